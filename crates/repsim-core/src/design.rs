@@ -1,5 +1,8 @@
 //! How a data set's samples depend on each other.
 
+use std::hash::Hash;
+
+use foldhash::{HashMap, HashMapExt};
 use serde::{Deserialize, Serialize};
 
 /// What has been declared about the samples. Folds, penalties, shuffles and intervals follow it.
@@ -27,4 +30,21 @@ pub enum RowOrder {
     Independent,
     /// Rows follow each other in time.
     TimeSeries,
+}
+
+/// A number for each label, from 0 in the order that they first occur.
+pub fn numbered(labels: impl IntoIterator<Item: Hash + Eq>) -> Vec<usize> {
+    let mut numbers = HashMap::new();
+    let number = |label| {
+        let next = numbers.len();
+        *numbers.entry(label).or_insert(next)
+    };
+    labels.into_iter().map(number).collect()
+}
+
+/// The rows of each label that occurs, in rising order of labels and of rows.
+pub fn rows_by_label(labels: &[usize]) -> Vec<Vec<usize>> {
+    let mut rows = Vec::from_iter(0..labels.len());
+    rows.sort_by_key(|&row| labels[row]);
+    rows.chunk_by(|&a, &b| labels[a] == labels[b]).map(<[usize]>::to_vec).collect()
 }

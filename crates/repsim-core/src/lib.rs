@@ -20,7 +20,7 @@ mod views;
 
 pub use backend::Backend;
 pub use control::{Control, Event, Notify, Step};
-pub use design::{Design, RowOrder};
+pub use design::{Design, RowOrder, numbered, rows_by_label};
 pub use error::{Error, ErrorKind, Result};
 pub use layer::{Identity, Layer};
 pub use list::{About, Resampling};

@@ -5,11 +5,11 @@ use std::hash::Hash;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use repsim_core::{Error, Result, counted};
+use repsim_core::{Error, Result, counted, numbered};
 use serde::{Deserialize, Serialize};
 
 use crate::files::open_labels;
-use crate::labels::{is_missing, numbered};
+use crate::labels::is_missing;
 
 /// Labels that mark a split, and no groups.
 const SPLIT_WORDS: [&str; 14] = [

@@ -1,7 +1,6 @@
 //! Labels of the samples: their ids, and where their groups and their split come from.
 
 use std::collections::{HashMap, HashSet};
-use std::hash::Hash;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -130,14 +129,4 @@ pub const MISSING: [&str; 11] =
 /// Whether a label is how some program writes a missing value.
 pub fn is_missing(label: &str) -> bool {
     ["", "None"].contains(&label.trim()) || MISSING.contains(&&*label.trim().to_lowercase())
-}
-
-/// A number for each label, from 0 in the order that they first occur.
-pub fn numbered(labels: impl IntoIterator<Item: Hash + Eq>) -> Vec<usize> {
-    let mut numbers = HashMap::new();
-    let number = |label| {
-        let next = numbers.len();
-        *numbers.entry(label).or_insert(next)
-    };
-    labels.into_iter().map(number).collect()
 }

@@ -1,8 +1,6 @@
 //! The orders of the samples that are as likely as the real one, if two layers are unrelated.
 
-use std::collections::BTreeMap;
-
-use repsim_core::{Error, Result, counted, draws, shuffled};
+use repsim_core::{Error, Result, counted, draws, numbered, shuffled};
 
 use crate::request::Dependence;
 
@@ -50,13 +48,8 @@ impl Orders {
         let units = dependence.groups().unwrap_or_else(|| rows.iter().map(|&row| vec![row]).collect());
         // Independent rows stay within the folds that labels give, since those may differ as wholes.
         let folds = dependence.folds.by_groups().filter(|_| dependence.is_independent());
-        let mut numbers = BTreeMap::new();
-        let class = |rows: &Vec<usize>| {
-            let next = numbers.len();
-            let fold = folds.map(|folds| folds[rows[0]]);
-            *numbers.entry((rows.len(), is_tested(rows[0]), fold)).or_insert(next)
-        };
-        let classes = units.iter().map(class).collect();
+        let class = |rows: &Vec<usize>| (rows.len(), is_tested(rows[0]), folds.map(|folds| folds[rows[0]]));
+        let classes = numbered(units.iter().map(class));
         Self { samples, units, moves: Moves::Exchanges { classes } }
     }
 

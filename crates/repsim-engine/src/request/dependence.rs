@@ -1,6 +1,8 @@
 //! The design that a run follows: what the data set declares, together with the groups that `folds` may declare.
 
-use repsim_core::{Design, Error, Measure, Resampling, Result, RowOrder, Warning, WarningKind, counted};
+use repsim_core::{
+    Design, Error, Measure, Resampling, Result, RowOrder, Warning, WarningKind, counted, rows_by_label,
+};
 use repsim_io::Folds;
 
 use super::{Plan, Request};
@@ -39,13 +41,6 @@ impl Plan {
             Warning::new(WarningKind::Shape, text)
         })
     }
-}
-
-/// The rows of each label that occurs, in rising order of labels and of rows.
-pub(crate) fn rows_by_label(labels: &[usize]) -> Vec<Vec<usize>> {
-    let mut rows = Vec::from_iter(0..labels.len());
-    rows.sort_by_key(|&row| labels[row]);
-    rows.chunk_by(|&a, &b| labels[a] == labels[b]).map(<[usize]>::to_vec).collect()
 }
 
 /// `rows` in `count` blocks of consecutive ones, whose sizes differ by at most 1. None is empty.

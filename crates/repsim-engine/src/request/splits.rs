@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use repsim_core::{Error, Result, counted};
+use repsim_core::{Error, Result, counted, rows_by_label};
 use repsim_io::Folds;
 
-use super::dependence::{Dependence, blocks, rows_by_label};
+use super::dependence::{Dependence, blocks};
 
 /// Training rows that hold only one group or block are cut into so many blocks, for the choice of a penalty.
 const INNER_BLOCKS: usize = 5;

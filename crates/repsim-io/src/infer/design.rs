@@ -4,13 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use repsim_core::{Design, Error, Result, counted};
+use repsim_core::{Design, Error, Result, counted, numbered};
 
 use super::found::Found;
 use super::label_file::{LabelColumn, LabelFile, titles};
 use super::reading::Reading;
 use super::words::{IdNameConfidence, name_confidence};
-use crate::labels::{Ids, LabelKind, Labels, is_missing, normalised, numbered};
+use crate::labels::{Ids, LabelKind, Labels, is_missing, normalised};
 use crate::manifest::SampleManifest;
 use crate::notices::shown;
 

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use repsim_core::{Error, Result};
+use repsim_core::{Error, Result, numbered};
 
 use super::found::{Coordinate, Found, SortKey};
 use super::item::{Owner, Side};
@@ -227,10 +227,9 @@ fn set_depths(layers: &mut [&mut Found]) {
         layers.sort_by(|a, b| compare(&a.layer_order, &b.layer_order));
     }
     // A layer that is on both sides has one depth.
-    let mut depths = HashMap::new();
-    for found in layers {
-        let next = depths.len();
-        found.depth = *depths.entry(found.name.clone()).or_insert(next);
+    let depths = numbered(layers.iter().map(|found| &found.name));
+    for (found, depth) in layers.iter_mut().zip(depths) {
+        found.depth = depth;
     }
 }
 

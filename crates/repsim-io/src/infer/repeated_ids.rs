@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use repsim_core::{Error, Result};
+use repsim_core::{Error, Result, numbered, rows_by_label};
 
 use super::found::{Found, LabelList};
 use super::names::natural;
 use super::reading::Reading;
-use crate::labels::{Ids, LabelKind, is_missing, numbered};
+use crate::labels::{Ids, LabelKind, is_missing};
 
 /// The trials of one list of ids.
 #[derive(Clone)]
@@ -24,11 +24,7 @@ struct Trials {
 
 impl Trials {
     fn of(ids: &Arc<Ids>, label: &str) -> Self {
-        let mut rows = Vec::<Vec<usize>>::new();
-        for (row, number) in numbered(&ids.values).into_iter().enumerate() {
-            rows.resize_with(rows.len().max(number + 1), Vec::new);
-            rows[number].push(row);
-        }
+        let rows = rows_by_label(&numbered(&ids.values));
         let distinct = Ids::new(rows.iter().map(|rows| &ids.values[rows[0]]), ids.source.clone(), true);
         Self { label: label.into(), of_rows: ids.clone(), distinct, rows: rows.into() }
     }

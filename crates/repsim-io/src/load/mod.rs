@@ -9,12 +9,11 @@ mod rdm_views;
 
 use std::sync::Arc;
 
-use repsim_core::{Error, Layer, Result, Source};
+use repsim_core::{Error, Layer, Result, Source, numbered};
 
 use crate::array::{Tensor, copied};
 use crate::entry::Entry;
 use crate::infer::{Form, Found, RdmForm, RdmLayout};
-use crate::labels::numbered;
 use crate::manifest::{ArrayManifest, Axis};
 use crate::notices::shown;
 use crate::options::ReadOptions;
