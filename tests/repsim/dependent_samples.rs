@@ -27,7 +27,7 @@ const DESIGNS: [&str; 4] = [
 ];
 
 fn write_labels(sandbox: &Sandbox, name: &str, labels: impl IntoIterator<Item: std::fmt::Display>) {
-    sandbox.write(name, String::from_iter(labels.into_iter().map(|label| format!("{label}\n"))));
+    sandbox.write(name, lines(labels));
 }
 
 /// A zoo of 120 samples, as 30 texts, as 3 runs, and with the last 24 as a test set.

@@ -62,6 +62,11 @@ pub fn rotation(seed: u64, size: usize) -> Array2<f64> {
     repsim_linalg::unitary_factor(noise(seed, size, size).view()).unwrap()
 }
 
+/// A text with one label on each line.
+pub fn lines(labels: impl IntoIterator<Item: ToString>) -> String {
+    labels.into_iter().map(|label| label.to_string() + "\n").collect()
+}
+
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }

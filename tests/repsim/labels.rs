@@ -6,10 +6,6 @@ use repsim::{Labels, SampleManifest, Zoo};
 use crate::harness::*;
 use crate::rows::{N, cka, gives, model, start, stim, table};
 
-fn lines(labels: impl IntoIterator<Item: ToString>) -> String {
-    labels.into_iter().map(|label| label.to_string() + "\n").collect()
-}
-
 fn story(row: usize) -> String {
     format!("story{}", row * row / 150)
 }

@@ -9,7 +9,7 @@ use repsim_core::{Control, Design, Error, Layer, Result, Warning, as_flag};
 
 use crate::entry::{Entry, LayerName};
 use crate::files;
-use crate::infer::{self, Found, Inferred, NamedNode, Reading, Side, SubjectDoubts};
+use crate::infer::{self, Found, Inferred, NamedNode, Reading, SampleLabels, Side, SubjectDoubts};
 use crate::labels::Labels;
 use crate::load::{self, Loaded};
 use crate::manifest::{ArrayManifest, Manifest};
@@ -211,8 +211,8 @@ impl<'a> Dataset<'a> {
         let options = reading.options;
         check_similarity(&all, options)?;
         let has_against = all.iter().any(|found| found.side == Side::Against);
-        let Inferred { layers, subset, samples, design, label_files, other_orders, subjects } =
-            infer::infer(all, pair, &mut reading)?;
+        let Inferred { layers, subset, labels, subjects } = infer::infer(all, pair, &mut reading)?;
+        let SampleLabels { samples, design, files: label_files, other_orders } = labels;
         let outcomes = load_all(layers, subset.as_ref(), options, earlier)?;
         let mut loaded = Vec::new();
         for outcome in outcomes {

@@ -40,7 +40,12 @@ pub fn check_size(size: u64, needed: Option<u64>) -> Result<(), String> {
     }
 }
 
+/// The most that deflate can give from a file of `size` bytes.
+pub fn most_unpacked(size: u64) -> u64 {
+    size.saturating_mul(1100)
+}
+
 /// Fails if a file of `size` bytes claims to unpack to more than deflate can give.
 pub fn check_unpacked(what: &str, len: u64, size: u64) -> Result<(), String> {
-    check(&format!("bytes in {what} once it is unpacked"), len, UNPACKED_BYTES.min(size.saturating_mul(1100)))
+    check(&format!("bytes in {what} once it is unpacked"), len, UNPACKED_BYTES.min(most_unpacked(size)))
 }

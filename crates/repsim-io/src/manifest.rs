@@ -88,6 +88,11 @@ impl Axis {
             || axes.iter().filter(|&&axis| axis == Self::Sample).count() > 1
     }
 
+    /// With `new` in place of each `old`.
+    pub(crate) fn replaced(axes: &[Self], old: Self, new: Self) -> Vec<Self> {
+        axes.iter().map(|&axis| if axis == old { new } else { axis }).collect()
+    }
+
     /// Such as `sample,feature`.
     pub(crate) fn joined(axes: &[Self]) -> String {
         Vec::from_iter(axes.iter().map(|axis| axis.name())).join(",")

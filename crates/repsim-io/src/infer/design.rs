@@ -20,6 +20,7 @@ const TEST: [&str; 3] = ["test", "true", "1"];
 pub struct SampleLabels {
     pub samples: SampleManifest,
     pub design: Design,
+    /// Those that the groups and the split come from.
     pub files: Vec<PathBuf>,
     /// As [`Dataset::other_orders`](crate::Dataset::other_orders).
     pub other_orders: Vec<Arc<[usize]>>,
@@ -211,7 +212,7 @@ impl<'a> Scored<'_, 'a> {
     fn take_ids(&self, columns: &mut Vec<LabelColumn>) -> Result<Option<Vec<usize>>, String> {
         let Some(scored) = &self.ids else { return Ok(None) };
         for (place, column) in columns.iter().enumerate() {
-            let name = column.name.as_ref().or(column.values.first()).map_or("", String::as_str);
+            let name = column.title().unwrap_or_default();
             let ids = Ids::new(&column.values, String::new(), true);
             let rows: HashMap<&String, usize> = ids.values.iter().zip(0..).collect();
             let shared = scored.iter().filter(|id| rows.contains_key(id)).count();

@@ -1,7 +1,7 @@
 //! The names that NetCDF and xarray give an array's axes, as a declaration.
 
 use super::declared::{check_axes, check_fit};
-use super::words::words;
+use super::words::{is_among, words};
 use crate::manifest::Axis;
 use crate::node::Dimension;
 
@@ -19,19 +19,17 @@ fn axis_of(dimension: &Dimension) -> Option<Axis> {
 /// Whether names that declare nothing suggest that the samples are not first, or that an axis is to be averaged. They only
 /// ever stop a run.
 fn suggest_other_axes(dimensions: &[Dimension]) -> bool {
-    let is_among = |dimension: &Dimension, list: &[&str]| {
-        words(&dimension.name)
-            .first()
-            .is_some_and(|word| list.contains(&&**word) || list.contains(&word.trim_end_matches('s')))
+    let is_named_as = |dimension: &Dimension, list: &[&str]| {
+        words(&dimension.name).first().is_some_and(|word| is_among(word, list))
     };
     let Some((first, others)) = dimensions.split_first().filter(|(_, others)| !others.is_empty()) else {
         return false;
     };
     let has_samples = dimensions.iter().any(|dimension| axis_of(dimension) == Some(Axis::Sample));
     let is_turned = axis_of(first).is_none()
-        && !is_among(first, &STIMULI)
-        && (is_among(first, &UNITS) || others.iter().any(|other| is_among(other, &STIMULI)));
-    is_turned && !has_samples || others.len() > 1 && others.iter().any(|other| is_among(other, &REPEATS))
+        && !is_named_as(first, &STIMULI)
+        && (is_named_as(first, &UNITS) || others.iter().any(|other| is_named_as(other, &STIMULI)));
+    is_turned && !has_samples || others.len() > 1 && others.iter().any(|other| is_named_as(other, &REPEATS))
 }
 
 fn doubt(dimensions: &[Dimension]) -> String {

@@ -27,8 +27,12 @@ pub struct LabelColumn {
 }
 
 impl LabelColumn {
+    pub fn title(&self) -> Option<&str> {
+        self.name.as_ref().or(self.values.first()).map(String::as_str)
+    }
+
     pub fn is_named(&self, name: &str) -> bool {
-        self.name.as_ref().or(self.values.first()).is_some_and(|first| first == name.trim_start_matches('/'))
+        self.title() == Some(name.trim_start_matches('/'))
     }
 }
 
@@ -97,10 +101,5 @@ impl LabelFile {
 
 /// Some columns as a message names them.
 pub fn titles(columns: &[LabelColumn]) -> String {
-    listed(
-        columns
-            .iter()
-            .filter_map(|column| column.name.as_ref().or(column.values.first()))
-            .map(|name| format!("'{name}'")),
-    )
+    listed(columns.iter().filter_map(LabelColumn::title).map(|name| format!("'{name}'")))
 }

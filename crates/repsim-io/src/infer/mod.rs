@@ -35,14 +35,14 @@ mod tree;
 mod unused_ids;
 pub mod words;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use repsim_core::{Design, Error, Result};
+use repsim_core::{Error, Result};
 
-use crate::manifest::SampleManifest;
 use crate::notices::listed;
 pub use beside::serves_folder;
+pub use design::SampleLabels;
 pub use found::{Form, Found, Pooling, RdmForm, RdmLayout};
 pub use item::{Field, Given, InputFile, Side, folder_of};
 pub use label_file::LabelFile;
@@ -58,11 +58,7 @@ pub struct Inferred<'a> {
     pub layers: Vec<Vec<Found<'a>>>,
     /// The matched rows that are scored, if not all are.
     pub subset: Option<Arc<[usize]>>,
-    pub samples: SampleManifest,
-    pub design: Design,
-    /// The files that the groups and the split come from.
-    pub label_files: Vec<PathBuf>,
-    pub other_orders: Vec<Arc<[usize]>>,
+    pub labels: SampleLabels,
     pub subjects: SubjectDoubts,
 }
 
@@ -98,15 +94,7 @@ pub fn infer<'a>(mut all: Vec<Found<'a>>, pair: &[&Path], reading: &mut Reading)
     let labels = design::of_samples(&checked, subset.as_deref(), reading)?;
     let layers = found::by_layer(checked);
     let subjects = subjects::doubts(&layers, left_out);
-    Ok(Inferred {
-        layers,
-        subset: subset.map(Into::into),
-        samples: labels.samples,
-        design: labels.design,
-        label_files: labels.files,
-        other_orders: labels.other_orders,
-        subjects,
-    })
+    Ok(Inferred { layers, subset: subset.map(Into::into), labels, subjects })
 }
 
 fn keep_one(all: &mut Vec<Found>, side: Side, spec: &Path, reading: &Reading) -> Result<()> {

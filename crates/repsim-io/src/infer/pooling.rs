@@ -206,9 +206,7 @@ fn doubt_from_mask(found: &Found, pooling: &Pooling) -> Option<String> {
 
 /// The setting which says that a layer's tokens have no padding.
 fn unpadded(found: &Found) -> String {
-    found.declaration(&Vec::from_iter(
-        found.axes.iter().map(|&axis| if axis == Token { Position } else { axis }),
-    ))
+    found.declaration(&Axis::replaced(&found.axes, Token, Position))
 }
 
 fn flattened(found: &Found, evidence: &str) -> String {

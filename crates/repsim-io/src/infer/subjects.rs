@@ -152,12 +152,8 @@ fn of_target(target: &[&Found]) -> Option<String> {
     }
     let stack = target.iter().find(|found| !stacking_axes(found).is_empty());
     if let Some(stack) = stack.filter(|stack| target.iter().any(|found| found.array != stack.array)) {
-        let axes = Vec::from_iter(
-            stack.stored.axes.iter().map(|&axis| if axis == Axis::Layer { Axis::Subject } else { axis }),
-        );
-        let repeats = Vec::from_iter(
-            stack.stored.axes.iter().map(|&axis| if axis == Axis::Layer { Axis::Repeat } else { axis }),
-        );
+        let axes = Axis::replaced(&stack.stored.axes, Axis::Layer, Axis::Subject);
+        let repeats = Axis::replaced(&stack.stored.axes, Axis::Layer, Axis::Repeat);
         return Some(format!(
             "it has the stack '{}' beside other arrays; give {} if each stack is a target, or {} if each array is one subject's sessions",
             stack.array,

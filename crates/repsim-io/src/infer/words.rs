@@ -12,6 +12,11 @@ pub fn words(name: &str) -> Vec<String> {
     spaced.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(Into::into).collect()
 }
 
+/// Whether a list has a word, or its singular.
+pub fn is_among(word: &str, list: &[&str]) -> bool {
+    list.contains(&word) || list.contains(&word.trim_end_matches('s'))
+}
+
 /// How surely a name says that its values name the stimuli, from the least to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum IdNameConfidence {
@@ -71,18 +76,16 @@ pub fn name_confidence(name: &str) -> IdNameConfidence {
     let words = words(name);
     let whole = words.concat();
     let last = words.last().map_or("", |word| word);
-    let among =
-        |word: &str, list: &[&str]| list.contains(&word) || list.contains(&word.trim_end_matches('s'));
     let is_of_others = || {
         let others =
             ["layer", "voxel", "unit", "neuron", "feature", "channel", "roi", "model", "input", "token"];
-        among(&words[0], &others) || among(&words[0], &DESCRIBES)
+        is_among(&words[0], &others) || is_among(&words[0], &DESCRIBES)
     };
     match () {
-        () if among(&whole, &SURE) => IdNameConfidence::Sure,
-        () if among(&whole, &LIKELY) => IdNameConfidence::Likely,
-        () if among(last, &["id", "name"]) && !is_of_others() => IdNameConfidence::Likely,
-        () if among(&whole, &DESCRIBES) || among(last, &["id", "idx", "index", "indice", "label"]) => {
+        () if is_among(&whole, &SURE) => IdNameConfidence::Sure,
+        () if is_among(&whole, &LIKELY) => IdNameConfidence::Likely,
+        () if is_among(last, &["id", "name"]) && !is_of_others() => IdNameConfidence::Likely,
+        () if is_among(&whole, &DESCRIBES) || is_among(last, &["id", "idx", "index", "indice", "label"]) => {
             IdNameConfidence::Describes
         }
         () if words.first().is_some_and(|word| word == "unnamed") => IdNameConfidence::Describes,

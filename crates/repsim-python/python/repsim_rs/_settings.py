@@ -22,8 +22,19 @@ SCORING = COMMON | _READING | _DESIGN | _UNCERTAINTY | set(_native.MEASURE_OPTIO
 _TEXTS = ("memory", "gpu_memory", "samples", "device")
 _LISTS = ("layers", "pool", "channels_last")
 _LABELS = ("folds", "groups", "test", "ids")
-_SWITCHES = ("center", "scale", "standardize", "skip_bad", "join", "intersect", "similarity", "subjects", "per_target")
-_SWITCHES_OF_DESIGN = ("time_series", "independent")
+_SWITCHES = (
+    "center",
+    "scale",
+    "standardize",
+    "skip_bad",
+    "join",
+    "intersect",
+    "similarity",
+    "subjects",
+    "per_target",
+    "time_series",
+    "independent",
+)
 
 Axes = str | Iterable[str] | Mapping[str, str | Iterable[str]]
 
@@ -78,5 +89,5 @@ def settings(options: dict[str, Any], allowed: set[str], **fixed: Any) -> str:
     if isinstance(given.get("seed"), np.random.Generator):
         given["seed"] = int(given["seed"].integers(1 << 53))
     given |= {name: [given[name]] for name in _LISTS if isinstance(given.get(name), str)}
-    given |= {name: bool(given[name]) for name in _SWITCHES + _SWITCHES_OF_DESIGN if given.get(name) in (0, 1)}
+    given |= {name: bool(given[name]) for name in _SWITCHES if given.get(name) in (0, 1)}
     return json.dumps(given, allow_nan=False, default=_plain)

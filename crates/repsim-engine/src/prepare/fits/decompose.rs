@@ -5,7 +5,7 @@ use repsim_core::{Layer, Operand, Precision, Recipe, Result, RowNorm, Survey};
 use repsim_io::store::Writer;
 
 use super::left_out::{CorrectionWriter, Hat};
-use super::scaled::wide_bytes;
+use super::scaled::{peak, wide_bytes};
 use crate::prepare::Rows;
 use crate::prepare::host_products::HostProducts;
 use crate::request::Split;
@@ -100,7 +100,7 @@ impl<'f, 'w> FoldWriter<'f, 'w> {
     }
 
     fn held_out_rows(&mut self, basis: Array2<f64>) -> Result<()> {
-        self.test_peak = basis.fold(self.test_peak, |peak, value| value.abs().max(peak));
+        self.test_peak = self.test_peak.max(peak(&basis));
         self.files.fits.write(&wide_bytes(&basis, self.files.precision))
     }
 

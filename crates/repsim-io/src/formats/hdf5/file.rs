@@ -58,7 +58,7 @@ impl Visits {
 
 /// What one chunk of a file of `size` bytes may unpack to.
 fn most_chunk_bytes(size: u64) -> usize {
-    limits::PIECE_BYTES.min(size.saturating_mul(1100)) as usize
+    limits::PIECE_BYTES.min(limits::most_unpacked(size)) as usize
 }
 
 /// The decompressors for a file of `size` bytes.

@@ -51,7 +51,7 @@ fn byte_len(dataset: &Dataset) -> Result<u64, Fault> {
 
 /// Whether it may be read whole.
 pub fn is_small(file: &File, dataset: &Dataset) -> Result<bool, Fault> {
-    Ok(byte_len(dataset)? <= limits::LABEL_BYTES.min(file.size.saturating_mul(1100)))
+    Ok(byte_len(dataset)? <= limits::LABEL_BYTES.min(limits::most_unpacked(file.size)))
 }
 
 pub fn read(file: &File, dataset: &Arc<Dataset>) -> Result<Values, Fault> {
