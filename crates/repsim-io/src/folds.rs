@@ -9,25 +9,8 @@ use repsim_core::{Error, Result, counted, numbered};
 use serde::{Deserialize, Serialize};
 
 use crate::files::open_labels;
+use crate::infer::words::marks_a_split;
 use crate::labels::is_missing;
-
-/// Labels that mark a split, and no groups.
-const SPLIT_WORDS: [&str; 14] = [
-    "train",
-    "training",
-    "test",
-    "testing",
-    "val",
-    "valid",
-    "validation",
-    "dev",
-    "eval",
-    "holdout",
-    "heldout",
-    "held-out",
-    "true",
-    "false",
-];
 
 /// More folds than this must hold [`SMALL_FOLD`] samples on average, or the labels are likely those of stimuli.
 const MANY_FOLDS: usize = 20;
@@ -81,8 +64,6 @@ impl Folds {
     /// The same from labels that are text. A run refuses those that mark a split, such as `train` and `test`.
     pub fn named(labels: &[impl AsRef<str>]) -> Self {
         let labels = labels.iter().map(AsRef::as_ref);
-        let marks_a_split =
-            |label: &str| SPLIT_WORDS.iter().any(|word| word.eq_ignore_ascii_case(label.trim()));
         let is_split = labels.len() > 0 && labels.clone().all(marks_a_split);
         Self { is_split, first_missing: labels.clone().position(is_missing), ..Self::groups(labels) }
     }

@@ -14,7 +14,6 @@ mod files;
 mod fingerprint;
 mod folds;
 mod formats;
-mod ids;
 mod infer;
 mod labels;
 mod limits;

@@ -10,7 +10,6 @@ mod numpy;
 mod parquet;
 mod pickle;
 mod pickled;
-mod pictures;
 mod records;
 mod safetensors;
 mod sparse;
@@ -25,6 +24,7 @@ use std::path::{Path, PathBuf};
 use repsim_core::{Error, Result};
 
 use crate::array::Storage;
+use crate::infer::pictures;
 use crate::node::{Fault, Node};
 use crate::notices::Notices;
 use crate::store::afresh;

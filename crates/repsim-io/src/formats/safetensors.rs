@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::array::{Number, Storage, Tensor, row_major};
-use crate::ids::{IdNameConfidence, name_confidence};
+use crate::infer::words::{IdNameConfidence, name_confidence};
 use crate::limits::{self, check_size};
 use crate::node::{Fault, Node};
 

@@ -20,6 +20,7 @@ mod models;
 mod name_axes;
 mod names;
 mod pair_order;
+pub mod pictures;
 mod pooling;
 mod rdm;
 mod reading;

@@ -1,4 +1,4 @@
-//! What the name of a column or an array suggests.
+//! What the name of a column or an array, or a label, suggests.
 
 /// The words of a name in lower case: `imageID`, `image_id` and `Image Id` have the same.
 pub fn words(name: &str) -> Vec<String> {
@@ -109,6 +109,28 @@ pub fn may_be_no_feature(name: &str) -> bool {
         || words.len() < 3
             && words.first().is_some_and(|first| ["time", "timestamp", "onset"].contains(&&**first))
         || words.last().is_some_and(|last| ["idx", "index", "label", "labels"].contains(&&**last))
+}
+
+const SPLIT_WORDS: [&str; 14] = [
+    "train",
+    "training",
+    "test",
+    "testing",
+    "val",
+    "valid",
+    "validation",
+    "dev",
+    "eval",
+    "holdout",
+    "heldout",
+    "held-out",
+    "true",
+    "false",
+];
+
+/// Whether a label marks a split, and no group.
+pub fn marks_a_split(label: &str) -> bool {
+    SPLIT_WORDS.iter().any(|word| word.eq_ignore_ascii_case(label.trim()))
 }
 
 pub const PERSONS: [&str; 4] = ["sub", "subj", "subject", "participant"];

@@ -5,7 +5,7 @@ use hdf5_reader::Attribute as RawAttribute;
 use super::datatype;
 use crate::array::Number;
 use crate::formats::netcdf::{Attribute, Attributes};
-use crate::ids;
+use crate::infer::words::{IdNameConfidence, name_confidence};
 use crate::node::Node;
 
 /// Those that are texts or numbers.
@@ -35,7 +35,7 @@ pub fn lists(attributes: &Attributes, prefix: &str) -> Vec<(String, Node<'static
             _ if name == "DIMENSION_LABELS" => return None,
             Attribute::Texts(texts) => texts.clone(),
             Attribute::Numbers { values, stored_as: Number::Signed(_) | Number::Unsigned(_) }
-                if ids::name_confidence(name) > ids::IdNameConfidence::None =>
+                if name_confidence(name) > IdNameConfidence::None =>
             {
                 values.iter().map(f64::to_string).collect()
             }

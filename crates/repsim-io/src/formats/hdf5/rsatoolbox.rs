@@ -1,6 +1,7 @@
 //! The RDMs that rsatoolbox saves.
 
-use crate::ids::{self, Ids};
+use crate::infer::words::name_confidence;
+use crate::labels::{Ids, LabelKind};
 use crate::node::Node;
 
 /// rsatoolbox keeps one condensed RDM in each row, and describes the RDMs and the stimuli in two groups.
@@ -10,10 +11,7 @@ pub fn saved_rdms(root: &Node<'static>) -> Option<Node<'static>> {
         let leaves = root.get(group).cloned().into_iter().flat_map(|group| group.leaves(""));
         let lists = leaves.filter_map(|leaf| {
             let labels = leaf.node.labels().ok()??;
-            Some((
-                Ids::new(labels, format!("'{group}/{}'", leaf.name), false),
-                ids::name_confidence(&leaf.name),
-            ))
+            Some((Ids::new(labels, format!("'{group}/{}'", leaf.name), false), name_confidence(&leaf.name)))
         });
         lists.max_by_key(|(ids, confidence)| (ids.kind, *confidence)).map(|(ids, _)| ids)
     };
@@ -22,7 +20,7 @@ pub fn saved_rdms(root: &Node<'static>) -> Option<Node<'static>> {
     rdms.titles.extend(
         best("rdm_descriptors")
             .iter()
-            .filter(|names| names.kind == ids::LabelKind::Naming)
+            .filter(|names| names.kind == LabelKind::Naming)
             .flat_map(|names| names.values.clone()),
     );
     Some(Node::Dict(vec![("dissimilarities".into(), Node::Numbers(rdms))]))
