@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -89,9 +90,13 @@ impl<'a> Run<'a> {
         })
     }
 
-    fn dataset(&self) -> Result<Dataset<'a>> {
-        let dataset = self.zoo.0.clone();
-        if self.options.subjects { dataset.with_subjects() } else { Ok(dataset) }
+    fn dataset(&self) -> Result<Cow<'_, Dataset<'a>>> {
+        let dataset = &self.zoo.0;
+        if self.options.subjects {
+            dataset.clone().with_subjects().map(Cow::Owned)
+        } else {
+            Ok(Cow::Borrowed(dataset))
+        }
     }
 
     /// Does the work.
@@ -110,7 +115,7 @@ impl<'a> Run<'a> {
         let path = self.out.clone().ok_or_else(|| Error::input("a plan needs a folder; give ⟦out⟧"))?;
         let folder = Folder::plan(
             &path,
-            &self.dataset()?,
+            &*self.dataset()?,
             &self.spec()?,
             &self.options.hardware,
             &self.options.control(),

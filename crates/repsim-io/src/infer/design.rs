@@ -316,8 +316,8 @@ fn counts_rows(column: &LabelColumn) -> bool {
 }
 
 fn checked(labels: &[String], kind: Kind) -> Result<Vec<String>> {
-    let distinct = BTreeSet::from_iter(labels.iter().map(|label| Kind::Groups.normalised(label)));
-    if kind == Kind::Test && distinct.iter().eq(["1", "2"]) {
+    let distinct = || BTreeSet::from_iter(labels.iter().map(|label| Kind::Groups.normalised(label)));
+    if kind == Kind::Test && distinct().iter().eq(["1", "2"]) {
         return Err(Error::input(
             "⟦test⟧ has the labels 1 and 2, and either may be the test set; write train and test",
         ));
