@@ -80,7 +80,9 @@ impl MatrixFiles {
     /// The declarations for one side: all but those that name the other side alone.
     fn axes_of(&self, spec: &Path) -> Vec<String> {
         let names = |declaration: &str, spec: &Path| {
-            declaration.rsplit_once('=').is_some_and(|(glob, _)| spec.to_string_lossy().ends_with(glob))
+            let Some((glob, _)) = declaration.rsplit_once('=') else { return false };
+            let is_whole_name = |before: &str| before.is_empty() || before.ends_with(['/', ':']);
+            spec.to_string_lossy().strip_suffix(glob).is_some_and(is_whole_name)
         };
         let sides = || self.w.iter().chain([&self.x]);
         let applies =

@@ -150,3 +150,12 @@ fn a_doubtful_column_stops_a_matrix_until_its_axes_are_declared() {
     assert_eq!(sandbox.matrix("d.npy"), ndarray::array![[0.0], [5.0]]);
     sandbox.run(&format!("{line} --axes v.npy=feature,sample")).expect(2, &["v.npy"]);
 }
+
+#[test]
+fn axes_for_one_file_spare_another_whose_name_ends_alike() {
+    let sandbox = Sandbox::new();
+    sandbox.write("raw.npy", npy(ndarray::array![[0.0, 0.0], [3.0, 4.0]].view()));
+    sandbox.write("sub/w.npy", npy(ndarray::array![[3.0], [4.0]].view()));
+    sandbox.ok("matrix euclidean raw.npy sub/w.npy -o d.npy --axes w.npy=feature,sample");
+    assert_eq!(sandbox.matrix("d.npy"), ndarray::array![[5.0], [0.0]]);
+}
