@@ -130,10 +130,18 @@ where
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         let rows = self.slice_axis(Axis(0), rows.into());
-        match rows.as_slice() {
-            Some(values) => out.copy_from_slice(bytemuck::cast_slice(values)),
-            None => {
-                for (out, value) in out.chunks_exact_mut(size_of::<S::Elem>()).zip(&rows) {
+        if let Some(values) = rows.as_slice() {
+            out.copy_from_slice(bytemuck::cast_slice(values));
+            return Ok(());
+        }
+        // One repeat or one token of each sample still lies together along the last axis.
+        let last = Axis(rows.ndim() - 1);
+        let value_bytes = size_of::<S::Elem>();
+        for (out, lane) in out.chunks_exact_mut(rows.len_of(last) * value_bytes).zip(rows.lanes(last)) {
+            if let Some(values) = lane.as_slice() {
+                out.copy_from_slice(bytemuck::cast_slice(values));
+            } else {
+                for (out, value) in out.chunks_exact_mut(value_bytes).zip(lane) {
                     out.copy_from_slice(bytemuck::bytes_of(value));
                 }
             }
@@ -145,6 +153,26 @@ where
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_view_is_read_in_its_own_order_whatever_its_strides() {
+        let whole = ndarray::Array3::from_shape_fn((5, 3, 4), |(i, j, k)| (100 * i + 10 * j + k) as f32);
+        let views = [
+            whole.index_axis(Axis(1), 1).into_dyn(),
+            whole.index_axis(Axis(2), 1).into_dyn(),
+            whole.slice(ndarray::s![..;-1, 1.., ..;-2]).into_dyn(),
+            whole.slice(ndarray::s![.., 1, 2]).into_dyn(),
+            whole.slice(ndarray::s![.., 1.., ..0]).into_dyn(),
+            whole.t().into_dyn(),
+        ];
+        for view in views {
+            let rows = view.slice_axis(Axis(0), (1..4).into());
+            let expected = Vec::from_iter(rows.iter().flat_map(|value| value.to_le_bytes()));
+            let mut bytes = vec![0; expected.len()];
+            view.read(1..4, &mut bytes).unwrap();
+            assert_eq!(bytes, expected, "{:?}", view.strides());
+        }
+    }
 
     #[test]
     fn every_f16_widens_exactly() {
