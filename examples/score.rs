@@ -14,7 +14,7 @@ fn main() -> repsim::Result<()> {
     };
     let results = run.on_event(show).score()?;
     for &measure in results.measures() {
-        let summary = results.summary(measure, Rule::Mean)?;
+        let summary = results.summary(measure, Rule::default())?;
         println!("{measure}, between {:?}:\n{:.3}", summary.rows, summary.values);
     }
     Ok(())

@@ -52,13 +52,18 @@ impl Plan {
 
     /// The state of each stage, or nothing once it is finished. `shards` defaults to as many as the last worker had.
     pub fn status(&self, shards: Option<usize>, options: &Options) -> Result<Vec<Progress>> {
-        let Folder::Planned(planned) = &self.folder else { return Ok(Vec::new()) };
-        planned.status(shards, &options.control())
+        match &self.folder {
+            Folder::Planned(planned) => planned.status(shards, &options.control()),
+            Folder::Finished(results) => results.check_layer_tables(&self.path).map(|()| Vec::new()),
+        }
     }
 
     /// Adds up the shards and writes the results. If some are not done, the error names them.
     pub fn merge(&self, shards: Option<usize>, options: &Options) -> Result<Results> {
-        self.folder.merge(shards, &options.control()).map(Results).inspect(|_| clear_work(&self.path))
+        self.folder
+            .merge(&self.path, shards, &options.control())
+            .map(Results)
+            .inspect(|_| clear_work(&self.path))
     }
 }
 

@@ -152,8 +152,8 @@ impl ZooFlags {
 
 #[derive(Args)]
 pub struct SummaryFlag {
-    /// How two models' layers give one number: mean, best (each layer's best match) or last (their deepest layers)
-    #[arg(long = "summary", value_name = "RULE", default_value = "mean")]
+    /// How two models' layers give one number: best (each layer's best match), mean or last (their deepest layers)
+    #[arg(long = "summary", value_name = "RULE", default_value = "best")]
     pub rule: repsim::Rule,
 }
 

@@ -29,10 +29,12 @@ fn facts(about: &About) -> [(&'static str, String); 7] {
     };
     let [double, single, half] = about.tolerance;
     let [least, most] = about.range.map(|end| format!("{}", (1e3 * end).round() / 1e3).replace('-', "−"));
+    let range =
+        if about.range == about.finite_range() { format!("{least} to {most}") } else { "Unbounded".into() };
     let direction = if about.higher_is_closer { "" } else { " Lower is closer." };
     let order = if about.symmetric { "" } else { " It is not symmetric." };
     [
-        ("Range", format!("{least} to {most}.{direction}{order}")),
+        ("Range", format!("{range}.{direction}{order}")),
         ("Ignores", about.ignores.into()),
         ("Bias", about.bias.into()),
         ("Cost", about.cost.into()),

@@ -9,7 +9,7 @@ pub struct About {
     pub name: &'static str,
     /// What it is.
     pub definition: &'static str,
-    /// Its least and greatest scores.
+    /// Its least and greatest scores, which are infinite if it has none.
     pub range: [f64; 2],
     /// Whether two layers score the same in either order.
     pub symmetric: bool,
@@ -35,6 +35,11 @@ impl About {
     /// A score, negated if need be so that higher is closer.
     pub fn closeness(&self, score: f64) -> f64 {
         if self.higher_is_closer { score } else { -score }
+    }
+
+    /// Its range, or −1 to 1 if it is unbounded. A colour scale spans this.
+    pub fn finite_range(&self) -> [f64; 2] {
+        self.range.map(|end| if end.is_finite() { end } else { end.signum() })
     }
 }
 
@@ -281,14 +286,15 @@ no neighbour's neighbour.",
                     name: "cknna",
                     definition: "Debiased CKA of the two matrices of cosines, with 0 wherever j is not a neighbour of i \
 in both layers. Each layer's norm takes its own neighbours alone.",
-                    range: [-1.0, 1.0],
+                    range: [f64::NEG_INFINITY, f64::INFINITY],
                     symmetric: true,
                     higher_is_closer: true,
                     options: &["neighbors"],
                     ignores: "Rotation, and the scale of each sample.",
-                    bias: "The formula is not quite symmetric: swapping the layers moved it by up to 7e-4 at 256 \
-samples. A zoo takes each pair's earlier layer first. It is NaN where a layer's norm is \
-not positive, which takes a k near n.",
+                    bias: "It is no cosine, and lies within −1 and 1 only where the samples far outnumber k. In \
+simulations with k = 10 it reached 1.003 at 50 samples, 1.25 at 20 and 10 at 12. Nor is it quite \
+symmetric: swapping the layers moved it by up to 0.003 at 100 samples, and 0.26 at 20. A zoo takes \
+each pair's earlier layer first. It is NaN where a layer's norm is not positive.",
                     cost: "That of `mutual-knn`, whose search it shares.",
                     source: "Huh, Cheung, Wang and Isola (2024), The Platonic representation hypothesis.",
                     intervals: None,

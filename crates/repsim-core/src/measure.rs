@@ -142,8 +142,8 @@ pub enum Undefined {
     /// The measure needs more samples.
     #[error("too few samples")]
     TooFewSamples,
-    /// Beside the largest values, many rows are too small for the precision to hold.
-    #[error("too wide a range of values for this precision")]
+    /// Beside the largest values, many rows are too small for even f64 to hold.
+    #[error("too wide a range of values")]
     RangeTooWide,
     /// Procrustes in shesha's form needs layers of one width.
     #[error("unequal widths")]

@@ -6,8 +6,9 @@ use repsim_core::About;
 /// The leaves of an average-linkage tree. Each two branches are joined by their closest ends.
 pub fn order(about: &About, scores: &Array2<f64>) -> Vec<usize> {
     let count = scores.nrows();
-    // No two scores are further apart than this.
-    let unknown = 2.0 * (about.range[1] - about.range[0]);
+    // Models without a score count as farther apart than any others.
+    let [lowest, highest] = about.finite_range();
+    let unknown = 2.0 * (highest - lowest);
     let distance = |a: usize, b: usize| {
         Some(-about.closeness(scores[(a, b)] + scores[(b, a)]) / 2.0)
             .filter(|own| !own.is_nan())

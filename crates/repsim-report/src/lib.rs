@@ -17,5 +17,4 @@ pub use export::write_csv;
 pub use options::ReportOptions;
 pub use save::{save_csv, save_report};
 
-/// Opens every page and figure, and tells them from other people's files.
-const MARK: &str = "<!-- Made by repsim report -->";
+use repsim_engine::results::REPORT_MARK as MARK;

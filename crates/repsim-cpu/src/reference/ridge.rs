@@ -2,6 +2,7 @@ use std::collections::BTreeSet;
 
 use ndarray::{Array1, Array2, Axis};
 
+use super::svd::left_singular;
 use super::{Pair, centre_columns, cosine};
 
 /// The inverse of a positive definite matrix, by Gauss and Jordan.
@@ -78,16 +79,31 @@ fn training_groups(pair: &Pair, fold: usize) -> Option<Vec<usize>> {
     Some(if is_one { (0..groups.len()).map(|row| 5 * row / groups.len()).collect() } else { groups })
 }
 
+/// The rising penalties for centred training rows.
+fn penalties(x: &Array2<f64>) -> Vec<f64> {
+    let unit = x.pow2().sum() / x.nrows() as f64;
+    let mut eigenvalues = Vec::from_iter(left_singular(x.view()).0.iter().map(|value| value * value));
+    let largest = eigenvalues[0];
+    eigenvalues.retain(|&value| value > 1e-13 * largest);
+    let count = eigenvalues.len();
+    let median =
+        if count == 0 { unit } else { (eigenvalues[(count - 1) / 2] + eigenvalues[count / 2]) / 2.0 };
+    let mut lowest = -3;
+    while 10f64.powi(lowest) * unit > median / 10.0 {
+        lowest -= 1;
+    }
+    (lowest..=4).map(|power| 10f64.powi(power) * unit).collect()
+}
+
 /// Each target's correlation with its predictions in one fold, or 0 if either is constant.
 fn correlations(pair: &Pair, all: &Samples, fold: usize) -> Array1<f64> {
     let centred = |samples: Samples| samples.centred_by(&samples);
     let train = centred(all.select(|row| pair.folds[row] != fold));
     let test = centred(all.select(|row| pair.folds[row] == fold));
     let groups = training_groups(pair, fold);
-    let unit = train.x.pow2().sum() / train.x.nrows() as f64;
     let mut least_errors = vec![f64::INFINITY; all.y.ncols()];
     let mut correlations = Array1::zeros(all.y.ncols());
-    for penalty in (-3..=4).map(|power| 10f64.powi(power) * unit) {
+    for penalty in penalties(&train.x) {
         let errors = match &groups {
             Some(groups) => train.errors_by_groups(groups, penalty),
             None => train.errors_by_rows(penalty),

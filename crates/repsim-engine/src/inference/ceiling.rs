@@ -79,7 +79,7 @@ impl Ceiling {
             plan,
             layers: &context.layers[subjects.clone()],
             names: &context.names[subjects.clone()],
-            surveys: &context.surveys.within(subjects),
+            surveys: &context.surveys.moved(subjects.clone(), 0),
             store: &Store::passing(),
             room: Room { alone: true, ..context.room },
             step: &unwatched.begin("", 1.0),

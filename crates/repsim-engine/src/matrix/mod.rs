@@ -17,6 +17,7 @@ pub use kind::{Kind, Matrix};
 pub use sink::Float;
 
 use crate::plan::PROCESS_BYTES;
+use crate::prepare::HostProducts;
 use crate::request::{Control, DeviceKind, Hardware};
 use grid::Grid;
 use setup::Setup;
@@ -153,6 +154,22 @@ impl<'a> MatrixRun<'a> {
         if self.grid.condensed { vec![self.grid.whole().len()] } else { vec![self.grid.rows, self.grid.cols] }
     }
 
+    /// Stores each item's tile in its row of `stack`. Those of promoted items are then replaced by the host's.
+    fn fill(&self, backend: &dyn Backend, setups: &[Setup], tile: &Tile, stack: &mut Stack) -> Result<()> {
+        if !setups.iter().all(|setup| setup.is_promoted) {
+            backend.fill(&Vec::from_iter(setups.iter().map(Setup::job)), tile, stack, 0)?;
+        }
+        let wide = self.precision.wide_bytes();
+        for (row, setup) in setups.iter().enumerate().filter(|(_, setup)| setup.is_promoted) {
+            backend.upload(stack, row..row + 1, 0..tile.len(), &|_, out| {
+                let store =
+                    |place: usize, value| self.precision.encode_wide(value, &mut out[place * wide..][..wide]);
+                HostProducts::new(self.scratch).tile(setup.job(), tile, store)
+            })?;
+        }
+        Ok(())
+    }
+
     /// Computes each tile while `emit` takes the one before.
     fn each_tile(&self, backend: &dyn Backend, emit: &mut Emit) -> Result<()> {
         let step = self.control.begin("computing", self.values() as f64);
@@ -168,15 +185,14 @@ impl<'a> MatrixRun<'a> {
         for (first, items) in (0..).step_by(self.group).zip(self.items.chunks(self.group)) {
             let setups: Arc<[Setup]> =
                 Setup::all(backend, self.matrix, items, &self.grid, self.control)?.into();
-            let jobs: Vec<_> = setups.iter().map(Setup::job).collect();
             for tile in self.grid.tiles() {
                 self.control.check()?;
-                let mut stack = match spare.take().filter(|spare| spare.setups.len() == jobs.len()) {
+                let mut stack = match spare.take().filter(|spare| spare.setups.len() == setups.len()) {
                     Some(spare) => spare.stack,
-                    None => backend.stack(jobs.len(), self.grid.tile_len(), Purpose::Output)?,
+                    None => backend.stack(setups.len(), self.grid.tile_len(), Purpose::Output)?,
                 };
                 let (flushed, filled) =
-                    rayon::join(|| flush(&last), || backend.fill(&jobs, &tile, &mut stack, 0));
+                    rayon::join(|| flush(&last), || self.fill(backend, &setups, &tile, &mut stack));
                 flushed.and(filled)?;
                 spare = last.replace(Filled { stack, first, setups: setups.clone(), tile });
             }

@@ -6,13 +6,15 @@ use ndarray::{Array1, Array2};
 use rayon::prelude::*;
 use repsim_core::backend::{Curve, Epilogue, Job, Purpose, exponential_distance_by_gap};
 use repsim_core::{
-    Backend, Error, Layer, Operand, Recipe, Result, RowNorm, Survey, Tile, Undefined, scale_for,
+    Backend, Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Survey, Tile, Undefined, scale_for,
 };
+use repsim_cpu::Cpu;
 
 use super::Item;
 use super::grid::Grid;
 use super::kind::{Bandwidth, Kind, Matrix};
 use crate::prepare::median;
+use crate::prepare::promotion::blurs_a_kernel;
 use crate::request::Control;
 
 /// Below this share of two rows' squared norms, a squared distance is recomputed from differences.
@@ -33,6 +35,8 @@ pub struct Setup<'a> {
     is_mirrored: bool,
     /// X and W, where `layers` are their projections.
     unprojected: Option<[Layer<'a>; 2]>,
+    /// Whether its tiles must be computed [in f64](crate::prepare::promotion).
+    pub is_promoted: bool,
 }
 
 /// Surveys each item's X and W together, so that a device can batch them.
@@ -73,6 +77,12 @@ fn median_entry(backend: &dyn Backend, job: Job, grid: &Grid) -> Result<f64> {
         }
         Ok(digits)
     })
+}
+
+/// The same on the host, in tiles that take no more memory than the grid's.
+fn median_in_f64(job: Job, grid: &Grid) -> Result<f64> {
+    let edge = (grid.height.min(grid.width) / 2).clamp(1, 256);
+    median_entry(&Cpu::new(Precision::F64, 0), job, &Grid { height: edge, width: edge, ..*grid })
 }
 
 /// XΩ. Every row counts as repeated, since it may equal one of the other side, and must stay equal to it.
@@ -126,14 +136,17 @@ impl<'a> Setup<'a> {
             if matrix.kind == Kind::Gram {
                 return Ok(Self::gram(item, &surveys));
             }
-            if surveys.iter().any(|survey| survey.outruns(precision)) {
-                return Err(Error::input(format!(
-                    "{}: {}; use a higher ⟦precision⟧",
-                    item.x.0,
-                    Undefined::RangeTooWide
-                )));
+            if surveys.iter().any(|survey| survey.outruns(Precision::F64)) {
+                return Err(Error::input(format!("{}: {}, even for f64", item.x.0, Undefined::RangeTooWide)));
             }
-            Ok(Self::distance(matrix, item, &surveys, norm))
+            let is_gaussian = matrix.kind.gaussian_form().is_some();
+            let needs_f64 = |survey: &Arc<Survey>| {
+                survey.outruns(precision) || is_gaussian && blurs_a_kernel(survey, precision, 1.0)
+            };
+            Ok(Self {
+                is_promoted: surveys.iter().any(needs_f64),
+                ..Self::distance(matrix, item, &surveys, norm)
+            })
         });
         let setups = setups.collect::<Vec<_>>().into_iter().zip(items).map(|(setup, item)| {
             let mut setup = setup?;
@@ -152,8 +165,13 @@ impl<'a> Setup<'a> {
                         },
                         ..setup.job()
                     };
-                    let sigma =
-                        median_entry(backend, job, &Grid { condensed: item.w.is_none(), ..*grid })?.sqrt();
+                    let pairs = Grid { condensed: item.w.is_none(), ..*grid };
+                    let median = if setup.is_promoted {
+                        median_in_f64(job, &pairs)
+                    } else {
+                        median_entry(backend, job, &pairs)
+                    };
+                    let sigma = median?.sqrt();
                     if sigma == 0.0 {
                         return Err(Error::input(format!(
                             "{}: the median distance is 0, so it cannot be σ; give ⟦sigma⟧ a number",
@@ -181,6 +199,7 @@ impl<'a> Setup<'a> {
             per_sample: Default::default(),
             repeated: Default::default(),
             is_mirrored: item.w.is_none(),
+            is_promoted: false,
             unprojected: None,
         }
     }
@@ -206,6 +225,7 @@ impl<'a> Setup<'a> {
             repeated: [x, w].map(|survey| survey.repeated_rows()),
             // Equal layers have equal surveys.
             is_mirrored: x == w,
+            is_promoted: false,
             unprojected: None,
         }
     }

@@ -9,8 +9,9 @@ use repsim_core::{Measure, RowNorm, Undefined, power_of_two_scale};
 use super::Route;
 use crate::prepare::Surveyed;
 use crate::prepare::layer_matrix::Entries;
+use crate::prepare::promotion::noise;
 use crate::request::Request;
-use crate::routes::sample_pairs::{Basis, Centring, Description, SamplePairMeasure, noise};
+use crate::routes::sample_pairs::{Basis, Centring, Description, SamplePairMeasure};
 
 struct Cka(Centring);
 
@@ -41,12 +42,14 @@ impl SamplePairMeasure for Cka {
         let (_, crossed) =
             norms.iter().fold((0.0, 0.0), |(before, crossed), norm| (before + norm, crossed + before * norm));
         let typical = (2.0 * crossed / (n * (n - 1.0))).sqrt();
-        let noise = noise(layer.request.precision, survey.shift.len()) * typical + 16.0 * dust;
+        let is_promoted = layer.needs_f64_for_values(RowNorm::None);
+        let noise = noise(layer.precision(is_promoted), survey.shift.len()) * typical + 16.0 * dust;
         Ok(Description {
             diagonal: norms.iter().zip(&offsets).map(|(norm, offset)| (norm - 2.0 * offset) * gain).collect(),
             entries: Entries::Centred { offsets: offsets.into(), gain },
             floor: (gain * noise).powi(2),
             fault: None,
+            is_promoted,
         })
     }
 

@@ -3,10 +3,11 @@
 //! The matrix is one minus that kernel. The cosine is the same, and a wide kernel keeps its digits.
 
 use repsim_core::backend::Rise;
-use repsim_core::{Measure, Precision, RowNorm, Survey, Undefined};
+use repsim_core::{Measure, RowNorm, Undefined};
 
 use super::Route;
 use crate::prepare::Surveyed;
+use crate::prepare::promotion::{blurs_a_kernel, squared_blur};
 use crate::request::Request;
 use crate::routes::sample_pairs::{Basis, Centring, Description, SamplePairMeasure};
 
@@ -18,18 +19,6 @@ pub fn route(_: Measure, request: &Request) -> Route {
     Route::sample_pairs(CkaRbf { bandwidth: request.bandwidth })
 }
 
-/// Whether over a twentieth of the rows lie so far out that rounding moves them by a hundredth of the median
-/// distance. The kernel between such rows would be wrong if they are close to each other.
-fn is_blurred(survey: &Survey, precision: Precision, median: f64) -> bool {
-    let rounding: f64 = match precision {
-        Precision::F16 => 3e-4,
-        Precision::F64 => 7e-17,
-        _ => 4e-8,
-    };
-    20 * survey.norms.iter().filter(|&norm| rounding.powi(2) * norm > 1e-4 * median).count()
-        > survey.norms.len()
-}
-
 impl SamplePairMeasure for CkaRbf {
     fn basis(&self) -> Basis {
         Basis::KernelAtMedian("gaussian")
@@ -38,11 +27,13 @@ impl SamplePairMeasure for CkaRbf {
     fn describe(&self, layer: Surveyed, median: f64) -> Result<Description, Undefined> {
         let survey = layer.varied(RowNorm::None, 2)?;
         let rate = (0.5 / median / self.bandwidth.powi(2)).min(f64::MAX);
+        let is_promoted = blurs_a_kernel(survey, layer.request.precision, self.bandwidth);
+        let is_blurred = squared_blur(survey, layer.precision(is_promoted)) > 1e-4 * median;
         let fault = match median {
             0.0 => Some(Undefined::ZeroMedian),
-            _ => is_blurred(survey, layer.request.precision, median).then_some(Undefined::RangeTooWide),
+            _ => is_blurred.then_some(Undefined::RangeTooWide),
         };
-        Ok(Description { fault, ..Description::kernel(survey, Rise::Gaussian(rate)) })
+        Ok(Description { fault, is_promoted, ..Description::kernel(survey, Rise::Gaussian(rate)) })
     }
 
     fn centring(&self) -> Centring {

@@ -6,7 +6,8 @@ use repsim_core::{Method, Metric, RowNorm, Undefined, power_of_two_scale};
 use super::Route;
 use crate::prepare::Surveyed;
 use crate::prepare::layer_matrix::Entries;
-use crate::routes::sample_pairs::{Basis, Centring, Description, SamplePairMeasure, noise};
+use crate::prepare::promotion::noise;
+use crate::routes::sample_pairs::{Basis, Centring, Description, SamplePairMeasure};
 
 struct Pearson(Metric);
 
@@ -27,6 +28,7 @@ impl SamplePairMeasure for Pearson {
     /// standard deviation of it. So little is left to cancel when the exact mean comes off.
     fn describe(&self, layer: Surveyed, _: f64) -> Result<Description, Undefined> {
         let root = self.0 == Metric::Euclidean;
+        let is_promoted = layer.needs_f64_for_values(self.norm());
         let (offset, gain, noise) = match layer.rdm()? {
             Some(extent) => (extent.mean, power_of_two_scale(extent.range(), 13), 0.0),
             None => {
@@ -36,7 +38,7 @@ impl SamplePairMeasure for Pearson {
                 (
                     distance(2.0 * survey.variation() / (layer.samples - 1) as f64),
                     power_of_two_scale(bound, 13),
-                    noise(layer.request.precision, survey.shift.len()),
+                    noise(layer.precision(is_promoted), survey.shift.len()),
                 )
             }
         };
@@ -45,6 +47,7 @@ impl SamplePairMeasure for Pearson {
             diagonal: ArcArray1::zeros(0),
             floor: (noise * offset * gain).powi(2),
             fault: None,
+            is_promoted,
         })
     }
 

@@ -13,8 +13,6 @@ use crate::prepare::multiply;
 use crate::request::{Request, Split};
 use crate::routes::layer_pairs::{Detailed, LayerPairMeasure};
 
-const PENALTIES: [f64; 8] = [1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3, 1e4];
-
 struct Ridge {
     per_target: bool,
 }
@@ -89,13 +87,13 @@ struct Regressions<'a> {
 impl Regressions<'_> {
     /// A row for each penalty α, with a function of it and of each eigenvalue.
     fn table(&self, entry: impl Fn(f64, f64) -> f64) -> Array2<f64> {
-        Array2::from_shape_fn((PENALTIES.len(), self.fit.eigenvalues.len()), |(p, k)| {
-            entry(PENALTIES[p], self.fit.eigenvalues[k])
+        Array2::from_shape_fn((self.fit.penalties.len(), self.fit.eigenvalues.len()), |(p, k)| {
+            entry(self.fit.penalties[p], self.fit.eigenvalues[k])
         })
     }
 
     fn gains(&self) -> Array2<f64> {
-        self.table(|alpha, lambda| (lambda + PENALTIES[0]) / (lambda + alpha))
+        self.table(|alpha, lambda| (lambda + self.fit.penalties[0]) / (lambda + alpha))
     }
 
     /// The gains that give the residuals in sample space, and otherwise the fitted values.
@@ -166,7 +164,7 @@ impl Regressions<'_> {
         let typical = weights.sum_axis(Axis(1));
         let plain_errors = self.plain_errors();
         let likeliest_last = |plain: &Array1<f64>| {
-            let mut penalties = Vec::from_iter(0..PENALTIES.len());
+            let mut penalties = Vec::from_iter(0..self.fit.penalties.len());
             penalties.sort_by(|&p, &q| (plain[q] * typical[q]).total_cmp(&(plain[p] * typical[p])));
             penalties
         };
@@ -197,7 +195,7 @@ impl Regressions<'_> {
     fn choose_by_groups(&self, corrections: &[Corrections]) -> Result<Vec<Choice>> {
         let plain_errors = self.plain_errors();
         let mut choices = vec![Choice::NONE; self.targets.len()];
-        for penalty in 0..PENALTIES.len() {
+        for penalty in 0..self.fit.penalties.len() {
             let open = plain_errors.iter().zip(&choices).enumerate();
             let open = open.filter(|(_, (plain, best))| plain[penalty] <= best.error);
             let trials = Vec::from_iter(open.map(|(target, _)| Trial { target, penalty }));
@@ -272,7 +270,7 @@ impl Ridge {
                 for Outcome { column, correlation, penalty } in score_fold(backend, fit, block, &values)? {
                     scores[block.places[column]] += correlation / x.folds.len() as f64;
                     choices += 1;
-                    at_ends += usize::from(penalty == 0 || penalty == PENALTIES.len() - 1);
+                    at_ends += usize::from(penalty == 0 || penalty == fit.penalties.len() - 1);
                 }
             }
         }
@@ -292,7 +290,7 @@ impl LayerPairMeasure for Ridge {
         The largest is chosen where there is little to predict, and the least where there is little noise. The predictors are";
 
     fn prepare(&self) -> Fits {
-        Fits::new(&PENALTIES)
+        Fits::default()
     }
 
     fn score(&self, backend: &dyn Backend, pairs: &[[&Fitted; 2]]) -> Result<Vec<f64>> {

@@ -7,7 +7,8 @@ use repsim_core::{Method, Metric, RowNorm, Undefined};
 use super::Route;
 use crate::prepare::Surveyed;
 use crate::prepare::layer_matrix::Entries;
-use crate::routes::sample_pairs::{Basis, Centring, Description, Inner, SamplePairMeasure, noise};
+use crate::prepare::ranks::least_range;
+use crate::routes::sample_pairs::{Basis, Centring, Description, Inner, SamplePairMeasure};
 
 struct ByRank(Metric, Method);
 
@@ -28,8 +29,15 @@ impl SamplePairMeasure for ByRank {
     fn describe(&self, layer: Surveyed, range: f64) -> Result<Description, Undefined> {
         let features = if layer.rdm()?.is_some() { 0 } else { layer.varied(self.norm(), 3)?.shift.len() };
         let fault =
-            (range <= 8.0 * noise(layer.request.precision, features)).then_some(Undefined::ConstantRdm);
-        Ok(Description { entries: Entries::Squared, diagonal: ArcArray1::zeros(0), floor: 0.0, fault })
+            (range <= least_range(layer.request.precision, features)).then_some(Undefined::ConstantRdm);
+        let is_promoted = layer.is_ordered_in_f64(self.norm());
+        Ok(Description {
+            entries: Entries::Squared,
+            diagonal: ArcArray1::zeros(0),
+            floor: 0.0,
+            fault,
+            is_promoted,
+        })
     }
 
     fn centring(&self) -> Centring {

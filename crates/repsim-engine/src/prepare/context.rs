@@ -4,14 +4,15 @@ use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use repsim_core::{Backend, Error, ErrorKind, Layer, Result};
+use repsim_core::{Backend, Error, ErrorKind, Layer, Precision, Result};
+use repsim_cpu::Cpu;
 use repsim_io::LayerName;
 use repsim_io::store::{Spill, Store};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Surveyed, Surveys};
-use crate::request::{Control, Plan, Room, Step};
+use crate::request::{Control, DeviceKind, Plan, Request, Room, Step};
 
 /// Fails if the inputs of these layers have changed, so that nothing computed from them is kept.
 pub type Guard<'a> = &'a (dyn Fn(Range<usize>) -> Result<()> + Sync);
@@ -34,6 +35,41 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     pub fn surveyed(&self, layer: usize) -> Surveyed<'a> {
         self.surveys.of(self.plan, layer)
+    }
+
+    /// Does some work with the same layers on the host, in f64.
+    pub fn in_f64<R>(&self, work: impl FnOnce(&Context) -> Result<R>) -> Result<R> {
+        let request = Request { precision: Precision::F64, ..self.plan.request.clone() };
+        let plan = &Plan { request, device: DeviceKind::Cpu, ..self.plan.clone() };
+        let backend = &Cpu::new(Precision::F64, self.room.scratch);
+        let room = Room { capacity: None, ..self.room };
+        self.within(Context { plan, backend, room, bookmarks: Mutex::default(), ..*self }, work)
+    }
+
+    /// The same if a layer is [promoted](super::promotion), and otherwise the work is done here.
+    pub fn in_f64_if<R>(&self, is_promoted: bool, work: impl FnOnce(&Context) -> Result<R>) -> Result<R> {
+        if is_promoted { self.in_f64(work) } else { work(self) }
+    }
+
+    /// Does some work on the same device, with other layers. It may leave bookmarks, and no spill files.
+    pub fn with_zoo<R>(
+        &self,
+        plan: &Plan,
+        layers: &[Layer],
+        surveys: &Surveys,
+        work: impl FnOnce(&Context) -> Result<R>,
+    ) -> Result<R> {
+        let guard = &|_| (self.guard)(0..self.layers.len());
+        self.within(
+            Context { plan, layers, names: &[], surveys, guard, bookmarks: Mutex::default(), ..*self },
+            work,
+        )
+    }
+
+    fn within<R>(&self, inner: Context, work: impl FnOnce(&Context) -> Result<R>) -> Result<R> {
+        let outcome = work(&inner);
+        self.bookmarks.lock().unwrap_or_else(PoisonError::into_inner).extend(inner.take_bookmarks());
+        outcome
     }
 
     /// Writes a layer's spill file of one block, and counts the layer as prepared.

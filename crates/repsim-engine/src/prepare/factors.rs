@@ -1,15 +1,21 @@
 //! Layers for measures that see them only through their Gram matrices. One that is wider than tall is replaced by an
 //! n × n factor of that matrix, which is its spill file.
 
+use std::sync::Arc;
+
 use repsim_core::{
     Backend, Dtype, Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Survey, Undefined, scale_for,
 };
 use repsim_io::Tensor;
-use repsim_io::store::Spill;
+use repsim_io::store::{Passing, Spill};
 
 use super::host_products::HostProducts;
 use super::{Context, Preparation, Rows, Surveyed};
 use crate::request::{Needs, Plan};
+
+/// A square factor has half the digits of f64. A resample whose norm is below this share of the whole layer's, as when it lacks
+/// an outlier, would keep too few of them.
+const LEAST_NORM_SHARE: f64 = 1e-3;
 
 pub struct Factors {
     /// Whether each column's mean comes off.
@@ -19,16 +25,48 @@ pub struct Factors {
 /// A matrix with a layer's Gram matrix, but for a power of two.
 pub struct Factor<'a> {
     layer: Layer<'a>,
-    recipe: std::sync::Arc<Recipe>,
+    recipe: Arc<Recipe>,
     /// The operand's Frobenius norm.
     pub norm: f64,
     /// log₂ of that power of two.
     pub log_scale: f64,
+    /// The layer of the zoo that it stands for.
+    source: usize,
+    /// Its file, if it was made for one resample.
+    _file: Option<Arc<Passing>>,
 }
 
 impl Factor<'_> {
     pub fn operand(&self) -> Operand<'_> {
         Operand { layer: &self.layer, recipe: &self.recipe }
+    }
+
+    /// An n × n matrix with the same Gram matrix, row by row.
+    fn square_factor(&self, context: &Context) -> Result<Vec<f64>> {
+        let gram = HostProducts::new(context.room.scratch).gram(self.operand())?;
+        Ok(repsim_linalg::gram_factor(gram.view())?.into_raw_vec_and_offset().0)
+    }
+
+    /// The same layer, as the [square factor](Self::square_factor) in a file.
+    fn reduced(self, context: &Context, spill: &Spill) -> Result<Self> {
+        let n = self.layer.samples();
+        let mut values = vec![0f64; n * n];
+        spill.read(0, 0, bytemuck::cast_slice_mut(&mut values))?;
+        let scale = scale_for(values.into_iter().fold(0.0, |peak, value| value.abs().max(peak)));
+        let stored = Layer::new(Tensor::new(&spill.path, 0, Dtype::F64, vec![n, n]));
+        let factor = Factor {
+            layer: context.control.stoppable(&stored),
+            recipe: Recipe::new(RowNorm::None, vec![0.0; n], scale).into(),
+            norm: self.norm * scale,
+            log_scale: self.log_scale + scale.log2(),
+            ..self
+        };
+        factor.measured(context.backend)
+    }
+
+    /// log₂ of the norm, in the layer's own units.
+    fn log_norm(&self) -> f64 {
+        self.norm.log2() - self.log_scale
     }
 
     /// Rounding to f16 moves the norm by more than a score's tolerance, so there it is measured, as the trace of XᵀX.
@@ -43,7 +81,7 @@ impl Factor<'_> {
 
 impl Factors {
     /// A layer as its own factor.
-    fn of<'a>(&self, layer: Layer<'a>, survey: &Survey) -> Option<Factor<'a>> {
+    fn of<'a>(&self, source: usize, layer: Layer<'a>, survey: &Survey) -> Option<Factor<'a>> {
         let (mut recipe, mut norm) = (survey.centred_recipe(), survey.variation().sqrt());
         if !self.center {
             let scale = scale_for(survey.unshifted_peak());
@@ -56,6 +94,8 @@ impl Factors {
             log_scale: recipe.scale[0].log2(),
             recipe: recipe.into(),
             norm,
+            source,
+            _file: None,
         })
     }
 
@@ -66,9 +106,31 @@ impl Factors {
     fn stored<'a>(&self, context: &Context<'a>, layer: usize) -> Result<Factor<'a>> {
         let survey = context.surveyed(layer).sound(RowNorm::None).ok();
         survey
-            .and_then(|survey| self.of(context.layers[layer].clone(), survey))
+            .and_then(|survey| self.of(layer, context.layers[layer].clone(), survey))
             .ok_or_else(|| Error::failure("a layer has no factor"))
     }
+
+    /// The factor of some rows of a wide layer, from the layer itself.
+    fn reduced_anew<'a>(
+        &self,
+        context: &Context<'a>,
+        source: usize,
+        rows: &Rows,
+    ) -> Result<Option<Factor<'a>>> {
+        let layer = context.layers[source].select(rows.clone());
+        let survey = context.backend.survey(&[&layer], RowNorm::None)?.remove(0);
+        let Some(wide) = survey.ok().and_then(|survey| self.of(source, layer, &survey)) else {
+            return Ok(None);
+        };
+        let file = Passing::new(context.store)?;
+        file.0.save(bytemuck::cast_slice(&wide.square_factor(context)?), || Ok(()))?;
+        let factor = wide.reduced(context, &file.0)?;
+        Ok(Some(Factor { _file: Some(file.into()), ..factor }))
+    }
+}
+
+fn is_reduced(plan: &Plan, layer: usize) -> bool {
+    plan.shape.features[layer] > plan.shape.samples
 }
 
 /// What a product of layers needs, and its nuclear norm, which a GPU cannot cut up.
@@ -122,44 +184,30 @@ impl Preparation for Factors {
     }
 
     fn spills(&self, plan: &Plan, layer: usize) -> Vec<&'static str> {
-        Vec::from_iter((plan.shape.features[layer] > plan.shape.samples).then_some(Self::NAME))
+        Vec::from_iter(is_reduced(plan, layer).then_some(Self::NAME))
     }
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
         layers.iter().try_for_each(|&layer| {
-            let gram =
-                HostProducts::new(context.room.scratch).gram(self.stored(context, layer)?.operand())?;
-            let factor = repsim_linalg::gram_factor(gram.view())?.into_raw_vec_and_offset().0;
+            let factor = self.stored(context, layer)?.square_factor(context)?;
             context.spill(Self::NAME, layer, bytemuck::cast_slice(&factor))
         })
     }
 
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<Factor<'a>> {
-        let (stored, n) = (self.stored(context, layer)?, context.plan.shape.samples);
-        if self.spills(context.plan, layer).is_empty() {
-            return stored.measured(context.backend);
+        let stored = self.stored(context, layer)?;
+        if is_reduced(context.plan, layer) {
+            stored.reduced(context, &Spill::new(context.store, Self::NAME, layer)?)
+        } else {
+            stored.measured(context.backend)
         }
-        let (spill, mut values) = (Spill::new(context.store, Self::NAME, layer)?, vec![0f64; n * n]);
-        spill.read(0, 0, bytemuck::cast_slice_mut(&mut values))?;
-        let scale = scale_for(values.into_iter().fold(0.0, |peak, value| value.abs().max(peak)));
-        let factor = Factor {
-            layer: context.control.stoppable(&Layer::new(Tensor::new(
-                &spill.path,
-                0,
-                Dtype::F64,
-                vec![n, n],
-            ))),
-            recipe: Recipe::new(RowNorm::None, vec![0.0; n], scale).into(),
-            norm: stored.norm * scale,
-            log_scale: stored.log_scale + scale.log2(),
-        };
-        factor.measured(context.backend)
     }
 
     fn shuffled<'a>(&self, _: &'a Context<'a>, layers: &[(&Factor<'a>, &Rows)]) -> Result<Vec<Factor<'a>>> {
         let shuffled = |&(own, order): &(&Factor<'a>, &Rows)| Factor {
             layer: own.layer.select(order.clone()),
             recipe: own.recipe.clone(),
+            _file: None,
             ..*own
         };
         Ok(layers.iter().map(shuffled).collect())
@@ -172,10 +220,21 @@ impl Preparation for Factors {
     ) -> Result<Vec<Option<Factor<'a>>>> {
         let chosen = Vec::from_iter(layers.iter().map(|(own, rows)| own.layer.select(Rows::clone(rows))));
         let surveys = context.backend.survey(&Vec::from_iter(&chosen), RowNorm::None)?;
-        let each = chosen.into_iter().zip(surveys).zip(layers).map(|((layer, survey), (own, _))| {
-            let (new, in_file) = (self.of(layer, &survey.ok()?)?, own.log_scale - own.recipe.scale[0].log2());
-            Some(Factor { log_scale: new.log_scale + in_file, ..new }.measured(context.backend))
-        });
-        each.map(Option::transpose).collect()
+        let mut factors = Vec::new();
+        for ((layer, survey), &(whole, rows)) in chosen.into_iter().zip(surveys).zip(layers) {
+            let scale_of_file = whole.log_scale - whole.recipe.scale[0].log2();
+            let factor = survey.ok().and_then(|survey| self.of(whole.source, layer, &survey));
+            let factor =
+                factor.map(|factor| Factor { log_scale: factor.log_scale + scale_of_file, ..factor });
+            let has_digits = |factor: &Factor| factor.log_norm() > whole.log_norm() + LEAST_NORM_SHARE.log2();
+            factors.push(
+                if is_reduced(context.plan, whole.source) && !factor.as_ref().is_some_and(has_digits) {
+                    self.reduced_anew(context, whole.source, rows)?
+                } else {
+                    factor.map(|factor| factor.measured(context.backend)).transpose()?
+                },
+            );
+        }
+        Ok(factors)
     }
 }

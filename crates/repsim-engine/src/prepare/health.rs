@@ -66,7 +66,7 @@ impl Health {
             count.filter(|&count| count > 0).map(|count| format!("{count} of {among}"))
         };
         type Finding<'a> = &'a dyn Fn(&Health, usize) -> Option<String>;
-        let checks: [(&str, Finding); 4] = [
+        let checks: [(&str, Finding); 3] = [
             (
                 "one column holds most of the variance, and so decides the scores; try ⟦standardize true⟧",
                 &|health, width| dominant(health.top_column_share, 0.5, width),
@@ -77,7 +77,6 @@ impl Health {
             ("duplicate rows, which can inflate scores", &|health, _| {
                 counted(health.duplicate_rows, shape.samples)
             }),
-            ("constant columns", &|health, width| counted(health.constant_columns, width)),
         ];
         let warning = |(text, finding): (&str, Finding)| {
             let each = names.iter().zip(layers).zip(&shape.features);

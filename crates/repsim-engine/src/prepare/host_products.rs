@@ -1,5 +1,5 @@
-//! Products that a decomposition follows. They are taken on the CPU in f64, whatever the device, since
-//! a factor has only half the digits of its product.
+//! Products that are taken on the CPU in f64, whatever the device: those of a [promoted](super::promotion) layer, and those that
+//! a decomposition follows, since a factor has only half the digits of its product.
 
 use std::ops::Range;
 
@@ -10,8 +10,13 @@ use repsim_cpu::Cpu;
 
 /// One tile of XYᵀ.
 fn product(backend: &dyn Backend, left: Operand, right: Operand, tile: &Tile) -> Result<Array2<f64>> {
+    entries(backend, Job::new(left, right, Epilogue::Product { gain: 1.0 }), tile)
+}
+
+/// One full tile of a job.
+fn entries(backend: &dyn Backend, job: Job, tile: &Tile) -> Result<Array2<f64>> {
     let mut stack = backend.stack(1, tile.len(), Purpose::Output)?;
-    backend.fill(&[Job::new(left, right, Epilogue::Product { gain: 1.0 })], tile, &mut stack, 0)?;
+    backend.fill(&[job], tile, &mut stack, 0)?;
     Array2::from_shape_vec((tile.rows.len(), tile.cols.len()), backend.download_f64(&stack, 0, tile.len())?)
         .map_err(Error::failure)
 }
@@ -34,6 +39,7 @@ pub fn multiply(backend: &dyn Backend, x: Operand, y: Operand) -> Result<Array2<
     Ok(all)
 }
 
+#[derive(Clone, Copy)]
 pub struct HostProducts {
     cpu: Cpu,
     scratch: u64,
@@ -48,6 +54,24 @@ impl HostProducts {
     fn blocks(&self, operand: Operand, samples: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
         let edge = (self.scratch as usize / 64 / operand.layer.features().max(1024)).clamp(16, 1024);
         samples.clone().step_by(edge).map(move |start| start..samples.end.min(start + edge))
+    }
+
+    /// Hands each entry of a job's tile to `sink`, with its place in the tile.
+    pub fn tile(&self, job: Job, tile: &Tile, mut sink: impl FnMut(usize, f64)) -> Result<()> {
+        for rows in self.blocks(job.left, tile.rows.clone()) {
+            let leftmost = tile.cols.start + tile.first_col(rows.start - tile.rows.start);
+            for cols in self.blocks(job.right, leftmost..tile.cols.end) {
+                let block = entries(&self.cpu, job, &Tile::full(rows.clone(), cols.clone()))?;
+                for (i, values) in rows.clone().zip(block.rows()) {
+                    let row = i - tile.rows.start;
+                    let first = tile.cols.start + tile.first_col(row);
+                    for (j, &value) in cols.clone().zip(values).filter(|&(j, _)| j >= first) {
+                        sink(tile.row_start(row) + j - first, value);
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     /// XXᵀ.

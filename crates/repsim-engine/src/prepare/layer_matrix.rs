@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use repsim_core::backend::{Curve, Epilogue, Job, Kernel, Rise, Seat, keys};
 use repsim_core::{Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Undefined};
-use repsim_io::store::Spill;
+use repsim_io::store::{Passing, Spill};
 
+use super::host_products::HostProducts;
 use super::order::CLOSE;
 use super::{Context, Rows, rdm};
 use crate::request::PlacedTile;
@@ -13,6 +14,9 @@ use crate::request::PlacedTile;
 /// Squared distances as they are.
 const SQUARED: Epilogue =
     Epilogue::Distance { close: CLOSE, curve: Curve::Squared { offset: 0.0, gain: 1.0 } };
+
+/// exp(−t) is 0 for this t, and for any larger one.
+const VANISHING_EXPONENT: f64 = 1e4;
 
 /// What the entry (i, j) is, for a product g and a squared distance s.
 #[derive(Clone)]
@@ -36,6 +40,12 @@ enum Origin<'a> {
     Rdm(Layer<'a>, &'a [f64]),
     /// One block per tile.
     Spilled(Spill),
+    /// Centred ranks in f64, one block per tile. The entries are (rank − `offset`) · `gain`.
+    Ranked {
+        file: Arc<Passing>,
+        offset: f64,
+        gain: f64,
+    },
 }
 
 #[derive(Clone)]
@@ -48,9 +58,23 @@ pub struct LayerMatrix<'a> {
     repeated: Arc<[bool]>,
     seat: Seat,
     may_split: bool,
+    /// What computes its tiles in place of the device, if it is [promoted](super::promotion).
+    host: Option<HostProducts>,
 }
 
 impl<'a> LayerMatrix<'a> {
+    fn new(layer: usize, origin: Origin<'a>) -> Self {
+        Self {
+            layer,
+            origin,
+            entries: Entries::Squared,
+            repeated: Arc::default(),
+            seat: Seat::ALONE,
+            may_split: false,
+            host: None,
+        }
+    }
+
     /// Values that are not negative, in the order of the layer's distances.
     pub fn distances(context: &Context<'a>, layer: usize, norm: RowNorm) -> Result<Self, Undefined> {
         let source = context.layers[layer].clone();
@@ -58,19 +82,29 @@ impl<'a> LayerMatrix<'a> {
             Some(extent) => Origin::Rdm(source, &extent.knots),
             None => Origin::Activations(source, context.surveyed(layer).sound(norm)?.recipe(norm).into()),
         };
-        Ok(Self {
-            layer,
-            origin,
-            entries: Entries::Squared,
-            repeated: Arc::default(),
-            seat: Seat::ALONE,
-            may_split: false,
-        })
+        Ok(Self::new(layer, origin))
     }
 
-    /// The same for a measure that goes by their order, so that equal samples must tie exactly.
+    /// The same matrix, with its products taken on the host in f64 if `is_promoted`.
+    pub fn promoted_if(self, context: &Context, is_promoted: bool) -> Self {
+        // Each thread may be at work on a row of its own.
+        let scratch = context.room.scratch / rayon::current_num_threads() as u64;
+        Self { host: is_promoted.then(|| HostProducts::new(scratch)), ..self }
+    }
+
+    pub fn is_keyed(&self) -> bool {
+        matches!(self.entries, Entries::Keys)
+    }
+
+    pub fn is_promoted(&self) -> bool {
+        self.host.is_some()
+    }
+
+    /// The same for a measure that goes by their order, so that equal samples must tie exactly. If it is promoted, it keeps
+    /// that order only in a sweep that is [in f64](Context::in_f64).
     pub fn ordered(context: &Context<'a>, layer: usize, norm: RowNorm) -> Result<Self, Undefined> {
         let row = Self { seat: context.plan.seat(layer), ..Self::distances(context, layer, norm)? };
+        let row = row.promoted_if(context, context.surveyed(layer).is_ordered_in_f64(norm));
         let Origin::Activations(source, _) = &row.origin else { return Ok(row) };
         let repeated = context.surveyed(layer).sound(norm)?.repeated_rows().into();
         if !context.surveyed(layer).is_keyed(norm) {
@@ -86,18 +120,17 @@ impl<'a> LayerMatrix<'a> {
             repeated,
             seat: row.seat,
             may_split: false,
+            host: row.host,
         })
     }
 
     pub fn spilled(layer: usize, spill: Spill) -> Self {
-        Self {
-            layer,
-            origin: Origin::Spilled(spill),
-            entries: Entries::Squared,
-            repeated: Arc::default(),
-            seat: Seat::ALONE,
-            may_split: false,
-        }
+        Self::new(layer, Origin::Spilled(spill))
+    }
+
+    /// The entries (rank − `offset`) · `gain`, from a file of ranks in f64.
+    pub fn of_ranks(layer: usize, file: Passing, offset: f64, gain: f64) -> Self {
+        Self::new(layer, Origin::Ranked { file: file.into(), offset, gain })
     }
 
     /// Other entries from the same product.
@@ -112,7 +145,9 @@ impl<'a> LayerMatrix<'a> {
                 Origin::Activations(layer.select(order.clone()), recipe.clone())
             }
             Origin::Rdm(layer, knots) => Origin::Rdm(layer.select(order.clone()), knots),
-            Origin::Spilled(_) => return Err(Error::failure("a spill file cannot be shuffled")),
+            Origin::Spilled(_) | Origin::Ranked { .. } => {
+                return Err(Error::failure("a spill file cannot be shuffled"));
+            }
         };
         let mut entries = self.entries.clone();
         if let Entries::Centred { offsets, .. } | Entries::Kernel { offsets, .. } = &mut entries {
@@ -124,14 +159,19 @@ impl<'a> LayerMatrix<'a> {
 
     /// Whether its tiles can be rounded to the narrow type as they are made.
     pub fn may_be_narrow(&self) -> bool {
-        matches!(
-            (&self.origin, &self.entries),
-            (Origin::Activations(..), Entries::Centred { .. } | Entries::Distances { .. })
-        )
+        !self.is_promoted()
+            && matches!(
+                (&self.origin, &self.entries),
+                (Origin::Activations(..), Entries::Centred { .. } | Entries::Distances { .. })
+            )
     }
 
     /// The job that makes its tiles, unless they are [read](Self::read).
     pub fn job(&self) -> Option<Job<'_>> {
+        self.product().filter(|_| !self.is_promoted())
+    }
+
+    fn product(&self) -> Option<Job<'_>> {
         let Origin::Activations(layer, recipe) = &self.origin else { return None };
         let operand = Operand { layer, recipe };
         let epilogue = match self.entries {
@@ -154,15 +194,40 @@ impl<'a> LayerMatrix<'a> {
     /// What is still to be done to the tiles of its job.
     pub fn kernel(&self) -> Option<Kernel<'_>> {
         let Entries::Kernel { rise, ref offsets, gain } = self.entries else { return None };
+        let rise = if self.applied_rate().is_some() { Rise::Gaussian(1.0) } else { rise };
         Some(Kernel { rise, offsets, gain })
+    }
+
+    /// A promoted row's squared distances may not fit the wide type, so they are multiplied by a Gaussian's rate first.
+    fn applied_rate(&self) -> Option<f64> {
+        match self.entries {
+            Entries::Kernel { rise: Rise::Gaussian(rate), .. } if self.is_promoted() => Some(rate),
+            _ => None,
+        }
     }
 
     /// Writes a tile's wide values, if it has no job.
     pub fn read(&self, placed: &PlacedTile, precision: Precision, out: &mut [u8]) -> Result<()> {
+        let wide = precision.wide_bytes();
+        let mut store =
+            |place: usize, value: f64| precision.encode_wide(value, &mut out[place * wide..][..wide]);
+        if let Some((host, job)) = self.host.zip(self.product()) {
+            let rate = self.applied_rate();
+            let entry = |value: f64| rate.map_or(value, |rate| (value * rate).min(VANISHING_EXPONENT));
+            return host.tile(job, &placed.tile, |place, value| store(place, entry(value)));
+        }
         match (&self.origin, &self.entries) {
-            (Origin::Spilled(spill), _) => {
-                spill.read(placed.index, placed.start * precision.wide_bytes(), out)
+            (Origin::Ranked { file, offset, gain }, _) => {
+                let mut ranks = vec![0f64; placed.tile.len()];
+                file.0.read(
+                    placed.index,
+                    placed.start * size_of::<f64>(),
+                    bytemuck::cast_slice_mut(&mut ranks),
+                )?;
+                ranks.into_iter().enumerate().for_each(|(place, rank)| store(place, (rank - offset) * gain));
+                Ok(())
             }
+            (Origin::Spilled(spill), _) => spill.read(placed.index, placed.start * wide, out),
             (Origin::Rdm(layer, knots), Entries::Squared) => rdm::read_tile(
                 layer,
                 &placed.tile,

@@ -52,6 +52,10 @@ impl Preparation for Listed {
         self.by_order
     }
 
+    fn is_promoted(&self, layer: Surveyed) -> bool {
+        if self.by_order { layer.is_ordered_in_f64(self.norm) } else { layer.needs_f64_for_values(self.norm) }
+    }
+
     fn check(&self, plan: &Plan) -> Result<()> {
         let cause = "RDMs with missing pairs are scored in memory, and may have up to 65,535 samples";
         if plan.shape.samples < 1 << 16 { Ok(()) } else { Err(Error::input(cause)) }
@@ -98,14 +102,21 @@ impl Preparation for Listed {
             })?;
             return Ok(self.list(values));
         }
+        let is_promoted = self.is_promoted(context.surveyed(layer));
         let matrix = if self.by_order { LayerMatrix::ordered } else { LayerMatrix::distances };
-        let mut sweep = Sweep::new(context, vec![matrix(context, layer, self.norm).map_err(Error::failure)?]);
-        for placed in context.plan.tiles() {
-            let squares = context.backend.download_f64(sweep.load(&placed)?.stack, 0, placed.tile.len())?;
-            for ((i, j), s) in placed.tile.pairs().zip(squares) {
-                values[place(i, j)] = if self.norm == RowNorm::None { s.sqrt() } else { s };
+        let matrix =
+            matrix(context, layer, self.norm).map_err(Error::failure)?.promoted_if(context, is_promoted);
+        context.in_f64_if(is_promoted, |context| {
+            let mut sweep = Sweep::new(context, vec![matrix]);
+            for placed in context.plan.tiles() {
+                let squares =
+                    context.backend.download_f64(sweep.load(&placed)?.stack, 0, placed.tile.len())?;
+                for ((i, j), s) in placed.tile.pairs().zip(squares) {
+                    values[place(i, j)] = if self.norm == RowNorm::None { s.sqrt() } else { s };
+                }
             }
-        }
+            Ok(())
+        })?;
         Ok(self.list(values))
     }
 

@@ -77,26 +77,38 @@ pub fn of_whole(sweep: &mut Sweep) -> Result<Vec<f64>> {
     each.map(|row| of_row(backend, stack, row, plan.shape.sample_pairs())).collect()
 }
 
-/// Writes each row's median to its spill file. A row that does not fit is computed once for every 16 bits.
-pub fn spill<'a>(context: &'a Context<'a>, kind: &str, rows: &[LayerMatrix<'a>]) -> Result<()> {
-    let (backend, pairs) = (context.backend, context.plan.shape.sample_pairs());
-    let fitting =
-        (sweep::values(context.plan, context.room).0 / (pairs + 32)).min(2 * rayon::current_num_threads());
-    for batch in rows.chunks(fitting.max(1)) {
-        let mut sweep = [Sweep::new(context, batch.to_vec())];
-        let medians = if fitting > 0 {
-            Sweep::load_whole(&mut sweep, |_| Ok(()))?;
-            of_whole(&mut sweep[0])?
-        } else {
-            vec![of(backend, pairs, |digits| {
-                let name = format!("{kind}-{}-{}", batch[0].layer, digits.shift);
-                sweep[0].fold(&name, digits, |digits, at| digits.count(backend, at.stack, 0, at.columns()))
-            })?]
-        };
-        batch
-            .iter()
-            .zip(medians)
-            .try_for_each(|(row, median)| context.spill(kind, row.layer, &median.to_le_bytes()))?;
+/// How many rows' distances are held at once. It is 0 if not even one row's fit.
+fn fitting(context: &Context) -> usize {
+    let values = sweep::values(context.plan, context.room).0;
+    (values / (context.plan.shape.sample_pairs() + 32)).min(2 * rayon::current_num_threads())
+}
+
+/// Of as many rows as [fit](fitting), or of one. A row that does not fit is computed once for every 16 bits.
+fn of_batch<'a>(context: &'a Context<'a>, kind: &str, batch: &[LayerMatrix<'a>]) -> Result<Vec<f64>> {
+    let backend = context.backend;
+    let mut sweep = [Sweep::new(context, batch.to_vec())];
+    if fitting(context) > 0 {
+        Sweep::load_whole(&mut sweep, |_| Ok(()))?;
+        return of_whole(&mut sweep[0]);
     }
-    Ok(())
+    let median = of(backend, context.plan.shape.sample_pairs(), |digits| {
+        let name = format!("{kind}-{}-{}", batch[0].layer, digits.shift);
+        sweep[0].fold(&name, digits, |digits, at| digits.count(backend, at.stack, 0, at.columns()))
+    })?;
+    Ok(vec![median])
+}
+
+/// Of one row, [in f64](Context::in_f64).
+pub fn of_promoted(context: &Context, kind: &str, row: &LayerMatrix) -> Result<f64> {
+    context.in_f64(|context| Ok(of_batch(context, kind, std::slice::from_ref(row))?[0]))
+}
+
+/// Writes each row's median to its spill file.
+pub fn spill<'a>(context: &'a Context<'a>, kind: &str, rows: Vec<LayerMatrix<'a>>) -> Result<()> {
+    let write = |row: &LayerMatrix, median: f64| context.spill(kind, row.layer, &median.to_le_bytes());
+    let (promoted, others): (Vec<_>, Vec<_>) = rows.into_iter().partition(LayerMatrix::is_promoted);
+    for batch in others.chunks(fitting(context).max(1)) {
+        batch.iter().zip(of_batch(context, kind, batch)?).try_for_each(|(row, median)| write(row, median))?;
+    }
+    promoted.iter().try_for_each(|row| write(row, of_promoted(context, kind, row)?))
 }

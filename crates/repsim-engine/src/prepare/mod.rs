@@ -14,6 +14,7 @@ pub mod median;
 pub mod neighbours;
 pub mod order;
 pub mod overlaps;
+pub mod promotion;
 pub mod ranks;
 mod rdm;
 pub mod surroundings;
@@ -26,7 +27,7 @@ use repsim_core::{Error, Result, RowNorm, Undefined};
 
 pub use context::{Context, Guard};
 pub use health::Health;
-pub use host_products::multiply;
+pub use host_products::{HostProducts, multiply};
 pub use surveys::{Scorable, Surveyed, Surveys, for_each_layer};
 
 use crate::request::{Needs, Plan, Shape};
@@ -50,6 +51,11 @@ pub trait Preparation: Send + Sync {
     /// Whether it takes their distances [in order](layer_matrix::LayerMatrix::ordered).
     fn goes_by_order(&self) -> bool {
         false
+    }
+
+    /// Whether a layer's products are taken [in f64](promotion). Its spill files are then made [there](Context::in_f64).
+    fn is_promoted(&self, layer: Surveyed) -> bool {
+        self.goes_by_order() && layer.is_ordered_in_f64(self.norm())
     }
 
     /// Fails if its options do not suit the zoo.

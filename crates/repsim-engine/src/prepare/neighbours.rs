@@ -1,6 +1,7 @@
 //! Each sample's nearest other samples, by cosine and from the nearest on. A layer's lists are its spill file.
 
 use std::cmp::Ordering;
+use std::collections::VecDeque;
 
 use rayon::prelude::*;
 use repsim_core::backend::Near;
@@ -116,6 +117,16 @@ impl Neighbours {
             .collect())
     }
 
+    /// The same for any number of layers.
+    fn find_all(&self, context: &Context, layers: &[(usize, Option<&Rows>)]) -> Result<Vec<Lists>> {
+        let mut sweep = Sweep::new(context, Vec::new());
+        let mut lists = Vec::new();
+        for batch in layers.chunks(self.at_once(context)) {
+            lists.extend(self.find(&mut sweep, batch, false)?);
+        }
+        Ok(lists)
+    }
+
     /// Writes the lists of `layers`, some at a time, and hands each batch to `then` with the sweep that found it.
     pub fn search<'a>(
         &self,
@@ -210,11 +221,11 @@ impl Preparation for Neighbours {
     fn shuffled<'a>(&self, context: &'a Context<'a>, layers: &[(&Lists, &Rows)]) -> Result<Vec<Lists>> {
         let moved = Vec::from_iter(layers.iter().map(|(lists, order)| lists.shuffled(order)));
         let tied = layers.iter().zip(&moved).filter(|(_, moved)| moved.is_none());
-        let (mut sweep, mut anew) = (Sweep::new(context, Vec::new()), std::collections::VecDeque::new());
-        for batch in Vec::from_iter(tied.map(|(&(lists, order), _)| (lists.layer, Some(order))))
-            .chunks(self.at_once(context))
-        {
-            anew.extend(self.find(&mut sweep, batch, false)?);
+        let tied = Vec::from_iter(tied.map(|(&(lists, order), _)| (lists.layer, Some(order))));
+        let is_promoted = |layer: usize| self.is_promoted(context.surveyed(layer));
+        let mut anew = VecDeque::new();
+        for run in tied.chunk_by(|a, b| is_promoted(a.0) == is_promoted(b.0)) {
+            anew.extend(context.in_f64_if(is_promoted(run[0].0), |context| self.find_all(context, run))?);
         }
         Ok(moved.into_iter().filter_map(|moved| moved.or_else(|| anew.pop_front())).collect())
     }

@@ -2,7 +2,7 @@
 
 use half::f16;
 use repsim_core::backend::keys::{UNIT, key_f32, key_f64};
-use repsim_core::{Layer, Precision, RowNorm, Survey, scale_for, shuffled};
+use repsim_core::{Layer, Measure, Precision, RowNorm, Survey, scale_for, shuffled};
 use serde::{Deserialize, Serialize};
 
 const SAMPLE: usize = 40;
@@ -17,8 +17,8 @@ pub struct Order {
     /// have their weight in different columns, as sparse codes and probabilities do. Other layers are shifted, which
     /// keeps more digits where all rows point the same way.
     pub is_keyed: bool,
-    /// 1 less the correlation between the ranks at this precision and in f64.
-    pub loss: f64,
+    /// Whether the precision loses so much of the order that it must be found [in f64](super::promotion).
+    pub is_promoted: bool,
 }
 
 fn normalise(row: &mut [f64], norm: RowNorm) {
@@ -51,7 +51,7 @@ pub fn ranks(values: &[f64], sorted: impl Iterator<Item = usize>, out: &mut [f64
     }
 }
 
-/// Values that f64 itself can hardly tell apart may come in any order.
+/// 1 less the correlation between the ranks of some values and those of their rounded forms. Values that f64 itself can hardly tell apart may come in any order.
 fn loss(exact: &[f64], rounded: &[f64]) -> f64 {
     let coarse = |at: usize| exact[at].to_bits().saturating_add(1 << 7) >> 8;
     let mut order = Vec::from_iter(0..exact.len());
@@ -66,6 +66,30 @@ fn loss(exact: &[f64], rounded: &[f64]) -> f64 {
     order.sort_by(|&a, &b| rounded[a].total_cmp(&rounded[b]));
     ranks(rounded, order.into_iter(), &mut got);
     6.0 * sum(&due, &got, |a, b| (a - b) * (a - b)) / (exact.len().max(1) as f64).powi(3)
+}
+
+/// The loss is a bias, and there is noise beside it.
+fn allowed_loss(precision: Precision) -> f64 {
+    let [_, at_f32, at_f16] = Measure::RSA.about().tolerance;
+    if precision == Precision::F16 { at_f16 / 4.0 } else { at_f32 / 4.0 }
+}
+
+fn squared(u: &[f64], v: &[f64]) -> f64 {
+    sum(u, v, |x, y| (x - y) * (x - y))
+}
+
+/// The rows of a [sample](Order::sample), from their values.
+fn normalised(layer: &Layer, picked: &[f64], norm: RowNorm) -> Vec<Vec<f64>> {
+    let mut rows = Vec::from_iter(picked.chunks_exact(layer.features()).map(<[f64]>::to_vec));
+    rows.iter_mut().for_each(|row| normalise(row, norm));
+    rows
+}
+
+/// The squared distances between the rows of a layer's [sample](Order::sample), in its survey's units.
+pub fn sampled_distances(layer: &Layer, picked: &[f64], norm: RowNorm, survey: &Survey) -> Vec<f64> {
+    let rows = normalised(layer, picked, norm);
+    let pairs = (0..rows.len()).flat_map(|i| (0..i).map(move |j| (i, j)));
+    pairs.map(|(i, j)| sum(&rows[i], &rows[j], |x, y| ((x - y) * survey.scale).powi(2))).collect()
 }
 
 fn sample_size(layer: &Layer) -> usize {
@@ -88,15 +112,13 @@ impl Order {
     /// `picked` has the values of the layer's [sample](Self::sample).
     pub fn of(layer: &Layer, picked: &[f64], norm: RowNorm, survey: &Survey, precision: Precision) -> Self {
         let count = sample_size(layer);
-        let mut rows = Vec::from_iter(picked.chunks_exact(layer.features()).map(<[f64]>::to_vec));
-        rows.iter_mut().for_each(|row| normalise(row, norm));
+        let mut rows = normalised(layer, picked, norm);
         let pairs = || (0..count).flat_map(|i| (0..i).map(move |j| (i, j)));
         let is_keyed = norm != RowNorm::None
             && pairs().any(|(i, j)| sum(&rows[i], &rows[j], |x, y| (x * y).abs()) < 0.05);
-        if precision == Precision::F64 {
-            return Self { is_keyed, loss: 0.0 };
+        if precision == Precision::F64 || survey.outruns(precision) {
+            return Self { is_keyed, is_promoted: precision != Precision::F64 };
         }
-        let squared = |u: &[f64], v: &[f64]| sum(u, v, |x, y| (x - y) * (x - y));
         let exact = Vec::from_iter(pairs().map(|(i, j)| match squared(&rows[i], &rows[j]) {
             s if is_keyed => key_f64(UNIT * UNIT * sum(&rows[i], &rows[j], |x, y| x * y), UNIT * UNIT * s),
             s => s,
@@ -113,6 +135,6 @@ impl Order {
                 .unwrap_or_else(|| squared(&rows[i], &rows[j]) as f32);
             f64::from(if is_keyed { key_f32(g, s) } else { s })
         }));
-        Self { is_keyed, loss: loss(&exact, &rounded) }
+        Self { is_keyed, is_promoted: loss(&exact, &rounded) > allowed_loss(precision) }
     }
 }

@@ -2,12 +2,13 @@
 //!
 //! A spill file has one block of ranks per tile, then one block with the RDM's [`Spread`].
 
-use repsim_core::Result;
-use repsim_core::backend::Spread;
-use repsim_io::store::{Spill, Writer};
+use repsim_core::backend::{Spread, centred_rank, keys};
+use repsim_core::{Precision, Result};
+use repsim_io::store::{Passing, Spill, Writer};
 
 pub use super::disk_rank::BUFFER_BYTES;
 use super::layer_matrix::LayerMatrix;
+use super::promotion::noise;
 use super::sweep::{self, Sweep};
 use super::{Context, disk_rank};
 use crate::request::Plan;
@@ -15,12 +16,49 @@ use crate::request::Plan;
 /// Ranking an entry takes about as long as so many flops of a product.
 pub const FLOPS_PER_ENTRY: f64 = 300.0;
 
+/// The [relative range](relative_range) that rounding alone could give.
+pub fn least_range(precision: Precision, features: usize) -> f64 {
+    8.0 * noise(precision, features)
+}
+
+/// The range of some squared distances over the largest, from their spread or that of their keys.
+pub fn relative_range(is_keyed: bool, spread: Spread, precision: Precision) -> f64 {
+    let squared = |value: f64| match precision {
+        _ if !is_keyed => value,
+        Precision::F64 => keys::squared_f64(value),
+        _ => keys::squared_f32(value as f32),
+    };
+    let highest = squared(spread.highest);
+    (highest - squared(spread.lowest)) / highest.max(f64::MIN_POSITIVE)
+}
+
+/// A promoted row is ranked in f64 first. Its ranks then stand for its distances, since any precision keeps their order.
+fn with_safe_order<'a>(context: &Context, row: LayerMatrix<'a>) -> Result<LayerMatrix<'a>> {
+    if !row.is_promoted() || context.plan.request.precision == Precision::F64 {
+        return Ok(row);
+    }
+    let file = Passing::new(context.store)?;
+    let spread = context.in_f64(|context| {
+        spill(context, vec![row.clone()], std::slice::from_ref(&file.0))?;
+        read_spread(context.plan, &file.0)
+    })?;
+    let rank_of_zero = centred_rank(0, spread.zeros, context.plan.shape.sample_pairs() as u64);
+    let is_constant =
+        relative_range(row.is_keyed(), spread, Precision::F64) <= least_range(Precision::F64, 0);
+    Ok(LayerMatrix::of_ranks(row.layer, file, rank_of_zero, f64::from(!is_constant)))
+}
+
+fn with_safe_orders<'a>(context: &Context, rows: Vec<LayerMatrix<'a>>) -> Result<Vec<LayerMatrix<'a>>> {
+    rows.into_iter().map(|row| with_safe_order(context, row)).collect()
+}
+
 /// A sweep that holds all the ranks of rows of distances.
 pub fn in_memory<'a>(
     context: &'a Context<'a>,
     rows: Vec<LayerMatrix<'a>>,
 ) -> Result<(Sweep<'a>, Vec<Spread>)> {
-    let (mut sweep, pairs) = (Sweep::new(context, rows), context.plan.shape.sample_pairs());
+    let mut sweep = Sweep::new(context, with_safe_orders(context, rows)?);
+    let pairs = context.plan.shape.sample_pairs();
     Sweep::load_whole(std::slice::from_mut(&mut sweep), |_| Ok(()))?;
     let spreads =
         sweep.whole().map(|stack| context.backend.rank(stack, pairs, 0, pairs as u64)).transpose()?;
@@ -46,7 +84,11 @@ pub fn spill<'a>(context: &'a Context<'a>, rows: Vec<LayerMatrix<'a>>, spills: &
     if plan.shape.sample_pairs() > sorted {
         return rows.into_iter().zip(spills).try_for_each(|(row, spill)| {
             let mut writer = spill.writer()?;
-            let spread = disk_rank::rank(Sweep::new(context, vec![row]), sorted, &mut writer)?;
+            let spread = disk_rank::rank(
+                Sweep::new(context, vec![with_safe_order(context, row)?]),
+                sorted,
+                &mut writer,
+            )?;
             finish(writer, spread)
         });
     }

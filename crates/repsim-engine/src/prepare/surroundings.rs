@@ -61,16 +61,19 @@ fn place(samples: usize, i: usize, j: usize) -> usize {
     i * (2 * samples - i - 1) / 2 + (j - i - 1)
 }
 
-fn stored_bytes(plan: &Plan, layer: usize) -> usize {
+fn stored_values(plan: &Plan, layer: usize) -> usize {
     let shape = &plan.shape;
-    plan.wide()
-        * if is_table(plan, layer) { shape.sample_pairs() } else { shape.samples * shape.features[layer] }
+    if is_table(plan, layer) { shape.sample_pairs() } else { shape.samples * shape.features[layer] }
+}
+
+fn stored_bytes(plan: &Plan, layer: usize) -> usize {
+    plan.wide() * stored_values(plan, layer)
 }
 
 impl<T: Wide> Stored<T> {
     fn zeros(plan: &Plan, layer: usize) -> Self {
         Self {
-            values: bytemuck::zeroed_vec(stored_bytes(plan, layer) / size_of::<T>()),
+            values: bytemuck::zeroed_vec(stored_values(plan, layer)),
             is_table: is_table(plan, layer),
             samples: plan.shape.samples,
             width: plan.shape.features[layer],
@@ -190,8 +193,9 @@ impl Surroundings {
         let is_keyed = context.surveyed(layer).is_keyed(self.norm());
         let is_held = !is_keyed && (search.whole().is_some() || context.plan.tiles().nth(1).is_none());
         let matrix = if is_keyed { LayerMatrix::distances } else { LayerMatrix::ordered };
-        let mut anew =
-            Sweep::new(context, vec![matrix(context, layer, self.norm()).map_err(Error::failure)?]);
+        let matrix = matrix(context, layer, self.norm()).map_err(Error::failure)?;
+        let is_promoted = self.is_promoted(context.surveyed(layer));
+        let mut anew = Sweep::new(context, vec![matrix.promoted_if(context, is_promoted)]);
         let (sweep, row) = if is_held { (search, row) } else { (&mut anew, 0) };
         for placed in context.plan.tiles().filter(|_| is_table(context.plan, layer)) {
             let at = sweep.load(&placed)?;
@@ -286,7 +290,8 @@ impl Preparation for Surroundings {
         let lists = self.search.load(context, layer)?;
         let mut distances = vec![0.0; lists.nearest.len()];
         Spill::new(context.store, Self::NAME, layer)?.read(0, 0, bytemuck::cast_slice_mut(&mut distances))?;
-        let all = match context.plan.request.precision {
+        let surveyed = context.surveyed(layer);
+        let all = match surveyed.precision(self.is_promoted(surveyed)) {
             _ if !self.reads_all(context.plan) => Distances::NotRead,
             Precision::F64 => Distances::Double(Stored::read(context, &lists)?),
             _ => Distances::Single(Stored::read(context, &lists)?),

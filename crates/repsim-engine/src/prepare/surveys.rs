@@ -1,14 +1,15 @@
 //! What one look at each layer finds, and which layers that leaves to be scored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rayon::prelude::*;
-use repsim_core::{Backend, Layer, Result, RowNorm, Slots, Survey, Undefined};
+use repsim_core::{Backend, Layer, Precision, Result, RowNorm, Slots, Survey, Undefined};
 use serde::{Deserialize, Serialize};
 
 use super::Health;
-use super::order::Order;
+use super::order::{Order, sampled_distances};
+use super::promotion::{are_nearly_equal, may_be_equidistant};
 use super::rdm::{Extent, KNOTS};
 use crate::request::{Plan, Request, Shape};
 
@@ -22,6 +23,8 @@ pub struct Surveys {
     activations: BTreeMap<(usize, RowNorm), Result<Survey, Undefined>>,
     /// Under those by which it orders distances.
     orders: BTreeMap<(usize, RowNorm), Order>,
+    /// Those whose distances are so nearly equal that the precision would lose their differences.
+    equidistant: BTreeSet<(usize, RowNorm)>,
     rdms: BTreeMap<usize, Result<Extent, Undefined>>,
     /// The [hash](repsim_io::Contents) of each layer's values.
     pub contents: BTreeMap<usize, u64>,
@@ -47,6 +50,7 @@ impl Surveys {
                 backend.survey(&batch, norm)?.into_iter().map(|found| found.map_err(|flaw| flaw.reason));
             surveys.activations.extend(others.iter().map(|&layer| (layer, norm)).zip(found));
         }
+        surveys.find_equidistant(backend, layers)?;
         if !ordered.is_empty() {
             for alike in others.chunk_by(|&a, &b| layers[a].features() == layers[b].features()) {
                 let fitting = PICKED_VALUES / Order::sample_values(&layers[alike[0]]);
@@ -56,6 +60,26 @@ impl Surveys {
             }
         }
         Ok(surveys)
+    }
+
+    fn find_equidistant(&mut self, backend: &dyn Backend, layers: &[Layer]) -> Result<()> {
+        let precision = backend.precision();
+        for (&(layer, norm), survey) in &self.activations {
+            let Some(survey) = survey.as_ref().ok().filter(|survey| may_be_equidistant(survey, precision))
+            else {
+                continue;
+            };
+            let source = &layers[layer];
+            let picked = backend.pick_rows(&[source], &Order::sample(source))?.concat();
+            if are_nearly_equal(
+                &sampled_distances(source, &picked, norm, survey),
+                precision,
+                source.features(),
+            ) {
+                self.equidistant.insert((layer, norm));
+            }
+        }
+        Ok(())
     }
 
     /// For a batch of surveyed layers with one width.
@@ -92,24 +116,24 @@ impl Surveys {
         shape.features.iter().map(each).sum::<usize>() as u64
     }
 
-    /// Those of some layers, which are numbered from 0 again.
-    pub fn within(&self, layers: &Range<usize>) -> Self {
-        fn moved<T: Clone>(
-            all: &BTreeMap<(usize, RowNorm), T>,
-            layers: &Range<usize>,
-        ) -> BTreeMap<(usize, RowNorm), T> {
-            let own = all.range((layers.start, RowNorm::None)..(layers.end, RowNorm::None));
-            own.map(|(&(layer, norm), found)| ((layer - layers.start, norm), found.clone())).collect()
-        }
-        let rdms = self
-            .rdms
-            .range(layers.clone())
-            .map(|(layer, found)| (layer - layers.start, found.clone()))
-            .collect();
+    /// Those of some layers, which are numbered anew from `first`.
+    pub fn moved(&self, layers: Range<usize>, first: usize) -> Self {
+        let keys = (layers.start, RowNorm::None)..(layers.end, RowNorm::None);
+        let place = |layer: usize| first + layer - layers.start;
+        let key = |&(layer, norm): &(usize, RowNorm)| (place(layer), norm);
         Self {
-            activations: moved(&self.activations, layers),
-            orders: moved(&self.orders, layers),
-            rdms,
+            activations: self
+                .activations
+                .range(keys.clone())
+                .map(|(old, survey)| (key(old), survey.clone()))
+                .collect(),
+            orders: self.orders.range(keys.clone()).map(|(old, &order)| (key(old), order)).collect(),
+            equidistant: self.equidistant.range(keys).map(key).collect(),
+            rdms: self
+                .rdms
+                .range(layers.clone())
+                .map(|(&layer, extent)| (place(layer), extent.clone()))
+                .collect(),
             contents: BTreeMap::new(),
         }
     }
@@ -117,17 +141,13 @@ impl Surveys {
     pub fn absorb(&mut self, other: Self) {
         self.activations.extend(other.activations);
         self.orders.extend(other.orders);
+        self.equidistant.extend(other.equidistant);
         self.rdms.extend(other.rdms);
         self.contents.extend(other.contents);
     }
 
     pub fn of<'a>(&'a self, plan: &'a Plan, layer: usize) -> Surveyed<'a> {
         Surveyed { surveys: self, request: &plan.request, samples: plan.shape.samples, layer }
-    }
-
-    /// For each layer, the most that the precision [loses](Order::loss) of its order.
-    pub fn losses(&self) -> impl Iterator<Item = (usize, f64)> {
-        self.orders.iter().map(|(&(layer, _), order)| (layer, order.loss))
     }
 
     pub fn health(&self, layer: usize) -> Health {
@@ -161,7 +181,7 @@ impl<'a> Surveyed<'a> {
             0.0 => Err(Undefined::Constant),
             // Unit rows that differ by no more than the rounding of their normalisation.
             peak if norm != RowNorm::None && peak < 4.0 * f64::EPSILON => Err(Undefined::ConstantRdm),
-            _ if survey.outruns(self.request.precision) => Err(Undefined::RangeTooWide),
+            _ if survey.outruns(Precision::F64) => Err(Undefined::RangeTooWide),
             _ => Ok(survey),
         }
     }
@@ -176,6 +196,28 @@ impl<'a> Surveyed<'a> {
 
     pub fn is_keyed(self, norm: RowNorm) -> bool {
         self.surveys.orders.get(&(self.layer, norm)).is_some_and(|order| order.is_keyed)
+    }
+
+    /// Whether its distances must be put in order [in f64](super::promotion).
+    pub fn is_ordered_in_f64(self, norm: RowNorm) -> bool {
+        self.surveys.orders.get(&(self.layer, norm)).is_some_and(|order| order.is_promoted)
+    }
+
+    /// Whether its distances are so nearly equal that their differences need f64.
+    pub fn is_equidistant(self, norm: RowNorm) -> bool {
+        self.surveys.equidistant.contains(&(self.layer, norm))
+    }
+
+    /// Whether its products or distances need f64: they are nearly equal, or many would underflow beside the largest.
+    pub fn needs_f64_for_values(self, norm: RowNorm) -> bool {
+        let Some(Ok(survey)) = self.surveys.activations.get(&(self.layer, norm)) else { return false };
+        let precision = self.request.precision;
+        precision != Precision::F64 && (self.is_equidistant(norm) || survey.outruns(precision))
+    }
+
+    /// The precision of its products.
+    pub fn precision(self, is_promoted: bool) -> Precision {
+        if is_promoted { Precision::F64 } else { self.request.precision }
     }
 
     /// The extent of a layer that is a precomputed RDM.

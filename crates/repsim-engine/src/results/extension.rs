@@ -49,9 +49,10 @@ impl Results {
             FREE.into_iter().chain(of_new).chain(DESIGN.into_iter().filter(|_| is_without_design(old))),
         );
         let free = [&harmless[..], if hashes.is_some() { &FOR_SOME_LAYERS } else { &[] }].concat();
-        if let Some(how) =
-            upgrade::outdated(old.first_format, &old.plan.request).or_else(|| old.other_option(asked, &free))
-        {
+        let reasons = self.record.undefined.values().flatten().map(|&(_, reason)| reason);
+        let outdated = upgrade::outdated(old.first_format, &old.plan.request)
+            .or_else(|| upgrade::short_of_digits(old.first_format, &old.notices, reasons));
+        if let Some(how) = outdated.or_else(|| old.other_option(asked, &free)) {
             return Ok(Err(how));
         } else if let Some(lost) =
             self.record.measures().iter().find(|own| !asked.plan.request.measures.contains(own))
@@ -155,9 +156,7 @@ impl Results {
                 .collect();
         }
         record.intervals.extend(old.record.intervals.clone());
-        record.imprecise.extend(old.record.imprecise.iter().map(|&(place, loss)| (layers[place], loss)));
-        record.imprecise.sort_by_key(|&(layer, _)| layer);
-        record.imprecise.dedup_by_key(|&mut (layer, _)| layer);
+        record.promoted.extend(old.record.promoted.iter().map(|&place| layers[place]));
         record.frozen.plan.known = None;
         Ok(self)
     }

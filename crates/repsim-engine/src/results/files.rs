@@ -13,9 +13,10 @@ use tempfile::NamedTempFile;
 
 use super::frozen::Frozen;
 use super::parts::{self, Layout};
-use super::swap;
 use super::tables::{RUN_FILE, Results, blocks, file_name, run_hash};
+use super::{seal, stale, swap};
 use crate::prepare::Health;
+use crate::request::Control;
 
 /// Keeps a spreadsheet from taking a user's text for a formula.
 pub fn csv_text(text: &str) -> Cow<'_, str> {
@@ -37,10 +38,23 @@ enum Contents {
     Record,
 }
 
+/// Each table's name, with its layers.
+fn layer_tables(frozen: &Frozen) -> impl Iterator<Item = (PathBuf, Range<usize>)> + use<> {
+    let rows = frozen.plan.shape.result().0;
+    let tables = [("layers.csv".into(), 0..rows), ("against.csv".into(), rows..frozen.layers.len())];
+    tables.into_iter().filter(|(_, layers)| !layers.is_empty())
+}
+
+/// Whether a table has a header and `count` whole lines. Folders of format 1 have no better check.
+fn has_lines(file: &Path, count: usize) -> bool {
+    let bytes = std::fs::read(file).unwrap_or_default();
+    let lines = csv::Reader::from_reader(&bytes[..]).into_byte_records().collect::<csv::Result<Vec<_>>>();
+    bytes.ends_with(b"\n") && lines.is_ok_and(|lines| lines.len() == count)
+}
+
 fn listing(frozen: &Frozen) -> Vec<(PathBuf, Contents)> {
-    let (rows, all) = (frozen.plan.shape.result().0, frozen.layers.len());
-    let mut files = vec![("layers.csv".into(), Contents::Layers(0..rows))];
-    files.extend((rows < all).then(|| ("against.csv".into(), Contents::Layers(rows..all))));
+    let mut files =
+        Vec::from_iter(layer_tables(frozen).map(|(name, layers)| (name, Contents::Layers(layers))));
     for &measure in &frozen.plan.request.measures {
         files.extend(
             parts::all(frozen, measure)
@@ -108,7 +122,7 @@ impl Results {
         })
     }
 
-    /// Writes each file in `scratch` and hands it to `place` with its name. `run.json` gets the matrices' checksums.
+    /// Writes each file in `scratch` and hands it to `place` with its name. `run.json` gets the others' checksums.
     fn write_each(
         mut self,
         folder: &Path,
@@ -119,15 +133,14 @@ impl Results {
             let write = |out: &mut dyn Write| match &contents {
                 Contents::Layers(layers) => self.write_layers(out, layers.clone()),
                 &Contents::Matrix(measure, part) => self.write_matrix(out, measure, part),
-                Contents::Record => Ok(serde_json::to_writer_pretty(out, &self.record)?),
+                Contents::Record => seal::write(out, &self.record),
             };
             let file = staged(scratch, write).map_err(|cause| write_failure(&folder.join(&name), cause))?;
             match contents {
-                Contents::Matrix(..) => {
+                Contents::Layers(_) | Contents::Matrix(..) => {
                     drop(self.record.checksums.insert(name.clone(), hash_of_file(file.path())?))
                 }
                 Contents::Record => self.hash = hash_of_file(file.path())?,
-                Contents::Layers(_) => {}
             }
             place(file, &name)?;
         }
@@ -168,8 +181,44 @@ impl Results {
         }
     }
 
-    /// Puts its files in place of those of `old`, all at once.
-    pub(super) fn replace(self, old: &Self, folder: &Path) -> Result<Self> {
+    /// Fails unless the folder's tables of layers are as they were written. Nothing else here reads them, but users do.
+    pub fn check_layer_tables(&self, folder: &Path) -> Result<()> {
+        for (name, layers) in layer_tables(&self.record.frozen) {
+            let file = folder.join(&name);
+            let is_whole = match self.record.checksums.get(&name) {
+                Some(checksum) => hash_of_file(&file).is_ok_and(|hash| hash == *checksum),
+                None => has_lines(&file, layers.len()),
+            };
+            if !is_whole {
+                let (fault, step) = if file.exists() {
+                    ("is damaged, or was edited", "move it away, and ")
+                } else {
+                    ("is missing", "")
+                };
+                let cause =
+                    format!("it {fault}. The scores are intact: {step}`repsim merge` writes it again");
+                return Err(Error::bad_file(&file, cause));
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes those tables again if they are missing, and checks them.
+    pub(super) fn restore_layer_tables(&self, folder: &Path) -> Result<()> {
+        for (name, layers) in layer_tables(&self.record.frozen) {
+            let file = folder.join(name);
+            if file.symlink_metadata().is_err() {
+                let written = staged(folder, |out| self.write_layers(out, layers.clone()));
+                written
+                    .and_then(|staged| Ok(staged.persist(&file)?))
+                    .map_err(|cause| write_failure(&file, cause))?;
+            }
+        }
+        self.check_layer_tables(folder)
+    }
+
+    /// Puts its files in place of those of `old`, all at once. The old report goes first, so that it never outlives its results.
+    pub(super) fn replace(self, old: &Self, folder: &Path, control: &Control) -> Result<Self> {
         let (fail, _alone) = (|cause| write_failure(folder, cause), swap::lock(folder));
         if run_hash(folder).as_ref() != Some(&old.hash) {
             return Err(Error::bad_file(folder, "its results have been replaced meanwhile"));
@@ -181,6 +230,9 @@ impl Results {
         };
         let results = self.write_each(folder, &staging, place)?;
         let names = Vec::from_iter(listing(&results.record.frozen).into_iter().map(|(name, _)| name));
+        if stale::remove_report(folder, old.record.measures()).map_err(fail)? {
+            control.note("the report of the old results was removed; `repsim report` makes the new one");
+        }
         swap::swap(folder, &names).map(|()| results).map_err(fail)
     }
 }

@@ -90,15 +90,15 @@ impl Folder {
         let (asked, mut why) = (Asked { path, zoo, spec, hardware, control, is_deferred: false }, None);
         match asked.settle(&mut |(kind, reason)| (why = reason, hardware.describe(kind).map(drop)).1)? {
             Self::Planned(planned) => planned.score(zoo, hardware, why, control),
-            finished => finished.merge(None, control),
+            finished => finished.merge(path, None, control),
         }
     }
 
     /// Adds up the shards and writes the results, or names the shards that are not done.
-    pub fn merge(&self, shards: Option<usize>, control: &Control) -> Result<Results> {
+    pub fn merge(&self, path: &Path, shards: Option<usize>, control: &Control) -> Result<Results> {
         match self {
             Self::Planned(planned) => planned.merge(shards, control),
-            Self::Finished(results) => Ok(results.clone()),
+            Self::Finished(results) => results.restore_layer_tables(path).map(|()| results.clone()),
         }
         .inspect(|results| control.warn(results.record.warnings()))
     }

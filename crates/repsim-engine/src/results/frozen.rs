@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use repsim_core::{Error, Result, Warning, as_flag};
+use repsim_core::{Error, Result, Warning, as_flag, counted};
 use repsim_io::{Dataset, Fingerprint, Inputs, LayerName, Manifest, ReadOptions};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -196,10 +196,8 @@ impl Frozen {
 }
 
 fn difference(name: &str, old: &Value, new: &Value) -> String {
-    if ["groups", "test"].contains(&name) {
-        let what = |labels: &Value| if labels.is_null() { "no labels" } else { "labels" };
-        let other = if old.is_null() == new.is_null() { "others" } else { what(new) };
-        return format!("⟦{name}⟧ has {} there, and {other} here", what(old));
+    if ["groups", "test", "folds"].contains(&name) && (old.is_array() || new.is_array()) {
+        return difference_of_labels(name, old, new);
     }
     let mut fields = old.as_object().filter(|_| new.is_object()).into_iter().flatten();
     match fields.find(|(field, old)| new.get(field).is_some_and(|new| new != *old)) {
@@ -210,12 +208,28 @@ fn difference(name: &str, old: &Value, new: &Value) -> String {
     }
 }
 
+/// The same for an option that may give each sample a label.
+fn difference_of_labels(name: &str, old: &Value, new: &Value) -> String {
+    let what = |value: &Value| match value {
+        Value::Null => "no labels".into(),
+        Value::Array(labels) => counted(labels.len(), "label"),
+        count => format!("{count} folds"),
+    };
+    let labels = old.as_array().zip(new.as_array()).filter(|(old, new)| old.len() == new.len());
+    match labels.and_then(|(old, new)| old.iter().zip(new).position(|(old, new)| old != new)) {
+        Some(sample) => format!(
+            "the labels of ⟦{name}⟧ divide the samples in another way here, from sample {} on",
+            sample + 1
+        ),
+        None => format!("⟦{name}⟧ has {} there, and {} here", what(old), what(new)),
+    }
+}
+
 /// A value as a user would have typed it.
 fn plain(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
         Value::Array(items) if items.is_empty() => "null".into(),
-        Value::Array(items) if items.len() > 12 && items[0].is_number() => "(a list of groups)".into(),
         Value::Array(items) => Vec::from_iter(items.iter().map(plain)).join(","),
         Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
         other => other.to_string(),

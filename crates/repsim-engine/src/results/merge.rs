@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
 use ndarray::Array2;
-use repsim_core::{Error, Measure, Precision, Result};
+use repsim_core::{Error, Measure, Result};
 
 use super::frozen::{Frozen, now};
 use super::parts::{Layout, TARGETS};
@@ -51,7 +51,8 @@ pub fn merge(
     let (plan, none) = (&frozen.plan, Partial::default());
     let (mut tables, mut intervals, mut reasons) = (HashMap::new(), BTreeMap::new(), BTreeMap::new());
     let (mut to_summarise, mut doubted) = (Vec::new(), BTreeMap::new());
-    for (index, group) in measures::groups(plan).iter().enumerate() {
+    let groups = measures::groups(plan);
+    for (index, group) in groups.iter().enumerate() {
         let all = partials.get(&index).unwrap_or(&none);
         for ((place, measure), Real { scores, undefined }) in
             group.measures().into_iter().enumerate().zip(group.finish(plan, surveys, all))
@@ -83,11 +84,9 @@ pub fn merge(
     let timings = timings.map(|(name, seconds)| (name.to_owned(), seconds)).into();
     let health = for_each_layer(plan, |layer| surveys.health(layer));
     let seed = plan.request.seed();
-    // The loss is a bias, and there is noise beside it.
-    let allowed =
-        Measure::RSA.about().tolerance[if plan.request.precision == Precision::F16 { 2 } else { 1 }] / 4.0;
-    let mut imprecise = Vec::from_iter(surveys.losses().filter(|&(_, loss)| loss > allowed));
-    imprecise.dedup_by_key(|&mut (layer, _)| layer);
+    let is_promoted =
+        for_each_layer(plan, |layer| groups.iter().any(|group| group.is_promoted(plan, surveys, layer)));
+    let promoted = (0..plan.shape.layers()).filter(|&layer| is_promoted[layer]).collect();
     let ceilings = |(place, measure): (usize, &Measure)| {
         let found = |target| partials.get(&CEILINGS)?.piece_at(Values::Ceilings { measure: place }, target);
         let ends = |target| [0, 1].map(|end| found(target).map(|ends| ends[end]).filter(|end| !end.is_nan()));
@@ -103,7 +102,7 @@ pub fn merge(
             .map(ceilings)
             .collect(),
         frozen: frozen.clone(),
-        imprecise,
+        promoted,
         doubted,
         seed,
         device,

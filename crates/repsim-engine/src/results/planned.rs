@@ -132,7 +132,7 @@ impl Planned {
             let (gpus, (surveys, partials)) = (self.note_gpus(&runner, control)?, runner.whole()?);
             runner.workers.on(0, |_| merge(&self.frozen, &surveys, &partials, (device, gpus, start)))
         };
-        self.finish(score()).inspect(|results| control.warn(results.record.warnings()))
+        self.finish(score(), control).inspect(|results| control.warn(results.record.warnings()))
     }
 
     /// Does one shard of one stage.
@@ -180,19 +180,20 @@ impl Planned {
 
     pub(super) fn merge(&self, shards: Option<usize>, control: &Control) -> Result<Results> {
         let (start, audit, folder) = (Instant::now(), self.audit(shards, control), self.store.folder()?);
-        self.finish(audit.surveys().and_then(|(surveys, prepared)| {
+        let merged = audit.surveys().and_then(|(surveys, prepared)| {
             prepared.require(&self.path)?;
             let (partials, scored) = audit.scored(&surveys, |saved, units| saved.collect(units))?;
             scored.require(&self.path)?;
             let device = notes::shards(folder, Stage::Score)
                 .map_or(self.frozen.plan.device.to_string(), |(_, device)| device);
             merge(&self.frozen, &surveys, &partials, (device, notes::gpus(folder), start))
-        }))
+        });
+        self.finish(merged, control)
     }
 
-    fn finish(&self, results: Result<Results>) -> Result<Results> {
+    fn finish(&self, results: Result<Results>, control: &Control) -> Result<Results> {
         let written = results.and_then(|results| match &self.old {
-            Some(old) => results.complete_from(old)?.replace(old, &self.path),
+            Some(old) => results.complete_from(old)?.replace(old, &self.path, control),
             None => results.write(&self.path, self.store.folder()?),
         });
         let results = written.or_else(|error| self.finished_by_another().ok_or(error))?;

@@ -1,15 +1,15 @@
 //! How a run was made, and what a reader of its scores should know.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use repsim_core::{Error, Measure, Precision, Result, Undefined, Warning, WarningKind};
+use repsim_core::{Error, Measure, Result, Undefined, Warning, WarningKind};
 use repsim_io::{LayerName, listed};
 use serde::{Deserialize, Serialize};
 
 use super::frozen::Frozen;
 use super::inputs::Hashes;
-use super::{parts, upgrade};
+use super::{parts, seal, upgrade};
 use crate::measures;
 use crate::prepare::Health;
 use crate::request::{GpuSetup, IntervalMethod};
@@ -34,12 +34,12 @@ pub struct Record {
     pub intervals: BTreeMap<String, IntervalMethod>,
     /// For each measure, the layers without a score, by their place in `layers`, and why.
     pub undefined: BTreeMap<String, Vec<(usize, Undefined)>>,
-    /// The layers whose distances the precision cannot keep in order, with 1 less the correlation of their ranks with
-    /// the right ones.
-    pub imprecise: Vec<(usize, f64)>,
+    /// The places in `layers` that needed more digits than the precision has, and were computed in f64 for some measure.
+    #[serde(default)]
+    pub promoted: BTreeSet<usize>,
     /// The hash of each layer's values.
     pub contents: Vec<Option<String>>,
-    /// That of each matrix's file.
+    /// That of each other file.
     pub checksums: BTreeMap<PathBuf, String>,
     /// For each measure, the places in `layers` whose scores it doubts.
     pub doubted: BTreeMap<String, Vec<usize>>,
@@ -56,9 +56,17 @@ impl Record {
             && record.frozen.plan.known.is_none()
             && record.contents.len() <= record.health.len()
             && record.doubted.values().flatten().all(|&layer| layer < record.health.len())
-            && record.imprecise.iter().all(|&(layer, _)| layer < record.health.len())
+            && record.promoted.iter().all(|&layer| layer < record.health.len())
             && record.undefined.values().all(|list| list.is_sorted_by_key(|(layer, _)| layer));
-        if is_sound { Ok(record) } else { Err(Error::input("its sizes contradict each other")) }
+        if !is_sound {
+            return Err(Error::input("its sizes contradict each other"));
+        }
+        if seal::is_broken(json) {
+            return Err(Error::input(
+                "it is damaged, or was edited: it does not match its own checksum; restore it, or score again into a new folder",
+            ));
+        }
+        Ok(record)
     }
 
     /// `None` for a folder of a release that recorded none.
@@ -155,19 +163,6 @@ impl Record {
             warnings.extend(names.map(|names| {
                 Warning::new(WarningKind::Fit, format!("{measure}: {}: {names}", group.doubt()))
             }));
-        }
-        if !self.imprecise.is_empty() {
-            let names = listed(
-                self.imprecise.iter().map(|&(layer, loss)| format!("{} (about {loss:.0e})", layers[layer])),
-            );
-            let (own, next) = (
-                plan.request.precision,
-                if plan.request.precision == Precision::F16 { "f32" } else { "f64" },
-            );
-            let text = format!(
-                "{own} cannot keep the order of some distances, which may move scores by rank; give ⟦precision {next}⟧: {names}"
-            );
-            warnings.push(Warning::new(WarningKind::Precision, text));
         }
         for (layer, name) in layers.iter().enumerate() {
             for alike in self.all_reasons(layer).chunk_by(|a, b| a.1 == b.1) {

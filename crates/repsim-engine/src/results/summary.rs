@@ -12,12 +12,13 @@ use crate::inference::subjects::{closest, mean};
 
 /// How the scores of two models' layers give one number. Undefined scores are left out. Where the second model's layers are
 /// subjects, a layer's score is its mean over them, and the rule chooses among the first model's layers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rule {
     /// The mean over pairs of different layers.
     Mean,
-    /// The mean of each row layer's closest match.
+    /// The mean of each row layer's closest match. It is the default, since no model comes closer to a model than its copy.
+    #[default]
     Best,
     /// The score of the two deepest layers.
     Last,

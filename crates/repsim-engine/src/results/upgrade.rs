@@ -1,7 +1,7 @@
 //! Folders of earlier releases. Their JSON is brought to the current format as it is read, and no file is changed.
 
-use repsim_core::{Design, Error, Result, RowOrder, Warning, WarningKind};
-use repsim_io::{ArrayManifest, Dataset, Fingerprint, ReadOptions, SampleManifest};
+use repsim_core::{Design, Error, Measure, Result, RowOrder, Undefined, Warning, WarningKind};
+use repsim_io::{ArrayManifest, Dataset, Fingerprint, LayerName, ReadOptions, SampleManifest, listed};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -66,16 +66,31 @@ fn from_format_1(mut run: Value) -> Value {
     let frozen =
         json!({"notices": notices, "notes": [], "depths": places_in_models(&run), "by_models": false});
     fill(&mut run, "", frozen);
+    if let Some(warning) = warning_of_imprecise_layers(&run)
+        && let Some(notices) = run.get_mut("notices").and_then(Value::as_array_mut)
+    {
+        notices.push(json!(warning));
+    }
     let manifest = manifest_of_names(&run);
     fill(&mut run, "", json!({"arrays": [], "first_format": 1, "manifest": manifest}));
     let record = json!({
-        "gpus": [], "imprecise": [], "contents": [], "checksums": {}, "doubted": {}, "noise_ceilings": {},
+        "gpus": [], "promoted": [], "contents": [], "checksums": {}, "doubted": {}, "noise_ceilings": {},
     });
     fill(&mut run, "", record);
     if let Some(format) = run.get_mut("format") {
         *format = FORMAT.into();
     }
     run
+}
+
+/// Format 1 scored a layer at the run's precision even if that lost the order of its distances, and listed it.
+fn warning_of_imprecise_layers(run: &Value) -> Option<Warning> {
+    let name =
+        |entry: &Value| LayerName::deserialize(list(run, "/layers").get(entry[0].as_u64()? as usize)?).ok();
+    let names = listed(list(run, "/imprecise").iter().filter_map(name));
+    let text = "the release that made this folder lost the order of some distances, which may have moved scores by rank; \
+                score these layers again";
+    (!names.is_empty()).then(|| Warning::new(WarningKind::Precision, format!("{text}: {names}")))
 }
 
 /// Nothing is known of a layer's array but the layer's name.
@@ -106,10 +121,26 @@ pub fn reads_alike(first_format: u64) -> bool {
 
 /// Why no work may be added to a run of an earlier release, if none may.
 pub fn outdated(first_format: u64, request: &Request) -> Option<String> {
-    (first_format == 1 && request.folds.by_groups().is_some()).then(|| {
-        "the release that began it chose penalties and shuffles for the groups of ⟦folds⟧ in another way"
-            .into()
-    })
+    let what = if request.folds.by_groups().is_some() {
+        "penalties and shuffles for the groups of ⟦folds⟧"
+    } else if request.measures.contains(&Measure::Ridge) {
+        "the penalties of ridge"
+    } else {
+        return None;
+    };
+    (first_format == 1).then(|| format!("the release that began it chose {what} in another way"))
+}
+
+/// Why a finished run of an earlier release may not grow, if it has layers that needed more digits than they got.
+pub fn short_of_digits(
+    first_format: u64,
+    notices: &[Warning],
+    mut reasons: impl Iterator<Item = Undefined>,
+) -> Option<String> {
+    let has_such_layers = notices.iter().any(|notice| notice.kind() == WarningKind::Precision)
+        || reasons.any(|reason| reason == Undefined::RangeTooWide);
+    (first_format == 1 && has_such_layers)
+        .then(|| "the release that made it gave some layers fewer digits than they need".into())
 }
 
 /// A folder of the first release has no hashes, and matched rows by position.

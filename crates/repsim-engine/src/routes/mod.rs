@@ -34,6 +34,9 @@ pub trait Group: Send + Sync {
     /// Whether it goes by the order of their distances.
     fn goes_by_order(&self) -> bool;
 
+    /// Whether it takes a layer's products [in f64](crate::prepare::promotion), since the precision has too few digits for it.
+    fn is_promoted(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> bool;
+
     /// Says why the zoo's shape alone decides its scores, if it does.
     fn fixed_by(&self, _shape: &Shape) -> Option<String> {
         None

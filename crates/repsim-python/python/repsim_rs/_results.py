@@ -175,8 +175,8 @@ class Results:
             *self._by_depth(name), name, ax, {"cmap": "viridis" if higher_is_closer else "viridis_r"} | style
         )
 
-    def summary(self, measure: str | None = None, rule: str = "mean") -> Summary:
-        """Sum a measure up by model, or the first one. `rule` is "mean", "best" or "last", as in `--summary`."""
+    def summary(self, measure: str | None = None, rule: str = "best") -> Summary:
+        """Sum a measure up by model, or the first one. `rule` is "best", "mean" or "last", as in `--summary`."""
         rows, columns, description, cells = _native.summary(self._held(), measure or next(iter(self.scores)), rule)
         values, low, high = np.transpose(cells).reshape(3, len(rows), -1)
         return Summary(rows, columns, description, values, low, high)

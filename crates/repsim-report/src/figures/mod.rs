@@ -35,13 +35,13 @@ pub fn each(results: &Results, measure: Measure, options: &ReportOptions, sink: 
     sink("", &|out| layers.write(out))?;
 
     if sides.iter().any(|side| side.models.len() > 1) {
-        let scores = results.summary(measure, Rule::Mean)?;
+        let scores = results.summary(measure, Rule::default())?;
         let orders = sides.each_ref().map(|side| {
             if square { families::order(&about, &scores) } else { (0..side.models.len()).collect() }
         });
         let scores = scores.select(ndarray::Axis(0), &orders[0]).select(ndarray::Axis(1), &orders[1]);
         let (title, axes) = (
-            format!("{measure}: {}", results.description(Rule::Mean)),
+            format!("{measure}: {}", results.description(Rule::default())),
             [0, 1].map(|at| of_models(&sides[at], &orders[at])),
         );
         let models = HeatMap { title, about, axes, range: range(&scores), scores };

@@ -34,7 +34,7 @@
  * @property {{shuffles: number, means: Packed, reached: Packed, reachedByAny: ?Packed}} [chance]
  */
 /**
- * @typedef {{square: boolean, subjects: boolean, rows: Side, columns: Side, measures: Measure[], rules: string[],
+ * @typedef {{square: boolean, subjects: boolean, rows: Side, columns: Side, measures: Measure[], rules: string[], defaultRule: number,
  *   range: ?Ends, palette: number[][], lines: string[], warnings: string[], methods: string, notes: string[],
  *   files: string[]}} Data
  */

@@ -21,7 +21,7 @@ const MENUS = {
   colours: [["data", "follow the data"], ["fixed", data.range ? `fixed, ${data.range.join(" to ")}` : "the measure's whole range"]],
 };
 /** @type {Record<string, number>} */
-const DEFAULTS = { target: data.square && hasModels ? 1 : 0, colours: data.range ? 1 : 0 };
+const DEFAULTS = { rule: data.defaultRule, target: data.square && hasModels ? 1 : 0, colours: data.range ? 1 : 0 };
 
 /** @type {(changes: Record<string, string>) => string} */
 function address(changes) {

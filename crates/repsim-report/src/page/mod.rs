@@ -92,10 +92,11 @@ fn measure(results: &Results, rows: &Side, measure: Measure) -> Result<Value> {
         values.transpose().map(|values| values.map(|values| packed(&values, whole)))
     };
     let (scores, first) = (map::values(results, measure, None)?, results.scored(measure, 0..1)?.get(0, 0));
-    let least = if scores.iter().any(|&score| score < 0.0) { about.range[0] } else { 0.0 };
+    let [lowest, highest] = about.finite_range();
+    let least = if scores.iter().any(|&score| score < 0.0) { lowest } else { 0.0 };
     let mut all = json!({
         "name": measure, "sign": about.closeness(1.0), "symmetric": about.symmetric, "mirrored": mirrored,
-        "range": [least, about.range[1]], "scores": packed(&scores, &pack::units),
+        "range": [least, highest], "scores": packed(&scores, &pack::units),
         "matches": matches(&about, &scores, rows, record.frozen.plan.shape.against == 0),
         "summaries": Rule::ALL.into_iter().map(|rule| summary(results, measure, rule)).collect::<Result<Vec<_>>>()?,
         "rankings": Vec::from_iter(map::rankings(results, measure)?.iter().map(|own| ranking(results, rows, own))),
@@ -131,6 +132,7 @@ pub fn write_page(results: &Results, options: &ReportOptions, out: &mut dyn Writ
         "columns": side(results, &columns),
         "measures": measures.collect::<Result<Vec<_>>>().map_err(io::Error::other)?,
         "rules": Rule::ALL.map(|rule| results.description(rule)),
+        "defaultRule": Rule::default() as usize,
         "range": options.range,
         "palette": palette(),
         "lines": LINES,

@@ -1,28 +1,29 @@
 //! Decomposes one fold of a layer, in sample space or in feature space, and writes it.
 
 use ndarray::{Array1, Array2, Axis, s};
-use repsim_core::{Layer, Operand, Precision, Recipe, Result, RowNorm, Survey};
+use repsim_core::{Layer, Operand, Precision, Recipe, Result, RowNorm};
 use repsim_io::store::Writer;
 
 use super::left_out::{CorrectionWriter, Hat};
+use super::penalties;
 use super::scaled::{peak, wide_bytes};
 use crate::prepare::Rows;
 use crate::prepare::host_products::HostProducts;
 use crate::request::Split;
 
 /// Some rows of a layer, and the recipe that centres them.
-fn centred<'a>(layer: &Layer<'a>, survey: &Survey, rows: &Rows) -> Result<(Layer<'a>, Recipe)> {
+fn centred<'a>(Operand { layer, recipe }: Operand<'a>, rows: &Rows) -> Result<(Layer<'a>, Recipe)> {
+    let Recipe { shift, scale, .. } = recipe;
     let chosen = layer.select(rows.clone());
     let mut sums = vec![0.0; layer.features()];
     chosen.each_row(|row| {
-        sums.iter_mut()
-            .zip(row)
-            .zip(&survey.shift)
-            .for_each(|((sum, value), shift)| *sum += (value - shift) * survey.scale)
+        for (column, sum) in sums.iter_mut().enumerate() {
+            *sum += (row[column] - shift[column]) * scale[column];
+        }
     })?;
-    let means =
-        sums.iter().zip(&survey.shift).map(|(sum, shift)| shift + sum / rows.len() as f64 / survey.scale);
-    Ok((chosen, Recipe::new(RowNorm::None, means.collect(), survey.scale)))
+    let mean = |column: usize| shift[column] + sums[column] / rows.len() as f64 / scale[column];
+    let means = (0..sums.len()).map(mean).collect();
+    Ok((chosen, Recipe { scale: scale.clone(), ..Recipe::new(RowNorm::None, means, 1.0) }))
 }
 
 fn double_centred(mut matrix: Array2<f64>) -> Array2<f64> {
@@ -42,7 +43,6 @@ pub struct Files<'w> {
     pub fits: Writer<'w>,
     /// There is none for independent rows.
     pub corrections: Option<Writer<'w>>,
-    pub penalties: &'static [f64],
     pub precision: Precision,
 }
 
@@ -64,9 +64,9 @@ impl<'f, 'w> FoldWriter<'f, 'w> {
         files: &'f mut Files<'w>,
         split: &Split,
         eigenvalues: &Array1<f64>,
+        penalties: &[f64],
         in_sample_space: bool,
     ) -> Self {
-        let penalties = files.penalties;
         let weight = |(column, penalty): (usize, usize)| {
             let numerator =
                 if in_sample_space { penalties[penalty] } else { -eigenvalues[column] - penalties[0] };
@@ -104,14 +104,16 @@ impl<'f, 'w> FoldWriter<'f, 'w> {
         self.files.fits.write(&wide_bytes(&basis, self.files.precision))
     }
 
-    fn finish(self) -> Result<()> {
+    /// Gives back the eigenvalues.
+    fn finish(self) -> Result<Vec<f64>> {
         let left_out = self.groups.map_or(self.one_minus_leverage, |groups| groups.peaks);
         let numbers = [vec![self.test_peak], self.eigenvalues.to_vec(), left_out].concat();
-        self.files.fits.write(bytemuck::cast_slice(&numbers))
+        self.files.fits.write(bytemuck::cast_slice(&numbers))?;
+        Ok(self.eigenvalues.to_vec())
     }
 }
 
-pub fn write_in_sample_space(files: &mut Files, gram: &Array2<f64>, split: &Split) -> Result<()> {
+pub fn write_in_sample_space(files: &mut Files, gram: &Array2<f64>, split: &Split) -> Result<Vec<f64>> {
     let train = &split.train;
     let block = |rows: &Rows| {
         double_centred(Array2::from_shape_fn((rows.len(), train.len()), |(i, j)| gram[(rows[i], train[j])]))
@@ -126,8 +128,9 @@ pub fn write_in_sample_space(files: &mut Files, gram: &Array2<f64>, split: &Spli
     drop(kernel);
     let values = Array1::from_iter(values[..rank].iter().map(|value| value.max(0.0) / unit));
     let vectors = vectors.slice_move(s![.., ..rank]);
-    let divisors = (&values + files.penalties[0]) * unit;
-    let mut fold = FoldWriter::new(files, split, &values, true);
+    let penalties = penalties::grid(&values.to_vec());
+    let divisors = (&values + penalties[0]) * unit;
+    let mut fold = FoldWriter::new(files, split, &values, &penalties, true);
     fold.training_rows(vectors.as_standard_layout().into_owned())?;
     fold.held_out_rows(block(&split.test).dot(&vectors) / divisors)?;
     fold.finish()
@@ -136,19 +139,20 @@ pub fn write_in_sample_space(files: &mut Files, gram: &Array2<f64>, split: &Spli
 pub fn write_in_feature_space(
     files: &mut Files,
     products: &HostProducts,
-    (layer, survey): (&Layer, &Survey),
+    operand: Operand,
     split: &Split,
-) -> Result<()> {
-    let (train_rows, train_recipe) = centred(layer, survey, &split.train)?;
-    let (test_rows, test_recipe) = centred(layer, survey, &split.test)?;
+) -> Result<Vec<f64>> {
+    let (train_rows, train_recipe) = centred(operand, &split.train)?;
+    let (test_rows, test_recipe) = centred(operand, &split.test)?;
     let train = Operand { layer: &train_rows, recipe: &train_recipe };
     let test = Operand { layer: &test_rows, recipe: &test_recipe };
     let scatter = products.scatter(train)?;
     let unit = penalty_unit(scatter.diag().sum(), split);
     let (values, vectors) = repsim_linalg::eigen(scatter.view())?;
     let values = Array1::from_iter(values.iter().map(|value| value.max(0.0) / unit));
-    let axes = (vectors / ((&values + files.penalties[0]) * unit).sqrt()).reversed_axes();
-    let mut fold = FoldWriter::new(files, split, &values, false);
+    let penalties = penalties::grid(&values.to_vec());
+    let axes = (vectors / ((&values + penalties[0]) * unit).sqrt()).reversed_axes();
+    let mut fold = FoldWriter::new(files, split, &values, &penalties, false);
     products.project(train, axes.clone(), |rows| fold.training_rows(rows))?;
     products.project(test, axes, |rows| fold.held_out_rows(rows))?;
     fold.finish()

@@ -8,6 +8,7 @@ use repsim_io::Tensor;
 use repsim_io::store::Spill;
 
 use super::left_out::{Corrections, Segment};
+use super::penalties;
 use super::scaled::Scaled;
 use crate::prepare::Context;
 use crate::request::Split;
@@ -23,6 +24,8 @@ pub struct Fit<'a> {
     /// Whether the held-out rows differ only in ways that the training rows do not, so that all get one prediction.
     pub is_flat: bool,
     pub eigenvalues: Array1<f64>,
+    /// Rising.
+    pub penalties: Vec<f64>,
     pub left_out: LeftOut<'a>,
 }
 
@@ -40,7 +43,6 @@ pub enum LeftOut<'a> {
 pub struct Layout {
     pub in_sample_space: bool,
     pub features: usize,
-    pub penalties: usize,
 }
 
 /// The matrices of a spill file, one after another.
@@ -73,7 +75,7 @@ impl Fit<'_> {
     /// The next fold of a layer's files.
     pub fn read(
         context: &Context,
-        Layout { in_sample_space, features, penalties }: Layout,
+        Layout { in_sample_space, features }: Layout,
         split: Split,
         fits: &mut Matrices,
         corrections: Option<&mut Matrices>,
@@ -83,7 +85,9 @@ impl Fit<'_> {
         let train_basis = fits.layer(context, [training_rows, rank]);
         let test_basis = fits.layer(context, [split.test.len(), rank]);
         let test_peak = fits.numbers(1)?[0];
-        let eigenvalues = fits.numbers(rank)?.into();
+        let eigenvalues = fits.numbers(rank)?;
+        let grid = penalties::grid(&eigenvalues);
+        let penalties = grid.len();
         let left_out = match corrections.filter(|_| !split.group_sizes.is_empty()) {
             Some(file) => {
                 let segments = Segment::all(&split.group_sizes, rank, in_sample_space);
@@ -105,7 +109,8 @@ impl Fit<'_> {
             test_basis: Scaled::new(test_basis, test_peak),
             in_sample_space,
             is_flat: test_peak < 1e-10,
-            eigenvalues,
+            eigenvalues: eigenvalues.into(),
+            penalties: grid,
             left_out,
         })
     }

@@ -11,12 +11,14 @@ mod cholesky;
 mod decompose;
 mod fold;
 mod left_out;
+mod massive;
+mod penalties;
 mod scaled;
 
 use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
-use repsim_core::{Error, Measure, Operand, Result, RowNorm, Undefined};
+use repsim_core::{Error, Measure, Operand, Recipe, Result, RowNorm, Undefined};
 use repsim_io::store::Spill;
 
 pub use fold::{Fit, LeftOut};
@@ -30,13 +32,14 @@ use super::{Context, Preparation, Rows, Surveyed};
 use crate::request::{Needs, Plan, Split};
 use decompose::{Files, write_in_feature_space, write_in_sample_space};
 use fold::{Layout, Matrices};
+use massive::Balanced;
 
 /// The kind of spill file that holds a layer's [`Corrections`].
 const CORRECTIONS: &str = "corrections";
 
+/// It serves one plan.
+#[derive(Default)]
 pub struct Fits {
-    /// Rising.
-    penalties: &'static [f64],
     /// A planner asks for these once for each pair of layers.
     sizes: OnceLock<FoldSizes>,
 }
@@ -99,11 +102,6 @@ fn check_varies(context: &Context, layer: usize, first_equal: &[usize], splits: 
 }
 
 impl Fits {
-    /// For rising `penalties`. It serves one plan.
-    pub fn new(penalties: &'static [f64]) -> Self {
-        Self { penalties, sizes: OnceLock::new() }
-    }
-
     fn sizes(&self, plan: &Plan) -> &FoldSizes {
         self.sizes.get_or_init(|| FoldSizes::of(plan))
     }
@@ -149,24 +147,35 @@ impl Fits {
         let splits = plan.dependence().splits()?;
         check_varies(context, layer, &survey.first_equal_rows(), &splits)?;
         let products = HostProducts::new(scratch);
-        let gram = self
-            .in_sample_space(plan, layer)
-            .then(|| products.gram(Operand { layer: source, recipe: &survey.recipe(RowNorm::None) }))
-            .transpose()?;
+        let has_massive_values = massive::is_present(survey);
+        let mut recipe = survey.recipe(RowNorm::None);
+        let mut gram = None;
         let fits = Spill::new(context.store, Self::NAME, layer)?;
         let corrections = self.corrections_file(context, layer)?;
         let mut files = Files {
             fits: fits.writer()?,
             corrections: corrections.as_ref().map(Spill::writer).transpose()?,
-            penalties: self.penalties,
             precision: plan.request.precision,
         };
         for split in &splits {
             context.control.check()?;
-            match &gram {
-                Some(gram) => write_in_sample_space(&mut files, gram, split)?,
-                None => write_in_feature_space(&mut files, &products, (source, survey), split)?,
+            let balanced =
+                has_massive_values.then(|| Balanced::of(source, survey, &split.train)).transpose()?;
+            if let Some(Balanced { scales, .. }) = &balanced
+                && *scales != recipe.scale
+            {
+                recipe = Recipe { scale: scales.clone(), ..survey.recipe(RowNorm::None) };
+                gram = None;
             }
+            let operand = Operand { layer: source, recipe: &recipe };
+            if gram.is_none() && self.in_sample_space(plan, layer) {
+                gram = Some(products.gram(operand)?);
+            }
+            let eigenvalues = match &gram {
+                Some(gram) => write_in_sample_space(&mut files, gram, split)?,
+                None => write_in_feature_space(&mut files, &products, operand, split)?,
+            };
+            balanced.map_or(Ok(()), |balanced| balanced.check(&context.names[layer], &eigenvalues))?;
         }
         let guard = || (context.guard)(layer..layer + 1);
         files.corrections.into_iter().chain([files.fits]).try_for_each(|file| file.finish(guard))
@@ -186,7 +195,6 @@ impl Fits {
         let layout = Layout {
             in_sample_space: self.in_sample_space(context.plan, layer),
             features: context.plan.shape.features[layer],
-            penalties: self.penalties.len(),
         };
         let splits = context.plan.dependence().splits()?.into_iter();
         splits.map(|split| Fit::read(context, layout, split, &mut fits, corrections.as_mut())).collect()
@@ -194,8 +202,8 @@ impl Fits {
 
     /// The bytes of a predictor's spill files.
     fn disk_bytes(&self, plan: &Plan, layer: usize) -> usize {
-        let basis_row = self.rank(plan, layer) * plan.wide() + 8 * self.penalties.len();
-        let correction_rows = self.penalties.len() * self.correction_order(plan, layer) * plan.wide();
+        let basis_row = self.rank(plan, layer) * plan.wide() + 8 * penalties::USUAL_COUNT;
+        let correction_rows = penalties::USUAL_COUNT * self.correction_order(plan, layer) * plan.wide();
         self.sizes(plan).count * plan.shape.samples * (basis_row + correction_rows)
     }
 
@@ -207,7 +215,8 @@ impl Fits {
         let order = self.correction_order(plan, layer);
         let decompositions =
             (folds * rank) as f64 * (3 * n * plan.shape.features[layer] + 9 * rank * rank) as f64;
-        let corrections = (folds * self.penalties.len() * n) as f64 * (order * (2 * rank + 4 * order)) as f64;
+        let corrections =
+            (folds * penalties::USUAL_COUNT * n) as f64 * (order * (2 * rank + 4 * order)) as f64;
         decompositions + corrections
     }
 }
@@ -259,7 +268,7 @@ impl Preparation for Fits {
     }
 
     fn ready_bytes(&self, plan: &Plan) -> usize {
-        8 * self.sizes(plan).count * plan.shape.samples * (self.penalties.len() + 6)
+        8 * self.sizes(plan).count * plan.shape.samples * (penalties::MOST_COUNT + 6)
     }
 
     fn spills(&self, plan: &Plan, layer: usize) -> Vec<&'static str> {

@@ -97,6 +97,10 @@ impl<M: LayerPairMeasure> Group for LayerPairs<M> {
         self.preparation.goes_by_order()
     }
 
+    fn is_promoted(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> bool {
+        self.preparation.is_promoted(surveys.of(plan, layer))
+    }
+
     fn fixed_by(&self, shape: &Shape) -> Option<String> {
         self.formula
             .fixed_by(shape)
@@ -139,7 +143,14 @@ impl<M: LayerPairMeasure> Group for LayerPairs<M> {
     }
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
-        self.preparation.spill(context, layers)
+        let (promoted, others): (Vec<_>, Vec<_>) =
+            layers.iter().partition(|&&layer| self.is_promoted(context.plan, context.surveys, layer));
+        self.preparation.spill(context, &others)?;
+        if promoted.is_empty() {
+            Ok(())
+        } else {
+            context.in_f64(|context| self.preparation.spill(context, &promoted))
+        }
     }
 
     fn stays_resident(&self, _: &Plan, _: Room) -> bool {

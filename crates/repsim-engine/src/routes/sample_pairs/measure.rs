@@ -2,7 +2,7 @@
 
 use ndarray::ArcArray1;
 use repsim_core::backend::Rise;
-use repsim_core::{Precision, RowNorm, Survey, Undefined, power_of_two_scale};
+use repsim_core::{RowNorm, Survey, Undefined, power_of_two_scale};
 
 use crate::prepare::Surveyed;
 use crate::prepare::layer_matrix::Entries;
@@ -79,16 +79,6 @@ impl Inner {
     }
 }
 
-/// The share of a typical entry of a Gram matrix or RDM that may be rounding error. A layer whose
-/// entries vary by less has nothing to correlate.
-pub fn noise(precision: Precision, features: usize) -> f64 {
-    match precision {
-        Precision::F64 => 1e-13,
-        Precision::F16 if features > 0 => 2e-6 + 1e-3 / (features as f64).sqrt(),
-        _ => 2e-6,
-    }
-}
-
 /// One layer's matrix.
 pub struct Description {
     /// Those off the diagonal, within 2^15.
@@ -99,6 +89,8 @@ pub struct Description {
     pub floor: f64,
     /// Why it has no score all the same.
     pub fault: Option<Undefined>,
+    /// Whether it is computed [in f64](crate::prepare::promotion). That must not depend on the statistic.
+    pub is_promoted: bool,
 }
 
 impl Description {
@@ -119,6 +111,7 @@ impl Description {
             diagonal,
             floor: 0.0,
             fault: None,
+            is_promoted: false,
         }
     }
 

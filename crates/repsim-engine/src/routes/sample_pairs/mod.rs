@@ -7,6 +7,7 @@ mod mixed;
 mod moments;
 mod reranked;
 mod scorer;
+mod stand_ins;
 mod weighted;
 
 use std::collections::BTreeMap;
@@ -15,7 +16,7 @@ use std::ops::Range;
 use repsim_core::{Measure, Result, RowNorm};
 use repsim_io::store::Spill;
 
-pub use measure::{Basis, Centring, Description, Inner, SamplePairMeasure, noise};
+pub use measure::{Basis, Centring, Description, Inner, SamplePairMeasure};
 
 use super::{Cost, Group, Partial, Real, Scorer, Values, blocks};
 use crate::prepare::layer_matrix::LayerMatrix;
@@ -43,6 +44,28 @@ impl Member {
     fn wants_median(&self) -> bool {
         matches!(self.basis, Basis::KernelAtMedian(_))
     }
+}
+
+/// A layer's squared distances, computed as its description asks.
+fn distances_of<'a>(
+    context: &Context<'a>,
+    layer: usize,
+    norm: RowNorm,
+    matrix: &Description,
+) -> Option<LayerMatrix<'a>> {
+    Some(LayerMatrix::distances(context, layer, norm).ok()?.promoted_if(context, matrix.is_promoted))
+}
+
+/// The rows of a stack of some matrices.
+fn rows_of<'a>(
+    context: &Context<'a>,
+    matrices: &Scorable<Description>,
+    norm: RowNorm,
+) -> Vec<LayerMatrix<'a>> {
+    let row = |(layer, matrix): &(usize, Description)| {
+        Some(distances_of(context, *layer, norm, matrix)?.with(&matrix.entries))
+    };
+    matrices.rows.iter().filter_map(row).collect()
 }
 
 #[derive(Clone)]
@@ -167,6 +190,11 @@ impl Group for SamplePairs {
         self.is_ranked()
     }
 
+    fn is_promoted(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> bool {
+        let matrix = |member: &Member| member.measures[0].1.describe(surveys.of(plan, layer), f64::NAN).ok();
+        self.members.iter().filter_map(matrix).any(|matrix| matrix.is_promoted)
+    }
+
     fn check(&self, _: &Plan) -> Result<()> {
         Ok(())
     }
@@ -255,10 +283,12 @@ impl Group for SamplePairs {
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
         if !self.is_ranked() {
-            let rows = Vec::from_iter(
-                layers.iter().flat_map(|&layer| LayerMatrix::distances(context, layer, self.norm)),
-            );
-            return median::spill(context, &self.name(), &rows);
+            let row = |&layer: &usize| {
+                let matrix =
+                    self.prepared()?.measures[0].1.describe(context.surveyed(layer), f64::NAN).ok()?;
+                distances_of(context, layer, self.norm, &matrix)
+            };
+            return median::spill(context, &self.name(), layers.iter().filter_map(row).collect());
         }
         let at_once = ranks::at_once(context);
         layers.chunk_by(|a, b| a / at_once == b / at_once).try_for_each(|batch| {

@@ -3,14 +3,15 @@
 use std::ops::Range;
 
 use rayon::prelude::*;
-use repsim_core::backend::{Pending, Spread, Sums, keys};
+use repsim_core::backend::{Pending, Spread, Sums};
 use repsim_core::{Measure, Result};
 use repsim_io::store::{Passing, Spill};
 
 use super::features::Features;
 use super::mixed::Mixer;
 use super::moments::{Centred, Margins, Moments, by_slot, product_of_norm};
-use super::{Centring, Description, SamplePairs, Unit, reranked, weighted};
+use super::stand_ins::Rescorer;
+use super::{Centring, Description, SamplePairs, Unit, distances_of, reranked, weighted};
 use crate::prepare::layer_matrix::LayerMatrix;
 use crate::prepare::sweep::Sweep;
 use crate::prepare::{Context, Scorable, median, ranks};
@@ -82,16 +83,27 @@ impl<'a> StackScorer<'a> {
                 files.into_iter().map(|(layer, file)| LayerMatrix::spilled(layer, file)).collect(),
             )
         };
-        for (row, spread) in sweep.rows.iter().zip(&self.spreads) {
-            let [lowest, highest] = [spread.lowest, spread.highest].map(|value| match plan.wide() {
-                _ if !context.surveyed(row.layer).is_keyed(self.group.norm) => value,
-                4 => keys::squared_f32(value as f32),
-                _ => keys::squared_f64(value),
-            });
-            self.statistics[row.layer] = (highest - lowest) / highest.max(f64::MIN_POSITIVE);
+        for (row, &spread) in sweep.rows.iter().zip(&self.spreads) {
+            // The spread of a promoted layer is that of its ranks in f64.
+            let surveyed = context.surveyed(row.layer);
+            let is_keyed = surveyed.is_keyed(norm) && !surveyed.is_ordered_in_f64(norm);
+            self.statistics[row.layer] = ranks::relative_range(is_keyed, spread, plan.request.precision);
         }
         (self.matrices, self.sweeps) =
             (vec![member.matrices(plan, context.surveys, &self.statistics)], vec![sweep]);
+        Ok(())
+    }
+
+    /// They come first, since a promoted row's tiles depend on its median.
+    fn find_promoted_medians(&mut self) -> Result<()> {
+        let context = self.context;
+        let Some(member) = self.group.prepared() else { return Ok(()) };
+        let matrices = member.matrices(context.plan, context.surveys, &[]);
+        for (layer, matrix) in matrices.rows.iter().filter(|(_, matrix)| matrix.is_promoted) {
+            if let Some(row) = distances_of(context, *layer, self.group.norm, matrix) {
+                self.statistics[*layer] = median::of_promoted(context, &self.group.name(), &row)?;
+            }
+        }
         Ok(())
     }
 
@@ -99,12 +111,10 @@ impl<'a> StackScorer<'a> {
         let (context, plan, group) = (self.context, self.context.plan, self.group);
         let distances = Scorable::new(plan, |layer| LayerMatrix::distances(context, layer, group.norm));
         let rows = |matrices: &Scorable<Description>| {
-            Vec::from_iter(
-                matrices
-                    .rows
-                    .iter()
-                    .filter_map(|(layer, own)| Some(distances.get(*layer)?.with(&own.entries))),
-            )
+            let row = |(layer, matrix): &(usize, Description)| {
+                Some(distances.get(*layer)?.with(&matrix.entries).promoted_if(context, matrix.is_promoted))
+            };
+            Vec::from_iter(matrices.rows.iter().filter_map(row))
         };
         let matrices = |medians: &[f64]| {
             Vec::from_iter(group.members.iter().map(|member| member.matrices(plan, context.surveys, medians)))
@@ -112,6 +122,9 @@ impl<'a> StackScorer<'a> {
         let resident = group.stays_resident(plan, context.room);
         for (layer, file) in if resident { Vec::new() } else { self.spill_files()? } {
             file.read(0, 0, bytemuck::bytes_of_mut(&mut self.statistics[layer]))?;
+        }
+        if resident {
+            self.find_promoted_medians()?;
         }
         self.matrices = matrices(&self.statistics);
         self.sweeps = self
@@ -127,7 +140,9 @@ impl<'a> StackScorer<'a> {
                 sweeps.iter_mut().zip(&group.members).filter(|(_, member)| member.wants_median())
             {
                 let found = median::of_whole(sweep)?;
-                sweep.rows.iter().zip(found).for_each(|(row, median)| self.statistics[row.layer] = median);
+                for (row, median) in sweep.rows.iter().zip(found).filter(|(row, _)| !row.is_promoted()) {
+                    self.statistics[row.layer] = median;
+                }
             }
             self.matrices = matrices(&self.statistics);
             sweeps.iter_mut().zip(&self.matrices).for_each(|(sweep, own)| sweep.rows = rows(own));
@@ -248,7 +263,20 @@ impl Scorer for StackScorer<'_> {
                 Some((_, measure)) if self.group.ranks_anew(self.context.plan, resamples.method) => {
                     return reranked::scores(sweep, &self.spreads, matrices, &**measure, resamples);
                 }
-                Some((_, measure)) => return weighted::scores(sweep, matrices, &**measure, resamples),
+                Some((_, measure)) => {
+                    let found = weighted::scores(sweep, matrices, &**measure, resamples)?;
+                    if !found.cancelled.is_empty() {
+                        // Its memory goes to the stack of the stand-ins.
+                        sweep.release();
+                    }
+                    let rescorer = Rescorer {
+                        context: self.context,
+                        measure: &**measure,
+                        statistics: &self.statistics,
+                        resamples,
+                    };
+                    return rescorer.rescore(found);
+                }
                 None => {}
             }
         }

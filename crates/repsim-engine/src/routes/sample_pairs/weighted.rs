@@ -49,14 +49,53 @@ impl WeightedSums {
     }
 }
 
-/// Resamples × slots.
+/// A layer whose centred matrix keeps too few digits in a resample.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cancelled {
+    pub resample: usize,
+    pub layer: usize,
+}
+
+pub struct Weighted {
+    /// Resamples × slots.
+    pub scores: Vec<f64>,
+    /// Their scores must be [found again](super::stand_ins).
+    pub cancelled: Vec<Cancelled>,
+}
+
+/// An inner product of two centred matrices, as the sum over their entries and what centring adds to that.
+#[derive(Clone, Copy)]
+struct Terms {
+    sum: f64,
+    centring: f64,
+}
+
+impl Terms {
+    /// For a matrix with itself. A resample may hold only equal rows of a layer, and centring then leaves nothing but rounding.
+    fn squared_norm(self, precision: Precision) -> f64 {
+        let rounding = if precision == Precision::F64 { 1e-13 } else { 1e-6 };
+        let centred = self.sum + self.centring;
+        if centred <= rounding * self.sum { 0.0 } else { centred }
+    }
+
+    /// Whether that norm is too small a share of the sum to keep a score's tolerance, or its entries are near underflow.
+    fn are_cancelled(self, precision: Precision, pairs: f64) -> bool {
+        let (least_share, least_entry) = match precision {
+            Precision::F64 => (1e-4, 2f64.powi(-400)),
+            Precision::F16 => (2e-2, 2f64.powi(-10)),
+            _ => (2e-2, 2f64.powi(-40)),
+        };
+        self.sum + self.centring < (least_share * self.sum).max(pairs * least_entry * least_entry)
+    }
+}
+
 pub fn scores(
     sweep: &mut Sweep,
     matrices: &Scorable<Description>,
     measure: &dyn SamplePairMeasure,
     resamples: &Resamples,
-) -> Result<Vec<f64>> {
-    let (&Context { plan, backend, .. }, centring) = (sweep.context, measure.centring());
+) -> Result<Weighted> {
+    let (&Context { plan, backend, surveys, .. }, centring) = (sweep.context, measure.centring());
     let (samples, slots, matrix) =
         (plan.shape.samples, matrices.slots(&plan.shape), |row: usize| &matrices.rows[row].1);
     // A jackknife keeps the whole sample's ranks. Its first weighting is that sample, for the spread of those.
@@ -74,23 +113,34 @@ pub fn scores(
     let WeightedSums { sums, margins } =
         sweep.fold(&resamples.name, sums, |sums, at| sums.add(backend, at, (slots, by_mean), weights))?;
     if sums.is_empty() {
-        return Ok(vec![f64::NAN; (count - usize::from(ranked)) * plan.shape.slots(true).count()]);
+        let scores = vec![f64::NAN; (count - usize::from(ranked)) * plan.shape.slots(true).count()];
+        return Ok(Weighted { scores, cancelled: Vec::new() });
     }
     let spread = |row: usize| sums[slots.slot(row, row)] / plan.shape.sample_pairs() as f64;
 
-    // A resample may hold only equal rows of a layer, and centring then leaves nothing but rounding.
-    let rounding = if plan.request.precision == Precision::F64 { 1e-13 } else { 1e-6 };
-    let centred = |own: bool, sum: f64, centring: f64| {
-        if own && sum + centring <= rounding * sum { 0.0 } else { sum + centring }
-    };
+    let precision = plan.request.precision;
+    // No scale or centring of a resample's own would help ranks, or a layer whose distances are all but equal.
+    let may_cancel =
+        |layer: usize| !(ranked || keeps_centring || surveys.of(plan, layer).is_equidistant(measure.norm()));
     let mut scores = Vec::new();
+    let mut cancelled = Vec::new();
     for (r, w) in counts.chunks_exact(samples).enumerate().skip(ranked.into()) {
         let (product, (distinct, copies)) =
             (|a: usize, b: usize| sums[r * terms + slots.slot(a, b)], resamples.pair_counts(w));
-        let mut score = |inner: &(dyn Fn(usize, usize) -> f64 + Sync)| {
-            let (own, pairs) = (Vec::from_iter(rows.clone().map(|row| inner(row, row))), distinct + copies);
+        let has_a_score = w.iter().filter(|&&weight| weight > 0.0).nth(2).is_some();
+        let mut score = |terms: &(dyn Fn(usize, usize) -> Terms + Sync)| {
+            let pairs = distinct + copies;
+            let mut norms = Vec::new();
+            for (row, &(layer, _)) in matrices.rows.iter().enumerate() {
+                let with_itself = terms(row, row);
+                norms.push(with_itself.squared_norm(precision));
+                if with_itself.are_cancelled(precision, pairs) && has_a_score && may_cancel(layer) {
+                    cancelled.push(Cancelled { resample: r, layer });
+                }
+            }
             scores.extend(by_slot(plan, &matrices.places, 1, |_, a, b| {
-                let found = Inner { ab: inner(a, b), aa: own[a], bb: own[b], pairs };
+                let Terms { sum, centring } = terms(a, b);
+                let found = Inner { ab: sum + centring, aa: norms[a], bb: norms[b], pairs };
                 match (ranked, found.cosine()) {
                     (false, _) => measure.score(found),
                     (true, cosine) => {
@@ -101,12 +151,12 @@ pub fn scores(
             }));
         };
         if keeps_centring {
-            score(&product);
+            score(&|a, b| Terms { sum: product(a, b), centring: 0.0 });
         } else if by_mean {
             let total = |row: usize| sums[r * terms + slots.count() + row] + copies * matrix(row).at_zero();
             score(&|a, b| {
                 let sum = product(a, b) + copies * matrix(a).at_zero() * matrix(b).at_zero();
-                centred(a == b, sum, -total(a) * total(b) / (distinct + copies))
+                Terms { sum, centring: -total(a) * total(b) / (distinct + copies) }
             });
         } else {
             let (w, double) = (ArrayView1::from(w).mapv(f64::from), centring == Centring::Double);
@@ -124,13 +174,12 @@ pub fn scores(
             score(&|a, b| {
                 let (diagonal, rows) =
                     (weighed[a][0].dot(&matrix(b).diagonal), weighed[a][1].dot(&margins[b]));
-                centred(
-                    a == b,
-                    2.0 * product(a, b) + diagonal,
-                    totals[a] * totals[b] / total_share - 2.0 * rows / row_share,
-                )
+                Terms {
+                    sum: 2.0 * product(a, b) + diagonal,
+                    centring: totals[a] * totals[b] / total_share - 2.0 * rows / row_share,
+                }
             });
         }
     }
-    Ok(scores)
+    Ok(Weighted { scores, cancelled })
 }

@@ -1,0 +1,58 @@
+//! The grid of penalties that a fold chooses from. Like the eigenvalues, they are in units of u = tr(K)/t.
+
+/// The powers of ten that every grid has.
+const USUAL_POWERS: std::ops::RangeInclusive<i32> = -3..=4;
+
+/// An eigenvalue below this share of the largest is rounding error, and counts as 0.
+const LEAST_EIGENVALUE: f64 = 1e-13;
+
+/// How many penalties most folds have.
+pub const USUAL_COUNT: usize = 8;
+
+/// The largest eigenvalue is at least u, so no grid goes below a hundredth of [`LEAST_EIGENVALUE`].
+pub const MOST_COUNT: usize = 20;
+
+fn power_of_ten(power: i32) -> f64 {
+    let magnitude = 10u64.pow(power.unsigned_abs()) as f64;
+    if power < 0 { 1.0 / magnitude } else { magnitude }
+}
+
+/// Those of some rising eigenvalues that are not 0.
+pub fn non_zero(rising: &[f64]) -> &[f64] {
+    let floor = LEAST_EIGENVALUE * rising.last().unwrap_or(&0.0);
+    &rising[rising.partition_point(|&value| value <= floor)..]
+}
+
+fn median_eigenvalue(rising: &[f64]) -> Option<f64> {
+    let non_zero = non_zero(rising);
+    let upper = non_zero.get(non_zero.len() / 2)?;
+    Some((non_zero[(non_zero.len() - 1) / 2] + upper) / 2.0)
+}
+
+/// The rising penalties of a fold with these rising eigenvalues: decades from 10⁴ down to 10⁻³, and on down to the first
+/// that is at most a tenth of the median eigenvalue. One massive column can make u far larger than all other eigenvalues.
+pub fn grid(eigenvalues: &[f64]) -> Vec<f64> {
+    let low_enough = median_eigenvalue(eigenvalues).map_or(f64::INFINITY, |median| median / 10.0);
+    let highest = *USUAL_POWERS.end();
+    let mut lowest = *USUAL_POWERS.start();
+    while power_of_ten(lowest) > low_enough && (lowest..=highest).count() < MOST_COUNT {
+        lowest -= 1;
+    }
+    (lowest..=highest).map(power_of_ten).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_grid_reaches_a_tenth_of_the_median_eigenvalue() {
+        let usual = [1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3, 1e4];
+        assert_eq!(usual.len(), USUAL_COUNT);
+        assert_eq!(grid(&[0.5, 1.0, 2.0]), usual);
+        assert_eq!(grid(&[0.0, 0.0]), usual);
+        assert_eq!(grid(&[0.0, 1e-16, 1e-15, 3.0]), usual);
+        assert_eq!(grid(&[0.0, 1e-7, 3e-7, 4.0])[..2], [1e-8, 1e-7]);
+        assert_eq!(grid(&[1e-7, 1e-6, 3e-5, 4.0])[0], 1e-6);
+    }
+}

@@ -1,0 +1,65 @@
+//! Which layers need more digits than the run's precision has. Those are *promoted*: their products are taken on the host
+//! in f64, and only the results are rounded. No other layer is affected.
+
+use repsim_core::{Precision, Survey};
+
+/// Distances must vary by this many times their [`noise`] for a correlation to keep its tolerance.
+const LEAST_SIGNAL: f64 = 100.0;
+
+/// The share of a typical entry of a Gram matrix or RDM that may be rounding error. A layer whose
+/// entries vary by less has nothing to correlate.
+pub fn noise(precision: Precision, features: usize) -> f64 {
+    match precision {
+        Precision::F64 => 1e-13,
+        Precision::F16 if features > 0 => 2e-6 + 1e-3 / (features as f64).sqrt(),
+        _ => 2e-6,
+    }
+}
+
+/// Whether some squared distances of a layer vary too little for the precision.
+pub fn are_nearly_equal(squares: &[f64], precision: Precision, features: usize) -> bool {
+    let count = squares.len() as f64;
+    let mean = squares.iter().sum::<f64>() / count;
+    let variance = squares.iter().map(|square| (square - mean).powi(2)).sum::<f64>() / count;
+    variance.sqrt() < LEAST_SIGNAL * noise(precision, features) * mean
+}
+
+/// Whether all of a layer's distances may be nearly equal. Its rows are then the corners of a simplex, which needs as many
+/// dimensions, and they lie equally far from their mean.
+pub fn may_be_equidistant(survey: &Survey, precision: Precision) -> bool {
+    let features = survey.shift.len();
+    if precision == Precision::F64 || features + 1 < survey.norms.len() {
+        return false;
+    }
+    let mean_square: f64 = survey.mean.iter().map(|mean| mean * mean).sum();
+    let from_mean = survey.norms.iter().zip(&survey.dots).map(|(norm, dot)| norm - 2.0 * dot + mean_square);
+    are_nearly_equal(&Vec::from_iter(from_mean), precision, features)
+}
+
+/// The square of how far rounding moves a twentieth of the rows, which lie farthest out. The kernel between such rows is
+/// wrong if they are close to each other, and that is much beside the bandwidth.
+pub fn squared_blur(survey: &Survey, precision: Precision) -> f64 {
+    let rounding: f64 = match precision {
+        Precision::F16 => 3e-4,
+        Precision::F64 => 7e-17,
+        _ => 4e-8,
+    };
+    let mut norms = survey.norms.clone();
+    let place = norms.len() - 1 - norms.len() / 20;
+    rounding.powi(2) * *norms.select_nth_unstable_by(place, f64::total_cmp).1
+}
+
+/// Whether a Gaussian kernel needs f64, if its σ is `bandwidth` times the median distance. That median is not yet known. But it
+/// is small only if most rows lie close together, and so near the shift.
+pub fn blurs_a_kernel(survey: &Survey, precision: Precision, bandwidth: f64) -> bool {
+    let allowed = match precision {
+        Precision::F64 => return false,
+        Precision::F16 => 1e-5,
+        _ => 1e-8,
+    };
+    let mut norms = survey.norms.clone();
+    let zeros = norms.iter().filter(|&&norm| norm == 0.0).count();
+    let middle = ((norms.len() - 1) / 2).max(zeros).min(norms.len() - 1);
+    let typical = *norms.select_nth_unstable_by(middle, f64::total_cmp).1;
+    survey.outruns(precision) || squared_blur(survey, precision) > allowed * typical * bandwidth.powi(2)
+}

@@ -1,0 +1,251 @@
+//! Resamples that lose their digits in the weighted sums, and how they get them back.
+//!
+//! A layer's matrix is scaled and centred for the whole sample. If a few outlying rows decide that, a resample without them
+//! is what is left of a cancellation. Such a resample is scored again with a *stand-in* for the layer, in which rows that it
+//! lacks are replaced by typical ones. Those have weight 0, so the score is the same, but the stand-in has a scale and a
+//! centring of its own. Resamples that lack the same outliers share a stand-in.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use repsim_core::{Layer, Result};
+
+use super::measure::{Description, SamplePairMeasure};
+use super::weighted::{self, Cancelled, Weighted};
+use super::{Basis, rows_of};
+use crate::prepare::sweep::Sweep;
+use crate::prepare::{Context, Scorable, Surveys};
+use crate::request::{Plan, Shape};
+use crate::routes::Resamples;
+
+/// After so many tries with shared stand-ins, a resample gets one in which all the rows that it lacks are replaced.
+const SHARED_ROUNDS: usize = 3;
+
+/// A layer with some rows replaced. With none, it is the layer itself.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct StandIn {
+    layer: usize,
+    /// Rising.
+    replaced: Arc<[usize]>,
+}
+
+/// The resamples of one unit and one measure.
+pub struct Rescorer<'a> {
+    pub context: &'a Context<'a>,
+    pub measure: &'a dyn SamplePairMeasure,
+    /// For each layer, as [`SamplePairMeasure::describe`] takes it.
+    pub statistics: &'a [f64],
+    pub resamples: &'a Resamples,
+}
+
+/// The stand-ins that each resample has so far, by their layers.
+type Choices = BTreeMap<usize, BTreeMap<usize, StandIn>>;
+
+/// One score to find again. Its measure is symmetric, so the first side is always a stand-in.
+struct Wanted {
+    resample: usize,
+    slot: usize,
+    sides: [StandIn; 2],
+}
+
+impl Rescorer<'_> {
+    /// Resamples × slots, with the scores of the cancelled layers found again.
+    pub fn rescore(&self, Weighted { mut scores, mut cancelled }: Weighted) -> Result<Vec<f64>> {
+        let mut choices = Choices::new();
+        for round in 0..=SHARED_ROUNDS {
+            let changed = self.choose(&cancelled, round < SHARED_ROUNDS, &mut choices);
+            cancelled.clear();
+            for (index, resamples) in self.passes(changed, &choices).into_iter().enumerate() {
+                let name = format!("{}-{round}-{index}", self.resamples.name);
+                cancelled.extend(self.score_pass(&name, &resamples, &choices, &mut scores)?);
+            }
+        }
+        Ok(scores)
+    }
+
+    fn weights(&self, resample: usize) -> &[f32] {
+        let samples = self.context.plan.shape.samples;
+        &self.resamples.weights[resample * samples..][..samples]
+    }
+
+    fn lacks(&self, resample: usize, row: usize) -> bool {
+        self.weights(resample)[row] == 0.0
+    }
+
+    /// Gives each cancelled layer a stand-in with more rows replaced, if there is one. Returns the resamples that have changed.
+    fn choose(&self, cancelled: &[Cancelled], may_share: bool, choices: &mut Choices) -> BTreeSet<usize> {
+        let mut by_stand_in = BTreeMap::<StandIn, Vec<usize>>::new();
+        for &Cancelled { resample, layer } in cancelled {
+            by_stand_in.entry(side(choices, resample, layer)).or_default().push(resample);
+        }
+        let mut changed = BTreeSet::new();
+        for (StandIn { layer, replaced }, mut left) in by_stand_in {
+            while let Some(suspect) = self.most_lacked(&left, &replaced) {
+                let sharing = left.extract_if(.., |&mut resample| self.lacks(resample, suspect));
+                let sharing = Vec::from_iter(sharing.take(if may_share { usize::MAX } else { 1 }));
+                let all_lack = |&row: &usize| sharing.iter().all(|&resample| self.lacks(resample, row));
+                let replaced = (0..self.context.plan.shape.samples).filter(all_lack).collect();
+                let stand_in = StandIn { layer, replaced };
+                for resample in sharing {
+                    choices.entry(resample).or_default().insert(layer, stand_in.clone());
+                    changed.insert(resample);
+                }
+            }
+        }
+        changed
+    }
+
+    /// The row that the most of some resamples lack, among those that are not yet replaced.
+    fn most_lacked(&self, resamples: &[usize], replaced: &[usize]) -> Option<usize> {
+        let lacking = |&row: &usize| resamples.iter().filter(|&&resample| self.lacks(resample, row)).count();
+        let rows = (0..self.context.plan.shape.samples).filter(|row| replaced.binary_search(row).is_err());
+        rows.max_by_key(lacking).filter(|row| lacking(row) > 0)
+    }
+
+    /// Deals resamples into passes over the tiles, each with no more stand-ins than the zoo has layers.
+    fn passes(&self, resamples: BTreeSet<usize>, choices: &Choices) -> Vec<Vec<usize>> {
+        let mut passes = Vec::<Vec<usize>>::new();
+        let mut stand_ins = BTreeSet::new();
+        for resample in resamples {
+            stand_ins.extend(choices[&resample].values());
+            match passes.last_mut().filter(|_| stand_ins.len() <= self.context.plan.shape.layers()) {
+                Some(pass) => pass.push(resample),
+                None => {
+                    stand_ins = choices[&resample].values().collect();
+                    passes.push(vec![resample]);
+                }
+            }
+        }
+        passes
+    }
+
+    /// The pairs of a resample that have a stand-in.
+    fn wanted(&self, resample: usize, choices: &Choices) -> impl Iterator<Item = Wanted> {
+        let slots = self.context.plan.shape.slots(true);
+        let scored = slots.pairs().enumerate().filter(move |&(_, pair)| slots.is_scored(pair));
+        let stand_ins = &choices[&resample];
+        scored.filter_map(move |(slot, (a, b))| {
+            let (first, other) = if stand_ins.contains_key(&a) { (a, b) } else { (b, a) };
+            let sides = [stand_ins.get(&first)?.clone(), side(choices, resample, other)];
+            Some(Wanted { resample, slot, sides })
+        })
+    }
+
+    /// Scores the stand-ins of some resamples against their partners, as a zoo of its own. Returns those that still cancel.
+    fn score_pass(
+        &self,
+        name: &str,
+        resamples: &[usize],
+        choices: &Choices,
+        scores: &mut [f64],
+    ) -> Result<Vec<Cancelled>> {
+        let mut sides = [BTreeSet::new(), BTreeSet::new()];
+        for Wanted { sides: [row, column], .. } in
+            resamples.iter().flat_map(|&resample| self.wanted(resample, choices))
+        {
+            sides[0].insert(row);
+            sides[1].insert(column);
+        }
+        let [rows, columns] = sides.map(Vec::from_iter);
+        let members = [&rows[..], &columns].concat();
+        let plan = self.plan_of(&members, columns.len());
+        let layers = members.iter().map(|member| self.layer_of(member)).collect::<Vec<_>>();
+        let surveys = self.surveys_of(&members, &layers)?;
+        let old_slots = self.context.plan.shape.slots(true).count();
+        let slots = plan.shape.slots(true);
+        let at_once = (plan.resample_batch * old_slots / slots.count()).max(1);
+        let mut still_cancelled = BTreeSet::new();
+        self.context.with_zoo(&plan, &layers, &surveys, |context| {
+            let matrices = self.describe(context, &members);
+            let mut sweep = Sweep::new(context, rows_of(context, &matrices, self.measure.norm()));
+            for batch in resamples.chunks(at_once) {
+                let weights = batch.iter().flat_map(|&resample| self.weights(resample)).copied().collect();
+                let chosen = Resamples { name: format!("{name}-{}", batch[0]), weights, ..*self.resamples };
+                let found = weighted::scores(&mut sweep, &matrices, self.measure, &chosen)?;
+                for (&resample, found) in batch.iter().zip(found.scores.chunks_exact(slots.count())) {
+                    for Wanted { resample, slot, sides: [row, column] } in self.wanted(resample, choices) {
+                        let row = rows.partition_point(|other| *other < row);
+                        let column = rows.len() + columns.partition_point(|other| *other < column);
+                        scores[resample * old_slots + slot] = found[slots.slot(row, column)];
+                    }
+                }
+                for Cancelled { resample, layer: member } in found.cancelled {
+                    let stand_in = &members[member];
+                    if choices[&batch[resample]].get(&stand_in.layer) == Some(stand_in) {
+                        still_cancelled
+                            .insert(Cancelled { resample: batch[resample], layer: stand_in.layer });
+                    }
+                }
+            }
+            Ok(())
+        })?;
+        Ok(Vec::from_iter(still_cancelled))
+    }
+
+    /// Its tiles are smaller if it has more layers, so that its stack takes no more memory than the run's.
+    fn plan_of(&self, members: &[StandIn], against: usize) -> Plan {
+        let plan = self.context.plan;
+        let shape = Shape {
+            features: members.iter().map(|member| plan.shape.features[member.layer]).collect(),
+            rdms: members.iter().map(|member| plan.shape.rdms[member.layer]).collect(),
+            against,
+            models: Vec::new(),
+            ..plan.shape.clone()
+        };
+        let fitting = (plan.tile * plan.tile * plan.shape.layers() / members.len()).isqrt() / 16 * 16;
+        Plan { shape, tile: fitting.max(16).min(plan.tile), ..plan.clone() }
+    }
+
+    /// The replacements are the rows nearest to the layer's median, since a copy of an outlier would be one too.
+    fn layer_of(&self, StandIn { layer, replaced }: &StandIn) -> Layer<'_> {
+        let source = &self.context.layers[*layer];
+        if replaced.is_empty() {
+            return source.clone();
+        }
+        let mut rows = Vec::from_iter(0..source.samples());
+        let mut kept = Vec::from_iter((0..rows.len()).filter(|row| replaced.binary_search(row).is_err()));
+        if !source.is_rdm()
+            && let Ok(survey) = self.context.surveyed(*layer).sound(self.measure.norm())
+        {
+            kept.sort_by(|&a, &b| survey.norms[a].total_cmp(&survey.norms[b]));
+            kept.truncate(kept.len().div_ceil(2));
+        }
+        for (&row, &replacement) in replaced.iter().zip(kept.iter().cycle()) {
+            rows[row] = replacement;
+        }
+        source.select(rows.into())
+    }
+
+    fn surveys_of(&self, members: &[StandIn], layers: &[Layer]) -> Result<Surveys> {
+        let mut surveys = Surveys::default();
+        for (place, member) in members.iter().enumerate() {
+            surveys.absorb(if member.replaced.is_empty() {
+                self.context.surveys.moved(member.layer..member.layer + 1, place)
+            } else {
+                Surveys::take(self.context.backend, &[self.measure.norm()], &[], layers, place..place + 1)?
+            });
+        }
+        Ok(surveys)
+    }
+
+    /// A kernel keeps the bandwidth of the whole sample, in the stand-in's units.
+    fn describe(&self, context: &Context, members: &[StandIn]) -> Scorable<Description> {
+        let norm = self.measure.norm();
+        Scorable::new(context.plan, |place| {
+            let layer = members[place].layer;
+            let surveyed = context.surveyed(place);
+            let mut statistic = self.statistics[layer];
+            if let Basis::KernelAtMedian(_) = self.measure.basis() {
+                let ratio = surveyed.sound(norm)?.scale / self.context.surveyed(layer).sound(norm)?.scale;
+                statistic = statistic * ratio * ratio;
+            }
+            self.measure.describe(surveyed, statistic)
+        })
+    }
+}
+
+/// A layer as a resample has it so far.
+fn side(choices: &Choices, resample: usize, layer: usize) -> StandIn {
+    let chosen = choices.get(&resample).and_then(|stand_ins| stand_ins.get(&layer));
+    chosen.cloned().unwrap_or_else(|| StandIn { layer, replaced: Arc::default() })
+}
