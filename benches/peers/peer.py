@@ -116,6 +116,7 @@ def ridge(name: str, layers: list[Values], targets: Values) -> Values:
 
     def score(x: Values, is_held: Any) -> float:
         train = x[~is_held]
+        # These layers have no massive column, so repsim's grid too has just the eight usual decades.
         model = RidgeCV(alphas=np.logspace(-3, 4, 8) * train.var(axis=0).sum(), **options).fit(train, targets[~is_held])
         a, b = (own - own.mean(axis=0) for own in (model.predict(x[is_held]), targets[is_held]))
         return float(np.mean((a * b).sum(axis=0) / np.sqrt((a * a).sum(axis=0) * (b * b).sum(axis=0))))

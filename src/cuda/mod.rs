@@ -114,12 +114,14 @@ impl<'a> Resident<'a> {
     }
 
     /// # Safety
-    /// The layer may only go to a back end in a context that the buffer has been [checked](Self::check) for, and
-    /// that back end must finish before the borrow ends.
-    unsafe fn at(self, name: &str, index: usize) -> (String, Layer<'a>) {
+    /// The buffer must have been [checked](Self::check) for `context`. The layer may only go to a back end in that
+    /// context, which must survey it before the host reads it, and must finish before the borrow ends.
+    unsafe fn at(self, context: &'a CudaContext, name: &str, index: usize) -> (String, Layer<'a>) {
         let address = self.address + (index * self.shape[1] * self.row_bytes()) as u64;
         // SAFETY: the matrix lies within the buffer, for which the caller vouches.
-        (name.to_owned(), unsafe { Layer::new(OnDevice(self)).on_device(address) })
+        (name.to_owned(), unsafe {
+            Layer::new(OnDevice { buffer: self, context, address }).on_device(address)
+        })
     }
 
     fn row_bytes(&self) -> usize {
@@ -127,24 +129,33 @@ impl<'a> Resident<'a> {
     }
 }
 
-/// The shape of one matrix of a batch.
-struct OnDevice<'a>(Resident<'a>);
+/// One matrix of a batch. The host reads it only if it needs more digits than the GPU gives it.
+struct OnDevice<'a> {
+    buffer: Resident<'a>,
+    context: &'a CudaContext,
+    address: u64,
+}
 
 impl Source for OnDevice<'_> {
     fn samples(&self) -> usize {
-        self.0.shape[1]
+        self.buffer.shape[1]
     }
 
     fn features(&self) -> usize {
-        self.0.shape[2]
+        self.buffer.shape[2]
     }
 
     fn dtype(&self) -> Dtype {
-        self.0.dtype
+        self.buffer.dtype
     }
 
-    fn read(&self, _: Range<usize>, _: &mut [u8]) -> Result<()> {
-        Err(Error::device("a device buffer cannot be read from the host"))
+    fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
+        if rows.end > self.samples() || out.len() != rows.len() * self.row_bytes() {
+            return Err(Error::failure("a read lies outside its layer"));
+        }
+        let address = self.address + (rows.start * self.row_bytes()) as u64;
+        // SAFETY: the rows lie in the matrix, and its survey has waited for the stream, and so for the buffer's writers.
+        unsafe { repsim_cuda::read_buffer(self.context, address, out) }
     }
 }
 
@@ -170,7 +181,8 @@ fn with_run<R>(
     context.bind_to_thread().map_err(Error::device)?;
     std::iter::once(x).chain(w).try_for_each(|buffer| buffer.check())?;
     // SAFETY: both buffers were checked just above, and they stay borrowed until `finish` has returned.
-    let item = |index| unsafe { Item { x: x.at("X", index), w: w.map(|w| w.at("W", index)) } };
+    let item =
+        |index| unsafe { Item { x: x.at(context, "X", index), w: w.map(|w| w.at(context, "W", index)) } };
     let items = Vec::from_iter((0..x.shape[0]).map(item));
     // The result lies on the GPU too, so tiles are cut for what it leaves.
     let entries = x.shape[0].saturating_mul(x.shape[1]).saturating_mul(w.unwrap_or(x).shape[1]);

@@ -25,7 +25,8 @@ fn the_first_command_writes_a_folder_and_a_summary() {
             .unwrap()
             .starts_with("20,distilgpt2,layer.6,256,768,ok")
     );
-    let mean = sandbox.matrix("results/cka.npy").slice(ndarray::s![..7, 14..]).mean().unwrap();
+    let block = sandbox.matrix("results/cka.npy").slice_move(ndarray::s![..7, 14..]);
+    let mean = block.fold_axis(ndarray::Axis(1), 0.0, |best, score| score.max(*best)).mean().unwrap();
     assert!(outcome.stdout.lines().nth(2).unwrap().ends_with(&format!("{mean:.3}")), "{}", outcome.stdout);
     assert!(!outcome.stderr.contains(['\x1b', '\r']));
     let run: Value = serde_json::from_str(&sandbox.text("results/run.json")).unwrap();

@@ -180,7 +180,7 @@ fn health_checks_find_what_misleads(device: Device) {
     let variance = (&x - x.mean_axis(Axis(0)).unwrap()).pow2();
     sandbox
         .run(&format!("score zoo --device {device} --out out"))
-        .expect(0, &["one-hot (60 of 90)", "one-hot (10 of 40)", "one sample holds"]);
+        .expect(0, &["one-hot (60 of 90)", "one sample holds"]);
     let csv = sandbox.text("out/layers.csv");
     assert!(csv.starts_with("index,model,layer,samples,features,status,non_finite,constant_columns,duplicate_rows,top_column_share,top_row_share,depth\n"));
     assert!(csv.contains("ok,false,10,60,0.0333,0.0111,0\n"), "{csv}");

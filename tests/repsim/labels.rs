@@ -180,8 +180,8 @@ fn a_folder_knows_its_design() {
     let line = |command: &str, flags: &str| format!("{command} zoo --device cpu {flags}");
     sandbox.ok(&line("plan", "-m ridge --groups runs.txt --out out"));
     for (flags, cause) in [
-        ("--groups other.txt", "--groups has labels there, and others here"),
-        ("", "--groups has labels there, and no labels here"),
+        ("--groups other.txt", "--groups divide the samples in another way here, from sample 2 on"),
+        ("", "--groups has 60 labels there, and no labels here"),
         ("--groups runs.txt --time-series", "--time-series"),
     ] {
         sandbox

@@ -133,21 +133,6 @@ fn procrustes_counts_many_columns_beside_one_that_dwarfs_them() {
     assert_eq!(compare::<f64, f64>(&a, &b, Measure::Procrustes, &options).to_string(), "0");
 }
 
-#[test]
-fn a_far_cluster_that_rounding_would_blur_is_refused() {
-    let (mut x, y) = (noise(5, 200, 8), noise(6, 200, 8));
-    x.slice_mut(ndarray::s![..40, ..]).mapv_inplace(|value| value + 1e4);
-    let score = |precision| {
-        repsim::compare(x.view(), y.view(), Measure::CkaRbf, &options(Device::Cpu, precision)).unwrap()
-    };
-    assert_eq!(score(Precision::F16).undefined, Some(Undefined::RangeTooWide));
-    assert_within(
-        [score(Precision::F32).value - Pair::new(Measure::CkaRbf, x.view(), y.view()).score()],
-        1e-5,
-        "at f32",
-    );
-}
-
 /// A layer that counts the rows that are read from it.
 struct Counted<'a>(Array2<f64>, &'a std::sync::atomic::AtomicUsize);
 

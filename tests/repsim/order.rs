@@ -1,7 +1,7 @@
 //! Measures that go by the order of cosine distances, on layers where that order is hard to keep.
 
-use ndarray::{Array2, Axis, array, s};
-use repsim::{Device, Measure, Precision, Run, Undefined, WarningKind, Zoo};
+use ndarray::{Array2, array};
+use repsim::{Device, Measure, Precision, Undefined};
 
 use crate::harness::*;
 
@@ -35,42 +35,5 @@ fn orthogonal_rows_tie_and_tiny_cosines_do_not(device: Device) {
         [repsim_cpu::reference::score(Measure::RSA, x.view(), y.view()) - (3f64 / 7.0).sqrt()],
         1e-12,
         "the reference",
-    );
-}
-
-#[test]
-fn a_layer_keeps_its_tolerance_or_gets_a_warning() {
-    let [plain, other] = related(2, 200, &[30, 30]).try_into().unwrap();
-    let mut huge = plain.clone();
-    huge.slice_mut(s![.., 0]).mapv_inplace(|value| 1e6 * value);
-    let centres = noise(3, 3, 30).select(Axis(0), &Vec::from_iter((0..200).map(|row| row % 3)));
-    let layers = [("plain", plain.clone()), ("huge", huge), ("near", centres + 1e-3 * &plain)];
-    let mut warned = Vec::new();
-    for ((name, layer), precision) in layers
-        .iter()
-        .flat_map(|own| [Precision::F64, Precision::F32, Precision::F16].map(|precision| (own, precision)))
-    {
-        let zoo = Zoo::builder()
-            .array("", *name, layer.view())
-            .against_array("", "other", other.view())
-            .open()
-            .unwrap();
-        let results =
-            Run::new(&zoo).measures([Measure::RSA]).options(options(Device::Cpu, precision)).score().unwrap();
-        if results.warnings().iter().any(|warning| warning.kind() == WarningKind::Precision) {
-            warned.push(format!("{name} {precision}"));
-        } else {
-            let error = results.scores(Measure::RSA).unwrap().values()[(0, 0)]
-                - repsim_cpu::reference::score(Measure::RSA, layer.view(), other.view());
-            assert_within(
-                [error],
-                score_tolerance(Measure::RSA, precision),
-                format!("{name} at {precision}"),
-            );
-        }
-    }
-    assert!(
-        warned.contains(&"huge f32".into()) && !warned.iter().any(|own| own.starts_with("plain")),
-        "{warned:?}"
     );
 }

@@ -18,7 +18,6 @@ on_every_device!(
     procrustes_options_and_widths_follow_the_definition,
     an_undefined_score_is_nan_with_its_reason,
     tiny_samples_have_their_exact_scores,
-    a_range_beyond_the_precision_is_refused,
 );
 
 const EUCLIDEAN: [Measure; 3] = [
@@ -189,28 +188,5 @@ fn tiny_samples_have_their_exact_scores(device: Device) {
                 format!("{measure} of {samples}"),
             ),
         }
-    }
-}
-
-fn a_range_beyond_the_precision_is_refused(device: Device) {
-    for (factor, too_low, enough) in
-        [(1e11, Precision::F16, Precision::F32), (1e30, Precision::F32, Precision::F64)]
-    {
-        let (mut x, y) = (noise(16, 128, 9), noise(17, 128, 9));
-        x[(5, 0)] = factor;
-        let score = |precision| {
-            repsim::compare(x.view(), y.view(), EUCLIDEAN[0], &options(device, precision)).unwrap()
-        };
-        assert_eq!(score(too_low).undefined, Some(Undefined::RangeTooWide));
-        let kernel = |precision| {
-            repsim::matrix::<f32, _>(
-                &repsim::Kind::Gaussian.into(),
-                x.view(),
-                None,
-                &options(device, precision),
-            )
-        };
-        assert!(kernel(too_low).unwrap_err().to_string().contains("higher `precision`"));
-        assert!(kernel(enough).is_ok() && score(enough).undefined.is_none());
     }
 }

@@ -6,7 +6,7 @@ use repsim_cpu::reference::{self, Pair};
 
 use crate::harness::*;
 
-on_every_device!(each_target_has_the_score_of_the_reference);
+on_every_device!(each_target_has_the_score_of_the_reference, massive_columns_leave_the_others_their_say);
 
 fn each_target_has_the_score_of_the_reference(device: Device) {
     let sandbox = Sandbox::new();
@@ -154,4 +154,52 @@ fn many_targets_stay_within_the_budget() {
     let scores = sandbox.matrix("out/ridge.targets.npy");
     assert!(peak <= 120, "{peak} MiB");
     assert_within(&scores.slice(s![0, ..1000]) - &scores.slice(s![0, 99_000..]), 1e-6, "equal targets");
+}
+
+/// Shrinking a massive column by whole decades leaves the grid where it is, so the reference can take a milder one.
+fn massive_columns_leave_the_others_their_say(device: Device) {
+    for (samples, width) in [(150, 20), (60, 90)] {
+        let [plain, y] = related(3, samples, &[width, 6]).try_into().unwrap();
+        let with_columns = |sizes: &[f64]| {
+            concatenate![Axis(1), plain, noise(4, samples, sizes.len()) * &ndarray::aview1(sizes)]
+        };
+        let unhindered = reference::score(Measure::Ridge, plain.view(), y.view());
+        let cases: [(&[f64], &[f64]); 4] =
+            [(&[1e3], &[1e3]), (&[1e5], &[1e4]), (&[1e20], &[1e4]), (&[1e15, 1e8], &[1e5, 1e3])];
+        for (sizes, milder) in cases {
+            let found = compare(&with_columns(sizes), &y, Measure::Ridge, &options(device, Precision::F32));
+            let expected = reference::score(Measure::Ridge, with_columns(milder).view(), y.view());
+            assert_within([found - expected], 1e-4, format!("{sizes:?} beside {width} columns"));
+            assert!(unhindered > 0.4 && found > unhindered - 0.1, "{found} for {unhindered}");
+        }
+    }
+}
+
+#[test]
+fn longer_grids_give_the_scores_of_scikit_learn() {
+    let rows = csv::Reader::from_path(repository("tests/data/ridge.csv")).unwrap().into_records();
+    let rows = Vec::from_iter(rows.map(Result::unwrap));
+    assert_eq!(rows.len(), 3);
+    for row in rows {
+        let [factor, expected] = [1, 3].map(|column| row[column].parse::<f64>().unwrap());
+        let [mut x, y] = [0, 2].map(|column| read_layer(&repository(&row[column])));
+        x.column_mut(0).mapv_inplace(|value| factor * value);
+        for precision in Precision::ALL {
+            let found = compare(&x, &y, Measure::Ridge, &options(Device::Cpu, precision).independent(true));
+            assert_within(
+                [found - expected],
+                score_tolerance(Measure::Ridge, precision),
+                format!("{row:?} at {precision}"),
+            );
+        }
+    }
+}
+
+#[test]
+fn a_fill_value_that_drowns_the_other_samples_is_named() {
+    let sandbox = Sandbox::with_zoo(60, &[8]);
+    let mut x = noise(1, 60, 8);
+    x.row_mut(7).fill(1e20);
+    sandbox.write("x.npy", npy(x.view()));
+    sandbox.run("compare x.npy zoo/net/layer.0.npy -m ridge").expect(2, &["sample 8 of", "fill value"]);
 }

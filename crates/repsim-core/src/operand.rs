@@ -121,7 +121,10 @@ impl Survey {
             Precision::F64 => 2f64.powi(-960),
         };
         let floor = least_square * self.shift.len() as f64;
-        4 * self.norms.iter().filter(|&&norm| norm > 0.0 && norm < floor).count() > self.norms.len()
+        // A norm of 0 may itself have underflowed, which a probe has not.
+        let rows = self.norms.iter().zip(&self.probes);
+        4 * rows.filter(|&(&norm, &probe)| norm < floor && (norm > 0.0 || probe != 0.0)).count()
+            > self.norms.len()
     }
 
     /// For each row, the first that equals it. Equal rows have equal norms and probes, and others almost never do.

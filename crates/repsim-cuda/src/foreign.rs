@@ -31,11 +31,19 @@ impl Foreign {
     /// # Safety
     /// They must lie in the array.
     pub unsafe fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
-        libraries::load()?;
-        let _caller = CallerContext::save();
-        self.context.bind_to_thread().during("enter its context")?;
-        // SAFETY: the caller vouches for the source, and the copy is over when this returns.
-        unsafe { sys::cuMemcpyDtoH_v2(out.as_mut_ptr().cast(), self.address + offset as u64, out.len()) }
-            .during("download")
+        // SAFETY: the caller vouches for the source.
+        unsafe { read_buffer(&self.context, self.address + offset as u64, out) }
     }
+}
+
+/// Copies bytes from device memory to the host, on any thread.
+///
+/// # Safety
+/// They must lie in memory that `context` can read, and all writes to them must be complete.
+pub unsafe fn read_buffer(context: &CudaContext, address: u64, out: &mut [u8]) -> Result<()> {
+    libraries::load()?;
+    let _caller = CallerContext::save();
+    context.bind_to_thread().during("enter its context")?;
+    // SAFETY: the caller vouches for the source, and the copy is over when this returns.
+    unsafe { sys::cuMemcpyDtoH_v2(out.as_mut_ptr().cast(), address, out.len()) }.during("download")
 }

@@ -47,7 +47,7 @@ pub use backend::Cuda;
 pub use budget::Shares;
 pub use cudarc;
 pub use device::{CallerContext, DeviceInfo, device, devices, free_memory};
-pub use foreign::Foreign;
+pub use foreign::{Foreign, read_buffer};
 pub use libraries::FORKED;
 pub use pointer::check_buffer;
 pub use pool::{Memory, memory_of};

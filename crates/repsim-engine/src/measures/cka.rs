@@ -13,6 +13,10 @@ use crate::prepare::promotion::noise;
 use crate::request::Request;
 use crate::routes::sample_pairs::{Basis, Centring, Description, SamplePairMeasure};
 
+/// If one row's squared norm is this many times any other's, as that of a fill value is, its sum would be all rounding error. But
+/// each other row's sum is then as good as its product with that row, so those add up to it.
+const MASSIVE: f64 = 1e22;
+
 struct Cka(Centring);
 
 pub fn route(measure: Measure, _: &Request) -> Route {
@@ -27,16 +31,25 @@ impl SamplePairMeasure for Cka {
     fn describe(&self, layer: Surveyed, _: f64) -> Result<Description, Undefined> {
         let survey = layer.varied(RowNorm::None, 2)?;
         let (norms, n) = (&survey.norms, survey.norms.len() as f64);
-        let sums: Vec<f64> = survey.dots.iter().zip(norms).map(|(dot, norm)| n * dot - norm).collect();
+        let (largest, second) =
+            norms.iter().fold((0.0, 0.0), |(a, b): (f64, f64), &norm| (a.max(norm), b.max(a.min(norm))));
+        // Each row's products with all others. Its own norm cancels, and leaves some rounding error.
+        let mut sums: Vec<f64> = survey.dots.iter().zip(norms).map(|(dot, norm)| n * dot - norm).collect();
+        let mut dust = largest * f64::EPSILON;
+        if second > 0.0
+            && largest > MASSIVE * second
+            && let Some(massive) = norms.iter().position(|&norm| norm == largest)
+        {
+            sums[massive] = 0.0;
+            sums[massive] = sums.iter().sum();
+            dust = 0.0;
+        }
         let total: f64 = sums.iter().sum();
         let offset =
             |sum: &f64| if n > 2.0 { (sum - total / (2.0 * (n - 1.0))) / (n - 2.0) } else { sum / 2.0 };
         let offsets: Vec<f64> = sums.iter().map(offset).collect();
 
         // The gain brings the largest entry that there can be near the top of f16's range.
-        let (largest, second) =
-            norms.iter().fold((0.0, 0.0), |(a, b): (f64, f64), &norm| (a.max(norm), b.max(a.min(norm))));
-        let dust = largest * f64::EPSILON;
         let bound = (largest * second).sqrt() + 2.0 * offsets.iter().fold(dust, |most, a| most.max(a.abs()));
         let gain = power_of_two_scale(bound, 13);
         let (_, crossed) =

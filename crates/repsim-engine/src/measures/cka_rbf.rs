@@ -3,11 +3,11 @@
 //! The matrix is one minus that kernel. The cosine is the same, and a wide kernel keeps its digits.
 
 use repsim_core::backend::Rise;
-use repsim_core::{Measure, RowNorm, Undefined};
+use repsim_core::{Measure, Precision, RowNorm, Survey, Undefined};
 
 use super::Route;
 use crate::prepare::Surveyed;
-use crate::prepare::promotion::{blurs_a_kernel, squared_blur};
+use crate::prepare::promotion::{blurs_a_kernel, rounding};
 use crate::request::Request;
 use crate::routes::sample_pairs::{Basis, Centring, Description, SamplePairMeasure};
 
@@ -19,6 +19,13 @@ pub fn route(_: Measure, request: &Request) -> Route {
     Route::sample_pairs(CkaRbf { bandwidth: request.bandwidth })
 }
 
+/// Whether over a twentieth of the rows lie so far out that rounding moves them by a hundredth of the median
+/// distance. The kernel between such rows would be wrong if they are close to each other.
+fn is_blurred(survey: &Survey, precision: Precision, median: f64) -> bool {
+    let blurred = survey.norms.iter().filter(|&norm| rounding(precision).powi(2) * norm > 1e-4 * median);
+    20 * blurred.count() > survey.norms.len()
+}
+
 impl SamplePairMeasure for CkaRbf {
     fn basis(&self) -> Basis {
         Basis::KernelAtMedian("gaussian")
@@ -28,7 +35,7 @@ impl SamplePairMeasure for CkaRbf {
         let survey = layer.varied(RowNorm::None, 2)?;
         let rate = (0.5 / median / self.bandwidth.powi(2)).min(f64::MAX);
         let is_promoted = blurs_a_kernel(survey, layer.request.precision, self.bandwidth);
-        let is_blurred = squared_blur(survey, layer.precision(is_promoted)) > 1e-4 * median;
+        let is_blurred = is_blurred(survey, layer.precision(is_promoted), median);
         let fault = match median {
             0.0 => Some(Undefined::ZeroMedian),
             _ => is_blurred.then_some(Undefined::RangeTooWide),

@@ -30,7 +30,7 @@ impl SamplePairMeasure for ByRank {
         let features = if layer.rdm()?.is_some() { 0 } else { layer.varied(self.norm(), 3)?.shift.len() };
         let fault =
             (range <= least_range(layer.request.precision, features)).then_some(Undefined::ConstantRdm);
-        let is_promoted = layer.is_ordered_in_f64(self.norm());
+        let is_promoted = layer.order(self.norm()).loses_ranks;
         Ok(Description {
             entries: Entries::Squared,
             diagonal: ArcArray1::zeros(0),

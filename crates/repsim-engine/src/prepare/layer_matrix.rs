@@ -100,14 +100,12 @@ impl<'a> LayerMatrix<'a> {
         self.host.is_some()
     }
 
-    /// The same for a measure that goes by their order, so that equal samples must tie exactly. If it is promoted, it keeps
-    /// that order only in a sweep that is [in f64](Context::in_f64).
+    /// The same for a measure that goes by their order, so that equal samples must tie exactly.
     pub fn ordered(context: &Context<'a>, layer: usize, norm: RowNorm) -> Result<Self, Undefined> {
         let row = Self { seat: context.plan.seat(layer), ..Self::distances(context, layer, norm)? };
-        let row = row.promoted_if(context, context.surveyed(layer).is_ordered_in_f64(norm));
         let Origin::Activations(source, _) = &row.origin else { return Ok(row) };
         let repeated = context.surveyed(layer).sound(norm)?.repeated_rows().into();
-        if !context.surveyed(layer).is_keyed(norm) {
+        if !context.surveyed(layer).order(norm).is_keyed {
             // A shuffle turns some pairs round, and they must keep their bits.
             let may_split = context.plan.request.permutations.is_none();
             return Ok(Self { repeated, may_split, ..row });
@@ -120,8 +118,14 @@ impl<'a> LayerMatrix<'a> {
             repeated,
             seat: row.seat,
             may_split: false,
-            host: row.host,
+            host: None,
         })
+    }
+
+    /// The same, to be [ranked](super::ranks).
+    pub fn for_ranks(context: &Context<'a>, layer: usize, norm: RowNorm) -> Result<Self, Undefined> {
+        Ok(Self::ordered(context, layer, norm)?
+            .promoted_if(context, context.surveyed(layer).order(norm).loses_ranks))
     }
 
     pub fn spilled(layer: usize, spill: Spill) -> Self {

@@ -53,7 +53,7 @@ impl Preparation for Listed {
     }
 
     fn is_promoted(&self, layer: Surveyed) -> bool {
-        if self.by_order { layer.is_ordered_in_f64(self.norm) } else { layer.needs_f64_for_values(self.norm) }
+        if self.by_order { layer.order(self.norm).loses_ranks } else { layer.needs_f64_for_values(self.norm) }
     }
 
     fn check(&self, plan: &Plan) -> Result<()> {

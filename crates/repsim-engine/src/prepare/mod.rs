@@ -54,8 +54,8 @@ pub trait Preparation: Send + Sync {
     }
 
     /// Whether a layer's products are taken [in f64](promotion). Its spill files are then made [there](Context::in_f64).
-    fn is_promoted(&self, layer: Surveyed) -> bool {
-        self.goes_by_order() && layer.is_ordered_in_f64(self.norm())
+    fn is_promoted(&self, _layer: Surveyed) -> bool {
+        false
     }
 
     /// Fails if its options do not suit the zoo.

@@ -89,6 +89,7 @@ impl Neighbours {
         let (context, k, mut name, mut rows) = (sweep.context, self.k, Vec::new(), Vec::new());
         for &(layer, order) in layers {
             let own = LayerMatrix::ordered(context, layer, self.norm()).map_err(Error::failure)?;
+            let own = own.promoted_if(context, self.is_promoted(context.surveyed(layer)));
             rows.push(order.map_or(Ok(own.clone()), |order| own.shuffled(order))?);
             name.extend([layer as u64, order.map_or(0, |order| xxh3_64(bytemuck::cast_slice(order)))]);
         }
@@ -163,6 +164,10 @@ impl Preparation for Neighbours {
 
     fn goes_by_order(&self) -> bool {
         true
+    }
+
+    fn is_promoted(&self, layer: Surveyed) -> bool {
+        layer.order(self.norm()).loses_neighbours
     }
 
     fn check(&self, plan: &Plan) -> Result<()> {

@@ -2,8 +2,10 @@
 
 use half::f16;
 use repsim_core::backend::keys::{UNIT, key_f32, key_f64};
-use repsim_core::{Layer, Measure, Precision, RowNorm, Survey, scale_for, shuffled};
+use repsim_core::{Layer, Measure, Precision, RowNorm, Survey, pair_index, scale_for, shuffled};
 use serde::{Deserialize, Serialize};
+
+use super::promotion::{far_rows, rounding};
 
 const SAMPLE: usize = 40;
 /// The most values of the sample, unless that leaves fewer than 8 rows.
@@ -17,8 +19,18 @@ pub struct Order {
     /// have their weight in different columns, as sparse codes and probabilities do. Other layers are shifted, which
     /// keeps more digits where all rows point the same way.
     pub is_keyed: bool,
-    /// Whether the precision loses so much of the order that it must be found [in f64](super::promotion).
-    pub is_promoted: bool,
+    /// Whether the precision loses so much of the order of all distances that their ranks need [f64](super::promotion).
+    pub loses_ranks: bool,
+    /// The same for the order of each row's least distances.
+    pub loses_neighbours: bool,
+}
+
+/// What rounding does to the distances between some rows.
+struct Losses {
+    /// 1 less the correlation between their ranks and the right ones.
+    of_ranks: f64,
+    /// The mean relative error of each row's least distance.
+    of_nearest: f64,
 }
 
 fn normalise(row: &mut [f64], norm: RowNorm) {
@@ -68,14 +80,28 @@ fn loss(exact: &[f64], rounded: &[f64]) -> f64 {
     6.0 * sum(&due, &got, |a, b| (a - b) * (a - b)) / (exact.len().max(1) as f64).powi(3)
 }
 
-/// The loss is a bias, and there is noise beside it.
-fn allowed_loss(precision: Precision) -> f64 {
+/// The most that a layer of so many samples may [lose](Losses::of_ranks). The loss is a bias in a correlation, and adds a
+/// noise of √(2 · loss / pairs) to it. The tolerances hold from 128 samples on.
+fn allowed_rank_loss(precision: Precision, samples: usize) -> f64 {
     let [_, at_f32, at_f16] = Measure::RSA.about().tolerance;
-    if precision == Precision::F16 { at_f16 / 4.0 } else { at_f32 / 4.0 }
+    let tolerance = if precision == Precision::F16 { at_f16 } else { at_f32 };
+    let pairs = samples.max(128).pow(2) as f64 / 2.0;
+    (tolerance / 4.0).min(pairs / 2.0 * (tolerance / 3.0).powi(2))
 }
 
-fn squared(u: &[f64], v: &[f64]) -> f64 {
-    sum(u, v, |x, y| (x - y) * (x - y))
+/// A relative error in the least distances moves the share of common neighbours about ten times as far.
+fn allowed_nearest_loss(precision: Precision) -> f64 {
+    let [_, at_f32, at_f16] = Measure::MutualKnn.about().tolerance;
+    if precision == Precision::F16 { at_f16 / 10.0 } else { at_f32 / 10.0 }
+}
+
+/// The squared distance between two rows that are multiplied by `scale`.
+fn scaled_square(u: &[f64], v: &[f64], scale: f64) -> f64 {
+    sum(u, v, |x, y| ((x - y) * scale).powi(2))
+}
+
+fn pairs_of(rows: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..rows).flat_map(|i| (0..i).map(move |j| (i, j)))
 }
 
 /// The rows of a [sample](Order::sample), from their values.
@@ -88,8 +114,7 @@ fn normalised(layer: &Layer, picked: &[f64], norm: RowNorm) -> Vec<Vec<f64>> {
 /// The squared distances between the rows of a layer's [sample](Order::sample), in its survey's units.
 pub fn sampled_distances(layer: &Layer, picked: &[f64], norm: RowNorm, survey: &Survey) -> Vec<f64> {
     let rows = normalised(layer, picked, norm);
-    let pairs = (0..rows.len()).flat_map(|i| (0..i).map(move |j| (i, j)));
-    pairs.map(|(i, j)| sum(&rows[i], &rows[j], |x, y| ((x - y) * survey.scale).powi(2))).collect()
+    pairs_of(rows.len()).map(|(i, j)| scaled_square(&rows[i], &rows[j], survey.scale)).collect()
 }
 
 fn sample_size(layer: &Layer) -> usize {
@@ -111,30 +136,78 @@ impl Order {
 
     /// `picked` has the values of the layer's [sample](Self::sample).
     pub fn of(layer: &Layer, picked: &[f64], norm: RowNorm, survey: &Survey, precision: Precision) -> Self {
-        let count = sample_size(layer);
-        let mut rows = normalised(layer, picked, norm);
-        let pairs = || (0..count).flat_map(|i| (0..i).map(move |j| (i, j)));
+        let rows = normalised(layer, picked, norm);
         let is_keyed = norm != RowNorm::None
-            && pairs().any(|(i, j)| sum(&rows[i], &rows[j], |x, y| (x * y).abs()) < 0.05);
-        if precision == Precision::F64 || survey.outruns(precision) {
-            return Self { is_keyed, is_promoted: precision != Precision::F64 };
+            && pairs_of(rows.len()).any(|(i, j)| sum(&rows[i], &rows[j], |x, y| (x * y).abs()) < 0.05);
+        let order = Self { is_keyed, ..Self::default() };
+        if precision == Precision::F64 {
+            return order;
+        } else if survey.outruns(precision) {
+            return order.promoted();
         }
-        let exact = Vec::from_iter(pairs().map(|(i, j)| match squared(&rows[i], &rows[j]) {
-            s if is_keyed => key_f64(UNIT * UNIT * sum(&rows[i], &rows[j], |x, y| x * y), UNIT * UNIT * s),
-            s => s,
+        let sampled = Losses::of(rows, is_keyed, survey, precision);
+        // Keyed rows are not shifted, so none is farther out than another.
+        let far =
+            Losses::of_far_rows(if is_keyed { 0 } else { far_rows(survey, precision, 1.0) }, layer.samples());
+        let loses_ranks = sampled.of_ranks.max(far.of_ranks) > allowed_rank_loss(precision, layer.samples());
+        let loses_nearest = sampled.of_nearest.max(far.of_nearest) > allowed_nearest_loss(precision);
+        Self { is_keyed, loses_ranks, loses_neighbours: loses_ranks || loses_nearest }
+    }
+
+    /// The same, with every order found in f64.
+    pub fn promoted(self) -> Self {
+        Self { loses_ranks: true, loses_neighbours: true, ..self }
+    }
+}
+
+impl Losses {
+    /// The most that some [far rows](far_rows) can lose, which a sample may miss. Their pairs may come in any order.
+    fn of_far_rows(far: usize, samples: usize) -> Self {
+        let share = far as f64 / samples as f64;
+        // A row needs two others near it before their order matters.
+        Self { of_ranks: (4.0 * share).powi(3), of_nearest: if far > 2 { share } else { 0.0 } }
+    }
+
+    /// From normalised rows, whose distances are computed as a device would.
+    fn of(mut rows: Vec<Vec<f64>>, is_keyed: bool, survey: &Survey, precision: Precision) -> Self {
+        let pairs = Vec::from_iter(pairs_of(rows.len()));
+        let scale = if is_keyed { UNIT } else { survey.scale };
+        let exact = Vec::from_iter(pairs.iter().map(|&(i, j)| scaled_square(&rows[i], &rows[j], scale)));
+        let exact_keys = Vec::from_iter(pairs.iter().zip(&exact).map(|(&(i, j), &s)| {
+            if is_keyed { key_f64(UNIT * UNIT * sum(&rows[i], &rows[j], |x, y| x * y), s) } else { s }
         }));
         for (x, shift) in rows.iter_mut().flat_map(|row| row.iter_mut().zip(&survey.shift)) {
-            let wide = if is_keyed { *x * UNIT } else { (*x - shift) * survey.scale } as f32;
+            let wide = (scale * if is_keyed { *x } else { *x - shift }) as f32;
             *x = if precision == Precision::F16 { f16::from_f32(wide).into() } else { wide.into() };
         }
         let norms = Vec::from_iter(rows.iter().map(|row| sum(row, row, |x, y| x * y) as f32));
-        let rounded = Vec::from_iter(pairs().map(|(i, j)| {
-            let (g, both) = (sum(&rows[i], &rows[j], |x, y| x * y) as f32, norms[i] + norms[j]);
+        let mut rounded = Vec::new();
+        let mut rounded_keys = Vec::new();
+        for &(i, j) in &pairs {
+            let g = sum(&rows[i], &rows[j], |x, y| x * y) as f32;
+            let both = norms[i] + norms[j];
             let s = Some(both - 2.0 * g)
                 .filter(|&s| s >= CLOSE as f32 * both)
-                .unwrap_or_else(|| squared(&rows[i], &rows[j]) as f32);
-            f64::from(if is_keyed { key_f32(g, s) } else { s })
-        }));
-        Self { is_keyed, is_promoted: loss(&exact, &rounded) > allowed_loss(precision) }
+                .unwrap_or_else(|| scaled_square(&rows[i], &rows[j], 1.0) as f32);
+            rounded.push(f64::from(s));
+            rounded_keys.push(f64::from(if is_keyed { key_f32(g, s) } else { s }));
+        }
+        // Seen from any third row, two that are closer than this would tie.
+        let twins = (10.0 * rounding(precision)).powi(2) * exact.iter().sum::<f64>() / pairs.len() as f64;
+        let error_of_nearest = |row: usize| {
+            let others = (0..rows.len()).filter(|&other| other != row);
+            let of_row = others.map(|other| pair_index(row.min(other), row.max(other) - 1));
+            let nearest =
+                of_row.filter(|&pair| exact[pair] > 0.0).min_by(|&a, &b| exact[a].total_cmp(&exact[b]));
+            nearest.map_or(0.0, |pair| {
+                if exact[pair] < twins { 1.0 } else { (rounded[pair] / exact[pair] - 1.0).abs() }
+            })
+        };
+        // Any layer may have two distances that rounding swaps by chance.
+        let one_swap = 12.0 / (pairs.len().max(1) as f64).powi(3);
+        Self {
+            of_ranks: loss(&exact_keys, &rounded_keys) - one_swap,
+            of_nearest: (0..rows.len()).map(error_of_nearest).sum::<f64>() / rows.len() as f64,
+        }
     }
 }

@@ -4,7 +4,7 @@
 use repsim_core::{Precision, Survey};
 
 /// Distances must vary by this many times their [`noise`] for a correlation to keep its tolerance.
-const LEAST_SIGNAL: f64 = 100.0;
+const LEAST_SIGNAL: f64 = 300.0;
 
 /// The share of a typical entry of a Gram matrix or RDM that may be rounding error. A layer whose
 /// entries vary by less has nothing to correlate.
@@ -28,7 +28,7 @@ pub fn are_nearly_equal(squares: &[f64], precision: Precision, features: usize) 
 /// dimensions, and they lie equally far from their mean.
 pub fn may_be_equidistant(survey: &Survey, precision: Precision) -> bool {
     let features = survey.shift.len();
-    if precision == Precision::F64 || features + 1 < survey.norms.len() {
+    if precision == Precision::F64 || !(3..=features + 1).contains(&survey.norms.len()) {
         return false;
     }
     let mean_square: f64 = survey.mean.iter().map(|mean| mean * mean).sum();
@@ -36,30 +36,33 @@ pub fn may_be_equidistant(survey: &Survey, precision: Precision) -> bool {
     are_nearly_equal(&Vec::from_iter(from_mean), precision, features)
 }
 
-/// The square of how far rounding moves a twentieth of the rows, which lie farthest out. The kernel between such rows is
-/// wrong if they are close to each other, and that is much beside the bandwidth.
-pub fn squared_blur(survey: &Survey, precision: Precision) -> f64 {
-    let rounding: f64 = match precision {
+/// The relative error of a value that is rounded to a precision.
+pub fn rounding(precision: Precision) -> f64 {
+    match precision {
         Precision::F16 => 3e-4,
         Precision::F64 => 7e-17,
         _ => 4e-8,
-    };
-    let mut norms = survey.norms.clone();
-    let place = norms.len() - 1 - norms.len() / 20;
-    rounding.powi(2) * *norms.select_nth_unstable_by(place, f64::total_cmp).1
+    }
 }
 
-/// Whether a Gaussian kernel needs f64, if its σ is `bandwidth` times the median distance. That median is not yet known. But it
-/// is small only if most rows lie close together, and so near the shift.
-pub fn blurs_a_kernel(survey: &Survey, precision: Precision, bandwidth: f64) -> bool {
+/// How many rows lie so far from the shift that rounding moves them by much beside a typical distance, times `bandwidth`.
+/// Their distances to each other may be wrong. If the median distance is small, many rows lie near the shift, so the
+/// lower quartile of their distances from it stands for the typical one.
+pub fn far_rows(survey: &Survey, precision: Precision, bandwidth: f64) -> usize {
     let allowed = match precision {
-        Precision::F64 => return false,
+        Precision::F64 => return 0,
         Precision::F16 => 1e-5,
         _ => 1e-8,
     };
     let mut norms = survey.norms.clone();
     let zeros = norms.iter().filter(|&&norm| norm == 0.0).count();
-    let middle = ((norms.len() - 1) / 2).max(zeros).min(norms.len() - 1);
-    let typical = *norms.select_nth_unstable_by(middle, f64::total_cmp).1;
-    survey.outruns(precision) || squared_blur(survey, precision) > allowed * typical * bandwidth.powi(2)
+    let quartile = (norms.len() / 4).max(zeros).min(norms.len() - 1);
+    let typical = *norms.select_nth_unstable_by(quartile, f64::total_cmp).1;
+    let limit = allowed * typical * (bandwidth / rounding(precision)).powi(2);
+    norms.iter().filter(|&&norm| norm > limit).count()
+}
+
+/// Whether a Gaussian kernel needs f64, if its σ is `bandwidth` times the median distance.
+pub fn blurs_a_kernel(survey: &Survey, precision: Precision, bandwidth: f64) -> bool {
+    precision != Precision::F64 && survey.outruns(precision) || far_rows(survey, precision, bandwidth) > 1
 }

@@ -190,7 +190,7 @@ impl Surroundings {
     fn squares<'a>(&self, search: &mut Sweep<'a>, row: usize, layer: usize) -> Result<Vec<u8>> {
         let (context, mut squares) =
             (search.context, Vec::with_capacity(stored_bytes(search.context.plan, layer)));
-        let is_keyed = context.surveyed(layer).is_keyed(self.norm());
+        let is_keyed = context.surveyed(layer).order(self.norm()).is_keyed;
         let is_held = !is_keyed && (search.whole().is_some() || context.plan.tiles().nth(1).is_none());
         let matrix = if is_keyed { LayerMatrix::distances } else { LayerMatrix::ordered };
         let matrix = matrix(context, layer, self.norm()).map_err(Error::failure)?;
@@ -218,6 +218,10 @@ impl Preparation for Surroundings {
 
     fn goes_by_order(&self) -> bool {
         true
+    }
+
+    fn is_promoted(&self, layer: Surveyed) -> bool {
+        self.search.is_promoted(layer)
     }
 
     fn check(&self, plan: &Plan) -> Result<()> {

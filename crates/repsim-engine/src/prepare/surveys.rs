@@ -96,7 +96,11 @@ impl Surveys {
         for &norm in norms {
             let orders = batch.par_iter().zip(&picked).filter_map(|(&layer, picked)| {
                 let survey = self.activations.get(&(layer, norm))?.as_ref().ok()?;
-                Some(((layer, norm), Order::of(&layers[layer], picked, norm, survey, precision)))
+                let order = Order::of(&layers[layer], picked, norm, survey, precision);
+                Some((
+                    (layer, norm),
+                    if self.equidistant.contains(&(layer, norm)) { order.promoted() } else { order },
+                ))
             });
             self.orders.par_extend(orders);
         }
@@ -194,13 +198,9 @@ impl<'a> Surveyed<'a> {
         }
     }
 
-    pub fn is_keyed(self, norm: RowNorm) -> bool {
-        self.surveys.orders.get(&(self.layer, norm)).is_some_and(|order| order.is_keyed)
-    }
-
-    /// Whether its distances must be put in order [in f64](super::promotion).
-    pub fn is_ordered_in_f64(self, norm: RowNorm) -> bool {
-        self.surveys.orders.get(&(self.layer, norm)).is_some_and(|order| order.is_promoted)
+    /// How its distances are put in order, if some measure does that.
+    pub fn order(self, norm: RowNorm) -> Order {
+        self.surveys.orders.get(&(self.layer, norm)).copied().unwrap_or_default()
     }
 
     /// Whether its distances are so nearly equal that their differences need f64.

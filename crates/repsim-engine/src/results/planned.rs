@@ -44,7 +44,9 @@ impl Planned {
 
     /// The hashes of the layers that its work, or the run that it extends, has read.
     fn hashes(&self, control: &Control) -> Result<Hashes> {
-        let mut hashes = self.audit(None, control).surveys()?.0.contents;
+        let has_surveys = upgrade::computes_alike(self.frozen.first_format);
+        let mut hashes =
+            if has_surveys { self.audit(None, control).surveys()?.0.contents } else { Hashes::new() };
         let old = self.old.as_ref().and_then(|old| old.record.hashes()).unwrap_or_default();
         let places = self.frozen.plan.known.iter().flat_map(|known| known.places.iter().enumerate());
         hashes.extend(places.filter_map(|(layer, place)| Some((layer, *old.get(place.as_ref()?)?))));
@@ -57,6 +59,7 @@ impl Planned {
         if let Some(why) = upgrade::outdated(first_format, &plan.request) {
             return Ok(Err(why));
         }
+        let keeps_work = upgrade::computes_alike(first_format);
         let spec = Spec { version, request: plan.request.clone(), tile: None, extend: false };
         let mut now = Frozen::new(&spec, zoo, Plan { shape: Shape::of(zoo)?, ..plan }).fingerprinted(zoo)?;
         now.planned_at = planned_at;
@@ -65,7 +68,12 @@ impl Planned {
         Ok(match self.frozen.judge(&mut now, zoo, hashes)? {
             Verdict::Untouched => Ok(self.clone()),
             Verdict::Moved => {
-                control.note("the inputs were moved or touched, and hold what they did");
+                if keeps_work {
+                    control.note("the inputs were moved or touched, and hold what they did");
+                } else {
+                    control.note("an earlier release began this run, so its work is done again");
+                    work_folder::discard_work(&self.path);
+                }
                 work_folder::write(&self.path, &now, true)?;
                 Ok(Self { frozen: now, ..self.clone() })
             }

@@ -119,6 +119,11 @@ pub fn reads_alike(first_format: u64) -> bool {
     first_format == FORMAT
 }
 
+/// Whether the work of the release that wrote a plan is what this one would do. Format 1 promoted no layer.
+pub fn computes_alike(first_format: u64) -> bool {
+    first_format == FORMAT
+}
+
 /// Why no work may be added to a run of an earlier release, if none may.
 pub fn outdated(first_format: u64, request: &Request) -> Option<String> {
     let what = if request.folds.by_groups().is_some() {

@@ -15,7 +15,7 @@ pub const PLAN_FILE: &str = "plan.json";
 /// The plan again, with its inputs where they lie now. The first stays, since every checksum rests on it.
 const MOVED_FILE: &str = "moved.json";
 /// It changes with the units or the layout of the work files, so that another build's fail their checksums.
-const WORK_LAYOUT: u64 = 4;
+const WORK_LAYOUT: u64 = 5;
 
 /// The plan as it stands, and the store of its work.
 pub fn read(path: &Path) -> Result<Option<(Frozen, Store)>> {
@@ -42,6 +42,18 @@ pub fn write(path: &Path, frozen: &Frozen, is_moved: bool) -> Result<()> {
         _ => sync_folder(&folder),
     }
     Ok(())
+}
+
+/// Removes the checkpoints and spill files, and keeps the plan. What cannot be removed fails its checksum later.
+pub fn discard_work(path: &Path) {
+    for file in path.join(WORK_FOLDER).read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
+        if file
+            .extension()
+            .is_some_and(|kind| ["part", "spill", "bookmark"].iter().any(|known| kind == *known))
+        {
+            let _ = std::fs::remove_file(file);
+        }
+    }
 }
 
 /// Removes a finished run's own files from the work folder, and the folder if that empties it. The results are whole by

@@ -268,7 +268,7 @@ impl Preparation for Fits {
     }
 
     fn ready_bytes(&self, plan: &Plan) -> usize {
-        8 * self.sizes(plan).count * plan.shape.samples * (penalties::MOST_COUNT + 6)
+        8 * self.sizes(plan).count * plan.shape.samples * (penalties::USUAL_COUNT + 6)
     }
 
     fn spills(&self, plan: &Plan, layer: usize) -> Vec<&'static str> {

@@ -10,7 +10,7 @@ const LEAST_EIGENVALUE: f64 = 1e-13;
 pub const USUAL_COUNT: usize = 8;
 
 /// The largest eigenvalue is at least u, so no grid goes below a hundredth of [`LEAST_EIGENVALUE`].
-pub const MOST_COUNT: usize = 20;
+const MOST_COUNT: usize = 20;
 
 fn power_of_ten(power: i32) -> f64 {
     let magnitude = 10u64.pow(power.unsigned_abs()) as f64;

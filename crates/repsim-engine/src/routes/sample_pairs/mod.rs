@@ -292,7 +292,7 @@ impl Group for SamplePairs {
         }
         let at_once = ranks::at_once(context);
         layers.chunk_by(|a, b| a / at_once == b / at_once).try_for_each(|batch| {
-            let rows = batch.iter().flat_map(|&layer| LayerMatrix::ordered(context, layer, self.norm));
+            let rows = batch.iter().flat_map(|&layer| LayerMatrix::for_ranks(context, layer, self.norm));
             let spills = batch.iter().map(|&layer| Spill::new(context.store, &self.name(), layer));
             ranks::spill(context, rows.collect(), &spills.collect::<Result<Vec<_>>>()?)?;
             context.step.advance(batch.len() as f64);

@@ -71,7 +71,7 @@ impl<'a> StackScorer<'a> {
         let norm = self.group.norm;
         let sweep = if self.group.stays_resident(plan, context.room) {
             let layers = member.matrices(plan, context.surveys, &[]).rows.into_par_iter();
-            let rows = layers.flat_map_iter(|(layer, _)| LayerMatrix::ordered(context, layer, norm));
+            let rows = layers.flat_map_iter(|(layer, _)| LayerMatrix::for_ranks(context, layer, norm));
             ranks::in_memory(context, rows.collect())
                 .map(|(sweep, spreads)| (self.spreads = spreads, sweep).1)?
         } else {
@@ -85,8 +85,8 @@ impl<'a> StackScorer<'a> {
         };
         for (row, &spread) in sweep.rows.iter().zip(&self.spreads) {
             // The spread of a promoted layer is that of its ranks in f64.
-            let surveyed = context.surveyed(row.layer);
-            let is_keyed = surveyed.is_keyed(norm) && !surveyed.is_ordered_in_f64(norm);
+            let order = context.surveyed(row.layer).order(norm);
+            let is_keyed = order.is_keyed && !order.loses_ranks;
             self.statistics[row.layer] = ranks::relative_range(is_keyed, spread, plan.request.precision);
         }
         (self.matrices, self.sweeps) =
@@ -217,8 +217,8 @@ impl<'a> StackScorer<'a> {
                 return row.shuffled(order);
             }
             // Ranks on disk cannot be gathered in reasonable time, so a shuffled layer is ranked anew.
-            let distances =
-                LayerMatrix::ordered(context, row.layer, group.norm).map_err(repsim_core::Error::failure)?;
+            let distances = LayerMatrix::for_ranks(context, row.layer, group.norm)
+                .map_err(repsim_core::Error::failure)?;
             let file = files.push_mut(Passing::new(context.store)?);
             ranks::spill(context, vec![distances.shuffled(order)?], std::slice::from_ref(&file.0))?;
             Ok(LayerMatrix::spilled(row.layer, file.0.clone()))

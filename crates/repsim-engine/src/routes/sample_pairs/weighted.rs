@@ -110,8 +110,11 @@ pub fn scores(
     let margins =
         rows.clone().filter(|_| !(by_mean || keeps_centring)).map(|_| vec![0.0; count * samples]).collect();
     let sums = WeightedSums { sums: Vec::new(), margins };
-    let WeightedSums { sums, margins } =
-        sweep.fold(&resamples.name, sums, |sums, at| sums.add(backend, at, (slots, by_mean), weights))?;
+    let WeightedSums { sums, margins } = if rows.is_empty() {
+        sums
+    } else {
+        sweep.fold(&resamples.name, sums, |sums, at| sums.add(backend, at, (slots, by_mean), weights))?
+    };
     if sums.is_empty() {
         let scores = vec![f64::NAN; (count - usize::from(ranked)) * plan.shape.slots(true).count()];
         return Ok(Weighted { scores, cancelled: Vec::new() });
