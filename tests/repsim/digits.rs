@@ -226,6 +226,20 @@ fn only_the_hard_layer_is_promoted(device: Device) {
     }
 }
 
+#[test]
+fn a_large_condensed_matrix_of_a_wide_range_is_right() {
+    let layer = with_rows_filled(&noise(16, 1100, 3), &[5], 1e30);
+    let [single, double] = [Precision::F32, Precision::F64].map(|precision| {
+        repsim::condensed::<f64, _>(&Kind::Euclidean.into(), layer.view(), &options(Device::Cpu, precision))
+            .unwrap()
+    });
+    assert_within(
+        single.iter().zip(&double).map(|(single, double)| single / double - 1.0),
+        1e-6,
+        "each distance",
+    );
+}
+
 fn a_matrix_of_a_wide_range_is_right(device: Device) {
     let plain = stored(noise(16, 70, 9));
     let items = [plain.clone(), with_rows_filled(&plain, &[5], 1e30), with_far_rows(&plain, 10, 1e5)];

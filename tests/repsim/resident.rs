@@ -37,6 +37,19 @@ fn assert_like_the_cpu(
 
 #[test]
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
+fn a_buffer_that_needs_more_digits_is_read_by_the_host() {
+    let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
+    let mut x = batch(1, 37);
+    x[(1, 5, 0)] = 1e30;
+    let on_gpu = stream.clone_htod(x.as_slice().unwrap()).unwrap();
+    let rows = Resident::new(&on_gpu, [3, 37, 13], &stream).unwrap();
+    let kind = Matrix::new(Kind::Gaussian).sigma(5.0);
+    let found = repsim::cuda::matrix::<f32>(&stream, &kind, rows, None, &repsim::Options::new()).unwrap();
+    assert_like_the_cpu(&kind, &x, &x, Precision::F64, stream.clone_dtoh(&found).unwrap());
+}
+
+#[test]
+#[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn cudarc_buffers_go_in_and_come_out() {
     let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
     let (x, w) = (batch(1, 37), batch(2, 21));

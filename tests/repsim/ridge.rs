@@ -198,8 +198,19 @@ fn longer_grids_give_the_scores_of_scikit_learn() {
 #[test]
 fn a_fill_value_that_drowns_the_other_samples_is_named() {
     let sandbox = Sandbox::with_zoo(60, &[8]);
-    let mut x = noise(1, 60, 8);
-    x.row_mut(7).fill(1e20);
-    sandbox.write("x.npy", npy(x.view()));
-    sandbox.run("compare x.npy zoo/net/layer.0.npy -m ridge").expect(2, &["sample 8 of", "fill value"]);
+    for columns in [0..8, 2..3] {
+        let mut x = noise(1, 60, 8);
+        x.slice_mut(s![7, columns]).fill(1e20);
+        sandbox.write("x.npy", npy(x.view()));
+        sandbox.run("compare x.npy zoo/net/layer.0.npy -m ridge").expect(2, &["sample 8 of", "fill value"]);
+    }
+}
+
+#[test]
+fn a_far_row_keeps_the_tolerance_of_f16() {
+    let [mut x, y] = related(3, 150, &[20, 6]).try_into().unwrap();
+    x.row_mut(7).fill(1e5);
+    let [half, double] = [Precision::F16, Precision::F64]
+        .map(|precision| compare(&x, &y, Measure::Ridge, &options(Device::Cpu, precision)));
+    assert_within([half - double], score_tolerance(Measure::Ridge, Precision::F16), "beside a far row");
 }

@@ -25,6 +25,8 @@ use setup::Setup;
 /// A CPU's cost of finishing one entry and handing it over, in the flops that a GEMM does in that time.
 const FLOPS_PER_ENTRY_WRITTEN: f64 = 100.0;
 
+const MOST_UPLOADED_VALUES: usize = 1 << 19;
+
 /// One X and its W, each with the name that an error should give it.
 #[derive(Clone)]
 pub struct Item<'a> {
@@ -161,11 +163,23 @@ impl<'a> MatrixRun<'a> {
         }
         let wide = self.precision.wide_bytes();
         for (row, setup) in setups.iter().enumerate().filter(|(_, setup)| setup.is_promoted) {
-            backend.upload(stack, row..row + 1, 0..tile.len(), &|_, out| {
-                let store =
-                    |place: usize, value| self.precision.encode_wide(value, &mut out[place * wide..][..wide]);
-                HostProducts::new(self.scratch).tile(setup.job(), tile, store)
-            })?;
+            // A GPU stages each upload whole, so they are kept small.
+            let height = (MOST_UPLOADED_VALUES / tile.cols.len()).max(1);
+            for top in tile.rows.clone().step_by(height) {
+                let left = if tile.upper { top } else { tile.cols.start };
+                let band =
+                    Tile { rows: top..tile.rows.end.min(top + height), cols: left..tile.cols.end, ..*tile };
+                let start = tile.row_start(top - tile.rows.start);
+                if band.is_empty() {
+                    continue;
+                }
+                backend.upload(stack, row..row + 1, start..start + band.len(), &|_, out| {
+                    let store = |place: usize, value| {
+                        self.precision.encode_wide(value, &mut out[place * wide..][..wide])
+                    };
+                    HostProducts::new(self.scratch).tile(setup.job(), &band, store)
+                })?;
+            }
         }
         Ok(())
     }

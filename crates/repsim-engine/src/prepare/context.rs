@@ -41,8 +41,19 @@ impl<'a> Context<'a> {
     pub fn in_f64<R>(&self, work: impl FnOnce(&Context) -> Result<R>) -> Result<R> {
         let request = Request { precision: Precision::F64, ..self.plan.request.clone() };
         let plan = &Plan { request, device: DeviceKind::Cpu, ..self.plan.clone() };
-        let backend = &Cpu::new(Precision::F64, self.room.scratch);
-        let room = Room { capacity: None, ..self.room };
+        // A plan for a GPU has set aside no host memory for stacks.
+        let stacks = if self.room.capacity.is_some() {
+            (self.room.stacks + self.room.scratch) / 2
+        } else {
+            self.room.stacks
+        };
+        let room = Room {
+            stacks,
+            scratch: self.room.stacks + self.room.scratch - stacks,
+            capacity: None,
+            ..self.room
+        };
+        let backend = &Cpu::new(Precision::F64, room.scratch);
         self.within(Context { plan, backend, room, bookmarks: Mutex::default(), ..*self }, work)
     }
 

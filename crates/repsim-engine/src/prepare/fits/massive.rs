@@ -16,6 +16,9 @@ const LEAST_GAP: f64 = 3.0;
 /// The decades that all gaps together are narrowed to.
 const TOTAL_GAP: f64 = 7.0;
 
+/// No gap is narrowed to fewer decades.
+const NARROWEST_GAP: f64 = 2.0;
+
 /// Rows may have this many times the mean squared length of a typical row, on average.
 const MOST_ROW_RATIO: f64 = 1e9;
 
@@ -32,7 +35,7 @@ fn shrinkage(variances: &[f64]) -> Option<Vec<f64>> {
         smaller += variances[column];
     }
     let gap_count = gaps.iter().filter(|&&gap| gap >= LEAST_GAP).count();
-    let allowed = (TOTAL_GAP / gap_count as f64).max(LEAST_GAP);
+    let allowed = (TOTAL_GAP / gap_count as f64).max(NARROWEST_GAP);
     let mut factors = vec![1.0; variances.len()];
     let mut decades = 0.0;
     for (&column, gap) in upper.iter().zip(gaps) {
@@ -71,15 +74,26 @@ fn variances(layer: &Layer, survey: &Survey) -> Result<Vec<f64>> {
     Ok(squares.iter().zip(sums).map(|(square, sum)| square - sum * sum / count).collect())
 }
 
+fn longest_row(norms: &[f64]) -> Option<usize> {
+    (0..norms.len()).max_by(|&a, &b| norms[a].total_cmp(&norms[b]))
+}
+
 /// The longest row, if the rows' squared lengths are too unequal.
 fn massive_row(norms: &[f64]) -> Option<usize> {
     let mut positive = Vec::from_iter(norms.iter().copied().filter(|&norm| norm > 0.0));
     let middle = positive.len().checked_sub(1)? / 2;
     let typical = *positive.select_nth_unstable_by(middle, f64::total_cmp).1;
     let mean = norms.iter().sum::<f64>() / norms.len() as f64;
-    (0..norms.len())
-        .max_by(|&a, &b| norms[a].total_cmp(&norms[b]))
-        .filter(|_| mean > MOST_ROW_RATIO * typical)
+    longest_row(norms).filter(|_| mean > MOST_ROW_RATIO * typical)
+}
+
+fn refusal(name: &LayerName, sample: usize) -> Error {
+    Error::input(format!(
+        "{}: sample {} of {name} is so much larger than a typical one that even f64 loses the others to rounding. If it \
+         holds a fill value, remove that sample; or leave the layer out with ⟦layers⟧",
+        Measure::Ridge,
+        sample + 1,
+    ))
 }
 
 /// Whether a layer has anything massive. If not, every fold takes the survey's scale.
@@ -96,30 +110,26 @@ pub struct Balanced {
 }
 
 impl Balanced {
-    /// For a fold that trains on these rows.
-    pub fn of(layer: &Layer, survey: &Survey, train: &Rows) -> Result<Self> {
+    /// For a fold that trains on these rows. It fails if a column is massive in one row alone, since shrinking it would change
+    /// the fit that leaves that row out.
+    pub fn of(name: &LayerName, layer: &Layer, survey: &Survey, train: &Rows) -> Result<Self> {
         let training_rows = layer.select(train.clone());
-        let factors =
-            shrinkage(&variances(&training_rows, survey)?).unwrap_or_else(|| vec![1.0; layer.features()]);
-        let scales = Vec::from_iter(factors.iter().map(|factor| factor * survey.scale));
+        let factors = shrinkage(&variances(&training_rows, survey)?);
+        let factor = |column: usize| factors.as_ref().map_or(1.0, |factors| factors[column]);
+        let scales = Vec::from_iter((0..layer.features()).map(|column| factor(column) * survey.scale));
         let mut norms = Vec::new();
         each_scaled_row(&training_rows, survey, &scales, |row| norms.push(row.iter().map(|x| x * x).sum()))?;
-        Ok(Self { scales, massive_sample: massive_row(&norms).map(|row| train[row]) })
+        let lone_row = longest_row(&norms).filter(|&row| norms[row] > 0.999 * norms.iter().sum::<f64>());
+        match lone_row.filter(|_| factors.is_some()) {
+            Some(row) => Err(refusal(name, train[row])),
+            None => Ok(Self { scales, massive_sample: massive_row(&norms).map(|row| train[row]) }),
+        }
     }
 
     /// Fails if most of the fold's rising eigenvalues were lost beside a massive sample.
     pub fn check(&self, name: &LayerName, eigenvalues: &[f64]) -> Result<()> {
-        match self.massive_sample {
-            Some(sample) if 2 * non_zero(eigenvalues).len() < eigenvalues.len() => {
-                Err(Error::input(format!(
-                    "{}: sample {} of {name} is so much larger than a typical one that even f64 loses the others to \
-                 rounding. If it holds a fill value, remove that sample; or leave the layer out with ⟦layers⟧",
-                    Measure::Ridge,
-                    sample + 1,
-                )))
-            }
-            _ => Ok(()),
-        }
+        let are_lost = 2 * non_zero(eigenvalues).len() < eigenvalues.len();
+        self.massive_sample.filter(|_| are_lost).map_or(Ok(()), |sample| Err(refusal(name, sample)))
     }
 }
 

@@ -18,7 +18,8 @@ mod scaled;
 use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
-use repsim_core::{Error, Measure, Operand, Recipe, Result, RowNorm, Undefined};
+use repsim_core::{Error, Measure, Operand, Precision, Recipe, Result, RowNorm, Undefined};
+use repsim_cpu::Cpu;
 use repsim_io::store::Spill;
 
 pub use fold::{Fit, LeftOut};
@@ -28,6 +29,7 @@ pub use scaled::Scaled;
 use super::columns::{Block, Columns, block_width};
 use super::factors::product_scratch;
 use super::host_products::HostProducts;
+use super::promotion::far_rows;
 use super::{Context, Preparation, Rows, Surveyed};
 use crate::request::{Needs, Plan, Split};
 use decompose::{Files, write_in_feature_space, write_in_sample_space};
@@ -49,6 +51,8 @@ pub struct Fitted<'a> {
     pub folds: Arc<[Fit<'a>]>,
     pub targets: Vec<Block<'a>>,
     pub features: usize,
+    /// What takes its products in place of the device. f16 would lose its other rows beside a far one.
+    pub host: Option<Cpu>,
 }
 
 /// What the cost of a plan's folds depends on.
@@ -143,6 +147,7 @@ impl Fits {
     fn write(&self, context: &Context, layer: usize, scratch: u64) -> Result<()> {
         let plan = context.plan;
         let source = &context.layers[layer];
+        let name = &context.names[layer];
         let survey = context.surveyed(layer).in_any_range().map_err(Error::failure)?;
         let splits = plan.dependence().splits()?;
         check_varies(context, layer, &survey.first_equal_rows(), &splits)?;
@@ -160,7 +165,7 @@ impl Fits {
         for split in &splits {
             context.control.check()?;
             let balanced =
-                has_massive_values.then(|| Balanced::of(source, survey, &split.train)).transpose()?;
+                has_massive_values.then(|| Balanced::of(name, source, survey, &split.train)).transpose()?;
             if let Some(Balanced { scales, .. }) = &balanced
                 && *scales != recipe.scale
             {
@@ -175,7 +180,7 @@ impl Fits {
                 Some(gram) => write_in_sample_space(&mut files, gram, split)?,
                 None => write_in_feature_space(&mut files, &products, operand, split)?,
             };
-            balanced.map_or(Ok(()), |balanced| balanced.check(&context.names[layer], &eigenvalues))?;
+            balanced.map_or(Ok(()), |balanced| balanced.check(name, &eigenvalues))?;
         }
         let guard = || (context.guard)(layer..layer + 1);
         files.corrections.into_iter().chain([files.fits]).try_for_each(|file| file.finish(guard))
@@ -300,7 +305,11 @@ impl Preparation for Fits {
         let plan = context.plan;
         let folds = if predicts(plan, layer) { self.read(context, layer)? } else { Vec::new() };
         let targets = if is_predicted(plan, layer) { Columns.load(context, layer)? } else { Vec::new() };
-        Ok(Fitted { folds: folds.into(), targets, features: plan.shape.features[layer] })
+        let has_far_rows = |survey| far_rows(survey, Precision::F32, 1.0) > 0;
+        let needs_f32 = plan.request.precision == Precision::F16
+            && context.surveyed(layer).in_any_range().is_ok_and(has_far_rows);
+        let host = needs_f32.then(|| Cpu::new(Precision::F32, context.room.scratch));
+        Ok(Fitted { folds: folds.into(), targets, features: plan.shape.features[layer], host })
     }
 
     /// Only targets are shuffled.
@@ -312,7 +321,12 @@ impl Preparation for Fits {
         let targets = Vec::from_iter(layers.iter().map(|&(layer, order)| (&layer.targets, order)));
         let shuffled = Columns.shuffled(context, &targets)?.into_iter().zip(layers);
         Ok(shuffled
-            .map(|(targets, (layer, _))| Fitted { folds: Arc::default(), targets, features: layer.features })
+            .map(|(targets, (layer, _))| Fitted {
+                folds: Arc::default(),
+                targets,
+                features: layer.features,
+                host: None,
+            })
             .collect())
     }
 }

@@ -1,6 +1,7 @@
 //! Measures that compare two layers' matrices over pairs of samples. A tile of every layer's matrix goes into a stack, and
 //! one product of the stack serves all pairs of layers.
 
+mod cancellation;
 mod features;
 mod measure;
 mod mixed;

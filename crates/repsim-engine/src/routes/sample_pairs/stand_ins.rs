@@ -10,8 +10,9 @@ use std::sync::Arc;
 
 use repsim_core::{Layer, Result};
 
+use super::cancellation::Cancelled;
 use super::measure::{Description, SamplePairMeasure};
-use super::weighted::{self, Cancelled, Weighted};
+use super::weighted::{self, Weighted};
 use super::{Basis, rows_of};
 use crate::prepare::sweep::Sweep;
 use crate::prepare::{Context, Scorable, Surveys};

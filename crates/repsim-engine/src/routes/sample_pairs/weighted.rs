@@ -3,9 +3,10 @@
 
 use ndarray::{Array1, ArrayView1};
 use repsim_core::backend::{Stacked, Weights};
-use repsim_core::{Backend, Precision, Result, Slots};
+use repsim_core::{Backend, Result, Slots};
 use serde::{Deserialize, Serialize};
 
+use super::cancellation::{self, Cancelled, Terms};
 use super::measure::{Centring, Description, Inner, SamplePairMeasure};
 use super::moments::by_slot;
 use crate::prepare::sweep::Sweep;
@@ -49,44 +50,11 @@ impl WeightedSums {
     }
 }
 
-/// A layer whose centred matrix keeps too few digits in a resample.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Cancelled {
-    pub resample: usize,
-    pub layer: usize,
-}
-
 pub struct Weighted {
     /// Resamples × slots.
     pub scores: Vec<f64>,
     /// Their scores must be [found again](super::stand_ins).
     pub cancelled: Vec<Cancelled>,
-}
-
-/// An inner product of two centred matrices, as the sum over their entries and what centring adds to that.
-#[derive(Clone, Copy)]
-struct Terms {
-    sum: f64,
-    centring: f64,
-}
-
-impl Terms {
-    /// For a matrix with itself. A resample may hold only equal rows of a layer, and centring then leaves nothing but rounding.
-    fn squared_norm(self, precision: Precision) -> f64 {
-        let rounding = if precision == Precision::F64 { 1e-13 } else { 1e-6 };
-        let centred = self.sum + self.centring;
-        if centred <= rounding * self.sum { 0.0 } else { centred }
-    }
-
-    /// Whether that norm is too small a share of the sum to keep a score's tolerance, or its entries are near underflow.
-    fn are_cancelled(self, precision: Precision, pairs: f64) -> bool {
-        let (least_share, least_entry) = match precision {
-            Precision::F64 => (1e-4, 2f64.powi(-400)),
-            Precision::F16 => (2e-2, 2f64.powi(-10)),
-            _ => (2e-2, 2f64.powi(-40)),
-        };
-        self.sum + self.centring < (least_share * self.sum).max(pairs * least_entry * least_entry)
-    }
 }
 
 pub fn scores(
@@ -98,11 +66,14 @@ pub fn scores(
     let (&Context { plan, backend, surveys, .. }, centring) = (sweep.context, measure.centring());
     let (samples, slots, matrix) =
         (plan.shape.samples, matrices.slots(&plan.shape), |row: usize| &matrices.rows[row].1);
-    // A jackknife keeps the whole sample's ranks. Its first weighting is that sample, for the spread of those.
     let ranked = centring == Centring::Done;
-    let counts = [&vec![1.0; usize::from(ranked) * samples][..], &resamples.weights].concat();
-    let weights = Weights { counts: &counts, samples };
     let keeps_centring = centring == Centring::U && resamples.method == IntervalMethod::DistinctPairs;
+    let may_cancel = !(ranked || keeps_centring);
+    let asked = resamples.weights.len() / samples;
+    // The whole sample may come first: for the spread of its ranks, which a jackknife keeps, or to judge cancellation by.
+    let first = usize::from(ranked || may_cancel && !cancellation::covers_all_pairs(resamples.method, asked));
+    let counts = [&vec![1.0; first * samples][..], &resamples.weights].concat();
+    let weights = Weights { counts: &counts, samples };
     let (by_mean, count, rows) =
         (ranked || centring == Centring::Mean, weights.resamples(), 0..matrices.rows.len());
 
@@ -116,34 +87,30 @@ pub fn scores(
         sweep.fold(&resamples.name, sums, |sums, at| sums.add(backend, at, (slots, by_mean), weights))?
     };
     if sums.is_empty() {
-        let scores = vec![f64::NAN; (count - usize::from(ranked)) * plan.shape.slots(true).count()];
+        let scores = vec![f64::NAN; asked * plan.shape.slots(true).count()];
         return Ok(Weighted { scores, cancelled: Vec::new() });
     }
     let spread = |row: usize| sums[slots.slot(row, row)] / plan.shape.sample_pairs() as f64;
 
     let precision = plan.request.precision;
-    // No scale or centring of a resample's own would help ranks, or a layer whose distances are all but equal.
-    let may_cancel =
-        |layer: usize| !(ranked || keeps_centring || surveys.of(plan, layer).is_equidistant(measure.norm()));
     let mut scores = Vec::new();
-    let mut cancelled = Vec::new();
-    for (r, w) in counts.chunks_exact(samples).enumerate().skip(ranked.into()) {
+    let mut mean_squares = vec![Vec::new(); rows.len()];
+    for (r, w) in counts.chunks_exact(samples).enumerate() {
         let (product, (distinct, copies)) =
             (|a: usize, b: usize| sums[r * terms + slots.slot(a, b)], resamples.pair_counts(w));
-        let has_a_score = w.iter().filter(|&&weight| weight > 0.0).nth(2).is_some();
         let mut score = |terms: &(dyn Fn(usize, usize) -> Terms + Sync)| {
             let pairs = distinct + copies;
             let mut norms = Vec::new();
-            for (row, &(layer, _)) in matrices.rows.iter().enumerate() {
+            for (row, mean_squares) in mean_squares.iter_mut().enumerate() {
                 let with_itself = terms(row, row);
                 norms.push(with_itself.squared_norm(precision));
-                if with_itself.are_cancelled(precision, pairs) && has_a_score && may_cancel(layer) {
-                    cancelled.push(Cancelled { resample: r, layer });
-                }
+                mean_squares.push(with_itself.per_pair(pairs));
+            }
+            if r < first {
+                return;
             }
             scores.extend(by_slot(plan, &matrices.places, 1, |_, a, b| {
-                let Terms { sum, centring } = terms(a, b);
-                let found = Inner { ab: sum + centring, aa: norms[a], bb: norms[b], pairs };
+                let found = Inner { ab: terms(a, b).centred(), aa: norms[a], bb: norms[b], pairs };
                 match (ranked, found.cosine()) {
                     (false, _) => measure.score(found),
                     (true, cosine) => {
@@ -182,6 +149,18 @@ pub fn scores(
                     centring: totals[a] * totals[b] / total_share - 2.0 * rows / row_share,
                 }
             });
+        }
+    }
+    let has_three_rows = |resample: &usize| {
+        resamples.weights[resample * samples..][..samples].iter().filter(|&&weight| weight > 0.0).count() > 2
+    };
+    let mut cancelled = Vec::new();
+    for (&(layer, _), mean_squares) in matrices.rows.iter().zip(&mean_squares) {
+        // What is left of distances that are all but equal varies by chance.
+        if may_cancel && !surveys.of(plan, layer).is_equidistant(measure.norm()) {
+            let found =
+                cancellation::cancelled(mean_squares, precision).filter_map(|place| place.checked_sub(first));
+            cancelled.extend(found.filter(has_three_rows).map(|resample| Cancelled { resample, layer }));
         }
     }
     Ok(Weighted { scores, cancelled })

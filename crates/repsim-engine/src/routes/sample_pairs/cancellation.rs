@@ -1,0 +1,79 @@
+//! Finds the resamples in which centring leaves a layer too few digits.
+
+use repsim_core::Precision;
+
+use crate::request::IntervalMethod;
+
+/// A resample counts as cancelled only if its mean square is this many times below the largest of its batch. Otherwise the
+/// whole sample cancels about as much, and no other centring is to be had.
+const LEAST_DROP: f64 = 4.0;
+
+/// A layer whose centred matrix keeps too few digits in a resample.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cancelled {
+    pub resample: usize,
+    pub layer: usize,
+}
+
+/// An inner product of two centred matrices, as the sum over their entries and what centring adds to that.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub sum: f64,
+    pub centring: f64,
+}
+
+impl Terms {
+    pub fn centred(self) -> f64 {
+        self.sum + self.centring
+    }
+
+    /// For a matrix with itself. A resample may hold only equal rows of a layer, and centring then leaves nothing but rounding.
+    pub fn squared_norm(self, precision: Precision) -> f64 {
+        let rounding = if precision == Precision::F64 { 1e-13 } else { 1e-6 };
+        if self.centred() <= rounding * self.sum { 0.0 } else { self.centred() }
+    }
+
+    /// The same terms as means over so many pairs.
+    pub fn per_pair(self, pairs: f64) -> Self {
+        Self { sum: self.sum / pairs, centring: self.centring / pairs }
+    }
+
+    /// Whether a mean square is too small a share of its sum to keep a score's tolerance, or its entries are near underflow.
+    fn lacks_digits(self, precision: Precision) -> bool {
+        let (least_share, least_entry) = match precision {
+            Precision::F64 => (1e-4, 2f64.powi(-400)),
+            Precision::F16 => (2e-2, 2f64.powi(-10)),
+            _ => (2e-2, 2f64.powi(-40)),
+        };
+        self.centred() < (least_share * self.sum).max(least_entry * least_entry)
+    }
+}
+
+/// Whether a batch of so many resamples is all but sure to have any given pair of rows in one of them. If not, the whole
+/// sample must be weighed with it, for [`cancelled`] to compare them with.
+pub fn covers_all_pairs(method: IntervalMethod, resamples: usize) -> bool {
+    resamples >= if method == IntervalMethod::Jackknife { 3 } else { 20 }
+}
+
+/// The places of the cancelled ones among a layer's mean squares under a batch of weightings.
+pub fn cancelled(mean_squares: &[Terms], precision: Precision) -> impl Iterator<Item = usize> {
+    let largest = mean_squares.iter().map(|terms| terms.centred()).fold(0.0, f64::max);
+    let is_cancelled =
+        move |terms: Terms| terms.lacks_digits(precision) && LEAST_DROP * terms.centred() < largest;
+    (0..mean_squares.len()).filter(move |&place| is_cancelled(mean_squares[place]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_resample_far_below_the_others_is_cancelled() {
+        let found = |centred: [f64; 3]| {
+            let terms = centred.map(|centred| Terms { sum: 1.0, centring: centred - 1.0 });
+            Vec::from_iter(cancelled(&terms, Precision::F32))
+        };
+        assert_eq!(found([0.9, 1e-6, 0.1]), [1]);
+        assert!(found([0.011, 0.009, 0.01]).is_empty());
+    }
+}
