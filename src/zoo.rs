@@ -302,7 +302,7 @@ impl<'a> ZooBuilder<'a> {
     pub fn open(mut self) -> Result<Zoo<'a>> {
         let Inputs { zoo, against, read } = &self.inputs;
         if !zoo.is_empty() && self.arrays.is_empty() && self.against_arrays.is_empty() {
-            self.inputs.read.threads = Hardware { threads: self.threads, ..Hardware::default() }.threads();
+            self.inputs.read.threads = Hardware { threads: self.threads, ..Hardware::default() }.threads()?;
             return Dataset::open(&self.inputs).map(Zoo);
         } else if !(zoo.is_empty() && against.is_empty()) {
             return Err(Error::input("a zoo needs layers, and they must be all files or all arrays"));

@@ -9,10 +9,13 @@ use repsim_cpu::Isa;
 use repsim_cuda::DeviceInfo;
 use serde::{Deserialize, Serialize};
 
-use crate::limits::{default_memory, default_threads};
+use crate::limits::{checked_threads, default_memory, default_threads};
 
 /// The size of GPU that a plan is made for where there is none to ask. A 2080 Ti, a T4 and a V100 all have more.
 const USUAL_GPU_MEMORY: u64 = 10 << 30;
+
+/// The budget that each thread needs. While it copies or converts an input, it holds up to half of that.
+const THREAD_BYTES: u64 = 6 << 20;
 
 /// The cost of reading one value, in the flops that a GEMM does in that time.
 pub const FLOPS_PER_VALUE_READ: f64 = 200.0;
@@ -148,9 +151,11 @@ impl Hardware {
         outcome
     }
 
-    /// The number of threads.
-    pub fn threads(&self) -> usize {
-        self.threads.unwrap_or_else(default_threads).max(1)
+    /// The number of threads. It fails for so many that starting them would stall the machine.
+    pub fn threads(&self) -> Result<usize> {
+        let threads = self.threads.map_or_else(|| Ok(default_threads()), checked_threads)?;
+        let fitting = self.memory.map_or(usize::MAX, |memory| (memory / THREAD_BYTES) as usize);
+        Ok(threads.min(fitting).max(1))
     }
 
     /// Starts so many threads.
@@ -205,7 +210,7 @@ impl Hardware {
     /// Names the devices of a kind, or fails if they are absent.
     pub fn describe(&self, kind: DeviceKind) -> Result<String> {
         if kind == DeviceKind::Cpu {
-            return Ok(format!("cpu ({}, {})", Isa::best(), counted(self.threads(), "thread")));
+            return Ok(format!("cpu ({}, {})", Isa::best(), counted(self.threads()?, "thread")));
         }
         let names: Vec<_> =
             self.gpus()?.iter().map(|gpu| format!("cuda:{} ({})", gpu.ordinal, GpuSetup::of(gpu))).collect();

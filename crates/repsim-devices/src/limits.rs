@@ -3,7 +3,12 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
+use repsim_core::{Error, Result, counted};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
+/// So many threads may be asked for on any machine, and on a large one [`THREADS_PER_CPU`] for each CPU.
+const MOST_THREADS: usize = 512;
+const THREADS_PER_CPU: usize = 4;
 
 /// It is read once, since that takes a good part of a small call's time.
 static MACHINE_MEMORY: LazyLock<u64> = LazyLock::new(|| {
@@ -17,9 +22,30 @@ fn number(name: &str) -> Option<u64> {
     text.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok().filter(|&number| number > 0)
 }
 
+/// The CPUs that the affinity mask and the cgroup allow.
+fn allowed_cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Fails for a count that can only be a slip.
+pub fn checked_threads(threads: usize) -> Result<usize> {
+    if threads <= MOST_THREADS {
+        return Ok(threads);
+    }
+    let cpus = allowed_cpus();
+    let most = MOST_THREADS.max(THREADS_PER_CPU * cpus);
+    if threads <= most {
+        return Ok(threads);
+    }
+    Err(Error::input(format!(
+        "⟦threads {threads}⟧ is too many for {}; give at most {most}, or leave it out",
+        counted(cpus, "CPU")
+    )))
+}
+
 /// The task's CPUs under Slurm; else those that the affinity mask and the cgroup allow.
 pub fn default_threads() -> usize {
-    let allowed = std::thread::available_parallelism().map_or(1, usize::from);
+    let allowed = allowed_cpus();
     let of_node = || Some(number("SLURM_CPUS_ON_NODE")? / number("SLURM_STEP_TASKS_PER_NODE").unwrap_or(1));
     number("SLURM_CPUS_PER_TASK").or_else(of_node).map_or(allowed, |cpus| (cpus as usize).clamp(1, allowed))
 }
@@ -29,10 +55,11 @@ pub fn default_memory() -> u64 {
     let tasks = number("SLURM_STEP_TASKS_PER_NODE").unwrap_or(1);
     let cpus =
         || number("SLURM_CPUS_PER_TASK").or_else(|| Some(number("SLURM_CPUS_ON_NODE")? / tasks)).unwrap_or(1);
+    let gpus = || number("SLURM_GPUS_ON_NODE").unwrap_or(1);
     let slurm = number("SLURM_MEM_PER_NODE")
         .map(|mib| mib / tasks)
-        .or_else(|| Some(number("SLURM_MEM_PER_CPU")? * cpus()))
-        .or_else(|| Some(number("SLURM_MEM_PER_GPU")? * number("SLURM_GPUS_ON_NODE").unwrap_or(1) / tasks));
+        .or_else(|| Some(number("SLURM_MEM_PER_CPU")?.saturating_mul(cpus())))
+        .or_else(|| Some(number("SLURM_MEM_PER_GPU")?.saturating_mul(gpus()) / tasks));
     let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let limits = [
         slurm.map(|mib| mib.saturating_mul(1 << 20)),

@@ -44,7 +44,8 @@ pub struct Workers {
 impl Workers {
     /// The devices share the threads. Each GPU must first agree with the CPU on a small tile of `sample`.
     pub fn open(hardware: &Hardware, wanted: Wanted, sample: &Layer, control: &Control) -> Result<Self> {
-        let (Wanted { precision, scratch, .. }, threads) = (wanted, hardware.threads());
+        let Wanted { precision, scratch, .. } = wanted;
+        let threads = hardware.threads()?;
         if wanted.kind == DeviceKind::Cpu {
             let each =
                 vec![(Box::new(Cpu::new(precision, scratch)) as Box<dyn Backend>, Hardware::pool(threads)?)];

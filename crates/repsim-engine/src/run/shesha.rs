@@ -71,7 +71,7 @@ pub fn compare(
             chance: None,
         })
     };
-    Hardware::pool(hardware.threads())?.install(|| request.measures.iter().map(one).collect())
+    Hardware::pool(hardware.threads()?)?.install(|| request.measures.iter().map(one).collect())
 }
 
 fn is_sheshas(measure: &Measure) -> bool {
