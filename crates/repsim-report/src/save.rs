@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use repsim_core::{Error, Result};
 use repsim_engine::results::Results;
+use repsim_io::store::{Draft, write_synced};
 
 use crate::export::{CSV_COLUMNS, write_csv};
 use crate::page::write_page;
@@ -22,9 +23,11 @@ fn save(path: &Path, mark: &str, write: impl FnOnce(&mut dyn Write) -> io::Resul
             "repsim did not write this file, and will not overwrite it; choose another ⟦out⟧",
         ));
     }
-    let saved =
-        repsim_io::store::staged(repsim_io::folder_of(path), write).and_then(|file| Ok(file.persist(path)?));
-    saved.map(drop).map_err(|cause| {
+    let saved = Draft::new(repsim_io::folder_of(path)).and_then(|draft| {
+        write_synced(draft.file(), write)?;
+        draft.publish(path)
+    });
+    saved.map_err(|cause| {
         cause.downcast().unwrap_or_else(|cause| {
             Error::failure(format!("cannot write {}: {}", path.display(), cause.kind()))
         })

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use repsim_core::{Backend, Dtype, Element, Error, Precision, Result, Warning, WarningKind};
 use repsim_cuda::Cuda;
 use repsim_devices::spot_check;
-use repsim_io::store::{sync_folder, temporary, write_failure};
+use repsim_io::store::{Draft, sync_folder, write_failure};
 
 use super::{Kind, MatrixRun};
 
@@ -145,9 +145,9 @@ impl MatrixRun<'_> {
     pub fn to_file(&self, precision: Precision, path: &Path, shape: &[usize]) -> Result<()> {
         let (fail, size) = (|cause| write_failure(path, cause), precision.wide_bytes());
         let header = repsim_io::npy::header(size, shape);
-        let staged = temporary(repsim_io::folder_of(path))
+        let draft = Draft::new(repsim_io::folder_of(path))
             .map_err(|cause| Error::bad_file(path, format!("cannot write there: {}", cause.kind())))?;
-        let mut file = staged.as_file();
+        let mut file = draft.file();
         file.write_all(&header).map_err(fail)?;
         let mut put = |stretches: &[Stretch]| {
             stretches.iter().try_for_each(|Stretch { place, bytes }| {
@@ -159,7 +159,7 @@ impl MatrixRun<'_> {
         if size == 4 { self.run::<f32>(&mut put) } else { self.run::<f64>(&mut put) }?;
         // NFS and Lustre may report a failed write only now.
         file.sync_all().map_err(fail)?;
-        staged.persist(path).map_err(|cause| fail(cause.error))?;
+        draft.publish(path).map_err(fail)?;
         sync_folder(repsim_io::folder_of(path));
         Ok(())
     }

@@ -13,10 +13,8 @@ use crate::infer::{Given, InputFile, LabelFile, Reading, Side, folder_of, serves
 use crate::labels::Labels;
 use crate::node::Node;
 use crate::notices::{Notices, shown};
+use crate::store::WORK_FOLDER;
 use fields::{Match, Pattern};
-
-/// The subfolder of a result folder that holds work in progress.
-pub const WORK_FOLDER: &str = "repsim-work";
 
 pub type Files = BTreeMap<PathBuf, Given>;
 

@@ -1,7 +1,10 @@
 //! The work folder. Nothing in it is locked: files appear by rename, and two workers that write the
-//! same name write the same bytes.
+//! same name write the same bytes. Also the temporary files of what is written elsewhere.
 
+mod draft;
+mod lock_scope;
 mod spill;
+mod temporary;
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -10,9 +13,11 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use repsim_core::{Error, Result};
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::NamedTempFile;
 
+pub use draft::Draft;
 pub use spill::{Passing, Spill, Writer};
+pub use temporary::{TemporaryFolder, WORK_FOLDER, temporary};
 
 /// Whether a name in a work folder is one that a run gives its files.
 pub fn is_ours(name: &str) -> bool {
@@ -31,7 +36,7 @@ pub enum Store {
     /// A run that can be resumed. `plan` tells its files from any other plan's.
     Lasting { folder: PathBuf, plan: u64 },
     /// A run without checkpoints, which makes a folder only if it must spill.
-    Passing(OnceLock<io::Result<TempDir>>),
+    Passing(OnceLock<io::Result<TemporaryFolder>>),
 }
 
 impl Store {
@@ -44,7 +49,7 @@ impl Store {
     pub fn folder(&self) -> Result<&Path> {
         match self {
             Self::Lasting { folder, .. } => Ok(folder),
-            Self::Passing(made) => match made.get_or_init(|| TempDir::with_prefix("repsim-")) {
+            Self::Passing(made) => match made.get_or_init(|| TemporaryFolder::new(&std::env::temp_dir())) {
                 Ok(folder) => Ok(folder.path()),
                 Err(cause) => {
                     Err(Error::failure(format!("cannot make a temporary folder: {cause}; set TMPDIR")))
@@ -70,10 +75,11 @@ pub fn write_failure(path: &Path, cause: io::Error) -> Error {
     Error::failure(format!("cannot write {}: {cause}{advice}", path.display()))
 }
 
-/// A new file in `folder` that is deleted unless it is persisted. The user's umask sets its permissions.
-pub fn temporary(folder: &Path) -> io::Result<NamedTempFile> {
-    let create = |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
-    tempfile::Builder::new().prefix(".repsim-").suffix(".tmp").rand_bytes(12).make_in(folder, create)
+/// Writes a file's contents, and waits until they are on disk.
+pub fn write_synced(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut writer = BufWriter::with_capacity(1 << 16, file);
+    write(&mut writer)?;
+    writer.into_inner()?.sync_all()
 }
 
 /// A [`temporary`] file with its contents on disk.
@@ -82,10 +88,7 @@ pub fn staged(
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<NamedTempFile> {
     let file = temporary(folder)?;
-    let mut writer = BufWriter::with_capacity(1 << 16, file.as_file());
-    write(&mut writer)?;
-    writer.into_inner()?.sync_all()?;
-    Ok(file)
+    write_synced(file.as_file(), write).map(|()| file)
 }
 
 /// Tries again where NFS says that a handle is stale, as it does once another node has replaced the file. `attempt` must

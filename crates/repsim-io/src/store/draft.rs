@@ -1,0 +1,103 @@
+//! A file that appears whole or not at all, and of which a killed process leaves nothing.
+
+use std::fs::File;
+use std::io::{self, Seek};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use super::temporary::{clear_abandoned, name_in, temporary};
+
+/// A file that is being written.
+pub struct Draft {
+    folder: PathBuf,
+    file: DraftFile,
+}
+
+enum DraftFile {
+    /// Linux's `O_TMPFILE`, which goes with its process.
+    Unnamed(File),
+    /// Where the file system has no such thing, as NFS does not.
+    Named(NamedTempFile),
+}
+
+impl Draft {
+    /// An empty one, for a file in `folder`.
+    pub fn new(folder: &Path) -> io::Result<Self> {
+        let file = match unnamed::create(folder) {
+            Ok(file) => {
+                clear_abandoned(folder);
+                DraftFile::Unnamed(file)
+            }
+            Err(_) => DraftFile::Named(temporary(folder)?),
+        };
+        Ok(Self { folder: folder.into(), file })
+    }
+
+    /// Where to write.
+    pub fn file(&self) -> &File {
+        match &self.file {
+            DraftFile::Unnamed(file) => file,
+            DraftFile::Named(file) => file.as_file(),
+        }
+    }
+
+    /// Gives it its name, in place of any file that has it.
+    pub fn publish(self, path: &Path) -> io::Result<()> {
+        let file = match self.file {
+            DraftFile::Named(file) => return Ok(file.persist(path).map(drop)?),
+            DraftFile::Unnamed(file) => file,
+        };
+        if unnamed::link(&file, path).is_ok() {
+            return Ok(());
+        }
+        // A link replaces nothing, and a rename does.
+        match name_in(&self.folder, &file, |name| unnamed::link(&file, name)) {
+            Ok(name) => Ok(name.persist(path)?),
+            Err(_) => Ok(named_copy(file, &self.folder)?.persist(path).map(drop)?),
+        }
+    }
+}
+
+/// For a system that refuses links.
+fn named_copy(mut file: File, folder: &Path) -> io::Result<NamedTempFile> {
+    let copy = temporary(folder)?;
+    file.rewind()?;
+    io::copy(&mut file, &mut copy.as_file())?;
+    copy.as_file().sync_all().map(|()| copy)
+}
+
+#[cfg(target_os = "linux")]
+mod unnamed {
+    use std::fs::File;
+    use std::io;
+    use std::os::fd::AsRawFd;
+    use std::path::Path;
+
+    use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+
+    pub fn create(folder: &Path) -> io::Result<File> {
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        Ok(rustix::fs::open(folder, flags, Mode::from(0o666))?.into())
+    }
+
+    pub fn link(file: &File, path: &Path) -> io::Result<()> {
+        let descriptor = format!("/proc/self/fd/{}", file.as_raw_fd());
+        Ok(rustix::fs::linkat(CWD, descriptor, CWD, path, AtFlags::SYMLINK_FOLLOW)?)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod unnamed {
+    use std::fs::File;
+    use std::io;
+    use std::path::Path;
+
+    pub fn create(_: &Path) -> io::Result<File> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn link(_: &File, _: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}

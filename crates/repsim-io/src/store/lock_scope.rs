@@ -1,0 +1,84 @@
+//! Which processes see a lock on a file.
+//!
+//! Lustre's `localflock` and NFS's `nolock` grant locks that other nodes do not see. There, a lock that is free says nothing
+//! of a writer on another node.
+
+use std::path::Path;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+const ALL_NODES: &str = "shared";
+
+/// A name for those who see a lock that this process takes in `folder`. Processes with the same name see each other's locks.
+pub fn of(folder: &Path) -> String {
+    let mounts = std::fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+    if folder.canonicalize().is_ok_and(|folder| spans_nodes(&mounts, &folder)) {
+        return ALL_NODES.into();
+    }
+    let kernel = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host_name());
+    format!("{:016x}", xxh3_64(&kernel))
+}
+
+#[cfg(unix)]
+fn host_name() -> Vec<u8> {
+    rustix::system::uname().nodename().to_bytes().into()
+}
+
+#[cfg(not(unix))]
+fn host_name() -> Vec<u8> {
+    std::env::var("COMPUTERNAME").unwrap_or_default().into()
+}
+
+/// A line of `/proc/self/mounts`.
+struct Mount<'a> {
+    point: String,
+    file_system: &'a str,
+    options: &'a str,
+}
+
+impl<'a> Mount<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let mut fields = line.split(' ').skip(1);
+        let point = fields.next()?.replace("\\040", " ");
+        Some(Self { point, file_system: fields.next()?, options: fields.next()? })
+    }
+
+    fn has(&self, option: &str) -> bool {
+        self.options.split(',').any(|given| given == option)
+    }
+}
+
+/// Whether the file system that holds `folder` is known to show a lock to every node.
+fn spans_nodes(mounts: &str, folder: &Path) -> bool {
+    let holding = mounts.lines().filter_map(Mount::parse).filter(|mount| folder.starts_with(&mount.point));
+    holding.max_by_key(|mount| mount.point.len()).is_some_and(|mount| match mount.file_system {
+        "nfs" | "nfs4" => mount.has("local_lock=none") && !mount.has("nolock"),
+        "lustre" => mount.has("flock"),
+        _ => false,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_locks_that_a_server_keeps_span_nodes() {
+        let mounts = "/dev/vda / ext4 rw 0 0\n\
+                      auto /home autofs rw 0 0\n\
+                      a:/home /home nfs4 rw,vers=4.2,local_lock=none 0 0\n\
+                      a:/old /home/old\\040lab nfs rw,nolock,local_lock=all 0 0\n\
+                      b@tcp:/fs /scratch lustre rw,flock 0 0\n\
+                      b@tcp:/fs /project lustre rw,localflock 0 0\n";
+        for (folder, spans) in [
+            ("/tmp", false),
+            ("/home/ada", true),
+            ("/homework", false),
+            ("/home/old lab/ada", false),
+            ("/scratch", true),
+            ("/project/ada", false),
+        ] {
+            assert_eq!(spans_nodes(mounts, Path::new(folder)), spans, "{folder}");
+        }
+    }
+}
