@@ -36,7 +36,7 @@ pub struct MatrixFiles {
 /// A small array's shape and values.
 fn read_whole(spec: &Path) -> Result<(Vec<usize>, Vec<f64>)> {
     let tensor = repsim_io::open_one(spec)?;
-    Ok((tensor.shape().to_vec(), tensor.read_f64(0..tensor.samples())?))
+    Ok((tensor.shape().to_vec(), tensor.read_all()?))
 }
 
 fn read_list(option: &str, spec: &Path) -> Result<Vec<f64>> {
@@ -114,6 +114,7 @@ impl MatrixFiles {
                 format!("its shape is {:?}, and ⟦batch⟧ needs (batch, rows, features)", tensor.shape()),
             ));
         }
+        tensor.verify()?;
         Ok((0..tensor.samples())
             .map(|index| (format!("{}, item {index}", spec.display()), Layer::new(tensor.at(index))))
             .collect())

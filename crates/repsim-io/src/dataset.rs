@@ -1,5 +1,6 @@
 //! From files or arrays to layers whose rows are the same stimuli: `files`, then `infer`, then `load`.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -129,11 +130,19 @@ fn load_all<'a>(
     options: &ReadOptions,
     earlier: &Manifest,
 ) -> Result<Vec<Result<Loaded<'a>>>> {
+    let verified_earlier =
+        HashSet::<_>::from_iter(earlier.arrays.iter().map(|array| (&array.model, &array.name)));
     let load = |(place, parts): (usize, Vec<Found<'a>>)| {
         let was_whole =
             |array: &ArrayManifest| array.name == parts[0].name && array.missing_columns.is_empty();
         let keeps_columns = options.is_for_matrix || earlier.arrays.get(place).is_some_and(was_whole);
-        Loaded::new(parts, subset, keeps_columns, options)
+        let may_be_skipped =
+            options.skip_bad && !verified_earlier.contains(&(&parts[0].model, &parts[0].name));
+        let loaded = Loaded::new(parts, subset, keeps_columns, options)?;
+        if may_be_skipped {
+            loaded.verify()?;
+        }
+        Ok(loaded)
     };
     let is_first_reading = earlier.arrays.is_empty();
     let to_unpack = layers.iter().filter(|parts| is_first_reading && parts[0].pieces[0].is_compressed());
@@ -222,6 +231,9 @@ impl<'a> Dataset<'a> {
         if against == loaded.len() || has_against && against == 0 {
             let paths = if against == loaded.len() { &inputs.zoo } else { &inputs.against };
             return Err(unreadable(paths.first().map_or(Path::new("the zoo"), |path| path), &reading));
+        }
+        if !options.is_verified {
+            load::verify_when_read(&mut loaded);
         }
         let are_subjects = options.subjects || subjects.are_declared;
         let dataset = Self {

@@ -158,7 +158,7 @@ impl<'a> Node<'a> {
                     && array.samples() as u64 <= limits::LABEL_BYTES / 8 =>
             {
                 let whole = |value: f64| (value.fract() == 0.0).then(|| value.to_string());
-                array.read_f64(0..array.samples())?.into_iter().map(whole).collect()
+                array.read_all()?.into_iter().map(whole).collect()
             }
             _ => None,
         })

@@ -70,6 +70,9 @@ pub struct ReadOptions {
     /// How many threads may unpack arrays while they are opened.
     #[serde(skip)]
     pub threads: usize,
+    /// Whether an earlier stage has compared the checksums, so that nothing need be read for their sake.
+    #[serde(skip)]
+    pub is_verified: bool,
 }
 
 /// Which layers are precomputed RDMs rather than activations.

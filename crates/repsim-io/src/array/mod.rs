@@ -1,23 +1,28 @@
 //! Arrays of any number of axes, in a file or in memory, and how they become layers.
 
+mod checksum;
 mod copied;
+mod file;
 mod held;
 mod packing;
 mod storage;
 mod stored;
 mod tensor;
+mod verified;
 
 use std::ops::Range;
 
 use ndarray::{ArrayBase, Data, Dimension};
 use repsim_core::{Dtype, Element, Layer, Result, Source};
 
+pub use checksum::Checksum;
 pub use copied::copied;
 use held::Held;
 pub use packing::Packing;
 pub use storage::Storage;
 pub use stored::{Number, Stored};
 pub use tensor::{Tensor, column_major, row_major};
+pub use verified::verified;
 
 /// The samples that have `pairs` pairs, if any number of them has.
 pub fn samples_of(pairs: usize) -> Option<usize> {
@@ -102,6 +107,11 @@ impl<'a> Array<'a> {
     /// The first row, at the cost of reading little else unless the array is compressed and column-major.
     pub(crate) fn first_row(&self) -> Result<Vec<f64>> {
         self.first_rows(1)?.map_or_else(|| self.read_f64(0..1), Ok)
+    }
+
+    /// All its values, as ids and labels are read.
+    pub(crate) fn read_all(&self) -> Result<Vec<f64>> {
+        self.tensor().map_or_else(|| self.read_f64(0..self.samples()), Tensor::read_all)
     }
 
     /// Whether even a look at [one row](Self::first_row) has to unpack some or all of it.

@@ -1,6 +1,5 @@
 //! Where a tensor's bytes lie: in its file, or in a temporary one if they cannot be read in place.
 
-use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -9,7 +8,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use repsim_core::{Error, Result};
 
-use crate::store::afresh;
+use super::checksum::Checksum;
+use super::file;
 
 /// The most that is unpacked into memory for a look at an array's first rows.
 const MOST_PREFIX_BYTES: u64 = 16 << 20;
@@ -17,6 +17,8 @@ const MOST_PREFIX_BYTES: u64 = 16 << 20;
 #[derive(Clone)]
 pub enum Storage {
     File(Arc<PathBuf>),
+    /// The file, where a checksum covers the bytes.
+    Checked(Arc<Checksum>),
     Unpacked(Arc<Unpacked>),
 }
 
@@ -34,12 +36,6 @@ pub struct Unpacked {
 struct Scratch {
     file: Mutex<File>,
     end: AtomicU64,
-}
-
-thread_local! {
-    /// The file that this thread read last. A zoo can have more files than a process may keep open,
-    /// and opening one for every read is slow on a network file system.
-    static OPEN: RefCell<Option<(Arc<PathBuf>, File)>> = const { RefCell::new(None) };
 }
 
 fn no_room(cause: io::Error) -> Error {
@@ -169,12 +165,8 @@ impl Storage {
 
     pub fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         match self {
-            Self::File(path) => afresh(|| read_file(path, offset, out)).map_err(|cause| match cause.kind() {
-                io::ErrorKind::UnexpectedEof => {
-                    Error::bad_file(path, "the file shrank while it was being read")
-                }
-                _ => Error::bad_file(path, cause),
-            }),
+            Self::File(path) => file::read_at(path, offset, out),
+            Self::Checked(checksum) => checksum.read_at(offset, out),
             Self::Unpacked(unpacked) => {
                 let place = unpacked.place.get_or_init(|| Unpacked::fill(unpacked.len, &unpacked.unpack));
                 let (scratch, start) = place.as_ref().map_err(Clone::clone)?;
@@ -182,17 +174,6 @@ impl Storage {
             }
         }
     }
-}
-
-fn read_file(path: &Arc<PathBuf>, offset: u64, out: &mut [u8]) -> io::Result<()> {
-    let mut file = match OPEN.take() {
-        Some((open, file)) if Arc::ptr_eq(&open, path) => file,
-        _ => File::open(&**path)?,
-    };
-    file.seek(SeekFrom::Start(offset))?;
-    file.read_exact(out)?;
-    OPEN.set(Some((path.clone(), file)));
-    Ok(())
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use repsim_core::{Dtype, Result, Source};
 
+use super::checksum::Checksum;
 use super::packing::Packing;
 use super::storage::Storage;
 use super::stored::{Number, Stored};
@@ -87,6 +88,22 @@ impl Tensor {
 
     pub(super) fn is_compressed(&self) -> bool {
         matches!(self.storage, Storage::Unpacked(_))
+    }
+
+    /// The checksum that covers it, if it is read in place. What is unpacked is checked on the way.
+    pub(crate) fn checksum(&self) -> Option<&Arc<Checksum>> {
+        if let Storage::Checked(checksum) = &self.storage { Some(checksum) } else { None }
+    }
+
+    /// Fails if it is read in place, and does not have the checksum that its file records.
+    pub fn verify(&self) -> Result<()> {
+        self.checksum().map_or(Ok(()), |checksum| checksum.verify())
+    }
+
+    /// All its values, once they are [verified](Self::verify).
+    pub fn read_all(&self) -> Result<Vec<f64>> {
+        let values = self.read_f64(0..self.samples())?;
+        self.verify().map(|()| values)
     }
 
     /// The length of each axis.

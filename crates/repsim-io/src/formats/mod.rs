@@ -6,6 +6,7 @@ mod mat;
 mod matlab;
 mod netcdf;
 pub mod npy;
+mod npz;
 mod numpy;
 mod parquet;
 mod pickle;
@@ -153,16 +154,9 @@ fn read(path: &Path, purpose: Purpose, notices: &mut Notices) -> Result<Node<'st
 }
 
 fn open_archive(mut archive: Archive) -> Result<Node<'static>, Fault> {
-    let names = archive.zip.file_names().map(|name| Ok(name?.into_owned()));
-    let names = names.collect::<Result<Vec<String>, Fault>>()?;
-    if let Some(folder) = names.iter().find_map(|name| name.strip_suffix("/data.pkl")) {
-        return torch::open(&mut archive, folder);
+    let names = archive.checked_names()?;
+    match names.iter().find_map(|name| name.strip_suffix("/data.pkl")) {
+        Some(folder) => torch::open(&mut archive, folder),
+        None => npz::open(&mut archive, &names),
     }
-    let mut members = Vec::new();
-    for (name, stem) in names.iter().filter_map(|name| Some((name, name.strip_suffix(".npy")?))) {
-        let (storage, bytes) = archive.member(name)?;
-        let node = npy::open(archive.zip.by_name(name)?, storage, bytes);
-        members.push((stem.to_owned(), node.map_err(|cause| format!("'{stem}': {cause}"))?));
-    }
-    Ok(sparse::saved_by_scipy(&members).unwrap_or(Node::Dict(members)))
 }

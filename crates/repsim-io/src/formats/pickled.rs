@@ -3,8 +3,6 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use repsim_core::Source;
-
 use super::numpy::Type;
 use super::pickle::{self, Id, Object, Pickle};
 use super::sparse;
@@ -142,7 +140,7 @@ fn unread_object(pickle: &Pickle, id: Id) -> Node<'static> {
 /// Ids are often a list of scalars.
 pub fn scalar_or_array(tensor: Tensor) -> Result<Node<'static>, Fault> {
     Ok(match tensor.shape() {
-        [] if !tensor.holds_floats() => Node::Label(tensor.read_f64(0..1)?[0].to_string()),
+        [] if !tensor.holds_floats() => Node::Label(tensor.read_all()?[0].to_string()),
         [] => Node::Nothing,
         _ => tensor.into(),
     })

@@ -10,7 +10,9 @@ use crate::node::{Fault, Node};
 
 pub fn open(archive: &mut Archive, folder: &str) -> Result<Node<'static>, Fault> {
     let bytes = archive.read(&format!("{folder}/data.pkl"))?;
-    let big_endian = archive.read(&format!("{folder}/byteorder")).is_ok_and(|order| order == b"big");
+    let byte_order = format!("{folder}/byteorder");
+    let big_endian =
+        archive.zip.index_for_name(&byte_order).is_some() && archive.read(&byte_order)? == b"big";
     pickled::open(&bytes, &mut |pickle, id| {
         let (function, arguments) = rebuilding_call(pickle, id)?;
         let Some(View { key, offset, stored, shape, strides }) = view(pickle, function, arguments) else {

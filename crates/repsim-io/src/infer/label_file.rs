@@ -44,7 +44,7 @@ fn of_array(leaf: Leaf) -> Result<Option<LabelColumn>, Fault> {
             let array = &numbers.array;
             limits::check("labels", (array.samples() * array.features()) as u64, limits::LABEL_BYTES / 8)?;
             // Adding 0 turns −0 into 0.
-            array.read_f64(0..array.samples())?.iter().map(|label| (label + 0.0).to_string()).collect()
+            array.read_all()?.iter().map(|label| (label + 0.0).to_string()).collect()
         }
         _ => return Ok(None),
     };

@@ -257,7 +257,7 @@ fn tells_of_padding(hint: &PaddingHint, samples: usize, tokens: usize) -> Result
         return Ok(false);
     }
     for piece in &hint.pieces {
-        values.extend(piece.read_f64(0..piece.samples())?);
+        values.extend(piece.read_all()?);
     }
     let are_lengths = values.iter().all(|&len| len.fract() == 0.0 && len <= tokens as f64);
     Ok(if width == 1 {

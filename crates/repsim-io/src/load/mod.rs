@@ -7,11 +7,12 @@ mod joined;
 mod pool;
 mod rdm_views;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use repsim_core::{Error, Layer, Result, Source, numbered};
 
-use crate::array::{Tensor, copied};
+use crate::array::{Checksum, Tensor, copied, verified};
 use crate::entry::Entry;
 use crate::infer::{Form, Found, RdmForm, RdmLayout};
 use crate::manifest::{ArrayManifest, Axis};
@@ -57,6 +58,18 @@ impl<'a> Loaded<'a> {
         Ok(Self { parts, layer, missing_columns, unpacked })
     }
 
+    /// Those of its parts' arrays and masks.
+    fn checksums(&self) -> impl Iterator<Item = &Arc<Checksum>> {
+        let masks = self.parts.iter().flat_map(|part| &part.mask).flat_map(|mask| &mask.pieces);
+        let arrays = self.parts.iter().flat_map(|part| &part.pieces).chain(masks);
+        arrays.filter_map(|array| array.tensor()?.checksum())
+    }
+
+    /// Compares its checksums at once, and not as it is read.
+    pub fn verify(&self) -> Result<()> {
+        self.checksums().try_for_each(|checksum| checksum.verify())
+    }
+
     /// Whether some RDM among its parts lacks a distance.
     pub fn has_gaps(&self) -> bool {
         self.parts.iter().any(|part| matches!(&part.form, Form::Rdm(form) if form.missing_pairs > 0))
@@ -93,6 +106,16 @@ impl<'a> Loaded<'a> {
             unpacked: self.unpacked,
             layer: self.layer,
         }
+    }
+}
+
+/// Has each checksum compared once a layer that it covers has been read. Of several such layers that is the last: by then
+/// one process has read most of the bytes, and of several shards only one has to read the rest.
+pub fn verify_when_read(all: &mut [Loaded]) {
+    let mut assigned = HashSet::new();
+    for loaded in all.iter_mut().rev() {
+        let checksums = loaded.checksums().filter(|checksum| assigned.insert(Arc::as_ptr(checksum)));
+        loaded.layer = verified(loaded.layer.clone(), checksums.cloned().collect());
     }
 }
 
