@@ -4,7 +4,7 @@ use ndarray::Array2;
 use repsim_core::{Layer, Source};
 use repsim_engine::Control;
 use repsim_engine::matrix::{Item, MatrixRun};
-use repsim_io::{Dataset, ReadOptions};
+use repsim_io::{Dataset, MemoryBudget, ReadOptions};
 
 use crate::{Error, Matrix, Options, Result};
 
@@ -91,13 +91,19 @@ impl MatrixFiles {
     }
 
     /// One side of every item.
-    fn side(&self, spec: &Path, control: &Control) -> Result<Vec<(String, Layer<'static>)>> {
+    fn side(
+        &self,
+        spec: &Path,
+        budget: MemoryBudget,
+        control: &Control,
+    ) -> Result<Vec<(String, Layer<'static>)>> {
         if !self.batch {
             // The two sides of a matrix have samples of their own, so ids mean nothing here.
             let reading = ReadOptions {
                 ids: Some("none".into()),
                 axes: self.axes_of(spec),
                 is_for_matrix: true,
+                budget,
                 ..ReadOptions::default()
             };
             let zoo = Dataset::of_specs(spec, None, &reading)?;
@@ -107,7 +113,7 @@ impl MatrixFiles {
         if !self.axes.is_empty() {
             return Err(Error::input("⟦batch⟧ says what the axes are, so it cannot go with ⟦axes⟧"));
         }
-        let tensor = repsim_io::open_one(spec)?;
+        let tensor = repsim_io::open_one_within(spec, budget)?;
         if tensor.shape().len() < 3 || tensor.shape().contains(&0) {
             return Err(Error::bad_file(
                 spec,
@@ -141,8 +147,9 @@ impl MatrixFiles {
     pub fn write(&self, matrix: &Matrix, options: &Options) -> Result<Vec<usize>> {
         let (matrix, precision, control) =
             (self.with_options(matrix.clone())?, options.request.precision, &options.control());
-        let (xs, ws) =
-            (self.side(&self.x, control)?, self.w.as_deref().map(|w| self.side(w, control)).transpose()?);
+        let budget = MemoryBudget(options.hardware.memory());
+        let xs = self.side(&self.x, budget, control)?;
+        let ws = self.w.as_deref().map(|w| self.side(w, budget, control)).transpose()?;
         if let Some((w, ws)) = self.w.as_ref().zip(ws.as_ref()).filter(|(_, ws)| ws.len() != xs.len()) {
             return Err(Error::bad_file(
                 w,

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use repsim_engine::Hardware;
-use repsim_io::{Dataset, Entry, InMemory, Inputs, NamedNode};
+use repsim_io::{Dataset, Entry, InMemory, Inputs, MemoryBudget, NamedNode};
 
 use crate::{
     Activations, Error, Health, Labels, LayerName, Manifest, Options, Pool, RdmSide, Result, Samples, Warning,
@@ -89,7 +89,7 @@ pub struct ZooBuilder<'a> {
     pub(crate) inputs: Inputs,
     arrays: Vec<InMemory<'a>>,
     against_arrays: Vec<InMemory<'a>>,
-    threads: Option<usize>,
+    hardware: Hardware,
 }
 
 fn owned(paths: impl IntoIterator<Item: AsRef<Path>>) -> impl Iterator<Item = PathBuf> {
@@ -294,16 +294,28 @@ impl<'a> ZooBuilder<'a> {
 
     /// Sets how many threads unpack compressed files while they are opened. The default is that of [`Options::threads`].
     pub fn threads(mut self, threads: usize) -> Self {
-        self.threads = Some(threads);
+        self.hardware.threads = Some(threads);
         self
     }
 
+    /// Sets the memory budget, in bytes, that files are read within. The default is that of [`Options::memory`].
+    pub fn memory(mut self, bytes: u64) -> Self {
+        self.hardware.memory = Some(bytes);
+        self
+    }
+
+    /// The inputs, with what reading their files may take.
+    fn limited(mut self) -> Result<Inputs> {
+        self.inputs.read.threads = self.hardware.threads()?;
+        self.inputs.read.budget = MemoryBudget(self.hardware.memory());
+        Ok(self.inputs)
+    }
+
     /// Reads the files' headers, and checks that all layers fit together.
-    pub fn open(mut self) -> Result<Zoo<'a>> {
+    pub fn open(self) -> Result<Zoo<'a>> {
         let Inputs { zoo, against, read } = &self.inputs;
         if !zoo.is_empty() && self.arrays.is_empty() && self.against_arrays.is_empty() {
-            self.inputs.read.threads = Hardware { threads: self.threads, ..Hardware::default() }.threads()?;
-            return Dataset::open(&self.inputs).map(Zoo);
+            return Dataset::open(&self.limited()?).map(Zoo);
         } else if !(zoo.is_empty() && against.is_empty()) {
             return Err(Error::input("a zoo needs layers, and they must be all files or all arrays"));
         }
@@ -312,6 +324,6 @@ impl<'a> ZooBuilder<'a> {
 
     /// Opens one layer against another, in place of any that were added. Each is a file with one array, or `FILE:TENSOR`.
     pub fn open_pair(self, x: impl AsRef<Path>, y: impl AsRef<Path>) -> Result<Zoo<'a>> {
-        Dataset::of_specs(x.as_ref(), Some(y.as_ref()), &self.inputs.read).map(Zoo)
+        Dataset::of_specs(x.as_ref(), Some(y.as_ref()), &self.limited()?.read).map(Zoo)
     }
 }

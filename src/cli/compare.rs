@@ -41,7 +41,7 @@ impl Compare {
             ));
         }
         let options = self.measures.apply(self.hardware.resolve(), self.reading.seed)?;
-        let zoo = self.reading.resolve()?.open_pair(&self.x, &self.y)?;
+        let zoo = self.hardware.limit(self.reading.resolve()?).open_pair(&self.x, &self.y)?;
         let run =
             Run::new(&zoo).measures(self.measures.measures.clone()).options(console.supervise(options)?);
         let scores = match self.compat {

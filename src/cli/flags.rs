@@ -38,8 +38,13 @@ impl HardwareFlags {
         self.gpu_memory.map(|size| size.as_u64()).into_iter().fold(options, Options::gpu_memory)
     }
 
+    pub fn limit(&self, zoo: ZooBuilder<'static>) -> ZooBuilder<'static> {
+        let zoo = self.threads.map(usize::from).into_iter().fold(zoo, ZooBuilder::threads);
+        self.memory.map(|size| size.as_u64()).into_iter().fold(zoo, ZooBuilder::memory)
+    }
+
     pub fn open(&self, zoo: ZooBuilder<'static>) -> Result<Zoo<'static>> {
-        self.threads.map(usize::from).into_iter().fold(zoo, ZooBuilder::threads).open()
+        self.limit(zoo).open()
     }
 }
 

@@ -7,6 +7,7 @@
 //! This crate is internal. Programs should use the `repsim` crate, whose interface is stable.
 
 mod array;
+mod budget;
 mod contents;
 mod dataset;
 mod entry;
@@ -28,6 +29,7 @@ mod table;
 mod unwind;
 
 pub use array::{Array, Tensor};
+pub use budget::{MemoryBudget, PROCESS_BYTES};
 pub use contents::Contents;
 pub use dataset::{Dataset, InMemory};
 pub use entry::{Entry, LayerName};
@@ -39,7 +41,7 @@ pub use labels::Labels;
 pub use manifest::{ArrayManifest, Axis, Manifest, SampleManifest};
 pub use node::{Dimension, Frame, Node};
 pub use notices::{Notices, listed};
-pub use one::open_one;
+pub use one::{open_one, open_one_within};
 pub use options::{Inputs, Pool, RdmSide, ReadOptions, Samples};
 pub use store::WORK_FOLDER;
 pub use unwind::catches_panics;

@@ -1,9 +1,10 @@
 //! What a file holds, before anything is made of it.
 
-use std::path::PathBuf;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use repsim_core::{Result, Source};
+use repsim_core::{Error, Result, Source};
 
 use crate::array::{Array, Tensor};
 use crate::labels::Ids;
@@ -11,6 +12,11 @@ use crate::limits;
 
 /// Why a file cannot be read.
 pub type Fault = Box<dyn std::error::Error>;
+
+/// A fault as an error that names `path`, in the words of `describe`. One that is an error already stays as it is.
+pub fn in_file<T: Display>(path: &Path, fault: Fault, describe: impl FnOnce(Fault) -> T) -> Error {
+    fault.downcast().map_or_else(|fault| Error::bad_file(path, describe(fault)), |error| *error)
+}
 
 /// Why a sound entry of a file is passed over.
 #[derive(Clone)]

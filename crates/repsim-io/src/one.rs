@@ -5,14 +5,22 @@ use std::path::Path;
 use repsim_core::{Error, Result};
 
 use crate::array::{Array, Tensor};
+use crate::budget::MemoryBudget;
 use crate::formats;
 use crate::node::{Leaf, Node};
 use crate::notices::{Notices, listed};
+use crate::table::Purpose;
 
 /// Opens `FILE:TENSOR`, or a `FILE` with one array, whatever its shape.
 pub fn open_one(spec: &Path) -> Result<Tensor> {
+    open_one_within(spec, MemoryBudget::default())
+}
+
+/// The same within a budget.
+pub fn open_one_within(spec: &Path, budget: MemoryBudget) -> Result<Tensor> {
     let (path, wanted) = formats::split_spec(spec);
-    let mut leaves = formats::open(path, Default::default(), &mut Notices::default())?.leaves("");
+    let purpose = Purpose { ids: Some("none"), ..Purpose::default() };
+    let mut leaves = formats::open(path, purpose, budget, &mut Notices::default())?.leaves("");
     let names = listed(leaves.iter().map(|leaf| &leaf.name));
     leaves.retain(|leaf| wanted.is_none_or(|wanted| leaf.name == wanted.trim_start_matches('/')));
     for axes in 0..3 {

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use repsim_core::{Error, Result, RowOrder, shuffled};
 use serde::{Deserialize, Serialize};
 
+use crate::budget::MemoryBudget;
 use crate::labels::Labels;
 
 /// Where the layers come from.
@@ -70,6 +71,9 @@ pub struct ReadOptions {
     /// How many threads may unpack arrays while they are opened.
     #[serde(skip)]
     pub threads: usize,
+    /// What reading may take.
+    #[serde(skip)]
+    pub budget: MemoryBudget,
     /// Whether an earlier stage has compared the checksums, so that nothing need be read for their sake.
     #[serde(skip)]
     pub is_verified: bool,

@@ -77,10 +77,6 @@ impl Settings {
     }
 
     pub fn options(&self) -> Result<Options> {
-        let size = |name: &str, text: &Option<String>| {
-            let size = text.as_deref().map(str::parse::<bytesize::ByteSize>).transpose();
-            size.map(|size| size.map(|size| size.as_u64())).map_err(|cause| Error::input(cause).about(name))
-        };
         let (method, level) = (self.interval.as_deref().unwrap_or("auto").parse()?, self.ci.unwrap_or(0.95));
         let jackknife = (method == IntervalMethod::Jackknife).then(Bootstrap::jackknife);
         let bootstrap =
@@ -123,9 +119,15 @@ impl Settings {
         zoo = self.layers.iter().fold(zoo, ZooBuilder::layers);
         zoo = self.layer_axis.into_iter().fold(zoo, ZooBuilder::layer_axis);
         zoo = self.threads.into_iter().fold(zoo, ZooBuilder::threads);
+        zoo = size("memory", &self.memory)?.into_iter().fold(zoo, ZooBuilder::memory);
         zoo = samples.into_iter().fold(zoo, ZooBuilder::samples);
         Ok(self.rdm.into_iter().fold(zoo, ZooBuilder::rdm))
     }
+}
+
+fn size(name: &str, text: &Option<String>) -> Result<Option<u64>> {
+    let size = text.as_deref().map(str::parse::<bytesize::ByteSize>).transpose();
+    size.map(|size| size.map(|size| size.as_u64())).map_err(|cause| Error::input(cause).about(name))
 }
 
 /// Spells a setting as Python's keyword.

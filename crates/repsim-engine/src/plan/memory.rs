@@ -5,15 +5,13 @@ use std::collections::HashSet;
 use bytesize::ByteSize;
 use repsim_core::{Error, Result, RowNorm};
 use repsim_cuda::Shares;
+pub use repsim_io::PROCESS_BYTES;
 
 use crate::inference::ceiling::Ceiling;
 use crate::inference::{resample, shuffle};
 use crate::measures;
 use crate::prepare::Surveys;
 use crate::request::{DeviceKind, Needs, Plan, Room};
-
-/// What the program takes before any work.
-pub const PROCESS_BYTES: u64 = 12 << 20;
 
 impl Plan {
     pub(super) fn fits_gpu(&self, gpu_memory: u64) -> bool {

@@ -74,7 +74,12 @@ impl Planned {
     }
 
     /// The planned zoo, if its files hold what they did.
-    fn reopen(&self, stage: Stage, control: &Control) -> Result<(Self, Dataset<'static>)> {
+    fn reopen(
+        &self,
+        stage: Stage,
+        hardware: &Hardware,
+        control: &Control,
+    ) -> Result<(Self, Dataset<'static>)> {
         if !self.frozen.arrays.is_empty() {
             return Err(Error::input(
                 "this run was planned from arrays, so only a program that holds them can finish it",
@@ -82,6 +87,7 @@ impl Planned {
         }
         let advice = "If the inputs have moved, give the same plan their new paths";
         let mut inputs = self.frozen.inputs.clone();
+        inputs.read.budget = repsim_io::MemoryBudget(self.limited(hardware).memory());
         inputs.read.is_verified = stage == Stage::Score;
         let zoo = Dataset::reopen(&inputs, &self.frozen.manifest)
             .map_err(|error| Error::new(error.kind(), format!("{}. {advice}", error.marked())))?;
@@ -153,7 +159,7 @@ impl Planned {
             if stage == Stage::Score {
                 audit.prepared(&audit.surveys()?.0).require(&self.path)?;
             }
-            let (now, zoo) = self.reopen(stage, control)?;
+            let (now, zoo) = self.reopen(stage, hardware, control)?;
             let site = Site {
                 plan,
                 names: &self.frozen.layers,

@@ -136,7 +136,8 @@ pub fn read(files: &Files, side: Side, reading: &mut Reading) -> Result<Vec<Inpu
         }
         let stem = plain.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let mut file = InputFile::new(path, stem, given, side, reading);
-        let node = formats::open(path, reading.purpose(&file.origin, &file.stem), &mut reading.notices);
+        let purpose = reading.purpose(&file.origin, &file.stem);
+        let node = formats::open(path, purpose, reading.options.budget, &mut reading.notices);
         if let Some(node) = reading.excuse(node)? {
             file.node = node;
             all.push(file);
@@ -154,7 +155,7 @@ pub fn open_labels(spec: &Path) -> Result<LabelFile> {
     let node: Node = if is_text {
         formats::open_lines(path)?
     } else {
-        formats::open(path, Default::default(), &mut Notices::default())?
+        formats::open(path, Default::default(), Default::default(), &mut Notices::default())?
     };
     Ok(LabelFile { path: located(path)?, part: part.map(Into::into), ending, is_text, node })
 }

@@ -2,6 +2,7 @@
 
 mod archive;
 mod hdf5;
+mod long_ids;
 mod mat;
 mod matlab;
 mod netcdf;
@@ -16,8 +17,10 @@ mod safetensors;
 mod sparse;
 #[cfg(test)]
 mod tests;
+mod text;
 mod torch;
 
+use std::convert::identity;
 use std::fs::File;
 use std::io::{BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
@@ -25,12 +28,13 @@ use std::path::{Path, PathBuf};
 use repsim_core::{Error, Result};
 
 use crate::array::Storage;
+use crate::budget::MemoryBudget;
 use crate::infer::pictures;
-use crate::node::{Fault, Node};
+use crate::node::{Fault, Node, in_file};
 use crate::notices::Notices;
 use crate::store::afresh;
 use crate::table::{self, Purpose};
-use crate::{limits, unwind};
+use crate::unwind;
 use archive::Archive;
 
 const PICKLES: [&str; 5] = ["pkl", "pickle", "pt", "pth", "joblib"];
@@ -76,18 +80,22 @@ pub fn split_spec(spec: &Path) -> (&Path, Option<&str>) {
     splits.find(|(file, _)| file.is_file()).unwrap_or((spec, None))
 }
 
-pub fn open(path: &Path, purpose: Purpose, notices: &mut Notices) -> Result<Node<'static>> {
-    let attempt = || match read(path, purpose, notices) {
+pub fn open(
+    path: &Path,
+    purpose: Purpose,
+    budget: MemoryBudget,
+    notices: &mut Notices,
+) -> Result<Node<'static>> {
+    let attempt = || match read(path, purpose, budget, notices) {
         Err(cause) => {
             cause.downcast::<std::io::Error>().map_or_else(|other| Ok(Err(other)), |cause| Err(*cause))
         }
         node => Ok(node),
     };
     let outcome = afresh(attempt).unwrap_or_else(|cause| Err(cause.into()));
-    let mut node = outcome.map_err(|cause| match cause.downcast::<Error>() {
-        Ok(error) => *error,
-        Err(cause) => Error::bad_file(path, cause),
-    })?;
+    let mut node = outcome.map_err(|cause| in_file(path, cause, identity))?;
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    long_ids::check(&stem, &node, purpose).map_err(|cause| Error::bad_file(path, cause))?;
     if purpose.is_rdm {
         pictures::set_aside(&mut node)?;
     }
@@ -96,25 +104,19 @@ pub fn open(path: &Path, purpose: Purpose, notices: &mut Notices) -> Result<Node
 
 /// The lines of a text file that are not blank.
 pub fn open_lines(path: &Path) -> Result<Node<'static>> {
-    let bytes = whole(path).map_err(|cause| Error::bad_file(path, cause))?;
+    let bytes =
+        text::read(path, false, MemoryBudget::default()).map_err(|cause| Error::bad_file(path, cause))?;
     let text = encoding_rs::UTF_8.decode(&bytes).0;
     let lines = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
     Ok(Node::Labels(lines.map(Into::into).collect()))
 }
 
-fn whole(path: &Path) -> Result<Vec<u8>, Fault> {
-    limits::check("bytes of text", path.metadata()?.len(), limits::PARSED_BYTES)?;
-    if extension(path) != "gz" {
-        return Ok(std::fs::read(path)?);
-    }
-    let (unpacked, mut bytes) = (flate2::read::MultiGzDecoder::new(File::open(path)?), Vec::new());
-    let len = unpacked.take(limits::PARSED_BYTES + 1).read_to_end(&mut bytes);
-    let len = len.map_err(|cause| format!("it is truncated or damaged: {cause}"))?;
-    limits::check("bytes of text or more", len as u64, limits::PARSED_BYTES)?;
-    Ok(bytes)
-}
-
-fn read(path: &Path, purpose: Purpose, notices: &mut Notices) -> Result<Node<'static>, Fault> {
+fn read(
+    path: &Path,
+    purpose: Purpose,
+    budget: MemoryBudget,
+    notices: &mut Notices,
+) -> Result<Node<'static>, Fault> {
     if !path.metadata()?.is_file() {
         return Err("it is not a regular file".into());
     }
@@ -125,21 +127,21 @@ fn read(path: &Path, purpose: Purpose, notices: &mut Notices) -> Result<Node<'st
     match &start[..] {
         [] if extension == "txt" => Ok(Node::other("the file is empty")),
         [] => Err("the file is empty".into()),
-        _ if start.starts_with(b"\x93NUMPY") => npy::open(BufReader::new(file), Storage::file(path), 0..size),
+        _ if start.starts_with(b"\x93NUMPY") => npy::open(BufReader::new(file), Storage::file(path), 0..size, budget),
         // A pickle's first bytes are also a possible length of a safetensors header.
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => safetensors::open(path),
-        [b'P', b'K', 3 | 5, 4 | 6, ..] => open_archive(Archive::open(path, size)?),
+        [b'P', b'K', 3 | 5, 4 | 6, ..] => open_archive(Archive::open(path, size)?, budget),
         _ if start.starts_with(b"version https://git-lfs") => {
             Err("it is a Git LFS pointer; run `git lfs pull` to get the data".into())
         }
         _ if is_index(path) => safetensors::open_index(path),
-        _ if is_table(path) => table::read(path, &whole(path)?, purpose, notices),
-        _ if start.starts_with(b"MATLAB 7.3") => unwind::caught(|| hdf5::open_mat(path)),
+        _ if is_table(path) => table::read(path, &text::read(path, purpose.is_rdm, budget)?, purpose, notices),
+        _ if start.starts_with(b"MATLAB 7.3") => unwind::caught(|| hdf5::open_mat(path, budget)),
         _ if start.starts_with(b"MATLAB") => mat::open(path, size),
         [b'C', b'D', b'F', 1 | 2 | 5, ..] => unwind::caught(|| netcdf::open_classic(path, size)),
-        _ if start.starts_with(b"PAR1") => unwind::caught(|| parquet::open(path, purpose, notices)),
+        _ if start.starts_with(b"PAR1") => unwind::caught(|| parquet::open(path, purpose, budget, notices)),
         _ if start.starts_with(b"\x89HDF") || matches!(&*extension, "h5" | "hdf5") => {
-            unwind::caught(|| hdf5::open(path))
+            unwind::caught(|| hdf5::open(path, budget))
         }
         _ if matches!(start[..], [0x80, 2..=5, ..]) || PICKLES.contains(&&*extension) => Err(
             "it is a bare pickle, which could run code; save it with numpy.save, safetensors or a current torch.save"
@@ -153,10 +155,10 @@ fn read(path: &Path, purpose: Purpose, notices: &mut Notices) -> Result<Node<'st
     }
 }
 
-fn open_archive(mut archive: Archive) -> Result<Node<'static>, Fault> {
+fn open_archive(mut archive: Archive, budget: MemoryBudget) -> Result<Node<'static>, Fault> {
     let names = archive.checked_names()?;
     match names.iter().find_map(|name| name.strip_suffix("/data.pkl")) {
-        Some(folder) => torch::open(&mut archive, folder),
-        None => npz::open(&mut archive, &names),
+        Some(folder) => torch::open(&mut archive, folder, budget),
+        None => npz::open(&mut archive, &names, budget),
     }
 }

@@ -6,8 +6,9 @@ use std::ops::Range;
 use py_literal::Value;
 
 use super::numpy::Type;
-use super::pickled;
+use super::{long_ids, pickle, pickled};
 use crate::array::{Storage, Tensor, column_major, row_major};
+use crate::budget::{MemoryBudget, label_bytes};
 use crate::limits;
 use crate::node::{Fault, Node};
 
@@ -16,6 +17,7 @@ pub(crate) fn open(
     mut reader: impl Read,
     storage: Storage,
     bytes: Range<u64>,
+    budget: MemoryBudget,
 ) -> Result<Node<'static>, Fault> {
     let truncated = |cause: io::Error| match cause.kind() {
         io::ErrorKind::UnexpectedEof => "the file is truncated within its header".to_owned(),
@@ -58,14 +60,15 @@ pub(crate) fn open(
             Ok(tensor.into())
         }
         Type::Object => {
-            limits::check("bytes of pickle", len, limits::PARSED_BYTES)?;
-            pickled::open(&rest(len)?, &mut |_, _| None)
+            pickle::check_size(len, budget)?;
+            pickled::open(&rest(len)?, budget, &mut |_, _| None)
         }
-        Type::Text { bytes, .. } if len <= limits::LABEL_BYTES => {
+        Type::Text { bytes, character, .. } if len <= limits::LABEL_BYTES => {
             limits::check_size(len, count.checked_mul(bytes).map(|needed| needed as u64))?;
+            budget.check_opening("its texts", len + label_bytes(count as u64, len / character as u64))?;
             Ok(kind.others(&shape, &rest((count * bytes) as u64)?))
         }
-        Type::Text { .. } => Ok(Node::unread("it holds more text than ids may have")),
+        Type::Text { .. } => Ok(long_ids::node()),
         Type::Other(_) => Ok(kind.others(&shape, &[])),
     }
 }

@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 
+use crate::budget::MemoryBudget;
 use crate::limits;
 
 /// Objects refer to each other by their place in one list, so sharing and cycles cost nothing.
@@ -82,10 +83,29 @@ struct Machine<'a> {
     memo: HashMap<u64, Id>,
 }
 
-pub fn parse(bytes: &[u8]) -> Result<Pickle<'_>, String> {
+/// What one operation may add: an object, and the node that is made of it.
+const OPERATION_BYTES: u64 = 320;
+/// A pickle is held whole, and an array in it may be decoded from text.
+const COPIES: u64 = 2;
+const HELD_WHOLE: &str = "its pickle, which is parsed whole";
+
+/// Fails if a pickle of `len` bytes is too large to be read.
+pub fn check_size(len: u64, budget: MemoryBudget) -> Result<(), String> {
+    limits::check("bytes of pickle", len, limits::PARSED_BYTES)?;
+    budget.check_opening(HELD_WHOLE, COPIES * len)
+}
+
+pub fn parse(bytes: &[u8], budget: MemoryBudget) -> Result<Pickle<'_>, String> {
     let mut machine = Machine { rest: bytes, ..Machine::default() };
+    let held_bytes = COPIES * bytes.len() as u64;
     // No operation adds more than one object, mark or place in a container.
-    for _ in 0..limits::OBJECTS {
+    for operations in 0..limits::OBJECTS {
+        if held_bytes + operations * OPERATION_BYTES > budget.for_opening() {
+            // The rest is taken to be like what has been read.
+            let read_bytes = (bytes.len() - machine.rest.len()).max(1) as u64;
+            let all_operations = limits::OBJECTS.min(operations * bytes.len() as u64 / read_bytes);
+            return Err(budget.refusal(HELD_WHOLE, held_bytes + all_operations * OPERATION_BYTES));
+        }
         match machine.take(1).ok_or(DAMAGED)?[0] {
             b'.' => {
                 return Ok(Pickle { root: machine.stack.pop().ok_or(DAMAGED)?, objects: machine.objects });

@@ -7,6 +7,7 @@ use super::numpy::Type;
 use super::pickle::{self, Id, Object, Pickle};
 use super::sparse;
 use crate::array::{Storage, Tensor, column_major, row_major};
+use crate::budget::MemoryBudget;
 use crate::limits;
 use crate::node::{Fault, Node};
 
@@ -22,8 +23,8 @@ struct Reader<'a> {
     visits: usize,
 }
 
-pub fn open(bytes: &[u8], outside: Outside) -> Result<Node<'static>, Fault> {
-    let pickle = pickle::parse(bytes)?;
+pub fn open(bytes: &[u8], budget: MemoryBudget, outside: Outside) -> Result<Node<'static>, Fault> {
+    let pickle = pickle::parse(bytes, budget)?;
     Reader { pickle: &pickle, outside, arrays: HashMap::new(), visits: 0 }.visit(pickle.root, 0)
 }
 

@@ -20,7 +20,7 @@ fn files_in(folder: &str) -> Vec<PathBuf> {
 }
 
 fn leaves_for(path: &Path, purpose: Purpose) -> Leaves {
-    let root = super::open(path, purpose, &mut Notices::default()).unwrap();
+    let root = super::open(path, purpose, Default::default(), &mut Notices::default()).unwrap();
     root.leaves("").into_iter().map(|leaf| (leaf.name, leaf.node)).collect()
 }
 
@@ -148,8 +148,12 @@ fn excessive_claims_are_refused() {
     for (name, words) in
         [("shape.h5", "over the limit"), ("paths.h5", "over the limit"), ("shape.nc", "truncated")]
     {
-        let outcome =
-            super::open(&fixture("excessive").join(name), Purpose::default(), &mut Notices::default());
+        let outcome = super::open(
+            &fixture("excessive").join(name),
+            Purpose::default(),
+            Default::default(),
+            &mut Notices::default(),
+        );
         let message = outcome.err().expect(name).to_string();
         assert!(message.contains(name) && message.contains(words), "{message}");
     }

@@ -3,17 +3,21 @@
 use repsim_core::Dtype;
 
 use super::archive::Archive;
-use super::pickle::{Id, Object, Pickle};
+use super::pickle::{self, Id, Object, Pickle};
 use super::{pickled, sparse};
 use crate::array::{Number, Stored, Tensor};
+use crate::budget::MemoryBudget;
 use crate::node::{Fault, Node};
 
-pub fn open(archive: &mut Archive, folder: &str) -> Result<Node<'static>, Fault> {
-    let bytes = archive.read(&format!("{folder}/data.pkl"))?;
+pub fn open(archive: &mut Archive, folder: &str, budget: MemoryBudget) -> Result<Node<'static>, Fault> {
+    let name = format!("{folder}/data.pkl");
+    let (_, place) = archive.member(&name)?;
+    pickle::check_size(place.end - place.start, budget)?;
+    let bytes = archive.read(&name)?;
     let byte_order = format!("{folder}/byteorder");
     let big_endian =
         archive.zip.index_for_name(&byte_order).is_some() && archive.read(&byte_order)? == b"big";
-    pickled::open(&bytes, &mut |pickle, id| {
+    pickled::open(&bytes, budget, &mut |pickle, id| {
         let (function, arguments) = rebuilding_call(pickle, id)?;
         let Some(View { key, offset, stored, shape, strides }) = view(pickle, function, arguments) else {
             return unread_tensor(pickle, function, arguments).map(Ok);

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use repsim_core::{Error, Result};
+use repsim_core::{Error, ErrorKind, Result};
 
 use super::columns::Purpose;
 use super::declared::Declarations;
 use super::item::{Origin, Side};
 use super::label_file::LabelFile;
+use crate::budget;
 use crate::labels::Labels;
 use crate::notices::Notices;
 use crate::options::{RdmSide, ReadOptions};
@@ -30,6 +31,11 @@ impl Side {
         let alone = if self == Self::Zoo { RdmSide::Zoo } else { RdmSide::Against };
         sides == Some(alone) || sides == Some(RdmSide::Both)
     }
+}
+
+/// A lack of memory or disk does not, and may differ from one shard to the next.
+fn blames_a_file(error: &Error) -> bool {
+    error.kind() == ErrorKind::Input && !budget::is_refusal(error)
 }
 
 impl<'a> Reading<'a> {
@@ -75,7 +81,7 @@ impl<'a> Reading<'a> {
     /// Under `skip_bad`, turns an error into a warning.
     pub fn excuse<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
         match outcome {
-            Err(error) if self.options.skip_bad => {
+            Err(error) if self.options.skip_bad && blames_a_file(&error) => {
                 let (subject, cause) = error.marked().split_once(": ").unwrap_or((error.marked(), ""));
                 self.notices.lose(subject, format!("skipped, since {cause}"));
                 self.first_fault.get_or_insert(error);

@@ -4,6 +4,7 @@
 mod body;
 mod cell;
 mod layout;
+mod memory;
 mod records;
 mod square;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use crate::node::{Fault, Node};
 use crate::notices::{Notices, shown};
 use body::{Body, faulty};
 use layout::Layout;
+pub use memory::TextCounts;
 use records::{SAMPLE, records};
 
 /// Reads a text table.

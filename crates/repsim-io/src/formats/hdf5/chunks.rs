@@ -1,64 +1,75 @@
 //! Unpacks a dataset that does not lie in one piece.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use hdf5_reader::error::{Error as LibraryError, Result as LibraryResult};
 use hdf5_reader::{Dataset, Datatype, H5Type, SliceInfo, SliceInfoElem, dtype_element_size};
-use repsim_core::Error;
 
-use super::bounded::BoundedDataset;
-use super::file::File;
+use super::bands::BandReader;
+use super::file::{self, File};
+use super::layout::ChunkLayout;
+use super::windows::{Method, Windows};
 use crate::array::Storage;
-use crate::node::Fault;
+use crate::node::{Fault, in_file};
 use crate::{limits, unwind};
-
-/// How much is unpacked at a time, unless one row is more.
-const WINDOW_BYTES: u64 = 32 << 20;
 
 /// Its `bytes`, which are unpacked on first use, by whole rows of chunks where those are small enough.
 pub fn unpacked(file: &File, dataset: &Arc<Dataset>, bytes: u64) -> Result<Storage, Fault> {
     let rows = dataset.shape().first().copied().unwrap_or(1);
     let row_bytes = (bytes / rows.max(1)).max(1);
-    let chunk = dataset.chunks().unwrap_or_default();
-    let chunk_rows = chunk.first().map_or(1, |&rows| u64::from(rows.max(1)));
     let element_bytes = dataset.raw_element_size()? as u64;
-    let chunk_bytes = chunk.iter().fold(element_bytes, |bytes, &len| bytes.saturating_mul(len.into()));
+    let layout = ChunkLayout::of(file, dataset)?;
+    let chunk_rows = layout.as_ref().map_or(1, ChunkLayout::chunk_rows);
+    let chunk_bytes = layout.as_ref().map_or(0, ChunkLayout::chunk_bytes);
     limits::check_unpacked("a dataset", bytes.max(chunk_bytes), file.size)?;
     limits::check("bytes in a row or a chunk", row_bytes.max(chunk_bytes), limits::PIECE_BYTES)?;
-    let bands = (WINDOW_BYTES / 8 / row_bytes / chunk_rows).max(1);
-    let step = (bands * chunk_rows).min(WINDOW_BYTES / row_bytes).max(1);
-    // A look at the first row unpacks the first window. That is either all there is, and is kept, or as little as can be.
-    let first_end = if rows <= step { rows } else { chunk_rows.min(step) };
-    let bounded = BoundedDataset::new(file, dataset)?;
+    let File { budget, size, .. } = *file;
     let dataset = dataset.clone();
     let path = file.path.clone();
     Ok(Storage::lazy(bytes, move |put| {
-        let fail =
-            |cause| Error::bad_file(&path, format!("'{}' cannot be unpacked: {cause}", dataset.name()));
-        let mut start = 0;
-        while start < rows {
-            let end = if start == 0 { first_end } else { rows.min(start + step) };
-            let read = || match &bounded {
-                Some(bounded) => bounded.read_rows(start..end),
-                None => read_rows(&dataset, start, end).map_err(with_advice),
-            };
-            let window = unwind::caught(read).map_err(fail)?;
-            if window.len() as u64 != (end - start) * row_bytes {
-                return Err(fail("it is damaged".into()));
+        let unpack = || {
+            let windows = Windows::plan(layout.as_ref(), row_bytes, element_bytes, budget)?;
+            let _reservation = budget.reserve(windows.memory_bytes);
+            layout.iter().try_for_each(ChunkLayout::verify_index)?;
+            let is_streamed = windows.method == Method::StreamedBands;
+            let by_bands = layout.as_ref().filter(|_| windows.method != Method::Library);
+            let mut bands = by_bands.map(|layout| BandReader::new(layout, file::filters(size), is_streamed));
+            for window in row_ranges(rows, windows.rows, chunk_rows) {
+                let values = match &mut bands {
+                    Some(bands) => bands.read_rows(window.clone())?,
+                    None => read_rows(&dataset, window.start, window.end)?,
+                };
+                if values.len() as u64 != (window.end - window.start) * row_bytes {
+                    return Err("it is damaged".into());
+                }
+                put(&values)?;
             }
-            put(&window)?;
-            start = end;
-        }
-        Ok(())
+            Ok(())
+        };
+        unwind::caught(unpack).map_err(|cause| {
+            in_file(&path, cause, |cause| {
+                format!("'{}' cannot be unpacked: {}", dataset.name(), with_advice(cause))
+            })
+        })
     }))
 }
 
-fn with_advice(cause: LibraryError) -> Fault {
-    match cause {
-        LibraryError::UnsupportedFilter(filter) => {
+/// A look at the first row unpacks the first window. That is either all there is, and is kept, or as little as can be.
+fn row_ranges(rows: u64, window_rows: u64, chunk_rows: u64) -> impl Iterator<Item = Range<u64>> {
+    let first_end = if rows <= window_rows { rows } else { chunk_rows.min(window_rows) };
+    let later = (first_end..rows)
+        .step_by(window_rows as usize)
+        .map(move |start| start..rows.min(start + window_rows));
+    (rows > 0).then_some(0..first_end).into_iter().chain(later)
+}
+
+fn with_advice(cause: Fault) -> Fault {
+    match cause.downcast_ref() {
+        Some(LibraryError::UnsupportedFilter(filter)) => {
             format!("it needs an HDF5 plug-in ({filter}); save it with gzip, LZF or no compression").into()
         }
-        cause => cause.into(),
+        _ => cause,
     }
 }
 

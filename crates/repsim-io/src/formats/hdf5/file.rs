@@ -15,6 +15,7 @@ use hdf5_reader::{Dataset, FilterRegistry, Hdf5File, OpenOptions, RangeRequestSt
 use super::links::{self, Links};
 use super::lzf;
 use crate::array::Storage;
+use crate::budget::MemoryBudget;
 use crate::limits;
 use crate::node::Fault;
 
@@ -22,6 +23,7 @@ use crate::node::Fault;
 pub struct File {
     pub path: PathBuf,
     pub size: u64,
+    pub budget: MemoryBudget,
     pub storage: Storage,
     pub library: Arc<Hdf5File>,
     /// By the address of their group.
@@ -64,7 +66,7 @@ fn most_chunk_bytes(size: u64) -> usize {
 /// The decompressors for a file of `size` bytes.
 pub fn filters(size: u64) -> FilterRegistry {
     let mut filters = FilterRegistry::new();
-    let damaged = || LibraryError::FilterError("a chunk of LZF is damaged".into());
+    let damaged = || LibraryError::FilterError(lzf::DAMAGED.into());
     filters.register(
         lzf::FILTER_ID,
         Box::new(move |_, packed, _| lzf::decompress(packed, most_chunk_bytes(size)).ok_or_else(damaged)),
@@ -73,7 +75,7 @@ pub fn filters(size: u64) -> FilterRegistry {
 }
 
 impl File {
-    pub fn open(path: &Path) -> Result<Self, Fault> {
+    pub fn open(path: &Path, budget: MemoryBudget) -> Result<Self, Fault> {
         let size = path.metadata()?.len();
         let storage = Storage::file(path);
         let source = storage.clone();
@@ -93,6 +95,7 @@ impl File {
         Ok(Self {
             path: path.into(),
             size,
+            budget,
             storage,
             library,
             links: RefCell::default(),

@@ -76,7 +76,7 @@ impl Follower {
         };
         let other = match self.files.get(&location) {
             Some(other) => other.clone(),
-            None => Rc::new(File::open(&location).map_err(|cause| format!("{link}: {cause}"))?),
+            None => Rc::new(File::open(&location, file.budget).map_err(|cause| format!("{link}: {cause}"))?),
         };
         self.files.insert(location, other.clone());
         let missing = || unread(file, format!("{link}, which that file does not have"));

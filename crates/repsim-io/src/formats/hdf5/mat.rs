@@ -13,6 +13,7 @@ use super::attributes;
 use super::file::{File, Object, Visits};
 use super::values::{self, Values};
 use crate::array::{Tensor, column_major};
+use crate::budget::MemoryBudget;
 use crate::formats::netcdf::Block;
 use crate::formats::{matlab, sparse};
 use crate::node::{Fault, Node};
@@ -24,8 +25,8 @@ struct Reader<'a> {
     visits: Visits,
 }
 
-pub fn open(path: &Path) -> Result<Node<'static>, Fault> {
-    let file = File::open(path)?;
+pub fn open(path: &Path, budget: MemoryBudget) -> Result<Node<'static>, Fault> {
+    let file = File::open(path, budget)?;
     let (variables, _) = Reader { file: &file, visits: Visits::default() }.fields(&file.root()?, 0)?;
     Ok(Node::Dict(variables))
 }
@@ -82,9 +83,9 @@ impl Reader<'_> {
         })
     }
 
-    fn cells(&mut self, dataset: &Dataset, depth: usize) -> Result<Node<'static>, Fault> {
+    fn cells(&mut self, dataset: &Arc<Dataset>, depth: usize) -> Result<Node<'static>, Fault> {
         let mut cells = Vec::new();
-        for address in read_object_references(&dataset.read_raw_bytes()?, 8)? {
+        for address in read_object_references(&values::whole(self.file, dataset)?, 8)? {
             let object = self.file.dereference(address)?.ok_or("a reference is damaged")?;
             cells.push(self.object(&object, depth + 1)?);
         }

@@ -1,26 +1,31 @@
 //! HDF5, which is also what NetCDF-4, MAT files of version 7.3 and rsatoolbox's saved RDMs are.
 
 mod attributes;
-mod bounded;
+mod bands;
 mod chunks;
 mod datatype;
 mod file;
 mod follow;
+mod index_checksums;
+mod layout;
 mod links;
 mod lzf;
 mod mat;
 mod rsatoolbox;
 mod scales;
+mod streamed;
 mod tree;
 mod values;
+mod windows;
 
 use std::path::Path;
 
+use crate::budget::MemoryBudget;
 use crate::node::{Fault, Node};
 pub use mat::open as open_mat;
 
-pub fn open(path: &Path) -> Result<Node<'static>, Fault> {
-    let root = tree::read(path)?;
+pub fn open(path: &Path, budget: MemoryBudget) -> Result<Node<'static>, Fault> {
+    let root = tree::read(path, budget)?;
     Ok(rsatoolbox::saved_rdms(&root).unwrap_or_else(|| with_paths(root)))
 }
 

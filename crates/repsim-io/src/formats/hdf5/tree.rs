@@ -10,6 +10,7 @@ use super::attributes;
 use super::file::{File, Object, Visits};
 use super::follow::{Follower, Member};
 use super::scales::Scales;
+use crate::budget::MemoryBudget;
 use crate::formats::netcdf::{self, Attributes, Variable};
 use crate::formats::sparse;
 use crate::node::{Fault, Node};
@@ -27,8 +28,8 @@ struct Reader {
     ancestors: Vec<(PathBuf, u64)>,
 }
 
-pub fn read(path: &Path) -> Result<Node<'static>, Fault> {
-    let file = Rc::new(File::open(path)?);
+pub fn read(path: &Path, budget: MemoryBudget) -> Result<Node<'static>, Fault> {
+    let file = Rc::new(File::open(path, budget)?);
     let mut reader = Reader {
         first: file.clone(),
         follower: Follower::new(&file)?,

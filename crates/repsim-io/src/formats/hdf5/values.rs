@@ -11,8 +11,11 @@ use hdf5_reader::messages::layout::DataLayout;
 use hdf5_reader::{CompoundField, Dataset, Datatype, StringSize, VarLenKind, dtype_element_size};
 
 use super::file::File;
+use super::layout::ChunkLayout;
 use super::{chunks, datatype};
 use crate::array::Storage;
+use crate::budget::label_bytes;
+use crate::formats::long_ids;
 use crate::formats::netcdf::{self, Attributes, Block};
 use crate::formats::records::Field;
 use crate::limits;
@@ -52,6 +55,14 @@ fn byte_len(dataset: &Dataset) -> Result<u64, Fault> {
 /// Whether it may be read whole.
 pub fn is_small(file: &File, dataset: &Dataset) -> Result<bool, Fault> {
     Ok(byte_len(dataset)? <= limits::LABEL_BYTES.min(limits::most_unpacked(file.size)))
+}
+
+/// The bytes of a list of texts or references.
+pub fn whole(file: &File, dataset: &Arc<Dataset>) -> Result<Vec<u8>, Fault> {
+    let count = dataset.shape().first().copied().unwrap_or(1);
+    file.budget.check_opening("its texts", label_bytes(count, byte_len(dataset)?))?;
+    ChunkLayout::of(file, dataset)?.iter().try_for_each(ChunkLayout::verify_index)?;
+    Ok(dataset.read_raw_bytes()?)
 }
 
 pub fn read(file: &File, dataset: &Arc<Dataset>) -> Result<Values, Fault> {
@@ -95,34 +106,38 @@ fn is_text(datatype: &Datatype) -> bool {
     matches!(datatype, Datatype::String { .. } | Datatype::VarLen { kind: VarLenKind::String, .. })
 }
 
-fn texts(file: &File, dataset: &Dataset) -> Result<Node<'static>, Fault> {
+fn texts(file: &File, dataset: &Arc<Dataset>) -> Result<Node<'static>, Fault> {
     match (dataset.shape(), dataset.dtype()) {
         ([], _) => Ok(Node::Nothing),
-        _ if !is_small(file, dataset)? => Ok(Node::other(TEXT)),
-        ([_] | [_, 1], datatype) => labels(dataset, datatype, &dataset.read_raw_bytes()?),
+        _ if !is_small(file, dataset)? => Ok(long_ids::node()),
+        ([_] | [_, 1], datatype) => labels(file, dataset, datatype, &whole(file, dataset)?),
         // NetCDF keeps byte strings as rows of characters.
         (&[_, width], Datatype::String { size: StringSize::Fixed(1), .. }) => {
-            Ok(Node::Labels(netcdf::texts(&dataset.read_raw_bytes()?, width as usize)))
+            Ok(Node::Labels(netcdf::texts(&whole(file, dataset)?, width as usize)))
         }
         _ => Ok(Node::other(TEXT)),
     }
 }
 
 /// `bytes` are texts of a fixed width, or else references to texts in the file's heap.
-fn labels(dataset: &Dataset, datatype: &Datatype, bytes: &[u8]) -> Result<Node<'static>, Fault> {
+fn labels(file: &File, dataset: &Dataset, datatype: &Datatype, bytes: &[u8]) -> Result<Node<'static>, Fault> {
     if let Datatype::String { size: StringSize::Fixed(width), .. } = datatype {
         return Ok(Node::Labels(netcdf::texts(bytes, *width as usize)));
     }
+    let count = dataset.num_elements()?;
     let mut labels = Vec::new();
     let mut total_bytes = 0;
     for reference in bytes.chunks(dataset.vlen_reference_size()) {
         let text = dataset.resolve_vlen_reference_bytes(reference, 1)?;
         total_bytes += text.len() as u64;
         if total_bytes > limits::LABEL_BYTES {
-            return Ok(Node::other(TEXT));
+            return Ok(long_ids::node());
         }
-        labels.push(String::from_utf8_lossy(&text).into_owned());
+        if label_bytes(count, total_bytes) <= file.budget.for_opening() {
+            labels.push(String::from_utf8_lossy(&text).into_owned());
+        }
     }
+    file.budget.check_opening("its texts", label_bytes(count, total_bytes))?;
     Ok(Node::Labels(labels))
 }
 
@@ -132,11 +147,16 @@ fn members(file: &File, dataset: &Arc<Dataset>, fields: &[CompoundField]) -> Res
         Ok(place) => place,
         Err(cause) => return Ok(Node::unread(cause)),
     };
-    let entry = |field: &CompoundField| Ok((field.name.clone(), member(dataset, &place, field)?));
+    let entry = |field: &CompoundField| Ok((field.name.clone(), member(file, dataset, &place, field)?));
     Ok(Node::Dict(fields.iter().map(entry).collect::<Result<_, Fault>>()?))
 }
 
-fn member(dataset: &Dataset, place: &Place, member: &CompoundField) -> Result<Node<'static>, Fault> {
+fn member(
+    file: &File,
+    dataset: &Dataset,
+    place: &Place,
+    member: &CompoundField,
+) -> Result<Node<'static>, Fault> {
     let field = Field {
         start: place.start + u64::from(member.byte_offset),
         bytes: dtype_element_size(&member.datatype)? as u64,
@@ -158,7 +178,9 @@ fn member(dataset: &Dataset, place: &Place, member: &CompoundField) -> Result<No
     } else if shape.len() == 1 && len <= limits::LABEL_BYTES {
         let mut bytes = vec![0; len as usize];
         storage.read_at(0, &mut bytes)?;
-        labels(dataset, element, &bytes)
+        labels(file, dataset, element, &bytes)
+    } else if shape.len() == 1 {
+        Ok(long_ids::node())
     } else {
         Ok(Node::other(TEXT))
     }

@@ -11,6 +11,7 @@ use super::attributes::{Attribute, Attributes};
 use super::encoding::Block;
 use super::variables::{self, AxisLabels, Variable};
 use crate::array::{Number, Storage, Stored};
+use crate::formats::long_ids;
 use crate::formats::records::Field;
 use crate::limits;
 use crate::node::{Fault, Node};
@@ -96,6 +97,7 @@ impl Reader {
                 storage.read_at(start, &mut characters)?;
                 Node::Labels(variables::texts(&characters, width))
             }
+            (None, [_, _]) => long_ids::node(),
             (None, _) => Node::other("it holds text"),
         };
         let is_list = header.ndim() == 1 || matches!(node, Node::Labels(_));

@@ -1,0 +1,100 @@
+//! The memory that readers may take of a run's budget.
+//!
+//! While files are opened, one at a time, a reader may have all of it. Arrays are unpacked beside the engine's work and on
+//! many threads, which share half.
+
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+use bytesize::ByteSize;
+use repsim_core::Error;
+
+/// What the program takes before any work.
+pub const PROCESS_BYTES: u64 = 12 << 20;
+/// What one id or label takes beside its characters, with the copies and tables that match rows by it.
+const LABEL_OVERHEAD_BYTES: u64 = 200;
+const ADVICE: &str = "; give ⟦memory ";
+
+/// The whole process's budget. The default has no limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemoryBudget(pub u64);
+
+impl Default for MemoryBudget {
+    fn default() -> Self {
+        Self(u64::MAX)
+    }
+}
+
+/// About what `count` labels with `text_bytes` in all take, once they are ids.
+pub fn label_bytes(count: u64, text_bytes: u64) -> u64 {
+    count.saturating_mul(LABEL_OVERHEAD_BYTES).saturating_add(text_bytes.saturating_mul(3))
+}
+
+/// Whether an error is about the budget, and so says nothing against its file.
+pub fn is_refusal(error: &Error) -> bool {
+    error.marked().contains(ADVICE)
+}
+
+impl MemoryBudget {
+    /// What a reader may hold while it opens a file.
+    pub(crate) fn for_opening(self) -> u64 {
+        self.0.saturating_sub(PROCESS_BYTES)
+    }
+
+    /// What all threads may hold while they unpack arrays.
+    pub(crate) fn for_unpacking(self) -> u64 {
+        self.for_opening() / 2
+    }
+
+    /// Says which budget would leave a reader `bytes` for `what`, with a margin for the rest of the file.
+    pub(crate) fn refusal(self, what: &str, bytes: u64) -> String {
+        let enough = (PROCESS_BYTES.saturating_add(bytes).div_ceil(1 << 20) * 9).div_ceil(8);
+        format!("a memory budget of {} is too small for {what}{ADVICE}{enough}MiB⟧ or more", ByteSize(self.0))
+    }
+
+    /// Fails if `bytes` for `what` are too many while a file is opened.
+    pub(crate) fn check_opening(self, what: &str, bytes: u64) -> Result<(), String> {
+        if bytes <= self.for_opening() { Ok(()) } else { Err(self.refusal(what, bytes)) }
+    }
+
+    /// The same while an array is unpacked.
+    pub(crate) fn check_unpacking(self, what: &str, bytes: u64) -> Result<(), String> {
+        self.check_opening(what, bytes.saturating_mul(2))
+    }
+
+    /// Waits until other threads leave `bytes` free for unpacking. A thread must hold one reservation at a time.
+    pub(crate) fn reserve(self, bytes: u64) -> Reservation {
+        let must_wait = |reserved: &mut Reserved| {
+            reserved.bytes > 0 && reserved.bytes.saturating_add(bytes) > self.for_unpacking()
+        };
+        let mut reserved = RELEASED.wait_while(reserved(), must_wait).unwrap_or_else(PoisonError::into_inner);
+        reserved.bytes += bytes;
+        Reservation(bytes)
+    }
+}
+
+struct Reserved {
+    process: u32,
+    bytes: u64,
+}
+
+static RELEASED: Condvar = Condvar::new();
+
+fn reserved() -> MutexGuard<'static, Reserved> {
+    static RESERVED: Mutex<Reserved> = Mutex::new(Reserved { process: 0, bytes: 0 });
+    let mut reserved = RESERVED.lock().unwrap_or_else(PoisonError::into_inner);
+    // The child of a fork lacks the threads that would release their reservations.
+    if reserved.process != std::process::id() {
+        *reserved = Reserved { process: std::process::id(), bytes: 0 };
+    }
+    reserved
+}
+
+/// Bytes that a thread may use until it drops this.
+pub struct Reservation(u64);
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        reserved().bytes -= self.0;
+        RELEASED.notify_all();
+    }
+}
