@@ -175,6 +175,55 @@ def layouts(folder: Path, x: NDArray[np.float64]) -> None:
         h5py.Dataset(h5py.h5d.create(file.id, b"bfloat", bfloat, h5py.h5s.create_simple(x.shape)))[...] = x
 
 
+def checksums(folder: Path, x: NDArray[np.float64]) -> None:
+    """Files whose checksums cover pages and indexes."""
+    folder.mkdir(exist_ok=True)
+    frame = pd.DataFrame(x).add_prefix("u").assign(id=[f"stimulus-{k}" for k in range(10)])
+    plain = {"use_dictionary": False, "compression": None, "write_statistics": False}
+    frame.to_parquet(folder / "pages.parquet", write_page_checksum=True, **plain)
+    for name, rows, most_rows in ("fixed", 10, 10), ("fixed-paged", 180, 180), ("extensible", 50, None):
+        with h5py.File(folder / f"{name}.h5", "w", libver="v110") as file:
+            values = np.tile(x, (rows // 10, 1)).astype("f4")
+            file.create_dataset("fc", data=values, chunks=(1, 1), maxshape=(most_rows, 6))
+
+
+def large(folder: Path, _: NDArray[np.float64]) -> None:
+    """Chunks that are large for a small memory budget, in small files."""
+
+    def steps(rows: int, columns: int) -> NDArray[np.float64]:
+        return np.outer(np.arange(rows) // 50, 1 + np.arange(columns) // 16) % 11.0
+
+    folder.mkdir(exist_ok=True)
+    with h5py.File(folder / "one-chunk.h5", "w") as file:
+        values = steps(500, 16).repeat(40, 0).repeat(32, 1).astype("f4")
+        file.create_dataset("fc", data=values, chunks=values.shape, compression=9)
+    x = steps(1500, 61)
+    for name, has_fletcher in ("adler", False), ("fletcher", True):
+        with h5py.File(folder / f"{name}.h5", "w") as file:
+            file.create_dataset("fc", data=x, chunks=x.shape, compression="gzip", fletcher32=has_fletcher)
+    for version in "earliest", "latest":
+        with h5py.File(folder / f"{version}.h5", "w", libver=version) as file:
+            for name, options in {
+                "gzip": {},
+                "all": {"shuffle": True, "fletcher32": True},
+                "lzf": {"compression": "lzf"},
+                "edges": {"chunks": (1100, 40)},
+                "columns": {"chunks": (1500, 7)},
+                "growing": {"chunks": (1000, 50), "maxshape": (None, 61)},
+                "unlimited": {"chunks": (1000, 70), "maxshape": (None, None)},
+                "scale-offset": {"scaleoffset": 0},
+            }.items():
+                file.create_dataset(name, data=x, **{"chunks": x.shape, "compression": "gzip", **options})
+            # NetCDF's order of filters.
+            filters = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+            filters.set_chunk(x.shape)
+            filters.set_fletcher32()
+            filters.set_shuffle()
+            filters.set_deflate()
+            space = h5py.h5s.create_simple(x.shape)
+            h5py.Dataset(h5py.h5d.create(file.id, b"checksum-first", h5py.h5t.IEEE_F64LE, space, filters))[...] = x
+
+
 def links(folder: Path, x: NDArray[np.float64]) -> None:
     """sound.h5 leads to x in other files. Nothing in broken.h5 can be read."""
     folder.mkdir(exist_ok=True)
@@ -288,7 +337,7 @@ def main() -> None:
     containers(same, x)
     narrow_types(root)
     rdms(root / "rdms", x)
-    for write in packed, coordinates, layouts, links, excessive, sparse, pictures:
+    for write in packed, coordinates, layouts, links, excessive, sparse, pictures, checksums, large:
         write(root / write.__name__, x)
 
 

@@ -8,7 +8,7 @@ use repsim::Results;
 use crate::harness::*;
 
 /// Runs the command under strace, which writes the calls to the file `calls`.
-fn traced(sandbox: &Sandbox, options: &str, line: &str) -> Outcome {
+pub fn traced(sandbox: &Sandbox, options: &str, line: &str) -> Outcome {
     let mut strace = Command::new("strace");
     strace.args(["-f", "-qq", "-o", "calls"]).args(shlex::split(options).unwrap());
     strace.arg(env!("CARGO_BIN_EXE_repsim")).args(shlex::split(line).unwrap());

@@ -163,6 +163,9 @@ impl<'a> Node<'a> {
                 if matches!(array.shape(), [] | [_] | [_, 1])
                     && array.samples() as u64 <= limits::LABEL_BYTES / 8 =>
             {
+                if let Some(labels) = array.wide_integers()? {
+                    return Ok(Some(labels));
+                }
                 let whole = |value: f64| (value.fract() == 0.0).then(|| value.to_string());
                 array.read_all()?.into_iter().map(whole).collect()
             }

@@ -114,6 +114,11 @@ impl<'a> Array<'a> {
         self.tensor().map_or_else(|| self.read_f64(0..self.samples()), Tensor::read_all)
     }
 
+    /// As [`Tensor::wide_integers`].
+    pub(crate) fn wide_integers(&self) -> Result<Option<Vec<String>>> {
+        self.tensor().map_or(Ok(None), Tensor::wide_integers)
+    }
+
     /// Whether even a look at [one row](Self::first_row) has to unpack some or all of it.
     pub(crate) fn is_compressed(&self) -> bool {
         self.tensor().is_some_and(Tensor::is_compressed)

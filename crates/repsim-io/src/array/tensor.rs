@@ -106,6 +106,31 @@ impl Tensor {
         self.verify().map(|()| values)
     }
 
+    /// All its values as texts, if they are integers of 64 bits, which f64 would round, and none is missing.
+    pub(crate) fn wide_integers(&self) -> Result<Option<Vec<String>>> {
+        let spell = match self.stored.number {
+            _ if self.stored.negated || self.holds_floats() => return Ok(None),
+            Number::Signed(8) => |bits: u64| bits.cast_signed().to_string(),
+            Number::Unsigned(8) => |bits: u64| bits.to_string(),
+            _ => return Ok(None),
+        };
+        if self.packing.is_some() && self.read_all()?.iter().any(|value| value.is_nan()) {
+            return Ok(None);
+        }
+        // Values that are taken for f64 keep their bits.
+        let stored = Stored { number: Number::Float(Dtype::F64), ..self.stored };
+        let values = Self { stored, packing: None, ..self.clone() }.read_all()?;
+        Ok(Some(values.into_iter().map(f64::to_bits).map(spell).collect()))
+    }
+
+    /// Its one value, as a text.
+    pub(crate) fn scalar_label(&self) -> Result<String> {
+        match self.wide_integers()? {
+            Some(mut labels) => Ok(labels.swap_remove(0)),
+            None => Ok(self.read_all()?[0].to_string()),
+        }
+    }
+
     /// The length of each axis.
     pub fn shape(&self) -> &[usize] {
         &self.shape

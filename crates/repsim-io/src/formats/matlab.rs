@@ -1,14 +1,12 @@
 //! MATLAB's values as nodes, whichever version of its format they come from.
 
-use repsim_core::Source;
-
 use crate::array::Tensor;
 use crate::node::{Fault, Node};
 
 /// MATLAB gives everything two axes. A scalar and a vector get back the ones that they would have elsewhere.
 pub fn numbers(tensor: Tensor) -> Result<Node<'static>, Fault> {
     Ok(match *tensor.shape() {
-        [1, 1] => Node::Label(tensor.read_f64(0..1)?[0].to_string()),
+        [1, 1] => Node::Label(tensor.scalar_label()?),
         [0, 0] => Node::Nothing,
         [1, _] => tensor.along(0, 0).into(),
         [_, 1] => tensor.along(1, 0).into(),

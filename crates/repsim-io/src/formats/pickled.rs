@@ -141,7 +141,7 @@ fn unread_object(pickle: &Pickle, id: Id) -> Node<'static> {
 /// Ids are often a list of scalars.
 pub fn scalar_or_array(tensor: Tensor) -> Result<Node<'static>, Fault> {
     Ok(match tensor.shape() {
-        [] if !tensor.holds_floats() => Node::Label(tensor.read_all()?[0].to_string()),
+        [] if !tensor.holds_floats() => Node::Label(tensor.scalar_label()?),
         [] => Node::Nothing,
         _ => tensor.into(),
     })

@@ -43,8 +43,11 @@ fn of_array(leaf: Leaf) -> Result<Option<LabelColumn>, Fault> {
         Node::Numbers(numbers) if is_list(numbers.array.shape()) => {
             let array = &numbers.array;
             limits::check("labels", (array.samples() * array.features()) as u64, limits::LABEL_BYTES / 8)?;
-            // Adding 0 turns −0 into 0.
-            array.read_all()?.iter().map(|label| (label + 0.0).to_string()).collect()
+            match array.wide_integers()? {
+                Some(labels) => labels,
+                // Adding 0 turns −0 into 0.
+                None => array.read_all()?.iter().map(|label| (label + 0.0).to_string()).collect(),
+            }
         }
         _ => return Ok(None),
     };

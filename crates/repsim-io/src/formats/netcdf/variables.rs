@@ -37,8 +37,11 @@ impl Variable {
         // Dates are counted from one that differs from file to file.
         let units = self.attributes.text("units");
         let suffix = if units.contains(" since ") { format!(" {units}") } else { String::new() };
-        let values = array.read_f64(0..array.samples())?;
-        Ok(Some(values.into_iter().map(|value| spelled(value, array.dtype()) + &suffix).collect()))
+        let labels = match array.wide_integers()? {
+            Some(labels) => labels,
+            None => array.read_all()?.into_iter().map(|value| spelled(value, array.dtype())).collect(),
+        };
+        Ok(Some(labels.into_iter().map(|label| label + &suffix).collect()))
     }
 
     fn is_mask(&self) -> bool {

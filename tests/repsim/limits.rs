@@ -1,0 +1,82 @@
+//! Counts and values beyond a limit stop the run, and never change its result.
+
+use ndarray::array;
+use repsim::{Device, ErrorKind, Measure, Options, Zoo};
+use zip::CompressionMethod::Stored;
+
+use crate::checksums::{list, npz};
+use crate::harness::*;
+
+#[test]
+fn a_slip_in_the_count_of_threads_is_refused() {
+    // Too many for any machine, and few enough that a broken guard would not stall it.
+    let threads = 513.max(4 * std::thread::available_parallelism().unwrap().get() + 1);
+    let sandbox = Sandbox::with_zoo(30, &[4, 5]);
+    let [x, y] = [0, 1].map(|layer| format!("zoo/net/layer.{layer}.npy"));
+    sandbox.ok("plan zoo --device cpu --out planned");
+    for line in [
+        "score zoo --out out".into(),
+        "inspect zoo".into(),
+        "work planned --stage prepare".into(),
+        format!("compare {x} {y}"),
+        format!("matrix gram {x} --out gram.npy"),
+    ] {
+        sandbox
+            .run(&format!("{line} --device cpu --threads {threads}"))
+            .expect(2, &["--threads", "too many"]);
+    }
+    sandbox.ok(&format!("compare {x} {y} --device cpu --threads 64"));
+
+    let layer = noise(1, 20, 3);
+    let options = Options::new().device(Device::Cpu).threads(threads);
+    let refusal = repsim::compare(layer.view(), layer.view(), Measure::Cka, &options).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Input);
+    assert!(Zoo::builder().files([sandbox.path("zoo")]).threads(threads).open().is_err());
+}
+
+#[test]
+fn a_matrix_that_overflows_f32_asks_for_f64() {
+    let sandbox = Sandbox::new();
+    sandbox.write("large.npy", npy(array![[1e30], [3e30]].view()));
+    sandbox.write("x.npy", npy(array![[1.0], [10.0]].view()));
+    sandbox.write("omega.npy", npy(array![[1.0]].view()));
+    for (asked, expected) in [
+        ("sqeuclidean large.npy", 4e60),
+        ("exponential-distance-squared x.npy --omega omega.npy", 100f64.exp()),
+    ] {
+        let line = format!("matrix {asked} --device cpu --out out.npy");
+        sandbox.run(&line).expect(2, &["overflow", "--precision f64"]);
+        sandbox.ok(&format!("{line} --precision f64"));
+        assert_within([sandbox.matrix("out.npy")[(0, 1)] / expected - 1.0], 1e-9, asked);
+    }
+}
+
+#[test]
+fn ids_that_differ_beyond_53_bits_match_rows() {
+    let sandbox = Sandbox::new();
+    let x = noise(1, 40, 5);
+    let ids = Vec::from_iter((0..40).map(|row| (1i64 << 62) + row));
+    let reversed = Vec::from_iter(ids.iter().rev().copied());
+    for (name, layer, ids) in
+        [("x.npz", x.view(), &ids), ("y.npz", x.slice(ndarray::s![..;-1, ..]), &reversed)]
+    {
+        sandbox.write(
+            name,
+            npz(Stored, &[("fc", npy(layer)), ("ids", list("<i8", 40, bytemuck::cast_slice(ids)))]),
+        );
+    }
+    sandbox.ok("score x.npz y.npz -m cka --device cpu --out out");
+    assert_within(sandbox.matrix("out/cka.npy") - 1.0, 1e-6, "the same layer");
+}
+
+#[test]
+fn ids_that_are_too_long_to_read_stop_the_run() {
+    const ID_BYTES: usize = 2 << 20;
+    let sandbox = Sandbox::new();
+    let x = npy(noise(1, 40, 5).view());
+    sandbox.write("x.npy", &x);
+    let texts = list(&format!("|S{ID_BYTES}"), 40, &vec![b'a'; 40 * ID_BYTES]);
+    sandbox.write("y.npz", npz(Stored, &[("fc", x), ("ids", texts)]));
+    sandbox.run("compare x.npy y.npz --device cpu").expect(2, &["y.npz", "'ids'", "--ids none"]);
+    sandbox.ok("compare x.npy y.npz --device cpu --ids none");
+}
