@@ -58,6 +58,7 @@ impl Plan {
 
     /// Adds up the shards and writes the results. If some are not done, the error names them.
     pub fn merge(&self, shards: Option<usize>, options: &Options) -> Result<Results> {
+        options.hardware.threads()?;
         self.folder.merge(shards, &options.control()).map(Results).inspect(|_| clear_work(&self.path))
     }
 }

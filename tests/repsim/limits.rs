@@ -25,6 +25,10 @@ fn a_slip_in_the_count_of_threads_is_refused() {
             .run(&format!("{line} --device cpu --threads {threads}"))
             .expect(2, &["--threads", "too many"]);
     }
+    for line in ["score zoo --device cpu --out out", "work planned --stage prepare", "merge planned"] {
+        let child = sandbox.command(line).env("RAYON_NUM_THREADS", threads.to_string()).spawn().unwrap();
+        Outcome::of(child).expect(2, &["RAYON_NUM_THREADS", "too many"]);
+    }
     sandbox.ok(&format!("compare {x} {y} --device cpu --threads 64"));
 
     let layer = noise(1, 20, 3);

@@ -9,7 +9,7 @@ use repsim_cpu::Isa;
 use repsim_cuda::DeviceInfo;
 use serde::{Deserialize, Serialize};
 
-use crate::limits::{checked_threads, default_memory, default_threads};
+use crate::limits::{check_threads, default_memory, default_threads};
 
 /// The size of GPU that a plan is made for where there is none to ask. A 2080 Ti, a T4 and a V100 all have more.
 const USUAL_GPU_MEMORY: u64 = 10 << 30;
@@ -153,7 +153,8 @@ impl Hardware {
 
     /// The number of threads. It fails for so many that starting them would stall the machine.
     pub fn threads(&self) -> Result<usize> {
-        let threads = self.threads.map_or_else(|| Ok(default_threads()), checked_threads)?;
+        check_threads(self.threads)?;
+        let threads = self.threads.unwrap_or_else(default_threads);
         let fitting = self.memory.map_or(usize::MAX, |memory| (memory / THREAD_BYTES) as usize);
         Ok(threads.min(fitting).max(1))
     }

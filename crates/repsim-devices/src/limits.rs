@@ -27,20 +27,27 @@ fn allowed_cpus() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// Fails for a count that can only be a slip.
-pub fn checked_threads(threads: usize) -> Result<usize> {
-    if threads <= MOST_THREADS {
-        return Ok(threads);
+/// Fails for a count that can only be a slip. `setting` says where it was given.
+fn check_count(threads: usize, setting: &str) -> Result<()> {
+    let most = || MOST_THREADS.max(THREADS_PER_CPU * allowed_cpus());
+    if threads <= MOST_THREADS || threads <= most() {
+        return Ok(());
     }
-    let cpus = allowed_cpus();
-    let most = MOST_THREADS.max(THREADS_PER_CPU * cpus);
-    if threads <= most {
-        return Ok(threads);
-    }
+    let cpus = counted(allowed_cpus(), "CPU");
     Err(Error::input(format!(
-        "⟦threads {threads}⟧ is too many for {}; give at most {most}, or leave it out",
-        counted(cpus, "CPU")
+        "{setting} is too many threads for {cpus}; give at most {}, or leave it out",
+        most()
     )))
+}
+
+/// Checks the threads that were asked for, and those of rayon's global pool, which work outside a back end runs on.
+pub fn check_threads(asked: Option<usize>) -> Result<()> {
+    for name in ["RAYON_NUM_THREADS", "RAYON_RS_NUM_CPUS"] {
+        if let Some(threads) = std::env::var(name).ok().and_then(|text| text.parse().ok()) {
+            check_count(threads, &format!("{name}={threads}"))?;
+        }
+    }
+    asked.map_or(Ok(()), |threads| check_count(threads, &format!("⟦threads {threads}⟧")))
 }
 
 /// The task's CPUs under Slurm; else those that the affinity mask and the cgroup allow.

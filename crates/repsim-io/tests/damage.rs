@@ -67,7 +67,8 @@ fn damaged_files_are_read_or_refused() {
         }
     };
     let formats = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/data/formats");
-    let folders = ["same", "rdms", "packed", "coordinates", "layouts", "links", "sparse", "pictures"];
+    let folders =
+        ["checksums", "same", "rdms", "packed", "coordinates", "layouts", "links", "sparse", "pictures"];
     // Links lead to these.
     for name in ["target.h5", "values.bin"] {
         std::fs::copy(formats.join("links").join(name), scratch.path().join(name)).unwrap();

@@ -84,7 +84,7 @@ struct Machine<'a> {
 }
 
 /// What one operation may add: an object, and the node that is made of it.
-const OPERATION_BYTES: u64 = 320;
+const OPERATION_BYTES: u64 = 520;
 /// A pickle is held whole, and an array in it may be decoded from text.
 const COPIES: u64 = 2;
 const HELD_WHOLE: &str = "its pickle, which is parsed whole";

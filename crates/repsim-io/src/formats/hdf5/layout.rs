@@ -1,5 +1,6 @@
 //! Where a dataset's chunks lie, and how they are packed.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -17,10 +18,14 @@ use hdf5_reader::{Dataset, Hdf5File};
 
 use super::file::File;
 use super::index_checksums;
+use crate::array::Storage;
 use crate::node::Fault;
 
+const DAMAGED: &str = "the index of its chunks is damaged";
+
 pub struct ChunkLayout {
-    pub library: Arc<Hdf5File>,
+    library: Arc<Hdf5File>,
+    storage: Storage,
     pub dataset: Arc<Dataset>,
     pub chunk_shape: Vec<u32>,
     pub element_bytes: usize,
@@ -31,7 +36,7 @@ pub struct ChunkLayout {
 }
 
 impl ChunkLayout {
-    /// `None` unless the dataset has chunks, and some were written.
+    /// `None` unless the dataset has chunks.
     pub fn of(file: &File, dataset: &Arc<Dataset>) -> Result<Option<Self>, Fault> {
         let mut filters = Vec::new();
         let mut layout = None;
@@ -47,28 +52,30 @@ impl ChunkLayout {
         if chunk_shape.len() != dataset.ndim() || chunk_shape.is_empty() || chunk_shape.contains(&0) {
             return Err("the shape of its chunks is damaged".into());
         }
-        let is_written = !Cursor::is_undefined_offset(address, file.library.superblock().offset_size);
-        let element_bytes = dataset.raw_element_size()?;
-        Ok(is_written.then(|| Self {
+        Ok(Some(Self {
             library: file.library.clone(),
+            storage: file.storage.clone(),
             dataset: dataset.clone(),
             chunk_shape,
-            element_bytes,
+            element_bytes: dataset.raw_element_size()?,
             filters,
             index_address: address,
             indexing: chunk_indexing,
         }))
     }
 
-    fn greatest_shape(&self) -> &[u64] {
-        self.dataset.max_dims().unwrap_or(self.dataset.shape())
+    fn is_written(&self) -> bool {
+        !Cursor::is_undefined_offset(self.index_address, self.library.superblock().offset_size)
     }
 
-    /// Whether it may still grow sideways, up to a bound, as under h5py's `maxshape=(100, 60)`. HDF5 numbers such chunks
-    /// within the greatest shape. The library numbers them within the present one, and so returns the wrong ones.
-    pub fn is_bounded(&self) -> bool {
-        matches!(self.indexing, Some(ChunkIndexing::Implicit | ChunkIndexing::FixedArray { .. }))
-            && self.greatest_shape().get(1..) != self.dataset.shape().get(1..)
+    /// Reads at an address of the file.
+    pub fn read_at(&self, address: u64, out: &mut [u8]) -> Result<(), Fault> {
+        Ok(self.storage.read_at(address + self.library.superblock().base_address, out)?)
+    }
+
+    /// HDF5 numbers the chunks of an array within the shape that the dataset may grow to.
+    fn greatest_shape(&self) -> &[u64] {
+        self.dataset.max_dims().unwrap_or(self.dataset.shape())
     }
 
     pub fn chunk_rows(&self) -> u64 {
@@ -91,6 +98,7 @@ impl ChunkLayout {
     /// Compares the checksums of its index that the library passes over.
     pub fn verify_index(&self) -> Result<(), Fault> {
         match self.indexing {
+            _ if !self.is_written() => Ok(()),
             Some(ChunkIndexing::FixedArray { .. }) => {
                 index_checksums::of_fixed_array(&self.library, self.index_address)
             }
@@ -116,21 +124,21 @@ impl ChunkLayout {
                 entry.offsets.iter().zip(&self.chunk_shape).map(|(offset, &len)| offset / u64::from(len));
             places.zip(first.iter().zip(&last)).all(|(place, (first, last))| (first..=last).contains(&&place))
         });
-        let is_on_grid = |entry: &ChunkEntry| {
-            entry
-                .offsets
-                .iter()
-                .zip(&self.chunk_shape)
-                .all(|(offset, &len)| offset.is_multiple_of(len.into()))
-        };
-        if !entries.iter().all(is_on_grid) {
-            return Err("the index of its chunks is damaged".into());
-        }
         // An index records a chunk's size only if filters can change it.
         if self.filters.is_empty() {
             entries.iter_mut().for_each(|entry| entry.size = self.chunk_bytes());
         }
-        Ok(entries)
+        let mut corners = HashSet::new();
+        let are_sound = entries.iter().all(|entry| self.is_possible(entry) && corners.insert(&entry.offsets));
+        if are_sound { Ok(entries) } else { Err(DAMAGED.into()) }
+    }
+
+    /// Whether a chunk lies on the grid, and within the file.
+    fn is_possible(&self, entry: &ChunkEntry) -> bool {
+        let mut axes = entry.offsets.iter().zip(&self.chunk_shape);
+        entry.offsets.len() == self.chunk_shape.len()
+            && axes.all(|(offset, &len)| offset.is_multiple_of(len.into()))
+            && entry.address.saturating_add(entry.size) <= self.library.storage().len()
     }
 
     /// The chunks from `first` to `last`, which are places in the grid of chunks.
@@ -143,6 +151,7 @@ impl ChunkLayout {
         let chunk_shape = &self.chunk_shape;
         let axes = chunk_shape.len();
         Ok(match self.indexing {
+            _ if !self.is_written() => Vec::new(),
             None => {
                 let leaves = collect_btree_v1_leaves_storage(
                     storage,
@@ -154,7 +163,7 @@ impl ChunkLayout {
                     bounds,
                 )?;
                 let entries = leaves.into_iter().map(|(key, address)| leaf_entry(key, address, axes));
-                entries.collect::<Option<_>>().ok_or("the index of its chunks is damaged")?
+                entries.collect::<Option<_>>().ok_or(DAMAGED)?
             }
             Some(ChunkIndexing::SingleChunk { filtered_size, filters }) => {
                 vec![single_chunk_entry(address, filtered_size, filters, axes)]

@@ -1,7 +1,6 @@
 //! HDF5, which is also what NetCDF-4, MAT files of version 7.3 and rsatoolbox's saved RDMs are.
 
 mod attributes;
-mod bands;
 mod chunks;
 mod datatype;
 mod file;
@@ -11,6 +10,7 @@ mod layout;
 mod links;
 mod lzf;
 mod mat;
+mod rows;
 mod rsatoolbox;
 mod scales;
 mod streamed;

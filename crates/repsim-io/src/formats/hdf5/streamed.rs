@@ -25,9 +25,11 @@ pub fn can_unpack(layout: &ChunkLayout) -> bool {
 /// A file with the chunk's values, at its start.
 pub fn unpack(layout: &ChunkLayout, entry: &ChunkEntry) -> Result<File, Fault> {
     let mut file = tempfile::tempfile()?;
+    let mut block = Vec::new();
     for start in (0..entry.size).step_by(BLOCK_BYTES as usize) {
-        let len = BLOCK_BYTES.min(entry.size - start) as usize;
-        file.write_all(&layout.library.storage().read_range(entry.address.saturating_add(start), len)?)?;
+        block.resize(BLOCK_BYTES.min(entry.size - start) as usize, 0);
+        layout.read_at(entry.address + start, &mut block)?;
+        file.write_all(&block)?;
     }
     let most_bytes = 2 * layout.chunk_bytes();
     let is_applied =

@@ -162,7 +162,7 @@ fn add_labels(
             ));
         }
     }
-    for (name, range) in pandas_index(&file) {
+    for (name, range) in pandas_index(file) {
         match (columns.iter().position(|column| column.name.as_ref() == Some(&name)), range) {
             (_, Some((start, step))) if file.rows()? as u64 <= limits::LABEL_BYTES / 8 => {
                 let labels = reader.range(start, step)?;
