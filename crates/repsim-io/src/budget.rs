@@ -1,7 +1,7 @@
 //! The memory that readers may take of a run's budget.
 //!
 //! While files are opened, one at a time, a reader may have all of it. Arrays are unpacked beside the engine's work and on
-//! many threads, which share half.
+//! many threads, which share an eighth. One that cannot do with that waits until it is alone, and may have half.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
@@ -40,7 +40,12 @@ impl MemoryBudget {
         self.0.saturating_sub(PROCESS_BYTES)
     }
 
-    /// What all threads may hold while they unpack arrays.
+    /// What all threads share while they unpack arrays. A shard does that when its stacks are already full.
+    pub(crate) fn shared(self) -> u64 {
+        self.for_opening() / 8
+    }
+
+    /// The most that one thread may hold while it unpacks an array.
     pub(crate) fn for_unpacking(self) -> u64 {
         self.for_opening() / 2
     }
@@ -64,7 +69,7 @@ impl MemoryBudget {
     /// Waits until other threads leave `bytes` free for unpacking. A thread must hold one reservation at a time.
     pub(crate) fn reserve(self, bytes: u64) -> Reservation {
         let must_wait = |reserved: &mut Reserved| {
-            reserved.bytes > 0 && reserved.bytes.saturating_add(bytes) > self.for_unpacking()
+            reserved.bytes > 0 && reserved.bytes.saturating_add(bytes) > self.shared()
         };
         let mut reserved = RELEASED.wait_while(reserved(), must_wait).unwrap_or_else(PoisonError::into_inner);
         reserved.bytes += bytes;

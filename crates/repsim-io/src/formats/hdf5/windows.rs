@@ -8,6 +8,8 @@ use crate::budget::MemoryBudget;
 const USUAL_BYTES: u64 = 4 << 20;
 /// And at most this large, unless one row is more.
 const MOST_BYTES: u64 = 32 << 20;
+/// What its copies may take together even of a small budget.
+const LEAST_BYTES: u64 = 1 << 20;
 /// A chunk may be unpacked anew for each window that crosses it, if those are no more than this many.
 const MOST_REPEATS: u64 = 4;
 /// What the lists of chunks take for each.
@@ -39,11 +41,10 @@ pub struct Windows {
 impl Windows {
     /// It fails if the budget is too small for one row.
     pub fn plan(layout: &ChunkLayout, row_bytes: u64, budget: MemoryBudget) -> Result<Self, String> {
-        let available = budget.for_unpacking();
         let chunk_rows = layout.chunk_rows();
         let in_memory_bytes = COPIES * layout.chunk_bytes();
         let streamed_bytes = COPIES * streamed::BLOCK_BYTES;
-        let is_too_large = in_memory_bytes > streamed_bytes.max(available / 2);
+        let is_too_large = in_memory_bytes > streamed_bytes.max(budget.shared() / 2);
         let (method, chunk_bytes) = if layout.filters.is_empty() {
             (Method::InPlace, 0)
         } else if is_too_large && streamed::can_unpack(layout) {
@@ -58,7 +59,9 @@ impl Windows {
         let bytes_per_row = COPIES * widest_row_bytes + band_entry_bytes / chunk_rows;
         budget.check_unpacking("one of its chunks and one row", fixed_bytes.saturating_add(bytes_per_row))?;
 
-        let most_rows = ((available - fixed_bytes) / bytes_per_row).min(MOST_BYTES / row_bytes).max(1);
+        let wanted_bytes = budget.shared().saturating_sub(fixed_bytes).max(LEAST_BYTES);
+        let window_bytes = wanted_bytes.min(budget.for_unpacking() - fixed_bytes);
+        let most_rows = (window_bytes / bytes_per_row).min(MOST_BYTES / row_bytes).max(1);
         let bands = ((USUAL_BYTES / row_bytes).min(most_rows) / chunk_rows).max(1);
         let rows = most_rows.min(bands * chunk_rows);
         let would_repeat = method == Method::InMemory && chunk_rows > MOST_REPEATS * rows;

@@ -23,8 +23,8 @@ pub const BATCH: usize = 1 << 14;
 pub const LARGEST_PAGE: &str = "its largest page";
 /// The most that one of them takes, with its levels.
 const VALUE_BYTES: u64 = 40;
-/// A chunk whose decoding takes less than this part of the budget is not looked into for its pages.
-const NEGLIGIBLE_PARTS: u64 = 16;
+/// A chunk whose decoding takes less than this part of the readers' share is not looked into for its pages.
+const NEGLIGIBLE_PARTS: u64 = 4;
 
 pub enum Value<'a> {
     Real(f64),
@@ -123,7 +123,7 @@ impl ParquetFile {
 
     /// What it takes to hold this and to decode some columns, one by one, that have `width` values in a row.
     pub fn memory_bytes(&self, columns: &[usize], width: usize) -> Result<u64, Fault> {
-        let negligible_bytes = self.budget.for_unpacking() / NEGLIGIBLE_PARTS;
+        let negligible_bytes = self.budget.shared() / NEGLIGIBLE_PARTS;
         let mut page_bytes = 0;
         for chunk in columns.iter().flat_map(|&column| &self.chunks[column]) {
             page_bytes = chunk.decoding_bytes(&self.file, negligible_bytes).map_err(damaged)?.max(page_bytes);
