@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use repsim_core::{Backend, Dtype, Element, Error, Precision, Result, Warning, WarningKind};
 use repsim_cuda::Cuda;
 use repsim_devices::spot_check;
-use repsim_io::store::{sync_folder, temporary, write_failure};
+use repsim_io::store::{Draft, sync_folder, write_failure};
 
 use super::{Kind, MatrixRun};
 
@@ -68,6 +68,11 @@ fn count_infinite(dtype: Dtype, bytes: &[u8]) -> usize {
     }
 }
 
+/// For entries that are too large for f32, and may not be for f64.
+fn overflow() -> Error {
+    Error::input("some entries overflow f32; ask for the matrix in f64, with ⟦precision f64⟧")
+}
+
 impl MatrixRun<'_> {
     /// The number of values in the result.
     pub fn values(&self) -> usize {
@@ -85,6 +90,9 @@ impl MatrixRun<'_> {
             let (mut place, mut left) = (0, 0);
             let mut deal = |mut bytes: &[u8]| {
                 infinite += if bounded { 0 } else { count_infinite(T::DTYPE, bytes) };
+                if infinite > 0 && wide == 4 {
+                    return Err(overflow());
+                }
                 let mut dealt = Vec::new();
                 while !bytes.is_empty() {
                     if left == 0 {
@@ -110,15 +118,19 @@ impl MatrixRun<'_> {
                     if let Some(omega) = &self.matrix.omega {
                         setup.refine(omega, &mut values, &mut pairs)?;
                     }
+                    if size == 4
+                        && values.iter().any(|&value| value.is_finite() && (value as f32).is_infinite())
+                    {
+                        return Err(overflow());
+                    }
                     deal(bytemuck::cast_slice(&values.into_iter().map(T::from_f64).collect::<Vec<_>>()))
                 })
             })
         })?;
         if infinite > 0 {
-            let advice = if size == 4 { "; ⟦precision f64⟧ reaches further" } else { "" };
             self.control.warn([Warning::new(
                 WarningKind::Precision,
-                format!("{infinite} entries overflow f{} and are infinite{advice}", 8 * size),
+                format!("{infinite} entries overflow even f64, and are infinite"),
             )]);
         }
         Ok(())
@@ -145,9 +157,9 @@ impl MatrixRun<'_> {
     pub fn to_file(&self, precision: Precision, path: &Path, shape: &[usize]) -> Result<()> {
         let (fail, size) = (|cause| write_failure(path, cause), precision.wide_bytes());
         let header = repsim_io::npy::header(size, shape);
-        let staged = temporary(repsim_io::folder_of(path))
+        let draft = Draft::new(repsim_io::folder_of(path))
             .map_err(|cause| Error::bad_file(path, format!("cannot write there: {}", cause.kind())))?;
-        let mut file = staged.as_file();
+        let mut file = draft.file();
         file.write_all(&header).map_err(fail)?;
         let mut put = |stretches: &[Stretch]| {
             stretches.iter().try_for_each(|Stretch { place, bytes }| {
@@ -159,7 +171,7 @@ impl MatrixRun<'_> {
         if size == 4 { self.run::<f32>(&mut put) } else { self.run::<f64>(&mut put) }?;
         // NFS and Lustre may report a failed write only now.
         file.sync_all().map_err(fail)?;
-        staged.persist(path).map_err(|cause| fail(cause.error))?;
+        draft.publish(path).map_err(fail)?;
         sync_folder(repsim_io::folder_of(path));
         Ok(())
     }

@@ -3,12 +3,11 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use repsim_core::Source;
-
 use super::numpy::Type;
 use super::pickle::{self, Id, Object, Pickle};
 use super::sparse;
 use crate::array::{Storage, Tensor, column_major, row_major};
+use crate::budget::MemoryBudget;
 use crate::limits;
 use crate::node::{Fault, Node};
 
@@ -24,8 +23,8 @@ struct Reader<'a> {
     visits: usize,
 }
 
-pub fn open(bytes: &[u8], outside: Outside) -> Result<Node<'static>, Fault> {
-    let pickle = pickle::parse(bytes)?;
+pub fn open(bytes: &[u8], budget: MemoryBudget, outside: Outside) -> Result<Node<'static>, Fault> {
+    let pickle = pickle::parse(bytes, budget)?;
     Reader { pickle: &pickle, outside, arrays: HashMap::new(), visits: 0 }.visit(pickle.root, 0)
 }
 
@@ -142,7 +141,7 @@ fn unread_object(pickle: &Pickle, id: Id) -> Node<'static> {
 /// Ids are often a list of scalars.
 pub fn scalar_or_array(tensor: Tensor) -> Result<Node<'static>, Fault> {
     Ok(match tensor.shape() {
-        [] if !tensor.holds_floats() => Node::Label(tensor.read_f64(0..1)?[0].to_string()),
+        [] if !tensor.holds_floats() => Node::Label(tensor.scalar_label()?),
         [] => Node::Nothing,
         _ => tensor.into(),
     })
