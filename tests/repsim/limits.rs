@@ -1,6 +1,5 @@
 //! Counts and values beyond a limit stop the run, and never change its result.
 
-use ndarray::array;
 use repsim::{Device, ErrorKind, Measure, Options, Zoo};
 use zip::CompressionMethod::Stored;
 
@@ -36,23 +35,6 @@ fn a_slip_in_the_count_of_threads_is_refused() {
     let refusal = repsim::compare(layer.view(), layer.view(), Measure::Cka, &options).unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::Input);
     assert!(Zoo::builder().files([sandbox.path("zoo")]).threads(threads).open().is_err());
-}
-
-#[test]
-fn a_matrix_that_overflows_f32_asks_for_f64() {
-    let sandbox = Sandbox::new();
-    sandbox.write("large.npy", npy(array![[1e30], [3e30]].view()));
-    sandbox.write("x.npy", npy(array![[1.0], [10.0]].view()));
-    sandbox.write("omega.npy", npy(array![[1.0]].view()));
-    for (asked, expected) in [
-        ("sqeuclidean large.npy", 4e60),
-        ("exponential-distance-squared x.npy --omega omega.npy", 100f64.exp()),
-    ] {
-        let line = format!("matrix {asked} --device cpu --out out.npy");
-        sandbox.run(&line).expect(2, &["overflow", "--precision f64"]);
-        sandbox.ok(&format!("{line} --precision f64"));
-        assert_within([sandbox.matrix("out.npy")[(0, 1)] / expected - 1.0], 1e-9, asked);
-    }
 }
 
 #[test]

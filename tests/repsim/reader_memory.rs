@@ -130,3 +130,12 @@ fn a_pickle_says_what_it_needs() {
         assert!(refusal.contains("too small for its pickle"), "{refusal}");
     }
 }
+
+#[test]
+fn a_table_of_features_beside_the_inputs_is_not_parsed_for_ids() {
+    let sandbox = Sandbox::new();
+    sandbox.write("x.npy", npy(noise(1, 10_000, 3).view()));
+    sandbox.write("other/y.npy", npy(noise(2, 10_000, 3).view()));
+    sandbox.write("features.csv", lines(vec![["0.5"; 200].join(","); 10_000]));
+    assert_stays_within(&sandbox, "x.npy other/y.npy", BUDGET_MIB);
+}

@@ -68,11 +68,6 @@ fn count_infinite(dtype: Dtype, bytes: &[u8]) -> usize {
     }
 }
 
-/// For entries that are too large for f32, and may not be for f64.
-fn overflow() -> Error {
-    Error::input("some entries overflow f32; ask for the matrix in f64, with ⟦precision f64⟧")
-}
-
 impl MatrixRun<'_> {
     /// The number of values in the result.
     pub fn values(&self) -> usize {
@@ -90,9 +85,6 @@ impl MatrixRun<'_> {
             let (mut place, mut left) = (0, 0);
             let mut deal = |mut bytes: &[u8]| {
                 infinite += if bounded { 0 } else { count_infinite(T::DTYPE, bytes) };
-                if infinite > 0 && wide == 4 {
-                    return Err(overflow());
-                }
                 let mut dealt = Vec::new();
                 while !bytes.is_empty() {
                     if left == 0 {
@@ -118,19 +110,15 @@ impl MatrixRun<'_> {
                     if let Some(omega) = &self.matrix.omega {
                         setup.refine(omega, &mut values, &mut pairs)?;
                     }
-                    if size == 4
-                        && values.iter().any(|&value| value.is_finite() && (value as f32).is_infinite())
-                    {
-                        return Err(overflow());
-                    }
                     deal(bytemuck::cast_slice(&values.into_iter().map(T::from_f64).collect::<Vec<_>>()))
                 })
             })
         })?;
         if infinite > 0 {
+            let advice = if size == 4 { "; ⟦precision f64⟧ reaches further" } else { "" };
             self.control.warn([Warning::new(
                 WarningKind::Precision,
-                format!("{infinite} entries overflow even f64, and are infinite"),
+                format!("{infinite} entries overflow f{} and are infinite{advice}", 8 * size),
             )]);
         }
         Ok(())

@@ -124,8 +124,26 @@ fn holds_measurements(column: &LabelColumn) -> bool {
     column.values.last().is_some_and(|value| value.contains('.') && value.parse::<f64>().is_ok())
 }
 
+/// Whether a table's first rows are too wide for a list. A table of features may be far too large to parse for nothing.
+fn starts_wide(file: &Path) -> bool {
+    let is_wide = |delimiter: u8| {
+        let reader = csv::ReaderBuilder::new().delimiter(delimiter).flexible(true).from_path(file);
+        let first_rows =
+            Vec::from_iter(reader.into_iter().flat_map(csv::Reader::into_byte_records).take(3).flatten());
+        first_rows.len() == 3 && first_rows.iter().all(|row| row.len() > MOST_COLUMNS)
+    };
+    match file.extension().and_then(|ending| ending.to_str()) {
+        Some("csv") => is_wide(b',') || is_wide(b'\t'),
+        Some("tsv") => is_wide(b'\t'),
+        _ => false,
+    }
+}
+
 /// The lists of `rows` distinct names in a file, with or without a header. The ids of a table of features are that table's.
 fn lists_in(file: &Path, rows: usize, reading: &Reading) -> Vec<Arc<Ids>> {
+    if starts_wide(file) {
+        return Vec::new();
+    }
     let columns = (reading.open)(file).ok().and_then(|opened| opened.columns().ok()).unwrap_or_default();
     if columns.len() > MOST_COLUMNS || columns.iter().filter(|column| holds_measurements(column)).count() > 1
     {
