@@ -51,6 +51,12 @@ impl<'a> Activations<'a> {
         Self(self.0.with_labels(name.into(), labels.into_iter().map(|label| label.to_string()).collect()))
     }
 
+    /// The same array with the record of how it was extracted, for the manifest and the report's Methods paragraph.
+    #[must_use]
+    pub fn extraction(self, extraction: crate::Extraction) -> Self {
+        Self(self.0.with_extraction(extraction))
+    }
+
     /// A text for each sample. Under a name such as `ids`, they are the ids of the model's layers.
     pub fn labels(labels: impl IntoIterator<Item: ToString>) -> Self {
         Self(Node::Labels(labels.into_iter().map(|label| label.to_string()).collect()))

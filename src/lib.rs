@@ -53,7 +53,8 @@ pub use repsim_engine::{
 #[doc(hidden)]
 pub use repsim_io::catches_panics;
 pub use repsim_io::{
-    ArrayManifest, Axis, Folds, Labels, LayerName, Manifest, Pool, RdmSide, SampleManifest, Samples,
+    ArrayManifest, Axis, Extraction, Folds, Labels, LayerName, Manifest, Pool, RdmSide, SampleManifest,
+    Samples,
 };
 pub use repsim_parity::Check;
 pub use repsim_report::ReportOptions;

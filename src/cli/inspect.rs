@@ -46,6 +46,14 @@ fn source(array: &ArrayManifest) -> String {
         let tags = Vec::from_iter(array.tags.iter().map(|(name, value)| format!("{name}={value}")));
         text += &format!(", with {}", tags.join(" "));
     }
+    if let Some(extraction) = &array.extraction {
+        text += &format!(
+            ", extracted from {} in {} with pooling {}",
+            extraction.source(),
+            extraction.dtype,
+            extraction.pooling
+        );
+    }
     printable(&text)
 }
 

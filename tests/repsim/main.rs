@@ -9,6 +9,7 @@ mod chance;
 mod command_line;
 mod dependent_samples;
 mod extend;
+mod extracted;
 mod faults;
 mod file_systems;
 mod files;

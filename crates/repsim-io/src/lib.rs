@@ -37,7 +37,7 @@ pub use folds::Folds;
 pub use formats::{npy, split_spec};
 pub use infer::{NamedNode, folder_of};
 pub use labels::Labels;
-pub use manifest::{ArrayManifest, Axis, Manifest, SampleManifest};
+pub use manifest::{ArrayManifest, Axis, Extraction, Manifest, SampleManifest};
 pub use node::{Dimension, Frame, Node};
 pub use notices::{Notices, listed};
 pub use one::open_one;

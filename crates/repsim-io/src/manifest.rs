@@ -145,6 +145,42 @@ pub struct ArrayManifest {
     pub declared: bool,
     /// The columns that are missing in every row, and so are left out. They count from 0.
     pub missing_columns: Vec<usize>,
+    /// How it was extracted, if the Python package did that.
+    pub extraction: Option<Extraction>,
+}
+
+/// How a layer was taken from its model.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Extraction {
+    /// The model's name on the Hugging Face hub, or else that of its folder or its class.
+    pub model: String,
+    /// Its commit on the hub, or else `weights-` and a checksum of its weights.
+    pub revision: String,
+    /// `mean`, `mean-without-first`, `first`, `last` or `flatten`, or `none` for a layer without tokens or positions.
+    pub pooling: String,
+    /// The type that the model computed in, such as `bfloat16`.
+    pub dtype: String,
+}
+
+impl Extraction {
+    /// The arguments are the fields, in their order.
+    pub fn new(model: &str, revision: &str, pooling: &str, dtype: &str) -> Self {
+        Self { model: model.into(), revision: revision.into(), pooling: pooling.into(), dtype: dtype.into() }
+    }
+
+    /// The model and its revision, with a commit cut to 7 digits as Git does.
+    pub fn source(&self) -> String {
+        let is_commit =
+            self.revision.len() == 40 && self.revision.bytes().all(|digit| digit.is_ascii_hexdigit());
+        format!("{} (revision {})", self.model, if is_commit { &self.revision[..7] } else { &self.revision })
+    }
+
+    /// The record that all parts of a layer have, if they agree.
+    pub(crate) fn shared<'e>(mut parts: impl Iterator<Item = Option<&'e Self>>) -> Option<Self> {
+        let first = parts.next()??;
+        parts.all(|part| part == Some(first)).then(|| first.clone())
+    }
 }
 
 /// The labels of the samples, in the order that they are scored.

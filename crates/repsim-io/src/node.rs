@@ -8,6 +8,7 @@ use repsim_core::{Result, Source};
 use crate::array::{Array, Tensor};
 use crate::labels::Ids;
 use crate::limits;
+use crate::manifest::Extraction;
 
 /// Why a file cannot be read.
 pub type Fault = Box<dyn std::error::Error>;
@@ -33,6 +34,7 @@ pub struct Numbers<'a> {
     pub dimensions: Vec<Dimension>,
     /// The file that holds the values, if it is not the one that was opened.
     pub elsewhere: Option<PathBuf>,
+    pub extraction: Option<Box<Extraction>>,
 }
 
 /// An axis as NetCDF or xarray describes it.
@@ -82,6 +84,7 @@ impl<'a> From<Array<'a>> for Numbers<'a> {
             titles: Vec::new(),
             dimensions: Vec::new(),
             elsewhere: None,
+            extraction: None,
         }
     }
 }
@@ -137,6 +140,18 @@ impl<'a> Node<'a> {
         } else {
             self
         }
+    }
+
+    /// The same array, with the record of how it was extracted.
+    pub fn with_extraction(mut self, extraction: Extraction) -> Self {
+        if let Self::Numbers(numbers) = &mut self {
+            numbers.extraction = Some(Box::new(extraction));
+        }
+        self
+    }
+
+    pub(crate) fn extraction(&self) -> Option<&Extraction> {
+        if let Self::Numbers(numbers) = self { numbers.extraction.as_deref() } else { None }
     }
 
     /// The same array, with a further label for each of its samples.

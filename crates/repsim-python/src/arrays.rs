@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use numpy::PyReadonlyArrayDyn;
 use pyo3::prelude::*;
 use repsim::half::{bf16, f16};
-use repsim::{Activations, Result, cuda};
+use repsim::{Activations, Extraction, Result, cuda};
 
 #[derive(FromPyObject)]
 pub enum Array<'py> {
@@ -80,6 +80,13 @@ pub enum Tree<'py> {
         dimensions: Vec<(String, Option<Vec<String>>)>,
         coordinates: Vec<(String, Vec<String>)>,
     },
+    ExtractedLayer {
+        rows: Array<'py>,
+        model: String,
+        revision: String,
+        pooling: String,
+        dtype: String,
+    },
 }
 
 impl Tree<'_> {
@@ -102,6 +109,9 @@ impl Tree<'_> {
             Self::Named { array, dimensions, coordinates } => {
                 let named = array.activations().dimensions(dimensions.iter().cloned());
                 coordinates.iter().fold(named, |named, (name, labels)| named.coordinate(name, labels))
+            }
+            Self::ExtractedLayer { rows, model, revision, pooling, dtype } => {
+                rows.activations().extraction(Extraction::new(model, revision, pooling, dtype))
             }
         })
     }

@@ -3,7 +3,59 @@
 use repsim_core::{Measure, as_flag, counted};
 use repsim_engine::results::Record;
 use repsim_engine::{Dependence, IntervalMethod, ResampledUnit, Resampler};
+use repsim_io::{ArrayManifest, listed};
 use serde_json::json;
+
+/// The values of each key, with the keys in the order that they first appear.
+fn grouped<K: PartialEq, V>(pairs: impl IntoIterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
+    let mut groups = Vec::<(K, Vec<V>)>::new();
+    for (key, value) in pairs {
+        match groups.iter_mut().find(|(known, _)| *known == key) {
+            Some((_, values)) => values.push(value),
+            None => groups.push((key, vec![value])),
+        }
+    }
+    groups
+}
+
+fn pooling_in_words(pooling: &str) -> &str {
+    match pooling {
+        "mean" => "the mean over tokens or positions",
+        "mean-without-first" => "the mean over tokens without the first token",
+        "first" => "the first token",
+        "last" => "the last token",
+        "flatten" => "all tokens or positions side by side",
+        "none" => "the output without pooling",
+        other => other,
+    }
+}
+
+/// What was taken of one model's layers. Only the layers that differ from most are named.
+fn poolings(layers: &[ArrayManifest]) -> String {
+    let pairs = layers.iter().filter_map(|layer| Some((&layer.extraction.as_ref()?.pooling, &layer.name)));
+    let mut groups = grouped(pairs);
+    groups.sort_by_key(|(_, names)| std::cmp::Reverse(names.len()));
+    let mut text = format!("{} of each layer", pooling_in_words(groups[0].0));
+    for (pooling, names) in &groups[1..] {
+        text += &format!(", but {} of {}", pooling_in_words(pooling), listed(names.iter()));
+    }
+    text
+}
+
+/// One sentence for all models that were extracted in the same way.
+fn extraction(arrays: &[ArrayManifest]) -> Vec<String> {
+    let source = |array: &ArrayManifest| array.extraction.as_ref().map(|extraction| extraction.source());
+    let models = arrays.chunk_by(|a, b| a.model == b.model && source(a) == source(b)).filter_map(|layers| {
+        let extraction = layers[0].extraction.as_ref()?;
+        Some((format!("in {}, and took {}", extraction.dtype, poolings(layers)), extraction.source()))
+    });
+    let sentence = |(treatment, mut sources): (String, Vec<String>)| {
+        sources.sort();
+        sources.dedup();
+        format!("We ran {} {treatment}.", sources.join(", "))
+    };
+    grouped(models).into_iter().map(sentence).collect()
+}
 
 /// What was declared of the stimuli, unless they were taken as independent.
 fn design(dependence: &Dependence) -> Option<String> {
@@ -82,6 +134,7 @@ pub fn paragraph(record: &Record) -> String {
         counted(models.len(), "model"),
         plan.shape.samples
     )];
+    sentences.extend(extraction(&record.frozen.manifest.arrays));
     let dependence = &plan.dependence();
     sentences.extend(design(dependence));
     sentences.extend(read.standardize.then(|| "Every feature was first given mean 0 and variance 1.".into()));

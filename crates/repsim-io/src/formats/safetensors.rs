@@ -14,6 +14,7 @@ use serde_json::Value;
 use crate::array::{Number, Storage, Tensor, row_major};
 use crate::infer::words::{IdNameConfidence, name_confidence};
 use crate::limits::{self, check_size};
+use crate::manifest::Extraction;
 use crate::node::{Fault, Node};
 
 /// The tensors of one file or several, with the lists in their metadata.
@@ -22,6 +23,18 @@ struct Model {
     tensors: BTreeMap<String, Node<'static>>,
     order: Vec<String>,
     ids: Option<Vec<String>>,
+}
+
+/// How each layer was extracted, by its name. Other tools use the same keys in their own ways, and so get no record.
+fn extractions(metadata: &HashMap<String, String>) -> Option<HashMap<String, Extraction>> {
+    metadata.get("made_by").filter(|maker| *maker == "repsim")?;
+    let model = metadata.get("model")?;
+    let revision = metadata.get("revision")?;
+    let dtype = metadata.get("dtype")?;
+    let poolings: HashMap<String, String> = serde_json::from_str(metadata.get("pooling")?).ok()?;
+    let record =
+        |(layer, pooling): (String, String)| (layer, Extraction::new(model, revision, &pooling, dtype));
+    Some(poolings.into_iter().map(record).collect())
 }
 
 impl Model {
@@ -63,6 +76,7 @@ impl Model {
             (own, _) => self.ids = own.or(self.ids.take()),
         }
         let storage = Storage::file(path);
+        let mut extractions = header.metadata().as_ref().and_then(extractions).unwrap_or_default();
         for (name, info) in header.tensors() {
             let number = match info.dtype {
                 F16 => Ok(Number::Float(Dtype::F16)),
@@ -85,7 +99,11 @@ impl Model {
                     row_major(&info.shape),
                 )
             });
-            if self.tensors.insert(name.clone(), tensor.map_or_else(Node::unread, Node::from)).is_some() {
+            let mut node = tensor.map_or_else(Node::unread, Node::from);
+            if let Some(extraction) = extractions.remove(&name) {
+                node = node.with_extraction(extraction);
+            }
+            if self.tensors.insert(name.clone(), node).is_some() {
                 return Err(format!("'{name}' is in another shard too").into());
             }
         }

@@ -9,7 +9,7 @@ use repsim_core::{Layer, Source};
 use super::item::{CountDoubt, Origin, Side};
 use crate::array::{Array, samples_of};
 use crate::labels::{Ids, LabelKind};
-use crate::manifest::Axis;
+use crate::manifest::{Axis, Extraction};
 use crate::options::Pool;
 
 /// Which tokens of each sample count.
@@ -175,6 +175,7 @@ pub struct Found<'a> {
     /// Those of a table's columns, or the labels of its features. Most arrays have none.
     pub column_names: Arc<[String]>,
     pub stored: StoredAxes,
+    pub extraction: Option<Extraction>,
     pub coordinates: Vec<Coordinate>,
     /// Consecutive rows.
     pub pieces: Vec<Array<'a>>,

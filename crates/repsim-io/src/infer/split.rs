@@ -10,7 +10,7 @@ use super::words::{IdNameConfidence, name_confidence};
 use crate::array::Array;
 use crate::labels::Ids;
 use crate::limits;
-use crate::manifest::Axis;
+use crate::manifest::{Axis, Extraction};
 use crate::node::{Dimension, Node, Numbers};
 use crate::options::ReadOptions;
 use repsim_core::Source;
@@ -165,6 +165,7 @@ pub fn parts<'a>(item: &Item<'a>, arranged: &Arranged<'a>) -> Result<Vec<Found<'
         title: title.clone(),
         column_names: column_names.clone(),
         stored: stored.clone(),
+        extraction: Extraction::shared(item.pieces.iter().map(Node::extraction)),
         coordinates: part.coordinates,
         pieces: part.pieces.iter().map(|piece| piece.to_front(front)).collect(),
         axes: axes.clone(),

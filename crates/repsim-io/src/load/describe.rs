@@ -67,6 +67,7 @@ fn reading(Loaded { parts, layer, missing_columns, .. }: &Loaded) -> String {
     };
     let missing = format!("without {} missing in every row", counted(missing_columns.len(), "column"));
     let steps = [
+        found.extraction.as_ref().map(|extraction| format!("extracted with pooling {}", extraction.pooling)),
         treatment(found),
         (parts.len() > 1).then_some(merged),
         (!missing_columns.is_empty()).then_some(missing),

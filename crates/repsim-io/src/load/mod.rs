@@ -14,7 +14,7 @@ use repsim_core::{Error, Layer, Result, Source, numbered};
 use crate::array::{Tensor, copied};
 use crate::entry::Entry;
 use crate::infer::{Form, Found, RdmForm, RdmLayout};
-use crate::manifest::{ArrayManifest, Axis};
+use crate::manifest::{ArrayManifest, Axis, Extraction};
 use crate::notices::shown;
 use crate::options::ReadOptions;
 use averaged::{MeanOfLayers, MeanOfRows};
@@ -73,6 +73,7 @@ impl<'a> Loaded<'a> {
             axes: first.stored.axes.clone(),
             declared: first.stored.is_declared,
             missing_columns: self.missing_columns.clone(),
+            extraction: Extraction::shared(self.parts.iter().map(|part| part.extraction.as_ref())),
         }
     }
 
