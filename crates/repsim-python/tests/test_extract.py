@@ -71,8 +71,17 @@ def test_the_model_is_evaluated_and_left_as_it_was():
     assert all(torch.equal(value, state[name]) for name, value in model.state_dict().items())
     assert not any(own._forward_hooks for own in model.modules())
     same(layers["2"], model.eval()(x))
-    with pytest.warns(UserWarning, match="random, or depend on the other stimuli"):
-        rs.extract(Module(lambda m, x: m.fc(x - x.mean(0)), fc=nn.Linear(4, 3)), x)
+
+
+@pytest.mark.parametrize("mix", [lambda x: x - x.mean(0), lambda x: x.cumsum(0), lambda x: x + 0.01 * x.roll(1, 0)])
+def test_a_layer_that_depends_on_its_batch_stops(mix):
+    with pytest.raises(ValueError, match="out differs by .* so it depends on the other stimuli"):
+        rs.extract(Module(lambda m, x: m.out(mix(x)), out=nn.Tanh()), noise(9, 4))
+
+
+def test_a_model_that_squeezes_a_lone_stimulus():
+    x = noise(5, 1, 4)
+    same(rs.extract(Module(lambda m, x: m.out(x.squeeze()), out=nn.Tanh()), x, batch_size=4)["out"], x.squeeze().tanh())
 
 
 class Positional(nn.Module):
@@ -171,8 +180,9 @@ def test_a_file_has_the_order_and_the_ids(tmp_path):
 def test_ten_times_the_stimuli_take_no_more_memory(tmp_path):
     program = """
 import sys, torch, repsim_rs as rs
+model = torch.nn.Linear(8, 2048)
 for count in (2_000, 20_000):
-    rs.extract(torch.nn.Linear(8, 2048), (torch.ones(8) for _ in range(count)), out=sys.argv[1])
+    rs.extract(model, (torch.ones(8) for _ in range(count)), out=sys.argv[1])
     print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
     few, many = map(int, subprocess.check_output([sys.executable, "-c", program, tmp_path / "a.safetensors"]).split())

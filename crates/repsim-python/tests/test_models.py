@@ -52,13 +52,42 @@ def test_text(name):
     states = [
         encoder(**tokenizer(own, return_tensors="pt"), output_hidden_states=True).hidden_states for own in SENTENCES
     ]
-    agree(rs.extract(name, SENTENCES), [[state.mean(1) for state in own] for own in states])
+    start = 0 if "t5" in name else 1
+    layers = rs.extract(name, SENTENCES)
+    agree(layers, [[state[:, start:].mean(1) for state in text] for text in states])
+    assert layers.extraction.model == name and re.fullmatch("[0-9a-f]{40}", layers.extraction.revision)
+    agree(rs.extract(model, SENTENCES, pool="mean"), [[state.mean(1) for state in text] for text in states])
     tokenizer.padding_side, tokenizer.pad_token = "left", tokenizer.eos_token
     padded = tokenizer(SENTENCES, padding=True, return_tensors="pt")
     agree(rs.extract(model, padded, pool="last"), [[state[:, -1] for state in own] for own in states])
     if "t5" in name:
         with pytest.warns(UserWarning, match="1 of 2 texts are longer than the model's 512 tokens.*text 1"):
             rs.extract(model, ["Short.", "again " * 600])
+
+
+def test_the_default_layers_of_a_causal_model_are_no_measure_of_length():
+    name = "distilbert/distilgpt2"
+    sentences = (CHECKOUT / "examples/sentences.txt").read_text().splitlines()
+    tokens = transformers.AutoTokenizer.from_pretrained(name)(sentences).input_ids
+    inverse_lengths = np.array([[1 / len(ids)] for ids in tokens])
+    assert rs.compare(rs.extract(name, sentences, pool="mean")["layer.3"], inverse_lengths) > 0.95
+    assert all(rs.compare(rows, inverse_lengths) < 0.3 for rows in rs.extract(name, sentences).values())
+
+
+def test_a_sentence_transformer():
+    (library,) = need("sentence_transformers")
+    model = library.SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
+    layers = rs.extract(model, SENTENCES)
+    np.testing.assert_allclose(layers.pop("sentence_embedding"), model.encode(SENTENCES), atol=1e-5)
+    by_name = rs.extract("sentence-transformers/all-MiniLM-L6-v2", SENTENCES)
+    np.testing.assert_allclose(list(layers.values()), list(by_name.values()), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_rounding_in_a_real_model_stops_nothing(dtype):
+    model = transformers.AutoModel.from_pretrained("distilbert/distilgpt2", dtype=getattr(torch, dtype))
+    record = rs.extract(model, SENTENCES).extraction
+    assert (record.dtype, record.pooling["layer.6"]) == (dtype, "mean-without-first")
 
 
 @torch.no_grad()

@@ -48,7 +48,17 @@ class Named(NamedTuple):
     coordinates: list[tuple[str, list[str]]]
 
 
-Tree: TypeAlias = NDArray[Any] | OnGpu | Dict | Items | Labels | Table | Named
+class ExtractedLayer(NamedTuple):
+    """A layer from `extract`, with how it was made."""
+
+    rows: NDArray[Any]
+    model: str
+    revision: str
+    pooling: str
+    dtype: str
+
+
+Tree: TypeAlias = NDArray[Any] | OnGpu | Dict | Items | Labels | Table | Named | ExtractedLayer
 
 
 def _is_data_array(values: Any) -> bool:
@@ -130,8 +140,12 @@ class Converter:
         return _labels(values) or as_array(name, values)
 
     def _entries(self, name: str, values: Mapping[Any, Any]) -> Iterator[tuple[str, Tree]]:
+        record = values.extraction if isinstance(values, Extracted) else None
         for key, value in values.items():
-            yield str(key), self.tree(f"{name}/{key}".removeprefix("/"), value)
+            tree = self.tree(f"{name}/{key}".removeprefix("/"), value)
+            if record is not None and key in record.pooling and isinstance(tree, np.ndarray):
+                tree = ExtractedLayer(tree, record.model, record.revision, record.pooling[key], record.dtype)
+            yield str(key), tree
         if isinstance(values, Extracted) and values.ids is not None:
             yield "ids", Labels(values.ids)
 

@@ -18,3 +18,9 @@ def issue(messages: list[str]) -> None:
         frame, level = frame.f_back, level + 1
     for message in messages:
         warnings.warn(message, stacklevel=level)
+
+
+def issue_list(what: str, names: list[str]) -> None:
+    """One warning with the first few names, if there are any."""
+    if names:
+        issue([f"{what}: {', '.join(names[:5])}{f' and {len(names) - 5} more' * (len(names) > 5)}"])

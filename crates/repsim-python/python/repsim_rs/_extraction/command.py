@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import extract
+from .images import SUFFIXES
 
 
 def _sentences(file: Path) -> list[str]:
@@ -24,7 +25,6 @@ def _sentences(file: Path) -> list[str]:
 
 def _images(folder: Path) -> list[Path]:
     """In natural order, as repsim sorts names."""
-    from .encoding import IMAGE_SUFFIXES
 
     def natural(file: Path) -> list[int | str]:
         return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", str(file)))]
@@ -34,9 +34,9 @@ def _images(folder: Path) -> list[Path]:
         for file in folder.rglob("*")
         if not file.is_dir() and not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(folder).parts)
     ]
-    images = sorted((file for file in shown if file.suffix.lower() in IMAGE_SUFFIXES), key=natural)
+    images = sorted((file for file in shown if file.suffix.lower() in SUFFIXES), key=natural)
     if not images:
-        raise ValueError(f"{folder} is no folder with images ({', '.join(IMAGE_SUFFIXES)})")
+        raise ValueError(f"{folder} is no folder with images ({', '.join(SUFFIXES)})")
     if others := sorted(set(shown) - set(images)):
         warnings.warn(
             f"{folder}: left out {len(others)} files that are no images, such as {others[0].name}", stacklevel=1
@@ -53,7 +53,12 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--out", type=Path, required=True, metavar="ZOO", help="the zoo's folder")
     parser.add_argument("--layers", action="append", metavar="GLOB", help="modules [default: hidden states, or blocks]")
     parser.add_argument(
-        "--pool", action="append", default=[], metavar="[GLOB=]RULE", help="mean (the default), first, last or flatten"
+        "--pool",
+        action="append",
+        default=[],
+        metavar="[GLOB=]RULE",
+        help="mean, mean-without-first, first, last or flatten [default: mean, or for a causal language model "
+        "mean-without-first]",
     )
     parser.add_argument(
         "--channels-last",
@@ -70,15 +75,27 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _file_stems(models: list[str]) -> list[str]:
+    """The last part of each model's name. Where two would be the same, they get as many folders as tell them apart."""
+    paths = [Path(name).resolve().parts[1:] for name in models]
+    stems = []
+    for name, path in zip(models, paths, strict=True):
+        if paths.count(path) > 1:
+            raise ValueError(f"{name} is given twice")
+        is_shared = (sum(other[-depth:] == path[-depth:] for other in paths) > 1 for depth in range(1, len(path)))
+        stems.append("-".join(path[-1 - sum(is_shared) :]))
+    return stems
+
+
 def _run(options: argparse.Namespace) -> None:
     inputs = _sentences(options.text) if options.text else _images(options.images)
-    files = [options.out / f"{Path(name).resolve().name}.safetensors" for name in options.models]
+    files = [options.out / f"{stem}.safetensors" for stem in _file_stems(options.models)]
     if taken := [file for file in files if file.exists() or files.count(file) > 1]:
-        raise ValueError(f"{taken[0]} would be overwritten")
+        raise ValueError(f"{taken[0]} would be overwritten; delete it, or give another --out, such as a subfolder")
     pool = {glob or "*": rule for glob, _, rule in (text.rpartition("=") for text in options.pool)}
     shared = {"batch_size": options.batch_size, "channels_last": options.channels_last, "device": options.device}
     for name, file in zip(options.models, files, strict=True):
-        extract(name, inputs, options.layers, pool, out=file, axes=options.axes, **shared)
+        extract(name, inputs, options.layers, pool, out=file, axes=options.axes, overwrite=False, **shared)
         print(file)
 
 
@@ -89,6 +106,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _run(options)
     except (ValueError, OSError, ImportError, RuntimeError) as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, ValueError | FileNotFoundError | IsADirectoryError) else 1)
+        sys.exit(2 if isinstance(error, ValueError | FileExistsError | FileNotFoundError | IsADirectoryError) else 1)
     except KeyboardInterrupt:
         sys.exit(130)

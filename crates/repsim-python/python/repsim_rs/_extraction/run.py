@@ -1,119 +1,108 @@
 """One extraction: a rehearsal that finds what the layers are, and then the batches."""
 
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
 from itertools import chain
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from .._layers import Extracted
+from .._layers import Extracted, Extraction
 from .._progress import Bar
-from .._warnings import issue
-from . import models, stimuli
-from .capture import Key, Watcher
-from .encoding import Call, Encoder
-from .pooling import Output, Pooling, Rules, as_globs
+from .._warnings import issue_list
+from . import augmentation, encoding, entry, masks, models, stimuli, stores
+from .capture import Watcher
+from .encoding import Encoder
+from .identity import identify
+from .pooling import Rules
+from .rehearsal import Rehearsal, rehearse
+from .stimuli import Stimuli
 from .stores import InFile, InMemory
 
 
-def _warn(names: list[str], what: str) -> None:
-    if names:
-        issue([f"{what}: {', '.join(names[:5])}{f' and {len(names) - 5} more' * (len(names) > 5)}"])
+@dataclass(frozen=True)
+class Options:
+    layers: list[str] | None
+    rules: Rules
+    ids: list[str] | None
+    out: Path | None
+    overwrite: bool | None
+    batch_size: int
+    preprocess: Any
+    device: str | None
+    progress: bool | None
 
 
-def _rows(call: Call, rows: list[int]) -> Call:
-    return call.map(lambda own: own[rows])
+def _check_ids(ids: list[str] | None, count: int | None) -> None:
+    if ids is not None and count is not None and len(ids) != count:
+        raise ValueError(f"there are {len(ids)} ids for {count} stimuli")
 
 
-def _rehearse(watcher: Watcher, call: Call, rules: Rules) -> dict[Key, Pooling]:
-    """Runs two stimuli, and then three. A layer's stimuli lie along the axis that grows with them."""
-    two, three = (
-        watcher.run(_rows(call, [at % len(call) for at in range(count)]), lambda _, output: output.clone())
-        for count in (2, 3)
-    )
-    keys, outputs, fixed, unsteady = {}, {}, [], []
-    for key, output in two.items():
-        name = f"{key[0]}#{key[1]}" if (key[0], 2) in two else key[0]
-        sizes = list(zip(output.shape, three[key].shape, strict=False)) if key in three else []
-        if [own for own in sizes if own[0] != own[1]] != [(2, 3)]:
-            fixed.append(name)
-            continue
-        axis = sizes.index((2, 3))
-        keys[name] = key
-        outputs[name] = Output(axis, tuple(output.movedim(axis, 0).shape[1:]))
-        first, again = (own.select(axis, 0).float().nan_to_num(0, 0, 0) for own in (output, three[key]))
-        if (first - again).norm() > (0.05 if output.element_size() < 4 else 0.01) * first.norm():
-            unsteady.append(name)
-    _warn(watcher.silent(list(two)), "these modules gave no tensor, and are left out")
-    _warn(fixed, "these outputs have no axis of stimuli, and are left out")
-    _warn(unsteady, "these layers are random, or depend on the other stimuli in their batch")
-    if not outputs:
-        raise ValueError("no module gave a layer; choose others with layers")
-    return {keys[name]: pooling for name, pooling in rules.poolings(outputs).items()}
+def _fill(
+    store: InMemory | InFile, encoder: Encoder, source: Stimuli, batches: Iterable[Any], options: Options
+) -> tuple[Rehearsal, int]:
+    """Runs all batches, and counts their stimuli."""
+    watcher = Watcher(encoder.model, encoder.entry, options.layers)
+    stream_check = augmentation.StreamCheck(source)
+    main_input = getattr(models.pretrained_part(encoder.model), "main_input_name", "")
+    rehearsal = None
+    done = 0
+    with models.borrowed(encoder.model, options.device) as (device, floats), Bar(options.progress) as bar:
+        for batch in batches:
+            call = encoder(batch)
+            encoder.note(batch, call)
+            stream_check.note(call)
+            call = call.to(device, floats)
+            rehearsal = rehearsal or rehearse(watcher, call, options.rules, one_by_one=options.batch_size == 1)
+            if call.mask is None and rehearsal.reads_padding:
+                masks.check_unmasked(call, encoder.entry.padding_tokens(), main_input)
+            store.add(rehearsal.guard(call))
+            done += len(call)
+            bar("extracting" if source.count else f"extracted {done}", done / source.count if source.count else None)
+    stream_check.finish(encoder)
+    assert rehearsal is not None
+    return rehearsal, done
 
 
-def _forward(watcher: Watcher, call: Call, poolings: dict[Key, Pooling]) -> dict[str, Any]:
-    count = len(call)
-    # A model may squeeze away the axis of a lone stimulus.
-    call = _rows(call, [0, 0]) if count == 1 else call
-    mask = call.mask if call.mask is not None and not call.mask.all() else None
-    kept = watcher.run(call, lambda key, output: poolings[key](output, mask) if key in poolings else None)
-    others = kept.keys() - poolings.keys()
-    if lost := [own.name for key, own in poolings.items() if key not in kept or (key[0], key[1] + 1) in others]:
-        raise ValueError(f"{lost[0]} runs more often for some batches than for others, so its rows do not line up")
-    return {own.name: kept[key][:count].cpu().numpy() for key, own in poolings.items()}
+def _encoder(model: Any, source: Stimuli, first_batch: Any, preprocess: Any) -> Encoder:
+    takes_images = encoding.are_images(model, first_batch)
+    all_batches = None if source.read_at is None else source.batches
+    encoder = Encoder(model, entry.find(model, takes_images), preprocess, takes_images, all_batches)
+    # The first batch settles what the items of a tuple are, which one stimulus may not show.
+    if not stimuli.raw_items(stimuli.without_labels(first_batch)):
+        encoder(first_batch)
+    augmentation.check_items(source, first_batch, encoder, has_preprocess=preprocess is not None)
+    return encoder
 
 
-def run(
-    model: Any,
-    inputs: Any,
-    layers: str | Iterable[str] | None,
-    rules: Rules,
-    ids: Iterable[Any] | None,
-    out: str | PathLike[str] | None,
-    batch_size: int,
-    preprocess: Any,
-    device: str | None,
-    progress: bool | None,
-) -> Extracted:
-    batches, total = stimuli.batches(inputs, batch_size)
-    names = None if ids is None else [str(own) for own in (ids.tolist() if hasattr(ids, "tolist") else ids)]
-    if (first := next(batches := iter(batches), None)) is None:
+def _extract(model: Any, inputs: Any, options: Options) -> Extracted:
+    source = stimuli.read(inputs, options.batch_size)
+    batches = iter(source.batches)
+    if (first_batch := next(batches, None)) is None:
         raise ValueError("there are no stimuli")
-    _check_ids(names, total)
-    with closing(InMemory() if out is None else InFile(Path(out))) as store:
-        model = models.load(model)
-        encoder = Encoder(model, preprocess)
-        are_images = encoder.takes_images(first)
-        entry = models.entry(model, are_images)
-        watcher = Watcher(model, entry, None if layers is None else as_globs(layers))
-        poolings: dict[Key, Pooling] = {}
-        widths: dict[str, int] = {}
-        done = 0
-        with models.borrowed(model, device) as (target, floats), Bar(progress) as bar:
-            for batch in chain([first], batches):
-                # The copy keeps a model that works in place from changing the caller's tensors.
-                call = encoder(batch, entry).map(
-                    lambda own: own.to(target, floats if own.is_floating_point() else None, copy=True)
-                )
-                poolings = poolings or _rehearse(watcher, call, rules)
-                rows = _forward(watcher, call, poolings)
-                for name, own in rows.items():
-                    if widths.setdefault(name, own.shape[1]) != own.shape[1]:
-                        raise ValueError(f"{name} has {widths[name]} features, and later {own.shape[1]}; change pool")
-                store.add(rows)
-                done += len(call)
-                bar("extracting" if total else f"extracted {done}", done / total if total else None)
-        _check_ids(names, done)
+    _check_ids(options.ids, source.count)
+    if options.out is not None:
+        stores.check_name(options.out)
+    loaded = models.load(model)
+    identity = identify(loaded)
+    with closing(InMemory() if options.out is None else InFile(options.out, identity, options.overwrite)) as store:
+        encoder = _encoder(loaded.module, source, first_batch, options.preprocess)
+        rehearsal, count = _fill(store, encoder, source, chain([first_batch], batches), options)
+        _check_ids(options.ids, count)
         if encoder.cut:
-            what = (
-                f"{len(encoder.cut)} of {done} texts are longer than the model's {encoder.limit} tokens, and were cut"
-            )
-            _warn([f"text {at}" for at in encoder.cut], what)
-        return store.finish(names or (encoder.ids(are_images) if len(encoder.names) == done else None))
+            limit = encoder.tokenizer.limit
+            what = f"{len(encoder.cut)} of {count} texts are longer than the model's {limit} tokens, and were cut"
+            issue_list(what, [f"text {place}" for place in encoder.cut])
+        ids = options.ids or (encoder.ids() if len(encoder.names) == count else None)
+        pooling = {name: pooling.rule for name, pooling in rehearsal.poolings.items()}
+        extraction = Extraction(identity.name, identity.revision, pooling, str(rehearsal.dtype).removeprefix("torch."))
+        layers = Extracted(store.finish(ids, extraction))
+    layers.ids = ids
+    layers.extraction = extraction
+    return layers
 
 
-def _check_ids(ids: list[str] | None, stimuli: int | None) -> None:
-    if ids is not None and stimuli is not None and len(ids) != stimuli:
-        raise ValueError(f"there are {len(ids)} ids for {stimuli} stimuli")
+def run(model: Any, inputs: Any, options: Options) -> Extracted:
+    # An iterator's random draws are the caller's own, and the next one must not repeat them.
+    with nullcontext() if isinstance(inputs, Iterator) else augmentation.random_state_kept():
+        return _extract(model, inputs, options)

@@ -1,6 +1,8 @@
 """Cuts any form of stimuli into batches that hold each once, in a fixed order."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from os import PathLike
 from typing import Any
@@ -12,16 +14,46 @@ from torch.utils import data
 from .._warnings import issue
 
 
+@dataclass(frozen=True)
+class Stimuli:
+    batches: Iterable[Any]
+    #: How many there are, if that is known.
+    count: int | None
+    #: Whether code of the user's makes them as they are read, so that a second reading may differ.
+    are_computed: bool = False
+    #: Gives a batch for each of some places, from 0 to `places`. A stream has none.
+    read_at: Callable[[list[int]], Iterable[Any]] | None = None
+    places: int = 0
+    #: Whether other processes read them.
+    has_workers: bool = False
+
+
 def is_raw(item: Any) -> bool:
     """Whether it is a text, a path or a PIL image, which a model cannot take as it is."""
     return isinstance(item, str | PathLike) or hasattr(item, "getbands")
+
+
+def without_labels(batch: Any) -> Any:
+    """The first of a pair such as (texts, labels) or (dict, labels)."""
+    is_nested = isinstance(batch, list | tuple) and isinstance(batch[0], list | tuple | Mapping)
+    return batch[0] if is_nested else batch
+
+
+def raw_items(batch: Any) -> list[Any]:
+    """The texts or images of a batch. One of tensors has none."""
+    return list(batch) if isinstance(batch, list | tuple) and is_raw(batch[0]) else []
 
 
 def _collate(items: list[Any]) -> Any:
     first = items[0]
     if isinstance(first, tuple | list) and is_raw(first[0]):
         return [item[0] for item in items]
-    return items if is_raw(first) else data.default_collate(items)
+    if is_raw(first):
+        return items
+    try:
+        return data.default_collate(items)
+    except RuntimeError as error:
+        raise ValueError(f"the stimuli cannot be stacked; pad them, and give a mask ({error})") from error
 
 
 def _order(loader: Any) -> list[int] | None:
@@ -46,48 +78,88 @@ def _order(loader: Any) -> list[int] | None:
     return None if order is None else sorted(order)
 
 
-def _steady(loader: Any, size: int) -> tuple[Iterable[Any], int | None]:
-    """The same loader, but for shuffling and for dropping its last batch."""
-    if loader.batch_sampler is None and isinstance(loader.dataset, data.IterableDataset):
-        return loader, None
-    if loader.drop_last or getattr(loader.batch_sampler, "drop_last", False):
-        issue(["the loader drops its last batch, which is kept here so that every model sees every stimulus"])
-    is_stream = isinstance(loader.dataset, data.IterableDataset)
-    order = None if is_stream else _order(loader)
-    steady = data.DataLoader(
+def _reader(loader: Any, workers: int, **batching: Any) -> Any:
+    """A loader with the same data set and functions. Its own generator leaves the caller's as it is."""
+    return data.DataLoader(
         loader.dataset,
-        batch_size=None if loader.batch_sampler is None else loader.batch_size or size,
-        sampler=order,
-        # Several workers would each read all of a stream, or take turns in an order of their own.
-        num_workers=0 if is_stream else loader.num_workers,
+        num_workers=workers,
         collate_fn=loader.collate_fn,
         worker_init_fn=loader.worker_init_fn,
         generator=torch.Generator(),
+        **batching,
     )
-    is_counted = not is_stream and loader.batch_sampler is not None
-    return steady, len(loader.dataset if order is None else order) if is_counted else None
 
 
-def _chunks(items: Iterator[Any], size: int) -> Iterator[Any]:
-    while chunk := list(islice(items, size)):
-        yield _collate(chunk)
+def _of_loader(loader: Any, size: int) -> Stimuli:
+    """The same loader, but for shuffling and for dropping its last batch."""
+    is_stream = isinstance(loader.dataset, data.IterableDataset)
+    is_batched = loader.batch_sampler is not None
+    if is_stream and not is_batched:
+        return Stimuli(loader, None, are_computed=True)
+    if loader.drop_last or getattr(loader.batch_sampler, "drop_last", False):
+        issue(["the loader drops its last batch, which is kept here so that every model sees every stimulus"])
+    batch_size = (loader.batch_size or size) if is_batched else None
+    if is_stream:
+        # Several workers would each read all of a stream, or take turns in an order of their own.
+        return Stimuli(_reader(loader, 0, batch_size=batch_size), None, are_computed=True)
+    order = _order(loader)
+    indices = range(len(loader.dataset)) if order is None else order
+
+    def read_at(places: list[int]) -> Any:
+        # A data set may open files that it cannot share, so it is read in this process only if the loader does so.
+        workers = min(1, loader.num_workers)
+        if not is_batched:
+            return _reader(loader, workers, batch_size=None, sampler=[indices[place] for place in places])
+        # Mixing within a batch takes two items to show.
+        return _reader(loader, workers, batch_sampler=[[indices[place - 1], indices[place]] for place in places])
+
+    batches = _reader(loader, loader.num_workers, batch_size=batch_size, sampler=order)
+    count = len(indices) if is_batched else None
+    return Stimuli(batches, count, True, read_at, len(indices), has_workers=loader.num_workers > 0)
 
 
-def batches(inputs: Any, size: int) -> tuple[Iterable[Any], int | None]:
-    """The batches, and the number of stimuli if that is known."""
+@dataclass(frozen=True)
+class _Chunks:
+    """Batches of the items that a function gives, anew for each pass."""
+
+    items: Callable[[], Iterator[Any]]
+    size: int
+
+    def __iter__(self) -> Iterator[Any]:
+        items = self.items()
+        while chunk := list(islice(items, self.size)):
+            yield _collate(chunk)
+
+
+def _of_indexed(items: Any, size: int) -> Stimuli:
+    def read_at(places: list[int]) -> Iterator[Any]:
+        return (_collate([items[place]]) for place in places)
+
+    count = len(items)
+    batches = _Chunks(lambda: (items[place] for place in range(count)), size)
+    return Stimuli(batches, count, type(items) not in (list, tuple, data.TensorDataset), read_at, count)
+
+
+def _of_dict(inputs: Mapping[str, Any], size: int) -> Stimuli:
+    if len(counts := {len(values) for values in inputs.values()}) != 1:
+        raise ValueError(f"the inputs' items have different numbers of stimuli: {sorted(counts)}")
+    count = counts.pop()
+    parts = (slice(start, start + size) for start in range(0, count, size))
+    return Stimuli(({name: torch.as_tensor(values[part]) for name, values in inputs.items()} for part in parts), count)
+
+
+def read(inputs: Any, size: int) -> Stimuli:
     if size < 1:
         raise ValueError(f"batch_size is {size}; give 1 or more")
     if isinstance(inputs, str | PathLike | set | frozenset):
         raise TypeError(f"the inputs are a {type(inputs).__name__}; give a list of sentences or of image paths")
     if isinstance(inputs, data.DataLoader):
-        return _steady(inputs, size)
+        return _of_loader(inputs, size)
     if isinstance(inputs, Mapping):
-        if len(counts := {len(values) for values in inputs.values()}) != 1:
-            raise ValueError(f"the inputs' items have different numbers of stimuli: {sorted(counts)}")
-        starts = range(0, count := counts.pop(), size)
-        return ({name: torch.as_tensor(own[at : at + size]) for name, own in inputs.items()} for at in starts), count
+        return _of_dict(inputs, size)
     if isinstance(inputs, torch.Tensor) or (isinstance(inputs, np.ndarray) and inputs.dtype.kind in "fiub"):
-        return (inputs[at : at + size] for at in range(0, len(inputs), size)), len(inputs)
-    is_indexed = isinstance(inputs, data.Dataset) and not isinstance(inputs, data.IterableDataset)
-    items = (inputs[at] for at in range(len(inputs))) if is_indexed else iter(inputs)
-    return _chunks(items, size), len(inputs) if isinstance(inputs, Sized) else None
+        return Stimuli((inputs[start : start + size] for start in range(0, len(inputs), size)), len(inputs))
+    if isinstance(inputs, data.Dataset | Sequence | np.ndarray) and not isinstance(inputs, data.IterableDataset):
+        return _of_indexed(inputs, size)
+    count = len(inputs) if isinstance(inputs, Sized) else None
+    return Stimuli(_Chunks(partial(iter, inputs), size), count, are_computed=not isinstance(inputs, Iterator))

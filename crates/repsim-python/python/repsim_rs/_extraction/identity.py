@@ -1,0 +1,64 @@
+"""Says which model this is, for the record and to tell it from another."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from . import models
+
+#: How many values of each tensor are hashed beside its sum, which does not show their order.
+SAMPLED_VALUES = 256
+
+
+class Identity(NamedTuple):
+    name: str
+    revision: str
+    #: A checksum of its modules' classes and its weights.
+    weights: str
+
+
+def _public_name(name: str) -> str:
+    """A folder outside the working one goes by its last part, so that no record shows the paths of a machine."""
+    path = Path(os.path.normpath(name))
+    is_outside = path.is_absolute() or path.parts[:1] in ((), ("..",))
+    return Path(os.path.abspath(path)).name if is_outside else path.as_posix()
+
+
+def _name(loaded: models.Loaded) -> str:
+    model = models.unwrapped(loaded.module)
+    part = models.pretrained_part(model)
+    timm_config = getattr(part, "pretrained_cfg", None) or {}
+    name = loaded.name or getattr(part, "name_or_path", None) or timm_config.get("hf_hub_id")
+    if not name:
+        return type(model).__name__
+    return _public_name(name) if part is model else f"{type(model).__name__} around {_public_name(name)}"
+
+
+def _dense_tensors(value: Any) -> Iterator[Any]:
+    """A quantized module keeps its weights in a tuple."""
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _dense_tensors(item)
+    elif torch.is_tensor(value) and not torch.nn.parameter.is_lazy(value) and not value.is_meta:
+        yield value.dequantize() if value.is_quantized else value.to_dense()
+
+
+def _checksum(model: Any) -> str:
+    """It sums the weights' bits as integers, which gives the same on every device and takes one quick pass."""
+    digest = hashlib.sha256(" ".join(type(module).__name__ for module in model.modules()).encode())
+    for tensor in _dense_tensors(tuple(model.state_dict().values())):
+        kind = {1: torch.int8, 2: torch.int16}.get(tensor.element_size(), torch.int32)
+        words = tensor.contiguous().flatten().view(kind)
+        sample = words[:: len(words) // SAMPLED_VALUES + 1]
+        digest.update(repr((tuple(tensor.shape), words.sum(dtype=kind).item(), sample.tolist())).encode())
+    return digest.hexdigest()[:12]
+
+
+def identify(loaded: models.Loaded) -> Identity:
+    """A module may have been trained since it was loaded, so only a model that was loaded here has a commit."""
+    weights = _checksum(models.unwrapped(loaded.module))
+    return Identity(_name(loaded), loaded.commit or f"weights-{weights}", weights)
