@@ -3,7 +3,8 @@
     pip install '.[extract]'
     python examples/extract.py sentences.txt distilbert/distilgpt2 google-bert/bert-base-uncased --out zoo
 
-Each model becomes one file, with every hidden state averaged over the sentence's tokens.
+Each model becomes one file, with every hidden state averaged over the sentence's tokens. For a causal language
+model, that mean leaves out the first token.
 """
 
 import argparse

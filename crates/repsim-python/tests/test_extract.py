@@ -79,6 +79,17 @@ def test_a_layer_that_depends_on_its_batch_stops(mix):
         rs.extract(Module(lambda m, x: m.out(mix(x)), out=nn.Tanh()), noise(9, 4))
 
 
+def test_a_hook_of_the_users_still_gets_its_argument():
+    model = nn.Sequential(nn.Tanh())
+    model.register_forward_pre_hook(lambda _, arguments: 2 * arguments[0])
+    same(rs.extract(model, noise(5, 4))["0"], model(noise(5, 4)))
+
+
+def test_a_model_that_takes_something_else_is_told_what_it_got():
+    with pytest.raises(ValueError, match=r"fails when it is given x of shape \(5, 4\).*wrap it in a module"):
+        rs.extract(Module(lambda m, x: m.out(x["pixels"]), out=nn.Tanh()), {"pixels": noise(5, 4)})
+
+
 def test_a_model_that_squeezes_a_lone_stimulus():
     x = noise(5, 1, 4)
     same(rs.extract(Module(lambda m, x: m.out(x.squeeze()), out=nn.Tanh()), x, batch_size=4)["out"], x.squeeze().tanh())

@@ -54,6 +54,14 @@ def test_only_the_same_model_replaces_a_file(tmp_path):
     assert rs.extract(lesioned, ROWS, out=file, overwrite=True).extraction.revision == metadata(file)["revision"]
 
 
+def test_a_model_that_gives_the_same_rows_replaces_a_file(tmp_path):
+    for seed in (1, 2):
+        model = torch.nn.Sequential(network(0), torch.nn.Linear(30, 2))
+        model[1].bias.data += seed
+        layers = rs.extract(model, ROWS, "0", out=tmp_path / "net.safetensors")
+    assert metadata(tmp_path / "net.safetensors")["revision"] == layers.extraction.revision
+
+
 @pytest.mark.parametrize("has_links", [True, False])
 def test_a_file_that_appears_meanwhile_is_kept(has_links, tmp_path, monkeypatch):
     file = tmp_path / "net.safetensors"

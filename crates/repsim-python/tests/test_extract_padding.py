@@ -171,6 +171,16 @@ def test_causality_is_told_by_behaviour():
     same(rs.extract(recurrent, padded())["1"], torch.stack([recurrent(ids)[0][0, 1:].mean(0) for ids in each_text()]))
 
 
+@pytest.mark.parametrize(
+    ("kind", "start"), [("llama", 1), ("opt", 1), ("mamba", 1), ("deberta-v2", 0), ("mpnet", 0), ("fnet", 0)]
+)
+def test_other_architectures(kind, start):
+    config = transformers.AutoConfig.for_model(kind, vocab_size=len(WORDS), pad_token_id=0, **SIZES)
+    model = transformers.AutoModel.from_config(config).eval()
+    states = [model(ids, output_hidden_states=True).hidden_states[-1] for ids in each_text()]
+    same(last(rs.extract(model, padded())), torch.cat([state[:, start:].mean(1) for state in states]))
+
+
 @pytest.mark.parametrize("mask", [[[1], [1]], [[1, 0, 0], [1, 0, 0]], [[1, 1, 1], [1, 0, 0]]])
 def test_a_single_token_has_no_mean_without_the_first(mask):
     inputs = {"input_ids": 5 * torch.tensor(mask), "attention_mask": torch.tensor(mask)}
@@ -214,14 +224,26 @@ class Packing(nn.Module):
 @pytest.mark.filterwarnings("ignore:.*nested tensors")
 def test_lengths_and_masks_of_the_padding():
     x = torch.randn(4, 7, 3)
-    lengths = torch.tensor([5, 2, 6, 3])
+    lengths = torch.tensor([7, 2, 6, 3])
     clips = [clip[None, :length] for clip, length in zip(x, lengths, strict=True)]
     model = Packing()
     expected = torch.cat([model(clip, [clip.shape[1]]).mean(1) for clip in clips])
-    same(last(rs.extract(model, data.TensorDataset(x, lengths), "out")), expected)
+    same(last(rs.extract(model, data.TensorDataset(x, lengths), "out", batch_size=2)), expected)
     model = nn.TransformerEncoder(nn.TransformerEncoderLayer(3, 1, 8, batch_first=True), 2, enable_nested_tensor=False)
     inputs = {"src": x, "src_key_padding_mask": torch.arange(7) >= lengths[:, None]}
     same(last(rs.extract(model.eval(), inputs)), torch.cat([model(clip).mean(1) for clip in clips]))
+
+
+class MarkingPadding(Wrapper):
+    def forward(self, ids, mask):
+        return self.inner(ids, attention_mask=~mask)
+
+
+def test_a_mask_that_marks_the_padding():
+    model = bert()
+    ids = padded().input_ids
+    inputs = data.TensorDataset(ids, ids == 0)
+    same(last(rs.extract(MarkingPadding(model), inputs, "inner", batch_size=2)), means(model))
 
 
 @pytest.mark.parametrize("batch_size", [2, 32])

@@ -71,7 +71,10 @@ def test_the_default_layers_of_a_causal_model_are_no_measure_of_length():
     tokens = transformers.AutoTokenizer.from_pretrained(name)(sentences).input_ids
     inverse_lengths = np.array([[1 / len(ids)] for ids in tokens])
     assert rs.compare(rs.extract(name, sentences, pool="mean")["layer.3"], inverse_lengths) > 0.95
-    assert all(rs.compare(rows, inverse_lengths) < 0.3 for rows in rs.extract(name, sentences).values())
+    layers = rs.extract(name, sentences)
+    assert all(rs.compare(layers[f"layer.{depth}"], inverse_lengths) < 0.15 for depth in range(1, 7))
+    other = rs.extract("distilbert/distilbert-base-uncased", sentences)
+    assert rs.compare(layers["layer.3"], other["layer.3"]) == pytest.approx(0.72, abs=0.005)
 
 
 def test_a_sentence_transformer():

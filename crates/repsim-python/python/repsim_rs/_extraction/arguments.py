@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,8 @@ class Parameters:
 
     names: list[str]
     required: list[str]
-    #: The first few of the names, if they go by position.
-    positional: list[str] = field(default_factory=list)
+    #: The first few of the names, which go by position.
+    positional: list[str]
 
 
 def _wrapped(module: Any) -> Any:
@@ -43,10 +43,11 @@ def _signature(function: Any) -> list[inspect.Parameter]:
 
 def _declared(function: Any) -> Parameters:
     named = [each for each in _signature(function) if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    required = [each.name for each in named if each.default is each.empty]
     return Parameters(
         names=[each.name for each in named],
-        required=[each.name for each in named if each.default is each.empty],
-        positional=[each.name for each in named if each.kind is each.POSITIONAL_ONLY],
+        required=required,
+        positional=[each.name for each in named[: max(1, len(required))] if each.kind is not each.KEYWORD_ONLY],
     )
 
 
@@ -142,8 +143,8 @@ class Binder:
         others = [key for key in tensors if key not in names and not masks.is_mask_name(key)]
         if key := next((key for key in [*MAIN_INPUTS, *others] if key in others), None):
             return key, names[0]
-        if name := next((name for name in names if name in tensors and not masks.is_mask_name(name)), None):
-            return name, name
+        if known := [name for name in names if name in tensors and not masks.is_mask_name(name)]:
+            return known[0], known[0]
         raise ValueError(f"the model takes {names[0]}, and the stimuli have only {', '.join(tensors)}")
 
     def _of_names(self, tensors: Mapping[str, Any], mask_key: str | None) -> Call:

@@ -89,6 +89,10 @@ class Call:
         """Most models number their positions from the first column, so padding on the left would shift each text."""
         if self.mask is None or self.mask.ndim > 2 or self.mask[:, 0].all():
             return self
+        runs = self.mask[:, 0] + (self.mask.int().diff(dim=1) == 1).sum(1)
+        if runs.max() > 1 and not self.has_token_ids:
+            # Gaps among measurements are no padding.
+            return self
         order = torch.argsort((~self.mask).int(), dim=1, stable=True)
         rows = torch.arange(len(self), device=order.device)[:, None]
 

@@ -1,6 +1,5 @@
 """Tells a causal language model by its behaviour: later tokens depend on the first, and the first on none of them."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .calls import Call
@@ -30,7 +29,7 @@ def _variants(call: Call) -> Call:
     if variants.stimuli.shape[1] == 1:
         variants = variants.map(lambda tensor: tensor.repeat_interleave(2, 1) if tensor.ndim > 1 else tensor)
     if max(lengths) == 1 and variants.mask is not None:
-        variants = replace(variants.map(_second_as_first), mask=None)
+        variants = variants.map(_second_as_first)
     tokens = variants.stimuli
     others = (tokens - 1).abs() if call.has_token_ids else tokens.roll(1, -1)
     tokens[1, 0] = others[1, 0]
@@ -53,18 +52,22 @@ def _influence(watcher: Watcher, layers: Survey, variants: Call) -> Influence:
     """The greatest among the layers that have one vector for each token."""
     axes = {layers.keys[name]: output.axis for name, output in layers.outputs.items() if len(output.shape) == 2}
     tokens = variants.stimuli.shape[1]
-    second = 1 - tokens
+    (length,) = variants.extents()[0] or (tokens,)
 
     def measure(key: Key, output: Any) -> tuple[int, Influence] | None:
-        if key not in axes or output.movedim(axes[key], 0).shape[1] < tokens:
+        if key not in axes or output.movedim(axes[key], 0).shape[1] < length:
             return None
         text, other_first, other_later = output.movedim(axes[key], 0).float()
-        return len(text), Influence(_change(text[second:], other_first[second:]), _change(text[0], other_later[0]))
+        # Prompt tuning puts further positions before the tokens.
+        prompt = max(0, len(text) - tokens)
+        later = slice(prompt + 1, prompt + length)
+        influence = Influence(_change(text[later], other_first[later]), _change(text[0], other_later[0]))
+        return abs(len(text) - tokens), influence
 
     measured = [pair for pair in watcher.run(variants.select([0, 1, 2]), measure).values() if pair]
-    # Prompt tuning puts further positions before the tokens. Any axis that is longer still is one of features.
-    positions = min((length for length, _ in measured), default=0)
-    influences = [influence for length, influence in measured if length == positions]
+    # An axis whose length is further from that of the tokens is one of features.
+    least_gap = min((gap for gap, _ in measured), default=0)
+    influences = [influence for gap, influence in measured if gap == least_gap]
     return Influence(
         forward=max((influence.forward for influence in influences), default=0),
         backward=max((influence.backward for influence in influences), default=0),
@@ -86,4 +89,5 @@ def is_causal(watcher: Watcher, layers: Survey, call: Call) -> bool:
         # The chosen layers do not mix tokens, so the model's usual layers must tell.
         usual = Watcher(watcher.model, watcher.entry, None)
         influence = _influence(usual, survey(usual, variants), variants)
-    return influence.forward >= LEAST_INFLUENCE and influence.backward <= MOST_BACKWARD_SHARE * influence.forward
+    most_backward = min(layers.tolerance, MOST_BACKWARD_SHARE * influence.forward)
+    return influence.forward >= LEAST_INFLUENCE and influence.backward <= most_backward

@@ -1,7 +1,7 @@
 """The part of a model that stimuli go into."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -66,7 +66,7 @@ def _sentence_transformer(model: Any) -> Entry:
     def encode(**features: Any) -> Any:
         return embedding(model(features)["sentence_embedding"])
 
-    return Entry(encode, parameters_of(transformer), transformer, embedding)
+    return Entry(encode, replace(parameters_of(transformer), positional=[]), transformer, embedding)
 
 
 def find(model: Any, takes_images: bool) -> Entry:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .calls import Call, Extent, ends
 from .capture import Key, Watcher
-from .pooling import Pooling
+from .pooling import Pooling, UnmaskedPaddingError
 
 #: Each layer's stimuli × features.
 Rows = dict[str, NDArray[Any]]
@@ -37,6 +37,16 @@ class Forward:
         self.widths: dict[str, int] = {}
 
     def __call__(self, call: Call) -> Rows:
+        try:
+            return self._by_groups(call)
+        except UnmaskedPaddingError:
+            # A model that packs its sequences gives only as many positions as the batch's longest has.
+            if self.padding is not Padding.MASKED:
+                raise
+        self.padding = Padding.CROPPED
+        return self._by_groups(call)
+
+    def _by_groups(self, call: Call) -> Rows:
         groups: dict[tuple[Extent, int], list[int]] = defaultdict(list)
         extents = call.extents() if self.padding is Padding.CROPPED else [()] * len(call)
         for row, extent in enumerate(extents):

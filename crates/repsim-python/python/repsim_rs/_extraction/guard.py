@@ -3,32 +3,15 @@
 from typing import Any
 
 import numpy as np
-import torch
 
 from .calls import Call, masked_axes
 from .forward import Forward, Padding, Rows
+from .rounding import FLOAT32
 from .survey import Survey
 
-#: The relative differences that rounding may cause between two sizes of batch.
-FLOAT32 = 3e-4
-FLOAT16 = 2e-2
-BFLOAT16 = 1e-1
 #: A pooled row may cancel to nearly 0, and still has the rounding of its terms. It counts as this share of their size.
 LEAST_SHARE = 0.1
 ONE_BY_ONE = "give batch_size=1 (--batch-size 1) to run each stimulus alone"
-
-
-def _tolerance(dtype: Any, device: Any) -> float:
-    try:
-        products = torch.get_float32_matmul_precision()
-    except RuntimeError:
-        # The precision was set for one back end, and then PyTorch names none.
-        products = "high"
-    if torch.finfo(dtype).eps > torch.finfo(torch.float16).eps or products == "medium":
-        return BFLOAT16
-    # A GPU's convolutions use TF32 by default, which has the digits of float16.
-    may_use_tf32 = dtype == torch.float32 and (device.type != "cpu" or products == "high")
-    return FLOAT16 if dtype == torch.float16 or may_use_tf32 else FLOAT32
 
 
 def _padded_share(call: Call) -> float:
@@ -51,10 +34,10 @@ def _finite(values: Any) -> Any:
 class Guard:
     """Runs each batch. It checks the first, and any that is twice as large or twice as padded as those it checked."""
 
-    def __init__(self, forward: Forward, layers: Survey, device: Any) -> None:
+    def __init__(self, forward: Forward, layers: Survey) -> None:
         self.forward = forward
         self.outputs = layers.outputs
-        self.tolerance = _tolerance(layers.dtype, device)
+        self.tolerance = layers.tolerance
         self.checked_size = 0
         self.checked_share = 0.0
 

@@ -124,7 +124,7 @@ def _on_white(image: Any) -> Any:
     drawing = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
     laid = Image.alpha_composite(Image.new("RGBA", drawing.size, "white"), drawing).convert("RGB")
     least_alpha, most_alpha = drawing.getchannel("A").getextrema()
-    if least_alpha < most_alpha and all(darkest == 255 for darkest, _ in laid.getextrema()):
+    if least_alpha < most_alpha and np.asarray(laid).min() == 255:
         raise ValueError("it is white on a transparent ground, and so blank on white; lay it on another colour first")
     return laid
 

@@ -62,12 +62,21 @@ def find_name(tensors: Mapping[str, Any], stimuli: Any, parameters: list[str]) -
     return None
 
 
+def _marks_padding(name: str, tensor: Any, stimuli: Any) -> bool:
+    """PyTorch and fairseq mark the padding, and Hugging Face marks the tokens under much the same names."""
+    if "key_padding" in name:
+        return True
+    if "attention_mask" in name or tensor[:, 0].any() or not has_form_of_mask(tensor == 0, stimuli):
+        return False
+    has_empty_row = not tensor.any(1).all()
+    return "pad" in name or has_empty_row or covers_one_value(tensor == 0, stimuli)
+
+
 def read(name: str, tensor: Any, stimuli: Any) -> Any:
     """True for a token, and False for padding."""
     if tensor.ndim == 1:
         mask = torch.arange(stimuli.shape[1], device=tensor.device) < tensor[:, None]
-    elif "key_padding" in name or ("pad" in name and not (tensor[:, 0].all() or tensor.all(1).any())):
-        # PyTorch and fairseq mark the padding, and Hugging Face marks the tokens under much the same name.
+    elif _marks_padding(name, tensor, stimuli):
         mask = tensor == 0
     else:
         mask = tensor > 0

@@ -17,6 +17,10 @@ POOLED_AXES = ("token", "position")
 WITHOUT_FIRST = "mean-without-first"
 
 
+class UnmaskedPaddingError(ValueError):
+    """A layer has padding, and no mask has its positions."""
+
+
 def as_globs(globs: bool | str | Iterable[str]) -> list[str]:
     if isinstance(globs, bool):
         return ["*"] if globs else []
@@ -37,7 +41,7 @@ class Pooling:
 
     def fits(self, shape: tuple[int, ...], mask: Any) -> bool:
         """Whether a mask has the positions of an output with this shape for each stimulus."""
-        return tuple(shape[axis - 1] for axis in self.pooled) == mask.shape[1:]
+        return [shape[axis - 1] for axis in self.pooled] == list(mask.shape[1:])
 
     def __call__(self, output: Any, masks: list[Any]) -> Any:
         """A new tensor of stimuli × features. `masks` show any padding, each at another resolution."""
@@ -77,7 +81,7 @@ class Pooling:
             if self.fits(values.shape[1:], mask):
                 return mask.flatten(1).to(values.device)
         if masks:
-            raise ValueError(
+            raise UnmaskedPaddingError(
                 f"one stimulus has the shape {tuple(values.shape[1:])} in {self.name} and {tuple(masks[0].shape[1:])} "
                 "in the mask, so padding would be pooled; name the tokens with axes, or choose other layers, or give a "
                 "mask that is all 1 to pool the padding too"

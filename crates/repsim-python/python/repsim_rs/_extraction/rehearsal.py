@@ -30,8 +30,20 @@ def _mask_fits(layers: Survey, poolings: dict[str, Pooling], call: Call) -> bool
     return call.mask is None or all(pooling.fits(layers.outputs[pooling.name].shape, call.mask) for pooling in pooled)
 
 
+def _first_survey(watcher: Watcher, call: Call) -> Survey:
+    try:
+        return survey(watcher, call)
+    except (TypeError, LookupError, AttributeError) as error:
+        names = [*watcher.entry.parameters.positional[: len(call.args)], *call.kwargs]
+        given = (f"{name} of shape {tuple(tensor.shape)}" for name, tensor in zip(names, call.tensors, strict=True))
+        raise ValueError(
+            f"the model fails when it is given {' and '.join(given)}; if it takes other arguments, give them in a "
+            f"dict, or wrap it in a module that takes these ({type(error).__name__}: {error})"
+        ) from error
+
+
 def rehearse(watcher: Watcher, call: Call, rules: Rules, one_by_one: bool) -> Rehearsal:
-    layers = survey(watcher, call)
+    layers = _first_survey(watcher, call)
     issue_list("these modules gave no tensor, and are left out", layers.silent)
     issue_list("these outputs have no axis of stimuli, and are left out", layers.fixed)
     if not layers.outputs:
@@ -45,4 +57,4 @@ def rehearse(watcher: Watcher, call: Call, rules: Rules, one_by_one: bool) -> Re
         forward.padding = Padding.REQUIRED
     elif one_by_one or (lacks_mask and not causal) or not _mask_fits(layers, poolings, call):
         forward.padding = Padding.CROPPED
-    return Rehearsal(Guard(forward, layers, call.stimuli.device), poolings, layers.dtype)
+    return Rehearsal(Guard(forward, layers), poolings, layers.dtype)

@@ -107,7 +107,7 @@ def _of_loader(loader: Any, size: int) -> Stimuli:
 
     def read_at(places: list[int]) -> Any:
         # A data set may open files that it cannot share, so it is read in this process only if the loader does so.
-        workers = min(1, loader.num_workers)
+        workers = loader.num_workers
         if not is_batched:
             return _reader(loader, workers, batch_size=None, sampler=[indices[place] for place in places])
         # Mixing within a batch takes two items to show.

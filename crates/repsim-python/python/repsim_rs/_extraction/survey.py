@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from . import rounding
 from .calls import Call
 from .capture import Key, Watcher
 from .pooling import Output
@@ -30,6 +31,8 @@ class Survey:
     needs_two: bool
     #: The coarsest type of float that a module gave.
     dtype: Any
+    #: The relative difference that rounding may cause.
+    tolerance: float
 
 
 def _glimpse(_: Key, output: Any) -> Glimpse:
@@ -52,7 +55,7 @@ def _run_noting_types(watcher: Watcher, call: Call) -> tuple[dict[Key, Glimpse],
     with ExitStack() as hooks:
         for module in watcher.model.modules():
             # TorchScript takes no hooks.
-            if not isinstance(module, torch.jit.ScriptModule):
+            with suppress(RuntimeError):
                 hooks.enter_context(module.register_forward_hook(note))
         return watcher.run(call, _glimpse), types
 
@@ -83,4 +86,5 @@ def survey(watcher: Watcher, call: Call) -> Survey:
         keys[name] = key
         outputs[name] = Output(axis, glimpse.shape[:axis] + glimpse.shape[axis + 1 :], glimpse.magnitude)
     dtype = max(types, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
-    return Survey(outputs, keys, fixed, watcher.silent(list(two)), needs_two, dtype)
+    tolerance = rounding.tolerance(dtype, call.stimuli.device)
+    return Survey(outputs, keys, fixed, watcher.silent(list(two)), needs_two, dtype, tolerance)
