@@ -11,6 +11,7 @@ mod command_line;
 mod dependent_samples;
 mod digits;
 mod extend;
+mod extracted;
 mod faults;
 mod file_systems;
 mod files;

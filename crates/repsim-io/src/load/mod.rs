@@ -15,7 +15,7 @@ use repsim_core::{Error, Layer, Result, Source, numbered};
 use crate::array::{Checksum, Tensor, copied, verified};
 use crate::entry::Entry;
 use crate::infer::{Form, Found, RdmForm, RdmLayout};
-use crate::manifest::{ArrayManifest, Axis};
+use crate::manifest::{ArrayManifest, Axis, Extraction};
 use crate::notices::shown;
 use crate::options::ReadOptions;
 use averaged::{MeanOfLayers, MeanOfRows};
@@ -86,6 +86,7 @@ impl<'a> Loaded<'a> {
             axes: first.stored.axes.clone(),
             declared: first.stored.is_declared,
             missing_columns: self.missing_columns.clone(),
+            extraction: Extraction::shared(self.parts.iter().map(|part| part.extraction.as_ref())),
         }
     }
 
