@@ -1,4 +1,4 @@
-"""Write ridge.csv, for predictors whose penalties go below the usual ones. It needs `pip install safetensors scikit-learn`."""
+"""Write ridge.csv, for predictors with large columns. It needs `pip install safetensors scikit-learn`."""
 
 import csv
 from importlib.metadata import version

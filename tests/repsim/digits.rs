@@ -166,6 +166,30 @@ fn resamples_without_an_outlier_have_their_own_scores(device: Device) {
     }
 }
 
+/// Over a third of the resamples lack the outlier, so the upper end is a quantile of what they score without one.
+#[test]
+fn the_default_interval_of_debiased_cka_reaches_the_score_without_an_outlier() {
+    let [plain, other] = related(5, SAMPLES, &[40, 30]).try_into().unwrap();
+    let weights = resample_weights(IntervalMethod::DistinctPairs, 1, SAMPLES, 0..81);
+    let without_it = weights.chunks(SAMPLES).filter(|weights| weights[7] == 0.0).map(|weights| {
+        let pair = Pair::new(Measure::CkaDebiased, plain.view(), other.view());
+        Pair { rows: resampled_rows(weights), distinct_pairs: true, ..pair }.score()
+    });
+    let mut falling = Vec::from_iter(without_it);
+    falling.sort_by(|a, b| b.total_cmp(a));
+    for fill in [-1e3, -99999.0, 1e20] {
+        let layer = with_rows_filled(&plain, &[7], fill);
+        let options = options(Device::Cpu, Precision::F32).bootstrap(Bootstrap::new(81).seed(1));
+        let interval = repsim::compare(layer.view(), other.view(), Measure::CkaDebiased, &options)
+            .unwrap()
+            .interval
+            .unwrap();
+        assert!(interval.low < 0.2 && interval.resamples == 81, "{interval:?}");
+        // The stand-in has another row in the outlier's place, which moves its centring a little.
+        assert_within([interval.high - falling[2]], 5e-3, fill);
+    }
+}
+
 #[test]
 fn an_rdm_with_an_outlier_has_the_interval_of_its_layer() {
     let [plain, other] = related(5, SAMPLES, &[12, 9]).try_into().unwrap();
@@ -227,8 +251,9 @@ fn only_the_hard_layer_is_promoted(device: Device) {
 }
 
 #[test]
-fn a_large_condensed_matrix_of_a_wide_range_is_right() {
-    let layer = with_rows_filled(&noise(16, 1100, 3), &[5], 1e30);
+fn a_large_condensed_matrix_with_a_far_cluster_is_right() {
+    let mut layer = noise(16, 1100, 3);
+    layer.slice_mut(s![..20, ..]).mapv_inplace(|value| value + 1e7);
     let [single, double] = [Precision::F32, Precision::F64].map(|precision| {
         repsim::condensed::<f64, _>(&Kind::Euclidean.into(), layer.view(), &options(Device::Cpu, precision))
             .unwrap()

@@ -49,7 +49,10 @@ fn an_extension_removes_the_old_report_and_nothing_else() {
     let line = "score zoo --against zoo --out out";
     sandbox.ok(&format!("{line} -m cka"));
     assert!(sandbox.ok("report out").stdout.lines().count() > 5);
-    shell(&sandbox, "cp out/cka.svg out/figure-2.svg && echo mine > out/cka.ranking.mine.svg");
+    shell(
+        &sandbox,
+        "cp out/cka.svg out/figure-2.svg && cp out/cka.svg out/cka.ranking.paper.svg && echo mine > out/cka.depth.svg",
+    );
     let figures = || {
         Vec::from_iter(
             sandbox.list("out").into_iter().filter(|name| name.ends_with(".svg") || name.ends_with(".html")),
@@ -59,7 +62,7 @@ fn an_extension_removes_the_old_report_and_nothing_else() {
     sandbox.ok(&format!("{line} -m cka --extend"));
     assert_eq!(figures(), before);
     sandbox.run(&format!("{line} -m cka,rsa --extend")).expect(0, &["`repsim report` makes the new one"]);
-    assert_eq!(figures(), ["cka.ranking.mine.svg", "figure-2.svg"]);
+    assert_eq!(figures(), ["cka.depth.svg", "cka.ranking.paper.svg", "figure-2.svg"]);
 }
 
 #[test]

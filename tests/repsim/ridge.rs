@@ -198,12 +198,27 @@ fn longer_grids_give_the_scores_of_scikit_learn() {
 #[test]
 fn a_fill_value_that_drowns_the_other_samples_is_named() {
     let sandbox = Sandbox::with_zoo(60, &[8]);
-    for columns in [0..8, 2..3] {
+    for cells in
+        [Vec::from_iter((0..8).map(|column| (7, column))), vec![(7, 2)], vec![(7, 0), (21, 3), (43, 5)]]
+    {
         let mut x = noise(1, 60, 8);
-        x.slice_mut(s![7, columns]).fill(1e20);
+        cells.into_iter().for_each(|cell| x[cell] = 1e20);
         sandbox.write("x.npy", npy(x.view()));
         sandbox.run("compare x.npy zoo/net/layer.0.npy -m ridge").expect(2, &["sample 8 of", "fill value"]);
     }
+}
+
+#[test]
+fn one_large_value_that_f64_can_hold_is_scored() {
+    let [mut x, y] = related(3, 100, &[8, 4]).try_into().unwrap();
+    x[(7, 2)] = -99_999.0;
+    let [single, double] = [Precision::F32, Precision::F64]
+        .map(|precision| compare(&x, &y, Measure::Ridge, &options(Device::Cpu, precision)));
+    assert_within(
+        [single - double],
+        score_tolerance(Measure::Ridge, Precision::F32),
+        "beside one large value",
+    );
 }
 
 #[test]

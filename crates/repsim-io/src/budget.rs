@@ -41,7 +41,7 @@ impl MemoryBudget {
     }
 
     /// What all threads share while they unpack arrays. A shard does that when its stacks are already full.
-    pub(crate) fn shared(self) -> u64 {
+    pub(crate) fn shared_for_unpacking(self) -> u64 {
         self.for_opening() / 8
     }
 
@@ -69,7 +69,7 @@ impl MemoryBudget {
     /// Waits until other threads leave `bytes` free for unpacking. A thread must hold one reservation at a time.
     pub(crate) fn reserve(self, bytes: u64) -> Reservation {
         let must_wait = |reserved: &mut Reserved| {
-            reserved.bytes > 0 && reserved.bytes.saturating_add(bytes) > self.shared()
+            reserved.bytes > 0 && reserved.bytes.saturating_add(bytes) > self.shared_for_unpacking()
         };
         let mut reserved = RELEASED.wait_while(reserved(), must_wait).unwrap_or_else(PoisonError::into_inner);
         reserved.bytes += bytes;

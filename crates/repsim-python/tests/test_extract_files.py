@@ -98,6 +98,16 @@ rs.extract(torch.nn.Tanh(), torch.ones(3, 4), out=sys.argv[1])
     assert [file.name for file in tmp_path.iterdir()] == ["net.safetensors"]
 
 
+def test_the_draft_of_another_machine_stays_until_it_is_old(tmp_path):
+    draft = tmp_path / ".other.safetensors.00000000-12345678.tmp"
+    draft.write_bytes(b"rows")
+    rs.extract(network(0), ROWS, out=tmp_path / "net.safetensors")
+    assert draft.exists()
+    os.utime(draft, (0, 0))
+    rs.extract(network(0), ROWS, out=tmp_path / "net.safetensors")
+    assert not draft.exists()
+
+
 def test_checkpoints_of_one_name_get_a_file_each(tmp_path, capsys):
     folders = [str(tmp_path / seed / "checkpoint-500") for seed in ("seed0", "seed1")]
     config = transformers.BertConfig(vocab_size=7, hidden_size=4, num_hidden_layers=1, num_attention_heads=1)

@@ -384,3 +384,31 @@ def test_a_model_of_one_size_stops_where_the_mask_does_not_fit():
     inputs = {"input": torch.randn(3, 8), "attention_mask": torch.arange(8) < torch.tensor([[8], [4], [6]])}
     with pytest.raises(ValueError, match="padding would be pooled"):
         rs.extract(model, inputs, "1")
+
+
+def test_a_convolution_in_one_dimension_is_pooled_over_time():
+    model = nn.Sequential(nn.Conv1d(4, 16, 3), nn.ReLU(), nn.MaxPool1d(2))
+    signals = torch.randn(10, 4, 100)
+    layers = rs.extract(model, signals)
+    assert [rows.shape for rows in layers.values()] == [(10, 16)] * 3
+    same(last(layers), model(signals).mean(2))
+    same(last(rs.extract(model, signals, axes="sample,token,feature")), model(signals).mean(1))
+    with pytest.raises(ValueError, match="convolution's channels"):
+        rs.extract(model, signals[:, :, :18])
+
+
+@pytest.mark.parametrize("padding", [1, 9])
+def test_an_embedding_names_its_padding(padding):
+    ids = torch.tensor([[2, 3, 4, 5], [6, 7, padding, padding]])
+    with pytest.raises(ValueError, match=f"padded with {padding}"):
+        rs.extract(nn.Sequential(nn.Embedding(10, 4, padding_idx=padding), nn.Tanh()), ids)
+
+
+def test_sequences_that_end_in_zeros_need_a_mask():
+    model = nn.Sequential(nn.Linear(3, 4), nn.Tanh())
+    steps = torch.randn(2, 5, 3)
+    steps[1, 3:] = 0
+    with pytest.raises(ValueError, match="padded with zeros"):
+        rs.extract(model, steps)
+    layers = rs.extract(model, {"input": steps, "attention_mask": (steps != 0).any(2)})
+    same(last(layers)[1], model(steps[1, :3]).mean(0))

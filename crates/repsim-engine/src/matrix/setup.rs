@@ -14,7 +14,7 @@ use super::Item;
 use super::grid::Grid;
 use super::kind::{Bandwidth, Kind, Matrix};
 use crate::prepare::median;
-use crate::prepare::promotion::blurs_a_kernel;
+use crate::prepare::promotion::{far_rows, kernel_needs_f64};
 use crate::request::Control;
 
 /// Below this share of two rows' squared norms, a squared distance is recomputed from differences.
@@ -139,9 +139,11 @@ impl<'a> Setup<'a> {
             if surveys.iter().any(|survey| survey.outruns(Precision::F64)) {
                 return Err(Error::input(format!("{}: {}, even for f64", item.x.0, Undefined::RangeTooWide)));
             }
-            let is_gaussian = matrix.kind.gaussian_form().is_some();
-            let needs_f64 = |survey: &Arc<Survey>| {
-                survey.outruns(precision) || is_gaussian && blurs_a_kernel(survey, precision, 1.0)
+            let needs_f64 = |survey: &Arc<Survey>| match matrix.kind.gaussian_form() {
+                Some(_) => kernel_needs_f64(survey, precision, 1.0),
+                None if precision == Precision::F64 => false,
+                // Plain distances have a bound that is relative to the largest, so at f16 too only very far rows matter.
+                None => survey.outruns(precision) || far_rows(survey, Precision::F32, 1.0) > 1,
             };
             Ok(Self {
                 is_promoted: surveys.iter().any(needs_f64),

@@ -7,7 +7,7 @@ use repsim_core::{Measure, Precision, RowNorm, Survey, Undefined};
 
 use super::Route;
 use crate::prepare::Surveyed;
-use crate::prepare::promotion::{blurs_a_kernel, rounding};
+use crate::prepare::promotion::{kernel_needs_f64, rounding};
 use crate::request::Request;
 use crate::routes::sample_pairs::{Basis, Centring, Description, SamplePairMeasure};
 
@@ -34,7 +34,7 @@ impl SamplePairMeasure for CkaRbf {
     fn describe(&self, layer: Surveyed, median: f64) -> Result<Description, Undefined> {
         let survey = layer.varied(RowNorm::None, 2)?;
         let rate = (0.5 / median / self.bandwidth.powi(2)).min(f64::MAX);
-        let is_promoted = blurs_a_kernel(survey, layer.request.precision, self.bandwidth);
+        let is_promoted = kernel_needs_f64(survey, layer.request.precision, self.bandwidth);
         let is_blurred = is_blurred(survey, layer.precision(is_promoted), median);
         let fault = match median {
             0.0 => Some(Undefined::ZeroMedian),

@@ -83,6 +83,28 @@ impl Columns {
         }
         writer.finish(|| (context.guard)(layer..layer + 1))
     }
+
+    /// The blocks of a layer's spill file.
+    pub fn read(&self, context: &Context, layer: usize) -> Result<Vec<Block<'static>>> {
+        let (plan, spill) = (context.plan, Spill::new(context.store, Self::NAME, layer)?);
+        let (n, width, survey) = (
+            plan.shape.samples,
+            block_width(plan),
+            context.surveyed(layer).in_any_range().map_err(Error::failure)?,
+        );
+        spill.check()?;
+        let block = |(at, places): (usize, &[usize])| {
+            let stored = Tensor::new(
+                &spill.path,
+                (at * n * width * plan.wide()) as u64,
+                plan.request.precision.wide(),
+                vec![n, places.len()],
+            );
+            let recipe = Recipe::new(RowNorm::None, vec![0.0; places.len()], LENGTH).into();
+            Block { values: context.control.stoppable(&Layer::new(stored)), places: places.into(), recipe }
+        };
+        Ok(varying(survey).chunks(width).enumerate().map(block).collect())
+    }
 }
 
 impl Preparation for Columns {
@@ -118,24 +140,7 @@ impl Preparation for Columns {
     }
 
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<Vec<Block<'a>>> {
-        let (plan, spill) = (context.plan, Spill::new(context.store, Self::NAME, layer)?);
-        let (n, width, survey) = (
-            plan.shape.samples,
-            block_width(plan),
-            context.surveyed(layer).in_any_range().map_err(Error::failure)?,
-        );
-        spill.check()?;
-        let block = |(at, places): (usize, &[usize])| {
-            let stored = Tensor::new(
-                &spill.path,
-                (at * n * width * plan.wide()) as u64,
-                plan.request.precision.wide(),
-                vec![n, places.len()],
-            );
-            let recipe = Recipe::new(RowNorm::None, vec![0.0; places.len()], LENGTH).into();
-            Block { values: context.control.stoppable(&Layer::new(stored)), places: places.into(), recipe }
-        };
-        Ok(varying(survey).chunks(width).enumerate().map(block).collect())
+        self.read(context, layer)
     }
 
     fn shuffled<'a>(

@@ -57,7 +57,7 @@ impl<'a> Context<'a> {
         self.within(Context { plan, backend, room, bookmarks: Mutex::default(), ..*self }, work)
     }
 
-    /// The same if a layer is [promoted](super::promotion), and otherwise the work is done here.
+    /// Does some work [in f64](Self::in_f64) if its layer is [promoted](super::promotion), and otherwise in this context.
     pub fn in_f64_if<R>(&self, is_promoted: bool, work: impl FnOnce(&Context) -> Result<R>) -> Result<R> {
         if is_promoted { self.in_f64(work) } else { work(self) }
     }

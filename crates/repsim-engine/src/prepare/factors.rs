@@ -28,7 +28,7 @@ pub struct Factor<'a> {
     recipe: Arc<Recipe>,
     /// The operand's Frobenius norm.
     pub norm: f64,
-    /// log₂ of that power of two.
+    /// The operand stands for the layer times 2^`log_scale`.
     pub log_scale: f64,
     /// The layer of the zoo that it stands for.
     source: usize,
@@ -67,6 +67,11 @@ impl Factor<'_> {
     /// log₂ of the norm, in the layer's own units.
     fn log_norm(&self) -> f64 {
         self.norm.log2() - self.log_scale
+    }
+
+    /// Whether it is large enough beside the square factor that its rows were taken from.
+    fn keeps_digits_of(&self, whole: &Self) -> bool {
+        self.log_norm() > whole.log_norm() + LEAST_NORM_SHARE.log2()
     }
 
     /// Rounding to f16 moves the norm by more than a score's tolerance, so there it is measured, as the trace of XᵀX.
@@ -110,8 +115,15 @@ impl Factors {
             .ok_or_else(|| Error::failure("a layer has no factor"))
     }
 
+    /// From some rows of the factor `whole`, with their survey.
+    fn of_rows<'a>(&self, whole: &Factor, rows: Layer<'a>, survey: &Survey) -> Option<Factor<'a>> {
+        let file_log_scale = whole.log_scale - whole.recipe.scale[0].log2();
+        let factor = self.of(whole.source, rows, survey)?;
+        Some(Factor { log_scale: factor.log_scale + file_log_scale, ..factor })
+    }
+
     /// The factor of some rows of a wide layer, from the layer itself.
-    fn reduced_anew<'a>(
+    fn factor_from_source<'a>(
         &self,
         context: &Context<'a>,
         source: usize,
@@ -222,18 +234,13 @@ impl Preparation for Factors {
         let surveys = context.backend.survey(&Vec::from_iter(&chosen), RowNorm::None)?;
         let mut factors = Vec::new();
         for ((layer, survey), &(whole, rows)) in chosen.into_iter().zip(surveys).zip(layers) {
-            let scale_of_file = whole.log_scale - whole.recipe.scale[0].log2();
-            let factor = survey.ok().and_then(|survey| self.of(whole.source, layer, &survey));
-            let factor =
-                factor.map(|factor| Factor { log_scale: factor.log_scale + scale_of_file, ..factor });
-            let has_digits = |factor: &Factor| factor.log_norm() > whole.log_norm() + LEAST_NORM_SHARE.log2();
-            factors.push(
-                if is_reduced(context.plan, whole.source) && !factor.as_ref().is_some_and(has_digits) {
-                    self.reduced_anew(context, whole.source, rows)?
-                } else {
-                    factor.map(|factor| factor.measured(context.backend)).transpose()?
-                },
-            );
+            let factor = survey.ok().and_then(|survey| self.of_rows(whole, layer, &survey));
+            let has_digits = factor.as_ref().is_some_and(|factor| factor.keeps_digits_of(whole));
+            factors.push(if is_reduced(context.plan, whole.source) && !has_digits {
+                self.factor_from_source(context, whole.source, rows)?
+            } else {
+                factor.map(|factor| factor.measured(context.backend)).transpose()?
+            });
         }
         Ok(factors)
     }

@@ -100,7 +100,7 @@ impl<'a> LayerMatrix<'a> {
         self.host.is_some()
     }
 
-    /// The same for a measure that goes by their order, so that equal samples must tie exactly.
+    /// A layer's distances for a measure that goes by their order, so that equal samples must tie exactly.
     pub fn ordered(context: &Context<'a>, layer: usize, norm: RowNorm) -> Result<Self, Undefined> {
         let row = Self { seat: context.plan.seat(layer), ..Self::distances(context, layer, norm)? };
         let Origin::Activations(source, _) = &row.origin else { return Ok(row) };
@@ -122,7 +122,7 @@ impl<'a> LayerMatrix<'a> {
         })
     }
 
-    /// The same, to be [ranked](super::ranks).
+    /// A layer's [ordered](Self::ordered) distances, to be [ranked](super::ranks).
     pub fn for_ranks(context: &Context<'a>, layer: usize, norm: RowNorm) -> Result<Self, Undefined> {
         Ok(Self::ordered(context, layer, norm)?
             .promoted_if(context, context.surveyed(layer).order(norm).loses_ranks))

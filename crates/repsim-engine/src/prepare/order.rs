@@ -168,46 +168,74 @@ impl Losses {
         Self { of_ranks: (4.0 * share).powi(3), of_nearest: if far > 2 { share } else { 0.0 } }
     }
 
-    /// From normalised rows, whose distances are computed as a device would.
-    fn of(mut rows: Vec<Vec<f64>>, is_keyed: bool, survey: &Survey, precision: Precision) -> Self {
-        let pairs = Vec::from_iter(pairs_of(rows.len()));
-        let scale = if is_keyed { UNIT } else { survey.scale };
-        let exact = Vec::from_iter(pairs.iter().map(|&(i, j)| scaled_square(&rows[i], &rows[j], scale)));
-        let exact_keys = Vec::from_iter(pairs.iter().zip(&exact).map(|(&(i, j), &s)| {
-            if is_keyed { key_f64(UNIT * UNIT * sum(&rows[i], &rows[j], |x, y| x * y), s) } else { s }
-        }));
+    /// From normalised rows.
+    fn of(rows: Vec<Vec<f64>>, is_keyed: bool, survey: &Survey, precision: Precision) -> Self {
+        let count = rows.len();
+        let exact = Distances::exact(&rows, is_keyed, survey);
+        let rounded = Distances::rounded(rows, is_keyed, survey, precision);
+        // Any layer may have two distances that rounding swaps by chance.
+        let one_swap = 12.0 / (exact.keys.len().max(1) as f64).powi(3);
+        Self {
+            of_ranks: loss(&exact.keys, &rounded.keys) - one_swap,
+            of_nearest: nearest_error(count, &exact.squares, &rounded.squares, precision),
+        }
+    }
+}
+
+/// Those between some rows, in the order of [`pairs_of`] and in the units of their operand.
+#[derive(Default)]
+struct Distances {
+    squares: Vec<f64>,
+    /// What they are put in order by.
+    keys: Vec<f64>,
+}
+
+impl Distances {
+    fn exact(rows: &[Vec<f64>], is_keyed: bool, survey: &Survey) -> Self {
+        let mut distances = Self::default();
+        for (i, j) in pairs_of(rows.len()) {
+            let square = scaled_square(&rows[i], &rows[j], if is_keyed { UNIT } else { survey.scale });
+            let product = || UNIT * UNIT * sum(&rows[i], &rows[j], |x, y| x * y);
+            distances.squares.push(square);
+            distances.keys.push(if is_keyed { key_f64(product(), square) } else { square });
+        }
+        distances
+    }
+
+    /// As a device would compute them.
+    fn rounded(mut rows: Vec<Vec<f64>>, is_keyed: bool, survey: &Survey, precision: Precision) -> Self {
         for (x, shift) in rows.iter_mut().flat_map(|row| row.iter_mut().zip(&survey.shift)) {
-            let wide = (scale * if is_keyed { *x } else { *x - shift }) as f32;
+            let wide = if is_keyed { *x * UNIT } else { (*x - shift) * survey.scale } as f32;
             *x = if precision == Precision::F16 { f16::from_f32(wide).into() } else { wide.into() };
         }
         let norms = Vec::from_iter(rows.iter().map(|row| sum(row, row, |x, y| x * y) as f32));
-        let mut rounded = Vec::new();
-        let mut rounded_keys = Vec::new();
-        for &(i, j) in &pairs {
-            let g = sum(&rows[i], &rows[j], |x, y| x * y) as f32;
-            let both = norms[i] + norms[j];
-            let s = Some(both - 2.0 * g)
-                .filter(|&s| s >= CLOSE as f32 * both)
+        let mut distances = Self::default();
+        for (i, j) in pairs_of(rows.len()) {
+            let product = sum(&rows[i], &rows[j], |x, y| x * y) as f32;
+            let norm_sum = norms[i] + norms[j];
+            let square = Some(norm_sum - 2.0 * product)
+                .filter(|&square| square >= CLOSE as f32 * norm_sum)
                 .unwrap_or_else(|| scaled_square(&rows[i], &rows[j], 1.0) as f32);
-            rounded.push(f64::from(s));
-            rounded_keys.push(f64::from(if is_keyed { key_f32(g, s) } else { s }));
+            distances.squares.push(square.into());
+            distances.keys.push(if is_keyed { key_f32(product, square) } else { square }.into());
         }
-        // Seen from any third row, two that are closer than this would tie.
-        let twins = (10.0 * rounding(precision)).powi(2) * exact.iter().sum::<f64>() / pairs.len() as f64;
-        let error_of_nearest = |row: usize| {
-            let others = (0..rows.len()).filter(|&other| other != row);
-            let of_row = others.map(|other| pair_index(row.min(other), row.max(other) - 1));
-            let nearest =
-                of_row.filter(|&pair| exact[pair] > 0.0).min_by(|&a, &b| exact[a].total_cmp(&exact[b]));
-            nearest.map_or(0.0, |pair| {
-                if exact[pair] < twins { 1.0 } else { (rounded[pair] / exact[pair] - 1.0).abs() }
-            })
-        };
-        // Any layer may have two distances that rounding swaps by chance.
-        let one_swap = 12.0 / (pairs.len().max(1) as f64).powi(3);
-        Self {
-            of_ranks: loss(&exact_keys, &rounded_keys) - one_swap,
-            of_nearest: (0..rows.len()).map(error_of_nearest).sum::<f64>() / rows.len() as f64,
-        }
+        distances
     }
+}
+
+/// The mean over some rows of the relative error in each one's least squared distance. Two rows that are so close that they
+/// would tie, as seen from any third, count as wholly wrong.
+fn nearest_error(rows: usize, exact: &[f64], rounded: &[f64], precision: Precision) -> f64 {
+    let mean_square = exact.iter().sum::<f64>() / exact.len() as f64;
+    let tie_threshold = (10.0 * rounding(precision)).powi(2) * mean_square;
+    let error = |row: usize| {
+        let others = (0..rows).filter(|&other| other != row);
+        let pairs = others.map(|other| pair_index(row.min(other), row.max(other) - 1));
+        match pairs.filter(|&pair| exact[pair] > 0.0).min_by(|&a, &b| exact[a].total_cmp(&exact[b])) {
+            None => 0.0,
+            Some(nearest) if exact[nearest] < tie_threshold => 1.0,
+            Some(nearest) => (rounded[nearest] / exact[nearest] - 1.0).abs(),
+        }
+    };
+    (0..rows).map(error).sum::<f64>() / rows as f64
 }

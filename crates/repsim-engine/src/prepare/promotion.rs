@@ -45,11 +45,10 @@ pub fn rounding(precision: Precision) -> f64 {
     }
 }
 
-/// How many rows lie so far from the shift that rounding moves them by much beside a typical distance, times `bandwidth`.
-/// Their distances to each other may be wrong. If the median distance is small, many rows lie near the shift, so the
-/// lower quartile of their distances from it stands for the typical one.
+/// Counts the rows whose rounding error is large beside `bandwidth` times a typical distance. Their distances to each other
+/// may be wrong. The typical distance is the lower quartile of the rows' distances from the shift.
 pub fn far_rows(survey: &Survey, precision: Precision, bandwidth: f64) -> usize {
-    let allowed = match precision {
+    let allowed_squared_error = match precision {
         Precision::F64 => return 0,
         Precision::F16 => 1e-5,
         _ => 1e-8,
@@ -58,11 +57,11 @@ pub fn far_rows(survey: &Survey, precision: Precision, bandwidth: f64) -> usize 
     let zeros = norms.iter().filter(|&&norm| norm == 0.0).count();
     let quartile = (norms.len() / 4).max(zeros).min(norms.len() - 1);
     let typical = *norms.select_nth_unstable_by(quartile, f64::total_cmp).1;
-    let limit = allowed * typical * (bandwidth / rounding(precision)).powi(2);
+    let limit = allowed_squared_error * typical * (bandwidth / rounding(precision)).powi(2);
     norms.iter().filter(|&&norm| norm > limit).count()
 }
 
 /// Whether a Gaussian kernel needs f64, if its σ is `bandwidth` times the median distance.
-pub fn blurs_a_kernel(survey: &Survey, precision: Precision, bandwidth: f64) -> bool {
-    precision != Precision::F64 && survey.outruns(precision) || far_rows(survey, precision, bandwidth) > 1
+pub fn kernel_needs_f64(survey: &Survey, precision: Precision, bandwidth: f64) -> bool {
+    (precision != Precision::F64 && survey.outruns(precision)) || far_rows(survey, precision, bandwidth) > 1
 }

@@ -33,7 +33,7 @@ pub fn relative_range(is_keyed: bool, spread: Spread, precision: Precision) -> f
 }
 
 /// A promoted row is ranked in f64 first. Its ranks then stand for its distances, since any precision keeps their order.
-fn with_safe_order<'a>(context: &Context, row: LayerMatrix<'a>) -> Result<LayerMatrix<'a>> {
+fn pre_ranked_if_promoted<'a>(context: &Context, row: LayerMatrix<'a>) -> Result<LayerMatrix<'a>> {
     if !row.is_promoted() || context.plan.request.precision == Precision::F64 {
         return Ok(row);
     }
@@ -45,11 +45,12 @@ fn with_safe_order<'a>(context: &Context, row: LayerMatrix<'a>) -> Result<LayerM
     let rank_of_zero = centred_rank(0, spread.zeros, context.plan.shape.sample_pairs() as u64);
     let is_constant =
         relative_range(row.is_keyed(), spread, Precision::F64) <= least_range(Precision::F64, 0);
-    Ok(LayerMatrix::of_ranks(row.layer, file, rank_of_zero, f64::from(!is_constant)))
+    let gain = if is_constant { 0.0 } else { 1.0 };
+    Ok(LayerMatrix::of_ranks(row.layer, file, rank_of_zero, gain))
 }
 
-fn with_safe_orders<'a>(context: &Context, rows: Vec<LayerMatrix<'a>>) -> Result<Vec<LayerMatrix<'a>>> {
-    rows.into_iter().map(|row| with_safe_order(context, row)).collect()
+fn all_pre_ranked<'a>(context: &Context, rows: Vec<LayerMatrix<'a>>) -> Result<Vec<LayerMatrix<'a>>> {
+    rows.into_iter().map(|row| pre_ranked_if_promoted(context, row)).collect()
 }
 
 /// A sweep that holds all the ranks of rows of distances.
@@ -57,7 +58,7 @@ pub fn in_memory<'a>(
     context: &'a Context<'a>,
     rows: Vec<LayerMatrix<'a>>,
 ) -> Result<(Sweep<'a>, Vec<Spread>)> {
-    let mut sweep = Sweep::new(context, with_safe_orders(context, rows)?);
+    let mut sweep = Sweep::new(context, all_pre_ranked(context, rows)?);
     let pairs = context.plan.shape.sample_pairs();
     Sweep::load_whole(std::slice::from_mut(&mut sweep), |_| Ok(()))?;
     let spreads =
@@ -85,7 +86,7 @@ pub fn spill<'a>(context: &'a Context<'a>, rows: Vec<LayerMatrix<'a>>, spills: &
         return rows.into_iter().zip(spills).try_for_each(|(row, spill)| {
             let mut writer = spill.writer()?;
             let spread = disk_rank::rank(
-                Sweep::new(context, vec![with_safe_order(context, row)?]),
+                Sweep::new(context, vec![pre_ranked_if_promoted(context, row)?]),
                 sorted,
                 &mut writer,
             )?;

@@ -230,7 +230,7 @@ impl Results {
         };
         let results = self.write_each(folder, &staging, place)?;
         let names = Vec::from_iter(listing(&results.record.frozen).into_iter().map(|(name, _)| name));
-        if stale::remove_report(folder, old.record.measures()).map_err(fail)? {
+        if stale::remove_report(folder, &old.record).map_err(fail)? {
             control.note("the report of the old results was removed; `repsim report` makes the new one");
         }
         swap::swap(folder, &names).map(|()| results).map_err(fail)

@@ -97,8 +97,13 @@ impl Planned {
         let mut inputs = self.frozen.inputs.clone();
         inputs.read.budget = repsim_io::MemoryBudget(self.limited(hardware).memory());
         inputs.read.is_verified = stage == Stage::Score;
-        let zoo = Dataset::reopen(&inputs, &self.frozen.manifest)
-            .map_err(|error| Error::new(error.kind(), format!("{}. {advice}", error.marked())))?;
+        let zoo = Dataset::reopen(&inputs, &self.frozen.manifest).map_err(|error| {
+            if repsim_io::is_refusal(&error) {
+                error
+            } else {
+                Error::new(error.kind(), format!("{}. {advice}", error.marked()))
+            }
+        })?;
         match self.adopt(&zoo, control)? {
             Ok(planned) => Ok((planned, zoo)),
             Err(change) => {

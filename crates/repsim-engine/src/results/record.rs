@@ -61,7 +61,7 @@ impl Record {
         if !is_sound {
             return Err(Error::input("its sizes contradict each other"));
         }
-        if seal::is_broken(json) {
+        if seal::fails_checksum(json) {
             return Err(Error::input(
                 "it is damaged, or was edited: it does not match its own checksum; restore it, or score again into a new folder",
             ));

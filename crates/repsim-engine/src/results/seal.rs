@@ -107,8 +107,8 @@ pub fn write(out: &mut dyn Write, record: &impl Serialize) -> io::Result<()> {
     Ok(serde_json::to_writer_pretty(out, &Sealed { record, checksum: digest.text() })?)
 }
 
-/// Whether some JSON has a checksum that does not hold. Folders of format 1 have none.
-pub fn is_broken(json: &[u8]) -> bool {
+/// Whether some JSON has a checksum that does not hold. One without any passes, as in a folder of format 1.
+pub fn fails_checksum(json: &[u8]) -> bool {
     let mut fields: BTreeMap<String, Digest> = serde_json::from_slice(json).unwrap_or_default();
     fields.remove(KEY).is_some_and(|stored| stored != Digest::of_text(&Digest::of_fields(&fields).text()))
 }
@@ -125,11 +125,11 @@ mod tests {
         write(&mut text, &json!({"lower": [0.25, null], "names": {"a": "b", "c": true}, "one": 1.0}))
             .unwrap();
         let text = String::from_utf8(text).unwrap();
-        assert!(!is_broken(text.replace('\n', "").replace("1.0", "1").as_bytes()));
+        assert!(!fails_checksum(text.replace('\n', "").replace("1.0", "1").as_bytes()));
         for (old, new) in
             [("0.25", "0.26"), ("null", "0"), ("\"b\"", "\"B\""), ("true", "false"), ("one", "two")]
         {
-            assert!(is_broken(text.replace(old, new).as_bytes()), "{old}");
+            assert!(fails_checksum(text.replace(old, new).as_bytes()), "{old}");
         }
         // Result folders hold such checksums, so this one must never change.
         assert!(text.contains("\"checksum\": \"17dcc55b71830aec\""), "{text}");

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
-use repsim_core::Measure;
+use super::record::Record;
 
 /// Opens every page and figure, and tells them from other people's files.
 pub const REPORT_MARK: &str = "<!-- Made by repsim report -->";
@@ -15,26 +15,34 @@ fn has_mark(path: &Path) -> bool {
     read.is_ok() && String::from_utf8_lossy(&start).contains(REPORT_MARK)
 }
 
-/// Whether `repsim report` gives a file this name. A copy under another name is the user's.
-fn is_report_name(name: &str, measures: &[Measure]) -> bool {
-    let parts = Vec::from_iter(name.split('.'));
-    match parts[..] {
+/// A target's name as the files of its figures have it. Where two targets have one, the second gets `-2` after it.
+pub fn figure_stem(target: &str) -> String {
+    let plain = |letter: char| if letter.is_ascii_alphanumeric() || letter == '-' { letter } else { '_' };
+    target.chars().take(80).map(plain).collect()
+}
+
+/// Whether `repsim report` gives a file of this run this name. A copy under another name is the user's.
+fn is_report_name(name: &str, run: &Record) -> bool {
+    let is_scored = |measure: &str| run.measures().iter().any(|scored| scored.to_string() == measure);
+    let is_target = |stem: &str| {
+        let unnumbered = stem.rsplit_once('-').filter(|(_, number)| number.parse::<usize>().is_ok());
+        let mut stems = run.models()[1].clone().into_iter().map(figure_stem);
+        stems.any(|target| target == stem || unnumbered.is_some_and(|(start, _)| target == start))
+    };
+    match Vec::from_iter(name.split('.'))[..] {
         ["report", "html"] => true,
-        [measure, "svg"]
-        | [measure, "models" | "ranking" | "depth", "svg"]
-        | [measure, "ranking" | "depth", _, "svg"] => {
-            measures.iter().any(|scored| scored.to_string() == measure)
-        }
+        [measure, "svg"] | [measure, "models" | "ranking" | "depth", "svg"] => is_scored(measure),
+        [measure, "ranking" | "depth", stem, "svg"] => is_scored(measure) && is_target(stem),
         _ => false,
     }
 }
 
-/// Removes the page and the figures of these measures. It says whether there were any.
-pub fn remove_report(folder: &Path, measures: &[Measure]) -> io::Result<bool> {
+/// Removes the page and the figures of a run. It says whether there were any.
+pub fn remove_report(folder: &Path, run: &Record) -> io::Result<bool> {
     let mut found = false;
     for entry in folder.read_dir()?.collect::<io::Result<Vec<_>>>()? {
         let path = entry.path();
-        if is_report_name(&entry.file_name().to_string_lossy(), measures) && has_mark(&path) {
+        if is_report_name(&entry.file_name().to_string_lossy(), run) && has_mark(&path) {
             fs::remove_file(path)?;
             found = true;
         }

@@ -45,7 +45,11 @@ pub fn write(path: &Path, frozen: &Frozen, is_moved: bool) -> Result<()> {
 }
 
 /// Removes the checkpoints and spill files, and keeps the plan. What cannot be removed fails its checksum later.
+/// Once some process has [adopted](write) the plan, the files are this release's, and stay.
 pub fn discard_work(path: &Path) {
+    if path.join(WORK_FOLDER).join(MOVED_FILE).exists() {
+        return;
+    }
     for file in path.join(WORK_FOLDER).read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
         if file
             .extension()

@@ -31,7 +31,7 @@ pub struct Checksum {
 }
 
 /// Consecutive bytes that have been hashed.
-struct Run {
+struct HashedRange {
     end: u64,
     hasher: Hasher,
 }
@@ -39,7 +39,7 @@ struct Run {
 /// Runs that do not touch each other.
 #[derive(Default)]
 struct Runs {
-    by_start: BTreeMap<u64, Run>,
+    by_start: BTreeMap<u64, HashedRange>,
     hashed_bytes: u64,
 }
 
@@ -60,7 +60,7 @@ impl Runs {
     }
 
     /// Joins a run with its neighbours. It is dropped if another thread has hashed some of it meanwhile.
-    fn insert(&mut self, start: u64, mut run: Run) {
+    fn insert(&mut self, start: u64, mut run: HashedRange) {
         if self.first_gap(start..run.end) != Some(start..run.end) {
             return;
         }
@@ -75,7 +75,7 @@ impl Runs {
     }
 }
 
-impl Run {
+impl HashedRange {
     fn append(&mut self, next: &Self) {
         self.hasher.combine(&next.hasher);
         self.end = next.end;
@@ -104,7 +104,7 @@ impl Checksum {
         while let Some(gap) = self.gap_worth_hashing(rest.clone()) {
             let mut hasher = Hasher::new();
             hasher.update(&bytes[(gap.start - offset) as usize..(gap.end - offset) as usize]);
-            self.runs().insert(gap.start, Run { end: gap.end, hasher });
+            self.runs().insert(gap.start, HashedRange { end: gap.end, hasher });
             rest.start = gap.end;
         }
     }

@@ -39,7 +39,7 @@ _SWITCHES = (
 Axes = str | Iterable[str] | Mapping[str, str | Iterable[str]]
 
 
-def _declarations(axes: Axes) -> list[str]:
+def declarations(axes: Axes) -> list[str]:
     """From a text as `--axes` takes it, a list of such texts, the names themselves, or a dict of those by glob."""
     if isinstance(axes, Mapping):
         return [f"{glob}={names if isinstance(names, str) else ','.join(names)}" for glob, names in axes.items()]
@@ -79,7 +79,7 @@ def settings(options: dict[str, Any], allowed: set[str], **fixed: Any) -> str:
     given |= {name: str(given[name]) for name in _TEXTS if name in given}
     given |= {name: _labels(name, given[name]) for name in _LABELS if name in given}
     if "axes" in given:
-        given["axes"] = _declarations(given["axes"])
+        given["axes"] = declarations(given["axes"])
     if isinstance(given.get("similarity"), str):
         given["similarity_side"] = given.pop("similarity")
     if isinstance(given.get("pool"), Mapping):

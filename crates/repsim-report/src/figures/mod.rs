@@ -9,7 +9,7 @@ use std::io::{self, Write};
 
 use ndarray::Array2;
 use repsim_core::{Measure, Result};
-use repsim_engine::results::{Results, Rule};
+use repsim_engine::results::{Results, Rule, figure_stem};
 
 use crate::colour::extent;
 use crate::map::{self, Side};
@@ -50,12 +50,8 @@ pub fn each(results: &Results, measure: Measure, options: &ReportOptions, sink: 
 
     let (rankings, mut taken) = (map::rankings(results, measure)?, HashSet::new());
     for (ranking, (target, _)) in rankings.iter().zip(&sides[1].models) {
-        let plain = |own: char| if own.is_ascii_alphanumeric() || own == '-' { own } else { '_' };
-        let stem = if rankings.len() == 1 {
-            String::new()
-        } else {
-            ".".chars().chain(target.name.chars().take(80).map(plain)).collect()
-        };
+        let stem =
+            if rankings.len() == 1 { String::new() } else { format!(".{}", figure_stem(&target.name)) };
         let mut names = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
         let name = names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default();
         let target = Target {

@@ -34,7 +34,7 @@ use super::{Context, Preparation, Rows, Surveyed};
 use crate::request::{Needs, Plan, Split};
 use decompose::{Files, write_in_feature_space, write_in_sample_space};
 use fold::{Layout, Matrices};
-use massive::Balanced;
+use massive::ColumnScales;
 
 /// The kind of spill file that holds a layer's [`Corrections`].
 const CORRECTIONS: &str = "corrections";
@@ -51,7 +51,7 @@ pub struct Fitted<'a> {
     pub folds: Arc<[Fit<'a>]>,
     pub targets: Vec<Block<'a>>,
     pub features: usize,
-    /// What takes its products in place of the device. f16 would lose its other rows beside a far one.
+    /// The CPU in f64, which takes its products if it is [promoted](super::promotion).
     pub host: Option<Cpu>,
 }
 
@@ -164,9 +164,9 @@ impl Fits {
         };
         for split in &splits {
             context.control.check()?;
-            let balanced =
-                has_massive_values.then(|| Balanced::of(name, source, survey, &split.train)).transpose()?;
-            if let Some(Balanced { scales, .. }) = &balanced
+            let column_scales =
+                has_massive_values.then(|| ColumnScales::of(source, survey, &split.train)).transpose()?;
+            if let Some(ColumnScales { scales, .. }) = &column_scales
                 && *scales != recipe.scale
             {
                 recipe = Recipe { scale: scales.clone(), ..survey.recipe(RowNorm::None) };
@@ -180,7 +180,7 @@ impl Fits {
                 Some(gram) => write_in_sample_space(&mut files, gram, split)?,
                 None => write_in_feature_space(&mut files, &products, operand, split)?,
             };
-            balanced.map_or(Ok(()), |balanced| balanced.check(name, &eigenvalues))?;
+            column_scales.map_or(Ok(()), |column_scales| column_scales.check_spectrum(name, &eigenvalues))?;
         }
         let guard = || (context.guard)(layer..layer + 1);
         files.corrections.into_iter().chain([files.fits]).try_for_each(|file| file.finish(guard))
@@ -191,7 +191,7 @@ impl Fits {
         has_groups.then(|| Spill::new(context.store, CORRECTIONS, layer)).transpose()
     }
 
-    fn read<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<Vec<Fit<'a>>> {
+    fn read(&self, context: &Context, layer: usize) -> Result<Vec<Fit<'static>>> {
         let fits = Spill::new(context.store, Self::NAME, layer)?;
         let corrections = self.corrections_file(context, layer)?;
         corrections.iter().chain([&fits]).try_for_each(|file| file.check().map(drop))?;
@@ -229,6 +229,13 @@ impl Fits {
 impl Preparation for Fits {
     type Ready<'a> = Fitted<'a>;
     const NAME: &'static str = "fits";
+
+    /// A far row's leverage is all but 1, so its error when it is left out is a quotient of two tiny numbers. Ridge's tolerance
+    /// is wide, so at f16 too only rows that are far by f32's standard matter.
+    fn is_promoted(&self, layer: Surveyed) -> bool {
+        let has_far_rows = |survey| far_rows(survey, Precision::F32, 1.0) > 0;
+        layer.request.precision != Precision::F64 && layer.in_any_range().is_ok_and(has_far_rows)
+    }
 
     fn check(&self, plan: &Plan) -> Result<()> {
         plan.dependence().held_out().map(drop)
@@ -303,13 +310,15 @@ impl Preparation for Fits {
 
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<Fitted<'a>> {
         let plan = context.plan;
-        let folds = if predicts(plan, layer) { self.read(context, layer)? } else { Vec::new() };
-        let targets = if is_predicted(plan, layer) { Columns.load(context, layer)? } else { Vec::new() };
-        let has_far_rows = |survey| far_rows(survey, Precision::F32, 1.0) > 0;
-        let needs_f32 = plan.request.precision == Precision::F16
-            && context.surveyed(layer).in_any_range().is_ok_and(has_far_rows);
-        let host = needs_f32.then(|| Cpu::new(Precision::F32, context.room.scratch));
-        Ok(Fitted { folds: folds.into(), targets, features: plan.shape.features[layer], host })
+        let is_promoted = self.is_promoted(context.surveyed(layer));
+        context.in_f64_if(is_promoted, |context| {
+            Ok(Fitted {
+                folds: if predicts(plan, layer) { self.read(context, layer)?.into() } else { Arc::default() },
+                targets: if is_predicted(plan, layer) { Columns.read(context, layer)? } else { Vec::new() },
+                features: plan.shape.features[layer],
+                host: is_promoted.then(|| Cpu::new(Precision::F64, context.room.scratch)),
+            })
+        })
     }
 
     /// Only targets are shuffled.

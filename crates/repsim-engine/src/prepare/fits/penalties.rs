@@ -9,7 +9,7 @@ const LEAST_EIGENVALUE: f64 = 1e-13;
 /// How many penalties most folds have.
 pub const USUAL_COUNT: usize = 8;
 
-/// The largest eigenvalue is at least u, so no grid goes below a hundredth of [`LEAST_EIGENVALUE`].
+/// The largest eigenvalue is at least u, so the median is above 10⁻¹³u, and no grid goes below 10⁻¹⁵u.
 const MOST_COUNT: usize = 20;
 
 fn power_of_ten(power: i32) -> f64 {

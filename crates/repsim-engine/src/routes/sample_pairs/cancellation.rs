@@ -49,8 +49,8 @@ impl Terms {
     }
 }
 
-/// Whether a batch of so many resamples is all but sure to have any given pair of rows in one of them. If not, the whole
-/// sample must be weighed with it, for [`cancelled`] to compare them with.
+/// Whether so many resamples almost surely contain every pair of rows. If not, the whole sample joins their batch, as the
+/// reference for [`cancelled`].
 pub fn covers_all_pairs(method: IntervalMethod, resamples: usize) -> bool {
     resamples >= if method == IntervalMethod::Jackknife { 3 } else { 20 }
 }

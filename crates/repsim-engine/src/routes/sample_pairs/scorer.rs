@@ -10,8 +10,8 @@ use repsim_io::store::{Passing, Spill};
 use super::features::Features;
 use super::mixed::Mixer;
 use super::moments::{Centred, Margins, Moments, by_slot, product_of_norm};
-use super::stand_ins::Rescorer;
-use super::{Centring, Description, SamplePairs, Unit, distances_of, reranked, weighted};
+use super::stand_ins::Resampling;
+use super::{Centring, Description, SamplePairs, Unit, distances_of, reranked};
 use crate::prepare::layer_matrix::LayerMatrix;
 use crate::prepare::sweep::Sweep;
 use crate::prepare::{Context, Scorable, median, ranks};
@@ -264,18 +264,13 @@ impl Scorer for StackScorer<'_> {
                     return reranked::scores(sweep, &self.spreads, matrices, &**measure, resamples);
                 }
                 Some((_, measure)) => {
-                    let found = weighted::scores(sweep, matrices, &**measure, resamples)?;
-                    if !found.cancelled.is_empty() {
-                        // Its memory goes to the stack of the stand-ins.
-                        sweep.release();
-                    }
-                    let rescorer = Rescorer {
+                    let resampling = Resampling {
                         context: self.context,
                         measure: &**measure,
                         statistics: &self.statistics,
                         resamples,
                     };
-                    return rescorer.rescore(found);
+                    return resampling.scores(sweep, matrices);
                 }
                 None => {}
             }

@@ -8,11 +8,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use repsim_core::{Layer, Result};
+use repsim_core::{Layer, Result, Survey};
 
 use super::cancellation::Cancelled;
 use super::measure::{Description, SamplePairMeasure};
-use super::weighted::{self, Weighted};
+use super::weighted::{self, ResampleScores};
 use super::{Basis, rows_of};
 use crate::prepare::sweep::Sweep;
 use crate::prepare::{Context, Scorable, Surveys};
@@ -31,7 +31,7 @@ struct StandIn {
 }
 
 /// The resamples of one unit and one measure.
-pub struct Rescorer<'a> {
+pub struct Resampling<'a> {
     pub context: &'a Context<'a>,
     pub measure: &'a dyn SamplePairMeasure,
     /// For each layer, as [`SamplePairMeasure::describe`] takes it.
@@ -40,28 +40,65 @@ pub struct Rescorer<'a> {
 }
 
 /// The stand-ins that each resample has so far, by their layers.
-type Choices = BTreeMap<usize, BTreeMap<usize, StandIn>>;
+type StandInsByResample = BTreeMap<usize, BTreeMap<usize, StandIn>>;
 
-/// One score to find again. Its measure is symmetric, so the first side is always a stand-in.
-struct Wanted {
+/// One score to find again. The measure is symmetric, so the pair is ordered with a stand-in as its row.
+struct PairToRescore {
     resample: usize,
     slot: usize,
-    sides: [StandIn; 2],
+    row: StandIn,
+    column: StandIn,
 }
 
-impl Rescorer<'_> {
-    /// Resamples × slots, with the scores of the cancelled layers found again.
-    pub fn rescore(&self, Weighted { mut scores, mut cancelled }: Weighted) -> Result<Vec<f64>> {
-        let mut choices = Choices::new();
+impl Resampling<'_> {
+    /// Resamples × slots, from the run's own sweep. Those that need a stand-in are then found again.
+    pub fn scores(&self, sweep: &mut Sweep, matrices: &Scorable<Description>) -> Result<Vec<f64>> {
+        let ResampleScores { mut scores, cancelled } =
+            weighted::scores(sweep, matrices, self.measure, self.resamples)?;
+        let mut choices = StandInsByResample::new();
+        let mut changed = self.choose(&cancelled, true, &mut choices);
+        if weighted::keeps_centring(self.measure, self.resamples) {
+            choices = self.without_outliers(matrices);
+            changed = choices.keys().copied().collect();
+        }
         for round in 0..=SHARED_ROUNDS {
-            let changed = self.choose(&cancelled, round < SHARED_ROUNDS, &mut choices);
-            cancelled.clear();
+            let mut cancelled = Vec::new();
             for (index, resamples) in self.passes(changed, &choices).into_iter().enumerate() {
+                // Its memory goes to the stack of the stand-ins.
+                sweep.release();
                 let name = format!("{}-{round}-{index}", self.resamples.name);
                 cancelled.extend(self.score_pass(&name, &resamples, &choices, &mut scores)?);
             }
+            changed = self.choose(&cancelled, round + 1 < SHARED_ROUNDS, &mut choices);
         }
         Ok(scores)
+    }
+
+    /// For resamples that keep the whole sample's centring. A row adds its products over n to every other row's offset, so
+    /// an outlier would live on in a resample that lacks it. It is replaced where that could move the score by about 1%.
+    fn without_outliers(&self, matrices: &Scorable<Description>) -> StandInsByResample {
+        let samples = self.context.plan.shape.samples;
+        let ratio = (samples as f64 / 100.0).max(1.0);
+        let mut choices = StandInsByResample::new();
+        for &(layer, _) in &matrices.rows {
+            let Ok(Survey { norms, .. }) = self.context.surveyed(layer).sound(self.measure.norm()) else {
+                continue;
+            };
+            let median = *norms.clone().select_nth_unstable_by(samples / 2, f64::total_cmp).1;
+            let is_outlier = |&row: &usize| median > 0.0 && norms[row] > ratio * samples as f64 * median;
+            let outliers = Vec::from_iter((0..samples).filter(is_outlier));
+            for resample in 0..self.resamples.weights.len() / samples {
+                let (lacked, held): (Vec<_>, Vec<_>) =
+                    outliers.iter().partition(|&&row| self.lacks(resample, row));
+                let held_norm: f64 = held.into_iter().map(|row: usize| norms[row]).sum();
+                let replaced: Arc<[usize]> =
+                    lacked.into_iter().filter(|&row| norms[row] > ratio * held_norm).collect();
+                if !replaced.is_empty() {
+                    choices.entry(resample).or_default().insert(layer, StandIn { layer, replaced });
+                }
+            }
+        }
+        choices
     }
 
     fn weights(&self, resample: usize) -> &[f32] {
@@ -74,15 +111,20 @@ impl Rescorer<'_> {
     }
 
     /// Gives each cancelled layer a stand-in with more rows replaced, if there is one. Returns the resamples that have changed.
-    fn choose(&self, cancelled: &[Cancelled], may_share: bool, choices: &mut Choices) -> BTreeSet<usize> {
+    fn choose(
+        &self,
+        cancelled: &[Cancelled],
+        may_share: bool,
+        choices: &mut StandInsByResample,
+    ) -> BTreeSet<usize> {
         let mut by_stand_in = BTreeMap::<StandIn, Vec<usize>>::new();
         for &Cancelled { resample, layer } in cancelled {
-            by_stand_in.entry(side(choices, resample, layer)).or_default().push(resample);
+            by_stand_in.entry(current_stand_in(choices, resample, layer)).or_default().push(resample);
         }
         let mut changed = BTreeSet::new();
-        for (StandIn { layer, replaced }, mut left) in by_stand_in {
-            while let Some(suspect) = self.most_lacked(&left, &replaced) {
-                let sharing = left.extract_if(.., |&mut resample| self.lacks(resample, suspect));
+        for (StandIn { layer, replaced }, mut unassigned) in by_stand_in {
+            while let Some(likely_outlier) = self.most_lacked(&unassigned, &replaced) {
+                let sharing = unassigned.extract_if(.., |&mut resample| self.lacks(resample, likely_outlier));
                 let sharing = Vec::from_iter(sharing.take(if may_share { usize::MAX } else { 1 }));
                 let all_lack = |&row: &usize| sharing.iter().all(|&resample| self.lacks(resample, row));
                 let replaced = (0..self.context.plan.shape.samples).filter(all_lack).collect();
@@ -104,7 +146,7 @@ impl Rescorer<'_> {
     }
 
     /// Deals resamples into passes over the tiles, each with no more stand-ins than the zoo has layers.
-    fn passes(&self, resamples: BTreeSet<usize>, choices: &Choices) -> Vec<Vec<usize>> {
+    fn passes(&self, resamples: BTreeSet<usize>, choices: &StandInsByResample) -> Vec<Vec<usize>> {
         let mut passes = Vec::<Vec<usize>>::new();
         let mut stand_ins = BTreeSet::new();
         for resample in resamples {
@@ -121,14 +163,14 @@ impl Rescorer<'_> {
     }
 
     /// The pairs of a resample that have a stand-in.
-    fn wanted(&self, resample: usize, choices: &Choices) -> impl Iterator<Item = Wanted> {
+    fn wanted(&self, resample: usize, choices: &StandInsByResample) -> impl Iterator<Item = PairToRescore> {
         let slots = self.context.plan.shape.slots(true);
         let scored = slots.pairs().enumerate().filter(move |&(_, pair)| slots.is_scored(pair));
         let stand_ins = &choices[&resample];
         scored.filter_map(move |(slot, (a, b))| {
             let (first, other) = if stand_ins.contains_key(&a) { (a, b) } else { (b, a) };
-            let sides = [stand_ins.get(&first)?.clone(), side(choices, resample, other)];
-            Some(Wanted { resample, slot, sides })
+            let row = stand_ins.get(&first)?.clone();
+            Some(PairToRescore { resample, slot, row, column: current_stand_in(choices, resample, other) })
         })
     }
 
@@ -137,17 +179,19 @@ impl Rescorer<'_> {
         &self,
         name: &str,
         resamples: &[usize],
-        choices: &Choices,
+        choices: &StandInsByResample,
         scores: &mut [f64],
     ) -> Result<Vec<Cancelled>> {
-        let mut sides = [BTreeSet::new(), BTreeSet::new()];
-        for Wanted { sides: [row, column], .. } in
+        let mut rows = BTreeSet::new();
+        let mut columns = BTreeSet::new();
+        for PairToRescore { row, column, .. } in
             resamples.iter().flat_map(|&resample| self.wanted(resample, choices))
         {
-            sides[0].insert(row);
-            sides[1].insert(column);
+            rows.insert(row);
+            columns.insert(column);
         }
-        let [rows, columns] = sides.map(Vec::from_iter);
+        let rows = Vec::from_iter(rows);
+        let columns = Vec::from_iter(columns);
         let members = [&rows[..], &columns].concat();
         let plan = self.plan_of(&members, columns.len());
         let layers = members.iter().map(|member| self.layer_of(member)).collect::<Vec<_>>();
@@ -164,7 +208,7 @@ impl Rescorer<'_> {
                 let chosen = Resamples { name: format!("{name}-{}", batch[0]), weights, ..*self.resamples };
                 let found = weighted::scores(&mut sweep, &matrices, self.measure, &chosen)?;
                 for (&resample, found) in batch.iter().zip(found.scores.chunks_exact(slots.count())) {
-                    for Wanted { resample, slot, sides: [row, column] } in self.wanted(resample, choices) {
+                    for PairToRescore { resample, slot, row, column } in self.wanted(resample, choices) {
                         let row = rows.partition_point(|other| *other < row);
                         let column = rows.len() + columns.partition_point(|other| *other < column);
                         scores[resample * old_slots + slot] = found[slots.slot(row, column)];
@@ -246,7 +290,7 @@ impl Rescorer<'_> {
 }
 
 /// A layer as a resample has it so far.
-fn side(choices: &Choices, resample: usize, layer: usize) -> StandIn {
+fn current_stand_in(choices: &StandInsByResample, resample: usize, layer: usize) -> StandIn {
     let chosen = choices.get(&resample).and_then(|stand_ins| stand_ins.get(&layer));
     chosen.cloned().unwrap_or_else(|| StandIn { layer, replaced: Arc::default() })
 }

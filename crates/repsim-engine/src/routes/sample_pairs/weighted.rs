@@ -50,11 +50,16 @@ impl WeightedSums {
     }
 }
 
-pub struct Weighted {
+pub struct ResampleScores {
     /// Resamples × slots.
     pub scores: Vec<f64>,
     /// Their scores must be [found again](super::stand_ins).
     pub cancelled: Vec<Cancelled>,
+}
+
+/// Whether resamples weigh the matrices as the whole sample has centred them.
+pub fn keeps_centring(measure: &dyn SamplePairMeasure, resamples: &Resamples) -> bool {
+    measure.centring() == Centring::U && resamples.method == IntervalMethod::DistinctPairs
 }
 
 pub fn scores(
@@ -62,17 +67,19 @@ pub fn scores(
     matrices: &Scorable<Description>,
     measure: &dyn SamplePairMeasure,
     resamples: &Resamples,
-) -> Result<Weighted> {
+) -> Result<ResampleScores> {
     let (&Context { plan, backend, surveys, .. }, centring) = (sweep.context, measure.centring());
     let (samples, slots, matrix) =
         (plan.shape.samples, matrices.slots(&plan.shape), |row: usize| &matrices.rows[row].1);
     let ranked = centring == Centring::Done;
-    let keeps_centring = centring == Centring::U && resamples.method == IntervalMethod::DistinctPairs;
+    let keeps_centring = keeps_centring(measure, resamples);
     let may_cancel = !(ranked || keeps_centring);
     let asked = resamples.weights.len() / samples;
     // The whole sample may come first: for the spread of its ranks, which a jackknife keeps, or to judge cancellation by.
-    let first = usize::from(ranked || may_cancel && !cancellation::covers_all_pairs(resamples.method, asked));
-    let counts = [&vec![1.0; first * samples][..], &resamples.weights].concat();
+    let needs_whole_sample =
+        ranked || (may_cancel && !cancellation::covers_all_pairs(resamples.method, asked));
+    let first_resample = usize::from(needs_whole_sample);
+    let counts = [&vec![1.0; first_resample * samples][..], &resamples.weights].concat();
     let weights = Weights { counts: &counts, samples };
     let (by_mean, count, rows) =
         (ranked || centring == Centring::Mean, weights.resamples(), 0..matrices.rows.len());
@@ -88,7 +95,7 @@ pub fn scores(
     };
     if sums.is_empty() {
         let scores = vec![f64::NAN; asked * plan.shape.slots(true).count()];
-        return Ok(Weighted { scores, cancelled: Vec::new() });
+        return Ok(ResampleScores { scores, cancelled: Vec::new() });
     }
     let spread = |row: usize| sums[slots.slot(row, row)] / plan.shape.sample_pairs() as f64;
 
@@ -106,7 +113,7 @@ pub fn scores(
                 norms.push(with_itself.squared_norm(precision));
                 mean_squares.push(with_itself.per_pair(pairs));
             }
-            if r < first {
+            if r < first_resample {
                 return;
             }
             scores.extend(by_slot(plan, &matrices.places, 1, |_, a, b| {
@@ -158,10 +165,10 @@ pub fn scores(
     for (&(layer, _), mean_squares) in matrices.rows.iter().zip(&mean_squares) {
         // What is left of distances that are all but equal varies by chance.
         if may_cancel && !surveys.of(plan, layer).is_equidistant(measure.norm()) {
-            let found =
-                cancellation::cancelled(mean_squares, precision).filter_map(|place| place.checked_sub(first));
+            let found = cancellation::cancelled(mean_squares, precision)
+                .filter_map(|place| place.checked_sub(first_resample));
             cancelled.extend(found.filter(has_three_rows).map(|resample| Cancelled { resample, layer }));
         }
     }
-    Ok(Weighted { scores, cancelled })
+    Ok(ResampleScores { scores, cancelled })
 }

@@ -44,7 +44,7 @@ impl Windows {
         let chunk_rows = layout.chunk_rows();
         let in_memory_bytes = COPIES * layout.chunk_bytes();
         let streamed_bytes = COPIES * streamed::BLOCK_BYTES;
-        let is_too_large = in_memory_bytes > streamed_bytes.max(budget.shared() / 2);
+        let is_too_large = in_memory_bytes > streamed_bytes.max(budget.shared_for_unpacking() / 2);
         let (method, chunk_bytes) = if layout.filters.is_empty() {
             (Method::InPlace, 0)
         } else if is_too_large && streamed::can_unpack(layout) {
@@ -59,7 +59,7 @@ impl Windows {
         let bytes_per_row = COPIES * widest_row_bytes + band_entry_bytes / chunk_rows;
         budget.check_unpacking("one of its chunks and one row", fixed_bytes.saturating_add(bytes_per_row))?;
 
-        let wanted_bytes = budget.shared().saturating_sub(fixed_bytes).max(LEAST_BYTES);
+        let wanted_bytes = budget.shared_for_unpacking().saturating_sub(fixed_bytes).max(LEAST_BYTES);
         let window_bytes = wanted_bytes.min(budget.for_unpacking() - fixed_bytes);
         let most_rows = (window_bytes / bytes_per_row).min(MOST_BYTES / row_bytes).max(1);
         let bands = ((USUAL_BYTES / row_bytes).min(most_rows) / chunk_rows).max(1);

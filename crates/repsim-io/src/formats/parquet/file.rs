@@ -123,7 +123,7 @@ impl ParquetFile {
 
     /// What it takes to hold this and to decode some columns, one by one, that have `width` values in a row.
     pub fn memory_bytes(&self, columns: &[usize], width: usize) -> Result<u64, Fault> {
-        let negligible_bytes = self.budget.shared() / NEGLIGIBLE_PARTS;
+        let negligible_bytes = self.budget.shared_for_unpacking() / NEGLIGIBLE_PARTS;
         let mut page_bytes = 0;
         for chunk in columns.iter().flat_map(|&column| &self.chunks[column]) {
             page_bytes = chunk.decoding_bytes(&self.file, negligible_bytes).map_err(damaged)?.max(page_bytes);

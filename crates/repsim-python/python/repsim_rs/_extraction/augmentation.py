@@ -1,6 +1,7 @@
 """Reads stimuli twice, and stops if they differ: each model would see other ones."""
 
 import hashlib
+import math
 import pickle
 import random
 import time
@@ -110,7 +111,10 @@ class StreamCheck:
             self.count += len(call)
 
     def finish(self, encode: Encode) -> None:
-        for _ in range(0, STREAM_STIMULI, self.count) if self.count else ():
+        """A short stream is read again and again, until enough stimuli have been compared."""
+        if not self.count:
+            return
+        for _ in range(math.ceil(STREAM_STIMULI / self.count)):
             for place, (digest, batch) in enumerate(zip(self.digests, self.batches, strict=False)):
                 if _digest(encode(batch)) != digest:
                     raise _differs(f"batch {place}")

@@ -72,6 +72,10 @@ class Call:
         """How many tokens or pixels each stimulus has. Without a mask, each counts as 1."""
         return [1] * len(self) if self.mask is None else self.mask.flatten(1).sum(1).tolist()
 
+    def longest(self) -> int:
+        lengths = self.lengths()
+        return lengths.index(max(lengths))
+
     def extents(self) -> list[Extent]:
         if self.mask is None:
             return [()] * len(self)

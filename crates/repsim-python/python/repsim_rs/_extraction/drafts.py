@@ -2,7 +2,9 @@
 
 import os
 import secrets
+import socket
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,6 +27,11 @@ def _lock(file: IO[bytes]) -> bool | None:
     return True
 
 
+def _host() -> str:
+    """Stands for this machine in a draft's name. On some file systems, another machine's locks cannot be seen."""
+    return f"{zlib.crc32(socket.gethostname().encode()):08x}"
+
+
 def sweep(folder: Path) -> None:
     """Removes the drafts that killed extractions have left."""
     for path in folder.glob(".*.safetensors.*.tmp"):
@@ -32,13 +39,15 @@ def sweep(folder: Path) -> None:
             status = path.stat()
             # An empty draft may be about to be locked by its writer.
             is_free = _lock(file) if status.st_size else None
+            if is_free and f".{_host()}-" not in path.name:
+                is_free = None
             if is_free or (is_free is None and time.time() - status.st_mtime > ABANDONED_AFTER):
                 path.unlink()
 
 
 @contextmanager
 def draft_of(path: Path) -> Iterator[IO[bytes]]:
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    draft = path.with_name(f".{path.name}.{_host()}-{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("x+b") as file:
             _lock(file)

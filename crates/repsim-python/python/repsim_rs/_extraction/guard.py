@@ -1,4 +1,4 @@
-"""Holds a stimulus's rows in its batch against those that it has alone, and stops if they differ."""
+"""Compares a stimulus's rows in its batch with those that it has alone, and stops if they differ."""
 
 from typing import Any
 
@@ -49,8 +49,8 @@ class Guard:
         rows = self.forward(call)
         if self._differing(rows, alone, self.tolerance) or self.tolerance > FLOAT32:
             self._check_repeatable(call, alone)
-        is_mask_ignored = call.has_token_ids and call.passes_mask
-        may_crop = call.is_padded and self.forward.padding is Padding.MASKED and not is_mask_ignored
+        should_obey_mask = call.has_token_ids and call.passes_mask
+        may_crop = call.is_padded and self.forward.padding is Padding.MASKED and not should_obey_mask
         if may_crop and self._differing(rows, alone, self.tolerance):
             self.forward.padding = Padding.CROPPED
             rows = self.forward(call)

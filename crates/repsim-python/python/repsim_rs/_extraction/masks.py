@@ -100,12 +100,28 @@ def _has_constant_tail(audio: Any) -> bool:
     return bool((tail == tail[:, -1:]).flatten(1).all(1).any())
 
 
+def padding_indices(model: Any) -> set[int]:
+    """The tokens that a model's embeddings take for padding."""
+    embeddings = (module for module in model.modules() if isinstance(module, torch.nn.Embedding))
+    return {embedding.padding_idx for embedding in embeddings if embedding.padding_idx is not None}
+
+
+def _is_padded_with_zeros(sequences: Any) -> bool:
+    """Whether stimuli × steps × features has steps of zeros at the ends alone, and unequally many."""
+    if sequences.ndim != 3 or sequences.shape[2] < 2:
+        return False
+    is_used = (sequences != 0).any(2)
+    return _is_one_sided(is_used) and len(is_used.sum(1).unique()) > 1
+
+
 def check_unmasked(call: Call, padding_tokens: set[int], main_input: str) -> None:
     """Stops at stimuli that show padding, and come without a mask."""
     way_out = "give a dict with an attention_mask, which is all 1 if nothing is padding"
     for token in padding_tokens if call.has_token_ids else ():
         if _is_padded_with(call.stimuli, token):
             raise ValueError(f"the ids are padded with {token} and have no mask, so padding would be pooled; {way_out}")
+    if main_input not in AUDIO_INPUTS and _is_padded_with_zeros(call.stimuli):
+        raise ValueError(f"the sequences are padded with zeros and have no mask, so padding would be pooled; {way_out}")
     if main_input in AUDIO_INPUTS and call.stimuli.ndim > 1 and _has_constant_tail(call.stimuli):
         raise ValueError(
             f"the audio ends in padding and has no mask, so padding would be pooled; {way_out}. A feature extractor "

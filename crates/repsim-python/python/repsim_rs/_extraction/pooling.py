@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from glob import escape
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from .. import _native
-from .._settings import Axes, settings
+from .._settings import Axes, declarations, settings
 from .._tree import Dict, Labels, Tree
 from .calls import ends
 
@@ -109,19 +110,32 @@ class Rules:
         self.rules = {} if pool is None else dict(pool) if isinstance(pool, Mapping) else {"*": pool}
         # To the library, both means are the mean.
         known = {glob: "mean" if rule == WITHOUT_FIRST else rule for glob, rule in self.rules.items()}
-        self.options = {"pool": {"*": "mean"} | known, "channels_last": as_globs(channels_last), "axes": axes}
+        self.options = {"pool": {"*": "mean"} | known, "channels_last": as_globs(channels_last)}
+        self.axes = [] if axes is None else declarations(axes)
 
     def given(self, name: str) -> str | None:
         """The rule that the user gave a layer. The last match wins, and "*" yields to any other."""
         rules = [rule for glob, rule in self.rules.items() if glob != "*" and fnmatchcase(name, glob)]
         return rules[-1] if rules else self.rules.get("*")
 
-    def poolings(self, outputs: dict[str, Output], is_causal: bool) -> dict[str, Pooling]:
+    def check_declared(self, in_doubt: list[str]) -> None:
+        """Stops at layers that may have their channels first, if they are pooled and no axes are given."""
+        pooled = [name for name in in_doubt if self.given(name) != "flatten"]
+        if pooled and not self.axes:
+            raise ValueError(
+                f"{', '.join(pooled)} may have a convolution's channels before positions, or tokens before features; "
+                "give each its axes, as 'sample,feature,token' or 'sample,token,feature'"
+            )
+
+    def poolings(self, outputs: dict[str, Output], is_causal: bool, channels_first: list[str]) -> dict[str, Pooling]:
         """The library says what the axes are. It stops where they are in doubt, and at unknown rules and idle globs."""
         stand_ins: list[tuple[str, Tree]] = [("ids", Labels(["a", "b"]))]
         for name, output in outputs.items():
             stand_ins.append((name, np.broadcast_to(np.float32(1), (2, *(output.shape or (1,))))))
-        axes = _native.axes(Dict(stand_ins), settings(self.options, set(self.options)))
+        # The last match wins, so the user's axes come last.
+        declared = [f"{escape(name)}=sample,feature,token" for name in channels_first] + self.axes
+        options = self.options | {"axes": declared or None}
+        axes = _native.axes(Dict(stand_ins), settings(options, set(options)))
         return {name: self._pooling(name, output, axes.get(name, []), is_causal) for name, output in outputs.items()}
 
     def _pooling(self, name: str, output: Output, axes: list[str], is_causal: bool) -> Pooling:

@@ -6,6 +6,7 @@ from .._warnings import issue_list
 from .calls import Call
 from .capture import Watcher
 from .causality import is_causal
+from .convolutions import channels_first
 from .forward import Forward, Padding
 from .guard import Guard
 from .pooling import Pooling, Rules
@@ -51,7 +52,9 @@ def rehearse(watcher: Watcher, call: Call, rules: Rules, one_by_one: bool) -> Re
     lacks_mask = call.mask is not None and not call.passes_mask
     has_default = any(rules.given(name) is None and len(output.shape) > 1 for name, output in layers.outputs.items())
     causal = (has_default or lacks_mask) and is_causal(watcher, layers, call)
-    poolings = rules.poolings(layers.outputs, causal)
+    convolved = channels_first(watcher, call, layers.outputs)
+    rules.check_declared(convolved.possible)
+    poolings = rules.poolings(layers.outputs, causal, convolved.sure)
     forward = Forward(watcher, {layers.keys[name]: poolings[name] for name in poolings}, layers.needs_two, one_by_one)
     if watcher.entry.fixed_tokens is not None:
         forward.padding = Padding.REQUIRED

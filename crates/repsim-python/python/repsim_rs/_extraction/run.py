@@ -45,6 +45,7 @@ def _fill(
     watcher = Watcher(encoder.model, encoder.entry, options.layers)
     stream_check = augmentation.StreamCheck(source)
     main_input = getattr(models.pretrained_part(encoder.model), "main_input_name", "")
+    padding_tokens = encoder.entry.padding_tokens() | masks.padding_indices(encoder.model)
     rehearsal = None
     done = 0
     with models.borrowed(encoder.model, options.device) as (device, floats), Bar(options.progress) as bar:
@@ -55,7 +56,7 @@ def _fill(
             call = call.to(device, floats)
             rehearsal = rehearsal or rehearse(watcher, call, options.rules, one_by_one=options.batch_size == 1)
             if call.mask is None and rehearsal.reads_padding:
-                masks.check_unmasked(call, encoder.entry.padding_tokens(), main_input)
+                masks.check_unmasked(call, padding_tokens, main_input)
             store.add(rehearsal.guard(call))
             done += len(call)
             bar("extracting" if source.count else f"extracted {done}", done / source.count if source.count else None)

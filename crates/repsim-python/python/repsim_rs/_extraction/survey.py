@@ -62,8 +62,7 @@ def _run_noting_types(watcher: Watcher, call: Call) -> tuple[dict[Key, Glimpse],
 
 def survey(watcher: Watcher, call: Call) -> Survey:
     """Runs a batch's longest stimulus, and one copy more. A layer's stimuli lie along the axis that grows by one."""
-    lengths = call.lengths()
-    longest = lengths.index(max(lengths))
+    longest = call.longest()
     two, types = _run_noting_types(watcher, call.select([longest] * 2))
     other: dict[Key, Glimpse] = {}
     with suppress(RuntimeError, ValueError, IndexError):
