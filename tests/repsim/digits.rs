@@ -190,6 +190,38 @@ fn the_default_interval_of_debiased_cka_reaches_the_score_without_an_outlier() {
     }
 }
 
+/// Each row is a fill value with a chance of 1 in 100. An interval can know of that only if its sample has such a row.
+#[test]
+fn intervals_of_samples_with_outliers_keep_their_coverage() {
+    let weights = [noise(1, 5, 20), noise(2, 5, 12)];
+    for measure in measures("cka-debiased,rsa-euclidean-pearson") {
+        let mut scores = Vec::new();
+        let mut intervals = Vec::new();
+        for trial in 0..200 {
+            let causes = noise(1000 + trial, 100, 5);
+            let x = causes.dot(&weights[0]) + noise(2000 + trial, 100, 20);
+            let y = causes.dot(&weights[1]) + noise(3000 + trial, 100, 12);
+            let mut draw = repsim_core::draws(trial, 7);
+            let filled = Vec::from_iter((0..100).filter(|_| draw(100) == 0));
+            let options = options(Device::Cpu, Precision::F32)
+                .independent(true)
+                .bootstrap(Bootstrap::new(200).seed(trial));
+            let x = with_rows_filled(&x, &filled, -99999.0);
+            let score = repsim::compare(x.view(), y.view(), measure, &options).unwrap();
+            scores.push(score.value);
+            intervals.extend(score.interval.filter(|_| !filled.is_empty()));
+        }
+        let expected = scores.iter().sum::<f64>() / scores.len() as f64;
+        let covering =
+            intervals.iter().filter(|interval| (interval.low..=interval.high).contains(&expected)).count();
+        assert!(
+            intervals.len() > 100 && 10 * covering >= 9 * intervals.len(),
+            "{measure}: {covering} of {}",
+            intervals.len()
+        );
+    }
+}
+
 #[test]
 fn an_rdm_with_an_outlier_has_the_interval_of_its_layer() {
     let [plain, other] = related(5, SAMPLES, &[12, 9]).try_into().unwrap();

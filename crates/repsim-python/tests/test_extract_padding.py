@@ -361,9 +361,9 @@ def test_wav2vec2_runs_each_length_apart():
     with pytest.raises(ValueError, match="audio ends in padding and has no mask"):
         rs.extract(model, inputs.input_values)
     with pytest.raises(ValueError, match="say with axes which axis has the tokens"):
-        rs.extract(model, inputs, "feature_extractor")
+        rs.extract(model, inputs, "feature_extractor", axes="sample,token,feature")
     expected = torch.cat([model.feature_extractor(torch.tensor(clip)[None]).mean(2) for clip in clips()])
-    same(last(rs.extract(model, inputs, "feature_extractor", axes="sample,feature,token")), expected)
+    same(last(rs.extract(model, inputs, "feature_extractor")), expected)
 
 
 def test_whisper_pools_the_frames_of_the_sound():
