@@ -191,7 +191,7 @@ def large(folder: Path, _: NDArray[np.float64]) -> None:
     """Chunks that are large for a small memory budget, in small files."""
 
     def steps(rows: int, columns: int) -> NDArray[np.float64]:
-        return np.outer(np.arange(rows) // 50, 1 + np.arange(columns) // 16) % 11.0
+        return (np.outer(np.arange(rows) // 50, 1 + np.arange(columns) // 16) % 11).astype(np.float64)
 
     folder.mkdir(exist_ok=True)
     with h5py.File(folder / "one-chunk.h5", "w") as file:
@@ -203,7 +203,7 @@ def large(folder: Path, _: NDArray[np.float64]) -> None:
             file.create_dataset("fc", data=x, chunks=x.shape, compression="gzip", fletcher32=has_fletcher)
     for version in "earliest", "latest":
         with h5py.File(folder / f"{version}.h5", "w", libver=version) as file:
-            for name, options in {
+            layouts: dict[str, dict[str, object]] = {
                 "gzip": {},
                 "all": {"shuffle": True, "fletcher32": True},
                 "lzf": {"compression": "lzf"},
@@ -212,7 +212,8 @@ def large(folder: Path, _: NDArray[np.float64]) -> None:
                 "growing": {"chunks": (1000, 50), "maxshape": (None, 61)},
                 "unlimited": {"chunks": (1000, 70), "maxshape": (None, None)},
                 "scale-offset": {"scaleoffset": 0},
-            }.items():
+            }
+            for name, options in layouts.items():
                 file.create_dataset(name, data=x, **{"chunks": x.shape, "compression": "gzip", **options})
             # NetCDF's order of filters.
             filters = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
