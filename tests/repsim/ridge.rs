@@ -161,7 +161,7 @@ fn massive_columns_leave_the_others_their_say(device: Device) {
     for (samples, width) in [(150, 20), (60, 90)] {
         let [plain, y] = related(3, samples, &[width, 6]).try_into().unwrap();
         let with_columns = |sizes: &[f64]| {
-            concatenate![Axis(1), plain, noise(4, samples, sizes.len()) * &ndarray::aview1(sizes)]
+            concatenate![Axis(1), plain, noise(4, samples, sizes.len()) * ndarray::aview1(sizes)]
         };
         let unhindered = reference::score(Measure::Ridge, plain.view(), y.view());
         let cases: [(&[f64], &[f64]); 4] =

@@ -50,8 +50,7 @@ pub fn each(results: &Results, measure: Measure, options: &ReportOptions, sink: 
 
     let (rankings, mut taken) = (map::rankings(results, measure)?, HashSet::new());
     for (ranking, (target, _)) in rankings.iter().zip(&sides[1].models) {
-        let stem =
-            if rankings.len() == 1 { String::new() } else { format!(".{}", figure_stem(&target.name)) };
+        let stem = if rankings.len() == 1 { String::new() } else { format!(".{}", figure_stem(target.name)) };
         let mut names = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
         let name = names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default();
         let target = Target {
