@@ -1,10 +1,10 @@
 //! Writes reports and exports as files.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use repsim_core::{Error, Result};
-use repsim_engine::results::Results;
+use repsim_engine::results::{Results, file_start};
 use repsim_io::store::{Draft, write_synced};
 
 use crate::export::{CSV_COLUMNS, write_csv};
@@ -13,11 +13,8 @@ use crate::{MARK, ReportOptions, figures};
 
 /// Writes a file whole. It replaces only one that has `mark` near its start, as its own does.
 fn save(path: &Path, mark: &str, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let mut start = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(400).read_to_end(&mut start));
-    if path.exists()
-        && (read.is_err() || !start.is_empty() && !String::from_utf8_lossy(&start).contains(mark))
-    {
+    let may_replace = file_start(path).is_ok_and(|start| start.is_empty() || start.contains(mark));
+    if path.exists() && !may_replace {
         return Err(Error::bad_file(
             path,
             "repsim did not write this file, and will not overwrite it; choose another ⟦out⟧",

@@ -86,12 +86,11 @@ impl Columns {
 
     /// The blocks of a layer's spill file.
     pub fn read(&self, context: &Context, layer: usize) -> Result<Vec<Block<'static>>> {
-        let (plan, spill) = (context.plan, Spill::new(context.store, Self::NAME, layer)?);
-        let (n, width, survey) = (
-            plan.shape.samples,
-            block_width(plan),
-            context.surveyed(layer).in_any_range().map_err(Error::failure)?,
-        );
+        let plan = context.plan;
+        let spill = Spill::new(context.store, Self::NAME, layer)?;
+        let n = plan.shape.samples;
+        let width = block_width(plan);
+        let survey = context.surveyed(layer).in_any_range().map_err(Error::failure)?;
         spill.check()?;
         let block = |(at, places): (usize, &[usize])| {
             let stored = Tensor::new(

@@ -88,9 +88,9 @@ impl Neighbours {
     fn find(&self, sweep: &mut Sweep, layers: &[(usize, Option<&Rows>)], hold: bool) -> Result<Vec<Lists>> {
         let (context, k, mut name, mut rows) = (sweep.context, self.k, Vec::new(), Vec::new());
         for &(layer, order) in layers {
-            let own = LayerMatrix::ordered(context, layer, self.norm()).map_err(Error::failure)?;
-            let own = own.promoted_if(context, self.is_promoted(context.surveyed(layer)));
-            rows.push(order.map_or(Ok(own.clone()), |order| own.shuffled(order))?);
+            let matrix = LayerMatrix::ordered(context, layer, self.norm()).map_err(Error::failure)?;
+            let matrix = matrix.promoted_if(context, self.is_promoted(context.surveyed(layer)));
+            rows.push(order.map_or(Ok(matrix.clone()), |order| matrix.shuffled(order))?);
             name.extend([layer as u64, order.map_or(0, |order| xxh3_64(bytemuck::cast_slice(order)))]);
         }
         sweep.restart(rows);

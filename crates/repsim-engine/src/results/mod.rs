@@ -36,7 +36,7 @@ pub use ranking::{By, Comparison, NoiseCeiling, Ranked, Ranking};
 pub use ranking_text::{as_p_value, rounded};
 pub use record::Record;
 pub use scored::Scored;
-pub use stale::{REPORT_MARK, figure_stem};
+pub use stale::{REPORT_MARK, figure_stem, file_start};
 pub use status::Progress;
 pub use summary::Rule;
 pub use tables::Results;

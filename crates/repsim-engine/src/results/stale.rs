@@ -9,10 +9,15 @@ use super::record::Record;
 /// Opens every page and figure, and tells them from other people's files.
 pub const REPORT_MARK: &str = "<!-- Made by repsim report -->";
 
-fn has_mark(path: &Path) -> bool {
+/// The start of a file, far enough to hold the mark of one that repsim wrote.
+pub fn file_start(path: &Path) -> io::Result<String> {
     let mut start = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(400).read_to_end(&mut start));
-    read.is_ok() && String::from_utf8_lossy(&start).contains(REPORT_MARK)
+    File::open(path)?.take(400).read_to_end(&mut start)?;
+    Ok(String::from_utf8_lossy(&start).into_owned())
+}
+
+fn has_mark(path: &Path) -> bool {
+    file_start(path).is_ok_and(|start| start.contains(REPORT_MARK))
 }
 
 /// A target's name as the files of its figures have it. Where two targets have one, the second gets `-2` after it.

@@ -21,7 +21,7 @@ pub use measure::{Basis, Centring, Description, Inner, SamplePairMeasure};
 
 use super::{Cost, Group, Partial, Real, Scorer, Values, blocks};
 use crate::prepare::layer_matrix::LayerMatrix;
-use crate::prepare::{Context, Scorable, Surveys, factors, median, ranks, sweep};
+use crate::prepare::{Context, Scorable, Surveyed, Surveys, factors, median, ranks, sweep};
 use crate::request::{IntervalMethod, Needs, PlacedTile, Plan, Room};
 use moments::{Centred, Moments};
 
@@ -36,6 +36,11 @@ impl Member {
     fn matrices(&self, plan: &Plan, surveys: &Surveys, statistics: &[f64]) -> Scorable<Description> {
         let statistic = |layer: usize| statistics.get(layer).copied().unwrap_or(f64::NAN);
         Scorable::new(plan, |layer| self.measures[0].1.describe(surveys.of(plan, layer), statistic(layer)))
+    }
+
+    /// A layer's matrix, if it has one, for what can be said of it before its statistic is known.
+    fn outline(&self, layer: Surveyed) -> Option<Description> {
+        self.measures[0].1.describe(layer, f64::NAN).ok()
     }
 
     fn centres(&self, centring: Centring) -> bool {
@@ -135,11 +140,7 @@ impl SamplePairs {
         let is_safe = |surveys: &Surveys| {
             let mut layers = (0..plan.shape.layers()).map(|layer| surveys.of(plan, layer));
             layers.all(|layer| {
-                only.measures[0]
-                    .1
-                    .describe(layer, f64::NAN)
-                    .ok()
-                    .is_none_or(|matrix| features::debiases_safely(layer, &matrix))
+                only.outline(layer).is_none_or(|matrix| features::debiases_safely(layer, &matrix))
             })
         };
         features::is_cheaper(plan, grams + stack)
@@ -192,7 +193,7 @@ impl Group for SamplePairs {
     }
 
     fn is_promoted(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> bool {
-        let matrix = |member: &Member| member.measures[0].1.describe(surveys.of(plan, layer), f64::NAN).ok();
+        let matrix = |member: &Member| member.outline(surveys.of(plan, layer));
         self.members.iter().filter_map(matrix).any(|matrix| matrix.is_promoted)
     }
 
@@ -277,16 +278,14 @@ impl Group for SamplePairs {
     }
 
     fn spills(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> Vec<String> {
-        let has_one =
-            |member: &&Member| member.measures[0].1.describe(surveys.of(plan, layer), f64::NAN).is_ok();
+        let has_one = |member: &&Member| member.outline(surveys.of(plan, layer)).is_some();
         Vec::from_iter(self.prepared().filter(has_one).map(|_| self.name()))
     }
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
         if !self.is_ranked() {
             let row = |&layer: &usize| {
-                let matrix =
-                    self.prepared()?.measures[0].1.describe(context.surveyed(layer), f64::NAN).ok()?;
+                let matrix = self.prepared()?.outline(context.surveyed(layer))?;
                 distances_of(context, layer, self.norm, &matrix)
             };
             return median::spill(context, &self.name(), layers.iter().filter_map(row).collect());

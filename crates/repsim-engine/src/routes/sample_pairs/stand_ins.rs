@@ -4,6 +4,8 @@
 //! is what is left of a cancellation. Such a resample is scored again with a *stand-in* for the layer, in which rows that it
 //! lacks are replaced by typical ones. Those have weight 0, so the score is the same, but the stand-in has a scale and a
 //! centring of its own. Resamples that lack the same outliers share a stand-in.
+//!
+//! A resample that keeps the whole sample's centring gets a stand-in too, if that centring carries an outlier that it lacks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -56,11 +58,12 @@ impl Resampling<'_> {
         let ResampleScores { mut scores, cancelled } =
             weighted::scores(sweep, matrices, self.measure, self.resamples)?;
         let mut choices = StandInsByResample::new();
-        let mut changed = self.choose(&cancelled, true, &mut choices);
-        if weighted::keeps_centring(self.measure, self.resamples) {
+        let mut changed = if weighted::keeps_centring(self.measure, self.resamples) {
             choices = self.without_outliers(matrices);
-            changed = choices.keys().copied().collect();
-        }
+            choices.keys().copied().collect()
+        } else {
+            self.choose(&cancelled, true, &mut choices)
+        };
         for round in 0..=SHARED_ROUNDS {
             let mut cancelled = Vec::new();
             for (index, resamples) in self.passes(changed, &choices).into_iter().enumerate() {

@@ -68,7 +68,8 @@ pub fn scores(
     measure: &dyn SamplePairMeasure,
     resamples: &Resamples,
 ) -> Result<ResampleScores> {
-    let (&Context { plan, backend, surveys, .. }, centring) = (sweep.context, measure.centring());
+    let &Context { plan, backend, surveys, .. } = sweep.context;
+    let centring = measure.centring();
     let (samples, slots, matrix) =
         (plan.shape.samples, matrices.slots(&plan.shape), |row: usize| &matrices.rows[row].1);
     let ranked = centring == Centring::Done;

@@ -69,11 +69,14 @@ fn half(bytes: &[u8]) -> Value<'_> {
 
 fn each_of<T: DataType>(
     mut reader: ColumnReaderImpl<T>,
-    (about, rows): (&ColumnDescriptor, usize),
+    about: &ColumnDescriptor,
+    rows: usize,
     value: impl Fn(&T::T) -> Value,
     visit: &mut impl Visit,
 ) -> Result<ControlFlow<()>, Fault> {
-    let (mut defined, mut repeated, mut values) = (Vec::new(), Vec::new(), Vec::new());
+    let mut defined = Vec::new();
+    let mut repeated = Vec::new();
+    let mut values = Vec::new();
     loop {
         defined.clear();
         repeated.clear();
@@ -139,35 +142,38 @@ impl ParquetFile {
 
     /// Visits a column's values in order, decoding `rows` rows at a time.
     pub fn each(&self, column: usize, rows: usize, mut visit: impl Visit) -> Result<(), Fault> {
-        let (about, visit) = ((self.about(column), rows), &mut visit);
-        let is_unsigned = matches!(about.0.converted_type(), ConvertedType::UINT_32 | ConvertedType::UINT_64);
+        let about = self.about(column);
+        let visit = &mut visit;
+        let is_unsigned = matches!(about.converted_type(), ConvertedType::UINT_32 | ConvertedType::UINT_64);
         let whole = |value: i128, bits: u32| {
             Value::Whole(if is_unsigned { value.rem_euclid(1 << bits) } else { value })
         };
         for chunk in &self.chunks[column] {
             let flow = match chunk.values(&self.file, self.metadata.schema_descr().column(column))? {
                 ColumnReader::FloatColumnReader(reader) => {
-                    each_of(reader, about, |&x| Value::Real(x.into()), visit)
+                    each_of(reader, about, rows, |&x| Value::Real(x.into()), visit)
                 }
                 ColumnReader::DoubleColumnReader(reader) => {
-                    each_of(reader, about, |&x| Value::Real(x), visit)
+                    each_of(reader, about, rows, |&x| Value::Real(x), visit)
                 }
                 ColumnReader::BoolColumnReader(reader) => {
-                    each_of(reader, about, |&x| Value::Whole(x.into()), visit)
+                    each_of(reader, about, rows, |&x| Value::Whole(x.into()), visit)
                 }
                 ColumnReader::Int32ColumnReader(reader) => {
-                    each_of(reader, about, |&x| whole(x.into(), 32), visit)
+                    each_of(reader, about, rows, |&x| whole(x.into(), 32), visit)
                 }
                 ColumnReader::Int64ColumnReader(reader) => {
-                    each_of(reader, about, |&x| whole(x.into(), 64), visit)
+                    each_of(reader, about, rows, |&x| whole(x.into(), 64), visit)
                 }
                 ColumnReader::ByteArrayColumnReader(reader) => {
-                    each_of(reader, about, |x| Value::Text(x.data()), visit)
+                    each_of(reader, about, rows, |x| Value::Text(x.data()), visit)
                 }
                 ColumnReader::FixedLenByteArrayColumnReader(reader) => {
-                    each_of(reader, about, |x| half(x.data()), visit)
+                    each_of(reader, about, rows, |x| half(x.data()), visit)
                 }
-                ColumnReader::Int96ColumnReader(reader) => each_of(reader, about, |_| Value::Missing, visit),
+                ColumnReader::Int96ColumnReader(reader) => {
+                    each_of(reader, about, rows, |_| Value::Missing, visit)
+                }
             };
             if flow?.is_break() {
                 break;

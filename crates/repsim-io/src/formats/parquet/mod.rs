@@ -39,12 +39,13 @@ fn describe(file: &ParquetFile, column: usize) -> Result<Column, Fault> {
         (Type::BOOLEAN | Type::INT32 | Type::INT64, _) => Holds::Integers(Trend::Unknown),
         _ => Holds::Text,
     };
-    let (parts, mut width) = (about.path().parts(), 0);
+    let parts = about.path().parts();
     if about.max_rep_level() == 0 || !matches!(holds, Holds::Fractions | Holds::Integers(_)) {
         let name = if about.max_rep_level() == 0 { parts.join(".") } else { parts[0].clone() };
         return Ok(Column { name: Some(name), holds, labels: Vec::new() });
     }
     file.check_budget(column)?;
+    let mut width = 0;
     file.each(column, 1, |_: Value, starts| {
         let is_done = starts && width > 0;
         width += usize::from(!is_done);

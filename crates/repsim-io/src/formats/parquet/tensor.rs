@@ -22,7 +22,9 @@ fn unpack(
     dtype: Dtype,
     put: Put,
 ) -> Result<(), Fault> {
-    let (mut bytes, mut row, mut filled) = (Vec::new(), 0, width);
+    let mut bytes = Vec::new();
+    let mut row = 0;
+    let mut filled = width;
     let uneven = |row: usize| {
         format!(
             "row {row} of column {} does not have the {width} values of the first",
@@ -59,7 +61,8 @@ pub fn of_columns(
         matches!(file.about(column).physical_type(), Type::FLOAT | Type::FIXED_LEN_BYTE_ARRAY)
     };
     let dtype = if columns.iter().all(is_narrow) { Dtype::F32 } else { Dtype::F64 };
-    let (shape, path) = (vec![rows, columns.len() * width], path.to_owned());
+    let shape = vec![rows, columns.len() * width];
+    let path = path.to_owned();
     let bytes = shape.iter().fold(dtype.bytes() as u64, |bytes, &len| bytes.saturating_mul(len as u64));
     limits::check("bytes once it is unpacked", bytes, limits::UNPACKED_BYTES)?;
     limits::check("bytes in a row", (shape[1] * dtype.bytes()) as u64, limits::PIECE_BYTES)?;
