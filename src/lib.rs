@@ -43,9 +43,12 @@ pub use repsim_core::{
     Warning, WarningKind,
 };
 pub use repsim_engine::matrix::{Float, Kind, Matrix};
-pub use repsim_engine::results::{By, Comparison, NoiseCeiling, Progress, Ranked, Ranking, Rule, Scored};
+pub use repsim_engine::results::{
+    By, Comparison, LayerScore, NoiseCeiling, Over, Progress, RankOptions, Ranked, Ranking, Rule, Scored,
+    SummaryChance,
+};
 #[doc(hidden)]
-pub use repsim_engine::results::{as_p_value, rounded};
+pub use repsim_engine::results::{as_p_value, matched_depth, rounded};
 pub use repsim_engine::{
     Bootstrap, Chance, Device, Event, Forecast, Health, Interval, IntervalMethod, Permutations, Score, Shard,
     Stage,

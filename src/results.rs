@@ -4,9 +4,11 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use ndarray::Array2;
+use repsim_report::CsvForm;
 
 use crate::{
-    By, Health, LayerName, Manifest, Measure, Ranking, ReportOptions, Result, Rule, Scored, Warning,
+    Health, LayerName, Manifest, Measure, RankOptions, Ranking, ReportOptions, Result, Rule, Scored,
+    SummaryChance, Warning,
 };
 
 /// A finished run. When it is loaded from a folder, its matrices stay there until they are asked for.
@@ -23,8 +25,10 @@ pub struct Summary {
     pub columns: Vec<String>,
     /// NaN where no pair of their layers has a score.
     pub values: Array2<f64>,
-    /// The two ends of each value's interval over stimuli, if the run has intervals. Folders of the first release have none.
+    /// The two ends of each value's interval over stimuli, if the run has intervals. Folders of earlier releases may lack them.
     pub intervals: Option<Array2<[f64; 2]>>,
+    /// Each value's test against chance, if the run has permutations. Folders of earlier releases have none.
+    pub chances: Option<Array2<SummaryChance>>,
     /// What the values are.
     pub description: &'static str,
 }
@@ -136,18 +140,30 @@ impl Results {
     pub fn summary(&self, measure: Measure, rule: Rule) -> Result<Summary> {
         let [rows, columns] =
             self.0.record.models().map(|side| side.into_iter().map(str::to_owned).collect());
-        let (values, intervals) = (self.0.summary(measure, rule)?, self.0.summary_intervals(measure, rule)?);
-        Ok(Summary { rows, columns, values, intervals, description: self.0.description(rule) })
+        Ok(Summary {
+            rows,
+            columns,
+            values: self.0.summary(measure, rule)?,
+            intervals: self.0.summary_intervals(measure, rule)?,
+            chances: self.0.summary_chances(measure, rule)?,
+            description: self.0.description(rule),
+        })
     }
 
-    /// Ranks the zoo against each model of its second side, or without one against each of its own.
-    pub fn rank(&self, measure: Measure, by: By) -> Result<Vec<Ranking>> {
-        self.0.rank(measure, by, None)
+    /// Ranks the zoo against each model of its second side, or without one against each of its own. `options` may be a
+    /// [`By`](crate::By).
+    pub fn rank(&self, measure: Measure, options: impl Into<RankOptions>) -> Result<Vec<Ranking>> {
+        self.0.rank(measure, options.into(), None)
     }
 
     /// The same against one of those.
-    pub fn rank_against(&self, measure: Measure, by: By, target: &str) -> Result<Ranking> {
-        Ok(self.0.rank(measure, by, Some(target))?.remove(0))
+    pub fn rank_against(
+        &self,
+        measure: Measure,
+        options: impl Into<RankOptions>,
+        target: &str,
+    ) -> Result<Ranking> {
+        Ok(self.0.rank(measure, options.into(), Some(target))?.remove(0))
     }
 
     /// Writes an HTML page, and each measure's SVG figures beside it. It gives their paths.
@@ -162,12 +178,22 @@ impl Results {
 
     /// Writes the scores as a long CSV.
     pub fn write_csv(&self, mut out: impl Write) -> io::Result<()> {
-        repsim_report::write_csv(&self.0, &mut out)
+        repsim_report::write_csv(&self.0, CsvForm::Short, &mut out)
     }
 
     /// The same into a file, which appears whole or not at all. It replaces only an earlier export.
     pub fn save_csv(&self, file: impl AsRef<Path>) -> Result<()> {
-        repsim_report::save_csv(&self.0, file.as_ref())
+        repsim_report::save_csv(&self.0, CsvForm::Short, file.as_ref())
+    }
+
+    /// Writes that CSV with every pair in both directions, and with each layer's depth and tags.
+    pub fn write_full_csv(&self, mut out: impl Write) -> io::Result<()> {
+        repsim_report::write_csv(&self.0, CsvForm::Full, &mut out)
+    }
+
+    /// The same into a file.
+    pub fn save_full_csv(&self, file: impl AsRef<Path>) -> Result<()> {
+        repsim_report::save_csv(&self.0, CsvForm::Full, file.as_ref())
     }
 }
 

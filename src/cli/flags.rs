@@ -156,8 +156,17 @@ impl ZooFlags {
 }
 
 #[derive(Args)]
+pub struct OverFlag {
+    /// What the tests and intervals of a ranking generalise to. stimuli and both need a run with --bootstrap
+    /// [default: subjects, or without those stimuli]
+    #[arg(long, value_name = "subjects|stimuli|both")]
+    pub over: Option<repsim::Over>,
+}
+
+#[derive(Args)]
 pub struct SummaryFlag {
-    /// How two models' layers give one number: best (each layer's best match), mean or last (their deepest layers)
+    /// How two models' layers give one number: best (each layer's best match), matched (layers at the same relative
+    /// depth), max (the closest pair), mean or last (their deepest layers)
     #[arg(long = "summary", value_name = "RULE", default_value = "best")]
     pub rule: repsim::Rule,
 }

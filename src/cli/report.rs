@@ -6,6 +6,7 @@ use clap::Args;
 use repsim::{ReportOptions, Result, Results};
 
 use super::Console;
+use super::flags::OverFlag;
 
 #[derive(Args)]
 pub struct Report {
@@ -17,6 +18,8 @@ pub struct Report {
     /// Fix the scores that the colours span, such as 0:1 [default: those of each map]
     #[arg(long, value_name = "LOW:HIGH", value_parser = range, allow_hyphen_values = true)]
     range: Option<[f64; 2]>,
+    #[command(flatten)]
+    tests: OverFlag,
 }
 
 fn range(text: &str) -> Result<[f64; 2], &'static str> {
@@ -31,13 +34,18 @@ pub struct Export {
     /// [default: standard output]
     #[arg(short, long, value_name = "FILE.csv")]
     out: Option<PathBuf>,
+    /// Give every pair in both directions, with each layer's depth and tags
+    #[arg(long)]
+    full: bool,
 }
 
 impl Report {
     pub fn run(&self, console: &Console) -> Result<()> {
         let page = self.out.clone().unwrap_or_else(|| self.dir.join("report.html"));
+        let options =
+            self.range.into_iter().fold(ReportOptions::new().over(self.tests.over), ReportOptions::range);
         Results::load(&self.dir)?
-            .save_report_with(page, &self.range.into_iter().fold(ReportOptions::new(), ReportOptions::range))?
+            .save_report_with(page, &options)?
             .iter()
             .try_for_each(|file| console.print(&file.display().to_string()))
     }
@@ -46,8 +54,11 @@ impl Report {
 impl Export {
     pub fn run(&self, console: &Console) -> Result<()> {
         let results = Results::load(&self.dir)?;
-        self.out
-            .as_ref()
-            .map_or_else(|| console.stream(|out| results.write_csv(out)), |file| results.save_csv(file))
+        match &self.out {
+            Some(file) if self.full => results.save_full_csv(file),
+            Some(file) => results.save_csv(file),
+            None if self.full => console.stream(|out| results.write_full_csv(out)),
+            None => console.stream(|out| results.write_csv(out)),
+        }
     }
 }

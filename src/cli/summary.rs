@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
-use repsim::{Measure, Result, Results, Rule, Summary, rounded};
+use repsim::{Measure, Result, Results, Rule, Summary, as_p_value, rounded};
 
 use super::{Console, printable};
 
 /// More columns than this do not fit a screen.
 const MOST_COLUMNS: usize = 12;
+/// Up to so many pairs of models, each has a line for its interval and its test.
+const MOST_PAIRS: usize = 16;
 
 pub fn show(results: &Results, folder: &Path, rule: Rule, console: &Console) -> Result<()> {
     let tables = results
@@ -34,64 +36,115 @@ pub fn show(results: &Results, folder: &Path, rule: Rule, console: &Console) -> 
     Ok(())
 }
 
-fn table(results: &Results, measure: Measure, rule: Rule) -> Result<String> {
-    let (square, Summary { rows, columns, values: means, intervals, description, .. }) =
-        (results.against().is_empty(), results.summary(measure, rule)?);
-    let [rows, columns] =
-        [rows, columns].map(|names| Vec::from_iter(names.iter().map(|name| printable(name))));
-    let cell = |mean: f64| format!("{:>8}", rounded(mean));
-    let width = rows.iter().map(|name| name.chars().count()).max().unwrap_or(0);
-    let label = |row: usize| {
-        format!("{:>4}  {:width$}", if square { (row + 1).to_string() } else { String::new() }, rows[row])
-    };
+/// One measure's summary, with its names made printable.
+struct Shown {
+    summary: Summary,
+    measure: Measure,
+    is_square: bool,
+    /// Whether it has each pair of models twice.
+    is_mirrored: bool,
+}
 
-    let mut lines = vec![format!("{measure}: {description}")];
-    let closest = |row: usize| {
+fn cell(score: f64) -> String {
+    format!("{:>8}", rounded(score))
+}
+
+impl Shown {
+    /// The column of a model's closest other model.
+    fn closest(&self, row: usize) -> Option<usize> {
+        let values = self.summary.values.row(row);
         let others =
-            (0..columns.len()).filter(|&column| !(square && column == row || means[(row, column)].is_nan()));
-        let closeness = |column: usize| measure.about().closeness(means[(row, column)]);
+            (0..values.len()).filter(|&column| !(self.is_square && column == row || values[column].is_nan()));
+        let closeness = |column: usize| self.measure.about().closeness(values[column]);
         others.max_by(|&a, &b| closeness(a).total_cmp(&closeness(b)))
-    };
-    if columns.len() > MOST_COLUMNS {
-        lines[0] += ", with each model's closest other model";
-        for row in 0..rows.len() {
-            lines.push(
-                label(row)
-                    + &closest(row).map_or(cell(f64::NAN), |column| {
-                        format!("{}  {}", cell(means[(row, column)]), columns[column])
-                    }),
-            );
+    }
+
+    fn matrix(&self) -> Vec<String> {
+        let Summary { rows, columns, values, description, .. } = &self.summary;
+        let width = rows.iter().map(|name| name.chars().count()).max().unwrap_or(0);
+        let label = |row: usize| {
+            let number = if self.is_square { (row + 1).to_string() } else { String::new() };
+            format!("{number:>4}  {:width$}", rows[row])
+        };
+        let mut lines = vec![format!("{}: {description}", self.measure)];
+        if columns.len() > MOST_COLUMNS {
+            lines[0] += ", with each model's closest other model";
+            lines.extend((0..rows.len()).map(|row| match self.closest(row) {
+                Some(column) => format!("{}{}  {}", label(row), cell(values[(row, column)]), columns[column]),
+                None => label(row) + &cell(f64::NAN),
+            }));
+            return lines;
         }
-    } else {
-        lines.extend(
-            columns.iter().zip(1..).filter(|_| !square).map(|(name, number)| format!("{number:>4}  {name}")),
-        );
+        if !self.is_square {
+            lines.extend(columns.iter().zip(1..).map(|(name, number)| format!("{number:>4}  {name}")));
+        }
         lines.push(
             (1..=columns.len()).fold(" ".repeat(width + 6), |line, number| format!("{line}{number:>8}")),
         );
         lines.extend(
             (0..rows.len())
-                .map(|row| means.row(row).iter().fold(label(row), |line, &mean| line + &cell(mean))),
+                .map(|row| values.row(row).iter().fold(label(row), |line, &value| line + &cell(value))),
         );
+        lines
     }
-    if let Some((ends, first)) =
-        intervals.zip(results.rows(measure, 0..1)?.get(0, 0).and_then(|score| score.interval))
-    {
-        let is_few = rows.len() * columns.len() <= 16;
+
+    /// A heading, and a line for each pair of models that has `figures`. Of many pairs, each model has its closest.
+    fn by_pair(&self, heading: &str, figures: impl Fn((usize, usize)) -> Option<String>) -> Vec<String> {
+        let Summary { rows, columns, values, .. } = &self.summary;
+        let is_few = values.len() <= MOST_PAIRS;
+        let pairs: Vec<_> = if is_few {
+            let all = values.indexed_iter().map(|(pair, _)| pair);
+            all.filter(|(row, column)| !self.is_mirrored || row <= column).collect()
+        } else {
+            (0..rows.len()).filter_map(|row| Some((row, self.closest(row)?))).collect()
+        };
+        let line = |pair @ (row, column): (usize, usize)| {
+            Some(format!("{}  {} and {}", figures(pair)?, rows[row], columns[column]))
+        };
         let which = if is_few { "" } else { ", for each model's closest other" };
-        lines.push(format!("      {}% intervals over stimuli{which}:", (100.0 * first.level) as f32));
-        let is_mirrored = square && measure.about().symmetric && rule != Rule::Best;
-        for ((row, column), &[low, high]) in ends.indexed_iter().filter(|(_, ends)| !ends[0].is_nan()) {
-            if if is_few { !is_mirrored || row <= column } else { closest(row) == Some(column) } {
-                lines.push(format!(
-                    "{} to {:6}  {} and {}",
-                    cell(low),
-                    rounded(high),
-                    rows[row],
-                    columns[column]
-                ));
-            }
-        }
+        [format!("      {heading}{which}:")].into_iter().chain(pairs.into_iter().filter_map(line)).collect()
+    }
+
+    fn intervals(&self, level: f64) -> Vec<String> {
+        let Some(intervals) = &self.summary.intervals else { return Vec::new() };
+        self.by_pair(&format!("{}% intervals over stimuli", (100.0 * level) as f32), |pair| {
+            let [low, high] = intervals[pair];
+            (!low.is_nan()).then(|| format!("{} to {:6}", cell(low), rounded(high)))
+        })
+    }
+
+    fn chances(&self, permutations: usize) -> Vec<String> {
+        let Some(chances) = &self.summary.chances else { return Vec::new() };
+        self.by_pair("chance level, p-value and calibrated score", |pair @ (row, column)| {
+            let chance = chances[pair];
+            let is_shown = !(chance.p_value.is_nan() || self.is_square && row == column);
+            is_shown.then(|| {
+                format!(
+                    "{}{:>11}{}",
+                    cell(chance.mean),
+                    as_p_value(chance.p_value, permutations),
+                    cell(chance.calibrated)
+                )
+            })
+        })
+    }
+}
+
+fn table(results: &Results, measure: Measure, rule: Rule) -> Result<String> {
+    let mut summary = results.summary(measure, rule)?;
+    summary.rows.iter_mut().chain(&mut summary.columns).for_each(|name| *name = printable(name));
+    let is_square = results.against().is_empty();
+    let is_mirrored = is_square && measure.about().symmetric && !matches!(rule, Rule::Best | Rule::Matched);
+    let shown = Shown { summary, measure, is_square, is_mirrored };
+    let first = results.rows(measure, 0..1)?.get(0, 0);
+    let mut lines = shown.matrix();
+    if let Some(interval) = first.and_then(|score| score.interval) {
+        lines.extend(shown.intervals(interval.level));
+    }
+    if let Some(test) =
+        first.and_then(|score| score.chance).filter(|_| shown.summary.values.len() > usize::from(is_square))
+    {
+        lines.extend(shown.chances(test.permutations));
     }
     lines.extend(chance(results, measure)?);
     Ok(lines.join("\n") + "\n")

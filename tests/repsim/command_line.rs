@@ -30,7 +30,7 @@ fn the_first_command_writes_a_folder_and_a_summary() {
     assert!(outcome.stdout.lines().nth(2).unwrap().ends_with(&format!("{mean:.3}")), "{}", outcome.stdout);
     assert!(!outcome.stderr.contains(['\x1b', '\r']));
     let run: Value = serde_json::from_str(&sandbox.text("results/run.json")).unwrap();
-    assert_eq!((&run["format"], run["fingerprints"].as_array().unwrap().len()), (&2.into(), 3));
+    assert_eq!((&run["format"], run["fingerprints"].as_array().unwrap().len()), (&3.into(), 3));
     assert_eq!(sandbox.ok("--version").stdout.trim(), format!("repsim {}", run["version"].as_str().unwrap()));
 
     let again = sandbox.ok(&format!("{line} --quiet"));

@@ -269,7 +269,8 @@ fn only_the_hard_layer_is_promoted(device: Device) {
         assert!(sandbox.bits(&format!("shards{run}")) == sandbox.bits(&format!("hard{run}")), "{flags}");
 
         sandbox.ok(&format!("score hard {flags} --precision f64 --out exact{run}"));
-        let of_pairs = |name: &String| !name.contains("models_ci") && !name.contains("p_adjusted");
+        let of_pairs =
+            |name: &String| !["models_", "p_adjusted", "resamples"].iter().any(|part| name.contains(part));
         for name in sandbox.bits(&format!("hard{run}")).into_keys().filter(of_pairs) {
             let [plain, hard, exact] =
                 ["plain", "hard", "exact"].map(|folder| sandbox.matrix(&format!("{folder}{run}/{name}")));

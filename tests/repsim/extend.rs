@@ -57,7 +57,11 @@ fn old_scores_keep_their_bits_and_the_rest_agree_with_a_fresh_run() {
             let errors =
                 grown.iter().zip(&fresh).map(|(a, b)| if a.is_nan() && b.is_nan() { 0.0 } else { a - b });
             assert_within(errors, 1e-5, &name);
-            if !(name.starts_with("rsa") || name.contains("models_ci") || name.contains("p_adjusted")) {
+            if !(name.starts_with("rsa")
+                || name.contains("models_")
+                || name.contains("p_adjusted")
+                || name.contains("resamples"))
+            {
                 for ((row, column), old) in sandbox.matrix(&format!("{out}-old/{name}")).indexed_iter() {
                     assert_eq!(grown[(kept[row], kept[column])].to_bits(), old.to_bits(), "{name}");
                 }
@@ -158,7 +162,7 @@ fn a_folder_of_the_first_release_grows() {
     for name in sandbox.bits("out").into_keys() {
         let grown = sandbox.matrix(&format!("out/{name}"));
         assert_within(&grown - sandbox.matrix(&format!("fresh/{name}")), 1e-5, &name);
-        if !(name.starts_with("rsa") || name.contains("models_ci")) {
+        if !(name.starts_with("rsa") || name.contains("models_ci") || name.contains("resamples")) {
             assert_eq!(grown[(0, 2)], read_layer(&data.join("results").join(&name))[(0, 1)], "{name}");
         }
     }

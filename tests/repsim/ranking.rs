@@ -1,13 +1,14 @@
 //! Subjects, rankings, noise ceilings, and the figures for pairs of models.
 
-use ndarray::{Array1, Array2, Axis, s, stack};
+use ndarray::{Array1, Array2, Axis, Ix3, s, stack};
 use repsim::{
-    Bootstrap, By, Comparison, Device, Measure, Method, Metric, Options, Permutations, Precision, RdmSide,
+    Bootstrap, By, Device, Measure, Method, Metric, Options, Over, Permutations, Precision, RankOptions,
     Results, Rule, Run, Zoo,
 };
 use repsim_cpu::reference;
 use repsim_engine::shuffled_order;
 use serde_json::Value;
+use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use crate::harness::*;
 use crate::shards::work;
@@ -187,17 +188,22 @@ fn a_ranking_has_the_figures_of_its_definitions() {
     tests.sort_by(|a, b| number(&a["p"]).total_cmp(&number(&b["p"])));
     let mut holm = 0f64;
     for (own, factor) in tests.iter().zip([3.0, 2.0, 1.0]) {
-        let differences = held_out(&own["a"]) - held_out(&own["b"]);
-        let t = differences.mean().unwrap().abs() / differences.std(1.0) * 5f64.sqrt();
+        let [a, b] = ["a", "b"].map(|side| block(&own[side]));
+        let t = |(layer, rival): (usize, usize)| {
+            let differences = &a.row(layer) - &b.row(rival);
+            differences.mean().unwrap() / differences.std(1.0) * 5f64.sqrt()
+        };
+        let least_t = |layer| (0..3).map(|rival| t((layer, rival))).fold(f64::MAX, f64::min);
+        let t = (0..3).map(least_t).fold(f64::MIN, f64::max);
         // Student's t has a closed form at four degrees of freedom.
-        let p = 1.0 - t * (t * t + 6.0) / (t * t + 4.0).powf(1.5);
+        let plain = 1.0 - t * (t * t + 6.0) / (t * t + 4.0).powf(1.5);
+        let p = number(&own["p"]);
+        assert!(t > 0.0 && plain - 1e-9 <= p && p <= 3.0 * plain + 1e-9, "{own}");
+        let [best_a, best_b] =
+            [a, b].map(|scores| scores.row(best(scores.sum_axis(Axis(1)))).mean().unwrap());
         holm = holm.max(factor * p).min(1.0);
         assert_within(
-            [
-                number(&own["difference"]) - differences.mean().unwrap(),
-                number(&own["p"]) - p,
-                number(&own["p_adjusted"]) - holm,
-            ],
+            [number(&own["difference"]) - (best_a - best_b), number(&own["p_adjusted"]) - holm],
             1e-9,
             own,
         );
@@ -206,7 +212,7 @@ fn a_ranking_has_the_figures_of_its_definitions() {
     assert!(
         text.contains("Noise ceiling: ")
             && text.contains("over 5 subjects")
-            && text.contains("36 comparisons"),
+            && text.contains("Chance is a score of 0"),
         "{text}"
     );
     sandbox.run("rank out --model V1").expect(2, &["no target 'V1'", "IT"]);
@@ -228,12 +234,124 @@ fn a_ranking_has_the_figures_of_its_definitions() {
 }
 
 #[test]
+fn single_layers_get_t_tests_with_the_variance_of_each_source() {
+    let sandbox = with_subjects();
+    let measure = Measure::RSA;
+    sandbox.ok("score zoo --against IT.npy --rdm against --subjects -m rsa --bootstrap 50 --ci 0.9 --seed 1 --out out");
+    let results = Results::load(sandbox.path("out")).unwrap();
+    let scores = sandbox.matrix("out/rsa-cosine-spearman.npy");
+    let resamples =
+        read(&sandbox.path("out/rsa-cosine-spearman.resamples.npy")).into_dimensionality::<Ix3>().unwrap();
+    assert_eq!(resamples.dim(), (9, 5, 50));
+    assert_within(
+        resamples.mean_axis(Axis(2)).unwrap() - sandbox.matrix("out/rsa-cosine-spearman.mean.npy"),
+        1e-12,
+        "resamples",
+    );
+    let row = |name: &str| 3 * "abc".find(&name[..1]).unwrap() + name[2..].parse::<usize>().unwrap();
+    // In the terms of Schütt et al. (2023), for 5 subjects and 30 stimuli.
+    let standard_error = |over: Over, scores: Array1<f64>, resamples: Array2<f64>| {
+        let [a, b] = [5.0 / 4.0, 30.0 / 29.0];
+        let v_s = scores.var(0.0) / 5.0;
+        let v_c = resamples.mean_axis(Axis(0)).unwrap().var(1.0);
+        let v_sc = v_s + v_c + (resamples.var_axis(Axis(1), 1.0).mean().unwrap() - v_c) / 5.0;
+        let both = (a * v_s + b * v_c - a * b * (v_sc - v_s - v_c)).min(v_sc).max(a * v_s).max(b * v_c);
+        match over {
+            Over::Subjects => (a * v_s).sqrt(),
+            Over::Stimuli => (b * v_c).sqrt(),
+            _ => both.sqrt(),
+        }
+    };
+    for (over, degrees_of_freedom) in [(Over::Subjects, 4.0), (Over::Stimuli, 29.0), (Over::Both, 4.0)] {
+        let student = StudentsT::new(0.0, 1.0, degrees_of_freedom).unwrap();
+        let ranking =
+            results.rank_against(measure, RankOptions::new().by(By::Layer).over(over), "IT").unwrap();
+        assert_eq!((ranking.over, ranking.comparisons.len()), (Some(over), 36));
+        for pair in &ranking.comparisons {
+            let [a, b] = [&pair.a, &pair.b].map(|name| row(name));
+            let resampled = &resamples.slice(s![a, .., ..]) - &resamples.slice(s![b, .., ..]);
+            let t = pair.difference / standard_error(over, &scores.row(a) - &scores.row(b), resampled);
+            assert_within([pair.p / (2.0 * student.sf(t)) - 1.0], 1e-6, over);
+        }
+        let mut p_values = Vec::new();
+        for ranked in &ranking.models {
+            let row = row(&format!("{}/{}", ranked.model, ranked.layer.as_ref().unwrap()));
+            let error =
+                standard_error(over, scores.row(row).to_owned(), resamples.slice(s![row, .., ..]).to_owned());
+            let mean = ranked.mean.unwrap();
+            assert_within([ranked.ci_low.unwrap() - (mean - student.inverse_cdf(0.95) * error)], 1e-6, over);
+            p_values.push([student.sf(mean / error), ranked.p_chance.unwrap()]);
+        }
+        let [least, adjusted] = p_values.into_iter().min_by(|a, b| a[0].total_cmp(&b[0])).unwrap();
+        assert_within([adjusted / (9.0 * least) - 1.0], 1e-6, over);
+    }
+}
+
+#[test]
+fn a_ranking_names_what_it_lacks() {
+    let sandbox = with_subjects();
+    let subjects = "zoo --against IT.npy --rdm against --subjects -m rsa";
+    sandbox.ok(&format!("score {subjects} --out plain"));
+    sandbox.run("rank plain --over both").expect(2, &["--over both needs resamples", "--bootstrap 200"]);
+    sandbox.run("report plain --over stimuli").expect(2, &["--over stimuli needs resamples"]);
+    sandbox.run("rank plain --top 0").expect(2, &["--top is 0"]);
+    sandbox.ok("score zoo -m cka --bootstrap 20 --out square");
+    sandbox.run("rank square --over subjects").expect(2, &["two or more subjects"]);
+    sandbox.run("report square --over stimuli").expect(2, &["this report has none"]);
+    sandbox.run("rank square").expect(0, &["over 30 stimuli", "p, lead", "needs a run with permutations"]);
+    sandbox.ok("score zoo -m mutual-knn --permutations 19 --out neighbours");
+    sandbox.run("rank neighbours --over stimuli").expect(2, &["which mutual-knn does not have"]);
+    sandbox.run("rank neighbours").expect(0, &["p, chance", "Chance is shuffled stimuli"]);
+    sandbox.ok("score zoo -m cka --bootstrap 20 --interval percentile --out percentile");
+    sandbox.run("rank percentile --over stimuli").expect(2, &["--interval percentile"]);
+    sandbox.run("rank percentile").expect(0, &["95% interval", "has not kept"]);
+
+    // Samples of one group are alike in any layer, so 0 is no chance level.
+    sandbox.write("groups.txt", lines((0..30).map(|sample| sample / 3)));
+    sandbox.ok(&format!("score {subjects} --groups groups.txt --out grouped"));
+    assert!(!sandbox.ok("rank grouped").stdout.contains("p, chance"));
+}
+
+#[test]
+fn a_copy_of_a_model_does_not_differ_from_it() {
+    let layers = related(5, 40, &[6; 12]);
+    let scaled = Vec::from_iter(layers[..2].iter().map(|layer| 3.0 * layer));
+    let measures = [Measure::CkaDebiased, Measure::Rsa(Metric::Euclidean, Method::Pearson)];
+    let results = scored(&[("a", &layers[..2]), ("b", &scaled)], &layers[2..], &measures, lean());
+    for measure in measures {
+        assert_eq!(results.rank_against(measure, By::Model, "IT").unwrap().comparisons[0].p, 1.0);
+    }
+}
+
+#[test]
+fn many_models_without_a_target_get_short_rankings() {
+    let sandbox = Sandbox::new();
+    for model in 0..600 {
+        sandbox.write(&format!("zoo/{model}/last.npy"), npy(noise(model, 12, 3).view()));
+    }
+    sandbox.ok("score zoo -m cka --device cpu --out out");
+    let ranked = |flags: &str| {
+        serde_json::from_str::<Value>(&sandbox.ok(&format!("rank out --json {flags}")).stdout).unwrap()
+    };
+    let short = &ranked("")["cka"]["7"];
+    let whole = &ranked("--model 7")["cka"]["7"];
+    assert_eq!(short["models"].as_array().unwrap()[..], whole["models"].as_array().unwrap()[..10]);
+    assert!(
+        whole["models"][598].is_object()
+            && short["ranked"] == 599
+            && short["notes"][0] == "These are the closest 10 of 599."
+    );
+    assert_eq!(ranked("--top 1")["cka"]["7"]["models"], serde_json::json!([whole["models"][0]]));
+    assert!(sandbox.peak_mib("rank out --json") < 80);
+}
+
+#[test]
 fn shards_and_extensions_give_the_figures_of_a_fresh_run() {
     let sandbox = with_subjects();
     for (at, subject) in related(3, 30, &[4, 5, 6, 7, 8]).iter().enumerate() {
         sandbox.write(&format!("brain/{}/s{at}.npy", ["IT", "V1"][at / 3]), npy(subject.view()));
     }
-    let flags = "zoo --against brain --subjects -m rsa,procrustes --bootstrap 20 --permutations 9 --seed 1 --device cpu";
+    let flags = "zoo --against brain --subjects -m rsa,procrustes --bootstrap 20 --permutations 39 --seed 1 --device cpu";
     sandbox.ok(&format!("score {flags} --out fresh"));
     // One model and one target stay as they are, and one of each grows.
     sandbox.ok(&format!("score {flags} --layers 'a/[02]' --layers 'c/*' --layers 's[0234]' --out grown"));
@@ -249,7 +367,7 @@ fn shards_and_extensions_give_the_figures_of_a_fresh_run() {
             name,
         );
     }
-    let [fresh, grown] = ["fresh", "grown"].map(|out| sandbox.ok(&format!("rank {out}")).stdout);
+    let [fresh, grown] = ["fresh", "grown"].map(|out| sandbox.ok(&format!("rank {out} --over both")).stdout);
     assert!(fresh == grown && fresh.matches("Noise ceiling").count() == 4, "{fresh}{grown}");
 }
 
@@ -312,51 +430,6 @@ fn adjusted_p_values_hold_their_level_and_find_a_planted_pair() {
 }
 
 #[test]
-fn comparisons_of_models_hold_their_level_and_find_a_planted_lead() {
-    // Each subject mixes all layers' RDMs by random weights. Each model's second layer weighs `peak` more, and that of the
-    // first model `planted` more again.
-    // Layer l puts the samples 2l and 2l + 1 together, and all others equally far apart, so no layer is special.
-    let layers =
-        Vec::from_iter((0..12).map(|l| {
-            Array2::from_shape_fn((24, 24), |(i, j)| f64::from(j == i - usize::from(i == 2 * l + 1)))
-        }));
-    let rdms = Vec::from_iter(
-        layers.iter().map(|own| reference::matrix::distances(Metric::Cosine, own.view(), own.view())),
-    );
-    let measure = Measure::Rsa(Metric::Cosine, Method::Pearson);
-    let finds = |seed: u64, [peak, planted]: [f64; 2], p: fn(&Comparison) -> f64| {
-        let common = (&rdms[1] + &rdms[5] + &rdms[9]) * peak + planted * &rdms[1];
-        let subject = |weights: ndarray::ArrayView1<f64>| {
-            let mixed =
-                rdms.iter().zip(weights).fold(common.clone(), |sum, (rdm, &weight)| sum + weight * rdm);
-            Array1::from_iter(
-                mixed.indexed_iter().filter(|((i, j), _)| i < j).map(|(_, distance)| distance + 50.0),
-            )
-        };
-        let subjects = Vec::from_iter(noise(seed, 15, 12).outer_iter().map(subject));
-        let zoo = layers.iter().enumerate().fold(Zoo::builder(), |zoo, (at, own)| {
-            zoo.array((at / 4).to_string(), at.to_string(), own.view())
-        });
-        let zoo = subjects
-            .iter()
-            .enumerate()
-            .fold(zoo, |zoo, (at, own)| zoo.against_array("IT", at.to_string(), own.view()));
-        let zoo = zoo.rdm(RdmSide::Against).open().unwrap();
-        let results = Run::new(&zoo).measures([measure]).options(lean().subjects(true)).score().unwrap();
-        results.rank_against(measure, By::Model, "IT").unwrap().comparisons.iter().any(|own| p(own) <= 0.05)
-    };
-    let tests: [fn(&Comparison) -> f64; 2] = [|own| own.p_adjusted, |own| own.p_strict];
-    let [[clear, tied, power], strict] = tests.map(|p| {
-        [(600, [3.0, 0.0]), (600, [0.0, 0.0]), (50, [3.0, 2.0])]
-            .map(|(trials, weights)| share(trials, |seed| finds(seed, weights, p)))
-    });
-    println!("comparisons: {:?}, and strict {strict:?}", [clear, tied, power]);
-    assert!(clear <= 0.075 && power >= 0.9 && strict[0] <= 0.075 && strict[1] <= 0.075 && strict[2] >= 0.9);
-    // This is why there is a strict test, and docs/ranking.md says so.
-    assert!(tied > 0.075);
-}
-
-#[test]
 fn summary_intervals_keep_their_coverage() {
     let measures = [Measure::CkaDebiased, Measure::Cka];
     for subjects in [false, true] {
@@ -374,11 +447,11 @@ fn summary_intervals_keep_their_coverage() {
             let cell = (0, usize::from(!subjects));
             Vec::from_iter(summaries.map(|own| (own.values[cell], own.intervals.map(|ends| ends[cell]))))
         };
-        let expected = (1000..1400).fold(Array1::<f64>::zeros(6), |sum, seed| {
+        let expected = (1000..1400).fold(Array1::<f64>::zeros(10), |sum, seed| {
             sum + Array1::from_iter(trial(seed, lean()).iter().map(|own| own.0))
         }) / 400.0;
         let held =
-            (0..300).fold(Array1::<f64>::zeros(6), |sum, seed| {
+            (0..300).fold(Array1::<f64>::zeros(10), |sum, seed| {
                 let found = trial(seed, lean().bootstrap(Bootstrap::new(200).seed(seed)));
                 sum + Array1::from_iter(found.iter().zip(&expected).map(|(own, truth)| {
                     f64::from(own.1.is_some_and(|[low, high]| (low..=high).contains(truth)))

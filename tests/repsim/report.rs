@@ -37,6 +37,13 @@ fn the_export_has_each_pair_once_and_names_as_text() {
     }
     assert_eq!(sandbox.text("long.csv"), text);
     sandbox.run("export out --out out/layers.csv").expect(2, &["will not overwrite"]);
+
+    let full = sandbox.ok("export out --full").stdout;
+    assert!(
+        full.lines().next().unwrap().ends_with(",std,depth_a,depth_b") && full.lines().count() == 1 + 2 * 56
+    );
+    let reversed = format!("cka-debiased,plain,\"a,\"\"b\",plain,'=1+1,{},", &rows[27][5]);
+    assert!(full.lines().any(|line| line.starts_with(&reversed) && line.ends_with(",3,2")), "{full}");
 }
 
 #[test]
@@ -50,6 +57,8 @@ fn each_summary_names_and_follows_its_rule() {
         ("mean", "mean over", block.mean().unwrap()),
         ("best", "best match", best),
         ("last", "last layer", block[(3, 3)]),
+        ("matched", "same relative depth", block.diag().mean().unwrap()),
+        ("max", "closest pair", block.fold(-1f64, |most, &score| most.max(score))),
     ] {
         let text = sandbox.ok(&format!("merge out --summary {rule}")).stdout;
         assert!(
@@ -66,10 +75,14 @@ fn the_report_escapes_names_and_spares_other_files() {
         sandbox.ok("report out");
     }
     let (page, figure) = (sandbox.text("out/report.html"), sandbox.text("out/cka-debiased.svg"));
-    assert!(page.matches("<script").count() == 2 && !page.contains("<img") && !page.contains("://"));
     assert!(
-        figure.contains(">&lt;script&gt;</text>")
-            && figure.contains(">&lt;b&gt;&amp;</text>")
+        page.matches("<script").count() == 2
+            && !page.contains("<img")
+            && !page.replace("http://www.w3.org/", "").contains("://")
+    );
+    assert!(
+        figure.contains(">&#60;script&#62;</text>")
+            && figure.contains(">&#60;b&#62;&#38;</text>")
             && !figure.contains("<script")
     );
     sandbox.write("out/report.html", "mine");

@@ -1,6 +1,6 @@
-//! Folders of format 1, as the last release that wrote it left them.
+//! Folders of earlier formats, as the last commit that wrote each left them.
 
-use repsim::Results;
+use repsim::{Measure, Results, Rule};
 
 use crate::extend::shell;
 use crate::harness::*;
@@ -27,11 +27,19 @@ fn a_folder_with_subjects_is_ranked_and_reported_as_it_was() {
         "models/0/model",
         "models/0/mean",
         "models/1/sem",
-        "models/1/ci_low",
+        "models/0/held_out_mean",
     ] {
         let pointer = format!("/rsa-cosine-spearman/IT/{figure}");
         assert_eq!(ranked.pointer(&pointer).unwrap(), expected.pointer(&pointer).unwrap(), "{figure}");
     }
+    let comparison = &ranked["rsa-cosine-spearman"]["IT"]["comparisons"][0];
+    assert!(
+        comparison["p_adjusted"].as_f64()
+            <= expected["rsa-cosine-spearman"]["IT"]["comparisons"][0]["p_strict"].as_f64()
+    );
+    assert!(
+        comparison["p"].is_f64() && ranked["rsa-cosine-spearman"]["IT"]["models"][1]["p_chance"].is_f64()
+    );
     sandbox.ok("report results");
     assert_eq!(sandbox.text("results/run.json"), before);
 
@@ -40,11 +48,34 @@ fn a_folder_with_subjects_is_ranked_and_reported_as_it_was() {
     results.save(sandbox.path("copy")).unwrap();
     assert!(
         sandbox.bits("copy") == sandbox.bits("results")
-            && sandbox.text("copy/run.json").contains("\"format\": 2")
+            && sandbox.text("copy/run.json").contains("\"format\": 3")
     );
     sandbox
-        .write("copy/run.json", sandbox.text("copy/run.json").replacen("\"format\": 2", "\"format\": 3", 1));
-    sandbox.run("rank copy").expect(2, &["format 3", "newer"]);
+        .write("copy/run.json", sandbox.text("copy/run.json").replacen("\"format\": 3", "\"format\": 4", 1));
+    sandbox.run("rank copy").expect(2, &["format 4", "newer"]);
+}
+
+#[test]
+fn an_extension_adds_the_resamples_that_an_earlier_folder_lacks() {
+    let sandbox = old();
+    shell(&sandbox, &format!("cp -r {:?} format-2", repository("tests/data/format-2")));
+    sandbox.ok(&format!("score {FLAGS} -m rsa --out fresh"));
+    for folder in ["results", "format-2"] {
+        let summary =
+            |rule| Results::load(sandbox.path(folder)).unwrap().summary(Measure::RSA, rule).unwrap();
+        let stored = sandbox.matrix(&format!("{folder}/rsa-cosine-spearman.models_ci.npy"));
+        assert_eq!(summary(Rule::Last).intervals.unwrap()[(1, 0)], [stored[(1, 4)], stored[(1, 5)]]);
+        assert!(summary(Rule::Max).intervals.is_none() && summary(Rule::Best).chances.is_none());
+        assert_eq!(sandbox.ok(&format!("rank {folder}")).stdout, sandbox.ok("rank fresh").stdout);
+        sandbox.run(&format!("rank {folder} --over both")).expect(2, &["did not keep", "--extend"]);
+
+        sandbox.ok(&format!("score {FLAGS} -m rsa --out {folder} --extend"));
+        assert_eq!(
+            sandbox.ok(&format!("rank {folder} --over both")).stdout,
+            sandbox.ok("rank fresh --over both").stdout
+        );
+        assert!(summary(Rule::Max).intervals.is_some() && summary(Rule::Best).chances.is_some());
+    }
 }
 
 #[test]

@@ -7,12 +7,16 @@
 pub struct About {
     /// On the command line. An RSA method's name follows `rsa-METRIC-`.
     pub name: &'static str,
+    /// On the axis of a figure.
+    pub title: &'static str,
     /// What it is.
     pub definition: &'static str,
     /// Its least and greatest scores, which are infinite if it has none.
     pub range: [f64; 2],
     /// Whether two layers score the same in either order.
     pub symmetric: bool,
+    /// If it is not symmetric, what the layers `{row}` and `{column}` each do.
+    pub direction: Option<&'static str>,
     /// Whether closer layers score higher. Under a distance they score lower.
     pub higher_is_closer: bool,
     /// The options that it depends on, by name.
@@ -21,6 +25,8 @@ pub struct About {
     pub ignores: &'static str,
     /// What unrelated layers score, and what else can mislead.
     pub bias: &'static str,
+    /// Whether unrelated layers of independent samples score 0 on average.
+    pub chance_is_zero: bool,
     /// In flops, for L layers of n samples and d features.
     pub cost: &'static str,
     /// The paper to cite.
@@ -35,6 +41,12 @@ impl About {
     /// A score, negated if need be so that higher is closer.
     pub fn closeness(&self, score: f64) -> f64 {
         if self.higher_is_closer { score } else { -score }
+    }
+
+    /// Its [`direction`](Self::direction), with these words for the two sides.
+    pub fn direction_between(&self, row: &str, column: &str) -> Option<String> {
+        let pieces = self.direction?.split("{row}").map(|piece| piece.replace("{column}", column));
+        Some(Vec::from_iter(pieces).join(row))
     }
 
     /// Its range, or −1 to 1 if it is unbounded. A colour scale spans this.
@@ -64,14 +76,17 @@ macro_rules! list_of_measures {
                 /// Linear centred kernel alignment.
                 Cka in cka: About {
                     name: "cka",
+                    title: "Linear CKA",
                     definition: "The cosine between the double-centred Gram matrices.",
                     range: [0.0, 1.0],
                     symmetric: true,
+                    direction: None,
                     higher_is_closer: true,
                     options: &[],
                     ignores: "Scale, shift and rotation.",
                     bias: "It grows with d/n: independent noise of 32 × 3,000 scores above 0.95. A few \
 columns of large variance can decide it.",
+                    chance_is_zero: false,
                     cost: "n²Ld + n²L²/2, or n(Ld)² where that is less.",
                     source: "Kornblith, Norouzi, Lee and Hinton (2019), Similarity of neural network \
 representations revisited.",
@@ -82,15 +97,18 @@ representations revisited.",
                 #[default]
                 CkaDebiased in cka: About {
                     name: "cka-debiased",
+                    title: "Debiased CKA",
                     definition: "The cosine between the U-centred Gram matrices, which is CKA with the \
 unbiased HSIC estimator. Below 4 samples it falls back to `cka`, with a warning.",
                     range: [-1.0, 1.0],
                     symmetric: true,
+                    direction: None,
                     higher_is_closer: true,
                     options: &[],
                     ignores: "Scale, shift and rotation.",
                     bias: "Unrelated layers score about 0 at any width, and above 0 if the samples depend on each \
 other. A few columns of large variance can decide it.",
+                    chance_is_zero: true,
                     cost: "That of `cka`, whose sums it shares.",
                     source: "Song, Smola, Gretton, Bedo and Borgwardt (2012), Feature selection via \
 dependence maximization.",
@@ -100,15 +118,18 @@ dependence maximization.",
                 /// How well a rotation maps one layer onto the other, from 0 to 1.
                 Procrustes in procrustes: About {
                     name: "procrustes",
+                    title: "Procrustes similarity",
                     definition: "2‖XᵀY‖_* / (‖X‖² + ‖Y‖²): one minus the relative error left by the best \
 rotation. Columns are centred and layers have unit norm, unless `--no-center` or \
 `--no-scale`. Unequal widths act as zero padding.",
                     range: [0.0, 1.0],
                     symmetric: true,
+                    direction: None,
                     higher_is_closer: true,
                     options: &["center", "scale"],
                     ignores: "Scale, shift and rotation.",
                     bias: "It grows with d/n: independent noise of 100 × 50 scores about 0.55.",
+                    chance_is_zero: false,
                     cost: "L²(nm² + m³) for m = min(n, d).",
                     source: "Ding, Denain and Steinhardt (2021), Grounding representation similarity with \
 statistical testing.",
@@ -118,15 +139,18 @@ statistical testing.",
                 /// CKA with a Gaussian kernel, whose bandwidth follows each layer's median distance.
                 CkaRbf in cka_rbf: About {
                     name: "cka-rbf",
+                    title: "CKA with a Gaussian kernel",
                     definition: "`cka` on the kernel exp(−‖xᵢ − xⱼ‖² / 2σ²). σ² is the layer's exact median \
 squared distance over i < j, times the square of `--bandwidth`.",
                     range: [0.0, 1.0],
                     symmetric: true,
+                    direction: None,
                     higher_is_closer: true,
                     options: &["bandwidth"],
                     ignores: "Scale, shift and rotation.",
                     bias: "It grows with d/n, as `cka` does. It tends to `cka` as the bandwidth grows, and \
 to 1 as the bandwidth shrinks.",
+                    chance_is_zero: false,
                     cost: "n²Ld + n²L²/2. In shards, or if the distances do not all fit in memory, the medians \
                         cost n²Ld more, and up to four times that if one layer's do not fit.",
                     source: "Kornblith, Norouzi, Lee and Hinton (2019), Similarity of neural network \
@@ -137,14 +161,17 @@ representations revisited.",
                 /// The distance correlation, which sees dependence of any form.
                 DistanceCorrelation in distance_correlation: About {
                     name: "distance-correlation",
+                    title: "Distance correlation",
                     definition: "The square root of the cosine between the double-centred matrices of \
 Euclidean distances.",
                     range: [0.0, 1.0],
                     symmetric: true,
+                    direction: None,
                     higher_is_closer: true,
                     options: &[],
                     ignores: "Scale, shift and rotation.",
                     bias: "Unrelated layers score higher than under `cka`, and near 1 if they are wide.",
+                    chance_is_zero: false,
                     cost: "n²Ld + n²L²/2.",
                     source: "Székely, Rizzo and Bakirov (2007), Measuring and testing dependence by \
 correlation of distances.",
@@ -154,15 +181,18 @@ correlation of distances.",
                 /// The share of each sample's nearest neighbours that two layers agree on.
                 MutualKnn in mutual_knn: About {
                     name: "mutual-knn",
+                    title: "Share of mutual nearest neighbours",
                     definition: "The mean share of a sample's k nearest other samples, by cosine, that both \
 layers agree on. k is `--neighbors`, and ties go to the lower index.",
                     range: [0.0, 1.0],
                     symmetric: true,
+                    direction: None,
                     higher_is_closer: true,
                     options: &["neighbors"],
                     ignores: "Rotation, and the scale of each sample.",
                     bias: "Unrelated layers score about k/(n − 1), and far more if both have tied distances, \
                         as sparse or one-hot layers do. Scores at different n or k cannot be compared.",
+                    chance_is_zero: false,
                     cost: "n²Ld, and nkL² lookups.",
                     source: "Huh, Cheung, Wang and Isola (2024), The Platonic representation hypothesis.",
                     intervals: None,
@@ -171,15 +201,18 @@ layers agree on. k is `--neighbors`, and ties go to the lower index.",
                 /// The mean canonical correlation between two layers' leading principal components.
                 Svcca in svcca: About {
                     name: "svcca",
+                    title: "SVCCA",
                     definition: "The mean canonical correlation between the fewest leading principal \
 components that hold 99% of each centred layer's variance.",
                     range: [0.0, 1.0],
                     symmetric: true,
+                    direction: None,
                     higher_is_closer: true,
                     options: &[],
                     ignores: "Scale, shift and rotation.",
                     bias: "It tends to 1 as either layer's components near n, so it needs many more samples \
 than components. A layer with one dominant column keeps few.",
+                    chance_is_zero: false,
                     cost: "L(ndm + 9m³) on the CPU for m = min(n, d), and L²(nk² + k³) for k components.",
                     source: "Raghu, Gilmer, Yosinski and Sohl-Dickstein (2017), SVCCA: singular vector \
 canonical correlation analysis for deep learning dynamics and interpretability.",
@@ -189,18 +222,21 @@ canonical correlation analysis for deep learning dynamics and interpretability."
                 /// How well one layer predicts the columns of another, by cross-validated ridge regression.
                 Ridge in ridge: About {
                     name: "ridge",
+                    title: "Held-out correlation of ridge regression",
                     definition: "How well the row's layer predicts each column of the other layer: the correlation of a \
 ridge regression's predictions with held-out samples, averaged over folds and over the \
 columns that vary. Each column takes its own penalty, by its error on training samples, \
 or groups of them, that are left out in turn.",
                     range: [-1.0, 1.0],
                     symmetric: false,
+                    direction: Some("{row} predicts {column}"),
                     higher_is_closer: true,
                     options: &["folds", "per_target"],
                     ignores: "Scale, shift and rotation of the predicting layer, and the scale and shift of each \
 predicted column.",
                     bias: "Unrelated layers score about 0 at any width. Samples that depend on each other, as those \
 of one story or run do, inflate it unless `--groups` or `--time-series` keeps them together.",
+                    chance_is_zero: true,
                     cost: "For K folds and m = min(n, d): LK(ndm + 9m³) on the CPU, and about 8Knm for each \
 predicted column of each pair.",
                     source: "Schrimpf et al. (2018), Brain-Score: which artificial neural network for object \
@@ -211,14 +247,17 @@ recognition is most brain-like?",
                 /// The overlap of each sample's neighbours in two layers, as a share of their union.
                 JaccardKnn in jaccard_knn: About {
                     name: "jaccard-knn",
+                    title: "Jaccard index of nearest neighbours",
                     definition: "The mean over samples of the number of neighbours that both layers have, over the number \
 that either has. The neighbours are those of `mutual-knn`.",
                     range: [0.0, 1.0],
                     symmetric: true,
+                    direction: None,
                     higher_is_closer: true,
                     options: &["neighbors"],
                     ignores: "Rotation, and the scale of each sample.",
                     bias: "Unrelated layers score about k/2n. Scores at different n or k cannot be compared.",
+                    chance_is_zero: false,
                     cost: "That of `mutual-knn`, whose search it shares.",
                     source: "Klabunde, Wald, Schumacher, Maier-Hein, Strohmaier and Lemmerich (2025), ReSi: a \
 comprehensive benchmark for representational similarity measures.",
@@ -228,16 +267,19 @@ comprehensive benchmark for representational similarity measures.",
                 /// How well two layers agree on the order of each sample's neighbours.
                 RankSimilarity in rank_similarity: About {
                     name: "rank-similarity",
+                    title: "Rank similarity of nearest neighbours",
                     definition: "For each sample, Σ 2/((1 + |r − s|)(r + s)) over its c shared neighbours, whose places \
 in the two layers are r and s, divided by 1 + 1/2 + … + 1/c. The score is the mean of \
 those, with 0 for a sample that shares none.",
                     range: [0.0, 1.0],
                     symmetric: true,
+                    direction: None,
                     higher_is_closer: true,
                     options: &["neighbors"],
                     ignores: "Rotation, and the scale of each sample.",
                     bias: "It weights the nearest neighbours most, so near ties among those move it. A sample that \
 shares only its nearest neighbour scores 1.",
+                    chance_is_zero: false,
                     cost: "That of `mutual-knn`, whose search it shares.",
                     source: "Klabunde, Wald, Schumacher, Maier-Hein, Strohmaier and Lemmerich (2025), ReSi: a \
 comprehensive benchmark for representational similarity measures.",
@@ -247,16 +289,19 @@ comprehensive benchmark for representational similarity measures.",
                 /// How well two layers agree on the distances to each sample's neighbours.
                 SecondOrderCosine in second_order_cosine: About {
                     name: "second-order-cosine",
+                    title: "Second-order cosine similarity",
                     definition: "For each sample, the cosine between its two lists of cosine distances to the neighbours \
 that either layer has. The score is the mean of those. Two lists of zeros count as 1, \
 and one as 0.",
                     range: [0.0, 1.0],
                     symmetric: true,
+                    direction: None,
                     higher_is_closer: true,
                     options: &["neighbors"],
                     ignores: "Rotation, and the scale of each sample.",
                     bias: "Distances are positive, so unrelated layers score high, and near 1 if they are wide. \
 Read it beside its chance level.",
+                    chance_is_zero: false,
                     cost: "The search of `mutual-knn`, and nkL² distances. Those come from a table of each layer's, \
 or for layers far taller than wide from its rows.",
                     source: "Klabunde, Wald, Schumacher, Maier-Hein, Strohmaier and Lemmerich (2025), ReSi: a \
@@ -267,15 +312,18 @@ comprehensive benchmark for representational similarity measures.",
                 /// The share of samples that a step in one layer and a step in the other lead back to.
                 CycleKnn in cycle_knn: About {
                     name: "cycle-knn",
+                    title: "Cycle consistency of nearest neighbours",
                     definition: "The share of samples i that are a neighbour, in the row's layer, of one of their own \
 neighbours in the other layer.",
                     range: [0.0, 1.0],
                     symmetric: false,
+                    direction: Some("the first step is taken in {column}, and the step back in {row}"),
                     higher_is_closer: true,
                     options: &["neighbors"],
                     ignores: "Rotation, and the scale of each sample.",
                     bias: "Unrelated layers score about k²/n. A layer scores below 1 with itself if some sample is \
 no neighbour's neighbour.",
+                    chance_is_zero: false,
                     cost: "That of `mutual-knn`, whose search it shares.",
                     source: "Huh, Cheung, Wang and Isola (2024), The Platonic representation hypothesis.",
                     intervals: None,
@@ -284,10 +332,12 @@ no neighbour's neighbour.",
                 /// CKA over the pairs of samples that are neighbours in both layers.
                 Cknna in cknna: About {
                     name: "cknna",
+                    title: "CKNNA",
                     definition: "Debiased CKA of the two matrices of cosines, with 0 wherever j is not a neighbour of i \
 in both layers. Each layer's norm takes its own neighbours alone.",
                     range: [f64::NEG_INFINITY, f64::INFINITY],
                     symmetric: true,
+                    direction: None,
                     higher_is_closer: true,
                     options: &["neighbors"],
                     ignores: "Rotation, and the scale of each sample.",
@@ -295,6 +345,7 @@ in both layers. Each layer's norm takes its own neighbours alone.",
 simulations with k = 10 it reached 1.003 at 50 samples, 1.25 at 20 and 10 at 12. Nor is it quite \
 symmetric: swapping the layers moved it by up to 0.003 at 100 samples, and 0.26 at 20. A zoo takes \
 each pair's earlier layer first. It is NaN where a layer's norm is not positive.",
+                    chance_is_zero: false,
                     cost: "That of `mutual-knn`, whose search it shares.",
                     source: "Huh, Cheung, Wang and Isola (2024), The Platonic representation hypothesis.",
                     intervals: None,
@@ -303,15 +354,18 @@ each pair's earlier layer first. It is NaN where a layer's norm is not positive.
                 /// How well each column of one layer is matched by a column of the other.
                 SoftMatch in soft_match: About {
                     name: "soft-match",
+                    title: "Soft-matching correlation",
                     definition: "Each column's highest Pearson correlation with a column of the other layer. The score \
 averages the mean over one layer's columns and the mean over the other's. Constant \
 columns are left out.",
                     range: [-1.0, 1.0],
                     symmetric: true,
+                    direction: None,
                     higher_is_closer: true,
                     options: &[],
                     ignores: "The scale, shift and order of the columns, but not rotation.",
                     bias: "Unrelated layers score about √(2 ln d / n), since each column takes the best of d.",
+                    chance_is_zero: false,
                     cost: "L²nd².",
                     source: "Li, Yosinski, Clune, Lipson and Hopcroft (2016), Convergent learning: do different \
 neural networks learn the same representations?",
@@ -321,14 +375,17 @@ neural networks learn the same representations?",
                 /// The angle between two layers after the best rotation. It is a distance.
                 AngularShape in angular_shape: About {
                     name: "angular-shape",
+                    title: "Angular shape distance",
                     definition: "The arccosine of `procrustes`, in radians. With the default options it is a metric.",
                     range: [0.0, std::f64::consts::FRAC_PI_2],
                     symmetric: true,
+                    direction: None,
                     higher_is_closer: false,
                     options: &["center", "scale"],
                     ignores: "Scale, shift and rotation.",
                     bias: "It falls as d/n grows. The arccosine magnifies rounding near 0, which is where the \
 accuracy below is reached; at an angle θ the error is that of `procrustes` over sin θ.",
+                    chance_is_zero: false,
                     cost: "That of `procrustes`, whose factors it shares.",
                     source: "Williams, Kunz, Kornblith and Linderman (2021), Generalized shape metrics on neural \
 representations.",
@@ -340,14 +397,17 @@ representations.",
                 /// By rank, with ties at their average rank.
                 Spearman in spearman: About {
                     name: "spearman",
+                    title: "Spearman correlation",
                     definition: "The rank correlation between the two lists of pairwise distances, with ties \
 at their average rank.",
                     range: [-1.0, 1.0],
                     symmetric: true,
+                    direction: None,
                     higher_is_closer: true,
                     options: &[],
                     ignores: "What the METRIC ignores, and any rising function of the distances.",
                     bias: "Unrelated layers score about 0. It favours a layer with tied distances.",
+                    chance_is_zero: true,
                     cost: "n²Ld + n²L²/2, and a sort of each layer's distances.",
                     source: "Kriegeskorte, Mur and Bandettini (2008), Representational similarity analysis: \
 connecting the branches of systems neuroscience.",
@@ -357,13 +417,16 @@ connecting the branches of systems neuroscience.",
                 /// By value.
                 Pearson in pearson: About {
                     name: "pearson",
+                    title: "Pearson correlation",
                     definition: "The correlation between the two lists of pairwise distances.",
                     range: [-1.0, 1.0],
                     symmetric: true,
+                    direction: None,
                     higher_is_closer: true,
                     options: &[],
                     ignores: "What the METRIC ignores, and any rising linear function of the distances.",
                     bias: "Unrelated layers score about 0. One outlying sample can decide it.",
+                    chance_is_zero: true,
                     cost: "n²Ld + n²L²/2.",
                     source: "Kriegeskorte, Mur and Bandettini (2008), Representational similarity analysis: \
 connecting the branches of systems neuroscience.",
@@ -373,15 +436,18 @@ connecting the branches of systems neuroscience.",
                 /// By rank, as the expected correlation when ties are broken at random.
                 RhoA in spearman: About {
                     name: "rho-a",
+                    title: "Spearman's rho-a",
                     definition: "12·Σaᵢbᵢ / (m³ − m), for the centred average ranks a and b of the m \
 distances: the expected rank correlation when ties are broken at random.",
                     range: [-1.0, 1.0],
                     symmetric: true,
+                    direction: None,
                     higher_is_closer: true,
                     options: &[],
                     ignores: "What the METRIC ignores, and any rising function of the distances.",
                     bias: "Unrelated layers score about 0. Ties earn nothing, so a layer with ties scores \
 below 1 even with itself.",
+                    chance_is_zero: true,
                     cost: "That of `rsa-METRIC-spearman`, whose ranks and sums it shares.",
                     source: "Schütt, Kipnis, Diedrichsen and Kriegeskorte (2023), Statistical inference on \
 representational geometries.",

@@ -63,6 +63,17 @@ impl Measure {
     /// What `rsa` is short for: cosine distances, correlated by rank.
     pub const RSA: Self = Self::Rsa(Metric::Cosine, Method::Spearman);
 
+    /// Its name in words, for the axis of a figure.
+    pub fn title(self) -> String {
+        let title = self.about().title;
+        match self {
+            Self::Rsa(Metric::Cosine, _) => format!("RSA: {title} of cosine distances"),
+            Self::Rsa(Metric::Correlation, _) => format!("RSA: {title} of correlation distances"),
+            Self::Rsa(Metric::Euclidean, _) => format!("RSA: {title} of Euclidean distances"),
+            _ => title.into(),
+        }
+    }
+
     /// One measure for each entry of the list, under a name that stands for all of that entry's.
     #[doc(hidden)]
     pub fn entries() -> impl Iterator<Item = (String, Self)> {

@@ -5,14 +5,16 @@ mod settings;
 mod supervise;
 
 use std::collections::{BTreeMap, HashMap};
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use numpy::{IntoPyArray, PyReadonlyArray2, ToPyArray};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use repsim::{
-    ArrayManifest, Error, Matrix, Measure, MeasureOption, Precision, ReportOptions, Results, Run, Summary,
-    ZooBuilder,
+    About, ArrayManifest, Error, Matrix, Measure, MeasureOption, Precision, RankOptions, Ranked, Ranking,
+    ReportOptions, Results, Run, ZooBuilder,
 };
 
 use arrays::{Array, Side, Tree};
@@ -142,51 +144,122 @@ fn save(py: Python, held: Held, folder: PathBuf) -> PyResult<()> {
     py.detach(|| results.save(folder)).map_err(raise)
 }
 
+fn parsed<T: FromStr<Err = Error>>(name: &str) -> PyResult<T> {
+    name.parse().map_err(raise)
+}
+
 #[pyfunction]
-fn report(py: Python, held: Held, page: PathBuf, range: Option<[f64; 2]>) -> PyResult<Vec<PathBuf>> {
+fn report(
+    py: Python,
+    held: Held,
+    page: PathBuf,
+    range: Option<[f64; 2]>,
+    over: Option<&str>,
+) -> PyResult<Vec<PathBuf>> {
     let results = held.results()?;
-    py.detach(|| {
-        results.save_report_with(page, &range.into_iter().fold(ReportOptions::new(), ReportOptions::range))
-    })
-    .map_err(raise)
+    let options = ReportOptions::new().over(over.map(parsed).transpose()?);
+    let options = range.into_iter().fold(options, ReportOptions::range);
+    py.detach(|| results.save_report_with(page, &options)).map_err(raise)
 }
 
-/// The row models, the column models, what the numbers are, and for each pair its number and the ends of its interval.
-type ByModels = (Vec<String>, Vec<String>, &'static str, Vec<[f64; 3]>);
+/// The fields of Python's `Summary`. A figure that the run lacks is NaN.
+#[pyfunction]
+fn summary<'py>(py: Python<'py>, held: Held, measure: &str, rule: &str) -> PyResult<Bound<'py, PyDict>> {
+    let summary = held.results()?.summary(parsed(measure)?, parsed(rule)?).map_err(raise)?;
+    let fields = PyDict::new(py);
+    let figures = [
+        ("ci_low", summary.intervals.as_ref().map(|all| all.mapv(|[low, _]| low))),
+        ("ci_high", summary.intervals.as_ref().map(|all| all.mapv(|[_, high]| high))),
+        ("chance_mean", summary.chances.as_ref().map(|all| all.mapv(|chance| chance.mean))),
+        ("p_value", summary.chances.as_ref().map(|all| all.mapv(|chance| chance.p_value))),
+        ("calibrated", summary.chances.as_ref().map(|all| all.mapv(|chance| chance.calibrated))),
+    ];
+    for (name, values) in figures {
+        fields
+            .set_item(name, values.unwrap_or_else(|| summary.values.mapv(|_| f64::NAN)).into_pyarray(py))?;
+    }
+    fields.set_item("rows", summary.rows)?;
+    fields.set_item("columns", summary.columns)?;
+    fields.set_item("description", summary.description)?;
+    fields.set_item("values", summary.values.into_pyarray(py))?;
+    Ok(fields)
+}
+
+/// The keywords of Python's `Results.rank`.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct RankKeywords {
+    by: String,
+    model: Option<String>,
+    over: Option<String>,
+    top: Option<usize>,
+}
+
+/// One target's ranking, and what only its figures show.
+#[derive(IntoPyObject)]
+struct RankingParts {
+    target: String,
+    json: String,
+    /// For each model, its layers' means and their standard errors.
+    by_depth: Vec<Vec<[f64; 2]>>,
+    above_chance: Vec<bool>,
+    beaten_ranks: Vec<String>,
+    low_ceiling_note: Option<&'static str>,
+}
+
+impl RankingParts {
+    fn of(ranking: &Ranking) -> Self {
+        let curve = |ranked: &Ranked| ranked.by_depth.iter().map(|layer| [layer.mean, layer.sem]).collect();
+        Self {
+            target: ranking.target.clone(),
+            json: serde_json::json!(ranking).to_string(),
+            by_depth: ranking.models.iter().map(curve).collect(),
+            above_chance: ranking.models.iter().map(Ranked::is_above_chance).collect(),
+            beaten_ranks: ranking.beaten_ranks(),
+            low_ceiling_note: ranking.low_ceiling_note(),
+        }
+    }
+}
 
 #[pyfunction]
-fn summary(held: Held, measure: &str, rule: &str) -> PyResult<ByModels> {
-    let (measure, rule) = (measure.parse().map_err(raise)?, rule.parse().map_err(raise)?);
-    let Summary { rows, columns, values, intervals, description, .. } =
-        held.results()?.summary(measure, rule).map_err(raise)?;
-    let cells = values.indexed_iter().map(|(cell, &value)| {
-        let [low, high] = intervals.as_ref().map_or([f64::NAN; 2], |all| all[cell]);
-        [value, low, high]
+fn rank(py: Python, held: Held, measure: &str, keywords: RankKeywords) -> PyResult<Vec<RankingParts>> {
+    let results = held.results()?;
+    let measure = parsed(measure)?;
+    let over = keywords.over.as_deref().map(parsed).transpose()?;
+    let options = RankOptions::new().by(parsed(&keywords.by)?).over(over).top(keywords.top);
+    let rankings = py.detach(|| match &keywords.model {
+        Some(name) => results.rank_against(measure, options, name).map(|ranking| vec![ranking]),
+        None => results.rank(measure, options),
     });
-    Ok((rows, columns, description, cells.collect()))
+    Ok(rankings.map_err(raise)?.iter().map(RankingParts::of).collect())
 }
 
-/// Each target's name, and its ranking as JSON.
+/// For each depth in a model of so many layers, the matching depth in one of `target_layers`.
 #[pyfunction]
-fn rank(held: Held, measure: &str, by: &str, target: Option<&str>) -> PyResult<Vec<(String, String)>> {
-    let (results, measure, by) =
-        (held.results()?, measure.parse().map_err(raise)?, by.parse().map_err(raise)?);
-    let rankings = match target {
-        Some(name) => results.rank_against(measure, by, name).map(|own| vec![own]),
-        None => results.rank(measure, by),
-    };
-    Ok(rankings
-        .map_err(raise)?
-        .iter()
-        .map(|own| (own.target.clone(), serde_json::json!(own).to_string()))
-        .collect())
+fn matched_depths(layers: NonZeroUsize, target_layers: NonZeroUsize) -> Vec<usize> {
+    (0..layers.get()).map(|depth| repsim::matched_depth(depth, layers.get(), target_layers.get())).collect()
 }
 
-/// A measure's full name, whether it is symmetric, and whether higher is closer.
+#[derive(IntoPyObject)]
+struct AboutMeasure {
+    name: String,
+    title: String,
+    symmetric: bool,
+    direction: Option<&'static str>,
+    higher_is_closer: bool,
+}
+
 #[pyfunction]
-fn about(measure: &str) -> PyResult<(String, bool, bool)> {
-    let measure: Measure = measure.parse().map_err(raise)?;
-    Ok((measure.to_string(), measure.about().symmetric, measure.about().higher_is_closer))
+fn about(measure: &str) -> PyResult<AboutMeasure> {
+    let measure: Measure = parsed(measure)?;
+    let About { symmetric, direction, higher_is_closer, .. } = measure.about();
+    Ok(AboutMeasure {
+        name: measure.to_string(),
+        title: measure.title(),
+        symmetric,
+        direction,
+        higher_is_closer,
+    })
 }
 
 #[pyfunction]
@@ -238,6 +311,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(report, module)?)?;
     module.add_function(wrap_pyfunction!(summary, module)?)?;
     module.add_function(wrap_pyfunction!(rank, module)?)?;
+    module.add_function(wrap_pyfunction!(matched_depths, module)?)?;
     module.add_function(wrap_pyfunction!(about, module)?)?;
     module.add_function(wrap_pyfunction!(release_gpu_memory, module)?)?;
     module.add_function(wrap_pyfunction!(matrix, module)?)

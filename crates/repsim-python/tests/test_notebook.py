@@ -17,6 +17,18 @@ ZOO = {"<b>$x^$": {"late": np.tanh(X), "early": X}, "other": {"fc": X**2, "dead"
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
+def texts(labels):
+    return [label.get_text() for label in labels]
+
+
+def with_subjects(**options):
+    noise = np.random.default_rng(1).normal(size=(2, 6, *X.shape))
+    brain = {
+        name: dict(zip("abcdef", X + subjects, strict=True)) for name, subjects in zip(["IT", "V1"], noise, strict=True)
+    }
+    return rs.score(ZOO, "rsa", against=brain, subjects=True, **options)
+
+
 @pytest.mark.parametrize("against", [None, {"brain": X[:, :3], "eye": X[:, 2:]}])
 def test_saved_results_load_and_export_as_their_frame(tmp_path, against):
     results = rs.score(ZOO, "cka,rsa", against=against, interval="jackknife", permutations=3)
@@ -53,9 +65,80 @@ def test_results_are_shown_with_their_names_as_text(tmp_path, capfd):
     assert "&lt;b&gt;$x^$" in view and "<b>" not in view and f"{results['cka'][0, 1]:.3f}" in view
     ax = results.plot("rsa", Figure().add_subplot(), vmin=0)
     ax.figure.savefig(tmp_path / "map.png")
-    assert ax.get_yticklabels()[0].get_text() == "<b>$x^$/late"
+    assert texts(ax.get_yticklabels()) == ["late", "early", "fc", "dead"]
+    assert texts(ax.get_yticklabels(minor=True)) == ["<b>$x^$", "other"]
     np.testing.assert_array_equal(ax.images[0].get_array().filled(np.nan), results["rsa"])
     assert results.report(tmp_path / "page.html").exists() and (tmp_path / "cka.svg").exists()
+
+
+def test_the_full_frame_has_both_directions_with_depths_and_tags(tmp_path):
+    for seed, scale in enumerate([1, 2]):
+        (tmp_path / f"seed{seed}").mkdir()
+        np.savez(tmp_path / f"seed{seed}/net.npz", first=X + scale * X**2, second=np.tanh(scale * X))
+    results = rs.score(str(tmp_path / "seed{seed}/net.npz"), "cka,ridge", out=tmp_path / "out")
+    frame = results.to_frame(full=True)
+    subprocess.run([COMMAND, "export", tmp_path / "out", "--full", "--out", tmp_path / "long.csv"], check=True)
+    exported = pandas.read_csv(
+        tmp_path / "long.csv", dtype={"model_a": str, "model_b": str, "seed_a": str, "seed_b": str}
+    )
+    pandas.testing.assert_frame_equal(frame.drop(columns="reason"), exported.drop(columns="reason"), check_dtype=False)
+    last = results.to_frame("cka", full=True).query("seed_a == '1' and depth_a == 1")
+    assert last.score.tolist() == results["cka"][3, :3].tolist() and last.seed_b.tolist() == ["0", "0", "1"]
+
+
+def test_summaries_and_rankings_become_frames():
+    results = with_subjects(permutations=19, seed=0)
+    summary = results.summary(rule="max")
+    row = summary.to_frame().set_index(["model_a", "model_b"]).loc["other", "IT"]
+    assert (row.score, row.p_value, row.calibrated) == (
+        summary.values[1, 0],
+        summary.p_value[1, 0],
+        summary.calibrated[1, 0],
+    )
+    assert (
+        np.isnan(row.ci_low) and summary.p_value[0, 0] == 0.05 and 0 < summary.calibrated[0, 0] < summary.values[0, 0]
+    )
+    rankings = results.rank()
+    v1 = rankings["rsa"]["V1"]
+    row = rankings.to_frame().query("target == 'V1' and rank == 1").iloc[0]
+    assert (row.layer, row.p_chance, row.ceiling_upper) == (
+        "early",
+        v1["models"][0]["p_chance"],
+        v1["noise_ceiling"]["upper"],
+    )
+    assert rankings.to_frame("comparisons").p_adjusted.tolist()[1:] == [v1["comparisons"][0]["p_adjusted"]]
+    assert rs.score(ZOO, "cka").rank().to_frame("comparisons").p.empty
+
+
+def test_plot_draws_two_models_a_ranking_and_curves(tmp_path):
+    def drawn(results, **options):
+        ax = results.plot(ax=Figure().add_subplot(), **options)
+        ax.figure.savefig(tmp_path / "figure.png")
+        return ax
+
+    square = rs.score(ZOO, "ridge")
+    ax = drawn(square, models="other", against="<b>$x^$")
+    np.testing.assert_array_equal(ax.images[0].get_array().filled(np.nan), square["ridge"][2:, :2])
+    assert (ax.get_ylabel(), ax.get_xlabel()) == ("other", "<b>$x^$")
+    assert "the row predicts the column" in ax.images[0].colorbar.ax.get_ylabel()
+    closest, matched = drawn(square, kind="depth", models="<b>$x^$", against="other").lines
+    np.testing.assert_array_equal(closest.get_ydata(), square["ridge"][:2, 2])
+    np.testing.assert_array_equal(matched.get_ydata(), [square["ridge"][0, 2], np.nan])
+
+    results = with_subjects()
+    ranking = results.rank()["rsa"]["V1"]["models"]
+    ax = drawn(results, kind="ranking", against="V1")
+    assert [bar.get_width() for bar in ax.containers[0]] == [ranked["mean"] for ranked in ranking]
+    assert texts(ax.get_yticklabels()) == ["1. <b>$x^$ (early)", "2. other (fc)"] and "beats 2" in texts(ax.texts)
+    curves = drawn(results, kind="depth", against="IT").lines
+    np.testing.assert_allclose(curves[0].get_ydata(), results["rsa"][:2, :6].mean(1))
+    for options, message in [
+        ({"kind": "ranking"}, "against= one of IT, V1"),
+        ({"models": "vit"}, "other"),
+        ({"kind": "bars"}, "depth"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            drawn(results, **options)
 
 
 def test_sheshas_result_type():
@@ -90,7 +173,9 @@ def test_subjects_are_ranked_as_the_command_ranks_them(tmp_path):
     assert results.rank() == json.loads(printed) == rs.load(tmp_path).rank(model="IT")
     best, summary = results.rank()["rsa"]["IT"]["models"][0], results.summary("rsa", "best")
     assert best["layer"] == "early" and best["mean"] == pytest.approx(results["rsa"][1].mean())
-    assert (summary.values[0, 0], summary.ci_low[0, 0]) == pytest.approx((best["mean"], best["ci_low"]))
+    assert summary.ci_low[0, 0] < summary.values[0, 0] == pytest.approx(best["mean"])
+    printed = subprocess.check_output([COMMAND, "rank", tmp_path, "--json", "--over", "both", "--top", "1"])
+    assert results.rank(over="both", top=1) == json.loads(printed) != results.rank(top=1)
     rdms = np.abs(noise[:, :, :1] - noise[:, None, :, 0])
     stacks = rs.score(ZOO, "rsa", against={"IT": rdms, "V1": list(rdms[:3])}, rdm="against", subjects=True)
     assert {name: own["subjects"] for name, own in stacks.rank()["rsa"].items()} == {"IT": 4, "V1": 3}

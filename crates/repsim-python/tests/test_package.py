@@ -38,7 +38,7 @@ def test_paths_have_the_published_scores_and_load_again(tmp_path):
                 at = tuple(results.layers.index((row[f"model_{side}"], row[f"layer_{side}"])) for side in "ab")
                 assert loaded[row["measure"]][at] == pytest.approx(float(row["score"]), abs=1e-5)
                 checked += 1
-    assert (checked, loaded.run["format"]) == (45, 2)
+    assert (checked, loaded.run["format"]) == (45, 3)
     assert np.array_equal(rs.score([ZOO], ["rsa"], layers=["layer.[16]"])["rsa"], loaded["rsa"])
 
 

@@ -1,19 +1,18 @@
 //! What people look at: the HTML report, figures, and the long CSV.
 //!
+//! `data` gathers what there is to show. The scripts in `figures` draw it, both within the `page` and for the files beside it.
+//!
 //! This crate is internal. Programs should use the `repsim` crate, whose interface is stable.
 
-mod colour;
+mod data;
 mod export;
-mod families;
 mod figures;
-mod labels;
-mod map;
 mod methods;
 mod options;
 mod page;
 mod save;
 
-pub use export::write_csv;
+pub use export::{CsvForm, write_csv};
 pub use options::ReportOptions;
 pub use save::{save_csv, save_report};
 

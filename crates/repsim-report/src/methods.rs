@@ -1,7 +1,7 @@
 //! How a run was made, as a paragraph for a paper.
 
 use repsim_core::{Measure, as_flag, counted};
-use repsim_engine::results::Record;
+use repsim_engine::results::{Over, Ranking, Record};
 use repsim_engine::{Dependence, IntervalMethod, ResampledUnit, Resampler};
 use repsim_io::{ArrayManifest, listed};
 use serde_json::json;
@@ -117,23 +117,95 @@ fn shuffling(dependence: &Dependence, has_labelled_folds: bool) -> String {
     format!("{shuffles}{}", dependence.test().map_or("", |_| ", which kept the test set apart"))
 }
 
-pub fn paragraph(record: &Record) -> String {
-    let (plan, read, (rows, columns), [models, targets]) =
-        (&record.frozen.plan, &record.frozen.inputs.read, record.layers(), record.models());
-    let (request, options) = (&plan.request, json!(plan.request));
-    let others = match plan.shape.against {
-        0 => "with each other".into(),
-        _ if plan.shape.subjects => {
-            format!("with {} in {}", counted(columns.len(), "subject"), counted(targets.len(), "target"))
+/// The tests that a report's rankings hold.
+#[derive(Default)]
+pub struct RankingTests {
+    /// Each that some ranking is over.
+    overs: Vec<Over>,
+    chooses_layers: bool,
+    compares_models: bool,
+    tests_against_chance: bool,
+}
+
+impl RankingTests {
+    pub fn include(&mut self, ranking: &Ranking) {
+        let Some(over) = ranking.over else { return };
+        if !self.overs.contains(&over) {
+            self.overs.push(over);
         }
-        _ => format!("with {} of {}", counted(columns.len(), "layer"), counted(targets.len(), "other model")),
-    };
-    let mut sentences = vec![format!(
-        "We compared {} of {} {others}, on {} stimuli.",
-        counted(rows.len(), "layer"),
-        counted(models.len(), "model"),
-        plan.shape.samples
-    )];
+        self.chooses_layers |= ranking.chooses_layers;
+        self.compares_models |= !ranking.comparisons.is_empty();
+        self.tests_against_chance |= ranking.models.iter().any(|ranked| ranked.p_chance.is_some());
+    }
+
+    fn sentences(&self) -> Vec<String> {
+        let source = |over: &Over| match over {
+            Over::Subjects => "over subjects, for these stimuli",
+            Over::Both => "over subjects and stimuli together, with variances after Schütt et al. (2023)",
+            _ => "over stimuli, from the resamples",
+        };
+        let mut sentences = Vec::new();
+        if self.overs.is_empty() {
+            return sentences;
+        }
+        let sources = Vec::from_iter(self.overs.iter().map(source)).join(", or for a target of one subject ");
+        sentences.push(format!("The rankings' tests and intervals are {sources}."));
+        if self.compares_models {
+            sentences.push(if self.chooses_layers {
+                "To compare two models, we asked whether some layer of one is closer than every layer of the other. The \
+                 statistic was the largest, over the first model's layers, of the least paired t over the other's. Its \
+                 two-sided p-value came from simulated errors with the layers' correlations, with Holm's correction over \
+                 all pairs of models."
+                    .into()
+            } else {
+                "We compared them by two-sided paired t tests, with Holm's correction over all pairs.".into()
+            });
+        }
+        if self.tests_against_chance {
+            let test = if self.chooses_layers { "the largest t over its layers" } else { "a t test" };
+            sentences
+                .push(format!("We tested each against chance by {test}, one-sided, with Holm's correction."));
+        }
+        if self.chooses_layers {
+            sentences
+                .push("The interval of a model's best layer is simultaneous over all its layers.".into());
+        }
+        sentences
+    }
+}
+
+/// The second side, such as "2 targets of 12 subjects", if the run has one.
+fn second_side(record: &Record) -> Option<String> {
+    let shape = &record.frozen.plan.shape;
+    let targets = shape.sides()[1];
+    let sizes = targets.iter().map(|target| target.len());
+    let fewest = sizes.clone().min().filter(|_| shape.against > 0)?;
+    let most = sizes.max()?;
+    Some(if shape.subjects {
+        let start = if fewest < most { format!("{fewest} to ") } else { String::new() };
+        format!("{} of {start}{}", counted(targets.len(), "target"), counted(most, "subject"))
+    } else {
+        format!("{} of {}", counted(shape.against, "layer"), counted(targets.len(), "other model"))
+    })
+}
+
+fn first_side(record: &Record) -> String {
+    format!("{} of {}", counted(record.layers().0.len(), "layer"), counted(record.models()[0].len(), "model"))
+}
+
+/// What was compared with what.
+pub fn size(record: &Record) -> String {
+    first_side(record) + &second_side(record).map_or(String::new(), |side| format!(" against {side}"))
+}
+
+pub fn paragraph(record: &Record, tests: &RankingTests) -> String {
+    let plan = &record.frozen.plan;
+    let read = &record.frozen.inputs.read;
+    let request = &plan.request;
+    let options = json!(request);
+    let others = second_side(record).unwrap_or("each other".into());
+    let mut sentences =
+        vec![format!("We compared {} with {others}, on {} stimuli.", first_side(record), plan.shape.samples)];
     sentences.extend(extraction(&record.frozen.manifest.arrays));
     let dependence = &plan.dependence();
     sentences.extend(design(dependence));
@@ -171,11 +243,10 @@ pub fn paragraph(record: &Record) -> String {
             if is_corrected { correction } else { "" }
         ));
     }
+    sentences.extend(tests.sentences());
     if plan.shape.subjects {
         sentences.push(
-            "To compare models, we scored each subject at the layer that the other subjects preferred, and took two-sided \
-             paired t tests with Holm's correction. Noise ceilings for RSA follow Nili et al. (2014), and for other measures \
-             are the mean score between two subjects."
+            "Noise ceilings for RSA follow Nili et al. (2014), and for other measures are the mean score between two subjects."
                 .into(),
         );
     }

@@ -7,9 +7,10 @@ use repsim_core::{Error, Result};
 use repsim_engine::results::{Results, file_start};
 use repsim_io::store::{Draft, write_synced};
 
-use crate::export::{CSV_COLUMNS, write_csv};
+use crate::export::{CSV_COLUMNS, CsvForm, write_csv};
+use crate::figures::{self, Painter};
 use crate::page::write_page;
-use crate::{MARK, ReportOptions, figures};
+use crate::{MARK, ReportOptions, data};
 
 /// Writes a file whole. It replaces only one that has `mark` near its start, as its own does.
 fn save(path: &Path, mark: &str, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
@@ -40,17 +41,18 @@ pub fn save_report(results: &Results, page: &Path, options: &ReportOptions) -> R
             "⟦range⟧ is {low} to {high}; give a lower score and then one that is at least 0.001 higher"
         )));
     }
-    save(page, MARK, |out| write_page(results, options, out))?;
-    let mut files = vec![page.to_owned()];
-    for &measure in results.record.measures() {
-        figures::each(results, measure, options, &mut |name, write| {
-            save(files.push_mut(page.with_file_name(format!("{measure}{name}.svg"))), MARK, write)
-        })?;
+    let data = data::gather(results, options)?;
+    save(page, MARK, |out| write_page(&data, out))?;
+    let painter = Painter::new(&data)?;
+    let mut paths = vec![page.to_owned()];
+    for figure in figures::files(results) {
+        let svg = painter.draw(&figure)?;
+        save(paths.push_mut(page.with_file_name(figure.name)), MARK, |out| writeln!(out, "{MARK}{svg}"))?;
     }
-    Ok(files)
+    Ok(paths)
 }
 
 /// Writes the long CSV.
-pub fn save_csv(results: &Results, file: &Path) -> Result<()> {
-    save(file, &CSV_COLUMNS.join(","), |out| write_csv(results, out))
+pub fn save_csv(results: &Results, form: CsvForm, file: &Path) -> Result<()> {
+    save(file, &CSV_COLUMNS.join(","), |out| write_csv(results, form, out))
 }

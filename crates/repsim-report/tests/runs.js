@@ -34,11 +34,24 @@ export function makeRuns() {
     save("zoo", model, { ...layers(7, "layer.", (at) => blurred(signal, 0.4 + 0.3 * place + 0.4 * Math.abs(at - 4))), [HOSTILE]: noise() });
   });
   for (const region of ["IT", "V1"]) save("brain", region, layers(6, "subject ", () => blurred(signal, 0.9)));
+  const dead = Array(SAMPLES * WIDTH).fill(0);
+  save("gaps", "whole", layers(5, "layer.", () => blurred(signal, 0.5)));
+  save("gaps", "holed", layers(5, "layer.", (at) => (at === 2 ? dead : blurred(signal, 0.5))));
+  // Each of two regions is closest to another model, and the subjects of a third share nothing.
+  const sources = { IT: noise(), V1: noise() };
+  for (const [region, source] of Object.entries(sources)) {
+    save("rivals", `like-${region}`, layers(4, "block.", (at) => blurred(source, 0.3 + 0.4 * at)));
+    save("regions", region, layers(12, "subject ", () => blurred(source, 0.9)));
+  }
+  save("unshared", "noise", layers(12, "subject ", noise));
   const families = Array.from({ length: 5 }, noise);
   for (let model = 0; model < 100; model++) save("many", `net-${model}`, layers(20, "block.", (at) => blurred(families[model % 5], 0.3 + at / 20)));
   repsim("score zoo -m cka-debiased,rsa --bootstrap 50 --permutations 19 --seed 1 --out square");
   repsim("score zoo -m angular-shape,ridge --out directed");
   repsim("score zoo --against brain --subjects -m rsa --bootstrap 50 --seed 1 --out subjects");
   repsim("score many --out large");
-  for (const folder of ["square", "directed", "subjects", "large"]) repsim(`report ${folder}`);
+  repsim("score gaps --out dead");
+  repsim("score rivals --against regions --subjects -m rsa,ridge --out two-regions");
+  repsim("score many --against unshared --subjects -m rsa --out low-ceiling");
+  for (const folder of ["square", "directed", "subjects", "large", "dead", "two-regions", "low-ceiling"]) repsim(`report ${folder}`);
 }

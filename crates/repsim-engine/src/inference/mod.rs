@@ -1,12 +1,15 @@
 //! How sure a score is. Resamples and shuffles are drawn and summed up here, once for all measures, and so are
-//! the statistics over subjects.
+//! the summaries of models and the tests between them.
 
+pub mod best_layer;
 pub mod ceiling;
 mod orders;
 pub mod resample;
+pub mod sampling;
 mod score;
 pub mod shuffle;
 pub mod subjects;
+pub mod summary;
 mod weights;
 
 use std::ops::Range;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use ndarray::Array2;
 use rayon::prelude::*;
 use repsim_core::{Measure, Resampling, Result};
 use statrs::distribution::{ContinuousCDF, StudentsT};
@@ -13,6 +14,9 @@ use crate::routes::{Partial, Resamples, Scorer, Values};
 
 /// The numbers that an interval is stored as.
 pub const PARTS: [&str; 5] = ["mean", "ci_low", "ci_high", "std", "n_bootstraps"];
+
+/// A result folder keeps at most so many resamples. They give a standard error to within about 4%.
+const MOST_KEPT: usize = 250;
 
 /// The method that a measure gets, if intervals were asked for.
 ///
@@ -32,6 +36,14 @@ pub fn count(plan: &Plan, measure: Measure) -> usize {
     match method(plan, measure) {
         Some(IntervalMethod::Jackknife) => Resampler::new(&plan.dependence()).deletions(),
         _ => plan.request.bootstrap.map_or(0, |bootstrap| bootstrap.resamples),
+    }
+}
+
+/// The number of those whose scores are kept, for tests over stimuli. Repeated rows distort the plain bootstrap's.
+pub fn kept(plan: &Plan, measure: Measure) -> usize {
+    match method(plan, measure) {
+        Some(IntervalMethod::Percentile) => 0,
+        _ => count(plan, measure).min(MOST_KEPT),
     }
 }
 
@@ -78,6 +90,19 @@ impl<'a> Resampled<'a> {
             [interval.mean, interval.low, interval.high, interval.std, interval.resamples as f64]
         };
         scores.par_iter().enumerate().map(outcome).collect()
+    }
+
+    /// The scores of the [`kept`] resamples, if there are any. Each row has those of one column after another.
+    pub fn kept(&self, plan: &Plan, measure: Measure) -> Option<Array2<f64>> {
+        let count = kept(plan, measure);
+        let slots = plan.slots(measure);
+        let (rows, columns) = plan.shape.result();
+        let first_column = plan.shape.column_layer(0);
+        let score = |(row, place): (usize, usize)| {
+            let slot = slots.slot(row, first_column + place / count);
+            self.resamples.get(place % count).map_or(f64::NAN, |resample| resample[slot])
+        };
+        (count > 0).then(|| Array2::from_shape_fn((rows, columns * count), score))
     }
 
     /// The ends of the interval of a mean over some slots.

@@ -74,7 +74,8 @@ impl Resampler {
         Self { unit, samples, groups }
     }
 
-    fn count(&self) -> usize {
+    /// The number of its units.
+    pub(crate) fn count(&self) -> usize {
         if self.unit == ResampledUnit::Row { self.samples } else { self.groups.len() }
     }
 

@@ -60,7 +60,7 @@ impl Plan {
     /// Says where the forecast exceeds the free space of the result folder, or of this machine's temporary folder.
     pub(crate) fn disk_warnings(&self, folder: &Path) -> Vec<Warning> {
         let ((rows, columns), forecast) = (self.shape.result(), self.forecast());
-        let results = (8 * rows * columns * self.matrices()) as u64;
+        let results = (8 * rows * columns * self.matrices() + self.model_figure_bytes()) as u64;
         let (in_folder, in_temporary) = ("choose another ⟦out⟧", "set TMPDIR to a larger one");
         let places = [
             (folder, forecast.disk + results, in_folder),

@@ -8,7 +8,7 @@ use repsim_cuda::Shares;
 pub use repsim_io::PROCESS_BYTES;
 
 use crate::inference::ceiling::Ceiling;
-use crate::inference::{resample, shuffle};
+use crate::inference::{resample, shuffle, summary};
 use crate::measures;
 use crate::prepare::Surveys;
 use crate::request::{DeviceKind, Needs, Plan, Room};
@@ -74,8 +74,28 @@ impl Plan {
             12 * self.by_column_count(measure)
                 + 16 * self.shape.layers()
                 + 8 * slots * (2 + chances + resample::count(self, measure))
+                + self.shuffled_summary_bytes()
         };
         self.request.measures.iter().map(each).sum::<usize>() as u64
+    }
+
+    /// For each summary of one measure: two sums over the shuffles, and the largest of their values.
+    fn shuffled_summary_bytes(&self) -> usize {
+        let each = 2 * size_of::<i128>() + shuffle::tail(self).max(1) * size_of::<f64>();
+        self.request.permutations.map_or(0, |_| summary::count(self) * each)
+    }
+
+    /// What the results hold for pairs of models and for tests over stimuli, and what the merge takes to make that.
+    pub(super) fn model_figure_bytes(&self) -> usize {
+        let (rows, columns) = self.shape.result();
+        let measures = &self.request.measures;
+        let figures = self.request.bootstrap.map_or(0, |_| 2)
+            + self.request.permutations.map_or(0, |_| shuffle::SUMMARY_FIGURES);
+        // One measure's figures are there twice while they are gathered.
+        let summaries = (measures.len() + 1) * summary::count(self) * figures;
+        let resamples: usize = measures.iter().map(|&measure| resample::kept(self, measure)).sum();
+        let picked_slots = self.request.bootstrap.map_or(0, |_| 2 * rows * columns);
+        size_of::<f64>() * (summaries + rows * columns * resamples + picked_slots)
     }
 
     /// Groups run one after another, so only what they hold adds up.
@@ -85,13 +105,9 @@ impl Plan {
         let matrices = self.request.measures.len() * parts;
         let units =
             self.request.permutations.map_or(0, |asked| 256 * self.request.measures.len() * asked.count);
-        let [row_models, column_models] = self.shape.sides().map(<[_]>::len);
-        let summaries = self.request.bootstrap.map_or(0, |_| {
-            16 * rows * cols + (64 + 48 * self.request.measures.len()) * row_models * column_models
-        });
         let ceilings = Ceiling::all(self).map(|own| Needs { flops: 0.0, ..own.needs(self) });
         let survey = Needs {
-            held: (8 * rows * cols * matrices + units + summaries) as u64,
+            held: (8 * rows * cols * matrices + units + self.model_figure_bytes()) as u64,
             scratch: (288 * self.shape.widest() + (1 << 20)) as u64,
             gpu_scratch: 400 * self.shape.widest() as u64,
             ..Needs::default()

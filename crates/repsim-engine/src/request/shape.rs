@@ -24,6 +24,9 @@ pub struct Shape {
     /// Each model's layers: the rows' models, then those that they are scored against. It follows from the layers' names.
     #[serde(skip)]
     pub models: Vec<Range<usize>>,
+    /// All layers, with those of each model in the order of their depths. It follows from the layers' depths.
+    #[serde(skip)]
+    pub by_depth: Vec<usize>,
 }
 
 impl Shape {
@@ -50,15 +53,20 @@ impl Shape {
             against: *against,
             has_gaps: *has_gaps,
             models: Vec::new(),
+            by_depth: Vec::new(),
         };
-        shape.find_models(&zoo.names());
+        shape.find_models(&zoo.names(), &Vec::from_iter(entries.iter().map(|entry| entry.depth)));
         Ok(shape)
     }
 
-    pub(crate) fn find_models(&mut self, layers: &[LayerName]) {
+    pub(crate) fn find_models(&mut self, layers: &[LayerName], depths: &[usize]) {
         let (rows, columns) = layers.split_at(self.result().0);
         let runs = [rows, columns].into_iter().flat_map(|side| side.chunk_by(|a, b| a.model == b.model));
         self.models = runs.scan(0, |end, run| Some(std::mem::replace(end, *end + run.len())..*end)).collect();
+        self.by_depth = Vec::from_iter(0..layers.len());
+        for model in &self.models {
+            self.by_depth[model.clone()].sort_by_key(|&layer| depths[layer]);
+        }
     }
 
     /// The models of a result's rows, and those of its columns.
@@ -82,6 +90,7 @@ impl Shape {
             design: self.design.clone(),
             against: 0,
             models,
+            by_depth: self.by_depth[layers.clone()].iter().map(|layer| layer - layers.start).collect(),
             ..*self
         }
     }

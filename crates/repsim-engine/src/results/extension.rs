@@ -91,6 +91,8 @@ impl Results {
                 }
             }
         }
+        let has_replicates = old.plan.request.bootstrap.is_some() || old.plan.request.permutations.is_some();
+        let has_figures_of_models = if has_replicates { old.keeps_replicates() } else { old.by_models };
         let mut whole = Vec::new();
         for model in &asked.plan.shape.models {
             let homes = Vec::from_iter(
@@ -99,7 +101,7 @@ impl Results {
             let is_the_same = |home: usize| {
                 old.plan.shape.models[home].len() == model.len() && homes.iter().all(|&own| own == Some(home))
             };
-            whole.resize(model.end, old.by_models && homes[0].is_some_and(is_the_same));
+            whole.resize(model.end, has_figures_of_models && homes[0].is_some_and(is_the_same));
         }
         let order =
             if zoo.is_reordered { ", or its rows now follow the ids of a new first input" } else { "" };
@@ -169,7 +171,8 @@ impl Results {
         layers: &[usize],
     ) -> Result<Table> {
         let (plan, own) = (&self.record.frozen.plan, self.tables.remove(&(measure, part)));
-        let [before, now] = [&old.record.frozen.plan, plan].map(|plan| Layout::of(&plan.shape, part));
+        let [before, now] =
+            [&old.record.frozen, &self.record.frozen].map(|run| Layout::of(run, measure, part));
         let holds = |pair| !depends_on_models(part) || plan.is_settled(measure, pair);
         let each_run = |copy: &mut dyn FnMut(_, &[f64])| {
             blocks(before.dim()).try_for_each(|rows| {

@@ -24,7 +24,7 @@ pub fn csv_text(text: &str) -> Cow<'_, str> {
 }
 
 /// The same for a tag, which may be a negative number such as a time. That is no formula.
-fn csv_label(label: &str) -> Cow<'_, str> {
+pub fn csv_label(label: &str) -> Cow<'_, str> {
     if label.starts_with('-') && label.parse::<f64>().is_ok_and(f64::is_finite) {
         label.into()
     } else {
@@ -114,7 +114,7 @@ impl Results {
     }
 
     fn write_matrix(&self, out: &mut dyn Write, measure: Measure, part: Option<&str>) -> io::Result<()> {
-        let layout = Layout::of(&self.record.frozen.plan.shape, part);
+        let layout = Layout::of(&self.record.frozen, measure, part);
         out.write_all(&repsim_io::npy::header(8, &layout.shape))?;
         blocks(layout.dim()).try_for_each(|rows| {
             let block = self.matrix(measure, part, rows).map_err(io::Error::other)?;

@@ -126,6 +126,11 @@ impl Frozen {
         self.depths.clone()
     }
 
+    /// Whether it has the resamples' scores and all figures of the summaries, where those apply.
+    pub(super) fn keeps_replicates(&self) -> bool {
+        upgrade::keeps_replicates(self.first_format)
+    }
+
     /// With what lets a later process know the inputs again.
     pub(super) fn fingerprinted(self, zoo: &Dataset) -> Result<Self> {
         let files =
@@ -159,7 +164,7 @@ impl Frozen {
         if !sound {
             return Err(Error::input("its sizes contradict each other"));
         }
-        self.plan.shape.find_models(&self.layers);
+        self.plan.shape.find_models(&self.layers, &self.depths);
         self.plan.check()
     }
 

@@ -7,7 +7,7 @@ use ndarray::Array2;
 use repsim_core::{Error, Measure, Result};
 
 use super::frozen::{Frozen, now};
-use super::parts::{Layout, TARGETS};
+use super::parts::{Layout, MODELS_CHANCE, RESAMPLES, TARGETS};
 use super::record::Record;
 use super::tables::{Results, Table};
 use crate::inference::resample::Resampled;
@@ -15,7 +15,7 @@ use crate::inference::{resample, shuffle};
 use crate::measures;
 use crate::plan::CEILINGS;
 use crate::prepare::{Surveys, for_each_layer};
-use crate::request::{GpuSetup, Plan};
+use crate::request::GpuSetup;
 use crate::routes::{Partial, Real, Values};
 use crate::run::checkpoints::Partials;
 
@@ -31,9 +31,10 @@ fn split<const N: usize>(
 }
 
 /// A pair without a score has NaN in all its columns.
-fn by_column(plan: &Plan, measure: Measure, all: &Partial) -> Result<Array2<f64>> {
-    let (layout, slots, mut values) =
-        (Layout::of(&plan.shape, Some(TARGETS)), plan.slots(measure), Vec::new());
+fn by_column(frozen: &Frozen, measure: Measure, all: &Partial) -> Result<Array2<f64>> {
+    let layout = Layout::of(frozen, measure, Some(TARGETS));
+    let slots = frozen.plan.slots(measure);
+    let mut values = Vec::new();
     for (a, &(b, width)) in layout.rows.iter().flat_map(|&a| layout.columns.iter().map(move |run| (a, run))) {
         let end = values.len() + width;
         values.extend(all.piece_at(Values::ByColumn, slots.slot(a, b)).unwrap_or_default());
@@ -59,6 +60,14 @@ pub fn merge(
         {
             let resampled = Resampled::of(plan, all, (place, measure));
             let mut parts = split(resample::PARTS, resampled.as_ref().map(|own| own.outcomes(&scores)));
+            if let Some(kept) = resampled.as_ref().and_then(|resampled| resampled.kept(plan, measure)) {
+                tables.insert((measure, Some(RESAMPLES)), Table::Whole(kept.into()));
+            }
+            if let Some(outcomes) = shuffle::summary_outcomes(plan, all, (place, measure), &scores) {
+                let dim = Layout::of(frozen, measure, Some(MODELS_CHANCE)).dim();
+                let table = Array2::from_shape_vec(dim, outcomes.into_flattened()).map_err(Error::failure)?;
+                tables.insert((measure, Some(MODELS_CHANCE)), Table::Whole(table.into()));
+            }
             to_summarise.extend(resampled.map(|own| (measure, own, scores.clone())));
             parts.extend(split(shuffle::PARTS, shuffle::outcomes(plan, all, place, &scores)));
             parts.push((None, scores));
@@ -66,7 +75,8 @@ pub fn merge(
                 parts.into_iter().map(|(part, values)| ((measure, part), Table::BySlot(values.into()))),
             );
             if plan.by_column_count(measure) > 0 {
-                tables.insert((measure, Some(TARGETS)), Table::Whole(by_column(plan, measure, all)?.into()));
+                tables
+                    .insert((measure, Some(TARGETS)), Table::Whole(by_column(frozen, measure, all)?.into()));
             }
             let layers = Vec::from_iter(all.values(Values::Doubted).into_iter().map(|layer| layer as usize));
             doubted.extend((!layers.is_empty()).then(|| (measure.to_string(), layers)));
@@ -118,7 +128,7 @@ pub fn merge(
     };
     let mut results = Results { record, tables, hash: String::new() };
     for (measure, resampled, scores) in to_summarise {
-        results.add_summary_intervals(measure, |slots| resampled.of_mean(&scores, slots))?;
+        results.add_summary_intervals(measure, &scores, |slots| resampled.of_mean(&scores, slots))?;
     }
     Ok(results)
 }

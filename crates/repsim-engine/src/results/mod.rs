@@ -10,7 +10,6 @@ mod notes;
 mod parts;
 mod planned;
 mod ranking;
-mod ranking_text;
 mod record;
 mod scored;
 mod seal;
@@ -28,20 +27,23 @@ use repsim_core::Result;
 use repsim_io::Dataset;
 use repsim_io::store::Store;
 
-pub use files::csv_text;
+pub use files::{csv_label, csv_text};
 pub use folder::Folder;
 pub use frozen::{Frozen, Spec};
 pub use planned::Planned;
-pub use ranking::{By, Comparison, NoiseCeiling, Ranked, Ranking};
-pub use ranking_text::{as_p_value, rounded};
+pub use ranking::{
+    By, Comparison, LayerScore, NoiseCeiling, RankOptions, Ranked, Ranking, as_p_value, rounded,
+};
 pub use record::Record;
 pub use scored::Scored;
 pub use stale::{REPORT_MARK, figure_stem, file_start};
 pub use status::Progress;
-pub use summary::Rule;
+pub use summary::SummaryChance;
 pub use tables::Results;
 pub use work_folder::clear_work;
 
+pub use crate::inference::sampling::Over;
+pub use crate::inference::summary::{Rule, matched_depth};
 use crate::request::{Control, Hardware};
 use crate::run::{Runner, Site, look};
 

@@ -3,11 +3,15 @@
 use repsim_core::Measure;
 
 use super::frozen::Frozen;
+use crate::inference::summary::Rule;
 use crate::inference::{resample, shuffle};
-use crate::request::Shape;
 
 /// Row models × column models × summary rules × the two ends of an interval.
 pub const MODELS_CI: &str = "models_ci";
+/// Row models × column models × summary rules × the [figures](shuffle::SUMMARY_FIGURES) of a test against chance.
+pub const MODELS_CHANCE: &str = "models_chance";
+/// Rows × columns × the scores of the [kept resamples](resample::kept).
+pub const RESAMPLES: &str = "resamples";
 /// Layers × targets × the two ends of the interval of a mean over subjects.
 pub const SUBJECTS_CI: &str = "subjects_ci";
 /// Layers × all columns of the layers that they are scored against.
@@ -23,7 +27,10 @@ pub fn of_pairs(frozen: &Frozen) -> Vec<&'static str> {
 /// Those of other shapes.
 pub fn others(frozen: &Frozen, measure: Measure) -> Vec<&'static str> {
     let resampled = frozen.by_models && frozen.plan.request.bootstrap.is_some();
+    let shuffled = frozen.plan.request.permutations.is_some();
     let all = [
+        (MODELS_CHANCE, frozen.keeps_replicates() && shuffled),
+        (RESAMPLES, frozen.keeps_replicates() && resample::kept(&frozen.plan, measure) > 0),
         (MODELS_CI, resampled),
         (SUBJECTS_CI, resampled && frozen.plan.shape.subjects),
         (TARGETS, frozen.plan.by_column_count(measure) > 0),
@@ -38,7 +45,12 @@ pub fn all(frozen: &Frozen, measure: Measure) -> impl Iterator<Item = Option<&'s
 
 /// Whether a part's numbers depend on all the layers of two models.
 pub fn depends_on_models(part: Option<&str>) -> bool {
-    matches!(part, Some("p_adjusted" | MODELS_CI | SUBJECTS_CI))
+    matches!(part, Some("p_adjusted" | MODELS_CI | MODELS_CHANCE | RESAMPLES | SUBJECTS_CI))
+}
+
+/// The rules that a run has figures for, in the order of its arrays.
+pub fn rules(frozen: &Frozen) -> &'static [Rule] {
+    if frozen.keeps_replicates() { &Rule::ALL } else { &[Rule::Mean, Rule::Best, Rule::Last] }
 }
 
 /// An array as a matrix. A model stands under its first layer.
@@ -54,7 +66,8 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn of(shape: &Shape, part: Option<&str>) -> Self {
+    pub fn of(frozen: &Frozen, measure: Measure, part: Option<&str>) -> Self {
+        let shape = &frozen.plan.shape;
         let [rows, columns] =
             [0..shape.result().0, shape.column_layer(0)..shape.layers()].map(Vec::from_iter);
         let [row_models, targets] =
@@ -69,12 +82,14 @@ impl Layout {
                     is_of_pairs: false,
                 };
             }
-            Some(MODELS_CI) => (row_models, targets, &[3, 2][..]),
-            Some(SUBJECTS_CI) => (rows, targets, &[2][..]),
-            _ => (rows, columns, &[][..]),
+            Some(MODELS_CI) => (row_models, targets, vec![rules(frozen).len(), 2]),
+            Some(MODELS_CHANCE) => (row_models, targets, vec![Rule::ALL.len(), shuffle::SUMMARY_FIGURES]),
+            Some(RESAMPLES) => (rows, columns, vec![resample::kept(&frozen.plan, measure)]),
+            Some(SUBJECTS_CI) => (rows, targets, vec![2]),
+            _ => (rows, columns, Vec::new()),
         };
         Self {
-            shape: [&[rows.len(), columns.len()], cell].concat(),
+            shape: [&[rows.len(), columns.len()], &cell[..]].concat(),
             rows,
             columns: columns.into_iter().map(|layer| (layer, cell.iter().product())).collect(),
             is_of_pairs: cell.is_empty(),

@@ -55,11 +55,15 @@ impl Planned {
 
     /// The plan for `zoo`, if that holds the planned inputs wherever they lie, or else which of them has changed.
     pub(super) fn adopt(&self, zoo: &Dataset, control: &Control) -> Result<Result<Self, String>> {
-        let Frozen { plan, version, planned_at, first_format, .. } = self.frozen.clone();
+        let Frozen { mut plan, version, planned_at, first_format, .. } = self.frozen.clone();
         if let Some(why) = upgrade::outdated(first_format, &plan.request) {
             return Ok(Err(why));
         }
         let keeps_work = upgrade::computes_alike(first_format);
+        if let Some(known) = plan.known.as_mut().filter(|_| !upgrade::keeps_replicates(first_format)) {
+            // The run that it extends lacks some of the figures for pairs of models.
+            known.whole.fill(false);
+        }
         let spec = Spec { version, request: plan.request.clone(), tile: None, extend: false };
         let mut now = Frozen::new(&spec, zoo, Plan { shape: Shape::of(zoo)?, ..plan }).fingerprinted(zoo)?;
         now.planned_at = planned_at;

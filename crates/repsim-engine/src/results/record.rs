@@ -90,13 +90,11 @@ impl Record {
 
     /// The rows and the columns, with each model's layers in the order of their depths.
     pub fn by_depth(&self) -> [Vec<usize>; 2] {
-        let (depths, (rows, columns)) = (self.frozen.depths(), self.layers());
-        [(rows, 0), (columns, depths.len() - columns.len())].map(|(layers, first)| {
-            let mut order = Vec::from_iter(0..layers.len());
-            let models = order.chunk_by_mut(|&a, &b| layers[a].model == layers[b].model);
-            models.for_each(|model| model.sort_by_key(|&layer| depths[first + layer]));
-            order
-        })
+        let shape = &self.frozen.plan.shape;
+        let first_column = shape.column_layer(0);
+        let rows = shape.by_depth[..shape.result().0].to_vec();
+        let columns = shape.by_depth[first_column..].iter().map(|layer| layer - first_column).collect();
+        [rows, columns]
     }
 
     /// Whether a measure's matrix has each pair of layers twice.

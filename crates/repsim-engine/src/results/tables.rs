@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ndarray::{Array2, Zip, s};
+use ndarray::{Array2, Array3, Zip, s};
 use repsim_core::{Error, Measure, Result, Source};
 use repsim_io::store::read_if_there;
 use repsim_io::{Stamp, Tensor, hash_of_file};
@@ -76,7 +76,7 @@ impl Results {
             for part in parts::all(&record.frozen, measure) {
                 let file = folder.join(file_name(measure, part));
                 let tensor = repsim_io::open_one(&file)?;
-                let expected = Layout::of(&record.frozen.plan.shape, part).shape;
+                let expected = Layout::of(&record.frozen, measure, part).shape;
                 if tensor.shape() != expected {
                     let cause = format!(
                         "its shape is {:?}, but {RUN_FILE} has the layers for {expected:?}",
@@ -108,7 +108,7 @@ impl Results {
         for &measure in record.measures() {
             for part in parts::all(&record.frozen, measure) {
                 let whole = matrix(measure, part)?;
-                if whole.dim() != Layout::of(&record.frozen.plan.shape, part).dim() {
+                if whole.dim() != Layout::of(&record.frozen, measure, part).dim() {
                     return Err(Error::input(format!(
                         "the matrices of {measure} do not have the results' shape"
                     )));
@@ -126,13 +126,13 @@ impl Results {
 
     /// All of a measure's scores, or of one of its other arrays, whose further axes are flattened.
     pub fn whole(&self, measure: Measure, part: Option<&str>) -> Result<Array2<f64>> {
-        self.matrix(measure, part, 0..Layout::of(&self.record.frozen.plan.shape, part).dim().0)
+        self.matrix(measure, part, 0..Layout::of(&self.record.frozen, measure, part).dim().0)
     }
 
     /// Some rows of a measure's scores, or of one of the [other parts](Record::parts).
     pub fn matrix(&self, measure: Measure, part: Option<&str>, rows: Range<usize>) -> Result<Array2<f64>> {
         let (plan, (all, columns)) =
-            (&self.record.frozen.plan, Layout::of(&self.record.frozen.plan.shape, part).dim());
+            (&self.record.frozen.plan, Layout::of(&self.record.frozen, measure, part).dim());
         if rows.start > rows.end || rows.end > all {
             return Err(Error::input(format!("the results have {all} rows, and so no rows {rows:?}")));
         }
@@ -161,6 +161,36 @@ impl Results {
                 }))
             }
         }
+    }
+
+    /// Whether the run has one of a measure's arrays.
+    pub(super) fn has_part(&self, measure: Measure, part: &'static str) -> bool {
+        self.tables.contains_key(&(measure, Some(part)))
+    }
+
+    /// Some columns of an array that has one or more numbers for each pair of layers, as rows × columns × numbers.
+    pub(super) fn columns(
+        &self,
+        measure: Measure,
+        part: Option<&str>,
+        columns: Range<usize>,
+    ) -> Result<Array3<f64>> {
+        let (height, width) = self.record.frozen.plan.shape.result();
+        let dim = Layout::of(&self.record.frozen, measure, part).dim();
+        let numbers = dim.1 / width;
+        let read = |rows: Range<usize>| {
+            let shape = (rows.len(), width, numbers);
+            self.matrix(measure, part, rows)?.into_shape_with_order(shape).map_err(Error::failure)
+        };
+        if self.record.is_mirrored(measure) {
+            return Ok(read(columns)?.permuted_axes([1, 0, 2]));
+        }
+        let mut picked = Array3::zeros((height, columns.len(), numbers));
+        for rows in blocks(dim) {
+            let block = read(rows.clone())?;
+            picked.slice_mut(s![rows, .., ..]).assign(&block.slice(s![.., columns.clone(), ..]));
+        }
+        Ok(picked)
     }
 
     /// All that is known of some rows.

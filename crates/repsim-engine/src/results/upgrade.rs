@@ -10,7 +10,7 @@ use crate::prepare::Health;
 use crate::request::Request;
 
 /// The version of `plan.json`, `run.json` and the files beside them.
-pub const FORMAT: u64 = 2;
+pub const FORMAT: u64 = 3;
 
 /// Reads `plan.json` or `run.json`. A file of a later release is refused by its version, before its fields can puzzle
 /// anyone. `damaged` words any other fault.
@@ -28,6 +28,7 @@ pub fn parse<T: DeserializeOwned>(json: &[u8], damaged: impl Fn(serde_json::Erro
         Ok(Versioned { format: 1 }) => {
             serde_json::from_slice(json).map(from_format_1).and_then(T::deserialize)
         }
+        Ok(Versioned { format: 2 }) => serde_json::from_slice(json).map(renumbered).and_then(T::deserialize),
         _ => serde_json::from_slice(json),
     };
     parsed.map_err(|cause| Error::input(damaged(cause)))
@@ -77,6 +78,11 @@ fn from_format_1(mut run: Value) -> Value {
         "gpus": [], "promoted": [], "contents": [], "checksums": {}, "doubted": {}, "noise_ceilings": {},
     });
     fill(&mut run, "", record);
+    renumbered(run)
+}
+
+/// Format 2 has the keys of the current one. Only its folder has [fewer arrays](keeps_replicates).
+fn renumbered(mut run: Value) -> Value {
     if let Some(format) = run.get_mut("format") {
         *format = FORMAT.into();
     }
@@ -119,9 +125,15 @@ pub fn reads_alike(first_format: u64) -> bool {
     first_format == FORMAT
 }
 
-/// Whether the work of the release that wrote a plan is what this one would do. Format 1 promoted no layer.
+/// Whether the work of the release that wrote a plan is what this one would do. Format 1 promoted no layer, and
+/// format 2 summed up no shuffle by model.
 pub fn computes_alike(first_format: u64) -> bool {
     first_format == FORMAT
+}
+
+/// Whether a folder has the resamples' scores, the summaries `matched` and `max`, and the summaries' tests against chance.
+pub fn keeps_replicates(first_format: u64) -> bool {
+    first_format >= 3
 }
 
 /// Why no work may be added to a run of an earlier release, if none may.

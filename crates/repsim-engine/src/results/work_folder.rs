@@ -15,7 +15,7 @@ pub const PLAN_FILE: &str = "plan.json";
 /// The plan again, with its inputs where they lie now. The first stays, since every checksum rests on it.
 const MOVED_FILE: &str = "moved.json";
 /// It changes with the units or the layout of the work files, so that another build's fail their checksums.
-const WORK_LAYOUT: u64 = 5;
+const WORK_LAYOUT: u64 = 6;
 
 /// The plan as it stands, and the store of its work.
 pub fn read(path: &Path) -> Result<Option<(Frozen, Store)>> {

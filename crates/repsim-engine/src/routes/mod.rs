@@ -1,6 +1,7 @@
 //! The two ways from layers to scores: over pairs of samples, and over pairs of layers.
 
 mod blocks;
+mod largest;
 pub mod layer_pairs;
 mod partial;
 mod replicates;
@@ -10,8 +11,9 @@ use std::ops::Range;
 
 use repsim_core::{Measure, Result, RowNorm, Undefined};
 
+pub use largest::Largest;
 pub use partial::{Partial, Sum, Values};
-pub use replicates::{Cost, Resamples, Shuffles, resampled_rows};
+pub use replicates::{Cost, Resamples, Shuffles, resampled_rows, slack};
 
 use crate::prepare::{Context, Surveys};
 use crate::request::{IntervalMethod, Needs, Plan, Room, Shape};

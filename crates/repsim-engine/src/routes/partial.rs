@@ -6,6 +6,8 @@ use rayon::prelude::*;
 use repsim_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use super::largest::Largest;
+
 /// Sums are fixed-point, because integer addition is associative: one number per layer pair then
 /// serves any grouping of tiles into shards and checkpoints. They are means of products of values up
 /// to 2^15, so 31 bits lie above the point and 96 below.
@@ -23,6 +25,8 @@ pub enum Sum {
     Margins { member: usize, first: usize },
     /// The outcome of the shuffles, for the measure at this place in the group.
     Chance { measure: usize },
+    /// The same for the summaries of pairs of models.
+    SummaryChance { measure: usize },
 }
 
 /// A list that is made of pieces, each from one unit.
@@ -48,6 +52,8 @@ pub struct Partial {
     sums: BTreeMap<Sum, Vec<i128>>,
     /// Each with the place where it starts.
     pieces: BTreeMap<(Values, usize), Vec<f64>>,
+    /// By a measure's place in the group: the largest values of each summary under shuffles.
+    largest: BTreeMap<usize, Largest>,
 }
 
 impl Partial {
@@ -74,8 +80,20 @@ impl Partial {
         }
     }
 
+    pub fn add_largest(&mut self, measure: usize, largest: Largest) {
+        match self.largest.get_mut(&measure) {
+            Some(known) => known.absorb(&largest),
+            None => drop(self.largest.insert(measure, largest)),
+        }
+    }
+
+    pub fn largest(&self, measure: usize) -> Option<&Largest> {
+        self.largest.get(&measure)
+    }
+
     pub fn absorb(&mut self, other: Self) {
         self.pieces.extend(other.pieces);
+        other.largest.into_iter().for_each(|(measure, largest)| self.add_largest(measure, largest));
         other.sums.into_iter().for_each(|(sum, terms)| self.add_fixed(sum, terms));
     }
 

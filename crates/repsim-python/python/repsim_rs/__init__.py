@@ -19,14 +19,16 @@ from ._kernels import (
 from ._layers import Extracted, Layer
 from ._native import __version__
 from ._pairs import cka, cka_debiased, cka_linear, compare, procrustes_similarity, rdm_similarity
-from ._results import Results, Summary
+from ._results import Results
 from ._shesha import StabilityResult
+from ._tables import Rankings, Summary
 from ._warnings import RunWarning
 from ._zoo import load, score
 
 __all__ = [
     "Extracted",
     "Layer",
+    "Rankings",
     "Results",
     "RunWarning",
     "StabilityResult",

@@ -1,6 +1,6 @@
 from collections.abc import Callable
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 from numpy.typing import NDArray
 
@@ -13,12 +13,28 @@ _Side: TypeAlias = list[_Path] | Tree
 
 _Held: TypeAlias = tuple[str, dict[str, NDArray[Any]]]
 
+class _About(TypedDict):
+    name: str
+    title: str
+    symmetric: bool
+    direction: str | None
+    higher_is_closer: bool
+
+class _RankingParts(TypedDict):
+    target: str
+    json: str
+    by_depth: list[list[list[float]]]
+    above_chance: list[bool]
+    beaten_ranks: list[str]
+    low_ceiling_note: str | None
+
 __all__ = [
     "MEASURE_OPTIONS",
     "__version__",
     "about",
     "axes",
     "load",
+    "matched_depths",
     "matrix",
     "rank",
     "release_gpu_memory",
@@ -35,10 +51,11 @@ def score(
 ) -> _Run: ...
 def axes(zoo: Tree, settings: str) -> dict[str, list[str]]: ...
 def save(held: _Held, folder: _Path) -> None: ...
-def report(held: _Held, page: _Path, range: tuple[float, float] | None) -> list[_Path]: ...
-def summary(held: _Held, measure: str, rule: str) -> tuple[list[str], list[str], str, list[list[float]]]: ...
-def rank(held: _Held, measure: str, by: str, target: str | None) -> list[tuple[str, str]]: ...
-def about(measure: str) -> tuple[str, bool, bool]: ...
+def report(held: _Held, page: _Path, range: tuple[float, float] | None, over: str | None) -> list[_Path]: ...
+def summary(held: _Held, measure: str, rule: str) -> dict[str, Any]: ...
+def rank(held: _Held, measure: str, keywords: dict[str, Any]) -> list[_RankingParts]: ...
+def matched_depths(layers: int, target_layers: int) -> list[int]: ...
+def about(measure: str) -> _About: ...
 def release_gpu_memory() -> None: ...
 def load(folder: _Path) -> _Run: ...
 def matrix(kind: str, x: NDArray[Any], w: NDArray[Any], omega: NDArray[Any] | None, settings: str) -> NDArray[Any]: ...

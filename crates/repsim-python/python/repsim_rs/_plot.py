@@ -1,43 +1,92 @@
 """A matrix of scores on Matplotlib axes."""
 
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._layers import Layer, label
+from . import _native
+from ._layers import Layer
 
 #: With more layers than this on a side, only its models are named.
 MOST_LABELS = 32
+#: In points: the size of the labels, the usual width of a letter, and about the length of a map's side.
+FONT = 8
+LETTER = 0.6 * FONT
+SIDE = 330
 
 
-def _mark(axis: Any, line: Any, layers: list[Layer], **style: Any) -> None:
-    """Name one side's layers, or its models, and draw a line between two models."""
-    starts, names = [0], []
-    for model, own in groupby(layers, lambda layer: layer.model):
-        starts.append(starts[-1] + len(list(own)))
-        names.append(model)
-    for start in starts[1:-1]:
-        line(start - 0.5, color="white", linewidth=min(1.5, 60 / len(layers)))
-    places = [(start + end - 1) / 2 for start, end in zip(starts, starts[1:], strict=False)]
-    if len(layers) <= MOST_LABELS or len(names) == 1:
-        places, names = list(range(len(layers))), [label(layer) for layer in layers]
+class Block(NamedTuple):
+    """One model's layers along a side."""
+
+    model: str
+    start: int
+    size: int
+
+
+def new_axes(width: float, height: float) -> Any:
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=(width, height), layout="constrained").add_subplot()
+
+
+def direction(measure: str, row: str, column: str) -> list[str]:
+    """Which side does what, if the measure is not symmetric."""
+    template = _native.about(measure)["direction"]
+    return [template.format(row=row, column=column)] if template else []
+
+
+def _blocks(layers: list[Layer]) -> list[Block]:
+    blocks = []
+    start = 0
+    for model, its_layers in groupby(layers, lambda layer: layer.model):
+        blocks.append(Block(model, start, size=len(list(its_layers))))
+        start += blocks[-1].size
+    return blocks
+
+
+def _name_ticks(axis: Any, places: list[float], names: list[str], **style: Any) -> None:
     step = -(-len(names) // MOST_LABELS)
-    axis.set_ticks(places[::step], names[::step], fontsize=8, parse_math=False, **style)
+    axis.set_ticks(places[::step], names[::step], fontsize=FONT, parse_math=False, **style)
+
+
+def _name_side(axis: Any, layers: list[Layer]) -> None:
+    """Name each layer if there is room, and each model once, beside its layers."""
+    blocks = _blocks(layers)
+    across = 90 if axis.axis_name == "x" else 0
+    models = [block.model for block in blocks]
+    middles = [block.start + (block.size - 1) / 2 for block in blocks]
+    if len(blocks) > 1 and (len(layers) > MOST_LABELS or len(layers) == len(blocks)):
+        _name_ticks(axis, middles, models, rotation=across)
+        return
+    _name_ticks(axis, list(range(len(layers))), [layer.layer for layer in layers], rotation=across)
+    if len(blocks) == 1:
+        axis.set_label_text(models[0], parse_math=False)
+        return
+    fits_along = all(LETTER * len(block.model) <= SIDE * block.size / len(layers) for block in blocks)
+    alignment = {"va": "center"} if axis.axis_name == "y" else {}
+    axis.remove_overlapping_locs = False
+    _name_ticks(axis, middles, models, minor=True, rotation=90 - across if fits_along else across, **alignment)
+    axis.set_tick_params("minor", length=0, pad=12 + LETTER * max(len(layer.layer) for layer in layers))
 
 
 def heat_map(
-    scores: NDArray[np.float64], sides: tuple[list[Layer], list[Layer]], title: str, ax: Any, style: dict[str, Any]
+    measure: str, scores: NDArray[np.float64], rows: list[Layer], columns: list[Layer], ax: Any, style: dict[str, Any]
 ) -> Any:
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.figure(figsize=(7.5, 6.5), layout="constrained").add_subplot()
-    aspect = "equal" if len(sides[0]) == len(sides[1]) else "auto"
-    image = ax.imshow(scores, **{"interpolation": "nearest", "aspect": aspect} | style)
+    about = _native.about(measure)
+    ax = ax or new_axes(7.5, 6.5)
+    usual = {
+        "cmap": "viridis" if about["higher_is_closer"] else "viridis_r",
+        "interpolation": "nearest",
+        "aspect": "equal" if len(rows) == len(columns) else "auto",
+    }
+    image = ax.imshow(scores, **usual | style)
     image.set_cmap(image.get_cmap().with_extremes(bad="0.8"))
-    ax.figure.colorbar(image, ax=ax, label=title, shrink=0.8)
-    _mark(ax.yaxis, ax.axhline, sides[0])
-    _mark(ax.xaxis, ax.axvline, sides[1], rotation=90)
+    label = "\n".join([about["title"], *direction(measure, "the row", "the column")])
+    ax.figure.colorbar(image, ax=ax, label=label, shrink=0.8)
+    for axis, draw_line, layers in [(ax.yaxis, ax.axhline, rows), (ax.xaxis, ax.axvline, columns)]:
+        _name_side(axis, layers)
+        for block in _blocks(layers)[1:]:
+            draw_line(block.start - 0.5, color="white", linewidth=min(1.5, 60 / len(layers)))
     return ax

@@ -3,63 +3,43 @@
 import html
 import json
 import pathlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._charts import Curve, depth_chart, model_curves, ranking_chart
 from ._layers import Layer
 from ._plot import heat_map
+from ._tables import ByMeasure, Rankings, Summary
 from ._warnings import RunWarning
 
+if TYPE_CHECKING:
+    from ._native import _RankingParts
+
 Path = str | PathLike[str]
-Item = TypeVar("Item")
 #: The most models of each side in the table that a notebook shows.
 MOST_MODELS = 12
 #: The arrays that `summary` and `rank` read, which are not among the details.
-OF_MODELS = ("models_ci", "subjects_ci")
+OF_MODELS = ("models_ci", "models_chance", "resamples", "subjects_ci")
 NOT_IN_FRAMES = ("mean", "n_bootstraps", "targets")
-
-
-class Summary(NamedTuple):
-    """One number for each pair of models, with the ends of its interval over stimuli, or NaN."""
-
-    rows: list[str]
-    columns: list[str]
-    description: str
-    values: NDArray[np.float64]
-    ci_low: NDArray[np.float64]
-    ci_high: NDArray[np.float64]
-
-
-class ByMeasure(dict[str, Item]):
-    """Its keys are the measures' full names. It takes short ones too, such as "rsa"."""
-
-    def _full(self, name: Any) -> Any:
-        try:
-            return _native.about(name)[0]
-        except (TypeError, ValueError):
-            return name
-
-    def __getitem__(self, name: str) -> Item:
-        return super().__getitem__(self._full(name))
-
-    def __missing__(self, name: str) -> Item:
-        raise KeyError(f"the results have no {name}; they have {', '.join(self)}")
-
-    def __contains__(self, name: object) -> bool:
-        return super().__contains__(self._full(name))
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return super().get(self._full(name), default)
 
 
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _chosen_models(layers: list[Layer], asked: str | Sequence[str] | None, keyword: str) -> list[str]:
+    """The models of these layers that were asked for, or all of them."""
+    models = list(dict.fromkeys(layer.model for layer in layers))
+    chosen = models if asked is None else [asked] if isinstance(asked, str) else list(asked)
+    if not chosen or not set(chosen) <= set(models):
+        raise ValueError(f"{keyword}={asked!r} must name some of these models: {', '.join(models)}")
+    return chosen
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -110,41 +90,66 @@ class Results:
     def _is_square(self) -> bool:
         return not json.loads(self._record)["plan"]["shape"]["against"] if self._record else self.layers == self.against
 
-    def _by_depth(self, measure: str) -> tuple[NDArray[np.float64], tuple[list[Layer], list[Layer]]]:
-        def order(layers: list[Layer]) -> list[int]:
-            models = {model: place for place, model in enumerate(dict.fromkeys(layer.model for layer in layers))}
-            return sorted(range(len(layers)), key=lambda at: (models[layers[at].model], self.depth.get(layers[at], 0)))
+    def _measure(self, measure: str | None) -> str:
+        """The full name of a measure of this run, or of its first."""
+        name = _native.about(measure or next(iter(self.scores)))["name"]
+        if name not in self.scores:
+            raise ValueError(f"the results have no {name}; they have {', '.join(self.scores)}")
+        return name
 
-        rows, columns = order(self.layers), order(self.against)
-        sides = [self.layers[at] for at in rows], [self.against[at] for at in columns]
-        return self[measure][np.ix_(rows, columns)], sides
+    def _by_depth(self, layers: list[Layer], models: list[str]) -> list[int]:
+        """The places of these models' layers, model by model and by depth."""
+        order = {model: place for place, model in enumerate(models)}
+        places = [place for place, layer in enumerate(layers) if layer.model in order]
+        return sorted(places, key=lambda place: (order[layers[place].model], self.depth.get(layers[place], 0)))
 
-    def to_frame(self, measure: str | None = None) -> Any:
+    def to_frame(self, measure: str | None = None, *, full: bool = False) -> Any:
         """A pandas DataFrame.
 
         With a measure, it is that matrix, labelled by model and layer. Without one, it has a row for each measure and
-        pair of different layers, as `repsim export` writes it.
+        pair of different layers, as `repsim export` writes it. That has each pair once if the measure is symmetric.
+
+        With `full=True` it is that long table, for one measure or all, with every pair in both directions, so that a
+        filter on `model_a` finds all of a model's scores. It then also has each layer's depth and tags.
         """
         import pandas
 
-        if measure is not None:
-            sides = (self.layers, self.against)
-            index, columns = (pandas.MultiIndex.from_tuples(side, names=Layer._fields) for side in sides)
-            return pandas.DataFrame(self[measure], index, columns, copy=True)
-        frames = []
-        for name, scores in self.scores.items():
-            a, b = np.meshgrid(*map(np.arange, scores.shape), indexing="ij")
-            kept = np.ones_like(a, bool) if not self._is_square() else a < b if _native.about(name)[1] else a != b
-            table: dict[str, Any] = {"measure": name}
-            reasons = []
-            for side, layers, places in [("a", self.layers, a[kept]), ("b", self.against, b[kept])]:
-                names = np.array([(*layer, self.undefined[name].get(layer)) for layer in layers], object)[places]
-                table |= {f"model_{side}": names[:, 0], f"layer_{side}": names[:, 1]}
-                reasons.append(names[:, 2])
-            table |= {"score": scores[kept], "reason": np.where(reasons[0].astype(bool), *reasons)}
-            parts = {part: own[kept] for part, own in self._matrices(name).items() if part not in NOT_IN_FRAMES}
-            frames.append(pandas.DataFrame(table | parts))
-        return pandas.concat(frames, ignore_index=True)
+        if measure is None or full:
+            measures = list(self.scores) if measure is None else [self._measure(measure)]
+            return pandas.concat(
+                [pandas.DataFrame(self._long_table(name, full)) for name in measures], ignore_index=True
+            )
+        sides = (self.layers, self.against)
+        index, columns = (pandas.MultiIndex.from_tuples(side, names=Layer._fields) for side in sides)
+        return pandas.DataFrame(self[measure], index, columns, copy=True)
+
+    def _long_table(self, measure: str, full: bool) -> dict[str, Any]:
+        kept = np.ones(self.scores[measure].shape, bool)
+        if self._is_square():
+            np.fill_diagonal(kept, False)
+            kept = np.triu(kept) if _native.about(measure)["symmetric"] and not full else kept
+        rows, columns = kept.nonzero()
+
+        def both_sides(of_layer: Callable[[Layer], Any], dtype: type = object) -> dict[str, NDArray[Any]]:
+            sides = {"a": (self.layers, rows), "b": (self.against, columns)}
+            return {side: np.array([*map(of_layer, layers)], dtype)[places] for side, (layers, places) in sides.items()}
+
+        models = both_sides(lambda layer: layer.model)
+        names = both_sides(lambda layer: layer.layer)
+        reasons = both_sides(self.undefined[measure].get)
+        table: dict[str, Any] = {"measure": measure}
+        for side in "ab":
+            table |= {f"model_{side}": models[side], f"layer_{side}": names[side]}
+        table["score"] = self.scores[measure][kept]
+        table["reason"] = np.where(reasons["a"].astype(bool), reasons["a"], reasons["b"])
+        table |= {part: matrix[kept] for part, matrix in self._matrices(measure).items() if part not in NOT_IN_FRAMES}
+        if full:
+            described = {"depth": both_sides(self.depth.get, int)}
+            for tag in sorted({tag for tags in self.tags.values() for tag in tags}):
+                title = f"tag_{tag}" if tag in ("model", "layer", "depth") else tag
+                described[title] = both_sides({layer: tags.get(tag) for layer, tags in self.tags.items()}.get)
+            table |= {f"{title}_{side}": sides[side] for title, sides in described.items() for side in "ab"}
+        return table
 
     def to_xarray(self, measure: str | None = None) -> Any:
         """A measure's scores as a DataArray. Without a measure, a Dataset of all scores, intervals and p-values.
@@ -160,50 +165,102 @@ class Results:
                 f"{name}.{part}".removesuffix(".score"): matrix for name, part, matrix in parts if part != "targets"
             }
         else:
-            matrices = {_native.about(measure)[0]: self[measure]}
+            matrices = {_native.about(measure)["name"]: self[measure]}
         rows, columns = (Side(layers, self.depth, self.tags) for layers in (self.layers, self.against))
         dataset = labelled(matrices, rows, columns, unstacks=not self._is_square())
         return dataset if measure is None else dataset[next(iter(matrices))]
 
-    def plot(self, measure: str | None = None, ax: Any = None, **style: Any) -> Any:
-        """Draw a measure's matrix, or the first one's, with each model's layers by depth, and return the axes.
+    def plot(
+        self,
+        measure: str | None = None,
+        ax: Any = None,
+        *,
+        kind: str = "layers",
+        models: str | Sequence[str] | None = None,
+        against: str | None = None,
+        over: str | None = None,
+        **style: Any,
+    ) -> Any:
+        """Draw a measure, or the first one, on Matplotlib axes, and return those.
 
-        Further keywords, such as `vmin` and `cmap`, go to `imshow`. Closer is brighter, and grey has no score.
+        `kind` is "layers" for the matrix, in which closer is brighter and grey has no score; "ranking" for the models'
+        bars, with tests `over` subjects, stimuli or both; or "depth" for their curves. `models` keeps some of the
+        zoo's, and `against` picks one model of the columns. Further keywords go to `imshow`, `barh` or `plot`.
         """
-        name, _, higher_is_closer = _native.about(measure or next(iter(self.scores)))
-        return heat_map(
-            *self._by_depth(name), name, ax, {"cmap": "viridis" if higher_is_closer else "viridis_r"} | style
-        )
+        measure = self._measure(measure)
+        row_models = _chosen_models(self.layers, models, "models")
+        targets = _chosen_models(self.against, against, "against")
+        if kind == "layers":
+            rows = self._by_depth(self.layers, row_models)
+            columns = self._by_depth(self.against, row_models if self._is_square() and against is None else targets)
+            sides = [self.layers[row] for row in rows], [self.against[column] for column in columns]
+            return heat_map(measure, self[measure][np.ix_(rows, columns)], *sides, ax, style)
+        if kind not in ("ranking", "depth"):
+            raise ValueError(f"cannot plot kind={kind!r}: use 'layers', 'ranking' or 'depth'")
+        if len(targets) > 1:
+            raise ValueError(f"kind={kind!r} needs one target; give against= one of {', '.join(targets)}")
+        if self._is_square() and row_models == targets:
+            raise ValueError("a model is not ranked against itself; give another in `models`")
+        # A lone model has nothing to be ranked among but its own layers.
+        by_layer = kind == "ranking" and len({layer.model for layer in self.layers}) == 1 < len(self.layers)
+        [parts] = self._rank(measure, "layer" if by_layer else "model", targets[0], over, top=None)
+        if kind == "ranking":
+            return ranking_chart(measure, parts, row_models, ax, style, by_layer)
+        curves = model_curves(parts, row_models)
+        if len(curves) == 1 and not json.loads(self._record)["plan"]["shape"]["subjects"]:
+            model = curves[0].label
+            closest = curves[0]._replace(label=f"{model}, with its closest layer", colour=0)
+            curves = [closest, self._matched_curve(measure, model, targets[0])]
+        return depth_chart(measure, parts, curves, ax, style)
+
+    def _matched_curve(self, measure: str, model: str, target: str) -> Curve:
+        rows = self._by_depth(self.layers, [model])
+        columns = np.array(self._by_depth(self.against, [target]))
+        scores = self[measure][rows, columns[_native.matched_depths(len(rows), len(columns))]]
+        return Curve(f"{model}, at the same relative depth", 1, scores, errors=np.full_like(scores, np.nan))
 
     def summary(self, measure: str | None = None, rule: str = "best") -> Summary:
-        """Sum a measure up by model, or the first one. `rule` is "best", "mean" or "last", as in `--summary`."""
-        rows, columns, description, cells = _native.summary(self._held(), measure or next(iter(self.scores)), rule)
-        values, low, high = np.transpose(cells).reshape(3, len(rows), -1)
-        return Summary(rows, columns, description, values, low, high)
+        """Sum a measure up by model, or the first one. `rule` is "best", "matched", "max", "mean" or "last"."""
+        return Summary(**_native.summary(self._held(), measure or next(iter(self.scores)), rule))
 
-    def rank(self, by: str = "model", model: str | None = None) -> dict[str, dict[str, Any]]:
+    def rank(
+        self, by: str = "model", model: str | None = None, *, over: str | None = None, top: int | None = None
+    ) -> Rankings:
         """Rank the models, or with `by="layer"` the layers, against each target. `model` picks one target.
 
-        The result is what `repsim rank --json` prints: by measure and target, a dict with `models`, `comparisons`,
-        `noise_ceiling` and `notes`. `pandas.DataFrame` takes the first two as they are.
+        `over` is what the tests and intervals generalise to: "subjects", "stimuli" or "both". `top` keeps only the
+        closest so many. The result is what `repsim rank --json` prints: by measure and target, a dict with `models`,
+        `comparisons`, `noise_ceiling` and `notes`. Its `to_frame()` gives pandas tables.
         """
-        found = {measure: _native.rank(self._held(), measure, by, model) for measure in self.scores}
-        return ByMeasure({measure: {name: json.loads(text) for name, text in own} for measure, own in found.items()})
+        rankings = Rankings()
+        for measure in self.scores:
+            found = self._rank(measure, by, model, over, top)
+            rankings[measure] = {parts["target"]: json.loads(parts["json"]) for parts in found}
+        return rankings
+
+    def _rank(
+        self, measure: str, by: str, model: str | None, over: str | None, top: int | None
+    ) -> "list[_RankingParts]":
+        if top is not None and top < 1:
+            raise ValueError(f"top is {top}; give 1 or more")
+        return _native.rank(self._held(), measure, {"by": by, "model": model, "over": over, "top": top})
 
     def save(self, folder: Path) -> pathlib.Path:
         """Write a result folder, which `load` and the command open, and which `score` can extend."""
         _native.save(self._held(), folder)
         return pathlib.Path(folder)
 
-    def report(self, page: Path | None = None, range: tuple[float, float] | None = None) -> pathlib.Path:
+    def report(
+        self, page: Path | None = None, range: tuple[float, float] | None = None, *, over: str | None = None
+    ) -> pathlib.Path:
         """Write the HTML report, with its SVG figures beside it, and return its path.
 
         It goes to `report.html` in the result folder, or without one in a folder `report`. `range` fixes
-        the scores that the colours span.
+        the scores that the colours span, and `over` is that of `rank`.
         """
         page = pathlib.Path((self.folder or pathlib.Path("report")) / "report.html" if page is None else page)
         page.parent.mkdir(parents=True, exist_ok=True)
-        _native.report(self._held(), page, range)
+        _native.report(self._held(), page, range, over)
         return page
 
     def _headline(self) -> str:

@@ -2,20 +2,31 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use serde_json::{Value, json};
+
 /// In ems.
 const WIDEST: f64 = 19.0;
 
-/// At least a text's width in ems, in any of the usual sans-serif fonts.
-pub fn width(text: &str) -> f64 {
-    let of_one = |character: char| match character {
+/// At least a letter's width in ems, in any of the usual sans-serif fonts.
+fn letter_width(letter: char) -> f64 {
+    match letter {
         'f' | 'i' | 'j' | 'l' | 'r' | 't' | 'I' | '.' | ',' | ':' | '/' | '-' | ' ' | '(' | ')' => 0.42,
         'm' | 'w' | 'M' | 'W' | '@' | '%' => 1.02,
         'a'..='z' | '0'..='9' | '_' => 0.64,
         ' '..='~' => 0.84,
-        '\u{1f000}'.. => 1.4,
+        '\u{10000}'.. => 1.4,
         _ => 1.1,
-    };
-    text.chars().map(of_one).sum()
+    }
+}
+
+fn width(text: &str) -> f64 {
+    text.chars().map(letter_width).sum()
+}
+
+/// Those widths, for the scripts that lay the figures out.
+pub fn letter_widths() -> Value {
+    let ascii = Vec::from_iter(('\0'..='~').map(letter_width));
+    json!({"ascii": ascii, "other": letter_width('é'), "emoji": letter_width('\u{1f600}')})
 }
 
 /// A name's start and end, and the part around `differs`, in about `kept` characters.

@@ -30,6 +30,6 @@ pub fn whole(numbers: impl Iterator<Item = f64> + Clone) -> Value {
     json!({"isWide": is_wide, "bytes": BASE64_STANDARD.encode(bytes)})
 }
 
-pub fn scores<'a>(scores: impl IntoIterator<Item = &'a f64, IntoIter: Clone>) -> Value {
-    whole(scores.into_iter().map(|&score| units(score)))
+pub fn scores(scores: impl Iterator<Item = f64> + Clone) -> Value {
+    whole(scores.map(units))
 }

@@ -1,0 +1,198 @@
+//! Tests and intervals that allow for the choice of each model's best layer. `docs/ranking.md` has the method.
+//!
+//! A t statistic is a rising function of the cosine between its data and a fixed direction. So the errors of many
+//! correlated statistics are drawn as the cosines between their deviations and one random direction. Each statistic then
+//! has a standard error of its own in every draw, which keeps the level of the tests with few subjects.
+
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+use super::sampling::{DIRECTIONS, Estimates, Sampling, Spread};
+
+/// A share of the draws is used only if it rests on so many. Otherwise Bonferroni's bound stands in.
+const FEWEST_DRAWS: usize = 20;
+
+/// The chance of wrongly ruling out a model's truly best layer, which is added to p (Berger and Boos 1994).
+const RULING_OUT: f64 = 1e-5;
+
+/// Student's t distribution.
+struct Student(Option<StudentsT>);
+
+impl Student {
+    fn new(degrees_of_freedom: usize) -> Self {
+        Self(StudentsT::new(0.0, 1.0, degrees_of_freedom as f64).ok())
+    }
+
+    /// The chance of reaching `t`.
+    fn tail(&self, t: f64) -> f64 {
+        self.0.map_or(f64::NAN, |student| student.sf(t.clamp(-1e30, 1e30)))
+    }
+
+    /// The t that is reached with this chance.
+    fn critical(&self, tail: f64) -> f64 {
+        self.0.map_or(f64::NAN, |student| -student.inverse_cdf(tail))
+    }
+}
+
+/// The cosine between a fixed direction and a random one that is reached with this chance.
+fn critical_cosine(tail: f64, dimensions: usize) -> f64 {
+    let t = Student::new(dimensions - 1).critical(tail);
+    t / (t * t + (dimensions - 1) as f64).sqrt()
+}
+
+/// The inverse of [`critical_cosine`].
+fn tail_of_cosine(cosine: f64, dimensions: usize) -> f64 {
+    let t = cosine * ((dimensions - 1) as f64 / (1.0 - cosine * cosine).max(0.0)).sqrt();
+    Student::new(dimensions - 1).tail(t)
+}
+
+/// Half the width of intervals that hold so many `layers` at once with the chance `level`, whatever their correlations.
+pub fn bonferroni_half_width(
+    standard_error: f64,
+    degrees_of_freedom: usize,
+    level: f64,
+    layers: usize,
+) -> f64 {
+    standard_error * Student::new(degrees_of_freedom).critical((1.0 - level) / (2 * layers) as f64)
+}
+
+/// One layer of a model.
+#[derive(Clone, Copy)]
+struct Layer<'a> {
+    model: &'a Estimates<'a>,
+    place: usize,
+}
+
+impl<'a> Layer<'a> {
+    /// All of a model's layers, with the closest first.
+    fn all(model: &'a Estimates) -> Vec<Self> {
+        let mut layers = Vec::from_iter((0..model.means.len()).map(|place| Self { model, place }));
+        layers.sort_by(|a, b| b.mean().total_cmp(&a.mean()));
+        layers
+    }
+
+    fn mean(self) -> f64 {
+        self.model.means[self.place]
+    }
+
+    fn draws(self) -> &'a [f32] {
+        self.model.draws(self.place)
+    }
+
+    /// That of its difference from another layer.
+    fn spread(self, other: Self) -> Spread {
+        self.model.sampling.spread(&self.model.deviations[self.place], &other.model.deviations[other.place])
+    }
+}
+
+/// The tests of one ranking.
+pub struct BestLayerTests<'a> {
+    pub sampling: &'a Sampling,
+    student: Student,
+    /// Scores that differ by no more than this are equal but for rounding.
+    rounding: f64,
+    zero: Estimates<'a>,
+}
+
+impl<'a> BestLayerTests<'a> {
+    pub fn new(sampling: &'a Sampling, rounding: f64) -> Self {
+        let student = Student::new(sampling.degrees_of_freedom());
+        Self { sampling, student, rounding, zero: Estimates::zero(sampling) }
+    }
+
+    /// The two-sided p-value of the difference between two models' best layers. `closer` has the closer one. The test in
+    /// the other direction then has a t of at most 0, so it need not be made.
+    pub fn p_differs(&self, closer: &Estimates, other: &Estimates) -> f64 {
+        (2.0 * self.p_closer(closer, other)).min(1.0)
+    }
+
+    /// The one-sided p-value of a model's best layer lying above 0.
+    pub fn p_above_zero(&self, model: &Estimates) -> f64 {
+        self.p_closer(model, &self.zero)
+    }
+
+    /// Half the width of the best layer's interval. Such intervals hold all of the model's layers at once with the chance `level`.
+    pub fn half_width(&self, model: &Estimates, level: f64) -> f64 {
+        let layers = Layer::all(model);
+        let zero = Layer { model: &self.zero, place: 0 };
+        let plain_tail = (1.0 - level) / 2.0;
+        let least_tail = plain_tail / layers.len() as f64;
+        let outside = ((1.0 - level) * DIRECTIONS as f64) as usize;
+        let tail = if layers.len() == 1 || outside < FEWEST_DRAWS {
+            least_tail
+        } else {
+            let mut largest = vec![0.0_f32; DIRECTIONS];
+            for layer in &layers {
+                let length = layer.spread(zero).length as f32;
+                for (largest, draw) in largest.iter_mut().zip(layer.draws()) {
+                    *largest = largest.max(draw.abs() / length);
+                }
+            }
+            let cosine =
+                *largest.select_nth_unstable_by(outside.min(DIRECTIONS) - 1, |a, b| b.total_cmp(a)).1;
+            tail_of_cosine(cosine.into(), self.sampling.dimensions()).clamp(least_tail, plain_tail)
+        };
+        self.student.critical(tail) * layers[0].spread(zero).standard_error
+    }
+
+    /// The one-sided p-value of some layer of `model` being closer than every layer of `rival`.
+    fn p_closer(&self, model: &Estimates, rival: &Estimates) -> f64 {
+        let layers = Layer::all(model);
+        let rivals = Layer::all(rival);
+        let plain = self.student.tail(self.largest_lead(&layers, &rivals));
+        let bonferroni = layers.len() as f64 * plain;
+        let expected_draws = bonferroni * (2 * DIRECTIONS) as f64;
+        if layers.len() == 1 || plain >= 0.5 || expected_draws < FEWEST_DRAWS as f64 {
+            return bonferroni.min(1.0);
+        }
+        // Under the null hypothesis, no layer beats the rival's truly best one. Which that is, is not known.
+        let cosine = critical_cosine(plain, self.sampling.dimensions());
+        let ruled_out_at = self.student.critical(RULING_OUT / rivals.len() as f64);
+        let contenders = rivals.iter().filter(|&&rival| self.t(rivals[0], rival) < ruled_out_at);
+        let share = contenders.map(|&rival| share_of_bound(&layers, rival, cosine)).fold(0.0, f64::max);
+        (share * bonferroni + RULING_OUT).clamp(plain, bonferroni.min(1.0))
+    }
+
+    /// The t statistic of one layer less another.
+    fn t(&self, layer: Layer, other: Layer) -> f64 {
+        let difference = layer.mean() - other.mean();
+        if difference.abs() <= self.rounding { 0.0 } else { difference / layer.spread(other).standard_error }
+    }
+
+    /// The largest over `layers` of the least over `rivals` of their t statistics.
+    fn largest_lead(&self, layers: &[Layer], rivals: &[Layer]) -> f64 {
+        let mut largest = f64::NEG_INFINITY;
+        for &layer in layers {
+            let mut least = f64::INFINITY;
+            for &rival in rivals {
+                least = least.min(self.t(layer, rival));
+                // The closest layers come first on both sides, so most layers drop out at once.
+                if least <= largest {
+                    break;
+                }
+            }
+            largest = largest.max(least);
+        }
+        largest
+    }
+}
+
+/// The chance that some layer's lead over `rival` reaches `cosine` by error alone, as a share of Bonferroni's bound.
+///
+/// That bound counts a draw once for each layer that reaches the cosine, where it should count once. The ratio of the two
+/// counts varies far less than either.
+fn share_of_bound(layers: &[Layer], rival: Layer, cosine: f64) -> f64 {
+    // Each direction gives two draws, since its opposite is as likely.
+    let mut reaching = vec![0_u32; 2 * DIRECTIONS];
+    let (along, opposite) = reaching.split_at_mut(DIRECTIONS);
+    for layer in layers {
+        let threshold = (cosine * layer.spread(rival).length) as f32;
+        let leads = layer.draws().iter().zip(rival.draws()).map(|(draw, rival_draw)| draw - rival_draw);
+        for ((lead, along), opposite) in leads.zip(&mut *along).zip(&mut *opposite) {
+            *along += u32::from(lead > threshold);
+            *opposite += u32::from(-lead > threshold);
+        }
+    }
+    let draws = reaching.iter().filter(|&&layers| layers > 0).count();
+    let counted_by_bound: u64 = reaching.iter().map(|&layers| u64::from(layers)).sum();
+    if draws < FEWEST_DRAWS { 1.0 } else { draws as f64 / counted_by_bound as f64 }
+}

@@ -1,0 +1,111 @@
+//! What a ranking holds.
+
+use repsim_core::Measure;
+use serde::Serialize;
+
+use crate::inference::sampling::Over;
+
+/// How well a target's subjects agree with each other, which bounds what a model can reach.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct NoiseCeiling {
+    /// For RSA, the mean score of a subject against the pooled RDM of the others. Otherwise, that of two different subjects.
+    pub lower: f64,
+    /// For RSA, the mean score of a subject against the pooled RDM of all.
+    pub upper: Option<f64>,
+}
+
+/// One layer against a target. Its figures are NaN where it has none.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct LayerScore {
+    /// Its mean over subjects. Without subjects, its score against the closest layer of the target.
+    pub mean: f64,
+    /// The standard error of that mean over subjects.
+    pub sem: f64,
+}
+
+/// A model or a layer in a ranking. A figure is `None` where it does not apply.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Ranked {
+    /// The model.
+    pub model: String,
+    /// Its closest layer.
+    pub layer: Option<String>,
+    /// That layer's mean over subjects. Without subjects, its score against the closest layer of the target.
+    pub mean: Option<f64>,
+    /// The standard error of that mean over subjects.
+    pub sem: Option<f64>,
+    /// The mean of each subject's score at the layer that the others prefer. Choosing among many layers does not inflate it.
+    pub held_out_mean: Option<f64>,
+    /// The lower end of the interval of `mean`, which allows for the choice of the layer.
+    pub ci_low: Option<f64>,
+    /// Its upper end.
+    pub ci_high: Option<f64>,
+    /// The one-sided p-value against chance. It allows for the choice of the layer, and has Holm's correction over the ranking.
+    pub p_chance: Option<f64>,
+    /// Without subjects, the closest layer of the target.
+    pub target_layer: Option<String>,
+    /// Without subjects, that pair's [corrected p-value](crate::Chance::p_adjusted).
+    pub p_adjusted: Option<f64>,
+    /// Each of its layers, from the first to the deepest.
+    #[serde(skip)]
+    pub by_depth: Vec<LayerScore>,
+}
+
+/// Whether the best layers of two models differ.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Comparison {
+    /// The one that is ranked closer: a model's name, or `MODEL/LAYER`.
+    pub a: String,
+    /// The other.
+    pub b: String,
+    /// The first one's mean less the other's.
+    pub difference: f64,
+    /// It is two-sided, and allows for the choice of both layers. For two models of one layer, it is that of a paired t test.
+    pub p: f64,
+    /// With Holm's correction over all pairs in the ranking.
+    pub p_adjusted: f64,
+    /// The place of `a` in the ranking, from 0.
+    #[serde(skip)]
+    pub(super) place_a: usize,
+    #[serde(skip)]
+    pub(super) place_b: usize,
+}
+
+/// The zoo against one target, under one measure.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Ranking {
+    /// The measure.
+    #[serde(skip)]
+    pub measure: Measure,
+    /// A model of the second side, or without one a model of the zoo.
+    #[serde(skip)]
+    pub target: String,
+    /// It needs two subjects.
+    pub noise_ceiling: Option<NoiseCeiling>,
+    /// The closest comes first, and those without a score last.
+    pub models: Vec<Ranked>,
+    /// How many were ranked, of which `models` may hold only the closest.
+    pub ranked: usize,
+    /// Each of the closest 200 in `models` against each later one. It is empty if there is nothing to test over.
+    pub comparisons: Vec<Comparison>,
+    /// What the tests and the intervals generalise to.
+    pub over: Option<Over>,
+    /// The confidence level of the intervals.
+    pub ci_level: f64,
+    /// How many subjects have scores.
+    pub subjects: Option<usize>,
+    /// What the figures mean.
+    pub notes: Vec<String>,
+    /// Whether some score is the best of several layers, or of several pairs of layers.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub chooses_layers: bool,
+    /// The shuffles behind each model's `p_adjusted`.
+    #[serde(skip)]
+    pub(super) permutations: usize,
+}

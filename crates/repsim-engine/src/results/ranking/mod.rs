@@ -1,0 +1,148 @@
+//! Which model is closest to a target, at which layer, and how sure that is.
+
+mod columns;
+mod figures;
+mod options;
+mod ranker;
+mod target;
+mod text;
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+use repsim_core::{Error, Measure, Result};
+use repsim_io::listed;
+
+pub use figures::{Comparison, LayerScore, NoiseCeiling, Ranked, Ranking};
+pub use options::{By, RankOptions};
+pub use text::{as_p_value, rounded};
+
+use super::parts::RESAMPLES;
+use super::tables::Results;
+use crate::inference::sampling::{Over, Resampling};
+use crate::inference::{Resampler, resample};
+use crate::request::{Hardware, IntervalMethod};
+use columns::Columns;
+use ranker::Ranker;
+
+/// Several rankings without subjects are listed whole only up to so many rows in all.
+const MOST_ROWS: usize = 10_000;
+/// Beyond that, each lists so many.
+const USUAL_TOP: usize = 10;
+/// The columns of several targets are read together, up to about so many numbers.
+const NUMBERS_PER_READ: usize = 1 << 21;
+/// Where reading some columns takes a pass over all rows, there are about so many passes at most.
+const MOST_PASSES: usize = 16;
+
+impl Results {
+    /// The rankings against every target, or against the one with the name `only`.
+    pub fn rank(&self, measure: Measure, options: RankOptions, only: Option<&str>) -> Result<Vec<Ranking>> {
+        let shape = &self.record.frozen.plan.shape;
+        let targets = shape.sides()[1];
+        let places = self.target_places(only)?;
+        self.check(measure, &options)?;
+        let all_have_subjects = shape.subjects && targets.iter().all(|target| target.len() > 1);
+        let is_over_subjects = options.over.map_or(all_have_subjects, |over| over == Over::Subjects);
+        let resampling = self.kept_resampling(measure).filter(|_| !is_over_subjects);
+        let mut ranker = Ranker {
+            record: &self.record,
+            measure,
+            by: options.by,
+            over: options.over,
+            resampling,
+            top: usize::MAX,
+        };
+        let rows = places.len() * ranker.candidate_rows(&targets[places.start]).len();
+        let is_long = !shape.subjects && places.len() > 1 && rows > MOST_ROWS;
+        ranker.top = options.top.unwrap_or(if is_long { USUAL_TOP } else { usize::MAX });
+
+        let threads = Hardware::pool(Hardware::default().threads()?)?;
+        let mut rankings = Vec::new();
+        for batch in self.batches(measure, places, resampling) {
+            let layers = targets[batch.start].start..targets[batch.end - 1].end;
+            let read = Columns::read(self, measure, layers, resampling.is_some())?;
+            threads.install(|| {
+                rankings.par_extend(batch.into_par_iter().map(|place| ranker.against(place, &read)))
+            });
+        }
+        Ok(rankings)
+    }
+
+    fn target_places(&self, only: Option<&str>) -> Result<Range<usize>> {
+        let [_, names] = self.record.models();
+        if self.record.frozen.plan.shape.against == 0 && names.len() < 2 {
+            return Err(Error::input(
+                "the zoo has one model, and so none to rank it against; score it with ⟦against⟧",
+            ));
+        }
+        let Some(name) = only else { return Ok(0..names.len()) };
+        match names.iter().position(|&target| target == name) {
+            Some(place) => Ok(place..place + 1),
+            None => Err(Error::input(format!("there is no target '{name}'; choose from {}", listed(&names)))),
+        }
+    }
+
+    /// Fails if the run lacks what the options ask for.
+    fn check(&self, measure: Measure, options: &RankOptions) -> Result<()> {
+        if options.top == Some(0) {
+            return Err(Error::input("⟦top⟧ is 0; give 1 or more"));
+        }
+        self.matrix(measure, None, 0..0)?;
+        let Some(over) = options.over else { return Ok(()) };
+        let plan = &self.record.frozen.plan;
+        let has_subjects = plan.shape.subjects && plan.shape.sides()[1].iter().any(|target| target.len() > 1);
+        let need = if over != Over::Stimuli && !has_subjects {
+            "needs two or more subjects; score with ⟦against⟧ and ⟦subjects true⟧".into()
+        } else if over == Over::Subjects || self.has_part(measure, RESAMPLES) {
+            return Ok(());
+        } else if measure.about().intervals.is_none() {
+            format!("needs intervals, which {measure} does not have")
+        } else {
+            match resample::method(plan, measure) {
+                None => "needs resamples of the stimuli; score with ⟦bootstrap 200⟧ into a new folder".into(),
+                Some(IntervalMethod::Percentile) => {
+                    "cannot use ⟦interval percentile⟧, whose repeated rows distort the scores; score with ⟦interval auto⟧".into()
+                }
+                Some(_) => "needs the resamples, which the release that made this folder did not keep; give the same \
+                            scoring command with ⟦extend true⟧ to add them"
+                    .to_owned(),
+            }
+        };
+        Err(Error::input(format!("⟦over {over}⟧ {need}")))
+    }
+
+    fn kept_resampling(&self, measure: Measure) -> Option<Resampling> {
+        let plan = &self.record.frozen.plan;
+        let count = resample::kept(plan, measure);
+        (count >= 2 && self.has_part(measure, RESAMPLES)).then(|| Resampling {
+            count,
+            units: Resampler::new(&plan.dependence()).count(),
+            is_jackknife: resample::method(plan, measure) == Some(IntervalMethod::Jackknife),
+        })
+    }
+
+    /// Cuts the targets into runs whose columns are read together.
+    fn batches(
+        &self,
+        measure: Measure,
+        places: Range<usize>,
+        resampling: Option<Resampling>,
+    ) -> Vec<Range<usize>> {
+        let shape = &self.record.frozen.plan.shape;
+        let (rows, columns) = shape.result();
+        let numbers_per_column = rows * (1 + resampling.map_or(0, |resampling| resampling.count));
+        let fewest_columns = if self.record.is_mirrored(measure) { 1 } else { columns / MOST_PASSES };
+        let batch_columns = (NUMBERS_PER_READ / numbers_per_column).max(fewest_columns);
+        let targets = shape.sides()[1];
+        let mut batches = Vec::<Range<usize>>::new();
+        for place in places {
+            match batches.last_mut() {
+                Some(batch) if targets[place].end - targets[batch.start].start <= batch_columns => {
+                    batch.end += 1
+                }
+                _ => batches.push(place..place + 1),
+            }
+        }
+        batches
+    }
+}

@@ -1,0 +1,203 @@
+//! One target's ranking, with its intervals and tests.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+use repsim_core::Measure;
+
+use super::columns::{ChanceLevel, Columns};
+use super::figures::{Comparison, NoiseCeiling, Ranked, Ranking};
+use super::options::By;
+use super::target::{Candidate, Target, known};
+use crate::inference::best_layer::{BestLayerTests, bonferroni_half_width};
+use crate::inference::resample;
+use crate::inference::sampling::{Estimates, Over, Resampling, Sampling};
+use crate::inference::subjects::holm;
+use crate::request::Plan;
+use crate::results::record::Record;
+use crate::routes::slack;
+
+/// The comparisons grow as the square of the candidates, so only the closest so many are compared.
+const MOST_COMPARED: usize = 200;
+
+pub struct Ranker<'a> {
+    pub record: &'a Record,
+    pub measure: Measure,
+    pub by: By,
+    /// `None` leaves it to each target's subjects.
+    pub over: Option<Over>,
+    pub resampling: Option<Resampling>,
+    /// The most candidates that a ranking lists.
+    pub top: usize,
+}
+
+/// What the tests found for one candidate with a score.
+struct Tested<'a> {
+    half_width: f64,
+    /// Without the correction over the ranking.
+    p_chance: Option<f64>,
+    /// They are kept only for a candidate that is compared.
+    estimates: Option<Estimates<'a>>,
+}
+
+impl Ranker<'_> {
+    fn plan(&self) -> &Plan {
+        &self.record.frozen.plan
+    }
+
+    fn level(&self) -> f64 {
+        self.plan().request.bootstrap.map_or(0.95, |bootstrap| bootstrap.level)
+    }
+
+    /// The rows of each model or layer that is ranked against a target.
+    pub fn candidate_rows(&self, target: &Range<usize>) -> Vec<Range<usize>> {
+        let models = self.plan().shape.sides()[0].iter().filter(|&model| model != target).cloned();
+        match self.by {
+            By::Model => models.collect(),
+            By::Layer => models.flatten().map(|row| row..row + 1).collect(),
+        }
+    }
+
+    /// `place` is the target's among all targets.
+    pub fn against(&self, place: usize, read: &Columns) -> Ranking {
+        let frozen = &self.record.frozen;
+        let layers = &frozen.plan.shape.sides()[1][place];
+        let target = Target::new(frozen, self.measure.about(), read, layers.clone());
+        let all = target.candidates(self.candidate_rows(layers).into_iter());
+        let listed = &all[..all.len().min(self.top)];
+        let scored_count = all.partition_point(|candidate| candidate.best_row.is_some());
+        let scored = &listed[..listed.len().min(scored_count)];
+
+        let subjects = frozen.plan.shape.subjects.then_some(target.columns.len());
+        let usual = if subjects > Some(1) { Over::Subjects } else { Over::Stimuli };
+        let over = self.over.unwrap_or(usual);
+        let sampling = Sampling::new(over, subjects.unwrap_or(0), self.resampling);
+        let ends = self.record.noise_ceilings.get(&self.measure.to_string()).and_then(|all| all.get(place));
+        let mut ranking = Ranking {
+            measure: self.measure,
+            target: frozen.layers[layers.start].model.clone(),
+            noise_ceiling: ends.and_then(|&[lower, upper]| Some(NoiseCeiling { lower: lower?, upper })),
+            models: listed.iter().map(|candidate| target.describe(candidate, self.by)).collect(),
+            ranked: all.len(),
+            comparisons: Vec::new(),
+            over: sampling.as_ref().map(|_| over),
+            ci_level: self.level(),
+            subjects,
+            notes: Vec::new(),
+            chooses_layers: all.iter().any(|candidate| candidate.rows.len() > 1)
+                || subjects.is_none() && layers.len() > 1,
+            permutations: frozen.plan.request.shuffles().unwrap_or(0),
+        };
+        match &sampling {
+            Some(sampling) => {
+                let tests = BestLayerTests::new(sampling, slack(&frozen.plan, 1.0, 1.0));
+                let test =
+                    |(place, candidate)| self.test(&tests, &target, read, candidate, place < MOST_COMPARED);
+                let tested: Vec<_> = scored.par_iter().enumerate().map(test).collect();
+                for (ranked, tested) in ranking.models.iter_mut().zip(&tested) {
+                    self.set_interval(ranked, tested.half_width);
+                    ranked.p_chance = tested.p_chance;
+                }
+                let estimates = Vec::from_iter(tested.into_iter().map_while(|tested| tested.estimates));
+                ranking.comparisons = self.compare(&tests, &ranking.models, &estimates, scored_count);
+            }
+            None => {
+                for (ranked, candidate) in ranking.models.iter_mut().zip(scored) {
+                    self.set_interval(
+                        ranked,
+                        self.half_width_without_resamples(&target, read, candidate).unwrap_or(f64::NAN),
+                    );
+                    ranked.p_chance = ranked.p_adjusted;
+                }
+            }
+        }
+        correct_over_models(&mut ranking.models, scored_count);
+        ranking.explained(&frozen.plan)
+    }
+
+    fn test<'s>(
+        &self,
+        tests: &BestLayerTests<'s>,
+        target: &Target,
+        read: &Columns,
+        candidate: &Candidate,
+        is_compared: bool,
+    ) -> Tested<'s> {
+        let estimates = target.estimates(tests.sampling, candidate, None);
+        let p_chance = match &read.chance {
+            ChanceLevel::Zero => known(tests.p_above_zero(&estimates)),
+            ChanceLevel::Shuffled(means) => {
+                known(tests.p_above_zero(&target.estimates(tests.sampling, candidate, Some(means))))
+            }
+            ChanceLevel::Unknown => None,
+        };
+        let half_width = tests.half_width(&estimates, self.level());
+        Tested { half_width, p_chance, estimates: is_compared.then_some(estimates) }
+    }
+
+    /// Without the resamples themselves, the layers' correlations are unknown, which leaves Bonferroni's bound.
+    fn half_width_without_resamples(
+        &self,
+        target: &Target,
+        read: &Columns,
+        candidate: &Candidate,
+    ) -> Option<f64> {
+        let standard_errors = read.standard_errors.as_ref().filter(|_| self.over.is_none())?;
+        let standard_error = standard_errors[target.closest_cell(candidate.best_row?)?];
+        let degrees_of_freedom = resample::count(self.plan(), self.measure).checked_sub(1)?;
+        Some(bonferroni_half_width(
+            standard_error,
+            degrees_of_freedom,
+            self.level(),
+            target.choices(candidate).nrows(),
+        ))
+    }
+
+    fn set_interval(&self, ranked: &mut Ranked, half_width: f64) {
+        let [lowest, highest] = self.measure.about().range;
+        let end = |reach: f64| known((ranked.mean? + reach).clamp(lowest, highest));
+        [ranked.ci_low, ranked.ci_high] = [end(-half_width), end(half_width)];
+    }
+
+    /// All pairs of the candidates that have `estimates`. The correction counts the pairs of all that have a score.
+    fn compare(
+        &self,
+        tests: &BestLayerTests,
+        ranked: &[Ranked],
+        estimates: &[Estimates],
+        scored_count: usize,
+    ) -> Vec<Comparison> {
+        let pairs =
+            Vec::from_iter((0..estimates.len()).flat_map(|a| (a + 1..estimates.len()).map(move |b| (a, b))));
+        let p_values: Vec<_> =
+            pairs.par_iter().map(|&(a, b)| tests.p_differs(&estimates[a], &estimates[b])).collect();
+        let adjusted = holm(&p_values, scored_count * scored_count.saturating_sub(1) / 2);
+        let mean = |place: usize| ranked[place].mean.unwrap_or(f64::NAN);
+        let comparison = |(index, &(place_a, place_b)): (usize, &(usize, usize))| Comparison {
+            a: self.name(&ranked[place_a]),
+            b: self.name(&ranked[place_b]),
+            difference: mean(place_a) - mean(place_b),
+            p: p_values[index],
+            p_adjusted: adjusted[index],
+            place_a,
+            place_b,
+        };
+        pairs.iter().enumerate().map(comparison).collect()
+    }
+
+    fn name(&self, ranked: &Ranked) -> String {
+        match ranked.layer.as_ref().filter(|_| self.by == By::Layer) {
+            Some(layer) if ranked.model.is_empty() => layer.clone(),
+            Some(layer) => format!("{}/{layer}", ranked.model),
+            None => ranked.model.clone(),
+        }
+    }
+}
+
+/// Holm's correction of each `p_chance`, for all candidates with a score, whether they are listed or not.
+fn correct_over_models(models: &mut [Ranked], scored_count: usize) {
+    let adjusted = holm(&Vec::from_iter(models.iter().filter_map(|ranked| ranked.p_chance)), scored_count);
+    for (p, adjusted) in models.iter_mut().filter_map(|ranked| ranked.p_chance.as_mut()).zip(adjusted) {
+        *p = adjusted;
+    }
+}

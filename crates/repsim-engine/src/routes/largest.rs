@@ -1,0 +1,59 @@
+//! The largest few values of many lists. They give an upper quantile exactly, whatever the order in which values arrive.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub struct Largest {
+    /// How many values each list keeps.
+    length: usize,
+    /// One list after another, each in falling order and filled up with −∞.
+    values: Vec<f64>,
+}
+
+impl Largest {
+    /// `length` must not be 0.
+    pub fn new(lists: usize, length: usize) -> Self {
+        Self { length, values: vec![f64::NEG_INFINITY; lists * length] }
+    }
+
+    /// Offers a value to one list. NaN is never kept.
+    pub fn insert(&mut self, list: usize, value: f64) {
+        let kept = &mut self.values[list * self.length..][..self.length];
+        if value > kept[self.length - 1] {
+            let place = kept.partition_point(|&larger| larger >= value);
+            kept[place..].rotate_right(1);
+            kept[place] = value;
+        }
+    }
+
+    pub fn absorb(&mut self, other: &Self) {
+        for (list, values) in other.values.chunks_exact(other.length).enumerate() {
+            values.iter().for_each(|&value| self.insert(list, value));
+        }
+    }
+
+    /// The least value that a list keeps.
+    pub fn least(&self, list: usize) -> f64 {
+        self.values[(list + 1) * self.length - 1]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_add_up_in_any_order() {
+        let part = |values: &[f64]| {
+            let mut largest = Largest::new(2, 3);
+            values.iter().for_each(|&value| largest.insert(1, value));
+            largest
+        };
+        let parts = [&[4.0, f64::NAN, 1.0][..], &[2.0, 7.0, 5.0, 3.0]];
+        for [first, second] in [[0, 1], [1, 0]] {
+            let mut all = part(parts[first]);
+            all.absorb(&part(parts[second]));
+            assert_eq!([all.least(0), all.least(1)], [f64::NEG_INFINITY, 4.0]);
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! One measure's matrices and summaries, as the figures need them.
+
+use std::ops::Range;
+
+use ndarray::{Array2, ArrayView1, Axis};
+use repsim_core::{Measure, Result};
+use repsim_engine::results::{Results, Rule, SummaryChance};
+use serde_json::{Value, json};
+
+use super::sides::Side;
+use super::{families, pack};
+
+pub struct MeasureData<'a> {
+    pub results: &'a Results,
+    pub measure: Measure,
+    pub rows: &'a Side<'a>,
+    pub rules: &'a [Rule],
+}
+
+impl MeasureData<'_> {
+    pub fn to_json(&self) -> Result<Value> {
+        let about = self.measure.about();
+        let request = &self.results.record.frozen.plan.request;
+        let scores = self.by_depth(None)?;
+        let [lowest, highest] = about.finite_range();
+        let least = if scores.iter().any(|&score| score < 0.0) { lowest } else { 0.0 };
+        let mut all = json!({
+            "name": self.measure,
+            "title": self.measure.title(),
+            "sign": about.closeness(1.0),
+            "direction": about.direction,
+            "mirrored": self.results.record.is_mirrored(self.measure),
+            "range": [least, highest],
+            "scores": self.packed(&scores, pack::units),
+            "matches": self.matches(&scores),
+            "summaries": self.rules.iter().map(|&rule| self.summary(rule)).collect::<Result<Vec<_>>>()?,
+        });
+        if let Some((level, _)) = request.intervals() {
+            all["intervals"] = json!({
+                "label": format!("{level}% interval over stimuli"),
+                "ends": [self.part("ci_low", pack::units)?, self.part("ci_high", pack::units)?],
+            });
+        }
+        if let Some(shuffles) = request.shuffles() {
+            all["chance"] = json!({
+                "shuffles": shuffles,
+                "means": self.part("chance_mean", pack::units)?,
+                "reached": self.part("p_value", |p| self.reached(p))?,
+                "reachedByAny": self.part("p_adjusted", |p| self.reached(p))?,
+            });
+        }
+        Ok(all)
+    }
+
+    fn is_square(&self) -> bool {
+        self.results.record.frozen.plan.shape.against == 0
+    }
+
+    /// The number of shuffles that reached a score with this p-value.
+    fn reached(&self, p: f64) -> f64 {
+        p * (1 + self.results.record.frozen.plan.request.shuffles().unwrap_or(0)) as f64 - 1.0
+    }
+
+    /// A matrix, with each model's layers in the order of their depths.
+    fn by_depth(&self, part: Option<&str>) -> Result<Array2<f64>> {
+        let [rows, columns] = self.results.record.by_depth();
+        let values = self.results.whole(self.measure, part)?;
+        let is_in_order = rows.is_sorted() && columns.is_sorted();
+        Ok(if is_in_order { values } else { values.select(Axis(0), &rows).select(Axis(1), &columns) })
+    }
+
+    /// A mirrored matrix keeps its lower triangle.
+    fn packed(&self, values: &Array2<f64>, whole: impl Fn(f64) -> f64) -> Value {
+        let is_mirrored = self.results.record.is_mirrored(self.measure);
+        let kept = values.indexed_iter().filter(|((row, column), _)| !is_mirrored || column <= row);
+        pack::whole(kept.map(|(_, &value)| whole(value)))
+    }
+
+    fn part(&self, name: &str, whole: impl Fn(f64) -> f64) -> Result<Option<Value>> {
+        let values = self.results.record.parts().contains(&name).then(|| self.by_depth(Some(name)));
+        Ok(values.transpose()?.map(|values| self.packed(&values, whole)))
+    }
+
+    fn summary(&self, rule: Rule) -> Result<Value> {
+        let values = self.results.summary(self.measure, rule)?;
+        let ends = |intervals: Array2<[f64; 2]>| {
+            [0, 1].map(|end| pack::scores(intervals.iter().map(|ends| ends[end])))
+        };
+        let chance = |chances: Array2<SummaryChance>| {
+            json!({
+                "means": pack::scores(chances.iter().map(|chance| chance.mean)),
+                "reached": pack::whole(chances.iter().map(|chance| self.reached(chance.p_value))),
+                "calibrated": pack::scores(chances.iter().map(|chance| chance.calibrated)),
+            })
+        };
+        Ok(json!({
+            "values": pack::scores(values.iter().copied()),
+            "ends": self.results.summary_intervals(self.measure, rule)?.map(ends),
+            "chance": self.results.summary_chances(self.measure, rule)?.map(chance),
+            "families": self.is_square().then(|| families::order(&self.measure.about(), &values)),
+        }))
+    }
+
+    /// Each row's closest column: in another model if there are several, and never itself.
+    fn matches(&self, scores: &Array2<f64>) -> Vec<Option<usize>> {
+        let about = self.measure.about();
+        let closest = |scores: ArrayView1<f64>, barred: Range<usize>| {
+            let is_allowed =
+                |column: &usize| !(self.is_square() && barred.contains(column) || scores[*column].is_nan());
+            let allowed = (0..scores.len()).filter(is_allowed);
+            allowed.rev().max_by(|&a, &b| about.closeness(scores[a]).total_cmp(&about.closeness(scores[b])))
+        };
+        let mut matches = Vec::new();
+        for model in &self.rows.models {
+            for row in model.layers.clone() {
+                let barred = if self.rows.models.len() > 1 { model.layers.clone() } else { row..row + 1 };
+                matches.push(closest(scores.row(row), barred));
+            }
+        }
+        matches
+    }
+}

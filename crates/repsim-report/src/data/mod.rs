@@ -1,0 +1,87 @@
+//! All that the page and the figures show of a run, as one JSON object. `figures/data.js` has its types.
+
+mod colour;
+mod families;
+mod labels;
+mod measure;
+mod pack;
+mod ranking;
+mod sides;
+
+use repsim_core::{Error, Result, as_flag};
+use repsim_engine::results::{Results, Rule};
+use serde_json::json;
+
+pub use colour::palette;
+pub use ranking::has_rankings;
+
+use crate::methods::{self, RankingTests};
+use crate::options::ReportOptions;
+use measure::MeasureData;
+use ranking::{RankingData, rankings, ranks_layers};
+use sides::Side;
+
+/// The summaries that differ from each other in this run, with the default first.
+fn rules(results: &Results) -> &'static [Rule] {
+    let shape = &results.record.frozen.plan.shape;
+    let has_layers = |side: &[std::ops::Range<usize>]| side.iter().any(|model| model.len() > 1);
+    let [models, targets] = shape.sides();
+    if !has_layers(models) && (shape.subjects || !has_layers(targets)) {
+        &[Rule::Best]
+    } else if shape.subjects {
+        &[Rule::Best, Rule::Mean, Rule::Last]
+    } else {
+        &[Rule::Best, Rule::Matched, Rule::Max, Rule::Mean, Rule::Last]
+    }
+}
+
+pub fn gather(results: &Results, options: &ReportOptions) -> Result<String> {
+    if options.over.is_some() && !has_rankings(results) {
+        return Err(Error::input(
+            "⟦over⟧ is for the ranking against a target, and this report has none; score with ⟦against⟧, or use `rank`",
+        ));
+    }
+    let record = &results.record;
+    let [rows, columns] = &Side::both(results);
+    let rules = rules(results);
+    let ranks_layers = ranks_layers(results);
+    let mut measures = Vec::new();
+    let mut tests = RankingTests::default();
+    for &measure in record.measures() {
+        let rankings = rankings(results, measure, options.over)?;
+        rankings.iter().for_each(|ranking| tests.include(ranking));
+        let mut data = MeasureData { results, measure, rows, rules }.to_json()?;
+        data["rankings"] = rankings
+            .iter()
+            .map(|ranking| RankingData { ranking, rows, columns, ranks_layers }.to_json())
+            .collect();
+        measures.push(data);
+    }
+    let files = record
+        .frozen
+        .fingerprints
+        .iter()
+        .map(|file| format!("{} ({} bytes)", file.path.display(), file.stamp.bytes));
+    let rules =
+        rules.iter().map(|&rule| json!({"name": rule.to_string(), "description": results.description(rule)}));
+    let mut data = json!({
+        "square": record.frozen.plan.shape.against == 0,
+        "subjects": record.frozen.plan.shape.subjects,
+        "ranksLayers": ranks_layers,
+        "size": methods::size(record),
+        "rows": rows.to_json(results),
+        "columns": columns.to_json(results),
+        "rules": Vec::from_iter(rules),
+        "matchedDepths": rows.matched_depths(columns),
+        "range": options.range,
+        "palette": palette(),
+        "lines": colour::LINES,
+        "letterWidths": labels::letter_widths(),
+        "warnings": Vec::from_iter(record.warnings().iter().map(|warning| warning.spelled(as_flag))),
+        "methods": methods::paragraph(record, &tests),
+        "notes": record.frozen.notes,
+        "files": Vec::from_iter(files),
+    });
+    data["measures"] = measures.into();
+    Ok(data.to_string())
+}
