@@ -144,7 +144,7 @@ fn other_options_on_an_existing_folder_are_refused() {
         .run("work cut --stage score --memory 13MiB")
         .expect(2, &["too small for one tile", "give --memory"]);
     sandbox
-        .write("whole/run.json", sandbox.text("whole/run.json").replace("\"format\": 2", "\"format\": 99"));
+        .write("whole/run.json", sandbox.text("whole/run.json").replace("\"format\": 3", "\"format\": 99"));
     sandbox.run("status whole").expect(2, &["format 99", "newer"]);
 }
 

@@ -214,7 +214,8 @@ impl Sandbox {
     #[cfg(target_os = "linux")]
     pub fn peak_mib(&self, line: &str) -> u64 {
         let folder = TempDir::new().unwrap();
-        let mut child = self.command_of(&copy_page_by_page(folder.path()), line).spawn().unwrap();
+        let mut child =
+            self.command_of(&copy_page_by_page(folder.path()), line).stdout(Stdio::null()).spawn().unwrap();
         let mut peak = 0;
         while child.try_wait().unwrap().is_none() {
             let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();

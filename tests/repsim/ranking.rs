@@ -298,7 +298,7 @@ fn a_ranking_names_what_it_lacks() {
     sandbox.ok("score zoo -m cka --bootstrap 20 --out square");
     sandbox.run("rank square --over subjects").expect(2, &["two or more subjects"]);
     sandbox.run("report square --over stimuli").expect(2, &["this report has none"]);
-    sandbox.run("rank square").expect(0, &["over 30 stimuli", "p, lead", "needs a run with permutations"]);
+    sandbox.run("rank square").expect(0, &["over 30 stimuli", "p, lead", "permutations."]);
     sandbox.ok("score zoo -m mutual-knn --permutations 19 --out neighbours");
     sandbox.run("rank neighbours --over stimuli").expect(2, &["which mutual-knn does not have"]);
     sandbox.run("rank neighbours").expect(0, &["p, chance", "Chance is shuffled stimuli"]);

@@ -30,7 +30,7 @@ fn an_rdm_scores_as_the_layer_that_it_came_from(device: Device) {
     );
     sandbox.ok(&format!("score zoo --against layer.npy {flags} --out layer"));
     sandbox.ok(&format!("score zoo --against brain.npy --rdm against {flags} --out rdm"));
-    assert_eq!(sandbox.bits("rdm").len(), 3 * 10);
+    assert_eq!(sandbox.bits("rdm").len(), 3 * 12);
     for name in sandbox.bits("rdm").keys() {
         assert_within(
             sandbox.matrix(&format!("rdm/{name}")) - sandbox.matrix(&format!("layer/{name}")),

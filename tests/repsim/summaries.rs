@@ -21,7 +21,7 @@ fn scored(layers: &[Array2<f64>], split: usize, measure: Measure, shuffles: Perm
         .unwrap()
 }
 
-/// Of three layers against five. Higher is closer.
+/// Higher is closer. `last` and `matched` are for three layers against five.
 fn by_definition(rule: Rule, scores: &Array2<f64>) -> f64 {
     let best_matches = scores.fold_axis(Axis(1), f64::MIN, |&most, &score| most.max(score));
     match rule {
@@ -97,6 +97,23 @@ fn the_summaries_of_unrelated_models_are_calibrated_to_zero() {
     }
     println!("false findings of {:?} in {TRIALS} trials: {findings:?}", Rule::ALL);
     assert!(findings.iter().all(|&count| (30..=70).contains(&count)));
+}
+
+#[test]
+fn a_model_that_is_read_in_several_blocks_has_the_same_summaries() {
+    let layers = Vec::from_iter((0..500).map(|seed| noise(seed, 10, 2)));
+    let results = scored(&layers, 400, Measure::Cka, Permutations::new(1));
+    assert!(results.blocks().next().unwrap().end < 400);
+    let all = results.scores(Measure::Cka).unwrap();
+    let scores = all.values().slice_move(ndarray::s![..400, 400..]).to_owned();
+    for rule in [Rule::Mean, Rule::Best, Rule::Max] {
+        assert_within(
+            [results.summary(Measure::Cka, rule).unwrap().values[(0, 1)] - by_definition(rule, &scores)],
+            1e-12,
+            rule,
+        );
+    }
+    assert_eq!(results.summary(Measure::Cka, Rule::Last).unwrap().values[(0, 1)], scores[(399, 99)]);
 }
 
 #[test]

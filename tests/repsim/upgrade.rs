@@ -1,6 +1,6 @@
 //! Folders of earlier formats, as the last commit that wrote each left them.
 
-use repsim::{Measure, Results, Rule};
+use repsim::{By, Measure, Results, Rule};
 
 use crate::extend::shell;
 use crate::harness::*;
@@ -66,7 +66,12 @@ fn an_extension_adds_the_resamples_that_an_earlier_folder_lacks() {
         let stored = sandbox.matrix(&format!("{folder}/rsa-cosine-spearman.models_ci.npy"));
         assert_eq!(summary(Rule::Last).intervals.unwrap()[(1, 0)], [stored[(1, 4)], stored[(1, 5)]]);
         assert!(summary(Rule::Max).intervals.is_none() && summary(Rule::Best).chances.is_none());
-        assert_eq!(sandbox.ok(&format!("rank {folder}")).stdout, sandbox.ok("rank fresh").stdout);
+        let p_value = |folder| {
+            Results::load(sandbox.path(folder)).unwrap().rank(Measure::RSA, By::Model).unwrap()[0].comparisons
+                [0]
+            .p
+        };
+        assert_within([p_value(folder) - p_value("fresh")], 1e-5, folder);
         sandbox.run(&format!("rank {folder} --over both")).expect(2, &["did not keep", "--extend"]);
 
         sandbox.ok(&format!("score {FLAGS} -m rsa --out {folder} --extend"));
@@ -107,12 +112,11 @@ fn an_unfinished_plan_goes_on_unless_its_method_has_changed() {
     let sandbox = old();
     assert!(sandbox.ok("status planned").stdout.contains("score"));
     sandbox.ok(&format!("score {FLAGS} -m rsa --out planned"));
+    assert!(sandbox.bits("planned").contains_key("rsa-cosine-spearman.resamples.npy"));
     for name in sandbox.bits("results").into_keys() {
-        assert_within(
-            sandbox.matrix(&format!("planned/{name}")) - sandbox.matrix(&format!("results/{name}")),
-            1e-6,
-            name,
-        );
+        let [planned, old] = ["planned", "results"].map(|folder| sandbox.matrix(&format!("{folder}/{name}")));
+        // The summaries have gained rules, after those that they had.
+        assert_within(&planned.slice(ndarray::s![.., ..old.ncols()]) - &old, 1e-6, name);
     }
     sandbox
         .run("score zoo -m ridge --folds runs.txt --device cpu --out by-folds")

@@ -208,7 +208,7 @@ for (const [name, launch] of Object.entries(BROWSERS)) {
       }
       await open("directed", "#measure=ridge&view=pair");
       assert.match(await text("figure + figure"), /<b>& predicts plain/);
-      assert.equal((await tips(1))[0].at(-1), "Not symmetric: <b>& / layer.0 predicts plain / layer.0.");
+      assert.equal((await tips(1))[0].at(-1), `Not symmetric: <b>& / ${HOSTILE} predicts plain / ${HOSTILE}.`);
     });
 
     test("a dead layer is a gap in the curves", async () => {
@@ -320,7 +320,7 @@ for (const [name, launch] of Object.entries(BROWSERS)) {
         await open(folder);
         for (const view of views) {
           await page.evaluate((view) => (location.hash = `view=${view}`), view);
-          await page.waitForSelector(`nav a[aria-current][href$="${view}"]`);
+          await page.waitForSelector(`nav a[aria-current][href*="view=${view}"]`);
           await shoot(`${folder}-${view}`);
           const figures = await saved();
           assert.ok(figures.length);

@@ -1,4 +1,4 @@
-//! Tests and intervals that allow for the choice of each model's best layer. `docs/ranking.md` has the method.
+//! Tests and intervals that allow for the choice of each model's best layer. `docs/model-tests.md` has the method.
 //!
 //! A t statistic is a rising function of the cosine between its data and a fixed direction. So the errors of many
 //! correlated statistics are drawn as the cosines between their deviations and one random direction. Each statistic then

@@ -79,6 +79,20 @@ pub fn matched_depth(depth: usize, layers: usize, target_layers: usize) -> usize
     if steps == 0 { target_steps } else { (2 * depth * target_steps + steps) / (2 * steps) }
 }
 
+/// The scores that a rule has picked so far.
+#[derive(Clone, Copy, Default)]
+pub struct Picked {
+    sum: f64,
+    count: usize,
+}
+
+impl Picked {
+    /// It is NaN if no pair was picked.
+    pub fn mean(self) -> f64 {
+        self.sum / self.count as f64
+    }
+}
+
 /// Two models, each as its places among all layers.
 pub struct ModelPair<'a, Score> {
     pub shape: &'a Shape,
@@ -90,36 +104,46 @@ pub struct ModelPair<'a, Score> {
 }
 
 impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
-    /// It is NaN if none of the pairs that the rule picks has a score.
     pub fn summary(&self, rule: Rule) -> f64 {
-        let mut sum = 0.0;
-        let mut count = 0.0;
-        self.each_pick(rule, |a, b| {
-            sum += (self.score)(a, b);
-            count += 1.0;
-        });
-        sum / count
+        self.add_rows(rule, self.model.clone(), Picked::default()).mean()
     }
 
-    /// Every rule takes the mean score of some pairs of layers. This hands over those that have a score.
-    pub fn each_pick(&self, rule: Rule, mut visit: impl FnMut(usize, usize)) {
+    /// Adds some of the model's layers to those `before`, so that a large model can be read block by block.
+    pub fn add_rows(&self, rule: Rule, rows: Range<usize>, before: Picked) -> Picked {
+        let mut picked = Picked::default();
+        self.each_pick(rule, rows, |a, b| {
+            picked.sum += (self.score)(a, b);
+            picked.count += 1;
+        });
+        let takes_one_layer = rule == Rule::Max || rule == Rule::Best && self.shape.subjects;
+        if takes_one_layer {
+            let both = [before, picked];
+            both[closest(self.about, both.map(Picked::mean)).unwrap_or(0)]
+        } else {
+            Picked { sum: before.sum + picked.sum, count: before.count + picked.count }
+        }
+    }
+
+    /// Every rule takes the mean score of some pairs of layers. This hands over those that have a score, choosing among
+    /// the model's layers in `rows`.
+    pub fn each_pick(&self, rule: Rule, rows: Range<usize>, mut visit: impl FnMut(usize, usize)) {
         let mut pick = |a: usize, b: usize| {
-            if !(self.score)(a, b).is_nan() {
+            if rows.contains(&a) && !(self.score)(a, b).is_nan() {
                 visit(a, b);
             }
         };
         let layers = &self.shape.by_depth[self.model.clone()];
         let target_layers = &self.shape.by_depth[self.target.clone()];
         if self.shape.subjects {
-            for a in self.layers_for_subjects(rule) {
+            for a in self.layers_for_subjects(rule, rows.clone()) {
                 self.target.clone().for_each(|subject| pick(a, subject));
             }
             return;
         }
-        let matches = self.model.clone().filter_map(|a| Some((a, self.closest_match(a)?)));
+        let matches = rows.clone().filter_map(|a| Some((a, self.closest_match(a)?)));
         match rule {
             Rule::Mean => {
-                for a in self.model.clone() {
+                for a in rows.clone() {
                     self.target.clone().filter(|&b| b != a).for_each(|b| pick(a, b));
                 }
             }
@@ -132,11 +156,9 @@ impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
             }
             Rule::Max => {
                 let closeness = |&(a, b): &(usize, usize)| self.about.closeness((self.score)(a, b));
-                if let Some((a, b)) =
-                    matches.max_by(|first, second| closeness(first).total_cmp(&closeness(second)))
-                {
-                    pick(a, b);
-                }
+                let closest_pair =
+                    matches.max_by(|first, second| closeness(first).total_cmp(&closeness(second)));
+                closest_pair.into_iter().for_each(|(a, b)| pick(a, b));
             }
         }
     }
@@ -148,13 +170,12 @@ impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
     }
 
     /// The model's layers that a rule takes, where the target's layers are subjects.
-    fn layers_for_subjects(&self, rule: Rule) -> Range<usize> {
+    fn layers_for_subjects(&self, rule: Rule, rows: Range<usize>) -> Range<usize> {
         let mean_over_subjects = |a: usize| mean(self.target.clone().map(|subject| (self.score)(a, subject)));
         let chosen = match rule {
-            Rule::Mean | Rule::Matched => return self.model.clone(),
+            Rule::Mean | Rule::Matched => return rows,
             Rule::Best | Rule::Max => {
-                self.model.start
-                    + closest(self.about, self.model.clone().map(mean_over_subjects)).unwrap_or(0)
+                rows.start + closest(self.about, rows.map(mean_over_subjects)).unwrap_or(0)
             }
             Rule::Last => self.shape.by_depth[self.model.end - 1],
         };

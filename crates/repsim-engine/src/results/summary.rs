@@ -7,8 +7,8 @@ use rayon::prelude::*;
 use repsim_core::{Error, Measure, Result};
 
 use super::parts::{self, MODELS_CHANCE, MODELS_CI, SUBJECTS_CI};
-use super::tables::{Results, Table};
-use crate::inference::summary::{ModelPair, Rule};
+use super::tables::{Results, Table, blocks};
+use crate::inference::summary::{ModelPair, Picked, Rule};
 
 /// A summary's test against chance. Every shuffle is summed up by the same rule, and so chooses its own best layers.
 /// Its numbers are NaN if the summary is undefined.
@@ -46,12 +46,18 @@ impl Results {
         let first_column = shape.column_layer(0);
         let mut summaries = Array2::zeros(self.model_pairs());
         for (model, mut summaries) in models.iter().zip(summaries.outer_iter_mut()) {
-            let scores = self.matrix(measure, None, model.clone())?;
-            let score = |a: usize, b: usize| scores[(a - model.start, b - first_column)];
-            for (target, summary) in targets.iter().zip(&mut summaries) {
-                *summary = ModelPair { shape, about, model: model.clone(), target: target.clone(), score }
-                    .summary(rule);
+            let mut by_target = vec![Picked::default(); targets.len()];
+            for block in blocks((model.len(), shape.result().1)) {
+                let rows = model.start + block.start..model.start + block.end;
+                let scores = self.matrix(measure, None, rows.clone())?;
+                let score = |a: usize, b: usize| scores[(a - rows.start, b - first_column)];
+                for (target, picked) in targets.iter().zip(&mut by_target) {
+                    let pair =
+                        ModelPair { shape, about, model: model.clone(), target: target.clone(), score };
+                    *picked = pair.add_rows(rule, rows.clone(), *picked);
+                }
             }
+            summaries.iter_mut().zip(by_target).for_each(|(summary, picked)| *summary = picked.mean());
         }
         Ok(summaries)
     }
@@ -113,7 +119,7 @@ impl Results {
                 let interval = &interval;
                 rules.iter().flat_map(move |&rule| {
                     let mut picked = Vec::new();
-                    pair.each_pick(rule, |a, b| picked.push(slots.slot(a, b)));
+                    pair.each_pick(rule, model.clone(), |a, b| picked.push(slots.slot(a, b)));
                     interval(&picked)
                 })
             });
