@@ -48,7 +48,7 @@ pub use repsim_engine::results::{
     SummaryChance,
 };
 #[doc(hidden)]
-pub use repsim_engine::results::{as_p_value, matched_depth, rounded};
+pub use repsim_engine::results::{as_p_value, closest, matched_depth, rounded};
 pub use repsim_engine::{
     Bootstrap, Chance, Device, Event, Forecast, Health, Interval, IntervalMethod, Permutations, Score, Shard,
     Stage,

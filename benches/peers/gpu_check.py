@@ -216,8 +216,9 @@ CHECKS = {
     # It must watch cuBLAS's kernels too, or their results would count as never written. It does not see the
     # tensor stores that cuBLAS may use for f16 operands, which f32 has too.
     "initcheck": Check(sanitizer("initcheck", "f64"), "initcheck", 0.1),
-    # Only repsim's own kernels, which are named for their precision: cuBLAS's would take most of the time.
-    "racecheck": Check(sanitizer("racecheck", "f32,f16", "--kernel-name", "regex=_f(16|32)$"), "racecheck", 0.1),
+    # Only repsim's own kernels, which are named for their precision: cuBLAS's would take most of the time. With
+    # such a filter the tool crashes in cuBLAS's kernels for f16 operands, under PyTorch too, so this runs at f64.
+    "racecheck": Check(sanitizer("racecheck", "f64", "--kernel-name", "regex=_f64$"), "racecheck", 0.3),
 }
 # The steps of each subcommand. All the benchmarks are one step.
 SUBCOMMANDS = {"checks": list(CHECKS), "benchmarks": ["benchmark"], "profile": ["profile"]}

@@ -22,7 +22,8 @@ pub struct Rank {
     model: Option<String>,
     #[command(flatten)]
     tests: OverFlag,
-    /// List only the closest N in each ranking [default: all, or 10 where rankings without subjects would hold over 10,000]
+    /// List and test only the closest N in each ranking, which may raise the corrected p-values
+    /// [default: all, or 10 where rankings without subjects would hold over 10,000]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
     /// Print one JSON object, by measure and target, with every comparison

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use repsim::{Measure, Result, Results, Rule, Summary, as_p_value, rounded};
+use repsim::{Chance, Measure, Result, Results, Rule, Summary, as_p_value, closest, rounded};
 
 use super::{Console, printable};
 
@@ -52,11 +52,15 @@ fn cell(score: f64) -> String {
 impl Shown {
     /// The column of a model's closest other model.
     fn closest(&self, row: usize) -> Option<usize> {
-        let values = self.summary.values.row(row);
+        let values = self.summary.values.row(row).into_iter().enumerate();
         let others =
-            (0..values.len()).filter(|&column| !(self.is_square && column == row || values[column].is_nan()));
-        let closeness = |column: usize| self.measure.about().closeness(values[column]);
-        others.max_by(|&a, &b| closeness(a).total_cmp(&closeness(b)))
+            values.map(|(column, &value)| if self.is_square && column == row { f64::NAN } else { value });
+        closest(&self.measure.about(), others)
+    }
+
+    /// What a row's closest column is.
+    fn closest_noun(&self) -> &'static str {
+        if self.is_square { "closest other model" } else { "closest target" }
     }
 
     fn matrix(&self) -> Vec<String> {
@@ -68,7 +72,7 @@ impl Shown {
         };
         let mut lines = vec![format!("{}: {description}", self.measure)];
         if columns.len() > MOST_COLUMNS {
-            lines[0] += ", with each model's closest other model";
+            lines[0] += &format!(", with each model's {}", self.closest_noun());
             lines.extend((0..rows.len()).map(|row| match self.closest(row) {
                 Some(column) => format!("{}{}  {}", label(row), cell(values[(row, column)]), columns[column]),
                 None => label(row) + &cell(f64::NAN),
@@ -101,7 +105,8 @@ impl Shown {
         let line = |pair @ (row, column): (usize, usize)| {
             Some(format!("{}  {} and {}", figures(pair)?, rows[row], columns[column]))
         };
-        let which = if is_few { "" } else { ", for each model's closest other" };
+        let which =
+            if is_few { String::new() } else { format!(", for each model's {}", self.closest_noun()) };
         [format!("      {heading}{which}:")].into_iter().chain(pairs.into_iter().filter_map(line)).collect()
     }
 
@@ -146,43 +151,60 @@ fn table(results: &Results, measure: Measure, rule: Rule) -> Result<String> {
     {
         lines.extend(shown.chances(test.permutations));
     }
-    lines.extend(chance(results, measure)?);
+    lines.extend(tests_of_layers(results, measure)?);
     Ok(lines.join("\n") + "\n")
 }
 
-/// What the test against chance found, over the pairs of different layers.
-fn chance(results: &Results, measure: Measure) -> Result<Option<String>> {
+/// What the test against chance found, over some pairs of layers.
+struct ChanceCounts {
+    pairs: usize,
+    findings: usize,
+    corrected_findings: usize,
+    lowest_mean: f64,
+    highest_mean: f64,
+}
+
+impl ChanceCounts {
+    fn add(&mut self, test: Chance) {
+        self.pairs += 1;
+        self.findings += usize::from(test.p_value <= 0.05);
+        self.corrected_findings += usize::from(test.p_adjusted.is_some_and(|p| p <= 0.05));
+        self.lowest_mean = self.lowest_mean.min(test.mean);
+        self.highest_mean = self.highest_mean.max(test.mean);
+    }
+}
+
+/// Those counts in words, over the pairs of different layers.
+fn tests_of_layers(results: &Results, measure: Measure) -> Result<Option<String>> {
     let Some(first) = results.rows(measure, 0..1)?.get(0, 0).and_then(|score| score.chance) else {
         return Ok(None);
     };
-    let (square, symmetric) = (results.against().is_empty(), measure.about().symmetric);
-    let (mut least, mut most, mut found, mut all) = (f64::INFINITY, f64::NEG_INFINITY, 0, 0);
-    let mut corrected = 0;
+    let is_square = results.against().is_empty();
+    let is_symmetric = measure.about().symmetric;
+    let is_counted =
+        |row: usize, column: usize| !is_square || if is_symmetric { row < column } else { row != column };
+    let mut counts = ChanceCounts {
+        pairs: 0,
+        findings: 0,
+        corrected_findings: 0,
+        lowest_mean: f64::NAN,
+        highest_mean: f64::NAN,
+    };
     for block in results.blocks() {
         let scored = results.rows(measure, block.clone())?;
-        let counts = |&(row, column): &(usize, usize)| {
-            !square || block.start + row < column || !symmetric && block.start + row > column
-        };
-        let cells = scored.values().indexed_iter().map(|(cell, _)| cell).filter(counts).collect::<Vec<_>>();
-        for test in cells
-            .into_iter()
-            .filter_map(|(row, column)| scored.get(row, column)?.chance)
-            .filter(|test| !test.p_value.is_nan())
-        {
-            corrected += usize::from(test.p_adjusted.is_some_and(|p| p <= 0.05));
-            (least, most, found, all) = (
-                least.min(test.mean),
-                most.max(test.mean),
-                found + usize::from(test.p_value <= 0.05),
-                all + 1,
-            );
-        }
+        let cells = repsim::ndarray::indices(scored.values().dim()).into_iter();
+        let counted = cells.filter(|&(row, column)| is_counted(block.start + row, column));
+        let tests = counted.filter_map(|(row, column)| scored.get(row, column)?.chance);
+        tests.filter(|test| !test.p_value.is_nan()).for_each(|test| counts.add(test));
     }
-    let corrected = first.p_adjusted.map_or(String::new(), |_| {
-        format!("\n      corrected within each pair of models, p ≤ 0.05 for {corrected}")
-    });
-    Ok((all > 0).then(|| format!(
-        "      chance is {least:.3} to {most:.3}; p ≤ 0.05, uncorrected, for {found} of {all} pairs of layers ({} permutations){corrected}",
+    let ChanceCounts { pairs, findings, corrected_findings, lowest_mean, highest_mean } = counts;
+    let mut text = format!(
+        "      chance is {lowest_mean:.3} to {highest_mean:.3}; p ≤ 0.05, uncorrected, for {findings} of {pairs} pairs of layers \
+         ({} permutations)",
         first.permutations
-    )))
+    );
+    if first.p_adjusted.is_some() {
+        text += &format!("\n      corrected within each pair of models, p ≤ 0.05 for {corrected_findings}");
+    }
+    Ok((pairs > 0).then_some(text))
 }

@@ -211,8 +211,8 @@ fn a_ranking_has_the_figures_of_its_definitions() {
     let text = sandbox.ok("rank out --by layer").stdout;
     assert!(
         text.contains("Noise ceiling: ")
-            && text.contains("over 5 subjects")
-            && text.contains("Chance is a score of 0"),
+            && text.replace('\n', " ").contains("over 5 subjects")
+            && text.replace('\n', " ").contains("Chance is a score of 0"),
         "{text}"
     );
     sandbox.run("rank out --model V1").expect(2, &["no target 'V1'", "IT"]);
@@ -291,6 +291,7 @@ fn single_layers_get_t_tests_with_the_variance_of_each_source() {
 fn a_ranking_names_what_it_lacks() {
     let sandbox = with_subjects();
     let subjects = "zoo --against IT.npy --rdm against --subjects -m rsa";
+    let notes = |folder: &str| sandbox.ok(&format!("rank {folder}")).stdout.replace('\n', " ");
     sandbox.ok(&format!("score {subjects} --out plain"));
     sandbox.run("rank plain --over both").expect(2, &["--over both needs resamples", "--bootstrap 200"]);
     sandbox.run("report plain --over stimuli").expect(2, &["--over stimuli needs resamples"]);
@@ -298,13 +299,18 @@ fn a_ranking_names_what_it_lacks() {
     sandbox.ok("score zoo -m cka --bootstrap 20 --out square");
     sandbox.run("rank square --over subjects").expect(2, &["two or more subjects"]);
     sandbox.run("report square --over stimuli").expect(2, &["this report has none"]);
-    sandbox.run("rank square").expect(0, &["over 30 stimuli", "p, lead", "permutations."]);
+    assert!(
+        notes("square").contains("over 30 stimuli, in a jackknife of 20 parts")
+            && notes("square").contains("needs a run with permutations")
+    );
+    sandbox.ok("score zoo -m rsa --bootstrap 5 --out few");
+    sandbox.run("rank few --over stimuli").expect(2, &["20 or more resamples"]);
     sandbox.ok("score zoo -m mutual-knn --permutations 19 --out neighbours");
     sandbox.run("rank neighbours --over stimuli").expect(2, &["which mutual-knn does not have"]);
-    sandbox.run("rank neighbours").expect(0, &["p, chance", "Chance is shuffled stimuli"]);
+    assert!(notes("neighbours").contains("With 19 shuffles, the corrected test against chance cannot reach"));
     sandbox.ok("score zoo -m cka --bootstrap 20 --interval percentile --out percentile");
     sandbox.run("rank percentile --over stimuli").expect(2, &["--interval percentile"]);
-    sandbox.run("rank percentile").expect(0, &["95% interval", "has not kept"]);
+    assert!(notes("percentile").contains("95% interval") && notes("percentile").contains("has not kept"));
 
     // Samples of one group are alike in any layer, so 0 is no chance level.
     sandbox.write("groups.txt", lines((0..30).map(|sample| sample / 3)));
@@ -338,7 +344,7 @@ fn many_models_without_a_target_get_short_rankings() {
     assert_eq!(short["models"].as_array().unwrap()[..], whole["models"].as_array().unwrap()[..10]);
     assert!(
         whole["models"][598].is_object()
-            && short["ranked"] == 599
+            && short["candidates"] == 599
             && short["notes"][0] == "These are the closest 10 of 599."
     );
     assert_eq!(ranked("--top 1")["cka"]["7"]["models"], serde_json::json!([whole["models"][0]]));

@@ -63,10 +63,12 @@ impl Measure {
     /// What `rsa` is short for: cosine distances, correlated by rank.
     pub const RSA: Self = Self::Rsa(Metric::Cosine, Method::Spearman);
 
-    /// Its name in words, for the axis of a figure.
-    pub fn title(self) -> String {
+    /// Its name in words, for the axis of a figure. RSA's metric plays no part if all layers are precomputed RDMs.
+    #[doc(hidden)]
+    pub fn title(self, are_all_rdms: bool) -> String {
         let title = self.about().title;
         match self {
+            Self::Rsa(..) if are_all_rdms => format!("RSA: {title} of RDMs"),
             Self::Rsa(Metric::Cosine, _) => format!("RSA: {title} of cosine distances"),
             Self::Rsa(Metric::Correlation, _) => format!("RSA: {title} of correlation distances"),
             Self::Rsa(Metric::Euclidean, _) => format!("RSA: {title} of Euclidean distances"),

@@ -204,7 +204,8 @@ struct RankingParts {
     by_depth: Vec<Vec<[f64; 2]>>,
     above_chance: Vec<bool>,
     beaten_ranks: Vec<String>,
-    low_ceiling_note: Option<&'static str>,
+    captions: Vec<String>,
+    ceiling_captions: Vec<String>,
 }
 
 impl RankingParts {
@@ -216,7 +217,8 @@ impl RankingParts {
             by_depth: ranking.models.iter().map(curve).collect(),
             above_chance: ranking.models.iter().map(Ranked::is_above_chance).collect(),
             beaten_ranks: ranking.beaten_ranks(),
-            low_ceiling_note: ranking.low_ceiling_note(),
+            captions: ranking.captions(),
+            ceiling_captions: ranking.ceiling_captions(),
         }
     }
 }
@@ -250,12 +252,13 @@ struct AboutMeasure {
 }
 
 #[pyfunction]
-fn about(measure: &str) -> PyResult<AboutMeasure> {
+#[pyo3(signature = (measure, are_all_rdms = false))]
+fn about(measure: &str, are_all_rdms: bool) -> PyResult<AboutMeasure> {
     let measure: Measure = parsed(measure)?;
     let About { symmetric, direction, higher_is_closer, .. } = measure.about();
     Ok(AboutMeasure {
         name: measure.to_string(),
-        title: measure.title(),
+        title: measure.title(are_all_rdms),
         symmetric,
         direction,
         higher_is_closer,

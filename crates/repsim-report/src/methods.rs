@@ -120,8 +120,8 @@ fn shuffling(dependence: &Dependence, has_labelled_folds: bool) -> String {
 /// The tests that a report's rankings hold.
 #[derive(Default)]
 pub struct RankingTests {
-    /// Each that some ranking is over.
-    overs: Vec<Over>,
+    /// `None` if no ranking has tests.
+    over: Option<Over>,
     chooses_layers: bool,
     compares_models: bool,
     tests_against_chance: bool,
@@ -129,27 +129,22 @@ pub struct RankingTests {
 
 impl RankingTests {
     pub fn include(&mut self, ranking: &Ranking) {
-        let Some(over) = ranking.over else { return };
-        if !self.overs.contains(&over) {
-            self.overs.push(over);
-        }
+        self.over = self.over.or(ranking.over);
         self.chooses_layers |= ranking.chooses_layers;
         self.compares_models |= !ranking.comparisons.is_empty();
         self.tests_against_chance |= ranking.models.iter().any(|ranked| ranked.p_chance.is_some());
     }
 
     fn sentences(&self) -> Vec<String> {
-        let source = |over: &Over| match over {
-            Over::Subjects => "over subjects, for these stimuli",
-            Over::Both => "over subjects and stimuli together, with variances after Schütt et al. (2023)",
-            _ => "over stimuli, from the resamples",
+        let source = match self.over {
+            None => return Vec::new(),
+            Some(Over::Subjects) => "over subjects, for these stimuli",
+            Some(Over::Both) => {
+                "over subjects and stimuli together, with variances after Schütt et al. (2023)"
+            }
+            Some(_) => "over stimuli, from the resamples",
         };
-        let mut sentences = Vec::new();
-        if self.overs.is_empty() {
-            return sentences;
-        }
-        let sources = Vec::from_iter(self.overs.iter().map(source)).join(", or for a target of one subject ");
-        sentences.push(format!("The rankings' tests and intervals are {sources}."));
+        let mut sentences = vec![format!("The rankings' tests and intervals are {source}.")];
         if self.compares_models {
             sentences.push(if self.chooses_layers {
                 "To compare two models, we asked whether some layer of one is closer than every layer of the other. The \

@@ -12,7 +12,7 @@ use super::sampling::{DIRECTIONS, Estimates, Sampling, Spread};
 const FEWEST_DRAWS: usize = 20;
 
 /// The chance of wrongly ruling out a model's truly best layer, which is added to p (Berger and Boos 1994).
-const RULING_OUT: f64 = 1e-5;
+const BERGER_BOOS_BETA: f64 = 1e-5;
 
 /// Student's t distribution.
 struct Student(Option<StudentsT>);
@@ -78,7 +78,7 @@ impl<'a> Layer<'a> {
         self.model.draws(self.place)
     }
 
-    /// That of its difference from another layer.
+    /// The spread of its difference from another layer.
     fn spread(self, other: Self) -> Spread {
         self.model.sampling.spread(&self.model.deviations[self.place], &other.model.deviations[other.place])
     }
@@ -114,22 +114,14 @@ impl<'a> BestLayerTests<'a> {
     pub fn half_width(&self, model: &Estimates, level: f64) -> f64 {
         let layers = Layer::all(model);
         let zero = Layer { model: &self.zero, place: 0 };
-        let plain_tail = (1.0 - level) / 2.0;
-        let least_tail = plain_tail / layers.len() as f64;
-        let outside = ((1.0 - level) * DIRECTIONS as f64) as usize;
-        let tail = if layers.len() == 1 || outside < FEWEST_DRAWS {
-            least_tail
+        let unadjusted_tail = (1.0 - level) / 2.0;
+        let bonferroni_tail = unadjusted_tail / layers.len() as f64;
+        let draws_outside = ((1.0 - level) * DIRECTIONS as f64) as usize;
+        let tail = if layers.len() == 1 || draws_outside < FEWEST_DRAWS {
+            bonferroni_tail
         } else {
-            let mut largest = vec![0.0_f32; DIRECTIONS];
-            for layer in &layers {
-                let length = layer.spread(zero).length as f32;
-                for (largest, draw) in largest.iter_mut().zip(layer.draws()) {
-                    *largest = largest.max(draw.abs() / length);
-                }
-            }
-            let cosine =
-                *largest.select_nth_unstable_by(outside.min(DIRECTIONS) - 1, |a, b| b.total_cmp(a)).1;
-            tail_of_cosine(cosine.into(), self.sampling.dimensions()).clamp(least_tail, plain_tail)
+            let cosine = cosine_reached_by(draws_outside, &layers, zero);
+            tail_of_cosine(cosine, self.sampling.dimensions()).clamp(bonferroni_tail, unadjusted_tail)
         };
         self.student.critical(tail) * layers[0].spread(zero).standard_error
     }
@@ -138,18 +130,18 @@ impl<'a> BestLayerTests<'a> {
     fn p_closer(&self, model: &Estimates, rival: &Estimates) -> f64 {
         let layers = Layer::all(model);
         let rivals = Layer::all(rival);
-        let plain = self.student.tail(self.largest_lead(&layers, &rivals));
-        let bonferroni = layers.len() as f64 * plain;
+        let unadjusted = self.student.tail(self.largest_lead(&layers, &rivals));
+        let bonferroni = layers.len() as f64 * unadjusted;
         let expected_draws = bonferroni * (2 * DIRECTIONS) as f64;
-        if layers.len() == 1 || plain >= 0.5 || expected_draws < FEWEST_DRAWS as f64 {
+        if layers.len() == 1 || unadjusted >= 0.5 || expected_draws < FEWEST_DRAWS as f64 {
             return bonferroni.min(1.0);
         }
         // Under the null hypothesis, no layer beats the rival's truly best one. Which that is, is not known.
-        let cosine = critical_cosine(plain, self.sampling.dimensions());
-        let ruled_out_at = self.student.critical(RULING_OUT / rivals.len() as f64);
+        let cosine = critical_cosine(unadjusted, self.sampling.dimensions());
+        let ruled_out_at = self.student.critical(BERGER_BOOS_BETA / rivals.len() as f64);
         let contenders = rivals.iter().filter(|&&rival| self.t(rivals[0], rival) < ruled_out_at);
         let share = contenders.map(|&rival| share_of_bound(&layers, rival, cosine)).fold(0.0, f64::max);
-        (share * bonferroni + RULING_OUT).clamp(plain, bonferroni.min(1.0))
+        (share * bonferroni + BERGER_BOOS_BETA).clamp(unadjusted, bonferroni.min(1.0))
     }
 
     /// The t statistic of one layer less another.
@@ -174,6 +166,19 @@ impl<'a> BestLayerTests<'a> {
         }
         largest
     }
+}
+
+/// The cosine that some layer's error reaches, in either direction, in so many of the draws.
+fn cosine_reached_by(draws: usize, layers: &[Layer], zero: Layer) -> f64 {
+    let mut largest = vec![0.0_f32; DIRECTIONS];
+    for layer in layers {
+        let length = layer.spread(zero).length as f32;
+        for (largest, draw) in largest.iter_mut().zip(layer.draws()) {
+            *largest = largest.max(draw.abs() / length);
+        }
+    }
+    let (_, &mut cosine, _) = largest.select_nth_unstable_by(draws - 1, |a, b| b.total_cmp(a));
+    cosine.into()
 }
 
 /// The chance that some layer's lead over `rival` reaches `cosine` by error alone, as a share of Bonferroni's bound.

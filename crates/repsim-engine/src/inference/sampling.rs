@@ -4,14 +4,17 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::OnceLock;
 
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayView3, Axis, s};
+use ndarray::{Array1, Array2, Array3, ArrayView1, ArrayView2, ArrayView3, Axis, s};
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::SeedableRng;
 use rand_distr::{Distribution, StandardNormal};
-use repsim_core::{Error, Result};
+use repsim_core::{Error, Measure, Result};
 use serde::Serialize;
 
+use super::resample;
 use super::subjects::mean;
+use super::weights::Resampler;
+use crate::request::{IntervalMethod, Plan};
 
 /// The number of random directions that errors are drawn along.
 pub const DIRECTIONS: usize = 4096;
@@ -48,10 +51,9 @@ impl fmt::Display for Over {
     }
 }
 
-/// The resamples of the stimuli that a run has kept.
+/// The resamples of the stimuli that a standard error comes from.
 #[derive(Clone, Copy, Debug)]
 pub struct Resampling {
-    /// At least two.
     pub count: usize,
     /// The rows, groups or blocks that they draw or delete.
     pub units: usize,
@@ -59,8 +61,18 @@ pub struct Resampling {
 }
 
 impl Resampling {
+    /// The first `count` of a measure's resamples.
+    pub fn of(plan: &Plan, measure: Measure, count: usize) -> Self {
+        let units = Resampler::new(&plan.dependence()).count();
+        Self {
+            count,
+            units,
+            is_jackknife: resample::method(plan, measure) == Some(IntervalMethod::Jackknife),
+        }
+    }
+
     /// The number of independent values that a variance over stimuli rests on.
-    fn independent_values(&self) -> usize {
+    pub fn independent_values(&self) -> usize {
         self.units.min(self.count)
     }
 
@@ -83,11 +95,23 @@ fn bessel(count: usize) -> f64 {
 
 /// The sources of error that one ranking allows for. It has at least one.
 pub struct Sampling {
-    /// Their number, which is at least two.
+    /// The number of subjects, which is at least two.
     subjects: Option<usize>,
     stimuli: Option<Resampling>,
     /// Unit vectors, as [dimensions](Self::dimensions) × [`DIRECTIONS`].
     directions: OnceLock<Array2<f32>>,
+}
+
+/// One layer's deviations from its mean. The squares of each part add up to a variance of that mean. A part is empty if the
+/// tests are not over its source.
+#[derive(Default)]
+pub struct Deviations {
+    /// One for each subject.
+    subjects: Vec<f64>,
+    /// One for each resample.
+    stimuli: Vec<f64>,
+    /// One for each subject in each resample.
+    interaction: Vec<f64>,
 }
 
 /// The size of one estimate's error.
@@ -120,50 +144,46 @@ impl Sampling {
         self.subjects.unwrap_or(0) + self.stimuli.map_or(0, |stimuli| stimuli.count)
     }
 
-    /// The [dimensions](Self::dimensions), and over both sources one more for each subject in each resample.
-    fn deviation_count(&self) -> usize {
-        self.dimensions()
-            + self.subjects.zip(self.stimuli).map_or(0, |(subjects, stimuli)| subjects * stimuli.count)
-    }
-
-    /// One layer's deviations: those over subjects, those over stimuli, and those of their interaction. The squares of each
-    /// part add up to a variance of the layer's mean. `resampled` is subjects × resamples.
-    fn deviations(&self, scores: ArrayView1<f64>, resampled: ArrayView2<f64>) -> Vec<f64> {
+    /// `scores` has one layer's score for each subject, and `resampled` is subjects × resamples.
+    fn deviations(&self, scores: ArrayView1<f64>, resampled: ArrayView2<f64>) -> Deviations {
         let count = scores.len() as f64;
         let subject_scale = (count * (count - 1.0)).sqrt().recip();
-        let mut deviations = Vec::with_capacity(self.deviation_count());
+        let mut deviations = Deviations::default();
         if self.subjects.is_some() {
             let centre = scores.sum() / count;
-            deviations.extend(scores.iter().map(|score| subject_scale * (score - centre)));
+            deviations.subjects = scores.iter().map(|score| subject_scale * (score - centre)).collect();
         }
         if let Some(stimuli) = &self.stimuli {
             let by_subject = Vec::from_iter(resampled.outer_iter().map(|scores| stimuli.deviations(scores)));
             let shared =
                 by_subject.iter().fold(Array1::zeros(stimuli.count), |sum, subject| sum + subject) / count;
-            deviations.extend(&shared);
+            deviations.stimuli = shared.to_vec();
             if self.subjects.is_some() {
-                deviations.extend(by_subject.iter().flat_map(|subject| subject_scale * (subject - &shared)));
+                deviations.interaction =
+                    by_subject.iter().flat_map(|subject| subject_scale * (subject - &shared)).collect();
             }
         }
         deviations
     }
 
-    /// That of the difference between two estimates, given their deviations.
-    pub fn spread(&self, first: &[f64], second: &[f64]) -> Spread {
-        let subject_end = self.subjects.unwrap_or(0);
-        let [of_subjects, of_stimuli, of_interaction] =
-            [0..subject_end, subject_end..self.dimensions(), self.dimensions()..first.len()]
-                .map(|part| squared_distance(&first[part.clone()], &second[part]));
+    /// The spread of the difference between two estimates.
+    pub fn spread(&self, first: &Deviations, second: &Deviations) -> Spread {
+        let of_subjects = squared_distance(&first.subjects, &second.subjects);
+        let of_stimuli = squared_distance(&first.stimuli, &second.stimuli);
         let sum = of_subjects + of_stimuli;
         let variance = match self.subjects.zip(self.stimuli) {
             None => sum,
             // Both variances hold the interaction, so it is taken out once (Schütt et al. 2023).
             Some((subjects, stimuli)) => {
-                let a = bessel(subjects);
-                let b = bessel(if stimuli.is_jackknife { stimuli.count } else { stimuli.units });
-                let uncorrected = of_subjects / a + of_stimuli / b + of_interaction / (a * b);
+                let of_interaction = squared_distance(&first.interaction, &second.interaction);
+                let subject_bessel = bessel(subjects);
+                let stimulus_bessel =
+                    bessel(if stimuli.is_jackknife { stimuli.count } else { stimuli.units });
+                let plain_bootstrap = of_subjects / subject_bessel
+                    + of_stimuli / stimulus_bessel
+                    + of_interaction / (subject_bessel * stimulus_bessel);
                 // The lower limits come last, so that two sources never give a smaller error than one.
-                (sum - of_interaction).min(uncorrected).max(of_subjects).max(of_stimuli)
+                (sum - of_interaction).min(plain_bootstrap).max(of_subjects).max(of_stimuli)
             }
         };
         Spread { standard_error: variance.sqrt(), length: sum.sqrt() }
@@ -197,7 +217,7 @@ pub struct Estimates<'a> {
     pub sampling: &'a Sampling,
     pub means: Vec<f64>,
     /// For each layer.
-    pub deviations: Vec<Vec<f64>>,
+    pub deviations: Vec<Deviations>,
     draws: OnceLock<Array2<f32>>,
 }
 
@@ -215,17 +235,23 @@ impl<'a> Estimates<'a> {
 
     /// A model of one layer, which scores 0 without error.
     pub fn zero(sampling: &'a Sampling) -> Self {
-        let deviations = vec![vec![0.0; sampling.deviation_count()]];
-        let draws = Array2::zeros((1, DIRECTIONS)).into();
-        Self { sampling, means: vec![0.0], deviations, draws }
+        let subjects = sampling.subjects.unwrap_or(1);
+        let resamples = sampling.stimuli.map_or(0, |stimuli| stimuli.count);
+        Self::new(
+            sampling,
+            Array2::zeros((1, subjects)).view(),
+            Array3::zeros((1, subjects, resamples)).view(),
+        )
     }
 
     /// A layer's deviations, projected on each random direction. Two layers' draws are correlated as their errors are.
     pub fn draws(&self, layer: usize) -> &[f32] {
         let draws = self.draws.get_or_init(|| {
-            let shape = (self.means.len(), self.sampling.dimensions());
-            let deviations =
-                Array2::from_shape_fn(shape, |(layer, dimension)| self.deviations[layer][dimension] as f32);
+            let mut deviations = Array2::zeros((self.means.len(), self.sampling.dimensions()));
+            for (row, layer) in deviations.outer_iter_mut().zip(&self.deviations) {
+                let values = layer.subjects.iter().chain(&layer.stimuli);
+                row.into_iter().zip(values).for_each(|(entry, &value)| *entry = value as f32);
+            }
             deviations.dot(self.sampling.directions()).as_standard_layout().into_owned()
         });
         draws.slice(s![layer, ..]).to_slice().unwrap_or_default()

@@ -55,42 +55,55 @@ pub fn unit(
     plan: &Plan,
     scorer: &mut dyn Scorer,
     measures: &[Measure],
-    bars: &[Vec<f64>],
+    thresholds: &[Vec<f64>],
     batch: Range<usize>,
 ) -> Result<Partial> {
-    let (name, seed) = (
-        format!("{}-shuffles-{}", measures[0], batch.start),
-        plan.request.permutations.map_or(0, |asked| asked.seed),
-    );
+    let name = format!("{}-shuffles-{}", measures[0], batch.start);
+    let seed = plan.request.permutations.map_or(0, |asked| asked.seed);
     let allowed = Orders::new(&plan.dependence());
     let orders = batch.map(|index| allowed.draw(seed, index).into()).collect();
     let mut partial = Partial::default();
-    for (place, (scores, bars)) in scorer.shuffled(&Shuffles { name, orders })?.iter().zip(bars).enumerate() {
-        let (about, slots, mut terms) =
-            (measures[place].about(), plan.slots(measures[place]), vec![[0.0; 3]; bars.len()]);
-        let models = plan.shape.slots_of_models(about.symmetric);
-        let family = |(a, b)| models.slot(plan.shape.model_of(a), plan.shape.model_of(b));
-        let families = Vec::from_iter(slots.pairs().map(|(a, b)| (family((a, b)), a != b)));
-        for shuffle in scores.chunks_exact(bars.len()) {
-            let mut extremes = vec![f64::NEG_INFINITY; models.count()];
-            for (&(family, _), &score) in families.iter().zip(shuffle).filter(|((_, differ), _)| *differ) {
-                extremes[family] = extremes[family].max(about.closeness(score));
-            }
-            for (slot, [reached, mean, by_any]) in
-                terms.iter_mut().enumerate().filter(|(slot, _)| !bars[*slot].is_nan())
-            {
-                // A shuffle without a score counts against the finding.
-                let (score, bar) = (shuffle[slot], about.closeness(bars[slot]));
-                let reaches = score.is_nan() || about.closeness(score) >= bar;
-                *reached += f64::from(reaches);
-                *by_any += f64::from(reaches || extremes[families[slot].0] >= bar);
-                *mean += if score.is_nan() { 0.0 } else { score / count(plan) as f64 };
-            }
-        }
-        partial.add(Sum::Chance { measure: place }, terms.as_flattened())?;
-        add_summaries(plan, &mut partial, (place, measures[place]), bars, scores)?;
+    for (place, scores) in scorer.shuffled(&Shuffles { name, orders })?.iter().enumerate() {
+        let measure = (place, measures[place]);
+        add_pairs(plan, &mut partial, measure, &thresholds[place], scores)?;
+        add_summaries(plan, &mut partial, measure, &thresholds[place], scores)?;
     }
     Ok(partial)
+}
+
+/// Adds the outcome of some shuffles for every pair of layers. `scores` are shuffles × slots.
+fn add_pairs(
+    plan: &Plan,
+    partial: &mut Partial,
+    (place, measure): (usize, Measure),
+    thresholds: &[f64],
+    scores: &[f64],
+) -> Result<()> {
+    let about = measure.about();
+    let layer_pairs = plan.slots(measure).pairs();
+    let model_slots = plan.shape.slots_of_models(about.symmetric);
+    let model_slot = |(a, b)| model_slots.slot(plan.shape.model_of(a), plan.shape.model_of(b));
+    let families = Vec::from_iter(layer_pairs.clone().map(model_slot));
+    let of_different_layers =
+        Vec::from_iter(layer_pairs.enumerate().filter(|(_, (a, b))| a != b).map(|(slot, _)| slot));
+    let mut terms = vec![[0.0; 3]; thresholds.len()];
+    for shuffle in scores.chunks_exact(thresholds.len()) {
+        let mut extremes = vec![f64::NEG_INFINITY; model_slots.count()];
+        for &slot in &of_different_layers {
+            extremes[families[slot]] = extremes[families[slot]].max(about.closeness(shuffle[slot]));
+        }
+        for slot in (0..thresholds.len()).filter(|&slot| !thresholds[slot].is_nan()) {
+            let [reached, mean, reached_by_any] = &mut terms[slot];
+            let score = shuffle[slot];
+            let threshold = about.closeness(thresholds[slot]);
+            // A shuffle without a score counts against the finding.
+            let reaches = score.is_nan() || about.closeness(score) >= threshold;
+            *reached += f64::from(reaches);
+            *reached_by_any += f64::from(reaches || extremes[families[slot]] >= threshold);
+            *mean += if score.is_nan() { 0.0 } else { score / count(plan) as f64 };
+        }
+    }
+    partial.add(Sum::Chance { measure: place }, terms.as_flattened())
 }
 
 /// Adds the outcome of some shuffles for every summary. `scores` are shuffles × slots.
@@ -98,22 +111,26 @@ fn add_summaries(
     plan: &Plan,
     partial: &mut Partial,
     (place, measure): (usize, Measure),
-    bars: &[f64],
+    pair_thresholds: &[f64],
     scores: &[f64],
 ) -> Result<()> {
     let about = measure.about();
-    let thresholds = all_summaries(plan, measure, |slot| bars[slot]);
-    let mut terms = vec![[0.0; 2]; thresholds.len()];
-    let mut largest = Largest::new(thresholds.len(), tail(plan).max(1));
-    for shuffle in scores.chunks_exact(bars.len()) {
+    let summary_thresholds = all_summaries(plan, measure, |slot| pair_thresholds[slot]);
+    let mut terms = vec![[0.0; 2]; summary_thresholds.len()];
+    let mut largest = Largest::new(summary_thresholds.len(), tail(plan).max(1));
+    for shuffle in scores.chunks_exact(pair_thresholds.len()) {
         // A pair without a real score stays out, and one without a shuffled score counts against the finding.
         let score = |slot: usize| {
-            if bars[slot].is_nan() || shuffle[slot].is_nan() { bars[slot] } else { shuffle[slot] }
+            if pair_thresholds[slot].is_nan() || shuffle[slot].is_nan() {
+                pair_thresholds[slot]
+            } else {
+                shuffle[slot]
+            }
         };
         let summaries = all_summaries(plan, measure, score);
         for (index, summary) in summaries.into_iter().enumerate().filter(|(_, summary)| !summary.is_nan()) {
             let [reached, mean] = &mut terms[index];
-            *reached += f64::from(about.closeness(summary) >= about.closeness(thresholds[index]));
+            *reached += f64::from(about.closeness(summary) >= about.closeness(summary_thresholds[index]));
             *mean += summary / count(plan) as f64;
             largest.insert(index, summary);
         }

@@ -44,6 +44,15 @@ impl Rule {
         }
     }
 
+    /// Whether it keeps only the closest of the row model's layers.
+    fn takes_one_layer(self, has_subjects: bool) -> bool {
+        match self {
+            Self::Max => true,
+            Self::Best => has_subjects,
+            Self::Mean | Self::Last | Self::Matched => false,
+        }
+    }
+
     /// What it takes where the second model's layers are subjects.
     pub(crate) fn description_with_subjects(self) -> &'static str {
         match self {
@@ -91,6 +100,14 @@ impl Picked {
     pub fn mean(self) -> f64 {
         self.sum / self.count as f64
     }
+
+    fn plus(self, other: Self) -> Self {
+        Self { sum: self.sum + other.sum, count: self.count + other.count }
+    }
+
+    fn or_closer(self, other: Self, about: &About) -> Self {
+        if closest(about, [self.mean(), other.mean()]) == Some(1) { other } else { self }
+    }
 }
 
 /// Two models, each as its places among all layers.
@@ -99,7 +116,7 @@ pub struct ModelPair<'a, Score> {
     pub about: &'a About,
     pub model: Range<usize>,
     pub target: Range<usize>,
-    /// That of a layer of `model` and a layer of `target`.
+    /// The score of a layer of `model` with a layer of `target`.
     pub score: Score,
 }
 
@@ -115,12 +132,10 @@ impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
             picked.sum += (self.score)(a, b);
             picked.count += 1;
         });
-        let takes_one_layer = rule == Rule::Max || rule == Rule::Best && self.shape.subjects;
-        if takes_one_layer {
-            let both = [before, picked];
-            both[closest(self.about, both.map(Picked::mean)).unwrap_or(0)]
+        if rule.takes_one_layer(self.shape.subjects) {
+            before.or_closer(picked, self.about)
         } else {
-            Picked { sum: before.sum + picked.sum, count: before.count + picked.count }
+            before.plus(picked)
         }
     }
 
@@ -155,10 +170,11 @@ impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
                 }
             }
             Rule::Max => {
-                let closeness = |&(a, b): &(usize, usize)| self.about.closeness((self.score)(a, b));
-                let closest_pair =
-                    matches.max_by(|first, second| closeness(first).total_cmp(&closeness(second)));
-                closest_pair.into_iter().for_each(|(a, b)| pick(a, b));
+                let matches = Vec::from_iter(matches);
+                if let Some(place) = closest(self.about, matches.iter().map(|&(a, b)| (self.score)(a, b))) {
+                    let (a, b) = matches[place];
+                    pick(a, b);
+                }
             }
         }
     }

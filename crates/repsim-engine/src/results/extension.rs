@@ -93,6 +93,8 @@ impl Results {
         }
         let has_replicates = old.plan.request.bootstrap.is_some() || old.plan.request.permutations.is_some();
         let has_figures_of_models = if has_replicates { old.keeps_replicates() } else { old.by_models };
+        let old_depths = old.depths();
+        let depths = asked.depths();
         let mut whole = Vec::new();
         for model in &asked.plan.shape.models {
             let homes = Vec::from_iter(
@@ -101,7 +103,10 @@ impl Results {
             let is_the_same = |home: usize| {
                 old.plan.shape.models[home].len() == model.len() && homes.iter().all(|&own| own == Some(home))
             };
-            whole.resize(model.end, has_figures_of_models && homes[0].is_some_and(is_the_same));
+            let has_its_depth =
+                |layer: usize| places[layer].is_some_and(|place| old_depths[place] == depths[layer]);
+            let is_unchanged = homes[0].is_some_and(is_the_same) && model.clone().all(has_its_depth);
+            whole.resize(model.end, has_figures_of_models && is_unchanged);
         }
         let order =
             if zoo.is_reordered { ", or its rows now follow the ids of a new first input" } else { "" };

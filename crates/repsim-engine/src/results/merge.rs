@@ -128,7 +128,7 @@ pub fn merge(
     };
     let mut results = Results { record, tables, hash: String::new() };
     for (measure, resampled, scores) in to_summarise {
-        results.add_summary_intervals(measure, &scores, |slots| resampled.of_mean(&scores, slots))?;
+        results.add_summary_intervals(measure, &scores, &resampled)?;
     }
     Ok(results)
 }

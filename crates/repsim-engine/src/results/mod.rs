@@ -43,6 +43,7 @@ pub use tables::Results;
 pub use work_folder::clear_work;
 
 pub use crate::inference::sampling::Over;
+pub use crate::inference::subjects::closest;
 pub use crate::inference::summary::{Rule, matched_depth};
 use crate::request::{Control, Hardware};
 use crate::run::{Runner, Site, look};

@@ -7,17 +7,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native
-from ._plot import FONT, direction, new_axes
+from ._plot import FONT, MOST_LABELS, new_axes, score_title
 
 if TYPE_CHECKING:
-    from ._native import _RankingParts
+    from ._native import _About, _RankingParts
 
 #: As many as fit a page.
 MOST_BARS = 50
 #: Matplotlib has so many colours. Further curves are thin and grey.
 MOST_COLOURED = 10
-SAMPLED = {"subjects": "subjects", "stimuli": "stimuli", "both": "subjects and stimuli", None: "stimuli"}
 
 
 class Curve(NamedTuple):
@@ -35,13 +33,20 @@ def _shade_ceiling(ranking: dict[str, Any], draw_span: Any) -> None:
         draw_span(ceiling["lower"], upper, color="0.85", zorder=0, label="noise ceiling")
 
 
-def _axis_title(measure: str, target: str, notes: list[str]) -> str:
-    lines = [_native.about(measure)["title"], *direction(measure, "each layer", target), *notes]
-    return "\n".join(textwrap.fill(line, 70) for line in lines)
+def _below_axis(title: str, captions: list[str]) -> str:
+    return f"{title}\n\n{textwrap.fill(' '.join(captions), 80)}".strip()
+
+
+def _bar_name(ranked: dict[str, Any], has_layers: bool, by_layer: bool) -> str:
+    name = str(ranked["layer" if by_layer else "model"])
+    if not has_layers or ranked["layer"] is None:
+        return name
+    partner = f" with {ranked['target_layer']}" if ranked["target_layer"] else ""
+    return f"{name} ({ranked['layer']}{partner})"
 
 
 def ranking_chart(
-    measure: str, parts: "_RankingParts", models: list[str], ax: Any, style: dict[str, Any], by_layer: bool
+    about: "_About", parts: "_RankingParts", models: list[str], ax: Any, style: dict[str, Any], by_layer: bool
 ) -> Any:
     """The bars of `models`, which keep their ranks among all."""
     ranking = json.loads(parts["json"])
@@ -51,16 +56,14 @@ def ranking_chart(
     shown = [ranking["models"][place] for place in places]
     means, lows, highs = (np.array([ranked[key] for ranked in shown], float) for key in ("mean", "ci_low", "ci_high"))
 
-    ax = ax or new_axes(6.5, 1.8 + 0.2 * len(places))
+    ax = ax or new_axes(6.5, 2.4 + 0.2 * len(places))
     heights = np.arange(len(places))
     ax.barh(heights, means, **{"color": "#7fb2d9"} | style)
     ax.hlines(heights, lows, highs, color="black", linewidth=1)
     _shade_ceiling(ranking, ax.axvspan)
     labels = []
     for height, (place, ranked) in enumerate(zip(places, shown, strict=True)):
-        has_layers = len(parts["by_depth"][place]) > 1 and ranked["layer"] is not None
-        name = ranked["layer"] if by_layer else ranked["model"] + (f" ({ranked['layer']})" if has_layers else "")
-        labels.append(f"{place + 1}. {name}")
+        labels.append(f"{place + 1}. {_bar_name(ranked, len(parts['by_depth'][place]) > 1, by_layer)}")
         if parts["above_chance"][place]:
             ax.annotate(" *", (np.fmax(means[height], highs[height]), height), va="center")
         if beaten := parts["beaten_ranks"][place]:
@@ -69,12 +72,10 @@ def ranking_chart(
     ax.set_yticks(heights, labels, fontsize=FONT, parse_math=False)
     ax.set_ylim(len(places) - 0.5, -0.5)
 
-    marks = [f"Lines: {100 * ranking['ci_level']:g}% intervals over {SAMPLED[ranking['over']]}."] * any(lows == lows)
-    marks += ["*: closer than chance."] * any(parts["above_chance"])
-    marks += ["Grey: the noise ceiling."] * bool(ranking["noise_ceiling"])
-    marks += [f"{len(places)} of {ranking['ranked']} are shown."] * (len(places) < ranking["ranked"])
-    notes = [" ".join(marks), parts["low_ceiling_note"]]
-    ax.set_xlabel(_axis_title(measure, target, [note for note in notes if note]), fontsize=FONT, parse_math=False)
+    captions = parts["captions"] + parts["ceiling_captions"]
+    if len(places) < ranking["candidates"]:
+        captions.append(f"{len(places)} of {ranking['candidates']} are shown.")
+    ax.set_xlabel(_below_axis(score_title(about, "each layer", target), captions), fontsize=FONT, parse_math=False)
     ax.set_title(f"Ranked by how close they come to {target}", parse_math=False)
     return ax
 
@@ -91,8 +92,11 @@ def model_curves(parts: "_RankingParts", models: list[str]) -> list[Curve]:
     ]
 
 
-def depth_chart(measure: str, parts: "_RankingParts", curves: list[Curve], ax: Any, style: dict[str, Any]) -> Any:
-    ax = ax or new_axes(6.5, 4)
+def depth_chart(
+    about: "_About", parts: "_RankingParts", curves: list[Curve], layer_names: list[str], ax: Any, style: dict[str, Any]
+) -> Any:
+    """`layer_names` are given if all curves are of one model."""
+    ax = ax or new_axes(6.5, 4.5)
     target = parts["target"] or "the target"
     lines = []
     for curve in curves:
@@ -110,8 +114,16 @@ def depth_chart(measure: str, parts: "_RankingParts", curves: list[Curve], ax: A
     labels = [curve.label for curve in curves if curve.colour is not None]
     for text in ax.legend(lines, labels, fontsize=FONT, loc="upper left", bbox_to_anchor=(1, 1)).get_texts():
         text.set_parse_math(False)
-    marks = ["Bands: ± the standard error over subjects. Grey: the noise ceiling."] * bool(ranking["noise_ceiling"])
-    ax.set_xlabel("\n".join(["Relative depth, from the first layer to the last", *marks]), fontsize=FONT)
-    ax.set_ylabel(_axis_title(measure, target, []), fontsize=FONT, parse_math=False)
+    captions = []
+    if ranking["subjects"] is None and not layer_names:
+        captions.append("Each layer against the closest layer of the target.")
+    elif (ranking["subjects"] or 0) > 1:
+        captions.append(f"Bands: ± the standard error over {ranking['subjects']} subjects.")
+    title = "Relative depth, from the first layer to the last"
+    if 1 < len(layer_names) <= MOST_LABELS:
+        title = "Layer"
+        ax.set_xticks(np.linspace(0, 1, len(layer_names)), layer_names, rotation=90, fontsize=FONT, parse_math=False)
+    ax.set_xlabel(_below_axis(title, captions + parts["ceiling_captions"]), fontsize=FONT)
+    ax.set_ylabel(score_title(about, "each layer", target), fontsize=FONT, parse_math=False)
     ax.set_title(f"How close each layer comes to {target}", parse_math=False)
     return ax

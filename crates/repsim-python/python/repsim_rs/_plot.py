@@ -1,13 +1,15 @@
 """A matrix of scores on Matplotlib axes."""
 
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native
 from ._layers import Layer
+
+if TYPE_CHECKING:
+    from ._native import _About
 
 #: With more layers than this on a side, only its models are named.
 MOST_LABELS = 32
@@ -28,13 +30,17 @@ class Block(NamedTuple):
 def new_axes(width: float, height: float) -> Any:
     from matplotlib import pyplot
 
-    return pyplot.figure(figsize=(width, height), layout="constrained").add_subplot()
+    return pyplot.figure(figsize=(width, height), layout="compressed").add_subplot()
 
 
-def direction(measure: str, row: str, column: str) -> list[str]:
-    """Which side does what, if the measure is not symmetric."""
-    template = _native.about(measure)["direction"]
-    return [template.format(row=row, column=column)] if template else []
+def score_title(about: "_About", row: str, column: str) -> str:
+    """The measure's name, with which side does what if it is not symmetric, and a word if it is a distance."""
+    lines = [about["title"]]
+    if about["direction"]:
+        lines.append(about["direction"].format(row=row, column=column))
+    if not about["higher_is_closer"]:
+        lines.append("lower is closer")
+    return "\n".join(lines)
 
 
 def _blocks(layers: list[Layer]) -> list[Block]:
@@ -72,9 +78,13 @@ def _name_side(axis: Any, layers: list[Layer]) -> None:
 
 
 def heat_map(
-    measure: str, scores: NDArray[np.float64], rows: list[Layer], columns: list[Layer], ax: Any, style: dict[str, Any]
+    about: "_About",
+    scores: NDArray[np.float64],
+    rows: list[Layer],
+    columns: list[Layer],
+    ax: Any,
+    style: dict[str, Any],
 ) -> Any:
-    about = _native.about(measure)
     ax = ax or new_axes(7.5, 6.5)
     usual = {
         "cmap": "viridis" if about["higher_is_closer"] else "viridis_r",
@@ -83,8 +93,7 @@ def heat_map(
     }
     image = ax.imshow(scores, **usual | style)
     image.set_cmap(image.get_cmap().with_extremes(bad="0.8"))
-    label = "\n".join([about["title"], *direction(measure, "the row", "the column")])
-    ax.figure.colorbar(image, ax=ax, label=label, shrink=0.8)
+    ax.figure.colorbar(image, ax=ax, label=score_title(about, "the row", "the column"), shrink=0.8)
     for axis, draw_line, layers in [(ax.yaxis, ax.axhline, rows), (ax.xaxis, ax.axvline, columns)]:
         _name_side(axis, layers)
         for block in _blocks(layers)[1:]:

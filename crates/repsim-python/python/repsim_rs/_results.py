@@ -19,7 +19,7 @@ from ._tables import ByMeasure, Rankings, Summary
 from ._warnings import RunWarning
 
 if TYPE_CHECKING:
-    from ._native import _RankingParts
+    from ._native import _About, _RankingParts
 
 Path = str | PathLike[str]
 #: The most models of each side in the table that a notebook shows.
@@ -87,8 +87,12 @@ class Results:
         arrays = {f"{measure}.{part}".removesuffix(".score"): own for measure, part, own in each}
         return self._record, arrays | self._of_models
 
+    def _shape(self) -> dict[str, Any]:
+        shape: dict[str, Any] = json.loads(self._record)["plan"]["shape"]
+        return shape
+
     def _is_square(self) -> bool:
-        return not json.loads(self._record)["plan"]["shape"]["against"] if self._record else self.layers == self.against
+        return not self._shape()["against"] if self._record else self.layers == self.against
 
     def _measure(self, measure: str | None) -> str:
         """The full name of a measure of this run, or of its first."""
@@ -188,30 +192,41 @@ class Results:
         zoo's, and `against` picks one model of the columns. Further keywords go to `imshow`, `barh` or `plot`.
         """
         measure = self._measure(measure)
+        about = _native.about(measure, are_all_rdms=bool(self._record) and all(self._shape()["rdms"]))
         row_models = _chosen_models(self.layers, models, "models")
         targets = _chosen_models(self.against, against, "against")
+        if kind not in ("layers", "ranking", "depth"):
+            raise ValueError(f"cannot plot kind={kind!r}: use 'layers', 'ranking' or 'depth'")
+        if over is not None and kind != "ranking":
+            raise ValueError("`over` is for kind='ranking'")
         if kind == "layers":
             rows = self._by_depth(self.layers, row_models)
             columns = self._by_depth(self.against, row_models if self._is_square() and against is None else targets)
-            sides = [self.layers[row] for row in rows], [self.against[column] for column in columns]
-            return heat_map(measure, self[measure][np.ix_(rows, columns)], *sides, ax, style)
-        if kind not in ("ranking", "depth"):
-            raise ValueError(f"cannot plot kind={kind!r}: use 'layers', 'ranking' or 'depth'")
+            row_layers = [self.layers[row] for row in rows]
+            column_layers = [self.against[column] for column in columns]
+            return heat_map(about, self[measure][np.ix_(rows, columns)], row_layers, column_layers, ax, style)
         if len(targets) > 1:
             raise ValueError(f"kind={kind!r} needs one target; give against= one of {', '.join(targets)}")
         if self._is_square() and row_models == targets:
             raise ValueError("a model is not ranked against itself; give another in `models`")
+        if kind == "depth":
+            return self._plot_depths(about, row_models, targets[0], ax, style)
         # A lone model has nothing to be ranked among but its own layers.
-        by_layer = kind == "ranking" and len({layer.model for layer in self.layers}) == 1 < len(self.layers)
+        by_layer = len(self.layers) > 1 and len({layer.model for layer in self.layers}) == 1
         [parts] = self._rank(measure, "layer" if by_layer else "model", targets[0], over, top=None)
-        if kind == "ranking":
-            return ranking_chart(measure, parts, row_models, ax, style, by_layer)
-        curves = model_curves(parts, row_models)
-        if len(curves) == 1 and not json.loads(self._record)["plan"]["shape"]["subjects"]:
-            model = curves[0].label
+        return ranking_chart(about, parts, row_models, ax, style, by_layer)
+
+    def _plot_depths(self, about: "_About", models: list[str], target: str, ax: Any, style: dict[str, Any]) -> Any:
+        [parts] = self._rank(about["name"], "model", target, over=None, top=None)
+        curves = model_curves(parts, models)
+        if len(curves) > 1:
+            return depth_chart(about, parts, curves, [], ax, style)
+        model = curves[0].label
+        if not self._shape()["subjects"]:
             closest = curves[0]._replace(label=f"{model}, with its closest layer", colour=0)
-            curves = [closest, self._matched_curve(measure, model, targets[0])]
-        return depth_chart(measure, parts, curves, ax, style)
+            curves = [closest, self._matched_curve(about["name"], model, target)]
+        layer_names = [self.layers[row].layer for row in self._by_depth(self.layers, [model])]
+        return depth_chart(about, parts, curves, layer_names, ax, style)
 
     def _matched_curve(self, measure: str, model: str, target: str) -> Curve:
         rows = self._by_depth(self.layers, [model])
@@ -241,8 +256,8 @@ class Results:
     def _rank(
         self, measure: str, by: str, model: str | None, over: str | None, top: int | None
     ) -> "list[_RankingParts]":
-        if top is not None and top < 1:
-            raise ValueError(f"top is {top}; give 1 or more")
+        if top is not None and not (isinstance(top, int | np.integer) and top >= 1):
+            raise ValueError(f"top is {top!r}; give a whole number of 1 or more")
         return _native.rank(self._held(), measure, {"by": by, "model": model, "over": over, "top": top})
 
     def save(self, folder: Path) -> pathlib.Path:

@@ -1,10 +1,8 @@
 //! One measure's matrices and summaries, as the figures need them.
 
-use std::ops::Range;
-
-use ndarray::{Array2, ArrayView1, Axis};
+use ndarray::{Array2, Axis};
 use repsim_core::{Measure, Result};
-use repsim_engine::results::{Results, Rule, SummaryChance};
+use repsim_engine::results::{Results, Rule, SummaryChance, closest};
 use serde_json::{Value, json};
 
 use super::sides::Side;
@@ -26,7 +24,7 @@ impl MeasureData<'_> {
         let least = if scores.iter().any(|&score| score < 0.0) { lowest } else { 0.0 };
         let mut all = json!({
             "name": self.measure,
-            "title": self.measure.title(),
+            "title": self.measure.title(self.results.record.frozen.plan.shape.rdms.iter().all(|&is_rdm| is_rdm)),
             "sign": about.closeness(1.0),
             "direction": about.direction,
             "mirrored": self.results.record.is_mirrored(self.measure),
@@ -104,17 +102,16 @@ impl MeasureData<'_> {
     /// Each row's closest column: in another model if there are several, and never itself.
     fn matches(&self, scores: &Array2<f64>) -> Vec<Option<usize>> {
         let about = self.measure.about();
-        let closest = |scores: ArrayView1<f64>, barred: Range<usize>| {
-            let is_allowed =
-                |column: &usize| !(self.is_square() && barred.contains(column) || scores[*column].is_nan());
-            let allowed = (0..scores.len()).filter(is_allowed);
-            allowed.rev().max_by(|&a, &b| about.closeness(scores[a]).total_cmp(&about.closeness(scores[b])))
-        };
         let mut matches = Vec::new();
         for model in &self.rows.models {
             for row in model.layers.clone() {
                 let barred = if self.rows.models.len() > 1 { model.layers.clone() } else { row..row + 1 };
-                matches.push(closest(scores.row(row), barred));
+                let is_barred = |column: usize| self.is_square() && barred.contains(&column);
+                let scores = scores.row(row).into_iter().enumerate();
+                matches.push(closest(
+                    &about,
+                    scores.map(|(column, &score)| if is_barred(column) { f64::NAN } else { score }),
+                ));
             }
         }
         matches

@@ -1,6 +1,6 @@
 //! The rankings as the figures need them.
 
-use repsim_core::{Measure, Result, counted};
+use repsim_core::{Measure, Result};
 use repsim_engine::results::{By, LayerScore, Over, RankOptions, Ranked, Ranking, Results};
 use serde_json::{Value, json};
 
@@ -17,7 +17,7 @@ pub fn has_rankings(results: &Results) -> bool {
 
 /// A lone model, such as a file of hypotheses' RDMs, has nothing to be ranked among but its own layers.
 pub fn ranks_layers(results: &Results) -> bool {
-    matches!(results.record.frozen.plan.shape.sides()[0], [only] if (2..=200).contains(&only.len()))
+    matches!(results.record.frozen.plan.shape.sides()[0], [only] if only.len() > 1)
 }
 
 /// The ranking against each target, if the run has targets.
@@ -41,7 +41,6 @@ impl RankingData<'_> {
         let bars =
             ranking.models.iter().enumerate().map(|(place, ranked)| self.bar(ranked, place, &beaten[place]));
         let by_depth = self.by_depth();
-        let ceiling_text = ranking.ceiling_text().map(|text| text + ", in grey.");
         json!({
             "bars": Vec::from_iter(bars),
             "captions": self.captions(),
@@ -50,7 +49,7 @@ impl RankingData<'_> {
             "lead": ranking.lead_text(),
             "subjects": ranking.subjects,
             "ceiling": ranking.noise_ceiling.map(|ceiling| [ceiling.lower, ceiling.upper.unwrap_or(ceiling.lower)]),
-            "ceilingCaptions": Vec::from_iter(ceiling_text.as_deref().into_iter().chain(ranking.low_ceiling_note())),
+            "ceilingCaptions": ranking.ceiling_captions(),
             "means": pack::scores(by_depth.iter().map(|layer| layer.map_or(f64::NAN, |layer| layer.mean))),
             "errors": pack::scores(by_depth.iter().map(|layer| layer.map_or(f64::NAN, |layer| layer.sem))),
         })
@@ -63,6 +62,7 @@ impl RankingData<'_> {
         json!({
             "model": model,
             "rank": place + 1,
+            "name": if self.ranks_layers { format!("{}/{}", ranked.model, ranked.layer.as_deref().unwrap_or("")) } else { ranked.model.clone() },
             "label": if self.ranks_layers { layer } else { Some(&*self.rows.models[model].label) },
             "layer": layer.filter(|_| !self.ranks_layers),
             "targetLayer": chosen_layer(self.columns, target, &ranked.target_layer),
@@ -88,58 +88,12 @@ impl RankingData<'_> {
         all
     }
 
-    /// What the bars and the marks mean.
     fn captions(&self) -> Vec<String> {
-        let ranking = self.ranking;
-        let any = |has: fn(&Ranked) -> bool| ranking.models.iter().any(has);
-        let chooses_layers = ranking.chooses_layers;
-        let mut captions = vec![match ranking.subjects {
-            Some(count) if chooses_layers => {
-                format!("Bars: the best layer's mean over {}.", counted(count, "subject"))
-            }
-            Some(count) => format!("Bars: the mean over {}.", counted(count, "subject")),
-            None => "Bars: the score of the closest pair of layers.".into(),
-        }];
-        let sample = match ranking.over {
-            Some(Over::Subjects) => "subjects",
-            Some(Over::Both) => "subjects and stimuli",
-            _ => "stimuli",
-        };
-        if any(|ranked| ranked.ci_low.is_some()) {
-            let choice = if chooses_layers { ", which allow for the choice of layer" } else { "" };
-            captions.push(format!(
-                "Lines: {}% intervals over {sample}{choice}.",
-                (100.0 * ranking.ci_level) as f32
-            ));
-        }
-        if chooses_layers && any(|ranked| ranked.held_out_mean.is_some()) {
-            captions.push("Diamonds: the mean at the layer that the other subjects prefer.".into());
-        }
-        let has_chance_tests = any(|ranked| ranked.p_chance.is_some());
-        if has_chance_tests {
-            let marks = if any(Ranked::is_above_chance) {
-                "*: closer than chance."
-            } else {
-                "None is significantly closer than chance."
-            };
-            captions.push(marks.into());
-        }
-        if !ranking.comparisons.is_empty() {
-            let has_leads = ranking.beaten_ranks().iter().any(|ranks| !ranks.is_empty());
-            let marks = if has_leads {
-                "Beats: the ranks that are significantly farther."
-            } else {
-                "No two differ significantly."
-            };
-            captions.push(marks.into());
-        }
-        if has_chance_tests || !ranking.comparisons.is_empty() {
-            let basis = if ranking.over.is_some() {
-                format!("over {sample}")
-            } else {
-                "against shuffled stimuli".into()
-            };
-            captions.push(format!("Tests are {basis}, at p ≤ 0.05 with Holm's correction."));
+        let mut captions = self.ranking.captions();
+        if self.ranking.chooses_layers
+            && self.ranking.models.iter().any(|ranked| ranked.held_out_mean.is_some())
+        {
+            captions.insert(1, "Diamonds: the mean at the layer that the other subjects prefer.".into());
         }
         captions
     }

@@ -133,18 +133,24 @@ function drawCurve(drawing, curve, x, y) {
   }
 }
 
-/** The layers' names if all curves share them, as many as fit. Otherwise relative depths.
- * @type {(curves: Curve[], width: number) => {title: string, marks: {value: number, text: string}[]}} */
-function depthAxis(curves, width) {
+/** Draws the axis of depth below `top`, and gives its height. It names the layers if all curves share them.
+ * @type {(drawing: Drawing, curves: Curve[], x: (depth: number) => number, top: number) => number} */
+function drawDepthAxis(drawing, curves, x, top) {
   const lists = curves.map((curve) => curve.points.map((point) => point.layer)).filter((layers) => layers.length > 1);
   const [names = []] = lists;
-  const room = widest(names) + 4;
-  if (!names.length || room > 60 || lists.some((layers) => layers.join("\n") !== names.join("\n"))) {
-    return { title: "Relative depth, from the first layer to the last", marks: ticks([0, 1]) };
+  const areShared = names.length > 0 && lists.every((layers) => layers.join("\n") === names.join("\n"));
+  const spacing = (x(1) - x(0)) / (names.length - 1);
+  const isUpright = areShared && widest(names) + 4 > Math.min(spacing, 60);
+  const every = isUpright ? Math.ceil(LINE / spacing) : 1;
+  const layers = names.map((text, depth) => ({ value: depth / (names.length - 1), text })).filter((_, depth) => depth % every === 0);
+  for (const { value, text } of areShared ? layers : ticks([0, 1])) {
+    drawing.path([[x(value), top], [x(value), top + 2.5]]);
+    if (isUpright) drawing.text(-top - 4, x(value), text, { transform: "rotate(-90)", "text-anchor": "end" });
+    else drawing.text(x(value), top + 8, text, { "text-anchor": "middle" });
   }
-  const every = Math.ceil((room * (names.length - 1)) / width);
-  const marks = names.map((text, depth) => ({ value: depth / (names.length - 1), text }));
-  return { title: "Layer", marks: marks.filter((_, depth) => depth % every === 0) };
+  const height = isUpright ? widest(names) + 12 : 19;
+  drawing.text(x(0.5), top + height, areShared ? "Layer" : "Relative depth, from the first layer to the last", { "text-anchor": "middle" });
+  return height + 7;
 }
 
 /** @type {(chart: Chart, curves: Curve[]) => Figure} */
@@ -174,12 +180,7 @@ function curveChart(chart, curves) {
     drawing.text(left - 4, y(tick.value), tick.text, { "text-anchor": "end" });
   }
   titleLines.forEach((line, at) => drawing.text(-bottom / 2, 8 + at * LINE, line, { transform: "rotate(-90)", "text-anchor": "middle" }));
-  const depths = depthAxis(curves, right - left);
-  for (const mark of depths.marks) {
-    drawing.path([[x(mark.value), bottom], [x(mark.value), bottom + 2.5]]);
-    drawing.text(x(mark.value), bottom + 8, mark.text, { "text-anchor": "middle" });
-  }
-  drawing.text(x(0.5), bottom + 19, depths.title, { "text-anchor": "middle" });
+  const axisHeight = drawDepthAxis(drawing, curves, x, bottom);
   const hasGaps = curves.some((curve) => curve.points.some((point) => Number.isNaN(point.score)));
-  return framed(chart.title, drawing, bottom + 26, [...chart.captions, ...(hasGaps ? ["A gap is a layer without a score."] : [])]);
+  return framed(chart.title, drawing, bottom + axisHeight, [...chart.captions, ...(hasGaps ? ["A gap is a layer without a score."] : [])]);
 }

@@ -15,6 +15,7 @@
  * @property {?number} low
  * @property {?number} high
  * @property {number} [rank]
+ * @property {string} [name] In full, for the search.
  * @property {?string} [layer]
  * @property {?string} [targetLayer]
  * @property {?number} [heldOut]

@@ -19,10 +19,8 @@ function chartAgainstTarget({ measure, target }, title, captions) {
 
 /** The bars that the search leaves. @param {State} state */
 function searchedBars(state) {
-  const { bars, table } = state.measure.rankings[state.target];
-  /** @type {(bar: Bar) => string} */
-  const name = (bar) => (data.ranksLayers ? table[bar.rank ?? 0].slice(0, 2).join("/") : data.rows.models[bar.model].name);
-  return searched(state, bars, data.ranksLayers ? "layer" : "model", name);
+  const { bars } = state.measure.rankings[state.target];
+  return searched(state, bars, data.ranksLayers ? "layer" : "model", (bar) => bar.name ?? "");
 }
 
 /** @type {(state: State) => Figure} */
@@ -55,7 +53,8 @@ function depthFigure(state) {
     return { label: data.rows.models[model].label, detail, style: isNamed ? styleOf(model) : null, points };
   });
   const subjects = ranking.subjects ?? 0;
-  captions.push(subjects > 1 ? `Each layer's mean, ± its standard error over ${subjects} subjects.` : "Each layer against the closest layer of the target.");
+  if (subjects > 1) captions.push(`Each layer's mean, ± its standard error over ${subjects} subjects.`);
+  if (!data.subjects) captions.push("Each layer against the closest layer of the target.");
   if (curves.length > takenStyles.size) captions.push(`Thin and grey: ${counted(curves.length - takenStyles.size, "other model")}.`);
   return curveChart(chartAgainstTarget(state, `How close each layer comes to ${targetLabel(data.columns.models[state.target])}`, captions), curves);
 }

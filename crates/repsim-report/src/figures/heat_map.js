@@ -108,7 +108,7 @@ function survey({ rows, columns, score, isOfModels }) {
  * @type {(drawing: Drawing, box: Attributes, colours: Uint8Array, width: number) => void} */
 function drawImage(drawing, box, colours, width) {
   const height = colours.length / width;
-  const [down, across] = [height, width].map((cells) => Math.min(16, Math.floor(PIXELS / cells)));
+  const [down, across] = [height, width].map((cells) => Math.min(48, Math.floor(PIXELS / cells)));
   const pixels = new Uint8Array(colours.length * down * across);
   const stride = width * across;
   for (let row = 0; row < height; row++) {

@@ -51,12 +51,11 @@ function readAddress() {
   for (const [menu, { noun, choices, usual }] of Object.entries(MENUS)) {
     const name = settings.get(menu);
     const isUsed = menu === "measure" || view.controls.includes(menu);
-    const place = name === null ? usual : choices.findIndex((choice) => choice.name === name);
     if (menu === "model" && searchesModel) {
       chosen.model = modelNamed(search);
       if (chosen.model < 0) faults.push(`No name holds “${search}”.`);
     } else {
-      chosen[menu] = place < 0 && !isUsed ? usual : place;
+      chosen[menu] = isUsed && name !== null ? choices.findIndex((choice) => choice.name === name) : usual;
       if (chosen[menu] < 0) faults.push(`This report has no ${noun} “${name}”. Choose one above.`);
     }
   }

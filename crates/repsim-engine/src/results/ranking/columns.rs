@@ -5,7 +5,8 @@ use std::ops::Range;
 use ndarray::{Array2, Array3, Axis};
 use repsim_core::{Measure, Result};
 
-use crate::request::Plan;
+use crate::inference::sampling::Over;
+use crate::request::{Plan, Request};
 use crate::results::parts::RESAMPLES;
 use crate::results::tables::Results;
 
@@ -19,7 +20,8 @@ pub enum ChanceLevel {
 
 /// Samples that depend on each other are alike in any layer, which only the folds of `ridge` make up for.
 pub fn is_chance_zero(plan: &Plan, measure: Measure) -> bool {
-    measure.about().chance_is_zero && (measure == Measure::Ridge || plan.dependence().is_independent())
+    let computed = Request::computed(measure, plan.shape.samples);
+    computed.about().chance_is_zero && (measure == Measure::Ridge || plan.dependence().is_independent())
 }
 
 /// Each array has all rows.
@@ -29,19 +31,14 @@ pub struct Columns {
     pub scores: Array2<f64>,
     /// Rows × columns × resamples, if the tests use them.
     pub resampled: Option<Array3<f64>>,
-    /// Over stimuli, if the run has intervals but has not kept its resamples.
+    /// Over stimuli, if the tests are over those and the run has intervals.
     pub standard_errors: Option<Array2<f64>>,
     pub p_adjusted: Option<Array2<f64>>,
     pub chance: ChanceLevel,
 }
 
 impl Columns {
-    pub fn read(
-        results: &Results,
-        measure: Measure,
-        layers: Range<usize>,
-        is_over_stimuli: bool,
-    ) -> Result<Self> {
+    pub fn read(results: &Results, measure: Measure, layers: Range<usize>, over: Over) -> Result<Self> {
         let plan = &results.record.frozen.plan;
         let first_column = plan.shape.column_layer(0);
         let columns = layers.start - first_column..layers.end - first_column;
@@ -58,8 +55,8 @@ impl Columns {
         Ok(Self {
             first_layer: layers.start,
             scores: matrix(results.columns(measure, None, columns.clone())?),
-            resampled: part(RESAMPLES, is_over_stimuli)?,
-            standard_errors: part("std", !results.has_part(measure, RESAMPLES))?.map(matrix),
+            resampled: part(RESAMPLES, over == Over::Stimuli || over == Over::Both)?,
+            standard_errors: part("std", over == Over::Stimuli)?.map(matrix),
             p_adjusted: part("p_adjusted", !plan.shape.subjects)?.map(matrix),
             chance,
         })

@@ -90,7 +90,7 @@ pub struct Ranking {
     /// The closest comes first, and those without a score last.
     pub models: Vec<Ranked>,
     /// How many were ranked, of which `models` may hold only the closest.
-    pub ranked: usize,
+    pub candidates: usize,
     /// Each of the closest 200 in `models` against each later one. It is empty if there is nothing to test over.
     pub comparisons: Vec<Comparison>,
     /// What the tests and the intervals generalise to.
@@ -105,6 +105,8 @@ pub struct Ranking {
     #[doc(hidden)]
     #[serde(skip)]
     pub chooses_layers: bool,
+    #[serde(skip)]
+    pub(super) stimuli: usize,
     /// The shuffles behind each model's `p_adjusted`.
     #[serde(skip)]
     pub(super) permutations: usize,

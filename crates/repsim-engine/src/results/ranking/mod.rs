@@ -1,5 +1,6 @@
 //! Which model is closest to a target, at which layer, and how sure that is.
 
+mod captions;
 mod columns;
 mod figures;
 mod options;
@@ -19,8 +20,8 @@ pub use text::{as_p_value, rounded};
 
 use super::parts::RESAMPLES;
 use super::tables::Results;
+use crate::inference::resample;
 use crate::inference::sampling::{Over, Resampling};
-use crate::inference::{Resampler, resample};
 use crate::request::{Hardware, IntervalMethod};
 use columns::Columns;
 use ranker::Ranker;
@@ -29,6 +30,8 @@ use ranker::Ranker;
 const MOST_ROWS: usize = 10_000;
 /// Beyond that, each lists so many.
 const USUAL_TOP: usize = 10;
+/// With fewer bootstrap resamples, a layer could have too few with a score for a standard error.
+const FEWEST_RESAMPLES: usize = 20;
 /// The columns of several targets are read together, up to about so many numbers.
 const NUMBERS_PER_READ: usize = 1 << 21;
 /// Where reading some columns takes a pass over all rows, there are about so many passes at most.
@@ -41,17 +44,10 @@ impl Results {
         let targets = shape.sides()[1];
         let places = self.target_places(only)?;
         self.check(measure, &options)?;
-        let all_have_subjects = shape.subjects && targets.iter().all(|target| target.len() > 1);
-        let is_over_subjects = options.over.map_or(all_have_subjects, |over| over == Over::Subjects);
-        let resampling = self.kept_resampling(measure).filter(|_| !is_over_subjects);
-        let mut ranker = Ranker {
-            record: &self.record,
-            measure,
-            by: options.by,
-            over: options.over,
-            resampling,
-            top: usize::MAX,
-        };
+        let over = options.over.unwrap_or(if self.has_subjects() { Over::Subjects } else { Over::Stimuli });
+        let resampling = self.testable_resampling(measure).filter(|_| over != Over::Subjects);
+        let mut ranker =
+            Ranker { record: &self.record, measure, by: options.by, over, resampling, top: usize::MAX };
         let rows = places.len() * ranker.candidate_rows(&targets[places.start]).len();
         let is_long = !shape.subjects && places.len() > 1 && rows > MOST_ROWS;
         ranker.top = options.top.unwrap_or(if is_long { USUAL_TOP } else { usize::MAX });
@@ -60,7 +56,7 @@ impl Results {
         let mut rankings = Vec::new();
         for batch in self.batches(measure, places, resampling) {
             let layers = targets[batch.start].start..targets[batch.end - 1].end;
-            let read = Columns::read(self, measure, layers, resampling.is_some())?;
+            let read = Columns::read(self, measure, layers, over)?;
             threads.install(|| {
                 rankings.par_extend(batch.into_par_iter().map(|place| ranker.against(place, &read)))
             });
@@ -82,6 +78,12 @@ impl Results {
         }
     }
 
+    /// Whether some target has two subjects.
+    fn has_subjects(&self) -> bool {
+        let shape = &self.record.frozen.plan.shape;
+        shape.subjects && shape.sides()[1].iter().any(|target| target.len() > 1)
+    }
+
     /// Fails if the run lacks what the options ask for.
     fn check(&self, measure: Measure, options: &RankOptions) -> Result<()> {
         if options.top == Some(0) {
@@ -90,10 +92,9 @@ impl Results {
         self.matrix(measure, None, 0..0)?;
         let Some(over) = options.over else { return Ok(()) };
         let plan = &self.record.frozen.plan;
-        let has_subjects = plan.shape.subjects && plan.shape.sides()[1].iter().any(|target| target.len() > 1);
-        let need = if over != Over::Stimuli && !has_subjects {
+        let need = if over != Over::Stimuli && !self.has_subjects() {
             "needs two or more subjects; score with ⟦against⟧ and ⟦subjects true⟧".into()
-        } else if over == Over::Subjects || self.has_part(measure, RESAMPLES) {
+        } else if over == Over::Subjects || self.testable_resampling(measure).is_some() {
             return Ok(());
         } else if measure.about().intervals.is_none() {
             format!("needs intervals, which {measure} does not have")
@@ -103,6 +104,9 @@ impl Results {
                 Some(IntervalMethod::Percentile) => {
                     "cannot use ⟦interval percentile⟧, whose repeated rows distort the scores; score with ⟦interval auto⟧".into()
                 }
+                Some(_) if self.has_part(measure, RESAMPLES) => {
+                    format!("needs {FEWEST_RESAMPLES} or more resamples; score with ⟦bootstrap 200⟧ into a new folder")
+                }
                 Some(_) => "needs the resamples, which the release that made this folder did not keep; give the same \
                             scoring command with ⟦extend true⟧ to add them"
                     .to_owned(),
@@ -111,14 +115,12 @@ impl Results {
         Err(Error::input(format!("⟦over {over}⟧ {need}")))
     }
 
-    fn kept_resampling(&self, measure: Measure) -> Option<Resampling> {
+    /// The kept resamples, if the run has enough of them for tests.
+    fn testable_resampling(&self, measure: Measure) -> Option<Resampling> {
         let plan = &self.record.frozen.plan;
-        let count = resample::kept(plan, measure);
-        (count >= 2 && self.has_part(measure, RESAMPLES)).then(|| Resampling {
-            count,
-            units: Resampler::new(&plan.dependence()).count(),
-            is_jackknife: resample::method(plan, measure) == Some(IntervalMethod::Jackknife),
-        })
+        let kept = Resampling::of(plan, measure, resample::kept(plan, measure));
+        let fewest = if kept.is_jackknife { 2 } else { FEWEST_RESAMPLES };
+        (kept.count >= fewest && self.has_part(measure, RESAMPLES)).then_some(kept)
     }
 
     /// Cuts the targets into runs whose columns are read together.

@@ -24,8 +24,7 @@ pub struct Ranker<'a> {
     pub record: &'a Record,
     pub measure: Measure,
     pub by: By,
-    /// `None` leaves it to each target's subjects.
-    pub over: Option<Over>,
+    pub over: Over,
     pub resampling: Option<Resampling>,
     /// The most candidates that a ranking lists.
     pub top: usize,
@@ -59,72 +58,83 @@ impl Ranker<'_> {
     }
 
     /// `place` is the target's among all targets.
-    pub fn against(&self, place: usize, read: &Columns) -> Ranking {
+    pub fn against(&self, place: usize, columns: &Columns) -> Ranking {
         let frozen = &self.record.frozen;
         let layers = &frozen.plan.shape.sides()[1][place];
-        let target = Target::new(frozen, self.measure.about(), read, layers.clone());
-        let all = target.candidates(self.candidate_rows(layers).into_iter());
-        let listed = &all[..all.len().min(self.top)];
-        let scored_count = all.partition_point(|candidate| candidate.best_row.is_some());
-        let scored = &listed[..listed.len().min(scored_count)];
-
+        let target = Target::new(frozen, self.measure.about(), columns, layers.clone());
+        let candidates = target.candidates(self.candidate_rows(layers).into_iter());
+        let listed = &candidates[..candidates.len().min(self.top)];
         let subjects = frozen.plan.shape.subjects.then_some(target.columns.len());
-        let usual = if subjects > Some(1) { Over::Subjects } else { Over::Stimuli };
-        let over = self.over.unwrap_or(usual);
-        let sampling = Sampling::new(over, subjects.unwrap_or(0), self.resampling);
-        let ends = self.record.noise_ceilings.get(&self.measure.to_string()).and_then(|all| all.get(place));
+        let sampling = Sampling::new(self.over, subjects.unwrap_or(0), self.resampling);
+        let ceiling =
+            self.record.noise_ceilings.get(&self.measure.to_string()).and_then(|all| all.get(place));
+        let has_layers = candidates.iter().any(|candidate| candidate.rows.len() > 1);
+        let target_has_layers = subjects.is_none() && layers.len() > 1;
         let mut ranking = Ranking {
             measure: self.measure,
             target: frozen.layers[layers.start].model.clone(),
-            noise_ceiling: ends.and_then(|&[lower, upper]| Some(NoiseCeiling { lower: lower?, upper })),
+            noise_ceiling: ceiling.and_then(|&[lower, upper]| Some(NoiseCeiling { lower: lower?, upper })),
             models: listed.iter().map(|candidate| target.describe(candidate, self.by)).collect(),
-            ranked: all.len(),
+            candidates: candidates.len(),
             comparisons: Vec::new(),
-            over: sampling.as_ref().map(|_| over),
+            over: sampling.as_ref().map(|_| self.over),
             ci_level: self.level(),
             subjects,
             notes: Vec::new(),
-            chooses_layers: all.iter().any(|candidate| candidate.rows.len() > 1)
-                || subjects.is_none() && layers.len() > 1,
+            chooses_layers: has_layers || target_has_layers,
+            stimuli: frozen.plan.shape.samples,
             permutations: frozen.plan.request.shuffles().unwrap_or(0),
         };
+        let scored_count = candidates.partition_point(|candidate| candidate.best_row.is_some());
+        let scored = &listed[..listed.len().min(scored_count)];
         match &sampling {
-            Some(sampling) => {
-                let tests = BestLayerTests::new(sampling, slack(&frozen.plan, 1.0, 1.0));
-                let test =
-                    |(place, candidate)| self.test(&tests, &target, read, candidate, place < MOST_COMPARED);
-                let tested: Vec<_> = scored.par_iter().enumerate().map(test).collect();
-                for (ranked, tested) in ranking.models.iter_mut().zip(&tested) {
-                    self.set_interval(ranked, tested.half_width);
-                    ranked.p_chance = tested.p_chance;
-                }
-                let estimates = Vec::from_iter(tested.into_iter().map_while(|tested| tested.estimates));
-                ranking.comparisons = self.compare(&tests, &ranking.models, &estimates, scored_count);
-            }
-            None => {
-                for (ranked, candidate) in ranking.models.iter_mut().zip(scored) {
-                    self.set_interval(
-                        ranked,
-                        self.half_width_without_resamples(&target, read, candidate).unwrap_or(f64::NAN),
-                    );
-                    ranked.p_chance = ranked.p_adjusted;
-                }
-            }
+            Some(sampling) => self.add_tests(&mut ranking, sampling, &target, scored, scored_count),
+            None => self.add_figures_without_tests(&mut ranking, &target, scored),
         }
         correct_over_models(&mut ranking.models, scored_count);
         ranking.explained(&frozen.plan)
+    }
+
+    /// `scored` are the listed candidates with a score, and `scored_count` counts the unlisted ones too.
+    fn add_tests(
+        &self,
+        ranking: &mut Ranking,
+        sampling: &Sampling,
+        target: &Target,
+        scored: &[Candidate],
+        scored_count: usize,
+    ) {
+        let tests = BestLayerTests::new(sampling, slack(self.plan(), 1.0, 1.0));
+        let test = |(place, candidate)| self.test(&tests, target, candidate, place < MOST_COMPARED);
+        let tested: Vec<_> = scored.par_iter().enumerate().map(test).collect();
+        for (ranked, tested) in ranking.models.iter_mut().zip(&tested) {
+            self.set_interval(ranked, tested.half_width);
+            ranked.p_chance = tested.p_chance;
+        }
+        let estimates = Vec::from_iter(tested.into_iter().map_while(|tested| tested.estimates));
+        ranking.comparisons = self.compare(&tests, &ranking.models, &estimates, scored_count);
+    }
+
+    /// With neither subjects nor resamples, only each pair's standard error and its shuffles are left to go by.
+    fn add_figures_without_tests(&self, ranking: &mut Ranking, target: &Target, scored: &[Candidate]) {
+        for (ranked, candidate) in ranking.models.iter_mut().zip(scored) {
+            self.set_interval(
+                ranked,
+                self.half_width_without_resamples(target, candidate).unwrap_or(f64::NAN),
+            );
+            ranked.p_chance = ranked.p_adjusted;
+        }
     }
 
     fn test<'s>(
         &self,
         tests: &BestLayerTests<'s>,
         target: &Target,
-        read: &Columns,
         candidate: &Candidate,
         is_compared: bool,
     ) -> Tested<'s> {
         let estimates = target.estimates(tests.sampling, candidate, None);
-        let p_chance = match &read.chance {
+        let p_chance = match &target.read.chance {
             ChanceLevel::Zero => known(tests.p_above_zero(&estimates)),
             ChanceLevel::Shuffled(means) => {
                 known(tests.p_above_zero(&target.estimates(tests.sampling, candidate, Some(means))))
@@ -136,15 +146,12 @@ impl Ranker<'_> {
     }
 
     /// Without the resamples themselves, the layers' correlations are unknown, which leaves Bonferroni's bound.
-    fn half_width_without_resamples(
-        &self,
-        target: &Target,
-        read: &Columns,
-        candidate: &Candidate,
-    ) -> Option<f64> {
-        let standard_errors = read.standard_errors.as_ref().filter(|_| self.over.is_none())?;
+    fn half_width_without_resamples(&self, target: &Target, candidate: &Candidate) -> Option<f64> {
+        let standard_errors = target.read.standard_errors.as_ref()?;
         let standard_error = standard_errors[target.closest_cell(candidate.best_row?)?];
-        let degrees_of_freedom = resample::count(self.plan(), self.measure).checked_sub(1)?;
+        let resampling =
+            Resampling::of(self.plan(), self.measure, resample::count(self.plan(), self.measure));
+        let degrees_of_freedom = resampling.independent_values().checked_sub(1)?;
         Some(bonferroni_half_width(
             standard_error,
             degrees_of_freedom,

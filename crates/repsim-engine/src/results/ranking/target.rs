@@ -18,15 +18,15 @@ pub type Cell = (usize, usize);
 /// A model or a single layer that is ranked.
 pub struct Candidate {
     pub rows: Range<usize>,
-    /// That of its closest layer, if any has a score.
+    /// The row of its closest layer, if any has a score.
     pub best_row: Option<usize>,
 }
 
 pub struct Target<'a> {
     frozen: &'a Frozen,
     about: About,
-    read: &'a Columns,
-    /// Those of its subjects or layers that have any score.
+    pub read: &'a Columns,
+    /// The columns of its subjects or layers that have any score.
     pub columns: Vec<usize>,
     by_row: Vec<LayerScore>,
 }
@@ -94,7 +94,7 @@ impl<'a> Target<'a> {
         Array2::from_shape_fn((pairs.len(), 1), |(pair, _)| pairs[pair])
     }
 
-    /// Those of a candidate's [choices](Self::choices), with each score taken less its `baseline`.
+    /// The estimates of a candidate's [choices](Self::choices), with each score taken less its `baseline`.
     pub fn estimates<'s>(
         &self,
         sampling: &'s Sampling,

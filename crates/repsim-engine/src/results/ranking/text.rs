@@ -4,11 +4,12 @@ use repsim_core::counted;
 
 use super::columns::is_chance_zero;
 use super::figures::{Ranked, Ranking};
+use crate::inference::resample;
 use crate::inference::sampling::Over;
-use crate::request::Plan;
+use crate::request::{IntervalMethod, Plan};
 
 /// A test is marked as a finding up to this p-value.
-const FINDING: f64 = 0.05;
+pub(super) const FINDING: f64 = 0.05;
 /// A lower noise ceiling below this counts as near 0.
 const LOW_CEILING: f64 = 0.05;
 
@@ -23,6 +24,10 @@ pub fn rounded(score: f64) -> String {
 
 /// A p-value with three digits. The least that so many shuffles can give is marked as a bound.
 pub fn as_p_value(p: f64, permutations: usize) -> String {
+    // No test is exact so far out in its tail.
+    if p < 1e-12 {
+        return "< 1e-12".into();
+    }
     let decimals = (2.0 - p.log10().floor()) as usize;
     let digits = if p < 1e-4 { format!("{p:.2e}") } else { format!("{p:.decimals$}") };
     if permutations > 0 && p <= 1.0 / (1 + permutations) as f64 { format!("≤ {digits}") } else { digits }
@@ -31,8 +36,17 @@ pub fn as_p_value(p: f64, permutations: usize) -> String {
 fn notes_on_scores(ranking: &Ranking) -> Vec<String> {
     let about = ranking.measure.about();
     let mut notes = Vec::new();
-    if ranking.models.len() < ranking.ranked {
-        notes.push(format!("These are the closest {} of {}.", ranking.models.len(), ranking.ranked));
+    if ranking.models.len() < ranking.candidates {
+        notes.push(format!("These are the closest {} of {}.", ranking.models.len(), ranking.candidates));
+        if ranking.has(|ranked| ranked.p_chance) || !ranking.comparisons.is_empty() {
+            notes.push(
+                "The tests of the others count as p = 1, so the whole ranking may have lower p-values."
+                    .into(),
+            );
+        }
+    }
+    if ranking.candidates == 1 && ranking.models[0].by_depth.len() > 1 {
+        notes.push("There is one model. To compare its layers, rank by layer.".into());
     }
     if !about.higher_is_closer {
         notes.push("Lower is closer, so a lead is negative.".into());
@@ -64,7 +78,16 @@ fn notes_on_scores(ranking: &Ranking) -> Vec<String> {
 
 fn notes_on_tests(ranking: &Ranking, plan: &Plan) -> Vec<String> {
     let subjects = counted(ranking.subjects.unwrap_or(0), "subject");
-    let stimuli = format!("{} stimuli", plan.shape.samples);
+    let stimuli = match resample::method(plan, ranking.measure) {
+        Some(IntervalMethod::Jackknife) => {
+            format!(
+                "{} stimuli, in a jackknife of {} parts",
+                ranking.stimuli,
+                resample::count(plan, ranking.measure)
+            )
+        }
+        _ => format!("{} stimuli", ranking.stimuli),
+    };
     let same_subjects = if ranking.subjects.is_some() { ", for these same subjects" } else { "" };
     let mut notes = vec![match ranking.over {
         Some(Over::Subjects) => format!(
@@ -83,6 +106,10 @@ fn notes_on_tests(ranking: &Ranking, plan: &Plan) -> Vec<String> {
                 "The intervals are over {stimuli}. Tests between models need resamples that this run has not kept."
             )
         }
+        None if ranking.subjects.is_some() || ranking.measure.about().intervals.is_none() => {
+            "There are no intervals, and no tests between models. Here those need two subjects with scores."
+                .into()
+        }
         None => {
             "There are no intervals, and no tests between models. Those need subjects, or a bootstrap.".into()
         }
@@ -99,7 +126,7 @@ fn notes_on_tests(ranking: &Ranking, plan: &Plan) -> Vec<String> {
     }
     if ranking.has(|ranked| ranked.p_chance) {
         let is_zero = ranking.over.is_some() && is_chance_zero(plan, ranking.measure);
-        let chance = if is_zero { "a score of 0" } else { "shuffled stimuli" };
+        let chance = if is_zero { "a score of 0" } else { "the score of shuffled stimuli" };
         notes.push(format!(
             "Chance is {chance}, and its test is one-sided, with Holm's correction over the ranking."
         ));
@@ -110,6 +137,7 @@ fn notes_on_tests(ranking: &Ranking, plan: &Plan) -> Vec<String> {
         );
     }
     if ranking.has(|ranked| ranked.p_adjusted) {
+        notes.extend(ranking.too_few_shuffles());
         notes.push(
             "A pair's p is against shuffled stimuli, corrected for all pairs of layers of the two models."
                 .into(),
@@ -132,9 +160,22 @@ impl Ranking {
         Self { notes, ..self }
     }
 
+    pub(super) fn ci_percent(&self) -> f32 {
+        (100.0 * self.ci_level) as f32
+    }
+
     /// Whether any of its models has this figure.
-    fn has(&self, figure: fn(&Ranked) -> Option<f64>) -> bool {
+    pub(super) fn has(&self, figure: fn(&Ranked) -> Option<f64>) -> bool {
         self.models.iter().any(|ranked| figure(ranked).is_some())
+    }
+
+    /// Says so if `p_chance` comes from shuffles alone, and those are too few for it to be a finding.
+    pub(super) fn too_few_shuffles(&self) -> Option<String> {
+        let least = self.candidates as f64 / (1 + self.permutations) as f64;
+        let shuffles = counted(self.permutations, "shuffle");
+        (self.over.is_none() && least > FINDING).then(|| {
+            format!("With {shuffles}, the corrected test against chance cannot reach p ≤ {FINDING}.")
+        })
     }
 
     /// The noise ceiling in words, if there is one.
@@ -148,8 +189,7 @@ impl Ranking {
     }
 
     /// What to make of a lower noise ceiling near 0, if that is where it lies.
-    #[doc(hidden)]
-    pub fn low_ceiling_note(&self) -> Option<&'static str> {
+    pub(super) fn low_ceiling_note(&self) -> Option<&'static str> {
         let is_low = self.measure.about().higher_is_closer && self.noise_ceiling?.lower < LOW_CEILING;
         is_low.then_some("The lower noise ceiling is near 0: the subjects hardly agree with each other, so reaching it says little.")
     }
@@ -183,7 +223,7 @@ impl Ranking {
     pub fn table(&self) -> Vec<Vec<String>> {
         let leads = Vec::from_iter(self.comparisons.iter().filter(|pair| pair.place_a + 1 == pair.place_b));
         let beaten = self.beaten_ranks();
-        let interval_title = format!("{}% interval", (100.0 * self.ci_level) as f32);
+        let interval_title = format!("{}% interval", self.ci_percent());
         let cells = |(place, ranked): (usize, &Ranked)| {
             let lead = leads.get(place);
             let interval = ranked.ci_low.zip(ranked.ci_high);
@@ -196,7 +236,7 @@ impl Ranking {
                     Some(rounded(ranked.mean.unwrap_or(f64::NAN))),
                 ),
                 ("sem", ranked.sem.map(rounded)),
-                ("held out", ranked.held_out_mean.map(rounded)),
+                ("held out", ranked.held_out_mean.filter(|_| self.chooses_layers).map(rounded)),
                 (
                     &*interval_title,
                     interval.map(|(low, high)| format!("{} to {}", rounded(low), rounded(high))),
