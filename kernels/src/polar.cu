@@ -22,13 +22,42 @@ KERNEL(polar_polynomial, const wide* gram, i64 order, double a, double b, double
     }
 }
 
+#define SPLIT_TOGETHER 4
+
+struct alignas(16) Floats {
+    float values[SPLIT_TOGETHER];
+};
+
+struct alignas(8) Halves {
+    unsigned short bits[SPLIT_TOGETHER];
+};
+
+// As `store_split`, for neighbouring values. `len` and `at` must be multiples of their number.
+__device__ inline void store_split_together(unsigned short* run, i64 len, i64 at, Floats floats) {
+    Halves high, low;
+#pragma unroll
+    for (int k = 0; k < SPLIT_TOGETHER; k++) {
+        high.bits[k] = float_to_half(floats.values[k]);
+        low.bits[k] = float_to_half(floats.values[k] - half_to_float(high.bits[k]));
+    }
+    *(Halves*)(run + at) = high;
+    *(Halves*)(run + len + at) = low;
+    *(Halves*)(run + 2 * len + at) = high;
+    *(Halves*)(run + 3 * len + at) = high;
+}
+
 // Splits each f32 matrix times `gain`: in `across` with each row as a run, and in `down`, if any, with all as one.
+// A lane moves four columns at once. All three start on 16 bytes, and `cols` is padded to a multiple of four.
 KERNEL(polar_split, const float* from, i64 rows, i64 cols, double gain, unsigned short* across, unsigned short* down) {
-    i64 row = warp_index(), start = (blockIdx.y * rows + row) * cols;
+    i64 row = warp_index();
     if (row >= rows) return;
-    for (i64 col = lane_index(); col < cols; col += 32) {
-        float value = from[start + col] * (float)gain;
-        store_split(across + 4 * start, cols, col, value);
-        if (down) store_split(down + 4 * (blockIdx.y * rows * cols), rows * cols, row * cols + col, value);
+    i64 matrix_start = blockIdx.y * rows * cols;
+    i64 start = matrix_start + row * cols;
+    for (i64 col = SPLIT_TOGETHER * lane_index(); col < cols; col += SPLIT_TOGETHER * 32) {
+        Floats floats = *(const Floats*)(from + start + col);
+#pragma unroll
+        for (int k = 0; k < SPLIT_TOGETHER; k++) floats.values[k] *= (float)gain;
+        store_split_together(across + 4 * start, cols, col, floats);
+        if (down) store_split_together(down + 4 * matrix_start, rows * cols, row * cols + col, floats);
     }
 }

@@ -100,7 +100,8 @@ impl Cuda {
     /// Takes steps on the tensor cores, in place. Returns the factor that the result has gained.
     ///
     /// # Safety
-    /// `q` must hold as many f32 matrices as `m`, of its shape, and the other two as many square ones with its rows.
+    /// `q` must hold as many f32 matrices as `m`, of its shape, and the other two as many square ones with its rows. Each must
+    /// be a whole allocation, and both sides of `m` padded, since `polar_split` moves four values at once.
     unsafe fn split_steps(
         &self,
         m: &Matrices,

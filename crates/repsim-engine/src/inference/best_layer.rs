@@ -8,7 +8,7 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use super::sampling::{DIRECTIONS, Estimates, Sampling, Spread};
 
-/// A share of the draws is used only if it rests on so many. Otherwise Bonferroni's bound stands in.
+/// A share of the draws is used only if it rests on so many. Otherwise an upper bound stands in.
 const FEWEST_DRAWS: usize = 20;
 
 /// The chance of wrongly ruling out a model's truly best layer, which is added to p (Berger and Boos 1994).
@@ -140,8 +140,10 @@ impl<'a> BestLayerTests<'a> {
         let cosine = critical_cosine(unadjusted, self.sampling.dimensions());
         let ruled_out_at = self.student.critical(BERGER_BOOS_BETA / rivals.len() as f64);
         let contenders = rivals.iter().filter(|&&rival| self.t(rivals[0], rival) < ruled_out_at);
-        let share = contenders.map(|&rival| share_of_bound(&layers, rival, cosine)).fold(0.0, f64::max);
-        (share * bonferroni + BERGER_BOOS_BETA).clamp(unadjusted, bonferroni.min(1.0))
+        let reached = contenders
+            .map(|&rival| chance_of_reaching(&layers, rival, cosine, bonferroni))
+            .fold(0.0, f64::max);
+        (reached + BERGER_BOOS_BETA).clamp(unadjusted, bonferroni.min(1.0))
     }
 
     /// The t statistic of one layer less another.
@@ -181,11 +183,9 @@ fn cosine_reached_by(draws: usize, layers: &[Layer], zero: Layer) -> f64 {
     cosine.into()
 }
 
-/// The chance that some layer's lead over `rival` reaches `cosine` by error alone, as a share of Bonferroni's bound.
-///
-/// That bound counts a draw once for each layer that reaches the cosine, where it should count once. The ratio of the two
-/// counts varies far less than either.
-fn share_of_bound(layers: &[Layer], rival: Layer, cosine: f64) -> f64 {
+/// The chance that some layer's lead over `rival` reaches `cosine` by error alone. `bonferroni` is the expected number of
+/// layers that do.
+fn chance_of_reaching(layers: &[Layer], rival: Layer, cosine: f64, bonferroni: f64) -> f64 {
     // Each direction gives two draws, since its opposite is as likely.
     let mut reaching = vec![0_u32; 2 * DIRECTIONS];
     let (along, opposite) = reaching.split_at_mut(DIRECTIONS);
@@ -197,7 +197,16 @@ fn share_of_bound(layers: &[Layer], rival: Layer, cosine: f64) -> f64 {
             *opposite += u32::from(-lead > threshold);
         }
     }
+    let all_draws = reaching.len() as f64;
     let draws = reaching.iter().filter(|&&layers| layers > 0).count();
-    let counted_by_bound: u64 = reaching.iter().map(|&layers| u64::from(layers)).sum();
-    if draws < FEWEST_DRAWS { 1.0 } else { draws as f64 / counted_by_bound as f64 }
+    if draws < FEWEST_DRAWS {
+        // The chance is surely below this, whatever so few draws say.
+        return (2 * FEWEST_DRAWS) as f64 / all_draws;
+    }
+    // The number of layers that reach the cosine has a known mean, which makes it a control variate. Its weight is the one
+    // that leaves the least variance.
+    let sum = reaching.iter().map(|&layers| u64::from(layers)).sum::<u64>() as f64;
+    let sum_of_squares = reaching.iter().map(|&layers| u64::from(layers).pow(2)).sum::<u64>() as f64;
+    let weight = sum * sum / (draws as f64 * sum_of_squares);
+    draws as f64 / all_draws * (bonferroni * all_draws / sum).powf(weight)
 }
