@@ -17,7 +17,9 @@ Values = NDArray[np.float64]
 
 DRAWS = 8192
 FEWEST_DRAWS = 20
+BERGER_BOOS_BETA = 1e-5
 STIMULI = 40
+REPEATS = 5
 #: Models, layers of each, and subjects.
 SIZES = [(3, 7, 10), (20, 12, 15), (100, 12, 15), (30, 50, 30)]
 
@@ -51,30 +53,38 @@ def comparisons_in_numpy(scores: Values) -> Values:
     leads = np.array(
         [((means[a, :, None] - means[b]) / error).min(1).max() for (a, b), error in zip(pairs, errors, strict=True)]
     )
+    # Layers that are far below their model's best cannot be its truly best one.
+    ruled_out_at = stats.t.isf(BERGER_BOOS_BETA / layers, subjects - 1)
+    contenders = [
+        np.flatnonzero(
+            means[model, best] - means[model]
+            <= ruled_out_at * np.linalg.norm(deviations[model, best] - deviations[model], axis=1)
+        )
+        for model, best in enumerate(means.argmax(1))
+    ]
     unadjusted = stats.t.sf(leads, subjects - 1)
     p_values: Values = layers * unadjusted
     for place in np.flatnonzero(p_values * DRAWS >= FEWEST_DRAWS):
         a, b = pairs[place]
         cosine = leads[place] / np.sqrt(leads[place] ** 2 + subjects - 1)
         thresholds = (cosine * errors[place]).astype(np.float32)
-        reached = max((draws[a] > draws[b, rival] + thresholds[:, rival, None]).any(0).sum() for rival in range(layers))
-        if reached >= FEWEST_DRAWS:
-            p_values[place] = np.clip(reached / DRAWS, unadjusted[place], p_values[place])
+        reached = max((draws[a] > draws[b, rival] + thresholds[:, rival, None]).any(0).sum() for rival in contenders[b])
+        share = (reached if reached >= FEWEST_DRAWS else 2 * FEWEST_DRAWS) / DRAWS
+        p_values[place] = np.clip(share, unadjusted[place], p_values[place])
     return np.minimum(2 * p_values, 1)
 
 
 def main() -> None:
-    print(
-        "| Models × layers × subjects | repsim | NumPy | Times faster | Largest difference in p |\n|---|---|---|---|---|"
-    )
-    for models, layers, subjects in SIZES:
-        results = study(models, layers, subjects)
-        peer = partial(comparisons_in_numpy, results["cka-debiased"].reshape(models, layers, subjects))
-        ours, theirs = (statistics.median(timed(call) for _ in range(5)) for call in (results.rank, peer))
+    print("| Models × layers × subjects | repsim | NumPy | Times faster | Largest difference in p |")
+    print("|---|---|---|---|---|")
+    for size in SIZES:
+        results = study(*size)
+        peer = partial(comparisons_in_numpy, results["cka-debiased"].reshape(size))
+        ours = statistics.median(timed(results.rank) for _ in range(REPEATS))
+        theirs = statistics.median(timed(peer) for _ in range(REPEATS))
         difference = np.abs(results.rank().to_frame("comparisons").p - peer()).max()
-        print(
-            f"| {models} × {layers} × {subjects} | {ours:.3g} s | {theirs:.3g} s | {theirs / ours:.1f} | {difference:.3f} |"
-        )
+        name = " × ".join(map(str, size))
+        print(f"| {name} | {ours:.3g} s | {theirs:.3g} s | {theirs / ours:.1f} | {difference:.3f} |")
 
 
 if __name__ == "__main__":

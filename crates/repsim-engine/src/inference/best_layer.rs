@@ -14,6 +14,10 @@ const FEWEST_DRAWS: usize = 20;
 /// The chance of wrongly ruling out a model's truly best layer, which is added to p (Berger and Boos 1994).
 const BERGER_BOOS_BETA: f64 = 1e-5;
 
+/// The comparisons of one ranking draw errors for at most so many differences of layers, which takes about two seconds.
+/// One that needs more than its share takes Bonferroni's bound.
+const MOST_DIFFERENCES: usize = 1 << 21;
+
 /// Student's t distribution.
 struct Student(Option<StudentsT>);
 
@@ -101,13 +105,15 @@ impl<'a> BestLayerTests<'a> {
 
     /// The two-sided p-value of the difference between two models' best layers. `closer` has the closer one. The test in
     /// the other direction then has a t of at most 0, so it need not be made.
-    pub fn p_differs(&self, closer: &Estimates, other: &Estimates) -> f64 {
-        (2.0 * self.p_closer(closer, other)).min(1.0)
+    ///
+    /// `comparisons` is the number of pairs in the whole ranking.
+    pub fn p_differs(&self, closer: &Estimates, other: &Estimates, comparisons: usize) -> f64 {
+        (2.0 * self.p_closer(closer, other, MOST_DIFFERENCES / comparisons)).min(1.0)
     }
 
     /// The one-sided p-value of a model's best layer lying above 0.
     pub fn p_above_zero(&self, model: &Estimates) -> f64 {
-        self.p_closer(model, &self.zero)
+        self.p_closer(model, &self.zero, usize::MAX)
     }
 
     /// Half the width of the best layer's interval. Such intervals hold all of the model's layers at once with the chance `level`.
@@ -127,7 +133,7 @@ impl<'a> BestLayerTests<'a> {
     }
 
     /// The one-sided p-value of some layer of `model` being closer than every layer of `rival`.
-    fn p_closer(&self, model: &Estimates, rival: &Estimates) -> f64 {
+    fn p_closer(&self, model: &Estimates, rival: &Estimates, most_differences: usize) -> f64 {
         let layers = Layer::all(model);
         let rivals = Layer::all(rival);
         let unadjusted = self.student.tail(self.largest_lead(&layers, &rivals));
@@ -139,10 +145,14 @@ impl<'a> BestLayerTests<'a> {
         // Under the null hypothesis, no layer beats the rival's truly best one. Which that is, is not known.
         let cosine = critical_cosine(unadjusted, self.sampling.dimensions());
         let ruled_out_at = self.student.critical(BERGER_BOOS_BETA / rivals.len() as f64);
-        let contenders = rivals.iter().filter(|&&rival| self.t(rivals[0], rival) < ruled_out_at);
-        let reached = contenders
-            .map(|&rival| chance_of_reaching(&layers, rival, cosine, bonferroni))
-            .fold(0.0, f64::max);
+        let contenders =
+            Vec::from_iter(rivals.iter().filter(|&&rival| self.t(rivals[0], rival) < ruled_out_at));
+        if layers.len() * contenders.len() > most_differences {
+            return bonferroni.min(1.0);
+        }
+        let chances =
+            contenders.into_iter().map(|&rival| chance_of_reaching(&layers, rival, cosine, bonferroni));
+        let reached = chances.fold(0.0, f64::max);
         (reached + BERGER_BOOS_BETA).clamp(unadjusted, bonferroni.min(1.0))
     }
 
@@ -209,4 +219,29 @@ fn chance_of_reaching(layers: &[Layer], rival: Layer, cosine: f64, bonferroni: f
     let sum_of_squares = reaching.iter().map(|&layers| u64::from(layers).pow(2)).sum::<u64>() as f64;
     let weight = sum * sum / (draws as f64 * sum_of_squares);
     draws as f64 / all_draws * (bonferroni * all_draws / sum).powf(weight)
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::{Array2, Array3};
+
+    use super::*;
+    use crate::inference::sampling::Over;
+
+    #[test]
+    fn copies_of_a_layer_cost_nothing_unless_the_ranking_is_too_large_for_draws() {
+        let sampling = Sampling::new(Over::Subjects, 6, None).unwrap();
+        let copies = |layers: usize, scores: [f64; 6]| {
+            let scores = Array2::from_shape_fn((layers, 6), |(_, subject)| scores[subject]);
+            Estimates::new(&sampling, scores.view(), Array3::zeros((layers, 6, 0)).view())
+        };
+        let tests = BestLayerTests::new(&sampling, 0.0);
+        let rival = copies(1, [0.0; 6]);
+        let p = |layers, comparisons| {
+            tests.p_differs(&copies(layers, [0.3, 0.1, 0.4, 0.0, 0.2, 0.1]), &rival, comparisons)
+        };
+        let of_t_test = p(1, 1);
+        assert!((p(10, 1) / of_t_test - 1.0).abs() < 0.01);
+        assert!((p(10, MOST_DIFFERENCES) / of_t_test - 10.0).abs() < 1e-9);
+    }
 }

@@ -34,7 +34,7 @@ def _shade_ceiling(ranking: dict[str, Any], draw_span: Any) -> None:
 
 
 def _below_axis(title: str, captions: list[str]) -> str:
-    return f"{title}\n\n{textwrap.fill(' '.join(captions), 80)}".strip()
+    return f"{title}\n\n{textwrap.fill(' '.join(captions), 60)}".strip()
 
 
 def _bar_name(ranked: dict[str, Any], has_layers: bool, by_layer: bool) -> str:
@@ -42,7 +42,7 @@ def _bar_name(ranked: dict[str, Any], has_layers: bool, by_layer: bool) -> str:
     if not has_layers or ranked["layer"] is None:
         return name
     partner = f" with {ranked['target_layer']}" if ranked["target_layer"] else ""
-    return f"{name} ({ranked['layer']}{partner})"
+    return f"{name}\n({ranked['layer']}{partner})" if partner else f"{name} ({ranked['layer']})"
 
 
 def ranking_chart(
@@ -56,7 +56,7 @@ def ranking_chart(
     shown = [ranking["models"][place] for place in places]
     means, lows, highs = (np.array([ranked[key] for ranked in shown], float) for key in ("mean", "ci_low", "ci_high"))
 
-    ax = ax or new_axes(6.5, 2.4 + 0.2 * len(places))
+    ax = ax or new_axes(6.5, 2.6 + (0.2 if ranking["subjects"] else 0.3) * len(places))
     heights = np.arange(len(places))
     ax.barh(heights, means, **{"color": "#7fb2d9"} | style)
     ax.hlines(heights, lows, highs, color="black", linewidth=1)
@@ -76,7 +76,7 @@ def ranking_chart(
     if len(places) < ranking["candidates"]:
         captions.append(f"{len(places)} of {ranking['candidates']} are shown.")
     ax.set_xlabel(_below_axis(score_title(about, "each layer", target), captions), fontsize=FONT, parse_math=False)
-    ax.set_title(f"Ranked by how close they come to {target}", parse_math=False)
+    ax.set_title(f"Ranked by how close they come to {target}", fontsize=FONT + 2, parse_math=False, wrap=True)
     return ax
 
 
@@ -125,5 +125,5 @@ def depth_chart(
         ax.set_xticks(np.linspace(0, 1, len(layer_names)), layer_names, rotation=90, fontsize=FONT, parse_math=False)
     ax.set_xlabel(_below_axis(title, captions + parts["ceiling_captions"]), fontsize=FONT)
     ax.set_ylabel(score_title(about, "each layer", target), fontsize=FONT, parse_math=False)
-    ax.set_title(f"How close each layer comes to {target}", parse_math=False)
+    ax.set_title(f"How close each layer comes to {target}", fontsize=FONT + 2, parse_math=False, wrap=True)
     return ax

@@ -176,9 +176,12 @@ impl Ranker<'_> {
     ) -> Vec<Comparison> {
         let pairs =
             Vec::from_iter((0..estimates.len()).flat_map(|a| (a + 1..estimates.len()).map(move |b| (a, b))));
-        let p_values: Vec<_> =
-            pairs.par_iter().map(|&(a, b)| tests.p_differs(&estimates[a], &estimates[b])).collect();
-        let adjusted = holm(&p_values, scored_count * scored_count.saturating_sub(1) / 2);
+        let all_pairs = scored_count * scored_count.saturating_sub(1) / 2;
+        let p_values: Vec<_> = pairs
+            .par_iter()
+            .map(|&(a, b)| tests.p_differs(&estimates[a], &estimates[b], all_pairs))
+            .collect();
+        let adjusted = holm(&p_values, all_pairs);
         let mean = |place: usize| ranked[place].mean.unwrap_or(f64::NAN);
         let comparison = |(index, &(place_a, place_b)): (usize, &(usize, usize))| Comparison {
             a: self.name(&ranked[place_a]),

@@ -215,7 +215,9 @@ impl Ranking {
     pub fn lead_text(&self) -> Option<String> {
         let lead = self.comparisons.first()?;
         let verdict = if lead.p_adjusted <= FINDING { "It beats" } else { "It cannot be told from" };
-        Some(format!("{verdict} the next, {} (adjusted p = {}).", lead.b, as_p_value(lead.p_adjusted, 0)))
+        let p = as_p_value(lead.p_adjusted, 0);
+        let relation = if p.starts_with('<') { "" } else { "= " };
+        Some(format!("{verdict} the next, {} (adjusted p {relation}{p}).", lead.b))
     }
 
     /// The columns' titles, and then a row for each of `models`. A column that would be empty is left out.
