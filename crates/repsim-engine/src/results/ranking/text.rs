@@ -115,7 +115,8 @@ fn notes_on_tests(ranking: &Ranking, plan: &Plan) -> Vec<String> {
         }
     }];
     if ranking.chooses_layers && ranking.has(|ranked| ranked.ci_low) {
-        notes.push("They allow for the choice of each model's best layer.".into());
+        let figures = if ranking.over.is_some() { "Tests and intervals" } else { "The intervals" };
+        notes.push(format!("{figures} allow for the choice of each model's best layer."));
     }
     if let Some(last) = ranking.comparisons.last() {
         let mut note = "Each lead is over the next in the ranking, with a two-sided test and Holm's correction for all pairs.".to_owned();
