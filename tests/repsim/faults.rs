@@ -141,7 +141,7 @@ fn other_options_on_an_existing_folder_are_refused() {
         assert_eq!(sandbox.list(out), before);
     }
     sandbox
-        .run("work cut --stage score --memory 13MiB")
+        .run(&format!("work cut --stage score {}", memory_with_room(1)))
         .expect(2, &["too small for one tile", "give --memory"]);
     sandbox
         .write("whole/run.json", sandbox.text("whole/run.json").replace("\"format\": 3", "\"format\": 99"));

@@ -40,6 +40,14 @@ pub fn resampled_measures() -> impl Iterator<Item = Measure> {
     Measure::all().filter(|measure| measure.about().intervals.is_some())
 }
 
+/// The part of a memory budget that is set aside for the program itself.
+pub const ALLOWANCE_MIB: u64 = repsim_io::PROCESS_BYTES >> 20;
+
+/// The flag for a budget that leaves so much for the work.
+pub fn memory_with_room(room_mib: u64) -> String {
+    format!("--memory {}MiB", ALLOWANCE_MIB + room_mib)
+}
+
 pub fn options(device: Device, precision: Precision) -> Options {
     Options::new().device(device).precision(precision)
 }
@@ -103,7 +111,7 @@ pub fn safetensors(tensors: &[(&str, &str, &[usize], &[u8])]) -> Vec<u8> {
     [&(header.len() as u64).to_le_bytes()[..], &header, &data].concat()
 }
 
-const BUILT: &str = env!("CARGO_BIN_EXE_repsim");
+pub const BUILT: &str = env!("CARGO_BIN_EXE_repsim");
 
 /// A folder to run the command in.
 pub struct Sandbox(TempDir);
@@ -186,7 +194,7 @@ impl Sandbox {
         self.command_of(Path::new(BUILT), line)
     }
 
-    fn command_of(&self, program: &Path, line: &str) -> Command {
+    pub fn command_of(&self, program: &Path, line: &str) -> Command {
         let mut command = Command::new(program);
         command
             .args(shlex::split(line).unwrap())
@@ -208,38 +216,6 @@ impl Sandbox {
     pub fn ok(&self, line: &str) -> Outcome {
         self.run(line).expect(0, &[])
     }
-
-    /// Runs to success, and gives the peak resident memory in MiB, mapped pages included. The figure
-    /// from `wait4` would include this process's own.
-    #[cfg(target_os = "linux")]
-    pub fn peak_mib(&self, line: &str) -> u64 {
-        let folder = TempDir::new().unwrap();
-        let mut child =
-            self.command_of(&copy_page_by_page(folder.path()), line).stdout(Stdio::null()).spawn().unwrap();
-        let mut peak = 0;
-        while child.try_wait().unwrap().is_none() {
-            let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
-            let kib = status.lines().find_map(|line| {
-                line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok()
-            });
-            peak = kib.filter(|_| status.starts_with("Name:\trepsim\n")).unwrap_or(peak);
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        Outcome::of(child).expect(0, &[]);
-        assert!(peak > 0);
-        peak.div_ceil(1024)
-    }
-}
-
-/// A copy of the command. Linux maps up to 3 MiB more of a file that was just written in large pieces, as by the linker,
-/// and a peak would then depend on the state of the page cache.
-#[cfg(target_os = "linux")]
-fn copy_page_by_page(folder: &Path) -> PathBuf {
-    let copy = folder.join("repsim");
-    // If this process wrote the copy, another test's child could inherit it open, and it could then not be run.
-    let script = r#"dd bs=4096 status=none if="$0" of="$1" && chmod +x "$1""#;
-    assert!(Command::new("sh").args(["-c", script, BUILT]).arg(&copy).status().unwrap().success());
-    copy
 }
 
 /// Waits for something that must happen. The limit only keeps a broken test from hanging.

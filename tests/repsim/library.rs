@@ -177,5 +177,5 @@ fn finished_results_are_read_by_blocks() {
     );
     sandbox.ok("score many.npy --layer-axis 0 -m cka --out out");
     // The matrix takes 48 MiB.
-    assert!(sandbox.peak_mib("merge out --summary best") < 30);
+    assert!(sandbox.peak_mib("merge out --summary best") < *crate::peak_memory::PROGRAM_MIB + 4);
 }

@@ -30,6 +30,7 @@ mod more_measures;
 mod order;
 mod out_of_core;
 mod parquet_files;
+mod peak_memory;
 mod pitfalls;
 mod properties;
 mod published;

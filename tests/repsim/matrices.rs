@@ -89,7 +89,7 @@ fn a_small_budget_gives_the_same_matrix(device: Device) {
     let sandbox = Sandbox::with_zoo(1500, &[5]);
     for flags in ["euclidean zoo/net/layer.0.npy --condensed", "gaussian-distance zoo/net/layer.0.npy"] {
         sandbox.ok(&format!("matrix {flags} --device {device} --out whole.npy"));
-        sandbox.ok(&format!("matrix {flags} --device {device} --memory 19MiB --out cut.npy"));
+        sandbox.ok(&format!("matrix {flags} --device {device} {} --out cut.npy", memory_with_room(7)));
         assert_within(read(&sandbox.path("whole.npy")) - read(&sandbox.path("cut.npy")), 1e-6, flags);
     }
 }

@@ -52,8 +52,7 @@ fn a_zoo_larger_than_the_budget_stays_within_it() {
 fn spearman_finishes_in_a_quarter_of_its_ranks() {
     // Two RDMs of 18 million distances are 137 MiB of ranks, and neither fits.
     let sandbox = Sandbox::with_zoo(6000, &[8, 12]);
-    let peak = sandbox.peak_mib("score zoo -m rsa --memory 34MiB --tile 512 --device cpu --out small");
-    assert!(peak <= 34, "{peak} MiB");
+    sandbox.assert_works_within(22, "score zoo -m rsa --tile 512 --device cpu --out small");
     sandbox.ok("score zoo -m rsa --tile 512 --device cpu --out large");
     assert_eq!(sandbox.bits("small"), sandbox.bits("large"));
 }
@@ -67,8 +66,7 @@ fn other_measures_intervals_and_matrices_stay_within_the_budget() {
         "score zoo -m cka-rbf,distance-correlation,mutual-knn,svcca --layers layer.[0-3] --out others",
         "matrix gaussian zoo/net/layer.0.npy --precision f64 --out k.npy",
     ] {
-        let peak = sandbox.peak_mib(&format!("{line} --memory 40MiB --threads 8 --device cpu"));
-        assert!(peak <= 40, "{line}: {peak} MiB");
+        sandbox.assert_works_within(28, &format!("{line} --threads 8 --device cpu"));
     }
 }
 
@@ -83,7 +81,7 @@ fn ranks_from_disk_have_the_bits_of_ranks_from_memory(device: Device) {
         let line = format!(
             "score zoo -m rsa-euclidean-spearman --tile 128 --device {device} --precision {precision}"
         );
-        let mut small = sandbox.command(&format!("{line} --memory 20MiB --out small-{precision}"));
+        let mut small = sandbox.command(&format!("{line} {} --out small-{precision}", memory_with_room(8)));
         Outcome::of(small.env("REPSIM_EMULATOR_MEMORY", "33554432").spawn().unwrap()).expect(0, &[]);
         sandbox.ok(&format!("{line} --out large-{precision}"));
         let [small, large] = ["small", "large"]
@@ -92,8 +90,9 @@ fn ranks_from_disk_have_the_bits_of_ranks_from_memory(device: Device) {
     }
     // That budget does send the ranks through spill files.
     let (sender, steps) = std::sync::mpsc::channel();
+    let budget = repsim_io::PROCESS_BYTES + (8 << 20);
     let options =
-        repsim::Options::new().device(Device::Cpu).tile(128).memory(20 << 20).on_event(move |event| {
+        repsim::Options::new().device(Device::Cpu).tile(128).memory(budget).on_event(move |event| {
             if let repsim::Event::Progress { step, .. } = event {
                 sender.send(*step).unwrap();
             }
@@ -117,8 +116,7 @@ fn medians_and_shuffles_beyond_the_budget_have_the_bits_of_those_within_it() {
         ("rdm", "zoo/net/layer.0.npy --against rdm.npy --rdm against -m rsa,rsa-cosine-pearson"),
     ] {
         let line = format!("score {asked} --permutations 2 --seed 1 --tile 256 --device cpu --out {name}");
-        let peak = sandbox.peak_mib(&format!("{line}-small --memory 32MiB"));
-        assert!(peak <= 32, "{name}: {peak} MiB");
+        sandbox.assert_works_within(12, &format!("{line}-small"));
         sandbox.ok(&line);
         assert_eq!(sandbox.bits(name), sandbox.bits(&format!("{name}-small")));
     }

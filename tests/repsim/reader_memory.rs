@@ -9,7 +9,7 @@ use repsim_io::{MemoryBudget, PROCESS_BYTES, open_one_within};
 use crate::harness::*;
 use crate::parquet_files::{parquet, properties};
 
-const BUDGET_MIB: u64 = 40;
+const ROOM_MIB: u64 = 28;
 
 fn fixture(name: &str) -> PathBuf {
     repository("tests/data/formats").join(name)
@@ -22,10 +22,9 @@ fn steps(rows: usize, columns: usize) -> Array2<f64> {
 
 /// Scores within the budget, as a run without one does.
 #[track_caller]
-fn assert_stays_within(sandbox: &Sandbox, inputs: &str, budget_mib: u64) {
+fn assert_stays_within(sandbox: &Sandbox, inputs: &str, room_mib: u64) {
     let line = format!("score {inputs} -m cka --tile 256 --device cpu");
-    let peak = sandbox.peak_mib(&format!("{line} --threads 8 --memory {budget_mib}MiB --out small"));
-    assert!(peak <= budget_mib, "{inputs}: {peak} MiB of {budget_mib}");
+    sandbox.assert_works_within(room_mib, &format!("{line} --threads 8 --out small"));
     sandbox.ok(&format!("{line} --out large"));
     assert_within(sandbox.matrix("small/cka.npy") - sandbox.matrix("large/cka.npy"), 1e-6, inputs);
 }
@@ -33,14 +32,12 @@ fn assert_stays_within(sandbox: &Sandbox, inputs: &str, budget_mib: u64) {
 /// It is refused, even under `--skip-bad`, and the budget that the refusal names is enough.
 #[track_caller]
 fn assert_names_its_need(sandbox: &Sandbox, file: &str, cause: &str) {
-    let line = format!("score x.npy {file} --skip-bad --memory {BUDGET_MIB}MiB --device cpu --out refused");
+    let line =
+        format!("score x.npy {file} --skip-bad {} --device cpu --out refused", memory_with_room(ROOM_MIB));
     let refusal = sandbox.run(&line).expect(2, &[file, cause]).stderr;
     let (_, advice) = refusal.split_once("give --memory ").unwrap();
-    assert_stays_within(
-        sandbox,
-        &format!("x.npy {file}"),
-        advice.split_once("MiB").unwrap().0.parse().unwrap(),
-    );
+    let advised_mib: u64 = advice.split_once("MiB").unwrap().0.parse().unwrap();
+    assert_stays_within(sandbox, &format!("x.npy {file}"), advised_mib - ALLOWANCE_MIB);
 }
 
 #[test]
@@ -49,7 +46,7 @@ fn small_row_groups_stay_within_the_budget() {
     let y = single(&noise(1, 2000, 300));
     sandbox.write("x.npy", npy(y.view()));
     sandbox.write("y.parquet", parquet(y.view(), 5, properties().build()));
-    assert_stays_within(&sandbox, "x.npy y.parquet", BUDGET_MIB);
+    assert_stays_within(&sandbox, "x.npy y.parquet", ROOM_MIB);
     assert_eq!(sandbox.matrix("y.parquet"), sandbox.matrix("x.npy"));
 }
 
@@ -57,7 +54,7 @@ fn small_row_groups_stay_within_the_budget() {
 fn a_large_row_group_is_read_by_its_pages_and_a_large_page_is_refused() {
     let sandbox = Sandbox::new();
     let y = single(&noise(1, 3_000_000, 2));
-    let budget = MemoryBudget(BUDGET_MIB << 20);
+    let budget = MemoryBudget(PROCESS_BYTES + (ROOM_MIB << 20));
     let one_page =
         properties().set_data_page_size_limit(usize::MAX).set_data_page_row_count_limit(usize::MAX);
     sandbox.write("pages.parquet", parquet(y.view(), y.nrows(), properties().build()));
@@ -76,7 +73,7 @@ fn large_hdf5_chunks_stay_within_the_budget_on_many_threads() {
     for model in 0..3 {
         sandbox.write(&format!("zoo/{model}.h5"), std::fs::read(fixture("large/one-chunk.h5")).unwrap());
     }
-    assert_stays_within(&sandbox, "zoo --samples 500", BUDGET_MIB);
+    assert_stays_within(&sandbox, "zoo --samples 500", ROOM_MIB);
 }
 
 #[test]
@@ -137,5 +134,5 @@ fn a_table_of_features_beside_the_inputs_is_not_parsed_for_ids() {
     sandbox.write("x.npy", npy(noise(1, 10_000, 3).view()));
     sandbox.write("other/y.npy", npy(noise(2, 10_000, 3).view()));
     sandbox.write("features.csv", lines(vec![["0.5"; 200].join(","); 10_000]));
-    assert_stays_within(&sandbox, "x.npy other/y.npy", BUDGET_MIB);
+    assert_stays_within(&sandbox, "x.npy other/y.npy", ROOM_MIB);
 }

@@ -80,8 +80,9 @@ pub fn checkpoints(sandbox: &Sandbox, out: &str, stage: &str) -> Vec<String> {
 fn twenty_kills_at_random_moments_change_nothing() {
     let sandbox = Sandbox::with_zoo(900, &[300, 120, 70, 200]);
     // The budget is too small for the ranks, so kills also land while they are being spilled.
+    let memory = memory_with_room(16);
     let line = |out: &str| {
-        format!("score {EVERYTHING} --device cpu --memory 28MiB --checkpoint-every 0.01 --quiet --out {out}")
+        format!("score {EVERYTHING} --device cpu {memory} --checkpoint-every 0.01 --quiet --out {out}")
     };
     let start = Instant::now();
     sandbox.ok(&line("whole"));

@@ -8,8 +8,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use bytesize::ByteSize;
 use repsim_core::Error;
 
-/// What the program takes before any work.
-pub const PROCESS_BYTES: u64 = 12 << 20;
+/// What the program takes whatever its work. Most of that is its code, of which a debug build has more.
+pub const PROCESS_BYTES: u64 = if cfg!(debug_assertions) { 30 << 20 } else { 20 << 20 };
 /// What one id or label takes beside its characters, with the copies and tables that match rows by it.
 const LABEL_OVERHEAD_BYTES: u64 = 200;
 const ADVICE: &str = "; give ⟦memory ";

@@ -69,7 +69,7 @@ from concurrent.futures import ThreadPoolExecutor
 def call(index):
     if index % 5 == 4:
         rs.release_gpu_memory()
-    precision, memory = [("f32", "1GiB"), ("f16", "1GiB"), ("f64", "40MiB")][index % 3]
+    precision, memory = [("f32", "1GiB"), ("f16", "1GiB"), ("f64", "58MiB")][index % 3]
     return bits(score(device=f"cuda:{index % 2}", precision=precision, memory=memory))
 
 with ThreadPoolExecutor(4) as pool:
