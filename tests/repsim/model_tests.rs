@@ -155,23 +155,40 @@ fn is_found_by_bonferroni(scores: ArrayView2<f64>) -> bool {
     2.0 * 12.0 * StudentsT::new(0.0, 1.0, subjects - 1.0).unwrap().sf(lead) <= 0.05
 }
 
+/// The shares of studies in which a planted lead is found.
+struct Power {
+    of_test: f64,
+    of_bonferroni: f64,
+}
+
+/// Two models have 12 layers each, and all layers of the first lead by `lead`.
+fn power(correlation: f64, lead: f64) -> Power {
+    let name = format!("power at a correlation of {correlation} and a lead of {lead}: ours, Bonferroni");
+    let [of_test, of_bonferroni] = shares(&name, 400, |seed| {
+        let mut weights = correlated_weights(seed, 15, &[12, 12], correlation);
+        weights.slice_mut(s![.., ..12]).mapv_inplace(|weight| weight + lead);
+        let results = study_of_subjects(seed, &[12, 12], weights.view());
+        [
+            finds_a_difference(&ranking(&results, Over::Subjects)),
+            is_found_by_bonferroni(results.scores(PEARSON).unwrap().values()),
+        ]
+    });
+    Power { of_test, of_bonferroni }
+}
+
 #[test]
 fn correlated_layers_cost_less_power_than_bonferronis_bound() {
-    for (correlation, planted) in [(0.99, 1.0), (0.95, 1.0), (0.9, 1.0)] {
-        let [found, by_bonferroni] = shares(
-            &format!("power at a correlation of {correlation} and a lead of {planted}: ours, Bonferroni"),
-            400,
-            |seed| {
-                let mut weights = correlated_weights(seed, 15, &[12, 12], correlation);
-                weights.slice_mut(s![.., ..12]).mapv_inplace(|weight| weight + planted);
-                let results = study_of_subjects(seed, &[12, 12], weights.view());
-                [
-                    finds_a_difference(&ranking(&results, Over::Subjects)),
-                    is_found_by_bonferroni(results.scores(PEARSON).unwrap().values()),
-                ]
-            },
-        );
-        assert!(by_bonferroni < 0.5 && found >= 1.5 * by_bonferroni);
+    for correlation in [0.99, 0.95, 0.9] {
+        let Power { of_test, of_bonferroni } = power(correlation, 1.0);
+        assert!(of_bonferroni < 0.5 && of_test >= 1.5 * of_bonferroni);
+    }
+}
+
+#[test]
+fn a_larger_lead_is_still_found_more_often_than_by_bonferronis_bound() {
+    for correlation in [0.99, 0.95, 0.9] {
+        let Power { of_test, of_bonferroni } = power(correlation, 1.2);
+        assert!(of_test >= of_bonferroni + 0.1);
     }
 }
 

@@ -4,9 +4,8 @@
 //! correlated statistics are drawn as the cosines between their deviations and one random direction. Each statistic then
 //! has a standard error of its own in every draw, which keeps the level of the tests with few subjects.
 
-use statrs::distribution::{ContinuousCDF, StudentsT};
-
 use super::sampling::{DIRECTIONS, Estimates, Sampling, Spread};
+use super::student::Student;
 
 /// A share of the draws is used only if it rests on so many. Otherwise an upper bound stands in.
 const FEWEST_DRAWS: usize = 20;
@@ -17,25 +16,6 @@ const BERGER_BOOS_BETA: f64 = 1e-5;
 /// The comparisons of one ranking draw errors for at most so many differences of layers, which takes about two seconds.
 /// One that needs more than its share takes Bonferroni's bound.
 const MOST_DIFFERENCES: usize = 1 << 21;
-
-/// Student's t distribution.
-struct Student(Option<StudentsT>);
-
-impl Student {
-    fn new(degrees_of_freedom: usize) -> Self {
-        Self(StudentsT::new(0.0, 1.0, degrees_of_freedom as f64).ok())
-    }
-
-    /// The chance of reaching `t`.
-    fn tail(&self, t: f64) -> f64 {
-        self.0.map_or(f64::NAN, |student| student.sf(t.clamp(-1e30, 1e30)))
-    }
-
-    /// The t that is reached with this chance.
-    fn critical(&self, tail: f64) -> f64 {
-        self.0.map_or(f64::NAN, |student| -student.inverse_cdf(tail))
-    }
-}
 
 /// The cosine between a fixed direction and a random one that is reached with this chance.
 fn critical_cosine(tail: f64, dimensions: usize) -> f64 {
@@ -49,6 +29,11 @@ fn tail_of_cosine(cosine: f64, dimensions: usize) -> f64 {
     Student::new(dimensions - 1).tail(t)
 }
 
+/// The chance beyond each end of an interval, if so many `layers` are to be held at once with the chance `level`.
+fn bonferroni_tail(level: f64, layers: usize) -> f64 {
+    (1.0 - level) / (2 * layers) as f64
+}
+
 /// Half the width of intervals that hold so many `layers` at once with the chance `level`, whatever their correlations.
 pub fn bonferroni_half_width(
     standard_error: f64,
@@ -56,7 +41,7 @@ pub fn bonferroni_half_width(
     level: f64,
     layers: usize,
 ) -> f64 {
-    standard_error * Student::new(degrees_of_freedom).critical((1.0 - level) / (2 * layers) as f64)
+    standard_error * Student::new(degrees_of_freedom).critical(bonferroni_tail(level, layers))
 }
 
 /// One layer of a model.
@@ -120,14 +105,14 @@ impl<'a> BestLayerTests<'a> {
     pub fn half_width(&self, model: &Estimates, level: f64) -> f64 {
         let layers = Layer::all(model);
         let zero = Layer { model: &self.zero, place: 0 };
+        let least_tail = bonferroni_tail(level, layers.len());
         let unadjusted_tail = (1.0 - level) / 2.0;
-        let bonferroni_tail = unadjusted_tail / layers.len() as f64;
         let draws_outside = ((1.0 - level) * DIRECTIONS as f64) as usize;
         let tail = if layers.len() == 1 || draws_outside < FEWEST_DRAWS {
-            bonferroni_tail
+            least_tail
         } else {
             let cosine = cosine_reached_by(draws_outside, &layers, zero);
-            tail_of_cosine(cosine, self.sampling.dimensions()).clamp(bonferroni_tail, unadjusted_tail)
+            tail_of_cosine(cosine, self.sampling.dimensions()).clamp(least_tail, unadjusted_tail)
         };
         self.student.critical(tail) * layers[0].spread(zero).standard_error
     }

@@ -8,6 +8,7 @@ pub mod resample;
 pub mod sampling;
 mod score;
 pub mod shuffle;
+mod student;
 pub mod subjects;
 pub mod summary;
 mod weights;

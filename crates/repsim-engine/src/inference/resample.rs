@@ -5,9 +5,9 @@ use std::ops::Range;
 use ndarray::Array2;
 use rayon::prelude::*;
 use repsim_core::{Measure, Resampling, Result};
-use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use super::Interval;
+use super::student::Student;
 use super::weights::{JACKKNIFE_PARTS, Resampler};
 use crate::request::{Bootstrap, IntervalMethod, Plan, Request};
 use crate::routes::{Partial, Resamples, Scorer, Values};
@@ -125,10 +125,8 @@ pub struct Summariser {
 impl Summariser {
     /// For intervals by `method`, which is not `Auto`, of scores within `range`.
     pub fn new(bootstrap: Bootstrap, method: IntervalMethod, range: [f64; 2]) -> Self {
-        let quantile = |groups| {
-            StudentsT::new(0.0, 1.0, groups as f64 - 1.0)
-                .map_or(f64::NAN, |t| t.inverse_cdf(0.5 + bootstrap.level / 2.0))
-        };
+        let quantile =
+            |groups: usize| Student::new(groups.saturating_sub(1)).quantile(0.5 + bootstrap.level / 2.0);
         let groups = if method == IntervalMethod::Jackknife { JACKKNIFE_PARTS } else { 0 };
         Self { bootstrap, method, range, t: (0..=groups).map(quantile).collect() }
     }

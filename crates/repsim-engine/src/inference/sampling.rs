@@ -53,14 +53,14 @@ impl fmt::Display for Over {
 
 /// The resamples of the stimuli that a standard error comes from.
 #[derive(Clone, Copy, Debug)]
-pub struct Resampling {
+pub struct StimulusResamples {
     pub count: usize,
     /// The rows, groups or blocks that they draw or delete.
     pub units: usize,
     pub is_jackknife: bool,
 }
 
-impl Resampling {
+impl StimulusResamples {
     /// The first `count` of a measure's resamples.
     pub fn of(plan: &Plan, measure: Measure, count: usize) -> Self {
         let units = Resampler::new(&plan.dependence()).count();
@@ -97,7 +97,7 @@ fn bessel(count: usize) -> f64 {
 pub struct Sampling {
     /// The number of subjects, which is at least two.
     subjects: Option<usize>,
-    stimuli: Option<Resampling>,
+    stimuli: Option<StimulusResamples>,
     /// Unit vectors, as [dimensions](Self::dimensions) × [`DIRECTIONS`].
     directions: OnceLock<Array2<f32>>,
 }
@@ -123,13 +123,13 @@ pub struct Spread {
 
 impl Sampling {
     /// `None` if the subjects or the resamples are not there.
-    pub fn new(over: Over, subjects: usize, resampling: Option<Resampling>) -> Option<Self> {
+    pub fn new(over: Over, subjects: usize, resamples: Option<StimulusResamples>) -> Option<Self> {
         let subjects = Some(subjects).filter(|&count| count >= 2);
         let directions = OnceLock::new();
         Some(match over {
             Over::Subjects => Self { subjects: Some(subjects?), stimuli: None, directions },
-            Over::Stimuli => Self { subjects: None, stimuli: Some(resampling?), directions },
-            Over::Both => Self { subjects: Some(subjects?), stimuli: Some(resampling?), directions },
+            Over::Stimuli => Self { subjects: None, stimuli: Some(resamples?), directions },
+            Over::Both => Self { subjects: Some(subjects?), stimuli: Some(resamples?), directions },
         })
     }
 

@@ -21,7 +21,7 @@ pub use text::{as_p_value, rounded};
 use super::parts::RESAMPLES;
 use super::tables::Results;
 use crate::inference::resample;
-use crate::inference::sampling::{Over, Resampling};
+use crate::inference::sampling::{Over, StimulusResamples};
 use crate::request::{Hardware, IntervalMethod};
 use columns::Columns;
 use ranker::Ranker;
@@ -45,16 +45,16 @@ impl Results {
         let places = self.target_places(only)?;
         self.check(measure, &options)?;
         let over = options.over.unwrap_or(if self.has_subjects() { Over::Subjects } else { Over::Stimuli });
-        let resampling = self.testable_resampling(measure).filter(|_| over != Over::Subjects);
+        let resamples = self.testable_resamples(measure).filter(|_| over != Over::Subjects);
         let mut ranker =
-            Ranker { record: &self.record, measure, by: options.by, over, resampling, top: usize::MAX };
+            Ranker { record: &self.record, measure, by: options.by, over, resamples, top: usize::MAX };
         let rows = places.len() * ranker.candidate_rows(&targets[places.start]).len();
         let is_long = !shape.subjects && places.len() > 1 && rows > MOST_ROWS;
         ranker.top = options.top.unwrap_or(if is_long { USUAL_TOP } else { usize::MAX });
 
         let threads = Hardware::pool(Hardware::default().threads()?)?;
         let mut rankings = Vec::new();
-        for batch in self.batches(measure, places, resampling) {
+        for batch in self.batches(measure, places, resamples) {
             let layers = targets[batch.start].start..targets[batch.end - 1].end;
             let read = Columns::read(self, measure, layers, over)?;
             threads.install(|| {
@@ -94,7 +94,7 @@ impl Results {
         let plan = &self.record.frozen.plan;
         let need = if over != Over::Stimuli && !self.has_subjects() {
             "needs two or more subjects; score with ⟦against⟧ and ⟦subjects true⟧".into()
-        } else if over == Over::Subjects || self.testable_resampling(measure).is_some() {
+        } else if over == Over::Subjects || self.testable_resamples(measure).is_some() {
             return Ok(());
         } else if measure.about().intervals.is_none() {
             format!("needs intervals, which {measure} does not have")
@@ -116,9 +116,9 @@ impl Results {
     }
 
     /// The kept resamples, if the run has enough of them for tests.
-    fn testable_resampling(&self, measure: Measure) -> Option<Resampling> {
+    fn testable_resamples(&self, measure: Measure) -> Option<StimulusResamples> {
         let plan = &self.record.frozen.plan;
-        let kept = Resampling::of(plan, measure, resample::kept(plan, measure));
+        let kept = StimulusResamples::of(plan, measure, resample::kept(plan, measure));
         let fewest = if kept.is_jackknife { 2 } else { FEWEST_RESAMPLES };
         (kept.count >= fewest && self.has_part(measure, RESAMPLES)).then_some(kept)
     }
@@ -128,11 +128,11 @@ impl Results {
         &self,
         measure: Measure,
         places: Range<usize>,
-        resampling: Option<Resampling>,
+        resamples: Option<StimulusResamples>,
     ) -> Vec<Range<usize>> {
         let shape = &self.record.frozen.plan.shape;
         let (rows, columns) = shape.result();
-        let numbers_per_column = rows * (1 + resampling.map_or(0, |resampling| resampling.count));
+        let numbers_per_column = rows * (1 + resamples.map_or(0, |resamples| resamples.count));
         let fewest_columns = if self.record.is_mirrored(measure) { 1 } else { columns / MOST_PASSES };
         let batch_columns = (NUMBERS_PER_READ / numbers_per_column).max(fewest_columns);
         let targets = shape.sides()[1];

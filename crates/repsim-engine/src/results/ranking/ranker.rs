@@ -11,7 +11,7 @@ use super::options::By;
 use super::target::{Candidate, Target, known};
 use crate::inference::best_layer::{BestLayerTests, bonferroni_half_width};
 use crate::inference::resample;
-use crate::inference::sampling::{Estimates, Over, Resampling, Sampling};
+use crate::inference::sampling::{Estimates, Over, Sampling, StimulusResamples};
 use crate::inference::subjects::holm;
 use crate::request::Plan;
 use crate::results::record::Record;
@@ -25,7 +25,7 @@ pub struct Ranker<'a> {
     pub measure: Measure,
     pub by: By,
     pub over: Over,
-    pub resampling: Option<Resampling>,
+    pub resamples: Option<StimulusResamples>,
     /// The most candidates that a ranking lists.
     pub top: usize,
 }
@@ -65,7 +65,7 @@ impl Ranker<'_> {
         let candidates = target.candidates(self.candidate_rows(layers).into_iter());
         let listed = &candidates[..candidates.len().min(self.top)];
         let subjects = frozen.plan.shape.subjects.then_some(target.columns.len());
-        let sampling = Sampling::new(self.over, subjects.unwrap_or(0), self.resampling);
+        let sampling = Sampling::new(self.over, subjects.unwrap_or(0), self.resamples);
         let ceiling =
             self.record.noise_ceilings.get(&self.measure.to_string()).and_then(|all| all.get(place));
         let has_layers = candidates.iter().any(|candidate| candidate.rows.len() > 1);
@@ -149,9 +149,9 @@ impl Ranker<'_> {
     fn half_width_without_resamples(&self, target: &Target, candidate: &Candidate) -> Option<f64> {
         let standard_errors = target.read.standard_errors.as_ref()?;
         let standard_error = standard_errors[target.closest_cell(candidate.best_row?)?];
-        let resampling =
-            Resampling::of(self.plan(), self.measure, resample::count(self.plan(), self.measure));
-        let degrees_of_freedom = resampling.independent_values().checked_sub(1)?;
+        let resamples =
+            StimulusResamples::of(self.plan(), self.measure, resample::count(self.plan(), self.measure));
+        let degrees_of_freedom = resamples.independent_values().checked_sub(1)?;
         Some(bonferroni_half_width(
             standard_error,
             degrees_of_freedom,
