@@ -68,6 +68,12 @@ impl Results {
         &self.0.record.frozen.layers[self.layers().len()..]
     }
 
+    /// Whether the layers of the columns are subjects.
+    #[doc(hidden)]
+    pub fn has_subjects(&self) -> bool {
+        self.0.record.frozen.plan.shape.subjects
+    }
+
     /// One measure's whole matrix.
     pub fn scores(&self, measure: Measure) -> Result<Scored> {
         self.rows(measure, 0..self.layers().len())

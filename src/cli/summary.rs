@@ -19,21 +19,22 @@ pub fn show(results: &Results, folder: &Path, rule: Rule, console: &Console) -> 
         .collect::<Result<Vec<_>>>()?;
     console.print(&tables.join("\n"))?;
     if rule == Rule::Last {
-        // Where a file has no order of its own, the last layer is only the last by name.
-        let layers = Vec::from_iter(results.layers().iter().chain(results.against()).zip(results.depths()));
-        let deepest = layers
-            .chunk_by(|a, b| a.0.model == b.0.model)
-            .filter_map(|model| model.iter().max_by_key(|own| own.1));
-        console.note(&format!(
-            "the last layers are {}",
-            Vec::from_iter(deepest.map(|own| own.0.to_string())).join(", ")
-        ));
+        console.note(&format!("the last layers are {}", last_layers(results).join(", ")));
     }
     console.note(&format!("results are in {}", folder.display()));
     if !results.against().is_empty() {
         console.note("`repsim rank` ranks the models in that folder, and `repsim report` draws them");
     }
     Ok(())
+}
+
+/// Each model's deepest layer. Where a file has no order of its own, that is only the last by name.
+fn last_layers(results: &Results) -> Vec<String> {
+    let against = if results.has_subjects() { &[] } else { results.against() };
+    let layers = Vec::from_iter(results.layers().iter().chain(against).zip(results.depths()));
+    let models = layers.chunk_by(|(first, _), (second, _)| first.model == second.model);
+    let deepest = models.filter_map(|layers| layers.iter().max_by_key(|(_, depth)| depth));
+    deepest.map(|(name, _)| name.to_string()).collect()
 }
 
 /// One measure's summary, with its names made printable.
