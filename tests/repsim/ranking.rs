@@ -319,6 +319,77 @@ fn a_ranking_names_what_it_lacks() {
 }
 
 #[test]
+fn subjects_have_no_last_layer() {
+    let sandbox = with_subjects();
+    let line = "score zoo --against IT.npy --rdm against --subjects -m rsa --summary last --out out";
+    assert!(sandbox.ok(line).stderr.contains("the last layers are a/2, b/2, c/2\n"));
+}
+
+#[test]
+fn few_stimuli_get_no_tests() {
+    let with_stimuli = |stimuli: usize| {
+        let sandbox = Sandbox::new();
+        for (model, layer) in related(1, stimuli, &[6; 3]).iter().enumerate() {
+            sandbox.write(&format!("zoo/{model}/last.npy"), npy(layer.view()));
+        }
+        sandbox
+    };
+    let line = "score zoo -m cka --bootstrap 200 --seed 1 --out out";
+    with_stimuli(3).run(line).expect(2, &["intervals need 4 or more samples"]);
+
+    let sandbox = with_stimuli(9);
+    sandbox.ok(line);
+    sandbox.run("rank out --over stimuli").expect(2, &["10 or more stimuli, and the run has 9"]);
+    let ranking =
+        Results::load(sandbox.path("out")).unwrap().rank_against(Measure::Cka, By::Model, "0").unwrap();
+    assert!(ranking.comparisons.is_empty() && ranking.models.iter().all(|ranked| ranked.ci_low.is_none()));
+    assert!(ranking.notes.iter().any(|note| note.contains("10 or more stimuli")));
+
+    let sandbox = with_stimuli(10);
+    sandbox.ok(line);
+    assert!(sandbox.ok("rank out --over stimuli").stdout.contains("p, lead"));
+}
+
+#[test]
+fn a_score_that_rests_on_one_stimulus_gets_no_interval_and_no_test() {
+    let layers = related(1, 40, &[6; 5]);
+    let mut nearly_dead = Array2::zeros((40, 6));
+    nearly_dead.row_mut(7).fill(1.0);
+    let with_nearly_dead = [nearly_dead.clone(), layers[0].clone()];
+    let measure = Measure::Rsa(Metric::Euclidean, Method::Pearson);
+    for bootstrap in [Bootstrap::new(200), Bootstrap::jackknife()] {
+        let run = |first: &[Array2<f64>]| {
+            let models = [("a", first), ("b", &layers[1..2]), ("odd", &with_nearly_dead[..1])];
+            scored(&models, &layers[2..], &[measure], lean().bootstrap(bootstrap.seed(1)))
+        };
+        let ranked = |results: &Results| {
+            results.rank_against(measure, RankOptions::new().over(Over::Stimuli), "IT").unwrap()
+        };
+        let results = run(&with_nearly_dead);
+        let scores = results.scores(measure).unwrap();
+        let [unsure, sure] = [0, 1].map(|row| scores.get(row, 0).unwrap());
+        assert!(unsure.value.is_finite() && unsure.interval.unwrap().low.is_nan());
+        assert!(sure.interval.unwrap().low < sure.value);
+        assert!(results.warnings().iter().any(|warning| warning.to_string().contains("have no interval")));
+
+        let ranking = ranked(&results);
+        let odd = &ranking.models[2];
+        assert!(odd.model == "odd" && odd.mean.is_some() && odd.ci_low.is_none() && odd.p_chance.is_none());
+        assert_eq!([ranking.comparisons[1].p, ranking.comparisons[2].p], [1.0; 2]);
+        assert!(ranking.notes.iter().any(|note| note.contains("no score for odd,")));
+
+        // As one of a model's other layers, it changes nothing.
+        let without = ranked(&run(&layers[..1]));
+        assert_within([ranking.comparisons[0].p - without.comparisons[0].p], 1e-5, "p");
+        assert_within(
+            [ranking.models[0].ci_low.unwrap() - without.models[0].ci_low.unwrap()],
+            1e-5,
+            "ci_low",
+        );
+    }
+}
+
+#[test]
 fn a_copy_of_a_model_does_not_differ_from_it() {
     let layers = related(5, 40, &[6; 12]);
     let scaled = Vec::from_iter(layers[..2].iter().map(|layer| 3.0 * layer));

@@ -53,7 +53,7 @@ pub enum WarningKind {
     Skipped,
     /// An input may not mean what it was read as.
     Reading,
-    /// A layer has no score under some measures.
+    /// A layer has no score under some measures, or a score has no interval.
     Undefined,
     /// Another measure was computed in place of the one that was asked for.
     Fallback,

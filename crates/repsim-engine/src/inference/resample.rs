@@ -18,6 +18,15 @@ pub const PARTS: [&str; 5] = ["mean", "ci_low", "ci_high", "std", "n_bootstraps"
 /// A result folder keeps at most so many resamples. They give a standard error to within about 4%.
 const MOST_KEPT: usize = 250;
 
+/// The resamples without a score are those that lack the few samples on which a score rests. The others hardly differ, so
+/// they understate its error.
+pub const MOST_UNSCORED_PERCENT: usize = 1;
+
+/// Whether so many resamples with a score, out of `all`, can give that score's error.
+pub fn are_enough_scored(scored: usize, all: usize) -> bool {
+    100 * (all - scored) <= MOST_UNSCORED_PERCENT * all
+}
+
 /// The method that a measure gets, if intervals were asked for.
 ///
 /// Dependent rows take the jackknife. A bootstrap of groups counts the pairs within a group w² times, which is twice as
@@ -92,6 +101,15 @@ impl<'a> Resampled<'a> {
         scores.par_iter().enumerate().map(outcome).collect()
     }
 
+    /// Whether some slot has a score, but too few resamples with one for an interval.
+    pub fn lacks_an_interval(&self, scores: &[f64]) -> bool {
+        let lacks = |(slot, score): (usize, &f64)| {
+            let scored = self.resamples.iter().filter(|resample| !resample[slot].is_nan()).count();
+            !score.is_nan() && !self.summariser.accepts(scored, self.resamples.len())
+        };
+        scores.par_iter().enumerate().any(lacks)
+    }
+
     /// The scores of the [`kept`] resamples, if there are any. Each row has those of one column after another.
     pub fn kept(&self, plan: &Plan, measure: Measure) -> Option<Array2<f64>> {
         let count = kept(plan, measure);
@@ -131,14 +149,20 @@ impl Summariser {
         Self { bootstrap, method, range, t: (0..=groups).map(quantile).collect() }
     }
 
-    /// Resamples without a score are left out. With fewer than two left, the interval is NaN.
-    pub fn interval(&self, score: f64, replicates: impl Iterator<Item = f64>) -> Interval {
+    /// The plain bootstrap promises no coverage, and so takes whatever resamples have a score.
+    fn accepts(&self, scored: usize, all: usize) -> bool {
+        self.method == IntervalMethod::Percentile || are_enough_scored(scored, all)
+    }
+
+    /// Resamples without a score are left out. With too few left, the interval is NaN.
+    pub fn interval(&self, score: f64, replicates: impl ExactSizeIterator<Item = f64>) -> Interval {
+        let all = replicates.len();
         let mut values: Vec<f64> = replicates.filter(|value| !value.is_nan() && !score.is_nan()).collect();
         values.sort_by(f64::total_cmp);
         let (count, Bootstrap { level, seed, .. }) = (values.len() as f64, self.bootstrap);
         let mean = values.iter().sum::<f64>() / count;
         let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
-        let (low, high, std) = if values.len() < 2 {
+        let (low, high, std) = if values.len() < 2 || !self.accepts(values.len(), all) {
             (f64::NAN, f64::NAN, f64::NAN)
         } else if self.method == IntervalMethod::Jackknife {
             let std = (squares * (count - 1.0) / count).sqrt();

@@ -19,6 +19,9 @@ use crate::request::{IntervalMethod, Plan};
 /// The number of random directions that errors are drawn along.
 pub const DIRECTIONS: usize = 4096;
 
+/// On fewer stimuli, resamples are too alike for a standard error.
+pub const FEWEST_STIMULI: usize = 10;
+
 /// What a ranking's tests and intervals generalise to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -80,7 +83,7 @@ impl StimulusResamples {
     /// A resample without a score is left out.
     fn deviations(&self, scores: ArrayView1<f64>) -> Array1<f64> {
         let centre = mean(scores.iter().copied());
-        let count = scores.iter().filter(|score| !score.is_nan()).count().max(2) as f64;
+        let count = scores.iter().filter(|score| !score.is_nan()).count() as f64;
         let weight =
             if self.is_jackknife { (count - 1.0) / count } else { bessel(self.units) / (count - 1.0) };
         let scale = weight.sqrt();

@@ -18,6 +18,9 @@ const FEWEST_UNEQUAL_GROUPS: f64 = 5.0;
 /// Groups of about one size may be as few as this.
 const FEWEST_EQUAL_GROUPS: usize = 3;
 
+/// With fewer, a deletion leaves two samples, whose shapes alone fix every score.
+const FEWEST_SAMPLES: usize = 4;
+
 /// What a resample deletes or draws as a whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ResampledUnit {
@@ -118,6 +121,9 @@ impl Resampler {
                 self.groups.len(),
                 effective_count(&self.groups)
             ))),
+            _ if method != IntervalMethod::Percentile && self.samples < FEWEST_SAMPLES => Err(Error::input(
+                format!("intervals need {FEWEST_SAMPLES} or more samples, and there are {}", self.samples),
+            )),
             _ => Ok(()),
         }
     }

@@ -163,6 +163,7 @@ impl Results {
                 .collect();
         }
         record.intervals.extend(old.record.intervals.clone());
+        record.missing_intervals.extend(old.record.missing_intervals.clone());
         record.promoted.extend(old.record.promoted.iter().map(|&place| layers[place]));
         record.frozen.plan.known = None;
         Ok(self)

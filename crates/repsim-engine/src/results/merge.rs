@@ -1,6 +1,6 @@
 //! From the sum of all units to scores.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Instant;
 
 use ndarray::Array2;
@@ -52,6 +52,7 @@ pub fn merge(
     let (plan, none) = (&frozen.plan, Partial::default());
     let (mut tables, mut intervals, mut reasons) = (HashMap::new(), BTreeMap::new(), BTreeMap::new());
     let (mut to_summarise, mut doubted) = (Vec::new(), BTreeMap::new());
+    let mut missing_intervals = BTreeSet::new();
     let groups = measures::groups(plan);
     for (index, group) in groups.iter().enumerate() {
         let all = partials.get(&index).unwrap_or(&none);
@@ -60,6 +61,9 @@ pub fn merge(
         {
             let resampled = Resampled::of(plan, all, (place, measure));
             let mut parts = split(resample::PARTS, resampled.as_ref().map(|own| own.outcomes(&scores)));
+            if resampled.as_ref().is_some_and(|resampled| resampled.lacks_an_interval(&scores)) {
+                missing_intervals.insert(measure.to_string());
+            }
             if let Some(kept) = resampled.as_ref().and_then(|resampled| resampled.kept(plan, measure)) {
                 tables.insert((measure, Some(RESAMPLES)), Table::Whole(kept.into()));
             }
@@ -120,6 +124,7 @@ pub fn merge(
         timings,
         health,
         intervals,
+        missing_intervals,
         undefined: reasons,
         contents: (0..plan.shape.layers())
             .map(|layer| Some(format!("{:016x}", surveys.contents.get(&layer)?)))

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::frozen::Frozen;
 use super::inputs::Hashes;
 use super::{parts, seal, upgrade};
+use crate::inference::resample::MOST_UNSCORED_PERCENT;
 use crate::measures;
 use crate::prepare::Health;
 use crate::request::{GpuSetup, IntervalMethod};
@@ -32,6 +33,9 @@ pub struct Record {
     pub health: Vec<Health>,
     /// For each measure, the method of its intervals.
     pub intervals: BTreeMap<String, IntervalMethod>,
+    /// The measures under which some pair has a score, but too few resamples with one for an interval.
+    #[serde(default)]
+    pub missing_intervals: BTreeSet<String>,
     /// For each measure, the layers without a score, by their place in `layers`, and why.
     pub undefined: BTreeMap<String, Vec<(usize, Undefined)>>,
     /// The places in `layers` that needed more digits than the precision has, and were computed in f64 for some measure.
@@ -170,6 +174,13 @@ impl Record {
                 let text = format!("{name}: {reason}, so its {measures} scores are NaN");
                 warnings.push(Warning::new(WarningKind::Undefined, text));
             }
+        }
+        for measure in &self.missing_intervals {
+            let text = format!(
+                "{measure}: some pairs have no interval, since over {MOST_UNSCORED_PERCENT}% of their resamples have no \
+                 score. The samples are too few, or nearly all are equal in a layer"
+            );
+            warnings.push(Warning::new(WarningKind::Undefined, text));
         }
         warnings.extend(Health::warnings(&plan.shape, layers, &self.health));
         warnings.extend(GpuSetup::warning(&self.gpus));

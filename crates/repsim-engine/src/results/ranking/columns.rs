@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use ndarray::{Array2, Array3, Axis};
+use ndarray::{Array2, Array3, Axis, s};
 use repsim_core::{Measure, Result};
 
-use crate::inference::sampling::Over;
+use crate::inference::resample::are_enough_scored;
+use crate::inference::sampling::{FEWEST_STIMULI, Over};
 use crate::request::{Plan, Request};
 use crate::results::parts::RESAMPLES;
 use crate::results::tables::Results;
@@ -52,13 +53,22 @@ impl Columns {
         } else {
             part("chance_mean", true)?.map(matrix).map_or(ChanceLevel::Unknown, ChanceLevel::Shuffled)
         };
+        let has_enough_stimuli = plan.shape.samples >= FEWEST_STIMULI;
         Ok(Self {
             first_layer: layers.start,
             scores: matrix(results.columns(measure, None, columns.clone())?),
-            resampled: part(RESAMPLES, over == Over::Stimuli || over == Over::Both)?,
-            standard_errors: part("std", over == Over::Stimuli)?.map(matrix),
+            resampled: part(RESAMPLES, has_enough_stimuli && over != Over::Subjects)?,
+            standard_errors: part("std", has_enough_stimuli && over == Over::Stimuli)?.map(matrix),
             p_adjusted: part("p_adjusted", !plan.shape.subjects)?.map(matrix),
             chance,
+        })
+    }
+
+    /// Whether a pair has a score in enough of the resamples that the tests use, if they use any.
+    pub fn is_testable(&self, row: usize, column: usize) -> bool {
+        self.resampled.as_ref().is_none_or(|all| {
+            let resamples = all.slice(s![row, column, ..]);
+            are_enough_scored(resamples.iter().filter(|score| !score.is_nan()).count(), resamples.len())
         })
     }
 }

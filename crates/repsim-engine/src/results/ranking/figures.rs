@@ -105,6 +105,9 @@ pub struct Ranking {
     #[doc(hidden)]
     #[serde(skip)]
     pub chooses_layers: bool,
+    /// Those whose closest layer has a score, but too few resamples with one for a test.
+    #[serde(skip)]
+    pub(super) untested: Vec<String>,
     #[serde(skip)]
     pub(super) stimuli: usize,
     /// The shuffles behind each model's `p_adjusted`.

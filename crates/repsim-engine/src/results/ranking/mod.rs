@@ -21,7 +21,7 @@ pub use text::{as_p_value, rounded};
 use super::parts::RESAMPLES;
 use super::tables::Results;
 use crate::inference::resample;
-use crate::inference::sampling::{Over, StimulusResamples};
+use crate::inference::sampling::{FEWEST_STIMULI, Over, StimulusResamples};
 use crate::request::{Hardware, IntervalMethod};
 use columns::Columns;
 use ranker::Ranker;
@@ -30,7 +30,7 @@ use ranker::Ranker;
 const MOST_ROWS: usize = 10_000;
 /// Beyond that, each lists so many.
 const USUAL_TOP: usize = 10;
-/// With fewer bootstrap resamples, a layer could have too few with a score for a standard error.
+/// Fewer bootstrap resamples give too rough a standard error.
 const FEWEST_RESAMPLES: usize = 20;
 /// The columns of several targets are read together, up to about so many numbers.
 const NUMBERS_PER_READ: usize = 1 << 21;
@@ -98,6 +98,8 @@ impl Results {
             return Ok(());
         } else if measure.about().intervals.is_none() {
             format!("needs intervals, which {measure} does not have")
+        } else if plan.shape.samples < FEWEST_STIMULI {
+            format!("needs {FEWEST_STIMULI} or more stimuli, and the run has {}", plan.shape.samples)
         } else {
             match resample::method(plan, measure) {
                 None => "needs resamples of the stimuli; score with ⟦bootstrap 200⟧ into a new folder".into(),
@@ -115,12 +117,13 @@ impl Results {
         Err(Error::input(format!("⟦over {over}⟧ {need}")))
     }
 
-    /// The kept resamples, if the run has enough of them for tests.
+    /// The kept resamples, if the run has enough of them, and enough stimuli, for tests.
     fn testable_resamples(&self, measure: Measure) -> Option<StimulusResamples> {
         let plan = &self.record.frozen.plan;
         let kept = StimulusResamples::of(plan, measure, resample::kept(plan, measure));
         let fewest = if kept.is_jackknife { 2 } else { FEWEST_RESAMPLES };
-        (kept.count >= fewest && self.has_part(measure, RESAMPLES)).then_some(kept)
+        let are_enough = kept.count >= fewest && plan.shape.samples >= FEWEST_STIMULI;
+        (are_enough && self.has_part(measure, RESAMPLES)).then_some(kept)
     }
 
     /// Cuts the targets into runs whose columns are read together.

@@ -82,6 +82,7 @@ impl Ranker<'_> {
             subjects,
             notes: Vec::new(),
             chooses_layers: has_layers || target_has_layers,
+            untested: Vec::new(),
             stimuli: frozen.plan.shape.samples,
             permutations: frozen.plan.request.shuffles().unwrap_or(0),
         };
@@ -108,10 +109,15 @@ impl Ranker<'_> {
         let test = |(place, candidate)| self.test(&tests, target, candidate, place < MOST_COMPARED);
         let tested: Vec<_> = scored.par_iter().enumerate().map(test).collect();
         for (ranked, tested) in ranking.models.iter_mut().zip(&tested) {
+            let Some(tested) = tested else {
+                ranking.untested.push(self.name(ranked));
+                continue;
+            };
             self.set_interval(ranked, tested.half_width);
             ranked.p_chance = tested.p_chance;
         }
-        let estimates = Vec::from_iter(tested.into_iter().map_while(|tested| tested.estimates));
+        let estimates =
+            Vec::from_iter(tested.into_iter().take(MOST_COMPARED).map(|tested| tested?.estimates));
         ranking.comparisons = self.compare(&tests, &ranking.models, &estimates, scored_count);
     }
 
@@ -126,23 +132,25 @@ impl Ranker<'_> {
         }
     }
 
+    /// `None` if the candidate's closest layer has no standard error.
     fn test<'s>(
         &self,
         tests: &BestLayerTests<'s>,
         target: &Target,
         candidate: &Candidate,
         is_compared: bool,
-    ) -> Tested<'s> {
-        let estimates = target.estimates(tests.sampling, candidate, None);
+    ) -> Option<Tested<'s>> {
+        let choices = target.testable_choices(candidate)?;
+        let estimates = target.estimates(tests.sampling, &choices, None);
         let p_chance = match &target.read.chance {
             ChanceLevel::Zero => known(tests.p_above_zero(&estimates)),
             ChanceLevel::Shuffled(means) => {
-                known(tests.p_above_zero(&target.estimates(tests.sampling, candidate, Some(means))))
+                known(tests.p_above_zero(&target.estimates(tests.sampling, &choices, Some(means))))
             }
             ChanceLevel::Unknown => None,
         };
         let half_width = tests.half_width(&estimates, self.level());
-        Tested { half_width, p_chance, estimates: is_compared.then_some(estimates) }
+        Some(Tested { half_width, p_chance, estimates: is_compared.then_some(estimates) })
     }
 
     /// Without the resamples themselves, the layers' correlations are unknown, which leaves Bonferroni's bound.
@@ -166,12 +174,13 @@ impl Ranker<'_> {
         [ranked.ci_low, ranked.ci_high] = [end(-half_width), end(half_width)];
     }
 
-    /// All pairs of the candidates that have `estimates`. The correction counts the pairs of all that have a score.
+    /// All pairs of the candidates in `estimates`, with p = 1 where one has none. The correction counts the pairs of all
+    /// that have a score.
     fn compare(
         &self,
         tests: &BestLayerTests,
         ranked: &[Ranked],
-        estimates: &[Estimates],
+        estimates: &[Option<Estimates>],
         scored_count: usize,
     ) -> Vec<Comparison> {
         let pairs =
@@ -179,7 +188,10 @@ impl Ranker<'_> {
         let all_pairs = scored_count * scored_count.saturating_sub(1) / 2;
         let p_values: Vec<_> = pairs
             .par_iter()
-            .map(|&(a, b)| tests.p_differs(&estimates[a], &estimates[b], all_pairs))
+            .map(|&(a, b)| match (&estimates[a], &estimates[b]) {
+                (Some(closer), Some(other)) => tests.p_differs(closer, other, all_pairs),
+                _ => 1.0,
+            })
             .collect();
         let adjusted = holm(&p_values, all_pairs);
         let mean = |place: usize| ranked[place].mean.unwrap_or(f64::NAN);

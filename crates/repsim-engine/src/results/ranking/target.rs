@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ndarray::{Array2, Array3};
+use ndarray::{Array2, Array3, ArrayView1, Axis};
 use repsim_core::About;
 
 use super::columns::Columns;
@@ -94,14 +94,24 @@ impl<'a> Target<'a> {
         Array2::from_shape_fn((pairs.len(), 1), |(pair, _)| pairs[pair])
     }
 
-    /// The estimates of a candidate's [choices](Self::choices), with each score taken less its `baseline`.
+    /// Those of a candidate's [choices](Self::choices) that have a standard error. `None` if the closest is not among them.
+    pub fn testable_choices(&self, candidate: &Candidate) -> Option<Array2<Cell>> {
+        let choices = self.choices(candidate);
+        let is_testable =
+            |cells: ArrayView1<Cell>| cells.iter().all(|&(row, column)| self.read.is_testable(row, column));
+        let places = Vec::from_iter((0..choices.nrows()).filter(|&place| is_testable(choices.row(place))));
+        let testable = choices.select(Axis(0), &places);
+        let closest_cell = self.closest_cell(candidate.best_row?)?;
+        testable.iter().any(|&cell| cell == closest_cell).then_some(testable)
+    }
+
+    /// The estimates of some choices, with each score taken less its `baseline`.
     pub fn estimates<'s>(
         &self,
         sampling: &'s Sampling,
-        candidate: &Candidate,
+        cells: &Array2<Cell>,
         baseline: Option<&Array2<f64>>,
     ) -> Estimates<'s> {
-        let cells = self.choices(candidate);
         let less_baseline =
             |cell: Cell| self.read.scores[cell] - baseline.map_or(0.0, |baseline| baseline[cell]);
         let scores = cells.mapv(|cell| self.about.closeness(less_baseline(cell)));

@@ -1,11 +1,12 @@
 //! A ranking in words, for the terminal and for the report.
 
 use repsim_core::counted;
+use repsim_io::listed;
 
 use super::columns::is_chance_zero;
 use super::figures::{Ranked, Ranking};
 use crate::inference::resample;
-use crate::inference::sampling::Over;
+use crate::inference::sampling::{FEWEST_STIMULI, Over};
 use crate::request::{IntervalMethod, Plan};
 
 /// A test is marked as a finding up to this p-value.
@@ -110,10 +111,20 @@ fn notes_on_tests(ranking: &Ranking, plan: &Plan) -> Vec<String> {
             "There are no intervals, and no tests between models. Here those need two subjects with scores."
                 .into()
         }
+        None if ranking.stimuli < FEWEST_STIMULI => format!(
+            "There are no intervals, and no tests between models. Those need subjects, or a bootstrap of {FEWEST_STIMULI} or more stimuli."
+        ),
         None => {
             "There are no intervals, and no tests between models. Those need subjects, or a bootstrap.".into()
         }
     }];
+    if !ranking.untested.is_empty() {
+        notes.push(format!(
+            "Too many resamples have no score for {}, as when nearly all stimuli are equal in a layer. So each has no \
+             interval, and its comparisons count as p = 1.",
+            listed(&ranking.untested)
+        ));
+    }
     if ranking.chooses_layers && ranking.has(|ranked| ranked.ci_low) {
         let figures = if ranking.over.is_some() { "Tests and intervals" } else { "The intervals" };
         notes.push(format!("{figures} allow for the choice of each model's best layer."));
@@ -131,7 +142,7 @@ fn notes_on_tests(ranking: &Ranking, plan: &Plan) -> Vec<String> {
         notes.push(format!(
             "Chance is {chance}, and its test is one-sided, with Holm's correction over the ranking."
         ));
-    } else if ranking.over.is_some() && ranking.has(|ranked| ranked.mean) {
+    } else if ranking.over.is_some() && ranking.has(|ranked| ranked.ci_low) {
         notes.push(
             "Unrelated layers do not score 0 here, so a test against chance needs a run with permutations."
                 .into(),
