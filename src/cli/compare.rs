@@ -87,8 +87,8 @@ fn as_json(score: Score) -> Value {
 fn as_line(measure: Measure, width: usize, score: Score) -> String {
     let note = match (score.undefined, score.interval) {
         (Some(reason), _) => format!("  ({reason})"),
-        (None, Some(Interval { low, resamples, .. })) if low.is_nan() => {
-            format!("  no interval  (only {resamples} resamples have a score)")
+        (None, Some(Interval { low, .. })) if low.is_nan() => {
+            "  no interval  (too many resamples have no score)".into()
         }
         (None, Some(Interval { low, high, level, method, resamples, seed, .. })) => {
             format!(

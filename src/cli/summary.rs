@@ -115,7 +115,12 @@ impl Shown {
         let Some(intervals) = &self.summary.intervals else { return Vec::new() };
         self.by_pair(&format!("{}% intervals over stimuli", (100.0 * level) as f32), |pair| {
             let [low, high] = intervals[pair];
-            (!low.is_nan()).then(|| format!("{} to {:6}", cell(low), rounded(high)))
+            let ends = if low.is_nan() {
+                format!("{:>18}", "none  ")
+            } else {
+                format!("{} to {:6}", cell(low), rounded(high))
+            };
+            (!self.summary.values[pair].is_nan()).then_some(ends)
         })
     }
 

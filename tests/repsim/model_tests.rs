@@ -282,29 +282,45 @@ fn models_without_subjects_are_compared_over_stimuli() {
     assert!(found >= 0.8);
 }
 
+/// The shares of false differences and of false findings against chance, for layers that are 0 but for `differing` stimuli.
+fn shares_where_few_stimuli_differ(
+    stimuli: usize,
+    differing: usize,
+    measure: Measure,
+    bootstrap: Bootstrap,
+) -> [f64; 2] {
+    let method = if bootstrap == Bootstrap::jackknife() { "jackknife" } else { "bootstrap" };
+    let name = format!("{differing} of {stimuli} stimuli differ, {method} of {measure}: difference, chance");
+    shares(&name, 1000, |seed| {
+        let mut layers = [0, 1].map(|layer| noise(seed + layer, stimuli, 8));
+        layers[0].slice_mut(s![differing.., ..]).fill(0.0);
+        layers[1].slice_mut(s![..stimuli - differing, ..]).fill(0.0);
+        let target = [noise(seed + 2, stimuli, 8)];
+        let options = Options::new().bootstrap(bootstrap.seed(seed));
+        let results = run(zoo(&[1, 1], &layers, &target).independent(true), measure, options);
+        let ranking = ranking(&results, Over::Stimuli);
+        [
+            ranking.comparisons.iter().any(|comparison| comparison.p_adjusted <= 0.05),
+            ranking.models.iter().any(|ranked| ranked.is_above_chance()),
+        ]
+    })
+}
+
 #[test]
 fn tests_hold_their_level_where_few_stimuli_differ() {
-    let measures = [Measure::CkaDebiased, Measure::Rsa(Metric::Euclidean, Method::Spearman)];
-    for (stimuli, differing) in [(10, 10), (STIMULI, 1), (STIMULI, 4)] {
-        for (method, bootstrap) in [("bootstrap", Bootstrap::new(200)), ("jackknife", Bootstrap::jackknife())]
-        {
-            for measure in measures {
-                let name = format!(
-                    "{differing} of {stimuli} stimuli differ, {method} of {measure}: difference, chance"
-                );
-                assert_rare(shares(&name, 1000, |seed| {
-                    let mut layers = [0, 1].map(|layer| noise(seed + layer, stimuli, 8));
-                    layers[0].slice_mut(s![differing.., ..]).fill(0.0);
-                    layers[1].slice_mut(s![..stimuli - differing, ..]).fill(0.0);
-                    let target = [noise(seed + 2, stimuli, 8)];
-                    let options = Options::new().bootstrap(bootstrap.seed(seed));
-                    let results = run(zoo(&[1, 1], &layers, &target).independent(true), measure, options);
-                    let ranking = ranking(&results, Over::Stimuli);
-                    [
-                        ranking.comparisons.iter().any(|comparison| comparison.p_adjusted <= 0.05),
-                        ranking.models.iter().any(|ranked| ranked.is_above_chance()),
-                    ]
-                }));
+    let rsa = Measure::Rsa(Metric::Euclidean, Method::Spearman);
+    for (stimuli, differing) in [(10, 10), (STIMULI, 1), (STIMULI, 2), (STIMULI, 4)] {
+        for bootstrap in [Bootstrap::new(200), Bootstrap::jackknife()] {
+            for measure in [Measure::CkaDebiased, rsa] {
+                let [differences, above_chance] =
+                    shares_where_few_stimuli_differ(stimuli, differing, measure, bootstrap);
+                assert_rare([above_chance]);
+                // `docs/model-tests.md` names this design as a limit.
+                let rests_on_two_deletions =
+                    differing == 2 && measure == rsa && bootstrap == Bootstrap::jackknife();
+                if !rests_on_two_deletions {
+                    assert_rare([differences]);
+                }
             }
         }
     }

@@ -376,7 +376,8 @@ fn a_score_that_rests_on_one_stimulus_gets_no_interval_and_no_test() {
         let odd = &ranking.models[2];
         assert!(odd.model == "odd" && odd.mean.is_some() && odd.ci_low.is_none() && odd.p_chance.is_none());
         assert_eq!([ranking.comparisons[1].p, ranking.comparisons[2].p], [1.0; 2]);
-        assert!(ranking.notes.iter().any(|note| note.contains("no score for odd,")));
+        assert!(ranking.notes.iter().any(|note| note.ends_with("compared at p = 1: odd.")));
+        assert!(ranking.captions().iter().any(|caption| caption.ends_with("compared at p = 1: odd.")));
 
         // As one of a model's other layers, it changes nothing.
         let without = ranked(&run(&layers[..1]));
@@ -387,6 +388,35 @@ fn a_score_that_rests_on_one_stimulus_gets_no_interval_and_no_test() {
             "ci_low",
         );
     }
+}
+
+#[test]
+fn summaries_and_rankings_have_no_interval_where_a_pair_has_none() {
+    let measure = Measure::Rsa(Metric::Euclidean, Method::Pearson);
+    let target = [noise(0, 40, 6)];
+    let mut outcomes = std::collections::BTreeSet::new();
+    for seed in 1..=20 {
+        // About 1% of the resamples lack all the rows that differ, and they are others in each layer.
+        let layers = [0, 1, 2].map(|layer| {
+            let mut values = Array2::zeros((40, 6));
+            let differing = if layer == 0 && seed % 2 == 0 { 4 } else { 5 };
+            values.slice_mut(s![5 * layer..5 * layer + differing, ..]).assign(&noise(seed, differing, 6));
+            values
+        });
+        let options = lean().bootstrap(Bootstrap::new(1000).seed(seed));
+        let results = scored(&[("a", &layers)], &target, &[measure], options);
+        let scores = results.scores(measure).unwrap();
+        let lacks = [0, 1, 2].map(|row| scores.get(row, 0).unwrap().interval.unwrap().low.is_nan());
+        let [summary_low, _] = results.summary(measure, Rule::Mean).unwrap().intervals.unwrap()[(0, 0)];
+        assert_eq!(summary_low.is_nan(), lacks.contains(&true));
+        outcomes.insert(summary_low.is_nan());
+        let by_layer = RankOptions::new().by(By::Layer).over(Over::Stimuli);
+        for ranked in results.rank_against(measure, by_layer, "IT").unwrap().models {
+            let row: usize = ranked.layer.unwrap().parse().unwrap();
+            assert!(!lacks[row] || ranked.ci_low.is_none());
+        }
+    }
+    assert_eq!(outcomes.len(), 2);
 }
 
 #[test]

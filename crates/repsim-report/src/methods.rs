@@ -123,6 +123,7 @@ pub struct RankingTests {
     /// `None` if no ranking has tests.
     over: Option<Over>,
     chooses_layers: bool,
+    leaves_out_layers: bool,
     compares_models: bool,
     tests_against_chance: bool,
 }
@@ -131,6 +132,7 @@ impl RankingTests {
     pub fn include(&mut self, ranking: &Ranking) {
         self.over = self.over.or(ranking.over);
         self.chooses_layers |= ranking.chooses_layers;
+        self.leaves_out_layers |= ranking.leaves_out_layers;
         self.compares_models |= !ranking.comparisons.is_empty();
         self.tests_against_chance |= ranking.models.iter().any(|ranked| ranked.p_chance.is_some());
     }
@@ -164,6 +166,10 @@ impl RankingTests {
         if self.chooses_layers {
             sentences
                 .push("The interval of a model's best layer is simultaneous over all its layers.".into());
+        }
+        if self.leaves_out_layers {
+            sentences
+                .push("Layers that had no score in too many resamples were left out of the tests.".into());
         }
         sentences
     }

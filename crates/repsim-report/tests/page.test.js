@@ -219,6 +219,13 @@ for (const [name, launch] of Object.entries(BROWSERS)) {
       assert.deepEqual(await pointsOfLines(), [2, 2, 5]);
     });
 
+    test("a score without an interval is a gap in the bands", async () => {
+      await open("nearly-dead", "#view=pair&model=holed&target=whole");
+      const pointsOf = (selector) => page.$$eval(selector, (paths) => paths.map((path) => path.getAttribute("d").split("L").length));
+      assert.deepEqual(await pointsOf(".curve"), [5, 5]);
+      assert.deepEqual(await pointsOf(".band"), [4, 4, 4, 4]);
+    });
+
     test("a search leads to that model's neighbours", async () => {
       await open("large");
       await page.type("#search", "net-4");

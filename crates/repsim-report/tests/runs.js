@@ -37,6 +37,9 @@ export function makeRuns() {
   const dead = Array(SAMPLES * WIDTH).fill(0);
   save("gaps", "whole", layers(5, "layer.", () => blurred(signal, 0.5)));
   save("gaps", "holed", layers(5, "layer.", (at) => (at === 2 ? dead : blurred(signal, 0.5))));
+  const nearlyDead = dead.map((_, place) => Number(place === 0));
+  save("sparse", "whole", layers(5, "layer.", () => blurred(signal, 0.5)));
+  save("sparse", "holed", layers(5, "layer.", (at) => (at === 2 ? nearlyDead : blurred(signal, 0.5))));
   // Each of two regions is closest to another model, and the subjects of a third share nothing.
   const sources = { IT: noise(), V1: noise() };
   for (const [region, source] of Object.entries(sources)) {
@@ -51,7 +54,8 @@ export function makeRuns() {
   repsim("score zoo --against brain --subjects -m rsa --bootstrap 50 --seed 1 --out subjects");
   repsim("score many --out large");
   repsim("score gaps --out dead");
+  repsim("score sparse -m cka --interval jackknife --seed 1 --out nearly-dead");
   repsim("score rivals --against regions --subjects -m rsa,ridge --out two-regions");
   repsim("score many --against unshared --subjects -m rsa --out low-ceiling");
-  for (const folder of ["square", "directed", "subjects", "large", "dead", "two-regions", "low-ceiling"]) repsim(`report ${folder}`);
+  for (const folder of ["square", "directed", "subjects", "large", "dead", "nearly-dead", "two-regions", "low-ceiling"]) repsim(`report ${folder}`);
 }

@@ -18,8 +18,8 @@ pub const PARTS: [&str; 5] = ["mean", "ci_low", "ci_high", "std", "n_bootstraps"
 /// A result folder keeps at most so many resamples. They give a standard error to within about 4%.
 const MOST_KEPT: usize = 250;
 
-/// The resamples without a score are those that lack the few samples on which a score rests. The others hardly differ, so
-/// they understate its error.
+/// The largest share of resamples that may lack a score. Beyond it, the score rests on a few samples. The resamples that
+/// hold those samples hardly differ, and so understate its error.
 pub const MOST_UNSCORED_PERCENT: usize = 1;
 
 /// Whether so many resamples with a score, out of `all`, can give that score's error.
@@ -101,13 +101,15 @@ impl<'a> Resampled<'a> {
         scores.par_iter().enumerate().map(outcome).collect()
     }
 
-    /// Whether some slot has a score, but too few resamples with one for an interval.
+    /// Whether enough of a slot's resamples have a score for an interval.
+    fn has_interval(&self, slot: usize) -> bool {
+        let scored = self.resamples.iter().filter(|resample| !resample[slot].is_nan()).count();
+        self.summariser.accepts(scored, self.resamples.len())
+    }
+
+    /// Whether some slot has a score, but no interval.
     pub fn lacks_an_interval(&self, scores: &[f64]) -> bool {
-        let lacks = |(slot, score): (usize, &f64)| {
-            let scored = self.resamples.iter().filter(|resample| !resample[slot].is_nan()).count();
-            !score.is_nan() && !self.summariser.accepts(scored, self.resamples.len())
-        };
-        scores.par_iter().enumerate().any(lacks)
+        (0..scores.len()).into_par_iter().any(|slot| !scores[slot].is_nan() && !self.has_interval(slot))
     }
 
     /// The scores of the [`kept`] resamples, if there are any. Each row has those of one column after another.
@@ -123,10 +125,17 @@ impl<'a> Resampled<'a> {
         (count > 0).then(|| Array2::from_shape_fn((rows, columns * count), score))
     }
 
-    /// The ends of the interval of a mean over some slots.
+    /// The ends of the interval of a mean over some slots. They are NaN if one of the slots has no interval.
     pub fn of_mean(&self, scores: &[f64], slots: &[usize]) -> [f64; 2] {
         let mean = |values: &[f64]| slots.iter().map(|&slot| values[slot]).sum::<f64>() / slots.len() as f64;
-        let interval = self.summariser.interval(mean(scores), self.resamples.iter().map(|own| mean(own)));
+        let means = Vec::from_iter(
+            self.resamples.iter().map(|resample| mean(resample)).filter(|mean| !mean.is_nan()),
+        );
+        let are_all_scored = means.len() == self.resamples.len();
+        if !are_all_scored && !slots.iter().all(|&slot| self.has_interval(slot)) {
+            return [f64::NAN; 2];
+        }
+        let interval = self.summariser.interval(mean(scores), means.into_iter());
         [interval.low, interval.high]
     }
 }
@@ -149,7 +158,8 @@ impl Summariser {
         Self { bootstrap, method, range, t: (0..=groups).map(quantile).collect() }
     }
 
-    /// The plain bootstrap promises no coverage, and so takes whatever resamples have a score.
+    /// Whether so many resamples with a score, out of `all`, give an interval. The plain bootstrap promises no coverage, and
+    /// so takes any share.
     fn accepts(&self, scored: usize, all: usize) -> bool {
         self.method == IntervalMethod::Percentile || are_enough_scored(scored, all)
     }

@@ -18,7 +18,7 @@ const FEWEST_UNEQUAL_GROUPS: f64 = 5.0;
 /// Groups of about one size may be as few as this.
 const FEWEST_EQUAL_GROUPS: usize = 3;
 
-/// With fewer, a deletion leaves two samples, whose shapes alone fix every score.
+/// With fewer, a deletion leaves two samples, on which the scores do not depend on the data.
 const FEWEST_SAMPLES: usize = 4;
 
 /// What a resample deletes or draws as a whole.

@@ -33,7 +33,7 @@ pub struct Record {
     pub health: Vec<Health>,
     /// For each measure, the method of its intervals.
     pub intervals: BTreeMap<String, IntervalMethod>,
-    /// The measures under which some pair has a score, but too few resamples with one for an interval.
+    /// The measures under which some pair has a score, but no interval.
     #[serde(default)]
     pub missing_intervals: BTreeSet<String>,
     /// For each measure, the layers without a score, by their place in `layers`, and why.

@@ -106,12 +106,12 @@ function strokeOf(style) {
   return { stroke: data.lines[style % data.lines.length], "stroke-width": 1.2, "stroke-dasharray": dashes };
 }
 
-/** The runs of neighbouring layers that have a score. @template {CurvePoint} T @param {T[]} points */
-function unbrokenRuns(points) {
+/** The runs of neighbouring layers that have this part. @template {CurvePoint} T @param {T[]} points @param {"score" | "low"} part */
+function unbrokenRuns(points, part) {
   /** @type {T[][]} */
   const runs = [[]];
   for (const point of points) {
-    if (Number.isNaN(point.score)) runs.push([]);
+    if (Number.isNaN(point[part])) runs.push([]);
     else runs[runs.length - 1].push(point);
   }
   return runs.filter((run) => run.length);
@@ -123,13 +123,16 @@ function drawCurve(drawing, curve, x, y) {
   const isLevel = curve.points.length === 1;
   const points = isLevel ? [curve.points[0], curve.points[0]] : curve.points;
   const stroke = strokeOf(curve.style);
-  for (const run of unbrokenRuns(points.map((point, depth) => ({ ...point, x: x(depth / (points.length - 1)) })))) {
-    /** @type {(part: "score" | "low" | "high") => Point[]} */
-    const edge = (part) => run.map((point) => [point.x, y(point[part])]);
-    if (curve.style !== null) drawing.path([...edge("low"), ...edge("high").reverse()], { fill: stroke.stroke, stroke: "none", opacity: 0.13 });
-    drawing.path(edge("score"), { class: "curve", ...stroke });
+  const placed = points.map((point, depth) => ({ ...point, x: x(depth / (points.length - 1)) }));
+  /** @type {(run: typeof placed, part: "score" | "low" | "high") => Point[]} */
+  const edge = (run, part) => run.map((point) => [point.x, y(point[part])]);
+  for (const run of curve.style === null ? [] : unbrokenRuns(placed, "low")) {
+    drawing.path([...edge(run, "low"), ...edge(run, "high").reverse()], { class: "band", fill: stroke.stroke, stroke: "none", opacity: 0.13 });
+  }
+  for (const run of unbrokenRuns(placed, "score")) {
+    drawing.path(edge(run, "score"), { class: "curve", ...stroke });
     const hasDots = run.length === 1 || (curve.style !== null && !isLevel && points.length <= 40);
-    if (hasDots) for (const [cx, cy] of edge("score")) drawing.add("circle", { cx, cy, r: 1.3, fill: stroke.stroke });
+    if (hasDots) for (const [cx, cy] of edge(run, "score")) drawing.add("circle", { cx, cy, r: 1.3, fill: stroke.stroke });
   }
 }
 

@@ -118,7 +118,7 @@ function list(packed) {
 /** @type {(score: number) => string} */
 const shown = (score) => (Number.isNaN(score) ? "undefined" : (Math.round(1e3 * score) / 1e3 + 0).toFixed(3));
 /** @type {(ends: Matrix[], row: number, column: number) => string} */
-const shownEnds = (ends, row, column) => ends.map((end) => shown(end(row, column))).join(" to ");
+const shownEnds = (ends, row, column) => (Number.isNaN(ends[0](row, column)) ? "none" : ends.map((end) => shown(end(row, column))).join(" to "));
 /** @type {(count: number, noun: string) => string} */
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 /** @type {(start: number, end: number) => number[]} */

@@ -41,6 +41,7 @@ impl Ranking {
             captions.extend(marks);
             captions.push(format!("Tests are {basis}, at p ≤ {FINDING} with Holm's correction."));
         }
+        captions.extend(self.left_out_notes());
         captions
     }
 

@@ -53,22 +53,25 @@ impl Columns {
         } else {
             part("chance_mean", true)?.map(matrix).map_or(ChanceLevel::Unknown, ChanceLevel::Shuffled)
         };
-        let has_enough_stimuli = plan.shape.samples >= FEWEST_STIMULI;
+        let is_over_stimuli = over != Over::Subjects && plan.shape.samples >= FEWEST_STIMULI;
         Ok(Self {
             first_layer: layers.start,
             scores: matrix(results.columns(measure, None, columns.clone())?),
-            resampled: part(RESAMPLES, has_enough_stimuli && over != Over::Subjects)?,
-            standard_errors: part("std", has_enough_stimuli && over == Over::Stimuli)?.map(matrix),
+            resampled: part(RESAMPLES, is_over_stimuli)?,
+            standard_errors: part("std", is_over_stimuli)?.map(matrix),
             p_adjusted: part("p_adjusted", !plan.shape.subjects)?.map(matrix),
             chance,
         })
     }
 
-    /// Whether a pair has a score in enough of the resamples that the tests use, if they use any.
+    /// Whether a pair has an interval, and a score in enough of the kept resamples. Tests over subjects need neither.
     pub fn is_testable(&self, row: usize, column: usize) -> bool {
-        self.resampled.as_ref().is_none_or(|all| {
-            let resamples = all.slice(s![row, column, ..]);
-            are_enough_scored(resamples.iter().filter(|score| !score.is_nan()).count(), resamples.len())
-        })
+        let Some((resampled, standard_errors)) = self.resampled.as_ref().zip(self.standard_errors.as_ref())
+        else {
+            return true;
+        };
+        let kept = resampled.slice(s![row, column, ..]);
+        let scored = kept.iter().filter(|score| !score.is_nan()).count();
+        !standard_errors[(row, column)].is_nan() && are_enough_scored(scored, kept.len())
     }
 }

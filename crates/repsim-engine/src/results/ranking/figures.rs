@@ -105,7 +105,11 @@ pub struct Ranking {
     #[doc(hidden)]
     #[serde(skip)]
     pub chooses_layers: bool,
-    /// Those whose closest layer has a score, but too few resamples with one for a test.
+    /// Whether the tests leave out some layer, because too many of its resamples have no score.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub leaves_out_layers: bool,
+    /// The names of the models whose closest layer is left out so.
     #[serde(skip)]
     pub(super) untested: Vec<String>,
     #[serde(skip)]

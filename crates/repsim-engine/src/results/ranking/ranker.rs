@@ -35,6 +35,8 @@ struct Tested<'a> {
     half_width: f64,
     /// Without the correction over the ranking.
     p_chance: Option<f64>,
+    /// Whether some of its choices have no standard error, and so are not in the tests.
+    leaves_out_layers: bool,
     /// They are kept only for a candidate that is compared.
     estimates: Option<Estimates<'a>>,
 }
@@ -82,6 +84,7 @@ impl Ranker<'_> {
             subjects,
             notes: Vec::new(),
             chooses_layers: has_layers || target_has_layers,
+            leaves_out_layers: false,
             untested: Vec::new(),
             stimuli: frozen.plan.shape.samples,
             permutations: frozen.plan.request.shuffles().unwrap_or(0),
@@ -110,14 +113,16 @@ impl Ranker<'_> {
         let tested: Vec<_> = scored.par_iter().enumerate().map(test).collect();
         for (ranked, tested) in ranking.models.iter_mut().zip(&tested) {
             let Some(tested) = tested else {
+                ranking.leaves_out_layers = true;
                 ranking.untested.push(self.name(ranked));
                 continue;
             };
             self.set_interval(ranked, tested.half_width);
             ranked.p_chance = tested.p_chance;
+            ranking.leaves_out_layers |= tested.leaves_out_layers;
         }
-        let estimates =
-            Vec::from_iter(tested.into_iter().take(MOST_COMPARED).map(|tested| tested?.estimates));
+        let compared = tested.into_iter().take(MOST_COMPARED);
+        let estimates = Vec::from_iter(compared.map(|tested| tested.and_then(|tested| tested.estimates)));
         ranking.comparisons = self.compare(&tests, &ranking.models, &estimates, scored_count);
     }
 
@@ -150,7 +155,8 @@ impl Ranker<'_> {
             ChanceLevel::Unknown => None,
         };
         let half_width = tests.half_width(&estimates, self.level());
-        Some(Tested { half_width, p_chance, estimates: is_compared.then_some(estimates) })
+        let leaves_out_layers = choices.nrows() < target.choices(candidate).nrows();
+        Some(Tested { half_width, p_chance, leaves_out_layers, estimates: is_compared.then_some(estimates) })
     }
 
     /// Without the resamples themselves, the layers' correlations are unknown, which leaves Bonferroni's bound.
@@ -174,7 +180,7 @@ impl Ranker<'_> {
         [ranked.ci_low, ranked.ci_high] = [end(-half_width), end(half_width)];
     }
 
-    /// All pairs of the candidates in `estimates`, with p = 1 where one has none. The correction counts the pairs of all
+    /// All pairs of the candidates in `estimates`, with p = 1 where either is untested. The correction counts the pairs of all
     /// that have a score.
     fn compare(
         &self,

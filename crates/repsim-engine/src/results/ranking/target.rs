@@ -101,6 +101,7 @@ impl<'a> Target<'a> {
             |cells: ArrayView1<Cell>| cells.iter().all(|&(row, column)| self.read.is_testable(row, column));
         let places = Vec::from_iter((0..choices.nrows()).filter(|&place| is_testable(choices.row(place))));
         let testable = choices.select(Axis(0), &places);
+        // With subjects, any cell of the closest layer would do.
         let closest_cell = self.closest_cell(candidate.best_row?)?;
         testable.iter().any(|&cell| cell == closest_cell).then_some(testable)
     }

@@ -5,7 +5,7 @@ use repsim_io::listed;
 
 use super::columns::is_chance_zero;
 use super::figures::{Ranked, Ranking};
-use crate::inference::resample;
+use crate::inference::resample::{self, MOST_UNSCORED_PERCENT};
 use crate::inference::sampling::{FEWEST_STIMULI, Over};
 use crate::request::{IntervalMethod, Plan};
 
@@ -114,17 +114,14 @@ fn notes_on_tests(ranking: &Ranking, plan: &Plan) -> Vec<String> {
         None if ranking.stimuli < FEWEST_STIMULI => format!(
             "There are no intervals, and no tests between models. Those need subjects, or a bootstrap of {FEWEST_STIMULI} or more stimuli."
         ),
+        None if plan.request.bootstrap.is_some() => {
+            "There are no intervals, and no tests between models. Too few resamples have a score.".into()
+        }
         None => {
             "There are no intervals, and no tests between models. Those need subjects, or a bootstrap.".into()
         }
     }];
-    if !ranking.untested.is_empty() {
-        notes.push(format!(
-            "Too many resamples have no score for {}, as when nearly all stimuli are equal in a layer. So each has no \
-             interval, and its comparisons count as p = 1.",
-            listed(&ranking.untested)
-        ));
-    }
+    notes.extend(ranking.left_out_notes());
     if ranking.chooses_layers && ranking.has(|ranked| ranked.ci_low) {
         let figures = if ranking.over.is_some() { "Tests and intervals" } else { "The intervals" };
         notes.push(format!("{figures} allow for the choice of each model's best layer."));
@@ -190,6 +187,21 @@ impl Ranking {
         })
     }
 
+    /// What the tests leave out, and why.
+    pub(super) fn left_out_notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        if self.leaves_out_layers {
+            notes.push(format!(
+                "The tests leave out layers that have no score in over {MOST_UNSCORED_PERCENT}% of the resamples. Nearly \
+                 all stimuli are equal in such a layer, or in the target."
+            ));
+        }
+        if !self.untested.is_empty() {
+            notes.push(format!("Not tested, and so compared at p = 1: {}.", listed(&self.untested)));
+        }
+        notes
+    }
+
     /// The noise ceiling in words, if there is one.
     #[doc(hidden)]
     pub fn ceiling_text(&self) -> Option<String> {
@@ -226,6 +238,9 @@ impl Ranking {
     #[doc(hidden)]
     pub fn lead_text(&self) -> Option<String> {
         let lead = self.comparisons.first()?;
+        if self.untested.contains(&lead.a) || self.untested.contains(&lead.b) {
+            return Some(format!("It is not tested against the next, {}.", lead.b));
+        }
         let verdict = if lead.p_adjusted <= FINDING { "It beats" } else { "It cannot be told from" };
         let p = as_p_value(lead.p_adjusted, 0);
         let relation = if p.starts_with('<') { "" } else { "= " };
