@@ -17,7 +17,10 @@ fn call(row: &[String], options: &Options) -> Result<()> {
     match row {
         [measure, folder] => {
             let zoo = Zoo::open([folder])?;
-            Run::new(&zoo).measures([measure.parse()?]).options(options.clone()).score()?;
+            Run::new(&zoo)
+                .measures([measure.parse()?])
+                .options(options.clone())
+                .score()?;
         }
         [kind, x, w, sigma, out] => {
             let matrix = Matrix::new(kind.parse()?).sigma(sigma.parse()?);
@@ -33,10 +36,15 @@ fn call(row: &[String], options: &Options) -> Result<()> {
 
 fn main() -> Result<()> {
     let arguments = Vec::from_iter(std::env::args().skip(1));
-    let [count, precision, row @ ..] = &arguments[..] else { return Err(USAGE.into()) };
+    let [count, precision, row @ ..] = &arguments[..] else {
+        return Err(USAGE.into());
+    };
     // `count.py` gives the command the same memory and threads.
-    let options =
-        Options::new().device(Device::Cuda).precision(precision.parse()?).memory(16 << 30).threads(2);
+    let options = Options::new()
+        .device(Device::Cuda)
+        .precision(precision.parse()?)
+        .memory(16 << 30)
+        .threads(2);
     // SAFETY: the emulator's initialisers only fill its own tables.
     let emulator = unsafe { Library::new("libcuda.so.1") }?;
     // SAFETY: that is the function's type in counts.cpp.

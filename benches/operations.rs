@@ -13,7 +13,10 @@ const FEATURES: usize = 768;
 const LAYERS: usize = 16;
 
 fn layers(count: usize) -> Vec<Array2<f32>> {
-    related(1, SAMPLES, &vec![FEATURES; count]).iter().map(|layer| layer.mapv(|value| value as f32)).collect()
+    related(1, SAMPLES, &vec![FEATURES; count])
+        .iter()
+        .map(|layer| layer.mapv(|value| value as f32))
+        .collect()
 }
 
 /// Throughputs are flops for the products, and values otherwise.
@@ -29,16 +32,36 @@ fn operations(criterion: &mut Criterion, isa: Isa) -> repsim::Result<()> {
         .flatten()
         .map(|survey| survey.recipe(RowNorm::None))
         .collect();
-    let operands: Vec<_> =
-        layers.iter().zip(&recipes).map(|(layer, recipe)| Operand { layer, recipe }).collect();
-    let jobs =
-        |epilogue| operands.iter().map(|&operand| Job::new(operand, operand, epilogue)).collect::<Vec<_>>();
+    let operands: Vec<_> = layers
+        .iter()
+        .zip(&recipes)
+        .map(|(layer, recipe)| Operand { layer, recipe })
+        .collect();
+    let jobs = |epilogue| {
+        operands
+            .iter()
+            .map(|&operand| Job::new(operand, operand, epilogue))
+            .collect::<Vec<_>>()
+    };
     let grams = jobs(Epilogue::Product { gain: 1e-8 });
-    let distances =
-        jobs(Epilogue::Distance { close: 0.01, curve: Curve::Squared { offset: 0.0, gain: 1e-8 } });
-    let tile = Tile { rows: 0..SAMPLES, cols: 0..SAMPLES, upper: true };
+    let distances = jobs(Epilogue::Distance {
+        close: 0.01,
+        curve: Curve::Squared {
+            offset: 0.0,
+            gain: 1e-8,
+        },
+    });
+    let tile = Tile {
+        rows: 0..SAMPLES,
+        cols: 0..SAMPLES,
+        upper: true,
+    };
     let mut stack = cpu.stack(LAYERS, tile.len(), Purpose::Ranks { edge: SAMPLES })?;
-    let pairs: Vec<_> = operands.windows(2).map(|pair| (pair[0], pair[1])).take(4).collect();
+    let pairs: Vec<_> = operands
+        .windows(2)
+        .map(|pair| (pair[0], pair[1]))
+        .take(4)
+        .collect();
 
     let mut group = criterion.benchmark_group(isa.to_string());
     let mut bench = |name: &str, count: usize, work: &mut dyn FnMut() -> repsim::Result<()>| {
@@ -47,13 +70,22 @@ fn operations(criterion: &mut Criterion, isa: Isa) -> repsim::Result<()> {
             .bench_function(name, |bencher| bencher.iter(|| work().unwrap()));
     };
     let values = LAYERS * tile.len();
-    bench("survey", LAYERS * SAMPLES * FEATURES, &mut || cpu.survey(&sources, RowNorm::None).map(drop));
-    bench("gram tile", 2 * values * FEATURES, &mut || cpu.fill(&grams, &tile, &mut stack, 0));
-    bench("distance tile", 2 * values * FEATURES, &mut || cpu.fill(&distances, &tile, &mut stack, 0));
-    bench("accumulate", values * (LAYERS + 1), &mut || {
-        cpu.accumulate(&stack, 0..tile.len(), Slots::Triangle(LAYERS), false).map(drop)
+    bench("survey", LAYERS * SAMPLES * FEATURES, &mut || {
+        cpu.survey(&sources, RowNorm::None).map(drop)
     });
-    bench("rank", values, &mut || cpu.rank(&mut stack, tile.len(), 0, tile.len() as u64).map(drop));
+    bench("gram tile", 2 * values * FEATURES, &mut || {
+        cpu.fill(&grams, &tile, &mut stack, 0)
+    });
+    bench("distance tile", 2 * values * FEATURES, &mut || {
+        cpu.fill(&distances, &tile, &mut stack, 0)
+    });
+    bench("accumulate", values * (LAYERS + 1), &mut || {
+        cpu.accumulate(&stack, 0..tile.len(), Slots::Triangle(LAYERS), false)
+            .map(drop)
+    });
+    bench("rank", values, &mut || {
+        cpu.rank(&mut stack, tile.len(), 0, tile.len() as u64).map(drop)
+    });
     bench("cross", 8 * SAMPLES * FEATURES * FEATURES, &mut || {
         cpu.cross(&pairs, CrossNorm::FrobeniusSquared).map(drop)
     });
@@ -64,16 +96,25 @@ fn operations(criterion: &mut Criterion, isa: Isa) -> repsim::Result<()> {
 fn eigen(criterion: &mut Criterion) {
     let x = noise(3, SAMPLES, FEATURES);
     let (gram, isa) = (x.t().dot(&x), Isa::best());
-    let (values, mut group) = (gram.as_slice().unwrap_or_default(), criterion.benchmark_group("eigen"));
+    let (values, mut group) = (
+        gram.as_slice().unwrap_or_default(),
+        criterion.benchmark_group("eigen"),
+    );
     for (name, count) in [("values", 0), ("half of the vectors", FEATURES / 2)] {
         group.bench_function(format!("own, {name}"), |bencher| {
-            bencher.iter(|| repsim_cpu::eigen::leading(isa, values, FEATURES, |_| count).unwrap().unwrap())
+            bencher.iter(|| {
+                repsim_cpu::eigen::leading(isa, values, FEATURES, |_| count)
+                    .unwrap()
+                    .unwrap()
+            })
         });
     }
     group.bench_function("general, singular values", |bencher| {
         bencher.iter(|| repsim_linalg::singular_values(gram.view()))
     });
-    group.bench_function("general, vectors", |bencher| bencher.iter(|| repsim_linalg::eigen(gram.view())));
+    group.bench_function("general, vectors", |bencher| {
+        bencher.iter(|| repsim_linalg::eigen(gram.view()))
+    });
 }
 
 fn pairs(criterion: &mut Criterion) {

@@ -19,8 +19,12 @@ use repsim_io::{Dataset, Inputs};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const HARDWARE: Hardware =
-    Hardware { device: Device::CudaOrdinal(0), threads: None, memory: None, gpu_memory: None };
+const HARDWARE: Hardware = Hardware {
+    device: Device::CudaOrdinal(0),
+    threads: None,
+    memory: None,
+    gpu_memory: None,
+};
 
 fn upload(stream: &Arc<CudaStream>, source: &dyn Source) -> Result<CudaSlice<f32>> {
     let mut values = vec![0f32; source.samples() * source.features()];
@@ -37,7 +41,9 @@ fn median<R>(repeats: usize, work: impl Fn() -> repsim::Result<R>) -> Result<f64
         let start = Instant::now();
         work().map(|_result| start.elapsed().as_secs_f64())
     };
-    let mut seconds = (0..repeats.max(1)).map(time).collect::<repsim::Result<Vec<_>>>()?;
+    let mut seconds = (0..repeats.max(1))
+        .map(time)
+        .collect::<repsim::Result<Vec<_>>>()?;
     seconds.sort_by(f64::total_cmp);
     Ok((seconds[(seconds.len() - 1) / 2] + seconds[seconds.len() / 2]) / 2.0)
 }
@@ -45,10 +51,17 @@ fn median<R>(repeats: usize, work: impl Fn() -> repsim::Result<R>) -> Result<f64
 fn zoo(stream: &Arc<CudaStream>, repeats: usize, request: &Request, folder: &str) -> Result<[f64; 2]> {
     let score = |layers: &[Layer]| repsim_parity::score(layers, 0, request.clone(), &HARDWARE, None);
     let open = || -> repsim::Result<Vec<Layer>> {
-        Ok(Dataset::open(&Inputs { zoo: vec![PathBuf::from(folder)], ..Inputs::default() })?.layers())
+        Ok(Dataset::open(&Inputs {
+            zoo: vec![PathBuf::from(folder)],
+            ..Inputs::default()
+        })?
+        .layers())
     };
     let (from_files, layers) = (median(repeats, || score(&open()?))?, open()?);
-    let buffers = layers.iter().map(|layer| upload(stream, &**layer)).collect::<Result<Vec<_>>>()?;
+    let buffers = layers
+        .iter()
+        .map(|layer| upload(stream, &**layer))
+        .collect::<Result<Vec<_>>>()?;
     let resident: Vec<_> = layers
         .into_iter()
         .zip(&buffers)
@@ -65,10 +78,15 @@ fn matrices(
     matrix: &Matrix,
     files: [&str; 2],
 ) -> Result<[f64; 2]> {
-    let (x, w) = (repsim_io::open_one(Path::new(files[0]))?, repsim_io::open_one(Path::new(files[1]))?);
+    let (x, w) = (
+        repsim_io::open_one(Path::new(files[0]))?,
+        repsim_io::open_one(Path::new(files[1]))?,
+    );
     let from_files = median(repeats, || {
-        let item =
-            |at| Item { x: ("X".into(), Layer::new(x.at(at))), w: Some(("W".into(), Layer::new(w.at(at)))) };
+        let item = |at| Item {
+            x: ("X".into(), Layer::new(x.at(at))),
+            w: Some(("W".into(), Layer::new(w.at(at)))),
+        };
         let items = Vec::from_iter((0..x.samples()).map(item));
         MatrixRun::new(matrix, &items, false, precision, &HARDWARE, &Control::default())?.to_vec::<f32>()
     })?;
@@ -78,7 +96,9 @@ fn matrices(
     let options = Options::new().precision(precision);
     Ok([
         from_files,
-        median(repeats, || repsim::cuda::matrix::<f32>(stream, matrix, rows, Some(cols), &options))?,
+        median(repeats, || {
+            repsim::cuda::matrix::<f32>(stream, matrix, rows, Some(cols), &options)
+        })?,
     ])
 }
 
@@ -87,9 +107,12 @@ fn main() -> Result<()> {
     repsim::cuda::devices()?;
     let stream = CudaContext::new(0)?.default_stream();
     let [files, resident] = match &arguments[..] {
-        [repeats, precision, measure, folder] => {
-            zoo(&stream, repeats.parse()?, &Request::new(&[measure.parse()?], precision.parse()?), folder)?
-        }
+        [repeats, precision, measure, folder] => zoo(
+            &stream,
+            repeats.parse()?,
+            &Request::new(&[measure.parse()?], precision.parse()?),
+            folder,
+        )?,
         [repeats, precision, kind, x, w, sigma] => matrices(
             &stream,
             repeats.parse()?,

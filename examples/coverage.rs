@@ -19,13 +19,21 @@ fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + S
         let threads = Vec::from_iter(items.iter().map(|item| scope.spawn(|| work(item))));
         threads
             .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .map(|thread| {
+                thread
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
             .collect()
     })
 }
 
 fn print_header(first: &str, columns: &[String]) {
-    println!("| {first} | {} |\n|---|{}", columns.join(" | "), "---|".repeat(columns.len()));
+    println!(
+        "| {first} | {} |\n|---|{}",
+        columns.join(" | "),
+        "---|".repeat(columns.len())
+    );
 }
 
 fn print_row(name: &str, shares: &[f64]) {
@@ -38,12 +46,26 @@ fn print_row(name: &str, shares: &[f64]) {
 fn independent() -> Result<()> {
     print_header(
         "Measure",
-        &["`auto`, small", "`auto`, wide", "`jackknife`, small", "`jackknife`, wide"].map(String::from),
+        &[
+            "`auto`, small",
+            "`auto`, wide",
+            "`jackknife`, small",
+            "`jackknife`, wide",
+        ]
+        .map(String::from),
     );
     let sizes = [(50, [20, 30]), (100, [200, 120])];
-    let of_method =
-        |bootstrap| sizes.map(|(samples, widths)| Simulation { samples, widths, trials: 500, bootstrap });
-    let simulations = [Bootstrap::new(400), Bootstrap::jackknife()].map(of_method).concat();
+    let of_method = |bootstrap| {
+        sizes.map(|(samples, widths)| Simulation {
+            samples,
+            widths,
+            trials: 500,
+            bootstrap,
+        })
+    };
+    let simulations = [Bootstrap::new(400), Bootstrap::jackknife()]
+        .map(of_method)
+        .concat();
     for measure in Measure::all().filter(|measure| measure.about().intervals.is_some()) {
         print_row(
             &format!("`{measure}`"),
@@ -59,7 +81,10 @@ fn by_sampling(
     measures: &[Measure],
     shares: impl Fn(&Sampling) -> Result<Vec<f64>> + Sync,
 ) -> Result<()> {
-    print_header(title, &Vec::from_iter(measures.iter().map(|measure| format!("`{measure}`"))));
+    print_header(
+        title,
+        &Vec::from_iter(measures.iter().map(|measure| format!("`{measure}`"))),
+    );
     let samplings = Sampling::all();
     samplings
         .iter()
@@ -80,7 +105,9 @@ fn dependent() -> Result<()> {
 
 fn chance() -> Result<()> {
     let measures = &[&WITH_INTERVALS[1..], &[Measure::MutualKnn, Measure::Ridge]].concat();
-    by_sampling("False findings", measures, |sampling| sampling.false_findings(measures, 1000))?;
+    by_sampling("False findings", measures, |sampling| {
+        sampling.false_findings(measures, 1000)
+    })?;
     by_sampling("Power", measures, |sampling| sampling.power(measures, 200))?;
     by_sampling("Taken as independent", measures, |sampling| {
         sampling.clone().ignored().false_findings(measures, 200)

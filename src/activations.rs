@@ -31,7 +31,12 @@ impl<'a> Activations<'a> {
 
     /// Named layers, with their ids and masks. In a [tree](crate::ZooBuilder::tree), the entries may be models.
     pub fn dict<N: Into<String>, A: Into<Self>>(entries: impl IntoIterator<Item = (N, A)>) -> Self {
-        Self(Node::Dict(entries.into_iter().map(|(name, value)| (name.into(), value.into().0)).collect()))
+        Self(Node::Dict(
+            entries
+                .into_iter()
+                .map(|(name, value)| (name.into(), value.into().0))
+                .collect(),
+        ))
     }
 
     /// The same array with a name for each axis, and perhaps a label for each index along it, as xarray has them. Names
@@ -41,14 +46,20 @@ impl<'a> Activations<'a> {
         self,
         axes: impl IntoIterator<Item = (N, Option<Vec<String>>)>,
     ) -> Self {
-        let dimension = |(name, labels): (N, _)| repsim_io::Dimension { name: name.into(), labels };
+        let dimension = |(name, labels): (N, _)| repsim_io::Dimension {
+            name: name.into(),
+            labels,
+        };
         Self(self.0.with_dimensions(axes.into_iter().map(dimension).collect()))
     }
 
     /// The same array with a further label for each sample, which `ids`, `groups` and `test` can name.
     #[must_use]
     pub fn coordinate(self, name: impl Into<String>, labels: impl IntoIterator<Item: ToString>) -> Self {
-        Self(self.0.with_labels(name.into(), labels.into_iter().map(|label| label.to_string()).collect()))
+        Self(self.0.with_labels(
+            name.into(),
+            labels.into_iter().map(|label| label.to_string()).collect(),
+        ))
     }
 
     /// The same array with the record of how it was extracted, for the manifest and the report's Methods paragraph.
@@ -59,14 +70,19 @@ impl<'a> Activations<'a> {
 
     /// A text for each sample. Under a name such as `ids`, they are the ids of the model's layers.
     pub fn labels(labels: impl IntoIterator<Item: ToString>) -> Self {
-        Self(Node::Labels(labels.into_iter().map(|label| label.to_string()).collect()))
+        Self(Node::Labels(
+            labels.into_iter().map(|label| label.to_string()).collect(),
+        ))
     }
 
     /// The same array as a table, whose columns follow the rules for tables in files. `names` has one for each of its
     /// columns, and `texts` holds any further columns, such as ids, with their names.
     #[must_use]
     pub fn table(self, names: Vec<String>, texts: Vec<(String, Vec<String>)>) -> Self {
-        self.0.array().cloned().map_or(self, |values| Self(Node::Frame(Frame { values, names, texts })))
+        self.0
+            .array()
+            .cloned()
+            .map_or(self, |values| Self(Node::Frame(Frame { values, names, texts })))
     }
 
     /// With its further axes flattened.

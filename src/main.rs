@@ -27,7 +27,9 @@ fn main() -> ExitCode {
     }
     let arguments = cli::Arguments::parse();
     let resumable = arguments.command.saves_progress();
-    let Err(error) = cli::run(arguments) else { return ExitCode::SUCCESS };
+    let Err(error) = cli::run(arguments) else {
+        return ExitCode::SUCCESS;
+    };
     let (code, advice) = match error.kind() {
         ErrorKind::Input => (2, ""),
         ErrorKind::Interrupted if resumable => {

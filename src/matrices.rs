@@ -7,7 +7,10 @@ use repsim_engine::matrix::{Item, MatrixRun};
 use crate::{Activations, Device, Element, Error, Float, Kind, Matrix, Options, Precision, Result};
 
 fn item<'a, A: Element>(x: ArrayView2<'a, A>, w: Option<ArrayView2<'a, A>>) -> Item<'a> {
-    Item { x: ("X".into(), Layer::new(x)), w: w.map(|w| ("W".into(), Layer::new(w))) }
+    Item {
+        x: ("X".into(), Layer::new(x)),
+        w: w.map(|w| ("W".into(), Layer::new(w))),
+    }
 }
 
 fn compute<T: Float, D: Dimension>(
@@ -47,7 +50,12 @@ pub fn matrix<T: Float, A: Element>(
     w: Option<ArrayView2<A>>,
     options: &Options,
 ) -> Result<Array2<T>> {
-    matrix_of(matrix, x.view().into(), w.as_ref().map(|w| w.view().into()), options)
+    matrix_of(
+        matrix,
+        x.view().into(),
+        w.as_ref().map(|w| w.view().into()),
+        options,
+    )
 }
 
 /// The same for arrays of any two types and shapes. Their axes after the first are flattened.
@@ -59,7 +67,15 @@ pub fn matrix_of<'a, T: Float>(
 ) -> Result<Array2<T>> {
     let (x, w) = (x.into_layer("X")?, w.map(|w| w.into_layer("W")).transpose()?);
     let shape = (x.samples(), w.as_ref().unwrap_or(&x).samples());
-    compute(matrix, &[Item { x: ("X".into(), x), w: w.map(|w| ("W".into(), w)) }], shape, options)
+    compute(
+        matrix,
+        &[Item {
+            x: ("X".into(), x),
+            w: w.map(|w| ("W".into(), w)),
+        }],
+        shape,
+        options,
+    )
 }
 
 /// One [`matrix`] for each index of the first axis of `x` and `w`.
@@ -71,10 +87,17 @@ pub fn matrix_batch<T: Float, A: Element>(
 ) -> Result<Array3<T>> {
     let ((batch, rows, _), (other, cols, _)) = (x.dim(), w.map_or(x.dim(), |w| w.dim()));
     if batch != other {
-        return Err(Error::input(format!("X is a batch of {batch}, but W is a batch of {other}")));
+        return Err(Error::input(format!(
+            "X is a batch of {batch}, but W is a batch of {other}"
+        )));
     }
     let items: Vec<_> = (0..batch)
-        .map(|at| item(x.index_axis(Axis(0), at), w.as_ref().map(|w| w.index_axis(Axis(0), at))))
+        .map(|at| {
+            item(
+                x.index_axis(Axis(0), at),
+                w.as_ref().map(|w| w.index_axis(Axis(0), at)),
+            )
+        })
         .collect();
     compute(matrix, &items, (batch, rows, cols), options)
 }
@@ -95,13 +118,21 @@ pub fn condensed<T: Float, A: Element>(
     x: ArrayView2<A>,
     options: &Options,
 ) -> Result<Array1<T>> {
-    compute(matrix, &[item(x, None)], x.nrows() * x.nrows().saturating_sub(1) / 2, options)
+    compute(
+        matrix,
+        &[item(x, None)],
+        x.nrows() * x.nrows().saturating_sub(1) / 2,
+        options,
+    )
 }
 
 /// exp(−‖x − w‖² / 2σ²) for two vectors, in f64 on the CPU.
 pub fn gaussian_kernel<A: Element>(x: ArrayView1<A>, w: ArrayView1<A>, sigma: f64) -> Result<f64> {
-    let options =
-        Options::new().device(Device::Cpu).precision(Precision::F64).threads(1).memory(u64::MAX >> 8);
+    let options = Options::new()
+        .device(Device::Cpu)
+        .precision(Precision::F64)
+        .threads(1)
+        .memory(u64::MAX >> 8);
     let (x, w) = (x.insert_axis(Axis(0)), w.insert_axis(Axis(0)));
     Ok(matrix::<f64, A>(&Matrix::new(Kind::Gaussian).sigma(sigma), x, Some(w), &options)?[(0, 0)])
 }

@@ -52,15 +52,23 @@ fn read_list(option: &str, spec: &Path) -> Result<Vec<f64>> {
 impl MatrixFiles {
     /// The matrix of X with itself.
     pub fn new(x: impl Into<PathBuf>, out: impl Into<PathBuf>) -> Self {
-        Self { x: x.into(), out: out.into(), ..Self::default() }
+        Self {
+            x: x.into(),
+            out: out.into(),
+            ..Self::default()
+        }
     }
 
     fn with_options(&self, mut matrix: Matrix) -> Result<Matrix> {
         if let Some(spec) = &self.sigmas {
-            matrix = matrix.sigmas(read_list("⟦sigmas⟧", spec)?).named("⟦sigmas⟧", spec);
+            matrix = matrix
+                .sigmas(read_list("⟦sigmas⟧", spec)?)
+                .named("⟦sigmas⟧", spec);
         }
         if let Some(spec) = &self.relevances {
-            matrix = matrix.relevances(read_list("⟦relevances⟧", spec)?).named("⟦relevances⟧", spec);
+            matrix = matrix
+                .relevances(read_list("⟦relevances⟧", spec)?)
+                .named("⟦relevances⟧", spec);
         }
         if let Some(spec) = &self.omega {
             let (shape, values) = read_whole(spec)?;
@@ -80,9 +88,13 @@ impl MatrixFiles {
     /// The declarations for one side: all but those that name the other side alone.
     fn axes_of(&self, spec: &Path) -> Vec<String> {
         let names = |declaration: &str, spec: &Path| {
-            let Some((glob, _)) = declaration.rsplit_once('=') else { return false };
+            let Some((glob, _)) = declaration.rsplit_once('=') else {
+                return false;
+            };
             let is_whole_name = |before: &str| before.is_empty() || before.ends_with(['/', ':']);
-            spec.to_string_lossy().strip_suffix(glob).is_some_and(is_whole_name)
+            spec.to_string_lossy()
+                .strip_suffix(glob)
+                .is_some_and(is_whole_name)
         };
         let sides = || self.w.iter().chain([&self.x]);
         let applies =
@@ -111,27 +123,46 @@ impl MatrixFiles {
             return Ok(vec![(spec.display().to_string(), zoo.layers().remove(0))]);
         }
         if !self.axes.is_empty() {
-            return Err(Error::input("⟦batch⟧ says what the axes are, so it cannot go with ⟦axes⟧"));
+            return Err(Error::input(
+                "⟦batch⟧ says what the axes are, so it cannot go with ⟦axes⟧",
+            ));
         }
         let tensor = repsim_io::open_one_within(spec, budget)?;
         if tensor.shape().len() < 3 || tensor.shape().contains(&0) {
             return Err(Error::bad_file(
                 spec,
-                format!("its shape is {:?}, and ⟦batch⟧ needs (batch, rows, features)", tensor.shape()),
+                format!(
+                    "its shape is {:?}, and ⟦batch⟧ needs (batch, rows, features)",
+                    tensor.shape()
+                ),
             ));
         }
         tensor.verify()?;
         Ok((0..tensor.samples())
-            .map(|index| (format!("{}, item {index}", spec.display()), Layer::new(tensor.at(index))))
+            .map(|index| {
+                (
+                    format!("{}, item {index}", spec.display()),
+                    Layer::new(tensor.at(index)),
+                )
+            })
             .collect())
     }
 
     /// An earlier result is replaced, but never an input or a file of another kind.
     fn check_out(&self) -> Result<()> {
-        let Ok(out) = self.out.canonicalize() else { return Ok(()) };
-        let mut inputs =
-            [&self.w, &self.sigmas, &self.relevances, &self.omega].into_iter().flatten().chain([&self.x]);
-        if inputs.any(|input| repsim_io::split_spec(input).0.canonicalize().is_ok_and(|input| input == out)) {
+        let Ok(out) = self.out.canonicalize() else {
+            return Ok(());
+        };
+        let mut inputs = [&self.w, &self.sigmas, &self.relevances, &self.omega]
+            .into_iter()
+            .flatten()
+            .chain([&self.x]);
+        if inputs.any(|input| {
+            repsim_io::split_spec(input)
+                .0
+                .canonicalize()
+                .is_ok_and(|input| input == out)
+        }) {
             return Err(Error::bad_file(&self.out, "⟦out⟧ would overwrite this input"));
         }
         if !out.is_file() || self.out.extension().is_none_or(|extension| extension != "npy") {
@@ -145,21 +176,45 @@ impl MatrixFiles {
 
     /// Computes and writes it, and gives its shape. The file appears whole or not at all.
     pub fn write(&self, matrix: &Matrix, options: &Options) -> Result<Vec<usize>> {
-        let (matrix, precision, control) =
-            (self.with_options(matrix.clone())?, options.request.precision, &options.control());
+        let (matrix, precision, control) = (
+            self.with_options(matrix.clone())?,
+            options.request.precision,
+            &options.control(),
+        );
         let budget = MemoryBudget(options.hardware.memory());
         let xs = self.side(&self.x, budget, control)?;
-        let ws = self.w.as_deref().map(|w| self.side(w, budget, control)).transpose()?;
-        if let Some((w, ws)) = self.w.as_ref().zip(ws.as_ref()).filter(|(_, ws)| ws.len() != xs.len()) {
+        let ws = self
+            .w
+            .as_deref()
+            .map(|w| self.side(w, budget, control))
+            .transpose()?;
+        if let Some((w, ws)) = self
+            .w
+            .as_ref()
+            .zip(ws.as_ref())
+            .filter(|(_, ws)| ws.len() != xs.len())
+        {
             return Err(Error::bad_file(
                 w,
-                format!("it is a batch of {}, but {} is a batch of {}", ws.len(), self.x.display(), xs.len()),
+                format!(
+                    "it is a batch of {}, but {} is a batch of {}",
+                    ws.len(),
+                    self.x.display(),
+                    xs.len()
+                ),
             ));
         }
         let mut ws = ws.into_iter().flatten();
         let items: Vec<Item> = xs.into_iter().map(|x| Item { x, w: ws.next() }).collect();
         self.check_out()?;
-        let run = MatrixRun::new(&matrix, &items, self.condensed, precision, &options.hardware, control)?;
+        let run = MatrixRun::new(
+            &matrix,
+            &items,
+            self.condensed,
+            precision,
+            &options.hardware,
+            control,
+        )?;
         let shape = Vec::from_iter(self.batch.then_some(items.len()).into_iter().chain(run.shape()));
         run.to_file(precision, &self.out, &shape).map(|()| shape)
     }

@@ -210,12 +210,18 @@ impl Options {
 
     /// Seeds the resamples and the shuffles, unless they have seeds of their own. By default one is drawn and recorded.
     pub fn seed(self, seed: u64) -> Self {
-        Self { seed: Some(seed), ..self }
+        Self {
+            seed: Some(seed),
+            ..self
+        }
     }
 
     /// Sets a tile's edge in samples. Smaller tiles make more work units. By default it follows from the memory.
     pub fn tile(self, edge: usize) -> Self {
-        Self { tile: Some(edge), ..self }
+        Self {
+            tile: Some(edge),
+            ..self
+        }
     }
 
     /// Sets whether linear CKA always goes by Gram matrices, as a check on its shortcut through feature space.
@@ -226,18 +232,27 @@ impl Options {
 
     /// Sets the time between checkpoints. By default it grows from 2 s to a minute.
     pub fn checkpoint_every(self, interval: Duration) -> Self {
-        Self { checkpoint_every: Some(interval), ..self }
+        Self {
+            checkpoint_every: Some(interval),
+            ..self
+        }
     }
 
     /// Has `watch` called with progress, notes and warnings, on any thread.
     pub fn on_event(self, watch: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        Self { watcher: Some(Watcher(AssertUnwindSafe(Arc::new(watch)))), ..self }
+        Self {
+            watcher: Some(Watcher(AssertUnwindSafe(Arc::new(watch)))),
+            ..self
+        }
     }
 
     /// Once `flag` is set, the work stops with [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted). A run with a
     /// folder saves its progress first.
     pub fn stop_on(self, flag: Arc<AtomicBool>) -> Self {
-        Self { stop: Some(flag), ..self }
+        Self {
+            stop: Some(flag),
+            ..self
+        }
     }
 
     /// Names the devices that these options stand for, or fails if they are absent. For [`Device::Auto`], those are
@@ -261,11 +276,19 @@ impl Options {
 
     pub(crate) fn control(&self) -> Control {
         let notify = self.watcher.as_ref().map(|watcher| watcher.0.clone());
-        Control::new(self.stop.clone().unwrap_or_default(), notify, self.checkpoint_every)
+        Control::new(
+            self.stop.clone().unwrap_or_default(),
+            notify,
+            self.checkpoint_every,
+        )
     }
 
     pub(crate) fn request(&self, measures: &[Measure]) -> Request {
         let measures = Request::new(measures, self.request.precision).measures;
-        Request { measures, ..self.request.clone() }.seeded(self.seed)
+        Request {
+            measures,
+            ..self.request.clone()
+        }
+        .seeded(self.seed)
     }
 }

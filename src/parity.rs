@@ -39,9 +39,17 @@ impl Parity {
 /// error names the first quantity that is out of tolerance.
 pub fn parity(options: &Options) -> Result<()> {
     let checks = Parity::all().check(&[options.request.precision], options)?;
-    let Some(Check { quantity, error, case, tolerance, .. }) = checks.iter().find(|check| !check.passes())
+    let Some(Check {
+        quantity,
+        error,
+        case,
+        tolerance,
+        ..
+    }) = checks.iter().find(|check| !check.passes())
     else {
         return Ok(());
     };
-    Err(Error::device(format!("{quantity} is off by {error:e} on '{case}', and may be off by {tolerance:e}")))
+    Err(Error::device(format!(
+        "{quantity} is off by {error:e} on '{case}', and may be off by {tolerance:e}"
+    )))
 }

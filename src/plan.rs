@@ -19,7 +19,10 @@ pub struct Plan {
 impl Plan {
     /// Opens a folder that has a plan or results.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self { folder: Folder::open(folder.as_ref())?, path: folder.as_ref().to_owned() })
+        Ok(Self {
+            folder: Folder::open(folder.as_ref())?,
+            path: folder.as_ref().to_owned(),
+        })
     }
 
     /// Whether the results had been written when it was opened.
@@ -29,7 +32,11 @@ impl Plan {
 
     /// The kind of device that it is for.
     pub fn device(&self) -> Device {
-        if self.folder.frozen().plan.device == DeviceKind::Cpu { Device::Cpu } else { Device::Cuda }
+        if self.folder.frozen().plan.device == DeviceKind::Cpu {
+            Device::Cpu
+        } else {
+            Device::Cuda
+        }
     }
 
     /// Its flops, memory and disk.
@@ -40,13 +47,17 @@ impl Plan {
     /// Says how many shards there will be, each with a budget of `memory` bytes. It fails if that is too little.
     pub fn expect_shards(&self, shards: usize, memory: u64) -> Result<()> {
         self.folder.frozen().plan.check_memory(memory)?;
-        let Folder::Planned(planned) = &self.folder else { return Ok(()) };
+        let Folder::Planned(planned) = &self.folder else {
+            return Ok(());
+        };
         planned.expect_shards(shards)
     }
 
     /// Does one shard of one stage, and saves it.
     pub fn work(&self, stage: Stage, shard: Shard, options: &Options) -> Result<()> {
-        let Folder::Planned(planned) = &self.folder else { return Ok(()) };
+        let Folder::Planned(planned) = &self.folder else {
+            return Ok(());
+        };
         planned.work(stage, shard, &options.hardware, &options.control())
     }
 

@@ -144,8 +144,11 @@ impl Results {
 
     /// Sums a measure up by model.
     pub fn summary(&self, measure: Measure, rule: Rule) -> Result<Summary> {
-        let [rows, columns] =
-            self.0.record.models().map(|side| side.into_iter().map(str::to_owned).collect());
+        let [rows, columns] = self
+            .0
+            .record
+            .models()
+            .map(|side| side.into_iter().map(str::to_owned).collect());
         Ok(Summary {
             rows,
             columns,

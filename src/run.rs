@@ -39,22 +39,37 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     /// A run of debiased CKA, with the default options and no folder.
     pub fn new(zoo: &'a Zoo<'a>) -> Self {
-        Self { zoo, measures: vec![Measure::default()], options: Options::new(), out: None, extend: false }
+        Self {
+            zoo,
+            measures: vec![Measure::default()],
+            options: Options::new(),
+            out: None,
+            extend: false,
+        }
     }
 
     /// Sets the measures.
     pub fn measures(self, measures: impl IntoIterator<Item = Measure>) -> Self {
-        Self { measures: measures.into_iter().collect(), ..self }
+        Self {
+            measures: measures.into_iter().collect(),
+            ..self
+        }
     }
 
     /// Sets how and where to compute. A watcher or a stop flag that was set before stays, unless these have their own.
     pub fn options(self, options: Options) -> Self {
-        Self { options: options.watched_like(&self.options), ..self }
+        Self {
+            options: options.watched_like(&self.options),
+            ..self
+        }
     }
 
     /// Keeps the plan, the checkpoints and the results in a folder. The same run, started again, goes on from there.
     pub fn out(self, folder: impl AsRef<Path>) -> Self {
-        Self { out: Some(folder.as_ref().to_owned()), ..self }
+        Self {
+            out: Some(folder.as_ref().to_owned()),
+            ..self
+        }
     }
 
     /// Sets whether a finished folder may grow. The run must have all of its layers and measures, and the same options.
@@ -65,12 +80,18 @@ impl<'a> Run<'a> {
 
     /// As [`Options::on_event`].
     pub fn on_event(self, watch: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        Self { options: self.options.on_event(watch), ..self }
+        Self {
+            options: self.options.on_event(watch),
+            ..self
+        }
     }
 
     /// As [`Options::stop_on`].
     pub fn stop_on(self, flag: Arc<AtomicBool>) -> Self {
-        Self { options: self.options.stop_on(flag), ..self }
+        Self {
+            options: self.options.stop_on(flag),
+            ..self
+        }
     }
 
     fn spec(&self) -> Result<Spec> {
@@ -101,8 +122,12 @@ impl<'a> Run<'a> {
 
     /// Does the work.
     pub fn score(&self) -> Result<Results> {
-        let (zoo, spec, hardware, control) =
-            (&self.dataset()?, &self.spec()?, &self.options.hardware, &self.options.control());
+        let (zoo, spec, hardware, control) = (
+            &self.dataset()?,
+            &self.spec()?,
+            &self.options.hardware,
+            &self.options.control(),
+        );
         match &self.out {
             Some(folder) => Folder::score(folder, zoo, spec, hardware, control),
             None => results::score(zoo, spec, hardware, control),
@@ -112,7 +137,10 @@ impl<'a> Run<'a> {
 
     /// Freezes a plan in the folder, for other processes to carry out. It needs no GPU, whatever the device.
     pub fn plan(&self) -> Result<Plan> {
-        let path = self.out.clone().ok_or_else(|| Error::input("a plan needs a folder; give ⟦out⟧"))?;
+        let path = self
+            .out
+            .clone()
+            .ok_or_else(|| Error::input("a plan needs a folder; give ⟦out⟧"))?;
         let folder = Folder::plan(
             &path,
             &*self.dataset()?,
@@ -125,10 +153,15 @@ impl<'a> Run<'a> {
 
     /// Scores a zoo of one pair as [`compare_as_shesha`](crate::compare_as_shesha) does, under each distinct measure.
     pub fn score_as_shesha(&self) -> Result<Vec<(Measure, Score)>> {
-        let (request, hardware, control) =
-            (self.spec()?.request, &self.options.hardware, self.options.control());
+        let (request, hardware, control) = (
+            self.spec()?.request,
+            &self.options.hardware,
+            self.options.control(),
+        );
         if hardware.named_kind() == Some(DeviceKind::Cuda) {
-            return Err(Error::input("shesha's numbers are computed on the CPU only; leave out ⟦device⟧"));
+            return Err(Error::input(
+                "shesha's numbers are computed on the CPU only; leave out ⟦device⟧",
+            ));
         }
         let design = &self.zoo.0.design;
         if request.bootstrap.is_some() && (design.groups.is_some() || design.order == RowOrder::TimeSeries) {

@@ -33,7 +33,11 @@ fn with_run<R>(
 
 fn each_measure(run: Run) -> Result<Vec<Scored>> {
     let results = run.score()?;
-    results.measures().iter().map(|&measure| results.scores(measure)).collect()
+    results
+        .measures()
+        .iter()
+        .map(|&measure| results.scores(measure))
+        .collect()
 }
 
 fn side<'a, A: Element, D: Dimension>(layers: &'a [ArrayView<A, D>]) -> Vec<Activations<'a>> {
@@ -61,7 +65,9 @@ pub fn compare<A: Element, B: Element, D: Dimension, E: Dimension>(
     options: &Options,
 ) -> Result<Score> {
     let scores = score_against(&[x], &[y], &[measure], options)?;
-    scores[0].get(0, 0).ok_or_else(|| Error::failure("a pair has no score"))
+    scores[0]
+        .get(0, 0)
+        .ok_or_else(|| Error::failure("a pair has no score"))
 }
 
 /// Scores one pair as `shesha-geometry` 0.2.27 does, faults included, to check published numbers. It
@@ -72,9 +78,12 @@ pub fn compare_as_shesha<A: Element, B: Element, D: Dimension, E: Dimension>(
     measure: Measure,
     options: &Options,
 ) -> Result<Score> {
-    with_run([side(&[x]), side(&[y])], &[measure], &options.clone().device(Device::Cpu), |run| {
-        Ok(run.score_as_shesha()?[0].1)
-    })
+    with_run(
+        [side(&[x]), side(&[y])],
+        &[measure],
+        &options.clone().device(Device::Cpu),
+        |run| Ok(run.score_as_shesha()?[0].1),
+    )
 }
 
 /// Scores every layer against every other. There is one result for each distinct measure, in order.

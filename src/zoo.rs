@@ -34,12 +34,18 @@ impl<'a> Zoo<'a> {
 
     /// The layers of a result's rows.
     pub fn layers(&self) -> Vec<LayerName> {
-        self.0.entries[..self.0.entries.len() - self.0.against].iter().map(Entry::full_name).collect()
+        self.0.entries[..self.0.entries.len() - self.0.against]
+            .iter()
+            .map(Entry::full_name)
+            .collect()
     }
 
     /// The layers that they are scored against, if not each other.
     pub fn against(&self) -> Vec<LayerName> {
-        self.0.entries[self.0.entries.len() - self.0.against..].iter().map(Entry::full_name).collect()
+        self.0.entries[self.0.entries.len() - self.0.against..]
+            .iter()
+            .map(Entry::full_name)
+            .collect()
     }
 
     /// The number of samples.
@@ -52,7 +58,13 @@ impl<'a> Zoo<'a> {
         self.0
             .entries
             .iter()
-            .map(|entry| if entry.layer.is_rdm() { 0 } else { entry.layer.features() })
+            .map(|entry| {
+                if entry.layer.is_rdm() {
+                    0
+                } else {
+                    entry.layer.features()
+                }
+            })
             .collect()
     }
 
@@ -97,7 +109,11 @@ fn owned(paths: impl IntoIterator<Item: AsRef<Path>>) -> impl Iterator<Item = Pa
 }
 
 fn named(model: String, name: String, values: Activations<'_>) -> InMemory<'_> {
-    InMemory::Named(NamedNode { model, name, node: values.0 })
+    InMemory::Named(NamedNode {
+        model,
+        name,
+        node: values.0,
+    })
 }
 
 impl<'a> ZooBuilder<'a> {
@@ -131,7 +147,8 @@ impl<'a> ZooBuilder<'a> {
         layer: impl Into<String>,
         values: impl Into<Activations<'a>>,
     ) -> Self {
-        self.against_arrays.push(named(model.into(), layer.into(), values.into()));
+        self.against_arrays
+            .push(named(model.into(), layer.into(), values.into()));
         self
     }
 
@@ -317,7 +334,9 @@ impl<'a> ZooBuilder<'a> {
         if !zoo.is_empty() && self.arrays.is_empty() && self.against_arrays.is_empty() {
             return Dataset::open(&self.limited()?).map(Zoo);
         } else if !(zoo.is_empty() && against.is_empty()) {
-            return Err(Error::input("a zoo needs layers, and they must be all files or all arrays"));
+            return Err(Error::input(
+                "a zoo needs layers, and they must be all files or all arrays",
+            ));
         }
         Dataset::of_arrays(self.arrays, self.against_arrays, read).map(Zoo)
     }

@@ -59,11 +59,19 @@ fn runs_once() -> bool {
         |process: &str| std::fs::read_to_string(format!("/proc/{process}/cmdline")).unwrap_or_default();
     let task = std::env::var("SLURM_TASK_PID").unwrap_or_default();
     let status = std::fs::read_to_string(format!("/proc/{task}/status")).unwrap_or_default();
-    let parent = name(status.lines().find_map(|line| line.strip_prefix("PPid:")).unwrap_or_default().trim());
+    let parent = name(
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("PPid:"))
+            .unwrap_or_default()
+            .trim(),
+    );
     let is_a_shell = std::env::var_os("SLURM_PTY_PORT").is_some() && std::io::stdin().is_terminal();
     is_a_shell
         || name(&task).contains("/slurm_script")
-        || [".batch]", ".interactive]"].iter().any(|step| parent.contains(step))
+        || [".batch]", ".interactive]"]
+            .iter()
+            .any(|step| parent.contains(step))
 }
 
 /// Each task of an array is a shard, and so is each task that `srun` starts within it.
@@ -73,7 +81,9 @@ fn slurm_shard(variable: impl Fn(&str) -> Option<usize>, runs_once: bool) -> Res
         let unclear = || {
             Error::input("this job array's indices do not say how many shards there are; give --shard I/N")
         };
-        count = variable("SLURM_ARRAY_TASK_COUNT").filter(|&count| count > 0).ok_or_else(unclear)?;
+        count = variable("SLURM_ARRAY_TASK_COUNT")
+            .filter(|&count| count > 0)
+            .ok_or_else(unclear)?;
         let (first, step) = (
             variable("SLURM_ARRAY_TASK_MIN").unwrap_or(0),
             variable("SLURM_ARRAY_TASK_STEP").unwrap_or(1).max(1),
@@ -88,26 +98,38 @@ fn slurm_shard(variable: impl Fn(&str) -> Option<usize>, runs_once: bool) -> Res
     // A batch script has SLURM_NTASKS too, although it runs only once.
     let in_step = || variable("SLURM_JOB_ID").is_none() || variable("SLURM_STEP_ID").is_some();
     let tasks = variable("SLURM_STEP_NUM_TASKS").or_else(|| variable("SLURM_NTASKS").filter(|_| in_step()));
-    let (task, tasks) = variable("SLURM_PROCID").zip(tasks).filter(|_| !runs_once).unwrap_or((0, 1));
+    let (task, tasks) = variable("SLURM_PROCID")
+        .zip(tasks)
+        .filter(|_| !runs_once)
+        .unwrap_or((0, 1));
     Shard::new(index * tasks + task, count * tasks)
 }
 
 impl Work {
     pub fn run(&self, console: &Console) -> Result<()> {
         let (watcher, mark) = (console.clone(), self.mark.clone());
-        let options =
-            console.supervise(self.checkpoints.apply(self.hardware.resolve()))?.on_event(move |event| {
-                match mark.as_ref().filter(|mark| matches!(event, Event::Saved) && !mark.exists()) {
+        let options = console
+            .supervise(self.checkpoints.apply(self.hardware.resolve()))?
+            .on_event(move |event| {
+                match mark
+                    .as_ref()
+                    .filter(|mark| matches!(event, Event::Saved) && !mark.exists())
+                {
                     Some(mark) if let Err(cause) = std::fs::File::create(mark) => {
                         watcher.warn(&format!("cannot make {}: {cause}", mark.display()))
                     }
                     _ => watcher.notify(event),
                 }
             });
-        let shard = self
-            .shard
-            .map_or_else(|| slurm_shard(|name| std::env::var(name).ok()?.parse().ok(), runs_once()), Ok)?;
-        let stage = if matches!(self.stage, StageName::Prepare) { Stage::Prepare } else { Stage::Score };
+        let shard = self.shard.map_or_else(
+            || slurm_shard(|name| std::env::var(name).ok()?.parse().ok(), runs_once()),
+            Ok,
+        )?;
+        let stage = if matches!(self.stage, StageName::Prepare) {
+            Stage::Prepare
+        } else {
+            Stage::Score
+        };
         Plan::open(&self.dir)?.work(stage, shard, &options)?;
         console.note(&format!("shard {shard} of the {stage} stage is done"));
         Ok(())
@@ -134,19 +156,35 @@ impl Status {
             return console.print("finished: the results are written");
         }
         let line = |progress: &Progress| {
-            let Progress { stage, done, units, share, shards, unfinished, .. } = progress;
+            let Progress {
+                stage,
+                done,
+                units,
+                share,
+                shards,
+                unfinished,
+                ..
+            } = progress;
             let left = if unfinished.is_empty() {
                 String::new()
             } else {
                 format!("; shards left, of {shards}: {}", progress.unfinished_list())
             };
-            let what = if *stage == Stage::Prepare { "layers" } else { "units" };
+            let what = if *stage == Stage::Prepare {
+                "layers"
+            } else {
+                "units"
+            };
             format!(
                 "{stage}: {done} of {units} {what} done ({:.0}% of the work){left}\n",
                 (100.0 * share).floor()
             )
         };
-        let next = if stages[1].unfinished.is_empty() { "ready for `repsim merge`" } else { "" };
+        let next = if stages[1].unfinished.is_empty() {
+            "ready for `repsim merge`"
+        } else {
+            ""
+        };
         console.print(&(stages.iter().map(line).collect::<String>() + next))
     }
 }
@@ -178,7 +216,10 @@ mod tests {
         assert_eq!(shard(&[]).unwrap(), "0/1");
         assert_eq!(shard(&array(3, 1, 4, 4)).unwrap(), "2/4");
         assert_eq!(shard(&array(5, 2, 5, 2)), None);
-        assert_eq!(shard(&[("JOB_ID", 9), ("PROCID", 0), ("NTASKS", 4)]).unwrap(), "0/1");
+        assert_eq!(
+            shard(&[("JOB_ID", 9), ("PROCID", 0), ("NTASKS", 4)]).unwrap(),
+            "0/1"
+        );
         assert_eq!(
             shard(&[array(1, 0, 2, 3), vec![("PROCID", 1), ("STEP_NUM_TASKS", 2)]].concat()).unwrap(),
             "3/6"

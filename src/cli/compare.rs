@@ -41,15 +41,22 @@ impl Compare {
             ));
         }
         let options = self.measures.apply(self.hardware.resolve(), self.reading.seed)?;
-        let zoo = self.hardware.limit(self.reading.resolve()?).open_pair(&self.x, &self.y)?;
-        let run =
-            Run::new(&zoo).measures(self.measures.measures.clone()).options(console.supervise(options)?);
+        let zoo = self
+            .hardware
+            .limit(self.reading.resolve()?)
+            .open_pair(&self.x, &self.y)?;
+        let run = Run::new(&zoo)
+            .measures(self.measures.measures.clone())
+            .options(console.supervise(options)?);
         let scores = match self.compat {
             Some(Compat::Shesha) => run.score_as_shesha()?,
             None => {
                 let results = run.score()?;
                 let one = |&measure| {
-                    results.scores(measure).map(|scored| Some((measure, scored.get(0, 0)?))).transpose()
+                    results
+                        .scores(measure)
+                        .map(|scored| Some((measure, scored.get(0, 0)?)))
+                        .transpose()
                 };
                 results.measures().iter().filter_map(one).collect::<Result<_>>()?
             }
@@ -58,26 +65,72 @@ impl Compare {
         if self.json {
             return console.print(&format!(
                 "{:#}",
-                Value::Object(scores.map(|(measure, score)| (measure.to_string(), as_json(score))).collect())
+                Value::Object(
+                    scores
+                        .map(|(measure, score)| (measure.to_string(), as_json(score)))
+                        .collect()
+                )
             ));
         }
-        let width = self.measures.measures.iter().map(|measure| measure.to_string().len()).max().unwrap_or(0);
-        console.print(&scores.map(|(measure, score)| as_line(measure, width, score)).collect::<String>())
+        let width = self
+            .measures
+            .measures
+            .iter()
+            .map(|measure| measure.to_string().len())
+            .max()
+            .unwrap_or(0);
+        console.print(
+            &scores
+                .map(|(measure, score)| as_line(measure, width, score))
+                .collect::<String>(),
+        )
     }
 }
 
 /// NaN becomes `null`.
 fn as_json(score: Score) -> Value {
     let mut fields = vec![("score", json!(score.value))];
-    fields.extend(score.undefined.map(|reason| ("reason", json!(reason.to_string()))));
-    if let Some(Interval { mean, low, high, std, resamples, level, method, seed, .. }) = score.interval {
+    fields.extend(
+        score
+            .undefined
+            .map(|reason| ("reason", json!(reason.to_string()))),
+    );
+    if let Some(Interval {
+        mean,
+        low,
+        high,
+        std,
+        resamples,
+        level,
+        method,
+        seed,
+        ..
+    }) = score.interval
+    {
         fields.extend(
-            [("mean", mean), ("ci_low", low), ("ci_high", high), ("std", std), ("ci_level", level)]
-                .map(|(name, value)| (name, json!(value))),
+            [
+                ("mean", mean),
+                ("ci_low", low),
+                ("ci_high", high),
+                ("std", std),
+                ("ci_level", level),
+            ]
+            .map(|(name, value)| (name, json!(value))),
         );
-        fields.extend([("n_bootstraps", json!(resamples)), ("method", json!(method)), ("seed", json!(seed))]);
+        fields.extend([
+            ("n_bootstraps", json!(resamples)),
+            ("method", json!(method)),
+            ("seed", json!(seed)),
+        ]);
     }
-    if let Some(Chance { p_value, mean, permutations, seed, .. }) = score.chance {
+    if let Some(Chance {
+        p_value,
+        mean,
+        permutations,
+        seed,
+        ..
+    }) = score.chance
+    {
         fields.extend([("p_value", json!(p_value)), ("chance_mean", json!(mean))]);
         fields.extend([("n_permutations", json!(permutations)), ("seed", json!(seed))]);
     }
@@ -90,7 +143,18 @@ fn as_line(measure: Measure, width: usize, score: Score) -> String {
         (None, Some(Interval { low, .. })) if low.is_nan() => {
             "  no interval  (too many resamples have no score)".into()
         }
-        (None, Some(Interval { low, high, level, method, resamples, seed, .. })) => {
+        (
+            None,
+            Some(Interval {
+                low,
+                high,
+                level,
+                method,
+                resamples,
+                seed,
+                ..
+            }),
+        ) => {
             format!(
                 "  {}% interval {low:.6} to {high:.6}  ({method}, {resamples} resamples, seed {seed})",
                 (100.0 * level) as f32
@@ -98,9 +162,18 @@ fn as_line(measure: Measure, width: usize, score: Score) -> String {
         }
         (None, None) => String::new(),
     };
-    let test = score.chance.filter(|_| score.undefined.is_none()).map_or(String::new(), |chance| {
-        let Chance { p_value, mean, permutations, seed, .. } = chance;
-        format!("  chance {mean:.6}, p = {p_value:.6}  ({permutations} permutations, seed {seed})")
-    });
+    let test = score
+        .chance
+        .filter(|_| score.undefined.is_none())
+        .map_or(String::new(), |chance| {
+            let Chance {
+                p_value,
+                mean,
+                permutations,
+                seed,
+                ..
+            } = chance;
+            format!("  chance {mean:.6}, p = {p_value:.6}  ({permutations} permutations, seed {seed})")
+        });
     format!("{measure:width$}  {:.6}{note}{test}\n", score.value)
 }

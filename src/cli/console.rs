@@ -16,7 +16,15 @@ const QUICK: Duration = Duration::from_secs(1);
 
 /// Text from files, without the control characters that a terminal would obey.
 pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()
+    text.chars()
+        .map(|c| {
+            if c.is_control() {
+                char::REPLACEMENT_CHARACTER
+            } else {
+                c
+            }
+        })
+        .collect()
 }
 
 #[derive(Clone)]
@@ -34,7 +42,10 @@ struct Step {
 
 impl Console {
     pub fn new(quiet: bool) -> Self {
-        Self { quiet, step: Arc::default() }
+        Self {
+            quiet,
+            step: Arc::default(),
+        }
     }
 
     fn step(&self) -> MutexGuard<'_, Option<Step>> {
@@ -49,9 +60,9 @@ impl Console {
     pub fn stream(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         self.clear();
         match write(&mut io::stdout().lock()) {
-            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-                Err(cause.downcast().unwrap_or_else(|cause| Error::failure(cause).about("standard output")))
-            }
+            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause
+                .downcast()
+                .unwrap_or_else(|cause| Error::failure(cause).about("standard output"))),
             _ => Ok(()),
         }
     }
@@ -78,10 +89,19 @@ impl Console {
         match *event {
             Event::Warning(ref warning) => self.warn(&warning.spelled(repsim::as_flag)),
             Event::Note(ref text) => self.note(text),
-            Event::Progress { step: name, share: 0.0, .. } if !self.quiet => {
+            Event::Progress {
+                step: name,
+                share: 0.0,
+                ..
+            } if !self.quiet => {
                 self.clear();
                 let bar = io::stderr().is_terminal().then(|| bar(name));
-                *self.step() = Some(Step { name, began: Instant::now(), logged: Instant::now(), bar });
+                *self.step() = Some(Step {
+                    name,
+                    began: Instant::now(),
+                    logged: Instant::now(),
+                    bar,
+                });
             }
             Event::Progress { share, .. } => self.step().iter_mut().for_each(|step| step.reach(share)),
             _ => {}
@@ -102,7 +122,11 @@ impl Console {
     /// The same, and a signal asks it to stop. A second Ctrl-C ends the process at once.
     pub fn supervise(&self, options: Options) -> Result<Options> {
         let (stop, impatient) = (Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
-        let mut flags = vec![(SIGTERM, stop.clone()), (SIGINT, stop.clone()), (SIGINT, impatient.clone())];
+        let mut flags = vec![
+            (SIGTERM, stop.clone()),
+            (SIGINT, stop.clone()),
+            (SIGINT, impatient.clone()),
+        ];
         // A limit on file size should fail the write, as a full disk does, and not kill the process.
         #[cfg(unix)]
         flags.extend([
@@ -123,8 +147,10 @@ impl Console {
 fn bar(name: &'static str) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg:10} {wide_bar} {percent:>3}% {elapsed}, {eta} left")
         .unwrap_or_else(|_| ProgressStyle::default_bar());
-    let bar =
-        ProgressBar::new(10_000).with_style(style).with_message(name).with_finish(ProgressFinish::AndClear);
+    let bar = ProgressBar::new(10_000)
+        .with_style(style)
+        .with_message(name)
+        .with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(250));
     bar
 }

@@ -6,8 +6,11 @@ use super::Console;
 
 pub fn run(console: &Console) -> Result<()> {
     let cpu = Options::new().device(Device::Cpu);
-    let mut lines =
-        vec![format!("{}, memory budget {}", cpu.describe_device()?, ByteSize(cpu.memory_budget()))];
+    let mut lines = vec![format!(
+        "{}, memory budget {}",
+        cpu.describe_device()?,
+        ByteSize(cpu.memory_budget())
+    )];
     match repsim::cuda::devices() {
         Ok(gpus) => {
             lines.extend(gpus.iter().map(describe));
@@ -20,7 +23,14 @@ pub fn run(console: &Console) -> Result<()> {
 
 fn describe(gpu: &Gpu) -> String {
     let (major, minor) = gpu.compute_capability;
-    let Gpu { ordinal, name, multiprocessors, cublas, nvrtc, .. } = gpu;
+    let Gpu {
+        ordinal,
+        name,
+        multiprocessors,
+        cublas,
+        nvrtc,
+        ..
+    } = gpu;
     format!(
         "cuda:{ordinal} ({name}), sm_{major}{minor}, {}, {multiprocessors} SMs, cuBLAS {cublas}, NVRTC {nvrtc}",
         ByteSize(gpu.memory)
@@ -29,5 +39,8 @@ fn describe(gpu: &Gpu) -> String {
 
 /// All GPUs of a process share these.
 fn library_files(gpu: &Gpu) -> [String; 2] {
-    [format!("cuBLAS is {}", gpu.cublas_file.display()), format!("NVRTC is {}", gpu.nvrtc_file.display())]
+    [
+        format!("cuBLAS is {}", gpu.cublas_file.display()),
+        format!("NVRTC is {}", gpu.nvrtc_file.display()),
+    ]
 }

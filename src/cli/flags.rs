@@ -34,13 +34,27 @@ impl HardwareFlags {
             .map(usize::from)
             .into_iter()
             .fold(Options::new().device(self.device), Options::threads);
-        let options = self.memory.map(|size| size.as_u64()).into_iter().fold(options, Options::memory);
-        self.gpu_memory.map(|size| size.as_u64()).into_iter().fold(options, Options::gpu_memory)
+        let options = self
+            .memory
+            .map(|size| size.as_u64())
+            .into_iter()
+            .fold(options, Options::memory);
+        self.gpu_memory
+            .map(|size| size.as_u64())
+            .into_iter()
+            .fold(options, Options::gpu_memory)
     }
 
     pub fn limit(&self, zoo: ZooBuilder<'static>) -> ZooBuilder<'static> {
-        let zoo = self.threads.map(usize::from).into_iter().fold(zoo, ZooBuilder::threads);
-        self.memory.map(|size| size.as_u64()).into_iter().fold(zoo, ZooBuilder::memory)
+        let zoo = self
+            .threads
+            .map(usize::from)
+            .into_iter()
+            .fold(zoo, ZooBuilder::threads);
+        self.memory
+            .map(|size| size.as_u64())
+            .into_iter()
+            .fold(zoo, ZooBuilder::memory)
     }
 
     pub fn open(&self, zoo: ZooBuilder<'static>) -> Result<Zoo<'static>> {
@@ -117,18 +131,34 @@ impl DesignFlags {
 
 impl LayerFlags {
     pub fn resolve(&self) -> Result<ZooBuilder<'static>> {
-        let samples =
-            self.samples.as_deref().map(|text| Samples::parse(text, self.seed.unwrap_or(0))).transpose()?;
+        let samples = self
+            .samples
+            .as_deref()
+            .map(|text| Samples::parse(text, self.seed.unwrap_or(0)))
+            .transpose()?;
         let zoo = samples.into_iter().fold(Zoo::builder(), ZooBuilder::samples);
         let zoo = self.pool.iter().try_fold(zoo, |zoo, rule| zoo.pool_as(rule))?;
+        let zoo = self.ids.iter().fold(
+            self.channels_last.iter().fold(zoo, ZooBuilder::channels_last),
+            ZooBuilder::ids,
+        );
         let zoo = self
-            .ids
-            .iter()
-            .fold(self.channels_last.iter().fold(zoo, ZooBuilder::channels_last), ZooBuilder::ids);
-        let zoo = self.rdm.into_iter().fold(zoo, ZooBuilder::rdm).similarity(self.similarity == Some(None));
-        let zoo = self.similarity.flatten().into_iter().fold(zoo, ZooBuilder::similarity_side);
+            .rdm
+            .into_iter()
+            .fold(zoo, ZooBuilder::rdm)
+            .similarity(self.similarity == Some(None));
+        let zoo = self
+            .similarity
+            .flatten()
+            .into_iter()
+            .fold(zoo, ZooBuilder::similarity_side);
         let zoo = self.axes.iter().fold(zoo, ZooBuilder::axes);
-        Ok(self.design.apply(zoo).join(self.join).intersect(self.intersect).standardize(self.standardize))
+        Ok(self
+            .design
+            .apply(zoo)
+            .join(self.join)
+            .intersect(self.intersect)
+            .standardize(self.standardize))
     }
 }
 
@@ -150,8 +180,15 @@ pub struct ZooFlags {
 
 impl ZooFlags {
     pub fn resolve(&self) -> Result<ZooBuilder<'static>> {
-        let zoo = self.layers.iter().fold(self.each.resolve()?.skip_bad(self.skip_bad), ZooBuilder::layers);
-        Ok(self.layer_axis.map(usize::from).into_iter().fold(zoo, ZooBuilder::layer_axis))
+        let zoo = self
+            .layers
+            .iter()
+            .fold(self.each.resolve()?.skip_bad(self.skip_bad), ZooBuilder::layers);
+        Ok(self
+            .layer_axis
+            .map(usize::from)
+            .into_iter()
+            .fold(zoo, ZooBuilder::layer_axis))
     }
 }
 
@@ -187,7 +224,9 @@ pub struct CheckpointFlag {
 
 impl CheckpointFlag {
     pub fn apply(&self, options: Options) -> Options {
-        self.checkpoint_every.into_iter().fold(options, Options::checkpoint_every)
+        self.checkpoint_every
+            .into_iter()
+            .fold(options, Options::checkpoint_every)
     }
 }
 
@@ -241,7 +280,11 @@ impl MeasureFlags {
             .fold(options, Options::seed)
             .precision(self.precision.precision)
             .gram_route(self.route == "gram");
-        options = self.permutations.map(Permutations::new).into_iter().fold(options, Options::permutations);
+        options = self
+            .permutations
+            .map(Permutations::new)
+            .into_iter()
+            .fold(options, Options::permutations);
         let jackknife = (self.interval == Some(IntervalMethod::Jackknife)).then(Bootstrap::jackknife);
         if let Some(bootstrap) = self.bootstrap.map(Bootstrap::new).or(jackknife) {
             let bootstrap = self.ci.into_iter().fold(bootstrap, Bootstrap::level);
@@ -266,26 +309,30 @@ struct OwnFlags(Vec<(&'static str, String)>);
 
 impl Args for OwnFlags {
     fn augment_args(command: Command) -> Command {
-        command.args(MeasureOption::all().into_iter().map(|MeasureOption { name, help, default, .. }| {
-            let (flag, help) = (as_flag(name, None).split_off(2), help.trim_end_matches('.'));
-            let british = Some(flag.replace("neighbor", "neighbour")).filter(|other| *other != flag);
-            let flag = Arg::new(name).long(flag).aliases(british);
-            if default == "true" {
-                flag.action(ArgAction::Set)
-                    .num_args(0)
-                    .default_missing_value("false")
-                    .help(format!("Turn off: {}", help.replacen("Whether ", "", 1)))
-            } else if default == "false" {
-                flag.action(ArgAction::Set)
-                    .num_args(0)
-                    .default_missing_value("true")
-                    .help(format!("Turn on: {}", help.replacen("Whether ", "", 1)))
-            } else {
-                flag.value_name(if name == "folds" { "K|FILE" } else { "NUMBER" })
-                    .allow_negative_numbers(true)
-                    .help(format!("{help} [default: {default}]"))
-            }
-        }))
+        command.args(MeasureOption::all().into_iter().map(
+            |MeasureOption {
+                 name, help, default, ..
+             }| {
+                let (flag, help) = (as_flag(name, None).split_off(2), help.trim_end_matches('.'));
+                let british = Some(flag.replace("neighbor", "neighbour")).filter(|other| *other != flag);
+                let flag = Arg::new(name).long(flag).aliases(british);
+                if default == "true" {
+                    flag.action(ArgAction::Set)
+                        .num_args(0)
+                        .default_missing_value("false")
+                        .help(format!("Turn off: {}", help.replacen("Whether ", "", 1)))
+                } else if default == "false" {
+                    flag.action(ArgAction::Set)
+                        .num_args(0)
+                        .default_missing_value("true")
+                        .help(format!("Turn on: {}", help.replacen("Whether ", "", 1)))
+                } else {
+                    flag.value_name(if name == "folds" { "K|FILE" } else { "NUMBER" })
+                        .allow_negative_numbers(true)
+                        .help(format!("{help} [default: {default}]"))
+                }
+            },
+        ))
     }
 
     fn augment_args_for_update(command: Command) -> Command {

@@ -35,7 +35,11 @@ impl Inspect {
 
 /// Such as "24 sample × 3 repeat × 6 feature, from y.npy, with subject=01".
 fn source(array: &ArrayManifest) -> String {
-    let axes = array.shape.iter().zip(&array.axes).map(|(len, axis)| format!("{len} {axis}"));
+    let axes = array
+        .shape
+        .iter()
+        .zip(&array.axes)
+        .map(|(len, axis)| format!("{len} {axis}"));
     let mut text = Vec::from_iter(axes).join(" × ");
     if let Some(file) = &array.file {
         let here = std::env::current_dir().unwrap_or_default();
@@ -59,7 +63,12 @@ fn source(array: &ArrayManifest) -> String {
 
 fn table(zoo: &Zoo, health: &[Health]) -> String {
     let labels = Vec::from_iter(zoo.layers().iter().map(|name| printable(&name.to_string())));
-    let width = labels.iter().map(|label| label.chars().count()).max().unwrap_or(0).max(5);
+    let width = labels
+        .iter()
+        .map(|label| label.chars().count())
+        .max()
+        .unwrap_or(0)
+        .max(5);
     let features = zoo.features();
     let samples = zoo.samples();
     let mut table = format!(
@@ -91,7 +100,10 @@ fn samples(samples: &SampleManifest) -> String {
         lines.push(format!("groups: {}", BTreeSet::from_iter(groups).len()));
     }
     if let Some(test) = &samples.test {
-        lines.push(format!("test set: {} samples", test.iter().filter(|&&is_test| is_test).count()));
+        lines.push(format!(
+            "test set: {} samples",
+            test.iter().filter(|&&is_test| is_test).count()
+        ));
     }
     lines.iter().map(|line| printable(line) + "\n").collect()
 }

@@ -51,7 +51,9 @@ impl MatrixCommand {
             (matrix, None) => matrix,
             (matrix, Some("median")) => matrix.median_sigma(),
             (matrix, Some(text)) => matrix.sigma(text.parse().map_err(|_| {
-                Error::input(format!("--sigma is '{text}'; it must be a positive number or `median`"))
+                Error::input(format!(
+                    "--sigma is '{text}'; it must be a positive number or `median`"
+                ))
             })?),
         };
         let mut files = MatrixFiles::new(self.x, self.out);

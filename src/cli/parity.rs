@@ -22,7 +22,11 @@ pub struct Parity {
 
 impl Parity {
     pub fn run(&self, console: &Console) -> Result<()> {
-        let mut cases = if self.small { repsim::Parity::small() } else { repsim::Parity::all() };
+        let mut cases = if self.small {
+            repsim::Parity::small()
+        } else {
+            repsim::Parity::all()
+        };
         if !self.zoo.is_empty() {
             cases = cases.with(&Zoo::open(&self.zoo)?);
         }
@@ -35,14 +39,22 @@ impl Parity {
             }
         };
         let (mut checks, mut failures) = (0, 0);
-        for options in devices.into_iter().map(|device| self.hardware.resolve().device(device)) {
+        for options in devices
+            .into_iter()
+            .map(|device| self.hardware.resolve().device(device))
+        {
             console.print(&options.describe_device()?)?;
             let all = cases.check(&self.precision, &options)?;
-            (checks, failures) =
-                (checks + all.len(), failures + all.iter().filter(|check| !check.passes()).count());
+            (checks, failures) = (
+                checks + all.len(),
+                failures + all.iter().filter(|check| !check.passes()).count(),
+            );
             console.print(&table(all))?;
         }
-        console.print(&format!("{} of {checks} checks are within tolerance", checks - failures))?;
+        console.print(&format!(
+            "{} of {checks} checks are within tolerance",
+            checks - failures
+        ))?;
         if failures == 0 {
             Ok(())
         } else {
@@ -62,7 +74,14 @@ fn table(mut checks: Vec<Check>) -> String {
         "quantity", "precision", "worst error", "tolerance", "result"
     );
     checks.iter().fold(header, |table, check| {
-        let Check { case, quantity, precision, error, tolerance, .. } = check;
+        let Check {
+            case,
+            quantity,
+            precision,
+            error,
+            tolerance,
+            ..
+        } = check;
         let result = if check.passes() { "ok" } else { "FAIL" };
         table
             + &format!(

@@ -42,10 +42,17 @@ impl Rank {
                 None => rankings.extend(results.rank(measure, options)?),
             }
         }
-        results.warnings().iter().for_each(|warning| console.warn(&warning.spelled(repsim::as_flag)));
+        results
+            .warnings()
+            .iter()
+            .for_each(|warning| console.warn(&warning.spelled(repsim::as_flag)));
         console.stream(|out| {
             let mut out = BufWriter::new(out);
-            if self.json { write_json(&rankings, &mut out) } else { write_text(&rankings, &mut out) }?;
+            if self.json {
+                write_json(&rankings, &mut out)
+            } else {
+                write_text(&rankings, &mut out)
+            }?;
             out.flush()
         })
     }
@@ -84,17 +91,35 @@ fn write_text(rankings: &[Ranking], out: &mut impl Write) -> io::Result<()> {
 
 fn write_table(ranking: &Ranking, out: &mut impl Write) -> io::Result<()> {
     let rows = Vec::from_iter(
-        ranking.table().iter().map(|row| Vec::from_iter(row.iter().map(|cell| printable(cell)))),
+        ranking
+            .table()
+            .iter()
+            .map(|row| Vec::from_iter(row.iter().map(|cell| printable(cell)))),
     );
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    };
     let widths = Vec::from_iter((0..rows[0].len()).map(width));
     writeln!(out, "{} against {}", ranking.measure, printable(&ranking.target))?;
     for (rank, row) in rows.iter().enumerate() {
-        let mut line = if rank == 0 { " ".repeat(4) } else { format!("{rank:>4}") };
+        let mut line = if rank == 0 {
+            " ".repeat(4)
+        } else {
+            format!("{rank:>4}")
+        };
         for (column, (text, &width)) in row.iter().zip(&widths).enumerate() {
-            line += &if column < 2 { format!("  {text:width$}") } else { format!("  {text:>width$}") };
+            line += &if column < 2 {
+                format!("  {text:width$}")
+            } else {
+                format!("  {text:>width$}")
+            };
         }
         writeln!(out, "{}", line.trim_end())?;
     }
-    ranking.ceiling_text().map_or(Ok(()), |text| writeln!(out, "{text}"))
+    ranking
+        .ceiling_text()
+        .map_or(Ok(()), |text| writeln!(out, "{text}"))
 }

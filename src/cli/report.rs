@@ -23,7 +23,9 @@ pub struct Report {
 }
 
 fn range(text: &str) -> Result<[f64; 2], &'static str> {
-    let ends = text.split_once(':').and_then(|(low, high)| Some([low.parse().ok()?, high.parse().ok()?]));
+    let ends = text
+        .split_once(':')
+        .and_then(|(low, high)| Some([low.parse().ok()?, high.parse().ok()?]));
     ends.ok_or("give two numbers, such as 0:1")
 }
 
@@ -42,8 +44,10 @@ pub struct Export {
 impl Report {
     pub fn run(&self, console: &Console) -> Result<()> {
         let page = self.out.clone().unwrap_or_else(|| self.dir.join("report.html"));
-        let options =
-            self.range.into_iter().fold(ReportOptions::new().over(self.tests.over), ReportOptions::range);
+        let options = self
+            .range
+            .into_iter()
+            .fold(ReportOptions::new().over(self.tests.over), ReportOptions::range);
         Results::load(&self.dir)?
             .save_report_with(page, &options)?
             .iter()

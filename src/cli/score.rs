@@ -48,11 +48,23 @@ pub struct Score {
 
 impl Plan {
     fn open(&self) -> Result<(Options, Zoo<'static>)> {
-        let options =
-            self.measures.apply(self.hardware.resolve(), self.reading.each.seed)?.subjects(self.subjects);
-        let zoo =
-            self.hardware.open(self.reading.resolve()?.files(&self.zoo).against_files(&self.against))?;
-        Ok((self.tile.map(usize::from).into_iter().fold(options, Options::tile), zoo))
+        let options = self
+            .measures
+            .apply(self.hardware.resolve(), self.reading.each.seed)?
+            .subjects(self.subjects);
+        let zoo = self.hardware.open(
+            self.reading
+                .resolve()?
+                .files(&self.zoo)
+                .against_files(&self.against),
+        )?;
+        Ok((
+            self.tile
+                .map(usize::from)
+                .into_iter()
+                .fold(options, Options::tile),
+            zoo,
+        ))
     }
 
     fn of<'a>(&self, zoo: &'a Zoo, options: Options) -> Run<'a> {
@@ -74,7 +86,11 @@ impl Score {
         // A signal may come while the files are being opened.
         let supervised = console.supervise(Options::new())?;
         let (options, zoo) = self.plan.open()?;
-        let results = self.plan.of(&zoo, supervised).options(self.checkpoints.apply(options)).score()?;
+        let results = self
+            .plan
+            .of(&zoo, supervised)
+            .options(self.checkpoints.apply(options))
+            .score()?;
         summary::show(&results, &self.plan.out, self.summary.rule, console)
     }
 }

@@ -19,7 +19,10 @@ pub fn show(results: &Results, folder: &Path, rule: Rule, console: &Console) -> 
         .collect::<Result<Vec<_>>>()?;
     console.print(&tables.join("\n"))?;
     if rule == Rule::Last {
-        console.note(&format!("the last layers are {}", last_layers(results).join(", ")));
+        console.note(&format!(
+            "the last layers are {}",
+            last_layers(results).join(", ")
+        ));
     }
     console.note(&format!("results are in {}", folder.display()));
     if !results.against().is_empty() {
@@ -30,7 +33,11 @@ pub fn show(results: &Results, folder: &Path, rule: Rule, console: &Console) -> 
 
 /// Each model's deepest layer. Where a file has no order of its own, that is only the last by name.
 fn last_layers(results: &Results) -> Vec<String> {
-    let against = if results.has_subjects() { &[] } else { results.against() };
+    let against = if results.has_subjects() {
+        &[]
+    } else {
+        results.against()
+    };
     let layers = Vec::from_iter(results.layers().iter().chain(against).zip(results.depths()));
     let models = layers.chunk_by(|(first, _), (second, _)| first.model == second.model);
     let deepest = models.filter_map(|layers| layers.iter().max_by_key(|(_, depth)| depth));
@@ -54,106 +61,176 @@ impl Shown {
     /// The column of a model's closest other model.
     fn closest(&self, row: usize) -> Option<usize> {
         let values = self.summary.values.row(row).into_iter().enumerate();
-        let others =
-            values.map(|(column, &value)| if self.is_square && column == row { f64::NAN } else { value });
+        let others = values.map(|(column, &value)| {
+            if self.is_square && column == row {
+                f64::NAN
+            } else {
+                value
+            }
+        });
         closest(&self.measure.about(), others)
     }
 
     /// What a row's closest column is.
     fn closest_noun(&self) -> &'static str {
-        if self.is_square { "closest other model" } else { "closest target" }
+        if self.is_square {
+            "closest other model"
+        } else {
+            "closest target"
+        }
     }
 
     fn matrix(&self) -> Vec<String> {
-        let Summary { rows, columns, values, description, .. } = &self.summary;
+        let Summary {
+            rows,
+            columns,
+            values,
+            description,
+            ..
+        } = &self.summary;
         let width = rows.iter().map(|name| name.chars().count()).max().unwrap_or(0);
         let label = |row: usize| {
-            let number = if self.is_square { (row + 1).to_string() } else { String::new() };
+            let number = if self.is_square {
+                (row + 1).to_string()
+            } else {
+                String::new()
+            };
             format!("{number:>4}  {:width$}", rows[row])
         };
         let mut lines = vec![format!("{}: {description}", self.measure)];
         if columns.len() > MOST_COLUMNS {
             lines[0] += &format!(", with each model's {}", self.closest_noun());
             lines.extend((0..rows.len()).map(|row| match self.closest(row) {
-                Some(column) => format!("{}{}  {}", label(row), cell(values[(row, column)]), columns[column]),
+                Some(column) => format!(
+                    "{}{}  {}",
+                    label(row),
+                    cell(values[(row, column)]),
+                    columns[column]
+                ),
                 None => label(row) + &cell(f64::NAN),
             }));
             return lines;
         }
         if !self.is_square {
-            lines.extend(columns.iter().zip(1..).map(|(name, number)| format!("{number:>4}  {name}")));
+            lines.extend(
+                columns
+                    .iter()
+                    .zip(1..)
+                    .map(|(name, number)| format!("{number:>4}  {name}")),
+            );
         }
         lines.push(
             (1..=columns.len()).fold(" ".repeat(width + 6), |line, number| format!("{line}{number:>8}")),
         );
-        lines.extend(
-            (0..rows.len())
-                .map(|row| values.row(row).iter().fold(label(row), |line, &value| line + &cell(value))),
-        );
+        lines.extend((0..rows.len()).map(|row| {
+            values
+                .row(row)
+                .iter()
+                .fold(label(row), |line, &value| line + &cell(value))
+        }));
         lines
     }
 
     /// A heading, and a line for each pair of models that has `figures`. Of many pairs, each model has its closest.
     fn by_pair(&self, heading: &str, figures: impl Fn((usize, usize)) -> Option<String>) -> Vec<String> {
-        let Summary { rows, columns, values, .. } = &self.summary;
+        let Summary {
+            rows,
+            columns,
+            values,
+            ..
+        } = &self.summary;
         let is_few = values.len() <= MOST_PAIRS;
         let pairs: Vec<_> = if is_few {
             let all = values.indexed_iter().map(|(pair, _)| pair);
-            all.filter(|(row, column)| !self.is_mirrored || row <= column).collect()
+            all.filter(|(row, column)| !self.is_mirrored || row <= column)
+                .collect()
         } else {
-            (0..rows.len()).filter_map(|row| Some((row, self.closest(row)?))).collect()
+            (0..rows.len())
+                .filter_map(|row| Some((row, self.closest(row)?)))
+                .collect()
         };
         let line = |pair @ (row, column): (usize, usize)| {
-            Some(format!("{}  {} and {}", figures(pair)?, rows[row], columns[column]))
+            Some(format!(
+                "{}  {} and {}",
+                figures(pair)?,
+                rows[row],
+                columns[column]
+            ))
         };
-        let which =
-            if is_few { String::new() } else { format!(", for each model's {}", self.closest_noun()) };
-        [format!("      {heading}{which}:")].into_iter().chain(pairs.into_iter().filter_map(line)).collect()
+        let which = if is_few {
+            String::new()
+        } else {
+            format!(", for each model's {}", self.closest_noun())
+        };
+        [format!("      {heading}{which}:")]
+            .into_iter()
+            .chain(pairs.into_iter().filter_map(line))
+            .collect()
     }
 
     fn intervals(&self, level: f64) -> Vec<String> {
-        let Some(intervals) = &self.summary.intervals else { return Vec::new() };
-        self.by_pair(&format!("{}% intervals over stimuli", (100.0 * level) as f32), |pair| {
-            let [low, high] = intervals[pair];
-            let ends = if low.is_nan() {
-                format!("{:>18}", "none  ")
-            } else {
-                format!("{} to {:6}", cell(low), rounded(high))
-            };
-            (!self.summary.values[pair].is_nan()).then_some(ends)
-        })
+        let Some(intervals) = &self.summary.intervals else {
+            return Vec::new();
+        };
+        self.by_pair(
+            &format!("{}% intervals over stimuli", (100.0 * level) as f32),
+            |pair| {
+                let [low, high] = intervals[pair];
+                let ends = if low.is_nan() {
+                    format!("{:>18}", "none  ")
+                } else {
+                    format!("{} to {:6}", cell(low), rounded(high))
+                };
+                (!self.summary.values[pair].is_nan()).then_some(ends)
+            },
+        )
     }
 
     fn chances(&self, permutations: usize) -> Vec<String> {
-        let Some(chances) = &self.summary.chances else { return Vec::new() };
-        self.by_pair("chance level, p-value and calibrated score", |pair @ (row, column)| {
-            let chance = chances[pair];
-            let is_shown = !(chance.p_value.is_nan() || self.is_square && row == column);
-            is_shown.then(|| {
-                format!(
-                    "{}{:>11}{}",
-                    cell(chance.mean),
-                    as_p_value(chance.p_value, permutations),
-                    cell(chance.calibrated)
-                )
-            })
-        })
+        let Some(chances) = &self.summary.chances else {
+            return Vec::new();
+        };
+        self.by_pair(
+            "chance level, p-value and calibrated score",
+            |pair @ (row, column)| {
+                let chance = chances[pair];
+                let is_shown = !(chance.p_value.is_nan() || self.is_square && row == column);
+                is_shown.then(|| {
+                    format!(
+                        "{}{:>11}{}",
+                        cell(chance.mean),
+                        as_p_value(chance.p_value, permutations),
+                        cell(chance.calibrated)
+                    )
+                })
+            },
+        )
     }
 }
 
 fn table(results: &Results, measure: Measure, rule: Rule) -> Result<String> {
     let mut summary = results.summary(measure, rule)?;
-    summary.rows.iter_mut().chain(&mut summary.columns).for_each(|name| *name = printable(name));
+    summary
+        .rows
+        .iter_mut()
+        .chain(&mut summary.columns)
+        .for_each(|name| *name = printable(name));
     let is_square = results.against().is_empty();
     let is_mirrored = is_square && measure.about().symmetric && !matches!(rule, Rule::Best | Rule::Matched);
-    let shown = Shown { summary, measure, is_square, is_mirrored };
+    let shown = Shown {
+        summary,
+        measure,
+        is_square,
+        is_mirrored,
+    };
     let first = results.rows(measure, 0..1)?.get(0, 0);
     let mut lines = shown.matrix();
     if let Some(interval) = first.and_then(|score| score.interval) {
         lines.extend(shown.intervals(interval.level));
     }
-    if let Some(test) =
-        first.and_then(|score| score.chance).filter(|_| shown.summary.values.len() > usize::from(is_square))
+    if let Some(test) = first
+        .and_then(|score| score.chance)
+        .filter(|_| shown.summary.values.len() > usize::from(is_square))
     {
         lines.extend(shown.chances(test.permutations));
     }
@@ -182,7 +259,11 @@ impl ChanceCounts {
 
 /// Those counts in words, over the pairs of different layers.
 fn tests_of_layers(results: &Results, measure: Measure) -> Result<Option<String>> {
-    let Some(first) = results.rows(measure, 0..1)?.get(0, 0).and_then(|score| score.chance) else {
+    let Some(first) = results
+        .rows(measure, 0..1)?
+        .get(0, 0)
+        .and_then(|score| score.chance)
+    else {
         return Ok(None);
     };
     let is_square = results.against().is_empty();
@@ -201,9 +282,17 @@ fn tests_of_layers(results: &Results, measure: Measure) -> Result<Option<String>
         let cells = repsim::ndarray::indices(scored.values().dim()).into_iter();
         let counted = cells.filter(|&(row, column)| is_counted(block.start + row, column));
         let tests = counted.filter_map(|(row, column)| scored.get(row, column)?.chance);
-        tests.filter(|test| !test.p_value.is_nan()).for_each(|test| counts.add(test));
+        tests
+            .filter(|test| !test.p_value.is_nan())
+            .for_each(|test| counts.add(test));
     }
-    let ChanceCounts { pairs, findings, corrected_findings, lowest_mean, highest_mean } = counts;
+    let ChanceCounts {
+        pairs,
+        findings,
+        corrected_findings,
+        lowest_mean,
+        highest_mean,
+    } = counts;
     let mut text = format!(
         "      chance is {lowest_mean:.3} to {highest_mean:.3}; p ≤ 0.05, uncorrected, for {findings} of {pairs} pairs of layers \
          ({} permutations)",

@@ -50,7 +50,13 @@ pub unsafe fn activations<'a, A: Element>(
         return Err(Error::input("a layer needs samples × features"));
     };
     let memory = Foreign::new(ordinal, address, A::DTYPE)?;
-    let layer = Layer::new(OnGpu { memory, shape: [samples, features.iter().product()], dtype: A::DTYPE });
+    let layer = Layer::new(OnGpu {
+        memory,
+        shape: [samples, features.iter().product()],
+        dtype: A::DTYPE,
+    });
     // SAFETY: the caller vouches for the memory.
-    Ok(Activations(Array::of_layer(unsafe { layer.on_gpu(ordinal, address) }, shape).into()))
+    Ok(Activations(
+        Array::of_layer(unsafe { layer.on_gpu(ordinal, address) }, shape).into(),
+    ))
 }

@@ -87,7 +87,9 @@ impl<'a> Resident<'a> {
         stream: &'a CudaStream,
     ) -> Result<Self> {
         if buffer.stream().context() != stream.context() {
-            return Err(Error::input("a buffer belongs to another CUDA context than the stream"));
+            return Err(Error::input(
+                "a buffer belongs to another CUDA context than the stream",
+            ));
         }
         stream.context().bind_to_thread().map_err(Error::device)?;
         Ok(Self {
@@ -99,9 +101,16 @@ impl<'a> Resident<'a> {
     /// A buffer of the current context. Its type vouches for nothing, since safe code can implement `DevicePtr`.
     fn checked<A: Element>(address: u64, len: usize, shape: [usize; 3]) -> Result<Self> {
         if shape.iter().try_fold(1usize, |len, &axis| len.checked_mul(axis)) != Some(len) {
-            return Err(Error::input(format!("a buffer of {len} values cannot have the shape {shape:?}")));
+            return Err(Error::input(format!(
+                "a buffer of {len} values cannot have the shape {shape:?}"
+            )));
         }
-        let buffer = Self { address, dtype: A::DTYPE, shape, stream: None };
+        let buffer = Self {
+            address,
+            dtype: A::DTYPE,
+            shape,
+            stream: None,
+        };
         buffer.check().map(|()| buffer)
     }
 
@@ -120,7 +129,12 @@ impl<'a> Resident<'a> {
         let address = self.address + (index * self.shape[1] * self.row_bytes()) as u64;
         // SAFETY: the matrix lies within the buffer, for which the caller vouches.
         (name.to_owned(), unsafe {
-            Layer::new(OnDevice { buffer: self, context, address }).on_device(address)
+            Layer::new(OnDevice {
+                buffer: self,
+                context,
+                address,
+            })
+            .on_device(address)
         })
     }
 
@@ -170,7 +184,9 @@ fn with_run<R>(
     finish: impl FnOnce(&MatrixRun) -> Result<R>,
 ) -> Result<R> {
     if std::iter::once(x).chain(w).any(|buffer| buffer.stream != stream) {
-        return Err(Error::input("a buffer was borrowed for another stream, or from another CUDA library"));
+        return Err(Error::input(
+            "a buffer was borrowed for another stream, or from another CUDA library",
+        ));
     }
     if let Some(w) = w.filter(|w| w.shape[0] != x.shape[0]) {
         return Err(Error::input(format!(
@@ -179,22 +195,41 @@ fn with_run<R>(
         )));
     }
     context.bind_to_thread().map_err(Error::device)?;
-    std::iter::once(x).chain(w).try_for_each(|buffer| buffer.check())?;
+    std::iter::once(x)
+        .chain(w)
+        .try_for_each(|buffer| buffer.check())?;
     // SAFETY: both buffers were checked just above, and they stay borrowed until `finish` has returned.
-    let item =
-        |index| unsafe { Item { x: x.at(context, "X", index), w: w.map(|w| w.at(context, "W", index)) } };
+    let item = |index| unsafe {
+        Item {
+            x: x.at(context, "X", index),
+            w: w.map(|w| w.at(context, "W", index)),
+        }
+    };
     let items = Vec::from_iter((0..x.shape[0]).map(item));
     // The result lies on the GPU too, so tiles are cut for what it leaves.
-    let entries = x.shape[0].saturating_mul(x.shape[1]).saturating_mul(w.unwrap_or(x).shape[1]);
+    let entries = x.shape[0]
+        .saturating_mul(x.shape[1])
+        .saturating_mul(w.unwrap_or(x).shape[1]);
     let Memory { free, total } = repsim_cuda::memory_of(context)?;
     let left = free.saturating_sub(entries.saturating_mul(8)).max(64 << 20);
-    let gpu_memory =
-        options
-            .hardware
-            .gpu_memory
-            .unwrap_or(if left > total / 2 { total } else { 1 << left.ilog2() } as u64);
-    let hardware = Hardware { device: Device::Cuda, gpu_memory: Some(gpu_memory), ..options.hardware };
-    finish(&MatrixRun::new(matrix, &items, false, options.request.precision, &hardware, &options.control())?)
+    let gpu_memory = options.hardware.gpu_memory.unwrap_or(if left > total / 2 {
+        total
+    } else {
+        1 << left.ilog2()
+    } as u64);
+    let hardware = Hardware {
+        device: Device::Cuda,
+        gpu_memory: Some(gpu_memory),
+        ..options.hardware
+    };
+    finish(&MatrixRun::new(
+        matrix,
+        &items,
+        false,
+        options.request.precision,
+        &hardware,
+        &options.control(),
+    )?)
 }
 
 /// [`crate::matrix_batch`] from device memory to device memory. The inputs are read in place, the work

@@ -24,14 +24,17 @@ pub fn matrix_cust<T: Float + DeviceCopy>(
     options: &Options,
 ) -> Result<DeviceBuffer<T>> {
     super::devices()?;
-    let device =
-        CurrentContext::synchronize().and_then(|()| CurrentContext::get_device()).map_err(Error::device)?;
+    let device = CurrentContext::synchronize()
+        .and_then(|()| CurrentContext::get_device())
+        .map_err(Error::device)?;
     let current = result::ctx::get_current().map_err(Error::device)?;
     let primary = CudaContext::new(device.as_raw() as usize).map_err(Error::device)?;
     if let Some(current) = current.filter(|&current| current != primary.cu_ctx()) {
         // SAFETY: this context was current a moment ago, and its owner is still the caller.
         unsafe { result::ctx::set_current(current) }.map_err(Error::device)?;
-        return Err(Error::input("the current CUDA context is not its device's primary one"));
+        return Err(Error::input(
+            "the current CUDA context is not its device's primary one",
+        ));
     }
     with_run(&primary, None, matrix, x, w, options, |run| {
         // SAFETY: the run sets every value before the buffer is handed out.

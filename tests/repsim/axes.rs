@@ -8,18 +8,29 @@ use crate::rows::{N, cka, gives, model, score, start, stim, table};
 
 /// `y` with noise of its own for each index of a new second axis.
 fn noisy(y: &Array2<f64>, count: usize) -> Array3<f64> {
-    noise(9, N, count * y.ncols()).into_shape_with_order((N, count, y.ncols())).unwrap()
+    noise(9, N, count * y.ncols())
+        .into_shape_with_order((N, count, y.ncols()))
+        .unwrap()
         + y.view().insert_axis(Axis(1))
 }
 
 /// Every order of an array's axes, each with its declaration.
 fn orders(array: &ArrayD<f64>, names: &[&str]) -> Vec<(ArrayD<f64>, String)> {
     let rank = names.len();
-    let digits = ndarray::indices(vec![rank; rank]).into_iter().map(|order| order.slice().to_vec());
+    let digits = ndarray::indices(vec![rank; rank])
+        .into_iter()
+        .map(|order| order.slice().to_vec());
     let permutations = digits.filter(|order| (0..rank).all(|axis| order.contains(&axis)));
     let permuted = |order: Vec<usize>| {
         let declaration = Vec::from_iter(order.iter().map(|&axis| names[axis])).join(",");
-        (array.view().permuted_axes(order).as_standard_layout().into_owned(), declaration)
+        (
+            array
+                .view()
+                .permuted_axes(order)
+                .as_standard_layout()
+                .into_owned(),
+            declaration,
+        )
     };
     permutations.map(permuted).collect()
 }
@@ -43,9 +54,13 @@ fn a_missing_repeat_is_left_out_of_the_mean() {
     let (_, x, y) = start();
     let mut trials = noisy(&y, 3);
     let mut mean = trials.mean_axis(Axis(1)).unwrap();
-    mean.row_mut(0).assign(&trials.slice(s![0, 1.., ..]).mean_axis(Axis(0)).unwrap());
+    mean.row_mut(0)
+        .assign(&trials.slice(s![0, 1.., ..]).mean_axis(Axis(0)).unwrap());
     trials.slice_mut(s![0, 0, ..]).fill(f64::NAN);
-    let zoo = Zoo::builder().array("", "x", x.view()).array("", "y", trials).axes("y=sample,repeat,feature");
+    let zoo = Zoo::builder()
+        .array("", "x", x.view())
+        .array("", "y", trials)
+        .axes("y=sample,repeat,feature");
     assert_within([score(zoo) - cka(&x, &mean)], 1e-5, "two of three repeats");
 }
 
@@ -53,17 +68,26 @@ fn a_missing_repeat_is_left_out_of_the_mean() {
 fn a_transposed_layer_stops_the_run_until_it_is_declared() {
     let (sandbox, x, y) = start();
     sandbox.write("y.npy", npy(y.t()));
-    sandbox.run("compare x.npy y.npy").expect(2, &["--axes y.npy=feature,sample"]);
-    sandbox.run("compare y.npy x.npy").expect(2, &["--axes y.npy=feature,sample"]);
+    sandbox
+        .run("compare x.npy y.npy")
+        .expect(2, &["--axes y.npy=feature,sample"]);
+    sandbox
+        .run("compare y.npy x.npy")
+        .expect(2, &["--axes y.npy=feature,sample"]);
     gives(&sandbox, "x.npy y.npy --axes y.npy=feature,sample", cka(&x, &y));
 
     // The header of a transposed table has the ids.
     sandbox.write("a.csv", table(&x, 0..N, stim));
     let header = Vec::from_iter((0..N).rev().map(stim)).join(",");
     let line = |column: usize| {
-        (0..N).rev().fold(format!("unit{column}"), |line, row| format!("{line},{}", y[(row, column)]))
+        (0..N).rev().fold(format!("unit{column}"), |line, row| {
+            format!("{line},{}", y[(row, column)])
+        })
     };
-    sandbox.write("b.csv", format!(",{header}\n{}", Vec::from_iter((0..6).map(line)).join("\n")));
+    sandbox.write(
+        "b.csv",
+        format!(",{header}\n{}", Vec::from_iter((0..6).map(line)).join("\n")),
+    );
     gives(&sandbox, "a.csv b.csv --axes b.csv=feature,sample", cka(&x, &y));
 }
 
@@ -79,29 +103,52 @@ fn a_mask_follows_the_tokens_wherever_they_lie() {
     let save = |heads: &ArrayD<f64>| {
         sandbox.write(
             "t.safetensors",
-            model(&[("heads", heads.view()), ("attention_mask", mask.view().into_dyn())], &[]),
+            model(
+                &[
+                    ("heads", heads.view()),
+                    ("attention_mask", mask.view().into_dyn()),
+                ],
+                &[],
+            ),
         );
     };
-    for (array, axes) in
-        orders(&heads.into_dyn(), &["sample", "token", "feature", "feature"]).into_iter().step_by(3)
+    for (array, axes) in orders(&heads.into_dyn(), &["sample", "token", "feature", "feature"])
+        .into_iter()
+        .step_by(3)
     {
         save(&array);
-        gives(&sandbox, &format!("x.npy t.safetensors --pool mean --axes heads={axes}"), cka(&x, &mean));
+        gives(
+            &sandbox,
+            &format!("x.npy t.safetensors --pool mean --axes heads={axes}"),
+            cka(&x, &mean),
+        );
         sandbox
             .run(&format!("compare x.npy t.safetensors --axes heads={axes}"))
             .expect(2, &["padding", "--pool"]);
         for pool in ["flatten", "mean"] {
-            sandbox.run(&format!("compare x.npy t.safetensors --pool {pool}")).expect(2, &["--axes heads="]);
+            sandbox
+                .run(&format!("compare x.npy t.safetensors --pool {pool}"))
+                .expect(2, &["--axes heads="]);
         }
     }
     save(&tokens.clone().into_dyn());
     let flat = tokens.clone().into_shape_with_order((N, 42)).unwrap();
-    gives(&sandbox, "x.npy t.safetensors --axes heads=sample,feature,feature", cka(&x, &flat));
+    gives(
+        &sandbox,
+        "x.npy t.safetensors --axes heads=sample,feature,feature",
+        cka(&x, &flat),
+    );
 
     let zero_padded = &tokens * &mask.insert_axis(Axis(2));
     sandbox.write("zeros.npy", npy(zero_padded.view()));
-    sandbox.run("compare x.npy zeros.npy --pool mean").expect(2, &["all 0", "attention_mask"]);
-    gives(&sandbox, "x.npy zeros.npy --pool first", cka(&x, &tokens.index_axis(Axis(1), 0).to_owned()));
+    sandbox
+        .run("compare x.npy zeros.npy --pool mean")
+        .expect(2, &["all 0", "attention_mask"]);
+    gives(
+        &sandbox,
+        "x.npy zeros.npy --pool first",
+        cka(&x, &tokens.index_axis(Axis(1), 0).to_owned()),
+    );
     let with_padding = zero_padded.mean_axis(Axis(1)).unwrap();
     gives(
         &sandbox,
@@ -126,7 +173,9 @@ fn a_faulty_declaration_names_its_fault() {
         ("", "unknown axis"),
     ];
     for (axes, cause) in cases {
-        sandbox.run(&format!("inspect x.npy --axes '{axes}'")).expect(2, &["--axes", cause]);
+        sandbox
+            .run(&format!("inspect x.npy --axes '{axes}'"))
+            .expect(2, &["--axes", cause]);
     }
 }
 
@@ -139,9 +188,13 @@ fn named_dimensions_declare_the_axes_and_coordinates_label_them() {
     let zoo = |second: &str, labels: Option<Vec<String>>| {
         let dimensions = [("voxel", None), (second, labels), ("sample", Some(ids.clone()))];
         let runs = (0..N).rev().map(|row| row / 6);
-        let data = Activations::from(reversed).dimensions(dimensions).coordinate("run", runs);
-        let net =
-            Activations::dict([("fc", x.view().into()), ("ids", Activations::labels((0..N).map(stim)))]);
+        let data = Activations::from(reversed)
+            .dimensions(dimensions)
+            .coordinate("run", runs);
+        let net = Activations::dict([
+            ("fc", x.view().into()),
+            ("ids", Activations::labels((0..N).map(stim))),
+        ]);
         Zoo::builder().tree(Activations::dict([("net", net), ("brain", data)]))
     };
     assert_within(
@@ -157,10 +210,23 @@ fn named_dimensions_declare_the_axes_and_coordinates_label_them() {
         "the last time",
     );
     let manifest = by_time().groups("run").open().unwrap().manifest().clone();
-    assert_eq!(Vec::from_iter(manifest.arrays[1..].iter().map(|array| array.tags["time"].clone())), times);
-    assert_eq!(manifest.samples.groups.unwrap(), Vec::from_iter((0..N).map(|row| (row / 6).to_string())));
+    assert_eq!(
+        Vec::from_iter(
+            manifest.arrays[1..]
+                .iter()
+                .map(|array| array.tags["time"].clone())
+        ),
+        times
+    );
+    assert_eq!(
+        manifest.samples.groups.unwrap(),
+        Vec::from_iter((0..N).map(|row| (row / 6).to_string()))
+    );
     let doubt = zoo("session", None).open().err().unwrap().to_string();
-    assert!(doubt.contains("(voxel, session, sample)") && doubt.contains("`axes`"), "{doubt}");
+    assert!(
+        doubt.contains("(voxel, session, sample)") && doubt.contains("`axes`"),
+        "{doubt}"
+    );
 
     let by_volume = Activations::from(y.view()).dimensions([("time", None), ("voxel", None)]);
     assert_within(
@@ -175,18 +241,26 @@ fn a_tree_in_memory_has_models_where_it_has_several_layers() {
     let (_, x, y) = start();
     let names =
         |zoo: ZooBuilder| Vec::from_iter(zoo.open().unwrap().layers().iter().map(ToString::to_string));
-    let batches =
-        || Activations::list(y.axis_chunks_iter(Axis(0), 8).map(|batch| Activations::dict([("fc", batch)])));
+    let batches = || {
+        Activations::list(
+            y.axis_chunks_iter(Axis(0), 8)
+                .map(|batch| Activations::dict([("fc", batch)])),
+        )
+    };
     let tree = Activations::dict([
         ("x", x.view().into()),
         ("rows", Activations::list(y.outer_iter())),
         ("bert", Activations::tuple([x.view(), y.view()])),
         ("cnn", Activations::dict([("conv", x.view())])),
     ]);
-    assert_eq!(names(Zoo::builder().tree(tree)), ["x", "rows", "bert/layer.0", "bert/layer.1", "cnn/conv"]);
+    assert_eq!(
+        names(Zoo::builder().tree(tree)),
+        ["x", "rows", "bert/layer.0", "bert/layer.1", "cnn/conv"]
+    );
     assert_eq!(names(Zoo::builder().tree(x.view())), ["layer"]);
-    let joined =
-        Zoo::builder().tree(Activations::dict([("x", x.view().into()), ("net", batches())])).join(true);
+    let joined = Zoo::builder()
+        .tree(Activations::dict([("x", x.view().into()), ("net", batches())]))
+        .join(true);
     assert_within([score(joined) - cka(&x, &y)], 1e-5, "a list of dicts");
 
     // Many matrices of one shape may be each sample's tokens, or batches.
@@ -196,10 +270,28 @@ fn a_tree_in_memory_has_models_where_it_has_several_layers() {
             .tree(Activations::dict([("y", Activations::list(tokens.outer_iter()))]))
             .pool(Pool::Mean)
     };
-    assert!(by_sample().open().err().unwrap().to_string().contains("`join(true)`"));
-    assert_eq!(by_sample().axes("y=sample,token,feature").open().unwrap().samples(), N);
+    assert!(
+        by_sample()
+            .open()
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("`join(true)`")
+    );
+    assert_eq!(
+        by_sample()
+            .axes("y=sample,token,feature")
+            .open()
+            .unwrap()
+            .samples(),
+        N
+    );
     let mean = tokens.mean_axis(Axis(1)).unwrap();
-    assert_within([score(by_sample().array("", "x", x.view())) - cka(&x, &mean)], 1e-5, "a list of samples");
+    assert_within(
+        [score(by_sample().array("", "x", x.view())) - cka(&x, &mean)],
+        1e-5,
+        "a list of samples",
+    );
 }
 
 #[test]
@@ -208,26 +300,46 @@ fn fields_put_files_along_an_axis() {
     sandbox.write("a.csv", table(&x, 0..N, stim));
     let trials = noisy(&y, 2);
     // Each session has an order of its own.
-    sandbox.write("runs/ses-1.csv", table(&trials.index_axis(Axis(1), 0).to_owned(), 0..N, stim));
-    sandbox.write("runs/ses-2.csv", table(&trials.index_axis(Axis(1), 1).to_owned(), (0..N).rev(), stim));
-    gives(&sandbox, "a.csv runs/ses-{repeat}.csv", cka(&x, &trials.mean_axis(Axis(1)).unwrap()));
+    sandbox.write(
+        "runs/ses-1.csv",
+        table(&trials.index_axis(Axis(1), 0).to_owned(), 0..N, stim),
+    );
+    sandbox.write(
+        "runs/ses-2.csv",
+        table(&trials.index_axis(Axis(1), 1).to_owned(), (0..N).rev(), stim),
+    );
+    gives(
+        &sandbox,
+        "a.csv runs/ses-{repeat}.csv",
+        cka(&x, &trials.mean_axis(Axis(1)).unwrap()),
+    );
     (0..N).for_each(|row| sandbox.write(&format!("rows/{}_fc.npy", stim(N - 1 - row)), npy(y.row(row))));
-    gives(&sandbox, "a.csv rows/{sample}_fc.npy", cka(&x, &y.slice(s![..;-1, ..]).to_owned()));
+    gives(
+        &sandbox,
+        "a.csv rows/{sample}_fc.npy",
+        cka(&x, &y.slice(s![..;-1, ..]).to_owned()),
+    );
     sandbox.write("cortex/lh.npy", npy(y.slice(s![.., ..2])));
     sandbox.write("cortex/rh.npy", npy(y.slice(s![.., 2..])));
     gives(&sandbox, "x.npy cortex/{feature}.npy", cka(&x, &y));
-    sandbox.run("compare x.npy cortex/{repeat}.npy").expect(2, &["rh.npy", "cannot be averaged"]);
+    sandbox
+        .run("compare x.npy cortex/{repeat}.npy")
+        .expect(2, &["rh.npy", "cannot be averaged"]);
 
-    ["0.1", "-0.2", "-0.1"].iter().for_each(|time| sandbox.write(&format!("meg/t{time}.npy"), npy(y.view())));
+    ["0.1", "-0.2", "-0.1"]
+        .iter()
+        .for_each(|time| sandbox.write(&format!("meg/t{time}.npy"), npy(y.view())));
     sandbox.ok("score meg/t{time}.npy --out times");
     let times = sandbox.text("times/layers.csv");
     assert_eq!(
         Vec::from_iter(times.lines().map(|line| line.rsplit(',').next().unwrap())),
         ["time", "-0.2", "-0.1", "0.1"]
     );
-    for (path, cause) in
-        [("meg/u{time}.npy", "no file"), ("meg/{a}{b}.npy", "between"), ("meg/t{token}.npy", "{token}")]
-    {
+    for (path, cause) in [
+        ("meg/u{time}.npy", "no file"),
+        ("meg/{a}{b}.npy", "between"),
+        ("meg/t{token}.npy", "{token}"),
+    ] {
         sandbox.run(&format!("inspect {path}")).expect(2, &[path, cause]);
     }
 }
@@ -247,15 +359,27 @@ fn tags_are_columns_and_a_name_follows_from_its_own_path() {
     add("=1", 100);
     let models = |folder: &str| {
         let mut models = Vec::from_iter(
-            Results::load(sandbox.path(folder)).unwrap().layers().iter().map(|name| name.model.clone()),
+            Results::load(sandbox.path(folder))
+                .unwrap()
+                .layers()
+                .iter()
+                .map(|name| name.model.clone()),
         );
         models.dedup();
         models
     };
-    let inputs = ["zoo", "zoo/seed{seed}/step{step}.safetensors", "zoo/seed0 zoo/seed=1"];
+    let inputs = [
+        "zoo",
+        "zoo/seed{seed}/step{step}.safetensors",
+        "zoo/seed0 zoo/seed=1",
+    ];
     for (number, input) in inputs.iter().enumerate() {
         sandbox.ok(&format!("score {input} --layers 'seed0/*' --out some{number}"));
-        assert_eq!(models(&format!("some{number}")), ["seed0/step20", "seed0/step100"], "{input}");
+        assert_eq!(
+            models(&format!("some{number}")),
+            ["seed0/step20", "seed0/step100"],
+            "{input}"
+        );
         sandbox.ok(&format!("score {input} --out all{number}"));
     }
     let csv = sandbox.text("all1/layers.csv");
@@ -278,7 +402,14 @@ fn tags_are_columns_and_a_name_follows_from_its_own_path() {
     sandbox.ok("score zoo/seed0 zoo/seed=1 --out named --extend");
     assert_eq!(models("named"), models("all0"));
     sandbox.ok("score zoo/seed0/{model}.safetensors --out reserved");
-    assert!(sandbox.text("reserved/layers.csv").lines().next().unwrap().ends_with(",depth,tag_model"));
+    assert!(
+        sandbox
+            .text("reserved/layers.csv")
+            .lines()
+            .next()
+            .unwrap()
+            .ends_with(",depth,tag_model")
+    );
 }
 
 #[test]
@@ -302,15 +433,27 @@ fn the_manifest_is_printed_and_kept() {
         kept
     );
     let array = &kept.arrays[0];
-    assert_eq!((&*array.model, &array.shape[..], array.declared), ("seed7", &[N, 3, 6][..], true));
-    assert_eq!(array.axes, [repsim::Axis::Sample, repsim::Axis::Repeat, repsim::Axis::Feature]);
+    assert_eq!(
+        (&*array.model, &array.shape[..], array.declared),
+        ("seed7", &[N, 3, 6][..], true)
+    );
+    assert_eq!(
+        array.axes,
+        [repsim::Axis::Sample, repsim::Axis::Repeat, repsim::Axis::Feature]
+    );
 }
 
 #[test]
 fn columns_that_are_missing_in_every_row_are_left_out() {
     let (sandbox, x, y) = start();
     let outside = Array2::from_elem((N, 1), f64::NAN);
-    let mut masked = concatenate![Axis(1), outside, y.slice(s![.., ..2]), outside, y.slice(s![.., 2..])];
+    let mut masked = concatenate![
+        Axis(1),
+        outside,
+        y.slice(s![.., ..2]),
+        outside,
+        y.slice(s![.., 2..])
+    ];
     // Zeros in their place would move a correlation between rows.
     let measure = "rsa-correlation-pearson".parse().unwrap();
     let right = compare(&x, &y, measure, &Options::new());
@@ -318,14 +461,22 @@ fn columns_that_are_missing_in_every_row_are_left_out() {
     sandbox.write("y.npy", npy(masked.view()));
     sandbox.write("turned.npy", npy(masked.t()));
     sandbox.write("twice.npy", npy(stack![Axis(1), masked, masked].view()));
-    for input in ["y.npy", "turned.npy --axes turned.npy=feature,sample", "twice.npy --pool mean"] {
+    for input in [
+        "y.npy",
+        "turned.npy --axes turned.npy=feature,sample",
+        "twice.npy --pool mean",
+    ] {
         assert!(gives(&sandbox, &format!("x.npy {input}"), cka(&x, &y)).contains("without 2 columns"));
     }
     sandbox.ok("plan x.npy y.npy -m cka --device cpu --out out");
     for line in ["work out --stage prepare", "work out --stage score", "merge out"] {
         sandbox.ok(line);
     }
-    assert_within([sandbox.matrix("out/cka.npy")[(0, 1)] - cka(&x, &y)], 1e-5, "in other processes");
+    assert_within(
+        [sandbox.matrix("out/cka.npy")[(0, 1)] - cka(&x, &y)],
+        1e-5,
+        "in other processes",
+    );
     let zoo = Zoo::open([sandbox.path("y.npy")]).unwrap();
     assert_eq!(zoo.manifest().arrays[0].missing_columns, [0, 3]);
     masked[(N - 1, 0)] = 1.0;

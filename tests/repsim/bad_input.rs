@@ -17,13 +17,21 @@ fn a_bad_file_exits_2_before_any_work() {
         ("short.npy", array[..array.len() - 1].to_vec(), "truncated"),
         ("header.npy", array[..40].to_vec(), "truncated"),
         ("twice.npy", array.repeat(2), "more data"),
-        ("short.safetensors", named[..named.len() - 1].to_vec(), "truncated"),
+        (
+            "short.safetensors",
+            named[..named.len() - 1].to_vec(),
+            "truncated",
+        ),
         ("header.safetensors", named[..30].to_vec(), "truncated"),
         ("huge.npy", repsim_io::npy::header(8, &[1 << 40, 1 << 40]), "size"),
         ("objects.npy", objects.unwrap(), "pickle"),
         ("dump.npy", b"\x80\x04\x95\x10\0\0\0\0\0\0\0".to_vec(), "pickle"),
         ("dump.pkl", b"\x80\x02}q\0.".to_vec(), "pickle"),
-        ("pointer.safetensors", b"version https://git-lfs.github.com/spec/v1\n".to_vec(), "git lfs pull"),
+        (
+            "pointer.safetensors",
+            b"version https://git-lfs.github.com/spec/v1\n".to_vec(),
+            "git lfs pull",
+        ),
         ("rows.npy", npy(noise(1, 19, 4).view()), "19 samples"),
         ("none.npy", npy(Array2::<f32>::zeros((20, 0)).view()), "empty"),
         ("layers.h5", b"\x89HDF\r\n\x1a\n".to_vec(), "truncated"),
@@ -33,7 +41,9 @@ fn a_bad_file_exits_2_before_any_work() {
         sandbox.write(&format!("zoo/{name}"), bytes);
         let stderr = sandbox.run("score zoo --out out").expect(2, &[name]).stderr;
         assert!(stderr.replace(name, "").contains(cause), "{stderr}");
-        sandbox.run(&format!("compare zoo/net/layer.0.npy zoo/{name}")).expect(2, &[name]);
+        sandbox
+            .run(&format!("compare zoo/net/layer.0.npy zoo/{name}"))
+            .expect(2, &[name]);
         assert!(!sandbox.path("out").exists());
     }
 }
@@ -51,14 +61,26 @@ fn bad_usage_exits_2_with_the_cause() {
         ("score missing.npy --out out", &["missing.npy", "No such file"]),
         ("score flat.npy --out out", &["flat.npy", "samples × features"]),
         ("score bare --out out", &["bare", "no activation files"]),
-        ("score zoo --layers 'head*' --out out", &["'head*' matches no layer", "layer.0.npy"]),
+        (
+            "score zoo --layers 'head*' --out out",
+            &["'head*' matches no layer", "layer.0.npy"],
+        ),
         ("score zoo --layers '[' --out out", &["--layers"]),
-        ("score zoo -m ckaa --out out", &["unknown measure", "cka-debiased"]),
+        (
+            "score zoo -m ckaa --out out",
+            &["unknown measure", "cka-debiased"],
+        ),
         ("score zoo --no-center --out out", &["procrustes"]),
         ("score zoo --bootstrap 0 --out out", &["0 resamples"]),
-        ("score zoo --memory 1MiB --out out", &["too small for one tile", "--memory"]),
+        (
+            "score zoo --memory 1MiB --out out",
+            &["too small for one tile", "--memory"],
+        ),
         ("score zoo --out flat.npy", &["flat.npy"]),
-        ("compare two.safetensors two.safetensors:b", &["FILE:TENSOR", "a, b"]),
+        (
+            "compare two.safetensors two.safetensors:b",
+            &["FILE:TENSOR", "a, b"],
+        ),
         ("compare two.safetensors:c two.safetensors:b", &["no tensor 'c'"]),
         ("merge zoo", &["zoo", "repsim plan"]),
         ("work zoo --stage score --shard 3/3", &["count from 0"]),
@@ -82,11 +104,22 @@ fn other_files_in_the_result_folder_are_left_alone() {
     }
     let sandbox = Sandbox::with_zoo(20, &[4, 4]);
     sandbox.ok("plan zoo --device cpu --out out");
-    let theirs =
-        ["out/notes.txt", "out/repsim-work/notes.txt", "out/repsim-work/download.part", "out/layers.csv"];
+    let theirs = [
+        "out/notes.txt",
+        "out/repsim-work/notes.txt",
+        "out/repsim-work/download.part",
+        "out/layers.csv",
+    ];
     theirs.iter().for_each(|name| sandbox.write(name, "mine"));
-    sandbox.run("score zoo --out out").expect(2, &["layers.csv", "would be overwritten"]);
+    sandbox
+        .run("score zoo --out out")
+        .expect(2, &["layers.csv", "would be overwritten"]);
     std::fs::rename(sandbox.path(theirs[3]), sandbox.path("out/moved.csv")).unwrap();
     sandbox.ok("score zoo --out out");
-    assert!(theirs[..3].iter().chain(&["out/moved.csv"]).all(|name| sandbox.text(name) == "mine"));
+    assert!(
+        theirs[..3]
+            .iter()
+            .chain(&["out/moved.csv"])
+            .all(|name| sandbox.text(name) == "mine")
+    );
 }

@@ -8,7 +8,10 @@ use serde_json::Value;
 
 use crate::harness::*;
 
-on_every_device!(a_zoo_has_the_tests_of_its_pairs, shuffles_that_tie_with_the_score_count);
+on_every_device!(
+    a_zoo_has_the_tests_of_its_pairs,
+    shuffles_that_tie_with_the_score_count
+);
 
 #[test]
 fn p_values_are_uniform_under_independence() {
@@ -17,7 +20,10 @@ fn p_values_are_uniform_under_independence() {
     let measures = Vec::from_iter(Measure::all());
     let mut p_values = vec![Vec::new(); measures.len()];
     for seed in 0..40 {
-        let (x, others) = (layer(seed, 4), Vec::from_iter((1..=10).map(|k| layer(1000 * k + seed, 6))));
+        let (x, others) = (
+            layer(seed, 4),
+            Vec::from_iter((1..=10).map(|k| layer(1000 * k + seed, 6))),
+        );
         let options = options(Device::Cpu, Precision::F32).permutations(Permutations::new(19).seed(seed));
         let others = Vec::from_iter(others.iter().map(|other| other.view()));
         let scores = repsim::score_against(&[x.view()], &others, &measures, &options).unwrap();
@@ -39,7 +45,10 @@ fn p_values_are_uniform_under_independence() {
 
 fn shuffles_that_tie_with_the_score_count(device: Device) {
     let one_hot = |classes: [usize; 8]| Array2::from_shape_fn((8, 2), |(i, j)| f64::from(classes[i] == j));
-    let (x, y) = (one_hot([0, 0, 0, 0, 1, 1, 1, 1]), one_hot([0, 0, 0, 1, 1, 1, 0, 1]));
+    let (x, y) = (
+        one_hot([0, 0, 0, 0, 1, 1, 1, 1]),
+        one_hot([0, 0, 0, 1, 1, 1, 0, 1]),
+    );
     let euclidean = [Method::Spearman, Method::Pearson, Method::RhoA]
         .map(|method| Measure::Rsa(Metric::Euclidean, method));
     let measures = Vec::from_iter(
@@ -48,10 +57,16 @@ fn shuffles_that_tie_with_the_score_count(device: Device) {
             .chain(euclidean),
     );
     for precision in Precision::ALL {
-        let options = options(device, precision).neighbors(2).permutations(Permutations::new(30).seed(3));
+        let options = options(device, precision)
+            .neighbors(2)
+            .permutations(Permutations::new(30).seed(3));
         for scored in repsim::score_against(&[x.view()], &[y.view()], &measures, &options).unwrap() {
             let score = |y: &Array2<f64>| {
-                Pair { neighbors: 2, ..Pair::new(scored.measure(), x.view(), y.view()) }.score()
+                Pair {
+                    neighbors: 2,
+                    ..Pair::new(scored.measure(), x.view(), y.view())
+                }
+                .score()
             };
             let shuffled =
                 Vec::from_iter((0..30).map(|index| score(&y.select(Axis(0), &shuffled_order(3, index, 8)))));
@@ -63,7 +78,12 @@ fn shuffles_that_tie_with_the_score_count(device: Device) {
             });
             assert!(above < reached, "{} has no ties", scored.measure());
             let chance = scored.get(0, 0).unwrap().chance.unwrap();
-            assert_eq!(chance.p_value, (1 + reached) as f64 / 31.0, "{} at {precision}", scored.measure());
+            assert_eq!(
+                chance.p_value,
+                (1 + reached) as f64 / 31.0,
+                "{} at {precision}",
+                scored.measure()
+            );
         }
     }
 }
@@ -72,9 +92,13 @@ fn shuffles_that_tie_with_the_score_count(device: Device) {
 fn a_layer_of_equidistant_samples_ties_with_every_shuffle() {
     let options = options(Device::Cpu, Precision::F32).permutations(Permutations::new(50).seed(0));
     for measure in [Measure::Cka, Measure::CkaRbf, Measure::DistanceCorrelation] {
-        let score =
-            repsim::compare(Array2::<f64>::eye(100).view(), noise(13, 100, 6).view(), measure, &options)
-                .unwrap();
+        let score = repsim::compare(
+            Array2::<f64>::eye(100).view(),
+            noise(13, 100, 6).view(),
+            measure,
+            &options,
+        )
+        .unwrap();
         assert_eq!(score.chance.unwrap().p_value, 1.0, "{measure}");
     }
 }
@@ -85,14 +109,20 @@ fn a_zoo_has_the_tests_of_its_pairs(device: Device) {
     sandbox.write("zoo/net/layer.3.npy", npy(noise(7, 40, 12).view()));
     let flags = format!("-m cka,cka-rbf,procrustes,svcca,mutual-knn,rsa --permutations 9 --device {device}");
     let line = format!("score zoo {flags} --tile 16 --out all");
-    assert!(sandbox.ok(&line).stdout.contains("of 3 pairs of layers (9 permutations)"));
+    assert!(
+        sandbox
+            .ok(&line)
+            .stdout
+            .contains("of 3 pairs of layers (9 permutations)")
+    );
     sandbox.ok(&line).expect(0, &["already finished"]);
     sandbox
         .run(&line.replace("tions 9", "tions 8"))
         .expect(2, &["another run", "--permutations has count 9 there, 8 here"]);
     let seed = serde_json::from_str::<Value>(&sandbox.text("all/run.json")).unwrap()["seed"].clone();
-    let pair =
-        sandbox.ok(&format!("compare zoo/net/layer.2.npy zoo/net/layer.3.npy {flags} --seed {seed} --json"));
+    let pair = sandbox.ok(&format!(
+        "compare zoo/net/layer.2.npy zoo/net/layer.3.npy {flags} --seed {seed} --json"
+    ));
     let pair: Value = serde_json::from_str(&pair.stdout).unwrap();
     let long = sandbox.ok("export all").stdout;
     assert!(long.starts_with(
@@ -102,8 +132,15 @@ fn a_zoo_has_the_tests_of_its_pairs(device: Device) {
     for (measure, score) in pair.as_object().unwrap() {
         let [p_values, means] =
             ["p_value", "chance_mean"].map(|part| sandbox.matrix(&format!("all/{measure}.{part}.npy")));
-        assert_eq!((&score["p_value"], &score["n_permutations"]), (&p_values[(3, 2)].into(), &9.into()));
-        assert_within([means[(2, 3)] - score["chance_mean"].as_f64().unwrap()], 2e-5, measure);
+        assert_eq!(
+            (&score["p_value"], &score["n_permutations"]),
+            (&p_values[(3, 2)].into(), &9.into())
+        );
+        assert_within(
+            [means[(2, 3)] - score["chance_mean"].as_f64().unwrap()],
+            2e-5,
+            measure,
+        );
         assert_eq!(p_values[(0, 0)], 0.1, "{measure}");
         assert!(p_values[(1, 2)].is_nan() && means[(0, 1)].is_nan());
         assert!(long.contains(&format!(",,{},{},", p_values[(2, 3)], means[(2, 3)])));
@@ -132,11 +169,16 @@ fn both_routes_of_linear_cka_give_one_test() {
 #[test]
 fn shuffled_resnet_stages_keep_a_high_cka() {
     let [x, y] = ["act1", "layer4"].map(|stage| repository(&format!("tests/data/hard/resnet18/{stage}.npy")));
-    let found = Sandbox::new()
-        .ok(&format!("compare {x:?} {y:?} -m cka,cka-debiased --permutations 199 --seed 0 --json"));
+    let found = Sandbox::new().ok(&format!(
+        "compare {x:?} {y:?} -m cka,cka-debiased --permutations 199 --seed 0 --json"
+    ));
     let found: Value = serde_json::from_str(&found.stdout).unwrap();
     let mean = |measure: &str| found[measure]["chance_mean"].as_f64().unwrap();
-    assert_within([mean("cka") - 0.20, mean("cka-debiased")], 0.02, format!("{found}"));
+    assert_within(
+        [mean("cka") - 0.20, mean("cka-debiased")],
+        0.02,
+        format!("{found}"),
+    );
     assert_eq!(found["cka-debiased"]["p_value"], 0.005);
 }
 
@@ -148,7 +190,10 @@ fn packed_shuffles_have_the_bits_of_gathered_ones() {
     let (samples, edge, layers, order) = (300, 208, 21, repsim_engine::shuffled_order(1, 0, 300));
     let (values, pairs) = (single(&noise(1, layers, 300 * 299 / 2)), 300 * 299 / 2);
     let shapes = [Slots::Triangle(layers), Slots::Against { rows: 9, columns: 12 }];
-    for (precision, slots) in [repsim::Precision::F32, repsim::Precision::F16].into_iter().zip(shapes) {
+    for (precision, slots) in [repsim::Precision::F32, repsim::Precision::F16]
+        .into_iter()
+        .zip(shapes)
+    {
         let cpu = repsim_cpu::Cpu::new(precision, 1 << 30);
         let mut stack = cpu.stack(layers, pairs, Purpose::Ranks { edge }).unwrap();
         let put = |row: usize, out: &mut [u8]| {
@@ -156,18 +201,46 @@ fn packed_shuffles_have_the_bits_of_gathered_ones() {
             Ok(())
         };
         cpu.upload(&mut stack, 0..layers, 0..pairs, &put).unwrap();
-        let (whole, [rows, columns], mut start) = (Whole { stack: &stack, samples, edge }, slots.sides(), 0);
+        let (whole, [rows, columns], mut start) = (
+            Whole {
+                stack: &stack,
+                samples,
+                edge,
+            },
+            slots.sides(),
+            0,
+        );
         let (shuffler, mixed) = (
             cpu.shuffler(&whole, slots).unwrap().unwrap(),
-            Slots::Against { rows: rows.len(), columns: columns.len() },
+            Slots::Against {
+                rows: rows.len(),
+                columns: columns.len(),
+            },
         );
         for tile in Tile::triangle(samples, edge) {
-            let mut out = cpu.stack(mixed.layers(), tile.len(), Purpose::Ranks { edge }).unwrap();
-            cpu.gather(&whole, rows.clone(), &[&Vec::from_iter(0..samples)], &tile, (&mut out, 0)).unwrap();
-            cpu.gather(&whole, columns.clone(), &[&order], &tile, (&mut out, rows.len())).unwrap();
-            let gathered = cpu.accumulate(&out, 0..tile.len(), mixed, false).unwrap().products;
+            let mut out = cpu
+                .stack(mixed.layers(), tile.len(), Purpose::Ranks { edge })
+                .unwrap();
+            cpu.gather(
+                &whole,
+                rows.clone(),
+                &[&Vec::from_iter(0..samples)],
+                &tile,
+                (&mut out, 0),
+            )
+            .unwrap();
+            cpu.gather(&whole, columns.clone(), &[&order], &tile, (&mut out, rows.len()))
+                .unwrap();
+            let gathered = cpu
+                .accumulate(&out, 0..tile.len(), mixed, false)
+                .unwrap()
+                .products;
             let packed = shuffler.products(&order, (&tile, start), mixed.layers()).unwrap();
-            for ((a, b), sum) in slots.pairs().zip(packed).filter(|&(pair, _)| slots.is_scored(pair)) {
+            for ((a, b), sum) in slots
+                .pairs()
+                .zip(packed)
+                .filter(|&(pair, _)| slots.is_scored(pair))
+            {
                 assert_eq!(sum, gathered[mixed.slot(a, rows.len() + b - columns.start)]);
             }
             start += tile.len();

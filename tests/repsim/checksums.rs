@@ -23,15 +23,20 @@ pub fn npz(method: CompressionMethod, members: &[(&str, Vec<u8>)]) -> Vec<u8> {
 
 /// A `.npy` of one axis, with values of the type `descr`.
 pub fn list(descr: &str, count: usize, values: &[u8]) -> Vec<u8> {
-    let header =
-        format!("{:117}\n", format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({count},), }}"));
+    let header = format!(
+        "{:117}\n",
+        format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({count},), }}")
+    );
     [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), values].concat()
 }
 
 /// Flips the lowest bit of the byte that lies `offset` after the start of the first `pattern`.
 fn damaged(file: &[u8], pattern: &[u8], offset: usize) -> Vec<u8> {
     let mut file = file.to_vec();
-    let start = file.windows(pattern.len()).position(|window| window == pattern).unwrap();
+    let start = file
+        .windows(pattern.len())
+        .position(|window| window == pattern)
+        .unwrap();
     file[start + offset] ^= 1;
     file
 }
@@ -62,7 +67,10 @@ fn a_stored_member_is_checked_whichever_of_its_values_are_read() {
         (npy(y.view()), ""),
         (npy(y.view()), "--samples 0:50"),
         (npy(y.view()), "--samples 20 -m rsa"),
-        (npy(tokens.view()), "--axes y.npz=sample,token,feature --pool first"),
+        (
+            npy(tokens.view()),
+            "--axes y.npz=sample,token,feature --pool first",
+        ),
         (npy(y.t()), "--axes y.npz=feature,sample --samples 0:50"),
     ] {
         let sound = npz(Stored, &[("fc", array)]);
@@ -74,7 +82,9 @@ fn a_stored_member_is_checked_whichever_of_its_values_are_read() {
             "'fc.npy' is damaged: it fails its CRC-32",
         );
     }
-    sandbox.run("matrix gram y.npz --out gram.npy --device cpu").expect(2, &["y.npz", "CRC-32"]);
+    sandbox
+        .run("matrix gram y.npz --out gram.npy --device cpu")
+        .expect(2, &["y.npz", "CRC-32"]);
 }
 
 #[test]
@@ -85,15 +95,46 @@ fn ids_masks_and_names_are_checked() {
     let tokens = npy(y.to_shape((SAMPLES, 30, 2)).unwrap().view());
     let mask = Array2::from_shape_fn((SAMPLES, 30), |(row, token)| f64::from(token <= row % 29));
     for (name, member, pattern, cause) in [
-        ("ids", list("|S100", SAMPLES, texts.as_bytes()), &b"0399"[..], "checksum"),
-        ("ids", list("|S100", SAMPLES, texts.as_bytes()), b"S100", "checksum"),
-        ("ids", list("|S100", SAMPLES, texts.as_bytes()), b"ids.npy", "another name"),
-        ("ids", list("<i8", SAMPLES, bytemuck::cast_slice(&numbers)), &7010i64.to_le_bytes(), "checksum"),
-        ("attention_mask", npy(mask.view()), &1f64.to_le_bytes(), "checksum"),
+        (
+            "ids",
+            list("|S100", SAMPLES, texts.as_bytes()),
+            &b"0399"[..],
+            "checksum",
+        ),
+        (
+            "ids",
+            list("|S100", SAMPLES, texts.as_bytes()),
+            b"S100",
+            "checksum",
+        ),
+        (
+            "ids",
+            list("|S100", SAMPLES, texts.as_bytes()),
+            b"ids.npy",
+            "another name",
+        ),
+        (
+            "ids",
+            list("<i8", SAMPLES, bytemuck::cast_slice(&numbers)),
+            &7010i64.to_le_bytes(),
+            "checksum",
+        ),
+        (
+            "attention_mask",
+            npy(mask.view()),
+            &1f64.to_le_bytes(),
+            "checksum",
+        ),
     ] {
         let sound = npz(Stored, &[("fc", tokens.clone()), (name, member)]);
         let flags = "--axes fc=sample,token,feature --pool mean --samples 10:50";
-        assert_refused(&sandbox, "y.npz", [&sound, &damaged(&sound, pattern, 0)], flags, cause);
+        assert_refused(
+            &sandbox,
+            "y.npz",
+            [&sound, &damaged(&sound, pattern, 0)],
+            flags,
+            cause,
+        );
     }
 }
 
@@ -101,7 +142,13 @@ fn ids_masks_and_names_are_checked() {
 fn a_deflated_member_is_checked() {
     let (sandbox, y) = with_x();
     let texts = String::from_iter((0..SAMPLES).map(|row| format!("stimulus{row:092}")));
-    let sound = npz(Deflated, &[("fc", npy(y.view())), ("ids", list("|S100", SAMPLES, texts.as_bytes()))]);
+    let sound = npz(
+        Deflated,
+        &[
+            ("fc", npy(y.view())),
+            ("ids", list("|S100", SAMPLES, texts.as_bytes())),
+        ],
+    );
     let mut archive = zip::ZipArchive::new(Cursor::new(&sound)).unwrap();
     for member in 0..2 {
         const CRC_OFFSET: usize = 16;
@@ -114,15 +161,22 @@ fn a_deflated_member_is_checked() {
 #[test]
 fn only_what_is_used_is_checked_and_by_one_shard() {
     let (sandbox, y) = with_x();
-    let stack = Array3::from_shape_fn((2, SAMPLES, 30), |(layer, row, column)| y[(row, 30 * layer + column)]);
-    let sound = npz(Stored, &[("stack", npy(stack.view())), ("fc", npy(y.mapv(f64::sin).view()))]);
+    let stack = Array3::from_shape_fn((2, SAMPLES, 30), |(layer, row, column)| {
+        y[(row, 30 * layer + column)]
+    });
+    let sound = npz(
+        Stored,
+        &[("stack", npy(stack.view())), ("fc", npy(y.mapv(f64::sin).view()))],
+    );
     sandbox.write("y.npz", damaged(&sound, &y[(300, 0)].to_le_bytes(), 0));
     sandbox.ok("compare x.npy y.npz:fc --device cpu");
 
     let flags = "--axes stack=layer,sample,feature --samples 0:50 --device cpu";
     sandbox.ok(&format!("plan y.npz:stack {flags} --out out"));
     sandbox.ok("work out --stage prepare --shard 0/2");
-    sandbox.run("work out --stage prepare --shard 1/2").expect(2, &["y.npz", "CRC-32"]);
+    sandbox
+        .run("work out --stage prepare --shard 1/2")
+        .expect(2, &["y.npz", "CRC-32"]);
     sandbox.run("work out --stage score").expect(1, &["prepare"]);
 
     sandbox
@@ -138,7 +192,13 @@ fn an_rdm_is_checked() {
     let distances = Array1::from_iter(pairs.map(|(i, j)| (y[(i, 0)] - y[(j, 0)]).abs()));
     let sound = npz(Stored, &[("rdm", npy(distances.view()))]);
     let wrong = damaged(&sound, &distances[70_000].to_le_bytes(), 0);
-    assert_refused(&sandbox, "y.npz", [&sound, &wrong], "--rdm y -m rsa --samples 0:20", "CRC-32");
+    assert_refused(
+        &sandbox,
+        "y.npz",
+        [&sound, &wrong],
+        "--rdm y -m rsa --samples 0:20",
+        "CRC-32",
+    );
 }
 
 #[test]
@@ -149,7 +209,13 @@ fn a_page_of_parquet_is_checked() {
     let sound = std::fs::read(formats.join("checksums/pages.parquet")).unwrap();
     let value = sandbox.matrix("x.npy")[(5, 0)].to_le_bytes();
     for pattern in [&value[..], b"mulus-7"] {
-        assert_refused(&sandbox, "y.parquet", [&sound, &damaged(&sound, pattern, 0)], "", "CRC checksum");
+        assert_refused(
+            &sandbox,
+            "y.parquet",
+            [&sound, &damaged(&sound, pattern, 0)],
+            "",
+            "CRC checksum",
+        );
     }
     // A file without checksums is read as it is.
     let y = single(&sandbox.matrix("x.npy"));
@@ -170,7 +236,9 @@ fn refusals(fixture: &str, array: &str, bytes: impl Fn(&[u8]) -> Vec<usize>) -> 
     let is_refused = |&at: &usize| {
         let mut file = sound.clone();
         file[at] ^= 8;
-        values(&file).map(|found| assert!(found == right, "{fixture}{array}, byte {at}")).is_err()
+        values(&file)
+            .map(|found| assert!(found == right, "{fixture}{array}, byte {at}"))
+            .is_err()
     };
     bytes(&sound).into_iter().filter(is_refused).count()
 }

@@ -9,13 +9,23 @@ use crate::harness::*;
 #[test]
 fn the_first_command_writes_a_folder_and_a_summary() {
     let sandbox = Sandbox::new();
-    let line =
-        format!("score {:?} -m cka,cka-debiased,rsa --out results --device cpu", repository("examples/zoo"));
-    let outcome =
-        sandbox.run(&line).expect(0, &["distilgpt2: 7 layers from layer.0 to layer.6, each 256 × 768"]);
+    let line = format!(
+        "score {:?} -m cka,cka-debiased,rsa --out results --device cpu",
+        repository("examples/zoo")
+    );
+    let outcome = sandbox.run(&line).expect(
+        0,
+        &["distilgpt2: 7 layers from layer.0 to layer.6, each 256 × 768"],
+    );
     assert_eq!(
         sandbox.list("results"),
-        ["cka-debiased.npy", "cka.npy", "layers.csv", "rsa-cosine-spearman.npy", "run.json"]
+        [
+            "cka-debiased.npy",
+            "cka.npy",
+            "layers.csv",
+            "rsa-cosine-spearman.npy",
+            "run.json"
+        ]
     );
     assert!(
         sandbox
@@ -25,13 +35,33 @@ fn the_first_command_writes_a_folder_and_a_summary() {
             .unwrap()
             .starts_with("20,distilgpt2,layer.6,256,768,ok")
     );
-    let block = sandbox.matrix("results/cka.npy").slice_move(ndarray::s![..7, 14..]);
-    let mean = block.fold_axis(ndarray::Axis(1), 0.0, |best, score| score.max(*best)).mean().unwrap();
-    assert!(outcome.stdout.lines().nth(2).unwrap().ends_with(&format!("{mean:.3}")), "{}", outcome.stdout);
+    let block = sandbox
+        .matrix("results/cka.npy")
+        .slice_move(ndarray::s![..7, 14..]);
+    let mean = block
+        .fold_axis(ndarray::Axis(1), 0.0, |best, score| score.max(*best))
+        .mean()
+        .unwrap();
+    assert!(
+        outcome
+            .stdout
+            .lines()
+            .nth(2)
+            .unwrap()
+            .ends_with(&format!("{mean:.3}")),
+        "{}",
+        outcome.stdout
+    );
     assert!(!outcome.stderr.contains(['\x1b', '\r']));
     let run: Value = serde_json::from_str(&sandbox.text("results/run.json")).unwrap();
-    assert_eq!((&run["format"], run["fingerprints"].as_array().unwrap().len()), (&3.into(), 3));
-    assert_eq!(sandbox.ok("--version").stdout.trim(), format!("repsim {}", run["version"].as_str().unwrap()));
+    assert_eq!(
+        (&run["format"], run["fingerprints"].as_array().unwrap().len()),
+        (&3.into(), 3)
+    );
+    assert_eq!(
+        sandbox.ok("--version").stdout.trim(),
+        format!("repsim {}", run["version"].as_str().unwrap())
+    );
 
     let again = sandbox.ok(&format!("{line} --quiet"));
     assert!(again.stdout == outcome.stdout && again.stderr.lines().all(|line| line.starts_with("warning: ")));
@@ -41,15 +71,31 @@ fn the_first_command_writes_a_folder_and_a_summary() {
 fn every_dtype_and_rank_is_read() {
     let (sandbox, x) = (Sandbox::new(), (noise(1, 30, 12) * 8.0).round());
     let (halves, brains, singles) = (x.mapv(f16::from_f64), x.mapv(bf16::from_f64), single(&x));
-    sandbox.write("zoo/arrays/half.npy", npy(halves.view().into_shape_with_order((30, 2, 3, 2)).unwrap()));
+    sandbox.write(
+        "zoo/arrays/half.npy",
+        npy(halves.view().into_shape_with_order((30, 2, 3, 2)).unwrap()),
+    );
     sandbox.write("zoo/arrays/single.NPY", npy(singles.view()));
-    sandbox.write("zoo/arrays/double.npy", npy(x.view().into_shape_with_order((30, 4, 3)).unwrap()));
+    sandbox.write(
+        "zoo/arrays/double.npy",
+        npy(x.view().into_shape_with_order((30, 4, 3)).unwrap()),
+    );
     sandbox.write(
         "zoo/named.safetensors",
         safetensors(&[
             ("labels", "I64", &[30], &[0; 240]),
-            ("brain", "BF16", &[30, 3, 4], bytemuck::cast_slice(brains.as_slice().unwrap())),
-            ("double", "F64", &[30, 12], bytemuck::cast_slice(x.as_slice().unwrap())),
+            (
+                "brain",
+                "BF16",
+                &[30, 3, 4],
+                bytemuck::cast_slice(brains.as_slice().unwrap()),
+            ),
+            (
+                "double",
+                "F64",
+                &[30, 12],
+                bytemuck::cast_slice(x.as_slice().unwrap()),
+            ),
         ]),
     );
     let y = &x + 8.0 * noise(2, 30, 12);
@@ -59,25 +105,53 @@ fn every_dtype_and_rank_is_read() {
         .expect(0, &[":labels: "]);
     let scores = sandbox.matrix("out/cka.npy");
     assert_eq!(scores.dim(), (5, 1));
-    assert_within(scores - reference::score(Measure::Cka, x.view(), y.view()), 1e-10, "every layer");
-    assert!(sandbox.text("out/against.csv").lines().nth(1).unwrap().contains(",y,30,12,ok"));
+    assert_within(
+        scores - reference::score(Measure::Cka, x.view(), y.view()),
+        1e-10,
+        "every layer",
+    );
+    assert!(
+        sandbox
+            .text("out/against.csv")
+            .lines()
+            .nth(1)
+            .unwrap()
+            .contains(",y,30,12,ok")
+    );
 }
 
 #[test]
 fn layers_are_named_ordered_and_selected() {
     let sandbox = Sandbox::new();
-    for name in ["a/net/layer.10", "a/net/layer.2", "a/net/head", "b/net/layer.1", "=x/a,\"b", "b/only/fc"] {
+    for name in [
+        "a/net/layer.10",
+        "a/net/layer.2",
+        "a/net/head",
+        "b/net/layer.1",
+        "=x/a,\"b",
+        "b/only/fc",
+    ] {
         sandbox.write(&format!("zoo/{name}.npy"), npy(noise(1, 9, 3).view()));
     }
     let names = |flags: &str, out: &str| -> Vec<String> {
         sandbox.ok(&format!("score zoo {flags} --device cpu --out zoo/{out}"));
-        let rows =
-            csv::Reader::from_path(sandbox.path(&format!("zoo/{out}/layers.csv"))).unwrap().into_records();
-        rows.map(Result::unwrap).map(|row| format!("{}|{}", &row[1], &row[2])).collect()
+        let rows = csv::Reader::from_path(sandbox.path(&format!("zoo/{out}/layers.csv")))
+            .unwrap()
+            .into_records();
+        rows.map(Result::unwrap)
+            .map(|row| format!("{}|{}", &row[1], &row[2]))
+            .collect()
     };
     assert_eq!(
         names("", "all"),
-        ["'=x|a,\"b", "a/net|head", "a/net|layer.2", "a/net|layer.10", "b/net|layer.1", "b/only|fc"]
+        [
+            "'=x|a,\"b",
+            "a/net|head",
+            "a/net|layer.2",
+            "a/net|layer.10",
+            "b/net|layer.1",
+            "b/only|fc"
+        ]
     );
     assert_eq!(
         names("--layers 'layer.?' --layers a/*/head", "some"),
@@ -88,8 +162,14 @@ fn layers_are_named_ordered_and_selected() {
 #[test]
 fn an_unusable_layer_is_reported_and_the_rest_is_scored() {
     let sandbox = Sandbox::with_zoo(20, &[4, 4, 4, 4]);
-    sandbox.write("zoo/net/layer.1.npy", npy(Array2::from_elem((20, 4), f32::NAN).view()));
-    sandbox.write("zoo/net/layer.2.npy", npy(Array2::from_elem((20, 4), 2f32).view()));
+    sandbox.write(
+        "zoo/net/layer.1.npy",
+        npy(Array2::from_elem((20, 4), f32::NAN).view()),
+    );
+    sandbox.write(
+        "zoo/net/layer.2.npy",
+        npy(Array2::from_elem((20, 4), 2f32).view()),
+    );
     sandbox
         .run("score zoo --device cpu --out out")
         .expect(0, &["warning: net/layer.1", "warning: net/layer.2"]);
@@ -125,8 +205,15 @@ fn three_samples_fall_back_to_cka_with_a_warning() {
 #[test]
 fn an_absent_gpu_is_a_failure_and_never_a_cpu_run() {
     let sandbox = Sandbox::with_zoo(9, &[3, 3]);
-    let run =
-        |line: &str| Outcome::of(sandbox.command(line).env("CUDA_VISIBLE_DEVICES", "").spawn().unwrap());
+    let run = |line: &str| {
+        Outcome::of(
+            sandbox
+                .command(line)
+                .env("CUDA_VISIBLE_DEVICES", "")
+                .spawn()
+                .unwrap(),
+        )
+    };
     for line in [
         "score zoo --out out",
         "compare zoo/net/layer.0.npy zoo/net/layer.1.npy",
@@ -141,7 +228,12 @@ fn an_absent_gpu_is_a_failure_and_never_a_cpu_run() {
         );
     }
     assert_eq!(sandbox.list("."), ["zoo"]);
-    assert!(run("devices").expect(0, &[]).stdout.contains("cuda is unavailable: "));
+    assert!(
+        run("devices")
+            .expect(0, &[])
+            .stdout
+            .contains("cuda is unavailable: ")
+    );
     run("score zoo --out out").expect(0, &["device: cpu", "chosen because"]);
 }
 
@@ -150,10 +242,15 @@ fn parity_prints_errors_beside_tolerances_and_fails_on_nan() {
     let sandbox = Sandbox::with_zoo(128, &[4, 4]);
     let table = sandbox.ok("parity --small --device cpu --precision f32").stdout;
     assert!(
-        table.lines().any(|line| line.trim().starts_with("cka-debiased ") && line.contains("1e-5  ok")),
+        table
+            .lines()
+            .any(|line| line.trim().starts_with("cka-debiased ") && line.contains("1e-5  ok")),
         "{table}"
     );
-    sandbox.write("zoo/net/layer.1.npy", npy(Array2::from_elem((128, 4), f32::NAN).view()));
+    sandbox.write(
+        "zoo/net/layer.1.npy",
+        npy(Array2::from_elem((128, 4), f32::NAN).view()),
+    );
     assert!(
         sandbox
             .run("parity zoo --small --device cpu --precision f32")

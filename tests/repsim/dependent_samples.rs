@@ -10,13 +10,26 @@ use serde_json::Value;
 
 use crate::harness::*;
 
-on_every_device!(each_design_gives_the_results_of_the_cpu, shards_give_the_bits_of_one_process);
+on_every_device!(
+    each_design_gives_the_results_of_the_cpu,
+    shards_give_the_bits_of_one_process
+);
 
 const PEARSON: Measure = Measure::Rsa(Metric::Cosine, Method::Pearson);
-const WITH_INTERVALS: [Measure; 5] =
-    [Measure::Cka, Measure::CkaDebiased, PEARSON, Measure::RSA, Measure::Procrustes];
-const FAMILIES: [Measure; 5] =
-    [Measure::CkaDebiased, PEARSON, Measure::RSA, Measure::Procrustes, Measure::MutualKnn];
+const WITH_INTERVALS: [Measure; 5] = [
+    Measure::Cka,
+    Measure::CkaDebiased,
+    PEARSON,
+    Measure::RSA,
+    Measure::Procrustes,
+];
+const FAMILIES: [Measure; 5] = [
+    Measure::CkaDebiased,
+    PEARSON,
+    Measure::RSA,
+    Measure::Procrustes,
+    Measure::MutualKnn,
+];
 
 /// Flags for each design, in a sandbox [with labels](with_labels).
 const DESIGNS: [&str; 4] = [
@@ -35,7 +48,11 @@ fn with_labels(widths: &[usize]) -> Sandbox {
     let sandbox = Sandbox::with_zoo(120, widths);
     write_labels(&sandbox, "texts.txt", (0..120).map(|row| row / 4));
     write_labels(&sandbox, "runs.txt", (0..120).map(|row| row / 40));
-    write_labels(&sandbox, "split.txt", (0..120).map(|row| if row < 96 { "train" } else { "test" }));
+    write_labels(
+        &sandbox,
+        "split.txt",
+        (0..120).map(|row| if row < 96 { "train" } else { "test" }),
+    );
     sandbox
 }
 
@@ -47,22 +64,38 @@ fn with_pair(x: &Array2<f64>, y: &Array2<f64>) -> Sandbox {
 }
 
 fn ridge(sandbox: &Sandbox, flags: &str) -> f64 {
-    let printed = sandbox.ok(&format!("compare x.npy y.npy -m ridge --json {flags}")).stdout;
-    serde_json::from_str::<Value>(&printed).unwrap()["ridge"]["score"].as_f64().unwrap()
+    let printed = sandbox
+        .ok(&format!("compare x.npy y.npy -m ridge --json {flags}"))
+        .stdout;
+    serde_json::from_str::<Value>(&printed).unwrap()["ridge"]["score"]
+        .as_f64()
+        .unwrap()
 }
 
 #[track_caller]
 fn assert_all_within(range: std::ops::RangeInclusive<f64>, shares: Vec<f64>, sampling: &Sampling) {
-    assert!(shares.iter().all(|share| range.contains(share)), "{}: {shares:?}", sampling.name);
+    assert!(
+        shares.iter().all(|share| range.contains(share)),
+        "{}: {shares:?}",
+        sampling.name
+    );
 }
 
 #[test]
 fn shuffles_keep_their_level_under_each_design() {
     for sampling in Sampling::all() {
-        assert_all_within(0.0..=0.075, sampling.false_findings(&FAMILIES, 300).unwrap(), &sampling);
+        assert_all_within(
+            0.0..=0.075,
+            sampling.false_findings(&FAMILIES, 300).unwrap(),
+            &sampling,
+        );
         assert_all_within(0.8..=1.0, sampling.power(&FAMILIES, 40).unwrap(), &sampling);
         let ignored = sampling.ignored();
-        assert_all_within(0.3..=1.0, ignored.false_findings(&FAMILIES, 20).unwrap(), &ignored);
+        assert_all_within(
+            0.3..=1.0,
+            ignored.false_findings(&FAMILIES, 20).unwrap(),
+            &ignored,
+        );
     }
 }
 
@@ -75,7 +108,11 @@ fn shuffles_of_ridge_keep_their_level_under_each_design() {
     let mut false_findings = 0.0;
     for sampling in &designs {
         false_findings += sampling.false_findings(&[Measure::Ridge], 60).unwrap()[0] / designs.len() as f64;
-        assert_all_within(0.8..=1.0, sampling.power(&[Measure::Ridge], 10).unwrap(), sampling);
+        assert_all_within(
+            0.8..=1.0,
+            sampling.power(&[Measure::Ridge], 10).unwrap(),
+            sampling,
+        );
     }
     assert!(false_findings <= 0.075, "{false_findings}");
 }
@@ -95,13 +132,17 @@ fn the_seam_of_a_shift_is_no_finding() {
 #[test]
 fn intervals_cover_90_to_99_percent_under_each_design() {
     for sampling in Sampling::all() {
-        let coverage = sampling.coverage(&WITH_INTERVALS, Bootstrap::new(100), 300).unwrap();
+        let coverage = sampling
+            .coverage(&WITH_INTERVALS, Bootstrap::new(100), 300)
+            .unwrap();
         assert_all_within(0.90..=0.99, coverage, &sampling);
     }
     let ignored = Sampling::grouped("long texts", consecutive_groups([15; 8]), 0.6, 0.0).ignored();
     assert_all_within(
         0.0..=0.8,
-        ignored.coverage(&WITH_INTERVALS, Bootstrap::jackknife(), 40).unwrap(),
+        ignored
+            .coverage(&WITH_INTERVALS, Bootstrap::jackknife(), 40)
+            .unwrap(),
         &ignored,
     );
 }
@@ -115,13 +156,23 @@ fn ridge_finds_nothing_between_unrelated_dependent_samples() {
 
     let shown = Vec::from_iter((0..303).map(|row| row % 101));
     let x = noise(1, 101, 200).select(Axis(0), &shown);
-    let sandbox = with_pair(&x, &(noise(2, 101, 50).select(Axis(0), &shown) + noise(3, 303, 50)));
+    let sandbox = with_pair(
+        &x,
+        &(noise(2, 101, 50).select(Axis(0), &shown) + noise(3, 303, 50)),
+    );
     write_labels(&sandbox, "images.txt", &shown);
     assert!(ridge(&sandbox, "--independent") > 0.4);
     assert_within([ridge(&sandbox, "--groups images.txt")], 0.05, "repeats");
-    let words = ["202 of the 303 rows of x.npy", "--groups", "--time-series", "--independent"];
+    let words = [
+        "202 of the 303 rows of x.npy",
+        "--groups",
+        "--time-series",
+        "--independent",
+    ];
     sandbox.run("compare x.npy y.npy -m ridge").expect(2, &words);
-    sandbox.run("compare x.npy y.npy -m ridge --folds images.txt").expect(2, &["101 folds", "--groups"]);
+    sandbox
+        .run("compare x.npy y.npy -m ridge --folds images.txt")
+        .expect(2, &["101 folds", "--groups"]);
 }
 
 #[test]
@@ -164,23 +215,36 @@ fn declaring_independence_changes_no_bit() {
 
 /// What each design is scored with. A test set needs `ridge`, which has no intervals.
 fn runs_of(design: &str) -> impl Iterator<Item = String> {
-    let asked =
-        ["ridge,mutual-knn --permutations 2", "cka-debiased,rsa,procrustes --bootstrap 5 --permutations 2"];
+    let asked = [
+        "ridge,mutual-knn --permutations 2",
+        "cka-debiased,rsa,procrustes --bootstrap 5 --permutations 2",
+    ];
     let count = if design.contains("--test") { 1 } else { 2 };
-    asked.into_iter().take(count).map(move |asked| format!("zoo -m {asked} {design} --seed 1 --tile 64"))
+    asked
+        .into_iter()
+        .take(count)
+        .map(move |asked| format!("zoo -m {asked} {design} --seed 1 --tile 64"))
 }
 
 fn each_design_gives_the_results_of_the_cpu(device: Device) {
     let sandbox = with_labels(&[5, 100]);
     for (index, flags) in DESIGNS.into_iter().flat_map(runs_of).enumerate() {
-        sandbox.ok(&format!("score {flags} --device cpu --precision f64 --out exact{index}"));
+        sandbox.ok(&format!(
+            "score {flags} --device cpu --precision f64 --out exact{index}"
+        ));
         sandbox.ok(&format!("score {flags} --device {device} --out found{index}"));
         for name in sandbox.bits(&format!("exact{index}")).into_keys() {
             let [exact, found] =
                 ["exact", "found"].map(|run| sandbox.matrix(&format!("{run}{index}/{name}")));
-            let differ =
-                exact.iter().zip(&found).filter(|(exact, found)| !(exact.is_nan() && found.is_nan()));
-            assert_within(differ.map(|(exact, found)| found - exact), 1e-4, format!("{flags}: {name}"));
+            let differ = exact
+                .iter()
+                .zip(&found)
+                .filter(|(exact, found)| !(exact.is_nan() && found.is_nan()));
+            assert_within(
+                differ.map(|(exact, found)| found - exact),
+                1e-4,
+                format!("{flags}: {name}"),
+            );
         }
     }
 }
@@ -213,10 +277,15 @@ fn noise_ceilings_of_ridge_follow_the_design() {
     let sandbox = Sandbox::new();
     sandbox.write("x.npy", npy(noise(1, 400, 5).view()));
     (2..5).for_each(|subject| {
-        sandbox.write(&format!("IT/{subject}.npy"), npy(series.noise(subject, 120).view()))
+        sandbox.write(
+            &format!("IT/{subject}.npy"),
+            npy(series.noise(subject, 120).view()),
+        )
     });
     let line = "score x.npy --against IT --subjects -m ridge";
-    sandbox.run(&format!("{line} --out stopped")).expect(2, &["neighbouring rows", "--time-series"]);
+    sandbox
+        .run(&format!("{line} --out stopped"))
+        .expect(2, &["neighbouring rows", "--time-series"]);
     let ceiling = |design: &str| {
         sandbox.ok(&format!("{line} --{design} --out {design}"));
         let run: Value = serde_json::from_str(&sandbox.text(&format!("{design}/run.json"))).unwrap();
@@ -231,10 +300,22 @@ fn undeclared_series_stop_every_statistic_before_any_work() {
     let series = Sampling::series("", 300, 0.7);
     let y = series.noise(2, 50);
     let sandbox = with_pair(&series.noise(1, 40), &y);
-    sandbox.write("rdm.npy", npy(distances(Metric::Euclidean, y.view(), y.view()).view()));
-    sandbox.write("similar.npy", npy((1.0 - distances(Metric::Correlation, y.view(), y.view())).view()));
+    sandbox.write(
+        "rdm.npy",
+        npy(distances(Metric::Euclidean, y.view(), y.view()).view()),
+    );
+    sandbox.write(
+        "similar.npy",
+        npy((1.0 - distances(Metric::Correlation, y.view(), y.view())).view()),
+    );
     sandbox.write("white.npy", npy(noise(3, 300, 8).view()));
-    let words = ["neighbouring rows are alike", "x", "--time-series", "--groups", "--independent"];
+    let words = [
+        "neighbouring rows are alike",
+        "x",
+        "--time-series",
+        "--groups",
+        "--independent",
+    ];
     for line in [
         "compare x.npy y.npy -m ridge",
         "compare x.npy y.npy -m cka --permutations 19",
@@ -263,17 +344,30 @@ fn layers_on_a_gpu_get_the_look_too() {
         let (address, _guard) = buffer.device_ptr(&stream);
         // SAFETY: the buffer holds 300 × 8 values in the primary context, and outlives the run.
         let layer = || unsafe { repsim::cuda::activations::<f32>(0, address, &[300, 8]) }.unwrap();
-        let zoo =
-            repsim::Zoo::builder().array("net", "a", layer()).array("net", "b", layer()).open().unwrap();
+        let zoo = repsim::Zoo::builder()
+            .array("net", "a", layer())
+            .array("net", "b", layer())
+            .open()
+            .unwrap();
         let options = options(device, Precision::F32).permutations(Permutations::new(2).seed(0));
         repsim::Run::new(&zoo).options(options).score()
     };
     let refusal = score(Sampling::series("", 300, 0.7).noise(1, 8), Device::Cuda).unwrap_err();
-    assert!(refusal.to_string().contains("neighbouring rows are alike"), "{refusal}");
+    assert!(
+        refusal.to_string().contains("neighbouring rows are alike"),
+        "{refusal}"
+    );
     // Shuffles read the rows back from the GPU.
     let [on_gpu, on_cpu] = [Device::Cuda, Device::Cpu].map(|device| {
         let results = score(noise(1, 300, 8), device).unwrap();
-        results.scores(results.measures()[0]).unwrap().get(0, 1).unwrap().chance.unwrap().mean
+        results
+            .scores(results.measures()[0])
+            .unwrap()
+            .get(0, 1)
+            .unwrap()
+            .chance
+            .unwrap()
+            .mean
     });
     assert_within([on_gpu - on_cpu], 1e-5, "the chance level");
 }
@@ -281,17 +375,30 @@ fn layers_on_a_gpu_get_the_look_too() {
 /// Whether a test against chance of undeclared rows is stopped.
 fn is_stopped(layers: &[Array2<f64>]) -> bool {
     let layers = Vec::from_iter(layers.iter().map(|layer| Layer::new(layer.view())));
-    let request =
-        Request { permutations: Some(Permutations::new(1)), ..Request::new(&[Measure::Cka], Precision::F32) };
-    let hardware =
-        Hardware { device: Device::Cpu, threads: Some(1), memory: Some(1 << 30), gpu_memory: None };
+    let request = Request {
+        permutations: Some(Permutations::new(1)),
+        ..Request::new(&[Measure::Cka], Precision::F32)
+    };
+    let hardware = Hardware {
+        device: Device::Cpu,
+        threads: Some(1),
+        memory: Some(1 << 30),
+        gpu_memory: None,
+    };
     let outcome = repsim_parity::score_under(&Design::default(), &layers, 1, request, &hardware, None);
-    outcome.inspect_err(|error| assert!(error.to_string().contains("independent"), "{error}")).is_err()
+    outcome
+        .inspect_err(|error| assert!(error.to_string().contains("independent"), "{error}"))
+        .is_err()
 }
 
 #[test]
 fn tokens_and_noisy_repeats_are_stopped() {
-    let tokens = Sampling::grouped("", consecutive_groups((0..400).map(|text| 3 + text % 9)), 0.4, 0.0);
+    let tokens = Sampling::grouped(
+        "",
+        consecutive_groups((0..400).map(|text| 3 + text % 9)),
+        0.4,
+        0.0,
+    );
     assert!(is_stopped(&[tokens.noise(1, 500), tokens.noise(2, 3)]));
     let images = noise(1, 2500, 8).select(Axis(0), &Vec::from_iter((0..3000).map(|row| row % 2500)));
     assert!(is_stopped(&[noise(2, 3000, 4), images]));
@@ -302,8 +409,13 @@ fn tokens_and_noisy_repeats_are_stopped() {
 
 #[test]
 fn independent_rows_are_stopped_in_under_one_of_a_thousand_trials() {
-    let kinds: [fn(f64) -> f64; 5] =
-        [|z| z, |z| (3.0 * z).exp(), |z| f64::from(z > 0.0), |z| (z - 1.0).max(0.0), |z| (2.0 * z).round()];
+    let kinds: [fn(f64) -> f64; 5] = [
+        |z| z,
+        |z| (3.0 * z).exp(),
+        |z| f64::from(z > 0.0),
+        |z| (z - 1.0).max(0.0),
+        |z| (2.0 * z).round(),
+    ];
     let stopped = (0..3000u64).filter(|&seed| {
         let samples = [4, 7, 12, 20, 40, 90][seed as usize % 6];
         let width = [1, 1, 2, 3, 6, 10, 50][seed as usize % 7];
@@ -318,7 +430,10 @@ fn independent_rows_are_stopped_in_under_one_of_a_thousand_trials() {
 #[test]
 fn the_example_zoo_and_models_of_categories_are_not_stopped() {
     let sandbox = Sandbox::new();
-    sandbox.ok(&format!("score {:?} -m cka --permutations 1 --out zoo", repository("examples/zoo")));
+    sandbox.ok(&format!(
+        "score {:?} -m cka --permutations 1 --out zoo",
+        repository("examples/zoo")
+    ));
     let category = |row: usize| row / 20;
     let model = Array2::from_shape_fn((80, 80), |(i, j)| f64::from(category(i) != category(j)));
     let sorted = Sampling::grouped("", (0..80).map(category).collect(), 0.5, 0.0).noise(1, 30);
@@ -338,28 +453,60 @@ fn designs_that_do_not_suit_are_refused() {
     labelled("fifths.txt", |row| usize::from(row % 5 == 0));
     labelled("last.txt", |row| usize::from(row >= 118));
     for (flags, words) in [
-        ("-m cka --groups texts.txt --independent", &["--groups", "--independent"][..]),
-        ("-m cka --time-series --independent", &["--time-series", "--independent"]),
+        (
+            "-m cka --groups texts.txt --independent",
+            &["--groups", "--independent"][..],
+        ),
+        (
+            "-m cka --time-series --independent",
+            &["--time-series", "--independent"],
+        ),
         ("-m cka --groups one.txt", &["one group", "--time-series"]),
-        ("-m cka --groups turns.txt --time-series", &["between samples 1 and 4"]),
+        (
+            "-m cka --groups turns.txt --time-series",
+            &["between samples 1 and 4"],
+        ),
         ("-m cka --test split.txt", &["--test", "-m ridge"]),
         ("-m ridge --test last.txt", &["marks 2 of 120"]),
-        ("-m ridge --test split.txt --groups runs.txt", &["samples 81 and 97", "whole groups"]),
+        (
+            "-m ridge --test split.txt --groups runs.txt",
+            &["samples 81 and 97", "whole groups"],
+        ),
         ("-m ridge --test split.txt --folds 3", &["leave out --folds"]),
         ("-m ridge --test fifths.txt --time-series", &["24 stretches"]),
         ("-m ridge --folds split.txt", &["split.txt", "--test"]),
         ("-m ridge --folds texts.txt", &["30 folds", "--groups"]),
-        ("-m ridge --folds turns.txt --groups runs.txt", &["samples 1 and 2", "different folds"]),
+        (
+            "-m ridge --folds turns.txt --groups runs.txt",
+            &["samples 1 and 2", "different folds"],
+        ),
         ("-m ridge --groups texts.txt --folds 0", &["--folds is 0"]),
         ("-m ridge --groups last.txt", &["with 2 samples"]),
-        ("-m cka --groups runs.txt --permutations 99", &["reach 0.05", "6 orders", "--time-series"]),
+        (
+            "-m cka --groups runs.txt --permutations 99",
+            &["reach 0.05", "6 orders", "--time-series"],
+        ),
         ("-m ridge --folds unequal.txt --permutations 99", &["1 sample"]),
-        ("-m cka --groups unequal.txt --permutations 99", &["reach 0.05", "1 order"]),
-        ("-m ridge --folds runs.txt --permutations 99", &["reach 0.05", "--independent"]),
-        ("-m cka --groups dominant.txt --bootstrap 99", &["21 that count as 1.4"]),
-        ("-m cka --time-series --bootstrap 99 --interval percentile", &["--interval jackknife"]),
+        (
+            "-m cka --groups unequal.txt --permutations 99",
+            &["reach 0.05", "1 order"],
+        ),
+        (
+            "-m ridge --folds runs.txt --permutations 99",
+            &["reach 0.05", "--independent"],
+        ),
+        (
+            "-m cka --groups dominant.txt --bootstrap 99",
+            &["21 that count as 1.4"],
+        ),
+        (
+            "-m cka --time-series --bootstrap 99 --interval percentile",
+            &["--interval jackknife"],
+        ),
     ] {
-        sandbox.run(&format!("score zoo {flags} --out out")).expect(2, words);
+        sandbox
+            .run(&format!("score zoo {flags} --out out"))
+            .expect(2, words);
     }
     sandbox.ok("score zoo -m ridge --groups one.txt --time-series --test split.txt --out one-run");
 }
@@ -390,8 +537,15 @@ fn ridge_refuses_blocks_that_are_short_for_their_series() {
 fn an_interval_alone_warns_that_chance_is_above_zero() {
     let sandbox = with_labels(&[4, 3]);
     let line = "compare zoo/net/layer.0.npy zoo/net/layer.1.npy --groups texts.txt --bootstrap 9";
-    sandbox.run(line).expect(0, &["warning", "above 0 under cka-debiased"]);
-    assert!(!sandbox.ok(&format!("{line} --permutations 9")).stderr.contains("warning"));
+    sandbox
+        .run(line)
+        .expect(0, &["warning", "above 0 under cka-debiased"]);
+    assert!(
+        !sandbox
+            .ok(&format!("{line} --permutations 9"))
+            .stderr
+            .contains("warning")
+    );
 }
 
 #[test]
@@ -400,7 +554,9 @@ fn a_predictor_that_is_constant_in_a_fold_is_an_error() {
     x.slice_mut(s![20..40, ..]).assign(&Array1::linspace(1.0, 2.0, 4));
     let sandbox = with_pair(&x, &noise(2, 60, 3));
     let words = ["x.npy is the same on all 20 held-out samples of fold 2"];
-    sandbox.run("compare x.npy y.npy -m ridge --time-series --folds 3").expect(2, &words);
+    sandbox
+        .run("compare x.npy y.npy -m ridge --time-series --folds 3")
+        .expect(2, &words);
     sandbox.ok("compare y.npy x.npy -m ridge --time-series --folds 3");
 }
 
@@ -419,7 +575,10 @@ fn the_methods_paragraph_states_the_design() {
     for (index, (flags, words)) in DESIGNS.into_iter().flat_map(runs_of).zip(expected).enumerate() {
         sandbox.ok(&format!("score {flags} --out out{index}"));
         sandbox.ok(&format!("report out{index}"));
-        assert!(sandbox.text(&format!("out{index}/report.html")).contains(words), "{flags}");
+        assert!(
+            sandbox.text(&format!("out{index}/report.html")).contains(words),
+            "{flags}"
+        );
     }
 }
 

@@ -40,7 +40,9 @@ fn with_rows_filled(plain: &Array2<f64>, rows: &[usize], fill: f64) -> Array2<f6
 
 fn with_far_rows(plain: &Array2<f64>, count: usize, distance: f64) -> Array2<f64> {
     let mut layer = plain.clone();
-    layer.slice_mut(s![..count, ..]).mapv_inplace(|value| value + distance);
+    layer
+        .slice_mut(s![..count, ..])
+        .mapv_inplace(|value| value + distance);
     stored(layer)
 }
 
@@ -59,9 +61,21 @@ fn hard_layers_keep_their_tolerance(device: Device) {
             with_rows_filled(&plain, &[3], 1e30),
             "rsa-euclidean-spearman,rsa-euclidean-pearson,cka,cka-rbf,distance-correlation",
         ),
-        ("a few far rows", with_far_rows(&plain, 5, 1e6), "rsa-euclidean-spearman,cka-rbf"),
-        ("a far cluster", with_far_rows(&plain, 30, 1e5), "rsa-euclidean-spearman,cka-rbf,mutual-knn"),
-        ("tight clusters", stored(1e4 * centres + &plain), "rsa,rank-similarity"),
+        (
+            "a few far rows",
+            with_far_rows(&plain, 5, 1e6),
+            "rsa-euclidean-spearman,cka-rbf",
+        ),
+        (
+            "a far cluster",
+            with_far_rows(&plain, 30, 1e5),
+            "rsa-euclidean-spearman,cka-rbf,mutual-knn",
+        ),
+        (
+            "tight clusters",
+            stored(1e4 * centres + &plain),
+            "rsa,rank-similarity",
+        ),
         (
             "nearly equal distances",
             stored(nearly_one_hot),
@@ -71,7 +85,9 @@ fn hard_layers_keep_their_tolerance(device: Device) {
     for (name, layer, names) in cases {
         let measures = measures(names);
         let expected = Vec::from_iter(
-            measures.iter().map(|&measure| reference::score(measure, layer.view(), other.view())),
+            measures
+                .iter()
+                .map(|&measure| reference::score(measure, layer.view(), other.view())),
         );
         for precision in [Precision::F32, Precision::F16] {
             let options = options(device, precision).tile(48);
@@ -93,11 +109,19 @@ fn hard_layers_keep_their_tolerance(device: Device) {
 #[test]
 fn debiased_cka_has_a_limit_beside_a_fill_value() {
     let [plain, other] = related(2, SAMPLES, &[30, 20]).try_into().unwrap();
-    let limit =
-        reference::score(Measure::CkaDebiased, with_rows_filled(&plain, &[3], 1e7).view(), other.view());
+    let limit = reference::score(
+        Measure::CkaDebiased,
+        with_rows_filled(&plain, &[3], 1e7).view(),
+        other.view(),
+    );
     for fill in [1e9, 1e12, 1e15, 1e20, 9.97e36] {
         let layer = with_rows_filled(&plain, &[3], fill);
-        let found = compare(&layer, &other, Measure::CkaDebiased, &options(Device::Cpu, Precision::F32));
+        let found = compare(
+            &layer,
+            &other,
+            Measure::CkaDebiased,
+            &options(Device::Cpu, Precision::F32),
+        );
         assert_within([found - limit], 1e-5, fill);
     }
 }
@@ -117,10 +141,20 @@ fn a_range_beyond_f64_has_no_score() {
 fn resampled(pair: impl Fn() -> Pair<'static>, method: IntervalMethod, count: usize) -> [f64; 2] {
     let weights = resample_weights(method, 1, SAMPLES, 0..count);
     let distinct_pairs = method == IntervalMethod::DistinctPairs;
-    let score = |weights| Pair { rows: resampled_rows(weights), distinct_pairs, ..pair() }.score();
+    let score = |weights| {
+        Pair {
+            rows: resampled_rows(weights),
+            distinct_pairs,
+            ..pair()
+        }
+        .score()
+    };
     let scores = ndarray::Array1::from_iter(weights.chunks(SAMPLES).map(score));
-    let std =
-        if method == IntervalMethod::Jackknife { scores.std(0.0) * 19f64.sqrt() } else { scores.std(1.0) };
+    let std = if method == IntervalMethod::Jackknife {
+        scores.std(0.0) * 19f64.sqrt()
+    } else {
+        scores.std(1.0)
+    };
     [scores.mean().unwrap(), std]
 }
 
@@ -129,21 +163,50 @@ fn resamples_without_an_outlier_have_their_own_scores(device: Device) {
     let two_scales = with_rows_filled(&with_rows_filled(&narrow, &[3], -1e9), &[70], 1e4);
     let pearson = "rsa-euclidean-pearson";
     let cases = [
-        (with_rows_filled(&narrow, &[3], -99999.0), other.clone(), pearson, IntervalMethod::DistinctPairs),
-        (two_scales.clone(), with_rows_filled(&other, &[9], 1e6), pearson, IntervalMethod::DistinctPairs),
-        (two_scales.clone(), other.clone(), "cka,distance-correlation", IntervalMethod::Percentile),
+        (
+            with_rows_filled(&narrow, &[3], -99999.0),
+            other.clone(),
+            pearson,
+            IntervalMethod::DistinctPairs,
+        ),
+        (
+            two_scales.clone(),
+            with_rows_filled(&other, &[9], 1e6),
+            pearson,
+            IntervalMethod::DistinctPairs,
+        ),
+        (
+            two_scales.clone(),
+            other.clone(),
+            "cka,distance-correlation",
+            IntervalMethod::Percentile,
+        ),
         (
             with_rows_filled(&narrow, &[3], 1e20),
             other.clone(),
             "cka,rsa-euclidean-pearson",
             IntervalMethod::Jackknife,
         ),
-        (with_rows_filled(&narrow, &[3, 70], 1e5), other.clone(), "cka-debiased", IntervalMethod::Jackknife),
-        (with_rows_filled(&wide, &[3], 1e12), other.clone(), "procrustes", IntervalMethod::Jackknife),
+        (
+            with_rows_filled(&narrow, &[3, 70], 1e5),
+            other.clone(),
+            "cka-debiased",
+            IntervalMethod::Jackknife,
+        ),
+        (
+            with_rows_filled(&wide, &[3], 1e12),
+            other.clone(),
+            "procrustes",
+            IntervalMethod::Jackknife,
+        ),
     ];
     for (x, y, names, method) in cases {
         let [x, y] = [x, y].map(|layer| &*Box::leak(Box::new(layer)));
-        let asked = if method == IntervalMethod::DistinctPairs { IntervalMethod::Auto } else { method };
+        let asked = if method == IntervalMethod::DistinctPairs {
+            IntervalMethod::Auto
+        } else {
+            method
+        };
         for measure in measures(names) {
             let [mean, std] = resampled(|| Pair::new(measure, x.view(), y.view()), method, 20);
             // The emulator is slow, so there it gets one precision.
@@ -152,8 +215,10 @@ fn resamples_without_an_outlier_have_their_own_scores(device: Device) {
                 .filter(|&precision| device == Device::Cpu || precision == Precision::F32)
             {
                 let options = options(device, precision).bootstrap(Bootstrap::new(20).seed(1).method(asked));
-                let interval =
-                    repsim::compare(x.view(), y.view(), measure, &options).unwrap().interval.unwrap();
+                let interval = repsim::compare(x.view(), y.view(), measure, &options)
+                    .unwrap()
+                    .interval
+                    .unwrap();
                 let what = format!("{measure} by {method} at {precision}");
                 assert_eq!(interval.resamples, 20, "{what}");
                 assert_within(
@@ -171,10 +236,18 @@ fn resamples_without_an_outlier_have_their_own_scores(device: Device) {
 fn the_default_interval_of_debiased_cka_reaches_the_score_without_an_outlier() {
     let [plain, other] = related(5, SAMPLES, &[40, 30]).try_into().unwrap();
     let weights = resample_weights(IntervalMethod::DistinctPairs, 1, SAMPLES, 0..81);
-    let without_it = weights.chunks(SAMPLES).filter(|weights| weights[7] == 0.0).map(|weights| {
-        let pair = Pair::new(Measure::CkaDebiased, plain.view(), other.view());
-        Pair { rows: resampled_rows(weights), distinct_pairs: true, ..pair }.score()
-    });
+    let without_it = weights
+        .chunks(SAMPLES)
+        .filter(|weights| weights[7] == 0.0)
+        .map(|weights| {
+            let pair = Pair::new(Measure::CkaDebiased, plain.view(), other.view());
+            Pair {
+                rows: resampled_rows(weights),
+                distinct_pairs: true,
+                ..pair
+            }
+            .score()
+        });
     let mut falling = Vec::from_iter(without_it);
     falling.sort_by(|a, b| b.total_cmp(a));
     for fill in [-1e3, -99999.0, 1e20] {
@@ -212,8 +285,10 @@ fn intervals_of_samples_with_outliers_keep_their_coverage() {
             intervals.extend(score.interval.filter(|_| !filled.is_empty()));
         }
         let expected = scores.iter().sum::<f64>() / scores.len() as f64;
-        let covering =
-            intervals.iter().filter(|interval| (interval.low..=interval.high).contains(&expected)).count();
+        let covering = intervals
+            .iter()
+            .filter(|interval| (interval.low..=interval.high).contains(&expected))
+            .count();
         assert!(
             intervals.len() > 100 && 10 * covering >= 9 * intervals.len(),
             "{measure}: {covering} of {}",
@@ -229,20 +304,32 @@ fn an_rdm_with_an_outlier_has_the_interval_of_its_layer() {
     let rdm = reference::matrix::distances(repsim::Metric::Euclidean, layer.view(), layer.view());
     let measure = "rsa-euclidean-pearson".parse().unwrap();
     let options = options(Device::Cpu, Precision::F32).bootstrap(Bootstrap::new(50).seed(1));
-    let of_layer = repsim::compare(other.view(), layer.view(), measure, &options).unwrap().interval.unwrap();
+    let of_layer = repsim::compare(other.view(), layer.view(), measure, &options)
+        .unwrap()
+        .interval
+        .unwrap();
     let of_rdm = repsim::compare(other.view(), rdm.view(), measure, &options.rdm(RdmSide::Against))
         .unwrap()
         .interval
         .unwrap();
     assert!(of_rdm.resamples == 50 && of_rdm.high > 0.3, "{of_rdm:?}");
-    assert_within([of_rdm.low - of_layer.low, of_rdm.high - of_layer.high], 1e-5, "the ends");
+    assert_within(
+        [of_rdm.low - of_layer.low, of_rdm.high - of_layer.high],
+        1e-5,
+        "the ends",
+    );
 }
 
 /// In one process, and in shards with little memory, beside a zoo whose layers are all plain.
 fn only_the_hard_layer_is_promoted(device: Device) {
     let sandbox = Sandbox::new();
     let [a, b, c, d] = related(7, SAMPLES, &[20, 20, 20, 20]).try_into().unwrap();
-    let hard = [a.clone(), with_massive_column(&b), c.clone(), with_rows_filled(&d, &[5], 1e30)];
+    let hard = [
+        a.clone(),
+        with_massive_column(&b),
+        c.clone(),
+        with_rows_filled(&d, &[5], 1e30),
+    ];
     for (zoo, layers) in [("plain", &[a, b, c, d]), ("hard", &hard)] {
         for (index, layer) in layers.iter().enumerate() {
             sandbox.write(&format!("{zoo}/net/layer.{index}.npy"), npy(single(layer).view()));
@@ -256,7 +343,10 @@ fn only_the_hard_layer_is_promoted(device: Device) {
         let flags = format!("{flags} --seed 1 --tile 48 --device {device}");
         sandbox.ok(&format!("score plain {flags} --out plain{run}"));
         let warnings = sandbox.ok(&format!("score hard {flags} --out hard{run}")).stderr;
-        assert!(!warnings.contains("NaN") && !warnings.contains("--precision"), "{warnings}");
+        assert!(
+            !warnings.contains("NaN") && !warnings.contains("--precision"),
+            "{warnings}"
+        );
         let promoted = |folder: &str| {
             serde_json::from_str::<Value>(&sandbox.text(&format!("{folder}{run}/run.json"))).unwrap()["promoted"].clone()
         };
@@ -266,11 +356,17 @@ fn only_the_hard_layer_is_promoted(device: Device) {
         crate::shards::work(&sandbox, &format!("shards{run}"), "prepare", &[1, 0], 2);
         crate::shards::work(&sandbox, &format!("shards{run}"), "score", &[2, 0, 1], 3);
         sandbox.ok(&format!("merge shards{run}"));
-        assert!(sandbox.bits(&format!("shards{run}")) == sandbox.bits(&format!("hard{run}")), "{flags}");
+        assert!(
+            sandbox.bits(&format!("shards{run}")) == sandbox.bits(&format!("hard{run}")),
+            "{flags}"
+        );
 
         sandbox.ok(&format!("score hard {flags} --precision f64 --out exact{run}"));
-        let of_pairs =
-            |name: &String| !["models_", "p_adjusted", "resamples"].iter().any(|part| name.contains(part));
+        let of_pairs = |name: &String| {
+            !["models_", "p_adjusted", "resamples"]
+                .iter()
+                .any(|part| name.contains(part))
+        };
         for name in sandbox.bits(&format!("hard{run}")).into_keys().filter(of_pairs) {
             let [plain, hard, exact] =
                 ["plain", "hard", "exact"].map(|folder| sandbox.matrix(&format!("{folder}{run}/{name}")));
@@ -288,11 +384,18 @@ fn a_large_condensed_matrix_with_a_far_cluster_is_right() {
     let mut layer = noise(16, 1100, 3);
     layer.slice_mut(s![..20, ..]).mapv_inplace(|value| value + 1e7);
     let [single, double] = [Precision::F32, Precision::F64].map(|precision| {
-        repsim::condensed::<f64, _>(&Kind::Euclidean.into(), layer.view(), &options(Device::Cpu, precision))
-            .unwrap()
+        repsim::condensed::<f64, _>(
+            &Kind::Euclidean.into(),
+            layer.view(),
+            &options(Device::Cpu, precision),
+        )
+        .unwrap()
     });
     assert_within(
-        single.iter().zip(&double).map(|(single, double)| single / double - 1.0),
+        single
+            .iter()
+            .zip(&double)
+            .map(|(single, double)| single / double - 1.0),
         1e-6,
         "each distance",
     );
@@ -300,7 +403,11 @@ fn a_large_condensed_matrix_with_a_far_cluster_is_right() {
 
 fn a_matrix_of_a_wide_range_is_right(device: Device) {
     let plain = stored(noise(16, 70, 9));
-    let items = [plain.clone(), with_rows_filled(&plain, &[5], 1e30), with_far_rows(&plain, 10, 1e5)];
+    let items = [
+        plain.clone(),
+        with_rows_filled(&plain, &[5], 1e30),
+        with_far_rows(&plain, 10, 1e5),
+    ];
     let batch = ndarray::stack(Axis(0), &items.each_ref().map(|item| item.view())).unwrap();
     let kernels = |precision| {
         repsim::matrix_batch::<f64, _>(
@@ -321,5 +428,9 @@ fn a_matrix_of_a_wide_range_is_right(device: Device) {
         &options(device, Precision::F32),
     );
     let expected = reference::matrix::distances(repsim::Metric::Euclidean, plain.view(), plain.view());
-    assert_within((distances.unwrap() - expected).slice_move(s![6.., 6..]), 1e-5, "beside a fill value");
+    assert_within(
+        (distances.unwrap() - expected).slice_move(s![6.., 6..]),
+        1e-5,
+        "beside a fill value",
+    );
 }

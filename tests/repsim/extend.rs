@@ -11,7 +11,12 @@ const INFERENCE: &str = "--bootstrap 12 --permutations 5 --device cpu";
 
 pub fn shell(sandbox: &Sandbox, line: &str) {
     assert!(
-        Command::new("sh").args(["-c", line]).current_dir(sandbox.path("")).status().unwrap().success(),
+        Command::new("sh")
+            .args(["-c", line])
+            .current_dir(sandbox.path(""))
+            .status()
+            .unwrap()
+            .success(),
         "{line}"
     );
 }
@@ -27,7 +32,10 @@ fn edit_unseen(sandbox: &Sandbox, name: &str) {
 #[test]
 fn old_scores_keep_their_bits_and_the_rest_agree_with_a_fresh_run() {
     let sandbox = Sandbox::with_zoo(60, &[8, 70, 5, 12, 9]);
-    sandbox.write("zoo/net/layer.3.npy", npy(ndarray::Array2::<f32>::zeros((60, 12)).view()));
+    sandbox.write(
+        "zoo/net/layer.3.npy",
+        npy(ndarray::Array2::<f32>::zeros((60, 12)).view()),
+    );
     for (out, against, kept) in [("all", "", &[1, 3, 4][..]), ("some", "--against zoo", &[1, 3, 4])] {
         let old = format!(
             "score zoo {against} --layers 'layer.[134]' -m procrustes,cka {INFERENCE} --tile 16 --out {out}"
@@ -35,7 +43,9 @@ fn old_scores_keep_their_bits_and_the_rest_agree_with_a_fresh_run() {
         sandbox.ok(&old);
         shell(&sandbox, &format!("cp -r {out} {out}-old"));
         let larger = format!("zoo {against} -m rsa,cka,procrustes {INFERENCE}");
-        sandbox.run(&format!("score {larger} --out {out}")).expect(2, &["give --extend"]);
+        sandbox
+            .run(&format!("score {larger} --out {out}"))
+            .expect(2, &["give --extend"]);
         sandbox.ok(&format!("plan {larger} --out {out} --extend"));
         work(&sandbox, out, "prepare", &[1, 0], 2);
         work(&sandbox, out, "score", &[2, 0, 1], 3);
@@ -54,8 +64,10 @@ fn old_scores_keep_their_bits_and_the_rest_agree_with_a_fresh_run() {
         );
         for name in sandbox.bits(out).into_keys() {
             let [grown, fresh] = ["", "-fresh"].map(|end| sandbox.matrix(&format!("{out}{end}/{name}")));
-            let errors =
-                grown.iter().zip(&fresh).map(|(a, b)| if a.is_nan() && b.is_nan() { 0.0 } else { a - b });
+            let errors = grown
+                .iter()
+                .zip(&fresh)
+                .map(|(a, b)| if a.is_nan() && b.is_nan() { 0.0 } else { a - b });
             assert_within(errors, 1e-5, &name);
             if !(name.starts_with("rsa")
                 || name.contains("models_")
@@ -63,12 +75,19 @@ fn old_scores_keep_their_bits_and_the_rest_agree_with_a_fresh_run() {
                 || name.contains("resamples"))
             {
                 for ((row, column), old) in sandbox.matrix(&format!("{out}-old/{name}")).indexed_iter() {
-                    assert_eq!(grown[(kept[row], kept[column])].to_bits(), old.to_bits(), "{name}");
+                    assert_eq!(
+                        grown[(kept[row], kept[column])].to_bits(),
+                        old.to_bits(),
+                        "{name}"
+                    );
                 }
             }
         }
         assert!(
-            sandbox.ok(&format!("score {larger} --out {out} --extend")).stderr.contains("nothing to add")
+            sandbox
+                .ok(&format!("score {larger} --out {out} --extend"))
+                .stderr
+                .contains("nothing to add")
         );
     }
 }
@@ -77,19 +96,40 @@ fn old_scores_keep_their_bits_and_the_rest_agree_with_a_fresh_run() {
 fn only_the_missing_work_is_planned() {
     let sandbox = Sandbox::with_zoo(40, &[20; 26]);
     let zoo = |glob: &str| {
-        Zoo::builder().files([sandbox.path("zoo")]).layers(glob).layers("layer.{?,1?}").open().unwrap()
+        Zoo::builder()
+            .files([sandbox.path("zoo")])
+            .layers(glob)
+            .layers("layer.{?,1?}")
+            .open()
+            .unwrap()
     };
     let (fewer, all) = (zoo("layer.2[0-3]"), zoo("*"));
     let flops = |measures: &[Measure], out: &str| {
-        let run = Run::new(&all).measures(measures.to_vec()).out(sandbox.path(out)).extend(true);
+        let run = Run::new(&all)
+            .measures(measures.to_vec())
+            .out(sandbox.path(out))
+            .extend(true);
         (run.plan().unwrap().forecast().flops, run.score().unwrap()).0
     };
-    Run::new(&fewer).measures([Measure::Procrustes]).out(sandbox.path("grown")).score().unwrap();
+    Run::new(&fewer)
+        .measures([Measure::Procrustes])
+        .out(sandbox.path("grown"))
+        .score()
+        .unwrap();
     let opened = Results::load(sandbox.path("grown")).unwrap();
     let share = flops(&[Measure::Procrustes], "grown") / flops(&[Measure::Procrustes], "fresh");
     assert_within([share - 49.0 / 325.0], 1e-9, "the share of the pairs");
-    assert_eq!(flops(&[Measure::Procrustes, Measure::Cka], "grown"), flops(&[Measure::Cka], "other"));
-    assert!(opened.scores(Measure::Procrustes).unwrap_err().to_string().contains("open them again"));
+    assert_eq!(
+        flops(&[Measure::Procrustes, Measure::Cka], "grown"),
+        flops(&[Measure::Cka], "other")
+    );
+    assert!(
+        opened
+            .scores(Measure::Procrustes)
+            .unwrap_err()
+            .to_string()
+            .contains("open them again")
+    );
 }
 
 #[test]
@@ -125,11 +165,16 @@ fn a_run_goes_on_from_a_copy_of_its_inputs() {
     let moved = |to: &str| format!("{} --device cpu --out cut", EVERYTHING.replacen("zoo", to, 1));
     sandbox.ok(&format!("score {EVERYTHING} --device cpu --out whole"));
     sandbox.ok(&format!("plan {}", moved("zoo")));
-    shell(&sandbox, "cp -r zoo edited && cp -r zoo project && cp -r zoo/net renamed && touch zoo/net/*");
+    shell(
+        &sandbox,
+        "cp -r zoo edited && cp -r zoo project && cp -r zoo/net renamed && touch zoo/net/*",
+    );
     edit_unseen(&sandbox, "edited/net/layer.1.npy");
     let refuse = |out: &str| {
         let line = format!("score {}", moved("edited").replace("cut", out));
-        sandbox.run(&line).expect(2, &["edited/net/layer.1.npy has changed"])
+        sandbox
+            .run(&line)
+            .expect(2, &["edited/net/layer.1.npy has changed"])
     };
     refuse("cut");
     work(&sandbox, "cut", "prepare", &[0, 1], 2);
@@ -153,9 +198,14 @@ fn a_run_goes_on_from_a_copy_of_its_inputs() {
 #[test]
 fn a_folder_of_the_first_release_grows() {
     let sandbox = Sandbox::new();
-    let (data, flags) =
-        (repository("tests/data/format-1-grown"), "-m cka,procrustes,rsa --bootstrap 20 --device cpu");
-    shell(&sandbox, &format!("cp -r {0:?}/zoo zoo && cp -r {0:?}/results out", data));
+    let (data, flags) = (
+        repository("tests/data/format-1-grown"),
+        "-m cka,procrustes,rsa --bootstrap 20 --device cpu",
+    );
+    shell(
+        &sandbox,
+        &format!("cp -r {0:?}/zoo zoo && cp -r {0:?}/results out", data),
+    );
     sandbox.write("zoo/net/aa.npy", npy(noise(1, 30, 4).view()));
     sandbox.ok(&format!("score zoo {flags} --out out --extend"));
     sandbox.ok(&format!("score zoo {flags} --seed 1 --out fresh"));
@@ -163,7 +213,11 @@ fn a_folder_of_the_first_release_grows() {
         let grown = sandbox.matrix(&format!("out/{name}"));
         assert_within(&grown - sandbox.matrix(&format!("fresh/{name}")), 1e-5, &name);
         if !(name.starts_with("rsa") || name.contains("models_ci") || name.contains("resamples")) {
-            assert_eq!(grown[(0, 2)], read_layer(&data.join("results").join(&name))[(0, 1)], "{name}");
+            assert_eq!(
+                grown[(0, 2)],
+                read_layer(&data.join("results").join(&name))[(0, 1)],
+                "{name}"
+            );
         }
     }
 }
@@ -175,7 +229,12 @@ fn a_damaged_matrix_does_not_load() {
     let mut bytes = std::fs::read(sandbox.path("out/cka.npy")).unwrap();
     bytes.iter_mut().rev().take(32).for_each(|byte| *byte = 0);
     sandbox.write("out/cka.npy", bytes);
-    for line in ["export out", "report out", "status out", "score zoo -m cka,rsa --out out --extend"] {
+    for line in [
+        "export out",
+        "report out",
+        "status out",
+        "score zoo -m cka,rsa --out out --extend",
+    ] {
         sandbox.run(line).expect(2, &["cka.npy", "damaged"]);
     }
     assert!(Results::load(sandbox.path("out")).is_err());
@@ -184,7 +243,10 @@ fn a_damaged_matrix_does_not_load() {
 #[test]
 fn a_plan_counts_what_is_unpacked_and_warns_of_a_full_disk() {
     let sandbox = Sandbox::new();
-    sandbox.write("zoo/tokens.npy", npy(ndarray::Array3::<f32>::ones((64, 3, 512)).view()));
+    sandbox.write(
+        "zoo/tokens.npy",
+        npy(ndarray::Array3::<f32>::ones((64, 3, 512)).view()),
+    );
     assert!(!sandbox.ok("plan zoo --out flat").stdout.contains("temporary"));
     let pooled = sandbox.ok("plan zoo --pool mean --out pooled").stdout;
     assert!(pooled.contains("temporary folder: up to 256.0 KiB"), "{pooled}");

@@ -13,7 +13,12 @@ fn file(metadata: &Value) -> Vec<u8> {
         |at: usize| json!({"dtype": "F32", "shape": [12, 2], "data_offsets": [96 * at, 96 * at + 96]});
     let header = json!({"__metadata__": metadata, "a": layer(0), "b": layer(1), "c": layer(2)}).to_string();
     let values = (0..72u16).flat_map(|at| f32::from(at * at).sin().to_le_bytes());
-    (header.len() as u64).to_le_bytes().into_iter().chain(header.bytes()).chain(values).collect()
+    (header.len() as u64)
+        .to_le_bytes()
+        .into_iter()
+        .chain(header.bytes())
+        .chain(values)
+        .collect()
 }
 
 fn metadata(maker: &str, model: &str) -> Value {
@@ -27,7 +32,10 @@ fn the_record_reaches_the_manifest_and_the_methods() {
     sandbox.write("zoo/a.safetensors", file(&metadata("repsim", "lab/net")));
     sandbox.write("zoo/b.safetensors", file(&metadata("repsim", "</script>")));
     let printed = sandbox.ok("inspect zoo").stdout;
-    assert!(printed.contains("from lab/net (revision 0123456) in bfloat16 with pooling last"), "{printed}");
+    assert!(
+        printed.contains("from lab/net (revision 0123456) in bfloat16 with pooling last"),
+        "{printed}"
+    );
     sandbox.ok("score zoo --out out");
     let results = Results::load(sandbox.path("out")).unwrap();
     let expected = Extraction::new("lab/net", COMMIT, "last", "bfloat16");
@@ -42,10 +50,21 @@ fn the_record_reaches_the_manifest_and_the_methods() {
 fn other_files_have_no_record() {
     let sandbox = Sandbox::new();
     sandbox.write("zoo/earlier.safetensors", file(&json!({"made_by": "repsim"})));
-    sandbox.write("zoo/foreign.safetensors", file(&metadata("another tool", "lab/net")));
+    sandbox.write(
+        "zoo/foreign.safetensors",
+        file(&metadata("another tool", "lab/net")),
+    );
     sandbox.ok("score zoo --out out");
     let results = Results::load(sandbox.path("out")).unwrap();
-    assert_eq!(results.manifest().arrays.iter().filter(|array| array.extraction.is_none()).count(), 6);
+    assert_eq!(
+        results
+            .manifest()
+            .arrays
+            .iter()
+            .filter(|array| array.extraction.is_none())
+            .count(),
+        6
+    );
     sandbox.ok("report out");
     assert!(!sandbox.text("out/report.html").contains("We ran"));
 }

@@ -11,7 +11,9 @@ fn prepared() -> Sandbox {
     let sandbox = Sandbox::with_zoo(160, &[30, 170, 7, 64]);
     sandbox.ok(&format!("score {EVERYTHING} --device cpu --out whole"));
     sandbox.ok(&format!("plan {EVERYTHING} --device cpu --out cut"));
-    sandbox.run("work cut --stage score --shard 0/3").expect(1, &["prepare stage"]);
+    sandbox
+        .run("work cut --stage score --shard 0/3")
+        .expect(1, &["prepare stage"]);
     work(&sandbox, "cut", "prepare", &[0, 1, 2], 3);
     sandbox
 }
@@ -31,23 +33,36 @@ fn flip_a_bit(sandbox: &Sandbox, name: &str) {
 #[test]
 fn a_missing_damaged_or_foreign_partial_names_its_shard() {
     let sandbox = prepared();
-    sandbox.ok(&format!("plan {EVERYTHING} --device cpu --memory 1GiB --out other"));
+    sandbox.ok(&format!(
+        "plan {EVERYTHING} --device cpu --memory 1GiB --out other"
+    ));
     work(&sandbox, "other", "prepare", &[0], 1);
     work(&sandbox, "other", "score", &[1], 3);
     let name = checkpoints(&sandbox, "other", "score").remove(0);
     let part = format!("cut/repsim-work/{name}");
 
     work(&sandbox, "cut", "score", &[0, 2], 3);
-    sandbox.run("merge cut").expect(1, &["Shards to run again, of 3: 1.", "--stage score --shard 1/3"]);
+    sandbox
+        .run("merge cut")
+        .expect(1, &["Shards to run again, of 3: 1.", "--stage score --shard 1/3"]);
     assert!(sandbox.ok("status cut").stdout.contains("shards left, of 3: 1"));
-    let faults: [&dyn Fn(); 3] = [&|| flip_a_bit(&sandbox, &part), &|| sandbox.write(&part, ""), &|| {
-        sandbox.write(&part, std::fs::read(sandbox.path(&format!("other/repsim-work/{name}"))).unwrap())
-    }];
+    let faults: [&dyn Fn(); 3] = [
+        &|| flip_a_bit(&sandbox, &part),
+        &|| sandbox.write(&part, ""),
+        &|| {
+            sandbox.write(
+                &part,
+                std::fs::read(sandbox.path(&format!("other/repsim-work/{name}"))).unwrap(),
+            )
+        },
+    ];
     for fault in faults {
         work(&sandbox, "cut", "score", &[1], 3);
         assert!(checkpoints(&sandbox, "cut", "score").contains(&name));
         fault();
-        sandbox.run("merge cut").expect(1, &[&name, "damaged, or from another plan", "of 3: 1."]);
+        sandbox
+            .run("merge cut")
+            .expect(1, &[&name, "damaged, or from another plan", "of 3: 1."]);
     }
     work(&sandbox, "cut", "score", &[1], 3);
     assert_merges(&sandbox);
@@ -60,7 +75,9 @@ fn a_damaged_spill_is_made_again() {
         flip_a_bit(&sandbox, &format!("cut/repsim-work/{name}"));
     }
     for name in ["ranks-unit-2.spill", "factor-1.spill"] {
-        sandbox.run("work cut --stage score").expect(1, &[name, "run the prepare stage"]);
+        sandbox
+            .run("work cut --stage score")
+            .expect(1, &[name, "run the prepare stage"]);
         sandbox.ok("work cut --stage prepare");
     }
     sandbox.ok("work cut --stage score");
@@ -71,15 +88,24 @@ fn a_damaged_spill_is_made_again() {
 fn two_workers_on_one_shard_count_once() {
     let sandbox = prepared();
     let workers = [0, 0, 1, 1].map(|shard| {
-        sandbox.start(&format!("work cut --stage score --shard {shard}/2 --checkpoint-every 0"))
+        sandbox.start(&format!(
+            "work cut --stage score --shard {shard}/2 --checkpoint-every 0"
+        ))
     });
-    workers.into_iter().for_each(|worker| drop(Outcome::of(worker).expect(0, &[])));
+    workers
+        .into_iter()
+        .for_each(|worker| drop(Outcome::of(worker).expect(0, &[])));
     assert_merges(&sandbox);
     sandbox.ok("work cut --stage score --shard 0/2");
 
-    let twins = [0; 2]
-        .map(|_| sandbox.start(&format!("score {EVERYTHING} --device cpu --checkpoint-every 0 --out twins")));
-    twins.into_iter().for_each(|twin| drop(Outcome::of(twin).expect(0, &[])));
+    let twins = [0; 2].map(|_| {
+        sandbox.start(&format!(
+            "score {EVERYTHING} --device cpu --checkpoint-every 0 --out twins"
+        ))
+    });
+    twins
+        .into_iter()
+        .for_each(|twin| drop(Outcome::of(twin).expect(0, &[])));
     assert_eq!(sandbox.bits("whole"), sandbox.bits("twins"));
 }
 
@@ -91,16 +117,27 @@ fn a_changed_input_stops_the_work_and_keeps_what_is_done() {
     std::fs::rename(sandbox.path(name), sandbox.path("original")).unwrap();
     let time = sandbox.path("original").metadata().unwrap().modified().unwrap();
 
-    sandbox.run("work cut --stage score").expect(2, &["layer.1.npy", "no longer"]);
+    sandbox
+        .run("work cut --stage score")
+        .expect(2, &["layer.1.npy", "no longer"]);
     std::fs::copy(sandbox.path("original"), sandbox.path(name)).unwrap();
     flip_a_bit(&sandbox, name);
-    sandbox.run("work cut --stage score").expect(2, &["layer.1.npy has changed", "plan again"]);
+    sandbox
+        .run("work cut --stage score")
+        .expect(2, &["layer.1.npy has changed", "plan again"]);
     sandbox.write(name, npy(single(&noise(9, 160, 170)).view()));
-    File::options().write(true).open(sandbox.path(name)).unwrap().set_modified(time).unwrap();
+    File::options()
+        .write(true)
+        .open(sandbox.path(name))
+        .unwrap()
+        .set_modified(time)
+        .unwrap();
     sandbox
         .run(&format!("score {EVERYTHING} --out cut"))
         .expect(2, &["layer.1.npy has changed", "another --out"]);
-    sandbox.run(&format!("score {EVERYTHING} --out whole")).expect(2, &["layer.1.npy has changed"]);
+    sandbox
+        .run(&format!("score {EVERYTHING} --out whole"))
+        .expect(2, &["layer.1.npy has changed"]);
     assert_eq!(sandbox.list("cut/repsim-work"), saved);
 
     std::fs::rename(sandbox.path("original"), sandbox.path(name)).unwrap();
@@ -143,8 +180,12 @@ fn other_options_on_an_existing_folder_are_refused() {
     sandbox
         .run(&format!("work cut --stage score {}", memory_with_room(1)))
         .expect(2, &["too small for one tile", "give --memory"]);
-    sandbox
-        .write("whole/run.json", sandbox.text("whole/run.json").replace("\"format\": 3", "\"format\": 99"));
+    sandbox.write(
+        "whole/run.json",
+        sandbox
+            .text("whole/run.json")
+            .replace("\"format\": 3", "\"format\": 99"),
+    );
     sandbox.run("status whole").expect(2, &["format 99", "newer"]);
 }
 
@@ -154,9 +195,19 @@ fn a_full_disk_loses_nothing() {
     let sandbox = prepared();
     let limited = |line: &str| {
         let mut shell = Command::new("sh");
-        shell.args(["-c", &format!("ulimit -f 1; exec \"$0\" {line}"), env!("CARGO_BIN_EXE_repsim")]);
-        Outcome::of(shell.current_dir(sandbox.path("")).stderr(Stdio::piped()).spawn().unwrap())
-            .expect(1, &["cannot write", "make room"])
+        shell.args([
+            "-c",
+            &format!("ulimit -f 1; exec \"$0\" {line}"),
+            env!("CARGO_BIN_EXE_repsim"),
+        ]);
+        Outcome::of(
+            shell
+                .current_dir(sandbox.path(""))
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        )
+        .expect(1, &["cannot write", "make room"])
     };
     work(&sandbox, "cut", "score", &[0], 9);
     std::fs::remove_file(sandbox.path("cut/repsim-work/ranks-unit-0.spill")).unwrap();

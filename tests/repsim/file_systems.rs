@@ -10,10 +10,19 @@ use crate::harness::*;
 /// Runs the command under strace, which writes the calls to the file `calls`.
 pub fn traced(sandbox: &Sandbox, options: &str, line: &str) -> Outcome {
     let mut strace = Command::new("strace");
-    strace.args(["-f", "-qq", "-o", "calls"]).args(shlex::split(options).unwrap());
-    strace.arg(env!("CARGO_BIN_EXE_repsim")).args(shlex::split(line).unwrap());
+    strace
+        .args(["-f", "-qq", "-o", "calls"])
+        .args(shlex::split(options).unwrap());
+    strace
+        .arg(env!("CARGO_BIN_EXE_repsim"))
+        .args(shlex::split(line).unwrap());
     Outcome::of(
-        strace.current_dir(sandbox.path("")).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap(),
+        strace
+            .current_dir(sandbox.path(""))
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap(),
     )
 }
 
@@ -21,11 +30,16 @@ pub fn traced(sandbox: &Sandbox, options: &str, line: &str) -> Outcome {
 #[ignore = "needs strace: run scripts/test"]
 fn a_late_write_error_is_reported() {
     let sandbox = Sandbox::with_zoo(30, &[4, 5]);
-    for (line, file) in
-        [("matrix gram zoo/net/layer.0.npy -o gram.npy", "gram.npy"), ("score zoo --out out", "out/run.json")]
-    {
-        traced(&sandbox, "-e inject=fsync:error=EIO", &format!("{line} --device cpu"))
-            .expect(1, &["cannot write"]);
+    for (line, file) in [
+        ("matrix gram zoo/net/layer.0.npy -o gram.npy", "gram.npy"),
+        ("score zoo --out out", "out/run.json"),
+    ] {
+        traced(
+            &sandbox,
+            "-e inject=fsync:error=EIO",
+            &format!("{line} --device cpu"),
+        )
+        .expect(1, &["cannot write"]);
         assert!(!sandbox.path(file).exists());
     }
 }
@@ -37,8 +51,12 @@ fn results_need_no_hard_link() {
     let refusals = "-e inject=renameat2:error=EINVAL -e inject=link,linkat:error=EPERM";
     for measures in ["cka", "cka,rsa"] {
         sandbox.ok(&format!("plan zoo -m {measures} --device cpu --out out --extend"));
-        traced(&sandbox, refusals, &format!("score zoo -m {measures} --device cpu --out out --extend"))
-            .expect(0, &[]);
+        traced(
+            &sandbox,
+            refusals,
+            &format!("score zoo -m {measures} --device cpu --out out --extend"),
+        )
+        .expect(0, &[]);
     }
     assert_eq!(Results::load(sandbox.path("out")).unwrap().measures().len(), 2);
 }
@@ -46,7 +64,10 @@ fn results_need_no_hard_link() {
 #[test]
 #[ignore = "needs strace: run scripts/test"]
 fn a_stale_handle_is_opened_again() {
-    let (sandbox, flags) = (Sandbox::with_zoo(200, &[150, 5]), "zoo -m rsa --tile 64 --device cpu");
+    let (sandbox, flags) = (
+        Sandbox::with_zoo(200, &[150, 5]),
+        "zoo -m rsa --tile 64 --device cpu",
+    );
     sandbox.ok(&format!("score {flags} --out whole"));
     for (out, file, when) in [
         ("a", "zoo/net/layer.0.npy", "1+5"),
@@ -55,14 +76,26 @@ fn a_stale_handle_is_opened_again() {
         ("d", "d/repsim-work/plan.json", "1"),
     ] {
         sandbox.ok(&format!("plan {flags} --out {out}"));
-        let inject = format!("-P {:?} -e inject=read:error=ESTALE:when={when}", sandbox.path(file));
+        let inject = format!(
+            "-P {:?} -e inject=read:error=ESTALE:when={when}",
+            sandbox.path(file)
+        );
         if out == "a" {
             // A fingerprint takes 16 reads in a row.
-            traced(&sandbox, &inject.replace("1+5", "1+23"), "work a --stage prepare --threads 1")
-                .expect(0, &[]);
+            traced(
+                &sandbox,
+                &inject.replace("1+5", "1+23"),
+                "work a --stage prepare --threads 1",
+            )
+            .expect(0, &[]);
         } else {
             sandbox.ok(&format!("work {out} --stage prepare"));
-            traced(&sandbox, &inject, &format!("work {out} --stage score --threads 1")).expect(0, &[]);
+            traced(
+                &sandbox,
+                &inject,
+                &format!("work {out} --stage score --threads 1"),
+            )
+            .expect(0, &[]);
         }
         assert!(sandbox.text("calls").contains("ESTALE"), "{file}");
         sandbox.ok(&format!("score {flags} --out {out}"));
@@ -73,8 +106,12 @@ fn a_stale_handle_is_opened_again() {
 #[test]
 fn a_coarser_modification_time_is_the_same_time() {
     let sandbox = Sandbox::with_zoo(30, &[4, 5]);
-    let file = std::fs::File::options().write(true).open(sandbox.path("zoo/net/layer.0.npy")).unwrap();
-    file.set_modified(UNIX_EPOCH + Duration::new(1_700_000_000, 123_456_789)).unwrap();
+    let file = std::fs::File::options()
+        .write(true)
+        .open(sandbox.path("zoo/net/layer.0.npy"))
+        .unwrap();
+    file.set_modified(UNIX_EPOCH + Duration::new(1_700_000_000, 123_456_789))
+        .unwrap();
     let zoo = repsim::Zoo::open([sandbox.path("zoo")]).unwrap();
     let run = |out: &str, later: Duration| {
         let file = file.try_clone().unwrap();
@@ -83,7 +120,10 @@ fn a_coarser_modification_time_is_the_same_time() {
                 file.set_modified(UNIX_EPOCH + later).unwrap();
             }
         };
-        repsim::Run::new(&zoo).out(sandbox.path(out)).on_event(change).score()
+        repsim::Run::new(&zoo)
+            .out(sandbox.path(out))
+            .on_event(change)
+            .score()
     };
     run("coarse", Duration::from_secs(1_700_000_000)).unwrap();
     assert!(
@@ -130,15 +170,22 @@ fn an_extension_that_is_killed_leaves_the_old_folder_or_the_new() {
     };
     // All that a reader finds, with nothing of repsim's.
     let seen = |folder: &str| {
-        let names =
-            sandbox.list(folder).into_iter().filter(|name| name.ends_with(".npy") || name.ends_with(".csv"));
+        let names = sandbox
+            .list(folder)
+            .into_iter()
+            .filter(|name| name.ends_with(".npy") || name.ends_with(".csv"));
         Vec::from_iter(
             names.filter_map(|name| Some((std::fs::read(sandbox.path(folder).join(&name)).ok()?, name))),
         )
     };
     copy("new");
     let changes = "rename,renameat,renameat2,symlink,symlinkat,fsync,unlink,unlinkat,mkdir";
-    traced(&sandbox, &format!("-e trace={changes}"), &format!("{larger} --out new")).expect(0, &[]);
+    traced(
+        &sandbox,
+        &format!("-e trace={changes}"),
+        &format!("{larger} --out new"),
+    )
+    .expect(0, &[]);
     // strace counts each call apart, so a moment is a call and its number.
     let (calls, mut moments) = (sandbox.text("calls"), Vec::new());
     for call in changes.split(',') {
@@ -155,11 +202,22 @@ fn an_extension_that_is_killed_leaves_the_old_folder_or_the_new() {
         );
         assert_eq!(killed.code, None, "{call} {nth}");
         let is_new = Results::load(sandbox.path(&out)).unwrap().layers().len() == 4;
-        assert_eq!(seen(&out), seen(if is_new { "new" } else { "old" }), "{call} {nth}");
+        assert_eq!(
+            seen(&out),
+            seen(if is_new { "new" } else { "old" }),
+            "{call} {nth}"
+        );
         outcomes[usize::from(is_new)] += 1;
         sandbox.ok(&format!("{larger} --out {out}"));
-        assert_eq!((seen(&out), sandbox.list(&out)), (seen("new"), sandbox.list("new")), "{call} {nth}");
+        assert_eq!(
+            (seen(&out), sandbox.list(&out)),
+            (seen("new"), sandbox.list("new")),
+            "{call} {nth}"
+        );
         assert!(!sandbox.path(&out).join("run.json").is_symlink());
     }
-    assert!(outcomes[0] > 5 && outcomes[1] > 5 && outcomes[0] + outcomes[1] == 50, "{outcomes:?}");
+    assert!(
+        outcomes[0] > 5 && outcomes[1] > 5 && outcomes[0] + outcomes[1] == 50,
+        "{outcomes:?}"
+    );
 }

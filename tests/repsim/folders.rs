@@ -10,12 +10,17 @@ fn a_changed_record_is_refused() {
     let record: serde_json::Value = serde_json::from_str(&sandbox.text("out/run.json")).unwrap();
     sandbox.write("out/run.json", record.to_string());
     sandbox.ok("rank out");
-    for pointer in ["/noise_ceilings/rsa-cosine-spearman/0/0", "/health/0/top_row_share"] {
+    for pointer in [
+        "/noise_ceilings/rsa-cosine-spearman/0/0",
+        "/health/0/top_row_share",
+    ] {
         let mut changed = record.clone();
         *changed.pointer_mut(pointer).unwrap() = 0.999.into();
         sandbox.write("out/run.json", changed.to_string());
         for command in ["rank", "report", "status"] {
-            sandbox.run(&format!("{command} out")).expect(2, &["run.json", "its own checksum"]);
+            sandbox
+                .run(&format!("{command} out"))
+                .expect(2, &["run.json", "its own checksum"]);
         }
     }
 }
@@ -24,20 +29,38 @@ fn a_changed_record_is_refused() {
 fn a_damaged_table_of_layers_is_found_and_written_again() {
     let sandbox = Sandbox::with_zoo(30, &[4, 5, 6]);
     sandbox.ok("score zoo --against zoo --out new");
-    shell(&sandbox, &format!("cp -r {:?} old", repository("tests/data/format-1")));
-    for (folder, table) in [("new", "layers.csv"), ("new", "against.csv"), ("old", "layers.csv")] {
+    shell(
+        &sandbox,
+        &format!("cp -r {:?} old", repository("tests/data/format-1")),
+    );
+    for (folder, table) in [
+        ("new", "layers.csv"),
+        ("new", "against.csv"),
+        ("old", "layers.csv"),
+    ] {
         let file = format!("{folder}/{table}");
         let whole = sandbox.text(&file);
         let last_line = whole.trim_end().rfind('\n').unwrap() + 1;
         for length in [0, last_line, whole.len() - 2] {
             sandbox.write(&file, &whole[..length]);
-            sandbox.run(&format!("status {folder}")).expect(2, &[table, "damaged", "repsim merge"]);
+            sandbox
+                .run(&format!("status {folder}"))
+                .expect(2, &[table, "damaged", "repsim merge"]);
         }
-        sandbox.run(&format!("merge {folder}")).expect(2, &[table, "move it away"]);
+        sandbox
+            .run(&format!("merge {folder}"))
+            .expect(2, &[table, "move it away"]);
         shell(&sandbox, &format!("rm {file}"));
-        sandbox.run(&format!("status {folder}")).expect(2, &[table, "missing"]);
+        sandbox
+            .run(&format!("status {folder}"))
+            .expect(2, &[table, "missing"]);
         sandbox.ok(&format!("merge {folder}"));
-        assert!(sandbox.ok(&format!("status {folder}")).stdout.contains("finished"));
+        assert!(
+            sandbox
+                .ok(&format!("status {folder}"))
+                .stdout
+                .contains("finished")
+        );
         assert!(folder == "old" || sandbox.text(&file) == whole);
     }
 }
@@ -55,14 +78,22 @@ fn an_extension_removes_the_old_report_and_nothing_else() {
     );
     let figures = || {
         Vec::from_iter(
-            sandbox.list("out").into_iter().filter(|name| name.ends_with(".svg") || name.ends_with(".html")),
+            sandbox
+                .list("out")
+                .into_iter()
+                .filter(|name| name.ends_with(".svg") || name.ends_with(".html")),
         )
     };
     let before = figures();
     sandbox.ok(&format!("{line} -m cka --extend"));
     assert_eq!(figures(), before);
-    sandbox.run(&format!("{line} -m cka,rsa --extend")).expect(0, &["`repsim report` makes the new one"]);
-    assert_eq!(figures(), ["cka.depth.svg", "cka.ranking.paper.svg", "figure-2.svg"]);
+    sandbox
+        .run(&format!("{line} -m cka,rsa --extend"))
+        .expect(0, &["`repsim report` makes the new one"]);
+    assert_eq!(
+        figures(),
+        ["cka.depth.svg", "cka.ranking.paper.svg", "figure-2.svg"]
+    );
 }
 
 #[test]
@@ -90,7 +121,10 @@ fn a_copy_is_the_closest_model_and_dead_units_raise_no_warning() {
         }
     }
     let printed = sandbox.ok("score zoo --out out");
-    assert!(printed.stdout.contains("1.000") && !printed.stderr.contains("warning"), "{printed:?}");
+    assert!(
+        printed.stdout.contains("1.000") && !printed.stderr.contains("warning"),
+        "{printed:?}"
+    );
     assert!(sandbox.text("out/layers.csv").contains(",ok,false,1,0,"));
     sandbox.ok("report out");
     assert!(sandbox.text("out/cka-debiased.models.svg").contains("best match"));

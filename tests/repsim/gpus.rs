@@ -13,7 +13,9 @@ use crate::harness::*;
 
 /// Runs the command with some of the emulator's variables set. A name stands for `REPSIM_EMULATOR_NAME`.
 fn run(sandbox: &Sandbox, line: &str, variables: &[(&str, &str)]) -> Outcome {
-    let variables = variables.iter().map(|(name, value)| (format!("REPSIM_EMULATOR_{name}"), value));
+    let variables = variables
+        .iter()
+        .map(|(name, value)| (format!("REPSIM_EMULATOR_{name}"), value));
     Outcome::of(sandbox.command(line).envs(variables).spawn().unwrap())
 }
 
@@ -34,10 +36,18 @@ fn the_plan_fits_a_small_gpu() {
             name,
         );
     }
-    run(&sandbox, &format!("{line} --device cuda --tile 330 --out no"), small)
-        .expect(2, &["GPU memory is too small"]);
-    run(&sandbox, "matrix euclidean zoo/net/layer.0.npy --device cuda -o d.npy", &[("MEMORY", "900000")])
-        .expect(0, &[]);
+    run(
+        &sandbox,
+        &format!("{line} --device cuda --tile 330 --out no"),
+        small,
+    )
+    .expect(2, &["GPU memory is too small"]);
+    run(
+        &sandbox,
+        "matrix euclidean zoo/net/layer.0.npy --device cuda -o d.npy",
+        &[("MEMORY", "900000")],
+    )
+    .expect(0, &[]);
 }
 
 #[test]
@@ -46,15 +56,26 @@ fn a_smaller_gpu_than_planned_says_what_to_plan_with() {
     let (sandbox, small) = (Sandbox::with_zoo(330, &[40; 12]), &[("MEMORY", "8388608")]);
     let line = "zoo --route gram --device cuda";
     assert!(
-        run(&sandbox, &format!("plan {line} --out usual"), NO_GPU).stdout.contains("on a GPU of 10.0 GiB")
+        run(&sandbox, &format!("plan {line} --out usual"), NO_GPU)
+            .stdout
+            .contains("on a GPU of 10.0 GiB")
     );
     run(&sandbox, "work usual --stage prepare", small).expect(2, &["GPU of 10.0 GiB", "--gpu-memory 8MiB"]);
     run(&sandbox, "work usual --stage prepare", &[]).expect(0, &["should fit", "--gpu-memory 2048MiB"]);
 
     // The bits follow the plan, whatever the size of the GPU that carries it out.
     for (out, memory) in [("exact", small[0]), ("larger", ("MEMORY", "1000000000"))] {
-        run(&sandbox, &format!("plan {line} --gpu-memory 8MiB --out {out}"), NO_GPU).expect(0, &[]);
-        let done = run(&sandbox, &format!("score {line} --out {out}"), &[memory, ("SUMS", "split")]);
+        run(
+            &sandbox,
+            &format!("plan {line} --gpu-memory 8MiB --out {out}"),
+            NO_GPU,
+        )
+        .expect(0, &[]);
+        let done = run(
+            &sandbox,
+            &format!("score {line} --out {out}"),
+            &[memory, ("SUMS", "split")],
+        );
         assert!(!done.expect(0, &[]).stderr.contains("warning"));
     }
     assert_eq!(sandbox.bits("exact"), sandbox.bits("larger"));
@@ -67,7 +88,11 @@ fn a_resumed_run_warns_of_another_kind_of_gpu() {
     for (out, multiprocessors) in [("same", "132"), ("mixed", "114")] {
         sandbox.ok(&format!("plan zoo --device cuda --out {out}"));
         sandbox.ok(&format!("work {out} --stage prepare"));
-        let resumed = run(&sandbox, &format!("work {out} --stage score"), &[("SMS", multiprocessors)]);
+        let resumed = run(
+            &sandbox,
+            &format!("work {out} --stage score"),
+            &[("SMS", multiprocessors)],
+        );
         for stderr in [resumed.stderr, sandbox.ok(&format!("merge {out}")).stderr] {
             assert_eq!(
                 stderr.contains("mixes GPUs") && stderr.contains("114 SMs"),
@@ -107,7 +132,11 @@ fn equal_rows_tie_in_a_matrix() {
     for precision in Precision::ALL {
         let options = options(Device::Cuda, precision);
         let distances: Array2<f64> = repsim::matrix(&Kind::Cosine.into(), x.view(), None, &options).unwrap();
-        assert!(distances.indexed_iter().all(|((i, j), &distance)| distance == distances[(j % 50, i % 50)]));
+        assert!(
+            distances
+                .indexed_iter()
+                .all(|((i, j), &distance)| distance == distances[(j % 50, i % 50)])
+        );
     }
 }
 
@@ -122,7 +151,9 @@ fn auto_leaves_small_jobs_to_the_cpu() {
     ] {
         small.run(line).expect(0, &["device: cpu", "too small"]);
     }
-    small.run("score zoo --device cuda --out named").expect(0, &["device: cuda"]);
+    small
+        .run("score zoo --device cuda --out named")
+        .expect(0, &["device: cuda"]);
 
     // Neither job has many values. Their shuffles and their sorting make them large.
     let planned = |sandbox: &Sandbox, flags| sandbox.ok(&format!("plan zoo {flags} --out planned")).stdout;
@@ -159,12 +190,19 @@ fn the_libraries_are_named_and_the_compilers_log_keeps_its_lines() {
     let sandbox = Sandbox::with_zoo(50, &[12, 12]);
     let built = PathBuf::from(std::env::var_os("REPSIM_EMULATOR_LIBRARIES").unwrap());
     // Without its builtins, NVRTC fails with a log of two lines.
-    for name in ["libcuda.so.1", "libcublas.so.13", "libcublasLt.so.13", "libnvrtc.so.13"] {
+    for name in [
+        "libcuda.so.1",
+        "libcublas.so.13",
+        "libcublasLt.so.13",
+        "libnvrtc.so.13",
+    ] {
         sandbox.write(&format!("lib/{name}"), std::fs::read(built.join(name)).unwrap());
     }
     let run = |line| {
         let mut command = sandbox.command(line);
-        command.env("LD_LIBRARY_PATH", sandbox.path("lib")).env("REPSIM_CACHE_DIR", sandbox.path("cache"));
+        command
+            .env("LD_LIBRARY_PATH", sandbox.path("lib"))
+            .env("REPSIM_CACHE_DIR", sandbox.path("cache"));
         Outcome::of(command.spawn().unwrap())
     };
     let listing = run("devices").stdout;
@@ -173,14 +211,25 @@ fn the_libraries_are_named_and_the_compilers_log_keeps_its_lines() {
         "{listing}"
     );
     let failed = run("score zoo --device cuda --out out").expect(1, &["\nnvrtc: error", "builtins"]);
-    assert!(!failed.stderr.contains(char::REPLACEMENT_CHARACTER), "{}", failed.stderr);
+    assert!(
+        !failed.stderr.contains(char::REPLACEMENT_CHARACTER),
+        "{}",
+        failed.stderr
+    );
 }
 
 fn count(arguments: &str) -> Value {
     let mut command = Command::new(repository("scripts/cuda-count"));
-    let output =
-        command.args(arguments.split(' ')).args(["--binary", env!("CARGO_BIN_EXE_repsim")]).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let output = command
+        .args(arguments.split(' '))
+        .args(["--binary", env!("CARGO_BIN_EXE_repsim")])
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
@@ -191,7 +240,10 @@ fn the_counts_of_a_zoo_are_those_of_its_shapes() {
     let [flops, on_tensor_cores, uploaded] =
         ["gemm_flops", "tensor_core_flops", "uploaded_bytes"].map(|name| counts[name].as_f64().unwrap());
     let (layers, least) = (64.0 * 4096.0 * 768.0 * 4.0, 64.0 * 4096.0 * 4096.0 * 768.0);
-    assert!((least..1.5 * least).contains(&flops) && on_tensor_cores == flops, "{counts}");
+    assert!(
+        (least..1.5 * least).contains(&flops) && on_tensor_cores == flops,
+        "{counts}"
+    );
     // Each layer goes up once. Recipes and offsets add a little, and a second copy of two layers would add more.
     assert!((layers..layers * 66.0 / 64.0).contains(&uploaded), "{counts}");
 }
@@ -231,9 +283,18 @@ fn the_benchmark_keeps_its_counts() {
 #[test]
 #[ignore = "needs the CUDA emulator: run scripts/test"]
 fn a_second_call_sets_nothing_up() {
-    for work in ["cka-f32", "rsa --layers 8", "procrustes --layers 4", "matrix", "matrix-batch --layers 16"] {
+    for work in [
+        "cka-f32",
+        "rsa --layers 8",
+        "procrustes --layers 4",
+        "matrix",
+        "matrix-batch --layers 16",
+    ] {
         let counts = count(&format!("{work} --calls 2"));
-        assert!(counts["setup_calls"] == 0 && counts["launches"] != 0, "{work}: {counts}");
+        assert!(
+            counts["setup_calls"] == 0 && counts["launches"] != 0,
+            "{work}: {counts}"
+        );
     }
     let [first, second] = [1, 2].map(|calls| count(&format!("cka-f32 --layers 8 --calls {calls}")));
     assert_ne!(first["setup_calls"], 0);
@@ -246,15 +307,27 @@ fn a_second_call_sets_nothing_up() {
 #[ignore = "needs the CUDA emulator: run scripts/test"]
 fn a_zoo_larger_than_the_gpu_is_streamed() {
     let counts = count("cka-f32 --layers 512 --card-memory 2GiB");
-    assert!(counts["peak_device_bytes"].as_u64().unwrap() <= 2 << 30, "{counts}");
-    assert!(counts["gemm_flops"].as_f64().unwrap() >= 512.0 * 4096.0 * 4096.0 * 768.0, "{counts}");
+    assert!(
+        counts["peak_device_bytes"].as_u64().unwrap() <= 2 << 30,
+        "{counts}"
+    );
+    assert!(
+        counts["gemm_flops"].as_f64().unwrap() >= 512.0 * 4096.0 * 4096.0 * 768.0,
+        "{counts}"
+    );
 }
 
 #[test]
 #[ignore = "needs the CUDA emulator: run scripts/test"]
 fn a_second_gpu_sends_no_ranks_through_the_disk() {
     let one = count("rsa --layers 8");
-    assert_eq!((&count("rsa --layers 8 --cards 2"), &one["spilled_bytes"]), (&one, &0.into()));
+    assert_eq!(
+        (&count("rsa --layers 8 --cards 2"), &one["spilled_bytes"]),
+        (&one, &0.into())
+    );
     let cramped = count("rsa --layers 8 --card-memory 1GiB");
-    assert!(cramped["spilled_bytes"].as_u64().unwrap() > 8 * 4096 * 4095 * 2, "{cramped}");
+    assert!(
+        cramped["spilled_bytes"].as_u64().unwrap() > 8 * 4096 * 4095 * 2,
+        "{cramped}"
+    );
 }

@@ -32,7 +32,10 @@ macro_rules! on_every_device {
 #[track_caller]
 pub fn assert_within(errors: impl IntoIterator<Item = f64>, tolerance: f64, what: impl std::fmt::Display) {
     let error = worst(errors);
-    assert!(error <= tolerance, "{what}: off by {error:e}, beyond {tolerance:e}");
+    assert!(
+        error <= tolerance,
+        "{what}: off by {error:e}, beyond {tolerance:e}"
+    );
 }
 
 /// The measures that have intervals.
@@ -58,7 +61,9 @@ pub fn compare<A: Element, B: Element>(
     measure: Measure,
     options: &Options,
 ) -> f64 {
-    repsim::compare(x.view(), y.view(), measure, options).unwrap().value
+    repsim::compare(x.view(), y.view(), measure, options)
+        .unwrap()
+        .value
 }
 
 pub fn single(x: &Array2<f64>) -> Array2<f32> {
@@ -93,7 +98,11 @@ pub fn read_layer(spec: &Path) -> Array2<f64> {
 
 pub fn npy<A: Element, D: Dimension>(array: ArrayView<A, D>) -> Vec<u8> {
     let values: Vec<A> = array.iter().copied().collect();
-    [&repsim_io::npy::header(size_of::<A>(), array.shape()), bytemuck::cast_slice(&values)].concat()
+    [
+        &repsim_io::npy::header(size_of::<A>(), array.shape()),
+        bytemuck::cast_slice(&values),
+    ]
+    .concat()
 }
 
 /// Each tensor is its name, dtype, shape and bytes.
@@ -127,7 +136,11 @@ impl Outcome {
     pub fn of(child: Child) -> Self {
         let output = child.wait_with_output().unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Self { code: output.status.code(), stdout, stderr }
+        Self {
+            code: output.status.code(),
+            stdout,
+            stderr,
+        }
     }
 
     /// Asserts the exit code, and that standard error has each of `words`.
@@ -175,16 +188,22 @@ impl Sandbox {
     /// The names in a folder, sorted.
     pub fn list(&self, folder: &str) -> Vec<String> {
         let entries = self.path(folder).read_dir().into_iter().flatten().flatten();
-        let mut names: Vec<String> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
+        let mut names: Vec<String> = entries
+            .map(|entry| entry.file_name().into_string().unwrap())
+            .collect();
         names.sort();
         names
     }
 
     /// The bytes of a result folder's matrices.
     pub fn bits(&self, folder: &str) -> BTreeMap<String, Vec<u8>> {
-        let names = self.list(folder).into_iter().filter(|name| name.ends_with(".npy"));
-        let bits: BTreeMap<_, _> =
-            names.map(|name| (name.clone(), std::fs::read(self.path(folder).join(name)).unwrap())).collect();
+        let names = self
+            .list(folder)
+            .into_iter()
+            .filter(|name| name.ends_with(".npy"));
+        let bits: BTreeMap<_, _> = names
+            .map(|name| (name.clone(), std::fs::read(self.path(folder).join(name)).unwrap()))
+            .collect();
         assert!(!bits.is_empty(), "{folder} has no results");
         bits
     }

@@ -10,14 +10,25 @@ on_every_device!(a_zoo_has_the_intervals_of_its_pairs);
 fn intervals_cover_90_to_99_percent() {
     let is_bootstrapped =
         |measure: &Measure| measure.about().intervals == Some(repsim_core::Resampling::DistinctPairs);
-    let jackknifed =
-        resampled_measures().filter(is_bootstrapped).map(|measure| (measure, Bootstrap::jackknife()));
-    for (measure, bootstrap) in
-        resampled_measures().map(|measure| (measure, Bootstrap::new(150))).chain(jackknifed)
+    let jackknifed = resampled_measures()
+        .filter(is_bootstrapped)
+        .map(|measure| (measure, Bootstrap::jackknife()));
+    for (measure, bootstrap) in resampled_measures()
+        .map(|measure| (measure, Bootstrap::new(150)))
+        .chain(jackknifed)
     {
-        let coverage =
-            Simulation { samples: 50, widths: [20, 30], trials: 200, bootstrap }.coverage(measure).unwrap();
-        assert!((0.90..=0.99).contains(&coverage), "{measure} covers {coverage} by {bootstrap:?}");
+        let coverage = Simulation {
+            samples: 50,
+            widths: [20, 30],
+            trials: 200,
+            bootstrap,
+        }
+        .coverage(measure)
+        .unwrap();
+        assert!(
+            (0.90..=0.99).contains(&coverage),
+            "{measure} covers {coverage} by {bootstrap:?}"
+        );
     }
 }
 
@@ -28,10 +39,15 @@ fn a_jackknife_of_ranks_is_that_of_their_correlation() {
     let pairs = Vec::from_iter((0..70).flat_map(|i| (0..i).map(move |j| (i, j))));
     let [x, y] = [2, 7].map(|layer| {
         let layer = sandbox.matrix(&format!("zoo/net/layer.{layer}.npy"));
-        let distances =
-            Vec::from_iter(pairs.iter().map(|&(i, j)| (&layer.row(i) - &layer.row(j)).pow2().sum()));
+        let distances = Vec::from_iter(
+            pairs
+                .iter()
+                .map(|&(i, j)| (&layer.row(i) - &layer.row(j)).pow2().sum()),
+        );
         Vec::from_iter(
-            distances.iter().map(|own| distances.iter().filter(|other| *other < own).count() as f64),
+            distances
+                .iter()
+                .map(|own| distances.iter().filter(|other| *other < own).count() as f64),
         )
     });
     let weights = repsim_engine::resample_weights(IntervalMethod::Jackknife, 3, 70, 0..20);
@@ -46,7 +62,10 @@ fn a_jackknife_of_ranks_is_that_of_their_correlation() {
     for measure in ["spearman", "rho-a"] {
         let part = |part| sandbox.matrix(&format!("all/rsa-euclidean-{measure}.{part}.npy"))[(2, 7)];
         assert_within(
-            [part("mean") - scores.mean().unwrap(), part("std") - scores.std(0.0) * 19f64.sqrt()],
+            [
+                part("mean") - scores.mean().unwrap(),
+                part("std") - scores.std(0.0) * 19f64.sqrt(),
+            ],
             2e-5,
             measure,
         );
@@ -57,8 +76,12 @@ fn a_jackknife_of_ranks_is_that_of_their_correlation() {
 fn a_seed_gives_the_same_interval_at_any_thread_count() {
     let layers = related(1, 200, &[20, 30]);
     for (measure, method) in resampled_measures().flat_map(|measure| {
-        [IntervalMethod::Auto, IntervalMethod::Jackknife, IntervalMethod::Percentile]
-            .map(|method| (measure, method))
+        [
+            IntervalMethod::Auto,
+            IntervalMethod::Jackknife,
+            IntervalMethod::Percentile,
+        ]
+        .map(|method| (measure, method))
     }) {
         let interval = |seed, threads| {
             let options = options(Device::Cpu, Precision::F32)
@@ -91,7 +114,10 @@ fn a_resample_of_equal_rows_has_no_score() {
 
 fn a_zoo_has_the_intervals_of_its_pairs(device: Device) {
     let sandbox = Sandbox::with_zoo(70, &[8, 3, 90, 12]);
-    sandbox.write("zoo/net/layer.1.npy", npy(ndarray::Array2::<f32>::zeros((70, 3)).view()));
+    sandbox.write(
+        "zoo/net/layer.1.npy",
+        npy(ndarray::Array2::<f32>::zeros((70, 3)).view()),
+    );
     let flags = format!(
         "-m cka,cka-debiased,procrustes,rsa,rsa-euclidean-pearson --bootstrap 12 --ci 0.8 --device {device}"
     );
@@ -101,19 +127,24 @@ fn a_zoo_has_the_intervals_of_its_pairs(device: Device) {
     sandbox.ok(&format!(
         "score zoo/net/layer.0.npy zoo/net/layer.1.npy --against zoo {flags} --seed {seed} --out some"
     ));
-    let pair =
-        sandbox.ok(&format!("compare zoo/net/layer.2.npy zoo/net/layer.0.npy {flags} --seed {seed} --json"));
+    let pair = sandbox.ok(&format!(
+        "compare zoo/net/layer.2.npy zoo/net/layer.0.npy {flags} --seed {seed} --json"
+    ));
     let pair: Value = serde_json::from_str(&pair.stdout).unwrap();
     assert_eq!(pair.as_object().unwrap().len(), 5);
     for (measure, score) in pair.as_object().unwrap() {
         let jackknife = matches!(&**measure, "cka" | "procrustes");
-        assert_eq!(score["method"], if jackknife { "jackknife" } else { "distinct-pairs" });
+        assert_eq!(
+            score["method"],
+            if jackknife { "jackknife" } else { "distinct-pairs" }
+        );
         assert_eq!(
             (&score["n_bootstraps"], &score["ci_level"]),
             (&if jackknife { 20 } else { 12 }.into(), &0.8.into())
         );
-        for (part, folder) in
-            ["mean", "ci_low", "ci_high", "std"].into_iter().flat_map(|part| [(part, "all"), (part, "some")])
+        for (part, folder) in ["mean", "ci_low", "ci_high", "std"]
+            .into_iter()
+            .flat_map(|part| [(part, "all"), (part, "some")])
         {
             let matrix = sandbox.matrix(&format!("{folder}/{measure}.{part}.npy"));
             assert_within(

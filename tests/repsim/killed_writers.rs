@@ -17,7 +17,11 @@ fn with_results() -> Sandbox {
 }
 
 fn hidden(sandbox: &Sandbox) -> usize {
-    sandbox.list("files").iter().filter(|name| name.starts_with('.')).count()
+    sandbox
+        .list("files")
+        .iter()
+        .filter(|name| name.starts_with('.'))
+        .count()
 }
 
 #[test]
@@ -62,7 +66,10 @@ fn a_file_needs_no_unnamed_draft_no_link_and_no_lock() {
         sandbox.write("files/gram.npy", "");
         traced(&sandbox, faults, WRITERS[0]).expect(0, &[]);
         assert!(
-            sandbox.text("calls").lines().any(|call| call.contains("INJECTED") && !call.contains("O_RDONLY")),
+            sandbox
+                .text("calls")
+                .lines()
+                .any(|call| call.contains("INJECTED") && !call.contains("O_RDONLY")),
             "{faults}"
         );
         assert_eq!(sandbox.matrix("files/gram.npy"), expected);

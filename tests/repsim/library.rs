@@ -30,15 +30,27 @@ fn the_command_finishes_what_rust_has_planned_and_stopped() {
             Relaxed,
         );
     };
-    let stopped = run.clone().out(sandbox.path("out")).on_event(halfway).stop_on(stop).score().unwrap_err();
+    let stopped = run
+        .clone()
+        .out(sandbox.path("out"))
+        .on_event(halfway)
+        .stop_on(stop)
+        .score()
+        .unwrap_err();
     assert_eq!(stopped.kind(), ErrorKind::Interrupted);
-    let stages = Plan::open(sandbox.path("out")).unwrap().status(None, &cpu()).unwrap();
+    let stages = Plan::open(sandbox.path("out"))
+        .unwrap()
+        .status(None, &cpu())
+        .unwrap();
     assert!((1..stages[1].units).contains(&stages[1].done), "{stages:?}");
 
     sandbox.ok("score zoo -m cka,rsa --bootstrap 9 --out out");
     let (loaded, fresh) = (Results::load(sandbox.path("out")).unwrap(), run.score().unwrap());
     assert_eq!(loaded.layers(), zoo.layers());
-    assert_eq!(loaded.scores(Measure::RSA).unwrap().values(), fresh.scores(Measure::RSA).unwrap().values());
+    assert_eq!(
+        loaded.scores(Measure::RSA).unwrap().values(),
+        fresh.scores(Measure::RSA).unwrap().values()
+    );
     assert_eq!(
         loaded.rows(Measure::Cka, 2..3).unwrap().get(0, 1),
         loaded.scores(Measure::Cka).unwrap().get(2, 1)
@@ -50,15 +62,29 @@ fn the_command_finishes_what_rust_has_planned_and_stopped() {
 fn a_folder_knows_its_arrays_and_every_option() {
     let (sandbox, layers) = (Sandbox::new(), related(1, 30, &[4, 5]));
     let score = |second: Array2<f64>, options: Options| {
-        let zoo = Zoo::builder().array("net", "a", layers[0].view()).array("net", "b", second).open()?;
+        let zoo = Zoo::builder()
+            .array("net", "a", layers[0].view())
+            .array("net", "b", second)
+            .open()?;
         Run::new(&zoo).options(options).out(sandbox.path("out")).score()
     };
     score(layers[1].clone(), cpu()).unwrap();
     score(layers[1].clone(), cpu()).unwrap();
-    assert!(score(&layers[1] + 1.0, cpu()).unwrap_err().to_string().contains("the array net/b has changed"));
+    assert!(
+        score(&layers[1] + 1.0, cpu())
+            .unwrap_err()
+            .to_string()
+            .contains("the array net/b has changed")
+    );
     for option in MeasureOption::all() {
         let other = cpu()
-            .set(option.name, &option.default.parse().map_or("7".into(), |on: bool| (!on).to_string()))
+            .set(
+                option.name,
+                &option
+                    .default
+                    .parse()
+                    .map_or("7".into(), |on: bool| (!on).to_string()),
+            )
             .unwrap();
         let error = score(layers[1].clone(), other).unwrap_err().to_string();
         assert!(
@@ -106,11 +132,16 @@ impl Source for Rationed {
 /// One pass over the tiles takes about 300 reads, and no attempt gets more than 40.
 #[test]
 fn a_unit_that_is_longer_than_every_attempt_still_finishes() {
-    for (measure, bootstrap) in
-        [(Measure::Cka, true), (Measure::CkaDebiased, true), (Measure::MutualKnn, false)]
-    {
-        let (sandbox, left, stop) =
-            (Sandbox::new(), Arc::new(AtomicIsize::new(-1)), Arc::<AtomicBool>::default());
+    for (measure, bootstrap) in [
+        (Measure::Cka, true),
+        (Measure::CkaDebiased, true),
+        (Measure::MutualKnn, false),
+    ] {
+        let (sandbox, left, stop) = (
+            Sandbox::new(),
+            Arc::new(AtomicIsize::new(-1)),
+            Arc::<AtomicBool>::default(),
+        );
         let layer = |x: &Array2<f64>| Layer::new(Rationed(single(x), left.clone(), stop.clone()));
         let zoo =
             repsim_io::Dataset::of_layers(&Vec::from_iter(related(1, 200, &[5, 6]).iter().map(layer)), 0);
@@ -119,14 +150,34 @@ fn a_unit_that_is_longer_than_every_attempt_still_finishes() {
             ..Request::new(&[measure], Precision::F32)
         };
         let (spec, hardware) = (
-            Spec { version: String::new(), request, tile: Some(16), extend: false },
-            Hardware { device: Device::Cpu, ..Hardware::default() },
+            Spec {
+                version: String::new(),
+                request,
+                tile: Some(16),
+                extend: false,
+            },
+            Hardware {
+                device: Device::Cpu,
+                ..Hardware::default()
+            },
         );
-        Folder::score(&sandbox.path("whole"), &zoo, &spec, &hardware, &Control::default()).unwrap();
+        Folder::score(
+            &sandbox.path("whole"),
+            &zoo,
+            &spec,
+            &hardware,
+            &Control::default(),
+        )
+        .unwrap();
 
         let budget = left.clone();
         let ration: repsim_engine::Notify = Arc::new(move |event| {
-            if let Event::Progress { step: "preparing" | "scoring", share: 0.0, .. } = event {
+            if let Event::Progress {
+                step: "preparing" | "scoring",
+                share: 0.0,
+                ..
+            } = event
+            {
                 budget.store(40, Relaxed);
             }
         });
@@ -136,7 +187,10 @@ fn a_unit_that_is_longer_than_every_attempt_still_finishes() {
             let control = Control::new(stop.clone(), Some(ration.clone()), None);
             Folder::score(&sandbox.path("cut"), &zoo, &spec, &hardware, &control).is_ok()
         });
-        assert!(attempts.is_some_and(|attempts| attempts > 4), "{measure}: {attempts:?}");
+        assert!(
+            attempts.is_some_and(|attempts| attempts > 4),
+            "{measure}: {attempts:?}"
+        );
         assert_eq!(sandbox.bits("cut"), sandbox.bits("whole"));
     }
 }
@@ -144,15 +198,32 @@ fn a_unit_that_is_longer_than_every_attempt_still_finishes() {
 #[test]
 fn many_layers_against_one_cost_their_number() {
     let sandbox = Sandbox::new();
-    let stack = single(&noise(1, 10_000 * 24, 2)).into_shape_with_order((10_000, 24, 2)).unwrap();
+    let stack = single(&noise(1, 10_000 * 24, 2))
+        .into_shape_with_order((10_000, 24, 2))
+        .unwrap();
     sandbox.write("many.npy", npy(stack.view()));
     sandbox.write("target.npy", npy(noise(2, 24, 3).view()));
-    let measures = [Measure::CkaRbf, Measure::RSA, Measure::Procrustes, Measure::MutualKnn];
+    let measures = [
+        Measure::CkaRbf,
+        Measure::RSA,
+        Measure::Procrustes,
+        Measure::MutualKnn,
+    ];
     let [few, many] = [(); 2].map(|()| Zoo::builder().files([sandbox.path("many.npy")]));
     let forecasts = [("few", few.layers("layer.*0")), ("many", many)].map(|(out, zoo)| {
-        let zoo = zoo.against_files([sandbox.path("target.npy")]).layer_axis(0).open().unwrap();
+        let zoo = zoo
+            .against_files([sandbox.path("target.npy")])
+            .layer_axis(0)
+            .open()
+            .unwrap();
         let options = cpu().memory(1 << 30).permutations(Permutations::new(9));
-        Run::new(&zoo).measures(measures).options(options).out(sandbox.path(out)).plan().unwrap().forecast()
+        Run::new(&zoo)
+            .measures(measures)
+            .options(options)
+            .out(sandbox.path(out))
+            .plan()
+            .unwrap()
+            .forecast()
     });
     assert!(
         forecasts[1].flops <= 10.1 * forecasts[0].flops && forecasts[1].memory <= 10 * forecasts[0].memory
@@ -160,7 +231,12 @@ fn many_layers_against_one_cost_their_number() {
 
     sandbox.ok("score many.npy --layer-axis 0 --against target.npy -m cka,rsa --memory 200MiB --out out");
     for (measure, row) in [(Measure::Cka, 0), (Measure::Cka, 9999), (Measure::RSA, 4321)] {
-        let alone = compare(stack.index_axis(ndarray::Axis(0), row), noise(2, 24, 3).view(), measure, &cpu());
+        let alone = compare(
+            stack.index_axis(ndarray::Axis(0), row),
+            noise(2, 24, 3).view(),
+            measure,
+            &cpu(),
+        );
         assert!(
             (sandbox.matrix(&format!("out/{measure}.npy"))[(row, 0)] - alone.unwrap().value).abs() < 1e-5
         );
@@ -173,7 +249,10 @@ fn finished_results_are_read_by_blocks() {
     let sandbox = Sandbox::new();
     sandbox.write(
         "many.npy",
-        npy(single(&noise(1, 2500 * 6, 2)).into_shape_with_order((2500, 6, 2)).unwrap().view()),
+        npy(single(&noise(1, 2500 * 6, 2))
+            .into_shape_with_order((2500, 6, 2))
+            .unwrap()
+            .view()),
     );
     sandbox.ok("score many.npy --layer-axis 0 -m cka --out out");
     // The matrix takes 48 MiB.

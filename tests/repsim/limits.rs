@@ -24,8 +24,16 @@ fn a_slip_in_the_count_of_threads_is_refused() {
             .run(&format!("{line} --device cpu --threads {threads}"))
             .expect(2, &["--threads", "too many"]);
     }
-    for line in ["score zoo --device cpu --out out", "work planned --stage prepare", "merge planned"] {
-        let child = sandbox.command(line).env("RAYON_NUM_THREADS", threads.to_string()).spawn().unwrap();
+    for line in [
+        "score zoo --device cpu --out out",
+        "work planned --stage prepare",
+        "merge planned",
+    ] {
+        let child = sandbox
+            .command(line)
+            .env("RAYON_NUM_THREADS", threads.to_string())
+            .spawn()
+            .unwrap();
         Outcome::of(child).expect(2, &["RAYON_NUM_THREADS", "too many"]);
     }
     sandbox.ok(&format!("compare {x} {y} --device cpu --threads 64"));
@@ -34,7 +42,13 @@ fn a_slip_in_the_count_of_threads_is_refused() {
     let options = Options::new().device(Device::Cpu).threads(threads);
     let refusal = repsim::compare(layer.view(), layer.view(), Measure::Cka, &options).unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::Input);
-    assert!(Zoo::builder().files([sandbox.path("zoo")]).threads(threads).open().is_err());
+    assert!(
+        Zoo::builder()
+            .files([sandbox.path("zoo")])
+            .threads(threads)
+            .open()
+            .is_err()
+    );
 }
 
 #[test]
@@ -43,12 +57,19 @@ fn ids_that_differ_beyond_53_bits_match_rows() {
     let x = noise(1, 40, 5);
     let ids = Vec::from_iter((0..40).map(|row| (1i64 << 62) + row));
     let reversed = Vec::from_iter(ids.iter().rev().copied());
-    for (name, layer, ids) in
-        [("x.npz", x.view(), &ids), ("y.npz", x.slice(ndarray::s![..;-1, ..]), &reversed)]
-    {
+    for (name, layer, ids) in [
+        ("x.npz", x.view(), &ids),
+        ("y.npz", x.slice(ndarray::s![..;-1, ..]), &reversed),
+    ] {
         sandbox.write(
             name,
-            npz(Stored, &[("fc", npy(layer)), ("ids", list("<i8", 40, bytemuck::cast_slice(ids)))]),
+            npz(
+                Stored,
+                &[
+                    ("fc", npy(layer)),
+                    ("ids", list("<i8", 40, bytemuck::cast_slice(ids))),
+                ],
+            ),
         );
     }
     sandbox.ok("score x.npz y.npz -m cka --device cpu --out out");
@@ -63,6 +84,8 @@ fn ids_that_are_too_long_to_read_stop_the_run() {
     sandbox.write("x.npy", &x);
     let texts = list(&format!("|S{ID_BYTES}"), 40, &vec![b'a'; 40 * ID_BYTES]);
     sandbox.write("y.npz", npz(Stored, &[("fc", x), ("ids", texts)]));
-    sandbox.run("compare x.npy y.npz --device cpu").expect(2, &["y.npz", "'ids'", "--ids none"]);
+    sandbox
+        .run("compare x.npy y.npz --device cpu")
+        .expect(2, &["y.npz", "'ids'", "--ids none"]);
     sandbox.ok("compare x.npy y.npz --device cpu --ids none");
 }

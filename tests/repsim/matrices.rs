@@ -18,12 +18,19 @@ fn a_batch_is_its_items(device: Device) {
         Array3::from_shape_vec((5, rows, 7), noise(seed, 5 * rows, 7).into_iter().collect()).unwrap()
     };
     let (x, w) = (
-        stack(1, 19) * array![1.0, 1e3, 1e-3, 2.0, 5.0].into_shape_with_order((5, 1, 1)).unwrap(),
+        stack(1, 19)
+            * array![1.0, 1e3, 1e-3, 2.0, 5.0]
+                .into_shape_with_order((5, 1, 1))
+                .unwrap(),
         stack(2, 11),
     );
     sandbox.write("x.npy", npy(x.view()));
     sandbox.write("w.npy", npy(w.view()));
-    for (precision, dtype) in [(Precision::F32, "<f4"), (Precision::F16, "<f4"), (Precision::F64, "<f8")] {
+    for (precision, dtype) in [
+        (Precision::F32, "<f4"),
+        (Precision::F16, "<f4"),
+        (Precision::F64, "<f8"),
+    ] {
         sandbox.ok(&format!("matrix gaussian x.npy w.npy --batch --sigma median --precision {precision} --device {device} --out k.npy"));
         assert!(String::from_utf8_lossy(&std::fs::read(sandbox.path("k.npy")).unwrap()).contains(dtype));
         let (kind, options) = (Matrix::new(Kind::Gaussian), options(device, precision));
@@ -50,8 +57,11 @@ fn condensed_is_the_upper_triangle(device: Device) {
         (Kind::Correlation, Metric::Correlation),
     ] {
         let square = reference::distances(metric, x.view(), x.view());
-        let expected: Array1<f64> =
-            square.indexed_iter().filter(|((i, j), _)| i < j).map(|(_, &value)| value).collect();
+        let expected: Array1<f64> = square
+            .indexed_iter()
+            .filter(|((i, j), _)| i < j)
+            .map(|(_, &value)| value)
+            .collect();
         let found: Array1<f64> =
             repsim::condensed(&kind.into(), x.view(), &options(device, Precision::F32)).unwrap();
         assert_within(found - expected, 2e-5, kind);
@@ -62,15 +72,26 @@ fn the_median_is_exact(device: Device) {
     // The squared distances are 1, 4, 9, 16, 36 and 49, so σ² is 12.5.
     let x = array![[0.0], [1.0], [3.0], [7.0]];
     for precision in Precision::ALL {
-        let kernel: Array2<f64> =
-            repsim::matrix(&Kind::Gaussian.into(), x.view(), None, &options(device, precision)).unwrap();
-        assert_within([kernel[(0, 2)] - (-9f64 / 25.0).exp(), kernel[(3, 3)] - 1.0], 1e-7, precision);
+        let kernel: Array2<f64> = repsim::matrix(
+            &Kind::Gaussian.into(),
+            x.view(),
+            None,
+            &options(device, precision),
+        )
+        .unwrap();
+        assert_within(
+            [kernel[(0, 2)] - (-9f64 / 25.0).exp(), kernel[(3, 3)] - 1.0],
+            1e-7,
+            precision,
+        );
     }
 }
 
 fn the_exponential_distance_is_never_nan(device: Device) {
     let sandbox = Sandbox::new();
-    let mut x = read_layer(&repository("tests/data/hard/distilgpt2-first-token.safetensors:layer.3"));
+    let mut x = read_layer(&repository(
+        "tests/data/hard/distilgpt2-first-token.safetensors:layer.3",
+    ));
     x.row_mut(7).mapv_inplace(|value| value * 1e200);
     sandbox.write("x.npy", npy(x.view()));
     sandbox.write("omega.npy", npy(noise(4, 768, 8).view()));
@@ -80,17 +101,31 @@ fn the_exponential_distance_is_never_nan(device: Device) {
         );
         sandbox.run(&line).expect(0, &["overflow"]);
         for ((i, j), &distance) in sandbox.matrix("d.npy").indexed_iter() {
-            assert_eq!(distance, if x.row(i) == x.row(j) { 0.0 } else { f64::INFINITY }, "({i}, {j})");
+            assert_eq!(
+                distance,
+                if x.row(i) == x.row(j) { 0.0 } else { f64::INFINITY },
+                "({i}, {j})"
+            );
         }
     }
 }
 
 fn a_small_budget_gives_the_same_matrix(device: Device) {
     let sandbox = Sandbox::with_zoo(1500, &[5]);
-    for flags in ["euclidean zoo/net/layer.0.npy --condensed", "gaussian-distance zoo/net/layer.0.npy"] {
+    for flags in [
+        "euclidean zoo/net/layer.0.npy --condensed",
+        "gaussian-distance zoo/net/layer.0.npy",
+    ] {
         sandbox.ok(&format!("matrix {flags} --device {device} --out whole.npy"));
-        sandbox.ok(&format!("matrix {flags} --device {device} {} --out cut.npy", memory_with_room(7)));
-        assert_within(read(&sandbox.path("whole.npy")) - read(&sandbox.path("cut.npy")), 1e-6, flags);
+        sandbox.ok(&format!(
+            "matrix {flags} --device {device} {} --out cut.npy",
+            memory_with_room(7)
+        ));
+        assert_within(
+            read(&sandbox.path("whole.npy")) - read(&sandbox.path("cut.npy")),
+            1e-6,
+            flags,
+        );
     }
 }
 
@@ -105,16 +140,28 @@ fn wrong_options_exit_2_with_the_cause() {
     sandbox.write("nan.npy", npy(array![[1.0], [f64::NAN]].view()));
     sandbox.write("notes.txt", "mine");
     let cases: [(&str, &[&str]); 23] = [
-        ("gaussian x.npy --sigma 0", &["--sigma is 0", "positive and finite"]),
+        (
+            "gaussian x.npy --sigma 0",
+            &["--sigma is 0", "positive and finite"],
+        ),
         ("gaussian x.npy --sigma -1", &["positive and finite"]),
         ("gaussian x.npy --sigma inf", &["positive and finite"]),
         ("gaussian x.npy --sigma nan", &["positive and finite"]),
         ("gaussian x.npy --sigma wide", &["'wide'"]),
-        ("gaussian x.npy --sigmas two.npy", &["two.npy", "2 values", "6 rows"]),
+        (
+            "gaussian x.npy --sigmas two.npy",
+            &["two.npy", "2 values", "6 rows"],
+        ),
         ("gaussian x.npy --sigmas wide.npy", &["wide.npy", "[6, 4]"]),
-        ("gaussian x.npy zeros.npy --sigmas signed.npy", &["signed.npy", "-2 at index 1"]),
+        (
+            "gaussian x.npy zeros.npy --sigmas signed.npy",
+            &["signed.npy", "-2 at index 1"],
+        ),
         ("gaussian x.npy --relevances two.npy", &["two.npy", "3 features"]),
-        ("gaussian x.npy --relevances signed.npy", &["signed.npy", "not negative"]),
+        (
+            "gaussian x.npy --relevances signed.npy",
+            &["signed.npy", "not negative"],
+        ),
         ("gaussian zeros.npy", &["zeros.npy", "median distance is 0"]),
         ("gaussian x.npy --omega zeros.npy", &["does not take --omega"]),
         ("gaussian x.npy --condensed", &["does not take --condensed"]),
@@ -125,17 +172,31 @@ fn wrong_options_exit_2_with_the_cause() {
         ("cosine x.npy zeros.npy", &["zeros.npy", "row 0", "all zeros"]),
         ("euclidean x.npy x.npy --condensed", &["X alone"]),
         ("exponential-distance-squared x.npy", &["needs --omega"]),
-        ("exponential-distance-squared x.npy --omega wide.npy", &["wide.npy", "3 rows"]),
-        ("exponential-distance-squared x.npy --omega two.npy", &["two.npy", "features × r"]),
+        (
+            "exponential-distance-squared x.npy --omega wide.npy",
+            &["wide.npy", "3 rows"],
+        ),
+        (
+            "exponential-distance-squared x.npy --omega two.npy",
+            &["two.npy", "features × r"],
+        ),
         ("manhattan x.npy", &["unknown kind"]),
     ];
     let before = sandbox.list(".");
     for (flags, words) in cases {
-        sandbox.run(&format!("matrix {flags} --device cpu --out out.npy")).expect(2, words);
+        sandbox
+            .run(&format!("matrix {flags} --device cpu --out out.npy"))
+            .expect(2, words);
     }
-    sandbox.run("matrix gram x.npy --out x.npy").expect(2, &["overwrite this input"]);
-    sandbox.run("matrix gram x.npy --out notes.txt").expect(2, &["notes.txt", "will not replace"]);
-    sandbox.run("compare x.npy x.npy --bootstrap 100 --ci 95").expect(2, &["95", "0.95"]);
+    sandbox
+        .run("matrix gram x.npy --out x.npy")
+        .expect(2, &["overwrite this input"]);
+    sandbox
+        .run("matrix gram x.npy --out notes.txt")
+        .expect(2, &["notes.txt", "will not replace"]);
+    sandbox
+        .run("compare x.npy x.npy --bootstrap 100 --ci 95")
+        .expect(2, &["95", "0.95"]);
     assert_eq!(sandbox.list("."), before);
 }
 
@@ -144,11 +205,15 @@ fn a_doubtful_column_stops_a_matrix_until_its_axes_are_declared() {
     let sandbox = Sandbox::new();
     sandbox.write("x.csv", "a,b,target\n0.5,0.5,0.5\n3.5,0.5,4.5\n");
     sandbox.write("w.npy", npy(ndarray::array![[0.5], [0.5], [0.5]].view()));
-    sandbox.run("matrix euclidean x.csv -o d.npy").expect(2, &["'target'", "--axes x.csv=sample,feature"]);
+    sandbox
+        .run("matrix euclidean x.csv -o d.npy")
+        .expect(2, &["'target'", "--axes x.csv=sample,feature"]);
     let line = "matrix euclidean x.csv w.npy -o d.npy --axes x.csv=sample,feature";
     sandbox.ok(&format!("{line} --axes w.npy=feature,sample"));
     assert_eq!(sandbox.matrix("d.npy"), ndarray::array![[0.0], [5.0]]);
-    sandbox.run(&format!("{line} --axes v.npy=feature,sample")).expect(2, &["v.npy"]);
+    sandbox
+        .run(&format!("{line} --axes v.npy=feature,sample"))
+        .expect(2, &["v.npy"]);
 }
 
 #[test]

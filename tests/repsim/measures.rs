@@ -22,7 +22,10 @@ fn the_command_and_the_manual_come_from_the_list() {
     );
     let (all, help) = (sandbox.ok("measures").stdout, sandbox.ok("score --help").stdout);
     for (name, _) in Measure::entries() {
-        assert!(all.lines().any(|line| line == name) && help.contains(&name), "{name}");
+        assert!(
+            all.lines().any(|line| line == name) && help.contains(&name),
+            "{name}"
+        );
     }
     let one = sandbox.ok("measures svcca").stdout;
     assert!(one.contains("Raghu") && !one.contains("Kornblith"));
@@ -39,18 +42,28 @@ fn options_out_of_range_are_refused() {
         ("--bandwidth 2", &["belongs to -m cka-rbf"]),
         ("--neighbors 2", &["belongs to -m mutual-knn"]),
         ("--permutations 0", &["0 permutations"]),
-        ("-m cka,svcca --bootstrap 10", &["svcca has no intervals", "--permutations"]),
+        (
+            "-m cka,svcca --bootstrap 10",
+            &["svcca has no intervals", "--permutations"],
+        ),
         (
             "-m mutual-knn --neighbors 2 --bootstrap 10 --interval percentile",
             &["mutual-knn has no intervals"],
         ),
     ] {
-        sandbox.run(&format!("score zoo --out out {flags}")).expect(2, words);
+        sandbox
+            .run(&format!("score zoo --out out {flags}"))
+            .expect(2, words);
         assert!(!sandbox.path("out").exists());
     }
     let pair = "compare zoo/net/layer.0.npy zoo/net/layer.1.npy";
-    sandbox.run(&format!("{pair} -m svcca --compat shesha")).expect(2, &["shesha has no svcca"]);
-    assert_eq!(sandbox.ok(&format!("{pair} -m mutual-knn --neighbors 9")).stdout, "mutual-knn  1.000000\n");
+    sandbox
+        .run(&format!("{pair} -m svcca --compat shesha"))
+        .expect(2, &["shesha has no svcca"]);
+    assert_eq!(
+        sandbox.ok(&format!("{pair} -m mutual-knn --neighbors 9")).stdout,
+        "mutual-knn  1.000000\n"
+    );
     sandbox.ok("score zoo -m cka-rbf --out out");
     sandbox
         .run("score zoo -m cka-rbf --bandwidth 2 --out out")
@@ -61,17 +74,23 @@ fn options_follow_the_definitions(device: Device) {
     // 129 samples have an even number of pairs, and 130 an odd one.
     for (samples, bandwidth, neighbors) in [(129, 0.05, 1), (130, 1e4, 40)] {
         let layers = related(2, samples, &[6, 11]);
-        for (measure, precision) in
-            [Measure::CkaRbf, Measure::MutualKnn].into_iter().flat_map(|m| Precision::ALL.map(|p| (m, p)))
+        for (measure, precision) in [Measure::CkaRbf, Measure::MutualKnn]
+            .into_iter()
+            .flat_map(|m| Precision::ALL.map(|p| (m, p)))
         {
-            let expected =
-                Pair { bandwidth, neighbors, ..Pair::new(measure, layers[0].view(), layers[1].view()) }
-                    .score();
+            let expected = Pair {
+                bandwidth,
+                neighbors,
+                ..Pair::new(measure, layers[0].view(), layers[1].view())
+            }
+            .score();
             let found = compare(
                 &layers[0],
                 &layers[1],
                 measure,
-                &options(device, precision).bandwidth(bandwidth).neighbors(neighbors),
+                &options(device, precision)
+                    .bandwidth(bandwidth)
+                    .neighbors(neighbors),
             );
             assert_within(
                 [found - expected],
@@ -86,7 +105,12 @@ fn a_zero_median_spoils_no_other_score(device: Device) {
     let (good, options) = (related(3, 40, &[6, 7]), options(device, Precision::F32));
     let mostly_equal: Array2<f64> = good[0].select(Axis(0), &Vec::from_iter((0..40).map(|row| row.max(30))));
     let layers = [good[0].view(), mostly_equal.view(), good[1].view()];
-    let scores = repsim::score(&layers, &[Measure::CkaRbf, Measure::DistanceCorrelation], &options).unwrap();
+    let scores = repsim::score(
+        &layers,
+        &[Measure::CkaRbf, Measure::DistanceCorrelation],
+        &options,
+    )
+    .unwrap();
     assert_eq!(scores[0].row_undefined(1), Some(Undefined::ZeroMedian));
     assert!(scores[0].values()[(0, 1)].is_nan() && scores[1].values()[(0, 1)] > 0.0);
     assert_within(
@@ -111,8 +135,14 @@ fn svcca_takes_any_spectrum(device: Device) {
         });
         centred.dot(&rotation(8, 24))
     };
-    for (case, x) in [labels, paired(0.0), paired(1e-11), paired(1e-7), noisy[1].clone()].iter().enumerate() {
-        for (y, precision) in [x, &noisy[0]].into_iter().flat_map(|y| Precision::ALL.map(|p| (y, p))) {
+    for (case, x) in [labels, paired(0.0), paired(1e-11), paired(1e-7), noisy[1].clone()]
+        .iter()
+        .enumerate()
+    {
+        for (y, precision) in [x, &noisy[0]]
+            .into_iter()
+            .flat_map(|y| Precision::ALL.map(|p| (y, p)))
+        {
             let found = compare(x, y, Measure::Svcca, &options(device, precision));
             assert_within(
                 [found - Pair::new(Measure::Svcca, x.view(), y.view()).score()],
@@ -125,12 +155,21 @@ fn svcca_takes_any_spectrum(device: Device) {
 
 #[test]
 fn procrustes_counts_many_columns_beside_one_that_dwarfs_them() {
-    let x = Array2::from_shape_fn((800, 768), |(i, j)| wave(800, i, j) * if j == 0 { 8400.0 } else { 1.0 });
+    let x = Array2::from_shape_fn((800, 768), |(i, j)| {
+        wave(800, i, j) * if j == 0 { 8400.0 } else { 1.0 }
+    });
     let options = options(Device::Cpu, Precision::F32);
-    assert_within([compare(&x, &x.clone(), Measure::Procrustes, &options) - 1.0], 1e-6, "with its copy");
+    assert_within(
+        [compare(&x, &x.clone(), Measure::Procrustes, &options) - 1.0],
+        1e-6,
+        "with its copy",
+    );
     let [a, b] =
         [[1.0, -1.0, 1.0, -1.0], [1.0, 1.0, -1.0, -1.0]].map(|x| ndarray::arr1(&x).insert_axis(Axis(1)));
-    assert_eq!(compare::<f64, f64>(&a, &b, Measure::Procrustes, &options).to_string(), "0");
+    assert_eq!(
+        compare::<f64, f64>(&a, &b, Measure::Procrustes, &options).to_string(),
+        "0"
+    );
 }
 
 /// A layer that counts the rows that are read from it.
@@ -159,12 +198,19 @@ impl repsim_core::Source for Counted<'_> {
 fn measures_together_read_and_multiply_no_more_than_one() {
     // On the CPU every product reads its rows anew.
     let rows_read = |measures: &str| {
-        let (count, measures) =
-            (0.into(), Vec::from_iter(measures.split(',').map(|name| name.parse().unwrap())));
-        let layers = Vec::from_iter(
-            related(4, 60, &[70, 80]).into_iter().map(|x| repsim_core::Layer::new(Counted(x, &count))),
+        let (count, measures) = (
+            0.into(),
+            Vec::from_iter(measures.split(',').map(|name| name.parse().unwrap())),
         );
-        let hardware = repsim_engine::Hardware { device: Device::Cpu, ..Default::default() };
+        let layers = Vec::from_iter(
+            related(4, 60, &[70, 80])
+                .into_iter()
+                .map(|x| repsim_core::Layer::new(Counted(x, &count))),
+        );
+        let hardware = repsim_engine::Hardware {
+            device: Device::Cpu,
+            ..Default::default()
+        };
         let request = repsim_engine::Request::new(&measures, Precision::F32);
         repsim_parity::score(&layers, 0, request, &hardware, Some(32)).unwrap();
         count.load(std::sync::atomic::Ordering::Relaxed)

@@ -18,7 +18,10 @@ const MOST_FALSE_FINDINGS: f64 = 0.07;
 
 /// The layers in turn, as models of these sizes, and the layers of the target `IT`.
 fn zoo<'a>(sizes: &[usize], layers: &'a [Array2<f64>], target: &'a [Array2<f64>]) -> ZooBuilder<'a> {
-    let models = sizes.iter().enumerate().flat_map(|(model, &size)| std::iter::repeat_n(model, size));
+    let models = sizes
+        .iter()
+        .enumerate()
+        .flat_map(|(model, &size)| std::iter::repeat_n(model, size));
     let mut zoo = Zoo::builder();
     for (place, (model, layer)) in models.zip(layers).enumerate() {
         zoo = zoo.array(model.to_string(), place.to_string(), layer.view());
@@ -39,16 +42,24 @@ fn run(zoo: ZooBuilder, measure: Measure, options: Options) -> Results {
 }
 
 fn ranking(results: &Results, over: Over) -> Ranking {
-    results.rank_against(results.measures()[0], RankOptions::new().over(over), "IT").unwrap()
+    results
+        .rank_against(results.measures()[0], RankOptions::new().over(over), "IT")
+        .unwrap()
 }
 
 fn finds_a_difference(ranking: &Ranking) -> bool {
     assert!(!ranking.comparisons.is_empty());
-    ranking.comparisons.iter().any(|comparison| comparison.p_adjusted <= 0.05)
+    ranking
+        .comparisons
+        .iter()
+        .any(|comparison| comparison.p_adjusted <= 0.05)
 }
 
 fn finds_more_than_chance(ranking: &Ranking) -> bool {
-    ranking.models.iter().any(|ranked| ranked.p_chance.unwrap() <= 0.05)
+    ranking
+        .models
+        .iter()
+        .any(|ranked| ranked.p_chance.unwrap() <= 0.05)
 }
 
 fn has_a_winner_above_zero(ranking: &Ranking) -> bool {
@@ -60,12 +71,17 @@ fn shares<const N: usize>(name: &str, trials: u64, finds: impl Fn(u64) -> [bool;
     let found = Vec::from_iter((1..=trials).map(|trial| finds(1000 * trial)));
     let shares =
         std::array::from_fn(|finding| found.iter().filter(|all| all[finding]).count() as f64 / trials as f64);
-    println!("{name}: {:.1?} percent of {trials}", shares.map(|share| 100.0 * share));
+    println!(
+        "{name}: {:.1?} percent of {trials}",
+        shares.map(|share| 100.0 * share)
+    );
     shares
 }
 
 fn assert_rare(shares: impl IntoIterator<Item = f64>) {
-    shares.into_iter().for_each(|share| assert!(share <= MOST_FALSE_FINDINGS, "{share}"));
+    shares
+        .into_iter()
+        .for_each(|share| assert!(share <= MOST_FALSE_FINDINGS, "{share}"));
 }
 
 /// RDMs of fixed stimuli, among which none is special: layer l puts the samples 2l and 2l + 1 together, and all others
@@ -73,7 +89,9 @@ fn assert_rare(shares: impl IntoIterator<Item = f64>) {
 fn exchangeable_rdms(count: usize) -> Vec<Array2<f64>> {
     let rdm = |layer: usize| {
         let is_close = |i: usize, j: usize| i == j || i / 2 == layer && j / 2 == layer;
-        Array2::from_shape_fn((2 * count + 4, 2 * count + 4), |(i, j)| f64::from(!is_close(i, j)))
+        Array2::from_shape_fn((2 * count + 4, 2 * count + 4), |(i, j)| {
+            f64::from(!is_close(i, j))
+        })
     };
     (0..count).map(rdm).collect()
 }
@@ -91,7 +109,11 @@ fn study_of_subjects(seed: u64, sizes: &[usize], weights: ArrayView2<f64>) -> Re
         })
     };
     let subjects = Vec::from_iter(weights.outer_iter().enumerate().map(subject));
-    run(zoo(sizes, &layers, &subjects).rdm(RdmSide::Both).subjects(true), PEARSON, Options::new())
+    run(
+        zoo(sizes, &layers, &subjects).rdm(RdmSide::Both).subjects(true),
+        PEARSON,
+        Options::new(),
+    )
 }
 
 /// Subjects × layers. Within a model, each layer has this correlation with the one before it.
@@ -119,11 +141,15 @@ fn tests_over_subjects_hold_their_level() {
         ("one layer each", &[1, 1], 15, 0.0),
     ];
     for (name, sizes, subjects, correlation) in designs {
-        assert_rare(shares(&format!("over subjects, {name}: difference, chance"), 1000, |seed| {
-            let weights = correlated_weights(seed, subjects, sizes, correlation);
-            let ranking = ranking(&study_of_subjects(seed, sizes, weights.view()), Over::Subjects);
-            [finds_a_difference(&ranking), finds_more_than_chance(&ranking)]
-        }));
+        assert_rare(shares(
+            &format!("over subjects, {name}: difference, chance"),
+            1000,
+            |seed| {
+                let weights = correlated_weights(seed, subjects, sizes, correlation);
+                let ranking = ranking(&study_of_subjects(seed, sizes, weights.view()), Over::Subjects);
+                [finds_a_difference(&ranking), finds_more_than_chance(&ranking)]
+            },
+        ));
     }
 }
 
@@ -135,8 +161,9 @@ fn a_best_layers_interval_holds_its_mean() {
             1000,
             |seed| {
                 let weights = correlated_weights(seed, subjects, &[12], correlation);
-                let best =
-                    ranking(&study_of_subjects(seed, &[12], weights.view()), Over::Subjects).models.remove(0);
+                let best = ranking(&study_of_subjects(seed, &[12], weights.view()), Over::Subjects)
+                    .models
+                    .remove(0);
                 [!(best.ci_low.unwrap()..=best.ci_high.unwrap()).contains(&0.0)]
             },
         );
@@ -151,7 +178,9 @@ fn is_found_by_bonferroni(scores: ArrayView2<f64>) -> bool {
         let differences = &scores.row(a) - &scores.row(b);
         differences.mean().unwrap() / differences.std(1.0) * subjects.sqrt()
     };
-    let lead = (0..12).map(|a| (12..24).map(|b| t(a, b)).fold(f64::MAX, f64::min)).fold(f64::MIN, f64::max);
+    let lead = (0..12)
+        .map(|a| (12..24).map(|b| t(a, b)).fold(f64::MAX, f64::min))
+        .fold(f64::MIN, f64::max);
     2.0 * 12.0 * StudentsT::new(0.0, 1.0, subjects - 1.0).unwrap().sf(lead) <= 0.05
 }
 
@@ -166,20 +195,28 @@ fn power(correlation: f64, lead: f64) -> Power {
     let name = format!("power at a correlation of {correlation} and a lead of {lead}: ours, Bonferroni");
     let [of_test, of_bonferroni] = shares(&name, 400, |seed| {
         let mut weights = correlated_weights(seed, 15, &[12, 12], correlation);
-        weights.slice_mut(s![.., ..12]).mapv_inplace(|weight| weight + lead);
+        weights
+            .slice_mut(s![.., ..12])
+            .mapv_inplace(|weight| weight + lead);
         let results = study_of_subjects(seed, &[12, 12], weights.view());
         [
             finds_a_difference(&ranking(&results, Over::Subjects)),
             is_found_by_bonferroni(results.scores(PEARSON).unwrap().values()),
         ]
     });
-    Power { of_test, of_bonferroni }
+    Power {
+        of_test,
+        of_bonferroni,
+    }
 }
 
 #[test]
 fn correlated_layers_cost_less_power_than_bonferronis_bound() {
     for correlation in [0.99, 0.95, 0.9] {
-        let Power { of_test, of_bonferroni } = power(correlation, 1.0);
+        let Power {
+            of_test,
+            of_bonferroni,
+        } = power(correlation, 1.0);
         assert!(of_bonferroni < 0.5 && of_test >= 1.5 * of_bonferroni);
     }
 }
@@ -187,7 +224,10 @@ fn correlated_layers_cost_less_power_than_bonferronis_bound() {
 #[test]
 fn a_larger_lead_is_still_found_more_often_than_by_bonferronis_bound() {
     for correlation in [0.99, 0.95, 0.9] {
-        let Power { of_test, of_bonferroni } = power(correlation, 1.2);
+        let Power {
+            of_test,
+            of_bonferroni,
+        } = power(correlation, 1.2);
         assert!(of_test >= of_bonferroni + 0.1);
     }
 }
@@ -196,7 +236,9 @@ const STIMULI: usize = 40;
 
 /// New stimuli in each study. Every layer has features of its own, so that none is special.
 fn layers_of_new_stimuli(seed: u64, count: usize) -> Vec<Array2<f64>> {
-    (0..count).map(|layer| noise(seed + layer as u64, STIMULI, 3)).collect()
+    (0..count)
+        .map(|layer| noise(seed + layer as u64, STIMULI, 3))
+        .collect()
 }
 
 /// A subject, or a target's layer, that has the features of all `layers` at these gains, and some noise.
@@ -229,17 +271,29 @@ fn assert_level_on_new_stimuli(over: Over, spread: f64) {
         ("one layer each", &[1, 1], Measure::Cka),
     ];
     for (name, sizes, measure) in designs {
-        assert_rare(shares(&format!("over {over}, {measure}, {name}: difference"), 500, |seed| {
-            let layers = layers_of_new_stimuli(seed, sizes.iter().sum());
-            let subjects = subjects_of_new_stimuli(seed, &layers, spread, 0.0);
-            let results = run(zoo(sizes, &layers, &subjects).subjects(true), measure, resampled(seed));
-            [finds_a_difference(&ranking(&results, over))]
-        }));
+        assert_rare(shares(
+            &format!("over {over}, {measure}, {name}: difference"),
+            500,
+            |seed| {
+                let layers = layers_of_new_stimuli(seed, sizes.iter().sum());
+                let subjects = subjects_of_new_stimuli(seed, &layers, spread, 0.0);
+                let results = run(
+                    zoo(sizes, &layers, &subjects).subjects(true),
+                    measure,
+                    resampled(seed),
+                );
+                [finds_a_difference(&ranking(&results, over))]
+            },
+        ));
     }
     let [found] = shares(&format!("over {over}: a planted lead"), 50, |seed| {
         let layers = layers_of_new_stimuli(seed, 8);
         let subjects = subjects_of_new_stimuli(seed, &layers, spread, 2.0);
-        let results = run(zoo(&[4, 4], &layers, &subjects).subjects(true), PEARSON, resampled(seed));
+        let results = run(
+            zoo(&[4, 4], &layers, &subjects).subjects(true),
+            PEARSON,
+            resampled(seed),
+        );
         [finds_a_difference(&ranking(&results, over))]
     });
     assert!(found >= 0.8);
@@ -261,20 +315,27 @@ fn models_without_subjects_are_compared_over_stimuli() {
         let layers = layers_of_new_stimuli(seed, sizes.iter().sum());
         let gains = || [1.0 + planted].into_iter().chain(std::iter::repeat(1.0));
         let target = [100, 101].map(|layer| mixture(seed + layer, &layers, gains()));
-        [finds_a_difference(&ranking(&run(zoo(sizes, &layers, &target), measure, options), Over::Stimuli))]
+        [finds_a_difference(&ranking(
+            &run(zoo(sizes, &layers, &target), measure, options),
+            Over::Stimuli,
+        ))]
     };
-    for (name, sizes) in
-        [("tied layers", &[4, 4, 4][..]), ("20 layers against 2", &[20, 2]), ("one layer each", &[1, 1])]
-    {
+    for (name, sizes) in [
+        ("tied layers", &[4, 4, 4][..]),
+        ("20 layers against 2", &[20, 2]),
+        ("one layer each", &[1, 1]),
+    ] {
         assert_rare(shares(&format!("no subjects, {name}: difference"), 500, |seed| {
             finds(seed, sizes, Measure::CkaDebiased, resampled(seed), 0.0)
         }));
     }
     for measure in [Measure::RSA, Measure::Procrustes] {
         let jackknife = |seed| Options::new().bootstrap(Bootstrap::jackknife().seed(seed));
-        assert_rare(shares(&format!("no subjects, jackknife of {measure}: difference"), 500, |seed| {
-            finds(seed, &[1, 1], measure, jackknife(seed), 0.0)
-        }));
+        assert_rare(shares(
+            &format!("no subjects, jackknife of {measure}: difference"),
+            500,
+            |seed| finds(seed, &[1, 1], measure, jackknife(seed), 0.0),
+        ));
     }
     let [found] = shares("no subjects: a planted lead", 50, |seed| {
         finds(seed, &[4, 4], Measure::CkaDebiased, resampled(seed), 2.0)
@@ -289,7 +350,11 @@ fn shares_where_few_stimuli_differ(
     measure: Measure,
     bootstrap: Bootstrap,
 ) -> [f64; 2] {
-    let method = if bootstrap == Bootstrap::jackknife() { "jackknife" } else { "bootstrap" };
+    let method = if bootstrap == Bootstrap::jackknife() {
+        "jackknife"
+    } else {
+        "bootstrap"
+    };
     let name = format!("{differing} of {stimuli} stimuli differ, {method} of {measure}: difference, chance");
     shares(&name, 1000, |seed| {
         let mut layers = [0, 1].map(|layer| noise(seed + layer, stimuli, 8));
@@ -300,7 +365,10 @@ fn shares_where_few_stimuli_differ(
         let results = run(zoo(&[1, 1], &layers, &target).independent(true), measure, options);
         let ranking = ranking(&results, Over::Stimuli);
         [
-            ranking.comparisons.iter().any(|comparison| comparison.p_adjusted <= 0.05),
+            ranking
+                .comparisons
+                .iter()
+                .any(|comparison| comparison.p_adjusted <= 0.05),
             ranking.models.iter().any(|ranked| ranked.is_above_chance()),
         ]
     })
@@ -352,27 +420,38 @@ fn tests_against_chance_hold_their_level_on_new_stimuli() {
 
 #[test]
 fn a_chance_level_from_shuffles_holds_its_level_over_subjects() {
-    assert_rare(shares("chance of cka from shuffles: over subjects", 500, |seed| {
-        let layers = layers_of_new_stimuli(seed, 8);
-        let subjects = layers_of_new_stimuli(seed + 500, 10);
-        let options = Options::new().permutations(Permutations::new(39).seed(seed));
-        let results = run(zoo(&[4, 4], &layers, &subjects).subjects(true), Measure::Cka, options);
-        [finds_more_than_chance(&ranking(&results, Over::Subjects))]
-    }));
+    assert_rare(shares(
+        "chance of cka from shuffles: over subjects",
+        500,
+        |seed| {
+            let layers = layers_of_new_stimuli(seed, 8);
+            let subjects = layers_of_new_stimuli(seed + 500, 10);
+            let options = Options::new().permutations(Permutations::new(39).seed(seed));
+            let results = run(
+                zoo(&[4, 4], &layers, &subjects).subjects(true),
+                Measure::Cka,
+                options,
+            );
+            [finds_more_than_chance(&ranking(&results, Over::Subjects))]
+        },
+    ));
 }
 
 #[test]
 #[ignore = "needs Net2Brain's RDMs, in the folder that REPSIM_BRAIN_DATA names"]
 fn published_brain_data_gives_few_findings_once_it_is_shuffled() {
     let folder = std::env::var("REPSIM_BRAIN_DATA").unwrap();
-    let brain =
-        read(&Path::new(&folder).join("net2brain/fmri_IT_RDMs.npz")).into_dimensionality::<Ix3>().unwrap();
+    let brain = read(&Path::new(&folder).join("net2brain/fmri_IT_RDMs.npz"))
+        .into_dimensionality::<Ix3>()
+        .unwrap();
     let stimuli = brain.dim().1;
     // Real layers are correlated as real layers are, whatever they have seen.
     let mut layers = Vec::new();
     for model in ["all-MiniLM-L6-v2", "distilbert-base-uncased", "distilgpt2"] {
         for layer in 0..7 {
-            let all = read_layer(&repository(&format!("examples/zoo/{model}.safetensors:layer.{layer}")));
+            let all = read_layer(&repository(&format!(
+                "examples/zoo/{model}.safetensors:layer.{layer}"
+            )));
             let rows = all.slice(s![..stimuli, ..]);
             let mut rdm = reference::matrix::distances(Metric::Correlation, rows, rows);
             rdm.diag_mut().assign(&Array1::zeros(stimuli));
@@ -386,14 +465,20 @@ fn published_brain_data_gives_few_findings_once_it_is_shuffled() {
         };
         let subjects = Vec::from_iter(brain.outer_iter().enumerate().map(subject));
         run(
-            zoo(&[7, 7, 7], &layers, &subjects).rdm(RdmSide::Both).subjects(true),
+            zoo(&[7, 7, 7], &layers, &subjects)
+                .rdm(RdmSide::Both)
+                .subjects(true),
             Measure::RSA,
             resampled(seed),
         )
     };
     let findings = |results: &Results, over: Over| {
         let ranking = ranking(results, over);
-        [finds_a_difference(&ranking), finds_more_than_chance(&ranking), has_a_winner_above_zero(&ranking)]
+        [
+            finds_a_difference(&ranking),
+            finds_more_than_chance(&ranking),
+            has_a_winner_above_zero(&ranking),
+        ]
     };
     let apart = shares(
         "each subject shuffled: difference, chance, winner; over subjects, stimuli, both",
@@ -405,13 +490,18 @@ fn published_brain_data_gives_few_findings_once_it_is_shuffled() {
         },
     );
     // What the subjects share then fits some model best by chance, which only new stimuli would undo.
-    let together =
-        shares("one shuffle for all: difference, chance, winner; over stimuli, both", 500, |seed| {
+    let together = shares(
+        "one shuffle for all: difference, chance, winner; over stimuli, both",
+        500,
+        |seed| {
             let results = study(seed, true);
             <[bool; 6]>::try_from(
-                [Over::Stimuli, Over::Both].map(|over| findings(&results, over)).as_flattened(),
+                [Over::Stimuli, Over::Both]
+                    .map(|over| findings(&results, over))
+                    .as_flattened(),
             )
             .unwrap()
-        });
+        },
+    );
     assert_rare(apart.into_iter().chain(together));
 }

@@ -8,27 +8,56 @@ use crate::harness::*;
 on_every_device!(orthogonal_rows_tie_and_tiny_cosines_do_not);
 
 fn orthogonal_rows_tie_and_tiny_cosines_do_not(device: Device) {
-    let x = array![[1, 1, 0, 0, 0, 0], [0, 0, 1, 2, 0, 0], [0, 0, 0, 0, 1, 3], [1, 2, 0, 0, 0, 0]]
-        .mapv(f64::from);
+    let x = array![
+        [1, 1, 0, 0, 0, 0],
+        [0, 0, 1, 2, 0, 0],
+        [0, 0, 0, 0, 1, 3],
+        [1, 2, 0, 0, 0, 0]
+    ]
+    .mapv(f64::from);
     let y = array![[1.0, 0.0], [1.0, 2.0], [-1.0, 3.0], [4.0, 1.0]];
     // Two rows share only their last column, so their cosine is about 2 to the minus sum of their powers.
     let powers = [2, 3, 5, 9, 26, 40];
-    let sharp =
-        Array2::from_shape_fn(
-            (6, 7),
-            |(i, j)| if j == 6 { 0.5f64.powi(powers[i]) } else { f64::from(i == j) },
-        );
-    let sums =
-        Array2::from_shape_fn((6, 6), |(i, j)| if i == j { 0.0 } else { f64::from(powers[i] + powers[j]) });
+    let sharp = Array2::from_shape_fn((6, 7), |(i, j)| {
+        if j == 6 {
+            0.5f64.powi(powers[i])
+        } else {
+            f64::from(i == j)
+        }
+    });
+    let sums = Array2::from_shape_fn((6, 6), |(i, j)| {
+        if i == j {
+            0.0
+        } else {
+            f64::from(powers[i] + powers[j])
+        }
+    });
     for precision in [Precision::F32, Precision::F64] {
         let options = options(device, precision);
-        assert_within([compare(&x, &y, Measure::RSA, &options) - (3f64 / 7.0).sqrt()], 1e-6, "sparse codes");
-        let found = compare(&sharp, &sums, Measure::RSA, &options.clone().rdm(repsim::RdmSide::Against));
+        assert_within(
+            [compare(&x, &y, Measure::RSA, &options) - (3f64 / 7.0).sqrt()],
+            1e-6,
+            "sparse codes",
+        );
+        let found = compare(
+            &sharp,
+            &sums,
+            Measure::RSA,
+            &options.clone().rdm(repsim::RdmSide::Against),
+        );
         assert_within([found - 1.0], 1e-6, "probabilities");
         for measure in Measure::all().filter(|measure| measure.to_string().ends_with("spearman")) {
-            let score =
-                repsim::compare(Array2::<f32>::eye(30).view(), noise(1, 30, 4).view(), measure, &options);
-            assert_eq!(score.unwrap().undefined, Some(Undefined::ConstantRdm), "{measure}");
+            let score = repsim::compare(
+                Array2::<f32>::eye(30).view(),
+                noise(1, 30, 4).view(),
+                measure,
+                &options,
+            );
+            assert_eq!(
+                score.unwrap().undefined,
+                Some(Undefined::ConstantRdm),
+                "{measure}"
+            );
         }
     }
     assert_within(

@@ -21,7 +21,12 @@ fn very_wide_layers_take_little_memory() {
     }
     let peak = sandbox.peak_mib("score zoo -m cka,cka-debiased,rsa,procrustes --device cpu --out out");
     assert!(peak < 476, "{peak} MiB is over 500 MB");
-    for measure in [Measure::Cka, Measure::CkaDebiased, Measure::RSA, Measure::Procrustes] {
+    for measure in [
+        Measure::Cka,
+        Measure::CkaDebiased,
+        Measure::RSA,
+        Measure::Procrustes,
+    ] {
         let expected = repsim_cpu::reference::score(measure, narrow[0].view(), narrow[1].view());
         assert_within(
             [sandbox.matrix(&format!("out/{measure}.npy"))[(0, 1)] - expected],
@@ -35,7 +40,10 @@ fn very_wide_layers_take_little_memory() {
 fn a_zoo_larger_than_the_budget_stays_within_it() {
     let (sandbox, base) = (Sandbox::new(), related(2, 12_000, &[256, 256]));
     for index in 0..24 {
-        sandbox.write(&format!("zoo/{index}.npy"), npy(single(&(&base[0] + &base[1] * index as f64)).view()));
+        sandbox.write(
+            &format!("zoo/{index}.npy"),
+            npy(single(&(&base[0] + &base[1] * index as f64)).view()),
+        );
     }
     let peak = sandbox.peak_mib("score zoo -m cka-debiased --memory 200MiB --device cpu --out out");
     assert!(peak <= 200, "{peak} MiB");
@@ -45,7 +53,11 @@ fn a_zoo_larger_than_the_budget_stays_within_it() {
         Measure::CkaDebiased,
         &options(Device::Cpu, Precision::F64),
     );
-    assert_within([sandbox.matrix("out/cka-debiased.npy")[(0, 23)] - expected], 1e-5, "one pair");
+    assert_within(
+        [sandbox.matrix("out/cka-debiased.npy")[(0, 23)] - expected],
+        1e-5,
+        "one pair",
+    );
 }
 
 #[test]
@@ -91,15 +103,24 @@ fn ranks_from_disk_have_the_bits_of_ranks_from_memory(device: Device) {
     // That budget does send the ranks through spill files.
     let (sender, steps) = std::sync::mpsc::channel();
     let budget = repsim_io::PROCESS_BYTES + (8 << 20);
-    let options =
-        repsim::Options::new().device(Device::Cpu).tile(128).memory(budget).on_event(move |event| {
+    let options = repsim::Options::new()
+        .device(Device::Cpu)
+        .tile(128)
+        .memory(budget)
+        .on_event(move |event| {
             if let repsim::Event::Progress { step, .. } = event {
                 sender.send(*step).unwrap();
             }
         });
-    let (zoo, measure) =
-        (repsim::Zoo::open([sandbox.path("zoo")]).unwrap(), "rsa-euclidean-spearman".parse().unwrap());
-    repsim::Run::new(&zoo).measures([measure]).options(options).score().unwrap();
+    let (zoo, measure) = (
+        repsim::Zoo::open([sandbox.path("zoo")]).unwrap(),
+        "rsa-euclidean-spearman".parse().unwrap(),
+    );
+    repsim::Run::new(&zoo)
+        .measures([measure])
+        .options(options)
+        .score()
+        .unwrap();
     assert!(steps.try_iter().any(|step| step == "preparing"));
 }
 
@@ -113,7 +134,10 @@ fn medians_and_shuffles_beyond_the_budget_have_the_bits_of_those_within_it() {
     sandbox.write("rdm.npy", npy(rdm.view()));
     for (name, asked) in [
         ("layers", "zoo -m cka-rbf,cka-debiased,rsa,mutual-knn"),
-        ("rdm", "zoo/net/layer.0.npy --against rdm.npy --rdm against -m rsa,rsa-cosine-pearson"),
+        (
+            "rdm",
+            "zoo/net/layer.0.npy --against rdm.npy --rdm against -m rsa,rsa-cosine-pearson",
+        ),
     ] {
         let line = format!("score {asked} --permutations 2 --seed 1 --tile 256 --device cpu --out {name}");
         sandbox.assert_works_within(12, &format!("{line}-small"));
@@ -124,12 +148,15 @@ fn medians_and_shuffles_beyond_the_budget_have_the_bits_of_those_within_it() {
 
 #[test]
 fn fifty_thousand_samples_agree_by_both_routes() {
-    let (sandbox, units) =
-        (Sandbox::with_zoo(50_000, &[12, 20]), |outcome: Outcome| outcome.stderr.contains(" in 1 unit,"));
-    assert!(units(sandbox.ok("score zoo -m cka,cka-debiased --device cpu --out features")));
-    assert!(!units(
-        sandbox.ok("score zoo -m cka,cka-debiased --device cpu --route gram --memory 100MiB --out gram")
+    let (sandbox, units) = (Sandbox::with_zoo(50_000, &[12, 20]), |outcome: Outcome| {
+        outcome.stderr.contains(" in 1 unit,")
+    });
+    assert!(units(
+        sandbox.ok("score zoo -m cka,cka-debiased --device cpu --out features")
     ));
+    assert!(!units(sandbox.ok(
+        "score zoo -m cka,cka-debiased --device cpu --route gram --memory 100MiB --out gram"
+    )));
     for name in ["cka.npy", "cka-debiased.npy"] {
         assert_within(
             sandbox.matrix(&format!("gram/{name}")) - sandbox.matrix(&format!("features/{name}")),
@@ -143,7 +170,14 @@ fn fifty_thousand_samples_agree_by_both_routes() {
 fn slurm_sets_the_default_budget_and_threads() {
     let sandbox = Sandbox::new();
     let line = |variables: &[(&str, &str)]| {
-        Outcome::of(sandbox.command("devices").envs(variables.iter().copied()).spawn().unwrap()).stdout
+        Outcome::of(
+            sandbox
+                .command("devices")
+                .envs(variables.iter().copied())
+                .spawn()
+                .unwrap(),
+        )
+        .stdout
     };
     let cpus = ("SLURM_CPUS_PER_TASK", "1");
     assert!(line(&[cpus, ("SLURM_MEM_PER_NODE", "1000")]).contains("1 thread), memory budget 800.0 MiB"));

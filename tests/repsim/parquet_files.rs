@@ -21,7 +21,10 @@ pub fn parquet(values: ArrayView2<f32>, group_rows: usize, properties: WriterPro
         let mut group = writer.next_row_group().unwrap();
         for column in rows.columns() {
             let mut chunk = group.next_column().unwrap().unwrap();
-            chunk.typed::<FloatType>().write_batch(&column.to_vec(), None, None).unwrap();
+            chunk
+                .typed::<FloatType>()
+                .write_batch(&column.to_vec(), None, None)
+                .unwrap();
             chunk.close().unwrap();
         }
         group.close().unwrap();

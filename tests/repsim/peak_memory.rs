@@ -15,14 +15,18 @@ use crate::harness::*;
 /// count a run's work from here.
 pub static PROGRAM_MIB: LazyLock<u64> = LazyLock::new(|| {
     let measures = Vec::from_iter(Measure::all().map(|measure| measure.to_string())).join(",");
-    Sandbox::with_zoo(40, &[5, 6])
-        .peak_mib(&format!("score zoo -m {measures} --device cpu --threads 2 --out out"))
+    Sandbox::with_zoo(40, &[5, 6]).peak_mib(&format!(
+        "score zoo -m {measures} --device cpu --threads 2 --out out"
+    ))
 });
 
 #[test]
 fn the_program_fits_its_allowance() {
     let program_mib = *PROGRAM_MIB;
-    assert!(program_mib <= ALLOWANCE_MIB, "the program takes {program_mib} MiB, which is over PROCESS_BYTES");
+    assert!(
+        program_mib <= ALLOWANCE_MIB,
+        "the program takes {program_mib} MiB, which is over PROCESS_BYTES"
+    );
 }
 
 impl Sandbox {
@@ -31,22 +35,34 @@ impl Sandbox {
     pub fn assert_works_within(&self, room_mib: u64, line: &str) {
         let peak_mib = self.peak_mib(&format!("{line} {}", memory_with_room(room_mib)));
         let work_mib = peak_mib.saturating_sub(*PROGRAM_MIB);
-        assert!(work_mib <= room_mib, "{line}: the work took {work_mib} MiB of {room_mib}");
+        assert!(
+            work_mib <= room_mib,
+            "{line}: the work took {work_mib} MiB of {room_mib}"
+        );
     }
 
     /// Runs to success, and gives the peak resident memory in MiB, mapped pages included. The figure
     /// from `wait4` would include this process's own.
     pub fn peak_mib(&self, line: &str) -> u64 {
         let folder = TempDir::new().unwrap();
-        let mut child =
-            self.command_of(&copy_page_by_page(folder.path()), line).stdout(Stdio::null()).spawn().unwrap();
+        let mut child = self
+            .command_of(&copy_page_by_page(folder.path()), line)
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap();
         let mut peak = 0;
         while child.try_wait().unwrap().is_none() {
             let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
             let kib = status.lines().find_map(|line| {
-                line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok()
+                line.strip_prefix("VmHWM:")?
+                    .trim()
+                    .strip_suffix(" kB")?
+                    .parse::<u64>()
+                    .ok()
             });
-            peak = kib.filter(|_| status.starts_with("Name:\trepsim\n")).unwrap_or(peak);
+            peak = kib
+                .filter(|_| status.starts_with("Name:\trepsim\n"))
+                .unwrap_or(peak);
             std::thread::sleep(Duration::from_millis(1));
         }
         Outcome::of(child).expect(0, &[]);
@@ -61,6 +77,13 @@ fn copy_page_by_page(folder: &Path) -> PathBuf {
     let copy = folder.join("repsim");
     // If this process wrote the copy, another test's child could inherit it open, and it could then not be run.
     let script = r#"dd bs=4096 status=none if="$0" of="$1" && chmod +x "$1""#;
-    assert!(Command::new("sh").args(["-c", script, BUILT]).arg(&copy).status().unwrap().success());
+    assert!(
+        Command::new("sh")
+            .args(["-c", script, BUILT])
+            .arg(&copy)
+            .status()
+            .unwrap()
+            .success()
+    );
     copy
 }

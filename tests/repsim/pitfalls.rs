@@ -46,10 +46,18 @@ fn assert_like_reference<A: repsim::Element + Into<f64>>(
 }
 
 fn debiased_cka_of_independent_noise_is_near_zero(device: Device) {
-    let (x, y, options) = (noise(1, 32, 3000), noise(2, 32, 3000), options(device, Precision::F32));
+    let (x, y, options) = (
+        noise(1, 32, 3000),
+        noise(2, 32, 3000),
+        options(device, Precision::F32),
+    );
     assert!(compare(&x, &y, Measure::Cka, &options) > 0.95);
     // Its standard deviation is about √2/n, or 0.046.
-    assert_within([compare(&x, &y, Measure::CkaDebiased, &options)], 0.12, "debiased CKA");
+    assert_within(
+        [compare(&x, &y, Measure::CkaDebiased, &options)],
+        0.12,
+        "debiased CKA",
+    );
     assert_like_reference(device, [Measure::CkaDebiased], &x, &y);
 }
 
@@ -62,7 +70,12 @@ fn large_half_precision_values_do_not_overflow(device: Device) {
 
 fn far_rows_keep_their_small_distances(device: Device) {
     let layers = related(4, 128, &[20, 30]);
-    assert_like_reference(device, Measure::all(), &single(&(&layers[0] + 500_000.0)), &single(&layers[1]));
+    assert_like_reference(
+        device,
+        Measure::all(),
+        &single(&(&layers[0] + 500_000.0)),
+        &single(&layers[1]),
+    );
 }
 
 fn integers_keep_their_ties(device: Device) {
@@ -78,13 +91,20 @@ fn duplicate_rows_tie_exactly(device: Device) {
     let repeat = |layer: &Array2<f64>, period: usize| {
         single(&layer.select(Axis(0), &Vec::from_iter((0..150).map(|row| row % period))))
     };
-    assert_like_reference(device, Measure::all(), &repeat(&layers[0], 40), &repeat(&layers[1], 100));
+    assert_like_reference(
+        device,
+        Measure::all(),
+        &repeat(&layers[0], 40),
+        &repeat(&layers[1], 100),
+    );
 }
 
 fn one_massive_row_does_not_spoil_centring(device: Device) {
     // Tall enough for the feature route, which would cancel here.
     let mut layers = related(7, 400, &[6, 9]);
-    layers.iter_mut().for_each(|layer| layer.row_mut(0).mapv_inplace(|value| 1e4 * value));
+    layers
+        .iter_mut()
+        .for_each(|layer| layer.row_mut(0).mapv_inplace(|value| 1e4 * value));
     assert_like_reference(
         device,
         [Measure::Cka, Measure::CkaDebiased],
@@ -102,7 +122,11 @@ fn procrustes_is_one_for_a_rotated_copy(device: Device) {
         let y = x.dot(&rotation(9, width)) * 7.0 + 2.0;
         for precision in Precision::ALL {
             let found = compare(&x, &y, Measure::Procrustes, &options(device, precision));
-            assert_within([found - 1.0], score_tolerance(Measure::Procrustes, precision), precision);
+            assert_within(
+                [found - 1.0],
+                score_tolerance(Measure::Procrustes, precision),
+                precision,
+            );
         }
     }
 }
@@ -113,8 +137,12 @@ fn procrustes_options_and_widths_follow_the_definition(device: Device) {
     for (center, scale) in [(true, false), (false, true), (false, false)] {
         let expected = reference::procrustes(x.view(), y.view(), center, scale);
         for precision in Precision::ALL {
-            let found =
-                compare(&x, &y, Measure::Procrustes, &options(device, precision).center(center).scale(scale));
+            let found = compare(
+                &x,
+                &y,
+                Measure::Procrustes,
+                &options(device, precision).center(center).scale(scale),
+            );
             assert_within(
                 [found - expected],
                 score_tolerance(Measure::Procrustes, precision),
@@ -135,21 +163,46 @@ fn an_undefined_score_is_nan_with_its_reason(device: Device) {
     let all: Vec<Measure> = Measure::all().collect();
     let cases = [
         (with(|x| x[(19, 4)] = f64::NAN), &all[..], Undefined::NonFinite),
-        (with(|x| x[(0, 0)] = f64::NEG_INFINITY), &all, Undefined::NonFinite),
-        (Array2::from_shape_fn((20, 5), |(_, j)| 0.1 * j as f64), &all, Undefined::Constant),
-        (with(|x| x.row_mut(3).fill(0.0)), &[Measure::RSA], Undefined::ZeroRow),
-        (with(|x| x.row_mut(3).fill(0.1)), &[correlation], Undefined::ConstantRow),
-        (rotation(13, 20), &[EUCLIDEAN[0], EUCLIDEAN[1], EUCLIDEAN[2], Measure::RSA], Undefined::ConstantRdm),
+        (
+            with(|x| x[(0, 0)] = f64::NEG_INFINITY),
+            &all,
+            Undefined::NonFinite,
+        ),
+        (
+            Array2::from_shape_fn((20, 5), |(_, j)| 0.1 * j as f64),
+            &all,
+            Undefined::Constant,
+        ),
+        (
+            with(|x| x.row_mut(3).fill(0.0)),
+            &[Measure::RSA],
+            Undefined::ZeroRow,
+        ),
+        (
+            with(|x| x.row_mut(3).fill(0.1)),
+            &[correlation],
+            Undefined::ConstantRow,
+        ),
+        (
+            rotation(13, 20),
+            &[EUCLIDEAN[0], EUCLIDEAN[1], EUCLIDEAN[2], Measure::RSA],
+            Undefined::ConstantRdm,
+        ),
         (
             Array2::from_shape_fn((20, 5), |(i, j)| (0.1 + i as f64) * (0.3 + j as f64)),
             &[Measure::RSA, correlation],
             Undefined::ConstantRdm,
         ),
         (rotation(13, 20), &[Measure::CkaDebiased], Undefined::ZeroHsic),
-        (with(|x| x.slice_mut(s![1.., ..]).fill(0.3)), &[Measure::CkaDebiased], Undefined::ZeroHsic),
+        (
+            with(|x| x.slice_mut(s![1.., ..]).fill(0.3)),
+            &[Measure::CkaDebiased],
+            Undefined::ZeroHsic,
+        ),
     ];
-    for ((bad, measures, reason), precision) in
-        cases.iter().flat_map(|case| Precision::ALL.map(|precision| (case, precision)))
+    for ((bad, measures, reason), precision) in cases
+        .iter()
+        .flat_map(|case| Precision::ALL.map(|precision| (case, precision)))
     {
         let options = options(device, precision);
         for scored in
@@ -157,7 +210,13 @@ fn an_undefined_score_is_nan_with_its_reason(device: Device) {
         {
             let (measure, values) = (scored.measure(), scored.values());
             assert_eq!(scored.row_undefined(1), Some(*reason), "{measure} at {precision}");
-            assert!(values.row(1).iter().chain(values.column(1)).all(|score| score.is_nan()));
+            assert!(
+                values
+                    .row(1)
+                    .iter()
+                    .chain(values.column(1))
+                    .all(|score| score.is_nan())
+            );
             assert_within(
                 [values[(0, 2)] - compare(&good[0], &good[1], measure, &options)],
                 score_tolerance(measure, precision),
@@ -173,10 +232,18 @@ fn tiny_samples_have_their_exact_scores(device: Device) {
         measure != Measure::Ridge && (samples > 1 || !measure.about().options.contains(&"neighbors"))
     }) {
         let (x, y) = (noise(14, samples, 4), noise(15, samples, 3));
-        let found =
-            repsim::compare(x.view(), y.view(), measure, &options(device, Precision::F64).neighbors(1))
-                .unwrap();
-        match (reference::Pair { neighbors: 1, ..reference::Pair::new(measure, x.view(), y.view()) }).score()
+        let found = repsim::compare(
+            x.view(),
+            y.view(),
+            measure,
+            &options(device, Precision::F64).neighbors(1),
+        )
+        .unwrap();
+        match (reference::Pair {
+            neighbors: 1,
+            ..reference::Pair::new(measure, x.view(), y.view())
+        })
+        .score()
         {
             expected if expected.is_nan() => assert!(
                 found.value.is_nan() && found.undefined == Some(Undefined::TooFewSamples),

@@ -24,7 +24,11 @@ fn assert_invariant(
     let measures: Vec<Measure> = Measure::all().filter(|&measure| invariant(measure)).collect();
     for (seed, precision) in (20..).zip(Precision::ALL) {
         let layers = related(seed, 128 + seed as usize, &[9, 33, 20]);
-        let changed: Vec<_> = layers.iter().enumerate().map(|(index, layer)| change(index, layer)).collect();
+        let changed: Vec<_> = layers
+            .iter()
+            .enumerate()
+            .map(|(index, layer)| change(index, layer))
+            .collect();
         let score = |layers: &[Array2<f64>]| {
             repsim::score(
                 &layers.iter().map(|layer| layer.view()).collect::<Vec<_>>(),
@@ -55,18 +59,31 @@ fn scores_are_symmetric_and_one_for_a_copy(device: Device) {
                 (measure != Measure::Cknna)
                     .then(|| compare(x, y, measure, &options) - compare(y, x, measure, &options)),
             );
-            assert_within(errors, score_tolerance(measure, precision), format!("{measure} at {precision}"));
+            assert_within(
+                errors,
+                score_tolerance(measure, precision),
+                format!("{measure} at {precision}"),
+            );
         }
     }
 }
 
 fn scale_changes_nothing(device: Device) {
     assert_invariant(device, |_| true, |index, layer| layer * [1e-7, 1e18, 3e4][index]);
-    assert_invariant(device, |_| true, |index, layer| layer * [1e-200, 1e200, 1.0][index]);
+    assert_invariant(
+        device,
+        |_| true,
+        |index, layer| layer * [1e-200, 1e200, 1.0][index],
+    );
     let layers = related(5, 128, &[8, 12]);
     for measure in Measure::all() {
         let options = options(device, Precision::F32);
-        let scaled = compare(&single(&(&layers[0] * 1e-7)), &single(&(&layers[1] * 1e18)), measure, &options);
+        let scaled = compare(
+            &single(&(&layers[0] * 1e-7)),
+            &single(&(&layers[1] * 1e18)),
+            measure,
+            &options,
+        );
         assert_within(
             [scaled - compare(&layers[0], &layers[1], measure, &options)],
             score_tolerance(measure, Precision::F32),
@@ -90,18 +107,28 @@ fn a_shared_row_order_changes_nothing(device: Device) {
 
 fn rotation_and_shift_change_nothing(device: Device) {
     let rotates = |measure| {
-        !matches!(measure, Measure::Ridge | Measure::SoftMatch | Measure::Rsa(Metric::Correlation, _))
+        !matches!(
+            measure,
+            Measure::Ridge | Measure::SoftMatch | Measure::Rsa(Metric::Correlation, _)
+        )
     };
-    assert_invariant(device, rotates, |index, layer| layer.dot(&rotation(index as u64, layer.ncols())));
+    assert_invariant(device, rotates, |index, layer| {
+        layer.dot(&rotation(index as u64, layer.ncols()))
+    });
     let shifts = |measure: Measure| {
         !measure.about().options.contains(&"neighbors")
             && !matches!(measure, Measure::Rsa(Metric::Cosine | Metric::Correlation, _))
     };
-    assert_invariant(device, shifts, |index, layer| layer + 1000.0 * noise(index as u64, 1, layer.ncols()));
+    assert_invariant(device, shifts, |index, layer| {
+        layer + 1000.0 * noise(index as u64, 1, layer.ncols())
+    });
 }
 
 fn the_tile_size_changes_nothing(device: Device) {
-    let layers: Vec<Layer> = related(6, 150, &[60, 90, 170]).into_iter().map(Layer::new).collect();
+    let layers: Vec<Layer> = related(6, 150, &[60, 90, 170])
+        .into_iter()
+        .map(Layer::new)
+        .collect();
     for precision in Precision::ALL {
         let request = Request::new(
             &Measure::all()
@@ -118,10 +145,16 @@ fn the_tile_size_changes_nothing(device: Device) {
                 .collect::<Vec<_>>(),
             precision,
         );
-        let hardware = Hardware { device, ..Hardware::default() };
+        let hardware = Hardware {
+            device,
+            ..Hardware::default()
+        };
         let score = |tile| repsim_parity::score(&layers, 0, request.clone(), &hardware, Some(tile)).unwrap();
         let whole = score(150);
-        for (whole, cut) in [31, 64, 149].into_iter().flat_map(|tile| whole.iter().zip(score(tile))) {
+        for (whole, cut) in [31, 64, 149]
+            .into_iter()
+            .flat_map(|tile| whole.iter().zip(score(tile)))
+        {
             assert_within(
                 &whole.values() - &cut.values(),
                 score_tolerance(cut.measure(), precision),

@@ -35,7 +35,10 @@ fn published() -> Vec<(String, [String; 2], f64)> {
 }
 
 fn zoo_layer(name: &str) -> Array2<f64> {
-    read_layer(&repository(&format!("examples/zoo/{}", name.replace('/', ".safetensors:"))))
+    read_layer(&repository(&format!(
+        "examples/zoo/{}",
+        name.replace('/', ".safetensors:")
+    )))
 }
 
 fn json(name: &str) -> Value {
@@ -44,7 +47,12 @@ fn json(name: &str) -> Value {
 
 /// `null` is NaN.
 fn list(value: &Value) -> Vec<f64> {
-    value.as_array().unwrap().iter().map(|value| value.as_f64().unwrap_or(f64::NAN)).collect()
+    value
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|value| value.as_f64().unwrap_or(f64::NAN))
+        .collect()
 }
 
 fn table(value: &Value) -> Array2<f64> {
@@ -59,7 +67,11 @@ fn the_reference_and_the_compat_mode_have_the_published_scores() {
         let [x, y] = layers.each_ref().map(|name| zoo_layer(name));
         let measure: Measure = name.trim_end_matches(" --compat shesha").parse().unwrap();
         let found = match name.contains("compat") {
-            true => repsim::compare_as_shesha(x.view(), y.view(), measure, &Options::new()).unwrap().value,
+            true => {
+                repsim::compare_as_shesha(x.view(), y.view(), measure, &Options::new())
+                    .unwrap()
+                    .value
+            }
             false => reference::score(measure, x.view(), y.view()),
         };
         assert_within(
@@ -103,12 +115,17 @@ fn the_example_zoo_has_the_published_scores(device: Device) {
 }
 
 fn measures_match_their_published_implementations(device: Device) {
-    let rows = csv::Reader::from_path(repository("tests/data/measures.csv")).unwrap().into_records();
+    let rows = csv::Reader::from_path(repository("tests/data/measures.csv"))
+        .unwrap()
+        .into_records();
     let rows = Vec::from_iter(rows.map(Result::unwrap));
     assert_eq!(rows.len(), 31);
     // The emulator is slow, so there it gets the last pair of the zoo, and the pair with ties.
     for row in &rows[if device == Device::Cpu { 0 } else { 20 }..] {
-        let (words, expected) = (Vec::from_iter(row[0].split([' ', ','])), row[3].parse::<f64>().unwrap());
+        let (words, expected) = (
+            Vec::from_iter(row[0].split([' ', ','])),
+            row[3].parse::<f64>().unwrap(),
+        );
         let [x, y] = [1, 2].map(|at| read_layer(&repository(&row[at])));
         let mut pair = reference::Pair::new(words[0].parse().unwrap(), x.view(), y.view());
         match words[1..] {
@@ -116,13 +133,18 @@ fn measures_match_their_published_implementations(device: Device) {
             ["--neighbors", value] => pair.neighbors = value.parse().unwrap(),
             _ => {}
         }
-        let options = options(device, Precision::F32).bandwidth(pair.bandwidth).neighbors(pair.neighbors);
+        let options = options(device, Precision::F32)
+            .bandwidth(pair.bandwidth)
+            .neighbors(pair.neighbors);
         let mut found = vec![(compare(&x, &y, pair.measure, &options), Precision::F32)];
         found.extend((device == Device::Cpu).then(|| (pair.score(), Precision::F64)));
         for (found, precision) in found {
             // docs/measures.md states how far ckatorch's own median moves these scores.
-            let bound =
-                if row[0].ends_with("median") { 3e-4 } else { score_tolerance(pair.measure, precision) };
+            let bound = if row[0].ends_with("median") {
+                3e-4
+            } else {
+                score_tolerance(pair.measure, precision)
+            };
             assert_within([found - expected], bound, format!("{row:?} at {precision}"));
         }
     }
@@ -130,25 +152,44 @@ fn measures_match_their_published_implementations(device: Device) {
 
 fn assert_parity(case: &Case, device: Device) {
     let mut checks = Vec::new();
-    repsim_parity::check(case, &Hardware { device, ..Hardware::default() }, &Precision::ALL, &mut |check| {
-        checks.push(check)
-    })
+    repsim_parity::check(
+        case,
+        &Hardware {
+            device,
+            ..Hardware::default()
+        },
+        &Precision::ALL,
+        &mut |check| checks.push(check),
+    )
     .unwrap();
     let failures: Vec<_> = checks.iter().filter(|check| !check.passes()).collect();
     assert!(!checks.is_empty() && failures.is_empty(), "{failures:#?}");
 }
 
 fn hard_layers_stay_within_tolerance(device: Device) {
-    let zoo =
-        Dataset::open(&Inputs { zoo: vec![repository("tests/data/hard")], ..Inputs::default() }).unwrap();
+    let zoo = Dataset::open(&Inputs {
+        zoo: vec![repository("tests/data/hard")],
+        ..Inputs::default()
+    })
+    .unwrap();
     assert_eq!(zoo.entries.len(), 5);
     // A case checks its first layer against all others, and its matrices. The emulator is slow, so there
     // only the first case has other layers.
     for first in 0..5 {
-        let end = if device == Device::Cpu || first == 0 { 5 } else { first + 1 };
-        let layers = zoo.entries[first..end].iter().map(|entry| entry.layer.clone()).collect();
+        let end = if device == Device::Cpu || first == 0 {
+            5
+        } else {
+            first + 1
+        };
+        let layers = zoo.entries[first..end]
+            .iter()
+            .map(|entry| entry.layer.clone())
+            .collect();
         assert_parity(
-            &Case::new(&format!("{} {}", zoo.entries[first].model, zoo.entries[first].name), layers),
+            &Case::new(
+                &format!("{} {}", zoo.entries[first].model, zoo.entries[first].name),
+                layers,
+            ),
             device,
         );
     }
@@ -160,16 +201,28 @@ fn seeded_cases_stay_within_tolerance(device: Device) {
 
 fn kernels_match_prosemble(device: Device) {
     let data = json("tests/data/kernels.json");
-    let (x, w, sigma) = (table(&data["x"]), table(&data["w"]), data["sigma"].as_f64().unwrap());
+    let (x, w, sigma) = (
+        table(&data["x"]),
+        table(&data["w"]),
+        data["sigma"].as_f64().unwrap(),
+    );
     let squared = || Matrix::new(Kind::GaussianDistanceSquared);
     let kinds = [
         ("batch_gaussian_kernel", Matrix::new(Kind::Gaussian).sigma(sigma)),
         ("kernel_distance_squared", squared().sigma(sigma)),
-        ("kernel_distance", Matrix::new(Kind::GaussianDistance).sigma(sigma)),
-        ("kernel_distance_squared_per_proto", squared().sigmas(list(&data["sigmas"]))),
+        (
+            "kernel_distance",
+            Matrix::new(Kind::GaussianDistance).sigma(sigma),
+        ),
+        (
+            "kernel_distance_squared_per_proto",
+            squared().sigmas(list(&data["sigmas"])),
+        ),
         (
             "kernel_distance_squared_relevance",
-            squared().sigmas(list(&data["sigmas"])).relevances(list(&data["relevances"])),
+            squared()
+                .sigmas(list(&data["sigmas"]))
+                .relevances(list(&data["relevances"])),
         ),
         (
             "exponential_kernel_distance_squared",
@@ -177,16 +230,26 @@ fn kernels_match_prosemble(device: Device) {
         ),
     ];
     for (name, kind) in kinds {
-        for (precision, tolerance) in
-            [(Precision::F64, 1e-10), (Precision::F32, 2e-5), (Precision::F16, 4e-3)]
-        {
+        for (precision, tolerance) in [
+            (Precision::F64, 1e-10),
+            (Precision::F32, 2e-5),
+            (Precision::F16, 4e-3),
+        ] {
             let found: Array2<f64> =
                 repsim::matrix(&kind, x.view(), Some(w.view()), &options(device, precision)).unwrap();
-            assert_within(found - table(&data[name]), tolerance, format!("{name} at {precision}"));
+            assert_within(
+                found - table(&data[name]),
+                tolerance,
+                format!("{name} at {precision}"),
+            );
         }
     }
     let one = repsim::gaussian_kernel(x.row(0), w.row(0), sigma).unwrap();
-    assert_within([one - data["gaussian_kernel(x[0], w[0], sigma)"].as_f64().unwrap()], 1e-10, "two vectors");
+    assert_within(
+        [one - data["gaussian_kernel(x[0], w[0], sigma)"].as_f64().unwrap()],
+        1e-10,
+        "two vectors",
+    );
 }
 
 #[test]
@@ -196,14 +259,17 @@ fn the_compat_mode_has_the_values_of_shesha_0_2_27() {
     for case in cases.as_array().unwrap() {
         let (x, y) = (table(&case["x"]), table(&case["y"]));
         for (name, expected) in case["scores"].as_object().unwrap() {
-            let options =
-                Options::new().center(!name.contains("--no-center")).scale(!name.contains("--no-scale"));
+            let options = Options::new()
+                .center(!name.contains("--no-center"))
+                .scale(!name.contains("--no-scale"));
             let measure = name.split(' ').next().unwrap().parse().unwrap();
             let found = repsim::compare_as_shesha(x.view(), y.view(), measure, &options).unwrap();
             match expected.as_f64() {
-                Some(expected) => {
-                    assert_within([found.value - expected], 1e-10, format!("{name} on {}", case["name"]))
-                }
+                Some(expected) => assert_within(
+                    [found.value - expected],
+                    1e-10,
+                    format!("{name} on {}", case["name"]),
+                ),
                 None => assert!(
                     found.value.is_nan() && found.undefined.is_some(),
                     "{name} on {}: {found:?}",

@@ -24,15 +24,13 @@ fn scored(
 ) -> Results {
     let mut zoo = Zoo::builder();
     for (model, layers) in models {
-        zoo = layers
-            .iter()
-            .enumerate()
-            .fold(zoo, |zoo, (at, layer)| zoo.array(*model, at.to_string(), layer.view()));
+        zoo = layers.iter().enumerate().fold(zoo, |zoo, (at, layer)| {
+            zoo.array(*model, at.to_string(), layer.view())
+        });
     }
-    zoo = subjects
-        .iter()
-        .enumerate()
-        .fold(zoo, |zoo, (at, own)| zoo.against_array("IT", at.to_string(), own.view()));
+    zoo = subjects.iter().enumerate().fold(zoo, |zoo, (at, own)| {
+        zoo.against_array("IT", at.to_string(), own.view())
+    });
     Run::new(&zoo.open().unwrap())
         .measures(measures.to_vec())
         .options(options.subjects(!subjects.is_empty()))
@@ -47,12 +45,25 @@ fn lean() -> Options {
 fn noise_ceilings_follow_their_definitions(device: Device) {
     let mut layers = related(1, 40, &[5, 6, 7, 8, 9]);
     layers.push(Array2::zeros((40, 3)));
-    let measures =
-        [Measure::Rsa(Metric::Euclidean, Method::Pearson), Measure::RSA, Measure::Cka, Measure::MutualKnn];
-    let results = scored(&[("net", &layers[..1])], &layers[1..], &measures, options(device, Precision::F64));
+    let measures = [
+        Measure::Rsa(Metric::Euclidean, Method::Pearson),
+        Measure::RSA,
+        Measure::Cka,
+        Measure::MutualKnn,
+    ];
+    let results = scored(
+        &[("net", &layers[..1])],
+        &layers[1..],
+        &measures,
+        options(device, Precision::F64),
+    );
     let z_scores = |values: Array1<f64>| (&values - values.mean().unwrap()) / values.std(0.0);
     let ranks = |own: Array1<f64>| {
-        own.mapv(|a| own.iter().map(|&b| f64::from(b < a) + f64::from(b == a) / 2.0).sum())
+        own.mapv(|a| {
+            own.iter()
+                .map(|&b| f64::from(b < a) + f64::from(b == a) / 2.0)
+                .sum()
+        })
     };
     for measure in measures {
         let ranking = results.rank_against(measure, By::Model, "IT").unwrap();
@@ -66,10 +77,22 @@ fn noise_ceilings_follow_their_definitions(device: Device) {
             assert_eq!(ceiling.upper, None);
             continue;
         };
-        let scaled = |values| if method == Method::Pearson { z_scores(values) } else { ranks(values) };
+        let scaled = |values| {
+            if method == Method::Pearson {
+                z_scores(values)
+            } else {
+                ranks(values)
+            }
+        };
         let rdm = |own: &Array2<f64>| {
             let square = reference::matrix::distances(metric, own.view(), own.view());
-            scaled(square.indexed_iter().filter(|((i, j), _)| i < j).map(|(_, &distance)| distance).collect())
+            scaled(
+                square
+                    .indexed_iter()
+                    .filter(|((i, j), _)| i < j)
+                    .map(|(_, &distance)| distance)
+                    .collect(),
+            )
         };
         let rdms = Vec::from_iter(subjects.iter().map(rdm));
         let all = rdms.iter().fold(Array1::<f64>::zeros(780), |sum, own| sum + own);
@@ -78,7 +101,11 @@ fn noise_ceilings_follow_their_definitions(device: Device) {
                 .map(|own| z_scores(own.clone()).dot(&z_scores(scaled(&all - weight * own))) / 780.0 / 4.0)
                 .sum::<f64>()
         };
-        assert_within([ceiling.lower - mean(1.0), ceiling.upper.unwrap() - mean(0.0)], 1e-9, measure);
+        assert_within(
+            [ceiling.lower - mean(1.0), ceiling.upper.unwrap() - mean(0.0)],
+            1e-9,
+            measure,
+        );
     }
 }
 
@@ -95,8 +122,11 @@ fn published_brain_data_has_the_figures_of_rsatoolbox() {
         ("net2brain", "resnet18", "fmri_IT_RDMs.npz"),
     ] {
         sandbox.ok(&format!("score '{data}/{set}/{models}' --against '{data}/{set}/{brain}' --rdm both --axes {brain}=subject,sample,sample -m rsa --out {set}"));
-        let ranking =
-            Results::load(sandbox.path(set)).unwrap().rank(Measure::RSA, By::Layer).unwrap().remove(0);
+        let ranking = Results::load(sandbox.path(set))
+            .unwrap()
+            .rank(Measure::RSA, By::Layer)
+            .unwrap()
+            .remove(0);
         let (ceiling, expected) = (ranking.noise_ceiling.unwrap(), &expected[set]);
         let error = |found: Option<f64>, figure: &str, name: &str| {
             found.unwrap() - expected[figure][name].as_f64().unwrap()
@@ -112,14 +142,22 @@ fn published_brain_data_has_the_figures_of_rsatoolbox() {
         assert_eq!(ranking.models.len(), expected["mean"].as_object().unwrap().len());
         for own in &ranking.models {
             let name = &plain(&format!("{}/{}", own.model, own.layer.as_ref().unwrap()));
-            assert_within([error(own.mean, "mean", name), error(own.sem, "sem", name)], 2e-5, name);
+            assert_within(
+                [error(own.mean, "mean", name), error(own.sem, "sem", name)],
+                2e-5,
+                name,
+            );
         }
         for own in &ranking.comparisons {
             let [a, b] = [&own.a, &own.b].map(|name| plain(name));
             let name = [format!("{a} | {b}"), format!("{b} | {a}")]
                 .into_iter()
                 .find(|name| expected["paired_t_p_uncorrected"][name].is_f64());
-            assert_within([error(Some(own.p), "paired_t_p_uncorrected", &name.unwrap())], 1e-3, a);
+            assert_within(
+                [error(Some(own.p), "paired_t_p_uncorrected", &name.unwrap())],
+                1e-3,
+                a,
+            );
         }
     }
 }
@@ -128,43 +166,66 @@ fn published_brain_data_has_the_figures_of_rsatoolbox() {
 fn with_subjects() -> Sandbox {
     let (sandbox, layers) = (Sandbox::new(), related(2, 30, &[6; 14]));
     for (at, layer) in layers[..9].iter().enumerate() {
-        sandbox.write(&format!("zoo/{}/{}.npy", ["a", "b", "c"][at / 3], at % 3), npy(layer.view()));
+        sandbox.write(
+            &format!("zoo/{}/{}.npy", ["a", "b", "c"][at / 3], at % 3),
+            npy(layer.view()),
+        );
     }
     let rdms = Vec::from_iter(
-        layers[9..].iter().map(|own| reference::matrix::distances(Metric::Cosine, own.view(), own.view())),
+        layers[9..]
+            .iter()
+            .map(|own| reference::matrix::distances(Metric::Cosine, own.view(), own.view())),
     );
     sandbox.write(
         "IT.npy",
-        npy(stack(Axis(0), &Vec::from_iter(rdms.iter().map(|own| own.view()))).unwrap().view()),
+        npy(stack(Axis(0), &Vec::from_iter(rdms.iter().map(|own| own.view())))
+            .unwrap()
+            .view()),
     );
     sandbox
 }
 
 #[test]
 fn a_ranking_has_the_figures_of_its_definitions() {
-    let (sandbox, line) = (with_subjects(), "score zoo --against IT.npy --rdm against -m rsa --summary best");
+    let (sandbox, line) = (
+        with_subjects(),
+        "score zoo --against IT.npy --rdm against -m rsa --summary best",
+    );
     sandbox
         .run(&format!("{line} --out plain"))
         .expect(0, &["5 RDMs of IT count as layers", "give --subjects"]);
-    sandbox.run(&format!("{line} --subjects --layers '*1' --out some")).expect(2, &["leaves out 4 subjects"]);
-    sandbox.ok(&format!("{line} --subjects --layers '[abc]/*' --layers 'IT/rdm.[012]' --out some"));
+    sandbox
+        .run(&format!("{line} --subjects --layers '*1' --out some"))
+        .expect(2, &["leaves out 4 subjects"]);
+    sandbox.ok(&format!(
+        "{line} --subjects --layers '[abc]/*' --layers 'IT/rdm.[012]' --out some"
+    ));
     assert_eq!(sandbox.text("some/against.csv").lines().count(), 1 + 3);
-    sandbox.run("score zoo --subjects --out none").expect(2, &["--subjects", "--against"]);
+    sandbox
+        .run("score zoo --subjects --out none")
+        .expect(2, &["--subjects", "--against"]);
     let printed = sandbox.ok(&format!("{line} --subjects --out out"));
     assert!(!printed.stderr.contains("warning"));
     let json: Value = serde_json::from_str(&sandbox.ok("rank out --json").stdout).unwrap();
-    let (ranking, scores) =
-        (&json["rsa-cosine-spearman"]["IT"], sandbox.matrix("out/rsa-cosine-spearman.npy"));
+    let (ranking, scores) = (
+        &json["rsa-cosine-spearman"]["IT"],
+        sandbox.matrix("out/rsa-cosine-spearman.npy"),
+    );
     let best = |sums: Array1<f64>| (0..3).max_by(|&a, &b| sums[a].total_cmp(&sums[b])).unwrap();
     let block = |name: &Value| {
-        scores.slice(s![3 * "abc".find(name.as_str().unwrap()).unwrap().., ..]).slice_move(s![..3, ..])
+        scores
+            .slice(s![3 * "abc".find(name.as_str().unwrap()).unwrap().., ..])
+            .slice_move(s![..3, ..])
     };
     let held_out = |name| {
         Array1::from_shape_fn(5, |at| {
             block(name)[(best(block(name).sum_axis(Axis(1)) - block(name).column(at)), at)]
         })
     };
-    let (number, models) = (|value: &Value| value.as_f64().unwrap(), ranking["models"].as_array().unwrap());
+    let (number, models) = (
+        |value: &Value| value.as_f64().unwrap(),
+        ranking["models"].as_array().unwrap(),
+    );
     for own in models {
         let layer = best(block(&own["model"]).sum_axis(Axis(1)));
         let row = block(&own["model"]).slice_move(s![layer, ..]);
@@ -203,7 +264,10 @@ fn a_ranking_has_the_figures_of_its_definitions() {
             [a, b].map(|scores| scores.row(best(scores.sum_axis(Axis(1)))).mean().unwrap());
         holm = holm.max(factor * p).min(1.0);
         assert_within(
-            [number(&own["difference"]) - (best_a - best_b), number(&own["p_adjusted"]) - holm],
+            [
+                number(&own["difference"]) - (best_a - best_b),
+                number(&own["p_adjusted"]) - holm,
+            ],
             1e-9,
             own,
         );
@@ -215,7 +279,9 @@ fn a_ranking_has_the_figures_of_its_definitions() {
             && text.replace('\n', " ").contains("Chance is a score of 0"),
         "{text}"
     );
-    sandbox.run("rank out --model V1").expect(2, &["no target 'V1'", "IT"]);
+    sandbox
+        .run("rank out --model V1")
+        .expect(2, &["no target 'V1'", "IT"]);
 
     sandbox.ok("score zoo -m cka --out square");
     let json: Value = serde_json::from_str(&sandbox.ok("rank square --model b --json").stdout).unwrap();
@@ -230,7 +296,11 @@ fn a_ranking_has_the_figures_of_its_definitions() {
     assert!(
         own["noise_ceiling"].is_null() && own["models"][0]["sem"].is_null() && own["models"][2].is_null()
     );
-    assert_within([number(&own["models"][0]["mean"]) - most], 1e-12, "the closest pair");
+    assert_within(
+        [number(&own["models"][0]["mean"]) - most],
+        1e-12,
+        "the closest pair",
+    );
 }
 
 #[test]
@@ -240,8 +310,9 @@ fn single_layers_get_t_tests_with_the_variance_of_each_source() {
     sandbox.ok("score zoo --against IT.npy --rdm against --subjects -m rsa --bootstrap 50 --ci 0.9 --seed 1 --out out");
     let results = Results::load(sandbox.path("out")).unwrap();
     let scores = sandbox.matrix("out/rsa-cosine-spearman.npy");
-    let resamples =
-        read(&sandbox.path("out/rsa-cosine-spearman.resamples.npy")).into_dimensionality::<Ix3>().unwrap();
+    let resamples = read(&sandbox.path("out/rsa-cosine-spearman.resamples.npy"))
+        .into_dimensionality::<Ix3>()
+        .unwrap();
     assert_eq!(resamples.dim(), (9, 5, 50));
     assert_within(
         resamples.mean_axis(Axis(2)).unwrap() - sandbox.matrix("out/rsa-cosine-spearman.mean.npy"),
@@ -255,7 +326,10 @@ fn single_layers_get_t_tests_with_the_variance_of_each_source() {
         let v_s = scores.var(0.0) / 5.0;
         let v_c = resamples.mean_axis(Axis(0)).unwrap().var(1.0);
         let v_sc = v_s + v_c + (resamples.var_axis(Axis(1), 1.0).mean().unwrap() - v_c) / 5.0;
-        let both = (a * v_s + b * v_c - a * b * (v_sc - v_s - v_c)).min(v_sc).max(a * v_s).max(b * v_c);
+        let both = (a * v_s + b * v_c - a * b * (v_sc - v_s - v_c))
+            .min(v_sc)
+            .max(a * v_s)
+            .max(b * v_c);
         match over {
             Over::Subjects => (a * v_s).sqrt(),
             Over::Stimuli => (b * v_c).sqrt(),
@@ -264,8 +338,9 @@ fn single_layers_get_t_tests_with_the_variance_of_each_source() {
     };
     for (over, degrees_of_freedom) in [(Over::Subjects, 4.0), (Over::Stimuli, 29.0), (Over::Both, 4.0)] {
         let student = StudentsT::new(0.0, 1.0, degrees_of_freedom).unwrap();
-        let ranking =
-            results.rank_against(measure, RankOptions::new().by(By::Layer).over(over), "IT").unwrap();
+        let ranking = results
+            .rank_against(measure, RankOptions::new().by(By::Layer).over(over), "IT")
+            .unwrap();
         assert_eq!((ranking.over, ranking.comparisons.len()), (Some(over), 36));
         for pair in &ranking.comparisons {
             let [a, b] = [&pair.a, &pair.b].map(|name| row(name));
@@ -276,10 +351,17 @@ fn single_layers_get_t_tests_with_the_variance_of_each_source() {
         let mut p_values = Vec::new();
         for ranked in &ranking.models {
             let row = row(&format!("{}/{}", ranked.model, ranked.layer.as_ref().unwrap()));
-            let error =
-                standard_error(over, scores.row(row).to_owned(), resamples.slice(s![row, .., ..]).to_owned());
+            let error = standard_error(
+                over,
+                scores.row(row).to_owned(),
+                resamples.slice(s![row, .., ..]).to_owned(),
+            );
             let mean = ranked.mean.unwrap();
-            assert_within([ranked.ci_low.unwrap() - (mean - student.inverse_cdf(0.95) * error)], 1e-6, over);
+            assert_within(
+                [ranked.ci_low.unwrap() - (mean - student.inverse_cdf(0.95) * error)],
+                1e-6,
+                over,
+            );
             p_values.push([student.sf(mean / error), ranked.p_chance.unwrap()]);
         }
         let [least, adjusted] = p_values.into_iter().min_by(|a, b| a[0].total_cmp(&b[0])).unwrap();
@@ -293,23 +375,37 @@ fn a_ranking_names_what_it_lacks() {
     let subjects = "zoo --against IT.npy --rdm against --subjects -m rsa";
     let notes = |folder: &str| sandbox.ok(&format!("rank {folder}")).stdout.replace('\n', " ");
     sandbox.ok(&format!("score {subjects} --out plain"));
-    sandbox.run("rank plain --over both").expect(2, &["--over both needs resamples", "--bootstrap 200"]);
-    sandbox.run("report plain --over stimuli").expect(2, &["--over stimuli needs resamples"]);
+    sandbox
+        .run("rank plain --over both")
+        .expect(2, &["--over both needs resamples", "--bootstrap 200"]);
+    sandbox
+        .run("report plain --over stimuli")
+        .expect(2, &["--over stimuli needs resamples"]);
     sandbox.run("rank plain --top 0").expect(2, &["--top is 0"]);
     sandbox.ok("score zoo -m cka --bootstrap 20 --out square");
-    sandbox.run("rank square --over subjects").expect(2, &["two or more subjects"]);
-    sandbox.run("report square --over stimuli").expect(2, &["this report has none"]);
+    sandbox
+        .run("rank square --over subjects")
+        .expect(2, &["two or more subjects"]);
+    sandbox
+        .run("report square --over stimuli")
+        .expect(2, &["this report has none"]);
     assert!(
         notes("square").contains("over 30 stimuli, in a jackknife of 20 parts")
             && notes("square").contains("needs a run with permutations")
     );
     sandbox.ok("score zoo -m rsa --bootstrap 5 --out few");
-    sandbox.run("rank few --over stimuli").expect(2, &["20 or more resamples"]);
+    sandbox
+        .run("rank few --over stimuli")
+        .expect(2, &["20 or more resamples"]);
     sandbox.ok("score zoo -m mutual-knn --permutations 19 --out neighbours");
-    sandbox.run("rank neighbours --over stimuli").expect(2, &["which mutual-knn does not have"]);
+    sandbox
+        .run("rank neighbours --over stimuli")
+        .expect(2, &["which mutual-knn does not have"]);
     assert!(notes("neighbours").contains("With 19 shuffles, the corrected test against chance cannot reach"));
     sandbox.ok("score zoo -m cka --bootstrap 20 --interval percentile --out percentile");
-    sandbox.run("rank percentile --over stimuli").expect(2, &["--interval percentile"]);
+    sandbox
+        .run("rank percentile --over stimuli")
+        .expect(2, &["--interval percentile"]);
     assert!(notes("percentile").contains("95% interval") && notes("percentile").contains("has not kept"));
 
     // Samples of one group are alike in any layer, so 0 is no chance level.
@@ -322,7 +418,12 @@ fn a_ranking_names_what_it_lacks() {
 fn subjects_have_no_last_layer() {
     let sandbox = with_subjects();
     let line = "score zoo --against IT.npy --rdm against --subjects -m rsa --summary last --out out";
-    assert!(sandbox.ok(line).stderr.contains("the last layers are a/2, b/2, c/2\n"));
+    assert!(
+        sandbox
+            .ok(line)
+            .stderr
+            .contains("the last layers are a/2, b/2, c/2\n")
+    );
 }
 
 #[test]
@@ -335,15 +436,26 @@ fn few_stimuli_get_no_tests() {
         sandbox
     };
     let line = "score zoo -m cka --bootstrap 200 --seed 1 --out out";
-    with_stimuli(3).run(line).expect(2, &["intervals need 4 or more samples"]);
+    with_stimuli(3)
+        .run(line)
+        .expect(2, &["intervals need 4 or more samples"]);
 
     let sandbox = with_stimuli(9);
     sandbox.ok(line);
-    sandbox.run("rank out --over stimuli").expect(2, &["10 or more stimuli, and the run has 9"]);
-    let ranking =
-        Results::load(sandbox.path("out")).unwrap().rank_against(Measure::Cka, By::Model, "0").unwrap();
+    sandbox
+        .run("rank out --over stimuli")
+        .expect(2, &["10 or more stimuli, and the run has 9"]);
+    let ranking = Results::load(sandbox.path("out"))
+        .unwrap()
+        .rank_against(Measure::Cka, By::Model, "0")
+        .unwrap();
     assert!(ranking.comparisons.is_empty() && ranking.models.iter().all(|ranked| ranked.ci_low.is_none()));
-    assert!(ranking.notes.iter().any(|note| note.contains("10 or more stimuli")));
+    assert!(
+        ranking
+            .notes
+            .iter()
+            .any(|note| note.contains("10 or more stimuli"))
+    );
 
     let sandbox = with_stimuli(10);
     sandbox.ok(line);
@@ -359,25 +471,51 @@ fn a_score_that_rests_on_one_stimulus_gets_no_interval_and_no_test() {
     let measure = Measure::Rsa(Metric::Euclidean, Method::Pearson);
     for bootstrap in [Bootstrap::new(200), Bootstrap::jackknife()] {
         let run = |first: &[Array2<f64>]| {
-            let models = [("a", first), ("b", &layers[1..2]), ("odd", &with_nearly_dead[..1])];
-            scored(&models, &layers[2..], &[measure], lean().bootstrap(bootstrap.seed(1)))
+            let models = [
+                ("a", first),
+                ("b", &layers[1..2]),
+                ("odd", &with_nearly_dead[..1]),
+            ];
+            scored(
+                &models,
+                &layers[2..],
+                &[measure],
+                lean().bootstrap(bootstrap.seed(1)),
+            )
         };
         let ranked = |results: &Results| {
-            results.rank_against(measure, RankOptions::new().over(Over::Stimuli), "IT").unwrap()
+            results
+                .rank_against(measure, RankOptions::new().over(Over::Stimuli), "IT")
+                .unwrap()
         };
         let results = run(&with_nearly_dead);
         let scores = results.scores(measure).unwrap();
         let [unsure, sure] = [0, 1].map(|row| scores.get(row, 0).unwrap());
         assert!(unsure.value.is_finite() && unsure.interval.unwrap().low.is_nan());
         assert!(sure.interval.unwrap().low < sure.value);
-        assert!(results.warnings().iter().any(|warning| warning.to_string().contains("have no interval")));
+        assert!(
+            results
+                .warnings()
+                .iter()
+                .any(|warning| warning.to_string().contains("have no interval"))
+        );
 
         let ranking = ranked(&results);
         let odd = &ranking.models[2];
         assert!(odd.model == "odd" && odd.mean.is_some() && odd.ci_low.is_none() && odd.p_chance.is_none());
         assert_eq!([ranking.comparisons[1].p, ranking.comparisons[2].p], [1.0; 2]);
-        assert!(ranking.notes.iter().any(|note| note.ends_with("compared at p = 1: odd.")));
-        assert!(ranking.captions().iter().any(|caption| caption.ends_with("compared at p = 1: odd.")));
+        assert!(
+            ranking
+                .notes
+                .iter()
+                .any(|note| note.ends_with("compared at p = 1: odd."))
+        );
+        assert!(
+            ranking
+                .captions()
+                .iter()
+                .any(|caption| caption.ends_with("compared at p = 1: odd."))
+        );
 
         // As one of a model's other layers, it changes nothing.
         let without = ranked(&run(&layers[..1]));
@@ -400,7 +538,9 @@ fn summaries_and_rankings_have_no_interval_where_a_pair_has_none() {
         let layers = [0, 1, 2].map(|layer| {
             let mut values = Array2::zeros((40, 6));
             let differing = if layer == 0 && seed % 2 == 0 { 4 } else { 5 };
-            values.slice_mut(s![5 * layer..5 * layer + differing, ..]).assign(&noise(seed, differing, 6));
+            values
+                .slice_mut(s![5 * layer..5 * layer + differing, ..])
+                .assign(&noise(seed, differing, 6));
             values
         });
         let options = lean().bootstrap(Bootstrap::new(1000).seed(seed));
@@ -423,10 +563,25 @@ fn summaries_and_rankings_have_no_interval_where_a_pair_has_none() {
 fn a_copy_of_a_model_does_not_differ_from_it() {
     let layers = related(5, 40, &[6; 12]);
     let scaled = Vec::from_iter(layers[..2].iter().map(|layer| 3.0 * layer));
-    let measures = [Measure::CkaDebiased, Measure::Rsa(Metric::Euclidean, Method::Pearson)];
-    let results = scored(&[("a", &layers[..2]), ("b", &scaled)], &layers[2..], &measures, lean());
+    let measures = [
+        Measure::CkaDebiased,
+        Measure::Rsa(Metric::Euclidean, Method::Pearson),
+    ];
+    let results = scored(
+        &[("a", &layers[..2]), ("b", &scaled)],
+        &layers[2..],
+        &measures,
+        lean(),
+    );
     for measure in measures {
-        assert_eq!(results.rank_against(measure, By::Model, "IT").unwrap().comparisons[0].p, 1.0);
+        assert_eq!(
+            results
+                .rank_against(measure, By::Model, "IT")
+                .unwrap()
+                .comparisons[0]
+                .p,
+            1.0
+        );
     }
 }
 
@@ -442,13 +597,19 @@ fn many_models_without_a_target_get_short_rankings() {
     };
     let short = &ranked("")["cka"]["7"];
     let whole = &ranked("--model 7")["cka"]["7"];
-    assert_eq!(short["models"].as_array().unwrap()[..], whole["models"].as_array().unwrap()[..10]);
+    assert_eq!(
+        short["models"].as_array().unwrap()[..],
+        whole["models"].as_array().unwrap()[..10]
+    );
     assert!(
         whole["models"][598].is_object()
             && short["candidates"] == 599
             && short["notes"][0] == "These are the closest 10 of 599."
     );
-    assert_eq!(ranked("--top 1")["cka"]["7"]["models"], serde_json::json!([whole["models"][0]]));
+    assert_eq!(
+        ranked("--top 1")["cka"]["7"]["models"],
+        serde_json::json!([whole["models"][0]])
+    );
     assert!(sandbox.peak_mib("rank out --json") < 80);
 }
 
@@ -456,12 +617,17 @@ fn many_models_without_a_target_get_short_rankings() {
 fn shards_and_extensions_give_the_figures_of_a_fresh_run() {
     let sandbox = with_subjects();
     for (at, subject) in related(3, 30, &[4, 5, 6, 7, 8]).iter().enumerate() {
-        sandbox.write(&format!("brain/{}/s{at}.npy", ["IT", "V1"][at / 3]), npy(subject.view()));
+        sandbox.write(
+            &format!("brain/{}/s{at}.npy", ["IT", "V1"][at / 3]),
+            npy(subject.view()),
+        );
     }
     let flags = "zoo --against brain --subjects -m rsa,procrustes --bootstrap 20 --permutations 39 --seed 1 --device cpu";
     sandbox.ok(&format!("score {flags} --out fresh"));
     // One model and one target stay as they are, and one of each grows.
-    sandbox.ok(&format!("score {flags} --layers 'a/[02]' --layers 'c/*' --layers 's[0234]' --out grown"));
+    sandbox.ok(&format!(
+        "score {flags} --layers 'a/[02]' --layers 'c/*' --layers 's[0234]' --out grown"
+    ));
     sandbox.ok(&format!("plan {flags} --out grown --extend"));
     work(&sandbox, "grown", "prepare", &[1, 0], 2);
     work(&sandbox, "grown", "score", &[2, 0, 1], 3);
@@ -475,22 +641,35 @@ fn shards_and_extensions_give_the_figures_of_a_fresh_run() {
         );
     }
     let [fresh, grown] = ["fresh", "grown"].map(|out| sandbox.ok(&format!("rank {out} --over both")).stdout);
-    assert!(fresh == grown && fresh.matches("Noise ceiling").count() == 4, "{fresh}{grown}");
+    assert!(
+        fresh == grown && fresh.matches("Noise ceiling").count() == 4,
+        "{fresh}{grown}"
+    );
 }
 
 #[test]
 fn adjusted_p_values_take_the_most_extreme_pair_of_two_models() {
     let layers = Vec::from_iter((0..5).map(|seed| noise(seed, 25, 4)));
     for measure in [Measure::Cka, Measure::AngularShape, Measure::CycleKnn] {
-        let options =
-            lean().precision(Precision::F64).neighbors(2).permutations(Permutations::new(19).seed(4));
-        let scores = scored(&[("a", &layers[..2]), ("b", &layers[2..])], &[], &[measure], options)
-            .scores(measure)
-            .unwrap();
+        let options = lean()
+            .precision(Precision::F64)
+            .neighbors(2)
+            .permutations(Permutations::new(19).seed(4));
+        let scores = scored(
+            &[("a", &layers[..2]), ("b", &layers[2..])],
+            &[],
+            &[measure],
+            options,
+        )
+        .scores(measure)
+        .unwrap();
         let closeness = |a: usize, y: &Array2<f64>| {
             measure.about().closeness(
-                reference::Pair { neighbors: 2, ..reference::Pair::new(measure, layers[a].view(), y.view()) }
-                    .score(),
+                reference::Pair {
+                    neighbors: 2,
+                    ..reference::Pair::new(measure, layers[a].view(), y.view())
+                }
+                .score(),
             )
         };
         let pairs = Vec::from_iter((0..2).flat_map(|a| (2..5).map(move |b| (a, b))));
@@ -503,7 +682,10 @@ fn adjusted_p_values_take_the_most_extreme_pair_of_two_models() {
         };
         let extremes = Vec::from_iter((0..19).map(extreme));
         for &(a, b) in &pairs {
-            let reached = extremes.iter().filter(|&&own| own >= closeness(a, &layers[b]) - 1e-9).count();
+            let reached = extremes
+                .iter()
+                .filter(|&&own| own >= closeness(a, &layers[b]) - 1e-9)
+                .count();
             assert_eq!(
                 scores.get(a, b).unwrap().chance.unwrap().p_adjusted,
                 Some((1 + reached) as f64 / 20.0),
@@ -528,7 +710,16 @@ fn adjusted_p_values_hold_their_level_and_find_a_planted_pair() {
         let scores = scored(&[("a", &a), ("b", &b)], &[], &[Measure::CkaDebiased], options)
             .scores(Measure::CkaDebiased)
             .unwrap();
-        (0..25).any(|at| scores.get(at / 5, 5 + at % 5).unwrap().chance.unwrap().p_adjusted.unwrap() <= 0.05)
+        (0..25).any(|at| {
+            scores
+                .get(at / 5, 5 + at % 5)
+                .unwrap()
+                .chance
+                .unwrap()
+                .p_adjusted
+                .unwrap()
+                <= 0.05
+        })
     };
     let [false_findings, power] =
         [(600, 0.0), (50, 1.2)].map(|(trials, planted)| share(trials, |seed| finds(seed, planted)));

@@ -17,7 +17,9 @@ fn fixture(name: &str) -> PathBuf {
 
 /// What `make_formats.py` saves in `large/`.
 fn steps(rows: usize, columns: usize) -> Array2<f64> {
-    Array2::from_shape_fn((rows, columns), |(row, column)| ((row / 50) * (1 + column / 16) % 11) as f64)
+    Array2::from_shape_fn((rows, columns), |(row, column)| {
+        ((row / 50) * (1 + column / 16) % 11) as f64
+    })
 }
 
 /// Scores within the budget, as a run without one does.
@@ -26,14 +28,20 @@ fn assert_stays_within(sandbox: &Sandbox, inputs: &str, room_mib: u64) {
     let line = format!("score {inputs} -m cka --tile 256 --device cpu");
     sandbox.assert_works_within(room_mib, &format!("{line} --threads 8 --out small"));
     sandbox.ok(&format!("{line} --out large"));
-    assert_within(sandbox.matrix("small/cka.npy") - sandbox.matrix("large/cka.npy"), 1e-6, inputs);
+    assert_within(
+        sandbox.matrix("small/cka.npy") - sandbox.matrix("large/cka.npy"),
+        1e-6,
+        inputs,
+    );
 }
 
 /// It is refused, even under `--skip-bad`, and the budget that the refusal names is enough.
 #[track_caller]
 fn assert_names_its_need(sandbox: &Sandbox, file: &str, cause: &str) {
-    let line =
-        format!("score x.npy {file} --skip-bad {} --device cpu --out refused", memory_with_room(ROOM_MIB));
+    let line = format!(
+        "score x.npy {file} --skip-bad {} --device cpu --out refused",
+        memory_with_room(ROOM_MIB)
+    );
     let refusal = sandbox.run(&line).expect(2, &[file, cause]).stderr;
     let (_, advice) = refusal.split_once("give --memory ").unwrap();
     let advised_mib: u64 = advice.split_once("MiB").unwrap().0.parse().unwrap();
@@ -55,13 +63,20 @@ fn a_large_row_group_is_read_by_its_pages_and_a_large_page_is_refused() {
     let sandbox = Sandbox::new();
     let y = single(&noise(1, 3_000_000, 2));
     let budget = MemoryBudget(PROCESS_BYTES + (ROOM_MIB << 20));
-    let one_page =
-        properties().set_data_page_size_limit(usize::MAX).set_data_page_row_count_limit(usize::MAX);
-    sandbox.write("pages.parquet", parquet(y.view(), y.nrows(), properties().build()));
+    let one_page = properties()
+        .set_data_page_size_limit(usize::MAX)
+        .set_data_page_row_count_limit(usize::MAX);
+    sandbox.write(
+        "pages.parquet",
+        parquet(y.view(), y.nrows(), properties().build()),
+    );
     sandbox.write("page.parquet", parquet(y.view(), y.nrows(), one_page.build()));
     let values = |name, budget| open_one_within(&sandbox.path(name), budget)?.read_all();
     let refusal = values("page.parquet", budget).unwrap_err().to_string();
-    assert!(refusal.contains("page.parquet") && refusal.contains("its largest page"), "{refusal}");
+    assert!(
+        refusal.contains("page.parquet") && refusal.contains("its largest page"),
+        "{refusal}"
+    );
     assert!(
         values("pages.parquet", budget).unwrap() == values("page.parquet", MemoryBudget::default()).unwrap()
     );
@@ -71,7 +86,10 @@ fn a_large_row_group_is_read_by_its_pages_and_a_large_page_is_refused() {
 fn large_hdf5_chunks_stay_within_the_budget_on_many_threads() {
     let sandbox = Sandbox::new();
     for model in 0..3 {
-        sandbox.write(&format!("zoo/{model}.h5"), std::fs::read(fixture("large/one-chunk.h5")).unwrap());
+        sandbox.write(
+            &format!("zoo/{model}.h5"),
+            std::fs::read(fixture("large/one-chunk.h5")).unwrap(),
+        );
     }
     assert_stays_within(&sandbox, "zoo --samples 500", ROOM_MIB);
 }
@@ -81,13 +99,29 @@ fn every_kind_of_chunk_gives_its_values_under_a_small_budget() {
     let budget = MemoryBudget(PROCESS_BYTES + (2 << 20));
     let expected = steps(1500, 61).into_raw_vec_and_offset().0;
     for file in ["earliest.h5", "latest.h5"] {
-        for name in ["gzip", "all", "lzf", "edges", "columns", "growing", "unlimited", "checksum-first"] {
+        for name in [
+            "gzip",
+            "all",
+            "lzf",
+            "edges",
+            "columns",
+            "growing",
+            "unlimited",
+            "checksum-first",
+        ] {
             let tensor = open_one_within(&fixture(&format!("large/{file}:{name}")), budget).unwrap();
             assert!(tensor.read_all().unwrap() == expected, "{file}:{name}");
         }
     }
-    let refusal = open_one_within(&fixture("large/latest.h5:scale-offset"), budget).unwrap().read_all();
-    assert!(refusal.unwrap_err().to_string().contains("too small for one of its chunks"));
+    let refusal = open_one_within(&fixture("large/latest.h5:scale-offset"), budget)
+        .unwrap()
+        .read_all();
+    assert!(
+        refusal
+            .unwrap_err()
+            .to_string()
+            .contains("too small for one of its chunks")
+    );
 }
 
 #[test]

@@ -22,17 +22,37 @@ fn plain<T: Copy + PartialEq + Debug + Send + Sync + 'static>() {}
 
 fn named<T: Copy + Eq + Debug + Display + FromStr<Err = Error>>(names: &[(T, &str)]) {
     for &(value, name) in names {
-        assert_eq!((value.to_string().as_str(), name.parse::<T>().unwrap()), (name, value));
+        assert_eq!(
+            (value.to_string().as_str(), name.parse::<T>().unwrap()),
+            (name, value)
+        );
     }
     assert_eq!("no such name".parse::<T>().unwrap_err().kind(), ErrorKind::Input);
 }
 
 #[test]
 fn types_keep_their_traits_and_names() {
-    let _ =
-        [shared::<Options>, shared::<Matrix>, shared::<Scored>, shared::<Error>, shared::<repsim::cuda::Gpu>];
-    let _ = [plain::<Score>, plain::<Interval>, plain::<Chance>, plain::<Bootstrap>, plain::<Permutations>];
-    let _ = [plain::<Undefined>, plain::<ErrorKind>, plain::<RdmSide>, plain::<Metric>, plain::<Method>];
+    let _ = [
+        shared::<Options>,
+        shared::<Matrix>,
+        shared::<Scored>,
+        shared::<Error>,
+        shared::<repsim::cuda::Gpu>,
+    ];
+    let _ = [
+        plain::<Score>,
+        plain::<Interval>,
+        plain::<Chance>,
+        plain::<Bootstrap>,
+        plain::<Permutations>,
+    ];
+    let _ = [
+        plain::<Undefined>,
+        plain::<ErrorKind>,
+        plain::<RdmSide>,
+        plain::<Metric>,
+        plain::<Method>,
+    ];
     named(&[
         (Measure::Cka, "cka"),
         (Measure::CkaDebiased, "cka-debiased"),
@@ -42,17 +62,30 @@ fn types_keep_their_traits_and_names() {
         (Measure::MutualKnn, "mutual-knn"),
         (Measure::Svcca, "svcca"),
         (Measure::RSA, "rsa-cosine-spearman"),
-        (Measure::Rsa(Metric::Correlation, Method::Pearson), "rsa-correlation-pearson"),
-        (Measure::Rsa(Metric::Euclidean, Method::RhoA), "rsa-euclidean-rho-a"),
+        (
+            Measure::Rsa(Metric::Correlation, Method::Pearson),
+            "rsa-correlation-pearson",
+        ),
+        (
+            Measure::Rsa(Metric::Euclidean, Method::RhoA),
+            "rsa-euclidean-rho-a",
+        ),
     ]);
-    named(&[(Precision::F16, "f16"), (Precision::F32, "f32"), (Precision::F64, "f64")]);
+    named(&[
+        (Precision::F16, "f16"),
+        (Precision::F32, "f32"),
+        (Precision::F64, "f64"),
+    ]);
     named(&[
         (Device::Auto, "auto"),
         (Device::Cpu, "cpu"),
         (Device::Cuda, "cuda"),
         (Device::CudaOrdinal(1), "cuda:1"),
     ]);
-    named(&[(IntervalMethod::Auto, "auto"), (IntervalMethod::Percentile, "percentile")]);
+    named(&[
+        (IntervalMethod::Auto, "auto"),
+        (IntervalMethod::Percentile, "percentile"),
+    ]);
     named(&[
         (Kind::Gram, "gram"),
         (Kind::SqEuclidean, "sqeuclidean"),
@@ -65,11 +98,26 @@ fn types_keep_their_traits_and_names() {
         (Kind::ExponentialDistanceSquared, "exponential-distance-squared"),
     ]);
     assert!(Kind::all().count() >= 9 && HashSet::<Measure>::from_iter(Measure::all()).len() >= 16);
-    assert_eq!(Measure::try_from("rsa".to_owned()).unwrap(), Measure::Rsa(Metric::Cosine, Method::Spearman));
+    assert_eq!(
+        Measure::try_from("rsa".to_owned()).unwrap(),
+        Measure::Rsa(Metric::Cosine, Method::Spearman)
+    );
     assert_eq!(String::from(Measure::default()), "cka-debiased");
-    assert_eq!((Precision::default(), Device::default()), (Precision::F32, Device::Auto));
+    assert_eq!(
+        (Precision::default(), Device::default()),
+        (Precision::F32, Device::Auto)
+    );
     let sides = ["x", "zoo", "y", "against", "both"].map(|name| name.parse::<RdmSide>().unwrap());
-    assert_eq!(sides, [RdmSide::Zoo, RdmSide::Zoo, RdmSide::Against, RdmSide::Against, RdmSide::Both]);
+    assert_eq!(
+        sides,
+        [
+            RdmSide::Zoo,
+            RdmSide::Zoo,
+            RdmSide::Against,
+            RdmSide::Against,
+            RdmSide::Both
+        ]
+    );
     let reasons: [&dyn std::error::Error; 10] = [
         &Undefined::NonFinite,
         &Undefined::Constant,
@@ -82,10 +130,18 @@ fn types_keep_their_traits_and_names() {
         &Undefined::UnequalWidths,
         &Undefined::ZeroMedian,
     ];
-    assert_eq!(HashSet::<String>::from_iter(reasons.map(ToString::to_string)).len(), 10);
+    assert_eq!(
+        HashSet::<String>::from_iter(reasons.map(ToString::to_string)).len(),
+        10
+    );
     assert!(![ErrorKind::Device, ErrorKind::Failure, ErrorKind::Interrupted].contains(&ErrorKind::Input));
 
-    let settings = (Bootstrap::new(9).seed(1), Permutations::new(3).seed(2), Measure::Cka, Precision::F16);
+    let settings = (
+        Bootstrap::new(9).seed(1),
+        Permutations::new(3).seed(2),
+        Measure::Cka,
+        Precision::F16,
+    );
     let json = r#"[{"resamples":9,"level":0.95,"seed":1,"method":"auto"},{"count":3,"seed":2},"cka","f16"]"#;
     assert_eq!(serde_json::to_string(&settings).unwrap(), json);
     assert_eq!(settings, serde_json::from_str(json).unwrap());
@@ -99,18 +155,54 @@ fn cka<A: Element>(x: ArrayView2<A>, y: &Array2<f64>) -> Result<f64> {
 fn scores_keep_their_calls_and_fields() {
     let layers = related(1, 40, &[6, 6]);
     let (x, y, dead) = (&layers[0], &layers[1], Array2::<f64>::zeros((40, 2)));
-    let options = Options::new().device(Device::Cpu).precision(Precision::F64).threads(2).memory(1 << 30);
+    let options = Options::new()
+        .device(Device::Cpu)
+        .precision(Precision::F64)
+        .threads(2)
+        .memory(1 << 30);
     // An option of another measure is no error.
-    let options = options.center(true).scale(true).standardize(false).bandwidth(0.5).neighbors(3);
+    let options = options
+        .center(true)
+        .scale(true)
+        .standardize(false)
+        .bandwidth(0.5)
+        .neighbors(3);
     let bootstrap = Bootstrap::new(20).level(0.9).seed(4).method(IntervalMethod::Auto);
-    let unsure = options.clone().bootstrap(bootstrap).permutations(Permutations::new(9).seed(5));
+    let unsure = options
+        .clone()
+        .bootstrap(bootstrap)
+        .permutations(Permutations::new(9).seed(5));
 
-    let Score { value, undefined, interval, chance, .. } =
-        repsim::compare(x.view(), y.view(), Measure::Cka, &unsure).unwrap();
-    let Interval { mean, low, high, std, resamples, level, method, seed, .. } = interval.unwrap();
+    let Score {
+        value,
+        undefined,
+        interval,
+        chance,
+        ..
+    } = repsim::compare(x.view(), y.view(), Measure::Cka, &unsure).unwrap();
+    let Interval {
+        mean,
+        low,
+        high,
+        std,
+        resamples,
+        level,
+        method,
+        seed,
+        ..
+    } = interval.unwrap();
     assert!(undefined.is_none() && low < value.min(mean) && value.max(mean) < high && std > 0.0);
-    assert_eq!((resamples, level, method, seed), (20, 0.9, IntervalMethod::Jackknife, 4));
-    let Chance { p_value, mean, permutations, seed, .. } = chance.unwrap();
+    assert_eq!(
+        (resamples, level, method, seed),
+        (20, 0.9, IntervalMethod::Jackknife, 4)
+    );
+    let Chance {
+        p_value,
+        mean,
+        permutations,
+        seed,
+        ..
+    } = chance.unwrap();
     assert_eq!((p_value, mean < value, permutations, seed), (0.1, true, 9, 5));
     let rounded = [
         cka(x.mapv(f16::from_f64).view(), y),
@@ -118,13 +210,26 @@ fn scores_keep_their_calls_and_fields() {
         cka(x.mapv(|value| value as f32).view(), y),
         repsim::compare_as_shesha(x.view(), y.view(), Measure::Cka, &options).map(|score| score.value),
     ];
-    assert!(rounded.into_iter().all(|found| (found.unwrap() - value).abs() < 1e-2));
+    assert!(
+        rounded
+            .into_iter()
+            .all(|found| (found.unwrap() - value).abs() < 1e-2)
+    );
 
     let measures = [Measure::Cka, Measure::RSA, Measure::Cka];
     let all: Vec<Scored> = repsim::score(&[x.view(), y.view(), dead.view()], &measures, &unsure).unwrap();
-    assert_eq!((all.len(), all[1].measure(), all[0].values().dim()), (2, Measure::RSA, (3, 3)));
-    assert_eq!(all[1].get(0, 1).unwrap().interval.unwrap().method, IntervalMethod::DistinctPairs);
-    assert_eq!([all[0].row_undefined(2), all[0].column_undefined(2)], [Some(Undefined::Constant); 2]);
+    assert_eq!(
+        (all.len(), all[1].measure(), all[0].values().dim()),
+        (2, Measure::RSA, (3, 3))
+    );
+    assert_eq!(
+        all[1].get(0, 1).unwrap().interval.unwrap().method,
+        IntervalMethod::DistinctPairs
+    );
+    assert_eq!(
+        [all[0].row_undefined(2), all[0].column_undefined(2)],
+        [Some(Undefined::Constant); 2]
+    );
     assert!((all[0].values()[(1, 0)] - value).abs() < 1e-12 && all[0].get(3, 0).is_none());
 
     let rdm: Array1<f64> = repsim::condensed(&Kind::Cosine.into(), y.view(), &options).unwrap();
@@ -137,7 +242,11 @@ fn scores_keep_their_calls_and_fields() {
 }
 
 fn entry<T: Float + Into<f64>>(matrix: Matrix) -> f64 {
-    let (x, w, options) = (array![[3.0, 4.0]], array![[0.0, 0.0]], Options::new().device(Device::Cpu));
+    let (x, w, options) = (
+        array![[3.0, 4.0]],
+        array![[0.0, 0.0]],
+        Options::new().device(Device::Cpu),
+    );
     repsim::matrix::<T, f64>(&matrix, x.view(), Some(w.view()), &options).unwrap()[(0, 0)].into()
 }
 
@@ -155,7 +264,10 @@ fn matrices_keep_their_calls() {
         batch[(0, 0, 1)].into(),
         repsim::gaussian_kernel(x.row(0), x.row(1), 5.0).unwrap(),
     ];
-    assert!(found.iter().all(|found| (found - expected).abs() < 1e-6), "{found:?}");
+    assert!(
+        found.iter().all(|found| (found - expected).abs() < 1e-6),
+        "{found:?}"
+    );
     let exponential = Matrix::from(Kind::ExponentialDistanceSquared).omega(array![[0.0], [0.25]]);
     assert!((entry::<f64>(exponential) - 1f64.exp_m1()).abs() < 1e-9);
 }
@@ -165,12 +277,26 @@ fn matrices_keep_their_calls() {
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn device_buffers_keep_their_calls() {
     use repsim::cuda::{Gpu, Resident, cudarc, devices, matrix};
-    let Gpu { ordinal, name, memory, .. } = devices().unwrap().remove(0);
+    let Gpu {
+        ordinal,
+        name,
+        memory,
+        ..
+    } = devices().unwrap().remove(0);
     assert!(!name.is_empty() && memory > 0);
-    let stream = cudarc::driver::CudaContext::new(ordinal).unwrap().default_stream();
+    let stream = cudarc::driver::CudaContext::new(ordinal)
+        .unwrap()
+        .default_stream();
     let x = stream.clone_htod(&[0f32, 0.0, 3.0, 4.0]).unwrap();
     let rows = Resident::new(&x, [1, 2, 2], &stream).unwrap();
-    let found = matrix::<f32>(&stream, &Kind::Euclidean.into(), rows, Some(rows), &Options::new()).unwrap();
+    let found = matrix::<f32>(
+        &stream,
+        &Kind::Euclidean.into(),
+        rows,
+        Some(rows),
+        &Options::new(),
+    )
+    .unwrap();
     assert_eq!(stream.clone_dtoh(&found).unwrap(), [0.0, 5.0, 5.0, 0.0]);
 }
 
@@ -178,7 +304,10 @@ fn device_buffers_keep_their_calls() {
 fn every_flag_is_taken() {
     let sandbox = Sandbox::with_zoo(30, &[4, 4]);
     let (x, y) = ("zoo/net/layer.0.npy", "zoo/net/layer.1.npy");
-    let stack = related(2, 60, &[4]).remove(0).into_shape_with_order((2, 30, 4)).unwrap();
+    let stack = related(2, 60, &[4])
+        .remove(0)
+        .into_shape_with_order((2, 30, 4))
+        .unwrap();
     sandbox.write("stack.npy", npy(stack.view()));
     sandbox.write("thirty.npy", npy(Array1::from_elem(30, 2.0).view()));
     sandbox.write("four.npy", npy(Array1::from_elem(4, 2.0).view()));
@@ -219,8 +348,21 @@ fn every_flag_is_taken() {
     ];
     lines.iter().for_each(|line| drop(sandbox.ok(line)));
     assert_eq!(sandbox.bits("scored"), sandbox.bits("planned"));
-    let parts = ["", ".ci_low", ".ci_high", ".mean", ".std", ".n_bootstraps", ".p_value", ".chance_mean"];
-    assert!(parts.iter().all(|part| sandbox.matrix(&format!("scored/cka{part}.npy")).dim() == (4, 1)));
+    let parts = [
+        "",
+        ".ci_low",
+        ".ci_high",
+        ".mean",
+        ".std",
+        ".n_bootstraps",
+        ".p_value",
+        ".chance_mean",
+    ];
+    assert!(
+        parts
+            .iter()
+            .all(|part| sandbox.matrix(&format!("scored/cka{part}.npy")).dim() == (4, 1))
+    );
     let columns = "index,model,layer,samples,features,status,non_finite,constant_columns,duplicate_rows,\
         top_column_share,top_row_share";
     assert!(
@@ -234,7 +376,9 @@ fn every_flag_is_taken() {
 
     let has = |json: &str, pointers: &str| {
         let json: Value = serde_json::from_str(json).unwrap();
-        pointers.split_whitespace().for_each(|key| assert!(json.pointer(key).is_some(), "{key}"));
+        pointers
+            .split_whitespace()
+            .for_each(|key| assert!(json.pointer(key).is_some(), "{key}"));
     };
     has(
         &sandbox.text("scored/run.json"),
@@ -246,7 +390,9 @@ fn every_flag_is_taken() {
     );
     has(
         &sandbox
-            .ok(&format!("compare {x} rdm.npy --rdm y -m rsa --bootstrap 5 --permutations 3 --json"))
+            .ok(&format!(
+                "compare {x} rdm.npy --rdm y -m rsa --bootstrap 5 --permutations 3 --json"
+            ))
             .stdout,
         &"score mean ci_low ci_high std ci_level n_bootstraps method seed p_value chance_mean n_permutations"
             .split(' ')
@@ -259,7 +405,10 @@ fn every_flag_is_taken() {
 fn a_folder_of_format_1_opens_whole() {
     let (sandbox, folder) = (Sandbox::new(), repository("tests/data/format-1"));
     for file in folder.read_dir().unwrap().flatten() {
-        sandbox.write(&format!("old/{}", file.file_name().display()), std::fs::read(file.path()).unwrap());
+        sandbox.write(
+            &format!("old/{}", file.file_name().display()),
+            std::fs::read(file.path()).unwrap(),
+        );
     }
     assert!(sandbox.ok("status old").stdout.starts_with("finished"));
     assert!(sandbox.ok("merge old").stderr.contains("no variance"));

@@ -10,9 +10,11 @@ use repsim::{Device, ErrorKind, Kind, Matrix, Precision};
 use crate::harness::*;
 
 fn batch(seed: u64, rows: usize) -> Array3<f32> {
-    let mut batch =
-        Array3::from_shape_vec((3, rows, 13), single(&noise(seed, 3 * rows, 13)).into_iter().collect())
-            .unwrap();
+    let mut batch = Array3::from_shape_vec(
+        (3, rows, 13),
+        single(&noise(seed, 3 * rows, 13)).into_iter().collect(),
+    )
+    .unwrap();
     batch.slice_mut(s![.., 0, ..]).assign(&single(&noise(0, 1, 13)));
     batch
 }
@@ -29,7 +31,10 @@ fn assert_like_the_cpu(
     assert_eq!(found.len(), expected.len());
     let largest = worst(expected.iter().copied());
     assert_within(
-        found.iter().zip(&expected).map(|(&found, expected)| (f64::from(found) - expected) / largest),
+        found
+            .iter()
+            .zip(&expected)
+            .map(|(&found, expected)| (f64::from(found) - expected) / largest),
         2e-5,
         format!("{kind:?}"),
     );
@@ -64,20 +69,30 @@ fn cudarc_buffers_go_in_and_come_out() {
         } else {
             kind.into()
         };
-        let found =
-            repsim::cuda::matrix::<f32>(&stream, &kind, rows, Some(cols), &options(Device::Cuda, precision))
-                .unwrap();
+        let found = repsim::cuda::matrix::<f32>(
+            &stream,
+            &kind,
+            rows,
+            Some(cols),
+            &options(Device::Cuda, precision),
+        )
+        .unwrap();
         assert_like_the_cpu(&kind, &x, &w, precision, stream.clone_dtoh(&found).unwrap());
     }
     let (gram, options) = (Kind::Gram.into(), repsim::Options::new());
     let per_thread = stream.context().per_thread_stream();
     for rows in [rows, Resident::new(&on_x, [3, 37, 13], &per_thread).unwrap()] {
         assert_eq!(
-            repsim::cuda::matrix::<f32>(&per_thread, &gram, rows, None, &options).unwrap_err().kind(),
+            repsim::cuda::matrix::<f32>(&per_thread, &gram, rows, None, &options)
+                .unwrap_err()
+                .kind(),
             ErrorKind::Input
         );
     }
-    assert_eq!(Resident::new(&on_x, [3, 38, 13], &stream).unwrap_err().kind(), ErrorKind::Input);
+    assert_eq!(
+        Resident::new(&on_x, [3, 38, 13], &stream).unwrap_err().kind(),
+        ErrorKind::Input
+    );
 }
 
 /// Safe code may implement cudarc's trait, and claim any address and length.
@@ -131,13 +146,20 @@ fn cust_buffers_of_another_context_are_refused() {
         repsim::cuda::matrix_cust::<f32>(&Kind::Gram.into(), borrowed, None, &repsim::Options::new()).err(),
     ];
     // A run on the first GPU leaves the caller on the second.
-    let (x, options) = (noise(1, 9, 3), repsim::Options::new().device(repsim::Device::CudaOrdinal(0)));
+    let (x, options) = (
+        noise(1, 9, 3),
+        repsim::Options::new().device(repsim::Device::CudaOrdinal(0)),
+    );
     repsim::matrix::<f32, _>(&Kind::Gram.into(), x.view(), None, &options).unwrap();
     assert_eq!(CurrentContext::get_device().unwrap().as_raw(), 1);
     CurrentContext::set_current(&first).unwrap();
-    assert!(
-        refusals.iter().all(|refusal| refusal.as_ref().unwrap().to_string().contains("another CUDA context"))
-    );
+    assert!(refusals.iter().all(|refusal| {
+        refusal
+            .as_ref()
+            .unwrap()
+            .to_string()
+            .contains("another CUDA context")
+    }));
 }
 
 #[cfg(feature = "cust")]
@@ -145,11 +167,17 @@ fn cust_buffers_of_another_context_are_refused() {
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn cust_buffers_go_in_and_come_out() {
     let _context = cust::quick_init().unwrap();
-    let (x, w, kind) = (batch(1, 37), batch(2, 21), Matrix::new(Kind::GaussianDistance).sigma(4.0));
+    let (x, w, kind) = (
+        batch(1, 37),
+        batch(2, 21),
+        Matrix::new(Kind::GaussianDistance).sigma(4.0),
+    );
     let [on_x, on_w] =
         [&x, &w].map(|batch| cust::memory::DeviceBuffer::from_slice(batch.as_slice().unwrap()).unwrap());
-    let (rows, cols) =
-        (Resident::from_cust(&on_x, [3, 37, 13]).unwrap(), Resident::from_cust(&on_w, [3, 21, 13]).unwrap());
+    let (rows, cols) = (
+        Resident::from_cust(&on_x, [3, 37, 13]).unwrap(),
+        Resident::from_cust(&on_w, [3, 21, 13]).unwrap(),
+    );
     let found = repsim::cuda::matrix_cust::<f32>(&kind, rows, Some(cols), &repsim::Options::new()).unwrap();
     assert_like_the_cpu(&kind, &x, &w, Precision::F32, found.as_host_vec().unwrap());
 }

@@ -22,14 +22,26 @@ pub fn cka(x: &Array2<f64>, y: &Array2<f64>) -> f64 {
 #[track_caller]
 pub fn gives(sandbox: &Sandbox, line: &str, right: f64) -> String {
     let Outcome { stdout, stderr, .. } = sandbox.ok(&format!("compare -m cka {line}"));
-    assert_within([stdout["cka".len()..].trim().parse::<f64>().unwrap() - right], 1e-5, line);
-    assert!(!stderr.contains("warning") && !stderr.contains('%'), "{line}: {stderr}");
+    assert_within(
+        [stdout["cka".len()..].trim().parse::<f64>().unwrap() - right],
+        1e-5,
+        line,
+    );
+    assert!(
+        !stderr.contains("warning") && !stderr.contains('%'),
+        "{line}: {stderr}"
+    );
     stderr
 }
 
 pub fn table(x: &Array2<f64>, rows: impl IntoIterator<Item = usize>, id: impl Fn(usize) -> String) -> String {
     let header: String = (0..x.ncols()).map(|column| format!(",u{column}")).collect();
-    let line = |row: usize| x.row(row).iter().fold(id(row), |line, value| format!("{line},{value}")) + "\n";
+    let line = |row: usize| {
+        x.row(row)
+            .iter()
+            .fold(id(row), |line, value| format!("{line},{value}"))
+            + "\n"
+    };
     format!("id{header}\n{}", rows.into_iter().map(line).collect::<String>())
 }
 
@@ -48,11 +60,18 @@ pub fn model<D: Dimension>(tensors: &[(&str, ArrayView<f64, D>)], lists: &[(&str
     let end = 8 + u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize;
     let mut header: serde_json::Value = serde_json::from_slice(&bytes[8..end]).unwrap();
     header["__metadata__"] = serde_json::Map::from_iter(
-        lists.iter().map(|(key, list)| (key.to_string(), serde_json::json!(list).to_string().into())),
+        lists
+            .iter()
+            .map(|(key, list)| (key.to_string(), serde_json::json!(list).to_string().into())),
     )
     .into();
     let header = header.to_string();
-    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &bytes[end..]].concat()
+    [
+        &(header.len() as u64).to_le_bytes(),
+        header.as_bytes(),
+        &bytes[end..],
+    ]
+    .concat()
 }
 
 #[test]
@@ -61,21 +80,35 @@ fn rows_are_matched_by_ids_wherever_those_lie() {
     let (reversed, ids) = (y.slice(s![..;-1, ..]), Vec::from_iter((0..N).rev().map(stim)));
     sandbox.write("a.csv", table(&x, 0..N, stim));
     sandbox.write("b.csv", table(&y, (0..N).rev(), stim));
-    sandbox.write("c.safetensors", model(&[("fc", reversed)], &[("ids", ids.clone())]));
+    sandbox.write(
+        "c.safetensors",
+        model(&[("fc", reversed)], &[("ids", ids.clone())]),
+    );
     sandbox.write("d/fc.npy", npy(reversed));
-    sandbox.write("d/file_names.txt", format!("\u{feff}{}\r\n\r\n", ids.join("\r\n")));
+    sandbox.write(
+        "d/file_names.txt",
+        format!("\u{feff}{}\r\n\r\n", ids.join("\r\n")),
+    );
     for other in ["b.csv", "c.safetensors", "d/fc.npy", "d"] {
         assert!(gives(&sandbox, &format!("a.csv {other}"), cka(&x, &y)).contains("matched by id"));
-        gives(&sandbox, &format!("a.csv {other} --ids none"), cka(&x, &reversed.to_owned()));
+        gives(
+            &sandbox,
+            &format!("a.csv {other} --ids none"),
+            cka(&x, &reversed.to_owned()),
+        );
     }
     let (first, second) = (x.slice(s![..10, ..]).to_owned(), y.slice(s![..10, ..]).to_owned());
     gives(&sandbox, "a.csv b.csv --samples :10", cka(&first, &second));
 
     sandbox.ok("plan a.csv d --out planned");
     sandbox.write("d/file_names.txt", ids[1..].join("\n"));
-    sandbox.run("compare a.csv d").expect(2, &["24 rows", "file_names.txt has 23 ids", "--ids none"]);
+    sandbox
+        .run("compare a.csv d")
+        .expect(2, &["24 rows", "file_names.txt has 23 ids", "--ids none"]);
     sandbox.write("d/file_names.txt", Vec::from_iter((0..N).map(stim)).join("\n"));
-    sandbox.run("work planned --stage prepare").expect(2, &["file_names.txt has changed"]);
+    sandbox
+        .run("work planned --stage prepare")
+        .expect(2, &["file_names.txt has changed"]);
 }
 
 #[test]
@@ -92,38 +125,60 @@ fn ids_that_disagree_stop_the_run() {
         cka(&x.slice(s![4.., ..]).to_owned(), &y.slice(s![4.., ..]).to_owned()),
     );
     sandbox.write("b.csv", table(&y, (0..N).rev(), stim));
-    sandbox.run("inspect a.csv b.csv x.npy").expect(2, &["x.npy", "order is unknown"]);
+    sandbox
+        .run("inspect a.csv b.csv x.npy")
+        .expect(2, &["x.npy", "order is unknown"]);
     sandbox.write("strange.csv", table(&y, 0..N, |row| format!("image{row}")));
-    sandbox.run("compare a.csv strange.csv").expect(2, &["strange.csv", "none in common", "--ids none"]);
+    sandbox
+        .run("compare a.csv strange.csv")
+        .expect(2, &["strange.csv", "none in common", "--ids none"]);
     gives(&sandbox, "a.csv strange.csv --ids none", cka(&x, &y));
-    sandbox.run("compare a.csv b.csv --ids name").expect(2, &["named 'name'"]);
+    sandbox
+        .run("compare a.csv b.csv --ids name")
+        .expect(2, &["named 'name'"]);
 
     // A count is no id unless the user says so.
     sandbox.write("count.csv", table(&x, 0..N, |row| row.to_string()));
     sandbox.write("shuffled.csv", table(&y, (0..N).rev(), |row| row.to_string()));
-    sandbox.run("compare count.csv shuffled.csv").expect(2, &["another order", "--ids"]);
+    sandbox
+        .run("compare count.csv shuffled.csv")
+        .expect(2, &["another order", "--ids"]);
     gives(&sandbox, "count.csv shuffled.csv --ids id", cka(&x, &y));
     gives(&sandbox, "count.csv a.csv", 1.0);
-    sandbox.run("compare x.npy shuffled.csv").expect(2, &["numbers the rows in another order"]);
+    sandbox
+        .run("compare x.npy shuffled.csv")
+        .expect(2, &["numbers the rows in another order"]);
     sandbox.write("head.csv", table(&x, 0..20, |row| row.to_string()));
     sandbox.write("tail.csv", table(&y, 4..N, |row| row.to_string()));
-    sandbox.run("compare head.csv tail.csv").expect(2, &["another order"]);
+    sandbox
+        .run("compare head.csv tail.csv")
+        .expect(2, &["another order"]);
     gives(
         &sandbox,
         "head.csv tail.csv --intersect",
-        cka(&x.slice(s![4..20, ..]).to_owned(), &y.slice(s![4..20, ..]).to_owned()),
+        cka(
+            &x.slice(s![4..20, ..]).to_owned(),
+            &y.slice(s![4..20, ..]).to_owned(),
+        ),
     );
-    sandbox.run("compare x.npy a.csv --intersect").expect(2, &["--intersect", "lack ids"]);
+    sandbox
+        .run("compare x.npy a.csv --intersect")
+        .expect(2, &["--intersect", "lack ids"]);
 
     sandbox.write("twice.csv", table(&y, (0..N).rev(), |row| stim(row.max(1))));
-    sandbox.run("compare a.csv twice.csv").expect(2, &["another order", "--ids none"]);
+    sandbox
+        .run("compare a.csv twice.csv")
+        .expect(2, &["another order", "--ids none"]);
 }
 
 #[test]
 fn batches_are_joined_on_request_and_never_taken_for_layers_in_silence() {
     let (sandbox, x, y) = start();
     for (number, rows) in y.axis_chunks_iter(Axis(0), 2).enumerate() {
-        sandbox.write(&format!("models/batch_{number}.safetensors"), model(&[("fc", rows)], &[]));
+        sandbox.write(
+            &format!("models/batch_{number}.safetensors"),
+            model(&[("fc", rows)], &[]),
+        );
         sandbox.write(&format!("arrays/fc_batch{number}.npy"), npy(rows));
     }
     for (number, row) in y.rows().into_iter().enumerate() {
@@ -135,7 +190,13 @@ fn batches_are_joined_on_request_and_never_taken_for_layers_in_silence() {
     }
     sandbox.write(
         "inside.safetensors",
-        model(&[("fc_batch10", y.slice(s![12.., ..])), ("fc_batch9", y.slice(s![..12, ..]))], &[]),
+        model(
+            &[
+                ("fc_batch10", y.slice(s![12.., ..])),
+                ("fc_batch9", y.slice(s![..12, ..])),
+            ],
+            &[],
+        ),
     );
     for input in ["nested", "inside.safetensors"] {
         gives(&sandbox, &format!("x.npy {input} --join"), cka(&x, &y));
@@ -146,36 +207,77 @@ fn batches_are_joined_on_request_and_never_taken_for_layers_in_silence() {
     let keys = Vec::from_iter((0..N).map(|row| format!("image{row}")));
     sandbox.write(
         "dict.safetensors",
-        model(&Vec::from_iter(keys.iter().map(String::as_str).zip(y.rows())), &[]),
+        model(
+            &Vec::from_iter(keys.iter().map(String::as_str).zip(y.rows())),
+            &[],
+        ),
     );
     for input in ["flat", "dict.safetensors"] {
         gives(&sandbox, &format!("a.csv {input} --join"), cka(&x, &y));
     }
     (0..N).for_each(|row| sandbox.write(&format!("tokens/s{row}.npy"), npy(noise(row as u64, 7, 3).view())));
-    sandbox.run("inspect tokens --join").expect(2, &["{sample}.npy", "--axes"]);
-    let by_token =
-        Zoo::builder().files([sandbox.path("tokens/s{sample}.npy")]).pool(Pool::Mean).open().unwrap();
+    sandbox
+        .run("inspect tokens --join")
+        .expect(2, &["{sample}.npy", "--axes"]);
+    let by_token = Zoo::builder()
+        .files([sandbox.path("tokens/s{sample}.npy")])
+        .pool(Pool::Mean)
+        .open()
+        .unwrap();
     assert_eq!((by_token.samples(), by_token.features()), (N, vec![3]));
     for folder in ["models", "arrays", "rows", "flat"] {
         gives(&sandbox, &format!("x.npy {folder} --join"), cka(&x, &y));
-        sandbox.run(&format!("inspect {folder}")).expect(2, &[folder, "--join"]);
+        sandbox
+            .run(&format!("inspect {folder}"))
+            .expect(2, &[folder, "--join"]);
     }
     std::fs::remove_file(sandbox.path("arrays/fc_batch5.npy")).unwrap();
-    sandbox.run("inspect arrays --join").expect(2, &["batch 6 follows batch 4"]);
+    sandbox
+        .run("inspect arrays --join")
+        .expect(2, &["batch 6 follows batch 4"]);
     sandbox.write("models/batch_12.safetensors", model(&[("other", y.view())], &[]));
-    sandbox.run("inspect models --join").expect(2, &["batch_12", "same arrays"]);
+    sandbox
+        .run("inspect models --join")
+        .expect(2, &["batch_12", "same arrays"]);
 
     let list = || Activations::list(y.axis_chunks_iter(Axis(0), 8));
     let apart = || Zoo::builder().array("net", "fc", list());
     let doubt = apart().open().err().unwrap().to_string();
-    assert!(doubt.contains("`join(true)`") && doubt.contains("`axes(fc=sample,feature)`"), "{doubt}");
-    assert_eq!(apart().axes("fc=sample,feature").open().unwrap().layers().len(), 3);
+    assert!(
+        doubt.contains("`join(true)`") && doubt.contains("`axes(fc=sample,feature)`"),
+        "{doubt}"
+    );
+    assert_eq!(
+        apart().axes("fc=sample,feature").open().unwrap().layers().len(),
+        3
+    );
     // Another layer of 8 samples shows that they are layers, and so does a tuple.
-    assert_eq!(apart().array("net", "head", noise(1, 8, 2)).open().unwrap().layers().len(), 4);
+    assert_eq!(
+        apart()
+            .array("net", "head", noise(1, 8, 2))
+            .open()
+            .unwrap()
+            .layers()
+            .len(),
+        4
+    );
     let tuple = Activations::tuple(y.axis_chunks_iter(Axis(0), 8));
-    assert_eq!(Zoo::builder().array("net", "fc", tuple).open().unwrap().layers().len(), 3);
+    assert_eq!(
+        Zoo::builder()
+            .array("net", "fc", tuple)
+            .open()
+            .unwrap()
+            .layers()
+            .len(),
+        3
+    );
     assert_within(
-        [score(Zoo::builder().array("", "x", x.view()).array("net", "fc", list()).join(true)) - cka(&x, &y)],
+        [score(
+            Zoo::builder()
+                .array("", "x", x.view())
+                .array("net", "fc", list())
+                .join(true),
+        ) - cka(&x, &y)],
         1e-5,
         "a list",
     );
@@ -185,7 +287,12 @@ fn batches_are_joined_on_request_and_never_taken_for_layers_in_silence() {
 pub fn score(zoo: ZooBuilder) -> f64 {
     let zoo = zoo.open().unwrap();
     assert_eq!(zoo.warnings(), []);
-    let scores = Run::new(&zoo).measures([Measure::Cka]).score().unwrap().scores(Measure::Cka).unwrap();
+    let scores = Run::new(&zoo)
+        .measures([Measure::Cka])
+        .score()
+        .unwrap()
+        .scores(Measure::Cka)
+        .unwrap();
     scores.values()[(0, zoo.layers().len() - 1)]
 }
 
@@ -196,11 +303,18 @@ fn a_mask_keeps_padding_out_on_either_side() {
     // Odd rows are padded on the left.
     let kept = |row: usize| if row % 2 == 1 { row % 7..7 } else { 0..1 + row % 7 };
     let mask = Array2::from_shape_fn((N, 7), |(row, token)| f64::from(kept(row).contains(&token)));
-    let padded =
-        Array3::from_shape_fn(tokens.dim(), |at| if mask[(at.0, at.1)] > 0.0 { tokens[at] } else { 9.0 });
+    let padded = Array3::from_shape_fn(tokens.dim(), |at| {
+        if mask[(at.0, at.1)] > 0.0 { tokens[at] } else { 9.0 }
+    });
     sandbox.write(
         "both.safetensors",
-        model(&[("hidden", padded.view().into_dyn()), ("attention_mask", mask.view().into_dyn())], &[]),
+        model(
+            &[
+                ("hidden", padded.view().into_dyn()),
+                ("attention_mask", mask.view().into_dyn()),
+            ],
+            &[],
+        ),
     );
     sandbox.write("apart/hidden.npy", npy(padded.view()));
     sandbox.write("apart/mask.npy", npy(mask.view()));
@@ -214,28 +328,43 @@ fn a_mask_keeps_padding_out_on_either_side() {
         });
         for input in ["both.safetensors", "apart/hidden.npy", "apart"] {
             assert!(
-                gives(&sandbox, &format!("x.npy {input} --pool {name}"), cka(&x, &pooled))
-                    .contains("unmasked token")
+                gives(
+                    &sandbox,
+                    &format!("x.npy {input} --pool {name}"),
+                    cka(&x, &pooled)
+                )
+                .contains("unmasked token")
             );
         }
-        let zoo = Zoo::builder().array("", "x", x.view()).array("net", "attention_mask", mask.view());
+        let zoo = Zoo::builder()
+            .array("", "x", x.view())
+            .array("net", "attention_mask", mask.view());
         assert_within(
             [score(zoo.array("net", "hidden", padded.view()).pool(rule)) - cka(&x, &pooled)],
             1e-5,
             name,
         );
     }
-    sandbox.run("compare x.npy both.safetensors").expect(2, &["with its padding"]);
+    sandbox
+        .run("compare x.npy both.safetensors")
+        .expect(2, &["with its padding"]);
     sandbox.write(
         "other.safetensors",
         model(
-            &[("hidden", padded.view().into_dyn()), ("lengths", mask.sum_axis(Axis(1)).view().into_dyn())],
+            &[
+                ("hidden", padded.view().into_dyn()),
+                ("lengths", mask.sum_axis(Axis(1)).view().into_dyn()),
+            ],
             &[],
         ),
     );
-    sandbox.run("compare x.npy other.safetensors --pool mean").expect(2, &["'lengths'", "is not used"]);
+    sandbox
+        .run("compare x.npy other.safetensors --pool mean")
+        .expect(2, &["'lengths'", "is not used"]);
     sandbox.write("apart/mask.npy", npy(((&mask - 1.0) * 1e4).view()));
-    sandbox.run("compare x.npy apart --pool mean").expect(2, &["mask.npy", "-10000"]);
+    sandbox
+        .run("compare x.npy apart --pool mean")
+        .expect(2, &["mask.npy", "-10000"]);
 }
 
 #[test]
@@ -246,23 +375,42 @@ fn each_model_has_its_own_pooling_and_a_doubtful_shape_stops_the_run() {
     let mean = maps.mean_axis(Axis(1)).unwrap().mean_axis(Axis(1)).unwrap();
     sandbox.write("cnn.npy", npy(maps.view()));
     sandbox.write("vit.safetensors", model(&[("block", tokens.view())], &[]));
-    gives(&sandbox, "x.npy cnn.npy --pool mean --channels-last", cka(&x, &mean));
+    gives(
+        &sandbox,
+        "x.npy cnn.npy --pool mean --channels-last",
+        cka(&x, &mean),
+    );
     let first = tokens.index_axis(Axis(1), 0).to_owned();
     gives(
         &sandbox,
         "cnn.npy vit.safetensors --pool mean --pool 'vit/*=first' --channels-last cnn",
         cka(&mean, &first),
     );
-    gives(&sandbox, "x.npy vit.safetensors --pool 'vit/*=mean' --pool first", cka(&x, &first));
-    sandbox.run("compare x.npy cnn.npy --pool mean").expect(2, &["--channels-last"]);
-    sandbox.run("compare x.npy cnn.npy --channels-last --pool first").expect(2, &["feature map"]);
-    sandbox.run("compare x.npy cnn.npy --pool 'vgg/*=mean'").expect(2, &["--pool 'vgg/*' matches no layer"]);
-    sandbox.write("time.npy", npy(tokens.view().permuted_axes([1, 0, 2])));
+    gives(
+        &sandbox,
+        "x.npy vit.safetensors --pool 'vit/*=mean' --pool first",
+        cka(&x, &first),
+    );
     sandbox
-        .run("inspect time.npy")
-        .expect(2, &["first axis is short", "--axes time.npy=sample,token,feature"]);
+        .run("compare x.npy cnn.npy --pool mean")
+        .expect(2, &["--channels-last"]);
+    sandbox
+        .run("compare x.npy cnn.npy --channels-last --pool first")
+        .expect(2, &["feature map"]);
+    sandbox
+        .run("compare x.npy cnn.npy --pool 'vgg/*=mean'")
+        .expect(2, &["--pool 'vgg/*' matches no layer"]);
+    sandbox.write("time.npy", npy(tokens.view().permuted_axes([1, 0, 2])));
+    sandbox.run("inspect time.npy").expect(
+        2,
+        &["first axis is short", "--axes time.npy=sample,token,feature"],
+    );
     sandbox.ok("inspect time.npy --axes time.npy=sample,token,feature");
-    gives(&sandbox, "x.npy time.npy --pool first --axes time.npy=token,sample,feature", cka(&x, &first));
+    gives(
+        &sandbox,
+        "x.npy time.npy --pool first --axes time.npy=token,sample,feature",
+        cka(&x, &first),
+    );
     sandbox.run("compare x.npy time.npy").expect(2, &["second axis"]);
 }
 
@@ -278,18 +426,24 @@ fn a_list_of_ids_that_goes_unused_stops_the_run() {
 
     sandbox.write("net/fc.npy", npy(x.view()));
     sandbox.write("net/shown.txt", ids.join("\n"));
-    sandbox.run("compare net/fc.npy b.csv").expect(2, &["shown.txt", "--ids shown", "--ids none"]);
+    sandbox
+        .run("compare net/fc.npy b.csv")
+        .expect(2, &["shown.txt", "--ids shown", "--ids none"]);
     gives(&sandbox, "net/fc.npy b.csv --ids shown", cka(&x, &y));
     sandbox.write("other/fc.npy", npy(y.slice(s![..;-1, ..])));
     let photos = Vec::from_iter(reversed.iter().map(|id| format!("photos/{id}.JPG")));
     sandbox.write("other/photos.json", serde_json::json!(photos).to_string());
-    sandbox.run("inspect net other").expect(2, &["photos.json", "shown.txt", "--ids none"]);
+    sandbox
+        .run("inspect net other")
+        .expect(2, &["photos.json", "shown.txt", "--ids none"]);
 
     // In one folder, lists are told apart by the files that they are named after.
     sandbox.write("y.npy", npy(y.view()));
     sandbox.write("x_stimuli.txt", ids.join("\n"));
     sandbox.write("y_stimuli.txt", reversed.join("\n"));
-    sandbox.run("compare x.npy y.npy").expect(2, &["x_stimuli.txt", "y_stimuli.txt"]);
+    sandbox
+        .run("compare x.npy y.npy")
+        .expect(2, &["x_stimuli.txt", "y_stimuli.txt"]);
     sandbox.write("y_stimuli.txt", ids.join("\n"));
     gives(&sandbox, "x.npy y.npy", cka(&x, &y));
 }
@@ -298,25 +452,50 @@ fn a_list_of_ids_that_goes_unused_stops_the_run() {
 fn a_column_that_looks_like_ids_stops_the_run() {
     let (sandbox, x, y) = start();
     let numbers = Array2::from_shape_fn((N, 1), |(row, _)| (row * 37 % 101) as f64);
-    sandbox.write("y.csv", table(&y, 0..N, |row| numbers[(row, 0)].to_string()).replacen("id", "coco", 1));
-    sandbox.run("compare x.npy y.csv").expect(2, &["'coco'", "--ids", "--axes y.csv=sample,feature"]);
+    sandbox.write(
+        "y.csv",
+        table(&y, 0..N, |row| numbers[(row, 0)].to_string()).replacen("id", "coco", 1),
+    );
+    sandbox
+        .run("compare x.npy y.csv")
+        .expect(2, &["'coco'", "--ids", "--axes y.csv=sample,feature"]);
     gives(&sandbox, "x.npy y.csv --ids coco", cka(&x, &y));
     let with_column = ndarray::concatenate![Axis(1), numbers / 100.0, y];
+    sandbox.write(
+        "y.csv",
+        table(&y, 0..N, |row| with_column[(row, 0)].to_string()).replacen("id", "target", 1),
+    );
     sandbox
-        .write("y.csv", table(&y, 0..N, |row| with_column[(row, 0)].to_string()).replacen("id", "target", 1));
-    sandbox.run("compare x.npy y.csv").expect(2, &["'target'", "`label`", "--axes"]);
-    gives(&sandbox, "x.npy y.csv --axes y.csv=sample,feature", cka(&x, &with_column));
+        .run("compare x.npy y.csv")
+        .expect(2, &["'target'", "`label`", "--axes"]);
+    gives(
+        &sandbox,
+        "x.npy y.csv --axes y.csv=sample,feature",
+        cka(&x, &with_column),
+    );
 }
 
 #[test]
 fn the_last_layer_is_the_deepest() {
     let (sandbox, layers) = (Sandbox::with_zoo(N, &[5]), related(1, N, &[5, 6, 7, 8]));
     let order = ["conv1", "maxpool", "layer4"];
-    let tensors = Vec::from_iter(order.into_iter().zip(layers[1..].iter().map(|layer| layer.view())));
-    sandbox.write("zoo/resnet.safetensors", model(&tensors, &[("order", order.map(Into::into).into())]));
-    sandbox.run("score zoo -m cka --summary last --out out").expect(0, &["resnet/layer4"]);
+    let tensors = Vec::from_iter(
+        order
+            .into_iter()
+            .zip(layers[1..].iter().map(|layer| layer.view())),
+    );
+    sandbox.write(
+        "zoo/resnet.safetensors",
+        model(&tensors, &[("order", order.map(Into::into).into())]),
+    );
+    sandbox
+        .run("score zoo -m cka --summary last --out out")
+        .expect(0, &["resnet/layer4"]);
     let results = Results::load(sandbox.path("out")).unwrap();
-    assert_eq!((&*results.layers()[3].layer, results.depths()), ("maxpool", vec![0, 0, 2, 1]));
+    assert_eq!(
+        (&*results.layers()[3].layer, results.depths()),
+        ("maxpool", vec![0, 0, 2, 1])
+    );
     assert!(sandbox.text("out/layers.csv").ends_with(",1\n"));
     let last = results.summary(Measure::Cka, Rule::Last).unwrap().values[(0, 1)];
     assert_eq!(last, results.scores(Measure::Cka).unwrap().values()[(0, 2)]);
@@ -326,7 +505,9 @@ fn the_last_layer_is_the_deepest() {
 
     let alphabetical = ["layer.1", "layer.10", "layer.2"]
         .into_iter()
-        .fold(Zoo::builder(), |zoo, name| zoo.array("net", name, layers[0].view()));
+        .fold(Zoo::builder(), |zoo, name| {
+            zoo.array("net", name, layers[0].view())
+        });
     assert_eq!(alphabetical.open().unwrap().depths(), [0, 2, 1]);
 }
 
@@ -340,8 +521,20 @@ fn a_score_that_the_shapes_fix_gets_a_warning() {
     ];
     for (samples, width, measure, warns) in cases {
         let zoo =
-            Zoo::builder().array("", "x", noise(1, samples, width)).array("", "y", noise(2, samples, width));
-        let warnings = Run::new(&zoo.open().unwrap()).measures([measure]).score().unwrap().warnings();
-        assert_eq!(warnings.iter().any(|warning| warning.kind() == WarningKind::Shape), warns, "{measure}");
+            Zoo::builder()
+                .array("", "x", noise(1, samples, width))
+                .array("", "y", noise(2, samples, width));
+        let warnings = Run::new(&zoo.open().unwrap())
+            .measures([measure])
+            .score()
+            .unwrap()
+            .warnings();
+        assert_eq!(
+            warnings
+                .iter()
+                .any(|warning| warning.kind() == WarningKind::Shape),
+            warns,
+            "{measure}"
+        );
     }
 }

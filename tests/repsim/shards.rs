@@ -12,16 +12,24 @@ pub const EVERYTHING: &str = "zoo -m cka,cka-debiased,procrustes,rsa,rsa-euclide
 
 pub fn work(sandbox: &Sandbox, out: &str, stage: &str, shards: &[usize], count: usize) {
     for shard in shards {
-        sandbox
-            .ok(&format!("work {out} --stage {stage} --shard {shard}/{count} --threads {}", 1 + shard % 3));
+        sandbox.ok(&format!(
+            "work {out} --stage {stage} --shard {shard}/{count} --threads {}",
+            1 + shard % 3
+        ));
     }
 }
 
 fn shards_in_any_order_give_the_same_bits(device: Device) {
     let sandbox = Sandbox::with_zoo(100, &[30, 120, 7, 64, 20]);
     for (name, asked) in [
-        ("intervals", "cka,cka-debiased,procrustes,rsa,rsa-euclidean-pearson --bootstrap 20 --precision f16"),
-        ("tests", "cka,cka-rbf,distance-correlation,rsa-cosine-rho-a,mutual-knn,svcca --permutations 4"),
+        (
+            "intervals",
+            "cka,cka-debiased,procrustes,rsa,rsa-euclidean-pearson --bootstrap 20 --precision f16",
+        ),
+        (
+            "tests",
+            "cka,cka-rbf,distance-correlation,rsa-cosine-rho-a,mutual-knn,svcca --permutations 4",
+        ),
     ] {
         let flags = format!("zoo -m {asked} --tile 32 --device {device} --seed 1");
         sandbox.ok(&format!("score {flags} --threads 1 --out {name}"));
@@ -46,7 +54,11 @@ fn several_emulated_gpus_give_the_bits_of_one() {
     let run = |visible: &str, out: &str| {
         let mut command = sandbox.command(&format!("score {EVERYTHING} --device cuda --out {out}"));
         Outcome::of(
-            command.env("REPSIM_EMULATOR_DEVICES", "4").env("CUDA_VISIBLE_DEVICES", visible).spawn().unwrap(),
+            command
+                .env("REPSIM_EMULATOR_DEVICES", "4")
+                .env("CUDA_VISIBLE_DEVICES", visible)
+                .spawn()
+                .unwrap(),
         )
         .expect(0, &[])
         .stderr
@@ -124,7 +136,12 @@ fn a_signal_saves_progress_in_one_file_and_exits_75() {
         signal(&child, number);
         Outcome::of(child).expect(75, &["progress is saved"]);
         assert_eq!(checkpoints(&sandbox, "cut", "score").len(), 1);
-        assert!(sandbox.ok("status cut").stdout.contains(&format!("score: {} of", done())));
+        assert!(
+            sandbox
+                .ok("status cut")
+                .stdout
+                .contains(&format!("score: {} of", done()))
+        );
     }
     sandbox.ok(&line("cut"));
     assert_eq!(sandbox.bits("whole"), sandbox.bits("cut"));

@@ -31,8 +31,10 @@ fn wait_for_an_empty_queue() {
 fn planned(out: &str) -> Sandbox {
     let sandbox = Sandbox::with_zoo(4000, &[300, 300, 200]);
     std::fs::rename(sandbox.path("zoo"), sandbox.path(ZOO)).unwrap();
-    let flags =
-        format!("{} -m cka,rsa,rsa-euclidean-pearson --tile 64 --device cpu", shlex::try_quote(ZOO).unwrap());
+    let flags = format!(
+        "{} -m cka,rsa,rsa-euclidean-pearson --tile 64 --device cpu",
+        shlex::try_quote(ZOO).unwrap()
+    );
     sandbox.ok(&format!("score {flags} --out whole"));
     sandbox.ok(&format!("plan {flags} --out {}", shlex::try_quote(out).unwrap()));
     sandbox
@@ -48,7 +50,10 @@ fn an_array_with_requeued_tasks_merges_to_the_same_bits() {
         shlex::try_quote(&out).unwrap()
     );
     let submitted = sandbox.ok(&line).stdout;
-    let jobs: Vec<&str> = submitted.lines().map(|line| line.rsplit(' ').next().unwrap()).collect();
+    let jobs: Vec<&str> = submitted
+        .lines()
+        .map(|line| line.rsplit(' ').next().unwrap())
+        .collect();
     assert!(slurm(&format!("scontrol show job {}", jobs[2])).contains("Comment=a b"));
     let log = |task: usize| {
         std::fs::read_to_string(sandbox.path(&format!("{out}/slurm/score-{}_{task}.log", jobs[1])))
@@ -88,10 +93,15 @@ fn workers_find_their_shards_in_slurms_variables() {
     let sandbox = Sandbox::with_zoo(200, &[30, 20, 10, 5]);
     sandbox.ok("score zoo -m cka,rsa --tile 32 --device cpu --out whole");
     sandbox.ok("plan zoo -m cka,rsa --tile 32 --device cpu --out cut");
-    let (folder, work) = (sandbox.path(""), format!("{} work cut --stage", env!("CARGO_BIN_EXE_repsim")));
+    let (folder, work) = (
+        sandbox.path(""),
+        format!("{} work cut --stage", env!("CARGO_BIN_EXE_repsim")),
+    );
     slurm(&format!("srun --mem=500M -D {folder:?} -n 3 {work} prepare"));
     assert_eq!(crate::shards::checkpoints(&sandbox, "cut", "prepare").len(), 3);
-    slurm(&format!("sbatch --mem=500M -D {folder:?} --wait --array=1-2 --wrap '{work} score'"));
+    slurm(&format!(
+        "sbatch --mem=500M -D {folder:?} --wait --array=1-2 --wrap '{work} score'"
+    ));
     assert_eq!(crate::shards::checkpoints(&sandbox, "cut", "score").len(), 2);
     sandbox.ok("merge cut");
     assert_eq!(sandbox.bits("whole"), sandbox.bits("cut"));
@@ -101,30 +111,46 @@ fn workers_find_their_shards_in_slurms_variables() {
 fn a_gpu_plan_needs_no_gpu_and_asks_slurm_for_one() {
     let sandbox = Sandbox::with_zoo(50, &[3, 3]);
     Outcome::of(
-        sandbox.command("plan zoo --device cuda --out out").env("CUDA_VISIBLE_DEVICES", "").spawn().unwrap(),
+        sandbox
+            .command("plan zoo --device cuda --out out")
+            .env("CUDA_VISIBLE_DEVICES", "")
+            .spawn()
+            .unwrap(),
     )
     .expect(0, &[]);
     sandbox.ok("slurm out --shards 1");
-    assert!(sandbox.text("out/slurm/score.sbatch").contains("#SBATCH --gres=gpu:1\n"));
+    assert!(
+        sandbox
+            .text("out/slurm/score.sbatch")
+            .contains("#SBATCH --gres=gpu:1\n")
+    );
     sandbox.ok("slurm out --shards 1 -- --gpus=h100:2 --mem=9G");
     assert!(
-        !["--gres", "--mem"].iter().any(|option| sandbox.text("out/slurm/score.sbatch").contains(option))
+        !["--gres", "--mem"]
+            .iter()
+            .any(|option| sandbox.text("out/slurm/score.sbatch").contains(option))
     );
     sandbox.write("out/slurm/submit.sh", "mine");
-    sandbox.run("slurm out --shards 1").expect(2, &["submit.sh", "will not overwrite"]);
+    sandbox
+        .run("slurm out --shards 1")
+        .expect(2, &["submit.sh", "will not overwrite"]);
 }
 
 /// Submits with `line`, and gives what Slurm knows of each job.
 fn submitted(line: &mut Command) -> Vec<String> {
     let printed = Outcome::of(line.spawn().unwrap()).expect(0, &[]).stdout;
     let jobs = Vec::from_iter(printed.lines().map(|line| line.rsplit(' ').next().unwrap()));
-    let shown = jobs.iter().map(|job| slurm(&format!("scontrol show job {job}"))).collect();
+    let shown = jobs
+        .iter()
+        .map(|job| slurm(&format!("scontrol show job {job}")))
+        .collect();
     slurm(&format!("scancel {}", jobs.join(" ")));
     shown
 }
 
 fn gpus_of(job: &str) -> bool {
-    job.lines().any(|line| line.trim().starts_with("TresPer") && line.contains("gpu"))
+    job.lines()
+        .any(|line| line.trim().starts_with("TresPer") && line.contains("gpu"))
 }
 
 #[test]
@@ -149,7 +175,8 @@ fn on_slurm_each_stage_gets_its_own_options() {
             "{asked}: {jobs:#?}"
         );
         assert!(
-            jobs.iter().all(|job| job.contains("tmp:10G") == asked.contains("tmp")),
+            jobs.iter()
+                .all(|job| job.contains("tmp:10G") == asked.contains("tmp")),
             "{asked}: {jobs:#?}"
         );
         assert!(
@@ -164,16 +191,34 @@ fn on_slurm_each_stage_gets_its_own_options() {
     let real = slurm("which sbatch");
     sandbox.write(
         "bin/sbatch",
-        format!("#!/bin/sh\necho 'Welcome; 2 nodes are down'\n{} \"$@\"\necho 'Quota: 80'\n", real.trim()),
+        format!(
+            "#!/bin/sh\necho 'Welcome; 2 nodes are down'\n{} \"$@\"\necho 'Quota: 80'\n",
+            real.trim()
+        ),
     );
     slurm(&format!("chmod +x {:?}", sandbox.path("bin/sbatch")));
     let script = sandbox.text("out/slurm/score.sbatch");
-    let hint = script.lines().nth(1).unwrap().rsplit_once(": ").unwrap().1.replace("2,5", "0,2");
+    let hint = script
+        .lines()
+        .nth(1)
+        .unwrap()
+        .rsplit_once(": ")
+        .unwrap()
+        .1
+        .replace("2,5", "0,2");
     let mut shell = Command::new("sh");
-    shell.args(["-c", &hint]).current_dir(sandbox.path("out/slurm")).stdout(std::process::Stdio::piped());
-    let jobs = submitted(
-        shell.env("PATH", format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap())),
-    );
+    shell
+        .args(["-c", &hint])
+        .current_dir(sandbox.path("out/slurm"))
+        .stdout(std::process::Stdio::piped());
+    let jobs = submitted(shell.env(
+        "PATH",
+        format!(
+            "{}:{}",
+            sandbox.path("bin").display(),
+            std::env::var("PATH").unwrap()
+        ),
+    ));
     assert!(
         jobs.len() == 2 && jobs[0].contains("Comment=second") && jobs[0].contains("ArrayTaskId=0,2%2"),
         "{jobs:#?}"
@@ -191,7 +236,11 @@ fn on_slurm_a_job_ignores_the_tasks_that_it_was_submitted_from() {
         format!("sbatch --wait --mem=500M -n 1 -o log --wrap 'exec {program} work cut --stage prepare'");
     sandbox.write("outer.sh", format!("if [ $SLURM_PROCID = 1 ]; then {submit}; fi"));
     slurm(&format!("srun --mem=500M -D {folder:?} -n 2 sh outer.sh"));
-    assert!(sandbox.text("log").contains("shard 0/1 of"), "{}", sandbox.text("log"));
+    assert!(
+        sandbox.text("log").contains("shard 0/1 of"),
+        "{}",
+        sandbox.text("log")
+    );
 }
 
 #[test]
@@ -200,8 +249,14 @@ fn on_slurm_the_budget_follows_the_memory_per_gpu() {
     let sandbox = Sandbox::with_zoo(50, &[3, 3]);
     let (folder, program) = (sandbox.path(""), env!("CARGO_BIN_EXE_repsim"));
     let plan = format!("{program} plan zoo --device cpu --out out");
-    slurm(&format!("sbatch --wait --gres=gpu:2 --mem-per-gpu=250M -D {folder:?} -o log --wrap '{plan}'"));
-    assert!(sandbox.text("log").contains("a budget of 400.0 MiB"), "{}", sandbox.text("log"));
+    slurm(&format!(
+        "sbatch --wait --gres=gpu:2 --mem-per-gpu=250M -D {folder:?} -o log --wrap '{plan}'"
+    ));
+    assert!(
+        sandbox.text("log").contains("a budget of 400.0 MiB"),
+        "{}",
+        sandbox.text("log")
+    );
 }
 
 #[test]
@@ -216,14 +271,26 @@ fn on_slurm_a_task_without_progress_stops_after_two_rounds() {
     let script = sandbox.text("out/slurm/prepare.sbatch");
     sandbox.write(
         "out/slurm/prepare.sbatch",
-        script.replace(env!("CARGO_BIN_EXE_repsim"), sandbox.path("slow").to_str().unwrap()),
+        script.replace(
+            env!("CARGO_BIN_EXE_repsim"),
+            sandbox.path("slow").to_str().unwrap(),
+        ),
     );
-    sandbox.run("slurm out --shards 1").expect(2, &["prepare.sbatch", "will not overwrite"]);
+    sandbox
+        .run("slurm out --shards 1")
+        .expect(2, &["prepare.sbatch", "will not overwrite"]);
     slurm(&format!("bash {:?}", sandbox.path("out/slurm/submit.sh")));
     wait_for_an_empty_queue();
-    let log = sandbox.list("out/slurm").into_iter().find(|name| name.ends_with(".log")).unwrap();
+    let log = sandbox
+        .list("out/slurm")
+        .into_iter()
+        .find(|name| name.ends_with(".log"))
+        .unwrap();
     let log = sandbox.text(&format!("out/slurm/{log}"));
-    assert!(log.matches("round\n").count() == 2 && log.contains("longer --time"), "{log}");
+    assert!(
+        log.matches("round\n").count() == 2 && log.contains("longer --time"),
+        "{log}"
+    );
 }
 
 #[test]

@@ -11,13 +11,22 @@ type Module = Vec<String>;
 fn modules(folder: &Path, parent: &[String], all: &mut BTreeMap<Module, String>) {
     for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
         let stem = path.file_stem().unwrap().display().to_string();
-        let own = if ["mod", "lib"].contains(&&*stem) { parent.to_vec() } else { [parent, &[stem]].concat() };
+        let own = if ["mod", "lib"].contains(&&*stem) {
+            parent.to_vec()
+        } else {
+            [parent, &[stem]].concat()
+        };
         if path.is_dir() {
             modules(&path, &own, all);
         } else if path.extension().is_some_and(|extension| extension == "rs") {
             let text = std::fs::read_to_string(path).unwrap();
             let lines = text.lines().take_while(|line| *line != "#[cfg(test)]");
-            all.insert(own, lines.flat_map(|line| [line.split("//").next().unwrap(), " "]).collect());
+            all.insert(
+                own,
+                lines
+                    .flat_map(|line| [line.split("//").next().unwrap(), " "])
+                    .collect(),
+            );
         }
     }
 }
@@ -27,8 +36,10 @@ fn paths(source: &str) -> Vec<Module> {
     let (mut found, mut prefixes, mut rest) = (Vec::new(), vec![Module::new()], source);
     let mut path = Module::new();
     while let Some(first) = rest.chars().next() {
-        let (word, after) =
-            rest.split_at(rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len()));
+        let (word, after) = rest.split_at(
+            rest.find(|c: char| !c.is_alphanumeric() && c != '_')
+                .unwrap_or(rest.len()),
+        );
         path.extend((!word.is_empty()).then(|| word.to_owned()));
         if let Some(inside) = after.strip_prefix("::{") {
             prefixes.push([prefixes[prefixes.len() - 1].clone(), std::mem::take(&mut path)].concat());
@@ -50,9 +61,15 @@ fn paths(source: &str) -> Vec<Module> {
 fn imports(source: &Path) -> BTreeSet<(Module, Module)> {
     let mut all = BTreeMap::new();
     modules(source, &[], &mut all);
-    let paths: BTreeMap<_, _> = all.iter().map(|(module, source)| (module, paths(source))).collect();
+    let paths: BTreeMap<_, _> = all
+        .iter()
+        .map(|(module, source)| (module, paths(source)))
+        .collect();
     let mut pairs = BTreeSet::new();
-    for (module, path) in paths.iter().flat_map(|(module, own)| own.iter().map(move |path| (*module, path))) {
+    for (module, path) in paths
+        .iter()
+        .flat_map(|(module, own)| own.iter().map(move |path| (*module, path)))
+    {
         let climbs = path.iter().take_while(|word| *word == "super").count();
         let (base, below) = if path[0] == "crate" {
             (&module[..0], &path[1..])
@@ -70,9 +87,15 @@ fn imports(source: &Path) -> BTreeSet<(Module, Module)> {
             .iter()
             .filter(|own| own.len() > 1 && own.last() == target.last());
         let children = passed_on.map(|own| [&module[..shared], &own[..1]].concat());
-        let owner = [target.clone()].into_iter().chain(children).find(|child| all.contains_key(child));
-        pairs
-            .extend(owner.filter(|_| module.len() > shared).map(|owner| (module[..=shared].to_vec(), owner)));
+        let owner = [target.clone()]
+            .into_iter()
+            .chain(children)
+            .find(|child| all.contains_key(child));
+        pairs.extend(
+            owner
+                .filter(|_| module.len() > shared)
+                .map(|owner| (module[..=shared].to_vec(), owner)),
+        );
     }
     pairs
 }
@@ -81,8 +104,10 @@ fn imports(source: &Path) -> BTreeSet<(Module, Module)> {
 fn circles(mut pairs: BTreeSet<(Module, Module)>) -> BTreeSet<(Module, Module)> {
     pairs.retain(|(from, to)| from != to);
     loop {
-        let (before, importing) =
-            (pairs.len(), BTreeSet::from_iter(pairs.iter().map(|(from, _)| from.clone())));
+        let (before, importing) = (
+            pairs.len(),
+            BTreeSet::from_iter(pairs.iter().map(|(from, _)| from.clone())),
+        );
         pairs.retain(|(_, to)| importing.contains(to));
         if pairs.len() == before {
             return pairs;
@@ -92,7 +117,10 @@ fn circles(mut pairs: BTreeSet<(Module, Module)>) -> BTreeSet<(Module, Module)> 
 
 #[test]
 fn no_modules_import_each_other_in_a_circle() {
-    let crates = repository("crates").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let crates = repository("crates")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     for source in crates.chain([repository("")]).map(|folder| folder.join("src")) {
         assert_eq!(circles(imports(&source)), BTreeSet::new(), "{}", source.display());
     }
@@ -106,21 +134,39 @@ fn no_modules_import_each_other_in_a_circle() {
 
 #[test]
 fn data_moves_one_way_through_the_engine() {
-    let order = ["request", "prepare", "routes", "measures", "inference", "plan", "run", "results", "matrix"];
+    let order = [
+        "request",
+        "prepare",
+        "routes",
+        "measures",
+        "inference",
+        "plan",
+        "run",
+        "results",
+        "matrix",
+    ];
     let place = |module: &Module| order.iter().position(|name| *name == module[0]).unwrap();
     let pairs = imports(&repository("crates/repsim-engine/src"));
     assert!(pairs.len() > order.len());
-    pairs.iter().for_each(|(from, to)| assert!(place(from) >= place(to), "{from:?} imports {to:?}"));
+    pairs
+        .iter()
+        .for_each(|(from, to)| assert!(place(from) >= place(to), "{from:?} imports {to:?}"));
 }
 
 #[test]
 fn the_command_and_python_use_only_the_library() {
     let mut all = BTreeMap::new();
     modules(&repository("src/cli"), &["cli".into()], &mut all);
-    modules(&repository("crates/repsim-python/src"), &["python".into()], &mut all);
+    modules(
+        &repository("crates/repsim-python/src"),
+        &["python".into()],
+        &mut all,
+    );
     for (module, source) in all {
         assert!(
-            !paths(&source).iter().any(|path| path.len() > 1 && path[0].starts_with("repsim_")),
+            !paths(&source)
+                .iter()
+                .any(|path| path.len() > 1 && path[0].starts_with("repsim_")),
             "{module:?}"
         );
     }

@@ -45,7 +45,10 @@ impl Study {
     fn right(&self, parts: &[usize]) -> f64 {
         let options = Options::new().rdm(RdmSide::Against);
         let means = self.rdms.select(Axis(1), parts).mean_axis(Axis(1)).unwrap();
-        means.outer_iter().map(|rdm| compare(&self.x, &rdm.to_owned(), Measure::RSA, &options)).sum::<f64>()
+        means
+            .outer_iter()
+            .map(|rdm| compare(&self.x, &rdm.to_owned(), Measure::RSA, &options))
+            .sum::<f64>()
             / SUBJECTS as f64
     }
 
@@ -76,7 +79,11 @@ impl Study {
         assert_eq!(rankings.len(), targets.len());
         for (ranking, &(target, parts)) in rankings.iter().zip(targets) {
             assert_eq!((&*ranking.target, ranking.subjects), (target, Some(SUBJECTS)));
-            assert_within([ranking.models[0].mean.unwrap() - self.right(parts)], 2e-5, target);
+            assert_within(
+                [ranking.models[0].mean.unwrap() - self.right(parts)],
+                2e-5,
+                target,
+            );
         }
     }
 }
@@ -85,22 +92,50 @@ impl Study {
 fn a_stack_with_two_axes_needs_their_names() {
     let study = Study::new();
     study.sandbox.write("meg.npy", npy(study.rdms.view()));
-    study.sandbox.write("matlab.npy", npy(study.rdms.view().reversed_axes()));
-    study.stops("meg.npy --subjects", "--axes meg.npy=subject,repeat,sample,sample");
-    study.stops("matlab.npy --subjects", "--axes matlab.npy=sample,sample,subject,repeat");
-    study.stops("meg.npy --subjects --axes layer,time,sample,sample", "times, and not subjects");
+    study
+        .sandbox
+        .write("matlab.npy", npy(study.rdms.view().reversed_axes()));
+    study.stops(
+        "meg.npy --subjects",
+        "--axes meg.npy=subject,repeat,sample,sample",
+    );
+    study.stops(
+        "matlab.npy --subjects",
+        "--axes matlab.npy=sample,sample,subject,repeat",
+    );
+    study.stops(
+        "meg.npy --subjects --axes layer,time,sample,sample",
+        "times, and not subjects",
+    );
     study.ranks("meg.npy --axes subject,repeat,sample,sample", &[("meg", &[0, 1])]);
-    study.ranks("meg.npy --axes subject,time,sample,sample", &[("meg/time=0", &[0]), ("meg/time=1", &[1])]);
+    study.ranks(
+        "meg.npy --axes subject,time,sample,sample",
+        &[("meg/time=0", &[0]), ("meg/time=1", &[1])],
+    );
     study.ranks(
         "matlab.npy --axes sample,sample,time,subject",
         &[("matlab/time=0", &[0]), ("matlab/time=1", &[1])],
     );
 
-    let zoo = Zoo::builder().array("", "x", study.x.view()).rdm(RdmSide::Against);
-    let stack = zoo.clone().against_array("", "meg", study.rdms.view()).open().unwrap();
-    let refusal =
-        Run::new(&stack).measures([Measure::RSA]).options(Options::new().subjects(true)).score().unwrap_err();
-    assert!(refusal.to_string().contains("`axes(meg=subject,repeat,sample,sample)`"), "{refusal}");
+    let zoo = Zoo::builder()
+        .array("", "x", study.x.view())
+        .rdm(RdmSide::Against);
+    let stack = zoo
+        .clone()
+        .against_array("", "meg", study.rdms.view())
+        .open()
+        .unwrap();
+    let refusal = Run::new(&stack)
+        .measures([Measure::RSA])
+        .options(Options::new().subjects(true))
+        .score()
+        .unwrap_err();
+    assert!(
+        refusal
+            .to_string()
+            .contains("`axes(meg=subject,repeat,sample,sample)`"),
+        "{refusal}"
+    );
     let times = Some(vec!["0.1".into(), "0.2".into()]);
     let named = Activations::from(study.rdms.view()).dimensions([
         ("subject", None),
@@ -110,12 +145,21 @@ fn a_stack_with_two_axes_needs_their_names() {
     ]);
     let regions = Activations::dict([0, 1].map(|part| (PARTS[part], study.rdms.index_axis(Axis(1), part))));
     let cases = [
-        (zoo.clone().against_array("", "meg", named), ["meg/time=0.1", "meg/time=0.2"]),
+        (
+            zoo.clone().against_array("", "meg", named),
+            ["meg/time=0.1", "meg/time=0.2"],
+        ),
         (zoo.against_tree(regions).subjects(true), PARTS),
     ];
     for (zoo, [first, second]) in cases {
-        let results = Run::new(&zoo.open().unwrap()).measures([Measure::RSA]).score().unwrap();
-        study.check(&results.rank(Measure::RSA, By::Model).unwrap(), &[(first, &[0]), (second, &[1])]);
+        let results = Run::new(&zoo.open().unwrap())
+            .measures([Measure::RSA])
+            .score()
+            .unwrap();
+        study.check(
+            &results.rank(Measure::RSA, By::Model).unwrap(),
+            &[(first, &[0]), (second, &[1])],
+        );
     }
 }
 
@@ -124,13 +168,23 @@ fn files_of_regions_and_sessions_need_fields() {
     let study = Study::new();
     for (subject, part) in Study::cells() {
         let bytes = npy(study.rdm(subject, part).view());
-        study.sandbox.write(&format!("flat/sub-0{subject}_{}.npy", PARTS[part]), &bytes);
+        study
+            .sandbox
+            .write(&format!("flat/sub-0{subject}_{}.npy", PARTS[part]), &bytes);
         study.sandbox.write(
-            &format!("sessions/{}{}.npy", ["AB", "CD", "EF"][subject], ["_first", "_second"][part]),
+            &format!(
+                "sessions/{}{}.npy",
+                ["AB", "CD", "EF"][subject],
+                ["_first", "_second"][part]
+            ),
             &bytes,
         );
-        study.sandbox.write(&format!("people/S{subject}/{}.npy", PARTS[part]), &bytes);
-        study.sandbox.write(&format!("regions/{}/sub-0{subject}.npy", PARTS[part]), &bytes);
+        study
+            .sandbox
+            .write(&format!("people/S{subject}/{}.npy", PARTS[part]), &bytes);
+        study
+            .sandbox
+            .write(&format!("regions/{}/sub-0{subject}.npy", PARTS[part]), &bytes);
     }
     for folder in ["flat", "sessions", "people"] {
         study.stops(&format!("{folder} --subjects"), "{subject}");
@@ -152,20 +206,28 @@ fn files_of_regions_and_sessions_need_fields() {
     // The first subject's file lacks a region.
     for subject in 0..SUBJECTS {
         let rdms = [0, 1].map(|part| (PARTS[part], study.rdms.slice(s![subject, part, .., ..])));
-        study
-            .sandbox
-            .write(&format!("each/sub-{subject}.safetensors"), model(&rdms[..2.min(1 + subject)], &[]));
+        study.sandbox.write(
+            &format!("each/sub-{subject}.safetensors"),
+            model(&rdms[..2.min(1 + subject)], &[]),
+        );
     }
     study.ranks("each/sub-{subject}.safetensors:IT", &[("each/IT", &[0])]);
 
     // Workers read the fields again.
     study.sandbox.ok("plan x.npy --against flat/sub-{subject}_{region}.npy --rdm against -m rsa --device cpu --out planned");
-    for line in ["work planned --stage prepare", "work planned --stage score", "merge planned"] {
+    for line in [
+        "work planned --stage prepare",
+        "work planned --stage score",
+        "merge planned",
+    ] {
         study.sandbox.ok(line);
     }
     assert!(study.sandbox.text("planned/against.csv").ends_with(",V1,02\n"));
     study.check(
-        &Results::load(study.sandbox.path("planned")).unwrap().rank(Measure::RSA, By::Model).unwrap(),
+        &Results::load(study.sandbox.path("planned"))
+            .unwrap()
+            .rank(Measure::RSA, By::Model)
+            .unwrap(),
         by_region,
     );
 }
@@ -179,34 +241,64 @@ fn axes_may_run_over_the_names_of_arrays_and_columns() {
     );
     study.sandbox.write(
         "keys.safetensors",
-        model(&Vec::from_iter(named.iter().map(|(name, rdm)| (&**name, rdm.view()))), &[]),
+        model(
+            &Vec::from_iter(named.iter().map(|(name, rdm)| (&**name, rdm.view()))),
+            &[],
+        ),
     );
     let columns = Vec::from_iter(named.iter().map(|(_, rdm)| condensed(rdm)));
     let row =
         |pair: usize| Vec::from_iter(columns.iter().map(|column| column[pair].to_string())).join(",") + "\n";
     let header = Vec::from_iter(named.iter().map(|(name, _)| &**name)).join(",");
-    study
-        .sandbox
-        .write("table.csv", format!("{header}\n{}", (0..columns[0].len()).map(row).collect::<String>()));
-    for (file, stem, rdm) in [("keys.safetensors", "keys", "sample,sample"), ("table.csv", "table", "pair")] {
-        study.stops(&format!("{file} --subjects"), &format!("--axes {file}=subject,repeat,{rdm}"));
-        study.ranks(&format!("{file} --axes {file}=subject,repeat,{rdm}"), &[(stem, &[0, 1])]);
+    study.sandbox.write(
+        "table.csv",
+        format!("{header}\n{}", (0..columns[0].len()).map(row).collect::<String>()),
+    );
+    for (file, stem, rdm) in [
+        ("keys.safetensors", "keys", "sample,sample"),
+        ("table.csv", "table", "pair"),
+    ] {
+        study.stops(
+            &format!("{file} --subjects"),
+            &format!("--axes {file}=subject,repeat,{rdm}"),
+        );
+        study.ranks(
+            &format!("{file} --axes {file}=subject,repeat,{rdm}"),
+            &[(stem, &[0, 1])],
+        );
         let [it, v1] = PARTS.map(|part| format!("{stem}/layer={part}"));
-        study.ranks(&format!("{file} --axes {file}=subject,layer,{rdm}"), &[(&it, &[0]), (&v1, &[1])]);
-        study.sandbox.ok(&study.line(&format!("{file} --axes {file}=subject,{rdm}")));
+        study.ranks(
+            &format!("{file} --axes {file}=subject,layer,{rdm}"),
+            &[(&it, &[0]), (&v1, &[1])],
+        );
+        study
+            .sandbox
+            .ok(&study.line(&format!("{file} --axes {file}=subject,{rdm}")));
     }
     let stacks = [0, 1].map(|part| (PARTS[part], study.rdms.index_axis(Axis(1), part)));
     study.sandbox.write("brain.safetensors", model(&stacks, &[]));
-    study.stops("brain.safetensors --subjects", "--axes brain.safetensors=subject,sample,sample");
-    study.ranks("brain.safetensors --axes subject,sample,sample", &[("brain/IT", &[0]), ("brain/V1", &[1])]);
+    study.stops(
+        "brain.safetensors --subjects",
+        "--axes brain.safetensors=subject,sample,sample",
+    );
+    study.ranks(
+        "brain.safetensors --axes subject,sample,sample",
+        &[("brain/IT", &[0]), ("brain/V1", &[1])],
+    );
 }
 
 #[test]
 fn only_names_that_may_repeat_a_subject_stop_the_run() {
     let study = Study::new();
     let open = |names: &str| {
-        let zoo = Zoo::builder().array("", "x", study.x.view()).rdm(RdmSide::Against).subjects(true);
-        names.split(' ').fold(zoo, |zoo, name| zoo.against_array("IT", name, study.rdm(0, 0))).open()
+        let zoo = Zoo::builder()
+            .array("", "x", study.x.view())
+            .rdm(RdmSide::Against)
+            .subjects(true);
+        names
+            .split(' ')
+            .fold(zoo, |zoo, name| zoo.against_array("IT", name, study.rdm(0, 0)))
+            .open()
     };
     let distinct = [
         "sub-01 sub-02 sub-10",
@@ -229,7 +321,14 @@ fn only_names_that_may_repeat_a_subject_stop_the_run() {
         "sub-01_V1 sub-01_IT",
     ];
     for names in crossed {
-        assert!(open(names).err().unwrap().to_string().contains("not one for each subject"), "{names}");
+        assert!(
+            open(names)
+                .err()
+                .unwrap()
+                .to_string()
+                .contains("not one for each subject"),
+            "{names}"
+        );
     }
 }
 
@@ -238,14 +337,33 @@ fn only_names_that_may_repeat_a_subject_stop_the_run() {
 fn published_brain_data_has_four_people_in_two_sessions() {
     let folder =
         std::path::PathBuf::from(std::env::var_os("REPSIM_BRAIN_DATA").unwrap()).join("kriegeskorte92");
-    let zoo = Zoo::builder().files([folder.join("92_modelRDMs.mat:animacy")]).rdm(RdmSide::Both);
+    let zoo = Zoo::builder()
+        .files([folder.join("92_modelRDMs.mat:animacy")])
+        .rdm(RdmSide::Both);
     let zoo = zoo.against_files([folder.join("92_brainRDMs.mat")]);
     assert!(
-        zoo.clone().subjects(true).open().err().unwrap().to_string().contains("subject,repeat,sample,sample")
+        zoo.clone()
+            .subjects(true)
+            .open()
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("subject,repeat,sample,sample")
     );
-    let zoo = zoo.axes("92_brainRDMs.mat=subject,repeat,sample,sample").open().unwrap();
-    assert_eq!(Vec::from_iter(zoo.against().into_iter().map(|name| name.layer)), ["BE", "KO", "SN", "TI"]);
-    let scores = Run::new(&zoo).measures([Measure::RSA]).score().unwrap().scores(Measure::RSA).unwrap();
+    let zoo = zoo
+        .axes("92_brainRDMs.mat=subject,repeat,sample,sample")
+        .open()
+        .unwrap();
+    assert_eq!(
+        Vec::from_iter(zoo.against().into_iter().map(|name| name.layer)),
+        ["BE", "KO", "SN", "TI"]
+    );
+    let scores = Run::new(&zoo)
+        .measures([Measure::RSA])
+        .score()
+        .unwrap()
+        .scores(Measure::RSA)
+        .unwrap();
     // From SciPy, on each person's mean RDM.
     assert_within([scores.values().mean().unwrap() - 0.386_219_673], 2e-5, "animacy");
 }

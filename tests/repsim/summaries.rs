@@ -11,9 +11,17 @@ use crate::harness::*;
 fn scored(layers: &[Array2<f64>], split: usize, measure: Measure, shuffles: Permutations) -> Results {
     let mut zoo = Zoo::builder().threads(1).memory(1 << 30);
     for (place, layer) in layers.iter().enumerate() {
-        zoo = zoo.array(if place < split { "a" } else { "b" }, place.to_string(), layer.view());
+        zoo = zoo.array(
+            if place < split { "a" } else { "b" },
+            place.to_string(),
+            layer.view(),
+        );
     }
-    let options = Options::new().device(Device::Cpu).precision(Precision::F64).threads(1).memory(1 << 30);
+    let options = Options::new()
+        .device(Device::Cpu)
+        .precision(Precision::F64)
+        .threads(1)
+        .memory(1 << 30);
     Run::new(&zoo.open().unwrap())
         .measures([measure])
         .options(options.permutations(shuffles))
@@ -42,7 +50,11 @@ fn every_summary_and_its_test_follow_their_definitions() {
         let results = scored(&layers, 3, measure, Permutations::new(59).seed(4));
         let in_order = |order: Vec<usize>| {
             let score = |(a, b): (usize, usize)| {
-                reference::score(measure, layers[a].view(), layers[3 + b].select(Axis(0), &order).view())
+                reference::score(
+                    measure,
+                    layers[a].view(),
+                    layers[3 + b].select(Axis(0), &order).view(),
+                )
             };
             Array2::from_shape_fn((3, 5), |pair| about.closeness(score(pair)))
         };
@@ -57,7 +69,10 @@ fn every_summary_and_its_test_follow_their_definitions() {
             let summary = results.summary(measure, rule).unwrap();
             let chance = summary.chances.unwrap()[(0, 1)];
             assert_within(
-                [summary.values[(0, 1)] - about.closeness(real), chance.mean - about.closeness(mean)],
+                [
+                    summary.values[(0, 1)] - about.closeness(real),
+                    chance.mean - about.closeness(mean),
+                ],
                 1e-9,
                 rule,
             );
@@ -77,8 +92,14 @@ fn every_summary_and_its_test_follow_their_definitions() {
             }
             calibrated_scores.push(chance.calibrated);
         }
-        assert_eq!(calibrated_scores.iter().all(|score| score.is_nan()), !about.higher_is_closer);
-        assert_eq!(calibrated_scores.iter().any(|&score| score > 0.2), about.higher_is_closer);
+        assert_eq!(
+            calibrated_scores.iter().all(|score| score.is_nan()),
+            !about.higher_is_closer
+        );
+        assert_eq!(
+            calibrated_scores.iter().any(|&score| score > 0.2),
+            about.higher_is_closer
+        );
     }
 }
 
@@ -95,7 +116,10 @@ fn the_summaries_of_unrelated_models_are_calibrated_to_zero() {
             *findings += u64::from(chance.p_value <= 0.05);
         }
     }
-    println!("false findings of {:?} in {TRIALS} trials: {findings:?}", Rule::ALL);
+    println!(
+        "false findings of {:?} in {TRIALS} trials: {findings:?}",
+        Rule::ALL
+    );
     assert!(findings.iter().all(|&count| (30..=70).contains(&count)));
 }
 
@@ -113,22 +137,36 @@ fn a_model_that_is_read_in_several_blocks_has_the_same_summaries() {
             rule,
         );
     }
-    assert_eq!(results.summary(Measure::Cka, Rule::Last).unwrap().values[(0, 1)], scores[(399, 99)]);
+    assert_eq!(
+        results.summary(Measure::Cka, Rule::Last).unwrap().values[(0, 1)],
+        scores[(399, 99)]
+    );
 }
 
 #[test]
 fn the_command_prints_each_summarys_test() {
     let sandbox = Sandbox::new();
     for (place, layer) in related(1, 30, &[4; 5]).iter().enumerate() {
-        sandbox.write(&format!("zoo/{}/{place}.npy", ["a", "b"][place / 3]), npy(layer.view()));
+        sandbox.write(
+            &format!("zoo/{}/{place}.npy", ["a", "b"][place / 3]),
+            npy(layer.view()),
+        );
     }
-    let printed = sandbox.ok("score zoo -m cka --permutations 39 --summary max --out out").stdout;
+    let printed = sandbox
+        .ok("score zoo -m cka --permutations 39 --summary max --out out")
+        .stdout;
     let chance = Results::load(sandbox.path("out"))
         .unwrap()
         .summary(Measure::Cka, Rule::Max)
         .unwrap()
         .chances
         .unwrap()[(0, 1)];
-    let line = format!("{:.3}   ≤ 0.0250   {:.3}  a and b", chance.mean, chance.calibrated);
-    assert!(printed.starts_with("cka: closest pair of layers") && printed.contains(&line), "{printed}");
+    let line = format!(
+        "{:.3}   ≤ 0.0250   {:.3}  a and b",
+        chance.mean, chance.calibrated
+    );
+    assert!(
+        printed.starts_with("cka: closest pair of layers") && printed.contains(&line),
+        "{printed}"
+    );
 }

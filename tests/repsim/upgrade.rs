@@ -11,7 +11,10 @@ const FLAGS: &str =
 /// With the inputs, `results`, an unfinished plan of the same run in `planned`, and one by folds in `by-folds`.
 fn old() -> Sandbox {
     let sandbox = Sandbox::new();
-    shell(&sandbox, &format!("cp -r {:?}/. .", repository("tests/data/format-1-last")));
+    shell(
+        &sandbox,
+        &format!("cp -r {:?}/. .", repository("tests/data/format-1-last")),
+    );
     sandbox
 }
 
@@ -30,7 +33,11 @@ fn a_folder_with_subjects_is_ranked_and_reported_as_it_was() {
         "models/0/held_out_mean",
     ] {
         let pointer = format!("/rsa-cosine-spearman/IT/{figure}");
-        assert_eq!(ranked.pointer(&pointer).unwrap(), expected.pointer(&pointer).unwrap(), "{figure}");
+        assert_eq!(
+            ranked.pointer(&pointer).unwrap(),
+            expected.pointer(&pointer).unwrap(),
+            "{figure}"
+        );
     }
     let comparison = &ranked["rsa-cosine-spearman"]["IT"]["comparisons"][0];
     assert!(
@@ -50,29 +57,48 @@ fn a_folder_with_subjects_is_ranked_and_reported_as_it_was() {
         sandbox.bits("copy") == sandbox.bits("results")
             && sandbox.text("copy/run.json").contains("\"format\": 3")
     );
-    sandbox
-        .write("copy/run.json", sandbox.text("copy/run.json").replacen("\"format\": 3", "\"format\": 4", 1));
+    sandbox.write(
+        "copy/run.json",
+        sandbox
+            .text("copy/run.json")
+            .replacen("\"format\": 3", "\"format\": 4", 1),
+    );
     sandbox.run("rank copy").expect(2, &["format 4", "newer"]);
 }
 
 #[test]
 fn an_extension_adds_the_resamples_that_an_earlier_folder_lacks() {
     let sandbox = old();
-    shell(&sandbox, &format!("cp -r {:?} format-2", repository("tests/data/format-2")));
+    shell(
+        &sandbox,
+        &format!("cp -r {:?} format-2", repository("tests/data/format-2")),
+    );
     sandbox.ok(&format!("score {FLAGS} -m rsa --out fresh"));
     for folder in ["results", "format-2"] {
-        let summary =
-            |rule| Results::load(sandbox.path(folder)).unwrap().summary(Measure::RSA, rule).unwrap();
+        let summary = |rule| {
+            Results::load(sandbox.path(folder))
+                .unwrap()
+                .summary(Measure::RSA, rule)
+                .unwrap()
+        };
         let stored = sandbox.matrix(&format!("{folder}/rsa-cosine-spearman.models_ci.npy"));
-        assert_eq!(summary(Rule::Last).intervals.unwrap()[(1, 0)], [stored[(1, 4)], stored[(1, 5)]]);
+        assert_eq!(
+            summary(Rule::Last).intervals.unwrap()[(1, 0)],
+            [stored[(1, 4)], stored[(1, 5)]]
+        );
         assert!(summary(Rule::Max).intervals.is_none() && summary(Rule::Best).chances.is_none());
         let p_value = |folder| {
-            Results::load(sandbox.path(folder)).unwrap().rank(Measure::RSA, By::Model).unwrap()[0].comparisons
-                [0]
-            .p
+            Results::load(sandbox.path(folder))
+                .unwrap()
+                .rank(Measure::RSA, By::Model)
+                .unwrap()[0]
+                .comparisons[0]
+                .p
         };
         assert_within([p_value(folder) - p_value("fresh")], 1e-5, folder);
-        sandbox.run(&format!("rank {folder} --over both")).expect(2, &["did not keep", "--extend"]);
+        sandbox
+            .run(&format!("rank {folder} --over both"))
+            .expect(2, &["did not keep", "--extend"]);
 
         sandbox.ok(&format!("score {FLAGS} -m rsa --out {folder} --extend"));
         assert_eq!(
@@ -93,7 +119,9 @@ fn a_folder_grows_though_its_models_now_have_longer_names() {
     };
     assert_eq!(models(), ["step1", "step2"]);
     shell(&sandbox, "cp -r zoo/seed0/step1 zoo/seed1/step1");
-    sandbox.ok(&format!("score {FLAGS} -m rsa,rsa-cosine-pearson --out results --extend"));
+    sandbox.ok(&format!(
+        "score {FLAGS} -m rsa,rsa-cosine-pearson --out results --extend"
+    ));
     sandbox.ok(&format!("score {FLAGS} -m rsa,rsa-cosine-pearson --out fresh"));
     assert_eq!(models(), ["seed0/step1", "seed1/step1", "seed1/step2"]);
     let grown = sandbox.matrix("results/rsa-cosine-spearman.npy");
@@ -112,7 +140,11 @@ fn an_unfinished_plan_goes_on_unless_its_method_has_changed() {
     let sandbox = old();
     assert!(sandbox.ok("status planned").stdout.contains("score"));
     sandbox.ok(&format!("score {FLAGS} -m rsa --out planned"));
-    assert!(sandbox.bits("planned").contains_key("rsa-cosine-spearman.resamples.npy"));
+    assert!(
+        sandbox
+            .bits("planned")
+            .contains_key("rsa-cosine-spearman.resamples.npy")
+    );
     for name in sandbox.bits("results").into_keys() {
         let [planned, old] = ["planned", "results"].map(|folder| sandbox.matrix(&format!("{folder}/{name}")));
         // The summaries have gained rules, after those that they had.

@@ -51,7 +51,12 @@ fn check(stop: &AtomicBool) -> Result<()> {
 impl Control {
     /// Once `stop` is set, the run saves its finished work and fails with [`ErrorKind::Interrupted`].
     pub fn new(stop: Arc<AtomicBool>, notify: Option<Notify>, checkpoint_every: Option<Duration>) -> Self {
-        Self { stop, notify, checkpoint_every, warned: Mutex::default() }
+        Self {
+            stop,
+            notify,
+            checkpoint_every,
+            warned: Mutex::default(),
+        }
     }
 
     fn send(&self, event: Event) {
@@ -71,15 +76,29 @@ impl Control {
     /// Gives the caller those that it has not had.
     pub fn warn(&self, warnings: impl IntoIterator<Item = Warning>) {
         let is_new = |warning: &Warning| {
-            self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.clone())
+            self.warned
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .insert(warning.clone())
         };
-        warnings.into_iter().filter(is_new).for_each(|warning| self.send(Event::Warning(warning)));
+        warnings
+            .into_iter()
+            .filter(is_new)
+            .for_each(|warning| self.send(Event::Warning(warning)));
     }
 
     /// Starts a step with this much to do.
     pub fn begin(&self, name: &'static str, total: f64) -> Step<'_> {
-        self.send(Event::Progress { step: name, share: 0.0 });
-        Step { control: self, name, total, done: Mutex::new(0.0) }
+        self.send(Event::Progress {
+            step: name,
+            share: 0.0,
+        });
+        Step {
+            control: self,
+            name,
+            total,
+            done: Mutex::new(0.0),
+        }
     }
 
     /// Fails once the run has been asked to stop.
@@ -108,8 +127,15 @@ impl Step<'_> {
         let mut done = self.done.lock().unwrap_or_else(PoisonError::into_inner);
         *done += amount;
         if amount > 0.0 {
-            let share = if *done > self.total * (1.0 - 1e-9) { 1.0 } else { *done / self.total };
-            self.control.send(Event::Progress { step: self.name, share });
+            let share = if *done > self.total * (1.0 - 1e-9) {
+                1.0
+            } else {
+                *done / self.total
+            };
+            self.control.send(Event::Progress {
+                step: self.name,
+                share,
+            });
         }
     }
 }

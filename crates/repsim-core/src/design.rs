@@ -46,5 +46,7 @@ pub fn numbered(labels: impl IntoIterator<Item: Hash + Eq>) -> Vec<usize> {
 pub fn rows_by_label(labels: &[usize]) -> Vec<Vec<usize>> {
     let mut rows = Vec::from_iter(0..labels.len());
     rows.sort_by_key(|&row| labels[row]);
-    rows.chunk_by(|&a, &b| labels[a] == labels[b]).map(<[usize]>::to_vec).collect()
+    rows.chunk_by(|&a, &b| labels[a] == labels[b])
+        .map(<[usize]>::to_vec)
+        .collect()
 }

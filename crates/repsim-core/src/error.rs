@@ -44,7 +44,10 @@ impl Error {
 #[doc(hidden)]
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self {
+            kind,
+            message: message.to_string(),
+        }
     }
 
     /// Its message with the settings still marked, to be put into another.

@@ -40,7 +40,15 @@ impl<'a> Layer<'a> {
     pub fn new(source: impl Source + 'a) -> Self {
         let (samples, features, dtype) = (source.samples(), source.features(), source.dtype());
         let identity = Identity::default();
-        Self { source: Arc::new(source), samples, features, dtype, device_address: None, gpu: None, identity }
+        Self {
+            source: Arc::new(source),
+            samples,
+            features,
+            dtype,
+            device_address: None,
+            gpu: None,
+            identity,
+        }
     }
 
     /// The same layer, which a GPU back end reads at `address` in place of uploading it.
@@ -49,7 +57,11 @@ impl<'a> Layer<'a> {
     /// Its values must lie there row by row, aligned, in memory that the context of every GPU back end that gets
     /// the layer can read. They must stay allocated and unchanged until those back ends have finished their work.
     pub unsafe fn on_device(self, address: u64) -> Self {
-        Self { device_address: Some(address), identity: Identity::default(), ..self }
+        Self {
+            device_address: Some(address),
+            identity: Identity::default(),
+            ..self
+        }
     }
 
     /// The same for the one GPU with this ordinal. Every other device reads the source.
@@ -57,7 +69,12 @@ impl<'a> Layer<'a> {
     /// # Safety
     /// As for [`Self::on_device`], for that GPU's primary context alone.
     pub unsafe fn on_gpu(self, ordinal: usize, address: u64) -> Self {
-        Self { gpu: Some(ordinal), device_address: Some(address), identity: Identity::default(), ..self }
+        Self {
+            gpu: Some(ordinal),
+            device_address: Some(address),
+            identity: Identity::default(),
+            ..self
+        }
     }
 
     /// The one GPU that [its address](Self::device_address) holds for, if it is only one.
@@ -67,7 +84,11 @@ impl<'a> Layer<'a> {
 
     /// The same layer, whose reads fail once `check` does.
     pub fn guarded(&self, check: impl Fn() -> Result<()> + Send + Sync + 'a) -> Self {
-        Self { device_address: self.device_address, gpu: self.gpu, ..Self::new(Guarded(self.clone(), check)) }
+        Self {
+            device_address: self.device_address,
+            gpu: self.gpu,
+            ..Self::new(Guarded(self.clone(), check))
+        }
     }
 
     /// The number of rows.

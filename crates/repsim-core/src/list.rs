@@ -45,13 +45,17 @@ impl About {
 
     /// Its [`direction`](Self::direction), with these words for the two sides.
     pub fn direction_between(&self, row: &str, column: &str) -> Option<String> {
-        let pieces = self.direction?.split("{row}").map(|piece| piece.replace("{column}", column));
+        let pieces = self
+            .direction?
+            .split("{row}")
+            .map(|piece| piece.replace("{column}", column));
         Some(Vec::from_iter(pieces).join(row))
     }
 
     /// Its range, or −1 to 1 if it is unbounded. A colour scale spans this.
     pub fn finite_range(&self) -> [f64; 2] {
-        self.range.map(|end| if end.is_finite() { end } else { end.signum() })
+        self.range
+            .map(|end| if end.is_finite() { end } else { end.signum() })
     }
 }
 

@@ -32,10 +32,12 @@ pub(crate) fn spelled(text: &str, spell: Spelling) -> String {
     let mut pieces = text.split('⟦');
     let first = pieces.next().unwrap_or_default().to_owned();
     pieces.fold(first, |done, piece| {
-        let setting = piece.split_once('⟧').map(|(setting, rest)| match setting.split_once(' ') {
-            Some((name, value)) => (name, Some(value), rest),
-            None => (setting, None, rest),
-        });
+        let setting = piece
+            .split_once('⟧')
+            .map(|(setting, rest)| match setting.split_once(' ') {
+                Some((name, value)) => (name, Some(value), rest),
+                None => (setting, None, rest),
+            });
         match setting.filter(|(name, ..)| name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_'))
         {
             Some((name, value, rest)) => done + &spell(name, value) + rest,
@@ -88,7 +90,10 @@ pub struct Warning {
 impl Warning {
     #[doc(hidden)]
     pub fn new(kind: WarningKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self {
+            kind,
+            message: message.to_string(),
+        }
     }
 
     /// Its message with the settings still marked, to be put into another.
@@ -126,7 +131,10 @@ mod tests {
     #[test]
     fn only_settings_are_respelled() {
         let text = "a --memory ⟦X⟧ ⟦.npy: give ⟦gpu_memory 2GiB⟧ or ⟦skip_bad⟧";
-        assert_eq!(spelled(text, &as_flag), "a --memory ⟦X⟧ ⟦.npy: give --gpu-memory 2GiB or --skip-bad");
+        assert_eq!(
+            spelled(text, &as_flag),
+            "a --memory ⟦X⟧ ⟦.npy: give --gpu-memory 2GiB or --skip-bad"
+        );
         assert!(spelled(text, &as_method).ends_with("give `gpu_memory(2GiB)` or `skip_bad`"));
     }
 }

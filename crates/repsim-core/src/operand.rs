@@ -123,7 +123,9 @@ impl Survey {
         let floor = least_square * self.shift.len() as f64;
         // A norm of 0 may itself have underflowed, which a probe has not.
         let rows = self.norms.iter().zip(&self.probes);
-        4 * rows.filter(|&(&norm, &probe)| norm < floor && (norm > 0.0 || probe != 0.0)).count()
+        4 * rows
+            .filter(|&(&norm, &probe)| norm < floor && (norm > 0.0 || probe != 0.0))
+            .count()
             > self.norms.len()
     }
 
@@ -135,14 +137,20 @@ impl Survey {
             .iter()
             .zip(&self.probes)
             .map(|(norm, probe)| (norm.to_bits(), (probe + 0.0).to_bits()));
-        prints.enumerate().map(|(row, print)| *firsts.entry(print).or_insert(row)).collect()
+        prints
+            .enumerate()
+            .map(|(row, print)| *firsts.entry(print).or_insert(row))
+            .collect()
     }
 
     /// Whether each row equals another, for [`Job::repeated`](crate::backend::Job::repeated). It is empty if none does.
     pub fn repeated_rows(&self) -> Vec<bool> {
         let mut repeated = Vec::new();
-        for (row, first) in
-            self.first_equal_rows().into_iter().enumerate().filter(|(row, first)| row != first)
+        for (row, first) in self
+            .first_equal_rows()
+            .into_iter()
+            .enumerate()
+            .filter(|(row, first)| row != first)
         {
             repeated.resize(self.norms.len(), false);
             (repeated[row], repeated[first]) = (true, true);
@@ -157,13 +165,21 @@ impl Survey {
 
     /// The recipe for z − `mean`, whose values are at most twice those of z.
     pub fn centred_recipe(&self) -> Recipe {
-        let means = self.shift.iter().zip(&self.mean).map(|(shift, mean)| shift + mean / self.scale);
+        let means = self
+            .shift
+            .iter()
+            .zip(&self.mean)
+            .map(|(shift, mean)| shift + mean / self.scale);
         Recipe::new(RowNorm::None, means.collect(), self.scale)
     }
 
     /// The largest |y|, or up to three times as much.
     pub fn unshifted_peak(&self) -> f64 {
-        self.shift.iter().zip(&self.peaks).map(|(shift, peak)| shift.abs() + peak).fold(0.0, f64::max)
+        self.shift
+            .iter()
+            .zip(&self.peaks)
+            .map(|(shift, peak)| shift.abs() + peak)
+            .fold(0.0, f64::max)
     }
 }
 
@@ -184,7 +200,12 @@ pub struct Recipe {
 impl Recipe {
     /// A recipe with one scale for all columns.
     pub fn new(norm: RowNorm, shift: Vec<f64>, scale: f64) -> Self {
-        Self { norm, scale: vec![scale; shift.len()], shift, identity: Identity::default() }
+        Self {
+            norm,
+            scale: vec![scale; shift.len()],
+            shift,
+            identity: Identity::default(),
+        }
     }
 }
 

@@ -88,7 +88,10 @@ mod tests {
         let against =
             [(3, 2), (1, 4), (3, 0), (0, 2)].map(|(rows, columns)| Slots::Against { rows, columns });
         for slots in [Slots::Triangle(5), Slots::Square(4)].into_iter().chain(against) {
-            assert!(slots.pairs().map(|(a, b)| slots.slot(a, b)).eq(0..slots.count()), "{slots:?}");
+            assert!(
+                slots.pairs().map(|(a, b)| slots.slot(a, b)).eq(0..slots.count()),
+                "{slots:?}"
+            );
             assert!(slots.pairs().all(|(a, b)| a.max(b) < slots.layers()));
         }
     }

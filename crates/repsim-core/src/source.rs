@@ -52,7 +52,11 @@ fn widen_f16(bits: u16) -> f32 {
     let subnormal = (magnitude as i32 as f32 / 16_777_216.0).to_bits();
     let exponent_gap = if magnitude >= 0x7c00 { 255 - 31 } else { 127 - 15 };
     f32::from_bits(
-        sign | if magnitude < 0x400 { subnormal } else { (magnitude << 13) + (exponent_gap << 23) },
+        sign | if magnitude < 0x400 {
+            subnormal
+        } else {
+            (magnitude << 13) + (exponent_gap << 23)
+        },
     )
 }
 
@@ -137,7 +141,10 @@ where
         // One repeat or one token of each sample still lies together along the last axis.
         let last = Axis(rows.ndim() - 1);
         let value_bytes = size_of::<S::Elem>();
-        for (out, lane) in out.chunks_exact_mut(rows.len_of(last) * value_bytes).zip(rows.lanes(last)) {
+        for (out, lane) in out
+            .chunks_exact_mut(rows.len_of(last) * value_bytes)
+            .zip(rows.lanes(last))
+        {
             if let Some(values) = lane.as_slice() {
                 out.copy_from_slice(bytemuck::cast_slice(values));
             } else {
@@ -178,7 +185,10 @@ mod tests {
     fn every_f16_widens_exactly() {
         for bits in 0..=u16::MAX {
             let (ours, theirs) = (widen_f16(bits), f16::from_bits(bits).to_f32());
-            assert!(ours.to_bits() == theirs.to_bits() || ours.is_nan() && theirs.is_nan(), "{bits:#x}");
+            assert!(
+                ours.to_bits() == theirs.to_bits() || ours.is_nan() && theirs.is_nan(),
+                "{bits:#x}"
+            );
         }
     }
 }

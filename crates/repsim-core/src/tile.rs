@@ -14,7 +14,11 @@ pub struct Tile {
 impl Tile {
     /// Every pair of `rows` × `cols`.
     pub fn full(rows: Range<usize>, cols: Range<usize>) -> Self {
-        Self { rows, cols, upper: false }
+        Self {
+            rows,
+            cols,
+            upper: false,
+        }
     }
 
     /// The square tiles of edge `edge` that cover the pairs i < j of `samples`, row by row.
@@ -23,7 +27,11 @@ impl Tile {
         (0..samples)
             .step_by(edge)
             .flat_map(move |i| {
-                (i..samples).step_by(edge).map(move |j| Self { rows: span(i), cols: span(j), upper: i == j })
+                (i..samples).step_by(edge).map(move |j| Self {
+                    rows: span(i),
+                    cols: span(j),
+                    upper: i == j,
+                })
             })
             .filter(|tile| !tile.is_empty())
     }
@@ -69,7 +77,9 @@ mod tests {
                 pairs.extend(tile.pairs());
             }
             pairs.sort();
-            let expected: Vec<_> = (0..samples).flat_map(|i| (i + 1..samples).map(move |j| (i, j))).collect();
+            let expected: Vec<_> = (0..samples)
+                .flat_map(|i| (i + 1..samples).map(move |j| (i, j)))
+                .collect();
             assert_eq!(pairs, expected);
         }
     }

@@ -15,13 +15,20 @@ impl<'a> Layer<'a> {
 
     /// Every column with mean 0 and variance 1. A constant column becomes 0, and an RDM stays as it is.
     pub fn standardized(&self) -> Self {
-        if self.is_rdm() { self.clone() } else { Self::new(Standardized(self.clone(), OnceLock::new())) }
+        if self.is_rdm() {
+            self.clone()
+        } else {
+            Self::new(Standardized(self.clone(), OnceLock::new()))
+        }
     }
 
     /// All of it, in memory.
     pub fn to_array(&self) -> Result<Array2<f64>> {
-        Array2::from_shape_vec((self.samples(), self.features()), self.read_f64(0..self.samples())?)
-            .map_err(Error::failure)
+        Array2::from_shape_vec(
+            (self.samples(), self.features()),
+            self.read_f64(0..self.samples())?,
+        )
+        .map_err(Error::failure)
     }
 
     /// Visits every row as f64, reading a block at a time.
@@ -44,7 +51,11 @@ impl Source for Selected<'_> {
     }
 
     fn features(&self) -> usize {
-        if self.is_rdm() { self.1.len() } else { self.0.features() }
+        if self.is_rdm() {
+            self.1.len()
+        } else {
+            self.0.features()
+        }
     }
 
     fn is_rdm(&self) -> bool {
@@ -89,15 +100,24 @@ struct Standardized<'a>(Layer<'a>, OnceLock<Result<Vec<Column>>>);
 impl Standardized<'_> {
     /// One pass finds a scale at which no square overflows, and a second is Welford's.
     fn measure(&self) -> Result<Vec<Column>> {
-        let mut columns: Vec<Column> =
-            self.0.read_f64(0..1)?.into_iter().map(|first| Column { first, ..Column::default() }).collect();
+        let mut columns: Vec<Column> = self
+            .0
+            .read_f64(0..1)?
+            .into_iter()
+            .map(|first| Column {
+                first,
+                ..Column::default()
+            })
+            .collect();
         self.0.each_row(|row| {
             columns
                 .iter_mut()
                 .zip(row)
                 .for_each(|(column, x)| column.scale = column.scale.max((x - column.first).abs()))
         })?;
-        columns.iter_mut().for_each(|column| column.scale = scale_for(column.scale));
+        columns
+            .iter_mut()
+            .for_each(|column| column.scale = scale_for(column.scale));
         let mut count = 0.0;
         self.0.each_row(|row| {
             count += 1.0;
@@ -129,9 +149,17 @@ impl Source for Standardized<'_> {
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
-        let columns = self.1.get_or_init(|| self.measure()).as_ref().map_err(Clone::clone)?;
-        for ((out, x), column) in
-            out.as_chunks_mut().0.iter_mut().zip(self.0.read_f64(rows)?).zip(columns.iter().cycle())
+        let columns = self
+            .1
+            .get_or_init(|| self.measure())
+            .as_ref()
+            .map_err(Clone::clone)?;
+        for ((out, x), column) in out
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(self.0.read_f64(rows)?)
+            .zip(columns.iter().cycle())
         {
             *out = (((x - column.first) * column.scale - column.mean) * column.gain).to_le_bytes();
         }

@@ -17,8 +17,16 @@ use crate::{Cpu, Stack, workers};
 /// order of additions does too.
 pub fn segments(rows: usize, columns: Range<usize>) -> Vec<Range<usize>> {
     let count = ((1 << 19) / pair_index(0, rows)).clamp(1, 64);
-    let step = columns.len().div_ceil(count).next_multiple_of(CHUNK).max(16 * CHUNK);
-    columns.clone().step_by(step).map(|start| start..columns.end.min(start + step)).collect()
+    let step = columns
+        .len()
+        .div_ceil(count)
+        .next_multiple_of(CHUNK)
+        .max(16 * CHUNK);
+    columns
+        .clone()
+        .step_by(step)
+        .map(|start| start..columns.end.min(start + step))
+        .collect()
 }
 
 /// Has `add` take each segment's `len` sums, with a panel for one chunk of the slots' rows, and adds those up.
@@ -28,12 +36,25 @@ pub fn by_segments<T: Real>(
     (slots, len): (Slots, usize),
     add: impl Fn(Range<usize>, &mut Panel<T>, &mut Multiplier<T>, &mut [f64]) -> Result<()> + Sync,
 ) -> Result<Vec<f64>> {
-    let lanes = cpu.lanes(segments.len(), Panel::<T>::bytes(slots.layers() + BLOCK_ROWS, CHUNK));
-    let scratch = || Ok((Panel::new(slots.layers(), CHUNK)?, Multiplier::new(cpu, slots, lanes)?));
-    let parts = workers::each_with(segments.into_iter(), lanes, scratch, |(panel, multiplier), segment| {
-        let mut sums = vec![0.0; len];
-        add(segment, panel, multiplier, &mut sums).map(|()| sums)
-    })?;
+    let lanes = cpu.lanes(
+        segments.len(),
+        Panel::<T>::bytes(slots.layers() + BLOCK_ROWS, CHUNK),
+    );
+    let scratch = || {
+        Ok((
+            Panel::new(slots.layers(), CHUNK)?,
+            Multiplier::new(cpu, slots, lanes)?,
+        ))
+    };
+    let parts = workers::each_with(
+        segments.into_iter(),
+        lanes,
+        scratch,
+        |(panel, multiplier), segment| {
+            let mut sums = vec![0.0; len];
+            add(segment, panel, multiplier, &mut sums).map(|()| sums)
+        },
+    )?;
     let all = parts.into_iter().reduce(|mut all, part| {
         all.iter_mut().zip(part).for_each(|(all, part)| *all += part);
         all
@@ -48,10 +69,16 @@ pub fn accumulate<T: Real>(
     slots: Slots,
     totals: bool,
 ) -> Result<Sums> {
-    let (rows, half) = (stack.rows(), cpu.rounds_to_half() && stack.purpose != Purpose::Products);
+    let (rows, half) = (
+        stack.rows(),
+        cpu.rounds_to_half() && stack.purpose != Purpose::Products,
+    );
     let size = (slots, slots.count() + if totals { rows } else { 0 });
-    let mut products =
-        by_segments::<T>(cpu, segments(rows, columns), size, |segment, panel, multiplier, sums| {
+    let mut products = by_segments::<T>(
+        cpu,
+        segments(rows, columns),
+        size,
+        |segment, panel, multiplier, sums| {
             let (products, totals) = sums.split_at_mut(slots.count());
             segment.clone().step_by(CHUNK).try_for_each(|start| {
                 let depth = CHUNK.min(segment.end - start);
@@ -74,6 +101,10 @@ pub fn accumulate<T: Real>(
                 );
                 multiplier.add([panel.all(); 2], depth, products)
             })
-        })?;
-    Ok(Sums { totals: products.split_off(slots.count()), products })
+        },
+    )?;
+    Ok(Sums {
+        totals: products.split_off(slots.count()),
+        products,
+    })
 }

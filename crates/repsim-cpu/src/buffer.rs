@@ -34,7 +34,10 @@ impl<T: Pod> Buffer<T> {
             let _ = map.advise(memmap2::Advice::HugePage);
             Memory::Mapped(map)
         };
-        Ok(Self { memory, element: PhantomData })
+        Ok(Self {
+            memory,
+            element: PhantomData,
+        })
     }
 }
 

@@ -16,10 +16,22 @@ use crate::{Cpu, workers};
 const CHUNK: usize = 1024;
 
 pub fn norms<T: Real>(cpu: &Cpu, pairs: &[(Operand, Operand)], norm: CrossNorm) -> Result<Vec<f64>> {
-    let widest = pairs.iter().map(|(x, y)| x.layer.features().max(y.layer.features())).max().unwrap_or(0);
-    let chunk = pairs.iter().map(|(x, _)| x.layer.samples().min(CHUNK)).max().unwrap_or(0);
+    let widest = pairs
+        .iter()
+        .map(|(x, y)| x.layer.features().max(y.layer.features()))
+        .max()
+        .unwrap_or(0);
+    let chunk = pairs
+        .iter()
+        .map(|(x, _)| x.layer.samples().min(CHUNK))
+        .max()
+        .unwrap_or(0);
     // An exact nuclear norm takes four more matrices of the product's size.
-    let matrices = if matches!(norm, CrossNorm::Nuclear(_)) { 5 } else { 1 };
+    let matrices = if matches!(norm, CrossNorm::Nuclear(_)) {
+        5
+    } else {
+        1
+    };
     let lanes = cpu.lanes(
         pairs.len(),
         2 * Panel::<T>::bytes(widest, chunk) + matrices * 8 * widest * widest + (1 << 20),
@@ -33,30 +45,43 @@ pub fn norms<T: Real>(cpu: &Cpu, pairs: &[(Operand, Operand)], norm: CrossNorm) 
             None::<Nuclear>,
         ))
     };
-    workers::each_with(pairs.iter(), lanes, scratch, |(left, right, matrix, nuclear), &(x, y)| {
-        let width = y.layer.features();
-        let matrix = &mut matrix[..x.layer.features() * width];
-        matrix.fill(0.0);
-        multiply(cpu, (x, left), (y, right), matrix, workers::share(lanes))?;
-        let CrossNorm::Nuclear(exact) = norm else { return Ok(dot(matrix, matrix)) };
-        if cpu.precision != Precision::F64 {
-            // Its room is kept for the next pair, unless the exact norm needs the memory.
-            let mut room = nuclear.take().map_or_else(|| Nuclear::new(cpu, widest), Ok)?;
-            if let Some(found) = room.norm(cpu, matrix, width, workers::share(lanes))? {
-                *nuclear = Some(room);
-                return Ok(found);
+    workers::each_with(
+        pairs.iter(),
+        lanes,
+        scratch,
+        |(left, right, matrix, nuclear), &(x, y)| {
+            let width = y.layer.features();
+            let matrix = &mut matrix[..x.layer.features() * width];
+            matrix.fill(0.0);
+            multiply(cpu, (x, left), (y, right), matrix, workers::share(lanes))?;
+            let CrossNorm::Nuclear(exact) = norm else {
+                return Ok(dot(matrix, matrix));
+            };
+            if cpu.precision != Precision::F64 {
+                // Its room is kept for the next pair, unless the exact norm needs the memory.
+                let mut room = nuclear.take().map_or_else(|| Nuclear::new(cpu, widest), Ok)?;
+                if let Some(found) = room.norm(cpu, matrix, width, workers::share(lanes))? {
+                    *nuclear = Some(room);
+                    return Ok(found);
+                }
             }
-        }
-        exact(matrix, width)
-    })
+            exact(matrix, width)
+        },
+    )
 }
 
 pub fn product<T: Real>(cpu: &Cpu, x: Operand, y: Operand) -> Result<Vec<f64>> {
-    let (chunk, rows, cols) = (x.layer.samples().min(CHUNK), x.layer.features(), y.layer.features());
+    let (chunk, rows, cols) = (
+        x.layer.samples().min(CHUNK),
+        x.layer.features(),
+        y.layer.features(),
+    );
     let mut left = Panel::<T>::new(rows, chunk)?;
     let mut right = Panel::<T>::new(if x.key() == y.key() { 1 } else { cols }, chunk)?;
-    let (mut matrix, threads) =
-        (vec![0.0; rows * cols], cpu.lanes(usize::MAX, Panel::<T>::bytes(BLOCK_ROWS, BLOCK_COLS)));
+    let (mut matrix, threads) = (
+        vec![0.0; rows * cols],
+        cpu.lanes(usize::MAX, Panel::<T>::bytes(BLOCK_ROWS, BLOCK_COLS)),
+    );
     multiply(cpu, (x, &mut left), (y, &mut right), &mut matrix, threads).map(|()| matrix)
 }
 

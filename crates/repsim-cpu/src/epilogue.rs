@@ -66,9 +66,15 @@ pub fn apply<T: Real>(
             #[inline(always)]
             |s| T::of((s.root().get() - offset) * gain),
         ),
-        Curve::Key => out.iter_mut().zip(&*products).for_each(|(g, &s)| *g = g.cosine_key(s)),
+        Curve::Key => out
+            .iter_mut()
+            .zip(&*products)
+            .for_each(|(g, &s)| *g = g.cosine_key(s)),
         Curve::Gaussian { rates, form } => {
-            products.iter_mut().zip(&rates[col..]).for_each(|(s, rate)| *s = T::of(s.get() * rate));
+            products
+                .iter_mut()
+                .zip(&rates[col..])
+                .for_each(|(s, rate)| *s = T::of(s.get() * rate));
             let two = T::of(2.0);
             match form {
                 GaussianForm::Kernel => map(
@@ -134,8 +140,10 @@ fn squared_distances<T: Real>(
     for ((value, &other), col) in values.iter_mut().zip(others).zip(j..) {
         if *value < close * (own + other) {
             if strip != col / STRIP {
-                (strip, exact) =
-                    (col / STRIP, differences(left.panel.strip_of(i), i % STRIP, right.panel.strip_of(col)));
+                (strip, exact) = (
+                    col / STRIP,
+                    differences(left.panel.strip_of(i), i % STRIP, right.panel.strip_of(col)),
+                );
             }
             *value = exact[col % STRIP];
         }

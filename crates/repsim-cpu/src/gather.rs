@@ -42,8 +42,15 @@ impl Seat {
     #[inline(always)]
     fn before(self, later: Self) -> u32 {
         let within = (self.sample - self.top) * later.height + later.sample - later.top;
-        let far = self.far.wrapping_add(self.height * later.top).wrapping_add(within);
-        if self.top == later.top { self.near.wrapping_add(later.sample) } else { far }
+        let far = self
+            .far
+            .wrapping_add(self.height * later.top)
+            .wrapping_add(within);
+        if self.top == later.top {
+            self.near.wrapping_add(later.sample)
+        } else {
+            far
+        }
     }
 }
 
@@ -58,10 +65,18 @@ pub struct Places<'a> {
 impl<'a> Places<'a> {
     pub fn new(samples: usize, edge: usize, order: &[usize], tile: &'a Tile) -> Self {
         let [rows, seats] = [&tile.rows, &tile.cols].map(|side| {
-            Vec::from_iter(order[side.clone()].iter().map(|&sample| Seat::new(sample, samples, edge)))
+            Vec::from_iter(
+                order[side.clone()]
+                    .iter()
+                    .map(|&sample| Seat::new(sample, samples, edge)),
+            )
         });
         let fields: [fn(&Seat) -> u32; 5] = [|s| s.sample, |s| s.top, |s| s.height, |s| s.near, |s| s.far];
-        Self { tile, rows, columns: fields.map(|field| Vec::from_iter(seats.iter().map(field))) }
+        Self {
+            tile,
+            rows,
+            columns: fields.map(|field| Vec::from_iter(seats.iter().map(field))),
+        }
     }
 
     /// Appends those of the tile's row `i`.
@@ -73,8 +88,13 @@ impl<'a> Places<'a> {
         let places = &mut places[known..][..len];
         let [sample, top, height, near, far] = self.columns.each_ref().map(|field| &field[first..][..len]);
         for j in 0..len {
-            let other =
-                Seat { sample: sample[j], top: top[j], height: height[j], near: near[j], far: far[j] };
+            let other = Seat {
+                sample: sample[j],
+                top: top[j],
+                height: height[j],
+                near: near[j],
+                far: far[j],
+            };
             let (before, after) = (own.before(other), other.before(own));
             places[j] = if own.sample < other.sample { before } else { after };
         }
@@ -92,24 +112,28 @@ pub fn gather<T: Real>(
     let mut outs = Vec::from_iter(out.rows_mut::<T>().skip(first_row).zip(rows.clone().cycle()));
     let groups = (orders.iter().zip(outs.chunks_mut(rows.len())))
         .flat_map(|(order, outs)| outs.chunks_mut(GROUP).map(move |outs| (order, outs)));
-    workers::each(groups, cpu.lanes(orders.len() * rows.len().div_ceil(GROUP), 0), |(order, outs)| {
-        let (all, mut places) = (Places::new(whole.samples, whole.edge, order, tile), Vec::new());
-        cpu.isa.run(
-            #[inline(always)]
-            || {
-                for i in 0..tile.rows.len() {
-                    places.clear();
-                    all.extend(i, &mut places);
-                    for (out, row) in outs.iter_mut() {
-                        let from = whole.stack.row::<T>(*row);
-                        for (out, &place) in out[tile.row_start(i)..].iter_mut().zip(&places) {
-                            *out = from[place as usize];
+    workers::each(
+        groups,
+        cpu.lanes(orders.len() * rows.len().div_ceil(GROUP), 0),
+        |(order, outs)| {
+            let (all, mut places) = (Places::new(whole.samples, whole.edge, order, tile), Vec::new());
+            cpu.isa.run(
+                #[inline(always)]
+                || {
+                    for i in 0..tile.rows.len() {
+                        places.clear();
+                        all.extend(i, &mut places);
+                        for (out, row) in outs.iter_mut() {
+                            let from = whole.stack.row::<T>(*row);
+                            for (out, &place) in out[tile.row_start(i)..].iter_mut().zip(&places) {
+                                *out = from[place as usize];
+                            }
                         }
                     }
-                }
-            },
-        );
-        Ok(())
-    })?;
+                },
+            );
+            Ok(())
+        },
+    )?;
     Ok(())
 }

@@ -15,7 +15,11 @@ pub fn kernelise<T: Real>(
 ) -> Result<Vec<f64>> {
     let rows = kernels.iter().zip(stack.rows_mut::<T>());
     let margins = workers::each(rows, cpu.lanes(kernels.len(), 0), |(kernel, row)| {
-        let others = Vec::from_iter(kernel.offsets[tile.cols.clone()].iter().map(|&offset| T::of(offset)));
+        let others = Vec::from_iter(
+            kernel.offsets[tile.cols.clone()]
+                .iter()
+                .map(|&offset| T::of(offset)),
+        );
         let mut margins = vec![0.0; tile.rows.len() + tile.cols.len()];
         let (of_rows, of_cols) = margins.split_at_mut(tile.rows.len());
         cpu.isa.run(

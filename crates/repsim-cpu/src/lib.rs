@@ -45,7 +45,11 @@ pub struct Cpu {
 impl Cpu {
     /// A back end that keeps its working memory within `scratch` bytes, by using fewer threads if need be.
     pub fn new(precision: Precision, scratch: u64) -> Self {
-        Self { precision, scratch, isa: Isa::best() }
+        Self {
+            precision,
+            scratch,
+            isa: Isa::best(),
+        }
     }
 
     /// The same, with the given instructions in place of the best ones.

@@ -35,9 +35,14 @@ impl Nuclear {
         let rows = matrix.len() / cols;
         let (size, depth) = (rows.min(cols), rows.max(cols));
         if rows < cols {
-            self.panel.pack(cpu, size, depth, |row| &matrix[row * cols..][..cols]);
+            self.panel
+                .pack(cpu, size, depth, |row| &matrix[row * cols..][..cols]);
         } else {
-            for (strip, packed) in self.panel.reshape(size, depth).chunks_exact_mut(STRIP * depth).enumerate()
+            for (strip, packed) in self
+                .panel
+                .reshape(size, depth)
+                .chunks_exact_mut(STRIP * depth)
+                .enumerate()
             {
                 let columns = strip * STRIP..cols.min((strip + 1) * STRIP);
                 for (out, row) in packed.chunks_exact_mut(STRIP).zip(matrix.chunks_exact(cols)) {

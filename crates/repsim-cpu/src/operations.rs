@@ -53,7 +53,9 @@ impl StackOps for Cpu {
         source: &(dyn Fn(usize, &mut [u8]) -> Result<()> + Sync),
     ) -> Result<()> {
         let (size, lanes) = (self.precision.wide_bytes(), self.lanes(rows.len(), 0));
-        let rows = rows.clone().zip(stack.own_mut::<Own>()?.rows_mut().skip(rows.start));
+        let rows = rows
+            .clone()
+            .zip(stack.own_mut::<Own>()?.rows_mut().skip(rows.start));
         workers::each(rows, lanes, |(row, values)| {
             source(row, &mut values[columns.start * size..columns.end * size])
         })
@@ -87,7 +89,10 @@ impl TileOps for Cpu {
         stacks: &mut [&mut Stack],
         start: usize,
     ) -> Result<()> {
-        let mut stacks = stacks.iter_mut().map(|stack| stack.own_mut()).collect::<Result<Vec<_>>>()?;
+        let mut stacks = stacks
+            .iter_mut()
+            .map(|stack| stack.own_mut())
+            .collect::<Result<Vec<_>>>()?;
         wide!(self, tile::fill(jobs, tile, &mut stacks, start))
     }
 
@@ -109,7 +114,10 @@ impl TileOps for Cpu {
         tile: &Tile,
         (out, first): (&mut Stack, usize),
     ) -> Result<()> {
-        wide!(self, gather::gather(&whole.own()?, rows, orders, tile, (out.own_mut()?, first)))
+        wide!(
+            self,
+            gather::gather(&whole.own()?, rows, orders, tile, (out.own_mut()?, first))
+        )
     }
 }
 
@@ -127,7 +135,10 @@ impl OrderOps for Cpu {
         shift: u32,
         counts: &mut [u64],
     ) -> Result<()> {
-        wide!(self, select::count_digits(&stack.own::<Own>()?.row(row)[columns], leading, shift, counts));
+        wide!(
+            self,
+            select::count_digits(&stack.own::<Own>()?.row(row)[columns], leading, shift, counts)
+        );
         Ok(())
     }
 
@@ -165,6 +176,9 @@ impl SumOps for Cpu {
         table: &[f64],
         out: &mut Stack,
     ) -> Result<usize> {
-        wide!(self, weighted::reweigh(&at.own()?, weights, bins, table, out.own_mut()?))
+        wide!(
+            self,
+            weighted::reweigh(&at.own()?, weights, bins, table, out.own_mut()?)
+        )
     }
 }

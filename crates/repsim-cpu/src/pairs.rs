@@ -26,8 +26,14 @@ impl<T: Real> Multiplier<T> {
     pub fn new(cpu: &Cpu, slots: Slots, lanes: usize) -> Result<Self> {
         let bands = workers::share(lanes).min(slots.layers().div_ceil(BLOCK_ROWS));
         let threads = 0..cpu.lanes(bands, lanes * Panel::<T>::bytes(BLOCK_ROWS, CHUNK));
-        let blocks = threads.map(|_| Buffer::new(BLOCK_ROWS * BLOCK_COLS)).collect::<Result<_>>()?;
-        Ok(Self { isa: cpu.isa, slots, blocks })
+        let blocks = threads
+            .map(|_| Buffer::new(BLOCK_ROWS * BLOCK_COLS))
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            isa: cpu.isa,
+            slots,
+            blocks,
+        })
     }
 
     /// For each pair (a, b), adds the product of row a of `first` and row b of `second` over `terms` terms.
@@ -58,7 +64,17 @@ impl<T: Real> Multiplier<T> {
                     let stride = cols.len().next_multiple_of(STRIP);
                     let keep = rows.start.checked_sub(col).map_or(Keep::All, Keep::Lower);
                     let (left, right) = (left.rows(rows.clone()), right.rows(cols.clone()));
-                    T::multiply(isa, Product { left, right, terms: terms.clone(), keep, out: block, stride });
+                    T::multiply(
+                        isa,
+                        Product {
+                            left,
+                            right,
+                            terms: terms.clone(),
+                            keep,
+                            out: block,
+                            stride,
+                        },
+                    );
                     isa.run(
                         #[inline(always)]
                         || {
@@ -87,13 +103,29 @@ impl<T: Real> Multiplier<T> {
         let ((own, mut rectangle), width) = (sums.split_at_mut(all), all - split);
         let mut shares: Vec<Vec<_>> = self.blocks.iter().map(|_| Vec::new()).collect();
         for (band, own) in own.chunks_mut(BLOCK_ROWS).enumerate() {
-            let (top, height) = (band * BLOCK_ROWS, split.saturating_sub(band * BLOCK_ROWS).min(BLOCK_ROWS));
-            shares[band % threads]
-                .extend(rectangle.split_off_mut(..height * width).map(|sums| (top, own, sums)));
+            let (top, height) = (
+                band * BLOCK_ROWS,
+                split.saturating_sub(band * BLOCK_ROWS).min(BLOCK_ROWS),
+            );
+            shares[band % threads].extend(
+                rectangle
+                    .split_off_mut(..height * width)
+                    .map(|sums| (top, own, sums)),
+            );
         }
         let multiply = |rows: Range<usize>, cols: Range<usize>, out: &mut [T]| {
             let (left, right, terms) = (left.rows(rows), right.rows(cols), terms.clone());
-            T::multiply(isa, Product { left, right, terms, keep: Keep::All, out, stride: BLOCK_COLS });
+            T::multiply(
+                isa,
+                Product {
+                    left,
+                    right,
+                    terms,
+                    keep: Keep::All,
+                    out,
+                    stride: BLOCK_COLS,
+                },
+            );
         };
         workers::each(self.blocks.iter_mut().zip(shares), threads, |(block, bands)| {
             for (top, own, sums) in bands {
@@ -101,7 +133,9 @@ impl<T: Real> Multiplier<T> {
                 for (own, first) in own.chunks_mut(STRIP).zip((top..).step_by(STRIP)) {
                     multiply(first..first + own.len(), first..first + own.len(), block);
                     let diagonal = block.iter().step_by(BLOCK_COLS + 1);
-                    own.iter_mut().zip(diagonal).for_each(|(sum, term)| *sum += term.get());
+                    own.iter_mut()
+                        .zip(diagonal)
+                        .for_each(|(sum, term)| *sum += term.get());
                 }
                 let end = if sums.is_empty() { 0 } else { all };
                 for col in (split / STRIP * STRIP..end).step_by(BLOCK_COLS) {
@@ -123,5 +157,7 @@ impl<T: Real> Multiplier<T> {
 
 #[inline(always)]
 fn add_to<T: Real>(sums: &mut [f64], terms: &[T]) {
-    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term.get());
+    sums.iter_mut()
+        .zip(terms)
+        .for_each(|(sum, term)| *sum += term.get());
 }

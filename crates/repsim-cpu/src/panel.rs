@@ -25,7 +25,11 @@ impl<T: Real> Panel<T> {
 
     /// A panel of zeros, which can later be given any smaller shape.
     pub fn new(rows: usize, depth: usize) -> Result<Self> {
-        Ok(Self { values: Buffer::new(rows.next_multiple_of(STRIP) * depth)?, rows, depth })
+        Ok(Self {
+            values: Buffer::new(rows.next_multiple_of(STRIP) * depth)?,
+            rows,
+            depth,
+        })
     }
 
     /// The rows `rows`, which start a strip.
@@ -34,12 +38,18 @@ impl<T: Real> Panel<T> {
     }
 
     pub fn all(&self) -> Strips<'_, T> {
-        Strips { values: &self.values, rows: self.rows, depth: self.depth }
+        Strips {
+            values: &self.values,
+            rows: self.rows,
+            depth: self.depth,
+        }
     }
 
     /// The columns of the strip that holds `row`.
     pub fn strip_of(&self, row: usize) -> &[[T; STRIP]] {
-        self.values[row / STRIP * STRIP * self.depth..][..STRIP * self.depth].as_chunks().0
+        self.values[row / STRIP * STRIP * self.depth..][..STRIP * self.depth]
+            .as_chunks()
+            .0
     }
 
     pub fn reshape(&mut self, rows: usize, depth: usize) -> &mut [T] {
@@ -50,8 +60,16 @@ impl<T: Real> Panel<T> {
     /// Packs rows that are already in memory.
     #[inline(always)]
     pub fn pack<'a>(&mut self, cpu: &Cpu, rows: usize, depth: usize, row: impl Fn(usize) -> &'a [T]) {
-        for (index, strip) in self.reshape(rows, depth).chunks_exact_mut(STRIP * depth).enumerate() {
-            T::interleave(cpu.isa, &std::array::from_fn(|r| row((index * STRIP + r).min(rows - 1))), strip);
+        for (index, strip) in self
+            .reshape(rows, depth)
+            .chunks_exact_mut(STRIP * depth)
+            .enumerate()
+        {
+            T::interleave(
+                cpu.isa,
+                &std::array::from_fn(|r| row((index * STRIP + r).min(rows - 1))),
+                strip,
+            );
         }
     }
 
@@ -59,8 +77,10 @@ impl<T: Real> Panel<T> {
     pub fn load(&mut self, cpu: &Cpu, operand: Operand, samples: Range<usize>, lanes: usize) -> Result<()> {
         let depth = operand.layer.features();
         let step = samples.len().div_ceil(lanes).next_multiple_of(STRIP);
-        let parts =
-            self.reshape(samples.len(), depth).chunks_mut(step * depth).zip(samples.clone().step_by(step));
+        let parts = self
+            .reshape(samples.len(), depth)
+            .chunks_mut(step * depth)
+            .zip(samples.clone().step_by(step));
         workers::each(parts, lanes, |(part, start)| {
             prepare(
                 cpu,
@@ -78,7 +98,10 @@ impl<T: Real> Panel<T> {
     /// Packs an operand with one row per feature.
     pub fn load_transposed(&mut self, cpu: &Cpu, operand: Operand, samples: Range<usize>) -> Result<()> {
         let depth = samples.len();
-        let columns = self.reshape(operand.layer.features(), depth).as_chunks_mut::<STRIP>().0;
+        let columns = self
+            .reshape(operand.layer.features(), depth)
+            .as_chunks_mut::<STRIP>()
+            .0;
         prepare(
             cpu,
             operand,
@@ -127,7 +150,13 @@ fn prepare<T: Real>(
     // The further strip keeps the rows out of each other's cache sets.
     let stride = layer.features().next_multiple_of(STRIP) + STRIP;
     let (rows, half) = (vec![T::ZERO; STRIP * stride], cpu.rounds_to_half());
-    let mut staged = Staged { recipe, half, samples: samples.clone(), rows, take };
+    let mut staged = Staged {
+        recipe,
+        half,
+        samples: samples.clone(),
+        rows,
+        take,
+    };
     cpu.isa.run(
         #[inline(always)]
         || RowReader::default().each(layer, samples, recipe.norm, &mut staged),

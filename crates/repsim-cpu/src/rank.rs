@@ -27,19 +27,37 @@ pub fn rank<T: Real>(
     let lanes = cpu.lanes(stack.rows(), 4 * len * size_of::<T>() + (384 << 10));
     let scratch = || {
         let small = len.min(SMALL);
-        let (cells, ranks, ends) =
-            (vec![T::of(-1.0); small + 2 * REACH], vec![T::ZERO; small], vec![0; 2 * small]);
+        let (cells, ranks, ends) = (
+            vec![T::of(-1.0); small + 2 * REACH],
+            vec![T::ZERO; small],
+            vec![0; 2 * small],
+        );
         Ok((
-            Ranker { isa: cpu.isa, total, cells, ranks, ends, crowded: Vec::new() },
+            Ranker {
+                isa: cpu.isa,
+                total,
+                cells,
+                ranks,
+                ends,
+                crowded: Vec::new(),
+            },
             Buffer::<T>::new(3 * len)?,
         ))
     };
     workers::each_with(stack.rows_mut::<T>(), lanes, scratch, |(ranker, spare), row| {
         let row = &mut row[..len];
         let keys @ (least, most) = ranker.extent(row);
-        let zeros = if least == 0 { row.iter().filter(|value| value.key() == 0).count() as u64 } else { 0 };
+        let zeros = if least == 0 {
+            row.iter().filter(|value| value.key() == 0).count() as u64
+        } else {
+            0
+        };
         ranker.rank(row, keys, below, spare);
-        Ok(Spread { lowest: T::from_key(least).get(), highest: T::from_key(most).get(), zeros })
+        Ok(Spread {
+            lowest: T::from_key(least).get(),
+            highest: T::from_key(most).get(),
+            zeros,
+        })
     })
 }
 
@@ -53,7 +71,8 @@ fn rank_by_sort<T: Real>(values: &[T], ranks: &mut [T], mut less: u64, total: u6
     let mut order = Vec::from_iter(0..values.len() as u32);
     order.sort_unstable_by_key(|&at| values[at as usize].key());
     for ties in order.chunk_by(|&a, &b| values[a as usize].key() == values[b as usize].key()) {
-        ties.iter().for_each(|&at| ranks[at as usize] = T::of(centred_rank(less, ties.len() as u64, total)));
+        ties.iter()
+            .for_each(|&at| ranks[at as usize] = T::of(centred_rank(less, ties.len() as u64, total)));
         less += ties.len() as u64;
     }
 }
@@ -118,10 +137,16 @@ impl<T: Real> Ranker<T> {
 
     #[inline(always)]
     fn in_cache(&mut self, values: &mut [T], keys @ (least, _): (u64, u64), less: u64) {
-        let (len, shift, total) = (values.len(), shift_for(keys, 2 << values.len().ilog2()), self.total);
+        let (len, shift, total) = (
+            values.len(),
+            shift_for(keys, 2 << values.len().ilog2()),
+            self.total,
+        );
         let cell = |value: T| ((value.key() - least) >> shift) as usize;
-        let (ends, cells) =
-            (&mut self.ends[..=cell(T::from_key(keys.1))], &mut self.cells[..len + 2 * REACH]);
+        let (ends, cells) = (
+            &mut self.ends[..=cell(T::from_key(keys.1))],
+            &mut self.cells[..len + 2 * REACH],
+        );
         ends.fill(0);
         tables::count(values, ends, |value| (cell(value), 1));
         let mut start = 0;
@@ -130,9 +155,14 @@ impl<T: Real> Ranker<T> {
             for end in &mut *group {
                 (most, start) = (most | *end, start + std::mem::replace(end, start));
             }
-            for &end in group[1..].iter().chain([&start]).take_while(|_| most as usize > REACH) {
+            for &end in group[1..]
+                .iter()
+                .chain([&start])
+                .take_while(|_| most as usize > REACH)
+            {
                 let cell = std::mem::replace(&mut first, end) as usize..end as usize;
-                self.crowded.extend(Some(cell).filter(|cell| cell.len() > REACH + 1));
+                self.crowded
+                    .extend(Some(cell).filter(|cell| cell.len() > REACH + 1));
             }
         }
         tables::deal(values, cell, ends, &mut cells[REACH..], |value, place| {
@@ -140,10 +170,15 @@ impl<T: Real> Ranker<T> {
         });
         cells[REACH + len..].fill(T::of(f64::INFINITY));
         // A neighbour in another cell is on the side where it belongs, and so moves nothing. The rest is `centred_rank`.
-        let (offset, unit, ranks) =
-            (2.0 * less as f64 + 1.0 - total as f64, 1.0 / total as f64, &mut self.ranks[..len]);
-        for ((rank, around), place) in
-            ranks.iter_mut().zip(cells.array_windows::<{ 2 * REACH + 1 }>()).zip(0..len as i32)
+        let (offset, unit, ranks) = (
+            2.0 * less as f64 + 1.0 - total as f64,
+            1.0 / total as f64,
+            &mut self.ranks[..len],
+        );
+        for ((rank, around), place) in ranks
+            .iter_mut()
+            .zip(cells.array_windows::<{ 2 * REACH + 1 }>())
+            .zip(0..len as i32)
         {
             let (own, mut twice) = (around[REACH], 2 * place);
             for step in 0..REACH {
@@ -172,9 +207,14 @@ impl<T: Real> Ranker<T> {
 #[inline(always)]
 fn deal<T: Real>(values: &mut [T], keys @ (least, _): (u64, u64), dealt: &mut [T]) -> [u32; BUCKETS] {
     let shift = shift_for(keys, BUCKETS);
-    let (digit, mut places) = (|value: T| ((value.key() - least) >> shift) as usize % BUCKETS, [0; BUCKETS]);
+    let (digit, mut places) = (
+        |value: T| ((value.key() - least) >> shift) as usize % BUCKETS,
+        [0; BUCKETS],
+    );
     tables::count(values, &mut places, |value| (digit(value), 1));
-    places.iter_mut().fold(0, |before, place| before + std::mem::replace(place, before));
+    places
+        .iter_mut()
+        .fold(0, |before, place| before + std::mem::replace(place, before));
     let start = dealt.as_ptr();
     tables::deal(values, digit, &mut places, dealt, |value, place| {
         *value = T::from_key(place as u64);
@@ -194,16 +234,36 @@ mod tests {
         let (cpu, len) = (Cpu::new(precision, 0), values.len());
         let values: Vec<T> = values.iter().map(|&value| T::of(value)).collect();
         let mut stack = cpu.stack(1, len, Purpose::Ranks { edge: 1 }).unwrap();
-        stack.own_mut::<Stack>().unwrap().rows_mut::<T>().for_each(|row| row[..len].copy_from_slice(&values));
+        stack
+            .own_mut::<Stack>()
+            .unwrap()
+            .rows_mut::<T>()
+            .for_each(|row| row[..len].copy_from_slice(&values));
         let spread = cpu.rank(&mut stack, len, 5, len as u64 + 9).unwrap()[0];
         let mut sorted: Vec<f64> = values.iter().map(|value| value.get()).collect();
         sorted.sort_by(f64::total_cmp);
         let zeros = sorted.partition_point(|&value| value == 0.0) as u64;
-        assert_eq!(spread, Spread { lowest: sorted[0], highest: sorted[len - 1], zeros });
+        assert_eq!(
+            spread,
+            Spread {
+                lowest: sorted[0],
+                highest: sorted[len - 1],
+                zeros
+            }
+        );
         for (value, rank) in values.iter().zip(stack.own::<Stack>().unwrap().row::<T>(0)) {
-            let (less, most) =
-                (sorted.partition_point(|&v| v < value.get()), sorted.partition_point(|&v| v <= value.get()));
-            assert!(*rank == T::of(centred_rank(5 + less as u64, (most - less) as u64, len as u64 + 9)));
+            let (less, most) = (
+                sorted.partition_point(|&v| v < value.get()),
+                sorted.partition_point(|&v| v <= value.get()),
+            );
+            assert!(
+                *rank
+                    == T::of(centred_rank(
+                        5 + less as u64,
+                        (most - less) as u64,
+                        len as u64 + 9
+                    ))
+            );
         }
     }
 
@@ -216,12 +276,20 @@ mod tests {
             |u| if u < 0.01 { 0.0 } else { 1.0 + 1e-4 * u },
             |_| 3.0,
             // Clusters within clusters, and cells that are crowded among cells that are not.
-            |u| 1.0 + [1e30, 1.0, 1e-3, 1e-6, 1e-9].get((u * 100.0) as usize).unwrap_or(&(1e-12 * u)),
+            |u| {
+                1.0 + [1e30, 1.0, 1e-3, 1e-6, 1e-9]
+                    .get((u * 100.0) as usize)
+                    .unwrap_or(&(1e-12 * u))
+            },
             |u| if u < 0.5 { 1.0 + u } else { 1.2 + 1e-5 * u },
         ];
-        for (shape, len) in shapes.into_iter().flat_map(|shape| [1, 70, 3000, 90_000].map(|len| (shape, len)))
+        for (shape, len) in shapes
+            .into_iter()
+            .flat_map(|shape| [1, 70, 3000, 90_000].map(|len| (shape, len)))
         {
-            let values: Vec<f64> = (0..len).map(|k| shape((f64::from(k) * 0.754_877_666).fract())).collect();
+            let values: Vec<f64> = (0..len)
+                .map(|k| shape((f64::from(k) * 0.754_877_666).fract()))
+                .collect();
             check::<f32>(Precision::F32, &values);
             check::<f64>(Precision::F64, &values);
         }

@@ -103,7 +103,9 @@ impl Real for f32 {
         let shifted = t * std::f32::consts::LOG2_E + ROUNDER;
         let n = shifted - ROUNDER;
         let r = (n * LN_2_HIGH - t) + n * LN_2_LOW;
-        let series = [720.0, 120.0, 24.0, 6.0, 2.0].iter().fold(1.0 / 5040.0, |sum, k| sum * r + 1.0 / k);
+        let series = [720.0, 120.0, 24.0, 6.0, 2.0]
+            .iter()
+            .fold(1.0 / 5040.0, |sum, k| sum * r + 1.0 / k);
         let power = f32::from_bits(127u32.wrapping_sub(shifted.to_bits() & 0xff) << 23);
         let tail = power * (r + r * r * series);
         (power + tail, (1.0 - power) - tail)
@@ -150,9 +152,9 @@ impl Real for f64 {
 
     #[inline(always)]
     fn key_extent(values: &[Self]) -> (u64, u64) {
-        values
-            .iter()
-            .fold((u64::MAX, 0), |(least, most), value| (least.min(value.key()), most.max(value.key())))
+        values.iter().fold((u64::MAX, 0), |(least, most), value| {
+            (least.min(value.key()), most.max(value.key()))
+        })
     }
 
     #[inline(always)]

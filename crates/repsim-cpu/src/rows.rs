@@ -35,7 +35,8 @@ impl RowReader {
     ) -> Result<()> {
         let (dtype, row_bytes) = (layer.dtype(), layer.row_bytes());
         let step = (READ_BYTES / row_bytes).clamp(1, rows.len().max(1));
-        self.block.resize(self.block.len().max((step * row_bytes).div_ceil(8)), 0.0);
+        self.block
+            .resize(self.block.len().max((step * row_bytes).div_ceil(8)), 0.0);
         for start in rows.clone().step_by(step) {
             let block = start..rows.end.min(start + step);
             let bytes = &mut bytemuck::cast_slice_mut(&mut self.block)[..block.len() * row_bytes];
@@ -71,7 +72,11 @@ fn visit<S: Real>(index: usize, row: &[S], norm: RowNorm, visitor: &mut impl Vis
     }
     // No sum of f32 values can overflow in f64.
     let narrow = size_of::<S>() == 4;
-    let scale = if narrow { 1.0 } else { scale_for(fold_lanes((row, row), |x, _| x.get().abs(), greater)) };
+    let scale = if narrow {
+        1.0
+    } else {
+        scale_for(fold_lanes((row, row), |x, _| x.get().abs(), greater))
+    };
     let (mut first, mut mean) = (0.0, 0.0);
     if norm == RowNorm::CentredUnit {
         // Taking off the first value before the mean makes a constant row exactly 0.

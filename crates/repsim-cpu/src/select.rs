@@ -12,7 +12,9 @@ pub const LANES: usize = 32;
 /// A bit for each of up to [`LANES`] tests.
 #[inline(always)]
 pub fn mask(tests: impl Iterator<Item = bool>) -> u32 {
-    tests.zip(0..LANES as u32).fold(0, |mask, (passes, lane)| mask | u32::from(passes) << lane)
+    tests
+        .zip(0..LANES as u32)
+        .fold(0, |mask, (passes, lane)| mask | u32::from(passes) << lane)
 }
 
 /// The bits that are set.
@@ -30,8 +32,9 @@ pub fn count_digits<T: Real>(cpu: &Cpu, values: &[T], leading: u64, shift: u32, 
     if (shift + DIGIT_BITS) as usize == 8 * size_of::<T>() {
         return values.iter().copied().for_each(count);
     }
-    let ((chunks, rest), matches) =
-        (values.as_chunks::<LANES>(), |value: T| value.key() >> (shift + DIGIT_BITS) == leading);
+    let ((chunks, rest), matches) = (values.as_chunks::<LANES>(), |value: T| {
+        value.key() >> (shift + DIGIT_BITS) == leading
+    });
     cpu.isa.run(
         #[inline(always)]
         || {
@@ -40,7 +43,10 @@ pub fn count_digits<T: Real>(cpu: &Cpu, values: &[T], leading: u64, shift: u32, 
             }
         },
     );
-    rest.iter().copied().filter(|&value| matches(value)).for_each(count);
+    rest.iter()
+        .copied()
+        .filter(|&value| matches(value))
+        .for_each(count);
 }
 
 #[inline(always)]
@@ -68,7 +74,10 @@ fn bounds<T: Real>(values: &[T], tile: &Tile, count: usize) -> [Vec<T>; 2] {
         for chunk in values.as_chunks::<LANES>().0 {
             lessen(minima, chunk);
         }
-        lessen(&mut of_cols[line % LANES * width + tile.first_col(line)..], values);
+        lessen(
+            &mut of_cols[line % LANES * width + tile.first_col(line)..],
+            values,
+        );
     }
     // From here on both are groups × lines. On the diagonal a sample's values lie in both its row and its column.
     let height = tile.rows.len();
@@ -82,7 +91,10 @@ fn bounds<T: Real>(values: &[T], tile: &Tile, count: usize) -> [Vec<T>; 2] {
         let bounds = select(&mut of_cols, width, count);
         return [bounds[..height].to_vec(), bounds];
     }
-    [select(&mut of_rows, height, count), select(&mut of_cols, width, count)]
+    [
+        select(&mut of_rows, height, count),
+        select(&mut of_cols, width, count),
+    ]
 }
 
 /// The `count`th least of each column of a matrix with [`LANES`] rows.
@@ -103,7 +115,10 @@ pub fn bubble<T: Real>(matrix: &mut [T], width: usize, count: usize) {
         for place in 0..count {
             let (settled, rest) = matrix[place * width..].split_at_mut(width);
             for other in rest.chunks_exact_mut(width) {
-                for (low, high) in settled[columns.clone()].iter_mut().zip(&mut other[columns.clone()]) {
+                for (low, high) in settled[columns.clone()]
+                    .iter_mut()
+                    .zip(&mut other[columns.clone()])
+                {
                     (*low, *high) = (lesser(*high, *low), if *low > *high { *low } else { *high });
                 }
             }
@@ -114,27 +129,39 @@ pub fn bubble<T: Real>(matrix: &mut [T], width: usize, count: usize) {
 #[inline(always)]
 fn offer_tile<T: Real>(values: &[T], tile: &Tile, count: usize, heaps: &mut [Near]) {
     let [mut of_rows, mut of_cols] = bounds(values, tile, count);
-    for (reach, sample) in
-        of_rows.iter_mut().zip(tile.rows.clone()).chain(of_cols.iter_mut().zip(tile.cols.clone()))
+    for (reach, sample) in of_rows
+        .iter_mut()
+        .zip(tile.rows.clone())
+        .chain(of_cols.iter_mut().zip(tile.cols.clone()))
     {
         *reach = lesser(*reach, T::of(heaps[sample * count].distance));
     }
     let mut offer = |value: T, to: usize, sample: usize, reach: &mut T| {
         if value <= *reach {
             let heap = &mut heaps[to * count..][..count];
-            Near { distance: value.get(), sample: sample as u64 }.offer(heap);
+            Near {
+                distance: value.get(),
+                sample: sample as u64,
+            }
+            .offer(heap);
             *reach = lesser(*reach, T::of(heap[0].distance));
         }
     };
     for ((line, i), mut own) in tile.rows.clone().enumerate().zip(of_rows) {
-        let (first, values) = (tile.first_col(line), &values[tile.row_start(line)..tile.row_start(line + 1)]);
+        let (first, values) = (
+            tile.first_col(line),
+            &values[tile.row_start(line)..tile.row_start(line + 1)],
+        );
         let (chunks, rest) = values.as_chunks::<LANES>();
         let (reaches, last) = of_cols[first..].as_chunks_mut::<LANES>();
         let mut start = tile.cols.start + first;
         for (values, reach) in chunks.iter().zip(reaches) {
-            for lane in
-                set_bits(mask(values.iter().zip(&*reach).map(|(&s, &reach)| (s <= own) | (s <= reach))))
-            {
+            for lane in set_bits(mask(
+                values
+                    .iter()
+                    .zip(&*reach)
+                    .map(|(&s, &reach)| (s <= own) | (s <= reach)),
+            )) {
                 offer(values[lane], i, start + lane, &mut own);
                 offer(values[lane], start + lane, i, &mut reach[lane]);
             }
@@ -149,13 +176,20 @@ fn offer_tile<T: Real>(values: &[T], tile: &Tile, count: usize, heaps: &mut [Nea
 
 pub fn nearest<T: Real>(cpu: &Cpu, at: &Stacked<Stack>, count: usize, heaps: &mut [Near]) -> Result<()> {
     let rows = at.stack.rows();
-    let lanes = cpu.lanes(rows, (LANES + 1) * (at.tile.rows.len() + at.tile.cols.len()) * size_of::<T>());
-    workers::each(heaps.chunks_exact_mut(heaps.len() / rows).enumerate(), lanes, |(row, heaps)| {
-        cpu.isa.run(
-            #[inline(always)]
-            || offer_tile(&at.stack.row::<T>(row)[at.columns()], at.tile, count, heaps),
-        );
-        Ok(())
-    })?;
+    let lanes = cpu.lanes(
+        rows,
+        (LANES + 1) * (at.tile.rows.len() + at.tile.cols.len()) * size_of::<T>(),
+    );
+    workers::each(
+        heaps.chunks_exact_mut(heaps.len() / rows).enumerate(),
+        lanes,
+        |(row, heaps)| {
+            cpu.isa.run(
+                #[inline(always)]
+                || offer_tile(&at.stack.row::<T>(row)[at.columns()], at.tile, count, heaps),
+            );
+            Ok(())
+        },
+    )?;
     Ok(())
 }

@@ -31,7 +31,10 @@ pub fn shuffler<T: Real>(cpu: &Cpu, whole: &Whole<Stack>, slots: Slots) -> Resul
     let (&Whole { stack, samples, edge }, rows) = (whole, slots.layers());
     let pairs = pair_index(0, samples - 1);
     let mut panel = Panel::<T>::new(rows, pairs)?;
-    let strips = panel.reshape(rows, pairs).chunks_mut(STRIP * pairs).zip((0..).step_by(STRIP));
+    let strips = panel
+        .reshape(rows, pairs)
+        .chunks_mut(STRIP * pairs)
+        .zip((0..).step_by(STRIP));
     workers::each(strips, cpu.lanes(rows.div_ceil(STRIP), 0), |(strip, top)| {
         cpu.isa.run(
             #[inline(always)]
@@ -45,7 +48,13 @@ pub fn shuffler<T: Real>(cpu: &Cpu, whole: &Whole<Stack>, slots: Slots) -> Resul
         );
         Ok(())
     })?;
-    Ok(Some(Box::new(Packed { cpu: *cpu, whole: panel, slots, samples, edge })))
+    Ok(Some(Box::new(Packed {
+        cpu: *cpu,
+        whole: panel,
+        slots,
+        samples,
+        edge,
+    })))
 }
 
 impl<T: Real> Shuffler for Packed<T> {
@@ -55,39 +64,55 @@ impl<T: Real> Shuffler for Packed<T> {
         (tile, start): (&Tile, usize),
         mixed_rows: usize,
     ) -> Result<Vec<f64>> {
-        let (cpu, slots, all) = (&self.cpu, self.slots, Places::new(self.samples, self.edge, order, tile));
+        let (cpu, slots, all) = (
+            &self.cpu,
+            self.slots,
+            Places::new(self.samples, self.edge, order, tile),
+        );
         let cut = segments(mixed_rows, 0..tile.len());
-        by_segments::<T>(cpu, cut, (slots, slots.count()), |segment, panel, multiplier, sums| {
-            let mut row =
-                (0..tile.rows.len()).take_while(|&i| tile.row_start(i + 1) <= segment.start).count();
-            // `places` starts at this column of the stack.
-            let (mut places, mut known) = (Vec::new(), tile.row_start(row));
-            segment.clone().step_by(CHUNK).try_for_each(|first| {
-                let depth = CHUNK.min(segment.end - first);
-                cpu.isa.run(
-                    #[inline(always)]
-                    || {
-                        while known + places.len() < first + depth + AHEAD && row < tile.rows.len() {
-                            all.extend(row, &mut places);
-                            row += 1;
-                        }
-                        places.drain(..first - known);
-                        known = first;
-                        let strips = panel.reshape(slots.layers(), depth).chunks_exact_mut(STRIP * depth);
-                        for (index, strip) in strips.enumerate().skip(slots.sides()[1].start / STRIP) {
-                            let from = self.whole.strip_of(index * STRIP);
-                            for (k, (out, &place)) in
-                                strip.as_chunks_mut().0.iter_mut().zip(&places).enumerate()
-                            {
-                                let later = places.get(k + AHEAD).map_or(0, |&later| later as usize);
-                                prefetch::<false, _>(from.as_ptr().wrapping_add(later));
-                                *out = from[place as usize];
+        by_segments::<T>(
+            cpu,
+            cut,
+            (slots, slots.count()),
+            |segment, panel, multiplier, sums| {
+                let mut row = (0..tile.rows.len())
+                    .take_while(|&i| tile.row_start(i + 1) <= segment.start)
+                    .count();
+                // `places` starts at this column of the stack.
+                let (mut places, mut known) = (Vec::new(), tile.row_start(row));
+                segment.clone().step_by(CHUNK).try_for_each(|first| {
+                    let depth = CHUNK.min(segment.end - first);
+                    cpu.isa.run(
+                        #[inline(always)]
+                        || {
+                            while known + places.len() < first + depth + AHEAD && row < tile.rows.len() {
+                                all.extend(row, &mut places);
+                                row += 1;
                             }
-                        }
-                    },
-                );
-                multiplier.add([self.whole.all().skipping(start + first), panel.all()], depth, sums)
-            })
-        })
+                            places.drain(..first - known);
+                            known = first;
+                            let strips = panel
+                                .reshape(slots.layers(), depth)
+                                .chunks_exact_mut(STRIP * depth);
+                            for (index, strip) in strips.enumerate().skip(slots.sides()[1].start / STRIP) {
+                                let from = self.whole.strip_of(index * STRIP);
+                                for (k, (out, &place)) in
+                                    strip.as_chunks_mut().0.iter_mut().zip(&places).enumerate()
+                                {
+                                    let later = places.get(k + AHEAD).map_or(0, |&later| later as usize);
+                                    prefetch::<false, _>(from.as_ptr().wrapping_add(later));
+                                    *out = from[place as usize];
+                                }
+                            }
+                        },
+                    );
+                    multiplier.add(
+                        [self.whole.all().skipping(start + first), panel.all()],
+                        depth,
+                        sums,
+                    )
+                })
+            },
+        )
     }
 }

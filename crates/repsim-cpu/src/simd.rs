@@ -98,12 +98,19 @@ pub struct Strips<'a, T> {
 impl<T> Strips<'_, T> {
     /// Some rows, which start a strip.
     pub fn rows(self, rows: Range<usize>) -> Self {
-        Self { values: &self.values[rows.start * self.depth..], rows: rows.len(), ..self }
+        Self {
+            values: &self.values[rows.start * self.depth..],
+            rows: rows.len(),
+            ..self
+        }
     }
 
     /// The same rows, in which term `first` has become term 0.
     pub fn skipping(self, first: usize) -> Self {
-        Self { values: &self.values[first * STRIP..], ..self }
+        Self {
+            values: &self.values[first * STRIP..],
+            ..self
+        }
     }
 }
 
@@ -141,7 +148,13 @@ pub trait Multiply: Copy {
 
 #[inline(always)]
 fn interleave_from<T: Copy>(start: usize, rows: &[&[T]; STRIP], strip: &mut [T]) {
-    for (k, column) in strip.as_chunks_mut::<STRIP>().0.iter_mut().enumerate().skip(start) {
+    for (k, column) in strip
+        .as_chunks_mut::<STRIP>()
+        .0
+        .iter_mut()
+        .enumerate()
+        .skip(start)
+    {
         *column = std::array::from_fn(|row| rows[row][k]);
     }
 }
@@ -196,25 +209,49 @@ macro_rules! vector {
 fn add_each<T: Copy + std::ops::Add<Output = T>>(a: [T; 4], b: [T; 4]) -> [T; 4] {
     std::array::from_fn(|lane| a[lane] + b[lane])
 }
-vector!([f32; 4], f32, |x| [x; 4], add_each, |s, a, b| std::array::from_fn(|i| s[i] + a[i] * b[i]));
-vector!([f64; 4], f64, |x| [x; 4], add_each, |s, a, b| std::array::from_fn(|i| s[i] + a[i] * b[i]));
+vector!(
+    [f32; 4],
+    f32,
+    |x| [x; 4],
+    add_each,
+    |s, a, b| std::array::from_fn(|i| s[i] + a[i] * b[i])
+);
+vector!(
+    [f64; 4],
+    f64,
+    |x| [x; 4],
+    add_each,
+    |s, a, b| std::array::from_fn(|i| s[i] + a[i] * b[i])
+);
 
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 #[cfg(target_arch = "x86_64")]
 const _: () = {
-    vector!(__m512, f32, _mm512_set1_ps, _mm512_add_ps, |s, a, b| _mm512_fmadd_ps(a, b, s));
-    vector!(__m512d, f64, _mm512_set1_pd, _mm512_add_pd, |s, a, b| _mm512_fmadd_pd(a, b, s));
-    vector!(__m256, f32, _mm256_set1_ps, _mm256_add_ps, |s, a, b| _mm256_fmadd_ps(a, b, s));
-    vector!(__m256d, f64, _mm256_set1_pd, _mm256_add_pd, |s, a, b| _mm256_fmadd_pd(a, b, s));
+    vector!(__m512, f32, _mm512_set1_ps, _mm512_add_ps, |s, a, b| {
+        _mm512_fmadd_ps(a, b, s)
+    });
+    vector!(__m512d, f64, _mm512_set1_pd, _mm512_add_pd, |s, a, b| {
+        _mm512_fmadd_pd(a, b, s)
+    });
+    vector!(__m256, f32, _mm256_set1_ps, _mm256_add_ps, |s, a, b| {
+        _mm256_fmadd_ps(a, b, s)
+    });
+    vector!(__m256d, f64, _mm256_set1_pd, _mm256_add_pd, |s, a, b| {
+        _mm256_fmadd_pd(a, b, s)
+    });
 };
 
 #[cfg(target_arch = "aarch64")]
 use std::arch::aarch64::*;
 #[cfg(target_arch = "aarch64")]
 const _: () = {
-    vector!(float32x4_t, f32, vdupq_n_f32, vaddq_f32, |s, a, b| vfmaq_f32(s, a, b));
-    vector!(float64x2_t, f64, vdupq_n_f64, vaddq_f64, |s, a, b| vfmaq_f64(s, a, b));
+    vector!(float32x4_t, f32, vdupq_n_f32, vaddq_f32, |s, a, b| vfmaq_f32(
+        s, a, b
+    ));
+    vector!(float64x2_t, f64, vdupq_n_f64, vaddq_f64, |s, a, b| vfmaq_f64(
+        s, a, b
+    ));
 };
 
 macro_rules! multiply {
@@ -252,7 +289,11 @@ impl Multiply for f32 {
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     fn interleave(isa: Isa, rows: &[&[f32]; STRIP], strip: &mut [f32]) {
-        let whole = if isa.fuses() { strip.len() / STRIP / 4 * 4 } else { 0 };
+        let whole = if isa.fuses() {
+            strip.len() / STRIP / 4 * 4
+        } else {
+            0
+        };
         assert!(rows.iter().all(|row| row.len() >= whole));
         for k in (0..whole).step_by(4) {
             for half in [0, 8] {
@@ -284,7 +325,14 @@ impl Multiply for f32 {
 /// The processor must have `V`'s instructions.
 #[inline(always)]
 unsafe fn sweep<V: Vector, const ROWS: usize>(product: Product<V::Scalar>) {
-    let Product { left, right, terms, keep, out, stride } = product;
+    let Product {
+        left,
+        right,
+        terms,
+        keep,
+        out,
+        stride,
+    } = product;
     let padded = |rows: usize| rows.next_multiple_of(STRIP);
     for side in [left, right] {
         assert!(!terms.is_empty() && terms.end <= side.depth);
@@ -294,7 +342,9 @@ unsafe fn sweep<V: Vector, const ROWS: usize>(product: Product<V::Scalar>) {
     }
     assert!(stride >= padded(right.rows) && out.len() >= padded(left.rows) * stride);
     let at = |side: Strips<V::Scalar>, row: usize, k: usize| {
-        side.values.as_ptr().wrapping_add((row / STRIP * side.depth + k) * STRIP + row % STRIP)
+        side.values
+            .as_ptr()
+            .wrapping_add((row / STRIP * side.depth + k) * STRIP + row % STRIP)
     };
     for col in (0..right.rows).step_by(3 * V::LANES) {
         let registers = (right.rows - col).div_ceil(V::LANES).min(3);
@@ -307,7 +357,10 @@ unsafe fn sweep<V: Vector, const ROWS: usize>(product: Product<V::Scalar>) {
             let (run, first) = (RUN.min(terms.end - k), k == terms.start);
             let b = [0, 1, 2].map(|register| at(right, col + register * V::LANES, k));
             for row in rows.clone().step_by(ROWS) {
-                let (a, c) = (at(left, row, k), out.as_mut_ptr().wrapping_add(row * stride + col));
+                let (a, c) = (
+                    at(left, row, k),
+                    out.as_mut_ptr().wrapping_add(row * stride + col),
+                );
                 // Twelve blocks in turn fetch a quarter each of a register's next run.
                 let turn = row / ROWS;
                 let next = b[turn % 3].wrapping_add((RUN + turn / 3 % 4 * RUN / 4) * STRIP);
@@ -364,7 +417,12 @@ unsafe fn block<V: Vector, const ROWS: usize, const WIDE: usize>(
     for i in 0..ROWS {
         for j in 0..WIDE {
             let to = c.add(i * stride + j * V::LANES);
-            if first { sums[i][j] } else { sums[i][j].plus(V::load(to)) }.store(to);
+            if first {
+                sums[i][j]
+            } else {
+                sums[i][j].plus(V::load(to))
+            }
+            .store(to);
         }
     }
 }
@@ -429,9 +487,30 @@ mod tests {
         };
         let (a, b, stride) = (pack(1, m), pack(2, n), n.next_multiple_of(STRIP));
         let mut out = vec![T::of(f64::NAN); m.next_multiple_of(STRIP) * stride];
-        let (left, right) = (Strips { values: &a, rows: m, depth }, Strips { values: &b, rows: n, depth });
+        let (left, right) = (
+            Strips {
+                values: &a,
+                rows: m,
+                depth,
+            },
+            Strips {
+                values: &b,
+                rows: n,
+                depth,
+            },
+        );
         let terms = depth / 4..depth;
-        T::multiply(isa, Product { left, right, terms: terms.clone(), keep, out: &mut out, stride });
+        T::multiply(
+            isa,
+            Product {
+                left,
+                right,
+                terms: terms.clone(),
+                keep,
+                out: &mut out,
+                stride,
+            },
+        );
         for (i, j) in (0..m).flat_map(|i| (0..n).map(move |j| (i, j))) {
             let needed = match keep {
                 Keep::All => true,
@@ -439,15 +518,30 @@ mod tests {
                 Keep::Lower(lead) => j <= i + lead,
             };
             let expected: f64 = terms.clone().map(|k| value(1, i, k) * value(2, j, k)).sum();
-            assert!(!needed || out[i * stride + j].get() == expected, "{isa} {m}×{n}×{depth} at ({i}, {j})");
+            assert!(
+                !needed || out[i * stride + j].get() == expected,
+                "{isa} {m}×{n}×{depth} at ({i}, {j})"
+            );
         }
     }
 
     #[test]
     fn every_instruction_set_matches_a_naive_product() {
         for isa in Isa::available() {
-            for shape in [(1, 1, 1), (17, 33, 5), (50, 97, 700), (64, 48, 256), (101, 7, 131)] {
-                for keep in [Keep::All, Keep::Upper(0), Keep::Upper(32), Keep::Lower(0), Keep::Lower(16)] {
+            for shape in [
+                (1, 1, 1),
+                (17, 33, 5),
+                (50, 97, 700),
+                (64, 48, 256),
+                (101, 7, 131),
+            ] {
+                for keep in [
+                    Keep::All,
+                    Keep::Upper(0),
+                    Keep::Upper(32),
+                    Keep::Lower(0),
+                    Keep::Lower(16),
+                ] {
                     check::<f32>(isa, shape, keep);
                     check::<f64>(isa, shape, keep);
                 }

@@ -15,7 +15,11 @@ impl Stack {
     pub(crate) fn new(rows: usize, len: usize, value_bytes: usize, purpose: Purpose) -> Result<Self> {
         // An odd number of cache lines per row keeps a column's values out of each other's cache sets.
         let stride = ((len * value_bytes).div_ceil(64) | 1) * 64;
-        Ok(Self { bytes: Buffer::new(rows * stride)?, stride, purpose })
+        Ok(Self {
+            bytes: Buffer::new(rows * stride)?,
+            stride,
+            purpose,
+        })
     }
 
     pub(crate) fn rows(&self) -> usize {
@@ -27,6 +31,8 @@ impl Stack {
     }
 
     pub(crate) fn rows_mut<T: Pod>(&mut self) -> impl Iterator<Item = &mut [T]> + Send {
-        self.bytes.chunks_exact_mut(self.stride).map(bytemuck::cast_slice_mut)
+        self.bytes
+            .chunks_exact_mut(self.stride)
+            .map(bytemuck::cast_slice_mut)
     }
 }

@@ -24,7 +24,16 @@ fn survey_one(layer: &Layer, norm: RowNorm) -> Result<Result<Survey, Flaw>> {
     let (shift, mut reader) = (medians(layer, norm)?, RowReader::default());
     let [peaks, mean, squares] = [(); 3].map(|()| vec![0.0; features]);
     let [norms, dots, probes] = [(); 3].map(|()| vec![0.0; samples]);
-    let mut survey = Survey { shift, peaks, scale: 1.0, mean, norms, dots, probes, squares };
+    let mut survey = Survey {
+        shift,
+        peaks,
+        scale: 1.0,
+        mean,
+        norms,
+        dots,
+        probes,
+        squares,
+    };
     reader.each(layer, 0..samples, norm, &mut Columns(&mut survey))?;
     if !survey.mean.iter().all(|mean| mean.is_finite()) {
         let (mut row, mut first) = (0, None);
@@ -32,10 +41,17 @@ fn survey_one(layer: &Layer, norm: RowNorm) -> Result<Result<Survey, Flaw>> {
             first = first.or(values.iter().any(|value| !value.is_finite()).then_some(row));
             row += 1;
         })?;
-        return Ok(Err(Flaw { row: first.unwrap_or(0), reason: Undefined::NonFinite }));
+        return Ok(Err(Flaw {
+            row: first.unwrap_or(0),
+            reason: Undefined::NonFinite,
+        }));
     }
     if let Some(row) = reader.degenerate {
-        let reason = if norm == RowNorm::Unit { Undefined::ZeroRow } else { Undefined::ConstantRow };
+        let reason = if norm == RowNorm::Unit {
+            Undefined::ZeroRow
+        } else {
+            Undefined::ConstantRow
+        };
         return Ok(Err(Flaw { row, reason }));
     }
     survey.scale = scale_for(survey.peak());
@@ -52,7 +68,12 @@ impl Visitor for Columns<'_> {
     #[inline(always)]
     fn visit<S: Real>(&mut self, _: usize, row: &[S], normalised: impl Fn(S) -> f64) {
         // Dividing first keeps the sum finite whenever the values are.
-        let (share, Survey { shift, peaks, mean, .. }) = (1.0 / self.0.norms.len() as f64, &mut *self.0);
+        let (
+            share,
+            Survey {
+                shift, peaks, mean, ..
+            },
+        ) = (1.0 / self.0.norms.len() as f64, &mut *self.0);
         for (((&x, shift), peak), mean) in row.iter().zip(&*shift).zip(peaks).zip(mean) {
             let shifted = normalised(x) - shift;
             *peak = greater(*peak, shifted.abs());
@@ -68,11 +89,21 @@ impl Visitor for Rows<'_> {
     #[inline(always)]
     fn visit<S: Real>(&mut self, index: usize, row: &[S], normalised: impl Fn(S) -> f64) {
         const LANES: usize = 8;
-        let (probe, scale, Survey { shift, mean, squares, .. }) = (self.1, self.0.scale, &mut *self.0);
+        let (
+            probe,
+            scale,
+            Survey {
+                shift, mean, squares, ..
+            },
+        ) = (self.1, self.0.scale, &mut *self.0);
         let (mut sums, whole) = ([[0.0; LANES]; 3], row.len() / LANES * LANES);
         let [shifts, means, probes] =
             [&shift[..], &mean[..], probe].map(|column| column.as_chunks::<LANES>().0);
-        let columns = shifts.iter().zip(means).zip(probes).zip(squares.as_chunks_mut::<LANES>().0);
+        let columns = shifts
+            .iter()
+            .zip(means)
+            .zip(probes)
+            .zip(squares.as_chunks_mut::<LANES>().0);
         for (x, (((shift, mean), probe), squares)) in row.as_chunks::<LANES>().0.iter().zip(columns) {
             let mut own = *squares;
             for lane in 0..LANES {
@@ -108,7 +139,11 @@ impl Visitor for Kept {
 
 #[inline(always)]
 fn medians(layer: &Layer, norm: RowNorm) -> Result<Vec<f64>> {
-    let (rows, width, mut reader) = (median_rows(layer.samples()), layer.features(), RowReader::default());
+    let (rows, width, mut reader) = (
+        median_rows(layer.samples()),
+        layer.features(),
+        RowReader::default(),
+    );
     let (mut kept, middle) = (Kept(Vec::with_capacity(rows.len() * width)), (rows.len() - 1) / 2);
     for row in rows {
         reader.each(layer, row..row + 1, norm, &mut kept)?;

@@ -25,14 +25,20 @@ where
     let lock = || queue.lock().unwrap_or_else(PoisonError::into_inner);
     let next = || lock().as_mut()?.next();
     let lane = |_| -> Result<Vec<(usize, R)>> {
-        let Some(first) = next() else { return Ok(Vec::new()) };
+        let Some(first) = next() else {
+            return Ok(Vec::new());
+        };
         let mut scratch = scratch()?;
         std::iter::once(first)
             .chain(std::iter::from_fn(next))
             .map(|(index, item)| Ok((index, work(&mut scratch, item).inspect_err(|_| *lock() = None)?)))
             .collect()
     };
-    let done: Vec<_> = (0..lanes).into_par_iter().with_max_len(1).map(lane).collect::<Result<_>>()?;
+    let done: Vec<_> = (0..lanes)
+        .into_par_iter()
+        .with_max_len(1)
+        .map(lane)
+        .collect::<Result<_>>()?;
     let mut done: Vec<_> = done.into_iter().flatten().collect();
     done.sort_unstable_by_key(|&(index, _)| index);
     Ok(done.into_iter().map(|(_, result)| result).collect())

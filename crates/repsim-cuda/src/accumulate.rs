@@ -61,8 +61,16 @@ impl Cuda {
         for left_rows in spans(all_left_rows, band_height) {
             // Only the last band of a triangle reads every row.
             let wants_totals = wants_totals && is_triangle && left_rows.end == stack.rows;
-            let right_rows = if is_triangle { 0..left_rows.end } else { all_right_rows.clone() };
-            let band = Band { left_rows, right_rows, is_triangle };
+            let right_rows = if is_triangle {
+                0..left_rows.end
+            } else {
+                all_right_rows.clone()
+            };
+            let band = Band {
+                left_rows,
+                right_rows,
+                is_triangle,
+            };
             self.multiply_band(stack, &band, &chunking, wants_totals, &mut sums)?;
         }
         Ok(sums)
@@ -90,7 +98,12 @@ impl Cuda {
         };
         let fitting = self.batch_of(stack.rows * self.operand_bytes(access == Access::Split));
         let depth = padded(columns.len().min(longest).min(fitting));
-        Chunking { batch: columns.len().div_ceil(depth).min(MAX_BATCH), columns, depth, access }
+        Chunking {
+            batch: columns.len().div_ceil(depth).min(MAX_BATCH),
+            columns,
+            depth,
+            access,
+        }
     }
 
     /// Each row with itself.
@@ -102,18 +115,28 @@ impl Cuda {
         wants_totals: bool,
         out: &mut PendingSums,
     ) -> Result<()> {
-        let batch = chunking.batch.min(self.batch_of(2 * rows.len() * size_of::<f64>()));
+        let batch = chunking
+            .batch
+            .min(self.batch_of(2 * rows.len() * size_of::<f64>()));
         // No GEMM reads these runs, so they need no copy.
-        let chunking = &Chunking { batch, access: Access::InPlace, ..chunking.clone() };
+        let chunking = &Chunking {
+            batch,
+            access: Access::InPlace,
+            ..chunking.clone()
+        };
         let squares = RowSums::new(self, rows.len(), chunking)?;
-        let totals = wants_totals.then(|| RowSums::new(self, rows.len(), chunking)).transpose()?;
+        let totals = wants_totals
+            .then(|| RowSums::new(self, rows.len(), chunking))
+            .transpose()?;
         let factor = Factor::new(self, stack, rows, chunking)?;
         for columns in chunking.batches() {
             // SAFETY: the sums were made for these rows and this chunking.
             unsafe { factor.sum(&columns, totals.as_ref(), Some(&squares)) }?;
         }
         squares.append_to(self, &mut out.products)?;
-        totals.into_iter().try_for_each(|totals| totals.append_to(self, &mut out.totals))
+        totals
+            .into_iter()
+            .try_for_each(|totals| totals.append_to(self, &mut out.totals))
     }
 
     /// How many chunks of a band fit in a batch.
@@ -136,14 +159,19 @@ impl Cuda {
         wants_totals: bool,
         out: &mut PendingSums,
     ) -> Result<()> {
-        let chunking = &Chunking { batch: self.batch_for(band, chunking), ..chunking.clone() };
+        let chunking = &Chunking {
+            batch: self.batch_for(band, chunking),
+            ..chunking.clone()
+        };
         let factor = |rows: &Range<usize>| Factor::new(self, stack, rows.clone(), chunking);
         let right = factor(&band.right_rows)?;
         // The left rows of a triangle are among its right ones, so one factor serves both sides.
         let separate_left = (!band.is_triangle).then(|| factor(&band.left_rows)).transpose()?;
         let left = separate_left.as_ref().unwrap_or(&right);
         let first_row = band.left_rows.start - left.rows.start;
-        let totals = wants_totals.then(|| RowSums::new(self, right.rows.len(), chunking)).transpose()?;
+        let totals = wants_totals
+            .then(|| RowSums::new(self, right.rows.len(), chunking))
+            .transpose()?;
         let products = self.allocate(chunking.batch * band.values_per_chunk() * self.wide().bytes())?;
         let partial_sums = PartialSums::new(self, band, chunking)?;
         let groups = band.gemm_groups();
@@ -158,13 +186,23 @@ impl Cuda {
                     None => right_runs,
                 };
                 let is_split = chunking.access == Access::Split;
-                let operands = Operands { chunks, left: left_runs, first_row, right: right_runs, is_split };
-                groups.iter().try_for_each(|group| self.multiply_group(band, group, &operands, &products))?;
+                let operands = Operands {
+                    chunks,
+                    left: left_runs,
+                    first_row,
+                    right: right_runs,
+                    is_split,
+                };
+                groups
+                    .iter()
+                    .try_for_each(|group| self.multiply_group(band, group, &operands, &products))?;
                 partial_sums.add(&products, chunks, left, &right)?;
             }
         }
         out.products.push(self, partial_sums.finish()?, band.sums())?;
-        totals.into_iter().try_for_each(|totals| totals.append_to(self, &mut out.totals))
+        totals
+            .into_iter()
+            .try_for_each(|totals| totals.append_to(self, &mut out.totals))
     }
 
     /// # Safety
@@ -176,9 +214,19 @@ impl Cuda {
         operands: &Operands,
         products: &Buffer,
     ) -> Result<()> {
-        let &Operands { chunks, left, first_row, right, is_split } = operands;
-        let gemm =
-            self.by_rows(is_split, [group.height, group.width, right.depth], right.row_pitch, band.pitch());
+        let &Operands {
+            chunks,
+            left,
+            first_row,
+            right,
+            is_split,
+        } = operands;
+        let gemm = self.by_rows(
+            is_split,
+            [group.height, group.width, right.depth],
+            right.row_pitch,
+            band.pitch(),
+        );
         let matrices = |chunk: usize, Offset { row, col }| {
             let a = left.at(chunk, first_row + row);
             let b = Gemm::second_run(right.at(chunk, col), if is_split { right.depth } else { 0 });
@@ -209,7 +257,10 @@ impl Cuda {
     pub(crate) unsafe fn add_parts(&self, partial: &Buffer, parts: usize, len: usize) -> Result<Buffer> {
         let sums = self.zeros(len * size_of::<f64>())?;
         // SAFETY: the caller vouches for the parts, and the sums were sized just above.
-        unsafe { self.kernels.fold(Grid::warps(len), partial.address, parts, len, sums.address) }?;
+        unsafe {
+            self.kernels
+                .fold(Grid::warps(len), partial.address, parts, len, sums.address)
+        }?;
         Ok(sums)
     }
 }
@@ -226,7 +277,12 @@ impl<'a> PartialSums<'a> {
     fn new(cuda: &'a Cuda, band: &'a Band, chunking: &Chunking) -> Result<Self> {
         const CHUNKS_PER_SET: usize = 8;
         let sets = (BUSY_THREADS / band.values_per_chunk()).clamp(1, chunking.batch.div_ceil(CHUNKS_PER_SET));
-        Ok(Self { cuda, band, sets, buffer: cuda.zeros(sets * band.sums() * size_of::<f64>())? })
+        Ok(Self {
+            cuda,
+            band,
+            sets,
+            buffer: cuda.zeros(sets * band.sums() * size_of::<f64>())?,
+        })
     }
 
     /// # Safety
@@ -234,7 +290,11 @@ impl<'a> PartialSums<'a> {
     unsafe fn add(&self, products: &Buffer, chunks: usize, left: &Factor, right: &Factor) -> Result<()> {
         let band = self.band;
         let grid = Grid::threads(band.values_per_chunk()).by(self.sets.min(chunks), 1);
-        let rectangle_width = if band.is_triangle { 0 } else { band.right_rows.len() };
+        let rectangle_width = if band.is_triangle {
+            0
+        } else {
+            band.right_rows.len()
+        };
         // SAFETY: the caller vouches for the products and the gains, and each set has the band's sums.
         unsafe {
             self.cuda.kernels.fold_products(

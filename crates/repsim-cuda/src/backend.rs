@@ -119,7 +119,10 @@ impl Cuda {
     /// Makes the context current on this thread, and gives the stream. Each driver call needs this anew: a
     /// rayon thread may have served another GPU since the last.
     pub(crate) fn enter(&self) -> Result<sys::CUstream> {
-        self.stream.context().bind_to_thread().during("enter its context")?;
+        self.stream
+            .context()
+            .bind_to_thread()
+            .during("enter its context")?;
         Ok(self.stream.cu_stream())
     }
 
@@ -128,7 +131,11 @@ impl Cuda {
     }
 
     pub(crate) fn narrow(&self) -> Dtype {
-        if self.precision == Precision::F16 { Dtype::F16 } else { self.wide() }
+        if self.precision == Precision::F16 {
+            Dtype::F16
+        } else {
+            self.wide()
+        }
     }
 
     /// Whether three f16 products on the tensor cores beat one in f32, as they do on the cards made for data centres.
@@ -143,13 +150,21 @@ impl Cuda {
 
     /// The most features that one GEMM adds. At f32 the error of the running sum is the largest there is.
     pub(crate) fn chunk(&self) -> usize {
-        if self.precision == Precision::F32 { 1024 } else { 4096 }
+        if self.precision == Precision::F32 {
+            1024
+        } else {
+            4096
+        }
     }
 
     /// The most samples, or pairs of them, that one GEMM adds. Tensor cores truncate their sums, and that bias
     /// reaches a score undiluted, since the terms mostly have one sign.
     pub(crate) fn sample_chunk(&self) -> usize {
-        if self.precision == Precision::F64 { 4096 } else { 1024 }
+        if self.precision == Precision::F64 {
+            4096
+        } else {
+            1024
+        }
     }
 }
 
@@ -165,10 +180,17 @@ pub(crate) fn triangle_strips(rows: usize) -> impl Iterator<Item = Range<usize>>
 
 /// Cuts `range` into spans of `step`, and a shorter last one.
 pub(crate) fn spans(range: Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    range.clone().step_by(step).map(move |start| start..range.end.min(start.saturating_add(step)))
+    range
+        .clone()
+        .step_by(step)
+        .map(move |start| start..range.end.min(start.saturating_add(step)))
 }
 
 /// Kernels trust their arguments, so a call that breaks the contract stops here.
 pub(crate) fn require(condition: bool, what: &str) -> Result<()> {
-    if condition { Ok(()) } else { Err(Error::failure(format!("the CUDA back end needs {what}"))) }
+    if condition {
+        Ok(())
+    } else {
+        Err(Error::failure(format!("the CUDA back end needs {what}")))
+    }
 }

@@ -59,18 +59,28 @@ impl Band {
         let mut by_size = BTreeMap::<_, Vec<Offset>>::new();
         for (index, rows) in strips.iter().enumerate() {
             for cols in &strips[..=index] {
-                let offset = Offset { row: rows.start, col: rows_before + cols.start };
+                let offset = Offset {
+                    row: rows.start,
+                    col: rows_before + cols.start,
+                };
                 by_size.entry((rows.len(), cols.len())).or_default().push(offset);
             }
         }
         let with_rows_before = (rows_before > 0).then(|| self.first_columns(rows_before));
-        let with_itself =
-            by_size.into_iter().map(|((height, width), offsets)| GemmGroup { height, width, offsets });
+        let with_itself = by_size.into_iter().map(|((height, width), offsets)| GemmGroup {
+            height,
+            width,
+            offsets,
+        });
         with_rows_before.into_iter().chain(with_itself).collect()
     }
 
     /// One rectangle of the band's whole height.
     fn first_columns(&self, width: usize) -> GemmGroup {
-        GemmGroup { height: self.left_rows.len(), width, offsets: vec![Offset { row: 0, col: 0 }] }
+        GemmGroup {
+            height: self.left_rows.len(),
+            width,
+            offsets: vec![Offset { row: 0, col: 0 }],
+        }
     }
 }

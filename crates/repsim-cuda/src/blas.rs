@@ -27,7 +27,11 @@ impl Blas {
         let mut handle = ptr::null_mut();
         // SAFETY: one handle is written.
         unsafe { (library.functions.cublasCreate_v2)(&mut handle) }.during("start")?;
-        let mut blas = Self { library, handle, stream: stream.clone() };
+        let mut blas = Self {
+            library,
+            handle,
+            stream: stream.clone(),
+        };
         // This flag on the default mode keeps split sums in f32, and leaves TF32 off.
         let mode = cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
         // SAFETY: the handle is live.

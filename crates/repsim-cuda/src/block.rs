@@ -17,13 +17,19 @@ impl Block {
     pub fn cover(tile: &Tile, edge: usize) -> impl Iterator<Item = Self> {
         spans(tile.rows.clone(), edge)
             .flat_map(move |rows| {
-                spans(tile.cols.clone(), edge).map(move |cols| Self { rows: rows.clone(), cols })
+                spans(tile.cols.clone(), edge).map(move |cols| Self {
+                    rows: rows.clone(),
+                    cols,
+                })
             })
             .filter(|block| tile.first_col(block.corner(tile).0) < block.cols.end - tile.cols.start)
     }
 
     /// Its first row and column, counted from the tile's corner.
     pub fn corner(&self, tile: &Tile) -> (usize, usize) {
-        (self.rows.start - tile.rows.start, self.cols.start - tile.cols.start)
+        (
+            self.rows.start - tile.rows.start,
+            self.cols.start - tile.cols.start,
+        )
     }
 }

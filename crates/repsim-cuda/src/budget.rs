@@ -15,7 +15,11 @@ impl Shares {
     /// For a GPU with `memory` bytes.
     pub fn of(memory: u64) -> Self {
         let usable = memory - (memory / 4).min(768 << 20);
-        Self { usable, stacks: usable / 2, work: usable / 4 * 3 }
+        Self {
+            usable,
+            stacks: usable / 2,
+            work: usable / 4 * 3,
+        }
     }
 }
 

@@ -25,8 +25,15 @@ impl Encoding {
 /// Panels sort first and so are evicted first: one can be made again from a raw layer without a read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Key {
-    Panel { operand: (usize, usize), rows: (usize, usize), height: usize, encoding: Encoding },
-    Raw { layer: usize },
+    Panel {
+        operand: (usize, usize),
+        rows: (usize, usize),
+        height: usize,
+        encoding: Encoding,
+    },
+    Raw {
+        layer: usize,
+    },
 }
 
 struct Entry {
@@ -45,16 +52,24 @@ impl Cache {
 
     pub fn insert(&mut self, key: Key, buffer: &Arc<Buffer>, owners: &[&Identity]) {
         let owners = owners.iter().map(|owner| owner.watch()).collect();
-        self.0.insert(key, Entry { buffer: buffer.clone(), owners });
+        self.0.insert(
+            key,
+            Entry {
+                buffer: buffer.clone(),
+                owners,
+            },
+        );
     }
 
     pub fn drop_dead(&mut self) {
-        self.0.retain(|_, entry| entry.owners.iter().all(|owner| owner.strong_count() > 0));
+        self.0
+            .retain(|_, entry| entry.owners.iter().all(|owner| owner.strong_count() > 0));
     }
 
     /// Drops the dead entries, and then others that are not in use, for as long as `needed` holds.
     pub fn evict_while(&mut self, needed: impl Fn() -> bool) {
         self.drop_dead();
-        self.0.retain(|_, entry| Arc::strong_count(&entry.buffer) > 1 || !needed());
+        self.0
+            .retain(|_, entry| Arc::strong_count(&entry.buffer) > 1 || !needed());
     }
 }

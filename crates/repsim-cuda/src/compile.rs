@@ -24,7 +24,10 @@ pub enum Target {
 
 /// Joins named files into one source whose diagnostics name them.
 pub fn join(files: &[(&str, &str)]) -> String {
-    files.iter().map(|(name, text)| format!("#line 1 \"{name}\"\n{text}")).collect()
+    files
+        .iter()
+        .map(|(name, text)| format!("#line 1 \"{name}\"\n{text}"))
+        .collect()
 }
 
 fn options(precision: Precision, target: Target) -> Vec<String> {
@@ -35,7 +38,10 @@ fn options(precision: Precision, target: Target) -> Vec<String> {
     // Without contraction, an expression rounds alike in every kernel and in every unrolled copy of a loop.
     // Keys that order distances may be subnormal.
     let fixed = ["--std=c++17", "--fmad=false", "--ftz=false"].map(String::from);
-    [architecture, format!("-DBITS={}", 8 * precision.narrow_bytes())].into_iter().chain(fixed).collect()
+    [architecture, format!("-DBITS={}", 8 * precision.narrow_bytes())]
+        .into_iter()
+        .chain(fixed)
+        .collect()
 }
 
 struct Program {
@@ -81,7 +87,9 @@ impl Program {
     fn log(&self) -> Result<String> {
         let functions = &self.nvrtc.functions;
         let bytes = self.output(functions.nvrtcGetProgramLogSize, functions.nvrtcGetProgramLog)?;
-        Ok(String::from_utf8_lossy(&bytes).trim_end_matches(['\0', '\n']).to_owned())
+        Ok(String::from_utf8_lossy(&bytes)
+            .trim_end_matches(['\0', '\n'])
+            .to_owned())
     }
 }
 
@@ -108,7 +116,10 @@ pub fn compile(source: &str, precision: Precision, target: Target, extra: &[&str
     let program = Program::new(nvrtc, source)?;
     let usual = options(precision, target);
     let options = usual.iter().map(String::as_str).chain(extra.iter().copied());
-    let options = options.map(CString::new).collect::<Result<Vec<_>, _>>().map_err(Error::device)?;
+    let options = options
+        .map(CString::new)
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(Error::device)?;
     let pointers = Vec::from_iter(options.iter().map(|option| option.as_ptr()));
     // SAFETY: the program is live, and the options are that many strings that end in zero.
     let status =
@@ -167,7 +178,11 @@ pub(crate) fn image(device: &DeviceInfo, precision: Precision) -> Result<Vec<u8>
 }
 
 fn cache_folder() -> Option<PathBuf> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let variable = |name| {
+        env::var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
     let shared = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
     variable("REPSIM_CACHE_DIR").or_else(|| Some(shared()?.join("repsim")))
 }

@@ -25,10 +25,21 @@ impl Cuda {
     pub(crate) fn cross_norms(&self, pairs: &[(Operand, Operand)], norm: CrossNorm) -> Result<Vec<f64>> {
         let mut by_shape = BTreeMap::<_, Vec<_>>::new();
         for (index, &(x, y)) in pairs.iter().enumerate() {
-            require(x.layer.samples() == y.layer.samples(), "operands with the same samples")?;
+            require(
+                x.layer.samples() == y.layer.samples(),
+                "operands with the same samples",
+            )?;
             // Neither norm minds a transpose or zero padding, and the iteration is cheaper with fewer rows.
-            let (x, y) = if x.layer.features() <= y.layer.features() { (x, y) } else { (y, x) };
-            let shape = (x.layer.samples(), padded(x.layer.features()), padded(y.layer.features()));
+            let (x, y) = if x.layer.features() <= y.layer.features() {
+                (x, y)
+            } else {
+                (y, x)
+            };
+            let shape = (
+                x.layer.samples(),
+                padded(x.layer.features()),
+                padded(y.layer.features()),
+            );
             by_shape.entry(shape).or_default().push((index, [x, y]));
         }
         let mut norms = vec![0.0; pairs.len()];
@@ -41,7 +52,10 @@ impl Cuda {
                 CrossNorm::FrobeniusSquared => padded(self.batch_of(row_bytes)).min(rows),
                 CrossNorm::Nuclear(_) => rows,
             };
-            for batch in pairs.chunks(self.batch_of(band * row_bytes + depth * sample_bytes).min(MAX_BATCH)) {
+            for batch in pairs.chunks(
+                self.batch_of(band * row_bytes + depth * sample_bytes)
+                    .min(MAX_BATCH),
+            ) {
                 for band in spans(0..rows, band) {
                     let m = self.cross_products(batch, samples, depth, band, [rows, cols])?;
                     let whole = (m.buffer.address, Dtype::F64);
@@ -51,7 +65,10 @@ impl Cuda {
                         CrossNorm::FrobeniusSquared => self.receive(&squares, m.count)?,
                         CrossNorm::Nuclear(exact) => self.nuclear_norms(&m, &squares, exact)?,
                     };
-                    batch.iter().zip(values).for_each(|((index, _), value)| norms[*index] += value);
+                    batch
+                        .iter()
+                        .zip(values)
+                        .for_each(|((index, _), value)| norms[*index] += value);
                 }
             }
         }
@@ -59,16 +76,23 @@ impl Cuda {
     }
 
     pub(crate) fn cross_product(&self, pair @ [x, y]: [Operand; 2]) -> Result<Vec<f64>> {
-        require(x.layer.samples() == y.layer.samples(), "operands with the same samples")?;
+        require(
+            x.layer.samples() == y.layer.samples(),
+            "operands with the same samples",
+        )?;
         let (samples, height, width) = (x.layer.samples(), x.layer.features(), y.layer.features());
         let (rows, cols) = (padded(height), padded(width));
-        let depth =
-            self.sample_chunk().min(samples).min(self.batch_of((rows + cols) * self.narrow().bytes()));
+        let depth = self
+            .sample_chunk()
+            .min(samples)
+            .min(self.batch_of((rows + cols) * self.narrow().bytes()));
         let mut values = Vec::with_capacity(height * width);
         for band in spans(0..rows, padded(self.batch_of(cols * (8 + self.wide().bytes())))) {
             let m = self.cross_products(&[(0, pair)], samples, depth, band, [rows, cols])?;
             values.extend(
-                self.receive(&m.buffer, m.rows * cols)?.chunks_exact(cols).flat_map(|row| &row[..width]),
+                self.receive(&m.buffer, m.rows * cols)?
+                    .chunks_exact(cols)
+                    .flat_map(|row| &row[..width]),
             );
         }
         values.truncate(height * width);
@@ -89,13 +113,25 @@ impl Cuda {
         let (products, sums) = (self.allocate(count * product_bytes)?, self.allocate(8 * len)?);
         for chunk in spans(0..samples, depth) {
             let depth = padded(chunk.len());
-            let wanted = pairs.iter().map(|(_, pair)| pair.map(|operand| (operand, chunk.clone(), depth)));
-            let panels = self.panels(&Vec::from_iter(wanted), &[Encoding::Plain])?.remove(0);
+            let wanted = pairs
+                .iter()
+                .map(|(_, pair)| pair.map(|operand| (operand, chunk.clone(), depth)));
+            let panels = self
+                .panels(&Vec::from_iter(wanted), &[Encoding::Plain])?
+                .remove(0);
             let list: Vec<_> = (panels.iter().enumerate())
                 .map(|(k, [x, y])| [x.values(band.start), y.values(0), products.at(k * product_bytes)])
                 .collect();
             let (a, b) = (Layout::Transposed(left_pitch), Layout::Plain(cols));
-            let gemm = Gemm { rows, cols, depth, dtype: self.narrow(), a, b, pitch: cols };
+            let gemm = Gemm {
+                rows,
+                cols,
+                depth,
+                dtype: self.narrow(),
+                a,
+                b,
+                pitch: cols,
+            };
             // SAFETY: the panels are `depth` high with those pitches, and both buffers hold `len` values.
             unsafe {
                 self.gemm(gemm, Batch::Listed(&list))?;
@@ -108,7 +144,12 @@ impl Cuda {
                 )?;
             }
         }
-        Ok(Matrices { buffer: sums, count, rows, cols })
+        Ok(Matrices {
+            buffer: sums,
+            count,
+            rows,
+            cols,
+        })
     }
 
     /// The dot products, in f64, of `count` pairs of arrays.

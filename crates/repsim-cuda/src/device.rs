@@ -72,7 +72,12 @@ unsafe impl Sync for CallerContext {}
 impl CallerContext {
     /// Notes the current context, or that there is none.
     pub fn save() -> Self {
-        Self(libraries::load().ok().and_then(|_| ctx::get_current().ok()).map(Option::unwrap_or_default))
+        Self(
+            libraries::load()
+                .ok()
+                .and_then(|_| ctx::get_current().ok())
+                .map(Option::unwrap_or_default),
+        )
     }
 }
 

@@ -96,27 +96,61 @@ struct Formula<'a> {
 
 impl<'a> Formula<'a> {
     fn of(epilogue: Epilogue<'a>) -> Self {
-        let plain = |form| Self { form, by_row: None, by_col: None, close: 0.0, offset: 0.0, gain: 0.0 };
+        let plain = |form| Self {
+            form,
+            by_row: None,
+            by_col: None,
+            close: 0.0,
+            offset: 0.0,
+            gain: 0.0,
+        };
         match epilogue {
-            Epilogue::Product { gain } => Self { gain, ..plain(Form::Product) },
-            Epilogue::Centred { offsets, gain } => {
-                Self { by_row: Some(offsets), by_col: Some(offsets), gain, ..plain(Form::Centred) }
-            }
+            Epilogue::Product { gain } => Self {
+                gain,
+                ..plain(Form::Product)
+            },
+            Epilogue::Centred { offsets, gain } => Self {
+                by_row: Some(offsets),
+                by_col: Some(offsets),
+                gain,
+                ..plain(Form::Centred)
+            },
             Epilogue::Distance { close, curve } => match curve {
-                Curve::Squared { offset, gain } => Self { close, offset, gain, ..plain(Form::Squared) },
-                Curve::Root { offset, gain } => Self { close, offset, gain, ..plain(Form::Root) },
-                Curve::Key => Self { close, ..plain(Form::Key) },
+                Curve::Squared { offset, gain } => Self {
+                    close,
+                    offset,
+                    gain,
+                    ..plain(Form::Squared)
+                },
+                Curve::Root { offset, gain } => Self {
+                    close,
+                    offset,
+                    gain,
+                    ..plain(Form::Root)
+                },
+                Curve::Key => Self {
+                    close,
+                    ..plain(Form::Key)
+                },
                 Curve::Gaussian { rates, form } => {
                     let form = match form {
                         GaussianForm::Kernel => Form::Gaussian,
                         GaussianForm::DistanceSquared => Form::GaussianSquared,
                         GaussianForm::Distance => Form::GaussianRoot,
                     };
-                    Self { close, by_col: Some(rates), ..plain(form) }
+                    Self {
+                        close,
+                        by_col: Some(rates),
+                        ..plain(form)
+                    }
                 }
-                Curve::Exponential { left, right, gain } => {
-                    Self { close, by_row: Some(left), by_col: Some(right), gain, ..plain(Form::Exponential) }
-                }
+                Curve::Exponential { left, right, gain } => Self {
+                    close,
+                    by_row: Some(left),
+                    by_col: Some(right),
+                    gain,
+                    ..plain(Form::Exponential)
+                },
             },
         }
     }
@@ -177,7 +211,10 @@ impl<'a, T> JobVectors<'a, T> {
             }
             None => Ok(&[][..]),
         };
-        Ok(Self { by_row: cut(by_row, &block.rows)?, by_col: cut(by_col, &block.cols)? })
+        Ok(Self {
+            by_row: cut(by_row, &block.rows)?,
+            by_col: cut(by_col, &block.cols)?,
+        })
     }
 }
 
@@ -197,7 +234,10 @@ impl Cuda {
         };
         let addresses = all
             .iter()
-            .map(|job| VectorAddresses { by_row: next_address(job.by_row), by_col: next_address(job.by_col) })
+            .map(|job| VectorAddresses {
+                by_row: next_address(job.by_row),
+                by_col: next_address(job.by_col),
+            })
             .collect();
         Ok((buffer, addresses))
     }
@@ -214,8 +254,10 @@ impl Cuda {
         let mut marks = Vec::new();
         for EpilogueInput { placed, .. } in inputs {
             let formula = Formula::of(placed.job.epilogue);
-            let [left, right] =
-                placed.job.repeated.map(|marks| Some(marks).filter(|marks| !marks.is_empty()));
+            let [left, right] = placed
+                .job
+                .repeated
+                .map(|marks| Some(marks).filter(|marks| !marks.is_empty()));
             terms.push(JobVectors::within(block, formula.by_row, formula.by_col)?);
             marks.push(JobVectors::within(block, left, right)?);
             formulas.push(formula);
@@ -226,10 +268,21 @@ impl Cuda {
         let mut by_form = BTreeMap::<Form, Vec<Task>>::new();
         for (
             index,
-            &EpilogueInput { placed, factors: [left_factor, right_factor], plain: [left, right], products },
+            &EpilogueInput {
+                placed,
+                factors: [left_factor, right_factor],
+                plain: [left, right],
+                products,
+            },
         ) in inputs.iter().enumerate()
         {
-            let Formula { form, close, offset, gain, .. } = formulas[index];
+            let Formula {
+                form,
+                close,
+                offset,
+                gain,
+                ..
+            } = formulas[index];
             let stack = &to.stacks[placed.stack];
             by_form.entry(form).or_default().push(Task {
                 products,

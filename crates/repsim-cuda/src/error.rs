@@ -17,7 +17,10 @@ pub(crate) trait During<T> {
 impl<T> During<T> for Result<T, DriverError> {
     fn during(self, action: impl Display) -> Result<T> {
         self.map_err(|error| {
-            let cause = error.error_string().map(|text| text.to_string_lossy()).unwrap_or_default();
+            let cause = error
+                .error_string()
+                .map(|text| text.to_string_lossy())
+                .unwrap_or_default();
             Error::device(format!("CUDA could not {action}: {cause} ({:?})", error.0))
         })
     }
@@ -31,13 +34,15 @@ impl During<()> for CUresult {
 
 impl During<()> for cublasStatus_t {
     fn during(self, action: impl Display) -> Result<()> {
-        self.result().map_err(|_| Error::device(format!("cuBLAS could not {action}: {self:?}")))
+        self.result()
+            .map_err(|_| Error::device(format!("cuBLAS could not {action}: {self:?}")))
     }
 }
 
 impl During<()> for nvrtcResult {
     fn during(self, action: impl Display) -> Result<()> {
-        self.result().map_err(|_| Error::device(format!("NVRTC could not {action}: {self:?}")))
+        self.result()
+            .map_err(|_| Error::device(format!("NVRTC could not {action}: {self:?}")))
     }
 }
 

@@ -39,7 +39,9 @@ struct Encodings {
 
 impl Encodings {
     fn all(self) -> Vec<Encoding> {
-        std::iter::once(self.factors).chain(self.adds_plain.then_some(Encoding::Plain)).collect()
+        std::iter::once(self.factors)
+            .chain(self.adds_plain.then_some(Encoding::Plain))
+            .collect()
     }
 }
 
@@ -71,7 +73,10 @@ impl Cuda {
         start: usize,
     ) -> Result<()> {
         for Placement { job, stack, row } in jobs {
-            require(job.left.layer.features() == job.right.layer.features(), "operands of equal width")?;
+            require(
+                job.left.layer.features() == job.right.layer.features(),
+                "operands of equal width",
+            )?;
             stacks[*stack].check(self, row + 1, start + tile.len())?;
         }
         let ranked = stacks.iter().find_map(|stack| match stack.purpose {
@@ -83,7 +88,10 @@ impl Cuda {
         let shared = jobs.chunk_by(|a, b| share_a_product(a, b) && encodings(a) == encodings(b));
         for sharing in shared.flat_map(|sharing| sharing.chunks(MAX_SHARING)) {
             let pitch = padded(sharing[0].job.left.layer.features());
-            by_kind.entry((pitch, encodings(&sharing[0]))).or_default().push(sharing);
+            by_kind
+                .entry((pitch, encodings(&sharing[0])))
+                .or_default()
+                .push(sharing);
         }
         for ((pitch, encodings), products) in by_kind {
             let to = Destination { tile, stacks, start };
@@ -92,8 +100,11 @@ impl Cuda {
                 Encoding::Split { run_len } => run_len,
             };
             let chunks = pitch.div_ceil(chunk_len);
-            let row_bytes: usize =
-                encodings.all().iter().map(|encoding| pitch * self.operand_bytes(encoding.is_split())).sum();
+            let row_bytes: usize = encodings
+                .all()
+                .iter()
+                .map(|encoding| pitch * self.operand_bytes(encoding.is_split()))
+                .sum();
             let entry_bytes = chunks * self.wide().bytes();
             let fitting = self.batch_of(entry_bytes).isqrt().min(self.batch_of(row_bytes));
             let edge = 1 << fitting.clamp(8, MAX_EDGE).ilog2();
@@ -107,11 +118,18 @@ impl Cuda {
                 let most = self.batch_of(job_bytes).min(MAX_BATCH);
                 let gangs = match ranked {
                     Some(_) => seated(&products, most)?,
-                    None => {
-                        products.chunks(most).map(|gang| gang.iter().copied().map(Some).collect()).collect()
-                    }
+                    None => products
+                        .chunks(most)
+                        .map(|gang| gang.iter().copied().map(Some).collect())
+                        .collect(),
                 };
-                let layout = ProductLayout { rows, cols, chunks, panel_pitch: pitch, chunk_len };
+                let layout = ProductLayout {
+                    rows,
+                    cols,
+                    chunks,
+                    panel_pitch: pitch,
+                    chunk_len,
+                };
                 let is_triangle = tile.upper && block.rows.start == block.cols.start && ranked.is_none();
                 for batch in gangs.chunks(most / gangs.iter().map(Vec::len).max().unwrap_or(1)) {
                     self.fill_block(batch, &to, &block, layout, encodings, is_triangle)?;
@@ -128,13 +146,22 @@ impl Cuda {
     fn encodings_of(&self, job: &Job, is_ranked: bool) -> Encodings {
         let is_marked = job.repeated.iter().any(|marks| !marks.is_empty());
         match job.epilogue {
-            Epilogue::Centred { .. } if self.splits() && !is_ranked && !is_marked => {
-                Encodings { factors: Encoding::Split { run_len: self.chunk() }, adds_plain: false }
-            }
-            Epilogue::Distance { .. } if self.splits() && job.may_split => {
-                Encodings { factors: Encoding::Split { run_len: DISTANCE_CHUNK }, adds_plain: true }
-            }
-            _ => Encodings { factors: Encoding::Plain, adds_plain: false },
+            Epilogue::Centred { .. } if self.splits() && !is_ranked && !is_marked => Encodings {
+                factors: Encoding::Split {
+                    run_len: self.chunk(),
+                },
+                adds_plain: false,
+            },
+            Epilogue::Distance { .. } if self.splits() && job.may_split => Encodings {
+                factors: Encoding::Split {
+                    run_len: DISTANCE_CHUNK,
+                },
+                adds_plain: true,
+            },
+            _ => Encodings {
+                factors: Encoding::Plain,
+                adds_plain: false,
+            },
         }
     }
 
@@ -148,9 +175,10 @@ impl Cuda {
         encodings: Encodings,
         is_triangle: bool,
     ) -> Result<()> {
-        let seats = gangs
-            .iter()
-            .flat_map(|gang| gang.iter().filter_map(|seat| seat.or(gang.iter().find_map(|other| *other))));
+        let seats = gangs.iter().flat_map(|gang| {
+            gang.iter()
+                .filter_map(|seat| seat.or(gang.iter().find_map(|other| *other)))
+        });
         let wanted = seats.map(|sharing| {
             [
                 (sharing[0].job.left, block.rows.clone(), layout.rows),
@@ -189,17 +217,30 @@ impl Cuda {
         is_triangle: bool,
         products: &Buffer,
     ) -> Result<()> {
-        let ProductLayout { rows, cols, panel_pitch, chunk_len, .. } = layout;
+        let ProductLayout {
+            rows,
+            cols,
+            panel_pitch,
+            chunk_len,
+            ..
+        } = layout;
         let split = panels.iter().flatten().any(Panel::is_split);
-        let strips =
-            if is_triangle { Vec::from_iter(triangle_strips(rows)) } else { spans(0..rows, rows).collect() };
+        let strips = if is_triangle {
+            Vec::from_iter(triangle_strips(rows))
+        } else {
+            spans(0..rows, rows).collect()
+        };
         let matrices = |place: usize, strip: &Range<usize>, features: &Range<usize>| {
             let [left, right] = &panels[place];
             let in_panel = strip.start * panel_pitch + features.start;
             let skipped = if split { features.len() } else { 0 };
             let on_diagonal = features.start / chunk_len * rows * cols + strip.start * cols + strip.start;
             let product = products.at((place * layout.values() + on_diagonal) * self.wide().bytes());
-            [left.values(in_panel), Gemm::second_run(right.values(in_panel), skipped), product]
+            [
+                left.values(in_panel),
+                Gemm::second_run(right.values(in_panel), skipped),
+                product,
+            ]
         };
         let all_chunks = Vec::from_iter(spans(0..panel_pitch, chunk_len));
         for chunks in all_chunks.chunk_by(|a, b| a.len() == b.len()) {

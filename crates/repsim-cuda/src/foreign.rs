@@ -23,7 +23,10 @@ impl Foreign {
         context.bind_to_thread().during("enter its context")?;
         // An allocator that maps its memory in pieces may report a range that ends early, so only the start is checked.
         check_buffer(address, 1, dtype)?;
-        context.synchronize().during("wait for its arrays").map(|()| Self { context, address })
+        context
+            .synchronize()
+            .during("wait for its arrays")
+            .map(|()| Self { context, address })
     }
 
     /// Copies bytes to the host.

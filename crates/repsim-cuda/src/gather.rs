@@ -18,19 +18,35 @@ impl Cuda {
         tile: &Tile,
         (out, first_row): (&Stack, usize),
     ) -> Result<()> {
-        require((1..1 << 16).contains(&samples) && edge > 0, "fewer than 2^16 samples to gather from")?;
+        require(
+            (1..1 << 16).contains(&samples) && edge > 0,
+            "fewer than 2^16 samples to gather from",
+        )?;
         stack.check_wide(self, rows.end, samples * (samples - 1) / 2)?;
         out.check_wide(self, first_row + orders.len() * rows.len(), tile.len())?;
-        let above =
-            if tile.upper { tile.rows.start == tile.cols.start } else { tile.rows.end <= tile.cols.start };
-        require(above && tile.cols.end <= samples && tile.rows.end <= samples, "a tile of pairs i < j")?;
+        let above = if tile.upper {
+            tile.rows.start == tile.cols.start
+        } else {
+            tile.rows.end <= tile.cols.start
+        };
+        require(
+            above && tile.cols.end <= samples && tile.rows.end <= samples,
+            "a tile of pairs i < j",
+        )?;
         let (height, width, edge) = (tile.rows.len(), tile.cols.len(), edge.min(samples) as u32);
         for (order, first_row) in orders.iter().zip((first_row..).step_by(rows.len())) {
             let mut seen = vec![false; samples];
-            let once =
-                |&sample: &usize| seen.get_mut(sample).is_some_and(|seen| !std::mem::replace(seen, true));
-            require(order.len() == samples && order.iter().all(once), "orders that hold each sample once")?;
-            let picked = [&tile.rows, &tile.cols].into_iter().flat_map(|span| &order[span.clone()]);
+            let once = |&sample: &usize| {
+                seen.get_mut(sample)
+                    .is_some_and(|seen| !std::mem::replace(seen, true))
+            };
+            require(
+                order.len() == samples && order.iter().all(once),
+                "orders that hold each sample once",
+            )?;
+            let picked = [&tile.rows, &tile.cols]
+                .into_iter()
+                .flat_map(|span| &order[span.clone()]);
             let picked = self.send(&[&Vec::from_iter(picked.map(|&sample| sample as u32))])?;
             for batch in spans(rows.clone(), MAX_BATCH) {
                 // SAFETY: each pair of the tile picks two different samples, whose entry lies in the whole

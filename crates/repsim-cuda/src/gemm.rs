@@ -36,7 +36,15 @@ impl Gemm {
     /// `store_split` explains the layout. B's address must be [moved](Self::second_run).
     pub fn split(rows: usize, cols: usize, depth: usize, pitch: usize, out_pitch: usize) -> Self {
         let (a, b) = (Layout::Plain(4 * pitch), Layout::Transposed(4 * pitch));
-        Self { rows, cols, depth: 3 * depth, dtype: Dtype::F16, a, b, pitch: out_pitch }
+        Self {
+            rows,
+            cols,
+            depth: 3 * depth,
+            dtype: Dtype::F16,
+            a,
+            b,
+            pitch: out_pitch,
+        }
     }
 
     /// Where a split B starts, if it is made of runs of `len` values.
@@ -78,7 +86,15 @@ impl Cuda {
             return Gemm::split(rows, cols, depth, pitch, out_pitch);
         }
         let (a, b) = (Layout::Plain(pitch), Layout::Transposed(pitch));
-        Gemm { rows, cols, depth, dtype: self.narrow(), a, b, pitch: out_pitch }
+        Gemm {
+            rows,
+            cols,
+            depth,
+            dtype: self.narrow(),
+            a,
+            b,
+            pitch: out_pitch,
+        }
     }
 
     /// # Safety
@@ -92,7 +108,12 @@ impl Cuda {
             Layout::Transposed(pitch) => Ok::<_, Error>((cublasOperation_t::CUBLAS_OP_T, int(pitch)?)),
         };
         // cuBLAS is column-major, so it is asked for Cᵀ = Bᵀ·Aᵀ.
-        let (m, n, k, ldc) = (int(gemm.cols)?, int(gemm.rows)?, int(gemm.depth)?, int(gemm.pitch)?);
+        let (m, n, k, ldc) = (
+            int(gemm.cols)?,
+            int(gemm.rows)?,
+            int(gemm.depth)?,
+            int(gemm.pitch)?,
+        );
         let ((op_a, lda), (op_b, ldb)) = (factor(gemm.a)?, factor(gemm.b)?);
         let input = match gemm.dtype {
             Dtype::F16 => cudaDataType::CUDA_R_16F,
@@ -101,10 +122,18 @@ impl Cuda {
             Dtype::F64 => cudaDataType::CUDA_R_64F,
         };
         let (output, compute, [one, zero]): (_, _, [*const c_void; 2]) = if gemm.dtype == Dtype::F64 {
-            (input, cublasComputeType_t::CUBLAS_COMPUTE_64F, [&1f64, &0f64].map(|x| ptr::from_ref(x).cast()))
+            (
+                input,
+                cublasComputeType_t::CUBLAS_COMPUTE_64F,
+                [&1f64, &0f64].map(|x| ptr::from_ref(x).cast()),
+            )
         } else {
             let scalars = [&1f32, &0f32].map(|x| ptr::from_ref(x).cast());
-            (cudaDataType::CUDA_R_32F, cublasComputeType_t::CUBLAS_COMPUTE_32F, scalars)
+            (
+                cudaDataType::CUDA_R_32F,
+                cublasComputeType_t::CUBLAS_COMPUTE_32F,
+                scalars,
+            )
         };
         let algorithm = sys::cublasGemmAlgo_t::CUBLAS_GEMM_DFALT;
         let status = match batch {
@@ -113,7 +142,11 @@ impl Cuda {
             Batch::Listed(list) => {
                 // cuBLAS may refuse a list that is aligned only as a pointer is.
                 let stride = list.len().next_multiple_of(32);
-                let column = |k: usize| (0..stride).map(|at| list.get(at).map_or(0, |job| job[k])).collect();
+                let column = |k: usize| {
+                    (0..stride)
+                        .map(|at| list.get(at).map_or(0, |job| job[k]))
+                        .collect()
+                };
                 let columns: [Vec<u64>; 3] = [0, 1, 2].map(column);
                 let table = self.send(&columns.each_ref().map(Vec::as_slice))?;
                 let ([a, b, c], count) = ([0, 1, 2].map(|k| table.at(8 * k * stride)), int(list.len())?);

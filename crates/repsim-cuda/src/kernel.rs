@@ -12,15 +12,29 @@ impl Cuda {
         let (stack, tile) = (at.stack, at.tile);
         stack.check_wide(self, kernels.len(), at.columns().end)?;
         let (rows, cols, mut margins) = (tile.rows.len(), tile.cols.len(), Vec::new());
-        let most =
-            self.batch_of(16 * (rows + cols)).min(self.piece / (8 * (rows + cols))).clamp(1, MAX_BATCH);
+        let most = self
+            .batch_of(16 * (rows + cols))
+            .min(self.piece / (8 * (rows + cols)))
+            .clamp(1, MAX_BATCH);
         for batch in spans(0..kernels.len(), most) {
             let mut terms = Vec::new();
             for Kernel { rise, offsets, gain } in &kernels[batch.clone()] {
-                require(tile.rows.end.max(tile.cols.end) <= offsets.len(), "an offset per sample")?;
-                terms.extend([if let Rise::Gaussian(rate) = rise { *rate } else { -1.0 }, *gain]);
+                require(
+                    tile.rows.end.max(tile.cols.end) <= offsets.len(),
+                    "an offset per sample",
+                )?;
+                terms.extend([
+                    if let Rise::Gaussian(rate) = rise {
+                        *rate
+                    } else {
+                        -1.0
+                    },
+                    *gain,
+                ]);
                 terms.extend(
-                    [&tile.rows, &tile.cols].into_iter().flat_map(|samples| &offsets[samples.clone()]),
+                    [&tile.rows, &tile.cols]
+                        .into_iter()
+                        .flat_map(|samples| &offsets[samples.clone()]),
                 );
             }
             let (count, len) = (batch.len(), batch.len() * (rows + cols));
@@ -40,7 +54,8 @@ impl Cuda {
                     sums.address,
                 )?;
                 let grid = Grid::threads(cols).by(count, 1);
-                self.kernels.sum_columns(grid, values, pitch, rows, cols, upper, sums.address)?;
+                self.kernels
+                    .sum_columns(grid, values, pitch, rows, cols, upper, sums.address)?;
             }
             self.receive_into(&sums, len, &mut margins)?;
         }

@@ -27,7 +27,9 @@ pub(crate) struct Grid {
 
 impl Grid {
     pub fn blocks(count: usize) -> Self {
-        Self { blocks: [count, 1, 1] }
+        Self {
+            blocks: [count, 1, 1],
+        }
     }
 
     pub fn threads(count: usize) -> Self {
@@ -39,7 +41,9 @@ impl Grid {
     }
 
     pub fn by(self, y: usize, z: usize) -> Self {
-        Self { blocks: [self.blocks[0], y, z] }
+        Self {
+            blocks: [self.blocks[0], y, z],
+        }
     }
 }
 
@@ -211,12 +215,19 @@ impl Module {
         // SAFETY: the image is NVRTC's output, whole.
         let handle =
             unsafe { result::module::load_data(image.as_ptr().cast()) }.during("load the kernels")?;
-        let mut module = Self { context: context.clone(), precision, handle, functions: Vec::new() };
+        let mut module = Self {
+            context: context.clone(),
+            precision,
+            handle,
+            functions: Vec::new(),
+        };
         for (name, _) in SIGNATURES {
             let entry = CString::new(format!("{name}_{precision}")).map_err(Error::device)?;
             // SAFETY: the module is loaded.
             let function = unsafe { result::module::get_function(handle, entry) };
-            module.functions.push(function.during(format_args!("find the kernel {name}_{precision}"))?);
+            module
+                .functions
+                .push(function.during(format_args!("find the kernel {name}_{precision}"))?);
         }
         Ok(module)
     }
@@ -225,7 +236,10 @@ impl Module {
     fn shared(context: &Arc<CudaContext>, device: &DeviceInfo, precision: Precision) -> Result<Arc<Self>> {
         static LOADED: Mutex<Vec<Arc<Module>>> = Mutex::new(Vec::new());
         let mut loaded = lock(&LOADED);
-        if let Some(module) = loaded.iter().find(|m| m.context == *context && m.precision == precision) {
+        if let Some(module) = loaded
+            .iter()
+            .find(|m| m.context == *context && m.precision == precision)
+        {
             return Ok(module.clone());
         }
         let module = Arc::new(Self::load(context, device, precision)?);
@@ -255,7 +269,11 @@ pub(crate) struct Kernels {
 impl Kernels {
     pub fn new(stream: Arc<CudaStream>, device: &DeviceInfo, precision: Precision) -> Result<Self> {
         let module = Module::shared(stream.context(), device, precision)?;
-        Ok(Self { module, stream, launches: SIGNATURES.iter().map(|_| AtomicU64::new(0)).collect() })
+        Ok(Self {
+            module,
+            stream,
+            launches: SIGNATURES.iter().map(|_| AtomicU64::new(0)).collect(),
+        })
     }
 
     pub fn launches(&self) -> Vec<(&'static str, u64)> {
@@ -272,13 +290,25 @@ impl Kernels {
         // The driver refuses a dimension this large, which is better than running a truncated grid.
         let blocks = grid.blocks.map(|count| u32::try_from(count).unwrap_or(u32::MAX));
         self.launches[index].fetch_add(1, Ordering::Relaxed);
-        self.stream.context().bind_to_thread().during("enter its context")?;
+        self.stream
+            .context()
+            .bind_to_thread()
+            .during("enter its context")?;
         let (function, stream) = (self.module.functions[index], self.stream.cu_stream());
         // SAFETY: the caller vouches for the parameters, which the driver copies before it returns.
-        unsafe { result::launch_kernel(function, blocks.into(), (BLOCK as u32, 1, 1), 0, stream, parameters) }
-            .during(format_args!(
-                "launch {}_{} on {blocks:?} blocks",
-                SIGNATURES[index].0, self.module.precision
-            ))
+        unsafe {
+            result::launch_kernel(
+                function,
+                blocks.into(),
+                (BLOCK as u32, 1, 1),
+                0,
+                stream,
+                parameters,
+            )
+        }
+        .during(format_args!(
+            "launch {}_{} on {blocks:?} blocks",
+            SIGNATURES[index].0, self.module.precision
+        ))
     }
 }

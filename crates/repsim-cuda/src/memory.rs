@@ -20,7 +20,11 @@ pub(crate) struct Allocator {
 
 impl Allocator {
     pub fn new(stream: Arc<CudaStream>) -> Result<Self> {
-        Ok(Self { pool: Pool::shared(stream.context())?, stream, used: AtomicUsize::new(0) })
+        Ok(Self {
+            pool: Pool::shared(stream.context())?,
+            stream,
+            used: AtomicUsize::new(0),
+        })
     }
 
     pub fn used(&self) -> usize {
@@ -29,7 +33,10 @@ impl Allocator {
 
     /// Gives `None` if the device is full.
     pub fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Option<Buffer>> {
-        self.stream.context().bind_to_thread().during("enter its context")?;
+        self.stream
+            .context()
+            .bind_to_thread()
+            .during("enter its context")?;
         let mut address = 0;
         // SAFETY: the pool and the stream are live, and one address is written.
         let status = unsafe {
@@ -45,7 +52,11 @@ impl Allocator {
         }
         status.during(format_args!("allocate {bytes} bytes"))?;
         self.used.fetch_add(bytes, Ordering::Relaxed);
-        Ok(Some(Buffer { allocator: self.clone(), address, bytes }))
+        Ok(Some(Buffer {
+            allocator: self.clone(),
+            address,
+            bytes,
+        }))
     }
 }
 
@@ -67,9 +78,10 @@ impl Buffer {
     pub fn span(&self, offset: usize, bytes: usize) -> Result<Address> {
         match offset.checked_add(bytes) {
             Some(end) if end <= self.bytes => Ok(self.at(offset)),
-            _ => {
-                Err(Error::failure(format!("{bytes} bytes from {offset} overrun a buffer of {}", self.bytes)))
-            }
+            _ => Err(Error::failure(format!(
+                "{bytes} bytes from {offset} overrun a buffer of {}",
+                self.bytes
+            ))),
         }
     }
 

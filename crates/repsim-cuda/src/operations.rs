@@ -74,7 +74,10 @@ impl TileOps for Cuda {
         start: usize,
     ) -> Result<()> {
         lock(&self.cache).drop_dead();
-        let mut stacks = stacks.iter_mut().map(|stack| Own::to_change(stack)).collect::<Result<Vec<_>>>()?;
+        let mut stacks = stacks
+            .iter_mut()
+            .map(|stack| Own::to_change(stack))
+            .collect::<Result<Vec<_>>>()?;
         self.fill_tile(jobs, tile, &mut stacks, start)
     }
 
@@ -85,7 +88,14 @@ impl TileOps for Cuda {
         stack: &mut Stack,
         start: usize,
     ) -> Result<Vec<f64>> {
-        self.kernelise_tile(kernels, &Stacked { stack: Own::to_change(stack)?, start, tile })
+        self.kernelise_tile(
+            kernels,
+            &Stacked {
+                stack: Own::to_change(stack)?,
+                start,
+                tile,
+            },
+        )
     }
 
     fn gather(
@@ -135,7 +145,12 @@ impl SumOps for Cuda {
         slots: Slots,
         totals: bool,
     ) -> Result<Pending> {
-        Ok(Box::new(self.multiply_rows(stack.own()?, columns, slots, totals)?))
+        Ok(Box::new(self.multiply_rows(
+            stack.own()?,
+            columns,
+            slots,
+            totals,
+        )?))
     }
 
     fn collect(&self, pending: Vec<Pending>) -> Result<Vec<Sums>> {
@@ -162,6 +177,7 @@ impl SumOps for Cuda {
         table: &[f64],
         out: &mut Stack,
     ) -> Result<usize> {
-        self.reweigh_ranks(&at.own()?, weights, bins, table, Own::to_change(out)?).map(|()| at.tile.len())
+        self.reweigh_ranks(&at.own()?, weights, bins, table, Own::to_change(out)?)
+            .map(|()| at.tile.len())
     }
 }

@@ -19,10 +19,14 @@ impl Cuda {
         while sent < total {
             if *used == size {
                 halves.swap(0, 1);
-                halves[0].iter_mut().try_for_each(|rested| rested.bytes().map(drop))?;
+                halves[0]
+                    .iter_mut()
+                    .try_for_each(|rested| rested.bytes().map(drop))?;
                 *used = 0;
             }
-            let pinned = halves[0].take().map_or_else(|| Pinned::new(&self.stream, size), Ok)?;
+            let pinned = halves[0]
+                .take()
+                .map_or_else(|| Pinned::new(&self.stream, size), Ok)?;
             let (pinned, len) = (halves[0].insert(pinned), (total - sent).min(size - *used));
             let (from, to) = (pinned.start.wrapping_add(*used), buffer.span(sent, len)?);
             // SAFETY: the bytes lie in the pinned memory, and no copy has been given them since the last wait.

@@ -22,7 +22,10 @@ pub(crate) struct Raw {
 
 impl Raw {
     pub fn new(buffer: Arc<Buffer>) -> Self {
-        Self { address: buffer.address, _buffer: Some(buffer) }
+        Self {
+            address: buffer.address,
+            _buffer: Some(buffer),
+        }
     }
 }
 
@@ -48,12 +51,20 @@ impl Panel {
 
     /// The rows' squared norms. A split panel has none.
     pub fn norms(&self) -> Address {
-        if self.is_split() { 0 } else { self.buffer.at(self.values_end) }
+        if self.is_split() {
+            0
+        } else {
+            self.buffer.at(self.values_end)
+        }
     }
 
     /// The factors that undo the scales of a split panel's rows. A plain panel has none.
     pub fn gains(&self) -> Address {
-        if self.is_split() { self.buffer.at(self.values_end) } else { 0 }
+        if self.is_split() {
+            self.buffer.at(self.values_end)
+        } else {
+            0
+        }
     }
 }
 
@@ -80,21 +91,40 @@ struct Queue<'a> {
 impl Cuda {
     /// The whole layer, if it is on the device.
     pub(crate) fn resident(&self, layer: &Layer) -> Option<Raw> {
-        match layer.device_address().filter(|_| layer.gpu().is_none_or(|gpu| gpu == self.info().ordinal)) {
-            Some(address) => Some(Raw { address, _buffer: None }),
-            None => self.cached(Key::Raw { layer: layer.identity().key() }).map(Raw::new),
+        match layer
+            .device_address()
+            .filter(|_| layer.gpu().is_none_or(|gpu| gpu == self.info().ordinal))
+        {
+            Some(address) => Some(Raw {
+                address,
+                _buffer: None,
+            }),
+            None => self
+                .cached(Key::Raw {
+                    layer: layer.identity().key(),
+                })
+                .map(Raw::new),
         }
     }
 
     /// Brings the whole layer to the device if it fits, and keeps it if there is room.
     pub(crate) fn make_resident(&self, layer: &Layer) -> Result<Option<Raw>> {
-        let (resident, bytes) = (self.resident(layer), layer.samples().saturating_mul(layer.row_bytes()));
+        let (resident, bytes) = (
+            self.resident(layer),
+            layer.samples().saturating_mul(layer.row_bytes()),
+        );
         if resident.is_some() || (bytes > self.budget.batch && !self.has_room(bytes)) {
             return Ok(resident);
         }
         let buffer = Arc::new(self.allocate(bytes)?);
         self.read_rows(layer, 0..layer.samples(), &buffer, 0)?;
-        self.keep(Key::Raw { layer: layer.identity().key() }, &buffer, &[layer.identity()]);
+        self.keep(
+            Key::Raw {
+                layer: layer.identity().key(),
+            },
+            &buffer,
+            &[layer.identity()],
+        );
         Ok(Some(Raw::new(buffer)))
     }
 
@@ -110,10 +140,14 @@ impl Cuda {
     /// One block on the device, within the whole layer if that is `resident`.
     pub(crate) fn block(&self, layer: &Layer, resident: Option<&Raw>, rows: Range<usize>) -> Result<Raw> {
         if let Some(raw) = resident {
-            return Ok(Raw { address: raw.address + (rows.start * layer.row_bytes()) as u64, ..raw.clone() });
+            return Ok(Raw {
+                address: raw.address + (rows.start * layer.row_bytes()) as u64,
+                ..raw.clone()
+            });
         }
         let buffer = self.allocate(rows.len() * layer.row_bytes())?;
-        self.read_rows(layer, rows, &buffer, 0).map(|()| Raw::new(Arc::new(buffer)))
+        self.read_rows(layer, rows, &buffer, 0)
+            .map(|()| Raw::new(Arc::new(buffer)))
     }
 
     /// For each encoding, the two panels of each product. Those that the cache lacks are prepared together and each once,
@@ -131,13 +165,25 @@ impl Cuda {
             for (&encoding, panels) in encodings.iter().zip(&mut by_encoding) {
                 let value_bytes = self.operand_bytes(encoding.is_split());
                 let values_end = height * padded(operand.layer.features()) * value_bytes;
-                let key =
-                    Key::Panel { operand: operand.key(), rows: (rows.start, rows.end), height, encoding };
-                let known = made.get(&key).map(|(buffer, _)| buffer.clone()).or_else(|| self.cached(key));
+                let key = Key::Panel {
+                    operand: operand.key(),
+                    rows: (rows.start, rows.end),
+                    height,
+                    encoding,
+                };
+                let known = made
+                    .get(&key)
+                    .map(|(buffer, _)| buffer.clone())
+                    .or_else(|| self.cached(key));
                 let is_new = known.is_none();
                 let buffer =
                     known.map_or_else(|| self.allocate(values_end + 8 * height).map(Arc::new), Ok)?;
-                let panel = panels.push_mut(Panel { buffer, encoding, value_bytes, values_end });
+                let panel = panels.push_mut(Panel {
+                    buffer,
+                    encoding,
+                    value_bytes,
+                    values_end,
+                });
                 if is_new {
                     unprepared.push(panel.clone());
                     made.insert(key, (panel.buffer.clone(), operand));
@@ -151,7 +197,10 @@ impl Cuda {
         for (key, (buffer, Operand { layer, recipe })) in made {
             self.keep(key, &buffer, &[layer.identity(), &recipe.identity]);
         }
-        Ok(by_encoding.iter().map(|panels| panels.as_chunks().0.to_vec()).collect())
+        Ok(by_encoding
+            .iter()
+            .map(|panels| panels.as_chunks().0.to_vec())
+            .collect())
     }
 
     fn enqueue<'a>(
@@ -162,20 +211,32 @@ impl Cuda {
     ) -> Result<()> {
         let Operand { layer, recipe } = operand;
         let width = layer.features();
-        require(rows.end <= layer.samples() && rows.len() <= height, "tiles that lie within their layers")?;
+        require(
+            rows.end <= layer.samples() && rows.len() <= height,
+            "tiles that lie within their layers",
+        )?;
         require(
             recipe.shift.len() == width && recipe.scale.len() == width,
             "a shift and a scale per column",
         )?;
         let resident = self.resident(layer);
         for block in self.blocks(layer, rows.clone()) {
-            let bytes = 16 * width + if resident.is_some() { 0 } else { block.len() * layer.row_bytes() };
+            let bytes = 16 * width
+                + if resident.is_some() {
+                    0
+                } else {
+                    block.len() * layer.row_bytes()
+                };
             let is_full = queue.blocks.values().any(|blocks| blocks.len() == MAX_BATCH);
             if is_full || queue.uploaded + bytes > self.budget.batch {
                 self.prepare(queue)?;
             }
             let top = block.start - rows.start;
-            let written = if block.end == rows.end { height - top } else { block.len() };
+            let written = if block.end == rows.end {
+                height - top
+            } else {
+                block.len()
+            };
             let [dtype, norm] = [layer.dtype().bits(), recipe.norm.bits()].map(u64::from);
             let [len, width, height, pitch] =
                 [block.len(), width, written, padded(width)].map(|size| size as u64);
@@ -199,19 +260,25 @@ impl Cuda {
     /// Empties the queue.
     fn prepare(&self, queue: &mut Queue) -> Result<()> {
         let Queue { blocks, tallest, .. } = std::mem::take(queue);
-        blocks.iter().try_for_each(|(&encoding, blocks)| self.launch_preparation(blocks, encoding, tallest))
+        blocks
+            .iter()
+            .try_for_each(|(&encoding, blocks)| self.launch_preparation(blocks, encoding, tallest))
     }
 
     fn launch_preparation(&self, blocks: &[Queued], encoding: Encoding, tallest: usize) -> Result<()> {
         let recipes = blocks.iter().map(|block| block.operand.recipe);
-        let columns =
-            self.send(&Vec::from_iter(recipes.flat_map(|recipe| [&recipe.shift[..], &recipe.scale])))?;
+        let columns = self.send(&Vec::from_iter(
+            recipes.flat_map(|recipe| [&recipe.shift[..], &recipe.scale]),
+        ))?;
         let mut sent = 0;
         let mut tasks = Vec::new();
         for Queued { raw, operand, words } in blocks {
             let vector_bytes = 8 * operand.layer.features();
-            tasks
-                .extend([raw.address, columns.at(sent), columns.at(sent + vector_bytes)].iter().chain(words));
+            tasks.extend(
+                [raw.address, columns.at(sent), columns.at(sent + vector_bytes)]
+                    .iter()
+                    .chain(words),
+            );
             sent += 2 * vector_bytes;
         }
         let tasks = self.send::<u64>(&[&tasks])?;

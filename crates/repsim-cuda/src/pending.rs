@@ -30,7 +30,9 @@ impl List {
         if 8 * self.waiting() <= cuda.budget.batch / 4 {
             return Ok(());
         }
-        self.parts.drain(..).try_for_each(|(buffer, len)| cuda.receive_into(&buffer, len, &mut self.fetched))
+        self.parts
+            .drain(..)
+            .try_for_each(|(buffer, len)| cuda.receive_into(&buffer, len, &mut self.fetched))
     }
 
     fn waiting(&self) -> usize {
@@ -51,11 +53,18 @@ impl Cuda {
         }
         let lists = Vec::from_iter(lists());
         let lengths = Vec::from_iter(lists.iter().map(|list| list.waiting()));
-        let whole =
-            self.receive_parts(&all, &lengths, |index, rest| [&lists[index].fetched, rest].concat())?;
+        let whole = self.receive_parts(&all, &lengths, |index, rest| {
+            [&lists[index].fetched, rest].concat()
+        })?;
         // The lists are each one's products, and then its totals.
         let mut whole = whole.into_iter();
         let mut next = || whole.next().unwrap_or_default();
-        Ok(pending.iter().map(|_| Sums { products: next(), totals: next() }).collect())
+        Ok(pending
+            .iter()
+            .map(|_| Sums {
+                products: next(),
+                totals: next(),
+            })
+            .collect())
     }
 }

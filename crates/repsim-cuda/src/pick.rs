@@ -21,10 +21,16 @@ impl Cuda {
 
     /// For layers of one width and format. Unless all are on the device, their sources are read.
     fn pick_batch(&self, layers: &[&Layer], rows: &[usize]) -> Result<Vec<Vec<f64>>> {
-        let Some(raws) = layers.iter().map(|layer| self.resident(layer)).collect::<Option<Vec<_>>>() else {
+        let Some(raws) = layers
+            .iter()
+            .map(|layer| self.resident(layer))
+            .collect::<Option<Vec<_>>>()
+        else {
             return layers.par_iter().map(|layer| layer.pick_rows(rows)).collect();
         };
-        let are_within = layers.iter().all(|layer| rows.iter().all(|&row| row < layer.samples()));
+        let are_within = layers
+            .iter()
+            .all(|layer| rows.iter().all(|&row| row < layer.samples()));
         require(are_within, "rows that lie within their layers")?;
         let width = layers[0].features();
         let values = rows.len() * width;

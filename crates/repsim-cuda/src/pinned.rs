@@ -29,7 +29,10 @@ struct Landing {
 impl Landing {
     fn new(copies: &Arc<CudaStream>, len: usize) -> Result<Self, DriverError> {
         // SAFETY: only the bytes that have been uploaded are ever read.
-        Ok(Self { memory: unsafe { copies.alloc(len) }?, cleared: copies.context().new_event(None)? })
+        Ok(Self {
+            memory: unsafe { copies.alloc(len) }?,
+            cleared: copies.context().new_event(None)?,
+        })
     }
 }
 
@@ -53,7 +56,12 @@ impl Pinned {
             .during(format_args!("pin {len} bytes of host memory"))?;
         // SAFETY: that many bytes were just allocated.
         unsafe { start.cast::<u8>().write_bytes(0, len) };
-        Ok(Self { start: start.cast(), len, copied, landing: None })
+        Ok(Self {
+            start: start.cast(),
+            len,
+            copied,
+            landing: None,
+        })
     }
 
     /// Sends the first `len` bytes to `to` while earlier kernels run, and before later ones do.
@@ -67,7 +75,10 @@ impl Pinned {
         to: u64,
         len: usize,
     ) -> Result<(), DriverError> {
-        let landing = self.landing.take().map_or_else(|| Landing::new(copies, self.len), Ok)?;
+        let landing = self
+            .landing
+            .take()
+            .map_or_else(|| Landing::new(copies, self.len), Ok)?;
         let Landing { memory, cleared } = self.landing.insert(landing);
         let (landed, _in_use) = memory.device_ptr(copies);
         copies.wait(cleared)?;

@@ -23,16 +23,23 @@ pub fn check_buffer(address: u64, len: usize, dtype: Dtype) -> Result<()> {
         let mut value = 0u64;
         // SAFETY: none of these attributes is longer than the value, and the address is only looked up.
         let status = unsafe { sys::cuPointerGetAttribute((&raw mut value).cast(), attribute, address) };
-        status.result().map(|()| value).map_err(|_| Error::input("a buffer is not live CUDA memory"))
+        status
+            .result()
+            .map(|()| value)
+            .map_err(|_| Error::input("a buffer is not live CUDA memory"))
     };
     // Memory from a pool belongs to its device, and has no context.
     let (owner, ordinal) = (ask(CONTEXT)?, ask(DEVICE)? as i32);
     if ![0, current.addr() as u64].contains(&owner) || result::device::get(ordinal) != Ok(device) {
-        return Err(Error::input("a buffer belongs to another CUDA context than the one that would read it"));
+        return Err(Error::input(
+            "a buffer belongs to another CUDA context than the one that would read it",
+        ));
     }
     let room = ask(START)?.saturating_add(ask(SIZE)?).saturating_sub(address);
     if room / (dtype.bytes() as u64) < len as u64 || !address.is_multiple_of(dtype.bytes() as u64) {
-        return Err(Error::input(format!("a buffer does not hold {len} aligned values")));
+        return Err(Error::input(format!(
+            "a buffer does not hold {len} aligned values"
+        )));
     }
     Ok(())
 }

@@ -66,7 +66,11 @@ fn schedule(floor: f64) -> Vec<Quintic> {
 ///
 /// A value far below the floor is missing from both moments. So the more there can be, the lower it lies.
 fn limits(precision: Precision, count: usize) -> (f64, f64) {
-    let (floor, tolerance) = if precision == Precision::F64 { (1e-8, 2e-8) } else { (1e-7, 4e-6) };
+    let (floor, tolerance) = if precision == Precision::F64 {
+        (1e-8, 2e-8)
+    } else {
+        (1e-7, 4e-6)
+    };
     (floor * 1024.0 / count.max(1024) as f64, tolerance)
 }
 
@@ -110,16 +114,36 @@ impl Cuda {
     ) -> Result<f64> {
         /// No entry of Q, QQᵀ or a quintic's factor reaches 16, so this keeps them within f16.
         const GAIN: f64 = 2048.0;
-        let (&Matrices { count, rows, cols, .. }, kernels) = (m, &self.kernels);
-        let rooms = [self.allocate(8 * count * rows * cols)?, self.allocate(8 * count * rows * cols)?];
-        let ([across, down], grid) =
-            (rooms.each_ref().map(|room| room.address), Grid::warps(rows).by(count, 1));
+        let (
+            &Matrices {
+                count, rows, cols, ..
+            },
+            kernels,
+        ) = (m, &self.kernels);
+        let rooms = [
+            self.allocate(8 * count * rows * cols)?,
+            self.allocate(8 * count * rows * cols)?,
+        ];
+        let ([across, down], grid) = (
+            rooms.each_ref().map(|room| room.address),
+            Grid::warps(rows).by(count, 1),
+        );
         let square = |width: usize, out: Address| {
             let (stride, gemm) = (4 * rows * width, Gemm::split(rows, rows, width, width, rows));
-            (gemm, [(across, stride), (Gemm::second_run(across, width), stride), (out, rows * rows)])
+            (
+                gemm,
+                [
+                    (across, stride),
+                    (Gemm::second_run(across, width), stride),
+                    (out, rows * rows),
+                ],
+            )
         };
         let apply = (
-            Gemm { b: Layout::Plain(cols), ..Gemm::split(rows, cols, rows, rows, cols) },
+            Gemm {
+                b: Layout::Plain(cols),
+                ..Gemm::split(rows, cols, rows, rows, cols)
+            },
             [
                 (across, 4 * rows * rows),
                 (Gemm::second_run(down, rows * cols), 4 * rows * cols),
@@ -147,7 +171,12 @@ impl Cuda {
 
     /// Iterates, and gives each matrix's ⟨Q, M⟩ and ⟨QQᵀQ, M⟩.
     fn polar_moments(&self, m: &Matrices, squares: &Buffer, floor: f64) -> Result<[Vec<f64>; 2]> {
-        let (&Matrices { count, rows, cols, .. }, wide) = (m, self.wide());
+        let (
+            &Matrices {
+                count, rows, cols, ..
+            },
+            wide,
+        ) = (m, self.wide());
         let room = |cols: usize| self.allocate(count * rows * cols * wide.bytes());
         let buffers = [room(cols)?, room(cols)?, room(rows)?, room(rows)?];
         let [mut q, mut next, gram, factor] = buffers.each_ref().map(|buffer| buffer.address);
@@ -165,7 +194,12 @@ impl Cuda {
                 pitch: c.1,
             };
             // SAFETY: the callers below pass three of `buffers` with their widths, and C is neither A nor B.
-            unsafe { self.gemm(gemm, Batch::Strided(count, [a, b, c].map(|(at, width)| (at, rows * width)))) }
+            unsafe {
+                self.gemm(
+                    gemm,
+                    Batch::Strided(count, [a, b, c].map(|(at, width)| (at, rows * width))),
+                )
+            }
         };
         let make_gram = |q| product([(q, cols), (q, cols), (gram, rows)], Layout::Transposed(cols));
         let apply = |factor, q, next| product([(factor, rows), (q, cols), (next, cols)], Layout::Plain(cols));
@@ -173,10 +207,12 @@ impl Cuda {
         // SAFETY: `m`, `q` and `next` are `count` matrices of `rows` × `cols`, and the other two are square.
         unsafe {
             // ‖M‖_F keeps QQᵀ in range, and then ‖QQᵀ‖_F^½ is the closer bound on the largest singular value.
-            self.kernels.polar_scale(grid, original.0, original.1, rows, cols, squares.address, 1, q)?;
+            self.kernels
+                .polar_scale(grid, original.0, original.1, rows, cols, squares.address, 1, q)?;
             make_gram(q)?;
             let bounds = self.dots((gram, wide), (gram, wide), count, rows * rows)?;
-            self.kernels.polar_scale(grid, q, wide, rows, cols, bounds.address, 2, q)?;
+            self.kernels
+                .polar_scale(grid, q, wide, rows, cols, bounds.address, 2, q)?;
             // `q` holds Q times `unit`.
             let (mut steps, mut unit) = (schedule(floor), 1.0);
             if self.has_fast_halves() && wide == Dtype::F32 {
@@ -212,8 +248,10 @@ mod tests {
                 let (floor, tolerance) = limits(precision, count);
                 let steps = schedule(floor);
                 for value in (600..1300).map(|k| 10f64.powf(-0.01 * f64::from(k))) {
-                    let (q, sum) =
-                        (steps.iter().fold(value, |x, &step| evaluate(step, x)), count as f64 * value);
+                    let (q, sum) = (
+                        steps.iter().fold(value, |x, &step| evaluate(step, x)),
+                        count as f64 * value,
+                    );
                     let (first, third) = (sum * q, sum * q.powi(3));
                     let lost = sum - (1.5 * first - 0.5 * third);
                     assert!(
@@ -230,7 +268,9 @@ mod tests {
         for (floor, most_steps) in [(1e-7, 15), (1e-8, 17)] {
             let steps = schedule(floor);
             assert!(steps.len() <= most_steps, "{} steps", steps.len());
-            let starts = (0..=10_000).map(|k| floor.powf(k as f64 / 10_000.0)).chain([1.005]);
+            let starts = (0..=10_000)
+                .map(|k| floor.powf(k as f64 / 10_000.0))
+                .chain([1.005]);
             for start in starts {
                 let end = steps.iter().fold(start, |x, &quintic| evaluate(quintic, x));
                 assert!((end - 1.0).abs() <= 1e-8, "{start} went to {end}");

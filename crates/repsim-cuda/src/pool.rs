@@ -61,7 +61,10 @@ impl Pool {
         let mut handle = ptr::null_mut();
         // SAFETY: the pointers are to live values.
         unsafe { sys::cuMemPoolCreate(&mut handle, &properties) }.during("make a memory pool")?;
-        let pool = Self { context: context.clone(), handle };
+        let pool = Self {
+            context: context.clone(),
+            handle,
+        };
         let mut keep_all = u64::MAX;
         // SAFETY: the pool is live, and the threshold is a 64-bit attribute.
         unsafe { sys::cuMemPoolSetAttribute(handle, RELEASE_THRESHOLD, (&raw mut keep_all).cast()) }
@@ -115,7 +118,13 @@ pub struct Memory {
 pub fn memory_of(context: &CudaContext) -> Result<Memory> {
     libraries::load()?;
     let (unclaimed, total) = context.mem_get_info().during("read its free memory")?;
-    let pool = lock(&KEPT).iter().find(|pool| pool.context.ordinal() == context.ordinal()).cloned();
+    let pool = lock(&KEPT)
+        .iter()
+        .find(|pool| pool.context.ordinal() == context.ordinal())
+        .cloned();
     let idle = pool.map_or(Ok(0), |pool| pool.idle_bytes())?;
-    Ok(Memory { free: total.min(unclaimed + idle), total })
+    Ok(Memory {
+        free: total.min(unclaimed + idle),
+        total,
+    })
 }

@@ -25,10 +25,16 @@ impl Cuda {
         let key_bytes = self.wide().bytes();
         let segments = len.div_ceil(SEGMENT_BYTES / key_bytes);
         let (row_bytes, count_bytes) = (len * key_bytes, 4 * DIGITS * segments);
-        let most = self.batch_of(row_bytes + 2 * len + count_bytes).min(MAX_BATCH).min(stack.rows);
+        let most = self
+            .batch_of(row_bytes + 2 * len + count_bytes)
+            .min(MAX_BATCH)
+            .min(stack.rows);
         let sorted = [self.allocate(most * row_bytes)?, self.allocate(most * row_bytes)?];
         let places = [self.allocate(most * 4 * len)?, self.allocate(most * 4 * len)?];
-        let tables = [self.allocate(most * count_bytes)?, self.allocate(most * 4 * DIGITS)?];
+        let tables = [
+            self.allocate(most * count_bytes)?,
+            self.allocate(most * 4 * DIGITS)?,
+        ];
         let [counts, totals] = tables.each_ref().map(|table| table.address);
         let spreads = self.allocate(24 * stack.rows)?;
         let windows = Some(row_bytes.div_ceil(WINDOW_BYTES.min(self.budget.batch)))
@@ -39,8 +45,11 @@ impl Cuda {
             let (values, rows) = (stack.at(batch.start, 0), batch.len());
             let (mut keys, mut pitch, mut from) = (values, stack.pitch, 0);
             for pass in 0..key_bytes {
-                let (shift, to, moved) =
-                    (8 * pass as u32, sorted[pass % 2].address, places[pass % 2].address);
+                let (shift, to, moved) = (
+                    8 * pass as u32,
+                    sorted[pass % 2].address,
+                    places[pass % 2].address,
+                );
                 // SAFETY: keys and places each move between two buffers of `rows` × `len`, and the tables were sized
                 // for as many rows and segments.
                 unsafe {
@@ -76,7 +85,11 @@ impl Cuda {
             }?;
         }
         let spreads = self.receive(&spreads, 3 * stack.rows)?;
-        let spread = |&[lowest, highest, zeros]: &[f64; 3]| Spread { lowest, highest, zeros: zeros as u64 };
+        let spread = |&[lowest, highest, zeros]: &[f64; 3]| Spread {
+            lowest,
+            highest,
+            zeros: zeros as u64,
+        };
         Ok(spreads.as_chunks().0.iter().map(spread).collect())
     }
 }

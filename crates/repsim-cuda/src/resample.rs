@@ -19,7 +19,10 @@ impl Cuda {
     /// Checks that the stack has `rows` rows and holds the tile, and that `samples` weights cover it.
     fn check_stacked(&self, at: &Stacked<Stack>, rows: usize, samples: usize) -> Result<()> {
         at.stack.check(self, rows, at.columns().end)?;
-        require(at.tile.rows.end.max(at.tile.cols.end) <= samples, "a weight per sample")
+        require(
+            at.tile.rows.end.max(at.tile.cols.end) <= samples,
+            "a weight per sample",
+        )
     }
 
     /// The edge of a dense block. It also bounds the terms that one wide product adds.
@@ -30,13 +33,19 @@ impl Cuda {
     /// Each term's entries of `block`, as dense padded matrices of wide values, one under another.
     fn expand(&self, at: &Stacked<Stack>, block: &Block, terms: &[Term]) -> Result<Buffer> {
         let start = |row: usize| (row * at.stack.pitch + at.start) as i64;
-        let starts: Vec<_> = terms.iter().flat_map(|&(a, b)| [start(a), b.map_or(-1, start)]).collect();
+        let starts: Vec<_> = terms
+            .iter()
+            .flat_map(|&(a, b)| [start(a), b.map_or(-1, start)])
+            .collect();
         let table = self.send(&[&starts])?;
         let (rows, cols, (top, side)) = (block.rows.len(), block.cols.len(), block.corner(at.tile));
         let (height, width) = (padded(rows), padded(cols));
         let dense = self.allocate(terms.len() * height * width * self.wide().bytes())?;
-        let (grid, stack, rounded) =
-            (Grid::warps(height).by(terms.len(), 1), at.stack.at(0, 0), at.stack.rounded());
+        let (grid, stack, rounded) = (
+            Grid::warps(height).by(terms.len(), 1),
+            at.stack.at(0, 0),
+            at.stack.rounded(),
+        );
         let (terms, tile_cols, upper, out) =
             (table.address, at.tile.cols.len(), at.tile.upper, dense.address);
         // SAFETY: the callers checked that the terms' tiles lie in the stack, and `dense` was sized above.
@@ -88,9 +97,19 @@ impl Cuda {
     ) -> Result<Buffer> {
         let dtype = self.wide();
         let out = self.allocate(rows * cols * dtype.bytes())?;
-        let factors =
-            [weights.span(0, rows * depth * dtype.bytes())?, dense.span(0, depth * cols * dtype.bytes())?];
-        let gemm = Gemm { rows, cols, depth, dtype, a: Layout::Plain(depth), b, pitch: cols };
+        let factors = [
+            weights.span(0, rows * depth * dtype.bytes())?,
+            dense.span(0, depth * cols * dtype.bytes())?,
+        ];
+        let gemm = Gemm {
+            rows,
+            cols,
+            depth,
+            dtype,
+            a: Layout::Plain(depth),
+            b,
+            pitch: cols,
+        };
         // SAFETY: all three are dense, and their sizes were checked above.
         unsafe { self.gemm(gemm, Batch::one([factors[0], factors[1], out.address])) }?;
         Ok(out)
@@ -102,7 +121,11 @@ impl Cuda {
         terms: &[Term],
         weights: Weights,
     ) -> Result<Vec<f64>> {
-        let rows = terms.iter().map(|&(a, b)| a.max(b.unwrap_or(0)) + 1).max().unwrap_or(0);
+        let rows = terms
+            .iter()
+            .map(|&(a, b)| a.max(b.unwrap_or(0)) + 1)
+            .max()
+            .unwrap_or(0);
         self.check_stacked(at, rows, weights.samples)?;
         let (all, wide) = (weights.resamples(), self.wide().bytes());
         let sums = self.zeros(8 * terms.len() * all)?;
@@ -111,9 +134,10 @@ impl Cuda {
             for resamples in spans(0..all, self.batch_of((height + width) * wide)) {
                 let ([by_row, by_col], count) =
                     (self.send_weights(weights, &resamples, &block)?, resamples.len());
-                for batch in
-                    spans(0..terms.len(), self.batch_of(height * (width + count) * wide).min(MAX_BATCH))
-                {
+                for batch in spans(
+                    0..terms.len(),
+                    self.batch_of(height * (width + count) * wide).min(MAX_BATCH),
+                ) {
                     let dense = self.expand(at, &block, &terms[batch.clone()])?;
                     let shape = [count, batch.len() * height, width];
                     let margins = self.weigh(&by_col, &dense, Layout::Transposed(width), shape)?;
@@ -141,32 +165,53 @@ impl Cuda {
 
     pub(crate) fn sum_margins(&self, at: &Stacked<Stack>, row: usize, weights: Weights) -> Result<Vec<f64>> {
         self.check_stacked(at, row + 1, weights.samples)?;
-        let (all, wide, pitch) = (weights.resamples(), self.wide(), at.tile.rows.len() + at.tile.cols.len());
+        let (all, wide, pitch) = (
+            weights.resamples(),
+            self.wide(),
+            at.tile.rows.len() + at.tile.cols.len(),
+        );
         let mut sums = vec![0.0; all * pitch];
         for block in Block::cover(at.tile, self.dense_edge()) {
             let (rows, cols, (top, side)) = (block.rows.len(), block.cols.len(), block.corner(at.tile));
             let dense = self.expand(at, &block, &[(row, None)])?;
-            for resamples in spans(0..all, self.batch_of((padded(rows) + padded(cols)) * wide.bytes())) {
+            for resamples in spans(
+                0..all,
+                self.batch_of((padded(rows) + padded(cols)) * wide.bytes()),
+            ) {
                 let [by_row, by_col] = self.send_weights(weights, &resamples, &block)?;
                 for (weights, layout, len, depth, start) in [
                     (&by_col, Layout::Transposed(padded(cols)), rows, cols, top),
-                    (&by_row, Layout::Plain(padded(cols)), cols, rows, at.tile.rows.len() + side),
+                    (
+                        &by_row,
+                        Layout::Plain(padded(cols)),
+                        cols,
+                        rows,
+                        at.tile.rows.len() + side,
+                    ),
                 ] {
-                    let margins =
-                        self.weigh(weights, &dense, layout, [resamples.len(), padded(len), padded(depth)])?;
+                    let margins = self.weigh(
+                        weights,
+                        &dense,
+                        layout,
+                        [resamples.len(), padded(len), padded(depth)],
+                    )?;
                     let mut places = resamples.clone().flat_map(|resample| {
                         (0..padded(len)).map(move |k| (k < len).then_some(resample * pitch + start + k))
                     });
-                    self.drain(&margins, 0..resamples.len() * padded(len) * wide.bytes(), &mut |piece| {
-                        for (bytes, place) in piece.chunks_exact(wide.bytes()).zip(&mut places) {
-                            let mut value = [0.0];
-                            wide.decode(bytes, &mut value);
-                            if let Some(place) = place {
-                                sums[place] += value[0];
+                    self.drain(
+                        &margins,
+                        0..resamples.len() * padded(len) * wide.bytes(),
+                        &mut |piece| {
+                            for (bytes, place) in piece.chunks_exact(wide.bytes()).zip(&mut places) {
+                                let mut value = [0.0];
+                                wide.decode(bytes, &mut value);
+                                if let Some(place) = place {
+                                    sums[place] += value[0];
+                                }
                             }
-                        }
-                        Ok(())
-                    })?;
+                            Ok(())
+                        },
+                    )?;
                 }
             }
         }
@@ -193,7 +238,10 @@ impl Cuda {
         for batch in spans(0..stack.rows, self.batch_of(8 * (bins + 1)).min(MAX_BATCH)) {
             let entries = &mut tally[batch.start * (bins + 1)..batch.end * (bins + 1)];
             let counts = self.zeros(size_of_val(entries))?;
-            let (grid, from) = (Grid::warps(rows).by(batch.len(), 1), stack.at(batch.start, at.start));
+            let (grid, from) = (
+                Grid::warps(rows).by(batch.len(), 1),
+                stack.at(batch.start, at.start),
+            );
             // SAFETY: the tile lies in the stack, the weights cover it, and `counts` has each row's bins.
             unsafe {
                 self.kernels.tally(

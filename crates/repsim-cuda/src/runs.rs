@@ -38,7 +38,11 @@ impl Chunking {
     pub fn batches(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let Range { start, end } = self.columns;
         // A copy pads a short last chunk with zeros. In place, that chunk needs a GEMM of its own.
-        let short = if self.access == Access::InPlace { (end - start) % self.depth } else { 0 };
+        let short = if self.access == Access::InPlace {
+            (end - start) % self.depth
+        } else {
+            0
+        };
         spans(start..end - short, self.batch * self.depth).chain(spans(end - short..end, self.depth))
     }
 
@@ -75,7 +79,11 @@ pub(crate) struct RowSums {
 impl RowSums {
     pub fn new(cuda: &Cuda, rows: usize, chunking: &Chunking) -> Result<Self> {
         let bytes = rows * size_of::<f64>();
-        Ok(Self { rows, of_runs: cuda.allocate(chunking.batch * bytes)?, of_rows: cuda.zeros(bytes)? })
+        Ok(Self {
+            rows,
+            of_runs: cuda.allocate(chunking.batch * bytes)?,
+            of_rows: cuda.zeros(bytes)?,
+        })
     }
 
     /// Where a kernel is to write the runs' sums, or 0 if they are not wanted.
@@ -88,7 +96,15 @@ impl RowSums {
     unsafe fn add_runs(&self, cuda: &Cuda, chunks: usize) -> Result<()> {
         let grid = Grid::warps(self.rows);
         // SAFETY: the caller vouches for the parts, and there is a sum for each row.
-        unsafe { cuda.kernels.fold(grid, self.of_runs.address, chunks, self.rows, self.of_rows.address) }
+        unsafe {
+            cuda.kernels.fold(
+                grid,
+                self.of_runs.address,
+                chunks,
+                self.rows,
+                self.of_rows.address,
+            )
+        }
     }
 
     pub fn append_to(self, cuda: &Cuda, list: &mut List) -> Result<()> {
@@ -114,14 +130,27 @@ impl<'a> Factor<'a> {
         let runs = chunking.batch * rows.len();
         let is_split = chunking.access == Access::Split;
         let packed_bytes = runs * chunking.depth * cuda.operand_bytes(is_split);
-        let packed = (chunking.access != Access::InPlace).then(|| cuda.allocate(packed_bytes)).transpose()?;
-        let gains = is_split.then(|| cuda.allocate(runs * size_of::<f64>())).transpose()?;
-        Ok(Self { cuda, stack, rows, chunking, packed, gains })
+        let packed = (chunking.access != Access::InPlace)
+            .then(|| cuda.allocate(packed_bytes))
+            .transpose()?;
+        let gains = is_split
+            .then(|| cuda.allocate(runs * size_of::<f64>()))
+            .transpose()?;
+        Ok(Self {
+            cuda,
+            stack,
+            rows,
+            chunking,
+            packed,
+            gains,
+        })
     }
 
     /// The address of the first chunk's gain for one of its rows, or 0 if the runs are not split.
     pub fn gain(&self, row: usize) -> Address {
-        self.gains.as_ref().map_or(0, |gains| gains.at(row * size_of::<f64>()))
+        self.gains
+            .as_ref()
+            .map_or(0, |gains| gains.at(row * size_of::<f64>()))
     }
 
     /// Makes the runs of `columns` ready for a GEMM, and adds them to `totals`.
@@ -135,7 +164,13 @@ impl<'a> Factor<'a> {
             // SAFETY: the caller vouches for the arguments.
             unsafe { self.pack(columns, packed, totals) }?;
             let chunk_stride = self.rows.len() * depth;
-            return Ok(Runs { first: packed.address, value_bytes, depth, row_pitch: depth, chunk_stride });
+            return Ok(Runs {
+                first: packed.address,
+                value_bytes,
+                depth,
+                row_pitch: depth,
+                chunk_stride,
+            });
         }
         if totals.is_some() {
             // SAFETY: as above.
@@ -153,7 +188,12 @@ impl<'a> Factor<'a> {
     /// # Safety
     /// As for [`Self::load`].
     unsafe fn pack(&self, columns: &Range<usize>, packed: &Buffer, totals: Option<&RowSums>) -> Result<()> {
-        let Self { cuda, stack, chunking, .. } = self;
+        let Self {
+            cuda,
+            stack,
+            chunking,
+            ..
+        } = self;
         let rows = self.rows.len();
         let chunks = chunking.chunks_in(columns);
         let grid = Grid::warps(chunks * rows);
@@ -189,7 +229,9 @@ impl<'a> Factor<'a> {
                     sums,
                 ),
             }?;
-            totals.into_iter().try_for_each(|totals| totals.add_runs(cuda, chunks))
+            totals
+                .into_iter()
+                .try_for_each(|totals| totals.add_runs(cuda, chunks))
         }
     }
 
@@ -203,7 +245,12 @@ impl<'a> Factor<'a> {
         totals: Option<&RowSums>,
         squares: Option<&RowSums>,
     ) -> Result<()> {
-        let Self { cuda, stack, chunking, .. } = self;
+        let Self {
+            cuda,
+            stack,
+            chunking,
+            ..
+        } = self;
         let rows = self.rows.len();
         let chunks = chunking.chunks_in(columns);
         // SAFETY: the runs lie in the stack, and the sums were sized for a batch.
@@ -221,7 +268,10 @@ impl<'a> Factor<'a> {
                 RowSums::address(totals),
                 RowSums::address(squares),
             )?;
-            totals.into_iter().chain(squares).try_for_each(|sums| sums.add_runs(cuda, chunks))
+            totals
+                .into_iter()
+                .chain(squares)
+                .try_for_each(|sums| sums.add_runs(cuda, chunks))
         }
     }
 }

@@ -23,12 +23,18 @@ impl Cuda {
         counts: &mut [u64],
     ) -> Result<()> {
         stack.check_wide(self, row + 1, columns.end)?;
-        require(counts.len() == 1 << DIGIT_BITS && shift < u64::BITS, "a count for each digit")?;
+        require(
+            counts.len() == 1 << DIGIT_BITS && shift < u64::BITS,
+            "a count for each digit",
+        )?;
         if columns.is_empty() {
             return Ok(());
         }
-        let (found, keys, len) =
-            (self.zeros(size_of_val(counts))?, stack.at(row, columns.start), columns.len());
+        let (found, keys, len) = (
+            self.zeros(size_of_val(counts))?,
+            stack.at(row, columns.start),
+            columns.len(),
+        );
         // SAFETY: the columns lie in the stack, and `found` has a place for each digit.
         unsafe {
             self.kernels.count_digits(
@@ -47,7 +53,10 @@ impl Cuda {
     pub(crate) fn offer_nearest(&self, at: &Stacked<Stack>, count: usize, heaps: &mut [Near]) -> Result<()> {
         let (stack, tile, per_row) = (at.stack, at.tile, heaps.len() / at.stack.rows);
         stack.check_wide(self, 0, at.columns().end)?;
-        require(tile.rows.end.max(tile.cols.end) * count <= per_row, "a heap per sample")?;
+        require(
+            tile.rows.end.max(tile.cols.end) * count <= per_row,
+            "a heap per sample",
+        )?;
         let (rows, cols) = (tile.rows.len(), tile.cols.len());
         let (most, pitch) = (count.min(rows.max(cols)), stack.pitch);
         let lines = rows + cols;
@@ -88,8 +97,11 @@ impl Cuda {
                 for &[distance, whose] in piece.as_chunks().0.as_chunks().0 {
                     let whose = u64::from_le_bytes(whose);
                     let ((heap, first), place) = (owner(whose as u32 as usize), whose >> 32);
-                    Near { distance: f64::from_le_bytes(distance), sample: first as u64 + place }
-                        .offer(&mut heaps[heap..][..count]);
+                    Near {
+                        distance: f64::from_le_bytes(distance),
+                        sample: first as u64 + place,
+                    }
+                    .offer(&mut heaps[heap..][..count]);
                 }
                 Ok(())
             })?;

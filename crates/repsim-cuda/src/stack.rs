@@ -27,10 +27,23 @@ pub struct Stack {
 
 impl Stack {
     pub(crate) fn new(cuda: &Cuda, rows: usize, len: usize, purpose: Purpose) -> Result<Self> {
-        let value_bytes = if purpose == Purpose::Products { cuda.narrow() } else { cuda.wide() }.bytes();
+        let value_bytes = if purpose == Purpose::Products {
+            cuda.narrow()
+        } else {
+            cuda.wide()
+        }
+        .bytes();
         let pitch = padded(len);
         let buffer = cuda.allocate(rows.saturating_mul(pitch).saturating_mul(value_bytes))?;
-        Ok(Self { buffer, rows, len, pitch, purpose, value_bytes, filled: None })
+        Ok(Self {
+            buffer,
+            rows,
+            len,
+            pitch,
+            purpose,
+            value_bytes,
+            filled: None,
+        })
     }
 
     /// A back end's stack as its own, for an operation that changes it.
@@ -56,7 +69,10 @@ impl Stack {
     /// Checks that the stack is `cuda`'s, and has at least that many rows and columns.
     pub(crate) fn check(&self, cuda: &Cuda, rows: usize, columns: usize) -> Result<()> {
         require(self.buffer.is_from(&cuda.allocator), "a stack of its own")?;
-        require(rows <= self.rows && columns <= self.len, "rows and columns that lie within the stack")
+        require(
+            rows <= self.rows && columns <= self.len,
+            "rows and columns that lie within the stack",
+        )
     }
 
     /// The same, and that it holds wide values.
@@ -92,7 +108,10 @@ impl Cuda {
             let (from, len) = (stack.at(row, span.start), span.len());
             let widened = self.allocate(len * wide)?;
             // SAFETY: the span lies in the stack, and `widened` is one row of as many wide values.
-            unsafe { self.kernels.copy_out(copy_grid(1, len), from, true, len, len, len, widened.address) }?;
+            unsafe {
+                self.kernels
+                    .copy_out(copy_grid(1, len), from, true, len, len, len, widened.address)
+            }?;
             self.drain(&widened, 0..len * wide, sink)
         })
     }
@@ -112,12 +131,17 @@ impl Cuda {
             _ => (bytes, 1),
         };
         spans(rows, together).try_for_each(|rows| {
-            self.stage(&stack.buffer, stack.offset(rows.start, columns.start), rows.len() * step, |staged| {
-                staged
-                    .par_chunks_mut(step)
-                    .zip(rows)
-                    .try_for_each(|(out, row)| source(row, &mut out[..bytes]))
-            })
+            self.stage(
+                &stack.buffer,
+                stack.offset(rows.start, columns.start),
+                rows.len() * step,
+                |staged| {
+                    staged
+                        .par_chunks_mut(step)
+                        .zip(rows)
+                        .try_for_each(|(out, row)| source(row, &mut out[..bytes]))
+                },
+            )
         })
     }
 
@@ -138,7 +162,10 @@ impl Cuda {
     ) -> Result<()> {
         let (stack, len, stride) = (stack.own::<Stack>()?, tile.len(), row_stride_in_values);
         stack.check(self, row + 1, len)?;
-        require(!tile.upper && tile.cols.len() <= stride, "a full tile that is no wider than the matrix")?;
+        require(
+            !tile.upper && tile.cols.len() <= stride,
+            "a full tile that is no wider than the matrix",
+        )?;
         let corner =
             destination + ((tile.rows.start * stride + tile.cols.start) * self.wide().bytes()) as u64;
         let (from, cols) = (stack.at(row, 0), tile.cols.len());

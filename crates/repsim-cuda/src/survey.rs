@@ -38,7 +38,16 @@ fn decode(layer: &Layer, norm: RowNorm, words: &[f64]) -> Result<Survey, Flaw> {
     let [shift, peaks, mean, squares, norms, dots, probes, scale, flaw] =
         parts(layer).map(|(at, len)| words[at..at + len].to_vec());
     if flaw[0].to_bits() == 0 {
-        return Ok(Survey { shift, peaks, scale: scale[0], mean, norms, dots, probes, squares });
+        return Ok(Survey {
+            shift,
+            peaks,
+            scale: scale[0],
+            mean,
+            norms,
+            dots,
+            probes,
+            squares,
+        });
     }
     let code = !flaw[0].to_bits();
     let reason = match (code % 2, norm) {
@@ -46,7 +55,10 @@ fn decode(layer: &Layer, norm: RowNorm, words: &[f64]) -> Result<Survey, Flaw> {
         (_, RowNorm::CentredUnit) => Undefined::ConstantRow,
         _ => Undefined::ZeroRow,
     };
-    Err(Flaw { row: (code / 2) as usize, reason })
+    Err(Flaw {
+        row: (code / 2) as usize,
+        reason,
+    })
 }
 
 impl Cuda {
@@ -65,9 +77,10 @@ impl Cuda {
             for alike in group.chunk_by(|a, b| shape(a) == shape(b)) {
                 let (samples, width, _) = shape(alike[0]);
                 let scratch = ROW_MAP_BYTES * samples + COLUMN_PART_BYTES * samples.div_ceil(STRIP) * width;
-                for batch in
-                    alike.chunks(self.batch_of(samples * alike[0].row_bytes() + scratch).min(MAX_BATCH))
-                {
+                for batch in alike.chunks(
+                    self.batch_of(samples * alike[0].row_bytes() + scratch)
+                        .min(MAX_BATCH),
+                ) {
                     self.queue_survey(
                         batch,
                         norm,
@@ -90,7 +103,10 @@ impl Cuda {
         let (first, count, kernels) = (layers[0], layers.len(), &self.kernels);
         let (samples, width, dtype, stride) =
             (first.samples(), first.features(), first.dtype(), words(first));
-        let resident = layers.iter().map(|layer| self.make_resident(layer)).collect::<Result<Vec<_>>>()?;
+        let resident = layers
+            .iter()
+            .map(|layer| self.make_resident(layer))
+            .collect::<Result<Vec<_>>>()?;
         let maps = self.allocate(ROW_MAP_BYTES * samples * count)?;
         // A block of every layer, and the table of their addresses.
         let table = |block: &Range<usize>| {
@@ -99,7 +115,10 @@ impl Cuda {
                 .zip(&resident)
                 .map(|(layer, whole)| self.block(layer, whole.as_ref(), block.clone()));
             let raws = each.collect::<Result<Vec<_>>>()?;
-            Ok::<_, Error>((self.send(&[&Vec::from_iter(raws.iter().map(|raw| raw.address))])?, raws))
+            Ok::<_, Error>((
+                self.send(&[&Vec::from_iter(raws.iter().map(|raw| raw.address))])?,
+                raws,
+            ))
         };
         self.queue_medians(layers, &resident, norm, &maps, shift)?;
         for block in self.blocks(first, 0..samples) {
@@ -107,9 +126,12 @@ impl Cuda {
                 (block.len(), maps.at(ROW_MAP_BYTES * block.start), table(&block)?);
             let (strips, raws) = (rows.div_ceil(STRIP), table.address);
             let parts = self.allocate(COLUMN_PART_BYTES * strips * width * count)?;
-            let [by_row, by_strip, by_column] =
-                [Grid::warps(rows), Grid::threads(strips * width), Grid::threads(width)]
-                    .map(|grid| grid.by(count, 1));
+            let [by_row, by_strip, by_column] = [
+                Grid::warps(rows),
+                Grid::threads(strips * width),
+                Grid::threads(width),
+            ]
+            .map(|grid| grid.by(count, 1));
             // SAFETY: for each layer, `raws` and `maps` hold the block's rows, `parts` its strips, and `found` a survey.
             unsafe {
                 kernels.survey_rows(by_row, raws, dtype, 0, rows, width, norm, maps)?;
@@ -199,7 +221,8 @@ impl Cuda {
         let (raws, picks, maps) = (table.address, picks.address, maps.address);
         // SAFETY: for each layer, `raws` holds each picked row, `maps` at least `count` maps, and `shift` a row of f64.
         unsafe {
-            self.kernels.survey_rows(by_row, raws, dtype, picks, count, width, norm, maps)?;
+            self.kernels
+                .survey_rows(by_row, raws, dtype, picks, count, width, norm, maps)?;
             self.kernels.survey_medians(
                 by_column,
                 raws,

@@ -58,17 +58,22 @@ impl Cuda {
     ) -> Result<()> {
         let row_bytes = layer.row_bytes();
         for piece in spans(rows.clone(), (self.piece / row_bytes).max(1)) {
-            let share =
-                piece.len().div_ceil(rayon::current_num_threads()).max(LEAST_READ.div_ceil(row_bytes));
+            let share = piece
+                .len()
+                .div_ceil(rayon::current_num_threads())
+                .max(LEAST_READ.div_ceil(row_bytes));
             self.stage(
                 buffer,
                 offset + (piece.start - rows.start) * row_bytes,
                 piece.len() * row_bytes,
                 |bytes| {
-                    bytes.par_chunks_mut(share * row_bytes).enumerate().try_for_each(|(k, out)| {
-                        let first = piece.start + k * share;
-                        layer.read(first..first + out.len() / row_bytes, out)
-                    })
+                    bytes
+                        .par_chunks_mut(share * row_bytes)
+                        .enumerate()
+                        .try_for_each(|(k, out)| {
+                            let first = piece.start + k * share;
+                            layer.read(first..first + out.len() / row_bytes, out)
+                        })
                 },
             )?;
         }
@@ -115,7 +120,11 @@ impl Cuda {
             // the event keeps the host away until this one is done.
             unsafe { sys::cuMemcpyDtoHAsync_v2(pinned.start.cast(), from, len, stream.cu_stream()) }
                 .during("download")?;
-            pinned.copied.record(stream).during("record a download").map(|()| (pinned, len))
+            pinned
+                .copied
+                .record(stream)
+                .during("record a download")
+                .map(|()| (pinned, len))
         };
         let mut copies = spans(bytes, self.piece).map(start);
         let mut next = copies.next().transpose()?;
@@ -156,7 +165,11 @@ impl Cuda {
     ) -> Result<Vec<T>> {
         let convert_all = |mut rest: &[f64]| -> Vec<T> {
             let parts = Vec::from_iter(lengths.iter().filter_map(|&len| rest.split_off(..len)));
-            parts.into_par_iter().enumerate().map(|(index, part)| convert(index, part)).collect()
+            parts
+                .into_par_iter()
+                .enumerate()
+                .map(|(index, part)| convert(index, part))
+                .collect()
         };
         let total = lengths.iter().sum();
         let bytes = size_of::<f64>() * total;

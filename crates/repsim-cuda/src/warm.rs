@@ -53,7 +53,9 @@ impl Resources {
 
     fn take_idle(context: &Arc<CudaContext>) -> Option<Self> {
         let mut idle = lock(&IDLE);
-        let place = idle.iter().rposition(|resources| resources.own_stream.context() == context)?;
+        let place = idle
+            .iter()
+            .rposition(|resources| resources.own_stream.context() == context)?;
         Some(idle.remove(place))
     }
 }
@@ -84,7 +86,10 @@ impl Lease {
         lock(&resources.outbox).used = 0;
         let stream = callers_stream.unwrap_or_else(|| resources.own_stream.clone());
         lock(&resources.blas).set_stream(&stream)?;
-        Ok(Self { resources: ManuallyDrop::new(resources), stream })
+        Ok(Self {
+            resources: ManuallyDrop::new(resources),
+            stream,
+        })
     }
 }
 

@@ -55,11 +55,15 @@ impl FromStr for Device {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let numbered =
-            name.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse().ok()).map(Self::CudaOrdinal);
+        let numbered = name
+            .strip_prefix("cuda:")
+            .and_then(|ordinal| ordinal.parse().ok())
+            .map(Self::CudaOrdinal);
         numbered
             .or_else(|| {
-                [Self::Auto, Self::Cpu, Self::Cuda].into_iter().find(|device| device.to_string() == name)
+                [Self::Auto, Self::Cpu, Self::Cuda]
+                    .into_iter()
+                    .find(|device| device.to_string() == name)
             })
             .ok_or_else(|| Error::input(format!("unknown device '{name}': use auto, cpu, cuda or cuda:N")))
     }
@@ -102,8 +106,19 @@ pub struct GpuSetup {
 
 impl GpuSetup {
     pub(crate) fn of(gpu: &DeviceInfo) -> Self {
-        let DeviceInfo { name, multiprocessors, cublas, nvrtc, .. } = gpu.clone();
-        Self { name, multiprocessors, cublas, nvrtc }
+        let DeviceInfo {
+            name,
+            multiprocessors,
+            cublas,
+            nvrtc,
+            ..
+        } = gpu.clone();
+        Self {
+            name,
+            multiprocessors,
+            cublas,
+            nvrtc,
+        }
     }
 
     /// What to tell of a run that has met all of `setups`, if they are several.
@@ -120,7 +135,11 @@ impl GpuSetup {
 
 impl fmt::Display for GpuSetup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, {} SMs, cuBLAS {}, NVRTC {}", self.name, self.multiprocessors, self.cublas, self.nvrtc)
+        write!(
+            f,
+            "{}, {} SMs, cuBLAS {}, NVRTC {}",
+            self.name, self.multiprocessors, self.cublas, self.nvrtc
+        )
     }
 }
 
@@ -133,13 +152,19 @@ impl Hardware {
     /// The size of GPU to plan for: as given, or else that of the smallest one here, or else a usual one.
     pub fn gpu_memory(&self, kind: DeviceKind) -> u64 {
         let here = || {
-            let (total, free) =
-                (self.gpus().ok()?.iter().map(|gpu| gpu.memory).min()?, self.claim_one().ok()?);
+            let (total, free) = (
+                self.gpus().ok()?.iter().map(|gpu| gpu.memory).min()?,
+                self.claim_one().ok()?,
+            );
             // What a context takes varies a little, and must not change the plan. A model that shares the GPU does.
             let crowded = total.saturating_sub(free) > (total / 4).max(1 << 30);
             Some(if crowded { 1 << free.max(1).ilog2() } else { total })
         };
-        if kind == DeviceKind::Cpu { 0 } else { self.gpu_memory.or_else(here).unwrap_or(USUAL_GPU_MEMORY) }
+        if kind == DeviceKind::Cpu {
+            0
+        } else {
+            self.gpu_memory.or_else(here).unwrap_or(USUAL_GPU_MEMORY)
+        }
     }
 
     /// Claims the first GPU that no other process holds exclusively, and gives its free memory.
@@ -155,7 +180,9 @@ impl Hardware {
     pub fn threads(&self) -> Result<usize> {
         check_threads(self.threads)?;
         let threads = self.threads.unwrap_or_else(default_threads);
-        let fitting = self.memory.map_or(usize::MAX, |memory| (memory / THREAD_BYTES) as usize);
+        let fitting = self
+            .memory
+            .map_or(usize::MAX, |memory| (memory / THREAD_BYTES) as usize);
         Ok(threads.min(fitting).max(1))
     }
 
@@ -163,7 +190,9 @@ impl Hardware {
     pub fn pool(threads: usize) -> Result<ThreadPool> {
         let pool = ThreadPoolBuilder::new().num_threads(threads).build();
         pool.map_err(|cause| {
-            Error::failure(format!("cannot start {threads} threads: {cause}; lower ⟦threads⟧"))
+            Error::failure(format!(
+                "cannot start {threads} threads: {cause}; lower ⟦threads⟧"
+            ))
         })
     }
 
@@ -180,12 +209,18 @@ impl Hardware {
     ///
     /// `flops` gives the cost beyond reading `layers`. It is asked only if that can decide.
     pub fn choose_for(&self, layers: &[Layer], flops: impl FnOnce() -> f64) -> (DeviceKind, Option<String>) {
-        let values = layers.iter().map(|layer| layer.samples() as f64 * layer.features() as f64).sum::<f64>();
+        let values = layers
+            .iter()
+            .map(|layer| layer.samples() as f64 * layer.features() as f64)
+            .sum::<f64>();
         let reading = FLOPS_PER_VALUE_READ * values;
         let is_on_host = layers.iter().all(|layer| layer.device_address().is_none());
         let may_be_small = self.device == Device::Auto && is_on_host && reading < SMALL_JOB_FLOPS;
         if may_be_small && reading + flops() < SMALL_JOB_FLOPS {
-            return (DeviceKind::Cpu, Some("the job is too small to gain from a GPU".into()));
+            return (
+                DeviceKind::Cpu,
+                Some("the job is too small to gain from a GPU".into()),
+            );
         }
         self.choose()
     }
@@ -202,8 +237,14 @@ impl Hardware {
     /// With `auto` replaced by what it means for a job that is not small.
     pub fn resolved(self) -> Self {
         match (self.device, self.choose().0) {
-            (Device::Auto, DeviceKind::Cpu) => Self { device: Device::Cpu, ..self },
-            (Device::Auto, DeviceKind::Cuda) => Self { device: Device::Cuda, ..self },
+            (Device::Auto, DeviceKind::Cpu) => Self {
+                device: Device::Cpu,
+                ..self
+            },
+            (Device::Auto, DeviceKind::Cuda) => Self {
+                device: Device::Cuda,
+                ..self
+            },
             _ => self,
         }
     }
@@ -211,10 +252,17 @@ impl Hardware {
     /// Names the devices of a kind, or fails if they are absent.
     pub fn describe(&self, kind: DeviceKind) -> Result<String> {
         if kind == DeviceKind::Cpu {
-            return Ok(format!("cpu ({}, {})", Isa::best(), counted(self.threads()?, "thread")));
+            return Ok(format!(
+                "cpu ({}, {})",
+                Isa::best(),
+                counted(self.threads()?, "thread")
+            ));
         }
-        let names: Vec<_> =
-            self.gpus()?.iter().map(|gpu| format!("cuda:{} ({})", gpu.ordinal, GpuSetup::of(gpu))).collect();
+        let names: Vec<_> = self
+            .gpus()?
+            .iter()
+            .map(|gpu| format!("cuda:{} ({})", gpu.ordinal, GpuSetup::of(gpu)))
+            .collect();
         Ok(names.join(", "))
     }
 
@@ -225,12 +273,20 @@ impl Hardware {
         control: &Control,
     ) -> Result<String> {
         // Libraries do not show notes, and a forked worker that has lost its GPU would be slow for no visible reason.
-        if let Some(cause) = reason.as_ref().filter(|reason| reason.contains(repsim_cuda::FORKED)) {
-            control
-                .warn([Warning::new(WarningKind::Device, format!("the run takes the CPU, because {cause}"))]);
+        if let Some(cause) = reason
+            .as_ref()
+            .filter(|reason| reason.contains(repsim_cuda::FORKED))
+        {
+            control.warn([Warning::new(
+                WarningKind::Device,
+                format!("the run takes the CPU, because {cause}"),
+            )]);
         }
-        let reason = reason.map(|reason| format!(", chosen because {reason}")).unwrap_or_default();
-        self.describe(kind).inspect(|device| control.note(format!("device: {device}{reason}")))
+        let reason = reason
+            .map(|reason| format!(", chosen because {reason}"))
+            .unwrap_or_default();
+        self.describe(kind)
+            .inspect(|device| control.note(format!("device: {device}{reason}")))
     }
 
     pub(crate) fn gpus(&self) -> Result<Vec<DeviceInfo>> {

@@ -19,7 +19,11 @@ static MACHINE_MEMORY: LazyLock<u64> = LazyLock::new(|| {
 /// The number that a variable starts with. Slurm writes two tasks on each of three nodes as `2(x3)`.
 fn number(name: &str) -> Option<u64> {
     let text = std::env::var(name).ok()?;
-    text.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok().filter(|&number| number > 0)
+    text.split(|c: char| !c.is_ascii_digit())
+        .next()?
+        .parse()
+        .ok()
+        .filter(|&number| number > 0)
 }
 
 /// The CPUs that the affinity mask and the cgroup allow.
@@ -47,21 +51,28 @@ pub fn check_threads(asked: Option<usize>) -> Result<()> {
             check_count(threads, &format!("{name}={threads}"))?;
         }
     }
-    asked.map_or(Ok(()), |threads| check_count(threads, &format!("⟦threads {threads}⟧")))
+    asked.map_or(Ok(()), |threads| {
+        check_count(threads, &format!("⟦threads {threads}⟧"))
+    })
 }
 
 /// The task's CPUs under Slurm; else those that the affinity mask and the cgroup allow.
 pub fn default_threads() -> usize {
     let allowed = allowed_cpus();
     let of_node = || Some(number("SLURM_CPUS_ON_NODE")? / number("SLURM_STEP_TASKS_PER_NODE").unwrap_or(1));
-    number("SLURM_CPUS_PER_TASK").or_else(of_node).map_or(allowed, |cpus| (cpus as usize).clamp(1, allowed))
+    number("SLURM_CPUS_PER_TASK")
+        .or_else(of_node)
+        .map_or(allowed, |cpus| (cpus as usize).clamp(1, allowed))
 }
 
 /// Four fifths of the least of the task's Slurm allocation, the cgroup's limit and the machine's memory.
 pub fn default_memory() -> u64 {
     let tasks = number("SLURM_STEP_TASKS_PER_NODE").unwrap_or(1);
-    let cpus =
-        || number("SLURM_CPUS_PER_TASK").or_else(|| Some(number("SLURM_CPUS_ON_NODE")? / tasks)).unwrap_or(1);
+    let cpus = || {
+        number("SLURM_CPUS_PER_TASK")
+            .or_else(|| Some(number("SLURM_CPUS_ON_NODE")? / tasks))
+            .unwrap_or(1)
+    };
     let gpus = || number("SLURM_GPUS_ON_NODE").unwrap_or(1);
     let slurm = number("SLURM_MEM_PER_NODE")
         .map(|mib| mib / tasks)
@@ -73,21 +84,34 @@ pub fn default_memory() -> u64 {
         cgroup_limit(Path::new("/sys/fs/cgroup"), &membership),
         Some(*MACHINE_MEMORY),
     ];
-    limits.into_iter().flatten().filter(|&bytes| bytes > 0).min().unwrap_or(4 << 30) / 5 * 4
+    limits
+        .into_iter()
+        .flatten()
+        .filter(|&bytes| bytes > 0)
+        .min()
+        .unwrap_or(4 << 30)
+        / 5
+        * 4
 }
 
 /// The least memory limit of the process's group and those above it. Batch systems set it on a parent
 /// of the task's own group, where libraries that read only the root do not look.
 fn cgroup_limit(root: &Path, membership: &str) -> Option<u64> {
-    let files = membership.lines().filter_map(|line| match line.split_once(':')?.1.split_once(":/")? {
-        ("", group) => Some((root.to_owned(), group, "memory.max")),
-        ("memory", group) => Some((root.join("memory"), group, "memory.limit_in_bytes")),
-        _ => None,
-    });
+    let files = membership
+        .lines()
+        .filter_map(|line| match line.split_once(':')?.1.split_once(":/")? {
+            ("", group) => Some((root.to_owned(), group, "memory.max")),
+            ("memory", group) => Some((root.join("memory"), group, "memory.limit_in_bytes")),
+            _ => None,
+        });
     let files = files.flat_map(|(mount, group, file)| {
-        Path::new(group).ancestors().map(move |group| mount.join(group).join(file))
+        Path::new(group)
+            .ancestors()
+            .map(move |group| mount.join(group).join(file))
     });
-    files.filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok()).min()
+    files
+        .filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok())
+        .min()
 }
 
 #[cfg(test)]
@@ -107,7 +131,10 @@ mod tests {
             std::fs::write(path, limit).unwrap();
         }
         assert_eq!(cgroup_limit(root.path(), "0::/job/task\n"), Some(1000));
-        assert_eq!(cgroup_limit(root.path(), "5:cpu:/job\n4:memory:/old\n"), Some(700));
+        assert_eq!(
+            cgroup_limit(root.path(), "5:cpu:/job\n4:memory:/old\n"),
+            Some(700)
+        );
         assert_eq!(cgroup_limit(root.path(), "0::/\n"), None);
     }
 }

@@ -69,25 +69,55 @@ fn results(backend: &dyn Backend, layer: &Layer) -> Result<Vec<(&'static str, Ve
     };
     let recipes = [(); 2].map(|()| survey.recipe(RowNorm::None));
     let operands = recipes.each_ref().map(|recipe| Operand { layer, recipe });
-    let tile = Tile { rows: 0..SAMPLES, cols: 0..SAMPLES, upper: true };
-    let curve = Curve::Squared { offset: 0.0, gain: 0.5f64.powi(27) };
-    let (product, distance) =
-        (Epilogue::Product { gain: 0.5f64.powi(25) }, Epilogue::Distance { close: 0.01, curve });
-    let jobs = [(0, product), (0, distance), (1, product)]
-        .map(|(own, epilogue)| Job { may_split: true, ..Job::new(operands[own], operands[own], epilogue) });
+    let tile = Tile {
+        rows: 0..SAMPLES,
+        cols: 0..SAMPLES,
+        upper: true,
+    };
+    let curve = Curve::Squared {
+        offset: 0.0,
+        gain: 0.5f64.powi(27),
+    };
+    let (product, distance) = (
+        Epilogue::Product {
+            gain: 0.5f64.powi(25),
+        },
+        Epilogue::Distance { close: 0.01, curve },
+    );
+    let jobs = [(0, product), (0, distance), (1, product)].map(|(own, epilogue)| Job {
+        may_split: true,
+        ..Job::new(operands[own], operands[own], epilogue)
+    });
     let row = |stack: &Stack, row: usize| backend.download_f64(stack, row, tile.len());
     let mut results = vec![("norms", survey.norms)];
 
     // A GPU batches the products of one kind of stack, and takes those of the other singly.
     let mut stack = backend.stack(jobs.len(), tile.len(), Purpose::Products)?;
     backend.fill(&jobs, &tile, &mut stack, 0)?;
-    results.push(("sums", backend.accumulate(&stack, 0..tile.len(), Slots::Triangle(3), false)?.products));
+    results.push((
+        "sums",
+        backend
+            .accumulate(&stack, 0..tile.len(), Slots::Triangle(3), false)?
+            .products,
+    ));
     let against = Slots::Against { rows: 2, columns: 1 };
-    results
-        .push(("sums against a layer", backend.accumulate(&stack, 0..tile.len(), against, false)?.products));
+    results.push((
+        "sums against a layer",
+        backend
+            .accumulate(&stack, 0..tile.len(), against, false)?
+            .products,
+    ));
     // At f32, these products go to the tensor cores.
-    let centred = Epilogue::Centred { offsets: &[0.0; SAMPLES], gain: 0.5f64.powi(25) };
-    backend.fill(&operands.map(|own| Job::new(own, own, centred)), &tile, &mut stack, 0)?;
+    let centred = Epilogue::Centred {
+        offsets: &[0.0; SAMPLES],
+        gain: 0.5f64.powi(25),
+    };
+    backend.fill(
+        &operands.map(|own| Job::new(own, own, centred)),
+        &tile,
+        &mut stack,
+        0,
+    )?;
     results.push(("centred products", row(&stack, 1)?));
     let mut stack = backend.stack(jobs.len(), tile.len(), Purpose::Ranks { edge: SAMPLES })?;
     backend.fill(&jobs, &tile, &mut stack, 0)?;
@@ -102,18 +132,40 @@ fn results(backend: &dyn Backend, layer: &Layer) -> Result<Vec<(&'static str, Ve
         Ok(())
     })?;
     let mut heaps = vec![Near::NONE; jobs.len() * SAMPLES];
-    backend.nearest(&Stacked { stack: &stack, start: 0, tile: &tile }, 1, &mut heaps)?;
-    results.push(("neighbours", heaps.iter().map(|near| near.sample as f64).collect()));
-    let (mut counts, shift) = (vec![0; 1 << DIGIT_BITS], 8 * precision.wide_bytes() as u32 - DIGIT_BITS);
+    backend.nearest(
+        &Stacked {
+            stack: &stack,
+            start: 0,
+            tile: &tile,
+        },
+        1,
+        &mut heaps,
+    )?;
+    results.push((
+        "neighbours",
+        heaps.iter().map(|near| near.sample as f64).collect(),
+    ));
+    let (mut counts, shift) = (
+        vec![0; 1 << DIGIT_BITS],
+        8 * precision.wide_bytes() as u32 - DIGIT_BITS,
+    );
     backend.count_digits(&stack, 0, 0..tile.len(), 0, shift, &mut counts)?;
     results.push(("digits", counts.into_iter().map(|count| count as f64).collect()));
     let mut out = backend.stack(1, tile.len(), Purpose::Ranks { edge: SAMPLES })?;
-    let whole = Whole { stack: &stack, samples: SAMPLES, edge: SAMPLES };
+    let whole = Whole {
+        stack: &stack,
+        samples: SAMPLES,
+        edge: SAMPLES,
+    };
     backend.gather(&whole, 2..3, &[&shuffled(0, 0, SAMPLES)], &tile, (&mut out, 0))?;
     results.push(("shuffle", row(&out, 0)?));
     backend.rank(&mut out, tile.len(), 0, tile.len() as u64)?;
     results.push(("ranks", row(&out, 0)?));
-    let kernel = Kernel { rise: Rise::Gaussian(0.002), offsets: &[0.0; SAMPLES], gain: 1.0 };
+    let kernel = Kernel {
+        rise: Rise::Gaussian(0.002),
+        offsets: &[0.0; SAMPLES],
+        gain: 1.0,
+    };
     results.push(("kernel", backend.kernelise(&[kernel], &tile, &mut stack, 0)?));
     Ok(results)
 }

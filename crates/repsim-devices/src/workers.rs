@@ -28,7 +28,14 @@ pub struct Wanted {
 impl Wanted {
     /// One device, for work that was cut for the GPU that is here.
     pub fn one(kind: DeviceKind, precision: Precision, scratch: u64, gpu_memory: u64) -> Self {
-        Self { kind, precision, scratch, most: 1, gpu_memory, gpu_peak: 0 }
+        Self {
+            kind,
+            precision,
+            scratch,
+            most: 1,
+            gpu_memory,
+            gpu_peak: 0,
+        }
     }
 }
 
@@ -44,14 +51,25 @@ pub struct Workers {
 impl Workers {
     /// The devices share the threads. Each GPU must first agree with the CPU on a small tile of `sample`.
     pub fn open(hardware: &Hardware, wanted: Wanted, sample: &Layer, control: &Control) -> Result<Self> {
-        let Wanted { precision, scratch, .. } = wanted;
+        let Wanted {
+            precision, scratch, ..
+        } = wanted;
         let threads = hardware.threads()?;
         if wanted.kind == DeviceKind::Cpu {
-            let each =
-                vec![(Box::new(Cpu::new(precision, scratch)) as Box<dyn Backend>, Hardware::pool(threads)?)];
-            return Ok(Self { each, gpus: Vec::new(), _caller: None });
+            let each = vec![(
+                Box::new(Cpu::new(precision, scratch)) as Box<dyn Backend>,
+                Hardware::pool(threads)?,
+            )];
+            return Ok(Self {
+                each,
+                gpus: Vec::new(),
+                _caller: None,
+            });
         }
-        let (caller, gpus) = (CallerContext::save(), claim(hardware, wanted.most.max(1), control)?);
+        let (caller, gpus) = (
+            CallerContext::save(),
+            claim(hardware, wanted.most.max(1), control)?,
+        );
         let each = at_once(&gpus, |gpu| {
             // One thread more than its share, since one mostly waits for the GPU.
             let pool = Hardware::pool(threads / gpus.len() + 1)?;
@@ -76,7 +94,10 @@ impl Workers {
 
     /// What stacks may take on the smallest GPU.
     pub fn capacity(&self) -> Option<u64> {
-        self.each.iter().filter_map(|(backend, _)| backend.capacity()).min()
+        self.each
+            .iter()
+            .filter_map(|(backend, _)| backend.capacity())
+            .min()
     }
 
     /// Runs `work` on one of them.
@@ -87,7 +108,9 @@ impl Workers {
 
     /// Runs `work` on all at once.
     pub fn on_each<R: Send>(&self, work: impl Fn(usize, &dyn Backend) -> R + Sync) -> Vec<R> {
-        at_once(&Vec::from_iter(0..self.count()), |&worker| self.on(worker, |backend| work(worker, backend)))
+        at_once(&Vec::from_iter(0..self.count()), |&worker| {
+            self.on(worker, |backend| work(worker, backend))
+        })
     }
 }
 
@@ -96,7 +119,10 @@ fn claim(hardware: &Hardware, most: usize, control: &Control) -> Result<Vec<Devi
     let (mut left, mut claimed, mut refusals) = (hardware.gpus()?, Vec::new(), Vec::new());
     while claimed.len() < most && !left.is_empty() {
         let next = Vec::from_iter(left.drain(..left.len().min(most - claimed.len())));
-        for (free, gpu) in at_once(&next, |gpu| repsim_cuda::free_memory(gpu.ordinal)).into_iter().zip(next) {
+        for (free, gpu) in at_once(&next, |gpu| repsim_cuda::free_memory(gpu.ordinal))
+            .into_iter()
+            .zip(next)
+        {
             match free {
                 Ok(_) => claimed.push(gpu),
                 Err(refusal) => refusals.push(refusal),
@@ -106,11 +132,12 @@ fn claim(hardware: &Hardware, most: usize, control: &Control) -> Result<Vec<Devi
     if let Some(refusal) = refusals.first().filter(|_| claimed.is_empty()) {
         return Err(refusal.clone());
     }
-    control.warn(
-        refusals.iter().map(|refusal| {
-            Warning::new(WarningKind::Device, format!("{refusal}; the run goes on without it"))
-        }),
-    );
+    control.warn(refusals.iter().map(|refusal| {
+        Warning::new(
+            WarningKind::Device,
+            format!("{refusal}; the run goes on without it"),
+        )
+    }));
     Ok(claimed)
 }
 
@@ -145,9 +172,11 @@ fn check_size(gpu: &Cuda, wanted: Wanted, control: &Control) -> Result<()> {
 fn at_once<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     std::thread::scope(|scope| {
         let others = Vec::from_iter(items.iter().skip(1).map(|item| scope.spawn(|| work(item))));
-        let joined = others
-            .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        let joined = others.into_iter().map(|thread| {
+            thread
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        });
         items.first().map(&work).into_iter().chain(joined).collect()
     })
 }

@@ -9,7 +9,11 @@ use bytesize::ByteSize;
 use repsim_core::Error;
 
 /// What the program takes whatever its work. Most of that is its code, of which a debug build has more.
-pub const PROCESS_BYTES: u64 = if cfg!(debug_assertions) { 30 << 20 } else { 20 << 20 };
+pub const PROCESS_BYTES: u64 = if cfg!(debug_assertions) {
+    30 << 20
+} else {
+    20 << 20
+};
 /// What one id or label takes beside its characters, with the copies and tables that match rows by it.
 const LABEL_OVERHEAD_BYTES: u64 = 200;
 const ADVICE: &str = "; give ⟦memory ";
@@ -26,7 +30,9 @@ impl Default for MemoryBudget {
 
 /// About what `count` labels with `text_bytes` in all take, once they are ids.
 pub fn label_bytes(count: u64, text_bytes: u64) -> u64 {
-    count.saturating_mul(LABEL_OVERHEAD_BYTES).saturating_add(text_bytes.saturating_mul(3))
+    count
+        .saturating_mul(LABEL_OVERHEAD_BYTES)
+        .saturating_add(text_bytes.saturating_mul(3))
 }
 
 /// Whether an error is about the budget, and so says nothing against its file.
@@ -53,12 +59,19 @@ impl MemoryBudget {
     /// Says which budget would leave a reader `bytes` for `what`, with a margin for the rest of the file.
     pub(crate) fn refusal(self, what: &str, bytes: u64) -> String {
         let enough = (PROCESS_BYTES.saturating_add(bytes).div_ceil(1 << 20) * 9).div_ceil(8);
-        format!("a memory budget of {} is too small for {what}{ADVICE}{enough}MiB⟧ or more", ByteSize(self.0))
+        format!(
+            "a memory budget of {} is too small for {what}{ADVICE}{enough}MiB⟧ or more",
+            ByteSize(self.0)
+        )
     }
 
     /// Fails if `bytes` for `what` are too many while a file is opened.
     pub(crate) fn check_opening(self, what: &str, bytes: u64) -> Result<(), String> {
-        if bytes <= self.for_opening() { Ok(()) } else { Err(self.refusal(what, bytes)) }
+        if bytes <= self.for_opening() {
+            Ok(())
+        } else {
+            Err(self.refusal(what, bytes))
+        }
     }
 
     /// The same while an array is unpacked.
@@ -71,7 +84,9 @@ impl MemoryBudget {
         let must_wait = |reserved: &mut Reserved| {
             reserved.bytes > 0 && reserved.bytes.saturating_add(bytes) > self.shared_for_unpacking()
         };
-        let mut reserved = RELEASED.wait_while(reserved(), must_wait).unwrap_or_else(PoisonError::into_inner);
+        let mut reserved = RELEASED
+            .wait_while(reserved(), must_wait)
+            .unwrap_or_else(PoisonError::into_inner);
         reserved.bytes += bytes;
         Reservation(bytes)
     }
@@ -89,7 +104,10 @@ fn reserved() -> MutexGuard<'static, Reserved> {
     let mut reserved = RESERVED.lock().unwrap_or_else(PoisonError::into_inner);
     // The child of a fork lacks the threads that would release their reservations.
     if reserved.process != std::process::id() {
-        *reserved = Reserved { process: std::process::id(), bytes: 0 };
+        *reserved = Reserved {
+            process: std::process::id(),
+            bytes: 0,
+        };
     }
     reserved
 }

@@ -20,11 +20,21 @@ impl Contents {
     /// The same layer, whose reads add to a hash. One that lies on a GPU is never read, and so gets none.
     pub fn watch<'a>(layer: &Layer<'a>) -> (Layer<'a>, Arc<Self>) {
         let (watched, contents) = Self::on_host(layer);
-        (if layer.device_address().is_some() { layer.clone() } else { watched }, contents)
+        (
+            if layer.device_address().is_some() {
+                layer.clone()
+            } else {
+                watched
+            },
+            contents,
+        )
     }
 
     fn on_host<'a>(layer: &Layer<'a>) -> (Layer<'a>, Arc<Self>) {
-        let contents = Arc::new(Self { missing: layer.samples().into(), ..Self::default() });
+        let contents = Arc::new(Self {
+            missing: layer.samples().into(),
+            ..Self::default()
+        });
         (Layer::new(Watched(layer.clone(), contents.clone())), contents)
     }
 
@@ -74,7 +84,10 @@ impl Source for Watched<'_> {
         }
         let hashes = Vec::from_iter(out.chunks_exact(self.row_bytes()).map(xxh3_64));
         let (seen, sum) = &mut *state.lock().unwrap_or_else(PoisonError::into_inner);
-        for (row, hash) in rows.zip(hashes).take_while(|_| missing.load(Ordering::Acquire) > 0) {
+        for (row, hash) in rows
+            .zip(hashes)
+            .take_while(|_| missing.load(Ordering::Acquire) > 0)
+        {
             seen.resize(self.samples(), false);
             if !std::mem::replace(&mut seen[row], true) {
                 *sum = sum.wrapping_add(xxh3_64_with_seed(&hash.to_le_bytes(), row as u64));

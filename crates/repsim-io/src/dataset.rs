@@ -68,10 +68,16 @@ fn in_files(inputs: &Inputs, reading: &mut Reading) -> Result<Vec<Found<'static>
     if let Some((file, _)) =
         on_both.filter(|_| reading.has_rdms(Side::Zoo) != reading.has_rdms(Side::Against))
     {
-        return Err(Error::bad_file(file, "it is on both sides, and cannot be both activations and an RDM"));
+        return Err(Error::bad_file(
+            file,
+            "it is on both sides, and cannot be both activations and an RDM",
+        ));
     }
     let mut all = Vec::new();
-    for (side, files, paths) in [(Side::Zoo, zoo, &inputs.zoo), (Side::Against, against, &inputs.against)] {
+    for (side, files, paths) in [
+        (Side::Zoo, zoo, &inputs.zoo),
+        (Side::Against, against, &inputs.against),
+    ] {
         let found = infer::of_files(files::read(&files, side, reading)?, reading)?;
         if let Some(path) = paths.first().filter(|_| found.is_empty()) {
             return Err(unreadable(path, reading));
@@ -87,22 +93,45 @@ fn in_memory<'a>(held: Vec<InMemory<'a>>, side: Side, reading: &mut Reading) -> 
         InMemory::Tree(tree) => infer::arrays_in(tree, side, reading),
     });
     let found = infer::of_arrays(arrays.collect(), side, reading)?;
-    if found.is_empty() { Err(Error::input("there are no layers to score")) } else { Ok(found) }
+    if found.is_empty() {
+        Err(Error::input("there are no layers to score"))
+    } else {
+        Ok(found)
+    }
 }
 
 fn unreadable(path: &Path, reading: &Reading) -> Error {
-    let fault = reading.first_fault.as_ref().map(|error| error.marked().to_owned());
-    let why = fault.or(reading.notices.in_full().next().map(|notice| notice.marked().into()));
+    let fault = reading
+        .first_fault
+        .as_ref()
+        .map(|error| error.marked().to_owned());
+    let why = fault.or(reading
+        .notices
+        .in_full()
+        .next()
+        .map(|notice| notice.marked().into()));
     let why = why.map_or(String::new(), |why| format!(" ({why})"));
     Error::bad_file(path, format!("it holds no activations that can be read{why}"))
 }
 
 fn with_absolute_paths(inputs: &Inputs) -> Result<Inputs> {
     let mut inputs = inputs.clone();
-    let labels = [&mut inputs.read.groups, &mut inputs.read.test].into_iter().flatten();
-    let label_files =
-        labels.filter_map(|labels| if let Labels::File(file) = labels { Some(file) } else { None });
-    for path in inputs.zoo.iter_mut().chain(&mut inputs.against).chain(label_files) {
+    let labels = [&mut inputs.read.groups, &mut inputs.read.test]
+        .into_iter()
+        .flatten();
+    let label_files = labels.filter_map(|labels| {
+        if let Labels::File(file) = labels {
+            Some(file)
+        } else {
+            None
+        }
+    });
+    for path in inputs
+        .zoo
+        .iter_mut()
+        .chain(&mut inputs.against)
+        .chain(label_files)
+    {
         *path = std::path::absolute(&path).map_err(|cause| Error::bad_file(path, cause))?;
     }
     Ok(inputs)
@@ -119,7 +148,9 @@ fn check_similarity(all: &[Found], options: &ReadOptions) -> Result<()> {
     if is_sound {
         Ok(())
     } else {
-        Err(Error::input("⟦similarity⟧ needs ⟦rdm⟧, for the side that holds the similarities"))
+        Err(Error::input(
+            "⟦similarity⟧ needs ⟦rdm⟧, for the side that holds the similarities",
+        ))
     }
 }
 
@@ -145,13 +176,18 @@ fn load_all<'a>(
         Ok(loaded)
     };
     let is_first_reading = earlier.arrays.is_empty();
-    let to_unpack = layers.iter().filter(|parts| is_first_reading && parts[0].pieces[0].is_compressed());
+    let to_unpack = layers
+        .iter()
+        .filter(|parts| is_first_reading && parts[0].pieces[0].is_compressed());
     let threads = options.threads.min(to_unpack.count());
     if threads < 2 {
         return Ok(layers.into_iter().enumerate().map(load).collect());
     }
     // A pool of its own, since the child of a fork cannot use rayon's global one.
-    let pool = ThreadPoolBuilder::new().num_threads(threads).build().map_err(Error::failure)?;
+    let pool = ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .build()
+        .map_err(Error::failure)?;
     Ok(pool.install(|| layers.into_par_iter().enumerate().map(load).collect()))
 }
 
@@ -169,11 +205,20 @@ impl<'a> Dataset<'a> {
 
     /// One layer, or one against another. Each is named by its path, which must lead to just one.
     pub fn of_specs(x: &Path, y: Option<&Path>, read: &ReadOptions) -> Result<Self> {
-        let inputs =
-            Inputs { zoo: vec![x.into()], against: Vec::from_iter(y.map(Into::into)), read: read.clone() };
+        let inputs = Inputs {
+            zoo: vec![x.into()],
+            against: Vec::from_iter(y.map(Into::into)),
+            read: read.clone(),
+        };
         let mut reading = Reading::new(read, y.is_some(), files::open_labels)?;
         let pair = Vec::from_iter([x].into_iter().chain(y));
-        Self::make(in_files(&inputs, &mut reading)?, &pair, reading, &inputs, &Manifest::default())
+        Self::make(
+            in_files(&inputs, &mut reading)?,
+            &pair,
+            reading,
+            &inputs,
+            &Manifest::default(),
+        )
     }
 
     /// Arrays, in the order that they are given.
@@ -187,7 +232,10 @@ impl<'a> Dataset<'a> {
             all,
             &[],
             reading,
-            &Inputs { read: read.clone(), ..Inputs::default() },
+            &Inputs {
+                read: read.clone(),
+                ..Inputs::default()
+            },
             &Manifest::default(),
         )
     }
@@ -203,11 +251,20 @@ impl<'a> Dataset<'a> {
             layer: layer.clone(),
         };
         let entries = Vec::from_iter(layers.iter().enumerate().map(entry));
-        let arrays = entries
-            .iter()
-            .map(|entry| ArrayManifest { name: entry.name.clone(), ..ArrayManifest::default() });
-        let manifest = Manifest { arrays: arrays.collect(), ..Manifest::default() };
-        Self { entries, against, manifest, ..Self::default() }
+        let arrays = entries.iter().map(|entry| ArrayManifest {
+            name: entry.name.clone(),
+            ..ArrayManifest::default()
+        });
+        let manifest = Manifest {
+            arrays: arrays.collect(),
+            ..Manifest::default()
+        };
+        Self {
+            entries,
+            against,
+            manifest,
+            ..Self::default()
+        }
     }
 
     fn make(
@@ -220,17 +277,37 @@ impl<'a> Dataset<'a> {
         let options = reading.options;
         check_similarity(&all, options)?;
         let has_against = all.iter().any(|found| found.side == Side::Against);
-        let Inferred { layers, subset, labels, subjects } = infer::infer(all, pair, &mut reading)?;
-        let SampleLabels { samples, design, files: label_files, other_orders } = labels;
+        let Inferred {
+            layers,
+            subset,
+            labels,
+            subjects,
+        } = infer::infer(all, pair, &mut reading)?;
+        let SampleLabels {
+            samples,
+            design,
+            files: label_files,
+            other_orders,
+        } = labels;
         let outcomes = load_all(layers, subset.as_ref(), options, earlier)?;
         let mut loaded = Vec::new();
         for outcome in outcomes {
             loaded.extend(reading.excuse(outcome)?);
         }
-        let against = loaded.iter().filter(|loaded| loaded.parts[0].side == Side::Against).count();
+        let against = loaded
+            .iter()
+            .filter(|loaded| loaded.parts[0].side == Side::Against)
+            .count();
         if against == loaded.len() || has_against && against == 0 {
-            let paths = if against == loaded.len() { &inputs.zoo } else { &inputs.against };
-            return Err(unreadable(paths.first().map_or(Path::new("the zoo"), |path| path), &reading));
+            let paths = if against == loaded.len() {
+                &inputs.zoo
+            } else {
+                &inputs.against
+            };
+            return Err(unreadable(
+                paths.first().map_or(Path::new("the zoo"), |path| path),
+                &reading,
+            ));
         }
         if !options.is_verified {
             load::verify_when_read(&mut loaded);
@@ -240,7 +317,10 @@ impl<'a> Dataset<'a> {
             against,
             subjects: false,
             design,
-            manifest: Manifest { arrays: loaded.iter().map(Loaded::manifest).collect(), samples },
+            manifest: Manifest {
+                arrays: loaded.iter().map(Loaded::manifest).collect(),
+                samples,
+            },
             label_files,
             has_gaps: loaded.iter().any(Loaded::has_gaps),
             is_reordered: reading.is_reordered,
@@ -251,7 +331,11 @@ impl<'a> Dataset<'a> {
             inputs: with_absolute_paths(inputs)?,
             entries: loaded.into_iter().map(Loaded::into_entry).collect(),
         };
-        if are_subjects { dataset.with_subjects() } else { Ok(dataset) }
+        if are_subjects {
+            dataset.with_subjects()
+        } else {
+            Ok(dataset)
+        }
     }
 
     /// Takes each model of the second side for a target, whose layers are subjects. It fails if they may not be.
@@ -269,8 +353,14 @@ impl<'a> Dataset<'a> {
 
     /// The same layers with their rows in another order.
     pub fn reordered(&self, order: &Arc<[usize]>) -> Self {
-        let reorder = |entry: &Entry<'a>| Entry { layer: entry.layer.select(order.clone()), ..entry.clone() };
-        Self { entries: self.entries.iter().map(reorder).collect(), ..self.clone() }
+        let reorder = |entry: &Entry<'a>| Entry {
+            layer: entry.layer.select(order.clone()),
+            ..entry.clone()
+        };
+        Self {
+            entries: self.entries.iter().map(reorder).collect(),
+            ..self.clone()
+        }
     }
 
     /// The name of each.
@@ -286,7 +376,11 @@ impl<'a> Dataset<'a> {
 
     /// What a reader of its scores should know of the inputs.
     pub fn warnings(&self) -> Vec<Warning> {
-        self.notices.warnings().into_iter().chain(self.subject_doubts.warning(self.subjects)).collect()
+        self.notices
+            .warnings()
+            .into_iter()
+            .chain(self.subject_doubts.warning(self.subjects))
+            .collect()
     }
 
     /// Gives a run's watcher the notes, and the warnings about what was left out.

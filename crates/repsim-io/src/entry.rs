@@ -18,7 +18,13 @@ pub struct LayerName {
 
 impl fmt::Display for LayerName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}{}", self.model, if self.model.is_empty() { "" } else { "/" }, self.layer)
+        write!(
+            f,
+            "{}{}{}",
+            self.model,
+            if self.model.is_empty() { "" } else { "/" },
+            self.layer
+        )
     }
 }
 
@@ -42,6 +48,9 @@ pub struct Entry<'a> {
 impl Entry<'_> {
     /// Its model and its own name.
     pub fn full_name(&self) -> LayerName {
-        LayerName { model: self.model.clone(), layer: self.name.clone() }
+        LayerName {
+            model: self.model.clone(),
+            layer: self.name.clone(),
+        }
     }
 }

@@ -27,14 +27,22 @@ impl Stamp {
     /// That of a file.
     pub fn of(path: &Path) -> io::Result<Self> {
         let metadata = afresh(|| path.metadata())?;
-        let modified = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
-        Ok(Self { bytes: metadata.len(), modified_ns: modified.as_nanos() as u64 })
+        let modified = metadata
+            .modified()?
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default();
+        Ok(Self {
+            bytes: metadata.len(),
+            modified_ns: modified.as_nanos() as u64,
+        })
     }
 
     /// A node may show nanoseconds from its cache and later the server's coarser time, which counts as the same.
     pub fn matches(self, other: Self) -> bool {
-        let (early, late) =
-            (self.modified_ns.min(other.modified_ns), self.modified_ns.max(other.modified_ns));
+        let (early, late) = (
+            self.modified_ns.min(other.modified_ns),
+            self.modified_ns.max(other.modified_ns),
+        );
         let ticks = [1, 100, 1_000, 1_000_000, 10_000_000, 1_000_000_000, 2_000_000_000];
         self.bytes == other.bytes && ticks.iter().any(|tick| early == late - late % tick)
     }
@@ -62,7 +70,9 @@ impl Fingerprint {
             let (stamp, mut file, mut hash) = (Stamp::of(path)?, File::open(path)?, Xxh3::new());
             let mut block = vec![0; stamp.bytes.min(BLOCK_BYTES) as usize];
             for step in 0..BLOCKS {
-                file.seek(SeekFrom::Start((stamp.bytes - block.len() as u64) * step / (BLOCKS - 1)))?;
+                file.seek(SeekFrom::Start(
+                    (stamp.bytes - block.len() as u64) * step / (BLOCKS - 1),
+                ))?;
                 file.read_exact(&mut block)?;
                 hash.update(&block);
             }
@@ -102,7 +112,10 @@ impl Fingerprint {
 pub fn hash_of_file(path: &Path) -> Result<String> {
     let read = || {
         let mut hash = Xxh3::new();
-        io::copy(&mut io::BufReader::with_capacity(1 << 18, File::open(path)?), &mut hash)?;
+        io::copy(
+            &mut io::BufReader::with_capacity(1 << 18, File::open(path)?),
+            &mut hash,
+        )?;
         Ok(format!("{:016x}", hash.digest()))
     };
     afresh(read).map_err(|cause| Error::bad_file(path, cause))

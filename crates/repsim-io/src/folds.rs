@@ -47,7 +47,12 @@ pub struct Folds {
 
 impl From<usize> for Folds {
     fn from(count: usize) -> Self {
-        Self { rule: Rule::Count(count), file: None, is_split: false, first_missing: None }
+        Self {
+            rule: Rule::Count(count),
+            file: None,
+            is_split: false,
+            first_missing: None,
+        }
     }
 }
 
@@ -58,27 +63,39 @@ impl Folds {
 
     /// One fold for each group, such as a run or a story, from each sample's label. That declares the groups too.
     pub fn groups(labels: impl IntoIterator<Item: Hash + Eq>) -> Self {
-        Self { rule: Rule::Groups(numbered(labels)), ..Self::from(0) }
+        Self {
+            rule: Rule::Groups(numbered(labels)),
+            ..Self::from(0)
+        }
     }
 
     /// The same from labels that are text. A run refuses those that mark a split, such as `train` and `test`.
     pub fn named(labels: &[impl AsRef<str>]) -> Self {
         let labels = labels.iter().map(AsRef::as_ref);
         let is_split = labels.len() > 0 && labels.clone().all(marks_a_split);
-        Self { is_split, first_missing: labels.clone().position(is_missing), ..Self::groups(labels) }
+        Self {
+            is_split,
+            first_missing: labels.clone().position(is_missing),
+            ..Self::groups(labels)
+        }
     }
 
     /// The same from a text file with one label on each line, or from a file of one array, such as `.npy` or `.mat`.
     pub fn read(file: impl AsRef<Path>) -> Result<Self> {
         let path = file.as_ref();
-        let columns = open_labels(path)?.columns().map_err(|cause| Error::bad_file(path, cause))?;
+        let columns = open_labels(path)?
+            .columns()
+            .map_err(|cause| Error::bad_file(path, cause))?;
         let [column] = &columns[..] else {
             return Err(Error::bad_file(
                 path,
                 "it does not hold just one list of labels; save them as text, one on each line",
             ));
         };
-        Ok(Self { file: Some(path.to_owned()), ..Self::named(&column.values) })
+        Ok(Self {
+            file: Some(path.to_owned()),
+            ..Self::named(&column.values)
+        })
     }
 
     /// How many there are.
@@ -92,25 +109,36 @@ impl Folds {
     /// Each sample's group, if the folds come from groups.
     #[doc(hidden)]
     pub fn by_groups(&self) -> Option<&[usize]> {
-        if let Rule::Groups(groups) = &self.rule { Some(groups) } else { None }
+        if let Rule::Groups(groups) = &self.rule {
+            Some(groups)
+        } else {
+            None
+        }
     }
 
     fn refusal(&self, cause: String) -> Error {
-        self.file.as_ref().map_or_else(|| Error::input(&cause), |file| Error::bad_file(file, &cause))
+        self.file
+            .as_ref()
+            .map_or_else(|| Error::input(&cause), |file| Error::bad_file(file, &cause))
     }
 
     /// Fails if they come from labels, and those are not one for each sample or are all alike.
     #[doc(hidden)]
     pub fn check_labels(&self, samples: usize) -> Result<()> {
-        let Some(groups) = self.by_groups() else { return Ok(()) };
+        let Some(groups) = self.by_groups() else {
+            return Ok(());
+        };
         if let Some(place) = self.first_missing {
-            return Err(
-                self.refusal(format!("label {} of ⟦folds⟧ is missing; give every sample a group", place + 1))
-            );
+            return Err(self.refusal(format!(
+                "label {} of ⟦folds⟧ is missing; give every sample a group",
+                place + 1
+            )));
         }
         if groups.len() != samples || self.count() > samples {
             let labels = counted(groups.len(), "label");
-            return Err(self.refusal(format!("⟦folds⟧ has {labels} for {samples} samples; {LABEL_FORM}")));
+            return Err(self.refusal(format!(
+                "⟦folds⟧ has {labels} for {samples} samples; {LABEL_FORM}"
+            )));
         }
         if self.count() < 2 {
             return Err(self.refusal("⟦folds⟧ has one group, and needs two or more".into()));
@@ -159,14 +187,19 @@ impl Folds {
                     "{samples} samples are too few for {count} folds of at least {FEWEST}; {advice}"
                 )))
             }
-            Rule::Count(count) => {
-                Ok((0..count).map(|fold| (fold..samples).step_by(count).collect()).collect())
-            }
+            Rule::Count(count) => Ok((0..count)
+                .map(|fold| (fold..samples).step_by(count).collect())
+                .collect()),
             Rule::Groups(ref groups) => {
                 self.check_labels(samples)?;
                 let mut folds = vec![Vec::new(); self.count()];
-                groups.iter().enumerate().for_each(|(sample, &group)| folds[group].push(sample));
-                let Some(small) = folds.iter().find(|fold| fold.len() < FEWEST) else { return Ok(folds) };
+                groups
+                    .iter()
+                    .enumerate()
+                    .for_each(|(sample, &group)| folds[group].push(sample));
+                let Some(small) = folds.iter().find(|fold| fold.len() < FEWEST) else {
+                    return Ok(folds);
+                };
                 let line = small.first().map_or(0, |sample| sample + 1);
                 let size = counted(small.len(), "sample");
                 Err(self.refusal(format!(
@@ -182,7 +215,9 @@ impl FromStr for Folds {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        text.parse::<usize>().map(Self::from).or_else(|_| Self::read(text))
+        text.parse::<usize>()
+            .map(Self::from)
+            .or_else(|_| Self::read(text))
     }
 }
 

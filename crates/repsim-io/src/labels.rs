@@ -31,7 +31,11 @@ impl Labels {
     }
 
     pub(crate) fn name(&self) -> Option<&str> {
-        if let Self::Name(name) = self { Some(name) } else { None }
+        if let Self::Name(name) = self {
+            Some(name)
+        } else {
+            None
+        }
     }
 }
 
@@ -49,7 +53,10 @@ impl From<PathBuf> for Labels {
 
 impl From<&str> for Labels {
     fn from(text: &str) -> Self {
-        let mut files = text.match_indices(':').map(|(colon, _)| &text[..colon]).chain([text]);
+        let mut files = text
+            .match_indices(':')
+            .map(|(colon, _)| &text[..colon])
+            .chain([text]);
         if files.any(|file| Path::new(file).is_file()) {
             Self::File(text.into())
         } else {
@@ -96,8 +103,12 @@ pub fn normalised(label: &str) -> String {
 impl Ids {
     pub fn new(values: impl IntoIterator<Item: AsRef<str>>, source: String, is_asked: bool) -> Arc<Self> {
         let values = Vec::from_iter(values.into_iter().map(|value| normalised(value.as_ref())));
-        let counts_from =
-            |first: usize| values.iter().zip(first..).all(|(value, count)| value.parse() == Ok(count));
+        let counts_from = |first: usize| {
+            values
+                .iter()
+                .zip(first..)
+                .all(|(value, count)| value.parse() == Ok(count))
+        };
         let kind = if HashSet::<&String>::from_iter(&values).len() < values.len() {
             LabelKind::Repeating
         } else if !is_asked && (counts_from(0) || counts_from(1)) {
@@ -105,7 +116,12 @@ impl Ids {
         } else {
             LabelKind::Naming
         };
-        Arc::new(Self { values, source, kind, is_asked })
+        Arc::new(Self {
+            values,
+            source,
+            kind,
+            is_asked,
+        })
     }
 
     pub fn set(&self) -> HashSet<&String> {
@@ -117,14 +133,20 @@ impl Ids {
         let places: HashMap<&String, usize> = others.values.iter().zip(0..).collect();
         self.values
             .iter()
-            .map(|id| places.get(id).copied().filter(|_| self.kind > LabelKind::Repeating))
+            .map(|id| {
+                places
+                    .get(id)
+                    .copied()
+                    .filter(|_| self.kind > LabelKind::Repeating)
+            })
             .collect()
     }
 }
 
 /// As pandas, R and Excel write them, in lower case.
-pub const MISSING: [&str; 11] =
-    ["na", "nan", "-nan", "n/a", "null", "<na>", "#n/a", "#div/0!", "#value!", "#num!", "#ref!"];
+pub const MISSING: [&str; 11] = [
+    "na", "nan", "-nan", "n/a", "null", "<na>", "#n/a", "#div/0!", "#value!", "#num!", "#ref!",
+];
 
 /// Whether a label is how some program writes a missing value.
 pub fn is_missing(label: &str) -> bool {

@@ -26,16 +26,20 @@ pub const PIECE_BYTES: u64 = 1 << 30;
 
 /// Fails if `count` is over `limit`.
 pub fn check(what: &str, count: u64, limit: u64) -> Result<(), String> {
-    if count <= limit { Ok(()) } else { Err(format!("it has {count} {what}, over the limit of {limit}")) }
+    if count <= limit {
+        Ok(())
+    } else {
+        Err(format!("it has {count} {what}, over the limit of {limit}"))
+    }
 }
 
 /// Fails if the file ends before its data does.
 pub fn check_size(size: u64, needed: Option<u64>) -> Result<(), String> {
     match needed {
         Some(needed) if needed <= size => Ok(()),
-        Some(needed) => {
-            Err(format!("the file is truncated: it has {size} bytes, and its header asks for {needed}"))
-        }
+        Some(needed) => Err(format!(
+            "the file is truncated: it has {size} bytes, and its header asks for {needed}"
+        )),
         None => Err("its header asks for an impossible size".into()),
     }
 }
@@ -47,5 +51,9 @@ pub fn most_unpacked(size: u64) -> u64 {
 
 /// Fails if a file of `size` bytes claims to unpack to more than deflate can give.
 pub fn check_unpacked(what: &str, len: u64, size: u64) -> Result<(), String> {
-    check(&format!("bytes in {what} once it is unpacked"), len, UNPACKED_BYTES.min(most_unpacked(size)))
+    check(
+        &format!("bytes in {what} once it is unpacked"),
+        len,
+        UNPACKED_BYTES.min(most_unpacked(size)),
+    )
 }

@@ -90,7 +90,9 @@ impl Axis {
 
     /// With `new` in place of each `old`.
     pub(crate) fn replaced(axes: &[Self], old: Self, new: Self) -> Vec<Self> {
-        axes.iter().map(|&axis| if axis == old { new } else { axis }).collect()
+        axes.iter()
+            .map(|&axis| if axis == old { new } else { axis })
+            .collect()
     }
 
     /// Such as `sample,feature`.
@@ -110,7 +112,10 @@ impl FromStr for Axis {
 
     fn from_str(name: &str) -> Result<Self> {
         Self::named(name).ok_or_else(|| {
-            Error::input(format!("unknown axis '{name}': use {}", Self::ALL.map(Self::name).join(", ")))
+            Error::input(format!(
+                "unknown axis '{name}': use {}",
+                Self::ALL.map(Self::name).join(", ")
+            ))
         })
     }
 }
@@ -166,14 +171,27 @@ pub struct Extraction {
 impl Extraction {
     /// The arguments are the fields, in their order.
     pub fn new(model: &str, revision: &str, pooling: &str, dtype: &str) -> Self {
-        Self { model: model.into(), revision: revision.into(), pooling: pooling.into(), dtype: dtype.into() }
+        Self {
+            model: model.into(),
+            revision: revision.into(),
+            pooling: pooling.into(),
+            dtype: dtype.into(),
+        }
     }
 
     /// The model and its revision, with a commit cut to 7 digits as Git does.
     pub fn source(&self) -> String {
         let is_commit =
             self.revision.len() == 40 && self.revision.bytes().all(|digit| digit.is_ascii_hexdigit());
-        format!("{} (revision {})", self.model, if is_commit { &self.revision[..7] } else { &self.revision })
+        format!(
+            "{} (revision {})",
+            self.model,
+            if is_commit {
+                &self.revision[..7]
+            } else {
+                &self.revision
+            }
+        )
     }
 
     /// The record that all parts of a layer have, if they agree.

@@ -16,7 +16,9 @@ pub type Fault = Box<dyn std::error::Error>;
 
 /// A fault as an error that names `path`, in the words of `describe`. One that is an error already stays as it is.
 pub fn in_file<T: Display>(path: &Path, fault: Fault, describe: impl FnOnce(Fault) -> T) -> Error {
-    fault.downcast().map_or_else(|fault| Error::bad_file(path, describe(fault)), |error| *error)
+    fault
+        .downcast()
+        .map_or_else(|fault| Error::bad_file(path, describe(fault)), |error| *error)
 }
 
 /// Why a sound entry of a file is passed over.
@@ -122,27 +124,44 @@ pub struct Leaf<'a> {
 impl<'a> Node<'a> {
     /// Something that is plainly no activations.
     pub(crate) fn other(cause: impl Into<String>) -> Self {
-        Self::Unfit(Unfit { cause: cause.into(), may_be_data: false })
+        Self::Unfit(Unfit {
+            cause: cause.into(),
+            may_be_data: false,
+        })
     }
 
     /// Something that cannot be read, and could be activations.
     pub(crate) fn unread(cause: impl Into<String>) -> Self {
-        Self::Unfit(Unfit { cause: cause.into(), may_be_data: true })
+        Self::Unfit(Unfit {
+            cause: cause.into(),
+            may_be_data: true,
+        })
     }
 
     /// Its array, if it is one.
     pub fn array(&self) -> Option<&Array<'a>> {
-        if let Self::Numbers(numbers) = self { Some(&numbers.array) } else { None }
+        if let Self::Numbers(numbers) = self {
+            Some(&numbers.array)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn unfit(&self) -> Option<&Unfit> {
-        if let Self::Unfit(unfit) = self { Some(unfit) } else { None }
+        if let Self::Unfit(unfit) = self {
+            Some(unfit)
+        } else {
+            None
+        }
     }
 
     /// The same array, with the names and coordinates of its axes.
     pub fn with_dimensions(self, dimensions: Vec<Dimension>) -> Self {
         if let Self::Numbers(numbers) = self {
-            Self::Numbers(Numbers { dimensions, ..numbers })
+            Self::Numbers(Numbers {
+                dimensions,
+                ..numbers
+            })
         } else {
             self
         }
@@ -157,7 +176,11 @@ impl<'a> Node<'a> {
     }
 
     pub(crate) fn extraction(&self) -> Option<&Extraction> {
-        if let Self::Numbers(numbers) = self { numbers.extraction.as_deref() } else { None }
+        if let Self::Numbers(numbers) = self {
+            numbers.extraction.as_deref()
+        } else {
+            None
+        }
     }
 
     /// The same array, with a further label for each of its samples.
@@ -197,13 +220,22 @@ impl<'a> Node<'a> {
     /// of a tuple only if there is no list.
     pub(crate) fn leaves(self, name: &str) -> Vec<Leaf<'a>> {
         let mut leaves = Vec::new();
-        self.gather(&mut Vec::from_iter((!name.is_empty()).then(|| (name.to_owned(), 0))), &mut leaves);
+        self.gather(
+            &mut Vec::from_iter((!name.is_empty()).then(|| (name.to_owned(), 0))),
+            &mut leaves,
+        );
         leaves
     }
 
     /// Each step of `path` has a rank: 0 for a key, 1 for a tuple's index and 2 for a list's.
     fn gather(self, path: &mut Vec<(String, u8)>, leaves: &mut Vec<Leaf<'a>>) {
-        let label = |node: &Self| if let Self::Label(text) = node { Some(text.clone()) } else { None };
+        let label = |node: &Self| {
+            if let Self::Label(text) = node {
+                Some(text.clone())
+            } else {
+                None
+            }
+        };
         let rank = if matches!(self, Self::List(_)) { 2 } else { 1 };
         let inner: Vec<((String, u8), Self)> = match self {
             Self::Dict(entries) => entries.into_iter().map(|(key, node)| ((key, 0), node)).collect(),
@@ -223,7 +255,10 @@ impl<'a> Node<'a> {
                     let steps = path.iter().enumerate().filter(|&(at, _)| at != skipped);
                     Vec::from_iter(steps.map(|(_, (key, _))| &**key)).join(".")
                 };
-                let batches = (0..path.len()).rev().filter(|&at| path[at].1 > 0).max_by_key(|&at| path[at].1);
+                let batches = (0..path.len())
+                    .rev()
+                    .filter(|&at| path[at].1 > 0)
+                    .max_by_key(|&at| path[at].1);
                 let is_in_tuple = batches.is_some_and(|step| path[step].1 == 1);
                 return leaves.push(Leaf {
                     name: without(usize::MAX),

@@ -23,8 +23,12 @@ pub fn listed(names: impl IntoIterator<Item: Display>) -> String {
 
 /// A path as a message gives it: from the working folder, if it lies within that.
 pub fn shown(path: &Path) -> String {
-    let here = std::env::current_dir().ok().filter(|here| here.parent().is_some());
-    let inside = here.and_then(|here| path.strip_prefix(here).ok()).filter(|inside| *inside != Path::new(""));
+    let here = std::env::current_dir()
+        .ok()
+        .filter(|here| here.parent().is_some());
+    let inside = here
+        .and_then(|here| path.strip_prefix(here).ok())
+        .filter(|inside| *inside != Path::new(""));
     inside.unwrap_or(path).display().to_string()
 }
 
@@ -80,7 +84,9 @@ impl Notices {
     }
 
     fn lines(&self) -> impl Iterator<Item = (Level, String)> {
-        self.all.iter().map(|(level, text, subjects)| (*level, format!("{}: {text}", listed(subjects))))
+        self.all
+            .iter()
+            .map(|(level, text, subjects)| (*level, format!("{}: {text}", listed(subjects))))
     }
 
     /// What may have been misread or lost.
@@ -94,23 +100,35 @@ impl Notices {
 
     /// What was done as a matter of course.
     pub fn notes(&self) -> Vec<String> {
-        let of = |level| shortened(self.lines().filter(|line| line.0 == level).map(|line| line.1).collect());
+        let of = |level| {
+            shortened(
+                self.lines()
+                    .filter(|line| line.0 == level)
+                    .map(|line| line.1)
+                    .collect(),
+            )
+        };
         [of(Level::Skip), of(Level::Note)].concat()
     }
 
     /// All that was left out or may have been misread, with a line for each file.
     pub fn in_full(&self) -> impl Iterator<Item = Warning> {
-        self.all.iter().filter(|(level, ..)| *level != Level::Note).flat_map(|(_, text, subjects)| {
-            subjects
-                .iter()
-                .map(move |subject| Warning::new(WarningKind::Skipped, format!("{subject}: {text}")))
-        })
+        self.all
+            .iter()
+            .filter(|(level, ..)| *level != Level::Note)
+            .flat_map(|(_, text, subjects)| {
+                subjects
+                    .iter()
+                    .map(move |subject| Warning::new(WarningKind::Skipped, format!("{subject}: {text}")))
+            })
     }
 
     /// What may explain an error about one of `subjects`, to follow its message.
     pub(crate) fn hints(&self, subjects: &[&str]) -> String {
         let is_related = |own: &&String| {
-            subjects.iter().any(|subject| subject.starts_with(&***own) || own.starts_with(subject))
+            subjects
+                .iter()
+                .any(|subject| subject.starts_with(&***own) || own.starts_with(subject))
         };
         let mut hints = Vec::from_iter(self.all.iter().filter(|(level, ..)| *level != Level::Note));
         hints.sort_by_key(|(level, ..)| *level == Level::Skip);

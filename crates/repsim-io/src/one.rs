@@ -19,7 +19,10 @@ pub fn open_one(spec: &Path) -> Result<Tensor> {
 /// The same within a budget.
 pub fn open_one_within(spec: &Path, budget: MemoryBudget) -> Result<Tensor> {
     let (path, wanted) = formats::split_spec(spec);
-    let purpose = Purpose { ids: Some("none"), ..Purpose::default() };
+    let purpose = Purpose {
+        ids: Some("none"),
+        ..Purpose::default()
+    };
     let mut leaves = formats::open(path, purpose, budget, &mut Notices::default())?.leaves("");
     let names = listed(leaves.iter().map(|leaf| &leaf.name));
     leaves.retain(|leaf| wanted.is_none_or(|wanted| leaf.name == wanted.trim_start_matches('/')));
@@ -32,10 +35,19 @@ pub fn open_one_within(spec: &Path, budget: MemoryBudget) -> Result<Tensor> {
         }
     }
     Err(match (&leaves[..], wanted) {
-        ([Leaf { node: Node::Unfit(unfit), .. }], _) => Error::bad_file(spec, &unfit.cause),
-        (_, Some(name)) => {
-            Error::bad_file(path, format!("it has no tensor '{name}'; pick one as FILE:TENSOR, from {names}"))
-        }
+        (
+            [
+                Leaf {
+                    node: Node::Unfit(unfit),
+                    ..
+                },
+            ],
+            _,
+        ) => Error::bad_file(spec, &unfit.cause),
+        (_, Some(name)) => Error::bad_file(
+            path,
+            format!("it has no tensor '{name}'; pick one as FILE:TENSOR, from {names}"),
+        ),
         (_, None) => Error::bad_file(
             path,
             format!("it does not hold just one array; pick one as FILE:TENSOR, from {names}"),

@@ -99,7 +99,9 @@ impl FromStr for RdmSide {
 
     fn from_str(name: &str) -> Result<Self> {
         serde_json::from_value(name.into()).map_err(|_| {
-            Error::input(format!("unknown side '{name}': use against (or y), zoo (or x), or both"))
+            Error::input(format!(
+                "unknown side '{name}': use against (or y), zoo (or x), or both"
+            ))
         })
     }
 }
@@ -124,8 +126,11 @@ impl FromStr for Pool {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        serde_json::from_value(name.into())
-            .map_err(|_| Error::input(format!("unknown pooling '{name}': use flatten, mean, first or last")))
+        serde_json::from_value(name.into()).map_err(|_| {
+            Error::input(format!(
+                "unknown pooling '{name}': use flatten, mean, first or last"
+            ))
+        })
     }
 }
 
@@ -144,15 +149,26 @@ pub enum Samples {
 impl Samples {
     /// Parses `START:END`, where either may be left out, or the size of a subset.
     pub fn parse(text: &str, seed: u64) -> Result<Self> {
-        let bound = |text: &str| if text.is_empty() { Ok(None) } else { text.parse().map(Some) };
-        let parsed = match text.split_once(':') {
-            Some((start, end)) => {
-                bound(start).and_then(|start| Ok(Self::Range { start: start.unwrap_or(0), end: bound(end)? }))
+        let bound = |text: &str| {
+            if text.is_empty() {
+                Ok(None)
+            } else {
+                text.parse().map(Some)
             }
+        };
+        let parsed = match text.split_once(':') {
+            Some((start, end)) => bound(start).and_then(|start| {
+                Ok(Self::Range {
+                    start: start.unwrap_or(0),
+                    end: bound(end)?,
+                })
+            }),
             None => text.parse().map(|count| Self::Subset { count, seed }),
         };
         parsed.map_err(|_| {
-            Error::input(format!("⟦samples⟧ is '{text}'; give START:END, or a number to draw at random"))
+            Error::input(format!(
+                "⟦samples⟧ is '{text}'; give START:END, or a number to draw at random"
+            ))
         })
     }
 
@@ -195,12 +211,17 @@ impl ReadOptions {
 
     /// The columns or arrays that the groups and the split are named from.
     pub(crate) fn label_names(&self) -> impl Iterator<Item = &str> {
-        [&self.groups, &self.test].into_iter().flatten().filter_map(Labels::name)
+        [&self.groups, &self.test]
+            .into_iter()
+            .flatten()
+            .filter_map(Labels::name)
     }
 
     /// Whether the ids, the groups or the split are named from this column or array.
     pub(crate) fn names_labels(&self, name: &str) -> bool {
-        self.label_names().chain(self.ids.as_deref()).any(|asked| asked == name)
+        self.label_names()
+            .chain(self.ids.as_deref())
+            .any(|asked| asked == name)
     }
 
     pub(crate) fn row_order(&self) -> Result<RowOrder> {

@@ -67,23 +67,38 @@ fn damaged_files_are_read_or_refused() {
         }
     };
     let formats = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/data/formats");
-    let folders =
-        ["checksums", "same", "rdms", "packed", "coordinates", "layouts", "links", "sparse", "pictures"];
+    let folders = [
+        "checksums",
+        "same",
+        "rdms",
+        "packed",
+        "coordinates",
+        "layouts",
+        "links",
+        "sparse",
+        "pictures",
+    ];
     // Links lead to these.
     for name in ["target.h5", "values.bin"] {
         std::fs::copy(formats.join("links").join(name), scratch.path().join(name)).unwrap();
     }
-    let samples = folders.into_iter().flat_map(|folder| formats.join(folder).read_dir().unwrap());
+    let samples = folders
+        .into_iter()
+        .flat_map(|folder| formats.join(folder).read_dir().unwrap());
     let mut samples: Vec<_> = samples.map(|entry| entry.unwrap().path()).collect();
     samples.sort();
     let (mut read, mut refused) = (0, 0);
     for sample in samples {
-        let (sound, file) =
-            (std::fs::read(&sample).unwrap(), scratch.path().join(sample.file_name().unwrap()));
+        let (sound, file) = (
+            std::fs::read(&sample).unwrap(),
+            scratch.path().join(sample.file_name().unwrap()),
+        );
         for round in 0..600 {
             let mut bytes = sound.clone();
             if round % 4 > 0
-                && sample.extension().is_some_and(|extension| extension == "pt" || extension == "pth")
+                && sample
+                    .extension()
+                    .is_some_and(|extension| extension == "pt" || extension == "pth")
             {
                 bytes = repack(&sound, &mut damage);
             } else {
@@ -91,19 +106,35 @@ fn damaged_files_are_read_or_refused() {
             }
             let _ = Samples::parse(&String::from_utf8_lossy(&bytes[..bytes.len().min(round % 7)]), 0);
             std::fs::write(&file, bytes).unwrap();
-            let holds_rdms =
-                ["rdms", "pictures"].iter().any(|folder| sample.parent().unwrap().ends_with(folder));
+            let holds_rdms = ["rdms", "pictures"]
+                .iter()
+                .any(|folder| sample.parent().unwrap().ends_with(folder));
             let rdm = holds_rdms.then_some(RdmSide::Zoo);
-            let read_as = ReadOptions { rdm, ..ReadOptions::default() };
-            let zoo = Dataset::open(&Inputs { zoo: vec![file.clone()], against: Vec::new(), read: read_as });
-            match zoo.and_then(|zoo| zoo.entries.iter().try_for_each(|entry| entry.layer.each_row(|_| ()))) {
+            let read_as = ReadOptions {
+                rdm,
+                ..ReadOptions::default()
+            };
+            let zoo = Dataset::open(&Inputs {
+                zoo: vec![file.clone()],
+                against: Vec::new(),
+                read: read_as,
+            });
+            match zoo.and_then(|zoo| {
+                zoo.entries
+                    .iter()
+                    .try_for_each(|entry| entry.layer.each_row(|_| ()))
+            }) {
                 Ok(()) => read += 1,
                 Err(error) => {
                     assert!(error.to_string().contains(file.to_str().unwrap()), "{error}");
                     refused += 1;
                 }
             }
-            assert!(LARGEST.load(Ordering::Relaxed) <= 32 << 20, "{} in round {round}", sample.display());
+            assert!(
+                LARGEST.load(Ordering::Relaxed) <= 32 << 20,
+                "{} in round {round}",
+                sample.display()
+            );
         }
         std::fs::write(&file, sound).unwrap();
     }

@@ -22,7 +22,9 @@ pub fn nuclear_norm(matrix: &[f64], cols: usize) -> Result<f64> {
 pub fn gram_factor(gram: ArrayView2<f64>) -> Result<Array2<f64>> {
     let (values, vectors) = solver::eigen(gram)?;
     // Eigenvalues that should be 0 scatter on both sides of it.
-    Ok(Array2::from_shape_fn(gram.dim(), |(i, j)| vectors[(i, j)] * values[j].max(0.0).sqrt()))
+    Ok(Array2::from_shape_fn(gram.dim(), |(i, j)| {
+        vectors[(i, j)] * values[j].max(0.0).sqrt()
+    }))
 }
 
 fn diverged(cause: impl std::fmt::Debug) -> Error {

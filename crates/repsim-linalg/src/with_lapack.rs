@@ -24,7 +24,9 @@ pub fn singular_values(matrix: ArrayView2<f64>) -> Result<Vec<f64>> {
 /// UVᵀ, for a square matrix UΣVᵀ.
 pub fn unitary_factor(square: ArrayView2<f64>) -> Result<Array2<f64>> {
     let (left, _, right) = row_major(square).svd(true, true).map_err(diverged)?;
-    left.zip(right).map(|(left, right)| left.dot(&right)).ok_or_else(|| diverged("no singular vectors"))
+    left.zip(right)
+        .map(|(left, right)| left.dot(&right))
+        .ok_or_else(|| diverged("no singular vectors"))
 }
 
 /// LAPACK refuses the strides that ndarray may give an axis of length 1.

@@ -6,15 +6,19 @@ use repsim_linalg::*;
 #[track_caller]
 fn assert_same(found: &Array2<f64>, expected: &Array2<f64>) {
     assert_eq!(found.dim(), expected.dim());
-    assert!((found - expected).iter().all(|gap| gap.abs() < 1e-11), "{found} is not {expected}");
+    assert!(
+        (found - expected).iter().all(|gap| gap.abs() < 1e-11),
+        "{found} is not {expected}"
+    );
 }
 
 #[test]
 fn decompositions_give_back_their_matrices() {
     for (rows, cols) in [(1, 1), (5, 1), (1, 4), (6, 6), (40, 9), (7, 30)] {
         // A transposed view has the strides that LAPACK is fussy about.
-        let stored =
-            Array2::from_shape_fn((cols, rows), |(j, i)| ((1 + i * i + 7 * j * j + 3 * i * j) as f64).sin());
+        let stored = Array2::from_shape_fn((cols, rows), |(j, i)| {
+            ((1 + i * i + 7 * j * j + 3 * i * j) as f64).sin()
+        });
         let (x, rank) = (stored.t(), rows.min(cols));
         let gram = x.dot(&x.t());
 

@@ -38,11 +38,16 @@ impl Case {
         Self {
             name: name.into(),
             layers,
-            measures: Measure::all().filter(|measure| !(is_wide && BY_COLUMNS.contains(measure))).collect(),
+            measures: Measure::all()
+                .filter(|measure| !(is_wide && BY_COLUMNS.contains(measure)))
+                .collect(),
             tile: None,
             thorough: false,
             matrices: true,
-            design: Design { order: RowOrder::Independent, ..Design::default() },
+            design: Design {
+                order: RowOrder::Independent,
+                ..Design::default()
+            },
         }
     }
 
@@ -55,7 +60,11 @@ impl Case {
             half(&layers[2]),
             Layer::new(layers[3].mapv(bf16::from_f64)),
         ];
-        Self { tile: Some(48), thorough: true, ..Self::new("ragged", stored) }
+        Self {
+            tile: Some(48),
+            thorough: true,
+            ..Self::new("ragged", stored)
+        }
     }
 
     /// The built-in cases. The hard ones are modelled on real activations.
@@ -63,14 +72,20 @@ impl Case {
         let mut first_token = related(2, 128, &[256, 256, 200]);
         for (index, layer) in first_token.iter_mut().enumerate() {
             // A few words start most sentences, and two columns are a thousand times the rest.
-            layer.slice_mut(s![.., 7..9]).mapv_inplace(|value| 1500.0 + 40.0 * value);
+            layer
+                .slice_mut(s![.., 7..9])
+                .mapv_inplace(|value| 1500.0 + 40.0 * value);
             *layer = layer.select(
                 Axis(0),
-                &(0..128).map(|row| if row % 3 == 0 { row } else { row % (4 + index) }).collect::<Vec<_>>(),
+                &(0..128)
+                    .map(|row| if row % 3 == 0 { row } else { row % (4 + index) })
+                    .collect::<Vec<_>>(),
             );
         }
         let mut dominant = related(3, 160, &[192, 192, 64]);
-        dominant[0].slice_mut(s![.., ..3]).mapv_inplace(|value| 100.0 + 30.0 * value);
+        dominant[0]
+            .slice_mut(s![.., ..3])
+            .mapv_inplace(|value| 100.0 + 30.0 * value);
         dominant[1].row_mut(5).mapv_inplace(|value| 300.0 * value);
         dominant[2] += 50.0;
         let mut rectified = related(4, 128, &[4500, 1100]);
@@ -78,20 +93,32 @@ impl Case {
             layer.mapv_inplace(|value| (value - 0.3).max(0.0));
             layer.slice_mut(s![.., ..;5]).fill(0.0);
         }
-        let dead = [(0, 30), (1, 1400)]
-            .map(|(layer, width)| rectified[0].slice(s![.., 1400 * layer..1400 * layer + width]).to_owned());
-        let integers =
-            (0..3).map(|seed| single(&(noise(5, 140, 12) + noise(6 + seed, 140, 12)).round())).collect();
+        let dead = [(0, 30), (1, 1400)].map(|(layer, width)| {
+            rectified[0]
+                .slice(s![.., 1400 * layer..1400 * layer + width])
+                .to_owned()
+        });
+        let integers = (0..3)
+            .map(|seed| single(&(noise(5, 140, 12) + noise(6 + seed, 140, 12)).round()))
+            .collect();
         let untied = Measure::all().filter(|measure| {
             !measure.about().options.contains(&"neighbors")
                 && !matches!(measure, Measure::Rsa(Metric::Cosine | Metric::Correlation, _))
         });
-        let in_feature_space = vec![Measure::Cka, Measure::CkaDebiased, Measure::Procrustes, Measure::Svcca];
+        let in_feature_space = vec![
+            Measure::Cka,
+            Measure::CkaDebiased,
+            Measure::Procrustes,
+            Measure::Svcca,
+        ];
         // Each sample has equals all over a product that is large enough for cuBLAS to cut up. Only the order of
         // the samples then decides who the neighbours are.
-        let repeated = related(10, 150, &[96, 72]).into_iter().zip([150, 131]).map(|(layer, distinct)| {
-            single(&layer.select(Axis(0), &Vec::from_iter((0..1030).map(|row| row % distinct))))
-        });
+        let repeated = related(10, 150, &[96, 72])
+            .into_iter()
+            .zip([150, 131])
+            .map(|(layer, distinct)| {
+                single(&layer.select(Axis(0), &Vec::from_iter((0..1030).map(|row| row % distinct))))
+            });
         let by_order = vec![
             Measure::MutualKnn,
             Measure::RankSimilarity,
@@ -136,7 +163,10 @@ impl Case {
                 matrices: false,
                 ..Self::new("several blocks of columns", dead.iter().map(single).collect())
             },
-            Self { measures: untied.collect(), ..Self::new("integers", integers) },
+            Self {
+                measures: untied.collect(),
+                ..Self::new("integers", integers)
+            },
             Self {
                 measures: in_feature_space,
                 matrices: false,
@@ -158,13 +188,22 @@ impl Case {
             (runs, &[9, 100, 190, 5]),
         ];
         let by_value = Measure::Rsa(Metric::Cosine, Method::Pearson);
-        let measures = [Measure::Ridge, Measure::CkaDebiased, Measure::Procrustes, Measure::RSA, by_value];
+        let measures = [
+            Measure::Ridge,
+            Measure::CkaDebiased,
+            Measure::Procrustes,
+            Measure::RSA,
+            by_value,
+        ];
         let case = |(sampling, widths): (Sampling, &[usize])| Self {
             measures: measures.into(),
             thorough: true,
             matrices: false,
             design: sampling.design.clone(),
-            ..Self::new(sampling.name, sampling.related(12, widths).iter().map(single).collect())
+            ..Self::new(
+                sampling.name,
+                sampling.related(12, widths).iter().map(single).collect(),
+            )
         };
         cases.into_iter().map(case).collect()
     }
@@ -177,9 +216,16 @@ impl Case {
         request: Request,
         hardware: &Hardware,
     ) -> Result<Vec<Scored>> {
-        let test = self.design.test.clone().filter(|_| request.measures.contains(&Measure::Ridge));
+        let test = self
+            .design
+            .test
+            .clone()
+            .filter(|_| request.measures.contains(&Measure::Ridge));
         crate::score_under(
-            &Design { test, ..self.design.clone() },
+            &Design {
+                test,
+                ..self.design.clone()
+            },
             &self.layers[..layers],
             against,
             request,
@@ -205,7 +251,12 @@ impl Case {
             (None, Some(groups)) => groups.iter().map(|group| group % 5).collect(),
             (None, None) => return plain,
         };
-        Pair { folds, groups, test_fold: test.as_ref().map(|_| 1), ..plain }
+        Pair {
+            folds,
+            groups,
+            test_fold: test.as_ref().map(|_| 1),
+            ..plain
+        }
     }
 
     /// The stored values, for the reference.

@@ -22,13 +22,24 @@ impl Simulation {
         seed: u64,
         bootstrap: Option<Bootstrap>,
     ) -> Result<(f64, Option<Interval>)> {
-        let layers: Vec<Layer> =
-            related(seed, self.samples, &self.widths).into_iter().map(Layer::new).collect();
-        let request = Request { bootstrap, ..Request::new(&[measure], Precision::F32) };
-        let hardware =
-            Hardware { device: Device::Cpu, threads: Some(1), memory: Some(1 << 30), gpu_memory: None };
+        let layers: Vec<Layer> = related(seed, self.samples, &self.widths)
+            .into_iter()
+            .map(Layer::new)
+            .collect();
+        let request = Request {
+            bootstrap,
+            ..Request::new(&[measure], Precision::F32)
+        };
+        let hardware = Hardware {
+            device: Device::Cpu,
+            threads: Some(1),
+            memory: Some(1 << 30),
+            gpu_memory: None,
+        };
         let score = crate::score(&layers, 1, request, &hardware, None)?[0].get(0, 0);
-        score.map(|score| (score.value, score.interval)).ok_or_else(|| Error::failure("a pair has no score"))
+        score
+            .map(|score| (score.value, score.interval))
+            .ok_or_else(|| Error::failure("a pair has no score"))
     }
 
     /// The share of trials whose 95% interval holds the mean score of twice as many other trials.

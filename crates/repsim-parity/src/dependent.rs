@@ -27,25 +27,52 @@ pub struct Sampling {
 
 /// Each sample's group, for consecutive groups of these sizes.
 pub fn consecutive_groups(sizes: impl IntoIterator<Item = usize>) -> Vec<usize> {
-    sizes.into_iter().enumerate().flat_map(|(group, size)| std::iter::repeat_n(group, size)).collect()
+    sizes
+        .into_iter()
+        .enumerate()
+        .flat_map(|(group, size)| std::iter::repeat_n(group, size))
+        .collect()
 }
 
 impl Sampling {
     /// Groups that are declared as such.
     pub fn grouped(name: &'static str, groups: Vec<usize>, shared: f64, persistence: f64) -> Self {
-        let design = Design { groups: Some(groups.clone()), ..Design::default() };
-        Self { name, groups, shared, persistence, design }
+        let design = Design {
+            groups: Some(groups.clone()),
+            ..Design::default()
+        };
+        Self {
+            name,
+            groups,
+            shared,
+            persistence,
+            design,
+        }
     }
 
     /// One time series.
     pub fn series(name: &'static str, samples: usize, persistence: f64) -> Self {
-        let design = Design { order: RowOrder::TimeSeries, ..Design::default() };
-        Self { name, groups: vec![0; samples], shared: 0.0, persistence, design }
+        let design = Design {
+            order: RowOrder::TimeSeries,
+            ..Design::default()
+        };
+        Self {
+            name,
+            groups: vec![0; samples],
+            shared: 0.0,
+            persistence,
+            design,
+        }
     }
 
     /// Several time series, each with an offset of its own.
     pub fn runs(name: &'static str, sizes: &[usize], shared: f64, persistence: f64) -> Self {
-        let mut runs = Self::grouped(name, consecutive_groups(sizes.iter().copied()), shared, persistence);
+        let mut runs = Self::grouped(
+            name,
+            consecutive_groups(sizes.iter().copied()),
+            shared,
+            persistence,
+        );
         runs.design.order = RowOrder::TimeSeries;
         runs
     }
@@ -63,7 +90,13 @@ impl Sampling {
 
     /// The same samples, declared independent.
     pub fn ignored(self) -> Self {
-        Self { design: Design { order: RowOrder::Independent, ..Design::default() }, ..self }
+        Self {
+            design: Design {
+                order: RowOrder::Independent,
+                ..Design::default()
+            },
+            ..self
+        }
     }
 
     /// Standard normal values that depend on each other along the samples.
@@ -89,10 +122,18 @@ impl Sampling {
     /// Each measure's score of one pair of layers.
     fn trial(&self, layers: Vec<Array2<f64>>, request: Request) -> Result<Vec<Score>> {
         let layers = Vec::from_iter(layers.into_iter().map(Layer::new));
-        let hardware =
-            Hardware { device: Device::Cpu, threads: Some(1), memory: Some(1 << 30), gpu_memory: None };
+        let hardware = Hardware {
+            device: Device::Cpu,
+            threads: Some(1),
+            memory: Some(1 << 30),
+            gpu_memory: None,
+        };
         let scores = crate::score_under(&self.design, &layers, 1, request, &hardware, None)?;
-        let only = |scored: &Scored| scored.get(0, 0).ok_or_else(|| Error::failure("a pair has no score"));
+        let only = |scored: &Scored| {
+            scored
+                .get(0, 0)
+                .ok_or_else(|| Error::failure("a pair has no score"))
+        };
         scores.iter().map(only).collect()
     }
 
@@ -106,7 +147,10 @@ impl Sampling {
         let mut counts = vec![0.0; measures.len()];
         for seed in 0..trials {
             let permutations = Some(Permutations::new(19).seed(seed));
-            let request = Request { permutations, ..Request::new(measures, Precision::F32) };
+            let request = Request {
+                permutations,
+                ..Request::new(measures, Precision::F32)
+            };
             for (count, score) in counts.iter_mut().zip(self.trial(layers(seed), request)?) {
                 *count += f64::from(score.chance.is_some_and(|chance| chance.p_value <= 0.05));
             }
@@ -125,7 +169,9 @@ impl Sampling {
 
     /// The same for wide layers without common causes, whose scores hardly vary from trial to trial.
     pub fn false_findings_of_wide_layers(&self, measures: &[Measure], trials: u64) -> Result<Vec<f64>> {
-        self.findings(measures, trials, |seed| vec![self.noise(2 * seed, 300), self.noise(2 * seed + 1, 200)])
+        self.findings(measures, trials, |seed| {
+            vec![self.noise(2 * seed, 300), self.noise(2 * seed + 1, 200)]
+        })
     }
 
     /// The same for related layers.
@@ -138,19 +184,25 @@ impl Sampling {
         let plain = Request::new(measures, Precision::F32);
         let mut expected = vec![0.0; measures.len()];
         for seed in trials..3 * trials {
-            for (mean, score) in
-                expected.iter_mut().zip(self.trial(self.related(seed, &WIDTHS), plain.clone())?)
+            for (mean, score) in expected
+                .iter_mut()
+                .zip(self.trial(self.related(seed, &WIDTHS), plain.clone())?)
             {
                 *mean += score.value / (2 * trials) as f64;
             }
         }
         let mut counts = vec![0.0; measures.len()];
         for seed in 0..trials {
-            let request = Request { bootstrap: Some(bootstrap.seed(seed)), ..plain.clone() };
+            let request = Request {
+                bootstrap: Some(bootstrap.seed(seed)),
+                ..plain.clone()
+            };
             let scores = self.trial(self.related(seed, &WIDTHS), request)?;
             for ((count, score), expected) in counts.iter_mut().zip(scores).zip(&expected) {
                 *count += f64::from(
-                    score.interval.is_some_and(|found| (found.low..=found.high).contains(expected)),
+                    score
+                        .interval
+                        .is_some_and(|found| (found.low..=found.high).contains(expected)),
                 );
             }
         }

@@ -58,10 +58,18 @@ pub fn score_under(
     hardware: &Hardware,
     tile: Option<usize>,
 ) -> Result<Vec<Scored>> {
-    let zoo = Dataset { design: design.clone(), ..Dataset::of_layers(layers, against) };
+    let zoo = Dataset {
+        design: design.clone(),
+        ..Dataset::of_layers(layers, against)
+    };
     let results = results::score(
         &zoo,
-        &Spec { version: String::new(), request, tile, extend: false },
+        &Spec {
+            version: String::new(),
+            request,
+            tile,
+            extend: false,
+        },
         hardware,
         &Control::default(),
     )?;

@@ -15,7 +15,9 @@ fn variants(x: ArrayView2<f64>, w: ArrayView2<f64>) -> Vec<(String, Kind, Matrix
     sorted.sort_by(f64::total_cmp);
     let sigma = ((sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0).sqrt();
     let same = vec![sigma; w.nrows()];
-    let sigmas: Vec<f64> = (0..w.nrows()).map(|row| sigma * (0.5 + (row % 4) as f64 / 2.0)).collect();
+    let sigmas: Vec<f64> = (0..w.nrows())
+        .map(|row| sigma * (0.5 + (row % 4) as f64 / 2.0))
+        .collect();
     let relevances: Vec<f64> = (0..x.ncols()).map(|column| (column % 3) as f64 * 0.7).collect();
     let weighted = reference::squared_distances(x, w, Some(&relevances));
     let omega = noise(11, x.ncols(), 3);
@@ -27,14 +29,54 @@ fn variants(x: ArrayView2<f64>, w: ArrayView2<f64>) -> Vec<(String, Kind, Matrix
     let variants: [(Kind, &str, Options, Array2<f64>); 12] = [
         (Kind::Gram, "", &|m| m, reference::gram(x, w)),
         (Kind::SqEuclidean, "", &|m| m, squared.clone()),
-        (Kind::Euclidean, "", &|m| m, reference::distances(Metric::Euclidean, x, w)),
-        (Kind::Cosine, "", &|m| m, reference::distances(Metric::Cosine, x, w)),
-        (Kind::Correlation, "", &|m| m, reference::distances(Metric::Correlation, x, w)),
-        (Kind::Gaussian, "", &|m| m.sigma(sigma), 1.0 - gaussian(&squared, &same) / 2.0),
-        (Kind::Gaussian, ", median", &|m| m.median_sigma(), 1.0 - gaussian(&squared, &same) / 2.0),
-        (Kind::GaussianDistanceSquared, "", &|m| m.sigma(sigma), gaussian(&squared, &same)),
-        (Kind::GaussianDistance, "", &|m| m.sigma(sigma), gaussian(&squared, &same).sqrt()),
-        (Kind::GaussianDistance, ", sigmas", &|m| m.sigmas(&*sigmas), gaussian(&squared, &sigmas).sqrt()),
+        (
+            Kind::Euclidean,
+            "",
+            &|m| m,
+            reference::distances(Metric::Euclidean, x, w),
+        ),
+        (
+            Kind::Cosine,
+            "",
+            &|m| m,
+            reference::distances(Metric::Cosine, x, w),
+        ),
+        (
+            Kind::Correlation,
+            "",
+            &|m| m,
+            reference::distances(Metric::Correlation, x, w),
+        ),
+        (
+            Kind::Gaussian,
+            "",
+            &|m| m.sigma(sigma),
+            1.0 - gaussian(&squared, &same) / 2.0,
+        ),
+        (
+            Kind::Gaussian,
+            ", median",
+            &|m| m.median_sigma(),
+            1.0 - gaussian(&squared, &same) / 2.0,
+        ),
+        (
+            Kind::GaussianDistanceSquared,
+            "",
+            &|m| m.sigma(sigma),
+            gaussian(&squared, &same),
+        ),
+        (
+            Kind::GaussianDistance,
+            "",
+            &|m| m.sigma(sigma),
+            gaussian(&squared, &same).sqrt(),
+        ),
+        (
+            Kind::GaussianDistance,
+            ", sigmas",
+            &|m| m.sigmas(&*sigmas),
+            gaussian(&squared, &sigmas).sqrt(),
+        ),
         (
             Kind::GaussianDistance,
             ", relevances",
@@ -67,8 +109,10 @@ pub fn check(
     let some = x.slice(s![..;7, ..]);
     let moved = &some * (1.0 + 1e-5 * noise(12, some.nrows(), some.ncols()));
     let w = concatenate(Axis(0), &[some, moved.view()]).map_err(Error::failure)?;
-    let items =
-        [Item { x: ("X".into(), case.layers[0].clone()), w: Some(("W".into(), Layer::new(w.clone()))) }];
+    let items = [Item {
+        x: ("X".into(), case.layers[0].clone()),
+        w: Some(("W".into(), Layer::new(w.clone()))),
+    }];
     let control = Control::default();
     for (quantity, kind, matrix, expected) in variants(x.view(), w.view()) {
         let largest = worst(expected.iter().copied());

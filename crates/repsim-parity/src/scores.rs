@@ -13,21 +13,43 @@ pub fn check(
 ) -> Result<()> {
     let exact = case.exact()?;
     // The reference takes one pair at a time, so each layer is checked against the next and the first.
-    let mut pairs: Vec<_> =
-        (1..exact.len()).flat_map(|layer| [(layer - 1, layer), (0, layer)]).chain([(0, 0)]).collect();
+    let mut pairs: Vec<_> = (1..exact.len())
+        .flat_map(|layer| [(layer - 1, layer), (0, layer)])
+        .chain([(0, 0)])
+        .collect();
     pairs.dedup();
     let expect = |&measure| {
-        pairs.iter().map(|&(a, b)| case.pair(measure, exact[a].view(), exact[b].view()).score()).collect()
+        pairs
+            .iter()
+            .map(|&(a, b)| case.pair(measure, exact[a].view(), exact[b].view()).score())
+            .collect()
     };
     let expected: Vec<Vec<f64>> = case.measures.iter().map(expect).collect();
     for &precision in precisions {
-        let scores = case.score(case.layers.len(), 0, Request::new(&case.measures, precision), hardware)?;
+        let scores = case.score(
+            case.layers.len(),
+            0,
+            Request::new(&case.measures, precision),
+            hardware,
+        )?;
         for (scored, expected) in scores.iter().zip(&expected) {
-            let error =
-                worst(pairs.iter().zip(expected).map(|(&pair, expected)| scored.values()[pair] - expected));
-            let (quantity, tolerance) =
-                (scored.measure().to_string(), score_tolerance(scored.measure(), precision));
-            report(Check { case: case.name.clone(), quantity, precision, error, tolerance });
+            let error = worst(
+                pairs
+                    .iter()
+                    .zip(expected)
+                    .map(|(&pair, expected)| scored.values()[pair] - expected),
+            );
+            let (quantity, tolerance) = (
+                scored.measure().to_string(),
+                score_tolerance(scored.measure(), precision),
+            );
+            report(Check {
+                case: case.name.clone(),
+                quantity,
+                precision,
+                error,
+                tolerance,
+            });
         }
     }
     Ok(())
@@ -45,7 +67,10 @@ pub fn check_rdms(
     let measures =
         Vec::from_iter(Measure::all().filter(|measure| matches!(measure, Measure::Rsa(Metric::Cosine, _))));
     let rdm = Array::held(reference::matrix::distances(Metric::Cosine, y, y));
-    let read = ReadOptions { rdm: Some(RdmSide::Zoo), ..ReadOptions::default() };
+    let read = ReadOptions {
+        rdm: Some(RdmSide::Zoo),
+        ..ReadOptions::default()
+    };
     let dataset = Dataset::of_arrays(vec![InMemory::Tree(rdm.into())], Vec::new(), &read)?;
     let layers = [case.layers[0].clone(), dataset.layers().remove(0)];
     for &precision in precisions {
@@ -53,9 +78,17 @@ pub fn check_rdms(
         for scored in crate::score(&layers, 1, request, hardware, case.tile)? {
             let measure = scored.measure();
             let error = worst([scored.values()[(0, 0)] - reference::score(measure, x, y)]);
-            let (quantity, tolerance) =
-                (format!("{measure}, precomputed"), score_tolerance(measure, precision));
-            report(Check { case: case.name.clone(), quantity, precision, error, tolerance });
+            let (quantity, tolerance) = (
+                format!("{measure}, precomputed"),
+                score_tolerance(measure, precision),
+            );
+            report(Check {
+                case: case.name.clone(),
+                quantity,
+                precision,
+                error,
+                tolerance,
+            });
         }
     }
     Ok(())

@@ -51,7 +51,11 @@ pub fn score_tolerance(measure: Measure, precision: Precision) -> f64 {
 pub fn matrix_tolerance(kind: Kind, precision: Precision) -> f64 {
     by_precision(
         precision,
-        if kind == Kind::ExponentialDistanceSquared { [1e-9, 1e-4, 2e-3] } else { [1e-10, 2e-5, 4e-3] },
+        if kind == Kind::ExponentialDistanceSquared {
+            [1e-9, 1e-4, 2e-3]
+        } else {
+            [1e-10, 2e-5, 4e-3]
+        },
     )
 }
 

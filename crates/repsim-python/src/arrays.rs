@@ -99,20 +99,38 @@ impl Tree<'_> {
             }
             Self::Items { items, is_tuple } => {
                 let items = items.iter().map(Self::activations).collect::<Result<Vec<_>>>()?;
-                if *is_tuple { Activations::tuple(items) } else { Activations::list(items) }
+                if *is_tuple {
+                    Activations::tuple(items)
+                } else {
+                    Activations::list(items)
+                }
             }
             Self::OnGpu(array) => array.activations()?,
             Self::Labels { labels } => Activations::labels(labels),
-            Self::Table { numbers, names, texts } => {
-                numbers.activations().table(names.clone(), texts.clone())
-            }
-            Self::Named { array, dimensions, coordinates } => {
+            Self::Table {
+                numbers,
+                names,
+                texts,
+            } => numbers.activations().table(names.clone(), texts.clone()),
+            Self::Named {
+                array,
+                dimensions,
+                coordinates,
+            } => {
                 let named = array.activations().dimensions(dimensions.iter().cloned());
-                coordinates.iter().fold(named, |named, (name, labels)| named.coordinate(name, labels))
+                coordinates
+                    .iter()
+                    .fold(named, |named, (name, labels)| named.coordinate(name, labels))
             }
-            Self::ExtractedLayer { rows, model, revision, pooling, dtype } => {
-                rows.activations().extraction(Extraction::new(model, revision, pooling, dtype))
-            }
+            Self::ExtractedLayer {
+                rows,
+                model,
+                revision,
+                pooling,
+                dtype,
+            } => rows
+                .activations()
+                .extraction(Extraction::new(model, revision, pooling, dtype)),
         })
     }
 }

@@ -26,7 +26,13 @@ type Matrices<'py> = Vec<(String, Bound<'py, PyDict>, Vec<Option<String>>)>;
 /// A layer's model, name, depth and tags.
 type Described = (String, String, usize, BTreeMap<String, String>);
 /// The layers, the matrices, the warnings as (kind, message), the notes, and `run.json`.
-type Finished<'py> = (Vec<Described>, Matrices<'py>, Vec<(String, String)>, Vec<String>, String);
+type Finished<'py> = (
+    Vec<Described>,
+    Matrices<'py>,
+    Vec<(String, String)>,
+    Vec<String>,
+    String,
+);
 
 fn finished<'py>(py: Python<'py>, results: &Results) -> PyResult<Finished<'py>> {
     let convert = |&measure| {
@@ -55,16 +61,20 @@ fn finished<'py>(py: Python<'py>, results: &Results) -> PyResult<Finished<'py>> 
         Ok((
             measure.to_string(),
             parts,
-            reasons.map(|reason| reason.map(|reason| reason.to_string())).collect(),
+            reasons
+                .map(|reason| reason.map(|reason| reason.to_string()))
+                .collect(),
         ))
     };
     let arrays = results.manifest().arrays.iter().zip(results.depths());
     let names =
         arrays.map(|(array, depth)| (array.model.clone(), array.name.clone(), depth, array.tags.clone()));
-    let warnings = results
-        .warnings()
-        .into_iter()
-        .map(|warning| (format!("{:?}", warning.kind()).to_lowercase(), warning.spelled(as_keyword)));
+    let warnings = results.warnings().into_iter().map(|warning| {
+        (
+            format!("{:?}", warning.kind()).to_lowercase(),
+            warning.spelled(as_keyword),
+        )
+    });
     Ok((
         names.collect(),
         results.measures().iter().map(convert).collect::<PyResult<_>>()?,
@@ -116,10 +126,20 @@ fn score<'py>(
 /// What the axes of each layer are, by its name. It fails where scoring would.
 #[pyfunction]
 fn axes(zoo: Tree, settings: &str) -> PyResult<HashMap<String, Vec<&'static str>>> {
-    let open = || Settings::parse(settings)?.reading()?.tree(zoo.activations()?).open();
+    let open = || {
+        Settings::parse(settings)?
+            .reading()?
+            .tree(zoo.activations()?)
+            .open()
+    };
     let opened = open().map_err(raise)?;
     let names = |array: &ArrayManifest| array.axes.iter().map(|axis| axis.name()).collect();
-    Ok(opened.manifest().arrays.iter().map(|array| (array.name.clone(), names(array))).collect())
+    Ok(opened
+        .manifest()
+        .arrays
+        .iter()
+        .map(|array| (array.name.clone(), names(array)))
+        .collect())
 }
 
 /// Results as Python holds them: their record, and their matrices by the names of their files.
@@ -130,8 +150,10 @@ impl Held<'_> {
     fn results(&self) -> PyResult<Results> {
         let matrix = |measure: Measure, part: Option<&str>| {
             let name = part.map_or(measure.to_string(), |part| format!("{measure}.{part}"));
-            let found =
-                self.1.get(&name).ok_or_else(|| Error::input(format!("the results have lost {name}")))?;
+            let found = self
+                .1
+                .get(&name)
+                .ok_or_else(|| Error::input(format!("the results have lost {name}")))?;
             Ok(found.as_array().to_owned())
         };
         Results::restore(&self.0, matrix).map_err(raise)
@@ -159,24 +181,53 @@ fn report(
     let results = held.results()?;
     let options = ReportOptions::new().over(over.map(parsed).transpose()?);
     let options = range.into_iter().fold(options, ReportOptions::range);
-    py.detach(|| results.save_report_with(page, &options)).map_err(raise)
+    py.detach(|| results.save_report_with(page, &options))
+        .map_err(raise)
 }
 
 /// The fields of Python's `Summary`. A figure that the run lacks is NaN.
 #[pyfunction]
 fn summary<'py>(py: Python<'py>, held: Held, measure: &str, rule: &str) -> PyResult<Bound<'py, PyDict>> {
-    let summary = held.results()?.summary(parsed(measure)?, parsed(rule)?).map_err(raise)?;
+    let summary = held
+        .results()?
+        .summary(parsed(measure)?, parsed(rule)?)
+        .map_err(raise)?;
     let fields = PyDict::new(py);
     let figures = [
-        ("ci_low", summary.intervals.as_ref().map(|all| all.mapv(|[low, _]| low))),
-        ("ci_high", summary.intervals.as_ref().map(|all| all.mapv(|[_, high]| high))),
-        ("chance_mean", summary.chances.as_ref().map(|all| all.mapv(|chance| chance.mean))),
-        ("p_value", summary.chances.as_ref().map(|all| all.mapv(|chance| chance.p_value))),
-        ("calibrated", summary.chances.as_ref().map(|all| all.mapv(|chance| chance.calibrated))),
+        (
+            "ci_low",
+            summary.intervals.as_ref().map(|all| all.mapv(|[low, _]| low)),
+        ),
+        (
+            "ci_high",
+            summary.intervals.as_ref().map(|all| all.mapv(|[_, high]| high)),
+        ),
+        (
+            "chance_mean",
+            summary.chances.as_ref().map(|all| all.mapv(|chance| chance.mean)),
+        ),
+        (
+            "p_value",
+            summary
+                .chances
+                .as_ref()
+                .map(|all| all.mapv(|chance| chance.p_value)),
+        ),
+        (
+            "calibrated",
+            summary
+                .chances
+                .as_ref()
+                .map(|all| all.mapv(|chance| chance.calibrated)),
+        ),
     ];
     for (name, values) in figures {
-        fields
-            .set_item(name, values.unwrap_or_else(|| summary.values.mapv(|_| f64::NAN)).into_pyarray(py))?;
+        fields.set_item(
+            name,
+            values
+                .unwrap_or_else(|| summary.values.mapv(|_| f64::NAN))
+                .into_pyarray(py),
+        )?;
     }
     fields.set_item("rows", summary.rows)?;
     fields.set_item("columns", summary.columns)?;
@@ -210,7 +261,13 @@ struct RankingParts {
 
 impl RankingParts {
     fn of(ranking: &Ranking) -> Self {
-        let curve = |ranked: &Ranked| ranked.by_depth.iter().map(|layer| [layer.mean, layer.sem]).collect();
+        let curve = |ranked: &Ranked| {
+            ranked
+                .by_depth
+                .iter()
+                .map(|layer| [layer.mean, layer.sem])
+                .collect()
+        };
         Self {
             target: ranking.target.clone(),
             json: serde_json::json!(ranking).to_string(),
@@ -228,9 +285,14 @@ fn rank(py: Python, held: Held, measure: &str, keywords: RankKeywords) -> PyResu
     let results = held.results()?;
     let measure = parsed(measure)?;
     let over = keywords.over.as_deref().map(parsed).transpose()?;
-    let options = RankOptions::new().by(parsed(&keywords.by)?).over(over).top(keywords.top);
+    let options = RankOptions::new()
+        .by(parsed(&keywords.by)?)
+        .over(over)
+        .top(keywords.top);
     let rankings = py.detach(|| match &keywords.model {
-        Some(name) => results.rank_against(measure, options, name).map(|ranking| vec![ranking]),
+        Some(name) => results
+            .rank_against(measure, options, name)
+            .map(|ranking| vec![ranking]),
         None => results.rank(measure, options),
     });
     Ok(rankings.map_err(raise)?.iter().map(RankingParts::of).collect())
@@ -239,7 +301,9 @@ fn rank(py: Python, held: Held, measure: &str, keywords: RankKeywords) -> PyResu
 /// For each depth in a model of so many layers, the matching depth in one of `target_layers`.
 #[pyfunction]
 fn matched_depths(layers: NonZeroUsize, target_layers: NonZeroUsize) -> Vec<usize> {
-    (0..layers.get()).map(|depth| repsim::matched_depth(depth, layers.get(), target_layers.get())).collect()
+    (0..layers.get())
+        .map(|depth| repsim::matched_depth(depth, layers.get(), target_layers.get()))
+        .collect()
 }
 
 #[derive(IntoPyObject)]
@@ -255,7 +319,12 @@ struct AboutMeasure {
 #[pyo3(signature = (measure, are_all_rdms = false))]
 fn about(measure: &str, are_all_rdms: bool) -> PyResult<AboutMeasure> {
     let measure: Measure = parsed(measure)?;
-    let About { symmetric, direction, higher_is_closer, .. } = measure.about();
+    let About {
+        symmetric,
+        direction,
+        higher_is_closer,
+        ..
+    } = measure.about();
     Ok(AboutMeasure {
         name: measure.to_string(),
         title: measure.title(are_all_rdms),
@@ -283,18 +352,27 @@ fn matrix<'py>(
     let mut matrix = Matrix::new(kind.parse().map_err(raise)?);
     matrix = settings.sigma.into_iter().fold(matrix, Matrix::sigma);
     matrix = settings.sigmas.clone().into_iter().fold(matrix, Matrix::sigmas);
-    matrix = settings.relevances.clone().into_iter().fold(matrix, Matrix::relevances);
-    matrix = omega.map(|omega| omega.as_array().to_owned()).into_iter().fold(matrix, Matrix::omega);
+    matrix = settings
+        .relevances
+        .clone()
+        .into_iter()
+        .fold(matrix, Matrix::relevances);
+    matrix = omega
+        .map(|omega| omega.as_array().to_owned())
+        .into_iter()
+        .fold(matrix, Matrix::omega);
     let (x, w) = (x.activations(), Some(w.activations()));
     Ok(match settings.precision {
-        Precision::F64 => {
-            supervise(py, &settings, None, |options| repsim::matrix_of::<f64>(&matrix, x, w, &options))?
-                .into_pyarray(py)
-                .into_any()
-        }
-        _ => supervise(py, &settings, None, |options| repsim::matrix_of::<f32>(&matrix, x, w, &options))?
-            .into_pyarray(py)
-            .into_any(),
+        Precision::F64 => supervise(py, &settings, None, |options| {
+            repsim::matrix_of::<f64>(&matrix, x, w, &options)
+        })?
+        .into_pyarray(py)
+        .into_any(),
+        _ => supervise(py, &settings, None, |options| {
+            repsim::matrix_of::<f32>(&matrix, x, w, &options)
+        })?
+        .into_pyarray(py)
+        .into_any(),
     })
 }
 
@@ -306,7 +384,10 @@ fn release_gpu_memory(py: Python) -> PyResult<()> {
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-    module.add("MEASURE_OPTIONS", Vec::from_iter(MeasureOption::all().iter().map(|option| option.name)))?;
+    module.add(
+        "MEASURE_OPTIONS",
+        Vec::from_iter(MeasureOption::all().iter().map(|option| option.name)),
+    )?;
     module.add_function(wrap_pyfunction!(score, module)?)?;
     module.add_function(wrap_pyfunction!(load, module)?)?;
     module.add_function(wrap_pyfunction!(axes, module)?)?;

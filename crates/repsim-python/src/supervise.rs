@@ -50,11 +50,14 @@ pub fn supervise<R: Send>(
                 stop.store(signal.is_err(), Ordering::Relaxed);
             }
             let outcome = worker.join().unwrap_or_else(|_| {
-                Err(Error::failure("repsim has a bug, so it gives no result; please report this"))
+                Err(Error::failure(
+                    "repsim has a bug, so it gives no result; please report this",
+                ))
             });
             signal.and(outcome.map_err(raise))
         })
     })?;
-    py.import("repsim_rs._warnings")?.call_method1("issue", (warnings,))?;
+    py.import("repsim_rs._warnings")?
+        .call_method1("issue", (warnings,))?;
     Ok(outcome)
 }

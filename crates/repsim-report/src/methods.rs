@@ -32,7 +32,9 @@ fn pooling_in_words(pooling: &str) -> &str {
 
 /// What was taken of one model's layers. Only the layers that differ from most are named.
 fn poolings(layers: &[ArrayManifest]) -> String {
-    let pairs = layers.iter().filter_map(|layer| Some((&layer.extraction.as_ref()?.pooling, &layer.name)));
+    let pairs = layers
+        .iter()
+        .filter_map(|layer| Some((&layer.extraction.as_ref()?.pooling, &layer.name)));
     let mut groups = grouped(pairs);
     groups.sort_by_key(|(_, names)| std::cmp::Reverse(names.len()));
     let mut text = format!("{} of each layer", pooling_in_words(groups[0].0));
@@ -45,10 +47,15 @@ fn poolings(layers: &[ArrayManifest]) -> String {
 /// One sentence for all models that were extracted in the same way.
 fn extraction(arrays: &[ArrayManifest]) -> Vec<String> {
     let source = |array: &ArrayManifest| array.extraction.as_ref().map(|extraction| extraction.source());
-    let models = arrays.chunk_by(|a, b| a.model == b.model && source(a) == source(b)).filter_map(|layers| {
-        let extraction = layers[0].extraction.as_ref()?;
-        Some((format!("in {}, and took {}", extraction.dtype, poolings(layers)), extraction.source()))
-    });
+    let models = arrays
+        .chunk_by(|a, b| a.model == b.model && source(a) == source(b))
+        .filter_map(|layers| {
+            let extraction = layers[0].extraction.as_ref()?;
+            Some((
+                format!("in {}, and took {}", extraction.dtype, poolings(layers)),
+                extraction.source(),
+            ))
+        });
     let sentence = |(treatment, mut sources): (String, Vec<String>)| {
         sources.sort();
         sources.dedup();
@@ -59,11 +66,14 @@ fn extraction(arrays: &[ArrayManifest]) -> Vec<String> {
 
 /// What was declared of the stimuli, unless they were taken as independent.
 fn design(dependence: &Dependence) -> Option<String> {
-    match (dependence.groups().map(|groups| groups.len()), dependence.is_time_series()) {
+    match (
+        dependence.groups().map(|groups| groups.len()),
+        dependence.is_time_series(),
+    ) {
         (Some(count), true) => Some(format!("The stimuli formed {count} time series.")),
-        (Some(count), false) => {
-            Some(format!("The stimuli formed {count} groups, within which they depend on each other."))
-        }
+        (Some(count), false) => Some(format!(
+            "The stimuli formed {count} groups, within which they depend on each other."
+        )),
         (None, true) => Some("The stimuli formed one time series.".into()),
         (None, false) => None,
     }
@@ -114,7 +124,12 @@ fn shuffling(dependence: &Dependence, has_labelled_folds: bool) -> String {
         (None, false) if has_labelled_folds => "shuffles of the stimuli within their folds",
         (None, false) => "shuffles of the stimuli",
     };
-    format!("{shuffles}{}", dependence.test().map_or("", |_| ", which kept the test set apart"))
+    format!(
+        "{shuffles}{}",
+        dependence
+            .test()
+            .map_or("", |_| ", which kept the test set apart")
+    )
 }
 
 /// The tests that a report's rankings hold.
@@ -159,9 +174,14 @@ impl RankingTests {
             });
         }
         if self.tests_against_chance {
-            let test = if self.chooses_layers { "the largest t over its layers" } else { "a t test" };
-            sentences
-                .push(format!("We tested each against chance by {test}, one-sided, with Holm's correction."));
+            let test = if self.chooses_layers {
+                "the largest t over its layers"
+            } else {
+                "a t test"
+            };
+            sentences.push(format!(
+                "We tested each against chance by {test}, one-sided, with Holm's correction."
+            ));
         }
         if self.chooses_layers {
             sentences
@@ -183,15 +203,31 @@ fn second_side(record: &Record) -> Option<String> {
     let fewest = sizes.clone().min().filter(|_| shape.against > 0)?;
     let most = sizes.max()?;
     Some(if shape.subjects {
-        let start = if fewest < most { format!("{fewest} to ") } else { String::new() };
-        format!("{} of {start}{}", counted(targets.len(), "target"), counted(most, "subject"))
+        let start = if fewest < most {
+            format!("{fewest} to ")
+        } else {
+            String::new()
+        };
+        format!(
+            "{} of {start}{}",
+            counted(targets.len(), "target"),
+            counted(most, "subject")
+        )
     } else {
-        format!("{} of {}", counted(shape.against, "layer"), counted(targets.len(), "other model"))
+        format!(
+            "{} of {}",
+            counted(shape.against, "layer"),
+            counted(targets.len(), "other model")
+        )
     })
 }
 
 fn first_side(record: &Record) -> String {
-    format!("{} of {}", counted(record.layers().0.len(), "layer"), counted(record.models()[0].len(), "model"))
+    format!(
+        "{} of {}",
+        counted(record.layers().0.len(), "layer"),
+        counted(record.models()[0].len(), "model")
+    )
 }
 
 /// What was compared with what.
@@ -205,12 +241,18 @@ pub fn paragraph(record: &Record, tests: &RankingTests) -> String {
     let request = &plan.request;
     let options = json!(request);
     let others = second_side(record).unwrap_or("each other".into());
-    let mut sentences =
-        vec![format!("We compared {} with {others}, on {} stimuli.", first_side(record), plan.shape.samples)];
+    let mut sentences = vec![format!(
+        "We compared {} with {others}, on {} stimuli.",
+        first_side(record),
+        plan.shape.samples
+    )];
     sentences.extend(extraction(&record.frozen.manifest.arrays));
     let dependence = &plan.dependence();
     sentences.extend(design(dependence));
-    sentences.extend(read.standardize.then(|| "Every feature was first given mean 0 and variance 1.".into()));
+    sentences.extend(
+        read.standardize
+            .then(|| "Every feature was first given mean 0 and variance 1.".into()),
+    );
     for measure in record.measures() {
         let about = measure.about();
         let setting = |name: &&str| match &options[name] {
@@ -222,14 +264,28 @@ pub fn paragraph(record: &Record, tests: &RankingTests) -> String {
             value => Some(format!("{name} = {value}")),
         };
         let settings = Vec::from_iter(about.options.iter().filter_map(setting)).join(", ");
-        let settings = if settings.is_empty() { settings } else { format!(" with {settings}") };
+        let settings = if settings.is_empty() {
+            settings
+        } else {
+            format!(" with {settings}")
+        };
         // A source is its authors, its year and then its title.
         let source = about.source.split_inclusive(')').next().unwrap_or_default();
         let method = record.intervals.get(&measure.to_string());
-        let intervals = request.intervals().zip(method).map(|((level, resamples), method)| {
-            format!(" Its {level}% intervals come from {}.", resampling(dependence, *method, resamples))
-        });
-        let validation = if *measure == Measure::Ridge { validation(dependence) } else { String::new() };
+        let intervals = request
+            .intervals()
+            .zip(method)
+            .map(|((level, resamples), method)| {
+                format!(
+                    " Its {level}% intervals come from {}.",
+                    resampling(dependence, *method, resamples)
+                )
+            });
+        let validation = if *measure == Measure::Ridge {
+            validation(dependence)
+        } else {
+            String::new()
+        };
         sentences.push(format!(
             "We measured {measure}{settings}, after {source}.{validation}{}",
             intervals.unwrap_or_default()
@@ -251,7 +307,9 @@ pub fn paragraph(record: &Record, tests: &RankingTests) -> String {
                 .into(),
         );
     }
-    let seed = record.seed.map_or(String::new(), |seed| format!(", with seed {seed}"));
+    let seed = record
+        .seed
+        .map_or(String::new(), |seed| format!(", with seed {seed}"));
     sentences.push(format!(
         "The scores were computed in {} by repsim {}, on {}{seed}.",
         request.precision, record.frozen.version, record.device

@@ -34,8 +34,9 @@ fn save(path: &Path, mark: &str, write: impl FnOnce(&mut dyn Write) -> io::Resul
 
 /// Writes the page, and each measure's figures beside it. It gives their paths.
 pub fn save_report(results: &Results, page: &Path, options: &ReportOptions) -> Result<Vec<PathBuf>> {
-    if let Some([low, high]) =
-        options.range.filter(|&[low, high]| !(high - low >= 0.001 && low >= -100.0 && high <= 100.0))
+    if let Some([low, high]) = options
+        .range
+        .filter(|&[low, high]| !(high - low >= 0.001 && low >= -100.0 && high <= 100.0))
     {
         return Err(Error::input(format!(
             "⟦range⟧ is {low} to {high}; give a lower score and then one that is at least 0.001 higher"
@@ -47,7 +48,9 @@ pub fn save_report(results: &Results, page: &Path, options: &ReportOptions) -> R
     let mut paths = vec![page.to_owned()];
     for figure in figures::files(results) {
         let svg = painter.draw(&figure)?;
-        save(paths.push_mut(page.with_file_name(figure.name)), MARK, |out| writeln!(out, "{MARK}{svg}"))?;
+        save(paths.push_mut(page.with_file_name(figure.name)), MARK, |out| {
+            writeln!(out, "{MARK}{svg}")
+        })?;
     }
     Ok(paths)
 }

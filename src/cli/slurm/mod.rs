@@ -78,7 +78,10 @@ fn signed(text: &str) -> String {
 
 /// Whether a file holds anything but a script as it was written.
 fn is_edited(file: &Path) -> bool {
-    let is_signed = |text: &str| text.rsplit_once(MARK).is_some_and(|(body, _)| signed(body) == text);
+    let is_signed = |text: &str| {
+        text.rsplit_once(MARK)
+            .is_some_and(|(body, _)| signed(body) == text)
+    };
     file.exists() && !std::fs::read_to_string(file).is_ok_and(|text| is_signed(&text))
 }
 
@@ -87,7 +90,10 @@ fn is_edited(file: &Path) -> bool {
 fn log_option(folder: &str, stage: &str, pattern: &str) -> String {
     match folder.contains('\\') {
         true => format!("--output={}/slurm/{stage}.log", folder.replace('\\', "\\\\")),
-        false => format!("--output={}/slurm/{stage}-{pattern}.log", folder.replace('%', "%%")),
+        false => format!(
+            "--output={}/slurm/{stage}-{pattern}.log",
+            folder.replace('%', "%%")
+        ),
     }
 }
 
@@ -104,8 +110,11 @@ impl Slurm {
     fn scripts(&self, plan: &Plan, budget: u64, dir: &Path) -> Result<Vec<(String, String)>> {
         let program = std::env::current_exe()
             .map_err(|cause| Error::failure(cause).about("cannot find this program"))?;
-        let (program, folder, on_gpu) =
-            (quote_path(&program)?, quote_path(dir)?, plan.device() == Device::Cuda);
+        let (program, folder, on_gpu) = (
+            quote_path(&program)?,
+            quote_path(dir)?,
+            plan.device() == Device::Cuda,
+        );
         let (shards, last) = (self.shards.to_string(), (self.shards.get() - 1).to_string());
         let throttle = self.throttle.map_or(String::new(), |most| format!("%{most}"));
         let common = [
@@ -119,7 +128,10 @@ impl Slurm {
         let script =
             |template: &str, more: &[(&str, &str)]| signed(&fill(template, &[&common, more].concat()));
         let (mut scripts, mut lists) = (Vec::new(), Vec::new());
-        for (stage, options) in ["prepare", "score", "merge"].into_iter().zip(self.options_by_stage(on_gpu)) {
+        for (stage, options) in ["prepare", "score", "merge"]
+            .into_iter()
+            .zip(self.options_by_stage(on_gpu))
+        {
             if options.sets_array() {
                 return Err(Error::input(
                     "--shards and --throttle set the arrays, so sbatch's --array cannot be passed on",
@@ -133,7 +145,10 @@ impl Slurm {
             let mib = (budget / 4 * 5).div_ceil(1 << 20) + if on_gpu && !is_merge { 2048 } else { 64 };
             let resources = line(!is_merge, format!("#SBATCH --cpus-per-task={}\n", self.threads))
                 + &line(!options.sets_memory(), format!("#SBATCH --mem={mib}M\n"))
-                + &line(on_gpu && !is_merge && !options.asks_for_gpus(), "#SBATCH --gres=gpu:1\n".into());
+                + &line(
+                    on_gpu && !is_merge && !options.asks_for_gpus(),
+                    "#SBATCH --gres=gpu:1\n".into(),
+                );
             let flags = line(
                 !options.sets_memory() || self.memory.is_some(),
                 format!(" --memory {}MiB", budget.div_ceil(1 << 20)),
@@ -145,13 +160,26 @@ impl Slurm {
             };
             scripts.push((
                 format!("{stage}.sbatch"),
-                script(template, &[("STAGE", stage), ("RESOURCES", &resources), ("FLAGS", &flags)]),
+                script(
+                    template,
+                    &[("STAGE", stage), ("RESOURCES", &resources), ("FLAGS", &flags)],
+                ),
             ));
-            let words =
-                [log_option(&dir.to_string_lossy(), stage, pattern)].into_iter().chain(options.words());
-            lists.push(words.map(|word| quote(&word)).collect::<Result<Vec<_>>>()?.join(" "));
+            let words = [log_option(&dir.to_string_lossy(), stage, pattern)]
+                .into_iter()
+                .chain(options.words());
+            lists.push(
+                words
+                    .map(|word| quote(&word))
+                    .collect::<Result<Vec<_>>>()?
+                    .join(" "),
+            );
         }
-        let lists = [("PREPARE", &*lists[0]), ("SCORE", &lists[1]), ("MERGE", &lists[2])];
+        let lists = [
+            ("PREPARE", &*lists[0]),
+            ("SCORE", &lists[1]),
+            ("MERGE", &lists[2]),
+        ];
         scripts.push(("submit.sh".into(), script(include_str!("submit.sh.in"), &lists)));
         Ok(scripts)
     }
@@ -161,18 +189,29 @@ impl Slurm {
         if plan.is_finished() {
             return console.print("finished: there is nothing to submit");
         }
-        let dir = self.dir.canonicalize().map_err(|cause| Error::bad_file(&self.dir, cause))?;
-        let Forecast { ample_memory, units, .. } = plan.forecast();
+        let dir = self
+            .dir
+            .canonicalize()
+            .map_err(|cause| Error::bad_file(&self.dir, cause))?;
+        let Forecast {
+            ample_memory, units, ..
+        } = plan.forecast();
         let budget = self.memory.map_or(ample_memory, |size| size.as_u64());
         let (folder, scripts) = (dir.join("slurm"), self.scripts(&plan, budget, &dir)?);
-        if let Some(file) = scripts.iter().map(|(name, _)| folder.join(name)).find(|file| is_edited(file)) {
+        if let Some(file) = scripts
+            .iter()
+            .map(|(name, _)| folder.join(name))
+            .find(|file| is_edited(file))
+        {
             let cause = "this file is not as repsim wrote it, and repsim will not overwrite it; submit the scripts as they are \
                 with `bash submit.sh`, or remove it";
             return Err(Error::bad_file(&file, cause));
         }
         plan.expect_shards(self.shards.get(), budget)?;
         let written = std::fs::create_dir_all(&folder).and_then(|()| {
-            scripts.iter().try_for_each(|(name, text)| std::fs::write(folder.join(name), text))
+            scripts
+                .iter()
+                .try_for_each(|(name, text)| std::fs::write(folder.join(name), text))
         });
         written.map_err(|cause| Error::failure(cause).about(folder.display()))?;
         if units < self.shards.get() {
@@ -183,12 +222,17 @@ impl Slurm {
 
         let submit = folder.join("submit.sh");
         if !self.submit {
-            return console
-                .print(&format!("wrote the scripts; submit them with: bash {}", quote_path(&submit)?));
+            return console.print(&format!(
+                "wrote the scripts; submit them with: bash {}",
+                quote_path(&submit)?
+            ));
         }
         match Command::new("bash").arg(&submit).status() {
             Ok(status) if status.success() => Ok(()),
-            Ok(status) => Err(Error::failure(format!("{} failed, with {status}", submit.display()))),
+            Ok(status) => Err(Error::failure(format!(
+                "{} failed, with {status}",
+                submit.display()
+            ))),
             Err(cause) => Err(Error::failure(cause).about("cannot run bash")),
         }
     }

@@ -23,18 +23,29 @@ const OF_RESOURCES: [&str; 2] = ["--gres", "--tres-per-task"];
 pub struct SbatchOptions(Vec<(String, Option<String>)>);
 
 fn is_gpu(resource: &str) -> bool {
-    resource.trim_start_matches("gres/").trim_start_matches("gres:").split([':', '=']).next() == Some("gpu")
+    resource
+        .trim_start_matches("gres/")
+        .trim_start_matches("gres:")
+        .split([':', '='])
+        .next()
+        == Some("gpu")
 }
 
 impl SbatchOptions {
     pub fn parse(words: &[String]) -> Self {
         let matters = |name: &str| {
-            OF_GPUS.iter().chain(&OF_RESOURCES).chain(&["--mem", "--mem-per-cpu"]).any(|own| *own == name)
+            OF_GPUS
+                .iter()
+                .chain(&OF_RESOURCES)
+                .chain(&["--mem", "--mem-per-cpu"])
+                .any(|own| *own == name)
         };
         let (mut words, mut options) = (words.iter().cloned(), Vec::new());
         while let Some(word) = words.next() {
-            let short =
-                word.strip_prefix("-G").filter(|value| !value.is_empty()).map(|value| ("--gpus", value));
+            let short = word
+                .strip_prefix("-G")
+                .filter(|value| !value.is_empty())
+                .map(|value| ("--gpus", value));
             options.push(match short.or(word.split_once('=')) {
                 _ if matters(&word) => (word.replace("-G", "--gpus"), words.next()),
                 Some((name, value)) if matters(name) => (name.to_owned(), Some(value.to_owned())),
@@ -50,11 +61,15 @@ impl SbatchOptions {
     }
 
     pub fn sets_array(&self) -> bool {
-        self.0.iter().any(|(name, _)| name.starts_with("--array") || name.starts_with("-a"))
+        self.0
+            .iter()
+            .any(|(name, _)| name.starts_with("--array") || name.starts_with("-a"))
     }
 
     pub fn sets_memory(&self) -> bool {
-        self.0.iter().any(|(name, _)| name == "--mem" || name.starts_with("--mem-per-"))
+        self.0
+            .iter()
+            .any(|(name, _)| name == "--mem" || name.starts_with("--mem-per-"))
     }
 
     pub fn asks_for_gpus(&self) -> bool {
@@ -86,8 +101,10 @@ impl SbatchOptions {
     }
 
     pub fn words(&self) -> impl Iterator<Item = String> {
-        self.0
-            .iter()
-            .map(|(name, value)| value.as_ref().map_or(name.clone(), |value| format!("{name}={value}")))
+        self.0.iter().map(|(name, value)| {
+            value
+                .as_ref()
+                .map_or(name.clone(), |value| format!("{name}={value}"))
+        })
     }
 }

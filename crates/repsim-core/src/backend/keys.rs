@@ -13,9 +13,20 @@ macro_rules! keys {
         /// The key of a pair.
         #[inline(always)]
         pub fn $key(g: $real, s: $real) -> $real {
-            let (orthogonal, size) = (((2.0 * UNIT * UNIT) as $real).to_bits(), g.abs().to_bits() >> 1);
-            let far = if g < 0.0 { orthogonal + size } else { orthogonal.wrapping_sub(size) };
-            <$real>::from_bits(if g > (UNIT * UNIT / 2.0) as $real { s.to_bits() >> 1 } else { far })
+            let (orthogonal, size) = (
+                ((2.0 * UNIT * UNIT) as $real).to_bits(),
+                g.abs().to_bits() >> 1,
+            );
+            let far = if g < 0.0 {
+                orthogonal + size
+            } else {
+                orthogonal.wrapping_sub(size)
+            };
+            <$real>::from_bits(if g > (UNIT * UNIT / 2.0) as $real {
+                s.to_bits() >> 1
+            } else {
+                far
+            })
         }
 
         /// The squared distance that a key stands for.
@@ -39,10 +50,14 @@ mod tests {
 
     #[test]
     fn keys_rise_with_the_distance_and_give_it_back() {
-        let cosines = [1.0, 0.999_999, 0.51, 0.5, 0.49, 1e-10, 1e-20, 0.0, -1e-20, -0.3, -1.0];
+        let cosines = [
+            1.0, 0.999_999, 0.51, 0.5, 0.49, 1e-10, 1e-20, 0.0, -1e-20, -0.3, -1.0,
+        ];
         let pairs = cosines.map(|cosine: f64| (cosine * UNIT * UNIT, 2.0 * (1.0 - cosine) * UNIT * UNIT));
-        let (narrow, wide) =
-            (pairs.map(|(g, s)| key_f32(g as f32, s as f32)), pairs.map(|(g, s)| key_f64(g, s)));
+        let (narrow, wide) = (
+            pairs.map(|(g, s)| key_f32(g as f32, s as f32)),
+            pairs.map(|(g, s)| key_f64(g, s)),
+        );
         assert!(narrow.is_sorted_by(|a, b| a < b) && wide.is_sorted_by(|a, b| a < b));
         assert!(narrow[0] == 0.0 && narrow[10].is_finite() && key_f32(-0.0, 1.0) == narrow[7]);
         for ((_, s), (narrow, wide)) in pairs.into_iter().zip(narrow.into_iter().zip(wide)) {

@@ -64,7 +64,11 @@ impl<S> Stacked<'_, S> {
 impl<'a> Stacked<'a> {
     /// With the stack as [a back end's own](Stack::own).
     pub fn own<S: Any>(&self) -> Result<Stacked<'a, S>> {
-        Ok(Stacked { stack: self.stack.own()?, start: self.start, tile: self.tile })
+        Ok(Stacked {
+            stack: self.stack.own()?,
+            start: self.start,
+            tile: self.tile,
+        })
     }
 }
 

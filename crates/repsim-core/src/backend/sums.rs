@@ -20,7 +20,10 @@ pub type Pending = Box<dyn Any + Send>;
 
 /// As that type again.
 pub fn own_pending<S: Any>(pending: Pending) -> Result<S> {
-    pending.downcast().map(|own| *own).map_err(|_| Error::failure("a back end needs sums of its own"))
+    pending
+        .downcast()
+        .map(|own| *own)
+        .map_err(|_| Error::failure("a back end needs sums of its own"))
 }
 
 /// Multiplies a whole stack's rows with its shuffled rows, more quickly than a gather and a product would.

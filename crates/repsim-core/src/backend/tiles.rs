@@ -46,7 +46,11 @@ pub enum Curve<'a> {
     Gaussian { rates: &'a [f64], form: GaussianForm },
     /// exp(a) + exp(b) − 2·exp((a + b − s·`gain`)/2) for a = `left[i]` and b = `right[j]`, in f64: see
     /// [`exponential_distance`].
-    Exponential { left: &'a [f64], right: &'a [f64], gain: f64 },
+    Exponential {
+        left: &'a [f64],
+        right: &'a [f64],
+        gain: f64,
+    },
 }
 
 /// What is made of a Gaussian's exponent t.
@@ -70,7 +74,11 @@ pub fn exponential_distance_by_gap(greater: f64, gap: f64, s: f64) -> f64 {
     let half_gap = gap.abs() / 2.0;
     let t = (-half_gap).exp_m1().powi(2) - 2.0 * (-half_gap).exp() * (-s / 2.0).exp_m1();
     let root = (greater / 2.0).exp();
-    if s == 0.0 || t == 0.0 { 0.0 } else { root * t * root }
+    if s == 0.0 || t == 0.0 {
+        0.0
+    } else {
+        root * t * root
+    }
 }
 
 /// One product with its epilogue. Both operands have the same width.
@@ -96,7 +104,14 @@ pub struct Job<'a> {
 impl<'a> Job<'a> {
     /// A job with no sample marked.
     pub fn new(left: Operand<'a>, right: Operand<'a>, epilogue: Epilogue<'a>) -> Self {
-        Self { left, right, epilogue, repeated: [&[]; 2], seat: Seat::ALONE, may_split: false }
+        Self {
+            left,
+            right,
+            epilogue,
+            repeated: [&[]; 2],
+            seat: Seat::ALONE,
+            may_split: false,
+        }
     }
 }
 
@@ -119,7 +134,11 @@ pub struct Seat {
 
 impl Seat {
     /// A batch of its own.
-    pub const ALONE: Self = Self { group: 0, place: 0, size: 1 };
+    pub const ALONE: Self = Self {
+        group: 0,
+        place: 0,
+        size: 1,
+    };
 }
 
 /// A job, and where its tile goes.
@@ -177,7 +196,11 @@ pub struct Whole<'a, S = Stack> {
 impl<'a> Whole<'a> {
     /// With the stack as [a back end's own](Stack::own).
     pub fn own<S: Any>(&self) -> Result<Whole<'a, S>> {
-        Ok(Whole { stack: self.stack.own()?, samples: self.samples, edge: self.edge })
+        Ok(Whole {
+            stack: self.stack.own()?,
+            samples: self.samples,
+            edge: self.edge,
+        })
     }
 }
 
@@ -195,7 +218,10 @@ pub trait TileOps {
 
     /// Stores `tile` of job k in row k of `stack`, from column `start`.
     fn fill(&self, jobs: &[Job], tile: &Tile, stack: &mut Stack, start: usize) -> Result<()> {
-        let jobs = jobs.iter().enumerate().map(|(row, &job)| Placement { job, stack: 0, row });
+        let jobs = jobs
+            .iter()
+            .enumerate()
+            .map(|(row, &job)| Placement { job, stack: 0, row });
         self.fill_all(&Vec::from_iter(jobs), tile, &mut [stack], start)
     }
 

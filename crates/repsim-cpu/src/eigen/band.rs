@@ -11,7 +11,10 @@ pub struct Band {
 
 impl Band {
     pub fn new(size: usize) -> Self {
-        Self { entries: vec![0.0; Self::at(size + 2 * EDGE, size + 2 * EDGE)], size }
+        Self {
+            entries: vec![0.0; Self::at(size + 2 * EDGE, size + 2 * EDGE)],
+            size,
+        }
     }
 
     const fn at(row: usize, col: usize) -> usize {

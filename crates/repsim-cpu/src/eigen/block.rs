@@ -14,8 +14,11 @@ pub const ZERO: Block = [[0.0; EDGE]; EDGE];
 #[inline(always)]
 pub fn plus<const FUSED: bool>(mut sum: Line, factor: f64, line: &Line) -> Line {
     for lane in 0..EDGE {
-        sum[lane] =
-            if FUSED { factor.mul_add(line[lane], sum[lane]) } else { factor * line[lane] + sum[lane] };
+        sum[lane] = if FUSED {
+            factor.mul_add(line[lane], sum[lane])
+        } else {
+            factor * line[lane] + sum[lane]
+        };
     }
     sum
 }
@@ -80,5 +83,12 @@ pub fn dot(a: &Line, b: &Line) -> f64 {
 #[inline(always)]
 pub fn reflection(first: f64, squared: f64) -> (f64, f64) {
     let length = squared.sqrt().copysign(first);
-    (length, if squared > f64::MIN_POSITIVE { (squared + length * first).sqrt().recip() } else { 0.0 })
+    (
+        length,
+        if squared > f64::MIN_POSITIVE {
+            (squared + length * first).sqrt().recip()
+        } else {
+            0.0
+        },
+    )
 }

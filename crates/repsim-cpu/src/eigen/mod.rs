@@ -39,14 +39,18 @@ pub fn leading(
     let mut reduction = Reduction::new(isa, size, true)?;
     let tridiagonal = reduction.reduce(matrix, size)?;
     // Squares of smaller entries would have underflowed.
-    let Some(mut values) = tridiagonal.values().filter(|values| values[0] > 1e-100) else { return Ok(None) };
+    let Some(mut values) = tridiagonal.values().filter(|values| values[0] > 1e-100) else {
+        return Ok(None);
+    };
     let (count, largest, height) = (count(&values), values[0], size.div_ceil(EDGE) + 1);
     let gap_below = |j: usize| values.get(j + 1).map_or(f64::INFINITY, |next| values[j] - next);
     let is_certain = |(j, residual): (usize, f64)| {
         residual + 8.0 * f64::EPSILON * largest < ANGLE * gap_below(j).min(gap_below(j.saturating_sub(1)))
     };
-    let (mut vectors, mut columns) =
-        (Array2::zeros((count, size)), Buffer::<Block>::new(BATCH / EDGE * height)?);
+    let (mut vectors, mut columns) = (
+        Array2::zeros((count, size)),
+        Buffer::<Block>::new(BATCH / EDGE * height)?,
+    );
     for start in (0..count).step_by(BATCH) {
         let mut groups = Vec::new();
         for (first, group) in (start..count).step_by(EDGE).zip(columns.chunks_mut(height)) {
@@ -62,8 +66,15 @@ pub fn leading(
         }
         reduction.apply(&mut groups);
         for j in start..count.min(start + BATCH) {
-            let found = groups[(j - start) / EDGE].as_flattened().iter().map(|row| row[j % EDGE]);
-            vectors.row_mut(j).iter_mut().zip(found).for_each(|(entry, value)| *entry = value);
+            let found = groups[(j - start) / EDGE]
+                .as_flattened()
+                .iter()
+                .map(|row| row[j % EDGE]);
+            vectors
+                .row_mut(j)
+                .iter_mut()
+                .zip(found)
+                .for_each(|(entry, value)| *entry = value);
         }
     }
     values.truncate(count);
@@ -79,10 +90,14 @@ mod tests {
     /// A matrix with these eigenvalues, and its eigenvectors in rows.
     fn with_spectrum(values: &[f64], mixed: bool) -> (Vec<f64>, Array2<f64>) {
         let size = values.len();
-        let scrambled =
-            Array2::from_shape_fn((size, size), |(i, j)| ((i * i * 31 + j * 17 + i * j) as f64).sin());
-        let rotation =
-            if mixed { repsim_linalg::unitary_factor(scrambled.view()).unwrap() } else { Array2::eye(size) };
+        let scrambled = Array2::from_shape_fn((size, size), |(i, j)| {
+            ((i * i * 31 + j * 17 + i * j) as f64).sin()
+        });
+        let rotation = if mixed {
+            repsim_linalg::unitary_factor(scrambled.view()).unwrap()
+        } else {
+            Array2::eye(size)
+        };
         let matrix = (&rotation.t() * &Array1::from(values.to_vec())).dot(&rotation);
         (matrix.iter().copied().collect(), rotation)
     }
@@ -92,10 +107,24 @@ mod tests {
         for size in [1, 2, 7, 8, 9, 16, 17, 42, 131] {
             let spectra: [&dyn Fn(usize) -> f64; 3] = [
                 &|j| 1.0 / (j + 1) as f64,
-                &|j| if 2 * j < size { 1e12 * (size - j) as f64 } else { 0.0 },
-                &|j| if j == 0 { 1e4 } else { (size - j) as f64 / size as f64 },
+                &|j| {
+                    if 2 * j < size {
+                        1e12 * (size - j) as f64
+                    } else {
+                        0.0
+                    }
+                },
+                &|j| {
+                    if j == 0 {
+                        1e4
+                    } else {
+                        (size - j) as f64 / size as f64
+                    }
+                },
             ];
-            for (spectrum, mixed) in spectra.iter().flat_map(|spectrum| [(spectrum, true), (spectrum, false)])
+            for (spectrum, mixed) in spectra
+                .iter()
+                .flat_map(|spectrum| [(spectrum, true), (spectrum, false)])
             {
                 let planted = Vec::from_iter((0..size).map(spectrum));
                 let (matrix, rotation) = with_spectrum(&planted, mixed);
@@ -105,8 +134,10 @@ mod tests {
                     assert_eq!(values.len(), count);
                     for j in 0..count {
                         let (found, expected) = (vectors.row(j), rotation.row(j));
-                        let error =
-                            (&found - &(&expected * found.dot(&expected).signum())).pow2().sum().sqrt();
+                        let error = (&found - &(&expected * found.dot(&expected).signum()))
+                            .pow2()
+                            .sum()
+                            .sqrt();
                         assert!(error < 1e-8, "{isa}, size {size}, vector {j}: {error}");
                         assert!(
                             (values[j] - planted[j]).abs() < 1e-13 * planted[0],

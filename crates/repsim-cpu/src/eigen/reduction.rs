@@ -30,12 +30,20 @@ impl Reduction {
     /// Without `vectors` it has no room for Q, and [`Self::apply`] must not be called.
     pub fn new(isa: Isa, largest: usize, vectors: bool) -> Result<Self> {
         let short = Buffer::new(if vectors { Band::reflections(largest) } else { 0 })?;
-        Ok(Self { isa, size: 0, triangle: Buffer::new(blocks_of_triangle(largest))?, short })
+        Ok(Self {
+            isa,
+            size: 0,
+            triangle: Buffer::new(blocks_of_triangle(largest))?,
+            short,
+        })
     }
 
     /// Reduces the lower triangle of a row-major matrix.
     pub fn reduce(&mut self, matrix: &[f64], size: usize) -> Result<Tridiagonal> {
-        let (count, triangle) = (size.div_ceil(EDGE), &mut self.triangle[..blocks_of_triangle(size)]);
+        let (count, triangle) = (
+            size.div_ceil(EDGE),
+            &mut self.triangle[..blocks_of_triangle(size)],
+        );
         let places = (0..count).flat_map(|col| (col..count).map(move |row| (row * EDGE, col * EDGE)));
         for (block, (top, left)) in triangle.iter_mut().zip(places) {
             // No reflection mixes the zeros that pad the last blocks with the rest.
@@ -81,8 +89,10 @@ impl Reduction {
     #[inline(always)]
     fn apply_with<const FUSED: bool>(&self, groups: &mut [&mut [Block]]) {
         Band::undo::<FUSED>(&self.short, groups, self.size);
-        let (count, mut triangle) =
-            (self.size.div_ceil(EDGE), &self.triangle[..blocks_of_triangle(self.size)]);
+        let (count, mut triangle) = (
+            self.size.div_ceil(EDGE),
+            &self.triangle[..blocks_of_triangle(self.size)],
+        );
         for step in (0..count).rev() {
             let (earlier, column) = triangle.split_at(triangle.len() - (count - step));
             for group in groups.iter_mut() {

@@ -12,7 +12,10 @@ impl Tridiagonal {
     /// The eigenvalues, falling. `None` if they do not converge.
     pub fn values(&self) -> Option<Vec<f64>> {
         let mut values = self.diagonal.clone();
-        let converged = diagonalise(&mut values, &mut Vec::from_iter(self.beside.iter().map(|e| e * e)));
+        let converged = diagonalise(
+            &mut values,
+            &mut Vec::from_iter(self.beside.iter().map(|e| e * e)),
+        );
         values.sort_by(|a, b| b.total_cmp(a));
         converged.then_some(values)
     }
@@ -28,7 +31,10 @@ impl Tridiagonal {
         let largest = self.diagonal.iter().copied().fold(0.0, f64::max);
         let floor = [4.0 * f64::EPSILON * largest; EDGE];
         if !(largest > 1e-100
-            && self.pivots(&floor, 0.0, 0..self.diagonal.len()).iter().all(|pivot| pivot[0] > 0.0))
+            && self
+                .pivots(&floor, 0.0, 0..self.diagonal.len())
+                .iter()
+                .all(|pivot| pivot[0] > 0.0))
         {
             return None;
         }
@@ -52,7 +58,9 @@ impl Tridiagonal {
         let mut pivots = vec![[0.0; EDGE]; self.diagonal.len()];
         let (mut earlier, mut pivot) = (None, [1.0; EDGE]);
         for i in order {
-            let square = earlier.replace(i).map_or(0.0, |earlier| self.beside[i.min(earlier)].powi(2));
+            let square = earlier
+                .replace(i)
+                .map_or(0.0, |earlier| self.beside[i.min(earlier)].powi(2));
             for lane in 0..EDGE {
                 let next = (self.diagonal[i] - values[lane]) - square / pivot[lane];
                 pivot[lane] = if next.abs() < tiny { tiny } else { next };
@@ -69,7 +77,10 @@ impl Tridiagonal {
     #[inline(always)]
     pub fn vectors(&self, values: &Line, largest: f64, rows: &mut [Line]) -> Line {
         let (size, tiny) = (self.diagonal.len(), f64::EPSILON.powi(2) * largest);
-        let (down, up) = (self.pivots(values, tiny, 0..size), self.pivots(values, tiny, (0..size).rev()));
+        let (down, up) = (
+            self.pivots(values, tiny, 0..size),
+            self.pivots(values, tiny, (0..size).rev()),
+        );
         let (mut residuals, mut twists) = ([f64::INFINITY; EDGE], [0; EDGE]);
         for i in 0..size {
             for lane in 0..EDGE {
@@ -97,7 +108,13 @@ impl Tridiagonal {
             (0..EDGE).for_each(|lane| row[lane] *= scales[lane]);
         }
         // A vector that overflowed has no residual.
-        std::array::from_fn(|lane| if scales[lane] > 0.0 { residuals[lane] * scales[lane] } else { f64::NAN })
+        std::array::from_fn(|lane| {
+            if scales[lane] > 0.0 {
+                residuals[lane] * scales[lane]
+            } else {
+                f64::NAN
+            }
+        })
     }
 }
 
@@ -114,7 +131,11 @@ fn diagonalise(diagonal: &mut [f64], squares: &mut [f64]) -> bool {
     let (mut first, mut sweeps) = (0, 0);
     while first + 1 < diagonal.len() && sweeps <= 30 * diagonal.len() {
         // The last of `squares` is 0.
-        let last = first + squares[first..].iter().take_while(|&&square| square > negligible).count();
+        let last = first
+            + squares[first..]
+                .iter()
+                .take_while(|&&square| square > negligible)
+                .count();
         if last == first {
             first += 1;
             continue;
@@ -132,7 +153,11 @@ fn diagonalise(diagonal: &mut [f64], squares: &mut [f64]) -> bool {
             (cos, sin) = (pivot / radius, squares[i] / radius);
             gamma = cos * (diagonal[i] - shift) - sin * earlier_gamma;
             diagonal[i + 1] = earlier_gamma + (diagonal[i] - gamma);
-            pivot = if cos == 0.0 { earlier_cos * squares[i] } else { gamma * gamma / cos };
+            pivot = if cos == 0.0 {
+                earlier_cos * squares[i]
+            } else {
+                gamma * gamma / cos
+            };
         }
         (squares[first], diagonal[first], sweeps) = (sin * pivot, shift + gamma, sweeps + 1);
     }

@@ -9,8 +9,11 @@ pub fn score(pair: &Pair) -> f64 {
         let [k, l] = pair.layers.map(|layer| pair.at_pairs(&u_centred_gram(layer)));
         return cosine(&k, &l);
     }
-    let gram =
-        if pair.measure == Measure::Cka || pair.rows.len() < 4 { centred_gram } else { u_centred_gram };
+    let gram = if pair.measure == Measure::Cka || pair.rows.len() < 4 {
+        centred_gram
+    } else {
+        u_centred_gram
+    };
     let [k, l] = pair.chosen().map(|layer| gram(layer.view()));
     cosine(&k, &l)
 }
@@ -27,7 +30,11 @@ fn u_centred_gram(x: ArrayView2<f64>) -> Array2<f64> {
     let sums = gram.sum_axis(Axis(1));
     let total = sums.sum() / ((n - 1.0) * (n - 2.0));
     for ((i, j), entry) in gram.indexed_iter_mut() {
-        *entry = if i == j { 0.0 } else { *entry - (sums[i] + sums[j]) / (n - 2.0) + total };
+        *entry = if i == j {
+            0.0
+        } else {
+            *entry - (sums[i] + sums[j]) / (n - 2.0) + total
+        };
     }
     gram
 }

@@ -6,7 +6,11 @@ use super::{Pair, cosine, double_centre, rdm};
 /// The cosine between the double-centred Gaussian kernels.
 pub fn score(pair: &Pair) -> f64 {
     let [k, l] = pair.layers.map(|layer| {
-        double_centre(kernel(layer, pair.bandwidth).select(Axis(0), &pair.rows).select(Axis(1), &pair.rows))
+        double_centre(
+            kernel(layer, pair.bandwidth)
+                .select(Axis(0), &pair.rows)
+                .select(Axis(1), &pair.rows),
+        )
     });
     cosine(&k, &l)
 }
@@ -14,7 +18,12 @@ pub fn score(pair: &Pair) -> f64 {
 /// The kernel less 1, which centring removes anyway, and which would cost a wide kernel its digits.
 fn kernel(x: ArrayView2<f64>, bandwidth: f64) -> Array2<f64> {
     let squared = rdm::square(Metric::Euclidean, x).pow2();
-    let mut sorted = Vec::from_iter(squared.indexed_iter().filter(|((i, j), _)| i < j).map(|(_, &s)| s));
+    let mut sorted = Vec::from_iter(
+        squared
+            .indexed_iter()
+            .filter(|((i, j), _)| i < j)
+            .map(|(_, &s)| s),
+    );
     sorted.sort_by(f64::total_cmp);
     let median = match sorted.len() {
         0 => f64::NAN,

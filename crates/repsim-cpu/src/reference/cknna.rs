@@ -5,9 +5,14 @@ use super::{Pair, mutual_knn, rdm};
 
 /// The unbiased HSIC of the cosines between shared neighbours, over that of each layer with itself.
 pub fn score(pair: &Pair) -> f64 {
-    let Some(lists) = mutual_knn::neighbours(pair).filter(|[x, _]| x.len() >= 4) else { return f64::NAN };
-    let (cosines, n) =
-        (pair.chosen().map(|layer| 1.0 - rdm::square(Metric::Cosine, layer.view())), pair.rows.len() as f64);
+    let Some(lists) = mutual_knn::neighbours(pair).filter(|[x, _]| x.len() >= 4) else {
+        return f64::NAN;
+    };
+    let (cosines, n) = (
+        pair.chosen()
+            .map(|layer| 1.0 - rdm::square(Metric::Cosine, layer.view())),
+        pair.rows.len() as f64,
+    );
     let h = |p: usize, q: usize| {
         let mask = Array2::from_shape_fn(cosines[p].dim(), |(i, j)| {
             f64::from(lists[p][i].contains(&j) && lists[q][i].contains(&j))

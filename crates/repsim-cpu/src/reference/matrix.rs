@@ -20,13 +20,19 @@ pub fn gram(x: ArrayView2<f64>, w: ArrayView2<f64>) -> Array2<f64> {
 
 /// As SciPy's `cdist`.
 pub fn distances(metric: Metric, x: ArrayView2<f64>, w: ArrayView2<f64>) -> Array2<f64> {
-    entries(normalise(metric, x).view(), normalise(metric, w).view(), |u, v| distance(metric, u, v))
+    entries(
+        normalise(metric, x).view(),
+        normalise(metric, w).view(),
+        |u, v| distance(metric, u, v),
+    )
 }
 
 /// Σ λⱼ(xⱼ − wⱼ)², where λ is 1 unless given.
 pub fn squared_distances(x: ArrayView2<f64>, w: ArrayView2<f64>, relevances: Option<&[f64]>) -> Array2<f64> {
     entries(x, w, |x, w| {
-        (0..x.len()).map(|j| relevances.map_or(1.0, |weights| weights[j]) * (x[j] - w[j]).powi(2)).sum()
+        (0..x.len())
+            .map(|j| relevances.map_or(1.0, |weights| weights[j]) * (x[j] - w[j]).powi(2))
+            .sum()
     })
 }
 

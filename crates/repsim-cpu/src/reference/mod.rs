@@ -96,7 +96,10 @@ impl<'a> Pair<'a> {
     fn at_pairs(&self, matrix: &Array2<f64>) -> Vec<f64> {
         let pairs =
             (0..self.rows.len()).flat_map(|p| self.rows[p + 1..].iter().map(move |&j| (self.rows[p], j)));
-        pairs.filter(|(i, j)| i != j || !self.distinct_pairs).map(|pair| matrix[pair]).collect()
+        pairs
+            .filter(|(i, j)| i != j || !self.distinct_pairs)
+            .map(|pair| matrix[pair])
+            .collect()
     }
 }
 
@@ -119,6 +122,8 @@ fn cosine<'a>(a: impl IntoIterator<Item = &'a f64>, b: impl IntoIterator<Item = 
     let (ab, aa, bb) = a
         .into_iter()
         .zip(b)
-        .fold((0.0, 0.0, 0.0), |(ab, aa, bb), (a, b)| (ab + a * b, aa + a * a, bb + b * b));
+        .fold((0.0, 0.0, 0.0), |(ab, aa, bb), (a, b)| {
+            (ab + a * b, aa + a * a, bb + b * b)
+        });
     ab / (f64::sqrt(aa) * f64::sqrt(bb))
 }

@@ -36,7 +36,11 @@ pub fn normalise(metric: Metric, x: ArrayView2<f64>) -> Array2<f64> {
 pub fn distance(metric: Metric, u: ArrayView1<f64>, v: ArrayView1<f64>) -> f64 {
     let difference = &u - &v;
     let squared = difference.dot(&difference);
-    if metric == Metric::Euclidean { squared.sqrt() } else { squared / 2.0 }
+    if metric == Metric::Euclidean {
+        squared.sqrt()
+    } else {
+        squared / 2.0
+    }
 }
 
 /// Values in the order of the distances between all rows, with 0 for equal rows. Cosine distances go by ‖u − v‖² up

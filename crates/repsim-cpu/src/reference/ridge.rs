@@ -28,7 +28,10 @@ struct Samples {
 impl Samples {
     fn select(&self, is_chosen: impl Fn(usize) -> bool) -> Self {
         let rows = Vec::from_iter((0..self.x.nrows()).filter(|&row| is_chosen(row)));
-        Self { x: self.x.select(Axis(0), &rows), y: self.y.select(Axis(0), &rows) }
+        Self {
+            x: self.x.select(Axis(0), &rows),
+            y: self.y.select(Axis(0), &rows),
+        }
     }
 
     /// Less the means of `train`. A column that is constant in both is exactly 0.
@@ -36,7 +39,10 @@ impl Samples {
         let centred = |values: &Array2<f64>, train: &Array2<f64>| {
             values - &train.row(0) + centre_columns(train.view()).row(0)
         };
-        Self { x: centred(&self.x, &train.x), y: centred(&self.y, &train.y) }
+        Self {
+            x: centred(&self.x, &train.x),
+            y: centred(&self.y, &train.y),
+        }
     }
 
     /// Fits these samples, and predicts the rows of `x`. Both are centred.
@@ -44,9 +50,13 @@ impl Samples {
         let penalised_inverse =
             |matrix: Array2<f64>| inverse(Array2::<f64>::eye(matrix.nrows()) * penalty + matrix);
         if self.x.ncols() < self.x.nrows() {
-            return x.dot(&penalised_inverse(self.x.t().dot(&self.x))).dot(&self.x.t().dot(&self.y));
+            return x
+                .dot(&penalised_inverse(self.x.t().dot(&self.x)))
+                .dot(&self.x.t().dot(&self.y));
         }
-        x.dot(&self.x.t()).dot(&penalised_inverse(self.x.dot(&self.x.t()))).dot(&self.y)
+        x.dot(&self.x.t())
+            .dot(&penalised_inverse(self.x.dot(&self.x.t())))
+            .dot(&self.y)
     }
 
     /// Each target's squared error on rows that are left out one at a time. These samples are centred.
@@ -55,7 +65,9 @@ impl Samples {
         let inverse = inverse(self.x.dot(&self.x.t()) + Array2::<f64>::eye(count) * penalty);
         // The residuals are this times y, and its diagonal is 1 less each leverage.
         let residual = inverse * penalty - 1.0 / count as f64;
-        (residual.dot(&self.y) / residual.diag().insert_axis(Axis(1))).pow2().sum_axis(Axis(0))
+        (residual.dot(&self.y) / residual.diag().insert_axis(Axis(1)))
+            .pow2()
+            .sum_axis(Axis(0))
     }
 
     /// The same for whole groups, each by a new fit to the others.
@@ -73,10 +85,19 @@ impl Samples {
 
 /// The groups of a fold's training rows. If they are all one, it is cut into five blocks.
 fn training_groups(pair: &Pair, fold: usize) -> Option<Vec<usize>> {
-    let of_training_rows = pair.groups.as_ref()?.iter().zip(&pair.folds).filter(|&(_, &other)| other != fold);
+    let of_training_rows = pair
+        .groups
+        .as_ref()?
+        .iter()
+        .zip(&pair.folds)
+        .filter(|&(_, &other)| other != fold);
     let groups = Vec::from_iter(of_training_rows.map(|(&group, _)| group));
     let is_one = groups.iter().all(|&group| group == groups[0]);
-    Some(if is_one { (0..groups.len()).map(|row| 5 * row / groups.len()).collect() } else { groups })
+    Some(if is_one {
+        (0..groups.len()).map(|row| 5 * row / groups.len()).collect()
+    } else {
+        groups
+    })
 }
 
 /// The rising penalties for centred training rows.
@@ -86,8 +107,11 @@ fn penalties(x: &Array2<f64>) -> Vec<f64> {
     let largest = eigenvalues[0];
     eigenvalues.retain(|&value| value > 1e-13 * largest);
     let count = eigenvalues.len();
-    let median =
-        if count == 0 { unit } else { (eigenvalues[(count - 1) / 2] + eigenvalues[count / 2]) / 2.0 };
+    let median = if count == 0 {
+        unit
+    } else {
+        (eigenvalues[(count - 1) / 2] + eigenvalues[count / 2]) / 2.0
+    };
     let mut lowest = -3;
     while 10f64.powi(lowest) * unit > median / 10.0 {
         lowest -= 1;
@@ -122,10 +146,17 @@ fn correlations(pair: &Pair, all: &Samples, fold: usize) -> Array1<f64> {
 /// Each column of Y's correlation with its predictions, averaged over the folds. A constant column has NaN.
 pub fn per_target(pair: &Pair) -> Array1<f64> {
     let [x, y] = pair.chosen();
-    let mut scores = centre_columns(y.view())
-        .map_axis(Axis(0), |column| if column.iter().all(|&y| y == 0.0) { f64::NAN } else { 0.0 });
+    let mut scores = centre_columns(y.view()).map_axis(Axis(0), |column| {
+        if column.iter().all(|&y| y == 0.0) {
+            f64::NAN
+        } else {
+            0.0
+        }
+    });
     let all = Samples { x, y };
-    let folds = pair.test_fold.map_or_else(|| BTreeSet::from_iter(pair.folds.clone()), |fold| [fold].into());
+    let folds = pair
+        .test_fold
+        .map_or_else(|| BTreeSet::from_iter(pair.folds.clone()), |fold| [fold].into());
     for &fold in &folds {
         scores += &(correlations(pair, &all, fold) / folds.len() as f64);
     }
@@ -133,5 +164,7 @@ pub fn per_target(pair: &Pair) -> Array1<f64> {
 }
 
 pub fn score(pair: &Pair) -> f64 {
-    Array1::from_iter(per_target(pair).into_iter().filter(|score| !score.is_nan())).mean().unwrap_or(f64::NAN)
+    Array1::from_iter(per_target(pair).into_iter().filter(|score| !score.is_nan()))
+        .mean()
+        .unwrap_or(f64::NAN)
 }

@@ -20,7 +20,10 @@ fn average_ranks(values: &[f64]) -> Vec<f64> {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
     let rank = |value: &f64| {
-        let (less, at_most) = (sorted.partition_point(|v| v < value), sorted.partition_point(|v| v <= value));
+        let (less, at_most) = (
+            sorted.partition_point(|v| v < value),
+            sorted.partition_point(|v| v <= value),
+        );
         (less + 1 + at_most) as f64 / 2.0
     };
     values.iter().map(rank).collect()

@@ -6,7 +6,9 @@ use super::{Pair, centre_columns, svd};
 pub fn score(pair: &Pair) -> f64 {
     let [u, v] = pair.chosen().map(|layer| components(layer.view()));
     let cosines = u.zip(v).map(|(u, v)| svd::left_singular(u.t().dot(&v).view()).0);
-    cosines.map_or(f64::NAN, |cosines| cosines.iter().sum::<f64>() / cosines.len() as f64)
+    cosines.map_or(f64::NAN, |cosines| {
+        cosines.iter().sum::<f64>() / cosines.len() as f64
+    })
 }
 
 /// The fewest left singular vectors that hold 99% of the variance.

@@ -48,5 +48,8 @@ pub fn left_singular(x: ArrayView2<f64>) -> (Vec<f64>, Array2<f64>) {
     let lengths = columns.map_axis(Axis(1), |column| column.dot(&column).sqrt());
     let mut order = Vec::from_iter(0..count);
     order.sort_by(|&a, &b| lengths[b].total_cmp(&lengths[a]));
-    (order.iter().map(|&at| lengths[at]).collect(), (&columns.t() / &lengths).select(Axis(1), &order))
+    (
+        order.iter().map(|&at| lengths[at]).collect(),
+        (&columns.t() / &lengths).select(Axis(1), &order),
+    )
 }

@@ -23,7 +23,10 @@ impl Classes {
         let [rows, cols] = [&tile.rows, &tile.cols].map(|side| {
             let mut classes = Vec::<Vec<usize>>::new();
             for place in 0..side.len() {
-                match classes.iter().position(|class| alike(side.start + class[0], side.start + place)) {
+                match classes
+                    .iter()
+                    .position(|class| alike(side.start + class[0], side.start + place))
+                {
                     Some(class) => classes[class].push(place),
                     None if classes.len() == MOST_CLASSES => return None,
                     None => classes.push(vec![place]),
@@ -46,13 +49,26 @@ impl Classes {
         sums: &mut [f64],
     ) -> Result<()> {
         let (tile, rows, width) = (at.tile, slots.layers(), sums.len() / weights.resamples());
-        let pairs =
-            Vec::from_iter(self.0[0].iter().flat_map(|own| self.0[1].iter().map(move |other| (own, other))));
-        let lanes = cpu.lanes(pairs.len(), Panel::<T>::bytes(2 * rows + BLOCK_ROWS, CHUNK) + 8 * width);
+        let pairs = Vec::from_iter(
+            self.0[0]
+                .iter()
+                .flat_map(|own| self.0[1].iter().map(move |other| (own, other))),
+        );
+        let lanes = cpu.lanes(
+            pairs.len(),
+            Panel::<T>::bytes(2 * rows + BLOCK_ROWS, CHUNK) + 8 * width,
+        );
         let room = |_| {
-            let (staged, multiplier) =
-                (vec![T::ZERO; STRIP * (CHUNK + STRIP)], Multiplier::new(cpu, slots, lanes)?);
-            Ok((Panel::<T>::new(rows, CHUNK)?, staged, multiplier, vec![0.0; width]))
+            let (staged, multiplier) = (
+                vec![T::ZERO; STRIP * (CHUNK + STRIP)],
+                Multiplier::new(cpu, slots, lanes)?,
+            );
+            Ok((
+                Panel::<T>::new(rows, CHUNK)?,
+                staged,
+                multiplier,
+                vec![0.0; width],
+            ))
         };
         let mut rooms = (0..lanes).map(room).collect::<Result<Vec<_>>>()?;
         for pairs in pairs.chunks(lanes) {
@@ -62,7 +78,8 @@ impl Classes {
                 |(&(own, other), (panel, staged, multiplier, part))| {
                     let places = Vec::from_iter(own.iter().flat_map(|&i| {
                         let kept = &other[other.partition_point(|&j| j < tile.first_col(i))..];
-                        kept.iter().map(move |j| at.start + tile.row_start(i) + j - tile.first_col(i))
+                        kept.iter()
+                            .map(move |j| at.start + tile.row_start(i) + j - tile.first_col(i))
                     }));
                     part.fill(0.0);
                     let (products, totals) = part.split_at_mut(slots.count());
@@ -79,7 +96,9 @@ impl Classes {
             workers::each(resamples, if width < 1 << 12 { 1 } else { lanes }, |(sums, w)| {
                 for ((own, other), (.., part)) in pairs.iter().zip(&rooms) {
                     let weight = f64::from(w[tile.rows.start + own[0]] * w[tile.cols.start + other[0]]);
-                    sums.iter_mut().zip(part).for_each(|(sum, term)| *sum += weight * term);
+                    sums.iter_mut()
+                        .zip(part)
+                        .for_each(|(sum, term)| *sum += weight * term);
                 }
                 Ok(())
             })?;
@@ -99,14 +118,24 @@ fn pick<T: Real>(
     totals: &mut [f64],
 ) {
     let (rows, depth) = (stack.rows(), places.len());
-    for (index, strip) in panel.reshape(rows, depth).chunks_exact_mut(STRIP * depth).enumerate() {
+    for (index, strip) in panel
+        .reshape(rows, depth)
+        .chunks_exact_mut(STRIP * depth)
+        .enumerate()
+    {
         for (row, out) in (index * STRIP..rows).zip(staged.chunks_mut(CHUNK + STRIP)) {
             let from = stack.row::<T>(row);
-            out.iter_mut().zip(places).for_each(|(out, &place)| *out = from[place]);
+            out.iter_mut()
+                .zip(places)
+                .for_each(|(out, &place)| *out = from[place]);
             if let Some(total) = totals.get_mut(row) {
                 *total += sum(&out[..depth]);
             }
         }
-        T::interleave(cpu.isa, &std::array::from_fn(|r| &staged[r * (CHUNK + STRIP)..][..depth]), strip);
+        T::interleave(
+            cpu.isa,
+            &std::array::from_fn(|r| &staged[r * (CHUNK + STRIP)..][..depth]),
+            strip,
+        );
     }
 }

@@ -23,15 +23,18 @@ pub fn tile_row<'a, T: Real>(at: &Stacked<'a, Stack>, row: usize, i: usize) -> &
 /// The weights of `samples`, with one row per resample.
 fn weight_panel<T: Real>(cpu: &Cpu, weights: Weights, samples: &Range<usize>) -> Result<Panel<T>> {
     let rows = weights.counts.chunks_exact(weights.samples);
-    let rows: Vec<Vec<T>> =
-        rows.map(|w| w[samples.clone()].iter().map(|&w| T::of(w.into())).collect()).collect();
+    let rows: Vec<Vec<T>> = rows
+        .map(|w| w[samples.clone()].iter().map(|&w| T::of(w.into())).collect())
+        .collect();
     let mut panel = Panel::new(rows.len(), samples.len())?;
     panel.pack(cpu, rows.len(), samples.len(), |resample| &rows[resample]);
     Ok(panel)
 }
 
 fn bands(lines: usize) -> impl Iterator<Item = Range<usize>> + Send {
-    (0..lines).step_by(BAND).map(move |top| top..lines.min(top + BAND))
+    (0..lines)
+        .step_by(BAND)
+        .map(move |top| top..lines.min(top + BAND))
 }
 
 /// One thread's room for a band of a tile's rows or columns, with zeros for the pairs that the tile leaves out.
@@ -46,11 +49,18 @@ impl<T: Real> Band<T> {
     fn new(at: &Stacked<Stack>, weights: Weights) -> Result<Self> {
         let depth = at.tile.rows.len().max(at.tile.cols.len());
         let weighed = Buffer::new(weights.resamples().next_multiple_of(STRIP) * BAND)?;
-        Ok(Self { staged: vec![T::ZERO; BAND * depth], panel: Panel::new(BAND, depth)?, weighed })
+        Ok(Self {
+            staged: vec![T::ZERO; BAND * depth],
+            panel: Panel::new(BAND, depth)?,
+            weighed,
+        })
     }
 
     fn lanes(cpu: &Cpu, at: &Stacked<Stack>, weights: Weights) -> usize {
-        cpu.lanes(usize::MAX, BAND * 16 * (at.tile.cols.len() + weights.resamples()) + (512 << 10))
+        cpu.lanes(
+            usize::MAX,
+            BAND * 16 * (at.tile.cols.len() + weights.resamples()) + (512 << 10),
+        )
     }
 
     /// Multiplies the panel with the weights from sample `first` on, and gives each resample's results.
@@ -62,8 +72,21 @@ impl<T: Real> Band<T> {
     ) -> impl Iterator<Item = &[T]> + use<'_, T> {
         let (left, right) = (weights.all().skipping(first), self.panel.all());
         let (terms, out, lines) = (0..right.depth, &mut *self.weighed, right.rows);
-        T::multiply(cpu.isa, Product { left, right, terms, keep: Keep::All, out, stride: BAND });
-        self.weighed.chunks(BAND).take(left.rows).map(move |own| &own[..lines])
+        T::multiply(
+            cpu.isa,
+            Product {
+                left,
+                right,
+                terms,
+                keep: Keep::All,
+                out,
+                stride: BAND,
+            },
+        );
+        self.weighed
+            .chunks(BAND)
+            .take(left.rows)
+            .map(move |own| &own[..lines])
     }
 
     /// Packs some of a term's rows, from the column that it returns.
@@ -89,7 +112,8 @@ impl<T: Real> Band<T> {
                             .for_each(|(out, &other)| *out = *out * other);
                     }
                 }
-                self.panel.pack(cpu, rows.len(), depth, |row| &self.staged[row * depth..][..depth]);
+                self.panel
+                    .pack(cpu, rows.len(), depth, |row| &self.staged[row * depth..][..depth]);
             },
         );
         first
@@ -97,14 +121,24 @@ impl<T: Real> Band<T> {
 
     /// Packs some columns of a stack row's tile.
     fn take_columns(&mut self, at: &Stacked<Stack>, row: usize, cols: Range<usize>) {
-        let depth = if at.tile.upper { cols.end.min(at.tile.rows.len()) } else { at.tile.rows.len() };
+        let depth = if at.tile.upper {
+            cols.end.min(at.tile.rows.len())
+        } else {
+            at.tile.rows.len()
+        };
         let packed = self.panel.reshape(cols.len(), depth).as_chunks_mut::<STRIP>().0;
         for i in 0..depth {
             let (mut line, own) = ([T::ZERO; BAND], at.tile.first_col(i));
             let first = own.clamp(cols.start, cols.end);
             line[first - cols.start..cols.len()]
                 .copy_from_slice(&tile_row(at, row, i)[first - own..cols.end - own]);
-            for (strip, values) in line.as_chunks().0.iter().enumerate().take(cols.len().div_ceil(STRIP)) {
+            for (strip, values) in line
+                .as_chunks()
+                .0
+                .iter()
+                .enumerate()
+                .take(cols.len().div_ceil(STRIP))
+            {
                 packed[strip * depth + i] = *values;
             }
         }
@@ -122,11 +156,15 @@ pub fn add<T: Real>(
     let (tile, width) = (at.tile, sums.len() / weights.resamples());
     let right = weight_panel::<T>(cpu, weights, &tile.cols)?;
     for terms in Vec::from_iter((width - terms.len()..).zip(terms)).chunks(64) {
-        let tasks = terms.iter().flat_map(|&term| bands(tile.rows.len()).map(move |rows| (term, rows)));
+        let tasks = terms
+            .iter()
+            .flat_map(|&term| bands(tile.rows.len()).map(move |rows| (term, rows)));
         let (lanes, room) = (Band::<T>::lanes(cpu, at, weights), || Band::<T>::new(at, weights));
         let parts = workers::each_with(tasks, lanes, room, |band, ((place, &term), rows)| {
             let first = band.take_rows(cpu, at, term, rows.clone());
-            let each = band.weigh(cpu, &right, first).zip(weights.counts.chunks_exact(weights.samples));
+            let each = band
+                .weigh(cpu, &right, first)
+                .zip(weights.counts.chunks_exact(weights.samples));
             let part = each.map(|(weighed, w)| {
                 weighed
                     .iter()
@@ -137,7 +175,11 @@ pub fn add<T: Real>(
             Ok((place, part.collect::<Vec<f64>>()))
         })?;
         for (place, part) in parts {
-            sums[place..].iter_mut().step_by(width).zip(part).for_each(|(sum, term)| *sum += term);
+            sums[place..]
+                .iter_mut()
+                .step_by(width)
+                .zip(part)
+                .for_each(|(sum, term)| *sum += term);
         }
     }
     Ok(())
@@ -145,9 +187,13 @@ pub fn add<T: Real>(
 
 pub fn margins<T: Real>(cpu: &Cpu, at: &Stacked<Stack>, row: usize, weights: Weights) -> Result<Vec<f64>> {
     let (height, width) = (at.tile.rows.len(), at.tile.cols.len());
-    let [by_row, by_col] =
-        [weight_panel::<T>(cpu, weights, &at.tile.rows)?, weight_panel(cpu, weights, &at.tile.cols)?];
-    let tasks = bands(height).map(|rows| (0, rows)).chain(bands(width).map(|cols| (height, cols)));
+    let [by_row, by_col] = [
+        weight_panel::<T>(cpu, weights, &at.tile.rows)?,
+        weight_panel(cpu, weights, &at.tile.cols)?,
+    ];
+    let tasks = bands(height)
+        .map(|rows| (0, rows))
+        .chain(bands(width).map(|cols| (height, cols)));
     let (lanes, room) = (Band::<T>::lanes(cpu, at, weights), || Band::<T>::new(at, weights));
     let parts = workers::each_with(tasks, lanes, room, |band, (before, lines)| {
         let (weights, first) = if before == 0 {
@@ -156,12 +202,19 @@ pub fn margins<T: Real>(cpu: &Cpu, at: &Stacked<Stack>, row: usize, weights: Wei
             band.take_columns(at, row, lines.clone());
             (&by_row, 0)
         };
-        Ok((before + lines.start, lines.len(), Vec::from_iter(band.weigh(cpu, weights, first)).concat()))
+        Ok((
+            before + lines.start,
+            lines.len(),
+            Vec::from_iter(band.weigh(cpu, weights, first)).concat(),
+        ))
     })?;
     let mut margins = vec![0.0; weights.resamples() * (height + width)];
     for (start, len, part) in parts {
         for (margins, part) in margins.chunks_mut(height + width).zip(part.chunks(len)) {
-            margins[start..].iter_mut().zip(part).for_each(|(margin, sum)| *margin = sum.get());
+            margins[start..]
+                .iter_mut()
+                .zip(part)
+                .for_each(|(margin, sum)| *margin = sum.get());
         }
     }
     Ok(margins)

@@ -26,7 +26,9 @@ pub fn sums<T: Real>(
     let terms = if slots.count() < 3 * rows {
         weighted_terms(slots, totals)
     } else if let Some(classes) = by_class::Classes::of(at.tile, weights) {
-        return classes.add::<T>(cpu, at, slots, weights, &mut sums).map(|()| sums);
+        return classes
+            .add::<T>(cpu, at, slots, weights, &mut sums)
+            .map(|()| sums);
     } else if slots.count() < 11 * rows && count >= 16 {
         weighted_terms(slots, totals)
     } else {
@@ -49,19 +51,42 @@ mod tests {
         let bootstrap = Vec::from_iter((0..20 * samples).map(|_| draw(3) as f32));
         let jackknife =
             Vec::from_iter((0..20 * samples).map(|at| f32::from(at % samples % 20 != at / samples)));
-        let tiles = [Tile { rows: 0..110, cols: 0..110, upper: true }, Tile::full(0..70, 70..130)];
-        let against = Slots::Against { rows: 21, columns: 27 };
-        for (slots, tile) in [Slots::Triangle(2), Slots::Triangle(9), Slots::Triangle(25), against]
-            .iter()
-            .zip(tiles.iter().cycle())
+        let tiles = [
+            Tile {
+                rows: 0..110,
+                cols: 0..110,
+                upper: true,
+            },
+            Tile::full(0..70, 70..130),
+        ];
+        let against = Slots::Against {
+            rows: 21,
+            columns: 27,
+        };
+        for (slots, tile) in [
+            Slots::Triangle(2),
+            Slots::Triangle(9),
+            Slots::Triangle(25),
+            against,
+        ]
+        .iter()
+        .zip(tiles.iter().cycle())
         {
-            let mut stack = cpu.stack(slots.layers(), tile.len() + 5, Purpose::Products).unwrap();
+            let mut stack = cpu
+                .stack(slots.layers(), tile.len() + 5, Purpose::Products)
+                .unwrap();
             let rows = stack.own_mut::<Stack>().unwrap().rows_mut::<f64>();
             rows.flatten().for_each(|value| *value = draw(19) as f64 - 9.0);
-            let at = Stacked { stack: &stack, start: 5, tile };
+            let at = Stacked {
+                stack: &stack,
+                start: 5,
+                tile,
+            };
             let row = |row: usize| &stack.own::<Stack>().unwrap().row::<f64>(row)[5..];
             for counts in [&bootstrap[..], &bootstrap[..7 * samples], &jackknife] {
-                let sums = cpu.weighted_sums(&at, *slots, true, Weights { counts, samples }).unwrap();
+                let sums = cpu
+                    .weighted_sums(&at, *slots, true, Weights { counts, samples })
+                    .unwrap();
                 let terms = weighted_terms(*slots, true);
                 for (w, sums) in counts.chunks(samples).zip(sums.chunks(terms.len())) {
                     for (&(a, b), sum) in terms.iter().zip(sums).step_by(3) {
@@ -69,7 +94,10 @@ mod tests {
                             f64::from(w[i] * w[j]) * row(a)[k] * b.map_or(1.0, |b| row(b)[k])
                         };
                         let expected: f64 = tile.pairs().enumerate().map(term).sum();
-                        assert!((sum - expected).abs() < 1e-7, "{slots:?} {a} {b:?}: {sum} for {expected}");
+                        assert!(
+                            (sum - expected).abs() < 1e-7,
+                            "{slots:?} {a} {b:?}: {sum} for {expected}"
+                        );
                     }
                 }
             }

@@ -27,7 +27,9 @@ impl<W: Copy> Kept<W> {
     }
 
     fn cols_of(&self, at: &Stacked<Stack>, i: usize) -> &[(u32, W)] {
-        &self.cols[self.cols.partition_point(|&(j, _)| (j as usize) < at.tile.first_col(i))..]
+        &self.cols[self
+            .cols
+            .partition_point(|&(j, _)| (j as usize) < at.tile.first_col(i))..]
     }
 
     /// Visits each kept row of a stack row's tile: its weight, its kept columns, and every column's bin.
@@ -41,12 +43,18 @@ impl<W: Copy> Kept<W> {
     ) {
         let mut found = vec![0; at.tile.cols.len()];
         for (index, &(i, own)) in self.rows.iter().enumerate() {
-            let (i, later) = (i as usize, self.rows.get(index + 1).map_or(i, |&(later, _)| later));
+            let (i, later) = (
+                i as usize,
+                self.rows.get(index + 1).map_or(i, |&(later, _)| later),
+            );
             tile_row::<T>(at, row, later as usize)
                 .iter()
                 .step_by(16)
                 .for_each(|line| prefetch::<false, T>(line));
-            for (bin, rank) in found[at.tile.first_col(i)..].iter_mut().zip(tile_row::<T>(at, row, i)) {
+            for (bin, rank) in found[at.tile.first_col(i)..]
+                .iter_mut()
+                .zip(tile_row::<T>(at, row, i))
+            {
                 *bin = rank_bin(rank.get(), bins) as u32;
             }
             visit(own, self.cols_of(at, i), &found);
@@ -62,11 +70,17 @@ pub fn tally<T: Real>(
     tally: &mut [u64],
 ) -> Result<()> {
     let kept = Kept::new(at, weights, |w| w as u32);
-    let (rows, lanes) = (tally.chunks_exact_mut(bins + 1).enumerate(), cpu.lanes(at.stack.rows(), 4 * bins));
+    let (rows, lanes) = (
+        tally.chunks_exact_mut(bins + 1).enumerate(),
+        cpu.lanes(at.stack.rows(), 4 * bins),
+    );
     let across: u64 = kept.cols.iter().map(|&(_, w)| u64::from(w)).sum();
     // Counts of half the size stay in the cache. They are emptied before they could overflow.
     let empty = |counts: &mut [u32], tally: &mut [u64]| {
-        tally.iter_mut().zip(counts).for_each(|(sum, count)| *sum += u64::from(std::mem::take(count)));
+        tally
+            .iter_mut()
+            .zip(counts)
+            .for_each(|(sum, count)| *sum += u64::from(std::mem::take(count)));
     };
     workers::each_with(
         rows,
@@ -111,7 +125,11 @@ pub fn reweigh<T: Real>(
     out: &mut Stack,
 ) -> Result<usize> {
     let kept = Kept::new(at, weights, |w| T::of(f64::from(w).sqrt()));
-    let len = kept.rows.iter().map(|&(i, _)| kept.cols_of(at, i as usize).len()).sum();
+    let len = kept
+        .rows
+        .iter()
+        .map(|&(i, _)| kept.cols_of(at, i as usize).len())
+        .sum();
     let rows = out.rows_mut::<T>().zip(table.chunks_exact(bins + 1)).enumerate();
     let lanes = cpu.lanes(at.stack.rows(), bins * size_of::<T>());
     workers::each_with(
@@ -123,7 +141,10 @@ pub fn reweigh<T: Real>(
             cpu.isa.run(
                 #[inline(always)]
                 || {
-                    ranks.iter_mut().zip(table).for_each(|(rank, &exact)| *rank = T::of(exact));
+                    ranks
+                        .iter_mut()
+                        .zip(table)
+                        .for_each(|(rank, &exact)| *rank = T::of(exact));
                     kept.each::<T>(
                         at,
                         row,

@@ -22,7 +22,9 @@ pub fn add<T: Real>(
     let (tile, rows, count) = (at.tile, slots.layers(), weights.resamples());
     let lanes = cpu.lanes(count, Panel::<T>::bytes(2 * rows + BLOCK_ROWS, CHUNK));
     let (width, share) = (sums.len() / count, count.div_ceil(lanes));
-    let shares = sums.chunks_mut(share * width).zip(weights.counts.chunks(share * weights.samples));
+    let shares = sums
+        .chunks_mut(share * width)
+        .zip(weights.counts.chunks(share * weights.samples));
     workers::each(shares, lanes, |(sums, counts)| {
         let (mut chunk, mut weighted) = (Panel::<T>::new(rows, CHUNK)?, Panel::<T>::new(rows, CHUNK)?);
         let (mut multiplier, mut factors, mut kept) =
@@ -42,7 +44,11 @@ pub fn add<T: Real>(
             }));
             cpu.isa.run(
                 #[inline(always)]
-                || chunk.pack(cpu, rows, end - first, |row| &at.stack.row(row)[at.start..][first..end]),
+                || {
+                    chunk.pack(cpu, rows, end - first, |row| {
+                        &at.stack.row(row)[at.start..][first..end]
+                    })
+                },
             );
             for ([by_row, by_col], sums) in roots.iter().zip(sums.chunks_mut(width)) {
                 cpu.isa.run(
@@ -82,7 +88,9 @@ pub fn add<T: Real>(
 /// Copies some columns, each times its factor.
 #[inline(always)]
 fn pick<T: Real>(from: &Panel<T>, kept: &[(u32, T)], to: &mut Panel<T>) {
-    let strips = to.reshape(from.all().rows, kept.len()).chunks_exact_mut(STRIP * kept.len());
+    let strips = to
+        .reshape(from.all().rows, kept.len())
+        .chunks_exact_mut(STRIP * kept.len());
     for (index, strip) in strips.enumerate() {
         let from = from.strip_of(index * STRIP);
         for (out, &(place, factor)) in strip.as_chunks_mut::<STRIP>().0.iter_mut().zip(kept) {

@@ -22,7 +22,11 @@ use crate::error::During;
 const CUBLAS: Component = Component {
     title: "cuBLAS",
     file_name: |major| {
-        if cfg!(windows) { format!("cublas64_{major}.dll") } else { format!("libcublas.so.{major}") }
+        if cfg!(windows) {
+            format!("cublas64_{major}.dll")
+        } else {
+            format!("libcublas.so.{major}")
+        }
     },
     wheel: "cublas",
     open: open_with_its_lt,
@@ -70,9 +74,15 @@ impl Version {
         let ask = |property| {
             let mut value = 0;
             // SAFETY: it writes one integer.
-            unsafe { get_property(property, &mut value) }.during("give its version").map(|()| value)
+            unsafe { get_property(property, &mut value) }
+                .during("give its version")
+                .map(|()| value)
         };
-        Ok(Self { major: ask(MAJOR_VERSION)?, minor: ask(MINOR_VERSION)?, patch: ask(PATCH_LEVEL)? })
+        Ok(Self {
+            major: ask(MAJOR_VERSION)?,
+            minor: ask(MINOR_VERSION)?,
+            patch: ask(PATCH_LEVEL)?,
+        })
     }
 }
 
@@ -99,7 +109,11 @@ impl Cublas {
         let file = loader::file_of(functions.cublasGetProperty as _)
             .unwrap_or_else(|| (CUBLAS.file_name)(version.major).into());
         check_release(&file, version.major)?;
-        Ok(Self { functions, version, file })
+        Ok(Self {
+            functions,
+            version,
+            file,
+        })
     }
 }
 
@@ -108,8 +122,12 @@ impl Cublas {
 /// cuBLAS cannot be asked, since it reports the version of that cuBLASLt as its own. So the cuBLASLt that lies beside
 /// it stands for its release.
 fn check_release(file: &Path, major: i32) -> Result<()> {
-    let Some(bound) = Lt::loaded(major) else { return Ok(()) };
-    let beside = loader::open(&file.with_file_name(Lt::file_name(major))).ok().and_then(Lt::of);
+    let Some(bound) = Lt::loaded(major) else {
+        return Ok(());
+    };
+    let beside = loader::open(&file.with_file_name(Lt::file_name(major)))
+        .ok()
+        .and_then(Lt::of);
     match beside {
         Some(beside) if beside.version != bound.version => Err(Error::device(format!(
             "this process mixes two releases of cuBLAS, which may fail every GEMM: {} is {}, and {} is {}. Take one \
@@ -145,7 +163,10 @@ impl Lt {
             unsafe { loader::symbol(&library, "cuBLASLt", "cublasLtGetProperty") }.ok()?;
         // SAFETY: `library` keeps it loaded.
         let version = unsafe { Version::from(get_property) }.ok()?;
-        Some(Self { version, file: loader::file_of(get_property as _).unwrap_or_default() })
+        Some(Self {
+            version,
+            file: loader::file_of(get_property as _).unwrap_or_default(),
+        })
     }
 }
 

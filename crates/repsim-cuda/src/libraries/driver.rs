@@ -13,7 +13,11 @@ use repsim_core::{Error, Result};
 use super::loader;
 use crate::error::During;
 
-const FILE: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+const FILE: &str = if cfg!(windows) {
+    "nvcuda.dll"
+} else {
+    "libcuda.so.1"
+};
 
 /// Every driver function that this crate calls, itself or through cudarc.
 const SYMBOLS: &str = "cuInit cuDriverGetVersion cuGetErrorString cuDeviceGetCount cuDeviceGet \
@@ -60,9 +64,9 @@ pub(super) fn load() -> Result<Driver> {
     unsafe { sys::cuDriverGetVersion(&mut version) }.during("read the driver's version")?;
     match version / 1000 {
         major @ 12.. => Ok(Driver { major, gpus }),
-        major => {
-            Err(Error::device(format!("the NVIDIA driver runs CUDA {major}: update it to CUDA 12 or later")))
-        }
+        major => Err(Error::device(format!(
+            "the NVIDIA driver runs CUDA {major}: update it to CUDA 12 or later"
+        ))),
     }
 }
 
@@ -97,5 +101,7 @@ pub(crate) fn capability(ordinal: usize) -> Result<(i32, i32)> {
         // SAFETY: the handle came from the driver.
         unsafe { device::get_attribute(handle, attribute) }
     };
-    ask(MAJOR).and_then(|major| Ok((major, ask(MINOR)?))).during(format_args!("describe cuda:{ordinal}"))
+    ask(MAJOR)
+        .and_then(|major| Ok((major, ask(MINOR)?)))
+        .during(format_args!("describe cuda:{ordinal}"))
 }

@@ -65,9 +65,9 @@ pub(super) unsafe fn symbol<T: Copy>(library: &Library, title: &str, name: &str)
     // SAFETY: the caller vouches for the type.
     match unsafe { library.get::<T>(name) } {
         Ok(symbol) => Ok(*symbol),
-        Err(_) => {
-            Err(Error::device(format!("{title} lacks the symbol {name}: update it to CUDA 12 or later")))
-        }
+        Err(_) => Err(Error::device(format!(
+            "{title} lacks the symbol {name}: update it to CUDA 12 or later"
+        ))),
     }
 }
 

@@ -60,21 +60,36 @@ fn load_all() -> Result<Libraries> {
     let driver = driver::load()?;
     let capabilities = (0..driver.gpus).map(capability).collect::<Result<Vec<_>>>()?;
     let majors = usable_majors(driver.major, &capabilities);
-    Ok(Libraries { nvrtc: Nvrtc::load(majors)?, cublas: Cublas::load(majors)? })
+    Ok(Libraries {
+        nvrtc: Nvrtc::load(majors)?,
+        cublas: Cublas::load(majors)?,
+    })
 }
 
 fn usable_majors(driver_major: i32, capabilities: &[(i32, i32)]) -> Majors {
     if driver_major == 12 {
-        return Majors { best_first: &[12], reason: " The NVIDIA driver runs only CUDA 12." };
+        return Majors {
+            best_first: &[12],
+            reason: " The NVIDIA driver runs only CUDA 12.",
+        };
     }
     if !capabilities.iter().copied().any(needs_cuda_12) {
-        return Majors { best_first: &[13, 12], reason: "" };
+        return Majors {
+            best_first: &[13, 12],
+            reason: "",
+        };
     }
     if capabilities.iter().all(|&capability| capability < OLDEST_IN_13) {
-        return Majors { best_first: &[12], reason: " CUDA 13 does not run on this GPU." };
+        return Majors {
+            best_first: &[12],
+            reason: " CUDA 13 does not run on this GPU.",
+        };
     }
     // CUDA 13 would still run on the newer GPUs.
-    Majors { best_first: &[12, 13], reason: "" }
+    Majors {
+        best_first: &[12, 13],
+        reason: "",
+    }
 }
 
 fn needs_cuda_12(capability: (i32, i32)) -> bool {

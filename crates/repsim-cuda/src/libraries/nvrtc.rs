@@ -14,7 +14,11 @@ use crate::error::During;
 const NVRTC: Component = Component {
     title: "NVRTC",
     file_name: |major| {
-        if cfg!(windows) { format!("nvrtc64_{major}0_0.dll") } else { format!("libnvrtc.so.{major}") }
+        if cfg!(windows) {
+            format!("nvrtc64_{major}0_0.dll")
+        } else {
+            format!("libnvrtc.so.{major}")
+        }
     },
     wheel: "cuda_nvrtc",
     open: |_, file| loader::open(file),
@@ -60,6 +64,12 @@ impl Nvrtc {
         // NVRTC opens its builtins by name when it first compiles, and not every release looks beside itself. All
         // find them if they are loaded, or on the loader's path.
         let builtins = file.with_file_name(format!("libnvrtc-builtins.so.{major}.{minor}"));
-        Ok(Self { functions, major, minor, file, _builtins: loader::open(&builtins).ok() })
+        Ok(Self {
+            functions,
+            major,
+            minor,
+            file,
+            _builtins: loader::open(&builtins).ok(),
+        })
     }
 }

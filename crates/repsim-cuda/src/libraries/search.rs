@@ -70,11 +70,18 @@ impl Component {
         let on_the_path = first_folder
             .into_iter()
             .chain(library_path())
-            .flat_map(move |folder| majors.iter().filter_map(move |&major| self.in_folder(&folder, major)));
-        let of_the_system =
-            majors.iter().map(|&major| Candidate { major, file: (self.file_name)(major).into() });
+            .flat_map(move |folder| {
+                majors
+                    .iter()
+                    .filter_map(move |&major| self.in_folder(&folder, major))
+            });
+        let of_the_system = majors.iter().map(|&major| Candidate {
+            major,
+            file: (self.file_name)(major).into(),
+        });
         let off_the_path = majors.iter().flat_map(move |&major| {
-            self.installed_folders().filter_map(move |folder| self.in_folder(&folder, major))
+            self.installed_folders()
+                .filter_map(move |folder| self.in_folder(&folder, major))
         });
         on_the_path.chain(of_the_system).chain(off_the_path)
     }
@@ -96,12 +103,16 @@ impl Component {
 
 fn library_path() -> Vec<PathBuf> {
     let list = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    env::split_paths(&list).filter_map(|folder| path::absolute(folder).ok()).collect()
+    env::split_paths(&list)
+        .filter_map(|folder| path::absolute(folder).ok())
+        .collect()
 }
 
 /// The folders named by those of the variables that are set.
 fn variables<const N: usize>(names: [&'static str; N]) -> impl Iterator<Item = PathBuf> {
-    names.into_iter().filter_map(|name| path::absolute(env::var_os(name)?).ok())
+    names
+        .into_iter()
+        .filter_map(|name| path::absolute(env::var_os(name)?).ok())
 }
 
 /// Where the active Python environment keeps packages. Python is started only if its variables do not lead
@@ -122,8 +133,15 @@ fn site_packages_under(prefix: &Path) -> Vec<PathBuf> {
 
 fn sys_path() -> Vec<PathBuf> {
     let script = "import sys; print(*sys.path, sep='\\n')";
-    let output = Command::new("python3").args(["-c", script]).stdin(Stdio::null()).output();
+    let output = Command::new("python3")
+        .args(["-c", script])
+        .stdin(Stdio::null())
+        .output();
     let listing = output.map(|output| output.stdout).unwrap_or_default();
     // Python lists the working directory too, as a relative path, and that is no place to load code from.
-    String::from_utf8_lossy(&listing).lines().map(PathBuf::from).filter(|path| path.is_absolute()).collect()
+    String::from_utf8_lossy(&listing)
+        .lines()
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute())
+        .collect()
 }

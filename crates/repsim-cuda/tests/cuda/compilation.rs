@@ -11,7 +11,12 @@ fn source() -> String {
     let Some(folder) = std::env::var_os("REPSIM_EMULATOR_KERNELS") else {
         return join(repsim_kernels::FILES);
     };
-    let read = |name| join(&[(name, &std::fs::read_to_string(Path::new(&folder).join(name)).unwrap())]);
+    let read = |name| {
+        join(&[(
+            name,
+            &std::fs::read_to_string(Path::new(&folder).join(name)).unwrap(),
+        )])
+    };
     repsim_kernels::FILES.iter().map(|(name, _)| read(name)).collect()
 }
 
@@ -27,7 +32,10 @@ fn registers(log: &str) -> BTreeMap<&str, u32> {
     let reports = log.split("Compiling entry function '").skip(1);
     let counted = reports.map(|report| {
         let used = report.split_once("Used ").unwrap().1;
-        (report.split('\'').next().unwrap(), used.split(' ').next().unwrap().parse().unwrap())
+        (
+            report.split('\'').next().unwrap(),
+            used.split(' ').next().unwrap().parse().unwrap(),
+        )
     });
     counted.collect()
 }
@@ -42,7 +50,11 @@ fn every_variant_compiles_without_spills_and_with_lean_epilogues() {
             let mut epilogues = registers(&compiled.log);
             epilogues.retain(|kernel, _| kernel.starts_with("epilogue_"));
             println!("sm_{architecture}: {epilogues:?}");
-            assert!(epilogues.len() == 9 && epilogues.values().all(|&count| count <= 64), "{}", compiled.log);
+            assert!(
+                epilogues.len() == 9 && epilogues.values().all(|&count| count <= 64),
+                "{}",
+                compiled.log
+            );
         }
     }
 }

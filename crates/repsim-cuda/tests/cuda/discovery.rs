@@ -17,7 +17,11 @@ use crate::fixtures::{child, passed, upload};
 fn devices_are_listed_or_the_lack_is_named() {
     match repsim_cuda::devices() {
         Ok(devices) => {
-            assert!(devices.first().is_some_and(|device| device.ordinal == 0 && device.memory > 0))
+            assert!(
+                devices
+                    .first()
+                    .is_some_and(|device| device.ordinal == 0 && device.memory > 0)
+            )
         }
         Err(error) => assert_eq!(error.kind(), ErrorKind::Device),
     }
@@ -29,9 +33,17 @@ fn open_and_report() {
     match Cuda::open(0, Precision::F32, 1 << 20) {
         Ok(cuda) => {
             let stack = upload(&cuda, &ndarray::array![[3.0, 4.0]], 0);
-            assert_eq!(cuda.accumulate(&stack, 0..2, Slots::Triangle(1), false).unwrap().products, [25.0]);
+            assert_eq!(
+                cuda.accumulate(&stack, 0..2, Slots::Triangle(1), false)
+                    .unwrap()
+                    .products,
+                [25.0]
+            );
             let gpu = cuda.info();
-            println!("opened {} with cuBLAS {} and NVRTC {}", gpu.name, gpu.cublas, gpu.nvrtc)
+            println!(
+                "opened {} with cuBLAS {} and NVRTC {}",
+                gpu.name, gpu.cublas, gpu.nvrtc
+            )
         }
         Err(error) => {
             assert_eq!(error.kind(), ErrorKind::Device);
@@ -68,7 +80,10 @@ impl Machine {
         fs::create_dir_all(self.path(folder)).unwrap();
         for file in built("lib64").read_dir().unwrap() {
             let file = file.unwrap();
-            if libraries.iter().any(|name| file.file_name().to_string_lossy().starts_with(name)) {
+            if libraries
+                .iter()
+                .any(|name| file.file_name().to_string_lossy().starts_with(name))
+            {
                 symlink(file.path(), self.path(folder).join(file.file_name())).unwrap();
             }
         }
@@ -76,7 +91,10 @@ impl Machine {
 
     fn report(&self, variables: &[(&str, &dyn AsRef<OsStr>)]) -> String {
         let mut command = child("discovery::open_and_report");
-        command.env_clear().env("PATH", self.path("bin")).env("LD_LIBRARY_PATH", self.path("loader"));
+        command
+            .env_clear()
+            .env("PATH", self.path("bin"))
+            .env("LD_LIBRARY_PATH", self.path("loader"));
         command.env("REPSIM_CACHE_DIR", self.path("cache"));
         passed(command.envs(variables.iter().map(|(name, value)| (name, value.as_ref()))))
     }
@@ -115,7 +133,10 @@ fn what_is_missing_is_named() {
     whole.says("no GPU", &[("REPSIM_EMULATOR_DEVICES", &"0")]);
     whole.says("update it to CUDA 12", &[("REPSIM_EMULATOR_DRIVER", &"11080")]);
     if !is_installed("libnvrtc.so") {
-        whole.says("driver runs only CUDA 12", &[("REPSIM_EMULATOR_DRIVER", &"12080")]);
+        whole.says(
+            "driver runs only CUDA 12",
+            &[("REPSIM_EMULATOR_DRIVER", &"12080")],
+        );
     }
 
     let hollow = Machine::with(&["libcuda", "libnvrtc"]);
@@ -126,10 +147,15 @@ fn what_is_missing_is_named() {
 #[test]
 #[ignore = "needs the CUDA emulator: run scripts/test"]
 fn libraries_are_found_off_the_loaders_path() {
-    let (nvrtc, blas) =
-        (["libnvrtc.so.13", "libnvrtc-builtins.so"], ["libcublas.so.13", "libcublasLt.so.13"]);
+    let (nvrtc, blas) = (
+        ["libnvrtc.so.13", "libnvrtc-builtins.so"],
+        ["libcublas.so.13", "libcublasLt.so.13"],
+    );
     let machine = Machine::with(&["libcuda"]);
-    for folder in ["toolkit/lib64", "venv/lib/python3.12/site-packages/nvidia/cu13/lib"] {
+    for folder in [
+        "toolkit/lib64",
+        "venv/lib/python3.12/site-packages/nvidia/cu13/lib",
+    ] {
         machine.install(folder, &[&nvrtc[..], &blas].concat());
     }
     machine.says(OPENED, &[("CUDA_HOME", &machine.path("toolkit"))]);
@@ -137,7 +163,10 @@ fn libraries_are_found_off_the_loaders_path() {
     fs::remove_dir_all(machine.path("cache")).unwrap();
     machine.says(OPENED, &[("VIRTUAL_ENV", &machine.path("venv"))]);
     if !is_installed("libnvrtc.so") {
-        let older = [("VIRTUAL_ENV", &machine.path("venv") as _), ("REPSIM_EMULATOR_DRIVER", &"12080" as _)];
+        let older = [
+            ("VIRTUAL_ENV", &machine.path("venv") as _),
+            ("REPSIM_EMULATOR_DRIVER", &"12080" as _),
+        ];
         machine.says("nvidia-cuda-nvrtc-cu12", &older);
     }
 
@@ -219,7 +248,11 @@ fn two_releases_of_cublas_are_never_mixed() {
     machine.says("with cuBLAS 13.0.0", &[("LD_LIBRARY_PATH", &folders)]);
 
     let refusal = machine.report(&[("LD_PRELOAD", &machine.path("stray/libcublasLt.so.13"))]);
-    for words in ["mixes two releases", "libcublas.so.13 is 13.0.0", "stray/libcublasLt.so.13 is 13.1.0"] {
+    for words in [
+        "mixes two releases",
+        "libcublas.so.13 is 13.0.0",
+        "stray/libcublasLt.so.13 is 13.1.0",
+    ] {
         assert!(refusal.contains(words), "{refusal}");
     }
 }
@@ -236,11 +269,25 @@ fn an_nvrtc_that_is_already_loaded_gets_its_builtins() {
 fn each_library_is_loaded_once() {
     let machine = Machine::with(&["lib"]);
     machine.install("logs", &[]);
-    machine.says(OPENED, &[("LD_DEBUG", &"libs"), ("LD_DEBUG_OUTPUT", &machine.path("logs/loader"))]);
+    machine.says(
+        OPENED,
+        &[
+            ("LD_DEBUG", &"libs"),
+            ("LD_DEBUG_OUTPUT", &machine.path("logs/loader")),
+        ],
+    );
     let logs = machine.path("logs").read_dir().unwrap();
     let log = String::from_iter(logs.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()));
-    for library in ["libcuda.so", "libnvrtc.so", "libnvrtc-builtins.so", "libcublas.so", "libcublasLt.so"] {
-        let loads = log.lines().filter(|line| line.contains("calling init") && line.contains(library));
+    for library in [
+        "libcuda.so",
+        "libnvrtc.so",
+        "libnvrtc-builtins.so",
+        "libcublas.so",
+        "libcublasLt.so",
+    ] {
+        let loads = log
+            .lines()
+            .filter(|line| line.contains("calling init") && line.contains(library));
         assert_eq!(loads.count(), 1, "{library}");
     }
 }
@@ -249,19 +296,29 @@ fn each_library_is_loaded_once() {
 #[ignore = "needs the CUDA emulator: run scripts/test"]
 fn the_kernel_cache_is_used_and_may_be_damaged_or_unwritable() {
     let only_file = |folder: &Path| {
-        let files: Vec<_> = folder.read_dir().unwrap().map(|file| file.unwrap().path()).collect();
+        let files: Vec<_> = folder
+            .read_dir()
+            .unwrap()
+            .map(|file| file.unwrap().path())
+            .collect();
         assert_eq!(files.len(), 1);
         files[0].clone()
     };
     let machine = Machine::with(&["lib"]);
     machine.says(OPENED, &[]);
     let file = only_file(&machine.path("cache"));
-    let (whole, written) = (fs::read(&file).unwrap(), file.metadata().unwrap().modified().unwrap());
+    let (whole, written) = (
+        fs::read(&file).unwrap(),
+        file.metadata().unwrap().modified().unwrap(),
+    );
     machine.says(OPENED, &[]);
     assert_eq!(file.metadata().unwrap().modified().unwrap(), written);
 
     fs::write(&file, &whole[..whole.len() / 2]).unwrap();
     machine.says(OPENED, &[]);
-    assert_eq!(fs::read(only_file(&machine.path("cache"))).unwrap().len(), whole.len());
+    assert_eq!(
+        fs::read(only_file(&machine.path("cache"))).unwrap().len(),
+        whole.len()
+    );
     machine.says(OPENED, &[("REPSIM_CACHE_DIR", &file.join("under-a-file"))]);
 }

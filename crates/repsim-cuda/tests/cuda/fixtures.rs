@@ -35,9 +35,18 @@ pub struct Prepared(pub Layer<'static>, pub Recipe);
 impl Prepared {
     /// Shifted by its medians, with another scale for every other column.
     pub fn new(layer: Layer<'static>, norm: RowNorm) -> Self {
-        let survey = cpu(Precision::F64).survey(&[&layer], norm).unwrap().remove(0).unwrap();
+        let survey = cpu(Precision::F64)
+            .survey(&[&layer], norm)
+            .unwrap()
+            .remove(0)
+            .unwrap();
         let mut recipe = Recipe::new(norm, survey.shift, survey.scale);
-        recipe.scale.iter_mut().skip(1).step_by(2).for_each(|scale| *scale *= 0.75);
+        recipe
+            .scale
+            .iter_mut()
+            .skip(1)
+            .step_by(2)
+            .for_each(|scale| *scale *= 0.75);
         Self(layer, recipe)
     }
 
@@ -48,7 +57,10 @@ impl Prepared {
     }
 
     pub fn operand(&self) -> Operand<'_> {
-        Operand { layer: &self.0, recipe: &self.1 }
+        Operand {
+            layer: &self.0,
+            recipe: &self.1,
+        }
     }
 
     pub fn job<'a>(&'a self, epilogue: Epilogue<'a>) -> Job<'a> {
@@ -66,7 +78,9 @@ pub fn roomy(precision: Precision) -> Cuda {
 
 /// Cuts everything into several blocks, batches and copies.
 pub fn cramped(precision: Precision) -> Cuda {
-    Cuda::open(0, precision, 4 << 10).unwrap().with_device_memory(512 << 10)
+    Cuda::open(0, precision, 4 << 10)
+        .unwrap()
+        .with_device_memory(512 << 10)
 }
 
 /// Runs `check` at each precision, with ample and with tiny budgets, and then requires that it launched
@@ -78,7 +92,9 @@ pub fn on_each(kernels: &str, check: impl Fn(&Cuda, &Cpu)) {
             check(&cuda, &cpu(precision));
             for kernel in kernels.split_whitespace() {
                 assert!(
-                    cuda.launches().iter().any(|&(name, count)| name == kernel && count > 0),
+                    cuda.launches()
+                        .iter()
+                        .any(|&(name, count)| name == kernel && count > 0),
                     "{kernel} never ran"
                 );
             }
@@ -88,12 +104,20 @@ pub fn on_each(kernels: &str, check: impl Fn(&Cuda, &Cpu)) {
 
 /// What two orders of summation may differ by, as a share of the largest result.
 pub fn wide_tolerance(backend: &impl Backend) -> f64 {
-    if backend.precision() == Precision::F64 { 1e-12 } else { 1e-5 }
+    if backend.precision() == Precision::F64 {
+        1e-12
+    } else {
+        1e-5
+    }
 }
 
 /// As [`wide_tolerance`], for results that are then rounded to the narrow type: one step of f16.
 pub fn narrow_tolerance(backend: &impl Backend) -> f64 {
-    if backend.precision() == Precision::F16 { 1.0 / 1024.0 } else { wide_tolerance(backend) }
+    if backend.precision() == Precision::F16 {
+        1.0 / 1024.0
+    } else {
+        wide_tolerance(backend)
+    }
 }
 
 #[track_caller]
@@ -102,7 +126,10 @@ pub fn assert_close(got: &[f64], expected: &[f64], share: f64) {
     let bound = share * expected.iter().fold(0.0, |peak, value| value.abs().max(peak));
     assert!(bound.is_finite());
     for (at, (got, expected)) in got.iter().zip(expected).enumerate() {
-        assert!((got - expected).abs() <= bound, "at {at}: {got} for {expected}, beyond {bound:e}");
+        assert!(
+            (got - expected).abs() <= bound,
+            "at {at}: {got} for {expected}, beyond {bound:e}"
+        );
     }
 }
 
@@ -114,17 +141,32 @@ pub fn download<B: Backend>(backend: &B, stack: &Stack, row: usize, columns: Ran
     };
     backend.download(stack, row, columns, &mut sink).unwrap();
     assert_eq!(bytes.len(), values.len() * backend.precision().wide_bytes());
-    if backend.precision() == Precision::F64 { Dtype::F64 } else { Dtype::F32 }.decode(&bytes, &mut values);
+    if backend.precision() == Precision::F64 {
+        Dtype::F64
+    } else {
+        Dtype::F32
+    }
+    .decode(&bytes, &mut values);
     values
 }
 
 /// A stack that holds `values`, and `spare` unset columns after them.
 pub fn upload<B: Backend>(backend: &B, values: &Array2<f64>, spare: usize) -> Stack {
-    let mut stack =
-        backend.stack(values.nrows(), values.ncols() + spare, Purpose::Ranks { edge: 8 }).unwrap();
-    let stored = layer(values, if backend.precision() == Precision::F64 { Dtype::F64 } else { Dtype::F32 });
+    let mut stack = backend
+        .stack(values.nrows(), values.ncols() + spare, Purpose::Ranks { edge: 8 })
+        .unwrap();
+    let stored = layer(
+        values,
+        if backend.precision() == Precision::F64 {
+            Dtype::F64
+        } else {
+            Dtype::F32
+        },
+    );
     backend
-        .upload(&mut stack, 0..values.nrows(), 0..values.ncols(), &|row, out| stored.read(row..row + 1, out))
+        .upload(&mut stack, 0..values.nrows(), 0..values.ncols(), &|row, out| {
+            stored.read(row..row + 1, out)
+        })
         .unwrap();
     stack
 }
@@ -133,7 +175,9 @@ pub fn upload<B: Backend>(backend: &B, values: &Array2<f64>, spare: usize) -> St
 pub fn filled<B: Backend>(backend: &B, jobs: &[Job], tile: &Tile, purpose: Purpose) -> Vec<Vec<f64>> {
     let mut stack = backend.stack(jobs.len(), 3 + tile.len(), purpose).unwrap();
     backend.fill(jobs, tile, &mut stack, 3).unwrap();
-    (0..jobs.len()).map(|row| download(backend, &stack, row, 3..3 + tile.len())).collect()
+    (0..jobs.len())
+        .map(|row| download(backend, &stack, row, 3..3 + tile.len()))
+        .collect()
 }
 
 /// Runs one ignored test of this binary in a process of its own.

@@ -13,8 +13,13 @@ use repsim_cuda::cudarc::driver::{CudaContext, DevicePtr};
 use crate::fixtures::*;
 use crate::operations::COPY;
 
-const SQUARED: Epilogue =
-    Epilogue::Distance { close: 0.01, curve: Curve::Squared { offset: 0.0, gain: 1.0 } };
+const SQUARED: Epilogue = Epilogue::Distance {
+    close: 0.01,
+    curve: Curve::Squared {
+        offset: 0.0,
+        gain: 1.0,
+    },
+};
 
 /// Counts the rows that are read.
 struct Watched {
@@ -47,20 +52,37 @@ fn twins_are_at_zero_and_equally_far_from_others() {
     let mut values = noise(0, 50, 77);
     let twin = values.row(3).to_owned();
     values.row_mut(48).assign(&twin);
-    values.row_mut(20).assign(&(&twin + &noise(1, 1, 77).row(0).mapv(|value| 3e-3 * value)));
+    values
+        .row_mut(20)
+        .assign(&(&twin + &noise(1, 1, 77).row(0).mapv(|value| 3e-3 * value)));
     let prepared = Prepared::new(layer(&values, Dtype::F32), RowNorm::CentredUnit);
     on_each("epilogue_squared", |cuda, cpu| {
-        let repeated =
-            cuda.survey(&[&prepared.0], RowNorm::CentredUnit).unwrap().remove(0).unwrap().repeated_rows();
+        let repeated = cuda
+            .survey(&[&prepared.0], RowNorm::CentredUnit)
+            .unwrap()
+            .remove(0)
+            .unwrap()
+            .repeated_rows();
         assert_eq!(Vec::from_iter((0..50).filter(|&row| repeated[row])), [3, 48]);
-        let near =
-            filled(cpu, &[prepared.job(SQUARED)], &Tile::full(3..4, 20..21), Purpose::Output).remove(0);
+        let near = filled(
+            cpu,
+            &[prepared.job(SQUARED)],
+            &Tile::full(3..4, 20..21),
+            Purpose::Output,
+        )
+        .remove(0);
         for may_split in [false, true] {
-            let job = Job { repeated: [&repeated; 2], may_split, ..prepared.job(SQUARED) };
+            let job = Job {
+                repeated: [&repeated; 2],
+                may_split,
+                ..prepared.job(SQUARED)
+            };
             let mut distances = Array2::zeros((50, 50));
             for tile in Tile::triangle(50, 16) {
                 let got = filled(cuda, &[job], &tile, Purpose::Ranks { edge: 16 }).remove(0);
-                tile.pairs().zip(got).for_each(|((i, j), s)| (distances[[i, j]], distances[[j, i]]) = (s, s));
+                tile.pairs()
+                    .zip(got)
+                    .for_each(|((i, j), s)| (distances[[i, j]], distances[[j, i]]) = (s, s));
             }
             assert_eq!(distances.row(3), distances.row(48));
             assert_close(&[distances[[3, 20]]], &near, 10.0 * wide_tolerance(cuda));
@@ -74,7 +96,12 @@ fn sums_have_the_same_bits_wherever_they_start() {
     let values = noise(0, 5, 5003);
     on_each("pack", |cuda, _| {
         let within = cuda
-            .accumulate(&upload(cuda, &values, 11), 3..5003, Slots::Triangle(values.nrows()), true)
+            .accumulate(
+                &upload(cuda, &values, 11),
+                3..5003,
+                Slots::Triangle(values.nrows()),
+                true,
+            )
             .unwrap();
         let alone = cuda.accumulate(
             &upload(cuda, &values.slice(s![.., 3..]).to_owned(), 0),
@@ -91,7 +118,10 @@ fn sums_have_the_same_bits_wherever_they_start() {
 fn a_layer_is_read_once_and_gives_way_to_stacks() {
     let cuda = roomy(Precision::F32).with_device_memory(1 << 20);
     let reads = Arc::new(AtomicUsize::new(0));
-    let prepared = Prepared::plain(Layer::new(Watched { values: noise(0, 100, 300), reads: reads.clone() }));
+    let prepared = Prepared::plain(Layer::new(Watched {
+        values: noise(0, 100, 300),
+        reads: reads.clone(),
+    }));
     let score = || {
         cuda.survey(&[&prepared.0], RowNorm::Unit).unwrap();
         let fill = |tile| filled(&cuda, &[prepared.job(SQUARED)], &tile, Purpose::Output);
@@ -130,8 +160,11 @@ fn an_upload_in_many_pieces_arrives_whole() {
 fn a_layer_of_three_megabytes_is_scored() {
     let (cuda, cpu) = (roomy(Precision::F32), cpu(Precision::F32));
     let prepared = Prepared::new(layer(&noise(0, 200, 2000), Dtype::F64), RowNorm::None);
-    let norms = [cuda.survey(&[&prepared.0], RowNorm::None), cpu.survey(&[&prepared.0], RowNorm::None)]
-        .map(|surveys| surveys.unwrap().remove(0).unwrap().norms);
+    let norms = [
+        cuda.survey(&[&prepared.0], RowNorm::None),
+        cpu.survey(&[&prepared.0], RowNorm::None),
+    ]
+    .map(|surveys| surveys.unwrap().remove(0).unwrap().norms);
     assert_close(&norms[0], &norms[1], 1e-12);
     let (jobs, tile) = ([prepared.job(SQUARED)], Tile::full(0..200, 190..200));
     assert_close(
@@ -171,7 +204,9 @@ fn all_devices_work_at_once() {
 #[ignore = "needs the CUDA emulator: run scripts/test"]
 fn three_emulated_devices_work_at_once() {
     let mut command = child("guarantees::all_devices_work_at_once");
-    command.env("REPSIM_EMULATOR_DEVICES", "4").env("CUDA_VISIBLE_DEVICES", "3,0,1,7,2");
+    command
+        .env("REPSIM_EMULATOR_DEVICES", "4")
+        .env("CUDA_VISIBLE_DEVICES", "3,0,1,7,2");
     assert!(passed(&mut command).contains("3 at once"));
 }
 
@@ -184,14 +219,19 @@ fn device_matrices_go_in_and_out_without_the_host() {
         let stream = CudaContext::new(0).unwrap().default_stream();
         let cuda = Cuda::on_stream(stream.clone(), precision, 1 << 20).unwrap();
         let input = stream.clone_htod(values.as_slice().unwrap()).unwrap();
-        let output = stream.clone_htod(&vec![0u8; 21 * stride * precision.wide_bytes()]).unwrap();
+        let output = stream
+            .clone_htod(&vec![0u8; 21 * stride * precision.wide_bytes()])
+            .unwrap();
         let unreadable = Layer::new(values.clone()).guarded(|| Err(Error::input("it lies on the device")));
         // SAFETY: `input` holds the values in this context, and outlives the wait below.
         let resident = Prepared::plain(unsafe { unreadable.on_device(input.device_ptr(&stream).0) });
         assert!(cuda.survey(&[&resident.0], RowNorm::None).unwrap()[0].is_ok());
         let mut stack = cuda.stack(2, tile.len(), Purpose::Output).unwrap();
         cuda.fill(
-            &[resident.job(Epilogue::Product { gain: 1.0 }), resident.job(SQUARED)],
+            &[
+                resident.job(Epilogue::Product { gain: 1.0 }),
+                resident.job(SQUARED),
+            ],
             &tile,
             &mut stack,
             0,
@@ -203,11 +243,17 @@ fn device_matrices_go_in_and_out_without_the_host() {
         assert!(cuda.launches().contains(&(COPY, 1)));
 
         let (mut got, mut expected) = (vec![0.0; 21 * stride], vec![0.0; 21 * stride]);
-        let wide = if precision == Precision::F64 { Dtype::F64 } else { Dtype::F32 };
+        let wide = if precision == Precision::F64 {
+            Dtype::F64
+        } else {
+            Dtype::F32
+        };
         wide.decode(&stream.clone_dtoh(&output).unwrap(), &mut got);
         let on_host = Prepared::plain(layer(&values, Dtype::F64));
         let entries = filled(&cpu(precision), &[on_host.job(SQUARED)], &tile, Purpose::Output).remove(0);
-        tile.pairs().zip(entries).for_each(|((i, j), s)| expected[i * stride + j] = s);
+        tile.pairs()
+            .zip(entries)
+            .for_each(|((i, j), s)| expected[i * stride + j] = s);
         assert_close(&got, &expected, wide_tolerance(&cuda));
     }
 }
@@ -226,8 +272,17 @@ fn bad_calls_are_errors() {
     let jobs = [prepared.job(SQUARED)];
     assert!(cuda.fill(&jobs, &Tile::full(0..4, 0..4), &mut stack, 1).is_err());
     assert!(cuda.fill(&jobs, &Tile::full(3..5, 0..4), &mut stack, 0).is_err());
-    assert!(roomy(Precision::F64).fill(&jobs, &Tile::full(0..4, 0..4), &mut stack, 0).is_err());
-    let unread = cuda.upload(&mut stack, 0..1, 0..16, &|_, _| Err(Error::input("truncated"))).unwrap_err();
-    assert_eq!((unread.kind(), unread.to_string().as_str()), (ErrorKind::Input, "truncated"));
+    assert!(
+        roomy(Precision::F64)
+            .fill(&jobs, &Tile::full(0..4, 0..4), &mut stack, 0)
+            .is_err()
+    );
+    let unread = cuda
+        .upload(&mut stack, 0..1, 0..16, &|_, _| Err(Error::input("truncated")))
+        .unwrap_err();
+    assert_eq!(
+        (unread.kind(), unread.to_string().as_str()),
+        (ErrorKind::Input, "truncated")
+    );
     cuda.fill(&jobs, &Tile::full(0..4, 0..4), &mut stack, 0).unwrap();
 }

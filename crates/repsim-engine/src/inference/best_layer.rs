@@ -69,7 +69,10 @@ impl<'a> Layer<'a> {
 
     /// The spread of its difference from another layer.
     fn spread(self, other: Self) -> Spread {
-        self.model.sampling.spread(&self.model.deviations[self.place], &other.model.deviations[other.place])
+        self.model.sampling.spread(
+            &self.model.deviations[self.place],
+            &other.model.deviations[other.place],
+        )
     }
 }
 
@@ -85,7 +88,12 @@ pub struct BestLayerTests<'a> {
 impl<'a> BestLayerTests<'a> {
     pub fn new(sampling: &'a Sampling, rounding: f64) -> Self {
         let student = Student::new(sampling.degrees_of_freedom());
-        Self { sampling, student, rounding, zero: Estimates::zero(sampling) }
+        Self {
+            sampling,
+            student,
+            rounding,
+            zero: Estimates::zero(sampling),
+        }
     }
 
     /// The two-sided p-value of the difference between two models' best layers. `closer` has the closer one. The test in
@@ -104,7 +112,10 @@ impl<'a> BestLayerTests<'a> {
     /// Half the width of the best layer's interval. Such intervals hold all of the model's layers at once with the chance `level`.
     pub fn half_width(&self, model: &Estimates, level: f64) -> f64 {
         let layers = Layer::all(model);
-        let zero = Layer { model: &self.zero, place: 0 };
+        let zero = Layer {
+            model: &self.zero,
+            place: 0,
+        };
         let least_tail = bonferroni_tail(level, layers.len());
         let unadjusted_tail = (1.0 - level) / 2.0;
         let draws_outside = ((1.0 - level) * DIRECTIONS as f64) as usize;
@@ -130,13 +141,17 @@ impl<'a> BestLayerTests<'a> {
         // Under the null hypothesis, no layer beats the rival's truly best one. Which that is, is not known.
         let cosine = critical_cosine(unadjusted, self.sampling.dimensions());
         let ruled_out_at = self.student.critical(BERGER_BOOS_BETA / rivals.len() as f64);
-        let contenders =
-            Vec::from_iter(rivals.iter().filter(|&&rival| self.t(rivals[0], rival) < ruled_out_at));
+        let contenders = Vec::from_iter(
+            rivals
+                .iter()
+                .filter(|&&rival| self.t(rivals[0], rival) < ruled_out_at),
+        );
         if layers.len() * contenders.len() > most_differences {
             return bonferroni.min(1.0);
         }
-        let chances =
-            contenders.into_iter().map(|&rival| chance_of_reaching(&layers, rival, cosine, bonferroni));
+        let chances = contenders
+            .into_iter()
+            .map(|&rival| chance_of_reaching(&layers, rival, cosine, bonferroni));
         let reached = chances.fold(0.0, f64::max);
         (reached + BERGER_BOOS_BETA).clamp(unadjusted, bonferroni.min(1.0))
     }
@@ -144,7 +159,11 @@ impl<'a> BestLayerTests<'a> {
     /// The t statistic of one layer less another.
     fn t(&self, layer: Layer, other: Layer) -> f64 {
         let difference = layer.mean() - other.mean();
-        if difference.abs() <= self.rounding { 0.0 } else { difference / layer.spread(other).standard_error }
+        if difference.abs() <= self.rounding {
+            0.0
+        } else {
+            difference / layer.spread(other).standard_error
+        }
     }
 
     /// The largest over `layers` of the least over `rivals` of their t statistics.
@@ -186,7 +205,11 @@ fn chance_of_reaching(layers: &[Layer], rival: Layer, cosine: f64, bonferroni: f
     let (along, opposite) = reaching.split_at_mut(DIRECTIONS);
     for layer in layers {
         let threshold = (cosine * layer.spread(rival).length) as f32;
-        let leads = layer.draws().iter().zip(rival.draws()).map(|(draw, rival_draw)| draw - rival_draw);
+        let leads = layer
+            .draws()
+            .iter()
+            .zip(rival.draws())
+            .map(|(draw, rival_draw)| draw - rival_draw);
         for ((lead, along), opposite) in leads.zip(&mut *along).zip(&mut *opposite) {
             *along += u32::from(lead > threshold);
             *opposite += u32::from(-lead > threshold);
@@ -201,7 +224,10 @@ fn chance_of_reaching(layers: &[Layer], rival: Layer, cosine: f64, bonferroni: f
     // The number of layers that reach the cosine has a known mean, which makes it a control variate. Its weight is the one
     // that leaves the least variance.
     let sum = reaching.iter().map(|&layers| u64::from(layers)).sum::<u64>() as f64;
-    let sum_of_squares = reaching.iter().map(|&layers| u64::from(layers).pow(2)).sum::<u64>() as f64;
+    let sum_of_squares = reaching
+        .iter()
+        .map(|&layers| u64::from(layers).pow(2))
+        .sum::<u64>() as f64;
     let weight = sum * sum / (draws as f64 * sum_of_squares);
     draws as f64 / all_draws * (bonferroni * all_draws / sum).powf(weight)
 }
@@ -223,7 +249,11 @@ mod tests {
         let tests = BestLayerTests::new(&sampling, 0.0);
         let rival = copies(1, [0.0; 6]);
         let p = |layers, comparisons| {
-            tests.p_differs(&copies(layers, [0.3, 0.1, 0.4, 0.0, 0.2, 0.1]), &rival, comparisons)
+            tests.p_differs(
+                &copies(layers, [0.3, 0.1, 0.4, 0.0, 0.2, 0.1]),
+                &rival,
+                comparisons,
+            )
         };
         let of_t_test = p(1, 1);
         assert!((p(10, 1) / of_t_test - 1.0).abs() < 0.01);

@@ -25,7 +25,11 @@ pub struct Ceiling {
 impl Ceiling {
     /// Those that a plan has left to find.
     pub fn all(plan: &Plan) -> impl Iterator<Item = Self> {
-        let targets = if plan.shape.subjects { plan.shape.sides()[1].len() } else { 0 };
+        let targets = if plan.shape.subjects {
+            plan.shape.sides()[1].len()
+        } else {
+            0
+        };
         let all = (0..plan.request.measures.len())
             .flat_map(move |measure| (0..targets).map(move |target| Self { measure, target }));
         all.filter(|own| {
@@ -35,7 +39,10 @@ impl Ceiling {
     }
 
     fn parts(self, plan: &Plan) -> (Measure, &Range<usize>) {
-        (plan.request.measures[self.measure], &plan.shape.sides()[1][self.target])
+        (
+            plan.request.measures[self.measure],
+            &plan.shape.sides()[1][self.target],
+        )
     }
 
     /// A plain run of the subjects against each other.
@@ -48,7 +55,12 @@ impl Ceiling {
             per_target: false,
             ..plan.request.clone()
         };
-        Plan { request, shape: plan.shape.of_model(subjects), known: None, ..*plan }
+        Plan {
+            request,
+            shape: plan.shape.of_model(subjects),
+            known: None,
+            ..*plan
+        }
     }
 
     /// Here `flops` is all of its work.
@@ -68,20 +80,31 @@ impl Ceiling {
         let group = measures::groups(own).remove(0);
         let needs = group.needs(own);
         let flops = needs.flops + group.units(own, None).iter().sum::<f64>();
-        Needs { held: 0, unit: needs.unit + needs.held + Surveys::bytes(&own.shape, 2), flops, ..needs }
+        Needs {
+            held: 0,
+            unit: needs.unit + needs.held + Surveys::bytes(&own.shape, 2),
+            flops,
+            ..needs
+        }
     }
 
     /// Its lower and upper ends, with NaN for one that does not apply.
     pub fn unit(self, context: &Context) -> Result<Partial> {
-        let (plan, subjects, unwatched) =
-            (&self.among_subjects(context.plan), self.parts(context.plan).1, Control::default());
+        let (plan, subjects, unwatched) = (
+            &self.among_subjects(context.plan),
+            self.parts(context.plan).1,
+            Control::default(),
+        );
         let context = &Context {
             plan,
             layers: &context.layers[subjects.clone()],
             names: &context.names[subjects.clone()],
             surveys: &context.surveys.moved(subjects.clone(), 0),
             store: &Store::passing(),
-            room: Room { alone: true, ..context.room },
+            room: Room {
+                alone: true,
+                ..context.room
+            },
             step: &unwatched.begin("", 1.0),
             guard: &|_| Ok(()),
             bookmarks: Default::default(),
@@ -91,7 +114,13 @@ impl Ceiling {
             Measure::Rsa(metric, method) => by_pooling(context, metric, method)?,
             measure => [between_subjects(context, measure)?, f64::NAN],
         };
-        Ok(Partial::piece(Values::Ceilings { measure: self.measure }, self.target, ends.to_vec()))
+        Ok(Partial::piece(
+            Values::Ceilings {
+                measure: self.measure,
+            },
+            self.target,
+            ends.to_vec(),
+        ))
     }
 }
 
@@ -104,8 +133,13 @@ fn between_subjects(context: &Context, measure: Measure) -> Result<f64> {
     if !spilled.is_empty() && !group.stays_resident(plan, context.room) {
         group.spill(context, &spilled)?;
     }
-    let all = group.start(context)?.units(0..group.units(plan, Some(surveys)).len())?;
-    let scores = plan.slots(measure).pairs().zip(group.finish(plan, surveys, &all).remove(0).scores);
+    let all = group
+        .start(context)?
+        .units(0..group.units(plan, Some(surveys)).len())?;
+    let scores = plan
+        .slots(measure)
+        .pairs()
+        .zip(group.finish(plan, surveys, &all).remove(0).scores);
     Ok(mean(scores.filter(|((a, b), _)| a != b).map(|(_, score)| score)))
 }
 
@@ -126,15 +160,26 @@ fn by_pooling(context: &Context, metric: Metric, method: Method) -> Result<[f64;
             (*sum, *count) = (*sum + value, *count + 1.0);
         }
     }
-    let (of_all, mut scores) =
-        (lists.list(pool.iter().map(|(sum, count)| sum / count).collect()), Vec::new());
+    let (of_all, mut scores) = (
+        lists.list(pool.iter().map(|(sum, count)| sum / count).collect()),
+        Vec::new(),
+    );
     for &subject in &subjects {
         context.control.check()?;
         let own = lists.load(context, subject)?;
         let without = |(&(sum, count), value): (&(f64, f64), f64)| {
-            if count > 1.0 { (sum - value) / (count - 1.0) } else { f64::NAN }
+            if count > 1.0 {
+                (sum - value) / (count - 1.0)
+            } else {
+                f64::NAN
+            }
         };
-        let of_others = lists.list(pool.iter().zip(on_a_common_scale(&own, method)).map(without).collect());
+        let of_others = lists.list(
+            pool.iter()
+                .zip(on_a_common_scale(&own, method))
+                .map(without)
+                .collect(),
+        );
         scores.push(formula.score(context.backend, &[[&own, &of_others], [&own, &of_all]])?);
     }
     Ok([0, 1].map(|end| mean(scores.iter().map(|own| own[end]))))
@@ -143,11 +188,18 @@ fn by_pooling(context: &Context, metric: Metric, method: Method) -> Result<[f64;
 /// z-scores for Pearson's correlation, and else ranks. Without gaps those are halves, whose sums are exact and so keep their ties.
 fn on_a_common_scale(list: &List, method: Method) -> Vec<f64> {
     let mut values = list.values.clone();
-    ranks(&list.values, list.sorted.iter().map(|&at| at as usize), &mut values);
+    ranks(
+        &list.values,
+        list.sorted.iter().map(|&at| at as usize),
+        &mut values,
+    );
     let peak = values.iter().fold(0.0, |peak, value| value.abs().max(peak));
     let (centre, scale) = if method == Method::Pearson {
         let centre = mean(values.iter().copied());
-        (centre, peak * mean(values.iter().map(|value| ((value - centre) / peak).powi(2))).sqrt())
+        (
+            centre,
+            peak * mean(values.iter().map(|value| ((value - centre) / peak).powi(2))).sqrt(),
+        )
     } else {
         (0.0, list.sorted.len() as f64 / values.len() as f64)
     };

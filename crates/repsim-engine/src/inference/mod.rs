@@ -30,7 +30,11 @@ pub fn batches(
 ) -> impl Iterator<Item = (Range<usize>, f64)> + use<> {
     // Work that every unit repeats must stay the smaller part. A unit that is too long for that keeps its place as it goes.
     let fitting = ((plan.unit_flops() / 2.0).max(2.0 * fixed) / each) as usize;
-    let size = if fitting > 48 { fitting / 48 * 48 } else { fitting }.min(most).max(1);
-    let batches = (0..count).step_by(size).map(move |start| start..count.min(start + size));
+    let size = if fitting > 48 { fitting / 48 * 48 } else { fitting }
+        .min(most)
+        .max(1);
+    let batches = (0..count)
+        .step_by(size)
+        .map(move |start| start..count.min(start + size));
     batches.map(move |batch| (batch.clone(), fixed + each * batch.len() as f64))
 }

@@ -41,16 +41,31 @@ impl Orders {
         let rows = Vec::from_iter(0..samples);
         let is_tested = |row: usize| dependence.test().is_some_and(|test| test[row]);
         if dependence.is_time_series() {
-            let stretches = rows.chunk_by(|&a, &b| is_tested(a) == is_tested(b)).map(<[usize]>::to_vec);
+            let stretches = rows
+                .chunk_by(|&a, &b| is_tested(a) == is_tested(b))
+                .map(<[usize]>::to_vec);
             let units = dependence.groups().unwrap_or_else(|| stretches.collect());
-            return Self { samples, units, moves: Moves::Shifts };
+            return Self {
+                samples,
+                units,
+                moves: Moves::Shifts,
+            };
         }
-        let units = dependence.groups().unwrap_or_else(|| rows.iter().map(|&row| vec![row]).collect());
+        let units = dependence
+            .groups()
+            .unwrap_or_else(|| rows.iter().map(|&row| vec![row]).collect());
         // Independent rows stay within the folds that labels give, since those may differ as wholes.
-        let folds = dependence.folds.by_groups().filter(|_| dependence.is_independent());
+        let folds = dependence
+            .folds
+            .by_groups()
+            .filter(|_| dependence.is_independent());
         let class = |rows: &Vec<usize>| (rows.len(), is_tested(rows[0]), folds.map(|folds| folds[rows[0]]));
         let classes = numbered(units.iter().map(class));
-        Self { samples, units, moves: Moves::Exchanges { classes } }
+        Self {
+            samples,
+            units,
+            moves: Moves::Exchanges { classes },
+        }
     }
 
     /// Shuffle `index` of a seed. Sample i of the shuffled layer is sample `order[i]` of the stored one.
@@ -94,7 +109,10 @@ impl Orders {
                 [] | [_] | [_, _] => {}
                 [first, second, _] => order.swap(first, second),
                 _ => {
-                    let ends = rows.iter().zip(rows.iter().rev()).take(rows.len().div_ceil(ROWS_PER_END));
+                    let ends = rows
+                        .iter()
+                        .zip(rows.iter().rev())
+                        .take(rows.len().div_ceil(ROWS_PER_END));
                     ends.for_each(|(&early, &late)| order.swap(early, late));
                 }
             }
@@ -173,14 +191,21 @@ mod tests {
 
     #[test]
     fn groups_trade_places_with_those_of_their_size() {
-        let design = Design { groups: Some(vec![0, 1, 0, 2, 1, 2, 2]), ..Design::default() };
+        let design = Design {
+            groups: Some(vec![0, 1, 0, 2, 1, 2, 2]),
+            ..Design::default()
+        };
         let expected = [vec![0, 1, 2, 3, 4, 5, 6], vec![1, 0, 4, 3, 2, 5, 6]];
         assert_eq!(all_orders(7, design), expected.into());
     }
 
     #[test]
     fn each_run_is_shifted_alone() {
-        let design = Design { groups: Some(vec![0, 0, 0, 1, 1]), order: RowOrder::TimeSeries, test: None };
+        let design = Design {
+            groups: Some(vec![0, 0, 0, 1, 1]),
+            order: RowOrder::TimeSeries,
+            test: None,
+        };
         let orders = all_orders(5, design);
         assert!(orders.len() == 6 && orders.contains(&vec![2, 0, 1, 4, 3]));
     }
@@ -189,7 +214,11 @@ mod tests {
     fn only_a_time_series_gets_seams() {
         let groups = Some([vec![0; 20], vec![1; 3]].concat());
         let with_seams = |order| {
-            let design = Design { groups: groups.clone(), order, test: None };
+            let design = Design {
+                groups: groups.clone(),
+                order,
+                test: None,
+            };
             Orders::new(&Dependence::new(23, &design, &5.into())).with_seams()
         };
         let expected = [vec![19, 18], Vec::from_iter(2..18), vec![1, 0, 21, 20, 22]].concat();
@@ -200,8 +229,16 @@ mod tests {
     #[test]
     fn no_sample_enters_or_leaves_the_test_set() {
         for order in [RowOrder::Undeclared, RowOrder::TimeSeries] {
-            let design = Design { groups: None, order, test: Some(vec![false, false, false, true, true]) };
-            assert!(all_orders(5, design).iter().all(|order| order[3..].iter().all(|&row| row >= 3)));
+            let design = Design {
+                groups: None,
+                order,
+                test: Some(vec![false, false, false, true, true]),
+            };
+            assert!(
+                all_orders(5, design)
+                    .iter()
+                    .all(|order| order[3..].iter().all(|&row| row >= 3))
+            );
         }
     }
 }

@@ -33,11 +33,13 @@ pub fn are_enough_scored(scored: usize, all: usize) -> bool {
 /// often on average as any other pair, and those pairs are alike in every layer.
 pub fn method(plan: &Plan, measure: Measure) -> Option<IntervalMethod> {
     let asked = plan.request.bootstrap?.method;
-    Some(match Request::computed(measure, plan.shape.samples).about().intervals? {
-        _ if asked != IntervalMethod::Auto => asked,
-        Resampling::DistinctPairs if plan.dependence().is_independent() => IntervalMethod::DistinctPairs,
-        _ => IntervalMethod::Jackknife,
-    })
+    Some(
+        match Request::computed(measure, plan.shape.samples).about().intervals? {
+            _ if asked != IntervalMethod::Auto => asked,
+            Resampling::DistinctPairs if plan.dependence().is_independent() => IntervalMethod::DistinctPairs,
+            _ => IntervalMethod::Jackknife,
+        },
+    )
 }
 
 /// The number of resamples that a measure gets.
@@ -68,8 +70,16 @@ pub fn unit(
     };
     let first = batch.start;
     let weights = Resampler::new(&plan.dependence()).weights(method, seed, batch);
-    let resamples = Resamples { name: format!("{measure}-resamples-{first}"), weights, method };
-    Ok(Partial::piece(Values::Resamples { measure: place }, first, scorer.resampled(measure, &resamples)?))
+    let resamples = Resamples {
+        name: format!("{measure}-resamples-{first}"),
+        weights,
+        method,
+    };
+    Ok(Partial::piece(
+        Values::Resamples { measure: place },
+        first,
+        scorer.resampled(measure, &resamples)?,
+    ))
 }
 
 /// One measure's scores in every resample.
@@ -87,29 +97,44 @@ impl<'a> Resampled<'a> {
         let pieces = all.pieces(Values::Resamples { measure: place });
         Some(Self {
             summariser,
-            resamples: pieces.flat_map(|piece| piece.chunks_exact(plan.slots(measure).count())).collect(),
+            resamples: pieces
+                .flat_map(|piece| piece.chunks_exact(plan.slots(measure).count()))
+                .collect(),
         })
     }
 
     /// The [`PARTS`] of each slot's interval, given its score.
     pub fn outcomes(&self, scores: &[f64]) -> Vec<[f64; 5]> {
         let outcome = |(slot, &score): (usize, &f64)| {
-            let interval =
-                self.summariser.interval(score, self.resamples.iter().map(|resample| resample[slot]));
-            [interval.mean, interval.low, interval.high, interval.std, interval.resamples as f64]
+            let interval = self
+                .summariser
+                .interval(score, self.resamples.iter().map(|resample| resample[slot]));
+            [
+                interval.mean,
+                interval.low,
+                interval.high,
+                interval.std,
+                interval.resamples as f64,
+            ]
         };
         scores.par_iter().enumerate().map(outcome).collect()
     }
 
     /// Whether enough of a slot's resamples have a score for an interval.
     fn has_interval(&self, slot: usize) -> bool {
-        let scored = self.resamples.iter().filter(|resample| !resample[slot].is_nan()).count();
+        let scored = self
+            .resamples
+            .iter()
+            .filter(|resample| !resample[slot].is_nan())
+            .count();
         self.summariser.accepts(scored, self.resamples.len())
     }
 
     /// Whether some slot has a score, but no interval.
     pub fn lacks_an_interval(&self, scores: &[f64]) -> bool {
-        (0..scores.len()).into_par_iter().any(|slot| !scores[slot].is_nan() && !self.has_interval(slot))
+        (0..scores.len())
+            .into_par_iter()
+            .any(|slot| !scores[slot].is_nan() && !self.has_interval(slot))
     }
 
     /// The scores of the [`kept`] resamples, if there are any. Each row has those of one column after another.
@@ -120,7 +145,9 @@ impl<'a> Resampled<'a> {
         let first_column = plan.shape.column_layer(0);
         let score = |(row, place): (usize, usize)| {
             let slot = slots.slot(row, first_column + place / count);
-            self.resamples.get(place % count).map_or(f64::NAN, |resample| resample[slot])
+            self.resamples
+                .get(place % count)
+                .map_or(f64::NAN, |resample| resample[slot])
         };
         (count > 0).then(|| Array2::from_shape_fn((rows, columns * count), score))
     }
@@ -129,7 +156,10 @@ impl<'a> Resampled<'a> {
     pub fn of_mean(&self, scores: &[f64], slots: &[usize]) -> [f64; 2] {
         let mean = |values: &[f64]| slots.iter().map(|&slot| values[slot]).sum::<f64>() / slots.len() as f64;
         let means = Vec::from_iter(
-            self.resamples.iter().map(|resample| mean(resample)).filter(|mean| !mean.is_nan()),
+            self.resamples
+                .iter()
+                .map(|resample| mean(resample))
+                .filter(|mean| !mean.is_nan()),
         );
         let are_all_scored = means.len() == self.resamples.len();
         if !are_all_scored && !slots.iter().all(|&slot| self.has_interval(slot)) {
@@ -154,8 +184,17 @@ impl Summariser {
     pub fn new(bootstrap: Bootstrap, method: IntervalMethod, range: [f64; 2]) -> Self {
         let quantile =
             |groups: usize| Student::new(groups.saturating_sub(1)).quantile(0.5 + bootstrap.level / 2.0);
-        let groups = if method == IntervalMethod::Jackknife { JACKKNIFE_PARTS } else { 0 };
-        Self { bootstrap, method, range, t: (0..=groups).map(quantile).collect() }
+        let groups = if method == IntervalMethod::Jackknife {
+            JACKKNIFE_PARTS
+        } else {
+            0
+        };
+        Self {
+            bootstrap,
+            method,
+            range,
+            t: (0..=groups).map(quantile).collect(),
+        }
     }
 
     /// Whether so many resamples with a score, out of `all`, give an interval. The plain bootstrap promises no coverage, and
@@ -167,7 +206,9 @@ impl Summariser {
     /// Resamples without a score are left out. With too few left, the interval is NaN.
     pub fn interval(&self, score: f64, replicates: impl ExactSizeIterator<Item = f64>) -> Interval {
         let all = replicates.len();
-        let mut values: Vec<f64> = replicates.filter(|value| !value.is_nan() && !score.is_nan()).collect();
+        let mut values: Vec<f64> = replicates
+            .filter(|value| !value.is_nan() && !score.is_nan())
+            .collect();
         values.sort_by(f64::total_cmp);
         let (count, Bootstrap { level, seed, .. }) = (values.len() as f64, self.bootstrap);
         let mean = values.iter().sum::<f64>() / count;
@@ -177,15 +218,32 @@ impl Summariser {
         } else if self.method == IntervalMethod::Jackknife {
             let std = (squares * (count - 1.0) / count).sqrt();
             let reach = self.t[values.len()] * std;
-            ((score - reach).max(self.range[0]), (score + reach).min(self.range[1]), std)
+            (
+                (score - reach).max(self.range[0]),
+                (score + reach).min(self.range[1]),
+                std,
+            )
         } else {
             let quantile = |share: f64| {
                 let place = share * (count - 1.0);
                 let (below, above) = (values[place as usize], values[place.ceil() as usize]);
                 below + place.fract() * (above - below)
             };
-            (quantile(0.5 - level / 2.0), quantile(0.5 + level / 2.0), (squares / (count - 1.0)).sqrt())
+            (
+                quantile(0.5 - level / 2.0),
+                quantile(0.5 + level / 2.0),
+                (squares / (count - 1.0)).sqrt(),
+            )
         };
-        Interval { mean, low, high, std, resamples: values.len(), level, method: self.method, seed }
+        Interval {
+            mean,
+            low,
+            high,
+            std,
+            resamples: values.len(),
+            level,
+            method: self.method,
+            seed,
+        }
     }
 }

@@ -43,7 +43,9 @@ impl FromStr for Over {
             "subjects" => Ok(Self::Subjects),
             "stimuli" => Ok(Self::Stimuli),
             "both" => Ok(Self::Both),
-            _ => Err(Error::input(format!("cannot test over '{name}': use subjects, stimuli or both"))),
+            _ => Err(Error::input(format!(
+                "cannot test over '{name}': use subjects, stimuli or both"
+            ))),
         }
     }
 }
@@ -84,10 +86,19 @@ impl StimulusResamples {
     fn deviations(&self, scores: ArrayView1<f64>) -> Array1<f64> {
         let centre = mean(scores.iter().copied());
         let count = scores.iter().filter(|score| !score.is_nan()).count() as f64;
-        let weight =
-            if self.is_jackknife { (count - 1.0) / count } else { bessel(self.units) / (count - 1.0) };
+        let weight = if self.is_jackknife {
+            (count - 1.0) / count
+        } else {
+            bessel(self.units) / (count - 1.0)
+        };
         let scale = weight.sqrt();
-        scores.mapv(|score| if score.is_nan() { 0.0 } else { scale * (score - centre) })
+        scores.mapv(|score| {
+            if score.is_nan() {
+                0.0
+            } else {
+                scale * (score - centre)
+            }
+        })
     }
 }
 
@@ -130,15 +141,29 @@ impl Sampling {
         let subjects = Some(subjects).filter(|&count| count >= 2);
         let directions = OnceLock::new();
         Some(match over {
-            Over::Subjects => Self { subjects: Some(subjects?), stimuli: None, directions },
-            Over::Stimuli => Self { subjects: None, stimuli: Some(resamples?), directions },
-            Over::Both => Self { subjects: Some(subjects?), stimuli: Some(resamples?), directions },
+            Over::Subjects => Self {
+                subjects: Some(subjects?),
+                stimuli: None,
+                directions,
+            },
+            Over::Stimuli => Self {
+                subjects: None,
+                stimuli: Some(resamples?),
+                directions,
+            },
+            Over::Both => Self {
+                subjects: Some(subjects?),
+                stimuli: Some(resamples?),
+                directions,
+            },
         })
     }
 
     pub fn degrees_of_freedom(&self) -> usize {
-        let counts =
-            self.subjects.into_iter().chain(self.stimuli.map(|stimuli| stimuli.independent_values()));
+        let counts = self
+            .subjects
+            .into_iter()
+            .chain(self.stimuli.map(|stimuli| stimuli.independent_values()));
         counts.min().unwrap_or(2) - 1
     }
 
@@ -154,16 +179,23 @@ impl Sampling {
         let mut deviations = Deviations::default();
         if self.subjects.is_some() {
             let centre = scores.sum() / count;
-            deviations.subjects = scores.iter().map(|score| subject_scale * (score - centre)).collect();
+            deviations.subjects = scores
+                .iter()
+                .map(|score| subject_scale * (score - centre))
+                .collect();
         }
         if let Some(stimuli) = &self.stimuli {
             let by_subject = Vec::from_iter(resampled.outer_iter().map(|scores| stimuli.deviations(scores)));
-            let shared =
-                by_subject.iter().fold(Array1::zeros(stimuli.count), |sum, subject| sum + subject) / count;
+            let shared = by_subject
+                .iter()
+                .fold(Array1::zeros(stimuli.count), |sum, subject| sum + subject)
+                / count;
             deviations.stimuli = shared.to_vec();
             if self.subjects.is_some() {
-                deviations.interaction =
-                    by_subject.iter().flat_map(|subject| subject_scale * (subject - &shared)).collect();
+                deviations.interaction = by_subject
+                    .iter()
+                    .flat_map(|subject| subject_scale * (subject - &shared))
+                    .collect();
             }
         }
         deviations
@@ -180,16 +212,25 @@ impl Sampling {
             Some((subjects, stimuli)) => {
                 let of_interaction = squared_distance(&first.interaction, &second.interaction);
                 let subject_bessel = bessel(subjects);
-                let stimulus_bessel =
-                    bessel(if stimuli.is_jackknife { stimuli.count } else { stimuli.units });
+                let stimulus_bessel = bessel(if stimuli.is_jackknife {
+                    stimuli.count
+                } else {
+                    stimuli.units
+                });
                 let plain_bootstrap = of_subjects / subject_bessel
                     + of_stimuli / stimulus_bessel
                     + of_interaction / (subject_bessel * stimulus_bessel);
                 // The lower limits come last, so that two sources never give a smaller error than one.
-                (sum - of_interaction).min(plain_bootstrap).max(of_subjects).max(of_stimuli)
+                (sum - of_interaction)
+                    .min(plain_bootstrap)
+                    .max(of_subjects)
+                    .max(of_stimuli)
             }
         };
-        Spread { standard_error: variance.sqrt(), length: sum.sqrt() }
+        Spread {
+            standard_error: variance.sqrt(),
+            length: sum.sqrt(),
+        }
     }
 
     /// They are the same in every run, so a folder always gives the same p-values.
@@ -230,8 +271,13 @@ impl<'a> Estimates<'a> {
         let layers = scores.outer_iter().zip(resampled.outer_iter());
         Self {
             sampling,
-            means: scores.outer_iter().map(|scores| mean(scores.iter().copied())).collect(),
-            deviations: layers.map(|(scores, resampled)| sampling.deviations(scores, resampled)).collect(),
+            means: scores
+                .outer_iter()
+                .map(|scores| mean(scores.iter().copied()))
+                .collect(),
+            deviations: layers
+                .map(|(scores, resampled)| sampling.deviations(scores, resampled))
+                .collect(),
             draws: OnceLock::new(),
         }
     }
@@ -253,9 +299,14 @@ impl<'a> Estimates<'a> {
             let mut deviations = Array2::zeros((self.means.len(), self.sampling.dimensions()));
             for (row, layer) in deviations.outer_iter_mut().zip(&self.deviations) {
                 let values = layer.subjects.iter().chain(&layer.stimuli);
-                row.into_iter().zip(values).for_each(|(entry, &value)| *entry = value as f32);
+                row.into_iter()
+                    .zip(values)
+                    .for_each(|(entry, &value)| *entry = value as f32);
             }
-            deviations.dot(self.sampling.directions()).as_standard_layout().into_owned()
+            deviations
+                .dot(self.sampling.directions())
+                .as_standard_layout()
+                .into_owned()
         });
         draws.slice(s![layer, ..]).to_slice().unwrap_or_default()
     }

@@ -20,7 +20,9 @@ pub const PARTS: [&str; 3] = ["p_value", "chance_mean", "p_adjusted"];
 pub const SUMMARY_FIGURES: usize = 3;
 
 pub fn count(plan: &Plan) -> usize {
-    plan.request.permutations.map_or(0, |permutations| permutations.count)
+    plan.request
+        .permutations
+        .map_or(0, |permutations| permutations.count)
 }
 
 /// A score has p ≤ 0.05 if fewer than so many shuffles reach it.
@@ -36,9 +38,13 @@ fn p_value(plan: &Plan, reached: f64) -> f64 {
 /// [bar](Scorer::bars), or the score of a time series [with seams](Orders::with_seams) if that is farther.
 pub fn thresholds(plan: &Plan, scorer: &mut dyn Scorer, measures: &[Measure]) -> Result<Vec<Vec<f64>>> {
     let mut thresholds = scorer.bars()?;
-    let Some(order) = Orders::new(&plan.dependence()).with_seams() else { return Ok(thresholds) };
-    let seamed =
-        scorer.shuffled(&Shuffles { name: format!("{}-seams", measures[0]), orders: vec![order.into()] })?;
+    let Some(order) = Orders::new(&plan.dependence()).with_seams() else {
+        return Ok(thresholds);
+    };
+    let seamed = scorer.shuffled(&Shuffles {
+        name: format!("{}-seams", measures[0]),
+        orders: vec![order.into()],
+    })?;
     for ((measure, thresholds), scores) in measures.iter().zip(&mut thresholds).zip(seamed) {
         let about = measure.about();
         for (threshold, score) in thresholds.iter_mut().zip(scores) {
@@ -84,8 +90,12 @@ fn add_pairs(
     let model_slots = plan.shape.slots_of_models(about.symmetric);
     let model_slot = |(a, b)| model_slots.slot(plan.shape.model_of(a), plan.shape.model_of(b));
     let families = Vec::from_iter(layer_pairs.clone().map(model_slot));
-    let of_different_layers =
-        Vec::from_iter(layer_pairs.enumerate().filter(|(_, (a, b))| a != b).map(|(slot, _)| slot));
+    let of_different_layers = Vec::from_iter(
+        layer_pairs
+            .enumerate()
+            .filter(|(_, (a, b))| a != b)
+            .map(|(slot, _)| slot),
+    );
     let mut terms = vec![[0.0; 3]; thresholds.len()];
     for shuffle in scores.chunks_exact(thresholds.len()) {
         let mut extremes = vec![f64::NEG_INFINITY; model_slots.count()];
@@ -100,7 +110,11 @@ fn add_pairs(
             let reaches = score.is_nan() || about.closeness(score) >= threshold;
             *reached += f64::from(reaches);
             *reached_by_any += f64::from(reaches || extremes[families[slot]] >= threshold);
-            *mean += if score.is_nan() { 0.0 } else { score / count(plan) as f64 };
+            *mean += if score.is_nan() {
+                0.0
+            } else {
+                score / count(plan) as f64
+            };
         }
     }
     partial.add(Sum::Chance { measure: place }, terms.as_flattened())
@@ -128,7 +142,11 @@ fn add_summaries(
             }
         };
         let summaries = all_summaries(plan, measure, score);
-        for (index, summary) in summaries.into_iter().enumerate().filter(|(_, summary)| !summary.is_nan()) {
+        for (index, summary) in summaries
+            .into_iter()
+            .enumerate()
+            .filter(|(_, summary)| !summary.is_nan())
+        {
             let [reached, mean] = &mut terms[index];
             *reached += f64::from(about.closeness(summary) >= about.closeness(summary_thresholds[index]));
             *mean += summary / count(plan) as f64;
@@ -144,8 +162,12 @@ pub fn outcomes(plan: &Plan, all: &Partial, place: usize, scores: &[f64]) -> Opt
     plan.request.permutations?;
     let sums = all.sum(Sum::Chance { measure: place });
     let outcome = |(slot, score): (usize, &f64)| {
-        let [reached, mean, by_any] =
-            *sums.as_chunks().0.get(slot).filter(|_| !score.is_nan()).unwrap_or(&[f64::NAN; 3]);
+        let [reached, mean, by_any] = *sums
+            .as_chunks()
+            .0
+            .get(slot)
+            .filter(|_| !score.is_nan())
+            .unwrap_or(&[f64::NAN; 3]);
         [p_value(plan, reached), mean, p_value(plan, by_any)]
     };
     Some(scores.iter().enumerate().map(outcome).collect())
@@ -174,6 +196,12 @@ pub fn summary_outcomes(
         };
         Some([mean, p_value(plan, reached), calibrated])
     };
-    let summaries = all_summaries(plan, measure, |slot| scores[slot]).into_iter().enumerate();
-    Some(summaries.map(|summary| outcome(summary).unwrap_or([f64::NAN; SUMMARY_FIGURES])).collect())
+    let summaries = all_summaries(plan, measure, |slot| scores[slot])
+        .into_iter()
+        .enumerate();
+    Some(
+        summaries
+            .map(|summary| outcome(summary).unwrap_or([f64::NAN; SUMMARY_FIGURES]))
+            .collect(),
+    )
 }

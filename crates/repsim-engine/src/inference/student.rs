@@ -12,7 +12,8 @@ impl Student {
 
     /// The chance of reaching `t`.
     pub fn tail(&self, t: f64) -> f64 {
-        self.0.map_or(f64::NAN, |student| student.sf(t.clamp(-1e30, 1e30)))
+        self.0
+            .map_or(f64::NAN, |student| student.sf(t.clamp(-1e30, 1e30)))
     }
 
     /// The t below which this share of the distribution lies.

@@ -21,9 +21,14 @@ pub fn mean_and_error(values: &[f64]) -> [f64; 2] {
 
 /// The place of the first of the closest scores, unless all are NaN.
 pub fn closest(about: &About, scores: impl IntoIterator<Item = f64>) -> Option<usize> {
-    let known =
-        scores.into_iter().map(|score| about.closeness(score)).enumerate().filter(|(_, own)| !own.is_nan());
-    known.reduce(|best, own| if own.1 > best.1 { own } else { best }).map(|(place, _)| place)
+    let known = scores
+        .into_iter()
+        .map(|score| about.closeness(score))
+        .enumerate()
+        .filter(|(_, own)| !own.is_nan());
+    known
+        .reduce(|best, own| if own.1 > best.1 { own } else { best })
+        .map(|(place, _)| place)
 }
 
 /// Each subject's score at the layer that the other subjects prefer. `scores` are layers × subjects.

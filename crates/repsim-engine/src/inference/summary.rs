@@ -75,7 +75,9 @@ impl FromStr for Rule {
     fn from_str(name: &str) -> Result<Self, Error> {
         let found = Self::ALL.into_iter().find(|rule| rule.to_string() == name);
         found.ok_or_else(|| {
-            Error::input(format!("unknown rule '{name}': use best, matched, max, mean or last"))
+            Error::input(format!(
+                "unknown rule '{name}': use best, matched, max, mean or last"
+            ))
         })
     }
 }
@@ -85,7 +87,11 @@ impl FromStr for Rule {
 pub fn matched_depth(depth: usize, layers: usize, target_layers: usize) -> usize {
     let steps = layers - 1;
     let target_steps = target_layers - 1;
-    if steps == 0 { target_steps } else { (2 * depth * target_steps + steps) / (2 * steps) }
+    if steps == 0 {
+        target_steps
+    } else {
+        (2 * depth * target_steps + steps) / (2 * steps)
+    }
 }
 
 /// The scores that a rule has picked so far.
@@ -102,11 +108,18 @@ impl Picked {
     }
 
     fn plus(self, other: Self) -> Self {
-        Self { sum: self.sum + other.sum, count: self.count + other.count }
+        Self {
+            sum: self.sum + other.sum,
+            count: self.count + other.count,
+        }
     }
 
     fn or_closer(self, other: Self, about: &About) -> Self {
-        if closest(about, [self.mean(), other.mean()]) == Some(1) { other } else { self }
+        if closest(about, [self.mean(), other.mean()]) == Some(1) {
+            other
+        } else {
+            self
+        }
     }
 }
 
@@ -166,7 +179,10 @@ impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
             Rule::Last => pick(layers[layers.len() - 1], target_layers[target_layers.len() - 1]),
             Rule::Matched => {
                 for (depth, &a) in layers.iter().enumerate() {
-                    pick(a, target_layers[matched_depth(depth, layers.len(), target_layers.len())]);
+                    pick(
+                        a,
+                        target_layers[matched_depth(depth, layers.len(), target_layers.len())],
+                    );
                 }
             }
             Rule::Max => {
@@ -181,7 +197,10 @@ impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
 
     /// The target's layer that is closest to the layer `a`, apart from `a` itself.
     fn closest_match(&self, a: usize) -> Option<usize> {
-        let scores = self.target.clone().map(|b| if a == b { f64::NAN } else { (self.score)(a, b) });
+        let scores = self
+            .target
+            .clone()
+            .map(|b| if a == b { f64::NAN } else { (self.score)(a, b) });
         closest(self.about, scores).map(|place| self.target.start + place)
     }
 
@@ -216,7 +235,13 @@ pub fn all_summaries(plan: &Plan, measure: Measure, score: impl Fn(usize) -> f64
     let summaries = |index: usize| {
         let model = models[index / targets.len()].clone();
         let target = targets[index % targets.len()].clone();
-        let pair = ModelPair { shape, about, model, target, score: |a, b| score(slots.slot(a, b)) };
+        let pair = ModelPair {
+            shape,
+            about,
+            model,
+            target,
+            score: |a, b| score(slots.slot(a, b)),
+        };
         Rule::ALL.map(|rule| pair.summary(rule))
     };
     let model_pairs = models.len() * targets.len();

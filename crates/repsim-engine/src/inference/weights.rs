@@ -71,15 +71,26 @@ impl Resampler {
         let is_series = dependence.is_time_series();
         let (unit, groups) = match dependence.groups() {
             Some(groups) if !is_series || are_enough(&groups) => (ResampledUnit::Group, groups),
-            _ if is_series => (ResampledUnit::Block, blocks(&Vec::from_iter(0..samples), SERIES_BLOCKS)),
+            _ if is_series => (
+                ResampledUnit::Block,
+                blocks(&Vec::from_iter(0..samples), SERIES_BLOCKS),
+            ),
             _ => (ResampledUnit::Row, Vec::new()),
         };
-        Self { unit, samples, groups }
+        Self {
+            unit,
+            samples,
+            groups,
+        }
     }
 
     /// The number of its units.
     pub(crate) fn count(&self) -> usize {
-        if self.unit == ResampledUnit::Row { self.samples } else { self.groups.len() }
+        if self.unit == ResampledUnit::Row {
+            self.samples
+        } else {
+            self.groups.len()
+        }
     }
 
     /// The number of the jackknife's resamples.
@@ -98,10 +109,12 @@ impl Resampler {
                 None => weights[unit] += 1.0,
             };
             match &places {
-                Some(places) => {
-                    (0..count).filter(|&unit| places[unit] % JACKKNIFE_PARTS != resample).for_each(add)
-                }
-                None => std::iter::repeat_n(count, count).map(draws(seed, resample as u64)).for_each(add),
+                Some(places) => (0..count)
+                    .filter(|&unit| places[unit] % JACKKNIFE_PARTS != resample)
+                    .for_each(add),
+                None => std::iter::repeat_n(count, count)
+                    .map(draws(seed, resample as u64))
+                    .for_each(add),
             }
         }
         weights
@@ -121,9 +134,12 @@ impl Resampler {
                 self.groups.len(),
                 effective_count(&self.groups)
             ))),
-            _ if method != IntervalMethod::Percentile && self.samples < FEWEST_SAMPLES => Err(Error::input(
-                format!("intervals need {FEWEST_SAMPLES} or more samples, and there are {}", self.samples),
-            )),
+            _ if method != IntervalMethod::Percentile && self.samples < FEWEST_SAMPLES => {
+                Err(Error::input(format!(
+                    "intervals need {FEWEST_SAMPLES} or more samples, and there are {}",
+                    self.samples
+                )))
+            }
             _ => Ok(()),
         }
     }
@@ -140,7 +156,11 @@ mod tests {
         let samples = groups.len();
         Resampler::new(&Dependence::new(
             samples,
-            &Design { groups: Some(groups), order, test: None },
+            &Design {
+                groups: Some(groups),
+                order,
+                test: None,
+            },
             &5.into(),
         ))
     }
@@ -153,8 +173,15 @@ mod tests {
             let weights = resampler.weights(IntervalMethod::Jackknife, 1, 0..deletions);
             assert_eq!(deletions, count.min(20));
             for row in 0..99 {
-                assert_eq!(weights.chunks(99).filter(|weights| weights[row] == 0.0).count(), 1);
-                assert!(weights.chunks(99).all(|weights| weights[row] == weights[row % count]));
+                assert_eq!(
+                    weights.chunks(99).filter(|weights| weights[row] == 0.0).count(),
+                    1
+                );
+                assert!(
+                    weights
+                        .chunks(99)
+                        .all(|weights| weights[row] == weights[row % count])
+                );
             }
         }
     }
@@ -170,7 +197,13 @@ mod tests {
 
     #[test]
     fn a_series_of_few_runs_is_cut_into_blocks() {
-        assert_eq!(resampler((0..120).map(|row| row / 60), RowOrder::TimeSeries).unit, ResampledUnit::Block);
-        assert_eq!(resampler((0..120).map(|row| row / 20), RowOrder::TimeSeries).unit, ResampledUnit::Group);
+        assert_eq!(
+            resampler((0..120).map(|row| row / 60), RowOrder::TimeSeries).unit,
+            ResampledUnit::Block
+        );
+        assert_eq!(
+            resampler((0..120).map(|row| row / 20), RowOrder::TimeSeries).unit,
+            ResampledUnit::Group
+        );
     }
 }

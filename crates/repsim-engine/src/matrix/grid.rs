@@ -15,7 +15,11 @@ pub struct Grid {
 impl Grid {
     /// The whole matrix as one tile.
     pub fn whole(&self) -> Tile {
-        Tile { rows: 0..self.rows, cols: 0..self.cols, upper: self.condensed }
+        Tile {
+            rows: 0..self.rows,
+            cols: 0..self.cols,
+            upper: self.condensed,
+        }
     }
 
     pub fn tile_len(&self) -> usize {
@@ -25,11 +29,13 @@ impl Grid {
     /// Row panel by row panel.
     pub fn tiles(self) -> impl Iterator<Item = Tile> {
         let tiles = (0..self.rows).step_by(self.height).flat_map(move |top| {
-            (if self.condensed { top } else { 0 }..self.cols).step_by(self.width).map(move |left| Tile {
-                rows: top..self.rows.min(top + self.height),
-                cols: left..self.cols.min(left + self.width),
-                upper: self.condensed && left == top,
-            })
+            (if self.condensed { top } else { 0 }..self.cols)
+                .step_by(self.width)
+                .map(move |left| Tile {
+                    rows: top..self.rows.min(top + self.height),
+                    cols: left..self.cols.min(left + self.width),
+                    upper: self.condensed && left == top,
+                })
         });
         tiles.filter(|tile| !tile.is_empty())
     }

@@ -62,7 +62,12 @@ impl Kind {
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(NAMES.iter().find(|(kind, _)| kind == self).map_or("", |(_, name)| name))
+        f.pad(
+            NAMES
+                .iter()
+                .find(|(kind, _)| kind == self)
+                .map_or("", |(_, name)| name),
+        )
     }
 }
 
@@ -70,9 +75,17 @@ impl FromStr for Kind {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let unknown =
-            || Error::input(format!("unknown kind '{text}': use {}", NAMES.map(|(_, name)| name).join(", ")));
-        NAMES.iter().find(|(_, name)| *name == text).map(|&(kind, _)| kind).ok_or_else(unknown)
+        let unknown = || {
+            Error::input(format!(
+                "unknown kind '{text}': use {}",
+                NAMES.map(|(_, name)| name).join(", ")
+            ))
+        };
+        NAMES
+            .iter()
+            .find(|(_, name)| *name == text)
+            .map(|&(kind, _)| kind)
+            .ok_or_else(unknown)
     }
 }
 
@@ -103,43 +116,68 @@ impl From<Kind> for Matrix {
 impl Matrix {
     /// A kind without options. A Gaussian kind then takes the median distance as its σ.
     pub fn new(kind: Kind) -> Self {
-        Self { kind, bandwidth: None, relevances: None, omega: None, origins: Vec::new() }
+        Self {
+            kind,
+            bandwidth: None,
+            relevances: None,
+            omega: None,
+            origins: Vec::new(),
+        }
     }
 
     /// Sets a Gaussian's σ.
     pub fn sigma(self, sigma: f64) -> Self {
-        Self { bandwidth: Some(Bandwidth::Sigma(sigma)), ..self }
+        Self {
+            bandwidth: Some(Bandwidth::Sigma(sigma)),
+            ..self
+        }
     }
 
     /// Sets one σ for each row of W.
     pub fn sigmas(self, sigmas: impl Into<Vec<f64>>) -> Self {
-        Self { bandwidth: Some(Bandwidth::PerRow(sigmas.into())), ..self }
+        Self {
+            bandwidth: Some(Bandwidth::PerRow(sigmas.into())),
+            ..self
+        }
     }
 
     /// Takes σ² to be the median of s: over all entries, or over the pairs i < j if there is no W.
     pub fn median_sigma(self) -> Self {
-        Self { bandwidth: Some(Bandwidth::Median), ..self }
+        Self {
+            bandwidth: Some(Bandwidth::Median),
+            ..self
+        }
     }
 
     /// Sets a Gaussian's weight λ ≥ 0 for each feature, used as given: s = Σ λⱼ(xⱼ − wⱼ)².
     pub fn relevances(self, relevances: impl Into<Vec<f64>>) -> Self {
-        Self { relevances: Some(relevances.into()), ..self }
+        Self {
+            relevances: Some(relevances.into()),
+            ..self
+        }
     }
 
     /// Sets the exponential distance's Ω, which has one row for each feature.
     pub fn omega(self, omega: Array2<f64>) -> Self {
-        Self { omega: Some(omega), ..self }
+        Self {
+            omega: Some(omega),
+            ..self
+        }
     }
 
     /// Makes errors about `option` name the file that it came from.
     #[doc(hidden)]
     pub fn named(mut self, option: &'static str, file: &std::path::Path) -> Self {
-        self.origins.push((option, format!("{option} {}", file.display())));
+        self.origins
+            .push((option, format!("{option} {}", file.display())));
         self
     }
 
     fn name(&self, option: &'static str) -> &str {
-        self.origins.iter().find(|(named, _)| *named == option).map_or(option, |(_, name)| name)
+        self.origins
+            .iter()
+            .find(|(named, _)| *named == option)
+            .map_or(option, |(_, name)| name)
     }
 
     /// Checks the options against a W of `rows` × `features`.
@@ -147,11 +185,19 @@ impl Matrix {
         let (kind, gaussian) = (self.kind, self.kind.gaussian_form().is_some());
         let exponential = kind == Kind::ExponentialDistanceSquared;
         let options = [
-            ("⟦sigmas⟧", matches!(self.bandwidth, Some(Bandwidth::PerRow(_))), gaussian),
+            (
+                "⟦sigmas⟧",
+                matches!(self.bandwidth, Some(Bandwidth::PerRow(_))),
+                gaussian,
+            ),
             ("⟦sigma⟧", self.bandwidth.is_some(), gaussian),
             ("⟦relevances⟧", self.relevances.is_some(), gaussian),
             ("⟦omega⟧", self.omega.is_some(), exponential),
-            ("⟦condensed⟧", condensed, !gaussian && !exponential && kind != Kind::Gram),
+            (
+                "⟦condensed⟧",
+                condensed,
+                !gaussian && !exponential && kind != Kind::Gram,
+            ),
         ];
         if let Some((option, ..)) = options.iter().find(|(_, given, taken)| *given && !taken) {
             return Err(Error::input(format!("{kind} does not take {option}")));
@@ -164,12 +210,18 @@ impl Matrix {
                         values.len()
                     )));
                 }
-                match values.iter().position(|&value| !(value.is_finite() && sound(value))) {
+                match values
+                    .iter()
+                    .position(|&value| !(value.is_finite() && sound(value)))
+                {
                     Some(at) if len > 1 => Err(Error::input(format!(
                         "{name} has {} at index {at}; it must be {rule}",
                         values[at]
                     ))),
-                    Some(at) => Err(Error::input(format!("{name} is {}; it must be {rule}", values[at]))),
+                    Some(at) => Err(Error::input(format!(
+                        "{name} is {}; it must be {rule}",
+                        values[at]
+                    ))),
                     None => Ok(()),
                 }
             };
@@ -196,9 +248,10 @@ impl Matrix {
                 self.name("⟦omega⟧"),
                 omega.shape()
             ))),
-            Some(omega) if omega.iter().any(|value| !value.is_finite()) => {
-                Err(Error::input(format!("{} has non-finite values", self.name("⟦omega⟧"))))
-            }
+            Some(omega) if omega.iter().any(|value| !value.is_finite()) => Err(Error::input(format!(
+                "{} has non-finite values",
+                self.name("⟦omega⟧")
+            ))),
             _ => Ok(()),
         }
     }

@@ -82,10 +82,17 @@ impl<'a> MatrixRun<'a> {
         let [x, w] = first.layers();
         let (rows, cols, features) = (x.samples(), w.samples(), x.features());
         if let Some((name, _)) = first.w.as_ref().filter(|_| w.features() != features || condensed) {
-            let problem = format!("it has {} features, but {} has {features}", w.features(), first.x.0);
-            return Err(
-                Error::input(if condensed { "⟦condensed⟧ takes X alone" } else { &problem }).about(name)
+            let problem = format!(
+                "it has {} features, but {} has {features}",
+                w.features(),
+                first.x.0
             );
+            return Err(Error::input(if condensed {
+                "⟦condensed⟧ takes X alone"
+            } else {
+                &problem
+            })
+            .about(name));
         }
         if rows * cols * features == 0 {
             return Err(Error::input(format!(
@@ -94,7 +101,11 @@ impl<'a> MatrixRun<'a> {
         }
         matrix.check(cols, features, condensed)?;
         // The exponential magnifies rounding errors, and its products are narrow, so f64 costs little.
-        let precision = if matrix.omega.is_some() { Precision::F64 } else { precision };
+        let precision = if matrix.omega.is_some() {
+            Precision::F64
+        } else {
+            precision
+        };
 
         let layers = Vec::from_iter(items.iter().flat_map(Item::layers));
         let entries = items.len() as f64 * rows as f64 * cols as f64;
@@ -103,7 +114,10 @@ impl<'a> MatrixRun<'a> {
         let memory = hardware.memory();
         let gpu_memory = hardware.gpu_memory(device);
 
-        let (wide, rank) = (precision.wide_bytes(), matrix.omega.as_ref().map_or(0, |omega| omega.ncols()));
+        let (wide, rank) = (
+            precision.wide_bytes(),
+            matrix.omega.as_ref().map_or(0, |omega| omega.ncols()),
+        );
         let per_item = 8 * ((rows + cols) * (8 + rank) + 20 * features);
         let panel_width = features.max(rank) * wide;
         let least_scratch = (288 * features).max(if rank > 0 { 560 } else { 80 } * panel_width) + (3 << 20);
@@ -129,14 +143,25 @@ impl<'a> MatrixRun<'a> {
             .min(values / width)
             .min(if width < cols { width } else { usize::MAX })
             .max(1);
-        let group = (values / (height * width)).min(room / 8 / per_item).clamp(1, items.len());
+        let group = (values / (height * width))
+            .min(room / 8 / per_item)
+            .clamp(1, items.len());
 
         let stoppable = |(name, layer): &(String, Layer<'a>)| (name.clone(), control.stoppable(layer));
         let items = items
             .iter()
-            .map(|item| Item { x: stoppable(&item.x), w: item.w.as_ref().map(stoppable) })
+            .map(|item| Item {
+                x: stoppable(&item.x),
+                w: item.w.as_ref().map(stoppable),
+            })
             .collect();
-        let grid = Grid { rows, cols, height, width, condensed };
+        let grid = Grid {
+            rows,
+            cols,
+            height,
+            width,
+            condensed,
+        };
         Ok(Self {
             matrix,
             items,
@@ -153,7 +178,11 @@ impl<'a> MatrixRun<'a> {
 
     /// The shape of one item's result.
     pub fn shape(&self) -> Vec<usize> {
-        if self.grid.condensed { vec![self.grid.whole().len()] } else { vec![self.grid.rows, self.grid.cols] }
+        if self.grid.condensed {
+            vec![self.grid.whole().len()]
+        } else {
+            vec![self.grid.rows, self.grid.cols]
+        }
     }
 
     /// Stores each item's tile in its row of `stack`. Those of promoted items are then replaced by the host's.
@@ -167,15 +196,19 @@ impl<'a> MatrixRun<'a> {
             let height = (MOST_UPLOADED_VALUES / tile.cols.len()).max(1);
             for top in tile.rows.clone().step_by(height) {
                 let left = if tile.upper { top } else { tile.cols.start };
-                let band =
-                    Tile { rows: top..tile.rows.end.min(top + height), cols: left..tile.cols.end, ..*tile };
+                let band = Tile {
+                    rows: top..tile.rows.end.min(top + height),
+                    cols: left..tile.cols.end,
+                    ..*tile
+                };
                 let start = tile.row_start(top - tile.rows.start);
                 if band.is_empty() {
                     continue;
                 }
                 backend.upload(stack, row..row + 1, start..start + band.len(), &|_, out| {
                     let store = |place: usize, value| {
-                        self.precision.encode_wide(value, &mut out[place * wide..][..wide])
+                        self.precision
+                            .encode_wide(value, &mut out[place * wide..][..wide])
                     };
                     HostProducts::new(self.scratch).tile(setup.job(), &band, store)
                 })?;
@@ -188,7 +221,15 @@ impl<'a> MatrixRun<'a> {
     fn each_tile(&self, backend: &dyn Backend, emit: &mut Emit) -> Result<()> {
         let step = self.control.begin("computing", self.values() as f64);
         let mut flush = |filled: &Option<Filled>| {
-            let Some(Filled { stack, first, setups, tile }) = filled else { return Ok(()) };
+            let Some(Filled {
+                stack,
+                first,
+                setups,
+                tile,
+            }) = filled
+            else {
+                return Ok(());
+            };
             step.advance((setups.len() * tile.len()) as f64);
             setups
                 .iter()
@@ -208,7 +249,12 @@ impl<'a> MatrixRun<'a> {
                 let (flushed, filled) =
                     rayon::join(|| flush(&last), || self.fill(backend, &setups, &tile, &mut stack));
                 flushed.and(filled)?;
-                spare = last.replace(Filled { stack, first, setups: setups.clone(), tile });
+                spare = last.replace(Filled {
+                    stack,
+                    first,
+                    setups: setups.clone(),
+                    tile,
+                });
             }
         }
         flush(&last)

@@ -47,7 +47,11 @@ fn copy_stretches<T: Float>(stretches: &[Stretch], result: &mut [T]) {
     for Stretch { place, bytes } in stretches {
         let start = place * size_of::<T>();
         let (target, after) = rest[start - passed..].split_at_mut(bytes.len());
-        copies.extend(target.chunks_mut(BYTES_PER_TASK).zip(bytes.chunks(BYTES_PER_TASK)));
+        copies.extend(
+            target
+                .chunks_mut(BYTES_PER_TASK)
+                .zip(bytes.chunks(BYTES_PER_TASK)),
+        );
         rest = after;
         passed = start + bytes.len();
     }
@@ -61,10 +65,18 @@ fn copy_stretches<T: Float>(stretches: &[Stretch], result: &mut [T]) {
 
 fn count_infinite(dtype: Dtype, bytes: &[u8]) -> usize {
     match dtype {
-        Dtype::F32 => {
-            bytes.as_chunks().0.iter().filter(|&&bytes| f32::from_le_bytes(bytes).is_infinite()).count()
-        }
-        _ => bytes.as_chunks().0.iter().filter(|&&bytes| f64::from_le_bytes(bytes).is_infinite()).count(),
+        Dtype::F32 => bytes
+            .as_chunks()
+            .0
+            .iter()
+            .filter(|&&bytes| f32::from_le_bytes(bytes).is_infinite())
+            .count(),
+        _ => bytes
+            .as_chunks()
+            .0
+            .iter()
+            .filter(|&&bytes| f64::from_le_bytes(bytes).is_infinite())
+            .count(),
     }
 }
 
@@ -84,12 +96,17 @@ impl MatrixRun<'_> {
             let mut stretches = self.grid.stretches(tile).into_iter();
             let (mut place, mut left) = (0, 0);
             let mut deal = |mut bytes: &[u8]| {
-                infinite += if bounded { 0 } else { count_infinite(T::DTYPE, bytes) };
+                infinite += if bounded {
+                    0
+                } else {
+                    count_infinite(T::DTYPE, bytes)
+                };
                 let mut dealt = Vec::new();
                 while !bytes.is_empty() {
                     if left == 0 {
-                        (place, left) =
-                            stretches.next().ok_or_else(|| Error::device("a tile has too many values"))?;
+                        (place, left) = stretches
+                            .next()
+                            .ok_or_else(|| Error::device("a tile has too many values"))?;
                     }
                     let count = left.min(bytes.len() / size);
                     dealt.push(Stretch {
@@ -110,15 +127,24 @@ impl MatrixRun<'_> {
                     if let Some(omega) = &self.matrix.omega {
                         setup.refine(omega, &mut values, &mut pairs)?;
                     }
-                    deal(bytemuck::cast_slice(&values.into_iter().map(T::from_f64).collect::<Vec<_>>()))
+                    deal(bytemuck::cast_slice(
+                        &values.into_iter().map(T::from_f64).collect::<Vec<_>>(),
+                    ))
                 })
             })
         })?;
         if infinite > 0 {
-            let advice = if size == 4 { "; ⟦precision f64⟧ reaches further" } else { "" };
+            let advice = if size == 4 {
+                "; ⟦precision f64⟧ reaches further"
+            } else {
+                ""
+            };
             self.control.warn([Warning::new(
                 WarningKind::Precision,
-                format!("{infinite} entries overflow f{} and are infinite{advice}", 8 * size),
+                format!(
+                    "{infinite} entries overflow f{} and are infinite{advice}",
+                    8 * size
+                ),
             )]);
         }
         Ok(())
@@ -130,8 +156,12 @@ impl MatrixRun<'_> {
 
     /// The results one after another, row-major. They do not count against the memory budget.
     pub fn to_vec<T: Float>(&self) -> Result<Vec<T>> {
-        let too_large =
-            |()| Error::input(format!("a result of {} values does not fit in memory", self.values()));
+        let too_large = |()| {
+            Error::input(format!(
+                "a result of {} values does not fit in memory",
+                self.values()
+            ))
+        };
         let mut values: Vec<T> = bytemuck::try_zeroed_vec(self.values()).map_err(too_large)?;
         repsim_cpu::ask_for_huge_pages(&mut values);
         self.run::<T>(&mut |stretches| {
@@ -156,7 +186,11 @@ impl MatrixRun<'_> {
                     .map_err(fail)
             })
         };
-        if size == 4 { self.run::<f32>(&mut put) } else { self.run::<f64>(&mut put) }?;
+        if size == 4 {
+            self.run::<f32>(&mut put)
+        } else {
+            self.run::<f64>(&mut put)
+        }?;
         // NFS and Lustre may report a failed write only now.
         file.sync_all().map_err(fail)?;
         draft.publish(path).map_err(fail)?;

@@ -11,7 +11,13 @@ use crate::routes::layer_pairs::LayerPairMeasure;
 struct Angle(Procrustes);
 
 pub fn route(measure: Measure, request: &Request) -> Route {
-    Route::layer_pairs(measure, Angle(Procrustes { center: request.center, scale: request.scale }))
+    Route::layer_pairs(
+        measure,
+        Angle(Procrustes {
+            center: request.center,
+            scale: request.scale,
+        }),
+    )
 }
 
 impl LayerPairMeasure for Angle {

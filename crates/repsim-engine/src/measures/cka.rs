@@ -20,7 +20,11 @@ const MASSIVE: f64 = 1e22;
 struct Cka(Centring);
 
 pub fn route(measure: Measure, _: &Request) -> Route {
-    Route::sample_pairs(Cka(if measure == Measure::CkaDebiased { Centring::U } else { Centring::Double }))
+    Route::sample_pairs(Cka(if measure == Measure::CkaDebiased {
+        Centring::U
+    } else {
+        Centring::Double
+    }))
 }
 
 impl SamplePairMeasure for Cka {
@@ -31,10 +35,16 @@ impl SamplePairMeasure for Cka {
     fn describe(&self, layer: Surveyed, _: f64) -> Result<Description, Undefined> {
         let survey = layer.varied(RowNorm::None, 2)?;
         let (norms, n) = (&survey.norms, survey.norms.len() as f64);
-        let (largest, second) =
-            norms.iter().fold((0.0, 0.0), |(a, b): (f64, f64), &norm| (a.max(norm), b.max(a.min(norm))));
+        let (largest, second) = norms.iter().fold((0.0, 0.0), |(a, b): (f64, f64), &norm| {
+            (a.max(norm), b.max(a.min(norm)))
+        });
         // Each row's products with all others. Its own norm cancels, and leaves some rounding error.
-        let mut sums: Vec<f64> = survey.dots.iter().zip(norms).map(|(dot, norm)| n * dot - norm).collect();
+        let mut sums: Vec<f64> = survey
+            .dots
+            .iter()
+            .zip(norms)
+            .map(|(dot, norm)| n * dot - norm)
+            .collect();
         let mut dust = largest * f64::EPSILON;
         if second > 0.0
             && largest > MASSIVE * second
@@ -45,21 +55,34 @@ impl SamplePairMeasure for Cka {
             dust = 0.0;
         }
         let total: f64 = sums.iter().sum();
-        let offset =
-            |sum: &f64| if n > 2.0 { (sum - total / (2.0 * (n - 1.0))) / (n - 2.0) } else { sum / 2.0 };
+        let offset = |sum: &f64| {
+            if n > 2.0 {
+                (sum - total / (2.0 * (n - 1.0))) / (n - 2.0)
+            } else {
+                sum / 2.0
+            }
+        };
         let offsets: Vec<f64> = sums.iter().map(offset).collect();
 
         // The gain brings the largest entry that there can be near the top of f16's range.
         let bound = (largest * second).sqrt() + 2.0 * offsets.iter().fold(dust, |most, a| most.max(a.abs()));
         let gain = power_of_two_scale(bound, 13);
-        let (_, crossed) =
-            norms.iter().fold((0.0, 0.0), |(before, crossed), norm| (before + norm, crossed + before * norm));
+        let (_, crossed) = norms.iter().fold((0.0, 0.0), |(before, crossed), norm| {
+            (before + norm, crossed + before * norm)
+        });
         let typical = (2.0 * crossed / (n * (n - 1.0))).sqrt();
         let is_promoted = layer.needs_f64_for_values(RowNorm::None);
         let noise = noise(layer.precision(is_promoted), survey.shift.len()) * typical + 16.0 * dust;
         Ok(Description {
-            diagonal: norms.iter().zip(&offsets).map(|(norm, offset)| (norm - 2.0 * offset) * gain).collect(),
-            entries: Entries::Centred { offsets: offsets.into(), gain },
+            diagonal: norms
+                .iter()
+                .zip(&offsets)
+                .map(|(norm, offset)| (norm - 2.0 * offset) * gain)
+                .collect(),
+            entries: Entries::Centred {
+                offsets: offsets.into(),
+                gain,
+            },
             floor: (gain * noise).powi(2),
             fault: None,
             is_promoted,

@@ -16,13 +16,18 @@ struct CkaRbf {
 }
 
 pub fn route(_: Measure, request: &Request) -> Route {
-    Route::sample_pairs(CkaRbf { bandwidth: request.bandwidth })
+    Route::sample_pairs(CkaRbf {
+        bandwidth: request.bandwidth,
+    })
 }
 
 /// Whether over a twentieth of the rows lie so far out that rounding moves them by a hundredth of the median
 /// distance. The kernel between such rows would be wrong if they are close to each other.
 fn is_blurred(survey: &Survey, precision: Precision, median: f64) -> bool {
-    let blurred = survey.norms.iter().filter(|&norm| rounding(precision).powi(2) * norm > 1e-4 * median);
+    let blurred = survey
+        .norms
+        .iter()
+        .filter(|&norm| rounding(precision).powi(2) * norm > 1e-4 * median);
     20 * blurred.count() > survey.norms.len()
 }
 
@@ -40,7 +45,11 @@ impl SamplePairMeasure for CkaRbf {
             0.0 => Some(Undefined::ZeroMedian),
             _ => is_blurred.then_some(Undefined::RangeTooWide),
         };
-        Ok(Description { fault, is_promoted, ..Description::kernel(survey, Rise::Gaussian(rate)) })
+        Ok(Description {
+            fault,
+            is_promoted,
+            ..Description::kernel(survey, Rise::Gaussian(rate))
+        })
     }
 
     fn centring(&self) -> Centring {

@@ -33,18 +33,29 @@ impl<'a> Cosines<'a> {
     fn new(Surrounded { lists, distances, .. }: &'a Surrounded) -> Self {
         let (mut entries, mut sums) = (Vec::with_capacity(distances.len()), Sums::new(lists.samples()));
         for (sample, distances) in distances.chunks_exact(lists.k).enumerate() {
-            for (&near, a) in lists.of(sample).iter().zip(distances.iter().map(|distance| 1.0 - distance)) {
+            for (&near, a) in lists
+                .of(sample)
+                .iter()
+                .zip(distances.iter().map(|distance| 1.0 - distance))
+            {
                 let mutual = a * f64::from(lists.of(near as usize).contains(&(sample as u32)));
                 entries.push([a, mutual]);
                 sums.add(sample, near, [a, mutual], &[[1.0], [a], [mutual]]);
             }
         }
-        Self { lists, entries, norm: sums.h()[0] }
+        Self {
+            lists,
+            entries,
+            norm: sums.h()[0],
+        }
     }
 
     #[inline(always)]
     fn of(&self, sample: usize) -> impl Iterator<Item = (&u32, &[f64; 2])> {
-        self.lists.of(sample).iter().zip(&self.entries[sample * self.lists.k..])
+        self.lists
+            .of(sample)
+            .iter()
+            .zip(&self.entries[sample * self.lists.k..])
     }
 }
 
@@ -58,7 +69,11 @@ struct Sums<const N: usize> {
 
 impl<const N: usize> Sums<N> {
     fn new(samples: usize) -> Self {
-        Self { trace: [0.0; N], a_columns: vec![[0.0; N]; samples], b_rows: vec![[0.0; N]; samples] }
+        Self {
+            trace: [0.0; N],
+            a_columns: vec![[0.0; N]; samples],
+            b_rows: vec![[0.0; N]; samples],
+        }
     }
 
     /// Takes a neighbour's entry in X. For each Y there is 1 and its entry if it has that neighbour too, and else zeros.
@@ -117,22 +132,34 @@ impl LayerPairMeasure for Cknna {
     const WITH_ITSELF: Option<f64> = None;
 
     fn prepare(&self) -> Surroundings {
-        Surroundings { search: Neighbours { k: self.k }, any_pair: false, fewest: 4 }
+        Surroundings {
+            search: Neighbours { k: self.k },
+            any_pair: false,
+            fewest: 4,
+        }
     }
 
     fn score(&self, _: &dyn Backend, pairs: &[[&Surrounded; 2]]) -> Result<Vec<f64>> {
         let (distinct, numbers) = numbered(pairs.iter().flatten().copied());
         let layers: Vec<_> = distinct.into_par_iter().map(Cosines::new).collect();
-        let pairs = Vec::from_iter(numbers.as_chunks::<2>().0.iter().map(|pair| pair.map(|at| &layers[at])));
+        let pairs = Vec::from_iter(
+            numbers
+                .as_chunks::<2>()
+                .0
+                .iter()
+                .map(|pair| pair.map(|at| &layers[at])),
+        );
         // The sums of a run should stay in cache.
         let run = ((2 << 20) / (16 * LANES * layers[0].lists.samples())).clamp(4, RUN);
         let found = by_blocks(&pairs, 1, run, h).into_iter().zip(pairs);
         Ok(found
-            .map(
-                |(xy, [x, y])| {
-                    if x.norm > 0.0 && y.norm > 0.0 { xy / (x.norm * y.norm).sqrt() } else { f64::NAN }
-                },
-            )
+            .map(|(xy, [x, y])| {
+                if x.norm > 0.0 && y.norm > 0.0 {
+                    xy / (x.norm * y.norm).sqrt()
+                } else {
+                    f64::NAN
+                }
+            })
             .collect())
     }
 }

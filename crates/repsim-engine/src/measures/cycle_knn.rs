@@ -67,6 +67,9 @@ impl LayerPairMeasure for Cycle {
                 |list, places| shared(list, places).map(|count| count.min(1).into()),
             )
         });
-        Ok(counts.into_iter().map(|count| count / pairs[0][0].samples() as f64).collect())
+        Ok(counts
+            .into_iter()
+            .map(|count| count / pairs[0][0].samples() as f64)
+            .collect())
     }
 }

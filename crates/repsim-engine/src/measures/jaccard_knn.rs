@@ -28,8 +28,15 @@ impl LayerPairMeasure for Jaccard {
         let found = sums(
             pairs,
             #[inline(always)]
-            |list, places| shared(list, places).map(f64::from).map(|count| count / (both - count)),
+            |list, places| {
+                shared(list, places)
+                    .map(f64::from)
+                    .map(|count| count / (both - count))
+            },
         );
-        Ok(found.into_iter().map(|sum| sum / pairs[0][0].samples() as f64).collect())
+        Ok(found
+            .into_iter()
+            .map(|sum| sum / pairs[0][0].samples() as f64)
+            .collect())
     }
 }

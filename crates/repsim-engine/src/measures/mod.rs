@@ -71,5 +71,8 @@ pub fn groups(plan: &Plan) -> Vec<Box<dyn Group>> {
             None => {}
         }
     }
-    SamplePairs::groups(by_samples).map(|group| Box::new(group) as Box<dyn Group>).chain(groups).collect()
+    SamplePairs::groups(by_samples)
+        .map(|group| Box::new(group) as Box<dyn Group>)
+        .chain(groups)
+        .collect()
 }

@@ -15,7 +15,13 @@ pub struct Procrustes {
 }
 
 pub fn route(measure: Measure, request: &Request) -> Route {
-    Route::layer_pairs(measure, Procrustes { center: request.center, scale: request.scale })
+    Route::layer_pairs(
+        measure,
+        Procrustes {
+            center: request.center,
+            scale: request.scale,
+        },
+    )
 }
 
 impl LayerPairMeasure for Procrustes {
@@ -30,7 +36,11 @@ impl LayerPairMeasure for Procrustes {
         let nuclear = backend.cross(&operands, CrossNorm::Nuclear(repsim_linalg::nuclear_norm))?;
         let score = |([x, y], nuclear): (&[&Factor; 2], f64)| {
             // It goes by the ratio of the norms, since their squares could overflow.
-            let ratio = if self.scale { 1.0 } else { x.norm / y.norm * (y.log_scale - x.log_scale).exp2() };
+            let ratio = if self.scale {
+                1.0
+            } else {
+                x.norm / y.norm * (y.log_scale - x.log_scale).exp2()
+            };
             (2.0 / (ratio + 1.0 / ratio) * nuclear / (x.norm * y.norm)).clamp(0.0, 1.0)
         };
         Ok(pairs.iter().zip(nuclear).map(score).collect())

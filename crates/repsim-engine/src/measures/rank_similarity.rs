@@ -43,6 +43,9 @@ impl LayerPairMeasure for RankSimilarity {
                 from_fn(|lane| sums[lane] * weights[counts[lane] as usize])
             },
         );
-        Ok(found.into_iter().map(|sum| (sum / pairs[0][0].samples() as f64).min(1.0)).collect())
+        Ok(found
+            .into_iter()
+            .map(|sum| (sum / pairs[0][0].samples() as f64).min(1.0))
+            .collect())
     }
 }

@@ -18,7 +18,12 @@ struct Ridge {
 }
 
 pub fn route(measure: Measure, request: &Request) -> Route {
-    Route::layer_pairs(measure, Ridge { per_target: request.per_target })
+    Route::layer_pairs(
+        measure,
+        Ridge {
+            per_target: request.per_target,
+        },
+    )
 }
 
 /// One column of Y in one fold.
@@ -42,11 +47,24 @@ impl Target {
         let mean = |values: &Array1<f64>| values.sum() / values.len() as f64;
         let train = on(&split.train);
         let test = on(&split.test);
-        let varies = [&train, &test].iter().all(|side| side.iter().any(|&y| y != side[0]));
+        let varies = [&train, &test]
+            .iter()
+            .all(|side| side.iter().any(|&y| y != side[0]));
         let training_mean = mean(&train);
         let train = train - training_mean;
-        let scale = if varies { train.dot(&train).sqrt().recip() } else { 1.0 };
-        Self { column, train: train * scale, test: &test - mean(&test), varies, training_mean, scale }
+        let scale = if varies {
+            train.dot(&train).sqrt().recip()
+        } else {
+            1.0
+        };
+        Self {
+            column,
+            train: train * scale,
+            test: &test - mean(&test),
+            varies,
+            training_mean,
+            scale,
+        }
     }
 }
 
@@ -65,7 +83,10 @@ struct Choice {
 }
 
 impl Choice {
-    const NONE: Self = Self { error: f64::INFINITY, penalty: 0 };
+    const NONE: Self = Self {
+        error: f64::INFINITY,
+        penalty: 0,
+    };
 
     fn consider(&mut self, other: Self) {
         if other < *self {
@@ -87,9 +108,10 @@ struct Regressions<'a> {
 impl Regressions<'_> {
     /// A row for each penalty α, with a function of it and of each eigenvalue.
     fn table(&self, entry: impl Fn(f64, f64) -> f64) -> Array2<f64> {
-        Array2::from_shape_fn((self.fit.penalties.len(), self.fit.eigenvalues.len()), |(p, k)| {
-            entry(self.fit.penalties[p], self.fit.eigenvalues[k])
-        })
+        Array2::from_shape_fn(
+            (self.fit.penalties.len(), self.fit.eigenvalues.len()),
+            |(p, k)| entry(self.fit.penalties[p], self.fit.eigenvalues[k]),
+        )
     }
 
     fn gains(&self) -> Array2<f64> {
@@ -108,7 +130,10 @@ impl Regressions<'_> {
     /// B(gains ⊙ c) for each trial, times [`LENGTH`] and the basis's scale.
     fn apply(&self, basis: &Scaled, gains: &Array2<f64>, trials: &[Trial]) -> Result<Array2<f64>> {
         let mut weights = Array2::zeros((trials.len(), gains.ncols()));
-        let rows = weights.as_slice_mut().unwrap_or_default().par_chunks_exact_mut(gains.ncols());
+        let rows = weights
+            .as_slice_mut()
+            .unwrap_or_default()
+            .par_chunks_exact_mut(gains.ncols());
         rows.zip(trials).for_each(|(row, trial)| {
             Zip::from(row)
                 .and(self.coefficients.row(self.targets[trial.target].column))
@@ -116,7 +141,14 @@ impl Regressions<'_> {
                 .for_each(|weight, c, gain| *weight = c * gain);
         });
         let recipe = &Recipe::new(RowNorm::None, vec![0.0; gains.ncols()], LENGTH);
-        multiply(self.backend, Operand { layer: &Layer::new(weights), recipe }, basis.operand())
+        multiply(
+            self.backend,
+            Operand {
+                layer: &Layer::new(weights),
+                recipe,
+            },
+            basis.operand(),
+        )
     }
 
     /// Trials × training rows: the plain residuals e, up to their sign.
@@ -125,7 +157,10 @@ impl Regressions<'_> {
         let scale = 1.0 / (basis.scale() * LENGTH);
         let in_sample_space = self.fit.in_sample_space;
         let mut values = self.apply(basis, &self.training_gains(), trials)?;
-        let rows = values.as_slice_mut().unwrap_or_default().par_chunks_exact_mut(basis.layer.samples());
+        let rows = values
+            .as_slice_mut()
+            .unwrap_or_default()
+            .par_chunks_exact_mut(basis.layer.samples());
         rows.zip(trials).for_each(|(row, trial)| {
             Zip::from(row)
                 .and(&self.targets[trial.target].train)
@@ -148,7 +183,11 @@ impl Regressions<'_> {
             _ => 2e-5,
         };
         let errors = |target: &Target| {
-            let whole = if self.fit.in_sample_space { 0.0 } else { target.train.dot(&target.train) };
+            let whole = if self.fit.in_sample_space {
+                0.0
+            } else {
+                target.train.dot(&target.train)
+            };
             let squares = of_squares.dot(&self.coefficients.row(target.column).pow2()) + whole;
             squares.mapv(|sum| sum - rounding * (sum + whole))
         };
@@ -186,7 +225,10 @@ impl Regressions<'_> {
                 |(row, trial): (usize, &Trial)| residuals.row(row).pow2().dot(&weights.row(trial.penalty));
             let errors: Vec<f64> = trials.par_iter().enumerate().map(error).collect();
             for (trial, error) in trials.into_iter().zip(errors) {
-                choices[trial.target].consider(Choice { error, penalty: trial.penalty });
+                choices[trial.target].consider(Choice {
+                    error,
+                    penalty: trial.penalty,
+                });
             }
         }
     }
@@ -224,29 +266,49 @@ fn score_fold(backend: &dyn Backend, fit: &Fit, block: &Block, values: &Array2<f
     let mut targets: Vec<_> = (0..values.nrows()).into_par_iter().map(target).collect();
     let recipe = Recipe {
         scale: targets.iter().map(|target| LENGTH * target.scale).collect(),
-        ..Recipe::new(RowNorm::None, targets.iter().map(|target| target.training_mean).collect(), LENGTH)
+        ..Recipe::new(
+            RowNorm::None,
+            targets.iter().map(|target| target.training_mean).collect(),
+            LENGTH,
+        )
     };
     targets.retain(|target| target.varies);
     if fit.is_flat || targets.is_empty() {
         return Ok(Vec::new());
     }
     let train = block.values.select(fit.split.train.clone());
-    let products = backend.product(Operand { layer: &train, recipe: &recipe }, fit.train_basis.operand())?;
+    let products = backend.product(
+        Operand {
+            layer: &train,
+            recipe: &recipe,
+        },
+        fit.train_basis.operand(),
+    )?;
     let coefficients = Array2::from_shape_vec((values.nrows(), fit.eigenvalues.len()), products)
         .map_err(Error::failure)?
         * (fit.train_basis.scale() * LENGTH).recip();
-    let regressions = Regressions { backend, fit, targets, coefficients };
+    let regressions = Regressions {
+        backend,
+        fit,
+        targets,
+        coefficients,
+    };
     let choices = match &fit.left_out {
         LeftOut::Rows { one_minus_leverage } => regressions.choose_by_rows(one_minus_leverage)?,
         LeftOut::Groups(corrections) => regressions.choose_by_groups(corrections)?,
     };
-    let chosen = Vec::from_iter(
-        choices.iter().enumerate().map(|(target, choice)| Trial { target, penalty: choice.penalty }),
-    );
+    let chosen = Vec::from_iter(choices.iter().enumerate().map(|(target, choice)| Trial {
+        target,
+        penalty: choice.penalty,
+    }));
     let predictions = regressions.apply(&fit.test_basis, &regressions.gains(), &chosen)?;
     let outcome = |Trial { target, penalty }| {
         let Target { column, test, .. } = &regressions.targets[target];
-        Outcome { column: *column, correlation: correlation(predictions.row(target), test), penalty }
+        Outcome {
+            column: *column,
+            correlation: correlation(predictions.row(target), test),
+            penalty,
+        }
     };
     Ok(chosen.into_par_iter().map(outcome).collect())
 }
@@ -255,7 +317,11 @@ fn score_fold(backend: &dyn Backend, fit: &Fit, block: &Block, values: &Array2<f
 fn correlation(predicted: ArrayView1<f64>, centred: &Array1<f64>) -> f64 {
     let predicted = &predicted - predicted.sum() / predicted.len() as f64;
     let norms = (predicted.dot(&predicted) * centred.dot(centred)).sqrt();
-    if norms > 0.0 { (predicted.dot(centred) / norms).clamp(-1.0, 1.0) } else { 0.0 }
+    if norms > 0.0 {
+        (predicted.dot(centred) / norms).clamp(-1.0, 1.0)
+    } else {
+        0.0
+    }
 }
 
 impl Ridge {
@@ -268,7 +334,12 @@ impl Ridge {
             let values = block.values.to_array()?.t().as_standard_layout().into_owned();
             block.places.iter().for_each(|&place| scores[place] = 0.0);
             for fit in x.folds.iter() {
-                for Outcome { column, correlation, penalty } in score_fold(backend, fit, block, &values)? {
+                for Outcome {
+                    column,
+                    correlation,
+                    penalty,
+                } in score_fold(backend, fit, block, &values)?
+                {
                     scores[block.places[column]] += correlation / x.folds.len() as f64;
                     choices += 1;
                     at_ends += usize::from(penalty == 0 || penalty == fit.penalties.len() - 1);
@@ -295,10 +366,17 @@ impl LayerPairMeasure for Ridge {
     }
 
     fn score(&self, backend: &dyn Backend, pairs: &[[&Fitted; 2]]) -> Result<Vec<f64>> {
-        Ok(self.in_detail(backend, pairs)?.into_iter().map(|detailed| detailed.score).collect())
+        Ok(self
+            .in_detail(backend, pairs)?
+            .into_iter()
+            .map(|detailed| detailed.score)
+            .collect())
     }
 
     fn in_detail(&self, backend: &dyn Backend, pairs: &[[&Fitted; 2]]) -> Result<Vec<Detailed>> {
-        pairs.iter().map(|[x, y]| self.score_pair(backend, x, y)).collect()
+        pairs
+            .iter()
+            .map(|[x, y]| self.score_pair(backend, x, y))
+            .collect()
     }
 }

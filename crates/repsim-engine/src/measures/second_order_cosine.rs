@@ -39,14 +39,26 @@ struct Sums {
 impl Sums {
     #[inline(always)]
     fn take(&mut self, layers: &[&Surrounded], others: &[&Surrounded], sample: usize) {
-        let (Self { across, own, union, places, table }, k) = (self, layers[0].lists.k);
+        let (
+            Self {
+                across,
+                own,
+                union,
+                places,
+                table,
+            },
+            k,
+        ) = (self, layers[0].lists.k);
         let distances = |layer: usize| &layers[layer].distances[sample * k..][..k];
         places.resize(layers[0].lists.samples(), 0);
         union.drain(..).for_each(|near| places[near as usize] = 0);
         let all = layers.iter().flat_map(|layer| layer.lists.of(sample));
         union.extend(all.filter(|&&near| std::mem::replace(&mut places[near as usize], 1) == 0));
         union.sort_unstable();
-        union.iter().zip(1..).for_each(|(&near, place)| places[near as usize] = place);
+        union
+            .iter()
+            .zip(1..)
+            .for_each(|(&near, place)| places[near as usize] = place);
         table.resize(1 + union.len(), [0.0; LANES]);
         own.clear();
         own.extend((0..layers.len()).map(|layer| distances(layer).iter().map(|a| a * a).sum::<f64>()));
@@ -82,13 +94,18 @@ impl Sums {
 /// Each pair's sum of cosines over the samples.
 fn cosines(pairs: &[[&Surrounded; 2]]) -> Vec<f64> {
     let [mut firsts, mut seconds] = [0, 1].map(|side| numbered(pairs.iter().map(|pair| pair[side])));
-    let (all, numbers) =
-        numbered([0, 1].into_iter().flat_map(|side| pairs.iter().map(move |pair| pair[side])));
+    let (all, numbers) = numbered(
+        [0, 1]
+            .into_iter()
+            .flat_map(|side| pairs.iter().map(move |pair| pair[side])),
+    );
     // If the sides have much the same layers, one set of sums serves both.
     let is_shared = all.len().pow(2) < 2 * firsts.0.len() * seconds.0.len();
     if is_shared {
-        (firsts, seconds) =
-            ((all.clone(), numbers[..pairs.len()].to_vec()), (all, numbers[pairs.len()..].to_vec()));
+        (firsts, seconds) = (
+            (all.clone(), numbers[..pairs.len()].to_vec()),
+            (all, numbers[pairs.len()..].to_vec()),
+        );
     }
     let samples = pairs[0][0].lists.samples();
     let step = samples.div_ceil(16);
@@ -118,19 +135,27 @@ fn cosines(pairs: &[[&Surrounded; 2]]) -> Vec<f64> {
         totals
     };
     let parts: Vec<_> = (0..samples).into_par_iter().step_by(step).map(of_part).collect();
-    (0..pairs.len()).map(|at| parts.iter().map(|totals| totals[at]).sum()).collect()
+    (0..pairs.len())
+        .map(|at| parts.iter().map(|totals| totals[at]).sum())
+        .collect()
 }
 
 impl LayerPairMeasure for SecondOrder {
     type Prepared = Surroundings;
 
     fn prepare(&self) -> Surroundings {
-        Surroundings { search: Neighbours { k: self.k }, any_pair: true, fewest: 2 }
+        Surroundings {
+            search: Neighbours { k: self.k },
+            any_pair: true,
+            fewest: 2,
+        }
     }
 
     fn score(&self, _: &dyn Backend, pairs: &[[&Surrounded; 2]]) -> Result<Vec<f64>> {
         // All pairs of a part take a sample together, while its distances are in cache.
         let sums = pairs.chunks(80_000 / self.k + 1).flat_map(cosines);
-        Ok(sums.map(|sum| (sum / pairs[0][0].lists.samples() as f64).min(1.0)).collect())
+        Ok(sums
+            .map(|sum| (sum / pairs[0][0].lists.samples() as f64).min(1.0))
+            .collect())
     }
 }

@@ -27,7 +27,11 @@ impl SamplePairMeasure for ByRank {
 
     /// Squared distances rank as distances do. If they differ by rounding alone, their ranks mean nothing.
     fn describe(&self, layer: Surveyed, range: f64) -> Result<Description, Undefined> {
-        let features = if layer.rdm()?.is_some() { 0 } else { layer.varied(self.norm(), 3)?.shift.len() };
+        let features = if layer.rdm()?.is_some() {
+            0
+        } else {
+            layer.varied(self.norm(), 3)?.shift.len()
+        };
         let fault =
             (range <= least_range(layer.request.precision, features)).then_some(Undefined::ConstantRdm);
         let is_promoted = layer.order(self.norm()).loses_ranks;

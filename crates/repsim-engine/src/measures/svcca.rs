@@ -25,8 +25,12 @@ impl LayerPairMeasure for Svcca {
     /// A subspace that fills most of the n − 1 dimensions holds most of any other.
     fn fixed_by(&self, shape @ &Shape { samples, .. }: &Shape) -> Option<String> {
         let why = "so even unrelated layers may score near 1; use more samples, or cka-debiased with ⟦permutations⟧";
-        (4 * shape.widest() >= 3 * samples)
-            .then(|| format!("{samples} samples are too few for {} features, {why}", shape.widest()))
+        (4 * shape.widest() >= 3 * samples).then(|| {
+            format!(
+                "{samples} samples are too few for {} features, {why}",
+                shape.widest()
+            )
+        })
     }
 
     fn score(&self, backend: &dyn Backend, pairs: &[[&Subspace; 2]]) -> Result<Vec<f64>> {

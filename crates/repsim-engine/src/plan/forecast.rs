@@ -87,9 +87,27 @@ impl Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self { shape, tile, device, request, .. }, forecast) = (self, self.forecast());
-        let against = if shape.against > 0 { format!(" against {}", shape.against) } else { String::new() };
-        writeln!(f, "zoo: {}{against}, {} samples", counted(shape.result().0, "layer"), shape.samples)?;
+        let (
+            Self {
+                shape,
+                tile,
+                device,
+                request,
+                ..
+            },
+            forecast,
+        ) = (self, self.forecast());
+        let against = if shape.against > 0 {
+            format!(" against {}", shape.against)
+        } else {
+            String::new()
+        };
+        writeln!(
+            f,
+            "zoo: {}{against}, {} samples",
+            counted(shape.result().0, "layer"),
+            shape.samples
+        )?;
         if let Some(known) = &self.known {
             let (layers, measures) = (known.places.iter().flatten().count(), known.measures.len());
             writeln!(
@@ -105,9 +123,19 @@ impl fmt::Display for Plan {
             "work: {flops:.3e} flops in {units}, tiles of {tile}, {} on {device}",
             request.precision
         )?;
-        write!(f, "memory: at least {} of a budget of {}", ByteSize(forecast.memory), ByteSize(self.memory))?;
+        write!(
+            f,
+            "memory: at least {} of a budget of {}",
+            ByteSize(forecast.memory),
+            ByteSize(self.memory)
+        )?;
         if *device == DeviceKind::Cuda {
-            write!(f, ", and {} on a GPU of {}", ByteSize(forecast.stack), ByteSize(self.gpu_memory))?;
+            write!(
+                f,
+                ", and {} on a GPU of {}",
+                ByteSize(forecast.stack),
+                ByteSize(self.gpu_memory)
+            )?;
         }
         write!(
             f,

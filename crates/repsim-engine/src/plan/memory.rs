@@ -25,7 +25,9 @@ impl Plan {
         let (needs, shape) = (self.needs(), &self.shape);
         let matrices = self.request.measures.len() * shape.layers() * shape.sample_pairs();
         let everything = 8 * (matrices + shape.samples * shape.features.iter().sum::<usize>()) as u64;
-        Shares::of(self.gpu_memory).work.min(4 * (needs.stacks + needs.gpu_scratch + everything))
+        Shares::of(self.gpu_memory)
+            .work
+            .min(4 * (needs.stacks + needs.gpu_scratch + everything))
     }
 
     /// Shares out `memory`, which may differ from the budget that the plan was made for.
@@ -42,7 +44,12 @@ impl Plan {
         let room = memory - self.held() - needs.unit;
         let scratch = (room / 2).max(needs.scratch).min(room - self.host_stacks(&needs));
         let capacity = (self.device == DeviceKind::Cuda).then(|| Shares::of(self.gpu_memory).stacks);
-        Ok(Room { stacks: room - scratch, scratch, capacity, alone: false })
+        Ok(Room {
+            stacks: room - scratch,
+            scratch,
+            capacity,
+            alone: false,
+        })
     }
 
     /// Fails if a worker cannot do the run within `memory`.
@@ -56,7 +63,11 @@ impl Plan {
     }
 
     pub(super) fn host_stacks(&self, needs: &Needs) -> u64 {
-        if self.device == DeviceKind::Cpu { needs.stacks } else { 0 }
+        if self.device == DeviceKind::Cpu {
+            needs.stacks
+        } else {
+            0
+        }
     }
 
     /// Surveys and sums count twice, since a checkpoint is read whole before it is decoded.
@@ -82,7 +93,9 @@ impl Plan {
     /// For each summary of one measure: two sums over the shuffles, and the largest of their values.
     fn shuffled_summary_bytes(&self) -> usize {
         let each = 2 * size_of::<i128>() + shuffle::tail(self).max(1) * size_of::<f64>();
-        self.request.permutations.map_or(0, |_| summary::count(self) * each)
+        self.request
+            .permutations
+            .map_or(0, |_| summary::count(self) * each)
     }
 
     /// What the results hold for pairs of models and for tests over stimuli, and what the merge takes to make that.
@@ -93,7 +106,10 @@ impl Plan {
             + self.request.permutations.map_or(0, |_| shuffle::SUMMARY_FIGURES);
         // One measure's figures are there twice while they are gathered.
         let summaries = (measures.len() + 1) * summary::count(self) * figures;
-        let resamples: usize = measures.iter().map(|&measure| resample::kept(self, measure)).sum();
+        let resamples: usize = measures
+            .iter()
+            .map(|&measure| resample::kept(self, measure))
+            .sum();
         let picked_slots = self.request.bootstrap.map_or(0, |_| 2 * rows * columns);
         size_of::<f64>() * (summaries + rows * columns * resamples + picked_slots)
     }
@@ -103,21 +119,33 @@ impl Plan {
         let (rows, cols) = self.shape.result();
         let parts = 1 + self.request.bootstrap.map_or(0, |_| 5) + self.request.permutations.map_or(0, |_| 10);
         let matrices = self.request.measures.len() * parts;
-        let units =
-            self.request.permutations.map_or(0, |asked| 256 * self.request.measures.len() * asked.count);
-        let ceilings = Ceiling::all(self).map(|own| Needs { flops: 0.0, ..own.needs(self) });
+        let units = self
+            .request
+            .permutations
+            .map_or(0, |asked| 256 * self.request.measures.len() * asked.count);
+        let ceilings = Ceiling::all(self).map(|own| Needs {
+            flops: 0.0,
+            ..own.needs(self)
+        });
         let survey = Needs {
             held: (8 * rows * cols * matrices + units + self.model_figure_bytes()) as u64,
             scratch: (288 * self.shape.widest() + (1 << 20)) as u64,
             gpu_scratch: 400 * self.shape.widest() as u64,
             ..Needs::default()
         };
-        let mut groups =
-            Vec::from_iter(measures::groups(self).iter().map(|own| (own.preparation(), own.needs(self))));
+        let mut groups = Vec::from_iter(
+            measures::groups(self)
+                .iter()
+                .map(|own| (own.preparation(), own.needs(self))),
+        );
         let mut prepared = HashSet::new();
         groups.sort_by_key(|(_, needs)| std::cmp::Reverse(needs.disk));
         let each = groups.into_iter().map(|(name, needs)| match name {
-            Some(name) if !prepared.insert(name) => Needs { disk: 0, flops: 0.0, ..needs },
+            Some(name) if !prepared.insert(name) => Needs {
+                disk: 0,
+                flops: 0.0,
+                ..needs
+            },
             _ => needs,
         });
         each.chain(ceilings).fold(survey, |all, one| Needs {

@@ -46,11 +46,17 @@ impl Plan {
         plan.check_statistics()?;
         if tile.is_none() {
             // A diagonal tile costs a GPU as much as a full one, so there they stay a small part of all.
-            let largest = if device == DeviceKind::Cuda && samples > 16_384 { 2048 } else { 1024 };
+            let largest = if device == DeviceKind::Cuda && samples > 16_384 {
+                2048
+            } else {
+                1024
+            };
             // Small tiles are not always the leanest, since the list of units grows as they shrink.
             let even = |edge: usize| samples.div_ceil(samples.div_ceil(edge)).next_multiple_of(16);
-            let trials =
-                (16..=largest).rev().step_by(16).map(|edge| Self { tile: even(edge), ..plan.clone() });
+            let trials = (16..=largest).rev().step_by(16).map(|edge| Self {
+                tile: even(edge),
+                ..plan.clone()
+            });
             let fits = |trial: &Self| {
                 let (needs, half) = (trial.needs(), memory.saturating_sub(trial.held()) / 2);
                 // Tiles below 256 lose too much speed to be worth their shorter units.
@@ -73,15 +79,25 @@ impl Plan {
         let room = memory - plan.held();
         if plan.request.bootstrap.is_some() {
             let fits = |batch: &usize| {
-                let trial = Self { resample_batch: *batch, ..plan.clone() };
+                let trial = Self {
+                    resample_batch: *batch,
+                    ..plan.clone()
+                };
                 trial.needs().unit <= (room / 8).min(1 << 30)
                     && trial.room(memory).is_ok()
                     && trial.fits_gpu(gpu_memory)
             };
-            let counts = plan.request.measures.iter().map(|&measure| resample::count(&plan, measure));
+            let counts = plan
+                .request
+                .measures
+                .iter()
+                .map(|&measure| resample::count(&plan, measure));
             let most = counts.max().unwrap_or(1).max(1);
-            plan.resample_batch =
-                [240, 96, 48, 20, 10, 4, 2].map(|batch| most.min(batch)).into_iter().find(fits).unwrap_or(1);
+            plan.resample_batch = [240, 96, 48, 20, 10, 4, 2]
+                .map(|batch| most.min(batch))
+                .into_iter()
+                .find(fits)
+                .unwrap_or(1);
         }
         Ok(plan)
     }
@@ -100,7 +116,11 @@ impl Plan {
             ));
         }
         self.dependence().check(&self.request)?;
-        let other = self.request.measures.iter().find(|measure| !matches!(measure, Measure::Rsa(..)));
+        let other = self
+            .request
+            .measures
+            .iter()
+            .find(|measure| !matches!(measure, Measure::Rsa(..)));
         if let Some(measure) =
             other.filter(|_| (0..self.shape.layers()).any(|layer| self.shape.is_rdm(layer)))
         {
@@ -108,7 +128,9 @@ impl Plan {
                 "{measure} needs activations, and only RSA can score a precomputed RDM; give ⟦measures rsa⟧, or another rsa-METRIC-METHOD"
             )));
         }
-        measures::groups(self).iter().try_for_each(|group| group.check(self))
+        measures::groups(self)
+            .iter()
+            .try_for_each(|group| group.check(self))
     }
 
     /// Fails if the design leaves a statistic too little to work with. A finished folder is not held to this.
@@ -118,12 +140,17 @@ impl Plan {
         if self.request.permutations.is_some() {
             Orders::check(&dependence)?;
         }
-        self.request.bootstrap.map_or(Ok(()), |asked| Resampler::new(&dependence).check(asked.method))
+        self.request
+            .bootstrap
+            .map_or(Ok(()), |asked| Resampler::new(&dependence).check(asked.method))
     }
 
     fn check_gpu(&self) -> Result<()> {
         let mut sizes = (20..62).map(|bits| 1 << bits);
-        match sizes.find(|&size| self.fits_gpu(size)).filter(|_| !self.fits_gpu(self.gpu_memory)) {
+        match sizes
+            .find(|&size| self.fits_gpu(size))
+            .filter(|_| !self.fits_gpu(self.gpu_memory))
+        {
             Some(enough) => Err(Error::input(format!(
                 "{} of GPU memory is too small for this run with tiles of {} samples; use a GPU of {} and give that as \
                  ⟦gpu_memory⟧, or give fewer layers, or ⟦device cpu⟧",

@@ -17,7 +17,9 @@ impl Shard {
     /// Shard `index`, from 0, of `count`.
     pub fn new(index: usize, count: usize) -> Result<Self> {
         if index >= count {
-            return Err(Error::input(format!("there is no shard {index} of {count}: shards count from 0")));
+            return Err(Error::input(format!(
+                "there is no shard {index} of {count}: shards count from 0"
+            )));
         }
         Ok(Self { index, count })
     }
@@ -34,7 +36,9 @@ impl Shard {
             *before += cost + 1.0;
             Some(*before - (cost + 1.0) / 2.0)
         });
-        middles.map(|middle| ((middle / total * count as f64) as usize).min(count - 1)).collect()
+        middles
+            .map(|middle| ((middle / total * count as f64) as usize).min(count - 1))
+            .collect()
     }
 
     /// This shard's part of the units `within`.
@@ -55,9 +59,14 @@ impl FromStr for Shard {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match text.split_once('/').map(|(index, count)| (index.parse(), count.parse())) {
+        match text
+            .split_once('/')
+            .map(|(index, count)| (index.parse(), count.parse()))
+        {
             Some((Ok(index), Ok(count))) => Self::new(index, count),
-            _ => Err(Error::input(format!("'{text}' is not a shard: write I/N, such as 0/8"))),
+            _ => Err(Error::input(format!(
+                "'{text}' is not a shard: write I/N, such as 0/8"
+            ))),
         }
     }
 }

@@ -34,7 +34,13 @@ impl Plan {
     pub(crate) fn units(&self, surveys: Option<&Surveys>) -> Vec<Unit> {
         let mut units = Vec::new();
         for (index, group) in measures::groups(self).iter().enumerate() {
-            let mut push = |task, flops| units.push(Unit { group: index, task, flops });
+            let mut push = |task, flops| {
+                units.push(Unit {
+                    group: index,
+                    task,
+                    flops,
+                })
+            };
             group
                 .units(self, surveys)
                 .into_iter()
@@ -45,8 +51,14 @@ impl Plan {
                     .for_each(|(batch, flops)| push(Task::Shuffles(batch), flops));
             }
             for measure in group.measures().into_iter().enumerate() {
-                let Some(method) = resample::method(self, measure.1) else { continue };
-                let batches = batches(self, resample::count(self, measure.1), group.resampling(self, method));
+                let Some(method) = resample::method(self, measure.1) else {
+                    continue;
+                };
+                let batches = batches(
+                    self,
+                    resample::count(self, measure.1),
+                    group.resampling(self, method),
+                );
                 batches.for_each(|(batch, flops)| push(Task::Resamples(measure, batch), flops));
             }
         }
@@ -62,7 +74,11 @@ impl Plan {
 
 /// The relative cost of preparing each layer.
 pub fn layer_costs(plan: &Plan) -> Vec<f64> {
-    plan.shape.features.iter().map(|&features| (features.max(1) * plan.shape.samples) as f64).collect()
+    plan.shape
+        .features
+        .iter()
+        .map(|&features| (features.max(1) * plan.shape.samples) as f64)
+        .collect()
 }
 
 pub fn unit_costs(units: &[Unit]) -> Vec<f64> {

@@ -24,7 +24,10 @@ pub struct Block<'a> {
 impl Block<'_> {
     /// Each of its columns has [this length](LENGTH).
     pub fn operand(&self) -> Operand<'_> {
-        Operand { layer: &self.values, recipe: &self.recipe }
+        Operand {
+            layer: &self.values,
+            recipe: &self.recipe,
+        }
     }
 }
 
@@ -33,18 +36,29 @@ pub const LENGTH: f64 = 8192.0;
 
 /// The most columns in a block.
 pub fn block_width(plan: &Plan) -> usize {
-    let values = if plan.device == DeviceKind::Cpu { 1 << 20 } else { 1 << 24 };
-    (values / plan.shape.samples).clamp(16, 1024).min(plan.shape.widest())
+    let values = if plan.device == DeviceKind::Cpu {
+        1 << 20
+    } else {
+        1 << 24
+    };
+    (values / plan.shape.samples)
+        .clamp(16, 1024)
+        .min(plan.shape.widest())
 }
 
 fn varying(survey: &Survey) -> Vec<usize> {
-    (0..survey.peaks.len()).filter(|&column| survey.peaks[column] > 0.0).collect()
+    (0..survey.peaks.len())
+        .filter(|&column| survey.peaks[column] > 0.0)
+        .collect()
 }
 
 impl Columns {
     /// Each pass over the layer fills as many blocks as the scratch memory holds.
     pub fn write(&self, context: &Context, layer: usize, scratch: u64) -> Result<()> {
-        let (plan, survey) = (context.plan, context.surveyed(layer).in_any_range().map_err(Error::failure)?);
+        let (plan, survey) = (
+            context.plan,
+            context.surveyed(layer).in_any_range().map_err(Error::failure)?,
+        );
         let (n, width, wide, spill) = (
             plan.shape.samples,
             block_width(plan),
@@ -65,12 +79,15 @@ impl Columns {
             *own = [sum / n as f64, (squares - sum * sum / n as f64).sqrt().recip()]
         });
         for pass in columns.chunks(width * (scratch as usize / (n * width * wide)).max(1)) {
-            let (mut blocks, mut sample) =
-                (Vec::from_iter(pass.chunks(width).map(|own| vec![0; n * own.len() * wide])), 0);
+            let (mut blocks, mut sample) = (
+                Vec::from_iter(pass.chunks(width).map(|own| vec![0; n * own.len() * wide])),
+                0,
+            );
             source.each_row(|row| {
                 for (own, bytes) in pass.chunks(width).zip(&mut blocks) {
-                    for (&column, place) in
-                        own.iter().zip(bytes[sample * own.len() * wide..].chunks_exact_mut(wide))
+                    for (&column, place) in own
+                        .iter()
+                        .zip(bytes[sample * own.len() * wide..].chunks_exact_mut(wide))
                     {
                         plan.request
                             .precision
@@ -100,7 +117,11 @@ impl Columns {
                 vec![n, places.len()],
             );
             let recipe = Recipe::new(RowNorm::None, vec![0.0; places.len()], LENGTH).into();
-            Block { values: context.control.stoppable(&Layer::new(stored)), places: places.into(), recipe }
+            Block {
+                values: context.control.stoppable(&Layer::new(stored)),
+                places: places.into(),
+                recipe,
+            }
         };
         Ok(varying(survey).chunks(width).enumerate().map(block).collect())
     }
@@ -134,7 +155,8 @@ impl Preparation for Columns {
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
         layers.iter().try_for_each(|&layer| {
-            self.write(context, layer, context.room.scratch / 2).map(|()| context.step.advance(1.0))
+            self.write(context, layer, context.room.scratch / 2)
+                .map(|()| context.step.advance(1.0))
         })
     }
 

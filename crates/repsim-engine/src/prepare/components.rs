@@ -27,7 +27,10 @@ pub struct Subspace<'a> {
 impl Subspace<'_> {
     /// Its vectors, each of the [same length](Self::length).
     pub fn operand(&self) -> Operand<'_> {
-        Operand { layer: &self.vectors, recipe: &self.recipe }
+        Operand {
+            layer: &self.vectors,
+            recipe: &self.recipe,
+        }
     }
 
     pub fn length(&self) -> f64 {
@@ -64,22 +67,34 @@ impl Components {
         let (mut values, vectors) = repsim_linalg::eigen(symmetric.view())?;
         values.reverse();
         values.truncate(count(&values));
-        let falling = vectors.reversed_axes().slice_move(s![..;-1, ..]).slice_move(s![..values.len(), ..]);
+        let falling = vectors
+            .reversed_axes()
+            .slice_move(s![..;-1, ..])
+            .slice_move(s![..values.len(), ..]);
         Ok((values, falling))
     }
 
     fn write_basis(&self, context: &Context, layer: usize, scratch: u64) -> Result<()> {
         let (products, precision) = (HostProducts::new(scratch), context.plan.request.precision);
-        let recipe = context.surveyed(layer).in_any_range().map_err(Error::failure)?.centred_recipe();
+        let recipe = context
+            .surveyed(layer)
+            .in_any_range()
+            .map_err(Error::failure)?
+            .centred_recipe();
         let (x, spill) = (
-            Operand { layer: &context.layers[layer], recipe: &recipe },
+            Operand {
+                layer: &context.layers[layer],
+                recipe: &recipe,
+            },
             Spill::new(context.store, Self::NAME, layer)?,
         );
         let mut writer = spill.writer()?;
         let mut write = |rows: Array2<f64>| {
             let mut bytes = vec![0; rows.len() * precision.wide_bytes()];
             let places = bytes.chunks_exact_mut(precision.wide_bytes());
-            rows.iter().zip(places).for_each(|(&value, place)| precision.encode_wide(value, place));
+            rows.iter()
+                .zip(places)
+                .for_each(|(&value, place)| precision.encode_wide(value, place));
             writer.write(&bytes)
         };
         if x.layer.features() >= x.layer.samples() {
@@ -103,12 +118,18 @@ impl Preparation for Components {
     }
 
     fn needs(&self, plan: &Plan) -> Needs {
-        let (n, features, nuclear) = (plan.shape.samples, plan.shape.features.iter(), nuclear_needs(plan));
+        let (n, features, nuclear) = (
+            plan.shape.samples,
+            plan.shape.features.iter(),
+            nuclear_needs(plan),
+        );
         Needs {
             held: 32 * features.clone().sum::<usize>() as u64,
             scratch: nuclear.scratch.max(basis_bytes(plan) * 4 / 3),
             disk: (features.clone().map(|&d| d.min(n)).sum::<usize>() * n * plan.wide()) as u64,
-            flops: features.map(|&d| d.min(n) as f64 * (3 * n * d + 9 * d.min(n).pow(2)) as f64).sum(),
+            flops: features
+                .map(|&d| d.min(n) as f64 * (3 * n * d + 9 * d.min(n).pow(2)) as f64)
+                .sum(),
             ..nuclear
         }
     }
@@ -121,16 +142,29 @@ impl Preparation for Components {
         let scratch = context.room.scratch;
         let lanes = (scratch / (2 * basis_bytes(context.plan))).clamp(1, rayon::current_num_threads() as u64);
         layers.chunks(lanes as usize).try_for_each(|batch| {
-            batch.par_iter().try_for_each(|&layer| self.write_basis(context, layer, scratch / lanes / 4))
+            batch
+                .par_iter()
+                .try_for_each(|&layer| self.write_basis(context, layer, scratch / lanes / 4))
         })
     }
 
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<Subspace<'a>> {
         let (spill, plan) = (Spill::new(context.store, Self::NAME, layer)?, context.plan);
-        let (n, count) = (plan.shape.samples, spill.check()? / (plan.shape.samples * plan.wide()));
-        let stored = Layer::new(Tensor::new(&spill.path, 0, plan.request.precision.wide(), vec![n, count]));
+        let (n, count) = (
+            plan.shape.samples,
+            spill.check()? / (plan.shape.samples * plan.wide()),
+        );
+        let stored = Layer::new(Tensor::new(
+            &spill.path,
+            0,
+            plan.request.precision.wide(),
+            vec![n, count],
+        ));
         let recipe = Recipe::new(RowNorm::None, vec![0.0; count], scale_for(1.0)).into();
-        Ok(Subspace { vectors: context.control.stoppable(&stored), recipe })
+        Ok(Subspace {
+            vectors: context.control.stoppable(&stored),
+            recipe,
+        })
     }
 
     fn shuffled<'a>(

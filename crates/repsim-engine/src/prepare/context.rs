@@ -39,8 +39,15 @@ impl<'a> Context<'a> {
 
     /// Does some work with the same layers on the host, in f64.
     pub fn in_f64<R>(&self, work: impl FnOnce(&Context) -> Result<R>) -> Result<R> {
-        let request = Request { precision: Precision::F64, ..self.plan.request.clone() };
-        let plan = &Plan { request, device: DeviceKind::Cpu, ..self.plan.clone() };
+        let request = Request {
+            precision: Precision::F64,
+            ..self.plan.request.clone()
+        };
+        let plan = &Plan {
+            request,
+            device: DeviceKind::Cpu,
+            ..self.plan.clone()
+        };
         // A plan for a GPU has set aside no host memory for stacks.
         let stacks = if self.room.capacity.is_some() {
             (self.room.stacks + self.room.scratch) / 2
@@ -54,12 +61,25 @@ impl<'a> Context<'a> {
             ..self.room
         };
         let backend = &Cpu::new(Precision::F64, room.scratch);
-        self.within(Context { plan, backend, room, bookmarks: Mutex::default(), ..*self }, work)
+        self.within(
+            Context {
+                plan,
+                backend,
+                room,
+                bookmarks: Mutex::default(),
+                ..*self
+            },
+            work,
+        )
     }
 
     /// Does some work [in f64](Self::in_f64) if its layer is [promoted](super::promotion), and otherwise in this context.
     pub fn in_f64_if<R>(&self, is_promoted: bool, work: impl FnOnce(&Context) -> Result<R>) -> Result<R> {
-        if is_promoted { self.in_f64(work) } else { work(self) }
+        if is_promoted {
+            self.in_f64(work)
+        } else {
+            work(self)
+        }
     }
 
     /// Does some work on the same device, with other layers. It may leave bookmarks, and no spill files.
@@ -72,14 +92,25 @@ impl<'a> Context<'a> {
     ) -> Result<R> {
         let guard = &|_| (self.guard)(0..self.layers.len());
         self.within(
-            Context { plan, layers, names: &[], surveys, guard, bookmarks: Mutex::default(), ..*self },
+            Context {
+                plan,
+                layers,
+                names: &[],
+                surveys,
+                guard,
+                bookmarks: Mutex::default(),
+                ..*self
+            },
             work,
         )
     }
 
     fn within<R>(&self, inner: Context, work: impl FnOnce(&Context) -> Result<R>) -> Result<R> {
         let outcome = work(&inner);
-        self.bookmarks.lock().unwrap_or_else(PoisonError::into_inner).extend(inner.take_bookmarks());
+        self.bookmarks
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend(inner.take_bookmarks());
         outcome
     }
 
@@ -102,20 +133,28 @@ impl<'a> Context<'a> {
         mut step: impl FnMut(&mut S, T) -> Result<()>,
     ) -> Result<S> {
         let (file, mut saved) = (Spill::bookmark(self.store, name), 0);
-        if let Some(found) = file.as_ref().and_then(|file| postcard::from_bytes(&file.load().ok()?).ok()) {
+        if let Some(found) = file
+            .as_ref()
+            .and_then(|file| postcard::from_bytes(&file.load().ok()?).ok())
+        {
             (saved, state) = found;
         }
         let save = |done: usize, state: &S| {
             let Some(file) = &file else { return Ok(0) };
             let bytes = postcard::to_stdvec(&(done, state)).map_err(Error::failure)?;
-            file.save(&bytes, || (self.guard)(0..self.layers.len())).map(|()| done)
+            file.save(&bytes, || (self.guard)(0..self.layers.len()))
+                .map(|()| done)
         };
-        let (began, every) =
-            (Instant::now(), self.control.checkpoint_every.unwrap_or(Duration::from_secs(10)));
+        let (began, every) = (
+            Instant::now(),
+            self.control.checkpoint_every.unwrap_or(Duration::from_secs(10)),
+        );
         let (mut done, mut due) = (saved, began + every);
         for item in items.skip(done) {
-            let (outcome, start) =
-                (self.control.check().and_then(|()| step(&mut state, item)), Instant::now());
+            let (outcome, start) = (
+                self.control.check().and_then(|()| step(&mut state, item)),
+                Instant::now(),
+            );
             done += usize::from(outcome.is_ok());
             if done > saved
                 && outcome
@@ -131,7 +170,10 @@ impl<'a> Context<'a> {
         if done > saved && (saved > 0 || began.elapsed() > every / 10) {
             saved = save(done, &state)?;
         }
-        self.bookmarks.lock().unwrap_or_else(PoisonError::into_inner).extend(file.filter(|_| saved > 0));
+        self.bookmarks
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend(file.filter(|_| saved > 0));
         Ok(state)
     }
 

@@ -22,19 +22,32 @@ pub const BUFFER_BYTES: u64 = ((MOST_SPLITTERS + 9) * CHUNK_BYTES) as u64;
 pub fn rank(mut sweep: Sweep, limit: usize, writer: &mut Writer) -> Result<Spread> {
     let context = sweep.context;
     let (plan, backend, folder) = (context.plan, context.backend, context.store.folder()?);
-    let (wide, fail) = (backend.precision().wide_bytes(), |cause| write_failure(folder, cause));
+    let (wide, fail) = (backend.precision().wide_bytes(), |cause| {
+        write_failure(folder, cause)
+    });
     let mut file = tempfile::tempfile_in(folder).map_err(fail)?;
     for placed in plan.tiles() {
         let at = sweep.load(&placed)?;
-        backend.download(at.stack, 0, at.columns(), &mut |bytes| file.write_all(bytes).map_err(fail))?;
+        backend.download(at.stack, 0, at.columns(), &mut |bytes| {
+            file.write_all(bytes).map_err(fail)
+        })?;
     }
     drop(sweep);
 
-    let (total, limit) =
-        (plan.shape.sample_pairs(), limit.min(context.room.scratch as usize / 2 / wide).max(1));
-    let ranker = Ranker { context, limit, total: total as u64 };
-    let ranked =
-        if wide == 4 { ranker.in_place::<4>(&file, total, 0) } else { ranker.in_place::<8>(&file, total, 0) };
+    let (total, limit) = (
+        plan.shape.sample_pairs(),
+        limit.min(context.room.scratch as usize / 2 / wide).max(1),
+    );
+    let ranker = Ranker {
+        context,
+        limit,
+        total: total as u64,
+    };
+    let ranked = if wide == 4 {
+        ranker.in_place::<4>(&file, total, 0)
+    } else {
+        ranker.in_place::<8>(&file, total, 0)
+    };
     let spread = ranked.map_err(|cause| cause.downcast::<Error>().unwrap_or_else(fail))?;
 
     file.rewind().map_err(fail)?;
@@ -82,12 +95,19 @@ impl Ranker<'_> {
             2 * k + usize::from(splitters.get(k) == Some(&value))
         };
         let folder = self.context.store.folder().map_err(io::Error::other)?;
-        let parts =
-            (0..=splitters.len()).map(|_| tempfile::tempfile_in(folder)).collect::<io::Result<Vec<_>>>()?;
-        let mut writers: Vec<_> =
-            parts.iter().map(|part| BufWriter::with_capacity(CHUNK_BYTES, part)).collect();
+        let parts = (0..=splitters.len())
+            .map(|_| tempfile::tempfile_in(folder))
+            .collect::<io::Result<Vec<_>>>()?;
+        let mut writers: Vec<_> = parts
+            .iter()
+            .map(|part| BufWriter::with_capacity(CHUNK_BYTES, part))
+            .collect();
         let mut counts = vec![0; 2 * splitters.len() + 1];
-        let mut spread = Spread { lowest: f64::INFINITY, highest: 0.0, zeros: 0 };
+        let mut spread = Spread {
+            lowest: f64::INFINITY,
+            highest: 0.0,
+            zeros: 0,
+        };
         self.each::<N>(file, len, false, |bytes| {
             let value = decode(*bytes);
             spread = Spread {
@@ -97,7 +117,11 @@ impl Ranker<'_> {
             };
             let class = class(value);
             counts[class] += 1;
-            if class % 2 == 0 { writers[class / 2].write_all(bytes) } else { Ok(()) }
+            if class % 2 == 0 {
+                writers[class / 2].write_all(bytes)
+            } else {
+                Ok(())
+            }
         })?;
         writers.into_iter().try_for_each(|mut writer| writer.flush())?;
         if counts.iter().skip(1).step_by(2).all(|&ties| ties == 0) {
@@ -116,8 +140,10 @@ impl Ranker<'_> {
             }
             less += count as u64;
         }
-        let mut readers: Vec<_> =
-            parts.iter().map(|part| BufReader::with_capacity(CHUNK_BYTES, part)).collect();
+        let mut readers: Vec<_> = parts
+            .iter()
+            .map(|part| BufReader::with_capacity(CHUNK_BYTES, part))
+            .collect();
         self.each::<N>(file, len, true, |bytes| match class(decode(*bytes)) {
             class if class % 2 == 0 => readers[class / 2].read_exact(bytes),
             class => {
@@ -132,12 +158,22 @@ impl Ranker<'_> {
         let (backend, folder) = (self.context.backend, self.context.store.folder()?);
         let fail = |cause| write_failure(folder, cause);
         self.context.control.check()?;
-        let mut stack = backend.stack(1, len, Purpose::Ranks { edge: self.context.plan.tile })?;
+        let mut stack = backend.stack(
+            1,
+            len,
+            Purpose::Ranks {
+                edge: self.context.plan.tile,
+            },
+        )?;
         { file }.rewind().map_err(fail)?;
-        backend.upload(&mut stack, 0..1, 0..len, &|_, out| { file }.read_exact(out).map_err(fail))?;
+        backend.upload(&mut stack, 0..1, 0..len, &|_, out| {
+            { file }.read_exact(out).map_err(fail)
+        })?;
         let spreads = backend.rank(&mut stack, len, below, self.total)?;
         { file }.rewind().map_err(fail)?;
-        backend.download(&stack, 0, 0..len, &mut |bytes| { file }.write_all(bytes).map_err(fail))?;
+        backend.download(&stack, 0, 0..len, &mut |bytes| {
+            { file }.write_all(bytes).map_err(fail)
+        })?;
         Ok(spreads[0])
     }
 

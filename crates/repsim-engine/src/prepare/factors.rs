@@ -38,13 +38,18 @@ pub struct Factor<'a> {
 
 impl Factor<'_> {
     pub fn operand(&self) -> Operand<'_> {
-        Operand { layer: &self.layer, recipe: &self.recipe }
+        Operand {
+            layer: &self.layer,
+            recipe: &self.recipe,
+        }
     }
 
     /// An n × n matrix with the same Gram matrix, row by row.
     fn square_factor(&self, context: &Context) -> Result<Vec<f64>> {
         let gram = HostProducts::new(context.room.scratch).gram(self.operand())?;
-        Ok(repsim_linalg::gram_factor(gram.view())?.into_raw_vec_and_offset().0)
+        Ok(repsim_linalg::gram_factor(gram.view())?
+            .into_raw_vec_and_offset()
+            .0)
     }
 
     /// The same layer, as the [square factor](Self::square_factor) in a file.
@@ -80,7 +85,14 @@ impl Factor<'_> {
             return Ok(self);
         }
         let product = backend.product(self.operand(), self.operand())?;
-        Ok(Self { norm: product.iter().step_by(self.layer.features() + 1).sum::<f64>().sqrt(), ..self })
+        Ok(Self {
+            norm: product
+                .iter()
+                .step_by(self.layer.features() + 1)
+                .sum::<f64>()
+                .sqrt(),
+            ..self
+        })
     }
 }
 
@@ -105,7 +117,11 @@ impl Factors {
     }
 
     fn peak(&self, survey: &Survey) -> f64 {
-        if self.center { survey.peak() } else { survey.unshifted_peak() }
+        if self.center {
+            survey.peak()
+        } else {
+            survey.unshifted_peak()
+        }
     }
 
     fn stored<'a>(&self, context: &Context<'a>, layer: usize) -> Result<Factor<'a>> {
@@ -119,7 +135,10 @@ impl Factors {
     fn of_rows<'a>(&self, whole: &Factor, rows: Layer<'a>, survey: &Survey) -> Option<Factor<'a>> {
         let file_log_scale = whole.log_scale - whole.recipe.scale[0].log2();
         let factor = self.of(whole.source, rows, survey)?;
-        Some(Factor { log_scale: factor.log_scale + file_log_scale, ..factor })
+        Some(Factor {
+            log_scale: factor.log_scale + file_log_scale,
+            ..factor
+        })
     }
 
     /// The factor of some rows of a wide layer, from the layer itself.
@@ -135,9 +154,13 @@ impl Factors {
             return Ok(None);
         };
         let file = Passing::new(context.store)?;
-        file.0.save(bytemuck::cast_slice(&wide.square_factor(context)?), || Ok(()))?;
+        file.0
+            .save(bytemuck::cast_slice(&wide.square_factor(context)?), || Ok(()))?;
         let factor = wide.reduced(context, &file.0)?;
-        Ok(Some(Factor { _file: Some(file.into()), ..factor }))
+        Ok(Some(Factor {
+            _file: Some(file.into()),
+            ..factor
+        }))
     }
 }
 
@@ -149,7 +172,11 @@ fn is_reduced(plan: &Plan, layer: usize) -> bool {
 pub fn nuclear_needs(plan: &Plan) -> Needs {
     let width = plan.shape.widest().min(plan.shape.samples);
     let gpu_scratch = (40 * (width + 8).pow(2)) as u64;
-    Needs { scratch: product_scratch(plan, width, 5), gpu_scratch, ..Needs::default() }
+    Needs {
+        scratch: product_scratch(plan, width, 5),
+        gpu_scratch,
+        ..Needs::default()
+    }
 }
 
 /// The least scratch for products of layers `width` wide, and `matrices` f64 copies of one.
@@ -180,13 +207,23 @@ impl Preparation for Factors {
     fn needs(&self, plan: &Plan) -> Needs {
         let (shape, n, nuclear) = (&plan.shape, plan.shape.samples, nuclear_needs(plan));
         let reduced = Vec::from_iter(shape.features.iter().copied().filter(|&features| features > n));
-        let reduction = if reduced.is_empty() { 0 } else { 8 * (6 * n * n + 80 * shape.widest()) };
+        let reduction = if reduced.is_empty() {
+            0
+        } else {
+            8 * (6 * n * n + 80 * shape.widest())
+        };
         Needs {
             held: 64 * shape.features.iter().sum::<usize>() as u64,
-            unit: plan.request.bootstrap.map_or(0, |_| 24 * shape.layers().max(64) * n) as u64,
+            unit: plan
+                .request
+                .bootstrap
+                .map_or(0, |_| 24 * shape.layers().max(64) * n) as u64,
             scratch: nuclear.scratch.max(reduction as u64),
             disk: (8 * n * n * reduced.len()) as u64,
-            flops: reduced.iter().map(|&features| (n * n) as f64 * (2 * features + 9 * n) as f64).sum(),
+            flops: reduced
+                .iter()
+                .map(|&features| (n * n) as f64 * (2 * features + 9 * n) as f64)
+                .sum(),
             ..nuclear
         }
     }
@@ -230,16 +267,24 @@ impl Preparation for Factors {
         context: &'a Context<'a>,
         layers: &[(&Factor<'a>, &Rows)],
     ) -> Result<Vec<Option<Factor<'a>>>> {
-        let chosen = Vec::from_iter(layers.iter().map(|(own, rows)| own.layer.select(Rows::clone(rows))));
+        let chosen = Vec::from_iter(
+            layers
+                .iter()
+                .map(|(own, rows)| own.layer.select(Rows::clone(rows))),
+        );
         let surveys = context.backend.survey(&Vec::from_iter(&chosen), RowNorm::None)?;
         let mut factors = Vec::new();
         for ((layer, survey), &(whole, rows)) in chosen.into_iter().zip(surveys).zip(layers) {
             let factor = survey.ok().and_then(|survey| self.of_rows(whole, layer, &survey));
-            let has_digits = factor.as_ref().is_some_and(|factor| factor.keeps_digits_of(whole));
+            let has_digits = factor
+                .as_ref()
+                .is_some_and(|factor| factor.keeps_digits_of(whole));
             factors.push(if is_reduced(context.plan, whole.source) && !has_digits {
                 self.factor_from_source(context, whole.source, rows)?
             } else {
-                factor.map(|factor| factor.measured(context.backend)).transpose()?
+                factor
+                    .map(|factor| factor.measured(context.backend))
+                    .transpose()?
             });
         }
         Ok(factors)

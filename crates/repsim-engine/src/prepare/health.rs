@@ -24,19 +24,35 @@ pub struct Health {
 
 impl Health {
     /// The fields' names, in order.
-    pub(crate) const COLUMNS: [&str; 5] =
-        ["non_finite", "constant_columns", "duplicate_rows", "top_column_share", "top_row_share"];
+    pub(crate) const COLUMNS: [&str; 5] = [
+        "non_finite",
+        "constant_columns",
+        "duplicate_rows",
+        "top_column_share",
+        "top_row_share",
+    ];
 
     pub(crate) fn of(survey: Option<&Survey>) -> Self {
-        let Some(survey) = survey else { return Self { non_finite: true, ..Self::default() } };
-        let (samples, mean_square) =
-            (survey.norms.len(), survey.mean.iter().map(|mean| mean * mean).sum::<f64>());
+        let Some(survey) = survey else {
+            return Self {
+                non_finite: true,
+                ..Self::default()
+            };
+        };
+        let (samples, mean_square) = (
+            survey.norms.len(),
+            survey.mean.iter().map(|mean| mean * mean).sum::<f64>(),
+        );
         let columns = survey
             .squares
             .iter()
             .zip(&survey.mean)
             .map(|(squares, mean)| squares - samples as f64 * mean * mean);
-        let rows = survey.norms.iter().zip(&survey.dots).map(|(norm, dot)| norm - 2.0 * dot + mean_square);
+        let rows = survey
+            .norms
+            .iter()
+            .zip(&survey.dots)
+            .map(|(norm, dot)| norm - 2.0 * dot + mean_square);
         let share =
             |largest: f64| (survey.peak() > 0.0).then(|| (1e4 * largest / survey.variation()).round() / 1e4);
         let firsts = survey.first_equal_rows().into_iter().enumerate();
@@ -51,7 +67,10 @@ impl Health {
 
     /// A precomputed RDM has neither rows nor columns of activations to check.
     pub(crate) fn of_rdm(fault: Option<Undefined>) -> Self {
-        Self { non_finite: fault == Some(Undefined::NonFinite), ..Self::default() }
+        Self {
+            non_finite: fault == Some(Undefined::NonFinite),
+            ..Self::default()
+        }
     }
 
     /// One warning for each check that some layers fail.
@@ -63,7 +82,9 @@ impl Health {
                 .map(|share| format!("{:.0}%", 100.0 * share))
         };
         let counted = |count: Option<usize>, among: usize| {
-            count.filter(|&count| count > 0).map(|count| format!("{count} of {among}"))
+            count
+                .filter(|&count| count > 0)
+                .map(|count| format!("{count} of {among}"))
         };
         type Finding<'a> = &'a dyn Fn(&Health, usize) -> Option<String>;
         let checks: [(&str, Finding); 3] = [
@@ -71,9 +92,10 @@ impl Health {
                 "one column holds most of the variance, and so decides the scores; try ⟦standardize true⟧",
                 &|health, width| dominant(health.top_column_share, 0.5, width),
             ),
-            ("one sample holds much of the variance, and so decides the scores", &|health, _| {
-                dominant(health.top_row_share, 0.25, shape.samples)
-            }),
+            (
+                "one sample holds much of the variance, and so decides the scores",
+                &|health, _| dominant(health.top_row_share, 0.25, shape.samples),
+            ),
             ("duplicate rows, which can inflate scores", &|health, _| {
                 counted(health.duplicate_rows, shape.samples)
             }),

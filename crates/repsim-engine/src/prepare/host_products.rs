@@ -10,29 +10,41 @@ use repsim_cpu::Cpu;
 
 /// One tile of XYᵀ.
 fn product(backend: &dyn Backend, left: Operand, right: Operand, tile: &Tile) -> Result<Array2<f64>> {
-    entries(backend, Job::new(left, right, Epilogue::Product { gain: 1.0 }), tile)
+    entries(
+        backend,
+        Job::new(left, right, Epilogue::Product { gain: 1.0 }),
+        tile,
+    )
 }
 
 /// One full tile of a job.
 fn entries(backend: &dyn Backend, job: Job, tile: &Tile) -> Result<Array2<f64>> {
     let mut stack = backend.stack(1, tile.len(), Purpose::Output)?;
     backend.fill(&[job], tile, &mut stack, 0)?;
-    Array2::from_shape_vec((tile.rows.len(), tile.cols.len()), backend.download_f64(&stack, 0, tile.len())?)
-        .map_err(Error::failure)
+    Array2::from_shape_vec(
+        (tile.rows.len(), tile.cols.len()),
+        backend.download_f64(&stack, 0, tile.len())?,
+    )
+    .map_err(Error::failure)
 }
 
 /// XYᵀ on any back end, for an X of at most 1,024 rows.
 pub fn multiply(backend: &dyn Backend, x: Operand, y: Operand) -> Result<Array2<f64>> {
     let (rows, columns) = (0..x.layer.samples(), y.layer.samples());
-    let tiles =
-        (0..columns).step_by(1024).map(|start| Tile::full(rows.clone(), start..columns.min(start + 1024)));
+    let tiles = (0..columns)
+        .step_by(1024)
+        .map(|start| Tile::full(rows.clone(), start..columns.min(start + 1024)));
     let mut parts = tiles.map(|tile| product(backend, x, y, &tile));
-    let first = parts.next().unwrap_or_else(|| Ok(Array2::zeros((rows.len(), 0))))?;
+    let first = parts
+        .next()
+        .unwrap_or_else(|| Ok(Array2::zeros((rows.len(), 0))))?;
     if first.ncols() == columns {
         return Ok(first);
     }
     let mut all = Array2::zeros((rows.len(), columns));
-    for (mut place, part) in all.axis_chunks_iter_mut(Axis(1), 1024).zip([Ok(first)].into_iter().chain(parts))
+    for (mut place, part) in all
+        .axis_chunks_iter_mut(Axis(1), 1024)
+        .zip([Ok(first)].into_iter().chain(parts))
     {
         place.assign(&part?);
     }
@@ -48,12 +60,18 @@ pub struct HostProducts {
 impl HostProducts {
     /// Beyond its results, it takes about `scratch` bytes.
     pub fn new(scratch: u64) -> Self {
-        Self { cpu: Cpu::new(Precision::F64, scratch / 4), scratch }
+        Self {
+            cpu: Cpu::new(Precision::F64, scratch / 4),
+            scratch,
+        }
     }
 
     fn blocks(&self, operand: Operand, samples: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
         let edge = (self.scratch as usize / 64 / operand.layer.features().max(1024)).clamp(16, 1024);
-        samples.clone().step_by(edge).map(move |start| start..samples.end.min(start + edge))
+        samples
+            .clone()
+            .step_by(edge)
+            .map(move |start| start..samples.end.min(start + edge))
     }
 
     /// Hands each entry of a job's tile to `sink`, with its place in the tile.
@@ -81,7 +99,8 @@ impl HostProducts {
         for rows in self.blocks(x, 0..n) {
             for cols in self.blocks(x, rows.start..n) {
                 let tile = Tile::full(rows.clone(), cols.clone());
-                gram.slice_mut(s![rows.clone(), cols]).assign(&product(&self.cpu, x, x, &tile)?);
+                gram.slice_mut(s![rows.clone(), cols])
+                    .assign(&product(&self.cpu, x, x, &tile)?);
             }
         }
         (0..n).for_each(|i| (0..i).for_each(|j| gram[(i, j)] = gram[(j, i)]));
@@ -102,12 +121,17 @@ impl HostProducts {
         mut sink: impl FnMut(Array2<f64>) -> Result<()>,
     ) -> Result<()> {
         let (count, recipe) = (w.nrows(), Recipe::new(RowNorm::None, vec![0.0; w.ncols()], 1.0));
-        let w = Operand { layer: &Layer::new(w.as_standard_layout()), recipe: &recipe };
+        let w = Operand {
+            layer: &Layer::new(w.as_standard_layout()),
+            recipe: &recipe,
+        };
         self.blocks(x, 0..x.layer.samples()).try_for_each(|rows| {
             let mut block = Array2::zeros((rows.len(), count));
             for cols in self.blocks(x, 0..count) {
                 let tile = Tile::full(rows.clone(), cols.clone());
-                block.slice_mut(s![.., cols]).assign(&product(&self.cpu, x, w, &tile)?);
+                block
+                    .slice_mut(s![.., cols])
+                    .assign(&product(&self.cpu, x, w, &tile)?);
             }
             sink(block)
         })

@@ -12,8 +12,13 @@ use super::{Context, Rows, rdm};
 use crate::request::PlacedTile;
 
 /// Squared distances as they are.
-const SQUARED: Epilogue =
-    Epilogue::Distance { close: CLOSE, curve: Curve::Squared { offset: 0.0, gain: 1.0 } };
+const SQUARED: Epilogue = Epilogue::Distance {
+    close: CLOSE,
+    curve: Curve::Squared {
+        offset: 0.0,
+        gain: 1.0,
+    },
+};
 
 /// exp(−t) is 0 for this t, and for any larger one.
 const VANISHING_EXPONENT: f64 = 1e4;
@@ -30,7 +35,11 @@ pub enum Entries {
     /// (distance − `offset`) · `gain`. The distance is s, or its `root`, or that of a precomputed RDM.
     Distances { root: bool, offset: f64, gain: f64 },
     /// (`rise`(s) − `offsets[i]` − `offsets[j]`) · `gain`.
-    Kernel { rise: Rise, offsets: Arc<[f64]>, gain: f64 },
+    Kernel {
+        rise: Rise,
+        offsets: Arc<[f64]>,
+        gain: f64,
+    },
 }
 
 #[derive(Clone)]
@@ -89,7 +98,10 @@ impl<'a> LayerMatrix<'a> {
     pub fn promoted_if(self, context: &Context, is_promoted: bool) -> Self {
         // Each thread may be at work on a row of its own.
         let scratch = context.room.scratch / rayon::current_num_threads() as u64;
-        Self { host: is_promoted.then(|| HostProducts::new(scratch)), ..self }
+        Self {
+            host: is_promoted.then(|| HostProducts::new(scratch)),
+            ..self
+        }
     }
 
     pub fn is_keyed(&self) -> bool {
@@ -102,13 +114,22 @@ impl<'a> LayerMatrix<'a> {
 
     /// A layer's distances for a measure that goes by their order, so that equal samples must tie exactly.
     pub fn ordered(context: &Context<'a>, layer: usize, norm: RowNorm) -> Result<Self, Undefined> {
-        let row = Self { seat: context.plan.seat(layer), ..Self::distances(context, layer, norm)? };
-        let Origin::Activations(source, _) = &row.origin else { return Ok(row) };
+        let row = Self {
+            seat: context.plan.seat(layer),
+            ..Self::distances(context, layer, norm)?
+        };
+        let Origin::Activations(source, _) = &row.origin else {
+            return Ok(row);
+        };
         let repeated = context.surveyed(layer).sound(norm)?.repeated_rows().into();
         if !context.surveyed(layer).order(norm).is_keyed {
             // A shuffle turns some pairs round, and they must keep their bits.
             let may_split = context.plan.request.permutations.is_none();
-            return Ok(Self { repeated, may_split, ..row });
+            return Ok(Self {
+                repeated,
+                may_split,
+                ..row
+            });
         }
         let unshifted = Recipe::new(norm, vec![0.0; source.features()], keys::UNIT);
         Ok(Self {
@@ -134,12 +155,22 @@ impl<'a> LayerMatrix<'a> {
 
     /// The entries (rank − `offset`) · `gain`, from a file of ranks in f64.
     pub fn of_ranks(layer: usize, file: Passing, offset: f64, gain: f64) -> Self {
-        Self::new(layer, Origin::Ranked { file: file.into(), offset, gain })
+        Self::new(
+            layer,
+            Origin::Ranked {
+                file: file.into(),
+                offset,
+                gain,
+            },
+        )
     }
 
     /// Other entries from the same product.
     pub fn with(&self, entries: &Entries) -> Self {
-        Self { entries: entries.clone(), ..self.clone() }
+        Self {
+            entries: entries.clone(),
+            ..self.clone()
+        }
     }
 
     /// The matrix whose sample i is this one's `order[i]`. A spill file has no other order.
@@ -157,8 +188,16 @@ impl<'a> LayerMatrix<'a> {
         if let Entries::Centred { offsets, .. } | Entries::Kernel { offsets, .. } = &mut entries {
             *offsets = order.iter().map(|&sample| offsets[sample]).collect();
         }
-        let repeated = order.iter().filter_map(|&sample| self.repeated.get(sample).copied()).collect();
-        Ok(Self { origin, entries, repeated, ..*self })
+        let repeated = order
+            .iter()
+            .filter_map(|&sample| self.repeated.get(sample).copied())
+            .collect();
+        Ok(Self {
+            origin,
+            entries,
+            repeated,
+            ..*self
+        })
     }
 
     /// Whether its tiles can be rounded to the narrow type as they are made.
@@ -166,7 +205,10 @@ impl<'a> LayerMatrix<'a> {
         !self.is_promoted()
             && matches!(
                 (&self.origin, &self.entries),
-                (Origin::Activations(..), Entries::Centred { .. } | Entries::Distances { .. })
+                (
+                    Origin::Activations(..),
+                    Entries::Centred { .. } | Entries::Distances { .. }
+                )
             )
     }
 
@@ -176,15 +218,24 @@ impl<'a> LayerMatrix<'a> {
     }
 
     fn product(&self) -> Option<Job<'_>> {
-        let Origin::Activations(layer, recipe) = &self.origin else { return None };
+        let Origin::Activations(layer, recipe) = &self.origin else {
+            return None;
+        };
         let operand = Operand { layer, recipe };
         let epilogue = match self.entries {
             Entries::Squared | Entries::Kernel { .. } => SQUARED,
-            Entries::Keys => Epilogue::Distance { close: CLOSE, curve: Curve::Key },
+            Entries::Keys => Epilogue::Distance {
+                close: CLOSE,
+                curve: Curve::Key,
+            },
             Entries::Centred { ref offsets, gain } => Epilogue::Centred { offsets, gain },
             Entries::Distances { root, offset, gain } => Epilogue::Distance {
                 close: CLOSE,
-                curve: if root { Curve::Root { offset, gain } } else { Curve::Squared { offset, gain } },
+                curve: if root {
+                    Curve::Root { offset, gain }
+                } else {
+                    Curve::Squared { offset, gain }
+                },
             },
         };
         Some(Job {
@@ -197,15 +248,29 @@ impl<'a> LayerMatrix<'a> {
 
     /// What is still to be done to the tiles of its job.
     pub fn kernel(&self) -> Option<Kernel<'_>> {
-        let Entries::Kernel { rise, ref offsets, gain } = self.entries else { return None };
-        let rise = if self.applied_rate().is_some() { Rise::Gaussian(1.0) } else { rise };
+        let Entries::Kernel {
+            rise,
+            ref offsets,
+            gain,
+        } = self.entries
+        else {
+            return None;
+        };
+        let rise = if self.applied_rate().is_some() {
+            Rise::Gaussian(1.0)
+        } else {
+            rise
+        };
         Some(Kernel { rise, offsets, gain })
     }
 
     /// A promoted row's squared distances may not fit the wide type, so they are multiplied by a Gaussian's rate first.
     fn applied_rate(&self) -> Option<f64> {
         match self.entries {
-            Entries::Kernel { rise: Rise::Gaussian(rate), .. } if self.is_promoted() => Some(rate),
+            Entries::Kernel {
+                rise: Rise::Gaussian(rate),
+                ..
+            } if self.is_promoted() => Some(rate),
             _ => None,
         }
     }
@@ -228,7 +293,10 @@ impl<'a> LayerMatrix<'a> {
                     placed.start * size_of::<f64>(),
                     bytemuck::cast_slice_mut(&mut ranks),
                 )?;
-                ranks.into_iter().enumerate().for_each(|(place, rank)| store(place, (rank - offset) * gain));
+                ranks
+                    .into_iter()
+                    .enumerate()
+                    .for_each(|(place, rank)| store(place, (rank - offset) * gain));
                 Ok(())
             }
             (Origin::Spilled(spill), _) => spill.read(placed.index, placed.start * wide, out),
@@ -239,9 +307,13 @@ impl<'a> LayerMatrix<'a> {
                 precision,
                 out,
             ),
-            (Origin::Rdm(layer, _), &Entries::Distances { offset, gain, .. }) => {
-                rdm::read_tile(layer, &placed.tile, |distance| (distance - offset) * gain, precision, out)
-            }
+            (Origin::Rdm(layer, _), &Entries::Distances { offset, gain, .. }) => rdm::read_tile(
+                layer,
+                &placed.tile,
+                |distance| (distance - offset) * gain,
+                precision,
+                out,
+            ),
             _ => Err(Error::failure("a precomputed RDM has only distances")),
         }
     }

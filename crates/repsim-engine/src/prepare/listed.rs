@@ -35,8 +35,21 @@ impl Listed {
 
     /// The list of other rows. `of_copies` is the value between a sample and its copy.
     fn of_rows(&self, list: &List, rows: &Rows, of_copies: f64) -> List {
-        let pairs = rows.iter().enumerate().flat_map(|(at, &i)| rows[..at].iter().map(move |&j| (i, j)));
-        self.list(pairs.map(|(i, j)| if i == j { of_copies } else { list.values[place(i, j)] }).collect())
+        let pairs = rows
+            .iter()
+            .enumerate()
+            .flat_map(|(at, &i)| rows[..at].iter().map(move |&j| (i, j)));
+        self.list(
+            pairs
+                .map(|(i, j)| {
+                    if i == j {
+                        of_copies
+                    } else {
+                        list.values[place(i, j)]
+                    }
+                })
+                .collect(),
+        )
     }
 }
 
@@ -53,16 +66,28 @@ impl Preparation for Listed {
     }
 
     fn is_promoted(&self, layer: Surveyed) -> bool {
-        if self.by_order { layer.order(self.norm).loses_ranks } else { layer.needs_f64_for_values(self.norm) }
+        if self.by_order {
+            layer.order(self.norm).loses_ranks
+        } else {
+            layer.needs_f64_for_values(self.norm)
+        }
     }
 
     fn check(&self, plan: &Plan) -> Result<()> {
         let cause = "RDMs with missing pairs are scored in memory, and may have up to 65,535 samples";
-        if plan.shape.samples < 1 << 16 { Ok(()) } else { Err(Error::input(cause)) }
+        if plan.shape.samples < 1 << 16 {
+            Ok(())
+        } else {
+            Err(Error::input(cause))
+        }
     }
 
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
-        if layer.rdm()?.is_some() { Ok(()) } else { layer.varied(self.norm, 3).map(drop) }
+        if layer.rdm()?.is_some() {
+            Ok(())
+        } else {
+            layer.varied(self.norm, 3).map(drop)
+        }
     }
 
     fn needs(&self, plan: &Plan) -> Needs {
@@ -93,7 +118,10 @@ impl Preparation for Listed {
     }
 
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<List> {
-        let (source, mut values) = (&context.layers[layer], vec![0.0; context.plan.shape.sample_pairs()]);
+        let (source, mut values) = (
+            &context.layers[layer],
+            vec![0.0; context.plan.shape.sample_pairs()],
+        );
         if source.is_rdm() {
             let mut i = 0;
             source.each_row(|row| {
@@ -103,14 +131,21 @@ impl Preparation for Listed {
             return Ok(self.list(values));
         }
         let is_promoted = self.is_promoted(context.surveyed(layer));
-        let matrix = if self.by_order { LayerMatrix::ordered } else { LayerMatrix::distances };
-        let matrix =
-            matrix(context, layer, self.norm).map_err(Error::failure)?.promoted_if(context, is_promoted);
+        let matrix = if self.by_order {
+            LayerMatrix::ordered
+        } else {
+            LayerMatrix::distances
+        };
+        let matrix = matrix(context, layer, self.norm)
+            .map_err(Error::failure)?
+            .promoted_if(context, is_promoted);
         context.in_f64_if(is_promoted, |context| {
             let mut sweep = Sweep::new(context, vec![matrix]);
             for placed in context.plan.tiles() {
                 let squares =
-                    context.backend.download_f64(sweep.load(&placed)?.stack, 0, placed.tile.len())?;
+                    context
+                        .backend
+                        .download_f64(sweep.load(&placed)?.stack, 0, placed.tile.len())?;
                 for ((i, j), s) in placed.tile.pairs().zip(squares) {
                     values[place(i, j)] = if self.norm == RowNorm::None { s.sqrt() } else { s };
                 }
@@ -121,7 +156,10 @@ impl Preparation for Listed {
     }
 
     fn shuffled<'a>(&self, _: &'a Context<'a>, layers: &[(&List, &Rows)]) -> Result<Vec<List>> {
-        Ok(layers.iter().map(|(list, order)| self.of_rows(list, order, f64::NAN)).collect())
+        Ok(layers
+            .iter()
+            .map(|(list, order)| self.of_rows(list, order, f64::NAN))
+            .collect())
     }
 
     fn resampled<'a>(
@@ -129,8 +167,11 @@ impl Preparation for Listed {
         context: &'a Context<'a>,
         layers: &[(&List, &Rows)],
     ) -> Result<Vec<Option<List>>> {
-        let is_plain =
-            context.plan.request.bootstrap.is_some_and(|own| own.method == IntervalMethod::Percentile);
+        let is_plain = context
+            .plan
+            .request
+            .bootstrap
+            .is_some_and(|own| own.method == IntervalMethod::Percentile);
         Ok(layers
             .iter()
             .map(|(list, rows)| Some(self.of_rows(list, rows, if is_plain { 0.0 } else { f64::NAN })))

@@ -58,23 +58,41 @@ pub fn of(
         }
     }
     let value = |(bits, _): (u64, u64)| {
-        if wide == 4 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) }
+        if wide == 4 {
+            f32::from_bits(bits as u32).into()
+        } else {
+            f64::from_bits(bits)
+        }
     };
     Ok((value(middles[0]) + value(middles[1])) / 2.0)
 }
 
 fn of_row(backend: &dyn Backend, stack: &Stack, row: usize, len: usize) -> Result<f64> {
-    of(backend, len, |mut digits| digits.count(backend, stack, row, 0..len).map(|()| digits))
+    of(backend, len, |mut digits| {
+        digits.count(backend, stack, row, 0..len).map(|()| digits)
+    })
 }
 
 /// Of the rows of a sweep that holds all their squared distances.
 pub fn of_whole(sweep: &mut Sweep) -> Result<Vec<f64>> {
-    let (&Context { plan, backend, room, .. }, rows) = (sweep.context, sweep.rows.len());
-    let Some(stack) = sweep.whole() else { return Ok(Vec::new()) };
+    let (
+        &Context {
+            plan, backend, room, ..
+        },
+        rows,
+    ) = (sweep.context, sweep.rows.len());
+    let Some(stack) = sweep.whole() else {
+        return Ok(Vec::new());
+    };
     // A GPU has one stream, and every thread that waited on it would pin a buffer of its own.
-    let lanes = if room.capacity.is_some() { 1 } else { (room.scratch / BYTES).max(1) as usize };
+    let lanes = if room.capacity.is_some() {
+        1
+    } else {
+        (room.scratch / BYTES).max(1) as usize
+    };
     let each = (0..rows).into_par_iter().with_min_len(rows.div_ceil(lanes));
-    each.map(|row| of_row(backend, stack, row, plan.shape.sample_pairs())).collect()
+    each.map(|row| of_row(backend, stack, row, plan.shape.sample_pairs()))
+        .collect()
 }
 
 /// How many rows' distances are held at once. It is 0 if not even one row's fit.
@@ -93,7 +111,9 @@ fn of_batch<'a>(context: &'a Context<'a>, kind: &str, batch: &[LayerMatrix<'a>])
     }
     let median = of(backend, context.plan.shape.sample_pairs(), |digits| {
         let name = format!("{kind}-{}-{}", batch[0].layer, digits.shift);
-        sweep[0].fold(&name, digits, |digits, at| digits.count(backend, at.stack, 0, at.columns()))
+        sweep[0].fold(&name, digits, |digits, at| {
+            digits.count(backend, at.stack, 0, at.columns())
+        })
     })?;
     Ok(vec![median])
 }
@@ -108,7 +128,12 @@ pub fn spill<'a>(context: &'a Context<'a>, kind: &str, rows: Vec<LayerMatrix<'a>
     let write = |row: &LayerMatrix, median: f64| context.spill(kind, row.layer, &median.to_le_bytes());
     let (promoted, others): (Vec<_>, Vec<_>) = rows.into_iter().partition(LayerMatrix::is_promoted);
     for batch in others.chunks(fitting(context).max(1)) {
-        batch.iter().zip(of_batch(context, kind, batch)?).try_for_each(|(row, median)| write(row, median))?;
+        batch
+            .iter()
+            .zip(of_batch(context, kind, batch)?)
+            .try_for_each(|(row, median)| write(row, median))?;
     }
-    promoted.iter().try_for_each(|row| write(row, of_promoted(context, kind, row)?))
+    promoted
+        .iter()
+        .try_for_each(|row| write(row, of_promoted(context, kind, row)?))
 }

@@ -42,14 +42,26 @@ impl Lists {
 
     /// From heaps of k + 1.
     fn new(layer: usize, k: usize, heaps: &mut [Near]) -> Self {
-        let mut lists = Self { layer, k, nearest: Vec::new(), ties: Vec::new(), is_cut_in_a_tie: false };
+        let mut lists = Self {
+            layer,
+            k,
+            nearest: Vec::new(),
+            ties: Vec::new(),
+            is_cut_in_a_tie: false,
+        };
         for heap in heaps.chunks_exact_mut(k + 1) {
             heap.sort_unstable_by(|a, b| a.partial_cmp(b).unwrap_or(Ordering::Equal));
-            let (is_tie, first) =
-                (|at: &usize| heap[*at].distance == heap[at - 1].distance, lists.nearest.len());
+            let (is_tie, first) = (
+                |at: &usize| heap[*at].distance == heap[at - 1].distance,
+                lists.nearest.len(),
+            );
             lists.is_cut_in_a_tie |= is_tie(&k);
-            lists.ties.extend((1..k).filter(is_tie).map(|at| (first + at) as u32));
-            lists.nearest.extend(heap[..k].iter().map(|near| near.sample as u32));
+            lists
+                .ties
+                .extend((1..k).filter(is_tie).map(|at| (first + at) as u32));
+            lists
+                .nearest
+                .extend(heap[..k].iter().map(|near| near.sample as u32));
         }
         lists
     }
@@ -57,14 +69,24 @@ impl Lists {
     /// The lists of the shuffled layer, unless its ties would put other samples into them. They are not shuffled again.
     fn shuffled(&self, order: &[usize]) -> Option<Self> {
         let mut places = (!self.is_cut_in_a_tie).then(|| vec![0; order.len()])?;
-        order.iter().zip(0..).for_each(|(&sample, place)| places[sample] = place);
+        order
+            .iter()
+            .zip(0..)
+            .for_each(|(&sample, place)| places[sample] = place);
         let mut renamed = Vec::from_iter(self.nearest.iter().map(|&near| places[near as usize]));
         for run in self.ties.chunk_by(|a, b| a + 1 == *b) {
             renamed[run[0] as usize - 1..][..=run.len()].sort_unstable();
         }
-        let nearest =
-            order.iter().flat_map(|&sample| &renamed[sample * self.k..][..self.k]).copied().collect();
-        Some(Self { nearest, ties: Vec::new(), ..*self })
+        let nearest = order
+            .iter()
+            .flat_map(|&sample| &renamed[sample * self.k..][..self.k])
+            .copied()
+            .collect();
+        Some(Self {
+            nearest,
+            ties: Vec::new(),
+            ..*self
+        })
     }
 }
 
@@ -81,7 +103,10 @@ impl Neighbours {
             Some(bytes) => (bytes / 2 / stack).min(room.stacks / 2 / heaps),
             None => room.stacks / 2 / (stack + heaps),
         };
-        (fitting as usize).clamp(1, (8 * rayon::current_num_threads()).next_multiple_of(plan.together()))
+        (fitting as usize).clamp(
+            1,
+            (8 * rayon::current_num_threads()).next_multiple_of(plan.together()),
+        )
     }
 
     /// Searches layers, each in the order that is given with it, if any. With `hold`, the sweep keeps all tiles if they fit.
@@ -91,7 +116,10 @@ impl Neighbours {
             let matrix = LayerMatrix::ordered(context, layer, self.norm()).map_err(Error::failure)?;
             let matrix = matrix.promoted_if(context, self.is_promoted(context.surveyed(layer)));
             rows.push(order.map_or(Ok(matrix.clone()), |order| matrix.shuffled(order))?);
-            name.extend([layer as u64, order.map_or(0, |order| xxh3_64(bytemuck::cast_slice(order)))]);
+            name.extend([
+                layer as u64,
+                order.map_or(0, |order| xxh3_64(bytemuck::cast_slice(order))),
+            ]);
         }
         sweep.restart(rows);
         if hold
@@ -105,8 +133,13 @@ impl Neighbours {
             context.plan.shape.samples * (k + 1),
         );
         let heaps = vec![Near::NONE; layers.len() * each];
-        let mut heaps = sweep.fold(&name, heaps, |heaps, at| context.backend.nearest(at, k + 1, heaps))?;
-        if heaps.chunks_exact(k + 1).any(|heap| heap[1..].contains(&Near::NONE)) {
+        let mut heaps = sweep.fold(&name, heaps, |heaps, at| {
+            context.backend.nearest(at, k + 1, heaps)
+        })?;
+        if heaps
+            .chunks_exact(k + 1)
+            .any(|heap| heap[1..].contains(&Near::NONE))
+        {
             return Err(Error::failure(
                 "a layer's distances are not finite: an input has changed during the run",
             ));
@@ -138,8 +171,11 @@ impl Neighbours {
     ) -> Result<()> {
         let (mut sweep, at_once) = (Sweep::new(context, Vec::new()), self.at_once(context));
         for batch in layers.chunk_by(|a, b| a / at_once == b / at_once) {
-            let found =
-                self.find(&mut sweep, &Vec::from_iter(batch.iter().map(|&layer| (layer, None))), hold)?;
+            let found = self.find(
+                &mut sweep,
+                &Vec::from_iter(batch.iter().map(|&layer| (layer, None))),
+                hold,
+            )?;
             for lists in &found {
                 let values = [&[lists.is_cut_in_a_tie.into()], &lists.nearest[..], &lists.ties].concat();
                 let guard = || (context.guard)(lists.layer..lists.layer + 1);
@@ -176,7 +212,9 @@ impl Preparation for Neighbours {
             "a search needs more samples than neighbours, and there are {n} samples for ⟦neighbors {k}⟧"
         );
         if k < n && k * n >= 1 << 32 {
-            return Err(Error::input(format!("⟦neighbors {k}⟧ is too many for {n} samples")));
+            return Err(Error::input(format!(
+                "⟦neighbors {k}⟧ is too many for {n} samples"
+            )));
         }
         if k < n { Ok(()) } else { Err(Error::input(cause)) }
     }
@@ -219,8 +257,17 @@ impl Preparation for Neighbours {
         let bytes = Spill::new(context.store, Self::NAME, layer)?.load()?;
         let mut values = bytes.as_chunks().0.iter().map(|&own| u32::from_ne_bytes(own));
         let is_cut_in_a_tie = values.next() == Some(1);
-        let nearest = values.by_ref().take(context.plan.shape.samples * self.k).collect();
-        Ok(Lists { layer, k: self.k, nearest, ties: values.collect(), is_cut_in_a_tie })
+        let nearest = values
+            .by_ref()
+            .take(context.plan.shape.samples * self.k)
+            .collect();
+        Ok(Lists {
+            layer,
+            k: self.k,
+            nearest,
+            ties: values.collect(),
+            is_cut_in_a_tie,
+        })
     }
 
     fn shuffled<'a>(&self, context: &'a Context<'a>, layers: &[(&Lists, &Rows)]) -> Result<Vec<Lists>> {
@@ -232,6 +279,9 @@ impl Preparation for Neighbours {
         for run in tied.chunk_by(|a, b| is_promoted(a.0) == is_promoted(b.0)) {
             anew.extend(context.in_f64_if(is_promoted(run[0].0), |context| self.find_all(context, run))?);
         }
-        Ok(moved.into_iter().filter_map(|moved| moved.or_else(|| anew.pop_front())).collect())
+        Ok(moved
+            .into_iter()
+            .filter_map(|moved| moved.or_else(|| anew.pop_front()))
+            .collect())
     }
 }

@@ -38,8 +38,11 @@ fn normalise(row: &mut [f64], norm: RowNorm) {
         return;
     }
     let scale = scale_for(row.iter().fold(0.0, |peak, x| x.abs().max(peak)));
-    let mean =
-        if norm == RowNorm::CentredUnit { sum(row, row, |x, _| x * scale) / row.len() as f64 } else { 0.0 };
+    let mean = if norm == RowNorm::CentredUnit {
+        sum(row, row, |x, _| x * scale) / row.len() as f64
+    } else {
+        0.0
+    };
     row.iter_mut().for_each(|x| *x = *x * scale - mean);
     let length = sum(row, row, |x, y| x * y).sqrt();
     row.iter_mut().for_each(|x| *x /= length);
@@ -51,14 +54,17 @@ fn sum(u: &[f64], v: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
     for (x, y) in left.iter().zip(right) {
         (0..8).for_each(|lane| sums[lane] += term(x[lane], y[lane]));
     }
-    sums.into_iter().chain(few.iter().zip(others).map(|(&x, &y)| term(x, y))).sum()
+    sums.into_iter()
+        .chain(few.iter().zip(others).map(|(&x, &y)| term(x, y)))
+        .sum()
 }
 
 /// Each value's mean rank.
 pub fn ranks(values: &[f64], sorted: impl Iterator<Item = usize>, out: &mut [f64]) {
     let (sorted, mut below) = (Vec::from_iter(sorted), 0);
     for ties in sorted.chunk_by(|&a, &b| values[a] == values[b]) {
-        ties.iter().for_each(|&at| out[at] = below as f64 + ties.len() as f64 / 2.0);
+        ties.iter()
+            .for_each(|&at| out[at] = below as f64 + ties.len() as f64 / 2.0);
         below += ties.len();
     }
 }
@@ -68,8 +74,11 @@ fn loss(exact: &[f64], rounded: &[f64]) -> f64 {
     let coarse = |at: usize| exact[at].to_bits().saturating_add(1 << 7) >> 8;
     let mut order = Vec::from_iter(0..exact.len());
     order.sort_by(|&a, &b| coarse(a).cmp(&coarse(b)).then(rounded[a].total_cmp(&rounded[b])));
-    let (mut due, mut got, mut step) =
-        (vec![0.0; exact.len()], vec![0.0; exact.len()], vec![0.0; exact.len()]);
+    let (mut due, mut got, mut step) = (
+        vec![0.0; exact.len()],
+        vec![0.0; exact.len()],
+        vec![0.0; exact.len()],
+    );
     for pair in order.windows(2) {
         let is_tie = coarse(pair[0]) == coarse(pair[1]) && rounded[pair[0]] == rounded[pair[1]];
         step[pair[1]] = step[pair[0]] + f64::from(!is_tie);
@@ -84,7 +93,11 @@ fn loss(exact: &[f64], rounded: &[f64]) -> f64 {
 /// noise of √(2 · loss / pairs) to it. The tolerances hold from 128 samples on.
 fn allowed_rank_loss(precision: Precision, samples: usize) -> f64 {
     let [_, at_f32, at_f16] = Measure::RSA.about().tolerance;
-    let tolerance = if precision == Precision::F16 { at_f16 } else { at_f32 };
+    let tolerance = if precision == Precision::F16 {
+        at_f16
+    } else {
+        at_f32
+    };
     let pairs = samples.max(128).pow(2) as f64 / 2.0;
     (tolerance / 4.0).min(pairs / 2.0 * (tolerance / 3.0).powi(2))
 }
@@ -92,7 +105,11 @@ fn allowed_rank_loss(precision: Precision, samples: usize) -> f64 {
 /// A relative error in the least distances moves the share of common neighbours about ten times as far.
 fn allowed_nearest_loss(precision: Precision) -> f64 {
     let [_, at_f32, at_f16] = Measure::MutualKnn.about().tolerance;
-    if precision == Precision::F16 { at_f16 / 10.0 } else { at_f32 / 10.0 }
+    if precision == Precision::F16 {
+        at_f16 / 10.0
+    } else {
+        at_f32 / 10.0
+    }
 }
 
 /// The squared distance between two rows that are multiplied by `scale`.
@@ -114,11 +131,15 @@ fn normalised(layer: &Layer, picked: &[f64], norm: RowNorm) -> Vec<Vec<f64>> {
 /// The squared distances between the rows of a layer's [sample](Order::sample), in its survey's units.
 pub fn sampled_distances(layer: &Layer, picked: &[f64], norm: RowNorm, survey: &Survey) -> Vec<f64> {
     let rows = normalised(layer, picked, norm);
-    pairs_of(rows.len()).map(|(i, j)| scaled_square(&rows[i], &rows[j], survey.scale)).collect()
+    pairs_of(rows.len())
+        .map(|(i, j)| scaled_square(&rows[i], &rows[j], survey.scale))
+        .collect()
 }
 
 fn sample_size(layer: &Layer) -> usize {
-    (MOST_VALUES / layer.features()).clamp(8, SAMPLE).min(layer.samples())
+    (MOST_VALUES / layer.features())
+        .clamp(8, SAMPLE)
+        .min(layer.samples())
 }
 
 impl Order {
@@ -139,7 +160,10 @@ impl Order {
         let rows = normalised(layer, picked, norm);
         let is_keyed = norm != RowNorm::None
             && pairs_of(rows.len()).any(|(i, j)| sum(&rows[i], &rows[j], |x, y| (x * y).abs()) < 0.05);
-        let order = Self { is_keyed, ..Self::default() };
+        let order = Self {
+            is_keyed,
+            ..Self::default()
+        };
         if precision == Precision::F64 {
             return order;
         } else if survey.outruns(precision) {
@@ -147,16 +171,30 @@ impl Order {
         }
         let sampled = Losses::of(rows, is_keyed, survey, precision);
         // Keyed rows are not shifted, so none is farther out than another.
-        let far =
-            Losses::of_far_rows(if is_keyed { 0 } else { far_rows(survey, precision, 1.0) }, layer.samples());
+        let far = Losses::of_far_rows(
+            if is_keyed {
+                0
+            } else {
+                far_rows(survey, precision, 1.0)
+            },
+            layer.samples(),
+        );
         let loses_ranks = sampled.of_ranks.max(far.of_ranks) > allowed_rank_loss(precision, layer.samples());
         let loses_nearest = sampled.of_nearest.max(far.of_nearest) > allowed_nearest_loss(precision);
-        Self { is_keyed, loses_ranks, loses_neighbours: loses_ranks || loses_nearest }
+        Self {
+            is_keyed,
+            loses_ranks,
+            loses_neighbours: loses_ranks || loses_nearest,
+        }
     }
 
     /// The same, with every order found in f64.
     pub fn promoted(self) -> Self {
-        Self { loses_ranks: true, loses_neighbours: true, ..self }
+        Self {
+            loses_ranks: true,
+            loses_neighbours: true,
+            ..self
+        }
     }
 }
 
@@ -165,7 +203,10 @@ impl Losses {
     fn of_far_rows(far: usize, samples: usize) -> Self {
         let share = far as f64 / samples as f64;
         // A row needs two others near it before their order matters.
-        Self { of_ranks: (4.0 * share).powi(3), of_nearest: if far > 2 { share } else { 0.0 } }
+        Self {
+            of_ranks: (4.0 * share).powi(3),
+            of_nearest: if far > 2 { share } else { 0.0 },
+        }
     }
 
     /// From normalised rows.
@@ -197,7 +238,11 @@ impl Distances {
             let square = scaled_square(&rows[i], &rows[j], if is_keyed { UNIT } else { survey.scale });
             let product = || UNIT * UNIT * sum(&rows[i], &rows[j], |x, y| x * y);
             distances.squares.push(square);
-            distances.keys.push(if is_keyed { key_f64(product(), square) } else { square });
+            distances.keys.push(if is_keyed {
+                key_f64(product(), square)
+            } else {
+                square
+            });
         }
         distances
     }
@@ -205,8 +250,16 @@ impl Distances {
     /// As a device would compute them.
     fn rounded(mut rows: Vec<Vec<f64>>, is_keyed: bool, survey: &Survey, precision: Precision) -> Self {
         for (x, shift) in rows.iter_mut().flat_map(|row| row.iter_mut().zip(&survey.shift)) {
-            let wide = if is_keyed { *x * UNIT } else { (*x - shift) * survey.scale } as f32;
-            *x = if precision == Precision::F16 { f16::from_f32(wide).into() } else { wide.into() };
+            let wide = if is_keyed {
+                *x * UNIT
+            } else {
+                (*x - shift) * survey.scale
+            } as f32;
+            *x = if precision == Precision::F16 {
+                f16::from_f32(wide).into()
+            } else {
+                wide.into()
+            };
         }
         let norms = Vec::from_iter(rows.iter().map(|row| sum(row, row, |x, y| x * y) as f32));
         let mut distances = Self::default();
@@ -217,7 +270,14 @@ impl Distances {
                 .filter(|&square| square >= CLOSE as f32 * norm_sum)
                 .unwrap_or_else(|| scaled_square(&rows[i], &rows[j], 1.0) as f32);
             distances.squares.push(square.into());
-            distances.keys.push(if is_keyed { key_f32(product, square) } else { square }.into());
+            distances.keys.push(
+                if is_keyed {
+                    key_f32(product, square)
+                } else {
+                    square
+                }
+                .into(),
+            );
         }
         distances
     }
@@ -231,7 +291,10 @@ fn nearest_error(rows: usize, exact: &[f64], rounded: &[f64], precision: Precisi
     let error = |row: usize| {
         let others = (0..rows).filter(|&other| other != row);
         let pairs = others.map(|other| pair_index(row.min(other), row.max(other) - 1));
-        match pairs.filter(|&pair| exact[pair] > 0.0).min_by(|&a, &b| exact[a].total_cmp(&exact[b])) {
+        match pairs
+            .filter(|&pair| exact[pair] > 0.0)
+            .min_by(|&a, &b| exact[a].total_cmp(&exact[b]))
+        {
             None => 0.0,
             Some(nearest) if exact[nearest] < tie_threshold => 1.0,
             Some(nearest) => (rounded[nearest] / exact[nearest] - 1.0).abs(),

@@ -46,14 +46,27 @@ pub fn by_blocks<L: Sync>(
     let block_of = |at: usize| (lanes[at] / LANES, rows[at] / run);
     order.sort_by_key(|&at| (block_of(at), rows[at]));
     let of_block = |block: &[usize]| {
-        let (start, first, last) =
-            (lanes[block[0]] / LANES * LANES, rows[block[0]], rows[block[block.len() - 1]]);
-        let found = score(&in_lanes[start..in_lanes.len().min(start + LANES)], &others[first..=last]);
+        let (start, first, last) = (
+            lanes[block[0]] / LANES * LANES,
+            rows[block[0]],
+            rows[block[block.len() - 1]],
+        );
+        let found = score(
+            &in_lanes[start..in_lanes.len().min(start + LANES)],
+            &others[first..=last],
+        );
         Vec::from_iter(block.iter().map(|&at| found[rows[at] - first][lanes[at] - start]))
     };
     let blocks = Vec::from_iter(order.chunk_by(|&a, &b| block_of(a) == block_of(b)));
-    let found: Vec<_> = blocks.into_par_iter().with_max_len(1).flat_map_iter(of_block).collect();
-    order.into_iter().zip(found).for_each(|(at, score)| scores[at] = score);
+    let found: Vec<_> = blocks
+        .into_par_iter()
+        .with_max_len(1)
+        .flat_map_iter(of_block)
+        .collect();
+    order
+        .into_iter()
+        .zip(found)
+        .for_each(|(at, score)| scores[at] = score);
     scores
 }
 
@@ -85,13 +98,20 @@ impl<C: Default> Marks<C> {
 
 /// Visits each sample, with no marks yet. `visit` should be inlined, so that it is compiled for the widest vectors.
 pub fn each_sample<C: Default>(samples: usize, mut visit: impl FnMut(usize, &mut Marks<C>)) {
-    let mut marks = Marks { places: vec![0; samples], marked: Vec::new(), cells: vec![C::default()] };
+    let mut marks = Marks {
+        places: vec![0; samples],
+        marked: Vec::new(),
+        cells: vec![C::default()],
+    };
     Isa::best().run(
         #[inline(always)]
         || {
             for sample in 0..samples {
                 visit(sample, &mut marks);
-                marks.marked.drain(..).for_each(|near| marks.places[near as usize] = 0);
+                marks
+                    .marked
+                    .drain(..)
+                    .for_each(|near| marks.places[near as usize] = 0);
                 marks.cells.truncate(1);
             }
         },
@@ -132,7 +152,9 @@ pub fn sums(
     pairs: &[[&Lists; 2]],
     of_sample: impl Fn(&[u32], &Places) -> Lanes<f64> + Sync + Copy,
 ) -> Vec<f64> {
-    by_blocks(pairs, 1, RUN, |ys, xs| block_sums(ys.len(), |lane, sample| ys[lane].of(sample), xs, of_sample))
+    by_blocks(pairs, 1, RUN, |ys, xs| {
+        block_sums(ys.len(), |lane, sample| ys[lane].of(sample), xs, of_sample)
+    })
 }
 
 /// How many of a list have a place.

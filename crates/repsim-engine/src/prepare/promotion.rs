@@ -32,7 +32,11 @@ pub fn may_be_equidistant(survey: &Survey, precision: Precision) -> bool {
         return false;
     }
     let mean_square: f64 = survey.mean.iter().map(|mean| mean * mean).sum();
-    let from_mean = survey.norms.iter().zip(&survey.dots).map(|(norm, dot)| norm - 2.0 * dot + mean_square);
+    let from_mean = survey
+        .norms
+        .iter()
+        .zip(&survey.dots)
+        .map(|(norm, dot)| norm - 2.0 * dot + mean_square);
     are_nearly_equal(&Vec::from_iter(from_mean), precision, features)
 }
 

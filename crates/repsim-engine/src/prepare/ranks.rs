@@ -50,7 +50,9 @@ fn pre_ranked_if_promoted<'a>(context: &Context, row: LayerMatrix<'a>) -> Result
 }
 
 fn all_pre_ranked<'a>(context: &Context, rows: Vec<LayerMatrix<'a>>) -> Result<Vec<LayerMatrix<'a>>> {
-    rows.into_iter().map(|row| pre_ranked_if_promoted(context, row)).collect()
+    rows.into_iter()
+        .map(|row| pre_ranked_if_promoted(context, row))
+        .collect()
 }
 
 /// A sweep that holds all the ranks of rows of distances.
@@ -61,17 +63,25 @@ pub fn in_memory<'a>(
     let mut sweep = Sweep::new(context, all_pre_ranked(context, rows)?);
     let pairs = context.plan.shape.sample_pairs();
     Sweep::load_whole(std::slice::from_mut(&mut sweep), |_| Ok(()))?;
-    let spreads =
-        sweep.whole().map(|stack| context.backend.rank(stack, pairs, 0, pairs as u64)).transpose()?;
+    let spreads = sweep
+        .whole()
+        .map(|stack| context.backend.rank(stack, pairs, 0, pairs as u64))
+        .transpose()?;
     Ok((sweep, spreads.unwrap_or_default()))
 }
 
 /// How many rows [`spill`] takes at once.
 pub fn at_once(context: &Context) -> usize {
-    let (pairs, (held, sorted)) =
-        (context.plan.shape.sample_pairs(), sweep::values(context.plan, context.room));
+    let (pairs, (held, sorted)) = (
+        context.plan.shape.sample_pairs(),
+        sweep::values(context.plan, context.room),
+    );
     let most = (2 * rayon::current_num_threads()).next_multiple_of(context.plan.together());
-    if pairs <= sorted { (held / (pairs + 32)).clamp(1, most) } else { 1 }
+    if pairs <= sorted {
+        (held / (pairs + 32)).clamp(1, most)
+    } else {
+        1
+    }
 }
 
 /// Writes each row's ranks to its file.
@@ -79,8 +89,16 @@ pub fn spill<'a>(context: &'a Context<'a>, rows: Vec<LayerMatrix<'a>>, spills: &
     let (plan, sorted) = (context.plan, sweep::values(context.plan, context.room).1);
     let layers = Vec::from_iter(rows.iter().map(|row| row.layer));
     let finish = |mut writer: Writer, spread: Spread| {
-        writer.write(bytemuck::bytes_of(&[spread.lowest, spread.highest, spread.zeros as f64]))?;
-        writer.finish(|| layers.iter().try_for_each(|&layer| (context.guard)(layer..layer + 1)))
+        writer.write(bytemuck::bytes_of(&[
+            spread.lowest,
+            spread.highest,
+            spread.zeros as f64,
+        ]))?;
+        writer.finish(|| {
+            layers
+                .iter()
+                .try_for_each(|&layer| (context.guard)(layer..layer + 1))
+        })
     };
     if plan.shape.sample_pairs() > sorted {
         return rows.into_iter().zip(spills).try_for_each(|(row, spill)| {
@@ -98,7 +116,9 @@ pub fn spill<'a>(context: &'a Context<'a>, rows: Vec<LayerMatrix<'a>>, spills: &
         let mut writer = spill.writer()?;
         for placed in plan.tiles() {
             let at = sweep.load(&placed)?;
-            context.backend.download(at.stack, row, at.columns(), &mut |bytes| writer.write(bytes))?;
+            context
+                .backend
+                .download(at.stack, row, at.columns(), &mut |bytes| writer.write(bytes))?;
             writer.end_block()?;
         }
         finish(writer, spread)?;
@@ -109,5 +129,9 @@ pub fn spill<'a>(context: &'a Context<'a>, rows: Vec<LayerMatrix<'a>>, spills: &
 pub fn read_spread(plan: &Plan, spill: &Spill) -> Result<Spread> {
     let (mut values, before) = ([0f64; 3], plan.shape.sample_pairs() * plan.wide());
     spill.read(plan.tiles().count(), before, bytemuck::bytes_of_mut(&mut values))?;
-    Ok(Spread { lowest: values[0], highest: values[1], zeros: values[2] as u64 })
+    Ok(Spread {
+        lowest: values[0],
+        highest: values[1],
+        zeros: values[2] as u64,
+    })
 }

@@ -58,7 +58,9 @@ impl Extent {
 /// that is not positive. However they crowd or stray, rounding it to f32 then keeps their order and their ties,
 /// but for near neighbours between two knots.
 pub fn spread_out(knots: &[f64], distance: f64) -> f64 {
-    let above = knots.partition_point(|&knot| knot <= distance).clamp(1, knots.len() - 1);
+    let above = knots
+        .partition_point(|&knot| knot <= distance)
+        .clamp(1, knots.len() - 1);
     let (low, high) = (knots[above - 1], knots[above]);
     let within = match distance {
         _ if distance <= low => 0.0,
@@ -85,7 +87,10 @@ pub fn read_tile(
         rdm.read(rows.clone(), &mut bytes[..rows.len() * row_bytes])?;
         for (i, stored) in rows.zip(bytes.chunks_exact(row_bytes)) {
             dtype.decode(&stored[tile.cols.start * dtype.bytes()..], &mut values);
-            for (&distance, place) in values[tile.first_col(i - tile.rows.start)..].iter().zip(&mut places) {
+            for (&distance, place) in values[tile.first_col(i - tile.rows.start)..]
+                .iter()
+                .zip(&mut places)
+            {
                 precision.encode_wide(entry(distance), place);
             }
         }

@@ -63,7 +63,11 @@ fn place(samples: usize, i: usize, j: usize) -> usize {
 
 fn stored_values(plan: &Plan, layer: usize) -> usize {
     let shape = &plan.shape;
-    if is_table(plan, layer) { shape.sample_pairs() } else { shape.samples * shape.features[layer] }
+    if is_table(plan, layer) {
+        shape.sample_pairs()
+    } else {
+        shape.samples * shape.features[layer]
+    }
 }
 
 fn stored_bytes(plan: &Plan, layer: usize) -> usize {
@@ -94,9 +98,15 @@ impl<T: Wide> Stored<T> {
     }
 
     fn between_rows(&self, i: usize, j: usize) -> f64 {
-        let ([u, v], mut sums) = ([i, j].map(|row| &self.values[row * self.width..][..self.width]), [0.0; 8]);
+        let ([u, v], mut sums) = (
+            [i, j].map(|row| &self.values[row * self.width..][..self.width]),
+            [0.0; 8],
+        );
         for (u, v) in u.chunks(8).zip(v.chunks(8)) {
-            sums.iter_mut().zip(u).zip(v).for_each(|((sum, &a), &b)| *sum += (a.into() - b.into()).powi(2));
+            sums.iter_mut()
+                .zip(u)
+                .zip(v)
+                .for_each(|((sum, &a), &b)| *sum += (a.into() - b.into()).powi(2));
         }
         sums.iter().sum::<f64>() / 2.0
     }
@@ -104,11 +114,18 @@ impl<T: Wide> Stored<T> {
     /// `squares` has the squared distances of the layer's operand, tile by tile, if it is to be a table.
     fn write(context: &Context, lists: &Lists, mut squares: &[u8], keep_all: bool) -> Result<()> {
         let (plan, layer, mut own) = (context.plan, lists.layer, Self::zeros(context.plan, lists.layer));
-        let survey = context.surveyed(layer).sound(RowNorm::Unit).map_err(Error::failure)?;
+        let survey = context
+            .surveyed(layer)
+            .sound(RowNorm::Unit)
+            .map_err(Error::failure)?;
         if own.is_table {
             let gain = 0.5 / survey.scale / survey.scale;
             for (tile, row, i) in plan.tiles().flat_map(|at| {
-                at.tile.rows.clone().enumerate().map(move |(row, i)| (at.tile.clone(), row, i))
+                at.tile
+                    .rows
+                    .clone()
+                    .enumerate()
+                    .map(move |(row, i)| (at.tile.clone(), row, i))
             }) {
                 let columns = tile.cols.start + tile.first_col(row)..tile.cols.end;
                 let (row, rest) = squares.split_at(columns.len() * size_of::<T>());
@@ -122,10 +139,18 @@ impl<T: Wide> Stored<T> {
             let mut places = own.values.iter_mut();
             context.layers[layer].each_row(|row| {
                 let scale = scale_for(row.iter().fold(0.0, |peak, value| value.abs().max(peak)));
-                let norm = row.iter().map(|value| (value * scale).powi(2)).sum::<f64>().sqrt();
-                let shifted =
-                    row.iter().zip(&survey.shift).map(|(value, shift)| value * scale / norm - shift);
-                shifted.zip(&mut places).for_each(|(value, place)| *place = T::from(value));
+                let norm = row
+                    .iter()
+                    .map(|value| (value * scale).powi(2))
+                    .sum::<f64>()
+                    .sqrt();
+                let shifted = row
+                    .iter()
+                    .zip(&survey.shift)
+                    .map(|(value, shift)| value * scale / norm - shift);
+                shifted
+                    .zip(&mut places)
+                    .for_each(|(value, place)| *place = T::from(value));
             })?;
         }
         let mut near = vec![0.0; lists.nearest.len()];
@@ -135,14 +160,20 @@ impl<T: Wide> Stored<T> {
         let save = |kind, bytes| {
             Spill::new(context.store, kind, layer)?.save(bytes, || (context.guard)(layer..layer + 1))
         };
-        keep_all.then(|| save(ALL, bytemuck::cast_slice(&own.values))).transpose()?;
+        keep_all
+            .then(|| save(ALL, bytemuck::cast_slice(&own.values)))
+            .transpose()?;
         save(Surroundings::NAME, bytemuck::cast_slice(&near))
     }
 
     fn read(context: &Context, lists: &Lists) -> Result<Self> {
-        let (mut own, spill) =
-            (Self::zeros(context.plan, lists.layer), Spill::new(context.store, ALL, lists.layer)?);
-        spill.read(0, 0, bytemuck::cast_slice_mut(&mut own.values)).map(|()| own)
+        let (mut own, spill) = (
+            Self::zeros(context.plan, lists.layer),
+            Spill::new(context.store, ALL, lists.layer)?,
+        );
+        spill
+            .read(0, 0, bytemuck::cast_slice_mut(&mut own.values))
+            .map(|()| own)
     }
 }
 
@@ -167,7 +198,10 @@ impl Surrounded {
     pub fn distances_to<'a>(&self, sample: usize, others: &[u32], out: impl Iterator<Item = &'a mut f64>) {
         let order = self.order.as_deref();
         let stored = |sample: usize| order.map_or(sample, |order| order[sample]);
-        let (i, others) = (stored(sample), others.iter().map(|&other| stored(other as usize)).zip(out));
+        let (i, others) = (
+            stored(sample),
+            others.iter().map(|&other| stored(other as usize)).zip(out),
+        );
         match &*self.all {
             Distances::Single(all) => all.distances_to(i, others),
             Distances::Double(all) => all.distances_to(i, others),
@@ -177,7 +211,10 @@ impl Surrounded {
 }
 
 fn most_stored_bytes(plan: &Plan) -> usize {
-    (0..plan.shape.layers()).map(|layer| stored_bytes(plan, layer)).max().unwrap_or(0)
+    (0..plan.shape.layers())
+        .map(|layer| stored_bytes(plan, layer))
+        .max()
+        .unwrap_or(0)
 }
 
 impl Surroundings {
@@ -188,21 +225,29 @@ impl Surroundings {
 
     /// A layer's squared distances, tile by tile. They come from its row of the search's sweep, if that still holds them.
     fn squares<'a>(&self, search: &mut Sweep<'a>, row: usize, layer: usize) -> Result<Vec<u8>> {
-        let (context, mut squares) =
-            (search.context, Vec::with_capacity(stored_bytes(search.context.plan, layer)));
+        let (context, mut squares) = (
+            search.context,
+            Vec::with_capacity(stored_bytes(search.context.plan, layer)),
+        );
         let is_keyed = context.surveyed(layer).order(self.norm()).is_keyed;
         let is_held = !is_keyed && (search.whole().is_some() || context.plan.tiles().nth(1).is_none());
-        let matrix = if is_keyed { LayerMatrix::distances } else { LayerMatrix::ordered };
+        let matrix = if is_keyed {
+            LayerMatrix::distances
+        } else {
+            LayerMatrix::ordered
+        };
         let matrix = matrix(context, layer, self.norm()).map_err(Error::failure)?;
         let is_promoted = self.is_promoted(context.surveyed(layer));
         let mut anew = Sweep::new(context, vec![matrix.promoted_if(context, is_promoted)]);
         let (sweep, row) = if is_held { (search, row) } else { (&mut anew, 0) };
         for placed in context.plan.tiles().filter(|_| is_table(context.plan, layer)) {
             let at = sweep.load(&placed)?;
-            context.backend.download(at.stack, row, at.columns(), &mut |bytes| {
-                squares.extend_from_slice(bytes);
-                Ok(())
-            })?;
+            context
+                .backend
+                .download(at.stack, row, at.columns(), &mut |bytes| {
+                    squares.extend_from_slice(bytes);
+                    Ok(())
+                })?;
         }
         Ok(squares)
     }
@@ -237,31 +282,49 @@ impl Preparation for Surroundings {
     }
 
     fn needs(&self, plan: &Plan) -> Needs {
-        let (needs, stored) =
-            (self.search.needs(plan), (0..plan.shape.layers()).map(|layer| stored_bytes(plan, layer)));
+        let (needs, stored) = (
+            self.search.needs(plan),
+            (0..plan.shape.layers()).map(|layer| stored_bytes(plan, layer)),
+        );
         Needs {
             stacks: 2 * needs.stacks,
             unit: needs.unit + (2 * most_stored_bytes(plan) + 800 * plan.shape.samples + (8 << 20)) as u64,
             scratch: needs.scratch.max(4 * self.ready_bytes(plan) as u64),
-            disk: 2 * needs.disk + if self.reads_all(plan) { stored.sum::<usize>() as u64 } else { 0 },
+            disk: 2 * needs.disk
+                + if self.reads_all(plan) {
+                    stored.sum::<usize>() as u64
+                } else {
+                    0
+                },
             ..needs
         }
     }
 
     fn pair_flops(&self, plan: &Plan, a: usize, b: usize) -> f64 {
-        let by_rows =
-            [a, b].map(
-                |layer| if self.any_pair && !is_table(plan, layer) { plan.shape.features[layer] } else { 0 },
-            );
+        let by_rows = [a, b].map(|layer| {
+            if self.any_pair && !is_table(plan, layer) {
+                plan.shape.features[layer]
+            } else {
+                0
+            }
+        });
         self.search.pair_flops(plan, a, b) * (2.0 + (by_rows[0] + by_rows[1]) as f64 / 4.0)
     }
 
     fn ready_bytes(&self, plan: &Plan) -> usize {
-        3 * self.search.ready_bytes(plan) + if self.reads_all(plan) { most_stored_bytes(plan) } else { 0 }
+        3 * self.search.ready_bytes(plan)
+            + if self.reads_all(plan) {
+                most_stored_bytes(plan)
+            } else {
+                0
+            }
     }
 
     fn spills(&self, plan: &Plan, _: usize) -> Vec<&'static str> {
-        [Neighbours::NAME, Self::NAME].into_iter().chain(self.reads_all(plan).then_some(ALL)).collect()
+        [Neighbours::NAME, Self::NAME]
+            .into_iter()
+            .chain(self.reads_all(plan).then_some(ALL))
+            .collect()
     }
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
@@ -278,8 +341,10 @@ impl Preparation for Surroundings {
             layers.iter().all(|&layer| is_table(context.plan, layer)),
             |sweep, found| {
                 for (first, batch) in (0..).step_by(lanes).zip(found.chunks(lanes)) {
-                    let squares =
-                        batch.iter().zip(first..).map(|(lists, row)| self.squares(sweep, row, lists.layer));
+                    let squares = batch
+                        .iter()
+                        .zip(first..)
+                        .map(|(lists, row)| self.squares(sweep, row, lists.layer));
                     let squares = squares.collect::<Result<Vec<_>>>()?;
                     batch.par_iter().zip(squares).try_for_each(|(lists, squares)| {
                         write(context, lists, &squares, self.reads_all(context.plan))
@@ -300,11 +365,19 @@ impl Preparation for Surroundings {
             Precision::F64 => Distances::Double(Stored::read(context, &lists)?),
             _ => Distances::Single(Stored::read(context, &lists)?),
         };
-        Ok(Surrounded { lists, distances, all: all.into(), order: None })
+        Ok(Surrounded {
+            lists,
+            distances,
+            all: all.into(),
+            order: None,
+        })
     }
 
     fn load_all<'a>(&self, context: &'a Context<'a>, layers: &[usize]) -> Result<Vec<Surrounded>> {
-        layers.par_iter().map(|&layer| self.load(context, layer)).collect()
+        layers
+            .par_iter()
+            .map(|&layer| self.load(context, layer))
+            .collect()
     }
 
     fn shuffled<'a>(
@@ -312,13 +385,18 @@ impl Preparation for Surroundings {
         context: &'a Context<'a>,
         layers: &[(&Surrounded, &Rows)],
     ) -> Result<Vec<Surrounded>> {
-        let lists = self
-            .search
-            .shuffled(context, &Vec::from_iter(layers.iter().map(|&(own, order)| (&own.lists, order))))?;
+        let lists = self.search.shuffled(
+            context,
+            &Vec::from_iter(layers.iter().map(|&(own, order)| (&own.lists, order))),
+        )?;
         let shuffled = |(lists, &(own, order)): (Lists, &(&Surrounded, &Rows))| {
             let mut distances = vec![0.0; lists.nearest.len()];
-            let moved =
-                Surrounded { lists, distances: Vec::new(), all: own.all.clone(), order: Some(order.clone()) };
+            let moved = Surrounded {
+                lists,
+                distances: Vec::new(),
+                all: own.all.clone(),
+                order: Some(order.clone()),
+            };
             for (at, own) in distances.chunks_exact_mut(moved.lists.k).enumerate() {
                 moved.distances_to(at, moved.lists.of(at), own.iter_mut());
             }

@@ -46,9 +46,13 @@ impl Surveys {
         }
         let batch = Vec::from_iter(others.iter().map(|&layer| &layers[layer]));
         for &norm in norms.iter().filter(|_| !batch.is_empty()) {
-            let found =
-                backend.survey(&batch, norm)?.into_iter().map(|found| found.map_err(|flaw| flaw.reason));
-            surveys.activations.extend(others.iter().map(|&layer| (layer, norm)).zip(found));
+            let found = backend
+                .survey(&batch, norm)?
+                .into_iter()
+                .map(|found| found.map_err(|flaw| flaw.reason));
+            surveys
+                .activations
+                .extend(others.iter().map(|&layer| (layer, norm)).zip(found));
         }
         surveys.find_equidistant(backend, layers)?;
         if !ordered.is_empty() {
@@ -65,7 +69,10 @@ impl Surveys {
     fn find_equidistant(&mut self, backend: &dyn Backend, layers: &[Layer]) -> Result<()> {
         let precision = backend.precision();
         for (&(layer, norm), survey) in &self.activations {
-            let Some(survey) = survey.as_ref().ok().filter(|survey| may_be_equidistant(survey, precision))
+            let Some(survey) = survey
+                .as_ref()
+                .ok()
+                .filter(|survey| may_be_equidistant(survey, precision))
             else {
                 continue;
             };
@@ -99,7 +106,11 @@ impl Surveys {
                 let order = Order::of(&layers[layer], picked, norm, survey, precision);
                 Some((
                     (layer, norm),
-                    if self.equidistant.contains(&(layer, norm)) { order.promoted() } else { order },
+                    if self.equidistant.contains(&(layer, norm)) {
+                        order.promoted()
+                    } else {
+                        order
+                    },
                 ))
             });
             self.orders.par_extend(orders);
@@ -131,7 +142,11 @@ impl Surveys {
                 .range(keys.clone())
                 .map(|(old, survey)| (key(old), survey.clone()))
                 .collect(),
-            orders: self.orders.range(keys.clone()).map(|(old, &order)| (key(old), order)).collect(),
+            orders: self
+                .orders
+                .range(keys.clone())
+                .map(|(old, &order)| (key(old), order))
+                .collect(),
             equidistant: self.equidistant.range(keys).map(key).collect(),
             rdms: self
                 .rdms
@@ -151,7 +166,12 @@ impl Surveys {
     }
 
     pub fn of<'a>(&'a self, plan: &'a Plan, layer: usize) -> Surveyed<'a> {
-        Surveyed { surveys: self, request: &plan.request, samples: plan.shape.samples, layer }
+        Surveyed {
+            surveys: self,
+            request: &plan.request,
+            samples: plan.shape.samples,
+            layer,
+        }
     }
 
     pub fn health(&self, layer: usize) -> Health {
@@ -174,7 +194,9 @@ pub struct Surveyed<'a> {
 impl<'a> Surveyed<'a> {
     /// The survey of a layer of activations, if it has no flaw.
     pub fn sound(self, norm: RowNorm) -> Result<&'a Survey, Undefined> {
-        self.surveys.activations[&(self.layer, norm)].as_ref().map_err(|&reason| reason)
+        self.surveys.activations[&(self.layer, norm)]
+            .as_ref()
+            .map_err(|&reason| reason)
     }
 
     /// The same, if it also has `fewest` samples and they differ.
@@ -200,7 +222,11 @@ impl<'a> Surveyed<'a> {
 
     /// How its distances are put in order, if some measure does that.
     pub fn order(self, norm: RowNorm) -> Order {
-        self.surveys.orders.get(&(self.layer, norm)).copied().unwrap_or_default()
+        self.surveys
+            .orders
+            .get(&(self.layer, norm))
+            .copied()
+            .unwrap_or_default()
     }
 
     /// Whether its distances are so nearly equal that their differences need f64.
@@ -210,19 +236,29 @@ impl<'a> Surveyed<'a> {
 
     /// Whether its products or distances need f64: they are nearly equal, or many would underflow beside the largest.
     pub fn needs_f64_for_values(self, norm: RowNorm) -> bool {
-        let Some(Ok(survey)) = self.surveys.activations.get(&(self.layer, norm)) else { return false };
+        let Some(Ok(survey)) = self.surveys.activations.get(&(self.layer, norm)) else {
+            return false;
+        };
         let precision = self.request.precision;
         precision != Precision::F64 && (self.is_equidistant(norm) || survey.outruns(precision))
     }
 
     /// The precision of its products.
     pub fn precision(self, is_promoted: bool) -> Precision {
-        if is_promoted { Precision::F64 } else { self.request.precision }
+        if is_promoted {
+            Precision::F64
+        } else {
+            self.request.precision
+        }
     }
 
     /// The extent of a layer that is a precomputed RDM.
     pub fn rdm(self) -> Result<Option<&'a Extent>, Undefined> {
-        self.surveys.rdms.get(&self.layer).map(|found| found.as_ref().map_err(|&reason| reason)).transpose()
+        self.surveys
+            .rdms
+            .get(&self.layer)
+            .map(|found| found.as_ref().map_err(|&reason| reason))
+            .transpose()
     }
 }
 
@@ -231,7 +267,10 @@ impl<'a> Surveyed<'a> {
 pub fn for_each_layer<T: Send>(plan: &Plan, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
     const SAMPLES_PER_TASK: usize = 1 << 13;
     let layers = (0..plan.shape.layers()).into_par_iter();
-    layers.with_min_len(SAMPLES_PER_TASK.div_ceil(plan.shape.samples)).map(&work).collect()
+    layers
+        .with_min_len(SAMPLES_PER_TASK.div_ceil(plan.shape.samples))
+        .map(&work)
+        .collect()
 }
 
 /// What a group keeps of each layer that can be scored. Only those layers get a row in a stack.
@@ -261,13 +300,25 @@ impl<T> Scorable<T> {
 
     /// The pairs of rows that a symmetric measure needs.
     pub fn slots(&self, shape: &Shape) -> Slots {
-        let (all, rows) =
-            (self.rows.len(), self.rows.partition_point(|&(layer, _)| layer < shape.result().0));
-        if shape.against == 0 { Slots::Triangle(all) } else { Slots::Against { rows, columns: all - rows } }
+        let (all, rows) = (
+            self.rows.len(),
+            self.rows.partition_point(|&(layer, _)| layer < shape.result().0),
+        );
+        if shape.against == 0 {
+            Slots::Triangle(all)
+        } else {
+            Slots::Against {
+                rows,
+                columns: all - rows,
+            }
+        }
     }
 
     /// The same places, less the rows that have a fault.
     pub fn without(&self, fault: impl Fn(usize) -> Option<Undefined>) -> Vec<Result<usize, Undefined>> {
-        self.places.iter().map(|place| place.and_then(|row| fault(row).map_or(Ok(row), Err))).collect()
+        self.places
+            .iter()
+            .map(|place| place.and_then(|row| fault(row).map_or(Ok(row), Err)))
+            .collect()
     }
 }

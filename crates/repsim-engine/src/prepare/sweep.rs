@@ -26,7 +26,10 @@ pub fn stack_bytes(plan: &Plan, rows: usize) -> u64 {
 
 /// What a sweep needs, whose stack has `rows` rows.
 pub fn needs(plan: &Plan, rows: usize) -> Needs {
-    let (shape, edge) = (&plan.shape, plan.tile.min(plan.shape.samples).next_multiple_of(16));
+    let (shape, edge) = (
+        &plan.shape,
+        plan.tile.min(plan.shape.samples).next_multiple_of(16),
+    );
     Needs {
         held: (16 * shape.features.iter().sum::<usize>() + 96 * shape.samples.div_ceil(plan.tile).pow(2))
             as u64,
@@ -38,8 +41,13 @@ pub fn needs(plan: &Plan, rows: usize) -> Needs {
 
 /// How many wide values may be in stacks, and how many may be sorted at once.
 pub fn values(plan: &Plan, room: Room) -> (usize, usize) {
-    let (stacks, scratch) = room.capacity.map_or((room.stacks, room.scratch), |bytes| (bytes / 2, bytes / 2));
-    (stacks as usize / plan.wide(), (stacks.min(scratch / 4) as usize / plan.wide()).min(1 << 30))
+    let (stacks, scratch) = room
+        .capacity
+        .map_or((room.stacks, room.scratch), |bytes| (bytes / 2, bytes / 2));
+    (
+        stacks as usize / plan.wide(),
+        (stacks.min(scratch / 4) as usize / plan.wide()).min(1 << 30),
+    )
 }
 
 /// Whether all tiles of `whole` rows may be kept, beside one tile of `tiled` rows.
@@ -75,11 +83,21 @@ impl<'a> Sweep<'a> {
     pub fn new(context: &'a Context<'a>, rows: Vec<LayerMatrix<'a>>) -> Self {
         // A shuffle's entries must be the same whether they are gathered or computed in another tile.
         let wide = context.plan.request.permutations.is_some();
-        Self { context, rows, stack: None, holds: Holds::Nothing, wide, margins: BTreeMap::new() }
+        Self {
+            context,
+            rows,
+            stack: None,
+            holds: Holds::Nothing,
+            wide,
+            margins: BTreeMap::new(),
+        }
     }
 
     pub fn wide_if(self, wide: bool) -> Self {
-        Self { wide: self.wide || wide, ..self }
+        Self {
+            wide: self.wide || wide,
+            ..self
+        }
     }
 
     /// Frees the stack until a tile is next needed.
@@ -90,7 +108,11 @@ impl<'a> Sweep<'a> {
     fn allocate(&mut self, len: usize) -> Result<()> {
         let plan = self.context.plan;
         let narrow = !self.wide && self.rows.iter().all(LayerMatrix::may_be_narrow);
-        let purpose = if narrow { Purpose::Products } else { Purpose::Ranks { edge: plan.tile } };
+        let purpose = if narrow {
+            Purpose::Products
+        } else {
+            Purpose::Ranks { edge: plan.tile }
+        };
         self.release();
         self.stack = Some(self.context.backend.stack(self.rows.len(), len, purpose)?);
         Ok(())
@@ -117,20 +139,35 @@ impl<'a> Sweep<'a> {
                 row += run.len();
             }
             jobs.extend(rows.iter().enumerate().filter_map(|(row, own)| {
-                Some((own.layer, Placement { job: own.job()?, stack: stacks.len(), row }))
+                Some((
+                    own.layer,
+                    Placement {
+                        job: own.job()?,
+                        stack: stacks.len(),
+                        row,
+                    },
+                ))
             }));
             stacks.push(stack);
         }
         jobs.sort_by_key(|&(layer, _)| layer);
         let jobs = Vec::from_iter(jobs.into_iter().map(|(_, job)| job));
-        if jobs.is_empty() { Ok(()) } else { backend.fill_all(&jobs, &placed.tile, &mut stacks, start) }
+        if jobs.is_empty() {
+            Ok(())
+        } else {
+            backend.fill_all(&jobs, &placed.tile, &mut stacks, start)
+        }
     }
 
     fn kernelise(&mut self, placed: &PlacedTile, start: usize) -> Result<()> {
         let kernels = Vec::from_iter(self.rows.iter().filter_map(LayerMatrix::kernel));
         if let Some(stack) = self.stack.as_mut().filter(|_| !kernels.is_empty()) {
-            self.margins
-                .insert(placed.index, self.context.backend.kernelise(&kernels, &placed.tile, stack, start)?);
+            self.margins.insert(
+                placed.index,
+                self.context
+                    .backend
+                    .kernelise(&kernels, &placed.tile, stack, start)?,
+            );
         }
         Ok(())
     }
@@ -156,13 +193,20 @@ impl<'a> Sweep<'a> {
 
     /// Makes every sweep hold all tiles. `between` finds squared distances where there will be kernels.
     pub fn load_whole(sweeps: &mut [Self], between: impl FnOnce(&mut [Self]) -> Result<()>) -> Result<()> {
-        let Some(plan) = sweeps.first().map(|sweep| sweep.context.plan) else { return Ok(()) };
+        let Some(plan) = sweeps.first().map(|sweep| sweep.context.plan) else {
+            return Ok(());
+        };
         let mut filled = Vec::from_iter(sweeps.iter_mut().filter(|sweep| !sweep.rows.is_empty()));
-        filled.iter_mut().try_for_each(|sweep| sweep.allocate(plan.shape.sample_pairs()))?;
-        plan.tiles().try_for_each(|placed| Self::fetch(&mut filled, &placed, placed.start))?;
+        filled
+            .iter_mut()
+            .try_for_each(|sweep| sweep.allocate(plan.shape.sample_pairs()))?;
+        plan.tiles()
+            .try_for_each(|placed| Self::fetch(&mut filled, &placed, placed.start))?;
         sweeps.iter_mut().for_each(|sweep| sweep.holds = Holds::Whole);
         between(sweeps)?;
-        sweeps.iter_mut().try_for_each(|sweep| plan.tiles().try_for_each(|at| sweep.kernelise(&at, at.start)))
+        sweeps
+            .iter_mut()
+            .try_for_each(|sweep| plan.tiles().try_for_each(|at| sweep.kernelise(&at, at.start)))
     }
 
     /// The stack, if it holds all tiles.
@@ -172,15 +216,29 @@ impl<'a> Sweep<'a> {
 
     /// Takes other rows, and keeps the stack if they are as many.
     pub fn restart(&mut self, rows: Vec<LayerMatrix<'a>>) {
-        let stack = self.stack.take().filter(|_| rows.len() == self.rows.len() && self.holds != Holds::Whole);
-        *self = Self { stack, ..Self::new(self.context, rows) };
+        let stack = self
+            .stack
+            .take()
+            .filter(|_| rows.len() == self.rows.len() && self.holds != Holds::Whole);
+        *self = Self {
+            stack,
+            ..Self::new(self.context, rows)
+        };
     }
 
     pub fn load<'s>(&'s mut self, placed: &'s PlacedTile) -> Result<Stacked<'s>> {
         self.context.control.check()?;
         Self::load_all(std::slice::from_mut(self), placed)?;
-        let start = if self.holds == Holds::Whole { placed.start } else { 0 };
-        Ok(Stacked { stack: self.stack.as_ref().ok_or_else(no_stack)?, start, tile: &placed.tile })
+        let start = if self.holds == Holds::Whole {
+            placed.start
+        } else {
+            0
+        };
+        Ok(Stacked {
+            stack: self.stack.as_ref().ok_or_else(no_stack)?,
+            start,
+            tile: &placed.tile,
+        })
     }
 
     /// Takes `step` for every tile, as a [resumable](Context::resumable) loop.
@@ -191,8 +249,9 @@ impl<'a> Sweep<'a> {
         mut step: impl FnMut(&mut S, &Stacked) -> Result<()>,
     ) -> Result<S> {
         let context = self.context;
-        context
-            .resumable(name, state, context.plan.tiles(), |state, placed| step(state, &self.load(&placed)?))
+        context.resumable(name, state, context.plan.tiles(), |state, placed| {
+            step(state, &self.load(&placed)?)
+        })
     }
 
     /// For rows of kernels, each one's sums over a held tile's rows, then over its columns.

@@ -24,7 +24,9 @@ impl Plan {
 
     /// What the user should know about its options on these samples.
     pub(crate) fn warnings(&self) -> impl Iterator<Item = Warning> {
-        self.request.warnings(self.shape.samples).chain(self.warning_of_bias())
+        self.request
+            .warnings(self.shape.samples)
+            .chain(self.warning_of_bias())
     }
 
     /// Measures that are unbiased for independent rows are not so for others, and an interval does not show that.
@@ -45,16 +47,22 @@ impl Plan {
 
 /// `rows` in `count` blocks of consecutive ones, whose sizes differ by at most 1. None is empty.
 pub(crate) fn blocks(rows: &[usize], count: usize) -> Vec<Vec<usize>> {
-    rows_by_label(&Vec::from_iter((0..rows.len()).map(|place| place * count / rows.len())))
-        .into_iter()
-        .map(|places| places.into_iter().map(|place| rows[place]).collect())
-        .collect()
+    rows_by_label(&Vec::from_iter(
+        (0..rows.len()).map(|place| place * count / rows.len()),
+    ))
+    .into_iter()
+    .map(|places| places.into_iter().map(|place| rows[place]).collect())
+    .collect()
 }
 
 impl<'a> Dependence<'a> {
     /// The lists of `design` and `folds` have an entry for each of `samples`.
     pub fn new(samples: usize, design: &'a Design, folds: &'a Folds) -> Self {
-        Self { samples, design, folds }
+        Self {
+            samples,
+            design,
+            folds,
+        }
     }
 
     /// Whether the rows follow each other in time.
@@ -64,7 +72,10 @@ impl<'a> Dependence<'a> {
 
     /// Each sample's group. Folds from labels are groups, unless the rows are declared independent.
     pub(crate) fn labels(&self) -> Option<&'a [usize]> {
-        let of_folds = self.folds.by_groups().filter(|_| self.design.order != RowOrder::Independent);
+        let of_folds = self
+            .folds
+            .by_groups()
+            .filter(|_| self.design.order != RowOrder::Independent);
         let labels = self.design.groups.as_deref().or(of_folds)?;
         // The one run of a time series is the whole series.
         labels.iter().any(|&label| label != labels[0]).then_some(labels)
@@ -128,7 +139,11 @@ impl<'a> Dependence<'a> {
                  each other in time",
             ));
         }
-        match self.folds.by_groups().and_then(|folds| first_divided(groups, folds)) {
+        match self
+            .folds
+            .by_groups()
+            .and_then(|folds| first_divided(groups, folds))
+        {
             Some([first, second]) => Err(Error::input(format!(
                 "samples {first} and {second} are in one group of ⟦groups⟧, and ⟦folds⟧ puts them in different folds; \
                  leave out ⟦folds⟧, so that whole groups are dealt into folds"
@@ -145,7 +160,9 @@ impl<'a> Dependence<'a> {
             ));
         }
         if self.folds.by_groups().is_none() && request.folds != Request::default().folds {
-            return Err(Error::input("⟦test⟧ takes the place of the folds; leave out ⟦folds⟧"));
+            return Err(Error::input(
+                "⟦test⟧ takes the place of the folds; leave out ⟦folds⟧",
+            ));
         }
         let tested = test.iter().filter(|&&is_tested| is_tested).count();
         if tested.min(self.samples - tested) < Folds::FEWEST_SAMPLES {
@@ -171,7 +188,10 @@ impl<'a> Dependence<'a> {
 fn first_divided<T: PartialEq>(groups: &[usize], sides: &[T]) -> Option<[usize; 2]> {
     rows_by_label(groups).into_iter().find_map(|rows| {
         let (&first, others) = rows.split_first()?;
-        others.iter().find(|&&row| sides[row] != sides[first]).map(|row| [first + 1, row + 1])
+        others
+            .iter()
+            .find(|&&row| sides[row] != sides[first])
+            .map(|row| [first + 1, row + 1])
     })
 }
 
@@ -192,7 +212,10 @@ fn check_contiguous(labels: &[usize]) -> Result<()> {
 /// Test rows that are scattered over a time series lie beside training rows that are much like them.
 fn check_stretches(test: &[bool], tested: usize) -> Result<()> {
     const SHORTEST_MEAN_LENGTH: usize = 10;
-    let stretches = test.chunk_by(|a, b| a == b).filter(|stretch| stretch.contains(&true)).count();
+    let stretches = test
+        .chunk_by(|a, b| a == b)
+        .filter(|stretch| stretch.contains(&true))
+        .count();
     if stretches == 1 || tested >= SHORTEST_MEAN_LENGTH * stretches {
         return Ok(());
     }
@@ -216,8 +239,14 @@ mod tests {
     #[test]
     fn folds_from_labels_are_groups_unless_rows_are_independent() {
         let folds = Folds::groups(["a", "b", "a", "b"]);
-        let independent = Design { order: RowOrder::Independent, ..Design::default() };
-        assert_eq!(Dependence::new(4, &Design::default(), &folds).groups().unwrap(), [[0, 2], [1, 3]]);
+        let independent = Design {
+            order: RowOrder::Independent,
+            ..Design::default()
+        };
+        assert_eq!(
+            Dependence::new(4, &Design::default(), &folds).groups().unwrap(),
+            [[0, 2], [1, 3]]
+        );
         assert!(Dependence::new(4, &independent, &folds).is_independent());
     }
 }

@@ -49,13 +49,21 @@ repsim_core::list_of_options!(define);
 impl Request {
     /// The default options, for `measures`.
     pub fn new(measures: &[Measure], precision: Precision) -> Self {
-        let unique = measures.iter().enumerate().filter(|&(at, measure)| !measures[..at].contains(measure));
-        Self { measures: unique.map(|(_, &measure)| measure).collect(), precision, ..Self::default() }
+        let unique = measures
+            .iter()
+            .enumerate()
+            .filter(|&(at, measure)| !measures[..at].contains(measure));
+        Self {
+            measures: unique.map(|(_, &measure)| measure).collect(),
+            precision,
+            ..Self::default()
+        }
     }
 
     /// The intervals' level in percent, and the resamples that were asked for.
     pub fn intervals(&self) -> Option<(f32, usize)> {
-        self.bootstrap.map(|asked| ((100.0 * asked.level) as f32, asked.resamples))
+        self.bootstrap
+            .map(|asked| ((100.0 * asked.level) as f32, asked.resamples))
     }
 
     /// The number of shuffles.
@@ -72,7 +80,9 @@ impl Request {
 
     /// Puts `chosen` in place of the seeds that were drawn. Without it, the resamples and the shuffles share one.
     pub fn seeded(mut self, chosen: Option<u64>) -> Self {
-        let Some(seed) = chosen.or(self.seed()) else { return self };
+        let Some(seed) = chosen.or(self.seed()) else {
+            return self;
+        };
         let drawn = Drawn(chosen.is_none());
         self.bootstrap
             .iter_mut()
@@ -87,17 +97,27 @@ impl Request {
 
     /// The measure that is computed for one that was asked for.
     pub(crate) fn computed(measure: Measure, samples: usize) -> Measure {
-        if measure == Measure::CkaDebiased && samples < 4 { Measure::Cka } else { measure }
+        if measure == Measure::CkaDebiased && samples < 4 {
+            Measure::Cka
+        } else {
+            measure
+        }
     }
 
     /// What the user should know about these options on `samples` samples.
     pub(crate) fn warnings(&self, samples: usize) -> impl Iterator<Item = Warning> {
-        let pairs = self.measures.iter().map(move |&asked| (asked, Self::computed(asked, samples)));
-        pairs.filter(|(asked, computed)| asked != computed).map(move |(asked, computed)| {
-            let text =
-                format!("{asked} needs 4 samples and there are {samples}, so it falls back to {computed}");
-            Warning::new(WarningKind::Fallback, text)
-        })
+        let pairs = self
+            .measures
+            .iter()
+            .map(move |&asked| (asked, Self::computed(asked, samples)));
+        pairs
+            .filter(|(asked, computed)| asked != computed)
+            .map(move |(asked, computed)| {
+                let text = format!(
+                    "{asked} needs 4 samples and there are {samples}, so it falls back to {computed}"
+                );
+                Warning::new(WarningKind::Fallback, text)
+            })
     }
 
     /// Fails if an option is out of range.
@@ -106,7 +126,10 @@ impl Request {
             return Err(Error::input("no measure was asked for"));
         }
         self.check_ranges()?;
-        let uncovered = self.measures.iter().find(|measure| measure.about().intervals.is_none());
+        let uncovered = self
+            .measures
+            .iter()
+            .find(|measure| measure.about().intervals.is_none());
         if let Some(measure) = uncovered.filter(|_| self.bootstrap.is_some()) {
             return Err(Error::input(format!(
                 "{measure} has no intervals, since no method has been shown to keep its coverage; \

@@ -31,9 +31,19 @@ pub struct Shape {
 
 impl Shape {
     /// That of a zoo.
-    pub fn of(zoo @ Dataset { entries, against, has_gaps, .. }: &Dataset) -> Result<Self> {
+    pub fn of(
+        zoo @ Dataset {
+            entries,
+            against,
+            has_gaps,
+            ..
+        }: &Dataset,
+    ) -> Result<Self> {
         let first = entries.first().filter(|_| entries.len() > *against);
-        let samples = first.ok_or_else(|| Error::input("there are no layers to score"))?.layer.samples();
+        let samples = first
+            .ok_or_else(|| Error::input("there are no layers to score"))?
+            .layer
+            .samples();
         if let Some(odd) = entries
             .iter()
             .find(|own| own.layer.samples() != samples || own.layer.samples() * own.layer.features() == 0)
@@ -43,7 +53,13 @@ impl Shape {
                 odd.full_name()
             )));
         }
-        let features = entries.iter().map(|own| if own.layer.is_rdm() { 0 } else { own.layer.features() });
+        let features = entries.iter().map(|own| {
+            if own.layer.is_rdm() {
+                0
+            } else {
+                own.layer.features()
+            }
+        });
         let mut shape = Self {
             samples,
             features: features.collect(),
@@ -55,14 +71,21 @@ impl Shape {
             models: Vec::new(),
             by_depth: Vec::new(),
         };
-        shape.find_models(&zoo.names(), &Vec::from_iter(entries.iter().map(|entry| entry.depth)));
+        shape.find_models(
+            &zoo.names(),
+            &Vec::from_iter(entries.iter().map(|entry| entry.depth)),
+        );
         Ok(shape)
     }
 
     pub(crate) fn find_models(&mut self, layers: &[LayerName], depths: &[usize]) {
         let (rows, columns) = layers.split_at(self.result().0);
-        let runs = [rows, columns].into_iter().flat_map(|side| side.chunk_by(|a, b| a.model == b.model));
-        self.models = runs.scan(0, |end, run| Some(std::mem::replace(end, *end + run.len())..*end)).collect();
+        let runs = [rows, columns]
+            .into_iter()
+            .flat_map(|side| side.chunk_by(|a, b| a.model == b.model));
+        self.models = runs
+            .scan(0, |end, run| Some(std::mem::replace(end, *end + run.len())..*end))
+            .collect();
         self.by_depth = Vec::from_iter(0..layers.len());
         for model in &self.models {
             self.by_depth[model.clone()].sort_by_key(|&layer| depths[layer]);
@@ -90,7 +113,10 @@ impl Shape {
             design: self.design.clone(),
             against: 0,
             models,
-            by_depth: self.by_depth[layers.clone()].iter().map(|layer| layer - layers.start).collect(),
+            by_depth: self.by_depth[layers.clone()]
+                .iter()
+                .map(|layer| layer - layers.start)
+                .collect(),
             ..*self
         }
     }
@@ -138,7 +164,10 @@ impl Shape {
         match self.against {
             0 if symmetric => Slots::Triangle(self.layers()),
             0 => Slots::Square(self.layers()),
-            columns => Slots::Against { rows: self.result().0, columns },
+            columns => Slots::Against {
+                rows: self.result().0,
+                columns,
+            },
         }
     }
 }

@@ -90,15 +90,21 @@ pub struct PlacedTile {
 
 impl Plan {
     pub(crate) fn tiles(&self) -> impl Iterator<Item = PlacedTile> + use<> {
-        Tile::triangle(self.shape.samples, self.tile).enumerate().scan(0, |pairs, (index, tile)| {
-            let start = std::mem::replace(pairs, *pairs + tile.len());
-            Some(PlacedTile { tile, index, start })
-        })
+        Tile::triangle(self.shape.samples, self.tile)
+            .enumerate()
+            .scan(0, |pairs, (index, tile)| {
+                let start = std::mem::replace(pairs, *pairs + tile.len());
+                Some(PlacedTile { tile, index, start })
+            })
     }
 
     /// The pairs in the largest tile, which is one of the first two.
     pub(crate) fn tile_len(&self) -> usize {
-        self.tiles().take(2).map(|placed| placed.tile.len()).max().unwrap_or(1)
+        self.tiles()
+            .take(2)
+            .map(|placed| placed.tile.len())
+            .max()
+            .unwrap_or(1)
     }
 
     /// Whether the run that this one extends has the figures for the models of two layers.
@@ -159,7 +165,11 @@ impl Plan {
         let is_alike =
             |other: &usize| other / together == layer / together && widths[*other] == widths[layer];
         let place = (0..layer).rev().take_while(is_alike).count();
-        Seat { group: layer - place, place, size: place + (layer..widths.len()).take_while(is_alike).count() }
+        Seat {
+            group: layer - place,
+            place,
+            size: place + (layer..widths.len()).take_while(is_alike).count(),
+        }
     }
 
     /// The size of a wide value.
@@ -169,6 +179,10 @@ impl Plan {
 
     /// The most flops that a unit should have. Two CPU cores take about 10 s for them.
     pub(crate) fn unit_flops(&self) -> f64 {
-        if self.device == DeviceKind::Cpu { 1e12 } else { 2e14 }
+        if self.device == DeviceKind::Cpu {
+            1e12
+        } else {
+            2e14
+        }
     }
 }

@@ -47,9 +47,10 @@ impl Dependence<'_> {
         match self.groups() {
             _ if self.folds.by_groups().is_some() => self.folds.of(self.samples),
             Some(groups) if self.folds.count() >= 2 => dealt(&groups, self.fold_count()),
-            None if self.is_time_series() => {
-                self.folds.of(self.samples).map(|folds| blocks(&rows, folds.len()))
-            }
+            None if self.is_time_series() => self
+                .folds
+                .of(self.samples)
+                .map(|folds| blocks(&rows, folds.len())),
             _ => self.folds.of(self.samples),
         }
     }
@@ -60,7 +61,11 @@ impl Dependence<'_> {
         // Labels that only declare groups, or that only cut up independent rows or declared groups, may be of any number.
         let labels_are_groups_too =
             self.design.groups.is_none() && self.labels().is_some() && self.test().is_none();
-        if labels_are_groups_too { self.folds.check_are_few() } else { Ok(()) }
+        if labels_are_groups_too {
+            self.folds.check_are_few()
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) fn splits(&self) -> Result<Vec<Split>> {
@@ -81,7 +86,9 @@ fn dealt(groups: &[Vec<usize>], count: usize) -> Result<Vec<Vec<usize>>> {
     for (group, rows) in groups.iter().enumerate() {
         folds[group % count].extend(rows);
     }
-    folds.iter_mut().for_each(|rows: &mut Vec<usize>| rows.sort_unstable());
+    folds
+        .iter_mut()
+        .for_each(|rows: &mut Vec<usize>| rows.sort_unstable());
     match folds.iter().find(|rows| rows.len() < Folds::FEWEST_SAMPLES) {
         Some(rows) => Err(Error::input(format!(
             "⟦groups⟧ leaves one of {count} folds with {}, and a fold needs {}; give fewer ⟦folds⟧",
@@ -94,8 +101,10 @@ fn dealt(groups: &[Vec<usize>], count: usize) -> Result<Vec<Vec<usize>>> {
 
 fn split(groups: &[Vec<usize>], test: Vec<usize>) -> Split {
     let is_trained_on = |row: &usize| test.binary_search(row).is_err();
-    let mut groups: Vec<Vec<usize>> =
-        groups.iter().map(|rows| rows.iter().copied().filter(is_trained_on).collect()).collect();
+    let mut groups: Vec<Vec<usize>> = groups
+        .iter()
+        .map(|rows| rows.iter().copied().filter(is_trained_on).collect())
+        .collect();
     groups.retain(|rows| !rows.is_empty());
     if let [only] = &groups[..] {
         groups = blocks(only, INNER_BLOCKS);
@@ -104,7 +113,11 @@ fn split(groups: &[Vec<usize>], test: Vec<usize>) -> Split {
     Split {
         train: groups.concat().into(),
         test: test.into(),
-        group_sizes: if are_single_rows { Vec::new() } else { groups.iter().map(Vec::len).collect() },
+        group_sizes: if are_single_rows {
+            Vec::new()
+        } else {
+            groups.iter().map(Vec::len).collect()
+        },
     }
 }
 
@@ -115,7 +128,10 @@ mod tests {
     use super::*;
 
     fn first_split(samples: usize, design: Design, folds: usize) -> Split {
-        Dependence::new(samples, &design, &folds.into()).splits().unwrap().remove(0)
+        Dependence::new(samples, &design, &folds.into())
+            .splits()
+            .unwrap()
+            .remove(0)
     }
 
     #[test]
@@ -129,7 +145,14 @@ mod tests {
     #[test]
     fn whole_groups_are_dealt() {
         let groups = Some(vec![0, 1, 2, 3, 0, 1, 2, 3, 1]);
-        let split = first_split(9, Design { groups, ..Design::default() }, 2);
+        let split = first_split(
+            9,
+            Design {
+                groups,
+                ..Design::default()
+            },
+            2,
+        );
         assert_eq!(*split.test, [0, 2, 4, 6]);
         assert_eq!(*split.train, [1, 5, 8, 3, 7]);
         assert_eq!(split.group_sizes, [3, 2]);
@@ -137,7 +160,10 @@ mod tests {
 
     #[test]
     fn a_time_series_is_cut_into_blocks() {
-        let series = Design { order: RowOrder::TimeSeries, ..Design::default() };
+        let series = Design {
+            order: RowOrder::TimeSeries,
+            ..Design::default()
+        };
         let split = first_split(10, series.clone(), 3);
         assert_eq!(*split.test, [0, 1, 2, 3]);
         assert_eq!(split.group_sizes, [3, 3]);

@@ -34,12 +34,20 @@ pub struct Permutations {
 impl Permutations {
     /// `count` shuffles, with a fresh seed.
     pub fn new(count: usize) -> Self {
-        Self { count, seed: fresh_seed(), drawn: Drawn(true) }
+        Self {
+            count,
+            seed: fresh_seed(),
+            drawn: Drawn(true),
+        }
     }
 
     /// Sets the seed. Shuffle p depends on the seed and p alone.
     pub fn seed(self, seed: u64) -> Self {
-        Self { seed, drawn: Drawn(false), ..self }
+        Self {
+            seed,
+            drawn: Drawn(false),
+            ..self
+        }
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -67,7 +75,13 @@ pub struct Bootstrap {
 impl Bootstrap {
     /// 95% intervals from `resamples` resamples, by each measure's own method, with a fresh seed.
     pub fn new(resamples: usize) -> Self {
-        Self { resamples, level: 0.95, seed: fresh_seed(), drawn: Drawn(true), method: IntervalMethod::Auto }
+        Self {
+            resamples,
+            level: 0.95,
+            seed: fresh_seed(),
+            drawn: Drawn(true),
+            method: IntervalMethod::Auto,
+        }
     }
 
     /// 95% intervals by a [jackknife](IntervalMethod::Jackknife) for every measure, which is the quickest method.
@@ -82,7 +96,11 @@ impl Bootstrap {
 
     /// Sets the seed. Resample b depends on the seed and b alone.
     pub fn seed(self, seed: u64) -> Self {
-        Self { seed, drawn: Drawn(false), ..self }
+        Self {
+            seed,
+            drawn: Drawn(false),
+            ..self
+        }
     }
 
     /// Sets the method: any but [`IntervalMethod::DistinctPairs`], which only some measures have.
@@ -146,7 +164,9 @@ impl FromStr for IntervalMethod {
             .into_iter()
             .find(|method| method.to_string() == name)
             .ok_or_else(|| {
-                Error::input(format!("unknown interval method '{name}': use auto, jackknife or percentile"))
+                Error::input(format!(
+                    "unknown interval method '{name}': use auto, jackknife or percentile"
+                ))
             })
     }
 }

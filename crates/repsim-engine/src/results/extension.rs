@@ -29,7 +29,10 @@ fn is_without_design(run: &Frozen) -> bool {
     run.plan.shape.design == Design::default()
         && request.bootstrap.is_none()
         && request.permutations.is_none()
-        && !request.measures.iter().any(|measure| measure.about().options.contains(&"folds"))
+        && !request
+            .measures
+            .iter()
+            .any(|measure| measure.about().options.contains(&"folds"))
 }
 
 impl Results {
@@ -38,7 +41,14 @@ impl Results {
         let (old, hashes) = (&self.record.frozen, self.record.hashes());
         // So may the options of the new measures alone, unless the old ones' shuffles depend on them.
         let owned = |run: &Frozen| {
-            Vec::from_iter(run.plan.request.measures.iter().flat_map(|own| own.about().options).copied())
+            Vec::from_iter(
+                run.plan
+                    .request
+                    .measures
+                    .iter()
+                    .flat_map(|own| own.about().options)
+                    .copied(),
+            )
         };
         let regroups = old.plan.request.permutations.is_some()
             && asked.plan.request.folds.by_groups() != old.plan.request.folds.by_groups();
@@ -46,16 +56,30 @@ impl Results {
             .into_iter()
             .filter(|&name| !(owned(old).contains(&name) || regroups && name == "folds"));
         let harmless = Vec::from_iter(
-            FREE.into_iter().chain(of_new).chain(DESIGN.into_iter().filter(|_| is_without_design(old))),
+            FREE.into_iter()
+                .chain(of_new)
+                .chain(DESIGN.into_iter().filter(|_| is_without_design(old))),
         );
-        let free = [&harmless[..], if hashes.is_some() { &FOR_SOME_LAYERS } else { &[] }].concat();
-        let reasons = self.record.undefined.values().flatten().map(|&(_, reason)| reason);
+        let free = [
+            &harmless[..],
+            if hashes.is_some() { &FOR_SOME_LAYERS } else { &[] },
+        ]
+        .concat();
+        let reasons = self
+            .record
+            .undefined
+            .values()
+            .flatten()
+            .map(|&(_, reason)| reason);
         let outdated = upgrade::outdated(old.first_format, &old.plan.request)
             .or_else(|| upgrade::short_of_digits(old.first_format, &old.notices, reasons));
         if let Some(how) = outdated.or_else(|| old.other_option(asked, &free)) {
             return Ok(Err(how));
-        } else if let Some(lost) =
-            self.record.measures().iter().find(|own| !asked.plan.request.measures.contains(own))
+        } else if let Some(lost) = self
+            .record
+            .measures()
+            .iter()
+            .find(|own| !asked.plan.request.measures.contains(own))
         {
             return Ok(Err(format!("it has {lost}, which ⟦measures⟧ must name too")));
         } else if (old.plan.shape.against == 0) != (asked.plan.shape.against == 0) {
@@ -72,7 +96,10 @@ impl Results {
             && old.other_option(asked, &harmless).is_none();
         for (place, found) in find_layers(old, asked).into_iter().enumerate() {
             let Some(layer) = found else {
-                return Ok(Err(format!("{} is no longer among the inputs", old.layers[place])));
+                return Ok(Err(format!(
+                    "{} is no longer among the inputs",
+                    old.layers[place]
+                )));
             };
             places[layer] = Some(place);
             let is_renamed = old.layers[place] != asked.layers[layer];
@@ -92,13 +119,19 @@ impl Results {
             }
         }
         let has_replicates = old.plan.request.bootstrap.is_some() || old.plan.request.permutations.is_some();
-        let has_figures_of_models = if has_replicates { old.keeps_replicates() } else { old.by_models };
+        let has_figures_of_models = if has_replicates {
+            old.keeps_replicates()
+        } else {
+            old.by_models
+        };
         let old_depths = old.depths();
         let depths = asked.depths();
         let mut whole = Vec::new();
         for model in &asked.plan.shape.models {
             let homes = Vec::from_iter(
-                places[model.clone()].iter().map(|place| Some(old.plan.shape.model_of((*place)?))),
+                places[model.clone()]
+                    .iter()
+                    .map(|place| Some(old.plan.shape.model_of((*place)?))),
             );
             let is_the_same = |home: usize| {
                 old.plan.shape.models[home].len() == model.len() && homes.iter().all(|&own| own == Some(home))
@@ -108,22 +141,33 @@ impl Results {
             let is_unchanged = homes[0].is_some_and(is_the_same) && model.clone().all(has_its_depth);
             whole.resize(model.end, has_figures_of_models && is_unchanged);
         }
-        let order =
-            if zoo.is_reordered { ", or its rows now follow the ids of a new first input" } else { "" };
+        let order = if zoo.is_reordered {
+            ", or its rows now follow the ids of a new first input"
+        } else {
+            ""
+        };
         Ok(match first_changed(zoo, doubted)? {
             Some(input) => Err(format!("{input} has changed, or is read in another way{order}")),
-            None => {
-                Ok(Known { run: self.hash.clone(), measures: self.record.measures().to_vec(), places, whole })
-            }
+            None => Ok(Known {
+                run: self.hash.clone(),
+                measures: self.record.measures().to_vec(),
+                places,
+                whole,
+            }),
         })
     }
 
     /// Fills in what the plan left to `old`, and so becomes a run like any other.
     pub(super) fn complete_from(mut self, old: &Self) -> Result<Self> {
-        let Some(known) = self.record.frozen.plan.known.clone() else { return Ok(self) };
+        let Some(known) = self.record.frozen.plan.known.clone() else {
+            return Ok(self);
+        };
         let mut layers = vec![0; old.record.frozen.layers.len()];
-        for (layer, place) in
-            known.places.iter().enumerate().filter_map(|(layer, place)| Some((layer, (*place)?)))
+        for (layer, place) in known
+            .places
+            .iter()
+            .enumerate()
+            .filter_map(|(layer, place)| Some((layer, (*place)?)))
         {
             if old.record.hashes().is_none()
                 && !is_alike(&old.record.health[place], &self.record.health[layer])
@@ -143,28 +187,46 @@ impl Results {
         let record = &mut self.record;
         let (shape, [_, old_targets]) = (&record.frozen.plan.shape, old.record.frozen.plan.shape.sides());
         for (measure, ceilings) in &old.record.noise_ceilings {
-            for (subjects, &ends) in
-                old_targets.iter().zip(ceilings).filter(|(own, _)| known.whole[layers[own.start]])
+            for (subjects, &ends) in old_targets
+                .iter()
+                .zip(ceilings)
+                .filter(|(own, _)| known.whole[layers[own.start]])
             {
                 let target = shape.model_of(layers[subjects.start]) - shape.sides()[0].len();
-                record.noise_ceilings.get_mut(measure).into_iter().for_each(|all| all[target] = ends);
+                record
+                    .noise_ceilings
+                    .get_mut(measure)
+                    .into_iter()
+                    .for_each(|all| all[target] = ends);
             }
         }
         for (measure, reasons) in &old.record.undefined {
             let all = record.undefined.entry(measure.clone()).or_default();
             all.retain(|&(layer, _)| known.places[layer].is_none());
-            all.extend(reasons.iter().filter_map(|&(place, reason)| Some((*layers.get(place)?, reason))));
+            all.extend(
+                reasons
+                    .iter()
+                    .filter_map(|&(place, reason)| Some((*layers.get(place)?, reason))),
+            );
             all.sort_by_key(|&(layer, _)| layer);
         }
         for (measure, places) in &old.record.doubted {
             let all = record.doubted.entry(measure.clone()).or_default();
-            *all = BTreeSet::from_iter(all.iter().copied().chain(places.iter().map(|&place| layers[place])))
-                .into_iter()
-                .collect();
+            *all = BTreeSet::from_iter(
+                all.iter()
+                    .copied()
+                    .chain(places.iter().map(|&place| layers[place])),
+            )
+            .into_iter()
+            .collect();
         }
         record.intervals.extend(old.record.intervals.clone());
-        record.missing_intervals.extend(old.record.missing_intervals.clone());
-        record.promoted.extend(old.record.promoted.iter().map(|&place| layers[place]));
+        record
+            .missing_intervals
+            .extend(old.record.missing_intervals.clone());
+        record
+            .promoted
+            .extend(old.record.promoted.iter().map(|&place| layers[place]));
         record.frozen.plan.known = None;
         Ok(self)
     }
@@ -182,7 +244,10 @@ impl Results {
         let holds = |pair| !depends_on_models(part) || plan.is_settled(measure, pair);
         let each_run = |copy: &mut dyn FnMut(_, &[f64])| {
             blocks(before.dim()).try_for_each(|rows| {
-                let values = old.matrix(measure, part, rows.clone())?.into_raw_vec_and_offset().0;
+                let values = old
+                    .matrix(measure, part, rows.clone())?
+                    .into_raw_vec_and_offset()
+                    .0;
                 let mut rest = &values[..];
                 for (row, &(column, len)) in
                     rows.flat_map(|row| before.columns.iter().map(move |run| (row, run)))
@@ -212,7 +277,9 @@ impl Results {
             Array2::from_elem(now.dim(), f64::NAN)
         };
         let starts = Vec::from_iter(
-            now.columns.iter().scan(0, |end, (_, len)| Some(std::mem::replace(end, *end + len))),
+            now.columns
+                .iter()
+                .scan(0, |end, (_, len)| Some(std::mem::replace(end, *end + len))),
         );
         each_run(&mut |(a, b), run| {
             let (row, column) = (
@@ -235,8 +302,10 @@ fn find_layers(old: &Frozen, asked: &Frozen) -> Vec<Option<usize>> {
     let mut namesakes = HashMap::<_, Vec<usize>>::new();
     (0..asked.layers.len()).for_each(|layer| namesakes.entry(key(asked, layer)).or_default().push(layer));
     let old_models = BTreeSet::from_iter(old.layers.iter().map(|name| &name.model));
-    let file_of =
-        |run: &Frozen, place: usize| run.fingerprint(run.manifest.arrays[place].file.as_ref()?).cloned();
+    let file_of = |run: &Frozen, place: usize| {
+        run.fingerprint(run.manifest.arrays[place].file.as_ref()?)
+            .cloned()
+    };
     let mut found = Vec::new();
     for (place, name) in old.layers.iter().enumerate() {
         let candidates = namesakes.entry(key(old, place)).or_default();
@@ -245,11 +314,25 @@ fn find_layers(old: &Frozen, asked: &Frozen) -> Vec<Option<usize>> {
             let file = file_of(asked, layer).filter(|_| !old_models.contains(model))?;
             let is_same_file = file_of(old, place).is_some_and(|old| old.looks_like(&file));
             let is_copied = old.fingerprints.iter().any(|old| old.looks_like(&file));
-            is_copied.then(|| (is_same_file, Path::new(model).ends_with(&name.model), Reverse(layer)))
+            is_copied.then(|| {
+                (
+                    is_same_file,
+                    Path::new(model).ends_with(&name.model),
+                    Reverse(layer),
+                )
+            })
         };
-        let same = candidates.iter().copied().find(|&layer| asked.layers[layer] == *name);
-        let layer =
-            same.or_else(|| candidates.iter().filter_map(likeness).max().map(|(.., Reverse(layer))| layer));
+        let same = candidates
+            .iter()
+            .copied()
+            .find(|&layer| asked.layers[layer] == *name);
+        let layer = same.or_else(|| {
+            candidates
+                .iter()
+                .filter_map(likeness)
+                .max()
+                .map(|(.., Reverse(layer))| layer)
+        });
         candidates.retain(|&candidate| Some(candidate) != layer);
         found.push(layer);
     }

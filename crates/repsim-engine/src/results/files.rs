@@ -20,7 +20,11 @@ use crate::request::Control;
 
 /// Keeps a spreadsheet from taking a user's text for a formula.
 pub fn csv_text(text: &str) -> Cow<'_, str> {
-    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}").into() } else { text.into() }
+    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) {
+        format!("'{text}").into()
+    } else {
+        text.into()
+    }
 }
 
 /// The same for a tag, which may be a negative number such as a time. That is no formula.
@@ -41,14 +45,19 @@ enum Contents {
 /// Each table's name, with its layers.
 fn layer_tables(frozen: &Frozen) -> impl Iterator<Item = (PathBuf, Range<usize>)> + use<> {
     let rows = frozen.plan.shape.result().0;
-    let tables = [("layers.csv".into(), 0..rows), ("against.csv".into(), rows..frozen.layers.len())];
+    let tables = [
+        ("layers.csv".into(), 0..rows),
+        ("against.csv".into(), rows..frozen.layers.len()),
+    ];
     tables.into_iter().filter(|(_, layers)| !layers.is_empty())
 }
 
 /// Whether a table has a header and `count` whole lines. Folders of format 1 have no better check.
 fn has_lines(file: &Path, count: usize) -> bool {
     let bytes = std::fs::read(file).unwrap_or_default();
-    let lines = csv::Reader::from_reader(&bytes[..]).into_byte_records().collect::<csv::Result<Vec<_>>>();
+    let lines = csv::Reader::from_reader(&bytes[..])
+        .into_byte_records()
+        .collect::<csv::Result<Vec<_>>>();
     bytes.ends_with(b"\n") && lines.is_ok_and(|lines| lines.len() == count)
 }
 
@@ -75,7 +84,9 @@ fn in_the_way(file: &Path) -> Error {
 /// The files of the run that it extends, if any, are not in the way.
 pub(super) fn check_names_are_free(folder: &Path, frozen: &Frozen, old: Option<&Frozen>) -> Result<()> {
     let own = Vec::from_iter(old.into_iter().flat_map(listing).map(|(name, _)| name));
-    let new = listing(frozen).into_iter().filter(|(name, _)| !own.contains(name));
+    let new = listing(frozen)
+        .into_iter()
+        .filter(|(name, _)| !own.contains(name));
     let taken = new.map(|(name, _)| folder.join(name)).find(|file| file.exists());
     taken.map_or(Ok(()), |file| Err(in_the_way(&file)))
 }
@@ -90,14 +101,27 @@ impl Results {
         let fixed = Vec::from_iter(fixed.chain(Health::COLUMNS).chain(["depth"]));
         let tags = BTreeSet::from_iter(arrays[layers.clone()].iter().flat_map(|array| array.tags.keys()));
         let title = |tag: &&String| {
-            if fixed.contains(&tag.as_str()) { format!("tag_{tag}") } else { csv_text(tag).into() }
+            if fixed.contains(&tag.as_str()) {
+                format!("tag_{tag}")
+            } else {
+                csv_text(tag).into()
+            }
         };
         let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(out);
-        csv.write_record(fixed.iter().map(|&column| column.to_owned()).chain(tags.iter().map(title)))?;
+        csv.write_record(
+            fixed
+                .iter()
+                .map(|&column| column.to_owned())
+                .chain(tags.iter().map(title)),
+        )?;
         for (index, layer) in layers.enumerate() {
             let name = &frozen.layers[layer];
-            let value =
-                |&tag: &&String| arrays[layer].tags.get(tag).map_or("".into(), |value| csv_label(value));
+            let value = |&tag: &&String| {
+                arrays[layer]
+                    .tags
+                    .get(tag)
+                    .map_or("".into(), |value| csv_label(value))
+            };
             csv.serialize((
                 index,
                 csv_text(&name.model),
@@ -137,9 +161,11 @@ impl Results {
             };
             let file = staged(scratch, write).map_err(|cause| write_failure(&folder.join(&name), cause))?;
             match contents {
-                Contents::Layers(_) | Contents::Matrix(..) => {
-                    drop(self.record.checksums.insert(name.clone(), hash_of_file(file.path())?))
-                }
+                Contents::Layers(_) | Contents::Matrix(..) => drop(
+                    self.record
+                        .checksums
+                        .insert(name.clone(), hash_of_file(file.path())?),
+                ),
                 Contents::Record => self.hash = hash_of_file(file.path())?,
             }
             place(file, &name)?;
@@ -153,7 +179,10 @@ impl Results {
         self.write_each(folder, work, |staged, name| {
             let file = folder.join(name);
             if file.symlink_metadata().is_err() {
-                return staged.persist(&file).map(drop).map_err(|cause| write_failure(&file, cause.error));
+                return staged
+                    .persist(&file)
+                    .map(drop)
+                    .map_err(|cause| write_failure(&file, cause.error));
             }
             if hash_of_file(&file).ok() == Some(hash_of_file(staged.path())?) {
                 Ok(())
@@ -221,12 +250,18 @@ impl Results {
     pub(super) fn replace(self, old: &Self, folder: &Path, control: &Control) -> Result<Self> {
         let (fail, _alone) = (|cause| write_failure(folder, cause), swap::lock(folder));
         if run_hash(folder).as_ref() != Some(&old.hash) {
-            return Err(Error::bad_file(folder, "its results have been replaced meanwhile"));
+            return Err(Error::bad_file(
+                folder,
+                "its results have been replaced meanwhile",
+            ));
         }
         check_names_are_free(folder, &self.record.frozen, Some(&old.record.frozen))?;
         let staging = swap::staging(folder).map_err(fail)?;
         let place = |staged: NamedTempFile, name: &Path| {
-            staged.persist(staging.join(name)).map(drop).map_err(|cause| fail(cause.error))
+            staged
+                .persist(staging.join(name))
+                .map(drop)
+                .map_err(|cause| fail(cause.error))
         };
         let results = self.write_each(folder, &staging, place)?;
         let names = Vec::from_iter(listing(&results.record.frozen).into_iter().map(|(name, _)| name));

@@ -54,11 +54,17 @@ impl Folder {
         let extends = |frozen: &Frozen| frozen.plan.known.as_ref().map(|known| known.run.clone());
         let is_pending = |frozen: &Frozen| extends(frozen) == old.as_ref().map(|old| old.hash.clone());
         match plan {
-            Ok(Some((frozen, store))) if is_pending(&frozen) => {
-                Ok(Some(Self::Planned(Planned { path: path.to_owned(), frozen, store: store.into(), old })))
-            }
+            Ok(Some((frozen, store))) if is_pending(&frozen) => Ok(Some(Self::Planned(Planned {
+                path: path.to_owned(),
+                frozen,
+                store: store.into(),
+                old,
+            }))),
             _ if old.is_some() => Ok(old.map(Self::Finished)),
-            Ok(Some(_)) => Err(Error::bad_file(path, "its plan extends results that are no longer there")),
+            Ok(Some(_)) => Err(Error::bad_file(
+                path,
+                "its plan extends results that are no longer there",
+            )),
             other => other.map(|_| None),
         }
     }
@@ -87,7 +93,17 @@ impl Folder {
         hardware: &Hardware,
         control: &Control,
     ) -> Result<Results> {
-        let (asked, mut why) = (Asked { path, zoo, spec, hardware, control, is_deferred: false }, None);
+        let (asked, mut why) = (
+            Asked {
+                path,
+                zoo,
+                spec,
+                hardware,
+                control,
+                is_deferred: false,
+            },
+            None,
+        );
         match asked.settle(&mut |(kind, reason)| (why = reason, hardware.describe(kind).map(drop)).1)? {
             Self::Planned(planned) => planned.score(zoo, hardware, why, control),
             finished => finished.merge(path, None, control),
@@ -154,7 +170,10 @@ impl Asked<'_> {
 
     /// The plan that is there, or the first way in which it is another run.
     fn resume(&self, planned: &Planned) -> Result<Result<Planned, String>> {
-        match planned.frozen.other_option(&self.like(&planned.frozen.plan)?, &[]) {
+        match planned
+            .frozen
+            .other_option(&self.like(&planned.frozen.plan)?, &[])
+        {
             Some(how) => Ok(Err(how)),
             None => planned.adopt(self.zoo, self.control),
         }
@@ -166,8 +185,14 @@ impl Asked<'_> {
         if let Some(how) = own.other_option(&asked, &[]) {
             return Ok(Some(how));
         }
-        let verdict = own.judge(&mut asked.fingerprinted(self.zoo)?, self.zoo, || Ok(old.record.hashes()))?;
-        Ok(if let Verdict::Changed(how) = verdict { Some(how) } else { None })
+        let verdict = own.judge(&mut asked.fingerprinted(self.zoo)?, self.zoo, || {
+            Ok(old.record.hashes())
+        })?;
+        Ok(if let Verdict::Changed(how) = verdict {
+            Some(how)
+        } else {
+            None
+        })
     }
 
     fn finished(&self, old: Results, approve: Approve) -> Result<Folder> {
@@ -185,13 +210,22 @@ impl Asked<'_> {
 
     /// Freezes a new plan, for all that `old` does not have.
     fn start(&self, old: Option<Results>, approve: Approve) -> Result<Folder> {
-        let &Self { path, zoo, hardware, control, .. } = self;
+        let &Self {
+            path,
+            zoo,
+            hardware,
+            control,
+            ..
+        } = self;
         let request = self
             .spec
             .request
             .clone()
             .seeded(old.as_ref().and_then(|old| old.record.frozen.plan.request.seed()));
-        let spec = Spec { request, ..self.spec.clone() };
+        let spec = Spec {
+            request,
+            ..self.spec.clone()
+        };
         let (plan, reason) = spec.choose_and_plan(zoo, hardware)?;
         look(zoo, &plan, control)?;
         let mut frozen = Frozen::new(&spec, zoo, plan).fingerprinted(zoo)?;

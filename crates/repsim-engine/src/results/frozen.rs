@@ -46,7 +46,10 @@ impl Spec {
 
     fn plan(&self, zoo: &Dataset, device: DeviceKind, hardware: &Hardware) -> Result<Plan> {
         if zoo.inputs.read.has_similarities()
-            && self.request.bootstrap.is_some_and(|own| own.method == IntervalMethod::Percentile)
+            && self
+                .request
+                .bootstrap
+                .is_some_and(|own| own.method == IntervalMethod::Percentile)
         {
             let cause = "⟦interval percentile⟧ puts a sample at distance 0 from its copy, which similarities have no value for";
             return Err(Error::input(format!("{cause}; give ⟦interval auto⟧")));
@@ -58,7 +61,10 @@ impl Spec {
             ));
         }
         let plan = Plan::new(self.request.clone(), Shape::of(zoo)?, device, hardware, self.tile)?;
-        Ok(Plan { unpacked: zoo.entries.iter().map(|entry| entry.unpacked).sum(), ..plan })
+        Ok(Plan {
+            unpacked: zoo.entries.iter().map(|entry| entry.unpacked).sum(),
+            ..plan
+        })
     }
 }
 
@@ -97,7 +103,10 @@ pub struct Frozen {
 }
 
 pub(super) fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_secs()
 }
 
 impl Frozen {
@@ -112,7 +121,11 @@ impl Frozen {
             fingerprints: Vec::new(),
             layers: zoo.names(),
             manifest: zoo.manifest.clone(),
-            skipped: zoo.notices.in_full().map(|notice| notice.spelled(as_flag)).collect(),
+            skipped: zoo
+                .notices
+                .in_full()
+                .map(|notice| notice.spelled(as_flag))
+                .collect(),
             notices: zoo.warnings(),
             notes: zoo.notes(),
             depths: zoo.entries.iter().map(|entry| entry.depth).collect(),
@@ -133,12 +146,21 @@ impl Frozen {
 
     /// With what lets a later process know the inputs again.
     pub(super) fn fingerprinted(self, zoo: &Dataset) -> Result<Self> {
-        let files =
-            BTreeSet::from_iter(zoo.entries.iter().flat_map(|entry| &entry.files).chain(&zoo.label_files));
+        let files = BTreeSet::from_iter(
+            zoo.entries
+                .iter()
+                .flat_map(|entry| &entry.files)
+                .chain(&zoo.label_files),
+        );
         let arrays = zoo.entries.iter().filter(|entry| entry.files.is_empty());
         Ok(Self {
-            fingerprints: files.into_iter().map(|file| Fingerprint::of(file)).collect::<Result<_>>()?,
-            arrays: arrays.map(|entry| repsim_io::hash_of(&entry.layer)).collect::<Result<_>>()?,
+            fingerprints: files
+                .into_iter()
+                .map(|file| Fingerprint::of(file))
+                .collect::<Result<_>>()?,
+            arrays: arrays
+                .map(|entry| repsim_io::hash_of(&entry.layer))
+                .collect::<Result<_>>()?,
             ..self
         })
     }
@@ -151,7 +173,12 @@ impl Frozen {
 
     /// Guards against a file that was edited by hand, and fills in what a file leaves out.
     pub(super) fn check(&mut self) -> Result<()> {
-        let Plan { shape, tile, resample_batch, .. } = &self.plan;
+        let Plan {
+            shape,
+            tile,
+            resample_batch,
+            ..
+        } = &self.plan;
         let sound = self.layers.len() == shape.layers()
             && self.depths.len() == shape.layers()
             && self.manifest.arrays.len() == shape.layers()
@@ -182,7 +209,10 @@ impl Frozen {
                 ..self.inputs.read.clone()
             }),
             json!({"groups": design.groups, "test": design.test}),
-            self.inputs.read.similarity_side.map_or(Value::Null, |side| json!({"similarity": side})),
+            self.inputs
+                .read
+                .similarity_side
+                .map_or(Value::Null, |side| json!({"similarity": side})),
         ];
         sets.iter()
             .filter_map(Value::as_object)
@@ -207,7 +237,11 @@ fn difference(name: &str, old: &Value, new: &Value) -> String {
     let mut fields = old.as_object().filter(|_| new.is_object()).into_iter().flatten();
     match fields.find(|(field, old)| new.get(field).is_some_and(|new| new != *old)) {
         Some((field, old)) => {
-            format!("⟦{name}⟧ has {field} {} there, {} here", plain(old), plain(&new[field]))
+            format!(
+                "⟦{name}⟧ has {field} {} there, {} here",
+                plain(old),
+                plain(&new[field])
+            )
         }
         None => format!("⟦{name} {}⟧ there, ⟦{name} {}⟧ here", plain(old), plain(new)),
     }
@@ -220,7 +254,10 @@ fn difference_of_labels(name: &str, old: &Value, new: &Value) -> String {
         Value::Array(labels) => counted(labels.len(), "label"),
         count => format!("{count} folds"),
     };
-    let labels = old.as_array().zip(new.as_array()).filter(|(old, new)| old.len() == new.len());
+    let labels = old
+        .as_array()
+        .zip(new.as_array())
+        .filter(|(old, new)| old.len() == new.len());
     match labels.and_then(|(old, new)| old.iter().zip(new).position(|(old, new)| old != new)) {
         Some(sample) => format!(
             "the labels of ⟦{name}⟧ divide the samples in another way here, from sample {} on",

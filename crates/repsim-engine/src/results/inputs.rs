@@ -29,7 +29,9 @@ pub enum Verdict {
 
 impl Frozen {
     pub(super) fn fingerprint(&self, path: &Path) -> Option<&Fingerprint> {
-        let at = self.fingerprints.binary_search_by(|own| own.path.as_path().cmp(path));
+        let at = self
+            .fingerprints
+            .binary_search_by(|own| own.path.as_path().cmp(path));
         at.ok().map(|at| &self.fingerprints[at])
     }
 
@@ -46,7 +48,9 @@ impl Frozen {
     /// Whether one of the layers that `now` has comes from files that this run has, untouched.
     pub(super) fn has_files_of(&self, now: &Self, zoo: &Dataset, layer: usize) -> bool {
         let is_same = |path: &Path| {
-            self.fingerprint(path).zip(now.fingerprint(path)).is_some_and(|(old, new)| old.is_same_file(new))
+            self.fingerprint(path)
+                .zip(now.fingerprint(path))
+                .is_some_and(|(old, new)| old.is_same_file(new))
         };
         upgrade::reads_alike(self.first_format)
             && !zoo.entries[layer].files.is_empty()
@@ -57,13 +61,20 @@ impl Frozen {
     /// no layer's hash will follow, so the file itself must settle it.
     fn pair_files(&self, now: &mut Self, strictly: bool) -> Result<Option<String>> {
         let mut strangers = HashMap::<_, Vec<usize>>::new();
-        for (at, new) in
-            now.fingerprints.iter().enumerate().rev().filter(|(_, new)| self.fingerprint(&new.path).is_none())
+        for (at, new) in now
+            .fingerprints
+            .iter()
+            .enumerate()
+            .rev()
+            .filter(|(_, new)| self.fingerprint(&new.path).is_none())
         {
             strangers.entry(new.sample_hash.clone()).or_default().push(at);
         }
         for old in &self.fingerprints {
-            let in_place = now.fingerprints.binary_search_by(|new| new.path.cmp(&old.path)).ok();
+            let in_place = now
+                .fingerprints
+                .binary_search_by(|new| new.path.cmp(&old.path))
+                .ok();
             let Some(at) = in_place.or_else(|| strangers.get_mut(&old.sample_hash)?.pop()) else {
                 let is_namesake = |new: &&Fingerprint| {
                     new.path.file_name() == old.path.file_name()
@@ -101,11 +112,21 @@ impl Frozen {
         let is_untouched = upgrade::reads_alike(self.first_format)
             && (self.fingerprints.len(), self.arrays.len()) == (now.fingerprints.len(), now.arrays.len())
             && pairs.into_iter().all(|(old, new)| old.is_same_file(new));
-        let hashes = if is_untouched { Some(Hashes::new()) } else { hashes()? };
+        let hashes = if is_untouched {
+            Some(Hashes::new())
+        } else {
+            hashes()?
+        };
         // Results that were saved from memory know their inputs by the layers' hashes alone.
         let is_saved = self.fingerprints.is_empty() && self.arrays.is_empty();
-        if is_saved && hashes.as_ref().is_none_or(|hashes| hashes.len() < self.layers.len()) {
-            return Ok(Verdict::Changed("it was saved from arrays that cannot be known again".into()));
+        if is_saved
+            && hashes
+                .as_ref()
+                .is_none_or(|hashes| hashes.len() < self.layers.len())
+        {
+            return Ok(Verdict::Changed(
+                "it was saved from arrays that cannot be known again".into(),
+            ));
         } else if !is_saved && let Some(change) = self.pair_files(now, hashes.is_none())? {
             return Ok(Verdict::Changed(change));
         }
@@ -117,8 +138,16 @@ impl Frozen {
         {
             return Ok(Verdict::Changed("its layers are others".into()));
         }
-        if let Some(at) = self.arrays.iter().zip(&now.arrays).position(|(old, new)| old != new) {
-            return Ok(Verdict::Changed(format!("the array {} has changed since the plan", self.layers[at])));
+        if let Some(at) = self
+            .arrays
+            .iter()
+            .zip(&now.arrays)
+            .position(|(old, new)| old != new)
+        {
+            return Ok(Verdict::Changed(format!(
+                "the array {} has changed since the plan",
+                self.layers[at]
+            )));
         }
         let moved = hashes.into_iter().flatten().filter(|&(layer, _)| {
             self.layers[layer] != now.layers[layer] || !self.has_files_of(now, zoo, layer)
@@ -133,7 +162,11 @@ impl Frozen {
     /// Fails if a file of some of the planned zoo's layers has changed.
     pub(super) fn check_untouched(&self, zoo: &Dataset, layers: Range<usize>) -> Result<()> {
         let files = BTreeSet::from_iter(zoo.entries[layers].iter().flat_map(|entry| &entry.files));
-        match files.into_iter().filter_map(|file| self.fingerprint(file)).find(|file| !file.is_untouched()) {
+        match files
+            .into_iter()
+            .filter_map(|file| self.fingerprint(file))
+            .find(|file| !file.is_untouched())
+        {
             Some(file) => Err(Error::input(format!(
                 "{} has changed during the run. If it was only touched, run the same command again; else put it back, or \
                  plan again with another ⟦out⟧",
@@ -152,10 +185,16 @@ pub fn first_changed(zoo: &Dataset, expected: Vec<(usize, u64)>) -> Result<Optio
             [only] => only.display().to_string(),
             [] => format!("the array {}", entry.full_name()),
             [first, ..] => {
-                format!("{} (from {} and the files beside it)", entry.full_name(), first.display())
+                format!(
+                    "{} (from {} and the files beside it)",
+                    entry.full_name(),
+                    first.display()
+                )
             }
         };
-        Contents::of(&entry.layer).map(|found| (found != Some(hash)).then(name)).transpose()
+        Contents::of(&entry.layer)
+            .map(|found| (found != Some(hash)).then(name))
+            .transpose()
     };
     expected.into_par_iter().find_map_first(check).transpose()
 }

@@ -34,11 +34,20 @@ pub fn write_gpu(folder: &Path, gpu: &GpuSetup) -> Result<()> {
         staged(folder, |out| out.write_all(json.as_bytes()))
             .and_then(|file| Ok(file.persist(&path).map(drop)?))
     };
-    if path.exists() { Ok(()) } else { write().map_err(|cause| write_failure(&path, cause)) }
+    if path.exists() {
+        Ok(())
+    } else {
+        write().map_err(|cause| write_failure(&path, cause))
+    }
 }
 
 pub fn gpus(folder: &Path) -> Vec<GpuSetup> {
-    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let files = folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     let notes = files.filter(|file| file.extension().is_some_and(|extension| extension == "gpu"));
     let mut gpus =
         Vec::from_iter(notes.filter_map(|file| serde_json::from_slice(&std::fs::read(file).ok()?).ok()));

@@ -19,9 +19,14 @@ pub const TARGETS: &str = "targets";
 
 /// Those that have a number for each pair of layers, as the scores do.
 pub fn of_pairs(frozen: &Frozen) -> Vec<&'static str> {
-    let (request, tests) = (&frozen.plan.request, &shuffle::PARTS[..if frozen.by_models { 3 } else { 2 }]);
+    let (request, tests) = (
+        &frozen.plan.request,
+        &shuffle::PARTS[..if frozen.by_models { 3 } else { 2 }],
+    );
     let intervals = request.bootstrap.iter().flat_map(|_| resample::PARTS);
-    intervals.chain(request.permutations.iter().flat_map(|_| tests).copied()).collect()
+    intervals
+        .chain(request.permutations.iter().flat_map(|_| tests).copied())
+        .collect()
 }
 
 /// Those of other shapes.
@@ -30,27 +35,44 @@ pub fn others(frozen: &Frozen, measure: Measure) -> Vec<&'static str> {
     let shuffled = frozen.plan.request.permutations.is_some();
     let all = [
         (MODELS_CHANCE, frozen.keeps_replicates() && shuffled),
-        (RESAMPLES, frozen.keeps_replicates() && resample::kept(&frozen.plan, measure) > 0),
+        (
+            RESAMPLES,
+            frozen.keeps_replicates() && resample::kept(&frozen.plan, measure) > 0,
+        ),
         (MODELS_CI, resampled),
         (SUBJECTS_CI, resampled && frozen.plan.shape.subjects),
         (TARGETS, frozen.plan.by_column_count(measure) > 0),
     ];
-    all.into_iter().filter_map(|(name, applies)| applies.then_some(name)).collect()
+    all.into_iter()
+        .filter_map(|(name, applies)| applies.then_some(name))
+        .collect()
 }
 
 /// The scores, which have no name, and both of those.
 pub fn all(frozen: &Frozen, measure: Measure) -> impl Iterator<Item = Option<&'static str>> + use<> {
-    [None].into_iter().chain(of_pairs(frozen).into_iter().chain(others(frozen, measure)).map(Some))
+    [None].into_iter().chain(
+        of_pairs(frozen)
+            .into_iter()
+            .chain(others(frozen, measure))
+            .map(Some),
+    )
 }
 
 /// Whether a part's numbers depend on all the layers of two models.
 pub fn depends_on_models(part: Option<&str>) -> bool {
-    matches!(part, Some("p_adjusted" | MODELS_CI | MODELS_CHANCE | RESAMPLES | SUBJECTS_CI))
+    matches!(
+        part,
+        Some("p_adjusted" | MODELS_CI | MODELS_CHANCE | RESAMPLES | SUBJECTS_CI)
+    )
 }
 
 /// The rules that a run has figures for, in the order of its arrays.
 pub fn rules(frozen: &Frozen) -> &'static [Rule] {
-    if frozen.keeps_replicates() { &Rule::ALL } else { &[Rule::Mean, Rule::Best, Rule::Last] }
+    if frozen.keeps_replicates() {
+        &Rule::ALL
+    } else {
+        &[Rule::Mean, Rule::Best, Rule::Last]
+    }
 }
 
 /// An array as a matrix. A model stands under its first layer.
@@ -70,8 +92,9 @@ impl Layout {
         let shape = &frozen.plan.shape;
         let [rows, columns] =
             [0..shape.result().0, shape.column_layer(0)..shape.layers()].map(Vec::from_iter);
-        let [row_models, targets] =
-            shape.sides().map(|models| Vec::from_iter(models.iter().map(|own| own.start)));
+        let [row_models, targets] = shape
+            .sides()
+            .map(|models| Vec::from_iter(models.iter().map(|own| own.start)));
         let (rows, columns, cell) = match part {
             Some(TARGETS) => {
                 let columns = Vec::from_iter(columns.into_iter().map(|layer| (layer, shape.features[layer])));
@@ -83,7 +106,11 @@ impl Layout {
                 };
             }
             Some(MODELS_CI) => (row_models, targets, vec![rules(frozen).len(), 2]),
-            Some(MODELS_CHANCE) => (row_models, targets, vec![Rule::ALL.len(), shuffle::SUMMARY_FIGURES]),
+            Some(MODELS_CHANCE) => (
+                row_models,
+                targets,
+                vec![Rule::ALL.len(), shuffle::SUMMARY_FIGURES],
+            ),
             Some(RESAMPLES) => (rows, columns, vec![resample::kept(&frozen.plan, measure)]),
             Some(SUBJECTS_CI) => (rows, targets, vec![2]),
             _ => (rows, columns, Vec::new()),
@@ -91,7 +118,10 @@ impl Layout {
         Self {
             shape: [&[rows.len(), columns.len()], &cell[..]].concat(),
             rows,
-            columns: columns.into_iter().map(|layer| (layer, cell.iter().product())).collect(),
+            columns: columns
+                .into_iter()
+                .map(|layer| (layer, cell.iter().product()))
+                .collect(),
             is_of_pairs: cell.is_empty(),
         }
     }

@@ -33,42 +33,92 @@ impl Planned {
     /// The budget that this process works in. The plan's stays an upper bound, since the user may have given it.
     fn limited(&self, hardware: &Hardware) -> Hardware {
         Hardware {
-            memory: Some(hardware.memory.unwrap_or_else(|| hardware.memory().min(self.frozen.plan.memory))),
+            memory: Some(
+                hardware
+                    .memory
+                    .unwrap_or_else(|| hardware.memory().min(self.frozen.plan.memory)),
+            ),
             ..*hardware
         }
     }
 
     fn audit<'a>(&'a self, shards: Option<usize>, control: &'a Control) -> Audit<'a> {
-        Audit { plan: &self.frozen.plan, store: &self.store, control, shards }
+        Audit {
+            plan: &self.frozen.plan,
+            store: &self.store,
+            control,
+            shards,
+        }
     }
 
     /// The hashes of the layers that its work, or the run that it extends, has read.
     fn hashes(&self, control: &Control) -> Result<Hashes> {
         let has_surveys = upgrade::computes_alike(self.frozen.first_format);
-        let mut hashes =
-            if has_surveys { self.audit(None, control).surveys()?.0.contents } else { Hashes::new() };
-        let old = self.old.as_ref().and_then(|old| old.record.hashes()).unwrap_or_default();
-        let places = self.frozen.plan.known.iter().flat_map(|known| known.places.iter().enumerate());
+        let mut hashes = if has_surveys {
+            self.audit(None, control).surveys()?.0.contents
+        } else {
+            Hashes::new()
+        };
+        let old = self
+            .old
+            .as_ref()
+            .and_then(|old| old.record.hashes())
+            .unwrap_or_default();
+        let places = self
+            .frozen
+            .plan
+            .known
+            .iter()
+            .flat_map(|known| known.places.iter().enumerate());
         hashes.extend(places.filter_map(|(layer, place)| Some((layer, *old.get(place.as_ref()?)?))));
         Ok(hashes)
     }
 
     /// The plan for `zoo`, if that holds the planned inputs wherever they lie, or else which of them has changed.
     pub(super) fn adopt(&self, zoo: &Dataset, control: &Control) -> Result<Result<Self, String>> {
-        let Frozen { mut plan, version, planned_at, first_format, .. } = self.frozen.clone();
+        let Frozen {
+            mut plan,
+            version,
+            planned_at,
+            first_format,
+            ..
+        } = self.frozen.clone();
         if let Some(why) = upgrade::outdated(first_format, &plan.request) {
             return Ok(Err(why));
         }
         let keeps_work = upgrade::computes_alike(first_format);
-        if let Some(known) = plan.known.as_mut().filter(|_| !upgrade::keeps_replicates(first_format)) {
+        if let Some(known) = plan
+            .known
+            .as_mut()
+            .filter(|_| !upgrade::keeps_replicates(first_format))
+        {
             // The run that it extends lacks some of the figures for pairs of models.
             known.whole.fill(false);
         }
-        let spec = Spec { version, request: plan.request.clone(), tile: None, extend: false };
-        let mut now = Frozen::new(&spec, zoo, Plan { shape: Shape::of(zoo)?, ..plan }).fingerprinted(zoo)?;
+        let spec = Spec {
+            version,
+            request: plan.request.clone(),
+            tile: None,
+            extend: false,
+        };
+        let mut now = Frozen::new(
+            &spec,
+            zoo,
+            Plan {
+                shape: Shape::of(zoo)?,
+                ..plan
+            },
+        )
+        .fingerprinted(zoo)?;
         now.planned_at = planned_at;
         let lacks_hashes = self.old.as_ref().is_some_and(|old| old.record.hashes().is_none());
-        let hashes = || if lacks_hashes { Ok(None) } else { self.hashes(control).map(Some) };
+        let hashes = || {
+            if lacks_hashes {
+                Ok(None)
+            } else {
+                self.hashes(control).map(Some)
+            }
+        };
         Ok(match self.frozen.judge(&mut now, zoo, hashes)? {
             Verdict::Untouched => Ok(self.clone()),
             Verdict::Moved => {
@@ -79,7 +129,10 @@ impl Planned {
                     work_folder::discard_work(&self.path);
                 }
                 work_folder::write(&self.path, &now, true)?;
-                Ok(Self { frozen: now, ..self.clone() })
+                Ok(Self {
+                    frozen: now,
+                    ..self.clone()
+                })
             }
             Verdict::Changed(change) => Err(change),
         })
@@ -110,9 +163,9 @@ impl Planned {
         })?;
         match self.adopt(&zoo, control)? {
             Ok(planned) => Ok((planned, zoo)),
-            Err(change) => {
-                Err(Error::input(format!("{change}. Put the inputs back, or plan again with another ⟦out⟧")))
-            }
+            Err(change) => Err(Error::input(format!(
+                "{change}. Put the inputs back, or plan again with another ⟦out⟧"
+            ))),
         }
     }
 
@@ -125,7 +178,11 @@ impl Planned {
     /// Records the runner's GPUs, and warns if the run has met others.
     fn note_gpus(&self, runner: &Runner, control: &Control) -> Result<Vec<GpuSetup>> {
         let folder = self.store.folder()?;
-        runner.workers.gpus.iter().try_for_each(|gpu| notes::write_gpu(folder, gpu))?;
+        runner
+            .workers
+            .gpus
+            .iter()
+            .try_for_each(|gpu| notes::write_gpu(folder, gpu))?;
         Ok(notes::gpus(folder)).inspect(|gpus| control.warn(GpuSetup::warning(gpus)))
     }
 
@@ -144,20 +201,30 @@ impl Planned {
         reason: Option<String>,
         control: &Control,
     ) -> Result<Results> {
-        let (start, plan, guard) =
-            (Instant::now(), &self.frozen.plan, &|layers| self.frozen.check_untouched(zoo, layers));
+        let (start, plan, guard) = (Instant::now(), &self.frozen.plan, &|layers| {
+            self.frozen.check_untouched(zoo, layers)
+        });
         plan.to_string().lines().for_each(|line| control.note(line));
         let score = || {
             let device = hardware.announce((plan.device, reason), control)?;
             let runner = Runner::alone(
-                Site { plan, names: &self.frozen.layers, store: &self.store, control, guard },
+                Site {
+                    plan,
+                    names: &self.frozen.layers,
+                    store: &self.store,
+                    control,
+                    guard,
+                },
                 &zoo.layers(),
                 &self.limited(hardware),
             )?;
             let (gpus, (surveys, partials)) = (self.note_gpus(&runner, control)?, runner.whole()?);
-            runner.workers.on(0, |_| merge(&self.frozen, &surveys, &partials, (device, gpus, start)))
+            runner.workers.on(0, |_| {
+                merge(&self.frozen, &surveys, &partials, (device, gpus, start))
+            })
         };
-        self.finish(score(), control).inspect(|results| control.warn(results.record.warnings()))
+        self.finish(score(), control)
+            .inspect(|results| control.warn(results.record.warnings()))
     }
 
     /// Does one shard of one stage.
@@ -171,8 +238,10 @@ impl Planned {
             return Err(Error::bad_file(&self.path, cause));
         }
         let work = || {
-            let (device, audit) =
-                (hardware.announce((plan.device, None), control)?, self.audit(None, control));
+            let (device, audit) = (
+                hardware.announce((plan.device, None), control)?,
+                self.audit(None, control),
+            );
             if stage == Stage::Score {
                 audit.prepared(&audit.surveys()?.0).require(&self.path)?;
             }
@@ -199,7 +268,9 @@ impl Planned {
         let surveys = audit.surveys()?.0;
         Ok(vec![
             audit.prepared(&surveys),
-            audit.scored(&surveys, |saved, units| Ok(((), saved.gaps(units)?)))?.1,
+            audit
+                .scored(&surveys, |saved, units| Ok(((), saved.gaps(units)?)))?
+                .1,
         ])
     }
 
@@ -211,7 +282,12 @@ impl Planned {
             scored.require(&self.path)?;
             let device = notes::shards(folder, Stage::Score)
                 .map_or(self.frozen.plan.device.to_string(), |(_, device)| device);
-            merge(&self.frozen, &surveys, &partials, (device, notes::gpus(folder), start))
+            merge(
+                &self.frozen,
+                &surveys,
+                &partials,
+                (device, notes::gpus(folder), start),
+            )
         });
         self.finish(merged, control)
     }

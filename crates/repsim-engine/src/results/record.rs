@@ -59,9 +59,16 @@ impl Record {
         let is_sound = record.health.len() == record.frozen.layers.len()
             && record.frozen.plan.known.is_none()
             && record.contents.len() <= record.health.len()
-            && record.doubted.values().flatten().all(|&layer| layer < record.health.len())
+            && record
+                .doubted
+                .values()
+                .flatten()
+                .all(|&layer| layer < record.health.len())
             && record.promoted.iter().all(|&layer| layer < record.health.len())
-            && record.undefined.values().all(|list| list.is_sorted_by_key(|(layer, _)| layer));
+            && record
+                .undefined
+                .values()
+                .all(|list| list.is_sorted_by_key(|(layer, _)| layer));
         if !is_sound {
             return Err(Error::input("its sizes contradict each other"));
         }
@@ -97,7 +104,10 @@ impl Record {
         let shape = &self.frozen.plan.shape;
         let first_column = shape.column_layer(0);
         let rows = shape.by_depth[..shape.result().0].to_vec();
-        let columns = shape.by_depth[first_column..].iter().map(|layer| layer - first_column).collect();
+        let columns = shape.by_depth[first_column..]
+            .iter()
+            .map(|layer| layer - first_column)
+            .collect();
         [rows, columns]
     }
 
@@ -118,21 +128,31 @@ impl Record {
 
     /// The names of the rows' models, and of the columns'.
     pub fn models(&self) -> [Vec<&str>; 2] {
-        self.frozen
-            .plan
-            .shape
-            .sides()
-            .map(|side| side.iter().map(|own| &*self.frozen.layers[own.start].model).collect())
+        self.frozen.plan.shape.sides().map(|side| {
+            side.iter()
+                .map(|own| &*self.frozen.layers[own.start].model)
+                .collect()
+        })
     }
 
     /// Why each layer has no score under a measure, by its place among all layers.
     pub(super) fn reasons(&self, measure: Measure) -> impl Fn(usize) -> Option<Undefined> {
-        let list = self.undefined.get(&measure.to_string()).map_or(&[][..], Vec::as_slice);
-        move |layer| list.binary_search_by_key(&layer, |&(own, _)| own).ok().map(|at| list[at].1)
+        let list = self
+            .undefined
+            .get(&measure.to_string())
+            .map_or(&[][..], Vec::as_slice);
+        move |layer| {
+            list.binary_search_by_key(&layer, |&(own, _)| own)
+                .ok()
+                .map(|at| list[at].1)
+        }
     }
 
     fn all_reasons(&self, layer: usize) -> Vec<(Measure, Undefined)> {
-        self.measures().iter().filter_map(|&measure| Some((measure, self.reasons(measure)(layer)?))).collect()
+        self.measures()
+            .iter()
+            .filter_map(|&measure| Some((measure, self.reasons(measure)(layer)?)))
+            .collect()
     }
 
     /// `ok`, or why the layer at this place has no score, under which measures.
@@ -144,24 +164,40 @@ impl Record {
             {
                 first.to_string()
             }
-            some => {
-                Vec::from_iter(some.iter().map(|(measure, reason)| format!("{measure}: {reason}"))).join("; ")
-            }
+            some => Vec::from_iter(
+                some.iter()
+                    .map(|(measure, reason)| format!("{measure}: {reason}")),
+            )
+            .join("; "),
         }
     }
 
     /// All that a reader of the scores should know.
     pub fn warnings(&self) -> Vec<Warning> {
-        let Frozen { plan, layers, notices, .. } = &self.frozen;
+        let Frozen {
+            plan,
+            layers,
+            notices,
+            ..
+        } = &self.frozen;
         let mut warnings = notices.clone();
         warnings.extend(plan.warnings());
         let two = (plan.shape.samples < 3)
             .then(|| "with fewer than 3 samples, the shapes alone fix every score".to_owned());
-        let fixed = measures::groups(plan).into_iter().filter_map(|group| group.fixed_by(&plan.shape));
-        warnings.extend(two.into_iter().chain(fixed).map(|text| Warning::new(WarningKind::Shape, text)));
+        let fixed = measures::groups(plan)
+            .into_iter()
+            .filter_map(|group| group.fixed_by(&plan.shape));
+        warnings.extend(
+            two.into_iter()
+                .chain(fixed)
+                .map(|text| Warning::new(WarningKind::Shape, text)),
+        );
         for group in measures::groups(plan) {
             let measure = group.measures()[0].to_string();
-            let names = self.doubted.get(&measure).map(|own| listed(own.iter().map(|&layer| &layers[layer])));
+            let names = self
+                .doubted
+                .get(&measure)
+                .map(|own| listed(own.iter().map(|&layer| &layers[layer])));
             warnings.extend(names.map(|names| {
                 Warning::new(WarningKind::Fit, format!("{measure}: {}: {names}", group.doubt()))
             }));

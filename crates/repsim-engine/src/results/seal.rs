@@ -29,11 +29,15 @@ impl Digest {
     }
 
     fn of_fields(fields: &BTreeMap<String, Self>) -> Self {
-        fields.iter().fold(Self::of(b'o', &[]), |all, (key, &value)| all.then(Self::of_text(key)).then(value))
+        fields.iter().fold(Self::of(b'o', &[]), |all, (key, &value)| {
+            all.then(Self::of_text(key)).then(value)
+        })
     }
 
     fn then(self, next: Self) -> Self {
-        Self(xxh3_64([self.0.to_le_bytes(), next.0.to_le_bytes()].as_flattened()))
+        Self(xxh3_64(
+            [self.0.to_le_bytes(), next.0.to_le_bytes()].as_flattened(),
+        ))
     }
 
     fn text(self) -> String {
@@ -104,13 +108,21 @@ struct Sealed<'a, T> {
 /// Writes a record as JSON, with its checksum as the last key.
 pub fn write(out: &mut dyn Write, record: &impl Serialize) -> io::Result<()> {
     let digest: Digest = serde_json::from_slice(&serde_json::to_vec(record)?)?;
-    Ok(serde_json::to_writer_pretty(out, &Sealed { record, checksum: digest.text() })?)
+    Ok(serde_json::to_writer_pretty(
+        out,
+        &Sealed {
+            record,
+            checksum: digest.text(),
+        },
+    )?)
 }
 
 /// Whether some JSON has a checksum that does not hold. One without any passes, as in a folder of format 1.
 pub fn fails_checksum(json: &[u8]) -> bool {
     let mut fields: BTreeMap<String, Digest> = serde_json::from_slice(json).unwrap_or_default();
-    fields.remove(KEY).is_some_and(|stored| stored != Digest::of_text(&Digest::of_fields(&fields).text()))
+    fields
+        .remove(KEY)
+        .is_some_and(|stored| stored != Digest::of_text(&Digest::of_fields(&fields).text()))
 }
 
 #[cfg(test)]
@@ -122,13 +134,22 @@ mod tests {
     #[test]
     fn only_a_changed_value_breaks_it() {
         let mut text = Vec::new();
-        write(&mut text, &json!({"lower": [0.25, null], "names": {"a": "b", "c": true}, "one": 1.0}))
-            .unwrap();
+        write(
+            &mut text,
+            &json!({"lower": [0.25, null], "names": {"a": "b", "c": true}, "one": 1.0}),
+        )
+        .unwrap();
         let text = String::from_utf8(text).unwrap();
-        assert!(!fails_checksum(text.replace('\n', "").replace("1.0", "1").as_bytes()));
-        for (old, new) in
-            [("0.25", "0.26"), ("null", "0"), ("\"b\"", "\"B\""), ("true", "false"), ("one", "two")]
-        {
+        assert!(!fails_checksum(
+            text.replace('\n', "").replace("1.0", "1").as_bytes()
+        ));
+        for (old, new) in [
+            ("0.25", "0.26"),
+            ("null", "0"),
+            ("\"b\"", "\"B\""),
+            ("true", "false"),
+            ("one", "two"),
+        ] {
             assert!(fails_checksum(text.replace(old, new).as_bytes()), "{old}");
         }
         // Result folders hold such checksums, so this one must never change.

@@ -22,7 +22,13 @@ fn has_mark(path: &Path) -> bool {
 
 /// A target's name as the files of its figures have it. Where two targets have one, the second gets `-2` after it.
 pub fn figure_stem(target: &str) -> String {
-    let plain = |letter: char| if letter.is_ascii_alphanumeric() || letter == '-' { letter } else { '_' };
+    let plain = |letter: char| {
+        if letter.is_ascii_alphanumeric() || letter == '-' {
+            letter
+        } else {
+            '_'
+        }
+    };
     target.chars().take(80).map(plain).collect()
 }
 
@@ -30,7 +36,9 @@ pub fn figure_stem(target: &str) -> String {
 fn is_report_name(name: &str, run: &Record) -> bool {
     let is_scored = |measure: &str| run.measures().iter().any(|scored| scored.to_string() == measure);
     let is_target = |stem: &str| {
-        let unnumbered = stem.rsplit_once('-').filter(|(_, number)| number.parse::<usize>().is_ok());
+        let unnumbered = stem
+            .rsplit_once('-')
+            .filter(|(_, number)| number.parse::<usize>().is_ok());
         let mut stems = run.models()[1].clone().into_iter().map(figure_stem);
         stems.any(|target| target == stem || unnumbered.is_some_and(|(start, _)| target == start))
     };

@@ -53,18 +53,32 @@ impl Progress {
     pub fn unfinished_list(&self) -> String {
         let runs = self.unfinished.chunk_by(|a, b| a + 1 == *b);
         let runs = runs.map(|run| {
-            if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() }
+            if let [first, .., last] = run {
+                format!("{first}-{last}")
+            } else {
+                run[0].to_string()
+            }
         });
         runs.collect::<Vec<_>>().join(",")
     }
 
     /// Fails unless the stage is done, and says what to run.
     pub(super) fn require(&self, folder: &Path) -> Result<()> {
-        let Self { stage, done, units, shards, .. } = self;
+        let Self {
+            stage,
+            done,
+            units,
+            shards,
+            ..
+        } = self;
         let has_scripts = folder.join("slurm/submit.sh").exists();
         let (folder, list) = (folder.display(), self.unfinished_list());
-        let quoted = shlex::try_quote(&folder.to_string()).map_err(Error::failure)?.into_owned();
-        let Some(first) = self.unfinished.first() else { return Ok(()) };
+        let quoted = shlex::try_quote(&folder.to_string())
+            .map_err(Error::failure)?
+            .into_owned();
+        let Some(first) = self.unfinished.first() else {
+            return Ok(());
+        };
         let under_slurm = if has_scripts {
             format!(". Under Slurm: bash {quoted}/slurm/submit.sh {stage} {list}")
         } else {
@@ -89,7 +103,12 @@ pub(super) struct Audit<'a> {
 impl Audit<'_> {
     fn progress(&self, stage: Stage, costs: &[f64], missing: impl Iterator<Item = usize>) -> Progress {
         let noted = || Some(notes::shards(self.store.folder().ok()?, stage)?.0);
-        Progress::new(stage, costs, &Vec::from_iter(missing), self.shards.or_else(noted).unwrap_or(1).max(1))
+        Progress::new(
+            stage,
+            costs,
+            &Vec::from_iter(missing),
+            self.shards.or_else(noted).unwrap_or(1).max(1),
+        )
     }
 
     /// The surveys so far, and the state of the prepare stage without its spill files.
@@ -109,11 +128,17 @@ impl Audit<'_> {
     pub fn prepared(&self, surveys: &Surveys) -> Progress {
         let groups = measures::groups(self.plan);
         let lacks = |&layer: &usize| {
-            let mut kinds = groups.iter().flat_map(|group| group.spills(self.plan, surveys, layer));
+            let mut kinds = groups
+                .iter()
+                .flat_map(|group| group.spills(self.plan, surveys, layer));
             !surveys.has(layer)
                 || kinds.any(|kind| !Spill::new(self.store, &kind, layer).is_ok_and(|file| file.exists()))
         };
-        self.progress(Stage::Prepare, &layer_costs(self.plan), (0..self.plan.shape.layers()).filter(lacks))
+        self.progress(
+            Stage::Prepare,
+            &layer_costs(self.plan),
+            (0..self.plan.shape.layers()).filter(lacks),
+        )
     }
 
     /// What `read` makes of the score stage's checkpoints, and its state.
@@ -122,9 +147,18 @@ impl Audit<'_> {
         surveys: &Surveys,
         read: impl Fn(&Checkpoints<Partials>, &Range<usize>) -> Result<(T, Vec<Range<usize>>)>,
     ) -> Result<(T, Progress)> {
-        let units =
-            self.plan.units((0..self.plan.shape.layers()).all(|layer| surveys.has(layer)).then_some(surveys));
-        let (found, gaps) = read(&Checkpoints::new(self.store, self.control, &|| Ok(())), &(0..units.len()))?;
-        Ok((found, self.progress(Stage::Score, &unit_costs(&units), gaps.into_iter().flatten())))
+        let units = self.plan.units(
+            (0..self.plan.shape.layers())
+                .all(|layer| surveys.has(layer))
+                .then_some(surveys),
+        );
+        let (found, gaps) = read(
+            &Checkpoints::new(self.store, self.control, &|| Ok(())),
+            &(0..units.len()),
+        )?;
+        Ok((
+            found,
+            self.progress(Stage::Score, &unit_costs(&units), gaps.into_iter().flatten()),
+        ))
     }
 }

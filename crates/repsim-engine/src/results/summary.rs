@@ -54,12 +54,20 @@ impl Results {
                 let scores = self.matrix(measure, None, rows.clone())?;
                 let score = |a: usize, b: usize| scores[(a - rows.start, b - first_column)];
                 for (target, picked) in targets.iter().zip(&mut by_target) {
-                    let pair =
-                        ModelPair { shape, about, model: model.clone(), target: target.clone(), score };
+                    let pair = ModelPair {
+                        shape,
+                        about,
+                        model: model.clone(),
+                        target: target.clone(),
+                        score,
+                    };
                     *picked = pair.add_rows(rule, rows.clone(), *picked);
                 }
             }
-            summaries.iter_mut().zip(by_target).for_each(|(summary, picked)| *summary = picked.mean());
+            summaries
+                .iter_mut()
+                .zip(by_target)
+                .for_each(|(summary, picked)| *summary = picked.mean());
         }
         Ok(summaries)
     }
@@ -71,8 +79,14 @@ impl Results {
 
     /// Each summary's test against chance, if the run has those.
     pub fn summary_chances(&self, measure: Measure, rule: Rule) -> Result<Option<Array2<SummaryChance>>> {
-        let named = |[mean, p_value, calibrated]: [f64; 3]| SummaryChance { mean, p_value, calibrated };
-        Ok(self.figures_of_rule(measure, MODELS_CHANCE, rule)?.map(|figures| figures.mapv(named)))
+        let named = |[mean, p_value, calibrated]: [f64; 3]| SummaryChance {
+            mean,
+            p_value,
+            calibrated,
+        };
+        Ok(self
+            .figures_of_rule(measure, MODELS_CHANCE, rule)?
+            .map(|figures| figures.mapv(named)))
     }
 
     /// One rule's part of an array of row models × column models × rules × `N` figures.
@@ -83,16 +97,19 @@ impl Results {
         rule: Rule,
     ) -> Result<Option<Array2<[f64; N]>>> {
         let rules = parts::rules(&self.record.frozen);
-        let Some(place) =
-            rules.iter().position(|&known| known == rule).filter(|_| self.has_part(measure, part))
+        let Some(place) = rules
+            .iter()
+            .position(|&known| known == rule)
+            .filter(|_| self.has_part(measure, part))
         else {
             return Ok(None);
         };
         let mut figures = Array2::from_elem(self.summary_shape(), [f64::NAN; N]);
         for (model, mut figures) in figures.outer_iter_mut().enumerate() {
             let row = self.matrix(measure, Some(part), model..model + 1)?;
-            let by_target =
-                row.into_shape_with_order((figures.len(), rules.len(), N)).map_err(Error::failure)?;
+            let by_target = row
+                .into_shape_with_order((figures.len(), rules.len(), N))
+                .map_err(Error::failure)?;
             for (target, figures) in figures.iter_mut().enumerate() {
                 *figures = std::array::from_fn(|figure| by_target[(target, place, figure)]);
             }
@@ -108,12 +125,21 @@ impl Results {
         resampled: &Resampled,
     ) -> Result<()> {
         let plan = &self.record.frozen.plan;
-        let intervals = SummaryIntervals { plan, measure, scores, resampled };
+        let intervals = SummaryIntervals {
+            plan,
+            measure,
+            scores,
+            resampled,
+        };
         let [models, _] = plan.shape.sides();
-        self.tables.insert((measure, Some(MODELS_CI)), intervals.table(models, &Rule::ALL)?);
+        self.tables
+            .insert((measure, Some(MODELS_CI)), intervals.table(models, &Rule::ALL)?);
         if plan.shape.subjects {
             let single_layers = Vec::from_iter((0..plan.shape.result().0).map(|layer| layer..layer + 1));
-            self.tables.insert((measure, Some(SUBJECTS_CI)), intervals.table(&single_layers, &[Rule::Mean])?);
+            self.tables.insert(
+                (measure, Some(SUBJECTS_CI)),
+                intervals.table(&single_layers, &[Rule::Mean])?,
+            );
         }
         Ok(())
     }
@@ -146,7 +172,9 @@ impl SummaryIntervals<'_> {
     /// `models` × targets × `rules` × two ends.
     fn table(&self, models: &[Range<usize>], rules: &[Rule]) -> Result<Table> {
         let [_, targets] = self.plan.shape.sides();
-        let pairs = models.par_iter().flat_map(|model| targets.par_iter().map(move |target| (model, target)));
+        let pairs = models
+            .par_iter()
+            .flat_map(|model| targets.par_iter().map(move |target| (model, target)));
         let ends = pairs
             .flat_map_iter(|(model, target)| rules.iter().flat_map(|&rule| self.ends(model, target, rule)));
         let table = Array2::from_shape_vec((models.len(), targets.len() * rules.len() * 2), ends.collect());

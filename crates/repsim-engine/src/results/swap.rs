@@ -24,7 +24,11 @@ pub fn lock(folder: &Path) -> Option<File> {
 }
 
 fn copy(from: &Path, to: &Path, scratch: &Path) -> io::Result<()> {
-    Ok(staged(scratch, |out| io::copy(&mut File::open(from)?, out).map(drop))?.persist(to).map(drop)?)
+    Ok(
+        staged(scratch, |out| io::copy(&mut File::open(from)?, out).map(drop))?
+            .persist(to)
+            .map(drop)?,
+    )
 }
 
 fn link(target: &Path, name: &Path, scratch: &Path) -> io::Result<()> {
@@ -47,8 +51,12 @@ pub fn swap(folder: &Path, names: &[PathBuf]) -> io::Result<()> {
         copy(&folder.join(name), &old.join(name), &root)?;
     }
     link(Path::new("old"), &current, &root)?;
-    [&old, &root.join("new"), &root].into_iter().for_each(|done| sync_folder(done));
-    names.iter().try_for_each(|name| link(&through.join(name), &folder.join(name), &root))?;
+    [&old, &root.join("new"), &root]
+        .into_iter()
+        .for_each(|done| sync_folder(done));
+    names
+        .iter()
+        .try_for_each(|name| link(&through.join(name), &folder.join(name), &root))?;
     sync_folder(folder);
     link(Path::new("new"), &current, &root)?;
     sync_folder(&root);
@@ -62,7 +70,12 @@ pub fn settle(folder: &Path) -> io::Result<()> {
         return Ok(());
     }
     for entry in folder.read_dir()?.collect::<io::Result<Vec<_>>>()? {
-        match entry.path().read_link().ok().filter(|target| target.starts_with(SWAP_FOLDER)) {
+        match entry
+            .path()
+            .read_link()
+            .ok()
+            .filter(|target| target.starts_with(SWAP_FOLDER))
+        {
             Some(target) if entry.path().exists() => fs::rename(folder.join(target), entry.path())?,
             Some(_) => fs::remove_file(entry.path())?,
             None => {}

@@ -46,20 +46,26 @@ pub(super) fn run_hash(folder: &Path) -> Option<String> {
 }
 
 pub(super) fn file_name(measure: Measure, part: Option<&str>) -> PathBuf {
-    part.map_or(format!("{measure}.npy"), |part| format!("{measure}.{part}.npy")).into()
+    part.map_or(format!("{measure}.npy"), |part| format!("{measure}.{part}.npy"))
+        .into()
 }
 
 /// All rows of a matrix, cut so that each block is small.
 pub(super) fn blocks((rows, columns): (usize, usize)) -> impl Iterator<Item = Range<usize>> {
     let step = (BLOCK / columns).max(1);
-    (0..rows).step_by(step).map(move |start| start..rows.min(start + step))
+    (0..rows)
+        .step_by(step)
+        .map(move |start| start..rows.min(start + step))
 }
 
 impl Results {
     /// Opens a finished folder.
     pub fn load(folder: &Path) -> Result<Self> {
         Self::find(folder)?.ok_or_else(|| {
-            Error::bad_file(folder, "it holds no finished run; `repsim status` says what is left to do")
+            Error::bad_file(
+                folder,
+                "it holds no finished run; `repsim status` says what is left to do",
+            )
         })
     }
 
@@ -96,7 +102,11 @@ impl Results {
                 tables.insert((measure, part), Table::File(tensor, file, stamp));
             }
         }
-        Ok(Some(Self { record, tables, hash: format!("{:016x}", xxh3_64(&json)) }))
+        Ok(Some(Self {
+            record,
+            tables,
+            hash: format!("{:016x}", xxh3_64(&json)),
+        }))
     }
 
     /// Puts results together again from their record and their whole matrices.
@@ -113,10 +123,17 @@ impl Results {
                         "the matrices of {measure} do not have the results' shape"
                     )));
                 }
-                tables.insert((measure, part), Table::Whole(whole.as_standard_layout().into_owned().into()));
+                tables.insert(
+                    (measure, part),
+                    Table::Whole(whole.as_standard_layout().into_owned().into()),
+                );
             }
         }
-        Ok(Self { record, tables, hash: String::new() })
+        Ok(Self {
+            record,
+            tables,
+            hash: String::new(),
+        })
     }
 
     /// All rows, cut so that each block is small.
@@ -126,17 +143,29 @@ impl Results {
 
     /// All of a measure's scores, or of one of its other arrays, whose further axes are flattened.
     pub fn whole(&self, measure: Measure, part: Option<&str>) -> Result<Array2<f64>> {
-        self.matrix(measure, part, 0..Layout::of(&self.record.frozen, measure, part).dim().0)
+        self.matrix(
+            measure,
+            part,
+            0..Layout::of(&self.record.frozen, measure, part).dim().0,
+        )
     }
 
     /// Some rows of a measure's scores, or of one of the [other parts](Record::parts).
     pub fn matrix(&self, measure: Measure, part: Option<&str>, rows: Range<usize>) -> Result<Array2<f64>> {
-        let (plan, (all, columns)) =
-            (&self.record.frozen.plan, Layout::of(&self.record.frozen, measure, part).dim());
+        let (plan, (all, columns)) = (
+            &self.record.frozen.plan,
+            Layout::of(&self.record.frozen, measure, part).dim(),
+        );
         if rows.start > rows.end || rows.end > all {
-            return Err(Error::input(format!("the results have {all} rows, and so no rows {rows:?}")));
+            return Err(Error::input(format!(
+                "the results have {all} rows, and so no rows {rows:?}"
+            )));
         }
-        let table = self.tables.iter().find(|(key, _)| **key == (measure, part)).map(|(_, table)| table);
+        let table = self
+            .tables
+            .iter()
+            .find(|(key, _)| **key == (measure, part))
+            .map(|(_, table)| table);
         match table.ok_or_else(|| {
             Error::input(format!(
                 "the results have no {}",
@@ -180,7 +209,9 @@ impl Results {
         let numbers = dim.1 / width;
         let read = |rows: Range<usize>| {
             let shape = (rows.len(), width, numbers);
-            self.matrix(measure, part, rows)?.into_shape_with_order(shape).map_err(Error::failure)
+            self.matrix(measure, part, rows)?
+                .into_shape_with_order(shape)
+                .map_err(Error::failure)
         };
         if self.record.is_mirrored(measure) {
             return Ok(read(columns)?.permuted_axes([1, 0, 2]));
@@ -188,21 +219,32 @@ impl Results {
         let mut picked = Array3::zeros((height, columns.len(), numbers));
         for rows in blocks(dim) {
             let block = read(rows.clone())?;
-            picked.slice_mut(s![rows, .., ..]).assign(&block.slice(s![.., columns.clone(), ..]));
+            picked
+                .slice_mut(s![rows, .., ..])
+                .assign(&block.slice(s![.., columns.clone(), ..]));
         }
         Ok(picked)
     }
 
     /// All that is known of some rows.
     pub fn scored(&self, measure: Measure, rows: Range<usize>) -> Result<Scored> {
-        let (plan, part) = (&self.record.frozen.plan, |name| self.matrix(measure, Some(name), rows.clone()));
+        let (plan, part) = (&self.record.frozen.plan, |name| {
+            self.matrix(measure, Some(name), rows.clone())
+        });
         let values = self.matrix(measure, None, rows.clone())?;
-        let intervals = plan.request.bootstrap.zip(self.record.intervals.get(&measure.to_string())).map(
-            |(asked, &method)| {
+        let intervals = plan
+            .request
+            .bootstrap
+            .zip(self.record.intervals.get(&measure.to_string()))
+            .map(|(asked, &method)| {
                 let ([mean, low, high, std, count], level, seed) =
                     (resample::PARTS.map(part), asked.level, asked.seed);
                 let parts = (mean?, low?, high?, std?, count?);
-                let zipped = Zip::from(&parts.0).and(&parts.1).and(&parts.2).and(&parts.3).and(&parts.4);
+                let zipped = Zip::from(&parts.0)
+                    .and(&parts.1)
+                    .and(&parts.2)
+                    .and(&parts.3)
+                    .and(&parts.4);
                 Ok(zipped.map_collect(|&mean, &low, &high, &std, &count| Interval {
                     mean,
                     low,
@@ -213,21 +255,24 @@ impl Results {
                     method,
                     seed,
                 }))
-            },
-        );
+            });
         let chances = plan.request.permutations.map(|asked| {
             let ([p_values, means, adjusted], permutations, seed) =
                 (shuffle::PARTS.map(part), asked.count, asked.seed);
             let adjusted = self.record.frozen.by_models.then_some(adjusted).transpose()?;
-            Ok(Zip::indexed(&p_values?).and(&means?).map_collect(|cell, &p_value, &mean| Chance {
-                p_value,
-                p_adjusted: adjusted.as_ref().map(|all| all[cell]),
-                mean,
-                permutations,
-                seed,
-            }))
+            Ok(Zip::indexed(&p_values?)
+                .and(&means?)
+                .map_collect(|cell, &p_value, &mean| Chance {
+                    p_value,
+                    p_adjusted: adjusted.as_ref().map(|all| all[cell]),
+                    mean,
+                    permutations,
+                    seed,
+                }))
         });
-        let layers = rows.clone().chain(plan.shape.column_layer(0)..plan.shape.layers());
+        let layers = rows
+            .clone()
+            .chain(plan.shape.column_layer(0)..plan.shape.layers());
         let undefined = layers.map(self.record.reasons(measure)).collect();
         Ok(Scored {
             measure,

@@ -25,10 +25,12 @@ pub fn parse<T: DeserializeOwned>(json: &[u8], damaged: impl Fn(serde_json::Erro
                 "it has format {format}, and this repsim reads up to {FORMAT}; use a newer one"
             )));
         }
-        Ok(Versioned { format: 1 }) => {
-            serde_json::from_slice(json).map(from_format_1).and_then(T::deserialize)
-        }
-        Ok(Versioned { format: 2 }) => serde_json::from_slice(json).map(renumbered).and_then(T::deserialize),
+        Ok(Versioned { format: 1 }) => serde_json::from_slice(json)
+            .map(from_format_1)
+            .and_then(T::deserialize),
+        Ok(Versioned { format: 2 }) => serde_json::from_slice(json)
+            .map(renumbered)
+            .and_then(T::deserialize),
         _ => serde_json::from_slice(json),
     };
     parsed.map_err(|cause| Error::input(damaged(cause)))
@@ -45,22 +47,40 @@ fn fill(run: &mut Value, pointer: &str, defaults: Value) {
 }
 
 fn list<'a>(run: &'a Value, pointer: &str) -> &'a [Value] {
-    run.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    run.pointer(pointer)
+        .and_then(Value::as_array)
+        .map_or(&[], Vec::as_slice)
 }
 
 /// Format 1 gained keys from release to release, so any of them may be absent. It knew an RDM by a width of 0, and
 /// subjects by an option.
 fn from_format_1(mut run: Value) -> Value {
     let rdms = Vec::from_iter(list(&run, "/plan/shape/features").iter().map(|width| width == 0));
-    let subjects = run.pointer("/plan/request/subjects").is_some_and(|flag| flag == true);
+    let subjects = run
+        .pointer("/plan/request/subjects")
+        .is_some_and(|flag| flag == true);
     // Its lists of folds declared no groups, which takes a declaration of independence now.
     let has_fold_labels = run.pointer("/plan/request/folds").is_some_and(Value::is_array);
-    let order = if has_fold_labels { RowOrder::Independent } else { RowOrder::Undeclared };
-    let design = Design { order, ..Design::default() };
+    let order = if has_fold_labels {
+        RowOrder::Independent
+    } else {
+        RowOrder::Undeclared
+    };
+    let design = Design {
+        order,
+        ..Design::default()
+    };
     let shape = json!({"rdms": rdms, "subjects": subjects, "design": design, "has_gaps": false});
     fill(&mut run, "/plan/shape", shape);
     fill(&mut run, "/plan", json!({"gpu_memory": 0, "unpacked": 0}));
-    fill(&mut run, "/inputs/read", json!(ReadOptions { subjects, ..ReadOptions::default() }));
+    fill(
+        &mut run,
+        "/inputs/read",
+        json!(ReadOptions {
+            subjects,
+            ..ReadOptions::default()
+        }),
+    );
 
     let skipped = list(&run, "/skipped").iter().filter_map(Value::as_str);
     let notices = Vec::from_iter(skipped.map(|text| Warning::new(WarningKind::Skipped, text)));
@@ -73,7 +93,11 @@ fn from_format_1(mut run: Value) -> Value {
         notices.push(json!(warning));
     }
     let manifest = manifest_of_names(&run);
-    fill(&mut run, "", json!({"arrays": [], "first_format": 1, "manifest": manifest}));
+    fill(
+        &mut run,
+        "",
+        json!({"arrays": [], "first_format": 1, "manifest": manifest}),
+    );
     let record = json!({
         "gpus": [], "promoted": [], "contents": [], "checksums": {}, "doubted": {}, "noise_ceilings": {},
     });
@@ -113,9 +137,14 @@ fn manifest_of_names(run: &Value) -> Value {
 /// Without depths, a layer's place in its model is its place in the rows or the columns.
 fn places_in_models(run: &Value) -> Vec<usize> {
     let layers = list(run, "/layers");
-    let against = run.pointer("/plan/shape/against").and_then(Value::as_u64).unwrap_or(0);
+    let against = run
+        .pointer("/plan/shape/against")
+        .and_then(Value::as_u64)
+        .unwrap_or(0);
     let (rows, columns) = layers.split_at(layers.len().saturating_sub(against as usize));
-    let models = [rows, columns].into_iter().flat_map(|side| side.chunk_by(|a, b| a["model"] == b["model"]));
+    let models = [rows, columns]
+        .into_iter()
+        .flat_map(|side| side.chunk_by(|a, b| a["model"] == b["model"]));
     models.flat_map(|model| 0..model.len()).collect()
 }
 
@@ -154,7 +183,9 @@ pub fn short_of_digits(
     notices: &[Warning],
     mut reasons: impl Iterator<Item = Undefined>,
 ) -> Option<String> {
-    let has_such_layers = notices.iter().any(|notice| notice.kind() == WarningKind::Precision)
+    let has_such_layers = notices
+        .iter()
+        .any(|notice| notice.kind() == WarningKind::Precision)
         || reasons.any(|reason| reason == Undefined::RangeTooWide);
     (first_format == 1 && has_such_layers)
         .then(|| "the release that made it gave some layers fewer digits than they need".into())
@@ -170,7 +201,9 @@ pub fn doubt_without_hashes(
     if zoo.is_reordered {
         return Some("its rows were matched by position, and these inputs have ids in other orders".into());
     }
-    let Some(file) = zoo.entries[layer].files.first() else { return Some("it was made from files".into()) };
+    let Some(file) = zoo.entries[layer].files.first() else {
+        return Some("it was made from files".into());
+    };
     let new = asked.iter().find(|new| new.path == *file)?;
     let has_moved = |old: &Fingerprint| {
         old.path.file_name() == file.file_name() && asked.iter().all(|new| new.path != old.path)

@@ -22,10 +22,18 @@ pub fn read(path: &Path) -> Result<Option<(Frozen, Store)>> {
     let folder = path.join(WORK_FOLDER);
     let read =
         |name| read_if_there(&folder.join(name)).map_err(|cause| Error::bad_file(&folder.join(name), cause));
-    let Some(plan) = read(PLAN_FILE)? else { return Ok(None) };
+    let Some(plan) = read(PLAN_FILE)? else {
+        return Ok(None);
+    };
     let (name, bytes) = read(MOVED_FILE)?.map_or((PLAN_FILE, plan.clone()), |moved| (MOVED_FILE, moved));
     let frozen = Frozen::parse(&bytes).map_err(|error| error.about(folder.join(name).display()))?;
-    Ok(Some((frozen, Store::Lasting { folder, plan: xxh3_64_with_seed(&plan, WORK_LAYOUT) })))
+    Ok(Some((
+        frozen,
+        Store::Lasting {
+            folder,
+            plan: xxh3_64_with_seed(&plan, WORK_LAYOUT),
+        },
+    )))
 }
 
 /// Writes a first plan, or one whose inputs have moved. If two processes plan at once, the first plan stands.
@@ -37,7 +45,11 @@ pub fn write(path: &Path, frozen: &Frozen, is_moved: bool) -> Result<()> {
     std::fs::create_dir_all(&folder)
         .map_err(|cause| Error::bad_file(path, format!("cannot make the folder: {cause}")))?;
     let staged = staged(&folder, |out| out.write_all(&json)).map_err(|cause| write_failure(&file, cause))?;
-    match if is_moved { staged.persist(&file) } else { staged.persist_noclobber(&file) } {
+    match if is_moved {
+        staged.persist(&file)
+    } else {
+        staged.persist_noclobber(&file)
+    } {
         Err(cause) if is_moved || !file.exists() => return Err(write_failure(&file, cause.error)),
         _ => sync_folder(&folder),
     }
@@ -50,7 +62,14 @@ pub fn discard_work(path: &Path) {
     if path.join(WORK_FOLDER).join(MOVED_FILE).exists() {
         return;
     }
-    for file in path.join(WORK_FOLDER).read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
+    for file in path
+        .join(WORK_FOLDER)
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+    {
         if file
             .extension()
             .is_some_and(|kind| ["part", "spill", "bookmark"].iter().any(|known| kind == *known))
@@ -63,15 +82,29 @@ pub fn discard_work(path: &Path) {
 /// Removes a finished run's own files from the work folder, and the folder if that empties it. The results are whole by
 /// now, so what cannot be removed does no harm. The work of an extension that is under way stays.
 pub fn clear_work(path: &Path) {
-    let known = read(path).ok().flatten().and_then(|(frozen, _)| frozen.plan.known);
+    let known = read(path)
+        .ok()
+        .flatten()
+        .and_then(|(frozen, _)| frozen.plan.known);
     if known.is_some_and(|known| run_hash(path).is_none_or(|hash| hash == known.run)) {
         return;
     }
     let (folder, _alone) = (path.join(WORK_FOLDER), swap::lock(path));
     let _ = swap::settle(path);
     let _ = std::fs::remove_file(folder.join(MOVED_FILE));
-    for file in folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
-        if file.ends_with(PLAN_FILE) || file.file_name().and_then(|name| name.to_str()).is_some_and(is_ours) {
+    for file in folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+    {
+        if file.ends_with(PLAN_FILE)
+            || file
+                .file_name()
+                .and_then(|name| name.to_str())
+                .is_some_and(is_ours)
+        {
             let _ = std::fs::remove_file(file);
         }
     }

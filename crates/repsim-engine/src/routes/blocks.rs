@@ -21,7 +21,12 @@ pub fn cut<T>(
     flops: impl Fn(&T) -> f64,
 ) -> impl Iterator<Item = (Vec<T>, f64)> {
     let (fewest, most) = (fewest(plan), plan.unit_flops());
-    let enough = most / if plan.device == DeviceKind::Cpu { 50.0 } else { 10.0 };
+    let enough = most
+        / if plan.device == DeviceKind::Cpu {
+            50.0
+        } else {
+            10.0
+        };
     std::iter::from_fn(move || {
         let (mut block, mut sum) = (Vec::new(), 0.0);
         while (block.len() < fewest || sum < enough)
@@ -43,15 +48,25 @@ pub fn of_slots(
     flops: impl Fn((usize, usize)) -> f64,
 ) -> Vec<(Range<usize>, f64)> {
     let blocks = cut(plan, 0..slots.count(), |&slot| flops(slots.pair(slot)));
-    blocks.map(|(block, flops)| (block[0]..block[0] + block.len(), flops)).collect()
+    blocks
+        .map(|(block, flops)| (block[0]..block[0] + block.len(), flops))
+        .collect()
 }
 
 /// Each replicate's number with each pair of the result. A column's pairs come together.
 pub fn replicated(slots: Slots, count: usize) -> impl Iterator<Item = (usize, (usize, usize))> {
-    let rows =
-        move |b: usize| if let Slots::Triangle(_) = slots { 0..b + 1 } else { slots.sides()[0].clone() };
-    (0..count)
-        .flat_map(move |k| slots.sides()[1].clone().flat_map(move |b| rows(b).map(move |a| (k, (a, b)))))
+    let rows = move |b: usize| {
+        if let Slots::Triangle(_) = slots {
+            0..b + 1
+        } else {
+            slots.sides()[0].clone()
+        }
+    };
+    (0..count).flat_map(move |k| {
+        slots.sides()[1]
+            .clone()
+            .flat_map(move |b| rows(b).map(move |a| (k, (a, b))))
+    })
 }
 
 fn batch(plan: &Plan, slots: Slots) -> usize {

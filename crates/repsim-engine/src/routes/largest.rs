@@ -13,7 +13,10 @@ pub struct Largest {
 impl Largest {
     /// `length` must not be 0.
     pub fn new(lists: usize, length: usize) -> Self {
-        Self { length, values: vec![f64::NEG_INFINITY; lists * length] }
+        Self {
+            length,
+            values: vec![f64::NEG_INFINITY; lists * length],
+        }
     }
 
     /// Offers a value to one list. NaN is never kept.

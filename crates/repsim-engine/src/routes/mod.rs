@@ -92,7 +92,10 @@ pub trait Scorer {
     /// The sum of several of those. A route may leave their results on the device until all are done.
     fn units(&mut self, indices: Range<usize>) -> Result<Partial> {
         let mut all = Partial::default();
-        indices.into_iter().try_for_each(|index| self.unit(index).map(|part| all.absorb(part))).map(|()| all)
+        indices
+            .into_iter()
+            .try_for_each(|index| self.unit(index).map(|part| all.absorb(part)))
+            .map(|()| all)
     }
 
     /// One measure's scores, as resamples × slots.

@@ -58,11 +58,18 @@ pub struct Partial {
 
 impl Partial {
     pub fn piece(list: Values, first: usize, values: Vec<f64>) -> Self {
-        Self { pieces: [((list, first), values)].into(), ..Self::default() }
+        Self {
+            pieces: [((list, first), values)].into(),
+            ..Self::default()
+        }
     }
 
     pub fn add(&mut self, sum: Sum, terms: &[f64]) -> Result<()> {
-        if !terms.par_iter().with_min_len(TERMS_PER_TASK).all(|term| term.abs() < 2e9) {
+        if !terms
+            .par_iter()
+            .with_min_len(TERMS_PER_TASK)
+            .all(|term| term.abs() < 2e9)
+        {
             return Err(Error::failure(
                 "a unit's sums are out of range: an input has changed during the run, or the device is faulty",
             ));
@@ -75,7 +82,10 @@ impl Partial {
 
     fn add_fixed(&mut self, sum: Sum, terms: Vec<i128>) {
         match self.sums.get_mut(&sum) {
-            Some(sums) => sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum = sum.wrapping_add(term)),
+            Some(sums) => sums
+                .iter_mut()
+                .zip(terms)
+                .for_each(|(sum, term)| *sum = sum.wrapping_add(term)),
             None => drop(self.sums.insert(sum, terms)),
         }
     }
@@ -93,17 +103,30 @@ impl Partial {
 
     pub fn absorb(&mut self, other: Self) {
         self.pieces.extend(other.pieces);
-        other.largest.into_iter().for_each(|(measure, largest)| self.add_largest(measure, largest));
-        other.sums.into_iter().for_each(|(sum, terms)| self.add_fixed(sum, terms));
+        other
+            .largest
+            .into_iter()
+            .for_each(|(measure, largest)| self.add_largest(measure, largest));
+        other
+            .sums
+            .into_iter()
+            .for_each(|(sum, terms)| self.add_fixed(sum, terms));
     }
 
     /// It is empty if no unit added to it.
     pub fn sum(&self, sum: Sum) -> Vec<f64> {
-        self.sums.get(&sum).into_iter().flatten().map(|&sum| sum as f64 / ONE).collect()
+        self.sums
+            .get(&sum)
+            .into_iter()
+            .flatten()
+            .map(|&sum| sum as f64 / ONE)
+            .collect()
     }
 
     pub fn pieces(&self, list: Values) -> impl Iterator<Item = &[f64]> {
-        self.pieces.range((list, 0)..=(list, usize::MAX)).map(|(_, piece)| &piece[..])
+        self.pieces
+            .range((list, 0)..=(list, usize::MAX))
+            .map(|(_, piece)| &piece[..])
     }
 
     pub fn piece_at(&self, list: Values, first: usize) -> Option<&[f64]> {

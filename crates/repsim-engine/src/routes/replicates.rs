@@ -22,14 +22,22 @@ impl Resamples {
         let (sum, squares) = weights.fold((0.0, 0.0), |(sum, squares), w| (sum + w, squares + w * w));
         (
             (sum * sum - squares) / 2.0,
-            if self.method == IntervalMethod::Percentile { (squares - sum) / 2.0 } else { 0.0 },
+            if self.method == IntervalMethod::Percentile {
+                (squares - sum) / 2.0
+            } else {
+                0.0
+            },
         )
     }
 }
 
 /// The rows of a resample, each as often as it occurs.
 pub fn resampled_rows(weights: &[f32]) -> Vec<usize> {
-    weights.iter().enumerate().flat_map(|(row, &count)| std::iter::repeat_n(row, count as usize)).collect()
+    weights
+        .iter()
+        .enumerate()
+        .flat_map(|(row, &count)| std::iter::repeat_n(row, count as usize))
+        .collect()
 }
 
 /// One unit's shuffles.

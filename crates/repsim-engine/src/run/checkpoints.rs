@@ -31,7 +31,11 @@ pub enum Stage {
 
 impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(if *self == Self::Prepare { "prepare" } else { "score" })
+        f.pad(if *self == Self::Prepare {
+            "prepare"
+        } else {
+            "score"
+        })
     }
 }
 
@@ -57,7 +61,9 @@ impl Payload for Partials {
     const STAGE: Stage = Stage::Score;
 
     fn absorb(&mut self, other: Self) {
-        other.into_iter().for_each(|(group, partial)| self.entry(group).or_default().absorb(partial));
+        other
+            .into_iter()
+            .for_each(|(group, partial)| self.entry(group).or_default().absorb(partial));
     }
 }
 
@@ -85,7 +91,12 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
         control: &'a Control,
         before_save: &'a (dyn Fn() -> Result<()> + Sync),
     ) -> Self {
-        Self { store, control, before_save, payload: PhantomData }
+        Self {
+            store,
+            control,
+            before_save,
+            payload: PhantomData,
+        }
     }
 
     fn name(&self, units: &Range<usize>) -> String {
@@ -93,16 +104,23 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
     }
 
     fn listed(&self) -> Result<Vec<Range<usize>>> {
-        let Store::Lasting { folder, .. } = self.store else { return Ok(Vec::new()) };
+        let Store::Lasting { folder, .. } = self.store else {
+            return Ok(Vec::new());
+        };
         let parse = |name: &str| {
-            let (start, end) =
-                name.strip_prefix(&format!("{}-", P::STAGE))?.strip_suffix(".part")?.split_once('-')?;
+            let (start, end) = name
+                .strip_prefix(&format!("{}-", P::STAGE))?
+                .strip_suffix(".part")?
+                .split_once('-')?;
             Some(start.parse().ok()?..end.parse().ok()?)
                 .filter(|units| !units.is_empty() && self.name(units) == name)
         };
         let names = afresh(|| folder.read_dir()?.collect::<io::Result<Vec<_>>>());
         let names = names.map_err(|cause| Error::failure(cause).about(folder.display()))?;
-        Ok(names.iter().filter_map(|entry| parse(entry.file_name().to_str()?)).collect())
+        Ok(names
+            .iter()
+            .filter_map(|entry| parse(entry.file_name().to_str()?))
+            .collect())
     }
 
     /// The file's payload, or `None` if it is gone, damaged or another plan's.
@@ -118,8 +136,10 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
             })
             .and_then(|(body, _)| postcard::from_bytes(body).ok());
         if payload.is_none() {
-            let text =
-                format!("{}: damaged, or from another plan; its work counts as not done", path.display());
+            let text = format!(
+                "{}: damaged, or from another plan; its work counts as not done",
+                path.display()
+            );
             self.control.warn([Warning::new(WarningKind::Checkpoint, text)]);
         }
         Ok(payload)
@@ -170,9 +190,16 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
     pub fn resume(&self, unit: usize, from: usize) -> Result<Entry<P>> {
         let began = Instant::now();
         let due = began + self.control.checkpoint_every.unwrap_or(Duration::from_secs(2));
-        let mut entry = Entry { units: unit..unit, payload: P::default(), saved: unit, began, due };
-        if let Some(units) =
-            widest_cover(self.listed()?).into_iter().find(|units| units.end == unit && units.start >= from)
+        let mut entry = Entry {
+            units: unit..unit,
+            payload: P::default(),
+            saved: unit,
+            began,
+            due,
+        };
+        if let Some(units) = widest_cover(self.listed()?)
+            .into_iter()
+            .find(|units| units.end == unit && units.start >= from)
             && let Some(payload) = self.load(&units)?
         {
             (entry.units, entry.payload) = (units, payload);
@@ -226,13 +253,17 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
                     .reduce(|mut all, part| (all.absorb(part), all).1)
                     .unwrap_or_default());
             }
-            entries.drain(..).try_for_each(|mut entry| self.save(&mut entry))?;
+            entries
+                .drain(..)
+                .try_for_each(|mut entry| self.save(&mut entry))?;
             let (payload, gaps) = self.collect(within)?;
             if gaps.is_empty() {
                 return Ok(payload);
             }
         }
-        Err(Error::failure("another process keeps changing the checkpoints; run the same command again"))
+        Err(Error::failure(
+            "another process keeps changing the checkpoints; run the same command again",
+        ))
     }
 
     /// Whether the names of the saved parts cover so many units.
@@ -242,7 +273,9 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
 
     /// Writes `payload` as the result of `units`.
     pub fn write(&self, units: &Range<usize>, payload: &P) -> Result<()> {
-        let Store::Lasting { folder, .. } = self.store else { return Ok(()) };
+        let Store::Lasting { folder, .. } = self.store else {
+            return Ok(());
+        };
         (self.before_save)()?;
         let name = self.name(units);
         write_part(folder, &name, self.store.seed(&name), payload)
@@ -255,7 +288,8 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
 fn write_part(folder: &Path, name: &str, seed: u64, payload: &impl Serialize) -> io::Result<()> {
     let body = postcard::to_stdvec(payload).map_err(io::Error::other)?;
     let write = |file: &mut dyn Write| {
-        file.write_all(&body).and_then(|()| file.write_all(&xxh3_64_with_seed(&body, seed).to_le_bytes()))
+        file.write_all(&body)
+            .and_then(|()| file.write_all(&xxh3_64_with_seed(&body, seed).to_le_bytes()))
     };
     staged(folder, write)?.persist(folder.join(name))?;
     sync_folder(folder);
@@ -300,12 +334,17 @@ mod tests {
     #[test]
     fn a_part_that_another_process_has_grown_meanwhile_is_made_again() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::Lasting { folder: folder.path().to_owned(), plan: 0 };
+        let store = Store::Lasting {
+            folder: folder.path().to_owned(),
+            plan: 0,
+        };
         let control = Control::default();
         let checkpoints = Checkpoints::<Vec<usize>>::new(&store, &control, &|| Ok(()));
         let do_units = |units: Range<usize>| {
             let mut entry = checkpoints.resume(units.start, 0)?;
-            checkpoints.record(&mut entry, units.len(), units.collect()).map(|()| entry)
+            checkpoints
+                .record(&mut entry, units.len(), units.collect())
+                .map(|()| entry)
         };
         checkpoints.save(&mut do_units(0..2).unwrap()).unwrap();
         let overtaken = std::sync::Once::new();

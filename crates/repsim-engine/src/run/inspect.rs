@@ -15,7 +15,12 @@ pub fn inspect(zoo: &Dataset, hardware: &Hardware, control: &Control) -> Result<
     let choice = hardware.choose_for(&layers, || 0.0);
     let (shape, device) = (Shape::of(zoo)?, choice.0);
     hardware.announce(choice, control)?;
-    let wanted = Wanted::one(device, Precision::F32, hardware.memory() / 2, hardware.gpu_memory(device));
+    let wanted = Wanted::one(
+        device,
+        Precision::F32,
+        hardware.memory() / 2,
+        hardware.gpu_memory(device),
+    );
     let (workers, step) = (
         Workers::open(hardware, wanted, &layers[0], control)?,
         control.begin("reading", layers.len() as f64),
@@ -24,14 +29,18 @@ pub fn inspect(zoo: &Dataset, hardware: &Hardware, control: &Control) -> Result<
     while health.len() < layers.len() {
         let batch = health.len()..layers.len().min(health.len() + 64);
         control.check()?;
-        let surveys =
-            workers.on(0, |backend| Surveys::take(backend, &[RowNorm::None], &[], &layers, batch.clone()))?;
+        let surveys = workers.on(0, |backend| {
+            Surveys::take(backend, &[RowNorm::None], &[], &layers, batch.clone())
+        })?;
         step.advance(batch.len() as f64);
         health.extend(batch.map(|layer| surveys.health(layer)));
     }
     let flawed = names.iter().zip(&health).filter(|(_, health)| health.non_finite);
     control.warn(flawed.map(|(name, _)| {
-        Warning::new(WarningKind::Undefined, format!("{name} has non-finite values, so it can have no score"))
+        Warning::new(
+            WarningKind::Undefined,
+            format!("{name} has non-finite values, so it can have no score"),
+        )
     }));
     control.warn(Health::warnings(&shape, &names, &health));
     Ok(health)

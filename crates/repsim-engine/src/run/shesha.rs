@@ -25,17 +25,27 @@ pub fn compare(
 ) -> Result<Vec<Score>> {
     request.check()?;
     if layers.len() != 2 {
-        return Err(Error::input(format!("shesha scores one pair, and there are {} layers", layers.len())));
+        return Err(Error::input(format!(
+            "shesha scores one pair, and there are {} layers",
+            layers.len()
+        )));
     }
-    let (samples, lacked) =
-        (layers[0].samples(), request.measures.iter().find(|measure| !is_sheshas(measure)));
+    let (samples, lacked) = (
+        layers[0].samples(),
+        request.measures.iter().find(|measure| !is_sheshas(measure)),
+    );
     let lacked = lacked.map(Measure::to_string).or_else(|| match () {
         () if request.permutations.is_some() => Some("test against chance".into()),
-        () => layers.iter().any(|layer| layer.is_rdm()).then(|| "precomputed RDMs".into()),
+        () => layers
+            .iter()
+            .any(|layer| layer.is_rdm())
+            .then(|| "precomputed RDMs".into()),
     });
     control.warn(request.warnings(samples));
     if let Some(lacked) = lacked {
-        return Err(Error::input(format!("shesha has no {lacked}, so there is nothing to reproduce")));
+        return Err(Error::input(format!(
+            "shesha has no {lacked}, so there is nothing to reproduce"
+        )));
     }
     let (x, y) = (layers[0].to_array()?, layers[1].to_array()?);
     let one = |&measure: &Measure| {
@@ -49,11 +59,18 @@ pub fn compare(
                     b..b + 1,
                 ));
                 control.check().map(|()| {
-                    score(measure, request, x.select(Axis(0), &rows).view(), y.select(Axis(0), &rows).view())
+                    score(
+                        measure,
+                        request,
+                        x.select(Axis(0), &rows).view(),
+                        y.select(Axis(0), &rows).view(),
+                    )
                 })
             };
-            let replicates: Vec<f64> =
-                (0..bootstrap.resamples).into_par_iter().map(replicate).collect::<Result<_>>()?;
+            let replicates: Vec<f64> = (0..bootstrap.resamples)
+                .into_par_iter()
+                .map(replicate)
+                .collect::<Result<_>>()?;
             let mut interval = Summariser::new(bootstrap, IntervalMethod::Percentile, measure.about().range)
                 .interval(value, replicates.into_iter());
             interval.std *= (1.0 - 1.0 / interval.resamples as f64).sqrt();
@@ -76,14 +93,19 @@ pub fn compare(
 
 fn is_sheshas(measure: &Measure) -> bool {
     use Measure::{Cka, CkaDebiased, Procrustes, Rsa};
-    matches!(measure, Cka | CkaDebiased | Procrustes | Rsa(_, Method::Spearman | Method::Pearson))
+    matches!(
+        measure,
+        Cka | CkaDebiased | Procrustes | Rsa(_, Method::Spearman | Method::Pearson)
+    )
 }
 
 fn score(measure: Measure, request: &Request, x: ArrayView2<f64>, y: ArrayView2<f64>) -> f64 {
     match measure {
         Measure::Cka | Measure::CkaDebiased => cka(x, y, measure == Measure::CkaDebiased),
         Measure::Procrustes => procrustes(x, y, request).unwrap_or(f64::NAN),
-        _ => Some(reference::score(measure, x, y)).filter(|score| score.is_finite()).unwrap_or(0.0),
+        _ => Some(reference::score(measure, x, y))
+            .filter(|score| score.is_finite())
+            .unwrap_or(0.0),
     }
 }
 
@@ -109,7 +131,11 @@ fn cka(x: ArrayView2<f64>, y: ArrayView2<f64>, debiased: bool) -> f64 {
         biased(x, y) + k.sum() * l.sum() / ((n - 1.0) * (n - 2.0)) - 2.0 * k.dot(&l) / (n - 2.0)
     };
     let (xx, yy) = (hsic(&x, &x), hsic(&y, &y));
-    if xx <= 0.0 || yy <= 0.0 { 0.0 } else { hsic(&x, &y) / (xx * yy).sqrt() }
+    if xx <= 0.0 || yy <= 0.0 {
+        0.0
+    } else {
+        hsic(&x, &y) / (xx * yy).sqrt()
+    }
 }
 
 fn procrustes(x: ArrayView2<f64>, y: ArrayView2<f64>, request: &Request) -> Option<f64> {
@@ -122,10 +148,18 @@ fn procrustes(x: ArrayView2<f64>, y: ArrayView2<f64>, request: &Request) -> Opti
     let mut random = ChaCha8Rng::seed_from_u64(0);
     let mut prepare = |layer: ArrayView2<f64>| {
         let mut noise = || {
-            if degenerate { 1e-8 * Distribution::<f64>::sample(&StandardNormal, &mut random) } else { 0.0 }
+            if degenerate {
+                1e-8 * Distribution::<f64>::sample(&StandardNormal, &mut random)
+            } else {
+                0.0
+            }
         };
         let layer = layer.mapv(|value| value + noise());
-        let layer = if request.center { centred(layer.view()) } else { layer };
+        let layer = if request.center {
+            centred(layer.view())
+        } else {
+            layer
+        };
         let norm = layer.pow2().sum().sqrt();
         (norm >= EPSILON).then(|| layer / if request.scale { norm } else { 1.0 })
     };

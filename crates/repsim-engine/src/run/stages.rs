@@ -40,7 +40,15 @@ type Record<'a, P> = dyn FnMut(usize, P) -> Result<()> + 'a;
 impl<'a> Runner<'a> {
     /// For a process that does all the work, by [`Self::whole`].
     pub fn alone(site: Site<'a>, layers: &[Layer<'a>], hardware: &Hardware) -> Result<Self> {
-        Self::new(site, layers, hardware, Room { alone: true, ..site.plan.room(hardware.memory())? })
+        Self::new(
+            site,
+            layers,
+            hardware,
+            Room {
+                alone: true,
+                ..site.plan.room(hardware.memory())?
+            },
+        )
     }
 
     /// For one that does a [shard](Self::shard).
@@ -51,34 +59,84 @@ impl<'a> Runner<'a> {
     fn new(site: Site<'a>, layers: &[Layer<'a>], hardware: &Hardware, room: Room) -> Result<Self> {
         let Site { plan, control, .. } = site;
         // What a group keeps resident, every GPU must make for itself. That pays only if the units are most of the work.
-        let resident = measures::groups(plan).into_iter().filter(|group| group.stays_resident(plan, room));
-        let (repeated, forecast) =
-            (resident.map(|group| group.needs(plan).flops).sum::<f64>(), plan.forecast());
-        let most = if 2.0 * repeated > forecast.flops { 1 } else { forecast.units };
+        let resident = measures::groups(plan)
+            .into_iter()
+            .filter(|group| group.stays_resident(plan, room));
+        let (repeated, forecast) = (
+            resident.map(|group| group.needs(plan).flops).sum::<f64>(),
+            plan.forecast(),
+        );
+        let most = if 2.0 * repeated > forecast.flops {
+            1
+        } else {
+            forecast.units
+        };
         let one = Wanted::one(plan.device, plan.request.precision, room.scratch, plan.gpu_memory);
-        let workers =
-            Workers::open(hardware, Wanted { most, gpu_peak: plan.gpu_peak(), ..one }, &layers[0], control)?;
+        let workers = Workers::open(
+            hardware,
+            Wanted {
+                most,
+                gpu_peak: plan.gpu_peak(),
+                ..one
+            },
+            &layers[0],
+            control,
+        )?;
         let (count, capacity) = (workers.count() as u64, workers.capacity());
-        let room = Room { stacks: room.stacks / count, scratch: room.scratch / count, capacity, ..room };
-        let (layers, contents) =
-            layers.iter().map(|layer| Contents::watch(&control.stoppable(layer))).unzip();
-        Ok(Self { site, layers, contents, room, workers })
+        let room = Room {
+            stacks: room.stacks / count,
+            scratch: room.scratch / count,
+            capacity,
+            ..room
+        };
+        let (layers, contents) = layers
+            .iter()
+            .map(|layer| Contents::watch(&control.stoppable(layer)))
+            .unzip();
+        Ok(Self {
+            site,
+            layers,
+            contents,
+            room,
+            workers,
+        })
     }
 
     /// Both stages. A short run writes no checkpoint at all.
     pub fn whole(&self) -> Result<(Surveys, Partials)> {
-        let (Site { plan, store, control, guard, .. }, layers) = (self.site, 0..self.layers.len());
+        let (
+            Site {
+                plan,
+                store,
+                control,
+                guard,
+                ..
+            },
+            layers,
+        ) = (self.site, 0..self.layers.len());
         let guard = || guard(layers.clone());
         let prepared = Checkpoints::new(store, control, &guard);
         let surveys: Surveys = prepared.complete(&layers, || self.survey(&prepared, &layers))?;
         // Scores are of no use without the surveys that they rest on.
-        let save_surveys =
-            || if prepared.covers(layers.len())? { guard() } else { prepared.write(&layers, &surveys) };
-        let (scored, units) = (Checkpoints::new(store, control, &save_surveys), plan.units(Some(&surveys)));
+        let save_surveys = || {
+            if prepared.covers(layers.len())? {
+                guard()
+            } else {
+                prepared.write(&layers, &surveys)
+            }
+        };
+        let (scored, units) = (
+            Checkpoints::new(store, control, &save_surveys),
+            plan.units(Some(&surveys)),
+        );
         let all = 0..units.len();
         // Nor are spill files and bookmarks, since the surveys say which contents they came from.
         let once = OnceLock::new();
-        let before_files = |own| once.get_or_init(save_surveys).clone().and_then(|()| self.before_file(own));
+        let before_files = |own| {
+            once.get_or_init(save_surveys)
+                .clone()
+                .and_then(|()| self.before_file(own))
+        };
         let partials = scored.complete(&all, || {
             (self.spill(&surveys, &layers, &before_files))
                 .and_then(|()| self.score(&scored, &surveys, &units, &all, &before_files))
@@ -89,14 +147,26 @@ impl<'a> Runner<'a> {
 
     /// One shard of one stage, saved.
     pub fn shard(&self, stage: Stage, shard: Shard) -> Result<()> {
-        let (Site { plan, store, control, guard, .. }, layers) = (self.site, 0..self.layers.len());
+        let (
+            Site {
+                plan,
+                store,
+                control,
+                guard,
+                ..
+            },
+            layers,
+        ) = (self.site, 0..self.layers.len());
         let guard = || guard(layers.clone());
         let prepared = Checkpoints::new(store, control, &guard);
         if stage == Stage::Prepare {
             let own = shard.part(&layer_costs(plan), &layers);
             let surveys = prepared.complete(&own, || {
                 let mut entries = self.survey(&prepared, &own)?;
-                entries.iter_mut().try_for_each(|entry| prepared.save(entry)).map(|()| entries)
+                entries
+                    .iter_mut()
+                    .try_for_each(|entry| prepared.save(entry))
+                    .map(|()| entries)
             })?;
             return self.spill(&surveys, &own, &|own| self.before_file(own));
         }
@@ -104,7 +174,10 @@ impl<'a> Runner<'a> {
         if !gaps.is_empty() {
             return Err(Error::failure("the prepare stage is not complete"));
         }
-        let (scored, units) = (Checkpoints::new(store, control, &guard), plan.units(Some(&surveys)));
+        let (scored, units) = (
+            Checkpoints::new(store, control, &guard),
+            plan.units(Some(&surveys)),
+        );
         let own = shard.part(&unit_costs(&units), &(0..units.len()));
         self.score(&scored, &surveys, &units, &own, &|own| self.before_file(own))?
             .iter_mut()
@@ -123,7 +196,13 @@ impl<'a> Runner<'a> {
         step: &'c Step,
         guard: Guard<'c>,
     ) -> Context<'c> {
-        let (Site { plan, store, control, .. }, layers, room) = (self.site, &self.layers, self.room);
+        let (
+            Site {
+                plan, store, control, ..
+            },
+            layers,
+            room,
+        ) = (self.site, &self.layers, self.room);
         Context {
             plan,
             backend,
@@ -140,38 +219,61 @@ impl<'a> Runner<'a> {
     }
 
     fn survey(&self, checkpoints: &Checkpoints<Surveys>, own: &Range<usize>) -> Result<Vec<Entry<Surveys>>> {
-        let (plan, norms, ordered) = (self.site.plan, self.site.plan.norms(), self.site.plan.ordered_norms());
+        let (plan, norms, ordered) = (
+            self.site.plan,
+            self.site.plan.norms(),
+            self.site.plan.ordered_norms(),
+        );
         let quick = (plan.unit_flops() / FLOPS_PER_VALUE_READ) as usize
             / (plan.shape.samples * plan.shape.widest().max(1));
-        self.advance(checkpoints, ("reading", &layer_costs(plan)), own, |backend, _, layers, record| {
-            let most = if plan.device == DeviceKind::Cuda { 256 } else { 24 * rayon::current_num_threads() };
-            let at_once = quick.min(most).max(rayon::current_num_threads());
-            let mut batches =
-                layers.clone().step_by(at_once).map(|start| start..layers.end.min(start + at_once));
-            batches.try_for_each(|batch| {
-                let mut surveys = Surveys::take(backend, &norms, &ordered, &self.layers, batch.clone())?;
-                for layer in batch.clone() {
-                    // A layer on a GPU has not been read. A folder needs its hash all the same.
-                    let hash = match self.contents[layer].hash() {
-                        None if matches!(self.site.store, Store::Lasting { .. }) => {
-                            Contents::of(&self.layers[layer])?
-                        }
-                        hash => hash,
-                    };
-                    surveys.contents.extend(hash.map(|hash| (layer, hash)));
-                }
-                record(batch.len(), surveys)
-            })
-        })
+        self.advance(
+            checkpoints,
+            ("reading", &layer_costs(plan)),
+            own,
+            |backend, _, layers, record| {
+                let most = if plan.device == DeviceKind::Cuda {
+                    256
+                } else {
+                    24 * rayon::current_num_threads()
+                };
+                let at_once = quick.min(most).max(rayon::current_num_threads());
+                let mut batches = layers
+                    .clone()
+                    .step_by(at_once)
+                    .map(|start| start..layers.end.min(start + at_once));
+                batches.try_for_each(|batch| {
+                    let mut surveys = Surveys::take(backend, &norms, &ordered, &self.layers, batch.clone())?;
+                    for layer in batch.clone() {
+                        // A layer on a GPU has not been read. A folder needs its hash all the same.
+                        let hash = match self.contents[layer].hash() {
+                            None if matches!(self.site.store, Store::Lasting { .. }) => {
+                                Contents::of(&self.layers[layer])?
+                            }
+                            hash => hash,
+                        };
+                        surveys.contents.extend(hash.map(|hash| (layer, hash)));
+                    }
+                    record(batch.len(), surveys)
+                })
+            },
+        )
     }
 
     /// Makes the spill files that `own` still lacks.
     fn spill(&self, surveys: &Surveys, own: &Range<usize>, guard: Guard) -> Result<()> {
-        let (Site { plan, store, control, .. }, count) = (self.site, self.workers.count());
+        let (
+            Site {
+                plan, store, control, ..
+            },
+            count,
+        ) = (self.site, self.workers.count());
         // A preparation with larger files may make another's on its way.
         let mut groups = measures::groups(plan);
         groups.sort_by_cached_key(|group| std::cmp::Reverse(group.needs(plan).disk));
-        for group in groups.iter().filter(|group| !group.stays_resident(plan, self.room)) {
+        for group in groups
+            .iter()
+            .filter(|group| !group.stays_resident(plan, self.room))
+        {
             let mut missing = Vec::new();
             for layer in own.clone() {
                 let files = group
@@ -204,51 +306,59 @@ impl<'a> Runner<'a> {
         guard: Guard,
     ) -> Result<Vec<Entry<Partials>>> {
         let (plan, groups) = (self.site.plan, measures::groups(self.site.plan));
-        self.advance(checkpoints, ("scoring", &unit_costs(units)), own, |backend, step, todo, record| {
-            let context = self.context(backend, surveys, step, guard);
-            for run in units[todo].chunk_by(|a, b| a.group == b.group) {
-                let Some(group) = groups.get(run[0].group) else {
-                    for unit in run {
-                        let Task::Ceiling(ceiling) = unit.task else { continue };
-                        record(1, [(unit.group, ceiling.unit(&context)?)].into())?;
-                    }
-                    continue;
-                };
-                let (scorer, mut bars) = (&mut *group.start(&context)?, Vec::new());
-                // A GPU does the real units between two checkpoints without the host waiting for it.
-                let unwatched = plan.device == DeviceKind::Cuda && context.control.checkpoint_every.is_none();
-                let mut flops = 0.0;
-                let together = |a: &Unit, b: &Unit| {
-                    flops += a.flops;
-                    let are_real = matches!((&a.task, &b.task), (Task::Real(_), Task::Real(_)));
-                    let joins = unwatched && are_real && flops + b.flops <= plan.unit_flops() / 4.0;
-                    flops *= f64::from(joins);
-                    joins
-                };
-                for units in run.chunk_by(together) {
-                    let unit = &units[0];
-                    context.control.check()?;
-                    let partial = match &unit.task {
-                        Task::Real(index) => scorer.units(*index..index + units.len()),
-                        Task::Resamples(measure, batch) => {
-                            resample::unit(plan, scorer, *measure, batch.clone())
+        self.advance(
+            checkpoints,
+            ("scoring", &unit_costs(units)),
+            own,
+            |backend, step, todo, record| {
+                let context = self.context(backend, surveys, step, guard);
+                for run in units[todo].chunk_by(|a, b| a.group == b.group) {
+                    let Some(group) = groups.get(run[0].group) else {
+                        for unit in run {
+                            let Task::Ceiling(ceiling) = unit.task else {
+                                continue;
+                            };
+                            record(1, [(unit.group, ceiling.unit(&context)?)].into())?;
                         }
-                        Task::Ceiling(ceiling) => ceiling.unit(&context),
-                        Task::Shuffles(batch) => {
-                            if bars.is_empty() {
-                                // Their bookmarks stay, for the next process that needs them.
-                                bars = shuffle::thresholds(plan, scorer, &group.measures())?;
-                                context.take_bookmarks();
-                            }
-                            shuffle::unit(plan, scorer, &group.measures(), &bars, batch.clone())
-                        }
+                        continue;
                     };
-                    record(units.len(), [(unit.group, partial?)].into())?;
-                    context.take_bookmarks().iter().for_each(Spill::remove);
+                    let (scorer, mut bars) = (&mut *group.start(&context)?, Vec::new());
+                    // A GPU does the real units between two checkpoints without the host waiting for it.
+                    let unwatched =
+                        plan.device == DeviceKind::Cuda && context.control.checkpoint_every.is_none();
+                    let mut flops = 0.0;
+                    let together = |a: &Unit, b: &Unit| {
+                        flops += a.flops;
+                        let are_real = matches!((&a.task, &b.task), (Task::Real(_), Task::Real(_)));
+                        let joins = unwatched && are_real && flops + b.flops <= plan.unit_flops() / 4.0;
+                        flops *= f64::from(joins);
+                        joins
+                    };
+                    for units in run.chunk_by(together) {
+                        let unit = &units[0];
+                        context.control.check()?;
+                        let partial = match &unit.task {
+                            Task::Real(index) => scorer.units(*index..index + units.len()),
+                            Task::Resamples(measure, batch) => {
+                                resample::unit(plan, scorer, *measure, batch.clone())
+                            }
+                            Task::Ceiling(ceiling) => ceiling.unit(&context),
+                            Task::Shuffles(batch) => {
+                                if bars.is_empty() {
+                                    // Their bookmarks stay, for the next process that needs them.
+                                    bars = shuffle::thresholds(plan, scorer, &group.measures())?;
+                                    context.take_bookmarks();
+                                }
+                                shuffle::unit(plan, scorer, &group.measures(), &bars, batch.clone())
+                            }
+                        };
+                        record(units.len(), [(unit.group, partial?)].into())?;
+                        context.take_bookmarks().iter().for_each(Spill::remove);
+                    }
                 }
-            }
-            Ok(())
-        })
+                Ok(())
+            },
+        )
     }
 
     /// Does the units of `own` that are not done. All is saved but the entries that it gives.
@@ -260,14 +370,23 @@ impl<'a> Runner<'a> {
         work: impl Fn(&dyn Backend, &Step, Range<usize>, &mut Record<P>) -> Result<()> + Sync,
     ) -> Result<Vec<Entry<P>>> {
         let cost = |units: Range<usize>| costs[units].iter().map(|cost| cost + 1.0).sum::<f64>();
-        let (gaps, step) = (checkpoints.gaps(own)?, self.site.control.begin(name, cost(own.clone())));
+        let (gaps, step) = (
+            checkpoints.gaps(own)?,
+            self.site.control.begin(name, cost(own.clone())),
+        );
         step.advance(cost(own.clone()) - gaps.iter().cloned().map(cost).sum::<f64>());
         let mut entries = Vec::new();
         for gap in gaps {
-            entries.drain(..).try_for_each(|mut entry| checkpoints.save(&mut entry))?;
+            entries
+                .drain(..)
+                .try_for_each(|mut entry| checkpoints.save(&mut entry))?;
             let outcomes = self.workers.on_each(|worker, backend| {
                 let todo = Shard::new(worker, self.workers.count())?.part(costs, &gap);
-                let first = if todo.start == gap.start && !todo.is_empty() { own.start } else { todo.start };
+                let first = if todo.start == gap.start && !todo.is_empty() {
+                    own.start
+                } else {
+                    todo.start
+                };
                 let mut entry = checkpoints.resume(todo.start, first)?;
                 let outcome = work(backend, &step, todo, &mut |count, payload| {
                     step.advance(cost(entry.units.end..entry.units.end + count));

@@ -68,7 +68,10 @@ impl Runs {
         if let Some(next) = self.by_start.remove(&run.end) {
             run.append(&next);
         }
-        match self.ending_at(start).and_then(|earlier| self.by_start.get_mut(&earlier)) {
+        match self
+            .ending_at(start)
+            .and_then(|earlier| self.by_start.get_mut(&earlier))
+        {
             Some(previous) => previous.append(&run),
             None => drop(self.by_start.insert(start, run)),
         }
@@ -104,7 +107,8 @@ impl Checksum {
         while let Some(gap) = self.gap_worth_hashing(rest.clone()) {
             let mut hasher = Hasher::new();
             hasher.update(&bytes[(gap.start - offset) as usize..(gap.end - offset) as usize]);
-            self.runs().insert(gap.start, HashedRange { end: gap.end, hasher });
+            self.runs()
+                .insert(gap.start, HashedRange { end: gap.end, hasher });
             rest.start = gap.end;
         }
     }
@@ -127,7 +131,11 @@ impl Checksum {
             self.absorb(offset, out);
         }
         let unread_bytes = self.bytes.end - self.bytes.start - self.runs().hashed_bytes;
-        if unread_bytes <= limits::NPY_HEADER_BYTES { self.verify() } else { Ok(()) }
+        if unread_bytes <= limits::NPY_HEADER_BYTES {
+            self.verify()
+        } else {
+            Ok(())
+        }
     }
 
     /// Reads what has not been read, and compares the checksum. That happens once.
@@ -150,7 +158,12 @@ impl Checksum {
             file::read_at(&self.path, gap.start, &mut block)?;
             self.absorb(gap.start, &block);
         }
-        Ok(self.runs().by_start.values().next().map_or(0, |run| run.hasher.clone().finalize()))
+        Ok(self
+            .runs()
+            .by_start
+            .values()
+            .next()
+            .map_or(0, |run| run.hasher.clone().finalize()))
     }
 }
 

@@ -41,6 +41,8 @@ impl<S: Source> Source for Copied<S> {
                 })
             })
         });
-        copy.as_ref().map_err(Clone::clone)?.read_at((rows.start * row_bytes) as u64, out)
+        copy.as_ref()
+            .map_err(Clone::clone)?
+            .read_at((rows.start * row_bytes) as u64, out)
     }
 }

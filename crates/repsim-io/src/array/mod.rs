@@ -67,7 +67,11 @@ impl<'a> Array<'a> {
     }
 
     pub(crate) fn tensor(&self) -> Option<&Tensor> {
-        if let Place::File(tensor) = &self.0 { Some(tensor) } else { None }
+        if let Place::File(tensor) = &self.0 {
+            Some(tensor)
+        } else {
+            None
+        }
     }
 
     /// The sub-array at `index` of `axis`.
@@ -111,7 +115,8 @@ impl<'a> Array<'a> {
 
     /// All its values, as ids and labels are read.
     pub(crate) fn read_all(&self) -> Result<Vec<f64>> {
-        self.tensor().map_or_else(|| self.read_f64(0..self.samples()), Tensor::read_all)
+        self.tensor()
+            .map_or_else(|| self.read_f64(0..self.samples()), Tensor::read_all)
     }
 
     /// As [`Tensor::wide_integers`].
@@ -138,9 +143,9 @@ impl<'a> Array<'a> {
             &[len] if len > 2 && samples_of(len).is_some() => Err(format!(
                 "its shape is [{len}], and a layer needs samples × features; a condensed RDM needs ⟦rdm⟧"
             )),
-            shape @ ([] | [_]) => {
-                Err(format!("its shape is {shape:?}, and a layer needs samples × features"))
-            }
+            shape @ ([] | [_]) => Err(format!(
+                "its shape is {shape:?}, and a layer needs samples × features"
+            )),
             shape if shape.contains(&0) => Err(format!("it is empty: its shape is {shape:?}")),
             _ => Ok(()),
         }
@@ -150,7 +155,9 @@ impl<'a> Array<'a> {
     pub fn layer(&self) -> Layer<'a> {
         match &self.0 {
             Place::File(tensor) if !tensor.rows_are_whole() => copied(tensor.clone()),
-            Place::Memory(Held { layer: Some(layer), .. }) => layer.clone(),
+            Place::Memory(Held {
+                layer: Some(layer), ..
+            }) => layer.clone(),
             _ => Layer::new(self.clone()),
         }
     }

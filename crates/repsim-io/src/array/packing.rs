@@ -43,15 +43,23 @@ impl Packing {
         let features = stored.features().max(1);
         let step = (BLOCK_VALUES / features).max(1);
         let width = self.dtype().bytes();
-        for (start, block) in rows.clone().step_by(step).zip(out.chunks_mut(step * features * width)) {
+        for (start, block) in rows
+            .clone()
+            .step_by(step)
+            .zip(out.chunks_mut(step * features * width))
+        {
             let values = stored.read_f64(start..rows.end.min(start + step))?;
             let decoded = values.into_iter().map(|value| self.decode(value));
             if self.is_single {
                 let places = block.as_chunks_mut().0.iter_mut();
-                places.zip(decoded).for_each(|(place, value)| *place = (value as f32).to_le_bytes());
+                places
+                    .zip(decoded)
+                    .for_each(|(place, value)| *place = (value as f32).to_le_bytes());
             } else {
                 let places = block.as_chunks_mut().0.iter_mut();
-                places.zip(decoded).for_each(|(place, value)| *place = value.to_le_bytes());
+                places
+                    .zip(decoded)
+                    .for_each(|(place, value)| *place = value.to_le_bytes());
             }
         }
         Ok(())

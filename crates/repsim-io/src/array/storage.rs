@@ -52,7 +52,10 @@ impl Scratch {
         let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
         let scratch = match shared.1.upgrade().filter(|_| shared.0 == std::process::id()) {
             Some(scratch) => scratch,
-            None => Arc::new(Self { file: Mutex::new(tempfile::tempfile()?), end: AtomicU64::new(0) }),
+            None => Arc::new(Self {
+                file: Mutex::new(tempfile::tempfile()?),
+                end: AtomicU64::new(0),
+            }),
         };
         *shared = (std::process::id(), Arc::downgrade(&scratch));
         Ok(scratch)
@@ -69,7 +72,9 @@ struct Region<'a>(&'a Scratch, u64);
 
 impl Write for Region<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.at(self.1, |file| file.write(bytes)).inspect(|&count| self.1 += count as u64)
+        self.0
+            .at(self.1, |file| file.write(bytes))
+            .inspect(|&count| self.1 += count as u64)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -102,7 +107,11 @@ impl Storage {
         len: u64,
         unpack: impl Fn(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        Self::Unpacked(Arc::new(Unpacked { len, unpack: Box::new(unpack), place: OnceLock::new() }))
+        Self::Unpacked(Arc::new(Unpacked {
+            len,
+            unpack: Box::new(unpack),
+            place: OnceLock::new(),
+        }))
     }
 
     /// The same, at once.
@@ -111,7 +120,11 @@ impl Storage {
         unpack: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>,
     ) -> Result<Self> {
         let place = Ok(Unpacked::fill(len, unpack)?).into();
-        Ok(Self::Unpacked(Arc::new(Unpacked { len, unpack: Box::new(|_| Ok(())), place })))
+        Ok(Self::Unpacked(Arc::new(Unpacked {
+            len,
+            unpack: Box::new(|_| Ok(())),
+            place,
+        })))
     }
 
     /// Moves bytes out of memory.
@@ -141,7 +154,9 @@ impl Storage {
     /// Storage that has at least its first `len` bytes. Bytes that are still to be made are made only that far, if that is
     /// a small part of them.
     pub fn prefix(&self, len: u64) -> Result<Self> {
-        let Self::Unpacked(unpacked) = self else { return Ok(self.clone()) };
+        let Self::Unpacked(unpacked) = self else {
+            return Ok(self.clone());
+        };
         if unpacked.place.get().is_some() || len > MOST_PREFIX_BYTES.min(unpacked.len / 4) {
             return Ok(self.clone());
         }
@@ -149,11 +164,17 @@ impl Storage {
         let outcome = (unpacked.unpack)(&mut |more| {
             bytes.extend_from_slice(more);
             let has_enough = (len..unpacked.len).contains(&(bytes.len() as u64));
-            if has_enough { Err(Error::failure("enough has been unpacked")) } else { Ok(()) }
+            if has_enough {
+                Err(Error::failure("enough has been unpacked"))
+            } else {
+                Ok(())
+            }
         });
         if outcome.is_ok() {
             // It all came in one piece, which need not be unpacked again.
-            unpacked.place.get_or_init(|| Unpacked::fill(unpacked.len, |put| put(&bytes)));
+            unpacked
+                .place
+                .get_or_init(|| Unpacked::fill(unpacked.len, |put| put(&bytes)));
             return Ok(self.clone());
         }
         if (len..unpacked.len).contains(&(bytes.len() as u64)) {
@@ -168,9 +189,13 @@ impl Storage {
             Self::File(path) => file::read_at(path, offset, out),
             Self::Checked(checksum) => checksum.read_at(offset, out),
             Self::Unpacked(unpacked) => {
-                let place = unpacked.place.get_or_init(|| Unpacked::fill(unpacked.len, &unpacked.unpack));
+                let place = unpacked
+                    .place
+                    .get_or_init(|| Unpacked::fill(unpacked.len, &unpacked.unpack));
                 let (scratch, start) = place.as_ref().map_err(Clone::clone)?;
-                scratch.at(start + offset, |file| file.read_exact(out)).map_err(no_room)
+                scratch
+                    .at(start + offset, |file| file.read_exact(out))
+                    .map_err(no_room)
             }
         }
     }

@@ -25,12 +25,19 @@ pub enum Number {
 
 impl From<Number> for Stored {
     fn from(number: Number) -> Self {
-        Self { number, big_endian: false, negated: false }
+        Self {
+            number,
+            big_endian: false,
+            negated: false,
+        }
     }
 }
 
 fn float8(byte: u8, exponent_bits: u8, unsigned_zero: bool) -> f64 {
-    let (fraction_bits, bias) = (7 - exponent_bits, (1 << (exponent_bits - 1)) - i32::from(!unsigned_zero));
+    let (fraction_bits, bias) = (
+        7 - exponent_bits,
+        (1 << (exponent_bits - 1)) - i32::from(!unsigned_zero),
+    );
     let (exponent, fraction) = ((byte & 0x7f) >> fraction_bits, byte & ((1 << fraction_bits) - 1));
     let magnitude = match (unsigned_zero, exponent_bits, byte & 0x7f) {
         (true, ..) if byte == 0x80 => f64::NAN,
@@ -46,7 +53,10 @@ fn float8(byte: u8, exponent_bits: u8, unsigned_zero: bool) -> f64 {
 
 impl Stored {
     pub fn new(number: Number, big_endian: bool) -> Self {
-        Self { big_endian, ..number.into() }
+        Self {
+            big_endian,
+            ..number.into()
+        }
     }
 
     pub fn bytes(self) -> usize {
@@ -83,7 +93,10 @@ impl Stored {
                 bytes[stored.len() - 1] ^= u8::from(self.negated) << 7;
                 return out.copy_from_slice(&bytes[..stored.len()]);
             }
-            Number::Float8 { exponent_bits, unsigned_zero } => float8(bytes[0], exponent_bits, unsigned_zero),
+            Number::Float8 {
+                exponent_bits,
+                unsigned_zero,
+            } => float8(bytes[0], exponent_bits, unsigned_zero),
             Number::Signed(size) => (i64::from_le_bytes(bytes) << (64 - 8 * size) >> (64 - 8 * size)) as f64,
             Number::Unsigned(_) => u64::from_le_bytes(bytes) as f64,
         };

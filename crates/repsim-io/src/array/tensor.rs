@@ -28,7 +28,11 @@ pub struct Tensor {
 
 pub fn row_major(shape: &[usize]) -> Vec<usize> {
     (1..=shape.len())
-        .map(|axis| shape[axis..].iter().fold(1usize, |stride, &len| stride.saturating_mul(len)))
+        .map(|axis| {
+            shape[axis..]
+                .iter()
+                .fold(1usize, |stride, &len| stride.saturating_mul(len))
+        })
         .collect()
 }
 
@@ -45,7 +49,14 @@ impl Tensor {
 
     pub(crate) fn plain(storage: Storage, offset: u64, dtype: Dtype, shape: Vec<usize>) -> Self {
         let stored = Number::Float(dtype).into();
-        Self { storage, offset, stored, packing: None, strides: row_major(&shape), shape }
+        Self {
+            storage,
+            offset,
+            stored,
+            packing: None,
+            strides: row_major(&shape),
+            shape,
+        }
     }
 
     /// An array that must lie within `bytes` of `storage`.
@@ -57,15 +68,23 @@ impl Tensor {
         strides: Vec<usize>,
     ) -> Result<Self, String> {
         limits::check("axes", shape.len() as u64, limits::AXES)?;
-        let count = shape.iter().try_fold(8usize, |count, &len| count.checked_mul(len.max(1)));
-        let reach = shape.iter().zip(&strides).try_fold(1usize, |reach, (&len, &stride)| {
-            reach.checked_add(len.saturating_sub(1).checked_mul(stride)?)
-        });
+        let count = shape
+            .iter()
+            .try_fold(8usize, |count, &len| count.checked_mul(len.max(1)));
+        let reach = shape
+            .iter()
+            .zip(&strides)
+            .try_fold(1usize, |reach, (&len, &stride)| {
+                reach.checked_add(len.saturating_sub(1).checked_mul(stride)?)
+            });
         let needed = reach
             .filter(|_| count.is_some() && strides.len() == shape.len())
             .and_then(|reach| reach.checked_mul(stored.bytes()));
         let needed = needed.map(|needed| if shape.contains(&0) { 0 } else { needed as u64 });
-        limits::check_size(bytes.end, needed.and_then(|needed| needed.checked_add(bytes.start)))?;
+        limits::check_size(
+            bytes.end,
+            needed.and_then(|needed| needed.checked_add(bytes.start)),
+        )?;
         if strides.contains(&0) {
             limits::check(
                 "bytes once it is expanded",
@@ -73,12 +92,22 @@ impl Tensor {
                 limits::UNPACKED_BYTES,
             )?;
         }
-        Ok(Self { storage, offset: bytes.start, stored, packing: None, shape, strides })
+        Ok(Self {
+            storage,
+            offset: bytes.start,
+            stored,
+            packing: None,
+            shape,
+            strides,
+        })
     }
 
     /// What its values stand for.
     pub(crate) fn decoded(self, packing: Packing) -> Self {
-        Self { packing: Some(packing.into()), ..self }
+        Self {
+            packing: Some(packing.into()),
+            ..self
+        }
     }
 
     /// Whether it is read from a copy in the temporary folder.
@@ -92,7 +121,11 @@ impl Tensor {
 
     /// The checksum that covers it, if it is read in place. What is unpacked is checked on the way.
     pub(crate) fn checksum(&self) -> Option<&Arc<Checksum>> {
-        if let Storage::Checked(checksum) = &self.storage { Some(checksum) } else { None }
+        if let Storage::Checked(checksum) = &self.storage {
+            Some(checksum)
+        } else {
+            None
+        }
     }
 
     /// Fails if it is read in place, and does not have the checksum that its file records.
@@ -118,8 +151,16 @@ impl Tensor {
             return Ok(None);
         }
         // Values that are taken for f64 keep their bits.
-        let stored = Stored { number: Number::Float(Dtype::F64), ..self.stored };
-        let values = Self { stored, packing: None, ..self.clone() }.read_all()?;
+        let stored = Stored {
+            number: Number::Float(Dtype::F64),
+            ..self.stored
+        };
+        let values = Self {
+            stored,
+            packing: None,
+            ..self.clone()
+        }
+        .read_all()?;
         Ok(Some(values.into_iter().map(f64::to_bits).map(spell).collect()))
     }
 
@@ -165,9 +206,15 @@ impl Tensor {
     pub(super) fn head(&self, rows: usize) -> Result<Self> {
         let mut head = self.clone();
         head.shape[0] = rows;
-        let values =
-            1 + head.shape.iter().zip(&head.strides).map(|(len, stride)| (len - 1) * stride).sum::<usize>();
-        head.storage = self.storage.prefix(self.offset + (values * self.stored.bytes()) as u64)?;
+        let values = 1 + head
+            .shape
+            .iter()
+            .zip(&head.strides)
+            .map(|(len, stride)| (len - 1) * stride)
+            .sum::<usize>();
+        head.storage = self
+            .storage
+            .prefix(self.offset + (values * self.stored.bytes()) as u64)?;
         Ok(head)
     }
 
@@ -194,15 +241,22 @@ impl Tensor {
     ) -> Result<()> {
         let (size, wide) = (self.stored.bytes(), self.dtype().bytes());
         if self.stored.is_plain() && stride == 1 && step == 1 {
-            return self.storage.read_at(self.offset + (first * size) as u64, &mut out[..count * size]);
+            return self
+                .storage
+                .read_at(self.offset + (first * size) as u64, &mut out[..count * size]);
         }
         // Values that lie a page or more apart are quicker to read one by one than with all that is between them.
-        let at_once = if stride * size >= 4096 { 1 } else { BLOCK_BYTES / size / stride.max(1) };
+        let at_once = if stride * size >= 4096 {
+            1
+        } else {
+            BLOCK_BYTES / size / stride.max(1)
+        };
         let mut bytes = Vec::new();
         for done in (0..count).step_by(at_once) {
             let now = at_once.min(count - done);
             bytes.resize(((now - 1) * stride + 1) * size, 0);
-            self.storage.read_at(self.offset + ((first + done * stride) * size) as u64, &mut bytes)?;
+            self.storage
+                .read_at(self.offset + ((first + done * stride) * size) as u64, &mut bytes)?;
             for k in 0..now {
                 self.stored.convert(
                     &bytes[k * stride * size..][..size],
@@ -224,12 +278,21 @@ impl Source for Tensor {
     }
 
     fn dtype(&self) -> Dtype {
-        self.packing.as_ref().map_or(self.stored.dtype(), |packing| packing.dtype())
+        self.packing
+            .as_ref()
+            .map_or(self.stored.dtype(), |packing| packing.dtype())
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         if let Some(packing) = &self.packing {
-            return packing.read(&Self { packing: None, ..self.clone() }, rows, out);
+            return packing.read(
+                &Self {
+                    packing: None,
+                    ..self.clone()
+                },
+                rows,
+                out,
+            );
         }
         let (features, row_stride) = (self.features(), self.strides.first().copied().unwrap_or(1));
         if out.is_empty() {
@@ -243,16 +306,24 @@ impl Source for Tensor {
             (shape, strides) = ([&[rows.len()], &self.shape[1..]].concat(), self.strides.clone());
         }
         let steps = row_major(&shape);
-        let axis = (0..shape.len()).min_by_key(|&axis| (shape[axis] == 1, strides[axis])).unwrap_or(0);
+        let axis = (0..shape.len())
+            .min_by_key(|&axis| (shape[axis] == 1, strides[axis]))
+            .unwrap_or(0);
         let count = std::mem::replace(&mut shape[axis], 1);
         for mut run in 0..shape.iter().product() {
             let (mut from, mut to) = (rows.start * row_stride, 0);
             for other in (0..shape.len()).rev() {
-                (from, to) =
-                    (from + run % shape[other] * strides[other], to + run % shape[other] * steps[other]);
+                (from, to) = (
+                    from + run % shape[other] * strides[other],
+                    to + run % shape[other] * steps[other],
+                );
                 run /= shape[other];
             }
-            self.read_run((from, count, strides[axis]), &mut out[to * self.dtype().bytes()..], steps[axis])?;
+            self.read_run(
+                (from, count, strides[axis]),
+                &mut out[to * self.dtype().bytes()..],
+                steps[axis],
+            )?;
         }
         Ok(())
     }

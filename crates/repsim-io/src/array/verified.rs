@@ -24,7 +24,8 @@ impl UnreadRows {
         let end = self.0.partition_point(|unread| unread.start < rows.end);
         if first < end {
             let sides = [self.0[first].start..rows.start, rows.end..self.0[end - 1].end];
-            self.0.splice(first..end, sides.into_iter().filter(|side| !side.is_empty()));
+            self.0
+                .splice(first..end, sides.into_iter().filter(|side| !side.is_empty()));
         }
     }
 }
@@ -34,7 +35,11 @@ pub fn verified(layer: Layer<'_>, checksums: Vec<Arc<Checksum>>) -> Layer<'_> {
         return layer;
     }
     let all_rows = 0..layer.samples();
-    Layer::new(Verified { layer, checksums, unread: Mutex::new(UnreadRows(vec![all_rows])) })
+    Layer::new(Verified {
+        layer,
+        checksums,
+        unread: Mutex::new(UnreadRows(vec![all_rows])),
+    })
 }
 
 impl Source for Verified<'_> {

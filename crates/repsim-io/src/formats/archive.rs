@@ -60,8 +60,15 @@ impl Archive {
             let mut copy = vec![0; member.name_raw().len()];
             file.read_at(member.header_start().saturating_add(NAME_OFFSET), &mut copy)?;
             let name = member.name()?.into_owned();
-            let is_alike = copy.iter().map(with_slash).eq(member.name_raw().iter().map(with_slash));
-            if is_alike { Ok(name) } else { Err(damaged(format!("'{name}' has another name in its header"))) }
+            let is_alike = copy
+                .iter()
+                .map(with_slash)
+                .eq(member.name_raw().iter().map(with_slash));
+            if is_alike {
+                Ok(name)
+            } else {
+                Err(damaged(format!("'{name}' has another name in its header")))
+            }
         };
         (0..count).map(name).collect()
     }
@@ -69,7 +76,11 @@ impl Archive {
     /// A whole member.
     pub fn read(&mut self, name: &str) -> Result<Vec<u8>, Fault> {
         let (storage, range) = self.member(name)?;
-        limits::check(&format!("bytes in '{name}'"), range.end - range.start, limits::PARSED_BYTES)?;
+        limits::check(
+            &format!("bytes in '{name}'"),
+            range.end - range.start,
+            limits::PARSED_BYTES,
+        )?;
         let mut bytes = vec![0; (range.end - range.start) as usize];
         storage.read_at(range.start, &mut bytes)?;
         Ok(bytes)
@@ -86,7 +97,10 @@ impl Archive {
     }
 
     fn locate(&mut self, name: &str) -> Result<(Storage, Range<u64>), Fault> {
-        let member = self.zip.by_name(name).map_err(|cause| format!("'{name}': {cause}"))?;
+        let member = self
+            .zip
+            .by_name(name)
+            .map_err(|cause| format!("'{name}': {cause}"))?;
         let len = member.size();
         if let (CompressionMethod::Stored, Some(start)) = (member.compression(), member.data_start()) {
             limits::check_size(self.size, start.checked_add(len))?;
@@ -111,7 +125,9 @@ impl Archive {
             };
             let lock = || shared.lock().unwrap_or_else(PoisonError::into_inner);
             let spare = lock().take();
-            let mut zip = spare.map_or_else(|| read_directory(&path), Ok).map_err(|cause| fail(&cause))?;
+            let mut zip = spare
+                .map_or_else(|| read_directory(&path), Ok)
+                .map_err(|cause| fail(&cause))?;
             Storage::pour(zip.by_name(&name).map_err(|cause| fail(&cause))?, len, put, fail)?;
             // Reading a long directory again for each of its members would take quadratic time.
             *lock() = many.then_some(zip);

@@ -24,7 +24,9 @@ pub fn refusal(name: &str) -> Fault {
 /// Fails if such a list in `node` was named as the ids, or has a name that ids have.
 pub fn check(name: &str, node: &Node, purpose: Purpose) -> Result<(), Fault> {
     if let Node::Dict(entries) = node {
-        return entries.iter().try_for_each(|(key, entry)| check(key, entry, purpose));
+        return entries
+            .iter()
+            .try_for_each(|(key, entry)| check(key, entry, purpose));
     }
     let last_name = name.rsplit('/').next().unwrap_or(name);
     let may_be_ids = || match purpose.ids {
@@ -32,5 +34,9 @@ pub fn check(name: &str, node: &Node, purpose: Purpose) -> Result<(), Fault> {
         None => name_confidence(last_name) >= IdNameConfidence::Likely,
     };
     let is_too_long = node.unfit().is_some_and(|unfit| unfit.cause == CAUSE);
-    if is_too_long && may_be_ids() { Err(refusal(name)) } else { Ok(()) }
+    if is_too_long && may_be_ids() {
+        Err(refusal(name))
+    } else {
+        Ok(())
+    }
 }

@@ -35,7 +35,11 @@ pub fn open(path: &Path, size: u64) -> Result<Node<'static>, Fault> {
     limits::check_size(size, Some(128))?;
     let (file, mut order) = (Storage::file(path), [0; 2]);
     file.read_at(126, &mut order)?;
-    let mut reader = Reader { storage: file.clone(), big_endian: order == *b"MI", elements: 0 };
+    let mut reader = Reader {
+        storage: file.clone(),
+        big_endian: order == *b"MI",
+        elements: 0,
+    };
     let (mut rest, mut variables) = (128..size, Vec::new());
     while !rest.is_empty() {
         reader.storage = file.clone();
@@ -51,7 +55,11 @@ pub fn open(path: &Path, size: u64) -> Result<Node<'static>, Fault> {
 
 impl Reader {
     fn word(&self, bytes: [u8; 4]) -> u32 {
-        if self.big_endian { u32::from_be_bytes(bytes) } else { u32::from_le_bytes(bytes) }
+        if self.big_endian {
+            u32::from_be_bytes(bytes)
+        } else {
+            u32::from_le_bytes(bytes)
+        }
     }
 
     /// Takes an element from the front of `rest`.
@@ -72,7 +80,11 @@ impl Reader {
         if bytes.end > rest.end {
             return Err(DAMAGED.into());
         }
-        rest.start = if kind == COMPRESSED { bytes.end } else { at + (bytes.end - at).next_multiple_of(8) };
+        rest.start = if kind == COMPRESSED {
+            bytes.end
+        } else {
+            at + (bytes.end - at).next_multiple_of(8)
+        };
         Ok(Element { kind, bytes })
     }
 
@@ -86,11 +98,18 @@ impl Reader {
         limits::check_unpacked("a variable", len, bytes.end - bytes.start)?;
         let damaged = |cause: &dyn std::fmt::Display| Error::bad_file(path, format!("{DAMAGED}: {cause}"));
         self.storage = Storage::filled(len, |put| Storage::pour(unpacked, len, put, damaged))?;
-        Ok(Element { kind: self.word(tag[0]), bytes: 0..len })
+        Ok(Element {
+            kind: self.word(tag[0]),
+            bytes: 0..len,
+        })
     }
 
     fn bytes(&self, element: &Element) -> Result<Vec<u8>, Fault> {
-        limits::check("bytes of text", element.bytes.end - element.bytes.start, limits::LABEL_BYTES)?;
+        limits::check(
+            "bytes of text",
+            element.bytes.end - element.bytes.start,
+            limits::LABEL_BYTES,
+        )?;
         let mut bytes = vec![0; (element.bytes.end - element.bytes.start) as usize];
         self.storage.read_at(element.bytes.start, &mut bytes)?;
         Ok(bytes)
@@ -100,7 +119,11 @@ impl Reader {
         let bytes = self.next(rest).and_then(|element| self.bytes(&element))?;
         limits::check("axes", bytes.len() as u64 / 4, limits::AXES)?;
         let words = Vec::from_iter(bytes.as_chunks().0.iter().map(|&word| self.word(word) as usize));
-        if words.is_empty() { Err(DAMAGED.into()) } else { Ok(words) }
+        if words.is_empty() {
+            Err(DAMAGED.into())
+        } else {
+            Ok(words)
+        }
     }
 
     /// The values may be stored in a narrower type than their class.
@@ -117,11 +140,19 @@ impl Reader {
             _ => return Err(DAMAGED.into()),
         };
         let (stored, strides) = (Stored::new(number, self.big_endian), column_major(&shape));
-        let len = shape.iter().fold(stored.bytes(), |len, &axis| len.saturating_mul(axis));
+        let len = shape
+            .iter()
+            .fold(stored.bytes(), |len, &axis| len.saturating_mul(axis));
         if len as u64 != element.bytes.end - element.bytes.start {
             return Err(DAMAGED.into());
         }
-        Ok(Tensor::strided(self.storage.clone(), element.bytes, stored, shape, strides)?)
+        Ok(Tensor::strided(
+            self.storage.clone(),
+            element.bytes,
+            stored,
+            shape,
+            strides,
+        )?)
     }
 
     /// A variable, a cell or a field, with its name.
@@ -135,11 +166,19 @@ impl Reader {
         }
         let flags = self.words(rest)?[0];
         let (class, is_complex) = (flags & 0xff, flags & 0x800 != 0);
-        let shape = if class == 17 { Vec::new() } else { self.words(rest)? };
+        let shape = if class == 17 {
+            Vec::new()
+        } else {
+            self.words(rest)?
+        };
         let name = String::from_utf8_lossy(&self.next(rest).and_then(|name| self.bytes(&name))?).into_owned();
         let count = shape.iter().fold(1usize, |count, &len| count.saturating_mul(len));
         let node = match class {
-            1 => Node::List((0..count).map(|_| self.inner(rest, depth)).collect::<Result<_, _>>()?),
+            1 => Node::List(
+                (0..count)
+                    .map(|_| self.inner(rest, depth))
+                    .collect::<Result<_, _>>()?,
+            ),
             2 => self.structs(rest, count, depth)?,
             4 if count == 0 => Node::Label(String::new()),
             4 => {
@@ -168,8 +207,12 @@ impl Reader {
         let width = self.words(rest)?[0].max(1);
         let names = self.next(rest).and_then(|names| self.bytes(&names))?;
         let name = |padded: &[u8]| String::from_utf8_lossy(padded).split('\0').take(1).collect();
-        let mut element =
-            || names.chunks(width).map(|own| Ok((name(own), self.inner(rest, depth)?))).collect();
+        let mut element = || {
+            names
+                .chunks(width)
+                .map(|own| Ok((name(own), self.inner(rest, depth)?)))
+                .collect()
+        };
         let elements = (0..if names.is_empty() { 0 } else { count }).map(|_| element());
         Ok(matlab::structs(elements.collect::<Result<_, Fault>>()?))
     }

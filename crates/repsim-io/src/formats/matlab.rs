@@ -15,12 +15,19 @@ pub fn numbers(tensor: Tensor) -> Result<Node<'static>, Fault> {
 }
 
 pub fn characters(codes: &[f64]) -> Vec<char> {
-    codes.iter().map(|&code| char::from_u32(code as u32).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+    codes
+        .iter()
+        .map(|&code| char::from_u32(code as u32).unwrap_or(char::REPLACEMENT_CHARACTER))
+        .collect()
 }
 
 /// A matrix of characters, column by column, whose rows are padded with spaces.
 pub fn texts(rows: usize, characters: &[char]) -> Node<'static> {
-    let row = |row: usize| String::from_iter(characters.iter().skip(row).step_by(rows)).trim_end().to_owned();
+    let row = |row: usize| {
+        String::from_iter(characters.iter().skip(row).step_by(rows))
+            .trim_end()
+            .to_owned()
+    };
     match rows.min(characters.len()) {
         0 => Node::Label(String::new()),
         1 => Node::Label(row(0)),
@@ -48,7 +55,11 @@ pub fn structs(elements: Vec<Vec<(String, Node<'static>)>>) -> Node<'static> {
     match elements.len() {
         1 => elements.remove(0),
         _ => Node::Dict(
-            elements.into_iter().enumerate().map(|(index, own)| (index.to_string(), own)).collect(),
+            elements
+                .into_iter()
+                .enumerate()
+                .map(|(index, own)| (index.to_string(), own))
+                .collect(),
         ),
     }
 }

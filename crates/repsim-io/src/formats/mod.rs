@@ -39,7 +39,18 @@ use archive::Archive;
 
 const PICKLES: [&str; 5] = ["pkl", "pickle", "pt", "pth", "joblib"];
 const TABLES: [&str; 4] = ["csv", "tsv", "txt", "vec"];
-const HEADED: [&str; 10] = ["npy", "npz", "safetensors", "h5", "hdf5", "nc", "nc4", "mat", "parquet", "pq"];
+const HEADED: [&str; 10] = [
+    "npy",
+    "npz",
+    "safetensors",
+    "h5",
+    "hdf5",
+    "nc",
+    "nc4",
+    "mat",
+    "parquet",
+    "pq",
+];
 const INDEX: &str = ".index.json";
 
 /// A file's path without `.gz`, or without the ending of a safetensors index.
@@ -52,7 +63,10 @@ pub fn plain_path(path: &Path) -> PathBuf {
 }
 
 fn extension(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+    path.extension()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase()
 }
 
 fn is_index(path: &Path) -> bool {
@@ -65,18 +79,32 @@ fn is_table(path: &Path) -> bool {
 
 /// Whether a file that lies in a zoo's folder may be meant as activations.
 pub fn may_hold_activations(path: &Path) -> bool {
-    is_table(path) || is_index(path) || HEADED.iter().chain(&PICKLES).any(|known| *known == extension(path))
+    is_table(path)
+        || is_index(path)
+        || HEADED
+            .iter()
+            .chain(&PICKLES)
+            .any(|known| *known == extension(path))
 }
 
 /// The files that an index speaks for. They are not models of their own.
 pub fn shards_of(path: &Path) -> Vec<PathBuf> {
-    if is_index(path) { safetensors::shards(path).unwrap_or_default() } else { Vec::new() }
+    if is_index(path) {
+        safetensors::shards(path).unwrap_or_default()
+    } else {
+        Vec::new()
+    }
 }
 
 /// The file and the tensor's name in `FILE` or `FILE:TENSOR`.
 pub fn split_spec(spec: &Path) -> (&Path, Option<&str>) {
-    let text = spec.to_str().filter(|text| text.contains(':') && !spec.exists()).unwrap_or_default();
-    let mut splits = text.match_indices(':').map(|(at, _)| (Path::new(&text[..at]), Some(&text[at + 1..])));
+    let text = spec
+        .to_str()
+        .filter(|text| text.contains(':') && !spec.exists())
+        .unwrap_or_default();
+    let mut splits = text
+        .match_indices(':')
+        .map(|(at, _)| (Path::new(&text[..at]), Some(&text[at + 1..])));
     splits.find(|(file, _)| file.is_file()).unwrap_or((spec, None))
 }
 
@@ -87,9 +115,9 @@ pub fn open(
     notices: &mut Notices,
 ) -> Result<Node<'static>> {
     let attempt = || match read(path, purpose, budget, notices) {
-        Err(cause) => {
-            cause.downcast::<std::io::Error>().map_or_else(|other| Ok(Err(other)), |cause| Err(*cause))
-        }
+        Err(cause) => cause
+            .downcast::<std::io::Error>()
+            .map_or_else(|other| Ok(Err(other)), |cause| Err(*cause)),
         node => Ok(node),
     };
     let outcome = afresh(attempt).unwrap_or_else(|cause| Err(cause.into()));
@@ -107,7 +135,10 @@ pub fn open_lines(path: &Path) -> Result<Node<'static>> {
     let bytes =
         text::read(path, false, MemoryBudget::default()).map_err(|cause| Error::bad_file(path, cause))?;
     let text = encoding_rs::UTF_8.decode(&bytes).0;
-    let lines = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
+    let lines = text
+        .split(['\n', '\r'])
+        .map(str::trim)
+        .filter(|line| !line.is_empty());
     Ok(Node::Labels(lines.map(Into::into).collect()))
 }
 

@@ -30,7 +30,11 @@ pub(crate) fn open(
         _ => 12 + u64::from(u32::from_le_bytes([text[8], text[9], text[10], text[11]])),
     };
     limits::check("bytes of header", length, limits::NPY_HEADER_BYTES)?;
-    reader.by_ref().take(length.saturating_sub(12)).read_to_end(&mut text).map_err(truncated)?;
+    reader
+        .by_ref()
+        .take(length.saturating_sub(12))
+        .read_to_end(&mut text)
+        .map_err(truncated)?;
     if (text.len() as u64) < length {
         return Err(truncated(io::ErrorKind::UnexpectedEof.into()).into());
     }
@@ -40,8 +44,10 @@ pub(crate) fn open(
         return Ok(Node::other("it holds records, not plain numbers"));
     }
     let (kind, is_fortran, shape) = parse_header(&header).ok_or("its header is damaged")?;
-    let (values, count) =
-        (bytes.start + length..bytes.end, shape.iter().fold(1usize, |n, &len| n.saturating_mul(len)));
+    let (values, count) = (
+        bytes.start + length..bytes.end,
+        shape.iter().fold(1usize, |n, &len| n.saturating_mul(len)),
+    );
     let mut rest = |limit: u64| -> Result<Vec<u8>, Fault> {
         let mut all = Vec::new();
         reader.by_ref().take(limit).read_to_end(&mut all)?;
@@ -50,7 +56,11 @@ pub(crate) fn open(
     let len = values.end.saturating_sub(values.start);
     match kind {
         Type::Number(stored) => {
-            let strides = if is_fortran { column_major(&shape) } else { row_major(&shape) };
+            let strides = if is_fortran {
+                column_major(&shape)
+            } else {
+                row_major(&shape)
+            };
             let tensor = Tensor::strided(storage, values, stored, shape, strides)?;
             if ((count * stored.bytes()) as u64) < len {
                 return Err(
@@ -65,7 +75,10 @@ pub(crate) fn open(
         }
         Type::Text { bytes, character, .. } if len <= limits::LABEL_BYTES => {
             limits::check_size(len, count.checked_mul(bytes).map(|needed| needed as u64))?;
-            budget.check_opening("its texts", len + label_bytes(count as u64, len / character as u64))?;
+            budget.check_opening(
+                "its texts",
+                len + label_bytes(count as u64, len / character as u64),
+            )?;
             Ok(kind.others(&shape, &rest((count * bytes) as u64)?))
         }
         Type::Text { .. } => Ok(long_ids::node()),
@@ -79,9 +92,14 @@ fn parse_header(text: &str) -> Option<(Type, bool, Vec<usize>)> {
     let header: Value = text.replace("L,", ",").replace("L)", ")").trim().parse().ok()?;
     let field = |name: &str| {
         let mut fields = header.as_dict()?.iter();
-        fields.find(|(key, _)| key.as_string().is_some_and(|key| key == name)).map(|(_, value)| value)
+        fields
+            .find(|(key, _)| key.as_string().is_some_and(|key| key == name))
+            .map(|(_, value)| value)
     };
-    let shape = field("shape")?.as_tuple()?.iter().map(|len| len.as_integer()?.try_into().ok());
+    let shape = field("shape")?
+        .as_tuple()?
+        .iter()
+        .map(|len| len.as_integer()?.try_into().ok());
     Some((
         Type::parse(field("descr")?.as_string()?),
         field("fortran_order")?.as_boolean()?,
@@ -94,6 +112,10 @@ pub fn header(value_bytes: usize, shape: &[usize]) -> Vec<u8> {
     let axes: String = shape.iter().map(|axis| format!("{axis}, ")).collect();
     let fields = format!("{{'descr': '<f{value_bytes}', 'fortran_order': False, 'shape': ({axes}), }}");
     let width = (fields.len() + 11).next_multiple_of(64) - 11;
-    [b"\x93NUMPY\x01\x00", &(width as u16 + 1).to_le_bytes()[..], format!("{fields:width$}\n").as_bytes()]
-        .concat()
+    [
+        b"\x93NUMPY\x01\x00",
+        &(width as u16 + 1).to_le_bytes()[..],
+        format!("{fields:width$}\n").as_bytes(),
+    ]
+    .concat()
 }

@@ -13,7 +13,10 @@ const SMALL_BYTES: u64 = 4 << 10;
 
 pub fn open(archive: &mut Archive, names: &[String], budget: MemoryBudget) -> Result<Node<'static>, Fault> {
     let mut members = Vec::new();
-    for (name, stem) in names.iter().filter_map(|name| Some((name, name.strip_suffix(".npy")?))) {
+    for (name, stem) in names
+        .iter()
+        .filter_map(|name| Some((name, name.strip_suffix(".npy")?)))
+    {
         let node = member(archive, name, budget).map_err(|cause| format!("'{stem}': {cause}"))?;
         members.push((stem.to_owned(), node));
     }
@@ -26,7 +29,11 @@ fn member(archive: &mut Archive, name: &str, budget: MemoryBudget) -> Result<Nod
     let node = npy::open(&mut reader, storage, bytes, budget)?;
     // The reader compares the checksum at the member's end, which is where texts and pickles have left it. An array that is
     // passed over may be one whose header is damaged.
-    let most_bytes = if node.unfit().is_some() { limits::LABEL_BYTES } else { SMALL_BYTES };
+    let most_bytes = if node.unfit().is_some() {
+        limits::LABEL_BYTES
+    } else {
+        SMALL_BYTES
+    };
     io::copy(&mut reader.take(most_bytes), &mut io::sink())
         .map_err(|cause| format!("it is damaged: {cause}"))?;
     Ok(node)

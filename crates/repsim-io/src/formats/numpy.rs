@@ -20,7 +20,10 @@ pub enum Type {
 impl Type {
     /// From a name such as `<f4`.
     pub fn parse(name: &str) -> Self {
-        let (big_endian, code) = (name.starts_with('>'), name.trim_start_matches(['<', '>', '=', '|']));
+        let (big_endian, code) = (
+            name.starts_with('>'),
+            name.trim_start_matches(['<', '>', '=', '|']),
+        );
         let (letter, size) = code.split_at_checked(1).unwrap_or_default();
         let number = match (letter, size.parse::<u32>().map(|size| size as usize)) {
             ("f", Ok(2)) => Number::Float(Dtype::F16),
@@ -28,8 +31,20 @@ impl Type {
             ("f", Ok(8)) => Number::Float(Dtype::F64),
             ("i", Ok(size @ (1 | 2 | 4 | 8))) => Number::Signed(size),
             ("u" | "b", Ok(size @ (1 | 2 | 4 | 8))) => Number::Unsigned(size),
-            ("S", Ok(bytes @ 1..)) => return Self::Text { bytes, character: 1, big_endian },
-            ("U", Ok(length @ 1..)) => return Self::Text { bytes: 4 * length, character: 4, big_endian },
+            ("S", Ok(bytes @ 1..)) => {
+                return Self::Text {
+                    bytes,
+                    character: 1,
+                    big_endian,
+                };
+            }
+            ("U", Ok(length @ 1..)) => {
+                return Self::Text {
+                    bytes: 4 * length,
+                    character: 4,
+                    big_endian,
+                };
+            }
             ("O", _) => return Self::Object,
             _ => return Self::Other(name.into()),
         };
@@ -39,11 +54,17 @@ impl Type {
     /// An array that is not of numbers. Texts in one axis are labels.
     pub fn others(&self, shape: &[usize], values: &[u8]) -> Node<'static> {
         match *self {
-            Self::Text { bytes, character, big_endian }
-                if shape.iter().filter(|&&len| len != 1).count() < 2 =>
-            {
+            Self::Text {
+                bytes,
+                character,
+                big_endian,
+            } if shape.iter().filter(|&&len| len != 1).count() < 2 => {
                 let letter = |code: &[u8; 4]| {
-                    let code = if big_endian { u32::from_be_bytes(*code) } else { u32::from_le_bytes(*code) };
+                    let code = if big_endian {
+                        u32::from_be_bytes(*code)
+                    } else {
+                        u32::from_le_bytes(*code)
+                    };
                     char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)
                 };
                 let mut texts = values.chunks_exact(bytes).map(|text| {

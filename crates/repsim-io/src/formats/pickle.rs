@@ -37,7 +37,11 @@ pub struct Pickle<'a> {
 
 impl Pickle<'_> {
     pub fn items(&self, id: Id) -> Option<&[Id]> {
-        if let Object::List(items) | Object::Tuple(items) = &self.objects[id] { Some(items) } else { None }
+        if let Object::List(items) | Object::Tuple(items) = &self.objects[id] {
+            Some(items)
+        } else {
+            None
+        }
     }
 
     /// A text, or the name of a class or function.
@@ -51,12 +55,18 @@ impl Pickle<'_> {
 
     /// A function's name, and its arguments.
     pub fn call(&self, id: Id) -> Option<(&str, &[Id])> {
-        let Object::Call(function, arguments, _) = self.objects[id] else { return None };
+        let Object::Call(function, arguments, _) = self.objects[id] else {
+            return None;
+        };
         Some((self.name(function)?, self.items(arguments)?))
     }
 
     pub fn state(&self, id: Id) -> Option<&[Id]> {
-        if let Object::Call(_, _, state) = self.objects[id] { self.items(state?) } else { None }
+        if let Object::Call(_, _, state) = self.objects[id] {
+            self.items(state?)
+        } else {
+            None
+        }
     }
 
     pub fn is_true(&self, id: Id) -> bool {
@@ -64,11 +74,19 @@ impl Pickle<'_> {
     }
 
     pub fn size(&self, id: Id) -> Option<usize> {
-        if let Object::Int(number) = self.objects[id] { number.try_into().ok() } else { None }
+        if let Object::Int(number) = self.objects[id] {
+            number.try_into().ok()
+        } else {
+            None
+        }
     }
 
     pub fn sizes(&self, id: Id) -> Option<Vec<usize>> {
-        self.items(id)?.iter().take(limits::AXES as usize + 1).map(|&id| self.size(id)).collect()
+        self.items(id)?
+            .iter()
+            .take(limits::AXES as usize + 1)
+            .map(|&id| self.size(id))
+            .collect()
     }
 }
 
@@ -96,7 +114,10 @@ pub fn check_size(len: u64, budget: MemoryBudget) -> Result<(), String> {
 }
 
 pub fn parse(bytes: &[u8], budget: MemoryBudget) -> Result<Pickle<'_>, String> {
-    let mut machine = Machine { rest: bytes, ..Machine::default() };
+    let mut machine = Machine {
+        rest: bytes,
+        ..Machine::default()
+    };
     let held_bytes = COPIES * bytes.len() as u64;
     // No operation adds more than one object, mark or place in a container.
     for operations in 0..limits::OBJECTS {
@@ -108,7 +129,10 @@ pub fn parse(bytes: &[u8], budget: MemoryBudget) -> Result<Pickle<'_>, String> {
         }
         match machine.take(1).ok_or(DAMAGED)?[0] {
             b'.' => {
-                return Ok(Pickle { root: machine.stack.pop().ok_or(DAMAGED)?, objects: machine.objects });
+                return Ok(Pickle {
+                    root: machine.stack.pop().ok_or(DAMAGED)?,
+                    objects: machine.objects,
+                });
             }
             code => machine
                 .step(code)
@@ -124,7 +148,12 @@ impl<'a> Machine<'a> {
     }
 
     fn number(&mut self, bytes: usize) -> Option<u64> {
-        Some(self.take(bytes)?.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+        Some(
+            self.take(bytes)?
+                .iter()
+                .rev()
+                .fold(0, |number, &byte| number << 8 | u64::from(byte)),
+        )
     }
 
     /// Bytes that follow their length, which takes `size` bytes itself.
@@ -185,11 +214,15 @@ impl<'a> Machine<'a> {
             }
             0x98 => return Some(()),
             b'q' | b'r' => {
-                return self.number(if code == b'q' { 1 } else { 4 }).and_then(|key| self.remember(key));
+                return self
+                    .number(if code == b'q' { 1 } else { 4 })
+                    .and_then(|key| self.remember(key));
             }
             0x94 => return self.remember(self.memo.len() as u64),
             b'h' | b'j' => {
-                return self.number(if code == b'h' { 1 } else { 4 }).and_then(|key| self.recall(key));
+                return self
+                    .number(if code == b'h' { 1 } else { 4 })
+                    .and_then(|key| self.recall(key));
             }
             b'a' | b's' => {
                 return self
@@ -205,7 +238,9 @@ impl<'a> Machine<'a> {
                     bytes
                         .iter()
                         .rev()
-                        .fold(i64::from(*top as i8 >> 7), |number, &byte| number << 8 | i64::from(byte)),
+                        .fold(i64::from(*top as i8 >> 7), |number, &byte| {
+                            number << 8 | i64::from(byte)
+                        }),
                 ),
                 [] => Object::Int(0),
                 _ => Object::Other,
@@ -233,7 +268,10 @@ impl<'a> Machine<'a> {
             },
             b'R' | 0x81 => match self.last(2)?[..] {
                 [function, _]
-                    if matches!(self.objects[function], Object::Global("OrderedDict" | "defaultdict")) =>
+                    if matches!(
+                        self.objects[function],
+                        Object::Global("OrderedDict" | "defaultdict")
+                    ) =>
                 {
                     Object::Dict(Vec::new())
                 }

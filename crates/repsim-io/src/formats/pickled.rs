@@ -25,7 +25,13 @@ struct Reader<'a> {
 
 pub fn open(bytes: &[u8], budget: MemoryBudget, outside: Outside) -> Result<Node<'static>, Fault> {
     let pickle = pickle::parse(bytes, budget)?;
-    Reader { pickle: &pickle, outside, arrays: HashMap::new(), visits: 0 }.visit(pickle.root, 0)
+    Reader {
+        pickle: &pickle,
+        outside,
+        arrays: HashMap::new(),
+        visits: 0,
+    }
+    .visit(pickle.root, 0)
 }
 
 impl<'a> Reader<'a> {
@@ -35,19 +41,26 @@ impl<'a> Reader<'a> {
         limits::check("objects", self.visits as u64, limits::OBJECTS)?;
         limits::check("levels of nesting", depth, limits::NESTING)?;
         let mut each = |items: &[Id]| {
-            items.iter().map(|&item| self.visit(item, depth + 1)).collect::<Result<Vec<_>, _>>()
+            items
+                .iter()
+                .map(|&item| self.visit(item, depth + 1))
+                .collect::<Result<Vec<_>, _>>()
         };
         Ok(match &pickle.objects[id] {
             Object::Int(number) => Node::Label(number.to_string()),
-            Object::Text(_) | Object::Bytes(_) => {
-                pickle.name(id).map_or(Node::Nothing, |text| Node::Label(text.into()))
-            }
+            Object::Text(_) | Object::Bytes(_) => pickle
+                .name(id)
+                .map_or(Node::Nothing, |text| Node::Label(text.into())),
             Object::List(items) => Node::List(each(items)?),
             Object::Tuple(items) => Node::Tuple(each(items)?),
             Object::Dict(items) => {
                 let (mut nodes, mut entries) = (each(items)?.into_iter(), Vec::new());
                 while let (Some(key), Some(value)) = (nodes.next(), nodes.next()) {
-                    let key = if let Node::Label(key) = key { key } else { format!("item{}", entries.len()) };
+                    let key = if let Node::Label(key) = key {
+                        key
+                    } else {
+                        format!("item{}", entries.len())
+                    };
                     limits::check("bytes in a name", key.len() as u64, limits::NAME_BYTES)?;
                     entries.push((key, value));
                 }
@@ -56,7 +69,9 @@ impl<'a> Reader<'a> {
             Object::Call(..) => match self.arrays.get(&id) {
                 Some(node) => node.clone(),
                 None => {
-                    let made = (self.outside)(pickle, id).or_else(|| self.numpy(id, depth)).transpose()?;
+                    let made = (self.outside)(pickle, id)
+                        .or_else(|| self.numpy(id, depth))
+                        .transpose()?;
                     let node = made.unwrap_or_else(|| unread_object(pickle, id));
                     self.arrays.extend(node.array().map(|_| (id, node.clone())));
                     node
@@ -67,7 +82,9 @@ impl<'a> Reader<'a> {
     }
 
     fn kind(&self, dtype: Id) -> Option<Type> {
-        let ("dtype", &[code, ..]) = self.pickle.call(dtype)? else { return None };
+        let ("dtype", &[code, ..]) = self.pickle.call(dtype)? else {
+            return None;
+        };
         let order = self.pickle.name(*self.pickle.state(dtype)?.get(1)?)?;
         Some(Type::parse(&format!("{order}{}", self.pickle.name(code)?)))
     }
@@ -76,9 +93,12 @@ impl<'a> Reader<'a> {
     fn bytes(&self, id: Id) -> Option<Cow<'a, [u8]>> {
         match (&self.pickle.objects[id], self.pickle.call(id)) {
             (Object::Bytes(bytes), _) => Some(Cow::Borrowed(bytes)),
-            (_, Some(("encode", &[text, _]))) => {
-                self.pickle.name(text)?.chars().map(|c| u8::try_from(c).ok()).collect()
-            }
+            (_, Some(("encode", &[text, _]))) => self
+                .pickle
+                .name(text)?
+                .chars()
+                .map(|c| u8::try_from(c).ok())
+                .collect(),
             (_, Some(("bytes", []))) => Some(Cow::Borrowed(&[])),
             _ => None,
         }
@@ -96,7 +116,10 @@ impl<'a> Reader<'a> {
             }
             (("scalar", &[dtype, data]), _) => (dtype, Vec::new(), false, data),
             (("PosixPath" | "WindowsPath", parts), _) => {
-                let parts = parts.iter().map(|&part| pickle.name(part)).collect::<Option<Vec<_>>>()?;
+                let parts = parts
+                    .iter()
+                    .map(|&part| pickle.name(part))
+                    .collect::<Option<Vec<_>>>()?;
                 self.visits += parts.iter().map(|part| 1 + part.len() / 64).sum::<usize>();
                 return Some(Ok(Node::Label(parts.join("/").replacen("//", "/", 1))));
             }
@@ -104,16 +127,25 @@ impl<'a> Reader<'a> {
         };
         let kind = self.kind(dtype)?;
         if let Type::Object = kind {
-            return Some(
-                self.visit(if shape.is_empty() { *pickle.items(data)?.first()? } else { data }, depth + 1),
-            );
+            return Some(self.visit(
+                if shape.is_empty() {
+                    *pickle.items(data)?.first()?
+                } else {
+                    data
+                },
+                depth + 1,
+            ));
         }
         let bytes = self.bytes(data)?;
         let Type::Number(stored) = kind else {
             self.visits += bytes.len() / 64;
             return Some(Ok(kind.others(&shape, &bytes)));
         };
-        let strides = if is_fortran { column_major(&shape) } else { row_major(&shape) };
+        let strides = if is_fortran {
+            column_major(&shape)
+        } else {
+            row_major(&shape)
+        };
         let array = || {
             scalar_or_array(Tensor::strided(
                 Storage::of(&bytes)?,

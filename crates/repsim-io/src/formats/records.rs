@@ -19,8 +19,13 @@ pub struct Field {
 impl Field {
     /// Where it ends in the last record. `None` if that is impossible, or if its records overlap.
     pub fn end(self) -> Option<u64> {
-        let Some(last) = self.count.checked_sub(1) else { return Some(0) };
-        let end = last.checked_mul(self.stride)?.checked_add(self.start)?.checked_add(self.bytes)?;
+        let Some(last) = self.count.checked_sub(1) else {
+            return Some(0);
+        };
+        let end = last
+            .checked_mul(self.stride)?
+            .checked_add(self.start)?
+            .checked_add(self.bytes)?;
         (self.bytes <= self.stride).then_some(end)
     }
 
@@ -33,7 +38,9 @@ impl Field {
                 let count = step.min(self.count - first);
                 let mut block = vec![0; ((count - 1) * stride + self.bytes) as usize];
                 records.read_at(self.start + first * stride, &mut block)?;
-                block.chunks(stride as usize).try_for_each(|record| put(&record[..self.bytes as usize]))?;
+                block
+                    .chunks(stride as usize)
+                    .try_for_each(|record| put(&record[..self.bytes as usize]))?;
             }
             Ok(())
         })

@@ -51,9 +51,9 @@ impl Model {
         // Other tools may use these keys for something other than a list.
         let list = |key: &str| {
             let items: Vec<Value> = serde_json::from_str(header.metadata().as_ref()?.get(key)?).ok()?;
-            Some(Vec::from_iter(
-                items.iter().map(|item| item.as_str().map_or_else(|| item.to_string(), Into::into)),
-            ))
+            Some(Vec::from_iter(items.iter().map(|item| {
+                item.as_str().map_or_else(|| item.to_string(), Into::into)
+            })))
         };
         self.order.extend(list("order").unwrap_or_default());
         let keys = header
@@ -61,9 +61,16 @@ impl Model {
             .iter()
             .flat_map(HashMap::keys)
             .filter(|key| name_confidence(key) >= IdNameConfidence::Likely);
-        let ids =
-            keys.filter_map(|key| Some(((name_confidence(key), key), list(key)?))).max().map(|(_, ids)| ids);
-        if ids.is_none() && header.metadata().as_ref().is_some_and(|all| all.contains_key("ids")) {
+        let ids = keys
+            .filter_map(|key| Some(((name_confidence(key), key), list(key)?)))
+            .max()
+            .map(|(_, ids)| ids);
+        if ids.is_none()
+            && header
+                .metadata()
+                .as_ref()
+                .is_some_and(|all| all.contains_key("ids"))
+        {
             self.tensors.insert(
                 "__metadata__.ids".into(),
                 Node::unread("it is no JSON list; write it with json.dumps"),
@@ -76,18 +83,30 @@ impl Model {
             (own, _) => self.ids = own.or(self.ids.take()),
         }
         let storage = Storage::file(path);
-        let mut extractions = header.metadata().as_ref().and_then(extractions).unwrap_or_default();
+        let mut extractions = header
+            .metadata()
+            .as_ref()
+            .and_then(extractions)
+            .unwrap_or_default();
         for (name, info) in header.tensors() {
             let number = match info.dtype {
                 F16 => Ok(Number::Float(Dtype::F16)),
                 BF16 => Ok(Number::Float(Dtype::Bf16)),
                 F32 => Ok(Number::Float(Dtype::F32)),
                 F64 => Ok(Number::Float(Dtype::F64)),
-                F8_E4M3 => Ok(Number::Float8 { exponent_bits: 4, unsigned_zero: false }),
-                F8_E5M2 => Ok(Number::Float8 { exponent_bits: 5, unsigned_zero: false }),
+                F8_E4M3 => Ok(Number::Float8 {
+                    exponent_bits: 4,
+                    unsigned_zero: false,
+                }),
+                F8_E5M2 => Ok(Number::Float8 {
+                    exponent_bits: 5,
+                    unsigned_zero: false,
+                }),
                 I8 | I16 | I32 | I64 => Ok(Number::Signed(info.dtype.bitsize() / 8)),
                 BOOL | U8 | U16 | U32 | U64 => Ok(Number::Unsigned(info.dtype.bitsize() / 8)),
-                other => Err(format!("its values are {other:?}; save them as f16, bf16, f32 or f64")),
+                other => Err(format!(
+                    "its values are {other:?}; save them as f16, bf16, f32 or f64"
+                )),
             };
             let bytes = 8 + length + info.data_offsets.0 as u64..size;
             let tensor = number.and_then(|number| {
@@ -115,7 +134,13 @@ impl Model {
         let places: HashMap<&String, usize> = self.order.iter().zip(0..).collect();
         let mut entries = Vec::from_iter(self.tensors);
         entries.sort_by_key(|(name, _)| places.get(name));
-        Node::Dict(self.ids.map(|ids| ("ids".into(), Node::Labels(ids))).into_iter().chain(entries).collect())
+        Node::Dict(
+            self.ids
+                .map(|ids| ("ids".into(), Node::Labels(ids)))
+                .into_iter()
+                .chain(entries)
+                .collect(),
+        )
     }
 }
 
@@ -141,13 +166,17 @@ fn read_index(path: &Path) -> Result<BTreeMap<String, PathBuf>, Fault> {
 }
 
 pub fn shards(index: &Path) -> Result<Vec<PathBuf>, Fault> {
-    Ok(BTreeSet::from_iter(read_index(index)?.into_values()).into_iter().collect())
+    Ok(BTreeSet::from_iter(read_index(index)?.into_values())
+        .into_iter()
+        .collect())
 }
 
 pub fn open_index(path: &Path) -> Result<Node<'static>, Fault> {
     let mut model = Model::default();
     for shard in shards(path)? {
-        model.add(&shard).map_err(|cause| format!("its shard {}: {cause}", shard.display()))?;
+        model
+            .add(&shard)
+            .map_err(|cause| format!("its shard {}: {cause}", shard.display()))?;
     }
     for (name, shard) in read_index(path)? {
         match model.tensors.get_mut(&name) {

@@ -26,7 +26,9 @@ pub fn of_scipy_class(class: &str) -> Option<Node<'static>> {
 pub fn saved_by_scipy(entries: &[(String, Node)]) -> Option<Node<'static>> {
     let has = |wanted: &str| entries.iter().any(|(name, _)| name == wanted);
     let is_part = |(name, _): &(String, Node)| {
-        let parts = ["data", "indices", "indptr", "row", "col", "coords", "offsets", "format", "shape"];
+        let parts = [
+            "data", "indices", "indptr", "row", "col", "coords", "offsets", "format", "shape",
+        ];
         parts.contains(&&**name) || name == "_is_array"
     };
     let has_layout = has("format") && has("shape") || has("indices") && has("indptr");

@@ -12,16 +12,27 @@ use crate::table::Purpose;
 type Leaves = BTreeMap<String, Node<'static>>;
 
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/data/formats").join(name).canonicalize().unwrap()
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../../tests/data/formats")
+        .join(name)
+        .canonicalize()
+        .unwrap()
 }
 
 fn files_in(folder: &str) -> Vec<PathBuf> {
-    fixture(folder).read_dir().unwrap().map(|entry| entry.unwrap().path()).collect()
+    fixture(folder)
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect()
 }
 
 fn leaves_for(path: &Path, purpose: Purpose) -> Leaves {
     let root = super::open(path, purpose, Default::default(), &mut Notices::default()).unwrap();
-    root.leaves("").into_iter().map(|leaf| (leaf.name, leaf.node)).collect()
+    root.leaves("")
+        .into_iter()
+        .map(|leaf| (leaf.name, leaf.node))
+        .collect()
 }
 
 fn leaves(path: &Path) -> Leaves {
@@ -29,15 +40,22 @@ fn leaves(path: &Path) -> Leaves {
 }
 
 fn numbers<'a>(node: &'a Node<'static>) -> &'a Numbers<'static> {
-    let Node::Numbers(numbers) = node else { panic!("it is no array") };
+    let Node::Numbers(numbers) = node else {
+        panic!("it is no array")
+    };
     numbers
 }
 
 /// In two reads, so that one starts midway. NaN is `None`, so that it equals itself.
 fn values(node: &Node<'static>) -> Vec<Option<f64>> {
     let array = &numbers(node).array;
-    let values = [0..3, 3..array.samples()].map(|rows| array.read_f64(rows).unwrap()).concat();
-    values.into_iter().map(|value| Some(value).filter(|value| !value.is_nan())).collect()
+    let values = [0..3, 3..array.samples()]
+        .map(|rows| array.read_f64(rows).unwrap())
+        .concat();
+    values
+        .into_iter()
+        .map(|value| Some(value).filter(|value| !value.is_nan()))
+        .collect()
 }
 
 fn clean_values() -> Vec<Option<f64>> {
@@ -45,13 +63,23 @@ fn clean_values() -> Vec<Option<f64>> {
 }
 
 fn array_names(leaves: &Leaves) -> Vec<&str> {
-    leaves.iter().filter(|(_, node)| node.array().is_some()).map(|(name, _)| &**name).collect()
+    leaves
+        .iter()
+        .filter(|(_, node)| node.array().is_some())
+        .map(|(name, _)| &**name)
+        .collect()
 }
 
 #[track_caller]
 fn assert_unfit(node: &Node, may_be_data: bool, words: &str) {
-    let Node::Unfit(unfit) = node else { panic!("wanted \"{words}\", and it is read") };
-    assert!(unfit.may_be_data == may_be_data && unfit.cause.contains(words), "{}", unfit.cause);
+    let Node::Unfit(unfit) = node else {
+        panic!("wanted \"{words}\", and it is read")
+    };
+    assert!(
+        unfit.may_be_data == may_be_data && unfit.cause.contains(words),
+        "{}",
+        unfit.cause
+    );
 }
 
 #[test]
@@ -63,7 +91,11 @@ fn missing_and_packed_values_are_those_of_xarray() {
             let name = format!("{}_{name}", path.file_stem().unwrap().display());
             let right = expected.remove(&name).expect(&name);
             assert_eq!(values(&node), values(&right), "{name}");
-            assert_eq!(numbers(&node).array.dtype(), numbers(&right).array.dtype(), "{name}");
+            assert_eq!(
+                numbers(&node).array.dtype(),
+                numbers(&right).array.dtype(),
+                "{name}"
+            );
         }
     }
     assert!(expected.is_empty());
@@ -73,9 +105,18 @@ fn missing_and_packed_values_are_those_of_xarray() {
 fn dimensions_have_their_names_and_coordinates() {
     let ids = Vec::from_iter((0..10).rev().map(|index| format!("stim{index}")));
     let expected = [
-        Dimension { name: "sample".into(), labels: Some(ids.clone()) },
-        Dimension { name: "time".into(), labels: Some(["0.1", "0.2", "0.3"].map(Into::into).into()) },
-        Dimension { name: "feature".into(), labels: None },
+        Dimension {
+            name: "sample".into(),
+            labels: Some(ids.clone()),
+        },
+        Dimension {
+            name: "time".into(),
+            labels: Some(["0.1", "0.2", "0.3"].map(Into::into).into()),
+        },
+        Dimension {
+            name: "feature".into(),
+            labels: None,
+        },
     ];
     for name in ["netcdf4.nc", "h5netcdf.nc", "classic.nc", "h5py.h5"] {
         let found = leaves(&fixture("coordinates").join(name));
@@ -87,7 +128,11 @@ fn dimensions_have_their_names_and_coordinates() {
                 Vec::from_iter(found.keys()),
                 ["place", "run", "sample", "stimulus_id", "time", "values"]
             );
-            assert_eq!(found["run"].labels().unwrap().unwrap().concat(), "0000011111", "{name}");
+            assert_eq!(
+                found["run"].labels().unwrap().unwrap().concat(),
+                "0000011111",
+                "{name}"
+            );
         }
     }
 }
@@ -103,7 +148,9 @@ fn rarer_layouts_and_types_give_the_clean_values() {
     ] {
         let found = leaves(&fixture(file));
         assert_eq!(array_names(&found), names, "{file}");
-        names.iter().for_each(|name| assert_eq!(values(&found[*name]), clean_values(), "{file}:{name}"));
+        names
+            .iter()
+            .for_each(|name| assert_eq!(values(&found[*name]), clean_values(), "{file}:{name}"));
     }
     let types = leaves(&fixture("layouts/types.h5"));
     assert_eq!(numbers(&types["gzip"]).array.shape(), [10, 2, 3]);
@@ -115,7 +162,11 @@ fn links_lead_to_other_files_and_no_layer_counts_twice() {
     let found = leaves(&fixture("links/sound.h5"));
     assert_eq!(array_names(&found), ["dataset", "group/alias", "moved", "raw"]);
     for name in array_names(&found) {
-        let holder = if name == "raw" { "links/values.bin" } else { "links/target.h5" };
+        let holder = if name == "raw" {
+            "links/values.bin"
+        } else {
+            "links/target.h5"
+        };
         assert_eq!(values(&found[name]), clean_values(), "{name}");
         assert_eq!(numbers(&found[name]).elsewhere, Some(fixture(holder)), "{name}");
     }
@@ -140,14 +191,18 @@ fn what_hdf5_cannot_give_is_named_with_its_cause() {
         ("virtual", "a virtual dataset"),
     ];
     assert_eq!(found.len(), causes.len());
-    causes.iter().for_each(|(name, words)| assert_unfit(&found[*name], true, words));
+    causes
+        .iter()
+        .for_each(|(name, words)| assert_unfit(&found[*name], true, words));
 }
 
 #[test]
 fn excessive_claims_are_refused() {
-    for (name, words) in
-        [("shape.h5", "over the limit"), ("paths.h5", "over the limit"), ("shape.nc", "truncated")]
-    {
+    for (name, words) in [
+        ("shape.h5", "over the limit"),
+        ("paths.h5", "over the limit"),
+        ("shape.nc", "truncated"),
+    ] {
         let outcome = super::open(
             &fixture("excessive").join(name),
             Purpose::default(),
@@ -161,7 +216,11 @@ fn excessive_claims_are_refused() {
 
 #[test]
 fn sparse_matrices_are_called_sparse() {
-    let found = Vec::from_iter(files_in("sparse").iter().flat_map(|path| leaves(path).into_values()));
+    let found = Vec::from_iter(
+        files_in("sparse")
+            .iter()
+            .flat_map(|path| leaves(path).into_values()),
+    );
     assert_eq!(found.len(), 11);
     found.iter().for_each(|node| assert_unfit(node, true, "sparse"));
 }
@@ -170,7 +229,13 @@ fn sparse_matrices_are_called_sparse() {
 fn pictures_are_set_aside_only_among_rdms() {
     for file in ["pictures/v7.mat", "pictures/v73.mat"] {
         assert_eq!(array_names(&leaves(&fixture(file))).len(), 5);
-        let found = leaves_for(&fixture(file), Purpose { is_rdm: true, ..Purpose::default() });
+        let found = leaves_for(
+            &fixture(file),
+            Purpose {
+                is_rdm: true,
+                ..Purpose::default()
+            },
+        );
         // Its values show it to be an RDM, whatever its name.
         assert_eq!(array_names(&found), ["images"]);
         assert_unfit(&found["stimuli.1.pixels"], false, "a picture");

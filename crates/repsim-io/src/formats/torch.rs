@@ -19,14 +19,27 @@ pub fn open(archive: &mut Archive, folder: &str, budget: MemoryBudget) -> Result
         archive.zip.index_for_name(&byte_order).is_some() && archive.read(&byte_order)? == b"big";
     pickled::open(&bytes, budget, &mut |pickle, id| {
         let (function, arguments) = rebuilding_call(pickle, id)?;
-        let Some(View { key, offset, stored, shape, strides }) = view(pickle, function, arguments) else {
+        let Some(View {
+            key,
+            offset,
+            stored,
+            shape,
+            strides,
+        }) = view(pickle, function, arguments)
+        else {
             return unread_tensor(pickle, function, arguments).map(Ok);
         };
-        Some(archive.member(&format!("{folder}/data/{key}")).and_then(|(storage, bytes)| {
-            let (bytes, stored) =
-                (bytes.start.saturating_add(offset)..bytes.end, Stored { big_endian, ..stored });
-            pickled::scalar_or_array(Tensor::strided(storage, bytes, stored, shape, strides)?)
-        }))
+        Some(
+            archive
+                .member(&format!("{folder}/data/{key}"))
+                .and_then(|(storage, bytes)| {
+                    let (bytes, stored) = (
+                        bytes.start.saturating_add(offset)..bytes.end,
+                        Stored { big_endian, ..stored },
+                    );
+                    pickled::scalar_or_array(Tensor::strided(storage, bytes, stored, shape, strides)?)
+                }),
+        )
     })
 }
 
@@ -54,8 +67,12 @@ fn rebuilding_call<'a>(pickle: &'a Pickle, id: Id) -> Option<(&'a str, &'a [Id])
 
 /// The name of a storage's class, and its key in the archive.
 fn storage<'a>(pickle: &'a Pickle, id: Id) -> Option<(&'a str, &'a str)> {
-    let Object::Persistent(storage) = pickle.objects[id] else { return None };
-    let &[_, class, key, ..] = pickle.items(storage)? else { return None };
+    let Object::Persistent(storage) = pickle.objects[id] else {
+        return None;
+    };
+    let &[_, class, key, ..] = pickle.items(storage)? else {
+        return None;
+    };
     Some((pickle.name(class)?, pickle.name(key)?))
 }
 
@@ -74,7 +91,9 @@ fn unread_tensor(pickle: &Pickle, function: &str, arguments: &[Id]) -> Option<No
 
 /// `None` if the call does not make a dense tensor of real numbers.
 fn view<'a>(pickle: &'a Pickle, function: &str, arguments: &[Id]) -> Option<View<'a>> {
-    let &[storage_id, offset, shape, strides, _, _, ref rest @ ..] = arguments else { return None };
+    let &[storage_id, offset, shape, strides, _, _, ref rest @ ..] = arguments else {
+        return None;
+    };
     let (class, key) = storage(pickle, storage_id)?;
     let (kind, flags) = match function {
         "_rebuild_tensor_v2" => (class, rest.first()),
@@ -89,14 +108,26 @@ fn view<'a>(pickle: &'a Pickle, function: &str, arguments: &[Id]) -> Option<View
             .any(|&[flag, on]| pickle.name(flag) == Some("neg") && pickle.is_true(on)),
         _ => false,
     });
-    let stored = Stored { negated, ..number(kind)?.into() };
+    let stored = Stored {
+        negated,
+        ..number(kind)?.into()
+    };
     let offset = pickle.size(offset)?.checked_mul(stored.bytes())? as u64;
-    Some(View { key, offset, stored, shape: pickle.sizes(shape)?, strides: pickle.sizes(strides)? })
+    Some(View {
+        key,
+        offset,
+        stored,
+        shape: pickle.sizes(shape)?,
+        strides: pickle.sizes(strides)?,
+    })
 }
 
 /// From a storage's class, or from a dtype that has none.
 fn number(name: &str) -> Option<Number> {
-    let float8 = |exponent_bits| Number::Float8 { exponent_bits, unsigned_zero: name.ends_with("uz") };
+    let float8 = |exponent_bits| Number::Float8 {
+        exponent_bits,
+        unsigned_zero: name.ends_with("uz"),
+    };
     Some(match name.trim_end_matches("Storage") {
         "Half" => Number::Float(Dtype::F16),
         "BFloat16" => Number::Float(Dtype::Bf16),

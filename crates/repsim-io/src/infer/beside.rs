@@ -28,7 +28,10 @@ fn lists_file_names(name: &str) -> bool {
 /// The files that hold the ids or the labels that the user named.
 fn named_files(options: &ReadOptions) -> Vec<String> {
     let ids = options.ids.as_deref().filter(|_| options.uses_ids());
-    let stems = ids.into_iter().chain(options.label_names()).map(|name| name.trim_end_matches(".txt"));
+    let stems = ids
+        .into_iter()
+        .chain(options.label_names())
+        .map(|name| name.trim_end_matches(".txt"));
     stems
         .filter(|stem| !stem.contains('/'))
         .flat_map(|stem| [format!("{stem}.txt"), format!("{stem}.npy")])
@@ -37,7 +40,11 @@ fn named_files(options: &ReadOptions) -> Vec<String> {
 
 /// Whether a file serves every layer in its folder.
 pub fn serves_folder(file: &Path, options: &ReadOptions) -> bool {
-    let name = file.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let name = file
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned();
     ID_FILES.contains(&&*name)
         || lists_file_names(&name)
         || MASK_FILES.contains(&&*name)
@@ -68,22 +75,42 @@ pub fn in_folder(folder: &Path, has_tokens: bool, reading: &Reading) -> Result<V
     names.retain(|name| seen.insert(name.clone()));
     let read = |file: PathBuf| {
         let leaves = (reading.open)(&file)?.node.leaves("");
-        let name = file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let name = file
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
         let origin = Origin::new(Side::Zoo, Owner::Folder(folder.into()), shown(&file));
-        let origin = Origin { files: vec![file], is_alone: true, ..origin };
-        Ok(Item::new(name, leaves.into_iter().map(|leaf| leaf.node).collect(), origin))
+        let origin = Origin {
+            files: vec![file],
+            is_alone: true,
+            ..origin
+        };
+        Ok(Item::new(
+            name,
+            leaves.into_iter().map(|leaf| leaf.node).collect(),
+            origin,
+        ))
     };
-    let files = names.into_iter().map(|name| folder.join(name)).filter(|file| file.is_file());
+    let files = names
+        .into_iter()
+        .map(|name| folder.join(name))
+        .filter(|file| file.is_file());
     let items = files.map(read).collect::<Result<Vec<_>>>()?;
     Ok(items.into_iter().filter(|item| !item.pieces.is_empty()).collect())
 }
 
 fn is_mask(item: &Item) -> bool {
     let name = words(item.last_name()).concat();
-    let has_two_axes =
-        |piece: &Node| piece.array().is_some_and(|array| matches!(array.shape(), [_, _] | [_, _, 1]));
-    matches!(name.trim_end_matches('s'), "mask" | "attentionmask" | "attnmask" | "attmask" | "inputmask")
-        && item.pieces.iter().all(has_two_axes)
+    let has_two_axes = |piece: &Node| {
+        piece
+            .array()
+            .is_some_and(|array| matches!(array.shape(), [_, _] | [_, _, 1]))
+    };
+    matches!(
+        name.trim_end_matches('s'),
+        "mask" | "attentionmask" | "attnmask" | "attmask" | "inputmask"
+    ) && item.pieces.iter().all(has_two_axes)
 }
 
 /// Whether it is among what a Hugging Face tokenizer gives beside the mask.
@@ -101,8 +128,10 @@ pub fn is_annotation(item: &Item) -> bool {
         "id", "ids", "idx", "index", "indices", "label", "labels", "mask", "target", "targets", "tokens", "y",
     ];
     let tensor = item.numbers().and_then(|numbers| numbers.array.tensor());
-    matches!(&*item.last_name().to_lowercase(), "label" | "labels" | "targets" | "attention_mask")
-        || tensor.is_some_and(|tensor| !tensor.holds_floats()) && has_word(item, &of_integers)
+    matches!(
+        &*item.last_name().to_lowercase(),
+        "label" | "labels" | "targets" | "attention_mask"
+    ) || tensor.is_some_and(|tensor| !tensor.holds_floats()) && has_word(item, &of_integers)
 }
 
 /// Whether an item may be a layer, as far as its name and its axes tell.
@@ -123,7 +152,11 @@ enum Scope {
 impl Scope {
     /// The group that an item lies in.
     fn around(item: &Item) -> Self {
-        let len = if item.origin.is_alone { 0 } else { item.name.len() - item.last_name().len() };
+        let len = if item.origin.is_alone {
+            0
+        } else {
+            item.name.len() - item.last_name().len()
+        };
         Self::Group(item.name[..len].to_owned())
     }
 
@@ -146,7 +179,11 @@ struct Scoped<T> {
 
 impl<T> Scoped<T> {
     fn new(scope: Scope, layers: &HashSet<String>, value: T) -> Self {
-        Self { is_taken: layers.iter().any(|layer| scope.nearness(layer).is_some()), scope, value }
+        Self {
+            is_taken: layers.iter().any(|layer| scope.nearness(layer).is_some()),
+            scope,
+            value,
+        }
     }
 
     fn nearness(&self, layer: &str) -> Option<usize> {
@@ -188,40 +225,82 @@ impl<'a> Companions<'a> {
         layers: &HashSet<String>,
         options: &ReadOptions,
     ) -> Result<bool> {
-        let Origin { label, files, is_alone, .. } = &item.origin;
+        let Origin {
+            label,
+            files,
+            is_alone,
+            ..
+        } = &item.origin;
         if let Some(pieces) = item.arrays().filter(|_| is_mask(item)) {
-            let flat = pieces
-                .into_iter()
-                .map(|piece| if piece.shape().len() > 2 { piece.along(2, 0) } else { piece });
-            let mask = Mask { label: label.clone(), pieces: flat.collect(), files: files.clone() };
-            self.masks.push(Scoped::new(Scope::around(item), layers, Arc::new(mask)));
+            let flat = pieces.into_iter().map(|piece| {
+                if piece.shape().len() > 2 {
+                    piece.along(2, 0)
+                } else {
+                    piece
+                }
+            });
+            let mask = Mask {
+                label: label.clone(),
+                pieces: flat.collect(),
+                files: files.clone(),
+            };
+            self.masks
+                .push(Scoped::new(Scope::around(item), layers, Arc::new(mask)));
             return Ok(true);
         }
-        if let Some(pieces) =
-            item.arrays().filter(|_| has_word(item, &["mask", "masks", "length", "lengths", "lens"]))
+        if let Some(pieces) = item
+            .arrays()
+            .filter(|_| has_word(item, &["mask", "masks", "length", "lengths", "lens"]))
         {
-            self.padding_hints.push(PaddingHint { name: item.name.clone(), pieces, holds_token_ids: false });
+            self.padding_hints.push(PaddingHint {
+                name: item.name.clone(),
+                pieces,
+                holds_token_ids: false,
+            });
         }
         if let Some(pieces) = item.arrays().filter(|_| is_of_tokenizer(item)) {
-            let hint = PaddingHint { name: item.name.clone(), pieces, holds_token_ids: true };
-            self.padding_hints.extend((item.last_name() == "input_ids").then_some(hint));
+            let hint = PaddingHint {
+                name: item.name.clone(),
+                pieces,
+                holds_token_ids: true,
+            };
+            self.padding_hints
+                .extend((item.last_name() == "input_ids").then_some(hint));
             return Ok(true);
         }
-        let is_asked =
-            options.ids.as_deref().is_some_and(|name| options.uses_ids() && answers_to(&item.name, name));
+        let is_asked = options
+            .ids
+            .as_deref()
+            .is_some_and(|name| options.uses_ids() && answers_to(&item.name, name));
         let is_of_design = options.label_names().any(|name| answers_to(&item.name, name));
         let is_sure = is_asked || *is_alone && lists_file_names(&format!("{}.txt", item.name));
-        let confidence = if is_sure { IdNameConfidence::Sure } else { name_confidence(item.last_name()) };
+        let confidence = if is_sure {
+            IdNameConfidence::Sure
+        } else {
+            name_confidence(item.last_name())
+        };
         let is_text = item.pieces.iter().all(|piece| piece.array().is_none());
-        let is_list = item.pieces.iter().all(|piece| piece.array().is_none_or(|array| array.features() == 1));
+        let is_list = item
+            .pieces
+            .iter()
+            .all(|piece| piece.array().is_none_or(|array| array.features() == 1));
         let is_single = matches!(item.pieces[..], [Node::Label(_)]);
         if confidence == IdNameConfidence::None && !is_text && !is_of_design || is_single || !is_list {
             return Ok(false);
         }
-        let Some(labels) = item.pieces.iter().map(Node::labels).collect::<Result<Option<Vec<_>>>>()? else {
+        let Some(labels) = item
+            .pieces
+            .iter()
+            .map(Node::labels)
+            .collect::<Result<Option<Vec<_>>>>()?
+        else {
             return Ok(false);
         };
-        let source = if *is_alone { label.clone() } else { format!("'{}'", item.name) };
+        let source = if *is_alone {
+            label.clone()
+        } else {
+            format!("'{}'", item.name)
+        };
         let may_be_anything = label.ends_with(STIMULI) || item.name.starts_with("file_names_");
         let list = LabelList {
             name: item.name.clone(),
@@ -230,12 +309,19 @@ impl<'a> Companions<'a> {
             is_binding: is_asked || confidence == IdNameConfidence::Sure && !may_be_anything,
             is_listed: item.list.is_some(),
         };
-        let of_layer = item.name.rsplit_once('_').filter(|(layer, _)| layers.contains(*layer));
+        let of_layer = item
+            .name
+            .rsplit_once('_')
+            .filter(|(layer, _)| layers.contains(*layer));
         let scope = of_layer.map_or_else(|| Scope::around(item), |(layer, _)| Scope::Array(layer.into()));
         self.lists.push(Scoped::new(
             scope,
             layers,
-            Offered { list, confidence, may_be_ids: is_asked || !is_of_design },
+            Offered {
+                list,
+                confidence,
+                may_be_ids: is_asked || !is_of_design,
+            },
         ));
         Ok(true)
     }
@@ -249,18 +335,41 @@ impl<'a> Companions<'a> {
             *may_be_ids && (len == samples && scoped.may_serve(layer) || list.ids.is_asked || must_fit)
         };
         let merit = |scoped: &&Scoped<Offered>| {
-            let Offered { list: LabelList { ids, .. }, confidence, .. } = &scoped.value;
-            (ids.is_asked, scoped.nearness(layer), ids.values.len() == samples, ids.kind, *confidence)
+            let Offered {
+                list: LabelList { ids, .. },
+                confidence,
+                ..
+            } = &scoped.value;
+            (
+                ids.is_asked,
+                scoped.nearness(layer),
+                ids.values.len() == samples,
+                ids.kind,
+                *confidence,
+            )
         };
-        self.lists.iter().rev().filter(suits).max_by_key(merit).map(|scoped| scoped.value.list.clone())
+        self.lists
+            .iter()
+            .rev()
+            .filter(suits)
+            .max_by_key(merit)
+            .map(|scoped| scoped.value.list.clone())
     }
 
     /// The list that the user means by `name`.
     pub fn named(&self, name: &str, layer: &str, samples: usize) -> Option<LabelList> {
-        let lists = self.lists.iter().rev().filter(|scoped| answers_to(&scoped.value.list.name, name));
+        let lists = self
+            .lists
+            .iter()
+            .rev()
+            .filter(|scoped| answers_to(&scoped.value.list.name, name));
         let merit = |scoped: &&Scoped<Offered>| {
             let list = &scoped.value.list;
-            (scoped.nearness(layer), list.ids.values.len() == samples, list.name == name)
+            (
+                scoped.nearness(layer),
+                list.ids.values.len() == samples,
+                list.name == name,
+            )
         };
         lists.max_by_key(merit).map(|scoped| scoped.value.list.clone())
     }

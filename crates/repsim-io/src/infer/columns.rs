@@ -68,12 +68,16 @@ pub struct Column {
 
 impl Column {
     fn name_confidence(&self) -> IdNameConfidence {
-        self.name.as_deref().map_or(IdNameConfidence::None, name_confidence)
+        self.name
+            .as_deref()
+            .map_or(IdNameConfidence::None, name_confidence)
     }
 
     /// The name that the user would give it. pandas' index has none of its own.
     fn callable_name(&self) -> Option<&str> {
-        self.name.as_deref().map(|name| if name.is_empty() { "index" } else { name })
+        self.name
+            .as_deref()
+            .map(|name| if name.is_empty() { "index" } else { name })
     }
 
     fn is_asked_as_ids(&self, purpose: Purpose) -> bool {
@@ -97,7 +101,10 @@ impl Column {
 
     /// Its name without its number, which `u1` and `u2` share.
     fn family(&self) -> &str {
-        self.name.as_deref().unwrap_or_default().trim_end_matches(|c: char| c.is_ascii_digit())
+        self.name
+            .as_deref()
+            .unwrap_or_default()
+            .trim_end_matches(|c: char| c.is_ascii_digit())
     }
 }
 
@@ -140,7 +147,11 @@ enum ColumnRole {
 }
 
 fn vector_width(column: &Column) -> usize {
-    if let Holds::Vectors { width, .. } = column.holds { width } else { 0 }
+    if let Holds::Vectors { width, .. } = column.holds {
+        width
+    } else {
+        0
+    }
 }
 
 /// The first rule that applies decides.
@@ -160,8 +171,14 @@ fn role(table: &Table, place: usize) -> ColumnRole {
     let stands_out = table.integers <= table.fractions && !table.families.contains(column.family());
     let rules = [
         (column.is_asked(table.purpose), ColumnRole::Labels),
-        (table.is_square && column.holds != Holds::Text, ColumnRole::Feature),
-        (column.holds == Holds::Nothing, ColumnRole::Aside("as missing in every row")),
+        (
+            table.is_square && column.holds != Holds::Text,
+            ColumnRole::Feature,
+        ),
+        (
+            column.holds == Holds::Nothing,
+            ColumnRole::Aside("as missing in every row"),
+        ),
         (
             matches!(column.holds, Holds::Vectors { are_whole, .. } if !are_whole || !is_named_as_label),
             ColumnRole::Layer,
@@ -172,11 +189,23 @@ fn role(table: &Table, place: usize) -> ColumnRole {
         ),
         (!column.is_numeric(), ColumnRole::Labels),
         (name == Some("") && (is_first || varies), ColumnRole::Labels),
-        (is_named_as_label && column.holds != Holds::Fractions && stands_apart, ColumnRole::Labels),
+        (
+            is_named_as_label && column.holds != Holds::Fractions && stands_apart,
+            ColumnRole::Labels,
+        ),
         (name.is_some_and(is_an_index), ColumnRole::Labels),
-        (counts && is_first && table.rows > 2 && has_values, ColumnRole::Labels),
-        (table.fractions < table.vectors, ColumnRole::Aside("as no part of the vectors beside it")),
-        (name.is_some_and(may_be_no_feature), ColumnRole::Doubted(Doubt::Name)),
+        (
+            counts && is_first && table.rows > 2 && has_values,
+            ColumnRole::Labels,
+        ),
+        (
+            table.fractions < table.vectors,
+            ColumnRole::Aside("as no part of the vectors beside it"),
+        ),
+        (
+            name.is_some_and(may_be_no_feature),
+            ColumnRole::Doubted(Doubt::Name),
+        ),
         (
             name.is_none() && varies && (counts && is_first && table.rows > 7 || is_the_only_integers),
             ColumnRole::Doubted(Doubt::Headless),
@@ -186,14 +215,19 @@ fn role(table: &Table, place: usize) -> ColumnRole {
             ColumnRole::Doubted(Doubt::LikeIds),
         ),
     ];
-    rules.into_iter().find(|(applies, _)| *applies).map_or(ColumnRole::Feature, |(_, role)| role)
+    rules
+        .into_iter()
+        .find(|(applies, _)| *applies)
+        .map_or(ColumnRole::Feature, |(_, role)| role)
 }
 
 impl<'a> Table<'a> {
     fn new(columns: &'a [Column], rows: usize, purpose: Purpose<'a>) -> Self {
         let numeric = || (0..columns.len()).filter(|&place| columns[place].is_numeric());
         let fractions = || columns.iter().filter(|column| column.holds == Holds::Fractions);
-        let values = columns.iter().filter(|column| column.holds != Holds::Text && !column.is_asked(purpose));
+        let values = columns
+            .iter()
+            .filter(|column| column.holds != Holds::Text && !column.is_asked(purpose));
         Self {
             columns,
             purpose,
@@ -214,11 +248,10 @@ impl<'a> Table<'a> {
 
     /// Some columns as a message names them.
     fn titles(&self, places: &[usize]) -> String {
-        listed(
-            places
-                .iter()
-                .map(|&place| self.name(place).map_or((place + 1).to_string(), |name| format!("'{name}'"))),
-        )
+        listed(places.iter().map(|&place| {
+            self.name(place)
+                .map_or((place + 1).to_string(), |name| format!("'{name}'"))
+        }))
     }
 
     /// Stops at a doubt, unless the table's axes are declared. It says whether the columns are features then.
@@ -252,7 +285,10 @@ impl<'a> Table<'a> {
         };
         let titles = self.titles(places);
         if doubt == Doubt::Unreadable && self.purpose.is_declared {
-            notices.lose(label, format!("left out column {titles}, whose values are not plain numbers"));
+            notices.lose(
+                label,
+                format!("left out column {titles}, whose values are not plain numbers"),
+            );
         } else if !self.purpose.is_declared {
             return Err(format!("column {titles} {cause}").into());
         }
@@ -313,7 +349,10 @@ pub fn assemble<'a>(
     (0..columns.len()).for_each(|place| roles.entry(role(&table, place)).or_default().push(place));
     let with_role = |role: ColumnRole| roles.get(&role).cloned().unwrap_or_default();
     let unreadable = ColumnRole::Doubted(Doubt::Unreadable);
-    if roles.keys().all(|&role| role < ColumnRole::Layer || role == unreadable) {
+    if roles
+        .keys()
+        .all(|&role| role < ColumnRole::Layer || role == unreadable)
+    {
         let cause = "it holds no table of plain numbers";
         return Ok(match roles.get(&unreadable) {
             Some(places) => Node::unread(format!("{cause}; see column {}", table.titles(places))),
@@ -323,8 +362,10 @@ pub fn assemble<'a>(
     let mut features = with_role(ColumnRole::Feature);
     for (role, places) in &roles {
         match role {
-            ColumnRole::Labels => notices
-                .skip(label, format!("left out column {}, as an index or labels", table.titles(places))),
+            ColumnRole::Labels => notices.skip(
+                label,
+                format!("left out column {}, as an index or labels", table.titles(places)),
+            ),
             ColumnRole::Aside(why) => {
                 notices.skip(label, format!("left out column {}, {why}", table.titles(places)))
             }
@@ -340,15 +381,18 @@ pub fn assemble<'a>(
     let layers = with_role(ColumnRole::Layer);
     let mut ids = table.ids(&labels);
     if table.is_square {
-        let names = features.iter().map(|&place| table.name(place).unwrap_or_default());
+        let names = features
+            .iter()
+            .map(|&place| table.name(place).unwrap_or_default());
         let across = Ids::new(names, "its labels".into(), false);
         if let Some(order) = ids.as_ref().and_then(|down| down.places_in(&across)) {
             features = order.iter().map(|&place| features[place]).collect();
         }
         ids = ids.filter(|down| down.kind >= across.kind).or(Some(across));
     }
-    let has_text =
-        labels.iter().any(|&place| columns[place].holds == Holds::Text || table.name(place).is_some());
+    let has_text = labels
+        .iter()
+        .any(|&place| columns[place].holds == Holds::Text || table.name(place).is_some());
     let is_long = purpose.is_rdm && layers.is_empty() && rows > features.len() && samples_of(rows).is_some();
     if is_long && (has_text || labels.len() > 1) {
         return Err(
@@ -363,23 +407,34 @@ pub fn assemble<'a>(
         if purpose.is_rdm && rows != chosen.len() && !is_long {
             // Each row is a condensed RDM, so its label names that.
             numbers.titles.extend(
-                ids.iter().filter(|ids| ids.kind == LabelKind::Naming).flat_map(|ids| ids.values.clone()),
+                ids.iter()
+                    .filter(|ids| ids.kind == LabelKind::Naming)
+                    .flat_map(|ids| ids.values.clone()),
             );
         } else {
             numbers.ids = ids.clone().filter(|_| !is_long);
             numbers.labels.clone_from(&asked);
-            numbers
-                .titles
-                .extend(chosen.iter().filter_map(|&place| table.name(place)).filter(|_| chosen.len() > 1));
+            numbers.titles.extend(
+                chosen
+                    .iter()
+                    .filter_map(|&place| table.name(place))
+                    .filter(|_| chosen.len() > 1),
+            );
         }
         Ok(Node::Numbers(numbers))
     };
     if layers.is_empty() {
         return numbers(&features);
     }
-    let layers = layers
-        .into_iter()
-        .map(|place| (table.name(place).unwrap_or(format!("column{}", place + 1)), vec![place]));
+    let layers = layers.into_iter().map(|place| {
+        (
+            table.name(place).unwrap_or(format!("column{}", place + 1)),
+            vec![place],
+        )
+    });
     let layers = layers.chain((!features.is_empty()).then(|| ("columns".into(), features)));
-    layers.map(|(name, chosen)| Ok((name, numbers(&chosen)?))).collect::<Result<_, _>>().map(Node::Dict)
+    layers
+        .map(|(name, chosen)| Ok((name, numbers(&chosen)?)))
+        .collect::<Result<_, _>>()
+        .map(Node::Dict)
 }

@@ -34,20 +34,35 @@ enum Kind {
 
 impl Kind {
     fn setting(self) -> &'static str {
-        if self == Self::Groups { "⟦groups⟧" } else { "⟦test⟧" }
+        if self == Self::Groups {
+            "⟦groups⟧"
+        } else {
+            "⟦test⟧"
+        }
     }
 
     /// A label as it is compared. Those of a split say no more than whether a sample is in the test set.
     fn normalised(self, label: &str) -> String {
         let label = label.trim().trim_matches('"');
-        let whole = label.parse::<f64>().ok().filter(|number| number.fract() == 0.0 && number.abs() < 1e15);
+        let whole = label
+            .parse::<f64>()
+            .ok()
+            .filter(|number| number.fract() == 0.0 && number.abs() < 1e15);
         let label = whole.map_or_else(|| normalised(label), |number| (number + 0.0).to_string());
-        if self == Self::Groups { label } else { TEST.contains(&&*label.to_lowercase()).to_string() }
+        if self == Self::Groups {
+            label
+        } else {
+            TEST.contains(&&*label.to_lowercase()).to_string()
+        }
     }
 
     /// Whether two lists make the same design.
     fn agree(self, a: &[String], b: &[String]) -> bool {
-        if self == Self::Groups { numbered(a) == numbered(b) } else { a == b }
+        if self == Self::Groups {
+            numbered(a) == numbered(b)
+        } else {
+            a == b
+        }
     }
 }
 
@@ -87,7 +102,10 @@ impl<'a> Scored<'_, 'a> {
             .map(label)
             .collect::<Result<_>>()
             .map_err(|error| error.about(kind.setting()))?;
-        Ok(Candidate { input: found.label().into(), labels })
+        Ok(Candidate {
+            input: found.label().into(),
+            labels,
+        })
     }
 
     /// One layer for each way in which stored rows become scored ones.
@@ -112,7 +130,10 @@ impl<'a> Scored<'_, 'a> {
             order.sort_by_key(|&scored| places[self.rows[scored]]);
             (!order.is_sorted()).then(|| Arc::from(order))
         };
-        BTreeSet::from_iter(moved).into_iter().filter_map(as_listed).collect()
+        BTreeSet::from_iter(moved)
+            .into_iter()
+            .filter_map(as_listed)
+            .collect()
     }
 
     /// A list with a label for each stored row of some input, or else for each scored row. `file` is where it lies.
@@ -123,8 +144,10 @@ impl<'a> Scored<'_, 'a> {
             |found: &&Found| file.is_some_and(|file| found.origin.files.iter().any(|input| input == file));
         let is_beside_data = fitting().any(|found| lies_in(&found));
         let inputs = Self::distinct_orders(fitting().filter(|found| !is_beside_data || lies_in(found)));
-        let candidates =
-            inputs.into_iter().map(|found| self.follow(found, &labels, kind)).collect::<Result<Vec<_>>>()?;
+        let candidates = inputs
+            .into_iter()
+            .map(|found| self.follow(found, &labels, kind))
+            .collect::<Result<Vec<_>>>()?;
         let Some(first) = candidates.first() else {
             let matched = self.all[0].matched_samples();
             return match labels.len() {
@@ -139,7 +162,10 @@ impl<'a> Scored<'_, 'a> {
                 ))),
             };
         };
-        match candidates.iter().find(|other| !kind.agree(&first.labels, &other.labels)) {
+        match candidates
+            .iter()
+            .find(|other| !kind.agree(&first.labels, &other.labels))
+        {
             None => Ok(first.labels.clone()),
             Some(other) => Err(Error::input(format!(
                 "{} and {} list the stimuli in different orders, and the labels may follow either; give {} the name of a column \
@@ -159,8 +185,12 @@ impl<'a> Scored<'_, 'a> {
         if ids.kind != LabelKind::Naming || !scored.iter().any(|id| by_id.contains_key(id)) {
             return self.by_position(labels, None, kind);
         }
-        let lacks =
-            |id: &String| Error::input(format!("{} has labels by id, and none for '{id}'", kind.setting()));
+        let lacks = |id: &String| {
+            Error::input(format!(
+                "{} has labels by id, and none for '{id}'",
+                kind.setting()
+            ))
+        };
         let label = |id| by_id.get(id).map(|&label| label.clone()).ok_or_else(|| lacks(id));
         checked(&scored.iter().map(label).collect::<Result<Vec<_>>>()?, kind)
     }
@@ -171,7 +201,9 @@ impl<'a> Scored<'_, 'a> {
         let mut seen = Vec::<(&Found, &Ids)>::new();
         let mut misfit = None;
         for found in self.all {
-            let Some(list) = found.design_lists.iter().find(|list| list.name == name) else { continue };
+            let Some(list) = found.design_lists.iter().find(|list| list.name == name) else {
+                continue;
+            };
             if list.ids.values.len() != found.samples() {
                 let Ids { source, values, .. } = &*list.ids;
                 misfit = Some(format!(
@@ -182,7 +214,10 @@ impl<'a> Scored<'_, 'a> {
                 ));
                 continue;
             }
-            if seen.iter().any(|(known, ids)| known.rows == found.rows && ids.values == list.ids.values) {
+            if seen
+                .iter()
+                .any(|(known, ids)| known.rows == found.rows && ids.values == list.ids.values)
+            {
                 continue;
             }
             seen.push((found, &list.ids));
@@ -222,8 +257,11 @@ impl<'a> Scored<'_, 'a> {
             {
                 continue;
             }
-            let row =
-                |id: &String| rows.get(id).copied().ok_or_else(|| format!("its column of ids lacks '{id}'"));
+            let row = |id: &String| {
+                rows.get(id)
+                    .copied()
+                    .ok_or_else(|| format!("its column of ids lacks '{id}'"))
+            };
             let rows = scored.iter().map(row).collect::<Result<_, _>>()?;
             columns.remove(place);
             return Ok(Some(rows));
@@ -244,19 +282,29 @@ impl<'a> Scored<'_, 'a> {
         let fail = |cause: &dyn std::fmt::Display| Error::input(cause).about(shown(&file.path));
         let mut columns = file.columns().map_err(|cause| fail(&cause))?;
         if columns.iter().all(|column| column.values.is_empty()) {
-            return Err(fail(&format!("it holds no list of labels for {}", kind.setting())));
+            return Err(fail(&format!(
+                "it holds no list of labels for {}",
+                kind.setting()
+            )));
         }
         let all_titles = titles(&columns);
-        let named =
-            file.part.as_ref().and_then(|part| columns.iter().position(|column| column.is_named(part)));
+        let named = file
+            .part
+            .as_ref()
+            .and_then(|part| columns.iter().position(|column| column.is_named(part)));
         let named = named.map(|place| columns.remove(place));
         let has_choice = named.is_some() || columns.len() > 1;
-        let places =
-            if has_choice { self.take_ids(&mut columns).map_err(|cause| fail(&cause))? } else { None };
+        let places = if has_choice {
+            self.take_ids(&mut columns).map_err(|cause| fail(&cause))?
+        } else {
+            None
+        };
         if columns.len() > 1 {
             columns.retain(|column| !counts_rows(column));
         }
-        let only = columns.pop().filter(|_| columns.is_empty() && file.part.is_none());
+        let only = columns
+            .pop()
+            .filter(|_| columns.is_empty() && file.part.is_none());
         let Some(column) = named.or(only) else {
             let setting = kind.setting();
             return Err(fail(&format!(
@@ -264,9 +312,10 @@ impl<'a> Scored<'_, 'a> {
             )));
         };
         let labels = match places {
-            Some(places) => {
-                checked(&Vec::from_iter(places.iter().map(|&place| column.values[place].clone())), kind)
-            }
+            Some(places) => checked(
+                &Vec::from_iter(places.iter().map(|&place| column.values[place].clone())),
+                kind,
+            ),
             None => self.by_position(self.without_header(&column, &file), Some(&file.path), kind),
         };
         labels.map_err(|error| error.about(shown(&file.path)))
@@ -334,22 +383,33 @@ fn checked(labels: &[String], kind: Kind) -> Result<Vec<String>> {
 
 /// `subset` has the matched rows that are scored, if not all are.
 pub fn of_samples(all: &[Found], subset: Option<&[usize]>, reading: &mut Reading) -> Result<SampleLabels> {
-    let Some(first) = all.first() else { return Ok(SampleLabels::default()) };
+    let Some(first) = all.first() else {
+        return Ok(SampleLabels::default());
+    };
     let rows = subset.map_or_else(|| (0..first.matched_samples()).collect(), <[_]>::to_vec);
     let with_ids = all.iter().find_map(|found| Some((found, found.naming_ids()?)));
-    let ids = with_ids
-        .map(|(found, ids)| rows.iter().map(|&row| ids.values[found.rows.place(row)].clone()).collect());
+    let ids = with_ids.map(|(found, ids)| {
+        rows.iter()
+            .map(|&row| ids.values[found.rows.place(row)].clone())
+            .collect()
+    });
     let scored = Scored { all, rows, ids };
     let options = reading.options;
     let mut files = Vec::new();
     let mut labels = |labels: &Option<Labels>, kind| {
-        labels.as_ref().map(|labels| scored.labels(labels, kind, reading, &mut files)).transpose()
+        labels
+            .as_ref()
+            .map(|labels| scored.labels(labels, kind, reading, &mut files))
+            .transpose()
     };
     let groups = labels(&options.groups, Kind::Groups)?;
     let test = labels(&options.test, Kind::Test)?
         .map(|labels| Vec::from_iter(labels.iter().map(|label| label == "true")));
-    let design =
-        Design { groups: groups.as_deref().map(numbered), order: options.row_order()?, test: test.clone() };
+    let design = Design {
+        groups: groups.as_deref().map(numbered),
+        order: options.row_order()?,
+        test: test.clone(),
+    };
     let other_orders = scored.other_orders();
     if options.time_series && !other_orders.is_empty() {
         return Err(Error::input(
@@ -359,7 +419,10 @@ pub fn of_samples(all: &[Found], subset: Option<&[usize]>, reading: &mut Reading
     }
     let samples = scored.rows.len();
     if let Some(last) = design.groups.iter().flatten().max() {
-        reading.notices.note("⟦groups⟧", format!("{samples} samples are in {}", counted(last + 1, "group")));
+        reading.notices.note(
+            "⟦groups⟧",
+            format!("{samples} samples are in {}", counted(last + 1, "group")),
+        );
     }
     if let Some(test) = &test {
         let count = test.iter().filter(|&&is_test| is_test).count();
@@ -368,10 +431,16 @@ pub fn of_samples(all: &[Found], subset: Option<&[usize]>, reading: &mut Reading
                 "⟦test⟧ marks {count} of the {samples} samples; mark some of them test, true or 1, and the others otherwise"
             )));
         }
-        reading.notices.note("⟦test⟧", format!("{count} of {samples} samples are the test set"));
+        reading
+            .notices
+            .note("⟦test⟧", format!("{count} of {samples} samples are the test set"));
     }
     Ok(SampleLabels {
-        samples: SampleManifest { ids: scored.ids, groups, test },
+        samples: SampleManifest {
+            ids: scored.ids,
+            groups,
+            test,
+        },
         design,
         files,
         other_orders,

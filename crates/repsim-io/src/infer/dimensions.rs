@@ -5,14 +5,32 @@ use super::words::{is_among, words};
 use crate::manifest::Axis;
 use crate::node::Dimension;
 
-const STIMULI: [&str; 6] = ["stimulus", "stimuli", "stim", "presentation", "image", "condition"];
-const UNITS: [&str; 8] = ["neuroid", "neuron", "unit", "voxel", "vertex", "channel", "electrode", "sensor"];
+const STIMULI: [&str; 6] = [
+    "stimulus",
+    "stimuli",
+    "stim",
+    "presentation",
+    "image",
+    "condition",
+];
+const UNITS: [&str; 8] = [
+    "neuroid",
+    "neuron",
+    "unit",
+    "voxel",
+    "vertex",
+    "channel",
+    "electrode",
+    "sensor",
+];
 const REPEATS: [&str; 5] = ["repetition", "rep", "trial", "session", "run"];
 
 /// An axis's name, also as a plural. xarray needs two names for an RDM's samples, such as `sample` and `sample_2`.
 fn axis_of(dimension: &Dimension) -> Option<Axis> {
     let words = words(&dimension.name);
-    let first = words.first().map(|word| word.trim_end_matches(|c: char| c.is_ascii_digit() || c == 's'));
+    let first = words
+        .first()
+        .map(|word| word.trim_end_matches(|c: char| c.is_ascii_digit() || c == 's'));
     Axis::named(words.join("-").trim_end_matches('s')).or((first == Some("sample")).then_some(Axis::Sample))
 }
 
@@ -20,12 +38,16 @@ fn axis_of(dimension: &Dimension) -> Option<Axis> {
 /// ever stop a run.
 fn suggest_other_axes(dimensions: &[Dimension]) -> bool {
     let is_named_as = |dimension: &Dimension, list: &[&str]| {
-        words(&dimension.name).first().is_some_and(|word| is_among(word, list))
+        words(&dimension.name)
+            .first()
+            .is_some_and(|word| is_among(word, list))
     };
     let Some((first, others)) = dimensions.split_first().filter(|(_, others)| !others.is_empty()) else {
         return false;
     };
-    let has_samples = dimensions.iter().any(|dimension| axis_of(dimension) == Some(Axis::Sample));
+    let has_samples = dimensions
+        .iter()
+        .any(|dimension| axis_of(dimension) == Some(Axis::Sample));
     let is_turned = axis_of(first).is_none()
         && !is_named_as(first, &STIMULI)
         && (is_named_as(first, &UNITS) || others.iter().any(|other| is_named_as(other, &STIMULI)));
@@ -56,7 +78,10 @@ pub fn axes(dimensions: &[Dimension], shape: &[usize], is_rdm: bool) -> Result<O
         named[0] = Some(Axis::Sample);
     }
     let unknown = named.iter().filter(|axis| axis.is_none()).count();
-    let has_samples = named.iter().flatten().any(|&axis| axis == Axis::Sample || axis.is_condensed());
+    let has_samples = named
+        .iter()
+        .flatten()
+        .any(|&axis| axis == Axis::Sample || axis.is_condensed());
     let fillers: &[Axis] = match unknown {
         0 => &[Axis::Feature],
         1 | 2 if is_rdm => &[Axis::Sample, Axis::Pair],
@@ -64,8 +89,9 @@ pub fn axes(dimensions: &[Dimension], shape: &[usize], is_rdm: bool) -> Result<O
         1 => &[Axis::Sample],
         _ => &[],
     };
-    let filled =
-        fillers.iter().map(|&filler| Vec::from_iter(named.iter().map(|axis| axis.unwrap_or(filler))));
+    let filled = fillers
+        .iter()
+        .map(|&filler| Vec::from_iter(named.iter().map(|axis| axis.unwrap_or(filler))));
     let mut sound = filled.filter(|axes| check_axes(axes).and(check_fit(axes, shape)).is_ok());
     if let Some(axes) = sound.find(|axes| !is_rdm || Axis::make_rdms(axes)) {
         return Ok(Some(axes));

@@ -54,7 +54,13 @@ pub struct LabelList {
 impl LabelList {
     /// One that an array carries itself.
     pub fn carried(name: &str, ids: Arc<Ids>) -> Self {
-        Self { name: name.into(), ids, files: Vec::new(), is_binding: true, is_listed: false }
+        Self {
+            name: name.into(),
+            ids,
+            files: Vec::new(),
+            is_binding: true,
+            is_listed: false,
+        }
     }
 }
 
@@ -75,7 +81,10 @@ impl Coordinate {
 
     /// What it is sorted by.
     pub fn order(&self) -> String {
-        self.index.map(|index| index.to_string()).or_else(|| self.label.clone()).unwrap_or_default()
+        self.index
+            .map(|index| index.to_string())
+            .or_else(|| self.label.clone())
+            .unwrap_or_default()
     }
 
     /// Whether the parts along it make one layer.
@@ -144,7 +153,9 @@ impl RowMap {
     /// The stored rows that a matched row comes from.
     pub fn stored(&self, matched: usize) -> Vec<usize> {
         let place = self.place(matched);
-        self.means.as_ref().map_or_else(|| vec![place], |means| means[place].clone())
+        self.means
+            .as_ref()
+            .map_or_else(|| vec![place], |means| means[place].clone())
     }
 }
 
@@ -199,19 +210,28 @@ impl Found<'_> {
     /// How many are stored.
     pub fn samples(&self) -> usize {
         let rows = self.pieces.iter().map(Source::samples).sum();
-        samples_of(rows).filter(|_| self.axes[0].is_condensed()).unwrap_or(rows)
+        samples_of(rows)
+            .filter(|_| self.axes[0].is_condensed())
+            .unwrap_or(rows)
     }
 
     /// How many there are once rows have been averaged and matched.
     pub fn matched_samples(&self) -> usize {
-        let averaged = self.rows.means.as_ref().map_or_else(|| self.samples(), |means| means.len());
+        let averaged = self
+            .rows
+            .means
+            .as_ref()
+            .map_or_else(|| self.samples(), |means| means.len());
         self.rows.order.as_ref().map_or(averaged, |order| order.len())
     }
 
     /// That of all its pieces together, if they differ only in their rows.
     pub fn shape(&self) -> Vec<usize> {
         let rows = self.pieces.iter().map(Source::samples).sum();
-        [rows].into_iter().chain(self.pieces[0].shape().iter().skip(1).copied()).collect()
+        [rows]
+            .into_iter()
+            .chain(self.pieces[0].shape().iter().skip(1).copied())
+            .collect()
     }
 
     pub fn label(&self) -> &str {
@@ -239,16 +259,25 @@ impl Found<'_> {
     /// The fields of its path that are no axes, and its subject and time.
     pub fn tags(&self) -> BTreeMap<String, String> {
         let fields = self.origin.fields.iter().filter(|field| field.axis().is_none());
-        let places = [Axis::Subject, Axis::Time].into_iter().filter_map(|axis| self.coordinate(axis));
+        let places = [Axis::Subject, Axis::Time]
+            .into_iter()
+            .filter_map(|axis| self.coordinate(axis));
         let fields = fields.map(|field| (field.name.clone(), field.value.clone()));
-        fields.chain(places.map(|place| (place.axis.to_string(), place.text()))).collect()
+        fields
+            .chain(places.map(|place| (place.axis.to_string(), place.text())))
+            .collect()
     }
 
     /// The setting that would give its array these axes, for a message.
     pub fn declaration(&self, axes: &[Axis]) -> String {
         let mut all = axes.to_vec();
         if axes.len() == self.axes.len() {
-            let stacked = self.stored.axes.iter().enumerate().filter(|(_, axis)| axis.splits());
+            let stacked = self
+                .stored
+                .axes
+                .iter()
+                .enumerate()
+                .filter(|(_, axis)| axis.splits());
             stacked.for_each(|(place, &axis)| all.insert(place.min(all.len()), axis));
         }
         self.origin.declaration(&self.array, &all)
@@ -262,7 +291,11 @@ pub fn by_layer(all: Vec<Found>) -> Vec<Vec<Found>> {
     for found in all {
         let next = layers.len();
         let key = || (found.side, found.model.clone(), found.name.clone());
-        let place = if found.is_fragment() { *places.entry(key()).or_insert(next) } else { next };
+        let place = if found.is_fragment() {
+            *places.entry(key()).or_insert(next)
+        } else {
+            next
+        };
         layers.resize_with(layers.len().max(place + 1), Vec::new);
         layers[place].push(found);
     }

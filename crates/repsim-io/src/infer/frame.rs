@@ -32,7 +32,11 @@ pub fn of_frame<'a>(
     layer.each_row(|row| {
         for (kind, value) in kinds.iter_mut().zip(row).filter(|(_, value)| !value.is_nan()) {
             let is_whole = *kind != Holds::Fractions && value.floor() == *value;
-            *kind = if is_whole { Holds::Integers(Trend::Unknown) } else { Holds::Fractions };
+            *kind = if is_whole {
+                Holds::Integers(Trend::Unknown)
+            } else {
+                Holds::Fractions
+            };
         }
     })?;
     let text = |(name, labels): &(String, Vec<String>)| Column {
@@ -42,7 +46,11 @@ pub fn of_frame<'a>(
     };
     let mut columns = Vec::from_iter(texts.iter().map(text));
     for (place, (name, holds)) in names.iter().zip(kinds).enumerate() {
-        let mut column = Column { name: Some(name.clone()), holds, labels: Vec::new() };
+        let mut column = Column {
+            name: Some(name.clone()),
+            holds,
+            labels: Vec::new(),
+        };
         let is_whole = matches!(holds, Holds::Integers(_));
         if is_whole || column.is_asked(purpose) {
             let cells = values.along(1, place).read_f64(0..rows)?;
@@ -58,6 +66,10 @@ pub fn of_frame<'a>(
     assemble(label, (&columns, rows), purpose, notices, |chosen| {
         let chosen = Vec::from_iter(chosen.iter().map(|at| at - texts.len()));
         let is_all = chosen.iter().copied().eq(0..names.len());
-        Ok(if is_all { values.clone() } else { Array::held(layer.to_array()?.select(Axis(1), &chosen)) })
+        Ok(if is_all {
+            values.clone()
+        } else {
+            Array::held(layer.to_array()?.select(Axis(1), &chosen))
+        })
     })
 }

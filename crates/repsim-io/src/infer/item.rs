@@ -9,7 +9,9 @@ use crate::node::{Node, Numbers};
 
 /// The folder that holds a file.
 pub fn folder_of(file: &Path) -> &Path {
-    file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    file.parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -75,8 +77,14 @@ impl Owner {
             Self::File(path) | Self::Folder(path) => path.clone(),
         };
         let depth = path.components().count();
-        let skipped = root.components().count().saturating_sub(more_folders).min(depth.saturating_sub(1));
-        PathBuf::from_iter(path.components().skip(skipped)).to_string_lossy().into_owned()
+        let skipped = root
+            .components()
+            .count()
+            .saturating_sub(more_folders)
+            .min(depth.saturating_sub(1));
+        PathBuf::from_iter(path.components().skip(skipped))
+            .to_string_lossy()
+            .into_owned()
     }
 }
 
@@ -162,7 +170,13 @@ pub struct Item<'a> {
 
 impl<'a> Item<'a> {
     pub fn new(name: String, pieces: Vec<Node<'a>>, origin: Origin) -> Self {
-        Self { name, pieces, origin, list: None, count_doubt: None }
+        Self {
+            name,
+            pieces,
+            origin,
+            list: None,
+            count_doubt: None,
+        }
     }
 
     /// The name without those of the groups that it lies in.
@@ -172,7 +186,11 @@ impl<'a> Item<'a> {
 
     /// Its first piece, if that is an array.
     pub fn numbers(&self) -> Option<&Numbers<'a>> {
-        if let Node::Numbers(numbers) = &self.pieces[0] { Some(numbers) } else { None }
+        if let Node::Numbers(numbers) = &self.pieces[0] {
+            Some(numbers)
+        } else {
+            None
+        }
     }
 
     /// How many axes its first piece has, or 0 if that is no array.

@@ -29,16 +29,25 @@ struct Skipped<'c, 'a> {
 
 /// Whether `FILE:WANTED` stands for a name: its own, or that of a group which holds it.
 fn stands_for(wanted: &str, name: &str) -> bool {
-    name.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '/']))
+    name.strip_prefix(wanted)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '/']))
 }
 
 impl<'a> Model<'a> {
     /// Its layers in its own order. `in_folder` is what lies in its folder.
     pub fn layers(mut self, in_folder: &Companions<'a>, reading: &mut Reading) -> Result<Vec<Found<'a>>> {
         let mut companions = Companions::default();
-        let candidates =
-            roles::candidates(std::mem::take(&mut self.items), &self.wanted, &mut companions, reading)?;
-        let sidecars = Sidecars { in_model: &companions, in_folder, items: candidates.len() };
+        let candidates = roles::candidates(
+            std::mem::take(&mut self.items),
+            &self.wanted,
+            &mut companions,
+            reading,
+        )?;
+        let sidecars = Sidecars {
+            in_model: &companions,
+            in_folder,
+            items: candidates.len(),
+        };
         let mut skipped = Vec::new();
         let mut all = Vec::new();
         let mut by_names = Vec::new();
@@ -46,7 +55,13 @@ impl<'a> Model<'a> {
         for (candidate, arranged) in candidates.iter().zip(arrange(&candidates, reading)?) {
             let parts = arranged.and_then(|arranged| {
                 let parts = split::parts(&candidate.item, &arranged);
-                Ok((parts.map_err(|cause| Unfit { cause, may_be_data: true })?, arranged))
+                Ok((
+                    parts.map_err(|cause| Unfit {
+                        cause,
+                        may_be_data: true,
+                    })?,
+                    arranged,
+                ))
             });
             match parts {
                 Ok((mut parts, arranged)) => {
@@ -68,11 +83,14 @@ impl<'a> Model<'a> {
             all.push(by_names);
         }
         let has_several = all.len() > 1;
-        all.iter_mut().for_each(|parts| names::name_parts(parts, has_several));
+        all.iter_mut()
+            .for_each(|parts| names::name_parts(parts, has_several));
         let all = all.concat();
         if self.wanted.is_empty() {
             let reported = report(&skipped, all.is_empty(), reading);
-            return reported.map(|()| all).map_err(|error| reading.declarations.misfit().unwrap_or(error));
+            return reported
+                .map(|()| all)
+                .map_err(|error| reading.declarations.misfit().unwrap_or(error));
         }
         self.pick(all, &candidates, &skipped)
     }
@@ -89,11 +107,19 @@ impl<'a> Model<'a> {
         skipped: &[Skipped],
     ) -> Result<Vec<Found<'a>>> {
         for wanted in &self.wanted {
-            if let Some(skipped) = skipped.iter().find(|skipped| skipped.candidate.item.name == *wanted) {
+            if let Some(skipped) = skipped
+                .iter()
+                .find(|skipped| skipped.candidate.item.name == *wanted)
+            {
                 return Err(Error::input(&skipped.unfit.cause).about(&skipped.candidate.item.origin.label));
             }
             let items = candidates.iter().map(|candidate| &candidate.item.name);
-            if !all.iter().map(|found| &found.name).chain(items).any(|name| stands_for(wanted, name)) {
+            if !all
+                .iter()
+                .map(|found| &found.name)
+                .chain(items)
+                .any(|name| stands_for(wanted, name))
+            {
                 let names = listed(all.iter().map(|found| &found.name));
                 let cause = format!("it has no tensor '{wanted}'; pick one as FILE:TENSOR, from {names}");
                 return Err(Error::input(cause).about(&self.label));
@@ -117,7 +143,9 @@ fn declared_over_names<'a>(candidates: &[Candidate<'a>], reading: &Reading) -> V
         declaration.note_use();
         arranged
     };
-    fits.into_iter().map(|fit| fit.filter(|_| names > 1).map(accept)).collect()
+    fits.into_iter()
+        .map(|fit| fit.filter(|_| names > 1).map(accept))
+        .collect()
 }
 
 /// Each candidate's axes, or why it is no layer.
@@ -126,7 +154,9 @@ fn arrange<'a>(
     reading: &mut Reading,
 ) -> Result<Vec<Result<Arranged<'a>, Unfit>>> {
     let declare = |candidate: &Candidate<'a>| {
-        candidate.may_be_layer().then(|| axes::declared(&candidate.item, reading))?
+        candidate
+            .may_be_layer()
+            .then(|| axes::declared(&candidate.item, reading))?
     };
     let mut declared = Vec::from_iter(candidates.iter().map(declare));
     if declared.iter().all(Option::is_none) {
@@ -141,12 +171,15 @@ fn arrange<'a>(
                 Err(doubt) => return Err(Error::input(doubt).about(&item.origin.label)),
             }
         }
-        all.push(match arranged.map_or_else(|| axes::inferred(item, reading.options.layer_axis), Ok) {
-            Ok(_) if !candidate.may_be_layer() => {
-                Err(Unfit { cause: "its name says that it is not activations".into(), may_be_data: false })
-            }
-            arranged => arranged,
-        });
+        all.push(
+            match arranged.map_or_else(|| axes::inferred(item, reading.options.layer_axis), Ok) {
+                Ok(_) if !candidate.may_be_layer() => Err(Unfit {
+                    cause: "its name says that it is not activations".into(),
+                    may_be_data: false,
+                }),
+                arranged => arranged,
+            },
+        );
     }
     Ok(all)
 }
@@ -166,18 +199,36 @@ fn report(skipped: &[Skipped], has_no_layers: bool, reading: &mut Reading) -> Re
         if is_fault {
             reading.excuse::<()>(Err(Error::input(&unfit.cause).about(&origin.label)))?;
         } else if unfit.may_be_data {
-            reading.notices.lose(&origin.label, format!("skipped, since {}", unfit.cause));
+            reading
+                .notices
+                .lose(&origin.label, format!("skipped, since {}", unfit.cause));
         } else {
-            reading.notices.skip(&origin.label, format!("skipped, since {}", unfit.cause));
+            reading
+                .notices
+                .skip(&origin.label, format!("skipped, since {}", unfit.cause));
         }
     }
-    let Some(Skipped { candidate: Candidate { item, .. }, unfit }) = skipped.first() else { return Ok(()) };
+    let Some(Skipped {
+        candidate: Candidate { item, .. },
+        unfit,
+    }) = skipped.first()
+    else {
+        return Ok(());
+    };
     if !has_no_layers || !item.origin.is_named || reading.options.skip_bad {
         return Ok(());
     }
     let may_be_samples = skipped.len() > 2 && !item.origin.is_rdm;
-    let hint = if may_be_samples { ". If each array is one sample, give ⟦join true⟧" } else { "" };
-    let wanted = if item.origin.is_rdm { "RDM" } else { "tensor of activations" };
+    let hint = if may_be_samples {
+        ". If each array is one sample, give ⟦join true⟧"
+    } else {
+        ""
+    };
+    let wanted = if item.origin.is_rdm {
+        "RDM"
+    } else {
+        "tensor of activations"
+    };
     let cause = format!("it holds no {wanted}; of '{}', {}{hint}", item.name, unfit.cause);
     Err(Error::bad_file(&item.origin.files[0], cause))
 }

@@ -90,17 +90,30 @@ pub fn infer<'a>(mut all: Vec<Found<'a>>, pair: &[&Path], reading: &mut Reading)
     }
     rows::align(&mut checked, reading)?;
     let matched = checked.first().map(Found::matched_samples);
-    let subset =
-        reading.options.samples.zip(matched).map(|(samples, count)| samples.rows(count)).transpose()?;
+    let subset = reading
+        .options
+        .samples
+        .zip(matched)
+        .map(|(samples, count)| samples.rows(count))
+        .transpose()?;
     let labels = design::of_samples(&checked, subset.as_deref(), reading)?;
     let layers = found::by_layer(checked);
     let subjects = subjects::doubts(&layers, left_out);
-    Ok(Inferred { layers, subset: subset.map(Into::into), labels, subjects })
+    Ok(Inferred {
+        layers,
+        subset: subset.map(Into::into),
+        labels,
+        subjects,
+    })
 }
 
 fn keep_one(all: &mut Vec<Found>, side: Side, spec: &Path, reading: &Reading) -> Result<()> {
     // Other arrays of an RDM's file may happen to be as long as a smaller one.
-    let most = all.iter().filter(|found| found.side == side).map(Found::samples).max();
+    let most = all
+        .iter()
+        .filter(|found| found.side == side)
+        .map(Found::samples)
+        .max();
     all.retain(|found| found.side != side || !found.is_rdm() || Some(found.samples()) == most);
     let layers = found::by_layer(all.iter().filter(|found| found.side == side).cloned().collect());
     if layers.len() < 2 {
@@ -109,7 +122,10 @@ fn keep_one(all: &mut Vec<Found>, side: Side, spec: &Path, reading: &Reading) ->
     let first = &layers[0][0];
     let what = if first.is_rdm() { "RDMs" } else { "layers" };
     let names = listed(layers.iter().map(|parts| &parts[0].name));
-    let doubt = first.count_doubt.as_ref().map(|doubt| format!(". Besides, {}", doubt.text));
+    let doubt = first
+        .count_doubt
+        .as_ref()
+        .map(|doubt| format!(". Besides, {}", doubt.text));
     let hints = doubt.unwrap_or_else(|| reading.notices.hints(&[&first.origin.label]));
     let count = layers.len();
     Err(Error::bad_file(

@@ -22,11 +22,23 @@ use crate::notices::shown;
 impl InputFile {
     /// One whose contents are still to be read.
     pub fn new(path: &Path, stem: String, given: Given, side: Side, reading: &Reading) -> Self {
-        let Given { input, root, model_path, fields, has_fields_in_name, is_named, tensors } = given;
+        let Given {
+            input,
+            root,
+            model_path,
+            fields,
+            has_fields_in_name,
+            is_named,
+            tensors,
+        } = given;
         // Nothing is left of a name such as `sub-{subject}.npy`, so its folder names the model.
         let has_no_name = has_fields_in_name && model_path.is_dir()
             || model_path.extension().is_none() && model_path != path;
-        let owner = if has_no_name { Owner::Folder(model_path) } else { Owner::File(model_path) };
+        let owner = if has_no_name {
+            Owner::Folder(model_path)
+        } else {
+            Owner::File(model_path)
+        };
         let mut origin = Origin {
             file_owner: Some(owner.clone()),
             root,
@@ -37,17 +49,29 @@ impl InputFile {
             is_named,
             ..Origin::new(side, owner, shown(path))
         };
-        let as_single = Origin { owner: folder_owner(&origin.owner), ..origin.clone() };
+        let as_single = Origin {
+            owner: folder_owner(&origin.owner),
+            ..origin.clone()
+        };
         let declarations = reading.declarations.matching(&as_single, &stem);
         let declared = declarations.iter().find(|declared| !declared.is_for_all());
         origin.is_rdm = declared.map_or(reading.has_rdms(side), |declared| declared.makes_rdms());
-        Self { stem, origin, wanted: tensors, node: Node::Nothing }
+        Self {
+            stem,
+            origin,
+            wanted: tensors,
+            node: Node::Nothing,
+        }
     }
 }
 
 /// The model that a file of one array belongs to.
 fn folder_owner(of_file: &Owner) -> Owner {
-    if let Owner::File(file) = of_file { Owner::Folder(folder_of(file).into()) } else { of_file.clone() }
+    if let Owner::File(file) = of_file {
+        Owner::Folder(folder_of(file).into())
+    } else {
+        of_file.clone()
+    }
 }
 
 struct File {
@@ -57,7 +81,15 @@ struct File {
 }
 
 impl File {
-    fn of(InputFile { stem, origin, wanted, node }: InputFile, join: bool) -> Result<Self> {
+    fn of(
+        InputFile {
+            stem,
+            origin,
+            wanted,
+            node,
+        }: InputFile,
+        join: bool,
+    ) -> Result<Self> {
         let path = &origin.files[0];
         let leaves = node.leaves("");
         limits::check("tensors", leaves.len() as u64, limits::TENSORS)
@@ -66,14 +98,24 @@ impl File {
             return Err(Error::bad_file(path, "it holds no arrays"));
         }
         let label = origin.label.clone();
-        let label_of = |name: &str| if name.is_empty() { label.clone() } else { format!("{label}:{name}") };
+        let label_of = |name: &str| {
+            if name.is_empty() {
+                label.clone()
+            } else {
+                format!("{label}:{name}")
+            }
+        };
         let mut items = batches::items(leaves, &origin, label_of, join);
         for item in items.iter_mut().filter(|item| item.name.is_empty()) {
             item.name.clone_from(&stem);
             item.origin.is_alone = true;
             item.origin.owner = folder_owner(&origin.owner);
         }
-        Ok(Self { stem, origin, model: Model { label, items, wanted } })
+        Ok(Self {
+            stem,
+            origin,
+            model: Model { label, items, wanted },
+        })
     }
 
     fn is_alone(&self) -> bool {
@@ -103,16 +145,30 @@ impl File {
     }
 
     fn array_names(&self) -> BTreeSet<&String> {
-        let arrays = self.model.items.iter().filter(|item| item.arrays().is_some() && !self.is_alone());
+        let arrays = self
+            .model
+            .items
+            .iter()
+            .filter(|item| item.arrays().is_some() && !self.is_alone());
         arrays.map(|item| &item.name).collect()
     }
 
     fn rows(&self) -> Option<usize> {
-        self.model.items.iter().filter_map(Item::numbers).map(|numbers| numbers.array.samples()).max()
+        self.model
+            .items
+            .iter()
+            .filter_map(Item::numbers)
+            .map(|numbers| numbers.array.samples())
+            .max()
     }
 
     fn doubt(&mut self, doubt: &Option<CountDoubt>) {
-        for item in self.model.items.iter_mut().filter(|item| item.count_doubt.is_none()) {
+        for item in self
+            .model
+            .items
+            .iter_mut()
+            .filter(|item| item.count_doubt.is_none())
+        {
             item.count_doubt.clone_from(doubt);
         }
     }
@@ -121,13 +177,18 @@ impl File {
     fn name_sample(&mut self, id: &str, source: &str) {
         for piece in self.model.items.iter_mut().flat_map(|item| &mut item.pieces) {
             let Node::Numbers(numbers) = piece else { continue };
-            numbers.ids.get_or_insert_with(|| Ids::new([id], source.into(), false));
+            numbers
+                .ids
+                .get_or_insert_with(|| Ids::new([id], source.into(), false));
         }
     }
 }
 
 fn check_same_arrays(files: &[File], setting: &str) -> Result<()> {
-    let Some(odd) = files.iter().find(|file| file.array_names() != files[0].array_names()) else {
+    let Some(odd) = files
+        .iter()
+        .find(|file| file.array_names() != files[0].array_names())
+    else {
         return Ok(());
     };
     let cause = format!(
@@ -145,7 +206,9 @@ fn name_samples(files: &mut [File], in_folder: &Companions) {
     if listed.is_none_or(|list| list.ids.values.contains(&files[0].stem))
         && !files[0].model.items.iter().any(is_ids)
     {
-        files.iter_mut().for_each(|file| file.name_sample(&file.stem.clone(), "its files' names"));
+        files
+            .iter_mut()
+            .for_each(|file| file.name_sample(&file.stem.clone(), "its files' names"));
     }
 }
 
@@ -169,7 +232,9 @@ fn join(folder: &Path, mut files: Vec<File>, in_folder: &Companions) -> Result<M
     let wanted = files[0].model.wanted.clone();
     // The folder's model lies as far above a file's as the folder does above the file.
     let climb = |file: &File, steps: usize| {
-        let depth = file.origin.files[0].strip_prefix(folder).map_or(1, |inner| inner.components().count());
+        let depth = file.origin.files[0]
+            .strip_prefix(folder)
+            .map_or(1, |inner| inner.components().count());
         let (Owner::File(path) | Owner::Folder(path)) = &file.origin.owner else {
             return file.origin.owner.clone();
         };
@@ -177,21 +242,32 @@ fn join(folder: &Path, mut files: Vec<File>, in_folder: &Companions) -> Result<M
     };
     let owner = climb(&files[0], 0);
     let parent = climb(&files[0], 1);
-    let items = files.into_iter().flat_map(|file| file.model.items).map(|mut item| {
-        if item.origin.is_alone {
-            item.name = batches::number_in(&item.name).unwrap_or_default().0;
-        }
-        if item.name.is_empty() {
-            item.name = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            item.origin.owner = parent.clone();
-            item.origin.label = label.clone();
-        } else {
-            item.origin.owner = owner.clone();
-            item.origin.label = format!("{label}:{}", item.name);
-        }
-        item
-    });
-    Ok(Model { items: merged(items), label, wanted })
+    let items = files
+        .into_iter()
+        .flat_map(|file| file.model.items)
+        .map(|mut item| {
+            if item.origin.is_alone {
+                item.name = batches::number_in(&item.name).unwrap_or_default().0;
+            }
+            if item.name.is_empty() {
+                item.name = folder
+                    .file_name()
+                    .unwrap_or_default()
+                    .to_string_lossy()
+                    .into_owned();
+                item.origin.owner = parent.clone();
+                item.origin.label = label.clone();
+            } else {
+                item.origin.owner = owner.clone();
+                item.origin.label = format!("{label}:{}", item.name);
+            }
+            item
+        });
+    Ok(Model {
+        items: merged(items),
+        label,
+        wanted,
+    })
 }
 
 fn of_folder(folder: &Path, mut files: Vec<File>, reading: &mut Reading) -> Result<Vec<Found<'static>>> {
@@ -206,17 +282,25 @@ fn of_folder(folder: &Path, mut files: Vec<File>, reading: &mut Reading) -> Resu
     if !reading.options.join {
         let sign = |file| {
             let File { stem, model, .. }: &File = file;
-            FileSign { stem, is_one_sample: batches::is_one_sample(&model.items) }
+            FileSign {
+                stem,
+                is_one_sample: batches::is_one_sample(&model.items),
+            }
         };
         let doubt = batches::check_apart(
             folder,
             &Vec::from_iter(files.iter().filter(|file| file.may_be_part()).map(sign)),
         )?;
-        let numbered =
-            files.iter_mut().filter(|file| file.may_be_part() && batches::number_in(&file.stem).is_some());
+        let numbered = files
+            .iter_mut()
+            .filter(|file| file.may_be_part() && batches::number_in(&file.stem).is_some());
         numbered.for_each(|file| file.doubt(&doubt));
     } else if files.iter().filter(|file| file.is_batch()).count() > 1 {
-        models.push(join(folder, files.extract_if(.., |file| file.is_batch()).collect(), &in_folder)?);
+        models.push(join(
+            folder,
+            files.extract_if(.., |file| file.is_batch()).collect(),
+            &in_folder,
+        )?);
     }
     let mut singles = Vec::new();
     let mut may_be_shards = Vec::new();
@@ -230,7 +314,11 @@ fn of_folder(folder: &Path, mut files: Vec<File>, reading: &mut Reading) -> Resu
         }
     }
     singles.extend(batches::join_spans(may_be_shards, reading)?);
-    models.push(Model { label: shown(folder), items: singles, wanted: Vec::new() });
+    models.push(Model {
+        label: shown(folder),
+        items: singles,
+        wanted: Vec::new(),
+    });
     let mut all = Vec::new();
     for model in models {
         let layers = model.layers(&in_folder, reading);
@@ -240,7 +328,10 @@ fn of_folder(folder: &Path, mut files: Vec<File>, reading: &mut Reading) -> Resu
 }
 
 fn sample_field(origin: &Origin) -> Option<&Field> {
-    origin.fields.iter().find(|field| field.axis() == Some(Axis::Sample))
+    origin
+        .fields
+        .iter()
+        .find(|field| field.axis() == Some(Axis::Sample))
 }
 
 /// Files that differ in their field `sample` alone, as one. Each is a row, and that field is its id.
@@ -254,7 +345,9 @@ fn along_samples(mut files: Vec<File>) -> Result<File> {
             if item.origin.is_alone {
                 item.name.clone_from(&first_stem);
             }
-            let Node::Numbers(numbers) = &mut item.pieces[0] else { continue };
+            let Node::Numbers(numbers) = &mut item.pieces[0] else {
+                continue;
+            };
             if numbers.array.shape().len() < 2 || numbers.array.samples() > 1 {
                 *numbers = numbers.array.as_one_row().into();
             }
@@ -262,8 +355,13 @@ fn along_samples(mut files: Vec<File>) -> Result<File> {
         file.name_sample(&id(file), "the field {sample}");
     }
     let mut first = files.remove(0);
-    first.model.items =
-        merged(first.model.items.into_iter().chain(files.into_iter().flat_map(|file| file.model.items)));
+    first.model.items = merged(
+        first
+            .model
+            .items
+            .into_iter()
+            .chain(files.into_iter().flat_map(|file| file.model.items)),
+    );
     Ok(first)
 }
 
@@ -293,21 +391,40 @@ pub fn of_files(inputs: Vec<InputFile>, reading: &mut Reading) -> Result<Vec<Fou
     let mut files = Vec::new();
     let mut rows = BTreeMap::<(Owner, Vec<Field>), Vec<File>>::new();
     for input in inputs {
-        let Some(file) = reading.excuse(File::of(input, join))? else { continue };
+        let Some(file) = reading.excuse(File::of(input, join))? else {
+            continue;
+        };
         match sample_field(&file.origin) {
             Some(sample) => {
-                let others = file.origin.fields.iter().filter(|&field| field != sample).cloned().collect();
-                rows.entry((file.origin.owner.clone(), others)).or_default().push(file);
+                let others = file
+                    .origin
+                    .fields
+                    .iter()
+                    .filter(|&field| field != sample)
+                    .cloned()
+                    .collect();
+                rows.entry((file.origin.owner.clone(), others))
+                    .or_default()
+                    .push(file);
             }
             None => files.push(file),
         }
     }
-    files.extend(rows.into_values().map(along_samples).collect::<Result<Vec<_>>>()?);
+    files.extend(
+        rows.into_values()
+            .map(along_samples)
+            .collect::<Result<Vec<_>>>()?,
+    );
     let mut folders = BTreeMap::<PathBuf, Vec<File>>::new();
     for mut file in files {
-        folders.entry(leave_batch_folder(&mut file, join)).or_default().push(file);
+        folders
+            .entry(leave_batch_folder(&mut file, join))
+            .or_default()
+            .push(file);
     }
-    let all = folders.into_iter().map(|(folder, files)| of_folder(&folder, files, reading));
+    let all = folders
+        .into_iter()
+        .map(|(folder, files)| of_folder(&folder, files, reading));
     Ok(all.collect::<Result<Vec<_>>>()?.concat())
 }
 
@@ -335,20 +452,33 @@ pub fn of_arrays<'a>(
             is_rdm: reading.has_rdms(side),
             ..Origin::new(side, Owner::Named(model.clone()), model.clone())
         };
-        let label = |name: &str| if model.is_empty() { name.to_owned() } else { format!("{model}/{name}") };
-        let mut leaves: Vec<Leaf> =
-            run.iter().flat_map(|named| named.node.clone().leaves(&named.name)).collect();
+        let label = |name: &str| {
+            if model.is_empty() {
+                name.to_owned()
+            } else {
+                format!("{model}/{name}")
+            }
+        };
+        let mut leaves: Vec<Leaf> = run
+            .iter()
+            .flat_map(|named| named.node.clone().leaves(&named.name))
+            .collect();
         for leaf in &mut leaves {
             let Node::Frame(table) = &leaf.node else { continue };
             let mut purpose = reading.purpose(&origin, &leaf.name);
             let declarations = reading.declarations.matching(&origin, &leaf.name);
-            purpose.is_rdm |=
-                declarations.iter().any(|declared| declared.makes_rdms() && !declared.is_for_all());
+            purpose.is_rdm |= declarations
+                .iter()
+                .any(|declared| declared.makes_rdms() && !declared.is_for_all());
             leaf.node = frame::of_frame(&label(&leaf.name), table, purpose, &mut reading.notices)
                 .map_err(|cause| Error::input(cause).about(label(&leaf.name)))?;
         }
         let items = batches::items(leaves, &origin, label, reading.options.join);
-        let model = Model { label: model.clone(), items, wanted: Vec::new() };
+        let model = Model {
+            label: model.clone(),
+            items,
+            wanted: Vec::new(),
+        };
         all.extend(model.layers(&Companions::default(), reading)?);
     }
     Ok(all)

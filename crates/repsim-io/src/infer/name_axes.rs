@@ -11,7 +11,9 @@ use crate::notices::listed;
 /// The places at which the parts of some names differ.
 pub fn varying(names: &[Vec<String>]) -> Vec<usize> {
     let most = names.iter().map(Vec::len).max().unwrap_or(0);
-    (0..most).filter(|&place| names.iter().any(|name| name.get(place) != names[0].get(place))).collect()
+    (0..most)
+        .filter(|&place| names.iter().any(|name| name.get(place) != names[0].get(place)))
+        .collect()
 }
 
 /// Each name's label for each of `count` axes. One axis takes the whole name. Several take the parts that vary, or else all.
@@ -22,21 +24,47 @@ fn labels(names: &[String], count: usize) -> Option<Vec<Vec<String>>> {
     let cut_by = |cut: fn(&str) -> Vec<String>| -> Option<Vec<Vec<String>>> {
         let parts = Vec::from_iter(names.iter().map(|name| cut(name)));
         let all = Vec::from_iter(0..parts[0].len());
-        let places = [varying(&parts), all].into_iter().find(|places| places.len() == count)?;
-        parts.iter().map(|name| places.iter().map(|&place| name.get(place).cloned()).collect()).collect()
+        let places = [varying(&parts), all]
+            .into_iter()
+            .find(|places| places.len() == count)?;
+        parts
+            .iter()
+            .map(|name| places.iter().map(|&place| name.get(place).cloned()).collect())
+            .collect()
     };
     cut_by(words::parts).or_else(|| cut_by(words::letters_and_digits))
 }
 
 /// Gives the parts their places along `axes`. They then count as one array.
-pub fn place(parts: &mut [Found], NameAxes { axes, are_within_stack }: &NameAxes) -> Result<(), String> {
+pub fn place(
+    parts: &mut [Found],
+    NameAxes {
+        axes,
+        are_within_stack,
+    }: &NameAxes,
+) -> Result<(), String> {
     let mut names = Vec::new();
     for part in parts.iter_mut() {
         // A stack's own axis, along which its RDMs have their names, gives way to the declared ones.
-        let in_stack = part.coordinates.pop_if(|_| *are_within_stack).map(|coordinate| coordinate.text());
-        names.push(in_stack.or(part.title.take()).unwrap_or_else(|| part.array.clone()));
+        let in_stack = part
+            .coordinates
+            .pop_if(|_| *are_within_stack)
+            .map(|coordinate| coordinate.text());
+        names.push(
+            in_stack
+                .or(part.title.take())
+                .unwrap_or_else(|| part.array.clone()),
+        );
     }
-    let distinct = || listed(names.iter().filter(|&name| name != &names[0]).take(2).chain([&names[0]]));
+    let distinct = || {
+        listed(
+            names
+                .iter()
+                .filter(|&name| name != &names[0])
+                .take(2)
+                .chain([&names[0]]),
+        )
+    };
     let labels = labels(&names, axes.len()).ok_or_else(|| {
         format!(
             "its arrays' names ({}) do not have one part for each of the axes {}",

@@ -6,8 +6,18 @@ use crate::array::{Array, samples_of};
 use crate::node::Node;
 
 /// How a picture's name ends, without a plural's s or a number.
-const NAMES: [&str; 10] =
-    ["image", "img", "picture", "pic", "photo", "icon", "thumbnail", "stimuli", "stimulu", "stim"];
+const NAMES: [&str; 10] = [
+    "image",
+    "img",
+    "picture",
+    "pic",
+    "photo",
+    "icon",
+    "thumbnail",
+    "stimuli",
+    "stimulu",
+    "stim",
+];
 /// The fewest pixels along a picture's side.
 const LEAST_SIDE: usize = 8;
 /// The rows and columns at which a square is sampled.
@@ -15,13 +25,19 @@ const GRID: usize = 16;
 
 /// Marks the pictures in a file of RDMs as no data. An array that could be an RDM by its values is never one.
 pub fn set_aside(root: &mut Node) -> Result<()> {
-    if root.array().is_some() { Ok(()) } else { visit(root, "") }
+    if root.array().is_some() {
+        Ok(())
+    } else {
+        visit(root, "")
+    }
 }
 
 /// The items of a list go by the list's `name`.
 fn visit(node: &mut Node, name: &str) -> Result<()> {
     match node {
-        Node::Dict(entries) => entries.iter_mut().try_for_each(|(name, entry)| visit(entry, name))?,
+        Node::Dict(entries) => entries
+            .iter_mut()
+            .try_for_each(|(name, entry)| visit(entry, name))?,
         Node::List(items) | Node::Tuple(items) => items.iter_mut().try_for_each(|item| visit(item, name))?,
         Node::Numbers(numbers) if is_picture(&numbers.array, name)? => *node = Node::other("it is a picture"),
         _ => {}
@@ -36,7 +52,9 @@ fn is_picture(array: &Array, name: &str) -> Result<bool> {
     if long_axes < 2 || shape.contains(&0) || name.contains("rdm") {
         return Ok(false);
     }
-    let stem = name.trim_end_matches(|c: char| !c.is_alphabetic()).trim_end_matches('s');
+    let stem = name
+        .trim_end_matches(|c: char| !c.is_alphabetic())
+        .trim_end_matches('s');
     let is_named = NAMES.iter().any(|ending| stem.ends_with(ending));
     let has_colours = shape.len() > 2 && shape.iter().any(|len| matches!(len, 3 | 4));
     let has_narrow_integers =
@@ -57,8 +75,9 @@ fn is_picture(array: &Array, name: &str) -> Result<bool> {
 
 /// The matrix along `column_axis` and the axis before it, at index 0 of the others.
 fn first_square<'a>(array: &Array<'a>, column_axis: usize) -> Array<'a> {
-    let others =
-        (0..array.shape().len()).rev().filter(|&axis| axis != column_axis && axis + 1 != column_axis);
+    let others = (0..array.shape().len())
+        .rev()
+        .filter(|&axis| axis != column_axis && axis + 1 != column_axis);
     others.fold(array.clone(), |part, axis| part.along(axis, 0))
 }
 

@@ -24,9 +24,18 @@ pub struct Rules {
 
 impl Rules {
     pub fn new(all: &[Found], options: &ReadOptions) -> Result<Self> {
-        let pools = options.pool_for.iter().map(|(glob, rule)| Ok((Pattern::new("pool", glob, all)?, *rule)));
-        let last = options.channels_last.iter().map(|glob| Pattern::new("channels_last", glob, all));
-        Ok(Self { pools: pools.collect::<Result<_>>()?, channels_last: last.collect::<Result<_>>()? })
+        let pools = options
+            .pool_for
+            .iter()
+            .map(|(glob, rule)| Ok((Pattern::new("pool", glob, all)?, *rule)));
+        let last = options
+            .channels_last
+            .iter()
+            .map(|glob| Pattern::new("channels_last", glob, all));
+        Ok(Self {
+            pools: pools.collect::<Result<_>>()?,
+            channels_last: last.collect::<Result<_>>()?,
+        })
     }
 
     /// Settles a layer's pooling. It gives `false` for a faulty one that is passed over.
@@ -40,7 +49,9 @@ impl Rules {
             found.axes[1..].rotate_left(1);
             found.stored.axes[stored - inner..].rotate_left(1);
         }
-        let Some(pooling) = reading.excuse(with_masks(found, rule))? else { return Ok(false) };
+        let Some(pooling) = reading.excuse(with_masks(found, rule))? else {
+            return Ok(false);
+        };
         let doubt = match doubt_from_shape(found, rule).or_else(|| doubt_from_mask(found, &pooling)) {
             None => doubt_from_padding(found, &pooling)?,
             doubt => doubt,
@@ -61,7 +72,10 @@ impl Rules {
 fn masked_len(axes: &[Axis], shape: &[usize]) -> Option<usize> {
     let pooled = Vec::from_iter((0..axes.len()).filter(|&place| axes[place].is_pooled()));
     let sole = if let [only] = pooled[..] { Some(only) } else { None };
-    axes.iter().position(|&axis| axis == Token).or(sole).map(|place| shape[place])
+    axes.iter()
+        .position(|&axis| axis == Token)
+        .or(sole)
+        .map(|place| shape[place])
 }
 
 /// The mask of the tokens in `piece`, which starts at row `start` of its layer.
@@ -100,15 +114,25 @@ fn check_mask(mask: &Layer, first_row: usize) -> Result<bool> {
         has_padding |= marks.contains(&0.0);
         row += 1;
     })?;
-    let fail = |cause| Err(Error::input(format!("{cause}, and a mask has 1 for a token and 0 for padding")));
+    let fail = |cause| {
+        Err(Error::input(format!(
+            "{cause}, and a mask has 1 for a token and 0 for padding"
+        )))
+    };
     fault.map_or(Ok(has_padding), fail)
 }
 
 fn with_masks<'a>(found: &Found<'a>, rule: Pool) -> Result<Pooling<'a>> {
-    let mut pooling = Pooling { rule, ..Pooling::default() };
+    let mut pooling = Pooling {
+        rule,
+        ..Pooling::default()
+    };
     let mut start = 0;
     for piece in &found.pieces {
-        let rows = found.mask.as_ref().and_then(|mask| rows_of(found, mask, start, piece));
+        let rows = found
+            .mask
+            .as_ref()
+            .and_then(|mask| rows_of(found, mask, start, piece));
         if let Some((rows, mask)) = rows.as_ref().zip(found.mask.as_ref()) {
             let has_padding = check_mask(rows, start);
             pooling.has_padding |=
@@ -123,7 +147,9 @@ fn with_masks<'a>(found: &Found<'a>, rule: Pool) -> Result<Pooling<'a>> {
 /// The other readings that a feature map's shape suggests.
 fn doubt_from_shape(found: &Found, rule: Pool) -> Option<String> {
     let shape = found.shape();
-    let &[_, second, third, fourth, ref rest @ ..] = &shape[..] else { return None };
+    let &[_, second, third, fourth, ref rest @ ..] = &shape[..] else {
+        return None;
+    };
     if found.stored.is_declared || rule == Pool::Flatten {
         return None;
     }
@@ -173,7 +199,11 @@ fn doubt_from_mask(found: &Found, pooling: &Pooling) -> Option<String> {
     let shape = found.shape();
     let is_flat = pooling.rule == Pool::Flatten;
     let is_fitted = pooling.masks.iter().all(Option::is_some);
-    let has_padding = || mask.pieces.iter().any(|piece| check_mask(&piece.layer(), 0).unwrap_or(false));
+    let has_padding = || {
+        mask.pieces
+            .iter()
+            .any(|piece| check_mask(&piece.layer(), 0).unwrap_or(false))
+    };
     if shape.len() < 3 && !found.axes.contains(&Token) {
         None
     } else if is_fitted {
@@ -211,7 +241,10 @@ fn unpadded(found: &Found) -> String {
 
 fn flattened(found: &Found, evidence: &str) -> String {
     let as_features = found.declaration(&Vec::from_iter(
-        found.axes.iter().map(|&axis| if axis == Sample { axis } else { Feature }),
+        found
+            .axes
+            .iter()
+            .map(|&axis| if axis == Sample { axis } else { Feature }),
     ));
     format!(
         "it would be flattened with its padding, which {evidence}; give ⟦pool mean⟧, or {as_features} to keep the padding"
@@ -232,13 +265,20 @@ fn doubt_from_padding(found: &Found, pooling: &Pooling) -> Result<Option<String>
     let tokens = masked_len(&found.axes, &found.shape()).unwrap_or(0);
     for hint in &found.padding_hints {
         if tells_of_padding(hint, found.samples(), tokens)? {
-            return Ok(Some(format!("'{}' may tell of padding, and is not used; {}", hint.name, advice())));
+            return Ok(Some(format!(
+                "'{}' may tell of padding, and is not used; {}",
+                hint.name,
+                advice()
+            )));
         }
     }
     let is_searched = found.axes == axes::usual(3) && found.pieces[0].row_bytes() <= MOST_SEARCHED_BYTES;
     let is_padded = is_searched && has_zero_padding(&found.pieces[0], pooling.rule)?;
     Ok(is_padded.then(|| {
-        format!("some samples end or begin with tokens that are all 0, as padding does; {}", advice())
+        format!(
+            "some samples end or begin with tokens that are all 0, as padding does; {}",
+            advice()
+        )
     }))
 }
 
@@ -259,7 +299,9 @@ fn tells_of_padding(hint: &PaddingHint, samples: usize, tokens: usize) -> Result
     for piece in &hint.pieces {
         values.extend(piece.read_all()?);
     }
-    let are_lengths = values.iter().all(|&len| len.fract() == 0.0 && len <= tokens as f64);
+    let are_lengths = values
+        .iter()
+        .all(|&len| len.fract() == 0.0 && len <= tokens as f64);
     Ok(if width == 1 {
         are_lengths && values.iter().any(|&len| len < tokens as f64)
     } else if hint.holds_token_ids {
@@ -271,29 +313,43 @@ fn tells_of_padding(hint: &PaddingHint, samples: usize, tokens: usize) -> Result
 
 /// Whether the first samples have different numbers of tokens of zeros, all at the end that `rule` would read.
 fn has_zero_padding(piece: &Array, rule: Pool) -> Result<bool> {
-    let &[_, tokens, features] = piece.shape() else { return Ok(false) };
+    let &[_, tokens, features] = piece.shape() else {
+        return Ok(false);
+    };
     // A vector of a few zeros may be data.
-    let Some(values) = piece.first_rows(SEARCHED_SAMPLES)?.filter(|_| features > 3) else { return Ok(false) };
+    let Some(values) = piece.first_rows(SEARCHED_SAMPLES)?.filter(|_| features > 3) else {
+        return Ok(false);
+    };
     let is_padded_at = |at_end: bool| {
         let padding = |sample: &[f64]| {
-            let mut are_zero =
-                Vec::from_iter(sample.chunks(features).map(|token| token.iter().all(|&value| value == 0.0)));
+            let mut are_zero = Vec::from_iter(
+                sample
+                    .chunks(features)
+                    .map(|token| token.iter().all(|&value| value == 0.0)),
+            );
             if at_end {
                 are_zero.reverse();
             }
             let count = are_zero.iter().take_while(|&&is_zero| is_zero).count();
             (count < tokens && !are_zero[count..].contains(&true)).then_some(count)
         };
-        let counts = values.chunks(tokens * features).map(padding).collect::<Option<Vec<_>>>();
+        let counts = values
+            .chunks(tokens * features)
+            .map(padding)
+            .collect::<Option<Vec<_>>>();
         counts.is_some_and(|counts| counts.iter().any(|&count| count != counts[0]))
     };
     Ok(rule != Pool::First && is_padded_at(true) || rule != Pool::Last && is_padded_at(false))
 }
 
 fn doubt_from_short_first_axis(found: &Found) -> Option<CountDoubt> {
-    let &[samples, second, _] = &found.shape()[..] else { return None };
-    let has_mask =
-        found.mask.as_ref().is_some_and(|mask| [mask.samples(), mask.tokens()] == [samples, second]);
+    let &[samples, second, _] = &found.shape()[..] else {
+        return None;
+    };
+    let has_mask = found
+        .mask
+        .as_ref()
+        .is_some_and(|mask| [mask.samples(), mask.tokens()] == [samples, second]);
     let is_short = samples < second.min(20) || 10 * samples <= second;
     (is_short && !has_mask && !found.stored.is_declared && found.pieces.len() == 1).then(|| CountDoubt {
         subject: found.label().into(),

@@ -21,7 +21,11 @@ struct Span {
 }
 
 impl Span {
-    const EMPTY: Self = Self { least: f64::INFINITY, most: f64::NEG_INFINITY, missing: 0 };
+    const EMPTY: Self = Self {
+        least: f64::INFINITY,
+        most: f64::NEG_INFINITY,
+        missing: 0,
+    };
 
     fn add(&mut self, value: f64) {
         *self = Self {
@@ -64,13 +68,25 @@ pub fn check(found: &mut Found, reading: &mut Reading) -> Result<bool> {
     let is_similarity = options.similarity || is_of_side;
     let stored = found.pieces[0].layer();
     let survey = survey(found, &stored, is_similarity).map_err(|error| error.about(found.label()));
-    let Some(Survey { layout, pairs, diagonal }) = reading.excuse(survey)? else { return Ok(false) };
+    let Some(Survey {
+        layout,
+        pairs,
+        diagonal,
+    }) = reading.excuse(survey)?
+    else {
+        return Ok(false);
+    };
     if is_similarity && !is_of_side && diagonal.most < pairs.least && diagonal.least <= diagonal.most {
         let text = "its diagonal holds its least values, as with distances; give ⟦similarity⟧ the side that holds \
                     similarities, or no ⟦similarity⟧ if none does";
         return Err(Error::input(text).about(found.label()));
     }
-    let is_early = found.coordinates.iter().filter_map(|place| place.index).sum::<usize>() < MOST_ORDERS;
+    let is_early = found
+        .coordinates
+        .iter()
+        .filter_map(|place| place.index)
+        .sum::<usize>()
+        < MOST_ORDERS;
     if layout == RdmLayout::Pairs
         && !found.stored.is_declared
         && is_early
@@ -85,13 +101,25 @@ pub fn check(found: &mut Found, reading: &mut Reading) -> Result<bool> {
     }
     if pairs.missing > 0 {
         let all = found.samples() * (found.samples() - 1) / 2;
-        let fate = if found.is_fragment() { "its mean over repeats" } else { "both sides of each score" };
+        let fate = if found.is_fragment() {
+            "its mean over repeats"
+        } else {
+            "both sides of each score"
+        };
         reading.notices.skip(
             found.label(),
-            format!("{} of {all} pairs are missing, and are left out of {fate}", pairs.missing),
+            format!(
+                "{} of {all} pairs are missing, and are left out of {fate}",
+                pairs.missing
+            ),
         );
     }
-    found.form = Form::Rdm(RdmForm { stored, layout, is_similarity, missing_pairs: pairs.missing });
+    found.form = Form::Rdm(RdmForm {
+        stored,
+        layout,
+        is_similarity,
+        missing_pairs: pairs.missing,
+    });
     Ok(true)
 }
 
@@ -102,30 +130,56 @@ fn survey(found: &Found, stored: &Layer, is_similarity: bool) -> Result<Survey> 
     if found.axes[0].is_condensed() {
         let mut pairs = Span::EMPTY;
         stored.each_row(|value| pairs.add(value[0]))?;
-        let layout = if found.axes[0] == Axis::Pair { RdmLayout::Pairs } else { RdmLayout::LowerPairs };
-        return Ok(Survey { layout, pairs, diagonal: Span::EMPTY });
+        let layout = if found.axes[0] == Axis::Pair {
+            RdmLayout::Pairs
+        } else {
+            RdmLayout::LowerPairs
+        };
+        return Ok(Survey {
+            layout,
+            pairs,
+            diagonal: Span::EMPTY,
+        });
     }
-    let Scan { upper, lower, diagonal, suspect } = scan(stored)?;
+    let Scan {
+        upper,
+        lower,
+        diagonal,
+        suspect,
+    } = scan(stored)?;
     let layout = match (upper.is_blank(), lower.is_blank()) {
         (false, true) => RdmLayout::UpperTriangle,
         (true, false) => RdmLayout::LowerTriangle,
         _ => RdmLayout::Symmetric,
     };
-    let pairs = if layout == RdmLayout::LowerTriangle { lower } else { upper };
+    let pairs = if layout == RdmLayout::LowerTriangle {
+        lower
+    } else {
+        upper
+    };
     if layout == RdmLayout::Symmetric {
         check_symmetry(stored, suspect, pairs.peak())?;
     }
     if !is_similarity {
         check_diagonal(diagonal, pairs).map_err(Error::input)?;
     }
-    Ok(Survey { layout, pairs, diagonal })
+    Ok(Survey {
+        layout,
+        pairs,
+        diagonal,
+    })
 }
 
 /// The suspect row is found by each row's product with a probe, less its column's. So only O(n) values are in memory.
 fn scan(square: &Layer) -> Result<Scan> {
     let n = square.samples();
     let probe = Vec::from_iter((0..n).map(|column| 1.0 + probe_weight(column)));
-    let mut scan = Scan { upper: Span::EMPTY, lower: Span::EMPTY, diagonal: Span::EMPTY, suspect: 0 };
+    let mut scan = Scan {
+        upper: Span::EMPTY,
+        lower: Span::EMPTY,
+        diagonal: Span::EMPTY,
+        suspect: 0,
+    };
     let mut gaps = vec![0.0; n];
     let mut holes = vec![0i64; n];
     let mut i = 0;
@@ -144,9 +198,15 @@ fn scan(square: &Layer) -> Result<Scan> {
         i += 1;
     })?;
     let departure = |&a: &usize, &b: &usize| {
-        holes[a].abs().cmp(&holes[b].abs()).then(gaps[a].abs().total_cmp(&gaps[b].abs()))
+        holes[a]
+            .abs()
+            .cmp(&holes[b].abs())
+            .then(gaps[a].abs().total_cmp(&gaps[b].abs()))
     };
-    Ok(Scan { suspect: (0..n).max_by(departure).unwrap_or(0), ..scan })
+    Ok(Scan {
+        suspect: (0..n).max_by(departure).unwrap_or(0),
+        ..scan
+    })
 }
 
 /// Fails unless row `i` is its column, to within rounding.
@@ -175,7 +235,9 @@ fn check_diagonal(diagonal: Span, pairs: Span) -> Result<(), String> {
     if least > most || pairs.least >= pairs.most {
         Ok(())
     } else if least >= pairs.most - 1e-6 * pairs.peak() {
-        Err(format!("its diagonal holds its largest values; {hint}, and if not, fill the diagonal with NaN"))
+        Err(format!(
+            "its diagonal holds its largest values; {hint}, and if not, fill the diagonal with NaN"
+        ))
     } else if most - least > 2e-2 * pairs.peak() {
         // A Euclidean distance of 0 that comes from a product has only half the digits, hence the wide margin.
         Err(format!(
@@ -191,7 +253,9 @@ fn check_diagonal(diagonal: Span, pairs: Span) -> Result<(), String> {
 fn starts_as_an_rdm(square: &Array) -> bool {
     let n = square.samples();
     let corner = n.min(8);
-    let Ok(values) = square.read_f64(0..corner) else { return false };
+    let Ok(values) = square.read_f64(0..corner) else {
+        return false;
+    };
     let values = &values;
     let pairs = || (0..corner).flat_map(|i| (0..i).map(move |j| (values[i * n + j], values[j * n + i])));
     let is_blank = |value: f64| value == 0.0 || value.is_nan();
@@ -204,15 +268,18 @@ fn starts_as_an_rdm(square: &Array) -> bool {
 /// A doubt about activations that have the name of an RDM, or start as one does, or as a stack of them.
 pub fn if_it_looks_like_one(found: &Found) -> Option<String> {
     let first = &found.pieces[0];
-    let is_named =
-        words(&found.name).last().is_some_and(|word| ["rdm", "rdms", "dissimilarities"].contains(&&**word));
+    let is_named = words(&found.name)
+        .last()
+        .is_some_and(|word| ["rdm", "rdms", "dissimilarities"].contains(&&**word));
     let starts_so = || match *first.shape() {
         [rows, columns] if rows == columns && rows > 2 => starts_as_an_rdm(first),
         [rows, columns, _] if rows == columns && rows > 3 => starts_as_an_rdm(&first.along(2, 0)),
         [_, rows, columns] if rows == columns && rows > 3 => {
             let square = first.along(0, 0);
             starts_as_an_rdm(&square)
-                && square.read_f64(0..1).is_ok_and(|row| row[0] == 0.0 || row[0].is_nan())
+                && square
+                    .read_f64(0..1)
+                    .is_ok_and(|row| row[0] == 0.0 || row[0].is_nan())
         }
         _ => false,
     };

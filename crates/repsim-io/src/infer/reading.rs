@@ -28,7 +28,11 @@ pub struct Reading<'a> {
 
 impl Side {
     pub(super) fn is_among(self, sides: Option<RdmSide>) -> bool {
-        let alone = if self == Self::Zoo { RdmSide::Zoo } else { RdmSide::Against };
+        let alone = if self == Self::Zoo {
+            RdmSide::Zoo
+        } else {
+            RdmSide::Against
+        };
         sides == Some(alone) || sides == Some(RdmSide::Both)
     }
 }
@@ -68,10 +72,14 @@ impl<'a> Reading<'a> {
     /// What a table of this origin and name is read for.
     pub fn purpose(&self, origin: &Origin, name: &str) -> Purpose<'a> {
         let matching = self.declarations.matching(origin, name);
-        let for_all = matching.iter().any(|declared| declared.is_for_all() && declared.makes_rdms());
+        let for_all = matching
+            .iter()
+            .any(|declared| declared.is_for_all() && declared.makes_rdms());
         Purpose {
             is_rdm: origin.is_rdm || for_all && self.holds_targets(origin.side),
-            is_declared: matching.iter().any(|declared| !declared.is_for_all() || declared.axes.len() == 2),
+            is_declared: matching
+                .iter()
+                .any(|declared| !declared.is_for_all() || declared.axes.len() == 2),
             ids: self.options.ids.as_deref(),
             groups: self.options.groups.as_ref().and_then(Labels::name),
             test: self.options.test.as_ref().and_then(Labels::name),

@@ -25,8 +25,17 @@ struct Trials {
 impl Trials {
     fn of(ids: &Arc<Ids>, label: &str) -> Self {
         let rows = rows_by_label(&numbered(&ids.values));
-        let distinct = Ids::new(rows.iter().map(|rows| &ids.values[rows[0]]), ids.source.clone(), true);
-        Self { label: label.into(), of_rows: ids.clone(), distinct, rows: rows.into() }
+        let distinct = Ids::new(
+            rows.iter().map(|rows| &ids.values[rows[0]]),
+            ids.source.clone(),
+            true,
+        );
+        Self {
+            label: label.into(),
+            of_rows: ids.clone(),
+            distinct,
+            rows: rows.into(),
+        }
     }
 
     /// Whether the stimuli have one order, since they first occur in that of their ids.
@@ -54,11 +63,17 @@ impl Trials {
             return Err(Error::input(cause).about(found.label()));
         }
         let files = found.ids.take().map(|list| list.files).unwrap_or_default();
-        found.ids = Some(LabelList { files, ..LabelList::carried("", self.distinct.clone()) });
+        found.ids = Some(LabelList {
+            files,
+            ..LabelList::carried("", self.distinct.clone())
+        });
         found.rows.means = Some(self.rows.clone());
         let Ids { values, source, .. } = &*self.of_rows;
-        let text =
-            format!("its {} rows are averaged by id ({source}) into {}", values.len(), self.rows.len());
+        let text = format!(
+            "its {} rows are averaged by id ({source}) into {}",
+            values.len(),
+            self.rows.len()
+        );
         reading.notices.note(found.label(), text);
         Ok(())
     }
@@ -68,7 +83,10 @@ pub fn average(all: &mut [Found], reading: &mut Reading) -> Result<()> {
     let mut known = HashMap::new();
     let mut lists = Vec::<Trials>::new();
     for found in all.iter_mut() {
-        let Some(ids) = found.ids().filter(|ids| ids.is_asked && ids.kind == LabelKind::Repeating) else {
+        let Some(ids) = found
+            .ids()
+            .filter(|ids| ids.is_asked && ids.kind == LabelKind::Repeating)
+        else {
             continue;
         };
         let place = *known.entry(ids.values.clone()).or_insert(lists.len());

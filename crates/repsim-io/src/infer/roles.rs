@@ -35,7 +35,10 @@ struct Context<'c> {
 
 /// Whether it labels an axis of the arrays beside it, which carry those labels themselves.
 fn is_coordinate(item: &Item, items: &[Item]) -> bool {
-    let mut dimensions = items.iter().filter_map(Item::numbers).flat_map(|numbers| &numbers.dimensions);
+    let mut dimensions = items
+        .iter()
+        .filter_map(Item::numbers)
+        .flat_map(|numbers| &numbers.dimensions);
     item.rank() < 2
         && dimensions.any(|dimension| dimension.name == item.last_name() && dimension.labels.is_some())
 }
@@ -83,8 +86,16 @@ pub fn candidates<'a>(
     reading: &mut Reading,
 ) -> Result<Vec<Candidate<'a>>> {
     let options = reading.options;
-    if items.iter().filter_map(Item::numbers).any(|numbers| !numbers.dimensions.is_empty()) {
-        items = items.iter().filter(|item| !is_coordinate(item, &items)).cloned().collect();
+    if items
+        .iter()
+        .filter_map(Item::numbers)
+        .any(|numbers| !numbers.dimensions.is_empty())
+    {
+        items = items
+            .iter()
+            .filter(|item| !is_coordinate(item, &items))
+            .cloned()
+            .collect();
     }
     let context = Context {
         wanted,
@@ -95,13 +106,20 @@ pub fn candidates<'a>(
     let names: HashSet<String> = layers.map(|item| item.name.clone()).collect();
     let mut kept = Vec::new();
     for item in items {
-        let is_companion = reading.excuse(companions.offer(&item, &names, options))?.unwrap_or(true);
+        let is_companion = reading
+            .excuse(companions.offer(&item, &names, options))?
+            .unwrap_or(true);
         if !is_companion || context.is_named(&item, reading) || context.is_no_companion(&item, options) {
             kept.push(item);
         } else if wanted.is_empty() {
-            let role =
-                if is_wide(&item) && !beside::is_of_tokenizer(&item) { "a mask" } else { "ids or labels" };
-            reading.notices.skip(&item.origin.label, format!("read as {role}, and not as a layer"));
+            let role = if is_wide(&item) && !beside::is_of_tokenizer(&item) {
+                "a mask"
+            } else {
+                "ids or labels"
+            };
+            reading
+                .notices
+                .skip(&item.origin.label, format!("read as {role}, and not as a layer"));
         }
     }
     if !kept.iter().any(|item| item.origin.is_rdm) {

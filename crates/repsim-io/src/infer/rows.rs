@@ -27,7 +27,10 @@ impl Listing {
     }
 
     fn is_a_shuffled_count(&self) -> bool {
-        let is_small = |id: &String| id.parse().is_ok_and(|number: usize| number <= self.ids.values.len());
+        let is_small = |id: &String| {
+            id.parse()
+                .is_ok_and(|number: usize| number <= self.ids.values.len())
+        };
         self.ids.kind == LabelKind::Naming
             && self.ids.values.iter().all(is_small)
             && !self.ids.values.is_sorted_by_key(|id| id.parse::<usize>().ok())
@@ -59,7 +62,10 @@ fn listings(all: &[Found]) -> Vec<Listing> {
     let mut by_values = HashMap::new();
     let mut order = Vec::from_iter(0..all.len());
     order.sort_by_key(|&layer| (all[layer].side, all[layer].origin.input));
-    for (layer, ids) in order.into_iter().filter_map(|layer| Some((layer, all[layer].ids()?))) {
+    for (layer, ids) in order
+        .into_iter()
+        .filter_map(|layer| Some((layer, all[layer].ids()?)))
+    {
         let place = *by_address.entry(Arc::as_ptr(ids)).or_insert_with(|| {
             *by_values.entry((&ids.values, ids.kind)).or_insert_with(|| {
                 listings.push(Listing {
@@ -82,7 +88,9 @@ fn usual<'f, 'a>(all: &'f [Found<'a>]) -> Option<&'f Found<'a>> {
         // Arrays of a row or two are mostly parameters, so their votes count for less.
         *counts.entry(samples).or_insert(0) += samples.min(4);
     }
-    all.iter().rev().max_by_key(|found| (!found.is_rdm(), counts[&found.matched_samples()]))
+    all.iter()
+        .rev()
+        .max_by_key(|found| (!found.is_rdm(), counts[&found.matched_samples()]))
 }
 
 pub fn align(all: &mut Vec<Found>, reading: &mut Reading) -> Result<()> {
@@ -97,7 +105,9 @@ pub fn align(all: &mut Vec<Found>, reading: &mut Reading) -> Result<()> {
 
 /// Drops the arrays of an RDM file that only happen to have the length of some condensed RDM.
 fn drop_strays(all: &mut Vec<Found>, reading: &mut Reading) {
-    let Some(usual) = usual(all).map(Found::samples) else { return };
+    let Some(usual) = usual(all).map(Found::samples) else {
+        return;
+    };
     let file = |found: &Found| found.origin.files.first().filter(|_| found.is_rdm()).cloned();
     let mut sizes = BTreeMap::<_, BTreeSet<usize>>::new();
     for found in all.iter() {
@@ -108,7 +118,10 @@ fn drop_strays(all: &mut Vec<Found>, reading: &mut Reading) {
         let kept = in_file.get(&usual).or(in_file.last()).copied().unwrap_or(usual);
         let stays = file(found).is_none() || found.samples() == kept;
         if !stays {
-            reading.notices.skip(found.label(), format!("skipped, since it is no RDM of {kept} samples"));
+            reading.notices.skip(
+                found.label(),
+                format!("skipped, since it is no RDM of {kept} samples"),
+            );
         }
         stays
     });
@@ -117,10 +130,18 @@ fn drop_strays(all: &mut Vec<Found>, reading: &mut Reading) {
 /// An array whose first axis may not be its samples is right if a layer without such a doubt has as many.
 fn settle_count_doubts(all: &[Found]) -> Result<()> {
     let sure = HashSet::<usize>::from_iter(
-        all.iter().filter(|found| found.count_doubt.is_none()).map(Found::samples),
+        all.iter()
+            .filter(|found| found.count_doubt.is_none())
+            .map(Found::samples),
     );
-    for (found, doubt) in all.iter().filter_map(|found| Some((found, found.count_doubt.as_ref()?))) {
-        let ids = found.ids.as_ref().filter(|list| doubt.ids_settle && !list.is_listed);
+    for (found, doubt) in all
+        .iter()
+        .filter_map(|found| Some((found, found.count_doubt.as_ref()?)))
+    {
+        let ids = found
+            .ids
+            .as_ref()
+            .filter(|list| doubt.ids_settle && !list.is_listed);
         if !sure.contains(&found.samples()) && ids.is_none_or(|list| list.ids.values.len() != found.samples())
         {
             return Err(Error::input(&doubt.text).about(&doubt.subject));
@@ -131,23 +152,39 @@ fn settle_count_doubts(all: &[Found]) -> Result<()> {
 
 fn check_ids(all: &mut Vec<Found>, reading: &mut Reading) -> Result<()> {
     for found in std::mem::take(all) {
-        let fault = found.ids().filter(|ids| ids.values.len() != found.samples()).map(|ids| {
-            let Ids { source, values, .. } = &**ids;
-            let counts = format!("it has {} rows, and {source} has {} ids", found.samples(), values.len());
-            let turned =
-                turned(&found, values.len()).map_or(String::new(), |advice| format!(". Or {advice}"));
-            let hints = reading.notices.hints(&[found.label()]);
-            Error::input(format!("{counts}; mend that, or give {BY_POSITION}{turned}{hints}"))
+        let fault = found
+            .ids()
+            .filter(|ids| ids.values.len() != found.samples())
+            .map(|ids| {
+                let Ids { source, values, .. } = &**ids;
+                let counts = format!(
+                    "it has {} rows, and {source} has {} ids",
+                    found.samples(),
+                    values.len()
+                );
+                let turned =
+                    turned(&found, values.len()).map_or(String::new(), |advice| format!(". Or {advice}"));
+                let hints = reading.notices.hints(&[found.label()]);
+                Error::input(format!(
+                    "{counts}; mend that, or give {BY_POSITION}{turned}{hints}"
+                ))
                 .about(found.label())
-        });
+            });
         all.extend(reading.excuse(fault.map_or(Ok(found), Err))?);
     }
     let is_found = all.iter().filter_map(Found::ids).any(|ids| ids.is_asked);
     if let Some(given) = reading.options.given_ids.as_ref().filter(|_| !is_found) {
         let count = counted(given.len(), "label");
-        return Err(Error::input(format!("⟦ids⟧ has {count}, and no input without ids has as many rows")));
+        return Err(Error::input(format!(
+            "⟦ids⟧ has {count}, and no input without ids has as many rows"
+        )));
     }
-    match reading.options.ids.as_ref().filter(|_| reading.options.uses_ids() && !is_found) {
+    match reading
+        .options
+        .ids
+        .as_ref()
+        .filter(|_| reading.options.uses_ids() && !is_found)
+    {
         Some(name) => Err(Error::input(format!(
             "no input has a column or an array named '{name}', which ⟦ids⟧ asks for"
         ))),
@@ -158,7 +195,9 @@ fn check_ids(all: &mut Vec<Found>, reading: &mut Reading) -> Result<()> {
 /// What to declare if another axis of a layer has the length `samples`.
 fn turned(found: &Found, samples: usize) -> Option<String> {
     let shape = found.shape();
-    let place = (1..shape.len()).find(|&place| shape[place] == samples).filter(|_| !found.is_rdm())?;
+    let place = (1..shape.len())
+        .find(|&place| shape[place] == samples)
+        .filter(|_| !found.is_rdm())?;
     let mut axes = vec![Axis::Feature; shape.len()];
     axes[place] = Axis::Sample;
     if place == 1 && shape.len() > 2 {
@@ -166,9 +205,16 @@ fn turned(found: &Found, samples: usize) -> Option<String> {
     } else if place + 1 < shape.len() {
         axes[0] = Axis::Layer;
     }
-    let or_else =
-        if place + 1 < shape.len() { ", or with 'token', 'time' or 'subject' for 'layer'" } else { "" };
-    let which = if place == 1 { "its second axis".into() } else { format!("its axis {place}") };
+    let or_else = if place + 1 < shape.len() {
+        ", or with 'token', 'time' or 'subject' for 'layer'"
+    } else {
+        ""
+    };
+    let which = if place == 1 {
+        "its second axis".into()
+    } else {
+        format!("its axis {place}")
+    };
     Some(format!(
         "its samples seem to lie along {which}, so say what its axes are, as in {}{or_else}",
         found.declaration(&axes)
@@ -176,7 +222,9 @@ fn turned(found: &Found, samples: usize) -> Option<String> {
 }
 
 fn check_counts(all: &mut Vec<Found>, reading: &mut Reading) -> Result<()> {
-    let Some(usual) = usual(all).cloned() else { return Ok(()) };
+    let Some(usual) = usual(all).cloned() else {
+        return Ok(());
+    };
     let samples = usual.matched_samples();
     for odd in all.extract_if(.., |found| found.matched_samples() != samples) {
         let need = if odd.is_rdm() {
@@ -237,7 +285,11 @@ fn match_ids(all: &mut [Found], reading: &mut Reading) -> Result<()> {
     }
     for (place, listing) in listings.iter().enumerate() {
         let source = &listing.ids.source;
-        if let Some(first) = listings[..place].iter().take(8).find(|first| first.contradicts(listing)) {
+        if let Some(first) = listings[..place]
+            .iter()
+            .take(8)
+            .find(|first| first.contradicts(listing))
+        {
             let text = format!(
                 "{source} has values of {} in another order; name them with ⟦ids⟧ to match rows by them, which averages the \
                  rows of one id, or give {BY_POSITION}",
@@ -263,7 +315,9 @@ fn check_same(first: &Listing, other: &Listing) -> Result<()> {
     let theirs = first.ids.set();
     let ours = other.ids.set();
     let mut ids = first.ids.values.iter().chain(&other.ids.values);
-    let Some(odd) = ids.find(|id| ours.contains(id) != theirs.contains(id)) else { return Ok(()) };
+    let Some(odd) = ids.find(|id| ours.contains(id) != theirs.contains(id)) else {
+        return Ok(());
+    };
     let cause = format!(
         "of its {} ids, {} are among the {} of {}, and '{odd}' is in only one; give ⟦intersect true⟧ to keep the shared ones, \
          or {BY_POSITION}",
@@ -299,12 +353,20 @@ fn reorder(all: &mut [Found], listings: &[&Listing], reading: &mut Reading) -> R
         let labels = listed(listings.iter().map(|listing| &listing.label));
         return Err(Error::input(format!("no stimulus is in all of {labels}")));
     }
-    for listing in listings.iter().filter(|listing| !listing.ids.values.iter().eq(shared.iter().copied())) {
+    for listing in listings
+        .iter()
+        .filter(|listing| !listing.ids.values.iter().eq(shared.iter().copied()))
+    {
         let places: HashMap<&String, usize> = listing.ids.values.iter().zip(0..).collect();
         let order: Arc<[usize]> = shared.iter().map(|id| places[id]).collect();
-        listing.layers.iter().for_each(|&layer| all[layer].rows.order = Some(order.clone()));
-        let mut text =
-            format!("rows are matched by id ({}), in the order of {}", listing.ids.source, first.label);
+        listing
+            .layers
+            .iter()
+            .for_each(|&layer| all[layer].rows.order = Some(order.clone()));
+        let mut text = format!(
+            "rows are matched by id ({}), in the order of {}",
+            listing.ids.source, first.label
+        );
         if order.len() < places.len() {
             text += &format!(", and {} of {} are kept", order.len(), places.len());
         }

@@ -22,18 +22,31 @@ pub struct Sidecars<'c, 'a> {
 
 /// The list that the user named, or else the more telling one, or else the nearer.
 fn better(near: Option<LabelList>, far: Option<LabelList>) -> Option<LabelList> {
-    far.into_iter().chain(near).max_by_key(|list| (list.ids.is_asked, list.ids.kind))
+    far.into_iter()
+        .chain(near)
+        .max_by_key(|list| (list.ids.is_asked, list.ids.kind))
 }
 
 /// Ids that the user gave as values serve an array that has none.
 fn or_given(found: Option<LabelList>, samples: usize, options: &ReadOptions) -> Option<LabelList> {
-    let has_ids = found.as_ref().is_some_and(|list| list.ids.kind == LabelKind::Naming);
-    let given = options.given_ids.as_ref().filter(|ids| !has_ids && ids.len() == samples);
-    given.map(|ids| LabelList::carried("", Ids::new(ids, "⟦ids⟧".into(), true))).or(found)
+    let has_ids = found
+        .as_ref()
+        .is_some_and(|list| list.ids.kind == LabelKind::Naming);
+    let given = options
+        .given_ids
+        .as_ref()
+        .filter(|ids| !has_ids && ids.len() == samples);
+    given
+        .map(|ids| LabelList::carried("", Ids::new(ids, "⟦ids⟧".into(), true)))
+        .or(found)
 }
 
 fn titles<'n>(piece: &'n Node) -> &'n [String] {
-    if let Node::Numbers(numbers) = piece { &numbers.titles } else { &[] }
+    if let Node::Numbers(numbers) = piece {
+        &numbers.titles
+    } else {
+        &[]
+    }
 }
 
 impl<'a> Sidecars<'_, 'a> {
@@ -46,7 +59,10 @@ impl<'a> Sidecars<'_, 'a> {
         options: &ReadOptions,
     ) -> Result<()> {
         if arranged.axes[0] == Axis::Sample
-            && item.pieces.iter().any(|piece| titles(piece) != titles(&item.pieces[0]))
+            && item
+                .pieces
+                .iter()
+                .any(|piece| titles(piece) != titles(&item.pieces[0]))
         {
             let cause = "the tables to be joined do not all have the same columns in the same order";
             return Err(Error::input(cause).about(&item.origin.label));
@@ -54,9 +70,15 @@ impl<'a> Sidecars<'_, 'a> {
         let samples = parts[0].samples();
         let found_ids = self.ids(parts, item, split::carried_ids(item, arranged, options));
         let ids = or_given(found_ids, samples, options).filter(|_| options.uses_ids());
-        let design_lists =
-            Vec::from_iter(options.label_names().filter_map(|name| self.named(name, item, samples)));
-        let mask = self.in_model.mask(&item.name, samples).or_else(|| self.in_folder.mask("", samples));
+        let design_lists = Vec::from_iter(
+            options
+                .label_names()
+                .filter_map(|name| self.named(name, item, samples)),
+        );
+        let mask = self
+            .in_model
+            .mask(&item.name, samples)
+            .or_else(|| self.in_folder.mask("", samples));
         for part in parts {
             part.ids.clone_from(&ids);
             part.design_lists.clone_from(&design_lists);
@@ -75,7 +97,10 @@ impl<'a> Sidecars<'_, 'a> {
             let naming = in_file.as_ref().filter(|list| list.ids.kind == LabelKind::Naming);
             naming.is_some_and(|list| !list.ids.set().is_disjoint(&shared.ids.set()))
         };
-        let in_folder = self.in_folder.ids("", samples, &[]).filter(|shared| !is_outranked(shared));
+        let in_folder = self
+            .in_folder
+            .ids("", samples, &[])
+            .filter(|shared| !is_outranked(shared));
         better(in_file, in_folder)
     }
 
@@ -84,6 +109,9 @@ impl<'a> Sidecars<'_, 'a> {
         let list = split::carried_labels(item, name)
             .or_else(|| self.in_model.named(name, &item.name, samples))
             .or_else(|| self.in_folder.named(name, "", samples))?;
-        Some(LabelList { name: name.into(), ..list })
+        Some(LabelList {
+            name: name.into(),
+            ..list
+        })
     }
 }

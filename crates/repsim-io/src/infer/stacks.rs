@@ -11,7 +11,12 @@ fn wrong_size(shape: &[usize]) -> String {
     let advice = match *shape {
         [pairs] | [pairs, 1] | [1, pairs] if pairs > 1 => {
             let n = (8 * pairs + 1).isqrt().div_ceil(2);
-            format!(": {n} samples have {}, and {} have {}", n * (n - 1) / 2, n + 1, (n + 1) * n / 2)
+            format!(
+                ": {n} samples have {}, and {} have {}",
+                n * (n - 1) / 2,
+                n + 1,
+                (n + 1) * n / 2
+            )
         }
         _ => "; a table of labelled pairs must be pivoted".into(),
     };

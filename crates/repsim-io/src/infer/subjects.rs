@@ -31,8 +31,13 @@ impl SubjectDoubts {
     }
 
     pub fn warning(&self, are_subjects: bool) -> Option<Warning> {
-        let text = if are_subjects { &self.as_subjects } else { &self.as_layers };
-        text.as_ref().map(|text| Warning::new(WarningKind::Subjects, text))
+        let text = if are_subjects {
+            &self.as_subjects
+        } else {
+            &self.as_layers
+        };
+        text.as_ref()
+            .map(|text| Warning::new(WarningKind::Subjects, text))
     }
 }
 
@@ -42,8 +47,12 @@ fn is_declared(found: &Found) -> bool {
 
 /// `left_out` counts the layers of the second side that a glob for the first one may have dropped.
 pub fn doubts(layers: &[Vec<Found>], left_out: usize) -> SubjectDoubts {
-    let against =
-        Vec::from_iter(layers.iter().map(|parts| &parts[0]).filter(|found| found.side == Side::Against));
+    let against = Vec::from_iter(
+        layers
+            .iter()
+            .map(|parts| &parts[0])
+            .filter(|found| found.side == Side::Against),
+    );
     let targets = Vec::from_iter(against.chunk_by(|a, b| a.model == b.model));
     let dropped = (left_out > 0).then(|| {
         Error::input(format!(
@@ -54,10 +63,17 @@ pub fn doubts(layers: &[Vec<Found>], left_out: usize) -> SubjectDoubts {
     });
     let is_of_subjects = |target: &[&Found]| target.iter().all(|found| is_declared(found));
     let undeclared = Vec::from_iter(
-        targets.iter().filter(|target| !is_of_subjects(target)).map(|target| &*target[0].model),
+        targets
+            .iter()
+            .filter(|target| !is_of_subjects(target))
+            .map(|target| &*target[0].model),
     );
     let refusal = |target: &&[&Found]| {
-        let cause = if is_of_subjects(target) { of_field(target) } else { of_target(target) };
+        let cause = if is_of_subjects(target) {
+            of_field(target)
+        } else {
+            of_target(target)
+        };
         Some(Error::input(cause?).about(name_of(target)))
     };
     let are_single = !targets.is_empty() && targets.iter().all(|target| target.len() == 1);
@@ -82,17 +98,24 @@ pub fn doubts(layers: &[Vec<Found>], left_out: usize) -> SubjectDoubts {
 }
 
 fn name_of<'t>(target: &[&'t Found]) -> &'t str {
-    Some(&*target[0].model).filter(|name| !name.is_empty()).unwrap_or("⟦against⟧")
+    Some(&*target[0].model)
+        .filter(|name| !name.is_empty())
+        .unwrap_or("⟦against⟧")
 }
 
 fn named_as_a_person(models: &[&str]) -> Option<Error> {
     let named = |stems: &[&str]| {
         let is_named = |model: &&str| {
-            parts(model.rsplit('/').next().unwrap_or(model)).iter().any(|part| is_numbered(part, stems))
+            parts(model.rsplit('/').next().unwrap_or(model))
+                .iter()
+                .any(|part| is_numbered(part, stems))
         };
         Vec::from_iter(models.iter().copied().filter(is_named))
     };
-    let model = named(&PERSONS).first().copied().or(named(&INITIALS).get(2).copied())?;
+    let model = named(&PERSONS)
+        .first()
+        .copied()
+        .or(named(&INITIALS).get(2).copied())?;
     let cause = "it is named like one subject, and would be a target whose layers are subjects; put a field in the path, as in \
                  sub-{subject}.npz or sub-{subject}/{region}.csv, or give ⟦axes⟧ an axis 'subject' if it does hold several";
     Some(Error::input(cause).about(model))
@@ -101,10 +124,15 @@ fn named_as_a_person(models: &[&str]) -> Option<Error> {
 /// A field such as `sub-{subject}` may have taken in a session or a region too. One that is a whole name is taken as it is.
 fn of_field(target: &[&Found]) -> Option<String> {
     let part_of_name = |found: &&Found| {
-        let field = found.origin.fields.iter().find(|field| field.axis() == Some(Axis::Subject))?;
+        let field = found
+            .origin
+            .fields
+            .iter()
+            .find(|field| field.axis() == Some(Axis::Subject))?;
         let mut names = found.origin.files[0].iter().map(|name| name.to_string_lossy());
         let is_whole = names.any(|name| {
-            name.strip_prefix(&field.value).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+            name.strip_prefix(&field.value)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
         });
         (!is_whole).then(|| field.value.clone())
     };
@@ -158,11 +186,16 @@ fn of_target(target: &[&Found]) -> Option<String> {
             "it has the stack '{}' beside other arrays; give {} if each stack is a target, or {} if each array is one subject's sessions",
             stack.array,
             stack.origin.declaration("", &axes),
-            stack.origin.declaration("", &[&[Axis::Subject], &repeats[..]].concat())
+            stack
+                .origin
+                .declaration("", &[&[Axis::Subject], &repeats[..]].concat())
         ));
     }
-    let names =
-        Vec::from_iter(target.iter().map(|found| found.title.clone().unwrap_or_else(|| found.name.clone())));
+    let names = Vec::from_iter(
+        target
+            .iter()
+            .map(|found| found.title.clone().unwrap_or_else(|| found.name.clone())),
+    );
     let is_of_files = first.origin.is_alone && matches!(first.origin.owner, Owner::Folder(_));
     let advice = if is_of_files {
         "put fields in the path, as in sub-{subject}_{region}.csv or sub-{subject}_ses-{repeat}.csv, or {subject}.csv if each is a subject".into()
@@ -175,7 +208,10 @@ fn of_target(target: &[&Found]) -> Option<String> {
         )
     };
     may_repeat_subjects(&names).then(|| {
-        format!("by their names, its layers ({}) are not one for each subject; {advice}", listed(&names))
+        format!(
+            "by their names, its layers ({}) are not one for each subject; {advice}",
+            listed(&names)
+        )
     })
 }
 
@@ -185,7 +221,10 @@ fn form_a_grid(names: &[String]) -> bool {
     let count = |place: usize| HashSet::<_>::from_iter(names.iter().map(|name| name.get(place))).len();
     let counts = Vec::from_iter(varying(&names).into_iter().map(count));
     counts.len() > 1
-        && counts.iter().try_fold(1usize, |cells, &count| cells.checked_mul(count)) == Some(names.len())
+        && counts
+            .iter()
+            .try_fold(1usize, |cells, &count| cells.checked_mul(count))
+            == Some(names.len())
 }
 
 /// Whether no part of the names tells all of them apart, or only one that counts sessions, or they share a subject.

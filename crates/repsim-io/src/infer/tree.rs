@@ -8,20 +8,28 @@ use crate::manifest::Axis;
 use crate::node::Node;
 
 fn items<'n, 'a>(node: &'n Node<'a>) -> &'n [Node<'a>] {
-    if let Node::List(items) | Node::Tuple(items) = node { items } else { &[] }
+    if let Node::List(items) | Node::Tuple(items) = node {
+        items
+    } else {
+        &[]
+    }
 }
 
 /// Whether it is a list or a tuple of layers or batches, and not one of a layer's rows.
 fn holds_arrays(node: &Node, is_rdm: bool) -> bool {
     let is_array = |item: &Node| {
         matches!(item, Node::Frame(_))
-            || item.array().is_some_and(|array| array.shape().len() > usize::from(!is_rdm))
+            || item
+                .array()
+                .is_some_and(|array| array.shape().len() > usize::from(!is_rdm))
     };
     !items(node).is_empty() && items(node).iter().all(is_array)
 }
 
 fn is_stack_of_rdms(node: &Node) -> bool {
-    node.array().and_then(|array| stacks::axes(array).ok()).is_some_and(|axes| axes.contains(&Axis::Layer))
+    node.array()
+        .and_then(|array| stacks::axes(array).ok())
+        .is_some_and(|axes| axes.contains(&Axis::Layer))
 }
 
 /// In a dict, an entry that holds several layers is a model, and any other is a layer without one. Anything but a dict
@@ -29,7 +37,11 @@ fn is_stack_of_rdms(node: &Node) -> bool {
 pub fn arrays_in<'a>(tree: Node<'a>, side: Side, reading: &Reading) -> Vec<NamedNode<'a>> {
     let is_rdm = reading.has_rdms(side);
     let options = reading.options;
-    let named = |model: &str, name: &str, node| NamedNode { model: model.into(), name: name.into(), node };
+    let named = |model: &str, name: &str, node| NamedNode {
+        model: model.into(),
+        name: name.into(),
+        node,
+    };
     let holds_dicts =
         |node: &Node| matches!(node, Node::Dict(_)) || matches!(items(node), [Node::Dict(_), ..]);
     let Node::Dict(entries) = tree else {
@@ -49,7 +61,11 @@ pub fn arrays_in<'a>(tree: Node<'a>, side: Side, reading: &Reading) -> Vec<Named
         if holds_dicts(&node) {
             named(&key, "", node)
         } else if are_targets && (is_list || is_rdm && is_stack_of_rdms(&node)) {
-            let node = if is_list { Node::Tuple(items(&node).to_vec()) } else { node };
+            let node = if is_list {
+                Node::Tuple(items(&node).to_vec())
+            } else {
+                node
+            };
             named(&key, "subject", node)
         } else if is_list && !options.join && !super::batches::is_of_samples(&node, is_rdm) {
             named(&key, "layer", node)

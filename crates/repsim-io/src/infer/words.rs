@@ -9,7 +9,11 @@ pub fn words(name: &str) -> Vec<String> {
         spaced.extend(c.to_lowercase());
         last = c;
     }
-    spaced.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(Into::into).collect()
+    spaced
+        .split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .map(Into::into)
+        .collect()
 }
 
 /// Whether a list has a word, or its singular.
@@ -27,8 +31,17 @@ pub enum IdNameConfidence {
     Sure,
 }
 
-const SURE: [&str; 9] =
-    ["id", "stimuli", "stimulus", "stim", "name", "filename", "stimulusid", "stimid", "imageid"];
+const SURE: [&str; 9] = [
+    "id",
+    "stimuli",
+    "stimulus",
+    "stim",
+    "name",
+    "filename",
+    "stimulusid",
+    "stimid",
+    "imageid",
+];
 const LIKELY: [&str; 20] = [
     "uid",
     "item",
@@ -77,8 +90,9 @@ pub fn name_confidence(name: &str) -> IdNameConfidence {
     let whole = words.concat();
     let last = words.last().map_or("", |word| word);
     let is_of_others = || {
-        let others =
-            ["layer", "voxel", "unit", "neuron", "feature", "channel", "roi", "model", "input", "token"];
+        let others = [
+            "layer", "voxel", "unit", "neuron", "feature", "channel", "roi", "model", "input", "token",
+        ];
         is_among(&words[0], &others) || is_among(&words[0], &DESCRIBES)
     };
     match () {
@@ -104,11 +118,25 @@ pub fn is_an_index(name: &str) -> bool {
 /// Whether a name may be that of a target, a label or a time as well as that of a feature.
 pub fn may_be_no_feature(name: &str) -> bool {
     let words = words(name);
-    let whole = ["class", "category", "condition", "target", "sample", "stimulus", "trial", "row", "total"];
+    let whole = [
+        "class",
+        "category",
+        "condition",
+        "target",
+        "sample",
+        "stimulus",
+        "trial",
+        "row",
+        "total",
+    ];
     whole.contains(&&*words.concat())
         || words.len() < 3
-            && words.first().is_some_and(|first| ["time", "timestamp", "onset"].contains(&&**first))
-        || words.last().is_some_and(|last| ["idx", "index", "label", "labels"].contains(&&**last))
+            && words
+                .first()
+                .is_some_and(|first| ["time", "timestamp", "onset"].contains(&&**first))
+        || words
+            .last()
+            .is_some_and(|last| ["idx", "index", "label", "labels"].contains(&&**last))
 }
 
 const SPLIT_WORDS: [&str; 14] = [
@@ -130,7 +158,9 @@ const SPLIT_WORDS: [&str; 14] = [
 
 /// Whether a label marks a split, and no group.
 pub fn marks_a_split(label: &str) -> bool {
-    SPLIT_WORDS.iter().any(|word| word.eq_ignore_ascii_case(label.trim()))
+    SPLIT_WORDS
+        .iter()
+        .any(|word| word.eq_ignore_ascii_case(label.trim()))
 }
 
 pub const PERSONS: [&str; 4] = ["sub", "subj", "subject", "participant"];
@@ -152,9 +182,16 @@ pub fn parts(name: &str) -> Vec<String> {
         let letters = Vec::from_iter(word.chars());
         for run in letters.chunk_by(|a, b| !a.is_ascii_digit() || b.is_ascii_digit()) {
             let counts_something = |last: &&mut String| {
-                PERSONS.iter().chain(&SESSIONS).any(|stem| last.eq_ignore_ascii_case(stem))
+                PERSONS
+                    .iter()
+                    .chain(&SESSIONS)
+                    .any(|stem| last.eq_ignore_ascii_case(stem))
             };
-            match parts.last_mut().filter(|_| run[0].is_ascii_digit()).filter(counts_something) {
+            match parts
+                .last_mut()
+                .filter(|_| run[0].is_ascii_digit())
+                .filter(counts_something)
+            {
                 Some(last) => last.extend(run),
                 None => parts.push(String::from_iter(run)),
             }
@@ -168,5 +205,7 @@ pub fn letters_and_digits(name: &str) -> Vec<String> {
     let letters = Vec::from_iter(name.chars());
     let runs = letters
         .chunk_by(|a, b| a.is_alphabetic() && b.is_alphabetic() || a.is_ascii_digit() && b.is_ascii_digit());
-    runs.filter(|run| run[0].is_alphanumeric()).map(String::from_iter).collect()
+    runs.filter(|run| run[0].is_alphanumeric())
+        .map(String::from_iter)
+        .collect()
 }

@@ -10,7 +10,11 @@ fn write_mean(repeats: impl Iterator<Item = Result<Vec<f64>>>, out: &mut [u8]) -
     let mut sums = vec![0.0; out.len() / 8];
     let mut counts = vec![0.0; sums.len()];
     for values in repeats {
-        for (place, value) in values?.into_iter().enumerate().filter(|(_, value)| !value.is_nan()) {
+        for (place, value) in values?
+            .into_iter()
+            .enumerate()
+            .filter(|(_, value)| !value.is_nan())
+        {
             sums[place] += value;
             counts[place] += 1.0;
         }
@@ -63,7 +67,10 @@ impl Source for MeanOfRows<'_> {
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         for (trials, out) in self.rows[rows].iter().zip(out.chunks_exact_mut(self.row_bytes())) {
-            write_mean(trials.iter().map(|&trial| self.trials.read_f64(trial..trial + 1)), out)?;
+            write_mean(
+                trials.iter().map(|&trial| self.trials.read_f64(trial..trial + 1)),
+                out,
+            )?;
         }
         Ok(())
     }

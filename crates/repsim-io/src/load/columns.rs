@@ -32,7 +32,11 @@ pub fn missing(parts: &[Found], layer: &Layer) -> Result<Vec<usize>> {
             break;
         }
     }
-    Ok(if columns.len() == layer.features() { Vec::new() } else { columns })
+    Ok(if columns.len() == layer.features() {
+        Vec::new()
+    } else {
+        columns
+    })
 }
 
 /// `missing` is sorted.
@@ -42,8 +46,16 @@ pub fn without<'a>(layer: Layer<'a>, missing: &[usize]) -> Layer<'a> {
     }
     let starts = [0].into_iter().chain(missing.iter().map(|column| column + 1));
     let ends = missing.iter().copied().chain([layer.features()]);
-    let kept = starts.zip(ends).map(|(start, end)| start..end).filter(|run| !run.is_empty()).collect();
-    Layer::new(SomeColumns { features: layer.features() - missing.len(), whole: layer, kept })
+    let kept = starts
+        .zip(ends)
+        .map(|(start, end)| start..end)
+        .filter(|run| !run.is_empty())
+        .collect();
+    Layer::new(SomeColumns {
+        features: layer.features() - missing.len(),
+        whole: layer,
+        kept,
+    })
 }
 
 struct SomeColumns<'a> {

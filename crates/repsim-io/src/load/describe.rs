@@ -28,7 +28,11 @@ fn treatment(found: &Found) -> Option<String> {
             };
             return Some(format!(
                 "{layout} of {}",
-                if form.is_similarity { "similarities" } else { "distances" }
+                if form.is_similarity {
+                    "similarities"
+                } else {
+                    "distances"
+                }
             ));
         }
     };
@@ -39,7 +43,11 @@ fn treatment(found: &Found) -> Option<String> {
     } else {
         "position"
     };
-    let rule = if found.axes.iter().any(|axis| axis.is_pooled()) { pooling.rule } else { Pool::Flatten };
+    let rule = if found.axes.iter().any(|axis| axis.is_pooled()) {
+        pooling.rule
+    } else {
+        Pool::Flatten
+    };
     match rule {
         Pool::Flatten => (found.axes.len() > 2).then(|| "flattened".into()),
         Pool::Mean => Some(format!("mean over {what}s")),
@@ -49,9 +57,20 @@ fn treatment(found: &Found) -> Option<String> {
 }
 
 /// Such as "512 × 7 × 768, mean over unmasked tokens → 512 × 768".
-fn reading(Loaded { parts, layer, missing_columns, .. }: &Loaded) -> String {
+fn reading(
+    Loaded {
+        parts,
+        layer,
+        missing_columns,
+        ..
+    }: &Loaded,
+) -> String {
     let found = &parts[0];
-    let before = shape(&if found.stored.is_declared { found.stored.shape.clone() } else { found.shape() });
+    let before = shape(&if found.stored.is_declared {
+        found.stored.shape.clone()
+    } else {
+        found.shape()
+    });
     let after = shape(&[layer.samples(), layer.features()]);
     let mut text = before.clone();
     if found.stored.is_declared {
@@ -65,15 +84,25 @@ fn reading(Loaded { parts, layer, missing_columns, .. }: &Loaded) -> String {
     } else {
         format!("mean of {} repeats", parts.len())
     };
-    let missing = format!("without {} missing in every row", counted(missing_columns.len(), "column"));
+    let missing = format!(
+        "without {} missing in every row",
+        counted(missing_columns.len(), "column")
+    );
     let steps = [
-        found.extraction.as_ref().map(|extraction| format!("extracted with pooling {}", extraction.pooling)),
+        found
+            .extraction
+            .as_ref()
+            .map(|extraction| format!("extracted with pooling {}", extraction.pooling)),
         treatment(found),
         (parts.len() > 1).then_some(merged),
         (!missing_columns.is_empty()).then_some(missing),
     ];
     text.extend(steps.into_iter().flatten().map(|step| format!(", {step}")));
-    if before == after { text } else { format!("{text} → {after}") }
+    if before == after {
+        text
+    } else {
+        format!("{text} → {after}")
+    }
 }
 
 fn line(layers: &[Loaded]) -> String {
@@ -85,14 +114,21 @@ fn line(layers: &[Loaded]) -> String {
         return format!("{model}{separator}{name}: {}", reading(&layers[0]));
     };
     let count = layers.len();
-    let whole = if model.is_empty() { format!("{count} layers") } else { format!("{model}: {count} layers") };
+    let whole = if model.is_empty() {
+        format!("{count} layers")
+    } else {
+        format!("{model}: {count} layers")
+    };
     let first_name = &first.parts[0].name;
     let last_name = &last.parts[0].name;
     let usual = reading(first);
     if layers.iter().all(|loaded| reading(loaded) == usual) {
         format!("{whole} from {first_name} to {last_name}, each {usual}")
     } else {
-        format!("{whole} from {first_name} ({usual}) to {last_name} ({})", reading(last))
+        format!(
+            "{whole} from {first_name} ({usual}) to {last_name} ({})",
+            reading(last)
+        )
     }
 }
 

@@ -13,7 +13,10 @@ pub fn joined(mut pieces: Vec<Layer<'_>>) -> Layer<'_> {
         *end += piece.samples();
         Some(*end)
     });
-    Layer::new(Joined { ends: ends.collect(), parts: pieces })
+    Layer::new(Joined {
+        ends: ends.collect(),
+        parts: pieces,
+    })
 }
 
 struct Joined<'a> {
@@ -38,8 +41,10 @@ impl Source for Joined<'_> {
     fn read(&self, mut rows: Range<usize>, mut out: &mut [u8]) -> Result<()> {
         while !rows.is_empty() {
             let index = self.ends.partition_point(|&end| end <= rows.start);
-            let (first, end) =
-                (self.ends[index] - self.parts[index].samples(), self.ends[index].min(rows.end));
+            let (first, end) = (
+                self.ends[index] - self.parts[index].samples(),
+                self.ends[index].min(rows.end),
+            );
             let (now, later) = out.split_at_mut((end - rows.start) * self.row_bytes());
             self.parts[index].read(rows.start - first..end - first, now)?;
             (rows.start, out) = (end, later);

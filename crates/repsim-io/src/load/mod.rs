@@ -40,7 +40,9 @@ impl<'a> Loaded<'a> {
         keeps_columns: bool,
         options: &ReadOptions,
     ) -> Result<Self> {
-        let layers = parts.iter().map(|part| matched(part).map_err(|error| error.about(part.label())));
+        let layers = parts
+            .iter()
+            .map(|part| matched(part).map_err(|error| error.about(part.label())));
         let mut layer = merged(&parts, layers.collect::<Result<_>>()?)?;
         let unpacked = unpacked_bytes(&parts, &layer);
         if options.skip_bad {
@@ -50,17 +52,30 @@ impl<'a> Loaded<'a> {
         if let Some(rows) = subset {
             layer = layer.select(rows.clone());
         }
-        let missing_columns = if keeps_columns { Vec::new() } else { columns::missing(&parts, &layer)? };
+        let missing_columns = if keeps_columns {
+            Vec::new()
+        } else {
+            columns::missing(&parts, &layer)?
+        };
         layer = columns::without(layer, &missing_columns);
         if options.standardize {
             layer = layer.standardized();
         }
-        Ok(Self { parts, layer, missing_columns, unpacked })
+        Ok(Self {
+            parts,
+            layer,
+            missing_columns,
+            unpacked,
+        })
     }
 
     /// Those of its parts' arrays and masks.
     fn checksums(&self) -> impl Iterator<Item = &Arc<Checksum>> {
-        let masks = self.parts.iter().flat_map(|part| &part.mask).flat_map(|mask| &mask.pieces);
+        let masks = self
+            .parts
+            .iter()
+            .flat_map(|part| &part.mask)
+            .flat_map(|mask| &mask.pieces);
         let arrays = self.parts.iter().flat_map(|part| &part.pieces).chain(masks);
         arrays.filter_map(|array| array.tensor()?.checksum())
     }
@@ -72,7 +87,9 @@ impl<'a> Loaded<'a> {
 
     /// Whether some RDM among its parts lacks a distance.
     pub fn has_gaps(&self) -> bool {
-        self.parts.iter().any(|part| matches!(&part.form, Form::Rdm(form) if form.missing_pairs > 0))
+        self.parts
+            .iter()
+            .any(|part| matches!(&part.form, Form::Rdm(form) if form.missing_pairs > 0))
     }
 
     pub fn manifest(&self) -> ArrayManifest {
@@ -115,7 +132,9 @@ impl<'a> Loaded<'a> {
 pub fn verify_when_read(all: &mut [Loaded]) {
     let mut assigned = HashSet::new();
     for loaded in all.iter_mut().rev() {
-        let checksums = loaded.checksums().filter(|checksum| assigned.insert(Arc::as_ptr(checksum)));
+        let checksums = loaded
+            .checksums()
+            .filter(|checksum| assigned.insert(Arc::as_ptr(checksum)));
         loaded.layer = verified(loaded.layer.clone(), checksums.cloned().collect());
     }
 }
@@ -124,8 +143,9 @@ pub fn verify_when_read(all: &mut [Loaded]) {
 fn unpacked_bytes(parts: &[Found], layer: &Layer) -> u64 {
     let bytes = |source: &dyn Source| (source.samples() * source.row_bytes()) as u64;
     let pieces = parts.iter().flat_map(|part| &part.pieces);
-    let stored =
-        pieces.filter(|piece| piece.tensor().is_some_and(Tensor::is_unpacked)).map(|piece| bytes(piece));
+    let stored = pieces
+        .filter(|piece| piece.tensor().is_some_and(Tensor::is_unpacked))
+        .map(|piece| bytes(piece));
     let first = &parts[0];
     let is_reshaped = layer.features() != first.pieces[0].features() && first.axes != [Axis::Sample; 2];
     let made =
@@ -140,27 +160,50 @@ fn matched<'a>(found: &Found<'a>) -> Result<Layer<'a>> {
         Form::Rdm(form) => square(found, form.clone()),
     };
     if let Some(rows) = &found.rows.means {
-        layer = copied(MeanOfRows { trials: layer, rows: rows.clone() });
+        layer = copied(MeanOfRows {
+            trials: layer,
+            rows: rows.clone(),
+        });
     }
-    Ok(found.rows.order.iter().fold(layer, |layer, order| layer.select(order.clone())))
+    Ok(found
+        .rows
+        .order
+        .iter()
+        .fold(layer, |layer, order| layer.select(order.clone())))
 }
 
-fn square<'a>(found: &Found<'a>, RdmForm { stored, layout, is_similarity, .. }: RdmForm<'a>) -> Layer<'a> {
+fn square<'a>(
+    found: &Found<'a>,
+    RdmForm {
+        stored,
+        layout,
+        is_similarity,
+        ..
+    }: RdmForm<'a>,
+) -> Layer<'a> {
     let square = match layout {
         RdmLayout::Symmetric => stored,
-        RdmLayout::UpperTriangle | RdmLayout::LowerTriangle => {
-            copied(Mirrored { square: stored, keeps_upper: layout == RdmLayout::UpperTriangle })
-        }
+        RdmLayout::UpperTriangle | RdmLayout::LowerTriangle => copied(Mirrored {
+            square: stored,
+            keeps_upper: layout == RdmLayout::UpperTriangle,
+        }),
         RdmLayout::Pairs | RdmLayout::LowerPairs => {
             let unfolded = Unfolded {
                 list: stored,
                 samples: found.samples(),
                 is_lower: layout == RdmLayout::LowerPairs,
             };
-            if found.pieces[0].tensor().is_some() { copied(unfolded) } else { Layer::new(unfolded) }
+            if found.pieces[0].tensor().is_some() {
+                copied(unfolded)
+            } else {
+                Layer::new(unfolded)
+            }
         }
     };
-    Layer::new(Rdm { square, is_similarity })
+    Layer::new(Rdm {
+        square,
+        is_similarity,
+    })
 }
 
 /// The mean over the repeats of each block of columns, and the blocks side by side.
@@ -180,19 +223,30 @@ fn merged<'a>(parts: &[Found<'a>], mut layers: Vec<Layer<'a>>) -> Result<Layer<'
         let first = &blocks[block][0];
         let names = [&part.column_names, &first_parts[block].column_names];
         let cause = if first.features() != layer.features() || first.is_rdm() != layer.is_rdm() {
-            format!("it has {} columns, and another repeat has {}", layer.features(), first.features())
+            format!(
+                "it has {} columns, and another repeat has {}",
+                layer.features(),
+                first.features()
+            )
         } else if names.iter().all(|names| !names.is_empty()) && names[0] != names[1] {
             "its columns have other names than another repeat's, or another order".into()
         } else {
             blocks[block].push(layer);
             continue;
         };
-        let subject = part.origin.files.first().map_or(part.label().into(), |file| shown(file));
+        let subject = part
+            .origin
+            .files
+            .first()
+            .map_or(part.label().into(), |file| shown(file));
         return Err(Error::input(format!("{cause}, so they cannot be averaged")).about(subject));
     }
     let mut means = Vec::from_iter(blocks.into_iter().map(|repeats| copied(MeanOfLayers(repeats))));
     match (parts[0].is_rdm(), means.len()) {
-        (true, 1) => Ok(Layer::new(Rdm { square: means.remove(0), is_similarity: false })),
+        (true, 1) => Ok(Layer::new(Rdm {
+            square: means.remove(0),
+            is_similarity: false,
+        })),
         (true, _) => Err(Error::input("an RDM has no axis {feature}").about(parts[0].label())),
         (false, 1) => Ok(means.remove(0)),
         (false, _) => Ok(Layer::new(columns::SideBySide(means))),

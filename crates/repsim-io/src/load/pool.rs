@@ -18,22 +18,35 @@ pub fn apply<'a>(found: &Found<'a>, pooling: &Pooling<'a>) -> Result<Layer<'a>> 
     let needs_masks = pooling.has_padding || found.pieces.len() > 1;
     for (piece, mask) in found.pieces.iter().zip(&pooling.masks) {
         let fits = piece.shape().len() == found.axes.len();
-        let layer =
-            fits.then(|| pooled(piece, &found.axes, pooling.rule, mask.clone().filter(|_| needs_masks)));
+        let layer = fits.then(|| {
+            pooled(
+                piece,
+                &found.axes,
+                pooling.rule,
+                mask.clone().filter(|_| needs_masks),
+            )
+        });
         let is_alike = |layer: &Layer| {
             layers
                 .first()
                 .is_none_or(|first| first.features() == layer.features() && first.dtype() == layer.dtype())
         };
-        layers.push(layer.filter(is_alike).ok_or_else(|| unjoinable(piece, start, &found.pieces[0]))?);
+        layers.push(
+            layer
+                .filter(is_alike)
+                .ok_or_else(|| unjoinable(piece, start, &found.pieces[0]))?,
+        );
         start += piece.samples();
     }
     Ok(joined(layers))
 }
 
 fn unjoinable(piece: &Array, start: usize, first: &Array) -> Error {
-    let advice =
-        if piece.shape().len() > 2 && piece.dtype() == first.dtype() { "; give ⟦pool⟧" } else { "" };
+    let advice = if piece.shape().len() > 2 && piece.dtype() == first.dtype() {
+        "; give ⟦pool⟧"
+    } else {
+        ""
+    };
     Error::input(format!(
         "its piece from row {start} on is {:?} of {:?}, and its first is {:?} of {:?}, so they cannot be joined{advice}",
         piece.shape(),
@@ -64,7 +77,10 @@ fn pooled<'a>(piece: &Array<'a>, axes: &[Axis], rule: Pool, mask: Option<Layer<'
         .iter()
         .copied()
         .filter(is_masked)
-        .map(|place| TokenAxis { len: shape[place], stride: strides[place] })
+        .map(|place| TokenAxis {
+            len: shape[place],
+            stride: strides[place],
+        })
         .collect();
     copied(Pooled {
         whole: piece.layer(),
@@ -108,10 +124,17 @@ struct Pooled<'a> {
 impl Pooled<'_> {
     /// The offsets of the positions that a row is pooled over.
     fn kept(&self, row: usize) -> Result<Vec<usize>> {
-        let marks =
-            self.mask.as_ref().map(|mask| mask.read_f64(row..row + 1)).transpose()?.unwrap_or_default();
-        let is_unmasked =
-            |offset: &usize| self.token_axes.iter().all(|axis| marks[offset / axis.stride % axis.len] != 0.0);
+        let marks = self
+            .mask
+            .as_ref()
+            .map(|mask| mask.read_f64(row..row + 1))
+            .transpose()?
+            .unwrap_or_default();
+        let is_unmasked = |offset: &usize| {
+            self.token_axes
+                .iter()
+                .all(|axis| marks[offset / axis.stride % axis.len] != 0.0)
+        };
         let all = self.positions.iter().copied().filter(is_unmasked);
         Ok(match self.rule {
             Pool::First => all.take(1).collect(),

@@ -17,7 +17,11 @@ pub struct Unfolded<'a> {
 impl Unfolded<'_> {
     /// The columns of a row that the list has together.
     fn listed(&self, row: usize) -> Range<usize> {
-        if self.is_lower { 0..row } else { row + 1..self.samples }
+        if self.is_lower {
+            0..row
+        } else {
+            row + 1..self.samples
+        }
     }
 
     /// Reads some of those.
@@ -51,7 +55,11 @@ impl Source for Unfolded<'_> {
             let columns = self.listed(i);
             out[i * size..][..size].fill(0);
             if !columns.is_empty() {
-                self.read_run(i, columns.clone(), &mut out[columns.start * size..columns.end * size])?;
+                self.read_run(
+                    i,
+                    columns.clone(),
+                    &mut out[columns.start * size..columns.end * size],
+                )?;
             }
         }
         let mut mirrored = vec![0; rows.len() * size];
@@ -93,7 +101,11 @@ impl Source for Mirrored<'_> {
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         let (n, size, mut other) = (self.samples(), self.dtype().bytes(), vec![0; self.row_bytes()]);
         self.square.read(rows.clone(), out)?;
-        for j in if self.keeps_upper { 0..rows.end } else { rows.start..n } {
+        for j in if self.keeps_upper {
+            0..rows.end
+        } else {
+            rows.start..n
+        } {
             self.square.read(j..j + 1, &mut other)?;
             for i in rows.clone().filter(|&i| (j < i) == self.keeps_upper) {
                 out[((i - rows.start) * n + j) * size..][..size].copy_from_slice(&other[i * size..][..size]);
@@ -130,7 +142,8 @@ impl Source for Rdm<'_> {
         let size = self.dtype().bytes();
         self.square.read(rows, out)?;
         if self.is_similarity {
-            out.chunks_exact_mut(size).for_each(|value| value[size - 1] ^= 0x80);
+            out.chunks_exact_mut(size)
+                .for_each(|value| value[size - 1] ^= 0x80);
         }
         Ok(())
     }

@@ -31,7 +31,10 @@ impl Draft {
             }
             Err(_) => DraftFile::Named(temporary(folder)?),
         };
-        Ok(Self { folder: folder.into(), file })
+        Ok(Self {
+            folder: folder.into(),
+            file,
+        })
     }
 
     /// Where to write.
@@ -83,7 +86,13 @@ mod unnamed {
 
     pub fn link(file: &File, path: &Path) -> io::Result<()> {
         let descriptor = format!("/proc/self/fd/{}", file.as_raw_fd());
-        Ok(rustix::fs::linkat(CWD, descriptor, CWD, path, AtFlags::SYMLINK_FOLLOW)?)
+        Ok(rustix::fs::linkat(
+            CWD,
+            descriptor,
+            CWD,
+            path,
+            AtFlags::SYMLINK_FOLLOW,
+        )?)
     }
 }
 

@@ -12,7 +12,10 @@ const ALL_NODES: &str = "shared";
 /// A name for those who see a lock that this process takes in `folder`. Processes with the same name see each other's locks.
 pub fn of(folder: &Path) -> String {
     let mounts = std::fs::read_to_string("/proc/self/mounts").unwrap_or_default();
-    if folder.canonicalize().is_ok_and(|folder| spans_nodes(&mounts, &folder)) {
+    if folder
+        .canonicalize()
+        .is_ok_and(|folder| spans_nodes(&mounts, &folder))
+    {
         return ALL_NODES.into();
     }
     let kernel = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host_name());
@@ -40,7 +43,11 @@ impl<'a> Mount<'a> {
     fn parse(line: &'a str) -> Option<Self> {
         let mut fields = line.split(' ').skip(1);
         let point = fields.next()?.replace("\\040", " ");
-        Some(Self { point, file_system: fields.next()?, options: fields.next()? })
+        Some(Self {
+            point,
+            file_system: fields.next()?,
+            options: fields.next()?,
+        })
     }
 
     fn has(&self, option: &str) -> bool {
@@ -50,12 +57,17 @@ impl<'a> Mount<'a> {
 
 /// Whether the file system that holds `folder` is known to show a lock to every node.
 fn spans_nodes(mounts: &str, folder: &Path) -> bool {
-    let holding = mounts.lines().filter_map(Mount::parse).filter(|mount| folder.starts_with(&mount.point));
-    holding.max_by_key(|mount| mount.point.len()).is_some_and(|mount| match mount.file_system {
-        "nfs" | "nfs4" => mount.has("local_lock=none") && !mount.has("nolock"),
-        "lustre" => mount.has("flock"),
-        _ => false,
-    })
+    let holding = mounts
+        .lines()
+        .filter_map(Mount::parse)
+        .filter(|mount| folder.starts_with(&mount.point));
+    holding
+        .max_by_key(|mount| mount.point.len())
+        .is_some_and(|mount| match mount.file_system {
+            "nfs" | "nfs4" => mount.has("local_lock=none") && !mount.has("nolock"),
+            "lustre" => mount.has("flock"),
+            _ => false,
+        })
 }
 
 #[cfg(test)]

@@ -51,16 +51,20 @@ impl Store {
             Self::Lasting { folder, .. } => Ok(folder),
             Self::Passing(made) => match made.get_or_init(|| TemporaryFolder::new(&std::env::temp_dir())) {
                 Ok(folder) => Ok(folder.path()),
-                Err(cause) => {
-                    Err(Error::failure(format!("cannot make a temporary folder: {cause}; set TMPDIR")))
-                }
+                Err(cause) => Err(Error::failure(format!(
+                    "cannot make a temporary folder: {cause}; set TMPDIR"
+                ))),
             },
         }
     }
 
     /// Seeds a file's checksums, so that they hold only under its own name and plan.
     pub fn seed(&self, name: &str) -> u64 {
-        let plan = if let Self::Lasting { plan, .. } = self { *plan } else { 0 };
+        let plan = if let Self::Lasting { plan, .. } = self {
+            *plan
+        } else {
+            0
+        };
         xxhash_rust::xxh3::xxh3_64_with_seed(name.as_bytes(), plan)
     }
 }
@@ -71,7 +75,11 @@ pub fn write_failure(path: &Path, cause: io::Error) -> Error {
         cause.kind(),
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge
     );
-    let advice = if full { "; make room there and run the same command again" } else { "" };
+    let advice = if full {
+        "; make room there and run the same command again"
+    } else {
+        ""
+    };
     Error::failure(format!("cannot write {}: {cause}{advice}", path.display()))
 }
 
@@ -108,7 +116,12 @@ pub fn afresh<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
 /// A file's bytes, or `None` if there is no such file.
 pub fn read_if_there(path: &Path) -> io::Result<Option<Vec<u8>>> {
     match afresh(|| std::fs::read(path)) {
-        Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+        Err(cause)
+            if matches!(
+                cause.kind(),
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+            ) =>
+        {
             Ok(None)
         }
         read => read.map(Some),

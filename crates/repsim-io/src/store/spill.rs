@@ -26,13 +26,21 @@ impl Spill {
     /// A layer's file of some kind.
     pub fn new(store: &Store, kind: &str, layer: usize) -> Result<Self> {
         let name = format!("{kind}-{layer}.spill");
-        Ok(Self { path: store.folder()?.join(&name), seed: store.seed(&name) })
+        Ok(Self {
+            path: store.folder()?.join(&name),
+            seed: store.seed(&name),
+        })
     }
 
     /// Where a long loop keeps its place, if the run can be resumed.
     pub fn bookmark(store: &Store, name: &str) -> Option<Self> {
-        let (Store::Lasting { folder, .. }, name) = (store, format!("{name}.bookmark")) else { return None };
-        Some(Self { path: folder.join(&name), seed: store.seed(&name) })
+        let (Store::Lasting { folder, .. }, name) = (store, format!("{name}.bookmark")) else {
+            return None;
+        };
+        Some(Self {
+            path: folder.join(&name),
+            seed: store.seed(&name),
+        })
     }
 
     /// What cannot be removed does no harm, and a merge clears it.
@@ -49,7 +57,12 @@ impl Spill {
     pub fn writer(&self) -> Result<Writer<'_>> {
         let file = temporary(self.path.parent().unwrap_or(&self.path))
             .map_err(|cause| write_failure(&self.path, cause))?;
-        Ok(Writer { spill: self, file, block: 0, hash: Xxh3::with_seed(self.seed) })
+        Ok(Writer {
+            spill: self,
+            file,
+            block: 0,
+            hash: Xxh3::with_seed(self.seed),
+        })
     }
 
     /// Writes a file of one block.
@@ -69,7 +82,8 @@ impl Spill {
             io::copy(&mut (&file).take(len), &mut hash)?;
             file.read_exact(&mut sum)
         });
-        self.judge(read.map(|()| hash.digest().to_le_bytes() == sum)).map(|()| len as usize)
+        self.judge(read.map(|()| hash.digest().to_le_bytes() == sum))
+            .map(|()| len as usize)
     }
 
     /// Reads a file of one block.
@@ -103,7 +117,10 @@ impl Spill {
             }
         };
         let advice = "run the prepare stage and this one again, or `repsim score` if that is what you ran";
-        Err(Error::failure(format!("{}: {problem}; {advice}", self.path.display())))
+        Err(Error::failure(format!(
+            "{}: {problem}; {advice}",
+            self.path.display()
+        )))
     }
 }
 
@@ -135,7 +152,10 @@ impl Writer<'_> {
     /// Adds to the current block.
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.hash.update(bytes);
-        self.file.as_file().write_all(bytes).map_err(|cause| write_failure(&self.spill.path, cause))
+        self.file
+            .as_file()
+            .write_all(bytes)
+            .map_err(|cause| write_failure(&self.spill.path, cause))
     }
 
     /// Adds its checksum, and starts the next.

@@ -29,7 +29,11 @@ fn make_in<T>(
     prefix: &str,
     make: impl FnMut(&Path) -> io::Result<T>,
 ) -> io::Result<NamedTempFile<T>> {
-    Builder::new().prefix(prefix).suffix(SUFFIX).rand_bytes(RANDOM_LETTERS).make_in(folder, make)
+    Builder::new()
+        .prefix(prefix)
+        .suffix(SUFFIX)
+        .rand_bytes(RANDOM_LETTERS)
+        .make_in(folder, make)
 }
 
 fn create(path: &Path) -> io::Result<File> {
@@ -60,7 +64,11 @@ pub(super) fn name_in(
     file: &File,
     link: impl FnMut(&Path) -> io::Result<()>,
 ) -> io::Result<NamedTempFile<()>> {
-    let prefix = if file.try_lock().is_ok() { scoped_prefix(folder) } else { PREFIX.into() };
+    let prefix = if file.try_lock().is_ok() {
+        scoped_prefix(folder)
+    } else {
+        PREFIX.into()
+    };
     make_in(folder, &prefix, link)
 }
 
@@ -68,7 +76,9 @@ pub(super) fn name_in(
 pub(super) fn clear_abandoned(folder: &Path) {
     let prefix = scoped_prefix(folder);
     let is_in_scope = |name: &str| {
-        let letters = name.strip_prefix(&prefix).and_then(|rest| rest.strip_suffix(SUFFIX));
+        let letters = name
+            .strip_prefix(&prefix)
+            .and_then(|rest| rest.strip_suffix(SUFFIX));
         letters.is_some_and(|letters| letters.len() == RANDOM_LETTERS)
     };
     for entry in folder.read_dir().into_iter().flatten().flatten() {
@@ -99,8 +109,10 @@ impl TemporaryFolder {
     pub(super) fn new(parent: &Path) -> io::Result<Self> {
         let lock = temporary(parent)?;
         let path = lock.path().with_extension(FOLDER_EXTENSION);
-        let folder =
-            Builder::new().prefix(path.file_name().unwrap_or_default()).rand_bytes(0).tempdir_in(parent)?;
+        let folder = Builder::new()
+            .prefix(path.file_name().unwrap_or_default())
+            .rand_bytes(0)
+            .tempdir_in(parent)?;
         Ok(Self { folder, _lock: lock })
     }
 

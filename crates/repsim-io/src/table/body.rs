@@ -48,7 +48,11 @@ impl Body {
 
     fn title(&self, at: usize) -> String {
         let name = self.columns[at].name.as_ref().filter(|name| !name.is_empty());
-        format!("column {}{}", at + 1, name.map_or(String::new(), |name| format!(" ('{name}')")))
+        format!(
+            "column {}{}",
+            at + 1,
+            name.map_or(String::new(), |name| format!(" ('{name}')"))
+        )
     }
 
     pub fn push(&mut self, (line, fields): &Record) -> Result<(), Fault> {
@@ -58,7 +62,10 @@ impl Body {
                 && self.values[at].iter().rev().take(40).any(|value| !value.is_nan())
         };
         if (fields.len()..width).any(is_needed) || fields.iter().skip(width).any(|field| !field.is_empty()) {
-            return faulty(line, format!("it has {} fields, where other rows have {width}", fields.len()));
+            return faulty(
+                line,
+                format!("it has {} fields, where other rows have {width}", fields.len()),
+            );
         }
         for at in 0..width {
             let field = fields.get(at).map_or("", String::as_str);
@@ -87,14 +94,18 @@ impl Body {
                 f64::NAN
             }
             Cell::Text => {
-                return faulty(line, format!("'{field:.40}' in {} is not a plain number", self.title(at)));
+                return faulty(
+                    line,
+                    format!("'{field:.40}' in {} is not a plain number", self.title(at)),
+                );
             }
             Cell::Empty | Cell::Missing => f64::NAN,
             Cell::Number(value, spelling) => {
                 self.are_integers[at] &=
                     matches!(spelling, Spelling::Integer) || field.starts_with(['t', 'T', 'f', 'F']);
                 self.marks.entry(spelling as u8).or_insert((line, at));
-                self.unsure.extend((spelling == Spelling::CommaOrThousands).then_some((at, self.rows)));
+                self.unsure
+                    .extend((spelling == Spelling::CommaOrThousands).then_some((at, self.rows)));
                 value
             }
         };
@@ -165,10 +176,18 @@ impl Body {
     pub fn tensor(&self, columns: &[usize]) -> Result<Tensor, Fault> {
         let width = self.values[columns[0]].len() / self.rows.max(1);
         let storage = Storage::filled((8 * self.rows * width * columns.len()) as u64, |put| {
-            let mut cells = (0..self.rows)
-                .flat_map(|row| columns.iter().map(move |&at| &self.values[at][row * width..][..width]));
+            let mut cells = (0..self.rows).flat_map(|row| {
+                columns
+                    .iter()
+                    .map(move |&at| &self.values[at][row * width..][..width])
+            });
             cells.try_for_each(|values| put(bytemuck::cast_slice(values)))
         })?;
-        Ok(Tensor::plain(storage, 0, Dtype::F64, vec![self.rows, width * columns.len()]))
+        Ok(Tensor::plain(
+            storage,
+            0,
+            Dtype::F64,
+            vec![self.rows, width * columns.len()],
+        ))
     }
 }

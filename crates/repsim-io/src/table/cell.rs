@@ -33,8 +33,9 @@ fn are_digits(text: &str) -> bool {
 /// Whether digits stand in threes between `marks`.
 fn is_grouped(whole: &str, marks: &[char]) -> bool {
     let mut groups = whole.split(marks);
-    let first =
-        groups.next().is_some_and(|first| are_digits(first) && first.len() <= 3 && !first.starts_with('0'));
+    let first = groups
+        .next()
+        .is_some_and(|first| are_digits(first) && first.len() <= 3 && !first.starts_with('0'));
     first && whole.contains(marks) && groups.all(|group| group.len() == 3 && are_digits(group))
 }
 
@@ -44,10 +45,16 @@ fn with_thousands(text: &str) -> Option<(f64, Spelling)> {
         let (whole, part) = text.split_once(decimal).unwrap_or((text, "0"));
         let marks = [mark, '\'', '’', '\u{a0}', '\u{202f}'];
         let digits = (is_grouped(whole, &marks) && are_digits(part)).then(|| whole.replace(marks, ""))?;
-        let spelling = if text.contains([',', '.']) { spelling } else { Spelling::Integer };
+        let spelling = if text.contains([',', '.']) {
+            spelling
+        } else {
+            Spelling::Integer
+        };
         Some((format!("{digits}.{part}").parse().ok()?, spelling))
     };
-    [('.', ',', Spelling::Point), (',', '.', Spelling::Comma)].into_iter().find_map(read)
+    [('.', ',', Spelling::Point), (',', '.', Spelling::Comma)]
+        .into_iter()
+        .find_map(read)
 }
 
 impl Cell {
@@ -63,18 +70,26 @@ impl Cell {
         };
         let is = |word: &str| text.eq_ignore_ascii_case(word);
         let sign = if text.starts_with(['-', '−']) { -1.0 } else { 1.0 };
-        match text.parse::<f64>().or_else(|_| text.replace(',', ".").replace('−', "-").parse()) {
+        match text
+            .parse::<f64>()
+            .or_else(|_| text.replace(',', ".").replace('−', "-").parse())
+        {
             Ok(value) if !value.is_nan() => Self::Number(value, spelling),
             _ if text.is_empty() => Self::Empty,
             _ if MISSING.into_iter().any(is) => Self::Missing,
             _ if is("true") || is("false") => Self::Number(is("true").into(), Spelling::Other),
-            _ => with_thousands(unsigned)
-                .map_or(Self::Text, |(value, spelling)| Self::Number(sign * value, spelling)),
+            _ => with_thousands(unsigned).map_or(Self::Text, |(value, spelling)| {
+                Self::Number(sign * value, spelling)
+            }),
         }
     }
 
     pub fn value(self) -> Option<f64> {
-        if let Self::Number(value, _) = self { Some(value) } else { None }
+        if let Self::Number(value, _) = self {
+            Some(value)
+        } else {
+            None
+        }
     }
 
     pub fn is_number(self) -> bool {
@@ -105,7 +120,10 @@ pub fn vector(text: &str) -> Option<Vec<&str>> {
         }
         _ => text,
     };
-    let (is_bare, inner) = (inner.len() == text.len(), inner.trim_start_matches('[').trim_end_matches(']'));
+    let (is_bare, inner) = (
+        inner.len() == text.len(),
+        inner.trim_start_matches('[').trim_end_matches(']'),
+    );
     let items = inner
         .split(|c| [',', ' ', '\n'].contains(&c) || c == ';' && !is_bare)
         .filter(|item| !item.is_empty());
@@ -115,7 +133,10 @@ pub fn vector(text: &str) -> Option<Vec<&str>> {
     let is_number = |item: &&str| item.parse::<f64>().is_ok() || *item == "...";
     // An accountant's `(1.5)` is no vector.
     let least = if text.starts_with('(') { 2 } else { 1 };
-    let is_long_enough =
-        if is_bare { items.len() > 2 && text.contains('.') || items.len() > 7 } else { items.len() >= least };
+    let is_long_enough = if is_bare {
+        items.len() > 2 && text.contains('.') || items.len() > 7
+    } else {
+        items.len() >= least
+    };
     (is_long_enough && items.iter().all(is_number) && Cell::of(text) == Cell::Text).then_some(items)
 }

@@ -40,7 +40,10 @@ fn counts_up(values: &[f64]) -> bool {
 }
 
 fn values(fields: &[String]) -> Vec<f64> {
-    fields.iter().filter_map(|field| Cell::of(field).value()).collect()
+    fields
+        .iter()
+        .filter_map(|field| Cell::of(field).value())
+        .collect()
 }
 
 /// Whether numbers rise as times or frequencies do: in even steps, or for longer than chance would have it.
@@ -55,7 +58,10 @@ impl<'a> Layout<'a> {
     pub fn of(sample: &'a [Record], delimiter: u8) -> Option<Self> {
         let later = sample[sample.len() / 2..].iter().map(|(_, fields)| &fields[..]);
         let alike = |width: usize| later.clone().filter(move |fields| fields.len() == width);
-        let width = later.clone().map(<[_]>::len).max_by_key(|&width| alike(width).count())?;
+        let width = later
+            .clone()
+            .map(<[_]>::len)
+            .max_by_key(|&width| alike(width).count())?;
         let rows = Vec::from_iter(alike(width));
         let holds = |column: usize| {
             let count =
@@ -65,7 +71,10 @@ impl<'a> Layout<'a> {
             match rows.iter().find_map(|fields| vector(&fields[column])) {
                 Some(items) if 2 * count(&|field| vector(field).is_some()) > texts => {
                     let are_whole = items.iter().all(|item| Cell::of(item).is_integer());
-                    Holds::Vectors { width: items.len(), are_whole }
+                    Holds::Vectors {
+                        width: items.len(),
+                        are_whole,
+                    }
                 }
                 _ if numbers >= texts => Holds::Fractions,
                 _ if 2 * count(&|field| is_nearly_a_number(field) || field.starts_with("[["))
@@ -76,11 +85,18 @@ impl<'a> Layout<'a> {
                 _ => Holds::Text,
             }
         };
-        let layout = Self { holds: (0..width).map(holds).collect(), rows };
-        let has_numbers =
-            layout.rows.iter().any(|fields| layout.numeric().any(|at| Cell::of(&fields[at]).is_number()));
-        let has_others =
-            layout.holds.iter().any(|holds| matches!(holds, Holds::Vectors { .. } | Holds::Unreadable));
+        let layout = Self {
+            holds: (0..width).map(holds).collect(),
+            rows,
+        };
+        let has_numbers = layout
+            .rows
+            .iter()
+            .any(|fields| layout.numeric().any(|at| Cell::of(&fields[at]).is_number()));
+        let has_others = layout
+            .holds
+            .iter()
+            .any(|holds| matches!(holds, Holds::Vectors { .. } | Holds::Unreadable));
         // Prose has a number among its words here and there.
         let is_table = if delimiter == b' ' {
             has_numbers && 2 * layout.numeric().count() >= width
@@ -102,8 +118,14 @@ impl<'a> Layout<'a> {
     }
 
     fn role(&self, fields: &[String], above: Option<&[String]>) -> Role {
-        let (width, filled) = (self.holds.len(), fields.iter().filter(|field| !field.is_empty()).count());
-        let (cells, numbers) = (Vec::from_iter(fields.iter().map(|field| Cell::of(field))), values(fields));
+        let (width, filled) = (
+            self.holds.len(),
+            fields.iter().filter(|field| !field.is_empty()).count(),
+        );
+        let (cells, numbers) = (
+            Vec::from_iter(fields.iter().map(|field| Cell::of(field))),
+            values(fields),
+        );
         let are_integers = cells.iter().filter(|cell| cell.is_integer()).count() == numbers.len();
         let counting = are_integers && counts_up(&numbers);
         if fields.len() != width {
@@ -124,8 +146,11 @@ impl<'a> Layout<'a> {
         });
         let cornered = fields[0].is_empty() && are_integers;
         // A header of several rows repeats the names in its upper ones.
-        let is_below_groups =
-            above.is_some_and(|names| names.windows(2).any(|pair| pair[0] == pair[1] && !pair[0].is_empty()));
+        let is_below_groups = above.is_some_and(|names| {
+            names
+                .windows(2)
+                .any(|pair| pair[0] == pair[1] && !pair[0].is_empty())
+        });
         let has_corner = numbers.len() + 1 == width
             && width > 2
             && self.has_index()
@@ -137,7 +162,8 @@ impl<'a> Layout<'a> {
         let is_unlike_values =
             |test: &dyn Fn(&[String]) -> bool| test(fields) && !self.rows.iter().any(|row| test(row));
         let is_whole = |row: &[String]| {
-            row.iter().all(|field| Cell::of(field).is_integer() || !Cell::of(field).is_number())
+            row.iter()
+                .all(|field| Cell::of(field).is_integer() || !Cell::of(field).is_number())
         };
         match () {
             () if fields[0].is_empty() && numbers.len() > 2 && counts_up(&numbers) => Role::Header,

@@ -56,7 +56,12 @@ pub fn read(
     while let Some(record) = rows.next() {
         let is_summary =
             |label: &&String| ["total", "grand total", "sum", "average"].contains(&&*label.to_lowercase());
-        if let Some(label) = record.1.first().filter(is_summary).filter(|_| rows.peek().is_none()) {
+        if let Some(label) = record
+            .1
+            .first()
+            .filter(is_summary)
+            .filter(|_| rows.peek().is_none())
+        {
             let cause = format!(
                 "the last row is labelled '{label}', so it may be no sample; delete it, or rename it"
             );
@@ -94,7 +99,11 @@ pub fn read(
             format!("line {line} is read as a header, since its numbers rise as times do"),
         );
     }
-    assemble(&shown(path), (&body.columns, body.rows), purpose, notices, |columns| {
-        Ok(body.tensor(columns)?.into())
-    })
+    assemble(
+        &shown(path),
+        (&body.columns, body.rows),
+        purpose,
+        notices,
+        |columns| Ok(body.tensor(columns)?.into()),
+    )
 }

@@ -26,7 +26,9 @@ pub fn without_comments(text: &str) -> String {
             || first.trim_start_matches('"').starts_with("sep=")
     };
     let lines = text.lines().flat_map(|line| line.split('\r'));
-    lines.flat_map(|line| [if is_comment(line) { "" } else { line }, "\n"]).collect()
+    lines
+        .flat_map(|line| [if is_comment(line) { "" } else { line }, "\n"])
+        .collect()
 }
 
 /// The records that are not empty. With a space as the delimiter, any run of them is one.
@@ -40,7 +42,9 @@ pub fn records(text: &str, delimiter: u8) -> impl Iterator<Item = Record> {
     let all = std::iter::from_fn(move || {
         // Valid text in memory cannot fail to be read.
         reader.read_record(&mut record).unwrap_or(false).then(|| {
-            let fields = record.iter().filter(|field| delimiter != b' ' || !field.is_empty());
+            let fields = record
+                .iter()
+                .filter(|field| delimiter != b' ' || !field.is_empty());
             (
                 reader.position().line().saturating_sub(1),
                 Vec::from_iter(fields.map(|field| field.trim().to_owned())),
@@ -72,8 +76,11 @@ pub fn delimiter(text: &str) -> u8 {
         let (mut numbers, mut cells, mut split, mut lines) = (0.0, 1e-9, 0, 0);
         for (_, fields) in records(text, delimiter).take(SAMPLE) {
             numbers += fields.iter().filter(|field| Cell::of(field).is_number()).count() as f64;
-            (cells, split, lines) =
-                (cells + fields.len() as f64, split + usize::from(fields.len() > 1), lines + 1);
+            (cells, split, lines) = (
+                cells + fields.len() as f64,
+                split + usize::from(fields.len() > 1),
+                lines + 1,
+            );
         }
         (2 * split > lines && numbers > 0.0, numbers / cells, numbers)
     };

@@ -13,14 +13,19 @@ fn parse_for(bytes: &[u8], purpose: Purpose) -> (Result<(usize, Vec<f64>), Strin
     let mut notices = Notices::default();
     let node = super::read("table".as_ref(), bytes, purpose, &mut notices);
     let table =
-        node.map_err(|cause| cause.to_string()).and_then(|node| match node.leaves("").remove(0).node {
-            Node::Numbers(own) => {
-                Ok((own.array.features(), own.array.read_f64(0..own.array.samples()).unwrap()))
-            }
-            Node::Unfit(unfit) => Err(unfit.cause),
-            _ => unreachable!(),
-        });
-    (table, notices.warnings().iter().map(ToString::to_string).collect())
+        node.map_err(|cause| cause.to_string())
+            .and_then(|node| match node.leaves("").remove(0).node {
+                Node::Numbers(own) => Ok((
+                    own.array.features(),
+                    own.array.read_f64(0..own.array.samples()).unwrap(),
+                )),
+                Node::Unfit(unfit) => Err(unfit.cause),
+                _ => unreachable!(),
+            });
+    (
+        table,
+        notices.warnings().iter().map(ToString::to_string).collect(),
+    )
 }
 
 #[test]
@@ -56,12 +61,18 @@ fn tables_as_people_save_them_give_the_clean_values() {
         "token,a,b,c\n##ing,0.5,-1.25,3.0\n#tag,2.5,0.001,-4.5\nthe,7.5,8.25,9.5\n",
         "a, b, c\r0.5, -1.25, 3.0\r2.5, 0.001, -4.5\r7.5, 8.25, 9.5\r",
     ];
-    let utf_16: Vec<u8> = format!("\u{feff}{}", saved[2]).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf_16: Vec<u8> = format!("\u{feff}{}", saved[2])
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     for bytes in saved.map(str::as_bytes).into_iter().chain([&utf_16[..]]) {
         let table = parse(bytes);
         assert_eq!(
             table,
-            (Ok((3, vec![0.5, -1.25, 3.0, 2.5, 0.001, -4.5, 7.5, 8.25, 9.5])), String::new()),
+            (
+                Ok((3, vec![0.5, -1.25, 3.0, 2.5, 0.001, -4.5, 7.5, 8.25, 9.5])),
+                String::new()
+            ),
             "{}",
             String::from_utf8_lossy(bytes)
         );
@@ -80,10 +91,16 @@ fn missing_values_keep_their_row() {
 #[test]
 fn what_is_ambiguous_or_broken_names_its_cause() {
     let cases = [
-        ("0,1,2\n5,3,9\n4,4,1\n7,0,2\n", "line 1: it counts up like pandas' header"),
+        (
+            "0,1,2\n5,3,9\n4,4,1\n7,0,2\n",
+            "line 1: it counts up like pandas' header",
+        ),
         ("1.5,2.5,3\n0.5,1.5,0\n2.5,0.5,3\n", "column 3 holds integers"),
         ("1,234\t5\n2,500\t6\n7\t8\n", "decimals or thousands"),
-        ("a,1.5,2.5\nb,1.0,1.0\nTotal,2.5,3.5\n", "line 3: the last row is labelled"),
+        (
+            "a,1.5,2.5\nb,1.0,1.0\nTotal,2.5,3.5\n",
+            "line 3: the last row is labelled",
+        ),
         ("4 2\na 0.5 1.5\nb 2.5 0.5\n", "promises 4 words"),
         ("v,n\n[0.5 ... 1.5],1\n[0.1 ... 1.2],2\n", "cut short"),
         ("The cat sat.\nA dog barked at 3 cats.\nIt rained.\n", "no table"),
@@ -100,14 +117,20 @@ fn what_is_ambiguous_or_broken_names_its_cause() {
     ];
     for (text, cause) in cases {
         let found = parse(text.as_bytes()).0;
-        assert!(found.as_ref().is_err_and(|found| found.contains(cause)), "{text}: {found:?}");
+        assert!(
+            found.as_ref().is_err_and(|found| found.contains(cause)),
+            "{text}: {found:?}"
+        );
     }
 }
 
 #[test]
 fn thousands_separators_are_read() {
     let german = parse(b"a;b;c\n0,5;1.234,5;1,5\n2,5;2.000,5;3,5\n4,5;3.000,5;5,5\n").0;
-    assert_eq!(german, Ok((3, vec![0.5, 1234.5, 1.5, 2.5, 2000.5, 3.5, 4.5, 3000.5, 5.5])));
+    assert_eq!(
+        german,
+        Ok((3, vec![0.5, 1234.5, 1.5, 2.5, 2000.5, 3.5, 4.5, 3000.5, 5.5]))
+    );
     let saved = [
         "a,b\n\"1,234.5\",0.5\n\"-2,000\",1.5\n\"1,234,567\",2.5\n800,3.5\n",
         "a;b\n1.234,5;0,5\n-2.000,0;1,5\n1.234.567;2,5\n800;3,5\n",
@@ -129,16 +152,40 @@ fn a_header_of_times_needs_no_index() {
 #[test]
 fn a_doubtful_column_is_refused_until_the_axes_are_declared() {
     let cases = [
-        ("a,b,rate\n0.5,1.5,12%\n2.5,0.5,7%\n1.5,0.1,9%\n", "column 'rate'", 2),
-        ("a,b,target\n0.5,1.5,0.1\n2.5,0.5,0.7\n1.5,0.1,0.9\n", "column 'target'", 3),
-        ("a,b,coco\n0.5,1.5,120\n2.5,0.5,7\n1.5,0.1,93\n", "column 'coco'", 3),
+        (
+            "a,b,rate\n0.5,1.5,12%\n2.5,0.5,7%\n1.5,0.1,9%\n",
+            "column 'rate'",
+            2,
+        ),
+        (
+            "a,b,target\n0.5,1.5,0.1\n2.5,0.5,0.7\n1.5,0.1,0.9\n",
+            "column 'target'",
+            3,
+        ),
+        (
+            "a,b,coco\n0.5,1.5,120\n2.5,0.5,7\n1.5,0.1,93\n",
+            "column 'coco'",
+            3,
+        ),
         ("1.5,2.5,3\n0.5,1.5,0\n2.5,0.5,3\n", "column 3", 3),
     ];
     for (text, column, width) in cases {
         let refusal = parse(text.as_bytes()).0.unwrap_err();
-        assert!(refusal.contains(column) && refusal.contains("⟦axes table=sample,feature⟧"), "{refusal}");
-        let (table, warnings) =
-            parse_for(text.as_bytes(), Purpose { is_declared: true, ..Purpose::default() });
-        assert_eq!((table.unwrap().0, warnings.contains(column)), (width, width == 2), "{text}");
+        assert!(
+            refusal.contains(column) && refusal.contains("⟦axes table=sample,feature⟧"),
+            "{refusal}"
+        );
+        let (table, warnings) = parse_for(
+            text.as_bytes(),
+            Purpose {
+                is_declared: true,
+                ..Purpose::default()
+            },
+        );
+        assert_eq!(
+            (table.unwrap().0, warnings.contains(column)),
+            (width, width == 2),
+            "{text}"
+        );
     }
 }

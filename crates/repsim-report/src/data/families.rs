@@ -20,7 +20,9 @@ pub fn order(about: &About, scores: &Array2<f64>) -> Vec<usize> {
         let [mut left, mut right] =
             [step.cluster1, step.cluster2].map(|at| std::mem::take(&mut branches[at]));
         let gap = |&(a, b): &(usize, usize)| distance(left[a], right[b]);
-        let ends = [left.len() - 1, 0].into_iter().flat_map(|a| [(a, 0), (a, right.len() - 1)]);
+        let ends = [left.len() - 1, 0]
+            .into_iter()
+            .flat_map(|a| [(a, 0), (a, right.len() - 1)]);
         let (a, b) = ends.min_by(|p, q| gap(p).total_cmp(&gap(q))).unwrap_or_default();
         (a == 0).then(|| left.reverse());
         (b > 0).then(|| right.reverse());

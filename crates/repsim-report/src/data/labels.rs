@@ -32,33 +32,57 @@ pub fn letter_widths() -> Value {
 /// A name's start and end, and the part around `differs`, in about `kept` characters.
 fn shortened(name: &[char], differs: usize, kept: usize) -> String {
     let third = kept / 3;
-    let middle = differs.saturating_sub(third / 2).max(third).min(name.len().saturating_sub(2 * third));
+    let middle = differs
+        .saturating_sub(third / 2)
+        .max(third)
+        .min(name.len().saturating_sub(2 * third));
     let is_kept =
         |at: usize| at < third || (middle..middle + third).contains(&at) || at + third >= name.len();
-    let each = name.iter().enumerate().filter(|&(at, _)| is_kept(at) || is_kept(at.saturating_sub(1)));
-    each.map(|(at, &character)| if is_kept(at) { character } else { '…' }).collect()
+    let each = name
+        .iter()
+        .enumerate()
+        .filter(|&(at, _)| is_kept(at) || is_kept(at.saturating_sub(1)));
+    each.map(|(at, &character)| if is_kept(at) { character } else { '…' })
+        .collect()
 }
 
 /// A label for each name. A long one keeps the place where it parts from the name that is most like it.
 pub fn labels<'a>(names: impl IntoIterator<Item = &'a str>) -> BTreeMap<&'a str, String> {
     // XML has no way to write a control character.
-    let shown =
-        |own: char| if own.is_control() || matches!(own, '\u{fffe}' | '\u{ffff}') { '\u{fffd}' } else { own };
+    let shown = |own: char| {
+        if own.is_control() || matches!(own, '\u{fffe}' | '\u{ffff}') {
+            '\u{fffd}'
+        } else {
+            own
+        }
+    };
     let sorted = Vec::from_iter(BTreeMap::from_iter(
-        names.into_iter().map(|name| (name, Vec::from_iter(name.chars().map(shown)))),
+        names
+            .into_iter()
+            .map(|name| (name, Vec::from_iter(name.chars().map(shown)))),
     ));
     let (mut labels, mut taken) = (BTreeMap::new(), HashSet::new());
     for (at, (name, characters)) in sorted.iter().enumerate() {
-        let neighbours = [at.wrapping_sub(1), at + 1].into_iter().filter_map(|at| sorted.get(at));
+        let neighbours = [at.wrapping_sub(1), at + 1]
+            .into_iter()
+            .filter_map(|at| sorted.get(at));
         let differs = neighbours
             .map(|(_, other)| characters.iter().zip(other).take_while(|(a, b)| a == b).count())
             .max();
-        let shorter = (9..=42).rev().step_by(3).map(|kept| shortened(characters, differs.unwrap_or(0), kept));
+        let shorter = (9..=42)
+            .rev()
+            .step_by(3)
+            .map(|kept| shortened(characters, differs.unwrap_or(0), kept));
         let mut trials = [String::from_iter(characters)].into_iter().chain(shorter);
         let label = trials.find(|label| width(label) <= WIDEST).unwrap_or_default();
-        let mut numbered =
-            [label.clone()].into_iter().chain((2..).map(|number| format!("{label} ({number})")));
-        labels.extend(numbered.find(|label| taken.insert(label.clone())).map(|label| (*name, label)));
+        let mut numbered = [label.clone()]
+            .into_iter()
+            .chain((2..).map(|number| format!("{label} ({number})")));
+        labels.extend(
+            numbered
+                .find(|label| taken.insert(label.clone()))
+                .map(|label| (*name, label)),
+        );
     }
     labels
 }

@@ -21,7 +21,11 @@ impl MeasureData<'_> {
         let request = &self.results.record.frozen.plan.request;
         let scores = self.by_depth(None)?;
         let [lowest, highest] = about.finite_range();
-        let least = if scores.iter().any(|&score| score < 0.0) { lowest } else { 0.0 };
+        let least = if scores.iter().any(|&score| score < 0.0) {
+            lowest
+        } else {
+            0.0
+        };
         let mut all = json!({
             "name": self.measure,
             "title": self.measure.title(self.results.record.frozen.plan.shape.rdms.iter().all(|&is_rdm| is_rdm)),
@@ -64,18 +68,29 @@ impl MeasureData<'_> {
         let [rows, columns] = self.results.record.by_depth();
         let values = self.results.whole(self.measure, part)?;
         let is_in_order = rows.is_sorted() && columns.is_sorted();
-        Ok(if is_in_order { values } else { values.select(Axis(0), &rows).select(Axis(1), &columns) })
+        Ok(if is_in_order {
+            values
+        } else {
+            values.select(Axis(0), &rows).select(Axis(1), &columns)
+        })
     }
 
     /// A mirrored matrix keeps its lower triangle.
     fn packed(&self, values: &Array2<f64>, whole: impl Fn(f64) -> f64) -> Value {
         let is_mirrored = self.results.record.is_mirrored(self.measure);
-        let kept = values.indexed_iter().filter(|((row, column), _)| !is_mirrored || column <= row);
+        let kept = values
+            .indexed_iter()
+            .filter(|((row, column), _)| !is_mirrored || column <= row);
         pack::whole(kept.map(|(_, &value)| whole(value)))
     }
 
     fn part(&self, name: &str, whole: impl Fn(f64) -> f64) -> Result<Option<Value>> {
-        let values = self.results.record.parts().contains(&name).then(|| self.by_depth(Some(name)));
+        let values = self
+            .results
+            .record
+            .parts()
+            .contains(&name)
+            .then(|| self.by_depth(Some(name)));
         Ok(values.transpose()?.map(|values| self.packed(&values, whole)))
     }
 
@@ -105,7 +120,11 @@ impl MeasureData<'_> {
         let mut matches = Vec::new();
         for model in &self.rows.models {
             for row in model.layers.clone() {
-                let barred = if self.rows.models.len() > 1 { model.layers.clone() } else { row..row + 1 };
+                let barred = if self.rows.models.len() > 1 {
+                    model.layers.clone()
+                } else {
+                    row..row + 1
+                };
                 let is_barred = |column: usize| self.is_square() && barred.contains(&column);
                 let scores = scores.row(row).into_iter().enumerate();
                 matches.push(closest(

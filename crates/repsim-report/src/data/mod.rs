@@ -50,10 +50,24 @@ pub fn gather(results: &Results, options: &ReportOptions) -> Result<String> {
     for &measure in record.measures() {
         let rankings = rankings(results, measure, options.over)?;
         rankings.iter().for_each(|ranking| tests.include(ranking));
-        let mut data = MeasureData { results, measure, rows, rules }.to_json()?;
+        let mut data = MeasureData {
+            results,
+            measure,
+            rows,
+            rules,
+        }
+        .to_json()?;
         data["rankings"] = rankings
             .iter()
-            .map(|ranking| RankingData { ranking, rows, columns, ranks_layers }.to_json())
+            .map(|ranking| {
+                RankingData {
+                    ranking,
+                    rows,
+                    columns,
+                    ranks_layers,
+                }
+                .to_json()
+            })
             .collect();
         measures.push(data);
     }
@@ -62,8 +76,9 @@ pub fn gather(results: &Results, options: &ReportOptions) -> Result<String> {
         .fingerprints
         .iter()
         .map(|file| format!("{} ({} bytes)", file.path.display(), file.stamp.bytes));
-    let rules =
-        rules.iter().map(|&rule| json!({"name": rule.to_string(), "description": results.description(rule)}));
+    let rules = rules
+        .iter()
+        .map(|&rule| json!({"name": rule.to_string(), "description": results.description(rule)}));
     let mut data = json!({
         "square": record.frozen.plan.shape.against == 0,
         "subjects": record.frozen.plan.shape.subjects,

@@ -8,18 +8,27 @@ use serde_json::{Value, json};
 /// decimals gives the digits of the score itself.
 pub fn units(score: f64) -> f64 {
     let near_half = ((1e3 * score).fract().abs() - 0.5).abs() < 1e-6;
-    let thousandths =
-        if near_half { 1e3 * rounded(score).parse().unwrap_or(score) } else { 1e3 * score }.round();
+    let thousandths = if near_half {
+        1e3 * rounded(score).parse().unwrap_or(score)
+    } else {
+        1e3 * score
+    }
+    .round();
     if score.is_nan() {
         score
     } else {
-        (1e4 * score).round().clamp(10.0 * thousandths - 4.0, 10.0 * thousandths + 4.0)
+        (1e4 * score)
+            .round()
+            .clamp(10.0 * thousandths - 4.0, 10.0 * thousandths + 4.0)
     }
 }
 
 /// Whole numbers in 16 bits each, or in 32 if one needs them. NaN is the least that those can hold.
 pub fn whole(numbers: impl Iterator<Item = f64> + Clone) -> Value {
-    let (is_wide, mut bytes) = (numbers.clone().any(|number| number.abs() > i16::MAX.into()), Vec::new());
+    let (is_wide, mut bytes) = (
+        numbers.clone().any(|number| number.abs() > i16::MAX.into()),
+        Vec::new(),
+    );
     for number in numbers.map(|number| if number.is_nan() { f64::MIN } else { number.round() }) {
         if is_wide {
             bytes.extend((number as i32).to_le_bytes())

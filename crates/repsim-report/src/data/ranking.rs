@@ -22,9 +22,17 @@ pub fn ranks_layers(results: &Results) -> bool {
 
 /// The ranking against each target, if the run has targets.
 pub fn rankings(results: &Results, measure: Measure, over: Option<Over>) -> Result<Vec<Ranking>> {
-    let by = if ranks_layers(results) { By::Layer } else { By::Model };
+    let by = if ranks_layers(results) {
+        By::Layer
+    } else {
+        By::Model
+    };
     let options = RankOptions::new().by(by).over(over).top(usize::MAX);
-    if has_rankings(results) { results.rank(measure, options, None) } else { Ok(Vec::new()) }
+    if has_rankings(results) {
+        results.rank(measure, options, None)
+    } else {
+        Ok(Vec::new())
+    }
 }
 
 pub struct RankingData<'a> {
@@ -38,8 +46,11 @@ impl RankingData<'_> {
     pub fn to_json(&self) -> Value {
         let ranking = self.ranking;
         let beaten = ranking.beaten_ranks();
-        let bars =
-            ranking.models.iter().enumerate().map(|(place, ranked)| self.bar(ranked, place, &beaten[place]));
+        let bars = ranking
+            .models
+            .iter()
+            .enumerate()
+            .map(|(place, ranked)| self.bar(ranked, place, &beaten[place]));
         let by_depth = self.by_depth();
         json!({
             "bars": Vec::from_iter(bars),
@@ -83,7 +94,9 @@ impl RankingData<'_> {
             let lone_layer = ranked.layer.as_ref().filter(|_| self.ranks_layers);
             let start = lone_layer.and_then(|name| self.rows.place_of_layer(model, name));
             let places = start.unwrap_or(self.rows.models[model].layers.start)..;
-            places.zip(&ranked.by_depth).for_each(|(place, &layer)| all[place] = Some(layer));
+            places
+                .zip(&ranked.by_depth)
+                .for_each(|(place, &layer)| all[place] = Some(layer));
         }
         all
     }
@@ -91,9 +104,16 @@ impl RankingData<'_> {
     fn captions(&self) -> Vec<String> {
         let mut captions = self.ranking.captions();
         if self.ranking.chooses_layers
-            && self.ranking.models.iter().any(|ranked| ranked.held_out_mean.is_some())
+            && self
+                .ranking
+                .models
+                .iter()
+                .any(|ranked| ranked.held_out_mean.is_some())
         {
-            captions.insert(1, "Diamonds: the mean at the layer that the other subjects prefer.".into());
+            captions.insert(
+                1,
+                "Diamonds: the mean at the layer that the other subjects prefer.".into(),
+            );
         }
         captions
     }

@@ -35,15 +35,24 @@ impl<'a> Side<'a> {
         let shape = &results.record.frozen.plan.shape;
         let model_labels = labels(names.iter().map(|name| &*name.model));
         shape.sides().map(|models| {
-            let mut side = Self { layers: Vec::new(), models: Vec::new(), model_places: HashMap::new() };
+            let mut side = Self {
+                layers: Vec::new(),
+                models: Vec::new(),
+                model_places: HashMap::new(),
+            };
             for model in models {
                 let name = &*names[model.start].model;
                 let layer_labels = labels(names[model.clone()].iter().map(|name| &*name.layer));
                 let start = side.layers.len();
-                side.layers.extend(shape.by_depth[model.clone()].iter().map(|&place| {
-                    let name = &*names[place].layer;
-                    Layer { name, label: layer_labels[name].clone(), place }
-                }));
+                side.layers
+                    .extend(shape.by_depth[model.clone()].iter().map(|&place| {
+                        let name = &*names[place].layer;
+                        Layer {
+                            name,
+                            label: layer_labels[name].clone(),
+                            place,
+                        }
+                    }));
                 side.model_places.insert(name, side.models.len());
                 side.models.push(Model {
                     name,
@@ -61,7 +70,10 @@ impl<'a> Side<'a> {
 
     /// The place in `layers` of a model's layer.
     pub fn place_of_layer(&self, model: usize, name: &str) -> Option<usize> {
-        self.models[model].layers.clone().find(|&place| self.layers[place].name == name)
+        self.models[model]
+            .layers
+            .clone()
+            .find(|&place| self.layers[place].name == name)
     }
 
     pub fn to_json(&self, results: &Results) -> Value {

@@ -31,9 +31,17 @@ pub struct FigureFile {
 fn target_endings(targets: &[&str]) -> Vec<String> {
     let mut taken = HashSet::new();
     let ending = |target: &&str| {
-        let stem = if targets.len() == 1 { String::new() } else { format!(".{}", figure_stem(target)) };
-        let mut endings = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
-        endings.find(|ending| taken.insert(ending.to_lowercase())).unwrap_or_default()
+        let stem = if targets.len() == 1 {
+            String::new()
+        } else {
+            format!(".{}", figure_stem(target))
+        };
+        let mut endings = [stem.clone()]
+            .into_iter()
+            .chain((2..).map(|number| format!("{stem}-{number}")));
+        endings
+            .find(|ending| taken.insert(ending.to_lowercase()))
+            .unwrap_or_default()
     };
     targets.iter().map(ending).collect()
 }
@@ -41,11 +49,22 @@ fn target_endings(targets: &[&str]) -> Vec<String> {
 /// The figures that a run has.
 pub fn files(results: &Results) -> Vec<FigureFile> {
     let [models, targets] = results.record.models();
-    let endings = if has_rankings(results) { target_endings(&targets) } else { Vec::new() };
+    let endings = if has_rankings(results) {
+        target_endings(&targets)
+    } else {
+        Vec::new()
+    };
     let has_depths = results.record.layers().0.len() > models.len();
     let mut files = Vec::new();
     for (place, measure) in results.record.measures().iter().enumerate() {
-        let mut add = |view, target, name| files.push(FigureFile { name, view, measure: place, target });
+        let mut add = |view, target, name| {
+            files.push(FigureFile {
+                name,
+                view,
+                measure: place,
+                target,
+            })
+        };
         add("layers", 0, format!("{measure}.svg"));
         if models.len() * targets.len() > 1 {
             add("models", 0, format!("{measure}.models.svg"));
@@ -65,7 +84,9 @@ pub struct Painter(Context);
 
 impl Painter {
     pub fn new(data: &str) -> Result<Self> {
-        let context = Runtime::new().and_then(|runtime| Context::full(&runtime)).map_err(Error::failure)?;
+        let context = Runtime::new()
+            .and_then(|runtime| Context::full(&runtime))
+            .map_err(Error::failure)?;
         let painter = Self(context);
         painter.run(|context| {
             let globals = context.globals();
@@ -80,7 +101,10 @@ impl Painter {
     /// The SVG of one figure.
     pub fn draw(&self, file: &FigureFile) -> Result<String> {
         self.run(|context| {
-            context.globals().get::<_, Function>("fileOf")?.call((file.view, file.measure, file.target))
+            context
+                .globals()
+                .get::<_, Function>("fileOf")?
+                .call((file.view, file.measure, file.target))
         })
     }
 
@@ -98,7 +122,9 @@ fn thrown(context: &Ctx, cause: impl ToString) -> rquickjs::Error {
 }
 
 fn decode_base64(context: Ctx<'_>, text: String) -> rquickjs::Result<ArrayBuffer<'_>> {
-    let bytes = BASE64_STANDARD.decode(text).map_err(|cause| thrown(&context, cause))?;
+    let bytes = BASE64_STANDARD
+        .decode(text)
+        .map_err(|cause| thrown(&context, cause))?;
     ArrayBuffer::new_copy(context, bytes)
 }
 

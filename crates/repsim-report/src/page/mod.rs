@@ -16,7 +16,12 @@ pub fn write_page(data: &str, out: &mut dyn Write) -> io::Result<()> {
     // Without a `<`, no name can end the element that holds it.
     let data = data.replace('<', "\\u003c");
     let body = include_str!("page.html");
-    let script = [include_str!("host.js"), &figures::SCRIPTS.concat(), &VIEW_SCRIPTS.concat()].concat();
+    let script = [
+        include_str!("host.js"),
+        &figures::SCRIPTS.concat(),
+        &VIEW_SCRIPTS.concat(),
+    ]
+    .concat();
     write!(
         out,
         "<!doctype html>{MARK}\n{body}<script id=\"data\" type=\"application/json\">{data}</script>\n<script>{script}</script>\n"

@@ -16,7 +16,9 @@ pub fn inverse_factor(matrix: ArrayView2<f64>) -> Array2<f64> {
     let below = matrix.slice(s![half.., ..half]).dot(&top.t());
     let bottom = inverse_factor((&matrix.slice(s![half.., half..]) - below.dot(&below.t())).view());
     let mut inverse = Array2::zeros((size, size));
-    inverse.slice_mut(s![half.., ..half]).assign(&-bottom.dot(&below).dot(&top));
+    inverse
+        .slice_mut(s![half.., ..half])
+        .assign(&-bottom.dot(&below).dot(&top));
     inverse.slice_mut(s![..half, ..half]).assign(&top);
     inverse.slice_mut(s![half.., half..]).assign(&bottom);
     inverse
@@ -28,7 +30,10 @@ fn row_by_row(matrix: ArrayView2<f64>) -> Array2<f64> {
     for row in 0..matrix.nrows() {
         let top = inverse.slice(s![..row, ..row]);
         let below = top.dot(&matrix.slice(s![row, ..row]));
-        let diagonal = (matrix[(row, row)] - below.dot(&below)).max(LEAST_PIVOT).sqrt().recip();
+        let diagonal = (matrix[(row, row)] - below.dot(&below))
+            .max(LEAST_PIVOT)
+            .sqrt()
+            .recip();
         let before = below.dot(&top) * -diagonal;
         inverse.slice_mut(s![row, ..row]).assign(&before);
         inverse[(row, row)] = diagonal;

@@ -23,7 +23,13 @@ fn centred<'a>(Operand { layer, recipe }: Operand<'a>, rows: &Rows) -> Result<(L
     })?;
     let mean = |column: usize| shift[column] + sums[column] / rows.len() as f64 / scale[column];
     let means = (0..sums.len()).map(mean).collect();
-    Ok((chosen, Recipe { scale: scale.clone(), ..Recipe::new(RowNorm::None, means, 1.0) }))
+    Ok((
+        chosen,
+        Recipe {
+            scale: scale.clone(),
+            ..Recipe::new(RowNorm::None, means, 1.0)
+        },
+    ))
 }
 
 fn double_centred(mut matrix: Array2<f64>) -> Array2<f64> {
@@ -35,7 +41,11 @@ fn double_centred(mut matrix: Array2<f64>) -> Array2<f64> {
 
 /// tr(K)/t. If rounding leaves nothing of the trace, the unit is infinite, so every prediction is 0.
 fn penalty_unit(trace: f64, split: &Split) -> f64 {
-    if trace > 0.0 { trace / split.train.len() as f64 } else { f64::INFINITY }
+    if trace > 0.0 {
+        trace / split.train.len() as f64
+    } else {
+        f64::INFINITY
+    }
 }
 
 /// A layer's spill files, while they are written.
@@ -68,21 +78,32 @@ impl<'f, 'w> FoldWriter<'f, 'w> {
         in_sample_space: bool,
     ) -> Self {
         let weight = |(column, penalty): (usize, usize)| {
-            let numerator =
-                if in_sample_space { penalties[penalty] } else { -eigenvalues[column] - penalties[0] };
+            let numerator = if in_sample_space {
+                penalties[penalty]
+            } else {
+                -eigenvalues[column] - penalties[0]
+            };
             numerator / (eigenvalues[column] + penalties[penalty])
         };
         let leverage_weights = Array2::from_shape_fn((eigenvalues.len(), penalties.len()), weight);
         let training_rows = split.train.len();
         let groups = (!split.group_sizes.is_empty()).then(|| {
-            let hat = Hat { weights: leverage_weights.t().abs(), in_sample_space, training_rows };
+            let hat = Hat {
+                weights: leverage_weights.t().abs(),
+                in_sample_space,
+                training_rows,
+            };
             CorrectionWriter::new(hat, &split.group_sizes, files.precision)
         });
         Self {
             files,
             eigenvalues: eigenvalues.clone(),
             leverage_weights,
-            leverage_offset: if in_sample_space { 0.0 } else { 1.0 - 1.0 / training_rows as f64 },
+            leverage_offset: if in_sample_space {
+                0.0
+            } else {
+                1.0 - 1.0 / training_rows as f64
+            },
             one_minus_leverage: Vec::new(),
             groups,
             test_peak: 0.0,
@@ -94,7 +115,8 @@ impl<'f, 'w> FoldWriter<'f, 'w> {
             groups.push(basis.view(), file)?;
         } else {
             let sums = basis.pow2().dot(&self.leverage_weights);
-            self.one_minus_leverage.extend(sums.iter().map(|sum| self.leverage_offset + sum));
+            self.one_minus_leverage
+                .extend(sums.iter().map(|sum| self.leverage_offset + sum));
         }
         self.files.fits.write(&wide_bytes(&basis, self.files.precision))
     }
@@ -116,7 +138,9 @@ impl<'f, 'w> FoldWriter<'f, 'w> {
 pub fn write_in_sample_space(files: &mut Files, gram: &Array2<f64>, split: &Split) -> Result<Vec<f64>> {
     let train = &split.train;
     let block = |rows: &Rows| {
-        double_centred(Array2::from_shape_fn((rows.len(), train.len()), |(i, j)| gram[(rows[i], train[j])]))
+        double_centred(Array2::from_shape_fn((rows.len(), train.len()), |(i, j)| {
+            gram[(rows[i], train[j])]
+        }))
     };
     let mut kernel = block(train);
     let trace = kernel.diag().sum();
@@ -144,8 +168,14 @@ pub fn write_in_feature_space(
 ) -> Result<Vec<f64>> {
     let (train_rows, train_recipe) = centred(operand, &split.train)?;
     let (test_rows, test_recipe) = centred(operand, &split.test)?;
-    let train = Operand { layer: &train_rows, recipe: &train_recipe };
-    let test = Operand { layer: &test_rows, recipe: &test_recipe };
+    let train = Operand {
+        layer: &train_rows,
+        recipe: &train_recipe,
+    };
+    let test = Operand {
+        layer: &test_rows,
+        recipe: &test_recipe,
+    };
     let scatter = products.scatter(train)?;
     let unit = penalty_unit(scatter.diag().sum(), split);
     let (values, vectors) = repsim_linalg::eigen(scatter.view())?;

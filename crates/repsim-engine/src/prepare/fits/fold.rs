@@ -53,7 +53,10 @@ pub struct Matrices<'p> {
 
 impl<'p> Matrices<'p> {
     pub fn of(file: &'p Spill) -> Self {
-        Self { path: &file.path, end: 0 }
+        Self {
+            path: &file.path,
+            end: 0,
+        }
     }
 
     fn next(&mut self, dtype: Dtype, [rows, columns]: [usize; 2]) -> Tensor {
@@ -67,7 +70,9 @@ impl<'p> Matrices<'p> {
     }
 
     fn layer<'a>(&mut self, context: &Context, shape: [usize; 2]) -> Layer<'a> {
-        context.control.stoppable(&Layer::new(self.next(context.plan.request.precision.wide(), shape)))
+        context.control.stoppable(&Layer::new(
+            self.next(context.plan.request.precision.wide(), shape),
+        ))
     }
 }
 
@@ -75,13 +80,20 @@ impl Fit<'_> {
     /// The next fold of a layer's files.
     pub fn read(
         context: &Context,
-        Layout { in_sample_space, features }: Layout,
+        Layout {
+            in_sample_space,
+            features,
+        }: Layout,
         split: Split,
         fits: &mut Matrices,
         corrections: Option<&mut Matrices>,
     ) -> Result<Self> {
         let training_rows = split.train.len();
-        let rank = if in_sample_space { training_rows - 1 } else { features };
+        let rank = if in_sample_space {
+            training_rows - 1
+        } else {
+            features
+        };
         let train_basis = fits.layer(context, [training_rows, rank]);
         let test_basis = fits.layer(context, [split.test.len(), rank]);
         let test_peak = fits.numbers(1)?[0];
@@ -95,12 +107,20 @@ impl Fit<'_> {
                 let read = |(segment, peaks)| {
                     Corrections::read(segment, peaks, &train_basis, |shape| file.layer(context, shape))
                 };
-                LeftOut::Groups(segments.into_iter().zip(peaks.chunks(penalties)).map(read).collect())
+                LeftOut::Groups(
+                    segments
+                        .into_iter()
+                        .zip(peaks.chunks(penalties))
+                        .map(read)
+                        .collect(),
+                )
             }
             None => {
                 let by_row = fits.numbers(training_rows * penalties)?;
                 let entry = |(penalty, row)| by_row[row * penalties + penalty];
-                LeftOut::Rows { one_minus_leverage: Array2::from_shape_fn((penalties, training_rows), entry) }
+                LeftOut::Rows {
+                    one_minus_leverage: Array2::from_shape_fn((penalties, training_rows), entry),
+                }
             }
         };
         Ok(Self {

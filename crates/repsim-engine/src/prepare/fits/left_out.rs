@@ -49,9 +49,10 @@ impl Segment {
         for &size in group_sizes {
             let start = segments.last().map_or(0, |last| last.rows.end);
             let form = match segments.last_mut() {
-                Some(Self { rows, form: Form::SmallGroups(sizes) })
-                    if size <= SMALL_GROUP && rows.len() + size <= BATCH_ROWS =>
-                {
+                Some(Self {
+                    rows,
+                    form: Form::SmallGroups(sizes),
+                }) if size <= SMALL_GROUP && rows.len() + size <= BATCH_ROWS => {
                     rows.end += size;
                     sizes.push(size);
                     continue;
@@ -60,7 +61,10 @@ impl Segment {
                 _ if in_sample_space || size <= rank => Form::Dense,
                 _ => Form::LowRank(rank + 1),
             };
-            segments.push(Self { rows: start..start + size, form });
+            segments.push(Self {
+                rows: start..start + size,
+                form,
+            });
         }
         segments
     }
@@ -139,12 +143,22 @@ impl CorrectionWriter {
     pub fn new(hat: Hat, group_sizes: &[usize], precision: Precision) -> Self {
         let mut segments = Segment::all(group_sizes, hat.weights.ncols(), hat.in_sample_space);
         segments.reverse();
-        Self { hat, precision, segments, taken: 0, pending: Vec::new(), scatter: None, peaks: Vec::new() }
+        Self {
+            hat,
+            precision,
+            segments,
+            taken: 0,
+            pending: Vec::new(),
+            scatter: None,
+            peaks: Vec::new(),
+        }
     }
 
     pub fn push(&mut self, basis: ArrayView2<f64>, file: &mut Writer) -> Result<()> {
         for row in basis.rows() {
-            let Some(segment) = self.segments.last() else { break };
+            let Some(segment) = self.segments.last() else {
+                break;
+            };
             self.pending.extend(row);
             self.taken += 1;
             if self.taken == segment.rows.end {
@@ -168,19 +182,31 @@ impl CorrectionWriter {
         let basis = self.take_pending()?;
         let with_ones = concatenate![Axis(1), basis, Array2::ones((basis.nrows(), 1))];
         let scatter = with_ones.t().dot(&with_ones);
-        Ok(self.scatter.take().into_iter().fold(scatter, |sum, earlier| sum + earlier))
+        Ok(self
+            .scatter
+            .take()
+            .into_iter()
+            .fold(scatter, |sum, earlier| sum + earlier))
     }
 
     fn write_segment(&mut self, file: &mut Writer) -> Result<()> {
-        let Some(Segment { rows, form }) = self.segments.pop() else { return Ok(()) };
-        let source = if let Form::LowRank(_) = form { self.take_scatter()? } else { self.take_pending()? };
+        let Some(Segment { rows, form }) = self.segments.pop() else {
+            return Ok(());
+        };
+        let source = if let Form::LowRank(_) = form {
+            self.take_scatter()?
+        } else {
+            self.take_pending()?
+        };
         for penalty in 0..self.hat.weights.nrows() {
             let values = match &form {
                 Form::LowRank(_) => Vec::from_iter(self.hat.low_rank(&source, penalty)),
                 Form::Dense => Vec::from_iter(self.hat.dense(source.view(), penalty)),
                 Form::SmallGroups(sizes) => {
                     let groups = consecutive(0..rows.len(), sizes);
-                    groups.flat_map(|group| self.hat.dense(source.slice(s![group, ..]), penalty)).collect()
+                    groups
+                        .flat_map(|group| self.hat.dense(source.slice(s![group, ..]), penalty))
+                        .collect()
                 }
             };
             self.peaks.push(peak(&values));
@@ -238,7 +264,9 @@ impl<'a> Corrections<'a> {
         let corrected = |values: ArrayView2<f64>| {
             let values = Scaled::of(values);
             let products = multiply(backend, values.operand(), correction.operand())?;
-            Ok(squared_lengths((products / (values.scale() * correction.scale())).view()))
+            Ok(squared_lengths(
+                (products / (values.scale() * correction.scale())).view(),
+            ))
         };
         match &self.basis {
             None => corrected(residuals),
@@ -261,7 +289,11 @@ fn project(backend: &dyn Backend, residuals: ArrayView2<f64>, basis: &Scaled) ->
     let products = Array2::from_shape_vec((residuals.nrows(), basis.layer.features()), products)
         .map_err(Error::failure)?;
     let sums = residuals.sum_axis(Axis(1)).insert_axis(Axis(1));
-    Ok(concatenate![Axis(1), products / (by_sample.scale() * basis.scale()), sums])
+    Ok(concatenate![
+        Axis(1),
+        products / (by_sample.scale() * basis.scale()),
+        sums
+    ])
 }
 
 fn errors_on_host(mut stored: &[f64], sizes: &[usize], residuals: ArrayView2<f64>) -> Result<Array1<f64>> {
@@ -290,10 +322,20 @@ pub fn left_out_errors(
     residuals: &Array2<f64>,
 ) -> Result<Array1<f64>> {
     let errors = |segment: &Corrections| segment.errors(backend, penalty, residuals);
-    let mut parts: Vec<_> =
-        corrections.par_iter().filter(|segment| segment.is_on_host()).map(errors).collect();
-    parts.extend(corrections.iter().filter(|segment| !segment.is_on_host()).map(errors));
-    parts.into_iter().try_fold(Array1::zeros(residuals.nrows()), |sum, part| Ok(sum + part?))
+    let mut parts: Vec<_> = corrections
+        .par_iter()
+        .filter(|segment| segment.is_on_host())
+        .map(errors)
+        .collect();
+    parts.extend(
+        corrections
+            .iter()
+            .filter(|segment| !segment.is_on_host())
+            .map(errors),
+    );
+    parts
+        .into_iter()
+        .try_fold(Array1::zeros(residuals.nrows()), |sum, part| Ok(sum + part?))
 }
 
 #[cfg(test)]
@@ -320,9 +362,16 @@ mod tests {
         let mut random = |shape| Array2::from_shape_simple_fn(shape, || draw(2001) as f64 / 5000.0 - 0.2);
         let basis = random((30, 4));
         let residuals = random((30, 1));
-        let hat = Hat { weights: random((1, 4)) + 0.5, in_sample_space: false, training_rows: 90 };
+        let hat = Hat {
+            weights: random((1, 4)) + 0.5,
+            in_sample_space: false,
+            training_rows: 90,
+        };
         let with_ones = concatenate![Axis(1), basis, Array2::ones((30, 1))];
-        let excess = hat.low_rank(&with_ones.t().dot(&with_ones), 0).dot(&with_ones.t()).dot(&residuals);
+        let excess = hat
+            .low_rank(&with_ones.t().dot(&with_ones), 0)
+            .dot(&with_ones.t())
+            .dot(&residuals);
         let dense = hat.dense(basis.view(), 0).dot(&residuals).pow2().sum();
         assert!((residuals.pow2().sum() + excess.pow2().sum() - dense).abs() < 1e-12);
     }

@@ -137,14 +137,21 @@ impl ColumnScales {
         }
         let scales = Vec::from_iter(factors.iter().map(|factor| factor * survey.scale));
         let mut norms = Vec::new();
-        each_scaled_row(&training_rows, survey, &scales, |row| norms.push(row.iter().map(|x| x * x).sum()))?;
-        Ok(Self { scales, massive_sample: massive_row(&norms).map(|row| train[row]) })
+        each_scaled_row(&training_rows, survey, &scales, |row| {
+            norms.push(row.iter().map(|x| x * x).sum())
+        })?;
+        Ok(Self {
+            scales,
+            massive_sample: massive_row(&norms).map(|row| train[row]),
+        })
     }
 
     /// Fails if most of the fold's rising eigenvalues were lost beside a massive sample.
     pub fn check_spectrum(&self, name: &LayerName, eigenvalues: &[f64]) -> Result<()> {
         let are_lost = 2 * non_zero(eigenvalues).len() < eigenvalues.len();
-        let Some(sample) = self.massive_sample.filter(|_| are_lost) else { return Ok(()) };
+        let Some(sample) = self.massive_sample.filter(|_| are_lost) else {
+            return Ok(());
+        };
         Err(Error::input(format!(
             "{}: sample {} of {name}, counting the scored ones from 1, is so much larger than a typical one that even f64 \
              loses the others to rounding. If it holds a fill value, remove that sample; or leave the layer out with ⟦layers⟧",
@@ -164,7 +171,12 @@ mod tests {
         assert_eq!(shrinkage(&[1.0, 1e-40, 1.0, 1.0]), None);
         let shrunk = |variances: &[f64]| {
             let factors = shrinkage(variances).unwrap();
-            Vec::from_iter(variances.iter().zip(factors).map(|(x, factor)| (x * factor * factor).round()))
+            Vec::from_iter(
+                variances
+                    .iter()
+                    .zip(factors)
+                    .map(|(x, factor)| (x * factor * factor).round()),
+            )
         };
         assert_eq!(shrunk(&[1.0, 4e20, 1.0, 1.0, 8e20]), [1.0, 4e7, 1.0, 1.0, 8e7]);
         assert_eq!(shrunk(&[1.0, 4e20, 1.0, 1.0, 8e10]), [1.0, 4e8, 1.0, 1.0, 8e4]);

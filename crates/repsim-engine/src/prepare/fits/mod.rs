@@ -67,13 +67,21 @@ struct FoldSizes {
 impl FoldSizes {
     fn of(plan: &Plan) -> Self {
         let dependence = plan.dependence();
-        let splits =
-            if dependence.is_independent() { Vec::new() } else { dependence.splits().unwrap_or_default() };
+        let splits = if dependence.is_independent() {
+            Vec::new()
+        } else {
+            dependence.splits().unwrap_or_default()
+        };
         let most_training_rows = splits.iter().map(|split| split.train.len()).max();
         Self {
             count: dependence.fold_count(),
             training_rows: most_training_rows.unwrap_or_else(|| dependence.training_rows()),
-            largest_group: splits.iter().flat_map(|split| &split.group_sizes).copied().max().unwrap_or(0),
+            largest_group: splits
+                .iter()
+                .flat_map(|split| &split.group_sizes)
+                .copied()
+                .max()
+                .unwrap_or(0),
         }
     }
 }
@@ -88,11 +96,20 @@ fn is_predicted(plan: &Plan, layer: usize) -> bool {
 
 /// Fails if a predictor is constant on either side of a fold. `first_equal` has the first row that equals each row.
 fn check_varies(context: &Context, layer: usize, first_equal: &[usize], splits: &[Split]) -> Result<()> {
-    let is_constant = |rows: &Rows| rows.array_windows().all(|&[a, b]| first_equal[a] == first_equal[b]);
+    let is_constant = |rows: &Rows| {
+        rows.array_windows()
+            .all(|&[a, b]| first_equal[a] == first_equal[b])
+    };
     for (fold, split) in splits.iter().enumerate() {
         let sides = [("held-out", &split.test), ("training", &split.train)];
-        let Some((side, rows)) = sides.into_iter().find(|(_, rows)| is_constant(rows)) else { continue };
-        let place = if splits.len() > 1 { format!(" of fold {}", fold + 1) } else { String::new() };
+        let Some((side, rows)) = sides.into_iter().find(|(_, rows)| is_constant(rows)) else {
+            continue;
+        };
+        let place = if splits.len() > 1 {
+            format!(" of fold {}", fold + 1)
+        } else {
+            String::new()
+        };
         return Err(Error::input(format!(
             "{}: {} is the same on all {} {side} samples{place}, so it predicts a constant, which has no correlation. \
              Hold out several stimuli at a time, as ⟦groups⟧ with a small number of ⟦folds⟧ does, or leave the layer \
@@ -134,7 +151,11 @@ impl Fits {
             let n = plan.shape.samples;
             let d = plan.shape.features[layer];
             let in_sample_space = self.in_sample_space(plan, layer);
-            let decomposition = if in_sample_space { 7 * n * n } else { 7 * d * d + 3300 * d + 16 * n };
+            let decomposition = if in_sample_space {
+                7 * n * n
+            } else {
+                7 * d * d + 3300 * d + 16 * n
+            };
             let corrections = match self.correction_order(plan, layer) {
                 0 => 0,
                 order => left_out::writer_values(order, if in_sample_space { n } else { d }),
@@ -164,15 +185,22 @@ impl Fits {
         };
         for split in &splits {
             context.control.check()?;
-            let column_scales =
-                has_massive_values.then(|| ColumnScales::of(source, survey, &split.train)).transpose()?;
+            let column_scales = has_massive_values
+                .then(|| ColumnScales::of(source, survey, &split.train))
+                .transpose()?;
             if let Some(ColumnScales { scales, .. }) = &column_scales
                 && *scales != recipe.scale
             {
-                recipe = Recipe { scale: scales.clone(), ..survey.recipe(RowNorm::None) };
+                recipe = Recipe {
+                    scale: scales.clone(),
+                    ..survey.recipe(RowNorm::None)
+                };
                 gram = None;
             }
-            let operand = Operand { layer: source, recipe: &recipe };
+            let operand = Operand {
+                layer: source,
+                recipe: &recipe,
+            };
             if gram.is_none() && self.in_sample_space(plan, layer) {
                 gram = Some(products.gram(operand)?);
             }
@@ -180,21 +208,32 @@ impl Fits {
                 Some(gram) => write_in_sample_space(&mut files, gram, split)?,
                 None => write_in_feature_space(&mut files, &products, operand, split)?,
             };
-            column_scales.map_or(Ok(()), |column_scales| column_scales.check_spectrum(name, &eigenvalues))?;
+            column_scales.map_or(Ok(()), |column_scales| {
+                column_scales.check_spectrum(name, &eigenvalues)
+            })?;
         }
         let guard = || (context.guard)(layer..layer + 1);
-        files.corrections.into_iter().chain([files.fits]).try_for_each(|file| file.finish(guard))
+        files
+            .corrections
+            .into_iter()
+            .chain([files.fits])
+            .try_for_each(|file| file.finish(guard))
     }
 
     fn corrections_file(&self, context: &Context, layer: usize) -> Result<Option<Spill>> {
         let has_groups = self.sizes(context.plan).largest_group > 0;
-        has_groups.then(|| Spill::new(context.store, CORRECTIONS, layer)).transpose()
+        has_groups
+            .then(|| Spill::new(context.store, CORRECTIONS, layer))
+            .transpose()
     }
 
     fn read(&self, context: &Context, layer: usize) -> Result<Vec<Fit<'static>>> {
         let fits = Spill::new(context.store, Self::NAME, layer)?;
         let corrections = self.corrections_file(context, layer)?;
-        corrections.iter().chain([&fits]).try_for_each(|file| file.check().map(drop))?;
+        corrections
+            .iter()
+            .chain([&fits])
+            .try_for_each(|file| file.check().map(drop))?;
         let mut corrections = corrections.as_ref().map(Matrices::of);
         let mut fits = Matrices::of(&fits);
         let layout = Layout {
@@ -202,7 +241,9 @@ impl Fits {
             features: context.plan.shape.features[layer],
         };
         let splits = context.plan.dependence().splits()?.into_iter();
-        splits.map(|split| Fit::read(context, layout, split, &mut fits, corrections.as_mut())).collect()
+        splits
+            .map(|split| Fit::read(context, layout, split, &mut fits, corrections.as_mut()))
+            .collect()
     }
 
     /// The bytes of a predictor's spill files.
@@ -250,7 +291,11 @@ impl Preparation for Fits {
         let width = block_width(plan);
         let columns = Columns.needs(plan);
         let predictors = 0..plan.shape.result().0;
-        let most_rank = predictors.clone().map(|layer| self.rank(plan, layer) * 5 / 4).max().unwrap_or(0);
+        let most_rank = predictors
+            .clone()
+            .map(|layer| self.rank(plan, layer) * 5 / 4)
+            .max()
+            .unwrap_or(0);
         // A large group's residuals are copied, and then multiplied.
         let of_one_group = 3 * self.sizes(plan).largest_group;
         Needs {
@@ -261,7 +306,10 @@ impl Preparation for Fits {
                 .max(product_scratch(plan, most_rank.max(width), 2))
                 .max(4 * self.ready_bytes(plan) as u64),
             disk: columns.disk
-                + predictors.clone().map(|layer| self.disk_bytes(plan, layer)).sum::<usize>() as u64,
+                + predictors
+                    .clone()
+                    .map(|layer| self.disk_bytes(plan, layer))
+                    .sum::<usize>() as u64,
             flops: columns.flops + predictors.map(|layer| self.fit_flops(plan, layer)).sum::<f64>(),
             ..columns
         }
@@ -286,10 +334,16 @@ impl Preparation for Fits {
     fn spills(&self, plan: &Plan, layer: usize) -> Vec<&'static str> {
         let kinds = [
             (Self::NAME, predicts(plan, layer)),
-            (CORRECTIONS, predicts(plan, layer) && self.sizes(plan).largest_group > 0),
+            (
+                CORRECTIONS,
+                predicts(plan, layer) && self.sizes(plan).largest_group > 0,
+            ),
             (Columns::NAME, is_predicted(plan, layer)),
         ];
-        kinds.into_iter().filter_map(|(kind, is_needed)| is_needed.then_some(kind)).collect()
+        kinds
+            .into_iter()
+            .filter_map(|(kind, is_needed)| is_needed.then_some(kind))
+            .collect()
     }
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
@@ -298,14 +352,18 @@ impl Preparation for Fits {
         let lanes = (scratch / (2 * self.fit_bytes(plan)).max(Columns.needs(plan).scratch))
             .clamp(1, rayon::current_num_threads() as u64);
         let write = |&layer: &usize| {
-            predicts(plan, layer).then(|| self.write(context, layer, scratch / lanes / 4)).transpose()?;
+            predicts(plan, layer)
+                .then(|| self.write(context, layer, scratch / lanes / 4))
+                .transpose()?;
             is_predicted(plan, layer)
                 .then(|| Columns.write(context, layer, scratch / lanes / 2))
                 .transpose()?;
             context.step.advance(1.0);
             Ok(())
         };
-        layers.chunks(lanes as usize).try_for_each(|batch| batch.par_iter().try_for_each(write))
+        layers
+            .chunks(lanes as usize)
+            .try_for_each(|batch| batch.par_iter().try_for_each(write))
     }
 
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<Fitted<'a>> {
@@ -313,8 +371,16 @@ impl Preparation for Fits {
         let is_promoted = self.is_promoted(context.surveyed(layer));
         context.in_f64_if(is_promoted, |context| {
             Ok(Fitted {
-                folds: if predicts(plan, layer) { self.read(context, layer)?.into() } else { Arc::default() },
-                targets: if is_predicted(plan, layer) { Columns.read(context, layer)? } else { Vec::new() },
+                folds: if predicts(plan, layer) {
+                    self.read(context, layer)?.into()
+                } else {
+                    Arc::default()
+                },
+                targets: if is_predicted(plan, layer) {
+                    Columns.read(context, layer)?
+                } else {
+                    Vec::new()
+                },
                 features: plan.shape.features[layer],
                 host: is_promoted.then(|| Cpu::new(Precision::F64, context.room.scratch)),
             })

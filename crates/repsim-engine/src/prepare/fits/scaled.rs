@@ -31,7 +31,11 @@ impl<'a> Scaled<'a> {
     /// `peak` is its largest magnitude.
     pub fn new(layer: Layer<'a>, peak: f64) -> Self {
         Self {
-            recipe: Recipe::new(RowNorm::None, vec![0.0; layer.features()], scale_for(peak.max(1e-100))),
+            recipe: Recipe::new(
+                RowNorm::None,
+                vec![0.0; layer.features()],
+                scale_for(peak.max(1e-100)),
+            ),
             layer,
         }
     }
@@ -41,7 +45,10 @@ impl<'a> Scaled<'a> {
     }
 
     pub fn operand(&self) -> Operand<'_> {
-        Operand { layer: &self.layer, recipe: &self.recipe }
+        Operand {
+            layer: &self.layer,
+            recipe: &self.recipe,
+        }
     }
 
     /// What the operand's values have been multiplied by.

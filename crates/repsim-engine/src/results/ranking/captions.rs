@@ -29,9 +29,16 @@ impl Ranking {
             } else {
                 "without correction"
             };
-            captions.push(format!("Lines: {}% intervals over {sample}, {correction}.", self.ci_percent()));
+            captions.push(format!(
+                "Lines: {}% intervals over {sample}, {correction}.",
+                self.ci_percent()
+            ));
         }
-        let marks = Vec::from_iter([self.chance_caption(), self.comparison_caption()].into_iter().flatten());
+        let marks = Vec::from_iter(
+            [self.chance_caption(), self.comparison_caption()]
+                .into_iter()
+                .flatten(),
+        );
         if !marks.is_empty() {
             let basis = if self.over.is_some() {
                 format!("over {sample}")
@@ -39,7 +46,9 @@ impl Ranking {
                 "against shuffled stimuli".into()
             };
             captions.extend(marks);
-            captions.push(format!("Tests are {basis}, at p ≤ {FINDING} with Holm's correction."));
+            captions.push(format!(
+                "Tests are {basis}, at p ≤ {FINDING} with Holm's correction."
+            ));
         }
         captions.extend(self.left_out_notes());
         captions
@@ -49,21 +58,28 @@ impl Ranking {
     #[doc(hidden)]
     pub fn ceiling_captions(&self) -> Vec<String> {
         let band = self.ceiling_text().map(|text| text + ", in grey.");
-        band.into_iter().chain(self.low_ceiling_note().map(String::from)).collect()
+        band.into_iter()
+            .chain(self.low_ceiling_note().map(String::from))
+            .collect()
     }
 
     fn chance_caption(&self) -> Option<String> {
         if self.models.iter().any(Ranked::is_above_chance) {
             Some("*: closer than chance (one-sided).".into())
         } else if self.has(|ranked| ranked.p_chance) {
-            self.too_few_shuffles().or(Some("None is significantly closer than chance.".into()))
+            self.too_few_shuffles()
+                .or(Some("None is significantly closer than chance.".into()))
         } else {
             None
         }
     }
 
     fn comparison_caption(&self) -> Option<String> {
-        if self.comparisons.iter().any(|comparison| comparison.p_adjusted <= FINDING) {
+        if self
+            .comparisons
+            .iter()
+            .any(|comparison| comparison.p_adjusted <= FINDING)
+        {
             Some("Beats: the ranks that are significantly farther (two-sided).".into())
         } else {
             (!self.comparisons.is_empty()).then(|| "No two differ significantly.".into())

@@ -45,13 +45,17 @@ impl Columns {
         let columns = layers.start - first_column..layers.end - first_column;
         let part = |name: &'static str, is_wanted: bool| {
             let is_read = is_wanted && results.has_part(measure, name);
-            is_read.then(|| results.columns(measure, Some(name), columns.clone())).transpose()
+            is_read
+                .then(|| results.columns(measure, Some(name), columns.clone()))
+                .transpose()
         };
         let matrix = |numbers: Array3<f64>| numbers.remove_axis(Axis(2));
         let chance = if is_chance_zero(plan, measure) {
             ChanceLevel::Zero
         } else {
-            part("chance_mean", true)?.map(matrix).map_or(ChanceLevel::Unknown, ChanceLevel::Shuffled)
+            part("chance_mean", true)?
+                .map(matrix)
+                .map_or(ChanceLevel::Unknown, ChanceLevel::Shuffled)
         };
         let is_over_stimuli = over != Over::Subjects && plan.shape.samples >= FEWEST_STIMULI;
         Ok(Self {

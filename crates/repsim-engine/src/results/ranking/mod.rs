@@ -44,13 +44,27 @@ impl Results {
         let targets = shape.sides()[1];
         let places = self.target_places(only)?;
         self.check(measure, &options)?;
-        let over = options.over.unwrap_or(if self.has_subjects() { Over::Subjects } else { Over::Stimuli });
-        let resamples = self.testable_resamples(measure).filter(|_| over != Over::Subjects);
-        let mut ranker =
-            Ranker { record: &self.record, measure, by: options.by, over, resamples, top: usize::MAX };
+        let over = options.over.unwrap_or(if self.has_subjects() {
+            Over::Subjects
+        } else {
+            Over::Stimuli
+        });
+        let resamples = self
+            .testable_resamples(measure)
+            .filter(|_| over != Over::Subjects);
+        let mut ranker = Ranker {
+            record: &self.record,
+            measure,
+            by: options.by,
+            over,
+            resamples,
+            top: usize::MAX,
+        };
         let rows = places.len() * ranker.candidate_rows(&targets[places.start]).len();
         let is_long = !shape.subjects && places.len() > 1 && rows > MOST_ROWS;
-        ranker.top = options.top.unwrap_or(if is_long { USUAL_TOP } else { usize::MAX });
+        ranker.top = options
+            .top
+            .unwrap_or(if is_long { USUAL_TOP } else { usize::MAX });
 
         let threads = Hardware::pool(Hardware::default().threads()?)?;
         let mut rankings = Vec::new();
@@ -71,10 +85,15 @@ impl Results {
                 "the zoo has one model, and so none to rank it against; score it with ⟦against⟧",
             ));
         }
-        let Some(name) = only else { return Ok(0..names.len()) };
+        let Some(name) = only else {
+            return Ok(0..names.len());
+        };
         match names.iter().position(|&target| target == name) {
             Some(place) => Ok(place..place + 1),
-            None => Err(Error::input(format!("there is no target '{name}'; choose from {}", listed(&names)))),
+            None => Err(Error::input(format!(
+                "there is no target '{name}'; choose from {}",
+                listed(&names)
+            ))),
         }
     }
 
@@ -99,7 +118,10 @@ impl Results {
         } else if measure.about().intervals.is_none() {
             format!("needs intervals, which {measure} does not have")
         } else if plan.shape.samples < FEWEST_STIMULI {
-            format!("needs {FEWEST_STIMULI} or more stimuli, and the run has {}", plan.shape.samples)
+            format!(
+                "needs {FEWEST_STIMULI} or more stimuli, and the run has {}",
+                plan.shape.samples
+            )
         } else {
             match resample::method(plan, measure) {
                 None => "needs resamples of the stimuli; score with ⟦bootstrap 200⟧ into a new folder".into(),
@@ -136,7 +158,11 @@ impl Results {
         let shape = &self.record.frozen.plan.shape;
         let (rows, columns) = shape.result();
         let numbers_per_column = rows * (1 + resamples.map_or(0, |resamples| resamples.count));
-        let fewest_columns = if self.record.is_mirrored(measure) { 1 } else { columns / MOST_PASSES };
+        let fewest_columns = if self.record.is_mirrored(measure) {
+            1
+        } else {
+            columns / MOST_PASSES
+        };
         let batch_columns = (NUMBERS_PER_READ / numbers_per_column).max(fewest_columns);
         let targets = shape.sides()[1];
         let mut batches = Vec::<Range<usize>>::new();

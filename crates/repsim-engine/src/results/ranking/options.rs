@@ -24,7 +24,9 @@ impl FromStr for By {
         match name {
             "model" => Ok(Self::Model),
             "layer" => Ok(Self::Layer),
-            _ => Err(Error::input(format!("cannot rank by '{name}': use model or layer"))),
+            _ => Err(Error::input(format!(
+                "cannot rank by '{name}': use model or layer"
+            ))),
         }
     }
 }
@@ -50,13 +52,19 @@ impl RankOptions {
 
     /// Sets what the tests and intervals generalise to. The default is subjects, or without those stimuli if the run has intervals.
     pub fn over(self, over: impl Into<Option<Over>>) -> Self {
-        Self { over: over.into(), ..self }
+        Self {
+            over: over.into(),
+            ..self
+        }
     }
 
     /// Keeps only the closest so many in each ranking. The default is all, or 10 where several rankings without subjects
     /// would hold over 10,000 together.
     pub fn top(self, count: impl Into<Option<usize>>) -> Self {
-        Self { top: count.into(), ..self }
+        Self {
+            top: count.into(),
+            ..self
+        }
     }
 }
 

@@ -47,12 +47,18 @@ impl Ranker<'_> {
     }
 
     fn level(&self) -> f64 {
-        self.plan().request.bootstrap.map_or(0.95, |bootstrap| bootstrap.level)
+        self.plan()
+            .request
+            .bootstrap
+            .map_or(0.95, |bootstrap| bootstrap.level)
     }
 
     /// The rows of each model or layer that is ranked against a target.
     pub fn candidate_rows(&self, target: &Range<usize>) -> Vec<Range<usize>> {
-        let models = self.plan().shape.sides()[0].iter().filter(|&model| model != target).cloned();
+        let models = self.plan().shape.sides()[0]
+            .iter()
+            .filter(|&model| model != target)
+            .cloned();
         match self.by {
             By::Model => models.collect(),
             By::Layer => models.flatten().map(|row| row..row + 1).collect(),
@@ -68,15 +74,21 @@ impl Ranker<'_> {
         let listed = &candidates[..candidates.len().min(self.top)];
         let subjects = frozen.plan.shape.subjects.then_some(target.columns.len());
         let sampling = Sampling::new(self.over, subjects.unwrap_or(0), self.resamples);
-        let ceiling =
-            self.record.noise_ceilings.get(&self.measure.to_string()).and_then(|all| all.get(place));
+        let ceiling = self
+            .record
+            .noise_ceilings
+            .get(&self.measure.to_string())
+            .and_then(|all| all.get(place));
         let has_layers = candidates.iter().any(|candidate| candidate.rows.len() > 1);
         let target_has_layers = subjects.is_none() && layers.len() > 1;
         let mut ranking = Ranking {
             measure: self.measure,
             target: frozen.layers[layers.start].model.clone(),
             noise_ceiling: ceiling.and_then(|&[lower, upper]| Some(NoiseCeiling { lower: lower?, upper })),
-            models: listed.iter().map(|candidate| target.describe(candidate, self.by)).collect(),
+            models: listed
+                .iter()
+                .map(|candidate| target.describe(candidate, self.by))
+                .collect(),
             candidates: candidates.len(),
             comparisons: Vec::new(),
             over: sampling.as_ref().map(|_| self.over),
@@ -131,7 +143,8 @@ impl Ranker<'_> {
         for (ranked, candidate) in ranking.models.iter_mut().zip(scored) {
             self.set_interval(
                 ranked,
-                self.half_width_without_resamples(target, candidate).unwrap_or(f64::NAN),
+                self.half_width_without_resamples(target, candidate)
+                    .unwrap_or(f64::NAN),
             );
             ranked.p_chance = ranked.p_adjusted;
         }
@@ -156,15 +169,23 @@ impl Ranker<'_> {
         };
         let half_width = tests.half_width(&estimates, self.level());
         let leaves_out_layers = choices.nrows() < target.choices(candidate).nrows();
-        Some(Tested { half_width, p_chance, leaves_out_layers, estimates: is_compared.then_some(estimates) })
+        Some(Tested {
+            half_width,
+            p_chance,
+            leaves_out_layers,
+            estimates: is_compared.then_some(estimates),
+        })
     }
 
     /// Without the resamples themselves, the layers' correlations are unknown, which leaves Bonferroni's bound.
     fn half_width_without_resamples(&self, target: &Target, candidate: &Candidate) -> Option<f64> {
         let standard_errors = target.read.standard_errors.as_ref()?;
         let standard_error = standard_errors[target.closest_cell(candidate.best_row?)?];
-        let resamples =
-            StimulusResamples::of(self.plan(), self.measure, resample::count(self.plan(), self.measure));
+        let resamples = StimulusResamples::of(
+            self.plan(),
+            self.measure,
+            resample::count(self.plan(), self.measure),
+        );
         let degrees_of_freedom = resamples.independent_values().checked_sub(1)?;
         Some(bonferroni_half_width(
             standard_error,
@@ -224,8 +245,15 @@ impl Ranker<'_> {
 
 /// Holm's correction of each `p_chance`, for all candidates with a score, whether they are listed or not.
 fn correct_over_models(models: &mut [Ranked], scored_count: usize) {
-    let adjusted = holm(&Vec::from_iter(models.iter().filter_map(|ranked| ranked.p_chance)), scored_count);
-    for (p, adjusted) in models.iter_mut().filter_map(|ranked| ranked.p_chance.as_mut()).zip(adjusted) {
+    let adjusted = holm(
+        &Vec::from_iter(models.iter().filter_map(|ranked| ranked.p_chance)),
+        scored_count,
+    );
+    for (p, adjusted) in models
+        .iter_mut()
+        .filter_map(|ranked| ranked.p_chance.as_mut())
+        .zip(adjusted)
+    {
         *p = adjusted;
     }
 }

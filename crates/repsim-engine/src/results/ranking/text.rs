@@ -30,15 +30,27 @@ pub fn as_p_value(p: f64, permutations: usize) -> String {
         return "< 1e-12".into();
     }
     let decimals = (2.0 - p.log10().floor()) as usize;
-    let digits = if p < 1e-4 { format!("{p:.2e}") } else { format!("{p:.decimals$}") };
-    if permutations > 0 && p <= 1.0 / (1 + permutations) as f64 { format!("≤ {digits}") } else { digits }
+    let digits = if p < 1e-4 {
+        format!("{p:.2e}")
+    } else {
+        format!("{p:.decimals$}")
+    };
+    if permutations > 0 && p <= 1.0 / (1 + permutations) as f64 {
+        format!("≤ {digits}")
+    } else {
+        digits
+    }
 }
 
 fn notes_on_scores(ranking: &Ranking) -> Vec<String> {
     let about = ranking.measure.about();
     let mut notes = Vec::new();
     if ranking.models.len() < ranking.candidates {
-        notes.push(format!("These are the closest {} of {}.", ranking.models.len(), ranking.candidates));
+        notes.push(format!(
+            "These are the closest {} of {}.",
+            ranking.models.len(),
+            ranking.candidates
+        ));
         if ranking.has(|ranked| ranked.p_chance) || !ranking.comparisons.is_empty() {
             notes.push(
                 "The tests of the others count as p = 1, so the whole ranking may have lower p-values."
@@ -57,7 +69,10 @@ fn notes_on_scores(ranking: &Ranking) -> Vec<String> {
             .direction_between("the ranked layer", "the target")
             .map(|text| format!("Not symmetric: {text}.")),
     );
-    if ranking.noise_ceiling.is_some_and(|ceiling| ceiling.upper.is_none()) {
+    if ranking
+        .noise_ceiling
+        .is_some_and(|ceiling| ceiling.upper.is_none())
+    {
         notes.push(
             "Two subjects are both noisy, so a model can come closer to a subject than this ceiling.".into(),
         );
@@ -89,7 +104,11 @@ fn notes_on_tests(ranking: &Ranking, plan: &Plan) -> Vec<String> {
         }
         _ => format!("{} stimuli", ranking.stimuli),
     };
-    let same_subjects = if ranking.subjects.is_some() { ", for these same subjects" } else { "" };
+    let same_subjects = if ranking.subjects.is_some() {
+        ", for these same subjects"
+    } else {
+        ""
+    };
     let mut notes = vec![match ranking.over {
         Some(Over::Subjects) => format!(
             "The tests and intervals are over {subjects}. They generalise to other subjects who see these same stimuli."
@@ -123,19 +142,33 @@ fn notes_on_tests(ranking: &Ranking, plan: &Plan) -> Vec<String> {
     }];
     notes.extend(ranking.left_out_notes());
     if ranking.chooses_layers && ranking.has(|ranked| ranked.ci_low) {
-        let figures = if ranking.over.is_some() { "Tests and intervals" } else { "The intervals" };
-        notes.push(format!("{figures} allow for the choice of each model's best layer."));
+        let figures = if ranking.over.is_some() {
+            "Tests and intervals"
+        } else {
+            "The intervals"
+        };
+        notes.push(format!(
+            "{figures} allow for the choice of each model's best layer."
+        ));
     }
     if let Some(last) = ranking.comparisons.last() {
         let mut note = "Each lead is over the next in the ranking, with a two-sided test and Holm's correction for all pairs.".to_owned();
-        if ranking.models.get(last.place_b + 1).is_some_and(|next| next.mean.is_some()) {
+        if ranking
+            .models
+            .get(last.place_b + 1)
+            .is_some_and(|next| next.mean.is_some())
+        {
             note += &format!(" Only the closest {} are compared.", last.place_b + 1);
         }
         notes.push(note);
     }
     if ranking.has(|ranked| ranked.p_chance) {
         let is_zero = ranking.over.is_some() && is_chance_zero(plan, ranking.measure);
-        let chance = if is_zero { "a score of 0" } else { "the score of shuffled stimuli" };
+        let chance = if is_zero {
+            "a score of 0"
+        } else {
+            "the score of shuffled stimuli"
+        };
         notes.push(format!(
             "Chance is {chance}, and its test is one-sided, with Holm's correction over the ranking."
         ));
@@ -197,7 +230,10 @@ impl Ranking {
             ));
         }
         if !self.untested.is_empty() {
-            notes.push(format!("Not tested, and so compared at p = 1: {}.", listed(&self.untested)));
+            notes.push(format!(
+                "Not tested, and so compared at p = 1: {}.",
+                listed(&self.untested)
+            ));
         }
         notes
     }
@@ -222,7 +258,11 @@ impl Ranking {
     #[doc(hidden)]
     pub fn beaten_ranks(&self) -> Vec<String> {
         let mut beaten = vec![Vec::new(); self.models.len()];
-        for comparison in self.comparisons.iter().filter(|comparison| comparison.p_adjusted <= FINDING) {
+        for comparison in self
+            .comparisons
+            .iter()
+            .filter(|comparison| comparison.p_adjusted <= FINDING)
+        {
             beaten[comparison.place_a].push(comparison.place_b + 1);
         }
         let run_text = |run: &[usize]| match run {
@@ -241,16 +281,27 @@ impl Ranking {
         if self.untested.contains(&lead.a) || self.untested.contains(&lead.b) {
             return Some(format!("It is not tested against the next, {}.", lead.b));
         }
-        let verdict = if lead.p_adjusted <= FINDING { "It beats" } else { "It cannot be told from" };
+        let verdict = if lead.p_adjusted <= FINDING {
+            "It beats"
+        } else {
+            "It cannot be told from"
+        };
         let p = as_p_value(lead.p_adjusted, 0);
         let relation = if p.starts_with('<') { "" } else { "= " };
-        Some(format!("{verdict} the next, {} (adjusted p {relation}{p}).", lead.b))
+        Some(format!(
+            "{verdict} the next, {} (adjusted p {relation}{p}).",
+            lead.b
+        ))
     }
 
     /// The columns' titles, and then a row for each of `models`. A column that would be empty is left out.
     #[doc(hidden)]
     pub fn table(&self) -> Vec<Vec<String>> {
-        let leads = Vec::from_iter(self.comparisons.iter().filter(|pair| pair.place_a + 1 == pair.place_b));
+        let leads = Vec::from_iter(
+            self.comparisons
+                .iter()
+                .filter(|pair| pair.place_a + 1 == pair.place_b),
+        );
         let beaten = self.beaten_ranks();
         let interval_title = format!("{}% interval", self.ci_percent());
         let cells = |(place, ranked): (usize, &Ranked)| {
@@ -265,16 +316,25 @@ impl Ranking {
                     Some(rounded(ranked.mean.unwrap_or(f64::NAN))),
                 ),
                 ("sem", ranked.sem.map(rounded)),
-                ("held out", ranked.held_out_mean.filter(|_| self.chooses_layers).map(rounded)),
+                (
+                    "held out",
+                    ranked.held_out_mean.filter(|_| self.chooses_layers).map(rounded),
+                ),
                 (
                     &*interval_title,
                     interval.map(|(low, high)| format!("{} to {}", rounded(low), rounded(high))),
                 ),
-                ("pair's p", ranked.p_adjusted.map(|p| as_p_value(p, self.permutations))),
+                (
+                    "pair's p",
+                    ranked.p_adjusted.map(|p| as_p_value(p, self.permutations)),
+                ),
                 ("p, chance", ranked.p_chance.map(|p| as_p_value(p, 0))),
                 ("lead", lead.map(|lead| rounded(lead.difference))),
                 ("p, lead", lead.map(|lead| as_p_value(lead.p_adjusted, 0))),
-                ("beats", Some(beaten[place].clone()).filter(|ranks| !ranks.is_empty())),
+                (
+                    "beats",
+                    Some(beaten[place].clone()).filter(|ranks| !ranks.is_empty()),
+                ),
             ]
         };
         let rows = Vec::from_iter(self.models.iter().enumerate().map(cells));

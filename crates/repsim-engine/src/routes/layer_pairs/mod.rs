@@ -25,7 +25,10 @@ pub struct Detailed {
 
 impl From<f64> for Detailed {
     fn from(score: f64) -> Self {
-        Self { score, ..Self::default() }
+        Self {
+            score,
+            ..Self::default()
+        }
     }
 }
 
@@ -52,7 +55,11 @@ pub trait LayerPairMeasure: Send + Sync {
 
     /// The same, for a measure that has more to say.
     fn in_detail(&self, backend: &dyn Backend, pairs: &[[&Ready<Self>; 2]]) -> Result<Vec<Detailed>> {
-        Ok(self.score(backend, pairs)?.into_iter().map(Detailed::from).collect())
+        Ok(self
+            .score(backend, pairs)?
+            .into_iter()
+            .map(Detailed::from)
+            .collect())
     }
 }
 
@@ -65,17 +72,29 @@ pub struct LayerPairs<M: LayerPairMeasure> {
 
 impl<M: LayerPairMeasure> LayerPairs<M> {
     pub fn new(measure: Measure, formula: M) -> Self {
-        Self { measure, preparation: formula.prepare(), formula }
+        Self {
+            measure,
+            preparation: formula.prepare(),
+            formula,
+        }
     }
 
     fn flops(&self, plan: &Plan, (a, b): (usize, usize)) -> f64 {
         let is_free = a == b && (M::WITH_ITSELF.is_some() || plan.shape.against > 0);
-        if is_free { 0.0 } else { self.flops_anew(plan, (a, b)) }
+        if is_free {
+            0.0
+        } else {
+            self.flops_anew(plan, (a, b))
+        }
     }
 
     /// The same where a layer with itself is no special case.
     fn flops_anew(&self, plan: &Plan, (a, b): (usize, usize)) -> f64 {
-        if plan.is_known(self.measure, (a, b)) { 0.0 } else { self.preparation.pair_flops(plan, a, b) }
+        if plan.is_known(self.measure, (a, b)) {
+            0.0
+        } else {
+            self.preparation.pair_flops(plan, a, b)
+        }
     }
 
     /// A unit is a block of slots.
@@ -109,12 +128,17 @@ impl<M: LayerPairMeasure> Group for LayerPairs<M> {
     }
 
     fn check(&self, plan: &Plan) -> Result<()> {
-        self.preparation.check(plan).map_err(|error| error.about(self.measure))
+        self.preparation
+            .check(plan)
+            .map_err(|error| error.about(self.measure))
     }
 
     fn needs(&self, plan: &Plan) -> Needs {
         let needs = self.preparation.needs(plan);
-        Needs { unit: needs.unit + blocks::bytes(plan, plan.slots(self.measure)), ..needs }
+        Needs {
+            unit: needs.unit + blocks::bytes(plan, plan.slots(self.measure)),
+            ..needs
+        }
     }
 
     fn units(&self, plan: &Plan, _: Option<&Surveys>) -> Vec<f64> {
@@ -131,7 +155,12 @@ impl<M: LayerPairMeasure> Group for LayerPairs<M> {
 
     fn spills(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> Vec<String> {
         let is_admitted = self.preparation.admit(surveys.of(plan, layer)).is_ok();
-        self.preparation.spills(plan, layer).into_iter().filter(|_| is_admitted).map(String::from).collect()
+        self.preparation
+            .spills(plan, layer)
+            .into_iter()
+            .filter(|_| is_admitted)
+            .map(String::from)
+            .collect()
     }
 
     fn preparation(&self) -> Option<&'static str> {
@@ -143,8 +172,9 @@ impl<M: LayerPairMeasure> Group for LayerPairs<M> {
     }
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
-        let (promoted, others): (Vec<_>, Vec<_>) =
-            layers.iter().partition(|&&layer| self.is_promoted(context.plan, context.surveys, layer));
+        let (promoted, others): (Vec<_>, Vec<_>) = layers
+            .iter()
+            .partition(|&&layer| self.is_promoted(context.plan, context.surveys, layer));
         self.preparation.spill(context, &others)?;
         if promoted.is_empty() {
             Ok(())
@@ -164,6 +194,9 @@ impl<M: LayerPairMeasure> Group for LayerPairs<M> {
     fn finish(&self, plan: &Plan, surveys: &Surveys, all: &Partial) -> Vec<Real> {
         let undefined =
             (0..plan.shape.layers()).map(|layer| self.preparation.admit(surveys.of(plan, layer)).err());
-        vec![Real { scores: all.values(Values::Slots), undefined: undefined.collect() }]
+        vec![Real {
+            scores: all.values(Values::Slots),
+            undefined: undefined.collect(),
+        }]
     }
 }

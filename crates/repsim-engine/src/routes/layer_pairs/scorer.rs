@@ -33,7 +33,9 @@ impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
     pub fn new(group: &'a LayerPairs<M>, context: &'a Context<'a>) -> Self {
         let (plan, room) = (context.plan, context.room);
         let fitting = |bytes: u64| {
-            (bytes as usize / 2).checked_div(group.preparation.ready_bytes(plan)).unwrap_or(usize::MAX)
+            (bytes as usize / 2)
+                .checked_div(group.preparation.ready_bytes(plan))
+                .unwrap_or(usize::MAX)
         };
         Self {
             group,
@@ -52,8 +54,9 @@ impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
         let (kept, mut wanted, mut passing, mut count) = (self.kept, BTreeSet::new(), 0, 0);
         let stays = |&(layer, replicate): &Side| layer < kept && replicate.is_none();
         while count < pairs.len() && (count == 0 || passing + 4 <= self.passing) {
-            for side in
-                pairs[count].into_iter().flat_map(|(layer, replicate)| [(layer, None), (layer, replicate)])
+            for side in pairs[count]
+                .into_iter()
+                .flat_map(|(layer, replicate)| [(layer, None), (layer, replicate)])
             {
                 passing +=
                     usize::from(self.scorable.places[side.0].is_ok() && wanted.insert(side) && !stays(&side));
@@ -63,13 +66,22 @@ impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
         self.ready.retain(|side, _| stays(side) || wanted.contains(side));
         wanted.retain(|side| !self.ready.contains_key(side));
         let layers = Vec::from_iter(wanted.iter().filter(|side| side.1.is_none()).map(|side| side.0));
-        let loaded = layers.iter().zip(self.group.preparation.load_all(self.context, &layers)?);
-        self.ready.extend(loaded.map(|(&layer, ready)| ((layer, None), Some(ready))));
+        let loaded = layers
+            .iter()
+            .zip(self.group.preparation.load_all(self.context, &layers)?);
+        self.ready
+            .extend(loaded.map(|(&layer, ready)| ((layer, None), Some(ready))));
         wanted.retain(|(_, replicate)| replicate.is_some());
         let sources = Vec::from_iter(
-            wanted.iter().filter_map(|&(layer, replicate)| self.get((layer, None)).zip(replicate)),
+            wanted
+                .iter()
+                .filter_map(|&(layer, replicate)| self.get((layer, None)).zip(replicate)),
         );
-        let remade = if sources.is_empty() { Vec::new() } else { remake(&sources)? };
+        let remade = if sources.is_empty() {
+            Vec::new()
+        } else {
+            remake(&sources)?
+        };
         self.ready.extend(wanted.into_iter().zip(remade));
         Ok(count)
     }
@@ -96,7 +108,10 @@ impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
             };
             let mut found = found.into_iter();
             scores.extend(now.iter().map(|pair| {
-                known(pair).map(Detailed::from).or_else(|| found.next()).unwrap_or(f64::NAN.into())
+                known(pair)
+                    .map(Detailed::from)
+                    .or_else(|| found.next())
+                    .unwrap_or(f64::NAN.into())
             }));
         }
         Ok(scores)
@@ -109,7 +124,10 @@ impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
         );
         let wanted = Vec::from_iter(pairs.iter().flatten().map(|&(a, b)| [(a, None), (b, None)]));
         let mut scores = self.score(&wanted, &|_| Ok(Vec::new()))?.into_iter();
-        Ok(pairs.iter().map(|pair| pair.and_then(|_| scores.next()).unwrap_or(f64::NAN.into())).collect())
+        Ok(pairs
+            .iter()
+            .map(|pair| pair.and_then(|_| scores.next()).unwrap_or(f64::NAN.into()))
+            .collect())
     }
 
     /// Replicates × slots. A replicate changes the second layer of each pair, and the first too if `both`.
@@ -126,27 +144,41 @@ impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
             blocks::replicated(slots, count).filter(|&(_, pair)| !context.plan.is_known(group.measure, pair));
         let blocks = blocks::cut(context.plan, wanted, flops);
         self.ready.retain(|(_, replicate), _| replicate.is_none());
-        context.resumable(name, vec![f64::NAN; count * slots.count()], blocks, |scores, (block, _)| {
-            let pairs =
-                Vec::from_iter(block.iter().map(|&(k, (a, b))| [(a, both.then_some(k)), (b, Some(k))]));
-            for ((k, (a, b)), score) in block.into_iter().zip(self.score(&pairs, remake)?) {
-                scores[k * slots.count() + slots.slot(a, b)] = score.score;
-            }
-            Ok(())
-        })
+        context.resumable(
+            name,
+            vec![f64::NAN; count * slots.count()],
+            blocks,
+            |scores, (block, _)| {
+                let pairs = Vec::from_iter(
+                    block
+                        .iter()
+                        .map(|&(k, (a, b))| [(a, both.then_some(k)), (b, Some(k))]),
+                );
+                for ((k, (a, b)), score) in block.into_iter().zip(self.score(&pairs, remake)?) {
+                    scores[k * slots.count() + slots.slot(a, b)] = score.score;
+                }
+                Ok(())
+            },
+        )
     }
 }
 
 fn with_rows<'r, T>(layers: &[(&'r T, usize)], rows: &'r [Rows]) -> Vec<(&'r T, &'r Rows)> {
-    layers.iter().map(|&(layer, replicate)| (layer, &rows[replicate])).collect()
+    layers
+        .iter()
+        .map(|&(layer, replicate)| (layer, &rows[replicate]))
+        .collect()
 }
 
 impl<M: LayerPairMeasure> Scorer for PairScorer<'_, M> {
     fn unit(&mut self, index: usize) -> Result<Partial> {
         let slots = self.units[index].0.clone();
         let found = self.real(slots.clone())?;
-        let mut partial =
-            Partial::piece(Values::Slots, slots.start, found.iter().map(|own| own.score).collect());
+        let mut partial = Partial::piece(
+            Values::Slots,
+            slots.start,
+            found.iter().map(|own| own.score).collect(),
+        );
         for (slot, own) in slots.zip(found) {
             let (a, b) = self.slots.pair(slot);
             if own.is_doubted && a != b {
@@ -177,7 +209,10 @@ impl<M: LayerPairMeasure> Scorer for PairScorer<'_, M> {
             &format!("{measure}-real"),
             Vec::new(),
             self.units.clone().into_iter(),
-            |all, (slots, _)| self.real(slots).map(|scores| all.extend(scores.iter().map(|own| own.score))),
+            |all, (slots, _)| {
+                self.real(slots)
+                    .map(|scores| all.extend(scores.iter().map(|own| own.score)))
+            },
         )?;
         let bar = |score: f64| score - measure.about().closeness(slack(context.plan, score, 1.0));
         Ok(vec![real.into_iter().map(bar).collect()])
@@ -186,7 +221,11 @@ impl<M: LayerPairMeasure> Scorer for PairScorer<'_, M> {
     fn shuffled(&mut self, Shuffles { name, orders }: &Shuffles) -> Result<Vec<Vec<f64>>> {
         let (context, preparation) = (self.context, &self.group.preparation);
         Ok(vec![self.replicated(name, orders.len(), false, &|layers| {
-            Ok(preparation.shuffled(context, &with_rows(layers, orders))?.into_iter().map(Some).collect())
+            Ok(preparation
+                .shuffled(context, &with_rows(layers, orders))?
+                .into_iter()
+                .map(Some)
+                .collect())
         })?])
     }
 }

@@ -30,12 +30,19 @@ impl Terms {
     /// For a matrix with itself. A resample may hold only equal rows of a layer, and centring then leaves nothing but rounding.
     pub fn squared_norm(self, precision: Precision) -> f64 {
         let rounding = if precision == Precision::F64 { 1e-13 } else { 1e-6 };
-        if self.centred() <= rounding * self.sum { 0.0 } else { self.centred() }
+        if self.centred() <= rounding * self.sum {
+            0.0
+        } else {
+            self.centred()
+        }
     }
 
     /// The same terms as means over so many pairs.
     pub fn per_pair(self, pairs: f64) -> Self {
-        Self { sum: self.sum / pairs, centring: self.centring / pairs }
+        Self {
+            sum: self.sum / pairs,
+            centring: self.centring / pairs,
+        }
     }
 
     /// Whether a mean square is too small a share of its sum to keep a score's tolerance, or its entries are near underflow.
@@ -52,12 +59,20 @@ impl Terms {
 /// Whether so many resamples almost surely contain every pair of rows. If not, the whole sample joins their batch, as the
 /// reference for [`cancelled`].
 pub fn covers_all_pairs(method: IntervalMethod, resamples: usize) -> bool {
-    resamples >= if method == IntervalMethod::Jackknife { 3 } else { 20 }
+    resamples
+        >= if method == IntervalMethod::Jackknife {
+            3
+        } else {
+            20
+        }
 }
 
 /// The places of the cancelled ones among a layer's mean squares under a batch of weightings.
 pub fn cancelled(mean_squares: &[Terms], precision: Precision) -> impl Iterator<Item = usize> {
-    let largest = mean_squares.iter().map(|terms| terms.centred()).fold(0.0, f64::max);
+    let largest = mean_squares
+        .iter()
+        .map(|terms| terms.centred())
+        .fold(0.0, f64::max);
     let is_cancelled =
         move |terms: Terms| terms.lacks_digits(precision) && LEAST_DROP * terms.centred() < largest;
     (0..mean_squares.len()).filter(move |&place| is_cancelled(mean_squares[place]))
@@ -70,7 +85,10 @@ mod tests {
     #[test]
     fn only_a_resample_far_below_the_others_is_cancelled() {
         let found = |centred: [f64; 3]| {
-            let terms = centred.map(|centred| Terms { sum: 1.0, centring: centred - 1.0 });
+            let terms = centred.map(|centred| Terms {
+                sum: 1.0,
+                centring: centred - 1.0,
+            });
             Vec::from_iter(cancelled(&terms, Precision::F32))
         };
         assert_eq!(found([0.9, 1e-6, 0.1]), [1]);

@@ -16,7 +16,9 @@ pub fn flops(plan: &Plan, (a, b): (usize, usize)) -> f64 {
 
 /// Whether it takes fewer flops than `by_tiles`, and its products are small beside the budget.
 pub fn is_cheaper(plan: &Plan, by_tiles: f64) -> bool {
-    let (shape, width) = (&plan.shape, |layers: &[usize]| layers.iter().sum::<usize>() as f64);
+    let (shape, width) = (&plan.shape, |layers: &[usize]| {
+        layers.iter().sum::<usize>() as f64
+    });
     let squares: f64 = shape.features.iter().map(|&d| (d as f64).powi(2)).sum();
     let (rows, against) = shape.features.split_at(shape.result().0);
     let entries = if against.is_empty() {
@@ -36,7 +38,12 @@ pub fn debiases_safely(layer: Surveyed, matrix: &Description) -> bool {
     };
     let bias = Centring::Double.inner(layer.samples, 0.0, &margins, &margins);
     let least = (survey.variation() * matrix.gain()).powi(2) / survey.shift.len() as f64;
-    bias <= least * if layer.request.precision == Precision::F16 { 0.1 } else { 0.9 }
+    bias <= least
+        * if layer.request.precision == Precision::F16 {
+            0.1
+        } else {
+            0.9
+        }
 }
 
 /// The centred layers.
@@ -51,11 +58,17 @@ impl<'a> Features<'a> {
             matrices.places[layer]
                 .and_then(|_| Ok(context.surveyed(layer).sound(RowNorm::None)?.centred_recipe()))
         };
-        Self { context, recipes: Scorable::new(context.plan, recipe) }
+        Self {
+            context,
+            recipes: Scorable::new(context.plan, recipe),
+        }
     }
 
     fn operand(&self, layer: usize) -> Option<Operand<'_>> {
-        Some(Operand { layer: &self.context.layers[layer], recipe: self.recipes.get(layer)? })
+        Some(Operand {
+            layer: &self.context.layers[layer],
+            recipe: self.recipes.get(layer)?,
+        })
     }
 
     fn norms_of<'o>(
@@ -66,10 +79,14 @@ impl<'a> Features<'a> {
         let norms = if present.is_empty() {
             Vec::new()
         } else {
-            self.context.backend.cross(&present, CrossNorm::FrobeniusSquared)?
+            self.context
+                .backend
+                .cross(&present, CrossNorm::FrobeniusSquared)?
         };
         let mut norms = norms.into_iter();
-        Ok(pairs.map(|pair| pair.and_then(|_| norms.next()).unwrap_or(f64::NAN)).collect())
+        Ok(pairs
+            .map(|pair| pair.and_then(|_| norms.next()).unwrap_or(f64::NAN))
+            .collect())
     }
 
     /// ‖XᵀY‖² for pairs of layers, or NaN where one has no score.
@@ -81,17 +98,26 @@ impl<'a> Features<'a> {
     pub fn shuffled(&self, Shuffles { name, orders }: &Shuffles) -> Result<Vec<f64>> {
         let (&Context { plan, layers, .. }, slots) = (self.context, self.context.plan.shape.slots(true));
         let moved = Vec::from_iter(
-            orders.iter().map(|order| Vec::from_iter(layers.iter().map(|layer| layer.select(order.clone())))),
+            orders
+                .iter()
+                .map(|order| Vec::from_iter(layers.iter().map(|layer| layer.select(order.clone())))),
         );
-        let blocks =
-            blocks::cut(plan, blocks::replicated(slots, orders.len()), |&(_, pair)| flops(plan, pair));
+        let blocks = blocks::cut(plan, blocks::replicated(slots, orders.len()), |&(_, pair)| {
+            flops(plan, pair)
+        });
         self.context.resumable(
             name,
             vec![f64::NAN; orders.len() * slots.count()],
             blocks,
             |all, (block, _)| {
                 let pair = |&(k, (a, b)): &(usize, (usize, usize))| {
-                    Some((self.operand(a)?, Operand { layer: &moved[k][b], ..self.operand(b)? }))
+                    Some((
+                        self.operand(a)?,
+                        Operand {
+                            layer: &moved[k][b],
+                            ..self.operand(b)?
+                        },
+                    ))
                 };
                 for (&(k, (a, b)), norm) in block.iter().zip(self.norms_of(block.iter().map(pair))?) {
                     all[k * slots.count() + slots.slot(a, b)] = norm;

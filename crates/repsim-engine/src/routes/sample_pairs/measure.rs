@@ -100,14 +100,20 @@ impl Description {
     /// sample's distance to the median point, so that little is left to cancel, even beside a massive row.
     pub fn kernel(survey: &Survey, rise: Rise) -> Self {
         let mut norms = survey.norms.clone();
-        let typical = *norms.select_nth_unstable_by(survey.norms.len() / 2, f64::total_cmp).1;
+        let typical = *norms
+            .select_nth_unstable_by(survey.norms.len() / 2, f64::total_cmp)
+            .1;
         let gain = power_of_two_scale(rise.at(4.0 * norms.into_iter().fold(0.0, f64::max)), 12);
         // An offset that every wide type holds exactly is the same in the tiles and on the diagonal.
         let offset = |norm: &f64| f64::from((rise.at(norm + typical) - rise.at(2.0 * typical) / 2.0) as f32);
         let offsets: Vec<f64> = survey.norms.iter().map(offset).collect();
         let diagonal = offsets.iter().map(|offset| -2.0 * offset * gain).collect();
         Self {
-            entries: Entries::Kernel { rise, offsets: offsets.into(), gain },
+            entries: Entries::Kernel {
+                rise,
+                offsets: offsets.into(),
+                gain,
+            },
             diagonal,
             floor: 0.0,
             fault: None,
@@ -127,6 +133,10 @@ impl Description {
 
     /// The entry of a sample and its copy, in a matrix of distances.
     pub fn at_zero(&self) -> f64 {
-        if let Entries::Distances { offset, gain, .. } = self.entries { -offset * gain } else { 0.0 }
+        if let Entries::Distances { offset, gain, .. } = self.entries {
+            -offset * gain
+        } else {
+            0.0
+        }
     }
 }

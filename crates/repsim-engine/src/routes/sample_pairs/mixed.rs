@@ -16,14 +16,21 @@ use crate::routes::Shuffles;
 /// The most shuffles in a unit: enough to match the other rows, and to fill a product's strips while matrices are small.
 pub fn batch(plan: &Plan) -> usize {
     let (rows, columns) = plan.shape.result();
-    let filling = ((1 << 26) / plan.shape.sample_pairs().max(1)).min(32).saturating_sub(rows);
-    plan.request.permutations.map_or(0, |asked| (rows.min(256).max(filling) / columns).clamp(1, asked.count))
+    let filling = ((1 << 26) / plan.shape.sample_pairs().max(1))
+        .min(32)
+        .saturating_sub(rows);
+    plan.request.permutations.map_or(0, |asked| {
+        (rows.min(256).max(filling) / columns).clamp(1, asked.count)
+    })
 }
 
 /// The pairs of the mixed stack's rows, of which there are none without a test.
 pub fn slots(plan: &Plan) -> Slots {
     let (rows, columns) = plan.shape.result();
-    Slots::Against { rows: rows * batch(plan).min(1), columns: batch(plan) * columns }
+    Slots::Against {
+        rows: rows * batch(plan).min(1),
+        columns: batch(plan) * columns,
+    }
 }
 
 /// The mean product of row a, and row b under shuffle k, as a function of (k, a, b).
@@ -53,7 +60,10 @@ impl Mixer {
     ) -> Result<Means> {
         let (context, [rows, columns]) = (sweep.context, slots.sides());
         let (plan, backend) = (context.plan, context.backend);
-        let pairs = Slots::Against { rows: rows.len(), columns: orders.len() * columns.len() };
+        let pairs = Slots::Against {
+            rows: rows.len(),
+            columns: orders.len() * columns.len(),
+        };
         let add = |means: &mut Vec<f64>, stack: &Stack, len: usize| {
             let sums = backend.accumulate(stack, 0..len, pairs, false)?.products;
             means
@@ -94,11 +104,19 @@ impl Mixer {
                     ),
                 };
                 let (whole, mixed) = (Whole { stack, samples, edge }, &mut self.mixed.insert(mixed).1);
-                let (unchanged, orders) =
-                    (Vec::from_iter(0..samples), Vec::from_iter(orders.iter().map(|order| &**order)));
+                let (unchanged, orders) = (
+                    Vec::from_iter(0..samples),
+                    Vec::from_iter(orders.iter().map(|order| &**order)),
+                );
                 context.resumable(name, zeros, plan.tiles(), |means, placed| {
                     backend.gather(&whole, rows.clone(), &[&unchanged], &placed.tile, (mixed, 0))?;
-                    backend.gather(&whole, columns.clone(), &orders, &placed.tile, (mixed, rows.len()))?;
+                    backend.gather(
+                        &whole,
+                        columns.clone(),
+                        &orders,
+                        &placed.tile,
+                        (mixed, rows.len()),
+                    )?;
                     add(means, mixed, placed.tile.len())
                 })?
             }

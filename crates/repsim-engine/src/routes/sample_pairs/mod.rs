@@ -35,7 +35,11 @@ impl Member {
     /// `statistics` has one for each layer, or none.
     fn matrices(&self, plan: &Plan, surveys: &Surveys, statistics: &[f64]) -> Scorable<Description> {
         let statistic = |layer: usize| statistics.get(layer).copied().unwrap_or(f64::NAN);
-        Scorable::new(plan, |layer| self.measures[0].1.describe(surveys.of(plan, layer), statistic(layer)))
+        Scorable::new(plan, |layer| {
+            self.measures[0]
+                .1
+                .describe(surveys.of(plan, layer), statistic(layer))
+        })
     }
 
     /// A layer's matrix, if it has one, for what can be said of it before its statistic is known.
@@ -44,7 +48,9 @@ impl Member {
     }
 
     fn centres(&self, centring: Centring) -> bool {
-        self.measures.iter().any(|(_, measure)| measure.centring() == centring)
+        self.measures
+            .iter()
+            .any(|(_, measure)| measure.centring() == centring)
     }
 
     fn wants_median(&self) -> bool {
@@ -59,7 +65,11 @@ fn distances_of<'a>(
     norm: RowNorm,
     matrix: &Description,
 ) -> Option<LayerMatrix<'a>> {
-    Some(LayerMatrix::distances(context, layer, norm).ok()?.promoted_if(context, matrix.is_promoted))
+    Some(
+        LayerMatrix::distances(context, layer, norm)
+            .ok()?
+            .promoted_if(context, matrix.is_promoted),
+    )
 }
 
 /// The rows of a stack of some matrices.
@@ -93,17 +103,27 @@ impl SamplePairs {
     pub fn groups(measures: Vec<(Measure, Box<dyn SamplePairMeasure>)>) -> impl Iterator<Item = Self> {
         let mut groups = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
         for (name, measure) in measures {
-            let members = groups.entry((measure.basis() == Basis::Ranks, measure.norm())).or_default();
+            let members = groups
+                .entry((measure.basis() == Basis::Ranks, measure.norm()))
+                .or_default();
             members.entry(measure.basis()).or_default().push((name, measure));
         }
         groups.into_iter().map(|((_, norm), members)| Self {
             norm,
-            members: members.into_iter().map(|(basis, measures)| Member { basis, measures }).collect(),
+            members: members
+                .into_iter()
+                .map(|(basis, measures)| Member { basis, measures })
+                .collect(),
         })
     }
 
     fn name(&self) -> String {
-        format!("{}-{:?}", if self.is_ranked() { "ranks" } else { "grams" }, self.norm).to_lowercase()
+        format!(
+            "{}-{:?}",
+            if self.is_ranked() { "ranks" } else { "grams" },
+            self.norm
+        )
+        .to_lowercase()
     }
 
     fn is_ranked(&self) -> bool {
@@ -116,31 +136,49 @@ impl SamplePairs {
     }
 
     fn has_kernel(&self) -> bool {
-        self.members.iter().any(|member| matches!(member.basis, Basis::Kernel(_) | Basis::KernelAtMedian(_)))
+        self.members
+            .iter()
+            .any(|member| matches!(member.basis, Basis::Kernel(_) | Basis::KernelAtMedian(_)))
     }
 
     /// The member that needs something of a layer's whole matrix: its ranks or its median.
     fn prepared(&self) -> Option<&Member> {
-        self.members.iter().find(|member| member.wants_median() || member.basis == Basis::Ranks)
+        self.members
+            .iter()
+            .find(|member| member.wants_median() || member.basis == Basis::Ranks)
     }
 
     /// The flops of making the tiles, and of one stack's product.
     fn flops(&self, plan: &Plan) -> (f64, f64) {
         let stack = 2.0 * plan.shape.slots(true).count() as f64 * plan.shape.sample_pairs() as f64;
-        (if self.is_ranked() { 0.0 } else { sweep::gram_flops(plan) }, stack)
+        (
+            if self.is_ranked() {
+                0.0
+            } else {
+                sweep::gram_flops(plan)
+            },
+            stack,
+        )
     }
 
     /// With a second member the Gram matrices are there anyway. Surveys may only rule it out.
     fn by_features(&self, plan: &Plan, surveys: Option<&Surveys>) -> bool {
-        let ([only @ Member { basis: Basis::Gram, .. }], (grams, stack)) =
-            (&self.members[..], self.flops(plan))
+        let (
+            [
+                only @ Member {
+                    basis: Basis::Gram, ..
+                },
+            ],
+            (grams, stack),
+        ) = (&self.members[..], self.flops(plan))
         else {
             return false;
         };
         let is_safe = |surveys: &Surveys| {
             let mut layers = (0..plan.shape.layers()).map(|layer| surveys.of(plan, layer));
             layers.all(|layer| {
-                only.outline(layer).is_none_or(|matrix| features::debiases_safely(layer, &matrix))
+                only.outline(layer)
+                    .is_none_or(|matrix| features::debiases_safely(layer, &matrix))
             })
         };
         features::is_cheaper(plan, grams + stack)
@@ -150,22 +188,40 @@ impl SamplePairs {
     fn typed_units(&self, plan: &Plan, surveys: Option<&Surveys>) -> Vec<(Unit, f64)> {
         if self.by_features(plan, surveys) {
             let blocks = blocks::of_slots(plan, plan.shape.slots(true), |pair| features::flops(plan, pair));
-            return blocks.into_iter().map(|(slots, flops)| (Unit::Features(slots), flops)).collect();
+            return blocks
+                .into_iter()
+                .map(|(slots, flops)| (Unit::Features(slots), flops))
+                .collect();
         }
         let (grams, stack) = self.flops(plan);
         let each = (grams + self.members.len() as f64 * stack) / plan.shape.sample_pairs() as f64;
-        let tiles = plan.tiles().map(|placed| (Unit::Tile(placed.clone()), placed.tile.len() as f64 * each));
-        self.prepared().map(|_| (Unit::Statistics, 0.0)).into_iter().chain(tiles).collect()
+        let tiles = plan
+            .tiles()
+            .map(|placed| (Unit::Tile(placed.clone()), placed.tile.len() as f64 * each));
+        self.prepared()
+            .map(|_| (Unit::Statistics, 0.0))
+            .into_iter()
+            .chain(tiles)
+            .collect()
     }
 
     /// The rows of stacks that hold one tile at a time, beside the members' own.
     fn further_rows(&self, plan: &Plan) -> usize {
         mixed::slots(plan).layers()
-            + if self.is_ranked() && plan.request.bootstrap.is_some() { plan.shape.layers() } else { 0 }
+            + if self.is_ranked() && plan.request.bootstrap.is_some() {
+                plan.shape.layers()
+            } else {
+                0
+            }
     }
 
     fn fits_whole(&self, plan: &Plan, room: Room) -> bool {
-        sweep::fits_whole(plan, room, self.members.len() * plan.shape.layers(), self.further_rows(plan))
+        sweep::fits_whole(
+            plan,
+            room,
+            self.members.len() * plan.shape.layers(),
+            self.further_rows(plan),
+        )
     }
 
     /// Whether there is room for a packed copy of each whole stack, too.
@@ -181,7 +237,11 @@ impl SamplePairs {
 
 impl Group for SamplePairs {
     fn measures(&self) -> Vec<Measure> {
-        self.members.iter().flat_map(|member| &member.measures).map(|&(measure, _)| measure).collect()
+        self.members
+            .iter()
+            .flat_map(|member| &member.measures)
+            .map(|&(measure, _)| measure)
+            .collect()
     }
 
     fn norm(&self) -> RowNorm {
@@ -194,7 +254,10 @@ impl Group for SamplePairs {
 
     fn is_promoted(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> bool {
         let matrix = |member: &Member| member.outline(surveys.of(plan, layer));
-        self.members.iter().filter_map(matrix).any(|matrix| matrix.is_promoted)
+        self.members
+            .iter()
+            .filter_map(matrix)
+            .any(|matrix| matrix.is_promoted)
     }
 
     fn check(&self, _: &Plan) -> Result<()> {
@@ -204,11 +267,22 @@ impl Group for SamplePairs {
     fn needs(&self, plan: &Plan) -> Needs {
         let (shape, mixed, wide, members) =
             (&plan.shape, mixed::slots(plan), plan.wide(), self.members.len());
-        let (n, layers, pairs, slots) =
-            (shape.samples, shape.layers(), shape.sample_pairs(), shape.slots(true).count());
-        let (rows, sums, edge) =
-            (layers.max(mixed.layers()), slots.max(mixed.count()), plan.tile.min(n).next_multiple_of(16));
-        let batch = if plan.request.bootstrap.is_some() { plan.resample_batch } else { 0 };
+        let (n, layers, pairs, slots) = (
+            shape.samples,
+            shape.layers(),
+            shape.sample_pairs(),
+            shape.slots(true).count(),
+        );
+        let (rows, sums, edge) = (
+            layers.max(mixed.layers()),
+            slots.max(mixed.count()),
+            plan.tile.min(n).next_multiple_of(16),
+        );
+        let batch = if plan.request.bootstrap.is_some() {
+            plan.resample_batch
+        } else {
+            0
+        };
         let mut needs = sweep::needs(plan, members * layers + self.further_rows(plan));
         let products = (rows + 208) * 1024 * wide + (16 * sums).max(4 << 20).min(512 * sums) + (2 << 20);
         needs.scratch = needs.scratch.max(products as u64)
@@ -241,21 +315,32 @@ impl Group for SamplePairs {
                 (needs.scratch.max(2 * median::BYTES), (2 * pairs * wide) as u64);
         }
         if self.by_features(plan, None) {
-            needs.scratch = needs.scratch.max(factors::product_scratch(plan, shape.widest(), 1));
+            needs.scratch = needs
+                .scratch
+                .max(factors::product_scratch(plan, shape.widest(), 1));
             needs.unit += blocks::bytes(plan, shape.slots(true));
         }
         needs
     }
 
     fn units(&self, plan: &Plan, surveys: Option<&Surveys>) -> Vec<f64> {
-        self.typed_units(plan, surveys).into_iter().map(|(_, flops)| flops).collect()
+        self.typed_units(plan, surveys)
+            .into_iter()
+            .map(|(_, flops)| flops)
+            .collect()
     }
 
     fn resampling(&self, plan: &Plan, method: IntervalMethod) -> Cost {
-        let ((grams, stack), entries) =
-            (self.flops(plan), (plan.shape.layers() * plan.shape.sample_pairs()) as f64);
+        let ((grams, stack), entries) = (
+            self.flops(plan),
+            (plan.shape.layers() * plan.shape.sample_pairs()) as f64,
+        );
         if method == IntervalMethod::Jackknife && !self.ranks_anew(plan, method) {
-            return Cost { fixed: grams + stack, each: 2.0 * entries, most: plan.resample_batch };
+            return Cost {
+                fixed: grams + stack,
+                each: 2.0 * entries,
+                most: plan.resample_batch,
+            };
         }
         if self.is_ranked() {
             return Cost {
@@ -264,7 +349,11 @@ impl Group for SamplePairs {
                 most: plan.resample_batch.min(16),
             };
         }
-        Cost { fixed: grams, each: stack + 2.0 * entries, most: plan.resample_batch }
+        Cost {
+            fixed: grams,
+            each: stack + 2.0 * entries,
+            most: plan.resample_batch,
+        }
     }
 
     fn shuffling(&self, plan: &Plan, surveys: Option<&Surveys>) -> Cost {
@@ -272,9 +361,15 @@ impl Group for SamplePairs {
             return blocks::cost(plan, plan.shape.slots(true), |pair| features::flops(plan, pair));
         }
         // Gathering an entry takes about as long as 200 flops of a product.
-        let ((rows, columns), pairs) =
-            (plan.shape.result(), (self.members.len() * plan.shape.sample_pairs()) as f64);
-        Cost { fixed: 0.0, each: pairs * (columns * (2 * rows + 200)) as f64, most: mixed::batch(plan) }
+        let ((rows, columns), pairs) = (
+            plan.shape.result(),
+            (self.members.len() * plan.shape.sample_pairs()) as f64,
+        );
+        Cost {
+            fixed: 0.0,
+            each: pairs * (columns * (2 * rows + 200)) as f64,
+            most: mixed::batch(plan),
+        }
     }
 
     fn spills(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> Vec<String> {
@@ -291,13 +386,19 @@ impl Group for SamplePairs {
             return median::spill(context, &self.name(), layers.iter().filter_map(row).collect());
         }
         let at_once = ranks::at_once(context);
-        layers.chunk_by(|a, b| a / at_once == b / at_once).try_for_each(|batch| {
-            let rows = batch.iter().flat_map(|&layer| LayerMatrix::for_ranks(context, layer, self.norm));
-            let spills = batch.iter().map(|&layer| Spill::new(context.store, &self.name(), layer));
-            ranks::spill(context, rows.collect(), &spills.collect::<Result<Vec<_>>>()?)?;
-            context.step.advance(batch.len() as f64);
-            Ok(())
-        })
+        layers
+            .chunk_by(|a, b| a / at_once == b / at_once)
+            .try_for_each(|batch| {
+                let rows = batch
+                    .iter()
+                    .flat_map(|&layer| LayerMatrix::for_ranks(context, layer, self.norm));
+                let spills = batch
+                    .iter()
+                    .map(|&layer| Spill::new(context.store, &self.name(), layer));
+                ranks::spill(context, rows.collect(), &spills.collect::<Result<Vec<_>>>()?)?;
+                context.step.advance(batch.len() as f64);
+                Ok(())
+            })
     }
 
     /// Then medians come from the same products as the scores. A run that resumes must make it all again.

@@ -25,14 +25,25 @@ pub struct Margins {
 impl Margins {
     /// For a matrix whose rows sum to their diagonal entries.
     pub fn of_diagonal(diagonal: &ArcArray1<f64>) -> Self {
-        Self { diagonal: diagonal.clone(), sums: diagonal.clone(), total: diagonal.sum(), mean: 0.0 }
+        Self {
+            diagonal: diagonal.clone(),
+            sums: diagonal.clone(),
+            total: diagonal.sum(),
+            mean: 0.0,
+        }
     }
 
     pub fn shuffled(&self, order: &[usize]) -> Self {
         let shuffled = |values: &ArcArray1<f64>| {
-            values.select(Axis(0), if values.is_empty() { &[] } else { order }).into()
+            values
+                .select(Axis(0), if values.is_empty() { &[] } else { order })
+                .into()
         };
-        Self { diagonal: shuffled(&self.diagonal), sums: shuffled(&self.sums), ..*self }
+        Self {
+            diagonal: shuffled(&self.diagonal),
+            sums: shuffled(&self.sums),
+            ..*self
+        }
     }
 }
 
@@ -74,31 +85,68 @@ pub struct Moments {
 impl Moments {
     /// From the sum of a group's units.
     pub fn new(plan: &Plan, matrices: &Scorable<Description>, all: &Partial, member: usize) -> Self {
-        let (slots, n, norms) = (matrices.slots(&plan.shape), plan.shape.samples, all.values(Values::Slots));
-        let mut margins =
-            Vec::from_iter(matrices.rows.iter().map(|(_, own)| Margins::of_diagonal(&own.diagonal)));
+        let (slots, n, norms) = (
+            matrices.slots(&plan.shape),
+            plan.shape.samples,
+            all.values(Values::Slots),
+        );
+        let mut margins = Vec::from_iter(
+            matrices
+                .rows
+                .iter()
+                .map(|(_, own)| Margins::of_diagonal(&own.diagonal)),
+        );
         if !norms.is_empty() {
             let product = |(a, b): (usize, usize)| {
-                let norm = norms[plan.shape.slots(true).slot(matrices.rows[a].0, matrices.rows[b].0)];
-                product_of_norm(norm, [&matrices.rows[a].1, &matrices.rows[b].1], [&margins[a], &margins[b]])
+                let norm = norms[plan
+                    .shape
+                    .slots(true)
+                    .slot(matrices.rows[a].0, matrices.rows[b].0)];
+                product_of_norm(
+                    norm,
+                    [&matrices.rows[a].1, &matrices.rows[b].1],
+                    [&margins[a], &margins[b]],
+                )
             };
-            return Self { slots, products: slots.pairs().map(product).collect(), margins };
+            return Self {
+                slots,
+                products: slots.pairs().map(product).collect(),
+                margins,
+            };
         }
         let mut products = all.sum(Sum::Means { member });
         margins
             .iter_mut()
             .zip(products.split_off(slots.count()))
             .for_each(|(margins, mean)| margins.mean = mean);
-        if matches!(matrices.rows.first(), Some((_, Description { entries: Entries::Kernel { .. }, .. }))) {
+        if matches!(
+            matrices.rows.first(),
+            Some((
+                _,
+                Description {
+                    entries: Entries::Kernel { .. },
+                    ..
+                }
+            ))
+        ) {
             for first in (0..n).step_by(plan.tile) {
                 let (shares, end) = (all.sum(Sum::Margins { member, first }), n.min(first + plan.tile));
                 for (margins, shares) in margins.iter_mut().zip(shares.chunks_exact(end - first)) {
-                    margins.sums.slice_mut(s![first..end]).scaled_add(n as f64, &ArrayView1::from(shares));
+                    margins
+                        .sums
+                        .slice_mut(s![first..end])
+                        .scaled_add(n as f64, &ArrayView1::from(shares));
                 }
             }
-            margins.iter_mut().for_each(|margins| margins.total = margins.sums.sum());
+            margins
+                .iter_mut()
+                .for_each(|margins| margins.total = margins.sums.sum());
         }
-        Self { slots, products, margins }
+        Self {
+            slots,
+            products,
+            margins,
+        }
     }
 
     fn product(&self, a: usize, b: usize) -> f64 {
@@ -129,7 +177,11 @@ pub fn by_slot(
         }
         _ => f64::NAN,
     };
-    (0..count * slots.count()).into_par_iter().with_min_len(64).map(one).collect()
+    (0..count * slots.count())
+        .into_par_iter()
+        .with_min_len(64)
+        .map(one)
+        .collect()
 }
 
 /// One measure, once its stack's sums are known.
@@ -153,7 +205,13 @@ impl<'a> Centred<'a> {
         let own = |(row, margins)| centring.inner(n, moments.product(row, row), margins, margins);
         let own: Vec<f64> = moments.margins.iter().enumerate().map(own).collect();
         let places = matrices.without(|row| centring.fault(n, &matrices.rows[row].1, own[row]));
-        Self { plan, measure, moments, own, places }
+        Self {
+            plan,
+            measure,
+            moments,
+            own,
+            places,
+        }
     }
 
     /// The score of rows a and b, from their mean product and the margins of b, which may be shuffled.
@@ -182,12 +240,19 @@ impl<'a> Centred<'a> {
     pub fn bars(&self) -> Vec<f64> {
         let (plan, moments) = (self.plan, self.moments);
         by_slot(plan, &self.places, 1, |_, a, b| {
-            let (real, norms) =
-                (moments.product(a, b), (moments.product(a, a) * moments.product(b, b)).abs());
+            let (real, norms) = (
+                moments.product(a, b),
+                (moments.product(a, a) * moments.product(b, b)).abs(),
+            );
             // The margins' own products are summed in f64.
             let of_margins =
                 1e-12 * (self.own[a] * self.own[b]).sqrt() / (2 * plan.shape.sample_pairs()) as f64;
-            self.score(a, b, real - slack(plan, real, norms.sqrt()) - of_margins, &moments.margins[b])
+            self.score(
+                a,
+                b,
+                real - slack(plan, real, norms.sqrt()) - of_margins,
+                &moments.margins[b],
+            )
         })
     }
 }

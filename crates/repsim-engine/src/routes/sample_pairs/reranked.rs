@@ -29,11 +29,14 @@ pub fn scores(
     let mut reweighed = backend.stack(spreads.len(), plan.tile_len(), Purpose::Products)?;
     let (mut tally, mut table) = (Vec::new(), Vec::new());
     for (index, weights) in resamples.weights.chunks_exact(plan.shape.samples).enumerate() {
-        let (name, (distinct, copies)) =
-            (format!("{}-{index}", resamples.name), resamples.pair_counts(weights));
+        let (name, (distinct, copies)) = (
+            format!("{}-{index}", resamples.name),
+            resamples.pair_counts(weights),
+        );
         tally.resize(spreads.len() * (bins + 1), 0);
-        tally = sweep
-            .fold(&format!("{name}-tally"), tally, |tally, at| backend.tally(at, weights, bins, tally))?;
+        tally = sweep.fold(&format!("{name}-tally"), tally, |tally, at| {
+            backend.tally(at, weights, bins, tally)
+        })?;
         let of_copies = ranks_of_bins(plan, &mut tally, spreads, copies as u64, &mut table);
         let sums = Vec::from_iter(slots.pairs().map(|(a, b)| of_copies[a] * of_copies[b]));
         let sums = sweep.fold(&name, sums, |sums, at| {
@@ -47,7 +50,12 @@ pub fn scores(
         let pairs = distinct + copies;
         let mean = |a: usize, b: usize| sums[slots.slot(a, b)] / pairs;
         scores.extend(by_slot(plan, &matrices.places, 1, |_, a, b| {
-            measure.score(Inner { ab: mean(a, b), aa: mean(a, a), bb: mean(b, b), pairs })
+            measure.score(Inner {
+                ab: mean(a, b),
+                aa: mean(a, a),
+                bb: mean(b, b),
+                pairs,
+            })
         }));
     }
     Ok(scores)
@@ -64,10 +72,17 @@ fn ranks_of_bins(
 ) -> Vec<f64> {
     let bins = bins(plan);
     table.resize(tally.len(), 0.0);
-    let rows = tally.par_chunks_exact_mut(bins + 1).zip(table.par_chunks_exact_mut(bins + 1)).zip(spreads);
+    let rows = tally
+        .par_chunks_exact_mut(bins + 1)
+        .zip(table.par_chunks_exact_mut(bins + 1))
+        .zip(spreads);
     rows.map(|((tally, table), spread)| {
         let zero_rank = centred_rank(0, spread.zeros, plan.shape.sample_pairs() as u64);
-        let zero_rank = if plan.wide() == 4 { f64::from(zero_rank as f32) } else { zero_rank };
+        let zero_rank = if plan.wide() == 4 {
+            f64::from(zero_rank as f32)
+        } else {
+            zero_rank
+        };
         let zero_bin = rank_bin(zero_rank, bins);
         tally[zero_bin] += copies;
         let (total, mut less) = (tally.iter().sum::<u64>().max(1), 0);

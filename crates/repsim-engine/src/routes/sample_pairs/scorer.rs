@@ -52,7 +52,11 @@ impl<'a> StackScorer<'a> {
             mixer,
         };
         scorer.statistics.resize(plan.shape.layers(), f64::NAN);
-        if group.is_ranked() { scorer.load_ranks() } else { scorer.load_grams() }?;
+        if group.is_ranked() {
+            scorer.load_ranks()
+        } else {
+            scorer.load_grams()
+        }?;
         if let Some((Unit::Features(_), _)) = scorer.units.first() {
             scorer.features = Some(Features::new(context, &scorer.matrices[0]));
         }
@@ -60,10 +64,14 @@ impl<'a> StackScorer<'a> {
     }
 
     fn spill_files(&self) -> Result<Vec<(usize, Spill)>> {
-        let &Context { plan, surveys, store, .. } = self.context;
+        let &Context {
+            plan, surveys, store, ..
+        } = self.context;
         let kinds = (0..plan.shape.layers())
             .filter_map(|layer| Some((layer, self.group.spills(plan, surveys, layer).pop()?)));
-        kinds.map(|(layer, kind)| Ok((layer, Spill::new(store, &kind, layer)?))).collect()
+        kinds
+            .map(|(layer, kind)| Ok((layer, Spill::new(store, &kind, layer)?)))
+            .collect()
     }
 
     fn load_ranks(&mut self) -> Result<()> {
@@ -76,11 +84,16 @@ impl<'a> StackScorer<'a> {
                 .map(|(sweep, spreads)| (self.spreads = spreads, sweep).1)?
         } else {
             let files = self.spill_files()?;
-            self.spreads =
-                files.iter().map(|(_, file)| ranks::read_spread(plan, file)).collect::<Result<_>>()?;
+            self.spreads = files
+                .iter()
+                .map(|(_, file)| ranks::read_spread(plan, file))
+                .collect::<Result<_>>()?;
             Sweep::new(
                 context,
-                files.into_iter().map(|(layer, file)| LayerMatrix::spilled(layer, file)).collect(),
+                files
+                    .into_iter()
+                    .map(|(layer, file)| LayerMatrix::spilled(layer, file))
+                    .collect(),
             )
         };
         for (row, &spread) in sweep.rows.iter().zip(&self.spreads) {
@@ -89,15 +102,19 @@ impl<'a> StackScorer<'a> {
             let is_keyed = order.is_keyed && !order.loses_ranks;
             self.statistics[row.layer] = ranks::relative_range(is_keyed, spread, plan.request.precision);
         }
-        (self.matrices, self.sweeps) =
-            (vec![member.matrices(plan, context.surveys, &self.statistics)], vec![sweep]);
+        (self.matrices, self.sweeps) = (
+            vec![member.matrices(plan, context.surveys, &self.statistics)],
+            vec![sweep],
+        );
         Ok(())
     }
 
     /// They come first, since a promoted row's tiles depend on its median.
     fn find_promoted_medians(&mut self) -> Result<()> {
         let context = self.context;
-        let Some(member) = self.group.prepared() else { return Ok(()) };
+        let Some(member) = self.group.prepared() else {
+            return Ok(());
+        };
         let matrices = member.matrices(context.plan, context.surveys, &[]);
         for (layer, matrix) in matrices.rows.iter().filter(|(_, matrix)| matrix.is_promoted) {
             if let Some(row) = distances_of(context, *layer, self.group.norm, matrix) {
@@ -112,12 +129,22 @@ impl<'a> StackScorer<'a> {
         let distances = Scorable::new(plan, |layer| LayerMatrix::distances(context, layer, group.norm));
         let rows = |matrices: &Scorable<Description>| {
             let row = |(layer, matrix): &(usize, Description)| {
-                Some(distances.get(*layer)?.with(&matrix.entries).promoted_if(context, matrix.is_promoted))
+                Some(
+                    distances
+                        .get(*layer)?
+                        .with(&matrix.entries)
+                        .promoted_if(context, matrix.is_promoted),
+                )
             };
             Vec::from_iter(matrices.rows.iter().filter_map(row))
         };
         let matrices = |medians: &[f64]| {
-            Vec::from_iter(group.members.iter().map(|member| member.matrices(plan, context.surveys, medians)))
+            Vec::from_iter(
+                group
+                    .members
+                    .iter()
+                    .map(|member| member.matrices(plan, context.surveys, medians)),
+            )
         };
         let resident = group.stays_resident(plan, context.room);
         for (layer, file) in if resident { Vec::new() } else { self.spill_files()? } {
@@ -136,8 +163,10 @@ impl<'a> StackScorer<'a> {
             return Ok(());
         }
         Sweep::load_whole(&mut self.sweeps, |sweeps| {
-            for (sweep, _) in
-                sweeps.iter_mut().zip(&group.members).filter(|(_, member)| member.wants_median())
+            for (sweep, _) in sweeps
+                .iter_mut()
+                .zip(&group.members)
+                .filter(|(_, member)| member.wants_median())
             {
                 let found = median::of_whole(sweep)?;
                 for (row, median) in sweep.rows.iter().zip(found).filter(|(row, _)| !row.is_promoted()) {
@@ -145,7 +174,10 @@ impl<'a> StackScorer<'a> {
                 }
             }
             self.matrices = matrices(&self.statistics);
-            sweeps.iter_mut().zip(&self.matrices).for_each(|(sweep, own)| sweep.rows = rows(own));
+            sweeps
+                .iter_mut()
+                .zip(&self.matrices)
+                .for_each(|(sweep, own)| sweep.rows = rows(own));
             Ok(())
         })
     }
@@ -159,21 +191,40 @@ impl<'a> StackScorer<'a> {
     ) -> Result<()> {
         Sweep::load_all(&mut self.sweeps, placed)?;
         let (shape, tile) = (&self.context.plan.shape, &placed.tile);
-        for (member, sweep) in self.sweeps.iter_mut().enumerate().filter(|(_, sweep)| !sweep.rows.is_empty())
+        for (member, sweep) in self
+            .sweeps
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, sweep)| !sweep.rows.is_empty())
         {
-            let (at, by_mean) = (sweep.load(placed)?, self.group.members[member].centres(Centring::Mean));
+            let (at, by_mean) = (
+                sweep.load(placed)?,
+                self.group.members[member].centres(Centring::Mean),
+            );
             let slots = self.matrices[member].slots(shape);
             queued.push((
                 member,
-                self.context.backend.accumulate_later(at.stack, at.columns(), slots, by_mean)?,
+                self.context
+                    .backend
+                    .accumulate_later(at.stack, at.columns(), slots, by_mean)?,
             ));
-            let Some(margins) = sweep.margins(placed) else { continue };
+            let Some(margins) = sweep.margins(placed) else {
+                continue;
+            };
             for (samples, skip) in [(&tile.rows, 0), (&tile.cols, tile.rows.len())] {
                 let rows = margins.chunks_exact(tile.rows.len() + tile.cols.len());
                 let shares = rows.flat_map(|row| {
-                    row[skip..][..samples.len()].iter().map(|sum| sum / shape.samples as f64)
+                    row[skip..][..samples.len()]
+                        .iter()
+                        .map(|sum| sum / shape.samples as f64)
                 });
-                partial.add(Sum::Margins { member, first: samples.start }, &Vec::from_iter(shares))?;
+                partial.add(
+                    Sum::Margins {
+                        member,
+                        first: samples.start,
+                    },
+                    &Vec::from_iter(shares),
+                )?;
             }
         }
         Ok(())
@@ -189,7 +240,9 @@ impl<'a> StackScorer<'a> {
             members.into_iter().zip(self.context.backend.collect(pending)?)
         {
             products.extend(totals);
-            products.iter_mut().for_each(|sum| *sum /= self.context.plan.shape.sample_pairs() as f64);
+            products
+                .iter_mut()
+                .for_each(|sum| *sum /= self.context.plan.shape.sample_pairs() as f64);
             partial.add(Sum::Means { member }, &products)?;
         }
         Ok(())
@@ -198,7 +251,12 @@ impl<'a> StackScorer<'a> {
     fn centred(&self, member: usize) -> impl Iterator<Item = Centred<'_>> {
         let measures = self.group.members[member].measures.iter();
         measures.map(move |(_, measure)| {
-            Centred::new(self.context.plan, &**measure, &self.matrices[member], &self.moments[member])
+            Centred::new(
+                self.context.plan,
+                &**measure,
+                &self.matrices[member],
+                &self.moments[member],
+            )
         })
     }
 
@@ -209,20 +267,32 @@ impl<'a> StackScorer<'a> {
         if group.is_ranked() && sweep.whole().is_none() {
             sweep.release();
         }
-        let (name, slots) =
-            (format!("{}-{member}", shuffles.name), self.matrices[member].slots(&context.plan.shape));
+        let (name, slots) = (
+            format!("{}-{member}", shuffles.name),
+            self.matrices[member].slots(&context.plan.shape),
+        );
         let may_pack = group.may_pack(context.plan, context.room);
-        self.mixer.products(sweep, slots, (member, may_pack), (&name, shuffles), |row, order| {
-            if !group.is_ranked() {
-                return row.shuffled(order);
-            }
-            // Ranks on disk cannot be gathered in reasonable time, so a shuffled layer is ranked anew.
-            let distances = LayerMatrix::for_ranks(context, row.layer, group.norm)
-                .map_err(repsim_core::Error::failure)?;
-            let file = files.push_mut(Passing::new(context.store)?);
-            ranks::spill(context, vec![distances.shuffled(order)?], std::slice::from_ref(&file.0))?;
-            Ok(LayerMatrix::spilled(row.layer, file.0.clone()))
-        })
+        self.mixer.products(
+            sweep,
+            slots,
+            (member, may_pack),
+            (&name, shuffles),
+            |row, order| {
+                if !group.is_ranked() {
+                    return row.shuffled(order);
+                }
+                // Ranks on disk cannot be gathered in reasonable time, so a shuffled layer is ranked anew.
+                let distances = LayerMatrix::for_ranks(context, row.layer, group.norm)
+                    .map_err(repsim_core::Error::failure)?;
+                let file = files.push_mut(Passing::new(context.store)?);
+                ranks::spill(
+                    context,
+                    vec![distances.shuffled(order)?],
+                    std::slice::from_ref(&file.0),
+                )?;
+                Ok(LayerMatrix::spilled(row.layer, file.0.clone()))
+            },
+        )
     }
 }
 
@@ -245,8 +315,16 @@ impl Scorer for StackScorer<'_> {
                 Unit::Tile(placed) => self.tile(&placed, &mut queued, &mut all)?,
                 Unit::Features(block) => {
                     let pairs = block.clone().map(|slot| slots.pair(slot));
-                    let norms = self.features.as_ref().map(|features| features.norms(pairs)).transpose()?;
-                    all.absorb(Partial::piece(Values::Slots, block.start, norms.unwrap_or_default()));
+                    let norms = self
+                        .features
+                        .as_ref()
+                        .map(|features| features.norms(pairs))
+                        .transpose()?;
+                    all.absorb(Partial::piece(
+                        Values::Slots,
+                        block.start,
+                        norms.unwrap_or_default(),
+                    ));
                 }
             }
             if queued.len() >= most {
@@ -257,9 +335,18 @@ impl Scorer for StackScorer<'_> {
     }
 
     fn resampled(&mut self, wanted: Measure, resamples: &Resamples) -> Result<Vec<f64>> {
-        for ((member, sweep), matrices) in self.group.members.iter().zip(&mut self.sweeps).zip(&self.matrices)
+        for ((member, sweep), matrices) in self
+            .group
+            .members
+            .iter()
+            .zip(&mut self.sweeps)
+            .zip(&self.matrices)
         {
-            match member.measures.iter().find(|(name, _)| *name == wanted && !matrices.rows.is_empty()) {
+            match member
+                .measures
+                .iter()
+                .find(|(name, _)| *name == wanted && !matrices.rows.is_empty())
+            {
                 Some((_, measure)) if self.group.ranks_anew(self.context.plan, resamples.method) => {
                     return reranked::scores(sweep, &self.spreads, matrices, &**measure, resamples);
                 }
@@ -307,12 +394,23 @@ impl Scorer for StackScorer<'_> {
     fn shuffled(&mut self, shuffles: &Shuffles) -> Result<Vec<Vec<f64>>> {
         let (plan, slots, mut scores) = (self.context.plan, self.context.plan.shape.slots(true), Vec::new());
         for member in 0..self.group.members.len() {
-            let norms = self.features.as_ref().map(|features| features.shuffled(shuffles)).transpose()?;
-            let tiles = norms.is_none().then(|| self.shuffled_tiles(member, shuffles)).transpose()?;
+            let norms = self
+                .features
+                .as_ref()
+                .map(|features| features.shuffled(shuffles))
+                .transpose()?;
+            let tiles = norms
+                .is_none()
+                .then(|| self.shuffled_tiles(member, shuffles))
+                .transpose()?;
             let (rows, real) = (&self.matrices[member].rows, &self.moments[member].margins);
             let [_, columns] = self.matrices[member].slots(&plan.shape).sides();
-            let moved =
-                |order: &[usize]| real[columns.clone()].iter().map(|own| own.shuffled(order)).collect();
+            let moved = |order: &[usize]| {
+                real[columns.clone()]
+                    .iter()
+                    .map(|own| own.shuffled(order))
+                    .collect()
+            };
             let moved: Vec<Vec<Margins>> = shuffles.orders.iter().map(|order| moved(order)).collect();
             scores.extend(self.centred(member).map(|centred| {
                 by_slot(plan, &centred.places, moved.len(), |k, a, b| {
@@ -325,7 +423,10 @@ impl Scorer for StackScorer<'_> {
                             [&real[a], margins],
                         )
                     };
-                    let product = tiles.as_ref().map(|tiles| tiles(k, a, b)).or(norms.as_ref().map(by_norm));
+                    let product = tiles
+                        .as_ref()
+                        .map(|tiles| tiles(k, a, b))
+                        .or(norms.as_ref().map(by_norm));
                     centred.score(a, b, product.unwrap_or(f64::NAN), margins)
                 })
             }));

@@ -55,8 +55,10 @@ struct PairToRescore {
 impl Resampling<'_> {
     /// Resamples × slots, from the run's own sweep. Those that need a stand-in are then found again.
     pub fn scores(&self, sweep: &mut Sweep, matrices: &Scorable<Description>) -> Result<Vec<f64>> {
-        let ResampleScores { mut scores, cancelled } =
-            weighted::scores(sweep, matrices, self.measure, self.resamples)?;
+        let ResampleScores {
+            mut scores,
+            cancelled,
+        } = weighted::scores(sweep, matrices, self.measure, self.resamples)?;
         let mut choices = StandInsByResample::new();
         let mut changed = if weighted::keeps_centring(self.measure, self.resamples) {
             choices = self.without_outliers(matrices);
@@ -87,17 +89,25 @@ impl Resampling<'_> {
             let Ok(Survey { norms, .. }) = self.context.surveyed(layer).sound(self.measure.norm()) else {
                 continue;
             };
-            let median = *norms.clone().select_nth_unstable_by(samples / 2, f64::total_cmp).1;
+            let median = *norms
+                .clone()
+                .select_nth_unstable_by(samples / 2, f64::total_cmp)
+                .1;
             let is_outlier = |&row: &usize| median > 0.0 && norms[row] > ratio * samples as f64 * median;
             let outliers = Vec::from_iter((0..samples).filter(is_outlier));
             for resample in 0..self.resamples.weights.len() / samples {
                 let (lacked, held): (Vec<_>, Vec<_>) =
                     outliers.iter().partition(|&&row| self.lacks(resample, row));
                 let held_norm: f64 = held.into_iter().map(|row: usize| norms[row]).sum();
-                let replaced: Arc<[usize]> =
-                    lacked.into_iter().filter(|&row| norms[row] > ratio * held_norm).collect();
+                let replaced: Arc<[usize]> = lacked
+                    .into_iter()
+                    .filter(|&row| norms[row] > ratio * held_norm)
+                    .collect();
                 if !replaced.is_empty() {
-                    choices.entry(resample).or_default().insert(layer, StandIn { layer, replaced });
+                    choices
+                        .entry(resample)
+                        .or_default()
+                        .insert(layer, StandIn { layer, replaced });
                 }
             }
         }
@@ -122,7 +132,10 @@ impl Resampling<'_> {
     ) -> BTreeSet<usize> {
         let mut by_stand_in = BTreeMap::<StandIn, Vec<usize>>::new();
         for &Cancelled { resample, layer } in cancelled {
-            by_stand_in.entry(current_stand_in(choices, resample, layer)).or_default().push(resample);
+            by_stand_in
+                .entry(current_stand_in(choices, resample, layer))
+                .or_default()
+                .push(resample);
         }
         let mut changed = BTreeSet::new();
         for (StandIn { layer, replaced }, mut unassigned) in by_stand_in {
@@ -133,7 +146,10 @@ impl Resampling<'_> {
                 let replaced = (0..self.context.plan.shape.samples).filter(all_lack).collect();
                 let stand_in = StandIn { layer, replaced };
                 for resample in sharing {
-                    choices.entry(resample).or_default().insert(layer, stand_in.clone());
+                    choices
+                        .entry(resample)
+                        .or_default()
+                        .insert(layer, stand_in.clone());
                     changed.insert(resample);
                 }
             }
@@ -143,7 +159,12 @@ impl Resampling<'_> {
 
     /// The row that the most of some resamples lack, among those that are not yet replaced.
     fn most_lacked(&self, resamples: &[usize], replaced: &[usize]) -> Option<usize> {
-        let lacking = |&row: &usize| resamples.iter().filter(|&&resample| self.lacks(resample, row)).count();
+        let lacking = |&row: &usize| {
+            resamples
+                .iter()
+                .filter(|&&resample| self.lacks(resample, row))
+                .count()
+        };
         let rows = (0..self.context.plan.shape.samples).filter(|row| replaced.binary_search(row).is_err());
         rows.max_by_key(lacking).filter(|row| lacking(row) > 0)
     }
@@ -154,7 +175,10 @@ impl Resampling<'_> {
         let mut stand_ins = BTreeSet::new();
         for resample in resamples {
             stand_ins.extend(choices[&resample].values());
-            match passes.last_mut().filter(|_| stand_ins.len() <= self.context.plan.shape.layers()) {
+            match passes
+                .last_mut()
+                .filter(|_| stand_ins.len() <= self.context.plan.shape.layers())
+            {
                 Some(pass) => pass.push(resample),
                 None => {
                     stand_ins = choices[&resample].values().collect();
@@ -168,12 +192,24 @@ impl Resampling<'_> {
     /// The pairs of a resample that have a stand-in.
     fn wanted(&self, resample: usize, choices: &StandInsByResample) -> impl Iterator<Item = PairToRescore> {
         let slots = self.context.plan.shape.slots(true);
-        let scored = slots.pairs().enumerate().filter(move |&(_, pair)| slots.is_scored(pair));
+        let scored = slots
+            .pairs()
+            .enumerate()
+            .filter(move |&(_, pair)| slots.is_scored(pair));
         let stand_ins = &choices[&resample];
         scored.filter_map(move |(slot, (a, b))| {
-            let (first, other) = if stand_ins.contains_key(&a) { (a, b) } else { (b, a) };
+            let (first, other) = if stand_ins.contains_key(&a) {
+                (a, b)
+            } else {
+                (b, a)
+            };
             let row = stand_ins.get(&first)?.clone();
-            Some(PairToRescore { resample, slot, row, column: current_stand_in(choices, resample, other) })
+            Some(PairToRescore {
+                resample,
+                slot,
+                row,
+                column: current_stand_in(choices, resample, other),
+            })
         })
     }
 
@@ -187,8 +223,9 @@ impl Resampling<'_> {
     ) -> Result<Vec<Cancelled>> {
         let mut rows = BTreeSet::new();
         let mut columns = BTreeSet::new();
-        for PairToRescore { row, column, .. } in
-            resamples.iter().flat_map(|&resample| self.wanted(resample, choices))
+        for PairToRescore { row, column, .. } in resamples
+            .iter()
+            .flat_map(|&resample| self.wanted(resample, choices))
         {
             rows.insert(row);
             columns.insert(column);
@@ -197,7 +234,10 @@ impl Resampling<'_> {
         let columns = Vec::from_iter(columns);
         let members = [&rows[..], &columns].concat();
         let plan = self.plan_of(&members, columns.len());
-        let layers = members.iter().map(|member| self.layer_of(member)).collect::<Vec<_>>();
+        let layers = members
+            .iter()
+            .map(|member| self.layer_of(member))
+            .collect::<Vec<_>>();
         let surveys = self.surveys_of(&members, &layers)?;
         let old_slots = self.context.plan.shape.slots(true).count();
         let slots = plan.shape.slots(true);
@@ -207,21 +247,41 @@ impl Resampling<'_> {
             let matrices = self.describe(context, &members);
             let mut sweep = Sweep::new(context, rows_of(context, &matrices, self.measure.norm()));
             for batch in resamples.chunks(at_once) {
-                let weights = batch.iter().flat_map(|&resample| self.weights(resample)).copied().collect();
-                let chosen = Resamples { name: format!("{name}-{}", batch[0]), weights, ..*self.resamples };
+                let weights = batch
+                    .iter()
+                    .flat_map(|&resample| self.weights(resample))
+                    .copied()
+                    .collect();
+                let chosen = Resamples {
+                    name: format!("{name}-{}", batch[0]),
+                    weights,
+                    ..*self.resamples
+                };
                 let found = weighted::scores(&mut sweep, &matrices, self.measure, &chosen)?;
                 for (&resample, found) in batch.iter().zip(found.scores.chunks_exact(slots.count())) {
-                    for PairToRescore { resample, slot, row, column } in self.wanted(resample, choices) {
+                    for PairToRescore {
+                        resample,
+                        slot,
+                        row,
+                        column,
+                    } in self.wanted(resample, choices)
+                    {
                         let row = rows.partition_point(|other| *other < row);
                         let column = rows.len() + columns.partition_point(|other| *other < column);
                         scores[resample * old_slots + slot] = found[slots.slot(row, column)];
                     }
                 }
-                for Cancelled { resample, layer: member } in found.cancelled {
+                for Cancelled {
+                    resample,
+                    layer: member,
+                } in found.cancelled
+                {
                     let stand_in = &members[member];
                     if choices[&batch[resample]].get(&stand_in.layer) == Some(stand_in) {
-                        still_cancelled
-                            .insert(Cancelled { resample: batch[resample], layer: stand_in.layer });
+                        still_cancelled.insert(Cancelled {
+                            resample: batch[resample],
+                            layer: stand_in.layer,
+                        });
                     }
                 }
             }
@@ -234,14 +294,24 @@ impl Resampling<'_> {
     fn plan_of(&self, members: &[StandIn], against: usize) -> Plan {
         let plan = self.context.plan;
         let shape = Shape {
-            features: members.iter().map(|member| plan.shape.features[member.layer]).collect(),
-            rdms: members.iter().map(|member| plan.shape.rdms[member.layer]).collect(),
+            features: members
+                .iter()
+                .map(|member| plan.shape.features[member.layer])
+                .collect(),
+            rdms: members
+                .iter()
+                .map(|member| plan.shape.rdms[member.layer])
+                .collect(),
             against,
             models: Vec::new(),
             ..plan.shape.clone()
         };
         let fitting = (plan.tile * plan.tile * plan.shape.layers() / members.len()).isqrt() / 16 * 16;
-        Plan { shape, tile: fitting.max(16).min(plan.tile), ..plan.clone() }
+        Plan {
+            shape,
+            tile: fitting.max(16).min(plan.tile),
+            ..plan.clone()
+        }
     }
 
     /// The replacements are the rows nearest to the layer's median, since a copy of an outlier would be one too.
@@ -270,7 +340,13 @@ impl Resampling<'_> {
             surveys.absorb(if member.replaced.is_empty() {
                 self.context.surveys.moved(member.layer..member.layer + 1, place)
             } else {
-                Surveys::take(self.context.backend, &[self.measure.norm()], &[], layers, place..place + 1)?
+                Surveys::take(
+                    self.context.backend,
+                    &[self.measure.norm()],
+                    &[],
+                    layers,
+                    place..place + 1,
+                )?
             });
         }
         Ok(surveys)
@@ -295,5 +371,8 @@ impl Resampling<'_> {
 /// A layer as a resample has it so far.
 fn current_stand_in(choices: &StandInsByResample, resample: usize, layer: usize) -> StandIn {
     let chosen = choices.get(&resample).and_then(|stand_ins| stand_ins.get(&layer));
-    chosen.cloned().unwrap_or_else(|| StandIn { layer, replaced: Arc::default() })
+    chosen.cloned().unwrap_or_else(|| StandIn {
+        layer,
+        replaced: Arc::default(),
+    })
 }

@@ -34,7 +34,10 @@ impl WeightedSums {
         if self.sums.is_empty() {
             self.sums = found;
         } else {
-            self.sums.iter_mut().zip(found).for_each(|(sum, term)| *sum += term);
+            self.sums
+                .iter_mut()
+                .zip(found)
+                .for_each(|(sum, term)| *sum += term);
         }
         for (row, margins) in self.margins.iter_mut().enumerate() {
             let (found, samples) = (
@@ -43,7 +46,10 @@ impl WeightedSums {
             );
             let each = found.chunks_exact(found.len() / weights.resamples());
             for (margins, found) in margins.chunks_exact_mut(weights.samples).zip(each) {
-                samples.clone().zip(found).for_each(|(sample, sum)| margins[sample] += sum);
+                samples
+                    .clone()
+                    .zip(found)
+                    .for_each(|(sample, sum)| margins[sample] += sum);
             }
         }
         Ok(())
@@ -68,10 +74,16 @@ pub fn scores(
     measure: &dyn SamplePairMeasure,
     resamples: &Resamples,
 ) -> Result<ResampleScores> {
-    let &Context { plan, backend, surveys, .. } = sweep.context;
+    let &Context {
+        plan,
+        backend,
+        surveys,
+        ..
+    } = sweep.context;
     let centring = measure.centring();
-    let (samples, slots, matrix) =
-        (plan.shape.samples, matrices.slots(&plan.shape), |row: usize| &matrices.rows[row].1);
+    let (samples, slots, matrix) = (plan.shape.samples, matrices.slots(&plan.shape), |row: usize| {
+        &matrices.rows[row].1
+    });
     let ranked = centring == Centring::Done;
     let keeps_centring = keeps_centring(measure, resamples);
     let may_cancel = !(ranked || keeps_centring);
@@ -81,22 +93,39 @@ pub fn scores(
         ranked || (may_cancel && !cancellation::covers_all_pairs(resamples.method, asked));
     let first_resample = usize::from(needs_whole_sample);
     let counts = [&vec![1.0; first_resample * samples][..], &resamples.weights].concat();
-    let weights = Weights { counts: &counts, samples };
-    let (by_mean, count, rows) =
-        (ranked || centring == Centring::Mean, weights.resamples(), 0..matrices.rows.len());
+    let weights = Weights {
+        counts: &counts,
+        samples,
+    };
+    let (by_mean, count, rows) = (
+        ranked || centring == Centring::Mean,
+        weights.resamples(),
+        0..matrices.rows.len(),
+    );
 
     let terms = slots.count() + if by_mean { rows.len() } else { 0 };
-    let margins =
-        rows.clone().filter(|_| !(by_mean || keeps_centring)).map(|_| vec![0.0; count * samples]).collect();
-    let sums = WeightedSums { sums: Vec::new(), margins };
+    let margins = rows
+        .clone()
+        .filter(|_| !(by_mean || keeps_centring))
+        .map(|_| vec![0.0; count * samples])
+        .collect();
+    let sums = WeightedSums {
+        sums: Vec::new(),
+        margins,
+    };
     let WeightedSums { sums, margins } = if rows.is_empty() {
         sums
     } else {
-        sweep.fold(&resamples.name, sums, |sums, at| sums.add(backend, at, (slots, by_mean), weights))?
+        sweep.fold(&resamples.name, sums, |sums, at| {
+            sums.add(backend, at, (slots, by_mean), weights)
+        })?
     };
     if sums.is_empty() {
         let scores = vec![f64::NAN; asked * plan.shape.slots(true).count()];
-        return Ok(ResampleScores { scores, cancelled: Vec::new() });
+        return Ok(ResampleScores {
+            scores,
+            cancelled: Vec::new(),
+        });
     }
     let spread = |row: usize| sums[slots.slot(row, row)] / plan.shape.sample_pairs() as f64;
 
@@ -104,8 +133,10 @@ pub fn scores(
     let mut scores = Vec::new();
     let mut mean_squares = vec![Vec::new(); rows.len()];
     for (r, w) in counts.chunks_exact(samples).enumerate() {
-        let (product, (distinct, copies)) =
-            (|a: usize, b: usize| sums[r * terms + slots.slot(a, b)], resamples.pair_counts(w));
+        let (product, (distinct, copies)) = (
+            |a: usize, b: usize| sums[r * terms + slots.slot(a, b)],
+            resamples.pair_counts(w),
+        );
         let mut score = |terms: &(dyn Fn(usize, usize) -> Terms + Sync)| {
             let pairs = distinct + copies;
             let mut norms = Vec::new();
@@ -118,23 +149,39 @@ pub fn scores(
                 return;
             }
             scores.extend(by_slot(plan, &matrices.places, 1, |_, a, b| {
-                let found = Inner { ab: terms(a, b).centred(), aa: norms[a], bb: norms[b], pairs };
+                let found = Inner {
+                    ab: terms(a, b).centred(),
+                    aa: norms[a],
+                    bb: norms[b],
+                    pairs,
+                };
                 match (ranked, found.cosine()) {
                     (false, _) => measure.score(found),
                     (true, cosine) => {
                         let (aa, bb) = (spread(a), spread(b));
-                        measure.score(Inner { ab: cosine * (aa * bb).sqrt(), aa, bb, pairs })
+                        measure.score(Inner {
+                            ab: cosine * (aa * bb).sqrt(),
+                            aa,
+                            bb,
+                            pairs,
+                        })
                     }
                 }
             }));
         };
         if keeps_centring {
-            score(&|a, b| Terms { sum: product(a, b), centring: 0.0 });
+            score(&|a, b| Terms {
+                sum: product(a, b),
+                centring: 0.0,
+            });
         } else if by_mean {
             let total = |row: usize| sums[r * terms + slots.count() + row] + copies * matrix(row).at_zero();
             score(&|a, b| {
                 let sum = product(a, b) + copies * matrix(a).at_zero() * matrix(b).at_zero();
-                Terms { sum, centring: -total(a) * total(b) / (distinct + copies) }
+                Terms {
+                    sum,
+                    centring: -total(a) * total(b) / (distinct + copies),
+                }
             });
         } else {
             let (w, double) = (ArrayView1::from(w).mapv(f64::from), centring == Centring::Double);
@@ -144,14 +191,21 @@ pub fn scores(
                 &copies * &matrix(row).diagonal + ArrayView1::from(&margins[row][r * samples..][..samples])
             };
             let margins: Vec<Array1<f64>> = rows.clone().map(with_diagonal).collect();
-            let (row_share, total_share) = if double { (n, n * n) } else { (n - 2.0, (n - 1.0) * (n - 2.0)) };
+            let (row_share, total_share) = if double {
+                (n, n * n)
+            } else {
+                (n - 2.0, (n - 1.0) * (n - 2.0))
+            };
             let totals = Vec::from_iter(margins.iter().map(|margins| margins.dot(&w)));
             let weighed = Vec::from_iter(
-                rows.clone().map(|row| [&w * &copies * &matrix(row).diagonal, &w * &margins[row]]),
+                rows.clone()
+                    .map(|row| [&w * &copies * &matrix(row).diagonal, &w * &margins[row]]),
             );
             score(&|a, b| {
-                let (diagonal, rows) =
-                    (weighed[a][0].dot(&matrix(b).diagonal), weighed[a][1].dot(&margins[b]));
+                let (diagonal, rows) = (
+                    weighed[a][0].dot(&matrix(b).diagonal),
+                    weighed[a][1].dot(&margins[b]),
+                );
                 Terms {
                     sum: 2.0 * product(a, b) + diagonal,
                     centring: totals[a] * totals[b] / total_share - 2.0 * rows / row_share,
@@ -160,7 +214,11 @@ pub fn scores(
         }
     }
     let has_three_rows = |resample: &usize| {
-        resamples.weights[resample * samples..][..samples].iter().filter(|&&weight| weight > 0.0).count() > 2
+        resamples.weights[resample * samples..][..samples]
+            .iter()
+            .filter(|&&weight| weight > 0.0)
+            .count()
+            > 2
     };
     let mut cancelled = Vec::new();
     for (&(layer, _), mean_squares) in matrices.rows.iter().zip(&mean_squares) {
@@ -168,7 +226,11 @@ pub fn scores(
         if may_cancel && !surveys.of(plan, layer).is_equidistant(measure.norm()) {
             let found = cancellation::cancelled(mean_squares, precision)
                 .filter_map(|place| place.checked_sub(first_resample));
-            cancelled.extend(found.filter(has_three_rows).map(|resample| Cancelled { resample, layer }));
+            cancelled.extend(
+                found
+                    .filter(has_three_rows)
+                    .map(|resample| Cancelled { resample, layer }),
+            );
         }
     }
     Ok(ResampleScores { scores, cancelled })

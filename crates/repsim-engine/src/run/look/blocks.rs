@@ -37,7 +37,12 @@ impl Autocorrelation {
         } else {
             Distances::of_activations(&thinned)?
         };
-        Ok(Self { layer, width: source.features(), rows, likeness: neighbours::likeness_by_lag(&distances) })
+        Ok(Self {
+            layer,
+            width: source.features(),
+            rows,
+            likeness: neighbours::likeness_by_lag(&distances),
+        })
     }
 
     /// The product of two layers' likenesses, lag by lag.
@@ -55,11 +60,20 @@ pub fn check(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
     if blocks.is_none() && !has_borders {
         return Ok(());
     }
-    let autocorrelations =
-        chosen::see_each(zoo, &chosen::layers(&plan.shape, MOST_LAYERS), control, Autocorrelation::of)?;
-    let borders = if has_borders { borders_per_held_out_row(&dependence) } else { 0.0 };
-    let pairs =
-        autocorrelations.iter().flat_map(|first| autocorrelations.iter().map(move |second| (first, second)));
+    let autocorrelations = chosen::see_each(
+        zoo,
+        &chosen::layers(&plan.shape, MOST_LAYERS),
+        control,
+        Autocorrelation::of,
+    )?;
+    let borders = if has_borders {
+        borders_per_held_out_row(&dependence)
+    } else {
+        0.0
+    };
+    let pairs = autocorrelations
+        .iter()
+        .flat_map(|first| autocorrelations.iter().map(move |second| (first, second)));
     for (first, second) in pairs.filter(|(first, second)| chosen::are_scored(plan, first.layer, second.layer))
     {
         let fault = if blocks
@@ -75,7 +89,9 @@ pub fn check(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
             continue;
         };
         let [first, second] = [first, second].map(|memory| zoo.entries[memory.layer].full_name());
-        return Err(Error::input(format!("{first} and {second} change so slowly that {fault}")));
+        return Err(Error::input(format!(
+            "{first} and {second} change so slowly that {fault}"
+        )));
     }
     Ok(())
 }
@@ -85,13 +101,19 @@ fn borders_per_held_out_row(dependence: &Dependence) -> f64 {
     let Some(test) = dependence.test() else {
         return (2 * (dependence.fold_count() - 1)) as f64 / dependence.samples as f64;
     };
-    let borders = test.array_windows().filter(|[before, after]| before != after).count();
+    let borders = test
+        .array_windows()
+        .filter(|[before, after]| before != after)
+        .count();
     borders as f64 / (dependence.samples - dependence.training_rows()) as f64
 }
 
 /// The joint likeness across half of one of `blocks`.
 fn drift(first: &Autocorrelation, second: &Autocorrelation, blocks: usize) -> f64 {
-    first.joint(second).nth(first.rows.div_ceil(2 * blocks) - 1).unwrap_or(0.0)
+    first
+        .joint(second)
+        .nth(first.rows.div_ceil(2 * blocks) - 1)
+        .unwrap_or(0.0)
 }
 
 /// About what a predictor scores on an unrelated target, if the whole series had so many `borders`. It is the share of

@@ -31,8 +31,14 @@ fn spread(shape: &Shape, side: Range<usize>, most: usize) -> Vec<usize> {
         width => distances::cost(shape.samples, width) + repeats::screened_rows(shape.samples) * width,
     };
     let mean_values = side.clone().map(values).sum::<usize>() / side.len().max(1);
-    let count = (VALUES / mean_values.max(1)).max(FEWEST_LAYERS).min(most).min(side.len());
-    spread_places(side.len(), count).into_iter().map(|place| side.start + place).collect()
+    let count = (VALUES / mean_values.max(1))
+        .max(FEWEST_LAYERS)
+        .min(most)
+        .min(side.len());
+    spread_places(side.len(), count)
+        .into_iter()
+        .map(|place| side.start + place)
+        .collect()
 }
 
 /// What `see` makes of each of `layers`, from its number and its values.
@@ -44,7 +50,12 @@ pub fn see_each<T: Send>(
 ) -> Result<Vec<T>> {
     let see = |&layer: &usize| see(layer, &control.stoppable(&zoo.entries[layer].layer));
     // The first error in the order of the layers is the same in every run.
-    layers.par_iter().map(see).collect::<Vec<_>>().into_iter().collect()
+    layers
+        .par_iter()
+        .map(see)
+        .collect::<Vec<_>>()
+        .into_iter()
+        .collect()
 }
 
 /// Whether a statistic rests on two different layers, of which `first` predicts under `ridge`.

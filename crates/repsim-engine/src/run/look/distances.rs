@@ -36,7 +36,10 @@ pub fn cost(samples: usize, width: usize) -> usize {
 fn sketch(row: &[f64], signs: &[f64]) -> Vec<f64> {
     let mut sums = vec![0.0; row.len().min(SKETCH_WIDTH)];
     for (values, signs) in row.chunks(SKETCH_WIDTH).zip(signs.chunks(SKETCH_WIDTH)) {
-        sums.iter_mut().zip(values).zip(signs).for_each(|((sum, value), sign)| *sum += value * sign);
+        sums.iter_mut()
+            .zip(values)
+            .zip(signs)
+            .for_each(|((sum, value), sign)| *sum += value * sign);
     }
     sums
 }
@@ -46,15 +49,24 @@ impl Distances {
         let rows = Vec::from_iter(windows(layer.samples()).flatten());
         let signs = Vec::from_iter((0..layer.features()).map(|column| (probe_weight(column) - 0.5).signum()));
         let mut sketches = Vec::new();
-        layer.select(rows.as_slice().into()).each_row(|row| sketches.push(sketch(row, &signs)))?;
+        layer
+            .select(rows.as_slice().into())
+            .each_row(|row| sketches.push(sketch(row, &signs)))?;
         let finite = sketches.iter().flatten().filter(|value| value.is_finite());
         let scale = scale_for(finite.fold(0.0, |peak, value| value.abs().max(peak)));
         sketches.iter_mut().flatten().for_each(|value| *value *= scale);
         let squared = |(i, j): (usize, usize)| match i < j {
-            true => sketches[i].iter().zip(&sketches[j]).map(|(a, b)| (a - b) * (a - b)).sum(),
+            true => sketches[i]
+                .iter()
+                .zip(&sketches[j])
+                .map(|(a, b)| (a - b) * (a - b))
+                .sum(),
             false => 0.0,
         };
-        Ok(Self { upper: Array2::from_shape_fn((rows.len(), rows.len()), squared), rows })
+        Ok(Self {
+            upper: Array2::from_shape_fn((rows.len(), rows.len()), squared),
+            rows,
+        })
     }
 
     /// It reads the whole RDM once, since single rows of a condensed one are slow to read, and shows `visit` every row.
@@ -64,14 +76,24 @@ impl Distances {
         let mut sample = 0;
         rdm.each_row(|distances| {
             if let Ok(place) = rows.binary_search(&sample) {
-                upper.row_mut(place).iter_mut().zip(&rows).for_each(|(entry, &row)| *entry = distances[row]);
+                upper
+                    .row_mut(place)
+                    .iter_mut()
+                    .zip(&rows)
+                    .for_each(|(entry, &row)| *entry = distances[row]);
             }
             visit(distances);
             sample += 1;
         })?;
         // Similarities have been negated, so their least stands for a distance of 0.
-        let least = upper.iter().filter(|entry| entry.is_finite()).fold(0.0, |least, entry| entry.min(least));
-        Ok(Self { rows, upper: upper - least })
+        let least = upper
+            .iter()
+            .filter(|entry| entry.is_finite())
+            .fold(0.0, |least, entry| entry.min(least));
+        Ok(Self {
+            rows,
+            upper: upper - least,
+        })
     }
 
     /// Those from one row to the later ones.

@@ -22,7 +22,11 @@ pub fn look(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
     let dependence = plan.dependence();
     if dependence.is_undeclared() {
         // Matching by id may have scattered the rows that are neighbours in one input.
-        let mut as_listed = zoo.other_orders.iter().take(MOST_OTHER_ORDERS).map(|order| zoo.reordered(order));
+        let mut as_listed = zoo
+            .other_orders
+            .iter()
+            .take(MOST_OTHER_ORDERS)
+            .map(|order| zoo.reordered(order));
         rows::check(zoo, plan, control)?;
         as_listed.try_for_each(|reordered| rows::check(&reordered, plan, control))
     } else if dependence.is_time_series() {

@@ -25,7 +25,10 @@ pub fn likeness_by_lag(distances: &Distances) -> Vec<f64> {
     let count = distances.rows.len();
     let at_lag =
         |lag: usize| baseline.likeness((lag..count).map(|place| distances.upper[(place - lag, place)]));
-    (1..=count / 2).map(at_lag).take_while(|&likeness| likeness > 0.0).collect()
+    (1..=count / 2)
+        .map(at_lag)
+        .take_while(|&likeness| likeness > 0.0)
+        .collect()
 }
 
 /// The distances of all pairs.
@@ -39,7 +42,10 @@ impl Baseline {
         let all = distances.sorted();
         let median = all.get(all.len() / 2).filter(|&&median| median > 0.0);
         let cap = median.map_or(f64::INFINITY, |median| CAP_IN_MEDIANS * median);
-        Self { cap, mean: capped_mean(all.into_iter(), cap) }
+        Self {
+            cap,
+            mean: capped_mean(all.into_iter(), cap),
+        }
     }
 
     fn likeness(&self, distances: impl Iterator<Item = f64>) -> f64 {
@@ -49,13 +55,21 @@ impl Baseline {
 }
 
 fn capped_mean(distances: impl Iterator<Item = f64>, cap: f64) -> f64 {
-    mean(distances.filter(|distance| distance.is_finite()).map(|distance| distance.min(cap)))
+    mean(
+        distances
+            .filter(|distance| distance.is_finite())
+            .map(|distance| distance.min(cap)),
+    )
 }
 
 /// The place of each row that has its next row beside it, and the distance between the two.
 fn steps(distances: &Distances) -> impl Iterator<Item = (usize, f64)> {
     let has_neighbour = |(place, &[row, next]): (usize, &[usize; 2])| (row + 1 == next).then_some(place);
-    let places = distances.rows.array_windows().enumerate().filter_map(has_neighbour);
+    let places = distances
+        .rows
+        .array_windows()
+        .enumerate()
+        .filter_map(has_neighbour);
     places
         .map(|place| (place, distances.upper[(place, place + 1)]))
         .filter(|(_, distance)| distance.is_finite())
@@ -70,13 +84,18 @@ fn evidence(distances: &Distances) -> f64 {
     let mut count = 0.0;
     for (place, to_next) in steps(distances) {
         let later = distances.after(place).filter(|distance| distance.is_finite());
-        let farther =
-            later.clone().map(|distance| f64::from(distance > to_next) - f64::from(distance < to_next));
+        let farther = later
+            .clone()
+            .map(|distance| f64::from(distance > to_next) - f64::from(distance < to_next));
         sum += farther.sum::<f64>() / later.count() as f64;
         count += 1.0;
     }
     // Each term lies within ±1, and has a variance of at most 1/3.
-    if count > 0.0 { sum / (count / 3.0f64).sqrt() } else { 0.0 }
+    if count > 0.0 {
+        sum / (count / 3.0f64).sqrt()
+    } else {
+        0.0
+    }
 }
 
 #[cfg(test)]
@@ -97,17 +116,33 @@ mod tests {
         for scale in [1e-200, 1.0, 1e200] {
             assert!(of_column((0..500).map(|row| scale * wave(row)).collect()) > 0.9);
         }
-        assert_eq!(of_column(shuffled(1, 0, 500).into_iter().map(wave).collect()), 0.0);
+        assert_eq!(
+            of_column(shuffled(1, 0, 500).into_iter().map(wave).collect()),
+            0.0
+        );
     }
 
     #[test]
     fn two_outliers_side_by_side_are_no_evidence() {
-        assert_eq!(of_column((0..200).map(|row| if row / 2 == 40 { 1e6 } else { 0.0 }).collect()), 0.0);
+        assert_eq!(
+            of_column(
+                (0..200)
+                    .map(|row| if row / 2 == 40 { 1e6 } else { 0.0 })
+                    .collect()
+            ),
+            0.0
+        );
     }
 
     #[test]
     fn massive_rows_do_not_hide_a_series() {
-        let value = |row: usize| if row % 15 == 7 { 1e4 } else { (row as f64 / 5.0).sin() };
+        let value = |row: usize| {
+            if row % 15 == 7 {
+                1e4
+            } else {
+                (row as f64 / 5.0).sin()
+            }
+        };
         assert!(of_column((0..250).map(value).collect()) > 0.5);
     }
 

@@ -62,7 +62,10 @@ pub fn of_activations(layer: &Layer) -> Result<Option<usize>> {
     // No column can agree less often than whole rows do.
     let pairs = (samples * (samples - 1) / 2) as f64;
     let least = rows.repeats as f64 / pairs;
-    let agreement: f64 = column_agreements(layer)?.into_iter().map(|share| share.max(least)).product();
+    let agreement: f64 = column_agreements(layer)?
+        .into_iter()
+        .map(|share| share.max(least))
+        .product();
     Ok(rows.many_repeats(pairs * agreement))
 }
 
@@ -91,7 +94,10 @@ mod tests {
     use super::*;
 
     fn repeats(shape: (usize, usize), value: impl Fn(usize, usize) -> f64) -> Option<usize> {
-        of_activations(&Layer::new(Array2::from_shape_fn(shape, |(row, column)| value(row, column)))).unwrap()
+        of_activations(&Layer::new(Array2::from_shape_fn(shape, |(row, column)| {
+            value(row, column)
+        })))
+        .unwrap()
     }
 
     fn random(row: usize, column: usize) -> f64 {
@@ -100,17 +106,32 @@ mod tests {
 
     #[test]
     fn stimuli_that_are_shown_again_are_counted() {
-        assert_eq!(repeats((20_000, 4), |row, column| random(row % 10_000, column)), Some(10_000));
-        assert_eq!(repeats((90, 100), |row, column| random(row % 30, column).round()), Some(60));
+        assert_eq!(
+            repeats((20_000, 4), |row, column| random(row % 10_000, column)),
+            Some(10_000)
+        );
+        assert_eq!(
+            repeats((90, 100), |row, column| random(row % 30, column).round()),
+            Some(60)
+        );
         assert_eq!(repeats((200, 4), |row, column| random(row % 195, column)), None);
     }
 
     #[test]
     fn rows_that_are_equal_by_nature_are_not() {
         assert_eq!(repeats((500, 6), |row, column| random(row, column).round()), None);
-        assert_eq!(repeats((500, 3), |row, column| (random(row, column) - 0.8).max(0.0)), None);
-        assert_eq!(repeats((500, 10), |row, column| f64::from(row % 10 == column)), None);
-        assert_eq!(repeats((500, 1), |row, column| (500.0 * random(row, column)).round()), None);
+        assert_eq!(
+            repeats((500, 3), |row, column| (random(row, column) - 0.8).max(0.0)),
+            None
+        );
+        assert_eq!(
+            repeats((500, 10), |row, column| f64::from(row % 10 == column)),
+            None
+        );
+        assert_eq!(
+            repeats((500, 1), |row, column| (500.0 * random(row, column)).round()),
+            None
+        );
         assert_eq!(repeats((500, 40), |_, column| random(0, column)), None);
     }
 }

@@ -25,9 +25,13 @@ struct Seen {
 
 /// Fails if the run needs independent rows, and neighbouring ones are alike on both sides or many of a layer's are equal.
 pub fn check(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
-    let Some(statistics) = statistics_at_stake(&plan.request) else { return Ok(()) };
+    let Some(statistics) = statistics_at_stake(&plan.request) else {
+        return Ok(());
+    };
     let layers = chosen::layers(&plan.shape, usize::MAX);
-    let seen = chosen::see_each(zoo, &layers, control, |layer, source| see(layer, source, layers.len()))?;
+    let seen = chosen::see_each(zoo, &layers, control, |layer, source| {
+        see(layer, source, layers.len())
+    })?;
     let name = |seen: &Seen| zoo.entries[seen.layer].full_name();
     let finding = if let Some([first, second]) = alike_pair(plan, &seen) {
         format!(
@@ -38,7 +42,11 @@ pub fn check(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
             100.0 * second.likeness
         )
     } else if let Some((seen, repeats)) = seen.iter().find_map(|seen| Some((seen, seen.repeats?))) {
-        format!("{repeats} of the {} rows of {} repeat an earlier row", plan.shape.samples, name(seen))
+        format!(
+            "{repeats} of the {} rows of {} repeat an earlier row",
+            plan.shape.samples,
+            name(seen)
+        )
     } else {
         return Ok(());
     };
@@ -56,8 +64,11 @@ fn statistics_at_stake(request: &Request) -> Option<String> {
         ("the p-values", request.permutations.is_some()),
         ("the intervals", request.bootstrap.is_some()),
     ];
-    let asked =
-        Vec::from_iter(statistics.into_iter().filter_map(|(name, is_asked)| is_asked.then_some(name)));
+    let asked = Vec::from_iter(
+        statistics
+            .into_iter()
+            .filter_map(|(name, is_asked)| is_asked.then_some(name)),
+    );
     (!asked.is_empty()).then(|| asked.join(" and "))
 }
 
@@ -65,16 +76,28 @@ fn statistics_at_stake(request: &Request) -> Option<String> {
 fn see(layer: usize, source: &Layer, looks: usize) -> Result<Seen> {
     if !source.is_rdm() {
         let likeness = neighbours::likeness(&Distances::of_activations(source)?, looks);
-        return Ok(Seen { layer, likeness, repeats: repeats::of_activations(source)? });
+        return Ok(Seen {
+            layer,
+            likeness,
+            repeats: repeats::of_activations(source)?,
+        });
     }
     let mut rows = repeats::EqualRows::default();
     let distances = Distances::of_rdm(source, |row| rows.add(row))?;
     // A model that puts the stimuli in categories states a hypothesis, and says nothing of how they were sampled.
     if distances.is_categorical() {
-        return Ok(Seen { layer, likeness: 0.0, repeats: None });
+        return Ok(Seen {
+            layer,
+            likeness: 0.0,
+            repeats: None,
+        });
     }
     let likeness = Some(neighbours::likeness(&distances, looks)).filter(|&found| found > SORTED_RDM_LIKENESS);
-    Ok(Seen { layer, likeness: likeness.unwrap_or(0.0), repeats: rows.many_repeats(0.0) })
+    Ok(Seen {
+        layer,
+        likeness: likeness.unwrap_or(0.0),
+        repeats: rows.many_repeats(0.0),
+    })
 }
 
 /// Two layers that are scored against each other, and whose neighbouring rows are alike enough to matter.
@@ -82,7 +105,9 @@ fn alike_pair<'s>(plan: &Plan, seen: &'s [Seen]) -> Option<[&'s Seen; 2]> {
     let mut falling = Vec::from_iter(seen);
     falling.sort_by(|a, b| b.likeness.total_cmp(&a.likeness));
     falling.iter().find_map(|&first| {
-        let mut alike = falling.iter().take_while(|second| first.likeness * second.likeness > JOINT_LIKENESS);
+        let mut alike = falling
+            .iter()
+            .take_while(|second| first.likeness * second.likeness > JOINT_LIKENESS);
         alike
             .find(|second| chosen::are_scored(plan, first.layer, second.layer))
             .map(|&second| [first, second])

@@ -23,7 +23,11 @@ pub fn unpacked(file: &File, dataset: &Arc<Dataset>, bytes: u64) -> Result<Stora
     let rows = dataset.shape()[0];
     let row_bytes = (bytes / rows.max(1)).max(1);
     limits::check_unpacked("a dataset", layout.chunk_bytes(), file.size)?;
-    limits::check("bytes in a row or a chunk", row_bytes.max(layout.chunk_bytes()), limits::PIECE_BYTES)?;
+    limits::check(
+        "bytes in a row or a chunk",
+        row_bytes.max(layout.chunk_bytes()),
+        limits::PIECE_BYTES,
+    )?;
     let File { budget, size, .. } = *file;
     let path = file.path.clone();
     Ok(Storage::lazy(bytes, move |put| {
@@ -35,8 +39,13 @@ pub fn unpacked(file: &File, dataset: &Arc<Dataset>, bytes: u64) -> Result<Stora
             row_ranges(rows, windows.rows, layout.chunk_rows())
                 .try_for_each(|window| Ok(put(reader.read(window)?)?))
         };
-        let describe =
-            |cause| format!("'{}' cannot be unpacked: {}", layout.dataset.name(), with_advice(cause));
+        let describe = |cause| {
+            format!(
+                "'{}' cannot be unpacked: {}",
+                layout.dataset.name(),
+                with_advice(cause)
+            )
+        };
         unwind::caught(unpack).map_err(|cause| in_file(&path, cause, describe))
     }))
 }
@@ -49,7 +58,11 @@ fn in_header(dataset: &Dataset) -> Result<Storage, Fault> {
 
 /// A look at the first row unpacks the first window. That is either all there is, and is kept, or as little as can be.
 fn row_ranges(rows: u64, window_rows: u64, chunk_rows: u64) -> impl Iterator<Item = Range<u64>> {
-    let first_end = if rows <= window_rows { rows } else { chunk_rows.min(window_rows) };
+    let first_end = if rows <= window_rows {
+        rows
+    } else {
+        chunk_rows.min(window_rows)
+    };
     let later = (first_end..rows)
         .step_by(window_rows as usize)
         .map(move |start| start..rows.min(start + window_rows));

@@ -28,9 +28,20 @@ pub fn without_axes(datatype: &Datatype) -> (&Datatype, Vec<usize>) {
 /// The number format that a type's class and size usually mean.
 pub fn usual(datatype: &Datatype) -> Option<Stored> {
     let (number, order) = match datatype {
-        Datatype::FixedPoint { size: size @ (1 | 2 | 4 | 8), signed, byte_order } => {
+        Datatype::FixedPoint {
+            size: size @ (1 | 2 | 4 | 8),
+            signed,
+            byte_order,
+        } => {
             let bytes = usize::from(*size);
-            (if *signed { Number::Signed(bytes) } else { Number::Unsigned(bytes) }, byte_order)
+            (
+                if *signed {
+                    Number::Signed(bytes)
+                } else {
+                    Number::Unsigned(bytes)
+                },
+                byte_order,
+            )
         }
         Datatype::FloatingPoint { size: 2, byte_order } => (Number::Float(Dtype::F16), byte_order),
         Datatype::FloatingPoint { size: 4, byte_order } => (Number::Float(Dtype::F32), byte_order),
@@ -46,14 +57,22 @@ pub fn usual(datatype: &Datatype) -> Option<Stored> {
 /// does not tell bf16 from f16, or show that some bits are padding.
 pub fn exact(datatype: &Datatype, message: &[u8]) -> Option<Stored> {
     let stored = usual(datatype)?;
-    let has = |properties: &[u8]| message.windows(properties.len()).any(|window| window == properties);
+    let has = |properties: &[u8]| {
+        message
+            .windows(properties.len())
+            .any(|window| window == properties)
+    };
     let Number::Float(_) = stored.number else {
         return has(&[0, 0, 8 * stored.bytes() as u8, 0]).then_some(stored);
     };
-    let mut floats =
-        FLOATS.iter().filter(|(dtype, properties)| dtype.bytes() == stored.bytes() && has(properties));
+    let mut floats = FLOATS
+        .iter()
+        .filter(|(dtype, properties)| dtype.bytes() == stored.bytes() && has(properties));
     match (floats.next(), floats.next()) {
-        (Some(&(dtype, _)), None) => Some(Stored { number: Number::Float(dtype), ..stored }),
+        (Some(&(dtype, _)), None) => Some(Stored {
+            number: Number::Float(dtype),
+            ..stored
+        }),
         _ => None,
     }
 }

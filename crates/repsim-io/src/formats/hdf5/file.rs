@@ -81,7 +81,9 @@ impl File {
         let source = storage.clone();
         let ranges = RangeRequestStorage::new(size, move |offset, len| {
             let mut bytes = vec![0; len];
-            source.read_at(offset, &mut bytes).map_err(std::io::Error::other)?;
+            source
+                .read_at(offset, &mut bytes)
+                .map_err(std::io::Error::other)?;
             Ok(bytes)
         });
         let options = OpenOptions::default()
@@ -120,7 +122,9 @@ impl File {
     pub fn object(&self, group: &Group, name: &str, address: u64) -> Result<Object, Fault> {
         let header = match self.library.get_or_parse_header(address) {
             Err(LibraryError::UnsupportedLayoutClass(3)) => {
-                return Ok(Object::Unread("it is a virtual dataset; give the files that it maps".into()));
+                return Ok(Object::Unread(
+                    "it is a virtual dataset; give the files that it maps".into(),
+                ));
             }
             Err(LibraryError::UnsupportedDatatypeClass(11)) => {
                 return Ok(Object::Unread("its values are not real numbers".into()));
@@ -138,17 +142,29 @@ impl File {
                 _ => {}
             }
         }
-        let is_datatype = header.messages.iter().any(|message| matches!(message, HdfMessage::Datatype(_)));
-        if is_datatype { Ok(Object::Datatype) } else { Err("its header is damaged".into()) }
+        let is_datatype = header
+            .messages
+            .iter()
+            .any(|message| matches!(message, HdfMessage::Datatype(_)));
+        if is_datatype {
+            Ok(Object::Datatype)
+        } else {
+            Err("its header is damaged".into())
+        }
     }
 
     /// The object that a reference points to. `None` if no group has it.
     pub fn dereference(&self, address: u64) -> Result<Option<Object>, Fault> {
         let hard_links = match self.hard_links.get() {
             Some(hard_links) => hard_links,
-            None => self.all_hard_links().map(|all| self.hard_links.get_or_init(|| all))?,
+            None => self
+                .all_hard_links()
+                .map(|all| self.hard_links.get_or_init(|| all))?,
         };
-        hard_links.get(&address).map(|link| self.object(&link.group, &link.name, address)).transpose()
+        hard_links
+            .get(&address)
+            .map(|link| self.object(&link.group, &link.name, address))
+            .transpose()
     }
 
     fn all_hard_links(&self) -> Result<HashMap<u64, HardLink>, Fault> {
@@ -156,11 +172,19 @@ impl File {
         let mut groups = vec![self.root()?];
         while let Some(group) = groups.pop() {
             for (name, target) in &*self.links(&group)? {
-                let &LinkTarget::Hard { address } = target else { continue };
+                let &LinkTarget::Hard { address } = target else {
+                    continue;
+                };
                 if all.contains_key(&address) {
                     continue;
                 }
-                all.insert(address, HardLink { group: group.clone(), name: name.clone() });
+                all.insert(
+                    address,
+                    HardLink {
+                        group: group.clone(),
+                        name: name.clone(),
+                    },
+                );
                 limits::check("objects", all.len() as u64, limits::OBJECTS)?;
                 if let Object::Group(inner) = self.object(&group, name, address)? {
                     groups.push(inner);
@@ -176,8 +200,10 @@ impl File {
         let folders = [self.path.parent()?, real_path.parent()?];
         let named = Path::new(name);
         let moved = named.file_name().filter(|_| named.is_absolute()).map(Path::new);
-        let mut candidates =
-            [named].into_iter().chain(moved).flat_map(|name| folders.map(|folder| folder.join(name)));
+        let mut candidates = [named]
+            .into_iter()
+            .chain(moved)
+            .flat_map(|name| folders.map(|folder| folder.join(name)));
         candidates.find(|path| path.is_file())?.canonicalize().ok()
     }
 }

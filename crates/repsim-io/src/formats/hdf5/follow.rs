@@ -26,12 +26,18 @@ pub struct Follower {
 }
 
 fn unread(file: &Rc<File>, cause: String) -> Member {
-    Member { file: file.clone(), object: Object::Unread(cause) }
+    Member {
+        file: file.clone(),
+        object: Object::Unread(cause),
+    }
 }
 
 impl Follower {
     pub fn new(first: &Rc<File>) -> Result<Self, Fault> {
-        Ok(Self { files: HashMap::from([(first.path.canonicalize()?, first.clone())]), hops: 0 })
+        Ok(Self {
+            files: HashMap::from([(first.path.canonicalize()?, first.clone())]),
+            hops: 0,
+        })
     }
 
     /// What a link of `group` leads to.
@@ -54,7 +60,10 @@ impl Follower {
         target: &LinkTarget,
     ) -> Result<Member, Fault> {
         if let &LinkTarget::Hard { address } = target {
-            return Ok(Member { file: file.clone(), object: file.object(group, name, address)? });
+            return Ok(Member {
+                file: file.clone(),
+                object: file.object(group, name, address)?,
+            });
         }
         self.hops += 1;
         match target {
@@ -72,7 +81,10 @@ impl Follower {
     fn in_other_file(&mut self, file: &Rc<File>, filename: &str, path: &str) -> Result<Member, Fault> {
         let link = format!("it links to '{path}' in {filename}");
         let Some(location) = file.neighbour(filename) else {
-            return Ok(unread(file, format!("{link}, and that file is missing; put it beside this one")));
+            return Ok(unread(
+                file,
+                format!("{link}, and that file is missing; put it beside this one"),
+            ));
         };
         let other = match self.files.get(&location) {
             Some(other) => other.clone(),
@@ -85,8 +97,15 @@ impl Follower {
 
     /// The object at `path`, which starts from `group` unless it is absolute.
     fn find(&mut self, file: &Rc<File>, group: &Group, path: &str) -> Result<Option<Member>, Fault> {
-        let start = if path.starts_with('/') { file.root()? } else { group.clone() };
-        let mut member = Member { file: file.clone(), object: Object::Group(start) };
+        let start = if path.starts_with('/') {
+            file.root()?
+        } else {
+            group.clone()
+        };
+        let mut member = Member {
+            file: file.clone(),
+            object: Object::Group(start),
+        };
         for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
             let group = match &member.object {
                 Object::Group(group) => group,
@@ -94,7 +113,9 @@ impl Follower {
                 _ => return Ok(None),
             };
             let links = member.file.links(group)?;
-            let Some(target) = links.get(name) else { return Ok(None) };
+            let Some(target) = links.get(name) else {
+                return Ok(None);
+            };
             member = self.step(&member.file, group, name, target)?;
         }
         Ok(Some(member))

@@ -32,12 +32,20 @@ struct Entries {
 impl Entries {
     /// 0 if they are not kept in pages.
     fn pages(self) -> u64 {
-        if self.count > self.per_page { self.count.div_ceil(self.per_page) } else { 0 }
+        if self.count > self.per_page {
+            self.count.div_ceil(self.per_page)
+        } else {
+            0
+        }
     }
 
     /// What they take within the block itself.
     fn unpaged_bytes(self) -> u64 {
-        if self.pages() == 0 { self.count.saturating_mul(self.entry_bytes) } else { 0 }
+        if self.pages() == 0 {
+            self.count.saturating_mul(self.entry_bytes)
+        } else {
+            0
+        }
     }
 }
 
@@ -46,7 +54,9 @@ fn power_of_two(exponent: u8) -> u64 {
 }
 
 fn is_set(bitmap: &[u8], bit: u64) -> bool {
-    bitmap.get((bit / 8) as usize).is_some_and(|byte| byte & (0x80 >> (bit % 8)) != 0)
+    bitmap
+        .get((bit / 8) as usize)
+        .is_some_and(|byte| byte & (0x80 >> (bit % 8)) != 0)
 }
 
 impl<'a> Blocks<'a> {
@@ -86,12 +96,16 @@ impl<'a> Blocks<'a> {
 
     /// The address that ends a header.
     fn last_address(&self, header: &[u8]) -> Option<u64> {
-        self.addresses(&header[header.len() - self.address_bytes as usize..]).next()?
+        self.addresses(&header[header.len() - self.address_bytes as usize..])
+            .next()?
     }
 
     /// Verifies those of the pages from `start` on that were written.
     fn pages(&self, start: u64, entries: Entries, is_written: impl Fn(u64) -> bool) -> Result<(), Fault> {
-        let stride = entries.per_page.saturating_mul(entries.entry_bytes).saturating_add(CHECKSUM_BYTES);
+        let stride = entries
+            .per_page
+            .saturating_mul(entries.entry_bytes)
+            .saturating_add(CHECKSUM_BYTES);
         for page in (0..entries.pages()).filter(|&page| is_written(page)) {
             let count = entries.per_page.min(entries.count - page * entries.per_page);
             self.read(
@@ -105,12 +119,21 @@ impl<'a> Blocks<'a> {
 
 pub fn of_fixed_array(file: &Hdf5File, address: u64) -> Result<(), Fault> {
     let blocks = Blocks::of(file);
-    let header = blocks.read(address, MARK_BYTES + 2 + blocks.length_bytes + blocks.address_bytes)?;
-    let Some(block_address) = blocks.last_address(&header) else { return Ok(()) };
+    let header = blocks.read(
+        address,
+        MARK_BYTES + 2 + blocks.length_bytes + blocks.address_bytes,
+    )?;
+    let Some(block_address) = blocks.last_address(&header) else {
+        return Ok(());
+    };
     let mut fields = Cursor::new(&header[MARK_BYTES as usize..]);
     let entry_bytes = fields.read_u8()?.into();
     let per_page = power_of_two(fields.read_u8()?);
-    let entries = Entries { count: fields.read_length(blocks.length_bytes as u8)?, entry_bytes, per_page };
+    let entries = Entries {
+        count: fields.read_length(blocks.length_bytes as u8)?,
+        entry_bytes,
+        per_page,
+    };
     let prefix_bytes = MARK_BYTES + blocks.address_bytes;
     let len = (prefix_bytes + entries.pages().div_ceil(8)).saturating_add(entries.unpaged_bytes());
     let block = blocks.read(block_address, len)?;
@@ -135,8 +158,14 @@ impl ExtensibleArray<'_> {
     }
 
     fn entries(&self, super_block: u8) -> Entries {
-        let count = self.least_entries.count.saturating_mul(power_of_two(super_block.div_ceil(2)));
-        Entries { count, ..self.least_entries }
+        let count = self
+            .least_entries
+            .count
+            .saturating_mul(power_of_two(super_block.div_ceil(2)));
+        Entries {
+            count,
+            ..self.least_entries
+        }
     }
 
     /// `bitmap` says which pages of these blocks were written.
@@ -146,7 +175,8 @@ impl ExtensibleArray<'_> {
             let Some(address) = address else { continue };
             self.blocks.read(address, len)?;
             let is_written = |page| is_set(bitmap, place * entries.pages() + page);
-            self.blocks.pages(address + len + CHECKSUM_BYTES, entries, is_written)?;
+            self.blocks
+                .pages(address + len + CHECKSUM_BYTES, entries, is_written)?;
         }
         Ok(())
     }
@@ -156,9 +186,12 @@ impl ExtensibleArray<'_> {
         let data_blocks = Self::data_blocks(super_block);
         let bitmap_bytes = data_blocks.saturating_mul(entries.pages().div_ceil(8));
         let list_bytes = data_blocks.saturating_mul(self.blocks.address_bytes);
-        let block = self
-            .blocks
-            .read(address, self.prefix_bytes.saturating_add(bitmap_bytes).saturating_add(list_bytes))?;
+        let block = self.blocks.read(
+            address,
+            self.prefix_bytes
+                .saturating_add(bitmap_bytes)
+                .saturating_add(list_bytes),
+        )?;
         let (bitmap, addresses) = block[self.prefix_bytes as usize..].split_at(bitmap_bytes as usize);
         self.verify_data_blocks(addresses, entries, bitmap)
     }
@@ -169,12 +202,26 @@ pub fn of_extensible_array(file: &Hdf5File, address: u64) -> Result<(), Fault> {
     const STATISTICS: u64 = 6;
     let blocks = Blocks::of(file);
     let address_bytes = blocks.address_bytes;
-    let header = blocks
-        .read(address, MARK_BYTES + PARAMETERS as u64 + STATISTICS * blocks.length_bytes + address_bytes)?;
-    let Some(index_address) = blocks.last_address(&header) else { return Ok(()) };
-    let [entry_bytes, count_bits, inline_entries, least_entries, least_data_blocks, page_bits] =
-        *header[MARK_BYTES as usize..].first_chunk::<PARAMETERS>().ok_or(DAMAGED)?;
-    let super_blocks = count_bits.saturating_add(1).saturating_sub(least_entries.trailing_zeros() as u8);
+    let header = blocks.read(
+        address,
+        MARK_BYTES + PARAMETERS as u64 + STATISTICS * blocks.length_bytes + address_bytes,
+    )?;
+    let Some(index_address) = blocks.last_address(&header) else {
+        return Ok(());
+    };
+    let [
+        entry_bytes,
+        count_bits,
+        inline_entries,
+        least_entries,
+        least_data_blocks,
+        page_bits,
+    ] = *header[MARK_BYTES as usize..]
+        .first_chunk::<PARAMETERS>()
+        .ok_or(DAMAGED)?;
+    let super_blocks = count_bits
+        .saturating_add(1)
+        .saturating_sub(least_entries.trailing_zeros() as u8);
     let direct_super_blocks = super_blocks.min(2 * least_data_blocks.trailing_zeros() as u8);
     let array = ExtensibleArray {
         blocks,
@@ -185,7 +232,9 @@ pub fn of_extensible_array(file: &Hdf5File, address: u64) -> Result<(), Fault> {
         },
         prefix_bytes: MARK_BYTES + address_bytes + u64::from(count_bits.div_ceil(8)),
     };
-    let direct_blocks = (0..direct_super_blocks).map(ExtensibleArray::data_blocks).sum::<u64>();
+    let direct_blocks = (0..direct_super_blocks)
+        .map(ExtensibleArray::data_blocks)
+        .sum::<u64>();
     let list_start = MARK_BYTES + address_bytes + u64::from(inline_entries) * u64::from(entry_bytes);
     let list_bytes = (direct_blocks + u64::from(super_blocks - direct_super_blocks)) * address_bytes;
     let index = array.blocks.read(index_address, list_start + list_bytes)?;
@@ -197,6 +246,8 @@ pub fn of_extensible_array(file: &Hdf5File, address: u64) -> Result<(), Fault> {
     }
     let mut secondary_blocks = (direct_super_blocks..super_blocks).zip(array.blocks.addresses(rest));
     secondary_blocks.try_for_each(|(super_block, address)| {
-        address.map_or(Ok(()), |address| array.verify_secondary_block(address, super_block))
+        address.map_or(Ok(()), |address| {
+            array.verify_secondary_block(address, super_block)
+        })
     })
 }

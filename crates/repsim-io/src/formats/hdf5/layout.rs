@@ -47,7 +47,14 @@ impl ChunkLayout {
                 _ => {}
             }
         }
-        let Some(DataLayout::Chunked { address, chunk_indexing, .. }) = layout else { return Ok(None) };
+        let Some(DataLayout::Chunked {
+            address,
+            chunk_indexing,
+            ..
+        }) = layout
+        else {
+            return Ok(None);
+        };
         let chunk_shape = dataset.chunks().unwrap_or_default();
         if chunk_shape.len() != dataset.ndim() || chunk_shape.is_empty() || chunk_shape.contains(&0) {
             return Err("the shape of its chunks is damaged".into());
@@ -70,7 +77,9 @@ impl ChunkLayout {
 
     /// Reads at an address of the file.
     pub fn read_at(&self, address: u64, out: &mut [u8]) -> Result<(), Fault> {
-        Ok(self.storage.read_at(address + self.library.superblock().base_address, out)?)
+        Ok(self
+            .storage
+            .read_at(address + self.library.superblock().base_address, out)?)
     }
 
     /// HDF5 numbers the chunks of an array within the shape that the dataset may grow to.
@@ -86,13 +95,17 @@ impl ChunkLayout {
     pub fn chunk_bytes(&self) -> u64 {
         self.chunk_shape
             .iter()
-            .fold(self.element_bytes as u64, |bytes, &len| bytes.saturating_mul(len.into()))
+            .fold(self.element_bytes as u64, |bytes, &len| {
+                bytes.saturating_mul(len.into())
+            })
     }
 
     /// The number of chunks that one row crosses.
     pub fn chunks_across(&self) -> u64 {
         let axes = self.dataset.shape().iter().zip(&self.chunk_shape).skip(1);
-        axes.fold(1, |count, (&len, &chunk_len)| count.saturating_mul(len.div_ceil(chunk_len.into())))
+        axes.fold(1, |count, (&len, &chunk_len)| {
+            count.saturating_mul(len.div_ceil(chunk_len.into()))
+        })
     }
 
     /// Compares the checksums of its index that the library passes over.
@@ -120,17 +133,30 @@ impl ChunkLayout {
         let mut entries = self.look_up(&first, &last)?;
         // A dataset that has shrunk may keep chunks beyond its shape.
         entries.retain(|entry| {
-            let places =
-                entry.offsets.iter().zip(&self.chunk_shape).map(|(offset, &len)| offset / u64::from(len));
-            places.zip(first.iter().zip(&last)).all(|(place, (first, last))| (first..=last).contains(&&place))
+            let places = entry
+                .offsets
+                .iter()
+                .zip(&self.chunk_shape)
+                .map(|(offset, &len)| offset / u64::from(len));
+            places
+                .zip(first.iter().zip(&last))
+                .all(|(place, (first, last))| (first..=last).contains(&&place))
         });
         // An index records a chunk's size only if filters can change it.
         if self.filters.is_empty() {
-            entries.iter_mut().for_each(|entry| entry.size = self.chunk_bytes());
+            entries
+                .iter_mut()
+                .for_each(|entry| entry.size = self.chunk_bytes());
         }
         let mut corners = HashSet::new();
-        let are_sound = entries.iter().all(|entry| self.is_possible(entry) && corners.insert(&entry.offsets));
-        if are_sound { Ok(entries) } else { Err(DAMAGED.into()) }
+        let are_sound = entries
+            .iter()
+            .all(|entry| self.is_possible(entry) && corners.insert(&entry.offsets));
+        if are_sound {
+            Ok(entries)
+        } else {
+            Err(DAMAGED.into())
+        }
     }
 
     /// Whether a chunk lies on the grid, and within the file.
@@ -162,10 +188,15 @@ impl ChunkLayout {
                     chunk_shape,
                     bounds,
                 )?;
-                let entries = leaves.into_iter().map(|(key, address)| leaf_entry(key, address, axes));
+                let entries = leaves
+                    .into_iter()
+                    .map(|(key, address)| leaf_entry(key, address, axes));
                 entries.collect::<Option<_>>().ok_or(DAMAGED)?
             }
-            Some(ChunkIndexing::SingleChunk { filtered_size, filters }) => {
+            Some(ChunkIndexing::SingleChunk {
+                filtered_size,
+                filters,
+            }) => {
                 vec![single_chunk_entry(address, filtered_size, filters, axes)]
             }
             Some(ChunkIndexing::BTreeV2) => collect_v2_chunk_entries_storage(
@@ -209,6 +240,18 @@ impl ChunkLayout {
 }
 
 fn leaf_entry(key: BTreeV1Key, address: u64, axes: usize) -> Option<ChunkEntry> {
-    let BTreeV1Key::RawData { chunk_size, filter_mask, offsets } = key else { return None };
-    Some(ChunkEntry { address, size: chunk_size.into(), filter_mask, offsets: offsets.get(..axes)?.to_vec() })
+    let BTreeV1Key::RawData {
+        chunk_size,
+        filter_mask,
+        offsets,
+    } = key
+    else {
+        return None;
+    };
+    Some(ChunkEntry {
+        address,
+        size: chunk_size.into(),
+        filter_mask,
+        offsets: offsets.get(..axes)?.to_vec(),
+    })
 }

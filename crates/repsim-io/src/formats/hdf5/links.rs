@@ -50,7 +50,9 @@ fn in_heap(file: &Hdf5File, info: &LinkInfoMessage) -> Result<Links, Fault> {
         collect_btree_v2_records_storage(storage, &index, offset_size, length_size, None, &[], None)?;
     let mut cache = FractalHeapDirectBlockCache::default();
     for record in records {
-        let BTreeV2Record::LinkNameHash { heap_id, .. } = record else { continue };
+        let BTreeV2Record::LinkNameHash { heap_id, .. } = record else {
+            continue;
+        };
         let bytes =
             heap.get_object_storage_cached(&heap_id, storage, offset_size, length_size, &mut cache)?;
         let link = link::parse(&mut Cursor::new(&bytes), offset_size, length_size, bytes.len())?;
@@ -72,7 +74,11 @@ fn in_symbol_table(file: &Hdf5File, table: &SymbolTableMessage) -> Result<Links,
     let name_at = |offset: u64| -> Result<String, Fault> {
         let rest = names.get(offset as usize..).unwrap_or_default();
         let name = std::ffi::CStr::from_bytes_until_nul(rest).map_err(|_| "a name is damaged")?;
-        limits::check("bytes in a name", name.count_bytes() as u64, 4 * limits::NAME_BYTES)?;
+        limits::check(
+            "bytes in a name",
+            name.count_bytes() as u64,
+            4 * limits::NAME_BYTES,
+        )?;
         Ok(name.to_string_lossy().into_owned())
     };
     let nodes = collect_btree_v1_leaves_storage(
@@ -91,10 +97,12 @@ fn in_symbol_table(file: &Hdf5File, table: &SymbolTableMessage) -> Result<Links,
         let bytes = storage.read_range(address, NODE_HEADER_BYTES + count * entry_bytes)?;
         for entry in SymbolTableNode::parse(&mut Cursor::new(&bytes), offset_size, length_size)?.entries {
             let target = match entry.cache_type {
-                SOFT_LINK => {
-                    LinkTarget::Soft { path: name_at(Cursor::new(&entry.scratch).read_u32_le()?.into())? }
-                }
-                _ => LinkTarget::Hard { address: entry.object_header_address },
+                SOFT_LINK => LinkTarget::Soft {
+                    path: name_at(Cursor::new(&entry.scratch).read_u32_le()?.into())?,
+                },
+                _ => LinkTarget::Hard {
+                    address: entry.object_header_address,
+                },
             };
             if links.insert(name_at(entry.link_name_offset)?, target).is_some() {
                 return Err("a group is damaged: it has a name twice".into());

@@ -21,7 +21,11 @@ fn token(packed: &mut &[u8], out: &mut Vec<u8>) -> Option<()> {
     match usize::from(control >> 5) {
         0 => out.extend_from_slice(packed.split_off(..low_bits + 1)?),
         short_len => {
-            let extra_len = if short_len == 7 { *packed.split_off_first()? } else { 0 };
+            let extra_len = if short_len == 7 {
+                *packed.split_off_first()?
+            } else {
+                0
+            };
             let distance = (low_bits << 8 | usize::from(*packed.split_off_first()?)) + 1;
             let start = out.len().checked_sub(distance)?;
             // A match may reach into the bytes that it adds.

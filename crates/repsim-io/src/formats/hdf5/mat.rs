@@ -27,7 +27,11 @@ struct Reader<'a> {
 
 pub fn open(path: &Path, budget: MemoryBudget) -> Result<Node<'static>, Fault> {
     let file = File::open(path, budget)?;
-    let (variables, _) = Reader { file: &file, visits: Visits::default() }.fields(&file.root()?, 0)?;
+    let (variables, _) = Reader {
+        file: &file,
+        visits: Visits::default(),
+    }
+    .fields(&file.root()?, 0)?;
     Ok(Node::Dict(variables))
 }
 
@@ -56,14 +60,21 @@ impl Reader<'_> {
         let mut fields = Vec::new();
         let mut has_classes = false;
         // MATLAB keeps what its references point to in `#refs#`, and its objects in `#subsystem#`.
-        for (name, target) in self.file.links(group)?.iter().filter(|(name, _)| !name.starts_with('#')) {
+        for (name, target) in self
+            .file
+            .links(group)?
+            .iter()
+            .filter(|(name, _)| !name.starts_with('#'))
+        {
             let object = match *target {
                 LinkTarget::Hard { address } => self.file.object(group, name, address)?,
                 _ => Object::Unread("it is an HDF5 link, which a MAT file cannot have".into()),
             };
             has_classes |=
                 matches!(&object, Object::Dataset(dataset) if dataset.attribute("MATLAB_class").is_ok());
-            let node = self.object(&object, depth + 1).map_err(|cause| format!("'{name}': {cause}"))?;
+            let node = self
+                .object(&object, depth + 1)
+                .map_err(|cause| format!("'{name}': {cause}"))?;
             fields.push((name.clone(), node));
         }
         Ok((fields, has_classes))
@@ -101,11 +112,23 @@ impl Reader<'_> {
         } else if attributes.has("MATLAB_object_decode") {
             return Ok(matlab::unsupported(class));
         } else if is_small
-            && matches!(dataset.dtype(), Datatype::Reference { ref_type: ReferenceType::Object, .. })
+            && matches!(
+                dataset.dtype(),
+                Datatype::Reference {
+                    ref_type: ReferenceType::Object,
+                    ..
+                }
+            )
         {
             return self.cells(dataset, depth);
         }
-        let Block { storage, bytes, stored, mut shape, .. } = match values::read(self.file, dataset)? {
+        let Block {
+            storage,
+            bytes,
+            stored,
+            mut shape,
+            ..
+        } = match values::read(self.file, dataset)? {
             Values::Numbers(block) => block,
             Values::Other(node) => return Ok(node),
         };
@@ -113,7 +136,10 @@ impl Reader<'_> {
         if class == "char" && is_small {
             let count = (bytes.end - bytes.start) as usize / stored.bytes();
             let codes = Tensor::strided(storage, bytes, stored, vec![count], vec![1])?.read_f64(0..count)?;
-            return Ok(matlab::texts(shape.first().copied().unwrap_or(1), &matlab::characters(&codes)));
+            return Ok(matlab::texts(
+                shape.first().copied().unwrap_or(1),
+                &matlab::characters(&codes),
+            ));
         }
         let strides = column_major(&shape);
         matlab::numbers(Tensor::strided(storage, bytes, stored, shape, strides)?)

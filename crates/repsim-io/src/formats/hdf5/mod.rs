@@ -32,10 +32,15 @@ pub fn open(path: &Path, budget: MemoryBudget) -> Result<Node<'static>, Fault> {
 /// Names each array by its path, as `net/fc`.
 fn with_paths(node: Node<'static>) -> Node<'static> {
     let Node::Dict(entries) = node else { return node };
-    let flat = entries.into_iter().flat_map(|(name, node)| match with_paths(node) {
-        Node::Dict(inner) => inner.into_iter().map(|(path, node)| (format!("{name}/{path}"), node)).collect(),
-        node => vec![(name, node)],
-    });
+    let flat = entries
+        .into_iter()
+        .flat_map(|(name, node)| match with_paths(node) {
+            Node::Dict(inner) => inner
+                .into_iter()
+                .map(|(path, node)| (format!("{name}/{path}"), node))
+                .collect(),
+            node => vec![(name, node)],
+        });
     let mut flat = Vec::from_iter(flat);
     flat.sort_by(|a, b| a.0.cmp(&b.0));
     Node::Dict(flat)

@@ -48,8 +48,13 @@ struct Window<'a> {
 
 impl<'a> Window<'a> {
     fn new(layout: &'a ChunkLayout) -> Self {
-        let mut window =
-            Self { layout, rows: 0..0, shape: Vec::new(), slab_shape: Vec::new(), bytes: Vec::new() };
+        let mut window = Self {
+            layout,
+            rows: 0..0,
+            shape: Vec::new(),
+            slab_shape: Vec::new(),
+            bytes: Vec::new(),
+        };
         for (axis, (&len, &chunk_len)) in layout.dataset.shape().iter().zip(&layout.chunk_shape).enumerate() {
             window.shape.push(window.extent(axis, len));
             window.slab_shape.push(window.extent(axis, chunk_len.into()));
@@ -59,7 +64,12 @@ impl<'a> Window<'a> {
 
     /// What `len` indices of an axis take in a shape.
     fn extent(&self, axis: usize, len: u64) -> usize {
-        len as usize * if axis + 1 == self.layout.chunk_shape.len() { self.layout.element_bytes } else { 1 }
+        len as usize
+            * if axis + 1 == self.layout.chunk_shape.len() {
+                self.layout.element_bytes
+            } else {
+                1
+            }
     }
 
     /// Moves to `rows`, which have the fill value until chunks are copied in.
@@ -68,9 +78,15 @@ impl<'a> Window<'a> {
         self.rows = rows;
         self.bytes.clear();
         self.bytes.resize(self.shape.iter().product(), 0);
-        let fill = self.layout.dataset.fill_value().and_then(|fill| fill.value.as_ref());
+        let fill = self
+            .layout
+            .dataset
+            .fill_value()
+            .and_then(|fill| fill.value.as_ref());
         if let Some(fill) = fill.filter(|fill| fill.iter().any(|&byte| byte != 0)) {
-            self.bytes.chunks_exact_mut(fill.len()).for_each(|place| place.copy_from_slice(fill));
+            self.bytes
+                .chunks_exact_mut(fill.len())
+                .for_each(|place| place.copy_from_slice(fill));
         }
     }
 
@@ -93,7 +109,14 @@ impl<'a> Window<'a> {
         let slab = ArrayViewD::from_shape(&*self.slab_shape, slab).map_err(|_| DAMAGED)?;
         let mut corner = IxDyn::zeros(self.shape.len());
         for (axis, &offset) in entry.offsets.iter().enumerate() {
-            corner[axis] = self.extent(axis, if axis == 0 { rows.start - self.rows.start } else { offset });
+            corner[axis] = self.extent(
+                axis,
+                if axis == 0 {
+                    rows.start - self.rows.start
+                } else {
+                    offset
+                },
+            );
         }
         let mut target = ArrayViewMutD::from_shape(&*self.shape, &mut self.bytes).map_err(|_| DAMAGED)?;
         target.slice_each_axis_inplace(|each| {
@@ -108,7 +131,14 @@ impl<'a> Window<'a> {
 
 impl<'a> RowReader<'a> {
     pub fn new(layout: &'a ChunkLayout, registry: FilterRegistry, method: Method) -> Self {
-        Self { layout, registry, method, band: None, window: Window::new(layout), slab: Vec::new() }
+        Self {
+            layout,
+            registry,
+            method,
+            band: None,
+            window: Window::new(layout),
+            slab: Vec::new(),
+        }
     }
 
     /// A band is unpacked once if the rows are asked for in order.
@@ -126,7 +156,8 @@ impl<'a> RowReader<'a> {
         for entry in self.layout.chunks_in(rows)? {
             let bytes = self.window.bytes_of(&entry);
             self.slab.resize((bytes.end - bytes.start) as usize, 0);
-            self.layout.read_at(entry.address.saturating_add(bytes.start), &mut self.slab)?;
+            self.layout
+                .read_at(entry.address.saturating_add(bytes.start), &mut self.slab)?;
             self.window.copy(&entry, &self.slab)?;
         }
         Ok(())
@@ -136,7 +167,8 @@ impl<'a> RowReader<'a> {
         for entry in self.layout.chunks_in(rows)? {
             let bytes = self.window.bytes_of(&entry);
             let chunk = self.unpacked(&entry)?;
-            self.window.copy(&entry, &chunk[bytes.start as usize..bytes.end as usize])?;
+            self.window
+                .copy(&entry, &chunk[bytes.start as usize..bytes.end as usize])?;
         }
         Ok(())
     }
@@ -151,7 +183,8 @@ impl<'a> RowReader<'a> {
             for (place, entry) in (0..).zip(&band.chunks) {
                 let bytes = self.window.bytes_of(entry);
                 self.slab.resize((bytes.end - bytes.start) as usize, 0);
-                band.file.seek(SeekFrom::Start(place * self.layout.chunk_bytes() + bytes.start))?;
+                band.file
+                    .seek(SeekFrom::Start(place * self.layout.chunk_bytes() + bytes.start))?;
                 band.file.read_exact(&mut self.slab)?;
                 self.window.copy(entry, &self.slab)?;
             }
@@ -180,7 +213,11 @@ impl<'a> RowReader<'a> {
 
     /// A whole chunk. Its filters compare their checksums.
     fn unpacked(&mut self, entry: &ChunkEntry) -> Result<Vec<u8>, Fault> {
-        let ChunkLayout { filters, element_bytes, .. } = self.layout;
+        let ChunkLayout {
+            filters,
+            element_bytes,
+            ..
+        } = self.layout;
         let chunk_bytes = self.layout.chunk_bytes() as usize;
         self.slab.resize(entry.size as usize, 0);
         self.layout.read_at(entry.address, &mut self.slab)?;
@@ -195,6 +232,10 @@ impl<'a> RowReader<'a> {
             registry,
             most_bytes,
         )?;
-        if chunk.len() == chunk_bytes { Ok(chunk) } else { Err(DAMAGED.into()) }
+        if chunk.len() == chunk_bytes {
+            Ok(chunk)
+        } else {
+            Err(DAMAGED.into())
+        }
     }
 }

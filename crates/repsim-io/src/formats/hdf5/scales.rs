@@ -53,24 +53,38 @@ fn without_dimensions(
         }
     };
     let name = name.strip_prefix(NOT_A_COORDINATE).unwrap_or(name).to_owned();
-    Ok(Variable { name, node, attributes, is_index })
+    Ok(Variable {
+        name,
+        node,
+        attributes,
+        is_index,
+    })
 }
 
 /// The address of each axis's first scale, if it has one.
 fn scale_addresses(dataset: &Dataset, raw: &[RawAttribute]) -> Result<Vec<Option<u64>>, Fault> {
-    let Some(lists) = raw.iter().find(|attribute| attribute.name == SCALES) else { return Ok(Vec::new()) };
+    let Some(lists) = raw.iter().find(|attribute| attribute.name == SCALES) else {
+        return Ok(Vec::new());
+    };
     let first_of = |list: &[u8]| {
         let references = dataset.resolve_vlen_reference_bytes(list, REFERENCE_BYTES)?;
         Ok(references.first_chunk().copied().map(u64::from_le_bytes))
     };
-    lists.raw_data.chunks_exact(dataset.vlen_reference_size()).take(dataset.ndim()).map(first_of).collect()
+    lists
+        .raw_data
+        .chunks_exact(dataset.vlen_reference_size())
+        .take(dataset.ndim())
+        .map(first_of)
+        .collect()
 }
 
 impl Scales {
     pub fn variable(&mut self, file: &File, dataset: &Arc<Dataset>, name: &str) -> Result<Variable, Fault> {
         let raw = dataset.attributes();
         let mut variable = without_dimensions(file, dataset, name, &raw)?;
-        let Node::Numbers(numbers) = &mut variable.node else { return Ok(variable) };
+        let Node::Numbers(numbers) = &mut variable.node else {
+            return Ok(variable);
+        };
         let addresses = scale_addresses(dataset, &raw)?;
         let axis_names = variable.attributes.texts("DIMENSION_LABELS");
         if addresses.is_empty() && axis_names.is_empty() {
@@ -82,7 +96,10 @@ impl Scales {
                 Some(&Some(address)) => self.scale(file, address)?,
                 _ => Rc::default(),
             };
-            let name = axis_names.get(axis).filter(|name| !name.is_empty()).unwrap_or(&scale.name);
+            let name = axis_names
+                .get(axis)
+                .filter(|name| !name.is_empty())
+                .unwrap_or(&scale.name);
             numbers.dimensions.push(self.axis_labels.dimension(
                 name.clone(),
                 scale.labels.as_deref(),
@@ -103,7 +120,10 @@ impl Scales {
         if let Some(Object::Dataset(dataset)) = file.dereference(address)? {
             let coordinate = without_dimensions(file, &dataset, dataset.name(), &dataset.attributes())?;
             if coordinate.is_index {
-                scale = Scale { labels: coordinate.labels()?, name: coordinate.name };
+                scale = Scale {
+                    labels: coordinate.labels()?,
+                    name: coordinate.name,
+                };
             }
         }
         Ok(self.known.entry(key).or_insert(scale.into()).clone())

@@ -32,9 +32,19 @@ pub fn unpack(layout: &ChunkLayout, entry: &ChunkEntry) -> Result<File, Fault> {
         file.write_all(&block)?;
     }
     let most_bytes = 2 * layout.chunk_bytes();
-    let is_applied =
-        |place: usize| entry.filter_mask.checked_shr(place as u32).is_none_or(|mask| mask & 1 == 0);
-    for (_, filter) in layout.filters.iter().enumerate().rev().filter(|&(place, _)| is_applied(place)) {
+    let is_applied = |place: usize| {
+        entry
+            .filter_mask
+            .checked_shr(place as u32)
+            .is_none_or(|mask| mask & 1 == 0)
+    };
+    for (_, filter) in layout
+        .filters
+        .iter()
+        .enumerate()
+        .rev()
+        .filter(|&(place, _)| is_applied(place))
+    {
         file.rewind()?;
         file = match filter.id {
             FILTER_DEFLATE => inflated(file, most_bytes)?,
@@ -79,9 +89,17 @@ fn unshuffled(mut shuffled: File, element_bytes: u64) -> io::Result<File> {
 /// Compares and removes the Fletcher-32 that ends a file. Its low half sums the words, and its high half those sums.
 fn without_checksum(mut file: File) -> Result<File, Fault> {
     const MODULUS: u64 = 65535;
-    let halves =
-        |checksum: u32| (u64::from(checksum & 0xffff) % MODULUS, u64::from(checksum >> 16) % MODULUS);
-    let len = file.metadata()?.len().checked_sub(CHECKSUM_BYTES).ok_or("a chunk is damaged")?;
+    let halves = |checksum: u32| {
+        (
+            u64::from(checksum & 0xffff) % MODULUS,
+            u64::from(checksum >> 16) % MODULUS,
+        )
+    };
+    let len = file
+        .metadata()?
+        .len()
+        .checked_sub(CHECKSUM_BYTES)
+        .ok_or("a chunk is damaged")?;
     let mut low = 0;
     let mut high = 0;
     for start in (0..len).step_by(BLOCK_BYTES as usize) {

@@ -44,7 +44,9 @@ pub fn read(path: &Path, budget: MemoryBudget) -> Result<Node<'static>, Fault> {
 fn mark_elsewhere(node: &mut Node, path: &Path) {
     match node {
         Node::Numbers(numbers) => _ = numbers.elsewhere.get_or_insert_with(|| path.into()),
-        Node::Dict(entries) => entries.iter_mut().for_each(|(_, entry)| mark_elsewhere(entry, path)),
+        Node::Dict(entries) => entries
+            .iter_mut()
+            .for_each(|(_, entry)| mark_elsewhere(entry, path)),
         _ => {}
     }
 }
@@ -64,8 +66,9 @@ impl Reader {
         let mut lists = Vec::new();
         for (name, target) in file.links(group)?.iter().filter(|(name, _)| *name != REFERENCED) {
             self.visits.add(self.ancestors.len())?;
-            let variable =
-                self.member(file, group, name, target).map_err(|cause| format!("'{name}': {cause}"))?;
+            let variable = self
+                .member(file, group, name, target)
+                .map_err(|cause| format!("'{name}': {cause}"))?;
             lists.extend(attributes::lists(&variable.attributes, &format!("{name}_")));
             variables.push(variable);
         }
@@ -88,14 +91,18 @@ impl Reader {
         name: &str,
         target: &LinkTarget,
     ) -> Result<Variable, Fault> {
-        let plain =
-            |node| Variable { name: name.into(), node, attributes: Attributes::default(), is_index: false };
+        let plain = |node| Variable {
+            name: name.into(),
+            node,
+            attributes: Attributes::default(),
+            is_index: false,
+        };
         let Member { file: holder, object } = self.follower.follow(file, group, name, target)?;
         // All of the first file is in the tree, and a layer must not count twice.
         let alias = match target {
-            LinkTarget::Soft { path } if Rc::ptr_eq(file, &self.first) => {
-                Some(plain(Node::other(format!("it is a link to '{path}', which is read under that name"))))
-            }
+            LinkTarget::Soft { path } if Rc::ptr_eq(file, &self.first) => Some(plain(Node::other(format!(
+                "it is a link to '{path}', which is read under that name"
+            )))),
             _ => None,
         };
         Ok(match object {
@@ -110,7 +117,9 @@ impl Reader {
                 if !Rc::ptr_eq(&holder, &self.first) {
                     mark_elsewhere(&mut variable.node, &holder.path);
                 }
-                alias.filter(|_| !variable.describes_samples()).unwrap_or(variable)
+                alias
+                    .filter(|_| !variable.describes_samples())
+                    .unwrap_or(variable)
             }
         })
     }

@@ -49,7 +49,9 @@ fn byte_len(dataset: &Dataset) -> Result<u64, Fault> {
     Ok(dataset
         .shape()
         .iter()
-        .fold(dataset.raw_element_size()? as u64, |bytes, &len| bytes.saturating_mul(len)))
+        .fold(dataset.raw_element_size()? as u64, |bytes, &len| {
+            bytes.saturating_mul(len)
+        }))
 }
 
 /// Whether it may be read whole.
@@ -60,8 +62,11 @@ pub fn is_small(file: &File, dataset: &Dataset) -> Result<bool, Fault> {
 /// The bytes of a list of texts or references.
 pub fn whole(file: &File, dataset: &Arc<Dataset>) -> Result<Vec<u8>, Fault> {
     let count = dataset.shape().first().copied().unwrap_or(1);
-    file.budget.check_opening("its texts", label_bytes(count, byte_len(dataset)?))?;
-    ChunkLayout::of(file, dataset)?.iter().try_for_each(ChunkLayout::verify_index)?;
+    file.budget
+        .check_opening("its texts", label_bytes(count, byte_len(dataset)?))?;
+    ChunkLayout::of(file, dataset)?
+        .iter()
+        .try_for_each(ChunkLayout::verify_index)?;
     Ok(dataset.read_raw_bytes()?)
 }
 
@@ -72,9 +77,19 @@ pub fn read(file: &File, dataset: &Arc<Dataset>) -> Result<Values, Fault> {
         return not_numbers(file, dataset, shape.len()).map(Values::Other);
     };
     Ok(match locate(file, dataset)? {
-        Ok(Place { storage, start, elsewhere }) => {
+        Ok(Place {
+            storage,
+            start,
+            elsewhere,
+        }) => {
             let bytes = start..start + byte_len(dataset)?;
-            Values::Numbers(Block { storage, bytes, stored, shape, elsewhere })
+            Values::Numbers(Block {
+                storage,
+                bytes,
+                stored,
+                shape,
+                elsewhere,
+            })
         }
         // NetCDF often has a scalar just for its attributes.
         Err(_) if shape.is_empty() => Values::Other(Node::Nothing),
@@ -103,7 +118,14 @@ fn not_numbers(file: &File, dataset: &Arc<Dataset>, axes: usize) -> Result<Node<
 }
 
 fn is_text(datatype: &Datatype) -> bool {
-    matches!(datatype, Datatype::String { .. } | Datatype::VarLen { kind: VarLenKind::String, .. })
+    matches!(
+        datatype,
+        Datatype::String { .. }
+            | Datatype::VarLen {
+                kind: VarLenKind::String,
+                ..
+            }
+    )
 }
 
 fn texts(file: &File, dataset: &Arc<Dataset>) -> Result<Node<'static>, Fault> {
@@ -112,16 +134,27 @@ fn texts(file: &File, dataset: &Arc<Dataset>) -> Result<Node<'static>, Fault> {
         _ if !is_small(file, dataset)? => Ok(long_ids::node()),
         ([_] | [_, 1], datatype) => labels(file, dataset, datatype, &whole(file, dataset)?),
         // NetCDF keeps byte strings as rows of characters.
-        (&[_, width], Datatype::String { size: StringSize::Fixed(1), .. }) => {
-            Ok(Node::Labels(netcdf::texts(&whole(file, dataset)?, width as usize)))
-        }
+        (
+            &[_, width],
+            Datatype::String {
+                size: StringSize::Fixed(1),
+                ..
+            },
+        ) => Ok(Node::Labels(netcdf::texts(
+            &whole(file, dataset)?,
+            width as usize,
+        ))),
         _ => Ok(Node::other(TEXT)),
     }
 }
 
 /// `bytes` are texts of a fixed width, or else references to texts in the file's heap.
 fn labels(file: &File, dataset: &Dataset, datatype: &Datatype, bytes: &[u8]) -> Result<Node<'static>, Fault> {
-    if let Datatype::String { size: StringSize::Fixed(width), .. } = datatype {
+    if let Datatype::String {
+        size: StringSize::Fixed(width),
+        ..
+    } = datatype
+    {
         return Ok(Node::Labels(netcdf::texts(bytes, *width as usize)));
     }
     let count = dataset.num_elements()?;
@@ -137,7 +170,8 @@ fn labels(file: &File, dataset: &Dataset, datatype: &Datatype, bytes: &[u8]) -> 
             labels.push(String::from_utf8_lossy(&text).into_owned());
         }
     }
-    file.budget.check_opening("its texts", label_bytes(count, total_bytes))?;
+    file.budget
+        .check_opening("its texts", label_bytes(count, total_bytes))?;
     Ok(Node::Labels(labels))
 }
 
@@ -148,7 +182,9 @@ fn members(file: &File, dataset: &Arc<Dataset>, fields: &[CompoundField]) -> Res
         Err(cause) => return Ok(Node::unread(cause)),
     };
     let entry = |field: &CompoundField| Ok((field.name.clone(), member(file, dataset, &place, field)?));
-    Ok(Node::Dict(fields.iter().map(entry).collect::<Result<_, Fault>>()?))
+    Ok(Node::Dict(
+        fields.iter().map(entry).collect::<Result<_, Fault>>()?,
+    ))
 }
 
 fn member(
@@ -171,7 +207,13 @@ fn member(
     let (element, inner_axes) = datatype::without_axes(&member.datatype);
     let shape = [shape(dataset), inner_axes].concat();
     if let Some(stored) = datatype::exact(element, &dataset.raw_datatype()?) {
-        let block = Block { storage, bytes: 0..len, stored, shape, elsewhere: place.elsewhere.clone() };
+        let block = Block {
+            storage,
+            bytes: 0..len,
+            stored,
+            shape,
+            elsewhere: place.elsewhere.clone(),
+        };
         block.decoded(&Attributes::default(), false)
     } else if !is_text(element) {
         Ok(Node::unread(NOT_REAL))
@@ -198,14 +240,22 @@ fn locate(file: &File, dataset: &Arc<Dataset>) -> Result<Located, Fault> {
         }
     }
     let Some(DataLayout::Contiguous { address, size }) = layout else {
-        return Ok(Ok(Place { storage: chunks::unpacked(file, dataset, len)?, start: 0, elsewhere: None }));
+        return Ok(Ok(Place {
+            storage: chunks::unpacked(file, dataset, len)?,
+            start: 0,
+            elsewhere: None,
+        }));
     };
     if Cursor::is_undefined_offset(address, superblock.offset_size) {
         return Ok(Err("it was never written".into()));
     }
     let start = address.saturating_add(superblock.base_address);
     limits::check_size(file.size, start.checked_add(len).filter(|_| len == size))?;
-    Ok(Ok(Place { storage: file.storage.clone(), start, elsewhere: None }))
+    Ok(Ok(Place {
+        storage: file.storage.clone(),
+        start,
+        elsewhere: None,
+    }))
 }
 
 /// External storage: the `len` bytes lie in files that have no header.
@@ -218,7 +268,10 @@ fn in_raw_file(file: &File, external: &ExternalFilesMessage, len: u64) -> Result
         superblock.offset_size,
         superblock.length_size,
     )?;
-    let first = external.slots.first().ok_or("its list of external files is empty")?;
+    let first = external
+        .slots
+        .first()
+        .ok_or("its list of external files is empty")?;
     let name = heap.get_string_storage(first.name_offset, storage)?;
     let stored_in = format!("its values are stored in the external file {name}");
     if first.size < len {
@@ -227,9 +280,15 @@ fn in_raw_file(file: &File, external: &ExternalFilesMessage, len: u64) -> Result
         )));
     }
     let Some(path) = file.neighbour(&name) else {
-        return Ok(Err(format!("{stored_in}, which is missing; put it beside this one")));
+        return Ok(Err(format!(
+            "{stored_in}, which is missing; put it beside this one"
+        )));
     };
     limits::check_size(path.metadata()?.len(), first.offset.checked_add(len))
         .map_err(|cause| format!("{stored_in}: {cause}"))?;
-    Ok(Ok(Place { storage: Storage::file(&path), start: first.offset, elsewhere: Some(path) }))
+    Ok(Ok(Place {
+        storage: Storage::file(&path),
+        start: first.offset,
+        elsewhere: Some(path),
+    }))
 }

@@ -57,15 +57,25 @@ impl Windows {
         let fixed_bytes = band_entry_bytes.saturating_add(chunk_bytes);
         let widest_row_bytes = row_bytes.max(layout.chunk_bytes() / chunk_rows);
         let bytes_per_row = COPIES * widest_row_bytes + band_entry_bytes / chunk_rows;
-        budget.check_unpacking("one of its chunks and one row", fixed_bytes.saturating_add(bytes_per_row))?;
+        budget.check_unpacking(
+            "one of its chunks and one row",
+            fixed_bytes.saturating_add(bytes_per_row),
+        )?;
 
-        let wanted_bytes = budget.shared_for_unpacking().saturating_sub(fixed_bytes).max(LEAST_BYTES);
+        let wanted_bytes = budget
+            .shared_for_unpacking()
+            .saturating_sub(fixed_bytes)
+            .max(LEAST_BYTES);
         let window_bytes = wanted_bytes.min(budget.for_unpacking() - fixed_bytes);
         let most_rows = (window_bytes / bytes_per_row).min(MOST_BYTES / row_bytes).max(1);
         let bands = ((USUAL_BYTES / row_bytes).min(most_rows) / chunk_rows).max(1);
         let rows = most_rows.min(bands * chunk_rows);
         let would_repeat = method == Method::InMemory && chunk_rows > MOST_REPEATS * rows;
         let method = if would_repeat { Method::Bands } else { method };
-        Ok(Self { method, rows, memory_bytes: fixed_bytes + rows * bytes_per_row })
+        Ok(Self {
+            method,
+            rows,
+            memory_bytes: fixed_bytes + rows * bytes_per_row,
+        })
     }
 }

@@ -19,7 +19,11 @@ impl Attributes {
     }
 
     pub fn texts(&self, name: &str) -> &[String] {
-        if let Some(Attribute::Texts(texts)) = self.0.get(name) { texts } else { &[] }
+        if let Some(Attribute::Texts(texts)) = self.0.get(name) {
+            texts
+        } else {
+            &[]
+        }
     }
 
     /// Empty if there is none.
@@ -31,7 +35,11 @@ impl Attributes {
     pub fn numbers(&self, name: &str) -> Vec<f64> {
         match self.0.get(name) {
             Some(Attribute::Numbers { values, .. }) => values.clone(),
-            _ => self.texts(name).iter().filter_map(|text| text.trim().parse().ok()).collect(),
+            _ => self
+                .texts(name)
+                .iter()
+                .filter_map(|text| text.trim().parse().ok())
+                .collect(),
         }
     }
 

@@ -27,10 +27,18 @@ pub fn open(path: &Path, size: u64) -> Result<Node<'static>, Fault> {
     let file = NcFile::open(path).map_err(|cause| format!("it is truncated or damaged: {cause}"))?;
     let headers = file.variables()?;
     limits::check("variables", headers.len() as u64, limits::TENSORS)?;
-    let reader = Reader { storage: Storage::file(path), size, record_bytes: compute_record_stride(headers)? };
+    let reader = Reader {
+        storage: Storage::file(path),
+        size,
+        record_bytes: compute_record_stride(headers)?,
+    };
     let mut variables = Vec::new();
     for header in headers {
-        variables.push(reader.variable(header).map_err(|cause| format!("'{}': {cause}", header.name))?);
+        variables.push(
+            reader
+                .variable(header)
+                .map_err(|cause| format!("'{}': {cause}", header.name))?,
+        );
     }
     name_dimensions(&mut variables, headers)?;
     let mut entries = variables::entries(variables, &attributes(file.global_attributes()?))?;
@@ -45,11 +53,15 @@ fn name_dimensions(variables: &mut [Variable], headers: &[NcVariable]) -> Result
     }
     let mut axis_labels = AxisLabels::default();
     for (variable, header) in variables.iter_mut().zip(headers) {
-        let Node::Numbers(numbers) = &mut variable.node else { continue };
+        let Node::Numbers(numbers) = &mut variable.node else {
+            continue;
+        };
         for (axis, dimension) in header.dimensions.iter().enumerate() {
             let labels = coordinates.get(&dimension.name).map(Vec::as_slice);
             let shape = numbers.array.shape();
-            numbers.dimensions.push(axis_labels.dimension(dimension.name.clone(), labels, shape, axis)?);
+            numbers
+                .dimensions
+                .push(axis_labels.dimension(dimension.name.clone(), labels, shape, axis)?);
         }
     }
     Ok(())
@@ -62,9 +74,16 @@ fn attributes(all: &[NcAttribute]) -> Attributes {
             NcAttrValue::Floats(_) => Number::Float(Dtype::F32),
             _ => Number::Float(Dtype::F64),
         };
-        Some(Attribute::Numbers { values: value.as_f64_vec()?, stored_as })
+        Some(Attribute::Numbers {
+            values: value.as_f64_vec()?,
+            stored_as,
+        })
     };
-    Attributes(all.iter().filter_map(|each| Some((each.name.clone(), attribute(&each.value)?))).collect())
+    Attributes(
+        all.iter()
+            .filter_map(|each| Some((each.name.clone(), attribute(&each.value)?)))
+            .collect(),
+    )
 }
 
 /// `None` for characters.
@@ -88,7 +107,13 @@ impl Reader {
         let node = match (number(&header.dtype, value_bytes), &shape[..]) {
             (Some(number), _) => {
                 let stored = Stored::new(number, true);
-                let block = Block { storage, bytes: start..start + len, stored, shape, elsewhere: None };
+                let block = Block {
+                    storage,
+                    bytes: start..start + len,
+                    stored,
+                    shape,
+                    elsewhere: None,
+                };
                 block.decoded(&attributes, true)?
             }
             (None, [] | [_]) => Node::Nothing,
@@ -102,7 +127,12 @@ impl Reader {
         };
         let is_list = header.ndim() == 1 || matches!(node, Node::Labels(_));
         let is_index = is_list && header.dimensions[0].name == header.name;
-        Ok(Variable { name: header.name.clone(), node, attributes, is_index })
+        Ok(Variable {
+            name: header.name.clone(),
+            node,
+            attributes,
+            is_index,
+        })
     }
 
     /// Where a variable's `len` bytes can be read in one piece.
@@ -113,8 +143,12 @@ impl Reader {
             limits::check_size(self.size, header.data_offset.checked_add(len))?;
             return Ok((self.storage.clone(), header.data_offset));
         }
-        let field =
-            Field { start: header.data_offset, bytes: row_bytes, stride: self.record_bytes, count: rows };
+        let field = Field {
+            start: header.data_offset,
+            bytes: row_bytes,
+            stride: self.record_bytes,
+            count: rows,
+        };
         limits::check_size(self.size, field.end())?;
         Ok((field.gathered(self.storage.clone()), 0))
     }

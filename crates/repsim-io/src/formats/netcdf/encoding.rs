@@ -27,7 +27,10 @@ impl Block {
     /// The array that it stands for. Only a NetCDF variable has a default fill value.
     pub fn decoded(self, attributes: &Attributes, is_netcdf: bool) -> Result<Node<'static>, Fault> {
         let number = with_declared_sign(self.stored.number, attributes);
-        let stored = Stored { number, ..self.stored };
+        let stored = Stored {
+            number,
+            ..self.stored
+        };
         let strides = row_major(&self.shape);
         let tensor = Tensor::strided(self.storage, self.bytes, stored, self.shape, strides)?;
         let tensor = match packing(self.stored, attributes, is_netcdf) {
@@ -35,7 +38,10 @@ impl Block {
             Ok(None) => tensor,
             Err(cause) => return Ok(Node::unread(cause)),
         };
-        Ok(Node::Numbers(Numbers { elsewhere: self.elsewhere, ..Array::from(tensor).into() }))
+        Ok(Node::Numbers(Numbers {
+            elsewhere: self.elsewhere,
+            ..Array::from(tensor).into()
+        }))
     }
 }
 
@@ -54,7 +60,9 @@ fn packing(stored: Stored, attributes: &Attributes, is_netcdf: bool) -> Result<O
     let offset = one_number(attributes, "add_offset")?;
     let fill_values = fill_values(stored.number, attributes, is_netcdf);
     if fill_values.len() > MOST_FILL_VALUES {
-        return Err(format!("it has over {MOST_FILL_VALUES} values in _FillValue and missing_value"));
+        return Err(format!(
+            "it has over {MOST_FILL_VALUES} values in _FillValue and missing_value"
+        ));
     } else if fill_values.is_empty() && scale.is_none() && offset.is_none() {
         return Ok(None);
     }
@@ -75,13 +83,19 @@ fn one_number(attributes: &Attributes, name: &str) -> Result<Option<f64>, String
     match attributes.numbers(name)[..] {
         _ if !attributes.has(name) => Ok(None),
         [value] if value.is_finite() => Ok(Some(value)),
-        _ => Err(format!("its attribute {name} is not one finite number; apply it, and save the result")),
+        _ => Err(format!(
+            "its attribute {name} is not one finite number; apply it, and save the result"
+        )),
     }
 }
 
 /// The values that stand for NaN, other than NaN itself.
 fn fill_values(number: Number, attributes: &Attributes, is_netcdf: bool) -> Vec<f64> {
-    let mut values = [attributes.numbers("_FillValue"), attributes.numbers("missing_value")].concat();
+    let mut values = [
+        attributes.numbers("_FillValue"),
+        attributes.numbers("missing_value"),
+    ]
+    .concat();
     if is_netcdf && !attributes.has("_FillValue") {
         values.extend(default_fill_value(number));
     }

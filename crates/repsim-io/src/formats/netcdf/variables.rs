@@ -36,10 +36,18 @@ impl Variable {
         }
         // Dates are counted from one that differs from file to file.
         let units = self.attributes.text("units");
-        let suffix = if units.contains(" since ") { format!(" {units}") } else { String::new() };
+        let suffix = if units.contains(" since ") {
+            format!(" {units}")
+        } else {
+            String::new()
+        };
         let labels = match array.wide_integers()? {
             Some(labels) => labels,
-            None => array.read_all()?.into_iter().map(|value| spelled(value, array.dtype())).collect(),
+            None => array
+                .read_all()?
+                .into_iter()
+                .map(|value| spelled(value, array.dtype()))
+                .collect(),
         };
         Ok(Some(labels.into_iter().map(|label| label + &suffix).collect()))
     }
@@ -53,17 +61,23 @@ impl Variable {
         let is_integer_list = |tensor: &Tensor| tensor.shape().len() == 1 && !tensor.holds_floats();
         matches!(self.node, Node::Labels(_))
             || self.is_mask()
-            || self.node.array().and_then(Array::tensor).is_some_and(is_integer_list)
+            || self
+                .node
+                .array()
+                .and_then(Array::tensor)
+                .is_some_and(is_integer_list)
     }
 
     /// A coordinate as something that is never a layer. A mask stays an array, since pooling needs it.
     fn into_coordinate(self) -> Result<Node<'static>, Fault> {
-        Ok(match (self.labels()?, self.node.array().map(|array| array.shape())) {
-            (Some(labels), _) => Node::Labels(labels),
-            (None, Some([])) => Node::Nothing,
-            (None, Some(_)) if !self.is_mask() => Node::other("it is a coordinate"),
-            _ => self.node,
-        })
+        Ok(
+            match (self.labels()?, self.node.array().map(|array| array.shape())) {
+                (Some(labels), _) => Node::Labels(labels),
+                (None, Some([])) => Node::Nothing,
+                (None, Some(_)) if !self.is_mask() => Node::other("it is a coordinate"),
+                _ => self.node,
+            },
+        )
     }
 }
 
@@ -108,13 +122,19 @@ impl AxisLabels {
         let labels = labels.filter(|labels| is_wanted && labels.len() == shape[axis]);
         self.count += labels.map_or(0, |labels| labels.len() as u64);
         limits::check("labels along its arrays' axes", self.count, 16 * limits::OBJECTS)?;
-        Ok(Dimension { name, labels: labels.map(<[_]>::to_vec) })
+        Ok(Dimension {
+            name,
+            labels: labels.map(<[_]>::to_vec),
+        })
     }
 }
 
 /// The variables of a group as its entries. `group` holds the group's attributes.
 pub fn entries(variables: Vec<Variable>, group: &Attributes) -> Result<Vec<(String, Node<'static>)>, Fault> {
-    let all_attributes = variables.iter().map(|variable| &variable.attributes).chain([group]);
+    let all_attributes = variables
+        .iter()
+        .map(|variable| &variable.attributes)
+        .chain([group]);
     let lists =
         all_attributes.flat_map(|attributes| ["coordinates", "bounds"].map(|key| attributes.text(key)));
     let coordinates: HashSet<String> = lists.flat_map(str::split_whitespace).map(Into::into).collect();
@@ -122,9 +142,20 @@ pub fn entries(variables: Vec<Variable>, group: &Attributes) -> Result<Vec<(Stri
     let mut entries = Vec::new();
     for variable in variables {
         let is_renamed = can_rename && variable.name == UNNAMED;
-        let name = if is_renamed { UNNAMED_READ_AS.into() } else { variable.name.clone() };
+        let name = if is_renamed {
+            UNNAMED_READ_AS.into()
+        } else {
+            variable.name.clone()
+        };
         let is_coordinate = variable.is_index || coordinates.contains(&variable.name);
-        entries.push((name, if is_coordinate { variable.into_coordinate()? } else { variable.node }));
+        entries.push((
+            name,
+            if is_coordinate {
+                variable.into_coordinate()?
+            } else {
+                variable.node
+            },
+        ));
     }
     Ok(entries)
 }

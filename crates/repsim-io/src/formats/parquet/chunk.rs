@@ -119,8 +119,11 @@ impl Chunk {
 
     /// What decoding it takes. It counts as one page, unless that would take more than `negligible_bytes`.
     pub fn decoding_bytes(&self, file: &File, negligible_bytes: u64) -> io::Result<u64> {
-        let as_one_page =
-            Size { stored: self.stored_bytes, unpacked: self.unpacked_bytes.into() }.decoding_bytes();
+        let as_one_page = Size {
+            stored: self.stored_bytes,
+            unpacked: self.unpacked_bytes.into(),
+        }
+        .decoding_bytes();
         if as_one_page <= negligible_bytes {
             return Ok(as_one_page);
         }
@@ -129,7 +132,11 @@ impl Chunk {
         let mut page_bytes = 0;
         while reader.position() - self.start < self.stored_bytes {
             let (is_dictionary, size) = page_header(&mut reader)?;
-            let largest = if is_dictionary { &mut dictionary_bytes } else { &mut page_bytes };
+            let largest = if is_dictionary {
+                &mut dictionary_bytes
+            } else {
+                &mut page_bytes
+            };
             *largest = size.decoding_bytes().max(*largest);
             reader.skip_bytes(size.stored)?;
         }

@@ -64,7 +64,11 @@ fn damaged(cause: impl Display) -> Fault {
 fn half(bytes: &[u8]) -> Value<'_> {
     let mut value = [0.0];
     Dtype::F16.decode(bytes, &mut value);
-    if bytes.len() == 2 { Value::Real(value[0]) } else { Value::Text(bytes) }
+    if bytes.len() == 2 {
+        Value::Real(value[0])
+    } else {
+        Value::Text(bytes)
+    }
 }
 
 fn each_of<T: DataType>(
@@ -85,8 +89,14 @@ fn each_of<T: DataType>(
             reader.read_records(rows, Some(&mut defined), Some(&mut repeated), &mut values)?;
         let mut values = values.iter();
         for level in 0..levels {
-            let is_there = defined.get(level).is_none_or(|&level| level == about.max_def_level());
-            let value = if is_there { value(values.next().ok_or("it is damaged")?) } else { Value::Missing };
+            let is_there = defined
+                .get(level)
+                .is_none_or(|&level| level == about.max_def_level());
+            let value = if is_there {
+                value(values.next().ok_or("it is damaged")?)
+            } else {
+                Value::Missing
+            };
             if visit(value, repeated.get(level).is_none_or(|&level| level == 0))?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
@@ -107,8 +117,16 @@ impl ParquetFile {
     pub fn reopen(path: &Path, footer: Footer, budget: MemoryBudget) -> Result<Self, Fault> {
         let file = File::open(path)?;
         let metadata = footer.metadata(&file).map_err(damaged)?;
-        let chunks = footer.chunks(&file, metadata.schema_descr().num_columns()).map_err(damaged)?;
-        Ok(Self { file: file.into(), footer, metadata, chunks, budget })
+        let chunks = footer
+            .chunks(&file, metadata.schema_descr().num_columns())
+            .map_err(damaged)?;
+        Ok(Self {
+            file: file.into(),
+            footer,
+            metadata,
+            chunks,
+            budget,
+        })
     }
 
     pub fn rows(&self) -> Result<usize, Fault> {
@@ -129,7 +147,10 @@ impl ParquetFile {
         let negligible_bytes = self.budget.shared_for_unpacking() / NEGLIGIBLE_PARTS;
         let mut page_bytes = 0;
         for chunk in columns.iter().flat_map(|&column| &self.chunks[column]) {
-            page_bytes = chunk.decoding_bytes(&self.file, negligible_bytes).map_err(damaged)?.max(page_bytes);
+            page_bytes = chunk
+                .decoding_bytes(&self.file, negligible_bytes)
+                .map_err(damaged)?
+                .max(page_bytes);
         }
         let batch_bytes = VALUE_BYTES * BATCH.max(width) as u64;
         Ok(page_bytes.saturating_add(self.footer.memory_bytes() + batch_bytes))
@@ -137,16 +158,25 @@ impl ParquetFile {
 
     /// Fails if the budget is too small to decode a column.
     pub fn check_budget(&self, column: usize) -> Result<(), Fault> {
-        Ok(self.budget.check_unpacking(LARGEST_PAGE, self.memory_bytes(&[column], 1)?)?)
+        Ok(self
+            .budget
+            .check_unpacking(LARGEST_PAGE, self.memory_bytes(&[column], 1)?)?)
     }
 
     /// Visits a column's values in order, decoding `rows` rows at a time.
     pub fn each(&self, column: usize, rows: usize, mut visit: impl Visit) -> Result<(), Fault> {
         let about = self.about(column);
         let visit = &mut visit;
-        let is_unsigned = matches!(about.converted_type(), ConvertedType::UINT_32 | ConvertedType::UINT_64);
+        let is_unsigned = matches!(
+            about.converted_type(),
+            ConvertedType::UINT_32 | ConvertedType::UINT_64
+        );
         let whole = |value: i128, bits: u32| {
-            Value::Whole(if is_unsigned { value.rem_euclid(1 << bits) } else { value })
+            Value::Whole(if is_unsigned {
+                value.rem_euclid(1 << bits)
+            } else {
+                value
+            })
         };
         for chunk in &self.chunks[column] {
             let flow = match chunk.values(&self.file, self.metadata.schema_descr().column(column))? {

@@ -34,14 +34,25 @@ fn append(mut file: &File, bytes: Range<u64>, out: &mut Vec<u8>) -> io::Result<(
 
 impl Footer {
     pub fn locate(file: &File) -> io::Result<Self> {
-        let end = file.metadata()?.len().checked_sub(TAIL_BYTES).ok_or_else(damaged)?;
+        let end = file
+            .metadata()?
+            .len()
+            .checked_sub(TAIL_BYTES)
+            .ok_or_else(damaged)?;
         let mut tail = Vec::new();
         append(file, end..end + TAIL_BYTES, &mut tail)?;
         let Some((len, b"PAR1")) = tail.split_first_chunk() else {
             return Err(io::Error::other("it has no footer"));
         };
-        let start = end.checked_sub(u32::from_le_bytes(*len).into()).ok_or_else(damaged)?;
-        let mut footer = Self { bytes: start..end, row_group_list: 0..0, row_groups: 0, schema_elements: 0 };
+        let start = end
+            .checked_sub(u32::from_le_bytes(*len).into())
+            .ok_or_else(damaged)?;
+        let mut footer = Self {
+            bytes: start..end,
+            row_group_list: 0..0,
+            row_groups: 0,
+            schema_elements: 0,
+        };
         Reader::at(file, start, BUFFER_BYTES)?.fields(|reader, field| {
             let field_start = reader.position();
             match (field.id, field.kind) {
@@ -63,7 +74,9 @@ impl Footer {
         let other_bytes =
             (self.bytes.end - self.bytes.start) - (self.row_group_list.end - self.row_group_list.start);
         let column_bytes = COLUMN_BYTES + self.row_groups * size_of::<Chunk>() as u64;
-        self.schema_elements.saturating_mul(column_bytes).saturating_add(3 * other_bytes)
+        self.schema_elements
+            .saturating_mul(column_bytes)
+            .saturating_add(3 * other_bytes)
     }
 
     /// The schema, the count of rows, and what the writer has noted.
@@ -73,7 +86,9 @@ impl Footer {
         append(file, self.bytes.start..self.row_group_list.start, &mut bytes)?;
         bytes.push(EMPTY_LIST_OF_STRUCTS);
         append(file, self.row_group_list.end..self.bytes.end, &mut bytes)?;
-        Ok(ParquetMetaDataReader::decode_metadata(&bytes)?.file_metadata().clone())
+        Ok(ParquetMetaDataReader::decode_metadata(&bytes)?
+            .file_metadata()
+            .clone())
     }
 
     /// For each of so many columns, its chunks in order.

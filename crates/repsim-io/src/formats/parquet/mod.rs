@@ -41,22 +41,37 @@ fn describe(file: &ParquetFile, column: usize) -> Result<Column, Fault> {
     };
     let parts = about.path().parts();
     if about.max_rep_level() == 0 || !matches!(holds, Holds::Fractions | Holds::Integers(_)) {
-        let name = if about.max_rep_level() == 0 { parts.join(".") } else { parts[0].clone() };
-        return Ok(Column { name: Some(name), holds, labels: Vec::new() });
+        let name = if about.max_rep_level() == 0 {
+            parts.join(".")
+        } else {
+            parts[0].clone()
+        };
+        return Ok(Column {
+            name: Some(name),
+            holds,
+            labels: Vec::new(),
+        });
     }
     file.check_budget(column)?;
     let mut width = 0;
     file.each(column, 1, |_: Value, starts| {
         let is_done = starts && width > 0;
         width += usize::from(!is_done);
-        Ok(if is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        Ok(if is_done {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        })
     })?;
     let width = width.max(1);
     // A list's path ends in two words of Parquet's own.
     let name = parts[..parts.len().saturating_sub(2).max(1)].join(".");
     Ok(Column {
         name: Some(name),
-        holds: Holds::Vectors { width, are_whole: holds != Holds::Fractions },
+        holds: Holds::Vectors {
+            width,
+            are_whole: holds != Holds::Fractions,
+        },
         labels: Vec::new(),
     })
 }
@@ -109,12 +124,16 @@ impl LabelReader<'_> {
         let rows = self.file.rows()?;
         self.memory_bytes += label_bytes(rows as u64, 0);
         self.check_budget()?;
-        Ok((0..rows as i128).map(|row| (start + step * row).to_string()).collect())
+        Ok((0..rows as i128)
+            .map(|row| (start + step * row).to_string())
+            .collect())
     }
 
     /// Fails if some labels were left out for lack of memory.
     fn check_budget(&self) -> Result<(), String> {
-        self.file.budget.check_opening("its ids and labels", self.memory_bytes)
+        self.file
+            .budget
+            .check_opening("its ids and labels", self.memory_bytes)
     }
 }
 
@@ -131,14 +150,21 @@ fn pandas_index(file: &ParquetFile) -> Vec<(String, Option<(i128, i128)>)> {
     let note = pairs
         .find(|pair| pair.key == "pandas")
         .and_then(|pair| serde_json::from_str::<PandasNote>(pair.value.as_ref()?).ok());
-    let level = |level: &Json| match (level.as_str(), level["start"].as_i64().zip(level["step"].as_i64())) {
+    let level = |level: &Json| match (
+        level.as_str(),
+        level["start"].as_i64().zip(level["step"].as_i64()),
+    ) {
         (Some(name), _) => Some((name.into(), None)),
         (_, None | Some((0, 1))) => None,
-        (_, Some((start, step))) => {
-            Some((level["name"].as_str().unwrap_or("index").into(), Some((start.into(), step.into()))))
-        }
+        (_, Some((start, step))) => Some((
+            level["name"].as_str().unwrap_or("index").into(),
+            Some((start.into(), step.into())),
+        )),
     };
-    note.iter().flat_map(|note| &note.index_columns).filter_map(level).collect()
+    note.iter()
+        .flat_map(|note| &note.index_columns)
+        .filter_map(level)
+        .collect()
 }
 
 /// Reads the columns that may be labels, and adds pandas' index. It gives the first column that was too long for that.
@@ -147,11 +173,20 @@ fn add_labels(
     columns: &mut Vec<Column>,
     purpose: Purpose,
 ) -> Result<Option<usize>, Fault> {
-    let mut reader = LabelReader { file, memory_bytes: file.footer.memory_bytes(), too_long: None };
-    let are_few =
-        columns.iter().filter(|column| matches!(column.holds, Holds::Integers(_))).count() <= MOST_INSPECTED;
-    for (index, column) in
-        columns.iter_mut().enumerate().filter(|(index, _)| file.about(*index).max_rep_level() == 0)
+    let mut reader = LabelReader {
+        file,
+        memory_bytes: file.footer.memory_bytes(),
+        too_long: None,
+    };
+    let are_few = columns
+        .iter()
+        .filter(|column| matches!(column.holds, Holds::Integers(_)))
+        .count()
+        <= MOST_INSPECTED;
+    for (index, column) in columns
+        .iter_mut()
+        .enumerate()
+        .filter(|(index, _)| file.about(*index).max_rep_level() == 0)
     {
         let is_whole = matches!(column.holds, Holds::Integers(_));
         if column.may_label(index, purpose) && column.holds != Holds::Fractions || is_whole && are_few {
@@ -159,15 +194,27 @@ fn add_labels(
         }
         if is_whole && !column.labels.is_empty() {
             column.holds = Holds::Integers(Trend::of(
-                column.labels.iter().map(|label| label.parse().unwrap_or(f64::NAN)),
+                column
+                    .labels
+                    .iter()
+                    .map(|label| label.parse().unwrap_or(f64::NAN)),
             ));
         }
     }
     for (name, range) in pandas_index(file) {
-        match (columns.iter().position(|column| column.name.as_ref() == Some(&name)), range) {
+        match (
+            columns
+                .iter()
+                .position(|column| column.name.as_ref() == Some(&name)),
+            range,
+        ) {
             (_, Some((start, step))) if file.rows()? as u64 <= limits::LABEL_BYTES / 8 => {
                 let labels = reader.range(start, step)?;
-                columns.push(Column { name: Some(name), holds: Holds::Text, labels });
+                columns.push(Column {
+                    name: Some(name),
+                    holds: Holds::Text,
+                    labels,
+                });
             }
             (Some(at), None) => (columns[at].holds, columns[at].labels) = (Holds::Text, reader.read(at)?),
             _ => {}
@@ -179,9 +226,10 @@ fn add_labels(
 
 fn has_ids(node: &Node) -> bool {
     match node {
-        Node::Numbers(numbers) => {
-            numbers.ids.as_ref().is_some_and(|ids| ids.is_asked || ids.kind == LabelKind::Naming)
-        }
+        Node::Numbers(numbers) => numbers
+            .ids
+            .as_ref()
+            .is_some_and(|ids| ids.is_asked || ids.kind == LabelKind::Naming),
         Node::Dict(layers) => layers.iter().any(|(_, layer)| has_ids(layer)),
         _ => false,
     }
@@ -195,12 +243,24 @@ pub fn open(
 ) -> Result<Node<'static>, Fault> {
     let file = ParquetFile::open(path, budget)?;
     let count = file.metadata.schema_descr().num_columns();
-    let mut columns = (0..count).map(|column| describe(&file, column)).collect::<Result<Vec<_>, _>>()?;
+    let mut columns = (0..count)
+        .map(|column| describe(&file, column))
+        .collect::<Result<Vec<_>, _>>()?;
     let too_long = add_labels(&file, &mut columns, purpose)?;
-    let node = table::assemble(&shown(path), (&columns, file.rows()?), purpose, notices, |chosen| {
-        let width = if let Holds::Vectors { width, .. } = columns[chosen[0]].holds { width } else { 1 };
-        Ok(tensor::of_columns(&file, path, chosen.to_vec(), width)?.into())
-    })?;
+    let node = table::assemble(
+        &shown(path),
+        (&columns, file.rows()?),
+        purpose,
+        notices,
+        |chosen| {
+            let width = if let Holds::Vectors { width, .. } = columns[chosen[0]].holds {
+                width
+            } else {
+                1
+            };
+            Ok(tensor::of_columns(&file, path, chosen.to_vec(), width)?.into())
+        },
+    )?;
     let lacks_ids = node.unfit().is_none() && !has_ids(&node);
     match too_long.and_then(|column| columns[column].name.as_deref()) {
         Some(name) if lacks_ids && purpose.ids.is_none_or(|asked| asked == name) => {

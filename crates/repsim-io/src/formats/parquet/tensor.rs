@@ -46,7 +46,11 @@ fn unpack(
         }
         Ok(ControlFlow::Continue(()))
     })?;
-    if (row, filled) == (rows, width) { Ok(put(&bytes)?) } else { Err(uneven(row).into()) }
+    if (row, filled) == (rows, width) {
+        Ok(put(&bytes)?)
+    } else {
+        Err(uneven(row).into())
+    }
 }
 
 /// One column of vectors, or several of numbers side by side.
@@ -58,15 +62,32 @@ pub fn of_columns(
 ) -> Result<Tensor, Fault> {
     let rows = file.rows()?;
     let is_narrow = |&column: &usize| {
-        matches!(file.about(column).physical_type(), Type::FLOAT | Type::FIXED_LEN_BYTE_ARRAY)
+        matches!(
+            file.about(column).physical_type(),
+            Type::FLOAT | Type::FIXED_LEN_BYTE_ARRAY
+        )
     };
-    let dtype = if columns.iter().all(is_narrow) { Dtype::F32 } else { Dtype::F64 };
+    let dtype = if columns.iter().all(is_narrow) {
+        Dtype::F32
+    } else {
+        Dtype::F64
+    };
     let shape = vec![rows, columns.len() * width];
     let path = path.to_owned();
-    let bytes = shape.iter().fold(dtype.bytes() as u64, |bytes, &len| bytes.saturating_mul(len as u64));
+    let bytes = shape.iter().fold(dtype.bytes() as u64, |bytes, &len| {
+        bytes.saturating_mul(len as u64)
+    });
     limits::check("bytes once it is unpacked", bytes, limits::UNPACKED_BYTES)?;
-    limits::check("bytes in a row", (shape[1] * dtype.bytes()) as u64, limits::PIECE_BYTES)?;
-    let strides = if columns.len() > 1 { column_major(&shape) } else { row_major(&shape) };
+    limits::check(
+        "bytes in a row",
+        (shape[1] * dtype.bytes()) as u64,
+        limits::PIECE_BYTES,
+    )?;
+    let strides = if columns.len() > 1 {
+        column_major(&shape)
+    } else {
+        row_major(&shape)
+    };
     let footer = file.footer.clone();
     let budget = file.budget;
     let memory_bytes = file.memory_bytes(&columns, width)?;
@@ -75,9 +96,17 @@ pub fn of_columns(
             budget.check_unpacking(LARGEST_PAGE, memory_bytes)?;
             let _reservation = budget.reserve(memory_bytes);
             let file = ParquetFile::reopen(&path, footer.clone(), budget)?;
-            columns.iter().try_for_each(|&column| unpack(&file, column, [rows, width], dtype, put))
+            columns
+                .iter()
+                .try_for_each(|&column| unpack(&file, column, [rows, width], dtype, put))
         };
         unwind::caught(unpack_all).map_err(|cause| in_file(&path, cause, identity))
     });
-    Ok(Tensor::strided(storage, 0..bytes, Number::Float(dtype).into(), shape, strides)?)
+    Ok(Tensor::strided(
+        storage,
+        0..bytes,
+        Number::Float(dtype).into(),
+        shape,
+        strides,
+    )?)
 }

@@ -41,7 +41,11 @@ pub fn damaged() -> io::Error {
 impl<'a> Reader<'a> {
     pub fn at(mut file: &'a File, position: u64, buffer_bytes: usize) -> io::Result<Self> {
         file.seek(SeekFrom::Start(position))?;
-        Ok(Self { input: BufReader::with_capacity(buffer_bytes, file), position, depth: 0 })
+        Ok(Self {
+            input: BufReader::with_capacity(buffer_bytes, file),
+            position,
+            depth: 0,
+        })
     }
 
     /// In the file.
@@ -88,8 +92,18 @@ impl<'a> Reader<'a> {
     pub fn fields(&mut self, mut visit: impl FnMut(&mut Self, Field) -> io::Result<()>) -> io::Result<()> {
         let mut id = 0i64;
         while let header @ 1.. = self.byte()? {
-            id = if header >> 4 == 0 { self.integer()? } else { id.wrapping_add((header >> 4).into()) };
-            visit(self, Field { id, kind: header & 0xf })?;
+            id = if header >> 4 == 0 {
+                self.integer()?
+            } else {
+                id.wrapping_add((header >> 4).into())
+            };
+            visit(
+                self,
+                Field {
+                    id,
+                    kind: header & 0xf,
+                },
+            )?;
         }
         Ok(())
     }
@@ -97,7 +111,11 @@ impl<'a> Reader<'a> {
     /// The length of a list, and the kind of its items.
     pub fn list(&mut self) -> io::Result<(u64, u8)> {
         let header = self.byte()?;
-        let len = if header >> 4 == 0xf { self.varint()? } else { (header >> 4).into() };
+        let len = if header >> 4 == 0xf {
+            self.varint()?
+        } else {
+            (header >> 4).into()
+        };
         Ok((len, header & 0xf))
     }
 
@@ -110,7 +128,10 @@ impl<'a> Reader<'a> {
     fn skip_map(&mut self) -> io::Result<()> {
         let len = self.varint()?;
         let kinds = if len > 0 { self.byte()? } else { 0 };
-        (0..len).try_for_each(|_| self.skip_item(kinds >> 4).and_then(|()| self.skip_item(kinds & 0xf)))
+        (0..len).try_for_each(|_| {
+            self.skip_item(kinds >> 4)
+                .and_then(|()| self.skip_item(kinds & 0xf))
+        })
     }
 
     /// A field's header holds its boolean, and an item of a list takes a byte for it.
