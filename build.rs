@@ -25,10 +25,8 @@ fn main() {
     if let Some(log) = log.filter(|log| Path::new(log).exists()) {
         println!("cargo::rerun-if-changed={log}");
     }
-    let (commit, target) = (
-        commit.unwrap_or_else(|| "no commit".into()),
-        std::env::var("TARGET").unwrap_or_default(),
-    );
+    let commit = commit.unwrap_or_else(|| "no commit".into());
+    let target = std::env::var("TARGET").unwrap_or_default();
     println!(
         "cargo::rustc-env=REPSIM_VERSION={} ({commit}, {target})",
         env!("CARGO_PKG_VERSION")

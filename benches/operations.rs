@@ -21,10 +21,8 @@ fn layers(count: usize) -> Vec<Array2<f32>> {
 
 /// Throughputs are flops for the products, and values otherwise.
 fn operations(criterion: &mut Criterion, isa: Isa) -> repsim::Result<()> {
-    let (cpu, layers) = (
-        Cpu::new(Precision::F32, 1 << 30).with_isa(isa),
-        Vec::from_iter(layers(LAYERS).into_iter().map(Layer::new)),
-    );
+    let cpu = Cpu::new(Precision::F32, 1 << 30).with_isa(isa);
+    let layers = Vec::from_iter(layers(LAYERS).into_iter().map(Layer::new));
     let sources: Vec<&Layer> = layers.iter().collect();
     let recipes: Vec<_> = cpu
         .survey(&sources, RowNorm::None)?
@@ -95,11 +93,10 @@ fn operations(criterion: &mut Criterion, isa: Isa) -> repsim::Result<()> {
 /// repsim's own solver beside the general one, on a covariance matrix and on one thread.
 fn eigen(criterion: &mut Criterion) {
     let x = noise(3, SAMPLES, FEATURES);
-    let (gram, isa) = (x.t().dot(&x), Isa::best());
-    let (values, mut group) = (
-        gram.as_slice().unwrap_or_default(),
-        criterion.benchmark_group("eigen"),
-    );
+    let gram = x.t().dot(&x);
+    let isa = Isa::best();
+    let values = gram.as_slice().unwrap_or_default();
+    let mut group = criterion.benchmark_group("eigen");
     for (name, count) in [("values", 0), ("half of the vectors", FEATURES / 2)] {
         group.bench_function(format!("own, {name}"), |bencher| {
             bencher.iter(|| {
@@ -118,8 +115,10 @@ fn eigen(criterion: &mut Criterion) {
 }
 
 fn pairs(criterion: &mut Criterion) {
-    let (layers, options) = (layers(2), Options::new().device(Device::Cpu));
-    let (x, y) = (layers[0].view(), layers[1].view());
+    let layers = layers(2);
+    let options = Options::new().device(Device::Cpu);
+    let x = layers[0].view();
+    let y = layers[1].view();
     for measure in Measure::all() {
         criterion.bench_function(&format!("pair/{measure}"), |bencher| {
             bencher.iter(|| repsim::compare(x, y, measure, &options).unwrap())

@@ -57,7 +57,8 @@ fn zoo(stream: &Arc<CudaStream>, repeats: usize, request: &Request, folder: &str
         })?
         .layers())
     };
-    let (from_files, layers) = (median(repeats, || score(&open()?))?, open()?);
+    let from_files = median(repeats, || score(&open()?))?;
+    let layers = open()?;
     let buffers = layers
         .iter()
         .map(|layer| upload(stream, &**layer))
@@ -78,10 +79,8 @@ fn matrices(
     matrix: &Matrix,
     files: [&str; 2],
 ) -> Result<[f64; 2]> {
-    let (x, w) = (
-        repsim_io::open_one(Path::new(files[0]))?,
-        repsim_io::open_one(Path::new(files[1]))?,
-    );
+    let x = repsim_io::open_one(Path::new(files[0]))?;
+    let w = repsim_io::open_one(Path::new(files[1]))?;
     let from_files = median(repeats, || {
         let item = |at| Item {
             x: ("X".into(), Layer::new(x.at(at))),

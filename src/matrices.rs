@@ -19,7 +19,8 @@ fn compute<T: Float, D: Dimension>(
     shape: impl IntoDimension<Dim = D>,
     options: &Options,
 ) -> Result<Array<T, D>> {
-    let (shape, control) = (shape.into_dimension(), options.control());
+    let shape = shape.into_dimension();
+    let control = options.control();
     let run = MatrixRun::new(
         matrix,
         items,
@@ -65,7 +66,8 @@ pub fn matrix_of<'a, T: Float>(
     w: Option<Activations<'a>>,
     options: &Options,
 ) -> Result<Array2<T>> {
-    let (x, w) = (x.into_layer("X")?, w.map(|w| w.into_layer("W")).transpose()?);
+    let x = x.into_layer("X")?;
+    let w = w.map(|w| w.into_layer("W")).transpose()?;
     let shape = (x.samples(), w.as_ref().unwrap_or(&x).samples());
     compute(
         matrix,
@@ -85,7 +87,8 @@ pub fn matrix_batch<T: Float, A: Element>(
     w: Option<ArrayView3<A>>,
     options: &Options,
 ) -> Result<Array3<T>> {
-    let ((batch, rows, _), (other, cols, _)) = (x.dim(), w.map_or(x.dim(), |w| w.dim()));
+    let (batch, rows, _) = x.dim();
+    let (other, cols, _) = w.map_or(x.dim(), |w| w.dim());
     if batch != other {
         return Err(Error::input(format!(
             "X is a batch of {batch}, but W is a batch of {other}"
@@ -133,6 +136,7 @@ pub fn gaussian_kernel<A: Element>(x: ArrayView1<A>, w: ArrayView1<A>, sigma: f6
         .precision(Precision::F64)
         .threads(1)
         .memory(u64::MAX >> 8);
-    let (x, w) = (x.insert_axis(Axis(0)), w.insert_axis(Axis(0)));
+    let x = x.insert_axis(Axis(0));
+    let w = w.insert_axis(Axis(0));
     Ok(matrix::<f64, A>(&Matrix::new(Kind::Gaussian).sigma(sigma), x, Some(w), &options)?[(0, 0)])
 }

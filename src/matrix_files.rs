@@ -176,11 +176,9 @@ impl MatrixFiles {
 
     /// Computes and writes it, and gives its shape. The file appears whole or not at all.
     pub fn write(&self, matrix: &Matrix, options: &Options) -> Result<Vec<usize>> {
-        let (matrix, precision, control) = (
-            self.with_options(matrix.clone())?,
-            options.request.precision,
-            &options.control(),
-        );
+        let matrix = self.with_options(matrix.clone())?;
+        let precision = options.request.precision;
+        let control = &options.control();
         let budget = MemoryBudget(options.hardware.memory());
         let xs = self.side(&self.x, budget, control)?;
         let ws = self

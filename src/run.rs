@@ -122,12 +122,10 @@ impl<'a> Run<'a> {
 
     /// Does the work.
     pub fn score(&self) -> Result<Results> {
-        let (zoo, spec, hardware, control) = (
-            &self.dataset()?,
-            &self.spec()?,
-            &self.options.hardware,
-            &self.options.control(),
-        );
+        let zoo = &self.dataset()?;
+        let spec = &self.spec()?;
+        let hardware = &self.options.hardware;
+        let control = &self.options.control();
         match &self.out {
             Some(folder) => Folder::score(folder, zoo, spec, hardware, control),
             None => results::score(zoo, spec, hardware, control),
@@ -153,11 +151,9 @@ impl<'a> Run<'a> {
 
     /// Scores a zoo of one pair as [`compare_as_shesha`](crate::compare_as_shesha) does, under each distinct measure.
     pub fn score_as_shesha(&self) -> Result<Vec<(Measure, Score)>> {
-        let (request, hardware, control) = (
-            self.spec()?.request,
-            &self.options.hardware,
-            self.options.control(),
-        );
+        let request = self.spec()?.request;
+        let hardware = &self.options.hardware;
+        let control = self.options.control();
         if hardware.named_kind() == Some(DeviceKind::Cuda) {
             return Err(Error::input(
                 "shesha's numbers are computed on the CPU only; leave out ⟦device⟧",

@@ -11,7 +11,9 @@ fn with_run<R>(
     options: &Options,
     finish: impl FnOnce(Run) -> Result<R>,
 ) -> Result<R> {
-    let (mut zoo, mut options, first_column) = (Zoo::builder(), options.clone(), rows.len());
+    let mut zoo = Zoo::builder();
+    let mut options = options.clone();
+    let first_column = rows.len();
     let count = rows.len() + columns.len();
     zoo.inputs.read = std::mem::take(&mut options.reading);
     for (index, layer) in rows.into_iter().chain(columns).enumerate() {

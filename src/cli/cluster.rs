@@ -76,7 +76,8 @@ fn runs_once() -> bool {
 
 /// Each task of an array is a shard, and so is each task that `srun` starts within it.
 fn slurm_shard(variable: impl Fn(&str) -> Option<usize>, runs_once: bool) -> Result<Shard> {
-    let (mut index, mut count) = (0, 1);
+    let mut index = 0;
+    let mut count = 1;
     if let Some(id) = variable("SLURM_ARRAY_TASK_ID") {
         let unclear = || {
             Error::input("this job array's indices do not say how many shards there are; give --shard I/N")
@@ -84,10 +85,8 @@ fn slurm_shard(variable: impl Fn(&str) -> Option<usize>, runs_once: bool) -> Res
         count = variable("SLURM_ARRAY_TASK_COUNT")
             .filter(|&count| count > 0)
             .ok_or_else(unclear)?;
-        let (first, step) = (
-            variable("SLURM_ARRAY_TASK_MIN").unwrap_or(0),
-            variable("SLURM_ARRAY_TASK_STEP").unwrap_or(1).max(1),
-        );
+        let first = variable("SLURM_ARRAY_TASK_MIN").unwrap_or(0);
+        let step = variable("SLURM_ARRAY_TASK_STEP").unwrap_or(1).max(1);
         if id < first
             || variable("SLURM_ARRAY_TASK_MAX").is_some_and(|last| last != first + (count - 1) * step)
         {
@@ -107,7 +106,8 @@ fn slurm_shard(variable: impl Fn(&str) -> Option<usize>, runs_once: bool) -> Res
 
 impl Work {
     pub fn run(&self, console: &Console) -> Result<()> {
-        let (watcher, mark) = (console.clone(), self.mark.clone());
+        let watcher = console.clone();
+        let mark = self.mark.clone();
         let options = console
             .supervise(self.checkpoints.apply(self.hardware.resolve()))?
             .on_event(move |event| {
@@ -138,7 +138,8 @@ impl Work {
 
 impl Merge {
     pub fn run(&self, console: &Console) -> Result<()> {
-        let (Status { dir, shards }, options) = (&self.status, console.supervise(Options::new())?);
+        let Status { dir, shards } = &self.status;
+        let options = console.supervise(Options::new())?;
         summary::show(
             &Plan::open(dir)?.merge(shards.map(usize::from), &options)?,
             dir,

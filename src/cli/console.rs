@@ -121,7 +121,8 @@ impl Console {
 
     /// The same, and a signal asks it to stop. A second Ctrl-C ends the process at once.
     pub fn supervise(&self, options: Options) -> Result<Options> {
-        let (stop, impatient) = (Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
+        let stop = Arc::<AtomicBool>::default();
+        let impatient = Arc::<AtomicBool>::default();
         let mut flags = vec![
             (SIGTERM, stop.clone()),
             (SIGINT, stop.clone()),

@@ -313,7 +313,8 @@ impl Args for OwnFlags {
             |MeasureOption {
                  name, help, default, ..
              }| {
-                let (flag, help) = (as_flag(name, None).split_off(2), help.trim_end_matches('.'));
+                let flag = as_flag(name, None).split_off(2);
+                let help = help.trim_end_matches('.');
                 let british = Some(flag.replace("neighbor", "neighbour")).filter(|other| *other != flag);
                 let flag = Arg::new(name).long(flag).aliases(british);
                 if default == "true" {

@@ -38,7 +38,8 @@ impl Parity {
                 vec![Device::Cpu]
             }
         };
-        let (mut checks, mut failures) = (0, 0);
+        let mut checks = 0;
+        let mut failures = 0;
         for options in devices
             .into_iter()
             .map(|device| self.hardware.resolve().device(device))

@@ -20,10 +20,8 @@ fn p_values_are_uniform_under_independence() {
     let measures = Vec::from_iter(Measure::all());
     let mut p_values = vec![Vec::new(); measures.len()];
     for seed in 0..40 {
-        let (x, others) = (
-            layer(seed, 4),
-            Vec::from_iter((1..=10).map(|k| layer(1000 * k + seed, 6))),
-        );
+        let x = layer(seed, 4);
+        let others = Vec::from_iter((1..=10).map(|k| layer(1000 * k + seed, 6)));
         let options = options(Device::Cpu, Precision::F32).permutations(Permutations::new(19).seed(seed));
         let others = Vec::from_iter(others.iter().map(|other| other.view()));
         let scores = repsim::score_against(&[x.view()], &others, &measures, &options).unwrap();
@@ -45,10 +43,8 @@ fn p_values_are_uniform_under_independence() {
 
 fn shuffles_that_tie_with_the_score_count(device: Device) {
     let one_hot = |classes: [usize; 8]| Array2::from_shape_fn((8, 2), |(i, j)| f64::from(classes[i] == j));
-    let (x, y) = (
-        one_hot([0, 0, 0, 0, 1, 1, 1, 1]),
-        one_hot([0, 0, 0, 1, 1, 1, 0, 1]),
-    );
+    let x = one_hot([0, 0, 0, 0, 1, 1, 1, 1]);
+    let y = one_hot([0, 0, 0, 1, 1, 1, 0, 1]);
     let euclidean = [Method::Spearman, Method::Pearson, Method::RhoA]
         .map(|method| Measure::Rsa(Metric::Euclidean, method));
     let measures = Vec::from_iter(
@@ -187,8 +183,12 @@ fn packed_shuffles_have_the_bits_of_gathered_ones() {
     use repsim_core::backend::{Purpose, StackOps, SumOps, TileOps, Whole};
     use repsim_core::{Slots, Tile};
 
-    let (samples, edge, layers, order) = (300, 208, 21, repsim_engine::shuffled_order(1, 0, 300));
-    let (values, pairs) = (single(&noise(1, layers, 300 * 299 / 2)), 300 * 299 / 2);
+    let samples = 300;
+    let edge = 208;
+    let layers = 21;
+    let order = repsim_engine::shuffled_order(1, 0, 300);
+    let values = single(&noise(1, layers, 300 * 299 / 2));
+    let pairs = 300 * 299 / 2;
     let shapes = [Slots::Triangle(layers), Slots::Against { rows: 9, columns: 12 }];
     for (precision, slots) in [repsim::Precision::F32, repsim::Precision::F16]
         .into_iter()
@@ -201,22 +201,18 @@ fn packed_shuffles_have_the_bits_of_gathered_ones() {
             Ok(())
         };
         cpu.upload(&mut stack, 0..layers, 0..pairs, &put).unwrap();
-        let (whole, [rows, columns], mut start) = (
-            Whole {
-                stack: &stack,
-                samples,
-                edge,
-            },
-            slots.sides(),
-            0,
-        );
-        let (shuffler, mixed) = (
-            cpu.shuffler(&whole, slots).unwrap().unwrap(),
-            Slots::Against {
-                rows: rows.len(),
-                columns: columns.len(),
-            },
-        );
+        let whole = Whole {
+            stack: &stack,
+            samples,
+            edge,
+        };
+        let [rows, columns] = slots.sides();
+        let mut start = 0;
+        let shuffler = cpu.shuffler(&whole, slots).unwrap().unwrap();
+        let mixed = Slots::Against {
+            rows: rows.len(),
+            columns: columns.len(),
+        };
         for tile in Tile::triangle(samples, edge) {
             let mut out = cpu
                 .stack(mixed.layers(), tile.len(), Purpose::Ranks { edge })

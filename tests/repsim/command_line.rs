@@ -69,8 +69,11 @@ fn the_first_command_writes_a_folder_and_a_summary() {
 
 #[test]
 fn every_dtype_and_rank_is_read() {
-    let (sandbox, x) = (Sandbox::new(), (noise(1, 30, 12) * 8.0).round());
-    let (halves, brains, singles) = (x.mapv(f16::from_f64), x.mapv(bf16::from_f64), single(&x));
+    let sandbox = Sandbox::new();
+    let x = (noise(1, 30, 12) * 8.0).round();
+    let halves = x.mapv(f16::from_f64);
+    let brains = x.mapv(bf16::from_f64);
+    let singles = single(&x);
     sandbox.write(
         "zoo/arrays/half.npy",
         npy(halves.view().into_shape_with_order((30, 2, 3, 2)).unwrap()),

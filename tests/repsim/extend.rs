@@ -103,7 +103,8 @@ fn only_the_missing_work_is_planned() {
             .open()
             .unwrap()
     };
-    let (fewer, all) = (zoo("layer.2[0-3]"), zoo("*"));
+    let fewer = zoo("layer.2[0-3]");
+    let all = zoo("*");
     let flops = |measures: &[Measure], out: &str| {
         let run = Run::new(&all)
             .measures(measures.to_vec())
@@ -198,10 +199,8 @@ fn a_run_goes_on_from_a_copy_of_its_inputs() {
 #[test]
 fn a_folder_of_the_first_release_grows() {
     let sandbox = Sandbox::new();
-    let (data, flags) = (
-        repository("tests/data/format-1-grown"),
-        "-m cka,procrustes,rsa --bootstrap 20 --device cpu",
-    );
+    let data = repository("tests/data/format-1-grown");
+    let flags = "-m cka,procrustes,rsa --bootstrap 20 --device cpu";
     shell(
         &sandbox,
         &format!("cp -r {0:?}/zoo zoo && cp -r {0:?}/results out", data),

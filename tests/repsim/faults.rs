@@ -113,7 +113,8 @@ fn two_workers_on_one_shard_count_once() {
 fn a_changed_input_stops_the_work_and_keeps_what_is_done() {
     let sandbox = prepared();
     work(&sandbox, "cut", "score", &[0], 2);
-    let (name, saved) = ("zoo/net/layer.1.npy", sandbox.list("cut/repsim-work"));
+    let name = "zoo/net/layer.1.npy";
+    let saved = sandbox.list("cut/repsim-work");
     std::fs::rename(sandbox.path(name), sandbox.path("original")).unwrap();
     let time = sandbox.path("original").metadata().unwrap().modified().unwrap();
 

@@ -64,10 +64,8 @@ fn results_need_no_hard_link() {
 #[test]
 #[ignore = "needs strace: run scripts/test"]
 fn a_stale_handle_is_opened_again() {
-    let (sandbox, flags) = (
-        Sandbox::with_zoo(200, &[150, 5]),
-        "zoo -m rsa --tile 64 --device cpu",
-    );
+    let sandbox = Sandbox::with_zoo(200, &[150, 5]);
+    let flags = "zoo -m rsa --tile 64 --device cpu";
     sandbox.ok(&format!("score {flags} --out whole"));
     for (out, file, when) in [
         ("a", "zoo/net/layer.0.npy", "1+5"),
@@ -187,13 +185,15 @@ fn an_extension_that_is_killed_leaves_the_old_folder_or_the_new() {
     )
     .expect(0, &[]);
     // strace counts each call apart, so a moment is a call and its number.
-    let (calls, mut moments) = (sandbox.text("calls"), Vec::new());
+    let calls = sandbox.text("calls");
+    let mut moments = Vec::new();
     for call in changes.split(',') {
         moments.extend((1..=calls.matches(&format!(" {call}(")).count()).map(|nth| (call, nth)));
     }
     let mut outcomes = [0, 0];
     for at in repsim_core::shuffled(1, 0, moments.len()).into_iter().take(50) {
-        let ((call, nth), out) = (moments[at], format!("killed-{at}"));
+        let (call, nth) = moments[at];
+        let out = format!("killed-{at}");
         copy(&out);
         let killed = traced(
             &sandbox,

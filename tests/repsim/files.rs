@@ -21,7 +21,8 @@ fn layers(path: PathBuf, options: &ReadOptions) -> Vec<(String, Array2<f64>)> {
     .into_iter();
     let read = |entry: repsim_io::Entry| {
         // In two reads, so that one of them starts midway.
-        let (rows, width) = (entry.layer.samples(), entry.layer.features());
+        let rows = entry.layer.samples();
+        let width = entry.layer.features();
         let values = [0..3, 3..rows]
             .map(|rows| entry.layer.read_f64(rows).unwrap())
             .concat();
@@ -84,7 +85,8 @@ fn narrow_types_have_the_values_that_pytorch_gives_them() {
 
 #[test]
 fn one_tensor_can_be_named_wherever_a_path_goes() {
-    let (sandbox, same) = (Sandbox::new(), repository("tests/data/formats/same"));
+    let sandbox = Sandbox::new();
+    let same = repository("tests/data/formats/same");
     let [h5, mat, table] =
         ["groups.h5:net", "v7.mat:net.small", "vectors.parquet"].map(|spec| same.join(spec));
     sandbox.ok(&format!(
@@ -120,10 +122,8 @@ fn no_pickle_is_executed() {
 
 #[test]
 fn stacks_and_pools_pick_the_right_values() {
-    let (sandbox, cube) = (
-        Sandbox::new(),
-        Array3::from_shape_vec((6, 5, 4), noise(1, 30, 4).into_iter().collect()).unwrap(),
-    );
+    let sandbox = Sandbox::new();
+    let cube = Array3::from_shape_vec((6, 5, 4), noise(1, 30, 4).into_iter().collect()).unwrap();
     sandbox.write("cube.npy", npy(cube.view()));
     sandbox.write(
         "maps.npy",
@@ -170,7 +170,8 @@ fn stacks_and_pools_pick_the_right_values() {
 
 #[test]
 fn row_shards_join_in_numeric_order() {
-    let (sandbox, x) = (Sandbox::new(), noise(2, 110, 3));
+    let sandbox = Sandbox::new();
+    let x = noise(2, 110, 3);
     for (start, end) in [(0, 2), (2, 20), (20, 100), (100, 110)] {
         sandbox.write(
             &format!("net/features_{start}-{end}.npy"),
@@ -190,10 +191,8 @@ fn row_shards_join_in_numeric_order() {
 
 #[test]
 fn samples_are_a_range_or_one_seeded_subset_for_all_layers() {
-    let (sandbox, x) = (
-        Sandbox::new(),
-        Array2::from_shape_fn((50, 2), |(row, _)| row as f64),
-    );
+    let sandbox = Sandbox::new();
+    let x = Array2::from_shape_fn((50, 2), |(row, _)| row as f64);
     ["zoo/a.npy", "zoo/b.npy"]
         .iter()
         .for_each(|name| sandbox.write(name, npy(x.view())));
@@ -247,10 +246,8 @@ fn strays_are_skipped_and_bad_files_only_on_request() {
 }
 
 fn health_checks_find_what_misleads(device: Device) {
-    let (sandbox, mut x) = (
-        Sandbox::new(),
-        Array2::from_shape_fn((90, 40), |(i, j)| f64::from(i % 30 == j)),
-    );
+    let sandbox = Sandbox::new();
+    let mut x = Array2::from_shape_fn((90, 40), |(i, j)| f64::from(i % 30 == j));
     sandbox.write("zoo/one-hot.npy", npy(x.view()));
     x = noise(3, 90, 40);
     x.row_mut(7).fill(100.0);
@@ -278,7 +275,8 @@ fn health_checks_find_what_misleads(device: Device) {
 
 #[test]
 fn standardising_undoes_a_dominant_column() {
-    let (sandbox, zoo) = (Sandbox::new(), repository("examples/zoo"));
+    let sandbox = Sandbox::new();
+    let zoo = repository("examples/zoo");
     sandbox
         .run(&format!("inspect {zoo:?} --layers layer.3"))
         .expect(0, &["try --standardize: distilgpt2/layer.3 (86%)"]);
@@ -298,11 +296,9 @@ fn standardising_undoes_a_dominant_column() {
                 .contains(&format!("\"standardize\": {}", !flag.is_empty()))
         );
     }
-    let (mut x, y, options) = (
-        noise(4, 50, 3) * ndarray::array![1e200, 1e-200, 1.0],
-        noise(4, 50, 3),
-        options(Device::Cpu, Precision::F64),
-    );
+    let mut x = noise(4, 50, 3) * ndarray::array![1e200, 1e-200, 1.0];
+    let y = noise(4, 50, 3);
+    let options = options(Device::Cpu, Precision::F64);
     x.push_column(ndarray::Array1::from_elem(50, 0.1).view()).unwrap();
     assert_within(
         [compare(&x, &y, Measure::Cka, &options.standardize(true)) - 1.0],

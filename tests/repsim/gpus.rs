@@ -25,7 +25,8 @@ const NO_GPU: &[(&str, &str)] = &[("DEVICES", "0")];
 #[ignore = "needs the CUDA emulator: run scripts/test"]
 fn the_plan_fits_a_small_gpu() {
     // One tile of all layers at the usual size would take 8 MB, and the layers take 2 MB more.
-    let (sandbox, small) = (Sandbox::with_zoo(330, &[40; 38]), &[("MEMORY", "4000000")]);
+    let sandbox = Sandbox::with_zoo(330, &[40; 38]);
+    let small = &[("MEMORY", "4000000")];
     let line = "score zoo -m cka-debiased,rsa-euclidean-pearson --route gram";
     run(&sandbox, &format!("{line} --device cuda --out small"), small).expect(0, &["on a GPU of 3.8 MiB"]);
     sandbox.ok(&format!("{line} --device cpu --out cpu"));
@@ -53,7 +54,8 @@ fn the_plan_fits_a_small_gpu() {
 #[test]
 #[ignore = "needs the CUDA emulator: run scripts/test"]
 fn a_smaller_gpu_than_planned_says_what_to_plan_with() {
-    let (sandbox, small) = (Sandbox::with_zoo(330, &[40; 12]), &[("MEMORY", "8388608")]);
+    let sandbox = Sandbox::with_zoo(330, &[40; 12]);
+    let small = &[("MEMORY", "8388608")];
     let line = "zoo --route gram --device cuda";
     assert!(
         run(&sandbox, &format!("plan {line} --out usual"), NO_GPU)
@@ -239,7 +241,8 @@ fn the_counts_of_a_zoo_are_those_of_its_shapes() {
     let counts = count("cka-f16 --layers 64");
     let [flops, on_tensor_cores, uploaded] =
         ["gemm_flops", "tensor_core_flops", "uploaded_bytes"].map(|name| counts[name].as_f64().unwrap());
-    let (layers, least) = (64.0 * 4096.0 * 768.0 * 4.0, 64.0 * 4096.0 * 4096.0 * 768.0);
+    let layers = 64.0 * 4096.0 * 768.0 * 4.0;
+    let least = 64.0 * 4096.0 * 4096.0 * 768.0;
     assert!(
         (least..1.5 * least).contains(&flops) && on_tensor_cores == flops,
         "{counts}"

@@ -107,7 +107,8 @@ pub fn npy<A: Element, D: Dimension>(array: ArrayView<A, D>) -> Vec<u8> {
 
 /// Each tensor is its name, dtype, shape and bytes.
 pub fn safetensors(tensors: &[(&str, &str, &[usize], &[u8])]) -> Vec<u8> {
-    let (mut header, mut data) = (serde_json::Map::new(), Vec::new());
+    let mut header = serde_json::Map::new();
+    let mut data = Vec::new();
     for (name, dtype, shape, bytes) in tensors {
         let offsets = [data.len(), data.len() + bytes.len()];
         header.insert(

@@ -100,7 +100,8 @@ fn a_seed_gives_the_same_interval_at_any_thread_count() {
 
 #[test]
 fn a_resample_of_equal_rows_has_no_score() {
-    let (mut x, y) = (ndarray::Array2::from_elem((40, 3), 0.3), noise(1, 40, 4));
+    let mut x = ndarray::Array2::from_elem((40, 3), 0.3);
+    let y = noise(1, 40, 4);
     x.row_mut(7).assign(&noise(2, 1, 3).row(0));
     let weights = repsim_engine::resample_weights(IntervalMethod::Percentile, 1, 40, 0..30);
     let with_the_odd_row = weights.chunks(40).filter(|weights| weights[7] > 0.0).count();

@@ -18,7 +18,8 @@ fn cpu() -> Options {
 
 #[test]
 fn the_command_finishes_what_rust_has_planned_and_stopped() {
-    let (sandbox, stop) = (Sandbox::with_zoo(90, &[7, 9, 4]), Arc::<AtomicBool>::default());
+    let sandbox = Sandbox::with_zoo(90, &[7, 9, 4]);
+    let stop = Arc::<AtomicBool>::default();
     let zoo = Zoo::open([sandbox.path("zoo")]).unwrap();
     let run = Run::new(&zoo)
         .measures([Measure::Cka, Measure::RSA])
@@ -45,7 +46,8 @@ fn the_command_finishes_what_rust_has_planned_and_stopped() {
     assert!((1..stages[1].units).contains(&stages[1].done), "{stages:?}");
 
     sandbox.ok("score zoo -m cka,rsa --bootstrap 9 --out out");
-    let (loaded, fresh) = (Results::load(sandbox.path("out")).unwrap(), run.score().unwrap());
+    let loaded = Results::load(sandbox.path("out")).unwrap();
+    let fresh = run.score().unwrap();
     assert_eq!(loaded.layers(), zoo.layers());
     assert_eq!(
         loaded.scores(Measure::RSA).unwrap().values(),
@@ -60,7 +62,8 @@ fn the_command_finishes_what_rust_has_planned_and_stopped() {
 
 #[test]
 fn a_folder_knows_its_arrays_and_every_option() {
-    let (sandbox, layers) = (Sandbox::new(), related(1, 30, &[4, 5]));
+    let sandbox = Sandbox::new();
+    let layers = related(1, 30, &[4, 5]);
     let score = |second: Array2<f64>, options: Options| {
         let zoo = Zoo::builder()
             .array("net", "a", layers[0].view())
@@ -96,7 +99,8 @@ fn a_folder_knows_its_arrays_and_every_option() {
 
 #[test]
 fn plain_functions_hand_their_warnings_to_a_watcher() {
-    let (kinds, x) = (Arc::new(Mutex::new(Vec::new())), noise(1, 3, 4));
+    let kinds = Arc::new(Mutex::new(Vec::new()));
+    let x = noise(1, 3, 4);
     let seen = kinds.clone();
     let options = cpu().on_event(move |event| {
         if let Event::Warning(warning) = event {
@@ -137,11 +141,9 @@ fn a_unit_that_is_longer_than_every_attempt_still_finishes() {
         (Measure::CkaDebiased, true),
         (Measure::MutualKnn, false),
     ] {
-        let (sandbox, left, stop) = (
-            Sandbox::new(),
-            Arc::new(AtomicIsize::new(-1)),
-            Arc::<AtomicBool>::default(),
-        );
+        let sandbox = Sandbox::new();
+        let left = Arc::new(AtomicIsize::new(-1));
+        let stop = Arc::<AtomicBool>::default();
         let layer = |x: &Array2<f64>| Layer::new(Rationed(single(x), left.clone(), stop.clone()));
         let zoo =
             repsim_io::Dataset::of_layers(&Vec::from_iter(related(1, 200, &[5, 6]).iter().map(layer)), 0);
@@ -149,18 +151,16 @@ fn a_unit_that_is_longer_than_every_attempt_still_finishes() {
             bootstrap: bootstrap.then(|| Bootstrap::new(9).seed(1)),
             ..Request::new(&[measure], Precision::F32)
         };
-        let (spec, hardware) = (
-            Spec {
-                version: String::new(),
-                request,
-                tile: Some(16),
-                extend: false,
-            },
-            Hardware {
-                device: Device::Cpu,
-                ..Hardware::default()
-            },
-        );
+        let spec = Spec {
+            version: String::new(),
+            request,
+            tile: Some(16),
+            extend: false,
+        };
+        let hardware = Hardware {
+            device: Device::Cpu,
+            ..Hardware::default()
+        };
         Folder::score(
             &sandbox.path("whole"),
             &zoo,

@@ -17,13 +17,11 @@ fn a_batch_is_its_items(device: Device) {
     let stack = |seed, rows| {
         Array3::from_shape_vec((5, rows, 7), noise(seed, 5 * rows, 7).into_iter().collect()).unwrap()
     };
-    let (x, w) = (
-        stack(1, 19)
-            * array![1.0, 1e3, 1e-3, 2.0, 5.0]
-                .into_shape_with_order((5, 1, 1))
-                .unwrap(),
-        stack(2, 11),
-    );
+    let x = stack(1, 19)
+        * array![1.0, 1e3, 1e-3, 2.0, 5.0]
+            .into_shape_with_order((5, 1, 1))
+            .unwrap();
+    let w = stack(2, 11);
     sandbox.write("x.npy", npy(x.view()));
     sandbox.write("w.npy", npy(w.view()));
     for (precision, dtype) in [
@@ -33,7 +31,8 @@ fn a_batch_is_its_items(device: Device) {
     ] {
         sandbox.ok(&format!("matrix gaussian x.npy w.npy --batch --sigma median --precision {precision} --device {device} --out k.npy"));
         assert!(String::from_utf8_lossy(&std::fs::read(sandbox.path("k.npy")).unwrap()).contains(dtype));
-        let (kind, options) = (Matrix::new(Kind::Gaussian), options(device, precision));
+        let kind = Matrix::new(Kind::Gaussian);
+        let options = options(device, precision);
         let batch: Array3<f64> = repsim::matrix_batch(&kind, x.view(), Some(w.view()), &options).unwrap();
         assert_eq!(read(&sandbox.path("k.npy")), batch.view().into_dyn());
         for (item, found) in batch.outer_iter().enumerate() {

@@ -20,7 +20,8 @@ fn the_command_and_the_manual_come_from_the_list() {
         sandbox.ok("measures --markdown").stdout == page,
         "run `repsim measures --markdown >docs/choosing.md`"
     );
-    let (all, help) = (sandbox.ok("measures").stdout, sandbox.ok("score --help").stdout);
+    let all = sandbox.ok("measures").stdout;
+    let help = sandbox.ok("score --help").stdout;
     for (name, _) in Measure::entries() {
         assert!(
             all.lines().any(|line| line == name) && help.contains(&name),
@@ -102,7 +103,8 @@ fn options_follow_the_definitions(device: Device) {
 }
 
 fn a_zero_median_spoils_no_other_score(device: Device) {
-    let (good, options) = (related(3, 40, &[6, 7]), options(device, Precision::F32));
+    let good = related(3, 40, &[6, 7]);
+    let options = options(device, Precision::F32);
     let mostly_equal: Array2<f64> = good[0].select(Axis(0), &Vec::from_iter((0..40).map(|row| row.max(30))));
     let layers = [good[0].view(), mostly_equal.view(), good[1].view()];
     let scores = repsim::score(
@@ -198,10 +200,8 @@ impl repsim_core::Source for Counted<'_> {
 fn measures_together_read_and_multiply_no_more_than_one() {
     // On the CPU every product reads its rows anew.
     let rows_read = |measures: &str| {
-        let (count, measures) = (
-            0.into(),
-            Vec::from_iter(measures.split(',').map(|name| name.parse().unwrap())),
-        );
+        let count = 0.into();
+        let measures = Vec::from_iter(measures.split(',').map(|name| name.parse().unwrap()));
         let layers = Vec::from_iter(
             related(4, 60, &[70, 80])
                 .into_iter()

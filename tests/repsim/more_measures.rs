@@ -23,7 +23,8 @@ pub const NAMES: [&str; 8] = [
 ];
 
 fn they_have_the_published_scores(device: Device) {
-    let (sandbox, zoo) = (Sandbox::new(), repository("examples/zoo"));
+    let sandbox = Sandbox::new();
+    let zoo = repository("examples/zoo");
     let rows = Vec::from_iter(
         csv::Reader::from_path(repository("tests/data/more-scores.csv"))
             .unwrap()
@@ -146,7 +147,8 @@ fn neighbours_of_many_layers_give_the_scores_of_each_pair_alone() {
 
 #[test]
 fn a_lower_angle_is_closer() {
-    let (sandbox, x) = (Sandbox::new(), noise(1, 40, 5));
+    let sandbox = Sandbox::new();
+    let x = noise(1, 40, 5);
     for (name, blur) in [("a/0", 0.0), ("far/0", 3.0), ("near/0", 2.0), ("near/1", 0.2)] {
         sandbox.write(
             &format!("zoo/{name}.npy"),
@@ -154,10 +156,8 @@ fn a_lower_angle_is_closer() {
         );
     }
     sandbox.ok("score zoo -m angular-shape --permutations 19 --out out");
-    let (results, angles) = (
-        Results::load(sandbox.path("out")).unwrap(),
-        sandbox.matrix("out/angular-shape.npy"),
-    );
+    let results = Results::load(sandbox.path("out")).unwrap();
+    let angles = sandbox.matrix("out/angular-shape.npy");
     assert!(angles[(0, 3)] < angles[(0, 2)] && angles[(0, 0)] == 0.0);
     assert_eq!(
         results.summary(Measure::AngularShape, Rule::Best).unwrap().values[(0, 2)],
@@ -175,10 +175,8 @@ fn a_lower_angle_is_closer() {
 #[test]
 fn tied_neighbours_are_put_in_the_order_of_the_shuffled_samples() {
     // Each sample has two copies, which tie as its first two neighbours, and no list is cut in a tie.
-    let (x, y) = (
-        noise(1, 30, 4),
-        noise(2, 10, 4).select(ndarray::Axis(0), &Vec::from_iter((0..30).map(|row| row % 10))),
-    );
+    let x = noise(1, 30, 4);
+    let y = noise(2, 10, 4).select(ndarray::Axis(0), &Vec::from_iter((0..30).map(|row| row % 10)));
     let options = options(Device::Cpu, Precision::F64)
         .independent(true)
         .neighbors(5)

@@ -38,7 +38,8 @@ fn very_wide_layers_take_little_memory() {
 
 #[test]
 fn a_zoo_larger_than_the_budget_stays_within_it() {
-    let (sandbox, base) = (Sandbox::new(), related(2, 12_000, &[256, 256]));
+    let sandbox = Sandbox::new();
+    let base = related(2, 12_000, &[256, 256]);
     for index in 0..24 {
         sandbox.write(
             &format!("zoo/{index}.npy"),
@@ -112,10 +113,8 @@ fn ranks_from_disk_have_the_bits_of_ranks_from_memory(device: Device) {
                 sender.send(*step).unwrap();
             }
         });
-    let (zoo, measure) = (
-        repsim::Zoo::open([sandbox.path("zoo")]).unwrap(),
-        "rsa-euclidean-spearman".parse().unwrap(),
-    );
+    let zoo = repsim::Zoo::open([sandbox.path("zoo")]).unwrap();
+    let measure = "rsa-euclidean-spearman".parse().unwrap();
     repsim::Run::new(&zoo)
         .measures([measure])
         .options(options)
@@ -148,9 +147,8 @@ fn medians_and_shuffles_beyond_the_budget_have_the_bits_of_those_within_it() {
 
 #[test]
 fn fifty_thousand_samples_agree_by_both_routes() {
-    let (sandbox, units) = (Sandbox::with_zoo(50_000, &[12, 20]), |outcome: Outcome| {
-        outcome.stderr.contains(" in 1 unit,")
-    });
+    let sandbox = Sandbox::with_zoo(50_000, &[12, 20]);
+    let units = |outcome: Outcome| outcome.stderr.contains(" in 1 unit,");
     assert!(units(
         sandbox.ok("score zoo -m cka,cka-debiased --device cpu --out features")
     ));

@@ -46,11 +46,9 @@ fn assert_like_reference<A: repsim::Element + Into<f64>>(
 }
 
 fn debiased_cka_of_independent_noise_is_near_zero(device: Device) {
-    let (x, y, options) = (
-        noise(1, 32, 3000),
-        noise(2, 32, 3000),
-        options(device, Precision::F32),
-    );
+    let x = noise(1, 32, 3000);
+    let y = noise(2, 32, 3000);
+    let options = options(device, Precision::F32);
     assert!(compare(&x, &y, Measure::Cka, &options) > 0.95);
     // Its standard deviation is about √2/n, or 0.046.
     assert_within(
@@ -133,7 +131,8 @@ fn procrustes_is_one_for_a_rotated_copy(device: Device) {
 
 fn procrustes_options_and_widths_follow_the_definition(device: Device) {
     let layers = related(10, 128, &[12, 140]);
-    let (x, y) = (&layers[0] * 3.0 + 1.0, &layers[1] - 0.5);
+    let x = &layers[0] * 3.0 + 1.0;
+    let y = &layers[1] - 0.5;
     for (center, scale) in [(true, false), (false, true), (false, false)] {
         let expected = reference::procrustes(x.view(), y.view(), center, scale);
         for precision in Precision::ALL {
@@ -208,7 +207,8 @@ fn an_undefined_score_is_nan_with_its_reason(device: Device) {
         for scored in
             repsim::score(&[good[0].view(), bad.view(), good[1].view()], measures, &options).unwrap()
         {
-            let (measure, values) = (scored.measure(), scored.values());
+            let measure = scored.measure();
+            let values = scored.values();
             assert_eq!(scored.row_undefined(1), Some(*reason), "{measure} at {precision}");
             assert!(
                 values
@@ -231,7 +231,8 @@ fn tiny_samples_have_their_exact_scores(device: Device) {
     for (samples, measure) in all.filter(|&(samples, measure)| {
         measure != Measure::Ridge && (samples > 1 || !measure.about().options.contains(&"neighbors"))
     }) {
-        let (x, y) = (noise(14, samples, 4), noise(15, samples, 3));
+        let x = noise(14, samples, 4);
+        let y = noise(15, samples, 3);
         let found = repsim::compare(
             x.view(),
             y.view(),

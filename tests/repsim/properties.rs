@@ -50,7 +50,9 @@ fn assert_invariant(
 fn scores_are_symmetric_and_one_for_a_copy(device: Device) {
     for (seed, precision) in (0..).zip(Precision::ALL) {
         let layers = related(seed, 130, &[17, 40]);
-        let (x, y, options) = (&layers[0], &layers[1], options(device, precision));
+        let x = &layers[0];
+        let y = &layers[1];
+        let options = options(device, precision);
         for measure in Measure::all().filter(|measure| measure.about().symmetric) {
             let mut errors =
                 vec![compare(x, &x.clone(), measure, &options) - f64::from(measure.about().higher_is_closer)];
@@ -98,7 +100,8 @@ fn a_shared_row_order_changes_nothing(device: Device) {
         // A sample's fold goes by its place.
         |measure| measure != Measure::Ridge,
         |_, layer| {
-            let (keys, mut order) = (noise(9, layer.nrows(), 1), Vec::from_iter(0..layer.nrows()));
+            let keys = noise(9, layer.nrows(), 1);
+            let mut order = Vec::from_iter(0..layer.nrows());
             order.sort_by(|&a, &b| keys[(a, 0)].total_cmp(&keys[(b, 0)]));
             layer.select(Axis(0), &order)
         },

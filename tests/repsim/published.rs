@@ -122,10 +122,8 @@ fn measures_match_their_published_implementations(device: Device) {
     assert_eq!(rows.len(), 31);
     // The emulator is slow, so there it gets the last pair of the zoo, and the pair with ties.
     for row in &rows[if device == Device::Cpu { 0 } else { 20 }..] {
-        let (words, expected) = (
-            Vec::from_iter(row[0].split([' ', ','])),
-            row[3].parse::<f64>().unwrap(),
-        );
+        let words = Vec::from_iter(row[0].split([' ', ',']));
+        let expected = row[3].parse::<f64>().unwrap();
         let [x, y] = [1, 2].map(|at| read_layer(&repository(&row[at])));
         let mut pair = reference::Pair::new(words[0].parse().unwrap(), x.view(), y.view());
         match words[1..] {
@@ -201,11 +199,9 @@ fn seeded_cases_stay_within_tolerance(device: Device) {
 
 fn kernels_match_prosemble(device: Device) {
     let data = json("tests/data/kernels.json");
-    let (x, w, sigma) = (
-        table(&data["x"]),
-        table(&data["w"]),
-        data["sigma"].as_f64().unwrap(),
-    );
+    let x = table(&data["x"]);
+    let w = table(&data["w"]);
+    let sigma = data["sigma"].as_f64().unwrap();
     let squared = || Matrix::new(Kind::GaussianDistanceSquared);
     let kinds = [
         ("batch_gaussian_kernel", Matrix::new(Kind::Gaussian).sigma(sigma)),
@@ -257,7 +253,8 @@ fn the_compat_mode_has_the_values_of_shesha_0_2_27() {
     let cases = json("tests/data/shesha.json");
     assert!(cases.as_array().unwrap().len() >= 8);
     for case in cases.as_array().unwrap() {
-        let (x, y) = (table(&case["x"]), table(&case["y"]));
+        let x = table(&case["x"]);
+        let y = table(&case["y"]);
         for (name, expected) in case["scores"].as_object().unwrap() {
             let options = Options::new()
                 .center(!name.contains("--no-center"))
@@ -282,10 +279,8 @@ fn the_compat_mode_has_the_values_of_shesha_0_2_27() {
 
 #[test]
 fn compat_intervals_are_the_plain_bootstrap() {
-    let (sandbox, flags) = (
-        Sandbox::with_zoo(40, &[6, 6]),
-        "compare zoo/net/layer.0.npy zoo/net/layer.1.npy -m cka,rsa --bootstrap 30 --seed 3 --json",
-    );
+    let sandbox = Sandbox::with_zoo(40, &[6, 6]);
+    let flags = "compare zoo/net/layer.0.npy zoo/net/layer.1.npy -m cka,rsa --bootstrap 30 --seed 3 --json";
     let ends = |more: &str| {
         let scores: Value = serde_json::from_str(&sandbox.ok(&format!("{flags} {more}")).stdout).unwrap();
         Array1::from_iter(

@@ -67,7 +67,8 @@ fn noise_ceilings_follow_their_definitions(device: Device) {
     };
     for measure in measures {
         let ranking = results.rank_against(measure, By::Model, "IT").unwrap();
-        let (ceiling, subjects) = (ranking.noise_ceiling.unwrap(), &layers[1..5]);
+        let ceiling = ranking.noise_ceiling.unwrap();
+        let subjects = &layers[1..5];
         assert_eq!(ranking.subjects, Some(4));
         let Measure::Rsa(metric, method) = measure else {
             let pairs = (0..4).flat_map(|a| {
@@ -112,7 +113,8 @@ fn noise_ceilings_follow_their_definitions(device: Device) {
 #[test]
 #[ignore = "needs the RDMs of Kriegeskorte et al. 2008 and of Net2Brain, in the folder that REPSIM_BRAIN_DATA names"]
 fn published_brain_data_has_the_figures_of_rsatoolbox() {
-    let (sandbox, data) = (Sandbox::new(), std::env::var("REPSIM_BRAIN_DATA").unwrap());
+    let sandbox = Sandbox::new();
+    let data = std::env::var("REPSIM_BRAIN_DATA").unwrap();
     let expected: Value =
         serde_json::from_slice(&std::fs::read(repository("tests/data/brain.json")).unwrap()).unwrap();
     // One set has a model for each RDM, and the other a layer.
@@ -127,7 +129,8 @@ fn published_brain_data_has_the_figures_of_rsatoolbox() {
             .rank(Measure::RSA, By::Layer)
             .unwrap()
             .remove(0);
-        let (ceiling, expected) = (ranking.noise_ceiling.unwrap(), &expected[set]);
+        let ceiling = ranking.noise_ceiling.unwrap();
+        let expected = &expected[set];
         let error = |found: Option<f64>, figure: &str, name: &str| {
             found.unwrap() - expected[figure][name].as_f64().unwrap()
         };
@@ -164,7 +167,8 @@ fn published_brain_data_has_the_figures_of_rsatoolbox() {
 
 /// Three models of three layers, and the RDMs of five subjects in one file.
 fn with_subjects() -> Sandbox {
-    let (sandbox, layers) = (Sandbox::new(), related(2, 30, &[6; 14]));
+    let sandbox = Sandbox::new();
+    let layers = related(2, 30, &[6; 14]);
     for (at, layer) in layers[..9].iter().enumerate() {
         sandbox.write(
             &format!("zoo/{}/{}.npy", ["a", "b", "c"][at / 3], at % 3),
@@ -187,10 +191,8 @@ fn with_subjects() -> Sandbox {
 
 #[test]
 fn a_ranking_has_the_figures_of_its_definitions() {
-    let (sandbox, line) = (
-        with_subjects(),
-        "score zoo --against IT.npy --rdm against -m rsa --summary best",
-    );
+    let sandbox = with_subjects();
+    let line = "score zoo --against IT.npy --rdm against -m rsa --summary best";
     sandbox
         .run(&format!("{line} --out plain"))
         .expect(0, &["5 RDMs of IT count as layers", "give --subjects"]);
@@ -207,10 +209,8 @@ fn a_ranking_has_the_figures_of_its_definitions() {
     let printed = sandbox.ok(&format!("{line} --subjects --out out"));
     assert!(!printed.stderr.contains("warning"));
     let json: Value = serde_json::from_str(&sandbox.ok("rank out --json").stdout).unwrap();
-    let (ranking, scores) = (
-        &json["rsa-cosine-spearman"]["IT"],
-        sandbox.matrix("out/rsa-cosine-spearman.npy"),
-    );
+    let ranking = &json["rsa-cosine-spearman"]["IT"];
+    let scores = sandbox.matrix("out/rsa-cosine-spearman.npy");
     let best = |sums: Array1<f64>| (0..3).max_by(|&a, &b| sums[a].total_cmp(&sums[b])).unwrap();
     let block = |name: &Value| {
         scores
@@ -222,10 +222,8 @@ fn a_ranking_has_the_figures_of_its_definitions() {
             block(name)[(best(block(name).sum_axis(Axis(1)) - block(name).column(at)), at)]
         })
     };
-    let (number, models) = (
-        |value: &Value| value.as_f64().unwrap(),
-        ranking["models"].as_array().unwrap(),
-    );
+    let number = |value: &Value| value.as_f64().unwrap();
+    let models = ranking["models"].as_array().unwrap();
     for own in models {
         let layer = best(block(&own["model"]).sum_axis(Axis(1)));
         let row = block(&own["model"]).slice_move(s![layer, ..]);
@@ -285,14 +283,12 @@ fn a_ranking_has_the_figures_of_its_definitions() {
 
     sandbox.ok("score zoo -m cka --out square");
     let json: Value = serde_json::from_str(&sandbox.ok("rank square --model b --json").stdout).unwrap();
-    let (own, most) = (
-        &json["cka"]["b"],
-        sandbox
-            .matrix("square/cka.npy")
-            .select(Axis(0), &[0, 1, 2, 6, 7, 8])
-            .slice(s![.., 3..6])
-            .fold(0.0, |a, &b| b.max(a)),
-    );
+    let own = &json["cka"]["b"];
+    let most = sandbox
+        .matrix("square/cka.npy")
+        .select(Axis(0), &[0, 1, 2, 6, 7, 8])
+        .slice(s![.., 3..6])
+        .fold(0.0, |a, &b| b.max(a));
     assert!(
         own["noise_ceiling"].is_null() && own["models"][0]["sem"].is_null() && own["models"][2].is_null()
     );
@@ -733,7 +729,8 @@ fn summary_intervals_keep_their_coverage() {
     for subjects in [false, true] {
         let trial = |seed: u64, options: Options| {
             let layers = related(seed, 50, &[20, 24, 22, 26, 20, 24]);
-            let (a, b) = (("a", &layers[..3]), ("b", &layers[3..]));
+            let a = ("a", &layers[..3]);
+            let b = ("b", &layers[3..]);
             let results = if subjects {
                 scored(&[a], b.1, &measures, options)
             } else {

@@ -23,10 +23,8 @@ pub fn condensed(square: &Array2<f64>) -> Array1<f64> {
 
 /// A zoo, another layer in `layer.npy`, and that layer's Euclidean distances.
 fn zoo_and_rdm(samples: usize) -> (Sandbox, Array2<f64>) {
-    let (sandbox, layer) = (
-        Sandbox::with_zoo(samples, &[9, 20]),
-        related(1, samples, &[1, 1, 7]).remove(2),
-    );
+    let sandbox = Sandbox::with_zoo(samples, &[9, 20]);
+    let layer = related(1, samples, &[1, 1, 7]).remove(2);
     sandbox.write("layer.npy", npy(layer.view()));
     (sandbox, distances(Metric::Euclidean, layer.view(), layer.view()))
 }
@@ -60,7 +58,8 @@ fn an_rdm_scores_as_the_layer_that_it_came_from(device: Device) {
 #[test]
 fn rdms_as_people_save_them_give_one_score() {
     let (sandbox, rdm) = zoo_and_rdm(12);
-    let (list, mut blank) = (condensed(&rdm), rdm.clone());
+    let list = condensed(&rdm);
+    let mut blank = rdm.clone();
     blank.diag_mut().fill(f64::NAN);
     let line = |values: &mut dyn Iterator<Item = &f64>, gap: &str| {
         Vec::from_iter(values.map(f64::to_string)).join(gap)
@@ -260,10 +259,8 @@ fn a_faulty_rdm_names_its_file_and_its_fault() {
 #[test]
 fn ranks_survive_any_rising_function_of_an_rdm() {
     let layers = related(2, 150, &[9, 20]);
-    let (rdm, options) = (
-        condensed(&distances(Metric::Cosine, layers[1].view(), layers[1].view())),
-        Options::new().rdm(RdmSide::Against),
-    );
+    let rdm = condensed(&distances(Metric::Cosine, layers[1].view(), layers[1].view()));
+    let options = Options::new().rdm(RdmSide::Against);
     let expected = repsim_cpu::reference::score(Measure::RSA, layers[0].view(), layers[1].view());
     let functions: [fn(f64) -> f64; 3] = [|d| 1.0 - (-12.0 * d).exp(), |d| (200.0 * d).exp(), |d| d - 1e7];
     for function in functions {
@@ -280,7 +277,8 @@ fn ranks_survive_any_rising_function_of_an_rdm() {
 
 #[test]
 fn an_rdm_with_too_few_pairs_or_one_value_has_no_score() {
-    let (x, options) = (noise(1, 3, 4), Options::new().rdm(RdmSide::Against));
+    let x = noise(1, 3, 4);
+    let options = Options::new().rdm(RdmSide::Against);
     for measure in [Measure::RSA, Measure::Rsa(Metric::Cosine, Method::Pearson)] {
         for (rdm, reason) in [
             (array![1.0, f64::NAN, 2.0], Undefined::TooFewSamples),
@@ -310,10 +308,9 @@ fn missing_pairs_are_left_out_before_ranking(device: Device) {
     let layers = related(4, 30, &[9, 20]);
     let [ours, theirs] =
         [0, 1].map(|at| condensed(&distances(Metric::Cosine, layers[at].view(), layers[at].view())));
-    let (options, measures) = (
-        Options::new().device(device).rdm(RdmSide::Against).tile(16),
-        [Method::Spearman, Method::Pearson, Method::RhoA].map(|method| Measure::Rsa(Metric::Cosine, method)),
-    );
+    let options = Options::new().device(device).rdm(RdmSide::Against).tile(16);
+    let measures =
+        [Method::Spearman, Method::Pearson, Method::RhoA].map(|method| Measure::Rsa(Metric::Cosine, method));
     let gapped = theirs.mapv(|distance| if distance > 1.1 { f64::NAN } else { distance });
     let kept = Vec::from_iter((0..gapped.len()).filter(|&at| !gapped[at].is_nan()));
     assert!(kept.len() < 400);

@@ -154,7 +154,9 @@ fn cka<A: Element>(x: ArrayView2<A>, y: &Array2<f64>) -> Result<f64> {
 #[test]
 fn scores_keep_their_calls_and_fields() {
     let layers = related(1, 40, &[6, 6]);
-    let (x, y, dead) = (&layers[0], &layers[1], Array2::<f64>::zeros((40, 2)));
+    let x = &layers[0];
+    let y = &layers[1];
+    let dead = Array2::<f64>::zeros((40, 2));
     let options = Options::new()
         .device(Device::Cpu)
         .precision(Precision::F64)
@@ -242,17 +244,16 @@ fn scores_keep_their_calls_and_fields() {
 }
 
 fn entry<T: Float + Into<f64>>(matrix: Matrix) -> f64 {
-    let (x, w, options) = (
-        array![[3.0, 4.0]],
-        array![[0.0, 0.0]],
-        Options::new().device(Device::Cpu),
-    );
+    let x = array![[3.0, 4.0]];
+    let w = array![[0.0, 0.0]];
+    let options = Options::new().device(Device::Cpu);
     repsim::matrix::<T, f64>(&matrix, x.view(), Some(w.view()), &options).unwrap()[(0, 0)].into()
 }
 
 #[test]
 fn matrices_keep_their_calls() {
-    let (gaussian, expected) = (|| Matrix::new(Kind::Gaussian), (-0.5f64).exp());
+    let gaussian = || Matrix::new(Kind::Gaussian);
+    let expected = (-0.5f64).exp();
     let x = array![[3.0, 4.0], [0.0, 0.0]];
     let batch: Array3<f32> =
         repsim::matrix_batch(&gaussian(), x.view().insert_axis(Axis(0)), None, &Options::new()).unwrap();
@@ -303,7 +304,8 @@ fn device_buffers_keep_their_calls() {
 #[test]
 fn every_flag_is_taken() {
     let sandbox = Sandbox::with_zoo(30, &[4, 4]);
-    let (x, y) = ("zoo/net/layer.0.npy", "zoo/net/layer.1.npy");
+    let x = "zoo/net/layer.0.npy";
+    let y = "zoo/net/layer.1.npy";
     let stack = related(2, 60, &[4])
         .remove(0)
         .into_shape_with_order((2, 30, 4))
@@ -403,7 +405,8 @@ fn every_flag_is_taken() {
 
 #[test]
 fn a_folder_of_format_1_opens_whole() {
-    let (sandbox, folder) = (Sandbox::new(), repository("tests/data/format-1"));
+    let sandbox = Sandbox::new();
+    let folder = repository("tests/data/format-1");
     for file in folder.read_dir().unwrap().flatten() {
         sandbox.write(
             &format!("old/{}", file.file_name().display()),

@@ -13,7 +13,8 @@ const NAMES: [&str; 4] = [
 
 /// Two models whose layers have awkward names, scored into `out`.
 fn scored() -> Sandbox {
-    let (sandbox, layers) = (Sandbox::new(), related(1, 40, &[6; 8]));
+    let sandbox = Sandbox::new();
+    let layers = related(1, 40, &[6; 8]);
     for (model, layers) in ["<b>&", "plain"].iter().zip(layers.chunks(4)) {
         let tensors = NAMES.iter().zip(layers).map(|(name, layer)| {
             (
@@ -109,10 +110,8 @@ fn the_report_escapes_names_and_spares_other_files() {
     for _ in 0..2 {
         sandbox.ok("report out");
     }
-    let (page, figure) = (
-        sandbox.text("out/report.html"),
-        sandbox.text("out/cka-debiased.svg"),
-    );
+    let page = sandbox.text("out/report.html");
+    let figure = sandbox.text("out/cka-debiased.svg");
     assert!(
         page.matches("<script").count() == 2
             && !page.contains("<img")

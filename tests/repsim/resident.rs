@@ -57,12 +57,11 @@ fn a_buffer_that_needs_more_digits_is_read_by_the_host() {
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn cudarc_buffers_go_in_and_come_out() {
     let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
-    let (x, w) = (batch(1, 37), batch(2, 21));
+    let x = batch(1, 37);
+    let w = batch(2, 21);
     let [on_x, on_w] = [&x, &w].map(|batch| stream.clone_htod(batch.as_slice().unwrap()).unwrap());
-    let (rows, cols) = (
-        Resident::new(&on_x, [3, 37, 13], &stream).unwrap(),
-        Resident::new(&on_w, [3, 21, 13], &stream).unwrap(),
-    );
+    let rows = Resident::new(&on_x, [3, 37, 13], &stream).unwrap();
+    let cols = Resident::new(&on_w, [3, 21, 13], &stream).unwrap();
     for (kind, precision) in Kind::all().flat_map(|kind| Precision::ALL.map(|precision| (kind, precision))) {
         let kind = if kind == Kind::ExponentialDistanceSquared {
             Matrix::new(kind).omega(0.1 * noise(3, 13, 2))
@@ -79,7 +78,8 @@ fn cudarc_buffers_go_in_and_come_out() {
         .unwrap();
         assert_like_the_cpu(&kind, &x, &w, precision, stream.clone_dtoh(&found).unwrap());
     }
-    let (gram, options) = (Kind::Gram.into(), repsim::Options::new());
+    let gram = Kind::Gram.into();
+    let options = repsim::Options::new();
     let per_thread = stream.context().per_thread_stream();
     for rows in [rows, Resident::new(&on_x, [3, 37, 13], &per_thread).unwrap()] {
         assert_eq!(
@@ -146,10 +146,8 @@ fn cust_buffers_of_another_context_are_refused() {
         repsim::cuda::matrix_cust::<f32>(&Kind::Gram.into(), borrowed, None, &repsim::Options::new()).err(),
     ];
     // A run on the first GPU leaves the caller on the second.
-    let (x, options) = (
-        noise(1, 9, 3),
-        repsim::Options::new().device(repsim::Device::CudaOrdinal(0)),
-    );
+    let x = noise(1, 9, 3);
+    let options = repsim::Options::new().device(repsim::Device::CudaOrdinal(0));
     repsim::matrix::<f32, _>(&Kind::Gram.into(), x.view(), None, &options).unwrap();
     assert_eq!(CurrentContext::get_device().unwrap().as_raw(), 1);
     CurrentContext::set_current(&first).unwrap();
@@ -167,17 +165,13 @@ fn cust_buffers_of_another_context_are_refused() {
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn cust_buffers_go_in_and_come_out() {
     let _context = cust::quick_init().unwrap();
-    let (x, w, kind) = (
-        batch(1, 37),
-        batch(2, 21),
-        Matrix::new(Kind::GaussianDistance).sigma(4.0),
-    );
+    let x = batch(1, 37);
+    let w = batch(2, 21);
+    let kind = Matrix::new(Kind::GaussianDistance).sigma(4.0);
     let [on_x, on_w] =
         [&x, &w].map(|batch| cust::memory::DeviceBuffer::from_slice(batch.as_slice().unwrap()).unwrap());
-    let (rows, cols) = (
-        Resident::from_cust(&on_x, [3, 37, 13]).unwrap(),
-        Resident::from_cust(&on_w, [3, 21, 13]).unwrap(),
-    );
+    let rows = Resident::from_cust(&on_x, [3, 37, 13]).unwrap();
+    let cols = Resident::from_cust(&on_w, [3, 21, 13]).unwrap();
     let found = repsim::cuda::matrix_cust::<f32>(&kind, rows, Some(cols), &repsim::Options::new()).unwrap();
     assert_like_the_cpu(&kind, &x, &w, Precision::F32, found.as_host_vec().unwrap());
 }

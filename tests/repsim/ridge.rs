@@ -131,7 +131,8 @@ fn unrelated_wide_noise_scores_near_zero_with_a_warning() {
 fn shuffles_of_independent_rows_stay_within_labelled_folds() {
     // Both layers follow the same slow drift from run to run, and nothing else.
     let drift = Array2::from_shape_fn((48, 1), |(row, _)| 5.0 * (row / 12) as f64);
-    let (x, y) = (noise(1, 48, 3) + &drift, noise(2, 48, 3) + &drift);
+    let x = noise(1, 48, 3) + &drift;
+    let y = noise(2, 48, 3) + &drift;
     let chance = |folds: Folds| {
         let options = options(Device::Cpu, Precision::F32)
             .independent(true)
@@ -149,10 +150,8 @@ fn shuffles_of_independent_rows_stay_within_labelled_folds() {
             .chance
             .unwrap()
     };
-    let (free, grouped) = (
-        chance(4.into()),
-        chance(Folds::groups((0..48).map(|row| row / 12))),
-    );
+    let free = chance(4.into());
+    let grouped = chance(Folds::groups((0..48).map(|row| row / 12)));
     assert!(
         free.p_value == 0.025 && free.mean < 0.2 && grouped.p_value > 0.05 && grouped.mean > 0.9,
         "{free:?} {grouped:?}"

@@ -9,7 +9,8 @@ pub const N: usize = 24;
 
 /// A sandbox with `x.npy`, that layer, and a related one.
 pub fn start() -> (Sandbox, Array2<f64>, Array2<f64>) {
-    let (sandbox, [x, y]) = (Sandbox::new(), related(3, N, &[8, 6]).try_into().unwrap());
+    let sandbox = Sandbox::new();
+    let [x, y] = related(3, N, &[8, 6]).try_into().unwrap();
     sandbox.write("x.npy", npy(x.view()));
     (sandbox, x, y)
 }
@@ -77,7 +78,8 @@ pub fn model<D: Dimension>(tensors: &[(&str, ArrayView<f64, D>)], lists: &[(&str
 #[test]
 fn rows_are_matched_by_ids_wherever_those_lie() {
     let (sandbox, x, y) = start();
-    let (reversed, ids) = (y.slice(s![..;-1, ..]), Vec::from_iter((0..N).rev().map(stim)));
+    let reversed = y.slice(s![..;-1, ..]);
+    let ids = Vec::from_iter((0..N).rev().map(stim));
     sandbox.write("a.csv", table(&x, 0..N, stim));
     sandbox.write("b.csv", table(&y, (0..N).rev(), stim));
     sandbox.write(
@@ -97,7 +99,8 @@ fn rows_are_matched_by_ids_wherever_those_lie() {
             cka(&x, &reversed.to_owned()),
         );
     }
-    let (first, second) = (x.slice(s![..10, ..]).to_owned(), y.slice(s![..10, ..]).to_owned());
+    let first = x.slice(s![..10, ..]).to_owned();
+    let second = y.slice(s![..10, ..]).to_owned();
     gives(&sandbox, "a.csv b.csv --samples :10", cka(&first, &second));
 
     sandbox.ok("plan a.csv d --out planned");
@@ -477,7 +480,8 @@ fn a_column_that_looks_like_ids_stops_the_run() {
 
 #[test]
 fn the_last_layer_is_the_deepest() {
-    let (sandbox, layers) = (Sandbox::with_zoo(N, &[5]), related(1, N, &[5, 6, 7, 8]));
+    let sandbox = Sandbox::with_zoo(N, &[5]);
+    let layers = related(1, N, &[5, 6, 7, 8]);
     let order = ["conv1", "maxpool", "layer4"];
     let tensors = Vec::from_iter(
         order

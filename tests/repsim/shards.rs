@@ -98,8 +98,10 @@ fn twenty_kills_at_random_moments_change_nothing() {
     };
     let start = Instant::now();
     sandbox.ok(&line("whole"));
-    let (whole, mut draws) = (start.elapsed(), noise(1, 1000, 1).into_iter());
-    let (mut kills, mut round) = (0, 0);
+    let whole = start.elapsed();
+    let mut draws = noise(1, 1000, 1).into_iter();
+    let mut kills = 0;
+    let mut round = 0;
     while kills < 20 {
         let mut child = sandbox.start(&line(&format!("cut{round}")));
         std::thread::sleep(whole.mul_f64(draws.next().unwrap().abs() / 6.0));
@@ -130,7 +132,8 @@ fn a_signal_saves_progress_in_one_file_and_exits_75() {
             .unwrap_or(0)
     };
     for number in [libc::SIGTERM, libc::SIGINT, libc::SIGUSR1] {
-        let (before, child) = (done(), sandbox.start(&(line("cut") + " --checkpoint-every 0.02")));
+        let before = done();
+        let child = sandbox.start(&(line("cut") + " --checkpoint-every 0.02"));
         wait_until(|| done() > before);
         std::thread::sleep(Duration::from_millis(5));
         signal(&child, number);

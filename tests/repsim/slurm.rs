@@ -93,10 +93,8 @@ fn workers_find_their_shards_in_slurms_variables() {
     let sandbox = Sandbox::with_zoo(200, &[30, 20, 10, 5]);
     sandbox.ok("score zoo -m cka,rsa --tile 32 --device cpu --out whole");
     sandbox.ok("plan zoo -m cka,rsa --tile 32 --device cpu --out cut");
-    let (folder, work) = (
-        sandbox.path(""),
-        format!("{} work cut --stage", env!("CARGO_BIN_EXE_repsim")),
-    );
+    let folder = sandbox.path("");
+    let work = format!("{} work cut --stage", env!("CARGO_BIN_EXE_repsim"));
     slurm(&format!("srun --mem=500M -D {folder:?} -n 3 {work} prepare"));
     assert_eq!(crate::shards::checkpoints(&sandbox, "cut", "prepare").len(), 3);
     slurm(&format!(
@@ -231,7 +229,8 @@ fn on_slurm_each_stage_gets_its_own_options() {
 fn on_slurm_a_job_ignores_the_tasks_that_it_was_submitted_from() {
     let sandbox = Sandbox::with_zoo(200, &[30, 20, 10, 5]);
     sandbox.ok("plan zoo --device cpu --out cut");
-    let (folder, program) = (sandbox.path(""), env!("CARGO_BIN_EXE_repsim"));
+    let folder = sandbox.path("");
+    let program = env!("CARGO_BIN_EXE_repsim");
     let submit =
         format!("sbatch --wait --mem=500M -n 1 -o log --wrap 'exec {program} work cut --stage prepare'");
     sandbox.write("outer.sh", format!("if [ $SLURM_PROCID = 1 ]; then {submit}; fi"));
@@ -247,7 +246,8 @@ fn on_slurm_a_job_ignores_the_tasks_that_it_was_submitted_from() {
 #[ignore = "needs a running Slurm: run scripts/test-slurm"]
 fn on_slurm_the_budget_follows_the_memory_per_gpu() {
     let sandbox = Sandbox::with_zoo(50, &[3, 3]);
-    let (folder, program) = (sandbox.path(""), env!("CARGO_BIN_EXE_repsim"));
+    let folder = sandbox.path("");
+    let program = env!("CARGO_BIN_EXE_repsim");
     let plan = format!("{program} plan zoo --device cpu --out out");
     slurm(&format!(
         "sbatch --wait --gres=gpu:2 --mem-per-gpu=250M -D {folder:?} -o log --wrap '{plan}'"
@@ -296,7 +296,8 @@ fn on_slurm_a_task_without_progress_stops_after_two_rounds() {
 #[test]
 #[ignore = "needs a running Slurm: run scripts/test-slurm"]
 fn on_slurm_a_folder_is_extended() {
-    let (sandbox, flags) = (Sandbox::with_zoo(60, &[5, 6, 7]), r"--device cpu --out 'a\b'");
+    let sandbox = Sandbox::with_zoo(60, &[5, 6, 7]);
+    let flags = r"--device cpu --out 'a\b'";
     sandbox.ok(&format!("score zoo --layers 'layer.[01]' {flags}"));
     sandbox.ok(&format!("plan zoo --extend {flags}"));
     sandbox.ok(r"slurm 'a\b' --shards 2 --threads 1 --submit");

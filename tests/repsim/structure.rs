@@ -33,7 +33,9 @@ fn modules(folder: &Path, parent: &[String], all: &mut BTreeMap<Module, String>)
 
 /// Every path in a source, with the braces of imports multiplied out.
 fn paths(source: &str) -> Vec<Module> {
-    let (mut found, mut prefixes, mut rest) = (Vec::new(), vec![Module::new()], source);
+    let mut found = Vec::new();
+    let mut prefixes = vec![Module::new()];
+    let mut rest = source;
     let mut path = Module::new();
     while let Some(first) = rest.chars().next() {
         let (word, after) = rest.split_at(
@@ -104,10 +106,8 @@ fn imports(source: &Path) -> BTreeSet<(Module, Module)> {
 fn circles(mut pairs: BTreeSet<(Module, Module)>) -> BTreeSet<(Module, Module)> {
     pairs.retain(|(from, to)| from != to);
     loop {
-        let (before, importing) = (
-            pairs.len(),
-            BTreeSet::from_iter(pairs.iter().map(|(from, _)| from.clone())),
-        );
+        let before = pairs.len();
+        let importing = BTreeSet::from_iter(pairs.iter().map(|(from, _)| from.clone()));
         pairs.retain(|(_, to)| importing.contains(to));
         if pairs.len() == before {
             return pairs;

@@ -38,7 +38,9 @@ pub struct Layer<'a> {
 impl<'a> Layer<'a> {
     /// Shares `source`.
     pub fn new(source: impl Source + 'a) -> Self {
-        let (samples, features, dtype) = (source.samples(), source.features(), source.dtype());
+        let samples = source.samples();
+        let features = source.features();
+        let dtype = source.dtype();
         let identity = Identity::default();
         Self {
             source: Arc::new(source),

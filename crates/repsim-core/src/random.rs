@@ -10,7 +10,8 @@ pub fn draws(seed: u64, stream: u64) -> impl FnMut(usize) -> usize {
 
 /// The numbers below `count`, in an order drawn from one stream of a seed.
 pub fn shuffled(seed: u64, stream: u64, count: usize) -> Vec<usize> {
-    let (mut order, mut draw) = (Vec::from_iter(0..count), draws(seed, stream));
+    let mut order = Vec::from_iter(0..count);
+    let mut draw = draws(seed, stream);
     (1..count).for_each(|last| order.swap(last, draw(last + 1)));
     order
 }

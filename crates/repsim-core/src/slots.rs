@@ -4,7 +4,8 @@ use std::ops::Range;
 
 /// Where the pair {a, b} lies in a packed triangle that includes its diagonal.
 pub fn pair_index(a: usize, b: usize) -> usize {
-    let (low, high) = (a.min(b), a.max(b));
+    let low = a.min(b);
+    let high = a.max(b);
     high * (high + 1) / 2 + low
 }
 

@@ -48,7 +48,8 @@ impl Dtype {
 /// Written without branches or calls, so that a loop over it vectorises; `half`'s conversion does not.
 #[inline(always)]
 fn widen_f16(bits: u16) -> f32 {
-    let (sign, magnitude) = (u32::from(bits & 0x8000) << 16, u32::from(bits & 0x7fff));
+    let sign = u32::from(bits & 0x8000) << 16;
+    let magnitude = u32::from(bits & 0x7fff);
     let subnormal = (magnitude as i32 as f32 / 16_777_216.0).to_bits();
     let exponent_gap = if magnitude >= 0x7c00 { 255 - 31 } else { 127 - 15 };
     f32::from_bits(
@@ -184,7 +185,8 @@ mod tests {
     #[test]
     fn every_f16_widens_exactly() {
         for bits in 0..=u16::MAX {
-            let (ours, theirs) = (widen_f16(bits), f16::from_bits(bits).to_f32());
+            let ours = widen_f16(bits);
+            let theirs = f16::from_bits(bits).to_f32();
             assert!(
                 ours.to_bits() == theirs.to_bits() || ours.is_nan() && theirs.is_nan(),
                 "{bits:#x}"

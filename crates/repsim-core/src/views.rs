@@ -68,7 +68,8 @@ impl Source for Selected<'_> {
 
     fn read(&self, rows: Range<usize>, mut out: &mut [u8]) -> Result<()> {
         if self.is_rdm() {
-            let (size, mut whole) = (self.dtype().bytes(), vec![0; self.0.row_bytes()]);
+            let size = self.dtype().bytes();
+            let mut whole = vec![0; self.0.row_bytes()];
             for (&row, out) in self.1[rows].iter().zip(out.chunks_exact_mut(self.row_bytes())) {
                 self.0.read(row..row + 1, &mut whole)?;
                 for (&column, out) in self.1.iter().zip(out.chunks_exact_mut(size)) {

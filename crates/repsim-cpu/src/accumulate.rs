@@ -69,10 +69,8 @@ pub fn accumulate<T: Real>(
     slots: Slots,
     totals: bool,
 ) -> Result<Sums> {
-    let (rows, half) = (
-        stack.rows(),
-        cpu.rounds_to_half() && stack.purpose != Purpose::Products,
-    );
+    let rows = stack.rows();
+    let half = cpu.rounds_to_half() && stack.purpose != Purpose::Products;
     let size = (slots, slots.count() + if totals { rows } else { 0 });
     let mut products = by_segments::<T>(
         cpu,

@@ -71,17 +71,13 @@ pub fn norms<T: Real>(cpu: &Cpu, pairs: &[(Operand, Operand)], norm: CrossNorm) 
 }
 
 pub fn product<T: Real>(cpu: &Cpu, x: Operand, y: Operand) -> Result<Vec<f64>> {
-    let (chunk, rows, cols) = (
-        x.layer.samples().min(CHUNK),
-        x.layer.features(),
-        y.layer.features(),
-    );
+    let chunk = x.layer.samples().min(CHUNK);
+    let rows = x.layer.features();
+    let cols = y.layer.features();
     let mut left = Panel::<T>::new(rows, chunk)?;
     let mut right = Panel::<T>::new(if x.key() == y.key() { 1 } else { cols }, chunk)?;
-    let (mut matrix, threads) = (
-        vec![0.0; rows * cols],
-        cpu.lanes(usize::MAX, Panel::<T>::bytes(BLOCK_ROWS, BLOCK_COLS)),
-    );
+    let mut matrix = vec![0.0; rows * cols];
+    let threads = cpu.lanes(usize::MAX, Panel::<T>::bytes(BLOCK_ROWS, BLOCK_COLS));
     multiply(cpu, (x, &mut left), (y, &mut right), &mut matrix, threads).map(|()| matrix)
 }
 
@@ -93,7 +89,9 @@ fn multiply<T: Real>(
     matrix: &mut [f64],
     threads: usize,
 ) -> Result<()> {
-    let (samples, width, same) = (x.layer.samples(), y.layer.features(), x.key() == y.key());
+    let samples = x.layer.samples();
+    let width = y.layer.features();
+    let same = x.key() == y.key();
     for start in (0..samples).step_by(CHUNK) {
         let rows = start..samples.min(start + CHUNK);
         left.load_transposed(cpu, x, rows.clone())?;

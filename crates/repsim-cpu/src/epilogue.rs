@@ -25,7 +25,8 @@ pub fn apply<T: Real>(
     products: &mut [T],
     out: &mut [T],
 ) {
-    let (row, col) = (left.first + i, right.first + j);
+    let row = left.first + i;
+    let col = right.first + j;
     let curve = match epilogue {
         Epilogue::Product { gain } => {
             return map(
@@ -36,7 +37,8 @@ pub fn apply<T: Real>(
             );
         }
         Epilogue::Centred { offsets, gain } => {
-            let (own, gain) = (T::of(offsets[row]), T::of(gain));
+            let own = T::of(offsets[row]);
+            let gain = T::of(gain);
             return map_with(
                 products,
                 &offsets[col..],
@@ -127,7 +129,8 @@ fn squared_distances<T: Real>(
     (right, j): (Side<T>, usize),
     values: &mut [T],
 ) {
-    let (own, others) = (left.norms[i], &right.norms[j..][..values.len()]);
+    let own = left.norms[i];
+    let others = &right.norms[j..][..values.len()];
     let mut any_close = false;
     for (value, &other) in values.iter_mut().zip(others) {
         *value = (own + other) - (*value + *value);
@@ -136,7 +139,8 @@ fn squared_distances<T: Real>(
     if !any_close {
         return;
     }
-    let (mut strip, mut exact) = (usize::MAX, [T::ZERO; STRIP]);
+    let mut strip = usize::MAX;
+    let mut exact = [T::ZERO; STRIP];
     for ((value, &other), col) in values.iter_mut().zip(others).zip(j..) {
         if *value < close * (own + other) {
             if strip != col / STRIP {

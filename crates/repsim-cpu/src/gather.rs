@@ -26,7 +26,8 @@ struct Seat {
 
 impl Seat {
     fn new(sample: usize, samples: usize, edge: usize) -> Self {
-        let (top, line) = ((sample / edge * edge) as i64, (sample % edge) as i64);
+        let top = (sample / edge * edge) as i64;
+        let line = (sample % edge) as i64;
         let height = (edge as i64).min(samples as i64 - top);
         let start = top * samples as i64 - top * (top + 1) / 2;
         Self {
@@ -82,7 +83,9 @@ impl<'a> Places<'a> {
     /// Appends those of the tile's row `i`.
     #[inline(always)]
     pub fn extend(&self, i: usize, places: &mut Vec<u32>) {
-        let (own, first, known) = (self.rows[i], self.tile.first_col(i), places.len());
+        let own = self.rows[i];
+        let first = self.tile.first_col(i);
+        let known = places.len();
         let len = self.tile.cols.len() - first;
         places.resize(known + len, 0);
         let places = &mut places[known..][..len];
@@ -95,7 +98,8 @@ impl<'a> Places<'a> {
                 near: near[j],
                 far: far[j],
             };
-            let (before, after) = (own.before(other), other.before(own));
+            let before = own.before(other);
+            let after = other.before(own);
             places[j] = if own.sample < other.sample { before } else { after };
         }
     }
@@ -116,7 +120,8 @@ pub fn gather<T: Real>(
         groups,
         cpu.lanes(orders.len() * rows.len().div_ceil(GROUP), 0),
         |(order, outs)| {
-            let (all, mut places) = (Places::new(whole.samples, whole.edge, order, tile), Vec::new());
+            let all = Places::new(whole.samples, whole.edge, order, tile);
+            let mut places = Vec::new();
             cpu.isa.run(
                 #[inline(always)]
                 || {

@@ -35,7 +35,9 @@ pub fn kernelise<T: Real>(
                             }
                         }
                     }
-                    let (own, gain, first) = (T::of(own), T::of(kernel.gain), tile.first_col(i));
+                    let own = T::of(own);
+                    let gain = T::of(kernel.gain);
+                    let first = tile.first_col(i);
                     for (value, &other) in values.iter_mut().zip(&others[first..]) {
                         *value = (*value - (own + other)) * gain;
                     }

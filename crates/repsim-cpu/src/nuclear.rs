@@ -33,7 +33,8 @@ impl Nuclear {
     /// Of a row-major matrix. `None` if the eigenvalues do not converge, or too many are too small to resolve.
     pub fn norm(&mut self, cpu: &Cpu, matrix: &[f64], cols: usize, threads: usize) -> Result<Option<f64>> {
         let rows = matrix.len() / cols;
-        let (size, depth) = (rows.min(cols), rows.max(cols));
+        let size = rows.min(cols);
+        let depth = rows.max(cols);
         if rows < cols {
             self.panel
                 .pack(cpu, size, depth, |row| &matrix[row * cols..][..cols]);

@@ -52,7 +52,8 @@ impl StackOps for Cpu {
         columns: Range<usize>,
         source: &(dyn Fn(usize, &mut [u8]) -> Result<()> + Sync),
     ) -> Result<()> {
-        let (size, lanes) = (self.precision.wide_bytes(), self.lanes(rows.len(), 0));
+        let size = self.precision.wide_bytes();
+        let lanes = self.lanes(rows.len(), 0);
         let rows = rows
             .clone()
             .zip(stack.own_mut::<Own>()?.rows_mut().skip(rows.start));

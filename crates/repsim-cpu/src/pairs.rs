@@ -50,7 +50,8 @@ impl<T: Real> Multiplier<T> {
         terms: Range<usize>,
         mut triangle: &mut [f64],
     ) -> Result<()> {
-        let (isa, threads) = (self.isa, self.blocks.len());
+        let isa = self.isa;
+        let threads = self.blocks.len();
         let mut shares: Vec<Vec<_>> = self.blocks.iter().map(|_| Vec::new()).collect();
         for (band, top) in (0..left.rows).step_by(BLOCK_ROWS).enumerate() {
             let rows = top..left.rows.min(top + BLOCK_ROWS);
@@ -63,7 +64,8 @@ impl<T: Real> Multiplier<T> {
                     let cols = col..rows.end.min(col + BLOCK_COLS);
                     let stride = cols.len().next_multiple_of(STRIP);
                     let keep = rows.start.checked_sub(col).map_or(Keep::All, Keep::Lower);
-                    let (left, right) = (left.rows(rows.clone()), right.rows(cols.clone()));
+                    let left = left.rows(rows.clone());
+                    let right = right.rows(cols.clone());
                     T::multiply(
                         isa,
                         Product {
@@ -99,14 +101,15 @@ impl<T: Real> Multiplier<T> {
         split: usize,
         sums: &mut [f64],
     ) -> Result<()> {
-        let (isa, all, threads) = (self.isa, left.rows, self.blocks.len());
-        let ((own, mut rectangle), width) = (sums.split_at_mut(all), all - split);
+        let isa = self.isa;
+        let all = left.rows;
+        let threads = self.blocks.len();
+        let (own, mut rectangle) = sums.split_at_mut(all);
+        let width = all - split;
         let mut shares: Vec<Vec<_>> = self.blocks.iter().map(|_| Vec::new()).collect();
         for (band, own) in own.chunks_mut(BLOCK_ROWS).enumerate() {
-            let (top, height) = (
-                band * BLOCK_ROWS,
-                split.saturating_sub(band * BLOCK_ROWS).min(BLOCK_ROWS),
-            );
+            let top = band * BLOCK_ROWS;
+            let height = split.saturating_sub(band * BLOCK_ROWS).min(BLOCK_ROWS);
             shares[band % threads].extend(
                 rectangle
                     .split_off_mut(..height * width)
@@ -114,7 +117,9 @@ impl<T: Real> Multiplier<T> {
             );
         }
         let multiply = |rows: Range<usize>, cols: Range<usize>, out: &mut [T]| {
-            let (left, right, terms) = (left.rows(rows), right.rows(cols), terms.clone());
+            let left = left.rows(rows);
+            let right = right.rows(cols);
+            let terms = terms.clone();
             T::multiply(
                 isa,
                 Product {

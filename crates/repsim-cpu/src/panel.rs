@@ -149,7 +149,8 @@ fn prepare<T: Real>(
 ) -> Result<()> {
     // The further strip keeps the rows out of each other's cache sets.
     let stride = layer.features().next_multiple_of(STRIP) + STRIP;
-    let (rows, half) = (vec![T::ZERO; STRIP * stride], cpu.rounds_to_half());
+    let rows = vec![T::ZERO; STRIP * stride];
+    let half = cpu.rounds_to_half();
     let mut staged = Staged {
         recipe,
         half,
@@ -174,8 +175,9 @@ struct Staged<'a, T, F> {
 impl<T: Real, F: FnMut(usize, usize, &[&[T]; STRIP])> Visitor for Staged<'_, T, F> {
     #[inline(always)]
     fn visit<S: Real>(&mut self, sample: usize, row: &[S], normalised: impl Fn(S) -> f64) {
-        let (done, stride, Recipe { shift, scale, .. }) =
-            (sample - self.samples.start, self.rows.len() / STRIP, self.recipe);
+        let done = sample - self.samples.start;
+        let stride = self.rows.len() / STRIP;
+        let Recipe { shift, scale, .. } = self.recipe;
         let out = &mut self.rows[done % STRIP * stride..][..row.len()];
         for (((out, &x), shift), scale) in out.iter_mut().zip(row).zip(shift).zip(scale) {
             *out = T::of((normalised(x) - shift) * scale);

@@ -18,7 +18,8 @@ pub fn add_product<T: Real>(
     matrix: &mut [f64],
     threads: usize,
 ) -> Result<()> {
-    let (width, depth) = (right.all().rows, right.all().depth);
+    let width = right.all().rows;
+    let depth = right.all().depth;
     let bands = matrix
         .chunks_mut(BLOCK_ROWS * width)
         .zip((0..).step_by(BLOCK_ROWS));
@@ -35,10 +36,8 @@ pub fn add_product<T: Real>(
                 _ => Keep::All,
             };
             let cols = col..end.min(col + BLOCK_COLS);
-            let (left, right) = (
-                left.strips(top..top + band.len() / width),
-                right.strips(cols.clone()),
-            );
+            let left = left.strips(top..top + band.len() / width);
+            let right = right.strips(cols.clone());
             T::multiply(
                 cpu.isa,
                 Product {

@@ -27,11 +27,9 @@ pub fn rank<T: Real>(
     let lanes = cpu.lanes(stack.rows(), 4 * len * size_of::<T>() + (384 << 10));
     let scratch = || {
         let small = len.min(SMALL);
-        let (cells, ranks, ends) = (
-            vec![T::of(-1.0); small + 2 * REACH],
-            vec![T::ZERO; small],
-            vec![0; 2 * small],
-        );
+        let cells = vec![T::of(-1.0); small + 2 * REACH];
+        let ranks = vec![T::ZERO; small];
+        let ends = vec![0; 2 * small];
         Ok((
             Ranker {
                 isa: cpu.isa,
@@ -101,7 +99,9 @@ impl<T: Real> Ranker<T> {
 
     /// Replaces values, which have `less` others below them, by their ranks. `spare` is at least as long.
     fn rank(&mut self, values: &mut [T], keys @ (least, most): (u64, u64), less: u64, spare: &mut [T]) {
-        let (len, total, isa) = (values.len(), self.total, self.isa);
+        let len = values.len();
+        let total = self.total;
+        let isa = self.isa;
         if least == most {
             return values.fill(T::of(centred_rank(less, len as u64, total)));
         }
@@ -137,21 +137,18 @@ impl<T: Real> Ranker<T> {
 
     #[inline(always)]
     fn in_cache(&mut self, values: &mut [T], keys @ (least, _): (u64, u64), less: u64) {
-        let (len, shift, total) = (
-            values.len(),
-            shift_for(keys, 2 << values.len().ilog2()),
-            self.total,
-        );
+        let len = values.len();
+        let shift = shift_for(keys, 2 << values.len().ilog2());
+        let total = self.total;
         let cell = |value: T| ((value.key() - least) >> shift) as usize;
-        let (ends, cells) = (
-            &mut self.ends[..=cell(T::from_key(keys.1))],
-            &mut self.cells[..len + 2 * REACH],
-        );
+        let ends = &mut self.ends[..=cell(T::from_key(keys.1))];
+        let cells = &mut self.cells[..len + 2 * REACH];
         ends.fill(0);
         tables::count(values, ends, |value| (cell(value), 1));
         let mut start = 0;
         for group in ends.chunks_mut(16) {
-            let (mut first, mut most) = (start, 0);
+            let mut first = start;
+            let mut most = 0;
             for end in &mut *group {
                 (most, start) = (most | *end, start + std::mem::replace(end, start));
             }
@@ -170,19 +167,19 @@ impl<T: Real> Ranker<T> {
         });
         cells[REACH + len..].fill(T::of(f64::INFINITY));
         // A neighbour in another cell is on the side where it belongs, and so moves nothing. The rest is `centred_rank`.
-        let (offset, unit, ranks) = (
-            2.0 * less as f64 + 1.0 - total as f64,
-            1.0 / total as f64,
-            &mut self.ranks[..len],
-        );
+        let offset = 2.0 * less as f64 + 1.0 - total as f64;
+        let unit = 1.0 / total as f64;
+        let ranks = &mut self.ranks[..len];
         for ((rank, around), place) in ranks
             .iter_mut()
             .zip(cells.array_windows::<{ 2 * REACH + 1 }>())
             .zip(0..len as i32)
         {
-            let (own, mut twice) = (around[REACH], 2 * place);
+            let own = around[REACH];
+            let mut twice = 2 * place;
             for step in 0..REACH {
-                let (before, after) = (around[step], around[REACH + 1 + step]);
+                let before = around[step];
+                let after = around[REACH + 1 + step];
                 twice += i32::from(after < own) + i32::from(after <= own);
                 twice -= i32::from(before > own) + i32::from(before >= own);
             }
@@ -207,10 +204,8 @@ impl<T: Real> Ranker<T> {
 #[inline(always)]
 fn deal<T: Real>(values: &mut [T], keys @ (least, _): (u64, u64), dealt: &mut [T]) -> [u32; BUCKETS] {
     let shift = shift_for(keys, BUCKETS);
-    let (digit, mut places) = (
-        |value: T| ((value.key() - least) >> shift) as usize % BUCKETS,
-        [0; BUCKETS],
-    );
+    let digit = |value: T| ((value.key() - least) >> shift) as usize % BUCKETS;
+    let mut places = [0; BUCKETS];
     tables::count(values, &mut places, |value| (digit(value), 1));
     places
         .iter_mut()
@@ -231,7 +226,8 @@ mod tests {
     use super::*;
 
     fn check<T: Real>(precision: Precision, values: &[f64]) {
-        let (cpu, len) = (Cpu::new(precision, 0), values.len());
+        let cpu = Cpu::new(precision, 0);
+        let len = values.len();
         let values: Vec<T> = values.iter().map(|&value| T::of(value)).collect();
         let mut stack = cpu.stack(1, len, Purpose::Ranks { edge: 1 }).unwrap();
         stack
@@ -252,10 +248,8 @@ mod tests {
             }
         );
         for (value, rank) in values.iter().zip(stack.own::<Stack>().unwrap().row::<T>(0)) {
-            let (less, most) = (
-                sorted.partition_point(|&v| v < value.get()),
-                sorted.partition_point(|&v| v <= value.get()),
-            );
+            let less = sorted.partition_point(|&v| v < value.get());
+            let most = sorted.partition_point(|&v| v <= value.get());
             assert!(
                 *rank
                     == T::of(centred_rank(

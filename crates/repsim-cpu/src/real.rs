@@ -86,7 +86,8 @@ impl Real for f32 {
 
     #[inline(always)]
     fn key_extent(values: &[Self]) -> (u64, u64) {
-        let (mut least, mut most) = (u32::MAX, 0);
+        let mut least = u32::MAX;
+        let mut most = 0;
         for value in values {
             (least, most) = (least.min(value.key() as u32), most.max(value.key() as u32));
         }
@@ -179,7 +180,8 @@ pub fn fold_lanes<T: Copy>(
     term: impl Fn(T, T) -> f64,
     join: impl Fn(f64, f64) -> f64,
 ) -> f64 {
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
+    let (a, a_rest) = a.as_chunks::<16>();
+    let (b, b_rest) = b.as_chunks::<16>();
     let mut lanes = [0.0; 16];
     for (a, b) in a.iter().zip(b) {
         for lane in 0..16 {
@@ -223,7 +225,8 @@ mod tests {
     fn decay_keeps_its_digits_at_both_ends() {
         for bits in (1e-30f32.to_bits()..87f32.to_bits()).step_by(4099) {
             let t = f32::from_bits(bits);
-            let (ours, exact) = (t.decay(), t.get().decay());
+            let ours = t.decay();
+            let exact = t.get().decay();
             assert!((ours.0.get() / exact.0 - 1.0).abs() < 3e-7, "{t}");
             assert!((ours.1.get() / exact.1 - 1.0).abs() < 3e-7, "{t}");
         }

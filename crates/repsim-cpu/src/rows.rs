@@ -33,7 +33,8 @@ impl RowReader {
         norm: RowNorm,
         visitor: &mut impl Visitor,
     ) -> Result<()> {
-        let (dtype, row_bytes) = (layer.dtype(), layer.row_bytes());
+        let dtype = layer.dtype();
+        let row_bytes = layer.row_bytes();
         let step = (READ_BYTES / row_bytes).clamp(1, rows.len().max(1));
         self.block
             .resize(self.block.len().max((step * row_bytes).div_ceil(8)), 0.0);
@@ -77,7 +78,8 @@ fn visit<S: Real>(index: usize, row: &[S], norm: RowNorm, visitor: &mut impl Vis
     } else {
         scale_for(fold_lanes((row, row), |x, _| x.get().abs(), greater))
     };
-    let (mut first, mut mean) = (0.0, 0.0);
+    let mut first = 0.0;
+    let mut mean = 0.0;
     if norm == RowNorm::CentredUnit {
         // Taking off the first value before the mean makes a constant row exactly 0.
         first = row[0].get() * scale;

@@ -32,9 +32,8 @@ pub fn count_digits<T: Real>(cpu: &Cpu, values: &[T], leading: u64, shift: u32, 
     if (shift + DIGIT_BITS) as usize == 8 * size_of::<T>() {
         return values.iter().copied().for_each(count);
     }
-    let ((chunks, rest), matches) = (values.as_chunks::<LANES>(), |value: T| {
-        value.key() >> (shift + DIGIT_BITS) == leading
-    });
+    let (chunks, rest) = values.as_chunks::<LANES>();
+    let matches = |value: T| value.key() >> (shift + DIGIT_BITS) == leading;
     cpu.isa.run(
         #[inline(always)]
         || {
@@ -67,8 +66,10 @@ fn lessen<T: Real>(minima: &mut [T], values: &[T]) {
 /// minima. Few more than `count` values lie within it, which spares the heaps most of their work.
 #[inline(always)]
 fn bounds<T: Real>(values: &[T], tile: &Tile, count: usize) -> [Vec<T>; 2] {
-    let (far, width) = (T::of(f64::INFINITY), tile.cols.len());
-    let (mut of_rows, mut of_cols) = (vec![[far; LANES]; tile.rows.len()], vec![far; LANES * width]);
+    let far = T::of(f64::INFINITY);
+    let width = tile.cols.len();
+    let mut of_rows = vec![[far; LANES]; tile.rows.len()];
+    let mut of_cols = vec![far; LANES * width];
     for (line, minima) in of_rows.iter_mut().enumerate() {
         let values = &values[tile.row_start(line)..tile.row_start(line + 1)];
         for chunk in values.as_chunks::<LANES>().0 {
@@ -148,10 +149,8 @@ fn offer_tile<T: Real>(values: &[T], tile: &Tile, count: usize, heaps: &mut [Nea
         }
     };
     for ((line, i), mut own) in tile.rows.clone().enumerate().zip(of_rows) {
-        let (first, values) = (
-            tile.first_col(line),
-            &values[tile.row_start(line)..tile.row_start(line + 1)],
-        );
+        let first = tile.first_col(line);
+        let values = &values[tile.row_start(line)..tile.row_start(line + 1)];
         let (chunks, rest) = values.as_chunks::<LANES>();
         let (reaches, last) = of_cols[first..].as_chunks_mut::<LANES>();
         let mut start = tile.cols.start + first;

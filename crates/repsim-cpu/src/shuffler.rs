@@ -28,7 +28,8 @@ pub fn shuffler<T: Real>(cpu: &Cpu, whole: &Whole<Stack>, slots: Slots) -> Resul
     if slots.sides().iter().any(|side| side.len() < STRIP / 2) {
         return Ok(None);
     }
-    let (&Whole { stack, samples, edge }, rows) = (whole, slots.layers());
+    let &Whole { stack, samples, edge } = whole;
+    let rows = slots.layers();
     let pairs = pair_index(0, samples - 1);
     let mut panel = Panel::<T>::new(rows, pairs)?;
     let strips = panel
@@ -64,11 +65,9 @@ impl<T: Real> Shuffler for Packed<T> {
         (tile, start): (&Tile, usize),
         mixed_rows: usize,
     ) -> Result<Vec<f64>> {
-        let (cpu, slots, all) = (
-            &self.cpu,
-            self.slots,
-            Places::new(self.samples, self.edge, order, tile),
-        );
+        let cpu = &self.cpu;
+        let slots = self.slots;
+        let all = Places::new(self.samples, self.edge, order, tile);
         let cut = segments(mixed_rows, 0..tile.len());
         by_segments::<T>(
             cpu,
@@ -79,7 +78,8 @@ impl<T: Real> Shuffler for Packed<T> {
                     .take_while(|&i| tile.row_start(i + 1) <= segment.start)
                     .count();
                 // `places` starts at this column of the stack.
-                let (mut places, mut known) = (Vec::new(), tile.row_start(row));
+                let mut places = Vec::new();
+                let mut known = tile.row_start(row);
                 segment.clone().step_by(CHUNK).try_for_each(|first| {
                     let depth = CHUNK.min(segment.end - first);
                     cpu.isa.run(

@@ -305,8 +305,10 @@ impl Multiply for f32 {
                     let r1 = _mm256_loadu2_m128(load(5), load(1));
                     let r2 = _mm256_loadu2_m128(load(6), load(2));
                     let r3 = _mm256_loadu2_m128(load(7), load(3));
-                    let (t0, t1) = (_mm256_unpacklo_ps(r0, r1), _mm256_unpackhi_ps(r0, r1));
-                    let (t2, t3) = (_mm256_unpacklo_ps(r2, r3), _mm256_unpackhi_ps(r2, r3));
+                    let t0 = _mm256_unpacklo_ps(r0, r1);
+                    let t1 = _mm256_unpackhi_ps(r0, r1);
+                    let t2 = _mm256_unpacklo_ps(r2, r3);
+                    let t3 = _mm256_unpackhi_ps(r2, r3);
                     let to = strip.as_mut_ptr().add(k * STRIP + half);
                     _mm256_storeu_ps(to, _mm256_shuffle_ps::<0x44>(t0, t2));
                     _mm256_storeu_ps(to.add(STRIP), _mm256_shuffle_ps::<0xee>(t0, t2));
@@ -354,13 +356,12 @@ unsafe fn sweep<V: Vector, const ROWS: usize>(product: Product<V::Scalar>) {
             Keep::Lower(lead) => col.saturating_sub(lead) / ROWS * ROWS..left.rows,
         };
         for k in terms.clone().step_by(RUN) {
-            let (run, first) = (RUN.min(terms.end - k), k == terms.start);
+            let run = RUN.min(terms.end - k);
+            let first = k == terms.start;
             let b = [0, 1, 2].map(|register| at(right, col + register * V::LANES, k));
             for row in rows.clone().step_by(ROWS) {
-                let (a, c) = (
-                    at(left, row, k),
-                    out.as_mut_ptr().wrapping_add(row * stride + col),
-                );
+                let a = at(left, row, k);
+                let c = out.as_mut_ptr().wrapping_add(row * stride + col);
                 // Twelve blocks in turn fetch a quarter each of a register's next run.
                 let turn = row / ROWS;
                 let next = b[turn % 3].wrapping_add((RUN + turn / 3 % 4 * RUN / 4) * STRIP);
@@ -485,20 +486,20 @@ mod tests {
             }
             values
         };
-        let (a, b, stride) = (pack(1, m), pack(2, n), n.next_multiple_of(STRIP));
+        let a = pack(1, m);
+        let b = pack(2, n);
+        let stride = n.next_multiple_of(STRIP);
         let mut out = vec![T::of(f64::NAN); m.next_multiple_of(STRIP) * stride];
-        let (left, right) = (
-            Strips {
-                values: &a,
-                rows: m,
-                depth,
-            },
-            Strips {
-                values: &b,
-                rows: n,
-                depth,
-            },
-        );
+        let left = Strips {
+            values: &a,
+            rows: m,
+            depth,
+        };
+        let right = Strips {
+            values: &b,
+            rows: n,
+            depth,
+        };
         let terms = depth / 4..depth;
         T::multiply(
             isa,

@@ -20,8 +20,10 @@ pub fn survey(cpu: &Cpu, layers: &[&Layer], norm: RowNorm) -> Result<Vec<Result<
 
 #[inline(always)]
 fn survey_one(layer: &Layer, norm: RowNorm) -> Result<Result<Survey, Flaw>> {
-    let (samples, features) = (layer.samples(), layer.features());
-    let (shift, mut reader) = (medians(layer, norm)?, RowReader::default());
+    let samples = layer.samples();
+    let features = layer.features();
+    let shift = medians(layer, norm)?;
+    let mut reader = RowReader::default();
     let [peaks, mean, squares] = [(); 3].map(|()| vec![0.0; features]);
     let [norms, dots, probes] = [(); 3].map(|()| vec![0.0; samples]);
     let mut survey = Survey {
@@ -36,7 +38,8 @@ fn survey_one(layer: &Layer, norm: RowNorm) -> Result<Result<Survey, Flaw>> {
     };
     reader.each(layer, 0..samples, norm, &mut Columns(&mut survey))?;
     if !survey.mean.iter().all(|mean| mean.is_finite()) {
-        let (mut row, mut first) = (0, None);
+        let mut row = 0;
+        let mut first = None;
         layer.each_row(|values| {
             first = first.or(values.iter().any(|value| !value.is_finite()).then_some(row));
             row += 1;
@@ -68,12 +71,10 @@ impl Visitor for Columns<'_> {
     #[inline(always)]
     fn visit<S: Real>(&mut self, _: usize, row: &[S], normalised: impl Fn(S) -> f64) {
         // Dividing first keeps the sum finite whenever the values are.
-        let (
-            share,
-            Survey {
-                shift, peaks, mean, ..
-            },
-        ) = (1.0 / self.0.norms.len() as f64, &mut *self.0);
+        let share = 1.0 / self.0.norms.len() as f64;
+        let Survey {
+            shift, peaks, mean, ..
+        } = &mut *self.0;
         for (((&x, shift), peak), mean) in row.iter().zip(&*shift).zip(peaks).zip(mean) {
             let shifted = normalised(x) - shift;
             *peak = greater(*peak, shifted.abs());
@@ -89,14 +90,13 @@ impl Visitor for Rows<'_> {
     #[inline(always)]
     fn visit<S: Real>(&mut self, index: usize, row: &[S], normalised: impl Fn(S) -> f64) {
         const LANES: usize = 8;
-        let (
-            probe,
-            scale,
-            Survey {
-                shift, mean, squares, ..
-            },
-        ) = (self.1, self.0.scale, &mut *self.0);
-        let (mut sums, whole) = ([[0.0; LANES]; 3], row.len() / LANES * LANES);
+        let probe = self.1;
+        let scale = self.0.scale;
+        let Survey {
+            shift, mean, squares, ..
+        } = &mut *self.0;
+        let mut sums = [[0.0; LANES]; 3];
+        let whole = row.len() / LANES * LANES;
         let [shifts, means, probes] =
             [&shift[..], &mean[..], probe].map(|column| column.as_chunks::<LANES>().0);
         let columns = shifts
@@ -139,12 +139,11 @@ impl Visitor for Kept {
 
 #[inline(always)]
 fn medians(layer: &Layer, norm: RowNorm) -> Result<Vec<f64>> {
-    let (rows, width, mut reader) = (
-        median_rows(layer.samples()),
-        layer.features(),
-        RowReader::default(),
-    );
-    let (mut kept, middle) = (Kept(Vec::with_capacity(rows.len() * width)), (rows.len() - 1) / 2);
+    let rows = median_rows(layer.samples());
+    let width = layer.features();
+    let mut reader = RowReader::default();
+    let mut kept = Kept(Vec::with_capacity(rows.len() * width));
+    let middle = (rows.len() - 1) / 2;
     for row in rows {
         reader.each(layer, row..row + 1, norm, &mut kept)?;
     }

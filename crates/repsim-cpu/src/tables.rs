@@ -44,7 +44,8 @@ pub fn deal<T: Copy>(
     };
     let (groups, rest) = values.as_chunks_mut::<GROUP>();
     for group in groups {
-        let (own, mut places) = (*group, [0; GROUP]);
+        let own = *group;
+        let mut places = [0; GROUP];
         for k in 0..GROUP {
             places[k] = digit(own[k]);
         }

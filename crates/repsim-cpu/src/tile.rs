@@ -163,7 +163,8 @@ fn fill_band<T: Real>(
         cpu.isa.run(
             #[inline(always)]
             || {
-                let (count, mut copy) = (targets.len(), [T::ZERO; BLOCK_COLS]);
+                let count = targets.len();
+                let mut copy = [T::ZERO; BLOCK_COLS];
                 for (i, products) in rows.clone().zip(block.chunks_exact_mut(BLOCK_COLS)) {
                     let first = tile.first_col(i).clamp(cols.start, cols.end);
                     let place = tile.row_start(i) - tile.row_start(rows.start) + first - tile.first_col(i);

@@ -26,7 +26,8 @@ impl Cuda {
         lock(&self.cache).evict_while(|| true);
         self.synchronize()?;
         self.allocator.allocate(bytes.max(1))?.ok_or_else(|| {
-            let (info, used) = (self.info(), self.allocator.used());
+            let info = self.info();
+            let used = self.allocator.used();
             let cause = match memory_of(self.stream.context()) {
                 Ok(Memory { free, total }) if (total - free).saturating_sub(used) > total / 8 + (1 << 30) => {
                     "Other work holds much of it. Let that end, or plan with a smaller ⟦gpu_memory⟧"

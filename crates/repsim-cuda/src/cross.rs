@@ -80,8 +80,11 @@ impl Cuda {
             x.layer.samples() == y.layer.samples(),
             "operands with the same samples",
         )?;
-        let (samples, height, width) = (x.layer.samples(), x.layer.features(), y.layer.features());
-        let (rows, cols) = (padded(height), padded(width));
+        let samples = x.layer.samples();
+        let height = x.layer.features();
+        let width = y.layer.features();
+        let rows = padded(height);
+        let cols = padded(width);
         let depth = self
             .sample_chunk()
             .min(samples)
@@ -108,9 +111,12 @@ impl Cuda {
         band: Range<usize>,
         [left_pitch, cols]: [usize; 2],
     ) -> Result<Matrices> {
-        let (count, rows) = (pairs.len(), band.len());
-        let (len, product_bytes) = (count * rows * cols, rows * cols * self.wide().bytes());
-        let (products, sums) = (self.allocate(count * product_bytes)?, self.allocate(8 * len)?);
+        let count = pairs.len();
+        let rows = band.len();
+        let len = count * rows * cols;
+        let product_bytes = rows * cols * self.wide().bytes();
+        let products = self.allocate(count * product_bytes)?;
+        let sums = self.allocate(8 * len)?;
         for chunk in spans(0..samples, depth) {
             let depth = padded(chunk.len());
             let wanted = pairs
@@ -122,7 +128,8 @@ impl Cuda {
             let list: Vec<_> = (panels.iter().enumerate())
                 .map(|(k, [x, y])| [x.values(band.start), y.values(0), products.at(k * product_bytes)])
                 .collect();
-            let (a, b) = (Layout::Transposed(left_pitch), Layout::Plain(cols));
+            let a = Layout::Transposed(left_pitch);
+            let b = Layout::Plain(cols);
             let gemm = Gemm {
                 rows,
                 cols,

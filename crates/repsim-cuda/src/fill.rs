@@ -50,11 +50,13 @@ type Gang<'a> = Vec<Option<&'a [Placement<'a>]>>;
 
 /// Puts each product in its [seat](repsim_core::backend::Seat), in gangs of at most `most`.
 fn seated<'a>(products: &[&'a [Placement<'a>]], most: usize) -> Result<Vec<Gang<'a>>> {
-    let (mut gangs, mut last) = (Vec::<Gang>::new(), None);
+    let mut gangs = Vec::<Gang>::new();
+    let mut last = None;
     for &sharing in products {
         let Seat { group, place, size } = sharing[0].job.seat;
         require(place < size, "a seat within its group")?;
-        let (first, place) = (place / most * most, place % most);
+        let first = place / most * most;
+        let place = place % most;
         let is_same = last.replace((group, first, size)) == Some((group, first, size));
         match gangs.last_mut().filter(|gang| is_same && gang[place].is_none()) {
             Some(gang) => gang[place] = Some(sharing),

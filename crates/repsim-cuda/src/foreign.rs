@@ -19,7 +19,8 @@ pub struct Foreign {
 impl Foreign {
     /// Waits for all work on that GPU, since some of it may still be writing the array.
     pub fn new(ordinal: usize, address: u64, dtype: Dtype) -> Result<Self> {
-        let (_caller, context) = (CallerContext::save(), claim(ordinal)?);
+        let _caller = CallerContext::save();
+        let context = claim(ordinal)?;
         context.bind_to_thread().during("enter its context")?;
         // An allocator that maps its memory in pieces may report a range that ends early, so only the start is checked.
         check_buffer(address, 1, dtype)?;

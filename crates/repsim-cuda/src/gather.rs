@@ -33,7 +33,9 @@ impl Cuda {
             above && tile.cols.end <= samples && tile.rows.end <= samples,
             "a tile of pairs i < j",
         )?;
-        let (height, width, edge) = (tile.rows.len(), tile.cols.len(), edge.min(samples) as u32);
+        let height = tile.rows.len();
+        let width = tile.cols.len();
+        let edge = edge.min(samples) as u32;
         for (order, first_row) in orders.iter().zip((first_row..).step_by(rows.len())) {
             let mut seen = vec![false; samples];
             let once = |&sample: &usize| {

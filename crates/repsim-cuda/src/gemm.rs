@@ -35,7 +35,8 @@ impl Gemm {
     /// The product of two matrices whose rows are split runs of `depth` values, `pitch` such values apart: A·Bᵀ. The kernels'
     /// `store_split` explains the layout. B's address must be [moved](Self::second_run).
     pub fn split(rows: usize, cols: usize, depth: usize, pitch: usize, out_pitch: usize) -> Self {
-        let (a, b) = (Layout::Plain(4 * pitch), Layout::Transposed(4 * pitch));
+        let a = Layout::Plain(4 * pitch);
+        let b = Layout::Transposed(4 * pitch);
         Self {
             rows,
             cols,
@@ -85,7 +86,8 @@ impl Cuda {
         if split {
             return Gemm::split(rows, cols, depth, pitch, out_pitch);
         }
-        let (a, b) = (Layout::Plain(pitch), Layout::Transposed(pitch));
+        let a = Layout::Plain(pitch);
+        let b = Layout::Transposed(pitch);
         Gemm {
             rows,
             cols,
@@ -108,13 +110,12 @@ impl Cuda {
             Layout::Transposed(pitch) => Ok::<_, Error>((cublasOperation_t::CUBLAS_OP_T, int(pitch)?)),
         };
         // cuBLAS is column-major, so it is asked for Cᵀ = Bᵀ·Aᵀ.
-        let (m, n, k, ldc) = (
-            int(gemm.cols)?,
-            int(gemm.rows)?,
-            int(gemm.depth)?,
-            int(gemm.pitch)?,
-        );
-        let ((op_a, lda), (op_b, ldb)) = (factor(gemm.a)?, factor(gemm.b)?);
+        let m = int(gemm.cols)?;
+        let n = int(gemm.rows)?;
+        let k = int(gemm.depth)?;
+        let ldc = int(gemm.pitch)?;
+        let (op_a, lda) = factor(gemm.a)?;
+        let (op_b, ldb) = factor(gemm.b)?;
         let input = match gemm.dtype {
             Dtype::F16 => cudaDataType::CUDA_R_16F,
             Dtype::Bf16 => cudaDataType::CUDA_R_16BF,
@@ -149,7 +150,8 @@ impl Cuda {
                 };
                 let columns: [Vec<u64>; 3] = [0, 1, 2].map(column);
                 let table = self.send(&columns.each_ref().map(Vec::as_slice))?;
-                let ([a, b, c], count) = ([0, 1, 2].map(|k| table.at(8 * k * stride)), int(list.len())?);
+                let [a, b, c] = [0, 1, 2].map(|k| table.at(8 * k * stride));
+                let count = int(list.len())?;
                 let blas = lock(&self.resources.blas);
                 // SAFETY: the table holds three lists of `count` addresses, for which the caller vouches.
                 unsafe {
@@ -180,7 +182,8 @@ impl Cuda {
             Batch::Strided(count, matrices) => {
                 let [(a, step_a), (b, step_b), (c, step_c)] = matrices.map(|(at, step)| (at, step as i64));
                 self.enter()?;
-                let (blas, count) = (lock(&self.resources.blas), int(count)?);
+                let blas = lock(&self.resources.blas);
+                let count = int(count)?;
                 // SAFETY: the caller vouches for the matrices, and the scalars have the compute type.
                 unsafe {
                     (blas.library.functions.cublasGemmStridedBatchedEx)(

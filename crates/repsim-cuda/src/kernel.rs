@@ -9,9 +9,12 @@ use crate::{Cuda, Stack};
 
 impl Cuda {
     pub(crate) fn kernelise_tile(&self, kernels: &[Kernel], at: &Stacked<Stack>) -> Result<Vec<f64>> {
-        let (stack, tile) = (at.stack, at.tile);
+        let stack = at.stack;
+        let tile = at.tile;
         stack.check_wide(self, kernels.len(), at.columns().end)?;
-        let (rows, cols, mut margins) = (tile.rows.len(), tile.cols.len(), Vec::new());
+        let rows = tile.rows.len();
+        let cols = tile.cols.len();
+        let mut margins = Vec::new();
         let most = self
             .batch_of(16 * (rows + cols))
             .min(self.piece / (8 * (rows + cols)))
@@ -37,9 +40,13 @@ impl Cuda {
                         .flat_map(|samples| &offsets[samples.clone()]),
                 );
             }
-            let (count, len) = (batch.len(), batch.len() * (rows + cols));
-            let (terms, sums) = (self.send(&[&terms])?, self.allocate(8 * len)?);
-            let (values, pitch, upper) = (stack.at(batch.start, at.start), stack.pitch, tile.upper);
+            let count = batch.len();
+            let len = batch.len() * (rows + cols);
+            let terms = self.send(&[&terms])?;
+            let sums = self.allocate(8 * len)?;
+            let values = stack.at(batch.start, at.start);
+            let pitch = stack.pitch;
+            let upper = tile.upper;
             // SAFETY: the tile lies in the stack, and both buffers were made for the batch and the tile.
             unsafe {
                 let grid = Grid::warps(rows).by(count, 1);

@@ -294,7 +294,8 @@ impl Kernels {
             .context()
             .bind_to_thread()
             .during("enter its context")?;
-        let (function, stream) = (self.module.functions[index], self.stream.cu_stream());
+        let function = self.module.functions[index];
+        let stream = self.stream.cu_stream();
         // SAFETY: the caller vouches for the parameters, which the driver copies before it returns.
         unsafe {
             result::launch_kernel(

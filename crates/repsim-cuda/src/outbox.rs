@@ -13,8 +13,11 @@ impl Cuda {
     /// Puts `parts` on the device, end to end. Small ones share a copy.
     pub(crate) fn send<T: Pod>(&self, parts: &[&[T]]) -> Result<Buffer> {
         let total = parts.iter().map(|part| size_of_val(*part)).sum();
-        let (buffer, size, mut sent) = (self.allocate(total)?, self.piece.min(4 << 20), 0);
-        let (mut parts, mut rest) = (parts.iter(), &[][..]);
+        let buffer = self.allocate(total)?;
+        let size = self.piece.min(4 << 20);
+        let mut sent = 0;
+        let mut parts = parts.iter();
+        let mut rest = &[][..];
         let Outbox { halves, used } = &mut *lock(&self.resources.outbox);
         while sent < total {
             if *used == size {
@@ -27,8 +30,10 @@ impl Cuda {
             let pinned = halves[0]
                 .take()
                 .map_or_else(|| Pinned::new(&self.stream, size), Ok)?;
-            let (pinned, len) = (halves[0].insert(pinned), (total - sent).min(size - *used));
-            let (from, to) = (pinned.start.wrapping_add(*used), buffer.span(sent, len)?);
+            let pinned = halves[0].insert(pinned);
+            let len = (total - sent).min(size - *used);
+            let from = pinned.start.wrapping_add(*used);
+            let to = buffer.span(sent, len)?;
             // SAFETY: the bytes lie in the pinned memory, and no copy has been given them since the last wait.
             let mut room = unsafe { std::slice::from_raw_parts_mut(from, len) };
             while !room.is_empty() {

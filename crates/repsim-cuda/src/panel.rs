@@ -109,10 +109,8 @@ impl Cuda {
 
     /// Brings the whole layer to the device if it fits, and keeps it if there is room.
     pub(crate) fn make_resident(&self, layer: &Layer) -> Result<Option<Raw>> {
-        let (resident, bytes) = (
-            self.resident(layer),
-            layer.samples().saturating_mul(layer.row_bytes()),
-        );
+        let resident = self.resident(layer);
+        let bytes = layer.samples().saturating_mul(layer.row_bytes());
         if resident.is_some() || (bytes > self.budget.batch && !self.has_room(bytes)) {
             return Ok(resident);
         }

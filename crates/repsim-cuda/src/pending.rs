@@ -43,10 +43,12 @@ impl List {
 impl Cuda {
     pub(crate) fn fetch(&self, pending: Vec<PendingSums>) -> Result<Vec<Sums>> {
         let lists = || pending.iter().flat_map(|sums| [&sums.products, &sums.totals]);
-        let (all, mut len) = (self.allocate(8 * lists().map(List::waiting).sum::<usize>())?, 0);
+        let all = self.allocate(8 * lists().map(List::waiting).sum::<usize>())?;
+        let mut len = 0;
         for (part, count) in lists().flat_map(|list| &list.parts) {
             require(part.is_from(&self.allocator), "sums of its own")?;
-            let (to, from) = (all.span(8 * len, 8 * count)?, part.span(0, 8 * count)?);
+            let to = all.span(8 * len, 8 * count)?;
+            let from = part.span(0, 8 * count)?;
             // SAFETY: both sides hold that many bytes.
             unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, 8 * count, self.enter()?) }.during("gather sums")?;
             len += count;

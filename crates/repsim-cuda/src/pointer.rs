@@ -29,7 +29,8 @@ pub fn check_buffer(address: u64, len: usize, dtype: Dtype) -> Result<()> {
             .map_err(|_| Error::input("a buffer is not live CUDA memory"))
     };
     // Memory from a pool belongs to its device, and has no context.
-    let (owner, ordinal) = (ask(CONTEXT)?, ask(DEVICE)? as i32);
+    let owner = ask(CONTEXT)?;
+    let ordinal = ask(DEVICE)? as i32;
     if ![0, current.addr() as u64].contains(&owner) || result::device::get(ordinal) != Ok(device) {
         return Err(Error::input(
             "a buffer belongs to another CUDA context than the one that would read it",

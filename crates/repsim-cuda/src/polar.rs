@@ -46,13 +46,16 @@ fn minimax(low: f64, high: f64) -> Quintic {
 
 /// The steps that bring every value in [`floor`, 1] to within 1e-8 of 1.
 fn schedule(floor: f64) -> Vec<Quintic> {
-    let (mut low, mut high, mut steps) = (floor, 1.0, Vec::new());
+    let mut low = floor;
+    let mut high = 1.0;
+    let mut steps = Vec::new();
     while low < 0.999 {
         // Rounding may push a value past the interval, where a quintic grows fast, so it is made 1% longer.
         // Fitting from no lower than 2% keeps the quintic from taking a large value almost to 0.
         let reach = 1.01 * high;
         let quintic = minimax(low.max(0.02 * reach), reach);
-        let (least, most) = (evaluate(quintic, low), evaluate(quintic, reach));
+        let least = evaluate(quintic, low);
+        let most = evaluate(quintic, reach);
         let centring = 2.0 / (least + most);
         steps.push(quintic.map(|coefficient| coefficient * centring));
         (low, high) = (least * centring, most * centring);
@@ -114,22 +117,19 @@ impl Cuda {
     ) -> Result<f64> {
         /// No entry of Q, QQᵀ or a quintic's factor reaches 16, so this keeps them within f16.
         const GAIN: f64 = 2048.0;
-        let (
-            &Matrices {
-                count, rows, cols, ..
-            },
-            kernels,
-        ) = (m, &self.kernels);
+        let &Matrices {
+            count, rows, cols, ..
+        } = m;
+        let kernels = &self.kernels;
         let rooms = [
             self.allocate(8 * count * rows * cols)?,
             self.allocate(8 * count * rows * cols)?,
         ];
-        let ([across, down], grid) = (
-            rooms.each_ref().map(|room| room.address),
-            Grid::warps(rows).by(count, 1),
-        );
+        let [across, down] = rooms.each_ref().map(|room| room.address);
+        let grid = Grid::warps(rows).by(count, 1);
         let square = |width: usize, out: Address| {
-            let (stride, gemm) = (4 * rows * width, Gemm::split(rows, rows, width, width, rows));
+            let stride = 4 * rows * width;
+            let gemm = Gemm::split(rows, rows, width, width, rows);
             (
                 gemm,
                 [
@@ -150,7 +150,8 @@ impl Cuda {
                 (q, rows * cols),
             ],
         );
-        let (mut unit, gained) = (1.0, GAIN * GAIN);
+        let mut unit = 1.0;
+        let gained = GAIN * GAIN;
         for &[a, b, c] in steps {
             // SAFETY: the caller vouches for its three. Each room holds a split Q, and so also a split square, since Q has
             // no more rows than columns. No product writes to a room.
@@ -171,16 +172,15 @@ impl Cuda {
 
     /// Iterates, and gives each matrix's ⟨Q, M⟩ and ⟨QQᵀQ, M⟩.
     fn polar_moments(&self, m: &Matrices, squares: &Buffer, floor: f64) -> Result<[Vec<f64>; 2]> {
-        let (
-            &Matrices {
-                count, rows, cols, ..
-            },
-            wide,
-        ) = (m, self.wide());
+        let &Matrices {
+            count, rows, cols, ..
+        } = m;
+        let wide = self.wide();
         let room = |cols: usize| self.allocate(count * rows * cols * wide.bytes());
         let buffers = [room(cols)?, room(cols)?, room(rows)?, room(rows)?];
         let [mut q, mut next, gram, factor] = buffers.each_ref().map(|buffer| buffer.address);
-        let (original, grid) = ((m.buffer.address, Dtype::F64), Grid::warps(rows).by(count, 1));
+        let original = (m.buffer.address, Dtype::F64);
+        let grid = Grid::warps(rows).by(count, 1);
 
         // Every matrix has `rows` rows, so its width gives its stride.
         let product = |[a, b, c]: [(Address, usize); 3], layout| {
@@ -214,7 +214,8 @@ impl Cuda {
             self.kernels
                 .polar_scale(grid, q, wide, rows, cols, bounds.address, 2, q)?;
             // `q` holds Q times `unit`.
-            let (mut steps, mut unit) = (schedule(floor), 1.0);
+            let mut steps = schedule(floor);
+            let mut unit = 1.0;
             if self.has_fast_halves() && wide == Dtype::F32 {
                 let last = steps.split_off(steps.len() - 1);
                 unit = self.split_steps(m, [q, gram, factor], &std::mem::replace(&mut steps, last))?;
@@ -248,11 +249,10 @@ mod tests {
                 let (floor, tolerance) = limits(precision, count);
                 let steps = schedule(floor);
                 for value in (600..1300).map(|k| 10f64.powf(-0.01 * f64::from(k))) {
-                    let (q, sum) = (
-                        steps.iter().fold(value, |x, &step| evaluate(step, x)),
-                        count as f64 * value,
-                    );
-                    let (first, third) = (sum * q, sum * q.powi(3));
+                    let q = steps.iter().fold(value, |x, &step| evaluate(step, x));
+                    let sum = count as f64 * value;
+                    let first = sum * q;
+                    let third = sum * q.powi(3);
                     let lost = sum - (1.5 * first - 0.5 * third);
                     assert!(
                         (first - third).abs() > tolerance || lost < allowed,

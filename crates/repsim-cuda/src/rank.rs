@@ -24,7 +24,8 @@ impl Cuda {
         require(len < 1 << 31, "fewer than 2^31 values to rank")?;
         let key_bytes = self.wide().bytes();
         let segments = len.div_ceil(SEGMENT_BYTES / key_bytes);
-        let (row_bytes, count_bytes) = (len * key_bytes, 4 * DIGITS * segments);
+        let row_bytes = len * key_bytes;
+        let count_bytes = 4 * DIGITS * segments;
         let most = self
             .batch_of(row_bytes + 2 * len + count_bytes)
             .min(MAX_BATCH)
@@ -42,14 +43,15 @@ impl Cuda {
             .unwrap_or(1);
 
         for batch in spans(0..stack.rows, most) {
-            let (values, rows) = (stack.at(batch.start, 0), batch.len());
-            let (mut keys, mut pitch, mut from) = (values, stack.pitch, 0);
+            let values = stack.at(batch.start, 0);
+            let rows = batch.len();
+            let mut keys = values;
+            let mut pitch = stack.pitch;
+            let mut from = 0;
             for pass in 0..key_bytes {
-                let (shift, to, moved) = (
-                    8 * pass as u32,
-                    sorted[pass % 2].address,
-                    places[pass % 2].address,
-                );
+                let shift = 8 * pass as u32;
+                let to = sorted[pass % 2].address;
+                let moved = places[pass % 2].address;
                 // SAFETY: keys and places each move between two buffers of `rows` × `len`, and the tables were sized
                 // for as many rows and segments.
                 unsafe {

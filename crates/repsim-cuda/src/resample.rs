@@ -38,16 +38,19 @@ impl Cuda {
             .flat_map(|&(a, b)| [start(a), b.map_or(-1, start)])
             .collect();
         let table = self.send(&[&starts])?;
-        let (rows, cols, (top, side)) = (block.rows.len(), block.cols.len(), block.corner(at.tile));
-        let (height, width) = (padded(rows), padded(cols));
+        let rows = block.rows.len();
+        let cols = block.cols.len();
+        let (top, side) = block.corner(at.tile);
+        let height = padded(rows);
+        let width = padded(cols);
         let dense = self.allocate(terms.len() * height * width * self.wide().bytes())?;
-        let (grid, stack, rounded) = (
-            Grid::warps(height).by(terms.len(), 1),
-            at.stack.at(0, 0),
-            at.stack.rounded(),
-        );
-        let (terms, tile_cols, upper, out) =
-            (table.address, at.tile.cols.len(), at.tile.upper, dense.address);
+        let grid = Grid::warps(height).by(terms.len(), 1);
+        let stack = at.stack.at(0, 0);
+        let rounded = at.stack.rounded();
+        let terms = table.address;
+        let tile_cols = at.tile.cols.len();
+        let upper = at.tile.upper;
+        let out = dense.address;
         // SAFETY: the callers checked that the terms' tiles lie in the stack, and `dense` was sized above.
         unsafe {
             self.kernels.expand(
@@ -127,13 +130,15 @@ impl Cuda {
             .max()
             .unwrap_or(0);
         self.check_stacked(at, rows, weights.samples)?;
-        let (all, wide) = (weights.resamples(), self.wide().bytes());
+        let all = weights.resamples();
+        let wide = self.wide().bytes();
         let sums = self.zeros(8 * terms.len() * all)?;
         for block in Block::cover(at.tile, self.dense_edge()) {
-            let (height, width) = (padded(block.rows.len()), padded(block.cols.len()));
+            let height = padded(block.rows.len());
+            let width = padded(block.cols.len());
             for resamples in spans(0..all, self.batch_of((height + width) * wide)) {
-                let ([by_row, by_col], count) =
-                    (self.send_weights(weights, &resamples, &block)?, resamples.len());
+                let [by_row, by_col] = self.send_weights(weights, &resamples, &block)?;
+                let count = resamples.len();
                 for batch in spans(
                     0..terms.len(),
                     self.batch_of(height * (width + count) * wide).min(MAX_BATCH),
@@ -141,10 +146,8 @@ impl Cuda {
                     let dense = self.expand(at, &block, &terms[batch.clone()])?;
                     let shape = [count, batch.len() * height, width];
                     let margins = self.weigh(&by_col, &dense, Layout::Transposed(width), shape)?;
-                    let (grid, to) = (
-                        Grid::warps(count).by(batch.len(), 1),
-                        sums.at(8 * (resamples.start * terms.len() + batch.start)),
-                    );
+                    let grid = Grid::warps(count).by(batch.len(), 1);
+                    let to = sums.at(8 * (resamples.start * terms.len() + batch.start));
                     // SAFETY: `margins` is resamples × terms × height, and `sums` is all resamples × all terms.
                     unsafe {
                         self.kernels.weigh_margins(
@@ -165,14 +168,14 @@ impl Cuda {
 
     pub(crate) fn sum_margins(&self, at: &Stacked<Stack>, row: usize, weights: Weights) -> Result<Vec<f64>> {
         self.check_stacked(at, row + 1, weights.samples)?;
-        let (all, wide, pitch) = (
-            weights.resamples(),
-            self.wide(),
-            at.tile.rows.len() + at.tile.cols.len(),
-        );
+        let all = weights.resamples();
+        let wide = self.wide();
+        let pitch = at.tile.rows.len() + at.tile.cols.len();
         let mut sums = vec![0.0; all * pitch];
         for block in Block::cover(at.tile, self.dense_edge()) {
-            let (rows, cols, (top, side)) = (block.rows.len(), block.cols.len(), block.corner(at.tile));
+            let rows = block.rows.len();
+            let cols = block.cols.len();
+            let (top, side) = block.corner(at.tile);
             let dense = self.expand(at, &block, &[(row, None)])?;
             for resamples in spans(
                 0..all,
@@ -233,15 +236,17 @@ impl Cuda {
         tally: &mut [u64],
     ) -> Result<()> {
         let weights = self.start_bins(at, weights, bins, tally.len())?;
-        let (stack, rows, cols, upper) = (at.stack, at.tile.rows.len(), at.tile.cols.len(), at.tile.upper);
-        let (by_row, by_col) = (weights.at(0), weights.at(4 * rows));
+        let stack = at.stack;
+        let rows = at.tile.rows.len();
+        let cols = at.tile.cols.len();
+        let upper = at.tile.upper;
+        let by_row = weights.at(0);
+        let by_col = weights.at(4 * rows);
         for batch in spans(0..stack.rows, self.batch_of(8 * (bins + 1)).min(MAX_BATCH)) {
             let entries = &mut tally[batch.start * (bins + 1)..batch.end * (bins + 1)];
             let counts = self.zeros(size_of_val(entries))?;
-            let (grid, from) = (
-                Grid::warps(rows).by(batch.len(), 1),
-                stack.at(batch.start, at.start),
-            );
+            let grid = Grid::warps(rows).by(batch.len(), 1);
+            let from = stack.at(batch.start, at.start);
             // SAFETY: the tile lies in the stack, the weights cover it, and `counts` has each row's bins.
             unsafe {
                 self.kernels.tally(
@@ -272,17 +277,20 @@ impl Cuda {
         out: &Stack,
     ) -> Result<()> {
         let weights = self.start_bins(at, weights, bins, table.len())?;
-        let (stack, rows, cols, upper) = (at.stack, at.tile.rows.len(), at.tile.cols.len(), at.tile.upper);
+        let stack = at.stack;
+        let rows = at.tile.rows.len();
+        let cols = at.tile.cols.len();
+        let upper = at.tile.upper;
         out.check(self, stack.rows, at.tile.len())?;
         require(out.rounded(), "a stack for products to reweigh into")?;
-        let (by_row, by_col, rounded) = (weights.at(0), weights.at(4 * rows), stack.rounded());
+        let by_row = weights.at(0);
+        let by_col = weights.at(4 * rows);
+        let rounded = stack.rounded();
         for batch in spans(0..stack.rows, self.batch_of(8 * (bins + 1)).min(MAX_BATCH)) {
             let table = self.send(&[&table[batch.start * (bins + 1)..batch.end * (bins + 1)]])?;
-            let (grid, from, to) = (
-                Grid::warps(rows).by(batch.len(), 1),
-                stack.at(batch.start, at.start),
-                out.at(batch.start, 0),
-            );
+            let grid = Grid::warps(rows).by(batch.len(), 1);
+            let from = stack.at(batch.start, at.start);
+            let to = out.at(batch.start, 0);
             // SAFETY: the tile lies in both stacks, the weights cover it, and `table` has each row's bins.
             unsafe {
                 self.kernels.reweigh(

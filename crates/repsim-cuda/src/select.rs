@@ -30,11 +30,9 @@ impl Cuda {
         if columns.is_empty() {
             return Ok(());
         }
-        let (found, keys, len) = (
-            self.zeros(size_of_val(counts))?,
-            stack.at(row, columns.start),
-            columns.len(),
-        );
+        let found = self.zeros(size_of_val(counts))?;
+        let keys = stack.at(row, columns.start);
+        let len = columns.len();
         // SAFETY: the columns lie in the stack, and `found` has a place for each digit.
         unsafe {
             self.kernels.count_digits(
@@ -51,14 +49,18 @@ impl Cuda {
 
     /// The device picks those of each line's nearest that could enter its heap, and the host offers them.
     pub(crate) fn offer_nearest(&self, at: &Stacked<Stack>, count: usize, heaps: &mut [Near]) -> Result<()> {
-        let (stack, tile, per_row) = (at.stack, at.tile, heaps.len() / at.stack.rows);
+        let stack = at.stack;
+        let tile = at.tile;
+        let per_row = heaps.len() / at.stack.rows;
         stack.check_wide(self, 0, at.columns().end)?;
         require(
             tile.rows.end.max(tile.cols.end) * count <= per_row,
             "a heap per sample",
         )?;
-        let (rows, cols) = (tile.rows.len(), tile.cols.len());
-        let (most, pitch) = (count.min(rows.max(cols)), stack.pitch);
+        let rows = tile.rows.len();
+        let cols = tile.cols.len();
+        let most = count.min(rows.max(cols));
+        let pitch = stack.pitch;
         let lines = rows + cols;
         // Where a line's heap starts, and the first sample along it.
         let owner = |row: usize, line: usize| match line.checked_sub(rows) {
@@ -68,8 +70,10 @@ impl Cuda {
         for batch in spans(0..stack.rows, self.batch_of(16 * lines * most).min(MAX_BATCH)) {
             let owner = |line: usize| owner(batch.start + line / lines, line % lines);
             let reach = Vec::from_iter((0..batch.len() * lines).map(|line| heaps[owner(line).0].distance));
-            let (found, total) = (self.allocate(16 * reach.len() * most)?, self.zeros(8)?);
-            let (reach, values) = (self.send(&[&reach])?, stack.at(batch.start, at.start));
+            let found = self.allocate(16 * reach.len() * most)?;
+            let total = self.zeros(8)?;
+            let reach = self.send(&[&reach])?;
+            let values = stack.at(batch.start, at.start);
             let by_row = Grid::warps(rows).by(batch.len(), 1);
             let by_column = Grid::blocks(cols.div_ceil(32)).by(batch.len(), 1);
             let kernels = [Kernels::nearest_in_rows, Kernels::nearest_in_columns];
@@ -96,7 +100,8 @@ impl Cuda {
             self.drain(&found, 0..16 * appended[0] as usize, &mut |piece| {
                 for &[distance, whose] in piece.as_chunks().0.as_chunks().0 {
                     let whose = u64::from_le_bytes(whose);
-                    let ((heap, first), place) = (owner(whose as u32 as usize), whose >> 32);
+                    let (heap, first) = owner(whose as u32 as usize);
+                    let place = whose >> 32;
                     Near {
                         distance: f64::from_le_bytes(distance),
                         sample: first as u64 + place,

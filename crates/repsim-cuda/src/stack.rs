@@ -105,7 +105,8 @@ impl Cuda {
             };
         }
         spans(columns, self.batch_of(wide)).try_for_each(|span| {
-            let (from, len) = (stack.at(row, span.start), span.len());
+            let from = stack.at(row, span.start);
+            let len = span.len();
             let widened = self.allocate(len * wide)?;
             // SAFETY: the span lies in the stack, and `widened` is one row of as many wide values.
             unsafe {
@@ -160,7 +161,9 @@ impl Cuda {
         destination: u64,
         row_stride_in_values: usize,
     ) -> Result<()> {
-        let (stack, len, stride) = (stack.own::<Stack>()?, tile.len(), row_stride_in_values);
+        let stack = stack.own::<Stack>()?;
+        let len = tile.len();
+        let stride = row_stride_in_values;
         stack.check(self, row + 1, len)?;
         require(
             !tile.upper && tile.cols.len() <= stride,
@@ -168,7 +171,8 @@ impl Cuda {
         )?;
         let corner =
             destination + ((tile.rows.start * stride + tile.cols.start) * self.wide().bytes()) as u64;
-        let (from, cols) = (stack.at(row, 0), tile.cols.len());
+        let from = stack.at(row, 0);
+        let cols = tile.cols.len();
         // SAFETY: the tile lies in the stack, and the caller vouches for the matrix.
         unsafe {
             self.kernels.copy_out(

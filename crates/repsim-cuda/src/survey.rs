@@ -17,7 +17,8 @@ const COLUMN_PART_BYTES: usize = 24;
 /// The lengths of what a survey leaves on the device, in 8-byte words: shift, peaks, mean, squares, norms,
 /// dots, probes, scale and flaw.
 fn lengths(layer: &Layer) -> [usize; 9] {
-    let (samples, width) = (layer.samples(), layer.features());
+    let samples = layer.samples();
+    let width = layer.features();
     [width, width, width, width, samples, samples, samples, 1, 1]
 }
 
@@ -72,7 +73,8 @@ impl Cuda {
         let mut surveys = Vec::with_capacity(layers.len());
         for group in layers.chunks(self.batch_of(largest).min(self.piece / largest).max(1)) {
             let total: usize = group.iter().map(|layer| words(layer)).sum();
-            let (found, mut start) = (self.zeros(8 * total)?, 0);
+            let found = self.zeros(8 * total)?;
+            let mut start = 0;
             let shape = |layer: &Layer| (layer.samples(), layer.features(), layer.dtype());
             for alike in group.chunk_by(|a, b| shape(a) == shape(b)) {
                 let (samples, width, _) = shape(alike[0]);
@@ -100,9 +102,13 @@ impl Cuda {
     /// For layers of one shape. If there are several, each is one block. `found` is the first one's survey.
     fn queue_survey(&self, layers: &[&Layer], norm: RowNorm, found: [Address; 9]) -> Result<()> {
         let [shift, peaks, mean, squares, norms, dots, probes, scale, flaw] = found;
-        let (first, count, kernels) = (layers[0], layers.len(), &self.kernels);
-        let (samples, width, dtype, stride) =
-            (first.samples(), first.features(), first.dtype(), words(first));
+        let first = layers[0];
+        let count = layers.len();
+        let kernels = &self.kernels;
+        let samples = first.samples();
+        let width = first.features();
+        let dtype = first.dtype();
+        let stride = words(first);
         let resident = layers
             .iter()
             .map(|layer| self.make_resident(layer))
@@ -122,9 +128,11 @@ impl Cuda {
         };
         self.queue_medians(layers, &resident, norm, &maps, shift)?;
         for block in self.blocks(first, 0..samples) {
-            let (rows, maps, (table, _raws)) =
-                (block.len(), maps.at(ROW_MAP_BYTES * block.start), table(&block)?);
-            let (strips, raws) = (rows.div_ceil(STRIP), table.address);
+            let rows = block.len();
+            let maps = maps.at(ROW_MAP_BYTES * block.start);
+            let (table, _raws) = table(&block)?;
+            let strips = rows.div_ceil(STRIP);
+            let raws = table.address;
             let parts = self.allocate(COLUMN_PART_BYTES * strips * width * count)?;
             let [by_row, by_strip, by_column] = [
                 Grid::warps(rows),
@@ -164,10 +172,12 @@ impl Cuda {
         unsafe { kernels.survey_scale(grid, peaks, width, samples, mean, squares, scale, stride) }?;
         let probe_weights = self.send(&[&Vec::from_iter((0..width).map(probe_weight))])?;
         self.blocks(first, 0..samples).try_for_each(|block| {
-            let (rows, maps, (table, _raws)) =
-                (block.len(), maps.at(ROW_MAP_BYTES * block.start), table(&block)?);
+            let rows = block.len();
+            let maps = maps.at(ROW_MAP_BYTES * block.start);
+            let (table, _raws) = table(&block)?;
             let [norms, dots, probes] = [norms, dots, probes].map(|first| first + 8 * block.start as u64);
-            let (grid, raws) = (Grid::warps(rows).by(count, 1), table.address);
+            let grid = Grid::warps(rows).by(count, 1);
+            let raws = table.address;
             // SAFETY: for each layer, `raws` and `maps` hold the block's rows, and `found` a survey.
             unsafe {
                 kernels.survey_dots(
@@ -202,8 +212,12 @@ impl Cuda {
         maps: &Buffer,
         shift: Address,
     ) -> Result<()> {
-        let (first, mut picks) = (layers[0], median_rows(layers[0].samples()));
-        let (count, width, dtype, stride) = (picks.len(), first.features(), first.dtype(), words(first));
+        let first = layers[0];
+        let mut picks = median_rows(layers[0].samples());
+        let count = picks.len();
+        let width = first.features();
+        let dtype = first.dtype();
+        let stride = words(first);
         let mut raws = Vec::from_iter(resident.iter().flatten().map(|raw| raw.address));
         let gathered;
         // Only a layer that is alone can be too large to be resident.
@@ -215,10 +229,13 @@ impl Cuda {
             }
             raws.push(gathered.address);
         }
-        let (picks, table) = (self.send(&[&picks])?, self.send(&[&raws])?);
+        let picks = self.send(&[&picks])?;
+        let table = self.send(&[&raws])?;
         let [by_row, by_column] =
             [Grid::warps(count), Grid::threads(width)].map(|grid| grid.by(raws.len(), 1));
-        let (raws, picks, maps) = (table.address, picks.address, maps.address);
+        let raws = table.address;
+        let picks = picks.address;
+        let maps = maps.address;
         // SAFETY: for each layer, `raws` holds each picked row, `maps` at least `count` maps, and `shift` a row of f64.
         unsafe {
             self.kernels

@@ -113,7 +113,8 @@ impl Cuda {
         sink: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let start = |piece: Range<usize>| {
-            let (from, len) = (buffer.span(piece.start, piece.len())?, piece.len());
+            let from = buffer.span(piece.start, piece.len())?;
+            let len = piece.len();
             let pinned = self.borrow_pinned(len)?;
             stream.wait(&pinned.copied).during("order a download")?;
             // SAFETY: both sides hold `len` bytes. The stream has waited for earlier copies from the pinned memory, and
@@ -147,7 +148,8 @@ impl Cuda {
 
     /// Adds the integers at the start of `buffer` to `counts`.
     pub(crate) fn add_counts(&self, buffer: &Buffer, counts: &mut [u64]) -> Result<()> {
-        let (bytes, mut counts) = (size_of_val(counts), counts.iter_mut());
+        let bytes = size_of_val(counts);
+        let mut counts = counts.iter_mut();
         self.drain(buffer, 0..bytes, &mut |piece| {
             let pairs = piece.as_chunks().0.iter().zip(&mut counts);
             pairs.for_each(|(found, count)| *count += u64::from_le_bytes(*found));

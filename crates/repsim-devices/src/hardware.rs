@@ -152,10 +152,8 @@ impl Hardware {
     /// The size of GPU to plan for: as given, or else that of the smallest one here, or else a usual one.
     pub fn gpu_memory(&self, kind: DeviceKind) -> u64 {
         let here = || {
-            let (total, free) = (
-                self.gpus().ok()?.iter().map(|gpu| gpu.memory).min()?,
-                self.claim_one().ok()?,
-            );
+            let total = self.gpus().ok()?.iter().map(|gpu| gpu.memory).min()?;
+            let free = self.claim_one().ok()?;
             // What a context takes varies a little, and must not change the plan. A model that shares the GPU does.
             let crowded = total.saturating_sub(free) > (total / 4).max(1 << 30);
             Some(if crowded { 1 << free.max(1).ilog2() } else { total })

@@ -26,7 +26,8 @@ pub fn spot_check(gpu: &Cuda, sample: &Layer) -> Result<()> {
 }
 
 fn compare_with_cpu(backend: &dyn Backend, sample: &Layer) -> Result<()> {
-    let (layer, cpu) = (corner(sample)?, Cpu::new(backend.precision(), 0));
+    let layer = corner(sample)?;
+    let cpu = Cpu::new(backend.precision(), 0);
     let tolerance = match backend.precision() {
         Precision::F64 => 1e-10,
         Precision::F16 => 1e-3,
@@ -78,12 +79,10 @@ fn results(backend: &dyn Backend, layer: &Layer) -> Result<Vec<(&'static str, Ve
         offset: 0.0,
         gain: 0.5f64.powi(27),
     };
-    let (product, distance) = (
-        Epilogue::Product {
-            gain: 0.5f64.powi(25),
-        },
-        Epilogue::Distance { close: 0.01, curve },
-    );
+    let product = Epilogue::Product {
+        gain: 0.5f64.powi(25),
+    };
+    let distance = Epilogue::Distance { close: 0.01, curve };
     let jobs = [(0, product), (0, distance), (1, product)].map(|(own, epilogue)| Job {
         may_split: true,
         ..Job::new(operands[own], operands[own], epilogue)
@@ -145,10 +144,8 @@ fn results(backend: &dyn Backend, layer: &Layer) -> Result<Vec<(&'static str, Ve
         "neighbours",
         heaps.iter().map(|near| near.sample as f64).collect(),
     ));
-    let (mut counts, shift) = (
-        vec![0; 1 << DIGIT_BITS],
-        8 * precision.wide_bytes() as u32 - DIGIT_BITS,
-    );
+    let mut counts = vec![0; 1 << DIGIT_BITS];
+    let shift = 8 * precision.wide_bytes() as u32 - DIGIT_BITS;
     backend.count_digits(&stack, 0, 0..tile.len(), 0, shift, &mut counts)?;
     results.push(("digits", counts.into_iter().map(|count| count as f64).collect()));
     let mut out = backend.stack(1, tile.len(), Purpose::Ranks { edge: SAMPLES })?;

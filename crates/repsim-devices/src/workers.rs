@@ -66,10 +66,8 @@ impl Workers {
                 _caller: None,
             });
         }
-        let (caller, gpus) = (
-            CallerContext::save(),
-            claim(hardware, wanted.most.max(1), control)?,
-        );
+        let caller = CallerContext::save();
+        let gpus = claim(hardware, wanted.most.max(1), control)?;
         let each = at_once(&gpus, |gpu| {
             // One thread more than its share, since one mostly waits for the GPU.
             let pool = Hardware::pool(threads / gpus.len() + 1)?;
@@ -116,7 +114,9 @@ impl Workers {
 
 /// Claims from one GPU up to `most`, and passes over those that cannot be had.
 fn claim(hardware: &Hardware, most: usize, control: &Control) -> Result<Vec<DeviceInfo>> {
-    let (mut left, mut claimed, mut refusals) = (hardware.gpus()?, Vec::new(), Vec::new());
+    let mut left = hardware.gpus()?;
+    let mut claimed = Vec::new();
+    let mut refusals = Vec::new();
     while claimed.len() < most && !left.is_empty() {
         let next = Vec::from_iter(left.drain(..left.len().min(most - claimed.len())));
         for (free, gpu) in at_once(&next, |gpu| repsim_cuda::free_memory(gpu.ordinal))
@@ -143,7 +143,8 @@ fn claim(hardware: &Hardware, most: usize, control: &Control) -> Result<Vec<Devi
 
 /// A GPU that is smaller than the plan's is refused, unless the run is small enough for it.
 fn check_size(gpu: &Cuda, wanted: Wanted, control: &Control) -> Result<()> {
-    let (info, planned) = (gpu.info(), ByteSize(wanted.gpu_memory));
+    let info = gpu.info();
+    let planned = ByteSize(wanted.gpu_memory);
     let crowded = gpu.available() < info.memory / 2;
     let fitting = if crowded { gpu.available() } else { info.memory } >> 20;
     let facts = format!(

@@ -46,7 +46,8 @@ impl Contents {
 
     /// Reads a layer just for its hash.
     pub fn of(layer: &Layer) -> Result<Option<u64>> {
-        let ((watched, contents), samples) = (Self::on_host(layer), layer.samples());
+        let (watched, contents) = Self::on_host(layer);
+        let samples = layer.samples();
         let step = ((256 << 10) / layer.row_bytes()).clamp(1, samples);
         let mut bytes = vec![0; step * layer.row_bytes()];
         for start in (0..samples).step_by(step) {

@@ -39,10 +39,8 @@ impl Stamp {
 
     /// A node may show nanoseconds from its cache and later the server's coarser time, which counts as the same.
     pub fn matches(self, other: Self) -> bool {
-        let (early, late) = (
-            self.modified_ns.min(other.modified_ns),
-            self.modified_ns.max(other.modified_ns),
-        );
+        let early = self.modified_ns.min(other.modified_ns);
+        let late = self.modified_ns.max(other.modified_ns);
         let ticks = [1, 100, 1_000, 1_000_000, 10_000_000, 1_000_000_000, 2_000_000_000];
         self.bytes == other.bytes && ticks.iter().any(|tick| early == late - late % tick)
     }
@@ -67,7 +65,9 @@ impl Fingerprint {
     /// Takes the fingerprint of a file, without its whole hash.
     pub fn of(path: &Path) -> Result<Self> {
         let take = || {
-            let (stamp, mut file, mut hash) = (Stamp::of(path)?, File::open(path)?, Xxh3::new());
+            let stamp = Stamp::of(path)?;
+            let mut file = File::open(path)?;
+            let mut hash = Xxh3::new();
             let mut block = vec![0; stamp.bytes.min(BLOCK_BYTES) as usize];
             for step in 0..BLOCKS {
                 file.seek(SeekFrom::Start(

@@ -58,7 +58,8 @@ pub struct Notices {
 
 impl Notices {
     fn add(&mut self, level: Level, subject: impl Display, text: impl Display) {
-        let (subject, text) = (subject.to_string(), text.to_string());
+        let subject = subject.to_string();
+        let text = text.to_string();
         let place = *self.places.entry((level, text.clone())).or_insert_with(|| {
             self.all.push((level, text, Vec::new()));
             self.all.len() - 1

@@ -33,7 +33,8 @@ fn repack(bytes: &[u8], mut change: impl FnMut(&mut Vec<u8>)) -> Vec<u8> {
     let mut archive = zip::ZipArchive::new(std::io::Cursor::new(bytes)).unwrap();
     let mut writer = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
     for index in 0..archive.len() {
-        let (mut member, mut contents) = (archive.by_index(index).unwrap(), Vec::new());
+        let mut member = archive.by_index(index).unwrap();
+        let mut contents = Vec::new();
         // A member without a checksum is read whole before that is found.
         let _ = std::io::Read::read_to_end(&mut member, &mut contents);
         let name = member.name().unwrap().into_owned();
@@ -53,10 +54,12 @@ fn repack(bytes: &[u8], mut change: impl FnMut(&mut Vec<u8>)) -> Vec<u8> {
 
 #[test]
 fn damaged_files_are_read_or_refused() {
-    let (scratch, mut draw) = (tempfile::tempdir().unwrap(), draws(1, 0));
+    let scratch = tempfile::tempdir().unwrap();
+    let mut draw = draws(1, 0);
     let mut damage = |bytes: &mut Vec<u8>| {
         for _ in 0..=draw(3) {
-            let (at, other) = (draw(bytes.len()), draw(bytes.len()));
+            let at = draw(bytes.len());
+            let other = draw(bytes.len());
             match draw(12) {
                 0 => bytes.truncate(at + 1),
                 1 | 2 => bytes.insert(at, bytes[other]),
@@ -87,12 +90,11 @@ fn damaged_files_are_read_or_refused() {
         .flat_map(|folder| formats.join(folder).read_dir().unwrap());
     let mut samples: Vec<_> = samples.map(|entry| entry.unwrap().path()).collect();
     samples.sort();
-    let (mut read, mut refused) = (0, 0);
+    let mut read = 0;
+    let mut refused = 0;
     for sample in samples {
-        let (sound, file) = (
-            std::fs::read(&sample).unwrap(),
-            scratch.path().join(sample.file_name().unwrap()),
-        );
+        let sound = std::fs::read(&sample).unwrap();
+        let file = scratch.path().join(sample.file_name().unwrap());
         for round in 0..600 {
             let mut bytes = sound.clone();
             if round % 4 > 0

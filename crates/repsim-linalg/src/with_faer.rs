@@ -16,7 +16,8 @@ fn from_faer(matrix: MatRef<f64>) -> Array2<f64> {
 
 /// The eigenvalues, rising, and the eigenvectors in columns.
 pub fn eigen(symmetric: ArrayView2<f64>) -> Result<(Vec<f64>, Array2<f64>)> {
-    let (values, size) = (symmetric.as_standard_layout(), symmetric.nrows());
+    let values = symmetric.as_standard_layout();
+    let size = symmetric.nrows();
     let matrix = MatRef::from_column_major_slice(values.as_slice().unwrap_or_default(), size, size);
     let eigen = matrix.self_adjoint_eigen(Side::Lower).map_err(diverged)?;
     // They stay in faer's order, column by column.

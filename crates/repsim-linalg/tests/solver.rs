@@ -19,7 +19,8 @@ fn decompositions_give_back_their_matrices() {
         let stored = Array2::from_shape_fn((cols, rows), |(j, i)| {
             ((1 + i * i + 7 * j * j + 3 * i * j) as f64).sin()
         });
-        let (x, rank) = (stored.t(), rows.min(cols));
+        let x = stored.t();
+        let rank = rows.min(cols);
         let gram = x.dot(&x.t());
 
         let (values, vectors) = eigen(gram.view()).unwrap();

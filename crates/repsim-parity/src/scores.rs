@@ -39,10 +39,8 @@ pub fn check(
                     .zip(expected)
                     .map(|(&pair, expected)| scored.values()[pair] - expected),
             );
-            let (quantity, tolerance) = (
-                scored.measure().to_string(),
-                score_tolerance(scored.measure(), precision),
-            );
+            let quantity = scored.measure().to_string();
+            let tolerance = score_tolerance(scored.measure(), precision);
             report(Check {
                 case: case.name.clone(),
                 quantity,
@@ -63,7 +61,8 @@ pub fn check_rdms(
     report: &mut dyn FnMut(Check),
 ) -> Result<()> {
     let exact = case.exact()?;
-    let (x, y) = (exact[0].view(), exact[1].view());
+    let x = exact[0].view();
+    let y = exact[1].view();
     let measures =
         Vec::from_iter(Measure::all().filter(|measure| matches!(measure, Measure::Rsa(Metric::Cosine, _))));
     let rdm = Array::held(reference::matrix::distances(Metric::Cosine, y, y));
@@ -78,10 +77,8 @@ pub fn check_rdms(
         for scored in crate::score(&layers, 1, request, hardware, case.tile)? {
             let measure = scored.measure();
             let error = worst([scored.values()[(0, 0)] - reference::score(measure, x, y)]);
-            let (quantity, tolerance) = (
-                format!("{measure}, precomputed"),
-                score_tolerance(measure, precision),
-            );
+            let quantity = format!("{measure}, precomputed");
+            let tolerance = score_tolerance(measure, precision);
             report(Check {
                 case: case.name.clone(),
                 quantity,

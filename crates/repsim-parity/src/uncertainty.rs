@@ -19,7 +19,9 @@ pub fn check_intervals(
     report: &mut dyn FnMut(Check),
 ) -> Result<()> {
     let exact = case.exact()?;
-    let (x, y, samples) = (exact[0].view(), exact[1].view(), exact[0].nrows());
+    let x = exact[0].view();
+    let y = exact[1].view();
+    let samples = exact[0].nrows();
     let resampler = Resampler::new(&Dependence::new(samples, &case.design, &Request::default().folds));
     for asked in [
         IntervalMethod::Auto,
@@ -74,10 +76,8 @@ pub fn check_intervals(
             };
             let scores = case.score(2, 1, request, hardware)?;
             for (scored, expected) in scores.iter().zip(&mut expected) {
-                let (measure, interval) = (
-                    scored.measure(),
-                    scored.get(0, 0).and_then(|score| score.interval),
-                );
+                let measure = scored.measure();
+                let interval = scored.get(0, 0).and_then(|score| score.interval);
                 let method = interval.map_or(asked, |interval| interval.method);
                 let (mean, std) = *expected.get_or_insert_with(|| expect(measure, method));
                 let error = worst(
@@ -85,10 +85,8 @@ pub fn check_intervals(
                         .into_iter()
                         .flat_map(|interval| [interval.mean - mean, interval.std - std]),
                 );
-                let (quantity, tolerance) = (
-                    format!("{measure}, {method}"),
-                    score_tolerance(measure, precision),
-                );
+                let quantity = format!("{measure}, {method}");
+                let tolerance = score_tolerance(measure, precision);
                 report(Check {
                     case: case.name.clone(),
                     quantity,
@@ -112,7 +110,8 @@ pub fn check_chance(
 ) -> Result<()> {
     const COUNT: usize = 2;
     let exact = case.exact()?;
-    let (x, y) = (exact[0].view(), exact[1].view());
+    let x = exact[0].view();
+    let y = exact[1].view();
     let orders = Orders::new(&Dependence::new(
         y.nrows(),
         &case.design,
@@ -152,16 +151,15 @@ pub fn check_chance(
         };
         let scores = case.score(2, 1, request, hardware)?;
         for (scored, (mean, p_value)) in scores.iter().zip(&expected) {
-            let (measure, chance) = (scored.measure(), scored.get(0, 0).and_then(|score| score.chance));
+            let measure = scored.measure();
+            let chance = scored.get(0, 0).and_then(|score| score.chance);
             let error = worst(
                 chance
                     .into_iter()
                     .flat_map(|chance| [chance.mean - mean, chance.p_value - p_value]),
             );
-            let (quantity, tolerance) = (
-                format!("{measure}, shuffled"),
-                score_tolerance(measure, precision),
-            );
+            let quantity = format!("{measure}, shuffled");
+            let tolerance = score_tolerance(measure, precision);
             report(Check {
                 case: case.name.clone(),
                 quantity,

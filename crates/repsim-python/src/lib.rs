@@ -36,7 +36,8 @@ type Finished<'py> = (
 
 fn finished<'py>(py: Python<'py>, results: &Results) -> PyResult<Finished<'py>> {
     let convert = |&measure| {
-        let (parts, scored) = (PyDict::new(py), results.scores(measure).map_err(raise)?);
+        let parts = PyDict::new(py);
+        let scored = results.scores(measure).map_err(raise)?;
         parts.set_item("score", scored.values().to_pyarray(py))?;
         for (name, values) in [results.details(measure), results.other_parts(measure)]
             .into_iter()
@@ -361,7 +362,8 @@ fn matrix<'py>(
         .map(|omega| omega.as_array().to_owned())
         .into_iter()
         .fold(matrix, Matrix::omega);
-    let (x, w) = (x.activations(), Some(w.activations()));
+    let x = x.activations();
+    let w = Some(w.activations());
     Ok(match settings.precision {
         Precision::F64 => supervise(py, &settings, None, |options| {
             repsim::matrix_of::<f64>(&matrix, x, w, &options)

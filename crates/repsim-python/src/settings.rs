@@ -82,10 +82,8 @@ impl Settings {
     }
 
     pub fn options(&self) -> Result<Options> {
-        let (method, level) = (
-            self.interval.as_deref().unwrap_or("auto").parse()?,
-            self.ci.unwrap_or(0.95),
-        );
+        let method = self.interval.as_deref().unwrap_or("auto").parse()?;
+        let level = self.ci.unwrap_or(0.95);
         let jackknife = (method == IntervalMethod::Jackknife).then(Bootstrap::jackknife);
         let bootstrap = self
             .bootstrap

@@ -27,7 +27,8 @@ pub fn supervise<R: Send>(
     progress: Option<Py<PyAny>>,
     work: impl FnOnce(Options) -> Result<R> + Send,
 ) -> PyResult<R> {
-    let (stop, mut warnings) = (Arc::<AtomicBool>::default(), Vec::new());
+    let stop = Arc::<AtomicBool>::default();
+    let mut warnings = Vec::new();
     let options = settings.options().map_err(raise)?.stop_on(stop.clone());
     let outcome = py.detach(|| {
         std::thread::scope(|scope| {

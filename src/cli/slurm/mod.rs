@@ -110,12 +110,11 @@ impl Slurm {
     fn scripts(&self, plan: &Plan, budget: u64, dir: &Path) -> Result<Vec<(String, String)>> {
         let program = std::env::current_exe()
             .map_err(|cause| Error::failure(cause).about("cannot find this program"))?;
-        let (program, folder, on_gpu) = (
-            quote_path(&program)?,
-            quote_path(dir)?,
-            plan.device() == Device::Cuda,
-        );
-        let (shards, last) = (self.shards.to_string(), (self.shards.get() - 1).to_string());
+        let program = quote_path(&program)?;
+        let folder = quote_path(dir)?;
+        let on_gpu = plan.device() == Device::Cuda;
+        let shards = self.shards.to_string();
+        let last = (self.shards.get() - 1).to_string();
         let throttle = self.throttle.map_or(String::new(), |most| format!("%{most}"));
         let common = [
             ("PROGRAM", &*program),
@@ -127,7 +126,8 @@ impl Slurm {
         ];
         let script =
             |template: &str, more: &[(&str, &str)]| signed(&fill(template, &[&common, more].concat()));
-        let (mut scripts, mut lists) = (Vec::new(), Vec::new());
+        let mut scripts = Vec::new();
+        let mut lists = Vec::new();
         for (stage, options) in ["prepare", "score", "merge"]
             .into_iter()
             .zip(self.options_by_stage(on_gpu))
@@ -137,10 +137,8 @@ impl Slurm {
                     "--shards and --throttle set the arrays, so sbatch's --array cannot be passed on",
                 ));
             }
-            let (is_merge, line) = (
-                stage == "merge",
-                |applies: bool, option: String| if applies { option } else { String::new() },
-            );
+            let is_merge = stage == "merge";
+            let line = |applies: bool, option: String| if applies { option } else { String::new() };
             // The CUDA libraries take memory of their own, beside the budget.
             let mib = (budget / 4 * 5).div_ceil(1 << 20) + if on_gpu && !is_merge { 2048 } else { 64 };
             let resources = line(!is_merge, format!("#SBATCH --cpus-per-task={}\n", self.threads))
@@ -197,7 +195,8 @@ impl Slurm {
             ample_memory, units, ..
         } = plan.forecast();
         let budget = self.memory.map_or(ample_memory, |size| size.as_u64());
-        let (folder, scripts) = (dir.join("slurm"), self.scripts(&plan, budget, &dir)?);
+        let folder = dir.join("slurm");
+        let scripts = self.scripts(&plan, budget, &dir)?;
         if let Some(file) = scripts
             .iter()
             .map(|(name, _)| folder.join(name))

@@ -40,7 +40,8 @@ impl SbatchOptions {
                 .chain(&["--mem", "--mem-per-cpu"])
                 .any(|own| *own == name)
         };
-        let (mut words, mut options) = (words.iter().cloned(), Vec::new());
+        let mut words = words.iter().cloned();
+        let mut options = Vec::new();
         while let Some(word) = words.next() {
             let short = word
                 .strip_prefix("-G")

@@ -54,10 +54,8 @@ mod tests {
             1.0, 0.999_999, 0.51, 0.5, 0.49, 1e-10, 1e-20, 0.0, -1e-20, -0.3, -1.0,
         ];
         let pairs = cosines.map(|cosine: f64| (cosine * UNIT * UNIT, 2.0 * (1.0 - cosine) * UNIT * UNIT));
-        let (narrow, wide) = (
-            pairs.map(|(g, s)| key_f32(g as f32, s as f32)),
-            pairs.map(|(g, s)| key_f64(g, s)),
-        );
+        let narrow = pairs.map(|(g, s)| key_f32(g as f32, s as f32));
+        let wide = pairs.map(|(g, s)| key_f64(g, s));
         assert!(narrow.is_sorted_by(|a, b| a < b) && wide.is_sorted_by(|a, b| a < b));
         assert!(narrow[0] == 0.0 && narrow[10].is_finite() && key_f32(-0.0, 1.0) == narrow[7]);
         for ((_, s), (narrow, wide)) in pairs.into_iter().zip(narrow.into_iter().zip(wide)) {

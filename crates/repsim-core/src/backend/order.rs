@@ -67,10 +67,8 @@ pub fn centred_rank(less: u64, ties: u64, total: u64) -> f64 {
 #[inline(always)]
 pub fn rank_bin(rank: f64, bins: usize) -> usize {
     // Adding 2^52 leaves the nearest whole number in the low bits. Unlike a cast, that vectorises.
-    let (place, pivot) = (
-        (rank + 1.0) * (0.5 * bins as i32 as f64) + 0.5,
-        (1u64 << 52) as f64,
-    );
+    let place = (rank + 1.0) * (0.5 * bins as i32 as f64) + 0.5;
+    let pivot = (1u64 << 52) as f64;
     ((place.floor() + pivot).to_bits() as u32).min(bins as u32) as usize
 }
 

@@ -105,7 +105,8 @@ pub trait StackOps {
     /// The first `len` values of a row.
     fn download_f64(&self, stack: &Stack, row: usize, len: usize) -> Result<Vec<f64>> {
         let dtype = self.precision().wide();
-        let (mut values, mut done) = (vec![0.0; len], 0);
+        let mut values = vec![0.0; len];
+        let mut done = 0;
         self.download(stack, row, 0..len, &mut |bytes| {
             dtype.decode(bytes, &mut values[done..]);
             done += bytes.len() / dtype.bytes();

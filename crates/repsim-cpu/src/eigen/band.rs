@@ -63,14 +63,16 @@ impl Band {
     pub fn narrow(mut self, reflections: &mut [Line]) -> Tridiagonal {
         let size = self.size;
         for col in 0..size {
-            let (mut u, mut place) = (self.clear(col + 1, col), col);
+            let mut u = self.clear(col + 1, col);
+            let mut place = col;
             for first in (col + 1..size).step_by(EDGE) {
                 if let Some(kept) = reflections.get_mut(place) {
                     *kept = u;
                 }
                 place += size - (first - col);
                 let below = first + EDGE;
-                let (au, bu) = (self.times(first, first, &u), self.times(below, first, &u));
+                let au = self.times(first, first, &u);
+                let bu = self.times(below, first, &u);
                 let w = plus::<false>(au, -0.5 * dot(&u, &au), &u);
                 for k in 0..EDGE {
                     let line = self.line(first, first + k);
@@ -106,7 +108,8 @@ impl Band {
             let (own, later) = reflections.split_at(size - top);
             for (first, &u) in (top..size).zip(own).rev() {
                 for group in groups.iter_mut() {
-                    let (rows, mut sums) = (&mut group.as_flattened_mut()[first..][..EDGE], [[0.0; EDGE]; 2]);
+                    let rows = &mut group.as_flattened_mut()[first..][..EDGE];
+                    let mut sums = [[0.0; EDGE]; 2];
                     for k in 0..EDGE {
                         sums[k % 2] = plus::<FUSED>(sums[k % 2], -u[k], &rows[k]);
                     }

@@ -27,7 +27,8 @@ pub fn plus<const FUSED: bool>(mut sum: Line, factor: f64, line: &Line) -> Line 
 #[inline(always)]
 fn add_rows<const FUSED: bool>(sum: &mut Block, a: impl Fn(usize, usize) -> f64, b: &Block) {
     for (half, rows) in sum.as_chunks_mut::<4>().0.iter_mut().enumerate() {
-        let (mut own, b) = (*rows, std::hint::black_box(b));
+        let mut own = *rows;
+        let b = std::hint::black_box(b);
         for k in 0..EDGE {
             for i in 0..4 {
                 own[i] = plus::<FUSED>(own[i], a(4 * half + i, k), &b[k]);

@@ -42,15 +42,15 @@ pub fn leading(
     let Some(mut values) = tridiagonal.values().filter(|values| values[0] > 1e-100) else {
         return Ok(None);
     };
-    let (count, largest, height) = (count(&values), values[0], size.div_ceil(EDGE) + 1);
+    let count = count(&values);
+    let largest = values[0];
+    let height = size.div_ceil(EDGE) + 1;
     let gap_below = |j: usize| values.get(j + 1).map_or(f64::INFINITY, |next| values[j] - next);
     let is_certain = |(j, residual): (usize, f64)| {
         residual + 8.0 * f64::EPSILON * largest < ANGLE * gap_below(j).min(gap_below(j.saturating_sub(1)))
     };
-    let (mut vectors, mut columns) = (
-        Array2::zeros((count, size)),
-        Buffer::<Block>::new(BATCH / EDGE * height)?,
-    );
+    let mut vectors = Array2::zeros((count, size));
+    let mut columns = Buffer::<Block>::new(BATCH / EDGE * height)?;
     for start in (0..count).step_by(BATCH) {
         let mut groups = Vec::new();
         for (first, group) in (start..count).step_by(EDGE).zip(columns.chunks_mut(height)) {
@@ -133,7 +133,8 @@ mod tests {
                     let (values, vectors) = leading(isa, &matrix, size, |_| count).unwrap().unwrap();
                     assert_eq!(values.len(), count);
                     for j in 0..count {
-                        let (found, expected) = (vectors.row(j), rotation.row(j));
+                        let found = vectors.row(j);
+                        let expected = rotation.row(j);
                         let error = (&found - &(&expected * found.dot(&expected).signum()))
                             .pow2()
                             .sum()

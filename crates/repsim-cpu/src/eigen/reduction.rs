@@ -40,10 +40,8 @@ impl Reduction {
 
     /// Reduces the lower triangle of a row-major matrix.
     pub fn reduce(&mut self, matrix: &[f64], size: usize) -> Result<Tridiagonal> {
-        let (count, triangle) = (
-            size.div_ceil(EDGE),
-            &mut self.triangle[..blocks_of_triangle(size)],
-        );
+        let count = size.div_ceil(EDGE);
+        let triangle = &mut self.triangle[..blocks_of_triangle(size)];
         let places = (0..count).flat_map(|col| (col..count).map(move |row| (row * EDGE, col * EDGE)));
         for (block, (top, left)) in triangle.iter_mut().zip(places) {
             // No reflection mixes the zeros that pad the last blocks with the rest.
@@ -58,7 +56,8 @@ impl Reduction {
                 }
             }
         }
-        let (mut scratch, mut band) = (Buffer::<Block>::new(4 * count)?, Band::new(size));
+        let mut scratch = Buffer::<Block>::new(4 * count)?;
+        let mut band = Band::new(size);
         if self.isa.fuses() {
             self.isa.run(
                 #[inline(always)]
@@ -89,14 +88,14 @@ impl Reduction {
     #[inline(always)]
     fn apply_with<const FUSED: bool>(&self, groups: &mut [&mut [Block]]) {
         Band::undo::<FUSED>(&self.short, groups, self.size);
-        let (count, mut triangle) = (
-            self.size.div_ceil(EDGE),
-            &self.triangle[..blocks_of_triangle(self.size)],
-        );
+        let count = self.size.div_ceil(EDGE);
+        let mut triangle = &self.triangle[..blocks_of_triangle(self.size)];
         for step in (0..count).rev() {
             let (earlier, column) = triangle.split_at(triangle.len() - (count - step));
             for group in groups.iter_mut() {
-                let (u, rows, mut inner) = (&column[1..], &mut group[step + 1..], ZERO);
+                let u = &column[1..];
+                let rows = &mut group[step + 1..];
+                let mut inner = ZERO;
                 for (u, block) in u.iter().zip(rows.iter()) {
                     add_inner::<FUSED>(&mut inner, u, block);
                 }
@@ -150,10 +149,12 @@ fn compact(gram: &Block) -> Block {
 fn to_band<const FUSED: bool>(mut triangle: &mut [Block], scratch: &mut [Block], band: &mut Band) {
     let count = scratch.len() / 4;
     let (earlier, later) = scratch.split_at_mut(2 * count);
-    let ((mut v, mut w), (mut u, mut au)) = (earlier.split_at_mut(count), later.split_at_mut(count));
+    let (mut v, mut w) = earlier.split_at_mut(count);
+    let (mut u, mut au) = later.split_at_mut(count);
     for step in 0..count {
         let (column, rest) = triangle.split_at_mut(count - step);
-        let (v_col, w_col) = (transposed(&v[step], -1.0), transposed(&w[step], -1.0));
+        let v_col = transposed(&v[step], -1.0);
+        let w_col = transposed(&w[step], -1.0);
         for (row, block) in (step..).zip(column.iter_mut()) {
             add_product::<FUSED>(block, &v[row], &w_col);
             add_product::<FUSED>(block, &w[row], &v_col);
@@ -167,7 +168,8 @@ fn to_band<const FUSED: bool>(mut triangle: &mut [Block], scratch: &mut [Block],
         au.fill(ZERO);
         let mut blocks = rest.iter_mut();
         for col in next..count {
-            let (v_col, w_col) = (transposed(&v[col], -1.0), transposed(&w[col], -1.0));
+            let v_col = transposed(&v[col], -1.0);
+            let w_col = transposed(&w[col], -1.0);
             for (row, block) in (col..count).zip(&mut blocks) {
                 add_product::<FUSED>(block, &v[row], &w_col);
                 add_product::<FUSED>(block, &w[row], &v_col);
@@ -179,7 +181,8 @@ fn to_band<const FUSED: bool>(mut triangle: &mut [Block], scratch: &mut [Block],
         }
 
         // The next W is Y − ½UTᵀUᵀY, for Y = AUT.
-        let (mut gram, mut inner) = (ZERO, ZERO);
+        let mut gram = ZERO;
+        let mut inner = ZERO;
         for u in &u[next..] {
             add_inner::<FUSED>(&mut gram, u, u);
         }

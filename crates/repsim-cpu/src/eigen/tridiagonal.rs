@@ -56,7 +56,8 @@ impl Tridiagonal {
     #[inline(always)]
     fn pivots(&self, values: &Line, tiny: f64, order: impl Iterator<Item = usize>) -> Vec<Line> {
         let mut pivots = vec![[0.0; EDGE]; self.diagonal.len()];
-        let (mut earlier, mut pivot) = (None, [1.0; EDGE]);
+        let mut earlier = None;
+        let mut pivot = [1.0; EDGE];
         for i in order {
             let square = earlier
                 .replace(i)
@@ -76,12 +77,12 @@ impl Tridiagonal {
     /// Eliminations from both ends meet in the row that leaves the least pivot: a twisted factorisation.
     #[inline(always)]
     pub fn vectors(&self, values: &Line, largest: f64, rows: &mut [Line]) -> Line {
-        let (size, tiny) = (self.diagonal.len(), f64::EPSILON.powi(2) * largest);
-        let (down, up) = (
-            self.pivots(values, tiny, 0..size),
-            self.pivots(values, tiny, (0..size).rev()),
-        );
-        let (mut residuals, mut twists) = ([f64::INFINITY; EDGE], [0; EDGE]);
+        let size = self.diagonal.len();
+        let tiny = f64::EPSILON.powi(2) * largest;
+        let down = self.pivots(values, tiny, 0..size);
+        let up = self.pivots(values, tiny, (0..size).rev());
+        let mut residuals = [f64::INFINITY; EDGE];
+        let mut twists = [0; EDGE];
         for i in 0..size {
             for lane in 0..EDGE {
                 let pivot = (down[i][lane] + up[i][lane] - (self.diagonal[i] - values[lane])).abs();
@@ -128,7 +129,8 @@ fn flushed(value: f64) -> f64 {
 fn diagonalise(diagonal: &mut [f64], squares: &mut [f64]) -> bool {
     let largest = diagonal.iter().copied().fold(0.0, f64::max);
     let negligible = (0.25 * f64::EPSILON * largest).powi(2);
-    let (mut first, mut sweeps) = (0, 0);
+    let mut first = 0;
+    let mut sweeps = 0;
     while first + 1 < diagonal.len() && sweeps <= 30 * diagonal.len() {
         // The last of `squares` is 0.
         let last = first
@@ -143,10 +145,14 @@ fn diagonalise(diagonal: &mut [f64], squares: &mut [f64]) -> bool {
         let beside = squares[first].sqrt();
         let gap = (diagonal[first + 1] - diagonal[first]) / (2.0 * beside);
         let shift = diagonal[first] - beside / (gap + gap.hypot(1.0).copysign(gap));
-        let (mut cos, mut sin, mut gamma) = (1.0, 0.0, diagonal[last] - shift);
+        let mut cos = 1.0;
+        let mut sin = 0.0;
+        let mut gamma = diagonal[last] - shift;
         let mut pivot = gamma * gamma;
         for i in (first..last).rev() {
-            let (radius, earlier_cos, earlier_gamma) = (pivot + squares[i], cos, gamma);
+            let radius = pivot + squares[i];
+            let earlier_cos = cos;
+            let earlier_gamma = gamma;
             if i + 1 < last {
                 squares[i + 1] = sin * radius;
             }

@@ -59,9 +59,12 @@ pub fn exponential_distances_squared(
             t.exp_m1() - t
         }
     };
-    let (us, vs) = (x.dot(&omega), w.dot(&omega));
+    let us = x.dot(&omega);
+    let vs = w.dot(&omega);
     Array2::from_shape_fn((x.nrows(), w.nrows()), |(i, j)| {
-        let (u, v, delta) = (us.row(i), vs.row(j), (&x.row(i) - &w.row(j)).dot(&omega));
+        let u = us.row(i);
+        let v = vs.row(j);
+        let delta = (&x.row(i) - &w.row(j)).dot(&omega);
         u.dot(&v).exp()
             * (delta.dot(&delta) + beyond_first_order(u.dot(&delta)) + beyond_first_order(-v.dot(&delta)))
     })

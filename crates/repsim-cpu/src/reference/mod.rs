@@ -56,7 +56,8 @@ pub struct Pair<'a> {
 impl<'a> Pair<'a> {
     /// All the samples, with the default options.
     pub fn new<'x: 'a, 'y: 'a>(measure: Measure, x: ArrayView2<'x, f64>, y: ArrayView2<'y, f64>) -> Self {
-        let (layers, rows) = ([x.reborrow(), y.reborrow()], Vec::from_iter(0..x.nrows()));
+        let layers = [x.reborrow(), y.reborrow()];
+        let rows = Vec::from_iter(0..x.nrows());
         Self {
             folds: rows.iter().map(|row| row % 5).collect(),
             test_fold: None,

@@ -7,7 +7,8 @@ pub type Lists = Vec<Vec<usize>>;
 
 /// Those of both layers, if they have any.
 pub fn neighbours(pair: &Pair) -> Option<[Lists; 2]> {
-    let (n, k) = (pair.rows.len(), pair.neighbors);
+    let n = pair.rows.len();
+    let k = pair.neighbors;
     let orders = pair
         .chosen()
         .map(|layer| rdm::order(Metric::Cosine, layer.view()));

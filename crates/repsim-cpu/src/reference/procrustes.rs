@@ -14,7 +14,8 @@ pub fn procrustes(x: ArrayView2<f64>, y: ArrayView2<f64>, center: bool, scale: b
         let x = svd::narrowed(if center { centre_columns(x) } else { x.to_owned() }.view());
         if scale { &x / squares(&x).sqrt() } else { x }
     };
-    let (x, y) = (prepare(x), prepare(y));
+    let x = prepare(x);
+    let y = prepare(y);
     if !(squares(&x).is_normal() && squares(&y).is_normal()) {
         return f64::NAN;
     }

@@ -9,7 +9,8 @@ pub fn score(pair: &Pair, metric: Metric) -> f64 {
         return f64::NAN;
     }
     let [a, b] = distances.map(|distances| rdm::centred(&average_ranks(&distances)));
-    let (spearman, m) = (cosine(&a, &b), a.len() as f64);
+    let spearman = cosine(&a, &b);
+    let m = a.len() as f64;
     if pair.measure == Measure::Rsa(metric, Method::Spearman) || spearman.is_nan() {
         return spearman;
     }
@@ -20,10 +21,8 @@ fn average_ranks(values: &[f64]) -> Vec<f64> {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
     let rank = |value: &f64| {
-        let (less, at_most) = (
-            sorted.partition_point(|v| v < value),
-            sorted.partition_point(|v| v <= value),
-        );
+        let less = sorted.partition_point(|v| v < value);
+        let at_most = sorted.partition_point(|v| v <= value);
         (less + 1 + at_most) as f64 / 2.0
     };
     values.iter().map(rank).collect()

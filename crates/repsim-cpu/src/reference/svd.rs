@@ -4,7 +4,8 @@ use ndarray::{Array2, ArrayView2, Axis, Zip, s};
 
 /// A matrix with the same Gram matrix as `x`, and no more columns than rows, by Gram–Schmidt on the rows.
 pub fn narrowed(x: ArrayView2<f64>) -> Array2<f64> {
-    let (mut rest, n) = (x.as_standard_layout().into_owned(), x.nrows());
+    let mut rest = x.as_standard_layout().into_owned();
+    let n = x.nrows();
     if x.ncols() <= n {
         return rest;
     }
@@ -27,12 +28,15 @@ pub fn narrowed(x: ArrayView2<f64>) -> Array2<f64> {
 /// The singular values, falling, and the left singular vectors in columns.
 pub fn left_singular(x: ArrayView2<f64>) -> (Vec<f64>, Array2<f64>) {
     let mut columns = narrowed(x).t().as_standard_layout().into_owned();
-    let (count, negligible) = (columns.nrows(), 1e-30 * x.pow2().sum());
+    let count = columns.nrows();
+    let negligible = 1e-30 * x.pow2().sum();
     for _sweep in 0..60 {
         let mut rotated = false;
         for (p, q) in (0..count).flat_map(|p| (p + 1..count).map(move |q| (p, q))) {
             let (u, v) = columns.multi_slice_mut((s![p, ..], s![q, ..]));
-            let (uu, vv, uv) = (u.dot(&u), v.dot(&v), u.dot(&v));
+            let uu = u.dot(&u);
+            let vv = v.dot(&v);
+            let uv = u.dot(&v);
             if uv.abs() > 1e-14 * uu.sqrt() * vv.sqrt() && uu.min(vv) > negligible {
                 let (sine, cosine) = ((2.0 * uv).atan2(uu - vv) / 2.0).sin_cos();
                 Zip::from(u)

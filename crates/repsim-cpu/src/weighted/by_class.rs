@@ -35,7 +35,8 @@ impl Classes {
             Some(classes)
         });
         // With fewer pairs, adding up the classes would take longer than multiplying them.
-        let (rows, cols) = (rows?, cols?);
+        let rows = rows?;
+        let cols = cols?;
         (tile.len() >= 8 * rows.len() * cols.len()).then_some(Self([rows, cols]))
     }
 
@@ -48,7 +49,9 @@ impl Classes {
         weights: Weights,
         sums: &mut [f64],
     ) -> Result<()> {
-        let (tile, rows, width) = (at.tile, slots.layers(), sums.len() / weights.resamples());
+        let tile = at.tile;
+        let rows = slots.layers();
+        let width = sums.len() / weights.resamples();
         let pairs = Vec::from_iter(
             self.0[0]
                 .iter()
@@ -59,10 +62,8 @@ impl Classes {
             Panel::<T>::bytes(2 * rows + BLOCK_ROWS, CHUNK) + 8 * width,
         );
         let room = |_| {
-            let (staged, multiplier) = (
-                vec![T::ZERO; STRIP * (CHUNK + STRIP)],
-                Multiplier::new(cpu, slots, lanes)?,
-            );
+            let staged = vec![T::ZERO; STRIP * (CHUNK + STRIP)];
+            let multiplier = Multiplier::new(cpu, slots, lanes)?;
             Ok((
                 Panel::<T>::new(rows, CHUNK)?,
                 staged,
@@ -117,7 +118,8 @@ fn pick<T: Real>(
     panel: &mut Panel<T>,
     totals: &mut [f64],
 ) {
-    let (rows, depth) = (stack.rows(), places.len());
+    let rows = stack.rows();
+    let depth = places.len();
     for (index, strip) in panel
         .reshape(rows, depth)
         .chunks_exact_mut(STRIP * depth)

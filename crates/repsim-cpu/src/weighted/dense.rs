@@ -70,8 +70,11 @@ impl<T: Real> Band<T> {
         weights: &Panel<T>,
         first: usize,
     ) -> impl Iterator<Item = &[T]> + use<'_, T> {
-        let (left, right) = (weights.all().skipping(first), self.panel.all());
-        let (terms, out, lines) = (0..right.depth, &mut *self.weighed, right.rows);
+        let left = weights.all().skipping(first);
+        let right = self.panel.all();
+        let terms = 0..right.depth;
+        let out = &mut *self.weighed;
+        let lines = right.rows;
         T::multiply(
             cpu.isa,
             Product {
@@ -128,7 +131,8 @@ impl<T: Real> Band<T> {
         };
         let packed = self.panel.reshape(cols.len(), depth).as_chunks_mut::<STRIP>().0;
         for i in 0..depth {
-            let (mut line, own) = ([T::ZERO; BAND], at.tile.first_col(i));
+            let mut line = [T::ZERO; BAND];
+            let own = at.tile.first_col(i);
             let first = own.clamp(cols.start, cols.end);
             line[first - cols.start..cols.len()]
                 .copy_from_slice(&tile_row(at, row, i)[first - own..cols.end - own]);
@@ -153,13 +157,15 @@ pub fn add<T: Real>(
     weights: Weights,
     sums: &mut [f64],
 ) -> Result<()> {
-    let (tile, width) = (at.tile, sums.len() / weights.resamples());
+    let tile = at.tile;
+    let width = sums.len() / weights.resamples();
     let right = weight_panel::<T>(cpu, weights, &tile.cols)?;
     for terms in Vec::from_iter((width - terms.len()..).zip(terms)).chunks(64) {
         let tasks = terms
             .iter()
             .flat_map(|&term| bands(tile.rows.len()).map(move |rows| (term, rows)));
-        let (lanes, room) = (Band::<T>::lanes(cpu, at, weights), || Band::<T>::new(at, weights));
+        let lanes = Band::<T>::lanes(cpu, at, weights);
+        let room = || Band::<T>::new(at, weights);
         let parts = workers::each_with(tasks, lanes, room, |band, ((place, &term), rows)| {
             let first = band.take_rows(cpu, at, term, rows.clone());
             let each = band
@@ -186,7 +192,8 @@ pub fn add<T: Real>(
 }
 
 pub fn margins<T: Real>(cpu: &Cpu, at: &Stacked<Stack>, row: usize, weights: Weights) -> Result<Vec<f64>> {
-    let (height, width) = (at.tile.rows.len(), at.tile.cols.len());
+    let height = at.tile.rows.len();
+    let width = at.tile.cols.len();
     let [by_row, by_col] = [
         weight_panel::<T>(cpu, weights, &at.tile.rows)?,
         weight_panel(cpu, weights, &at.tile.cols)?,
@@ -194,7 +201,8 @@ pub fn margins<T: Real>(cpu: &Cpu, at: &Stacked<Stack>, row: usize, weights: Wei
     let tasks = bands(height)
         .map(|rows| (0, rows))
         .chain(bands(width).map(|cols| (height, cols)));
-    let (lanes, room) = (Band::<T>::lanes(cpu, at, weights), || Band::<T>::new(at, weights));
+    let lanes = Band::<T>::lanes(cpu, at, weights);
+    let room = || Band::<T>::new(at, weights);
     let parts = workers::each_with(tasks, lanes, room, |band, (before, lines)| {
         let (weights, first) = if before == 0 {
             (&by_col, band.take_rows(cpu, at, (row, None), lines.clone()))

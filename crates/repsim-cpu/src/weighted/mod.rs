@@ -20,7 +20,8 @@ pub fn sums<T: Real>(
     totals: bool,
     weights: Weights,
 ) -> Result<Vec<f64>> {
-    let (rows, count) = (slots.layers(), weights.resamples());
+    let rows = slots.layers();
+    let count = weights.resamples();
     let width = slots.count() + if totals { rows } else { 0 };
     let mut sums = vec![0.0; count * width];
     let terms = if slots.count() < 3 * rows {
@@ -47,7 +48,9 @@ mod tests {
 
     #[test]
     fn every_route_matches_a_naive_sum() {
-        let (cpu, samples, mut draw) = (Cpu::new(Precision::F64, 1 << 30), 130, draws(0, 0));
+        let cpu = Cpu::new(Precision::F64, 1 << 30);
+        let samples = 130;
+        let mut draw = draws(0, 0);
         let bootstrap = Vec::from_iter((0..20 * samples).map(|_| draw(3) as f32));
         let jackknife =
             Vec::from_iter((0..20 * samples).map(|at| f32::from(at % samples % 20 != at / samples)));

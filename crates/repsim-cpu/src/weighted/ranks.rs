@@ -70,10 +70,8 @@ pub fn tally<T: Real>(
     tally: &mut [u64],
 ) -> Result<()> {
     let kept = Kept::new(at, weights, |w| w as u32);
-    let (rows, lanes) = (
-        tally.chunks_exact_mut(bins + 1).enumerate(),
-        cpu.lanes(at.stack.rows(), 4 * bins),
-    );
+    let rows = tally.chunks_exact_mut(bins + 1).enumerate();
+    let lanes = cpu.lanes(at.stack.rows(), 4 * bins);
     let across: u64 = kept.cols.iter().map(|&(_, w)| u64::from(w)).sum();
     // Counts of half the size stay in the cache. They are emptied before they could overflow.
     let empty = |counts: &mut [u32], tally: &mut [u64]| {
@@ -87,7 +85,8 @@ pub fn tally<T: Real>(
         lanes,
         || Ok(vec![0; bins + 1]),
         |counts, (row, tally)| {
-            let (counts, mut held) = (&mut counts[..], 0);
+            let counts = &mut counts[..];
+            let mut held = 0;
             cpu.isa.run(
                 #[inline(always)]
                 || {
@@ -137,7 +136,8 @@ pub fn reweigh<T: Real>(
         lanes,
         || Ok(vec![T::ZERO; bins + 1]),
         |ranks, (row, (out, table))| {
-            let (ranks, mut done) = (&mut ranks[..], 0);
+            let ranks = &mut ranks[..];
+            let mut done = 0;
             cpu.isa.run(
                 #[inline(always)]
                 || {

@@ -19,16 +19,21 @@ pub fn add<T: Real>(
     weights: Weights,
     sums: &mut [f64],
 ) -> Result<()> {
-    let (tile, rows, count) = (at.tile, slots.layers(), weights.resamples());
+    let tile = at.tile;
+    let rows = slots.layers();
+    let count = weights.resamples();
     let lanes = cpu.lanes(count, Panel::<T>::bytes(2 * rows + BLOCK_ROWS, CHUNK));
-    let (width, share) = (sums.len() / count, count.div_ceil(lanes));
+    let width = sums.len() / count;
+    let share = count.div_ceil(lanes);
     let shares = sums
         .chunks_mut(share * width)
         .zip(weights.counts.chunks(share * weights.samples));
     workers::each(shares, lanes, |(sums, counts)| {
-        let (mut chunk, mut weighted) = (Panel::<T>::new(rows, CHUNK)?, Panel::<T>::new(rows, CHUNK)?);
-        let (mut multiplier, mut factors, mut kept) =
-            (Multiplier::new(cpu, slots, lanes)?, Vec::new(), Vec::new());
+        let mut chunk = Panel::<T>::new(rows, CHUNK)?;
+        let mut weighted = Panel::<T>::new(rows, CHUNK)?;
+        let mut multiplier = Multiplier::new(cpu, slots, lanes)?;
+        let mut factors = Vec::new();
+        let mut kept = Vec::new();
         let root = |w: &[f32]| {
             [&tile.rows, &tile.cols]
                 .map(|side| Vec::from_iter(w[side.clone()].iter().map(|&w| T::of(f64::from(w).sqrt()))))
@@ -38,7 +43,8 @@ pub fn add<T: Real>(
             let end = tile.len().min(first + CHUNK);
             // The chunk, as parts of the tile's rows.
             let parts = Vec::from_iter((0..tile.rows.len()).filter_map(|i| {
-                let (start, col) = (tile.row_start(i), tile.first_col(i));
+                let start = tile.row_start(i);
+                let col = tile.first_col(i);
                 let part = start.max(first)..tile.row_start(i + 1).min(end);
                 (!part.is_empty()).then(|| (i, col + part.start - start..col + part.end - start))
             }));
@@ -57,7 +63,8 @@ pub fn add<T: Real>(
                         factors.resize(CHUNK, T::ZERO);
                         let mut rest = &mut factors[..];
                         for (i, cols) in &parts {
-                            let (own, (now, later)) = (by_row[*i], rest.split_at_mut(cols.len()));
+                            let own = by_row[*i];
+                            let (now, later) = rest.split_at_mut(cols.len());
                             now.iter_mut()
                                 .zip(&by_col[cols.clone()])
                                 .for_each(|(out, &other)| *out = own * other);

@@ -147,10 +147,8 @@ fn what_is_missing_is_named() {
 #[test]
 #[ignore = "needs the CUDA emulator: run scripts/test"]
 fn libraries_are_found_off_the_loaders_path() {
-    let (nvrtc, blas) = (
-        ["libnvrtc.so.13", "libnvrtc-builtins.so"],
-        ["libcublas.so.13", "libcublasLt.so.13"],
-    );
+    let nvrtc = ["libnvrtc.so.13", "libnvrtc-builtins.so"];
+    let blas = ["libcublas.so.13", "libcublasLt.so.13"];
     let machine = Machine::with(&["libcuda"]);
     for folder in [
         "toolkit/lib64",
@@ -307,10 +305,8 @@ fn the_kernel_cache_is_used_and_may_be_damaged_or_unwritable() {
     let machine = Machine::with(&["lib"]);
     machine.says(OPENED, &[]);
     let file = only_file(&machine.path("cache"));
-    let (whole, written) = (
-        fs::read(&file).unwrap(),
-        file.metadata().unwrap().modified().unwrap(),
-    );
+    let whole = fs::read(&file).unwrap();
+    let written = file.metadata().unwrap().modified().unwrap();
     machine.says(OPENED, &[]);
     assert_eq!(file.metadata().unwrap().modified().unwrap(), written);
 

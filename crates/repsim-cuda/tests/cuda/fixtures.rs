@@ -134,7 +134,8 @@ pub fn assert_close(got: &[f64], expected: &[f64], share: f64) {
 }
 
 pub fn download<B: Backend>(backend: &B, stack: &Stack, row: usize, columns: Range<usize>) -> Vec<f64> {
-    let (mut values, mut bytes) = (vec![0.0; columns.len()], Vec::new());
+    let mut values = vec![0.0; columns.len()];
+    let mut bytes = Vec::new();
     let mut sink = |piece: &[u8]| {
         bytes.extend_from_slice(piece);
         Ok(())

@@ -128,7 +128,8 @@ fn a_layer_is_read_once_and_gives_way_to_stacks() {
         Tile::triangle(100, 40).map(fill).collect::<Vec<_>>()
     };
     let prepares = || cuda.launches().into_iter().find(|(name, _)| *name == "prepare");
-    let (first, prepared_once) = (score(), prepares());
+    let first = score();
+    let prepared_once = prepares();
     assert_eq!(score(), first);
     assert_eq!((reads.load(Ordering::Relaxed), prepares()), (100, prepared_once));
 
@@ -148,7 +149,8 @@ fn a_layer_is_read_once_and_gives_way_to_stacks() {
 #[test]
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn an_upload_in_many_pieces_arrives_whole() {
-    let (cuda, values) = (cramped(Precision::F64), noise(0, 40, 128));
+    let cuda = cramped(Precision::F64);
+    let values = noise(0, 40, 128);
     let stack = upload(&cuda, &values, 0);
     for (row, expected) in values.rows().into_iter().enumerate() {
         assert_eq!(download(&cuda, &stack, row, 0..128), expected.to_vec());
@@ -158,7 +160,8 @@ fn an_upload_in_many_pieces_arrives_whole() {
 #[test]
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn a_layer_of_three_megabytes_is_scored() {
-    let (cuda, cpu) = (roomy(Precision::F32), cpu(Precision::F32));
+    let cuda = roomy(Precision::F32);
+    let cpu = cpu(Precision::F32);
     let prepared = Prepared::new(layer(&noise(0, 200, 2000), Dtype::F64), RowNorm::None);
     let norms = [
         cuda.survey(&[&prepared.0], RowNorm::None),
@@ -166,7 +169,8 @@ fn a_layer_of_three_megabytes_is_scored() {
     ]
     .map(|surveys| surveys.unwrap().remove(0).unwrap().norms);
     assert_close(&norms[0], &norms[1], 1e-12);
-    let (jobs, tile) = ([prepared.job(SQUARED)], Tile::full(0..200, 190..200));
+    let jobs = [prepared.job(SQUARED)];
+    let tile = Tile::full(0..200, 190..200);
     assert_close(
         &filled(&cuda, &jobs, &tile, Purpose::Output)[0],
         &filled(&cpu, &jobs, &tile, Purpose::Output)[0],
@@ -186,7 +190,8 @@ fn a_layer_may_be_larger_than_the_device() {
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn all_devices_work_at_once() {
     let prepared = Prepared::new(layer(&noise(0, 60, 900), Dtype::F32), RowNorm::Unit);
-    let (jobs, tile) = ([prepared.job(SQUARED)], Tile::full(0..60, 0..60));
+    let jobs = [prepared.job(SQUARED)];
+    let tile = Tile::full(0..60, 0..60);
     let expected = filled(&cpu(Precision::F32), &jobs, &tile, Purpose::Output).remove(0);
     let devices = repsim_cuda::devices().unwrap();
     println!("{} at once", devices.len());
@@ -214,7 +219,8 @@ fn three_emulated_devices_work_at_once() {
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn device_matrices_go_in_and_out_without_the_host() {
     let values = noise(0, 21, 13);
-    let (tile, stride) = (Tile::full(2..21, 5..16), 23);
+    let tile = Tile::full(2..21, 5..16);
+    let stride = 23;
     for precision in Precision::ALL {
         let stream = CudaContext::new(0).unwrap().default_stream();
         let cuda = Cuda::on_stream(stream.clone(), precision, 1 << 20).unwrap();
@@ -242,7 +248,8 @@ fn device_matrices_go_in_and_out_without_the_host() {
         cuda.synchronize().unwrap();
         assert!(cuda.launches().contains(&(COPY, 1)));
 
-        let (mut got, mut expected) = (vec![0.0; 21 * stride], vec![0.0; 21 * stride]);
+        let mut got = vec![0.0; 21 * stride];
+        let mut expected = vec![0.0; 21 * stride];
         let wide = if precision == Precision::F64 {
             Dtype::F64
         } else {

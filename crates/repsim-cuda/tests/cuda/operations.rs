@@ -138,8 +138,10 @@ fn tiles_agree() {
             .into_raw_vec_and_offset()
             .0
     };
-    let (offsets, rates) = (by_sample(20, 1e7), by_sample(21, unit));
-    let (left, right) = (by_sample(22, 1.0), by_sample(23, 1.0));
+    let offsets = by_sample(20, 1e7);
+    let rates = by_sample(21, unit);
+    let left = by_sample(22, 1.0);
+    let right = by_sample(23, 1.0);
     let distance = |curve| Epilogue::Distance {
         close: 1.0 / 16.0,
         curve,
@@ -365,7 +367,8 @@ fn ranks_are_equal() {
             values.slice_mut(s![rows.min(2).., ..]).fill(1.5);
             values.slice_mut(s![..1, ..;7]).fill(-0.0);
             values.slice_mut(s![..1, ..;9]).fill(0.0);
-            let (mut got, mut expected) = (upload(cuda, &values, 2), upload(cpu, &values, 2));
+            let mut got = upload(cuda, &values, 2);
+            let mut expected = upload(cpu, &values, 2);
             let total = below + len as u64 + above;
             let spreads = cuda.rank(&mut got, len, below, total).unwrap();
             assert_eq!(spreads, cpu.rank(&mut expected, len, below, total).unwrap());
@@ -392,7 +395,8 @@ fn sums_agree() {
             (1030, 3, 1..3),
         ] {
             let values = noise(rows as u64, rows, len) + 0.25;
-            let (ours, theirs) = (upload(cuda, &values, 0), upload(cpu, &values, 0));
+            let ours = upload(cuda, &values, 0);
+            let theirs = upload(cpu, &values, 0);
             let totals = rows != 2;
             let all = cpu
                 .accumulate(&theirs, columns.clone(), Slots::Triangle(rows), totals)
@@ -652,14 +656,12 @@ fn tallies_and_reweighed_ranks_agree() {
     const BINS_PER_ROW: usize = 1500;
     fn run<B: Backend>(backend: &B, tile: &Tile) -> (Vec<u64>, Vec<f64>) {
         let stack = upload(backend, &noise(3, 3, 5 + tile.len()).mapv(f64::tanh), 0);
-        let (at, weights) = (
-            Stacked {
-                stack: &stack,
-                start: 5,
-                tile,
-            },
-            counts(1, 90),
-        );
+        let at = Stacked {
+            stack: &stack,
+            start: 5,
+            tile,
+        };
+        let weights = counts(1, 90);
         let mut tally = vec![1; 3 * (BINS_PER_ROW + 1)];
         backend.tally(&at, &weights, BINS_PER_ROW, &mut tally).unwrap();
         let mut out = backend.stack(3, tile.len() + 9, Purpose::Products).unwrap();
@@ -673,7 +675,8 @@ fn tallies_and_reweighed_ranks_agree() {
     }
     on_each(BINS, |cuda, cpu| {
         for tile in &resampled_tiles() {
-            let (got, expected) = (run(cuda, tile), run(cpu, tile));
+            let got = run(cuda, tile);
+            let expected = run(cpu, tile);
             assert_eq!(got.0, expected.0);
             assert_close(&got.1, &expected.1, narrow_tolerance(cuda));
         }
@@ -683,18 +686,17 @@ fn tallies_and_reweighed_ranks_agree() {
 #[test]
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn split_products_keep_the_digits_of_rows_far_below_f16() {
-    let (samples, width) = (300, 1100);
+    let samples = 300;
+    let width = 1100;
     let sizes = Array2::from_shape_fn((samples, 1), |(row, _)| 1e-3f64.powi(row as i32 % 4));
     let layers = [1.0, 1e-8]
         .map(|gain| Prepared::plain(layer(&(noise(1, samples, width) * &sizes * gain), Dtype::F64)));
-    let (offsets, tile) = (
-        vec![0.0; samples],
-        Tile {
-            rows: 0..samples,
-            cols: 0..samples,
-            upper: true,
-        },
-    );
+    let offsets = vec![0.0; samples];
+    let tile = Tile {
+        rows: 0..samples,
+        cols: 0..samples,
+        upper: true,
+    };
     let jobs = layers.each_ref().map(|layer| {
         layer.job(Epilogue::Centred {
             offsets: &offsets,

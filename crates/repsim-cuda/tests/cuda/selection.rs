@@ -113,7 +113,8 @@ fn digits_are_counted_alike() {
         values
             .slice_mut(ndarray::s![.., ..;50])
             .mapv_inplace(|value| value * 1e-30);
-        let (stack, mut counts) = (upload(backend, &values, 0), vec![1; 1 << 16]);
+        let stack = upload(backend, &values, 0);
+        let mut counts = vec![1; 1 << 16];
         let (bits, one) = match backend.precision().wide() {
             Dtype::F64 => (64, 1f64.to_bits()),
             _ => (32, 1f32.to_bits().into()),
@@ -168,10 +169,8 @@ fn gathered_tiles_have_the_entries_of_the_shuffled_samples() {
         let values = ndarray::Array2::from_shape_fn((3, pairs.len()), |(row, at)| {
             entry(row, pairs[at].0, pairs[at].1)
         });
-        let (stack, orders) = (
-            upload(backend, &values, 0),
-            [0, 1].map(|stream| shuffled(5, stream, samples)),
-        );
+        let stack = upload(backend, &values, 0);
+        let orders = [0, 1].map(|stream| shuffled(5, stream, samples));
         let mut out = backend.stack(5, edge * edge, Purpose::Ranks { edge }).unwrap();
         for tile in Tile::triangle(samples, edge) {
             let whole = Whole {

@@ -67,8 +67,10 @@ impl Ceiling {
     pub fn needs(self, plan: &Plan) -> Needs {
         let own = &self.among_subjects(plan);
         if let Measure::Rsa(metric, method) = own.request.measures[0] {
-            let (lists, pairs) = (WithGaps(metric, method).prepare(), own.shape.sample_pairs());
-            let (needs, ranking) = (lists.needs(own), 2000.0 * (own.shape.layers() * pairs) as f64);
+            let lists = WithGaps(metric, method).prepare();
+            let pairs = own.shape.sample_pairs();
+            let needs = lists.needs(own);
+            let ranking = 2000.0 * (own.shape.layers() * pairs) as f64;
             return Needs {
                 held: 0,
                 unit: 80 * pairs as u64,
@@ -90,11 +92,9 @@ impl Ceiling {
 
     /// Its lower and upper ends, with NaN for one that does not apply.
     pub fn unit(self, context: &Context) -> Result<Partial> {
-        let (plan, subjects, unwatched) = (
-            &self.among_subjects(context.plan),
-            self.parts(context.plan).1,
-            Control::default(),
-        );
+        let plan = &self.among_subjects(context.plan);
+        let subjects = self.parts(context.plan).1;
+        let unwatched = Control::default();
         let context = &Context {
             plan,
             layers: &context.layers[subjects.clone()],
@@ -126,7 +126,8 @@ impl Ceiling {
 
 /// The mean score of two different subjects.
 fn between_subjects(context: &Context, measure: Measure) -> Result<f64> {
-    let (&Context { plan, surveys, .. }, group) = (context, measures::groups(context.plan).remove(0));
+    let &Context { plan, surveys, .. } = context;
+    let group = measures::groups(context.plan).remove(0);
     let spilled = Vec::from_iter(
         (0..plan.shape.layers()).filter(|&layer| !group.spills(plan, surveys, layer).is_empty()),
     );
@@ -145,7 +146,8 @@ fn between_subjects(context: &Context, measure: Measure) -> Result<f64> {
 
 /// The mean score of a subject's RDM against the pooled RDM of the others, and against that of all (Nili et al. 2014).
 fn by_pooling(context: &Context, metric: Metric, method: Method) -> Result<[f64; 2]> {
-    let (formula, pairs) = (WithGaps(metric, method), context.plan.shape.sample_pairs());
+    let formula = WithGaps(metric, method);
+    let pairs = context.plan.shape.sample_pairs();
     let lists = formula.prepare();
     let subjects = Vec::from_iter(
         (0..context.layers.len()).filter(|&layer| lists.admit(context.surveyed(layer)).is_ok()),
@@ -160,10 +162,8 @@ fn by_pooling(context: &Context, metric: Metric, method: Method) -> Result<[f64;
             (*sum, *count) = (*sum + value, *count + 1.0);
         }
     }
-    let (of_all, mut scores) = (
-        lists.list(pool.iter().map(|(sum, count)| sum / count).collect()),
-        Vec::new(),
-    );
+    let of_all = lists.list(pool.iter().map(|(sum, count)| sum / count).collect());
+    let mut scores = Vec::new();
     for &subject in &subjects {
         context.control.check()?;
         let own = lists.load(context, subject)?;

@@ -210,7 +210,8 @@ impl Summariser {
             .filter(|value| !value.is_nan() && !score.is_nan())
             .collect();
         values.sort_by(f64::total_cmp);
-        let (count, Bootstrap { level, seed, .. }) = (values.len() as f64, self.bootstrap);
+        let count = values.len() as f64;
+        let Bootstrap { level, seed, .. } = self.bootstrap;
         let mean = values.iter().sum::<f64>() / count;
         let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
         let (low, high, std) = if values.len() < 2 || !self.accepts(values.len(), all) {
@@ -226,7 +227,8 @@ impl Summariser {
         } else {
             let quantile = |share: f64| {
                 let place = share * (count - 1.0);
-                let (below, above) = (values[place as usize], values[place.ceil() as usize]);
+                let below = values[place as usize];
+                let above = values[place.ceil() as usize];
                 below + place.fract() * (above - below)
             };
             (

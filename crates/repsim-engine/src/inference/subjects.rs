@@ -12,7 +12,8 @@ pub fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
 
 /// The mean, and its standard error, which is NaN for one value.
 pub fn mean_and_error(values: &[f64]) -> [f64; 2] {
-    let (centre, count) = (mean(values.iter().copied()), values.len() as f64);
+    let centre = mean(values.iter().copied());
+    let count = values.len() as f64;
     [
         centre,
         (values.iter().map(|value| (value - centre).powi(2)).sum::<f64>() / (count * (count - 1.0))).sqrt(),

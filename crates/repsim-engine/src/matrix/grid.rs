@@ -42,7 +42,8 @@ impl Grid {
 
     /// The stretches of the result that a tile's entries fill, in order, as (start, length).
     pub fn stretches(&self, tile: &Tile) -> Vec<(usize, usize)> {
-        let (whole, mut stretches) = (self.whole(), Vec::<(usize, usize)>::new());
+        let whole = self.whole();
+        let mut stretches = Vec::<(usize, usize)>::new();
         for (row, i) in tile.rows.clone().enumerate() {
             let start = whole.row_start(i) + tile.cols.start + tile.first_col(row) - whole.first_col(i);
             let len = tile.cols.len() - tile.first_col(row);

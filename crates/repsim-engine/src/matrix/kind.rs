@@ -182,7 +182,8 @@ impl Matrix {
 
     /// Checks the options against a W of `rows` × `features`.
     pub(super) fn check(&self, rows: usize, features: usize, condensed: bool) -> Result<()> {
-        let (kind, gaussian) = (self.kind, self.kind.gaussian_form().is_some());
+        let kind = self.kind;
+        let gaussian = self.kind.gaussian_form().is_some();
         let exponential = kind == Kind::ExponentialDistanceSquared;
         let options = [
             (

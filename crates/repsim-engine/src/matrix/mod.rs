@@ -80,7 +80,9 @@ impl<'a> MatrixRun<'a> {
     ) -> Result<Self> {
         let first = items.first().ok_or_else(|| Error::input("the batch is empty"))?;
         let [x, w] = first.layers();
-        let (rows, cols, features) = (x.samples(), w.samples(), x.features());
+        let rows = x.samples();
+        let cols = w.samples();
+        let features = x.features();
         if let Some((name, _)) = first.w.as_ref().filter(|_| w.features() != features || condensed) {
             let problem = format!(
                 "it has {} features, but {} has {features}",
@@ -114,10 +116,8 @@ impl<'a> MatrixRun<'a> {
         let memory = hardware.memory();
         let gpu_memory = hardware.gpu_memory(device);
 
-        let (wide, rank) = (
-            precision.wide_bytes(),
-            matrix.omega.as_ref().map_or(0, |omega| omega.ncols()),
-        );
+        let wide = precision.wide_bytes();
+        let rank = matrix.omega.as_ref().map_or(0, |omega| omega.ncols());
         let per_item = 8 * ((rows + cols) * (8 + rank) + 20 * features);
         let panel_width = features.max(rank) * wide;
         let least_scratch = (288 * features).max(if rank > 0 { 560 } else { 80 } * panel_width) + (3 << 20);
@@ -236,7 +236,8 @@ impl<'a> MatrixRun<'a> {
                 .enumerate()
                 .try_for_each(|(row, setup)| emit(stack, row, (first + row, setup), tile))
         };
-        let (mut last, mut spare) = (None, None::<Filled>);
+        let mut last = None;
+        let mut spare = None::<Filled>;
         for (first, items) in (0..).step_by(self.group).zip(self.items.chunks(self.group)) {
             let setups: Arc<[Setup]> =
                 Setup::all(backend, self.matrix, items, &self.grid, self.control)?.into();

@@ -56,7 +56,8 @@ fn survey(backend: &dyn Backend, items: &[Item], norm: RowNorm) -> Result<Vec<[A
             Error::input(format!("{name}: row {} {problem}", flaw.row))
         })
     });
-    let (sound, mut next) = (sound.collect::<Result<Vec<_>>>()?, 0);
+    let sound = sound.collect::<Result<Vec<_>>>()?;
+    let mut next = 0;
     Ok(items
         .iter()
         .map(|item| {
@@ -114,10 +115,8 @@ fn project(
         &survey(backend, std::slice::from_ref(&item), RowNorm::None)?[0],
     );
     let mut projected = Array2::zeros((layer.samples(), omega.ncols()));
-    let (all, mut stack) = (
-        vec![true; layer.samples()],
-        backend.stack(1, EDGE * EDGE, Purpose::Output)?,
-    );
+    let all = vec![true; layer.samples()];
+    let mut stack = backend.stack(1, EDGE * EDGE, Purpose::Output)?;
     for tile in (Grid {
         rows: projected.nrows(),
         cols: projected.ncols(),
@@ -342,18 +341,18 @@ impl<'a> Setup<'a> {
         else {
             return Ok(());
         };
-        let (mut row, mut limit) = (usize::MAX, 0.0);
+        let mut row = usize::MAX;
+        let mut limit = 0.0;
         for (value, (i, j)) in values.iter_mut().zip(pairs) {
             let a = self.per_sample[0][i];
             if row != i {
                 (row, limit) = (i, 1e-8 * (1.0 + a).powi(2) * a.exp());
             }
             if *value < limit && (*value > 0.0 || a != self.per_sample[1][j]) {
-                let (x, w) = (
-                    Array1::from(x.read_f64(i..i + 1)?),
-                    Array1::from(w.read_f64(j..j + 1)?),
-                );
-                let (delta, sum) = ((&x - &w).dot(omega), (&x + &w).dot(omega));
+                let x = Array1::from(x.read_f64(i..i + 1)?);
+                let w = Array1::from(w.read_f64(j..j + 1)?);
+                let delta = (&x - &w).dot(omega);
+                let sum = (&x + &w).dot(omega);
                 *value = exponential_distance_by_gap(
                     a.max(self.per_sample[1][j]),
                     delta.dot(&sum),

@@ -87,14 +87,16 @@ impl MatrixRun<'_> {
     }
 
     fn to_host<T: Float>(&self, backend: &dyn Backend, put: &mut Put) -> Result<()> {
-        let (wide, size) = (self.precision.wide_bytes(), size_of::<T>());
+        let wide = self.precision.wide_bytes();
+        let size = size_of::<T>();
         let bounded = self.matrix.kind.gaussian_form().is_some()
             || matches!(self.matrix.kind, Kind::Cosine | Kind::Correlation);
         let mut infinite = 0;
         self.each_tile(backend, &mut |stack, row, (item, setup), tile| {
             let mut pairs = tile.pairs();
             let mut stretches = self.grid.stretches(tile).into_iter();
-            let (mut place, mut left) = (0, 0);
+            let mut place = 0;
+            let mut left = 0;
             let mut deal = |mut bytes: &[u8]| {
                 infinite += if bounded {
                     0
@@ -173,7 +175,8 @@ impl MatrixRun<'_> {
 
     /// Streams the results into a `.npy` of `shape`, which appears whole or not at all.
     pub fn to_file(&self, precision: Precision, path: &Path, shape: &[usize]) -> Result<()> {
-        let (fail, size) = (|cause| write_failure(path, cause), precision.wide_bytes());
+        let fail = |cause| write_failure(path, cause);
+        let size = precision.wide_bytes();
         let header = repsim_io::npy::header(size, shape);
         let draft = Draft::new(repsim_io::folder_of(path))
             .map_err(|cause| Error::bad_file(path, format!("cannot write there: {}", cause.kind())))?;

@@ -34,7 +34,8 @@ impl SamplePairMeasure for Cka {
 
     fn describe(&self, layer: Surveyed, _: f64) -> Result<Description, Undefined> {
         let survey = layer.varied(RowNorm::None, 2)?;
-        let (norms, n) = (&survey.norms, survey.norms.len() as f64);
+        let norms = &survey.norms;
+        let n = survey.norms.len() as f64;
         let (largest, second) = norms.iter().fold((0.0, 0.0), |(a, b): (f64, f64), &norm| {
             (a.max(norm), b.max(a.min(norm)))
         });

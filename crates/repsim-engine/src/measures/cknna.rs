@@ -31,7 +31,8 @@ struct Cosines<'a> {
 
 impl<'a> Cosines<'a> {
     fn new(Surrounded { lists, distances, .. }: &'a Surrounded) -> Self {
-        let (mut entries, mut sums) = (Vec::with_capacity(distances.len()), Sums::new(lists.samples()));
+        let mut entries = Vec::with_capacity(distances.len());
+        let mut sums = Sums::new(lists.samples());
         for (sample, distances) in distances.chunks_exact(lists.k).enumerate() {
             for (&near, a) in lists
                 .of(sample)
@@ -94,7 +95,8 @@ impl<const N: usize> Sums<N> {
     }
 
     fn h(&self) -> [f64; N] {
-        let (n, [mut all_a, mut all_b, mut through]) = (self.b_rows.len() as f64, [[0.0; N]; 3]);
+        let n = self.b_rows.len() as f64;
+        let [mut all_a, mut all_b, mut through] = [[0.0; N]; 3];
         for (a, b) in self.a_columns.iter().zip(&self.b_rows) {
             (all_a, all_b) = (from_fn(|y| all_a[y] + a[y]), from_fn(|y| all_b[y] + b[y]));
             through = from_fn(|y| through[y] + a[y] * b[y]);

@@ -59,7 +59,8 @@ repsim_core::list_of_measures!(dispatch);
 
 /// The groups that a plan needs, in the order that their units come.
 pub fn groups(plan: &Plan) -> Vec<Box<dyn Group>> {
-    let (mut groups, mut by_samples) = (Vec::new(), Vec::new());
+    let mut groups = Vec::new();
+    let mut by_samples = Vec::new();
     for measure in plan.wanted() {
         let route = match Request::computed(measure, plan.shape.samples) {
             Measure::Rsa(metric, method) if plan.shape.has_gaps => Some(rsa_with_gaps::route(metric, method)),

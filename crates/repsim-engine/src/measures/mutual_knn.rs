@@ -24,7 +24,8 @@ impl LayerPairMeasure for MutualKnn {
     }
 
     fn fixed_by(&self, &Shape { samples, .. }: &Shape) -> Option<String> {
-        let (k, others) = (self.k, samples - 1);
+        let k = self.k;
+        let others = samples - 1;
         let least = (2 * k).checked_sub(others).filter(|&shared| shared > 0)? as f64 / k as f64;
         Some(format!(
             "with ⟦neighbors {k}⟧ among {samples} samples, any two layers score at least {least:.2}"

@@ -33,9 +33,11 @@ impl LayerPairMeasure for RankSimilarity {
             pairs,
             #[inline(always)]
             |list, places| {
-                let (mut sums, counts) = ([0.0; LANES], shared(list, places));
+                let mut sums = [0.0; LANES];
+                let counts = shared(list, places);
                 for (at, &near) in list.iter().enumerate() {
-                    let (r, s) = (f64::from(at as i32 + 1), places.of(near).map(f64::from));
+                    let r = f64::from(at as i32 + 1);
+                    let s = places.of(near).map(f64::from);
                     sums = from_fn(|lane| {
                         sums[lane] + f64::from(s[lane] > 0.0) / ((1.0 + (r - s[lane]).abs()) * (r + s[lane]))
                     });

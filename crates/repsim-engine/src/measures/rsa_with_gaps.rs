@@ -18,9 +18,8 @@ pub fn route(metric: Metric, method: Method) -> Route {
 impl WithGaps {
     /// One layer's values or ranks where the other has a value too, less their mean.
     fn centred(&self, own: &List, other: &List) -> Vec<f64> {
-        let (mut values, is_shared) = (own.values.clone(), |&at: &usize| {
-            !(own.values[at].is_nan() || other.values[at].is_nan())
-        });
+        let mut values = own.values.clone();
+        let is_shared = |&at: &usize| !(own.values[at].is_nan() || other.values[at].is_nan());
         ranks(
             &own.values,
             own.sorted.iter().map(|&at| at as usize).filter(is_shared),
@@ -28,10 +27,8 @@ impl WithGaps {
         );
         let mut places = 0..;
         values.retain(|_| places.next().is_some_and(|at| is_shared(&at)));
-        let (first, peak) = (
-            values.first().copied().unwrap_or(0.0),
-            values.iter().fold(0.0, |peak, x| x.abs().max(peak)),
-        );
+        let first = values.first().copied().unwrap_or(0.0);
+        let peak = values.iter().fold(0.0, |peak, x| x.abs().max(peak));
         let scale = if self.1 == Method::Pearson { peak } else { 1.0 };
         let mean = values.iter().map(|x| (x - first) / scale).sum::<f64>() / values.len() as f64;
         values.iter_mut().for_each(|x| *x = (*x - first) / scale - mean);
@@ -52,11 +49,10 @@ impl LayerPairMeasure for WithGaps {
 
     fn score(&self, _: &dyn Backend, pairs: &[[&List; 2]]) -> Result<Vec<f64>> {
         let score = |&[x, y]: &[&List; 2]| {
-            let (a, b) = (self.centred(x, y), self.centred(y, x));
-            let (dot, m) = (
-                |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>(),
-                a.len() as f64,
-            );
+            let a = self.centred(x, y);
+            let b = self.centred(y, x);
+            let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
+            let m = a.len() as f64;
             match (Inner {
                 ab: dot(&a, &b),
                 aa: dot(&a, &a),

@@ -39,16 +39,14 @@ struct Sums {
 impl Sums {
     #[inline(always)]
     fn take(&mut self, layers: &[&Surrounded], others: &[&Surrounded], sample: usize) {
-        let (
-            Self {
-                across,
-                own,
-                union,
-                places,
-                table,
-            },
-            k,
-        ) = (self, layers[0].lists.k);
+        let Self {
+            across,
+            own,
+            union,
+            places,
+            table,
+        } = self;
+        let k = layers[0].lists.k;
         let distances = |layer: usize| &layers[layer].distances[sample * k..][..k];
         places.resize(layers[0].lists.samples(), 0);
         union.drain(..).for_each(|near| places[near as usize] = 0);
@@ -110,7 +108,8 @@ fn cosines(pairs: &[[&Surrounded; 2]]) -> Vec<f64> {
     let samples = pairs[0][0].lists.samples();
     let step = samples.div_ceil(16);
     let of_part = |start: usize| {
-        let ([mut of_x, mut apart], mut totals) = (<[Sums; 2]>::default(), vec![0.0; pairs.len()]);
+        let [mut of_x, mut apart] = <[Sums; 2]>::default();
+        let mut totals = vec![0.0; pairs.len()];
         Isa::best().run(
             #[inline(always)]
             || {
@@ -121,8 +120,10 @@ fn cosines(pairs: &[[&Surrounded; 2]]) -> Vec<f64> {
                     }
                     let of_y = if is_shared { &of_x } else { &apart };
                     for ((total, &x), &y) in totals.iter_mut().zip(&firsts.1).zip(&seconds.1) {
-                        let ([ab, _, more_b], [_, more_ab, more_a]) = (of_x.of(x, y), of_y.of(y, x));
-                        let (aa, bb) = (of_x.own[x] + more_a, of_y.own[y] + more_b);
+                        let [ab, _, more_b] = of_x.of(x, y);
+                        let [_, more_ab, more_a] = of_y.of(y, x);
+                        let aa = of_x.own[x] + more_a;
+                        let bb = of_y.own[y] + more_b;
                         *total += if aa * bb > 0.0 {
                             (ab + more_ab) / (aa * bb).sqrt()
                         } else {

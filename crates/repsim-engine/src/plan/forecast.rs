@@ -36,7 +36,8 @@ pub struct Forecast {
 impl Plan {
     /// Predicts the run's size, if every layer has a score.
     pub fn forecast(&self) -> Forecast {
-        let (needs, units) = (self.needs(), self.units(None));
+        let needs = self.needs();
+        let units = self.units(None);
         Forecast {
             flops: needs.flops + units.iter().map(|unit| unit.flops).sum::<f64>(),
             memory: self.least_memory(),
@@ -59,9 +60,11 @@ impl Plan {
 impl Plan {
     /// Says where the forecast exceeds the free space of the result folder, or of this machine's temporary folder.
     pub(crate) fn disk_warnings(&self, folder: &Path) -> Vec<Warning> {
-        let ((rows, columns), forecast) = (self.shape.result(), self.forecast());
+        let (rows, columns) = self.shape.result();
+        let forecast = self.forecast();
         let results = (8 * rows * columns * self.matrices() + self.model_figure_bytes()) as u64;
-        let (in_folder, in_temporary) = ("choose another ⟦out⟧", "set TMPDIR to a larger one");
+        let in_folder = "choose another ⟦out⟧";
+        let in_temporary = "set TMPDIR to a larger one";
         let places = [
             (folder, forecast.disk + results, in_folder),
             (&std::env::temp_dir(), forecast.temporary, in_temporary),
@@ -87,16 +90,14 @@ impl Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (
-            Self {
-                shape,
-                tile,
-                device,
-                request,
-                ..
-            },
-            forecast,
-        ) = (self, self.forecast());
+        let Self {
+            shape,
+            tile,
+            device,
+            request,
+            ..
+        } = self;
+        let forecast = self.forecast();
         let against = if shape.against > 0 {
             format!(" against {}", shape.against)
         } else {
@@ -109,7 +110,8 @@ impl fmt::Display for Plan {
             shape.samples
         )?;
         if let Some(known) = &self.known {
-            let (layers, measures) = (known.places.iter().flatten().count(), known.measures.len());
+            let layers = known.places.iter().flatten().count();
+            let measures = known.measures.len();
             writeln!(
                 f,
                 "kept: the scores of {} under {}",
@@ -117,7 +119,8 @@ impl fmt::Display for Plan {
                 counted(measures, "measure")
             )?;
         }
-        let (flops, units) = (forecast.flops, counted(forecast.units, "unit"));
+        let flops = forecast.flops;
+        let units = counted(forecast.units, "unit");
         writeln!(
             f,
             "work: {flops:.3e} flops in {units}, tiles of {tile}, {} on {device}",

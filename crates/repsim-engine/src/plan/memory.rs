@@ -15,14 +15,16 @@ use crate::request::{DeviceKind, Needs, Plan, Room};
 
 impl Plan {
     pub(super) fn fits_gpu(&self, gpu_memory: u64) -> bool {
-        let (needs, shares) = (self.needs(), Shares::of(gpu_memory));
+        let needs = self.needs();
+        let shares = Shares::of(gpu_memory);
         self.device == DeviceKind::Cpu
             || needs.stacks <= shares.stacks && needs.stacks + needs.gpu_scratch <= shares.work
     }
 
     /// The most GPU memory that the run cannot do without. A small zoo leaves most of its shares unused.
     pub(crate) fn gpu_peak(&self) -> u64 {
-        let (needs, shape) = (self.needs(), &self.shape);
+        let needs = self.needs();
+        let shape = &self.shape;
         let matrices = self.request.measures.len() * shape.layers() * shape.sample_pairs();
         let everything = 8 * (matrices + shape.samples * shape.features.iter().sum::<usize>()) as u64;
         Shares::of(self.gpu_memory)
@@ -32,7 +34,8 @@ impl Plan {
 
     /// Shares out `memory`, which may differ from the budget that the plan was made for.
     pub(crate) fn room(&self, memory: u64) -> Result<Room> {
-        let (needs, least) = (self.needs(), self.least_memory());
+        let needs = self.needs();
+        let least = self.least_memory();
         if memory < least {
             return Err(Error::input(format!(
                 "a memory budget of {} is too small for one tile of {} samples; give ⟦memory {}MiB⟧ or more, or fewer layers",
@@ -81,7 +84,8 @@ impl Plan {
 
     pub(super) fn sum_bytes(&self) -> u64 {
         let each = |&measure| {
-            let (slots, chances) = (self.slots(measure).count(), 6 * shuffle::count(self).min(1));
+            let slots = self.slots(measure).count();
+            let chances = 6 * shuffle::count(self).min(1);
             12 * self.by_column_count(measure)
                 + 16 * self.shape.layers()
                 + 8 * slots * (2 + chances + resample::count(self, measure))

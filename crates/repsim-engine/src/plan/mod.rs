@@ -30,7 +30,9 @@ impl Plan {
         hardware: &Hardware,
         tile: Option<usize>,
     ) -> Result<Self> {
-        let (samples, memory, gpu_memory) = (shape.samples, hardware.memory(), hardware.gpu_memory(device));
+        let samples = shape.samples;
+        let memory = hardware.memory();
+        let gpu_memory = hardware.gpu_memory(device);
         let mut plan = Self {
             request,
             shape,
@@ -58,7 +60,8 @@ impl Plan {
                 ..plan.clone()
             });
             let fits = |trial: &Self| {
-                let (needs, half) = (trial.needs(), memory.saturating_sub(trial.held()) / 2);
+                let needs = trial.needs();
+                let half = memory.saturating_sub(trial.held()) / 2;
                 // Tiles below 256 lose too much speed to be worth their shorter units.
                 let flops = sweep::gram_flops(trial) / trial.shape.sample_pairs().max(1) as f64
                     * trial.tile_len() as f64;

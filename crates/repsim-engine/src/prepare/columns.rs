@@ -55,19 +55,17 @@ fn varying(survey: &Survey) -> Vec<usize> {
 impl Columns {
     /// Each pass over the layer fills as many blocks as the scratch memory holds.
     pub fn write(&self, context: &Context, layer: usize, scratch: u64) -> Result<()> {
-        let (plan, survey) = (
-            context.plan,
-            context.surveyed(layer).in_any_range().map_err(Error::failure)?,
-        );
-        let (n, width, wide, spill) = (
-            plan.shape.samples,
-            block_width(plan),
-            plan.wide(),
-            Spill::new(context.store, Self::NAME, layer)?,
-        );
-        let (source, mut writer) = (&context.layers[layer], spill.writer()?);
+        let plan = context.plan;
+        let survey = context.surveyed(layer).in_any_range().map_err(Error::failure)?;
+        let n = plan.shape.samples;
+        let width = block_width(plan);
+        let wide = plan.wide();
+        let spill = Spill::new(context.store, Self::NAME, layer)?;
+        let source = &context.layers[layer];
+        let mut writer = spill.writer()?;
         // A column that is tiny beside the others gets a scale of its own, at which its squares are taken anew.
-        let (columns, mut sums) = (varying(survey), vec![[0.0; 2]; survey.peaks.len()]);
+        let columns = varying(survey);
+        let mut sums = vec![[0.0; 2]; survey.peaks.len()];
         let scales = Vec::from_iter(survey.peaks.iter().map(|&peak| scale_for(peak)));
         let scaled = |row: &[f64], column: usize| (row[column] - survey.shift[column]) * scales[column];
         source.each_row(|row| {
@@ -79,10 +77,8 @@ impl Columns {
             *own = [sum / n as f64, (squares - sum * sum / n as f64).sqrt().recip()]
         });
         for pass in columns.chunks(width * (scratch as usize / (n * width * wide)).max(1)) {
-            let (mut blocks, mut sample) = (
-                Vec::from_iter(pass.chunks(width).map(|own| vec![0; n * own.len() * wide])),
-                0,
-            );
+            let mut blocks = Vec::from_iter(pass.chunks(width).map(|own| vec![0; n * own.len() * wide]));
+            let mut sample = 0;
             source.each_row(|row| {
                 for (own, bytes) in pass.chunks(width).zip(&mut blocks) {
                     for (&column, place) in own
@@ -136,7 +132,8 @@ impl Preparation for Columns {
     }
 
     fn needs(&self, plan: &Plan) -> Needs {
-        let (shape, width) = (&plan.shape, block_width(plan));
+        let shape = &plan.shape;
+        let width = block_width(plan);
         let all = shape.features.iter().sum::<usize>();
         Needs {
             held: 32 * all as u64,

@@ -44,7 +44,8 @@ impl Subspace<'_> {
 
 /// The memory that finding one basis takes.
 fn basis_bytes(plan: &Plan) -> u64 {
-    let (widest, rank) = (plan.shape.widest(), plan.shape.widest().min(plan.shape.samples));
+    let widest = plan.shape.widest();
+    let rank = plan.shape.widest().min(plan.shape.samples);
     8 * (7 * rank * rank + 1100 * rank + 80 * widest) as u64 + (2 << 20)
 }
 
@@ -52,7 +53,9 @@ impl Components {
     /// The fewest leading eigenvalues that hold enough, and their eigenvectors in rows.
     fn leading(&self, symmetric: Array2<f64>, precision: Precision) -> Result<(Vec<f64>, Array2<f64>)> {
         let count = |falling: &[f64]| {
-            let (enough, mut held, mut count) = (self.kept * symmetric.diag().sum(), 0.0, 0);
+            let enough = self.kept * symmetric.diag().sum();
+            let mut held = 0.0;
+            let mut count = 0;
             while held < enough && count < falling.len() {
                 (held, count) = (held + falling[count], count + 1);
             }
@@ -75,19 +78,18 @@ impl Components {
     }
 
     fn write_basis(&self, context: &Context, layer: usize, scratch: u64) -> Result<()> {
-        let (products, precision) = (HostProducts::new(scratch), context.plan.request.precision);
+        let products = HostProducts::new(scratch);
+        let precision = context.plan.request.precision;
         let recipe = context
             .surveyed(layer)
             .in_any_range()
             .map_err(Error::failure)?
             .centred_recipe();
-        let (x, spill) = (
-            Operand {
-                layer: &context.layers[layer],
-                recipe: &recipe,
-            },
-            Spill::new(context.store, Self::NAME, layer)?,
-        );
+        let x = Operand {
+            layer: &context.layers[layer],
+            recipe: &recipe,
+        };
+        let spill = Spill::new(context.store, Self::NAME, layer)?;
         let mut writer = spill.writer()?;
         let mut write = |rows: Array2<f64>| {
             let mut bytes = vec![0; rows.len() * precision.wide_bytes()];
@@ -118,11 +120,9 @@ impl Preparation for Components {
     }
 
     fn needs(&self, plan: &Plan) -> Needs {
-        let (n, features, nuclear) = (
-            plan.shape.samples,
-            plan.shape.features.iter(),
-            nuclear_needs(plan),
-        );
+        let n = plan.shape.samples;
+        let features = plan.shape.features.iter();
+        let nuclear = nuclear_needs(plan);
         Needs {
             held: 32 * features.clone().sum::<usize>() as u64,
             scratch: nuclear.scratch.max(basis_bytes(plan) * 4 / 3),
@@ -149,11 +149,10 @@ impl Preparation for Components {
     }
 
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<Subspace<'a>> {
-        let (spill, plan) = (Spill::new(context.store, Self::NAME, layer)?, context.plan);
-        let (n, count) = (
-            plan.shape.samples,
-            spill.check()? / (plan.shape.samples * plan.wide()),
-        );
+        let spill = Spill::new(context.store, Self::NAME, layer)?;
+        let plan = context.plan;
+        let n = plan.shape.samples;
+        let count = spill.check()? / (plan.shape.samples * plan.wide());
         let stored = Layer::new(Tensor::new(
             &spill.path,
             0,

@@ -132,7 +132,8 @@ impl<'a> Context<'a> {
         items: impl Iterator<Item = T>,
         mut step: impl FnMut(&mut S, T) -> Result<()>,
     ) -> Result<S> {
-        let (file, mut saved) = (Spill::bookmark(self.store, name), 0);
+        let file = Spill::bookmark(self.store, name);
+        let mut saved = 0;
         if let Some(found) = file
             .as_ref()
             .and_then(|file| postcard::from_bytes(&file.load().ok()?).ok())
@@ -145,16 +146,13 @@ impl<'a> Context<'a> {
             file.save(&bytes, || (self.guard)(0..self.layers.len()))
                 .map(|()| done)
         };
-        let (began, every) = (
-            Instant::now(),
-            self.control.checkpoint_every.unwrap_or(Duration::from_secs(10)),
-        );
-        let (mut done, mut due) = (saved, began + every);
+        let began = Instant::now();
+        let every = self.control.checkpoint_every.unwrap_or(Duration::from_secs(10));
+        let mut done = saved;
+        let mut due = began + every;
         for item in items.skip(done) {
-            let (outcome, start) = (
-                self.control.check().and_then(|()| step(&mut state, item)),
-                Instant::now(),
-            );
+            let outcome = self.control.check().and_then(|()| step(&mut state, item));
+            let start = Instant::now();
             done += usize::from(outcome.is_ok());
             if done > saved
                 && outcome

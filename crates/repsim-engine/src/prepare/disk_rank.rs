@@ -21,10 +21,11 @@ pub const BUFFER_BYTES: u64 = ((MOST_SPLITTERS + 9) * CHUNK_BYTES) as u64;
 /// Ranks the RDM of a sweep's one row, at most `limit` values at a time, and writes one block per tile.
 pub fn rank(mut sweep: Sweep, limit: usize, writer: &mut Writer) -> Result<Spread> {
     let context = sweep.context;
-    let (plan, backend, folder) = (context.plan, context.backend, context.store.folder()?);
-    let (wide, fail) = (backend.precision().wide_bytes(), |cause| {
-        write_failure(folder, cause)
-    });
+    let plan = context.plan;
+    let backend = context.backend;
+    let folder = context.store.folder()?;
+    let wide = backend.precision().wide_bytes();
+    let fail = |cause| write_failure(folder, cause);
     let mut file = tempfile::tempfile_in(folder).map_err(fail)?;
     for placed in plan.tiles() {
         let at = sweep.load(&placed)?;
@@ -34,10 +35,8 @@ pub fn rank(mut sweep: Sweep, limit: usize, writer: &mut Writer) -> Result<Sprea
     }
     drop(sweep);
 
-    let (total, limit) = (
-        plan.shape.sample_pairs(),
-        limit.min(context.room.scratch as usize / 2 / wide).max(1),
-    );
+    let total = plan.shape.sample_pairs();
+    let limit = limit.min(context.room.scratch as usize / 2 / wide).max(1);
     let ranker = Ranker {
         context,
         limit,
@@ -78,7 +77,8 @@ fn decode<const N: usize>(bytes: [u8; N]) -> f64 {
 }
 
 fn encode<const N: usize>(value: f64) -> [u8; N] {
-    let (single, double) = ((value as f32).to_le_bytes(), value.to_le_bytes());
+    let single = (value as f32).to_le_bytes();
+    let double = value.to_le_bytes();
     std::array::from_fn(|at| if N == 4 { single[at] } else { double[at] })
 }
 
@@ -130,7 +130,8 @@ impl Ranker<'_> {
             )));
         }
 
-        let (mut less, mut tied_ranks) = (below, Vec::new());
+        let mut less = below;
+        let mut tied_ranks = Vec::new();
         for (class, &count) in counts.iter().enumerate() {
             if class % 2 == 1 {
                 tied_ranks.push(encode::<N>(centred_rank(less, count as u64, self.total)));
@@ -155,7 +156,8 @@ impl Ranker<'_> {
     }
 
     fn in_memory(&self, file: &File, len: usize, below: u64) -> Result<Spread> {
-        let (backend, folder) = (self.context.backend, self.context.store.folder()?);
+        let backend = self.context.backend;
+        let folder = self.context.store.folder()?;
         let fail = |cause| write_failure(folder, cause);
         self.context.control.check()?;
         let mut stack = backend.stack(
@@ -179,7 +181,8 @@ impl Ranker<'_> {
 
     /// Distinct values that cut the file into parts of about half the limit.
     fn splitters<const N: usize>(&self, mut file: &File, len: usize) -> io::Result<Vec<f64>> {
-        let (count, mut draw) = ((2 * len / self.limit).min(MOST_SPLITTERS), draws(0, 0));
+        let count = (2 * len / self.limit).min(MOST_SPLITTERS);
+        let mut draw = draws(0, 0);
         let mut sample = Vec::new();
         for _ in 0..32 * (count + 1) {
             let mut bytes = [0; N];

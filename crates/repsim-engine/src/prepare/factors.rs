@@ -99,7 +99,8 @@ impl Factor<'_> {
 impl Factors {
     /// A layer as its own factor.
     fn of<'a>(&self, source: usize, layer: Layer<'a>, survey: &Survey) -> Option<Factor<'a>> {
-        let (mut recipe, mut norm) = (survey.centred_recipe(), survey.variation().sqrt());
+        let mut recipe = survey.centred_recipe();
+        let mut norm = survey.variation().sqrt();
         if !self.center {
             let scale = scale_for(survey.unshifted_peak());
             let means: f64 = recipe.shift.iter().map(|mean| (mean * scale).powi(2)).sum();
@@ -188,7 +189,8 @@ pub fn product_scratch(plan: &Plan, width: usize, matrices: usize) -> u64 {
 /// The product of two layers, that with its transpose, and the eigenvalues of that.
 pub fn nuclear_flops(plan: &Plan, a: usize, b: usize) -> f64 {
     let [a, b] = [a, b].map(|layer| plan.shape.features[layer].min(plan.shape.samples) as f64);
-    let (narrow, wide) = (a.min(b), a.max(b));
+    let narrow = a.min(b);
+    let wide = a.max(b);
     narrow * (2.0 * plan.shape.samples as f64 * wide + narrow * wide + narrow * narrow * 4.0 / 3.0)
 }
 
@@ -205,7 +207,9 @@ impl Preparation for Factors {
     }
 
     fn needs(&self, plan: &Plan) -> Needs {
-        let (shape, n, nuclear) = (&plan.shape, plan.shape.samples, nuclear_needs(plan));
+        let shape = &plan.shape;
+        let n = plan.shape.samples;
+        let nuclear = nuclear_needs(plan);
         let reduced = Vec::from_iter(shape.features.iter().copied().filter(|&features| features > n));
         let reduction = if reduced.is_empty() {
             0

@@ -39,10 +39,8 @@ impl Health {
                 ..Self::default()
             };
         };
-        let (samples, mean_square) = (
-            survey.norms.len(),
-            survey.mean.iter().map(|mean| mean * mean).sum::<f64>(),
-        );
+        let samples = survey.norms.len();
+        let mean_square = survey.mean.iter().map(|mean| mean * mean).sum::<f64>();
         let columns = survey
             .squares
             .iter()

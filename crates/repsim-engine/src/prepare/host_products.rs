@@ -30,7 +30,8 @@ fn entries(backend: &dyn Backend, job: Job, tile: &Tile) -> Result<Array2<f64>> 
 
 /// XYᵀ on any back end, for an X of at most 1,024 rows.
 pub fn multiply(backend: &dyn Backend, x: Operand, y: Operand) -> Result<Array2<f64>> {
-    let (rows, columns) = (0..x.layer.samples(), y.layer.samples());
+    let rows = 0..x.layer.samples();
+    let columns = y.layer.samples();
     let tiles = (0..columns)
         .step_by(1024)
         .map(|start| Tile::full(rows.clone(), start..columns.min(start + 1024)));
@@ -120,7 +121,8 @@ impl HostProducts {
         w: Array2<f64>,
         mut sink: impl FnMut(Array2<f64>) -> Result<()>,
     ) -> Result<()> {
-        let (count, recipe) = (w.nrows(), Recipe::new(RowNorm::None, vec![0.0; w.ncols()], 1.0));
+        let count = w.nrows();
+        let recipe = Recipe::new(RowNorm::None, vec![0.0; w.ncols()], 1.0);
         let w = Operand {
             layer: &Layer::new(w.as_standard_layout()),
             recipe: &recipe,

@@ -91,7 +91,8 @@ impl Preparation for Listed {
     }
 
     fn needs(&self, plan: &Plan) -> Needs {
-        let (needs, each) = (sweep::needs(plan, 1), self.ready_bytes(plan) as u64);
+        let needs = sweep::needs(plan, 1);
+        let each = self.ready_bytes(plan) as u64;
         Needs {
             unit: 3 * each,
             flops: sweep::gram_flops(plan),
@@ -118,10 +119,8 @@ impl Preparation for Listed {
     }
 
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<List> {
-        let (source, mut values) = (
-            &context.layers[layer],
-            vec![0.0; context.plan.shape.sample_pairs()],
-        );
+        let source = &context.layers[layer];
+        let mut values = vec![0.0; context.plan.shape.sample_pairs()];
         if source.is_rdm() {
             let mut i = 0;
             source.each_row(|row| {

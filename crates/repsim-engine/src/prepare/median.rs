@@ -42,7 +42,8 @@ pub fn of(
     count: usize,
     mut pass: impl FnMut(Digits) -> Result<Digits>,
 ) -> Result<f64> {
-    let (wide, count) = (backend.precision().wide_bytes() as u32, count as u64);
+    let wide = backend.precision().wide_bytes() as u32;
+    let count = count as u64;
     // For each middle value, its leading bits and its place among the values that share them.
     let mut middles = [(0u64, (count - 1) / 2), (0, count / 2)];
     for shift in (0..8 * wide).step_by(DIGIT_BITS as usize).rev() {
@@ -75,12 +76,10 @@ fn of_row(backend: &dyn Backend, stack: &Stack, row: usize, len: usize) -> Resul
 
 /// Of the rows of a sweep that holds all their squared distances.
 pub fn of_whole(sweep: &mut Sweep) -> Result<Vec<f64>> {
-    let (
-        &Context {
-            plan, backend, room, ..
-        },
-        rows,
-    ) = (sweep.context, sweep.rows.len());
+    let &Context {
+        plan, backend, room, ..
+    } = sweep.context;
+    let rows = sweep.rows.len();
     let Some(stack) = sweep.whole() else {
         return Ok(Vec::new());
     };

@@ -51,10 +51,8 @@ impl Lists {
         };
         for heap in heaps.chunks_exact_mut(k + 1) {
             heap.sort_unstable_by(|a, b| a.partial_cmp(b).unwrap_or(Ordering::Equal));
-            let (is_tie, first) = (
-                |at: &usize| heap[*at].distance == heap[at - 1].distance,
-                lists.nearest.len(),
-            );
+            let is_tie = |at: &usize| heap[*at].distance == heap[at - 1].distance;
+            let first = lists.nearest.len();
             lists.is_cut_in_a_tie |= is_tie(&k);
             lists
                 .ties
@@ -98,7 +96,8 @@ impl Neighbours {
 
     /// How many layers' lists are found at once.
     fn at_once(&self, &Context { plan, room, .. }: &Context) -> usize {
-        let (stack, heaps) = (sweep::stack_bytes(plan, 1), self.heap_bytes(plan));
+        let stack = sweep::stack_bytes(plan, 1);
+        let heaps = self.heap_bytes(plan);
         let fitting = match room.capacity {
             Some(bytes) => (bytes / 2 / stack).min(room.stacks / 2 / heaps),
             None => room.stacks / 2 / (stack + heaps),
@@ -111,7 +110,10 @@ impl Neighbours {
 
     /// Searches layers, each in the order that is given with it, if any. With `hold`, the sweep keeps all tiles if they fit.
     fn find(&self, sweep: &mut Sweep, layers: &[(usize, Option<&Rows>)], hold: bool) -> Result<Vec<Lists>> {
-        let (context, k, mut name, mut rows) = (sweep.context, self.k, Vec::new(), Vec::new());
+        let context = sweep.context;
+        let k = self.k;
+        let mut name = Vec::new();
+        let mut rows = Vec::new();
         for &(layer, order) in layers {
             let matrix = LayerMatrix::ordered(context, layer, self.norm()).map_err(Error::failure)?;
             let matrix = matrix.promoted_if(context, self.is_promoted(context.surveyed(layer)));
@@ -128,10 +130,8 @@ impl Neighbours {
         {
             Sweep::load_whole(std::slice::from_mut(sweep), |_| Ok(()))?;
         }
-        let (name, each) = (
-            format!("{}-{:x}", Self::NAME, xxh3_64(bytemuck::cast_slice(&name))),
-            context.plan.shape.samples * (k + 1),
-        );
+        let name = format!("{}-{:x}", Self::NAME, xxh3_64(bytemuck::cast_slice(&name)));
+        let each = context.plan.shape.samples * (k + 1);
         let heaps = vec![Near::NONE; layers.len() * each];
         let mut heaps = sweep.fold(&name, heaps, |heaps, at| {
             context.backend.nearest(at, k + 1, heaps)
@@ -169,7 +169,8 @@ impl Neighbours {
         hold: bool,
         mut then: impl FnMut(&mut Sweep<'a>, &[Lists]) -> Result<()>,
     ) -> Result<()> {
-        let (mut sweep, at_once) = (Sweep::new(context, Vec::new()), self.at_once(context));
+        let mut sweep = Sweep::new(context, Vec::new());
+        let at_once = self.at_once(context);
         for batch in layers.chunk_by(|a, b| a / at_once == b / at_once) {
             let found = self.find(
                 &mut sweep,
@@ -207,7 +208,8 @@ impl Preparation for Neighbours {
     }
 
     fn check(&self, plan: &Plan) -> Result<()> {
-        let (k, n) = (self.k, plan.shape.samples);
+        let k = self.k;
+        let n = plan.shape.samples;
         let cause = format!(
             "a search needs more samples than neighbours, and there are {n} samples for ⟦neighbors {k}⟧"
         );

@@ -50,7 +50,9 @@ fn normalise(row: &mut [f64], norm: RowNorm) {
 
 #[inline(always)]
 fn sum(u: &[f64], v: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
-    let ((left, few), (right, others), mut sums) = (u.as_chunks::<8>(), v.as_chunks::<8>(), [0.0; 8]);
+    let (left, few) = u.as_chunks::<8>();
+    let (right, others) = v.as_chunks::<8>();
+    let mut sums = [0.0; 8];
     for (x, y) in left.iter().zip(right) {
         (0..8).for_each(|lane| sums[lane] += term(x[lane], y[lane]));
     }
@@ -61,7 +63,8 @@ fn sum(u: &[f64], v: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
 
 /// Each value's mean rank.
 pub fn ranks(values: &[f64], sorted: impl Iterator<Item = usize>, out: &mut [f64]) {
-    let (sorted, mut below) = (Vec::from_iter(sorted), 0);
+    let sorted = Vec::from_iter(sorted);
+    let mut below = 0;
     for ties in sorted.chunk_by(|&a, &b| values[a] == values[b]) {
         ties.iter()
             .for_each(|&at| out[at] = below as f64 + ties.len() as f64 / 2.0);
@@ -74,11 +77,9 @@ fn loss(exact: &[f64], rounded: &[f64]) -> f64 {
     let coarse = |at: usize| exact[at].to_bits().saturating_add(1 << 7) >> 8;
     let mut order = Vec::from_iter(0..exact.len());
     order.sort_by(|&a, &b| coarse(a).cmp(&coarse(b)).then(rounded[a].total_cmp(&rounded[b])));
-    let (mut due, mut got, mut step) = (
-        vec![0.0; exact.len()],
-        vec![0.0; exact.len()],
-        vec![0.0; exact.len()],
-    );
+    let mut due = vec![0.0; exact.len()];
+    let mut got = vec![0.0; exact.len()];
+    let mut step = vec![0.0; exact.len()];
     for pair in order.windows(2) {
         let is_tie = coarse(pair[0]) == coarse(pair[1]) && rounded[pair[0]] == rounded[pair[1]];
         step[pair[1]] = step[pair[0]] + f64::from(!is_tie);

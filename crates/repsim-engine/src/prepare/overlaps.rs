@@ -22,7 +22,8 @@ pub fn address<L>(layer: &L) -> usize {
 
 /// The distinct layers in the order they come, and the number of each given one among them.
 pub fn numbered<'a, L>(layers: impl Iterator<Item = &'a L>) -> (Vec<&'a L>, Vec<usize>) {
-    let (mut distinct, mut known) = (Vec::new(), HashMap::new());
+    let mut distinct = Vec::new();
+    let mut known = HashMap::new();
     let numbers = Vec::from_iter(layers.map(|layer| {
         *known.entry(address(layer)).or_insert_with(|| {
             distinct.push(layer);
@@ -42,15 +43,14 @@ pub fn by_blocks<L: Sync>(
 ) -> Vec<f64> {
     let [(in_lanes, lanes), (others, rows)] =
         [laned, 1 - laned].map(|side| numbered(pairs.iter().map(|pair| pair[side])));
-    let (mut order, mut scores) = (Vec::from_iter(0..pairs.len()), vec![0.0; pairs.len()]);
+    let mut order = Vec::from_iter(0..pairs.len());
+    let mut scores = vec![0.0; pairs.len()];
     let block_of = |at: usize| (lanes[at] / LANES, rows[at] / run);
     order.sort_by_key(|&at| (block_of(at), rows[at]));
     let of_block = |block: &[usize]| {
-        let (start, first, last) = (
-            lanes[block[0]] / LANES * LANES,
-            rows[block[0]],
-            rows[block[block.len() - 1]],
-        );
+        let start = lanes[block[0]] / LANES * LANES;
+        let first = rows[block[0]];
+        let last = rows[block[block.len() - 1]];
         let found = score(
             &in_lanes[start..in_lanes.len().min(start + LANES)],
             &others[first..=last],

@@ -72,10 +72,8 @@ pub fn in_memory<'a>(
 
 /// How many rows [`spill`] takes at once.
 pub fn at_once(context: &Context) -> usize {
-    let (pairs, (held, sorted)) = (
-        context.plan.shape.sample_pairs(),
-        sweep::values(context.plan, context.room),
-    );
+    let pairs = context.plan.shape.sample_pairs();
+    let (held, sorted) = sweep::values(context.plan, context.room);
     let most = (2 * rayon::current_num_threads()).next_multiple_of(context.plan.together());
     if pairs <= sorted {
         (held / (pairs + 32)).clamp(1, most)
@@ -86,7 +84,8 @@ pub fn at_once(context: &Context) -> usize {
 
 /// Writes each row's ranks to its file.
 pub fn spill<'a>(context: &'a Context<'a>, rows: Vec<LayerMatrix<'a>>, spills: &[Spill]) -> Result<()> {
-    let (plan, sorted) = (context.plan, sweep::values(context.plan, context.room).1);
+    let plan = context.plan;
+    let sorted = sweep::values(context.plan, context.room).1;
     let layers = Vec::from_iter(rows.iter().map(|row| row.layer));
     let finish = |mut writer: Writer, spread: Spread| {
         writer.write(bytemuck::bytes_of(&[
@@ -127,7 +126,8 @@ pub fn spill<'a>(context: &'a Context<'a>, rows: Vec<LayerMatrix<'a>>, spills: &
 }
 
 pub fn read_spread(plan: &Plan, spill: &Spill) -> Result<Spread> {
-    let (mut values, before) = ([0f64; 3], plan.shape.sample_pairs() * plan.wide());
+    let mut values = [0f64; 3];
+    let before = plan.shape.sample_pairs() * plan.wide();
     spill.read(plan.tiles().count(), before, bytemuck::bytes_of_mut(&mut values))?;
     Ok(Spread {
         lowest: values[0],

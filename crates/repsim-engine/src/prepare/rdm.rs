@@ -19,10 +19,14 @@ pub struct Extent {
 impl Extent {
     /// It is undefined unless the distances that are there are finite, and differ.
     pub fn of(rdm: &Layer) -> Result<Result<Self, Undefined>> {
-        let (n, mut draw) = (rdm.samples(), draws(0, 0));
+        let n = rdm.samples();
+        let mut draw = draws(0, 0);
         let pairs = (n * (n - 1) / 2).max(1);
-        let (mut knots, mut mean) = (vec![f64::INFINITY, f64::NEG_INFINITY], 0.0);
-        let (mut row, mut gap, mut count) = (0, 0, 0);
+        let mut knots = vec![f64::INFINITY, f64::NEG_INFINITY];
+        let mut mean = 0.0;
+        let mut row = 0;
+        let mut gap = 0;
+        let mut count = 0;
         rdm.each_row(|distances| {
             row += 1;
             for &distance in distances[row..].iter().filter(|distance| !distance.is_nan()) {
@@ -61,7 +65,8 @@ pub fn spread_out(knots: &[f64], distance: f64) -> f64 {
     let above = knots
         .partition_point(|&knot| knot <= distance)
         .clamp(1, knots.len() - 1);
-    let (low, high) = (knots[above - 1], knots[above]);
+    let low = knots[above - 1];
+    let high = knots[above];
     let within = match distance {
         _ if distance <= low => 0.0,
         _ if distance >= high => 1.0,
@@ -78,9 +83,11 @@ pub fn read_tile(
     precision: Precision,
     out: &mut [u8],
 ) -> Result<()> {
-    let (dtype, row_bytes) = (rdm.dtype(), rdm.row_bytes());
+    let dtype = rdm.dtype();
+    let row_bytes = rdm.row_bytes();
     let step = (READ_BYTES / row_bytes).clamp(1, tile.rows.len());
-    let (mut bytes, mut values) = (vec![0; step * row_bytes], vec![0.0; tile.cols.len()]);
+    let mut bytes = vec![0; step * row_bytes];
+    let mut values = vec![0.0; tile.cols.len()];
     let mut places = out.chunks_exact_mut(precision.wide_bytes());
     for start in tile.rows.clone().step_by(step) {
         let rows = start..tile.rows.end.min(start + step);

@@ -98,10 +98,8 @@ impl<T: Wide> Stored<T> {
     }
 
     fn between_rows(&self, i: usize, j: usize) -> f64 {
-        let ([u, v], mut sums) = (
-            [i, j].map(|row| &self.values[row * self.width..][..self.width]),
-            [0.0; 8],
-        );
+        let [u, v] = [i, j].map(|row| &self.values[row * self.width..][..self.width]);
+        let mut sums = [0.0; 8];
         for (u, v) in u.chunks(8).zip(v.chunks(8)) {
             sums.iter_mut()
                 .zip(u)
@@ -113,7 +111,9 @@ impl<T: Wide> Stored<T> {
 
     /// `squares` has the squared distances of the layer's operand, tile by tile, if it is to be a table.
     fn write(context: &Context, lists: &Lists, mut squares: &[u8], keep_all: bool) -> Result<()> {
-        let (plan, layer, mut own) = (context.plan, lists.layer, Self::zeros(context.plan, lists.layer));
+        let plan = context.plan;
+        let layer = lists.layer;
+        let mut own = Self::zeros(context.plan, lists.layer);
         let survey = context
             .surveyed(layer)
             .sound(RowNorm::Unit)
@@ -167,10 +167,8 @@ impl<T: Wide> Stored<T> {
     }
 
     fn read(context: &Context, lists: &Lists) -> Result<Self> {
-        let (mut own, spill) = (
-            Self::zeros(context.plan, lists.layer),
-            Spill::new(context.store, ALL, lists.layer)?,
-        );
+        let mut own = Self::zeros(context.plan, lists.layer);
+        let spill = Spill::new(context.store, ALL, lists.layer)?;
         spill
             .read(0, 0, bytemuck::cast_slice_mut(&mut own.values))
             .map(|()| own)
@@ -198,10 +196,8 @@ impl Surrounded {
     pub fn distances_to<'a>(&self, sample: usize, others: &[u32], out: impl Iterator<Item = &'a mut f64>) {
         let order = self.order.as_deref();
         let stored = |sample: usize| order.map_or(sample, |order| order[sample]);
-        let (i, others) = (
-            stored(sample),
-            others.iter().map(|&other| stored(other as usize)).zip(out),
-        );
+        let i = stored(sample);
+        let others = others.iter().map(|&other| stored(other as usize)).zip(out);
         match &*self.all {
             Distances::Single(all) => all.distances_to(i, others),
             Distances::Double(all) => all.distances_to(i, others),
@@ -225,10 +221,8 @@ impl Surroundings {
 
     /// A layer's squared distances, tile by tile. They come from its row of the search's sweep, if that still holds them.
     fn squares<'a>(&self, search: &mut Sweep<'a>, row: usize, layer: usize) -> Result<Vec<u8>> {
-        let (context, mut squares) = (
-            search.context,
-            Vec::with_capacity(stored_bytes(search.context.plan, layer)),
-        );
+        let context = search.context;
+        let mut squares = Vec::with_capacity(stored_bytes(search.context.plan, layer));
         let is_keyed = context.surveyed(layer).order(self.norm()).is_keyed;
         let is_held = !is_keyed && (search.whole().is_some() || context.plan.tiles().nth(1).is_none());
         let matrix = if is_keyed {
@@ -282,10 +276,8 @@ impl Preparation for Surroundings {
     }
 
     fn needs(&self, plan: &Plan) -> Needs {
-        let (needs, stored) = (
-            self.search.needs(plan),
-            (0..plan.shape.layers()).map(|layer| stored_bytes(plan, layer)),
-        );
+        let needs = self.search.needs(plan);
+        let stored = (0..plan.shape.layers()).map(|layer| stored_bytes(plan, layer));
         Needs {
             stacks: 2 * needs.stacks,
             unit: needs.unit + (2 * most_stored_bytes(plan) + 800 * plan.shape.samples + (8 << 20)) as u64,

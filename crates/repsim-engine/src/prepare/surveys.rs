@@ -300,10 +300,8 @@ impl<T> Scorable<T> {
 
     /// The pairs of rows that a symmetric measure needs.
     pub fn slots(&self, shape: &Shape) -> Slots {
-        let (all, rows) = (
-            self.rows.len(),
-            self.rows.partition_point(|&(layer, _)| layer < shape.result().0),
-        );
+        let all = self.rows.len();
+        let rows = self.rows.partition_point(|&(layer, _)| layer < shape.result().0);
         if shape.against == 0 {
             Slots::Triangle(all)
         } else {

@@ -26,10 +26,8 @@ pub fn stack_bytes(plan: &Plan, rows: usize) -> u64 {
 
 /// What a sweep needs, whose stack has `rows` rows.
 pub fn needs(plan: &Plan, rows: usize) -> Needs {
-    let (shape, edge) = (
-        &plan.shape,
-        plan.tile.min(plan.shape.samples).next_multiple_of(16),
-    );
+    let shape = &plan.shape;
+    let edge = plan.tile.min(plan.shape.samples).next_multiple_of(16);
     Needs {
         held: (16 * shape.features.iter().sum::<usize>() + 96 * shape.samples.div_ceil(plan.tile).pow(2))
             as u64,
@@ -124,9 +122,11 @@ impl<'a> Sweep<'a> {
             return Ok(());
         };
         control.check()?;
-        let (mut jobs, mut stacks) = (Vec::new(), Vec::new());
+        let mut jobs = Vec::new();
+        let mut stacks = Vec::new();
         for Self { rows, stack, .. } in sweeps.iter_mut().map(|sweep| &mut **sweep) {
-            let (stack, mut row) = (stack.as_mut().ok_or_else(no_stack)?, 0);
+            let stack = stack.as_mut().ok_or_else(no_stack)?;
+            let mut row = 0;
             for run in rows.chunk_by(|a, b| a.job().is_some() == b.job().is_some()) {
                 if run[0].job().is_none() {
                     backend.upload(

@@ -136,10 +136,8 @@ impl Plan {
 
     /// How many scores of single columns a measure keeps.
     pub(crate) fn by_column_count(&self, measure: Measure) -> usize {
-        let (rows, keeps) = (
-            self.shape.result().0,
-            self.request.per_target && measure.about().options.contains(&"per_target"),
-        );
+        let rows = self.shape.result().0;
+        let keeps = self.request.per_target && measure.about().options.contains(&"per_target");
         usize::from(keeps) * rows * self.shape.features[rows..].iter().sum::<usize>()
     }
 
@@ -161,7 +159,8 @@ impl Plan {
 
     /// A layer's group is its neighbours of the same width, up to each multiple of [`Self::together`].
     pub(crate) fn seat(&self, layer: usize) -> Seat {
-        let (together, widths) = (self.together(), &self.shape.features);
+        let together = self.together();
+        let widths = &self.shape.features;
         let is_alike =
             |other: &usize| other / together == layer / together && widths[*other] == widths[layer];
         let place = (0..layer).rev().take_while(is_alike).count();

@@ -38,7 +38,8 @@ fn is_without_design(run: &Frozen) -> bool {
 impl Results {
     /// What this run holds of the larger one `asked`, or why that one does not extend it.
     pub(super) fn part_of(&self, asked: &Frozen, zoo: &Dataset) -> Result<Result<Known, String>> {
-        let (old, hashes) = (&self.record.frozen, self.record.hashes());
+        let old = &self.record.frozen;
+        let hashes = self.record.hashes();
         // So may the options of the new measures alone, unless the old ones' shuffles depend on them.
         let owned = |run: &Frozen| {
             Vec::from_iter(
@@ -90,7 +91,8 @@ impl Results {
                 old.plan.shape.samples, asked.plan.shape.samples
             )));
         }
-        let (mut places, mut doubted) = (vec![None; asked.layers.len()], Vec::new());
+        let mut places = vec![None; asked.layers.len()];
+        let mut doubted = Vec::new();
         let is_read_alike = upgrade::reads_alike(old.first_format)
             && !zoo.is_reordered
             && old.other_option(asked, &harmless).is_none();
@@ -185,7 +187,8 @@ impl Results {
             self.tables.insert(array, table);
         }
         let record = &mut self.record;
-        let (shape, [_, old_targets]) = (&record.frozen.plan.shape, old.record.frozen.plan.shape.sides());
+        let shape = &record.frozen.plan.shape;
+        let [_, old_targets] = old.record.frozen.plan.shape.sides();
         for (measure, ceilings) in &old.record.noise_ceilings {
             for (subjects, &ends) in old_targets
                 .iter()
@@ -238,7 +241,8 @@ impl Results {
         (measure, part): (Measure, Option<&'static str>),
         layers: &[usize],
     ) -> Result<Table> {
-        let (plan, own) = (&self.record.frozen.plan, self.tables.remove(&(measure, part)));
+        let plan = &self.record.frozen.plan;
+        let own = self.tables.remove(&(measure, part));
         let [before, now] =
             [&old.record.frozen, &self.record.frozen].map(|run| Layout::of(run, measure, part));
         let holds = |pair| !depends_on_models(part) || plan.is_settled(measure, pair);
@@ -252,10 +256,8 @@ impl Results {
                 for (row, &(column, len)) in
                     rows.flat_map(|row| before.columns.iter().map(move |run| (row, run)))
                 {
-                    let (pair, run) = (
-                        (layers[before.rows[row]], layers[column]),
-                        rest.split_off(..len).unwrap_or_default(),
-                    );
+                    let pair = (layers[before.rows[row]], layers[column]);
+                    let run = rest.split_off(..len).unwrap_or_default();
                     holds(pair).then(|| copy(pair, run));
                 }
                 Ok::<_, Error>(())
@@ -282,10 +284,8 @@ impl Results {
                 .scan(0, |end, (_, len)| Some(std::mem::replace(end, *end + len))),
         );
         each_run(&mut |(a, b), run| {
-            let (row, column) = (
-                now.rows.partition_point(|&own| own <= a) - 1,
-                now.columns.partition_point(|own| own.0 <= b) - 1,
-            );
+            let row = now.rows.partition_point(|&own| own <= a) - 1;
+            let column = now.columns.partition_point(|own| own.0 <= b) - 1;
             values
                 .slice_mut(s![row, starts[column]..starts[column] + run.len()])
                 .assign(&ndarray::aview1(run));

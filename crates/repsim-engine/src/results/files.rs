@@ -248,7 +248,8 @@ impl Results {
 
     /// Puts its files in place of those of `old`, all at once. The old report goes first, so that it never outlives its results.
     pub(super) fn replace(self, old: &Self, folder: &Path, control: &Control) -> Result<Self> {
-        let (fail, _alone) = (|cause| write_failure(folder, cause), swap::lock(folder));
+        let fail = |cause| write_failure(folder, cause);
+        let _alone = swap::lock(folder);
         if run_hash(folder).as_ref() != Some(&old.hash) {
             return Err(Error::bad_file(
                 folder,

@@ -50,7 +50,8 @@ impl Folder {
 
     fn find(path: &Path) -> Result<Option<Self>> {
         // The plan is read first because a merge removes it only after the results are whole.
-        let (plan, old) = (work_folder::read(path), Results::find(path)?);
+        let plan = work_folder::read(path);
+        let old = Results::find(path)?;
         let extends = |frozen: &Frozen| frozen.plan.known.as_ref().map(|known| known.run.clone());
         let is_pending = |frozen: &Frozen| extends(frozen) == old.as_ref().map(|old| old.hash.clone());
         match plan {
@@ -93,17 +94,15 @@ impl Folder {
         hardware: &Hardware,
         control: &Control,
     ) -> Result<Results> {
-        let (asked, mut why) = (
-            Asked {
-                path,
-                zoo,
-                spec,
-                hardware,
-                control,
-                is_deferred: false,
-            },
-            None,
-        );
+        let asked = Asked {
+            path,
+            zoo,
+            spec,
+            hardware,
+            control,
+            is_deferred: false,
+        };
+        let mut why = None;
         match asked.settle(&mut |(kind, reason)| (why = reason, hardware.describe(kind).map(drop)).1)? {
             Self::Planned(planned) => planned.score(zoo, hardware, why, control),
             finished => finished.merge(path, None, control),
@@ -181,7 +180,8 @@ impl Asked<'_> {
 
     /// The first way in which a finished run is another.
     fn difference(&self, old: &Results) -> Result<Option<String>> {
-        let (own, asked) = (&old.record.frozen, self.like(&old.record.frozen.plan)?);
+        let own = &old.record.frozen;
+        let asked = self.like(&old.record.frozen.plan)?;
         if let Some(how) = own.other_option(&asked, &[]) {
             return Ok(Some(how));
         }

@@ -61,9 +61,13 @@ pub fn merge(
     partials: &Partials,
     (device, gpus, start): Made,
 ) -> Result<Results> {
-    let (plan, none) = (&frozen.plan, Partial::default());
-    let (mut tables, mut intervals, mut reasons) = (HashMap::new(), BTreeMap::new(), BTreeMap::new());
-    let (mut to_summarise, mut doubted) = (Vec::new(), BTreeMap::new());
+    let plan = &frozen.plan;
+    let none = Partial::default();
+    let mut tables = HashMap::new();
+    let mut intervals = BTreeMap::new();
+    let mut reasons = BTreeMap::new();
+    let mut to_summarise = Vec::new();
+    let mut doubted = BTreeMap::new();
     let mut missing_intervals = BTreeSet::new();
     let groups = measures::groups(plan);
     for (index, group) in groups.iter().enumerate() {

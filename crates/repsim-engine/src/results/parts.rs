@@ -19,10 +19,8 @@ pub const TARGETS: &str = "targets";
 
 /// Those that have a number for each pair of layers, as the scores do.
 pub fn of_pairs(frozen: &Frozen) -> Vec<&'static str> {
-    let (request, tests) = (
-        &frozen.plan.request,
-        &shuffle::PARTS[..if frozen.by_models { 3 } else { 2 }],
-    );
+    let request = &frozen.plan.request;
+    let tests = &shuffle::PARTS[..if frozen.by_models { 3 } else { 2 }];
     let intervals = request.bootstrap.iter().flat_map(|_| resample::PARTS);
     intervals
         .chain(request.permutations.iter().flat_map(|_| tests).copied())

@@ -201,9 +201,9 @@ impl Planned {
         reason: Option<String>,
         control: &Control,
     ) -> Result<Results> {
-        let (start, plan, guard) = (Instant::now(), &self.frozen.plan, &|layers| {
-            self.frozen.check_untouched(zoo, layers)
-        });
+        let start = Instant::now();
+        let plan = &self.frozen.plan;
+        let guard = &|layers| self.frozen.check_untouched(zoo, layers);
         plan.to_string().lines().for_each(|line| control.note(line));
         let score = || {
             let device = hardware.announce((plan.device, reason), control)?;
@@ -218,7 +218,8 @@ impl Planned {
                 &zoo.layers(),
                 &self.limited(hardware),
             )?;
-            let (gpus, (surveys, partials)) = (self.note_gpus(&runner, control)?, runner.whole()?);
+            let gpus = self.note_gpus(&runner, control)?;
+            let (surveys, partials) = runner.whole()?;
             runner.workers.on(0, |_| {
                 merge(&self.frozen, &surveys, &partials, (device, gpus, start))
             })
@@ -238,10 +239,8 @@ impl Planned {
             return Err(Error::bad_file(&self.path, cause));
         }
         let work = || {
-            let (device, audit) = (
-                hardware.announce((plan.device, None), control)?,
-                self.audit(None, control),
-            );
+            let device = hardware.announce((plan.device, None), control)?;
+            let audit = self.audit(None, control);
             if stage == Stage::Score {
                 audit.prepared(&audit.surveys()?.0).require(&self.path)?;
             }
@@ -275,7 +274,9 @@ impl Planned {
     }
 
     pub(super) fn merge(&self, shards: Option<usize>, control: &Control) -> Result<Results> {
-        let (start, audit, folder) = (Instant::now(), self.audit(shards, control), self.store.folder()?);
+        let start = Instant::now();
+        let audit = self.audit(shards, control);
+        let folder = self.store.folder()?;
         let merged = audit.surveys().and_then(|(surveys, prepared)| {
             prepared.require(&self.path)?;
             let (partials, scored) = audit.scored(&surveys, |saved, units| saved.collect(units))?;

@@ -95,7 +95,8 @@ impl Record {
 
     /// The layers of the rows, and of the columns.
     pub fn layers(&self) -> (&[LayerName], &[LayerName]) {
-        let (layers, (rows, columns)) = (&self.frozen.layers, self.frozen.plan.shape.result());
+        let layers = &self.frozen.layers;
+        let (rows, columns) = self.frozen.plan.shape.result();
         (&layers[..rows], &layers[layers.len() - columns..])
     }
 

@@ -72,7 +72,8 @@ impl Progress {
             ..
         } = self;
         let has_scripts = folder.join("slurm/submit.sh").exists();
-        let (folder, list) = (folder.display(), self.unfinished_list());
+        let folder = folder.display();
+        let list = self.unfinished_list();
         let quoted = shlex::try_quote(&folder.to_string())
             .map_err(Error::failure)?
             .into_owned();

@@ -44,8 +44,10 @@ fn link(target: &Path, name: &Path, scratch: &Path) -> io::Result<()> {
 
 /// Makes the files in [`staging`], which have these names, the folder's own.
 pub fn swap(folder: &Path, names: &[PathBuf]) -> io::Result<()> {
-    let (root, through) = (folder.join(SWAP_FOLDER), Path::new(SWAP_FOLDER).join("current"));
-    let (old, current) = (root.join("old"), folder.join(&through));
+    let root = folder.join(SWAP_FOLDER);
+    let through = Path::new(SWAP_FOLDER).join("current");
+    let old = root.join("old");
+    let current = folder.join(&through);
     fs::create_dir_all(&old)?;
     for name in names.iter().filter(|name| folder.join(name).exists()) {
         copy(&folder.join(name), &old.join(name), &root)?;

@@ -114,7 +114,8 @@ impl Results {
         record: &str,
         mut matrix: impl FnMut(Measure, Option<&str>) -> Result<Array2<f64>>,
     ) -> Result<Self> {
-        let (record, mut tables) = (Record::parse(record.as_bytes())?, HashMap::new());
+        let record = Record::parse(record.as_bytes())?;
+        let mut tables = HashMap::new();
         for &measure in record.measures() {
             for part in parts::all(&record.frozen, measure) {
                 let whole = matrix(measure, part)?;
@@ -152,10 +153,8 @@ impl Results {
 
     /// Some rows of a measure's scores, or of one of the [other parts](Record::parts).
     pub fn matrix(&self, measure: Measure, part: Option<&str>, rows: Range<usize>) -> Result<Array2<f64>> {
-        let (plan, (all, columns)) = (
-            &self.record.frozen.plan,
-            Layout::of(&self.record.frozen, measure, part).dim(),
-        );
+        let plan = &self.record.frozen.plan;
+        let (all, columns) = Layout::of(&self.record.frozen, measure, part).dim();
         if rows.start > rows.end || rows.end > all {
             return Err(Error::input(format!(
                 "the results have {all} rows, and so no rows {rows:?}"
@@ -173,7 +172,8 @@ impl Results {
             ))
         })? {
             Table::File(tensor, file, stamp) => {
-                let (shape, values) = ((rows.len(), columns), tensor.read_f64(rows));
+                let shape = (rows.len(), columns);
+                let values = tensor.read_f64(rows);
                 if !Stamp::of(file).is_ok_and(|now| now.matches(*stamp)) {
                     return Err(Error::bad_file(
                         file,
@@ -184,7 +184,8 @@ impl Results {
             }
             Table::Whole(values) => Ok(values.slice(s![rows, ..]).to_owned()),
             Table::BySlot(values) => {
-                let (slots, first) = (plan.slots(measure), plan.shape.column_layer(0));
+                let slots = plan.slots(measure);
+                let first = plan.shape.column_layer(0);
                 Ok(Array2::from_shape_fn((rows.len(), columns), |(row, column)| {
                     values[slots.slot(rows.start + row, first + column)]
                 }))
@@ -228,17 +229,17 @@ impl Results {
 
     /// All that is known of some rows.
     pub fn scored(&self, measure: Measure, rows: Range<usize>) -> Result<Scored> {
-        let (plan, part) = (&self.record.frozen.plan, |name| {
-            self.matrix(measure, Some(name), rows.clone())
-        });
+        let plan = &self.record.frozen.plan;
+        let part = |name| self.matrix(measure, Some(name), rows.clone());
         let values = self.matrix(measure, None, rows.clone())?;
         let intervals = plan
             .request
             .bootstrap
             .zip(self.record.intervals.get(&measure.to_string()))
             .map(|(asked, &method)| {
-                let ([mean, low, high, std, count], level, seed) =
-                    (resample::PARTS.map(part), asked.level, asked.seed);
+                let [mean, low, high, std, count] = resample::PARTS.map(part);
+                let level = asked.level;
+                let seed = asked.seed;
                 let parts = (mean?, low?, high?, std?, count?);
                 let zipped = Zip::from(&parts.0)
                     .and(&parts.1)
@@ -257,8 +258,9 @@ impl Results {
                 }))
             });
         let chances = plan.request.permutations.map(|asked| {
-            let ([p_values, means, adjusted], permutations, seed) =
-                (shuffle::PARTS.map(part), asked.count, asked.seed);
+            let [p_values, means, adjusted] = shuffle::PARTS.map(part);
+            let permutations = asked.count;
+            let seed = asked.seed;
             let adjusted = self.record.frozen.by_models.then_some(adjusted).transpose()?;
             Ok(Zip::indexed(&p_values?)
                 .and(&means?)

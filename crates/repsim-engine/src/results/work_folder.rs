@@ -89,7 +89,8 @@ pub fn clear_work(path: &Path) {
     if known.is_some_and(|known| run_hash(path).is_none_or(|hash| hash == known.run)) {
         return;
     }
-    let (folder, _alone) = (path.join(WORK_FOLDER), swap::lock(path));
+    let folder = path.join(WORK_FOLDER);
+    let _alone = swap::lock(path);
     let _ = swap::settle(path);
     let _ = std::fs::remove_file(folder.join(MOVED_FILE));
     for file in folder

@@ -20,7 +20,8 @@ pub fn cut<T>(
     mut pairs: impl Iterator<Item = T>,
     flops: impl Fn(&T) -> f64,
 ) -> impl Iterator<Item = (Vec<T>, f64)> {
-    let (fewest, most) = (fewest(plan), plan.unit_flops());
+    let fewest = fewest(plan);
+    let most = plan.unit_flops();
     let enough = most
         / if plan.device == DeviceKind::Cpu {
             50.0
@@ -28,7 +29,8 @@ pub fn cut<T>(
             10.0
         };
     std::iter::from_fn(move || {
-        let (mut block, mut sum) = (Vec::new(), 0.0);
+        let mut block = Vec::new();
+        let mut sum = 0.0;
         while (block.len() < fewest || sum < enough)
             && sum < most
             && block.len() < MOST_PAIRS

@@ -157,7 +157,9 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
         'again: loop {
             let mut listed = self.listed()?;
             listed.retain(|units| !bad.contains(units));
-            let (mut state, mut gaps, mut next) = (start(), Vec::new(), within.start);
+            let mut state = start();
+            let mut gaps = Vec::new();
+            let mut next = within.start;
             for units in widest_cover(listed)
                 .into_iter()
                 .filter(|units| units.start < within.end && within.start < units.end)
@@ -305,7 +307,8 @@ fn widest_cover(mut parts: Vec<Range<usize>>) -> Vec<Range<usize>> {
     for (index, part) in parts.iter().enumerate() {
         best.push(best[index].max(best[before(part)] + part.len()));
     }
-    let (mut cover, mut count) = (Vec::new(), parts.len());
+    let mut cover = Vec::new();
+    let mut count = parts.len();
     while count > 0 {
         if best[count] == best[count - 1] {
             count -= 1;

@@ -13,7 +13,8 @@ pub fn inspect(zoo: &Dataset, hardware: &Hardware, control: &Control) -> Result<
     let layers = zoo.layers();
     let names = zoo.names();
     let choice = hardware.choose_for(&layers, || 0.0);
-    let (shape, device) = (Shape::of(zoo)?, choice.0);
+    let shape = Shape::of(zoo)?;
+    let device = choice.0;
     hardware.announce(choice, control)?;
     let wanted = Wanted::one(
         device,
@@ -21,10 +22,8 @@ pub fn inspect(zoo: &Dataset, hardware: &Hardware, control: &Control) -> Result<
         hardware.memory() / 2,
         hardware.gpu_memory(device),
     );
-    let (workers, step) = (
-        Workers::open(hardware, wanted, &layers[0], control)?,
-        control.begin("reading", layers.len() as f64),
-    );
+    let workers = Workers::open(hardware, wanted, &layers[0], control)?;
+    let step = control.begin("reading", layers.len() as f64);
     let mut health = Vec::new();
     while health.len() < layers.len() {
         let batch = health.len()..layers.len().min(health.len() + 64);

@@ -30,10 +30,8 @@ pub fn compare(
             layers.len()
         )));
     }
-    let (samples, lacked) = (
-        layers[0].samples(),
-        request.measures.iter().find(|measure| !is_sheshas(measure)),
-    );
+    let samples = layers[0].samples();
+    let lacked = request.measures.iter().find(|measure| !is_sheshas(measure));
     let lacked = lacked.map(Measure::to_string).or_else(|| match () {
         () if request.permutations.is_some() => Some("test against chance".into()),
         () => layers
@@ -47,7 +45,8 @@ pub fn compare(
             "shesha has no {lacked}, so there is nothing to reproduce"
         )));
     }
-    let (x, y) = (layers[0].to_array()?, layers[1].to_array()?);
+    let x = layers[0].to_array()?;
+    let y = layers[1].to_array()?;
     let one = |&measure: &Measure| {
         let value = score(measure, request, x.view(), y.view());
         let interval = request.bootstrap.map(|bootstrap| {
@@ -114,7 +113,8 @@ fn centred(x: ArrayView2<f64>) -> Array2<f64> {
 }
 
 fn cka(x: ArrayView2<f64>, y: ArrayView2<f64>, debiased: bool) -> f64 {
-    let (n, [x, y]) = (x.nrows() as f64, [centred(x), centred(y)]);
+    let n = x.nrows() as f64;
+    let [x, y] = [centred(x), centred(y)];
     let biased = |x: &Array2<f64>, y: &Array2<f64>| {
         if x.ncols().max(y.ncols()) < x.nrows() {
             x.t().dot(y).pow2().sum()
@@ -130,7 +130,8 @@ fn cka(x: ArrayView2<f64>, y: ArrayView2<f64>, debiased: bool) -> f64 {
         let [k, l] = [x, y].map(|x| x.pow2().sum_axis(Axis(1)));
         biased(x, y) + k.sum() * l.sum() / ((n - 1.0) * (n - 2.0)) - 2.0 * k.dot(&l) / (n - 2.0)
     };
-    let (xx, yy) = (hsic(&x, &x), hsic(&y, &y));
+    let xx = hsic(&x, &x);
+    let yy = hsic(&y, &y);
     if xx <= 0.0 || yy <= 0.0 {
         0.0
     } else {
@@ -163,7 +164,8 @@ fn procrustes(x: ArrayView2<f64>, y: ArrayView2<f64>, request: &Request) -> Opti
         let norm = layer.pow2().sum().sqrt();
         (norm >= EPSILON).then(|| layer / if request.scale { norm } else { 1.0 })
     };
-    let (x, y) = (prepare(x)?, prepare(y)?);
+    let x = prepare(x)?;
+    let y = prepare(y)?;
     // This rotation takes X to Y, and is applied to Y.
     let residual = &x - y.dot(&repsim_linalg::unitary_factor(x.t().dot(&y).view()).ok()?);
     Some(1.0 - (residual.pow2().sum() / (2 * x.nrows() * x.ncols()) as f64).min(1.0))

@@ -62,10 +62,8 @@ impl<'a> Runner<'a> {
         let resident = measures::groups(plan)
             .into_iter()
             .filter(|group| group.stays_resident(plan, room));
-        let (repeated, forecast) = (
-            resident.map(|group| group.needs(plan).flops).sum::<f64>(),
-            plan.forecast(),
-        );
+        let repeated = resident.map(|group| group.needs(plan).flops).sum::<f64>();
+        let forecast = plan.forecast();
         let most = if 2.0 * repeated > forecast.flops {
             1
         } else {
@@ -82,7 +80,8 @@ impl<'a> Runner<'a> {
             &layers[0],
             control,
         )?;
-        let (count, capacity) = (workers.count() as u64, workers.capacity());
+        let count = workers.count() as u64;
+        let capacity = workers.capacity();
         let room = Room {
             stacks: room.stacks / count,
             scratch: room.scratch / count,
@@ -104,16 +103,14 @@ impl<'a> Runner<'a> {
 
     /// Both stages. A short run writes no checkpoint at all.
     pub fn whole(&self) -> Result<(Surveys, Partials)> {
-        let (
-            Site {
-                plan,
-                store,
-                control,
-                guard,
-                ..
-            },
-            layers,
-        ) = (self.site, 0..self.layers.len());
+        let Site {
+            plan,
+            store,
+            control,
+            guard,
+            ..
+        } = self.site;
+        let layers = 0..self.layers.len();
         let guard = || guard(layers.clone());
         let prepared = Checkpoints::new(store, control, &guard);
         let surveys: Surveys = prepared.complete(&layers, || self.survey(&prepared, &layers))?;
@@ -125,10 +122,8 @@ impl<'a> Runner<'a> {
                 prepared.write(&layers, &surveys)
             }
         };
-        let (scored, units) = (
-            Checkpoints::new(store, control, &save_surveys),
-            plan.units(Some(&surveys)),
-        );
+        let scored = Checkpoints::new(store, control, &save_surveys);
+        let units = plan.units(Some(&surveys));
         let all = 0..units.len();
         // Nor are spill files and bookmarks, since the surveys say which contents they came from.
         let once = OnceLock::new();
@@ -147,16 +142,14 @@ impl<'a> Runner<'a> {
 
     /// One shard of one stage, saved.
     pub fn shard(&self, stage: Stage, shard: Shard) -> Result<()> {
-        let (
-            Site {
-                plan,
-                store,
-                control,
-                guard,
-                ..
-            },
-            layers,
-        ) = (self.site, 0..self.layers.len());
+        let Site {
+            plan,
+            store,
+            control,
+            guard,
+            ..
+        } = self.site;
+        let layers = 0..self.layers.len();
         let guard = || guard(layers.clone());
         let prepared = Checkpoints::new(store, control, &guard);
         if stage == Stage::Prepare {
@@ -174,10 +167,8 @@ impl<'a> Runner<'a> {
         if !gaps.is_empty() {
             return Err(Error::failure("the prepare stage is not complete"));
         }
-        let (scored, units) = (
-            Checkpoints::new(store, control, &guard),
-            plan.units(Some(&surveys)),
-        );
+        let scored = Checkpoints::new(store, control, &guard);
+        let units = plan.units(Some(&surveys));
         let own = shard.part(&unit_costs(&units), &(0..units.len()));
         self.score(&scored, &surveys, &units, &own, &|own| self.before_file(own))?
             .iter_mut()
@@ -196,13 +187,11 @@ impl<'a> Runner<'a> {
         step: &'c Step,
         guard: Guard<'c>,
     ) -> Context<'c> {
-        let (
-            Site {
-                plan, store, control, ..
-            },
-            layers,
-            room,
-        ) = (self.site, &self.layers, self.room);
+        let Site {
+            plan, store, control, ..
+        } = self.site;
+        let layers = &self.layers;
+        let room = self.room;
         Context {
             plan,
             backend,
@@ -219,11 +208,9 @@ impl<'a> Runner<'a> {
     }
 
     fn survey(&self, checkpoints: &Checkpoints<Surveys>, own: &Range<usize>) -> Result<Vec<Entry<Surveys>>> {
-        let (plan, norms, ordered) = (
-            self.site.plan,
-            self.site.plan.norms(),
-            self.site.plan.ordered_norms(),
-        );
+        let plan = self.site.plan;
+        let norms = self.site.plan.norms();
+        let ordered = self.site.plan.ordered_norms();
         let quick = (plan.unit_flops() / FLOPS_PER_VALUE_READ) as usize
             / (plan.shape.samples * plan.shape.widest().max(1));
         self.advance(
@@ -261,12 +248,10 @@ impl<'a> Runner<'a> {
 
     /// Makes the spill files that `own` still lacks.
     fn spill(&self, surveys: &Surveys, own: &Range<usize>, guard: Guard) -> Result<()> {
-        let (
-            Site {
-                plan, store, control, ..
-            },
-            count,
-        ) = (self.site, self.workers.count());
+        let Site {
+            plan, store, control, ..
+        } = self.site;
+        let count = self.workers.count();
         // A preparation with larger files may make another's on its way.
         let mut groups = measures::groups(plan);
         groups.sort_by_cached_key(|group| std::cmp::Reverse(group.needs(plan).disk));
@@ -305,7 +290,8 @@ impl<'a> Runner<'a> {
         own: &Range<usize>,
         guard: Guard,
     ) -> Result<Vec<Entry<Partials>>> {
-        let (plan, groups) = (self.site.plan, measures::groups(self.site.plan));
+        let plan = self.site.plan;
+        let groups = measures::groups(self.site.plan);
         self.advance(
             checkpoints,
             ("scoring", &unit_costs(units)),
@@ -322,7 +308,8 @@ impl<'a> Runner<'a> {
                         }
                         continue;
                     };
-                    let (scorer, mut bars) = (&mut *group.start(&context)?, Vec::new());
+                    let scorer = &mut *group.start(&context)?;
+                    let mut bars = Vec::new();
                     // A GPU does the real units between two checkpoints without the host waiting for it.
                     let unwatched =
                         plan.device == DeviceKind::Cuda && context.control.checkpoint_every.is_none();
@@ -370,10 +357,8 @@ impl<'a> Runner<'a> {
         work: impl Fn(&dyn Backend, &Step, Range<usize>, &mut Record<P>) -> Result<()> + Sync,
     ) -> Result<Vec<Entry<P>>> {
         let cost = |units: Range<usize>| costs[units].iter().map(|cost| cost + 1.0).sum::<f64>();
-        let (gaps, step) = (
-            checkpoints.gaps(own)?,
-            self.site.control.begin(name, cost(own.clone())),
-        );
+        let gaps = checkpoints.gaps(own)?;
+        let step = self.site.control.begin(name, cost(own.clone()));
         step.advance(cost(own.clone()) - gaps.iter().cloned().map(cost).sum::<f64>());
         let mut entries = Vec::new();
         for gap in gaps {

@@ -30,7 +30,8 @@ impl<S: Source> Source for Copied<S> {
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
-        let (samples, row_bytes) = (self.samples(), self.row_bytes());
+        let samples = self.samples();
+        let row_bytes = self.row_bytes();
         let copy = self.1.get_or_init(|| {
             let step = (BLOCK_BYTES / row_bytes).max(1);
             Storage::filled((samples * row_bytes) as u64, |put| {

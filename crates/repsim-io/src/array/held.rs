@@ -27,7 +27,8 @@ pub struct Held<'a> {
 
 impl<'a> Held<'a> {
     pub fn new<S: Data<Elem: Element> + Send + Sync + 'a, D: Dimension + 'a>(array: ArrayBase<S, D>) -> Self {
-        let (shape, dtype) = (array.shape().to_vec(), array.dtype());
+        let shape = array.shape().to_vec();
+        let dtype = array.dtype();
         let read = move |steps: &[Step], rows: Range<usize>, out: &mut [u8]| {
             if steps.is_empty() {
                 return array.read(rows, out);

@@ -139,7 +139,8 @@ impl Storage {
         put: &mut dyn FnMut(&[u8]) -> Result<()>,
         damaged: impl Fn(&dyn std::fmt::Display) -> Error,
     ) -> Result<()> {
-        let (mut buffer, mut left) = (vec![0; 1 << 16], len);
+        let mut buffer = vec![0; 1 << 16];
+        let mut left = len;
         loop {
             match reader.read(&mut buffer).map_err(|cause| damaged(&cause))? {
                 0 if left == 0 => return Ok(()),

@@ -34,11 +34,10 @@ impl From<Number> for Stored {
 }
 
 fn float8(byte: u8, exponent_bits: u8, unsigned_zero: bool) -> f64 {
-    let (fraction_bits, bias) = (
-        7 - exponent_bits,
-        (1 << (exponent_bits - 1)) - i32::from(!unsigned_zero),
-    );
-    let (exponent, fraction) = ((byte & 0x7f) >> fraction_bits, byte & ((1 << fraction_bits) - 1));
+    let fraction_bits = 7 - exponent_bits;
+    let bias = (1 << (exponent_bits - 1)) - i32::from(!unsigned_zero);
+    let exponent = (byte & 0x7f) >> fraction_bits;
+    let fraction = byte & ((1 << fraction_bits) - 1);
     let magnitude = match (unsigned_zero, exponent_bits, byte & 0x7f) {
         (true, ..) if byte == 0x80 => f64::NAN,
         (false, 5, 0x7c) => f64::INFINITY,

@@ -239,7 +239,8 @@ impl Tensor {
         out: &mut [u8],
         step: usize,
     ) -> Result<()> {
-        let (size, wide) = (self.stored.bytes(), self.dtype().bytes());
+        let size = self.stored.bytes();
+        let wide = self.dtype().bytes();
         if self.stored.is_plain() && stride == 1 && step == 1 {
             return self
                 .storage
@@ -294,14 +295,16 @@ impl Source for Tensor {
                 out,
             );
         }
-        let (features, row_stride) = (self.features(), self.strides.first().copied().unwrap_or(1));
+        let features = self.features();
+        let row_stride = self.strides.first().copied().unwrap_or(1);
         if out.is_empty() {
             return Ok(());
         } else if self.rows_are_whole() && row_stride == features {
             return self.read_run((rows.start * features, rows.len() * features, 1), out, 1);
         }
         // Runs go along the axis whose values lie closest together, once for each index of the others.
-        let (mut shape, mut strides) = (vec![rows.len(), features], vec![row_stride, 1]);
+        let mut shape = vec![rows.len(), features];
+        let mut strides = vec![row_stride, 1];
         if !self.rows_are_whole() {
             (shape, strides) = ([&[rows.len()], &self.shape[1..]].concat(), self.strides.clone());
         }
@@ -311,7 +314,8 @@ impl Source for Tensor {
             .unwrap_or(0);
         let count = std::mem::replace(&mut shape[axis], 1);
         for mut run in 0..shape.iter().product() {
-            let (mut from, mut to) = (rows.start * row_stride, 0);
+            let mut from = rows.start * row_stride;
+            let mut to = 0;
             for other in (0..shape.len()).rev() {
                 (from, to) = (
                     from + run % shape[other] * strides[other],

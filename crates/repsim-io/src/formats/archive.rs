@@ -113,12 +113,10 @@ impl Archive {
             return Ok((storage, bytes));
         }
         limits::check_unpacked(&format!("'{name}'"), len, self.size)?;
-        let (path, name, shared, many) = (
-            self.path.clone(),
-            name.to_owned(),
-            self.unpacking.clone(),
-            member.compressed_size() < self.size / 64,
-        );
+        let path = self.path.clone();
+        let name = name.to_owned();
+        let shared = self.unpacking.clone();
+        let many = member.compressed_size() < self.size / 64;
         let storage = Storage::lazy(len, move |put| {
             let fail = |cause: &dyn std::fmt::Display| {
                 Error::bad_file(&path, format!("'{name}' is damaged: {cause}"))

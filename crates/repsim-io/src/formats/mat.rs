@@ -33,14 +33,16 @@ struct Reader {
 
 pub fn open(path: &Path, size: u64) -> Result<Node<'static>, Fault> {
     limits::check_size(size, Some(128))?;
-    let (file, mut order) = (Storage::file(path), [0; 2]);
+    let file = Storage::file(path);
+    let mut order = [0; 2];
     file.read_at(126, &mut order)?;
     let mut reader = Reader {
         storage: file.clone(),
         big_endian: order == *b"MI",
         elements: 0,
     };
-    let (mut rest, mut variables) = (128..size, Vec::new());
+    let mut rest = 128..size;
+    let mut variables = Vec::new();
     while !rest.is_empty() {
         reader.storage = file.clone();
         let mut element = reader.next(&mut rest)?;
@@ -71,7 +73,8 @@ impl Reader {
         }
         let mut tag = [[0; 4]; 2];
         self.storage.read_at(rest.start, tag.as_flattened_mut())?;
-        let ([first, second], at) = (tag.map(|word| self.word(word)), rest.start);
+        let [first, second] = tag.map(|word| self.word(word));
+        let at = rest.start;
         // Up to four bytes lie within the tag.
         let (kind, bytes) = match u64::from(first >> 16) {
             0 => (first, at + 8..at + 8 + u64::from(second)),
@@ -90,7 +93,8 @@ impl Reader {
 
     /// Goes on in a temporary copy of a compressed variable.
     fn unpack(&mut self, path: &Path, bytes: Range<u64>) -> Result<Element, Fault> {
-        let (mut file, mut tag) = (File::open(path)?, [[0; 4]; 2]);
+        let mut file = File::open(path)?;
+        let mut tag = [[0; 4]; 2];
         file.seek(SeekFrom::Start(bytes.start))?;
         let mut unpacked = ZlibDecoder::new(file.take(bytes.end - bytes.start));
         unpacked.read_exact(tag.as_flattened_mut()).map_err(|_| DAMAGED)?;
@@ -139,7 +143,8 @@ impl Reader {
             18 => Number::Unsigned(4),
             _ => return Err(DAMAGED.into()),
         };
-        let (stored, strides) = (Stored::new(number, self.big_endian), column_major(&shape));
+        let stored = Stored::new(number, self.big_endian);
+        let strides = column_major(&shape);
         let len = shape
             .iter()
             .fold(stored.bytes(), |len, &axis| len.saturating_mul(axis));
@@ -165,7 +170,8 @@ impl Reader {
             return Ok((String::new(), Node::Nothing));
         }
         let flags = self.words(rest)?[0];
-        let (class, is_complex) = (flags & 0xff, flags & 0x800 != 0);
+        let class = flags & 0xff;
+        let is_complex = flags & 0x800 != 0;
         let shape = if class == 17 {
             Vec::new()
         } else {

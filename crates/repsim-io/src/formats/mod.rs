@@ -152,7 +152,9 @@ fn read(
         return Err("it is not a regular file".into());
     }
     let mut file = File::open(path)?;
-    let (size, extension, mut start) = (file.metadata()?.len(), extension(path), Vec::new());
+    let size = file.metadata()?.len();
+    let extension = extension(path);
+    let mut start = Vec::new();
     (&file).take(64).read_to_end(&mut start)?;
     file.rewind()?;
     match &start[..] {

@@ -44,10 +44,8 @@ pub(crate) fn open(
         return Ok(Node::other("it holds records, not plain numbers"));
     }
     let (kind, is_fortran, shape) = parse_header(&header).ok_or("its header is damaged")?;
-    let (values, count) = (
-        bytes.start + length..bytes.end,
-        shape.iter().fold(1usize, |n, &len| n.saturating_mul(len)),
-    );
+    let values = bytes.start + length..bytes.end;
+    let count = shape.iter().fold(1usize, |n, &len| n.saturating_mul(len));
     let mut rest = |limit: u64| -> Result<Vec<u8>, Fault> {
         let mut all = Vec::new();
         reader.by_ref().take(limit).read_to_end(&mut all)?;

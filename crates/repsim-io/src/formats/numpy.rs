@@ -20,10 +20,8 @@ pub enum Type {
 impl Type {
     /// From a name such as `<f4`.
     pub fn parse(name: &str) -> Self {
-        let (big_endian, code) = (
-            name.starts_with('>'),
-            name.trim_start_matches(['<', '>', '=', '|']),
-        );
+        let big_endian = name.starts_with('>');
+        let code = name.trim_start_matches(['<', '>', '=', '|']);
         let (letter, size) = code.split_at_checked(1).unwrap_or_default();
         let number = match (letter, size.parse::<u32>().map(|size| size as usize)) {
             ("f", Ok(2)) => Number::Float(Dtype::F16),

@@ -54,7 +54,8 @@ impl<'a> Reader<'a> {
             Object::List(items) => Node::List(each(items)?),
             Object::Tuple(items) => Node::Tuple(each(items)?),
             Object::Dict(items) => {
-                let (mut nodes, mut entries) = (each(items)?.into_iter(), Vec::new());
+                let mut nodes = each(items)?.into_iter();
+                let mut entries = Vec::new();
                 while let (Some(key), Some(value)) = (nodes.next(), nodes.next()) {
                     let key = if let Node::Label(key) = key {
                         key

@@ -39,9 +39,11 @@ fn extractions(metadata: &HashMap<String, String>) -> Option<HashMap<String, Ext
 
 impl Model {
     fn add(&mut self, path: &Path) -> Result<(), Fault> {
-        let (mut file, mut length) = (File::open(path)?, [0; 8]);
+        let mut file = File::open(path)?;
+        let mut length = [0; 8];
         file.read_exact(&mut length)?;
-        let (length, size) = (u64::from_le_bytes(length), file.metadata()?.len());
+        let length = u64::from_le_bytes(length);
+        let size = file.metadata()?.len();
         limits::check("bytes of header", length, limits::HEADER_BYTES)?;
         check_size(size, Some(8 + length))?;
         let header: Metadata = serde_json::from_reader(BufReader::new(file.take(length)))

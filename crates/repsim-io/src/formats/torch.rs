@@ -33,10 +33,8 @@ pub fn open(archive: &mut Archive, folder: &str, budget: MemoryBudget) -> Result
             archive
                 .member(&format!("{folder}/data/{key}"))
                 .and_then(|(storage, bytes)| {
-                    let (bytes, stored) = (
-                        bytes.start.saturating_add(offset)..bytes.end,
-                        Stored { big_endian, ..stored },
-                    );
+                    let bytes = bytes.start.saturating_add(offset)..bytes.end;
+                    let stored = Stored { big_endian, ..stored };
                     pickled::scalar_or_array(Tensor::strided(storage, bytes, stored, shape, strides)?)
                 }),
         )

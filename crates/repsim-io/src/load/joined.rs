@@ -41,10 +41,8 @@ impl Source for Joined<'_> {
     fn read(&self, mut rows: Range<usize>, mut out: &mut [u8]) -> Result<()> {
         while !rows.is_empty() {
             let index = self.ends.partition_point(|&end| end <= rows.start);
-            let (first, end) = (
-                self.ends[index] - self.parts[index].samples(),
-                self.ends[index].min(rows.end),
-            );
+            let first = self.ends[index] - self.parts[index].samples();
+            let end = self.ends[index].min(rows.end);
             let (now, later) = out.split_at_mut((end - rows.start) * self.row_bytes());
             self.parts[index].read(rows.start - first..end - first, now)?;
             (rows.start, out) = (end, later);

@@ -99,7 +99,9 @@ impl Source for Mirrored<'_> {
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
-        let (n, size, mut other) = (self.samples(), self.dtype().bytes(), vec![0; self.row_bytes()]);
+        let n = self.samples();
+        let size = self.dtype().bytes();
+        let mut other = vec![0; self.row_bytes()];
         self.square.read(rows.clone(), out)?;
         for j in if self.keeps_upper {
             0..rows.end

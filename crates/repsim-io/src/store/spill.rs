@@ -74,7 +74,9 @@ impl Spill {
 
     /// Checks a file of one block without holding it, and gives that block's length.
     pub fn check(&self) -> Result<usize> {
-        let (mut hash, mut sum, mut len) = (Xxh3::with_seed(self.seed), [0; 8], 0);
+        let mut hash = Xxh3::with_seed(self.seed);
+        let mut sum = [0; 8];
+        let mut len = 0;
         let read = afresh(|| {
             let mut file = File::open(&self.path)?;
             hash.reset();

@@ -56,7 +56,8 @@ impl Body {
     }
 
     pub fn push(&mut self, (line, fields): &Record) -> Result<(), Fault> {
-        let (line, width) = (*line, self.columns.len());
+        let line = *line;
+        let width = self.columns.len();
         let is_needed = |at: usize| {
             self.columns[at].holds != Holds::Text
                 && self.values[at].iter().rev().take(40).any(|value| !value.is_nan())

@@ -120,10 +120,8 @@ pub fn vector(text: &str) -> Option<Vec<&str>> {
         }
         _ => text,
     };
-    let (is_bare, inner) = (
-        inner.len() == text.len(),
-        inner.trim_start_matches('[').trim_end_matches(']'),
-    );
+    let is_bare = inner.len() == text.len();
+    let inner = inner.trim_start_matches('[').trim_end_matches(']');
     let items = inner
         .split(|c| [',', ' ', '\n'].contains(&c) || c == ';' && !is_bare)
         .filter(|item| !item.is_empty());

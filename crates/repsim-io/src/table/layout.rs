@@ -118,14 +118,10 @@ impl<'a> Layout<'a> {
     }
 
     fn role(&self, fields: &[String], above: Option<&[String]>) -> Role {
-        let (width, filled) = (
-            self.holds.len(),
-            fields.iter().filter(|field| !field.is_empty()).count(),
-        );
-        let (cells, numbers) = (
-            Vec::from_iter(fields.iter().map(|field| Cell::of(field))),
-            values(fields),
-        );
+        let width = self.holds.len();
+        let filled = fields.iter().filter(|field| !field.is_empty()).count();
+        let cells = Vec::from_iter(fields.iter().map(|field| Cell::of(field)));
+        let numbers = values(fields);
         let are_integers = cells.iter().filter(|cell| cell.is_integer()).count() == numbers.len();
         let counting = are_integers && counts_up(&numbers);
         if fields.len() != width {
@@ -138,7 +134,8 @@ impl<'a> Layout<'a> {
             };
         }
         let is_text = |&at: &usize| cells[at] == Cell::Text;
-        let (numeric, texts) = (self.numeric().count(), self.numeric().filter(is_text).count());
+        let numeric = self.numeric().count();
+        let texts = self.numeric().filter(is_text).count();
         let names_others = (0..width).any(|at| match self.holds[at] {
             Holds::Vectors { .. } => cells[at] != Cell::Empty && vector(&fields[at]).is_none(),
             Holds::Unreadable => numeric == 0 && !is_nearly_a_number(&fields[at]),
@@ -192,7 +189,8 @@ impl<'a> Layout<'a> {
 
     /// A lower row of the header renames the columns unless each has a name of its own already, as above a row of units.
     pub fn header(&self, sample: &[Record]) -> Header {
-        let (mut header, width) = (Header::default(), self.holds.len());
+        let mut header = Header::default();
+        let width = self.holds.len();
         for (line, fields) in sample {
             let names = match self.role(fields, header.names.as_deref()) {
                 // pandas puts the index's name on a row of its own, below a header of several.

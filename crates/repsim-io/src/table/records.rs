@@ -73,7 +73,10 @@ pub fn delimiter(text: &str) -> u8 {
         return delimiter;
     }
     let merit = |delimiter: u8| {
-        let (mut numbers, mut cells, mut split, mut lines) = (0.0, 1e-9, 0, 0);
+        let mut numbers = 0.0;
+        let mut cells = 1e-9;
+        let mut split = 0;
+        let mut lines = 0;
         for (_, fields) in records(text, delimiter).take(SAMPLE) {
             numbers += fields.iter().filter(|field| Cell::of(field).is_number()).count() as f64;
             (cells, split, lines) = (

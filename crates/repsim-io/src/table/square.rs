@@ -14,10 +14,8 @@ use crate::notices::{Notices, shown};
 
 /// Fills out the rows of a lower triangle, each of which is one field longer than the last.
 fn pad(all: &mut [Record]) {
-    let (steps, width) = (
-        all.windows(2).rev(),
-        all.last().map_or(0, |(_, fields)| fields.len()),
-    );
+    let steps = all.windows(2).rev();
+    let width = all.last().map_or(0, |(_, fields)| fields.len());
     let rows = 1 + steps
         .take_while(|pair| pair[0].1.len() + 1 == pair[1].1.len())
         .count();
@@ -71,30 +69,27 @@ pub fn parse(
     let Some(labels) = (0..2).filter(|labels| width >= 3 + labels).find(holds_square) else {
         return Ok(None);
     };
-    let (size, holds) = (width - labels, |at: usize| {
+    let size = width - labels;
+    let holds = |at: usize| {
         if at < labels {
             Holds::Text
         } else {
             Holds::Fractions
         }
-    });
+    };
     let columns = (0..width).map(|at| Column {
         name: None,
         holds: holds(at),
         labels: Vec::new(),
     });
-    let (mut body, (above, square)) = (
-        Body::new(columns.collect(), Purpose::default()),
-        rows.split_at(rows.len() - size),
-    );
+    let mut body = Body::new(columns.collect(), Purpose::default());
+    let (above, square) = rows.split_at(rows.len() - size);
     square.iter().try_for_each(|record| body.push(record))?;
     body.finish(delimiter)?;
 
     let ids = |labels: &[String]| Ids::new(labels, "its labels".into(), false);
-    let (down, across) = (
-        (labels == 1).then(|| ids(&body.columns[0].labels)),
-        above.last().map(|(_, top)| ids(&top[labels..width])),
-    );
+    let down = (labels == 1).then(|| ids(&body.columns[0].labels));
+    let across = above.last().map(|(_, top)| ids(&top[labels..width]));
     // Numbers taken for labels might be distances, beside a damaged corner.
     if labels == 1 && Cell::of(&square[size - 1].1[0]).is_number() {
         let border = if above.is_empty() {

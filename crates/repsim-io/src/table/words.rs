@@ -65,7 +65,8 @@ pub fn parse(text: &str) -> Result<Option<Node<'static>>, Fault> {
     if count.is_none() && !is_glove() {
         return Ok(None);
     }
-    let (mut words, mut values) = (Vec::new(), Vec::new());
+    let mut words = Vec::new();
+    let mut values = Vec::new();
     for (line, number) in lines.zip(1 + u64::from(count.is_some())..) {
         let Some((word, own)) = split(line, width) else {
             return faulty(number, format!("it is not a word and {width} numbers"));

@@ -61,7 +61,8 @@ pub fn labels<'a>(names: impl IntoIterator<Item = &'a str>) -> BTreeMap<&'a str,
             .into_iter()
             .map(|name| (name, Vec::from_iter(name.chars().map(shown)))),
     ));
-    let (mut labels, mut taken) = (BTreeMap::new(), HashSet::new());
+    let mut labels = BTreeMap::new();
+    let mut taken = HashSet::new();
     for (at, (name, characters)) in sorted.iter().enumerate() {
         let neighbours = [at.wrapping_sub(1), at + 1]
             .into_iter()

@@ -25,10 +25,8 @@ pub fn units(score: f64) -> f64 {
 
 /// Whole numbers in 16 bits each, or in 32 if one needs them. NaN is the least that those can hold.
 pub fn whole(numbers: impl Iterator<Item = f64> + Clone) -> Value {
-    let (is_wide, mut bytes) = (
-        numbers.clone().any(|number| number.abs() > i16::MAX.into()),
-        Vec::new(),
-    );
+    let is_wide = numbers.clone().any(|number| number.abs() > i16::MAX.into());
+    let mut bytes = Vec::new();
     for number in numbers.map(|number| if number.is_nan() { f64::MIN } else { number.round() }) {
         if is_wide {
             bytes.extend((number as i32).to_le_bytes())

@@ -31,7 +31,8 @@ pub struct PairScorer<'a, M: LayerPairMeasure> {
 
 impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
     pub fn new(group: &'a LayerPairs<M>, context: &'a Context<'a>) -> Self {
-        let (plan, room) = (context.plan, context.room);
+        let plan = context.plan;
+        let room = context.room;
         let fitting = |bytes: u64| {
             (bytes as usize / 2)
                 .checked_div(group.preparation.ready_bytes(plan))
@@ -51,7 +52,10 @@ impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
 
     /// Readies the sides of as many of the first pairs as there is room for, and says how many.
     fn admit(&mut self, pairs: &[[Side; 2]], remake: Remake<'_, 'a, M>) -> Result<usize> {
-        let (kept, mut wanted, mut passing, mut count) = (self.kept, BTreeSet::new(), 0, 0);
+        let kept = self.kept;
+        let mut wanted = BTreeSet::new();
+        let mut passing = 0;
+        let mut count = 0;
         let stays = |&(layer, replicate): &Side| layer < kept && replicate.is_none();
         while count < pairs.len() && (count == 0 || passing + 4 <= self.passing) {
             for side in pairs[count]
@@ -118,7 +122,8 @@ impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
     }
 
     fn real(&mut self, slots: Range<usize>) -> Result<Vec<Detailed>> {
-        let (plan, measure) = (self.context.plan, self.group.measure);
+        let plan = self.context.plan;
+        let measure = self.group.measure;
         let pairs = Vec::from_iter(
             slots.map(|slot| Some(self.slots.pair(slot)).filter(|&pair| !plan.is_known(measure, pair))),
         );
@@ -138,7 +143,9 @@ impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
         both: bool,
         remake: Remake<'_, 'a, M>,
     ) -> Result<Vec<f64>> {
-        let (context, group, slots) = (self.context, self.group, self.slots);
+        let context = self.context;
+        let group = self.group;
+        let slots = self.slots;
         let flops = |&(_, (a, b)): &(usize, _)| group.preparation.pair_flops(context.plan, a, b);
         let wanted =
             blocks::replicated(slots, count).filter(|&(_, pair)| !context.plan.is_known(group.measure, pair));
@@ -192,7 +199,8 @@ impl<M: LayerPairMeasure> Scorer for PairScorer<'_, M> {
     }
 
     fn resampled(&mut self, _: Measure, resamples: &Resamples) -> Result<Vec<f64>> {
-        let (context, preparation) = (self.context, &self.group.preparation);
+        let context = self.context;
+        let preparation = &self.group.preparation;
         let weights = resamples.weights.chunks_exact(context.plan.shape.samples);
         let rows: Vec<Rows> = weights.map(|weights| resampled_rows(weights).into()).collect();
         if rows.iter().any(|rows| rows.is_empty()) {
@@ -204,7 +212,8 @@ impl<M: LayerPairMeasure> Scorer for PairScorer<'_, M> {
     }
 
     fn bars(&mut self) -> Result<Vec<Vec<f64>>> {
-        let (context, measure) = (self.context, self.group.measure);
+        let context = self.context;
+        let measure = self.group.measure;
         let real = context.resumable(
             &format!("{measure}-real"),
             Vec::new(),
@@ -219,7 +228,8 @@ impl<M: LayerPairMeasure> Scorer for PairScorer<'_, M> {
     }
 
     fn shuffled(&mut self, Shuffles { name, orders }: &Shuffles) -> Result<Vec<Vec<f64>>> {
-        let (context, preparation) = (self.context, &self.group.preparation);
+        let context = self.context;
+        let preparation = &self.group.preparation;
         Ok(vec![self.replicated(name, orders.len(), false, &|layers| {
             Ok(preparation
                 .shuffled(context, &with_rows(layers, orders))?

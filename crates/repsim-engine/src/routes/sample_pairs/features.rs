@@ -16,9 +16,8 @@ pub fn flops(plan: &Plan, (a, b): (usize, usize)) -> f64 {
 
 /// Whether it takes fewer flops than `by_tiles`, and its products are small beside the budget.
 pub fn is_cheaper(plan: &Plan, by_tiles: f64) -> bool {
-    let (shape, width) = (&plan.shape, |layers: &[usize]| {
-        layers.iter().sum::<usize>() as f64
-    });
+    let shape = &plan.shape;
+    let width = |layers: &[usize]| layers.iter().sum::<usize>() as f64;
     let squares: f64 = shape.features.iter().map(|&d| (d as f64).powi(2)).sum();
     let (rows, against) = shape.features.split_at(shape.result().0);
     let entries = if against.is_empty() {
@@ -96,7 +95,8 @@ impl<'a> Features<'a> {
 
     /// The same with Y shuffled, as shuffles × slots.
     pub fn shuffled(&self, Shuffles { name, orders }: &Shuffles) -> Result<Vec<f64>> {
-        let (&Context { plan, layers, .. }, slots) = (self.context, self.context.plan.shape.slots(true));
+        let &Context { plan, layers, .. } = self.context;
+        let slots = self.context.plan.shape.slots(true);
         let moved = Vec::from_iter(
             orders
                 .iter()

@@ -58,8 +58,10 @@ impl Mixer {
         (name, Shuffles { orders, .. }): (&str, &Shuffles),
         mut remake: impl FnMut(&LayerMatrix<'a>, &Rows) -> Result<LayerMatrix<'a>>,
     ) -> Result<Means> {
-        let (context, [rows, columns]) = (sweep.context, slots.sides());
-        let (plan, backend) = (context.plan, context.backend);
+        let context = sweep.context;
+        let [rows, columns] = slots.sides();
+        let plan = context.plan;
+        let backend = context.backend;
         let pairs = Slots::Against {
             rows: rows.len(),
             columns: orders.len() * columns.len(),
@@ -72,8 +74,12 @@ impl Mixer {
                 .for_each(|(mean, sum)| *mean += sum / plan.shape.sample_pairs() as f64);
             Ok(())
         };
-        let (zeros, samples, edge) = (vec![0.0; pairs.count()], plan.shape.samples, plan.tile);
-        let (split, first, width) = (rows.end, columns.start, columns.len());
+        let zeros = vec![0.0; pairs.count()];
+        let samples = plan.shape.samples;
+        let edge = plan.tile;
+        let split = rows.end;
+        let first = columns.start;
+        let width = columns.len();
         let place = move |k: usize, a: usize, b: usize| pairs.slot(a, split + k * width + b - first);
         if let (Some(stack), Entry::Vacant(entry)) =
             (sweep.whole().filter(|_| may_pack), self.shufflers.entry(member))
@@ -103,11 +109,10 @@ impl Mixer {
                         backend.stack(pairs.layers(), plan.tile_len(), Purpose::Ranks { edge })?,
                     ),
                 };
-                let (whole, mixed) = (Whole { stack, samples, edge }, &mut self.mixed.insert(mixed).1);
-                let (unchanged, orders) = (
-                    Vec::from_iter(0..samples),
-                    Vec::from_iter(orders.iter().map(|order| &**order)),
-                );
+                let whole = Whole { stack, samples, edge };
+                let mixed = &mut self.mixed.insert(mixed).1;
+                let unchanged = Vec::from_iter(0..samples);
+                let orders = Vec::from_iter(orders.iter().map(|order| &**order));
                 context.resumable(name, zeros, plan.tiles(), |means, placed| {
                     backend.gather(&whole, rows.clone(), &[&unchanged], &placed.tile, (mixed, 0))?;
                     backend.gather(

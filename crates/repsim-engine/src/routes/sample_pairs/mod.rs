@@ -265,19 +265,17 @@ impl Group for SamplePairs {
     }
 
     fn needs(&self, plan: &Plan) -> Needs {
-        let (shape, mixed, wide, members) =
-            (&plan.shape, mixed::slots(plan), plan.wide(), self.members.len());
-        let (n, layers, pairs, slots) = (
-            shape.samples,
-            shape.layers(),
-            shape.sample_pairs(),
-            shape.slots(true).count(),
-        );
-        let (rows, sums, edge) = (
-            layers.max(mixed.layers()),
-            slots.max(mixed.count()),
-            plan.tile.min(n).next_multiple_of(16),
-        );
+        let shape = &plan.shape;
+        let mixed = mixed::slots(plan);
+        let wide = plan.wide();
+        let members = self.members.len();
+        let n = shape.samples;
+        let layers = shape.layers();
+        let pairs = shape.sample_pairs();
+        let slots = shape.slots(true).count();
+        let rows = layers.max(mixed.layers());
+        let sums = slots.max(mixed.count());
+        let edge = plan.tile.min(n).next_multiple_of(16);
         let batch = if plan.request.bootstrap.is_some() {
             plan.resample_batch
         } else {
@@ -331,10 +329,8 @@ impl Group for SamplePairs {
     }
 
     fn resampling(&self, plan: &Plan, method: IntervalMethod) -> Cost {
-        let ((grams, stack), entries) = (
-            self.flops(plan),
-            (plan.shape.layers() * plan.shape.sample_pairs()) as f64,
-        );
+        let (grams, stack) = self.flops(plan);
+        let entries = (plan.shape.layers() * plan.shape.sample_pairs()) as f64;
         if method == IntervalMethod::Jackknife && !self.ranks_anew(plan, method) {
             return Cost {
                 fixed: grams + stack,
@@ -361,10 +357,8 @@ impl Group for SamplePairs {
             return blocks::cost(plan, plan.shape.slots(true), |pair| features::flops(plan, pair));
         }
         // Gathering an entry takes about as long as 200 flops of a product.
-        let ((rows, columns), pairs) = (
-            plan.shape.result(),
-            (self.members.len() * plan.shape.sample_pairs()) as f64,
-        );
+        let (rows, columns) = plan.shape.result();
+        let pairs = (self.members.len() * plan.shape.sample_pairs()) as f64;
         Cost {
             fixed: 0.0,
             each: pairs * (columns * (2 * rows + 200)) as f64,

@@ -51,7 +51,8 @@ impl Centring {
     /// The inner product of two centred matrices of n samples, whose entries off the diagonal have the
     /// mean product `product`.
     pub fn inner(self, n: usize, product: f64, a: &Margins, b: &Margins) -> f64 {
-        let (entries, n) = ((n * (n - 1)) as f64, n as f64);
+        let entries = (n * (n - 1)) as f64;
+        let n = n as f64;
         match self {
             Self::Double => {
                 entries * product + a.diagonal.dot(&b.diagonal) - 2.0 / n * a.sums.dot(&b.sums)
@@ -85,11 +86,9 @@ pub struct Moments {
 impl Moments {
     /// From the sum of a group's units.
     pub fn new(plan: &Plan, matrices: &Scorable<Description>, all: &Partial, member: usize) -> Self {
-        let (slots, n, norms) = (
-            matrices.slots(&plan.shape),
-            plan.shape.samples,
-            all.values(Values::Slots),
-        );
+        let slots = matrices.slots(&plan.shape);
+        let n = plan.shape.samples;
+        let norms = all.values(Values::Slots);
         let mut margins = Vec::from_iter(
             matrices
                 .rows
@@ -130,7 +129,8 @@ impl Moments {
             ))
         ) {
             for first in (0..n).step_by(plan.tile) {
-                let (shares, end) = (all.sum(Sum::Margins { member, first }), n.min(first + plan.tile));
+                let shares = all.sum(Sum::Margins { member, first });
+                let end = n.min(first + plan.tile);
                 for (margins, shares) in margins.iter_mut().zip(shares.chunks_exact(end - first)) {
                     margins
                         .sums
@@ -201,7 +201,8 @@ impl<'a> Centred<'a> {
         matrices: &Scorable<Description>,
         moments: &'a Moments,
     ) -> Self {
-        let (centring, n) = (measure.centring(), plan.shape.samples);
+        let centring = measure.centring();
+        let n = plan.shape.samples;
         let own = |(row, margins)| centring.inner(n, moments.product(row, row), margins, margins);
         let own: Vec<f64> = moments.margins.iter().enumerate().map(own).collect();
         let places = matrices.without(|row| centring.fault(n, &matrices.rows[row].1, own[row]));
@@ -238,12 +239,11 @@ impl<'a> Centred<'a> {
 
     /// The scores that shuffles must reach.
     pub fn bars(&self) -> Vec<f64> {
-        let (plan, moments) = (self.plan, self.moments);
+        let plan = self.plan;
+        let moments = self.moments;
         by_slot(plan, &self.places, 1, |_, a, b| {
-            let (real, norms) = (
-                moments.product(a, b),
-                (moments.product(a, a) * moments.product(b, b)).abs(),
-            );
+            let real = moments.product(a, b);
+            let norms = (moments.product(a, a) * moments.product(b, b)).abs();
             // The margins' own products are summed in f64.
             let of_margins =
                 1e-12 * (self.own[a] * self.own[b]).sqrt() / (2 * plan.shape.sample_pairs()) as f64;

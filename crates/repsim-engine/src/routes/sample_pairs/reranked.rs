@@ -25,14 +25,15 @@ pub fn scores(
     resamples: &Resamples,
 ) -> Result<Vec<f64>> {
     let &Context { plan, backend, .. } = sweep.context;
-    let (bins, slots, mut scores) = (bins(plan), matrices.slots(&plan.shape), Vec::new());
+    let bins = bins(plan);
+    let slots = matrices.slots(&plan.shape);
+    let mut scores = Vec::new();
     let mut reweighed = backend.stack(spreads.len(), plan.tile_len(), Purpose::Products)?;
-    let (mut tally, mut table) = (Vec::new(), Vec::new());
+    let mut tally = Vec::new();
+    let mut table = Vec::new();
     for (index, weights) in resamples.weights.chunks_exact(plan.shape.samples).enumerate() {
-        let (name, (distinct, copies)) = (
-            format!("{}-{index}", resamples.name),
-            resamples.pair_counts(weights),
-        );
+        let name = format!("{}-{index}", resamples.name);
+        let (distinct, copies) = resamples.pair_counts(weights);
         tally.resize(spreads.len() * (bins + 1), 0);
         tally = sweep.fold(&format!("{name}-tally"), tally, |tally, at| {
             backend.tally(at, weights, bins, tally)
@@ -85,7 +86,8 @@ fn ranks_of_bins(
         };
         let zero_bin = rank_bin(zero_rank, bins);
         tally[zero_bin] += copies;
-        let (total, mut less) = (tally.iter().sum::<u64>().max(1), 0);
+        let total = tally.iter().sum::<u64>().max(1);
+        let mut less = 0;
         for (rank, ties) in table.iter_mut().zip(tally) {
             *rank = centred_rank(less, *ties, total);
             less += std::mem::take(ties);

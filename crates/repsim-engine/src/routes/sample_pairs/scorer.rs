@@ -36,8 +36,8 @@ pub struct StackScorer<'a> {
 
 impl<'a> StackScorer<'a> {
     pub fn new(group: &'a SamplePairs, context: &'a Context<'a>) -> Result<Self> {
-        let (plan, (statistics, spreads, matrices, sweeps, moments, mixer)) =
-            (context.plan, Default::default());
+        let plan = context.plan;
+        let (statistics, spreads, matrices, sweeps, moments, mixer) = Default::default();
         let units = group.typed_units(plan, Some(context.surveys));
         let mut scorer = Self {
             group,
@@ -75,7 +75,9 @@ impl<'a> StackScorer<'a> {
     }
 
     fn load_ranks(&mut self) -> Result<()> {
-        let (context, plan, member) = (self.context, self.context.plan, &self.group.members[0]);
+        let context = self.context;
+        let plan = self.context.plan;
+        let member = &self.group.members[0];
         let norm = self.group.norm;
         let sweep = if self.group.stays_resident(plan, context.room) {
             let layers = member.matrices(plan, context.surveys, &[]).rows.into_par_iter();
@@ -125,7 +127,9 @@ impl<'a> StackScorer<'a> {
     }
 
     fn load_grams(&mut self) -> Result<()> {
-        let (context, plan, group) = (self.context, self.context.plan, self.group);
+        let context = self.context;
+        let plan = self.context.plan;
+        let group = self.group;
         let distances = Scorable::new(plan, |layer| LayerMatrix::distances(context, layer, group.norm));
         let rows = |matrices: &Scorable<Description>| {
             let row = |(layer, matrix): &(usize, Description)| {
@@ -190,17 +194,16 @@ impl<'a> StackScorer<'a> {
         partial: &mut Partial,
     ) -> Result<()> {
         Sweep::load_all(&mut self.sweeps, placed)?;
-        let (shape, tile) = (&self.context.plan.shape, &placed.tile);
+        let shape = &self.context.plan.shape;
+        let tile = &placed.tile;
         for (member, sweep) in self
             .sweeps
             .iter_mut()
             .enumerate()
             .filter(|(_, sweep)| !sweep.rows.is_empty())
         {
-            let (at, by_mean) = (
-                sweep.load(placed)?,
-                self.group.members[member].centres(Centring::Mean),
-            );
+            let at = sweep.load(placed)?;
+            let by_mean = self.group.members[member].centres(Centring::Mean);
             let slots = self.matrices[member].slots(shape);
             queued.push((
                 member,
@@ -262,15 +265,15 @@ impl<'a> StackScorer<'a> {
 
     /// As [`Mixer::products`] gives them.
     fn shuffled_tiles(&mut self, member: usize, shuffles: &Shuffles) -> Result<super::mixed::Means> {
-        let (context, group, sweep, mut files) =
-            (self.context, self.group, &mut self.sweeps[member], Vec::new());
+        let context = self.context;
+        let group = self.group;
+        let sweep = &mut self.sweeps[member];
+        let mut files = Vec::new();
         if group.is_ranked() && sweep.whole().is_none() {
             sweep.release();
         }
-        let (name, slots) = (
-            format!("{}-{member}", shuffles.name),
-            self.matrices[member].slots(&context.plan.shape),
-        );
+        let name = format!("{}-{member}", shuffles.name);
+        let slots = self.matrices[member].slots(&context.plan.shape);
         let may_pack = group.may_pack(context.plan, context.room);
         self.mixer.products(
             sweep,
@@ -302,8 +305,9 @@ impl Scorer for StackScorer<'_> {
     }
 
     fn units(&mut self, indices: Range<usize>) -> Result<Partial> {
-        let (&Context { plan, room, .. }, mut queued, mut all) =
-            (self.context, Vec::new(), Partial::default());
+        let &Context { plan, room, .. } = self.context;
+        let mut queued = Vec::new();
+        let mut all = Partial::default();
         let slots = plan.shape.slots(true);
         let most =
             (room.scratch / 4).min(plan.gpu_memory / 128) as usize / (8 * (slots.count() + slots.layers()));
@@ -366,7 +370,9 @@ impl Scorer for StackScorer<'_> {
     }
 
     fn bars(&mut self) -> Result<Vec<Vec<f64>>> {
-        let (context, plan, group) = (self.context, self.context.plan, self.group);
+        let context = self.context;
+        let plan = self.context.plan;
+        let group = self.group;
         if self.features.is_none()
             && group.fits_whole(plan, context.room)
             && !group.stays_resident(plan, context.room)
@@ -392,7 +398,9 @@ impl Scorer for StackScorer<'_> {
     }
 
     fn shuffled(&mut self, shuffles: &Shuffles) -> Result<Vec<Vec<f64>>> {
-        let (plan, slots, mut scores) = (self.context.plan, self.context.plan.shape.slots(true), Vec::new());
+        let plan = self.context.plan;
+        let slots = self.context.plan.shape.slots(true);
+        let mut scores = Vec::new();
         for member in 0..self.group.members.len() {
             let norms = self
                 .features
@@ -403,7 +411,8 @@ impl Scorer for StackScorer<'_> {
                 .is_none()
                 .then(|| self.shuffled_tiles(member, shuffles))
                 .transpose()?;
-            let (rows, real) = (&self.matrices[member].rows, &self.moments[member].margins);
+            let rows = &self.matrices[member].rows;
+            let real = &self.moments[member].margins;
             let [_, columns] = self.matrices[member].slots(&plan.shape).sides();
             let moved = |order: &[usize]| {
                 real[columns.clone()]
@@ -414,8 +423,8 @@ impl Scorer for StackScorer<'_> {
             let moved: Vec<Vec<Margins>> = shuffles.orders.iter().map(|order| moved(order)).collect();
             scores.extend(self.centred(member).map(|centred| {
                 by_slot(plan, &centred.places, moved.len(), |k, a, b| {
-                    let (margins, [(x, left), (y, right)]) =
-                        (&moved[k][b - columns.start], [&rows[a], &rows[b]]);
+                    let margins = &moved[k][b - columns.start];
+                    let [(x, left), (y, right)] = [&rows[a], &rows[b]];
                     let by_norm = |norms: &Vec<f64>| {
                         product_of_norm(
                             norms[k * slots.count() + slots.slot(*x, *y)],

@@ -40,10 +40,8 @@ impl WeightedSums {
                 .for_each(|(sum, term)| *sum += term);
         }
         for (row, margins) in self.margins.iter_mut().enumerate() {
-            let (found, samples) = (
-                backend.weighted_margins(at, row, weights)?,
-                at.tile.rows.clone().chain(at.tile.cols.clone()),
-            );
+            let found = backend.weighted_margins(at, row, weights)?;
+            let samples = at.tile.rows.clone().chain(at.tile.cols.clone());
             let each = found.chunks_exact(found.len() / weights.resamples());
             for (margins, found) in margins.chunks_exact_mut(weights.samples).zip(each) {
                 samples
@@ -81,9 +79,9 @@ pub fn scores(
         ..
     } = sweep.context;
     let centring = measure.centring();
-    let (samples, slots, matrix) = (plan.shape.samples, matrices.slots(&plan.shape), |row: usize| {
-        &matrices.rows[row].1
-    });
+    let samples = plan.shape.samples;
+    let slots = matrices.slots(&plan.shape);
+    let matrix = |row: usize| &matrices.rows[row].1;
     let ranked = centring == Centring::Done;
     let keeps_centring = keeps_centring(measure, resamples);
     let may_cancel = !(ranked || keeps_centring);
@@ -97,11 +95,9 @@ pub fn scores(
         counts: &counts,
         samples,
     };
-    let (by_mean, count, rows) = (
-        ranked || centring == Centring::Mean,
-        weights.resamples(),
-        0..matrices.rows.len(),
-    );
+    let by_mean = ranked || centring == Centring::Mean;
+    let count = weights.resamples();
+    let rows = 0..matrices.rows.len();
 
     let terms = slots.count() + if by_mean { rows.len() } else { 0 };
     let margins = rows
@@ -133,10 +129,8 @@ pub fn scores(
     let mut scores = Vec::new();
     let mut mean_squares = vec![Vec::new(); rows.len()];
     for (r, w) in counts.chunks_exact(samples).enumerate() {
-        let (product, (distinct, copies)) = (
-            |a: usize, b: usize| sums[r * terms + slots.slot(a, b)],
-            resamples.pair_counts(w),
-        );
+        let product = |a: usize, b: usize| sums[r * terms + slots.slot(a, b)];
+        let (distinct, copies) = resamples.pair_counts(w);
         let mut score = |terms: &(dyn Fn(usize, usize) -> Terms + Sync)| {
             let pairs = distinct + copies;
             let mut norms = Vec::new();
@@ -158,7 +152,8 @@ pub fn scores(
                 match (ranked, found.cosine()) {
                     (false, _) => measure.score(found),
                     (true, cosine) => {
-                        let (aa, bb) = (spread(a), spread(b));
+                        let aa = spread(a);
+                        let bb = spread(b);
                         measure.score(Inner {
                             ab: cosine * (aa * bb).sqrt(),
                             aa,
@@ -184,9 +179,11 @@ pub fn scores(
                 }
             });
         } else {
-            let (w, double) = (ArrayView1::from(w).mapv(f64::from), centring == Centring::Double);
+            let w = ArrayView1::from(w).mapv(f64::from);
+            let double = centring == Centring::Double;
             // The copies of a row meet each other at its diagonal entry. U-centring drops a copy's meeting itself.
-            let (n, copies) = (w.sum(), if double { w.clone() } else { &w - 1.0 });
+            let n = w.sum();
+            let copies = if double { w.clone() } else { &w - 1.0 };
             let with_diagonal = |row: usize| {
                 &copies * &matrix(row).diagonal + ArrayView1::from(&margins[row][r * samples..][..samples])
             };
@@ -202,10 +199,8 @@ pub fn scores(
                     .map(|row| [&w * &copies * &matrix(row).diagonal, &w * &margins[row]]),
             );
             score(&|a, b| {
-                let (diagonal, rows) = (
-                    weighed[a][0].dot(&matrix(b).diagonal),
-                    weighed[a][1].dot(&margins[b]),
-                );
+                let diagonal = weighed[a][0].dot(&matrix(b).diagonal);
+                let rows = weighed[a][1].dot(&margins[b]);
                 Terms {
                     sum: 2.0 * product(a, b) + diagonal,
                     centring: totals[a] * totals[b] / total_share - 2.0 * rows / row_share,
