@@ -4,7 +4,7 @@ use ndarray::Array2;
 use repsim_core::{Layer, Source};
 use repsim_engine::Control;
 use repsim_engine::matrix::{Item, MatrixRun};
-use repsim_io::{Dataset, MemoryBudget, ReadOptions};
+use repsim_io::{Dataset, ReadBudget, ReadOptions};
 
 use crate::{Error, Matrix, Options, Result};
 
@@ -106,7 +106,7 @@ impl MatrixFiles {
     fn side(
         &self,
         spec: &Path,
-        budget: MemoryBudget,
+        budget: ReadBudget,
         control: &Control,
     ) -> Result<Vec<(String, Layer<'static>)>> {
         if !self.batch {
@@ -179,7 +179,7 @@ impl MatrixFiles {
         let matrix = self.with_options(matrix.clone())?;
         let precision = options.request.precision;
         let control = &options.control();
-        let budget = MemoryBudget(options.hardware.memory());
+        let budget = ReadBudget(options.hardware.memory());
         let xs = self.side(&self.x, budget, control)?;
         let ws = self
             .w

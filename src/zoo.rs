@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use repsim_engine::Hardware;
-use repsim_io::{Dataset, Entry, InMemory, Inputs, MemoryBudget, NamedNode};
+use repsim_io::{Dataset, Entry, InMemory, Inputs, NamedNode, ReadBudget};
 
 use crate::{
     Activations, Error, Health, Labels, LayerName, Manifest, Options, Pool, RdmSide, Result, Samples, Warning,
@@ -324,7 +324,7 @@ impl<'a> ZooBuilder<'a> {
     /// The inputs, with what reading their files may take.
     fn limited(mut self) -> Result<Inputs> {
         self.inputs.read.threads = self.hardware.threads()?;
-        self.inputs.read.budget = MemoryBudget(self.hardware.memory());
+        self.inputs.read.budget = ReadBudget(self.hardware.memory());
         Ok(self.inputs)
     }
 

@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use ndarray::Array2;
-use repsim_io::{MemoryBudget, PROCESS_BYTES, open_one_within};
+use repsim_io::{PROCESS_BYTES, ReadBudget, open_one_within};
 
 use crate::harness::*;
 use crate::parquet_files::{parquet, properties};
@@ -62,7 +62,7 @@ fn small_row_groups_stay_within_the_budget() {
 fn a_large_row_group_is_read_by_its_pages_and_a_large_page_is_refused() {
     let sandbox = Sandbox::new();
     let y = single(&noise(1, 3_000_000, 2));
-    let budget = MemoryBudget(PROCESS_BYTES + (ROOM_MIB << 20));
+    let budget = ReadBudget(PROCESS_BYTES + (ROOM_MIB << 20));
     let one_page = properties()
         .set_data_page_size_limit(usize::MAX)
         .set_data_page_row_count_limit(usize::MAX);
@@ -78,7 +78,7 @@ fn a_large_row_group_is_read_by_its_pages_and_a_large_page_is_refused() {
         "{refusal}"
     );
     assert!(
-        values("pages.parquet", budget).unwrap() == values("page.parquet", MemoryBudget::default()).unwrap()
+        values("pages.parquet", budget).unwrap() == values("page.parquet", ReadBudget::default()).unwrap()
     );
 }
 
@@ -96,7 +96,7 @@ fn large_hdf5_chunks_stay_within_the_budget_on_many_threads() {
 
 #[test]
 fn every_kind_of_chunk_gives_its_values_under_a_small_budget() {
-    let budget = MemoryBudget(PROCESS_BYTES + (2 << 20));
+    let budget = ReadBudget(PROCESS_BYTES + (2 << 20));
     let expected = steps(1500, 61).into_raw_vec_and_offset().0;
     for file in ["earliest.h5", "latest.h5"] {
         for name in [
@@ -132,7 +132,7 @@ fn a_streamed_chunk_is_checked() {
         let mut file = std::fs::read(fixture("large").join(name)).unwrap();
         for is_sound in [true, false] {
             sandbox.write(name, &file);
-            for budget in [MemoryBudget(PROCESS_BYTES + (2 << 20)), MemoryBudget::default()] {
+            for budget in [ReadBudget(PROCESS_BYTES + (2 << 20)), ReadBudget::default()] {
                 let values = open_one_within(&sandbox.path(name), budget).unwrap().read_all();
                 assert_eq!(values.is_ok(), is_sound, "{name}");
             }
@@ -155,7 +155,7 @@ fn a_text_table_says_what_it_needs() {
 
 #[test]
 fn a_pickle_says_what_it_needs() {
-    let budget = MemoryBudget(PROCESS_BYTES + 4096);
+    let budget = ReadBudget(PROCESS_BYTES + 4096);
     for name in ["same/numpy.pt:c", "same/pickled.npy:fc"] {
         let refusal = open_one_within(&fixture(name), budget).err().unwrap().to_string();
         assert!(refusal.contains("too small for its pickle"), "{refusal}");

@@ -20,9 +20,9 @@ const ADVICE: &str = "; give ⟦memory ";
 
 /// The whole process's budget. The default has no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MemoryBudget(pub u64);
+pub struct ReadBudget(pub u64);
 
-impl Default for MemoryBudget {
+impl Default for ReadBudget {
     fn default() -> Self {
         Self(u64::MAX)
     }
@@ -40,7 +40,7 @@ pub fn is_refusal(error: &Error) -> bool {
     error.marked().contains(ADVICE)
 }
 
-impl MemoryBudget {
+impl ReadBudget {
     /// What a reader may hold while it opens a file.
     pub(crate) fn for_opening(self) -> u64 {
         self.0.saturating_sub(PROCESS_BYTES)

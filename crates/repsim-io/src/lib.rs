@@ -29,7 +29,7 @@ mod table;
 mod unwind;
 
 pub use array::{Array, Tensor};
-pub use budget::{MemoryBudget, PROCESS_BYTES, is_refusal};
+pub use budget::{PROCESS_BYTES, ReadBudget, is_refusal};
 pub use contents::Contents;
 pub use dataset::{Dataset, InMemory};
 pub use entry::{Entry, LayerName};

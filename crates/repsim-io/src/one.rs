@@ -5,7 +5,7 @@ use std::path::Path;
 use repsim_core::{Error, Result};
 
 use crate::array::{Array, Tensor};
-use crate::budget::MemoryBudget;
+use crate::budget::ReadBudget;
 use crate::formats;
 use crate::node::{Leaf, Node};
 use crate::notices::{Notices, listed};
@@ -13,11 +13,11 @@ use crate::table::Purpose;
 
 /// Opens `FILE:TENSOR`, or a `FILE` with one array, whatever its shape.
 pub fn open_one(spec: &Path) -> Result<Tensor> {
-    open_one_within(spec, MemoryBudget::default())
+    open_one_within(spec, ReadBudget::default())
 }
 
 /// The same within a budget.
-pub fn open_one_within(spec: &Path, budget: MemoryBudget) -> Result<Tensor> {
+pub fn open_one_within(spec: &Path, budget: ReadBudget) -> Result<Tensor> {
     let (path, wanted) = formats::split_spec(spec);
     let purpose = Purpose {
         ids: Some("none"),

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use repsim_core::{Error, Result, RowOrder, shuffled};
 use serde::{Deserialize, Serialize};
 
-use crate::budget::MemoryBudget;
+use crate::budget::ReadBudget;
 use crate::labels::Labels;
 
 /// Where the layers come from.
@@ -73,7 +73,7 @@ pub struct ReadOptions {
     pub threads: usize,
     /// What reading may take.
     #[serde(skip)]
-    pub budget: MemoryBudget,
+    pub budget: ReadBudget,
     /// Whether an earlier stage has compared the checksums, so that nothing need be read for their sake.
     #[serde(skip)]
     pub is_verified: bool,

@@ -152,7 +152,7 @@ impl Planned {
         }
         let advice = "If the inputs have moved, give the same plan their new paths";
         let mut inputs = self.frozen.inputs.clone();
-        inputs.read.budget = repsim_io::MemoryBudget(self.limited(hardware).memory());
+        inputs.read.budget = repsim_io::ReadBudget(self.limited(hardware).memory());
         inputs.read.is_verified = stage == Stage::Score;
         let zoo = Dataset::reopen(&inputs, &self.frozen.manifest).map_err(|error| {
             if repsim_io::is_refusal(&error) {

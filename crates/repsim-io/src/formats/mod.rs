@@ -28,7 +28,7 @@ use std::path::{Path, PathBuf};
 use repsim_core::{Error, Result};
 
 use crate::array::Storage;
-use crate::budget::MemoryBudget;
+use crate::budget::ReadBudget;
 use crate::infer::pictures;
 use crate::node::{Fault, Node, in_file};
 use crate::notices::Notices;
@@ -111,7 +111,7 @@ pub fn split_spec(spec: &Path) -> (&Path, Option<&str>) {
 pub fn open(
     path: &Path,
     purpose: Purpose,
-    budget: MemoryBudget,
+    budget: ReadBudget,
     notices: &mut Notices,
 ) -> Result<Node<'static>> {
     let attempt = || match read(path, purpose, budget, notices) {
@@ -133,7 +133,7 @@ pub fn open(
 /// The lines of a text file that are not blank.
 pub fn open_lines(path: &Path) -> Result<Node<'static>> {
     let bytes =
-        text::read(path, false, MemoryBudget::default()).map_err(|cause| Error::bad_file(path, cause))?;
+        text::read(path, false, ReadBudget::default()).map_err(|cause| Error::bad_file(path, cause))?;
     let text = encoding_rs::UTF_8.decode(&bytes).0;
     let lines = text
         .split(['\n', '\r'])
@@ -145,7 +145,7 @@ pub fn open_lines(path: &Path) -> Result<Node<'static>> {
 fn read(
     path: &Path,
     purpose: Purpose,
-    budget: MemoryBudget,
+    budget: ReadBudget,
     notices: &mut Notices,
 ) -> Result<Node<'static>, Fault> {
     if !path.metadata()?.is_file() {
@@ -188,7 +188,7 @@ fn read(
     }
 }
 
-fn open_archive(mut archive: Archive, budget: MemoryBudget) -> Result<Node<'static>, Fault> {
+fn open_archive(mut archive: Archive, budget: ReadBudget) -> Result<Node<'static>, Fault> {
     let names = archive.checked_names()?;
     match names.iter().find_map(|name| name.strip_suffix("/data.pkl")) {
         Some(folder) => torch::open(&mut archive, folder, budget),

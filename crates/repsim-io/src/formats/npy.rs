@@ -8,7 +8,7 @@ use py_literal::Value;
 use super::numpy::Type;
 use super::{long_ids, pickle, pickled};
 use crate::array::{Storage, Tensor, column_major, row_major};
-use crate::budget::{MemoryBudget, label_bytes};
+use crate::budget::{ReadBudget, label_bytes};
 use crate::limits;
 use crate::node::{Fault, Node};
 
@@ -17,7 +17,7 @@ pub(crate) fn open(
     mut reader: impl Read,
     storage: Storage,
     bytes: Range<u64>,
-    budget: MemoryBudget,
+    budget: ReadBudget,
 ) -> Result<Node<'static>, Fault> {
     let truncated = |cause: io::Error| match cause.kind() {
         io::ErrorKind::UnexpectedEof => "the file is truncated within its header".to_owned(),

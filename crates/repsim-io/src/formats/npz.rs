@@ -4,14 +4,14 @@ use std::io::{self, Read};
 
 use super::archive::Archive;
 use super::{npy, sparse};
-use crate::budget::MemoryBudget;
+use crate::budget::ReadBudget;
 use crate::limits;
 use crate::node::{Fault, Node};
 
 /// An array of numbers that is no longer than this is checked as it is opened.
 const SMALL_BYTES: u64 = 4 << 10;
 
-pub fn open(archive: &mut Archive, names: &[String], budget: MemoryBudget) -> Result<Node<'static>, Fault> {
+pub fn open(archive: &mut Archive, names: &[String], budget: ReadBudget) -> Result<Node<'static>, Fault> {
     let mut members = Vec::new();
     for (name, stem) in names
         .iter()
@@ -23,7 +23,7 @@ pub fn open(archive: &mut Archive, names: &[String], budget: MemoryBudget) -> Re
     Ok(sparse::saved_by_scipy(&members).unwrap_or(Node::Dict(members)))
 }
 
-fn member(archive: &mut Archive, name: &str, budget: MemoryBudget) -> Result<Node<'static>, Fault> {
+fn member(archive: &mut Archive, name: &str, budget: ReadBudget) -> Result<Node<'static>, Fault> {
     let (storage, bytes) = archive.member(name)?;
     let mut reader = archive.zip.by_name(name)?;
     let node = npy::open(&mut reader, storage, bytes, budget)?;

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use crate::budget::MemoryBudget;
+use crate::budget::ReadBudget;
 use crate::limits;
 
 /// Objects refer to each other by their place in one list, so sharing and cycles cost nothing.
@@ -108,12 +108,12 @@ const COPIES: u64 = 2;
 const HELD_WHOLE: &str = "its pickle, which is parsed whole";
 
 /// Fails if a pickle of `len` bytes is too large to be read.
-pub fn check_size(len: u64, budget: MemoryBudget) -> Result<(), String> {
+pub fn check_size(len: u64, budget: ReadBudget) -> Result<(), String> {
     limits::check("bytes of pickle", len, limits::PARSED_BYTES)?;
     budget.check_opening(HELD_WHOLE, COPIES * len)
 }
 
-pub fn parse(bytes: &[u8], budget: MemoryBudget) -> Result<Pickle<'_>, String> {
+pub fn parse(bytes: &[u8], budget: ReadBudget) -> Result<Pickle<'_>, String> {
     let mut machine = Machine {
         rest: bytes,
         ..Machine::default()

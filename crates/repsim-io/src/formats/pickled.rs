@@ -7,7 +7,7 @@ use super::numpy::Type;
 use super::pickle::{self, Id, Object, Pickle};
 use super::sparse;
 use crate::array::{Storage, Tensor, column_major, row_major};
-use crate::budget::MemoryBudget;
+use crate::budget::ReadBudget;
 use crate::limits;
 use crate::node::{Fault, Node};
 
@@ -23,7 +23,7 @@ struct Reader<'a> {
     visits: usize,
 }
 
-pub fn open(bytes: &[u8], budget: MemoryBudget, outside: Outside) -> Result<Node<'static>, Fault> {
+pub fn open(bytes: &[u8], budget: ReadBudget, outside: Outside) -> Result<Node<'static>, Fault> {
     let pickle = pickle::parse(bytes, budget)?;
     Reader {
         pickle: &pickle,

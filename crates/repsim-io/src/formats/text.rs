@@ -6,7 +6,7 @@ use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
 
-use crate::budget::MemoryBudget;
+use crate::budget::ReadBudget;
 use crate::limits;
 use crate::node::Fault;
 use crate::table::TextCounts;
@@ -15,7 +15,7 @@ use crate::table::TextCounts;
 const MOST_BYTES_PER_BYTE: u64 = 1000;
 
 /// Its bytes. It fails if they could not be parsed as a table within the budget.
-pub fn read(path: &Path, is_rdm: bool, budget: MemoryBudget) -> Result<Vec<u8>, Fault> {
+pub fn read(path: &Path, is_rdm: bool, budget: ReadBudget) -> Result<Vec<u8>, Fault> {
     let file = File::open(path)?;
     let size = file.metadata()?.len();
     limits::check("bytes of text", size, limits::PARSED_BYTES)?;

@@ -6,10 +6,10 @@ use super::archive::Archive;
 use super::pickle::{self, Id, Object, Pickle};
 use super::{pickled, sparse};
 use crate::array::{Number, Stored, Tensor};
-use crate::budget::MemoryBudget;
+use crate::budget::ReadBudget;
 use crate::node::{Fault, Node};
 
-pub fn open(archive: &mut Archive, folder: &str, budget: MemoryBudget) -> Result<Node<'static>, Fault> {
+pub fn open(archive: &mut Archive, folder: &str, budget: ReadBudget) -> Result<Node<'static>, Fault> {
     let name = format!("{folder}/data.pkl");
     let (_, place) = archive.member(&name)?;
     pickle::check_size(place.end - place.start, budget)?;

@@ -15,7 +15,7 @@ use hdf5_reader::{Dataset, FilterRegistry, Hdf5File, OpenOptions, RangeRequestSt
 use super::links::{self, Links};
 use super::lzf;
 use crate::array::Storage;
-use crate::budget::MemoryBudget;
+use crate::budget::ReadBudget;
 use crate::limits;
 use crate::node::Fault;
 
@@ -23,7 +23,7 @@ use crate::node::Fault;
 pub struct File {
     pub path: PathBuf,
     pub size: u64,
-    pub budget: MemoryBudget,
+    pub budget: ReadBudget,
     pub storage: Storage,
     pub library: Arc<Hdf5File>,
     /// By the address of their group.
@@ -75,7 +75,7 @@ pub fn filters(size: u64) -> FilterRegistry {
 }
 
 impl File {
-    pub fn open(path: &Path, budget: MemoryBudget) -> Result<Self, Fault> {
+    pub fn open(path: &Path, budget: ReadBudget) -> Result<Self, Fault> {
         let size = path.metadata()?.len();
         let storage = Storage::file(path);
         let source = storage.clone();

@@ -13,7 +13,7 @@ use super::attributes;
 use super::file::{File, Object, Visits};
 use super::values::{self, Values};
 use crate::array::{Tensor, column_major};
-use crate::budget::MemoryBudget;
+use crate::budget::ReadBudget;
 use crate::formats::netcdf::Block;
 use crate::formats::{matlab, sparse};
 use crate::node::{Fault, Node};
@@ -25,7 +25,7 @@ struct Reader<'a> {
     visits: Visits,
 }
 
-pub fn open(path: &Path, budget: MemoryBudget) -> Result<Node<'static>, Fault> {
+pub fn open(path: &Path, budget: ReadBudget) -> Result<Node<'static>, Fault> {
     let file = File::open(path, budget)?;
     let (variables, _) = Reader {
         file: &file,

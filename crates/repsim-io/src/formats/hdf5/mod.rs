@@ -20,11 +20,11 @@ mod windows;
 
 use std::path::Path;
 
-use crate::budget::MemoryBudget;
+use crate::budget::ReadBudget;
 use crate::node::{Fault, Node};
 pub use mat::open as open_mat;
 
-pub fn open(path: &Path, budget: MemoryBudget) -> Result<Node<'static>, Fault> {
+pub fn open(path: &Path, budget: ReadBudget) -> Result<Node<'static>, Fault> {
     let root = tree::read(path, budget)?;
     Ok(rsatoolbox::saved_rdms(&root).unwrap_or_else(|| with_paths(root)))
 }

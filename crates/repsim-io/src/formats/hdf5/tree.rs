@@ -10,7 +10,7 @@ use super::attributes;
 use super::file::{File, Object, Visits};
 use super::follow::{Follower, Member};
 use super::scales::Scales;
-use crate::budget::MemoryBudget;
+use crate::budget::ReadBudget;
 use crate::formats::netcdf::{self, Attributes, Variable};
 use crate::formats::sparse;
 use crate::node::{Fault, Node};
@@ -28,7 +28,7 @@ struct Reader {
     ancestors: Vec<(PathBuf, u64)>,
 }
 
-pub fn read(path: &Path, budget: MemoryBudget) -> Result<Node<'static>, Fault> {
+pub fn read(path: &Path, budget: ReadBudget) -> Result<Node<'static>, Fault> {
     let file = Rc::new(File::open(path, budget)?);
     let mut reader = Reader {
         first: file.clone(),

@@ -2,7 +2,7 @@
 
 use super::layout::ChunkLayout;
 use super::streamed;
-use crate::budget::MemoryBudget;
+use crate::budget::ReadBudget;
 
 /// A window is about this large, unless one band of chunks is more.
 const USUAL_BYTES: u64 = 4 << 20;
@@ -40,7 +40,7 @@ pub struct Windows {
 
 impl Windows {
     /// It fails if the budget is too small for one row.
-    pub fn plan(layout: &ChunkLayout, row_bytes: u64, budget: MemoryBudget) -> Result<Self, String> {
+    pub fn plan(layout: &ChunkLayout, row_bytes: u64, budget: ReadBudget) -> Result<Self, String> {
         let chunk_rows = layout.chunk_rows();
         let in_memory_bytes = COPIES * layout.chunk_bytes();
         let streamed_bytes = COPIES * streamed::BLOCK_BYTES;

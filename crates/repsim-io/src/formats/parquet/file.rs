@@ -15,7 +15,7 @@ use repsim_core::Dtype;
 
 use super::chunk::Chunk;
 use super::footer::Footer;
-use crate::budget::MemoryBudget;
+use crate::budget::ReadBudget;
 use crate::node::Fault;
 
 /// About how many values are decoded at a time.
@@ -53,7 +53,7 @@ pub struct ParquetFile {
     pub metadata: FileMetaData,
     /// By column.
     chunks: Vec<Vec<Chunk>>,
-    pub budget: MemoryBudget,
+    pub budget: ReadBudget,
 }
 
 fn damaged(cause: impl Display) -> Fault {
@@ -108,13 +108,13 @@ fn each_of<T: DataType>(
 }
 
 impl ParquetFile {
-    pub fn open(path: &Path, budget: MemoryBudget) -> Result<Self, Fault> {
+    pub fn open(path: &Path, budget: ReadBudget) -> Result<Self, Fault> {
         let footer = Footer::locate(&File::open(path)?).map_err(damaged)?;
         budget.check_unpacking("the list of its columns and row groups", footer.memory_bytes())?;
         Self::reopen(path, footer, budget)
     }
 
-    pub fn reopen(path: &Path, footer: Footer, budget: MemoryBudget) -> Result<Self, Fault> {
+    pub fn reopen(path: &Path, footer: Footer, budget: ReadBudget) -> Result<Self, Fault> {
         let file = File::open(path)?;
         let metadata = footer.metadata(&file).map_err(damaged)?;
         let chunks = footer

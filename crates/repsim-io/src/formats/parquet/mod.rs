@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::long_ids;
-use crate::budget::{MemoryBudget, label_bytes};
+use crate::budget::{ReadBudget, label_bytes};
 use crate::labels::LabelKind;
 use crate::limits;
 use crate::node::{Fault, Node};
@@ -238,7 +238,7 @@ fn has_ids(node: &Node) -> bool {
 pub fn open(
     path: &Path,
     purpose: Purpose,
-    budget: MemoryBudget,
+    budget: ReadBudget,
     notices: &mut Notices,
 ) -> Result<Node<'static>, Fault> {
     let file = ParquetFile::open(path, budget)?;
