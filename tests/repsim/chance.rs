@@ -180,7 +180,7 @@ fn shuffled_resnet_stages_keep_a_high_cka() {
 
 #[test]
 fn packed_shuffles_have_the_bits_of_gathered_ones() {
-    use repsim_core::backend::{Purpose, StackOps, SumOps, TileOps, Whole};
+    use repsim_core::backend::{BackendExt, FullTriangle, Purpose, ReplicateOps, StackOps};
     use repsim_core::{Slots, Tile};
 
     let samples = 300;
@@ -201,14 +201,14 @@ fn packed_shuffles_have_the_bits_of_gathered_ones() {
             Ok(())
         };
         cpu.upload(&mut stack, 0..layers, 0..pairs, &put).unwrap();
-        let whole = Whole {
+        let triangle = FullTriangle {
             stack: &stack,
             samples,
             edge,
         };
         let [rows, columns] = slots.sides();
         let mut start = 0;
-        let shuffler = cpu.shuffler(&whole, slots).unwrap().unwrap();
+        let shuffler = cpu.shuffler(&triangle, slots).unwrap().unwrap();
         let mixed = Slots::Against {
             rows: rows.len(),
             columns: columns.len(),
@@ -218,15 +218,21 @@ fn packed_shuffles_have_the_bits_of_gathered_ones() {
                 .stack(mixed.layers(), tile.len(), Purpose::Ranks { edge })
                 .unwrap();
             cpu.gather(
-                &whole,
+                &triangle,
                 rows.clone(),
                 &[&Vec::from_iter(0..samples)],
                 &tile,
                 (&mut out, 0),
             )
             .unwrap();
-            cpu.gather(&whole, columns.clone(), &[&order], &tile, (&mut out, rows.len()))
-                .unwrap();
+            cpu.gather(
+                &triangle,
+                columns.clone(),
+                &[&order],
+                &tile,
+                (&mut out, rows.len()),
+            )
+            .unwrap();
             let gathered = cpu
                 .accumulate(&out, 0..tile.len(), mixed, false)
                 .unwrap()

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use repsim_core::backend::Whole;
+use repsim_core::backend::FullTriangle;
 use repsim_core::{Result, Tile};
 
 use crate::real::Real;
@@ -107,7 +107,7 @@ impl<'a> Places<'a> {
 
 pub fn gather<T: Real>(
     cpu: &Cpu,
-    whole: &Whole<Stack>,
+    triangle: &FullTriangle<Stack>,
     rows: Range<usize>,
     orders: &[&[usize]],
     tile: &Tile,
@@ -120,7 +120,7 @@ pub fn gather<T: Real>(
         groups,
         cpu.lanes(orders.len() * rows.len().div_ceil(GROUP), 0),
         |(order, outs)| {
-            let all = Places::new(whole.samples, whole.edge, order, tile);
+            let all = Places::new(triangle.samples, triangle.edge, order, tile);
             let mut places = Vec::new();
             cpu.isa.run(
                 #[inline(always)]
@@ -129,7 +129,7 @@ pub fn gather<T: Real>(
                         places.clear();
                         all.extend(i, &mut places);
                         for (out, row) in outs.iter_mut() {
-                            let from = whole.stack.row::<T>(*row);
+                            let from = triangle.stack.row::<T>(*row);
                             for (out, &place) in out[tile.row_start(i)..].iter_mut().zip(&places) {
                                 *out = from[place as usize];
                             }

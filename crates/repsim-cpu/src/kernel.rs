@@ -1,6 +1,6 @@
 //! Kernels of squared distances, in place, with their sums by sample.
 
-use repsim_core::backend::{Kernel, Rise};
+use repsim_core::backend::{Kernel, RadialFunction};
 use repsim_core::{Result, Tile};
 
 use crate::real::{Real, round_to_half, sum};
@@ -27,9 +27,9 @@ pub fn kernelise<T: Real>(
             || {
                 for (i, &own) in kernel.offsets[tile.rows.clone()].iter().enumerate() {
                     let values = &mut row[start + tile.row_start(i)..start + tile.row_start(i + 1)];
-                    match kernel.rise {
-                        Rise::Root => values.iter_mut().for_each(|s| *s = s.root()),
-                        Rise::Gaussian(rate) => {
+                    match kernel.radial {
+                        RadialFunction::Root => values.iter_mut().for_each(|s| *s = s.root()),
+                        RadialFunction::Gaussian(rate) => {
                             for s in values.iter_mut() {
                                 *s = T::of(s.get() * rate).decay().1;
                             }

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use repsim_core::backend::*;
 use repsim_core::{Flaw, Layer, Operand, Precision, Result, RowNorm, Slots, Survey, Tile};
 
-use crate::stack::Stack as Own;
+use crate::stack::Stack as CpuStack;
 use crate::{
     Cpu, accumulate, cross, gather, kernel, rank, select, shuffler, survey, tile, weighted, workers,
 };
@@ -21,6 +21,16 @@ macro_rules! wide {
     };
 }
 
+impl Backend for Cpu {
+    fn order(&self) -> &dyn OrderOps {
+        self
+    }
+
+    fn replicates(&self) -> &dyn ReplicateOps {
+        self
+    }
+}
+
 impl StackOps for Cpu {
     fn precision(&self) -> Precision {
         self.precision
@@ -31,7 +41,7 @@ impl StackOps for Cpu {
     }
 
     fn stack(&self, rows: usize, len: usize, purpose: Purpose) -> Result<Stack> {
-        Own::new(rows, len, self.precision.wide_bytes(), purpose).map(Stack::new)
+        CpuStack::new(rows, len, self.precision.wide_bytes(), purpose).map(Stack::new)
     }
 
     fn download(
@@ -42,7 +52,7 @@ impl StackOps for Cpu {
         sink: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let size = self.precision.wide_bytes();
-        sink(&stack.own::<Own>()?.row::<u8>(row)[columns.start * size..columns.end * size])
+        sink(&stack.downcast::<CpuStack>()?.row::<u8>(row)[columns.start * size..columns.end * size])
     }
 
     fn upload(
@@ -56,7 +66,7 @@ impl StackOps for Cpu {
         let lanes = self.lanes(rows.len(), 0);
         let rows = rows
             .clone()
-            .zip(stack.own_mut::<Own>()?.rows_mut().skip(rows.start));
+            .zip(stack.downcast_mut::<CpuStack>()?.rows_mut().skip(rows.start));
         workers::each(rows, lanes, |(row, values)| {
             source(row, &mut values[columns.start * size..columns.end * size])
         })
@@ -92,7 +102,7 @@ impl TileOps for Cpu {
     ) -> Result<()> {
         let mut stacks = stacks
             .iter_mut()
-            .map(|stack| stack.own_mut())
+            .map(|stack| stack.downcast_mut())
             .collect::<Result<Vec<_>>>()?;
         wide!(self, tile::fill(jobs, tile, &mut stacks, start))
     }
@@ -104,27 +114,16 @@ impl TileOps for Cpu {
         stack: &mut Stack,
         start: usize,
     ) -> Result<Vec<f64>> {
-        wide!(self, kernel::kernelise(kernels, tile, stack.own_mut()?, start))
-    }
-
-    fn gather(
-        &self,
-        whole: &Whole,
-        rows: Range<usize>,
-        orders: &[&[usize]],
-        tile: &Tile,
-        (out, first): (&mut Stack, usize),
-    ) -> Result<()> {
         wide!(
             self,
-            gather::gather(&whole.own()?, rows, orders, tile, (out.own_mut()?, first))
+            kernel::kernelise(kernels, tile, stack.downcast_mut()?, start)
         )
     }
 }
 
 impl OrderOps for Cpu {
     fn rank(&self, stack: &mut Stack, len: usize, below: u64, total: u64) -> Result<Vec<Spread>> {
-        wide!(self, rank::rank(stack.own_mut()?, len, below, total))
+        wide!(self, rank::rank(stack.downcast_mut()?, len, below, total))
     }
 
     fn count_digits(
@@ -138,35 +137,76 @@ impl OrderOps for Cpu {
     ) -> Result<()> {
         wide!(
             self,
-            select::count_digits(&stack.own::<Own>()?.row(row)[columns], leading, shift, counts)
+            select::count_digits(
+                &stack.downcast::<CpuStack>()?.row(row)[columns],
+                leading,
+                shift,
+                counts
+            )
         );
         Ok(())
     }
 
     fn nearest(&self, at: &Stacked, count: usize, heaps: &mut [Near]) -> Result<()> {
-        wide!(self, select::nearest(&at.own()?, count, heaps))
+        wide!(self, select::nearest(&at.downcast()?, count, heaps))
     }
 }
 
 impl SumOps for Cpu {
-    fn accumulate(&self, stack: &Stack, columns: Range<usize>, slots: Slots, totals: bool) -> Result<Sums> {
-        wide!(self, accumulate::accumulate(stack.own()?, columns, slots, totals))
+    fn accumulate_later(
+        &self,
+        stack: &Stack,
+        columns: Range<usize>,
+        slots: Slots,
+        totals: bool,
+    ) -> Result<Pending> {
+        let sums = wide!(
+            self,
+            accumulate::accumulate(stack.downcast()?, columns, slots, totals)
+        )?;
+        Ok(Box::new(sums))
     }
 
-    fn shuffler(&self, whole: &Whole, slots: Slots) -> Result<Option<Box<dyn Shuffler>>> {
-        wide!(self, shuffler::shuffler(&whole.own()?, slots))
+    fn collect(&self, pending: Vec<Pending>) -> Result<Vec<Sums>> {
+        pending.into_iter().map(downcast_pending).collect()
+    }
+}
+
+impl ReplicateOps for Cpu {
+    fn gather(
+        &self,
+        triangle: &FullTriangle,
+        rows: Range<usize>,
+        orders: &[&[usize]],
+        tile: &Tile,
+        (out, first): (&mut Stack, usize),
+    ) -> Result<()> {
+        wide!(
+            self,
+            gather::gather(
+                &triangle.downcast()?,
+                rows,
+                orders,
+                tile,
+                (out.downcast_mut()?, first)
+            )
+        )
+    }
+
+    fn shuffler(&self, triangle: &FullTriangle, slots: Slots) -> Result<Option<Box<dyn Shuffler>>> {
+        wide!(self, shuffler::shuffler(&triangle.downcast()?, slots))
     }
 
     fn weighted_sums(&self, at: &Stacked, slots: Slots, totals: bool, weights: Weights) -> Result<Vec<f64>> {
-        wide!(self, weighted::sums(&at.own()?, slots, totals, weights))
+        wide!(self, weighted::sums(&at.downcast()?, slots, totals, weights))
     }
 
     fn weighted_margins(&self, at: &Stacked, row: usize, weights: Weights) -> Result<Vec<f64>> {
-        wide!(self, weighted::margins(&at.own()?, row, weights))
+        wide!(self, weighted::margins(&at.downcast()?, row, weights))
     }
 
     fn tally(&self, at: &Stacked, weights: &[f32], bins: usize, tally: &mut [u64]) -> Result<()> {
-        wide!(self, weighted::tally(&at.own()?, weights, bins, tally))
+        wide!(self, weighted::tally(&at.downcast()?, weights, bins, tally))
     }
 
     fn reweigh(
@@ -179,7 +219,7 @@ impl SumOps for Cpu {
     ) -> Result<usize> {
         wide!(
             self,
-            weighted::reweigh(&at.own()?, weights, bins, table, out.own_mut()?)
+            weighted::reweigh(&at.downcast()?, weights, bins, table, out.downcast_mut()?)
         )
     }
 }

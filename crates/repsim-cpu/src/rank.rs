@@ -231,7 +231,7 @@ mod tests {
         let values: Vec<T> = values.iter().map(|&value| T::of(value)).collect();
         let mut stack = cpu.stack(1, len, Purpose::Ranks { edge: 1 }).unwrap();
         stack
-            .own_mut::<Stack>()
+            .downcast_mut::<Stack>()
             .unwrap()
             .rows_mut::<T>()
             .for_each(|row| row[..len].copy_from_slice(&values));
@@ -247,7 +247,7 @@ mod tests {
                 zeros
             }
         );
-        for (value, rank) in values.iter().zip(stack.own::<Stack>().unwrap().row::<T>(0)) {
+        for (value, rank) in values.iter().zip(stack.downcast::<Stack>().unwrap().row::<T>(0)) {
             let less = sorted.partition_point(|&v| v < value.get());
             let most = sorted.partition_point(|&v| v <= value.get());
             assert!(

@@ -1,7 +1,7 @@
 //! Products with shuffled rows, from a packed copy of the whole stack. There one cache line holds a pair of samples for 16
 //! layers, so a shuffle moves lines, and not single values.
 
-use repsim_core::backend::{Shuffler, Whole};
+use repsim_core::backend::{FullTriangle, Shuffler};
 use repsim_core::{Result, Slots, Tile, pair_index};
 
 use crate::accumulate::{by_segments, segments};
@@ -17,18 +17,22 @@ const AHEAD: usize = 48;
 
 struct Packed<T> {
     cpu: Cpu,
-    whole: Panel<T>,
+    triangle: Panel<T>,
     slots: Slots,
     samples: usize,
     edge: usize,
 }
 
 /// `None` if the strips would be mostly padding.
-pub fn shuffler<T: Real>(cpu: &Cpu, whole: &Whole<Stack>, slots: Slots) -> Result<Option<Box<dyn Shuffler>>> {
+pub fn shuffler<T: Real>(
+    cpu: &Cpu,
+    triangle: &FullTriangle<Stack>,
+    slots: Slots,
+) -> Result<Option<Box<dyn Shuffler>>> {
     if slots.sides().iter().any(|side| side.len() < STRIP / 2) {
         return Ok(None);
     }
-    let &Whole { stack, samples, edge } = whole;
+    let &FullTriangle { stack, samples, edge } = triangle;
     let rows = slots.layers();
     let pairs = pair_index(0, samples - 1);
     let mut panel = Panel::<T>::new(rows, pairs)?;
@@ -51,7 +55,7 @@ pub fn shuffler<T: Real>(cpu: &Cpu, whole: &Whole<Stack>, slots: Slots) -> Resul
     })?;
     Ok(Some(Box::new(Packed {
         cpu: *cpu,
-        whole: panel,
+        triangle: panel,
         slots,
         samples,
         edge,
@@ -95,7 +99,7 @@ impl<T: Real> Shuffler for Packed<T> {
                                 .reshape(slots.layers(), depth)
                                 .chunks_exact_mut(STRIP * depth);
                             for (index, strip) in strips.enumerate().skip(slots.sides()[1].start / STRIP) {
-                                let from = self.whole.strip_of(index * STRIP);
+                                let from = self.triangle.strip_of(index * STRIP);
                                 for (k, (out, &place)) in
                                     strip.as_chunks_mut().0.iter_mut().zip(&places).enumerate()
                                 {
@@ -107,7 +111,7 @@ impl<T: Real> Shuffler for Packed<T> {
                         },
                     );
                     multiplier.add(
-                        [self.whole.all().skipping(start + first), panel.all()],
+                        [self.triangle.all().skipping(start + first), panel.all()],
                         depth,
                         sums,
                     )

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use repsim_core::backend::{Epilogue, Job, Placement, Purpose, Seat, share_a_product};
+use repsim_core::backend::{BatchPosition, Epilogue, Job, Placement, Purpose, share_a_product};
 use repsim_core::{Result, Tile};
 
 use crate::backend::{padded, require, spans, triangle_strips};
@@ -48,12 +48,12 @@ impl Encodings {
 /// The products of one batched GEMM, each as the jobs that share it. An empty seat repeats another's product.
 type Gang<'a> = Vec<Option<&'a [Placement<'a>]>>;
 
-/// Puts each product in its [seat](repsim_core::backend::Seat), in gangs of at most `most`.
+/// Puts each product in its [seat](repsim_core::backend::BatchPosition), in gangs of at most `most`.
 fn seated<'a>(products: &[&'a [Placement<'a>]], most: usize) -> Result<Vec<Gang<'a>>> {
     let mut gangs = Vec::<Gang>::new();
     let mut last = None;
     for &sharing in products {
-        let Seat { group, place, size } = sharing[0].job.seat;
+        let BatchPosition { group, place, size } = sharing[0].job.batch_position;
         require(place < size, "a seat within its group")?;
         let first = place / most * most;
         let place = place % most;

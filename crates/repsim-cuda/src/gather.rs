@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use repsim_core::backend::Whole;
+use repsim_core::backend::FullTriangle;
 use repsim_core::{Result, Tile};
 
 use crate::backend::{require, spans};
@@ -12,7 +12,7 @@ use crate::{Cuda, Stack};
 impl Cuda {
     pub(crate) fn gather_tile(
         &self,
-        &Whole { stack, samples, edge }: &Whole<Stack>,
+        &FullTriangle { stack, samples, edge }: &FullTriangle<Stack>,
         rows: Range<usize>,
         orders: &[&[usize]],
         tile: &Tile,

@@ -1,7 +1,7 @@
 //! Kernels of squared distances, in place, with their sums by sample.
 
 use repsim_core::Result;
-use repsim_core::backend::{Kernel, Rise, Stacked};
+use repsim_core::backend::{Kernel, RadialFunction, Stacked};
 
 use crate::backend::{require, spans};
 use crate::launch::{Grid, MAX_BATCH};
@@ -21,13 +21,18 @@ impl Cuda {
             .clamp(1, MAX_BATCH);
         for batch in spans(0..kernels.len(), most) {
             let mut terms = Vec::new();
-            for Kernel { rise, offsets, gain } in &kernels[batch.clone()] {
+            for Kernel {
+                radial,
+                offsets,
+                gain,
+            } in &kernels[batch.clone()]
+            {
                 require(
                     tile.rows.end.max(tile.cols.end) <= offsets.len(),
                     "an offset per sample",
                 )?;
                 terms.extend([
-                    if let Rise::Gaussian(rate) = rise {
+                    if let RadialFunction::Gaussian(rate) = radial {
                         *rate
                     } else {
                         -1.0

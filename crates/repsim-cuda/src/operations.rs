@@ -7,7 +7,17 @@ use repsim_core::{Flaw, Layer, Operand, Precision, Result, RowNorm, Slots, Surve
 
 use crate::Cuda;
 use crate::error::lock;
-use crate::stack::Stack as Own;
+use crate::stack::Stack as CudaStack;
+
+impl Backend for Cuda {
+    fn order(&self) -> &dyn OrderOps {
+        self
+    }
+
+    fn replicates(&self) -> &dyn ReplicateOps {
+        self
+    }
+}
 
 impl StackOps for Cuda {
     fn precision(&self) -> Precision {
@@ -20,7 +30,7 @@ impl StackOps for Cuda {
 
     fn stack(&self, rows: usize, len: usize, purpose: Purpose) -> Result<Stack> {
         lock(&self.cache).drop_dead();
-        Own::new(self, rows, len, purpose).map(Stack::new)
+        CudaStack::new(self, rows, len, purpose).map(Stack::new)
     }
 
     fn download(
@@ -30,7 +40,7 @@ impl StackOps for Cuda {
         columns: Range<usize>,
         sink: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        self.download_row(stack.own()?, row, columns, sink)
+        self.download_row(stack.downcast()?, row, columns, sink)
     }
 
     fn upload(
@@ -40,7 +50,7 @@ impl StackOps for Cuda {
         columns: Range<usize>,
         source: &(dyn Fn(usize, &mut [u8]) -> Result<()> + Sync),
     ) -> Result<()> {
-        self.upload_rows(Own::to_change(stack)?, rows, columns, source)
+        self.upload_rows(CudaStack::to_change(stack)?, rows, columns, source)
     }
 }
 
@@ -76,7 +86,7 @@ impl TileOps for Cuda {
         lock(&self.cache).drop_dead();
         let mut stacks = stacks
             .iter_mut()
-            .map(|stack| Own::to_change(stack))
+            .map(|stack| CudaStack::to_change(stack))
             .collect::<Result<Vec<_>>>()?;
         self.fill_tile(jobs, tile, &mut stacks, start)
     }
@@ -91,28 +101,17 @@ impl TileOps for Cuda {
         self.kernelise_tile(
             kernels,
             &Stacked {
-                stack: Own::to_change(stack)?,
+                stack: CudaStack::to_change(stack)?,
                 start,
                 tile,
             },
         )
     }
-
-    fn gather(
-        &self,
-        whole: &Whole,
-        rows: Range<usize>,
-        orders: &[&[usize]],
-        tile: &Tile,
-        (out, first): (&mut Stack, usize),
-    ) -> Result<()> {
-        self.gather_tile(&whole.own()?, rows, orders, tile, (Own::to_change(out)?, first))
-    }
 }
 
 impl OrderOps for Cuda {
     fn rank(&self, stack: &mut Stack, len: usize, below: u64, total: u64) -> Result<Vec<Spread>> {
-        self.rank_rows(Own::to_change(stack)?, len, below, total)
+        self.rank_rows(CudaStack::to_change(stack)?, len, below, total)
     }
 
     fn count_digits(
@@ -124,20 +123,15 @@ impl OrderOps for Cuda {
         shift: u32,
         counts: &mut [u64],
     ) -> Result<()> {
-        self.count_row_digits(stack.own()?, row, columns, leading, shift, counts)
+        self.count_row_digits(stack.downcast()?, row, columns, leading, shift, counts)
     }
 
     fn nearest(&self, at: &Stacked, count: usize, heaps: &mut [Near]) -> Result<()> {
-        self.offer_nearest(&at.own()?, count, heaps)
+        self.offer_nearest(&at.downcast()?, count, heaps)
     }
 }
 
 impl SumOps for Cuda {
-    fn accumulate(&self, stack: &Stack, columns: Range<usize>, slots: Slots, totals: bool) -> Result<Sums> {
-        let mut all = self.fetch(vec![self.multiply_rows(stack.own()?, columns, slots, totals)?])?;
-        Ok(all.remove(0))
-    }
-
     fn accumulate_later(
         &self,
         stack: &Stack,
@@ -146,7 +140,7 @@ impl SumOps for Cuda {
         totals: bool,
     ) -> Result<Pending> {
         Ok(Box::new(self.multiply_rows(
-            stack.own()?,
+            stack.downcast()?,
             columns,
             slots,
             totals,
@@ -154,19 +148,38 @@ impl SumOps for Cuda {
     }
 
     fn collect(&self, pending: Vec<Pending>) -> Result<Vec<Sums>> {
-        self.fetch(pending.into_iter().map(own_pending).collect::<Result<_>>()?)
+        self.fetch(pending.into_iter().map(downcast_pending).collect::<Result<_>>()?)
+    }
+}
+
+impl ReplicateOps for Cuda {
+    fn gather(
+        &self,
+        triangle: &FullTriangle,
+        rows: Range<usize>,
+        orders: &[&[usize]],
+        tile: &Tile,
+        (out, first): (&mut Stack, usize),
+    ) -> Result<()> {
+        self.gather_tile(
+            &triangle.downcast()?,
+            rows,
+            orders,
+            tile,
+            (CudaStack::to_change(out)?, first),
+        )
     }
 
     fn weighted_sums(&self, at: &Stacked, slots: Slots, totals: bool, weights: Weights) -> Result<Vec<f64>> {
-        self.sum_terms(&at.own()?, &weighted_terms(slots, totals), weights)
+        self.sum_terms(&at.downcast()?, &weighted_terms(slots, totals), weights)
     }
 
     fn weighted_margins(&self, at: &Stacked, row: usize, weights: Weights) -> Result<Vec<f64>> {
-        self.sum_margins(&at.own()?, row, weights)
+        self.sum_margins(&at.downcast()?, row, weights)
     }
 
     fn tally(&self, at: &Stacked, weights: &[f32], bins: usize, tally: &mut [u64]) -> Result<()> {
-        self.tally_ranks(&at.own()?, weights, bins, tally)
+        self.tally_ranks(&at.downcast()?, weights, bins, tally)
     }
 
     fn reweigh(
@@ -177,7 +190,7 @@ impl SumOps for Cuda {
         table: &[f64],
         out: &mut Stack,
     ) -> Result<usize> {
-        self.reweigh_ranks(&at.own()?, weights, bins, table, Own::to_change(out)?)
+        self.reweigh_ranks(&at.downcast()?, weights, bins, table, CudaStack::to_change(out)?)
             .map(|()| at.tile.len())
     }
 }

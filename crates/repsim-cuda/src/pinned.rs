@@ -28,8 +28,8 @@ struct Landing {
 
 impl Landing {
     fn new(copies: &Arc<CudaStream>, len: usize) -> Result<Self, DriverError> {
-        // SAFETY: only the bytes that have been uploaded are ever read.
         Ok(Self {
+            // SAFETY: only the bytes that have been uploaded are ever read.
             memory: unsafe { copies.alloc(len) }?,
             cleared: copies.context().new_event(None)?,
         })

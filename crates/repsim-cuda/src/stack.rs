@@ -48,7 +48,7 @@ impl Stack {
 
     /// A back end's stack as its own, for an operation that changes it.
     pub(crate) fn to_change(stack: &mut repsim_core::backend::Stack) -> Result<&mut Self> {
-        let own: &mut Self = stack.own_mut()?;
+        let own: &mut Self = stack.downcast_mut()?;
         own.filled = None;
         Ok(own)
     }
@@ -161,7 +161,7 @@ impl Cuda {
         destination: u64,
         row_stride_in_values: usize,
     ) -> Result<()> {
-        let stack = stack.own::<Stack>()?;
+        let stack = stack.downcast::<Stack>()?;
         let len = tile.len();
         let stride = row_stride_in_values;
         stack.check(self, row + 1, len)?;

@@ -4,7 +4,8 @@ use std::sync::{Mutex, PoisonError};
 
 use ndarray::Array2;
 use repsim_core::backend::{
-    Curve, DIGIT_BITS, Epilogue, Job, Kernel, Near, Purpose, Rise, Stack, StackOps, Stacked, Whole,
+    BackendExt, Curve, DIGIT_BITS, Epilogue, FullTriangle, Job, Kernel, Near, Purpose, RadialFunction, Stack,
+    StackOps, Stacked,
 };
 use repsim_core::{Backend, Error, Layer, Operand, Precision, Result, RowNorm, Slots, Tile, draws, shuffled};
 use repsim_cpu::Cpu;
@@ -131,7 +132,7 @@ fn results(backend: &dyn Backend, layer: &Layer) -> Result<Vec<(&'static str, Ve
         Ok(())
     })?;
     let mut heaps = vec![Near::NONE; jobs.len() * SAMPLES];
-    backend.nearest(
+    backend.order().nearest(
         &Stacked {
             stack: &stack,
             start: 0,
@@ -146,20 +147,24 @@ fn results(backend: &dyn Backend, layer: &Layer) -> Result<Vec<(&'static str, Ve
     ));
     let mut counts = vec![0; 1 << DIGIT_BITS];
     let shift = 8 * precision.wide_bytes() as u32 - DIGIT_BITS;
-    backend.count_digits(&stack, 0, 0..tile.len(), 0, shift, &mut counts)?;
+    backend
+        .order()
+        .count_digits(&stack, 0, 0..tile.len(), 0, shift, &mut counts)?;
     results.push(("digits", counts.into_iter().map(|count| count as f64).collect()));
     let mut out = backend.stack(1, tile.len(), Purpose::Ranks { edge: SAMPLES })?;
-    let whole = Whole {
+    let triangle = FullTriangle {
         stack: &stack,
         samples: SAMPLES,
         edge: SAMPLES,
     };
-    backend.gather(&whole, 2..3, &[&shuffled(0, 0, SAMPLES)], &tile, (&mut out, 0))?;
+    backend
+        .replicates()
+        .gather(&triangle, 2..3, &[&shuffled(0, 0, SAMPLES)], &tile, (&mut out, 0))?;
     results.push(("shuffle", row(&out, 0)?));
-    backend.rank(&mut out, tile.len(), 0, tile.len() as u64)?;
+    backend.order().rank(&mut out, tile.len(), 0, tile.len() as u64)?;
     results.push(("ranks", row(&out, 0)?));
     let kernel = Kernel {
-        rise: Rise::Gaussian(0.002),
+        radial: RadialFunction::Gaussian(0.002),
         offsets: &[0.0; SAMPLES],
         gain: 1.0,
     };

@@ -28,18 +28,18 @@ fn foreign() -> Error {
 }
 
 impl Stack {
-    /// Hides a back end's own type.
-    pub fn new(own: impl Any + Send + Sync) -> Self {
-        Self(Box::new(own))
+    /// Hides the type that a back end uses for its stacks.
+    pub fn new(stack: impl Any + Send + Sync) -> Self {
+        Self(Box::new(stack))
     }
 
-    /// As that type again.
-    pub fn own<S: Any>(&self) -> Result<&S> {
+    /// Recovers the back end's type.
+    pub fn downcast<S: Any>(&self) -> Result<&S> {
         self.0.downcast_ref().ok_or_else(foreign)
     }
 
-    /// The same, to be changed.
-    pub fn own_mut<S: Any>(&mut self) -> Result<&mut S> {
+    /// Recovers the back end's type, to change the stack.
+    pub fn downcast_mut<S: Any>(&mut self) -> Result<&mut S> {
         self.0.downcast_mut().ok_or_else(foreign)
     }
 }
@@ -62,10 +62,10 @@ impl<S> Stacked<'_, S> {
 }
 
 impl<'a> Stacked<'a> {
-    /// With the stack as [a back end's own](Stack::own).
-    pub fn own<S: Any>(&self) -> Result<Stacked<'a, S>> {
+    /// Recovers the back end's type of stack, as [`Stack::downcast`] does.
+    pub fn downcast<S: Any>(&self) -> Result<Stacked<'a, S>> {
         Ok(Stacked {
-            stack: self.stack.own()?,
+            stack: self.stack.downcast()?,
             start: self.start,
             tile: self.tile,
         })
@@ -101,17 +101,4 @@ pub trait StackOps {
         columns: Range<usize>,
         source: &(dyn Fn(usize, &mut [u8]) -> Result<()> + Sync),
     ) -> Result<()>;
-
-    /// The first `len` values of a row.
-    fn download_f64(&self, stack: &Stack, row: usize, len: usize) -> Result<Vec<f64>> {
-        let dtype = self.precision().wide();
-        let mut values = vec![0.0; len];
-        let mut done = 0;
-        self.download(stack, row, 0..len, &mut |bytes| {
-            dtype.decode(bytes, &mut values[done..]);
-            done += bytes.len() / dtype.bytes();
-            Ok(())
-        })?;
-        Ok(values)
-    }
 }

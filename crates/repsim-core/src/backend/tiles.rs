@@ -1,7 +1,4 @@
-//! Tiles of a matrix over pairs of samples: how they are computed, changed and shuffled.
-
-use std::any::Any;
-use std::ops::Range;
+//! Tiles of a matrix over pairs of samples: how they are computed and changed.
 
 use super::Stack;
 use crate::{Operand, Result, Tile};
@@ -95,7 +92,7 @@ pub struct Job<'a> {
     /// So equal samples, if all are marked, tie exactly.
     pub repeated: [&'a [bool]; 2],
     /// The jobs of a group have one width, and are neighbours in a call.
-    pub seat: Seat,
+    pub batch_position: BatchPosition,
     /// Whether a GPU may take the products behind f32 distances on its tensor cores. They are then about 1e-6 too small,
     /// and the pair (i, j) may differ from (j, i) in its last bits.
     pub may_split: bool,
@@ -109,7 +106,7 @@ impl<'a> Job<'a> {
             right,
             epilogue,
             repeated: [&[]; 2],
-            seat: Seat::ALONE,
+            batch_position: BatchPosition::ALONE,
             may_split: false,
         }
     }
@@ -121,18 +118,18 @@ pub fn share_a_product(a: &Placement, b: &Placement) -> bool {
 }
 
 /// A job's place in a group whose products a GPU takes in one batch. Their bits may depend on the batch's size and on the
-/// place. So for [`Purpose::Ranks`](super::Purpose::Ranks) the batch always has every seat, whichever jobs are in the call.
+/// place. So for [`Purpose::Ranks`](super::Purpose::Ranks) the batch always has its full size, whichever jobs are in the call.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Seat {
+pub struct BatchPosition {
     /// Tells the group from others.
     pub group: usize,
     /// From 0.
     pub place: usize,
-    /// The group's seats.
+    /// How many jobs the group has.
     pub size: usize,
 }
 
-impl Seat {
+impl BatchPosition {
     /// A batch of its own.
     pub const ALONE: Self = Self {
         group: 0,
@@ -154,14 +151,14 @@ pub struct Placement<'a> {
 
 /// A function that rises from 0 with a squared distance s.
 #[derive(Clone, Copy, Debug)]
-pub enum Rise {
+pub enum RadialFunction {
     /// √s.
     Root,
     /// 1 − exp(−s · this rate), where the rate is finite and is applied in f64.
     Gaussian(f64),
 }
 
-impl Rise {
+impl RadialFunction {
     /// Its value, in f64.
     pub fn at(self, s: f64) -> f64 {
         match self {
@@ -171,37 +168,16 @@ impl Rise {
     }
 }
 
-/// Turns the squared distance s of the pair (i, j) into (`rise`(s) − (`offsets[i]` + `offsets[j]`)) · `gain`,
+/// Turns the squared distance s of the pair (i, j) into (`radial`(s) − (`offsets[i]` + `offsets[j]`)) · `gain`,
 /// in the wide type.
 #[derive(Clone, Copy, Debug)]
 pub struct Kernel<'a> {
     /// The function.
-    pub rise: Rise,
+    pub radial: RadialFunction,
     /// One per sample.
     pub offsets: &'a [f64],
     /// Keeps the values within 2^15.
     pub gain: f64,
-}
-
-/// Rows of a stack that hold all the pairs of `samples` samples, in the order of [`Tile::triangle`].
-pub struct Whole<'a, S = Stack> {
-    /// The stack, of wide values.
-    pub stack: &'a S,
-    /// Fewer than 2^16.
-    pub samples: usize,
-    /// The edge of its tiles.
-    pub edge: usize,
-}
-
-impl<'a> Whole<'a> {
-    /// With the stack as [a back end's own](Stack::own).
-    pub fn own<S: Any>(&self) -> Result<Whole<'a, S>> {
-        Ok(Whole {
-            stack: self.stack.own()?,
-            samples: self.samples,
-            edge: self.edge,
-        })
-    }
 }
 
 /// Fills stacks with tiles.
@@ -216,28 +192,8 @@ pub trait TileOps {
         start: usize,
     ) -> Result<()>;
 
-    /// Stores `tile` of job k in row k of `stack`, from column `start`.
-    fn fill(&self, jobs: &[Job], tile: &Tile, stack: &mut Stack, start: usize) -> Result<()> {
-        let jobs = jobs
-            .iter()
-            .enumerate()
-            .map(|(row, &job)| Placement { job, stack: 0, row });
-        self.fill_all(&Vec::from_iter(jobs), tile, &mut [stack], start)
-    }
-
     /// Applies kernel k to the squared distances of `tile` in row k of a wide stack, in place, and rounds
     /// them to the narrow type. Gives each row's sums over the tile's rows, then over its columns.
     fn kernelise(&self, kernels: &[Kernel], tile: &Tile, stack: &mut Stack, start: usize)
     -> Result<Vec<f64>>;
-
-    /// For each order, and within it for each of `rows` of `whole`, fills the next row of a wide stack,
-    /// from the row given with it: the pair (i, j) of `tile` gets the entry (`order[i]`, `order[j]`).
-    fn gather(
-        &self,
-        whole: &Whole,
-        rows: Range<usize>,
-        orders: &[&[usize]],
-        tile: &Tile,
-        out: (&mut Stack, usize),
-    ) -> Result<()>;
 }

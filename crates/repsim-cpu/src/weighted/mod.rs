@@ -41,7 +41,7 @@ pub fn sums<T: Real>(
 
 #[cfg(test)]
 mod tests {
-    use repsim_core::backend::{Purpose, StackOps, SumOps};
+    use repsim_core::backend::{Purpose, ReplicateOps, StackOps};
     use repsim_core::{Precision, Tile, draws};
 
     use super::*;
@@ -78,14 +78,14 @@ mod tests {
             let mut stack = cpu
                 .stack(slots.layers(), tile.len() + 5, Purpose::Products)
                 .unwrap();
-            let rows = stack.own_mut::<Stack>().unwrap().rows_mut::<f64>();
+            let rows = stack.downcast_mut::<Stack>().unwrap().rows_mut::<f64>();
             rows.flatten().for_each(|value| *value = draw(19) as f64 - 9.0);
             let at = Stacked {
                 stack: &stack,
                 start: 5,
                 tile,
             };
-            let row = |row: usize| &stack.own::<Stack>().unwrap().row::<f64>(row)[5..];
+            let row = |row: usize| &stack.downcast::<Stack>().unwrap().row::<f64>(row)[5..];
             for counts in [&bootstrap[..], &bootstrap[..7 * samples], &jackknife] {
                 let sums = cpu
                     .weighted_sums(&at, *slots, true, Weights { counts, samples })

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use repsim_core::backend::SumOps;
+use repsim_core::backend::BackendExt;
 use repsim_core::{ErrorKind, Precision, Slots};
 use repsim_cuda::Cuda;
 use tempfile::{TempDir, tempdir};

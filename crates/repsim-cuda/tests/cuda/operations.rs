@@ -629,9 +629,10 @@ fn weighted_sums_agree() {
         };
         [
             backend
+                .replicates()
                 .weighted_sums(&at, Slots::Triangle(2), true, weights)
                 .unwrap(),
-            backend.weighted_margins(&at, 1, weights).unwrap(),
+            backend.replicates().weighted_margins(&at, 1, weights).unwrap(),
             backend
                 .accumulate(&stack, at.columns(), Slots::Triangle(2), false)
                 .unwrap()
@@ -663,10 +664,14 @@ fn tallies_and_reweighed_ranks_agree() {
         };
         let weights = counts(1, 90);
         let mut tally = vec![1; 3 * (BINS_PER_ROW + 1)];
-        backend.tally(&at, &weights, BINS_PER_ROW, &mut tally).unwrap();
+        backend
+            .replicates()
+            .tally(&at, &weights, BINS_PER_ROW, &mut tally)
+            .unwrap();
         let mut out = backend.stack(3, tile.len() + 9, Purpose::Products).unwrap();
         let table = noise(4, 3, BINS_PER_ROW + 1);
         let len = backend
+            .replicates()
             .reweigh(&at, &weights, BINS_PER_ROW, table.as_slice().unwrap(), &mut out)
             .unwrap();
         // Pairs of weight 0 may be there or not.
@@ -741,7 +746,7 @@ fn split_products_keep_the_digits_of_rows_far_below_f16() {
 fn a_seat_gives_its_bits_whoever_else_is_there() {
     let layers = [0, 1, 2, 3, 4].map(|seed| Prepared::plain(layer(&noise(seed, 50, 90), Dtype::F32)));
     let job = |place: usize| Job {
-        seat: Seat {
+        batch_position: BatchPosition {
             group: 0,
             place,
             size: 5,

@@ -76,8 +76,8 @@ fn jobs_that_share_a_product_fill_stacks_of_either_kind() {
 fn kernels_and_their_margins_agree() {
     fn run<B: Backend>(backend: &B, tile: &Tile) -> Vec<f64> {
         let offsets = (noise(1, 1, 90) * 0.1).into_raw_vec_and_offset().0;
-        let kernels = [Rise::Root, Rise::Gaussian(0.7)].map(|rise| Kernel {
-            rise,
+        let kernels = [RadialFunction::Root, RadialFunction::Gaussian(0.7)].map(|radial| Kernel {
+            radial,
             offsets: &offsets,
             gain: 64.0,
         });
@@ -120,10 +120,12 @@ fn digits_are_counted_alike() {
             _ => (32, 1f32.to_bits().into()),
         };
         backend
+            .order()
             .count_digits(&stack, 1, 3..69_990, 0, bits - 16, &mut counts)
             .unwrap();
         assert_eq!(counts.iter().sum::<u64>(), (1 << 16) + 69_987);
         backend
+            .order()
             .count_digits(&stack, 1, 3..69_990, one >> (bits - 16), bits - 32, &mut counts)
             .unwrap();
         assert!(counts.iter().sum::<u64>() > (1 << 16) + 69_987);
@@ -140,6 +142,7 @@ fn the_nearest_are_the_same_among_ties() {
         for tile in &tiles() {
             let stack = upload(backend, &(3.0 * noise(4, 2, 5 + tile.len())).round().abs(), 0);
             backend
+                .order()
                 .nearest(
                     &Stacked {
                         stack: &stack,
@@ -173,13 +176,14 @@ fn gathered_tiles_have_the_entries_of_the_shuffled_samples() {
         let orders = [0, 1].map(|stream| shuffled(5, stream, samples));
         let mut out = backend.stack(5, edge * edge, Purpose::Ranks { edge }).unwrap();
         for tile in Tile::triangle(samples, edge) {
-            let whole = Whole {
+            let triangle = FullTriangle {
                 stack: &stack,
                 samples,
                 edge,
             };
             backend
-                .gather(&whole, 1..3, &[&orders[0], &orders[1]], &tile, (&mut out, 1))
+                .replicates()
+                .gather(&triangle, 1..3, &[&orders[0], &orders[1]], &tile, (&mut out, 1))
                 .unwrap();
             for (place, (order, row)) in orders
                 .iter()

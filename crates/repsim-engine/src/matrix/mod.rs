@@ -8,7 +8,7 @@ mod sink;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
-use repsim_core::backend::{Purpose, Stack};
+use repsim_core::backend::{BackendExt, Purpose, Stack};
 use repsim_core::{Backend, Error, Layer, Precision, Result, Tile};
 use repsim_cuda::Shares;
 use repsim_devices::{Wanted, Workers};

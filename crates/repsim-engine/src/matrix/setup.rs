@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ndarray::{Array1, Array2};
 use rayon::prelude::*;
-use repsim_core::backend::{Curve, Epilogue, Job, Purpose, exponential_distance_by_gap};
+use repsim_core::backend::{BackendExt, Curve, Epilogue, Job, Purpose, exponential_distance_by_gap};
 use repsim_core::{
     Backend, Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Survey, Tile, Undefined, scale_for,
 };

@@ -2,7 +2,7 @@
 //!
 //! The matrix is one minus that kernel. The cosine is the same, and a wide kernel keeps its digits.
 
-use repsim_core::backend::Rise;
+use repsim_core::backend::RadialFunction;
 use repsim_core::{Measure, Precision, RowNorm, Survey, Undefined};
 
 use super::Route;
@@ -48,7 +48,7 @@ impl SamplePairMeasure for CkaRbf {
         Ok(Description {
             fault,
             is_promoted,
-            ..Description::kernel(survey, Rise::Gaussian(rate))
+            ..Description::kernel(survey, RadialFunction::Gaussian(rate))
         })
     }
 

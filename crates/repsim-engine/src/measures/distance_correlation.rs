@@ -1,6 +1,6 @@
 //! The distance correlation: the square root of the cosine between double-centred Euclidean distances.
 
-use repsim_core::backend::Rise;
+use repsim_core::backend::RadialFunction;
 use repsim_core::{Measure, RowNorm, Undefined};
 
 use super::Route;
@@ -20,7 +20,10 @@ impl SamplePairMeasure for DistanceCorrelation {
     }
 
     fn describe(&self, layer: Surveyed, _: f64) -> Result<Description, Undefined> {
-        Ok(Description::kernel(layer.varied(RowNorm::None, 2)?, Rise::Root))
+        Ok(Description::kernel(
+            layer.varied(RowNorm::None, 2)?,
+            RadialFunction::Root,
+        ))
     }
 
     fn centring(&self) -> Centring {

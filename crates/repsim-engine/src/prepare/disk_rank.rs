@@ -171,7 +171,7 @@ impl Ranker<'_> {
         backend.upload(&mut stack, 0..1, 0..len, &|_, out| {
             { file }.read_exact(out).map_err(fail)
         })?;
-        let spreads = backend.rank(&mut stack, len, below, self.total)?;
+        let spreads = backend.order().rank(&mut stack, len, below, self.total)?;
         { file }.rewind().map_err(fail)?;
         backend.download(&stack, 0, 0..len, &mut |bytes| {
             { file }.write_all(bytes).map_err(fail)

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use ndarray::{Array2, Axis, s};
-use repsim_core::backend::{Epilogue, Job, LayerOps, Purpose};
+use repsim_core::backend::{BackendExt, Epilogue, Job, LayerOps, Purpose};
 use repsim_core::{Backend, Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Tile};
 use repsim_cpu::Cpu;
 

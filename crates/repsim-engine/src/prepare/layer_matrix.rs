@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use repsim_core::backend::{Curve, Epilogue, Job, Kernel, Rise, Seat, keys};
+use repsim_core::backend::{BatchPosition, Curve, Epilogue, Job, Kernel, RadialFunction, keys};
 use repsim_core::{Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Undefined};
 use repsim_io::store::{Passing, Spill};
 
@@ -36,7 +36,7 @@ pub enum Entries {
     Distances { root: bool, offset: f64, gain: f64 },
     /// (`rise`(s) − `offsets[i]` − `offsets[j]`) · `gain`.
     Kernel {
-        rise: Rise,
+        radial: RadialFunction,
         offsets: Arc<[f64]>,
         gain: f64,
     },
@@ -65,7 +65,7 @@ pub struct LayerMatrix<'a> {
     entries: Entries,
     /// The samples whose distances must tie with those of an equal one.
     repeated: Arc<[bool]>,
-    seat: Seat,
+    batch_position: BatchPosition,
     may_split: bool,
     /// What computes its tiles in place of the device, if it is [promoted](super::promotion).
     host: Option<HostProducts>,
@@ -78,7 +78,7 @@ impl<'a> LayerMatrix<'a> {
             origin,
             entries: Entries::Squared,
             repeated: Arc::default(),
-            seat: Seat::ALONE,
+            batch_position: BatchPosition::ALONE,
             may_split: false,
             host: None,
         }
@@ -115,7 +115,7 @@ impl<'a> LayerMatrix<'a> {
     /// A layer's distances for a measure that goes by their order, so that equal samples must tie exactly.
     pub fn ordered(context: &Context<'a>, layer: usize, norm: RowNorm) -> Result<Self, Undefined> {
         let row = Self {
-            seat: context.plan.seat(layer),
+            batch_position: context.plan.batch_position(layer),
             ..Self::distances(context, layer, norm)?
         };
         let Origin::Activations(source, _) = &row.origin else {
@@ -137,7 +137,7 @@ impl<'a> LayerMatrix<'a> {
             origin: Origin::Activations(source.clone(), unshifted.into()),
             entries: Entries::Keys,
             repeated,
-            seat: row.seat,
+            batch_position: row.batch_position,
             may_split: false,
             host: None,
         })
@@ -240,7 +240,7 @@ impl<'a> LayerMatrix<'a> {
         };
         Some(Job {
             repeated: [&self.repeated; 2],
-            seat: self.seat,
+            batch_position: self.batch_position,
             may_split: self.may_split,
             ..Job::new(operand, operand, epilogue)
         })
@@ -249,26 +249,30 @@ impl<'a> LayerMatrix<'a> {
     /// What is still to be done to the tiles of its job.
     pub fn kernel(&self) -> Option<Kernel<'_>> {
         let Entries::Kernel {
-            rise,
+            radial,
             ref offsets,
             gain,
         } = self.entries
         else {
             return None;
         };
-        let rise = if self.applied_rate().is_some() {
-            Rise::Gaussian(1.0)
+        let radial = if self.applied_rate().is_some() {
+            RadialFunction::Gaussian(1.0)
         } else {
-            rise
+            radial
         };
-        Some(Kernel { rise, offsets, gain })
+        Some(Kernel {
+            radial,
+            offsets,
+            gain,
+        })
     }
 
     /// A promoted row's squared distances may not fit the wide type, so they are multiplied by a Gaussian's rate first.
     fn applied_rate(&self) -> Option<f64> {
         match self.entries {
             Entries::Kernel {
-                rise: Rise::Gaussian(rate),
+                radial: RadialFunction::Gaussian(rate),
                 ..
             } if self.is_promoted() => Some(rate),
             _ => None,

@@ -1,5 +1,6 @@
 //! A layer's distances as one list in host memory, for RSA where some pairs of samples are left out.
 
+use repsim_core::backend::BackendExt;
 use repsim_core::{Error, Result, RowNorm, Undefined, pair_index};
 
 use super::layer_matrix::LayerMatrix;

@@ -31,7 +31,9 @@ impl Digits {
     ) -> Result<()> {
         let mut each = self.counts.iter_mut();
         each.try_for_each(|(leading, counts)| {
-            backend.count_digits(stack, row, columns.clone(), *leading, self.shift, counts)
+            backend
+                .order()
+                .count_digits(stack, row, columns.clone(), *leading, self.shift, counts)
         })
     }
 }

@@ -134,7 +134,7 @@ impl Neighbours {
         let each = context.plan.shape.samples * (k + 1);
         let heaps = vec![Near::NONE; layers.len() * each];
         let mut heaps = sweep.fold(&name, heaps, |heaps, at| {
-            context.backend.nearest(at, k + 1, heaps)
+            context.backend.order().nearest(at, k + 1, heaps)
         })?;
         if heaps
             .chunks_exact(k + 1)

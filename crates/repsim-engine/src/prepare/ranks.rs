@@ -65,7 +65,7 @@ pub fn in_memory<'a>(
     Sweep::load_whole(std::slice::from_mut(&mut sweep), |_| Ok(()))?;
     let spreads = sweep
         .whole()
-        .map(|stack| context.backend.rank(stack, pairs, 0, pairs as u64))
+        .map(|stack| context.backend.order().rank(stack, pairs, 0, pairs as u64))
         .transpose()?;
     Ok((sweep, spreads.unwrap_or_default()))
 }

@@ -1,6 +1,6 @@
 //! The sizes that a run is cut to, and the memory that they take. The module `plan` chooses them.
 
-use repsim_core::backend::Seat;
+use repsim_core::backend::BatchPosition;
 use repsim_core::{Measure, Slots, Tile};
 use serde::{Deserialize, Serialize};
 
@@ -158,13 +158,13 @@ impl Plan {
     }
 
     /// A layer's group is its neighbours of the same width, up to each multiple of [`Self::together`].
-    pub(crate) fn seat(&self, layer: usize) -> Seat {
+    pub(crate) fn batch_position(&self, layer: usize) -> BatchPosition {
         let together = self.together();
         let widths = &self.shape.features;
         let is_alike =
             |other: &usize| other / together == layer / together && widths[*other] == widths[layer];
         let place = (0..layer).rev().take_while(is_alike).count();
-        Seat {
+        BatchPosition {
             group: layer - place,
             place,
             size: place + (layer..widths.len()).take_while(is_alike).count(),

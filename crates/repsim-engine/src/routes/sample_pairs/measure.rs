@@ -1,7 +1,7 @@
 //! What a measure says of itself in order to be computed from tiles.
 
 use ndarray::ArcArray1;
-use repsim_core::backend::Rise;
+use repsim_core::backend::RadialFunction;
 use repsim_core::{RowNorm, Survey, Undefined, power_of_two_scale};
 
 use crate::prepare::Surveyed;
@@ -98,19 +98,20 @@ impl Description {
     ///
     /// Centring is blind to an offset for each sample. These offsets guess each row's mean from its
     /// sample's distance to the median point, so that little is left to cancel, even beside a massive row.
-    pub fn kernel(survey: &Survey, rise: Rise) -> Self {
+    pub fn kernel(survey: &Survey, radial: RadialFunction) -> Self {
         let mut norms = survey.norms.clone();
         let typical = *norms
             .select_nth_unstable_by(survey.norms.len() / 2, f64::total_cmp)
             .1;
-        let gain = power_of_two_scale(rise.at(4.0 * norms.into_iter().fold(0.0, f64::max)), 12);
+        let gain = power_of_two_scale(radial.at(4.0 * norms.into_iter().fold(0.0, f64::max)), 12);
         // An offset that every wide type holds exactly is the same in the tiles and on the diagonal.
-        let offset = |norm: &f64| f64::from((rise.at(norm + typical) - rise.at(2.0 * typical) / 2.0) as f32);
+        let offset =
+            |norm: &f64| f64::from((radial.at(norm + typical) - radial.at(2.0 * typical) / 2.0) as f32);
         let offsets: Vec<f64> = survey.norms.iter().map(offset).collect();
         let diagonal = offsets.iter().map(|offset| -2.0 * offset * gain).collect();
         Self {
             entries: Entries::Kernel {
-                rise,
+                radial,
                 offsets: offsets.into(),
                 gain,
             },

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use repsim_core::backend::{Purpose, Shuffler, Stack, Whole};
+use repsim_core::backend::{BackendExt, FullTriangle, Purpose, Shuffler, Stack};
 use repsim_core::{Result, Slots};
 
 use crate::prepare::Rows;
@@ -84,7 +84,11 @@ impl Mixer {
         if let (Some(stack), Entry::Vacant(entry)) =
             (sweep.whole().filter(|_| may_pack), self.shufflers.entry(member))
         {
-            entry.insert(backend.shuffler(&Whole { stack, samples, edge }, slots)?);
+            entry.insert(
+                backend
+                    .replicates()
+                    .shuffler(&FullTriangle { stack, samples, edge }, slots)?,
+            );
         }
         let means = match sweep.whole() {
             _ if rows.is_empty() || columns.is_empty() => zeros,
@@ -109,14 +113,20 @@ impl Mixer {
                         backend.stack(pairs.layers(), plan.tile_len(), Purpose::Ranks { edge })?,
                     ),
                 };
-                let whole = Whole { stack, samples, edge };
+                let triangle = FullTriangle { stack, samples, edge };
                 let mixed = &mut self.mixed.insert(mixed).1;
                 let unchanged = Vec::from_iter(0..samples);
                 let orders = Vec::from_iter(orders.iter().map(|order| &**order));
                 context.resumable(name, zeros, plan.tiles(), |means, placed| {
-                    backend.gather(&whole, rows.clone(), &[&unchanged], &placed.tile, (mixed, 0))?;
-                    backend.gather(
-                        &whole,
+                    backend.replicates().gather(
+                        &triangle,
+                        rows.clone(),
+                        &[&unchanged],
+                        &placed.tile,
+                        (mixed, 0),
+                    )?;
+                    backend.replicates().gather(
+                        &triangle,
                         columns.clone(),
                         &orders,
                         &placed.tile,

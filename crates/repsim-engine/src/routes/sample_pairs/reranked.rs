@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 use repsim_core::Result;
-use repsim_core::backend::{Purpose, Spread, centred_rank, rank_bin};
+use repsim_core::backend::{BackendExt, Purpose, Spread, centred_rank, rank_bin};
 
 use super::measure::{Description, Inner, SamplePairMeasure};
 use super::moments::by_slot;
@@ -36,12 +36,14 @@ pub fn scores(
         let (distinct, copies) = resamples.pair_counts(weights);
         tally.resize(spreads.len() * (bins + 1), 0);
         tally = sweep.fold(&format!("{name}-tally"), tally, |tally, at| {
-            backend.tally(at, weights, bins, tally)
+            backend.replicates().tally(at, weights, bins, tally)
         })?;
         let of_copies = ranks_of_bins(plan, &mut tally, spreads, copies as u64, &mut table);
         let sums = Vec::from_iter(slots.pairs().map(|(a, b)| of_copies[a] * of_copies[b]));
         let sums = sweep.fold(&name, sums, |sums, at| {
-            let len = backend.reweigh(at, weights, bins, &table, &mut reweighed)?;
+            let len = backend
+                .replicates()
+                .reweigh(at, weights, bins, &table, &mut reweighed)?;
             if len > 0 {
                 let terms = backend.accumulate(&reweighed, 0..len, slots, false)?.products;
                 sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);

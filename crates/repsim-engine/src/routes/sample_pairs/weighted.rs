@@ -30,7 +30,7 @@ impl WeightedSums {
         (slots, totals): (Slots, bool),
         weights: Weights,
     ) -> Result<()> {
-        let found = backend.weighted_sums(at, slots, totals, weights)?;
+        let found = backend.replicates().weighted_sums(at, slots, totals, weights)?;
         if self.sums.is_empty() {
             self.sums = found;
         } else {
@@ -40,7 +40,7 @@ impl WeightedSums {
                 .for_each(|(sum, term)| *sum += term);
         }
         for (row, margins) in self.margins.iter_mut().enumerate() {
-            let found = backend.weighted_margins(at, row, weights)?;
+            let found = backend.replicates().weighted_margins(at, row, weights)?;
             let samples = at.tile.rows.clone().chain(at.tile.cols.clone());
             let each = found.chunks_exact(found.len() / weights.resamples());
             for (margins, found) in margins.chunks_exact_mut(weights.samples).zip(each) {
