@@ -90,30 +90,6 @@ fn operations(criterion: &mut Criterion, isa: Isa) -> repsim::Result<()> {
     Ok(())
 }
 
-/// repsim's own solver beside the general one, on a covariance matrix and on one thread.
-fn eigen(criterion: &mut Criterion) {
-    let x = noise(3, SAMPLES, FEATURES);
-    let gram = x.t().dot(&x);
-    let isa = Isa::best();
-    let values = gram.as_slice().unwrap_or_default();
-    let mut group = criterion.benchmark_group("eigen");
-    for (name, count) in [("values", 0), ("half of the vectors", FEATURES / 2)] {
-        group.bench_function(format!("own, {name}"), |bencher| {
-            bencher.iter(|| {
-                repsim_cpu::eigen::leading(isa, values, FEATURES, |_| count)
-                    .unwrap()
-                    .unwrap()
-            })
-        });
-    }
-    group.bench_function("general, singular values", |bencher| {
-        bencher.iter(|| repsim_linalg::singular_values(gram.view()))
-    });
-    group.bench_function("general, vectors", |bencher| {
-        bencher.iter(|| repsim_linalg::eigen(gram.view()))
-    });
-}
-
 fn pairs(criterion: &mut Criterion) {
     let layers = layers(2);
     let options = Options::new().device(Device::Cpu);
@@ -149,7 +125,6 @@ fn main() -> repsim::Result<()> {
     for isa in Isa::available() {
         operations(&mut criterion, isa)?;
     }
-    eigen(&mut criterion);
     pairs(&mut criterion);
     criterion.final_summary();
     Ok(())

@@ -59,7 +59,7 @@ pub fn norms<T: Real>(cpu: &Cpu, pairs: &[(Operand, Operand)], norm: CrossNorm) 
             };
             if cpu.precision != Precision::F64 {
                 // Its room is kept for the next pair, unless the exact norm needs the memory.
-                let mut room = nuclear.take().map_or_else(|| Nuclear::new(cpu, widest), Ok)?;
+                let mut room = nuclear.take().map_or_else(|| Nuclear::new(widest), Ok)?;
                 if let Some(found) = room.norm(cpu, matrix, width, workers::share(lanes))? {
                     *nuclear = Some(room);
                     return Ok(found);

@@ -5,7 +5,6 @@
 mod accumulate;
 mod buffer;
 mod cross;
-pub mod eigen;
 mod epilogue;
 mod gather;
 mod kernel;

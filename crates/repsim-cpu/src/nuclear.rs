@@ -5,7 +5,6 @@ use repsim_core::Result;
 
 use crate::Cpu;
 use crate::buffer::Buffer;
-use crate::eigen::Reduction;
 use crate::panel::Panel;
 use crate::product::add_product;
 use crate::simd::{Keep, STRIP};
@@ -17,16 +16,14 @@ const LOSS: f64 = 4e-6;
 pub struct Nuclear {
     panel: Panel<f64>,
     square: Buffer<f64>,
-    reduction: Reduction,
 }
 
 impl Nuclear {
     /// For matrices with no side longer than `widest`.
-    pub fn new(cpu: &Cpu, widest: usize) -> Result<Self> {
+    pub fn new(widest: usize) -> Result<Self> {
         Ok(Self {
             panel: Panel::new(widest, widest)?,
             square: Buffer::new(widest * widest)?,
-            reduction: Reduction::new(cpu.isa, widest, false)?,
         })
     }
 
@@ -54,15 +51,16 @@ impl Nuclear {
         let square = &mut self.square[..size * size];
         square.fill(0.0);
         add_product(cpu, &self.panel, &self.panel, Keep::Lower(0), square, threads)?;
-        let tridiagonal = self.reduction.reduce(square, size)?;
-        Ok(tridiagonal.sum_of_roots().or_else(|| {
-            let values = tridiagonal.values()?;
-            // Eigenvalues that should be 0 scatter around it, and the roots of the positive ones would add up.
-            let floor = f64::EPSILON * values[0];
-            let (kept, lost) = values.split_at(values.partition_point(|&value| value > floor));
-            let sum = kept.iter().fold(0.0, |sum, value| sum + value.sqrt());
-            (lost.len() as f64 * floor.sqrt() <= LOSS * sum).then_some(sum)
-        }))
+        let Ok(rising) = repsim_linalg::eigenvalues(square, size) else {
+            return Ok(None);
+        };
+
+        // Eigenvalues that should be 0 scatter around it, and the roots of the positive ones would add up.
+        let floor = f64::EPSILON * rising[size - 1].max(0.0);
+        let (lost, kept) = rising.split_at(rising.partition_point(|&value| value <= floor));
+        let norm = kept.iter().fold(0.0, |sum, value| sum + value.sqrt());
+        let is_resolved = lost.len() as f64 * floor.sqrt() <= LOSS * norm;
+        Ok(is_resolved.then_some(norm))
     }
 }
 
@@ -83,7 +81,7 @@ mod tests {
             &|_, _| 0.0,
         ];
         let cpu = Cpu::new(Precision::F32, 0);
-        let mut nuclear = Nuclear::new(&cpu, 210).unwrap();
+        let mut nuclear = Nuclear::new(210).unwrap();
         for (kind, entry) in kinds.iter().enumerate() {
             for (rows, cols) in [(1, 1), (1, 9), (2, 2), (13, 5), (37, 70), (210, 203)] {
                 let matrix: Vec<f64> = (0..rows * cols).map(|at| entry(at / cols, at % cols)).collect();

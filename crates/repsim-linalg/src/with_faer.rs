@@ -25,6 +25,12 @@ pub fn eigen(symmetric: ArrayView2<f64>) -> Result<(Vec<f64>, Array2<f64>)> {
     Ok((eigen.S().column_vector().iter().copied().collect(), vectors))
 }
 
+/// The eigenvalues, rising, of a symmetric matrix of which only the lower triangle is read. `entries` is row-major.
+pub fn eigenvalues(entries: &[f64], size: usize) -> Result<Vec<f64>> {
+    let matrix = MatRef::from_row_major_slice(entries, size, size);
+    matrix.self_adjoint_eigenvalues(Side::Lower).map_err(diverged)
+}
+
 /// The singular values, by a singular value decomposition.
 pub fn singular_values(matrix: ArrayView2<f64>) -> Result<Vec<f64>> {
     to_faer(matrix).singular_values().map_err(diverged)

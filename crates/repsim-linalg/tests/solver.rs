@@ -25,6 +25,13 @@ fn decompositions_give_back_their_matrices() {
 
         let (values, vectors) = eigen(gram.view()).unwrap();
         assert!(values.is_sorted());
+        let lower_triangle: Vec<f64> = gram
+            .indexed_iter()
+            .map(|((i, j), &entry)| if j <= i { entry } else { 0.0 })
+            .collect();
+        let alone = eigenvalues(&lower_triangle, rows).unwrap();
+        assert_eq!(alone.len(), rows);
+        assert!(alone.iter().zip(&values).all(|(a, b)| (a - b).abs() < 1e-11));
         assert_same(&(&vectors * &Array1::from(values)).dot(&vectors.t()), &gram);
         let factor = gram_factor(gram.view()).unwrap();
         assert!(factor.is_standard_layout());

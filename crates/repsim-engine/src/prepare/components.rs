@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use ndarray::{Array1, Array2, Axis, s};
 use rayon::prelude::*;
-use repsim_core::{Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Undefined, scale_for};
-use repsim_cpu::{Isa, eigen};
+use repsim_core::{Error, Layer, Operand, Recipe, Result, RowNorm, Undefined, scale_for};
 use repsim_io::Tensor;
 use repsim_io::store::Spill;
 
@@ -51,7 +50,7 @@ fn basis_bytes(plan: &Plan) -> u64 {
 
 impl Components {
     /// The fewest leading eigenvalues that hold enough, and their eigenvectors in rows.
-    fn leading(&self, symmetric: Array2<f64>, precision: Precision) -> Result<(Vec<f64>, Array2<f64>)> {
+    fn leading(&self, symmetric: Array2<f64>) -> Result<(Vec<f64>, Array2<f64>)> {
         let count = |falling: &[f64]| {
             let enough = self.kept * symmetric.diag().sum();
             let mut held = 0.0;
@@ -61,12 +60,6 @@ impl Components {
             }
             count
         };
-        if precision != Precision::F64
-            && let Some(entries) = symmetric.as_slice()
-            && let Some(found) = eigen::leading(Isa::best(), entries, symmetric.nrows(), count)?
-        {
-            return Ok(found);
-        }
         let (mut values, vectors) = repsim_linalg::eigen(symmetric.view())?;
         values.reverse();
         values.truncate(count(&values));
@@ -100,9 +93,9 @@ impl Components {
             writer.write(&bytes)
         };
         if x.layer.features() >= x.layer.samples() {
-            write(self.leading(products.gram(x)?, precision)?.1.reversed_axes())?;
+            write(self.leading(products.gram(x)?)?.1.reversed_axes())?;
         } else {
-            let (values, axes) = self.leading(products.scatter(x)?, precision)?;
+            let (values, axes) = self.leading(products.scatter(x)?)?;
             products.project(x, axes / Array1::from(values).sqrt().insert_axis(Axis(1)), write)?;
         }
         writer.finish(|| (context.guard)(layer..layer + 1))?;
