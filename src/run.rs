@@ -166,7 +166,7 @@ impl<'a> Run<'a> {
             ));
         }
         self.zoo.0.announce(&control);
-        let scores = repsim_engine::shesha::compare(&self.zoo.0.layers(), &request, hardware, &control)?;
+        let scores = repsim_shesha::compare(&self.zoo.0.layers(), &request, hardware, &control)?;
         Ok(request.measures.into_iter().zip(scores).collect())
     }
 }

@@ -3,6 +3,7 @@
 //! This crate is internal. Programs should use the `repsim` crate, whose interface is stable.
 
 mod hardware;
+pub mod host;
 mod limits;
 mod spot_check;
 mod workers;

@@ -14,6 +14,7 @@ pub mod results;
 mod routes;
 mod run;
 
+pub use inference::resample::Summariser;
 pub use inference::{
     Chance, Interval, Orders, ResampledUnit, Resampler, Score, resample_weights, shuffled_order,
 };
@@ -24,4 +25,4 @@ pub use request::{
     Permutations, Plan, Request, Shape,
 };
 pub use routes::resampled_rows;
-pub use run::{Stage, inspect, shesha};
+pub use run::{Stage, inspect};

@@ -8,11 +8,9 @@ use rand_distr::{Distribution, StandardNormal};
 use rayon::prelude::*;
 use repsim_core::{Error, Layer, Measure, Method, Result, Undefined};
 use repsim_cpu::reference;
-
-use crate::inference::resample::Summariser;
-use crate::inference::{Score, resample_weights};
-use crate::request::{Control, Hardware, IntervalMethod, Request};
-use crate::routes::resampled_rows;
+use repsim_engine::{
+    Control, Hardware, IntervalMethod, Request, Score, Summariser, resample_weights, resampled_rows,
+};
 
 const EPSILON: f64 = 1e-12;
 

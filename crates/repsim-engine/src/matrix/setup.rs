@@ -8,7 +8,7 @@ use repsim_core::backend::{BackendExt, Curve, Epilogue, Job, Purpose, exponentia
 use repsim_core::{
     Backend, Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Survey, Tile, Undefined, scale_for,
 };
-use repsim_cpu::Cpu;
+use repsim_devices::host;
 
 use super::Item;
 use super::grid::Grid;
@@ -89,7 +89,7 @@ fn median_entry(backend: &dyn Backend, job: Job, grid: &Grid) -> Result<f64> {
 fn median_in_f64(job: Job, grid: &Grid) -> Result<f64> {
     let edge = (grid.height.min(grid.width) / 2).clamp(1, 256);
     median_entry(
-        &Cpu::new(Precision::F64, 0),
+        &*host::f64_backend(0),
         job,
         &Grid {
             height: edge,

@@ -165,7 +165,7 @@ impl MatrixRun<'_> {
             ))
         };
         let mut values: Vec<T> = bytemuck::try_zeroed_vec(self.values()).map_err(too_large)?;
-        repsim_cpu::ask_for_huge_pages(&mut values);
+        repsim_devices::host::ask_for_huge_pages(&mut values);
         self.run::<T>(&mut |stretches| {
             copy_stretches(stretches, &mut values);
             Ok(())

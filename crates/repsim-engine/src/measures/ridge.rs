@@ -326,7 +326,7 @@ fn correlation(predicted: ArrayView1<f64>, centred: &Array1<f64>) -> f64 {
 
 impl Ridge {
     fn score_pair(&self, backend: &dyn Backend, x: &Fitted, y: &Fitted) -> Result<Detailed> {
-        let backend = x.host.as_ref().map_or(backend, |host| host as &dyn Backend);
+        let backend = x.host.as_deref().unwrap_or(backend);
         let mut scores = vec![f64::NAN; y.features];
         let mut choices = 0;
         let mut at_ends = 0;

@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use rayon::prelude::*;
 use repsim_core::{Backend, Measure, Result};
-use repsim_cpu::Isa;
+use repsim_devices::host;
 
 use super::Route;
 use crate::prepare::neighbours::Neighbours;
@@ -110,7 +110,7 @@ fn cosines(pairs: &[[&Surrounded; 2]]) -> Vec<f64> {
     let of_part = |start: usize| {
         let [mut of_x, mut apart] = <[Sums; 2]>::default();
         let mut totals = vec![0.0; pairs.len()];
-        Isa::best().run(
+        host::vectorised(
             #[inline(always)]
             || {
                 for sample in start..samples.min(start + step) {

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use repsim_core::{Backend, Error, ErrorKind, Layer, Precision, Result};
-use repsim_cpu::Cpu;
+use repsim_devices::host;
 use repsim_io::LayerName;
 use repsim_io::store::{Spill, Store};
 use serde::Serialize;
@@ -60,7 +60,7 @@ impl<'a> Context<'a> {
             capacity: None,
             ..self.room
         };
-        let backend = &Cpu::new(Precision::F64, room.scratch);
+        let backend = &*host::f64_backend(room.scratch);
         self.within(
             Context {
                 plan,

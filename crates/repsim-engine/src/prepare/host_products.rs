@@ -2,11 +2,12 @@
 //! a decomposition follows, since a factor has only half the digits of its product.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use ndarray::{Array2, Axis, s};
-use repsim_core::backend::{BackendExt, Epilogue, Job, LayerOps, Purpose};
-use repsim_core::{Backend, Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Tile};
-use repsim_cpu::Cpu;
+use repsim_core::backend::{BackendExt, Epilogue, Job, Purpose};
+use repsim_core::{Backend, Error, Layer, Operand, Recipe, Result, RowNorm, Tile};
+use repsim_devices::host;
 
 /// One tile of XYᵀ.
 fn product(backend: &dyn Backend, left: Operand, right: Operand, tile: &Tile) -> Result<Array2<f64>> {
@@ -52,9 +53,9 @@ pub fn multiply(backend: &dyn Backend, x: Operand, y: Operand) -> Result<Array2<
     Ok(all)
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct HostProducts {
-    cpu: Cpu,
+    cpu: Arc<dyn Backend>,
     scratch: u64,
 }
 
@@ -62,7 +63,7 @@ impl HostProducts {
     /// Beyond its results, it takes about `scratch` bytes.
     pub fn new(scratch: u64) -> Self {
         Self {
-            cpu: Cpu::new(Precision::F64, scratch / 4),
+            cpu: host::f64_backend(scratch / 4),
             scratch,
         }
     }
@@ -80,7 +81,7 @@ impl HostProducts {
         for rows in self.blocks(job.left, tile.rows.clone()) {
             let leftmost = tile.cols.start + tile.first_col(rows.start - tile.rows.start);
             for cols in self.blocks(job.right, leftmost..tile.cols.end) {
-                let block = entries(&self.cpu, job, &Tile::full(rows.clone(), cols.clone()))?;
+                let block = entries(&*self.cpu, job, &Tile::full(rows.clone(), cols.clone()))?;
                 for (i, values) in rows.clone().zip(block.rows()) {
                     let row = i - tile.rows.start;
                     let first = tile.cols.start + tile.first_col(row);
@@ -101,7 +102,7 @@ impl HostProducts {
             for cols in self.blocks(x, rows.start..n) {
                 let tile = Tile::full(rows.clone(), cols.clone());
                 gram.slice_mut(s![rows.clone(), cols])
-                    .assign(&product(&self.cpu, x, x, &tile)?);
+                    .assign(&product(&*self.cpu, x, x, &tile)?);
             }
         }
         (0..n).for_each(|i| (0..i).for_each(|j| gram[(i, j)] = gram[(j, i)]));
@@ -133,7 +134,7 @@ impl HostProducts {
                 let tile = Tile::full(rows.clone(), cols.clone());
                 block
                     .slice_mut(s![.., cols])
-                    .assign(&product(&self.cpu, x, w, &tile)?);
+                    .assign(&product(&*self.cpu, x, w, &tile)?);
             }
             sink(block)
         })

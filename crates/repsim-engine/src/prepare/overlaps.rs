@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use rayon::prelude::*;
-use repsim_cpu::Isa;
+use repsim_devices::host;
 
 use super::neighbours::Lists;
 
@@ -103,7 +103,7 @@ pub fn each_sample<C: Default>(samples: usize, mut visit: impl FnMut(usize, &mut
         marked: Vec::new(),
         cells: vec![C::default()],
     };
-    Isa::best().run(
+    host::vectorised(
         #[inline(always)]
         || {
             for sample in 0..samples {

@@ -3,7 +3,6 @@
 pub mod checkpoints;
 mod inspect;
 mod look;
-pub mod shesha;
 mod stages;
 
 pub use checkpoints::Stage;

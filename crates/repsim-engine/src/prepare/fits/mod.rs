@@ -18,8 +18,8 @@ mod scaled;
 use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
-use repsim_core::{Error, Measure, Operand, Precision, Recipe, Result, RowNorm, Undefined};
-use repsim_cpu::Cpu;
+use repsim_core::{Backend, Error, Measure, Operand, Precision, Recipe, Result, RowNorm, Undefined};
+use repsim_devices::host;
 use repsim_io::store::Spill;
 
 pub use fold::{Fit, LeftOut};
@@ -52,7 +52,7 @@ pub struct Fitted<'a> {
     pub targets: Vec<Block<'a>>,
     pub features: usize,
     /// The CPU in f64, which takes its products if it is [promoted](super::promotion).
-    pub host: Option<Cpu>,
+    pub host: Option<Arc<dyn Backend>>,
 }
 
 /// What the cost of a plan's folds depends on.
@@ -382,7 +382,7 @@ impl Preparation for Fits {
                     Vec::new()
                 },
                 features: plan.shape.features[layer],
-                host: is_promoted.then(|| Cpu::new(Precision::F64, context.room.scratch)),
+                host: is_promoted.then(|| host::f64_backend(context.room.scratch)),
             })
         })
     }
