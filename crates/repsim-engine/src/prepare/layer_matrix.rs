@@ -284,7 +284,7 @@ impl<'a> LayerMatrix<'a> {
         let wide = precision.wide_bytes();
         let mut store =
             |place: usize, value: f64| precision.encode_wide(value, &mut out[place * wide..][..wide]);
-        if let Some((host, job)) = self.host.zip(self.product()) {
+        if let Some((host, job)) = self.host.as_ref().zip(self.product()) {
             let rate = self.applied_rate();
             let entry = |value: f64| rate.map_or(value, |rate| (value * rate).min(VANISHING_EXPONENT));
             return host.tile(job, &placed.tile, |place, value| store(place, entry(value)));
