@@ -44,11 +44,11 @@ pub use repsim_core::{
 };
 pub use repsim_engine::matrix::{Float, Kind, Matrix};
 pub use repsim_engine::results::{
-    By, Comparison, LayerScore, NoiseCeiling, Over, Progress, RankOptions, Ranked, Ranking, Rule, Scored,
-    SummaryChance,
+    By, Comparison, LayerScore, NoiseCeiling, Over, RankOptions, Ranked, Ranking, Rule, Scored, SummaryChance,
 };
 #[doc(hidden)]
 pub use repsim_engine::results::{as_p_value, closest, matched_depth, rounded};
+pub use repsim_engine::workflow::Progress;
 pub use repsim_engine::{
     Bootstrap, Chance, Device, Event, Forecast, Health, Interval, IntervalMethod, Permutations, Score, Shard,
     Stage,

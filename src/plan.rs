@@ -2,7 +2,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use repsim_engine::DeviceKind;
-use repsim_engine::results::{Folder, clear_work};
+use repsim_engine::workflow::{Folder, clear_work};
 
 use crate::{Device, Forecast, Options, Progress, Result, Results, Shard, Stage};
 

@@ -5,7 +5,8 @@ use std::sync::atomic::AtomicBool;
 
 use repsim_core::RowOrder;
 use repsim_engine::DeviceKind;
-use repsim_engine::results::{self, Folder, Spec};
+use repsim_engine::results::Spec;
+use repsim_engine::workflow::{self, Folder};
 use repsim_io::{Dataset, ReadOptions};
 
 use crate::{Error, Event, Measure, Options, Plan, Result, Results, Score, VERSION, Zoo};
@@ -128,7 +129,7 @@ impl<'a> Run<'a> {
         let control = &self.options.control();
         match &self.out {
             Some(folder) => Folder::score(folder, zoo, spec, hardware, control),
-            None => results::score(zoo, spec, hardware, control),
+            None => workflow::score(zoo, spec, hardware, control),
         }
         .map(Results)
     }

@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 use ndarray::Array2;
 use repsim::*;
 use repsim_core::{Dtype, Layer, Source};
-use repsim_engine::results::{Folder, Spec};
+use repsim_engine::results::Spec;
+use repsim_engine::workflow::Folder;
 use repsim_engine::{Control, Hardware, Request};
 
 use crate::harness::{Sandbox, noise, npy, related, single};

@@ -136,13 +136,15 @@ fn no_modules_import_each_other_in_a_circle() {
 fn data_moves_one_way_through_the_engine() {
     let order = [
         "request",
+        "plan",
         "prepare",
         "routes",
         "measures",
         "inference",
-        "plan",
+        "planner",
         "run",
         "results",
+        "workflow",
         "matrix",
     ];
     let place = |module: &Module| order.iter().position(|name| *name == module[0]).unwrap();

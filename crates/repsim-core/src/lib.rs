@@ -25,7 +25,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use layer::{Identity, Layer};
 pub use list::{About, Resampling};
 pub use measure::{Measure, Method, Metric, Undefined};
-pub use message::{Warning, WarningKind, as_flag, counted};
+pub use message::{Warning, WarningKind, as_flag, counted, did_you_mean};
 pub use operand::{
     Flaw, Operand, Recipe, RowNorm, Survey, median_rows, power_of_two_scale, probe_weight, scale_for,
     spread_places,

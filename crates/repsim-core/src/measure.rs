@@ -1,9 +1,11 @@
+//! The names of the measures, and the reasons why a layer may have no score.
+
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{About, Error, Resampling};
+use crate::{About, Error, Resampling, did_you_mean};
 
 macro_rules! define {
     (
@@ -110,9 +112,17 @@ impl FromStr for Measure {
         if name == "rsa" {
             return Ok(Self::RSA);
         }
-        Self::all()
-            .find(|measure| measure.to_string() == name)
-            .ok_or_else(|| Error::input(format!("unknown measure '{name}': use {}", Self::choices())))
+        if let Some(measure) = Self::all().find(|measure| measure.to_string() == name) {
+            return Ok(measure);
+        }
+        let names = Self::all()
+            .map(|measure| measure.to_string())
+            .chain(["rsa".into()]);
+        let hint = did_you_mean(name, names);
+        Err(Error::input(format!(
+            "unknown measure '{name}'{hint}: use {}",
+            Self::choices()
+        )))
     }
 }
 
@@ -164,4 +174,35 @@ pub enum Undefined {
     /// Most pairs of samples are equal, which leaves a Gaussian kernel no bandwidth.
     #[error("a median distance of 0, since most pairs of samples are equal")]
     ZeroMedian,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn message(name: &str) -> String {
+        name.parse::<Measure>().unwrap_err().to_string()
+    }
+
+    #[test]
+    fn a_misspelled_measure_gets_the_nearest_name() {
+        for (typed, meant) in [
+            ("ckaa", "cka"),
+            ("CKA", "cka"),
+            ("rsaa", "rsa"),
+            ("cka_debiased", "cka-debiased"),
+            ("procustes", "procrustes"),
+            ("rsa-euclidian-spearman", "rsa-euclidean-spearman"),
+        ] {
+            assert!(
+                message(typed).contains(&format!("did you mean '{meant}'?")),
+                "{typed}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_name_that_is_like_none_gets_only_the_list() {
+        assert!(message("banana").starts_with("unknown measure 'banana': use cka, "));
+    }
 }

@@ -124,6 +124,24 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// " (did you mean 'cka'?)", with the one of `names` that is most like `typed`, or nothing if none is like it.
+pub fn did_you_mean(typed: &str, names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    /// The share of a name's letters that must need no edit.
+    const LEAST_SIMILARITY: f64 = 0.6;
+
+    let typed = typed.to_lowercase();
+    let similarity = |name: &str| strsim::normalized_damerau_levenshtein(&typed, name);
+    let nearest = names
+        .into_iter()
+        .max_by(|a, b| similarity(a.as_ref()).total_cmp(&similarity(b.as_ref())));
+    match nearest {
+        Some(name) if similarity(name.as_ref()) >= LEAST_SIMILARITY => {
+            format!(" (did you mean '{}'?)", name.as_ref())
+        }
+        _ => String::new(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

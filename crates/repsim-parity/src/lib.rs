@@ -12,7 +12,8 @@ mod tolerance;
 mod uncertainty;
 
 use repsim_core::{Design, Layer, Precision, Result};
-use repsim_engine::results::{self, Scored, Spec};
+use repsim_engine::results::{Scored, Spec};
+use repsim_engine::workflow;
 use repsim_engine::{Control, Hardware, Request};
 use repsim_io::Dataset;
 
@@ -62,7 +63,7 @@ pub fn score_under(
         design: design.clone(),
         ..Dataset::of_layers(layers, against)
     };
-    let results = results::score(
+    let results = workflow::score(
         &zoo,
         &Spec {
             version: String::new(),

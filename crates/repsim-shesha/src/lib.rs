@@ -5,12 +5,9 @@ use ndarray::{Array2, ArrayView2, Axis};
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::SeedableRng;
 use rand_distr::{Distribution, StandardNormal};
-use rayon::prelude::*;
 use repsim_core::{Error, Layer, Measure, Method, Result, Undefined};
 use repsim_cpu::reference;
-use repsim_engine::{
-    Control, Hardware, IntervalMethod, Request, Score, Summariser, resample_weights, resampled_rows,
-};
+use repsim_engine::{Control, Hardware, Request, Score, percentile_interval};
 
 const EPSILON: f64 = 1e-12;
 
@@ -48,28 +45,16 @@ pub fn compare(
     let one = |&measure: &Measure| {
         let value = score(measure, request, x.view(), y.view());
         let interval = request.bootstrap.map(|bootstrap| {
-            let replicate = |b: usize| {
-                let rows = resampled_rows(&resample_weights(
-                    IntervalMethod::Percentile,
-                    bootstrap.seed,
-                    samples,
-                    b..b + 1,
-                ));
-                control.check().map(|()| {
-                    score(
-                        measure,
-                        request,
-                        x.select(Axis(0), &rows).view(),
-                        y.select(Axis(0), &rows).view(),
-                    )
-                })
+            let score_rows = |rows: &[usize]| {
+                control.check()?;
+                Ok(score(
+                    measure,
+                    request,
+                    x.select(Axis(0), rows).view(),
+                    y.select(Axis(0), rows).view(),
+                ))
             };
-            let replicates: Vec<f64> = (0..bootstrap.resamples)
-                .into_par_iter()
-                .map(replicate)
-                .collect::<Result<_>>()?;
-            let mut interval = Summariser::new(bootstrap, IntervalMethod::Percentile, measure.about().range)
-                .interval(value, replicates.into_iter());
+            let mut interval = percentile_interval(bootstrap, measure, samples, value, score_rows)?;
             interval.std *= (1.0 - 1.0 / interval.resamples as f64).sqrt();
             Ok(interval)
         });
@@ -78,12 +63,11 @@ pub fn compare(
             () if x.ncols() != y.ncols() => Undefined::UnequalWidths,
             () => Undefined::Constant,
         };
-        Ok(Score {
+        Ok(Score::without_chance(
             value,
-            undefined: value.is_nan().then_some(reason),
-            interval: interval.transpose()?,
-            chance: None,
-        })
+            value.is_nan().then_some(reason),
+            interval.transpose()?,
+        ))
     };
     Hardware::pool(hardware.threads()?)?.install(|| request.measures.iter().map(one).collect())
 }

@@ -8,10 +8,11 @@ use repsim_io::store::Store;
 use super::subjects::mean;
 use crate::measures;
 use crate::measures::rsa_with_gaps::WithGaps;
-use crate::prepare::listed::List;
-use crate::prepare::order::ranks;
-use crate::prepare::{Context, Preparation, Surveys, sweep};
-use crate::request::{Control, Needs, Plan, Request, Room};
+use crate::plan::{MemoryBudget, Needs, Plan};
+use crate::prepare::condensed_rdm::CondensedRdm;
+use crate::prepare::midranks::midranks;
+use crate::prepare::{Context, LayerRequirements, Preparation, PreparationCost, Surveys, sweep};
+use crate::request::{Control, Request};
 use crate::routes::layer_pairs::LayerPairMeasure;
 use crate::routes::{Partial, Values};
 
@@ -58,7 +59,7 @@ impl Ceiling {
         Plan {
             request,
             shape: plan.shape.of_model(subjects),
-            known: None,
+            prior_run: None,
             ..*plan
         }
     }
@@ -67,7 +68,7 @@ impl Ceiling {
     pub fn needs(self, plan: &Plan) -> Needs {
         let own = &self.among_subjects(plan);
         if let Measure::Rsa(metric, method) = own.request.measures[0] {
-            let lists = WithGaps(metric, method).prepare();
+            let lists = WithGaps { metric, method }.prepare();
             let pairs = own.shape.sample_pairs();
             let needs = lists.needs(own);
             let ranking = 2000.0 * (own.shape.layers() * pairs) as f64;
@@ -101,9 +102,9 @@ impl Ceiling {
             names: &context.names[subjects.clone()],
             surveys: &context.surveys.moved(subjects.clone(), 0),
             store: &Store::passing(),
-            room: Room {
+            budget: MemoryBudget {
                 alone: true,
-                ..context.room
+                ..context.budget
             },
             step: &unwatched.begin("", 1.0),
             guard: &|_| Ok(()),
@@ -131,7 +132,7 @@ fn between_subjects(context: &Context, measure: Measure) -> Result<f64> {
     let spilled = Vec::from_iter(
         (0..plan.shape.layers()).filter(|&layer| !group.spills(plan, surveys, layer).is_empty()),
     );
-    if !spilled.is_empty() && !group.stays_resident(plan, context.room) {
+    if !spilled.is_empty() && !group.stays_resident(plan, context.budget) {
         group.spill(context, &spilled)?;
     }
     let all = group
@@ -146,7 +147,7 @@ fn between_subjects(context: &Context, measure: Measure) -> Result<f64> {
 
 /// The mean score of a subject's RDM against the pooled RDM of the others, and against that of all (Nili et al. 2014).
 fn by_pooling(context: &Context, metric: Metric, method: Method) -> Result<[f64; 2]> {
-    let formula = WithGaps(metric, method);
+    let formula = WithGaps { metric, method };
     let pairs = context.plan.shape.sample_pairs();
     let lists = formula.prepare();
     let subjects = Vec::from_iter(
@@ -186,9 +187,9 @@ fn by_pooling(context: &Context, metric: Metric, method: Method) -> Result<[f64;
 }
 
 /// z-scores for Pearson's correlation, and else ranks. Without gaps those are halves, whose sums are exact and so keep their ties.
-fn on_a_common_scale(list: &List, method: Method) -> Vec<f64> {
+fn on_a_common_scale(list: &CondensedRdm, method: Method) -> Vec<f64> {
     let mut values = list.values.clone();
-    ranks(
+    midranks(
         &list.values,
         list.sorted.iter().map(|&at| at as usize),
         &mut values,

@@ -4,6 +4,7 @@
 pub mod best_layer;
 pub mod ceiling;
 mod orders;
+pub mod plain_bootstrap;
 pub mod resample;
 pub mod sampling;
 mod score;
@@ -19,14 +20,14 @@ pub use orders::{Orders, shuffled_order};
 pub use score::{Chance, Interval, Score};
 pub use weights::{ResampledUnit, Resampler, resample_weights};
 
-use crate::request::Plan;
-use crate::routes::Cost;
+use crate::plan::Plan;
+use crate::routes::ReplicateCost;
 
 /// Cuts `count` replicates into units, each with its flops.
 pub fn batches(
     plan: &Plan,
     count: usize,
-    Cost { fixed, each, most }: Cost,
+    ReplicateCost { fixed, each, most }: ReplicateCost,
 ) -> impl Iterator<Item = (Range<usize>, f64)> + use<> {
     // Work that every unit repeats must stay the smaller part. A unit that is too long for that keeps its place as it goes.
     let fitting = ((plan.unit_flops() / 2.0).max(2.0 * fixed) / each) as usize;

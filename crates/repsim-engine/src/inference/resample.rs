@@ -9,7 +9,8 @@ use repsim_core::{Measure, Resampling, Result};
 use super::Interval;
 use super::student::Student;
 use super::weights::{JACKKNIFE_PARTS, Resampler};
-use crate::request::{Bootstrap, IntervalMethod, Plan, Request};
+use crate::plan::Plan;
+use crate::request::{Bootstrap, IntervalMethod, Request};
 use crate::routes::{Partial, Resamples, Scorer, Values};
 
 /// The numbers that an interval is stored as.

@@ -14,7 +14,8 @@ use serde::Serialize;
 use super::resample;
 use super::subjects::mean;
 use super::weights::Resampler;
-use crate::request::{IntervalMethod, Plan};
+use crate::plan::Plan;
+use crate::request::IntervalMethod;
 
 /// The number of random directions that errors are drawn along.
 pub const DIRECTIONS: usize = 4096;

@@ -55,3 +55,16 @@ pub struct Score {
     /// Its test against chance, if one was asked for.
     pub chance: Option<Chance>,
 }
+
+impl Score {
+    /// A score that was computed outside the engine. It has no test against chance.
+    #[doc(hidden)]
+    pub fn without_chance(value: f64, undefined: Option<Undefined>, interval: Option<Interval>) -> Self {
+        Self {
+            value,
+            undefined,
+            interval,
+            chance: None,
+        }
+    }
+}

@@ -10,7 +10,7 @@ use repsim_core::{Measure, Result};
 
 use super::Orders;
 use super::summary::all_summaries;
-use crate::request::Plan;
+use crate::plan::Plan;
 use crate::routes::{Largest, Partial, Scorer, Shuffles, Sum};
 
 /// The numbers that a test is stored as.
@@ -37,7 +37,7 @@ fn p_value(plan: &Plan, reached: f64) -> f64 {
 /// For each of a group's measures and each slot, the score that a shuffle must reach. That is its scorer's
 /// [bar](Scorer::bars), or the score of a time series [with seams](Orders::with_seams) if that is farther.
 pub fn thresholds(plan: &Plan, scorer: &mut dyn Scorer, measures: &[Measure]) -> Result<Vec<Vec<f64>>> {
-    let mut thresholds = scorer.bars()?;
+    let mut thresholds = scorer.null_thresholds()?;
     let Some(order) = Orders::new(&plan.dependence()).with_seams() else {
         return Ok(thresholds);
     };

@@ -8,7 +8,8 @@ use rayon::prelude::*;
 use repsim_core::{About, Error, Measure};
 
 use super::subjects::{closest, mean};
-use crate::request::{Plan, Shape};
+use crate::plan::Plan;
+use crate::request::Shape;
 
 /// How the scores of two models' layers give one number. Undefined scores are left out. Where the second model's layers are
 /// subjects, a layer's score is its mean over them, and the rule chooses among the first model's layers.

@@ -16,7 +16,7 @@ use repsim_devices::{Wanted, Workers};
 pub use kind::{Kind, Matrix};
 pub use sink::Float;
 
-use crate::plan::PROCESS_BYTES;
+use crate::planner::PROCESS_BYTES;
 use crate::prepare::HostProducts;
 use crate::request::{Control, DeviceKind, Hardware};
 use grid::Grid;

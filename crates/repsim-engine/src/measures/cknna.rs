@@ -7,9 +7,9 @@ use rayon::prelude::*;
 use repsim_core::{Backend, Measure, Result};
 
 use super::Route;
+use crate::prepare::neighbour_distances::{NeighbourDistances, Surrounded};
 use crate::prepare::neighbours::{Lists, Neighbours};
 use crate::prepare::overlaps::{LANES, Lanes, Marks, RUN, by_blocks, each_sample, numbered};
-use crate::prepare::surroundings::{Surrounded, Surroundings};
 use crate::request::Request;
 use crate::routes::layer_pairs::LayerPairMeasure;
 
@@ -130,11 +130,11 @@ fn h(ys: &[&Cosines], xs: &[&Cosines]) -> Vec<Lanes<f64>> {
 }
 
 impl LayerPairMeasure for Cknna {
-    type Prepared = Surroundings;
+    type Prepared = NeighbourDistances;
     const WITH_ITSELF: Option<f64> = None;
 
-    fn prepare(&self) -> Surroundings {
-        Surroundings {
+    fn prepare(&self) -> NeighbourDistances {
+        NeighbourDistances {
             search: Neighbours { k: self.k },
             any_pair: false,
             fewest: 4,

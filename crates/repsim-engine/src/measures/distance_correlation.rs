@@ -6,7 +6,7 @@ use repsim_core::{Measure, RowNorm, Undefined};
 use super::Route;
 use crate::prepare::Surveyed;
 use crate::request::Request;
-use crate::routes::sample_pairs::{Basis, Centring, Description, Inner, SamplePairMeasure};
+use crate::routes::sample_pairs::{Basis, Centring, Description, InnerProducts, SamplePairMeasure};
 
 struct DistanceCorrelation;
 
@@ -31,7 +31,7 @@ impl SamplePairMeasure for DistanceCorrelation {
     }
 
     /// Only rounding makes this cosine negative.
-    fn score(&self, inner: Inner) -> f64 {
+    fn score(&self, inner: InnerProducts) -> f64 {
         inner.cosine().clamp(0.0, 1.0).sqrt()
     }
 }

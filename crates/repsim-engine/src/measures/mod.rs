@@ -3,7 +3,8 @@
 
 use repsim_core::{Measure, Method};
 
-use crate::request::{Plan, Request};
+use crate::plan::Plan;
+use crate::request::Request;
 use crate::routes::Group;
 use crate::routes::layer_pairs::{LayerPairMeasure, LayerPairs};
 use crate::routes::sample_pairs::{SamplePairMeasure, SamplePairs};
@@ -61,7 +62,7 @@ repsim_core::list_of_measures!(dispatch);
 pub fn groups(plan: &Plan) -> Vec<Box<dyn Group>> {
     let mut groups = Vec::new();
     let mut by_samples = Vec::new();
-    for measure in plan.wanted() {
+    for measure in plan.measures_to_compute() {
         let route = match Request::computed(measure, plan.shape.samples) {
             Measure::Rsa(metric, method) if plan.shape.has_gaps => Some(rsa_with_gaps::route(metric, method)),
             computed => route(computed, &plan.request),

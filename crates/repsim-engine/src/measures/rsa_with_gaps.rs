@@ -1,71 +1,99 @@
-//! RSA where RDMs lack some pairs of samples. Each two layers are correlated over the pairs that both have, and are
-//! ranked among those alone.
+//! RSA where RDMs lack some pairs of samples. Two layers are correlated over the pairs that both have, and are ranked
+//! among those alone. So each pair of layers has its own ranks, and no stack of tiles could serve them all.
+//!
+//! This file only picks and centres the shared pairs. The formulas are those of RSA without gaps.
 
 use repsim_core::{Backend, Measure, Method, Metric, Result};
 
 use super::Route;
-use crate::prepare::listed::{List, Listed};
-use crate::prepare::order::ranks;
+use super::spearman::rank_correlation;
+use crate::prepare::condensed_rdm::{CondensedRdm, CondensedRdms};
+use crate::prepare::midranks::midranks;
 use crate::routes::layer_pairs::LayerPairMeasure;
-use crate::routes::sample_pairs::Inner;
+use crate::routes::sample_pairs::InnerProducts;
 
-pub struct WithGaps(pub Metric, pub Method);
+/// A correlation needs so many shared pairs of samples.
+const FEWEST_PAIRS: usize = 3;
+
+pub struct WithGaps {
+    pub metric: Metric,
+    pub method: Method,
+}
 
 pub fn route(metric: Metric, method: Method) -> Route {
-    Route::layer_pairs(Measure::Rsa(metric, method), WithGaps(metric, method))
+    Route::layer_pairs(Measure::Rsa(metric, method), WithGaps { metric, method })
 }
 
 impl WithGaps {
-    /// One layer's values or ranks where the other has a value too, less their mean.
-    fn centred(&self, own: &List, other: &List) -> Vec<f64> {
-        let mut values = own.values.clone();
-        let is_shared = |&at: &usize| !(own.values[at].is_nan() || other.values[at].is_nan());
-        ranks(
-            &own.values,
-            own.sorted.iter().map(|&at| at as usize).filter(is_shared),
-            &mut values,
-        );
-        let mut places = 0..;
-        values.retain(|_| places.next().is_some_and(|at| is_shared(&at)));
-        let first = values.first().copied().unwrap_or(0.0);
-        let peak = values.iter().fold(0.0, |peak, x| x.abs().max(peak));
-        let scale = if self.1 == Method::Pearson { peak } else { 1.0 };
-        let mean = values.iter().map(|x| (x - first) / scale).sum::<f64>() / values.len() as f64;
-        values.iter_mut().for_each(|x| *x = (*x - first) / scale - mean);
+    fn is_by_rank(&self) -> bool {
+        self.method != Method::Pearson
+    }
+
+    /// The distances or ranks of `rdm` where `other` has a distance too, less their mean.
+    fn centred(&self, rdm: &CondensedRdm, other: &CondensedRdm) -> Vec<f64> {
+        let is_shared = |&pair: &usize| !(rdm.values[pair].is_nan() || other.values[pair].is_nan());
+        let mut values = rdm.values.clone();
+        if self.is_by_rank() {
+            let rising = rdm.sorted.iter().map(|&pair| pair as usize);
+            midranks(&rdm.values, rising.filter(is_shared), &mut values);
+        }
+        let mut pairs = 0..;
+        values.retain(|_| pairs.next().is_some_and(|pair| is_shared(&pair)));
+
+        // Taking off one of the values first makes a constant RDM exactly 0. The scale keeps squares from overflowing.
+        let shift = values.first().copied().unwrap_or(0.0);
+        let peak = values.iter().fold(0.0, |peak, value| value.abs().max(peak));
+        let scale = if self.is_by_rank() { 1.0 } else { peak };
+        let sum: f64 = values.iter().map(|value| (value - shift) / scale).sum();
+        let mean = sum / values.len() as f64;
+        for value in &mut values {
+            *value = (*value - shift) / scale - mean;
+        }
         values
+    }
+
+    fn correlation(&self, first: &CondensedRdm, second: &CondensedRdm) -> f64 {
+        let a = self.centred(first, second);
+        let b = self.centred(second, first);
+        if a.len() < FEWEST_PAIRS {
+            return f64::NAN;
+        }
+        let pairs = a.len() as f64;
+        let products = InnerProducts {
+            ab: dot(&a, &b),
+            aa: dot(&a, &a),
+            bb: dot(&b, &b),
+            pairs,
+        };
+        if !self.is_by_rank() {
+            return products.cosine();
+        }
+        // Without ties, the squares of m centred ranks add up to (m³ − m)/12.
+        rank_correlation(self.method, products, |product| {
+            12.0 * product / (pairs * pairs * pairs - pairs)
+        })
     }
 }
 
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
 impl LayerPairMeasure for WithGaps {
-    type Prepared = Listed;
+    type Prepared = CondensedRdms;
     const WITH_ITSELF: Option<f64> = None;
 
-    fn prepare(&self) -> Listed {
-        Listed {
-            norm: self.0.into(),
-            by_order: self.1 != Method::Pearson,
+    fn prepare(&self) -> CondensedRdms {
+        CondensedRdms {
+            norm: self.metric.into(),
+            by_order: self.is_by_rank(),
         }
     }
 
-    fn score(&self, _: &dyn Backend, pairs: &[[&List; 2]]) -> Result<Vec<f64>> {
-        let score = |&[x, y]: &[&List; 2]| {
-            let a = self.centred(x, y);
-            let b = self.centred(y, x);
-            let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
-            let m = a.len() as f64;
-            match (Inner {
-                ab: dot(&a, &b),
-                aa: dot(&a, &a),
-                bb: dot(&b, &b),
-                pairs: m,
-            })
-            .cosine()
-            {
-                _ if m < 3.0 => f64::NAN,
-                cosine if self.1 != Method::RhoA || cosine.is_nan() => cosine,
-                _ => 12.0 * dot(&a, &b) / (m * m * m - m),
-            }
-        };
-        Ok(pairs.iter().map(score).collect())
+    fn score(&self, _: &dyn Backend, pairs: &[[&CondensedRdm; 2]]) -> Result<Vec<f64>> {
+        let scores = pairs
+            .iter()
+            .map(|[first, second]| self.correlation(first, second));
+        Ok(scores.collect())
     }
 }

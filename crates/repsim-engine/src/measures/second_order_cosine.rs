@@ -7,9 +7,9 @@ use repsim_core::{Backend, Measure, Result};
 use repsim_devices::host;
 
 use super::Route;
+use crate::prepare::neighbour_distances::{NeighbourDistances, Surrounded};
 use crate::prepare::neighbours::Neighbours;
 use crate::prepare::overlaps::{LANES, Lanes, numbered};
-use crate::prepare::surroundings::{Surrounded, Surroundings};
 use crate::request::Request;
 use crate::routes::layer_pairs::LayerPairMeasure;
 
@@ -142,10 +142,10 @@ fn cosines(pairs: &[[&Surrounded; 2]]) -> Vec<f64> {
 }
 
 impl LayerPairMeasure for SecondOrder {
-    type Prepared = Surroundings;
+    type Prepared = NeighbourDistances;
 
-    fn prepare(&self) -> Surroundings {
-        Surroundings {
+    fn prepare(&self) -> NeighbourDistances {
+        NeighbourDistances {
             search: Neighbours { k: self.k },
             any_pair: true,
             fewest: 2,

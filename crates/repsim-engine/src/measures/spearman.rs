@@ -8,12 +8,29 @@ use super::Route;
 use crate::prepare::Surveyed;
 use crate::prepare::layer_matrix::Entries;
 use crate::prepare::ranks::least_range;
-use crate::routes::sample_pairs::{Basis, Centring, Description, Inner, SamplePairMeasure};
+use crate::routes::sample_pairs::{Basis, Centring, Description, InnerProducts, SamplePairMeasure};
 
-struct ByRank(Metric, Method);
+struct ByRank {
+    metric: Metric,
+    method: Method,
+}
 
 pub fn route(metric: Metric, method: Method) -> Route {
-    Route::sample_pairs(ByRank(metric, method))
+    Route::sample_pairs(ByRank { metric, method })
+}
+
+/// Spearman's ρ or ρₐ, from the inner products of two lists of centred ranks. `over_untied_square` divides by the product
+/// that ranks without ties would have with themselves.
+pub fn rank_correlation(
+    method: Method,
+    products: InnerProducts,
+    over_untied_square: impl Fn(f64) -> f64,
+) -> f64 {
+    let cosine = products.cosine();
+    if method == Method::Spearman || cosine.is_nan() {
+        return cosine;
+    }
+    over_untied_square(products.ab).clamp(-1.0, 1.0)
 }
 
 impl SamplePairMeasure for ByRank {
@@ -22,7 +39,7 @@ impl SamplePairMeasure for ByRank {
     }
 
     fn norm(&self) -> RowNorm {
-        self.0.into()
+        self.metric.into()
     }
 
     /// Squared distances rank as distances do. If they differ by rounding alone, their ranks mean nothing.
@@ -48,10 +65,11 @@ impl SamplePairMeasure for ByRank {
         Centring::Done
     }
 
-    fn score(&self, inner @ Inner { ab, pairs: m, .. }: Inner) -> f64 {
-        match inner.cosine() {
-            cosine if self.1 == Method::Spearman || cosine.is_nan() => cosine,
-            _ => (3.0 * ab * m * m / (m * m - 1.0)).clamp(-1.0, 1.0),
-        }
+    /// The products are means over m ranks within (−1, 1), whose variance without ties is (m² − 1)/3m².
+    fn score(&self, products: InnerProducts) -> f64 {
+        let m = products.pairs;
+        rank_correlation(self.method, products, |product| {
+            3.0 * product * m * m / (m * m - 1.0)
+        })
     }
 }

@@ -1,167 +1,148 @@
-//! Chooses a run's sizes for its budgets, and cuts it into units and shards.
+//! The sizes that a run is cut to, and the memory that they take. The `planner` chooses them.
 
-mod forecast;
+mod design;
 mod memory;
-mod shard;
-mod units;
+mod prior_run;
 
-use bytesize::ByteSize;
-use repsim_core::{Error, Measure, Result};
+use repsim_core::backend::BatchPosition;
+use repsim_core::{Measure, Slots, Tile};
+use serde::{Deserialize, Serialize};
 
-pub use forecast::Forecast;
-pub use memory::PROCESS_BYTES;
-pub use shard::Shard;
-pub use units::{CEILINGS, Task, Unit, layer_costs, unit_costs};
+pub use memory::{MemoryBudget, Needs};
+pub use prior_run::PriorRun;
 
-use crate::inference::{Orders, Resampler, resample};
-use crate::measures;
-use crate::prepare::sweep;
-use crate::request::{DeviceKind, Hardware, Plan, Request, Shape};
+use crate::request::{DeviceKind, Request, Shape};
 
-/// A larger stack is no faster.
-const MOST_STACK_BYTES: u64 = 4 << 30;
+/// A run's frozen sizes. With the data, they decide every bit of its result.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// What to compute.
+    pub request: Request,
+    /// On how much.
+    pub shape: Shape,
+    /// Where.
+    pub device: DeviceKind,
+    /// The budget that the sizes were chosen for.
+    pub memory: u64,
+    /// The size of GPU that they were chosen for, or 0 on the CPU.
+    #[serde(default)]
+    pub gpu_memory: u64,
+    /// The edge of a tile, in samples.
+    pub tile: usize,
+    /// The resamples in one work unit.
+    pub resample_batch: usize,
+    /// About how many bytes each process unpacks into the temporary folder.
+    #[serde(default)]
+    pub unpacked: u64,
+    /// If it extends a finished run, what that one has.
+    #[serde(rename = "known", default, skip_serializing_if = "Option::is_none")]
+    pub prior_run: Option<PriorRun>,
+}
+
+/// A tile, and its place among all tiles.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PlacedTile {
+    pub tile: Tile,
+    pub index: usize,
+    /// How many pairs come before it.
+    pub start: usize,
+}
 
 impl Plan {
-    /// Chooses the largest tile that fits the host's memory and the GPU's, unless `tile` is given.
-    pub fn new(
-        request: Request,
-        shape: Shape,
-        device: DeviceKind,
-        hardware: &Hardware,
-        tile: Option<usize>,
-    ) -> Result<Self> {
-        let samples = shape.samples;
-        let memory = hardware.memory();
-        let gpu_memory = hardware.gpu_memory(device);
-        let mut plan = Self {
-            request,
-            shape,
-            device,
-            memory,
-            gpu_memory,
-            tile: tile.unwrap_or(16).max(1),
-            resample_batch: 1,
-            unpacked: 0,
-            known: None,
+    pub(crate) fn tiles(&self) -> impl Iterator<Item = PlacedTile> + use<> {
+        Tile::triangle(self.shape.samples, self.tile)
+            .enumerate()
+            .scan(0, |pairs, (index, tile)| {
+                let start = std::mem::replace(pairs, *pairs + tile.len());
+                Some(PlacedTile { tile, index, start })
+            })
+    }
+
+    /// The pairs in the largest tile, which is one of the first two.
+    pub(crate) fn tile_len(&self) -> usize {
+        self.tiles()
+            .take(2)
+            .map(|placed| placed.tile.len())
+            .max()
+            .unwrap_or(1)
+    }
+
+    /// Whether the run that this one extends has the figures for the models of two layers.
+    pub(crate) fn is_settled(&self, measure: Measure, (a, b): (usize, usize)) -> bool {
+        self.prior_run.as_ref().is_some_and(|known| {
+            known.has_whole_model[a] && known.has_whole_model[b] && known.measures.contains(&measure)
+        })
+    }
+
+    /// Whether that run leaves nothing to compute for a pair of layers. A model that has gained a layer needs the
+    /// replicates of all its pairs again, for its summaries' intervals and its corrected p-values.
+    pub(crate) fn is_known(&self, measure: Measure, (a, b): (usize, usize)) -> bool {
+        if self.request.bootstrap.is_some() || self.request.permutations.is_some() {
+            return self.is_settled(measure, (a, b));
+        }
+        let has = |known: &PriorRun| {
+            known.places[a].and(known.places[b]).is_some() && known.measures.contains(&measure)
         };
-        plan.check()?;
-        plan.check_statistics()?;
-        if tile.is_none() {
-            // A diagonal tile costs a GPU as much as a full one, so there they stay a small part of all.
-            let largest = if device == DeviceKind::Cuda && samples > 16_384 {
-                2048
-            } else {
-                1024
-            };
-            // Small tiles are not always the leanest, since the list of units grows as they shrink.
-            let even = |edge: usize| samples.div_ceil(samples.div_ceil(edge)).next_multiple_of(16);
-            let trials = (16..=largest).rev().step_by(16).map(|edge| Self {
-                tile: even(edge),
-                ..plan.clone()
-            });
-            let fits = |trial: &Self| {
-                let needs = trial.needs();
-                let half = memory.saturating_sub(trial.held()) / 2;
-                // Tiles below 256 lose too much speed to be worth their shorter units.
-                let flops = sweep::gram_flops(trial) / trial.shape.sample_pairs().max(1) as f64
-                    * trial.tile_len() as f64;
-                needs.stacks <= MOST_STACK_BYTES
-                    && (flops <= 2.0 * trial.unit_flops() || trial.tile <= 256)
-                    && trial.host_stacks(&needs) + needs.unit <= half
-                    && needs.scratch <= half
-            };
-            let on_gpu = trials.filter(|trial| trial.fits_gpu(gpu_memory));
-            plan.tile = on_gpu
-                .clone()
-                .find(fits)
-                .or_else(|| on_gpu.min_by_key(Self::least_memory))
-                .map_or(16, |trial| trial.tile);
-        }
-        plan.room(memory)?;
-        plan.check_gpu()?;
-        let room = memory - plan.held();
-        if plan.request.bootstrap.is_some() {
-            let fits = |batch: &usize| {
-                let trial = Self {
-                    resample_batch: *batch,
-                    ..plan.clone()
-                };
-                trial.needs().unit <= (room / 8).min(1 << 30)
-                    && trial.room(memory).is_ok()
-                    && trial.fits_gpu(gpu_memory)
-            };
-            let counts = plan
-                .request
-                .measures
-                .iter()
-                .map(|&measure| resample::count(&plan, measure));
-            let most = counts.max().unwrap_or(1).max(1);
-            plan.resample_batch = [240, 96, 48, 20, 10, 4, 2]
-                .map(|batch| most.min(batch))
-                .into_iter()
-                .find(fits)
-                .unwrap_or(1);
-        }
-        Ok(plan)
+        self.prior_run.as_ref().is_some_and(has)
     }
 
-    /// Fails if the options are out of range, or do not suit the zoo.
-    pub(crate) fn check(&self) -> Result<()> {
-        self.request.check()?;
-        if self.shape.subjects && self.shape.against == 0 {
-            return Err(Error::input(
-                "⟦subjects⟧ says that the layers of ⟦against⟧ are subjects, so it needs that too",
-            ));
-        }
-        if self.request.per_target && self.shape.against == 0 {
-            return Err(Error::input(
-                "⟦per_target⟧ gives a score for each column of ⟦against⟧, so it needs that too",
-            ));
-        }
-        self.dependence().check(&self.request)?;
-        let other = self
-            .request
-            .measures
-            .iter()
-            .find(|measure| !matches!(measure, Measure::Rsa(..)));
-        if let Some(measure) =
-            other.filter(|_| (0..self.shape.layers()).any(|layer| self.shape.is_rdm(layer)))
-        {
-            return Err(Error::input(format!(
-                "{measure} needs activations, and only RSA can score a precomputed RDM; give ⟦measures rsa⟧, or another rsa-METRIC-METHOD"
-            )));
-        }
-        measures::groups(self)
-            .iter()
-            .try_for_each(|group| group.check(self))
+    /// The measures that have something left to compute.
+    pub(crate) fn measures_to_compute(&self) -> impl Iterator<Item = Measure> {
+        let lacks = |&measure: &Measure| {
+            (0..self.shape.layers()).any(|layer| !self.is_known(measure, (layer, layer)))
+        };
+        self.request.measures.iter().copied().filter(lacks)
     }
 
-    /// Fails if the design leaves a statistic too little to work with. A finished folder is not held to this.
-    fn check_statistics(&self) -> Result<()> {
-        let dependence = self.dependence();
-        dependence.check_folds_from_labels()?;
-        if self.request.permutations.is_some() {
-            Orders::check(&dependence)?;
-        }
-        self.request
-            .bootstrap
-            .map_or(Ok(()), |asked| Resampler::new(&dependence).check(asked.method))
+    /// How many scores of single columns a measure keeps.
+    pub(crate) fn by_column_count(&self, measure: Measure) -> usize {
+        let rows = self.shape.result_rows();
+        let keeps = self.request.per_target && measure.about().options.contains(&"per_target");
+        usize::from(keeps) * rows * self.shape.features[rows..].iter().sum::<usize>()
     }
 
-    fn check_gpu(&self) -> Result<()> {
-        let mut sizes = (20..62).map(|bits| 1 << bits);
-        match sizes
-            .find(|&size| self.fits_gpu(size))
-            .filter(|_| !self.fits_gpu(self.gpu_memory))
-        {
-            Some(enough) => Err(Error::input(format!(
-                "{} of GPU memory is too small for this run with tiles of {} samples; use a GPU of {} and give that as \
-                 ⟦gpu_memory⟧, or give fewer layers, or ⟦device cpu⟧",
-                ByteSize(self.gpu_memory),
-                self.tile.min(self.shape.samples),
-                ByteSize(enough),
-            ))),
-            None => Ok(()),
+    pub(crate) fn slots(&self, measure: Measure) -> Slots {
+        self.shape.slots(measure.about().symmetric)
+    }
+
+    /// How many layers' distances a GPU multiplies in one batch, where they are to be put in order. A batch costs as much
+    /// with empty seats, so it is one layer if those could be many: when the layers are shuffled, or do not fit together.
+    pub(crate) fn layers_per_gpu_batch(&self) -> usize {
+        const LAYERS: usize = 16;
+        let fits =
+            (8 * LAYERS * (self.shape.sample_pairs() + 32) * self.wide_bytes()) as u64 <= self.gpu_memory;
+        if self.device == DeviceKind::Cuda && self.request.permutations.is_none() && fits {
+            LAYERS
+        } else {
+            1
+        }
+    }
+
+    /// A layer's group is its neighbours of the same width, up to each multiple of [`Self::layers_per_gpu_batch`].
+    pub(crate) fn batch_position(&self, layer: usize) -> BatchPosition {
+        let together = self.layers_per_gpu_batch();
+        let widths = &self.shape.features;
+        let is_alike =
+            |other: &usize| other / together == layer / together && widths[*other] == widths[layer];
+        let place = (0..layer).rev().take_while(is_alike).count();
+        BatchPosition {
+            group: layer - place,
+            place,
+            size: place + (layer..widths.len()).take_while(is_alike).count(),
+        }
+    }
+
+    /// The size of a wide value.
+    pub(crate) fn wide_bytes(&self) -> usize {
+        self.request.precision.wide_bytes()
+    }
+
+    /// The most flops that a unit should have. Two CPU cores take about 10 s for them.
+    pub(crate) fn unit_flops(&self) -> f64 {
+        if self.device == DeviceKind::Cpu {
+            1e12
+        } else {
+            2e14
         }
     }
 }

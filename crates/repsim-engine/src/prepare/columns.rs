@@ -8,8 +8,9 @@ use repsim_io::Tensor;
 use repsim_io::store::Spill;
 
 use super::factors::product_scratch;
-use super::{Context, Preparation, Rows, Surveyed};
-use crate::request::{DeviceKind, Needs, Plan};
+use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
+use crate::plan::{Needs, Plan};
+use crate::request::DeviceKind;
 
 pub struct Columns;
 
@@ -59,7 +60,7 @@ impl Columns {
         let survey = context.surveyed(layer).in_any_range().map_err(Error::failure)?;
         let n = plan.shape.samples;
         let width = block_width(plan);
-        let wide = plan.wide();
+        let wide = plan.wide_bytes();
         let spill = Spill::new(context.store, Self::NAME, layer)?;
         let source = &context.layers[layer];
         let mut writer = spill.writer()?;
@@ -108,7 +109,7 @@ impl Columns {
         let block = |(at, places): (usize, &[usize])| {
             let stored = Tensor::new(
                 &spill.path,
-                (at * n * width * plan.wide()) as u64,
+                (at * n * width * plan.wide_bytes()) as u64,
                 plan.request.precision.wide(),
                 vec![n, places.len()],
             );
@@ -123,14 +124,13 @@ impl Columns {
     }
 }
 
-impl Preparation for Columns {
-    type Ready<'a> = Vec<Block<'a>>;
-    const NAME: &'static str = "columns";
-
+impl LayerRequirements for Columns {
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
         layer.in_any_range().map(drop)
     }
+}
 
+impl PreparationCost for Columns {
     fn needs(&self, plan: &Plan) -> Needs {
         let shape = &plan.shape;
         let width = block_width(plan);
@@ -138,8 +138,9 @@ impl Preparation for Columns {
         Needs {
             held: 32 * all as u64,
             unit: (16 * width * width + 64 * shape.widest()) as u64,
-            scratch: product_scratch(plan, width, 2).max((2 * shape.samples * width * plan.wide()) as u64),
-            disk: (all * shape.samples * plan.wide()) as u64,
+            scratch: product_scratch(plan, width, 2)
+                .max((2 * shape.samples * width * plan.wide_bytes()) as u64),
+            disk: (all * shape.samples * plan.wide_bytes()) as u64,
             // A value takes about as long to read as 200 flops.
             flops: 400.0 * (all * shape.samples) as f64,
             ..Needs::default()
@@ -149,10 +150,16 @@ impl Preparation for Columns {
     fn pair_flops(&self, plan: &Plan, a: usize, b: usize) -> f64 {
         (2 * plan.shape.samples + 100) as f64 * (plan.shape.features[a] * plan.shape.features[b]) as f64
     }
+}
+
+impl Preparation for Columns {
+    type Ready<'a> = Vec<Block<'a>>;
+
+    const NAME: &'static str = "columns";
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
         layers.iter().try_for_each(|&layer| {
-            self.write(context, layer, context.room.scratch / 2)
+            self.write(context, layer, context.budget.scratch / 2)
                 .map(|()| context.step.advance(1.0))
         })
     }

@@ -10,8 +10,8 @@ use repsim_io::store::Spill;
 
 use super::factors::{nuclear_flops, nuclear_needs};
 use super::host_products::HostProducts;
-use super::{Context, Preparation, Rows, Surveyed};
-use crate::request::{Needs, Plan};
+use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
+use crate::plan::{Needs, Plan};
 
 pub struct Components {
     /// The share of a layer's variance that its components hold.
@@ -104,14 +104,13 @@ impl Components {
     }
 }
 
-impl Preparation for Components {
-    type Ready<'a> = Subspace<'a>;
-    const NAME: &'static str = "components";
-
+impl LayerRequirements for Components {
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
         layer.in_any_range().map(drop)
     }
+}
 
+impl PreparationCost for Components {
     fn needs(&self, plan: &Plan) -> Needs {
         let n = plan.shape.samples;
         let features = plan.shape.features.iter();
@@ -119,7 +118,7 @@ impl Preparation for Components {
         Needs {
             held: 32 * features.clone().sum::<usize>() as u64,
             scratch: nuclear.scratch.max(basis_bytes(plan) * 4 / 3),
-            disk: (features.clone().map(|&d| d.min(n)).sum::<usize>() * n * plan.wide()) as u64,
+            disk: (features.clone().map(|&d| d.min(n)).sum::<usize>() * n * plan.wide_bytes()) as u64,
             flops: features
                 .map(|&d| d.min(n) as f64 * (3 * n * d + 9 * d.min(n).pow(2)) as f64)
                 .sum(),
@@ -130,9 +129,15 @@ impl Preparation for Components {
     fn pair_flops(&self, plan: &Plan, a: usize, b: usize) -> f64 {
         nuclear_flops(plan, a, b)
     }
+}
+
+impl Preparation for Components {
+    type Ready<'a> = Subspace<'a>;
+
+    const NAME: &'static str = "components";
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
-        let scratch = context.room.scratch;
+        let scratch = context.budget.scratch;
         let lanes = (scratch / (2 * basis_bytes(context.plan))).clamp(1, rayon::current_num_threads() as u64);
         layers.chunks(lanes as usize).try_for_each(|batch| {
             batch
@@ -145,7 +150,7 @@ impl Preparation for Components {
         let spill = Spill::new(context.store, Self::NAME, layer)?;
         let plan = context.plan;
         let n = plan.shape.samples;
-        let count = spill.check()? / (plan.shape.samples * plan.wide());
+        let count = spill.check()? / (plan.shape.samples * plan.wide_bytes());
         let stored = Layer::new(Tensor::new(
             &spill.path,
             0,

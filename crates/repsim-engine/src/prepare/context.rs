@@ -12,7 +12,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Surveyed, Surveys};
-use crate::request::{Control, DeviceKind, Plan, Request, Room, Step};
+use crate::plan::{MemoryBudget, Plan};
+use crate::request::{Control, DeviceKind, Request, Step};
 
 /// Fails if the inputs of these layers have changed, so that nothing computed from them is kept.
 pub type Guard<'a> = &'a (dyn Fn(Range<usize>) -> Result<()> + Sync);
@@ -24,7 +25,7 @@ pub struct Context<'a> {
     pub names: &'a [LayerName],
     pub surveys: &'a Surveys,
     pub store: &'a Store,
-    pub room: Room,
+    pub budget: MemoryBudget,
     pub control: &'a Control,
     pub step: &'a Step<'a>,
     pub guard: Guard<'a>,
@@ -49,23 +50,23 @@ impl<'a> Context<'a> {
             ..self.plan.clone()
         };
         // A plan for a GPU has set aside no host memory for stacks.
-        let stacks = if self.room.capacity.is_some() {
-            (self.room.stacks + self.room.scratch) / 2
+        let stacks = if self.budget.capacity.is_some() {
+            (self.budget.stacks + self.budget.scratch) / 2
         } else {
-            self.room.stacks
+            self.budget.stacks
         };
-        let room = Room {
+        let budget = MemoryBudget {
             stacks,
-            scratch: self.room.stacks + self.room.scratch - stacks,
+            scratch: self.budget.stacks + self.budget.scratch - stacks,
             capacity: None,
-            ..self.room
+            ..self.budget
         };
-        let backend = &*host::f64_backend(room.scratch);
+        let backend = &*host::f64_backend(budget.scratch);
         self.within(
             Context {
                 plan,
                 backend,
-                room,
+                budget,
                 bookmarks: Mutex::default(),
                 ..*self
             },

@@ -36,7 +36,7 @@ pub fn rank(mut sweep: Sweep, limit: usize, writer: &mut Writer) -> Result<Sprea
     drop(sweep);
 
     let total = plan.shape.sample_pairs();
-    let limit = limit.min(context.room.scratch as usize / 2 / wide).max(1);
+    let limit = limit.min(context.budget.scratch as usize / 2 / wide).max(1);
     let ranker = Ranker {
         context,
         limit,

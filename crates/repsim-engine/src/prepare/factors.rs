@@ -10,8 +10,8 @@ use repsim_io::Tensor;
 use repsim_io::store::{Passing, Spill};
 
 use super::host_products::HostProducts;
-use super::{Context, Preparation, Rows, Surveyed};
-use crate::request::{Needs, Plan};
+use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
+use crate::plan::{Needs, Plan};
 
 /// A square factor has half the digits of f64. A resample whose norm is below this share of the whole layer's, as when it lacks
 /// an outlier, would keep too few of them.
@@ -46,7 +46,7 @@ impl Factor<'_> {
 
     /// An n × n matrix with the same Gram matrix, row by row.
     fn square_factor(&self, context: &Context) -> Result<Vec<f64>> {
-        let gram = HostProducts::new(context.room.scratch).gram(self.operand())?;
+        let gram = HostProducts::new(context.budget.scratch).gram(self.operand())?;
         Ok(repsim_linalg::gram_factor(gram.view())?
             .into_raw_vec_and_offset()
             .0)
@@ -182,7 +182,7 @@ pub fn nuclear_needs(plan: &Plan) -> Needs {
 
 /// The least scratch for products of layers `width` wide, and `matrices` f64 copies of one.
 pub fn product_scratch(plan: &Plan, width: usize, matrices: usize) -> u64 {
-    let panels = 2 * (width + 16) * plan.shape.samples.min(1024) * plan.wide();
+    let panels = 2 * (width + 16) * plan.shape.samples.min(1024) * plan.wide_bytes();
     (panels + matrices * 8 * width * width + (2 << 20)) as u64
 }
 
@@ -194,10 +194,7 @@ pub fn nuclear_flops(plan: &Plan, a: usize, b: usize) -> f64 {
     narrow * (2.0 * plan.shape.samples as f64 * wide + narrow * wide + narrow * narrow * 4.0 / 3.0)
 }
 
-impl Preparation for Factors {
-    type Ready<'a> = Factor<'a>;
-    const NAME: &'static str = "factor";
-
+impl LayerRequirements for Factors {
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
         match self.peak(layer.sound(RowNorm::None)?) {
             _ if self.center && layer.samples < 2 => Err(Undefined::TooFewSamples),
@@ -205,7 +202,9 @@ impl Preparation for Factors {
             _ => Ok(()),
         }
     }
+}
 
+impl PreparationCost for Factors {
     fn needs(&self, plan: &Plan) -> Needs {
         let shape = &plan.shape;
         let n = plan.shape.samples;
@@ -235,6 +234,12 @@ impl Preparation for Factors {
     fn pair_flops(&self, plan: &Plan, a: usize, b: usize) -> f64 {
         nuclear_flops(plan, a, b)
     }
+}
+
+impl Preparation for Factors {
+    type Ready<'a> = Factor<'a>;
+
+    const NAME: &'static str = "factor";
 
     fn spills(&self, plan: &Plan, layer: usize) -> Vec<&'static str> {
         Vec::from_iter(is_reduced(plan, layer).then_some(Self::NAME))

@@ -9,7 +9,7 @@ use repsim_io::store::{Passing, Spill};
 use super::host_products::HostProducts;
 use super::order::CLOSE;
 use super::{Context, Rows, rdm};
-use crate::request::PlacedTile;
+use crate::plan::PlacedTile;
 
 /// Squared distances as they are.
 const SQUARED: Epilogue = Epilogue::Distance {
@@ -97,7 +97,7 @@ impl<'a> LayerMatrix<'a> {
     /// The same matrix, with its products taken on the host in f64 if `is_promoted`.
     pub fn promoted_if(self, context: &Context, is_promoted: bool) -> Self {
         // Each thread may be at work on a row of its own.
-        let scratch = context.room.scratch / rayon::current_num_threads() as u64;
+        let scratch = context.budget.scratch / rayon::current_num_threads() as u64;
         Self {
             host: is_promoted.then(|| HostProducts::new(scratch)),
             ..self
@@ -196,6 +196,7 @@ impl<'a> LayerMatrix<'a> {
             origin,
             entries,
             repeated,
+            host: self.host.clone(),
             ..*self
         })
     }

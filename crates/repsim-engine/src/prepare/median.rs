@@ -79,17 +79,20 @@ fn of_row(backend: &dyn Backend, stack: &Stack, row: usize, len: usize) -> Resul
 /// Of the rows of a sweep that holds all their squared distances.
 pub fn of_whole(sweep: &mut Sweep) -> Result<Vec<f64>> {
     let &Context {
-        plan, backend, room, ..
+        plan,
+        backend,
+        budget,
+        ..
     } = sweep.context;
     let rows = sweep.rows.len();
     let Some(stack) = sweep.whole() else {
         return Ok(Vec::new());
     };
     // A GPU has one stream, and every thread that waited on it would pin a buffer of its own.
-    let lanes = if room.capacity.is_some() {
+    let lanes = if budget.capacity.is_some() {
         1
     } else {
-        (room.scratch / BYTES).max(1) as usize
+        (budget.scratch / BYTES).max(1) as usize
     };
     let each = (0..rows).into_par_iter().with_min_len(rows.div_ceil(lanes));
     each.map(|row| of_row(backend, stack, row, plan.shape.sample_pairs()))
@@ -98,7 +101,7 @@ pub fn of_whole(sweep: &mut Sweep) -> Result<Vec<f64>> {
 
 /// How many rows' distances are held at once. It is 0 if not even one row's fit.
 fn fitting(context: &Context) -> usize {
-    let values = sweep::values(context.plan, context.room).0;
+    let values = sweep::value_limits(context.plan, context.budget).stacked;
     (values / (context.plan.shape.sample_pairs() + 32)).min(2 * rayon::current_num_threads())
 }
 

@@ -11,8 +11,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::layer_matrix::LayerMatrix;
 use super::sweep::{self, Sweep};
-use super::{Context, Preparation, Rows, Surveyed};
-use crate::request::{Needs, Plan, Shape};
+use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
+use crate::plan::{Needs, Plan};
+use crate::request::Shape;
 
 #[derive(Clone, Copy)]
 pub struct Neighbours {
@@ -95,16 +96,16 @@ impl Neighbours {
     }
 
     /// How many layers' lists are found at once.
-    fn at_once(&self, &Context { plan, room, .. }: &Context) -> usize {
+    fn at_once(&self, &Context { plan, budget, .. }: &Context) -> usize {
         let stack = sweep::stack_bytes(plan, 1);
         let heaps = self.heap_bytes(plan);
-        let fitting = match room.capacity {
-            Some(bytes) => (bytes / 2 / stack).min(room.stacks / 2 / heaps),
-            None => room.stacks / 2 / (stack + heaps),
+        let fitting = match budget.capacity {
+            Some(bytes) => (bytes / 2 / stack).min(budget.stacks / 2 / heaps),
+            None => budget.stacks / 2 / (stack + heaps),
         };
         (fitting as usize).clamp(
             1,
-            (8 * rayon::current_num_threads()).next_multiple_of(plan.together()),
+            (8 * rayon::current_num_threads()).next_multiple_of(plan.layers_per_gpu_batch()),
         )
     }
 
@@ -126,7 +127,7 @@ impl Neighbours {
         sweep.restart(rows);
         if hold
             && context.plan.tiles().nth(1).is_some()
-            && sweep::fits_whole(context.plan, context.room, 2 * layers.len(), 0)
+            && sweep::fits_whole(context.plan, context.budget, 2 * layers.len(), 0)
         {
             Sweep::load_whole(std::slice::from_mut(sweep), |_| Ok(()))?;
         }
@@ -191,10 +192,7 @@ impl Neighbours {
     }
 }
 
-impl Preparation for Neighbours {
-    type Ready<'a> = Lists;
-    const NAME: &'static str = "neighbours";
-
+impl LayerRequirements for Neighbours {
     fn norm(&self) -> RowNorm {
         RowNorm::Unit
     }
@@ -230,7 +228,9 @@ impl Preparation for Neighbours {
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
         layer.varied(self.norm(), 2).map(drop)
     }
+}
 
+impl PreparationCost for Neighbours {
     fn needs(&self, plan: &Plan) -> Needs {
         let needs = sweep::needs(plan, 1);
         Needs {
@@ -250,6 +250,12 @@ impl Preparation for Neighbours {
     fn ready_bytes(&self, plan: &Plan) -> usize {
         8 * plan.shape.samples * self.k
     }
+}
+
+impl Preparation for Neighbours {
+    type Ready<'a> = Lists;
+
+    const NAME: &'static str = "neighbours";
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
         self.search(context, layers, false, |_, _| Ok(()))

@@ -5,6 +5,7 @@ use repsim_core::backend::keys::{UNIT, key_f32, key_f64};
 use repsim_core::{Layer, Measure, Precision, RowNorm, Survey, pair_index, scale_for, shuffled};
 use serde::{Deserialize, Serialize};
 
+use super::midranks::midranks;
 use super::promotion::{far_rows, rounding};
 
 const SAMPLE: usize = 40;
@@ -61,17 +62,6 @@ fn sum(u: &[f64], v: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
         .sum()
 }
 
-/// Each value's mean rank.
-pub fn ranks(values: &[f64], sorted: impl Iterator<Item = usize>, out: &mut [f64]) {
-    let sorted = Vec::from_iter(sorted);
-    let mut below = 0;
-    for ties in sorted.chunk_by(|&a, &b| values[a] == values[b]) {
-        ties.iter()
-            .for_each(|&at| out[at] = below as f64 + ties.len() as f64 / 2.0);
-        below += ties.len();
-    }
-}
-
 /// 1 less the correlation between the ranks of some values and those of their rounded forms. Values that f64 itself can hardly tell apart may come in any order.
 fn loss(exact: &[f64], rounded: &[f64]) -> f64 {
     let coarse = |at: usize| exact[at].to_bits().saturating_add(1 << 7) >> 8;
@@ -84,9 +74,9 @@ fn loss(exact: &[f64], rounded: &[f64]) -> f64 {
         let is_tie = coarse(pair[0]) == coarse(pair[1]) && rounded[pair[0]] == rounded[pair[1]];
         step[pair[1]] = step[pair[0]] + f64::from(!is_tie);
     }
-    ranks(&step, order.iter().copied(), &mut due);
+    midranks(&step, order.iter().copied(), &mut due);
     order.sort_by(|&a, &b| rounded[a].total_cmp(&rounded[b]));
-    ranks(rounded, order.into_iter(), &mut got);
+    midranks(rounded, order.into_iter(), &mut got);
     6.0 * sum(&due, &got, |a, b| (a - b) * (a - b)) / (exact.len().max(1) as f64).powi(3)
 }
 

@@ -11,7 +11,7 @@ use super::layer_matrix::LayerMatrix;
 use super::promotion::noise;
 use super::sweep::{self, Sweep};
 use super::{Context, disk_rank};
-use crate::request::Plan;
+use crate::plan::Plan;
 
 /// Ranking an entry takes about as long as so many flops of a product.
 pub const FLOPS_PER_ENTRY: f64 = 300.0;
@@ -73,8 +73,11 @@ pub fn in_memory<'a>(
 /// How many rows [`spill`] takes at once.
 pub fn at_once(context: &Context) -> usize {
     let pairs = context.plan.shape.sample_pairs();
-    let (held, sorted) = sweep::values(context.plan, context.room);
-    let most = (2 * rayon::current_num_threads()).next_multiple_of(context.plan.together());
+    let sweep::ValueLimits {
+        stacked: held,
+        sorted,
+    } = sweep::value_limits(context.plan, context.budget);
+    let most = (2 * rayon::current_num_threads()).next_multiple_of(context.plan.layers_per_gpu_batch());
     if pairs <= sorted {
         (held / (pairs + 32)).clamp(1, most)
     } else {
@@ -85,7 +88,7 @@ pub fn at_once(context: &Context) -> usize {
 /// Writes each row's ranks to its file.
 pub fn spill<'a>(context: &'a Context<'a>, rows: Vec<LayerMatrix<'a>>, spills: &[Spill]) -> Result<()> {
     let plan = context.plan;
-    let sorted = sweep::values(context.plan, context.room).1;
+    let sorted = sweep::value_limits(context.plan, context.budget).sorted;
     let layers = Vec::from_iter(rows.iter().map(|row| row.layer));
     let finish = |mut writer: Writer, spread: Spread| {
         writer.write(bytemuck::bytes_of(&[
@@ -127,7 +130,7 @@ pub fn spill<'a>(context: &'a Context<'a>, rows: Vec<LayerMatrix<'a>>, spills: &
 
 pub fn read_spread(plan: &Plan, spill: &Spill) -> Result<Spread> {
     let mut values = [0f64; 3];
-    let before = plan.shape.sample_pairs() * plan.wide();
+    let before = plan.shape.sample_pairs() * plan.wide_bytes();
     spill.read(plan.tiles().count(), before, bytemuck::bytes_of_mut(&mut values))?;
     Ok(Spread {
         lowest: values[0],

@@ -11,7 +11,8 @@ use super::Health;
 use super::order::{Order, sampled_distances};
 use super::promotion::{are_nearly_equal, may_be_equidistant};
 use super::rdm::{Extent, KNOTS};
-use crate::request::{Plan, Request, Shape};
+use crate::plan::Plan;
+use crate::request::{Request, Shape};
 
 /// How many values are picked at a time to find [orders](Order), unless each thread's layer makes it more. A GPU sends them
 /// in one download.
@@ -301,7 +302,9 @@ impl<T> Scorable<T> {
     /// The pairs of rows that a symmetric measure needs.
     pub fn slots(&self, shape: &Shape) -> Slots {
         let all = self.rows.len();
-        let rows = self.rows.partition_point(|&(layer, _)| layer < shape.result().0);
+        let rows = self
+            .rows
+            .partition_point(|&(layer, _)| layer < shape.result_rows());
         if shape.against == 0 {
             Slots::Triangle(all)
         } else {

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::Context;
 use super::layer_matrix::LayerMatrix;
-use crate::request::{Needs, PlacedTile, Plan, Room};
+use crate::plan::{MemoryBudget, Needs, PlacedTile, Plan};
 
 /// Whole matrices in host memory are lost with their process, so they are kept only while quick to make again.
 const MOST_WHOLE_BYTES: u64 = 2 << 30;
@@ -21,7 +21,7 @@ pub fn gram_flops(plan: &Plan) -> f64 {
 
 /// The bytes of a stack that holds one tile of `rows` rows.
 pub fn stack_bytes(plan: &Plan, rows: usize) -> u64 {
-    (rows * (plan.tile_len() + 32) * plan.wide()) as u64
+    (rows * (plan.tile_len() + 32) * plan.wide_bytes()) as u64
 }
 
 /// What a sweep needs, whose stack has `rows` rows.
@@ -32,27 +32,41 @@ pub fn needs(plan: &Plan, rows: usize) -> Needs {
         held: (16 * shape.features.iter().sum::<usize>() + 96 * shape.samples.div_ceil(plan.tile).pow(2))
             as u64,
         stacks: stack_bytes(plan, rows),
-        scratch: ((2 * edge + 48) * shape.widest() * plan.wide() + (2 << 20)) as u64,
+        scratch: ((2 * edge + 48) * shape.widest() * plan.wide_bytes() + (2 << 20)) as u64,
         ..Needs::default()
     }
 }
 
-/// How many wide values may be in stacks, and how many may be sorted at once.
-pub fn values(plan: &Plan, room: Room) -> (usize, usize) {
-    let (stacks, scratch) = room
-        .capacity
-        .map_or((room.stacks, room.scratch), |bytes| (bytes / 2, bytes / 2));
-    (
-        stacks as usize / plan.wide(),
-        (stacks.min(scratch / 4) as usize / plan.wide()).min(1 << 30),
-    )
+/// How many wide values a budget has room for.
+pub struct ValueLimits {
+    /// In all stacks together.
+    pub stacked: usize,
+    /// In one sort.
+    pub sorted: usize,
+}
+
+pub fn value_limits(plan: &Plan, budget: MemoryBudget) -> ValueLimits {
+    /// A sort takes as much scratch as this many copies of its values.
+    const SORT_COPIES: u64 = 4;
+    const MOST_SORTED: usize = 1 << 30;
+
+    let half_of_gpu = budget.capacity.map(|bytes| bytes / 2);
+    let stack_bytes = half_of_gpu.unwrap_or(budget.stacks);
+    let scratch_bytes = half_of_gpu.unwrap_or(budget.scratch);
+    let sorted_bytes = stack_bytes.min(scratch_bytes / SORT_COPIES);
+    ValueLimits {
+        stacked: stack_bytes as usize / plan.wide_bytes(),
+        sorted: (sorted_bytes as usize / plan.wide_bytes()).min(MOST_SORTED),
+    }
 }
 
 /// Whether all tiles of `whole` rows may be kept, beside one tile of `tiled` rows.
-pub fn fits_whole(plan: &Plan, room: Room, whole: usize, tiled: usize) -> bool {
+pub fn fits_whole(plan: &Plan, budget: MemoryBudget, whole: usize, tiled: usize) -> bool {
     let kept = whole * (plan.shape.sample_pairs() + 64);
-    let quick = room.capacity.is_some() || (kept * plan.wide()) as u64 <= MOST_WHOLE_BYTES;
-    quick && plan.shape.samples < 1 << 16 && kept + tiled * (plan.tile_len() + 32) <= values(plan, room).0
+    let quick = budget.capacity.is_some() || (kept * plan.wide_bytes()) as u64 <= MOST_WHOLE_BYTES;
+    quick
+        && plan.shape.samples < 1 << 16
+        && kept + tiled * (plan.tile_len() + 32) <= value_limits(plan, budget).stacked
 }
 
 #[derive(Clone, Copy, PartialEq)]

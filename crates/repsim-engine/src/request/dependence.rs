@@ -1,11 +1,9 @@
 //! The design that a run follows: what the data set declares, together with the groups that `folds` may declare.
 
-use repsim_core::{
-    Design, Error, Measure, Resampling, Result, RowOrder, Warning, WarningKind, counted, rows_by_label,
-};
+use repsim_core::{Design, Error, Measure, Result, RowOrder, counted, rows_by_label};
 use repsim_io::Folds;
 
-use super::{Plan, Request};
+use super::Request;
 
 /// How a run's samples depend on each other. Folds, shuffles and resamples are all drawn from it.
 #[derive(Clone, Copy)]
@@ -14,35 +12,6 @@ pub struct Dependence<'a> {
     pub samples: usize,
     pub(crate) design: &'a Design,
     pub(crate) folds: &'a Folds,
-}
-
-impl Plan {
-    /// How its samples depend on each other.
-    pub fn dependence(&self) -> Dependence<'_> {
-        Dependence::new(self.shape.samples, &self.shape.design, &self.request.folds)
-    }
-
-    /// What the user should know about its options on these samples.
-    pub(crate) fn warnings(&self) -> impl Iterator<Item = Warning> {
-        self.request
-            .warnings(self.shape.samples)
-            .chain(self.warning_of_bias())
-    }
-
-    /// Measures that are unbiased for independent rows are not so for others, and an interval does not show that.
-    fn warning_of_bias(&self) -> Option<Warning> {
-        let request = &self.request;
-        let is_unbiased = |measure: &&Measure| measure.about().intervals == Some(Resampling::DistinctPairs);
-        let measure = request.measures.iter().find(is_unbiased)?;
-        let has_only_intervals = request.bootstrap.is_some() && request.permutations.is_none();
-        (has_only_intervals && !self.dependence().is_independent()).then(|| {
-            let text = format!(
-                "samples that depend on each other are alike in any layer, so unrelated layers score above 0 under \
-                 {measure}, and an interval that leaves out 0 is no finding; ⟦permutations⟧ gives the chance level"
-            );
-            Warning::new(WarningKind::Shape, text)
-        })
-    }
 }
 
 /// `rows` in `count` blocks of consecutive ones, whose sizes differ by at most 1. None is empty.

@@ -1,9 +1,8 @@
-//! What was asked for, on what hardware, and the sizes that follow.
+//! What was asked for, of which zoo, and on what hardware.
 
 mod dependence;
 mod options;
 mod shape;
-mod sizes;
 mod splits;
 mod uncertainty;
 
@@ -13,6 +12,5 @@ pub use options::Request;
 pub use repsim_core::{Control, Event, Notify, Step};
 pub use repsim_devices::{Device, DeviceKind, GpuSetup, Hardware};
 pub use shape::Shape;
-pub use sizes::{Known, Needs, PlacedTile, Plan, Room};
 pub use splits::Split;
 pub use uncertainty::{Bootstrap, IntervalMethod, Permutations};

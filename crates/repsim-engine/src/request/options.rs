@@ -105,7 +105,7 @@ impl Request {
     }
 
     /// What the user should know about these options on `samples` samples.
-    pub(crate) fn warnings(&self, samples: usize) -> impl Iterator<Item = Warning> {
+    pub fn warnings(&self, samples: usize) -> impl Iterator<Item = Warning> {
         let pairs = self
             .measures
             .iter()

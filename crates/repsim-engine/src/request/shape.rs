@@ -79,7 +79,7 @@ impl Shape {
     }
 
     pub(crate) fn find_models(&mut self, layers: &[LayerName], depths: &[usize]) {
-        let (rows, columns) = layers.split_at(self.result().0);
+        let (rows, columns) = layers.split_at(self.result_rows());
         let runs = [rows, columns]
             .into_iter()
             .flat_map(|side| side.chunk_by(|a, b| a.model == b.model));
@@ -94,7 +94,7 @@ impl Shape {
 
     /// The models of a result's rows, and those of its columns.
     pub fn sides(&self) -> [&[Range<usize>]; 2] {
-        let (rows, others) = self.models.split_at(self.model_of(self.result().0));
+        let (rows, others) = self.models.split_at(self.model_of(self.result_rows()));
         [rows, if self.against == 0 { rows } else { others }]
     }
 
@@ -128,13 +128,26 @@ impl Shape {
 
     /// The rows and columns of a result.
     pub fn result(&self) -> (usize, usize) {
-        let rows = self.layers() - self.against;
-        (rows, if self.against == 0 { rows } else { self.against })
+        (self.result_rows(), self.result_columns())
+    }
+
+    /// The number of a result's rows, which are the first layers.
+    pub fn result_rows(&self) -> usize {
+        self.layers() - self.against
+    }
+
+    /// The number of a result's columns, which are the last layers.
+    pub fn result_columns(&self) -> usize {
+        if self.against == 0 {
+            self.layers()
+        } else {
+            self.against
+        }
     }
 
     /// The layer of a result's column.
     pub fn column_layer(&self, column: usize) -> usize {
-        self.layers() - self.result().1 + column
+        self.layers() - self.result_columns() + column
     }
 
     pub(crate) fn is_rdm(&self, layer: usize) -> bool {
@@ -165,7 +178,7 @@ impl Shape {
             0 if symmetric => Slots::Triangle(self.layers()),
             0 => Slots::Square(self.layers()),
             columns => Slots::Against {
-                rows: self.result().0,
+                rows: self.result_rows(),
                 columns,
             },
         }

@@ -9,12 +9,12 @@ use ndarray::{Array2, s};
 use repsim_core::{Design, Error, Measure, Result};
 use repsim_io::Dataset;
 
-use super::frozen::Frozen;
+use super::frozen::FrozenPlan;
 use super::inputs::first_changed;
 use super::parts::{Layout, depends_on_models};
 use super::tables::{Results, Table, blocks};
 use super::upgrade::{self, doubt_without_hashes, is_alike};
-use crate::request::Known;
+use crate::plan::PriorRun;
 
 /// The options that may differ, since they only choose the work, or where it is done.
 const FREE: [&str; 4] = ["measures", "layers", "device", "tile"];
@@ -24,7 +24,7 @@ const FOR_SOME_LAYERS: [&str; 4] = ["pool_for", "channels_last", "axes", "skip_b
 const DESIGN: [&str; 4] = ["groups", "test", "time_series", "independent"];
 
 /// Whether a run declared nothing about its samples, and had no need to.
-fn is_without_design(run: &Frozen) -> bool {
+fn is_without_design(run: &FrozenPlan) -> bool {
     let request = &run.plan.request;
     run.plan.shape.design == Design::default()
         && request.bootstrap.is_none()
@@ -37,11 +37,11 @@ fn is_without_design(run: &Frozen) -> bool {
 
 impl Results {
     /// What this run holds of the larger one `asked`, or why that one does not extend it.
-    pub(super) fn part_of(&self, asked: &Frozen, zoo: &Dataset) -> Result<Result<Known, String>> {
+    pub(crate) fn part_of(&self, asked: &FrozenPlan, zoo: &Dataset) -> Result<Result<PriorRun, String>> {
         let old = &self.record.frozen;
         let hashes = self.record.hashes();
         // So may the options of the new measures alone, unless the old ones' shuffles depend on them.
-        let owned = |run: &Frozen| {
+        let owned = |run: &FrozenPlan| {
             Vec::from_iter(
                 run.plan
                     .request
@@ -150,18 +150,18 @@ impl Results {
         };
         Ok(match first_changed(zoo, doubted)? {
             Some(input) => Err(format!("{input} has changed, or is read in another way{order}")),
-            None => Ok(Known {
+            None => Ok(PriorRun {
                 run: self.hash.clone(),
                 measures: self.record.measures().to_vec(),
                 places,
-                whole,
+                has_whole_model: whole,
             }),
         })
     }
 
     /// Fills in what the plan left to `old`, and so becomes a run like any other.
-    pub(super) fn complete_from(mut self, old: &Self) -> Result<Self> {
-        let Some(known) = self.record.frozen.plan.known.clone() else {
+    pub(crate) fn complete_from(mut self, old: &Self) -> Result<Self> {
+        let Some(known) = self.record.frozen.plan.prior_run.clone() else {
             return Ok(self);
         };
         let mut layers = vec![0; old.record.frozen.layers.len()];
@@ -193,7 +193,7 @@ impl Results {
             for (subjects, &ends) in old_targets
                 .iter()
                 .zip(ceilings)
-                .filter(|(own, _)| known.whole[layers[own.start]])
+                .filter(|(own, _)| known.has_whole_model[layers[own.start]])
             {
                 let target = shape.model_of(layers[subjects.start]) - shape.sides()[0].len();
                 record
@@ -230,7 +230,7 @@ impl Results {
         record
             .promoted
             .extend(old.record.promoted.iter().map(|&place| layers[place]));
-        record.frozen.plan.known = None;
+        record.frozen.plan.prior_run = None;
         Ok(self)
     }
 
@@ -296,13 +296,17 @@ impl Results {
 
 /// The place in `asked` of each old layer, on the same side. A layer whose name is gone is sought in the new models, among
 /// those from files that look like old ones, since a model is renamed with its folder.
-fn find_layers(old: &Frozen, asked: &Frozen) -> Vec<Option<usize>> {
-    let key =
-        |run: &Frozen, place: usize| (place < run.plan.shape.result().0, run.layers[place].layer.clone());
+fn find_layers(old: &FrozenPlan, asked: &FrozenPlan) -> Vec<Option<usize>> {
+    let key = |run: &FrozenPlan, place: usize| {
+        (
+            place < run.plan.shape.result_rows(),
+            run.layers[place].layer.clone(),
+        )
+    };
     let mut namesakes = HashMap::<_, Vec<usize>>::new();
     (0..asked.layers.len()).for_each(|layer| namesakes.entry(key(asked, layer)).or_default().push(layer));
     let old_models = BTreeSet::from_iter(old.layers.iter().map(|name| &name.model));
-    let file_of = |run: &Frozen, place: usize| {
+    let file_of = |run: &FrozenPlan, place: usize| {
         run.fingerprint(run.manifest.arrays[place].file.as_ref()?)
             .cloned()
     };

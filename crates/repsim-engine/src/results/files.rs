@@ -11,7 +11,7 @@ use repsim_io::store::{staged, sync_folder, write_failure};
 use repsim_io::{WORK_FOLDER, hash_of_file};
 use tempfile::NamedTempFile;
 
-use super::frozen::Frozen;
+use super::frozen::FrozenPlan;
 use super::parts::{self, Layout};
 use super::tables::{RUN_FILE, Results, blocks, file_name, run_hash};
 use super::{seal, stale, swap};
@@ -43,8 +43,8 @@ enum Contents {
 }
 
 /// Each table's name, with its layers.
-fn layer_tables(frozen: &Frozen) -> impl Iterator<Item = (PathBuf, Range<usize>)> + use<> {
-    let rows = frozen.plan.shape.result().0;
+fn layer_tables(frozen: &FrozenPlan) -> impl Iterator<Item = (PathBuf, Range<usize>)> + use<> {
+    let rows = frozen.plan.shape.result_rows();
     let tables = [
         ("layers.csv".into(), 0..rows),
         ("against.csv".into(), rows..frozen.layers.len()),
@@ -61,7 +61,7 @@ fn has_lines(file: &Path, count: usize) -> bool {
     bytes.ends_with(b"\n") && lines.is_ok_and(|lines| lines.len() == count)
 }
 
-fn listing(frozen: &Frozen) -> Vec<(PathBuf, Contents)> {
+fn listing(frozen: &FrozenPlan) -> Vec<(PathBuf, Contents)> {
     let mut files =
         Vec::from_iter(layer_tables(frozen).map(|(name, layers)| (name, Contents::Layers(layers))));
     for &measure in &frozen.plan.request.measures {
@@ -82,7 +82,11 @@ fn in_the_way(file: &Path) -> Error {
 }
 
 /// The files of the run that it extends, if any, are not in the way.
-pub(super) fn check_names_are_free(folder: &Path, frozen: &Frozen, old: Option<&Frozen>) -> Result<()> {
+pub(crate) fn check_names_are_free(
+    folder: &Path,
+    frozen: &FrozenPlan,
+    old: Option<&FrozenPlan>,
+) -> Result<()> {
     let own = Vec::from_iter(old.into_iter().flat_map(listing).map(|(name, _)| name));
     let new = listing(frozen)
         .into_iter()
@@ -175,7 +179,7 @@ impl Results {
 
     /// Moves its files into `folder`, by renames alone, since some cluster file systems have no hard links between folders.
     /// A file that is already there must be the same, as after a merge that was cut off.
-    pub(super) fn write(self, folder: &Path, work: &Path) -> Result<Self> {
+    pub(crate) fn write(self, folder: &Path, work: &Path) -> Result<Self> {
         self.write_each(folder, work, |staged, name| {
             let file = folder.join(name);
             if file.symlink_metadata().is_err() {
@@ -233,7 +237,7 @@ impl Results {
     }
 
     /// Writes those tables again if they are missing, and checks them.
-    pub(super) fn restore_layer_tables(&self, folder: &Path) -> Result<()> {
+    pub(crate) fn restore_layer_tables(&self, folder: &Path) -> Result<()> {
         for (name, layers) in layer_tables(&self.record.frozen) {
             let file = folder.join(name);
             if file.symlink_metadata().is_err() {
@@ -247,7 +251,7 @@ impl Results {
     }
 
     /// Puts its files in place of those of `old`, all at once. The old report goes first, so that it never outlives its results.
-    pub(super) fn replace(self, old: &Self, folder: &Path, control: &Control) -> Result<Self> {
+    pub(crate) fn replace(self, old: &Self, folder: &Path, control: &Control) -> Result<Self> {
         let fail = |cause| write_failure(folder, cause);
         let _alone = swap::lock(folder);
         if run_hash(folder).as_ref() != Some(&old.hash) {

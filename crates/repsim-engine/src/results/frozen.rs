@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::upgrade::{self, FORMAT};
-use crate::request::{DeviceKind, Hardware, IntervalMethod, Plan, Request, Shape};
+use crate::plan::Plan;
+use crate::request::{DeviceKind, Hardware, IntervalMethod, Request, Shape};
 
 /// A run, as the user asks for it.
 #[derive(Clone, Debug)]
@@ -26,7 +27,7 @@ pub struct Spec {
 
 impl Spec {
     /// Chooses the kind of device, and plans for it. The text says why, if the choice was left open.
-    pub(super) fn choose_and_plan(
+    pub(crate) fn choose_and_plan(
         &self,
         zoo: &Dataset,
         hardware: &Hardware,
@@ -70,10 +71,10 @@ impl Spec {
 
 /// The contents of `plan.json`, and the first part of `run.json`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Frozen {
+pub struct FrozenPlan {
     format: u64,
     /// The format that it was written in, before any upgrade.
-    pub(super) first_format: u64,
+    pub(crate) first_format: u64,
     /// The version of the program that made the plan.
     pub version: String,
     /// When, in seconds since 1970.
@@ -97,20 +98,20 @@ pub struct Frozen {
     /// Each layer's place in its model.
     depths: Vec<usize>,
     /// Whether it has corrected p-values and the intervals of summaries, if it has any.
-    pub(super) by_models: bool,
+    pub(crate) by_models: bool,
     /// The hash of each layer that came from an array.
-    pub(super) arrays: Vec<String>,
+    pub(crate) arrays: Vec<String>,
 }
 
-pub(super) fn now() -> u64 {
+pub(crate) fn now() -> u64 {
     SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .unwrap_or_default()
         .as_secs()
 }
 
-impl Frozen {
-    pub(super) fn new(spec: &Spec, zoo: &Dataset, plan: Plan) -> Self {
+impl FrozenPlan {
+    pub(crate) fn new(spec: &Spec, zoo: &Dataset, plan: Plan) -> Self {
         Self {
             format: FORMAT,
             first_format: FORMAT,
@@ -140,12 +141,12 @@ impl Frozen {
     }
 
     /// Whether it has the resamples' scores and all figures of the summaries, where those apply.
-    pub(super) fn keeps_replicates(&self) -> bool {
+    pub(crate) fn keeps_replicates(&self) -> bool {
         upgrade::keeps_replicates(self.first_format)
     }
 
     /// With what lets a later process know the inputs again.
-    pub(super) fn fingerprinted(self, zoo: &Dataset) -> Result<Self> {
+    pub(crate) fn fingerprinted(self, zoo: &Dataset) -> Result<Self> {
         let files = BTreeSet::from_iter(
             zoo.entries
                 .iter()
@@ -165,14 +166,14 @@ impl Frozen {
         })
     }
 
-    pub(super) fn parse(json: &[u8]) -> Result<Self> {
+    pub(crate) fn parse(json: &[u8]) -> Result<Self> {
         let damaged = |cause| format!("the plan is damaged: {cause}; delete its folder and plan again");
         let mut frozen: Self = upgrade::parse(json, damaged)?;
         frozen.check().map(|()| frozen)
     }
 
     /// Guards against a file that was edited by hand, and fills in what a file leaves out.
-    pub(super) fn check(&mut self) -> Result<()> {
+    pub(crate) fn check(&mut self) -> Result<()> {
         let Plan {
             shape,
             tile,
@@ -184,8 +185,8 @@ impl Frozen {
             && self.manifest.arrays.len() == shape.layers()
             && shape.rdms.len() == shape.layers()
             && shape.against < shape.layers()
-            && self.plan.known.as_ref().is_none_or(|known| {
-                known.places.len() == shape.layers() && known.whole.len() == shape.layers()
+            && self.plan.prior_run.as_ref().is_none_or(|known| {
+                known.places.len() == shape.layers() && known.has_whole_model.len() == shape.layers()
             })
             && shape.samples.min(*tile).min(*resample_batch) > 0;
         if !sound {
@@ -222,7 +223,7 @@ impl Frozen {
     }
 
     /// The first option, apart from the `free` ones, in which `asked` differs.
-    pub(super) fn other_option(&self, asked: &Self, free: &[&str]) -> Option<String> {
+    pub(crate) fn other_option(&self, asked: &Self, free: &[&str]) -> Option<String> {
         let new = asked.options();
         let differs = |(name, old): &(String, Value)| *old != new[name] && !free.contains(&name.as_str());
         let (name, old) = self.options().into_iter().find(differs)?;

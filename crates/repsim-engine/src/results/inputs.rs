@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use repsim_core::{Error, Result};
 use repsim_io::{Contents, Dataset, Fingerprint, hash_of_file};
 
-use super::frozen::Frozen;
+use super::frozen::FrozenPlan;
 use super::upgrade;
 
 /// A plan reads inputs of up to this size for their whole hashes. Larger ones wait for the prepare stage.
@@ -27,8 +27,8 @@ pub enum Verdict {
     Changed(String),
 }
 
-impl Frozen {
-    pub(super) fn fingerprint(&self, path: &Path) -> Option<&Fingerprint> {
+impl FrozenPlan {
+    pub(crate) fn fingerprint(&self, path: &Path) -> Option<&Fingerprint> {
         let at = self
             .fingerprints
             .binary_search_by(|own| own.path.as_path().cmp(path));
@@ -36,7 +36,7 @@ impl Frozen {
     }
 
     /// For a plan that may wait long before its inputs are read.
-    pub(super) fn hash_small_inputs(&mut self) -> Result<()> {
+    pub(crate) fn hash_small_inputs(&mut self) -> Result<()> {
         if self.fingerprints.iter().map(|file| file.stamp.bytes).sum::<u64>() > MOST_HASHED_BYTES {
             return Ok(());
         }
@@ -46,7 +46,7 @@ impl Frozen {
     }
 
     /// Whether one of the layers that `now` has comes from files that this run has, untouched.
-    pub(super) fn has_files_of(&self, now: &Self, zoo: &Dataset, layer: usize) -> bool {
+    pub(crate) fn has_files_of(&self, now: &Self, zoo: &Dataset, layer: usize) -> bool {
         let is_same = |path: &Path| {
             self.fingerprint(path)
                 .zip(now.fingerprint(path))
@@ -102,7 +102,7 @@ impl Frozen {
 
     /// Sets the planned inputs against those of `now`, which describes `zoo`. `hashes` is asked only if they are not untouched.
     /// It gives `None` for a finished run of a release that recorded none.
-    pub(super) fn judge(
+    pub(crate) fn judge(
         &self,
         now: &mut Self,
         zoo: &Dataset,
@@ -160,7 +160,7 @@ impl Frozen {
     }
 
     /// Fails if a file of some of the planned zoo's layers has changed.
-    pub(super) fn check_untouched(&self, zoo: &Dataset, layers: Range<usize>) -> Result<()> {
+    pub(crate) fn check_untouched(&self, zoo: &Dataset, layers: Range<usize>) -> Result<()> {
         let files = BTreeSet::from_iter(zoo.entries[layers].iter().flat_map(|entry| &entry.files));
         match files
             .into_iter()

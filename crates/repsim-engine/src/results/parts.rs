@@ -2,7 +2,7 @@
 
 use repsim_core::Measure;
 
-use super::frozen::Frozen;
+use super::frozen::FrozenPlan;
 use crate::inference::summary::Rule;
 use crate::inference::{resample, shuffle};
 
@@ -18,7 +18,7 @@ pub const SUBJECTS_CI: &str = "subjects_ci";
 pub const TARGETS: &str = "targets";
 
 /// Those that have a number for each pair of layers, as the scores do.
-pub fn of_pairs(frozen: &Frozen) -> Vec<&'static str> {
+pub fn of_pairs(frozen: &FrozenPlan) -> Vec<&'static str> {
     let request = &frozen.plan.request;
     let tests = &shuffle::PARTS[..if frozen.by_models { 3 } else { 2 }];
     let intervals = request.bootstrap.iter().flat_map(|_| resample::PARTS);
@@ -28,7 +28,7 @@ pub fn of_pairs(frozen: &Frozen) -> Vec<&'static str> {
 }
 
 /// Those of other shapes.
-pub fn others(frozen: &Frozen, measure: Measure) -> Vec<&'static str> {
+pub fn others(frozen: &FrozenPlan, measure: Measure) -> Vec<&'static str> {
     let resampled = frozen.by_models && frozen.plan.request.bootstrap.is_some();
     let shuffled = frozen.plan.request.permutations.is_some();
     let all = [
@@ -47,7 +47,7 @@ pub fn others(frozen: &Frozen, measure: Measure) -> Vec<&'static str> {
 }
 
 /// The scores, which have no name, and both of those.
-pub fn all(frozen: &Frozen, measure: Measure) -> impl Iterator<Item = Option<&'static str>> + use<> {
+pub fn all(frozen: &FrozenPlan, measure: Measure) -> impl Iterator<Item = Option<&'static str>> + use<> {
     [None].into_iter().chain(
         of_pairs(frozen)
             .into_iter()
@@ -65,7 +65,7 @@ pub fn depends_on_models(part: Option<&str>) -> bool {
 }
 
 /// The rules that a run has figures for, in the order of its arrays.
-pub fn rules(frozen: &Frozen) -> &'static [Rule] {
+pub fn rules(frozen: &FrozenPlan) -> &'static [Rule] {
     if frozen.keeps_replicates() {
         &Rule::ALL
     } else {
@@ -86,10 +86,10 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn of(frozen: &Frozen, measure: Measure, part: Option<&str>) -> Self {
+    pub fn of(frozen: &FrozenPlan, measure: Measure, part: Option<&str>) -> Self {
         let shape = &frozen.plan.shape;
         let [rows, columns] =
-            [0..shape.result().0, shape.column_layer(0)..shape.layers()].map(Vec::from_iter);
+            [0..shape.result_rows(), shape.column_layer(0)..shape.layers()].map(Vec::from_iter);
         let [row_models, targets] = shape
             .sides()
             .map(|models| Vec::from_iter(models.iter().map(|own| own.start)));

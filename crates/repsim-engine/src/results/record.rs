@@ -7,7 +7,7 @@ use repsim_core::{Error, Measure, Result, Undefined, Warning, WarningKind};
 use repsim_io::{LayerName, listed};
 use serde::{Deserialize, Serialize};
 
-use super::frozen::Frozen;
+use super::frozen::FrozenPlan;
 use super::inputs::Hashes;
 use super::{parts, seal, upgrade};
 use crate::inference::resample::MOST_UNSCORED_PERCENT;
@@ -20,7 +20,7 @@ use crate::request::{GpuSetup, IntervalMethod};
 pub struct Record {
     /// The plan.
     #[serde(flatten)]
-    pub frozen: Frozen,
+    pub frozen: FrozenPlan,
     /// The seed of the resamples and the shuffles.
     pub seed: Option<u64>,
     /// The device that did the work, or the last one to start on it.
@@ -52,12 +52,12 @@ pub struct Record {
 }
 
 impl Record {
-    pub(super) fn parse(json: &[u8]) -> Result<Self> {
+    pub(crate) fn parse(json: &[u8]) -> Result<Self> {
         let damaged = |cause| format!("it is damaged, or not repsim's ({cause}); choose another folder");
         let mut record: Self = upgrade::parse(json, damaged)?;
         record.frozen.check()?;
         let is_sound = record.health.len() == record.frozen.layers.len()
-            && record.frozen.plan.known.is_none()
+            && record.frozen.plan.prior_run.is_none()
             && record.contents.len() <= record.health.len()
             && record
                 .doubted
@@ -81,7 +81,7 @@ impl Record {
     }
 
     /// `None` for a folder of a release that recorded none.
-    pub(super) fn hashes(&self) -> Option<Hashes> {
+    pub(crate) fn hashes(&self) -> Option<Hashes> {
         let hash = |(layer, text): (usize, &Option<String>)| {
             Some((layer, u64::from_str_radix(text.as_ref()?, 16).ok()?))
         };
@@ -104,7 +104,7 @@ impl Record {
     pub fn by_depth(&self) -> [Vec<usize>; 2] {
         let shape = &self.frozen.plan.shape;
         let first_column = shape.column_layer(0);
-        let rows = shape.by_depth[..shape.result().0].to_vec();
+        let rows = shape.by_depth[..shape.result_rows()].to_vec();
         let columns = shape.by_depth[first_column..]
             .iter()
             .map(|layer| layer - first_column)
@@ -137,7 +137,7 @@ impl Record {
     }
 
     /// Why each layer has no score under a measure, by its place among all layers.
-    pub(super) fn reasons(&self, measure: Measure) -> impl Fn(usize) -> Option<Undefined> {
+    pub(crate) fn reasons(&self, measure: Measure) -> impl Fn(usize) -> Option<Undefined> {
         let list = self
             .undefined
             .get(&measure.to_string())
@@ -175,7 +175,7 @@ impl Record {
 
     /// All that a reader of the scores should know.
     pub fn warnings(&self) -> Vec<Warning> {
-        let Frozen {
+        let FrozenPlan {
             plan,
             layers,
             notices,

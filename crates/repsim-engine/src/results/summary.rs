@@ -10,7 +10,7 @@ use super::parts::{self, MODELS_CHANCE, MODELS_CI, SUBJECTS_CI};
 use super::tables::{Results, Table, blocks};
 use crate::inference::resample::Resampled;
 use crate::inference::summary::{ModelPair, Picked, Rule};
-use crate::request::Plan;
+use crate::plan::Plan;
 
 /// A summary's test against chance. Every shuffle is summed up by the same rule, and so chooses its own best layers.
 /// Its numbers are NaN if the summary is undefined.
@@ -49,7 +49,7 @@ impl Results {
         let mut summaries = Array2::zeros(self.summary_shape());
         for (model, mut summaries) in models.iter().zip(summaries.outer_iter_mut()) {
             let mut by_target = vec![Picked::default(); targets.len()];
-            for block in blocks((model.len(), shape.result().1)) {
+            for block in blocks((model.len(), shape.result_columns())) {
                 let rows = model.start + block.start..model.start + block.end;
                 let scores = self.matrix(measure, None, rows.clone())?;
                 let score = |a: usize, b: usize| scores[(a - rows.start, b - first_column)];
@@ -118,7 +118,7 @@ impl Results {
     }
 
     /// `scores` has the score in each slot.
-    pub(super) fn add_summary_intervals(
+    pub(crate) fn add_summary_intervals(
         &mut self,
         measure: Measure,
         scores: &[f64],
@@ -135,7 +135,7 @@ impl Results {
         self.tables
             .insert((measure, Some(MODELS_CI)), intervals.table(models, &Rule::ALL)?);
         if plan.shape.subjects {
-            let single_layers = Vec::from_iter((0..plan.shape.result().0).map(|layer| layer..layer + 1));
+            let single_layers = Vec::from_iter((0..plan.shape.result_rows()).map(|layer| layer..layer + 1));
             self.tables.insert(
                 (measure, Some(SUBJECTS_CI)),
                 intervals.table(&single_layers, &[Rule::Mean])?,

@@ -16,13 +16,13 @@ use super::record::Record;
 use super::scored::Scored;
 use crate::inference::{Chance, Interval, resample, shuffle};
 
-pub(super) const RUN_FILE: &str = "run.json";
+pub(crate) const RUN_FILE: &str = "run.json";
 /// The cells of one block.
 const BLOCK: usize = 1 << 17;
 
 /// One matrix.
 #[derive(Clone)]
-pub(super) enum Table {
+pub(crate) enum Table {
     BySlot(Arc<Vec<f64>>),
     Whole(Arc<Array2<f64>>),
     /// With the file's path, and its stamp when it was checked.
@@ -35,23 +35,23 @@ pub struct Results {
     /// How it was made.
     pub record: Record,
     /// By measure, and by the name of the part where it is not the scores.
-    pub(super) tables: HashMap<(Measure, Option<&'static str>), Table>,
+    pub(crate) tables: HashMap<(Measure, Option<&'static str>), Table>,
     /// That of its `run.json`, if it has a folder.
-    pub(super) hash: String,
+    pub(crate) hash: String,
 }
 
 /// The hash of a folder's `run.json`, if it has one.
-pub(super) fn run_hash(folder: &Path) -> Option<String> {
+pub(crate) fn run_hash(folder: &Path) -> Option<String> {
     hash_of_file(&folder.join(RUN_FILE)).ok()
 }
 
-pub(super) fn file_name(measure: Measure, part: Option<&str>) -> PathBuf {
+pub(crate) fn file_name(measure: Measure, part: Option<&str>) -> PathBuf {
     part.map_or(format!("{measure}.npy"), |part| format!("{measure}.{part}.npy"))
         .into()
 }
 
 /// All rows of a matrix, cut so that each block is small.
-pub(super) fn blocks((rows, columns): (usize, usize)) -> impl Iterator<Item = Range<usize>> {
+pub(crate) fn blocks((rows, columns): (usize, usize)) -> impl Iterator<Item = Range<usize>> {
     let step = (BLOCK / columns).max(1);
     (0..rows)
         .step_by(step)
@@ -69,7 +69,7 @@ impl Results {
         })
     }
 
-    pub(super) fn find(folder: &Path) -> Result<Option<Self>> {
+    pub(crate) fn find(folder: &Path) -> Result<Option<Self>> {
         let file = folder.join(RUN_FILE);
         let Some(json) = read_if_there(&file).map_err(|cause| Error::bad_file(&file, cause))? else {
             return Ok(None);
@@ -194,12 +194,12 @@ impl Results {
     }
 
     /// Whether the run has one of a measure's arrays.
-    pub(super) fn has_part(&self, measure: Measure, part: &'static str) -> bool {
+    pub(crate) fn has_part(&self, measure: Measure, part: &'static str) -> bool {
         self.tables.contains_key(&(measure, Some(part)))
     }
 
     /// Some columns of an array that has one or more numbers for each pair of layers, as rows × columns × numbers.
-    pub(super) fn columns(
+    pub(crate) fn columns(
         &self,
         measure: Measure,
         part: Option<&str>,

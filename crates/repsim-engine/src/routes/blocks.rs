@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use repsim_core::Slots;
 
-use super::Cost;
-use crate::request::{DeviceKind, Plan};
+use super::ReplicateCost;
+use crate::plan::Plan;
+use crate::request::DeviceKind;
 
 const MOST_PAIRS: usize = 1 << 16;
 
@@ -76,8 +77,8 @@ fn batch(plan: &Plan, slots: Slots) -> usize {
 }
 
 /// What replicates cost, if each scores every pair anew.
-pub fn cost(plan: &Plan, slots: Slots, flops: impl Fn((usize, usize)) -> f64) -> Cost {
-    Cost {
+pub fn cost(plan: &Plan, slots: Slots, flops: impl Fn((usize, usize)) -> f64) -> ReplicateCost {
+    ReplicateCost {
         fixed: 0.0,
         each: replicated(slots, 1).map(|(_, pair)| flops(pair)).sum(),
         most: batch(plan, slots),

@@ -2,8 +2,9 @@
 
 use repsim_core::Precision;
 
+use crate::plan::Plan;
 use crate::prepare::Rows;
-use crate::request::{IntervalMethod, Plan};
+use crate::request::IntervalMethod;
 
 /// One unit's resamples.
 pub struct Resamples {
@@ -49,7 +50,7 @@ pub struct Shuffles {
 
 /// The flops of a unit of replicates, and the most that its memory allows.
 #[derive(Clone, Copy)]
-pub struct Cost {
+pub struct ReplicateCost {
     pub fixed: f64,
     pub each: f64,
     pub most: usize,
@@ -57,7 +58,7 @@ pub struct Cost {
 
 /// How far below a real sum of products a shuffle's may lie and still tie with it, since the same terms
 /// in another order round differently. `norms` is the product of the two factors' norms.
-pub fn slack(plan: &Plan, sum: f64, norms: f64) -> f64 {
+pub fn tie_tolerance(plan: &Plan, sum: f64, norms: f64) -> f64 {
     let rounding = match plan.request.precision {
         Precision::F64 => 1e-12,
         // Tensor cores truncate their sums, by as much as the shape of the product has them.

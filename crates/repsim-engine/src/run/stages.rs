@@ -11,9 +11,10 @@ use repsim_io::{Contents, LayerName};
 use super::checkpoints::{Checkpoints, Entry, Partials, Payload, Stage};
 use crate::inference::{resample, shuffle};
 use crate::measures;
-use crate::plan::{Shard, Task, Unit, layer_costs, unit_costs};
+use crate::plan::{MemoryBudget, Plan};
+use crate::planner::{Shard, Task, Unit, layer_costs, unit_costs};
 use crate::prepare::{Context, Guard, Surveys};
-use crate::request::{Control, DeviceKind, Hardware, Plan, Room, Step};
+use crate::request::{Control, DeviceKind, Hardware, Step};
 
 /// A run's plan, and where its work is kept.
 #[derive(Clone, Copy)]
@@ -30,7 +31,7 @@ pub struct Runner<'a> {
     layers: Vec<Layer<'a>>,
     contents: Vec<Arc<Contents>>,
     /// Each worker's.
-    room: Room,
+    budget: MemoryBudget,
     pub workers: Workers,
 }
 
@@ -44,24 +45,24 @@ impl<'a> Runner<'a> {
             site,
             layers,
             hardware,
-            Room {
+            MemoryBudget {
                 alone: true,
-                ..site.plan.room(hardware.memory())?
+                ..site.plan.budget(hardware.memory())?
             },
         )
     }
 
     /// For one that does a [shard](Self::shard).
     pub fn among_others(site: Site<'a>, layers: &[Layer<'a>], hardware: &Hardware) -> Result<Self> {
-        Self::new(site, layers, hardware, site.plan.room(hardware.memory())?)
+        Self::new(site, layers, hardware, site.plan.budget(hardware.memory())?)
     }
 
-    fn new(site: Site<'a>, layers: &[Layer<'a>], hardware: &Hardware, room: Room) -> Result<Self> {
+    fn new(site: Site<'a>, layers: &[Layer<'a>], hardware: &Hardware, budget: MemoryBudget) -> Result<Self> {
         let Site { plan, control, .. } = site;
         // What a group keeps resident, every GPU must make for itself. That pays only if the units are most of the work.
         let resident = measures::groups(plan)
             .into_iter()
-            .filter(|group| group.stays_resident(plan, room));
+            .filter(|group| group.stays_resident(plan, budget));
         let repeated = resident.map(|group| group.needs(plan).flops).sum::<f64>();
         let forecast = plan.forecast();
         let most = if 2.0 * repeated > forecast.flops {
@@ -69,7 +70,12 @@ impl<'a> Runner<'a> {
         } else {
             forecast.units
         };
-        let one = Wanted::one(plan.device, plan.request.precision, room.scratch, plan.gpu_memory);
+        let one = Wanted::one(
+            plan.device,
+            plan.request.precision,
+            budget.scratch,
+            plan.gpu_memory,
+        );
         let workers = Workers::open(
             hardware,
             Wanted {
@@ -82,11 +88,11 @@ impl<'a> Runner<'a> {
         )?;
         let count = workers.count() as u64;
         let capacity = workers.capacity();
-        let room = Room {
-            stacks: room.stacks / count,
-            scratch: room.scratch / count,
+        let budget = MemoryBudget {
+            stacks: budget.stacks / count,
+            scratch: budget.scratch / count,
             capacity,
-            ..room
+            ..budget
         };
         let (layers, contents) = layers
             .iter()
@@ -96,7 +102,7 @@ impl<'a> Runner<'a> {
             site,
             layers,
             contents,
-            room,
+            budget,
             workers,
         })
     }
@@ -191,7 +197,7 @@ impl<'a> Runner<'a> {
             plan, store, control, ..
         } = self.site;
         let layers = &self.layers;
-        let room = self.room;
+        let budget = self.budget;
         Context {
             plan,
             backend,
@@ -199,7 +205,7 @@ impl<'a> Runner<'a> {
             names: self.site.names,
             surveys,
             store,
-            room,
+            budget,
             control,
             step,
             guard,
@@ -257,7 +263,7 @@ impl<'a> Runner<'a> {
         groups.sort_by_cached_key(|group| std::cmp::Reverse(group.needs(plan).disk));
         for group in groups
             .iter()
-            .filter(|group| !group.stays_resident(plan, self.room))
+            .filter(|group| !group.stays_resident(plan, self.budget))
         {
             let mut missing = Vec::new();
             for layer in own.clone() {
@@ -309,14 +315,14 @@ impl<'a> Runner<'a> {
                         continue;
                     };
                     let scorer = &mut *group.start(&context)?;
-                    let mut bars = Vec::new();
+                    let mut null_thresholds = Vec::new();
                     // A GPU does the real units between two checkpoints without the host waiting for it.
                     let unwatched =
                         plan.device == DeviceKind::Cuda && context.control.checkpoint_every.is_none();
                     let mut flops = 0.0;
                     let together = |a: &Unit, b: &Unit| {
                         flops += a.flops;
-                        let are_real = matches!((&a.task, &b.task), (Task::Real(_), Task::Real(_)));
+                        let are_real = matches!((&a.task, &b.task), (Task::Observed(_), Task::Observed(_)));
                         let joins = unwatched && are_real && flops + b.flops <= plan.unit_flops() / 4.0;
                         flops *= f64::from(joins);
                         joins
@@ -325,18 +331,24 @@ impl<'a> Runner<'a> {
                         let unit = &units[0];
                         context.control.check()?;
                         let partial = match &unit.task {
-                            Task::Real(index) => scorer.units(*index..index + units.len()),
+                            Task::Observed(index) => scorer.units(*index..index + units.len()),
                             Task::Resamples(measure, batch) => {
                                 resample::unit(plan, scorer, *measure, batch.clone())
                             }
                             Task::Ceiling(ceiling) => ceiling.unit(&context),
                             Task::Shuffles(batch) => {
-                                if bars.is_empty() {
+                                if null_thresholds.is_empty() {
                                     // Their bookmarks stay, for the next process that needs them.
-                                    bars = shuffle::thresholds(plan, scorer, &group.measures())?;
+                                    null_thresholds = shuffle::thresholds(plan, scorer, &group.measures())?;
                                     context.take_bookmarks();
                                 }
-                                shuffle::unit(plan, scorer, &group.measures(), &bars, batch.clone())
+                                shuffle::unit(
+                                    plan,
+                                    scorer,
+                                    &group.measures(),
+                                    &null_thresholds,
+                                    batch.clone(),
+                                )
                             }
                         };
                         record(units.len(), [(unit.group, partial?)].into())?;

@@ -7,7 +7,8 @@ use repsim_core::{Measure, Result};
 
 use crate::inference::resample::are_enough_scored;
 use crate::inference::sampling::{FEWEST_STIMULI, Over};
-use crate::request::{Plan, Request};
+use crate::plan::Plan;
+use crate::request::Request;
 use crate::results::parts::RESAMPLES;
 use crate::results::tables::Results;
 

@@ -13,9 +13,9 @@ use crate::inference::best_layer::{BestLayerTests, bonferroni_half_width};
 use crate::inference::resample;
 use crate::inference::sampling::{Estimates, Over, Sampling, StimulusResamples};
 use crate::inference::subjects::holm;
-use crate::request::Plan;
+use crate::plan::Plan;
 use crate::results::record::Record;
-use crate::routes::slack;
+use crate::routes::tie_tolerance;
 
 /// The comparisons grow as the square of the candidates, so only the closest so many are compared.
 const MOST_COMPARED: usize = 200;
@@ -120,7 +120,7 @@ impl Ranker<'_> {
         scored: &[Candidate],
         scored_count: usize,
     ) {
-        let tests = BestLayerTests::new(sampling, slack(self.plan(), 1.0, 1.0));
+        let tests = BestLayerTests::new(sampling, tie_tolerance(self.plan(), 1.0, 1.0));
         let test = |(place, candidate)| self.test(&tests, target, candidate, place < MOST_COMPARED);
         let tested: Vec<_> = scored.par_iter().enumerate().map(test).collect();
         for (ranked, tested) in ranking.models.iter_mut().zip(&tested) {

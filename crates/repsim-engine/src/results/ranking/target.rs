@@ -10,7 +10,7 @@ use super::figures::{LayerScore, Ranked};
 use super::options::By;
 use crate::inference::sampling::{Estimates, Sampling};
 use crate::inference::subjects::{closest, held_out, mean, mean_and_error};
-use crate::results::frozen::Frozen;
+use crate::results::frozen::FrozenPlan;
 
 /// A row of the scores, and one of the [`Columns`].
 pub type Cell = (usize, usize);
@@ -23,7 +23,7 @@ pub struct Candidate {
 }
 
 pub struct Target<'a> {
-    frozen: &'a Frozen,
+    frozen: &'a FrozenPlan,
     about: About,
     pub read: &'a Columns,
     /// The columns of its subjects or layers that have any score.
@@ -36,7 +36,7 @@ pub fn known(value: f64) -> Option<f64> {
 }
 
 impl<'a> Target<'a> {
-    pub fn new(frozen: &'a Frozen, about: About, read: &'a Columns, layers: Range<usize>) -> Self {
+    pub fn new(frozen: &'a FrozenPlan, about: About, read: &'a Columns, layers: Range<usize>) -> Self {
         let has_scores = |&column: &usize| read.scores.column(column).iter().any(|score| !score.is_nan());
         let columns = layers
             .map(|layer| layer - read.first_layer)

@@ -7,7 +7,8 @@ use super::columns::is_chance_zero;
 use super::figures::{Ranked, Ranking};
 use crate::inference::resample::{self, MOST_UNSCORED_PERCENT};
 use crate::inference::sampling::{FEWEST_STIMULI, Over};
-use crate::request::{IntervalMethod, Plan};
+use crate::plan::Plan;
+use crate::request::IntervalMethod;
 
 /// A test is marked as a finding up to this p-value.
 pub(super) const FINDING: f64 = 0.05;

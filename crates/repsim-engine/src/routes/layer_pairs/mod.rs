@@ -6,9 +6,12 @@ use std::ops::Range;
 
 use repsim_core::{Backend, Measure, Result, RowNorm};
 
-use super::{Cost, Group, Partial, Real, Scorer, Values, blocks};
-use crate::prepare::{Context, Preparation, Surveys};
-use crate::request::{IntervalMethod, Needs, Plan, Room, Shape};
+use super::{
+    Group, GroupCost, GroupPreparation, ObservedScores, Partial, ReplicateCost, Scorer, Values, blocks,
+};
+use crate::plan::{MemoryBudget, Needs, Plan};
+use crate::prepare::{Context, LayerRequirements, Preparation, PreparationCost, Surveys};
+use crate::request::{IntervalMethod, Shape};
 
 /// A layer as a measure gets it.
 pub type Ready<'a, M> = <<M as LayerPairMeasure>::Prepared as Preparation>::Ready<'a>;
@@ -103,11 +106,7 @@ impl<M: LayerPairMeasure> LayerPairs<M> {
     }
 }
 
-impl<M: LayerPairMeasure> Group for LayerPairs<M> {
-    fn measures(&self) -> Vec<Measure> {
-        vec![self.measure]
-    }
-
+impl<M: LayerPairMeasure> GroupPreparation for LayerPairs<M> {
     fn norm(&self) -> RowNorm {
         self.preparation.norm()
     }
@@ -118,39 +117,6 @@ impl<M: LayerPairMeasure> Group for LayerPairs<M> {
 
     fn is_promoted(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> bool {
         self.preparation.is_promoted(surveys.of(plan, layer))
-    }
-
-    fn fixed_by(&self, shape: &Shape) -> Option<String> {
-        self.formula
-            .fixed_by(shape)
-            .or_else(|| self.preparation.fixed_by(shape))
-            .map(|why| format!("{}: {why}", self.measure))
-    }
-
-    fn check(&self, plan: &Plan) -> Result<()> {
-        self.preparation
-            .check(plan)
-            .map_err(|error| error.about(self.measure))
-    }
-
-    fn needs(&self, plan: &Plan) -> Needs {
-        let needs = self.preparation.needs(plan);
-        Needs {
-            unit: needs.unit + blocks::bytes(plan, plan.slots(self.measure)),
-            ..needs
-        }
-    }
-
-    fn units(&self, plan: &Plan, _: Option<&Surveys>) -> Vec<f64> {
-        self.blocks(plan).into_iter().map(|(_, flops)| flops).collect()
-    }
-
-    fn resampling(&self, plan: &Plan, _: IntervalMethod) -> Cost {
-        blocks::cost(plan, plan.slots(self.measure), |pair| self.flops(plan, pair))
-    }
-
-    fn shuffling(&self, plan: &Plan, _: Option<&Surveys>) -> Cost {
-        blocks::cost(plan, plan.slots(self.measure), |pair| self.flops_anew(plan, pair))
     }
 
     fn spills(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> Vec<String> {
@@ -167,10 +133,6 @@ impl<M: LayerPairMeasure> Group for LayerPairs<M> {
         Some(M::Prepared::NAME)
     }
 
-    fn doubt(&self) -> &'static str {
-        M::DOUBT
-    }
-
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
         let (promoted, others): (Vec<_>, Vec<_>) = layers
             .iter()
@@ -183,18 +145,63 @@ impl<M: LayerPairMeasure> Group for LayerPairs<M> {
         }
     }
 
-    fn stays_resident(&self, _: &Plan, _: Room) -> bool {
+    fn stays_resident(&self, _: &Plan, _: MemoryBudget) -> bool {
         false
+    }
+}
+
+impl<M: LayerPairMeasure> GroupCost for LayerPairs<M> {
+    fn needs(&self, plan: &Plan) -> Needs {
+        let needs = self.preparation.needs(plan);
+        Needs {
+            unit: needs.unit + blocks::bytes(plan, plan.slots(self.measure)),
+            ..needs
+        }
+    }
+
+    fn units(&self, plan: &Plan, _: Option<&Surveys>) -> Vec<f64> {
+        self.blocks(plan).into_iter().map(|(_, flops)| flops).collect()
+    }
+
+    fn resampling(&self, plan: &Plan, _: IntervalMethod) -> ReplicateCost {
+        blocks::cost(plan, plan.slots(self.measure), |pair| self.flops(plan, pair))
+    }
+
+    fn shuffling(&self, plan: &Plan, _: Option<&Surveys>) -> ReplicateCost {
+        blocks::cost(plan, plan.slots(self.measure), |pair| self.flops_anew(plan, pair))
+    }
+}
+
+impl<M: LayerPairMeasure> Group for LayerPairs<M> {
+    fn measures(&self) -> Vec<Measure> {
+        vec![self.measure]
+    }
+
+    fn fixed_by(&self, shape: &Shape) -> Option<String> {
+        self.formula
+            .fixed_by(shape)
+            .or_else(|| self.preparation.fixed_by(shape))
+            .map(|why| format!("{}: {why}", self.measure))
+    }
+
+    fn check(&self, plan: &Plan) -> Result<()> {
+        self.preparation
+            .check(plan)
+            .map_err(|error| error.about(self.measure))
+    }
+
+    fn doubt(&self) -> &'static str {
+        M::DOUBT
     }
 
     fn start<'a>(&'a self, context: &'a Context<'a>) -> Result<Box<dyn Scorer + 'a>> {
         Ok(Box::new(scorer::PairScorer::new(self, context)))
     }
 
-    fn finish(&self, plan: &Plan, surveys: &Surveys, all: &Partial) -> Vec<Real> {
+    fn finish(&self, plan: &Plan, surveys: &Surveys, all: &Partial) -> Vec<ObservedScores> {
         let undefined =
             (0..plan.shape.layers()).map(|layer| self.preparation.admit(surveys.of(plan, layer)).err());
-        vec![Real {
+        vec![ObservedScores {
             scores: all.values(Values::Slots),
             undefined: undefined.collect(),
         }]

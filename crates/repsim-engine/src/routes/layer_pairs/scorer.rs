@@ -6,8 +6,8 @@ use std::ops::Range;
 use repsim_core::{Measure, Result, Slots};
 
 use super::{Detailed, LayerPairMeasure, LayerPairs, Ready};
-use crate::prepare::{Context, Preparation, Rows, Scorable};
-use crate::routes::replicates::slack;
+use crate::prepare::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Scorable};
+use crate::routes::replicates::tie_tolerance;
 use crate::routes::{Partial, Resamples, Scorer, Shuffles, Values, blocks, resampled_rows};
 
 /// A layer, as it is or under one of the unit's replicates.
@@ -32,7 +32,7 @@ pub struct PairScorer<'a, M: LayerPairMeasure> {
 impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
     pub fn new(group: &'a LayerPairs<M>, context: &'a Context<'a>) -> Self {
         let plan = context.plan;
-        let room = context.room;
+        let budget = context.budget;
         let fitting = |bytes: u64| {
             (bytes as usize / 2)
                 .checked_div(group.preparation.ready_bytes(plan))
@@ -45,8 +45,8 @@ impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
             units: group.blocks(plan),
             scorable: Scorable::new(plan, |layer| group.preparation.admit(context.surveyed(layer))),
             ready: BTreeMap::new(),
-            kept: fitting(room.stacks),
-            passing: fitting(room.scratch),
+            kept: fitting(budget.stacks),
+            passing: fitting(budget.scratch),
         }
     }
 
@@ -211,7 +211,7 @@ impl<M: LayerPairMeasure> Scorer for PairScorer<'_, M> {
         })
     }
 
-    fn bars(&mut self) -> Result<Vec<Vec<f64>>> {
+    fn null_thresholds(&mut self) -> Result<Vec<Vec<f64>>> {
         let context = self.context;
         let measure = self.group.measure;
         let real = context.resumable(
@@ -223,7 +223,7 @@ impl<M: LayerPairMeasure> Scorer for PairScorer<'_, M> {
                     .map(|scores| all.extend(scores.iter().map(|own| own.score)))
             },
         )?;
-        let bar = |score: f64| score - measure.about().closeness(slack(context.plan, score, 1.0));
+        let bar = |score: f64| score - measure.about().closeness(tie_tolerance(context.plan, score, 1.0));
         Ok(vec![real.into_iter().map(bar).collect()])
     }
 

@@ -5,9 +5,9 @@ use repsim_core::{Operand, Precision, Recipe, Result, RowNorm};
 
 use super::measure::{Centring, Description};
 use super::moments::Margins;
+use crate::plan::Plan;
 use crate::prepare::factors::product_scratch;
 use crate::prepare::{Context, Scorable, Surveyed};
-use crate::request::Plan;
 use crate::routes::{Shuffles, blocks};
 
 pub fn flops(plan: &Plan, (a, b): (usize, usize)) -> f64 {
@@ -19,7 +19,7 @@ pub fn is_cheaper(plan: &Plan, by_tiles: f64) -> bool {
     let shape = &plan.shape;
     let width = |layers: &[usize]| layers.iter().sum::<usize>() as f64;
     let squares: f64 = shape.features.iter().map(|&d| (d as f64).powi(2)).sum();
-    let (rows, against) = shape.features.split_at(shape.result().0);
+    let (rows, against) = shape.features.split_at(shape.result_rows());
     let entries = if against.is_empty() {
         (width(rows).powi(2) + squares) / 2.0
     } else {

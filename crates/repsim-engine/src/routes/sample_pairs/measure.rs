@@ -24,7 +24,7 @@ pub trait SamplePairMeasure: Send + Sync {
     fn centring(&self) -> Centring;
 
     /// It must only rise, or only fall, with `inner.ab`.
-    fn score(&self, inner: Inner) -> f64 {
+    fn score(&self, inner: InnerProducts) -> f64 {
         inner.cosine()
     }
 }
@@ -58,7 +58,7 @@ pub enum Centring {
 
 /// The inner products of two centred matrices. Under [`Centring::Done`] they are means over the pairs of samples.
 #[derive(Clone, Copy)]
-pub struct Inner {
+pub struct InnerProducts {
     pub ab: f64,
     pub aa: f64,
     pub bb: f64,
@@ -66,7 +66,7 @@ pub struct Inner {
     pub pairs: f64,
 }
 
-impl Inner {
+impl InnerProducts {
     /// NaN if either matrix has no length.
     pub fn cosine(self) -> f64 {
         let Self { ab, aa, bb, .. } = self;

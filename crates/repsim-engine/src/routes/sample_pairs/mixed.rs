@@ -7,10 +7,10 @@ use std::collections::btree_map::Entry;
 use repsim_core::backend::{BackendExt, FullTriangle, Purpose, Shuffler, Stack};
 use repsim_core::{Result, Slots};
 
+use crate::plan::Plan;
 use crate::prepare::Rows;
 use crate::prepare::layer_matrix::LayerMatrix;
 use crate::prepare::sweep::Sweep;
-use crate::request::Plan;
 use crate::routes::Shuffles;
 
 /// The most shuffles in a unit: enough to match the other rows, and to fill a product's strips while matrices are small.

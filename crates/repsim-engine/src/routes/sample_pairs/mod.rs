@@ -17,12 +17,15 @@ use std::ops::Range;
 use repsim_core::{Measure, Result, RowNorm};
 use repsim_io::store::Spill;
 
-pub use measure::{Basis, Centring, Description, Inner, SamplePairMeasure};
+pub use measure::{Basis, Centring, Description, InnerProducts, SamplePairMeasure};
 
-use super::{Cost, Group, Partial, Real, Scorer, Values, blocks};
+use super::{
+    Group, GroupCost, GroupPreparation, ObservedScores, Partial, ReplicateCost, Scorer, Values, blocks,
+};
+use crate::plan::{MemoryBudget, Needs, PlacedTile, Plan};
 use crate::prepare::layer_matrix::LayerMatrix;
 use crate::prepare::{Context, Scorable, Surveyed, Surveys, factors, median, ranks, sweep};
-use crate::request::{IntervalMethod, Needs, PlacedTile, Plan, Room};
+use crate::request::IntervalMethod;
 use moments::{Centred, Moments};
 
 /// The measures that share one matrix for each layer, and so one stack.
@@ -215,35 +218,27 @@ impl SamplePairs {
             }
     }
 
-    fn fits_whole(&self, plan: &Plan, room: Room) -> bool {
+    fn fits_whole(&self, plan: &Plan, budget: MemoryBudget) -> bool {
         sweep::fits_whole(
             plan,
-            room,
+            budget,
             self.members.len() * plan.shape.layers(),
             self.further_rows(plan),
         )
     }
 
     /// Whether there is room for a packed copy of each whole stack, too.
-    fn may_pack(&self, plan: &Plan, room: Room) -> bool {
+    fn may_pack(&self, plan: &Plan, budget: MemoryBudget) -> bool {
         sweep::fits_whole(
             plan,
-            room,
+            budget,
             self.members.len() * (2 * plan.shape.layers() + 15),
             self.further_rows(plan),
         )
     }
 }
 
-impl Group for SamplePairs {
-    fn measures(&self) -> Vec<Measure> {
-        self.members
-            .iter()
-            .flat_map(|member| &member.measures)
-            .map(|&(measure, _)| measure)
-            .collect()
-    }
-
+impl GroupPreparation for SamplePairs {
     fn norm(&self) -> RowNorm {
         self.norm
     }
@@ -258,112 +253,6 @@ impl Group for SamplePairs {
             .iter()
             .filter_map(matrix)
             .any(|matrix| matrix.is_promoted)
-    }
-
-    fn check(&self, _: &Plan) -> Result<()> {
-        Ok(())
-    }
-
-    fn needs(&self, plan: &Plan) -> Needs {
-        let shape = &plan.shape;
-        let mixed = mixed::slots(plan);
-        let wide = plan.wide();
-        let members = self.members.len();
-        let n = shape.samples;
-        let layers = shape.layers();
-        let pairs = shape.sample_pairs();
-        let slots = shape.slots(true).count();
-        let rows = layers.max(mixed.layers());
-        let sums = slots.max(mixed.count());
-        let edge = plan.tile.min(n).next_multiple_of(16);
-        let batch = if plan.request.bootstrap.is_some() {
-            plan.resample_batch
-        } else {
-            0
-        };
-        let mut needs = sweep::needs(plan, members * layers + self.further_rows(plan));
-        let products = (rows + 208) * 1024 * wide + (16 * sums).max(4 << 20).min(512 * sums) + (2 << 20);
-        needs.scratch = needs.scratch.max(products as u64)
-            + (batch * edge * 48 + batch.min(1) * edge * edge * wide) as u64;
-        needs.unit = (members * (40 * sums + batch * (4 * n + 32 * (slots + layers)))) as u64;
-        needs.unit +=
-            (8 * (self.measures().len() * (mixed::batch(plan) + 1) * slots + mixed.layers() * n)) as u64;
-        needs.gpu_scratch = (8 * batch * (slots + layers)) as u64;
-        needs.flops = self.prepared().map_or(0.0, |_| sweep::gram_flops(plan));
-        if self.is_ranked() {
-            needs.unit +=
-                ranks::BUFFER_BYTES + (16 * batch.min(1) * layers * (reranked::bins(plan) + 1)) as u64;
-            // Ranking on disk holds two more copies of one RDM.
-            return Needs {
-                welcome: (8 * pairs * wide) as u64,
-                disk: ((layers + mixed.layers() + 2) * pairs * wide) as u64,
-                ..needs
-            };
-        }
-        // Offsets, diagonals and margins, and their shuffled copies.
-        needs.held +=
-            (32 * n * (members * layers + mixed.layers()) + 16 * shape.features.iter().sum::<usize>()) as u64;
-        needs.unit += (16 * batch * layers * n) as u64;
-        if self.has_kernel() {
-            needs.held += (32 * members * layers * n) as u64;
-            needs.unit += (96 * members * layers * edge) as u64;
-        }
-        if self.prepared().is_some() {
-            (needs.scratch, needs.welcome) =
-                (needs.scratch.max(2 * median::BYTES), (2 * pairs * wide) as u64);
-        }
-        if self.by_features(plan, None) {
-            needs.scratch = needs
-                .scratch
-                .max(factors::product_scratch(plan, shape.widest(), 1));
-            needs.unit += blocks::bytes(plan, shape.slots(true));
-        }
-        needs
-    }
-
-    fn units(&self, plan: &Plan, surveys: Option<&Surveys>) -> Vec<f64> {
-        self.typed_units(plan, surveys)
-            .into_iter()
-            .map(|(_, flops)| flops)
-            .collect()
-    }
-
-    fn resampling(&self, plan: &Plan, method: IntervalMethod) -> Cost {
-        let (grams, stack) = self.flops(plan);
-        let entries = (plan.shape.layers() * plan.shape.sample_pairs()) as f64;
-        if method == IntervalMethod::Jackknife && !self.ranks_anew(plan, method) {
-            return Cost {
-                fixed: grams + stack,
-                each: 2.0 * entries,
-                most: plan.resample_batch,
-            };
-        }
-        if self.is_ranked() {
-            return Cost {
-                fixed: 0.0,
-                each: stack + ranks::FLOPS_PER_ENTRY * entries,
-                most: plan.resample_batch.min(16),
-            };
-        }
-        Cost {
-            fixed: grams,
-            each: stack + 2.0 * entries,
-            most: plan.resample_batch,
-        }
-    }
-
-    fn shuffling(&self, plan: &Plan, surveys: Option<&Surveys>) -> Cost {
-        if self.by_features(plan, surveys) {
-            return blocks::cost(plan, plan.shape.slots(true), |pair| features::flops(plan, pair));
-        }
-        // Gathering an entry takes about as long as 200 flops of a product.
-        let (rows, columns) = plan.shape.result();
-        let pairs = (self.members.len() * plan.shape.sample_pairs()) as f64;
-        Cost {
-            fixed: 0.0,
-            each: pairs * (columns * (2 * rows + 200)) as f64,
-            most: mixed::batch(plan),
-        }
     }
 
     fn spills(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> Vec<String> {
@@ -396,24 +285,143 @@ impl Group for SamplePairs {
     }
 
     /// Then medians come from the same products as the scores. A run that resumes must make it all again.
-    fn stays_resident(&self, plan: &Plan, room: Room) -> bool {
-        let can_sort = !self.is_ranked() || plan.shape.sample_pairs() <= sweep::values(plan, room).1;
+    fn stays_resident(&self, plan: &Plan, budget: MemoryBudget) -> bool {
+        let can_sort =
+            !self.is_ranked() || plan.shape.sample_pairs() <= sweep::value_limits(plan, budget).sorted;
         let is_quick = sweep::gram_flops(plan) <= 2.0 * plan.unit_flops();
-        room.alone && self.prepared().is_some() && can_sort && is_quick && self.fits_whole(plan, room)
+        budget.alone && self.prepared().is_some() && can_sort && is_quick && self.fits_whole(plan, budget)
+    }
+}
+
+impl GroupCost for SamplePairs {
+    fn needs(&self, plan: &Plan) -> Needs {
+        let shape = &plan.shape;
+        let mixed = mixed::slots(plan);
+        let wide = plan.wide_bytes();
+        let members = self.members.len();
+        let n = shape.samples;
+        let layers = shape.layers();
+        let pairs = shape.sample_pairs();
+        let slots = shape.slots(true).count();
+        let rows = layers.max(mixed.layers());
+        let sums = slots.max(mixed.count());
+        let edge = plan.tile.min(n).next_multiple_of(16);
+        let batch = if plan.request.bootstrap.is_some() {
+            plan.resample_batch
+        } else {
+            0
+        };
+        let mut needs = sweep::needs(plan, members * layers + self.further_rows(plan));
+        let products = (rows + 208) * 1024 * wide + (16 * sums).max(4 << 20).min(512 * sums) + (2 << 20);
+        needs.scratch = needs.scratch.max(products as u64)
+            + (batch * edge * 48 + batch.min(1) * edge * edge * wide) as u64;
+        needs.unit = (members * (40 * sums + batch * (4 * n + 32 * (slots + layers)))) as u64;
+        needs.unit +=
+            (8 * (self.measures().len() * (mixed::batch(plan) + 1) * slots + mixed.layers() * n)) as u64;
+        needs.gpu_scratch = (8 * batch * (slots + layers)) as u64;
+        needs.flops = self.prepared().map_or(0.0, |_| sweep::gram_flops(plan));
+        if self.is_ranked() {
+            needs.unit +=
+                ranks::BUFFER_BYTES + (16 * batch.min(1) * layers * (reranked::bins(plan) + 1)) as u64;
+            // Ranking on disk holds two more copies of one RDM.
+            return Needs {
+                optional_bytes: (8 * pairs * wide) as u64,
+                disk: ((layers + mixed.layers() + 2) * pairs * wide) as u64,
+                ..needs
+            };
+        }
+        // Offsets, diagonals and margins, and their shuffled copies.
+        needs.held +=
+            (32 * n * (members * layers + mixed.layers()) + 16 * shape.features.iter().sum::<usize>()) as u64;
+        needs.unit += (16 * batch * layers * n) as u64;
+        if self.has_kernel() {
+            needs.held += (32 * members * layers * n) as u64;
+            needs.unit += (96 * members * layers * edge) as u64;
+        }
+        if self.prepared().is_some() {
+            (needs.scratch, needs.optional_bytes) =
+                (needs.scratch.max(2 * median::BYTES), (2 * pairs * wide) as u64);
+        }
+        if self.by_features(plan, None) {
+            needs.scratch = needs
+                .scratch
+                .max(factors::product_scratch(plan, shape.widest(), 1));
+            needs.unit += blocks::bytes(plan, shape.slots(true));
+        }
+        needs
+    }
+
+    fn units(&self, plan: &Plan, surveys: Option<&Surveys>) -> Vec<f64> {
+        self.typed_units(plan, surveys)
+            .into_iter()
+            .map(|(_, flops)| flops)
+            .collect()
+    }
+
+    fn resampling(&self, plan: &Plan, method: IntervalMethod) -> ReplicateCost {
+        let (grams, stack) = self.flops(plan);
+        let entries = (plan.shape.layers() * plan.shape.sample_pairs()) as f64;
+        if method == IntervalMethod::Jackknife && !self.ranks_anew(plan, method) {
+            return ReplicateCost {
+                fixed: grams + stack,
+                each: 2.0 * entries,
+                most: plan.resample_batch,
+            };
+        }
+        if self.is_ranked() {
+            return ReplicateCost {
+                fixed: 0.0,
+                each: stack + ranks::FLOPS_PER_ENTRY * entries,
+                most: plan.resample_batch.min(16),
+            };
+        }
+        ReplicateCost {
+            fixed: grams,
+            each: stack + 2.0 * entries,
+            most: plan.resample_batch,
+        }
+    }
+
+    fn shuffling(&self, plan: &Plan, surveys: Option<&Surveys>) -> ReplicateCost {
+        if self.by_features(plan, surveys) {
+            return blocks::cost(plan, plan.shape.slots(true), |pair| features::flops(plan, pair));
+        }
+        // Gathering an entry takes about as long as 200 flops of a product.
+        let (rows, columns) = plan.shape.result();
+        let pairs = (self.members.len() * plan.shape.sample_pairs()) as f64;
+        ReplicateCost {
+            fixed: 0.0,
+            each: pairs * (columns * (2 * rows + 200)) as f64,
+            most: mixed::batch(plan),
+        }
+    }
+}
+
+impl Group for SamplePairs {
+    fn measures(&self) -> Vec<Measure> {
+        self.members
+            .iter()
+            .flat_map(|member| &member.measures)
+            .map(|&(measure, _)| measure)
+            .collect()
+    }
+
+    fn check(&self, _: &Plan) -> Result<()> {
+        Ok(())
     }
 
     fn start<'a>(&'a self, context: &'a Context<'a>) -> Result<Box<dyn Scorer + 'a>> {
         Ok(Box::new(scorer::StackScorer::new(self, context)?))
     }
 
-    fn finish(&self, plan: &Plan, surveys: &Surveys, all: &Partial) -> Vec<Real> {
+    fn finish(&self, plan: &Plan, surveys: &Surveys, all: &Partial) -> Vec<ObservedScores> {
         let mut reals = Vec::new();
         for (index, member) in self.members.iter().enumerate() {
             let matrices = member.matrices(plan, surveys, &all.values(Values::Statistics));
             let moments = Moments::new(plan, &matrices, all, index);
             for (_, measure) in &member.measures {
                 let centred = Centred::new(plan, &**measure, &matrices, &moments);
-                reals.push(Real {
+                reals.push(ObservedScores {
                     scores: centred.real(),
                     undefined: centred.places.iter().map(|place| place.err()).collect(),
                 });

@@ -4,11 +4,11 @@ use ndarray::{ArcArray1, ArrayView1, Axis, s};
 use rayon::prelude::*;
 use repsim_core::{Slots, Undefined};
 
-use super::measure::{Centring, Description, Inner, SamplePairMeasure};
+use super::measure::{Centring, Description, InnerProducts, SamplePairMeasure};
+use crate::plan::Plan;
 use crate::prepare::Scorable;
 use crate::prepare::layer_matrix::Entries;
-use crate::request::Plan;
-use crate::routes::replicates::slack;
+use crate::routes::replicates::tie_tolerance;
 use crate::routes::{Partial, Sum, Values};
 
 /// All that centring needs of one matrix.
@@ -223,7 +223,7 @@ impl<'a> Centred<'a> {
             &self.moments.margins[a],
             margins,
         );
-        self.measure.score(Inner {
+        self.measure.score(InnerProducts {
             ab,
             aa: self.own[a],
             bb: self.own[b],
@@ -238,7 +238,7 @@ impl<'a> Centred<'a> {
     }
 
     /// The scores that shuffles must reach.
-    pub fn bars(&self) -> Vec<f64> {
+    pub fn null_thresholds(&self) -> Vec<f64> {
         let plan = self.plan;
         let moments = self.moments;
         by_slot(plan, &self.places, 1, |_, a, b| {
@@ -250,7 +250,7 @@ impl<'a> Centred<'a> {
             self.score(
                 a,
                 b,
-                real - slack(plan, real, norms.sqrt()) - of_margins,
+                real - tie_tolerance(plan, real, norms.sqrt()) - of_margins,
                 &moments.margins[b],
             )
         })

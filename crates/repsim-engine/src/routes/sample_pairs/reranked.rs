@@ -4,11 +4,11 @@ use rayon::prelude::*;
 use repsim_core::Result;
 use repsim_core::backend::{BackendExt, Purpose, Spread, centred_rank, rank_bin};
 
-use super::measure::{Description, Inner, SamplePairMeasure};
+use super::measure::{Description, InnerProducts, SamplePairMeasure};
 use super::moments::by_slot;
+use crate::plan::Plan;
 use crate::prepare::sweep::Sweep;
 use crate::prepare::{Context, Scorable};
-use crate::request::Plan;
 use crate::routes::Resamples;
 
 /// The ranks come from this many bins, which is exact for up to half as many distances.
@@ -53,7 +53,7 @@ pub fn scores(
         let pairs = distinct + copies;
         let mean = |a: usize, b: usize| sums[slots.slot(a, b)] / pairs;
         scores.extend(by_slot(plan, &matrices.places, 1, |_, a, b| {
-            measure.score(Inner {
+            measure.score(InnerProducts {
                 ab: mean(a, b),
                 aa: mean(a, a),
                 bb: mean(b, b),
@@ -81,7 +81,7 @@ fn ranks_of_bins(
         .zip(spreads);
     rows.map(|((tally, table), spread)| {
         let zero_rank = centred_rank(0, spread.zeros, plan.shape.sample_pairs() as u64);
-        let zero_rank = if plan.wide() == 4 {
+        let zero_rank = if plan.wide_bytes() == 4 {
             f64::from(zero_rank as f32)
         } else {
             zero_rank

@@ -12,11 +12,11 @@ use super::mixed::Mixer;
 use super::moments::{Centred, Margins, Moments, by_slot, product_of_norm};
 use super::stand_ins::Resampling;
 use super::{Centring, Description, SamplePairs, Unit, distances_of, reranked};
+use crate::plan::PlacedTile;
 use crate::prepare::layer_matrix::LayerMatrix;
 use crate::prepare::sweep::Sweep;
 use crate::prepare::{Context, Scorable, median, ranks};
-use crate::request::PlacedTile;
-use crate::routes::{Group, Partial, Resamples, Scorer, Shuffles, Sum, Values};
+use crate::routes::{GroupPreparation, Partial, Resamples, Scorer, Shuffles, Sum, Values};
 
 pub struct StackScorer<'a> {
     group: &'a SamplePairs,
@@ -79,7 +79,7 @@ impl<'a> StackScorer<'a> {
         let plan = self.context.plan;
         let member = &self.group.members[0];
         let norm = self.group.norm;
-        let sweep = if self.group.stays_resident(plan, context.room) {
+        let sweep = if self.group.stays_resident(plan, context.budget) {
             let layers = member.matrices(plan, context.surveys, &[]).rows.into_par_iter();
             let rows = layers.flat_map_iter(|(layer, _)| LayerMatrix::for_ranks(context, layer, norm));
             ranks::in_memory(context, rows.collect())
@@ -150,7 +150,7 @@ impl<'a> StackScorer<'a> {
                     .map(|member| member.matrices(plan, context.surveys, medians)),
             )
         };
-        let resident = group.stays_resident(plan, context.room);
+        let resident = group.stays_resident(plan, context.budget);
         for (layer, file) in if resident { Vec::new() } else { self.spill_files()? } {
             file.read(0, 0, bytemuck::bytes_of_mut(&mut self.statistics[layer]))?;
         }
@@ -274,7 +274,7 @@ impl<'a> StackScorer<'a> {
         }
         let name = format!("{}-{member}", shuffles.name);
         let slots = self.matrices[member].slots(&context.plan.shape);
-        let may_pack = group.may_pack(context.plan, context.room);
+        let may_pack = group.may_pack(context.plan, context.budget);
         self.mixer.products(
             sweep,
             slots,
@@ -305,12 +305,12 @@ impl Scorer for StackScorer<'_> {
     }
 
     fn units(&mut self, indices: Range<usize>) -> Result<Partial> {
-        let &Context { plan, room, .. } = self.context;
+        let &Context { plan, budget, .. } = self.context;
         let mut queued = Vec::new();
         let mut all = Partial::default();
         let slots = plan.shape.slots(true);
         let most =
-            (room.scratch / 4).min(plan.gpu_memory / 128) as usize / (8 * (slots.count() + slots.layers()));
+            (budget.scratch / 4).min(plan.gpu_memory / 128) as usize / (8 * (slots.count() + slots.layers()));
         for index in indices {
             match self.units[index].0.clone() {
                 Unit::Statistics => {
@@ -369,13 +369,13 @@ impl Scorer for StackScorer<'_> {
         Ok(Vec::new())
     }
 
-    fn bars(&mut self) -> Result<Vec<Vec<f64>>> {
+    fn null_thresholds(&mut self) -> Result<Vec<Vec<f64>>> {
         let context = self.context;
         let plan = self.context.plan;
         let group = self.group;
         if self.features.is_none()
-            && group.fits_whole(plan, context.room)
-            && !group.stays_resident(plan, context.room)
+            && group.fits_whole(plan, context.budget)
+            && !group.stays_resident(plan, context.budget)
         {
             Sweep::load_whole(&mut self.sweeps, |_| Ok(()))?;
         }
@@ -393,7 +393,7 @@ impl Scorer for StackScorer<'_> {
             .collect();
         Ok((0..group.members.len())
             .flat_map(|member| self.centred(member))
-            .map(|centred| centred.bars())
+            .map(|centred| centred.null_thresholds())
             .collect())
     }
 

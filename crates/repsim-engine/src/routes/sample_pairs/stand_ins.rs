@@ -16,9 +16,10 @@ use super::cancellation::Cancelled;
 use super::measure::{Description, SamplePairMeasure};
 use super::weighted::{self, ResampleScores};
 use super::{Basis, rows_of};
+use crate::plan::Plan;
 use crate::prepare::sweep::Sweep;
 use crate::prepare::{Context, Scorable, Surveys};
-use crate::request::{Plan, Shape};
+use crate::request::Shape;
 use crate::routes::Resamples;
 
 /// After so many tries with shared stand-ins, a resample gets one in which all the rows that it lacks are replaced.

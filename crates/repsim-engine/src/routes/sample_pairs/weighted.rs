@@ -7,7 +7,7 @@ use repsim_core::{Backend, Result, Slots};
 use serde::{Deserialize, Serialize};
 
 use super::cancellation::{self, Cancelled, Terms};
-use super::measure::{Centring, Description, Inner, SamplePairMeasure};
+use super::measure::{Centring, Description, InnerProducts, SamplePairMeasure};
 use super::moments::by_slot;
 use crate::prepare::sweep::Sweep;
 use crate::prepare::{Context, Scorable};
@@ -143,7 +143,7 @@ pub fn scores(
                 return;
             }
             scores.extend(by_slot(plan, &matrices.places, 1, |_, a, b| {
-                let found = Inner {
+                let found = InnerProducts {
                     ab: terms(a, b).centred(),
                     aa: norms[a],
                     bb: norms[b],
@@ -154,7 +154,7 @@ pub fn scores(
                     (true, cosine) => {
                         let aa = spread(a);
                         let bb = spread(b);
-                        measure.score(Inner {
+                        measure.score(InnerProducts {
                             ab: cosine * (aa * bb).sqrt(),
                             aa,
                             bb,

@@ -6,7 +6,8 @@ use repsim_io::Dataset;
 use super::distances::{Distances, MOST_ROWS};
 use super::{chosen, neighbours};
 use crate::inference::{ResampledUnit, Resampler};
-use crate::request::{Control, Dependence, Plan};
+use crate::plan::Plan;
+use crate::request::{Control, Dependence};
 
 /// Every pair of the layers is judged, so each side has at most so many.
 const MOST_LAYERS: usize = 64;

@@ -7,7 +7,8 @@ use repsim_core::{Layer, Measure, Result, spread_places};
 use repsim_io::Dataset;
 
 use super::{distances, repeats};
-use crate::request::{Control, Plan, Shape};
+use crate::plan::Plan;
+use crate::request::{Control, Shape};
 
 /// Of each side, so many layers are looked at whatever that costs, and more as far as [`VALUES`] allows.
 const FEWEST_LAYERS: usize = 16;
@@ -17,7 +18,7 @@ const VALUES: usize = 1 << 26;
 
 /// Up to `most` of each side's layers, rising.
 pub fn layers(shape: &Shape, most: usize) -> Vec<usize> {
-    let first_column = shape.result().0;
+    let first_column = shape.result_rows();
     [0..first_column, first_column..shape.layers()]
         .into_iter()
         .flat_map(|side| spread(shape, side, most))
@@ -63,5 +64,5 @@ pub fn are_scored(plan: &Plan, first: usize, second: usize) -> bool {
     let shape = &plan.shape;
     // A noise ceiling of ridge predicts one subject from another.
     let has_ceiling = shape.subjects && plan.request.measures.contains(&Measure::Ridge);
-    first != second && second >= shape.column_layer(0) && (first < shape.result().0 || has_ceiling)
+    first != second && second >= shape.column_layer(0) && (first < shape.result_rows() || has_ceiling)
 }

@@ -12,7 +12,8 @@ mod rows;
 use repsim_core::Result;
 use repsim_io::Dataset;
 
-use crate::request::{Control, Plan};
+use crate::plan::Plan;
+use crate::request::Control;
 
 /// Where every subject saw the stimuli in another order, a few of those stand for all.
 const MOST_OTHER_ORDERS: usize = 4;

@@ -5,7 +5,8 @@ use repsim_io::Dataset;
 
 use super::distances::Distances;
 use super::{chosen, neighbours, repeats};
-use crate::request::{Control, Plan, Request};
+use crate::plan::Plan;
+use crate::request::{Control, Request};
 
 /// How alike neighbours must be in two layers, as the product of their likenesses. That product is the order of
 /// what leaks into a score.

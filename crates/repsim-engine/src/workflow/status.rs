@@ -8,9 +8,10 @@ use repsim_io::store::{Spill, Store};
 
 use super::notes;
 use crate::measures;
-use crate::plan::{Shard, layer_costs, unit_costs};
+use crate::plan::Plan;
+use crate::planner::{Shard, layer_costs, unit_costs};
 use crate::prepare::Surveys;
-use crate::request::{Control, Plan};
+use crate::request::Control;
 use crate::run::Stage;
 use crate::run::checkpoints::{Checkpoints, Partials};
 

@@ -8,8 +8,9 @@ use repsim_core::{Warning, WarningKind, counted};
 use repsim_io::store::free_space;
 
 use crate::inference::{resample, shuffle};
+use crate::plan::Plan;
 use crate::prepare::ranks;
-use crate::request::{DeviceKind, Plan};
+use crate::request::DeviceKind;
 
 /// What a plan predicts.
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +42,8 @@ impl Plan {
         Forecast {
             flops: needs.flops + units.iter().map(|unit| unit.flops).sum::<f64>(),
             memory: self.least_memory(),
-            ample_memory: (2 * self.least_memory() + needs.welcome.clamp(1 << 30, 32 << 30)).min(self.memory),
+            ample_memory: (2 * self.least_memory() + needs.optional_bytes.clamp(1 << 30, 32 << 30))
+                .min(self.memory),
             stack: needs.stacks,
             disk: needs.disk + self.survey_bytes() + self.sum_bytes(),
             disk_per_shard: self.sum_bytes(),
@@ -106,10 +108,10 @@ impl fmt::Display for Plan {
         writeln!(
             f,
             "zoo: {}{against}, {} samples",
-            counted(shape.result().0, "layer"),
+            counted(shape.result_rows(), "layer"),
             shape.samples
         )?;
-        if let Some(known) = &self.known {
+        if let Some(known) = &self.prior_run {
             let layers = known.places.iter().flatten().count();
             let measures = known.measures.len();
             writeln!(

@@ -7,12 +7,12 @@ use repsim_core::Measure;
 use crate::inference::ceiling::Ceiling;
 use crate::inference::{batches, resample, shuffle};
 use crate::measures;
+use crate::plan::Plan;
 use crate::prepare::Surveys;
-use crate::request::Plan;
 
 pub enum Task {
     /// One of the [route's own units](crate::routes::Group::units).
-    Real(usize),
+    Observed(usize),
     /// Some resamples, for the measure at this place in the group.
     Resamples((usize, Measure), Range<usize>),
     Shuffles(Range<usize>),
@@ -45,7 +45,7 @@ impl Plan {
                 .units(self, surveys)
                 .into_iter()
                 .enumerate()
-                .for_each(|(unit, flops)| push(Task::Real(unit), flops));
+                .for_each(|(unit, flops)| push(Task::Observed(unit), flops));
             if self.request.permutations.is_some() {
                 batches(self, shuffle::count(self), group.shuffling(self, surveys))
                     .for_each(|(batch, flops)| push(Task::Shuffles(batch), flops));

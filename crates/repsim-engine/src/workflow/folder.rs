@@ -5,20 +5,21 @@ use std::path::Path;
 use repsim_core::{Error, Result};
 use repsim_io::{Dataset, WORK_FOLDER};
 
-use super::frozen::{Frozen, Spec};
-use super::inputs::Verdict;
-use super::planned::Planned;
-use super::tables::Results;
+use super::planned::PlannedFolder;
 use super::work_folder::{self, clear_work};
-use super::{files, swap};
-use crate::request::{Control, DeviceKind, Hardware, Plan, Shape};
+use crate::plan::Plan;
+use crate::request::{Control, DeviceKind, Hardware, Shape};
+use crate::results::frozen::{FrozenPlan, Spec};
+use crate::results::inputs::Verdict;
+use crate::results::tables::Results;
+use crate::results::{files, swap};
 use crate::run::look;
 
 /// A result folder in either of its states.
 #[allow(clippy::large_enum_variant)]
 pub enum Folder {
     /// Its work is under way. If that extends a finished run, the folder still holds that run's results.
-    Planned(Planned),
+    Planned(PlannedFolder),
     /// It has been merged.
     Finished(Results),
 }
@@ -52,10 +53,10 @@ impl Folder {
         // The plan is read first because a merge removes it only after the results are whole.
         let plan = work_folder::read(path);
         let old = Results::find(path)?;
-        let extends = |frozen: &Frozen| frozen.plan.known.as_ref().map(|known| known.run.clone());
-        let is_pending = |frozen: &Frozen| extends(frozen) == old.as_ref().map(|old| old.hash.clone());
+        let extends = |frozen: &FrozenPlan| frozen.plan.prior_run.as_ref().map(|known| known.run.clone());
+        let is_pending = |frozen: &FrozenPlan| extends(frozen) == old.as_ref().map(|old| old.hash.clone());
         match plan {
-            Ok(Some((frozen, store))) if is_pending(&frozen) => Ok(Some(Self::Planned(Planned {
+            Ok(Some((frozen, store))) if is_pending(&frozen) => Ok(Some(Self::Planned(PlannedFolder {
                 path: path.to_owned(),
                 frozen,
                 store: store.into(),
@@ -119,7 +120,7 @@ impl Folder {
     }
 
     /// What the plan fixed.
-    pub fn frozen(&self) -> &Frozen {
+    pub fn frozen(&self) -> &FrozenPlan {
         match self {
             Self::Planned(planned) => &planned.frozen,
             Self::Finished(results) => &results.record.frozen,
@@ -156,7 +157,7 @@ impl Asked<'_> {
     }
 
     /// The command as a plan with the sizes, the device and the seed of `own`, wherever the user has chosen none.
-    fn like(&self, own: &Plan) -> Result<Frozen> {
+    fn like(&self, own: &Plan) -> Result<FrozenPlan> {
         let plan = Plan {
             request: self.spec.request.clone().seeded(own.request.seed()),
             shape: Shape::of(self.zoo)?,
@@ -164,11 +165,11 @@ impl Asked<'_> {
             tile: self.spec.tile.map_or(own.tile, |edge| edge.max(1)),
             ..own.clone()
         };
-        Ok(Frozen::new(self.spec, self.zoo, plan))
+        Ok(FrozenPlan::new(self.spec, self.zoo, plan))
     }
 
     /// The plan that is there, or the first way in which it is another run.
-    fn resume(&self, planned: &Planned) -> Result<Result<Planned, String>> {
+    fn resume(&self, planned: &PlannedFolder) -> Result<Result<PlannedFolder, String>> {
         match planned
             .frozen
             .other_option(&self.like(&planned.frozen.plan)?, &[])
@@ -228,7 +229,7 @@ impl Asked<'_> {
         };
         let (plan, reason) = spec.choose_and_plan(zoo, hardware)?;
         look(zoo, &plan, control)?;
-        let mut frozen = Frozen::new(&spec, zoo, plan).fingerprinted(zoo)?;
+        let mut frozen = FrozenPlan::new(&spec, zoo, plan).fingerprinted(zoo)?;
         if let Some(old) = &old {
             let refusal = |how| {
                 Error::bad_file(
@@ -236,8 +237,8 @@ impl Asked<'_> {
                     format!("it cannot be extended: {how}. Choose another ⟦out⟧ to score all anew"),
                 )
             };
-            frozen.plan.known = Some(old.part_of(&frozen, zoo)?.map_err(refusal)?);
-            if frozen.plan.wanted().next().is_none() {
+            frozen.plan.prior_run = Some(old.part_of(&frozen, zoo)?.map_err(refusal)?);
+            if frozen.plan.measures_to_compute().next().is_none() {
                 control.note("this run is already finished, with nothing to add");
                 return Ok(Folder::Finished(old.clone()));
             }

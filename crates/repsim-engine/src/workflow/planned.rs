@@ -8,28 +8,30 @@ use repsim_core::{Error, Result};
 use repsim_io::Dataset;
 use repsim_io::store::{Store, sync_folder};
 
-use super::frozen::{Frozen, Spec};
-use super::inputs::{Hashes, Verdict};
 use super::merge::merge;
 use super::status::{Audit, Progress};
-use super::tables::Results;
-use super::{notes, upgrade, work_folder};
-use crate::plan::Shard;
-use crate::request::{Control, GpuSetup, Hardware, Plan, Shape};
+use super::{notes, work_folder};
+use crate::plan::Plan;
+use crate::planner::Shard;
+use crate::request::{Control, GpuSetup, Hardware, Shape};
+use crate::results::frozen::{FrozenPlan, Spec};
+use crate::results::inputs::{Hashes, Verdict};
+use crate::results::tables::Results;
+use crate::results::upgrade;
 use crate::run::{Runner, Site, Stage};
 
 /// A folder with a plan.
 #[derive(Clone)]
-pub struct Planned {
+pub struct PlannedFolder {
     pub(super) path: PathBuf,
     /// What the plan fixed.
-    pub frozen: Frozen,
+    pub frozen: FrozenPlan,
     pub(super) store: Arc<Store>,
     /// The finished run that it extends, if any.
     pub(super) old: Option<Results>,
 }
 
-impl Planned {
+impl PlannedFolder {
     /// The budget that this process works in. The plan's stays an upper bound, since the user may have given it.
     fn limited(&self, hardware: &Hardware) -> Hardware {
         Hardware {
@@ -67,7 +69,7 @@ impl Planned {
         let places = self
             .frozen
             .plan
-            .known
+            .prior_run
             .iter()
             .flat_map(|known| known.places.iter().enumerate());
         hashes.extend(places.filter_map(|(layer, place)| Some((layer, *old.get(place.as_ref()?)?))));
@@ -76,7 +78,7 @@ impl Planned {
 
     /// The plan for `zoo`, if that holds the planned inputs wherever they lie, or else which of them has changed.
     pub(super) fn adopt(&self, zoo: &Dataset, control: &Control) -> Result<Result<Self, String>> {
-        let Frozen {
+        let FrozenPlan {
             mut plan,
             version,
             planned_at,
@@ -88,12 +90,12 @@ impl Planned {
         }
         let keeps_work = upgrade::computes_alike(first_format);
         if let Some(known) = plan
-            .known
+            .prior_run
             .as_mut()
             .filter(|_| !upgrade::keeps_replicates(first_format))
         {
             // The run that it extends lacks some of the figures for pairs of models.
-            known.whole.fill(false);
+            known.has_whole_model.fill(false);
         }
         let spec = Spec {
             version,
@@ -101,7 +103,7 @@ impl Planned {
             tile: None,
             extend: false,
         };
-        let mut now = Frozen::new(
+        let mut now = FrozenPlan::new(
             &spec,
             zoo,
             Plan {

@@ -6,17 +6,17 @@ use std::time::Instant;
 use ndarray::Array2;
 use repsim_core::{Error, Measure, Result};
 
-use super::frozen::{Frozen, now};
-use super::parts::{Layout, MODELS_CHANCE, RESAMPLES, TARGETS};
-use super::record::Record;
-use super::tables::{Results, Table};
 use crate::inference::resample::Resampled;
 use crate::inference::{resample, shuffle};
 use crate::measures;
-use crate::plan::CEILINGS;
+use crate::planner::CEILINGS;
 use crate::prepare::{Surveys, for_each_layer};
 use crate::request::GpuSetup;
-use crate::routes::{Partial, Real, Values};
+use crate::results::frozen::{FrozenPlan, now};
+use crate::results::parts::{Layout, MODELS_CHANCE, RESAMPLES, TARGETS};
+use crate::results::record::Record;
+use crate::results::tables::{Results, Table};
+use crate::routes::{ObservedScores, Partial, Values};
 use crate::run::checkpoints::Partials;
 
 /// The device that did the work, each kind of GPU that took part, and when this process began.
@@ -36,7 +36,7 @@ fn split<const N: usize>(
 }
 
 /// A pair without a score has NaN in all its columns.
-fn by_column(frozen: &Frozen, measure: Measure, all: &Partial) -> Result<Array2<f64>> {
+fn by_column(frozen: &FrozenPlan, measure: Measure, all: &Partial) -> Result<Array2<f64>> {
     let layout = Layout::of(frozen, measure, Some(TARGETS));
     let slots = frozen.plan.slots(measure);
     let mut values = Vec::new();
@@ -56,7 +56,7 @@ fn by_column(frozen: &Frozen, measure: Measure, all: &Partial) -> Result<Array2<
 }
 
 pub fn merge(
-    frozen: &Frozen,
+    frozen: &FrozenPlan,
     surveys: &Surveys,
     partials: &Partials,
     (device, gpus, start): Made,
@@ -72,7 +72,7 @@ pub fn merge(
     let groups = measures::groups(plan);
     for (index, group) in groups.iter().enumerate() {
         let all = partials.get(&index).unwrap_or(&none);
-        for ((place, measure), Real { scores, undefined }) in group
+        for ((place, measure), ObservedScores { scores, undefined }) in group
             .measures()
             .into_iter()
             .enumerate()

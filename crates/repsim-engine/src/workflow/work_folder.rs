@@ -7,9 +7,9 @@ use repsim_io::WORK_FOLDER;
 use repsim_io::store::{Store, is_ours, read_if_there, staged, sync_folder, write_failure};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::frozen::Frozen;
-use super::swap;
-use super::tables::run_hash;
+use crate::results::frozen::FrozenPlan;
+use crate::results::swap;
+use crate::results::tables::run_hash;
 
 pub const PLAN_FILE: &str = "plan.json";
 /// The plan again, with its inputs where they lie now. The first stays, since every checksum rests on it.
@@ -18,7 +18,7 @@ const MOVED_FILE: &str = "moved.json";
 const WORK_LAYOUT: u64 = 6;
 
 /// The plan as it stands, and the store of its work.
-pub fn read(path: &Path) -> Result<Option<(Frozen, Store)>> {
+pub fn read(path: &Path) -> Result<Option<(FrozenPlan, Store)>> {
     let folder = path.join(WORK_FOLDER);
     let read =
         |name| read_if_there(&folder.join(name)).map_err(|cause| Error::bad_file(&folder.join(name), cause));
@@ -26,7 +26,7 @@ pub fn read(path: &Path) -> Result<Option<(Frozen, Store)>> {
         return Ok(None);
     };
     let (name, bytes) = read(MOVED_FILE)?.map_or((PLAN_FILE, plan.clone()), |moved| (MOVED_FILE, moved));
-    let frozen = Frozen::parse(&bytes).map_err(|error| error.about(folder.join(name).display()))?;
+    let frozen = FrozenPlan::parse(&bytes).map_err(|error| error.about(folder.join(name).display()))?;
     Ok(Some((
         frozen,
         Store::Lasting {
@@ -37,7 +37,7 @@ pub fn read(path: &Path) -> Result<Option<(Frozen, Store)>> {
 }
 
 /// Writes a first plan, or one whose inputs have moved. If two processes plan at once, the first plan stands.
-pub fn write(path: &Path, frozen: &Frozen, is_moved: bool) -> Result<()> {
+pub fn write(path: &Path, frozen: &FrozenPlan, is_moved: bool) -> Result<()> {
     let folder = path.join(WORK_FOLDER);
     let file = folder.join(if is_moved { MOVED_FILE } else { PLAN_FILE });
     let json = serde_json::to_vec_pretty(frozen)
@@ -85,7 +85,7 @@ pub fn clear_work(path: &Path) {
     let known = read(path)
         .ok()
         .flatten()
-        .and_then(|(frozen, _)| frozen.plan.known);
+        .and_then(|(frozen, _)| frozen.plan.prior_run);
     if known.is_some_and(|known| run_hash(path).is_none_or(|hash| hash == known.run)) {
         return;
     }

@@ -5,16 +5,17 @@ use repsim_core::{Error, Result, RowNorm, Undefined, pair_index};
 
 use super::layer_matrix::LayerMatrix;
 use super::sweep::{self, Sweep};
-use super::{Context, Preparation, Rows, Surveyed, ranks};
-use crate::request::{IntervalMethod, Needs, Plan};
+use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed, ranks};
+use crate::plan::{Needs, Plan};
+use crate::request::IntervalMethod;
 
-pub struct Listed {
+pub struct CondensedRdms {
     pub norm: RowNorm,
     /// Whether values in the order of the distances will do.
     pub by_order: bool,
 }
 
-pub struct List {
+pub struct CondensedRdm {
     /// For the pairs j < i, row by row. NaN where a pair is left out.
     pub values: Vec<f64>,
     /// The places of the others, from the least value on, if they go by order.
@@ -26,16 +27,16 @@ fn place(i: usize, j: usize) -> usize {
     pair_index(i.min(j), i.max(j) - 1)
 }
 
-impl Listed {
-    pub fn list(&self, values: Vec<f64>) -> List {
+impl CondensedRdms {
+    pub fn list(&self, values: Vec<f64>) -> CondensedRdm {
         let places = (0..values.len() as u32).filter(|&at| self.by_order && !values[at as usize].is_nan());
         let mut sorted = Vec::from_iter(places);
         sorted.sort_unstable_by(|&a, &b| values[a as usize].total_cmp(&values[b as usize]));
-        List { values, sorted }
+        CondensedRdm { values, sorted }
     }
 
     /// The list of other rows. `of_copies` is the value between a sample and its copy.
-    fn of_rows(&self, list: &List, rows: &Rows, of_copies: f64) -> List {
+    fn of_rows(&self, list: &CondensedRdm, rows: &Rows, of_copies: f64) -> CondensedRdm {
         let pairs = rows
             .iter()
             .enumerate()
@@ -54,10 +55,7 @@ impl Listed {
     }
 }
 
-impl Preparation for Listed {
-    type Ready<'a> = List;
-    const NAME: &'static str = "lists";
-
+impl LayerRequirements for CondensedRdms {
     fn norm(&self) -> RowNorm {
         self.norm
     }
@@ -90,7 +88,9 @@ impl Preparation for Listed {
             layer.varied(self.norm, 3).map(drop)
         }
     }
+}
 
+impl PreparationCost for CondensedRdms {
     fn needs(&self, plan: &Plan) -> Needs {
         let needs = sweep::needs(plan, 1);
         let each = self.ready_bytes(plan) as u64;
@@ -110,6 +110,12 @@ impl Preparation for Listed {
     fn ready_bytes(&self, plan: &Plan) -> usize {
         12 * plan.shape.sample_pairs()
     }
+}
+
+impl Preparation for CondensedRdms {
+    type Ready<'a> = CondensedRdm;
+
+    const NAME: &'static str = "lists";
 
     fn spills(&self, _: &Plan, _: usize) -> Vec<&'static str> {
         Vec::new()
@@ -119,7 +125,7 @@ impl Preparation for Listed {
         Ok(())
     }
 
-    fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<List> {
+    fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<CondensedRdm> {
         let source = &context.layers[layer];
         let mut values = vec![0.0; context.plan.shape.sample_pairs()];
         if source.is_rdm() {
@@ -155,7 +161,11 @@ impl Preparation for Listed {
         Ok(self.list(values))
     }
 
-    fn shuffled<'a>(&self, _: &'a Context<'a>, layers: &[(&List, &Rows)]) -> Result<Vec<List>> {
+    fn shuffled<'a>(
+        &self,
+        _: &'a Context<'a>,
+        layers: &[(&CondensedRdm, &Rows)],
+    ) -> Result<Vec<CondensedRdm>> {
         Ok(layers
             .iter()
             .map(|(list, order)| self.of_rows(list, order, f64::NAN))
@@ -165,8 +175,8 @@ impl Preparation for Listed {
     fn resampled<'a>(
         &self,
         context: &'a Context<'a>,
-        layers: &[(&List, &Rows)],
-    ) -> Result<Vec<Option<List>>> {
+        layers: &[(&CondensedRdm, &Rows)],
+    ) -> Result<Vec<Option<CondensedRdm>>> {
         let is_plain = context
             .plan
             .request

@@ -2,13 +2,15 @@
 //! in turn, alone or by groups, and its predictions are correlated with the held-out values. [`fits`](crate::prepare::fits) has the
 //! notation.
 
+mod folds;
+
 use ndarray::{Array1, Array2, ArrayView1, Axis, Zip};
 use rayon::prelude::*;
 use repsim_core::{Backend, Error, Layer, Measure, Operand, Precision, Recipe, Result, RowNorm};
 
+use self::folds::{Corrections, Fit, Fitted, LeftOut, RidgeFolds, Scaled, left_out_errors};
 use super::Route;
 use crate::prepare::columns::{Block, LENGTH};
-use crate::prepare::fits::{Corrections, Fit, Fits, Fitted, LeftOut, Scaled, left_out_errors};
 use crate::prepare::multiply;
 use crate::request::{Request, Split};
 use crate::routes::layer_pairs::{Detailed, LayerPairMeasure};
@@ -356,13 +358,13 @@ impl Ridge {
 }
 
 impl LayerPairMeasure for Ridge {
-    type Prepared = Fits;
+    type Prepared = RidgeFolds;
     const WITH_ITSELF: Option<f64> = None;
     const DOUBT: &'static str = "most targets chose a penalty at an end of the grid, so one beyond it might predict better. \
         The largest is chosen where there is little to predict, and the least where there is little noise. The predictors are";
 
-    fn prepare(&self) -> Fits {
-        Fits::default()
+    fn prepare(&self) -> RidgeFolds {
+        RidgeFolds::default()
     }
 
     fn score(&self, backend: &dyn Backend, pairs: &[[&Fitted; 2]]) -> Result<Vec<f64>> {

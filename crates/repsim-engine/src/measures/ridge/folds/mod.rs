@@ -26,12 +26,13 @@ pub use fold::{Fit, LeftOut};
 pub use left_out::{Corrections, left_out_errors};
 pub use scaled::Scaled;
 
-use super::columns::{Block, Columns, block_width};
-use super::factors::product_scratch;
-use super::host_products::HostProducts;
-use super::promotion::far_rows;
-use super::{Context, Preparation, Rows, Surveyed};
-use crate::request::{Needs, Plan, Split};
+use crate::plan::{Needs, Plan};
+use crate::prepare::HostProducts;
+use crate::prepare::columns::{Block, Columns, block_width};
+use crate::prepare::factors::product_scratch;
+use crate::prepare::promotion::far_rows;
+use crate::prepare::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
+use crate::request::Split;
 use decompose::{Files, write_in_feature_space, write_in_sample_space};
 use fold::{Layout, Matrices};
 use massive::ColumnScales;
@@ -41,7 +42,7 @@ const CORRECTIONS: &str = "corrections";
 
 /// It serves one plan.
 #[derive(Default)]
-pub struct Fits {
+pub struct RidgeFolds {
     /// A planner asks for these once for each pair of layers.
     sizes: OnceLock<FoldSizes>,
 }
@@ -51,7 +52,7 @@ pub struct Fitted<'a> {
     pub folds: Arc<[Fit<'a>]>,
     pub targets: Vec<Block<'a>>,
     pub features: usize,
-    /// The CPU in f64, which takes its products if it is [promoted](super::promotion).
+    /// The CPU in f64, which takes its products if it is [promoted](crate::prepare::promotion).
     pub host: Option<Arc<dyn Backend>>,
 }
 
@@ -87,7 +88,7 @@ impl FoldSizes {
 }
 
 fn predicts(plan: &Plan, layer: usize) -> bool {
-    layer < plan.shape.result().0
+    layer < plan.shape.result_rows()
 }
 
 fn is_predicted(plan: &Plan, layer: usize) -> bool {
@@ -122,7 +123,7 @@ fn check_varies(context: &Context, layer: usize, first_equal: &[usize], splits: 
     Ok(())
 }
 
-impl Fits {
+impl RidgeFolds {
     fn sizes(&self, plan: &Plan) -> &FoldSizes {
         self.sizes.get_or_init(|| FoldSizes::of(plan))
     }
@@ -162,7 +163,7 @@ impl Fits {
             };
             80 * d + decomposition + corrections
         };
-        8 * (0..plan.shape.result().0).map(values).max().unwrap_or(0) as u64 + (2 << 20)
+        8 * (0..plan.shape.result_rows()).map(values).max().unwrap_or(0) as u64 + (2 << 20)
     }
 
     fn write(&self, context: &Context, layer: usize, scratch: u64) -> Result<()> {
@@ -248,8 +249,8 @@ impl Fits {
 
     /// The bytes of a predictor's spill files.
     fn disk_bytes(&self, plan: &Plan, layer: usize) -> usize {
-        let basis_row = self.rank(plan, layer) * plan.wide() + 8 * penalties::USUAL_COUNT;
-        let correction_rows = penalties::USUAL_COUNT * self.correction_order(plan, layer) * plan.wide();
+        let basis_row = self.rank(plan, layer) * plan.wide_bytes() + 8 * penalties::USUAL_COUNT;
+        let correction_rows = penalties::USUAL_COUNT * self.correction_order(plan, layer) * plan.wide_bytes();
         self.sizes(plan).count * plan.shape.samples * (basis_row + correction_rows)
     }
 
@@ -267,10 +268,7 @@ impl Fits {
     }
 }
 
-impl Preparation for Fits {
-    type Ready<'a> = Fitted<'a>;
-    const NAME: &'static str = "fits";
-
+impl LayerRequirements for RidgeFolds {
     /// A far row's leverage is all but 1, so its error when it is left out is a quotient of two tiny numbers. Ridge's tolerance
     /// is wide, so at f16 too only rows that are far by f32's standard matter.
     fn is_promoted(&self, layer: Surveyed) -> bool {
@@ -285,12 +283,14 @@ impl Preparation for Fits {
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
         Columns.admit(layer)
     }
+}
 
+impl PreparationCost for RidgeFolds {
     fn needs(&self, plan: &Plan) -> Needs {
         let n = plan.shape.samples;
         let width = block_width(plan);
         let columns = Columns.needs(plan);
-        let predictors = 0..plan.shape.result().0;
+        let predictors = 0..plan.shape.result_rows();
         let most_rank = predictors
             .clone()
             .map(|layer| self.rank(plan, layer) * 5 / 4)
@@ -300,7 +300,7 @@ impl Preparation for Fits {
         let of_one_group = 3 * self.sizes(plan).largest_group;
         Needs {
             unit: (8 * width * (4 * n + 4 * most_rank + of_one_group) + 64 * plan.shape.widest()) as u64,
-            stacks: (width * n.min(1024) * plan.wide()) as u64,
+            stacks: (width * n.min(1024) * plan.wide_bytes()) as u64,
             scratch: (self.fit_bytes(plan) * 4 / 3)
                 .max(columns.scratch)
                 .max(product_scratch(plan, most_rank.max(width), 2))
@@ -330,6 +330,12 @@ impl Preparation for Fits {
     fn ready_bytes(&self, plan: &Plan) -> usize {
         8 * self.sizes(plan).count * plan.shape.samples * (penalties::USUAL_COUNT + 6)
     }
+}
+
+impl Preparation for RidgeFolds {
+    type Ready<'a> = Fitted<'a>;
+
+    const NAME: &'static str = "fits";
 
     fn spills(&self, plan: &Plan, layer: usize) -> Vec<&'static str> {
         let kinds = [
@@ -348,7 +354,7 @@ impl Preparation for Fits {
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
         let plan = context.plan;
-        let scratch = context.room.scratch;
+        let scratch = context.budget.scratch;
         let lanes = (scratch / (2 * self.fit_bytes(plan)).max(Columns.needs(plan).scratch))
             .clamp(1, rayon::current_num_threads() as u64);
         let write = |&layer: &usize| {
@@ -382,7 +388,7 @@ impl Preparation for Fits {
                     Vec::new()
                 },
                 features: plan.shape.features[layer],
-                host: is_promoted.then(|| host::f64_backend(context.room.scratch)),
+                host: is_promoted.then(|| host::f64_backend(context.budget.scratch)),
             })
         })
     }

@@ -11,11 +11,12 @@ use repsim_io::store::Spill;
 use super::layer_matrix::LayerMatrix;
 use super::neighbours::{Lists, Neighbours};
 use super::sweep::Sweep;
-use super::{Context, Preparation, Rows, Surveyed};
-use crate::request::{Needs, Plan, Shape};
+use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
+use crate::plan::{Needs, Plan};
+use crate::request::Shape;
 
 #[derive(Clone, Copy)]
-pub struct Surroundings {
+pub struct NeighbourDistances {
     pub search: Neighbours,
     /// Whether the measure needs the distances of samples that are no neighbours.
     pub any_pair: bool,
@@ -71,7 +72,7 @@ fn stored_values(plan: &Plan, layer: usize) -> usize {
 }
 
 fn stored_bytes(plan: &Plan, layer: usize) -> usize {
-    plan.wide() * stored_values(plan, layer)
+    plan.wide_bytes() * stored_values(plan, layer)
 }
 
 impl<T: Wide> Stored<T> {
@@ -163,7 +164,7 @@ impl<T: Wide> Stored<T> {
         keep_all
             .then(|| save(ALL, bytemuck::cast_slice(&own.values)))
             .transpose()?;
-        save(Surroundings::NAME, bytemuck::cast_slice(&near))
+        save(NeighbourDistances::NAME, bytemuck::cast_slice(&near))
     }
 
     fn read(context: &Context, lists: &Lists) -> Result<Self> {
@@ -213,7 +214,7 @@ fn most_stored_bytes(plan: &Plan) -> usize {
         .unwrap_or(0)
 }
 
-impl Surroundings {
+impl NeighbourDistances {
     /// A shuffle may break ties another way, and so bring in other neighbours.
     fn reads_all(&self, plan: &Plan) -> bool {
         self.any_pair || plan.request.permutations.is_some()
@@ -247,10 +248,7 @@ impl Surroundings {
     }
 }
 
-impl Preparation for Surroundings {
-    type Ready<'a> = Surrounded;
-    const NAME: &'static str = "surroundings";
-
+impl LayerRequirements for NeighbourDistances {
     fn norm(&self) -> RowNorm {
         self.search.norm()
     }
@@ -274,7 +272,9 @@ impl Preparation for Surroundings {
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
         layer.varied(self.norm(), self.fewest).map(drop)
     }
+}
 
+impl PreparationCost for NeighbourDistances {
     fn needs(&self, plan: &Plan) -> Needs {
         let needs = self.search.needs(plan);
         let stored = (0..plan.shape.layers()).map(|layer| stored_bytes(plan, layer));
@@ -311,6 +311,12 @@ impl Preparation for Surroundings {
                 0
             }
     }
+}
+
+impl Preparation for NeighbourDistances {
+    type Ready<'a> = Surrounded;
+
+    const NAME: &'static str = "surroundings";
 
     fn spills(&self, plan: &Plan, _: usize) -> Vec<&'static str> {
         [Neighbours::NAME, Self::NAME]
@@ -320,7 +326,7 @@ impl Preparation for Surroundings {
     }
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
-        let lanes = (1 + context.room.scratch as usize / (4 * most_stored_bytes(context.plan)))
+        let lanes = (1 + context.budget.scratch as usize / (4 * most_stored_bytes(context.plan)))
             .min(rayon::current_num_threads());
         let write = if context.plan.request.precision == Precision::F64 {
             Stored::<f64>::write

@@ -7,8 +7,8 @@ use repsim_io::store::Writer;
 use super::left_out::{CorrectionWriter, Hat};
 use super::penalties;
 use super::scaled::{peak, wide_bytes};
+use crate::prepare::HostProducts;
 use crate::prepare::Rows;
-use crate::prepare::host_products::HostProducts;
 use crate::request::Split;
 
 /// Some rows of a layer, and the recipe that centres them.

@@ -1,0 +1,35 @@
+//! What follows for a plan from the way in which its samples depend on each other.
+
+use repsim_core::{Measure, Resampling, Warning, WarningKind};
+
+use super::Plan;
+use crate::request::Dependence;
+
+impl Plan {
+    /// How its samples depend on each other.
+    pub fn dependence(&self) -> Dependence<'_> {
+        Dependence::new(self.shape.samples, &self.shape.design, &self.request.folds)
+    }
+
+    /// What the user should know about its options on these samples.
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = Warning> {
+        self.request
+            .warnings(self.shape.samples)
+            .chain(self.warning_of_bias())
+    }
+
+    /// Measures that are unbiased for independent rows are not so for others, and an interval does not show that.
+    fn warning_of_bias(&self) -> Option<Warning> {
+        let request = &self.request;
+        let is_unbiased = |measure: &&Measure| measure.about().intervals == Some(Resampling::DistinctPairs);
+        let measure = request.measures.iter().find(is_unbiased)?;
+        let has_only_intervals = request.bootstrap.is_some() && request.permutations.is_none();
+        (has_only_intervals && !self.dependence().is_independent()).then(|| {
+            let text = format!(
+                "samples that depend on each other are alike in any layer, so unrelated layers score above 0 under \
+                 {measure}, and an interval that leaves out 0 is no finding; ⟦permutations⟧ gives the chance level"
+            );
+            Warning::new(WarningKind::Shape, text)
+        })
+    }
+}

@@ -1,0 +1,18 @@
+//! What a run need not compute, since it extends a finished one.
+
+use repsim_core::Measure;
+use serde::{Deserialize, Serialize};
+
+/// The scores that a finished run already holds: those of its measures, between its layers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PriorRun {
+    /// The hash of its `run.json`.
+    pub run: String,
+    /// Its measures.
+    pub measures: Vec<Measure>,
+    /// For each layer, its place in that run, if it has one.
+    pub places: Vec<Option<usize>>,
+    /// For each layer, whether that run has all of its model, and the figures for pairs of models.
+    #[serde(rename = "whole")]
+    pub has_whole_model: Vec<bool>,
+}

@@ -1,0 +1,98 @@
+//! The contract between the measures on pairs of layers and what they need of each layer.
+
+use std::sync::Arc;
+
+use repsim_core::{Error, Result, RowNorm, Undefined};
+
+use super::{Context, Surveyed};
+use crate::plan::{Needs, Plan};
+use crate::request::Shape;
+
+/// Some of the samples, or all in a new order. Sample i of the new layer is sample `rows[i]` of the stored one.
+pub type Rows = Arc<[usize]>;
+
+/// What a measure on pairs of layers needs of each. Measures with the same preparation share its files.
+pub trait Preparation: LayerRequirements + PreparationCost + Send + Sync {
+    /// A layer that is ready to be scored.
+    type Ready<'a>: Send + Sync;
+
+    /// Names its spill files.
+    const NAME: &'static str;
+
+    /// The kinds of spill file that a layer gets, if it is admitted.
+    fn spills(&self, _plan: &Plan, _layer: usize) -> Vec<&'static str> {
+        vec![Self::NAME]
+    }
+
+    /// Makes the spill files of `layers`.
+    fn spill(&self, context: &Context, layers: &[usize]) -> Result<()>;
+
+    /// A layer that is admitted.
+    fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<Self::Ready<'a>>;
+
+    /// Several such layers.
+    fn load_all<'a>(&self, context: &'a Context<'a>, layers: &[usize]) -> Result<Vec<Self::Ready<'a>>> {
+        layers.iter().map(|&layer| self.load(context, layer)).collect()
+    }
+
+    /// Each layer with its samples in a new order.
+    fn shuffled<'a>(
+        &self,
+        context: &'a Context<'a>,
+        layers: &[(&Self::Ready<'a>, &Rows)],
+    ) -> Result<Vec<Self::Ready<'a>>>;
+
+    /// Each layer on a resample, where that has a score. Only measures with intervals need it.
+    fn resampled<'a>(
+        &self,
+        _context: &'a Context<'a>,
+        _layers: &[(&Self::Ready<'a>, &Rows)],
+    ) -> Result<Vec<Option<Self::Ready<'a>>>> {
+        Err(Error::failure(format!("{} cannot be resampled", Self::NAME)))
+    }
+}
+
+/// What a [`Preparation`] asks of the zoo and of each layer.
+pub trait LayerRequirements {
+    /// How its layers are surveyed.
+    fn norm(&self) -> RowNorm {
+        RowNorm::None
+    }
+
+    /// Whether it takes their distances [in order](super::layer_matrix::LayerMatrix::ordered).
+    fn goes_by_order(&self) -> bool {
+        false
+    }
+
+    /// Whether a layer's products are taken [in f64](super::promotion). Its spill files are then made [there](Context::in_f64).
+    fn is_promoted(&self, _layer: Surveyed) -> bool {
+        false
+    }
+
+    /// Fails if its options do not suit the zoo.
+    fn check(&self, _plan: &Plan) -> Result<()> {
+        Ok(())
+    }
+
+    /// Says why the zoo's shape alone decides the scores of any measure that uses it, if it does.
+    fn fixed_by(&self, _shape: &Shape) -> Option<String> {
+        None
+    }
+
+    /// Says why a layer can have no score, if it can have none.
+    fn admit(&self, layer: Surveyed) -> Result<(), Undefined>;
+}
+
+/// The memory and work of a [`Preparation`], for the planner.
+pub trait PreparationCost {
+    /// What preparing all layers, and scoring one pair of them, takes.
+    fn needs(&self, plan: &Plan) -> Needs;
+
+    /// The work of scoring a pair.
+    fn pair_flops(&self, plan: &Plan, a: usize, b: usize) -> f64;
+
+    /// The memory of one ready layer, or 0 if [`Self::needs`] holds that of all.
+    fn ready_bytes(&self, _plan: &Plan) -> usize {
+        0
+    }
+}
