@@ -1,7 +1,7 @@
 //! The memory that readers may take of a run's budget.
 //!
-//! While files are opened, one at a time, a reader may have all of it. Arrays are unpacked beside the engine's work and on
-//! many threads, which share an eighth. One that cannot do with that waits until it is alone, and may have half.
+//! While files are opened, one at a time, a reader may have the whole budget. Arrays are unpacked beside the engine's work
+//! and on many threads, which share an eighth of it. A thread that needs more waits until it is alone, and may have half.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
@@ -16,9 +16,12 @@ pub const PROCESS_BYTES: u64 = if cfg!(debug_assertions) {
 };
 /// What one id or label takes beside its characters, with the copies and tables that match rows by it.
 const LABEL_OVERHEAD_BYTES: u64 = 200;
+/// How many copies of a label's characters are held.
+const LABEL_TEXT_COPIES: u64 = 3;
+/// The start of the advice that ends each refusal, by which [`is_refusal`] knows one.
 const ADVICE: &str = "; give ⟦memory ";
 
-/// The whole process's budget. The default has no limit.
+/// The whole process's memory budget, in bytes. The default has no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReadBudget(pub u64);
 
@@ -32,7 +35,7 @@ impl Default for ReadBudget {
 pub fn label_bytes(count: u64, text_bytes: u64) -> u64 {
     count
         .saturating_mul(LABEL_OVERHEAD_BYTES)
-        .saturating_add(text_bytes.saturating_mul(3))
+        .saturating_add(text_bytes.saturating_mul(LABEL_TEXT_COPIES))
 }
 
 /// Whether an error is about the budget, and so says nothing against its file.
@@ -58,9 +61,11 @@ impl ReadBudget {
 
     /// Says which budget would leave a reader `bytes` for `what`, with a margin for the rest of the file.
     pub(crate) fn refusal(self, what: &str, bytes: u64) -> String {
-        let enough = (PROCESS_BYTES.saturating_add(bytes).div_ceil(1 << 20) * 9).div_ceil(8);
+        let needed_mib = PROCESS_BYTES.saturating_add(bytes).div_ceil(1 << 20);
+        let margin_mib = needed_mib.div_ceil(8);
+        let advised_mib = needed_mib + margin_mib;
         format!(
-            "a memory budget of {} is too small for {what}{ADVICE}{enough}MiB⟧ or more",
+            "a memory budget of {} is too small for {what}{ADVICE}{advised_mib}MiB⟧ or more",
             ByteSize(self.0)
         )
     }
@@ -74,7 +79,7 @@ impl ReadBudget {
         }
     }
 
-    /// The same while an array is unpacked.
+    /// Fails if `bytes` for `what` are too many while an array is unpacked, when a reader has [half](Self::for_unpacking).
     pub(crate) fn check_unpacking(self, what: &str, bytes: u64) -> Result<(), String> {
         self.check_opening(what, bytes.saturating_mul(2))
     }
@@ -88,15 +93,17 @@ impl ReadBudget {
             .wait_while(reserved(), must_wait)
             .unwrap_or_else(PoisonError::into_inner);
         reserved.bytes += bytes;
-        Reservation(bytes)
+        Reservation { bytes }
     }
 }
 
+/// The sum of all threads' reservations, and the process that those threads belong to.
 struct Reserved {
     process: u32,
     bytes: u64,
 }
 
+/// Signalled when a reservation is dropped.
 static RELEASED: Condvar = Condvar::new();
 
 fn reserved() -> MutexGuard<'static, Reserved> {
@@ -113,11 +120,13 @@ fn reserved() -> MutexGuard<'static, Reserved> {
 }
 
 /// Bytes that a thread may use until it drops this.
-pub struct Reservation(u64);
+pub struct Reservation {
+    bytes: u64,
+}
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        reserved().bytes -= self.0;
+        reserved().bytes -= self.bytes;
         RELEASED.notify_all();
     }
 }

@@ -1,4 +1,4 @@
-//! Knows a layer by its values, wherever and however they are stored. The hash is taken from reads that a run makes
+//! A hash of a layer's values, wherever and however they are stored. It is taken from reads that a run makes
 //! anyway, so it costs no pass of its own.
 
 use std::ops::Range;
@@ -8,94 +8,125 @@ use std::sync::{Arc, Mutex, PoisonError};
 use repsim_core::{Dtype, Layer, Result, Source};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+/// How much is read at a time when a layer is read just for its hash.
+const BLOCK_BYTES: usize = 256 << 10;
+
 /// The hash of a layer's values, while it grows. It is a sum over the rows, so they may come in any order.
 #[derive(Default)]
 pub struct Contents {
-    /// Which rows are in the sum, until all are.
-    state: Mutex<(Vec<bool>, u64)>,
-    missing: AtomicUsize,
+    partial: Mutex<PartialHash>,
+    /// How many rows are not in the sum yet. Once that is 0, reads need not take the lock.
+    unhashed_rows: AtomicUsize,
+}
+
+#[derive(Default)]
+struct PartialHash {
+    /// Whether each row is in the sum. It is empty before the first read, and again once every row is in.
+    is_hashed: Vec<bool>,
+    sum: u64,
 }
 
 impl Contents {
-    /// The same layer, whose reads add to a hash. One that lies on a GPU is never read, and so gets none.
+    /// Wraps a layer so that its reads add to a hash. A layer on a GPU is never read, and so gets no hash.
     pub fn watch<'a>(layer: &Layer<'a>) -> (Layer<'a>, Arc<Self>) {
-        let (watched, contents) = Self::on_host(layer);
-        (
-            if layer.device_address().is_some() {
-                layer.clone()
-            } else {
-                watched
-            },
-            contents,
-        )
+        let contents = Self::unread(layer);
+        if layer.device_address().is_some() {
+            return (layer.clone(), contents);
+        }
+        let watched = Layer::new(Watched {
+            layer: layer.clone(),
+            contents: contents.clone(),
+        });
+        (watched, contents)
     }
 
-    fn on_host<'a>(layer: &Layer<'a>) -> (Layer<'a>, Arc<Self>) {
-        let contents = Arc::new(Self {
-            missing: layer.samples().into(),
+    fn unread(layer: &Layer) -> Arc<Self> {
+        Arc::new(Self {
+            unhashed_rows: layer.samples().into(),
             ..Self::default()
-        });
-        (Layer::new(Watched(layer.clone(), contents.clone())), contents)
+        })
+    }
+
+    fn is_complete(&self) -> bool {
+        self.unhashed_rows.load(Ordering::Acquire) == 0
     }
 
     /// The hash, once every row has been read.
     pub fn hash(&self) -> Option<u64> {
-        let (_, sum) = *self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        (self.missing.load(Ordering::Acquire) == 0).then_some(sum)
+        let sum = self.partial.lock().unwrap_or_else(PoisonError::into_inner).sum;
+        self.is_complete().then_some(sum)
     }
 
     /// Reads a layer just for its hash.
     pub fn of(layer: &Layer) -> Result<Option<u64>> {
-        let (watched, contents) = Self::on_host(layer);
+        let watched = Watched {
+            layer: layer.clone(),
+            contents: Self::unread(layer),
+        };
         let samples = layer.samples();
-        let step = ((256 << 10) / layer.row_bytes()).clamp(1, samples);
-        let mut bytes = vec![0; step * layer.row_bytes()];
-        for start in (0..samples).step_by(step) {
-            let rows = start..samples.min(start + step);
-            watched.read(rows.clone(), &mut bytes[..rows.len() * layer.row_bytes()])?;
+        let rows_per_block = (BLOCK_BYTES / layer.row_bytes()).clamp(1, samples);
+        let mut block = vec![0; rows_per_block * layer.row_bytes()];
+        for start in (0..samples).step_by(rows_per_block) {
+            let rows = start..samples.min(start + rows_per_block);
+            watched.read(rows.clone(), &mut block[..rows.len() * layer.row_bytes()])?;
         }
-        Ok(contents.hash())
+        Ok(watched.contents.hash())
+    }
+
+    /// Adds those of `rows` that are not in the sum yet. The layer has `samples` rows in all.
+    fn add_rows(&self, rows: Range<usize>, row_hashes: Vec<u64>, samples: usize) {
+        let mut partial = self.partial.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.is_complete() {
+            return;
+        }
+        partial.is_hashed.resize(samples, false);
+
+        for (row, row_hash) in rows.zip(row_hashes) {
+            if partial.is_hashed[row] {
+                continue;
+            }
+            partial.is_hashed[row] = true;
+            // Seeding by the row's number makes the sum depend on where each row lies.
+            let term = xxh3_64_with_seed(&row_hash.to_le_bytes(), row as u64);
+            partial.sum = partial.sum.wrapping_add(term);
+
+            let was_last = self.unhashed_rows.fetch_sub(1, Ordering::Release) == 1;
+            if was_last {
+                partial.is_hashed = Vec::new();
+                return;
+            }
+        }
     }
 }
 
-struct Watched<'a>(Layer<'a>, Arc<Contents>);
+/// A layer whose reads add to its [`Contents`].
+struct Watched<'a> {
+    layer: Layer<'a>,
+    contents: Arc<Contents>,
+}
 
 impl Source for Watched<'_> {
     fn samples(&self) -> usize {
-        self.0.samples()
+        self.layer.samples()
     }
 
     fn features(&self) -> usize {
-        self.0.features()
+        self.layer.features()
     }
 
     fn dtype(&self) -> Dtype {
-        self.0.dtype()
+        self.layer.dtype()
     }
 
     fn is_rdm(&self) -> bool {
-        self.0.is_rdm()
+        self.layer.is_rdm()
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
-        self.0.read(rows.clone(), out)?;
-        let Contents { state, missing } = &*self.1;
-        if missing.load(Ordering::Acquire) == 0 {
-            return Ok(());
-        }
-        let hashes = Vec::from_iter(out.chunks_exact(self.row_bytes()).map(xxh3_64));
-        let (seen, sum) = &mut *state.lock().unwrap_or_else(PoisonError::into_inner);
-        for (row, hash) in rows
-            .zip(hashes)
-            .take_while(|_| missing.load(Ordering::Acquire) > 0)
-        {
-            seen.resize(self.samples(), false);
-            if !std::mem::replace(&mut seen[row], true) {
-                *sum = sum.wrapping_add(xxh3_64_with_seed(&hash.to_le_bytes(), row as u64));
-                if missing.fetch_sub(1, Ordering::Release) == 1 {
-                    *seen = Vec::new();
-                }
-            }
+        self.layer.read(rows.clone(), out)?;
+        if !self.contents.is_complete() {
+            let row_hashes = Vec::from_iter(out.chunks_exact(self.row_bytes()).map(xxh3_64));
+            self.contents.add_rows(rows, row_hashes, self.samples());
         }
         Ok(())
     }

@@ -9,8 +9,8 @@ use rayon::prelude::*;
 use repsim_core::{Control, Design, Error, Layer, Result, Warning, as_flag};
 
 use crate::entry::{Entry, LayerName};
-use crate::files;
-use crate::infer::{self, Found, Inferred, NamedNode, Reading, SampleLabels, Side, SubjectDoubts};
+use crate::files::{self, Files};
+use crate::infer::{self, Found, NamedNode, Reading, Side, SubjectDoubts};
 use crate::labels::Labels;
 use crate::load::{self, Loaded};
 use crate::manifest::{ArrayManifest, Manifest};
@@ -42,15 +42,15 @@ pub struct Dataset<'a> {
     /// What may go wrong if the second side's layers are subjects, or if they are not.
     #[doc(hidden)]
     pub subject_doubts: SubjectDoubts,
-    /// What was left out.
+    /// The notes and warnings of the reading, such as what was left out.
     pub notices: Notices,
-    /// What was read, and how.
+    /// Lines for the user on what was read, and how.
     pub read: Vec<String>,
-    /// With absolute paths.
+    /// The inputs that were opened, with absolute paths.
     pub inputs: Inputs,
 }
 
-/// What a program holds of one side of a zoo.
+/// Arrays in memory that a program gives for one side of a zoo.
 #[derive(Clone)]
 pub enum InMemory<'a> {
     /// A layer, or a list or dict of them, in a model.
@@ -59,91 +59,102 @@ pub enum InMemory<'a> {
     Tree(Node<'a>),
 }
 
-/// Both sides' layers as they are stored.
-fn in_files(inputs: &Inputs, reading: &mut Reading) -> Result<Vec<Found<'static>>> {
+/// Fails if a whole file is on both sides, and only one side holds RDMs.
+fn check_shared_files(zoo: &Files, against: &Files, reading: &Reading) -> Result<()> {
+    if reading.has_rdms(Side::Zoo) == reading.has_rdms(Side::Against) {
+        return Ok(());
+    }
+    let is_whole_in =
+        |files: &Files, file: &Path| files.get(file).is_some_and(|given| given.tensors.is_empty());
+    for file in zoo.keys() {
+        if is_whole_in(zoo, file) && is_whole_in(against, file) {
+            return Err(Error::bad_file(
+                file,
+                "it is on both sides, and cannot be both activations and an RDM",
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The parts of both sides' layers, as their files store them.
+fn parts_in_files(inputs: &Inputs, reading: &mut Reading) -> Result<Vec<Found<'static>>> {
     let zoo = files::find(&inputs.zoo, reading)?;
     let against = files::find(&inputs.against, reading)?;
-    let mut whole = zoo.iter().filter(|(_, given)| given.tensors.is_empty());
-    let on_both = whole.find(|(file, _)| against.get(*file).is_some_and(|given| given.tensors.is_empty()));
-    if let Some((file, _)) =
-        on_both.filter(|_| reading.has_rdms(Side::Zoo) != reading.has_rdms(Side::Against))
-    {
-        return Err(Error::bad_file(
-            file,
-            "it is on both sides, and cannot be both activations and an RDM",
-        ));
+    check_shared_files(&zoo, &against, reading)?;
+
+    let mut parts = side_in_files(Side::Zoo, zoo, &inputs.zoo, reading)?;
+    parts.extend(side_in_files(Side::Against, against, &inputs.against, reading)?);
+    Ok(parts)
+}
+
+/// The parts in one side's files. It fails if the user gave `paths` for that side, and they hold no layer.
+fn side_in_files(
+    side: Side,
+    files: Files,
+    paths: &[PathBuf],
+    reading: &mut Reading,
+) -> Result<Vec<Found<'static>>> {
+    let parts = infer::of_files(files::read(&files, side, reading)?, reading)?;
+    match paths.first() {
+        Some(path) if parts.is_empty() => Err(unreadable(path, reading)),
+        _ => Ok(parts),
     }
-    let mut all = Vec::new();
-    for (side, files, paths) in [
-        (Side::Zoo, zoo, &inputs.zoo),
-        (Side::Against, against, &inputs.against),
-    ] {
-        let found = infer::of_files(files::read(&files, side, reading)?, reading)?;
-        if let Some(path) = paths.first().filter(|_| found.is_empty()) {
-            return Err(unreadable(path, reading));
+}
+
+/// The parts of one side's layers, from arrays in memory.
+fn parts_in_memory<'a>(
+    inputs: Vec<InMemory<'a>>,
+    side: Side,
+    reading: &mut Reading,
+) -> Result<Vec<Found<'a>>> {
+    let mut arrays = Vec::new();
+    for input in inputs {
+        match input {
+            InMemory::Named(named) => arrays.push(named),
+            InMemory::Tree(tree) => arrays.extend(infer::arrays_in(tree, side, reading)),
         }
-        all.extend(found);
     }
-    Ok(all)
+    let parts = infer::of_arrays(arrays, side, reading)?;
+    if parts.is_empty() {
+        return Err(Error::input("there are no layers to score"));
+    }
+    Ok(parts)
 }
 
-fn in_memory<'a>(held: Vec<InMemory<'a>>, side: Side, reading: &mut Reading) -> Result<Vec<Found<'a>>> {
-    let arrays = held.into_iter().flat_map(|held| match held {
-        InMemory::Named(named) => vec![named],
-        InMemory::Tree(tree) => infer::arrays_in(tree, side, reading),
-    });
-    let found = infer::of_arrays(arrays.collect(), side, reading)?;
-    if found.is_empty() {
-        Err(Error::input("there are no layers to score"))
-    } else {
-        Ok(found)
-    }
-}
-
+/// The error for a path that gave no layer. It quotes the first error that was passed over, or else the first notice.
 fn unreadable(path: &Path, reading: &Reading) -> Error {
-    let fault = reading
-        .first_fault
-        .as_ref()
-        .map(|error| error.marked().to_owned());
-    let why = fault.or(reading
-        .notices
-        .in_full()
-        .next()
-        .map(|notice| notice.marked().into()));
-    let why = why.map_or(String::new(), |why| format!(" ({why})"));
-    Error::bad_file(path, format!("it holds no activations that can be read{why}"))
+    let reason = if let Some(error) = &reading.first_fault {
+        format!(" ({})", error.marked())
+    } else if let Some(notice) = reading.notices.in_full().next() {
+        format!(" ({})", notice.marked())
+    } else {
+        String::new()
+    };
+    Error::bad_file(path, format!("it holds no activations that can be read{reason}"))
 }
 
 fn with_absolute_paths(inputs: &Inputs) -> Result<Inputs> {
     let mut inputs = inputs.clone();
-    let labels = [&mut inputs.read.groups, &mut inputs.read.test]
-        .into_iter()
-        .flatten();
-    let label_files = labels.filter_map(|labels| {
-        if let Labels::File(file) = labels {
-            Some(file)
-        } else {
-            None
+    let mut paths = Vec::from_iter(inputs.zoo.iter_mut().chain(&mut inputs.against));
+    for labels in [&mut inputs.read.groups, &mut inputs.read.test] {
+        if let Some(Labels::File(file)) = labels {
+            paths.push(file);
         }
-    });
-    for path in inputs
-        .zoo
-        .iter_mut()
-        .chain(&mut inputs.against)
-        .chain(label_files)
-    {
+    }
+    for path in paths {
         *path = std::path::absolute(&path).map_err(|cause| Error::bad_file(path, cause))?;
     }
     Ok(inputs)
 }
 
 /// Fails if similarities are announced for a side without RDMs.
-fn check_similarity(all: &[Found], options: &ReadOptions) -> Result<()> {
-    let has_rdms = |side: Side| all.iter().any(|found| found.side == side && found.is_rdm());
+fn check_similarity(parts: &[Found], options: &ReadOptions) -> Result<()> {
+    let has_rdms = |side: Side| parts.iter().any(|part| part.side == side && part.is_rdm());
     let is_sound = match options.similarity_side {
         Some(RdmSide::Zoo) => has_rdms(Side::Zoo),
         Some(RdmSide::Against) => has_rdms(Side::Against),
-        _ => !options.has_similarities() || all.iter().any(Found::is_rdm),
+        _ => !options.has_similarities() || parts.iter().any(Found::is_rdm),
     };
     if is_sound {
         Ok(())
@@ -154,36 +165,44 @@ fn check_similarity(all: &[Found], options: &ReadOptions) -> Result<()> {
     }
 }
 
-/// Makes every layer. Those that had all their columns in an `earlier` reading are not looked at again.
+/// Loads every layer from its parts, on several threads if arrays have to be unpacked.
+///
+/// An `earlier` reading saves two reads. Its layers are not verified again, and those that had all their columns are
+/// not searched for missing ones.
 fn load_all<'a>(
     layers: Vec<Vec<Found<'a>>>,
     subset: Option<&Arc<[usize]>>,
     options: &ReadOptions,
     earlier: &Manifest,
 ) -> Result<Vec<Result<Loaded<'a>>>> {
-    let verified_earlier =
+    let earlier_names =
         HashSet::<_>::from_iter(earlier.arrays.iter().map(|array| (&array.model, &array.name)));
-    let load = |(place, parts): (usize, Vec<Found<'a>>)| {
-        let was_whole =
-            |array: &ArrayManifest| array.name == parts[0].name && array.missing_columns.is_empty();
-        let keeps_columns = options.is_for_matrix || earlier.arrays.get(place).is_some_and(was_whole);
-        let may_be_skipped =
-            options.skip_bad && !verified_earlier.contains(&(&parts[0].model, &parts[0].name));
+    let load = |(index, parts): (usize, Vec<Found<'a>>)| {
+        let Found { model, name, .. } = &parts[0];
+        let had_all_columns = earlier
+            .arrays
+            .get(index)
+            .is_some_and(|array| array.name == *name && array.missing_columns.is_empty());
+        let keeps_columns = options.is_for_matrix || had_all_columns;
+        // A damaged layer can be skipped only if its damage is found now.
+        let must_verify = options.skip_bad && !earlier_names.contains(&(model, name));
+
         let loaded = Loaded::new(parts, subset, keeps_columns, options)?;
-        if may_be_skipped {
+        if must_verify {
             loaded.verify()?;
         }
         Ok(loaded)
     };
+
     let is_first_reading = earlier.arrays.is_empty();
-    let to_unpack = layers
-        .iter()
-        .filter(|parts| is_first_reading && parts[0].pieces[0].is_compressed());
-    let threads = options.threads.min(to_unpack.count());
+    let compressed = layers.iter().filter(|parts| parts[0].pieces[0].is_compressed());
+    let layers_to_unpack = if is_first_reading { compressed.count() } else { 0 };
+    let threads = options.threads.min(layers_to_unpack);
     if threads < 2 {
         return Ok(layers.into_iter().enumerate().map(load).collect());
     }
-    // A pool of its own, since the child of a fork cannot use rayon's global one.
+
+    // The child of a fork cannot use rayon's global pool.
     let pool = ThreadPoolBuilder::new()
         .num_threads(threads)
         .build()
@@ -197,10 +216,12 @@ impl<'a> Dataset<'a> {
         Self::reopen(inputs, &Manifest::default())
     }
 
-    /// The same for inputs that were read before. The layers that had all their columns then are not looked at again.
+    /// As [`Dataset::open`], for inputs that were read before. The layers that had all their columns then are not
+    /// searched for missing ones again.
     pub fn reopen(inputs: &Inputs, earlier: &Manifest) -> Result<Self> {
         let mut reading = Reading::new(&inputs.read, !inputs.against.is_empty(), files::open_labels)?;
-        Self::make(in_files(inputs, &mut reading)?, &[], reading, inputs, earlier)
+        let parts = parts_in_files(inputs, &mut reading)?;
+        Self::of_parts(parts, &[], reading, inputs, earlier)
     }
 
     /// One layer, or one against another. Each is named by its path, which must lead to just one.
@@ -211,33 +232,23 @@ impl<'a> Dataset<'a> {
             read: read.clone(),
         };
         let mut reading = Reading::new(read, y.is_some(), files::open_labels)?;
+        let parts = parts_in_files(&inputs, &mut reading)?;
         let pair = Vec::from_iter([x].into_iter().chain(y));
-        Self::make(
-            in_files(&inputs, &mut reading)?,
-            &pair,
-            reading,
-            &inputs,
-            &Manifest::default(),
-        )
+        Self::of_parts(parts, &pair, reading, &inputs, &Manifest::default())
     }
 
     /// Arrays, in the order that they are given.
     pub fn of_arrays(zoo: Vec<InMemory<'a>>, against: Vec<InMemory<'a>>, read: &ReadOptions) -> Result<Self> {
         let mut reading = Reading::new(read, !against.is_empty(), files::open_labels)?;
-        let mut all = in_memory(zoo, Side::Zoo, &mut reading)?;
+        let mut parts = parts_in_memory(zoo, Side::Zoo, &mut reading)?;
         if !against.is_empty() {
-            all.extend(in_memory(against, Side::Against, &mut reading)?);
+            parts.extend(parts_in_memory(against, Side::Against, &mut reading)?);
         }
-        Self::make(
-            all,
-            &[],
-            reading,
-            &Inputs {
-                read: read.clone(),
-                ..Inputs::default()
-            },
-            &Manifest::default(),
-        )
+        let inputs = Inputs {
+            read: read.clone(),
+            ..Inputs::default()
+        };
+        Self::of_parts(parts, &[], reading, &inputs, &Manifest::default())
     }
 
     /// Layers as they are, of which the last `against` are the result's columns.
@@ -267,69 +278,60 @@ impl<'a> Dataset<'a> {
         }
     }
 
-    fn make(
-        all: Vec<Found<'a>>,
+    /// Infers what the parts mean, and loads their layers. `pair` is empty, or has the paths of [`Dataset::of_specs`].
+    fn of_parts(
+        parts: Vec<Found<'a>>,
         pair: &[&Path],
         mut reading: Reading,
         inputs: &Inputs,
         earlier: &Manifest,
     ) -> Result<Self> {
         let options = reading.options;
-        check_similarity(&all, options)?;
-        let has_against = all.iter().any(|found| found.side == Side::Against);
-        let Inferred {
-            layers,
-            subset,
-            labels,
-            subjects,
-        } = infer::infer(all, pair, &mut reading)?;
-        let SampleLabels {
-            samples,
-            design,
-            files: label_files,
-            other_orders,
-        } = labels;
-        let outcomes = load_all(layers, subset.as_ref(), options, earlier)?;
-        let mut loaded = Vec::new();
-        for outcome in outcomes {
-            loaded.extend(reading.excuse(outcome)?);
+        check_similarity(&parts, options)?;
+        let has_against = parts.iter().any(|part| part.side == Side::Against);
+        let inferred = infer::infer(parts, pair, &mut reading)?;
+
+        let mut layers = Vec::new();
+        for outcome in load_all(inferred.layers, inferred.subset.as_ref(), options, earlier)? {
+            layers.extend(reading.excuse(outcome)?);
         }
-        let against = loaded
-            .iter()
-            .filter(|loaded| loaded.parts[0].side == Side::Against)
-            .count();
-        if against == loaded.len() || has_against && against == 0 {
-            let paths = if against == loaded.len() {
-                &inputs.zoo
-            } else {
-                &inputs.against
-            };
-            return Err(unreadable(
-                paths.first().map_or(Path::new("the zoo"), |path| path),
-                &reading,
-            ));
+
+        // Skipping bad layers may have emptied a side.
+        let is_against = |loaded: &&Loaded| loaded.parts[0].side == Side::Against;
+        let against = layers.iter().filter(is_against).count();
+        let emptied_side = |paths: &[PathBuf]| {
+            let path = paths.first().map_or(Path::new("the zoo"), PathBuf::as_path);
+            unreadable(path, &reading)
+        };
+        if against == layers.len() {
+            return Err(emptied_side(&inputs.zoo));
         }
+        if has_against && against == 0 {
+            return Err(emptied_side(&inputs.against));
+        }
+
         if !options.is_verified {
-            load::verify_when_read(&mut loaded);
+            load::verify_when_read(&mut layers);
         }
-        let are_subjects = options.subjects || subjects.are_declared;
+
+        let are_subjects = options.subjects || inferred.subjects.are_declared;
         let dataset = Self {
             against,
             subjects: false,
-            design,
+            design: inferred.labels.design,
             manifest: Manifest {
-                arrays: loaded.iter().map(Loaded::manifest).collect(),
-                samples,
+                arrays: layers.iter().map(Loaded::manifest).collect(),
+                samples: inferred.labels.samples,
             },
-            label_files,
-            has_gaps: loaded.iter().any(Loaded::has_gaps),
+            label_files: inferred.labels.files,
+            has_gaps: layers.iter().any(Loaded::has_gaps),
             is_reordered: reading.is_reordered,
-            other_orders,
-            subject_doubts: subjects,
-            read: load::lines(&loaded),
+            other_orders: inferred.labels.other_orders,
+            subject_doubts: inferred.subjects,
+            read: load::lines(&layers),
             notices: reading.notices,
             inputs: with_absolute_paths(inputs)?,
-            entries: loaded.into_iter().map(Loaded::into_entry).collect(),
+            entries: layers.into_iter().map(Loaded::into_entry).collect(),
         };
         if are_subjects {
             dataset.with_subjects()
@@ -338,7 +340,8 @@ impl<'a> Dataset<'a> {
         }
     }
 
-    /// Takes each model of the second side for a target, whose layers are subjects. It fails if they may not be.
+    /// Takes each model of the second side for a target, whose layers are subjects. It fails if there is a doubt
+    /// that those layers are subjects.
     pub fn with_subjects(mut self) -> Result<Self> {
         self.subject_doubts.check()?;
         self.subjects = true;
@@ -363,7 +366,7 @@ impl<'a> Dataset<'a> {
         }
     }
 
-    /// The name of each.
+    /// The name of each entry.
     pub fn names(&self) -> Vec<LayerName> {
         self.entries.iter().map(Entry::full_name).collect()
     }
@@ -385,7 +388,9 @@ impl<'a> Dataset<'a> {
 
     /// Gives a run's watcher the notes, and the warnings about what was left out.
     pub fn announce(&self, control: &Control) {
-        self.notes().into_iter().for_each(|note| control.note(note));
+        for note in self.notes() {
+            control.note(note);
+        }
         control.warn(self.notices.warnings());
     }
 }

@@ -10,21 +10,16 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LayerName {
-    /// It is empty for a layer that was given without one.
+    /// The model's name. It is empty for a layer that was given without a model.
     pub model: String,
-    /// Its name within the model.
+    /// The layer's name within the model.
     pub layer: String,
 }
 
 impl fmt::Display for LayerName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}{}{}",
-            self.model,
-            if self.model.is_empty() { "" } else { "/" },
-            self.layer
-        )
+        let separator = if self.model.is_empty() { "" } else { "/" };
+        write!(f, "{}{separator}{}", self.model, self.layer)
     }
 }
 
@@ -46,7 +41,7 @@ pub struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    /// Its model and its own name.
+    /// The layer's name together with its model's.
     pub fn full_name(&self) -> LayerName {
         LayerName {
             model: self.model.clone(),

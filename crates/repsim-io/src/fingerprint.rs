@@ -11,8 +11,13 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::store::afresh;
 
+/// The blocks of a file that its fingerprint samples.
 const BLOCKS: u64 = 16;
 const BLOCK_BYTES: u64 = 4096;
+/// How much is read at a time to hash a whole file.
+const READ_BUFFER_BYTES: usize = 256 << 10;
+/// The steps in which file systems record times, from a nanosecond to two seconds.
+const TIME_RESOLUTIONS_NS: [u64; 7] = [1, 100, 1_000, 1_000_000, 10_000_000, 1_000_000_000, 2_000_000_000];
 
 /// A file's size and time.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -24,7 +29,7 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    /// That of a file.
+    /// Reads a file's stamp.
     pub fn of(path: &Path) -> io::Result<Self> {
         let metadata = afresh(|| path.metadata())?;
         let modified = metadata
@@ -37,12 +42,13 @@ impl Stamp {
         })
     }
 
-    /// A node may show nanoseconds from its cache and later the server's coarser time, which counts as the same.
+    /// Whether the sizes and the times are equal. A node may show nanoseconds from its cache and later the server's
+    /// coarser time, so a time also equals itself rounded down.
     pub fn matches(self, other: Self) -> bool {
         let early = self.modified_ns.min(other.modified_ns);
         let late = self.modified_ns.max(other.modified_ns);
-        let ticks = [1, 100, 1_000, 1_000_000, 10_000_000, 1_000_000_000, 2_000_000_000];
-        self.bytes == other.bytes && ticks.iter().any(|tick| early == late - late % tick)
+        let rounds_to_early = |resolution: &u64| early == late - late % resolution;
+        self.bytes == other.bytes && TIME_RESOLUTIONS_NS.iter().any(rounds_to_early)
     }
 }
 
@@ -56,7 +62,7 @@ pub struct Fingerprint {
     pub stamp: Stamp,
     /// XXH3 of 16 evenly spaced blocks of 4 KiB, the first and the last among them.
     pub sample_hash: String,
-    /// XXH3 of all of it, if that was taken.
+    /// XXH3 of the whole file, if that was taken.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hash: Option<String>,
 }
@@ -64,26 +70,27 @@ pub struct Fingerprint {
 impl Fingerprint {
     /// Takes the fingerprint of a file, without its whole hash.
     pub fn of(path: &Path) -> Result<Self> {
-        let take = || {
-            let stamp = Stamp::of(path)?;
-            let mut file = File::open(path)?;
-            let mut hash = Xxh3::new();
-            let mut block = vec![0; stamp.bytes.min(BLOCK_BYTES) as usize];
-            for step in 0..BLOCKS {
-                file.seek(SeekFrom::Start(
-                    (stamp.bytes - block.len() as u64) * step / (BLOCKS - 1),
-                ))?;
-                file.read_exact(&mut block)?;
-                hash.update(&block);
-            }
-            Ok(Self {
-                path: path.to_owned(),
-                stamp,
-                sample_hash: format!("{:016x}", hash.digest()),
-                hash: None,
-            })
-        };
-        afresh(take).map_err(|cause| Error::bad_file(path, cause))
+        afresh(|| Self::try_of(path)).map_err(|cause| Error::bad_file(path, cause))
+    }
+
+    fn try_of(path: &Path) -> io::Result<Self> {
+        let stamp = Stamp::of(path)?;
+        let mut file = File::open(path)?;
+        let mut block = vec![0; stamp.bytes.min(BLOCK_BYTES) as usize];
+        let last_offset = stamp.bytes - block.len() as u64;
+
+        let mut hash = Xxh3::new();
+        for index in 0..BLOCKS {
+            file.seek(SeekFrom::Start(last_offset * index / (BLOCKS - 1)))?;
+            file.read_exact(&mut block)?;
+            hash.update(&block);
+        }
+        Ok(Self {
+            path: path.to_owned(),
+            stamp,
+            sample_hash: hex_digest(&hash),
+            hash: None,
+        })
     }
 
     /// Whether the file's size and time are still the same.
@@ -93,30 +100,33 @@ impl Fingerprint {
 
     /// Whether two files have the same size and the same sampled blocks.
     pub fn looks_like(&self, other: &Self) -> bool {
-        (self.stamp.bytes, &self.sample_hash) == (other.stamp.bytes, &other.sample_hash)
+        self.stamp.bytes == other.stamp.bytes && self.sample_hash == other.sample_hash
     }
 
-    /// Whether they also have the same time, or are so small that the sample is all of them.
+    /// Whether two files [look alike](Self::looks_like), and either have the same time or are so small that the sampled
+    /// blocks cover them.
     pub fn is_a_copy_of(&self, other: &Self) -> bool {
         self.looks_like(other)
             && (self.stamp.matches(other.stamp) || self.stamp.bytes <= BLOCKS * BLOCK_BYTES)
     }
 
-    /// Whether they are one file, which has not been written in between.
+    /// Whether both fingerprints are of one file, which has not been written in between.
     pub fn is_same_file(&self, other: &Self) -> bool {
         self.path == other.path && self.looks_like(other) && self.stamp.matches(other.stamp)
     }
+}
+
+fn hex_digest(hash: &Xxh3) -> String {
+    format!("{:016x}", hash.digest())
 }
 
 /// XXH3 of all of a file.
 pub fn hash_of_file(path: &Path) -> Result<String> {
     let read = || {
         let mut hash = Xxh3::new();
-        io::copy(
-            &mut io::BufReader::with_capacity(1 << 18, File::open(path)?),
-            &mut hash,
-        )?;
-        Ok(format!("{:016x}", hash.digest()))
+        let mut reader = io::BufReader::with_capacity(READ_BUFFER_BYTES, File::open(path)?);
+        io::copy(&mut reader, &mut hash)?;
+        Ok(hex_digest(&hash))
     };
     afresh(read).map_err(|cause| Error::bad_file(path, cause))
 }
@@ -125,5 +135,5 @@ pub fn hash_of_file(path: &Path) -> Result<String> {
 pub fn hash_of(layer: &Layer) -> Result<String> {
     let mut hash = Xxh3::new();
     layer.each_row(|row| hash.update(bytemuck::cast_slice(row)))?;
-    Ok(format!("{:016x}", hash.digest()))
+    Ok(hex_digest(&hash))
 }

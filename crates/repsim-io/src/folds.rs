@@ -25,7 +25,7 @@ const USE_GROUPS: &str = "To keep small groups whole, such as the showings of on
 #[serde(untagged)]
 enum Rule {
     Count(usize),
-    /// Numbered from 0, in the order that they first occur.
+    /// Each sample's group. Groups are numbered from 0, in the order that they first occur.
     Groups(Vec<usize>),
 }
 
@@ -35,6 +35,7 @@ enum Rule {
 #[serde(transparent)]
 pub struct Folds {
     rule: Rule,
+    /// The file that the labels came from, which errors name.
     #[serde(skip)]
     file: Option<PathBuf>,
     /// Whether its labels were words such as `train` and `test`.
@@ -69,7 +70,7 @@ impl Folds {
         }
     }
 
-    /// The same from labels that are text. A run refuses those that mark a split, such as `train` and `test`.
+    /// As [`Folds::groups`], from labels that are text. A run refuses those that mark a split, such as `train` and `test`.
     pub fn named(labels: &[impl AsRef<str>]) -> Self {
         let labels = labels.iter().map(AsRef::as_ref);
         let is_split = labels.len() > 0 && labels.clone().all(marks_a_split);
@@ -80,7 +81,7 @@ impl Folds {
         }
     }
 
-    /// The same from a text file with one label on each line, or from a file of one array, such as `.npy` or `.mat`.
+    /// As [`Folds::named`], from a text file with one label on each line, or from a file of one array, such as `.npy` or `.mat`.
     pub fn read(file: impl AsRef<Path>) -> Result<Self> {
         let path = file.as_ref();
         let columns = open_labels(path)?
@@ -98,7 +99,7 @@ impl Folds {
         })
     }
 
-    /// How many there are.
+    /// The number of folds.
     pub fn count(&self) -> usize {
         match &self.rule {
             Rule::Count(count) => *count,
@@ -109,20 +110,21 @@ impl Folds {
     /// Each sample's group, if the folds come from groups.
     #[doc(hidden)]
     pub fn by_groups(&self) -> Option<&[usize]> {
-        if let Rule::Groups(groups) = &self.rule {
-            Some(groups)
-        } else {
-            None
+        match &self.rule {
+            Rule::Groups(groups) => Some(groups),
+            Rule::Count(_) => None,
         }
     }
 
+    /// An error that names the labels' file, if they came from one.
     fn refusal(&self, cause: String) -> Error {
-        self.file
-            .as_ref()
-            .map_or_else(|| Error::input(&cause), |file| Error::bad_file(file, &cause))
+        match &self.file {
+            Some(file) => Error::bad_file(file, cause),
+            None => Error::input(cause),
+        }
     }
 
-    /// Fails if they come from labels, and those are not one for each sample or are all alike.
+    /// Fails if the folds come from labels, and those are not one for each sample or are all alike.
     #[doc(hidden)]
     pub fn check_labels(&self, samples: usize) -> Result<()> {
         let Some(groups) = self.by_groups() else {
@@ -146,7 +148,7 @@ impl Folds {
         Ok(())
     }
 
-    /// Fails if their labels mark a split.
+    /// Fails if the folds' labels mark a split.
     #[doc(hidden)]
     pub fn check_is_no_split(&self) -> Result<()> {
         if !self.is_split {
@@ -159,7 +161,7 @@ impl Folds {
         ))
     }
 
-    /// Fails if their labels make many small folds.
+    /// Fails if the folds' labels make many small folds.
     #[doc(hidden)]
     pub fn check_are_few(&self) -> Result<()> {
         let count = self.count();
@@ -171,42 +173,52 @@ impl Folds {
         }
     }
 
-    /// Each fold's samples, if they are independent or the folds come from labels. It fails if a fold is too small.
+    /// Each fold's samples, if the samples are independent or the folds come from labels. It fails if a fold is too small.
     #[doc(hidden)]
     pub fn of(&self, samples: usize) -> Result<Vec<Vec<usize>>> {
-        const FEWEST: usize = Folds::FEWEST_SAMPLES;
-        match self.rule {
-            Rule::Count(count @ 0..2) => Err(self.refusal(format!("⟦folds⟧ is {count}; give 2 or more"))),
-            Rule::Count(count) if samples / FEWEST < count => {
-                let advice = if samples < 2 * FEWEST {
-                    "use more samples".into()
-                } else {
-                    format!("give ⟦folds {}⟧ or fewer", samples / FEWEST)
-                };
-                Err(self.refusal(format!(
-                    "{samples} samples are too few for {count} folds of at least {FEWEST}; {advice}"
-                )))
-            }
-            Rule::Count(count) => Ok((0..count)
-                .map(|fold| (fold..samples).step_by(count).collect())
-                .collect()),
-            Rule::Groups(ref groups) => {
-                self.check_labels(samples)?;
-                let mut folds = vec![Vec::new(); self.count()];
-                groups
-                    .iter()
-                    .enumerate()
-                    .for_each(|(sample, &group)| folds[group].push(sample));
-                let Some(small) = folds.iter().find(|fold| fold.len() < FEWEST) else {
-                    return Ok(folds);
-                };
-                let line = small.first().map_or(0, |sample| sample + 1);
-                let size = counted(small.len(), "sample");
-                Err(self.refusal(format!(
-                    "in ⟦folds⟧, the group of label {line} has {size}, and a fold needs {FEWEST}; {LABEL_FORM}. {USE_GROUPS}"
-                )))
-            }
+        match &self.rule {
+            Rule::Count(count) => self.interleaved(*count, samples),
+            Rule::Groups(groups) => self.one_for_each_group(groups, samples),
         }
+    }
+
+    /// Puts sample i in fold i mod `count`.
+    fn interleaved(&self, count: usize, samples: usize) -> Result<Vec<Vec<usize>>> {
+        if count < 2 {
+            return Err(self.refusal(format!("⟦folds⟧ is {count}; give 2 or more")));
+        }
+        let most_folds = samples / Self::FEWEST_SAMPLES;
+        if count > most_folds {
+            let advice = if most_folds < 2 {
+                "use more samples".into()
+            } else {
+                format!("give ⟦folds {most_folds}⟧ or fewer")
+            };
+            return Err(self.refusal(format!(
+                "{samples} samples are too few for {count} folds of at least {}; {advice}",
+                Self::FEWEST_SAMPLES
+            )));
+        }
+        let samples_in = |fold: usize| (fold..samples).step_by(count).collect();
+        Ok((0..count).map(samples_in).collect())
+    }
+
+    fn one_for_each_group(&self, groups: &[usize], samples: usize) -> Result<Vec<Vec<usize>>> {
+        self.check_labels(samples)?;
+        let mut folds = vec![Vec::new(); self.count()];
+        for (sample, &group) in groups.iter().enumerate() {
+            folds[group].push(sample);
+        }
+
+        if let Some(small) = folds.iter().find(|fold| fold.len() < Self::FEWEST_SAMPLES) {
+            let line = small.first().map_or(0, |sample| sample + 1);
+            let size = counted(small.len(), "sample");
+            return Err(self.refusal(format!(
+                "in ⟦folds⟧, the group of label {line} has {size}, and a fold needs {}; {LABEL_FORM}. {USE_GROUPS}",
+                Self::FEWEST_SAMPLES
+            )));
+        }
+        Ok(folds)
     }
 }
 

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 /// A label for each sample, or where to find them.
 ///
-/// A path turns into a file. So does a text if there is such a file, and otherwise it is a name.
+/// A path converts to [`Labels::File`]. So does a string if there is such a file, and any other string converts to
+/// [`Labels::Name`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -19,7 +20,7 @@ pub enum Labels {
     Name(String),
     /// The labels themselves, in the order of the inputs' rows.
     Values(Vec<String>),
-    /// The same with the id of each, as a pandas Series has them. If the inputs have those ids, the labels go by them.
+    /// The labels with the id of each, as a pandas Series has them. If the inputs have those ids, the labels go by them.
     #[allow(missing_docs)]
     ById { ids: Vec<String>, labels: Vec<String> },
 }
@@ -31,10 +32,9 @@ impl Labels {
     }
 
     pub(crate) fn name(&self) -> Option<&str> {
-        if let Self::Name(name) = self {
-            Some(name)
-        } else {
-            None
+        match self {
+            Self::Name(name) => Some(name),
+            _ => None,
         }
     }
 }
@@ -53,6 +53,7 @@ impl From<PathBuf> for Labels {
 
 impl From<&str> for Labels {
     fn from(text: &str) -> Self {
+        // In `FILE:TENSOR`, the file's name may end at any colon.
         let mut files = text
             .match_indices(':')
             .map(|(colon, _)| &text[..colon])
@@ -93,14 +94,18 @@ pub struct Ids {
     pub is_asked: bool,
 }
 
-/// Whole numbers are compared by value, since a spreadsheet drops leading zeros, and pandas may add ".0".
+/// A label in the form that it is compared in. Whole numbers are compared by value, since a spreadsheet drops leading
+/// zeros, and pandas may add ".0".
 pub fn normalised(label: &str) -> String {
     let label = label.trim();
-    let whole = label.strip_suffix(".0").unwrap_or(label).parse::<i128>();
-    whole.map_or_else(|_| label.to_owned(), |number| number.to_string())
+    match label.strip_suffix(".0").unwrap_or(label).parse::<i128>() {
+        Ok(number) => number.to_string(),
+        Err(_) => label.to_owned(),
+    }
 }
 
 impl Ids {
+    /// Normalises the labels, and finds their kind. Labels that the user asked for name stimuli even if they count.
     pub fn new(values: impl IntoIterator<Item: AsRef<str>>, source: String, is_asked: bool) -> Arc<Self> {
         let values = Vec::from_iter(values.into_iter().map(|value| normalised(value.as_ref())));
         let counts_from = |first: usize| {
@@ -124,31 +129,33 @@ impl Ids {
         })
     }
 
+    /// Labels that came with the data, and that the user did not name.
+    pub fn unasked(values: impl IntoIterator<Item: AsRef<str>>, source: String) -> Arc<Self> {
+        let is_asked = false;
+        Self::new(values, source, is_asked)
+    }
+
     pub fn set(&self) -> HashSet<&String> {
         self.values.iter().collect()
     }
 
-    /// Where each of these is among `others`, if they all are, and none repeats.
+    /// The index of each of these ids among `others`. `None` if one is not there, or if some of these repeat.
     pub fn places_in(&self, others: &Self) -> Option<Vec<usize>> {
-        let places: HashMap<&String, usize> = others.values.iter().zip(0..).collect();
-        self.values
-            .iter()
-            .map(|id| {
-                places
-                    .get(id)
-                    .copied()
-                    .filter(|_| self.kind > LabelKind::Repeating)
-            })
-            .collect()
+        if self.kind == LabelKind::Repeating {
+            return None;
+        }
+        let index_of: HashMap<&String, usize> = others.values.iter().zip(0..).collect();
+        self.values.iter().map(|id| index_of.get(id).copied()).collect()
     }
 }
 
-/// As pandas, R and Excel write them, in lower case.
+/// The words for a missing value that pandas, R and Excel write, in lower case.
 pub const MISSING: [&str; 11] = [
     "na", "nan", "-nan", "n/a", "null", "<na>", "#n/a", "#div/0!", "#value!", "#num!", "#ref!",
 ];
 
 /// Whether a label is how some program writes a missing value.
 pub fn is_missing(label: &str) -> bool {
-    ["", "None"].contains(&label.trim()) || MISSING.contains(&&*label.trim().to_lowercase())
+    let label = label.trim();
+    label.is_empty() || label == "None" || MISSING.contains(&label.to_lowercase().as_str())
 }

@@ -1,5 +1,5 @@
-//! Files. Activations have their headers read at once, and their values by row range when needed. [`store`] keeps a
-//! run's work.
+//! Reads activation files, and keeps a run's work in its [`store`]. The headers of activation files are read at once,
+//! and their values by row range when needed.
 //!
 //! A reader in `formats` turns a file into a tree of [`Node`]s, and says nothing of what they mean. `infer` decides that,
 //! whether the trees come from `files` or from memory, and the [`Manifest`] records it. `load` then makes the [`Dataset`].
@@ -22,8 +22,8 @@ mod load;
 mod manifest;
 mod node;
 mod notices;
-mod one;
 mod options;
+mod single_array;
 pub mod store;
 mod table;
 mod unwind;
@@ -41,7 +41,7 @@ pub use labels::Labels;
 pub use manifest::{ArrayManifest, Axis, Extraction, Manifest, SampleManifest};
 pub use node::{Dimension, Frame, Node};
 pub use notices::{Notices, listed};
-pub use one::{open_one, open_one_within};
 pub use options::{Inputs, Pool, RdmSide, ReadOptions, Samples};
+pub use single_array::{open_one, open_one_within};
 pub use store::WORK_FOLDER;
 pub use unwind::catches_panics;

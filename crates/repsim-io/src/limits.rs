@@ -33,7 +33,7 @@ pub fn check(what: &str, count: u64, limit: u64) -> Result<(), String> {
     }
 }
 
-/// Fails if the file ends before its data does.
+/// Fails if a file of `size` bytes ends before its data does. `needed` is `None` if the data's size has overflowed.
 pub fn check_size(size: u64, needed: Option<u64>) -> Result<(), String> {
     match needed {
         Some(needed) if needed <= size => Ok(()),
@@ -46,7 +46,8 @@ pub fn check_size(size: u64, needed: Option<u64>) -> Result<(), String> {
 
 /// The most that deflate can give from a file of `size` bytes.
 pub fn most_unpacked(size: u64) -> u64 {
-    size.saturating_mul(1100)
+    const MOST_DEFLATE_RATIO: u64 = 1100;
+    size.saturating_mul(MOST_DEFLATE_RATIO)
 }
 
 /// Fails if a file of `size` bytes claims to unpack to more than deflate can give.

@@ -8,6 +8,9 @@ use std::str::FromStr;
 use repsim_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+const COMMIT_DIGITS: usize = 40;
+const SHORT_COMMIT_DIGITS: usize = 7;
+
 /// What an axis of an array runs over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -17,7 +20,7 @@ pub enum Axis {
     Sample,
     /// The pairs of a condensed RDM, in the order of `pdist`.
     Pair,
-    /// The same in the order of `tril_indices`.
+    /// The pairs of a condensed RDM, in the order of `tril_indices`.
     LowerPair,
     /// Columns. Several such axes are flattened together.
     Feature,
@@ -49,7 +52,7 @@ impl Axis {
         Self::Repeat,
     ];
 
-    /// As it is declared.
+    /// The name by which the axis is declared.
     pub fn name(self) -> &'static str {
         match self {
             Self::Sample => "sample",
@@ -88,7 +91,7 @@ impl Axis {
             || axes.iter().filter(|&&axis| axis == Self::Sample).count() > 1
     }
 
-    /// With `new` in place of each `old`.
+    /// The axes with `new` in place of each `old`.
     pub(crate) fn replaced(axes: &[Self], old: Self, new: Self) -> Vec<Self> {
         axes.iter()
             .map(|&axis| if axis == old { new } else { axis })
@@ -142,7 +145,7 @@ pub struct ArrayManifest {
     pub name: String,
     /// The fields of its path, and its `subject` and `time` if it has such axes.
     pub tags: BTreeMap<String, String>,
-    /// That of the stored array, of which the layer may be a part.
+    /// The shape of the stored array, of which the layer may be a part.
     pub shape: Vec<usize>,
     /// What each of those axes runs over.
     pub axes: Vec<Axis>,
@@ -181,17 +184,14 @@ impl Extraction {
 
     /// The model and its revision, with a commit cut to 7 digits as Git does.
     pub fn source(&self) -> String {
-        let is_commit =
-            self.revision.len() == 40 && self.revision.bytes().all(|digit| digit.is_ascii_hexdigit());
-        format!(
-            "{} (revision {})",
-            self.model,
-            if is_commit {
-                &self.revision[..7]
-            } else {
-                &self.revision
-            }
-        )
+        let is_commit = self.revision.len() == COMMIT_DIGITS
+            && self.revision.bytes().all(|digit| digit.is_ascii_hexdigit());
+        let revision = if is_commit {
+            &self.revision[..SHORT_COMMIT_DIGITS]
+        } else {
+            &self.revision
+        };
+        format!("{} (revision {revision})", self.model)
     }
 
     /// The record that all parts of a layer have, if they agree.

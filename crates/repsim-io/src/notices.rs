@@ -1,4 +1,4 @@
-//! What the reading of a zoo has to tell.
+//! The notes and warnings that are collected while a zoo is read, and how names are listed in them.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -6,10 +6,12 @@ use std::path::Path;
 
 use repsim_core::{Warning, WarningKind};
 
-/// The names in one list.
+/// The most names that one list spells out.
 const MOST_NAMED: usize = 8;
-/// The lines of one kind of note.
+/// The most lines for one kind of note.
 const MOST_LINES: usize = 24;
+/// The most notices that are quoted after an error.
+const MOST_HINTS: usize = 2;
 
 /// "a, b, c", or the first few and how many more there are.
 pub fn listed(names: impl IntoIterator<Item: Display>) -> String {
@@ -23,13 +25,15 @@ pub fn listed(names: impl IntoIterator<Item: Display>) -> String {
 
 /// A path as a message gives it: from the working folder, if it lies within that.
 pub fn shown(path: &Path) -> String {
-    let here = std::env::current_dir()
-        .ok()
-        .filter(|here| here.parent().is_some());
-    let inside = here
-        .and_then(|here| path.strip_prefix(here).ok())
-        .filter(|inside| *inside != Path::new(""));
-    inside.unwrap_or(path).display().to_string()
+    if let Ok(working_folder) = std::env::current_dir()
+        // Every path lies within the root, and is clearer with its leading slash.
+        && working_folder.parent().is_some()
+        && let Ok(relative) = path.strip_prefix(&working_folder)
+        && relative != Path::new("")
+    {
+        return relative.display().to_string();
+    }
+    path.display().to_string()
 }
 
 /// The first lines, and one that counts the rest.
@@ -49,32 +53,58 @@ enum Level {
     Warning(WarningKind),
 }
 
+/// One message, with the files or layers that it is about.
+#[derive(Clone)]
+struct Notice {
+    level: Level,
+    text: String,
+    subjects: Vec<String>,
+}
+
+impl Notice {
+    fn line(&self) -> String {
+        format!("{}: {}", listed(&self.subjects), self.text)
+    }
+}
+
 /// Messages, each with all the files or layers that it is about, so that a large zoo says each thing once.
 #[derive(Clone, Default)]
 pub struct Notices {
-    all: Vec<(Level, String, Vec<String>)>,
-    places: HashMap<(Level, String), usize>,
+    /// In the order that they first came.
+    notices: Vec<Notice>,
+    index_by_message: HashMap<(Level, String), usize>,
 }
 
 impl Notices {
     fn add(&mut self, level: Level, subject: impl Display, text: impl Display) {
         let subject = subject.to_string();
         let text = text.to_string();
-        let place = *self.places.entry((level, text.clone())).or_insert_with(|| {
-            self.all.push((level, text, Vec::new()));
-            self.all.len() - 1
-        });
-        // A file that is on both sides is read twice.
-        let subjects = &mut self.all[place].2;
-        if !subjects.iter().take(MOST_NAMED).any(|known| *known == subject) {
+        let next_index = self.notices.len();
+        let index = *self
+            .index_by_message
+            .entry((level, text.clone()))
+            .or_insert(next_index);
+        if index == next_index {
+            self.notices.push(Notice {
+                level,
+                text,
+                subjects: Vec::new(),
+            });
+        }
+
+        // A file that is on both sides is read twice, and must not be named twice.
+        let subjects = &mut self.notices[index].subjects;
+        if !subjects.iter().take(MOST_NAMED).any(|named| *named == subject) {
             subjects.push(subject);
         }
     }
 
+    /// Notes a routine step.
     pub(crate) fn note(&mut self, subject: impl Display, text: impl Display) {
         self.add(Level::Note, subject, text);
     }
 
+    /// Notes that something which is plainly no data was left out.
     pub(crate) fn skip(&mut self, subject: impl Display, text: impl Display) {
         self.add(Level::Skip, subject, text);
     }
@@ -84,58 +114,56 @@ impl Notices {
         self.add(Level::Warning(WarningKind::Skipped), subject, text);
     }
 
-    fn lines(&self) -> impl Iterator<Item = (Level, String)> {
-        self.all
-            .iter()
-            .map(|(level, text, subjects)| (*level, format!("{}: {text}", listed(subjects))))
+    fn skips_and_warnings(&self) -> impl Iterator<Item = &Notice> {
+        self.notices.iter().filter(|notice| notice.level != Level::Note)
     }
 
     /// What may have been misread or lost.
     pub fn warnings(&self) -> Vec<Warning> {
-        let warning = |(level, line)| match level {
-            Level::Warning(kind) => Some(Warning::new(kind, line)),
-            _ => None,
-        };
-        self.lines().filter_map(warning).collect()
+        let mut warnings = Vec::new();
+        for notice in &self.notices {
+            if let Level::Warning(kind) = notice.level {
+                warnings.push(Warning::new(kind, notice.line()));
+            }
+        }
+        warnings
     }
 
-    /// What was done as a matter of course.
+    /// What was skipped as no data, and then the routine steps.
     pub fn notes(&self) -> Vec<String> {
-        let of = |level| {
-            shortened(
-                self.lines()
-                    .filter(|line| line.0 == level)
-                    .map(|line| line.1)
-                    .collect(),
-            )
-        };
-        [of(Level::Skip), of(Level::Note)].concat()
+        let mut lines = Vec::new();
+        for level in [Level::Skip, Level::Note] {
+            let notices = self.notices.iter().filter(|notice| notice.level == level);
+            lines.extend(shortened(notices.map(Notice::line).collect()));
+        }
+        lines
     }
 
     /// All that was left out or may have been misread, with a line for each file.
     pub fn in_full(&self) -> impl Iterator<Item = Warning> {
-        self.all
-            .iter()
-            .filter(|(level, ..)| *level != Level::Note)
-            .flat_map(|(_, text, subjects)| {
-                subjects
-                    .iter()
-                    .map(move |subject| Warning::new(WarningKind::Skipped, format!("{subject}: {text}")))
+        self.skips_and_warnings()
+            .flat_map(|Notice { text, subjects, .. }| {
+                let warning = move |subject| Warning::new(WarningKind::Skipped, format!("{subject}: {text}"));
+                subjects.iter().map(warning)
             })
     }
 
-    /// What may explain an error about one of `subjects`, to follow its message.
-    pub(crate) fn hints(&self, subjects: &[&str]) -> String {
-        let is_related = |own: &&String| {
-            subjects
+    /// The notices that may explain an error about one of `error_subjects`, as text to follow its message.
+    pub(crate) fn hints(&self, error_subjects: &[&str]) -> String {
+        // The name of a file starts that of each array in it.
+        let is_related = |subject: &str| {
+            error_subjects
                 .iter()
-                .any(|subject| subject.starts_with(&***own) || own.starts_with(subject))
+                .any(|other| other.starts_with(subject) || subject.starts_with(other))
         };
-        let mut hints = Vec::from_iter(self.all.iter().filter(|(level, ..)| *level != Level::Note));
-        hints.sort_by_key(|(level, ..)| *level == Level::Skip);
-        let hints = hints
-            .iter()
-            .filter_map(|(_, text, own)| Some(format!(". {}: {text}", own.iter().find(is_related)?)));
-        hints.take(2).collect()
+        let hint = |notice: &Notice| {
+            let subject = notice.subjects.iter().find(|subject| is_related(subject))?;
+            Some(format!(". {subject}: {}", notice.text))
+        };
+
+        // Warnings come before skips.
+        let mut notices = Vec::from_iter(self.skips_and_warnings());
+        notices.sort_by_key(|notice| notice.level == Level::Skip);
+        notices.into_iter().filter_map(hint).take(MOST_HINTS).collect()
     }
 }

@@ -1,5 +1,6 @@
 //! Where layers come from, and how they are read.
 
+use std::num::ParseIntError;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -9,27 +10,30 @@ use serde::{Deserialize, Serialize};
 use crate::budget::ReadBudget;
 use crate::labels::Labels;
 
+/// The random stream of a seed that a subset of the samples is drawn from.
+const SUBSET_STREAM: u64 = u64::MAX - 1;
+
 /// Where the layers come from.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inputs {
     /// Files, folders and `FILE:TENSOR`s.
     pub zoo: Vec<PathBuf>,
-    /// Those of the result's columns, if they are not the same.
+    /// The paths for the result's columns. With none, the zoo is scored against itself.
     pub against: Vec<PathBuf>,
-    /// How they are read.
+    /// How the files are read.
     pub read: ReadOptions,
 }
 
 /// How files become layers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ReadOptions {
-    /// Keep the layers whose name, or `model/layer`, matches one of these globs. None keeps all.
+    /// Keep the layers whose name, or `model/layer`, matches one of these globs. An empty list keeps all.
     pub layers: Vec<String>,
     /// The axis, 0 or 1, along which arrays of three or more axes stack their layers.
     pub layer_axis: Option<usize>,
-    /// What becomes of token and spatial axes.
+    /// How token and spatial axes are pooled.
     pub pool: Pool,
-    /// The same for the layers that match a glob. The last match wins.
+    /// Globs, each with the pooling of the layers that match it. The last match wins.
     pub pool_for: Vec<(String, Pool)>,
     /// The feature maps that match these globs are (samples, positions…, channels).
     pub channels_last: Vec<String>,
@@ -49,9 +53,9 @@ pub struct ReadOptions {
     pub skip_bad: bool,
     /// Which layers are precomputed RDMs, if any are.
     pub rdm: Option<RdmSide>,
-    /// Whether larger values in those mean closer samples.
+    /// Whether larger values in the RDMs mean closer samples.
     pub similarity: bool,
-    /// The side whose RDMs alone hold such values.
+    /// The side whose RDMs hold similarities, if only one side's do.
     pub similarity_side: Option<RdmSide>,
     /// What the arrays' axes are, each as `[GLOB=]NAME,…`. The last match wins.
     pub axes: Vec<String>,
@@ -71,7 +75,7 @@ pub struct ReadOptions {
     /// How many threads may unpack arrays while they are opened.
     #[serde(skip)]
     pub threads: usize,
-    /// What reading may take.
+    /// The memory that reading may take.
     #[serde(skip)]
     pub budget: ReadBudget,
     /// Whether an earlier stage has compared the checksums, so that nothing need be read for their sake.
@@ -84,13 +88,13 @@ pub struct ReadOptions {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum RdmSide {
-    /// The zoo's, or the first of a pair.
+    /// The zoo's layers, or the first of a pair.
     #[serde(alias = "x")]
     Zoo,
-    /// Those that the zoo is scored against, or the second of a pair.
+    /// The layers that the zoo is scored against, or the second of a pair.
     #[serde(alias = "y")]
     Against,
-    /// All.
+    /// The layers of both sides.
     Both,
 }
 
@@ -106,6 +110,8 @@ impl FromStr for RdmSide {
     }
 }
 
+/// How token and spatial axes are pooled.
+///
 /// Three axes are (samples, tokens, features), and more are (samples, channels, positions…).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -149,20 +155,8 @@ pub enum Samples {
 impl Samples {
     /// Parses `START:END`, where either may be left out, or the size of a subset.
     pub fn parse(text: &str, seed: u64) -> Result<Self> {
-        let bound = |text: &str| {
-            if text.is_empty() {
-                Ok(None)
-            } else {
-                text.parse().map(Some)
-            }
-        };
         let parsed = match text.split_once(':') {
-            Some((start, end)) => bound(start).and_then(|start| {
-                Ok(Self::Range {
-                    start: start.unwrap_or(0),
-                    end: bound(end)?,
-                })
-            }),
+            Some((start, end)) => Self::parse_range(start, end),
             None => text.parse().map(|count| Self::Subset { count, seed }),
         };
         parsed.map_err(|_| {
@@ -172,36 +166,53 @@ impl Samples {
         })
     }
 
+    fn parse_range(start: &str, end: &str) -> Result<Self, ParseIntError> {
+        let start = if start.is_empty() { 0 } else { start.parse()? };
+        let end = if end.is_empty() { None } else { Some(end.parse()?) };
+        Ok(Self::Range { start, end })
+    }
+
+    /// The rows to keep of `samples` rows, in ascending order.
     pub(crate) fn rows(self, samples: usize) -> Result<Vec<usize>> {
         match self {
-            Self::Range { start, end } if start < end.unwrap_or(samples) && end.unwrap_or(0) <= samples => {
-                Ok((start..end.unwrap_or(samples)).collect())
+            Self::Range { start, end } => {
+                let end = end.unwrap_or(samples);
+                if start < end && end <= samples {
+                    return Ok((start..end).collect());
+                }
             }
-            Self::Subset { count, seed } if (1..=samples).contains(&count) => {
-                let mut rows = shuffled(seed, u64::MAX - 1, samples)[..count].to_vec();
-                rows.sort_unstable();
-                Ok(rows)
+            Self::Subset { count, seed } => {
+                if (1..=samples).contains(&count) {
+                    let mut rows = shuffled(seed, SUBSET_STREAM, samples)[..count].to_vec();
+                    rows.sort_unstable();
+                    return Ok(rows);
+                }
             }
-            _ => Err(Error::input(format!(
-                "⟦samples⟧ asks for none, or for more than the {samples} that there are"
-            ))),
         }
+        Err(Error::input(format!(
+            "⟦samples⟧ asks for none, or for more than the {samples} that there are"
+        )))
     }
 }
 
 impl ReadOptions {
-    /// Fails if some contradict each other.
+    /// Fails if some options contradict each other.
     pub(crate) fn check(&self, has_against: bool) -> Result<()> {
-        let cause = if self.rdm == Some(RdmSide::Against) && !has_against {
-            "⟦rdm against⟧ needs ⟦against⟧; for a zoo of RDMs, give ⟦rdm zoo⟧"
-        } else if self.intersect && !self.uses_ids() {
-            "⟦intersect⟧ goes by ids, so it cannot go with ⟦ids none⟧"
-        } else if self.layer_axis > Some(1) {
-            "⟦layer_axis⟧ must be 0 or 1"
-        } else {
-            return self.row_order().map(drop);
-        };
-        Err(Error::input(cause))
+        if self.rdm == Some(RdmSide::Against) && !has_against {
+            return Err(Error::input(
+                "⟦rdm against⟧ needs ⟦against⟧; for a zoo of RDMs, give ⟦rdm zoo⟧",
+            ));
+        }
+        if self.intersect && !self.uses_ids() {
+            return Err(Error::input(
+                "⟦intersect⟧ goes by ids, so it cannot go with ⟦ids none⟧",
+            ));
+        }
+        if self.layer_axis.is_some_and(|axis| axis > 1) {
+            return Err(Error::input("⟦layer_axis⟧ must be 0 or 1"));
+        }
+        self.row_order()?;
+        Ok(())
     }
 
     /// Whether some RDMs are said to hold similarities.
@@ -224,23 +235,34 @@ impl ReadOptions {
             .any(|asked| asked == name)
     }
 
+    /// How the rows are declared to follow each other. It fails if the declarations contradict each other.
     pub(crate) fn row_order(&self) -> Result<RowOrder> {
-        let cause = if self.independent && self.time_series {
-            "⟦independent⟧ and ⟦time_series⟧ contradict each other; give one of them"
-        } else if self.independent && self.groups.is_some() {
-            "⟦independent⟧ and ⟦groups⟧ contradict each other; give one of them"
-        } else if self.time_series && matches!(self.samples, Some(Samples::Subset { .. })) {
-            "a random subset of a time series has uneven steps; with ⟦time_series⟧, give ⟦samples START:END⟧"
-        } else if self.time_series {
-            return Ok(RowOrder::TimeSeries);
+        if self.independent && self.time_series {
+            return Err(Error::input(
+                "⟦independent⟧ and ⟦time_series⟧ contradict each other; give one of them",
+            ));
+        }
+        if self.independent && self.groups.is_some() {
+            return Err(Error::input(
+                "⟦independent⟧ and ⟦groups⟧ contradict each other; give one of them",
+            ));
+        }
+        if self.time_series && matches!(self.samples, Some(Samples::Subset { .. })) {
+            return Err(Error::input(
+                "a random subset of a time series has uneven steps; with ⟦time_series⟧, give ⟦samples START:END⟧",
+            ));
+        }
+
+        Ok(if self.time_series {
+            RowOrder::TimeSeries
         } else if self.independent {
-            return Ok(RowOrder::Independent);
+            RowOrder::Independent
         } else {
-            return Ok(RowOrder::Undeclared);
-        };
-        Err(Error::input(cause))
+            RowOrder::Undeclared
+        })
     }
 
+    /// Whether rows are matched by their ids, and not just by position.
     pub(crate) fn uses_ids(&self) -> bool {
         self.ids.as_deref() != Some("none")
     }

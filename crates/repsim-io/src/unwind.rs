@@ -14,9 +14,10 @@ pub fn catches_panics() -> bool {
     CATCHING.get()
 }
 
+/// Runs a parser, and turns its panic into the fault "it is damaged".
 pub fn caught<T>(parse: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
-    let outer = CATCHING.replace(true);
+    let was_catching = CATCHING.replace(true);
     let outcome = catch_unwind(AssertUnwindSafe(parse));
-    CATCHING.set(outer);
+    CATCHING.set(was_catching);
     outcome.unwrap_or_else(|_| Err("it is damaged".into()))
 }

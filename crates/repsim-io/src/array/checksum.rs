@@ -1,7 +1,7 @@
 //! The CRC-32 of bytes that are read in place, as those of a zip member that is not compressed.
 //!
-//! It grows from the reads that a run makes anyway, in any order and on any thread. Only what they leave out is read for
-//! its sake.
+//! The checksum is built from the reads that scoring makes anyway, in any order and on any thread. Only the bytes that
+//! they leave out are read for its sake.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -16,17 +16,18 @@ use crate::limits;
 
 /// How much is read at a time for the checksum's sake.
 const BLOCK_BYTES: u64 = 128 << 10;
-/// Once there are [`MOST_SHORT_RUNS`] runs, a shorter read than this starts no other. That bounds their memory.
-const SHORT_RUN_BYTES: u64 = 32 << 10;
-const MOST_SHORT_RUNS: usize = 64;
+/// Once there are [`MOST_SHORT_RANGES`] hashed ranges, a read shorter than this starts no new one. That bounds their memory.
+const SHORT_RANGE_BYTES: u64 = 32 << 10;
+const MOST_SHORT_RANGES: usize = 64;
 
 /// Bytes of a file, and the CRC-32 that they must have.
 pub struct Checksum {
     path: Arc<PathBuf>,
+    /// The name that an error gives these bytes.
     member: String,
     bytes: Range<u64>,
     expected: u32,
-    runs: Mutex<Runs>,
+    hashed: Mutex<HashedRanges>,
     verdict: OnceLock<Result<()>>,
 }
 
@@ -36,44 +37,46 @@ struct HashedRange {
     hasher: Hasher,
 }
 
-/// Runs that do not touch each other.
+/// The bytes hashed so far, as ranges that do not touch each other.
 #[derive(Default)]
-struct Runs {
+struct HashedRanges {
     by_start: BTreeMap<u64, HashedRange>,
-    hashed_bytes: u64,
+    total_bytes: u64,
 }
 
-impl Runs {
-    /// The first stretch of `bytes` that no run holds.
+impl HashedRanges {
+    /// The first stretch of `bytes` that has not been hashed.
     fn first_gap(&self, bytes: Range<u64>) -> Option<Range<u64>> {
         let before = self.by_start.range(..=bytes.start).next_back();
-        let start = before.map_or(bytes.start, |(_, run)| run.end.max(bytes.start));
+        let start = before.map_or(bytes.start, |(_, range)| range.end.max(bytes.start));
         let after = self.by_start.range(start..).next();
         let end = after.map_or(bytes.end, |(&next_start, _)| next_start.min(bytes.end));
         (start < end).then_some(start..end)
     }
 
-    /// The start of the run that ends at `offset`.
+    /// The start of the range that ends at `offset`.
     fn ending_at(&self, offset: u64) -> Option<u64> {
-        let (&start, run) = self.by_start.range(..offset).next_back()?;
-        (run.end == offset).then_some(start)
+        let (&start, range) = self.by_start.range(..offset).next_back()?;
+        (range.end == offset).then_some(start)
     }
 
-    /// Joins a run with its neighbours. It is dropped if another thread has hashed some of it meanwhile.
-    fn insert(&mut self, start: u64, mut run: HashedRange) {
-        if self.first_gap(start..run.end) != Some(start..run.end) {
+    /// Adds a range, and joins it with its neighbours. The range is dropped if another thread has hashed some of it
+    /// meanwhile.
+    fn insert(&mut self, start: u64, mut range: HashedRange) {
+        if self.first_gap(start..range.end) != Some(start..range.end) {
             return;
         }
-        self.hashed_bytes += run.end - start;
-        if let Some(next) = self.by_start.remove(&run.end) {
-            run.append(&next);
+        self.total_bytes += range.end - start;
+
+        if let Some(next) = self.by_start.remove(&range.end) {
+            range.append(&next);
         }
-        match self
-            .ending_at(start)
-            .and_then(|earlier| self.by_start.get_mut(&earlier))
+        if let Some(previous_start) = self.ending_at(start)
+            && let Some(previous) = self.by_start.get_mut(&previous_start)
         {
-            Some(previous) => previous.append(&run),
-            None => drop(self.by_start.insert(start, run)),
+            previous.append(&range);
+        } else {
+            self.by_start.insert(start, range);
         }
     }
 }
@@ -92,36 +95,37 @@ impl Checksum {
             member: member.into(),
             bytes,
             expected,
-            runs: Mutex::default(),
+            hashed: Mutex::default(),
             verdict: OnceLock::new(),
         }
     }
 
-    fn runs(&self) -> MutexGuard<'_, Runs> {
-        self.runs.lock().unwrap_or_else(PoisonError::into_inner)
+    fn hashed(&self) -> MutexGuard<'_, HashedRanges> {
+        self.hashed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Hashes those of `bytes`, which were read at `offset`, that are still to be hashed.
-    fn absorb(&self, offset: u64, bytes: &[u8]) {
-        let mut rest = offset.max(self.bytes.start)..self.bytes.end.min(offset + bytes.len() as u64);
-        while let Some(gap) = self.gap_worth_hashing(rest.clone()) {
+    /// Hashes the parts of `block`, which was read at `offset`, that are covered and not yet hashed.
+    fn absorb(&self, offset: u64, block: &[u8]) {
+        let mut start = self.bytes.start.max(offset);
+        let end = self.bytes.end.min(offset + block.len() as u64);
+        while let Some(gap) = self.gap_worth_hashing(start..end) {
             let mut hasher = Hasher::new();
-            hasher.update(&bytes[(gap.start - offset) as usize..(gap.end - offset) as usize]);
-            self.runs()
+            hasher.update(&block[(gap.start - offset) as usize..(gap.end - offset) as usize]);
+            self.hashed()
                 .insert(gap.start, HashedRange { end: gap.end, hasher });
-            rest.start = gap.end;
+            start = gap.end;
         }
     }
 
+    /// The first gap in `bytes`, unless hashing it would add one more to many short ranges.
     fn gap_worth_hashing(&self, bytes: Range<u64>) -> Option<Range<u64>> {
-        let runs = self.runs();
-        let is_worth_it = |gap: &Range<u64>| {
-            gap.end - gap.start >= SHORT_RUN_BYTES
-                || runs.by_start.len() < MOST_SHORT_RUNS
-                || gap.start == self.bytes.start
-                || runs.ending_at(gap.start).is_some()
-        };
-        runs.first_gap(bytes).filter(is_worth_it)
+        let hashed = self.hashed();
+        let gap = hashed.first_gap(bytes)?;
+        let is_worth_hashing = gap.end - gap.start >= SHORT_RANGE_BYTES
+            || hashed.by_start.len() < MOST_SHORT_RANGES
+            || gap.start == self.bytes.start
+            || hashed.ending_at(gap.start).is_some();
+        is_worth_hashing.then_some(gap)
     }
 
     /// Reads from the file. Once no more than a header is left unread, the checksum is compared.
@@ -130,18 +134,18 @@ impl Checksum {
         if self.verdict.get().is_none() {
             self.absorb(offset, out);
         }
-        let unread_bytes = self.bytes.end - self.bytes.start - self.runs().hashed_bytes;
+
+        let unread_bytes = self.bytes.end - self.bytes.start - self.hashed().total_bytes;
         if unread_bytes <= limits::NPY_HEADER_BYTES {
-            self.verify()
-        } else {
-            Ok(())
+            self.verify()?;
         }
+        Ok(())
     }
 
-    /// Reads what has not been read, and compares the checksum. That happens once.
+    /// Reads the bytes that have not been read, and compares the checksum. Later calls give the same verdict.
     pub fn verify(&self) -> Result<()> {
         let compare = || {
-            if self.of_all_bytes()? == self.expected {
+            if self.complete_crc()? == self.expected {
                 return Ok(());
             }
             let cause = format!("'{}' is damaged: it fails its CRC-32 checksum", self.member);
@@ -150,20 +154,21 @@ impl Checksum {
         self.verdict.get_or_init(compare).clone()
     }
 
-    fn of_all_bytes(&self) -> Result<u32> {
-        let first_gap = || self.runs().first_gap(self.bytes.clone());
+    /// Hashes every gap, and gives the CRC-32 of all the bytes.
+    fn complete_crc(&self) -> Result<u32> {
+        // The closure releases the lock before the loop's body, which takes it again.
+        let first_gap = || self.hashed().first_gap(self.bytes.clone());
         let mut block = Vec::new();
         while let Some(gap) = first_gap() {
             block.resize(BLOCK_BYTES.min(self.bytes.end - gap.start) as usize, 0);
             file::read_at(&self.path, gap.start, &mut block)?;
             self.absorb(gap.start, &block);
         }
-        Ok(self
-            .runs()
-            .by_start
-            .values()
-            .next()
-            .map_or(0, |run| run.hasher.clone().finalize()))
+
+        // One range is left, or none if there are no bytes.
+        let hashed = self.hashed();
+        let whole = hashed.by_start.values().next();
+        Ok(whole.map_or(0, |range| range.hasher.clone().finalize()))
     }
 }
 
@@ -185,10 +190,11 @@ mod tests {
             let reads = Vec::from_iter((0..count).map(|_| (draw(contents.len() - longest), draw(longest))));
             for expected in [right, right ^ 1] {
                 let checksum = Checksum::new(Arc::new(file.path().into()), "fc", 70..999_000, expected);
-                reads
-                    .par_iter()
-                    .for_each(|&(start, len)| drop(checksum.read_at(start as u64, &mut vec![0; len])));
-                assert!(checksum.runs().by_start.len() < 2 * MOST_SHORT_RUNS);
+                reads.par_iter().for_each(|&(start, len)| {
+                    // A read may already find the mismatch, which `verify` must then repeat.
+                    let _ = checksum.read_at(start as u64, &mut vec![0; len]);
+                });
+                assert!(checksum.hashed().by_start.len() < 2 * MOST_SHORT_RANGES);
                 assert_eq!(checksum.verify().is_ok(), expected == right, "{count} reads");
             }
         }

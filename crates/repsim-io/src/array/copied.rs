@@ -10,40 +10,50 @@ use super::storage::Storage;
 /// How much is copied at a time.
 const BLOCK_BYTES: usize = 2 << 20;
 
-struct Copied<S>(S, OnceLock<Result<Storage>>);
+struct Copied<S> {
+    source: S,
+    copy: OnceLock<Result<Storage>>,
+}
 
+/// A layer that reads all of `source` once, and from then on reads its copy.
 pub fn copied<'a>(source: impl Source + 'a) -> Layer<'a> {
-    Layer::new(Copied(source, OnceLock::new()))
+    Layer::new(Copied {
+        source,
+        copy: OnceLock::new(),
+    })
+}
+
+fn copy_to_scratch(source: &impl Source) -> Result<Storage> {
+    let samples = source.samples();
+    let row_bytes = source.row_bytes();
+    let rows_per_block = (BLOCK_BYTES / row_bytes).max(1);
+    Storage::filled((samples * row_bytes) as u64, |put| {
+        for start in (0..samples).step_by(rows_per_block) {
+            let rows = start..samples.min(start + rows_per_block);
+            let mut block = vec![0; rows.len() * row_bytes];
+            source.read(rows, &mut block)?;
+            put(&block)?;
+        }
+        Ok(())
+    })
 }
 
 impl<S: Source> Source for Copied<S> {
     fn samples(&self) -> usize {
-        self.0.samples()
+        self.source.samples()
     }
 
     fn features(&self) -> usize {
-        self.0.features()
+        self.source.features()
     }
 
     fn dtype(&self) -> Dtype {
-        self.0.dtype()
+        self.source.dtype()
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
-        let samples = self.samples();
-        let row_bytes = self.row_bytes();
-        let copy = self.1.get_or_init(|| {
-            let step = (BLOCK_BYTES / row_bytes).max(1);
-            Storage::filled((samples * row_bytes) as u64, |put| {
-                (0..samples).step_by(step).try_for_each(|start| {
-                    let mut bytes = vec![0; step.min(samples - start) * row_bytes];
-                    self.0.read(start..samples.min(start + step), &mut bytes)?;
-                    put(&bytes)
-                })
-            })
-        });
-        copy.as_ref()
-            .map_err(Clone::clone)?
-            .read_at((rows.start * row_bytes) as u64, out)
+        let copy = self.copy.get_or_init(|| copy_to_scratch(&self.source));
+        let copy = copy.as_ref().map_err(Clone::clone)?;
+        copy.read_at((rows.start * self.row_bytes()) as u64, out)
     }
 }

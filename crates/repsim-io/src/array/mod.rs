@@ -3,8 +3,9 @@
 mod checksum;
 mod copied;
 mod file;
-mod held;
+mod in_memory;
 mod packing;
+mod scratch;
 mod storage;
 mod stored;
 mod tensor;
@@ -17,26 +18,27 @@ use repsim_core::{Dtype, Element, Layer, Result, Source};
 
 pub use checksum::Checksum;
 pub use copied::copied;
-use held::Held;
+use in_memory::MemoryArray;
 pub use packing::Packing;
 pub use storage::Storage;
 pub use stored::{Number, Stored};
 pub use tensor::{Tensor, column_major, row_major};
 pub use verified::verified;
 
-/// The samples that have `pairs` pairs, if any number of them has.
+/// The number of samples n with n(n − 1)/2 = `pairs`, if there is one.
 pub fn samples_of(pairs: usize) -> Option<usize> {
-    Some((2 * pairs).isqrt() + 1).filter(|n| pairs > 0 && n * (n - 1) / 2 == pairs)
+    let n = (2 * pairs).isqrt() + 1;
+    (pairs > 0 && n * (n - 1) / 2 == pairs).then_some(n)
 }
 
-/// As a [`Source`], its axes after the first are flattened.
+/// An array in a file or in memory. As a [`Source`], its axes after the first are flattened.
 #[derive(Clone)]
 pub struct Array<'a>(Place<'a>);
 
 #[derive(Clone)]
 enum Place<'a> {
     File(Tensor),
-    Memory(Held<'a>),
+    Memory(MemoryArray<'a>),
 }
 
 impl From<Tensor> for Array<'_> {
@@ -46,31 +48,32 @@ impl From<Tensor> for Array<'_> {
 }
 
 impl<'a> Array<'a> {
-    /// One that is read where it lies.
+    /// Wraps an array in memory, which is read in place and not copied.
     pub fn held<S: Data<Elem: Element> + Send + Sync + 'a, D: Dimension + 'a>(
         array: ArrayBase<S, D>,
     ) -> Self {
-        Self(Place::Memory(Held::new(array)))
+        Self(Place::Memory(MemoryArray::new(array)))
     }
 
-    /// One that stays this very layer, and so stays on its GPU. `shape` is the layer's before its further axes were flattened.
+    /// Wraps a layer that [`Array::layer`] gives back unchanged, so that it stays on its GPU. `shape` is the layer's
+    /// shape before its further axes were flattened.
     pub fn of_layer(layer: Layer<'a>, shape: &[usize]) -> Self {
-        Self(Place::Memory(Held::of_layer(layer, shape)))
+        Self(Place::Memory(MemoryArray::of_layer(layer, shape)))
     }
 
     /// The length of each axis.
     pub fn shape(&self) -> &[usize] {
         match &self.0 {
             Place::File(tensor) => tensor.shape(),
-            Place::Memory(held) => &held.shape,
+            Place::Memory(array) => &array.shape,
         }
     }
 
+    /// `None` for an array in memory.
     pub(crate) fn tensor(&self) -> Option<&Tensor> {
-        if let Place::File(tensor) = &self.0 {
-            Some(tensor)
-        } else {
-            None
+        match &self.0 {
+            Place::File(tensor) => Some(tensor),
+            Place::Memory(_) => None,
         }
     }
 
@@ -78,45 +81,53 @@ impl<'a> Array<'a> {
     pub(crate) fn along(&self, axis: usize, index: usize) -> Self {
         Self(match &self.0 {
             Place::File(tensor) => Place::File(tensor.along(axis, index)),
-            Place::Memory(held) => Place::Memory(held.along(axis, index)),
+            Place::Memory(array) => Place::Memory(array.along(axis, index)),
         })
     }
 
-    /// With `axis` before the others.
+    /// A view with `axis` moved before the other axes.
     pub(crate) fn to_front(&self, axis: usize) -> Self {
+        if axis == 0 {
+            return self.clone();
+        }
         Self(match &self.0 {
-            place if axis == 0 => place.clone(),
             Place::File(tensor) => Place::File(tensor.to_front(axis)),
-            Place::Memory(held) => Place::Memory(held.to_front(axis)),
+            Place::Memory(array) => Place::Memory(array.to_front(axis)),
         })
     }
 
-    /// Whether it came as a layer, which may lie on a GPU.
+    /// Whether the array was made [of a layer](Self::of_layer), which may lie on a GPU.
     pub(crate) fn is_resident(&self) -> bool {
-        matches!(self.0, Place::Memory(Held { layer: Some(_), .. }))
+        matches!(self.0, Place::Memory(MemoryArray { layer: Some(_), .. }))
     }
 
-    /// The values of up to `count` rows from the first on. `None` if it would take a read of all of it, or one from a GPU.
+    /// The values of up to `count` rows from the first on. `None` if that would take a read of the whole array, or a
+    /// read from a GPU.
     pub(crate) fn first_rows(&self, count: usize) -> Result<Option<Vec<f64>>> {
         let count = count.min(self.samples());
         match &self.0 {
-            Place::File(tensor) if tensor.rows_are_whole() => {
+            Place::File(tensor) if tensor.rows_are_contiguous() => {
                 tensor.head(count)?.read_f64(0..count).map(Some)
             }
-            Place::Memory(Held { layer: None, .. }) => self.read_f64(0..count).map(Some),
+            Place::Memory(MemoryArray { layer: None, .. }) => self.read_f64(0..count).map(Some),
             _ => Ok(None),
         }
     }
 
-    /// The first row, at the cost of reading little else unless the array is compressed and column-major.
+    /// The first row. Little else is read, unless the array is compressed and column-major.
     pub(crate) fn first_row(&self) -> Result<Vec<f64>> {
-        self.first_rows(1)?.map_or_else(|| self.read_f64(0..1), Ok)
+        match self.first_rows(1)? {
+            Some(row) => Ok(row),
+            None => self.read_f64(0..1),
+        }
     }
 
-    /// All its values, as ids and labels are read.
+    /// Reads every value at once, which suits small arrays such as ids and labels.
     pub(crate) fn read_all(&self) -> Result<Vec<f64>> {
-        self.tensor()
-            .map_or_else(|| self.read_f64(0..self.samples()), Tensor::read_all)
+        match self.tensor() {
+            Some(tensor) => tensor.read_all(),
+            None => self.read_f64(0..self.samples()),
+        }
     }
 
     /// As [`Tensor::wide_integers`].
@@ -124,20 +135,20 @@ impl<'a> Array<'a> {
         self.tensor().map_or(Ok(None), Tensor::wide_integers)
     }
 
-    /// Whether even a look at [one row](Self::first_row) has to unpack some or all of it.
+    /// Whether even reading [one row](Self::first_row) has to unpack some or all of the array.
     pub(crate) fn is_compressed(&self) -> bool {
         self.tensor().is_some_and(Tensor::is_compressed)
     }
 
-    /// With a new first axis of length 1.
+    /// A view with a new first axis of length 1.
     pub(crate) fn as_one_row(&self) -> Self {
         Self(match &self.0 {
             Place::File(tensor) => Place::File(tensor.as_one_row()),
-            Place::Memory(held) => Place::Memory(held.as_one_row()),
+            Place::Memory(array) => Place::Memory(array.as_one_row()),
         })
     }
 
-    /// Says why it cannot be samples × features, if it cannot.
+    /// Fails, with the reason, if the array cannot be read as samples × features.
     pub fn check_layer(&self) -> Result<(), String> {
         match self.shape() {
             &[len] if len > 2 && samples_of(len).is_some() => Err(format!(
@@ -151,11 +162,11 @@ impl<'a> Array<'a> {
         }
     }
 
-    /// With its further axes flattened. A file whose rows are scattered is copied on first use.
+    /// The array as a layer, with its further axes flattened. A file whose rows are scattered is copied on first use.
     pub fn layer(&self) -> Layer<'a> {
         match &self.0 {
-            Place::File(tensor) if !tensor.rows_are_whole() => copied(tensor.clone()),
-            Place::Memory(Held {
+            Place::File(tensor) if !tensor.rows_are_contiguous() => copied(tensor.clone()),
+            Place::Memory(MemoryArray {
                 layer: Some(layer), ..
             }) => layer.clone(),
             _ => Layer::new(self.clone()),
@@ -175,14 +186,14 @@ impl Source for Array<'_> {
     fn dtype(&self) -> Dtype {
         match &self.0 {
             Place::File(tensor) => tensor.dtype(),
-            Place::Memory(held) => held.dtype,
+            Place::Memory(array) => array.dtype,
         }
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         match &self.0 {
             Place::File(tensor) => tensor.read(rows, out),
-            Place::Memory(held) => held.read(rows, out),
+            Place::Memory(array) => array.read(rows, out),
         }
     }
 }

@@ -38,28 +38,24 @@ impl Packing {
         }
     }
 
-    /// Reads what some rows of `stored` stand for.
+    /// Reads some rows of `stored`, and decodes them.
     pub(super) fn read(&self, stored: &impl Source, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         let features = stored.features().max(1);
-        let step = (BLOCK_VALUES / features).max(1);
-        let width = self.dtype().bytes();
-        for (start, block) in rows
-            .clone()
-            .step_by(step)
-            .zip(out.chunks_mut(step * features * width))
-        {
-            let values = stored.read_f64(start..rows.end.min(start + step))?;
+        let rows_per_block = (BLOCK_VALUES / features).max(1);
+        let block_bytes = rows_per_block * features * self.dtype().bytes();
+
+        let starts = rows.clone().step_by(rows_per_block);
+        for (start, block) in starts.zip(out.chunks_mut(block_bytes)) {
+            let values = stored.read_f64(start..rows.end.min(start + rows_per_block))?;
             let decoded = values.into_iter().map(|value| self.decode(value));
             if self.is_single {
-                let places = block.as_chunks_mut().0.iter_mut();
-                places
-                    .zip(decoded)
-                    .for_each(|(place, value)| *place = (value as f32).to_le_bytes());
+                for (bytes, value) in block.as_chunks_mut().0.iter_mut().zip(decoded) {
+                    *bytes = (value as f32).to_le_bytes();
+                }
             } else {
-                let places = block.as_chunks_mut().0.iter_mut();
-                places
-                    .zip(decoded)
-                    .for_each(|(place, value)| *place = value.to_le_bytes());
+                for (bytes, value) in block.as_chunks_mut().0.iter_mut().zip(decoded) {
+                    *bytes = value.to_le_bytes();
+                }
             }
         }
         Ok(())

@@ -1,3 +1,5 @@
+//! The number formats that files hold, and how each value is converted to a float that repsim computes with.
+
 use repsim_core::Dtype;
 
 /// The number format of values in a file.
@@ -9,17 +11,18 @@ pub struct Stored {
     pub negated: bool,
 }
 
+/// The type of a stored value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Number {
     Float(Dtype),
-    /// With 4 or 5 bits of exponent. The kinds with `unsigned_zero` have their one NaN in place of −0.
+    /// An 8-bit float with 4 or 5 bits of exponent. The kinds with `unsigned_zero` have their one NaN in place of −0.
     Float8 {
         exponent_bits: u8,
         unsigned_zero: bool,
     },
-    /// Of this many bytes.
+    /// A signed integer of this many bytes.
     Signed(usize),
-    /// Of this many bytes. A bool is one.
+    /// An unsigned integer of this many bytes. A bool is `Unsigned(1)`.
     Unsigned(usize),
 }
 
@@ -33,21 +36,42 @@ impl From<Number> for Stored {
     }
 }
 
-fn float8(byte: u8, exponent_bits: u8, unsigned_zero: bool) -> f64 {
-    let fraction_bits = 7 - exponent_bits;
-    let bias = (1 << (exponent_bits - 1)) - i32::from(!unsigned_zero);
-    let exponent = (byte & 0x7f) >> fraction_bits;
-    let fraction = byte & ((1 << fraction_bits) - 1);
-    let magnitude = match (unsigned_zero, exponent_bits, byte & 0x7f) {
-        (true, ..) if byte == 0x80 => f64::NAN,
+/// The sign's bit in the most significant byte of a float.
+const SIGN_BIT: u8 = 0x80;
+
+fn decode_float8(byte: u8, exponent_bits: u8, unsigned_zero: bool) -> f64 {
+    let magnitude_bits = byte & !SIGN_BIT;
+    let magnitude = match (unsigned_zero, exponent_bits, magnitude_bits) {
+        (true, ..) if byte == SIGN_BIT => f64::NAN,
+        // E5M2 follows IEEE 754. E4M3 has no infinity, and a NaN only where all bits are set.
         (false, 5, 0x7c) => f64::INFINITY,
         (false, 5, 0x7d..) | (false, 4, 0x7f) => f64::NAN,
-        _ => {
-            let whole = f64::from(fraction + (u8::from(exponent > 0) << fraction_bits));
-            whole * 2f64.powi(i32::from(exponent.max(1)) - bias - i32::from(fraction_bits))
-        }
+        _ => finite_float8(magnitude_bits, exponent_bits, unsigned_zero),
     };
-    if byte < 0x80 { magnitude } else { -magnitude }
+    if byte & SIGN_BIT == 0 {
+        magnitude
+    } else {
+        -magnitude
+    }
+}
+
+fn finite_float8(magnitude_bits: u8, exponent_bits: u8, unsigned_zero: bool) -> f64 {
+    let fraction_bits = 7 - exponent_bits;
+    let ieee_bias = (1 << (exponent_bits - 1)) - 1;
+    let bias = if unsigned_zero { ieee_bias + 1 } else { ieee_bias };
+
+    let exponent = magnitude_bits >> fraction_bits;
+    let fraction = magnitude_bits & ((1 << fraction_bits) - 1);
+    // A subnormal number has no leading 1, and the scale of the smallest normal one.
+    let leading_one = if exponent > 0 { 1 << fraction_bits } else { 0 };
+    let power = i32::from(exponent.max(1)) - bias - i32::from(fraction_bits);
+    f64::from(fraction + leading_one) * 2f64.powi(power)
+}
+
+/// The signed integer in the first `size` of these little-endian bytes.
+fn sign_extended(bytes: [u8; 8], size: usize) -> i64 {
+    let unused_bits = 64 - 8 * size;
+    (i64::from_le_bytes(bytes) << unused_bits) >> unused_bits
 }
 
 impl Stored {
@@ -58,6 +82,7 @@ impl Stored {
         }
     }
 
+    /// The size of one stored value.
     pub fn bytes(self) -> usize {
         match self.number {
             Number::Float(dtype) => dtype.bytes(),
@@ -66,7 +91,7 @@ impl Stored {
         }
     }
 
-    /// What it is read as. Integers are exact up to 2^53.
+    /// The float type that the values are read as. Integers are exact up to 2^53.
     pub fn dtype(self) -> Dtype {
         match self.number {
             Number::Float(dtype) => dtype,
@@ -75,7 +100,7 @@ impl Stored {
         }
     }
 
-    /// Whether its bytes are already those of its [`Stored::dtype`].
+    /// Whether the stored bytes are already those of the [`Stored::dtype`].
     pub fn is_plain(self) -> bool {
         matches!(self.number, Number::Float(_)) && !self.big_endian && !self.negated
     }
@@ -89,18 +114,21 @@ impl Stored {
         }
         let value = match self.number {
             Number::Float(_) => {
-                bytes[stored.len() - 1] ^= u8::from(self.negated) << 7;
-                return out.copy_from_slice(&bytes[..stored.len()]);
+                if self.negated {
+                    bytes[stored.len() - 1] ^= SIGN_BIT;
+                }
+                out.copy_from_slice(&bytes[..stored.len()]);
+                return;
             }
             Number::Float8 {
                 exponent_bits,
                 unsigned_zero,
-            } => float8(bytes[0], exponent_bits, unsigned_zero),
-            Number::Signed(size) => (i64::from_le_bytes(bytes) << (64 - 8 * size) >> (64 - 8 * size)) as f64,
+            } => decode_float8(bytes[0], exponent_bits, unsigned_zero),
+            Number::Signed(size) => sign_extended(bytes, size) as f64,
             Number::Unsigned(_) => u64::from_le_bytes(bytes) as f64,
         };
         let value = if self.negated { -value } else { value };
-        if out.len() == 4 {
+        if out.len() == size_of::<f32>() {
             out.copy_from_slice(&(value as f32).to_le_bytes())
         } else {
             out.copy_from_slice(&value.to_le_bytes())

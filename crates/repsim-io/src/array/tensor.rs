@@ -1,3 +1,5 @@
+//! A strided array in a file, whose rows are read and converted on demand.
+
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -12,33 +14,66 @@ use crate::limits;
 
 /// How much is converted at a time.
 const BLOCK_BYTES: usize = 1 << 16;
+/// Values that lie this far apart are quicker to read one by one than with all that is between them.
+const PAGE_BYTES: usize = 4096;
 
 /// An array in a file. As a [`Source`], its axes after the first are flattened.
 #[derive(Clone)]
 pub struct Tensor {
     storage: Storage,
-    /// Of its first value, in bytes.
+    /// Where the first value lies in the storage, in bytes.
     offset: u64,
     stored: Stored,
     packing: Option<Arc<Packing>>,
     shape: Vec<usize>,
-    /// In values.
+    /// The step along each axis, in values and not in bytes.
     strides: Vec<usize>,
 }
 
-pub fn row_major(shape: &[usize]) -> Vec<usize> {
-    (1..=shape.len())
-        .map(|axis| {
-            shape[axis..]
-                .iter()
-                .fold(1usize, |stride, &len| stride.saturating_mul(len))
-        })
-        .collect()
+/// Evenly spaced values of a tensor, and their places in the output. All fields count values, not bytes.
+struct StridedRun {
+    /// The first value's distance from the start of the tensor.
+    first: usize,
+    count: usize,
+    stride: usize,
+    out_stride: usize,
 }
 
+/// The strides of an array whose last axis varies fastest, as in C.
+pub fn row_major(shape: &[usize]) -> Vec<usize> {
+    let mut strides = vec![1usize; shape.len()];
+    for axis in (1..shape.len()).rev() {
+        strides[axis - 1] = strides[axis].saturating_mul(shape[axis]);
+    }
+    strides
+}
+
+/// The strides of an array whose first axis varies fastest, as in Fortran.
 pub fn column_major(shape: &[usize]) -> Vec<usize> {
     let reversed = |axes: &[usize]| Vec::from_iter(axes.iter().rev().copied());
     reversed(&row_major(&reversed(shape)))
+}
+
+/// The bytes of an array as f64, with an empty axis counted as one long. `None` if that overflows.
+fn expanded_bytes(shape: &[usize]) -> Option<usize> {
+    let mut bytes = size_of::<f64>();
+    for &len in shape {
+        bytes = bytes.checked_mul(len.max(1))?;
+    }
+    Some(bytes)
+}
+
+/// The bytes from the start of an array's first value to the end of its last. `None` if no such array can exist.
+fn extent_bytes(shape: &[usize], strides: &[usize], value_bytes: usize) -> Option<u64> {
+    if strides.len() != shape.len() || expanded_bytes(shape).is_none() {
+        return None;
+    }
+    let mut values = 1usize;
+    for (&len, &stride) in shape.iter().zip(strides) {
+        values = values.checked_add(len.saturating_sub(1).checked_mul(stride)?)?;
+    }
+    let bytes = values.checked_mul(value_bytes)?;
+    Some(if shape.contains(&0) { 0 } else { bytes as u64 })
 }
 
 impl Tensor {
@@ -47,6 +82,7 @@ impl Tensor {
         Self::plain(Storage::file(path), offset, dtype, shape)
     }
 
+    /// As [`Tensor::new`], in any storage.
     pub(crate) fn plain(storage: Storage, offset: u64, dtype: Dtype, shape: Vec<usize>) -> Self {
         let stored = Number::Float(dtype).into();
         Self {
@@ -68,30 +104,20 @@ impl Tensor {
         strides: Vec<usize>,
     ) -> Result<Self, String> {
         limits::check("axes", shape.len() as u64, limits::AXES)?;
-        let count = shape
-            .iter()
-            .try_fold(8usize, |count, &len| count.checked_mul(len.max(1)));
-        let reach = shape
-            .iter()
-            .zip(&strides)
-            .try_fold(1usize, |reach, (&len, &stride)| {
-                reach.checked_add(len.saturating_sub(1).checked_mul(stride)?)
-            });
-        let needed = reach
-            .filter(|_| count.is_some() && strides.len() == shape.len())
-            .and_then(|reach| reach.checked_mul(stored.bytes()));
-        let needed = needed.map(|needed| if shape.contains(&0) { 0 } else { needed as u64 });
-        limits::check_size(
-            bytes.end,
-            needed.and_then(|needed| needed.checked_add(bytes.start)),
-        )?;
+        let extent = extent_bytes(&shape, &strides, stored.bytes());
+        let end = extent.and_then(|extent| extent.checked_add(bytes.start));
+        limits::check_size(bytes.end, end)?;
+
+        // A stride of 0 repeats values, so the file's size does not bound such an array.
         if strides.contains(&0) {
+            let expanded = expanded_bytes(&shape).unwrap_or(usize::MAX);
             limits::check(
                 "bytes once it is expanded",
-                count.unwrap_or(usize::MAX) as u64,
+                expanded as u64,
                 limits::UNPACKED_BYTES,
             )?;
         }
+
         Ok(Self {
             storage,
             offset: bytes.start,
@@ -102,7 +128,7 @@ impl Tensor {
         })
     }
 
-    /// What its values stand for.
+    /// A view whose stored values are decoded by `packing` as they are read.
     pub(crate) fn decoded(self, packing: Packing) -> Self {
         Self {
             packing: Some(packing.into()),
@@ -112,7 +138,7 @@ impl Tensor {
 
     /// Whether it is read from a copy in the temporary folder.
     pub(crate) fn is_unpacked(&self) -> bool {
-        self.is_compressed() || !self.rows_are_whole()
+        self.is_compressed() || !self.rows_are_contiguous()
     }
 
     pub(super) fn is_compressed(&self) -> bool {
@@ -121,10 +147,9 @@ impl Tensor {
 
     /// The checksum that covers it, if it is read in place. What is unpacked is checked on the way.
     pub(crate) fn checksum(&self) -> Option<&Arc<Checksum>> {
-        if let Storage::Checked(checksum) = &self.storage {
-            Some(checksum)
-        } else {
-            None
+        match &self.storage {
+            Storage::Checked(checksum) => Some(checksum),
+            _ => None,
         }
     }
 
@@ -136,13 +161,16 @@ impl Tensor {
     /// All its values, once they are [verified](Self::verify).
     pub fn read_all(&self) -> Result<Vec<f64>> {
         let values = self.read_f64(0..self.samples())?;
-        self.verify().map(|()| values)
+        self.verify()?;
+        Ok(values)
     }
 
     /// All its values as texts, if they are integers of 64 bits, which f64 would round, and none is missing.
     pub(crate) fn wide_integers(&self) -> Result<Option<Vec<String>>> {
-        let spell = match self.stored.number {
-            _ if self.stored.negated || self.holds_floats() => return Ok(None),
+        if self.stored.negated || self.holds_floats() {
+            return Ok(None);
+        }
+        let bits_to_text = match self.stored.number {
             Number::Signed(8) => |bits: u64| bits.cast_signed().to_string(),
             Number::Unsigned(8) => |bits: u64| bits.to_string(),
             _ => return Ok(None),
@@ -150,18 +178,13 @@ impl Tensor {
         if self.packing.is_some() && self.read_all()?.iter().any(|value| value.is_nan()) {
             return Ok(None);
         }
-        // Values that are taken for f64 keep their bits.
-        let stored = Stored {
-            number: Number::Float(Dtype::F64),
-            ..self.stored
-        };
-        let values = Self {
-            stored,
-            packing: None,
-            ..self.clone()
-        }
-        .read_all()?;
-        Ok(Some(values.into_iter().map(f64::to_bits).map(spell).collect()))
+
+        // Reading the values as if they were f64 converts nothing, and so keeps their bits.
+        let mut as_f64 = self.clone();
+        as_f64.stored.number = Number::Float(Dtype::F64);
+        as_f64.packing = None;
+        let bits = as_f64.read_all()?.into_iter().map(f64::to_bits);
+        Ok(Some(bits.map(bits_to_text).collect()))
     }
 
     /// Its one value, as a text.
@@ -191,7 +214,8 @@ impl Tensor {
     pub(crate) fn along(&self, axis: usize, index: usize) -> Self {
         let mut part = self.clone();
         part.shape.remove(axis);
-        part.offset += (index * part.strides.remove(axis) * self.stored.bytes()) as u64;
+        let stride = part.strides.remove(axis);
+        part.offset += (index * stride * self.stored.bytes()) as u64;
         part
     }
 
@@ -206,15 +230,11 @@ impl Tensor {
     pub(super) fn head(&self, rows: usize) -> Result<Self> {
         let mut head = self.clone();
         head.shape[0] = rows;
-        let values = 1 + head
-            .shape
-            .iter()
-            .zip(&head.strides)
-            .map(|(len, stride)| (len - 1) * stride)
-            .sum::<usize>();
-        head.storage = self
-            .storage
-            .prefix(self.offset + (values * self.stored.bytes()) as u64)?;
+
+        let axes = head.shape.iter().zip(&head.strides);
+        let last_value: usize = axes.map(|(len, stride)| (len - 1) * stride).sum();
+        let end = self.offset + ((last_value + 1) * self.stored.bytes()) as u64;
+        head.storage = self.storage.prefix(end)?;
         Ok(head)
     }
 
@@ -225,45 +245,77 @@ impl Tensor {
         row
     }
 
-    /// Whether each row lies in one piece.
-    pub(super) fn rows_are_whole(&self) -> bool {
-        (1..self.shape.len())
-            .zip(row_major(&self.shape).into_iter().skip(1))
-            .all(|(axis, stride)| self.shape[axis] == 1 || self.strides[axis] == stride)
+    /// Whether each row lies in one piece, in row-major order.
+    pub(super) fn rows_are_contiguous(&self) -> bool {
+        let contiguous = row_major(&self.shape);
+        (1..self.shape.len()).all(|axis| self.shape[axis] == 1 || self.strides[axis] == contiguous[axis])
     }
 
-    /// Reads `count` values that lie `stride` apart from value `first` on, into every `step`th place of `out`.
-    fn read_run(
-        &self,
-        (first, count, stride): (usize, usize, usize),
-        out: &mut [u8],
-        step: usize,
-    ) -> Result<()> {
-        let size = self.stored.bytes();
-        let wide = self.dtype().bytes();
-        if self.stored.is_plain() && stride == 1 && step == 1 {
+    /// Reads one run of values, and converts them to the tensor's dtype.
+    fn read_run(&self, run: StridedRun, out: &mut [u8]) -> Result<()> {
+        let stored_bytes = self.stored.bytes();
+        let out_bytes = self.dtype().bytes();
+        let offset_of = |index: usize| self.offset + ((run.first + index * run.stride) * stored_bytes) as u64;
+        if self.stored.is_plain() && run.stride == 1 && run.out_stride == 1 {
             return self
                 .storage
-                .read_at(self.offset + (first * size) as u64, &mut out[..count * size]);
+                .read_at(offset_of(0), &mut out[..run.count * stored_bytes]);
         }
-        // Values that lie a page or more apart are quicker to read one by one than with all that is between them.
-        let at_once = if stride * size >= 4096 {
+
+        let values_per_block = if run.stride * stored_bytes >= PAGE_BYTES {
             1
         } else {
-            BLOCK_BYTES / size / stride.max(1)
+            BLOCK_BYTES / stored_bytes / run.stride.max(1)
         };
-        let mut bytes = Vec::new();
-        for done in (0..count).step_by(at_once) {
-            let now = at_once.min(count - done);
-            bytes.resize(((now - 1) * stride + 1) * size, 0);
-            self.storage
-                .read_at(self.offset + ((first + done * stride) * size) as u64, &mut bytes)?;
-            for k in 0..now {
+        let mut block = Vec::new();
+        for start in (0..run.count).step_by(values_per_block) {
+            let count = values_per_block.min(run.count - start);
+            block.resize(((count - 1) * run.stride + 1) * stored_bytes, 0);
+            self.storage.read_at(offset_of(start), &mut block)?;
+            for index in 0..count {
                 self.stored.convert(
-                    &bytes[k * stride * size..][..size],
-                    &mut out[(done + k) * step * wide..][..wide],
+                    &block[index * run.stride * stored_bytes..][..stored_bytes],
+                    &mut out[(start + index) * run.out_stride * out_bytes..][..out_bytes],
                 );
             }
+        }
+        Ok(())
+    }
+
+    /// Reads the array of this shape and these strides that starts at value `first`, into `out` in row-major order.
+    ///
+    /// Runs go along the axis whose values lie closest together, once for each index of the other axes.
+    fn read_strided(
+        &self,
+        first: usize,
+        mut shape: Vec<usize>,
+        strides: &[usize],
+        out: &mut [u8],
+    ) -> Result<()> {
+        let out_strides = row_major(&shape);
+        let run_axis = (0..shape.len())
+            .min_by_key(|&axis| (shape[axis] == 1, strides[axis]))
+            .unwrap_or(0);
+        // From here on, `shape` is that of the grid of runs.
+        let run_len = std::mem::replace(&mut shape[run_axis], 1);
+
+        for run_number in 0..shape.iter().product() {
+            let mut start = first;
+            let mut out_start = 0;
+            let mut rest: usize = run_number;
+            for axis in (0..shape.len()).rev() {
+                let index = rest % shape[axis];
+                rest /= shape[axis];
+                start += index * strides[axis];
+                out_start += index * out_strides[axis];
+            }
+            let run = StridedRun {
+                first: start,
+                count: run_len,
+                stride: strides[run_axis],
+                out_stride: out_strides[run_axis],
+            };
+            self.read_run(run, &mut out[out_start * self.dtype().bytes()..])?;
         }
         Ok(())
     }
@@ -286,49 +338,32 @@ impl Source for Tensor {
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         if let Some(packing) = &self.packing {
-            return packing.read(
-                &Self {
-                    packing: None,
-                    ..self.clone()
-                },
-                rows,
-                out,
-            );
+            let undecoded = Self {
+                packing: None,
+                ..self.clone()
+            };
+            return packing.read(&undecoded, rows, out);
         }
-        let features = self.features();
-        let row_stride = self.strides.first().copied().unwrap_or(1);
         if out.is_empty() {
             return Ok(());
-        } else if self.rows_are_whole() && row_stride == features {
-            return self.read_run((rows.start * features, rows.len() * features, 1), out, 1);
         }
-        // Runs go along the axis whose values lie closest together, once for each index of the others.
-        let mut shape = vec![rows.len(), features];
-        let mut strides = vec![row_stride, 1];
-        if !self.rows_are_whole() {
-            (shape, strides) = ([&[rows.len()], &self.shape[1..]].concat(), self.strides.clone());
+
+        let features = self.features();
+        let row_stride = self.strides.first().copied().unwrap_or(1);
+        let first = rows.start * row_stride;
+        if !self.rows_are_contiguous() {
+            let shape = [&[rows.len()], &self.shape[1..]].concat();
+            self.read_strided(first, shape, &self.strides, out)
+        } else if row_stride != features {
+            self.read_strided(first, vec![rows.len(), features], &[row_stride, 1], out)
+        } else {
+            let run = StridedRun {
+                first,
+                count: rows.len() * features,
+                stride: 1,
+                out_stride: 1,
+            };
+            self.read_run(run, out)
         }
-        let steps = row_major(&shape);
-        let axis = (0..shape.len())
-            .min_by_key(|&axis| (shape[axis] == 1, strides[axis]))
-            .unwrap_or(0);
-        let count = std::mem::replace(&mut shape[axis], 1);
-        for mut run in 0..shape.iter().product() {
-            let mut from = rows.start * row_stride;
-            let mut to = 0;
-            for other in (0..shape.len()).rev() {
-                (from, to) = (
-                    from + run % shape[other] * strides[other],
-                    to + run % shape[other] * steps[other],
-                );
-                run /= shape[other];
-            }
-            self.read_run(
-                (from, count, strides[axis]),
-                &mut out[to * self.dtype().bytes()..],
-                steps[axis],
-            )?;
-        }
-        Ok(())
     }
 }

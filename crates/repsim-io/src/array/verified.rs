@@ -15,21 +15,27 @@ struct Verified<'a> {
     unread: Mutex<UnreadRows>,
 }
 
-/// Ranges in order.
-struct UnreadRows(Vec<Range<usize>>);
+/// The rows that are still to be read, as sorted ranges that do not overlap.
+struct UnreadRows {
+    ranges: Vec<Range<usize>>,
+}
 
 impl UnreadRows {
     fn remove(&mut self, rows: &Range<usize>) {
-        let first = self.0.partition_point(|unread| unread.end <= rows.start);
-        let end = self.0.partition_point(|unread| unread.start < rows.end);
-        if first < end {
-            let sides = [self.0[first].start..rows.start, rows.end..self.0[end - 1].end];
-            self.0
-                .splice(first..end, sides.into_iter().filter(|side| !side.is_empty()));
+        // The ranges `first..end` overlap `rows`.
+        let first = self.ranges.partition_point(|unread| unread.end <= rows.start);
+        let end = self.ranges.partition_point(|unread| unread.start < rows.end);
+        if first >= end {
+            return;
         }
+        let before = self.ranges[first].start..rows.start;
+        let after = rows.end..self.ranges[end - 1].end;
+        let remainders = [before, after].into_iter().filter(|range| !range.is_empty());
+        self.ranges.splice(first..end, remainders);
     }
 }
 
+/// Wraps a layer so that the read of its last unread row fails if one of `checksums` does not match.
 pub fn verified(layer: Layer<'_>, checksums: Vec<Arc<Checksum>>) -> Layer<'_> {
     if checksums.is_empty() {
         return layer;
@@ -38,7 +44,9 @@ pub fn verified(layer: Layer<'_>, checksums: Vec<Arc<Checksum>>) -> Layer<'_> {
     Layer::new(Verified {
         layer,
         checksums,
-        unread: Mutex::new(UnreadRows(vec![all_rows])),
+        unread: Mutex::new(UnreadRows {
+            ranges: vec![all_rows],
+        }),
     })
 }
 
@@ -63,9 +71,11 @@ impl Source for Verified<'_> {
         self.layer.read(rows.clone(), out)?;
         let mut unread = self.unread.lock().unwrap_or_else(PoisonError::into_inner);
         unread.remove(&rows);
-        if unread.0.is_empty() {
+        if unread.ranges.is_empty() {
             drop(unread);
-            self.checksums.iter().try_for_each(|checksum| checksum.verify())?;
+            for checksum in &self.checksums {
+                checksum.verify()?;
+            }
         }
         Ok(())
     }

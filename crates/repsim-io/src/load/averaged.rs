@@ -5,20 +5,19 @@ use std::sync::Arc;
 
 use repsim_core::{Dtype, Layer, Result, Source};
 
-/// Writes the mean of some lists of values, place by place.
+/// Writes the element-wise mean of some repeats as f64, and skips their NaNs.
 fn write_mean(repeats: impl Iterator<Item = Result<Vec<f64>>>, out: &mut [u8]) -> Result<()> {
-    let mut sums = vec![0.0; out.len() / 8];
+    let mut sums = vec![0.0; out.len() / size_of::<f64>()];
     let mut counts = vec![0.0; sums.len()];
     for values in repeats {
-        for (place, value) in values?
-            .into_iter()
-            .enumerate()
-            .filter(|(_, value)| !value.is_nan())
-        {
-            sums[place] += value;
-            counts[place] += 1.0;
+        for (index, value) in values?.into_iter().enumerate() {
+            if !value.is_nan() {
+                sums[index] += value;
+                counts[index] += 1.0;
+            }
         }
     }
+
     for ((out, sum), count) in out.as_chunks_mut().0.iter_mut().zip(sums).zip(counts) {
         *out = f64::to_le_bytes(sum / count);
     }
@@ -26,15 +25,17 @@ fn write_mean(repeats: impl Iterator<Item = Result<Vec<f64>>>, out: &mut [u8]) -
 }
 
 /// The mean of layers of one size.
-pub struct MeanOfLayers<'a>(pub Vec<Layer<'a>>);
+pub struct MeanOfLayers<'a> {
+    pub repeats: Vec<Layer<'a>>,
+}
 
 impl Source for MeanOfLayers<'_> {
     fn samples(&self) -> usize {
-        self.0[0].samples()
+        self.repeats[0].samples()
     }
 
     fn features(&self) -> usize {
-        self.0[0].features()
+        self.repeats[0].features()
     }
 
     fn dtype(&self) -> Dtype {
@@ -42,19 +43,23 @@ impl Source for MeanOfLayers<'_> {
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
-        write_mean(self.0.iter().map(|repeat| repeat.read_f64(rows.clone())), out)
+        write_mean(
+            self.repeats.iter().map(|repeat| repeat.read_f64(rows.clone())),
+            out,
+        )
     }
 }
 
 /// Each row is the mean of some rows of `trials`.
 pub struct MeanOfRows<'a> {
     pub trials: Layer<'a>,
-    pub rows: Arc<[Vec<usize>]>,
+    /// For each row, the rows of `trials` that it averages.
+    pub trials_by_row: Arc<[Vec<usize>]>,
 }
 
 impl Source for MeanOfRows<'_> {
     fn samples(&self) -> usize {
-        self.rows.len()
+        self.trials_by_row.len()
     }
 
     fn features(&self) -> usize {
@@ -66,11 +71,12 @@ impl Source for MeanOfRows<'_> {
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
-        for (trials, out) in self.rows[rows].iter().zip(out.chunks_exact_mut(self.row_bytes())) {
-            write_mean(
-                trials.iter().map(|&trial| self.trials.read_f64(trial..trial + 1)),
-                out,
-            )?;
+        for (trials, out) in self.trials_by_row[rows]
+            .iter()
+            .zip(out.chunks_exact_mut(self.row_bytes()))
+        {
+            let repeats = trials.iter().map(|&trial| self.trials.read_f64(trial..trial + 1));
+            write_mean(repeats, out)?;
         }
         Ok(())
     }

@@ -9,13 +9,15 @@ use crate::infer::Found;
 /// Whether a part's first row has a missing value.
 fn may_lack_columns(part: &Found) -> Result<bool> {
     let first = &part.pieces[0];
-    if part.is_rdm() || first.is_resident() || first.tensor().is_some_and(|tensor| !tensor.holds_floats()) {
+    let holds_integers = first.tensor().is_some_and(|tensor| !tensor.holds_floats());
+    if part.is_rdm() || first.is_resident() || holds_integers {
         return Ok(false);
     }
     Ok(first.first_row()?.iter().any(|value| value.is_nan()))
 }
 
-/// The columns of `layer` that are missing in every row, unless all are. A layer without any costs a look at one row.
+/// The columns of `layer` that are missing in every row, unless all are. For a layer without missing values, only the
+/// first row of each part is read.
 pub fn missing(parts: &[Found], layer: &Layer) -> Result<Vec<usize>> {
     let mut may_lack_some = false;
     for part in parts {
@@ -24,6 +26,7 @@ pub fn missing(parts: &[Found], layer: &Layer) -> Result<Vec<usize>> {
     if !may_lack_some {
         return Ok(Vec::new());
     }
+
     let mut columns = Vec::from_iter(0..layer.features());
     for row in 0..layer.samples() {
         let values = layer.read_f64(row..row + 1)?;
@@ -32,40 +35,41 @@ pub fn missing(parts: &[Found], layer: &Layer) -> Result<Vec<usize>> {
             break;
         }
     }
-    Ok(if columns.len() == layer.features() {
-        Vec::new()
-    } else {
-        columns
-    })
+    if columns.len() == layer.features() {
+        return Ok(Vec::new());
+    }
+    Ok(columns)
 }
 
-/// `missing` is sorted.
+/// A view of `layer` without the columns `missing`, which must be sorted.
 pub fn without<'a>(layer: Layer<'a>, missing: &[usize]) -> Layer<'a> {
     if missing.is_empty() {
         return layer;
     }
-    let starts = [0].into_iter().chain(missing.iter().map(|column| column + 1));
-    let ends = missing.iter().copied().chain([layer.features()]);
-    let kept = starts
-        .zip(ends)
-        .map(|(start, end)| start..end)
-        .filter(|run| !run.is_empty())
-        .collect();
-    Layer::new(SomeColumns {
+    let mut kept = Vec::new();
+    let mut start = 0;
+    for &column in missing {
+        kept.push(start..column);
+        start = column + 1;
+    }
+    kept.push(start..layer.features());
+    kept.retain(|run| !run.is_empty());
+
+    Layer::new(ColumnSubset {
         features: layer.features() - missing.len(),
         whole: layer,
         kept,
     })
 }
 
-struct SomeColumns<'a> {
+struct ColumnSubset<'a> {
     whole: Layer<'a>,
     /// Runs of consecutive columns.
     kept: Vec<Range<usize>>,
     features: usize,
 }
 
-impl Source for SomeColumns<'_> {
+impl Source for ColumnSubset<'_> {
     fn samples(&self) -> usize {
         self.whole.samples()
     }
@@ -80,29 +84,31 @@ impl Source for SomeColumns<'_> {
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         let size = self.dtype().bytes();
-        let mut whole = vec![0; self.whole.row_bytes()];
+        let mut whole_row = vec![0; self.whole.row_bytes()];
         for (row, mut out) in rows.zip(out.chunks_exact_mut(self.row_bytes())) {
-            self.whole.read(row..row + 1, &mut whole)?;
+            self.whole.read(row..row + 1, &mut whole_row)?;
             for run in &self.kept {
-                let (now, later) = out.split_at_mut(run.len() * size);
-                now.copy_from_slice(&whole[run.start * size..run.end * size]);
-                out = later;
+                let (run_out, rest) = out.split_at_mut(run.len() * size);
+                run_out.copy_from_slice(&whole_row[run.start * size..run.end * size]);
+                out = rest;
             }
         }
         Ok(())
     }
 }
 
-/// Layers of f64 with the same samples, as one.
-pub struct SideBySide<'a>(pub Vec<Layer<'a>>);
+/// One layer whose columns are those of each block in turn. The blocks hold f64, and have the same samples.
+pub struct SideBySide<'a> {
+    pub blocks: Vec<Layer<'a>>,
+}
 
 impl Source for SideBySide<'_> {
     fn samples(&self) -> usize {
-        self.0[0].samples()
+        self.blocks[0].samples()
     }
 
     fn features(&self) -> usize {
-        self.0.iter().map(Layer::features).sum()
+        self.blocks.iter().map(Layer::features).sum()
     }
 
     fn dtype(&self) -> Dtype {
@@ -111,10 +117,10 @@ impl Source for SideBySide<'_> {
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         for (row, mut out) in rows.zip(out.chunks_exact_mut(self.row_bytes())) {
-            for block in &self.0 {
-                let (now, later) = out.split_at_mut(block.row_bytes());
-                block.read(row..row + 1, now)?;
-                out = later;
+            for block in &self.blocks {
+                let (block_out, rest) = out.split_at_mut(block.row_bytes());
+                block.read(row..row + 1, block_out)?;
+                out = rest;
             }
         }
         Ok(())

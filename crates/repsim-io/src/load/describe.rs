@@ -1,9 +1,9 @@
-//! Shows what was read.
+//! The lines that tell the user which layers were read, and what was done to their shapes.
 
 use repsim_core::counted;
 
 use super::Loaded;
-use crate::infer::{Form, Found, RdmLayout};
+use crate::infer::{Form, Found, Pooling, RdmForm, RdmLayout};
 use crate::manifest::Axis;
 use crate::notices::shortened;
 use crate::options::Pool;
@@ -11,129 +11,132 @@ use crate::options::Pool;
 /// With more layers than this, each model gets one line.
 const MOST_LAYERS: usize = 12;
 
-fn shape(axes: &[usize]) -> String {
-    Vec::from_iter(axes.iter().map(usize::to_string)).join(" × ")
+/// Such as "512 × 768".
+fn shape_text(shape: &[usize]) -> String {
+    Vec::from_iter(shape.iter().map(usize::to_string)).join(" × ")
 }
 
-/// What was done to one part, if anything.
-fn treatment(found: &Found) -> Option<String> {
-    let pooling = match &found.form {
-        Form::Activations(pooling) => pooling,
-        Form::Rdm(form) => {
-            let layout = match form.layout {
-                RdmLayout::Symmetric => "a matrix",
-                RdmLayout::UpperTriangle => "the upper triangle",
-                RdmLayout::LowerTriangle => "the lower triangle",
-                RdmLayout::Pairs | RdmLayout::LowerPairs => "a list",
-            };
-            return Some(format!(
-                "{layout} of {}",
-                if form.is_similarity {
-                    "similarities"
-                } else {
-                    "distances"
-                }
-            ));
-        }
+/// Such as "the upper triangle of distances".
+fn rdm_text(form: &RdmForm) -> String {
+    let layout = match form.layout {
+        RdmLayout::Symmetric => "a matrix",
+        RdmLayout::UpperTriangle => "the upper triangle",
+        RdmLayout::LowerTriangle => "the lower triangle",
+        RdmLayout::Pairs | RdmLayout::LowerPairs => "a list",
     };
-    let what = if pooling.has_padding {
+    let values = if form.is_similarity {
+        "similarities"
+    } else {
+        "distances"
+    };
+    format!("{layout} of {values}")
+}
+
+/// Such as "mean over tokens". `None` for an array that is samples × features already.
+fn pooling_text(axes: &[Axis], pooling: &Pooling) -> Option<String> {
+    let noun = if pooling.has_padding {
         "unmasked token"
-    } else if found.axes.contains(&Axis::Token) {
+    } else if axes.contains(&Axis::Token) {
         "token"
     } else {
         "position"
     };
-    let rule = if found.axes.iter().any(|axis| axis.is_pooled()) {
+    let rule = if axes.iter().any(|axis| axis.is_pooled()) {
         pooling.rule
     } else {
         Pool::Flatten
     };
     match rule {
-        Pool::Flatten => (found.axes.len() > 2).then(|| "flattened".into()),
-        Pool::Mean => Some(format!("mean over {what}s")),
-        Pool::First => Some(format!("first {what}")),
-        Pool::Last => Some(format!("last {what}")),
+        Pool::Flatten => (axes.len() > 2).then(|| "flattened".into()),
+        Pool::Mean => Some(format!("mean over {noun}s")),
+        Pool::First => Some(format!("first {noun}")),
+        Pool::Last => Some(format!("last {noun}")),
     }
+}
+
+/// A phrase for each step from the stored arrays to the layer.
+fn steps(loaded: &Loaded) -> Vec<String> {
+    let part = &loaded.parts[0];
+    let mut steps = Vec::new();
+    if let Some(extraction) = &part.extraction {
+        steps.push(format!("extracted with pooling {}", extraction.pooling));
+    }
+    match &part.form {
+        Form::Activations(pooling) => steps.extend(pooling_text(&part.axes, pooling)),
+        Form::Rdm(form) => steps.push(rdm_text(form)),
+    }
+
+    let part_count = loaded.parts.len();
+    if part_count > 1 && part.coordinate(Axis::Feature).is_some() {
+        steps.push(format!("{part_count} files as one"));
+    } else if part_count > 1 {
+        steps.push(format!("mean of {part_count} repeats"));
+    }
+
+    if !loaded.missing_columns.is_empty() {
+        let columns = counted(loaded.missing_columns.len(), "column");
+        steps.push(format!("without {columns} missing in every row"));
+    }
+    steps
 }
 
 /// Such as "512 × 7 × 768, mean over unmasked tokens → 512 × 768".
-fn reading(
-    Loaded {
-        parts,
-        layer,
-        missing_columns,
-        ..
-    }: &Loaded,
-) -> String {
-    let found = &parts[0];
-    let before = shape(&if found.stored.is_declared {
-        found.stored.shape.clone()
+fn description(loaded: &Loaded) -> String {
+    let part = &loaded.parts[0];
+    let shape_before = if part.stored.is_declared {
+        shape_text(&part.stored.shape)
     } else {
-        found.shape()
-    });
-    let after = shape(&[layer.samples(), layer.features()]);
-    let mut text = before.clone();
-    if found.stored.is_declared {
-        text += &format!(" as {}", Axis::joined(&found.stored.axes));
-    }
-    if found.pieces.len() > 1 {
-        text += &format!(" in {} pieces", found.pieces.len());
-    }
-    let merged = if found.coordinate(Axis::Feature).is_some() {
-        format!("{} files as one", parts.len())
-    } else {
-        format!("mean of {} repeats", parts.len())
+        shape_text(&part.shape())
     };
-    let missing = format!(
-        "without {} missing in every row",
-        counted(missing_columns.len(), "column")
-    );
-    let steps = [
-        found
-            .extraction
-            .as_ref()
-            .map(|extraction| format!("extracted with pooling {}", extraction.pooling)),
-        treatment(found),
-        (parts.len() > 1).then_some(merged),
-        (!missing_columns.is_empty()).then_some(missing),
-    ];
-    text.extend(steps.into_iter().flatten().map(|step| format!(", {step}")));
-    if before == after {
-        text
-    } else {
-        format!("{text} → {after}")
+    let shape_after = shape_text(&[loaded.layer.samples(), loaded.layer.features()]);
+
+    let mut text = shape_before.clone();
+    if part.stored.is_declared {
+        text += &format!(" as {}", Axis::joined(&part.stored.axes));
     }
+    if part.pieces.len() > 1 {
+        text += &format!(" in {} pieces", part.pieces.len());
+    }
+    for step in steps(loaded) {
+        text += &format!(", {step}");
+    }
+    if shape_before != shape_after {
+        text += &format!(" → {shape_after}");
+    }
+    text
 }
 
+/// The line for one layer, or for several layers of one model.
 fn line(layers: &[Loaded]) -> String {
     let mut by_depth = Vec::from_iter(layers);
     by_depth.sort_by_key(|loaded| loaded.parts[0].depth);
     let Found { model, name, .. } = &layers[0].parts[0];
     let [first, .., last] = by_depth[..] else {
         let separator = if model.is_empty() { "" } else { "/" };
-        return format!("{model}{separator}{name}: {}", reading(&layers[0]));
+        return format!("{model}{separator}{name}: {}", description(&layers[0]));
     };
+
     let count = layers.len();
-    let whole = if model.is_empty() {
+    let heading = if model.is_empty() {
         format!("{count} layers")
     } else {
         format!("{model}: {count} layers")
     };
     let first_name = &first.parts[0].name;
     let last_name = &last.parts[0].name;
-    let usual = reading(first);
-    if layers.iter().all(|loaded| reading(loaded) == usual) {
-        format!("{whole} from {first_name} to {last_name}, each {usual}")
+    let first_text = description(first);
+    if layers.iter().all(|loaded| description(loaded) == first_text) {
+        format!("{heading} from {first_name} to {last_name}, each {first_text}")
     } else {
-        format!(
-            "{whole} from {first_name} ({usual}) to {last_name} ({})",
-            reading(last)
-        )
+        let last_text = description(last);
+        format!("{heading} from {first_name} ({first_text}) to {last_name} ({last_text})")
     }
 }
 
-pub fn lines(all: &[Loaded]) -> Vec<String> {
+/// A line for each layer, or in a large zoo for each model.
+pub fn lines(layers: &[Loaded]) -> Vec<String> {
+    let is_large = layers.len() > MOST_LAYERS;
     let are_of_one_model = |a: &Found, b: &Found| a.side == b.side && a.model == b.model;
-    let models = all.chunk_by(|a, b| all.len() > MOST_LAYERS && are_of_one_model(&a.parts[0], &b.parts[0]));
-    shortened(models.map(line).collect())
+    let groups = layers.chunk_by(|a, b| is_large && are_of_one_model(&a.parts[0], &b.parts[0]));
+    shortened(groups.map(line).collect())
 }

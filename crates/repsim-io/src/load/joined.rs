@@ -4,24 +4,23 @@ use std::ops::Range;
 
 use repsim_core::{Dtype, Layer, Result, Source};
 
-/// The pieces have one width and one type.
+/// The rows of each piece in turn. The pieces must have one width and one type.
 pub fn joined(mut pieces: Vec<Layer<'_>>) -> Layer<'_> {
     if pieces.len() == 1 {
         return pieces.remove(0);
     }
-    let ends = pieces.iter().scan(0, |end, piece| {
-        *end += piece.samples();
-        Some(*end)
-    });
-    Layer::new(Joined {
-        ends: ends.collect(),
-        parts: pieces,
-    })
+    let mut ends = Vec::new();
+    let mut end = 0;
+    for piece in &pieces {
+        end += piece.samples();
+        ends.push(end);
+    }
+    Layer::new(Joined { pieces, ends })
 }
 
 struct Joined<'a> {
-    parts: Vec<Layer<'a>>,
-    /// The row after each part's last.
+    pieces: Vec<Layer<'a>>,
+    /// The row after each piece's last.
     ends: Vec<usize>,
 }
 
@@ -31,21 +30,24 @@ impl Source for Joined<'_> {
     }
 
     fn features(&self) -> usize {
-        self.parts[0].features()
+        self.pieces[0].features()
     }
 
     fn dtype(&self) -> Dtype {
-        self.parts[0].dtype()
+        self.pieces[0].dtype()
     }
 
     fn read(&self, mut rows: Range<usize>, mut out: &mut [u8]) -> Result<()> {
         while !rows.is_empty() {
             let index = self.ends.partition_point(|&end| end <= rows.start);
-            let first = self.ends[index] - self.parts[index].samples();
+            let piece = &self.pieces[index];
+            let piece_start = self.ends[index] - piece.samples();
             let end = self.ends[index].min(rows.end);
-            let (now, later) = out.split_at_mut((end - rows.start) * self.row_bytes());
-            self.parts[index].read(rows.start - first..end - first, now)?;
-            (rows.start, out) = (end, later);
+
+            let (piece_out, rest) = out.split_at_mut((end - rows.start) * self.row_bytes());
+            piece.read(rows.start - piece_start..end - piece_start, piece_out)?;
+            rows.start = end;
+            out = rest;
         }
         Ok(())
     }

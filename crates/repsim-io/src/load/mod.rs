@@ -1,54 +1,58 @@
-//! Makes each layer as it was decided. Pooling, joining, averaging and matching are views, which guess nothing.
+//! Makes each layer as `infer` has decided. Pooling, joining, averaging and matching are views, which guess nothing.
 
 mod averaged;
 mod columns;
 mod describe;
 mod joined;
+mod merge;
 mod pool;
 mod rdm_views;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use repsim_core::{Error, Layer, Result, Source, numbered};
+use repsim_core::{Layer, Result, Source};
 
 use crate::array::{Checksum, Tensor, copied, verified};
 use crate::entry::Entry;
 use crate::infer::{Form, Found, RdmForm, RdmLayout};
 use crate::manifest::{ArrayManifest, Axis, Extraction};
-use crate::notices::shown;
 use crate::options::ReadOptions;
-use averaged::{MeanOfLayers, MeanOfRows};
+use averaged::MeanOfRows;
 pub use describe::lines;
-use rdm_views::{Mirrored, Rdm, Unfolded};
+use rdm_views::{Mirrored, Rdm, SquareForm};
 
-/// A layer that has been made, and what from.
+/// A layer that is ready to be read, and the parts that it is made of.
 pub struct Loaded<'a> {
     /// Its repeats, or its blocks of columns. Most layers have one part.
     pub parts: Vec<Found<'a>>,
     pub layer: Layer<'a>,
+    /// The columns that were left out, since they are missing in every row.
     pub missing_columns: Vec<usize>,
     /// As [`Entry::unpacked`].
     unpacked: u64,
 }
 
 impl<'a> Loaded<'a> {
-    /// `subset` has the matched rows to keep, if not all are. With `keeps_columns`, none are looked for that are missing.
+    /// `subset` has the matched rows to keep, if not all are kept. Columns that are missing in every row are left out,
+    /// unless `keeps_columns` is set.
     pub fn new(
         parts: Vec<Found<'a>>,
         subset: Option<&Arc<[usize]>>,
         keeps_columns: bool,
         options: &ReadOptions,
     ) -> Result<Self> {
-        let layers = parts
-            .iter()
-            .map(|part| matched(part).map_err(|error| error.about(part.label())));
-        let mut layer = merged(&parts, layers.collect::<Result<_>>()?)?;
+        let mut part_layers = Vec::new();
+        for part in &parts {
+            part_layers.push(matched(part).map_err(|error| error.about(part.label()))?);
+        }
+        let mut layer = merge::merged(&parts, part_layers)?;
         let unpacked = unpacked_bytes(&parts, &layer);
         if options.skip_bad {
             // A compressed array shows its damage only when it is unpacked.
             layer.read_f64(0..1)?;
         }
+
         if let Some(rows) = subset {
             layer = layer.select(rows.clone());
         }
@@ -69,7 +73,7 @@ impl<'a> Loaded<'a> {
         })
     }
 
-    /// Those of its parts' arrays and masks.
+    /// The checksums that cover its parts' arrays and masks.
     fn checksums(&self) -> impl Iterator<Item = &Arc<Checksum>> {
         let masks = self
             .parts
@@ -82,7 +86,10 @@ impl<'a> Loaded<'a> {
 
     /// Compares its checksums at once, and not as it is read.
     pub fn verify(&self) -> Result<()> {
-        self.checksums().try_for_each(|checksum| checksum.verify())
+        for checksum in self.checksums() {
+            checksum.verify()?;
+        }
+        Ok(())
     }
 
     /// Whether some RDM among its parts lacks a distance.
@@ -127,128 +134,93 @@ impl<'a> Loaded<'a> {
     }
 }
 
-/// Has each checksum compared once a layer that it covers has been read. Of several such layers that is the last: by then
-/// one process has read most of the bytes, and of several shards only one has to read the rest.
-pub fn verify_when_read(all: &mut [Loaded]) {
+/// Arranges for each checksum to be compared once a layer that it covers has been read.
+///
+/// A checksum that covers several layers goes to the last of them. By then a single process has read most of the bytes,
+/// and of several shards only one has to read the rest.
+pub fn verify_when_read(layers: &mut [Loaded]) {
     let mut assigned = HashSet::new();
-    for loaded in all.iter_mut().rev() {
-        let checksums = loaded
-            .checksums()
-            .filter(|checksum| assigned.insert(Arc::as_ptr(checksum)));
-        loaded.layer = verified(loaded.layer.clone(), checksums.cloned().collect());
+    for loaded in layers.iter_mut().rev() {
+        let mut checksums = Vec::new();
+        for checksum in loaded.checksums() {
+            if assigned.insert(Arc::as_ptr(checksum)) {
+                checksums.push(checksum.clone());
+            }
+        }
+        loaded.layer = verified(loaded.layer.clone(), checksums);
     }
 }
 
 /// About how much of the temporary folder a layer takes: the copies of its parts' arrays, and of what is made from them.
 fn unpacked_bytes(parts: &[Found], layer: &Layer) -> u64 {
-    let bytes = |source: &dyn Source| (source.samples() * source.row_bytes()) as u64;
-    let pieces = parts.iter().flat_map(|part| &part.pieces);
-    let stored = pieces
-        .filter(|piece| piece.tensor().is_some_and(Tensor::is_unpacked))
-        .map(|piece| bytes(piece));
+    let bytes_of = |source: &dyn Source| (source.samples() * source.row_bytes()) as u64;
+    let layer_bytes = bytes_of(&**layer);
     let first = &parts[0];
+
+    let stored_copies: u64 = parts
+        .iter()
+        .flat_map(|part| &part.pieces)
+        .filter(|piece| piece.tensor().is_some_and(Tensor::is_unpacked))
+        .map(|piece| bytes_of(piece))
+        .sum();
+
+    // Each part is copied if it is pooled, or if it is a condensed RDM that is made square.
     let is_reshaped = layer.features() != first.pieces[0].features() && first.axes != [Axis::Sample; 2];
-    let made =
-        usize::from(is_reshaped) * parts.len() + usize::from(parts.len() > 1 || first.rows.means.is_some());
-    stored.sum::<u64>() + made as u64 * bytes(&**layer)
+    let reshaped_copies = if is_reshaped {
+        parts.len() as u64 * layer_bytes
+    } else {
+        0
+    };
+
+    let is_averaged = parts.len() > 1 || first.rows.means.is_some();
+    let averaged_copy = if is_averaged { layer_bytes } else { 0 };
+
+    stored_copies + reshaped_copies + averaged_copy
 }
 
 /// One part, with its rows in the order that all layers share.
-fn matched<'a>(found: &Found<'a>) -> Result<Layer<'a>> {
-    let mut layer = match &found.form {
-        Form::Activations(pooling) => pool::apply(found, pooling)?,
-        Form::Rdm(form) => square(found, form.clone()),
+fn matched<'a>(part: &Found<'a>) -> Result<Layer<'a>> {
+    let mut layer = match &part.form {
+        Form::Activations(pooling) => pool::apply(part, pooling)?,
+        Form::Rdm(form) => square_rdm(part, form),
     };
-    if let Some(rows) = &found.rows.means {
+    if let Some(trials_by_row) = &part.rows.means {
         layer = copied(MeanOfRows {
             trials: layer,
-            rows: rows.clone(),
+            trials_by_row: trials_by_row.clone(),
         });
     }
-    Ok(found
-        .rows
-        .order
-        .iter()
-        .fold(layer, |layer, order| layer.select(order.clone())))
+    if let Some(order) = &part.rows.order {
+        layer = layer.select(order.clone());
+    }
+    Ok(layer)
 }
 
-fn square<'a>(
-    found: &Found<'a>,
-    RdmForm {
-        stored,
-        layout,
-        is_similarity,
-        ..
-    }: RdmForm<'a>,
-) -> Layer<'a> {
-    let square = match layout {
+/// A part that is an RDM, as a symmetric square matrix.
+fn square_rdm<'a>(part: &Found<'a>, form: &RdmForm<'a>) -> Layer<'a> {
+    let stored = form.stored.clone();
+    let square = match form.layout {
         RdmLayout::Symmetric => stored,
         RdmLayout::UpperTriangle | RdmLayout::LowerTriangle => copied(Mirrored {
             square: stored,
-            keeps_upper: layout == RdmLayout::UpperTriangle,
+            keeps_upper: form.layout == RdmLayout::UpperTriangle,
         }),
         RdmLayout::Pairs | RdmLayout::LowerPairs => {
-            let unfolded = Unfolded {
-                list: stored,
-                samples: found.samples(),
-                is_lower: layout == RdmLayout::LowerPairs,
+            let square = SquareForm {
+                condensed: stored,
+                samples: part.samples(),
+                is_lower: form.layout == RdmLayout::LowerPairs,
             };
-            if found.pieces[0].tensor().is_some() {
-                copied(unfolded)
+            let is_in_file = part.pieces[0].tensor().is_some();
+            if is_in_file {
+                copied(square)
             } else {
-                Layer::new(unfolded)
+                Layer::new(square)
             }
         }
     };
     Layer::new(Rdm {
         square,
-        is_similarity,
+        is_similarity: form.is_similarity,
     })
-}
-
-/// The mean over the repeats of each block of columns, and the blocks side by side.
-fn merged<'a>(parts: &[Found<'a>], mut layers: Vec<Layer<'a>>) -> Result<Layer<'a>> {
-    if layers.len() == 1 {
-        return Ok(layers.remove(0));
-    }
-    let block_of = |part: &Found| part.coordinate(Axis::Feature).map(|place| place.text());
-    let mut blocks = Vec::<Vec<Layer>>::new();
-    let mut first_parts = Vec::new();
-    for ((part, layer), block) in parts.iter().zip(layers).zip(numbered(parts.iter().map(block_of))) {
-        if block == blocks.len() {
-            blocks.push(vec![layer]);
-            first_parts.push(part);
-            continue;
-        }
-        let first = &blocks[block][0];
-        let names = [&part.column_names, &first_parts[block].column_names];
-        let cause = if first.features() != layer.features() || first.is_rdm() != layer.is_rdm() {
-            format!(
-                "it has {} columns, and another repeat has {}",
-                layer.features(),
-                first.features()
-            )
-        } else if names.iter().all(|names| !names.is_empty()) && names[0] != names[1] {
-            "its columns have other names than another repeat's, or another order".into()
-        } else {
-            blocks[block].push(layer);
-            continue;
-        };
-        let subject = part
-            .origin
-            .files
-            .first()
-            .map_or(part.label().into(), |file| shown(file));
-        return Err(Error::input(format!("{cause}, so they cannot be averaged")).about(subject));
-    }
-    let mut means = Vec::from_iter(blocks.into_iter().map(|repeats| copied(MeanOfLayers(repeats))));
-    match (parts[0].is_rdm(), means.len()) {
-        (true, 1) => Ok(Layer::new(Rdm {
-            square: means.remove(0),
-            is_similarity: false,
-        })),
-        (true, _) => Err(Error::input("an RDM has no axis {feature}").about(parts[0].label())),
-        (false, 1) => Ok(means.remove(0)),
-        (false, _) => Ok(Layer::new(columns::SideBySide(means))),
-    }
 }

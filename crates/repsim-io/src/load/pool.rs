@@ -1,4 +1,4 @@
-//! What becomes of tokens and positions.
+//! Pools the token and position axes of an array: by their mean, by their first or last index, or by flattening them.
 
 use std::ops::Range;
 
@@ -10,37 +10,31 @@ use crate::infer::{Found, Pooling};
 use crate::manifest::Axis;
 use crate::options::Pool;
 
-/// Pools each piece, and joins them.
-pub fn apply<'a>(found: &Found<'a>, pooling: &Pooling<'a>) -> Result<Layer<'a>> {
-    let mut layers = Vec::<Layer>::new();
-    let mut start = 0;
+/// Pools each piece of a part, and joins their rows.
+pub fn apply<'a>(part: &Found<'a>, pooling: &Pooling<'a>) -> Result<Layer<'a>> {
     // Pieces must come out in one type, whether or not each has padding.
-    let needs_masks = pooling.has_padding || found.pieces.len() > 1;
-    for (piece, mask) in found.pieces.iter().zip(&pooling.masks) {
-        let fits = piece.shape().len() == found.axes.len();
-        let layer = fits.then(|| {
-            pooled(
-                piece,
-                &found.axes,
-                pooling.rule,
-                mask.clone().filter(|_| needs_masks),
-            )
-        });
-        let is_alike = |layer: &Layer| {
-            layers
-                .first()
-                .is_none_or(|first| first.features() == layer.features() && first.dtype() == layer.dtype())
-        };
-        layers.push(
-            layer
-                .filter(is_alike)
-                .ok_or_else(|| unjoinable(piece, start, &found.pieces[0]))?,
-        );
-        start += piece.samples();
+    let needs_masks = pooling.has_padding || part.pieces.len() > 1;
+
+    let mut layers = Vec::<Layer>::new();
+    let mut start_row = 0;
+    for (piece, mask) in part.pieces.iter().zip(&pooling.masks) {
+        if piece.shape().len() != part.axes.len() {
+            return Err(unjoinable(piece, start_row, &part.pieces[0]));
+        }
+        let mask = if needs_masks { mask.clone() } else { None };
+        let layer = pooled(piece, &part.axes, pooling.rule, mask);
+        if let Some(first) = layers.first()
+            && (first.features() != layer.features() || first.dtype() != layer.dtype())
+        {
+            return Err(unjoinable(piece, start_row, &part.pieces[0]));
+        }
+        layers.push(layer);
+        start_row += piece.samples();
     }
     Ok(joined(layers))
 }
 
+/// The error for a piece, from row `start` on, whose shape or type does not fit the first piece.
 fn unjoinable(piece: &Array, start: usize, first: &Array) -> Error {
     let advice = if piece.shape().len() > 2 && piece.dtype() == first.dtype() {
         "; give ⟦pool⟧"
@@ -57,100 +51,120 @@ fn unjoinable(piece: &Array, start: usize, first: &Array) -> Error {
 }
 
 fn pooled<'a>(piece: &Array<'a>, axes: &[Axis], rule: Pool, mask: Option<Layer<'a>>) -> Layer<'a> {
-    let shape = piece.shape();
-    let pooled = Vec::from_iter((1..axes.len()).filter(|&place| axes[place].is_pooled()));
-    if pooled.is_empty() || rule == Pool::Flatten {
+    let (pooled_axes, feature_axes): (Vec<_>, Vec<_>) =
+        (1..axes.len()).partition(|&axis| axes[axis].is_pooled());
+    if pooled_axes.is_empty() || rule == Pool::Flatten {
         return piece.layer();
-    } else if rule != Pool::Mean && mask.is_none() {
-        let end = |part: Array<'a>, &place: &usize| {
-            part.along(place, if rule == Pool::First { 0 } else { shape[place] - 1 })
-        };
-        return pooled.iter().rev().fold(piece.clone(), end).layer();
     }
-    let features = Vec::from_iter((1..axes.len()).filter(|place| !pooled.contains(place)));
-    let is_masked = |&place: &usize| {
-        (axes[place] == Axis::Token || pooled.len() == 1)
-            && mask.as_ref().is_some_and(|mask| mask.features() == shape[place])
-    };
+    if rule != Pool::Mean && mask.is_none() {
+        return first_or_last(piece, &pooled_axes, rule).layer();
+    }
+
+    let shape = piece.shape();
     let strides = row_major(shape);
-    let token_axes = pooled
-        .iter()
-        .copied()
-        .filter(is_masked)
-        .map(|place| TokenAxis {
-            len: shape[place],
-            stride: strides[place],
-        })
-        .collect();
+    let mut masked_axes = Vec::new();
+    for &axis in &pooled_axes {
+        let may_be_tokens = axes[axis] == Axis::Token || pooled_axes.len() == 1;
+        let fits_mask = mask.as_ref().is_some_and(|mask| mask.features() == shape[axis]);
+        if may_be_tokens && fits_mask {
+            masked_axes.push(MaskedAxis {
+                len: shape[axis],
+                stride: strides[axis],
+            });
+        }
+    }
     copied(Pooled {
-        whole: piece.layer(),
+        unpooled: piece.layer(),
         rule,
-        positions: offsets(shape, &pooled),
-        features: offsets(shape, &features),
-        token_axes,
+        position_offsets: offsets(shape, &pooled_axes),
+        feature_offsets: offsets(shape, &feature_axes),
+        masked_axes,
         mask,
     })
+}
+
+/// The view at the first or the last index of each pooled axis.
+fn first_or_last<'a>(piece: &Array<'a>, pooled_axes: &[usize], rule: Pool) -> Array<'a> {
+    let mut view = piece.clone();
+    // Later axes go first, so that the earlier ones keep their numbers.
+    for &axis in pooled_axes.iter().rev() {
+        let index = if rule == Pool::First {
+            0
+        } else {
+            piece.shape()[axis] - 1
+        };
+        view = view.along(axis, index);
+    }
+    view
 }
 
 /// The offset within a row of each combination of the indices along `axes`, in row-major order.
 fn offsets(shape: &[usize], axes: &[usize]) -> Vec<usize> {
     let strides = row_major(shape);
-    let along = |starts: Vec<usize>, &axis: &usize| {
-        let stride = strides[axis];
-        starts
-            .into_iter()
-            .flat_map(|start| (0..shape[axis]).map(move |index| start + index * stride))
-            .collect()
-    };
-    axes.iter().fold(vec![0], along)
+    let mut offsets = vec![0];
+    for &axis in axes {
+        let mut extended = Vec::with_capacity(offsets.len() * shape[axis]);
+        for start in offsets {
+            extended.extend((0..shape[axis]).map(|index| start + index * strides[axis]));
+        }
+        offsets = extended;
+    }
+    offsets
 }
 
-struct TokenAxis {
+/// An axis of tokens that the mask applies to.
+struct MaskedAxis {
     len: usize,
     stride: usize,
 }
 
-/// A value of a row lies at the offset of its position plus that of its feature.
+impl MaskedAxis {
+    /// The token that the value at this offset within a row belongs to.
+    fn token(&self, offset: usize) -> usize {
+        offset / self.stride % self.len
+    }
+}
+
+/// Each feature's mean over the kept positions of a row. An unpooled value lies at the offset of its position plus that
+/// of its feature.
 struct Pooled<'a> {
-    whole: Layer<'a>,
+    unpooled: Layer<'a>,
     rule: Pool,
-    positions: Vec<usize>,
-    features: Vec<usize>,
-    /// The axes that the mask is for.
-    token_axes: Vec<TokenAxis>,
+    position_offsets: Vec<usize>,
+    feature_offsets: Vec<usize>,
+    masked_axes: Vec<MaskedAxis>,
+    /// Samples × tokens, with 0 for padding.
     mask: Option<Layer<'a>>,
 }
 
 impl Pooled<'_> {
     /// The offsets of the positions that a row is pooled over.
-    fn kept(&self, row: usize) -> Result<Vec<usize>> {
-        let marks = self
-            .mask
-            .as_ref()
-            .map(|mask| mask.read_f64(row..row + 1))
-            .transpose()?
-            .unwrap_or_default();
-        let is_unmasked = |offset: &usize| {
-            self.token_axes
-                .iter()
-                .all(|axis| marks[offset / axis.stride % axis.len] != 0.0)
+    fn kept_positions(&self, row: usize) -> Result<Vec<usize>> {
+        let mask = match &self.mask {
+            Some(mask) => mask.read_f64(row..row + 1)?,
+            None => Vec::new(),
         };
-        let all = self.positions.iter().copied().filter(is_unmasked);
+        let is_unmasked = |&offset: &usize| {
+            self.masked_axes
+                .iter()
+                .all(|axis| mask[axis.token(offset)] != 0.0)
+        };
+        let unmasked = self.position_offsets.iter().copied().filter(is_unmasked);
         Ok(match self.rule {
-            Pool::First => all.take(1).collect(),
-            Pool::Last => all.rev().take(1).collect(),
-            _ => all.collect(),
+            Pool::First => unmasked.take(1).collect(),
+            Pool::Last => unmasked.rev().take(1).collect(),
+            _ => unmasked.collect(),
         })
     }
 }
 
 impl Source for Pooled<'_> {
     fn samples(&self) -> usize {
-        self.whole.samples()
+        self.unpooled.samples()
     }
 
     fn features(&self) -> usize {
-        self.features.len()
+        self.feature_offsets.len()
     }
 
     fn dtype(&self) -> Dtype {
@@ -159,9 +173,9 @@ impl Source for Pooled<'_> {
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         for (row, out) in rows.zip(out.chunks_exact_mut(self.row_bytes())) {
-            let kept = self.kept(row)?;
-            let values = self.whole.read_f64(row..row + 1)?;
-            for (feature, out) in self.features.iter().zip(out.as_chunks_mut().0) {
+            let kept = self.kept_positions(row)?;
+            let values = self.unpooled.read_f64(row..row + 1)?;
+            for (feature, out) in self.feature_offsets.iter().zip(out.as_chunks_mut().0) {
                 let sum: f64 = kept.iter().map(|position| values[position + feature]).sum();
                 *out = (sum / kept.len() as f64).to_le_bytes();
             }

@@ -6,17 +6,18 @@ use repsim_core::{Dtype, Layer, Result, Source};
 
 use crate::infer::{lower_place, upper_place};
 
-/// A list of distances as the square matrix of its samples.
-pub struct Unfolded<'a> {
-    pub list: Layer<'a>,
+/// A condensed RDM as the square matrix of its samples, as SciPy's `squareform` gives it.
+pub struct SquareForm<'a> {
+    /// One distance in each row.
+    pub condensed: Layer<'a>,
     pub samples: usize,
-    /// Whether it lists the lower triangle row by row, and not the upper one.
+    /// Whether `condensed` lists the lower triangle row by row, and not the upper one.
     pub is_lower: bool,
 }
 
-impl Unfolded<'_> {
-    /// The columns of a row that the list has together.
-    fn listed(&self, row: usize) -> Range<usize> {
+impl SquareForm<'_> {
+    /// The columns of a row that lie in the stored triangle. Their distances are consecutive in `condensed`.
+    fn stored_columns(&self, row: usize) -> Range<usize> {
         if self.is_lower {
             0..row
         } else {
@@ -24,18 +25,18 @@ impl Unfolded<'_> {
         }
     }
 
-    /// Reads some of those.
-    fn read_run(&self, row: usize, columns: Range<usize>, out: &mut [u8]) -> Result<()> {
+    /// Reads some of a row's [stored columns](Self::stored_columns).
+    fn read_stored(&self, row: usize, columns: Range<usize>, out: &mut [u8]) -> Result<()> {
         let start = if self.is_lower {
             lower_place(columns.start, row)
         } else {
             upper_place(self.samples, row, columns.start)
         };
-        self.list.read(start..start + columns.len(), out)
+        self.condensed.read(start..start + columns.len(), out)
     }
 }
 
-impl Source for Unfolded<'_> {
+impl Source for SquareForm<'_> {
     fn samples(&self) -> usize {
         self.samples
     }
@@ -45,32 +46,33 @@ impl Source for Unfolded<'_> {
     }
 
     fn dtype(&self) -> Dtype {
-        self.list.dtype()
+        self.condensed.dtype()
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         let n = self.samples;
         let size = self.dtype().bytes();
-        for (i, out) in rows.clone().zip(out.chunks_exact_mut(n * size)) {
-            let columns = self.listed(i);
-            out[i * size..][..size].fill(0);
+
+        // The diagonal, and the entries in the stored triangle.
+        for (i, out_row) in rows.clone().zip(out.chunks_exact_mut(n * size)) {
+            out_row[i * size..][..size].fill(0);
+            let columns = self.stored_columns(i);
             if !columns.is_empty() {
-                self.read_run(
-                    i,
-                    columns.clone(),
-                    &mut out[columns.start * size..columns.end * size],
-                )?;
+                let out_columns = &mut out_row[columns.start * size..columns.end * size];
+                self.read_stored(i, columns, out_columns)?;
             }
         }
+
+        // The other entries, a column at a time: entry (i, j) is the stored entry (j, i).
         let mut mirrored = vec![0; rows.len() * size];
         for j in 0..n {
-            let listed = self.listed(j);
-            let shared = rows.start.max(listed.start)..rows.end.min(listed.end);
+            let stored = self.stored_columns(j);
+            let shared = rows.start.max(stored.start)..rows.end.min(stored.end);
             if shared.is_empty() {
                 continue;
             }
             let mirrored = &mut mirrored[..shared.len() * size];
-            self.read_run(j, shared.clone(), mirrored)?;
+            self.read_stored(j, shared.clone(), mirrored)?;
             for (i, value) in shared.zip(mirrored.chunks_exact(size)) {
                 out[((i - rows.start) * n + j) * size..][..size].copy_from_slice(value);
             }
@@ -79,7 +81,7 @@ impl Source for Unfolded<'_> {
     }
 }
 
-/// A square matrix with one triangle in place of the other.
+/// A square matrix made symmetric, by copying the triangle that is kept over the other.
 pub struct Mirrored<'a> {
     pub square: Layer<'a>,
     pub keeps_upper: bool,
@@ -101,16 +103,23 @@ impl Source for Mirrored<'_> {
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         let n = self.samples();
         let size = self.dtype().bytes();
-        let mut other = vec![0; self.row_bytes()];
         self.square.read(rows.clone(), out)?;
-        for j in if self.keeps_upper {
+
+        // Entry (i, j) of the other triangle is entry i of row j.
+        let columns = if self.keeps_upper {
             0..rows.end
         } else {
             rows.start..n
-        } {
-            self.square.read(j..j + 1, &mut other)?;
-            for i in rows.clone().filter(|&i| (j < i) == self.keeps_upper) {
-                out[((i - rows.start) * n + j) * size..][..size].copy_from_slice(&other[i * size..][..size]);
+        };
+        let mut row_j = vec![0; self.row_bytes()];
+        for j in columns {
+            self.square.read(j..j + 1, &mut row_j)?;
+            for i in rows.clone() {
+                let is_below_diagonal = j < i;
+                if is_below_diagonal == self.keeps_upper {
+                    out[((i - rows.start) * n + j) * size..][..size]
+                        .copy_from_slice(&row_j[i * size..][..size]);
+                }
             }
         }
         Ok(())
@@ -144,8 +153,10 @@ impl Source for Rdm<'_> {
         let size = self.dtype().bytes();
         self.square.read(rows, out)?;
         if self.is_similarity {
-            out.chunks_exact_mut(size)
-                .for_each(|value| value[size - 1] ^= 0x80);
+            for value in out.chunks_exact_mut(size) {
+                // The sign of a little-endian float is the top bit of its last byte.
+                value[size - 1] ^= 0x80;
+            }
         }
         Ok(())
     }

@@ -15,14 +15,14 @@ pub struct Draft {
 }
 
 enum DraftFile {
-    /// Linux's `O_TMPFILE`, which goes with its process.
+    /// Linux's `O_TMPFILE`, which disappears with its process.
     Unnamed(File),
-    /// Where the file system has no such thing, as NFS does not.
+    /// A named temporary file, for a file system without `O_TMPFILE`, such as NFS.
     Named(NamedTempFile),
 }
 
 impl Draft {
-    /// An empty one, for a file in `folder`.
+    /// An empty draft, for a file in `folder`.
     pub fn new(folder: &Path) -> io::Result<Self> {
         let file = match unnamed::create(folder) {
             Ok(file) => {
@@ -45,29 +45,37 @@ impl Draft {
         }
     }
 
-    /// Gives it its name, in place of any file that has it.
+    /// Makes the draft appear at `path`, in place of any file there.
     pub fn publish(self, path: &Path) -> io::Result<()> {
         let file = match self.file {
-            DraftFile::Named(file) => return Ok(file.persist(path).map(drop)?),
+            DraftFile::Named(file) => {
+                file.persist(path)?;
+                return Ok(());
+            }
             DraftFile::Unnamed(file) => file,
         };
         if unnamed::link(&file, path).is_ok() {
             return Ok(());
         }
-        // A link replaces nothing, and a rename does.
+
+        // A link cannot replace a file. So link under a temporary name, and rename that.
         match name_in(&self.folder, &file, |name| unnamed::link(&file, name)) {
-            Ok(name) => Ok(name.persist(path)?),
-            Err(_) => Ok(named_copy(file, &self.folder)?.persist(path).map(drop)?),
+            Ok(linked) => linked.persist(path)?,
+            Err(_) => {
+                named_copy(file, &self.folder)?.persist(path)?;
+            }
         }
+        Ok(())
     }
 }
 
-/// For a system that refuses links.
+/// Copies an unnamed file into a named one, for a system that refuses links.
 fn named_copy(mut file: File, folder: &Path) -> io::Result<NamedTempFile> {
     let copy = temporary(folder)?;
     file.rewind()?;
     io::copy(&mut file, &mut copy.as_file())?;
-    copy.as_file().sync_all().map(|()| copy)
+    copy.as_file().sync_all()?;
+    Ok(copy)
 }
 
 #[cfg(target_os = "linux")]

@@ -9,7 +9,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 const ALL_NODES: &str = "shared";
 
-/// A name for those who see a lock that this process takes in `folder`. Processes with the same name see each other's locks.
+/// A name for the processes that see a lock that this process takes in `folder`. Processes with the same name
+/// see each other's locks.
 pub fn of(folder: &Path) -> String {
     let mounts = std::fs::read_to_string("/proc/self/mounts").unwrap_or_default();
     if folder
@@ -18,6 +19,7 @@ pub fn of(folder: &Path) -> String {
     {
         return ALL_NODES.into();
     }
+    // Any other lock is seen only under this running kernel.
     let kernel = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host_name());
     format!("{:016x}", xxh3_64(&kernel))
 }
@@ -53,21 +55,24 @@ impl<'a> Mount<'a> {
     fn has(&self, option: &str) -> bool {
         self.options.split(',').any(|given| given == option)
     }
+
+    fn shares_locks(&self) -> bool {
+        match self.file_system {
+            "nfs" | "nfs4" => self.has("local_lock=none") && !self.has("nolock"),
+            "lustre" => self.has("flock"),
+            _ => false,
+        }
+    }
 }
 
 /// Whether the file system that holds `folder` is known to show a lock to every node.
 fn spans_nodes(mounts: &str, folder: &Path) -> bool {
-    let holding = mounts
+    let innermost_mount = mounts
         .lines()
         .filter_map(Mount::parse)
-        .filter(|mount| folder.starts_with(&mount.point));
-    holding
-        .max_by_key(|mount| mount.point.len())
-        .is_some_and(|mount| match mount.file_system {
-            "nfs" | "nfs4" => mount.has("local_lock=none") && !mount.has("nolock"),
-            "lustre" => mount.has("flock"),
-            _ => false,
-        })
+        .filter(|mount| folder.starts_with(&mount.point))
+        .max_by_key(|mount| mount.point.len());
+    innermost_mount.is_some_and(|mount| mount.shares_locks())
 }
 
 #[cfg(test)]

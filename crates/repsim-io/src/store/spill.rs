@@ -1,6 +1,6 @@
 //! Large per-layer results: a file of blocks, each followed by its checksum.
 //!
-//! They are not synced, since that could cost more than making them again, and a checksum catches
+//! Spill files are not synced, since that could cost more than making them again, and a checksum catches
 //! whatever a crash has left.
 
 use std::fs::File;
@@ -14,7 +14,9 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 
 use super::{Store, afresh, temporary, write_failure};
 
-/// One such file, which need not exist.
+const CHECKSUM_BYTES: usize = size_of::<u64>();
+
+/// A spill file, which need not exist.
 #[derive(Clone)]
 pub struct Spill {
     /// Where it lies.
@@ -34,16 +36,17 @@ impl Spill {
 
     /// Where a long loop keeps its place, if the run can be resumed.
     pub fn bookmark(store: &Store, name: &str) -> Option<Self> {
-        let (Store::Lasting { folder, .. }, name) = (store, format!("{name}.bookmark")) else {
+        let Store::Lasting { folder, .. } = store else {
             return None;
         };
+        let name = format!("{name}.bookmark");
         Some(Self {
             path: folder.join(&name),
             seed: store.seed(&name),
         })
     }
 
-    /// What cannot be removed does no harm, and a merge clears it.
+    /// Removes the file if it can. A file that stays does no harm, and a merge clears it.
     pub fn remove(&self) {
         let _ = std::fs::remove_file(&self.path);
     }
@@ -53,19 +56,19 @@ impl Spill {
         self.path.is_file()
     }
 
-    /// Starts to write it, under another name.
+    /// Starts to write the file, under a temporary name.
     pub fn writer(&self) -> Result<Writer<'_>> {
-        let file = temporary(self.path.parent().unwrap_or(&self.path))
-            .map_err(|cause| write_failure(&self.path, cause))?;
+        let folder = self.path.parent().unwrap_or(&self.path);
+        let file = temporary(folder).map_err(|cause| write_failure(&self.path, cause))?;
         Ok(Writer {
             spill: self,
             file,
             block: 0,
-            hash: Xxh3::with_seed(self.seed),
+            hash: Xxh3::with_seed(self.block_seed(0)),
         })
     }
 
-    /// Writes a file of one block.
+    /// Writes a file of one block. `guard` is as in [`Writer::finish`].
     pub fn save(&self, bytes: &[u8], guard: impl FnOnce() -> Result<()>) -> Result<()> {
         let mut writer = self.writer()?;
         writer.write(bytes)?;
@@ -74,43 +77,46 @@ impl Spill {
 
     /// Checks a file of one block without holding it, and gives that block's length.
     pub fn check(&self) -> Result<usize> {
-        let mut hash = Xxh3::with_seed(self.seed);
-        let mut sum = [0; 8];
         let mut len = 0;
-        let read = afresh(|| {
+        let is_intact = afresh(|| {
             let mut file = File::open(&self.path)?;
-            hash.reset();
-            len = file.metadata()?.len().saturating_sub(8);
+            len = file.metadata()?.len().saturating_sub(CHECKSUM_BYTES as u64);
+            let mut hash = Xxh3::with_seed(self.block_seed(0));
             io::copy(&mut (&file).take(len), &mut hash)?;
-            file.read_exact(&mut sum)
+            Ok(read_checksum(&mut file)? == hash.digest())
         });
-        self.judge(read.map(|()| hash.digest().to_le_bytes() == sum))
-            .map(|()| len as usize)
+        self.require_intact(is_intact)?;
+        Ok(len as usize)
     }
 
     /// Reads a file of one block.
     pub fn load(&self) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.check()?];
-        self.read(0, 0, &mut bytes).map(|()| bytes)
+        self.read(0, 0, &mut bytes)?;
+        Ok(bytes)
     }
 
-    /// Reads block number `block`, which has `before` bytes of other blocks before it.
+    /// Reads block number `block`. The blocks before it have `before` bytes in all, without their checksums.
     pub fn read(&self, block: usize, before: usize, out: &mut [u8]) -> Result<()> {
-        let mut sum = [0; 8];
-        let read = afresh(|| {
+        let offset = before + CHECKSUM_BYTES * block;
+        let is_intact = afresh(|| {
             let mut file = File::open(&self.path)?;
-            file.seek(SeekFrom::Start((before + 8 * block) as u64))?;
+            file.seek(SeekFrom::Start(offset as u64))?;
             file.read_exact(out)?;
-            file.read_exact(&mut sum)
+            Ok(read_checksum(&mut file)? == xxh3_64_with_seed(out, self.block_seed(block as u64)))
         });
-        self.judge(
-            read.map(|()| xxh3_64_with_seed(out, self.seed.wrapping_add(block as u64)).to_le_bytes() == sum),
-        )
+        self.require_intact(is_intact)
     }
 
-    /// A bad file is removed, so that the prepare stage makes it again.
-    fn judge(&self, matches: io::Result<bool>) -> Result<()> {
-        let problem = match matches {
+    /// Each block's checksum has a seed of its own, so that it holds only at that place in the file.
+    fn block_seed(&self, block: u64) -> u64 {
+        self.seed.wrapping_add(block)
+    }
+
+    /// Turns a failed read or a wrong checksum into an error. A damaged or truncated file is removed, so that the prepare
+    /// stage makes it again.
+    fn require_intact(&self, is_intact: io::Result<bool>) -> Result<()> {
+        let problem = match is_intact {
             Ok(true) => return Ok(()),
             Err(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => cause.to_string(),
             _ => {
@@ -126,13 +132,20 @@ impl Spill {
     }
 }
 
-/// A spill file that one unit makes for itself, and that goes with it.
+fn read_checksum(file: &mut File) -> io::Result<u64> {
+    let mut bytes = [0; CHECKSUM_BYTES];
+    file.read_exact(&mut bytes)?;
+    Ok(u64::from_le_bytes(bytes))
+}
+
+/// A spill file that one unit makes for itself, and that is removed when this is dropped.
 pub struct Passing(pub Spill);
 
 impl Passing {
-    /// With a name that no other has.
+    /// Picks a random name, which no other spill file has.
     pub fn new(store: &Store) -> Result<Self> {
-        Spill::new(store, "passing", RandomState::new().hash_one(0) as usize).map(Self)
+        let random_number = RandomState::new().hash_one(0) as usize;
+        Spill::new(store, "passing", random_number).map(Self)
     }
 }
 
@@ -160,11 +173,11 @@ impl Writer<'_> {
             .map_err(|cause| write_failure(&self.spill.path, cause))
     }
 
-    /// Adds its checksum, and starts the next.
+    /// Writes the current block's checksum, and starts the next block.
     pub fn end_block(&mut self) -> Result<()> {
         self.write(&self.hash.digest().to_le_bytes())?;
         self.block += 1;
-        self.hash = Xxh3::with_seed(self.spill.seed.wrapping_add(self.block));
+        self.hash = Xxh3::with_seed(self.spill.block_seed(self.block));
         Ok(())
     }
 
@@ -174,7 +187,7 @@ impl Writer<'_> {
         guard()?;
         self.file
             .persist(&self.spill.path)
-            .map(drop)
-            .map_err(|cause| write_failure(&self.spill.path, cause.error))
+            .map_err(|cause| write_failure(&self.spill.path, cause.error))?;
+        Ok(())
     }
 }

@@ -20,10 +20,12 @@ const RANDOM_LETTERS: usize = 12;
 /// A [`TemporaryFolder`] has this in place of its lock file's suffix.
 const FOLDER_EXTENSION: &str = "d";
 
+/// The start of the names of the files whose locks this process can see.
 fn scoped_prefix(folder: &Path) -> String {
     format!("{PREFIX}{}-", lock_scope::of(folder))
 }
 
+/// Calls `make` with random names in `folder`, until one is not taken.
 fn make_in<T>(
     folder: &Path,
     prefix: &str,
@@ -45,10 +47,11 @@ pub fn temporary(folder: &Path) -> io::Result<NamedTempFile> {
     if folder.iter().any(|name| name == WORK_FOLDER) {
         return make_in(folder, PREFIX, create);
     }
+
     clear_abandoned(folder);
     loop {
         let file = make_in(folder, &scoped_prefix(folder), create)?;
-        // Until it is locked, another writer may take it for abandoned.
+        // Until the file is locked, another writer may take it for abandoned and remove it. Then make another.
         match file.as_file().try_lock() {
             Ok(()) if file.path().exists() => return Ok(file),
             Ok(()) | Err(TryLockError::WouldBlock) => {}
@@ -58,7 +61,7 @@ pub fn temporary(folder: &Path) -> io::Result<NamedTempFile> {
     }
 }
 
-/// Has `link` give a temporary name in `folder` to a file that has none.
+/// Gives a temporary name in `folder` to a file that has none, by calling `link` with that name.
 pub(super) fn name_in(
     folder: &Path,
     file: &File,
@@ -98,10 +101,11 @@ fn remove_if_unlocked(path: &Path) -> io::Result<()> {
     fs::remove_file(path)
 }
 
-/// A folder that goes with its process, or else with the [`temporary`] file beside it.
+/// A folder that is removed when this is dropped. If the process is killed, the folder is cleared together with the
+/// [`temporary`] lock file beside it.
 pub struct TemporaryFolder {
     folder: TempDir,
-    /// It is dropped after the folder.
+    /// This field comes last, so that the lock is dropped after the folder.
     _lock: NamedTempFile,
 }
 
@@ -139,7 +143,9 @@ mod tests {
         let without_a_lock = ".repsim-aaaaaaaaaaaa.tmp".into();
         let of_the_user = scoped_prefix(parent) + "notes.tmp";
         let others = [of_another_node, without_a_lock, of_the_user].map(|name| parent.join(name));
-        others.iter().for_each(|path| fs::write(path, "kept").unwrap());
+        for path in &others {
+            fs::write(path, "kept").unwrap();
+        }
 
         drop(temporary(parent).unwrap());
         assert!(!dead_file.exists() && !dead_folder.exists());

@@ -1,6 +1,6 @@
-//! The values of a text table.
+//! Reads the values of a text table, record by record, and settles what its commas mean.
 
-use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use repsim_core::Dtype;
 
@@ -10,122 +10,173 @@ use crate::array::{Storage, Tensor};
 use crate::infer::columns::{Column, Holds, Purpose, Trend};
 use crate::node::Fault;
 
-pub fn faulty<T>(line: u64, cause: impl std::fmt::Display) -> Result<T, Fault> {
-    Err(format!("line {line}: {cause}").into())
+/// A short row may lack a column of numbers only if this many of that column's latest values are missing too.
+const RECENT_VALUES: usize = 40;
+
+pub fn fault_on_line(line: u64, cause: impl Display) -> Fault {
+    format!("line {line}: {cause}").into()
 }
 
+/// What has been read of one column.
+struct ColumnValues {
+    /// The column's numbers, or its vectors one after another.
+    numbers: Vec<f64>,
+    /// Whether the column's fields are also kept as text, since they may label the rows.
+    keeps_labels: bool,
+    /// Whether all numbers so far are written as integers or booleans.
+    are_integers: bool,
+    /// The rows of numbers such as `1,234`, whose comma could mark decimals or thousands.
+    ambiguous_rows: Vec<usize>,
+}
+
+/// Where a field lies in the file.
+#[derive(Clone, Copy)]
+struct Position {
+    line: u64,
+    column: usize,
+}
+
+/// The first number with each [`Spelling`] that has a point or a comma.
+#[derive(Default)]
+struct FirstMarks {
+    point: Option<Position>,
+    comma: Option<Position>,
+    ambiguous_comma: Option<Position>,
+}
+
+impl FirstMarks {
+    fn record(&mut self, spelling: Spelling, position: Position) {
+        let first = match spelling {
+            Spelling::Point => &mut self.point,
+            Spelling::Comma => &mut self.comma,
+            Spelling::CommaOrThousands => &mut self.ambiguous_comma,
+            Spelling::Integer | Spelling::Other => return,
+        };
+        first.get_or_insert(position);
+    }
+}
+
+/// The rows of a table below its header.
 pub struct Body {
     pub columns: Vec<Column>,
     pub rows: usize,
-    /// Each column's numbers, or its vectors one after another.
-    values: Vec<Vec<f64>>,
-    /// Whether each column's texts are kept.
-    are_labels: Vec<bool>,
-    /// Whether all of each column's numbers are written as integers.
-    are_integers: Vec<bool>,
-    /// The first line and column with each spelling that has a mark.
-    marks: BTreeMap<u8, (u64, usize)>,
-    /// The column and row of each number whose comma could group thousands.
-    unsure: Vec<(usize, usize)>,
+    /// One for each column.
+    values: Vec<ColumnValues>,
+    first_marks: FirstMarks,
 }
 
 impl Body {
     pub fn new(columns: Vec<Column>, purpose: Purpose) -> Self {
+        let no_values = |(index, column): (usize, &Column)| ColumnValues {
+            numbers: Vec::new(),
+            keeps_labels: column.may_label(index, purpose),
+            are_integers: true,
+            ambiguous_rows: Vec::new(),
+        };
         Self {
             rows: 0,
-            values: vec![Vec::new(); columns.len()],
-            are_labels: columns
-                .iter()
-                .enumerate()
-                .map(|(at, column)| column.may_label(at, purpose))
-                .collect(),
-            are_integers: vec![true; columns.len()],
-            marks: BTreeMap::new(),
-            unsure: Vec::new(),
+            values: columns.iter().enumerate().map(no_values).collect(),
+            first_marks: FirstMarks::default(),
             columns,
         }
     }
 
-    fn title(&self, at: usize) -> String {
-        let name = self.columns[at].name.as_ref().filter(|name| !name.is_empty());
-        format!(
-            "column {}{}",
-            at + 1,
-            name.map_or(String::new(), |name| format!(" ('{name}')"))
-        )
+    /// A column as a message names it, such as "column 3 ('rate')".
+    fn title(&self, column: usize) -> String {
+        let number = column + 1;
+        match &self.columns[column].name {
+            Some(name) if !name.is_empty() => format!("column {number} ('{name}')"),
+            _ => format!("column {number}"),
+        }
     }
 
-    pub fn push(&mut self, (line, fields): &Record) -> Result<(), Fault> {
-        let line = *line;
-        let width = self.columns.len();
-        let is_needed = |at: usize| {
-            self.columns[at].holds != Holds::Text
-                && self.values[at].iter().rev().take(40).any(|value| !value.is_nan())
-        };
-        if (fields.len()..width).any(is_needed) || fields.iter().skip(width).any(|field| !field.is_empty()) {
-            return faulty(
-                line,
-                format!("it has {} fields, where other rows have {width}", fields.len()),
-            );
-        }
-        for at in 0..width {
-            let field = fields.get(at).map_or("", String::as_str);
-            match self.columns[at].holds {
-                Holds::Fractions => self.push_number(line, at, field)?,
+    /// Adds a row.
+    pub fn push(&mut self, record: &Record) -> Result<(), Fault> {
+        self.check_width(record)?;
+        for column in 0..self.columns.len() {
+            let field = record.fields.get(column).map_or("", String::as_str);
+            match self.columns[column].holds {
+                Holds::Fractions => self.push_number(record.line, column, field)?,
                 Holds::Vectors { width, .. } => {
-                    self.push_vector(at, width, field)
-                        .or_else(|cause| faulty(line, format!("{} {cause}", self.title(at))))?;
+                    if let Err(cause) = self.push_vector(column, width, field) {
+                        return Err(fault_on_line(
+                            record.line,
+                            format!("{} {cause}", self.title(column)),
+                        ));
+                    }
                     continue;
                 }
                 _ => {}
             }
-            if self.are_labels[at] {
-                self.columns[at].labels.push(field.into());
+            if self.values[column].keeps_labels {
+                self.columns[column].labels.push(field.into());
             }
         }
         self.rows += 1;
         Ok(())
     }
 
-    fn push_number(&mut self, line: u64, at: usize, field: &str) -> Result<(), Fault> {
-        let value = match Cell::of(field) {
-            // Ids may be numbers for the most part.
-            Cell::Text if self.columns[at].may_label(usize::MAX, Purpose::default()) => {
-                self.columns[at].holds = Holds::Text;
-                f64::NAN
-            }
-            Cell::Text => {
-                return faulty(
-                    line,
-                    format!("'{field:.40}' in {} is not a plain number", self.title(at)),
-                );
-            }
-            Cell::Empty | Cell::Missing => f64::NAN,
-            Cell::Number(value, spelling) => {
-                self.are_integers[at] &=
-                    matches!(spelling, Spelling::Integer) || field.starts_with(['t', 'T', 'f', 'F']);
-                self.marks.entry(spelling as u8).or_insert((line, at));
-                self.unsure
-                    .extend((spelling == Spelling::CommaOrThousands).then_some((at, self.rows)));
-                value
-            }
+    /// Fails if a record ends before a column that has numbers, or has values beyond the last column.
+    fn check_width(&self, Record { line, fields }: &Record) -> Result<(), Fault> {
+        let width = self.columns.len();
+        let has_recent_numbers = |column: usize| {
+            let mut recent = self.values[column].numbers.iter().rev().take(RECENT_VALUES);
+            self.columns[column].holds != Holds::Text && recent.any(|value| !value.is_nan())
         };
-        self.values[at].push(value);
+        let is_too_short = (fields.len()..width).any(has_recent_numbers);
+        let is_too_long = fields.iter().skip(width).any(|field| !field.is_empty());
+        if is_too_short || is_too_long {
+            let cause = format!("it has {} fields, where other rows have {width}", fields.len());
+            return Err(fault_on_line(*line, cause));
+        }
         Ok(())
     }
 
-    fn push_vector(&mut self, at: usize, width: usize, field: &str) -> Result<(), String> {
-        match vector(field) {
-            Some(items) if items.contains(&"...") => {
-                Err("holds a vector that was cut short with '...' when it was saved; save it with .tolist(), or as Parquet".into())
+    fn push_number(&mut self, line: u64, column: usize, field: &str) -> Result<(), Fault> {
+        let value = match Cell::of(field) {
+            // Ids may be numbers for the most part.
+            Cell::Text if is_named_like_ids(&self.columns[column]) => {
+                self.columns[column].holds = Holds::Text;
+                f64::NAN
             }
+            Cell::Text => {
+                let cause = format!("'{field:.40}' in {} is not a plain number", self.title(column));
+                return Err(fault_on_line(line, cause));
+            }
+            Cell::Empty | Cell::Missing => f64::NAN,
+            Cell::Number(value, spelling) => {
+                let values = &mut self.values[column];
+                let is_boolean = field.starts_with(['t', 'T', 'f', 'F']);
+                values.are_integers &= spelling == Spelling::Integer || is_boolean;
+                if spelling == Spelling::CommaOrThousands {
+                    values.ambiguous_rows.push(self.rows);
+                }
+                self.first_marks.record(spelling, Position { line, column });
+                value
+            }
+        };
+        self.values[column].numbers.push(value);
+        Ok(())
+    }
+
+    /// The error is a phrase to follow the column's title.
+    fn push_vector(&mut self, column: usize, width: usize, field: &str) -> Result<(), String> {
+        let holds_whole_numbers =
+            matches!(self.columns[column].holds, Holds::Vectors { are_whole: true, .. });
+        match vector(field) {
+            Some(items) if items.contains(&"...") => Err(
+                "holds a vector that was cut short with '...' when it was saved; save it with .tolist(), or as \
+                 Parquet"
+                    .into(),
+            ),
             Some(items) if items.len() == width => {
-                self.values[at].extend(items.iter().map(|item| item.parse().unwrap_or(f64::NAN)));
+                let numbers = items.iter().map(|item| item.parse().unwrap_or(f64::NAN));
+                self.values[column].numbers.extend(numbers);
                 Ok(())
             }
             // Lists of token ids have any length.
-            _ if self.columns[at].holds == (Holds::Vectors { width, are_whole: true }) => {
-                self.columns[at].holds = Holds::Unreadable;
+            _ if holds_whole_numbers => {
+                self.columns[column].holds = Holds::Unreadable;
                 Ok(())
             }
             Some(items) => Err(format!("holds a vector of {} values, where others have {width}", items.len())),
@@ -135,60 +186,82 @@ impl Body {
 
     /// Settles what commas mean, and what each column of numbers holds.
     pub fn finish(&mut self, delimiter: u8) -> Result<(), Fault> {
-        let marks = [Spelling::Point, Spelling::Comma, Spelling::CommaOrThousands];
-        match marks.map(|spelling| self.marks.get(&(spelling as u8)).copied()) {
-            [Some((point, _)), Some((line, at)), _] => {
-                let cause = format!(
-                    "a number in {} has a decimal comma, but one on line {point} has a point",
-                    self.title(at)
-                );
-                return faulty(
-                    line,
-                    format!("{cause}; save it with one decimal mark and no thousands separators"),
-                );
+        self.settle_commas(delimiter)?;
+        for (column, values) in self.columns.iter_mut().zip(&self.values) {
+            if column.holds != Holds::Fractions {
+                continue;
             }
-            [Some(_), None, _] => {
-                self.unsure
-                    .iter()
-                    .for_each(|&(at, row)| self.values[at][row] = (1e3 * self.values[at][row]).round());
+            if values.numbers.iter().all(|value| value.is_nan()) {
+                column.holds = Holds::Nothing;
+            } else if values.are_integers {
+                column.holds = Holds::Integers(Trend::of(values.numbers.iter().copied()));
             }
-            [None, None, Some((line, at))] if delimiter != b';' => {
-                let cause = format!("a comma in {} could mark decimals or thousands", self.title(at));
-                return faulty(
-                    line,
-                    format!("{cause}; save it with a decimal point and no thousands separators"),
-                );
-            }
-            _ => {}
-        }
-        for ((column, values), &are_integers) in
-            self.columns.iter_mut().zip(&self.values).zip(&self.are_integers)
-        {
-            column.holds = match column.holds {
-                Holds::Fractions if values.iter().all(|value| value.is_nan()) => Holds::Nothing,
-                Holds::Fractions if are_integers => Holds::Integers(Trend::of(values.iter().copied())),
-                other => other,
-            };
         }
         Ok(())
     }
 
-    /// Some columns side by side.
-    pub fn tensor(&self, columns: &[usize]) -> Result<Tensor, Fault> {
-        let width = self.values[columns[0]].len() / self.rows.max(1);
-        let storage = Storage::filled((8 * self.rows * width * columns.len()) as u64, |put| {
-            let mut cells = (0..self.rows).flat_map(|row| {
-                columns
-                    .iter()
-                    .map(move |&at| &self.values[at][row * width..][..width])
-            });
-            cells.try_for_each(|values| put(bytemuck::cast_slice(values)))
-        })?;
-        Ok(Tensor::plain(
-            storage,
-            0,
-            Dtype::F64,
-            vec![self.rows, width * columns.len()],
-        ))
+    /// Decides whether `1,234` is 1.234, as it was read, or 1234. The other numbers decide, or else a delimiter `;`,
+    /// which goes with decimal commas.
+    fn settle_commas(&mut self, delimiter: u8) -> Result<(), Fault> {
+        let FirstMarks {
+            point,
+            comma,
+            ambiguous_comma,
+        } = self.first_marks;
+        match (point, comma) {
+            (Some(point), Some(comma)) => {
+                let cause = format!(
+                    "a number in {} has a decimal comma, but one on line {} has a point",
+                    self.title(comma.column),
+                    point.line
+                );
+                let advice = "save it with one decimal mark and no thousands separators";
+                return Err(fault_on_line(comma.line, format!("{cause}; {advice}")));
+            }
+            (Some(_), None) => {
+                for values in &mut self.values {
+                    for &row in &values.ambiguous_rows {
+                        values.numbers[row] = (1e3 * values.numbers[row]).round();
+                    }
+                }
+            }
+            (None, Some(_)) => {}
+            (None, None) => {
+                if let Some(Position { line, column }) = ambiguous_comma
+                    && delimiter != b';'
+                {
+                    let cause = format!(
+                        "a comma in {} could mark decimals or thousands",
+                        self.title(column)
+                    );
+                    let advice = "save it with a decimal point and no thousands separators";
+                    return Err(fault_on_line(line, format!("{cause}; {advice}")));
+                }
+            }
+        }
+        Ok(())
     }
+
+    /// Some columns side by side. Each must have as many numbers in a row as the first has.
+    pub fn tensor(&self, columns: &[usize]) -> Result<Tensor, Fault> {
+        let cell_len = self.values[columns[0]].numbers.len() / self.rows.max(1);
+        let features = cell_len * columns.len();
+        let bytes = self.rows * features * size_of::<f64>();
+        let storage = Storage::filled(bytes as u64, |put| {
+            for row in 0..self.rows {
+                for &column in columns {
+                    let cell = &self.values[column].numbers[row * cell_len..][..cell_len];
+                    put(bytemuck::cast_slice(cell))?;
+                }
+            }
+            Ok(())
+        })?;
+        Ok(Tensor::plain(storage, 0, Dtype::F64, vec![self.rows, features]))
+    }
+}
+
+/// Whether a column of numbers may label the rows by its name alone, wherever it stands and whatever the user asked for.
+fn is_named_like_ids(column: &Column) -> bool {
+    const NOT_THE_FIRST: usize = usize::MAX;
+    column.may_label(NOT_THE_FIRST, Purpose::default())
 }

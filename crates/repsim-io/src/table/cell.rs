@@ -1,5 +1,15 @@
-//! What one field of a table says.
+//! Parses one field of a table: a number in any locale's spelling, a missing value, a vector or text.
 
+use crate::labels::MISSING;
+
+/// How many characters a number may have around it, such as a unit, and still be [nearly one](is_nearly_a_number).
+const MOST_AFFIX_CHARS: usize = 3;
+/// Without brackets, a vector needs this many items if it has a decimal point.
+const FEWEST_BARE_FRACTIONS: usize = 3;
+/// Without brackets or a decimal point, a vector needs this many items.
+const FEWEST_BARE_INTEGERS: usize = 8;
+
+/// What one field of a table holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cell {
     Empty,
@@ -10,13 +20,14 @@ pub enum Cell {
     Text,
 }
 
+/// How a number is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spelling {
     /// Digits alone.
     Integer,
     /// With a decimal point, or with commas that can only group thousands.
     Point,
-    /// The other way round.
+    /// With a decimal comma, or with points that can only group thousands.
     Comma,
     /// Such as `1,234`, where the comma could group thousands. Its value is 1.234.
     CommaOrThousands,
@@ -24,71 +35,114 @@ pub enum Spelling {
     Other,
 }
 
-use crate::labels::MISSING;
-
 fn are_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Whether digits stand in threes between `marks`.
+/// Whether digits stand in threes between `marks`, as in `12,345,678`.
 fn is_grouped(whole: &str, marks: &[char]) -> bool {
     let mut groups = whole.split(marks);
-    let first = groups
-        .next()
-        .is_some_and(|first| are_digits(first) && first.len() <= 3 && !first.starts_with('0'));
-    first && whole.contains(marks) && groups.all(|group| group.len() == 3 && are_digits(group))
+    let first = groups.next().unwrap_or_default();
+    let starts_well = are_digits(first) && first.len() <= 3 && !first.starts_with('0');
+    starts_well && whole.contains(marks) && groups.all(|group| group.len() == 3 && are_digits(group))
 }
 
-/// A number without its sign, whose thousands are set apart.
-fn with_thousands(text: &str) -> Option<(f64, Spelling)> {
-    let read = |(decimal, mark, spelling): (char, char, Spelling)| {
-        let (whole, part) = text.split_once(decimal).unwrap_or((text, "0"));
-        let marks = [mark, '\'', '’', '\u{a0}', '\u{202f}'];
-        let digits = (is_grouped(whole, &marks) && are_digits(part)).then(|| whole.replace(marks, ""))?;
-        let spelling = if text.contains([',', '.']) {
-            spelling
+/// The marks of a locale's numbers.
+struct Notation {
+    decimal_mark: char,
+    thousands_mark: char,
+    spelling: Spelling,
+}
+
+const NOTATIONS: [Notation; 2] = [
+    Notation {
+        decimal_mark: '.',
+        thousands_mark: ',',
+        spelling: Spelling::Point,
+    },
+    Notation {
+        decimal_mark: ',',
+        thousands_mark: '.',
+        spelling: Spelling::Comma,
+    },
+];
+
+impl Notation {
+    /// Parses a number without its sign, whose thousands are set apart. Apostrophes and no-break spaces may do that in
+    /// any notation.
+    fn parse_grouped(&self, unsigned: &str) -> Option<f64> {
+        let (whole, fraction) = unsigned.split_once(self.decimal_mark).unwrap_or((unsigned, "0"));
+        let marks = [self.thousands_mark, '\'', '’', '\u{a0}', '\u{202f}'];
+        if !is_grouped(whole, &marks) || !are_digits(fraction) {
+            return None;
+        }
+        format!("{}.{fraction}", whole.replace(marks, "")).parse().ok()
+    }
+}
+
+impl Spelling {
+    /// The spelling of a number without its sign, and with at most one mark.
+    fn of(unsigned: &str) -> Self {
+        if unsigned.contains(',') {
+            if is_grouped(unsigned, &[',']) {
+                Self::CommaOrThousands
+            } else {
+                Self::Comma
+            }
+        } else if are_digits(unsigned) {
+            Self::Integer
+        } else if unsigned.contains('.') {
+            Self::Point
         } else {
-            Spelling::Integer
-        };
-        Some((format!("{digits}.{part}").parse().ok()?, spelling))
-    };
-    [('.', ',', Spelling::Point), (',', '.', Spelling::Comma)]
-        .into_iter()
-        .find_map(read)
+            Self::Other
+        }
+    }
 }
 
 impl Cell {
     pub fn of(text: &str) -> Self {
         let text = text.trim();
-        let unsigned = text.trim_start_matches(['-', '+', '−']);
-        let spelling = match () {
-            () if unsigned.contains(',') && is_grouped(unsigned, &[',']) => Spelling::CommaOrThousands,
-            () if unsigned.contains(',') => Spelling::Comma,
-            () if are_digits(unsigned) => Spelling::Integer,
-            () if text.contains('.') => Spelling::Point,
-            () => Spelling::Other,
-        };
-        let is = |word: &str| text.eq_ignore_ascii_case(word);
-        let sign = if text.starts_with(['-', '−']) { -1.0 } else { 1.0 };
-        match text
-            .parse::<f64>()
-            .or_else(|_| text.replace(',', ".").replace('−', "-").parse())
-        {
-            Ok(value) if !value.is_nan() => Self::Number(value, spelling),
-            _ if text.is_empty() => Self::Empty,
-            _ if MISSING.into_iter().any(is) => Self::Missing,
-            _ if is("true") || is("false") => Self::Number(is("true").into(), Spelling::Other),
-            _ => with_thousands(unsigned).map_or(Self::Text, |(value, spelling)| {
-                Self::Number(sign * value, spelling)
-            }),
+        if text.is_empty() {
+            return Self::Empty;
         }
+
+        let unsigned = text.trim_start_matches(['-', '+', '−']);
+        let parse_localised = |_| text.replace(',', ".").replace('−', "-").parse();
+        if let Ok(value) = text.parse::<f64>().or_else(parse_localised)
+            && !value.is_nan()
+        {
+            return Self::Number(value, Spelling::of(unsigned));
+        }
+
+        let is_word = |word: &str| text.eq_ignore_ascii_case(word);
+        if MISSING.into_iter().any(is_word) {
+            return Self::Missing;
+        }
+        if is_word("true") {
+            return Self::Number(1.0, Spelling::Other);
+        }
+        if is_word("false") {
+            return Self::Number(0.0, Spelling::Other);
+        }
+
+        for notation in &NOTATIONS {
+            if let Some(magnitude) = notation.parse_grouped(unsigned) {
+                let sign = if text.starts_with(['-', '−']) { -1.0 } else { 1.0 };
+                let spelling = if unsigned.contains([',', '.']) {
+                    notation.spelling
+                } else {
+                    Spelling::Integer
+                };
+                return Self::Number(sign * magnitude, spelling);
+            }
+        }
+        Self::Text
     }
 
     pub fn value(self) -> Option<f64> {
-        if let Self::Number(value, _) = self {
-            Some(value)
-        } else {
-            None
+        match self {
+            Self::Number(value, _) => Some(value),
+            _ => None,
         }
     }
 
@@ -106,35 +160,55 @@ pub fn is_nearly_a_number(text: &str) -> bool {
     let inner = text
         .trim_start_matches(|c: char| !c.is_alphanumeric())
         .trim_end_matches(|c: char| !c.is_ascii_digit());
-    text.chars().count() <= inner.chars().count() + 3 && Cell::of(&inner.replace(' ', "")).is_number()
+    text.chars().count() <= inner.chars().count() + MOST_AFFIX_CHARS
+        && Cell::of(&inner.replace(' ', "")).is_number()
+}
+
+/// The inside of `[…]`, `tensor([…])`, `array([…])`, `(…)`, `{…}` or `c(…)`. A text without such brackets stays whole.
+fn without_brackets(text: &str) -> Option<&str> {
+    if let Some(open) = text.find('[')
+        && let Some(close) = text.rfind(']')
+        && ["", "[", "tensor(", "array("].contains(&&text[..open])
+    {
+        return text.get(open + 1..close);
+    }
+    if text.starts_with(['(', '{']) || text.starts_with("c(") {
+        return Some(text[1..].trim_matches(['(', ')', '}']));
+    }
+    Some(text)
+}
+
+/// NumPy 2 prints the items of a list as `np.float32(0.5)`.
+fn without_type_name(item: &str) -> &str {
+    item.rsplit('(').next().unwrap_or(item).trim_end_matches(')')
 }
 
 /// The items of a vector that is written in one cell, as Python, NumPy, PyTorch, R or PostgreSQL print it.
 pub fn vector(text: &str) -> Option<Vec<&str>> {
-    let inner = match text.find('[').zip(text.rfind(']')) {
-        Some((open, close)) if ["", "[", "tensor(", "array("].contains(&&text[..open]) => {
-            text.get(open + 1..close)?
-        }
-        _ if text.starts_with(['(', '{']) || text.starts_with("c(") => {
-            text[1..].trim_matches(['(', ')', '}'])
-        }
-        _ => text,
-    };
+    let inner = without_brackets(text)?;
     let is_bare = inner.len() == text.len();
-    let inner = inner.trim_start_matches('[').trim_end_matches(']');
-    let items = inner
-        .split(|c| [',', ' ', '\n'].contains(&c) || c == ';' && !is_bare)
-        .filter(|item| !item.is_empty());
-    // NumPy 2 prints the items of a list as `np.float32(0.5)`.
-    let items =
-        Vec::from_iter(items.map(|item| item.rsplit('(').next().unwrap_or(item).trim_end_matches(')')));
-    let is_number = |item: &&str| item.parse::<f64>().is_ok() || *item == "...";
-    // An accountant's `(1.5)` is no vector.
-    let least = if text.starts_with('(') { 2 } else { 1 };
-    let is_long_enough = if is_bare {
-        items.len() > 2 && text.contains('.') || items.len() > 7
+
+    let is_separator = |c: char| matches!(c, ',' | ' ' | '\n') || (c == ';' && !is_bare);
+    let items: Vec<&str> = inner
+        .trim_start_matches('[')
+        .trim_end_matches(']')
+        .split(is_separator)
+        .filter(|item| !item.is_empty())
+        .map(without_type_name)
+        .collect();
+
+    let fewest_items = if is_bare && text.contains('.') {
+        FEWEST_BARE_FRACTIONS
+    } else if is_bare {
+        FEWEST_BARE_INTEGERS
+    } else if text.starts_with('(') {
+        // An accountant's `(1.5)` is no vector.
+        2
     } else {
-        items.len() >= least
+        1
     };
-    (is_long_enough && items.iter().all(is_number) && Cell::of(text) == Cell::Text).then_some(items)
+    let is_number = |item: &&str| item.parse::<f64>().is_ok() || *item == "...";
+    let is_vector =
+        items.len() >= fewest_items && items.iter().all(is_number) && Cell::of(text) == Cell::Text;
+    is_vector.then_some(items)
 }

@@ -1,8 +1,8 @@
-//! What parsing a text table takes. Its layout may depend on any line, so it is held whole.
+//! The memory that parsing a text table takes. A table's layout may depend on any line, so its text is held whole.
 
 use std::io::{self, Write};
 
-use super::records::SAMPLE;
+use super::records::SAMPLE_RECORDS;
 use crate::budget::label_bytes;
 
 /// An f64 in a list that may have room for twice its length.
@@ -12,20 +12,21 @@ const FIELD_BYTES: u64 = 64;
 /// A column's name, kind and empty lists.
 const COLUMN_BYTES: u64 = 400;
 
-/// Counts the text that is written to it.
+/// A writer that keeps nothing, and counts the bytes, fields and lines of its text.
 #[derive(Default)]
 pub struct TextCounts {
     pub bytes: u64,
     /// Whatever could be a delimiter counts as one.
     fields: u64,
     lines: u64,
+    /// The last byte, which tells a `\n` after `\r`, or a further space, from a new break.
     previous: u8,
 }
 
 impl Write for TextCounts {
     fn write(&mut self, text: &[u8]) -> io::Result<usize> {
         for &byte in text {
-            let is_line_end = byte == b'\r' || byte == b'\n' && self.previous != b'\r';
+            let is_line_end = byte == b'\r' || (byte == b'\n' && self.previous != b'\r');
             let is_gap = byte == b' ' && !matches!(self.previous, b' ' | b',');
             self.lines += u64::from(is_line_end);
             self.fields += u64::from(is_line_end || is_gap || matches!(byte, b',' | b';' | b'\t' | b'|'));
@@ -41,13 +42,23 @@ impl Write for TextCounts {
 }
 
 impl TextCounts {
-    /// All records of an RDM are held at once, and of any other table the first few.
+    /// About how much memory parsing the text takes. All records of an RDM are held at once, and of any other table the
+    /// first few.
     pub fn parsing_bytes(&self, is_rdm: bool) -> u64 {
         let lines = self.lines.max(1);
         let columns = self.fields / lines;
-        let held_lines = if is_rdm { lines } else { lines.min(SAMPLE as u64) };
+        let held_lines = if is_rdm {
+            lines
+        } else {
+            lines.min(SAMPLE_RECORDS as u64)
+        };
+
+        // The text as it was read, and its copy without comments.
         let text = 2 * self.bytes;
         let records = held_lines * (columns * FIELD_BYTES + self.bytes / lines);
-        text + records + self.fields * VALUE_BYTES + columns * COLUMN_BYTES + label_bytes(lines, 0)
+        let values = self.fields * VALUE_BYTES;
+        let column_headers = columns * COLUMN_BYTES;
+        let row_labels = label_bytes(lines, 0);
+        text + records + values + column_headers + row_labels
     }
 }

@@ -1,25 +1,31 @@
-//! Tables, as pandas, NumPy, R and Excel write them. `layout` finds the header, `body` reads the values, and
-//! `infer` says which of them are features.
+//! Tables, as pandas, NumPy, R and Excel write them. `layout` finds each column's kind, `header` finds the rows above
+//! the values, `body` reads the values, and `infer` says which of them are features.
 
 mod body;
 mod cell;
+mod delimiter;
+mod header;
 mod layout;
 mod memory;
 mod records;
 mod square;
 #[cfg(test)]
 mod tests;
-mod words;
+mod word_vectors;
 
 use std::path::Path;
 
 pub use crate::infer::columns::{Column, Holds, Purpose, Trend, assemble};
 use crate::node::{Fault, Node};
 use crate::notices::{Notices, shown};
-use body::{Body, faulty};
+use body::{Body, fault_on_line};
+use header::Header;
 use layout::Layout;
 pub use memory::TextCounts;
-use records::{SAMPLE, records};
+use records::{Record, SAMPLE_RECORDS, records};
+
+/// The labels that spreadsheets give a last row that sums up the others, in lower case.
+const SUMMARY_LABELS: [&str; 4] = ["total", "grand total", "sum", "average"];
 
 /// Reads a text table.
 pub fn read(
@@ -28,72 +34,50 @@ pub fn read(
     purpose: Purpose,
     notices: &mut Notices,
 ) -> Result<Node<'static>, Fault> {
-    let text = encoding_rs::UTF_8.decode(bytes).0;
+    // A byte-order mark selects UTF-16 in place of UTF-8.
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     if !purpose.is_rdm
-        && let Some(words) = words::parse(&text)?
+        && let Some(vectors) = word_vectors::parse(&text)?
     {
-        return Ok(words);
+        return Ok(vectors);
     }
+
     let text = records::without_comments(&text);
-    let delimiter = records::delimiter(&text);
+    let delimiter = delimiter::guess(&text);
     if purpose.is_rdm
         && let Some(square) = square::parse(path, &text, delimiter, notices)?
     {
         return Ok(square);
     }
-    let sample = Vec::from_iter(records(&text, delimiter).take(SAMPLE));
+
+    let sample = Vec::from_iter(records(&text, delimiter).take(SAMPLE_RECORDS));
     let Some(layout) = Layout::of(&sample, delimiter) else {
         return Ok(Node::other("it holds no table of plain numbers"));
     };
-    let header = layout.header(&sample);
-    let column = |(at, &holds): (usize, &Holds)| Column {
-        name: header.names.as_ref().map(|names| names[at].clone()),
-        holds,
-        labels: Vec::new(),
-    };
-    let mut body = Body::new(layout.holds.iter().enumerate().map(column).collect(), purpose);
-    let mut rows = records(&text, delimiter).skip(header.records).peekable();
-    while let Some(record) = rows.next() {
-        let is_summary =
-            |label: &&String| ["total", "grand total", "sum", "average"].contains(&&*label.to_lowercase());
-        if let Some(label) = record
-            .1
-            .first()
-            .filter(is_summary)
-            .filter(|_| rows.peek().is_none())
-        {
-            let cause = format!(
-                "the last row is labelled '{label}', so it may be no sample; delete it, or rename it"
-            );
-            return faulty(record.0, cause);
-        }
-        body.push(&record)?;
-    }
-    body.finish(delimiter)?;
-    // Every line may end in a delimiter.
-    while body
-        .columns
-        .pop_if(|last| last.holds == Holds::Nothing && last.name.as_ref().is_none_or(String::is_empty))
-        .is_some()
-    {}
+    let header = Header::of(&sample, &layout);
+    let body = read_body(
+        &text,
+        delimiter,
+        columns(&layout, &header),
+        header.records,
+        purpose,
+    )?;
 
-    let is_data = |column: &Column| matches!(column.holds, Holds::Fractions | Holds::Vectors { .. });
-    let integers = Vec::from_iter(
-        (0..body.columns.len()).filter(|&at| matches!(body.columns[at].holds, Holds::Integers(_))),
-    );
-    match (header.counting, &integers[..]) {
-        _ if body.columns.iter().any(is_data) => {}
-        (Some(line), _) => {
+    let may_be_data = |column: &Column| matches!(column.holds, Holds::Fractions | Holds::Vectors { .. });
+    if !body.columns.iter().any(may_be_data) {
+        if let Some(line) = header.counting_line {
             let cause = "it counts up like pandas' header, but could be a row of these integers; name the columns, or write the values with a decimal point";
-            return faulty(line, cause);
+            return Err(fault_on_line(line, cause));
         }
         // One column of integers is a list, such as of labels or ratings, and no layer.
-        (None, &[only]) if !purpose.is_rdm || body.columns.len() == 1 => {
-            return Ok(body.tensor(&[only])?.along(1, 0).into());
+        if let Some(column) = only_integer_column(&body.columns)
+            && (!purpose.is_rdm || body.columns.len() == 1)
+        {
+            return Ok(body.tensor(&[column])?.along(1, 0).into());
         }
-        _ => {}
     }
-    if let Some(line) = header.numeric {
+
+    if let Some(line) = header.scale_line {
         notices.skip(
             shown(path),
             format!("line {line} is read as a header, since its numbers rise as times do"),
@@ -106,4 +90,62 @@ pub fn read(
         notices,
         |columns| Ok(body.tensor(columns)?.into()),
     )
+}
+
+/// Each column's name and kind, before any values are read.
+fn columns(layout: &Layout, header: &Header) -> Vec<Column> {
+    let column = |(index, &holds): (usize, &Holds)| Column {
+        name: header.names.as_ref().map(|names| names[index].clone()),
+        holds,
+        labels: Vec::new(),
+    };
+    layout.holds.iter().enumerate().map(column).collect()
+}
+
+/// Reads the records below the header.
+fn read_body(
+    text: &str,
+    delimiter: u8,
+    columns: Vec<Column>,
+    header_records: usize,
+    purpose: Purpose,
+) -> Result<Body, Fault> {
+    let mut body = Body::new(columns, purpose);
+    let mut rows = records(text, delimiter).skip(header_records).peekable();
+    while let Some(record) = rows.next() {
+        if rows.peek().is_none() {
+            check_is_no_summary(&record)?;
+        }
+        body.push(&record)?;
+    }
+    body.finish(delimiter)?;
+
+    // Every line may end in a delimiter, which makes a column without a name or a value.
+    let is_blank =
+        |column: &Column| column.holds == Holds::Nothing && column.name.as_ref().is_none_or(String::is_empty);
+    while body.columns.last().is_some_and(is_blank) {
+        body.columns.pop();
+    }
+    Ok(body)
+}
+
+/// Fails if a table's last row has a label such as "Total".
+fn check_is_no_summary(last_row: &Record) -> Result<(), Fault> {
+    if let Some(label) = last_row.fields.first()
+        && SUMMARY_LABELS.contains(&label.to_lowercase().as_str())
+    {
+        let cause =
+            format!("the last row is labelled '{label}', so it may be no sample; delete it, or rename it");
+        return Err(fault_on_line(last_row.line, cause));
+    }
+    Ok(())
+}
+
+/// The index of the column of integers, if there is exactly one.
+fn only_integer_column(columns: &[Column]) -> Option<usize> {
+    let holds_integers = |&index: &usize| matches!(columns[index].holds, Holds::Integers(_));
+    match Vec::from_iter((0..columns.len()).filter(holds_integers))[..] {
+        [index] => Some(index),
+        _ => None,
+    }
 }

@@ -2,6 +2,7 @@
 //! activations has to guess, and a stimulus may have any name or number.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::body::Body;
 use super::cell::Cell;
@@ -12,19 +13,117 @@ use crate::labels::Ids;
 use crate::node::{Fault, Node, Numbers};
 use crate::notices::{Notices, shown};
 
-/// Fills out the rows of a lower triangle, each of which is one field longer than the last.
-fn pad(all: &mut [Record]) {
-    let steps = all.windows(2).rev();
-    let width = all.last().map_or(0, |(_, fields)| fields.len());
-    let rows = 1 + steps
-        .take_while(|pair| pair[0].1.len() + 1 == pair[1].1.len())
-        .count();
-    if rows > 2 {
-        all.iter_mut()
-            .rev()
-            .take(rows)
-            .for_each(|(_, fields)| fields.resize(width, String::new()));
+/// A smaller square of numbers is not taken for an RDM.
+const FEWEST_SAMPLES: usize = 3;
+
+/// A square of numbers in a table's bottom right corner.
+struct Square<'a> {
+    /// The records above the square that have as many fields.
+    above: &'a [Record],
+    rows: &'a [Record],
+    /// The columns to the left of the square: 0 or 1.
+    label_columns: usize,
+}
+
+impl<'a> Square<'a> {
+    /// The square, if only labels lie beside it.
+    fn find(records: &'a [Record]) -> Option<Self> {
+        let field_count = records.last()?.fields.len();
+        let last_misfit = records
+            .iter()
+            .rposition(|record| record.fields.len() != field_count);
+        let records = &records[last_misfit.map_or(0, |index| index + 1)..];
+
+        // Every line may end in a delimiter.
+        let ends_empty = |record: &Record| record.fields.last().is_some_and(String::is_empty);
+        let width = if records.iter().all(ends_empty) {
+            field_count - 1
+        } else {
+            field_count
+        };
+
+        for label_columns in [0, 1] {
+            let size = width.saturating_sub(label_columns);
+            if size < FEWEST_SAMPLES || size > records.len() {
+                continue;
+            }
+            let (above, rows) = records.split_at(records.len() - size);
+            let square = Self {
+                above,
+                rows,
+                label_columns,
+            };
+            if square.is_plausible() {
+                return Some(square);
+            }
+        }
+        None
     }
+
+    /// The fields of a record that lie in the square's columns.
+    fn fields_of<'r>(&self, record: &'r Record) -> &'r [String] {
+        &record.fields[self.label_columns..][..self.rows.len()]
+    }
+
+    /// Whether the square holds no text, and each record above its column labels holds some.
+    fn is_plausible(&self) -> bool {
+        let has_text = |fields: &[String]| fields.iter().any(|field| Cell::of(field) == Cell::Text);
+        let mut titles = self.above.iter().rev().skip(1);
+        !self.includes_numeric_labels()
+            && self.rows.iter().all(|row| !has_text(self.fields_of(row)))
+            && titles.all(|title| has_text(&title.fields))
+    }
+
+    /// Numbers as labels make a symmetric border around an RDM, so that both together look like a larger one. The sign of
+    /// that is a blank corner, beside a diagonal that is not blank or a top row that counts.
+    fn includes_numeric_labels(&self) -> bool {
+        let is_blank = |field: &str| matches!(Cell::of(field), Cell::Empty | Cell::Missing);
+        let top_row = self.fields_of(&self.rows[0]);
+        if self.label_columns > 0 || !is_blank(&top_row[0]) {
+            return false;
+        }
+        let next_on_diagonal = &self.rows[1].fields[1];
+        let top_values = top_row[1..]
+            .iter()
+            .map(|field| Cell::of(field).value().unwrap_or(f64::NAN));
+        !is_blank(next_on_diagonal) || Trend::of(top_values) == Trend::Counting
+    }
+
+    fn read(&self, delimiter: u8) -> Result<Body, Fault> {
+        let column = |index: usize| Column {
+            name: None,
+            holds: if index < self.label_columns {
+                Holds::Text
+            } else {
+                Holds::Fractions
+            },
+            labels: Vec::new(),
+        };
+        let width = self.label_columns + self.rows.len();
+        let mut body = Body::new((0..width).map(column).collect(), Purpose::default());
+        for record in self.rows {
+            body.push(record)?;
+        }
+        body.finish(delimiter)?;
+        Ok(body)
+    }
+}
+
+/// Fills out the rows of a lower triangle, each of which is one field longer than the last.
+fn pad_triangle(records: &mut [Record]) {
+    let width = records.last().map_or(0, |record| record.fields.len());
+    let grows_by_one = |pair: &&[Record]| pair[0].fields.len() + 1 == pair[1].fields.len();
+    let triangle_rows = 1 + records.windows(2).rev().take_while(grows_by_one).count();
+    if triangle_rows < FEWEST_SAMPLES {
+        return;
+    }
+    for record in records.iter_mut().rev().take(triangle_rows) {
+        record.fields.resize(width, String::new());
+    }
+}
+
+fn ids_of(labels: &[String]) -> Arc<Ids> {
+    Ids::unasked(labels, "its labels".into())
 }
 
 /// The square of numbers in the table's bottom right corner, if only labels lie beside it.
@@ -34,84 +133,42 @@ pub fn parse(
     delimiter: u8,
     notices: &mut Notices,
 ) -> Result<Option<Node<'static>>, Fault> {
-    let mut all: Vec<Record> = records(text, delimiter).collect();
-    pad(&mut all);
-    let is_blank = |field: &String| matches!(Cell::of(field), Cell::Empty | Cell::Missing);
-    let is_text = |field: &String| Cell::of(field) == Cell::Text;
-    let fields = all.last().map_or(0, |(_, fields)| fields.len());
-    let rows = &all[all
-        .iter()
-        .rposition(|(_, own)| own.len() != fields)
-        .map_or(0, |odd| odd + 1)..];
-    // Every line may end in a delimiter.
-    let width = fields - usize::from(fields > 0 && rows.iter().all(|(_, row)| row[fields - 1].is_empty()));
-    let holds_square = |&labels: &usize| {
-        let Some((above, body)) = rows
-            .len()
-            .checked_sub(width - labels)
-            .map(|top| rows.split_at(top))
-        else {
-            return false;
-        };
-        let first = body[0].1[1..width]
-            .iter()
-            .map(|field| Cell::of(field).value().unwrap_or(f64::NAN));
-        // Numbers as labels make a symmetric border, whose corner alone is blank.
-        let is_border = labels == 0
-            && is_blank(&body[0].1[0])
-            && (!is_blank(&body[1].1[1]) || Trend::of(first) == Trend::Counting);
-        !is_border
-            && body
-                .iter()
-                .all(|(_, row)| !row[labels..width].iter().any(is_text))
-            && above.iter().rev().skip(1).all(|(_, row)| row.iter().any(is_text))
-    };
-    let Some(labels) = (0..2).filter(|labels| width >= 3 + labels).find(holds_square) else {
+    let mut records = Vec::from_iter(records(text, delimiter));
+    pad_triangle(&mut records);
+    let Some(square) = Square::find(&records) else {
         return Ok(None);
     };
-    let size = width - labels;
-    let holds = |at: usize| {
-        if at < labels {
-            Holds::Text
-        } else {
-            Holds::Fractions
-        }
-    };
-    let columns = (0..width).map(|at| Column {
-        name: None,
-        holds: holds(at),
-        labels: Vec::new(),
-    });
-    let mut body = Body::new(columns.collect(), Purpose::default());
-    let (above, square) = rows.split_at(rows.len() - size);
-    square.iter().try_for_each(|record| body.push(record))?;
-    body.finish(delimiter)?;
+    let size = square.rows.len();
+    let body = square.read(delimiter)?;
 
-    let ids = |labels: &[String]| Ids::new(labels, "its labels".into(), false);
-    let down = (labels == 1).then(|| ids(&body.columns[0].labels));
-    let across = above.last().map(|(_, top)| ids(&top[labels..width]));
+    let has_row_labels = square.label_columns == 1;
+    let row_ids = has_row_labels.then(|| ids_of(&body.columns[0].labels));
+    let column_ids = square.above.last().map(|record| ids_of(square.fields_of(record)));
+
     // Numbers taken for labels might be distances, beside a damaged corner.
-    if labels == 1 && Cell::of(&square[size - 1].1[0]).is_number() {
-        let border = if above.is_empty() {
+    if has_row_labels && Cell::of(&square.rows[size - 1].fields[0]).is_number() {
+        let border = if square.above.is_empty() {
             "1"
         } else {
             "1 and the top row"
         };
         notices.skip(shown(path), format!("left out column {border}, as labels"));
     }
+
     // Sorting a table may have moved its rows, and not its columns.
-    let order = down
-        .as_ref()
-        .zip(across.as_ref())
-        .and_then(|(down, across)| down.places_in(across));
-    let tensor = body.tensor(&Vec::from_iter(
-        order
-            .unwrap_or_else(|| (0..size).collect())
-            .iter()
-            .map(|at| labels + at),
-    ))?;
-    // One of the two may be blank, or a mere count.
-    let ids = [across, down].into_iter().flatten().max_by_key(|ids| ids.kind);
+    let column_order = match (&row_ids, &column_ids) {
+        (Some(row_ids), Some(column_ids)) => row_ids.places_in(column_ids),
+        _ => None,
+    };
+    let column_order = column_order.unwrap_or_else(|| (0..size).collect());
+    let columns = Vec::from_iter(column_order.iter().map(|index| square.label_columns + index));
+    let tensor = body.tensor(&columns)?;
+
+    // One of the two lists of ids may be blank, or a mere count. Where they are as good, the rows' ids win.
+    let ids = [column_ids, row_ids]
+        .into_iter()
+        .flatten()
+        .max_by_key(|ids| ids.kind);
     Ok(Some(Node::Numbers(Numbers {
         ids,
         ..Array::from(tensor).into()

@@ -1,31 +1,49 @@
+//! Text tables in the many forms that people save them in, and the errors for those that cannot be read.
+
 use repsim_core::Source;
 
 use super::Purpose;
-use crate::node::Node;
+use crate::node::{Node, Numbers};
 use crate::notices::Notices;
 
-/// The table's width and values, and its warnings.
-fn parse(bytes: &[u8]) -> (Result<(usize, Vec<f64>), String>, String) {
+#[derive(Debug, PartialEq)]
+struct Table {
+    width: usize,
+    /// Row by row.
+    values: Vec<f64>,
+}
+
+struct Parsed {
+    /// The first array, or why there is none.
+    table: Result<Table, String>,
+    warnings: String,
+}
+
+fn parse(bytes: &[u8]) -> Parsed {
     parse_for(bytes, Purpose::default())
 }
 
-fn parse_for(bytes: &[u8], purpose: Purpose) -> (Result<(usize, Vec<f64>), String>, String) {
+fn parse_for(bytes: &[u8], purpose: Purpose) -> Parsed {
     let mut notices = Notices::default();
-    let node = super::read("table".as_ref(), bytes, purpose, &mut notices);
-    let table =
-        node.map_err(|cause| cause.to_string())
-            .and_then(|node| match node.leaves("").remove(0).node {
-                Node::Numbers(own) => Ok((
-                    own.array.features(),
-                    own.array.read_f64(0..own.array.samples()).unwrap(),
-                )),
-                Node::Unfit(unfit) => Err(unfit.cause),
-                _ => unreachable!(),
-            });
-    (
+    let table = match super::read("table".as_ref(), bytes, purpose, &mut notices) {
+        Ok(node) => first_table(node),
+        Err(cause) => Err(cause.to_string()),
+    };
+    Parsed {
         table,
-        notices.warnings().iter().map(ToString::to_string).collect(),
-    )
+        warnings: notices.warnings().iter().map(ToString::to_string).collect(),
+    }
+}
+
+fn first_table(node: Node) -> Result<Table, String> {
+    match node.leaves("").remove(0).node {
+        Node::Numbers(Numbers { array, .. }) => Ok(Table {
+            width: array.features(),
+            values: array.read_f64(0..array.samples()).unwrap(),
+        }),
+        Node::Unfit(unfit) => Err(unfit.cause),
+        _ => unreachable!(),
+    }
 }
 
 #[test]
@@ -66,24 +84,25 @@ fn tables_as_people_save_them_give_the_clean_values() {
         .flat_map(u16::to_le_bytes)
         .collect();
     for bytes in saved.map(str::as_bytes).into_iter().chain([&utf_16[..]]) {
-        let table = parse(bytes);
-        assert_eq!(
-            table,
-            (
-                Ok((3, vec![0.5, -1.25, 3.0, 2.5, 0.001, -4.5, 7.5, 8.25, 9.5])),
-                String::new()
-            ),
-            "{}",
-            String::from_utf8_lossy(bytes)
-        );
+        let text = String::from_utf8_lossy(bytes);
+        let values = vec![0.5, -1.25, 3.0, 2.5, 0.001, -4.5, 7.5, 8.25, 9.5];
+        let parsed = parse(bytes);
+        assert_eq!(parsed.table, Ok(Table { width: 3, values }), "{text}");
+        assert_eq!(parsed.warnings, "", "{text}");
     }
 }
 
 #[test]
 fn missing_values_keep_their_row() {
-    let table = parse(b"1.5,2.5\n#N/A,3.5\n,4.5\n5.5,NA\n6.5,7.5\n").0.unwrap();
+    let table = parse(b"1.5,2.5\n#N/A,3.5\n,4.5\n5.5,NA\n6.5,7.5\n")
+        .table
+        .unwrap();
     assert_eq!(
-        table.1.iter().map(|value| value.is_nan()).collect::<Vec<_>>(),
+        table
+            .values
+            .iter()
+            .map(|value| value.is_nan())
+            .collect::<Vec<_>>(),
         [0, 0, 1, 0, 1, 0, 0, 1, 0, 0].map(|nan| nan == 1)
     );
 }
@@ -116,21 +135,20 @@ fn what_is_ambiguous_or_broken_names_its_cause() {
         ),
     ];
     for (text, cause) in cases {
-        let found = parse(text.as_bytes()).0;
+        let table = parse(text.as_bytes()).table;
         assert!(
-            found.as_ref().is_err_and(|found| found.contains(cause)),
-            "{text}: {found:?}"
+            table.as_ref().is_err_and(|error| error.contains(cause)),
+            "{text}: {table:?}"
         );
     }
 }
 
 #[test]
 fn thousands_separators_are_read() {
-    let german = parse(b"a;b;c\n0,5;1.234,5;1,5\n2,5;2.000,5;3,5\n4,5;3.000,5;5,5\n").0;
-    assert_eq!(
-        german,
-        Ok((3, vec![0.5, 1234.5, 1.5, 2.5, 2000.5, 3.5, 4.5, 3000.5, 5.5]))
-    );
+    let german = parse(b"a;b;c\n0,5;1.234,5;1,5\n2,5;2.000,5;3,5\n4,5;3.000,5;5,5\n");
+    let values = vec![0.5, 1234.5, 1.5, 2.5, 2000.5, 3.5, 4.5, 3000.5, 5.5];
+    assert_eq!(german.table, Ok(Table { width: 3, values }));
+
     let saved = [
         "a,b\n\"1,234.5\",0.5\n\"-2,000\",1.5\n\"1,234,567\",2.5\n800,3.5\n",
         "a;b\n1.234,5;0,5\n-2.000,0;1,5\n1.234.567;2,5\n800;3,5\n",
@@ -139,14 +157,17 @@ fn thousands_separators_are_read() {
     ];
     for text in saved {
         let values = vec![1234.5, 0.5, -2000.0, 1.5, 1_234_567.0, 2.5, 800.0, 3.5];
-        assert_eq!(parse(text.as_bytes()), (Ok((2, values)), String::new()), "{text}");
+        let parsed = parse(text.as_bytes());
+        assert_eq!(parsed.table, Ok(Table { width: 2, values }), "{text}");
+        assert_eq!(parsed.warnings, "", "{text}");
     }
 }
 
 #[test]
 fn a_header_of_times_needs_no_index() {
-    let (table, warnings) = parse(b"-0.1,0.0,0.1,0.2\n0.5,-1.25,3.0,1\n2.5,0.001,-4.5,1\n7.5,8.25,9.5,1.5\n");
-    assert_eq!((table.unwrap().1.len(), &*warnings), (12, ""));
+    let parsed = parse(b"-0.1,0.0,0.1,0.2\n0.5,-1.25,3.0,1\n2.5,0.001,-4.5,1\n7.5,8.25,9.5,1.5\n");
+    assert_eq!(parsed.table.unwrap().values.len(), 12);
+    assert_eq!(parsed.warnings, "");
 }
 
 #[test]
@@ -170,22 +191,19 @@ fn a_doubtful_column_is_refused_until_the_axes_are_declared() {
         ("1.5,2.5,3\n0.5,1.5,0\n2.5,0.5,3\n", "column 3", 3),
     ];
     for (text, column, width) in cases {
-        let refusal = parse(text.as_bytes()).0.unwrap_err();
+        let refusal = parse(text.as_bytes()).table.unwrap_err();
         assert!(
             refusal.contains(column) && refusal.contains("⟦axes table=sample,feature⟧"),
             "{refusal}"
         );
-        let (table, warnings) = parse_for(
-            text.as_bytes(),
-            Purpose {
-                is_declared: true,
-                ..Purpose::default()
-            },
-        );
-        assert_eq!(
-            (table.unwrap().0, warnings.contains(column)),
-            (width, width == 2),
-            "{text}"
-        );
+
+        let declared = Purpose {
+            is_declared: true,
+            ..Purpose::default()
+        };
+        let parsed = parse_for(text.as_bytes(), declared);
+        let is_left_out = width == 2;
+        assert_eq!(parsed.table.unwrap().width, width, "{text}");
+        assert_eq!(parsed.warnings.contains(column), is_left_out, "{text}");
     }
 }

@@ -1,0 +1,185 @@
+//! Expands the user's files, folders and patterns into the files to read.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use repsim_core::{Error, Result};
+use walkdir::WalkDir;
+
+use super::pattern::{Match, Pattern};
+use crate::formats;
+use crate::infer::{Given, Reading, folder_of};
+use crate::labels::Labels;
+use crate::notices::shown;
+use crate::store::WORK_FOLDER;
+
+/// Each file to read, and how it came to be an input.
+pub type Files = BTreeMap<PathBuf, Given>;
+
+/// One of the paths that the user gave.
+struct Argument<'a> {
+    /// Its place among the paths of its side.
+    index: usize,
+    /// The folder below which its models are named.
+    root: &'a Path,
+    /// The `TENSOR` of `PATH:TENSOR`.
+    tensor: Option<&'a str>,
+}
+
+/// A file's path with its folder made canonical. The file keeps its own name even if it is a link, as in a download cache.
+pub(super) fn located(file: &Path) -> Result<PathBuf> {
+    let folder = folder_of(file)
+        .canonicalize()
+        .map_err(|cause| Error::bad_file(file, cause))?;
+    Ok(folder.join(file.file_name().unwrap_or_default()))
+}
+
+/// The files that one side's paths stand for.
+pub fn find(paths: &[PathBuf], reading: &mut Reading) -> Result<Files> {
+    let mut files = Files::new();
+    for (index, spec) in paths.iter().enumerate() {
+        add_argument(&mut files, index, spec, reading)?;
+    }
+
+    // The shards of a file are read through that file.
+    for shard in Vec::from_iter(files.keys().flat_map(|file| formats::shards_of(file))) {
+        files.remove(&shard);
+    }
+
+    // A file of groups or of a split is no layer, unless the user also named it as one.
+    for labels in [&reading.options.groups, &reading.options.test] {
+        if let Some(Labels::File(label_file)) = labels
+            && let Ok(label_file) = located(label_file)
+        {
+            files.retain(|path, given| given.is_named || *path != label_file);
+        }
+    }
+    Ok(files)
+}
+
+/// Adds the files of one pattern, folder or file.
+fn add_argument(files: &mut Files, index: usize, spec: &Path, reading: &mut Reading) -> Result<()> {
+    let (path, tensor) = formats::split_spec(spec);
+    if let Some(pattern) = Pattern::parse(path)? {
+        let matches = pattern.matches();
+        if matches.is_empty() {
+            return Err(Error::bad_file(spec, "no file has this form"));
+        }
+        let argument = Argument {
+            index,
+            root: &pattern.root,
+            tensor: pattern.tensor.as_deref(),
+        };
+        for matched in matches {
+            add_match(files, matched, &argument, reading)?;
+        }
+        return Ok(());
+    }
+
+    let fail = |cause| Error::bad_file(path, cause);
+    let is_folder = path.metadata().map_err(fail)?.is_dir();
+    let path = if is_folder {
+        path.canonicalize().map_err(fail)?
+    } else {
+        located(path)?
+    };
+    let root = if is_folder { &path } else { folder_of(&path) };
+    let argument = Argument { index, root, tensor };
+    add_match(files, Match::plain(path.clone()), &argument, reading)
+}
+
+/// Adds a file, or the files of a folder.
+///
+/// Several arguments may lead to one file. The first says how it is named, and it is read whole if any asks for that.
+fn add_match(files: &mut Files, matched: Match, argument: &Argument, reading: &mut Reading) -> Result<()> {
+    let path = matched.path;
+    let is_named = matched.fields.is_empty();
+    let common = Given {
+        input: argument.index,
+        root: argument.root.into(),
+        fields: matched.fields,
+        ..Given::default()
+    };
+
+    if path.is_dir() {
+        for file in walk(&path, reading)? {
+            let relative = file.strip_prefix(&path).unwrap_or(&file);
+            let model_path = matched.model_path.join(relative);
+            let given = files.entry(file).or_insert(Given {
+                model_path,
+                ..common.clone()
+            });
+            given.tensors.clear();
+        }
+        return Ok(());
+    }
+    if !is_named && !formats::may_hold_activations(&path) {
+        reading
+            .notices
+            .skip(shown(&path), "skipped: not an activation file");
+        return Ok(());
+    }
+
+    let is_whole_already = files.get(&path).is_some_and(|given| given.tensors.is_empty());
+    let given = files.entry(path).or_insert(Given {
+        model_path: matched.model_path,
+        has_fields_in_name: matched.has_fields_in_name,
+        ..common
+    });
+    given.is_named |= is_named;
+    match argument.tensor {
+        Some(tensor) if !is_whole_already => given.tensors.push(tensor.trim_start_matches('/').into()),
+        _ => given.tensors.clear(),
+    }
+    Ok(())
+}
+
+/// The activation files in a folder and its subfolders. One note covers the other files.
+fn walk(folder: &Path, reading: &mut Reading) -> Result<Vec<PathBuf>> {
+    let fail = |cause: &dyn Display| Error::input(cause).about(shown(folder));
+    let entries = WalkDir::new(folder)
+        .follow_links(true)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(|entry| entry.depth() == 0 || !is_ignored(entry.path()));
+
+    let mut activation_files = Vec::new();
+    let mut other_names = Vec::new();
+    for entry in entries {
+        let Some(entry) = reading.excuse(entry.map_err(|cause| fail(&cause)))? else {
+            continue;
+        };
+        if entry.file_type().is_dir() {
+            continue;
+        }
+        if formats::may_hold_activations(entry.path()) {
+            activation_files.push(entry.into_path());
+        } else {
+            other_names.push(entry.file_name().to_string_lossy().into_owned());
+        }
+    }
+
+    if let [first, rest @ ..] = &other_names[..] {
+        let more = match rest.len() {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        let note = format!("skipped {first}{more}: not an activation file");
+        reading.notices.skip(shown(folder), note);
+    }
+    if activation_files.is_empty() {
+        return Err(fail(&"the folder holds no activation files"));
+    }
+    Ok(activation_files)
+}
+
+/// A walk ignores hidden files, read-me files, and result folders, whose matrices would pass for layers.
+fn is_ignored(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with('.') || name == "__MACOSX" || name == "README.md" || is_result_folder(path)
+}
+
+fn is_result_folder(path: &Path) -> bool {
+    path.join(WORK_FOLDER).is_dir() || (path.join("run.json").is_file() && path.join("layers.csv").is_file())
+}

@@ -1,0 +1,151 @@
+//! Paths with fields, such as `rdms/sub-{subject}_{region}.csv`, and the files that match them.
+
+use std::path::{Path, PathBuf};
+
+use repsim_core::{Error, Result};
+
+use super::template::Template;
+use crate::infer::Field;
+
+/// A file or folder that has a pattern's form.
+pub struct Match {
+    pub path: PathBuf,
+    /// The path without the values of the fields that are axes. The files along an axis share it.
+    pub model_path: PathBuf,
+    pub fields: Vec<Field>,
+    /// Whether the last name of the path holds a field.
+    pub has_fields_in_name: bool,
+}
+
+impl Match {
+    /// The match of a path that has no fields.
+    pub fn plain(path: PathBuf) -> Self {
+        Self {
+            model_path: path.clone(),
+            path,
+            fields: Vec::new(),
+            has_fields_in_name: false,
+        }
+    }
+}
+
+/// A path with fields.
+pub struct Pattern {
+    /// The folders before the first field.
+    pub root: PathBuf,
+    /// The names of the folders and the file below the root.
+    names: Vec<String>,
+    /// The `TENSOR` of `PATH:TENSOR`.
+    pub tensor: Option<String>,
+}
+
+impl Pattern {
+    /// `None` for a path that has no fields, or that exists as it is.
+    pub fn parse(spec: &Path) -> Result<Option<Self>> {
+        let text = spec.to_string_lossy();
+        if spec.exists() || !Template::new(&text).has_fields() {
+            return Ok(None);
+        }
+        let (path, tensor) = split_tensor(&text);
+
+        let mut names = Vec::from_iter(
+            Path::new(path)
+                .iter()
+                .map(|name| name.to_string_lossy().into_owned()),
+        );
+        let root_len = names
+            .iter()
+            .take_while(|name| !Template::new(name).has_fields())
+            .count();
+        let root = Path::new(".").join(PathBuf::from_iter(names.drain(..root_len)));
+        let root = root
+            .canonicalize()
+            .map_err(|cause| Error::bad_file(spec, cause))?;
+
+        for name in &names {
+            Template::new(name)
+                .check()
+                .map_err(|cause| Error::bad_file(spec, cause))?;
+        }
+        Ok(Some(Self {
+            root,
+            names,
+            tensor: tensor.map(Into::into),
+        }))
+    }
+
+    /// Every file or folder that has the pattern's form.
+    pub fn matches(&self) -> Vec<Match> {
+        let mut matches = vec![Match::plain(self.root.clone())];
+        for name in &self.names {
+            matches = matches
+                .iter()
+                .flat_map(|folder| matches_in(folder, name))
+                .collect();
+        }
+        matches
+    }
+}
+
+/// Splits `PATH:TENSOR` at the first colon after the last field.
+fn split_tensor(spec: &str) -> (&str, Option<&str>) {
+    let last_field = spec.rfind('}').unwrap_or(0);
+    match spec[last_field..].find(':') {
+        Some(distance) => {
+            let colon = last_field + distance;
+            (&spec[..colon], Some(spec[colon + 1..].trim_start_matches('/')))
+        }
+        None => (spec, None),
+    }
+}
+
+/// The entries of a folder whose names have the form `pattern`. Hidden entries never match.
+fn matches_in(folder: &Match, pattern: &str) -> Vec<Match> {
+    let template = Template::new(pattern);
+    let Ok(entries) = folder.path.read_dir() else {
+        return Vec::new();
+    };
+
+    let mut matches = Vec::new();
+    for name in entries
+        .flatten()
+        .filter_map(|entry| entry.file_name().into_string().ok())
+    {
+        if name.starts_with('.') {
+            continue;
+        }
+        let Some(fields) = template.match_name(&name, &folder.fields) else {
+            continue;
+        };
+        let path = folder.path.join(&name);
+        let model_name = if template.has_axis() {
+            model_name(pattern, &fields, path.is_file())
+        } else {
+            name
+        };
+        matches.push(Match {
+            path,
+            // Collecting the components drops the slash that an empty name leaves.
+            model_path: folder.model_path.join(model_name).components().collect(),
+            fields,
+            has_fields_in_name: template.has_fields(),
+        });
+    }
+    matches
+}
+
+/// A matched name without its axes. A file keeps its extension, unless nothing else is left of its name.
+fn model_name(pattern: &str, fields: &[Field], is_file: bool) -> String {
+    if is_file
+        && let Some((stem, extension)) = pattern.trim_end_matches(".gz").rsplit_once('.')
+        && !extension.contains('}')
+    {
+        let stem = Template::new(stem).without_axes(fields);
+        return if stem.is_empty() {
+            stem
+        } else {
+            format!("{stem}.{extension}")
+        };
+    }
+    Template::new(pattern).without_axes(fields)
+}

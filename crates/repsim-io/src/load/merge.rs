@@ -1,0 +1,83 @@
+//! Merges the parts of a layer: repeats are averaged, and blocks of columns are put side by side.
+
+use repsim_core::{Error, Layer, Result, numbered};
+
+use super::averaged::MeanOfLayers;
+use super::columns::SideBySide;
+use super::rdm_views::Rdm;
+use crate::array::copied;
+use crate::infer::Found;
+use crate::manifest::Axis;
+use crate::notices::shown;
+
+/// The repeats of one block of columns.
+struct ColumnBlock<'p, 'a> {
+    repeats: Vec<Layer<'a>>,
+    /// The first repeat's column names, which may be empty.
+    column_names: &'p [String],
+}
+
+impl ColumnBlock<'_, '_> {
+    /// Why a part, whose values are `layer`, cannot be another repeat of this block.
+    fn mismatch(&self, part: &Found, layer: &Layer) -> Option<String> {
+        let first = &self.repeats[0];
+        if first.features() != layer.features() || first.is_rdm() != layer.is_rdm() {
+            return Some(format!(
+                "it has {} columns, and another repeat has {}",
+                layer.features(),
+                first.features()
+            ));
+        }
+        let both_have_names = !part.column_names.is_empty() && !self.column_names.is_empty();
+        if both_have_names && *part.column_names != *self.column_names {
+            return Some("its columns have other names than another repeat's, or another order".into());
+        }
+        None
+    }
+}
+
+/// The mean over the repeats of each block of columns, and the blocks side by side. `layers` has each part's values.
+pub fn merged<'a>(parts: &[Found<'a>], mut layers: Vec<Layer<'a>>) -> Result<Layer<'a>> {
+    if layers.len() == 1 {
+        return Ok(layers.remove(0));
+    }
+    let mut means = Vec::new();
+    for ColumnBlock { repeats, .. } in column_blocks(parts, layers)? {
+        means.push(copied(MeanOfLayers { repeats }));
+    }
+
+    match (parts[0].is_rdm(), means.len()) {
+        (true, 1) => Ok(Layer::new(Rdm {
+            square: means.remove(0),
+            is_similarity: false,
+        })),
+        (true, _) => Err(Error::input("an RDM has no axis {feature}").about(parts[0].label())),
+        (false, 1) => Ok(means.remove(0)),
+        (false, _) => Ok(Layer::new(SideBySide { blocks: means })),
+    }
+}
+
+/// Groups the parts by their place along the feature axis, in the order that those places first occur.
+fn column_blocks<'p, 'a>(parts: &'p [Found<'a>], layers: Vec<Layer<'a>>) -> Result<Vec<ColumnBlock<'p, 'a>>> {
+    let block_label = |part: &Found| part.coordinate(Axis::Feature).map(|coordinate| coordinate.text());
+    let block_indices = numbered(parts.iter().map(block_label));
+
+    let mut blocks = Vec::<ColumnBlock>::new();
+    for ((part, layer), index) in parts.iter().zip(layers).zip(block_indices) {
+        if index == blocks.len() {
+            blocks.push(ColumnBlock {
+                repeats: vec![layer],
+                column_names: &part.column_names,
+            });
+        } else if let Some(cause) = blocks[index].mismatch(part, &layer) {
+            let subject = match part.origin.files.first() {
+                Some(file) => shown(file),
+                None => part.label().into(),
+            };
+            return Err(Error::input(format!("{cause}, so they cannot be averaged")).about(subject));
+        } else {
+            blocks[index].repeats.push(layer);
+        }
+    }
+    Ok(blocks)
+}

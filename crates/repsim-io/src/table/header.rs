@@ -1,0 +1,292 @@
+//! Which of a text table's first records stand above its values, and the column names that they give.
+
+use std::collections::HashSet;
+
+use super::cell::{Cell, is_nearly_a_number, vector};
+use super::layout::Layout;
+use super::records::Record;
+use crate::infer::columns::{Holds, Trend};
+use crate::infer::words::{IdNameConfidence, name_confidence};
+
+/// This many numbers are a scale if they rise at all, since chance would hardly order them.
+const FEWEST_RISING: usize = 12;
+/// This many are a scale if they rise in even steps.
+const FEWEST_EVENLY_RISING: usize = 4;
+/// How far an even step may differ from the first, relative to it.
+const STEP_TOLERANCE: f64 = 1e-3;
+
+/// What stands above the values.
+#[derive(Default)]
+pub struct Header {
+    /// How many records the header takes.
+    pub records: usize,
+    pub names: Option<Vec<String>>,
+    /// The line of a header `0,1,2,…`, as pandas writes it, which could also be a row of integers.
+    pub counting_line: Option<u64>,
+    /// The line of a header of other numbers, such as times, with nothing beside it that shows it to be one.
+    pub scale_line: Option<u64>,
+}
+
+/// What a record near the top of a table is.
+enum Role {
+    /// A caption, or the name of the index.
+    Title,
+    /// The names of the columns.
+    Names,
+    /// `0,1,2,…`, which may be names or values.
+    Counting,
+    /// Rising numbers, such as times, that are taken for names.
+    Scale,
+    Values,
+}
+
+impl Header {
+    /// Takes records from the top of `sample`, up to the first that holds values.
+    pub fn of(sample: &[Record], layout: &Layout) -> Self {
+        let mut header = Self::default();
+        for Record { line, fields } in sample {
+            let candidate = Candidate::new(fields, header.names.as_deref(), layout);
+            let gives_names = match candidate.role() {
+                // pandas puts the index's name on a row of its own, below a header of several.
+                Role::Title => header.names.is_some() && fields.len() == layout.width(),
+                Role::Counting if header.names.is_none() => {
+                    header.counting_line = Some(*line);
+                    true
+                }
+                Role::Scale => {
+                    let is_first_scale = header.scale_line.is_none();
+                    header.scale_line = Some(*line);
+                    is_first_scale
+                }
+                Role::Names if header.counting_line.is_none() => true,
+                _ => break,
+            };
+            if gives_names {
+                header.add_names(fields, layout.width());
+            }
+            header.records += 1;
+        }
+        header
+    }
+
+    /// A lower row of the header renames the columns unless each has a name of its own already, as above a row of units.
+    fn add_names(&mut self, fields: &[String], width: usize) {
+        let names = self.names.get_or_insert_with(|| vec![String::new(); width]);
+        let later_names = names.iter().skip(1).filter(|name| !name.is_empty());
+        let are_distinct = HashSet::<&String>::from_iter(later_names).len() + 1 == width;
+        let names_only_the_index = fields.iter().skip(1).all(String::is_empty);
+        if are_distinct && !names[0].is_empty() && !names_only_the_index {
+            return;
+        }
+
+        // Fields are matched from the right, since R leaves out the first.
+        for (name, field) in names.iter_mut().rev().zip(fields.iter().rev()) {
+            if !field.is_empty() {
+                name.clone_from(field);
+            }
+        }
+    }
+}
+
+/// A record that may belong to the header, with what the rules ask of it.
+struct Candidate<'a> {
+    layout: &'a Layout<'a>,
+    /// The column names that the records above have given.
+    names_above: Option<&'a [String]>,
+    fields: &'a [String],
+    cells: Vec<Cell>,
+    /// The values of the fields that are numbers.
+    numbers: Vec<f64>,
+    filled_fields: usize,
+    /// Whether all of `numbers` are written as integers.
+    are_integers: bool,
+}
+
+impl<'a> Candidate<'a> {
+    fn new(fields: &'a [String], names_above: Option<&'a [String]>, layout: &'a Layout<'a>) -> Self {
+        Self {
+            layout,
+            names_above,
+            fields,
+            cells: fields.iter().map(|field| Cell::of(field)).collect(),
+            numbers: numbers_in(fields),
+            filled_fields: fields.iter().filter(|field| !field.is_empty()).count(),
+            are_integers: has_only_integers(fields),
+        }
+    }
+
+    /// The first rule that applies decides.
+    fn role(&self) -> Role {
+        if self.fields.len() != self.layout.width() {
+            self.role_at_other_width()
+        } else if self.is_count_beside_blank_corner() {
+            Role::Names
+        } else if self.is_lone_title() {
+            Role::Title
+        } else if self.has_text_over_values()
+            || self.has_integer_names()
+            || self.has_numeric_names_beside_index()
+            || self.numbers_columns_within_groups()
+        {
+            Role::Names
+        } else if self.counts_the_numeric_columns() {
+            Role::Counting
+        } else if self.is_scale() {
+            Role::Scale
+        } else {
+            Role::Values
+        }
+    }
+
+    /// The role of a record with more or fewer fields than the table has columns.
+    fn role_at_other_width(&self) -> Role {
+        let width = self.layout.width();
+        // R leaves out the name of the column of row names.
+        if self.fields.len() + 1 == width && (self.numbers.is_empty() || self.is_counting()) {
+            return Role::Names;
+        }
+        if self.fields.iter().any(|field| vector(field).is_some()) {
+            return Role::Values;
+        }
+        let is_half_text = 2 * self.numbers.len() <= self.filled_fields;
+        let is_lone_field = self.filled_fields == 1 && width > 2;
+        if is_half_text || is_lone_field {
+            Role::Title
+        } else {
+            Role::Values
+        }
+    }
+
+    /// As `,0,1,2` or `,0.0,1.0,2.0`.
+    fn is_count_beside_blank_corner(&self) -> bool {
+        self.has_blank_corner() && self.numbers.len() > 2 && counts_up(&self.numbers)
+    }
+
+    /// As `Layer 3,,,`.
+    fn is_lone_title(&self) -> bool {
+        self.filled_fields == 1 && self.layout.width() > 2 && self.cells[0] == Cell::Text
+    }
+
+    /// Whether the record has text where the rows below have numbers or vectors.
+    fn has_text_over_values(&self) -> bool {
+        let numeric_columns = self.layout.numeric_columns().count();
+        let texts = self.texts_over_numbers();
+        let names_other_column = |column: usize| match self.layout.holds[column] {
+            Holds::Vectors { .. } => {
+                self.cells[column] != Cell::Empty && vector(&self.fields[column]).is_none()
+            }
+            Holds::Unreadable => numeric_columns == 0 && !is_nearly_a_number(&self.fields[column]),
+            _ => false,
+        };
+        2 * texts > numeric_columns
+            || (texts > 0 && self.numbers.is_empty())
+            || (0..self.layout.width()).any(names_other_column)
+    }
+
+    /// As `,17,4,9` or `0,1,2,label`.
+    fn has_integer_names(&self) -> bool {
+        if self.has_blank_corner() && self.are_integers && self.has_one_non_number() {
+            return true;
+        }
+        self.is_counting() && (self.texts_over_numbers() > 0 || self.has_blank_corner())
+    }
+
+    /// As `,-0.1,0.05,0.3` or `stimulus,100,150,300`, above rows that each start with a label.
+    fn has_numeric_names_beside_index(&self) -> bool {
+        let is_corner_and_numbers = self.has_one_non_number() && !self.cells[0].is_number();
+        if !(is_corner_and_numbers && self.layout.width() > 2 && self.layout.has_index()) {
+            return false;
+        }
+        let corner_names_ids = name_confidence(&self.fields[0]) > IdNameConfidence::None;
+        let is_unlike_a_sample = self.has_blank_corner()
+            || self.texts_over_numbers() > 0
+            || (corner_names_ids && self.names_above.is_none() && self.numbers.is_sorted());
+        is_unlike_a_sample && self.may_give_numeric_names()
+    }
+
+    /// As `0,1,0` below `V1,V1,IT`, and above rows that each hold a fraction.
+    fn numbers_columns_within_groups(&self) -> bool {
+        self.is_below_groups()
+            && self.numbers.iter().any(|&number| number != self.numbers[0])
+            && self.are_integers
+            && !self.layout.value_rows.iter().any(|row| has_only_integers(row))
+    }
+
+    /// As `0,1,2`.
+    fn counts_the_numeric_columns(&self) -> bool {
+        let numeric_columns = self.layout.numeric_columns().count();
+        self.is_counting() && numeric_columns > 0 && self.numbers.len() >= numeric_columns
+    }
+
+    /// As `-0.1,0.0,0.1,0.2`, above rows that do not rise like that, and that are not all integers.
+    fn is_scale(&self) -> bool {
+        let rows = &self.layout.value_rows;
+        self.may_give_numeric_names()
+            && rises_like_a_scale(&self.numbers)
+            && !rows.iter().any(|row| rises_like_a_scale(&numbers_in(row)))
+            && !rows.iter().all(|row| has_only_integers(row))
+    }
+
+    fn has_blank_corner(&self) -> bool {
+        self.fields[0].is_empty()
+    }
+
+    fn has_one_non_number(&self) -> bool {
+        self.numbers.len() + 1 == self.layout.width()
+    }
+
+    fn is_counting(&self) -> bool {
+        self.are_integers && counts_up(&self.numbers)
+    }
+
+    /// How many of the numeric columns have text in this record.
+    fn texts_over_numbers(&self) -> usize {
+        let columns = self.layout.numeric_columns();
+        columns.filter(|&column| self.cells[column] == Cell::Text).count()
+    }
+
+    /// Whether the names above are of groups of columns. A header of several rows repeats the names in its upper ones.
+    fn is_below_groups(&self) -> bool {
+        let repeats_a_name = |pair: &[String]| pair[0] == pair[1] && !pair[0].is_empty();
+        self.names_above
+            .is_some_and(|names| names.windows(2).any(repeats_a_name))
+    }
+
+    /// Numbers are taken for names only where the columns have none of their own yet.
+    fn may_give_numeric_names(&self) -> bool {
+        self.names_above.is_none() || self.is_below_groups()
+    }
+}
+
+fn numbers_in(fields: &[String]) -> Vec<f64> {
+    fields
+        .iter()
+        .filter_map(|field| Cell::of(field).value())
+        .collect()
+}
+
+/// Whether each number among the fields is written as an integer.
+fn has_only_integers(fields: &[String]) -> bool {
+    let mut cells = fields.iter().map(|field| Cell::of(field));
+    cells.all(|cell| cell.is_integer() || !cell.is_number())
+}
+
+/// Whether numbers count from 0 or 1.
+fn counts_up(numbers: &[f64]) -> bool {
+    matches!(numbers, [0.0 | 1.0]) || Trend::of(numbers.iter().copied()) == Trend::Counting
+}
+
+/// Whether numbers rise as times or frequencies do: in even steps, or for longer than chance would have it.
+fn rises_like_a_scale(numbers: &[f64]) -> bool {
+    let steps = Vec::from_iter(numbers.windows(2).map(|pair| pair[1] - pair[0]));
+    let rises = steps.iter().all(|&step| step > 0.0);
+    let is_even = steps
+        .iter()
+        .all(|step| (step / steps[0] - 1.0).abs() < STEP_TOLERANCE);
+    let fewest = if is_even {
+        FEWEST_EVENLY_RISING
+    } else {
+        FEWEST_RISING
+    };
+    rises && numbers.len() >= fewest
+}

@@ -1,0 +1,123 @@
+//! Word vectors as word2vec, fastText and GloVe write them: a word and its numbers on each line. Any text can be a
+//! word, so there are no quotes and no comments.
+
+use std::ops::RangeInclusive;
+
+use repsim_core::Dtype;
+
+use super::body::fault_on_line;
+use crate::array::{Array, Storage, Tensor};
+use crate::labels::Ids;
+use crate::node::{Fault, Node, Numbers};
+
+/// The widths that word2vec's first line may plausibly give.
+const HEADER_WIDTHS: RangeInclusive<usize> = 2..=1_000_000;
+/// How many lines must be a word and its numbers, before the text is taken for word vectors.
+const SAMPLE_LINES: usize = 3;
+/// Without a header, vectors of this width are believed from the first lines.
+const CONVINCING_WIDTH: usize = 25;
+/// Narrower ones, down to this width, are believed only if every line fits.
+const LEAST_WIDTH: usize = 3;
+
+/// word2vec's first line, which GloVe's files lack.
+struct Header {
+    words: usize,
+    width: usize,
+}
+
+impl Header {
+    fn parse(line: &str) -> Option<Self> {
+        let [words, width] = Vec::from_iter(line.split_whitespace())[..] else {
+            return None;
+        };
+        let words = words.parse().ok()?;
+        let width = width.parse().ok()?;
+        HEADER_WIDTHS.contains(&width).then_some(Self { words, width })
+    }
+}
+
+/// A line's word, which may hold spaces, and its last `width` numbers.
+fn split(line: &str, width: usize) -> Option<(&str, Vec<f64>)> {
+    let mut fields = line
+        .trim_end_matches([' ', '\t', '\r'])
+        .rsplitn(width + 1, [' ', '\t']);
+    let mut values = Vec::new();
+    for field in fields.by_ref().take(width) {
+        values.push(field.parse().ok()?);
+    }
+    values.reverse();
+    Some((fields.next()?, values))
+}
+
+/// Whether a line is one word without spaces, and `width` numbers.
+fn is_plain_entry(line: &str, width: usize) -> bool {
+    split(line, width).is_some_and(|(word, _)| !word.is_empty() && !word.contains([' ', '\t']))
+}
+
+fn filled_lines(text: &str) -> impl Iterator<Item = &str> + Clone {
+    text.split(['\n', '\r']).filter(|line| !line.trim().is_empty())
+}
+
+/// Whether a text without word2vec's first line is plainly word vectors, and no other table.
+fn is_glove(text: &str, first_line: &str, width: usize) -> bool {
+    let Some((word, values)) = split(first_line, width) else {
+        return false;
+    };
+    let fits_throughout = || filled_lines(text).all(|line| is_plain_entry(line, width));
+    let has_convincing_shape =
+        width >= CONVINCING_WIDTH || (width >= LEAST_WIDTH && text.contains('.') && fits_throughout());
+
+    // `inf` and `nan` are numbers, and a name before rising numbers is a header.
+    let starts_with_word = word.chars().all(char::is_alphabetic) && word.parse::<f64>().is_err();
+    has_convincing_shape && starts_with_word && !values.is_sorted() && !text.contains('\t')
+}
+
+/// The vectors, with their words as ids. `None` if the text is not of this kind.
+pub fn parse(text: &str) -> Result<Option<Node<'static>>, Fault> {
+    let first_line = filled_lines(text).next().unwrap_or_default();
+    let header = Header::parse(first_line);
+    let header_lines = if header.is_some() { 1 } else { 0 };
+    let width = match &header {
+        Some(header) => header.width,
+        None => first_line.split_whitespace().count().saturating_sub(1),
+    };
+    let lines = filled_lines(text).skip(header_lines);
+
+    let sample = Vec::from_iter(lines.clone().take(SAMPLE_LINES));
+    if sample.is_empty() || !sample.iter().all(|line| is_plain_entry(line, width)) {
+        return Ok(None);
+    }
+    if header.is_none() && !is_glove(text, first_line, width) {
+        return Ok(None);
+    }
+
+    let mut words = Vec::new();
+    let mut values = Vec::new();
+    for (line, line_number) in lines.zip(1 + header_lines as u64..) {
+        let Some((word, vector)) = split(line, width) else {
+            return Err(fault_on_line(
+                line_number,
+                format!("it is not a word and {width} numbers"),
+            ));
+        };
+        words.push(word);
+        values.extend(vector);
+    }
+    if let Some(header) = header
+        && header.words != words.len()
+    {
+        let cause = format!(
+            "it promises {} words, and {} follow; the file is truncated or edited",
+            header.words,
+            words.len()
+        );
+        return Err(fault_on_line(1, cause));
+    }
+
+    let storage = Storage::of(bytemuck::cast_slice(&values))?;
+    let tensor = Tensor::plain(storage, 0, Dtype::F64, vec![words.len(), width]);
+    Ok(Some(Node::Numbers(Numbers {
+        ids: Some(Ids::unasked(words, "its words".into())),
+        ..Array::from(tensor).into()
+    })))
+}
