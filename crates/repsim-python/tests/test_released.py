@@ -45,8 +45,7 @@ def test_zoos_keep_their_arguments_and_fields(tmp_path):
     assert arrays["cka"][0, 0] == pytest.approx(files.scores["cka"][0, 1], abs=1e-5)
     assert arrays["rsa"].shape == arrays.details["rsa-cosine-spearman"]["p_value"].shape == (2, 1)
     assert rs.load(folder=tmp_path / "out").run["plan"]["request"]["measures"] == ["cka"]
-    made = rs.Results(layers=[], against=[], scores={"cka": X}, details={}, undefined={}, run=None)
-    assert made["cka"] is X and isinstance(rs.__version__, str)
+    assert isinstance(rs.__version__, str)
 
 
 def test_kernels_keep_their_arguments():

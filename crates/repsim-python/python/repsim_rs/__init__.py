@@ -1,13 +1,15 @@
 """Score how alike the layers of neural networks are, on CPUs and NVIDIA GPUs.
 
-A layer is a NumPy array or a PyTorch tensor with samples along its first axis, and `extract` makes them from a model.
-The functions that score also take `device` ("auto", "cpu", "cuda" or "cuda:N"), `precision` ("f32", "f16" or "f64"),
-`threads`, `memory` and `gpu_memory`.
+A layer is a NumPy array or a PyTorch tensor with samples along its first axis. `extract` makes layers from a model,
+`compare` scores one pair of them, and `score` a whole zoo. The other functions have the names of shesha and prosemble.
 """
 
+from ._compare import compare
 from ._extraction import extract
 from ._gpu import release_gpu_memory
-from ._kernels import (
+from ._layers import Extracted, Layer
+from ._native import __version__
+from ._prosemble import (
     batch_gaussian_kernel,
     exponential_kernel_distance_squared,
     gaussian_kernel,
@@ -16,11 +18,9 @@ from ._kernels import (
     kernel_distance_squared_per_proto,
     kernel_distance_squared_relevance,
 )
-from ._layers import Extracted, Layer
-from ._native import __version__
-from ._pairs import cka, cka_debiased, cka_linear, compare, procrustes_similarity, rdm_similarity
 from ._results import Results
-from ._shesha import StabilityResult
+from ._shesha import cka, cka_debiased, cka_linear, procrustes_similarity, rdm_similarity
+from ._stability_result import StabilityResult
 from ._tables import Rankings, Summary
 from ._warnings import RunWarning
 from ._zoo import load, score

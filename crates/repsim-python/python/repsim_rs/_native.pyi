@@ -1,3 +1,5 @@
+"""The types of the native module, which crates/repsim-python/src defines."""
+
 from collections.abc import Callable
 from os import PathLike
 from typing import Any, TypeAlias, TypedDict
@@ -7,10 +9,16 @@ from numpy.typing import NDArray
 from ._tree import Tree
 
 _Path: TypeAlias = str | PathLike[str]
-_Matrices: TypeAlias = list[tuple[str, dict[str, Any], list[str | None]]]
-_Run: TypeAlias = tuple[list[tuple[str, str, int, dict[str, str]]], _Matrices, list[tuple[str, str]], list[str], str]
+
+# `_native_run.py` names the fields of these four tuples.
+_DescribedLayer: TypeAlias = tuple[str, str, int, dict[str, str]]
+_ScoredMeasure: TypeAlias = tuple[str, dict[str, Any], list[str | None]]
+_Warning: TypeAlias = tuple[str, str]
+_Run: TypeAlias = tuple[list[_DescribedLayer], list[_ScoredMeasure], list[_Warning], list[str], str]
+
 _Side: TypeAlias = list[_Path] | Tree
 
+# The text of `run.json`, and each matrix by the name of its file.
 _Held: TypeAlias = tuple[str, dict[str, NDArray[Any]]]
 
 class _About(TypedDict):
@@ -23,6 +31,7 @@ class _About(TypedDict):
 class _RankingParts(TypedDict):
     target: str
     json: str
+    # The next three have an item for each ranked model. This one holds each layer's mean and its standard error.
     by_depth: list[list[list[float]]]
     above_chance: list[bool]
     beaten_ranks: list[str]

@@ -1,11 +1,9 @@
 """A run's scores, and the ways to look at them."""
 
-import html
 import json
 import pathlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,166 +11,130 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._charts import Curve, depth_chart, model_curves, ranking_chart
-from ._layers import Layer
-from ._plot import heat_map
+from ._figure import style_keywords
+from ._heat_map import heat_map
+from ._html import notebook_view
+from ._keywords import checks_keywords, keywords_of, reject_unknown
+from ._layers import Layer, models_of
+from ._long_table import Columns, LayerPairs
+from ._native_run import MODEL_PARTS, NativeRun
+from ._settings import Path
 from ._tables import ByMeasure, Rankings, Summary
 from ._warnings import RunWarning
 
 if TYPE_CHECKING:
-    from ._native import _About, _RankingParts
+    from ._native import _About, _Held, _RankingParts
 
-Path = str | PathLike[str]
-#: The most models of each side in the table that a notebook shows.
-MOST_MODELS = 12
-#: The arrays that `summary` and `rank` read, which are not among the details.
-OF_MODELS = ("models_ci", "models_chance", "resamples", "subjects_ci")
-NOT_IN_FRAMES = ("mean", "n_bootstraps", "targets")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
-def _chosen_models(layers: list[Layer], asked: str | Sequence[str] | None, keyword: str) -> list[str]:
-    """The models of these layers that were asked for, or all of them."""
-    models = list(dict.fromkeys(layer.model for layer in layers))
-    chosen = models if asked is None else [asked] if isinstance(asked, str) else list(asked)
-    if not chosen or not set(chosen) <= set(models):
-        raise ValueError(f"{keyword}={asked!r} must name some of these models: {', '.join(models)}")
-    return chosen
+PLOT_KINDS = ("layers", "ranking", "depth")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Results:
-    """A run's scores. `results["cka"]` is one measure's matrix, of `layers` by `against`."""
+    """A run's scores, from `score` or `load`. `results["cka"]` is one measure's matrix, of `layers` by `against`.
+
+    Wherever a measure is named, a short name such as "rsa" works too.
+
+    Attributes:
+        layers: The rows' layers.
+        against: The columns' layers. They are the same as `layers` unless others were given.
+        scores: Each measure's matrix, by its name.
+        details: For each measure, its further matrices, such as `ci_low` and `p_value`, with their `method` and `seed`.
+        undefined: For each measure, the layers without a score, and why.
+        run: The contents of `run.json`, if there is a result folder.
+        warnings: All that a reader of the scores should know.
+        notes: What was read and how, what was left out as no data, and how rows were matched.
+        depth: Each layer's position in its model, from 0.
+        tags: The fields of each layer's path, and its `subject` and `time` if it has such axes.
+        folder: The result folder, if there is one.
+    """
 
     layers: list[Layer]
-    #: The columns' layers, which are the rows' own unless others were given.
     against: list[Layer]
-    #: By each measure's name.
     scores: dict[str, NDArray[np.float64]]
-    #: For each measure, its further matrices, such as `ci_low` and `p_value`, with their `method` and `seed`.
     details: dict[str, dict[str, Any]]
-    #: For each measure, the layers without a score, and why.
     undefined: dict[str, dict[Layer, str]]
-    #: The contents of `run.json`, if there is a result folder.
     run: dict[str, Any] | None
-    #: All that a reader of the scores should know.
-    warnings: list[RunWarning] = field(default_factory=list)
-    #: What was read and how, what was left out as no data, and how rows were matched.
-    notes: list[str] = field(default_factory=list)
-    #: Each layer's place in its model, from 0.
-    depth: dict[Layer, int] = field(default_factory=dict)
-    #: The fields of each layer's path, and its `subject` and `time` if it has such axes.
-    tags: dict[Layer, dict[str, str]] = field(default_factory=dict)
-    #: The result folder, if there is one.
-    folder: pathlib.Path | None = field(default=None, compare=False)
-    _record: str = field(default="", compare=False)
-    _of_models: dict[str, NDArray[np.float64]] = field(default_factory=dict, compare=False)
+    warnings: list[RunWarning]
+    notes: list[str]
+    depth: dict[Layer, int]
+    tags: dict[Layer, dict[str, str]]
+    folder: pathlib.Path | None = field(compare=False)
+    #: The text of `run.json`, also for a run without a folder.
+    _record: str = field(compare=False)
+    #: The arrays of `MODEL_PARTS`, by "MEASURE.PART".
+    _model_arrays: dict[str, NDArray[np.float64]] = field(compare=False)
 
     def __getitem__(self, measure: str) -> NDArray[np.float64]:
-        return ByMeasure(self.scores)[measure]
+        return self.scores[measure]
 
     @property
     def device(self) -> str:
         """What computed the scores, such as "cpu (AVX2, 8 threads)"."""
-        return str(json.loads(self._record)["device"]) if self._record else ""
+        return str(json.loads(self._record)["device"])
 
-    def _matrices(self, measure: str) -> dict[str, NDArray[np.float64]]:
-        parts = {name: own for name, own in self.details[measure].items() if isinstance(own, np.ndarray)}
-        return {"score": self.scores[measure]} | parts
-
-    def _held(self) -> tuple[str, dict[str, NDArray[Any]]]:
-        each = ((measure, part, own) for measure in self.scores for part, own in self._matrices(measure).items())
-        arrays = {f"{measure}.{part}".removesuffix(".score"): own for measure, part, own in each}
-        return self._record, arrays | self._of_models
-
-    def _shape(self) -> dict[str, Any]:
-        shape: dict[str, Any] = json.loads(self._record)["plan"]["shape"]
-        return shape
-
-    def _is_square(self) -> bool:
-        return not self._shape()["against"] if self._record else self.layers == self.against
-
-    def _measure(self, measure: str | None) -> str:
-        """The full name of a measure of this run, or of its first."""
-        name = _native.about(measure or next(iter(self.scores)))["name"]
-        if name not in self.scores:
-            raise ValueError(f"the results have no {name}; they have {', '.join(self.scores)}")
-        return name
-
-    def _by_depth(self, layers: list[Layer], models: list[str]) -> list[int]:
-        """The places of these models' layers, model by model and by depth."""
-        order = {model: place for place, model in enumerate(models)}
-        places = [place for place, layer in enumerate(layers) if layer.model in order]
-        return sorted(places, key=lambda place: (order[layers[place].model], self.depth.get(layers[place], 0)))
-
+    @checks_keywords
     def to_frame(self, measure: str | None = None, *, full: bool = False) -> Any:
-        """A pandas DataFrame.
+        """Convert the scores to a pandas table.
 
-        With a measure, it is that matrix, labelled by model and layer. Without one, it has a row for each measure and
-        pair of different layers, as `repsim export` writes it. That has each pair once if the measure is symmetric.
+        Args:
+            measure: A measure, for its matrix, labelled by model and layer. Without one, the table is long, as
+                `repsim export` writes it: it has a row for each measure and pair of different layers, and has each pair
+                once if the measure is symmetric.
+            full: Whether to give the long table, of one measure or all, with every pair in both directions, so that a
+                filter on `model_a` finds all of a model's scores. It then also has each layer's depth and tags.
 
-        With `full=True` it is that long table, for one measure or all, with every pair in both directions, so that a
-        filter on `model_a` finds all of a model's scores. It then also has each layer's depth and tags.
+        Returns:
+            A pandas DataFrame.
         """
         import pandas
 
         if measure is None or full:
-            measures = list(self.scores) if measure is None else [self._measure(measure)]
-            return pandas.concat(
-                [pandas.DataFrame(self._long_table(name, full)) for name in measures], ignore_index=True
-            )
-        sides = (self.layers, self.against)
-        index, columns = (pandas.MultiIndex.from_tuples(side, names=Layer._fields) for side in sides)
+            measures = list(self.scores) if measure is None else [self._measure_name(measure)]
+            tables = [pandas.DataFrame(self._long_table(name, full)) for name in measures]
+            return pandas.concat(tables, ignore_index=True)
+
+        index = pandas.MultiIndex.from_tuples(self.layers, names=Layer._fields)
+        columns = pandas.MultiIndex.from_tuples(self.against, names=Layer._fields)
         return pandas.DataFrame(self[measure], index, columns, copy=True)
 
-    def _long_table(self, measure: str, full: bool) -> dict[str, Any]:
-        kept = np.ones(self.scores[measure].shape, bool)
-        if self._is_square():
-            np.fill_diagonal(kept, False)
-            kept = np.triu(kept) if _native.about(measure)["symmetric"] and not full else kept
-        rows, columns = kept.nonzero()
+    def _long_table(self, measure: str, full: bool) -> Columns:
+        is_listed = np.ones(self.scores[measure].shape, bool)
+        if self._is_against_itself():
+            np.fill_diagonal(is_listed, False)
+            if _native.about(measure)["symmetric"] and not full:
+                is_listed = np.triu(is_listed)
 
-        def both_sides(of_layer: Callable[[Layer], Any], dtype: type = object) -> dict[str, NDArray[Any]]:
-            sides = {"a": (self.layers, rows), "b": (self.against, columns)}
-            return {side: np.array([*map(of_layer, layers)], dtype)[places] for side, (layers, places) in sides.items()}
-
-        models = both_sides(lambda layer: layer.model)
-        names = both_sides(lambda layer: layer.layer)
-        reasons = both_sides(self.undefined[measure].get)
-        table: dict[str, Any] = {"measure": measure}
-        for side in "ab":
-            table |= {f"model_{side}": models[side], f"layer_{side}": names[side]}
-        table["score"] = self.scores[measure][kept]
-        table["reason"] = np.where(reasons["a"].astype(bool), reasons["a"], reasons["b"])
-        table |= {part: matrix[kept] for part, matrix in self._matrices(measure).items() if part not in NOT_IN_FRAMES}
+        pairs = LayerPairs(self.layers, self.against, is_listed)
+        table = pairs.score_columns(measure, self._matrices(measure), self.undefined[measure])
         if full:
-            described = {"depth": both_sides(self.depth.get, int)}
-            for tag in sorted({tag for tags in self.tags.values() for tag in tags}):
-                title = f"tag_{tag}" if tag in ("model", "layer", "depth") else tag
-                described[title] = both_sides({layer: tags.get(tag) for layer, tags in self.tags.items()}.get)
-            table |= {f"{title}_{side}": sides[side] for title, sides in described.items() for side in "ab"}
+            table |= pairs.depth_and_tag_columns(self.depth, self.tags)
         return table
 
+    @checks_keywords
     def to_xarray(self, measure: str | None = None) -> Any:
-        """A measure's scores as a DataArray. Without a measure, a Dataset of all scores, intervals and p-values.
+        """Convert the scores to xarray.
 
         The dimensions are `layer` and `against`, with each layer's model, depth and tags as coordinates. Columns that
         are subjects or times get the dimensions `subject` and `time` instead, and `target` if there are several.
-        """
-        from ._labelled import Side, labelled
 
-        if measure is None:
-            parts = ((name, part, matrix) for name in self.scores for part, matrix in self._matrices(name).items())
-            matrices = {
-                f"{name}.{part}".removesuffix(".score"): matrix for name, part, matrix in parts if part != "targets"
-            }
-        else:
-            matrices = {_native.about(measure)["name"]: self[measure]}
-        rows, columns = (Side(layers, self.depth, self.tags) for layers in (self.layers, self.against))
-        dataset = labelled(matrices, rows, columns, unstacks=not self._is_square())
-        return dataset if measure is None else dataset[next(iter(matrices))]
+        Args:
+            measure: A measure, or None for all.
+
+        Returns:
+            A measure's scores as a DataArray, or else a Dataset of all scores, intervals and p-values.
+        """
+        from ._xarray import Side, labelled_dataset
+
+        rows = Side(self.layers, self.depth, self.tags)
+        columns = Side(self.against, self.depth, self.tags)
+        may_unstack = not self._is_against_itself()
+        if measure is not None:
+            name = _native.about(measure)["name"]
+            return labelled_dataset({name: self[measure]}, rows, columns, may_unstack)[name]
+
+        # The matrix of ridge's targets has a column for each feature, not for each layer.
+        matrices = {name: matrix for name, matrix in self._all_matrices().items() if not name.endswith(".targets")}
+        return labelled_dataset(matrices, rows, columns, may_unstack)
 
     def plot(
         self,
@@ -185,158 +147,271 @@ class Results:
         over: str | None = None,
         **style: Any,
     ) -> Any:
-        """Draw a measure, or the first one, on Matplotlib axes, and return those.
+        """Draw a measure with Matplotlib.
 
-        `kind` is "layers" for the matrix, in which closer is brighter and grey has no score; "ranking" for the models'
-        bars, with tests `over` subjects, stimuli or both; or "depth" for their curves. `models` keeps some of the
-        zoo's, and `against` picks one model of the columns. Further keywords go to `imshow`, `barh` or `plot`.
+        Args:
+            measure: The measure to draw. The default is the run's first.
+            ax: The axes to draw on. By default they are those of a new figure.
+            kind: "layers" for the matrix, in which closer is brighter and grey has no score; "ranking" for the models'
+                bars against one target; or "depth" for their curves.
+            models: Keeps one of the zoo's models, or a list of them.
+            against: Picks one model of the columns. A ranking or a curve needs it, unless the run has just one target.
+            over: What the tests of a ranking generalise to, as in `rank`.
+            **style: Keywords of Matplotlib's `imshow` for "layers", `barh` for "ranking", or `plot` for "depth".
+
+        Returns:
+            The axes.
         """
-        measure = self._measure(measure)
-        about = _native.about(measure, are_all_rdms=bool(self._record) and all(self._shape()["rdms"]))
-        row_models = _chosen_models(self.layers, models, "models")
-        targets = _chosen_models(self.against, against, "against")
-        if kind not in ("layers", "ranking", "depth"):
+        if kind not in PLOT_KINDS:
             raise ValueError(f"cannot plot kind={kind!r}: use 'layers', 'ranking' or 'depth'")
+        reject_unknown("Results.plot", style, keywords_of(self.plot) + style_keywords(kind))
         if over is not None and kind != "ranking":
             raise ValueError("`over` is for kind='ranking'")
+
+        about = _native.about(self._measure_name(measure), are_all_rdms=all(self._shape()["rdms"]))
+        row_models = _chosen_models(self.layers, models, keyword="models")
+        column_models = _chosen_models(self.against, against, keyword="against")
         if kind == "layers":
-            rows = self._by_depth(self.layers, row_models)
-            columns = self._by_depth(self.against, row_models if self._is_square() and against is None else targets)
-            row_layers = [self.layers[row] for row in rows]
-            column_layers = [self.against[column] for column in columns]
-            return heat_map(about, self[measure][np.ix_(rows, columns)], row_layers, column_layers, ax, style)
-        if len(targets) > 1:
-            raise ValueError(f"kind={kind!r} needs one target; give against= one of {', '.join(targets)}")
-        if self._is_square() and row_models == targets:
+            if self._is_against_itself() and against is None:
+                column_models = row_models
+            return self._plot_layers(about, row_models, column_models, ax, style)
+
+        if len(column_models) > 1:
+            raise ValueError(f"kind={kind!r} needs one target; give against= one of {', '.join(column_models)}")
+        if self._is_against_itself() and row_models == column_models:
             raise ValueError("a model is not ranked against itself; give another in `models`")
+        [target] = column_models
         if kind == "depth":
-            return self._plot_depths(about, row_models, targets[0], ax, style)
-        # A lone model has nothing to be ranked among but its own layers.
-        by_layer = len(self.layers) > 1 and len({layer.model for layer in self.layers}) == 1
-        [parts] = self._rank(measure, "layer" if by_layer else "model", targets[0], over, top=None)
+            return self._plot_depths(about, row_models, target, ax, style)
+
+        # A lone model has nothing to be ranked among but its layers.
+        by_layer = len(self.layers) > 1 and len(models_of(self.layers)) == 1
+        [parts] = self._ranking_parts(about["name"], "layer" if by_layer else "model", target, over)
         return ranking_chart(about, parts, row_models, ax, style, by_layer)
 
+    def _plot_layers(
+        self, about: "_About", row_models: list[str], column_models: list[str], ax: Any, style: dict[str, Any]
+    ) -> Any:
+        rows = self._indices_by_depth(self.layers, row_models)
+        columns = self._indices_by_depth(self.against, column_models)
+        scores = self[about["name"]][np.ix_(rows, columns)]
+        row_layers = [self.layers[row] for row in rows]
+        column_layers = [self.against[column] for column in columns]
+        return heat_map(about, scores, row_layers, column_layers, ax, style)
+
     def _plot_depths(self, about: "_About", models: list[str], target: str, ax: Any, style: dict[str, Any]) -> Any:
-        [parts] = self._rank(about["name"], "model", target, over=None, top=None)
+        [parts] = self._ranking_parts(about["name"], "model", target)
         curves = model_curves(parts, models)
         if len(curves) > 1:
-            return depth_chart(about, parts, curves, [], ax, style)
+            return depth_chart(about, parts, curves, layer_names=[], ax=ax, style=style)
+
+        # One model alone gets its layers' names, and without subjects a second curve.
         model = curves[0].label
         if not self._shape()["subjects"]:
             closest = curves[0]._replace(label=f"{model}, with its closest layer", colour=0)
-            curves = [closest, self._matched_curve(about["name"], model, target)]
-        layer_names = [self.layers[row].layer for row in self._by_depth(self.layers, [model])]
+            curves = [closest, self._matched_depth_curve(about["name"], model, target)]
+        layer_names = [self.layers[row].layer for row in self._indices_by_depth(self.layers, [model])]
         return depth_chart(about, parts, curves, layer_names, ax, style)
 
-    def _matched_curve(self, measure: str, model: str, target: str) -> Curve:
-        rows = self._by_depth(self.layers, [model])
-        columns = np.array(self._by_depth(self.against, [target]))
-        scores = self[measure][rows, columns[_native.matched_depths(len(rows), len(columns))]]
-        return Curve(f"{model}, at the same relative depth", 1, scores, errors=np.full_like(scores, np.nan))
+    def _matched_depth_curve(self, measure: str, model: str, target: str) -> Curve:
+        """Each layer's score with the target's layer at the same relative depth."""
+        rows = self._indices_by_depth(self.layers, [model])
+        columns = self._indices_by_depth(self.against, [target])
+        matched_columns = [columns[depth] for depth in _native.matched_depths(len(rows), len(columns))]
+        scores = self[measure][rows, matched_columns]
+        return Curve(
+            label=f"{model}, at the same relative depth",
+            colour=1,
+            scores=scores,
+            standard_errors=np.full_like(scores, np.nan),
+        )
 
+    def _indices_by_depth(self, layers: list[Layer], models: list[str]) -> list[int]:
+        """The indices in `layers` of these models' layers, model by model and by depth."""
+        model_order = {model: position for position, model in enumerate(models)}
+        indices = [index for index, layer in enumerate(layers) if layer.model in model_order]
+        return sorted(indices, key=lambda index: (model_order[layers[index].model], self.depth[layers[index]]))
+
+    @checks_keywords
     def summary(self, measure: str | None = None, rule: str = "best") -> Summary:
-        """Sum a measure up by model, or the first one. `rule` is "best", "matched", "max", "mean" or "last"."""
-        return Summary(**_native.summary(self._held(), measure or next(iter(self.scores)), rule))
+        """Sum a measure up as one number for each pair of models.
 
+        Args:
+            measure: The measure. The default is the run's first.
+            rule: "best" for each layer's best match, "matched" for layers at the same relative depth, "max" for the
+                closest pair of layers, "mean" for the mean over pairs, or "last" for the deepest layers.
+
+        Returns:
+            The summaries, with their intervals and p-values if the run has those.
+        """
+        return Summary(**_native.summary(self._for_native(), measure or self._first_measure(), rule))
+
+    @checks_keywords
     def rank(
         self, by: str = "model", model: str | None = None, *, over: str | None = None, top: int | None = None
     ) -> Rankings:
-        """Rank the models, or with `by="layer"` the layers, against each target. `model` picks one target.
+        """Rank the models by how close they come to each target.
 
-        `over` is what the tests and intervals generalise to: "subjects", "stimuli" or "both". `top` keeps only the
-        closest so many. The result is what `repsim rank --json` prints: by measure and target, a dict with `models`,
-        `comparisons`, `noise_ceiling` and `notes`. Its `to_frame()` gives pandas tables.
+        Args:
+            by: "model", or "layer" to rank the layers.
+            model: Picks one target. By default each model of the columns is one.
+            over: What the tests and intervals generalise to: "subjects", "stimuli" or "both". The last two need a run
+                with `bootstrap`. The default is the subjects, or without those the stimuli.
+            top: Keeps only this many of the closest.
+
+        Returns:
+            What `repsim rank --json` prints. By measure and target, it has a dict with `models`, `comparisons`,
+                `noise_ceiling` and `notes`. Its `to_frame()` gives pandas tables.
         """
-        rankings = Rankings()
-        for measure in self.scores:
-            found = self._rank(measure, by, model, over, top)
-            rankings[measure] = {parts["target"]: json.loads(parts["json"]) for parts in found}
-        return rankings
-
-    def _rank(
-        self, measure: str, by: str, model: str | None, over: str | None, top: int | None
-    ) -> "list[_RankingParts]":
         if top is not None and not (isinstance(top, int | np.integer) and top >= 1):
             raise ValueError(f"top is {top!r}; give a whole number of 1 or more")
-        return _native.rank(self._held(), measure, {"by": by, "model": model, "over": over, "top": top})
 
+        rankings = Rankings()
+        for measure in self.scores:
+            by_target = self._ranking_parts(measure, by, model, over, top)
+            rankings[measure] = {parts["target"]: json.loads(parts["json"]) for parts in by_target}
+        return rankings
+
+    def _ranking_parts(
+        self, measure: str, by: str, target: str | None, over: str | None = None, top: int | None = None
+    ) -> "list[_RankingParts]":
+        return _native.rank(self._for_native(), measure, {"by": by, "model": target, "over": over, "top": top})
+
+    @checks_keywords
     def save(self, folder: Path) -> pathlib.Path:
-        """Write a result folder, which `load` and the command open, and which `score` can extend."""
-        _native.save(self._held(), folder)
+        """Write a result folder, which `load` and the command open, and which `score` can extend.
+
+        Args:
+            folder: Where to write. It must not hold another run.
+
+        Returns:
+            The folder's path.
+        """
+        _native.save(self._for_native(), folder)
         return pathlib.Path(folder)
 
+    @checks_keywords
     def report(
         self, page: Path | None = None, range: tuple[float, float] | None = None, *, over: str | None = None
     ) -> pathlib.Path:
-        """Write the HTML report, with its SVG figures beside it, and return its path.
+        """Write the HTML report, with its SVG figures beside it.
 
-        It goes to `report.html` in the result folder, or without one in a folder `report`. `range` fixes
-        the scores that the colours span, and `over` is that of `rank`.
+        Args:
+            page: The file to write. The default is `report.html` in the result folder, or without one in a folder
+                `report`.
+            range: The least and the greatest score that the colours span.
+            over: What the tests of the rankings generalise to, as in `rank`.
+
+        Returns:
+            The page's path.
         """
-        page = pathlib.Path((self.folder or pathlib.Path("report")) / "report.html" if page is None else page)
-        page.parent.mkdir(parents=True, exist_ok=True)
-        _native.report(self._held(), page, range, over)
-        return page
-
-    def _headline(self) -> str:
-        models = len({layer.model for layer in self.layers})
-        against = "" if self._is_square() else f" against {_counted(len(self.against), 'layer')}"
-        rows = f"{_counted(len(self.layers), 'layer')} of {_counted(models, 'model')}"
-        return f"{rows}{against}, by {', '.join(self.scores)}"
+        if page is None:
+            page = (self.folder or pathlib.Path("report")) / "report.html"
+        path = pathlib.Path(page)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _native.report(self._for_native(), path, range, over)
+        return path
 
     def __repr__(self) -> str:
         warnings = f"; {_counted(len(self.warnings), 'warning')}" if self.warnings else ""
         return f"<Results: {self._headline()}{warnings}>"
 
     def _repr_html_(self) -> str:
-        def cells(tag: str, texts: Iterable[str]) -> str:
-            return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+        summaries = {measure: self.summary(measure) for measure in self.scores}
+        return notebook_view(self._headline(), summaries, self.warnings)
 
-        parts = [cells("p", [self._headline()])]
+    def _headline(self) -> str:
+        headline = f"{_counted(len(self.layers), 'layer')} of {_counted(len(models_of(self.layers)), 'model')}"
+        if not self._is_against_itself():
+            headline += f" against {_counted(len(self.against), 'layer')}"
+        return f"{headline}, by {', '.join(self.scores)}"
+
+    def _first_measure(self) -> str:
+        return next(iter(self.scores))
+
+    def _measure_name(self, measure: str | None) -> str:
+        """The full name of a measure of this run, or of its first."""
+        name = _native.about(measure or self._first_measure())["name"]
+        if name not in self.scores:
+            raise ValueError(f"the results have no {name}; they have {', '.join(self.scores)}")
+        return name
+
+    def _matrices(self, measure: str) -> dict[str, NDArray[np.float64]]:
+        """A measure's matrices by part: "score", and those of its details."""
+        details = {part: value for part, value in self.details[measure].items() if isinstance(value, np.ndarray)}
+        return {"score": self.scores[measure]} | details
+
+    def _all_matrices(self) -> dict[str, NDArray[np.float64]]:
+        """Every matrix, by the name of its file in a result folder, such as "cka" and "cka.ci_low"."""
+        matrices = {}
         for measure in self.scores:
-            rows, columns, description, values, *_ = self.summary(measure)
-            lines = [cells("th", ["", *columns[:MOST_MODELS]])]
-            for name, means in zip(rows[:MOST_MODELS], values, strict=False):
-                shown = ("–" if np.isnan(mean) else f"{round(mean, 3) + 0:.3f}" for mean in means[:MOST_MODELS])
-                lines.append(cells("th", [name]) + cells("td", shown))
-            cut = f", for the first {MOST_MODELS} models" * (max(len(rows), len(columns)) > MOST_MODELS)
-            caption = cells("caption", [f"{measure}: {description}{cut}"])
-            parts.append(f"<table>{caption}{''.join(f'<tr>{line}</tr>' for line in lines)}</table>")
-        # A notebook would otherwise take the text between two $ in a name for mathematics.
-        warnings = cells("li", (f"warning: {warning.message}" for warning in self.warnings))
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}<ul>{warnings}</ul></div>'
+            for part, matrix in self._matrices(measure).items():
+                name = measure if part == "score" else f"{measure}.{part}"
+                matrices[name] = matrix
+        return matrices
+
+    def _for_native(self) -> "_Held":
+        """The record and the arrays from which the native module restores these results."""
+        return self._record, self._all_matrices() | self._model_arrays
+
+    def _shape(self) -> dict[str, Any]:
+        """What the plan records of the inputs, such as which of them are RDMs."""
+        shape: dict[str, Any] = json.loads(self._record)["plan"]["shape"]
+        return shape
+
+    def _is_against_itself(self) -> bool:
+        return not self._shape()["against"]
 
 
-def from_native(
-    names: list[tuple[str, str, int, dict[str, str]]],
-    matrices: list[tuple[str, dict[str, Any], list[str | None]]],
-    warnings: Iterable[tuple[str, str]],
-    notes: list[str],
-    record: str,
-    folder: Path | None,
-) -> Results:
-    layers, (height, width) = [Layer(*name[:2]) for name in names], matrices[0][1]["score"].shape
-    rows, columns = layers[:height], layers[-width:]
-    of_models = {
-        f"{name}.{part}": parts.pop(part) for name, parts, _ in matrices for part in OF_MODELS if part in parts
-    }
+def results_of(run: NativeRun, folder: Path | None) -> Results:
+    layers = [described.layer for described in run.layers]
+    row_count, column_count = run.measures[0].parts["score"].shape
+    rows = layers[:row_count]
+    columns = layers[-column_count:]
+
+    scores: ByMeasure[NDArray[np.float64]] = ByMeasure()
+    details: ByMeasure[dict[str, Any]] = ByMeasure()
+    undefined: ByMeasure[dict[Layer, str]] = ByMeasure()
+    model_arrays = {}
+    for measure in run.measures:
+        parts = dict(measure.parts)
+        scores[measure.name] = parts.pop("score")
+        for part in MODEL_PARTS:
+            if part in parts:
+                model_arrays[f"{measure.name}.{part}"] = parts.pop(part)
+        details[measure.name] = parts
+
+        reasons = zip(rows + columns, measure.undefined_reasons, strict=True)
+        undefined[measure.name] = {layer: reason for layer, reason in reasons if reason}
+
     return Results(
         layers=rows,
         against=columns,
-        scores=ByMeasure({name: parts.pop("score") for name, parts, _ in matrices}),
-        details=ByMeasure({name: parts for name, parts, _ in matrices}),
-        undefined=ByMeasure(
-            {
-                name: {layer: reason for layer, reason in zip(rows + columns, reasons, strict=True) if reason}
-                for name, _, reasons in matrices
-            }
-        ),
+        scores=scores,
+        details=details,
+        undefined=undefined,
         run=None if folder is None else json.loads(pathlib.Path(folder, "run.json").read_bytes()),
-        warnings=[RunWarning(*warning) for warning in warnings],
-        notes=notes,
-        depth={Layer(model, name): depth for model, name, depth, _ in names},
-        tags={Layer(model, name): tags for model, name, _, tags in names},
+        warnings=run.warnings,
+        notes=run.notes,
+        depth={described.layer: described.depth for described in run.layers},
+        tags={described.layer: described.tags for described in run.layers},
         folder=None if folder is None else pathlib.Path(folder).absolute(),
-        _record=record,
-        _of_models=of_models,
+        _record=run.record,
+        _model_arrays=model_arrays,
     )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def _chosen_models(layers: list[Layer], asked: str | Sequence[str] | None, keyword: str) -> list[str]:
+    """The models of these layers that were asked for, or all of them. `keyword` is for the message."""
+    models = models_of(layers)
+    if asked is None:
+        return models
+
+    chosen = [asked] if isinstance(asked, str) else list(asked)
+    if not chosen or not set(chosen) <= set(models):
+        raise ValueError(f"{keyword}={asked!r} must name some of these models: {', '.join(models)}")
+    return chosen

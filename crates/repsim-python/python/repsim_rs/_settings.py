@@ -1,4 +1,4 @@
-"""A call's keywords, as the JSON that the native module takes."""
+"""The types of the keywords, and their conversion to the JSON that the native module takes."""
 
 import json
 import os
@@ -8,21 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from . import _native
-from ._arguments import index_labels, on_host
+from ._arrays import index_labels, on_host
 
-#: The keywords of every function that computes.
-COMMON = {"device", "precision", "threads", "memory", "gpu_memory"}
-_READING = {"axes", "rdm", "similarity", "pool", "channels_last", "join", "ids", "intersect", "samples", "standardize"}
-_DESIGN = {"groups", "test", "time_series", "independent"}
-_UNCERTAINTY = {"bootstrap", "n_bootstrap_ci", "ci", "seed", "interval", "permutations"}
-#: Those of every function that scores.
-SCORING = COMMON | _READING | _DESIGN | _UNCERTAINTY | set(_native.MEASURE_OPTIONS)
+Path = str | PathLike[str]
+#: "sample,feature", a list of such texts or of the names themselves, or a dict of those by glob.
+Axes = str | Iterable[str] | Mapping[str, str | Iterable[str]]
+Globs = str | Iterable[str]
+#: A rule, "GLOB=RULE", a list of those, or a dict of rules by glob.
+Pool = str | list[str] | Mapping[str, str]
+#: A label for each sample, a file of labels, or the name of a column, coordinate or entry.
+SampleLabels = Iterable[Any] | Path
+Seed = int | np.integer[Any] | np.random.Generator
+#: A number of bytes, or a text such as "16GiB".
+Size = int | str
 
-_TEXTS = ("memory", "gpu_memory", "samples", "device")
-_LISTS = ("layers", "pool", "channels_last")
-_LABELS = ("folds", "groups", "test", "ids")
-_SWITCHES = (
+#: The native module parses these from text, though a caller may give a number or a `torch.device`.
+TEXT_KEYWORDS = ("memory", "gpu_memory", "samples", "device")
+#: One text stands for a list of one.
+LIST_KEYWORDS = ("layers", "pool", "channels_last")
+LABEL_KEYWORDS = ("folds", "groups", "test", "ids")
+#: 0, 1 and NumPy's bools count as False and True.
+BOOL_KEYWORDS = (
     "center",
     "scale",
     "standardize",
@@ -35,59 +41,82 @@ _SWITCHES = (
     "time_series",
     "independent",
 )
+#: A seed that is drawn from a `Generator` lies below this, so that a float64 in a JSON reader holds it exactly.
+SEED_LIMIT = 1 << 53
 
-Axes = str | Iterable[str] | Mapping[str, str | Iterable[str]]
+
+def is_given(value: Any) -> bool:
+    """Whether a keyword is switched on. 0 counts as given, as in `layer_axis=0`."""
+    return value is not None and value is not False
 
 
-def declarations(axes: Axes) -> list[str]:
-    """From a text as `--axes` takes it, a list of such texts, the names themselves, or a dict of those by glob."""
+def axis_declarations(axes: Axes) -> list[str]:
+    """The texts that `--axes` would take, each "NAME,…" or "GLOB=NAME,…"."""
     if isinstance(axes, Mapping):
         return [f"{glob}={names if isinstance(names, str) else ','.join(names)}" for glob, names in axes.items()]
+
     texts = [axes] if isinstance(axes, str) else list(axes)
-    are_names = all(isinstance(text, str) and "," not in text and "=" not in text for text in texts)
-    return [",".join(texts)] if texts and are_names else texts
+    are_single_names = all(isinstance(text, str) and "," not in text and "=" not in text for text in texts)
+    if texts and are_single_names:
+        return [",".join(texts)]
+    return texts
 
 
-def _labels(name: str, given: Any) -> Any:
-    """Labels become texts, and keep their index if they have one. A count, a file or a name stays what it is."""
-    if isinstance(given, PathLike):
-        return os.path.abspath(given)
-    if isinstance(given, str) or (name == "folds" and np.ndim(on_host(given)) == 0):
-        return given
-    labels = np.asarray(on_host(given), object)
+def settings_json(options: Mapping[str, Any]) -> str:
+    """A call's keywords for the native module. A keyword that is None is left out, and so gets its default."""
+    settings = {name: _converted(name, value) for name, value in options.items() if value is not None}
+
+    if "n_bootstrap_ci" in settings:
+        if "bootstrap" in settings:
+            raise TypeError("n_bootstrap_ci is shesha's name for bootstrap; give one of the two")
+        settings["bootstrap"] = settings.pop("n_bootstrap_ci")
+    if isinstance(settings.get("similarity"), str):
+        settings["similarity_side"] = settings.pop("similarity")
+
+    return json.dumps(settings, allow_nan=False, default=_array_as_list)
+
+
+def _converted(name: str, value: Any) -> Any:
+    """A keyword's value, in the one form that the native module takes."""
+    if name in TEXT_KEYWORDS:
+        return str(value)
+    if name in LABEL_KEYWORDS:
+        return _sample_labels(name, value)
+    if name in LIST_KEYWORDS and isinstance(value, str):
+        return [value]
+    if name in BOOL_KEYWORDS and value in (0, 1):
+        return bool(value)
+    if name == "axes":
+        return axis_declarations(value)
+    if name == "pool" and isinstance(value, Mapping):
+        return [f"{glob}={rule}" for glob, rule in value.items()]
+    if name == "channels_last" and isinstance(value, bool):
+        return ["*"] if value else []
+    if name == "seed" and isinstance(value, np.random.Generator):
+        return int(value.integers(SEED_LIMIT))
+    return value
+
+
+def _sample_labels(name: str, value: Any) -> Any:
+    """Labels become texts, with their index if they have one. A number of folds, a file or a name stays as it is."""
+    if isinstance(value, PathLike):
+        return os.path.abspath(value)
+    is_fold_count = name == "folds" and np.ndim(on_host(value)) == 0
+    if isinstance(value, str) or is_fold_count:
+        return value
+
+    labels = np.asarray(on_host(value), object)
     if labels.ndim == 0 or labels.size != len(labels):
         raise ValueError(f"{name} has shape {labels.shape}; give one label for each sample, a file or a name")
     texts = [str(label) for label in labels.flat]
-    ids = index_labels(given)
-    return texts if ids is None or name == "folds" else {"ids": ids, "labels": texts}
+
+    ids = index_labels(value)
+    if ids is None or name == "folds":
+        return texts
+    return {"ids": ids, "labels": texts}
 
 
-def _plain(value: Any) -> Any:
+def _array_as_list(value: Any) -> Any:
     if not hasattr(value, "tolist"):
         raise ValueError(f"an option is a {type(value).__name__}; give a number, a text, a list or an array")
     return value.tolist()
-
-
-def settings(options: dict[str, Any], allowed: set[str], **fixed: Any) -> str:
-    if unknown := set(options) - allowed:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    given = {name: value for name, value in (options | fixed).items() if value is not None}
-    if "n_bootstrap_ci" in given:
-        if "bootstrap" in given:
-            raise TypeError("n_bootstrap_ci is shesha's name for bootstrap; give one of the two")
-        given["bootstrap"] = given.pop("n_bootstrap_ci")
-    given |= {name: str(given[name]) for name in _TEXTS if name in given}
-    given |= {name: _labels(name, given[name]) for name in _LABELS if name in given}
-    if "axes" in given:
-        given["axes"] = declarations(given["axes"])
-    if isinstance(given.get("similarity"), str):
-        given["similarity_side"] = given.pop("similarity")
-    if isinstance(given.get("pool"), Mapping):
-        given["pool"] = [f"{glob}={rule}" for glob, rule in given["pool"].items()]
-    if isinstance(given.get("channels_last"), bool):
-        given["channels_last"] = ["*"] if given["channels_last"] else []
-    if isinstance(given.get("seed"), np.random.Generator):
-        given["seed"] = int(given["seed"].integers(1 << 53))
-    given |= {name: [given[name]] for name in _LISTS if isinstance(given.get(name), str)}
-    given |= {name: bool(given[name]) for name in _SWITCHES if given.get(name) in (0, 1)}
-    return json.dumps(given, allow_nan=False, default=_plain)

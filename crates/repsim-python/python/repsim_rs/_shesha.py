@@ -1,104 +1,365 @@
-"""What `return_type` and `nan_policy` mean in shesha 0.3.0."""
+"""The functions of `shesha.sim`, with its argument names and repsim's definitions. Each is one measure of `compare`."""
 
-import json
-import math
-from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from . import _native
-from ._arguments import as_layer
-from ._warnings import issue
-
-NAN_POLICIES = ("raise", "omit", "propagate", "replace")
-#: With these options, the rows of X and Y are no longer the samples that are scored.
-NOT_PLAIN = ("axes", "rdm", "pool", "join", "ids", "intersect", "standardize")
+from ._compare import Score, compare
+from ._keywords import checks_keywords, keywords_except
+from ._nan_policy import apply_nan_policy
+from ._settings import Axes, Globs, Pool, SampleLabels, Seed, Size
 
 
-@dataclass(frozen=True, eq=False)
-class StabilityResult:
-    """A score with its interval, under shesha's names. The fields for random partitions do not apply here."""
+@checks_keywords
+def cka(
+    X: Any,
+    Y: Any,
+    debiased: bool = False,
+    n_bootstrap_ci: int | None = None,
+    ci: float = 0.95,
+    seed: Seed | None = None,
+    *,
+    return_type: str = "float",
+    bootstrap: int | None = None,
+    interval: str = "auto",
+    permutations: int | None = None,
+    groups: SampleLabels | None = None,
+    time_series: bool = False,
+    independent: bool = False,
+    axes: Axes | None = None,
+    pool: Pool | None = None,
+    channels_last: bool | Globs = False,
+    join: bool = False,
+    ids: SampleLabels | None = None,
+    intersect: bool = False,
+    samples: int | str | None = None,
+    standardize: bool = False,
+    device: str = "auto",
+    precision: str = "f32",
+    threads: int | None = None,
+    memory: Size | None = None,
+    gpu_memory: Size | None = None,
+) -> Score:
+    """Linear centred kernel alignment.
 
-    estimate: float
-    data_ci_low: float = math.nan
-    data_ci_high: float = math.nan
-    ci_level: float | None = None
-    partition_sd: float = math.nan
-    monte_carlo_se: float = 0.0
-    n_valid_splits: int | None = None
-    n_bootstraps: int = 0
-    component_scores: tuple[float, ...] = ()
-    warnings: tuple[str, ...] = ()
-    metadata: dict[str, Any] = field(default_factory=dict)
+    `compare` explains the keywords more fully.
 
-    def __float__(self) -> float:
-        return self.estimate
+    Args:
+        X: The first layer, with samples along its first axis.
+        Y: The second layer, for the same samples. Its width may differ.
+        debiased: Whether to use the unbiased HSIC estimator, as `cka_debiased` does.
+        n_bootstrap_ci: shesha's name for `bootstrap`. Give only one of the two.
+        ci: The level of the interval, between 0 and 1.
+        seed: The seed of resamples, shuffles and a subset of `samples`: an integer or a NumPy `Generator`.
+        return_type: "float", or "result" for a `StabilityResult`.
+        bootstrap: The number of resamples for a confidence interval. None gives no interval.
+        interval: The method of the interval: "auto", "jackknife" or "percentile".
+        permutations: The number of shuffles for a test against chance. None gives no test.
+        groups: Each sample's group, which resamples and shuffles keep together: labels, a file or a column's name.
+        time_series: Whether rows follow each other in time, within each group or throughout.
+        independent: Declares that rows are independent stimuli, even if they are sorted or some are equal.
+        axes: What the axes are, as in "sample,repeat,feature" or `{"Y": "feature,sample"}`.
+        pool: How tokens or positions become one row: "mean", "first", "last" or "flatten", which is the default.
+        channels_last: Which feature maps are (samples, height, width, channels): True for all, or globs.
+        join: Whether the items of a list are batches, that is, consecutive rows of one layer.
+        ids: The ids by which rows are matched: labels, a column's name, or "none" to match by position.
+        intersect: Whether to keep only the stimuli that all inputs have.
+        samples: Keeps the samples "START:END", or a random subset of this many.
+        standardize: Whether to give every column mean 0 and variance 1.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        precision: The type of the products' operands: "f32", "f16" or "f64".
+        threads: The number of threads. The default is all that are allowed.
+        memory: The most host memory to use, in bytes or as in "16GiB".
+        gpu_memory: The size of GPU to plan for and stay within.
 
-    def __eq__(self, other: object) -> bool:
-        """NaN stands for a figure that does not apply, and so equals itself."""
-        return isinstance(other, StabilityResult) and repr(self) == repr(other)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {name: list(own) if isinstance(own, tuple) else own for name, own in asdict(self).items()}
-
-
-def as_result(measure: str, found: dict[str, Any], warnings: list[str]) -> StabilityResult:
-    own = {"data_ci_low": "ci_low", "data_ci_high": "ci_high", "ci_level": "ci_level", "n_bootstraps": "n_bootstraps"}
-    rest = {name: value for name, value in found.items() if name not in ("score", *own.values())}
-    return StabilityResult(
-        estimate=found["score"],
-        warnings=tuple(warnings),
-        metadata={"estimator": measure, "version": _native.__version__} | rest,
-        **{name: found[part] for name, part in own.items() if part in found},
-    )
-
-
-def _has_distances(layer: NDArray[np.float64], metric: str) -> NDArray[np.bool_]:
-    """Whether each row has a distance to others."""
-    level = layer[:, :1] if metric == "correlation" else 0
-    return np.asarray(np.isfinite(layer).all(axis=1) & ((layer != level).any(axis=1) | (metric == "euclidean")))
-
-
-def _filled_rdm(layer: NDArray[np.float64], kept: NDArray[np.bool_], metric: str) -> NDArray[np.float64]:
-    rdm = np.ones((len(layer), len(layer)))
-    if kept.any():
-        rows, settings = layer[kept], json.dumps({"precision": "f64"})
-        rdm[np.ix_(kept, kept)] = _native.matrix(metric, rows, rows, None, settings)
-    rdm = np.triu(rdm, 1)
-    return np.asarray(rdm + rdm.T)
-
-
-def apply_nan_policy(
-    X: Any, Y: Any, metric: str, policy: str, options: dict[str, Any]
-) -> tuple[Any, Any, dict[str, Any]]:
-    """The two sides and the options to score them with, once the undefined distances are dealt with."""
-    if policy not in NAN_POLICIES:
-        raise ValueError(f"unknown nan_policy {policy!r}: use {', '.join(NAN_POLICIES)}")
-    if policy == "propagate":
-        return X, Y, options
-    if reading := [name for name in NOT_PLAIN if options.get(name) is not None and options[name] is not False]:
-        raise ValueError(f"nan_policy={policy!r} takes two plain layers, and so no {reading[0]}")
-    x, y = (
-        layer.reshape(len(layer), -1)
-        for layer in (_as_doubles(as_layer(name, values)) for name, values in (("X", X), ("Y", Y)))
-    )
-    sound = [_has_distances(layer, metric) for layer in (x, y)]
-    if len(x) != len(y) or (kept := sound[0] & sound[1]).all():
-        return X, Y, options
-    count = f"{len(x) - kept.sum()} of {len(x)} samples, from row {kept.argmin()}, have no {metric} distance"
-    if policy == "raise":
-        raise ValueError(f"{count}; give nan_policy='omit', 'propagate' or 'replace'")
-    if policy == "omit":
-        if options.get("groups") is not None or options.get("time_series"):
-            raise ValueError(f"{count}; drop those rows yourself, since the design of the samples must follow them")
-        issue([f"{count}, and their pairs are left out"])
-        return x[kept], y[kept], options
-    issue([f"{count}, and get the distance 1, which can invent structure; prefer nan_policy='omit'"])
-    return _filled_rdm(x, sound[0], metric), _filled_rdm(y, sound[1], metric), options | {"rdm": "both"}
+    Returns:
+        The score, as a float. With an interval or `permutations`, a dict as from `compare`. With
+            `return_type="result"`, a `StabilityResult`.
+    """
+    options = keywords_except(locals(), "X", "Y", "debiased")
+    return compare(X, Y, "cka-debiased" if debiased else "cka", **options)
 
 
-def _as_doubles(layer: NDArray[Any]) -> NDArray[np.float64]:
-    """int16 holds the bits of bfloat16."""
-    return ((layer.astype(np.int32) << 16).view(np.float32) if layer.dtype == np.int16 else layer).astype(np.float64)
+@checks_keywords
+def cka_linear(
+    X: Any,
+    Y: Any,
+    n_bootstrap_ci: int | None = None,
+    ci: float = 0.95,
+    seed: Seed | None = None,
+    *,
+    return_type: str = "float",
+    bootstrap: int | None = None,
+    interval: str = "auto",
+    permutations: int | None = None,
+    groups: SampleLabels | None = None,
+    time_series: bool = False,
+    independent: bool = False,
+    axes: Axes | None = None,
+    pool: Pool | None = None,
+    channels_last: bool | Globs = False,
+    join: bool = False,
+    ids: SampleLabels | None = None,
+    intersect: bool = False,
+    samples: int | str | None = None,
+    standardize: bool = False,
+    device: str = "auto",
+    precision: str = "f32",
+    threads: int | None = None,
+    memory: Size | None = None,
+    gpu_memory: Size | None = None,
+) -> Score:
+    """Linear CKA with the biased HSIC estimator.
+
+    `compare` explains the keywords more fully.
+
+    Args:
+        X: The first layer, with samples along its first axis.
+        Y: The second layer, for the same samples. Its width may differ.
+        n_bootstrap_ci: shesha's name for `bootstrap`. Give only one of the two.
+        ci: The level of the interval, between 0 and 1.
+        seed: The seed of resamples, shuffles and a subset of `samples`: an integer or a NumPy `Generator`.
+        return_type: "float", or "result" for a `StabilityResult`.
+        bootstrap: The number of resamples for a confidence interval. None gives no interval.
+        interval: The method of the interval: "auto", "jackknife" or "percentile".
+        permutations: The number of shuffles for a test against chance. None gives no test.
+        groups: Each sample's group, which resamples and shuffles keep together: labels, a file or a column's name.
+        time_series: Whether rows follow each other in time, within each group or throughout.
+        independent: Declares that rows are independent stimuli, even if they are sorted or some are equal.
+        axes: What the axes are, as in "sample,repeat,feature" or `{"Y": "feature,sample"}`.
+        pool: How tokens or positions become one row: "mean", "first", "last" or "flatten", which is the default.
+        channels_last: Which feature maps are (samples, height, width, channels): True for all, or globs.
+        join: Whether the items of a list are batches, that is, consecutive rows of one layer.
+        ids: The ids by which rows are matched: labels, a column's name, or "none" to match by position.
+        intersect: Whether to keep only the stimuli that all inputs have.
+        samples: Keeps the samples "START:END", or a random subset of this many.
+        standardize: Whether to give every column mean 0 and variance 1.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        precision: The type of the products' operands: "f32", "f16" or "f64".
+        threads: The number of threads. The default is all that are allowed.
+        memory: The most host memory to use, in bytes or as in "16GiB".
+        gpu_memory: The size of GPU to plan for and stay within.
+
+    Returns:
+        The score, as a float. With an interval or `permutations`, a dict as from `compare`. With
+            `return_type="result"`, a `StabilityResult`.
+    """
+    return compare(X, Y, "cka", **keywords_except(locals(), "X", "Y"))
+
+
+@checks_keywords
+def cka_debiased(
+    X: Any,
+    Y: Any,
+    n_bootstrap_ci: int | None = None,
+    ci: float = 0.95,
+    seed: Seed | None = None,
+    *,
+    return_type: str = "float",
+    bootstrap: int | None = None,
+    interval: str = "auto",
+    permutations: int | None = None,
+    groups: SampleLabels | None = None,
+    time_series: bool = False,
+    independent: bool = False,
+    axes: Axes | None = None,
+    pool: Pool | None = None,
+    channels_last: bool | Globs = False,
+    join: bool = False,
+    ids: SampleLabels | None = None,
+    intersect: bool = False,
+    samples: int | str | None = None,
+    standardize: bool = False,
+    device: str = "auto",
+    precision: str = "f32",
+    threads: int | None = None,
+    memory: Size | None = None,
+    gpu_memory: Size | None = None,
+) -> Score:
+    """Linear CKA with the unbiased HSIC estimator. It may be negative.
+
+    `compare` explains the keywords more fully.
+
+    Args:
+        X: The first layer, with samples along its first axis.
+        Y: The second layer, for the same samples. Its width may differ.
+        n_bootstrap_ci: shesha's name for `bootstrap`. Give only one of the two.
+        ci: The level of the interval, between 0 and 1.
+        seed: The seed of resamples, shuffles and a subset of `samples`: an integer or a NumPy `Generator`.
+        return_type: "float", or "result" for a `StabilityResult`.
+        bootstrap: The number of resamples for a confidence interval. None gives no interval.
+        interval: The method of the interval: "auto", "jackknife" or "percentile".
+        permutations: The number of shuffles for a test against chance. None gives no test.
+        groups: Each sample's group, which resamples and shuffles keep together: labels, a file or a column's name.
+        time_series: Whether rows follow each other in time, within each group or throughout.
+        independent: Declares that rows are independent stimuli, even if they are sorted or some are equal.
+        axes: What the axes are, as in "sample,repeat,feature" or `{"Y": "feature,sample"}`.
+        pool: How tokens or positions become one row: "mean", "first", "last" or "flatten", which is the default.
+        channels_last: Which feature maps are (samples, height, width, channels): True for all, or globs.
+        join: Whether the items of a list are batches, that is, consecutive rows of one layer.
+        ids: The ids by which rows are matched: labels, a column's name, or "none" to match by position.
+        intersect: Whether to keep only the stimuli that all inputs have.
+        samples: Keeps the samples "START:END", or a random subset of this many.
+        standardize: Whether to give every column mean 0 and variance 1.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        precision: The type of the products' operands: "f32", "f16" or "f64".
+        threads: The number of threads. The default is all that are allowed.
+        memory: The most host memory to use, in bytes or as in "16GiB".
+        gpu_memory: The size of GPU to plan for and stay within.
+
+    Returns:
+        The score, as a float. With an interval or `permutations`, a dict as from `compare`. With
+            `return_type="result"`, a `StabilityResult`.
+    """
+    return compare(X, Y, "cka-debiased", **keywords_except(locals(), "X", "Y"))
+
+
+@checks_keywords
+def procrustes_similarity(
+    X: Any,
+    Y: Any,
+    center: bool = True,
+    scale: bool = True,
+    n_bootstrap_ci: int | None = None,
+    ci: float = 0.95,
+    seed: Seed | None = None,
+    *,
+    return_type: str = "float",
+    bootstrap: int | None = None,
+    interval: str = "auto",
+    permutations: int | None = None,
+    groups: SampleLabels | None = None,
+    time_series: bool = False,
+    independent: bool = False,
+    axes: Axes | None = None,
+    pool: Pool | None = None,
+    channels_last: bool | Globs = False,
+    join: bool = False,
+    ids: SampleLabels | None = None,
+    intersect: bool = False,
+    samples: int | str | None = None,
+    standardize: bool = False,
+    device: str = "auto",
+    precision: str = "f32",
+    threads: int | None = None,
+    memory: Size | None = None,
+    gpu_memory: Size | None = None,
+) -> Score:
+    """How well a rotation maps one layer onto the other, from 0 to 1.
+
+    `compare` explains the keywords more fully.
+
+    Args:
+        X: The first layer, with samples along its first axis.
+        Y: The second layer, for the same samples. Its width may differ.
+        center: Whether each column is centred.
+        scale: Whether each layer is given unit norm.
+        n_bootstrap_ci: shesha's name for `bootstrap`. Give only one of the two.
+        ci: The level of the interval, between 0 and 1.
+        seed: The seed of resamples, shuffles and a subset of `samples`: an integer or a NumPy `Generator`.
+        return_type: "float", or "result" for a `StabilityResult`.
+        bootstrap: The number of resamples for a confidence interval. None gives no interval.
+        interval: The method of the interval: "auto", "jackknife" or "percentile".
+        permutations: The number of shuffles for a test against chance. None gives no test.
+        groups: Each sample's group, which resamples and shuffles keep together: labels, a file or a column's name.
+        time_series: Whether rows follow each other in time, within each group or throughout.
+        independent: Declares that rows are independent stimuli, even if they are sorted or some are equal.
+        axes: What the axes are, as in "sample,repeat,feature" or `{"Y": "feature,sample"}`.
+        pool: How tokens or positions become one row: "mean", "first", "last" or "flatten", which is the default.
+        channels_last: Which feature maps are (samples, height, width, channels): True for all, or globs.
+        join: Whether the items of a list are batches, that is, consecutive rows of one layer.
+        ids: The ids by which rows are matched: labels, a column's name, or "none" to match by position.
+        intersect: Whether to keep only the stimuli that all inputs have.
+        samples: Keeps the samples "START:END", or a random subset of this many.
+        standardize: Whether to give every column mean 0 and variance 1.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        precision: The type of the products' operands: "f32", "f16" or "f64".
+        threads: The number of threads. The default is all that are allowed.
+        memory: The most host memory to use, in bytes or as in "16GiB".
+        gpu_memory: The size of GPU to plan for and stay within.
+
+    Returns:
+        The score, as a float. With an interval or `permutations`, a dict as from `compare`. With
+            `return_type="result"`, a `StabilityResult`.
+    """
+    return compare(X, Y, "procrustes", **keywords_except(locals(), "X", "Y"))
+
+
+@checks_keywords
+def rdm_similarity(
+    X: Any,
+    Y: Any,
+    metric: str = "cosine",
+    method: str = "spearman",
+    n_bootstrap_ci: int | None = None,
+    ci: float = 0.95,
+    seed: Seed | None = None,
+    nan_policy: str = "propagate",
+    *,
+    return_type: str = "float",
+    bootstrap: int | None = None,
+    interval: str = "auto",
+    permutations: int | None = None,
+    groups: SampleLabels | None = None,
+    time_series: bool = False,
+    independent: bool = False,
+    axes: Axes | None = None,
+    pool: Pool | None = None,
+    channels_last: bool | Globs = False,
+    join: bool = False,
+    ids: SampleLabels | None = None,
+    intersect: bool = False,
+    samples: int | str | None = None,
+    standardize: bool = False,
+    rdm: str | None = None,
+    similarity: bool | str = False,
+    device: str = "auto",
+    precision: str = "f32",
+    threads: int | None = None,
+    memory: Size | None = None,
+    gpu_memory: Size | None = None,
+) -> Score:
+    """The correlation between the two layers' pairwise distances (RSA).
+
+    `compare` explains the keywords more fully.
+
+    Args:
+        X: The first layer, with samples along its first axis.
+        Y: The second layer, for the same samples. Its width may differ.
+        metric: The distance between samples: "cosine", "correlation" or "euclidean".
+        method: The correlation between the distances: "spearman", "pearson" or "rho-a".
+        n_bootstrap_ci: shesha's name for `bootstrap`. Give only one of the two.
+        ci: The level of the interval, between 0 and 1.
+        seed: The seed of resamples, shuffles and a subset of `samples`: an integer or a NumPy `Generator`.
+        nan_policy: What becomes of a row without distances, such as a row of zeros under "cosine". "propagate" gives
+            NaN, "raise" an error, "omit" leaves out its pairs, and "replace" puts them at distance 1.
+        return_type: "float", or "result" for a `StabilityResult`.
+        bootstrap: The number of resamples for a confidence interval. None gives no interval.
+        interval: The method of the interval: "auto", "jackknife" or "percentile".
+        permutations: The number of shuffles for a test against chance. None gives no test.
+        groups: Each sample's group, which resamples and shuffles keep together: labels, a file or a column's name.
+        time_series: Whether rows follow each other in time, within each group or throughout.
+        independent: Declares that rows are independent stimuli, even if they are sorted or some are equal.
+        axes: What the axes are, as in "sample,repeat,feature" or `{"Y": "feature,sample"}`.
+        pool: How tokens or positions become one row: "mean", "first", "last" or "flatten", which is the default.
+        channels_last: Which feature maps are (samples, height, width, channels): True for all, or globs.
+        join: Whether the items of a list are batches, that is, consecutive rows of one layer.
+        ids: The ids by which rows are matched: labels, a column's name, or "none" to match by position.
+        intersect: Whether to keep only the stimuli that all inputs have.
+        samples: Keeps the samples "START:END", or a random subset of this many.
+        standardize: Whether to give every column mean 0 and variance 1.
+        rdm: Which inputs are precomputed RDMs, square or condensed, for RSA: "x", "y" or "both".
+        similarity: Where larger values mean closer samples: True for all RDMs, or a side, as in `rdm`.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        precision: The type of the products' operands: "f32", "f16" or "f64".
+        threads: The number of threads. The default is all that are allowed.
+        memory: The most host memory to use, in bytes or as in "16GiB".
+        gpu_memory: The size of GPU to plan for and stay within.
+
+    Returns:
+        The score, as a float. With an interval or `permutations`, a dict as from `compare`. With
+            `return_type="result"`, a `StabilityResult`.
+    """
+    options = keywords_except(locals(), "X", "Y", "metric", "method", "nan_policy")
+    pair = apply_nan_policy(X, Y, metric, nan_policy, options)
+    if pair.are_rdms:
+        options["rdm"] = "both"
+    return compare(pair.x, pair.y, f"rsa-{metric}-{method}", **options)

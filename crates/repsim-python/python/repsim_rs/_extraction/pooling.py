@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from .. import _native
-from .._settings import Axes, declarations, settings
-from .._tree import Dict, Labels, Tree
+from .._settings import Axes, axis_declarations, settings_json
+from .._tree import DictNode, LabelsNode, Tree
 from .calls import ends
 
 POOLED_AXES = ("token", "position")
@@ -111,7 +111,7 @@ class Rules:
         # To the library, both means are the mean.
         known = {glob: "mean" if rule == WITHOUT_FIRST else rule for glob, rule in self.rules.items()}
         self.options = {"pool": {"*": "mean"} | known, "channels_last": as_globs(channels_last)}
-        self.axes = [] if axes is None else declarations(axes)
+        self.axes = [] if axes is None else axis_declarations(axes)
 
     def given(self, name: str) -> str | None:
         """The rule that the user gave a layer. The last match wins, and "*" yields to any other."""
@@ -129,13 +129,13 @@ class Rules:
 
     def poolings(self, outputs: dict[str, Output], is_causal: bool, channels_first: list[str]) -> dict[str, Pooling]:
         """The library says what the axes are. It stops where they are in doubt, and at unknown rules and idle globs."""
-        stand_ins: list[tuple[str, Tree]] = [("ids", Labels(["a", "b"]))]
+        stand_ins: list[tuple[str, Tree]] = [("ids", LabelsNode(["a", "b"]))]
         for name, output in outputs.items():
             stand_ins.append((name, np.broadcast_to(np.float32(1), (2, *(output.shape or (1,))))))
         # The last match wins, so the user's axes come last.
         declared = [f"{escape(name)}=sample,feature,token" for name in channels_first] + self.axes
         options = self.options | {"axes": declared or None}
-        axes = _native.axes(Dict(stand_ins), settings(options, set(options)))
+        axes = _native.axes(DictNode(stand_ins), settings_json(options))
         return {name: self._pooling(name, output, axes.get(name, []), is_causal) for name, output in outputs.items()}
 
     def _pooling(self, name: str, output: Output, axes: list[str], is_causal: bool) -> Pooling:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from .._warnings import issue_list
+from .._warnings import warn_with_names
 from .calls import Call
 from .capture import Watcher
 from .causality import is_causal
@@ -45,8 +45,8 @@ def _first_survey(watcher: Watcher, call: Call) -> Survey:
 
 def rehearse(watcher: Watcher, call: Call, rules: Rules, one_by_one: bool) -> Rehearsal:
     layers = _first_survey(watcher, call)
-    issue_list("these modules gave no tensor, and are left out", layers.silent)
-    issue_list("these outputs have no axis of stimuli, and are left out", layers.fixed)
+    warn_with_names("these modules gave no tensor, and are left out", layers.silent)
+    warn_with_names("these outputs have no axis of stimuli, and are left out", layers.fixed)
     if not layers.outputs:
         raise ValueError("no module gave a layer; choose others with layers")
     lacks_mask = call.mask is not None and not call.passes_mask

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from .._layers import Extracted, Extraction
-from .._progress import Bar
-from .._warnings import issue_list
+from .._progress import ProgressBar
+from .._warnings import warn_with_names
 from . import augmentation, encoding, entry, masks, models, stimuli, stores
 from .capture import Watcher
 from .encoding import Encoder
@@ -48,7 +48,7 @@ def _fill(
     padding_tokens = encoder.entry.padding_tokens() | masks.padding_indices(encoder.model)
     rehearsal = None
     done = 0
-    with models.borrowed(encoder.model, options.device) as (device, floats), Bar(options.progress) as bar:
+    with models.borrowed(encoder.model, options.device) as (device, floats), ProgressBar(options.progress) as bar:
         for batch in batches:
             call = encoder(batch)
             encoder.note(batch, call)
@@ -93,7 +93,7 @@ def _extract(model: Any, inputs: Any, options: Options) -> Extracted:
         if encoder.cut:
             limit = encoder.tokenizer.limit
             what = f"{len(encoder.cut)} of {count} texts are longer than the model's {limit} tokens, and were cut"
-            issue_list(what, [f"text {place}" for place in encoder.cut])
+            warn_with_names(what, [f"text {place}" for place in encoder.cut])
         ids = options.ids or (encoder.ids() if len(encoder.names) == count else None)
         pooling = {name: pooling.rule for name, pooling in rehearsal.poolings.items()}
         extraction = Extraction(identity.name, identity.revision, pooling, str(rehearsal.dtype).removeprefix("torch."))

@@ -1,0 +1,98 @@
+"""Turns arrays, tensors and tables into the NumPy arrays that the native module takes.
+
+PyTorch, CuPy and pandas are looked up in `sys.modules` and never imported: a caller who has their objects has
+imported them already.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+#: NumPy's kinds of real numbers: floats, signed and unsigned integers, and bools.
+REAL_KINDS = "fiub"
+
+
+def on_host(values: Any) -> Any:
+    """A CuPy array or a tensor in host memory. Anything else is returned as it is."""
+    cupy = sys.modules.get("cupy")
+    if cupy is not None and isinstance(values, cupy.ndarray):
+        return values.get()
+
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(values, torch.Tensor):
+        return values.detach().cpu().resolve_neg()
+    return values
+
+
+def is_frame(values: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(values, pandas.DataFrame)
+
+
+def index_labels(values: Any) -> list[str] | None:
+    """The index of a DataFrame or a Series as texts. None for pandas' default index, and for other objects."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not isinstance(values, pandas.DataFrame | pandas.Series):
+        return None
+
+    is_default = not values.index.name and values.index.equals(pandas.RangeIndex(len(values)))
+    return None if is_default else [str(label) for label in values.index]
+
+
+def as_array(name: str, values: Any) -> NDArray[Any]:
+    """A view of floats, or of bfloat16's bits as int16. Only other types and GPU tensors are copied."""
+    values = on_host(values)
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked values")
+    if is_frame(values) and all(dtype.kind in REAL_KINDS for dtype in values.dtypes):
+        values = _frame_numbers(values)
+
+    dtype = str(getattr(values, "dtype", ""))
+    if dtype == "torch.bfloat16":
+        return np.asarray(values.view(sys.modules["torch"].int16))
+    if dtype.startswith("torch.float8"):
+        return np.asarray(values.float())
+    if dtype == "bfloat16":
+        return np.asarray(values).view(np.int16)
+    return _as_floats(name, values)
+
+
+def _frame_numbers(frame: Any) -> Any:
+    has_one_numpy_type = frame.dtypes.nunique() == 1 and isinstance(frame.dtypes.iloc[0], np.dtype)
+    if has_one_numpy_type:
+        return frame.to_numpy()
+    # Without a type, NumPy would make objects of bools beside numbers, and of pandas' nullable types.
+    return frame.to_numpy(np.float64, na_value=np.nan)
+
+
+def _as_floats(name: str, values: Any) -> NDArray[Any]:
+    """An aligned array in the machine's byte order. Floats of up to 64 bits keep their type, and others get float64."""
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} is no array; if its items differ in length, pad them and give a mask") from error
+    if array.dtype.kind not in REAL_KINDS:
+        type_name = type(values).__name__
+        raise ValueError(f"{name} is a {type_name} that holds {array.dtype}, not real numbers; give a dense array")
+
+    keeps_type = array.dtype.kind == "f" and array.itemsize <= 8
+    return np.require(array, f"=f{array.itemsize}" if keeps_type else np.float64, ["ALIGNED"])
+
+
+def as_layer(name: str, values: Any) -> NDArray[Any]:
+    """As `as_array`, for an array that must have samples and features."""
+    array = as_array(name, values)
+    if array.ndim < 2:
+        raise ValueError(f"{name} has shape {array.shape}, and a layer needs samples × features")
+    return array
+
+
+def as_numbers(name: str, values: Any, ndim: int) -> NDArray[np.float64]:
+    """A small argument, such as a bandwidth, in float64."""
+    values = on_host(values)
+    array = np.array(values.tolist() if hasattr(values, "tolist") else values, dtype=np.float64)
+    if array.ndim != ndim or not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite and have {ndim} axes; its shape is {array.shape}")
+    return array

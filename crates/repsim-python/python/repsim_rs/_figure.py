@@ -1,0 +1,52 @@
+"""What the heat map and the charts share. Matplotlib is imported only when something is drawn."""
+
+from typing import TYPE_CHECKING, Any
+
+from ._keywords import keywords_of
+
+if TYPE_CHECKING:
+    from ._native import _About
+
+#: In points.
+FONT_SIZE = 8
+TITLE_FONT_SIZE = FONT_SIZE + 2
+#: An axis has room for this many labels.
+MOST_LABELS = 32
+#: `barh` takes these too, though they are neither in its signature nor properties of a rectangle.
+FURTHER_BAR_KEYWORDS = ["xerr", "yerr", "ecolor", "capsize", "error_kw", "log", "tick_label"]
+
+
+def new_axes(width: float, height: float) -> Any:
+    """Axes in a new figure of this size in inches."""
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=(width, height), layout="compressed").add_subplot()
+
+
+def score_title(about: "_About", row: str, column: str) -> str:
+    """The measure's name, with which side does what if it is not symmetric, and a word if it is a distance."""
+    lines = [about["title"]]
+    if about["direction"]:
+        lines.append(about["direction"].format(row=row, column=column))
+    if not about["higher_is_closer"]:
+        lines.append("lower is closer")
+    return "\n".join(lines)
+
+
+def style_keywords(kind: str) -> list[str]:
+    """The keywords of the Matplotlib method that draws a `kind` of `Results.plot`."""
+    from matplotlib.axes import Axes
+    from matplotlib.image import AxesImage
+    from matplotlib.lines import Line2D
+    from matplotlib.patches import Rectangle
+
+    if kind == "layers":
+        return keywords_of(Axes.imshow) + _properties(AxesImage)
+    if kind == "ranking":
+        return keywords_of(Axes.barh) + _properties(Rectangle) + FURTHER_BAR_KEYWORDS
+    return keywords_of(Axes.plot) + _properties(Line2D)
+
+
+def _properties(artist: type) -> list[str]:
+    """An artist takes the keyword `alpha` if it has the method `set_alpha`."""
+    return [name.removeprefix("set_") for name in dir(artist) if name.startswith("set_")]
