@@ -27,15 +27,21 @@ use crate::routes::ReplicateCost;
 pub fn batches(
     plan: &Plan,
     count: usize,
-    ReplicateCost { fixed, each, most }: ReplicateCost,
+    cost: ReplicateCost,
 ) -> impl Iterator<Item = (Range<usize>, f64)> + use<> {
-    // Work that every unit repeats must stay the smaller part. A unit that is too long for that keeps its place as it goes.
-    let fitting = ((plan.unit_flops() / 2.0).max(2.0 * fixed) / each) as usize;
-    let size = if fitting > 48 { fitting / 48 * 48 } else { fitting }
-        .min(most)
-        .max(1);
-    let batches = (0..count)
-        .step_by(size)
-        .map(move |start| start..count.min(start + size));
-    batches.map(move |batch| (batch.clone(), fixed + each * batch.len() as f64))
+    /// Larger batches are cut to a multiple of this, which fills the strips of a product.
+    const BATCH_STEP: usize = 48;
+
+    // Work that every unit repeats must stay the smaller part. If that makes a unit long, it leaves bookmarks as it goes.
+    let flops_for_replicates = (plan.unit_flops() / 2.0).max(2.0 * cost.flops_per_unit);
+    let mut size = (flops_for_replicates / cost.flops_per_replicate) as usize;
+    if size > BATCH_STEP {
+        size = size / BATCH_STEP * BATCH_STEP;
+    }
+    let size = size.min(cost.largest_batch).max(1);
+    (0..count).step_by(size).map(move |start| {
+        let batch = start..count.min(start + size);
+        let flops = cost.flops_per_unit + cost.flops_per_replicate * batch.len() as f64;
+        (batch, flops)
+    })
 }

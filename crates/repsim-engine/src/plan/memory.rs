@@ -33,3 +33,18 @@ pub struct Needs {
     /// The work of making those files.
     pub flops: f64,
 }
+impl Needs {
+    /// What two pieces of work need, if one runs after the other. What they hold and write adds up, and the rest is reused.
+    pub fn followed_by(self, next: Self) -> Self {
+        Self {
+            held: self.held + next.held,
+            stacks: self.stacks.max(next.stacks),
+            unit: self.unit.max(next.unit),
+            scratch: self.scratch.max(next.scratch),
+            gpu_scratch: self.gpu_scratch.max(next.gpu_scratch),
+            optional_bytes: self.optional_bytes.max(next.optional_bytes),
+            disk: self.disk + next.disk,
+            flops: self.flops + next.flops,
+        }
+    }
+}

@@ -3,6 +3,7 @@
 mod design;
 mod memory;
 mod prior_run;
+pub mod scratch;
 
 use repsim_core::backend::BatchPosition;
 use repsim_core::{Measure, Slots, Tile};
@@ -18,13 +19,13 @@ use crate::request::{DeviceKind, Request, Shape};
 pub struct Plan {
     /// What to compute.
     pub request: Request,
-    /// On how much.
+    /// The zoo's size.
     pub shape: Shape,
-    /// Where.
+    /// The kind of device that computes.
     pub device: DeviceKind,
     /// The budget that the sizes were chosen for.
     pub memory: u64,
-    /// The size of GPU that they were chosen for, or 0 on the CPU.
+    /// The size of GPU that the sizes were chosen for, or 0 on the CPU.
     #[serde(default)]
     pub gpu_memory: u64,
     /// The edge of a tile, in samples.
@@ -34,7 +35,7 @@ pub struct Plan {
     /// About how many bytes each process unpacks into the temporary folder.
     #[serde(default)]
     pub unpacked: u64,
-    /// If it extends a finished run, what that one has.
+    /// The finished run that this one extends, if any.
     #[serde(rename = "known", default, skip_serializing_if = "Option::is_none")]
     pub prior_run: Option<PriorRun>,
 }
@@ -48,13 +49,22 @@ pub struct PlacedTile {
     pub start: usize,
 }
 
+/// A back end pads each row of a stack by at most so many values.
+pub const ROW_PADDING: usize = 32;
+
+/// The edge of a tile is a multiple of this, unless the user sets it.
+pub const EDGE_STEP: usize = 16;
+
 impl Plan {
+    /// The tiles that cover the pairs i < j, in order.
     pub(crate) fn tiles(&self) -> impl Iterator<Item = PlacedTile> + use<> {
+        let mut pairs_so_far = 0;
         Tile::triangle(self.shape.samples, self.tile)
             .enumerate()
-            .scan(0, |pairs, (index, tile)| {
-                let start = std::mem::replace(pairs, *pairs + tile.len());
-                Some(PlacedTile { tile, index, start })
+            .map(move |(index, tile)| {
+                let start = pairs_so_far;
+                pairs_so_far += tile.len();
+                PlacedTile { tile, index, start }
             })
     }
 
@@ -67,72 +77,86 @@ impl Plan {
             .unwrap_or(1)
     }
 
-    /// Whether the run that this one extends has the figures for the models of two layers.
-    pub(crate) fn is_settled(&self, measure: Measure, (a, b): (usize, usize)) -> bool {
-        self.prior_run.as_ref().is_some_and(|known| {
-            known.has_whole_model[a] && known.has_whole_model[b] && known.measures.contains(&measure)
-        })
+    /// The edge of the largest tile, rounded up as the back ends' buffers are.
+    pub(crate) fn padded_edge(&self) -> usize {
+        self.tile.min(self.shape.samples).next_multiple_of(EDGE_STEP)
     }
 
-    /// Whether that run leaves nothing to compute for a pair of layers. A model that has gained a layer needs the
-    /// replicates of all its pairs again, for its summaries' intervals and its corrected p-values.
+    /// Whether the prior run has the summaries for the models of two layers.
+    pub(crate) fn is_settled(&self, measure: Measure, (a, b): (usize, usize)) -> bool {
+        let Some(prior) = &self.prior_run else {
+            return false;
+        };
+        prior.has_whole_model[a] && prior.has_whole_model[b] && prior.measures.contains(&measure)
+    }
+
+    /// Whether the prior run leaves nothing to compute for a pair of layers.
     pub(crate) fn is_known(&self, measure: Measure, (a, b): (usize, usize)) -> bool {
+        // A model that has gained a layer needs the replicates of all its pairs again, for its summaries' intervals and
+        // its corrected p-values.
         if self.request.bootstrap.is_some() || self.request.permutations.is_some() {
             return self.is_settled(measure, (a, b));
         }
-        let has = |known: &PriorRun| {
-            known.places[a].and(known.places[b]).is_some() && known.measures.contains(&measure)
+        let Some(prior) = &self.prior_run else {
+            return false;
         };
-        self.prior_run.as_ref().is_some_and(has)
+        prior.places[a].is_some() && prior.places[b].is_some() && prior.measures.contains(&measure)
     }
 
-    /// The measures that have something left to compute.
+    /// The measures for which the prior run, if there is one, lacks some layer.
     pub(crate) fn measures_to_compute(&self) -> impl Iterator<Item = Measure> {
-        let lacks = |&measure: &Measure| {
+        let lacks_a_layer = |&measure: &Measure| {
             (0..self.shape.layers()).any(|layer| !self.is_known(measure, (layer, layer)))
         };
-        self.request.measures.iter().copied().filter(lacks)
+        self.request.measures.iter().copied().filter(lacks_a_layer)
     }
 
-    /// How many scores of single columns a measure keeps.
+    /// How many scores of single columns a measure keeps, as `per_target` asks.
     pub(crate) fn by_column_count(&self, measure: Measure) -> usize {
+        if !(self.request.per_target && measure.about().options.contains(&"per_target")) {
+            return 0;
+        }
         let rows = self.shape.result_rows();
-        let keeps = self.request.per_target && measure.about().options.contains(&"per_target");
-        usize::from(keeps) * rows * self.shape.features[rows..].iter().sum::<usize>()
+        let target_columns: usize = self.shape.features[rows..].iter().sum();
+        rows * target_columns
     }
 
+    /// The pairs of layers that a measure needs.
     pub(crate) fn slots(&self, measure: Measure) -> Slots {
         self.shape.slots(measure.about().symmetric)
     }
 
-    /// How many layers' distances a GPU multiplies in one batch, where they are to be put in order. A batch costs as much
-    /// with empty seats, so it is one layer if those could be many: when the layers are shuffled, or do not fit together.
+    /// How many layers' distances a GPU multiplies in one batch, where they are to be put in order.
+    ///
+    /// A batch costs the same when some of its places are empty. Many would be if the layers are shuffled, or do not fit on
+    /// the GPU together, so a batch is then one layer.
     pub(crate) fn layers_per_gpu_batch(&self) -> usize {
-        const LAYERS: usize = 16;
-        let fits =
-            (8 * LAYERS * (self.shape.sample_pairs() + 32) * self.wide_bytes()) as u64 <= self.gpu_memory;
-        if self.device == DeviceKind::Cuda && self.request.permutations.is_none() && fits {
-            LAYERS
-        } else {
-            1
-        }
+        const FULL_BATCH: usize = 16;
+        /// A batch's RDMs may take one part in so many of the GPU's memory.
+        const MEMORY_PARTS: usize = 8;
+
+        let batch_bytes = FULL_BATCH * (self.shape.sample_pairs() + ROW_PADDING) * self.wide_bytes();
+        let fits = (MEMORY_PARTS * batch_bytes) as u64 <= self.gpu_memory;
+        let is_batched = self.device == DeviceKind::Cuda && self.request.permutations.is_none() && fits;
+        if is_batched { FULL_BATCH } else { 1 }
     }
 
-    /// A layer's group is its neighbours of the same width, up to each multiple of [`Self::layers_per_gpu_batch`].
+    /// A layer's batch is its neighbours of the same width, up to each multiple of [`Self::layers_per_gpu_batch`].
     pub(crate) fn batch_position(&self, layer: usize) -> BatchPosition {
-        let together = self.layers_per_gpu_batch();
+        let batch_size = self.layers_per_gpu_batch();
         let widths = &self.shape.features;
-        let is_alike =
-            |other: &usize| other / together == layer / together && widths[*other] == widths[layer];
-        let place = (0..layer).rev().take_while(is_alike).count();
+        let shares_batch =
+            |other: &usize| other / batch_size == layer / batch_size && widths[*other] == widths[layer];
+        let before = (0..layer).rev().take_while(shares_batch).count();
+        let from_here = (layer..widths.len()).take_while(shares_batch).count();
         BatchPosition {
-            group: layer - place,
-            place,
-            size: place + (layer..widths.len()).take_while(is_alike).count(),
+            group: layer - before,
+            place: before,
+            size: before + from_here,
         }
     }
 
-    /// The size of a wide value.
+    /// The size of a wide value: 8 bytes at f64, and otherwise 4.
     pub(crate) fn wide_bytes(&self) -> usize {
         self.request.precision.wide_bytes()
     }

@@ -39,11 +39,11 @@ impl Plan {
     pub fn forecast(&self) -> Forecast {
         let needs = self.needs();
         let units = self.units(None);
+        let optional_bytes = needs.optional_bytes.clamp(1 << 30, 32 << 30);
         Forecast {
             flops: needs.flops + units.iter().map(|unit| unit.flops).sum::<f64>(),
             memory: self.least_memory(),
-            ample_memory: (2 * self.least_memory() + needs.optional_bytes.clamp(1 << 30, 32 << 30))
-                .min(self.memory),
+            ample_memory: (2 * self.least_memory() + optional_bytes).min(self.memory),
             stack: needs.stacks,
             disk: needs.disk + self.survey_bytes() + self.sum_bytes(),
             disk_per_shard: self.sum_bytes(),
@@ -57,29 +57,20 @@ impl Plan {
         let pairs = self.shape.layers() as f64 * self.shape.sample_pairs() as f64;
         self.forecast().flops + self.ordered_norms().len() as f64 * pairs * ranks::FLOPS_PER_ENTRY
     }
-}
 
-impl Plan {
     /// Says where the forecast exceeds the free space of the result folder, or of this machine's temporary folder.
     pub(crate) fn disk_warnings(&self, folder: &Path) -> Vec<Warning> {
         let (rows, columns) = self.shape.result();
         let forecast = self.forecast();
-        let results = (8 * rows * columns * self.matrices() + self.model_figure_bytes()) as u64;
-        let in_folder = "choose another ⟦out⟧";
-        let in_temporary = "set TMPDIR to a larger one";
-        let places = [
-            (folder, forecast.disk + results, in_folder),
-            (&std::env::temp_dir(), forecast.temporary, in_temporary),
-        ];
-        let warning = |(folder, needed, advice): (&Path, u64, &str)| {
-            let [free, needed] = [free_space(folder).filter(|&free| free < needed)?, needed].map(ByteSize);
-            let text = format!(
-                "{}: the run may need {needed} there, and {free} is free; make room, or {advice}",
-                folder.display()
-            );
-            Some(Warning::new(WarningKind::Disk, text))
-        };
-        places.into_iter().filter_map(warning).collect()
+        let results =
+            (size_of::<f64>() * rows * columns * self.matrices() + self.model_figure_bytes()) as u64;
+        let in_results = lack_of_space(folder, forecast.disk + results, "choose another ⟦out⟧");
+        let in_temporary = lack_of_space(
+            &std::env::temp_dir(),
+            forecast.temporary,
+            "set TMPDIR to a larger one",
+        );
+        in_results.into_iter().chain(in_temporary).collect()
     }
 
     /// The number of matrices in the result folder.
@@ -88,6 +79,21 @@ impl Plan {
             + self.request.permutations.map_or(0, |_| shuffle::PARTS.len());
         self.request.measures.len() * (1 + parts)
     }
+}
+
+/// A warning, if a folder has less than `needed` bytes free.
+fn lack_of_space(folder: &Path, needed: u64, advice: &str) -> Option<Warning> {
+    let free = free_space(folder)?;
+    if free >= needed {
+        return None;
+    }
+    let text = format!(
+        "{}: the run may need {} there, and {} is free; make room, or {advice}",
+        folder.display(),
+        ByteSize(needed),
+        ByteSize(free)
+    );
+    Some(Warning::new(WarningKind::Disk, text))
 }
 
 impl fmt::Display for Plan {
@@ -111,9 +117,9 @@ impl fmt::Display for Plan {
             counted(shape.result_rows(), "layer"),
             shape.samples
         )?;
-        if let Some(known) = &self.prior_run {
-            let layers = known.places.iter().flatten().count();
-            let measures = known.measures.len();
+        if let Some(prior) = &self.prior_run {
+            let layers = prior.places.iter().flatten().count();
+            let measures = prior.measures.len();
             writeln!(
                 f,
                 "kept: the scores of {} under {}",

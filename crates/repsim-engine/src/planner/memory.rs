@@ -1,9 +1,11 @@
 //! What a plan takes on the host and on a GPU.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
+use crate::plan::scratch;
 use bytesize::ByteSize;
-use repsim_core::{Error, Result, RowNorm};
+use repsim_core::{Error, Measure, Result, RowNorm};
 use repsim_cuda::Shares;
 pub use repsim_io::PROCESS_BYTES;
 
@@ -16,24 +18,29 @@ use crate::request::DeviceKind;
 
 impl Plan {
     pub(super) fn fits_gpu(&self, gpu_memory: u64) -> bool {
+        if self.device == DeviceKind::Cpu {
+            return true;
+        }
         let needs = self.needs();
         let shares = Shares::of(gpu_memory);
-        self.device == DeviceKind::Cpu
-            || needs.stacks <= shares.stacks && needs.stacks + needs.gpu_scratch <= shares.work
+        needs.stacks <= shares.stacks && needs.stacks + needs.gpu_scratch <= shares.work
     }
 
-    /// The most GPU memory that the run cannot do without. A small zoo leaves most of its shares unused.
+    /// The most GPU memory that the run cannot do without. A small zoo needs far less than its share of the GPU.
     pub(crate) fn gpu_peak(&self) -> u64 {
+        /// A generous allowance for copies, padding and rounding by the allocator.
+        const MARGIN: u64 = 4;
+
         let needs = self.needs();
         let shape = &self.shape;
-        let matrices = self.request.measures.len() * shape.layers() * shape.sample_pairs();
-        let everything = 8 * (matrices + shape.samples * shape.features.iter().sum::<usize>()) as u64;
-        Shares::of(self.gpu_memory)
-            .work
-            .min(4 * (needs.stacks + needs.gpu_scratch + everything))
+        let matrix_entries = self.request.measures.len() * shape.layers() * shape.sample_pairs();
+        let activations = shape.samples * shape.features.iter().sum::<usize>();
+        let all_data_in_f64 = ((matrix_entries + activations) * size_of::<f64>()) as u64;
+        let small_zoo = MARGIN * (needs.stacks + needs.gpu_scratch + all_data_in_f64);
+        Shares::of(self.gpu_memory).work.min(small_zoo)
     }
 
-    /// Shares out `memory`, which may differ from the budget that the plan was made for.
+    /// Shares out `memory` between stacks and scratch. It may differ from the budget that the plan was made for.
     pub(crate) fn budget(&self, memory: u64) -> Result<MemoryBudget> {
         let needs = self.needs();
         let least = self.least_memory();
@@ -45,13 +52,11 @@ impl Plan {
                 least.div_ceil(1 << 20),
             )));
         }
-        let budget = memory - self.held() - needs.unit;
-        let scratch = (budget / 2)
-            .max(needs.scratch)
-            .min(budget - self.host_stacks(&needs));
+        let free = memory - self.held() - needs.unit;
+        let scratch = (free / 2).max(needs.scratch).min(free - self.host_stacks(&needs));
         let capacity = (self.device == DeviceKind::Cuda).then(|| Shares::of(self.gpu_memory).stacks);
         Ok(MemoryBudget {
-            stacks: budget - scratch,
+            stacks: free - scratch,
             scratch,
             capacity,
             alone: false,
@@ -60,7 +65,8 @@ impl Plan {
 
     /// Fails if a worker cannot do the run within `memory`.
     pub fn check_memory(&self, memory: u64) -> Result<()> {
-        self.budget(memory).map(drop)
+        self.budget(memory)?;
+        Ok(())
     }
 
     pub(super) fn least_memory(&self) -> u64 {
@@ -76,7 +82,8 @@ impl Plan {
         }
     }
 
-    /// Surveys and sums count twice, since a checkpoint is read whole before it is decoded.
+    /// The memory that is taken for the whole run. Surveys and sums count twice, since a checkpoint is read whole before
+    /// it is decoded.
     pub(super) fn held(&self) -> u64 {
         PROCESS_BYTES + 2 * self.survey_bytes() + 2 * self.sum_bytes() + self.needs().held
     }
@@ -85,89 +92,121 @@ impl Plan {
         Surveys::bytes(&self.shape, self.norms().len())
     }
 
+    /// The size of the sum of all units.
     pub(super) fn sum_bytes(&self) -> u64 {
-        let each = |&measure| {
-            let slots = self.slots(measure).count();
-            let chances = 6 * shuffle::count(self).min(1);
-            12 * self.by_column_count(measure)
-                + 16 * self.shape.layers()
-                + 8 * slots * (2 + chances + resample::count(self, measure))
-                + self.shuffled_summary_bytes()
+        let measures = self.request.measures.iter();
+        measures.map(|&measure| self.sum_bytes_of(measure)).sum::<usize>() as u64
+    }
+
+    fn sum_bytes_of(&self, measure: Measure) -> usize {
+        /// An f64, and a bound on its share of the key of its piece.
+        const BYTES_PER_COLUMN_SCORE: usize = 12;
+        /// The shuffles that reach the score, their mean score, and the shuffles in which any pair of the two models reaches it.
+        const CHANCE_SUMS: usize = 3;
+
+        let slots = self.slots(measure).count();
+        let observed_sums = (slots + self.shape.layers()) * size_of::<i128>();
+        let column_scores = self.by_column_count(measure) * BYTES_PER_COLUMN_SCORE;
+        let resampled_scores = slots * resample::count(self, measure) * size_of::<f64>();
+        let chance_sums = if shuffle::count(self) > 0 {
+            slots * CHANCE_SUMS * size_of::<i128>()
+        } else {
+            0
         };
-        self.request.measures.iter().map(each).sum::<usize>() as u64
+        observed_sums + column_scores + resampled_scores + chance_sums + self.shuffled_summary_bytes()
     }
 
     /// For each summary of one measure: two sums over the shuffles, and the largest of their values.
     fn shuffled_summary_bytes(&self) -> usize {
-        let each = 2 * size_of::<i128>() + shuffle::tail(self).max(1) * size_of::<f64>();
-        self.request
-            .permutations
-            .map_or(0, |_| summary::count(self) * each)
+        if self.request.permutations.is_none() {
+            return 0;
+        }
+        let sums = 2 * size_of::<i128>();
+        let largest_values = shuffle::tail(self).max(1) * size_of::<f64>();
+        summary::count(self) * (sums + largest_values)
     }
 
     /// What the results hold for pairs of models and for tests over stimuli, and what the merge takes to make that.
     pub(super) fn model_figure_bytes(&self) -> usize {
         let (rows, columns) = self.shape.result();
         let measures = &self.request.measures;
-        let figures = self.request.bootstrap.map_or(0, |_| 2)
-            + self.request.permutations.map_or(0, |_| shuffle::SUMMARY_FIGURES);
+        let mut figures_per_summary = 0;
+        let mut picked_slots = 0;
+        if self.request.bootstrap.is_some() {
+            // The two ends of an interval.
+            figures_per_summary += 2;
+            picked_slots = 2 * rows * columns;
+        }
+        if self.request.permutations.is_some() {
+            figures_per_summary += shuffle::SUMMARY_FIGURES;
+        }
         // One measure's figures are there twice while they are gathered.
-        let summaries = (measures.len() + 1) * summary::count(self) * figures;
-        let resamples: usize = measures
+        let summaries = (measures.len() + 1) * summary::count(self) * figures_per_summary;
+        let kept_resamples: usize = measures
             .iter()
             .map(|&measure| resample::kept(self, measure))
             .sum();
-        let picked_slots = self.request.bootstrap.map_or(0, |_| 2 * rows * columns);
-        size_of::<f64>() * (summaries + rows * columns * resamples + picked_slots)
+        size_of::<f64>() * (summaries + rows * columns * kept_resamples + picked_slots)
     }
 
-    /// Groups run one after another, so only what they hold adds up.
-    pub(super) fn needs(&self) -> Needs {
-        let (rows, cols) = self.shape.result();
-        let parts = 1 + self.request.bootstrap.map_or(0, |_| 5) + self.request.permutations.map_or(0, |_| 10);
-        let matrices = self.request.measures.len() * parts;
-        let units = self
-            .request
-            .permutations
-            .map_or(0, |asked| 256 * self.request.measures.len() * asked.count);
-        let ceilings = Ceiling::all(self).map(|own| Needs {
-            flops: 0.0,
-            ..own.needs(self)
-        });
-        let survey = Needs {
-            held: (8 * rows * cols * matrices + units + self.model_figure_bytes()) as u64,
-            scratch: (288 * self.shape.widest() + (1 << 20)) as u64,
-            gpu_scratch: 400 * self.shape.widest() as u64,
+    /// What the run needs beside its groups: the surveys' scratch, and the results.
+    fn base_needs(&self) -> Needs {
+        /// The matrices that the merge holds for one measure's intervals, and for its shuffles.
+        const INTERVAL_MATRICES: usize = 5;
+        const CHANCE_MATRICES: usize = 10;
+        /// A shuffle may be a unit of its own, with entries in the lists of units, costs and checkpoints.
+        const BYTES_PER_UNIT: usize = 256;
+        /// A GPU's survey holds the sampled rows and the statistics of each column.
+        const GPU_SURVEY_BYTES_PER_COLUMN: u64 = 400;
+
+        let (rows, columns) = self.shape.result();
+        let measures = self.request.measures.len();
+        let mut matrices_per_measure = 1;
+        let mut unit_lists = 0;
+        if self.request.bootstrap.is_some() {
+            matrices_per_measure += INTERVAL_MATRICES;
+        }
+        if let Some(permutations) = self.request.permutations {
+            matrices_per_measure += CHANCE_MATRICES;
+            unit_lists = measures * permutations.count * BYTES_PER_UNIT;
+        }
+        let results = measures * matrices_per_measure * rows * columns * size_of::<f64>();
+        Needs {
+            held: (results + unit_lists + self.model_figure_bytes()) as u64,
+            scratch: scratch::for_survey(self.shape.widest()) as u64,
+            gpu_scratch: GPU_SURVEY_BYTES_PER_COLUMN * self.shape.widest() as u64,
             ..Needs::default()
-        };
-        let mut groups = Vec::from_iter(
-            measures::groups(self)
-                .iter()
-                .map(|own| (own.preparation(), own.needs(self))),
-        );
-        let mut prepared = HashSet::new();
-        groups.sort_by_key(|(_, needs)| std::cmp::Reverse(needs.disk));
-        let each = groups.into_iter().map(|(name, needs)| match name {
-            Some(name) if !prepared.insert(name) => Needs {
-                disk: 0,
-                flops: 0.0,
-                ..needs
-            },
-            _ => needs,
-        });
-        each.chain(ceilings).fold(survey, |all, one| Needs {
-            held: all.held + one.held,
-            stacks: all.stacks.max(one.stacks),
-            unit: all.unit.max(one.unit),
-            scratch: all.scratch.max(one.scratch),
-            gpu_scratch: all.gpu_scratch.max(one.gpu_scratch),
-            optional_bytes: all.optional_bytes.max(one.optional_bytes),
-            disk: all.disk + one.disk,
-            flops: all.flops + one.flops,
-        })
+        }
     }
 
-    /// The ways in which each layer is surveyed.
+    /// What all the groups and the noise ceilings need together.
+    pub(super) fn needs(&self) -> Needs {
+        let mut groups: Vec<_> = measures::groups(self)
+            .iter()
+            .map(|group| (group.preparation(), group.needs(self)))
+            .collect();
+        // Groups that share a preparation pay for it once, at the size of the one with the largest files.
+        groups.sort_by_key(|(_, needs)| Reverse(needs.disk));
+        let mut paid_preparations = HashSet::new();
+        let mut total = self.base_needs();
+        for (preparation, mut needs) in groups {
+            if preparation.is_some_and(|name| !paid_preparations.insert(name)) {
+                needs.disk = 0;
+                needs.flops = 0.0;
+            }
+            total = total.followed_by(needs);
+        }
+        for ceiling in Ceiling::all(self) {
+            // A ceiling's flops count as those of its unit.
+            total = total.followed_by(Needs {
+                flops: 0.0,
+                ..ceiling.needs(self)
+            });
+        }
+        total
+    }
+
+    /// The row norms under which each layer is surveyed.
     pub(crate) fn norms(&self) -> Vec<RowNorm> {
         let mut norms: Vec<_> = measures::groups(self).iter().map(|group| group.norm()).collect();
         // The health checks are of the rows as they are stored.
@@ -177,7 +216,7 @@ impl Plan {
         norms
     }
 
-    /// Those under which its distances are put in order.
+    /// The row norms under which distances are put in order.
     pub(crate) fn ordered_norms(&self) -> Vec<RowNorm> {
         measures::groups(self)
             .iter()

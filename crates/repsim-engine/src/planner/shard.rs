@@ -31,14 +31,17 @@ impl Shard {
 
     /// The shard of `count` that each unit belongs to: the one that the middle of its cost falls in.
     pub(crate) fn owners(costs: &[f64], count: usize) -> Vec<usize> {
+        // A unit that costs nothing still counts a little, so that such units are spread too.
         let total: f64 = costs.iter().map(|cost| cost + 1.0).sum();
-        let middles = costs.iter().scan(0.0, |before, cost| {
-            *before += cost + 1.0;
-            Some(*before - (cost + 1.0) / 2.0)
-        });
-        middles
-            .map(|middle| ((middle / total * count as f64) as usize).min(count - 1))
-            .collect()
+        let mut cost_so_far = 0.0;
+        let mut owners = Vec::with_capacity(costs.len());
+        for cost in costs {
+            cost_so_far += cost + 1.0;
+            let middle = cost_so_far - (cost + 1.0) / 2.0;
+            let owner = (middle / total * count as f64) as usize;
+            owners.push(owner.min(count - 1));
+        }
+        owners
     }
 
     /// This shard's part of the units `within`.
@@ -59,10 +62,10 @@ impl FromStr for Shard {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match text
+        let numbers = text
             .split_once('/')
-            .map(|(index, count)| (index.parse(), count.parse()))
-        {
+            .map(|(index, count)| (index.parse(), count.parse()));
+        match numbers {
             Some((Ok(index), Ok(count))) => Self::new(index, count),
             _ => Err(Error::input(format!(
                 "'{text}' is not a shard: write I/N, such as 0/8"
@@ -74,6 +77,15 @@ impl FromStr for Shard {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shard_parses_from_what_it_prints() {
+        let shard = Shard::new(3, 8).unwrap();
+        assert_eq!(shard.to_string().parse::<Shard>().unwrap(), shard);
+        for wrong in ["8/8", "3", "-1/8", "a/b", "0/0"] {
+            assert!(wrong.parse::<Shard>().is_err(), "{wrong}");
+        }
+    }
 
     #[test]
     fn shards_tile_the_units_and_differ_by_at_most_one_unit_of_cost() {

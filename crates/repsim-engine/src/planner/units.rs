@@ -10,19 +10,26 @@ use crate::measures;
 use crate::plan::Plan;
 use crate::prepare::Surveys;
 
+/// What a unit does.
 pub enum Task {
-    /// One of the [route's own units](crate::routes::Group::units).
+    /// One of a [group's units](crate::routes::GroupCost::units) of observed scores.
     Observed(usize),
-    /// Some resamples, for the measure at this place in the group.
-    Resamples((usize, Measure), Range<usize>),
+    /// A batch of resamples for one measure, which has this `place` in its group.
+    Resamples {
+        place: usize,
+        measure: Measure,
+        batch: Range<usize>,
+    },
+    /// A batch of shuffles, for all measures of a group.
     Shuffles(Range<usize>),
-    /// Its group is [`CEILINGS`].
+    /// A noise ceiling. The group of its unit is [`CEILINGS`].
     Ceiling(Ceiling),
 }
 
 /// Stands for a group's number in the units that belong to none.
 pub const CEILINGS: usize = usize::MAX;
 
+/// The smallest piece of work that a checkpoint records.
 pub struct Unit {
     pub group: usize,
     pub task: Task,
@@ -30,7 +37,7 @@ pub struct Unit {
 }
 
 impl Plan {
-    /// They depend on the surveys only where those rule out a shortcut.
+    /// All units, group by group, and then the noise ceilings. `surveys` matter only where they rule out a shortcut.
     pub(crate) fn units(&self, surveys: Option<&Surveys>) -> Vec<Unit> {
         let mut units = Vec::new();
         for (index, group) in measures::groups(self).iter().enumerate() {
@@ -41,33 +48,39 @@ impl Plan {
                     flops,
                 })
             };
-            group
-                .units(self, surveys)
-                .into_iter()
-                .enumerate()
-                .for_each(|(unit, flops)| push(Task::Observed(unit), flops));
-            if self.request.permutations.is_some() {
-                batches(self, shuffle::count(self), group.shuffling(self, surveys))
-                    .for_each(|(batch, flops)| push(Task::Shuffles(batch), flops));
+            for (unit, flops) in group.units(self, surveys).into_iter().enumerate() {
+                push(Task::Observed(unit), flops);
             }
-            for measure in group.measures().into_iter().enumerate() {
-                let Some(method) = resample::method(self, measure.1) else {
+            if self.request.permutations.is_some() {
+                let cost = group.shuffling(self, surveys);
+                for (batch, flops) in batches(self, shuffle::count(self), cost) {
+                    push(Task::Shuffles(batch), flops);
+                }
+            }
+            for (place, measure) in group.measures().into_iter().enumerate() {
+                let Some(method) = resample::method(self, measure) else {
                     continue;
                 };
-                let batches = batches(
-                    self,
-                    resample::count(self, measure.1),
-                    group.resampling(self, method),
-                );
-                batches.for_each(|(batch, flops)| push(Task::Resamples(measure, batch), flops));
+                let cost = group.resampling(self, method);
+                for (batch, flops) in batches(self, resample::count(self, measure), cost) {
+                    push(
+                        Task::Resamples {
+                            place,
+                            measure,
+                            batch,
+                        },
+                        flops,
+                    );
+                }
             }
         }
-        let ceilings = Ceiling::all(self).map(|own| Unit {
-            group: CEILINGS,
-            task: Task::Ceiling(own),
-            flops: own.needs(self).flops,
-        });
-        units.extend(ceilings);
+        for ceiling in Ceiling::all(self) {
+            units.push(Unit {
+                group: CEILINGS,
+                task: Task::Ceiling(ceiling),
+                flops: ceiling.needs(self).flops,
+            });
+        }
         units
     }
 }

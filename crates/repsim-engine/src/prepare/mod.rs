@@ -26,4 +26,4 @@ pub use context::{Context, Guard};
 pub use health::Health;
 pub use host_products::{HostProducts, multiply};
 pub use preparation::{LayerRequirements, Preparation, PreparationCost, Rows};
-pub use surveys::{Scorable, Surveyed, Surveys, for_each_layer};
+pub use surveys::{Surveyed, Surveys, for_each_layer};

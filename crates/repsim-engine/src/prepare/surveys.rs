@@ -1,10 +1,10 @@
-//! What one look at each layer finds, and which layers that leaves to be scored.
+//! What one look at each layer finds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rayon::prelude::*;
-use repsim_core::{Backend, Layer, Precision, Result, RowNorm, Slots, Survey, Undefined};
+use repsim_core::{Backend, Layer, Precision, Result, RowNorm, Survey, Undefined};
 use serde::{Deserialize, Serialize};
 
 use super::Health;
@@ -272,54 +272,4 @@ pub fn for_each_layer<T: Send>(plan: &Plan, work: impl Fn(usize) -> T + Sync) ->
         .with_min_len(SAMPLES_PER_TASK.div_ceil(plan.shape.samples))
         .map(&work)
         .collect()
-}
-
-/// What a group keeps of each layer that can be scored. Only those layers get a row in a stack.
-pub struct Scorable<T> {
-    /// Each with its layer's number.
-    pub rows: Vec<(usize, T)>,
-    /// For each layer, its row or why it has none.
-    pub places: Vec<Result<usize, Undefined>>,
-}
-
-impl<T> Scorable<T> {
-    pub fn new(plan: &Plan, make: impl Fn(usize) -> Result<T, Undefined> + Sync) -> Self
-    where
-        T: Send,
-    {
-        let mut rows = Vec::new();
-        let places = (for_each_layer(plan, make).into_iter().enumerate())
-            .map(|(layer, made)| made.map(|made| rows.push((layer, made))).map(|()| rows.len() - 1))
-            .collect();
-        Self { rows, places }
-    }
-
-    /// What is kept of a layer, if it has a row.
-    pub fn get(&self, layer: usize) -> Option<&T> {
-        self.places[layer].ok().map(|row| &self.rows[row].1)
-    }
-
-    /// The pairs of rows that a symmetric measure needs.
-    pub fn slots(&self, shape: &Shape) -> Slots {
-        let all = self.rows.len();
-        let rows = self
-            .rows
-            .partition_point(|&(layer, _)| layer < shape.result_rows());
-        if shape.against == 0 {
-            Slots::Triangle(all)
-        } else {
-            Slots::Against {
-                rows,
-                columns: all - rows,
-            }
-        }
-    }
-
-    /// The same places, less the rows that have a fault.
-    pub fn without(&self, fault: impl Fn(usize) -> Option<Undefined>) -> Vec<Result<usize, Undefined>> {
-        self.places
-            .iter()
-            .map(|place| place.and_then(|row| fault(row).map_or(Ok(row), Err)))
-            .collect()
-    }
 }

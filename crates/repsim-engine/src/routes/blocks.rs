@@ -10,37 +10,67 @@ use crate::request::DeviceKind;
 
 const MOST_PAIRS: usize = 1 << 16;
 
+/// Some pairs that go to a device together.
+#[derive(Clone)]
+pub struct Block<Pairs> {
+    pub pairs: Pairs,
+    pub flops: f64,
+}
+
+/// A pair of layers under one of a unit's replicates.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ReplicatedPair {
+    pub replicate: usize,
+    pub row_layer: usize,
+    pub column_layer: usize,
+}
+
+impl ReplicatedPair {
+    pub fn layers(self) -> (usize, usize) {
+        (self.row_layer, self.column_layer)
+    }
+
+    /// Its place in a table of replicates × slots.
+    pub fn place(self, slots: Slots) -> usize {
+        self.replicate * slots.count() + slots.slot(self.row_layer, self.column_layer)
+    }
+}
+
 /// The fewest pairs that keep a device busy.
-fn fewest(plan: &Plan) -> usize {
+fn fewest_pairs(plan: &Plan) -> usize {
     if plan.device == DeviceKind::Cpu { 64 } else { 512 }
 }
 
-/// Cuts pairs into blocks, each with its flops.
+/// Cuts pairs into blocks. A block grows until it has enough pairs and enough work, or the most that a unit may have.
 pub fn cut<T>(
     plan: &Plan,
     mut pairs: impl Iterator<Item = T>,
-    flops: impl Fn(&T) -> f64,
-) -> impl Iterator<Item = (Vec<T>, f64)> {
-    let fewest = fewest(plan);
-    let most = plan.unit_flops();
-    let enough = most
-        / if plan.device == DeviceKind::Cpu {
-            50.0
-        } else {
-            10.0
-        };
+    flops_of: impl Fn(&T) -> f64,
+) -> impl Iterator<Item = Block<Vec<T>>> {
+    let fewest_pairs = fewest_pairs(plan);
+    let most_flops = plan.unit_flops();
+    let blocks_in_largest = if plan.device == DeviceKind::Cpu {
+        50.0
+    } else {
+        10.0
+    };
+    let enough_flops = most_flops / blocks_in_largest;
+    let is_complete = move |block: &Block<Vec<T>>| {
+        let has_enough = block.pairs.len() >= fewest_pairs && block.flops >= enough_flops;
+        has_enough || block.flops >= most_flops || block.pairs.len() >= MOST_PAIRS
+    };
     std::iter::from_fn(move || {
-        let mut block = Vec::new();
-        let mut sum = 0.0;
-        while (block.len() < fewest || sum < enough)
-            && sum < most
-            && block.len() < MOST_PAIRS
+        let mut block = Block {
+            pairs: Vec::new(),
+            flops: 0.0,
+        };
+        while !is_complete(&block)
             && let Some(pair) = pairs.next()
         {
-            sum += flops(&pair);
-            block.push(pair);
+            block.flops += flops_of(&pair);
+            block.pairs.push(pair);
         }
-        (!block.is_empty()).then_some((block, sum))
+        (!block.pairs.is_empty()).then_some(block)
     })
 }
 
@@ -48,47 +78,94 @@ pub fn cut<T>(
 pub fn of_slots(
     plan: &Plan,
     slots: Slots,
-    flops: impl Fn((usize, usize)) -> f64,
-) -> Vec<(Range<usize>, f64)> {
-    let blocks = cut(plan, 0..slots.count(), |&slot| flops(slots.pair(slot)));
-    blocks
-        .map(|(block, flops)| (block[0]..block[0] + block.len(), flops))
+    flops_of: impl Fn((usize, usize)) -> f64,
+) -> Vec<Block<Range<usize>>> {
+    let as_range = |block: Block<Vec<usize>>| {
+        let first = block.pairs[0];
+        Block {
+            pairs: first..first + block.pairs.len(),
+            flops: block.flops,
+        }
+    };
+    cut(plan, 0..slots.count(), |&slot| flops_of(slots.pair(slot)))
+        .map(as_range)
         .collect()
 }
 
-/// Each replicate's number with each pair of the result. A column's pairs come together.
-pub fn replicated(slots: Slots, count: usize) -> impl Iterator<Item = (usize, (usize, usize))> {
-    let rows = move |b: usize| {
-        if let Slots::Triangle(_) = slots {
-            0..b + 1
+/// Each pair of the result under each of `count` replicates. A column's pairs come together.
+pub fn replicated(slots: Slots, count: usize) -> impl Iterator<Item = ReplicatedPair> {
+    let of_column = move |replicate: usize, column_layer: usize| {
+        let [rows, _] = slots.sides();
+        let rows = if let Slots::Triangle(_) = slots {
+            0..column_layer + 1
         } else {
-            slots.sides()[0].clone()
-        }
+            rows
+        };
+        rows.map(move |row_layer| ReplicatedPair {
+            replicate,
+            row_layer,
+            column_layer,
+        })
     };
-    (0..count).flat_map(move |k| {
-        slots.sides()[1]
-            .clone()
-            .flat_map(move |b| rows(b).map(move |a| (k, (a, b))))
+    (0..count).flat_map(move |replicate| {
+        let [_, columns] = slots.sides();
+        columns.flat_map(move |column_layer| of_column(replicate, column_layer))
     })
 }
 
-fn batch(plan: &Plan, slots: Slots) -> usize {
-    (fewest(plan) / slots.count()).max(1)
+/// The replicates in one unit: enough to fill a block.
+fn replicate_batch(plan: &Plan, slots: Slots) -> usize {
+    (fewest_pairs(plan) / slots.count()).max(1)
 }
 
 /// What replicates cost, if each scores every pair anew.
-pub fn cost(plan: &Plan, slots: Slots, flops: impl Fn((usize, usize)) -> f64) -> ReplicateCost {
+pub fn cost(plan: &Plan, slots: Slots, flops_of: impl Fn((usize, usize)) -> f64) -> ReplicateCost {
     ReplicateCost {
-        fixed: 0.0,
-        each: replicated(slots, 1).map(|(_, pair)| flops(pair)).sum(),
-        most: batch(plan, slots),
+        flops_per_unit: 0.0,
+        flops_per_replicate: replicated(slots, 1).map(|pair| flops_of(pair.layers())).sum(),
+        largest_batch: replicate_batch(plan, slots),
     }
 }
 
 /// The memory of a block, and of a unit of replicates.
 pub fn bytes(plan: &Plan, slots: Slots) -> u64 {
-    let replicates = plan.request.permutations.is_some() || plan.request.bootstrap.is_some();
-    let batch = if replicates { batch(plan, slots) } else { 0 };
-    (160 * (batch.max(1) * slots.count()).min(MOST_PAIRS)
-        + batch * (24 * plan.shape.samples + 64 * slots.count())) as u64
+    /// A bound on a pair's entries in the lists that are made of a block: its layers, their operands and its score.
+    const BYTES_PER_PAIR: usize = 160;
+    /// A replicate's weights or permutation, and the lists of rows that are made of them.
+    const BYTES_PER_SAMPLE: usize = 3 * size_of::<usize>();
+    /// A replicate's score, with the copies that sum it up and go to a bookmark.
+    const BYTES_PER_SLOT: usize = 8 * size_of::<f64>();
+
+    let has_replicates = plan.request.permutations.is_some() || plan.request.bootstrap.is_some();
+    let replicates = if has_replicates {
+        replicate_batch(plan, slots)
+    } else {
+        0
+    };
+    let pairs_in_block = (replicates.max(1) * slots.count()).min(MOST_PAIRS);
+    let one_replicate = BYTES_PER_SAMPLE * plan.shape.samples + BYTES_PER_SLOT * slots.count();
+    (BYTES_PER_PAIR * pairs_in_block + replicates * one_replicate) as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_scored_slot_comes_once_for_each_replicate() {
+        for slots in [
+            Slots::Triangle(4),
+            Slots::Square(3),
+            Slots::Against { rows: 3, columns: 2 },
+        ] {
+            let mut places: Vec<usize> = replicated(slots, 2).map(|pair| pair.place(slots)).collect();
+            places.sort();
+            let is_scored = |place: &usize| slots.is_scored(slots.pair(place % slots.count()));
+            assert_eq!(
+                places,
+                Vec::from_iter((0..2 * slots.count()).filter(is_scored)),
+                "{slots:?}"
+            );
+        }
+    }
 }

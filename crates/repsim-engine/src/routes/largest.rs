@@ -31,7 +31,9 @@ impl Largest {
 
     pub fn absorb(&mut self, other: &Self) {
         for (list, values) in other.values.chunks_exact(other.length).enumerate() {
-            values.iter().for_each(|&value| self.insert(list, value));
+            for &value in values {
+                self.insert(list, value);
+            }
         }
     }
 

@@ -13,19 +13,22 @@ use super::largest::Largest;
 /// to 2^15, so 31 bits lie above the point and 96 below.
 const ONE: f64 = (1u128 << 96) as f64;
 
+/// A term must stay below 2^31.
+const LARGEST_TERM: f64 = 2e9;
+
 /// The fewest terms that are worth another thread.
 const TERMS_PER_TASK: usize = 1 << 12;
 
 /// A list of sums that many units add to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Sum {
-    /// Means over the pairs of samples, for one of a group's stacks.
-    Means { member: usize },
-    /// That stack's rows × the samples of the tiles that start at `first`.
-    Margins { member: usize, first: usize },
+    /// Means over the pairs of samples, for the stack of one of a group's families.
+    Means { family: usize },
+    /// Row means of kernels, as a family's matrices × the samples of one tile's side, which starts at `first_sample`.
+    Margins { family: usize, first_sample: usize },
     /// The outcome of the shuffles, for the measure at this place in the group.
     Chance { measure: usize },
-    /// The same for the summaries of pairs of models.
+    /// The outcome of the shuffles for the summaries of pairs of models, for the measure at this place in the group.
     SummaryChance { measure: usize },
 }
 
@@ -50,13 +53,14 @@ pub enum Values {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Partial {
     sums: BTreeMap<Sum, Vec<i128>>,
-    /// Each with the place where it starts.
+    /// By their list, and the place in it where they start.
     pieces: BTreeMap<(Values, usize), Vec<f64>>,
     /// By a measure's place in the group: the largest values of each summary under shuffles.
     largest: BTreeMap<usize, Largest>,
 }
 
 impl Partial {
+    /// One piece of a list, which starts at the place `first`.
     pub fn piece(list: Values, first: usize, values: Vec<f64>) -> Self {
         Self {
             pieces: [((list, first), values)].into(),
@@ -64,12 +68,13 @@ impl Partial {
         }
     }
 
+    /// Adds a term to each sum of a list.
     pub fn add(&mut self, sum: Sum, terms: &[f64]) -> Result<()> {
-        if !terms
+        let are_in_range = terms
             .par_iter()
             .with_min_len(TERMS_PER_TASK)
-            .all(|term| term.abs() < 2e9)
-        {
+            .all(|term| term.abs() < LARGEST_TERM);
+        if !are_in_range {
             return Err(Error::failure(
                 "a unit's sums are out of range: an input has changed during the run, or the device is faulty",
             ));
@@ -80,20 +85,21 @@ impl Partial {
         Ok(())
     }
 
-    fn add_fixed(&mut self, sum: Sum, terms: Vec<i128>) {
-        match self.sums.get_mut(&sum) {
-            Some(sums) => sums
-                .iter_mut()
-                .zip(terms)
-                .for_each(|(sum, term)| *sum = sum.wrapping_add(term)),
-            None => drop(self.sums.insert(sum, terms)),
+    fn add_fixed_point(&mut self, sum: Sum, terms: Vec<i128>) {
+        let Some(sums) = self.sums.get_mut(&sum) else {
+            self.sums.insert(sum, terms);
+            return;
+        };
+        for (sum, term) in sums.iter_mut().zip(terms) {
+            *sum = sum.wrapping_add(term);
         }
     }
 
     pub fn add_largest(&mut self, measure: usize, largest: Largest) {
-        match self.largest.get_mut(&measure) {
-            Some(known) => known.absorb(&largest),
-            None => drop(self.largest.insert(measure, largest)),
+        if let Some(so_far) = self.largest.get_mut(&measure) {
+            so_far.absorb(&largest);
+        } else {
+            self.largest.insert(measure, largest);
         }
     }
 
@@ -103,17 +109,15 @@ impl Partial {
 
     pub fn absorb(&mut self, other: Self) {
         self.pieces.extend(other.pieces);
-        other
-            .largest
-            .into_iter()
-            .for_each(|(measure, largest)| self.add_largest(measure, largest));
-        other
-            .sums
-            .into_iter()
-            .for_each(|(sum, terms)| self.add_fixed(sum, terms));
+        for (measure, largest) in other.largest {
+            self.add_largest(measure, largest);
+        }
+        for (sum, terms) in other.sums {
+            self.add_fixed_point(sum, terms);
+        }
     }
 
-    /// It is empty if no unit added to it.
+    /// A list of sums, which is empty if no unit has added to it.
     pub fn sum(&self, sum: Sum) -> Vec<f64> {
         self.sums
             .get(&sum)
@@ -123,6 +127,7 @@ impl Partial {
             .collect()
     }
 
+    /// A list's pieces, in order.
     pub fn pieces(&self, list: Values) -> impl Iterator<Item = &[f64]> {
         self.pieces
             .range((list, 0)..=(list, usize::MAX))
@@ -133,7 +138,46 @@ impl Partial {
         self.pieces.get(&(list, first)).map(Vec::as_slice)
     }
 
+    /// A list's pieces, joined.
     pub fn values(&self, list: Values) -> Vec<f64> {
         self.pieces(list).flatten().copied().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MEANS: Sum = Sum::Means { family: 0 };
+
+    #[test]
+    fn sums_have_the_same_bits_in_any_order() {
+        let terms = [1e9, 1e-9, -1e9];
+        let total = |order: [usize; 3]| {
+            let mut total = Partial::default();
+            for index in order {
+                let mut unit = Partial::default();
+                unit.add(MEANS, &[terms[index]]).unwrap();
+                total.absorb(unit);
+            }
+            total.sum(MEANS)[0]
+        };
+        assert_eq!(total([0, 1, 2]), total([2, 0, 1]));
+        assert!((total([0, 1, 2]) - 1e-9).abs() < 1e-24);
+    }
+
+    #[test]
+    fn a_term_out_of_range_is_an_error() {
+        for term in [3e9, f64::NAN] {
+            assert!(Partial::default().add(MEANS, &[0.0, term]).is_err());
+        }
+    }
+
+    #[test]
+    fn pieces_are_joined_by_their_places() {
+        let mut total = Partial::piece(Values::Slots, 2, vec![3.0]);
+        total.absorb(Partial::piece(Values::Statistics, 1, vec![9.0]));
+        total.absorb(Partial::piece(Values::Slots, 0, vec![1.0, 2.0]));
+        assert_eq!(total.values(Values::Slots), [1.0, 2.0, 3.0]);
     }
 }

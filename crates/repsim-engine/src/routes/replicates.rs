@@ -1,4 +1,5 @@
-//! A replicate is a weighting of the samples, or an order of them. Routes score them, and `inference` draws them.
+//! A replicate is a resample, which weights the samples, or a shuffle, which permutes them. `inference` draws
+//! replicates, and routes score them.
 
 use repsim_core::Precision;
 
@@ -8,27 +9,43 @@ use crate::request::IntervalMethod;
 
 /// One unit's resamples.
 pub struct Resamples {
-    /// Tells them from all others of the plan.
+    /// Unique within the plan. Bookmarks are named after it.
     pub name: String,
-    /// How often each sample occurs in each, row by row.
+    /// How often each sample occurs in each resample, as resamples × samples.
     pub weights: Vec<f32>,
     pub method: IntervalMethod,
 }
 
+/// How many pairs of rows a resample has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PairCounts {
+    /// Pairs of two different samples.
+    pub distinct: f64,
+    /// Pairs of a sample with a copy of itself. Only the plain bootstrap counts them.
+    pub copies: f64,
+}
+
+impl PairCounts {
+    pub fn total(self) -> f64 {
+        self.distinct + self.copies
+    }
+}
+
 impl Resamples {
-    /// A resample's pairs: those of two original rows, and those of one row with a copy of itself, which
-    /// only the plain bootstrap counts.
-    pub fn pair_counts(&self, weights: &[f32]) -> (f64, f64) {
-        let weights = weights.iter().map(|&weight| f64::from(weight));
-        let (sum, squares) = weights.fold((0.0, 0.0), |(sum, squares), w| (sum + w, squares + w * w));
-        (
-            (sum * sum - squares) / 2.0,
-            if self.method == IntervalMethod::Percentile {
-                (squares - sum) / 2.0
-            } else {
-                0.0
-            },
-        )
+    /// The pairs of the resample that has these weights.
+    pub fn pair_counts(&self, weights: &[f32]) -> PairCounts {
+        let mut sum = 0.0;
+        let mut squares = 0.0;
+        for &weight in weights {
+            let weight = f64::from(weight);
+            sum += weight;
+            squares += weight * weight;
+        }
+        let counts_copies = self.method == IntervalMethod::Percentile;
+        PairCounts {
+            distinct: (sum * sum - squares) / 2.0,
+            copies: if counts_copies { (squares - sum) / 2.0 } else { 0.0 },
+        }
     }
 }
 
@@ -43,27 +60,68 @@ pub fn resampled_rows(weights: &[f32]) -> Vec<usize> {
 
 /// One unit's shuffles.
 pub struct Shuffles {
-    /// Tells them from all others of the plan.
+    /// Unique within the plan. Bookmarks are named after it.
     pub name: String,
+    /// A permutation of the samples for each shuffle.
     pub orders: Vec<Rows>,
 }
 
-/// The flops of a unit of replicates, and the most that its memory allows.
+/// What a unit of replicates costs.
 #[derive(Clone, Copy)]
 pub struct ReplicateCost {
-    pub fixed: f64,
-    pub each: f64,
-    pub most: usize,
+    /// The work that each unit repeats, however many replicates it has.
+    pub flops_per_unit: f64,
+    pub flops_per_replicate: f64,
+    /// The most replicates that a unit has memory for.
+    pub largest_batch: usize,
 }
 
-/// How far below a real sum of products a shuffle's may lie and still tie with it, since the same terms
+/// How far a shuffle's sum of products may lie below the observed `sum` and still tie with it, since the same terms
 /// in another order round differently. `norms` is the product of the two factors' norms.
 pub fn tie_tolerance(plan: &Plan, sum: f64, norms: f64) -> f64 {
     let rounding = match plan.request.precision {
         Precision::F64 => 1e-12,
-        // Tensor cores truncate their sums, by as much as the shape of the product has them.
+        // Tensor cores truncate their sums, and by how much depends on the product's shape.
         Precision::F16 => 2e-5,
         _ => 1e-6,
     };
     rounding * (sum.abs() + norms / (plan.shape.samples as f64).sqrt())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WEIGHTS: [f32; 4] = [3.0, 0.0, 1.0, 2.0];
+
+    #[test]
+    fn a_row_occurs_as_often_as_its_weight() {
+        assert_eq!(resampled_rows(&WEIGHTS), [0, 0, 0, 2, 3, 3]);
+    }
+
+    #[test]
+    fn only_the_plain_bootstrap_pairs_a_sample_with_its_copies() {
+        let counts = |method| {
+            let resamples = Resamples {
+                name: String::new(),
+                weights: Vec::new(),
+                method,
+            };
+            resamples.pair_counts(&WEIGHTS)
+        };
+        assert_eq!(
+            counts(IntervalMethod::Percentile),
+            PairCounts {
+                distinct: 11.0,
+                copies: 4.0
+            }
+        );
+        assert_eq!(
+            counts(IntervalMethod::DistinctPairs),
+            PairCounts {
+                distinct: 11.0,
+                copies: 0.0
+            }
+        );
+    }
 }

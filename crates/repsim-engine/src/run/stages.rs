@@ -332,9 +332,11 @@ impl<'a> Runner<'a> {
                         context.control.check()?;
                         let partial = match &unit.task {
                             Task::Observed(index) => scorer.units(*index..index + units.len()),
-                            Task::Resamples(measure, batch) => {
-                                resample::unit(plan, scorer, *measure, batch.clone())
-                            }
+                            Task::Resamples {
+                                place,
+                                measure,
+                                batch,
+                            } => resample::unit(plan, scorer, (*place, *measure), batch.clone()),
                             Task::Ceiling(ceiling) => ceiling.unit(&context),
                             Task::Shuffles(batch) => {
                                 if null_thresholds.is_empty() {

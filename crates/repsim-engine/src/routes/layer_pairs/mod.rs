@@ -1,72 +1,22 @@
 //! Measures that score each pair of layers from what was prepared of the two.
 
+mod cache;
+mod measure;
 mod scorer;
 
 use std::ops::Range;
 
-use repsim_core::{Backend, Measure, Result, RowNorm};
+use repsim_core::{Measure, Result, RowNorm};
 
-use super::{
-    Group, GroupCost, GroupPreparation, ObservedScores, Partial, ReplicateCost, Scorer, Values, blocks,
-};
+pub use measure::{Detailed, LayerPairMeasure};
+
+use super::blocks::{self, Block};
+use super::{Group, GroupCost, GroupPreparation, ObservedScores, Partial, ReplicateCost, Scorer, Values};
 use crate::plan::{MemoryBudget, Needs, Plan};
 use crate::prepare::{Context, LayerRequirements, Preparation, PreparationCost, Surveys};
 use crate::request::{IntervalMethod, Shape};
 
-/// A layer as a measure gets it.
-pub type Ready<'a, M> = <<M as LayerPairMeasure>::Prepared as Preparation>::Ready<'a>;
-
-/// A pair's score, and what else a measure has found on the way.
-#[derive(Default)]
-pub struct Detailed {
-    pub score: f64,
-    /// The score of each column of the second layer, if it was asked for.
-    pub by_column: Vec<f64>,
-    /// Whether the measure's [doubt](LayerPairMeasure::DOUBT) applies.
-    pub is_doubted: bool,
-}
-
-impl From<f64> for Detailed {
-    fn from(score: f64) -> Self {
-        Self {
-            score,
-            ..Self::default()
-        }
-    }
-}
-
-/// All that such a measure says of itself.
-pub trait LayerPairMeasure: Send + Sync {
-    type Prepared: Preparation;
-
-    /// The score of a layer with itself, if that needs no computing.
-    const WITH_ITSELF: Option<f64> = Some(1.0);
-
-    /// A warning that the names of the doubted layers follow.
-    const DOUBT: &'static str = "";
-
-    /// What it needs of each layer.
-    fn prepare(&self) -> Self::Prepared;
-
-    /// Says why the zoo's shape alone decides its scores, if it does.
-    fn fixed_by(&self, _shape: &Shape) -> Option<String> {
-        None
-    }
-
-    /// Scores pairs, of which there is at least one. The first of each is the layer of the result's row.
-    fn score(&self, backend: &dyn Backend, pairs: &[[&Ready<Self>; 2]]) -> Result<Vec<f64>>;
-
-    /// The same, for a measure that has more to say.
-    fn in_detail(&self, backend: &dyn Backend, pairs: &[[&Ready<Self>; 2]]) -> Result<Vec<Detailed>> {
-        Ok(self
-            .score(backend, pairs)?
-            .into_iter()
-            .map(Detailed::from)
-            .collect())
-    }
-}
-
-/// The group of one such measure.
+/// The group of one [`LayerPairMeasure`].
 pub struct LayerPairs<M: LayerPairMeasure> {
     measure: Measure,
     formula: M,
@@ -82,26 +32,26 @@ impl<M: LayerPairMeasure> LayerPairs<M> {
         }
     }
 
+    /// The work of a pair, as it is or resampled. A layer with itself may need none.
     fn flops(&self, plan: &Plan, (a, b): (usize, usize)) -> f64 {
         let is_free = a == b && (M::WITH_ITSELF.is_some() || plan.shape.against > 0);
         if is_free {
             0.0
         } else {
-            self.flops_anew(plan, (a, b))
+            self.shuffled_flops(plan, (a, b))
         }
     }
 
-    /// The same where a layer with itself is no special case.
-    fn flops_anew(&self, plan: &Plan, (a, b): (usize, usize)) -> f64 {
+    /// The work of a shuffled pair. A layer is scored with its own shuffle as with any other layer.
+    fn shuffled_flops(&self, plan: &Plan, (a, b): (usize, usize)) -> f64 {
         if plan.is_known(self.measure, (a, b)) {
-            0.0
-        } else {
-            self.preparation.pair_flops(plan, a, b)
+            return 0.0;
         }
+        self.preparation.pair_flops(plan, a, b)
     }
 
-    /// A unit is a block of slots.
-    fn blocks(&self, plan: &Plan) -> Vec<(Range<usize>, f64)> {
+    /// The units, each a block of slots.
+    fn blocks(&self, plan: &Plan) -> Vec<Block<Range<usize>>> {
         blocks::of_slots(plan, plan.slots(self.measure), |pair| self.flops(plan, pair))
     }
 }
@@ -119,18 +69,16 @@ impl<M: LayerPairMeasure> GroupPreparation for LayerPairs<M> {
         self.preparation.is_promoted(surveys.of(plan, layer))
     }
 
-    fn spills(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> Vec<String> {
-        let is_admitted = self.preparation.admit(surveys.of(plan, layer)).is_ok();
-        self.preparation
-            .spills(plan, layer)
-            .into_iter()
-            .filter(|_| is_admitted)
-            .map(String::from)
-            .collect()
-    }
-
     fn preparation(&self) -> Option<&'static str> {
         Some(M::Prepared::NAME)
+    }
+
+    fn spills(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> Vec<String> {
+        if self.preparation.admit(surveys.of(plan, layer)).is_err() {
+            return Vec::new();
+        }
+        let kinds = self.preparation.spills(plan, layer);
+        kinds.into_iter().map(String::from).collect()
     }
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
@@ -138,11 +86,10 @@ impl<M: LayerPairMeasure> GroupPreparation for LayerPairs<M> {
             .iter()
             .partition(|&&layer| self.is_promoted(context.plan, context.surveys, layer));
         self.preparation.spill(context, &others)?;
-        if promoted.is_empty() {
-            Ok(())
-        } else {
-            context.in_f64(|context| self.preparation.spill(context, &promoted))
+        if !promoted.is_empty() {
+            context.in_f64(|context| self.preparation.spill(context, &promoted))?;
         }
+        Ok(())
     }
 
     fn stays_resident(&self, _: &Plan, _: MemoryBudget) -> bool {
@@ -152,15 +99,13 @@ impl<M: LayerPairMeasure> GroupPreparation for LayerPairs<M> {
 
 impl<M: LayerPairMeasure> GroupCost for LayerPairs<M> {
     fn needs(&self, plan: &Plan) -> Needs {
-        let needs = self.preparation.needs(plan);
-        Needs {
-            unit: needs.unit + blocks::bytes(plan, plan.slots(self.measure)),
-            ..needs
-        }
+        let mut needs = self.preparation.needs(plan);
+        needs.unit += blocks::bytes(plan, plan.slots(self.measure));
+        needs
     }
 
     fn units(&self, plan: &Plan, _: Option<&Surveys>) -> Vec<f64> {
-        self.blocks(plan).into_iter().map(|(_, flops)| flops).collect()
+        self.blocks(plan).iter().map(|block| block.flops).collect()
     }
 
     fn resampling(&self, plan: &Plan, _: IntervalMethod) -> ReplicateCost {
@@ -168,7 +113,9 @@ impl<M: LayerPairMeasure> GroupCost for LayerPairs<M> {
     }
 
     fn shuffling(&self, plan: &Plan, _: Option<&Surveys>) -> ReplicateCost {
-        blocks::cost(plan, plan.slots(self.measure), |pair| self.flops_anew(plan, pair))
+        blocks::cost(plan, plan.slots(self.measure), |pair| {
+            self.shuffled_flops(plan, pair)
+        })
     }
 }
 
@@ -177,17 +124,18 @@ impl<M: LayerPairMeasure> Group for LayerPairs<M> {
         vec![self.measure]
     }
 
-    fn fixed_by(&self, shape: &Shape) -> Option<String> {
-        self.formula
-            .fixed_by(shape)
-            .or_else(|| self.preparation.fixed_by(shape))
-            .map(|why| format!("{}: {why}", self.measure))
-    }
-
     fn check(&self, plan: &Plan) -> Result<()> {
         self.preparation
             .check(plan)
             .map_err(|error| error.about(self.measure))
+    }
+
+    fn fixed_by(&self, shape: &Shape) -> Option<String> {
+        let cause = self
+            .formula
+            .fixed_by(shape)
+            .or_else(|| self.preparation.fixed_by(shape))?;
+        Some(format!("{}: {cause}", self.measure))
     }
 
     fn doubt(&self) -> &'static str {
@@ -198,12 +146,11 @@ impl<M: LayerPairMeasure> Group for LayerPairs<M> {
         Ok(Box::new(scorer::PairScorer::new(self, context)))
     }
 
-    fn finish(&self, plan: &Plan, surveys: &Surveys, all: &Partial) -> Vec<ObservedScores> {
-        let undefined =
-            (0..plan.shape.layers()).map(|layer| self.preparation.admit(surveys.of(plan, layer)).err());
+    fn finish(&self, plan: &Plan, surveys: &Surveys, total: &Partial) -> Vec<ObservedScores> {
+        let why_undefined = |layer: usize| self.preparation.admit(surveys.of(plan, layer)).err();
         vec![ObservedScores {
-            scores: all.values(Values::Slots),
-            undefined: undefined.collect(),
+            scores: total.values(Values::Slots),
+            undefined: (0..plan.shape.layers()).map(why_undefined).collect(),
         }]
     }
 }

@@ -27,7 +27,8 @@ impl Terms {
         self.sum + self.centring
     }
 
-    /// For a matrix with itself. A resample may hold only equal rows of a layer, and centring then leaves nothing but rounding.
+    /// The squared norm, for the terms of a matrix with itself. It is 0 if centring leaves nothing but rounding, as when a
+    /// resample holds only equal rows of a layer.
     pub fn squared_norm(self, precision: Precision) -> f64 {
         let rounding = if precision == Precision::F64 { 1e-13 } else { 1e-6 };
         if self.centred() <= rounding * self.sum {
@@ -59,15 +60,15 @@ impl Terms {
 /// Whether so many resamples almost surely contain every pair of rows. If not, the whole sample joins their batch, as the
 /// reference for [`cancelled`].
 pub fn covers_all_pairs(method: IntervalMethod, resamples: usize) -> bool {
-    resamples
-        >= if method == IntervalMethod::Jackknife {
-            3
-        } else {
-            20
-        }
+    let enough = if method == IntervalMethod::Jackknife {
+        3
+    } else {
+        20
+    };
+    resamples >= enough
 }
 
-/// The places of the cancelled ones among a layer's mean squares under a batch of weightings.
+/// Which weightings of a batch are cancelled, given a layer's mean square under each.
 pub fn cancelled(mean_squares: &[Terms], precision: Precision) -> impl Iterator<Item = usize> {
     let largest = mean_squares
         .iter()
@@ -84,14 +85,14 @@ mod tests {
 
     #[test]
     fn only_a_resample_far_below_the_others_is_cancelled() {
-        let found = |centred: [f64; 3]| {
+        let cancelled_among = |centred: [f64; 3]| {
             let terms = centred.map(|centred| Terms {
                 sum: 1.0,
                 centring: centred - 1.0,
             });
             Vec::from_iter(cancelled(&terms, Precision::F32))
         };
-        assert_eq!(found([0.9, 1e-6, 0.1]), [1]);
-        assert!(found([0.011, 0.009, 0.01]).is_empty());
+        assert_eq!(cancelled_among([0.9, 1e-6, 0.1]), [1]);
+        assert!(cancelled_among([0.011, 0.009, 0.01]).is_empty());
     }
 }

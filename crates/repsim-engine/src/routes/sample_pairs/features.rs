@@ -1,48 +1,55 @@
 //! A shortcut for Gram matrices: their inner product is ‖XᵀY‖², which is cheaper where samples far outnumber features.
 
 use repsim_core::backend::CrossNorm;
-use repsim_core::{Operand, Precision, Recipe, Result, RowNorm};
+use repsim_core::{Layer, Operand, Precision, Recipe, Result, RowNorm};
 
 use super::measure::{Centring, Description};
 use super::moments::Margins;
 use crate::plan::Plan;
 use crate::prepare::factors::product_scratch;
-use crate::prepare::{Context, Scorable, Surveyed};
-use crate::routes::{Shuffles, blocks};
+use crate::prepare::{Context, Rows, Surveyed};
+use crate::routes::Shuffles;
+use crate::routes::blocks::{self, ReplicatedPair};
+use crate::routes::scorable::Scorable;
 
+/// The flops of XᵀY for a pair of layers.
 pub fn flops(plan: &Plan, (a, b): (usize, usize)) -> f64 {
     2.0 * plan.shape.samples as f64 * (plan.shape.features[a] * plan.shape.features[b]) as f64
 }
 
-/// Whether it takes fewer flops than `by_tiles`, and its products are small beside the budget.
-pub fn is_cheaper(plan: &Plan, by_tiles: f64) -> bool {
+/// Whether the shortcut takes fewer flops than the tiles would, and its products are small beside the budget.
+pub fn is_cheaper(plan: &Plan, flops_by_tiles: f64) -> bool {
+    const MOST_SCRATCH: u64 = 1 << 30;
+
     let shape = &plan.shape;
-    let width = |layers: &[usize]| layers.iter().sum::<usize>() as f64;
-    let squares: f64 = shape.features.iter().map(|&d| (d as f64).powi(2)).sum();
-    let (rows, against) = shape.features.split_at(shape.result_rows());
-    let entries = if against.is_empty() {
-        (width(rows).powi(2) + squares) / 2.0
+    let total_width = |widths: &[usize]| widths.iter().sum::<usize>() as f64;
+    let (row_widths, against_widths) = shape.features.split_at(shape.result_rows());
+    let entries_with_itself: f64 = shape.features.iter().map(|&width| (width as f64).powi(2)).sum();
+    let product_entries = if against_widths.is_empty() {
+        (total_width(row_widths).powi(2) + entries_with_itself) / 2.0
     } else {
-        width(rows) * width(against) + squares
+        total_width(row_widths) * total_width(against_widths) + entries_with_itself
     };
-    !plan.request.gram_route
-        && 2.0 * shape.samples as f64 * entries < by_tiles
-        && product_scratch(plan, shape.widest(), 1) <= (plan.memory / 8).min(1 << 30)
+    let saves_flops = 2.0 * shape.samples as f64 * product_entries < flops_by_tiles;
+    let fits = product_scratch(plan, shape.widest(), 1) <= (plan.memory / 8).min(MOST_SCRATCH);
+    !plan.request.gram_route && saves_flops && fits
 }
 
-/// Whether taking the bias from the biased HSIC, which is at least tr²/d, leaves enough digits.
+/// The shortcut gives the biased HSIC, and the debiased one is found by subtraction. This says whether that leaves enough
+/// digits, given that a layer's biased HSIC with itself is at least tr(K)²/d.
 pub fn debiases_safely(layer: Surveyed, matrix: &Description) -> bool {
-    let (Ok(survey), margins) = (layer.sound(RowNorm::None), Margins::of_diagonal(&matrix.diagonal)) else {
+    let Ok(survey) = layer.sound(RowNorm::None) else {
         return true;
     };
+    let margins = Margins::of_diagonal(&matrix.diagonal);
     let bias = Centring::Double.inner(layer.samples, 0.0, &margins, &margins);
-    let least = (survey.variation() * matrix.gain()).powi(2) / survey.shift.len() as f64;
-    bias <= least
-        * if layer.request.precision == Precision::F16 {
-            0.1
-        } else {
-            0.9
-        }
+    let least_hsic = (survey.variation() * matrix.gain()).powi(2) / survey.shift.len() as f64;
+    let largest_share = if layer.request.precision == Precision::F16 {
+        0.1
+    } else {
+        0.9
+    };
+    bias <= least_hsic * largest_share
 }
 
 /// The centred layers.
@@ -53,16 +60,14 @@ pub struct Features<'a> {
 
 impl<'a> Features<'a> {
     pub fn new(context: &'a Context<'a>, matrices: &Scorable<Description>) -> Self {
-        let recipe = |layer: usize| {
-            matrices.places[layer]
-                .and_then(|_| Ok(context.surveyed(layer).sound(RowNorm::None)?.centred_recipe()))
-        };
-        Self {
-            context,
-            recipes: Scorable::new(context.plan, recipe),
-        }
+        let recipes = Scorable::new(context.plan, |layer| {
+            matrices.row_of_layer[layer]?;
+            Ok(context.surveyed(layer).sound(RowNorm::None)?.centred_recipe())
+        });
+        Self { context, recipes }
     }
 
+    /// A centred layer, if it has a score.
     fn operand(&self, layer: usize) -> Option<Operand<'_>> {
         Some(Operand {
             layer: &self.context.layers[layer],
@@ -70,11 +75,12 @@ impl<'a> Features<'a> {
         })
     }
 
+    /// ‖XᵀY‖² for each pair of operands, and NaN for each `None`.
     fn norms_of<'o>(
         &self,
         pairs: impl Iterator<Item = Option<(Operand<'o>, Operand<'o>)>> + Clone,
     ) -> Result<Vec<f64>> {
-        let present = Vec::from_iter(pairs.clone().flatten());
+        let present: Vec<_> = pairs.clone().flatten().collect();
         let norms = if present.is_empty() {
             Vec::new()
         } else {
@@ -83,9 +89,11 @@ impl<'a> Features<'a> {
                 .cross(&present, CrossNorm::FrobeniusSquared)?
         };
         let mut norms = norms.into_iter();
-        Ok(pairs
-            .map(|pair| pair.and_then(|_| norms.next()).unwrap_or(f64::NAN))
-            .collect())
+        let norm_of = |pair: Option<_>| match pair {
+            Some(_) => norms.next().unwrap_or(f64::NAN),
+            None => f64::NAN,
+        };
+        Ok(pairs.map(norm_of).collect())
     }
 
     /// ‖XᵀY‖² for pairs of layers, or NaN where one has no score.
@@ -93,37 +101,30 @@ impl<'a> Features<'a> {
         self.norms_of(pairs.map(|(a, b)| self.operand(a).zip(self.operand(b))))
     }
 
-    /// The same with Y shuffled, as shuffles × slots.
+    /// ‖XᵀY‖² with Y shuffled, as shuffles × slots.
     pub fn shuffled(&self, Shuffles { name, orders }: &Shuffles) -> Result<Vec<f64>> {
         let &Context { plan, layers, .. } = self.context;
-        let slots = self.context.plan.shape.slots(true);
-        let moved = Vec::from_iter(
-            orders
-                .iter()
-                .map(|order| Vec::from_iter(layers.iter().map(|layer| layer.select(order.clone())))),
-        );
-        let blocks = blocks::cut(plan, blocks::replicated(slots, orders.len()), |&(_, pair)| {
-            flops(plan, pair)
-        });
-        self.context.resumable(
-            name,
-            vec![f64::NAN; orders.len() * slots.count()],
-            blocks,
-            |all, (block, _)| {
-                let pair = |&(k, (a, b)): &(usize, (usize, usize))| {
-                    Some((
-                        self.operand(a)?,
-                        Operand {
-                            layer: &moved[k][b],
-                            ..self.operand(b)?
-                        },
-                    ))
-                };
-                for (&(k, (a, b)), norm) in block.iter().zip(self.norms_of(block.iter().map(pair))?) {
-                    all[k * slots.count() + slots.slot(a, b)] = norm;
-                }
-                Ok(())
-            },
-        )
+        let slots = plan.shape.slots(true);
+        let shuffle_layers = |order: &Rows| layers.iter().map(|layer| layer.select(order.clone())).collect();
+        let shuffled_layers: Vec<Vec<Layer>> = orders.iter().map(shuffle_layers).collect();
+        let operands_of = |pair: &ReplicatedPair| {
+            let x = self.operand(pair.row_layer)?;
+            let y = Operand {
+                layer: &shuffled_layers[pair.replicate][pair.column_layer],
+                ..self.operand(pair.column_layer)?
+            };
+            Some((x, y))
+        };
+
+        let pairs = blocks::replicated(slots, orders.len());
+        let blocks = blocks::cut(plan, pairs, |pair| flops(plan, pair.layers()));
+        let table = vec![f64::NAN; orders.len() * slots.count()];
+        self.context.resumable(name, table, blocks, |table, block| {
+            let norms = self.norms_of(block.pairs.iter().map(operands_of))?;
+            for (pair, norm) in block.pairs.iter().zip(norms) {
+                table[pair.place(slots)] = norm;
+            }
+            Ok(())
+        })
     }
 }

@@ -17,15 +17,15 @@ pub trait SamplePairMeasure: Send + Sync {
         RowNorm::None
     }
 
-    /// A layer's matrix. The basis says what `statistic` is. It is NaN until it is known, so whether there is a
-    /// matrix must not depend on it.
+    /// A layer's matrix. `statistic` is a number that the [`Basis`] asks for, such as the median distance. It is NaN
+    /// until the layer is prepared, so whether there is a matrix must not depend on it.
     fn describe(&self, layer: Surveyed, statistic: f64) -> Result<Description, Undefined>;
 
     fn centring(&self) -> Centring;
 
-    /// It must only rise, or only fall, with `inner.ab`.
-    fn score(&self, inner: InnerProducts) -> f64 {
-        inner.cosine()
+    /// The score must only rise, or only fall, with `products.ab`.
+    fn score(&self, products: InnerProducts) -> f64 {
+        products.cosine()
     }
 }
 
@@ -37,7 +37,7 @@ pub enum Basis {
     Distances,
     /// A [function](Description::kernel) of the squared distances, by name.
     Kernel(&'static str),
-    /// The same, where the statistic is their median.
+    /// A kernel whose statistic is the median squared distance.
     KernelAtMedian(&'static str),
     /// The distances' centred ranks, within (−1, 1). The statistic is the distances' range over the largest.
     Ranks,
@@ -48,7 +48,7 @@ pub enum Basis {
 pub enum Centring {
     /// Its row and column means, diagonal included.
     Double,
-    /// The same without the diagonal. Its entries must already sum to 0 along each row.
+    /// U-centring, which leaves out the diagonal. The other entries must already sum to 0 along each row.
     U,
     /// The mean of its entries off the diagonal.
     Mean,
@@ -62,7 +62,7 @@ pub struct InnerProducts {
     pub ab: f64,
     pub aa: f64,
     pub bb: f64,
-    /// The number of those pairs.
+    /// The number of pairs of samples.
     pub pairs: f64,
 }
 
@@ -70,26 +70,38 @@ impl InnerProducts {
     /// NaN if either matrix has no length.
     pub fn cosine(self) -> f64 {
         let Self { ab, aa, bb, .. } = self;
-        match () {
-            () if !(aa > 0.0 && bb > 0.0) => f64::NAN,
-            () if ab == aa && ab == bb => 1.0,
-            // Rounding can carry a cosine a hair past ±1.
-            () => (ab / (aa.sqrt() * bb.sqrt())).clamp(-1.0, 1.0),
+        if !(aa > 0.0 && bb > 0.0) {
+            return f64::NAN;
+        }
+        if ab == aa && ab == bb {
+            return 1.0;
+        }
+        // Rounding can carry a cosine a hair past ±1.
+        (ab / (aa.sqrt() * bb.sqrt())).clamp(-1.0, 1.0)
+    }
+
+    /// The inner products of matrices with the same cosine, and with the squared norms `aa` and `bb`.
+    pub fn with_norms(self, aa: f64, bb: f64) -> Self {
+        Self {
+            ab: self.cosine() * (aa * bb).sqrt(),
+            aa,
+            bb,
+            pairs: self.pairs,
         }
     }
 }
 
 /// One layer's matrix.
 pub struct Description {
-    /// Those off the diagonal, within 2^15.
+    /// The entries off the diagonal, within 2^15.
     pub entries: Entries,
-    /// It may be left empty under [`Centring::Mean`].
+    /// The diagonal, which may be left empty under [`Centring::Mean`].
     pub diagonal: ArcArray1<f64>,
     /// The mean square of the entries that rounding alone could give.
     pub floor: f64,
-    /// Why it has no score all the same.
+    /// Why the layer has no score, where that only shows in its statistic.
     pub fault: Option<Undefined>,
-    /// Whether it is computed [in f64](crate::prepare::promotion). That must not depend on the statistic.
+    /// Whether the matrix is computed [in f64](crate::prepare::promotion). That must not depend on the statistic.
     pub is_promoted: bool,
 }
 
@@ -100,10 +112,9 @@ impl Description {
     /// sample's distance to the median point, so that little is left to cancel, even beside a massive row.
     pub fn kernel(survey: &Survey, radial: RadialFunction) -> Self {
         let mut norms = survey.norms.clone();
-        let typical = *norms
-            .select_nth_unstable_by(survey.norms.len() / 2, f64::total_cmp)
-            .1;
-        let gain = power_of_two_scale(radial.at(4.0 * norms.into_iter().fold(0.0, f64::max)), 12);
+        let (_, &mut typical, _) = norms.select_nth_unstable_by(survey.norms.len() / 2, f64::total_cmp);
+        let largest_squared_distance = 4.0 * norms.into_iter().fold(0.0, f64::max);
+        let gain = power_of_two_scale(radial.at(largest_squared_distance), 12);
         // An offset that every wide type holds exactly is the same in the tiles and on the diagonal.
         let offset =
             |norm: &f64| f64::from((radial.at(norm + typical) - radial.at(2.0 * typical) / 2.0) as f32);

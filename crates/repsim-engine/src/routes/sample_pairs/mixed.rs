@@ -2,150 +2,281 @@
 //! shuffle of a unit, so that one product serves them all.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 
 use repsim_core::backend::{BackendExt, FullTriangle, Purpose, Shuffler, Stack};
 use repsim_core::{Result, Slots};
 
 use crate::plan::Plan;
-use crate::prepare::Rows;
 use crate::prepare::layer_matrix::LayerMatrix;
 use crate::prepare::sweep::Sweep;
-use crate::routes::Shuffles;
+use crate::prepare::{Context, Rows};
 
-/// The most shuffles in a unit: enough to match the other rows, and to fill a product's strips while matrices are small.
+/// The most shuffles in a unit, or 0 without a test. Their rows are about as many as the unshuffled ones, or more while
+/// the stack is too small for an efficient product.
 pub fn batch(plan: &Plan) -> usize {
+    const MOST_MATCHED_ROWS: usize = 256;
+    /// A product is efficient from so many rows on.
+    const EFFICIENT_ROWS: usize = 32;
+    /// No rows are added for efficiency beyond so many entries in all.
+    const MOST_ENTRIES: usize = 1 << 26;
+
+    let Some(permutations) = plan.request.permutations else {
+        return 0;
+    };
     let (rows, columns) = plan.shape.result();
-    let filling = ((1 << 26) / plan.shape.sample_pairs().max(1))
-        .min(32)
-        .saturating_sub(rows);
-    plan.request.permutations.map_or(0, |asked| {
-        (rows.min(256).max(filling) / columns).clamp(1, asked.count)
-    })
+    let affordable_rows = MOST_ENTRIES / plan.shape.sample_pairs().max(1);
+    let rows_for_efficiency = affordable_rows.min(EFFICIENT_ROWS).saturating_sub(rows);
+    let shuffled_rows = rows.min(MOST_MATCHED_ROWS).max(rows_for_efficiency);
+    (shuffled_rows / columns).clamp(1, permutations.count)
 }
 
-/// The pairs of the mixed stack's rows, of which there are none without a test.
+/// The pairs of the largest mixed stack's rows. There are none without a test.
 pub fn slots(plan: &Plan) -> Slots {
     let (rows, columns) = plan.shape.result();
-    Slots::Against {
-        rows: rows * batch(plan).min(1),
-        columns: batch(plan) * columns,
+    match batch(plan) {
+        0 => Slots::Against { rows: 0, columns: 0 },
+        shuffles => Slots::Against {
+            rows,
+            columns: shuffles * columns,
+        },
     }
 }
 
-/// The mean product of row a, and row b under shuffle k, as a function of (k, a, b).
-pub type Means = Box<dyn Fn(usize, usize, usize) -> f64 + Sync>;
+/// One unit's shuffles of one family's stack.
+pub struct ShuffleJob<'j> {
+    /// Names its bookmark.
+    pub name: String,
+    pub family: usize,
+    /// The pairs of the unshuffled stack's rows.
+    pub slots: Slots,
+    pub orders: &'j [Rows],
+    /// Whether there is memory for the back end's shuffler, which needs no mixed stack.
+    pub fits_shuffler: bool,
+}
 
-/// What is kept from one unit to the next.
+impl ShuffleJob<'_> {
+    fn layout(&self) -> MixedLayout {
+        let [rows, columns] = self.slots.sides();
+        MixedLayout {
+            rows: rows.len(),
+            first_column: columns.start,
+            columns: columns.len(),
+            shuffles: self.orders.len(),
+        }
+    }
+}
+
+/// Where the rows of an unshuffled stack lie in its mixed stack.
+#[derive(Clone, Copy)]
+struct MixedLayout {
+    /// How many of the unshuffled stack's rows are rows of the result.
+    rows: usize,
+    /// The unshuffled stack's first row that is a column of the result.
+    first_column: usize,
+    columns: usize,
+    shuffles: usize,
+}
+
+impl MixedLayout {
+    fn slots(self) -> Slots {
+        Slots::Against {
+            rows: self.rows,
+            columns: self.shuffles * self.columns,
+        }
+    }
+
+    /// The slot of the unshuffled stack's row a with its row b under a shuffle.
+    fn slot(self, shuffle: usize, a: usize, b: usize) -> usize {
+        let shuffled_b = self.rows + shuffle * self.columns + b - self.first_column;
+        self.slots().slot(a, shuffled_b)
+    }
+
+    fn zeros(self) -> Vec<f64> {
+        vec![0.0; self.slots().count()]
+    }
+
+    /// Adds the share of the means that comes from one tile of `len` pairs, at the start of a mixed stack.
+    fn add_tile(self, context: &Context, mixed: &Stack, len: usize, means: &mut [f64]) -> Result<()> {
+        let sums = context.backend.accumulate(mixed, 0..len, self.slots(), false)?;
+        for (mean, sum) in means.iter_mut().zip(sums.products) {
+            *mean += sum / context.plan.shape.sample_pairs() as f64;
+        }
+        Ok(())
+    }
+}
+
+/// Mean products of a stack's rows with its shuffled rows.
+pub struct ShuffledMeans {
+    layout: MixedLayout,
+    means: Vec<f64>,
+}
+
+impl ShuffledMeans {
+    /// The mean product of row a with row b under a shuffle.
+    pub fn get(&self, shuffle: usize, a: usize, b: usize) -> f64 {
+        self.means[self.layout.slot(shuffle, a, b)]
+    }
+}
+
+struct MixedStack {
+    rows: usize,
+    stack: Stack,
+}
+
+/// Takes the products of shuffles, and keeps its memory from one unit to the next.
 #[derive(Default)]
 pub struct Mixer {
-    /// With its number of rows.
-    mixed: Option<(usize, Stack)>,
-    /// For each member, where the back end has one.
+    mixed: Option<MixedStack>,
+    /// For each family that has asked for one. `None` if the back end has none.
     shufflers: BTreeMap<usize, Option<Box<dyn Shuffler>>>,
 }
 
 impl Mixer {
-    /// Multiplies the sweep's rows with its rows under each of the unit's shuffles.
+    /// Multiplies the sweep's rows with its rows under each of the job's shuffles.
     ///
-    /// The shuffled tiles are gathered if `sweep` holds all of its own. Otherwise `remake` gives a row in a new order.
-    /// If the member `may_pack`, there is room for the back end's shuffler, which needs no mixed stack.
+    /// If the sweep holds all its tiles, shuffled entries are read from those. Otherwise they are computed from the rows
+    /// that `shuffle_row` gives.
     pub fn products<'a>(
         &mut self,
         sweep: &mut Sweep<'a>,
-        slots: Slots,
-        (member, may_pack): (usize, bool),
-        (name, Shuffles { orders, .. }): (&str, &Shuffles),
-        mut remake: impl FnMut(&LayerMatrix<'a>, &Rows) -> Result<LayerMatrix<'a>>,
-    ) -> Result<Means> {
+        job: &ShuffleJob,
+        shuffle_row: impl FnMut(&LayerMatrix<'a>, &Rows) -> Result<LayerMatrix<'a>>,
+    ) -> Result<ShuffledMeans> {
         let context = sweep.context;
-        let [rows, columns] = slots.sides();
-        let plan = context.plan;
-        let backend = context.backend;
-        let pairs = Slots::Against {
-            rows: rows.len(),
-            columns: orders.len() * columns.len(),
+        let layout = job.layout();
+        let means = if layout.rows == 0 || layout.columns == 0 {
+            layout.zeros()
+        } else if let Some(stack) = sweep.whole() {
+            let triangle = FullTriangle {
+                stack,
+                samples: context.plan.shape.samples,
+                edge: context.plan.tile,
+            };
+            match self.shuffler(context, &triangle, job)? {
+                Some(shuffler) => means_by_shuffler(context, shuffler, job)?,
+                None => self.means_by_gathering(context, &triangle, job)?,
+            }
+        } else {
+            means_by_recomputing(sweep, job, shuffle_row)?
         };
-        let add = |means: &mut Vec<f64>, stack: &Stack, len: usize| {
-            let sums = backend.accumulate(stack, 0..len, pairs, false)?.products;
-            means
-                .iter_mut()
-                .zip(sums)
-                .for_each(|(mean, sum)| *mean += sum / plan.shape.sample_pairs() as f64);
-            Ok(())
-        };
-        let zeros = vec![0.0; pairs.count()];
-        let samples = plan.shape.samples;
-        let edge = plan.tile;
-        let split = rows.end;
-        let first = columns.start;
-        let width = columns.len();
-        let place = move |k: usize, a: usize, b: usize| pairs.slot(a, split + k * width + b - first);
-        if let (Some(stack), Entry::Vacant(entry)) =
-            (sweep.whole().filter(|_| may_pack), self.shufflers.entry(member))
-        {
-            entry.insert(
-                backend
-                    .replicates()
-                    .shuffler(&FullTriangle { stack, samples, edge }, slots)?,
-            );
+        Ok(ShuffledMeans { layout, means })
+    }
+
+    fn shuffler(
+        &mut self,
+        context: &Context,
+        triangle: &FullTriangle,
+        job: &ShuffleJob,
+    ) -> Result<Option<&dyn Shuffler>> {
+        if job.fits_shuffler && !self.shufflers.contains_key(&job.family) {
+            let shuffler = context.backend.replicates().shuffler(triangle, job.slots)?;
+            self.shufflers.insert(job.family, shuffler);
         }
-        let means = match sweep.whole() {
-            _ if rows.is_empty() || columns.is_empty() => zeros,
-            _ if let Some(Some(shuffler)) = self.shufflers.get(&member) => {
-                context.resumable(name, zeros, plan.tiles(), |means, placed| {
-                    for (k, order) in orders.iter().enumerate() {
-                        let sums = shuffler.products(order, (&placed.tile, placed.start), pairs.layers())?;
-                        for ((a, b), sum) in
-                            slots.pairs().zip(sums).filter(|&(pair, _)| slots.is_scored(pair))
-                        {
-                            means[place(k, a, b)] += sum / plan.shape.sample_pairs() as f64;
-                        }
-                    }
-                    Ok(())
-                })?
-            }
-            Some(stack) => {
-                let mixed = match self.mixed.take().filter(|&(count, _)| count == pairs.layers()) {
-                    Some(kept) => kept,
-                    None => (
-                        pairs.layers(),
-                        backend.stack(pairs.layers(), plan.tile_len(), Purpose::Ranks { edge })?,
-                    ),
-                };
-                let triangle = FullTriangle { stack, samples, edge };
-                let mixed = &mut self.mixed.insert(mixed).1;
-                let unchanged = Vec::from_iter(0..samples);
-                let orders = Vec::from_iter(orders.iter().map(|order| &**order));
-                context.resumable(name, zeros, plan.tiles(), |means, placed| {
-                    backend.replicates().gather(
-                        &triangle,
-                        rows.clone(),
-                        &[&unchanged],
-                        &placed.tile,
-                        (mixed, 0),
-                    )?;
-                    backend.replicates().gather(
-                        &triangle,
-                        columns.clone(),
-                        &orders,
-                        &placed.tile,
-                        (mixed, rows.len()),
-                    )?;
-                    add(means, mixed, placed.tile.len())
-                })?
-            }
-            None => {
-                let mut mixed = sweep.rows[rows.clone()].to_vec();
-                for order in orders {
-                    sweep.rows[columns.clone()]
-                        .iter()
-                        .try_for_each(|row| remake(row, order).map(|row| mixed.push(row)))?;
-                }
-                Sweep::new(context, mixed)
-                    .fold(name, zeros, |means, at| add(means, at.stack, at.tile.len()))?
-            }
+        Ok(self.shufflers.get(&job.family).and_then(Option::as_deref))
+    }
+
+    /// The last unit's mixed stack if it has so many rows, or else a new one.
+    fn mixed_stack(&mut self, context: &Context, rows: usize) -> Result<&mut Stack> {
+        let plan = context.plan;
+        // A stack of another size is freed before the new one is made.
+        let reusable = self.mixed.take().filter(|mixed| mixed.rows == rows);
+        let stack = match reusable {
+            Some(mixed) => mixed.stack,
+            None => context
+                .backend
+                .stack(rows, plan.tile_len(), Purpose::Ranks { edge: plan.tile })?,
         };
-        Ok(Box::new(move |k, a, b| means[place(k, a, b)]))
+        Ok(&mut self.mixed.insert(MixedStack { rows, stack }).stack)
+    }
+
+    fn means_by_gathering(
+        &mut self,
+        context: &Context,
+        triangle: &FullTriangle,
+        job: &ShuffleJob,
+    ) -> Result<Vec<f64>> {
+        let layout = job.layout();
+        let [rows, columns] = job.slots.sides();
+        let mixed = self.mixed_stack(context, layout.slots().layers())?;
+        let identity: Vec<usize> = (0..triangle.samples).collect();
+        let orders: Vec<&[usize]> = job.orders.iter().map(|order| &**order).collect();
+        let backend = context.backend.replicates();
+        context.resumable(
+            &job.name,
+            layout.zeros(),
+            context.plan.tiles(),
+            |means, placed| {
+                let tile = &placed.tile;
+                backend.gather(triangle, rows.clone(), &[&identity], tile, (mixed, 0))?;
+                backend.gather(triangle, columns.clone(), &orders, tile, (mixed, rows.len()))?;
+                layout.add_tile(context, mixed, tile.len(), means)
+            },
+        )
+    }
+}
+
+fn means_by_shuffler(context: &Context, shuffler: &dyn Shuffler, job: &ShuffleJob) -> Result<Vec<f64>> {
+    let layout = job.layout();
+    let sample_pairs = context.plan.shape.sample_pairs() as f64;
+    context.resumable(
+        &job.name,
+        layout.zeros(),
+        context.plan.tiles(),
+        |means, placed| {
+            for (shuffle, order) in job.orders.iter().enumerate() {
+                let sums = shuffler.products(order, (&placed.tile, placed.start), layout.slots().layers())?;
+                for ((a, b), sum) in job.slots.pairs().zip(sums) {
+                    if job.slots.is_scored((a, b)) {
+                        means[layout.slot(shuffle, a, b)] += sum / sample_pairs;
+                    }
+                }
+            }
+            Ok(())
+        },
+    )
+}
+
+fn means_by_recomputing<'a>(
+    sweep: &Sweep<'a>,
+    job: &ShuffleJob,
+    mut shuffle_row: impl FnMut(&LayerMatrix<'a>, &Rows) -> Result<LayerMatrix<'a>>,
+) -> Result<Vec<f64>> {
+    let context = sweep.context;
+    let layout = job.layout();
+    let [rows, columns] = job.slots.sides();
+    let mut mixed_rows = sweep.rows[rows].to_vec();
+    for order in job.orders {
+        for row in &sweep.rows[columns.clone()] {
+            mixed_rows.push(shuffle_row(row, order)?);
+        }
+    }
+    Sweep::new(context, mixed_rows).fold(&job.name, layout.zeros(), |means, stacked| {
+        layout.add_tile(context, stacked.stack, stacked.tile.len(), means)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn each_shuffled_pair_has_a_slot_to_itself() {
+        // Three rows against two columns, which are rows 3 and 4 of their stack.
+        let layout = MixedLayout {
+            rows: 3,
+            first_column: 3,
+            columns: 2,
+            shuffles: 4,
+        };
+        let mut taken = BTreeSet::new();
+        for shuffle in 0..4 {
+            for (a, b) in (0..3).flat_map(|a| [(a, 3), (a, 4)]) {
+                let slot = layout.slot(shuffle, a, b);
+                assert_eq!(layout.slots().pair(slot), (a, b + 2 * shuffle));
+                assert!(taken.insert(slot));
+            }
+        }
     }
 }

@@ -1,22 +1,30 @@
-//! Ranks within a resample. The order of the distances is known, so counting their weights replaces a sort.
+//! Ranks within a resample. The order of the distances is known, so a histogram of their weights replaces a sort.
 
 use rayon::prelude::*;
-use repsim_core::Result;
 use repsim_core::backend::{BackendExt, Purpose, Spread, centred_rank, rank_bin};
+use repsim_core::{Precision, Result};
 
 use super::measure::{Description, InnerProducts, SamplePairMeasure};
 use super::moments::by_slot;
 use crate::plan::Plan;
+use crate::prepare::Context;
 use crate::prepare::sweep::Sweep;
-use crate::prepare::{Context, Scorable};
 use crate::routes::Resamples;
+use crate::routes::scorable::Scorable;
 
-/// The ranks come from this many bins, which is exact for up to half as many distances.
-pub fn bins(plan: &Plan) -> usize {
-    (2 * plan.shape.sample_pairs()).min(1 << 16)
+/// The bins of the histogram. The ranks are exact for up to half as many distances.
+fn bins(plan: &Plan) -> usize {
+    const MOST_BINS: usize = 1 << 16;
+    (2 * plan.shape.sample_pairs()).min(MOST_BINS)
 }
 
-/// Resamples × slots, from a sweep of ranks.
+/// The memory of all layers' histograms, and of the rank that each bin gets.
+pub fn table_bytes(plan: &Plan) -> u64 {
+    let cells = plan.shape.layers() * (bins(plan) + 1);
+    (cells * (size_of::<u64>() + size_of::<f64>())) as u64
+}
+
+/// Resamples × slots, from a sweep of ranks. Each resample takes two passes: one for its histogram, and one for its products.
 pub fn scores(
     sweep: &mut Sweep,
     spreads: &[Spread],
@@ -27,32 +35,45 @@ pub fn scores(
     let &Context { plan, backend, .. } = sweep.context;
     let bins = bins(plan);
     let slots = matrices.slots(&plan.shape);
+    let mut reranked = backend.stack(spreads.len(), plan.tile_len(), Purpose::Products)?;
+    let mut histograms = vec![0; spreads.len() * (bins + 1)];
+    let mut bin_ranks = vec![0.0; histograms.len()];
     let mut scores = Vec::new();
-    let mut reweighed = backend.stack(spreads.len(), plan.tile_len(), Purpose::Products)?;
-    let mut tally = Vec::new();
-    let mut table = Vec::new();
     for (index, weights) in resamples.weights.chunks_exact(plan.shape.samples).enumerate() {
         let name = format!("{}-{index}", resamples.name);
-        let (distinct, copies) = resamples.pair_counts(weights);
-        tally.resize(spreads.len() * (bins + 1), 0);
-        tally = sweep.fold(&format!("{name}-tally"), tally, |tally, at| {
-            backend.replicates().tally(at, weights, bins, tally)
+        let pair_counts = resamples.pair_counts(weights);
+        histograms = sweep.fold(&format!("{name}-tally"), histograms, |histograms, stacked| {
+            backend.replicates().tally(stacked, weights, bins, histograms)
         })?;
-        let of_copies = ranks_of_bins(plan, &mut tally, spreads, copies as u64, &mut table);
-        let sums = Vec::from_iter(slots.pairs().map(|(a, b)| of_copies[a] * of_copies[b]));
-        let sums = sweep.fold(&name, sums, |sums, at| {
+        let rank_of_copies = rank_bins(
+            plan,
+            &mut histograms,
+            spreads,
+            pair_counts.copies as u64,
+            &mut bin_ranks,
+        );
+
+        // The pairs of a sample with its copies are in no tile, so the sums start from them.
+        let sums_of_copies: Vec<f64> = slots
+            .pairs()
+            .map(|(a, b)| rank_of_copies[a] * rank_of_copies[b])
+            .collect();
+        let sums = sweep.fold(&name, sums_of_copies, |sums, stacked| {
             let len = backend
                 .replicates()
-                .reweigh(at, weights, bins, &table, &mut reweighed)?;
+                .reweigh(stacked, weights, bins, &bin_ranks, &mut reranked)?;
             if len > 0 {
-                let terms = backend.accumulate(&reweighed, 0..len, slots, false)?.products;
-                sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+                let tile_sums = backend.accumulate(&reranked, 0..len, slots, false)?;
+                for (sum, term) in sums.iter_mut().zip(tile_sums.products) {
+                    *sum += term;
+                }
             }
             Ok(())
         })?;
-        let pairs = distinct + copies;
+
+        let pairs = pair_counts.total();
         let mean = |a: usize, b: usize| sums[slots.slot(a, b)] / pairs;
-        scores.extend(by_slot(plan, &matrices.places, 1, |_, a, b| {
+        scores.extend(by_slot(plan, &matrices.row_of_layer, 1, |_, a, b| {
             measure.score(InnerProducts {
                 ab: mean(a, b),
                 aa: mean(a, a),
@@ -64,37 +85,42 @@ pub fn scores(
     Ok(scores)
 }
 
-/// Empties `tally` into `table`, which gets each row's centred rank for each bin, where `copies` more pairs lie at distance 0.
-/// Returns the rank of those, weighted.
-fn ranks_of_bins(
+/// Writes the centred rank of each row's bins to `bin_ranks`, and sets the histograms back to 0. `copies` more pairs lie at
+/// distance 0. Returns each row's rank of those pairs, times the root of their number.
+fn rank_bins(
     plan: &Plan,
-    tally: &mut [u64],
+    histograms: &mut [u64],
     spreads: &[Spread],
     copies: u64,
-    table: &mut Vec<f64>,
+    bin_ranks: &mut [f64],
 ) -> Vec<f64> {
-    let bins = bins(plan);
-    table.resize(tally.len(), 0.0);
-    let rows = tally
-        .par_chunks_exact_mut(bins + 1)
-        .zip(table.par_chunks_exact_mut(bins + 1))
-        .zip(spreads);
-    rows.map(|((tally, table), spread)| {
-        let zero_rank = centred_rank(0, spread.zeros, plan.shape.sample_pairs() as u64);
-        let zero_rank = if plan.wide_bytes() == 4 {
-            f64::from(zero_rank as f32)
-        } else {
-            zero_rank
-        };
-        let zero_bin = rank_bin(zero_rank, bins);
-        tally[zero_bin] += copies;
-        let total = tally.iter().sum::<u64>().max(1);
-        let mut less = 0;
-        for (rank, ties) in table.iter_mut().zip(tally) {
-            *rank = centred_rank(less, *ties, total);
-            less += std::mem::take(ties);
+    let row_len = bins(plan) + 1;
+    let rank_row = |((histogram, ranks), spread): ((&mut [u64], &mut [f64]), &Spread)| {
+        let zero_bin = bin_of_zero(plan, spread);
+        histogram[zero_bin] += copies;
+        let total = histogram.iter().sum::<u64>().max(1);
+        let mut below = 0;
+        for (rank, ties) in ranks.iter_mut().zip(histogram) {
+            *rank = centred_rank(below, *ties, total);
+            below += std::mem::take(ties);
         }
-        table[zero_bin] * (copies as f64).sqrt()
-    })
-    .collect()
+        ranks[zero_bin] * (copies as f64).sqrt()
+    };
+    histograms
+        .par_chunks_exact_mut(row_len)
+        .zip(bin_ranks.par_chunks_exact_mut(row_len))
+        .zip(spreads)
+        .map(rank_row)
+        .collect()
+}
+
+/// The bin of a distance of 0, whose rank is rounded as the stack's ranks are.
+fn bin_of_zero(plan: &Plan, spread: &Spread) -> usize {
+    let rank = centred_rank(0, spread.zeros, plan.shape.sample_pairs() as u64);
+    let stored_rank = if plan.request.precision == Precision::F64 {
+        rank
+    } else {
+        f64::from(rank as f32)
+    };
+    rank_bin(stored_rank, bins(plan))
 }

@@ -2,301 +2,250 @@
 
 use std::ops::Range;
 
-use rayon::prelude::*;
-use repsim_core::backend::{Pending, Spread, Sums};
-use repsim_core::{Measure, Result};
-use repsim_io::store::{Passing, Spill};
+use repsim_core::backend::{Pending, Sums};
+use repsim_core::{Error, Measure, Result, Tile};
+use repsim_io::store::Passing;
 
 use super::features::Features;
-use super::mixed::Mixer;
-use super::moments::{Centred, Margins, Moments, by_slot, product_of_norm};
+use super::group::{SamplePairs, Task, Unit};
+use super::matrices::Matrices;
+use super::measure::Centring;
+use super::mixed::{Mixer, ShuffleJob, ShuffledMeans};
+use super::moments::{CentredMeasure, Margins, Moments, by_slot, mean_product_from_norm};
+use super::reranked;
 use super::stand_ins::Resampling;
-use super::{Centring, Description, SamplePairs, Unit, distances_of, reranked};
 use crate::plan::PlacedTile;
 use crate::prepare::layer_matrix::LayerMatrix;
 use crate::prepare::sweep::Sweep;
-use crate::prepare::{Context, Scorable, median, ranks};
+use crate::prepare::{Context, Rows, ranks};
 use crate::routes::{GroupPreparation, Partial, Resamples, Scorer, Shuffles, Sum, Values};
 
 pub struct StackScorer<'a> {
     group: &'a SamplePairs,
     context: &'a Context<'a>,
-    units: Vec<(Unit, f64)>,
-    /// For each layer.
-    statistics: Vec<f64>,
-    /// For each row, if they are ranks.
-    spreads: Vec<Spread>,
-    /// These three have an entry for each member. The moments are the real ones, once shuffles need them.
-    matrices: Vec<Scorable<Description>>,
-    sweeps: Vec<Sweep<'a>>,
+    units: Vec<Unit>,
+    matrices: Matrices<'a>,
+    /// Each family's observed sums. It is empty until shuffles need them.
     moments: Vec<Moments>,
+    /// The centred layers, if the scores are taken in feature space.
     features: Option<Features<'a>>,
     mixer: Mixer,
 }
 
+/// One family's sums over a tile, which may still lie on the device.
+struct QueuedSums {
+    family: usize,
+    pending: Pending,
+}
+
+/// What a unit's shuffles give for one family.
+enum ShuffledProducts {
+    /// ‖XᵀY‖², as shuffles × slots of layers.
+    FeatureNorms(Vec<f64>),
+    TileMeans(ShuffledMeans),
+}
+
 impl<'a> StackScorer<'a> {
     pub fn new(group: &'a SamplePairs, context: &'a Context<'a>) -> Result<Self> {
-        let plan = context.plan;
-        let (statistics, spreads, matrices, sweeps, moments, mixer) = Default::default();
-        let units = group.typed_units(plan, Some(context.surveys));
-        let mut scorer = Self {
+        let units = group.observed_units(context.plan, Some(context.surveys));
+        let matrices = Matrices::load(group, context)?;
+        let is_by_features = units
+            .first()
+            .is_some_and(|unit| matches!(unit.task, Task::Features(_)));
+        let features = is_by_features.then(|| Features::new(context, &matrices.descriptions[0]));
+        Ok(Self {
             group,
             context,
             units,
-            statistics,
-            spreads,
             matrices,
-            sweeps,
-            moments,
-            features: None,
-            mixer,
-        };
-        scorer.statistics.resize(plan.shape.layers(), f64::NAN);
-        if group.is_ranked() {
-            scorer.load_ranks()
-        } else {
-            scorer.load_grams()
-        }?;
-        if let Some((Unit::Features(_), _)) = scorer.units.first() {
-            scorer.features = Some(Features::new(context, &scorer.matrices[0]));
-        }
-        Ok(scorer)
-    }
-
-    fn spill_files(&self) -> Result<Vec<(usize, Spill)>> {
-        let &Context {
-            plan, surveys, store, ..
-        } = self.context;
-        let kinds = (0..plan.shape.layers())
-            .filter_map(|layer| Some((layer, self.group.spills(plan, surveys, layer).pop()?)));
-        kinds
-            .map(|(layer, kind)| Ok((layer, Spill::new(store, &kind, layer)?)))
-            .collect()
-    }
-
-    fn load_ranks(&mut self) -> Result<()> {
-        let context = self.context;
-        let plan = self.context.plan;
-        let member = &self.group.members[0];
-        let norm = self.group.norm;
-        let sweep = if self.group.stays_resident(plan, context.budget) {
-            let layers = member.matrices(plan, context.surveys, &[]).rows.into_par_iter();
-            let rows = layers.flat_map_iter(|(layer, _)| LayerMatrix::for_ranks(context, layer, norm));
-            ranks::in_memory(context, rows.collect())
-                .map(|(sweep, spreads)| (self.spreads = spreads, sweep).1)?
-        } else {
-            let files = self.spill_files()?;
-            self.spreads = files
-                .iter()
-                .map(|(_, file)| ranks::read_spread(plan, file))
-                .collect::<Result<_>>()?;
-            Sweep::new(
-                context,
-                files
-                    .into_iter()
-                    .map(|(layer, file)| LayerMatrix::spilled(layer, file))
-                    .collect(),
-            )
-        };
-        for (row, &spread) in sweep.rows.iter().zip(&self.spreads) {
-            // The spread of a promoted layer is that of its ranks in f64.
-            let order = context.surveyed(row.layer).order(norm);
-            let is_keyed = order.is_keyed && !order.loses_ranks;
-            self.statistics[row.layer] = ranks::relative_range(is_keyed, spread, plan.request.precision);
-        }
-        (self.matrices, self.sweeps) = (
-            vec![member.matrices(plan, context.surveys, &self.statistics)],
-            vec![sweep],
-        );
-        Ok(())
-    }
-
-    /// They come first, since a promoted row's tiles depend on its median.
-    fn find_promoted_medians(&mut self) -> Result<()> {
-        let context = self.context;
-        let Some(member) = self.group.prepared() else {
-            return Ok(());
-        };
-        let matrices = member.matrices(context.plan, context.surveys, &[]);
-        for (layer, matrix) in matrices.rows.iter().filter(|(_, matrix)| matrix.is_promoted) {
-            if let Some(row) = distances_of(context, *layer, self.group.norm, matrix) {
-                self.statistics[*layer] = median::of_promoted(context, &self.group.name(), &row)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn load_grams(&mut self) -> Result<()> {
-        let context = self.context;
-        let plan = self.context.plan;
-        let group = self.group;
-        let distances = Scorable::new(plan, |layer| LayerMatrix::distances(context, layer, group.norm));
-        let rows = |matrices: &Scorable<Description>| {
-            let row = |(layer, matrix): &(usize, Description)| {
-                Some(
-                    distances
-                        .get(*layer)?
-                        .with(&matrix.entries)
-                        .promoted_if(context, matrix.is_promoted),
-                )
-            };
-            Vec::from_iter(matrices.rows.iter().filter_map(row))
-        };
-        let matrices = |medians: &[f64]| {
-            Vec::from_iter(
-                group
-                    .members
-                    .iter()
-                    .map(|member| member.matrices(plan, context.surveys, medians)),
-            )
-        };
-        let resident = group.stays_resident(plan, context.budget);
-        for (layer, file) in if resident { Vec::new() } else { self.spill_files()? } {
-            file.read(0, 0, bytemuck::bytes_of_mut(&mut self.statistics[layer]))?;
-        }
-        if resident {
-            self.find_promoted_medians()?;
-        }
-        self.matrices = matrices(&self.statistics);
-        self.sweeps = self
-            .matrices
-            .iter()
-            .map(|own| Sweep::new(context, rows(own)).wide_if(group.has_kernel()))
-            .collect();
-        if !resident {
-            return Ok(());
-        }
-        Sweep::load_whole(&mut self.sweeps, |sweeps| {
-            for (sweep, _) in sweeps
-                .iter_mut()
-                .zip(&group.members)
-                .filter(|(_, member)| member.wants_median())
-            {
-                let found = median::of_whole(sweep)?;
-                for (row, median) in sweep.rows.iter().zip(found).filter(|(row, _)| !row.is_promoted()) {
-                    self.statistics[row.layer] = median;
-                }
-            }
-            self.matrices = matrices(&self.statistics);
-            sweeps
-                .iter_mut()
-                .zip(&self.matrices)
-                .for_each(|(sweep, own)| sweep.rows = rows(own));
-            Ok(())
+            moments: Vec::new(),
+            features,
+            mixer: Mixer::default(),
         })
     }
 
-    /// Queues each member's sums over a tile. For kernels, it adds each sample's share of its margin over n.
-    fn tile(
+    /// Queues each family's sums over a tile. The margins of kernels go straight to `partial`.
+    fn queue_tile(
         &mut self,
         placed: &PlacedTile,
-        queued: &mut Vec<(usize, Pending)>,
+        queue: &mut Vec<QueuedSums>,
         partial: &mut Partial,
     ) -> Result<()> {
-        Sweep::load_all(&mut self.sweeps, placed)?;
         let shape = &self.context.plan.shape;
-        let tile = &placed.tile;
-        for (member, sweep) in self
-            .sweeps
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, sweep)| !sweep.rows.is_empty())
-        {
-            let at = sweep.load(placed)?;
-            let by_mean = self.group.members[member].centres(Centring::Mean);
-            let slots = self.matrices[member].slots(shape);
-            queued.push((
-                member,
-                self.context
-                    .backend
-                    .accumulate_later(at.stack, at.columns(), slots, by_mean)?,
-            ));
-            let Some(margins) = sweep.margins(placed) else {
+        Sweep::load_all(&mut self.matrices.sweeps, placed)?;
+        for (family, sweep) in self.matrices.sweeps.iter_mut().enumerate() {
+            if sweep.rows.is_empty() {
                 continue;
-            };
-            for (samples, skip) in [(&tile.rows, 0), (&tile.cols, tile.rows.len())] {
-                let rows = margins.chunks_exact(tile.rows.len() + tile.cols.len());
-                let shares = rows.flat_map(|row| {
-                    row[skip..][..samples.len()]
-                        .iter()
-                        .map(|sum| sum / shape.samples as f64)
-                });
-                partial.add(
-                    Sum::Margins {
-                        member,
-                        first: samples.start,
-                    },
-                    &Vec::from_iter(shares),
-                )?;
+            }
+            let stacked = sweep.load(placed)?;
+            let slots = self.matrices.descriptions[family].slots(shape);
+            let needs_totals = self.group.families[family].has_centring(Centring::Mean);
+            let pending = self.context.backend.accumulate_later(
+                stacked.stack,
+                stacked.columns(),
+                slots,
+                needs_totals,
+            )?;
+            queue.push(QueuedSums { family, pending });
+            if let Some(margins) = sweep.margins(placed) {
+                add_margins(partial, family, &placed.tile, margins, shape.samples)?;
             }
         }
         Ok(())
     }
 
-    /// Adds the queued tiles' shares of the means over all pairs i < j.
-    fn collect(&self, queued: &mut Vec<(usize, Pending)>, partial: &mut Partial) -> Result<()> {
-        if queued.is_empty() {
+    /// Empties the queue, and adds its tiles' shares of the means over all pairs i < j.
+    fn collect(&self, queue: &mut Vec<QueuedSums>, partial: &mut Partial) -> Result<()> {
+        if queue.is_empty() {
             return Ok(());
         }
-        let (members, pending): (Vec<_>, _) = queued.drain(..).unzip();
-        for (member, Sums { mut products, totals }) in
-            members.into_iter().zip(self.context.backend.collect(pending)?)
+        let sample_pairs = self.context.plan.shape.sample_pairs() as f64;
+        let (families, pending): (Vec<_>, Vec<_>) = queue
+            .drain(..)
+            .map(|queued| (queued.family, queued.pending))
+            .unzip();
+        for (family, Sums { products, totals }) in
+            families.into_iter().zip(self.context.backend.collect(pending)?)
         {
-            products.extend(totals);
-            products
-                .iter_mut()
-                .for_each(|sum| *sum /= self.context.plan.shape.sample_pairs() as f64);
-            partial.add(Sum::Means { member }, &products)?;
+            let mut shares = products;
+            shares.extend(totals);
+            for share in &mut shares {
+                *share /= sample_pairs;
+            }
+            partial.add(Sum::Means { family }, &shares)?;
         }
         Ok(())
     }
 
-    fn centred(&self, member: usize) -> impl Iterator<Item = Centred<'_>> {
-        let measures = self.group.members[member].measures.iter();
-        measures.map(move |(_, measure)| {
-            Centred::new(
-                self.context.plan,
-                &**measure,
-                &self.matrices[member],
-                &self.moments[member],
-            )
-        })
+    /// How many tiles' sums may wait on the device. On the CPU that is none.
+    fn queue_capacity(&self) -> usize {
+        let plan = self.context.plan;
+        let slots = plan.shape.slots(true);
+        let bytes_per_tile = (slots.count() + slots.layers()) * size_of::<f64>();
+        let host_bytes = self.context.budget.scratch / 4;
+        let gpu_bytes = plan.gpu_memory / 128;
+        host_bytes.min(gpu_bytes) as usize / bytes_per_tile
     }
 
-    /// As [`Mixer::products`] gives them.
-    fn shuffled_tiles(&mut self, member: usize, shuffles: &Shuffles) -> Result<super::mixed::Means> {
+    /// ‖XᵀY‖² for the pairs of layers in some slots.
+    fn feature_norms(&self, block: Range<usize>) -> Result<Vec<f64>> {
+        let slots = self.context.plan.shape.slots(true);
+        match &self.features {
+            Some(features) => features.norms(block.map(|slot| slots.pair(slot))),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    fn centred_measures(&self, family: usize) -> impl Iterator<Item = CentredMeasure<'_>> {
+        let descriptions = &self.matrices.descriptions[family];
+        let moments = &self.moments[family];
+        let formulas = self.group.families[family].formulas.iter();
+        formulas
+            .map(move |named| CentredMeasure::new(self.context.plan, &*named.formula, descriptions, moments))
+    }
+
+    fn shuffled_products(&mut self, family: usize, shuffles: &Shuffles) -> Result<ShuffledProducts> {
+        if let Some(features) = &self.features {
+            return Ok(ShuffledProducts::FeatureNorms(features.shuffled(shuffles)?));
+        }
         let context = self.context;
         let group = self.group;
-        let sweep = &mut self.sweeps[member];
-        let mut files = Vec::new();
+        let sweep = &mut self.matrices.sweeps[family];
         if group.is_ranked() && sweep.whole().is_none() {
             sweep.release();
         }
-        let name = format!("{}-{member}", shuffles.name);
-        let slots = self.matrices[member].slots(&context.plan.shape);
-        let may_pack = group.may_pack(context.plan, context.budget);
-        self.mixer.products(
-            sweep,
-            slots,
-            (member, may_pack),
-            (&name, shuffles),
-            |row, order| {
-                if !group.is_ranked() {
-                    return row.shuffled(order);
-                }
-                // Ranks on disk cannot be gathered in reasonable time, so a shuffled layer is ranked anew.
-                let distances = LayerMatrix::for_ranks(context, row.layer, group.norm)
-                    .map_err(repsim_core::Error::failure)?;
-                let file = files.push_mut(Passing::new(context.store)?);
-                ranks::spill(
-                    context,
-                    vec![distances.shuffled(order)?],
-                    std::slice::from_ref(&file.0),
-                )?;
-                Ok(LayerMatrix::spilled(row.layer, file.0.clone()))
-            },
-        )
+        let job = ShuffleJob {
+            name: format!("{}-{family}", shuffles.name),
+            family,
+            slots: self.matrices.descriptions[family].slots(&context.plan.shape),
+            orders: &shuffles.orders,
+            fits_shuffler: group.fits_shufflers(context.plan, context.budget),
+        };
+
+        // Each file is deleted when it is dropped.
+        let mut rank_files = Vec::new();
+        let shuffle_row = |row: &LayerMatrix<'a>, order: &Rows| {
+            if !group.is_ranked() {
+                return row.shuffled(order);
+            }
+            // Ranks on disk cannot be gathered in reasonable time, so a shuffled layer is ranked anew.
+            let distances = LayerMatrix::for_ranks(context, row.layer, group.norm).map_err(Error::failure)?;
+            let Passing(file) = &*rank_files.push_mut(Passing::new(context.store)?);
+            ranks::spill(
+                context,
+                vec![distances.shuffled(order)?],
+                std::slice::from_ref(file),
+            )?;
+            Ok(LayerMatrix::spilled(row.layer, file.clone()))
+        };
+        let means = self.mixer.products(sweep, &job, shuffle_row)?;
+        Ok(ShuffledProducts::TileMeans(means))
     }
+
+    /// For each of a family's measures, its scores as shuffles × slots.
+    fn shuffled_scores(&self, family: usize, orders: &[Rows], products: &ShuffledProducts) -> Vec<Vec<f64>> {
+        let plan = self.context.plan;
+        let layer_slots = plan.shape.slots(true);
+        let matrices = &self.matrices.descriptions[family];
+        let margins = &self.moments[family].margins;
+        let [_, columns] = matrices.slots(&plan.shape).sides();
+        let shuffle_margins = |order: &Rows| {
+            margins[columns.clone()]
+                .iter()
+                .map(|margins| margins.shuffled(order))
+                .collect()
+        };
+        let shuffled_margins: Vec<Vec<Margins>> = orders.iter().map(shuffle_margins).collect();
+
+        let score = |measure: &CentredMeasure, shuffle: usize, a: usize, b: usize| {
+            let margins_of_b = &shuffled_margins[shuffle][b - columns.start];
+            let mean_product = match products {
+                ShuffledProducts::TileMeans(means) => means.get(shuffle, a, b),
+                ShuffledProducts::FeatureNorms(norms) => {
+                    let slot = layer_slots.slot(matrices.layer_of_row[a], matrices.layer_of_row[b]);
+                    let norm = norms[shuffle * layer_slots.count() + slot];
+                    mean_product_from_norm(
+                        norm,
+                        [&matrices.rows[a], &matrices.rows[b]],
+                        [&margins[a], margins_of_b],
+                    )
+                }
+            };
+            measure.score(a, b, mean_product, margins_of_b)
+        };
+        let scores_of = |measure: CentredMeasure| {
+            by_slot(plan, &measure.row_of_layer, orders.len(), |shuffle, a, b| {
+                score(&measure, shuffle, a, b)
+            })
+        };
+        self.centred_measures(family).map(scores_of).collect()
+    }
+}
+
+/// Adds a tile's part of each sample's row mean. For each matrix, `margins` has the sums of the tile's rows, then of its columns.
+fn add_margins(
+    partial: &mut Partial,
+    family: usize,
+    tile: &Tile,
+    margins: &[f64],
+    samples: usize,
+) -> Result<()> {
+    let sums_per_matrix = tile.rows.len() + tile.cols.len();
+    for (tile_side, offset) in [(&tile.rows, 0), (&tile.cols, tile.rows.len())] {
+        let shares: Vec<f64> = margins
+            .chunks_exact(sums_per_matrix)
+            .flat_map(|sums| &sums[offset..][..tile_side.len()])
+            .map(|sum| sum / samples as f64)
+            .collect();
+        partial.add(
+            Sum::Margins {
+                family,
+                first_sample: tile_side.start,
+            },
+            &shares,
+        )?;
+    }
+    Ok(())
 }
 
 impl Scorer for StackScorer<'_> {
@@ -305,140 +254,87 @@ impl Scorer for StackScorer<'_> {
     }
 
     fn units(&mut self, indices: Range<usize>) -> Result<Partial> {
-        let &Context { plan, budget, .. } = self.context;
-        let mut queued = Vec::new();
-        let mut all = Partial::default();
-        let slots = plan.shape.slots(true);
-        let most =
-            (budget.scratch / 4).min(plan.gpu_memory / 128) as usize / (8 * (slots.count() + slots.layers()));
+        let mut queue = Vec::new();
+        let mut total = Partial::default();
         for index in indices {
-            match self.units[index].0.clone() {
-                Unit::Statistics => {
-                    all.absorb(Partial::piece(Values::Statistics, 0, self.statistics.clone()))
+            match self.units[index].task.clone() {
+                Task::Statistics => {
+                    let statistics = self.matrices.statistics.clone();
+                    total.absorb(Partial::piece(Values::Statistics, 0, statistics));
                 }
-                Unit::Tile(placed) => self.tile(&placed, &mut queued, &mut all)?,
-                Unit::Features(block) => {
-                    let pairs = block.clone().map(|slot| slots.pair(slot));
-                    let norms = self
-                        .features
-                        .as_ref()
-                        .map(|features| features.norms(pairs))
-                        .transpose()?;
-                    all.absorb(Partial::piece(
-                        Values::Slots,
-                        block.start,
-                        norms.unwrap_or_default(),
-                    ));
+                Task::Tile(placed) => self.queue_tile(&placed, &mut queue, &mut total)?,
+                Task::Features(block) => {
+                    let norms = self.feature_norms(block.clone())?;
+                    total.absorb(Partial::piece(Values::Slots, block.start, norms));
                 }
             }
-            if queued.len() >= most {
-                self.collect(&mut queued, &mut all)?;
+            if queue.len() >= self.queue_capacity() {
+                self.collect(&mut queue, &mut total)?;
             }
         }
-        self.collect(&mut queued, &mut all).map(|()| all)
+        self.collect(&mut queue, &mut total)?;
+        Ok(total)
     }
 
-    fn resampled(&mut self, wanted: Measure, resamples: &Resamples) -> Result<Vec<f64>> {
-        for ((member, sweep), matrices) in self
-            .group
-            .members
-            .iter()
-            .zip(&mut self.sweeps)
-            .zip(&self.matrices)
-        {
-            match member
-                .measures
-                .iter()
-                .find(|(name, _)| *name == wanted && !matrices.rows.is_empty())
-            {
-                Some((_, measure)) if self.group.ranks_anew(self.context.plan, resamples.method) => {
-                    return reranked::scores(sweep, &self.spreads, matrices, &**measure, resamples);
-                }
-                Some((_, measure)) => {
-                    let resampling = Resampling {
-                        context: self.context,
-                        measure: &**measure,
-                        statistics: &self.statistics,
-                        resamples,
-                    };
-                    return resampling.scores(sweep, matrices);
-                }
-                None => {}
+    fn resampled(&mut self, measure: Measure, resamples: &Resamples) -> Result<Vec<f64>> {
+        let Matrices {
+            statistics,
+            spreads,
+            descriptions,
+            sweeps,
+        } = &mut self.matrices;
+        for (index, family) in self.group.families.iter().enumerate() {
+            let Some(named) = family.formulas.iter().find(|named| named.measure == measure) else {
+                continue;
+            };
+            let sweep = &mut sweeps[index];
+            let matrices = &descriptions[index];
+            if matrices.rows.is_empty() {
+                continue;
             }
+            if self.group.reranks(self.context.plan, resamples.method) {
+                return reranked::scores(sweep, spreads, matrices, &*named.formula, resamples);
+            }
+            let resampling = Resampling {
+                context: self.context,
+                measure: &*named.formula,
+                statistics,
+                resamples,
+            };
+            return resampling.scores(sweep, matrices);
         }
         Ok(Vec::new())
     }
 
     fn null_thresholds(&mut self) -> Result<Vec<Vec<f64>>> {
         let context = self.context;
-        let plan = self.context.plan;
+        let plan = context.plan;
         let group = self.group;
-        if self.features.is_none()
-            && group.fits_whole(plan, context.budget)
-            && !group.stays_resident(plan, context.budget)
-        {
-            Sweep::load_whole(&mut self.sweeps, |_| Ok(()))?;
+
+        // Shuffles are quickest where their entries can be gathered from whole matrices.
+        let is_loaded = group.stays_resident(plan, context.budget);
+        if self.features.is_none() && group.fits_whole(plan, context.budget) && !is_loaded {
+            Sweep::load_whole(&mut self.matrices.sweeps, |_| Ok(()))?;
         }
-        let all = context.resumable(
-            &format!("{}-real", group.name()),
-            Partial::default(),
-            0..self.units.len(),
-            |all, index| self.unit(index).map(|part| all.absorb(part)),
-        )?;
-        self.moments = self
-            .matrices
-            .iter()
-            .enumerate()
-            .map(|(member, matrices)| Moments::new(plan, matrices, &all, member))
+        let name = format!("{}-real", group.name());
+        let total = context.resumable(&name, Partial::default(), 0..self.units.len(), |total, index| {
+            total.absorb(self.unit(index)?);
+            Ok(())
+        })?;
+
+        let families = self.matrices.descriptions.iter().enumerate();
+        self.moments = families
+            .map(|(family, matrices)| Moments::new(plan, matrices, &total, family))
             .collect();
-        Ok((0..group.members.len())
-            .flat_map(|member| self.centred(member))
-            .map(|centred| centred.null_thresholds())
-            .collect())
+        let measures = (0..group.families.len()).flat_map(|family| self.centred_measures(family));
+        Ok(measures.map(|measure| measure.null_thresholds()).collect())
     }
 
     fn shuffled(&mut self, shuffles: &Shuffles) -> Result<Vec<Vec<f64>>> {
-        let plan = self.context.plan;
-        let slots = self.context.plan.shape.slots(true);
         let mut scores = Vec::new();
-        for member in 0..self.group.members.len() {
-            let norms = self
-                .features
-                .as_ref()
-                .map(|features| features.shuffled(shuffles))
-                .transpose()?;
-            let tiles = norms
-                .is_none()
-                .then(|| self.shuffled_tiles(member, shuffles))
-                .transpose()?;
-            let rows = &self.matrices[member].rows;
-            let real = &self.moments[member].margins;
-            let [_, columns] = self.matrices[member].slots(&plan.shape).sides();
-            let moved = |order: &[usize]| {
-                real[columns.clone()]
-                    .iter()
-                    .map(|own| own.shuffled(order))
-                    .collect()
-            };
-            let moved: Vec<Vec<Margins>> = shuffles.orders.iter().map(|order| moved(order)).collect();
-            scores.extend(self.centred(member).map(|centred| {
-                by_slot(plan, &centred.places, moved.len(), |k, a, b| {
-                    let margins = &moved[k][b - columns.start];
-                    let [(x, left), (y, right)] = [&rows[a], &rows[b]];
-                    let by_norm = |norms: &Vec<f64>| {
-                        product_of_norm(
-                            norms[k * slots.count() + slots.slot(*x, *y)],
-                            [left, right],
-                            [&real[a], margins],
-                        )
-                    };
-                    let product = tiles
-                        .as_ref()
-                        .map(|tiles| tiles(k, a, b))
-                        .or(norms.as_ref().map(by_norm));
-                    centred.score(a, b, product.unwrap_or(f64::NAN), margins)
-                })
-            }));
+        for family in 0..self.group.families.len() {
+            let products = self.shuffled_products(family, shuffles)?;
+            scores.extend(self.shuffled_scores(family, &shuffles.orders, &products));
         }
         Ok(scores)
     }

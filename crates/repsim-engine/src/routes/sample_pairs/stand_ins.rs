@@ -13,14 +13,16 @@ use std::sync::Arc;
 use repsim_core::{Layer, Result, Survey};
 
 use super::cancellation::Cancelled;
-use super::measure::{Description, SamplePairMeasure};
+use super::measure::{Basis, Description, SamplePairMeasure};
+use super::preparation::squared_distances;
 use super::weighted::{self, ResampleScores};
-use super::{Basis, rows_of};
-use crate::plan::Plan;
+use crate::plan::{EDGE_STEP, Plan};
+use crate::prepare::layer_matrix::LayerMatrix;
 use crate::prepare::sweep::Sweep;
-use crate::prepare::{Context, Scorable, Surveys};
+use crate::prepare::{Context, Surveys};
 use crate::request::Shape;
 use crate::routes::Resamples;
+use crate::routes::scorable::Scorable;
 
 /// After so many tries with shared stand-ins, a resample gets one in which all the rows that it lacks are replaced.
 const SHARED_ROUNDS: usize = 3;
@@ -29,7 +31,7 @@ const SHARED_ROUNDS: usize = 3;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct StandIn {
     layer: usize,
-    /// Rising.
+    /// The replaced rows, rising.
     replaced: Arc<[usize]>,
 }
 
@@ -47,14 +49,41 @@ type StandInsByResample = BTreeMap<usize, BTreeMap<usize, StandIn>>;
 
 /// One score to find again. The measure is symmetric, so the pair is ordered with a stand-in as its row.
 struct PairToRescore {
-    resample: usize,
     slot: usize,
     row: StandIn,
     column: StandIn,
 }
 
+/// The layers of one pass: the rows of its pairs, and then their columns.
+struct StandInZoo {
+    /// Each side is sorted.
+    members: Vec<StandIn>,
+    row_count: usize,
+}
+
+impl StandInZoo {
+    fn of(pairs: impl Iterator<Item = PairToRescore>) -> Self {
+        let (rows, columns): (BTreeSet<_>, BTreeSet<_>) = pairs.map(|pair| (pair.row, pair.column)).unzip();
+        Self {
+            row_count: rows.len(),
+            members: rows.into_iter().chain(columns).collect(),
+        }
+    }
+
+    fn columns(&self) -> &[StandIn] {
+        &self.members[self.row_count..]
+    }
+
+    /// The numbers of a pair's two layers in this zoo.
+    fn layers_of(&self, pair: &PairToRescore) -> (usize, usize) {
+        let row = self.members[..self.row_count].partition_point(|member| *member < pair.row);
+        let column = self.columns().partition_point(|member| *member < pair.column);
+        (row, self.row_count + column)
+    }
+}
+
 impl Resampling<'_> {
-    /// Resamples × slots, from the run's own sweep. Those that need a stand-in are then found again.
+    /// Resamples × slots. All are scored with the run's sweep, and those that need a stand-in are then scored again.
     pub fn scores(&self, sweep: &mut Sweep, matrices: &Scorable<Description>) -> Result<Vec<f64>> {
         let ResampleScores {
             mut scores,
@@ -65,35 +94,33 @@ impl Resampling<'_> {
             choices = self.without_outliers(matrices);
             choices.keys().copied().collect()
         } else {
-            self.choose(&cancelled, true, &mut choices)
+            self.assign_stand_ins(&cancelled, 0, &mut choices)
         };
         for round in 0..=SHARED_ROUNDS {
             let mut cancelled = Vec::new();
             for (index, resamples) in self.passes(changed, &choices).into_iter().enumerate() {
-                // Its memory goes to the stack of the stand-ins.
+                // The main stack's memory goes to the stack of the stand-ins.
                 sweep.release();
                 let name = format!("{}-{round}-{index}", self.resamples.name);
                 cancelled.extend(self.score_pass(&name, &resamples, &choices, &mut scores)?);
             }
-            changed = self.choose(&cancelled, round + 1 < SHARED_ROUNDS, &mut choices);
+            changed = self.assign_stand_ins(&cancelled, round + 1, &mut choices);
         }
         Ok(scores)
     }
 
-    /// For resamples that keep the whole sample's centring. A row adds its products over n to every other row's offset, so
+    /// The stand-ins for resamples that keep the whole sample's centring. A row adds its products over n to every other row's offset, so
     /// an outlier would live on in a resample that lacks it. It is replaced where that could move the score by about 1%.
     fn without_outliers(&self, matrices: &Scorable<Description>) -> StandInsByResample {
         let samples = self.context.plan.shape.samples;
         let ratio = (samples as f64 / 100.0).max(1.0);
         let mut choices = StandInsByResample::new();
-        for &(layer, _) in &matrices.rows {
+        for &layer in &matrices.layer_of_row {
             let Ok(Survey { norms, .. }) = self.context.surveyed(layer).sound(self.measure.norm()) else {
                 continue;
             };
-            let median = *norms
-                .clone()
-                .select_nth_unstable_by(samples / 2, f64::total_cmp)
-                .1;
+            let mut reordered = norms.clone();
+            let (_, &mut median, _) = reordered.select_nth_unstable_by(samples / 2, f64::total_cmp);
             let is_outlier = |&row: &usize| median > 0.0 && norms[row] > ratio * samples as f64 * median;
             let outliers = Vec::from_iter((0..samples).filter(is_outlier));
             for resample in 0..self.resamples.weights.len() / samples {
@@ -125,12 +152,13 @@ impl Resampling<'_> {
     }
 
     /// Gives each cancelled layer a stand-in with more rows replaced, if there is one. Returns the resamples that have changed.
-    fn choose(
+    fn assign_stand_ins(
         &self,
         cancelled: &[Cancelled],
-        may_share: bool,
+        round: usize,
         choices: &mut StandInsByResample,
     ) -> BTreeSet<usize> {
+        let most_sharing = if round < SHARED_ROUNDS { usize::MAX } else { 1 };
         let mut by_stand_in = BTreeMap::<StandIn, Vec<usize>>::new();
         for &Cancelled { resample, layer } in cancelled {
             by_stand_in
@@ -142,7 +170,7 @@ impl Resampling<'_> {
         for (StandIn { layer, replaced }, mut unassigned) in by_stand_in {
             while let Some(likely_outlier) = self.most_lacked(&unassigned, &replaced) {
                 let sharing = unassigned.extract_if(.., |&mut resample| self.lacks(resample, likely_outlier));
-                let sharing = Vec::from_iter(sharing.take(if may_share { usize::MAX } else { 1 }));
+                let sharing = Vec::from_iter(sharing.take(most_sharing));
                 let all_lack = |&row: &usize| sharing.iter().all(|&resample| self.lacks(resample, row));
                 let replaced = (0..self.context.plan.shape.samples).filter(all_lack).collect();
                 let stand_in = StandIn { layer, replaced };
@@ -191,7 +219,11 @@ impl Resampling<'_> {
     }
 
     /// The pairs of a resample that have a stand-in.
-    fn wanted(&self, resample: usize, choices: &StandInsByResample) -> impl Iterator<Item = PairToRescore> {
+    fn pairs_to_rescore(
+        &self,
+        resample: usize,
+        choices: &StandInsByResample,
+    ) -> impl Iterator<Item = PairToRescore> {
         let slots = self.context.plan.shape.slots(true);
         let scored = slots
             .pairs()
@@ -206,7 +238,6 @@ impl Resampling<'_> {
             };
             let row = stand_ins.get(&first)?.clone();
             Some(PairToRescore {
-                resample,
                 slot,
                 row,
                 column: current_stand_in(choices, resample, other),
@@ -222,65 +253,39 @@ impl Resampling<'_> {
         choices: &StandInsByResample,
         scores: &mut [f64],
     ) -> Result<Vec<Cancelled>> {
-        let mut rows = BTreeSet::new();
-        let mut columns = BTreeSet::new();
-        for PairToRescore { row, column, .. } in resamples
+        let pairs = resamples
             .iter()
-            .flat_map(|&resample| self.wanted(resample, choices))
-        {
-            rows.insert(row);
-            columns.insert(column);
-        }
-        let rows = Vec::from_iter(rows);
-        let columns = Vec::from_iter(columns);
-        let members = [&rows[..], &columns].concat();
-        let plan = self.plan_of(&members, columns.len());
-        let layers = members
-            .iter()
-            .map(|member| self.layer_of(member))
-            .collect::<Vec<_>>();
-        let surveys = self.surveys_of(&members, &layers)?;
-        let old_slots = self.context.plan.shape.slots(true).count();
-        let slots = plan.shape.slots(true);
-        let at_once = (plan.resample_batch * old_slots / slots.count()).max(1);
+            .flat_map(|&resample| self.pairs_to_rescore(resample, choices));
+        let zoo = StandInZoo::of(pairs);
+        let plan = self.plan_of(&zoo.members, zoo.columns().len());
+        let layers: Vec<Layer> = zoo.members.iter().map(|member| self.layer_of(member)).collect();
+        let surveys = self.surveys_of(&zoo.members, &layers)?;
+        let run_slots = self.context.plan.shape.slots(true).count();
+        let zoo_slots = plan.shape.slots(true);
+        let batch_size = (plan.resample_batch * run_slots / zoo_slots.count()).max(1);
+
         let mut still_cancelled = BTreeSet::new();
         self.context.with_zoo(&plan, &layers, &surveys, |context| {
-            let matrices = self.describe(context, &members);
-            let mut sweep = Sweep::new(context, rows_of(context, &matrices, self.measure.norm()));
-            for batch in resamples.chunks(at_once) {
-                let weights = batch
-                    .iter()
-                    .flat_map(|&resample| self.weights(resample))
-                    .copied()
-                    .collect();
-                let chosen = Resamples {
-                    name: format!("{name}-{}", batch[0]),
-                    weights,
-                    ..*self.resamples
-                };
-                let found = weighted::scores(&mut sweep, &matrices, self.measure, &chosen)?;
-                for (&resample, found) in batch.iter().zip(found.scores.chunks_exact(slots.count())) {
-                    for PairToRescore {
-                        resample,
-                        slot,
-                        row,
-                        column,
-                    } in self.wanted(resample, choices)
-                    {
-                        let row = rows.partition_point(|other| *other < row);
-                        let column = rows.len() + columns.partition_point(|other| *other < column);
-                        scores[resample * old_slots + slot] = found[slots.slot(row, column)];
+            let matrices = self.describe(context, &zoo.members);
+            let mut sweep = Sweep::new(context, self.stack_rows(context, &matrices));
+            for batch in resamples.chunks(batch_size) {
+                let rescored =
+                    weighted::scores(&mut sweep, &matrices, self.measure, &self.subset(name, batch))?;
+                for (&resample, new_scores) in
+                    batch.iter().zip(rescored.scores.chunks_exact(zoo_slots.count()))
+                {
+                    for pair in self.pairs_to_rescore(resample, choices) {
+                        let (row, column) = zoo.layers_of(&pair);
+                        scores[resample * run_slots + pair.slot] = new_scores[zoo_slots.slot(row, column)];
                     }
                 }
-                for Cancelled {
-                    resample,
-                    layer: member,
-                } in found.cancelled
-                {
-                    let stand_in = &members[member];
-                    if choices[&batch[resample]].get(&stand_in.layer) == Some(stand_in) {
+                for cancelled in rescored.cancelled {
+                    let resample = batch[cancelled.resample];
+                    let stand_in = &zoo.members[cancelled.layer];
+                    // Other resamples' stand-ins were scored under this resample too, and do not count.
+                    if choices[&resample].get(&stand_in.layer) == Some(stand_in) {
                         still_cancelled.insert(Cancelled {
-                            resample: batch[resample],
+                            resample,
                             layer: stand_in.layer,
                         });
                     }
@@ -291,7 +296,30 @@ impl Resampling<'_> {
         Ok(Vec::from_iter(still_cancelled))
     }
 
-    /// Its tiles are smaller if it has more layers, so that its stack takes no more memory than the run's.
+    /// Some of the unit's resamples, as a unit of their own.
+    fn subset(&self, name: &str, resamples: &[usize]) -> Resamples {
+        let weights = resamples.iter().flat_map(|&resample| self.weights(resample));
+        Resamples {
+            name: format!("{name}-{}", resamples[0]),
+            weights: weights.copied().collect(),
+            method: self.resamples.method,
+        }
+    }
+
+    fn stack_rows<'c>(
+        &self,
+        context: &Context<'c>,
+        matrices: &Scorable<Description>,
+    ) -> Vec<LayerMatrix<'c>> {
+        let row_of = |(layer, matrix): (usize, &Description)| {
+            let distances = squared_distances(context, layer, self.measure.norm(), matrix)?;
+            Some(distances.with(&matrix.entries))
+        };
+        matrices.iter().filter_map(row_of).collect()
+    }
+
+    /// A plan for a zoo of stand-ins. Its tiles are smaller if it has more layers, so that its stack takes no more memory than
+    /// the run's.
     fn plan_of(&self, members: &[StandIn], against: usize) -> Plan {
         let plan = self.context.plan;
         let shape = Shape {
@@ -307,15 +335,16 @@ impl Resampling<'_> {
             models: Vec::new(),
             ..plan.shape.clone()
         };
-        let fitting = (plan.tile * plan.tile * plan.shape.layers() / members.len()).isqrt() / 16 * 16;
+        let entries_per_layer = plan.tile * plan.tile * plan.shape.layers() / members.len();
+        let fitting_edge = entries_per_layer.isqrt() / EDGE_STEP * EDGE_STEP;
         Plan {
             shape,
-            tile: fitting.max(16).min(plan.tile),
+            tile: fitting_edge.max(EDGE_STEP).min(plan.tile),
             ..plan.clone()
         }
     }
 
-    /// The replacements are the rows nearest to the layer's median, since a copy of an outlier would be one too.
+    /// A stand-in as a layer. The replacements are the rows nearest to the layer's median, since a copy of an outlier would be one too.
     fn layer_of(&self, StandIn { layer, replaced }: &StandIn) -> Layer<'_> {
         let source = &self.context.layers[*layer];
         if replaced.is_empty() {
@@ -353,7 +382,7 @@ impl Resampling<'_> {
         Ok(surveys)
     }
 
-    /// A kernel keeps the bandwidth of the whole sample, in the stand-in's units.
+    /// The stand-ins' matrices. A kernel keeps the bandwidth of the whole sample, in the stand-in's units.
     fn describe(&self, context: &Context, members: &[StandIn]) -> Scorable<Description> {
         let norm = self.measure.norm();
         Scorable::new(context.plan, |place| {

@@ -1,5 +1,5 @@
-//! Resamples as weighted sums over the tiles. Apart from leaving out the pairs of one original row, each score is exactly
-//! that of the resampled matrices.
+//! Resamples as weighted sums over the tiles. Apart from leaving out the pairs of a sample with its copies, each score is
+//! exactly that of the resampled matrices.
 
 use ndarray::{Array1, ArrayView1};
 use repsim_core::backend::{Stacked, Weights};
@@ -9,224 +9,341 @@ use serde::{Deserialize, Serialize};
 use super::cancellation::{self, Cancelled, Terms};
 use super::measure::{Centring, Description, InnerProducts, SamplePairMeasure};
 use super::moments::by_slot;
+use crate::plan::Plan;
+use crate::prepare::Context;
 use crate::prepare::sweep::Sweep;
-use crate::prepare::{Context, Scorable};
 use crate::request::IntervalMethod;
 use crate::routes::Resamples;
+use crate::routes::replicates::PairCounts;
+use crate::routes::scorable::Scorable;
 
+/// The most sums of one resample: a product for each slot, and a total for each layer.
+pub fn terms_per_resample(plan: &Plan) -> usize {
+    plan.shape.slots(true).count() + plan.shape.layers()
+}
+
+/// The memory of one resample's weights and sums.
+pub fn bytes_per_resample(plan: &Plan) -> usize {
+    /// A tile's sums, the running sums, their bookmark and the scores.
+    const COPIES: usize = 4;
+    plan.shape.samples * size_of::<f32>() + COPIES * terms_per_resample(plan) * size_of::<f64>()
+}
+
+/// The memory of one resample's row sums.
+pub fn margin_bytes_per_resample(plan: &Plan) -> usize {
+    /// The running sums and their bookmark.
+    const COPIES: usize = 2;
+    COPIES * plan.shape.layers() * plan.shape.samples * size_of::<f64>()
+}
+
+/// How a resample's matrices are centred.
+#[derive(Clone, Copy, PartialEq)]
+enum Recentring {
+    /// They keep the centring of the whole sample.
+    None,
+    /// By the weighted mean of their entries.
+    ByMean,
+    /// By their weighted row means: double centring or U-centring.
+    ByRows,
+}
+
+impl Recentring {
+    fn of(measure: &dyn SamplePairMeasure, resamples: &Resamples) -> Self {
+        match measure.centring() {
+            Centring::U if resamples.method == IntervalMethod::DistinctPairs => Self::None,
+            Centring::Mean | Centring::Done => Self::ByMean,
+            Centring::U | Centring::Double => Self::ByRows,
+        }
+    }
+}
+
+/// Whether resamples weigh the matrices as the whole sample has centred them.
+pub fn keeps_centring(measure: &dyn SamplePairMeasure, resamples: &Resamples) -> bool {
+    Recentring::of(measure, resamples) == Recentring::None
+}
+
+/// The sums over the tiles so far, for each of several weightings w of the samples.
 #[derive(Serialize, Deserialize)]
 struct WeightedSums {
-    /// Resamples × terms of Σ wᵢwⱼAᵢⱼBᵢⱼ over i < j, where no B stands for ones.
+    /// For each weighting, Σ wᵢwⱼAᵢⱼBᵢⱼ over i < j for the matrices in each slot. Under [`Recentring::ByMean`], each matrix's
+    /// Σ wᵢwⱼAᵢⱼ follows.
     sums: Vec<f64>,
-    /// For each row, if asked for, resamples × samples of Σⱼ wⱼAᵢⱼ over j ≠ i.
-    margins: Vec<Vec<f64>>,
+    /// Under [`Recentring::ByRows`], each matrix's Σⱼ wⱼAᵢⱼ over j ≠ i, as weightings × samples.
+    row_sums: Vec<Vec<f64>>,
 }
 
 impl WeightedSums {
-    fn add(
+    fn add_tile(
         &mut self,
         backend: &dyn Backend,
-        at: &Stacked,
-        (slots, totals): (Slots, bool),
+        stacked: &Stacked,
+        slots: Slots,
+        recentring: Recentring,
         weights: Weights,
     ) -> Result<()> {
-        let found = backend.replicates().weighted_sums(at, slots, totals, weights)?;
+        let backend = backend.replicates();
+        let tile_sums = backend.weighted_sums(stacked, slots, recentring == Recentring::ByMean, weights)?;
         if self.sums.is_empty() {
-            self.sums = found;
+            self.sums = tile_sums;
         } else {
-            self.sums
-                .iter_mut()
-                .zip(found)
-                .for_each(|(sum, term)| *sum += term);
+            for (sum, term) in self.sums.iter_mut().zip(tile_sums) {
+                *sum += term;
+            }
         }
-        for (row, margins) in self.margins.iter_mut().enumerate() {
-            let found = backend.replicates().weighted_margins(at, row, weights)?;
-            let samples = at.tile.rows.clone().chain(at.tile.cols.clone());
-            let each = found.chunks_exact(found.len() / weights.resamples());
-            for (margins, found) in margins.chunks_exact_mut(weights.samples).zip(each) {
-                samples
-                    .clone()
-                    .zip(found)
-                    .for_each(|(sample, sum)| margins[sample] += sum);
+
+        let tile = stacked.tile;
+        for (row, row_sums) in self.row_sums.iter_mut().enumerate() {
+            let tile_margins = backend.weighted_margins(stacked, row, weights)?;
+            let by_weighting = tile_margins.chunks_exact(tile.rows.len() + tile.cols.len());
+            for (row_sums, margins) in row_sums.chunks_exact_mut(weights.samples).zip(by_weighting) {
+                let samples = tile.rows.clone().chain(tile.cols.clone());
+                for (sample, margin) in samples.zip(margins) {
+                    row_sums[sample] += margin;
+                }
             }
         }
         Ok(())
     }
 }
 
+/// What centring by rows needs of one resampled matrix. Each list has an entry for each sample.
+struct WeightedMargins {
+    /// Diagonal entries included.
+    row_sums: Array1<f64>,
+    /// The same, times each sample's weight.
+    weighted_row_sums: Array1<f64>,
+    /// Each diagonal entry, times the number of places that it has in the resampled matrix.
+    weighted_diagonal: Array1<f64>,
+    total: f64,
+}
+
+/// The matrices under one weighting of the samples.
+struct Weighting<'w> {
+    matrices: &'w [Description],
+    slots: Slots,
+    centring: Centring,
+    recentring: Recentring,
+    /// This weighting's part of [`WeightedSums::sums`].
+    sums: &'w [f64],
+    pairs: PairCounts,
+    /// The number of samples, copies included.
+    samples: f64,
+    /// For each matrix, under [`Recentring::ByRows`].
+    margins: Vec<WeightedMargins>,
+}
+
+impl Weighting<'_> {
+    /// The inner product of the centred matrices in rows a and b.
+    fn terms(&self, a: usize, b: usize) -> Terms {
+        let product = self.sums[self.slots.slot(a, b)];
+        match self.recentring {
+            Recentring::None => Terms {
+                sum: product,
+                centring: 0.0,
+            },
+            Recentring::ByMean => self.terms_by_mean(product, a, b),
+            Recentring::ByRows => self.terms_by_rows(product, a, b),
+        }
+    }
+
+    /// The pairs of a sample with its copies are at distance 0, and are in no tile.
+    fn terms_by_mean(&self, product: f64, a: usize, b: usize) -> Terms {
+        let copies = self.pairs.copies;
+        let at_zero = |row: usize| self.matrices[row].at_zero();
+        let total = |row: usize| self.sums[self.slots.count() + row] + copies * at_zero(row);
+        Terms {
+            sum: product + copies * at_zero(a) * at_zero(b),
+            centring: -total(a) * total(b) / self.pairs.total(),
+        }
+    }
+
+    fn terms_by_rows(&self, product: f64, a: usize, b: usize) -> Terms {
+        let n = self.samples;
+        let is_double = self.centring == Centring::Double;
+        let row_divisor = if is_double { n } else { n - 2.0 };
+        let total_divisor = if is_double { n * n } else { (n - 1.0) * (n - 2.0) };
+
+        let of_diagonals = self.margins[a].weighted_diagonal.dot(&self.matrices[b].diagonal);
+        let of_row_sums = self.margins[a].weighted_row_sums.dot(&self.margins[b].row_sums);
+        let of_totals = self.margins[a].total * self.margins[b].total;
+        Terms {
+            sum: 2.0 * product + of_diagonals,
+            centring: of_totals / total_divisor - 2.0 * of_row_sums / row_divisor,
+        }
+    }
+}
+
+/// Each matrix's margins under the weighting with this number, or none if their row sums were not taken.
+fn weighted_margins(
+    sums: &WeightedSums,
+    matrices: &[Description],
+    centring: Centring,
+    weighting: usize,
+    weights: &Array1<f64>,
+) -> Vec<WeightedMargins> {
+    // The copies of a sample meet each other at its diagonal entry. U-centring leaves out each copy's meeting with itself.
+    let meetings = if centring == Centring::Double {
+        weights.clone()
+    } else {
+        weights - 1.0
+    };
+    let margins_of = |(matrix, row_sums): (&Description, &Vec<f64>)| {
+        let off_diagonal = ArrayView1::from(&row_sums[weighting * weights.len()..][..weights.len()]);
+        let row_sums = &meetings * &matrix.diagonal + off_diagonal;
+        WeightedMargins {
+            weighted_row_sums: weights * &row_sums,
+            weighted_diagonal: weights * &meetings * &matrix.diagonal,
+            total: row_sums.dot(weights),
+            row_sums,
+        }
+    };
+    matrices.iter().zip(&sums.row_sums).map(margins_of).collect()
+}
+
+fn sum_over_tiles(
+    sweep: &mut Sweep,
+    name: &str,
+    slots: Slots,
+    recentring: Recentring,
+    weights: Weights,
+) -> Result<WeightedSums> {
+    let backend = sweep.context.backend;
+    let matrices_with_row_sums = if recentring == Recentring::ByRows {
+        slots.layers()
+    } else {
+        0
+    };
+    let sums = WeightedSums {
+        sums: Vec::new(),
+        row_sums: (0..matrices_with_row_sums)
+            .map(|_| vec![0.0; weights.counts.len()])
+            .collect(),
+    };
+    if slots.layers() == 0 {
+        return Ok(sums);
+    }
+    sweep.fold(name, sums, |sums, stacked| {
+        sums.add_tile(backend, stacked, slots, recentring, weights)
+    })
+}
+
 pub struct ResampleScores {
     /// Resamples × slots.
     pub scores: Vec<f64>,
-    /// Their scores must be [found again](super::stand_ins).
+    /// The scores of these must be [found again](super::stand_ins).
     pub cancelled: Vec<Cancelled>,
 }
 
-/// Whether resamples weigh the matrices as the whole sample has centred them.
-pub fn keeps_centring(measure: &dyn SamplePairMeasure, resamples: &Resamples) -> bool {
-    measure.centring() == Centring::U && resamples.method == IntervalMethod::DistinctPairs
-}
-
+/// Scores a unit's resamples in one pass over the tiles.
 pub fn scores(
     sweep: &mut Sweep,
     matrices: &Scorable<Description>,
     measure: &dyn SamplePairMeasure,
     resamples: &Resamples,
 ) -> Result<ResampleScores> {
-    let &Context {
-        plan,
-        backend,
-        surveys,
-        ..
-    } = sweep.context;
-    let centring = measure.centring();
+    let context = sweep.context;
+    let plan = context.plan;
     let samples = plan.shape.samples;
     let slots = matrices.slots(&plan.shape);
-    let matrix = |row: usize| &matrices.rows[row].1;
-    let ranked = centring == Centring::Done;
-    let keeps_centring = keeps_centring(measure, resamples);
-    let may_cancel = !(ranked || keeps_centring);
-    let asked = resamples.weights.len() / samples;
-    // The whole sample may come first: for the spread of its ranks, which a jackknife keeps, or to judge cancellation by.
+    let centring = measure.centring();
+    let recentring = Recentring::of(measure, resamples);
+    let is_ranked = centring == Centring::Done;
+    let may_cancel = !is_ranked && recentring != Recentring::None;
+    let resample_count = resamples.weights.len() / samples;
+
+    // The whole sample may be the first weighting: for the variance of its ranks, which a jackknife keeps, or as the
+    // reference that cancellation is judged by.
     let needs_whole_sample =
-        ranked || (may_cancel && !cancellation::covers_all_pairs(resamples.method, asked));
+        is_ranked || (may_cancel && !cancellation::covers_all_pairs(resamples.method, resample_count));
     let first_resample = usize::from(needs_whole_sample);
     let counts = [&vec![1.0; first_resample * samples][..], &resamples.weights].concat();
     let weights = Weights {
         counts: &counts,
         samples,
     };
-    let by_mean = ranked || centring == Centring::Mean;
-    let count = weights.resamples();
-    let rows = 0..matrices.rows.len();
-
-    let terms = slots.count() + if by_mean { rows.len() } else { 0 };
-    let margins = rows
-        .clone()
-        .filter(|_| !(by_mean || keeps_centring))
-        .map(|_| vec![0.0; count * samples])
-        .collect();
-    let sums = WeightedSums {
-        sums: Vec::new(),
-        margins,
-    };
-    let WeightedSums { sums, margins } = if rows.is_empty() {
-        sums
-    } else {
-        sweep.fold(&resamples.name, sums, |sums, at| {
-            sums.add(backend, at, (slots, by_mean), weights)
-        })?
-    };
-    if sums.is_empty() {
-        let scores = vec![f64::NAN; asked * plan.shape.slots(true).count()];
+    let sums = sum_over_tiles(sweep, &resamples.name, slots, recentring, weights)?;
+    if sums.sums.is_empty() {
+        let scores = vec![f64::NAN; resample_count * plan.shape.slots(true).count()];
         return Ok(ResampleScores {
             scores,
             cancelled: Vec::new(),
         });
     }
-    let spread = |row: usize| sums[slots.slot(row, row)] / plan.shape.sample_pairs() as f64;
 
-    let precision = plan.request.precision;
+    let rank_variance = |row: usize| sums.sums[slots.slot(row, row)] / plan.shape.sample_pairs() as f64;
+    let sums_per_weighting = sums.sums.len() / weights.resamples();
     let mut scores = Vec::new();
-    let mut mean_squares = vec![Vec::new(); rows.len()];
-    for (r, w) in counts.chunks_exact(samples).enumerate() {
-        let product = |a: usize, b: usize| sums[r * terms + slots.slot(a, b)];
-        let (distinct, copies) = resamples.pair_counts(w);
-        let mut score = |terms: &(dyn Fn(usize, usize) -> Terms + Sync)| {
-            let pairs = distinct + copies;
-            let mut norms = Vec::new();
-            for (row, mean_squares) in mean_squares.iter_mut().enumerate() {
-                let with_itself = terms(row, row);
-                norms.push(with_itself.squared_norm(precision));
-                mean_squares.push(with_itself.per_pair(pairs));
-            }
-            if r < first_resample {
-                return;
-            }
-            scores.extend(by_slot(plan, &matrices.places, 1, |_, a, b| {
-                let found = InnerProducts {
-                    ab: terms(a, b).centred(),
-                    aa: norms[a],
-                    bb: norms[b],
-                    pairs,
-                };
-                match (ranked, found.cosine()) {
-                    (false, _) => measure.score(found),
-                    (true, cosine) => {
-                        let aa = spread(a);
-                        let bb = spread(b);
-                        measure.score(InnerProducts {
-                            ab: cosine * (aa * bb).sqrt(),
-                            aa,
-                            bb,
-                            pairs,
-                        })
-                    }
-                }
-            }));
+    let mut mean_squares_by_row = vec![Vec::new(); matrices.rows.len()];
+    for (index, counts) in counts.chunks_exact(samples).enumerate() {
+        let sample_weights = ArrayView1::from(counts).mapv(f64::from);
+        let weighting = Weighting {
+            matrices: &matrices.rows,
+            slots,
+            centring,
+            recentring,
+            sums: &sums.sums[index * sums_per_weighting..][..sums_per_weighting],
+            pairs: resamples.pair_counts(counts),
+            samples: sample_weights.sum(),
+            margins: weighted_margins(&sums, &matrices.rows, centring, index, &sample_weights),
         };
-        if keeps_centring {
-            score(&|a, b| Terms {
-                sum: product(a, b),
-                centring: 0.0,
-            });
-        } else if by_mean {
-            let total = |row: usize| sums[r * terms + slots.count() + row] + copies * matrix(row).at_zero();
-            score(&|a, b| {
-                let sum = product(a, b) + copies * matrix(a).at_zero() * matrix(b).at_zero();
-                Terms {
-                    sum,
-                    centring: -total(a) * total(b) / (distinct + copies),
-                }
-            });
-        } else {
-            let w = ArrayView1::from(w).mapv(f64::from);
-            let double = centring == Centring::Double;
-            // The copies of a row meet each other at its diagonal entry. U-centring drops a copy's meeting itself.
-            let n = w.sum();
-            let copies = if double { w.clone() } else { &w - 1.0 };
-            let with_diagonal = |row: usize| {
-                &copies * &matrix(row).diagonal + ArrayView1::from(&margins[row][r * samples..][..samples])
-            };
-            let margins: Vec<Array1<f64>> = rows.clone().map(with_diagonal).collect();
-            let (row_share, total_share) = if double {
-                (n, n * n)
-            } else {
-                (n - 2.0, (n - 1.0) * (n - 2.0))
-            };
-            let totals = Vec::from_iter(margins.iter().map(|margins| margins.dot(&w)));
-            let weighed = Vec::from_iter(
-                rows.clone()
-                    .map(|row| [&w * &copies * &matrix(row).diagonal, &w * &margins[row]]),
-            );
-            score(&|a, b| {
-                let diagonal = weighed[a][0].dot(&matrix(b).diagonal);
-                let rows = weighed[a][1].dot(&margins[b]);
-                Terms {
-                    sum: 2.0 * product(a, b) + diagonal,
-                    centring: totals[a] * totals[b] / total_share - 2.0 * rows / row_share,
-                }
-            });
+        let pairs = weighting.pairs.total();
+
+        let mut squared_norms = Vec::new();
+        for (row, mean_squares) in mean_squares_by_row.iter_mut().enumerate() {
+            let with_itself = weighting.terms(row, row);
+            squared_norms.push(with_itself.squared_norm(plan.request.precision));
+            mean_squares.push(with_itself.per_pair(pairs));
         }
+        if index < first_resample {
+            continue;
+        }
+        scores.extend(by_slot(plan, &matrices.row_of_layer, 1, |_, a, b| {
+            let mut products = InnerProducts {
+                ab: weighting.terms(a, b).centred(),
+                aa: squared_norms[a],
+                bb: squared_norms[b],
+                pairs,
+            };
+            if is_ranked {
+                products = products.with_norms(rank_variance(a), rank_variance(b));
+            }
+            measure.score(products)
+        }));
     }
-    let has_three_rows = |resample: &usize| {
-        resamples.weights[resample * samples..][..samples]
-            .iter()
-            .filter(|&&weight| weight > 0.0)
-            .count()
-            > 2
-    };
+
     let mut cancelled = Vec::new();
-    for (&(layer, _), mean_squares) in matrices.rows.iter().zip(&mean_squares) {
-        // What is left of distances that are all but equal varies by chance.
-        if may_cancel && !surveys.of(plan, layer).is_equidistant(measure.norm()) {
-            let found = cancellation::cancelled(mean_squares, precision)
-                .filter_map(|place| place.checked_sub(first_resample));
-            cancelled.extend(
-                found
-                    .filter(has_three_rows)
-                    .map(|resample| Cancelled { resample, layer }),
-            );
+    if may_cancel {
+        for (&layer, mean_squares) in matrices.layer_of_row.iter().zip(&mean_squares_by_row) {
+            let in_layer = cancelled_resamples(context, measure, resamples, layer, mean_squares);
+            cancelled.extend(in_layer.into_iter().map(|resample| Cancelled { resample, layer }));
         }
     }
     Ok(ResampleScores { scores, cancelled })
+}
+
+/// The resamples in which a layer keeps too few digits. `mean_squares` may start with that of the whole sample.
+fn cancelled_resamples(
+    context: &Context,
+    measure: &dyn SamplePairMeasure,
+    resamples: &Resamples,
+    layer: usize,
+    mean_squares: &[Terms],
+) -> Vec<usize> {
+    /// With fewer distinct samples, centring truly leaves nothing.
+    const FEWEST_SAMPLES: usize = 3;
+
+    // What centring leaves of distances that are all but equal varies by chance, and no stand-in would help.
+    if context.surveyed(layer).is_equidistant(measure.norm()) {
+        return Vec::new();
+    }
+    let samples = context.plan.shape.samples;
+    let first_resample = mean_squares.len() - resamples.weights.len() / samples;
+    let has_enough_samples = |resample: &usize| {
+        let weights = &resamples.weights[resample * samples..][..samples];
+        weights.iter().filter(|&&weight| weight > 0.0).count() >= FEWEST_SAMPLES
+    };
+    cancellation::cancelled(mean_squares, context.plan.request.precision)
+        .filter_map(|weighting| weighting.checked_sub(first_resample))
+        .filter(has_enough_samples)
+        .collect()
 }

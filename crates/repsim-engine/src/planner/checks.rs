@@ -1,0 +1,68 @@
+//! Refuses a run that cannot be done, before any work.
+
+use bytesize::ByteSize;
+use repsim_core::{Error, Measure, Result};
+
+use crate::inference::{Orders, Resampler};
+use crate::measures;
+use crate::plan::Plan;
+
+impl Plan {
+    /// Fails if the options are out of range, or do not suit the zoo.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.request.check()?;
+        if self.shape.subjects && self.shape.against == 0 {
+            return Err(Error::input(
+                "⟦subjects⟧ says that the layers of ⟦against⟧ are subjects, so it needs that too",
+            ));
+        }
+        if self.request.per_target && self.shape.against == 0 {
+            return Err(Error::input(
+                "⟦per_target⟧ gives a score for each column of ⟦against⟧, so it needs that too",
+            ));
+        }
+        self.dependence().check(&self.request)?;
+        let has_rdms = self.shape.rdms.contains(&true);
+        let mut measures = self.request.measures.iter();
+        if has_rdms && let Some(measure) = measures.find(|measure| !matches!(measure, Measure::Rsa(..))) {
+            return Err(Error::input(format!(
+                "{measure} needs activations, and only RSA can score a precomputed RDM; give ⟦measures rsa⟧, or another rsa-METRIC-METHOD"
+            )));
+        }
+        for group in measures::groups(self) {
+            group.check(self)?;
+        }
+        Ok(())
+    }
+
+    /// Fails if the design leaves a statistic too little to work with. A finished folder is not held to this.
+    pub(super) fn check_statistics(&self) -> Result<()> {
+        let dependence = self.dependence();
+        dependence.check_folds_from_labels()?;
+        if self.request.permutations.is_some() {
+            Orders::check(&dependence)?;
+        }
+        if let Some(bootstrap) = self.request.bootstrap {
+            Resampler::new(&dependence).check(bootstrap.method)?;
+        }
+        Ok(())
+    }
+
+    /// Fails if the run does not fit its GPU, and names a size that would do.
+    pub(super) fn check_gpu(&self) -> Result<()> {
+        if self.fits_gpu(self.gpu_memory) {
+            return Ok(());
+        }
+        let mut sizes = (20..62).map(|bits| 1 << bits);
+        match sizes.find(|&size| self.fits_gpu(size)) {
+            Some(enough) => Err(Error::input(format!(
+                "{} of GPU memory is too small for this run with tiles of {} samples; use a GPU of {} and give that as \
+                 ⟦gpu_memory⟧, or give fewer layers, or ⟦device cpu⟧",
+                ByteSize(self.gpu_memory),
+                self.tile.min(self.shape.samples),
+                ByteSize(enough),
+            ))),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What the rest of the engine asks of a route.
+
+use std::ops::Range;
+
+use repsim_core::{Measure, Result, RowNorm, Undefined};
+
+use super::partial::Partial;
+use super::replicates::{ReplicateCost, Resamples, Shuffles};
+use crate::plan::{MemoryBudget, Needs, Plan};
+use crate::prepare::{Context, Surveys};
+use crate::request::{IntervalMethod, Shape};
+
+/// One measure's scores on the samples as they are, neither resampled nor shuffled.
+pub struct ObservedScores {
+    /// For each slot.
+    pub scores: Vec<f64>,
+    /// For each layer.
+    pub undefined: Vec<Option<Undefined>>,
+}
+
+/// Measures that are computed together, by one route.
+pub trait Group: GroupPreparation + GroupCost + Send + Sync {
+    fn measures(&self) -> Vec<Measure>;
+
+    /// Fails if the measures' options do not suit the zoo.
+    fn check(&self, plan: &Plan) -> Result<()>;
+
+    /// A warning, if the numbers of samples and features alone decide the scores.
+    fn fixed_by(&self, _shape: &Shape) -> Option<String> {
+        None
+    }
+
+    /// The warning for the layers that the units have listed as [doubted](super::Values::Doubted).
+    fn doubt(&self) -> &'static str {
+        ""
+    }
+
+    /// Sets up on a device.
+    fn start<'a>(&'a self, context: &'a Context<'a>) -> Result<Box<dyn Scorer + 'a>>;
+
+    /// Turns the sum of all its units into each measure's scores.
+    fn finish(&self, plan: &Plan, surveys: &Surveys, total: &Partial) -> Vec<ObservedScores>;
+}
+
+/// What a [`Group`] needs of each layer before it can score.
+pub trait GroupPreparation {
+    /// How the layers' rows are normalised for their surveys.
+    fn norm(&self) -> RowNorm;
+
+    /// Whether the scores depend on the order of the distances, as ranks and neighbours do.
+    fn goes_by_order(&self) -> bool;
+
+    /// Whether a layer's products are taken [in f64](crate::prepare::promotion), since the precision has too few digits for it.
+    fn is_promoted(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> bool;
+
+    /// The name of its preparation. Groups with the same name share their spill files, and the work of making them.
+    fn preparation(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The kinds of spill file that the prepare stage makes for a layer.
+    fn spills(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> Vec<String>;
+
+    /// Makes the spill files of `layers`.
+    fn spill(&self, context: &Context, layers: &[usize]) -> Result<()>;
+
+    /// Whether the group does without spill files, by keeping their contents in memory.
+    fn stays_resident(&self, plan: &Plan, budget: MemoryBudget) -> bool;
+}
+
+/// The memory and work of a [`Group`], for the planner.
+pub trait GroupCost {
+    fn needs(&self, plan: &Plan) -> Needs;
+
+    /// The flops of each unit of the observed scores. Only the route knows what those units are.
+    fn units(&self, plan: &Plan, surveys: Option<&Surveys>) -> Vec<f64>;
+
+    /// What resamples of one measure cost.
+    fn resampling(&self, plan: &Plan, method: IntervalMethod) -> ReplicateCost;
+
+    /// What shuffles cost, for all the group's measures at once.
+    fn shuffling(&self, plan: &Plan, surveys: Option<&Surveys>) -> ReplicateCost;
+}
+
+/// A group at work on one device. A score that is undefined is NaN.
+pub trait Scorer {
+    /// Does one of [the group's units](GroupCost::units).
+    fn unit(&mut self, index: usize) -> Result<Partial>;
+
+    /// The sum of several units. A route may leave their results on the device until all are done.
+    fn units(&mut self, indices: Range<usize>) -> Result<Partial> {
+        let mut total = Partial::default();
+        for index in indices {
+            total.absorb(self.unit(index)?);
+        }
+        Ok(total)
+    }
+
+    /// One measure's scores, as resamples × slots.
+    fn resampled(&mut self, measure: Measure, resamples: &Resamples) -> Result<Vec<f64>>;
+
+    /// For each measure and slot, the score that a shuffle must reach: the observed one, less what rounding can account for.
+    fn null_thresholds(&mut self) -> Result<Vec<Vec<f64>>>;
+
+    /// For each measure, the scores with each pair's second layer shuffled, as shuffles × slots.
+    /// [`Self::null_thresholds`] must have been called first.
+    fn shuffled(&mut self, shuffles: &Shuffles) -> Result<Vec<Vec<f64>>>;
+}

@@ -1,0 +1,150 @@
+//! Keeps as many prepared layers in memory as the budget allows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use repsim_core::Result;
+
+use crate::prepare::{Context, Preparation, Rows};
+use crate::routes::scorable::Scorable;
+
+/// A pair adds at most this many entries: two layers, each as it is and under a replicate.
+const ENTRIES_PER_PAIR: usize = 4;
+
+/// One side of a pair.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Side {
+    pub layer: usize,
+    /// The number of the unit's replicate that changes the layer, or `None` for the layer as it is.
+    pub replicate: Option<usize>,
+}
+
+impl Side {
+    pub fn observed(layer: usize) -> Self {
+        Self {
+            layer,
+            replicate: None,
+        }
+    }
+}
+
+/// A unit's replicates, each as the rows that it picks.
+#[derive(Clone, Copy)]
+pub enum Replicates<'r> {
+    None,
+    Resamples(&'r [Rows]),
+    Shuffles(&'r [Rows]),
+}
+
+impl<'r> Replicates<'r> {
+    pub fn rows(self) -> &'r [Rows] {
+        match self {
+            Self::None => &[],
+            Self::Resamples(rows) | Self::Shuffles(rows) => rows,
+        }
+    }
+}
+
+/// The first layers are *pinned*: once loaded, they stay. All other entries last for one batch of pairs.
+pub struct LayerCache<'a, P: Preparation> {
+    preparation: &'a P,
+    context: &'a Context<'a>,
+    scorable: Scorable<()>,
+    /// `None` where a replicate has no score.
+    entries: BTreeMap<Side, Option<P::Ready<'a>>>,
+    pinned_layers: usize,
+    most_unpinned: usize,
+}
+
+impl<'a, P: Preparation> LayerCache<'a, P> {
+    /// Pinned layers get half of the budget for stacks, and the others half of the scratch.
+    pub fn new(preparation: &'a P, context: &'a Context<'a>) -> Self {
+        let layer_bytes = preparation.ready_bytes(context.plan);
+        let layers_in_half_of = |bytes: u64| {
+            (bytes as usize / 2)
+                .checked_div(layer_bytes)
+                .unwrap_or(usize::MAX)
+        };
+        Self {
+            preparation,
+            context,
+            scorable: Scorable::new(context.plan, |layer| preparation.admit(context.surveyed(layer))),
+            entries: BTreeMap::new(),
+            pinned_layers: layers_in_half_of(context.budget.stacks),
+            most_unpinned: layers_in_half_of(context.budget.scratch),
+        }
+    }
+
+    /// A side that has been loaded, if it has a score.
+    pub fn get(&self, side: Side) -> Option<&P::Ready<'a>> {
+        self.entries.get(&side)?.as_ref()
+    }
+
+    /// Drops the last unit's replicates, since the next unit numbers its replicates from 0 too.
+    pub fn drop_replicates(&mut self) {
+        self.entries.retain(|side, _| side.replicate.is_none());
+    }
+
+    /// Loads the sides of as many of the first pairs as there is room for, and at least of one. Returns how many.
+    pub fn load_batch(&mut self, pairs: &[[Side; 2]], replicates: Replicates) -> Result<usize> {
+        let pinned_layers = self.pinned_layers;
+        let is_pinned = |side: &Side| side.layer < pinned_layers && side.replicate.is_none();
+        let mut needed = BTreeSet::new();
+        let mut unpinned = 0;
+        let mut batch_len = 0;
+        for &[first, second] in pairs {
+            if batch_len > 0 && unpinned + ENTRIES_PER_PAIR > self.most_unpinned {
+                break;
+            }
+            // A replicate is made from the layer as it is.
+            for side in [
+                Side::observed(first.layer),
+                first,
+                Side::observed(second.layer),
+                second,
+            ] {
+                let has_score = self.scorable.get(side.layer).is_some();
+                if has_score && needed.insert(side) && !is_pinned(&side) {
+                    unpinned += 1;
+                }
+            }
+            batch_len += 1;
+        }
+
+        self.entries
+            .retain(|side, _| is_pinned(side) || needed.contains(side));
+        needed.retain(|side| !self.entries.contains_key(side));
+        let (observed, replicated): (Vec<Side>, Vec<Side>) =
+            needed.into_iter().partition(|side| side.replicate.is_none());
+        self.load_observed(&observed)?;
+        self.make_replicates(&replicated, replicates)?;
+        Ok(batch_len)
+    }
+
+    fn load_observed(&mut self, sides: &[Side]) -> Result<()> {
+        let layers: Vec<usize> = sides.iter().map(|side| side.layer).collect();
+        let loaded = self.preparation.load_all(self.context, &layers)?;
+        for (&side, ready) in sides.iter().zip(loaded) {
+            self.entries.insert(side, Some(ready));
+        }
+        Ok(())
+    }
+
+    fn make_replicates(&mut self, sides: &[Side], replicates: Replicates) -> Result<()> {
+        let source_of = |side: &Side| {
+            let observed = self.get(Side::observed(side.layer))?;
+            Some((observed, &replicates.rows()[side.replicate?]))
+        };
+        let sources: Vec<_> = sides.iter().filter_map(source_of).collect();
+        if sources.is_empty() {
+            return Ok(());
+        }
+        let replicated = if let Replicates::Resamples(_) = replicates {
+            self.preparation.resampled(self.context, &sources)?
+        } else {
+            let shuffled = self.preparation.shuffled(self.context, &sources)?;
+            shuffled.into_iter().map(Some).collect()
+        };
+        self.entries.extend(sides.iter().copied().zip(replicated));
+        Ok(())
+    }
+}

@@ -1,0 +1,229 @@
+//! Sorts measures by what they share, and cuts their work into units.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use repsim_core::{Measure, RowNorm};
+
+use super::measure::{Basis, Centring, Description, SamplePairMeasure};
+use super::{features, mixed};
+use crate::plan::{MemoryBudget, PlacedTile, Plan};
+use crate::prepare::{Surveyed, Surveys, sweep};
+use crate::request::IntervalMethod;
+use crate::routes::blocks;
+use crate::routes::scorable::Scorable;
+
+pub struct NamedFormula {
+    pub measure: Measure,
+    pub formula: Box<dyn SamplePairMeasure>,
+}
+
+/// The measures that share one matrix for each layer, and so one stack. `cka` and `cka-debiased` are one family.
+pub struct Family {
+    pub basis: Basis,
+    pub formulas: Vec<NamedFormula>,
+}
+
+impl Family {
+    /// Any of the formulas can describe the matrix that they share.
+    fn first_formula(&self) -> &dyn SamplePairMeasure {
+        &*self.formulas[0].formula
+    }
+
+    /// Each layer's matrix. `statistics` has one for each layer, or is empty while they are unknown.
+    pub fn describe(&self, plan: &Plan, surveys: &Surveys, statistics: &[f64]) -> Scorable<Description> {
+        Scorable::new(plan, |layer| {
+            let statistic = statistics.get(layer).copied().unwrap_or(f64::NAN);
+            self.first_formula().describe(surveys.of(plan, layer), statistic)
+        })
+    }
+
+    /// A layer's matrix, if it has one, as far as it can be described without its statistic.
+    pub fn outline(&self, layer: Surveyed) -> Option<Description> {
+        self.first_formula().describe(layer, f64::NAN).ok()
+    }
+
+    pub fn has_centring(&self, centring: Centring) -> bool {
+        self.formulas
+            .iter()
+            .any(|named| named.formula.centring() == centring)
+    }
+
+    pub fn needs_median(&self) -> bool {
+        matches!(self.basis, Basis::KernelAtMedian(_))
+    }
+}
+
+/// A piece of the work on the observed scores.
+#[derive(Clone)]
+pub enum Task {
+    /// Hands each layer's statistic to the merge.
+    Statistics,
+    Tile(PlacedTile),
+    /// Some slots, in feature space.
+    Features(Range<usize>),
+}
+
+pub struct Unit {
+    pub task: Task,
+    pub flops: f64,
+}
+
+/// The families whose matrices all come from one product for each layer. Ranks are a group of their own.
+pub struct SamplePairs {
+    pub(super) norm: RowNorm,
+    pub(super) families: Vec<Family>,
+}
+
+/// What the measures of one group have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct GroupKey {
+    is_ranked: bool,
+    norm: RowNorm,
+}
+
+impl SamplePairs {
+    /// Sorts measures into groups, and those into families.
+    pub fn groups(measures: Vec<(Measure, Box<dyn SamplePairMeasure>)>) -> impl Iterator<Item = Self> {
+        let mut groups = BTreeMap::<GroupKey, BTreeMap<Basis, Vec<NamedFormula>>>::new();
+        for (measure, formula) in measures {
+            let basis = formula.basis();
+            let key = GroupKey {
+                is_ranked: basis == Basis::Ranks,
+                norm: formula.norm(),
+            };
+            let family = groups.entry(key).or_default().entry(basis).or_default();
+            family.push(NamedFormula { measure, formula });
+        }
+        groups.into_iter().map(|(key, by_basis)| {
+            let families = by_basis
+                .into_iter()
+                .map(|(basis, formulas)| Family { basis, formulas });
+            Self {
+                norm: key.norm,
+                families: families.collect(),
+            }
+        })
+    }
+
+    /// Names the group's spill files and bookmarks.
+    pub(super) fn name(&self) -> String {
+        let kind = if self.is_ranked() { "ranks" } else { "grams" };
+        format!("{kind}-{:?}", self.norm).to_lowercase()
+    }
+
+    pub(super) fn is_ranked(&self) -> bool {
+        self.families[0].basis == Basis::Ranks
+    }
+
+    /// Whether each resample is ranked anew. A jackknife of single rows saves time by keeping the whole sample's ranks.
+    pub(super) fn reranks(&self, plan: &Plan, method: IntervalMethod) -> bool {
+        let leaves_out_single_rows =
+            method == IntervalMethod::Jackknife && plan.dependence().is_independent();
+        self.is_ranked() && !leaves_out_single_rows
+    }
+
+    pub(super) fn has_kernel(&self) -> bool {
+        let is_kernel = |family: &Family| matches!(family.basis, Basis::Kernel(_) | Basis::KernelAtMedian(_));
+        self.families.iter().any(is_kernel)
+    }
+
+    /// The family that needs something of a layer's whole matrix before its first tile: its ranks or its median.
+    pub(super) fn prepared_family(&self) -> Option<&Family> {
+        self.families
+            .iter()
+            .find(|family| family.needs_median() || family.basis == Basis::Ranks)
+    }
+
+    /// The flops of making all tiles. Ranks are only read.
+    pub(super) fn tile_flops(&self, plan: &Plan) -> f64 {
+        if self.is_ranked() {
+            0.0
+        } else {
+            sweep::gram_flops(plan)
+        }
+    }
+
+    /// Whether the scores are taken in feature space, with no tiles. Without `surveys`, it assumes that no layer rules that out.
+    pub(super) fn by_features(&self, plan: &Plan, surveys: Option<&Surveys>) -> bool {
+        // A second family would need the Gram matrices anyway.
+        let [family] = &self.families[..] else {
+            return false;
+        };
+        if family.basis != Basis::Gram
+            || !features::is_cheaper(plan, self.tile_flops(plan) + stack_flops(plan))
+        {
+            return false;
+        }
+        match surveys {
+            Some(surveys) if family.has_centring(Centring::U) => (0..plan.shape.layers()).all(|layer| {
+                let layer = surveys.of(plan, layer);
+                family
+                    .outline(layer)
+                    .is_none_or(|matrix| features::debiases_safely(layer, &matrix))
+            }),
+            _ => true,
+        }
+    }
+
+    /// The units of the observed scores.
+    pub(super) fn observed_units(&self, plan: &Plan, surveys: Option<&Surveys>) -> Vec<Unit> {
+        let mut units = Vec::new();
+        if self.by_features(plan, surveys) {
+            for block in blocks::of_slots(plan, plan.shape.slots(true), |pair| features::flops(plan, pair)) {
+                units.push(Unit {
+                    task: Task::Features(block.pairs),
+                    flops: block.flops,
+                });
+            }
+            return units;
+        }
+
+        if self.prepared_family().is_some() {
+            units.push(Unit {
+                task: Task::Statistics,
+                flops: 0.0,
+            });
+        }
+        let total_flops = self.tile_flops(plan) + self.families.len() as f64 * stack_flops(plan);
+        let flops_per_pair = total_flops / plan.shape.sample_pairs() as f64;
+        for placed in plan.tiles() {
+            let flops = placed.tile.len() as f64 * flops_per_pair;
+            units.push(Unit {
+                task: Task::Tile(placed),
+                flops,
+            });
+        }
+        units
+    }
+
+    /// The rows of the stacks that replicates need, beside the families' stacks. These hold one tile at a time.
+    pub(super) fn replicate_rows(&self, plan: &Plan) -> usize {
+        let shuffled_rows = mixed::slots(plan).layers();
+        let has_reranking = self.is_ranked() && plan.request.bootstrap.is_some();
+        let reranked_rows = if has_reranking { plan.shape.layers() } else { 0 };
+        shuffled_rows + reranked_rows
+    }
+
+    /// Whether every family's stack can hold all tiles at once.
+    pub(super) fn fits_whole(&self, plan: &Plan, budget: MemoryBudget) -> bool {
+        let rows = self.families.len() * plan.shape.layers();
+        sweep::fits_whole(plan, budget, rows, self.replicate_rows(plan))
+    }
+
+    /// Whether there is also room for the back end's shuffler of each whole stack.
+    pub(super) fn fits_shufflers(&self, plan: &Plan, budget: MemoryBudget) -> bool {
+        /// A shuffler is a copy of its stack with so many more rows.
+        const PADDING_ROWS: usize = 15;
+
+        let stack_rows = plan.shape.layers();
+        let shuffler_rows = stack_rows + PADDING_ROWS;
+        let rows = self.families.len() * (stack_rows + shuffler_rows);
+        sweep::fits_whole(plan, budget, rows, self.replicate_rows(plan))
+    }
+}
+
+/// The flops of multiplying one stack's rows with each other, over all tiles.
+pub fn stack_flops(plan: &Plan) -> f64 {
+    2.0 * plan.shape.slots(true).count() as f64 * plan.shape.sample_pairs() as f64
+}

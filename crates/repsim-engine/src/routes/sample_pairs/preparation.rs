@@ -1,0 +1,99 @@
+//! What measures on pairs of samples need of each layer first: the ranks of its RDM, or its median distance.
+
+use repsim_core::{Result, RowNorm};
+use repsim_io::store::Spill;
+
+use super::group::SamplePairs;
+use super::measure::Description;
+use crate::plan::{MemoryBudget, Plan};
+use crate::prepare::layer_matrix::LayerMatrix;
+use crate::prepare::{Context, Surveys, median, ranks, sweep};
+use crate::routes::GroupPreparation;
+
+/// A layer's squared distances, in f64 if its matrix is promoted.
+pub fn squared_distances<'a>(
+    context: &Context<'a>,
+    layer: usize,
+    norm: RowNorm,
+    matrix: &Description,
+) -> Option<LayerMatrix<'a>> {
+    let distances = LayerMatrix::distances(context, layer, norm).ok()?;
+    Some(distances.promoted_if(context, matrix.is_promoted))
+}
+
+impl SamplePairs {
+    fn spill_medians(&self, context: &Context, layers: &[usize]) -> Result<()> {
+        let distances_of = |&layer: &usize| {
+            let matrix = self.prepared_family()?.outline(context.surveyed(layer))?;
+            squared_distances(context, layer, self.norm, &matrix)
+        };
+        median::spill(
+            context,
+            &self.name(),
+            layers.iter().filter_map(distances_of).collect(),
+        )
+    }
+
+    fn spill_ranks(&self, context: &Context, layers: &[usize]) -> Result<()> {
+        let batch_size = ranks::at_once(context);
+        for batch in layers.chunk_by(|a, b| a / batch_size == b / batch_size) {
+            let distances = batch
+                .iter()
+                .flat_map(|&layer| LayerMatrix::for_ranks(context, layer, self.norm))
+                .collect();
+            let files = batch
+                .iter()
+                .map(|&layer| Spill::new(context.store, &self.name(), layer))
+                .collect::<Result<Vec<_>>>()?;
+            ranks::spill(context, distances, &files)?;
+            context.step.advance(batch.len() as f64);
+        }
+        Ok(())
+    }
+}
+
+impl GroupPreparation for SamplePairs {
+    fn norm(&self) -> RowNorm {
+        self.norm
+    }
+
+    fn goes_by_order(&self) -> bool {
+        self.is_ranked()
+    }
+
+    fn is_promoted(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> bool {
+        let layer = surveys.of(plan, layer);
+        self.families
+            .iter()
+            .filter_map(|family| family.outline(layer))
+            .any(|matrix| matrix.is_promoted)
+    }
+
+    fn spills(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> Vec<String> {
+        match self.prepared_family() {
+            Some(family) if family.outline(surveys.of(plan, layer)).is_some() => vec![self.name()],
+            _ => Vec::new(),
+        }
+    }
+
+    fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
+        if self.is_ranked() {
+            self.spill_ranks(context, layers)
+        } else {
+            self.spill_medians(context, layers)
+        }
+    }
+
+    /// A resident group takes its medians from the same products as its scores. A run that resumes must compute them
+    /// all again, so only quick runs stay resident.
+    fn stays_resident(&self, plan: &Plan, budget: MemoryBudget) -> bool {
+        let can_sort =
+            !self.is_ranked() || plan.shape.sample_pairs() <= sweep::value_limits(plan, budget).sorted;
+        let is_quick = sweep::gram_flops(plan) <= 2.0 * plan.unit_flops();
+        budget.alone
+            && self.prepared_family().is_some()
+            && can_sort
+            && is_quick
+            && self.fits_whole(plan, budget)
+    }
+}
