@@ -9,7 +9,9 @@
 //!
 //! let zoo = Zoo::open(["examples/zoo"])?;
 //! let results = Run::new(&zoo).measures([Measure::Cka]).score()?;
-//! results.warnings().iter().for_each(|warning| eprintln!("{warning}"));
+//! for warning in results.warnings() {
+//!     eprintln!("{warning}");
+//! }
 //! let cka = results.scores(Measure::Cka)?;
 //! println!("{} and {}: {}", results.layers()[0], results.layers()[1], cka.values()[(0, 1)]);
 //! # Ok::<(), repsim::Error>(())
@@ -25,17 +27,20 @@ mod matrix_files;
 mod options;
 mod parity;
 mod plan;
+pub mod prosemble;
 mod results;
 mod run;
 mod scoring;
+pub mod shesha;
 mod zoo;
 
 pub use activations::Activations;
-pub use matrices::{condensed, gaussian_kernel, matrix, matrix_batch, matrix_of};
+pub use matrices::{condensed, matrix, matrix_batch, matrix_of};
 pub use matrix_files::MatrixFiles;
 pub use options::{MeasureOption, Options};
-pub use parity::{Parity, parity};
+pub use parity::Parity;
 pub use plan::Plan;
+pub use prosemble::gaussian_kernel;
 #[doc(hidden)]
 pub use repsim_core::as_flag;
 pub use repsim_core::{
@@ -63,9 +68,15 @@ pub use repsim_parity::Check;
 pub use repsim_report::ReportOptions;
 pub use results::{Results, Summary};
 pub use run::Run;
-pub use scoring::{compare, compare_as_shesha, score, score_against};
+pub use scoring::{compare, score, score_against};
+pub use shesha::compare_as_shesha;
 pub use zoo::{Zoo, ZooBuilder};
 pub use {half, ndarray};
 
 /// This release, with its commit and target.
 pub const VERSION: &str = env!("REPSIM_VERSION");
+
+/// Makes doctests of the manual's Rust examples. `tests/repsim/manual.rs` checks that no page with one is left out.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust.md")]
+struct RustPageOfTheManual;

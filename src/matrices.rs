@@ -1,18 +1,20 @@
-use ndarray::{
-    Array, Array1, Array2, Array3, ArrayView1, ArrayView2, ArrayView3, Axis, Dimension, IntoDimension,
-};
+//! Gram, distance and kernel matrices of arrays in memory.
+
+use ndarray::{Array, Array1, Array2, Array3, ArrayView2, ArrayView3, Axis, Dimension, IntoDimension};
 use repsim_core::Layer;
 use repsim_engine::matrix::{Item, MatrixRun};
 
-use crate::{Activations, Device, Element, Error, Float, Kind, Matrix, Options, Precision, Result};
+use crate::{Activations, Element, Error, Float, Matrix, Options, Result};
 
-fn item<'a, A: Element>(x: ArrayView2<'a, A>, w: Option<ArrayView2<'a, A>>) -> Item<'a> {
+/// The inputs of one matrix, under the names that messages give them.
+fn named_inputs<'a>(x: Layer<'a>, w: Option<Layer<'a>>) -> Item<'a> {
     Item {
-        x: ("X".into(), Layer::new(x)),
-        w: w.map(|w| ("W".into(), Layer::new(w))),
+        x: ("X".into(), x),
+        w: w.map(|w| ("W".into(), w)),
     }
 }
 
+/// Computes a matrix for each item, into one array. A `shape` of one axis asks for the condensed form.
 fn compute<T: Float, D: Dimension>(
     matrix: &Matrix,
     items: &[Item],
@@ -20,12 +22,14 @@ fn compute<T: Float, D: Dimension>(
     options: &Options,
 ) -> Result<Array<T, D>> {
     let shape = shape.into_dimension();
+    let is_condensed = shape.ndim() == 1;
+    let precision = options.request.precision;
     let control = options.control();
     let run = MatrixRun::new(
         matrix,
         items,
-        shape.ndim() == 1,
-        options.request.precision,
+        is_condensed,
+        precision,
         &options.hardware,
         &control,
     )?;
@@ -38,7 +42,8 @@ fn compute<T: Float, D: Dimension>(
 /// use repsim::ndarray::{Array2, array};
 /// use repsim::{Kind, Matrix, Options};
 ///
-/// let (x, w) = (array![[0.0, 0.0], [3.0, 4.0]], array![[0.0, 0.0]]);
+/// let x = array![[0.0, 0.0], [3.0, 4.0]];
+/// let w = array![[0.0, 0.0]];
 /// let kind = Matrix::new(Kind::Gaussian).sigma(5.0);
 /// let kernel: Array2<f32> = repsim::matrix(&kind, x.view(), Some(w.view()), &Options::new())?;
 /// assert_eq!(kernel[(0, 0)], 1.0);
@@ -51,15 +56,12 @@ pub fn matrix<T: Float, A: Element>(
     w: Option<ArrayView2<A>>,
     options: &Options,
 ) -> Result<Array2<T>> {
-    matrix_of(
-        matrix,
-        x.view().into(),
-        w.as_ref().map(|w| w.view().into()),
-        options,
-    )
+    let x = x.view().into();
+    let w = w.as_ref().map(|w| w.view().into());
+    matrix_of(matrix, x, w, options)
 }
 
-/// The same for arrays of any two types and shapes. Their axes after the first are flattened.
+/// As [`matrix`], for arrays of any two types and shapes. Their axes after the first are flattened.
 pub fn matrix_of<'a, T: Float>(
     matrix: &Matrix,
     x: Activations<'a>,
@@ -69,15 +71,7 @@ pub fn matrix_of<'a, T: Float>(
     let x = x.into_layer("X")?;
     let w = w.map(|w| w.into_layer("W")).transpose()?;
     let shape = (x.samples(), w.as_ref().unwrap_or(&x).samples());
-    compute(
-        matrix,
-        &[Item {
-            x: ("X".into(), x),
-            w: w.map(|w| ("W".into(), w)),
-        }],
-        shape,
-        options,
-    )
+    compute(matrix, &[named_inputs(x, w)], shape, options)
 }
 
 /// One [`matrix`] for each index of the first axis of `x` and `w`.
@@ -88,21 +82,20 @@ pub fn matrix_batch<T: Float, A: Element>(
     options: &Options,
 ) -> Result<Array3<T>> {
     let (batch, rows, _) = x.dim();
-    let (other, cols, _) = w.map_or(x.dim(), |w| w.dim());
-    if batch != other {
+    let (w_batch, columns, _) = w.map_or(x.dim(), |w| w.dim());
+    if batch != w_batch {
         return Err(Error::input(format!(
-            "X is a batch of {batch}, but W is a batch of {other}"
+            "X is a batch of {batch}, but W is a batch of {w_batch}"
         )));
     }
-    let items: Vec<_> = (0..batch)
-        .map(|at| {
-            item(
-                x.index_axis(Axis(0), at),
-                w.as_ref().map(|w| w.index_axis(Axis(0), at)),
-            )
-        })
-        .collect();
-    compute(matrix, &items, (batch, rows, cols), options)
+
+    let mut items = Vec::with_capacity(batch);
+    for index in 0..batch {
+        let x_layer = Layer::new(x.index_axis(Axis(0), index));
+        let w_layer = w.as_ref().map(|w| Layer::new(w.index_axis(Axis(0), index)));
+        items.push(named_inputs(x_layer, w_layer));
+    }
+    compute(matrix, &items, (batch, rows, columns), options)
 }
 
 /// The distances between the rows i < j of `x`, in the order of SciPy's `pdist`.
@@ -121,22 +114,6 @@ pub fn condensed<T: Float, A: Element>(
     x: ArrayView2<A>,
     options: &Options,
 ) -> Result<Array1<T>> {
-    compute(
-        matrix,
-        &[item(x, None)],
-        x.nrows() * x.nrows().saturating_sub(1) / 2,
-        options,
-    )
-}
-
-/// exp(−‖x − w‖² / 2σ²) for two vectors, in f64 on the CPU.
-pub fn gaussian_kernel<A: Element>(x: ArrayView1<A>, w: ArrayView1<A>, sigma: f64) -> Result<f64> {
-    let options = Options::new()
-        .device(Device::Cpu)
-        .precision(Precision::F64)
-        .threads(1)
-        .memory(u64::MAX >> 8);
-    let x = x.insert_axis(Axis(0));
-    let w = w.insert_axis(Axis(0));
-    Ok(matrix::<f64, A>(&Matrix::new(Kind::Gaussian).sigma(sigma), x, Some(w), &options)?[(0, 0)])
+    let pairs = x.nrows() * x.nrows().saturating_sub(1) / 2;
+    compute(matrix, &[named_inputs(Layer::new(x), None)], pairs, options)
 }

@@ -1,3 +1,5 @@
+//! How and where to compute. How the inputs are read is a matter for [`ZooBuilder`](crate::ZooBuilder).
+
 use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -5,11 +7,8 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use repsim_engine::{Control, Hardware, Notify, Request};
-use repsim_io::ReadOptions;
 
-use crate::{
-    Bootstrap, Device, Error, Event, Folds, Labels, Measure, Permutations, Precision, RdmSide, Result,
-};
+use crate::{Bootstrap, Device, Error, Event, Folds, Measure, Permutations, Precision, Result};
 
 /// How and where to compute. Each default is that of the command line.
 ///
@@ -25,7 +24,6 @@ use crate::{
 pub struct Options {
     pub(crate) hardware: Hardware,
     pub(crate) request: Request,
-    pub(crate) reading: ReadOptions,
     pub(crate) subjects: bool,
     pub(crate) tile: Option<usize>,
     seed: Option<u64>,
@@ -34,11 +32,22 @@ pub struct Options {
     checkpoint_every: Option<Duration>,
 }
 
-struct Watcher(AssertUnwindSafe<Notify>);
+/// The function that gets a run's events. The wrapper keeps [`Options`] usable within `catch_unwind`.
+struct Watcher {
+    notify: AssertUnwindSafe<Notify>,
+}
+
+impl Watcher {
+    fn new(notify: Notify) -> Self {
+        Self {
+            notify: AssertUnwindSafe(notify),
+        }
+    }
+}
 
 impl Clone for Watcher {
     fn clone(&self) -> Self {
-        Self(AssertUnwindSafe(self.0.clone()))
+        Self::new(Arc::clone(&self.notify))
     }
 }
 
@@ -52,7 +61,7 @@ impl fmt::Debug for Watcher {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct MeasureOption {
-    /// As [`Options::set`] takes it.
+    /// Its name, as [`Options::set`] takes it.
     pub name: &'static str,
     /// What it means.
     pub help: &'static str,
@@ -60,12 +69,18 @@ pub struct MeasureOption {
     pub default: String,
 }
 
-macro_rules! define {
+/// Turns the list of the measures' options in `repsim-core` into one method of [`Options`] for each, and into
+/// [`Options::set`] and [`MeasureOption::all`].
+macro_rules! define_measure_options {
     ($($(#[doc = $doc:literal])* $name:ident: $type:ty = $default:expr, $_test:expr, $_advice:literal;)*) => {
         impl MeasureOption {
-            /// Every one.
+            /// The options of all measures.
             pub fn all() -> Vec<Self> {
-                vec![$(Self { name: stringify!($name), help: concat!($($doc),*).trim(), default: $default.to_string() }),*]
+                vec![$(Self {
+                    name: stringify!($name),
+                    help: concat!($($doc),*).trim(),
+                    default: $default.to_string(),
+                }),*]
             }
         }
 
@@ -79,16 +94,19 @@ macro_rules! define {
 
             /// Sets a [`MeasureOption`] from text.
             pub fn set(self, name: &str, value: &str) -> Result<Self> {
-                let wrong = |cause: &dyn fmt::Display| Error::input(format!("⟦{name}⟧ is '{value}': {cause}"));
+                let refusal = |cause: &dyn fmt::Display| Error::input(format!("⟦{name}⟧ is '{value}': {cause}"));
                 match name {
-                    $(stringify!($name) => value.parse().map(|value| self.$name(value)).map_err(|cause| wrong(&cause)),)*
-                    _ => Err(wrong(&"there is no such option")),
+                    $(stringify!($name) => match value.parse() {
+                        Ok(parsed) => Ok(self.$name(parsed)),
+                        Err(cause) => Err(refusal(&cause)),
+                    },)*
+                    _ => Err(refusal(&"there is no such option")),
                 }
             }
         }
     };
 }
-repsim_core::list_of_options!(define);
+repsim_core::list_of_options!(define_measure_options);
 
 impl Options {
     /// The defaults: a GPU if there is one, f32, all the threads and most of the memory allowed.
@@ -126,69 +144,6 @@ impl Options {
         self
     }
 
-    /// Sets whether every column gets mean 0 and variance 1, in the functions that take arrays.
-    pub fn standardize(mut self, standardize: bool) -> Self {
-        self.reading.standardize = standardize;
-        self
-    }
-
-    /// Says that one side's arrays are precomputed RDMs, which only RSA can score. A [`Zoo`](crate::Zoo) is told so
-    /// itself. Each is n × n, or has the
-    /// n(n − 1)/2 distances of the pairs i < j along its one axis, row by row.
-    ///
-    /// ```
-    /// use repsim::ndarray::{Array2, array};
-    /// use repsim::{Measure, Method, Metric, Options, RdmSide};
-    ///
-    /// let layer = Array2::from_shape_fn((4, 1), |(i, _)| (i * i) as f32);
-    /// let rated = array![1.0, 3.0, 6.0, 2.0, 5.0, 4.0];
-    /// let measure = Measure::Rsa(Metric::Euclidean, Method::Spearman);
-    /// let score = repsim::compare(layer.view(), rated.view(), measure, &Options::new().rdm(RdmSide::Against))?;
-    /// assert!((score.value - 1.0).abs() < 1e-5);
-    /// # Ok::<(), repsim::Error>(())
-    /// ```
-    pub fn rdm(mut self, side: RdmSide) -> Self {
-        self.reading.rdm = Some(side);
-        self
-    }
-
-    /// As [`ZooBuilder::axes`](crate::ZooBuilder::axes), in the functions that take arrays. Those are named `layer 0`,
-    /// `layer 1` and so on, through both sides.
-    pub fn axes(mut self, declaration: impl Into<String>) -> Self {
-        self.reading.axes.push(declaration.into());
-        self
-    }
-
-    /// As [`ZooBuilder::similarity_side`](crate::ZooBuilder::similarity_side), in the functions that take arrays.
-    pub fn similarity_side(mut self, side: RdmSide) -> Self {
-        self.reading.similarity_side = Some(side);
-        self
-    }
-
-    /// As [`ZooBuilder::groups`](crate::ZooBuilder::groups), in the functions that take arrays.
-    pub fn groups(mut self, groups: impl Into<Labels>) -> Self {
-        self.reading.groups = Some(groups.into());
-        self
-    }
-
-    /// As [`ZooBuilder::test`](crate::ZooBuilder::test), in the functions that take arrays.
-    pub fn test(mut self, split: impl Into<Labels>) -> Self {
-        self.reading.test = Some(split.into());
-        self
-    }
-
-    /// As [`ZooBuilder::time_series`](crate::ZooBuilder::time_series), in the functions that take arrays.
-    pub fn time_series(mut self, time_series: bool) -> Self {
-        self.reading.time_series = time_series;
-        self
-    }
-
-    /// As [`ZooBuilder::independent`](crate::ZooBuilder::independent), in the functions that take arrays.
-    pub fn independent(mut self, independent: bool) -> Self {
-        self.reading.independent = independent;
-        self
-    }
-
     /// Asks for a test against chance with each score.
     pub fn permutations(mut self, permutations: Permutations) -> Self {
         self.request.permutations = Some(permutations);
@@ -209,19 +164,15 @@ impl Options {
     }
 
     /// Seeds the resamples and the shuffles, unless they have seeds of their own. By default one is drawn and recorded.
-    pub fn seed(self, seed: u64) -> Self {
-        Self {
-            seed: Some(seed),
-            ..self
-        }
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
     }
 
     /// Sets a tile's edge in samples. Smaller tiles make more work units. By default it follows from the memory.
-    pub fn tile(self, edge: usize) -> Self {
-        Self {
-            tile: Some(edge),
-            ..self
-        }
+    pub fn tile(mut self, edge: usize) -> Self {
+        self.tile = Some(edge);
+        self
     }
 
     /// Sets whether linear CKA always goes by Gram matrices, as a check on its shortcut through feature space.
@@ -231,28 +182,22 @@ impl Options {
     }
 
     /// Sets the time between checkpoints. By default it grows from 2 s to a minute.
-    pub fn checkpoint_every(self, interval: Duration) -> Self {
-        Self {
-            checkpoint_every: Some(interval),
-            ..self
-        }
+    pub fn checkpoint_every(mut self, interval: Duration) -> Self {
+        self.checkpoint_every = Some(interval);
+        self
     }
 
     /// Has `watch` called with progress, notes and warnings, on any thread.
-    pub fn on_event(self, watch: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        Self {
-            watcher: Some(Watcher(AssertUnwindSafe(Arc::new(watch)))),
-            ..self
-        }
+    pub fn on_event(mut self, watch: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        self.watcher = Some(Watcher::new(Arc::new(watch)));
+        self
     }
 
     /// Once `flag` is set, the work stops with [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted). A run with a
     /// folder saves its progress first.
-    pub fn stop_on(self, flag: Arc<AtomicBool>) -> Self {
-        Self {
-            stop: Some(flag),
-            ..self
-        }
+    pub fn stop_on(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.stop = Some(flag);
+        self
     }
 
     /// Names the devices that these options stand for, or fails if they are absent. For [`Device::Auto`], those are
@@ -261,34 +206,32 @@ impl Options {
         self.hardware.describe(self.hardware.choose().0)
     }
 
-    /// The memory that they allow, in bytes.
+    /// The memory that these options allow, in bytes.
     pub fn memory_budget(&self) -> u64 {
         self.hardware.memory()
     }
 
-    pub(crate) fn watched_like(self, other: &Self) -> Self {
-        Self {
-            watcher: self.watcher.or_else(|| other.watcher.clone()),
-            stop: self.stop.or_else(|| other.stop.clone()),
-            ..self
-        }
+    /// Takes the watcher and the stop flag from `earlier`, where these options have none.
+    pub(crate) fn inherit_control(mut self, earlier: &Self) -> Self {
+        self.watcher = self.watcher.or_else(|| earlier.watcher.clone());
+        self.stop = self.stop.or_else(|| earlier.stop.clone());
+        self
     }
 
+    /// What the engine reports its events to, and is stopped by.
     pub(crate) fn control(&self) -> Control {
-        let notify = self.watcher.as_ref().map(|watcher| watcher.0.clone());
-        Control::new(
-            self.stop.clone().unwrap_or_default(),
-            notify,
-            self.checkpoint_every,
-        )
+        let stop = self.stop.clone().unwrap_or_default();
+        let notify = self.watcher.as_ref().map(|watcher| Arc::clone(&watcher.notify));
+        Control::new(stop, notify, self.checkpoint_every)
     }
 
+    /// What the engine is asked for: each of `measures` once, under these options.
     pub(crate) fn request(&self, measures: &[Measure]) -> Request {
-        let measures = Request::new(measures, self.request.precision).measures;
-        Request {
-            measures,
+        let distinct_measures = Request::new(measures, self.request.precision).measures;
+        let request = Request {
+            measures: distinct_measures,
             ..self.request.clone()
-        }
-        .seeded(self.seed)
+        };
+        request.seeded(self.seed)
     }
 }

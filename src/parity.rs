@@ -1,25 +1,31 @@
+//! Checks a device's numbers against the f64 reference, as `repsim parity` does.
+
 use repsim_parity::Case;
 
-use crate::{Check, Error, Options, Precision, Result, Zoo};
+use crate::{Check, Options, Precision, Result, Zoo};
 
 /// Cases on which a device can be held to the f64 reference.
-pub struct Parity(Vec<Case>);
+pub struct Parity {
+    cases: Vec<Case>,
+}
 
 impl Parity {
     /// The built-in cases.
     pub fn all() -> Self {
-        Self(Case::all())
+        Self { cases: Case::all() }
     }
 
-    /// Only the one that is small enough for a sanitizer.
+    /// Only the built-in case that is small enough for a sanitizer.
     pub fn small() -> Self {
-        Self(vec![Case::small()])
+        Self {
+            cases: vec![Case::small()],
+        }
     }
 
     /// Adds a zoo's layers. The reference is slow beyond a few hundred samples.
     #[must_use]
     pub fn with(mut self, zoo: &Zoo<'static>) -> Self {
-        self.0.push(Case::new("given zoo", zoo.0.layers()));
+        self.cases.push(Case::new("given zoo", zoo.dataset.layers()));
         self
     }
 
@@ -28,28 +34,9 @@ impl Parity {
         // `auto` would send these small cases to the CPU, and leave unchecked the GPU that real work runs on.
         let hardware = options.hardware.resolved();
         let mut checks = Vec::new();
-        for case in &self.0 {
+        for case in &self.cases {
             repsim_parity::check(case, &hardware, precisions, &mut |check| checks.push(check))?;
         }
         Ok(checks)
     }
-}
-
-/// Checks the options' device and precision against the f64 reference, as `repsim parity` does. The
-/// error names the first quantity that is out of tolerance.
-pub fn parity(options: &Options) -> Result<()> {
-    let checks = Parity::all().check(&[options.request.precision], options)?;
-    let Some(Check {
-        quantity,
-        error,
-        case,
-        tolerance,
-        ..
-    }) = checks.iter().find(|check| !check.passes())
-    else {
-        return Ok(());
-    };
-    Err(Error::device(format!(
-        "{quantity} is off by {error:e} on '{case}', and may be off by {tolerance:e}"
-    )))
 }

@@ -1,3 +1,5 @@
+//! A planned result folder, whose shards separate processes work on and then merge.
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -9,8 +11,8 @@ use crate::{Device, Forecast, Options, Progress, Result, Results, Shard, Stage};
 /// A result folder with a frozen plan, whose work can be shared out between processes. [`Run::plan`](crate::Run::plan)
 /// makes one. It prints as its sizes.
 ///
-/// The plan has fixed all that the numbers depend on. Of the [`Options`] that its methods take, they use the hardware
-/// and the watcher.
+/// The plan has fixed all that the numbers depend on. So its methods use only the hardware and the watcher of the
+/// [`Options`] that they take.
 pub struct Plan {
     pub(crate) path: PathBuf,
     pub(crate) folder: Folder,
@@ -25,12 +27,12 @@ impl Plan {
         })
     }
 
-    /// Whether the results had been written when it was opened.
+    /// Whether the results had been written when the folder was opened.
     pub fn is_finished(&self) -> bool {
         matches!(self.folder, Folder::Finished(_))
     }
 
-    /// The kind of device that it is for.
+    /// The kind of device that the plan is for.
     pub fn device(&self) -> Device {
         if self.folder.frozen().plan.device == DeviceKind::Cpu {
             Device::Cpu
@@ -39,7 +41,7 @@ impl Plan {
         }
     }
 
-    /// Its flops, memory and disk.
+    /// The plan's flops, memory and disk.
     pub fn forecast(&self) -> Forecast {
         self.folder.frozen().plan.forecast()
     }
@@ -61,21 +63,24 @@ impl Plan {
         planned.work(stage, shard, &options.hardware, &options.control())
     }
 
-    /// The state of each stage, or nothing once it is finished. `shards` defaults to as many as the last worker had.
+    /// The state of each stage, or nothing once the run is finished. `shards` defaults to as many as the last worker had.
     pub fn status(&self, shards: Option<usize>, options: &Options) -> Result<Vec<Progress>> {
         match &self.folder {
             Folder::Planned(planned) => planned.status(shards, &options.control()),
-            Folder::Finished(results) => results.check_layer_tables(&self.path).map(|()| Vec::new()),
+            Folder::Finished(results) => {
+                results.check_layer_tables(&self.path)?;
+                Ok(Vec::new())
+            }
         }
     }
 
     /// Adds up the shards and writes the results. If some are not done, the error names them.
     pub fn merge(&self, shards: Option<usize>, options: &Options) -> Result<Results> {
+        // The merge needs no count of threads, but an invalid one is refused here as it is everywhere.
         options.hardware.threads()?;
-        self.folder
-            .merge(&self.path, shards, &options.control())
-            .map(Results)
-            .inspect(|_| clear_work(&self.path))
+        let inner = self.folder.merge(&self.path, shards, &options.control())?;
+        clear_work(&self.path);
+        Ok(Results { inner })
     }
 }
 

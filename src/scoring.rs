@@ -1,40 +1,40 @@
-//! Plain functions on arrays. They give their warnings to [`Options::on_event`].
+//! Plain functions that score arrays. They give their warnings to [`Options::on_event`].
 
 use ndarray::{ArrayView, Dimension};
 
-use crate::{Activations, Device, Element, Error, Measure, Options, Result, Run, Score, Scored, Zoo};
+use crate::{Activations, Element, Error, Measure, Options, Result, Run, Score, Scored, Zoo};
 
-/// Hands `finish` a run of layers that are named by their numbers.
-fn with_run<R>(
-    [rows, columns]: [Vec<Activations>; 2],
-    measures: &[Measure],
-    options: &Options,
-    finish: impl FnOnce(Run) -> Result<R>,
-) -> Result<R> {
-    let mut zoo = Zoo::builder();
-    let mut options = options.clone();
-    let first_column = rows.len();
-    let count = rows.len() + columns.len();
-    zoo.inputs.read = std::mem::take(&mut options.reading);
-    for (index, layer) in rows.into_iter().chain(columns).enumerate() {
-        let name = format!("layer {index}");
-        zoo = if index < first_column {
-            zoo.array("", name, layer)
-        } else {
-            zoo.against_array("", name, layer)
-        };
+/// A zoo whose layers are named `layer 0`, `layer 1` and so on, through both sides.
+pub(crate) fn zoo_of_arrays<'a>(
+    layers: Vec<Activations<'a>>,
+    against: Vec<Activations<'a>>,
+) -> Result<Zoo<'a>> {
+    let first_against = layers.len();
+    let array_count = layers.len() + against.len();
+
+    let mut builder = Zoo::builder();
+    for (index, array) in layers.into_iter().enumerate() {
+        builder = builder.array("", format!("layer {index}"), array);
     }
-    let zoo = zoo.open()?;
-    if zoo.features().len() != count {
+    for (index, array) in (first_against..).zip(against) {
+        builder = builder.against_array("", format!("layer {index}"), array);
+    }
+
+    let zoo = builder.open()?;
+    if zoo.features().len() != array_count {
         return Err(Error::input(
             "each array must be one layer or one RDM; give a stack of them to `Zoo::builder`",
         ));
     }
-    finish(Run::new(&zoo).measures(measures.iter().copied()).options(options))
+    Ok(zoo)
 }
 
-fn each_measure(run: Run) -> Result<Vec<Scored>> {
-    let results = run.score()?;
+/// The matrix of each distinct measure, in order.
+fn score_zoo(zoo: &Zoo, measures: &[Measure], options: &Options) -> Result<Vec<Scored>> {
+    let results = Run::new(zoo)
+        .measures(measures.iter().copied())
+        .options(options.clone())
+        .score()?;
     results
         .measures()
         .iter()
@@ -42,11 +42,14 @@ fn each_measure(run: Run) -> Result<Vec<Scored>> {
         .collect()
 }
 
-fn side<'a, A: Element, D: Dimension>(layers: &'a [ArrayView<A, D>]) -> Vec<Activations<'a>> {
+fn as_activations<'a, A: Element, D: Dimension>(layers: &'a [ArrayView<A, D>]) -> Vec<Activations<'a>> {
     layers.iter().map(|layer| layer.view().into()).collect()
 }
 
 /// Scores one pair of layers. A score that is undefined is NaN, with its reason.
+///
+/// The arrays are taken as they are. For precomputed RDMs, declared axes, groups of samples or another option of reading,
+/// give them to [`Zoo::builder`], as the example of [`ZooBuilder::rdm`](crate::ZooBuilder::rdm) does.
 ///
 /// ```
 /// use repsim::ndarray::Array2;
@@ -72,22 +75,6 @@ pub fn compare<A: Element, B: Element, D: Dimension, E: Dimension>(
         .ok_or_else(|| Error::failure("a pair has no score"))
 }
 
-/// Scores one pair as `shesha-geometry` 0.2.27 does, faults included, to check published numbers. It
-/// runs on the CPU in f64, whatever the options say, and its intervals are plain percentiles.
-pub fn compare_as_shesha<A: Element, B: Element, D: Dimension, E: Dimension>(
-    x: ArrayView<A, D>,
-    y: ArrayView<B, E>,
-    measure: Measure,
-    options: &Options,
-) -> Result<Score> {
-    with_run(
-        [side(&[x]), side(&[y])],
-        &[measure],
-        &options.clone().device(Device::Cpu),
-        |run| Ok(run.score_as_shesha()?[0].1),
-    )
-}
-
 /// Scores every layer against every other. There is one result for each distinct measure, in order.
 ///
 /// ```
@@ -95,7 +82,8 @@ pub fn compare_as_shesha<A: Element, B: Element, D: Dimension, E: Dimension>(
 /// use repsim::{Measure, Options, Undefined};
 ///
 /// let x = Array2::from_shape_fn((50, 6), |(i, j)| ((i * i + 7 * j * i) % 31) as f32);
-/// let (y, dead) = (x.mapv(f32::sqrt), Array2::zeros((50, 3)));
+/// let y = x.mapv(f32::sqrt);
+/// let dead = Array2::zeros((50, 3));
 /// let layers = [x.view(), y.view(), dead.view()];
 /// let scores = repsim::score(&layers, &[Measure::CkaDebiased, Measure::RSA], &Options::new())?;
 /// assert!(scores[0].values()[(0, 1)] > 0.5);
@@ -107,7 +95,8 @@ pub fn score<A: Element, D: Dimension>(
     measures: &[Measure],
     options: &Options,
 ) -> Result<Vec<Scored>> {
-    with_run([side(layers), Vec::new()], measures, options, each_measure)
+    let zoo = zoo_of_arrays(as_activations(layers), Vec::new())?;
+    score_zoo(&zoo, measures, options)
 }
 
 /// Scores every one of `layers`, in the rows, against every one of `against`, in the columns.
@@ -120,5 +109,6 @@ pub fn score_against<A: Element, B: Element, D: Dimension, E: Dimension>(
     if against.is_empty() {
         return Err(Error::input("there are no layers to score against"));
     }
-    with_run([side(layers), side(against)], measures, options, each_measure)
+    let zoo = zoo_of_arrays(as_activations(layers), as_activations(against))?;
+    score_zoo(&zoo, measures, options)
 }

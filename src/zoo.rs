@@ -1,3 +1,5 @@
+//! A zoo of layers, and the builder that has every option of reading.
+
 use std::path::{Path, PathBuf};
 
 use repsim_engine::Hardware;
@@ -10,7 +12,9 @@ use crate::{
 /// Layers with the same samples, and perhaps others to score them against. Files are opened at once, and their values
 /// are read when a run needs them.
 #[derive(Clone)]
-pub struct Zoo<'a>(pub(crate) Dataset<'a>);
+pub struct Zoo<'a> {
+    pub(crate) dataset: Dataset<'a>,
+}
 
 impl<'a> Zoo<'a> {
     /// Finds the models and layers in files and folders.
@@ -23,9 +27,11 @@ impl<'a> Zoo<'a> {
     /// ```
     /// use repsim::ndarray::Array2;
     ///
-    /// let (hidden, voxels) = (Array2::<f32>::ones((50, 8)), Array2::<f64>::ones((50, 300)));
+    /// let hidden = Array2::<f32>::ones((50, 8));
+    /// let voxels = Array2::<f64>::ones((50, 300));
     /// let zoo = repsim::Zoo::builder().array("net", "fc", hidden.view()).against_array("brain", "IT", voxels).open()?;
-    /// assert_eq!((zoo.samples(), zoo.against()[0].to_string()), (50, "brain/IT".into()));
+    /// assert_eq!(zoo.samples(), 50);
+    /// assert_eq!(zoo.against()[0].to_string(), "brain/IT");
     /// # Ok::<(), repsim::Error>(())
     /// ```
     pub fn builder() -> ZooBuilder<'a> {
@@ -34,63 +40,61 @@ impl<'a> Zoo<'a> {
 
     /// The layers of a result's rows.
     pub fn layers(&self) -> Vec<LayerName> {
-        self.0.entries[..self.0.entries.len() - self.0.against]
-            .iter()
-            .map(Entry::full_name)
-            .collect()
+        let entries = &self.dataset.entries[..self.first_against()];
+        entries.iter().map(Entry::full_name).collect()
     }
 
-    /// The layers that they are scored against, if not each other.
+    /// The layers of the second side, which [`Self::layers`] are scored against. With none, those are scored against each other.
     pub fn against(&self) -> Vec<LayerName> {
-        self.0.entries[self.0.entries.len() - self.0.against..]
-            .iter()
-            .map(Entry::full_name)
-            .collect()
+        let entries = &self.dataset.entries[self.first_against()..];
+        entries.iter().map(Entry::full_name).collect()
+    }
+
+    /// The index at which the second side's entries begin.
+    fn first_against(&self) -> usize {
+        self.dataset.entries.len() - self.dataset.against
     }
 
     /// The number of samples.
     pub fn samples(&self) -> usize {
-        self.0.entries[0].layer.samples()
+        self.dataset.entries[0].layer.samples()
     }
 
     /// The width of each layer of both sides. It is 0 for a precomputed RDM.
     pub fn features(&self) -> Vec<usize> {
-        self.0
-            .entries
-            .iter()
-            .map(|entry| {
-                if entry.layer.is_rdm() {
-                    0
-                } else {
-                    entry.layer.features()
-                }
-            })
-            .collect()
+        let width = |entry: &Entry| {
+            if entry.layer.is_rdm() {
+                0
+            } else {
+                entry.layer.features()
+            }
+        };
+        self.dataset.entries.iter().map(width).collect()
     }
 
     /// Each layer's place in its model, from 0, for both sides.
     pub fn depths(&self) -> Vec<usize> {
-        self.0.entries.iter().map(|entry| entry.depth).collect()
+        self.dataset.entries.iter().map(|entry| entry.depth).collect()
     }
 
     /// Each layer's file, tags and axes, and the samples' ids, groups and split.
     pub fn manifest(&self) -> &Manifest {
-        &self.0.manifest
+        &self.dataset.manifest
     }
 
-    /// What was read and how, what was left out as no data, and how rows were matched. A run repeats these.
+    /// What was read and how, what was left out because it is not data, and how rows were matched. A run repeats these notes.
     pub fn notes(&self) -> Vec<String> {
-        self.0.notes()
+        self.dataset.notes()
     }
 
-    /// What was left out, and may be data. A run repeats these.
+    /// What was left out although it may be data. A run repeats these warnings.
     pub fn warnings(&self) -> Vec<Warning> {
-        self.0.notices.warnings()
+        self.dataset.notices.warnings()
     }
 
     /// Makes the health checks of each layer of both sides, without scoring. Their warnings come as events.
     pub fn inspect(&self, options: &Options) -> Result<Vec<Health>> {
-        repsim_engine::inspect(&self.0, &options.hardware, &options.control())
+        repsim_engine::inspect(&self.dataset, &options.hardware, &options.control())
     }
 }
 
@@ -98,34 +102,34 @@ impl<'a> Zoo<'a> {
 #[derive(Clone, Default)]
 #[must_use]
 pub struct ZooBuilder<'a> {
-    pub(crate) inputs: Inputs,
+    inputs: Inputs,
     arrays: Vec<InMemory<'a>>,
     against_arrays: Vec<InMemory<'a>>,
     hardware: Hardware,
 }
 
-fn owned(paths: impl IntoIterator<Item: AsRef<Path>>) -> impl Iterator<Item = PathBuf> {
+fn path_bufs(paths: impl IntoIterator<Item: AsRef<Path>>) -> impl Iterator<Item = PathBuf> {
     paths.into_iter().map(|path| path.as_ref().to_owned())
 }
 
-fn named(model: String, name: String, values: Activations<'_>) -> InMemory<'_> {
+fn named_layer(model: String, name: String, values: Activations<'_>) -> InMemory<'_> {
     InMemory::Named(NamedNode {
         model,
         name,
-        node: values.0,
+        node: values.node,
     })
 }
 
 impl<'a> ZooBuilder<'a> {
     /// Adds files, folders and `FILE:TENSOR`s.
     pub fn files(mut self, paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
-        self.inputs.zoo.extend(owned(paths));
+        self.inputs.zoo.extend(path_bufs(paths));
         self
     }
 
     /// Adds files and folders to score against.
     pub fn against_files(mut self, paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
-        self.inputs.against.extend(owned(paths));
+        self.inputs.against.extend(path_bufs(paths));
         self
     }
 
@@ -136,7 +140,8 @@ impl<'a> ZooBuilder<'a> {
         layer: impl Into<String>,
         values: impl Into<Activations<'a>>,
     ) -> Self {
-        self.arrays.push(named(model.into(), layer.into(), values.into()));
+        self.arrays
+            .push(named_layer(model.into(), layer.into(), values.into()));
         self
     }
 
@@ -148,30 +153,31 @@ impl<'a> ZooBuilder<'a> {
         values: impl Into<Activations<'a>>,
     ) -> Self {
         self.against_arrays
-            .push(named(model.into(), layer.into(), values.into()));
+            .push(named_layer(model.into(), layer.into(), values.into()));
         self
     }
 
     /// Adds a whole zoo at once. In a [dict](Activations::dict), an entry that is a dict, a list of dicts, or a list or tuple
     /// of layers is a model, and any other is a layer without one.
     pub fn tree(mut self, zoo: impl Into<Activations<'a>>) -> Self {
-        self.arrays.push(InMemory::Tree(zoo.into().0));
+        self.arrays.push(InMemory::Tree(zoo.into().node));
         self
     }
 
-    /// The same to score against. With [`subjects`](Self::subjects), an entry that is a stack of RDMs is a target too.
+    /// As [`Self::tree`], for the side to score against. With [`subjects`](Self::subjects), an entry that is a stack of RDMs is a target too.
     pub fn against_tree(mut self, zoo: impl Into<Activations<'a>>) -> Self {
-        self.against_arrays.push(InMemory::Tree(zoo.into().0));
+        self.against_arrays.push(InMemory::Tree(zoo.into().node));
         self
     }
 
-    /// Says what the axes of some arrays are, as `NAME,…` for all that have so many, or as `GLOB=NAME,…`. Each name is that
+    /// Says what the axes of some arrays are, as `NAME,…` for all arrays with that many axes, or as `GLOB=NAME,…`. Each name is that
     /// of an [`Axis`](crate::Axis). The glob matches a layer, a model, `model/layer` or a file's name. The last match wins.
     ///
     /// ```
     /// use repsim::ndarray::{Array2, Array3};
     ///
-    /// let (hidden, trials) = (Array2::<f32>::ones((50, 8)), Array3::<f32>::ones((300, 3, 50)));
+    /// let hidden = Array2::<f32>::ones((50, 8));
+    /// let trials = Array3::<f32>::ones((300, 3, 50));
     /// let zoo = repsim::Zoo::builder().array("net", "fc", hidden).against_array("brain", "IT", trials);
     /// assert_eq!(zoo.axes("IT=feature,repeat,sample").open()?.features(), [8, 300]);
     /// # Ok::<(), repsim::Error>(())
@@ -181,7 +187,8 @@ impl<'a> ZooBuilder<'a> {
         self
     }
 
-    /// As [`Options::subjects`]. An axis `subject` on the second side implies it.
+    /// Sets whether each model of the second side is a target whose layers are subjects, as [`Options::subjects`] does. An axis
+    /// `subject` on the second side implies it.
     pub fn subjects(mut self, subjects: bool) -> Self {
         self.inputs.read.subjects = subjects;
         self
@@ -201,17 +208,18 @@ impl<'a> ZooBuilder<'a> {
 
     /// Sets what becomes of token and spatial axes, in all layers.
     pub fn pool(mut self, pool: Pool) -> Self {
-        (self.inputs.read.pool, self.inputs.read.pool_for) = (pool, Vec::new());
+        self.inputs.read.pool = pool;
+        self.inputs.read.pool_for.clear();
         self
     }
 
-    /// The same for the layers that match a glob, as in [`Self::layers`]. The last match wins.
+    /// Sets the pooling of the layers that match a glob, such as [`Self::layers`] takes. The last match wins.
     pub fn pool_for(mut self, glob: impl Into<String>, pool: Pool) -> Self {
         self.inputs.read.pool_for.push((glob.into(), pool));
         self
     }
 
-    /// Either of those, from `RULE` or `GLOB=RULE`.
+    /// Sets the pooling from text: `RULE` for [`Self::pool`], or `GLOB=RULE` for [`Self::pool_for`].
     pub fn pool_as(self, text: &str) -> Result<Self> {
         Ok(match text.rsplit_once('=') {
             Some((glob, rule)) => self.pool_for(glob, rule.parse()?),
@@ -303,7 +311,25 @@ impl<'a> ZooBuilder<'a> {
         self
     }
 
-    /// Says that one side, or both, holds precomputed RDMs.
+    /// Says that one side, or both, holds precomputed RDMs, which only RSA can score. Each is n × n, or is condensed: it has
+    /// the n(n − 1)/2 distances of the pairs i < j along its one axis, row by row.
+    ///
+    /// ```
+    /// use repsim::ndarray::{Array2, array};
+    /// use repsim::{Measure, Method, Metric, RdmSide, Run, Zoo};
+    ///
+    /// let layer = Array2::from_shape_fn((4, 1), |(i, _)| (i * i) as f32);
+    /// let ratings = array![1.0, 3.0, 6.0, 2.0, 5.0, 4.0];
+    /// let zoo = Zoo::builder()
+    ///     .array("net", "fc", layer)
+    ///     .against_array("people", "ratings", ratings)
+    ///     .rdm(RdmSide::Against)
+    ///     .open()?;
+    /// let measure = Measure::Rsa(Metric::Euclidean, Method::Spearman);
+    /// let scores = Run::new(&zoo).measures([measure]).score()?.scores(measure)?;
+    /// assert!((scores.values()[(0, 0)] - 1.0).abs() < 1e-5);
+    /// # Ok::<(), repsim::Error>(())
+    /// ```
     pub fn rdm(mut self, side: RdmSide) -> Self {
         self.inputs.read.rdm = Some(side);
         self
@@ -321,8 +347,8 @@ impl<'a> ZooBuilder<'a> {
         self
     }
 
-    /// The inputs, with what reading their files may take.
-    fn limited(mut self) -> Result<Inputs> {
+    /// The inputs, with the threads and the memory that reading their files may take.
+    fn into_inputs(mut self) -> Result<Inputs> {
         self.inputs.read.threads = self.hardware.threads()?;
         self.inputs.read.budget = ReadBudget(self.hardware.memory());
         Ok(self.inputs)
@@ -330,19 +356,26 @@ impl<'a> ZooBuilder<'a> {
 
     /// Reads the files' headers, and checks that all layers fit together.
     pub fn open(self) -> Result<Zoo<'a>> {
-        let Inputs { zoo, against, read } = &self.inputs;
-        if !zoo.is_empty() && self.arrays.is_empty() && self.against_arrays.is_empty() {
-            return Dataset::open(&self.limited()?).map(Zoo);
-        } else if !(zoo.is_empty() && against.is_empty()) {
+        let has_files = !self.inputs.zoo.is_empty();
+        let has_against_files = !self.inputs.against.is_empty();
+        let has_arrays = !self.arrays.is_empty() || !self.against_arrays.is_empty();
+
+        let dataset = if has_files && !has_arrays {
+            Dataset::open(&self.into_inputs()?)?
+        } else if !has_files && !has_against_files {
+            Dataset::of_arrays(self.arrays, self.against_arrays, &self.inputs.read)?
+        } else {
             return Err(Error::input(
                 "a zoo needs layers, and they must be all files or all arrays",
             ));
-        }
-        Dataset::of_arrays(self.arrays, self.against_arrays, read).map(Zoo)
+        };
+        Ok(Zoo { dataset })
     }
 
     /// Opens one layer against another, in place of any that were added. Each is a file with one array, or `FILE:TENSOR`.
     pub fn open_pair(self, x: impl AsRef<Path>, y: impl AsRef<Path>) -> Result<Zoo<'a>> {
-        Dataset::of_specs(x.as_ref(), Some(y.as_ref()), &self.limited()?.read).map(Zoo)
+        let reading = self.into_inputs()?.read;
+        let dataset = Dataset::of_specs(x.as_ref(), Some(y.as_ref()), &reading)?;
+        Ok(Zoo { dataset })
     }
 }

@@ -241,7 +241,6 @@ pub struct MeasureFlags {
         help = format!("{}. `repsim measures` describes them", Measure::choices()),
         short,
         long = "measure",
-        alias = "measures",
         value_name = "MEASURE,...",
         value_delimiter = ',',
         default_value = "cka-debiased"
@@ -315,8 +314,7 @@ impl Args for OwnFlags {
              }| {
                 let flag = as_flag(name, None).split_off(2);
                 let help = help.trim_end_matches('.');
-                let british = Some(flag.replace("neighbor", "neighbour")).filter(|other| *other != flag);
-                let flag = Arg::new(name).long(flag).aliases(british);
+                let flag = Arg::new(name).long(flag);
                 if default == "true" {
                     flag.action(ArgAction::Set)
                         .num_args(0)

@@ -18,7 +18,7 @@ pub struct Rank {
     #[arg(long, value_name = "model|layer", default_value = "model")]
     by: By,
     /// Rank against this one target, or without --against against this one model
-    #[arg(long, value_name = "NAME", alias = "target")]
+    #[arg(long, value_name = "NAME")]
     model: Option<String>,
     #[command(flatten)]
     tests: OverFlag,

@@ -56,7 +56,8 @@ pub unsafe fn activations<'a, A: Element>(
         dtype: A::DTYPE,
     });
     // SAFETY: the caller vouches for the memory.
-    Ok(Activations(
-        Array::of_layer(unsafe { layer.on_gpu(ordinal, address) }, shape).into(),
-    ))
+    let layer = unsafe { layer.on_gpu(ordinal, address) };
+    Ok(Activations {
+        node: Array::of_layer(layer, shape).into(),
+    })
 }

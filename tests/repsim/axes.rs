@@ -43,8 +43,8 @@ fn repeats_are_averaged_whatever_the_order_of_the_axes() {
     for (array, axes) in orders(&trials.into_dyn(), &["sample", "repeat", "feature"]) {
         sandbox.write("y.npy", npy(array.view()));
         gives(&sandbox, &format!("x.npy y.npy --axes y.npy={axes}"), right);
-        let options = Options::new().axes(format!("layer 1={axes}"));
-        let in_memory = repsim::compare(x.view(), array.view(), Measure::Cka, &options).unwrap();
+        let reading = Zoo::builder().axes(format!("y={axes}"));
+        let in_memory = compare_as_read(reading, x.view(), array.view(), Measure::Cka, &Options::new());
         assert_within([in_memory.value - right], 1e-5, axes);
     }
 }

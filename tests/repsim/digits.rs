@@ -1,7 +1,7 @@
 //! Layers and resamples that need more digits than the precision has get them, and no other is affected.
 
 use ndarray::{Array2, Axis, s};
-use repsim::{Bootstrap, Device, IntervalMethod, Kind, Measure, Precision, RdmSide, Undefined};
+use repsim::{Bootstrap, Device, IntervalMethod, Kind, Measure, Precision, Undefined};
 use repsim_cpu::reference::{self, Pair};
 use repsim_engine::{resample_weights, resampled_rows};
 use serde_json::{Value, json};
@@ -276,11 +276,9 @@ fn intervals_of_samples_with_outliers_keep_their_coverage() {
             let y = causes.dot(&weights[1]) + noise(3000 + trial, 100, 12);
             let mut draw = repsim_core::draws(trial, 7);
             let filled = Vec::from_iter((0..100).filter(|_| draw(100) == 0));
-            let options = options(Device::Cpu, Precision::F32)
-                .independent(true)
-                .bootstrap(Bootstrap::new(200).seed(trial));
+            let options = options(Device::Cpu, Precision::F32).bootstrap(Bootstrap::new(200).seed(trial));
             let x = with_rows_filled(&x, &filled, -99999.0);
-            let score = repsim::compare(x.view(), y.view(), measure, &options).unwrap();
+            let score = compare_as_read(independent_rows(), x.view(), y.view(), measure, &options);
             scores.push(score.value);
             intervals.extend(score.interval.filter(|_| !filled.is_empty()));
         }
@@ -308,8 +306,7 @@ fn an_rdm_with_an_outlier_has_the_interval_of_its_layer() {
         .unwrap()
         .interval
         .unwrap();
-    let of_rdm = repsim::compare(other.view(), rdm.view(), measure, &options.rdm(RdmSide::Against))
-        .unwrap()
+    let of_rdm = compare_as_read(against_rdms(), other.view(), rdm.view(), measure, &options)
         .interval
         .unwrap();
     assert!(of_rdm.resamples == 50 && of_rdm.high > 0.3, "{of_rdm:?}");

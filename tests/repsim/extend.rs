@@ -197,31 +197,6 @@ fn a_run_goes_on_from_a_copy_of_its_inputs() {
 }
 
 #[test]
-fn a_folder_of_the_first_release_grows() {
-    let sandbox = Sandbox::new();
-    let data = repository("tests/data/format-1-grown");
-    let flags = "-m cka,procrustes,rsa --bootstrap 20 --device cpu";
-    shell(
-        &sandbox,
-        &format!("cp -r {0:?}/zoo zoo && cp -r {0:?}/results out", data),
-    );
-    sandbox.write("zoo/net/aa.npy", npy(noise(1, 30, 4).view()));
-    sandbox.ok(&format!("score zoo {flags} --out out --extend"));
-    sandbox.ok(&format!("score zoo {flags} --seed 1 --out fresh"));
-    for name in sandbox.bits("out").into_keys() {
-        let grown = sandbox.matrix(&format!("out/{name}"));
-        assert_within(&grown - sandbox.matrix(&format!("fresh/{name}")), 1e-5, &name);
-        if !(name.starts_with("rsa") || name.contains("models_ci") || name.contains("resamples")) {
-            assert_eq!(
-                grown[(0, 2)],
-                read_layer(&data.join("results").join(&name))[(0, 1)],
-                "{name}"
-            );
-        }
-    }
-}
-
-#[test]
 fn a_damaged_matrix_does_not_load() {
     let sandbox = Sandbox::with_zoo(30, &[3, 4]);
     sandbox.ok("score zoo -m cka --out out");

@@ -300,11 +300,9 @@ fn standardising_undoes_a_dominant_column() {
     let y = noise(4, 50, 3);
     let options = options(Device::Cpu, Precision::F64);
     x.push_column(ndarray::Array1::from_elem(50, 0.1).view()).unwrap();
-    assert_within(
-        [compare(&x, &y, Measure::Cka, &options.standardize(true)) - 1.0],
-        1e-10,
-        "extreme scales",
-    );
+    let standardized = repsim::Zoo::builder().standardize(true);
+    let score = compare_as_read(standardized, x.view(), y.view(), Measure::Cka, &options);
+    assert_within([score.value - 1.0], 1e-10, "extreme scales");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use ndarray::{Array2, ArrayD, ArrayView, Dimension};
-use repsim::{Device, Element, Measure, Options, Precision};
+use repsim::{Device, Element, Measure, Options, Precision, Run, Score, ZooBuilder};
 use repsim_core::Source;
 pub use repsim_parity::synthetic::{noise, related};
 pub use repsim_parity::{score_tolerance, worst};
@@ -64,6 +64,33 @@ pub fn compare<A: Element, B: Element>(
     repsim::compare(x.view(), y.view(), measure, options)
         .unwrap()
         .value
+}
+
+/// Scores one pair of arrays under the options of reading that `reading` has. The layers are named `x` and `y`.
+pub fn compare_as_read<'a>(
+    reading: ZooBuilder<'a>,
+    x: impl Into<repsim::Activations<'a>>,
+    y: impl Into<repsim::Activations<'a>>,
+    measure: Measure,
+    options: &Options,
+) -> Score {
+    let zoo = reading
+        .array("", "x", x)
+        .against_array("", "y", y)
+        .open()
+        .unwrap();
+    let run = Run::new(&zoo).measures([measure]).options(options.clone());
+    run.score().unwrap().scores(measure).unwrap().get(0, 0).unwrap()
+}
+
+/// A zoo whose second side holds precomputed RDMs.
+pub fn against_rdms<'a>() -> ZooBuilder<'a> {
+    repsim::Zoo::builder().rdm(repsim::RdmSide::Against)
+}
+
+/// A zoo whose rows are declared to be independent stimuli.
+pub fn independent_rows<'a>() -> ZooBuilder<'a> {
+    repsim::Zoo::builder().independent(true)
 }
 
 pub fn single(x: &Array2<f64>) -> Array2<f32> {

@@ -178,14 +178,18 @@ fn tied_neighbours_are_put_in_the_order_of_the_shuffled_samples() {
     let x = noise(1, 30, 4);
     let y = noise(2, 10, 4).select(ndarray::Axis(0), &Vec::from_iter((0..30).map(|row| row % 10)));
     let options = options(Device::Cpu, Precision::F64)
-        .independent(true)
         .neighbors(5)
         .permutations(Permutations::new(5).seed(1));
-    let found = repsim::compare(x.view(), y.view(), Measure::RankSimilarity, &options)
-        .unwrap()
-        .chance
-        .unwrap()
-        .mean;
+    let found = compare_as_read(
+        independent_rows(),
+        x.view(),
+        y.view(),
+        Measure::RankSimilarity,
+        &options,
+    )
+    .chance
+    .unwrap()
+    .mean;
     let shuffled = |index| {
         let y = y.select(ndarray::Axis(0), &repsim_engine::shuffled_order(1, index, 30));
         reference::Pair {

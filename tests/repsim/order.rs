@@ -39,12 +39,7 @@ fn orthogonal_rows_tie_and_tiny_cosines_do_not(device: Device) {
             1e-6,
             "sparse codes",
         );
-        let found = compare(
-            &sharp,
-            &sums,
-            Measure::RSA,
-            &options.clone().rdm(repsim::RdmSide::Against),
-        );
+        let found = compare_as_read(against_rdms(), sharp.view(), sums.view(), Measure::RSA, &options).value;
         assert_within([found - 1.0], 1e-6, "probabilities");
         for measure in Measure::all().filter(|measure| measure.to_string().ends_with("spearman")) {
             let score = repsim::compare(

@@ -35,7 +35,8 @@ fn assert_like_reference<A: repsim::Element + Into<f64>>(
     for measure in measures {
         let expected = reference::score(measure, x.mapv(Into::into).view(), y.mapv(Into::into).view());
         for precision in Precision::ALL {
-            let found = compare(x, y, measure, &options(device, precision).independent(true));
+            let options = options(device, precision);
+            let found = compare_as_read(independent_rows(), x.view(), y.view(), measure, &options).value;
             assert_within(
                 [found - expected],
                 score_tolerance(measure, precision),

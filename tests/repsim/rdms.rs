@@ -260,17 +260,17 @@ fn a_faulty_rdm_names_its_file_and_its_fault() {
 fn ranks_survive_any_rising_function_of_an_rdm() {
     let layers = related(2, 150, &[9, 20]);
     let rdm = condensed(&distances(Metric::Cosine, layers[1].view(), layers[1].view()));
-    let options = Options::new().rdm(RdmSide::Against);
+    let options = Options::new();
     let expected = repsim_cpu::reference::score(Measure::RSA, layers[0].view(), layers[1].view());
     let functions: [fn(f64) -> f64; 3] = [|d| 1.0 - (-12.0 * d).exp(), |d| (200.0 * d).exp(), |d| d - 1e7];
     for function in functions {
-        let found = repsim::compare(
+        let found = compare_as_read(
+            against_rdms(),
             layers[0].view(),
-            rdm.mapv(function).view(),
+            rdm.mapv(function),
             Measure::RSA,
             &options,
-        )
-        .unwrap();
+        );
         assert_within([found.value - expected], 2e-5, function(1.0));
     }
 }
@@ -278,14 +278,14 @@ fn ranks_survive_any_rising_function_of_an_rdm() {
 #[test]
 fn an_rdm_with_too_few_pairs_or_one_value_has_no_score() {
     let x = noise(1, 3, 4);
-    let options = Options::new().rdm(RdmSide::Against);
+    let options = Options::new();
     for measure in [Measure::RSA, Measure::Rsa(Metric::Cosine, Method::Pearson)] {
         for (rdm, reason) in [
             (array![1.0, f64::NAN, 2.0], Undefined::TooFewSamples),
             (array![1.0, f64::INFINITY, 2.0], Undefined::NonFinite),
             (array![2.0, 2.0, 2.0], Undefined::ConstantRdm),
         ] {
-            let score = repsim::compare(x.view(), rdm.view(), measure, &options).unwrap();
+            let score = compare_as_read(against_rdms(), x.view(), rdm.view(), measure, &options);
             assert!(
                 score.value.is_nan() && score.undefined == Some(reason),
                 "{score:?}"
@@ -308,7 +308,7 @@ fn missing_pairs_are_left_out_before_ranking(device: Device) {
     let layers = related(4, 30, &[9, 20]);
     let [ours, theirs] =
         [0, 1].map(|at| condensed(&distances(Metric::Cosine, layers[at].view(), layers[at].view())));
-    let options = Options::new().device(device).rdm(RdmSide::Against).tile(16);
+    let options = Options::new().device(device).tile(16);
     let measures =
         [Method::Spearman, Method::Pearson, Method::RhoA].map(|method| Measure::Rsa(Metric::Cosine, method));
     let gapped = theirs.mapv(|distance| if distance > 1.1 { f64::NAN } else { distance });
@@ -322,9 +322,21 @@ fn missing_pairs_are_left_out_before_ranking(device: Device) {
     let options = options
         .bootstrap(Bootstrap::new(20).seed(1))
         .permutations(Permutations::new(9).seed(1));
-    let both = [gapped.view(), theirs.view()];
-    let with_gaps = repsim::score_against(&[layers[0].view()], &both, &measures, &options).unwrap();
-    let without = repsim::score_against(&[layers[0].view()], &both[1..], &measures, &options).unwrap();
+    let score_against = |rdms: &[&Array1<f64>]| {
+        let mut zoo = against_rdms().array("", "layer", layers[0].view());
+        for (index, rdm) in rdms.iter().enumerate() {
+            zoo = zoo.against_array("", format!("rdm {index}"), rdm.view());
+        }
+        let zoo = zoo.open().unwrap();
+        let results = Run::new(&zoo)
+            .measures(measures)
+            .options(options.clone())
+            .score()
+            .unwrap();
+        measures.map(|measure| results.scores(measure).unwrap())
+    };
+    let with_gaps = score_against(&[&gapped, &theirs]);
+    let without = score_against(&[&theirs]);
     for ((with_gaps, without), right) in
         with_gaps
             .iter()

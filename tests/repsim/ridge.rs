@@ -135,16 +135,20 @@ fn shuffles_of_independent_rows_stay_within_labelled_folds() {
     let y = noise(2, 48, 3) + &drift;
     let chance = |folds: Folds| {
         let options = options(Device::Cpu, Precision::F32)
-            .independent(true)
             .folds(folds)
             .permutations(Permutations::new(39).seed(1));
-        repsim::score_against(
-            &[x.view()],
-            &[y.view()],
-            &[Measure::Ridge, Measure::Cka],
-            &options,
-        )
-        .unwrap()[1]
+        let zoo = independent_rows()
+            .array("", "x", x.view())
+            .against_array("", "y", y.view())
+            .open()
+            .unwrap();
+        let run = repsim::Run::new(&zoo)
+            .measures([Measure::Ridge, Measure::Cka])
+            .options(options);
+        run.score()
+            .unwrap()
+            .scores(Measure::Cka)
+            .unwrap()
             .get(0, 0)
             .unwrap()
             .chance
@@ -263,12 +267,9 @@ fn longer_grids_give_the_scores_of_scikit_learn() {
         let [mut x, y] = [0, 2].map(|column| read_layer(&repository(&row[column])));
         x.column_mut(0).mapv_inplace(|value| factor * value);
         for precision in Precision::ALL {
-            let found = compare(
-                &x,
-                &y,
-                Measure::Ridge,
-                &options(Device::Cpu, precision).independent(true),
-            );
+            let options = options(Device::Cpu, precision);
+            let found =
+                compare_as_read(independent_rows(), x.view(), y.view(), Measure::Ridge, &options).value;
             assert_within(
                 [found - expected],
                 score_tolerance(Measure::Ridge, precision),

@@ -43,11 +43,11 @@ impl Study {
 
     /// The mean over subjects, of each one's mean RDM over some parts.
     fn right(&self, parts: &[usize]) -> f64 {
-        let options = Options::new().rdm(RdmSide::Against);
+        let options = Options::new();
         let means = self.rdms.select(Axis(1), parts).mean_axis(Axis(1)).unwrap();
         means
             .outer_iter()
-            .map(|rdm| compare(&self.x, &rdm.to_owned(), Measure::RSA, &options))
+            .map(|rdm| compare_as_read(against_rdms(), self.x.view(), rdm, Measure::RSA, &options).value)
             .sum::<f64>()
             / SUBJECTS as f64
     }

@@ -1,4 +1,4 @@
-//! Folders of earlier formats, as the last commit that wrote each left them.
+//! Result folders of formats 1 and 2, as the last commit that wrote each left them.
 
 use repsim::{By, Measure, Results, Rule};
 
@@ -153,4 +153,54 @@ fn an_unfinished_plan_goes_on_unless_its_method_has_changed() {
     sandbox
         .run("score zoo -m ridge --folds runs.txt --device cpu --out by-folds")
         .expect(2, &["--folds", "another way"]);
+}
+
+#[test]
+fn a_folder_of_format_1_opens_whole() {
+    let sandbox = Sandbox::new();
+    let folder = repository("tests/data/format-1");
+    for file in folder.read_dir().unwrap().flatten() {
+        sandbox.write(
+            &format!("old/{}", file.file_name().display()),
+            std::fs::read(file.path()).unwrap(),
+        );
+    }
+    assert!(sandbox.ok("status old").stdout.starts_with("finished"));
+    assert!(sandbox.ok("merge old").stderr.contains("no variance"));
+    sandbox.ok("report old");
+    let exported = sandbox.ok("export old").stdout;
+    for measure in ["cka", "rsa-cosine-spearman"] {
+        let [score, low, high, std] = ["", ".ci_low", ".ci_high", ".std"]
+            .map(|part| sandbox.matrix(&format!("old/{measure}{part}.npy"))[(2, 0)]);
+        assert!(
+            exported.contains(&format!("\n{measure},net,c,other,y,{score},,{low},{high},{std}")),
+            "{exported}"
+        );
+    }
+    assert!(exported.contains("\ncka,net,b,other,y,,no variance,,,"));
+}
+
+#[test]
+fn a_folder_of_the_first_release_grows() {
+    let sandbox = Sandbox::new();
+    let data = repository("tests/data/format-1-grown");
+    let flags = "-m cka,procrustes,rsa --bootstrap 20 --device cpu";
+    shell(
+        &sandbox,
+        &format!("cp -r {0:?}/zoo zoo && cp -r {0:?}/results out", data),
+    );
+    sandbox.write("zoo/net/aa.npy", npy(noise(1, 30, 4).view()));
+    sandbox.ok(&format!("score zoo {flags} --out out --extend"));
+    sandbox.ok(&format!("score zoo {flags} --seed 1 --out fresh"));
+    for name in sandbox.bits("out").into_keys() {
+        let grown = sandbox.matrix(&format!("out/{name}"));
+        assert_within(&grown - sandbox.matrix(&format!("fresh/{name}")), 1e-5, &name);
+        if !(name.starts_with("rsa") || name.contains("models_ci") || name.contains("resamples")) {
+            assert_eq!(
+                grown[(0, 2)],
+                read_layer(&data.join("results").join(&name))[(0, 1)],
+                "{name}"
+            );
+        }
+    }
 }
