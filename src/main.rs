@@ -1,49 +1,66 @@
-//! The `repsim` command.
+//! The `repsim` command: sets up the process, runs a subcommand, and turns its error into an exit code.
 
 mod cli;
 
 use std::io::Write;
+use std::panic::PanicHookInfo;
 use std::process::ExitCode;
 
 use clap::Parser;
-use repsim::ErrorKind;
+use repsim::{Error, ErrorKind};
+
+const EXIT_FAILURE: u8 = 1;
+const EXIT_BAD_INPUT: u8 = 2;
+/// `EX_TEMPFAIL` of sysexits.h. The batch scripts requeue a task that ends with it.
+const EXIT_RESUMABLE: u8 = 75;
 
 fn main() -> ExitCode {
-    std::panic::set_hook(Box::new(|fault| {
-        if repsim::catches_panics() {
-            return;
-        }
-        let _ = writeln!(
-            std::io::stderr(),
-            "error: repsim has a bug, so it gives no result; please report this: {fault}"
-        );
-        std::process::exit(1);
-    }));
+    std::panic::set_hook(Box::new(exit_on_panic));
     // With a heap for each thread, every thread would keep its own peak, and their sum could pass --memory.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: it sets one parameter of the allocator, before any other thread exists.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
     }
+
     let arguments = cli::Arguments::parse();
-    let resumable = arguments.command.saves_progress();
+    let is_resumable = arguments.command.saves_progress();
     let Err(error) = cli::run(arguments) else {
         return ExitCode::SUCCESS;
     };
-    let (code, advice) = match error.kind() {
-        ErrorKind::Input => (2, ""),
-        ErrorKind::Interrupted if resumable => {
-            (75, "; progress is saved, and the same command goes on from there")
-        }
-        ErrorKind::Interrupted => (130, ""),
-        _ => (1, ""),
+
+    let code = match error.kind() {
+        ErrorKind::Input => EXIT_BAD_INPUT,
+        ErrorKind::Interrupted if is_resumable => EXIT_RESUMABLE,
+        ErrorKind::Interrupted => cli::EXIT_INTERRUPTED,
+        _ => EXIT_FAILURE,
     };
+    let mut message = printable_message(&error);
+    if code == EXIT_RESUMABLE {
+        message += "; progress is saved, and the same command goes on from there";
+    }
+    let _ = writeln!(std::io::stderr(), "error: {message}");
+    ExitCode::from(code)
+}
+
+/// Ends the process on a panic in any thread, unless a reader of files is about to turn that panic into an error.
+fn exit_on_panic(panic: &PanicHookInfo) {
+    if repsim::catches_panics() {
+        return;
+    }
+    let _ = writeln!(
+        std::io::stderr(),
+        "error: repsim has a bug, so it gives no result; please report this: {panic}"
+    );
+    std::process::exit(EXIT_FAILURE.into());
+}
+
+/// The error's text, with settings spelled as flags and without control characters.
+fn printable_message(error: &Error) -> String {
     let message = error.spelled(repsim::as_flag);
     // A device's error may quote NVRTC's log, which has several lines. In other errors a line break is part of a name.
-    let message = match error.kind() {
+    match error.kind() {
         ErrorKind::Device => Vec::from_iter(message.lines().map(cli::printable)).join("\n"),
         _ => cli::printable(&message),
-    };
-    let _ = writeln!(std::io::stderr(), "error: {message}{advice}");
-    ExitCode::from(code)
+    }
 }

@@ -1,3 +1,5 @@
+//! Gram, distance and kernel matrices from files to a file.
+
 use std::path::{Path, PathBuf};
 
 use ndarray::Array2;
@@ -13,9 +15,9 @@ use crate::{Error, Matrix, Options, Result};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct MatrixFiles {
-    /// Gives the rows.
+    /// The input that gives the rows.
     pub x: PathBuf,
-    /// Gives the columns. Without it, X does.
+    /// The input that gives the columns. Without it, X does.
     pub w: Option<PathBuf>,
     /// The result, in f32 unless the precision is f64.
     pub out: PathBuf,
@@ -25,13 +27,16 @@ pub struct MatrixFiles {
     pub condensed: bool,
     /// What the axes of X or W are, as in [`ZooBuilder::axes`](crate::ZooBuilder::axes). They cannot go with `batch`.
     pub axes: Vec<String>,
-    /// Holds the values for [`Matrix::sigmas`].
+    /// The file of the values for [`Matrix::sigmas`].
     pub sigmas: Option<PathBuf>,
-    /// Holds those for [`Matrix::relevances`].
+    /// The file of the values for [`Matrix::relevances`].
     pub relevances: Option<PathBuf>,
-    /// Holds those for [`Matrix::omega`].
+    /// The file of the values for [`Matrix::omega`].
     pub omega: Option<PathBuf>,
 }
+
+/// A layer, and its name in messages.
+type NamedLayer = (String, Layer<'static>);
 
 /// A small array's shape and values.
 fn read_whole(spec: &Path) -> Result<(Vec<usize>, Vec<f64>)> {
@@ -39,13 +44,51 @@ fn read_whole(spec: &Path) -> Result<(Vec<usize>, Vec<f64>)> {
     Ok((tensor.shape().to_vec(), tensor.read_all()?))
 }
 
+/// A vector, or a matrix of one row or one column. `option` is named in the error.
 fn read_list(option: &str, spec: &Path) -> Result<Vec<f64>> {
-    match read_whole(spec)? {
-        (shape, values) if matches!(shape[..], [_] | [_, 1] | [1, _]) => Ok(values),
-        (shape, _) => Err(Error::bad_file(
-            spec,
-            format!("its shape is {shape:?}, and {option} needs a list of numbers"),
-        )),
+    let (shape, values) = read_whole(spec)?;
+    if !matches!(shape[..], [_] | [_, 1] | [1, _]) {
+        let cause = format!("its shape is {shape:?}, and {option} needs a list of numbers");
+        return Err(Error::bad_file(spec, cause));
+    }
+    Ok(values)
+}
+
+fn read_omega(spec: &Path) -> Result<Array2<f64>> {
+    let (shape, values) = read_whole(spec)?;
+    let [rows, columns] = shape[..] else {
+        let cause = format!("its shape is {shape:?}, and ⟦omega⟧ needs features × r");
+        return Err(Error::bad_file(spec, cause));
+    };
+    Array2::from_shape_vec((rows, columns), values).map_err(Error::failure)
+}
+
+/// Each item of an array of (batch, rows, features).
+fn open_batch(spec: &Path, budget: ReadBudget) -> Result<Vec<NamedLayer>> {
+    let tensor = repsim_io::open_one_within(spec, budget)?;
+    let shape = tensor.shape();
+    if shape.len() < 3 || shape.contains(&0) {
+        let cause = format!("its shape is {shape:?}, and ⟦batch⟧ needs (batch, rows, features)");
+        return Err(Error::bad_file(spec, cause));
+    }
+    tensor.verify()?;
+
+    let mut layers = Vec::new();
+    for index in 0..tensor.samples() {
+        let name = format!("{}, item {index}", spec.display());
+        layers.push((name, Layer::new(tensor.at(index))));
+    }
+    Ok(layers)
+}
+
+/// Whether a declaration of axes names this input by its file or its tensor, as `y.mat=feature,sample` names `data/y.mat`.
+fn names_input(declaration: &str, spec: &Path) -> bool {
+    let Some((name, _axes)) = declaration.rsplit_once('=') else {
+        return false;
+    };
+    match spec.to_string_lossy().strip_suffix(name) {
+        Some(before_name) => before_name.is_empty() || before_name.ends_with(['/', ':']),
+        None => false,
     }
 }
 
@@ -59,111 +102,114 @@ impl MatrixFiles {
         }
     }
 
-    fn with_options(&self, mut matrix: Matrix) -> Result<Matrix> {
+    /// Computes the matrix, writes it, and gives its shape. The file appears whole or not at all.
+    pub fn write(&self, matrix: &Matrix, options: &Options) -> Result<Vec<usize>> {
+        let matrix = self.read_parameters(matrix.clone())?;
+        let precision = options.request.precision;
+        let control = options.control();
+        let items = self.open_items(ReadBudget(options.hardware.memory()), &control)?;
+        self.check_out()?;
+
+        let run = MatrixRun::new(
+            &matrix,
+            &items,
+            self.condensed,
+            precision,
+            &options.hardware,
+            &control,
+        )?;
+        let mut shape = Vec::new();
+        if self.batch {
+            shape.push(items.len());
+        }
+        shape.extend(run.shape());
+        run.to_file(precision, &self.out, &shape)?;
+        Ok(shape)
+    }
+
+    /// Gives a matrix the parameters that are in files.
+    fn read_parameters(&self, mut matrix: Matrix) -> Result<Matrix> {
         if let Some(spec) = &self.sigmas {
-            matrix = matrix
-                .sigmas(read_list("⟦sigmas⟧", spec)?)
-                .named("⟦sigmas⟧", spec);
+            let sigmas = read_list("⟦sigmas⟧", spec)?;
+            matrix = matrix.sigmas(sigmas).named("⟦sigmas⟧", spec);
         }
         if let Some(spec) = &self.relevances {
-            matrix = matrix
-                .relevances(read_list("⟦relevances⟧", spec)?)
-                .named("⟦relevances⟧", spec);
+            let relevances = read_list("⟦relevances⟧", spec)?;
+            matrix = matrix.relevances(relevances).named("⟦relevances⟧", spec);
         }
         if let Some(spec) = &self.omega {
-            let (shape, values) = read_whole(spec)?;
-            let [rows, cols] = shape[..] else {
-                return Err(Error::bad_file(
-                    spec,
-                    format!("its shape is {shape:?}, and ⟦omega⟧ needs features × r"),
-                ));
-            };
-            matrix = matrix
-                .omega(Array2::from_shape_vec((rows, cols), values).map_err(Error::failure)?)
-                .named("⟦omega⟧", spec);
+            matrix = matrix.omega(read_omega(spec)?).named("⟦omega⟧", spec);
         }
         Ok(matrix)
     }
 
-    /// The declarations for one side: all but those that name the other side alone.
-    fn axes_of(&self, spec: &Path) -> Vec<String> {
-        let names = |declaration: &str, spec: &Path| {
-            let Some((glob, _)) = declaration.rsplit_once('=') else {
-                return false;
-            };
-            let is_whole_name = |before: &str| before.is_empty() || before.ends_with(['/', ':']);
-            spec.to_string_lossy()
-                .strip_suffix(glob)
-                .is_some_and(is_whole_name)
+    /// The X and the W of each matrix.
+    fn open_items(&self, budget: ReadBudget, control: &Control) -> Result<Vec<Item<'static>>> {
+        let x_layers = self.open_input(&self.x, budget, control)?;
+        let Some(w_spec) = &self.w else {
+            return Ok(x_layers.into_iter().map(|x| Item { x, w: None }).collect());
         };
-        let sides = || self.w.iter().chain([&self.x]);
-        let applies =
-            |declaration: &&String| names(declaration, spec) || !sides().any(|side| names(declaration, side));
-        self.axes.iter().filter(applies).cloned().collect()
+        let w_layers = self.open_input(w_spec, budget, control)?;
+        if w_layers.len() != x_layers.len() {
+            let cause = format!(
+                "it is a batch of {}, but {} is a batch of {}",
+                w_layers.len(),
+                self.x.display(),
+                x_layers.len()
+            );
+            return Err(Error::bad_file(w_spec, cause));
+        }
+        let pairs = x_layers.into_iter().zip(w_layers);
+        Ok(pairs.map(|(x, w)| Item { x, w: Some(w) }).collect())
     }
 
-    /// One side of every item.
-    fn side(
-        &self,
-        spec: &Path,
-        budget: ReadBudget,
-        control: &Control,
-    ) -> Result<Vec<(String, Layer<'static>)>> {
-        if !self.batch {
-            // The two sides of a matrix have samples of their own, so ids mean nothing here.
-            let reading = ReadOptions {
-                ids: Some("none".into()),
-                axes: self.axes_of(spec),
-                is_for_matrix: true,
-                budget,
-                ..ReadOptions::default()
-            };
-            let zoo = Dataset::of_specs(spec, None, &reading)?;
-            zoo.announce(control);
-            return Ok(vec![(spec.display().to_string(), zoo.layers().remove(0))]);
-        }
-        if !self.axes.is_empty() {
+    /// X or W: one layer, or with `batch` one for each matrix.
+    fn open_input(&self, spec: &Path, budget: ReadBudget, control: &Control) -> Result<Vec<NamedLayer>> {
+        if self.batch && !self.axes.is_empty() {
             return Err(Error::input(
                 "⟦batch⟧ says what the axes are, so it cannot go with ⟦axes⟧",
             ));
         }
-        let tensor = repsim_io::open_one_within(spec, budget)?;
-        if tensor.shape().len() < 3 || tensor.shape().contains(&0) {
-            return Err(Error::bad_file(
-                spec,
-                format!(
-                    "its shape is {:?}, and ⟦batch⟧ needs (batch, rows, features)",
-                    tensor.shape()
-                ),
-            ));
+        if self.batch {
+            return open_batch(spec, budget);
         }
-        tensor.verify()?;
-        Ok((0..tensor.samples())
-            .map(|index| {
-                (
-                    format!("{}, item {index}", spec.display()),
-                    Layer::new(tensor.at(index)),
-                )
-            })
-            .collect())
+        // X and W have different samples, so ids mean nothing here.
+        let reading = ReadOptions {
+            ids: Some("none".into()),
+            axes: self.axes_of(spec),
+            is_for_matrix: true,
+            budget,
+            ..ReadOptions::default()
+        };
+        let dataset = Dataset::of_specs(spec, None, &reading)?;
+        dataset.announce(control);
+        Ok(vec![(spec.display().to_string(), dataset.layers().remove(0))])
     }
 
-    /// An earlier result is replaced, but never an input or a file of another kind.
+    /// The declarations of axes for X or W: all but those that name only the other input.
+    fn axes_of(&self, spec: &Path) -> Vec<String> {
+        let mut declarations = Vec::new();
+        for declaration in &self.axes {
+            let names_x = names_input(declaration, &self.x);
+            let names_w = self.w.as_ref().is_some_and(|w| names_input(declaration, w));
+            if names_input(declaration, spec) || !(names_x || names_w) {
+                declarations.push(declaration.clone());
+            }
+        }
+        declarations
+    }
+
+    /// Fails if `out` is an input, or a file of another kind. An earlier result may be replaced.
     fn check_out(&self) -> Result<()> {
         let Ok(out) = self.out.canonicalize() else {
             return Ok(());
         };
-        let mut inputs = [&self.w, &self.sigmas, &self.relevances, &self.omega]
-            .into_iter()
-            .flatten()
-            .chain([&self.x]);
-        if inputs.any(|input| {
-            repsim_io::split_spec(input)
-                .0
-                .canonicalize()
-                .is_ok_and(|input| input == out)
-        }) {
-            return Err(Error::bad_file(&self.out, "⟦out⟧ would overwrite this input"));
+        let optional_inputs = [&self.w, &self.sigmas, &self.relevances, &self.omega];
+        for spec in optional_inputs.into_iter().flatten().chain([&self.x]) {
+            let (file, _tensor) = repsim_io::split_spec(spec);
+            if file.canonicalize().is_ok_and(|file| file == out) {
+                return Err(Error::bad_file(&self.out, "⟦out⟧ would overwrite this input"));
+            }
         }
         if !out.is_file() || self.out.extension().is_none_or(|extension| extension != "npy") {
             return Err(Error::bad_file(
@@ -172,48 +218,5 @@ impl MatrixFiles {
             ));
         }
         Ok(())
-    }
-
-    /// Computes and writes it, and gives its shape. The file appears whole or not at all.
-    pub fn write(&self, matrix: &Matrix, options: &Options) -> Result<Vec<usize>> {
-        let matrix = self.with_options(matrix.clone())?;
-        let precision = options.request.precision;
-        let control = &options.control();
-        let budget = ReadBudget(options.hardware.memory());
-        let xs = self.side(&self.x, budget, control)?;
-        let ws = self
-            .w
-            .as_deref()
-            .map(|w| self.side(w, budget, control))
-            .transpose()?;
-        if let Some((w, ws)) = self
-            .w
-            .as_ref()
-            .zip(ws.as_ref())
-            .filter(|(_, ws)| ws.len() != xs.len())
-        {
-            return Err(Error::bad_file(
-                w,
-                format!(
-                    "it is a batch of {}, but {} is a batch of {}",
-                    ws.len(),
-                    self.x.display(),
-                    xs.len()
-                ),
-            ));
-        }
-        let mut ws = ws.into_iter().flatten();
-        let items: Vec<Item> = xs.into_iter().map(|x| Item { x, w: ws.next() }).collect();
-        self.check_out()?;
-        let run = MatrixRun::new(
-            &matrix,
-            &items,
-            self.condensed,
-            precision,
-            &options.hardware,
-            control,
-        )?;
-        let shape = Vec::from_iter(self.batch.then_some(items.len()).into_iter().chain(run.shape()));
-        run.to_file(precision, &self.out, &shape).map(|()| shape)
     }
 }

@@ -1,14 +1,13 @@
-//! `work`, `merge` and `status`.
+//! `work`, `merge` and `status`: the commands that carry out a plan in several processes.
 
-use std::io::IsTerminal;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use repsim::{Error, Event, Options, Plan, Progress, Result, Shard, Stage};
+use repsim::{Event, Options, Plan, Progress, Result, Shard, Stage};
 
 use super::flags::{CheckpointFlag, HardwareFlags, SummaryFlag};
-use super::{Console, summary};
+use super::{Console, slurm_task, summary};
 
 #[derive(Args)]
 pub struct Work {
@@ -52,178 +51,81 @@ pub struct Merge {
     summary: SummaryFlag,
 }
 
-/// Whether this is a batch script or a person's shell. Either runs once, whatever tasks it has inherited from the `srun` or
-/// `salloc` that it was started in. Only the name of Slurm's own process above the task tells.
-fn runs_once() -> bool {
-    let name =
-        |process: &str| std::fs::read_to_string(format!("/proc/{process}/cmdline")).unwrap_or_default();
-    let task = std::env::var("SLURM_TASK_PID").unwrap_or_default();
-    let status = std::fs::read_to_string(format!("/proc/{task}/status")).unwrap_or_default();
-    let parent = name(
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix("PPid:"))
-            .unwrap_or_default()
-            .trim(),
-    );
-    let is_a_shell = std::env::var_os("SLURM_PTY_PORT").is_some() && std::io::stdin().is_terminal();
-    is_a_shell
-        || name(&task).contains("/slurm_script")
-        || [".batch]", ".interactive]"]
-            .iter()
-            .any(|step| parent.contains(step))
-}
-
-/// Each task of an array is a shard, and so is each task that `srun` starts within it.
-fn slurm_shard(variable: impl Fn(&str) -> Option<usize>, runs_once: bool) -> Result<Shard> {
-    let mut index = 0;
-    let mut count = 1;
-    if let Some(id) = variable("SLURM_ARRAY_TASK_ID") {
-        let unclear = || {
-            Error::input("this job array's indices do not say how many shards there are; give --shard I/N")
-        };
-        count = variable("SLURM_ARRAY_TASK_COUNT")
-            .filter(|&count| count > 0)
-            .ok_or_else(unclear)?;
-        let first = variable("SLURM_ARRAY_TASK_MIN").unwrap_or(0);
-        let step = variable("SLURM_ARRAY_TASK_STEP").unwrap_or(1).max(1);
-        if id < first
-            || variable("SLURM_ARRAY_TASK_MAX").is_some_and(|last| last != first + (count - 1) * step)
-        {
-            return Err(unclear());
-        }
-        index = (id - first) / step;
-    }
-    // A batch script has SLURM_NTASKS too, although it runs only once.
-    let in_step = || variable("SLURM_JOB_ID").is_none() || variable("SLURM_STEP_ID").is_some();
-    let tasks = variable("SLURM_STEP_NUM_TASKS").or_else(|| variable("SLURM_NTASKS").filter(|_| in_step()));
-    let (task, tasks) = variable("SLURM_PROCID")
-        .zip(tasks)
-        .filter(|_| !runs_once)
-        .unwrap_or((0, 1));
-    Shard::new(index * tasks + task, count * tasks)
-}
-
 impl Work {
     pub fn run(&self, console: &Console) -> Result<()> {
-        let watcher = console.clone();
-        let mark = self.mark.clone();
-        let options = console
-            .supervise(self.checkpoints.apply(self.hardware.resolve()))?
-            .on_event(move |event| {
-                match mark
-                    .as_ref()
-                    .filter(|mark| matches!(event, Event::Saved) && !mark.exists())
-                {
-                    Some(mark) if let Err(cause) = std::fs::File::create(mark) => {
-                        watcher.warn(&format!("cannot make {}: {cause}", mark.display()))
-                    }
-                    _ => watcher.notify(event),
-                }
-            });
-        let shard = self.shard.map_or_else(
-            || slurm_shard(|name| std::env::var(name).ok()?.parse().ok(), runs_once()),
-            Ok,
-        )?;
-        let stage = if matches!(self.stage, StageName::Prepare) {
-            Stage::Prepare
-        } else {
-            Stage::Score
+        let mut options = console.supervise(self.checkpoints.apply(self.hardware.options()))?;
+        if let Some(mark) = self.mark.clone() {
+            let console = console.clone();
+            options = options.on_event(move |event| mark_and_notify(event, &mark, &console));
+        }
+        let shard = match self.shard {
+            Some(shard) => shard,
+            None => slurm_task::shard_of_this_process()?,
         };
+        let stage = match self.stage {
+            StageName::Prepare => Stage::Prepare,
+            StageName::Score => Stage::Score,
+        };
+
         Plan::open(&self.dir)?.work(stage, shard, &options)?;
         console.note(&format!("shard {shard} of the {stage} stage is done"));
         Ok(())
     }
 }
 
+/// Shows an event, and makes the file `mark` if the event says that work has been saved.
+fn mark_and_notify(event: &Event, mark: &Path, console: &Console) {
+    if matches!(event, Event::Saved)
+        && !mark.exists()
+        && let Err(cause) = std::fs::File::create(mark)
+    {
+        console.warn(&format!("cannot make {}: {cause}", mark.display()));
+    }
+    console.notify(event);
+}
+
 impl Merge {
     pub fn run(&self, console: &Console) -> Result<()> {
         let Status { dir, shards } = &self.status;
         let options = console.supervise(Options::new())?;
-        summary::show(
-            &Plan::open(dir)?.merge(shards.map(usize::from), &options)?,
-            dir,
-            self.summary.rule,
-            console,
-        )
+        let results = Plan::open(dir)?.merge(shards.map(usize::from), &options)?;
+        summary::show(&results, dir, self.summary.rule, console)
     }
 }
 
 impl Status {
     pub fn run(&self, console: &Console) -> Result<()> {
-        let stages =
-            Plan::open(&self.dir)?.status(self.shards.map(usize::from), &console.watch(Options::new()))?;
-        if stages.is_empty() {
+        let options = console.watch(Options::new());
+        let stages = Plan::open(&self.dir)?.status(self.shards.map(usize::from), &options)?;
+        let Some(last_stage) = stages.last() else {
             return console.print("finished: the results are written");
+        };
+        let mut text = String::from_iter(stages.iter().map(progress_line));
+        if last_stage.unfinished.is_empty() {
+            text += "ready for `repsim merge`";
         }
-        let line = |progress: &Progress| {
-            let Progress {
-                stage,
-                done,
-                units,
-                share,
-                shards,
-                unfinished,
-                ..
-            } = progress;
-            let left = if unfinished.is_empty() {
-                String::new()
-            } else {
-                format!("; shards left, of {shards}: {}", progress.unfinished_list())
-            };
-            let what = if *stage == Stage::Prepare {
-                "layers"
-            } else {
-                "units"
-            };
-            format!(
-                "{stage}: {done} of {units} {what} done ({:.0}% of the work){left}\n",
-                (100.0 * share).floor()
-            )
-        };
-        let next = if stages[1].unfinished.is_empty() {
-            "ready for `repsim merge`"
-        } else {
-            ""
-        };
-        console.print(&(stages.iter().map(line).collect::<String>() + next))
+        console.print(&text)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn shard(variables: &[(&str, usize)]) -> Option<String> {
-        let find = |name: &str| {
-            variables
-                .iter()
-                .find(|(short, _)| name.strip_prefix("SLURM_") == Some(short))
-                .map(|&(_, value)| value)
-        };
-        slurm_shard(find, false).ok().map(|shard| shard.to_string())
+/// Such as "score: 3 of 8 units done (37% of the work)".
+fn progress_line(progress: &Progress) -> String {
+    let Progress {
+        stage,
+        done,
+        units,
+        shards,
+        ..
+    } = progress;
+    let noun = if *stage == Stage::Prepare {
+        "layers"
+    } else {
+        "units"
+    };
+    let percent = (100.0 * progress.share).floor();
+    let mut line = format!("{stage}: {done} of {units} {noun} done ({percent:.0}% of the work)");
+    if !progress.unfinished.is_empty() {
+        line += &format!("; shards left, of {shards}: {}", progress.unfinished_list());
     }
-
-    #[test]
-    fn shards_follow_slurm() {
-        let array = |id, min, max, count| {
-            vec![
-                ("ARRAY_TASK_ID", id),
-                ("ARRAY_TASK_MIN", min),
-                ("ARRAY_TASK_MAX", max),
-                ("ARRAY_TASK_COUNT", count),
-            ]
-        };
-        assert_eq!(shard(&[]).unwrap(), "0/1");
-        assert_eq!(shard(&array(3, 1, 4, 4)).unwrap(), "2/4");
-        assert_eq!(shard(&array(5, 2, 5, 2)), None);
-        assert_eq!(
-            shard(&[("JOB_ID", 9), ("PROCID", 0), ("NTASKS", 4)]).unwrap(),
-            "0/1"
-        );
-        assert_eq!(
-            shard(&[array(1, 0, 2, 3), vec![("PROCID", 1), ("STEP_NUM_TASKS", 2)]].concat()).unwrap(),
-            "3/6"
-        );
-    }
+    line + "\n"
 }

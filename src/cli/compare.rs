@@ -1,8 +1,10 @@
+//! `compare`: scores one pair of layers, and prints lines or JSON.
+
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use repsim::{Chance, Error, Interval, Measure, Result, Run, Score};
-use serde_json::{Value, json};
+use repsim::{Chance, Error, Interval, Measure, Result, Results, Run, Score};
+use serde_json::{Map, Value, json};
 
 use super::Console;
 use super::flags::{HardwareFlags, LayerFlags, MeasureFlags};
@@ -40,140 +42,117 @@ impl Compare {
                 "--per-target writes a file, so use `repsim score X --against Y --out DIR`",
             ));
         }
-        let options = self.measures.apply(self.hardware.resolve(), self.reading.seed)?;
+        let options = self.measures.apply(self.hardware.options(), self.reading.seed)?;
         let zoo = self
             .hardware
-            .limit(self.reading.resolve()?)
+            .limit(self.reading.builder()?)
             .open_pair(&self.x, &self.y)?;
         let run = Run::new(&zoo)
             .measures(self.measures.measures.clone())
             .options(console.supervise(options)?);
         let scores = match self.compat {
             Some(Compat::Shesha) => run.score_as_shesha()?,
-            None => {
-                let results = run.score()?;
-                let one = |&measure| {
-                    results
-                        .scores(measure)
-                        .map(|scored| Some((measure, scored.get(0, 0)?)))
-                        .transpose()
-                };
-                results.measures().iter().filter_map(one).collect::<Result<_>>()?
-            }
-        }
-        .into_iter();
+            None => scores_of_pair(&run.score()?)?,
+        };
         if self.json {
-            return console.print(&format!(
-                "{:#}",
-                Value::Object(
-                    scores
-                        .map(|(measure, score)| (measure.to_string(), as_json(score)))
-                        .collect()
-                )
-            ));
+            console.print(&format!("{:#}", as_json(&scores)))
+        } else {
+            console.print(&as_lines(&scores))
         }
-        let width = self
-            .measures
-            .measures
-            .iter()
-            .map(|measure| measure.to_string().len())
-            .max()
-            .unwrap_or(0);
-        console.print(
-            &scores
-                .map(|(measure, score)| as_line(measure, width, score))
-                .collect::<String>(),
-        )
     }
 }
 
+/// Each measure's score, from a run of one layer against another.
+fn scores_of_pair(results: &Results) -> Result<Vec<(Measure, Score)>> {
+    let mut scores = Vec::new();
+    for &measure in results.measures() {
+        if let Some(score) = results.scores(measure)?.get(0, 0) {
+            scores.push((measure, score));
+        }
+    }
+    Ok(scores)
+}
+
+fn as_json(scores: &[(Measure, Score)]) -> Value {
+    let mut by_measure = Map::new();
+    for (measure, score) in scores {
+        by_measure.insert(measure.to_string(), score_as_json(score));
+    }
+    Value::Object(by_measure)
+}
+
 /// NaN becomes `null`.
-fn as_json(score: Score) -> Value {
-    let mut fields = vec![("score", json!(score.value))];
-    fields.extend(
-        score
-            .undefined
-            .map(|reason| ("reason", json!(reason.to_string()))),
-    );
-    if let Some(Interval {
-        mean,
+fn score_as_json(score: &Score) -> Value {
+    let mut object = json!({"score": score.value});
+    if let Some(reason) = score.undefined {
+        object["reason"] = json!(reason.to_string());
+    }
+    if let Some(interval) = score.interval {
+        object["mean"] = json!(interval.mean);
+        object["ci_low"] = json!(interval.low);
+        object["ci_high"] = json!(interval.high);
+        object["std"] = json!(interval.std);
+        object["ci_level"] = json!(interval.level);
+        object["n_bootstraps"] = json!(interval.resamples);
+        object["method"] = json!(interval.method);
+        object["seed"] = json!(interval.seed);
+    }
+    if let Some(chance) = score.chance {
+        object["p_value"] = json!(chance.p_value);
+        object["chance_mean"] = json!(chance.mean);
+        object["n_permutations"] = json!(chance.permutations);
+        object["seed"] = json!(chance.seed);
+    }
+    object
+}
+
+/// A line for each measure, with the scores in one column.
+fn as_lines(scores: &[(Measure, Score)]) -> String {
+    let name_lengths = scores.iter().map(|(measure, _)| measure.to_string().len());
+    let width = name_lengths.max().unwrap_or(0);
+
+    let mut text = String::new();
+    for (measure, score) in scores {
+        text += &format!("{measure:width$}  {:.6}", score.value);
+        if let Some(reason) = score.undefined {
+            text += &format!("  ({reason})\n");
+            continue;
+        }
+        if let Some(interval) = score.interval {
+            text += &interval_text(interval);
+        }
+        if let Some(chance) = score.chance {
+            text += &chance_text(chance);
+        }
+        text += "\n";
+    }
+    text
+}
+
+fn interval_text(interval: Interval) -> String {
+    let Interval {
         low,
         high,
-        std,
-        resamples,
-        level,
         method,
+        resamples,
         seed,
         ..
-    }) = score.interval
-    {
-        fields.extend(
-            [
-                ("mean", mean),
-                ("ci_low", low),
-                ("ci_high", high),
-                ("std", std),
-                ("ci_level", level),
-            ]
-            .map(|(name, value)| (name, json!(value))),
-        );
-        fields.extend([
-            ("n_bootstraps", json!(resamples)),
-            ("method", json!(method)),
-            ("seed", json!(seed)),
-        ]);
+    } = interval;
+    if low.is_nan() {
+        return "  no interval  (too many resamples have no score)".into();
     }
-    if let Some(Chance {
+    // Rounding to f32 hides the error of the product, as in 100 × 0.57 = 56.99999999999999.
+    let percent = (100.0 * interval.level) as f32;
+    format!("  {percent}% interval {low:.6} to {high:.6}  ({method}, {resamples} resamples, seed {seed})")
+}
+
+fn chance_text(chance: Chance) -> String {
+    let Chance {
         p_value,
         mean,
         permutations,
         seed,
         ..
-    }) = score.chance
-    {
-        fields.extend([("p_value", json!(p_value)), ("chance_mean", json!(mean))]);
-        fields.extend([("n_permutations", json!(permutations)), ("seed", json!(seed))]);
-    }
-    Value::from_iter(fields)
-}
-
-fn as_line(measure: Measure, width: usize, score: Score) -> String {
-    let note = match (score.undefined, score.interval) {
-        (Some(reason), _) => format!("  ({reason})"),
-        (None, Some(Interval { low, .. })) if low.is_nan() => {
-            "  no interval  (too many resamples have no score)".into()
-        }
-        (
-            None,
-            Some(Interval {
-                low,
-                high,
-                level,
-                method,
-                resamples,
-                seed,
-                ..
-            }),
-        ) => {
-            format!(
-                "  {}% interval {low:.6} to {high:.6}  ({method}, {resamples} resamples, seed {seed})",
-                (100.0 * level) as f32
-            )
-        }
-        (None, None) => String::new(),
-    };
-    let test = score
-        .chance
-        .filter(|_| score.undefined.is_none())
-        .map_or(String::new(), |chance| {
-            let Chance {
-                p_value,
-                mean,
-                permutations,
-                seed,
-                ..
-            } = chance;
-            format!("  chance {mean:.6}, p = {p_value:.6}  ({permutations} permutations, seed {seed})")
-        });
-    format!("{measure:width$}  {:.6}{note}{test}\n", score.value)
+    } = chance;
+    format!("  chance {mean:.6}, p = {p_value:.6}  ({permutations} permutations, seed {seed})")
 }

@@ -9,34 +9,34 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use repsim::{Error, Event, Options, Result};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+/// The exit code after Ctrl-C. As in shells, it is 128 plus the number of SIGINT.
+pub const EXIT_INTERRUPTED: u8 = 130;
+
 /// The least time between two lines of progress in a log.
 const LOG_EVERY: Duration = Duration::from_secs(10);
-/// A step that takes less gets no line.
-const QUICK: Duration = Duration::from_secs(1);
+/// A step that takes less time than this gets no line in a log.
+const SHORTEST_LOGGED_STEP: Duration = Duration::from_secs(1);
+/// The number of positions that a progress bar can take.
+const BAR_LENGTH: u64 = 10_000;
 
 /// Text from files, without the control characters that a terminal would obey.
 pub fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| {
-            if c.is_control() {
-                char::REPLACEMENT_CHARACTER
-            } else {
-                c
-            }
-        })
-        .collect()
+    text.replace(char::is_control, "\u{FFFD}")
 }
 
+/// All that the command prints goes through this. Its clones share one progress bar.
 #[derive(Clone)]
 pub struct Console {
     quiet: bool,
     step: Arc<Mutex<Option<Step>>>,
 }
 
+/// The step of the work that is under way, such as "scoring".
 struct Step {
     name: &'static str,
     began: Instant,
-    logged: Instant,
+    last_logged: Instant,
+    /// A terminal has a bar. A log gets lines instead.
     bar: Option<ProgressBar>,
 }
 
@@ -57,21 +57,30 @@ impl Console {
         self.stream(|out| writeln!(out, "{}", text.trim_end()))
     }
 
+    /// As [`Self::print`], for a result that `write` produces piece by piece.
     pub fn stream(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         self.clear();
-        match write(&mut io::stdout().lock()) {
-            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause
-                .downcast()
-                .unwrap_or_else(|cause| Error::failure(cause).about("standard output"))),
-            _ => Ok(()),
+        let Err(cause) = write(&mut io::stdout().lock()) else {
+            return Ok(());
+        };
+        if cause.kind() == io::ErrorKind::BrokenPipe {
+            return Ok(());
+        }
+        // `write` may have wrapped an error of repsim's, such as one from reading the results.
+        match cause.downcast::<Error>() {
+            Ok(error) => Err(error),
+            Err(cause) => Err(Error::failure(cause).about("standard output")),
         }
     }
 
+    /// Writes a line to standard error, above the progress bar.
     fn say(&self, text: &str) {
-        let write = || drop(writeln!(io::stderr(), "{}", printable(text)));
+        let write_line = || {
+            let _ = writeln!(io::stderr(), "{}", printable(text));
+        };
         match self.step().as_ref().and_then(|step| step.bar.as_ref()) {
-            Some(bar) => bar.suspend(write),
-            None => write(),
+            Some(bar) => bar.suspend(write_line),
+            None => write_line(),
         }
     }
 
@@ -85,26 +94,24 @@ impl Console {
         self.say(&format!("warning: {text}"));
     }
 
+    /// Shows an event of the library's.
     pub fn notify(&self, event: &Event) {
-        match *event {
-            Event::Warning(ref warning) => self.warn(&warning.spelled(repsim::as_flag)),
-            Event::Note(ref text) => self.note(text),
-            Event::Progress {
-                step: name,
-                share: 0.0,
-                ..
-            } if !self.quiet => {
-                self.clear();
-                let bar = io::stderr().is_terminal().then(|| bar(name));
-                *self.step() = Some(Step {
-                    name,
-                    began: Instant::now(),
-                    logged: Instant::now(),
-                    bar,
-                });
-            }
-            Event::Progress { share, .. } => self.step().iter_mut().for_each(|step| step.reach(share)),
+        match event {
+            Event::Warning(warning) => self.warn(&warning.spelled(repsim::as_flag)),
+            Event::Note(text) => self.note(text),
+            Event::Progress { step, share, .. } if !self.quiet => self.show_progress(step, *share),
             _ => {}
+        }
+    }
+
+    /// A share of 0 begins a new step.
+    fn show_progress(&self, name: &'static str, share: f64) {
+        if share == 0.0 {
+            self.clear();
+            let step = Step::begin(name);
+            *self.step() = Some(step);
+        } else if let Some(step) = self.step().as_mut() {
+            step.advance_to(share);
         }
     }
 
@@ -119,36 +126,37 @@ impl Console {
         options.on_event(move |event| console.notify(event))
     }
 
-    /// The same, and a signal asks it to stop. A second Ctrl-C ends the process at once.
+    /// As [`Self::watch`], and a signal asks the work to stop. A second Ctrl-C ends the process at once.
     pub fn supervise(&self, options: Options) -> Result<Options> {
-        let stop = Arc::<AtomicBool>::default();
-        let impatient = Arc::<AtomicBool>::default();
-        let mut flags = vec![
-            (SIGTERM, stop.clone()),
-            (SIGINT, stop.clone()),
-            (SIGINT, impatient.clone()),
-        ];
-        // A limit on file size should fail the write, as a full disk does, and not kill the process.
-        #[cfg(unix)]
-        flags.extend([
-            (signal_hook::consts::SIGUSR1, stop.clone()),
-            (signal_hook::consts::SIGXFSZ, Arc::default()),
-        ]);
-        signal_hook::flag::register_conditional_shutdown(SIGINT, 130, impatient)
-            .and_then(|_| {
-                flags
-                    .into_iter()
-                    .try_for_each(|(signal, flag)| signal_hook::flag::register(signal, flag).map(drop))
-            })
-            .map_err(|cause| Error::failure(cause).about("cannot handle signals"))?;
+        let stop = handle_signals().map_err(|cause| Error::failure(cause).about("cannot handle signals"))?;
         Ok(self.watch(options).stop_on(stop))
     }
 }
 
-fn bar(name: &'static str) -> ProgressBar {
+/// Installs the handlers of signals, and gives the flag that they set to stop the work.
+fn handle_signals() -> io::Result<Arc<AtomicBool>> {
+    use signal_hook::flag::{register, register_conditional_shutdown};
+
+    let stop = Arc::<AtomicBool>::default();
+    let was_interrupted = Arc::<AtomicBool>::default();
+    // Handlers run in the order of their registration, so this one sees only the flag of an earlier Ctrl-C.
+    register_conditional_shutdown(SIGINT, EXIT_INTERRUPTED.into(), was_interrupted.clone())?;
+    register(SIGTERM, stop.clone())?;
+    register(SIGINT, stop.clone())?;
+    register(SIGINT, was_interrupted)?;
+    #[cfg(unix)]
+    {
+        register(signal_hook::consts::SIGUSR1, stop.clone())?;
+        // A limit on file size should fail the write, as a full disk does, and not kill the process.
+        register(signal_hook::consts::SIGXFSZ, Arc::default())?;
+    }
+    Ok(stop)
+}
+
+fn progress_bar(name: &'static str) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg:10} {wide_bar} {percent:>3}% {elapsed}, {eta} left")
         .unwrap_or_else(|_| ProgressStyle::default_bar());
-    let bar = ProgressBar::new(10_000)
+    let bar = ProgressBar::new(BAR_LENGTH)
         .with_style(style)
         .with_message(name)
         .with_finish(ProgressFinish::AndClear);
@@ -157,20 +165,29 @@ fn bar(name: &'static str) -> ProgressBar {
 }
 
 impl Step {
-    fn reach(&mut self, share: f64) {
-        match &self.bar {
-            Some(bar) => bar.set_position((share * 1e4) as u64),
-            None if share == 1.0 && self.began.elapsed() >= QUICK || self.logged.elapsed() >= LOG_EVERY => {
-                self.logged = Instant::now();
-                let _ = writeln!(
-                    io::stderr(),
-                    "{}: {:.0}% after {:.1} s",
-                    self.name,
-                    100.0 * share,
-                    self.began.elapsed().as_secs_f64()
-                );
-            }
-            None => {}
+    fn begin(name: &'static str) -> Self {
+        let bar = io::stderr().is_terminal().then(|| progress_bar(name));
+        let began = Instant::now();
+        Self {
+            name,
+            began,
+            last_logged: began,
+            bar,
+        }
+    }
+
+    fn advance_to(&mut self, share: f64) {
+        if let Some(bar) = &self.bar {
+            bar.set_position((share * BAR_LENGTH as f64) as u64);
+            return;
+        }
+        let elapsed = self.began.elapsed();
+        let ends_a_long_step = share == 1.0 && elapsed >= SHORTEST_LOGGED_STEP;
+        if ends_a_long_step || self.last_logged.elapsed() >= LOG_EVERY {
+            self.last_logged = Instant::now();
+            let percent = 100.0 * share;
+            let seconds = elapsed.as_secs_f64();
+            let _ = writeln!(io::stderr(), "{}: {percent:.0}% after {seconds:.1} s", self.name);
         }
     }
 }

@@ -1,3 +1,5 @@
+//! `devices`: lists the CPU and the GPUs.
+
 use bytesize::ByteSize;
 use repsim::cuda::Gpu;
 use repsim::{Device, Options, Result};
@@ -14,7 +16,9 @@ pub fn run(console: &Console) -> Result<()> {
     match repsim::cuda::devices() {
         Ok(gpus) => {
             lines.extend(gpus.iter().map(describe));
-            lines.extend(gpus.first().into_iter().flat_map(library_files));
+            if let Some(gpu) = gpus.first() {
+                lines.extend(library_files(gpu));
+            }
         }
         Err(cause) => lines.push(format!("cuda is unavailable: {cause}")),
     }
@@ -37,7 +41,7 @@ fn describe(gpu: &Gpu) -> String {
     )
 }
 
-/// All GPUs of a process share these.
+/// The files that the CUDA libraries come from, which all GPUs of a process share.
 fn library_files(gpu: &Gpu) -> [String; 2] {
     [
         format!("cuBLAS is {}", gpu.cublas_file.display()),

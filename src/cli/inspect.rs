@@ -1,3 +1,5 @@
+//! `inspect`: lists a zoo's layers, with how each was read and its health checks.
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -23,28 +25,37 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn run(&self, console: &Console) -> Result<()> {
-        let zoo = self.hardware.open(self.reading.resolve()?.files(&self.zoo))?;
+        let zoo = self.reading.builder()?.files(&self.zoo);
+        let zoo = self.hardware.limit(zoo).open()?;
         if self.json {
-            return console
-                .print(&(serde_json::to_string_pretty(zoo.manifest()).map_err(Error::input)? + "\n"));
+            let manifest = serde_json::to_string_pretty(zoo.manifest()).map_err(Error::input)?;
+            return console.print(&manifest);
         }
-        let health = zoo.inspect(&console.watch(self.hardware.resolve()))?;
-        console.print(&(table(&zoo, &health) + &samples(&zoo.manifest().samples)))
+        let health = zoo.inspect(&console.watch(self.hardware.options()))?;
+        let text = layer_table(&zoo, &health) + &describe_samples(&zoo.manifest().samples);
+        console.print(&text)
     }
 }
 
+/// The path from the current folder, if the file lies within that. In the root folder, paths stay absolute.
+fn shortened(file: &Path) -> &Path {
+    let current_folder = std::env::current_dir().unwrap_or_default();
+    if current_folder == Path::new("/") {
+        return file;
+    }
+    file.strip_prefix(&current_folder).unwrap_or(file)
+}
+
 /// Such as "24 sample × 3 repeat × 6 feature, from y.npy, with subject=01".
-fn source(array: &ArrayManifest) -> String {
+fn describe_array(array: &ArrayManifest) -> String {
     let axes = array
         .shape
         .iter()
         .zip(&array.axes)
-        .map(|(len, axis)| format!("{len} {axis}"));
+        .map(|(length, axis)| format!("{length} {axis}"));
     let mut text = Vec::from_iter(axes).join(" × ");
     if let Some(file) = &array.file {
-        let here = std::env::current_dir().unwrap_or_default();
-        let inside = file.strip_prefix(&here).ok().filter(|_| here != Path::new("/"));
-        text += &format!(", from {}", inside.unwrap_or(file).display());
+        text += &format!(", from {}", shortened(file).display());
     }
     if !array.tags.is_empty() {
         let tags = Vec::from_iter(array.tags.iter().map(|(name, value)| format!("{name}={value}")));
@@ -61,37 +72,43 @@ fn source(array: &ArrayManifest) -> String {
     printable(&text)
 }
 
-fn table(zoo: &Zoo, health: &[Health]) -> String {
-    let labels = Vec::from_iter(zoo.layers().iter().map(|name| printable(&name.to_string())));
-    let width = labels
-        .iter()
-        .map(|label| label.chars().count())
-        .max()
-        .unwrap_or(0)
-        .max(5);
+fn count_cell(count: Option<impl ToString>) -> String {
+    count.map_or("-".into(), |count| count.to_string())
+}
+
+fn share_cell(share: Option<f64>) -> String {
+    share.map_or("-".into(), |share| format!("{:.1}%", 100.0 * share))
+}
+
+/// A row for each layer, with its size and its health checks.
+fn layer_table(zoo: &Zoo, health: &[Health]) -> String {
+    let names = Vec::from_iter(zoo.layers().iter().map(|name| printable(&name.to_string())));
+    let longest_name = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
+    let width = longest_name.max("layer".len());
     let features = zoo.features();
     let samples = zoo.samples();
+
     let mut table = format!(
         "{:width$}  samples  features  non-finite  constant columns  duplicate rows  top column  top row  array\n",
         "layer"
     );
-    for (layer, (label, health)) in labels.iter().zip(health).enumerate() {
-        let [constant, duplicate] = [health.constant_columns, health.duplicate_rows]
-            .map(|count| count.map_or("-".into(), |count| count.to_string()));
-        let [column, row] = [health.top_column_share, health.top_row_share]
-            .map(|share| share.map_or("-".into(), |share| format!("{:.1}%", 100.0 * share)));
-        let non_finite = if health.non_finite { "yes" } else { "no" };
+    for (layer, (name, health)) in names.iter().zip(health).enumerate() {
         table += &format!(
-            "{label:width$}  {samples:7}  {:8}  {non_finite:>10}  {constant:>16}  {duplicate:>14}  {column:>10}  {row:>7}  {}\n",
+            "{name:width$}  {samples:7}  {:8}  {:>10}  {:>16}  {:>14}  {:>10}  {:>7}  {}\n",
             features[layer],
-            source(&zoo.manifest().arrays[layer])
+            if health.non_finite { "yes" } else { "no" },
+            count_cell(health.constant_columns),
+            count_cell(health.duplicate_rows),
+            share_cell(health.top_column_share),
+            share_cell(health.top_row_share),
+            describe_array(&zoo.manifest().arrays[layer])
         );
     }
     table
 }
 
 /// A line for each kind of label that the samples have.
-fn samples(samples: &SampleManifest) -> String {
+fn describe_samples(samples: &SampleManifest) -> String {
     let mut lines = Vec::new();
     if let Some([first, .., last]) = samples.ids.as_deref() {
         lines.push(format!("ids: from '{first}' to '{last}'"));

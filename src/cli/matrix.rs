@@ -1,3 +1,5 @@
+//! `matrix`: computes a Gram, distance or kernel matrix from files, into a `.npy` file.
+
 use std::path::PathBuf;
 
 use clap::Args;
@@ -46,24 +48,35 @@ pub struct MatrixCommand {
 }
 
 impl MatrixCommand {
-    pub fn run(self, console: &Console) -> Result<()> {
-        let matrix = match (Matrix::new(self.kind), self.sigma.as_deref()) {
-            (matrix, None) => matrix,
-            (matrix, Some("median")) => matrix.median_sigma(),
-            (matrix, Some(text)) => matrix.sigma(text.parse().map_err(|_| {
-                Error::input(format!(
+    /// The kind of matrix, with its `--sigma`.
+    fn matrix(&self) -> Result<Matrix> {
+        let matrix = Matrix::new(self.kind);
+        match self.sigma.as_deref() {
+            None => Ok(matrix),
+            Some("median") => Ok(matrix.median_sigma()),
+            Some(text) => match text.parse() {
+                Ok(sigma) => Ok(matrix.sigma(sigma)),
+                Err(_) => Err(Error::input(format!(
                     "--sigma is '{text}'; it must be a positive number or `median`"
-                ))
-            })?),
-        };
+                ))),
+            },
+        }
+    }
+
+    pub fn run(self, console: &Console) -> Result<()> {
+        let matrix = self.matrix()?;
+        let options = console.supervise(self.hardware.options().precision(self.precision.precision))?;
+
         let mut files = MatrixFiles::new(self.x, self.out);
-        (files.w, files.batch, files.condensed) = (self.w, self.batch, self.condensed);
-        (files.sigmas, files.relevances, files.omega) = (self.sigmas, self.relevances, self.omega);
+        files.w = self.w;
+        files.batch = self.batch;
+        files.condensed = self.condensed;
         files.axes = self.axes;
-        let shape = files.write(
-            &matrix,
-            &console.supervise(self.hardware.resolve().precision(self.precision.precision))?,
-        )?;
+        files.sigmas = self.sigmas;
+        files.relevances = self.relevances;
+        files.omega = self.omega;
+
+        let shape = files.write(&matrix, &options)?;
         console.note(&format!("wrote {}, of shape {shape:?}", files.out.display()));
         Ok(())
     }

@@ -21,92 +21,122 @@ pub struct Measures {
     markdown: bool,
 }
 
-fn facts(about: &About) -> [(&'static str, String); 7] {
+/// One row of a measure's description.
+struct Fact {
+    title: &'static str,
+    text: String,
+}
+
+impl Fact {
+    fn new(title: &'static str, text: impl Into<String>) -> Self {
+        Self {
+            title,
+            text: text.into(),
+        }
+    }
+}
+
+/// One end of a range, to three decimals and with a true minus sign.
+fn range_end(value: f64) -> String {
+    let rounded = (1e3 * value).round() / 1e3;
+    rounded.to_string().replace('-', "−")
+}
+
+fn range_text(about: &About) -> String {
+    let mut text = if about.range == about.finite_range() {
+        let [least, most] = about.range.map(range_end);
+        format!("{least} to {most}.")
+    } else {
+        "Unbounded.".into()
+    };
+    if !about.higher_is_closer {
+        text += " Lower is closer.";
+    }
+    if !about.symmetric {
+        text += " It is not symmetric.";
+    }
+    text
+}
+
+fn facts(about: &About) -> [Fact; 7] {
     let intervals = match about.intervals {
         Some(Resampling::DistinctPairs) => "By a bootstrap of distinct pairs.",
         Some(_) => "By a jackknife.",
         None => "None, since no method has been shown to keep its coverage.",
     };
     let [double, single, half] = about.tolerance;
-    let [least, most] = about
-        .range
-        .map(|end| format!("{}", (1e3 * end).round() / 1e3).replace('-', "−"));
-    let range = if about.range == about.finite_range() {
-        format!("{least} to {most}")
-    } else {
-        "Unbounded".into()
-    };
-    let direction = if about.higher_is_closer {
-        ""
-    } else {
-        " Lower is closer."
-    };
-    let order = if about.symmetric {
-        ""
-    } else {
-        " It is not symmetric."
-    };
     [
-        ("Range", format!("{range}.{direction}{order}")),
-        ("Ignores", about.ignores.into()),
-        ("Bias", about.bias.into()),
-        ("Cost", about.cost.into()),
-        ("Intervals", intervals.into()),
-        (
+        Fact::new("Range", range_text(about)),
+        Fact::new("Ignores", about.ignores),
+        Fact::new("Bias", about.bias),
+        Fact::new("Cost", about.cost),
+        Fact::new("Intervals", intervals),
+        Fact::new(
             "Accuracy",
             format!("{double:e} at f64, {single:e} at f32, {half:e} at f16."),
         ),
-        ("Source", about.source.into()),
+        Fact::new("Source", about.source),
     ]
 }
 
-fn wrapped(text: &str, first: &str, rest: &str) -> String {
-    textwrap::fill(
-        text,
-        textwrap::Options::new(WIDTH)
-            .initial_indent(first)
-            .subsequent_indent(rest),
-    ) + "\n"
+/// A paragraph, cut into lines.
+fn wrapped(text: &str, first_indent: &str, later_indent: &str) -> String {
+    let options = textwrap::Options::new(WIDTH)
+        .initial_indent(first_indent)
+        .subsequent_indent(later_indent);
+    textwrap::fill(text, options) + "\n"
 }
 
 fn as_text(name: &str, about: &About) -> String {
-    let fact = |(title, text): (&str, String)| wrapped(&text, &format!("  {title:11}"), &" ".repeat(13));
-    format!(
-        "{name}\n{}{}",
-        wrapped(about.definition, "  ", "  "),
-        facts(about).map(fact).concat()
-    )
+    let mut description = format!("{name}\n{}", wrapped(about.definition, "  ", "  "));
+    for Fact { title, text } in facts(about) {
+        let label = format!("  {title:11}");
+        description += &wrapped(&text, &label, &" ".repeat(label.len()));
+    }
+    description
 }
 
 fn as_markdown(name: &str, about: &About) -> String {
-    let rows = facts(about).map(|(title, text)| format!("| {title} | {text} |\n"));
-    format!(
-        "## `{name}`\n\n{}\n| | |\n|---|---|\n{}",
-        wrapped(about.definition, "", ""),
-        rows.concat()
-    )
+    let definition = wrapped(about.definition, "", "");
+    let mut description = format!("## `{name}`\n\n{definition}\n| | |\n|---|---|\n");
+    for Fact { title, text } in facts(about) {
+        description += &format!("| {title} | {text} |\n");
+    }
+    description
 }
 
 impl Measures {
+    /// The measures to describe, each with its heading.
+    fn entries(&self) -> Vec<(String, Measure)> {
+        if self.chosen.is_empty() {
+            return Measure::entries().collect();
+        }
+        self.chosen
+            .iter()
+            .map(|&measure| (measure.to_string(), measure))
+            .collect()
+    }
+
     pub fn run(&self, console: &Console) -> Result<()> {
-        let mut entries = Vec::from_iter(self.chosen.iter().map(|&measure| (measure.to_string(), measure)));
-        entries.extend(Measure::entries().filter(|_| self.chosen.is_empty()));
+        let entries = self.entries();
         let describe = if self.markdown { as_markdown } else { as_text };
-        let mut parts = Vec::from_iter(self.markdown.then(|| include_str!("measures.md").to_owned()));
-        parts.extend(
-            entries
-                .iter()
-                .map(|(name, measure)| describe(name, &measure.about())),
-        );
+
+        let mut sections = Vec::new();
+        if self.markdown {
+            sections.push(include_str!("measures.md").to_owned());
+        }
+        for (name, measure) in &entries {
+            sections.push(describe(name, &measure.about()));
+        }
         if entries
             .iter()
             .any(|(_, measure)| matches!(measure, Measure::Rsa(..)))
         {
-            parts.push(wrapped(METRICS, "", ""));
+            sections.push(wrapped(METRICS, "", ""));
         }
         if !self.markdown {
-            parts.push("Costs are in flops, for L layers of n samples and d features.\n".into());
+            sections.push("Costs are in flops, for L layers of n samples and d features.\n".into());
         }
-        console.print(&parts.join("\n"))
+        console.print(&sections.join("\n"))
     }
 }

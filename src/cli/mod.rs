@@ -13,12 +13,13 @@ mod rank;
 mod report;
 mod score;
 mod slurm;
+mod slurm_task;
 mod summary;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use repsim::{Result, VERSION};
 
-pub use console::printable;
+pub use console::{EXIT_INTERRUPTED, printable};
 
 use console::Console;
 
@@ -70,6 +71,7 @@ pub enum Command {
 }
 
 impl Command {
+    /// Whether the command, once interrupted, can go on from where it stopped.
     pub fn saves_progress(&self) -> bool {
         matches!(self, Self::Score(_) | Self::Work(_))
     }

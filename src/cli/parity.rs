@@ -1,3 +1,5 @@
+//! `parity`: checks each device and precision against the f64 reference, and prints the worst errors.
+
 use std::path::PathBuf;
 
 use clap::Args;
@@ -21,6 +23,20 @@ pub struct Parity {
 }
 
 impl Parity {
+    /// The devices to check. `auto` stands for the CPU, and for the GPUs too if there are any.
+    fn devices(&self, console: &Console) -> Vec<Device> {
+        if self.hardware.device != Device::Auto {
+            return vec![self.hardware.device];
+        }
+        match repsim::cuda::devices() {
+            Ok(_) => vec![Device::Cpu, Device::Cuda],
+            Err(reason) => {
+                console.note(&format!("cuda is not checked, because {reason}"));
+                vec![Device::Cpu]
+            }
+        }
+    }
+
     pub fn run(&self, console: &Console) -> Result<()> {
         let mut cases = if self.small {
             repsim::Parity::small()
@@ -30,53 +46,48 @@ impl Parity {
         if !self.zoo.is_empty() {
             cases = cases.with(&Zoo::open(&self.zoo)?);
         }
-        let devices = match (self.hardware.device == Device::Auto).then(repsim::cuda::devices) {
-            None => vec![self.hardware.device],
-            Some(Ok(_)) => vec![Device::Cpu, Device::Cuda],
-            Some(Err(reason)) => {
-                console.note(&format!("cuda is not checked, because {reason}"));
-                vec![Device::Cpu]
-            }
-        };
-        let mut checks = 0;
+
+        let mut total = 0;
         let mut failures = 0;
-        for options in devices
-            .into_iter()
-            .map(|device| self.hardware.resolve().device(device))
-        {
+        for device in self.devices(console) {
+            let options = self.hardware.options().device(device);
             console.print(&options.describe_device()?)?;
-            let all = cases.check(&self.precision, &options)?;
-            (checks, failures) = (
-                checks + all.len(),
-                failures + all.iter().filter(|check| !check.passes()).count(),
-            );
-            console.print(&table(all))?;
+            let checks = cases.check(&self.precision, &options)?;
+            total += checks.len();
+            failures += checks.iter().filter(|check| !check.passes()).count();
+            console.print(&table(&worst_cases(checks)))?;
         }
+
         console.print(&format!(
-            "{} of {checks} checks are within tolerance",
-            checks - failures
+            "{} of {total} checks are within tolerance",
+            total - failures
         ))?;
-        if failures == 0 {
-            Ok(())
-        } else {
-            Err(Error::failure(format!("{failures} checks are out of tolerance")))
+        if failures > 0 {
+            return Err(Error::failure(format!("{failures} checks are out of tolerance")));
         }
+        Ok(())
     }
 }
 
-/// The worst case of each quantity and precision.
-fn table(mut checks: Vec<Check>) -> String {
+/// For each quantity and precision, the check with the largest error. NaN counts as the largest.
+fn worst_cases(mut checks: Vec<Check>) -> Vec<Check> {
     let key = |check: &Check| (check.quantity.clone(), check.precision.to_string());
-    // A NaN that `abs` has made positive comes last in the total order, so first here.
-    checks.sort_by(|a, b| key(a).cmp(&key(b)).then(b.error.abs().total_cmp(&a.error.abs())));
+    checks.sort_by(|a, b| {
+        // `abs` clears the sign of a NaN, which `total_cmp` then puts above every number.
+        let larger_error_first = b.error.abs().total_cmp(&a.error.abs());
+        key(a).cmp(&key(b)).then(larger_error_first)
+    });
     checks.dedup_by_key(|check| key(check));
-    let header = format!(
+    checks
+}
+
+fn table(checks: &[Check]) -> String {
+    let mut table = format!(
         "  {:42} {:9} {:>11} {:>9}  {:6} worst case\n",
         "quantity", "precision", "worst error", "tolerance", "result"
     );
-    checks.iter().fold(header, |table, check| {
+    for check in checks {
         let Check {
-            case,
             quantity,
             precision,
             error,
@@ -84,10 +95,9 @@ fn table(mut checks: Vec<Check>) -> String {
             ..
         } = check;
         let result = if check.passes() { "ok" } else { "FAIL" };
-        table
-            + &format!(
-                "  {quantity:42} {precision:9} {error:11.1e} {tolerance:9.0e}  {result:6} {}\n",
-                printable(case)
-            )
-    })
+        let case = printable(&check.case);
+        table +=
+            &format!("  {quantity:42} {precision:9} {error:11.1e} {tolerance:9.0e}  {result:6} {case}\n");
+    }
+    table
 }

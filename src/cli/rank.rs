@@ -1,4 +1,4 @@
-//! `repsim rank`.
+//! `rank`: prints the rankings of a result folder, as tables or as JSON.
 
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
@@ -10,14 +10,19 @@ use serde::{Serialize, Serializer};
 use super::flags::OverFlag;
 use super::{Console, printable};
 
+/// The width that a ranking's notes are wrapped to.
+const NOTES_WIDTH: usize = 100;
+/// A table's first columns hold names, and are aligned to the left. The others hold numbers.
+const NAME_COLUMNS: usize = 2;
+
 #[derive(Args)]
 pub struct Rank {
     /// A result folder
     dir: PathBuf,
-    /// model, each by its closest layer, or layer
+    /// What to rank: models, each by its closest layer, or layers
     #[arg(long, value_name = "model|layer", default_value = "model")]
     by: By,
-    /// Rank against this one target, or without --against against this one model
+    /// Rank against this one target. If the run had no --against, name one of its models
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
     #[command(flatten)]
@@ -42,17 +47,17 @@ impl Rank {
                 None => rankings.extend(results.rank(measure, options)?),
             }
         }
-        results
-            .warnings()
-            .iter()
-            .for_each(|warning| console.warn(&warning.spelled(repsim::as_flag)));
+        for warning in results.warnings() {
+            console.warn(&warning.spelled(repsim::as_flag));
+        }
+
         console.stream(|out| {
             let mut out = BufWriter::new(out);
             if self.json {
-                write_json(&rankings, &mut out)
+                write_json(&rankings, &mut out)?;
             } else {
-                write_text(&rankings, &mut out)
-            }?;
+                write_text(&rankings, &mut out)?;
+            }
             out.flush()
         })
     }
@@ -74,13 +79,13 @@ fn write_json(rankings: &[Ranking], out: &mut impl Write) -> io::Result<()> {
     writeln!(out)
 }
 
-/// Rankings that follow each other share their notes, where those are the same.
+/// Writes each ranking's table. Consecutive rankings with the same notes get them once, after the last of their tables.
 fn write_text(rankings: &[Ranking], out: &mut impl Write) -> io::Result<()> {
-    for (place, ranking) in rankings.iter().enumerate() {
-        let next = rankings.get(place + 1);
+    for (index, ranking) in rankings.iter().enumerate() {
+        let next = rankings.get(index + 1);
         write_table(ranking, out)?;
         if next.is_none_or(|next| next.notes != ranking.notes) {
-            writeln!(out, "\n{}", textwrap::fill(&ranking.notes.join(" "), 100))?;
+            writeln!(out, "\n{}", textwrap::fill(&ranking.notes.join(" "), NOTES_WIDTH))?;
         }
         if next.is_some() {
             writeln!(out)?;
@@ -89,37 +94,43 @@ fn write_text(rankings: &[Ranking], out: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
+/// The width of each column's longest cell.
+fn column_widths(rows: &[Vec<String>]) -> Vec<usize> {
+    let mut widths = vec![0; rows[0].len()];
+    for row in rows {
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
+    widths
+}
+
 fn write_table(ranking: &Ranking, out: &mut impl Write) -> io::Result<()> {
-    let rows = Vec::from_iter(
-        ranking
-            .table()
-            .iter()
-            .map(|row| Vec::from_iter(row.iter().map(|cell| printable(cell)))),
-    );
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    };
-    let widths = Vec::from_iter((0..rows[0].len()).map(width));
+    let mut rows = Vec::new();
+    for row in ranking.table() {
+        rows.push(Vec::from_iter(row.iter().map(|cell| printable(cell))));
+    }
+    let widths = column_widths(&rows);
+
     writeln!(out, "{} against {}", ranking.measure, printable(&ranking.target))?;
     for (rank, row) in rows.iter().enumerate() {
-        let mut line = if rank == 0 {
+        let is_header = rank == 0;
+        let mut line = if is_header {
             " ".repeat(4)
         } else {
             format!("{rank:>4}")
         };
-        for (column, (text, &width)) in row.iter().zip(&widths).enumerate() {
-            line += &if column < 2 {
-                format!("  {text:width$}")
+        for (column, (cell, &width)) in row.iter().zip(&widths).enumerate() {
+            if column < NAME_COLUMNS {
+                line += &format!("  {cell:width$}");
             } else {
-                format!("  {text:>width$}")
-            };
+                line += &format!("  {cell:>width$}");
+            }
         }
         writeln!(out, "{}", line.trim_end())?;
     }
-    ranking
-        .ceiling_text()
-        .map_or(Ok(()), |text| writeln!(out, "{text}"))
+    if let Some(text) = ranking.ceiling_text() {
+        writeln!(out, "{text}")?;
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! `report` and `export`.
+//! `report` and `export`, which turn a result folder into a page with figures, or into a CSV.
 
 use std::path::PathBuf;
 
@@ -16,24 +16,27 @@ pub struct Report {
     #[arg(short, long, value_name = "FILE.html")]
     out: Option<PathBuf>,
     /// Fix the scores that the colours span, such as 0:1 [default: those of each map]
-    #[arg(long, value_name = "LOW:HIGH", value_parser = range, allow_hyphen_values = true)]
+    #[arg(long, value_name = "LOW:HIGH", value_parser = parse_range, allow_hyphen_values = true)]
     range: Option<[f64; 2]>,
     #[command(flatten)]
     tests: OverFlag,
 }
 
-fn range(text: &str) -> Result<[f64; 2], &'static str> {
-    let ends = text
-        .split_once(':')
-        .and_then(|(low, high)| Some([low.parse().ok()?, high.parse().ok()?]));
-    ends.ok_or("give two numbers, such as 0:1")
+fn parse_range(text: &str) -> Result<[f64; 2], &'static str> {
+    if let Some((low, high)) = text.split_once(':')
+        && let Ok(low) = low.parse()
+        && let Ok(high) = high.parse()
+    {
+        return Ok([low, high]);
+    }
+    Err("give two numbers, such as 0:1")
 }
 
 #[derive(Args)]
 pub struct Export {
     /// A result folder
     dir: PathBuf,
-    /// [default: standard output]
+    /// The file to write [default: standard output]
     #[arg(short, long, value_name = "FILE.csv")]
     out: Option<PathBuf>,
     /// Give every pair in both directions, with each layer's depth and tags
@@ -44,14 +47,14 @@ pub struct Export {
 impl Report {
     pub fn run(&self, console: &Console) -> Result<()> {
         let page = self.out.clone().unwrap_or_else(|| self.dir.join("report.html"));
-        let options = self
-            .range
-            .into_iter()
-            .fold(ReportOptions::new().over(self.tests.over), ReportOptions::range);
-        Results::load(&self.dir)?
-            .save_report_with(page, &options)?
-            .iter()
-            .try_for_each(|file| console.print(&file.display().to_string()))
+        let mut options = ReportOptions::new().over(self.tests.over);
+        if let Some(range) = self.range {
+            options = options.range(range);
+        }
+        for file in Results::load(&self.dir)?.save_report_with(page, &options)? {
+            console.print(&file.display().to_string())?;
+        }
+        Ok(())
     }
 }
 

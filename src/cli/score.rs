@@ -1,4 +1,4 @@
-//! `score` and `plan`.
+//! `score` and `plan`, which take the same description of a run.
 
 use std::path::PathBuf;
 
@@ -47,27 +47,29 @@ pub struct Score {
 }
 
 impl Plan {
-    fn open(&self) -> Result<(Options, Zoo<'static>)> {
-        let options = self
+    fn options(&self) -> Result<Options> {
+        let seed = self.reading.each_layer.seed;
+        let mut options = self
             .measures
-            .apply(self.hardware.resolve(), self.reading.each.seed)?
+            .apply(self.hardware.options(), seed)?
             .subjects(self.subjects);
-        let zoo = self.hardware.open(
-            self.reading
-                .resolve()?
-                .files(&self.zoo)
-                .against_files(&self.against),
-        )?;
-        Ok((
-            self.tile
-                .map(usize::from)
-                .into_iter()
-                .fold(options, Options::tile),
-            zoo,
-        ))
+        if let Some(edge) = self.tile {
+            options = options.tile(edge.into());
+        }
+        Ok(options)
     }
 
-    fn of<'a>(&self, zoo: &'a Zoo, options: Options) -> Run<'a> {
+    fn open_zoo(&self) -> Result<Zoo<'static>> {
+        let zoo = self
+            .reading
+            .builder()?
+            .files(&self.zoo)
+            .against_files(&self.against);
+        self.hardware.limit(zoo).open()
+    }
+
+    /// The run that these flags describe.
+    fn to_run<'a>(&self, zoo: &'a Zoo, options: Options) -> Run<'a> {
         Run::new(zoo)
             .measures(self.measures.measures.clone())
             .options(options)
@@ -76,21 +78,19 @@ impl Plan {
     }
 
     pub fn run(&self, console: &Console) -> Result<()> {
-        let (options, zoo) = self.open()?;
-        console.print(&self.of(&zoo, console.watch(options)).plan()?.to_string())
+        let options = console.watch(self.options()?);
+        let zoo = self.open_zoo()?;
+        let plan = self.to_run(&zoo, options).plan()?;
+        console.print(&plan.to_string())
     }
 }
 
 impl Score {
     pub fn run(&self, console: &Console) -> Result<()> {
-        // A signal may come while the files are being opened.
-        let supervised = console.supervise(Options::new())?;
-        let (options, zoo) = self.plan.open()?;
-        let results = self
-            .plan
-            .of(&zoo, supervised)
-            .options(self.checkpoints.apply(options))
-            .score()?;
+        // Signals are handled from here on, since one may come while the files are being opened.
+        let options = console.supervise(self.checkpoints.apply(self.plan.options()?))?;
+        let zoo = self.plan.open_zoo()?;
+        let results = self.plan.to_run(&zoo, options).score()?;
         summary::show(&results, &self.plan.out, self.summary.rule, console)
     }
 }

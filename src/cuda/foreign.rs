@@ -8,19 +8,21 @@ use repsim_io::Array;
 
 use crate::{Activations, Element, Error, Result};
 
+/// A row-major matrix in another library's GPU memory.
 struct OnGpu {
     memory: Foreign,
-    shape: [usize; 2],
+    samples: usize,
+    features: usize,
     dtype: Dtype,
 }
 
 impl Source for OnGpu {
     fn samples(&self) -> usize {
-        self.shape[0]
+        self.samples
     }
 
     fn features(&self) -> usize {
-        self.shape[1]
+        self.features
     }
 
     fn dtype(&self) -> Dtype {
@@ -40,19 +42,20 @@ impl Source for OnGpu {
 /// scores it where it lies, and any other device copies it. This waits for all work that is queued on the GPU.
 ///
 /// # Safety
-/// That many values must lie at `address`, aligned, and stay allocated and unchanged for `'a`.
+/// As many values as `shape` holds must lie at `address`, aligned, and stay allocated and unchanged for `'a`.
 pub unsafe fn activations<'a, A: Element>(
     ordinal: usize,
     address: u64,
     shape: &[usize],
 ) -> Result<Activations<'a>> {
-    let Some((&samples, features)) = shape.split_first().filter(|(_, others)| !others.is_empty()) else {
+    if shape.len() < 2 {
         return Err(Error::input("a layer needs samples × features"));
-    };
+    }
     let memory = Foreign::new(ordinal, address, A::DTYPE)?;
     let layer = Layer::new(OnGpu {
         memory,
-        shape: [samples, features.iter().product()],
+        samples: shape[0],
+        features: shape[1..].iter().product(),
         dtype: A::DTYPE,
     });
     // SAFETY: the caller vouches for the memory.

@@ -1,10 +1,11 @@
-//! The same interface for callers who hold `cust` buffers.
+//! Matrices from device memory to device memory, for callers who hold `cust` buffers.
 
 use cust::context::CurrentContext;
 use cust::memory::{DeviceBuffer, DeviceCopy, DeviceSlice};
+use repsim_cuda::cudarc::driver::{CudaContext, result};
 
-use super::cudarc::driver::{CudaContext, result};
-use super::{Resident, with_run};
+use super::matrices::with_run;
+use super::resident::Resident;
 use crate::{Element, Error, Float, Matrix, Options, Result};
 
 impl<'a> Resident<'a> {
@@ -23,13 +24,14 @@ pub fn matrix_cust<T: Float + DeviceCopy>(
     w: Option<Resident>,
     options: &Options,
 ) -> Result<DeviceBuffer<T>> {
-    super::devices()?;
-    let device = CurrentContext::synchronize()
-        .and_then(|()| CurrentContext::get_device())
-        .map_err(Error::device)?;
+    super::devices::devices()?;
+    CurrentContext::synchronize().map_err(Error::device)?;
+    let device = CurrentContext::get_device().map_err(Error::device)?;
     let current = result::ctx::get_current().map_err(Error::device)?;
     let primary = CudaContext::new(device.as_raw() as usize).map_err(Error::device)?;
-    if let Some(current) = current.filter(|&current| current != primary.cu_ctx()) {
+    if let Some(current) = current
+        && current != primary.cu_ctx()
+    {
         // SAFETY: this context was current a moment ago, and its owner is still the caller.
         unsafe { result::ctx::set_current(current) }.map_err(Error::device)?;
         return Err(Error::input(

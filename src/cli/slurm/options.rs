@@ -1,7 +1,7 @@
 //! The user's options for `sbatch`, and which of them each stage gets.
 
 /// The options that ask for GPUs, or mean nothing without them. Each takes a value.
-const OF_GPUS: [&str; 12] = [
+const GPU_OPTIONS: [&str; 12] = [
     "-G",
     "--gpus",
     "--gpus-per-node",
@@ -15,97 +15,160 @@ const OF_GPUS: [&str; 12] = [
     "--gres-flags",
     "--tres-bind",
 ];
-/// Those whose value is a list of resources, of which some may be GPUs.
-const OF_RESOURCES: [&str; 2] = ["--gres", "--tres-per-task"];
+/// The options whose value is a list of resources, of which some may be GPUs.
+const RESOURCE_LIST_OPTIONS: [&str; 2] = ["--gres", "--tres-per-task"];
+/// The options that set the memory, apart from `--mem-per-gpu` above.
+const MEMORY_OPTIONS: [&str; 2] = ["--mem", "--mem-per-cpu"];
 
-/// Options in their order. Those that matter here are split into name and value, however they were written.
-#[derive(Clone)]
-pub struct SbatchOptions(Vec<(String, Option<String>)>);
+/// Options in their order.
+pub struct SbatchOptions {
+    options: Vec<SbatchOption>,
+}
 
+/// An option of the three lists above is split into its name and its value, however it was written. Any other word is kept
+/// whole, as a name.
+struct SbatchOption {
+    name: String,
+    value: Option<String>,
+}
+
+/// Whether an option is in one of the three lists.
+fn is_known(name: &str) -> bool {
+    GPU_OPTIONS.contains(&name) || RESOURCE_LIST_OPTIONS.contains(&name) || MEMORY_OPTIONS.contains(&name)
+}
+
+/// Whether a resource, such as `gpu:2` or `gres/gpu=1`, is a GPU.
 fn is_gpu(resource: &str) -> bool {
-    resource
-        .trim_start_matches("gres/")
-        .trim_start_matches("gres:")
-        .split([':', '='])
-        .next()
-        == Some("gpu")
+    let resource = resource.trim_start_matches("gres/").trim_start_matches("gres:");
+    resource.split([':', '=']).next() == Some("gpu")
+}
+
+impl SbatchOption {
+    /// Reads `--name=value`, `--name value`, `-Gvalue` or `-G value`. A separate value is taken from `later_words`.
+    fn parse(word: String, later_words: &mut impl Iterator<Item = String>) -> Self {
+        if is_known(&word) {
+            let name = if word == "-G" { "--gpus".into() } else { word };
+            return Self {
+                name,
+                value: later_words.next(),
+            };
+        }
+        if let Some(value) = word.strip_prefix("-G") {
+            return Self {
+                name: "--gpus".into(),
+                value: Some(value.into()),
+            };
+        }
+        match word.split_once('=') {
+            Some((name, value)) if is_known(name) => Self {
+                name: name.into(),
+                value: Some(value.into()),
+            },
+            _ => Self {
+                name: word,
+                value: None,
+            },
+        }
+    }
+
+    /// The value, if it is a list of resources.
+    fn resource_list(&self) -> Option<&str> {
+        if RESOURCE_LIST_OPTIONS.contains(&self.name.as_str()) {
+            self.value.as_deref()
+        } else {
+            None
+        }
+    }
+
+    fn asks_for_gpus(&self) -> bool {
+        let lists_a_gpu = self
+            .resource_list()
+            .is_some_and(|list| list.split(',').any(is_gpu));
+        self.name.starts_with("--gpus") || lists_a_gpu
+    }
+
+    /// What is left of the option for a job without GPUs, if anything is.
+    fn without_gpus(mut self) -> Option<Self> {
+        if GPU_OPTIONS.contains(&self.name.as_str()) {
+            return None;
+        }
+        if let Some(list) = self.resource_list() {
+            let other_resources =
+                Vec::from_iter(list.split(',').filter(|resource| !is_gpu(resource))).join(",");
+            if other_resources.is_empty() {
+                return None;
+            }
+            self.value = Some(other_resources);
+        }
+        Some(self)
+    }
+
+    fn to_word(&self) -> String {
+        match &self.value {
+            Some(value) => format!("{}={value}", self.name),
+            None => self.name.clone(),
+        }
+    }
 }
 
 impl SbatchOptions {
     pub fn parse(words: &[String]) -> Self {
-        let matters = |name: &str| {
-            OF_GPUS
-                .iter()
-                .chain(&OF_RESOURCES)
-                .chain(&["--mem", "--mem-per-cpu"])
-                .any(|own| *own == name)
-        };
         let mut words = words.iter().cloned();
         let mut options = Vec::new();
         while let Some(word) = words.next() {
-            let short = word
-                .strip_prefix("-G")
-                .filter(|value| !value.is_empty())
-                .map(|value| ("--gpus", value));
-            options.push(match short.or(word.split_once('=')) {
-                _ if matters(&word) => (word.replace("-G", "--gpus"), words.next()),
-                Some((name, value)) if matters(name) => (name.to_owned(), Some(value.to_owned())),
-                _ => (word, None),
-            });
+            options.push(SbatchOption::parse(word, &mut words));
         }
-        Self(options)
+        Self { options }
     }
 
-    pub fn and(mut self, later: &[String]) -> Self {
-        self.0.extend(Self::parse(later).0);
+    pub fn followed_by(mut self, later_words: &[String]) -> Self {
+        self.options.extend(Self::parse(later_words).options);
         self
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.options.iter().map(|option| option.name.as_str())
     }
 
     pub fn sets_array(&self) -> bool {
-        self.0
-            .iter()
-            .any(|(name, _)| name.starts_with("--array") || name.starts_with("-a"))
+        self.names()
+            .any(|name| name.starts_with("--array") || name.starts_with("-a"))
     }
 
     pub fn sets_memory(&self) -> bool {
-        self.0
-            .iter()
-            .any(|(name, _)| name == "--mem" || name.starts_with("--mem-per-"))
+        self.names()
+            .any(|name| name == "--mem" || name.starts_with("--mem-per-"))
     }
 
     pub fn asks_for_gpus(&self) -> bool {
-        self.0.iter().any(|(name, value)| {
-            name.starts_with("--gpus")
-                || OF_RESOURCES.contains(&&**name) && value.iter().any(|list| list.split(',').any(is_gpu))
-        })
+        self.options.iter().any(SbatchOption::asks_for_gpus)
     }
 
-    /// A `--gres` on the command line replaces the script's, so one that names no GPU gains ours.
+    /// A `--gres` on the command line replaces the script's `--gres=gpu:1`. So if no option asks for a GPU, each `--gres` gains one.
     pub fn with_a_gpu(mut self) -> Self {
-        let lacks = !self.asks_for_gpus();
-        for (_, list) in self.0.iter_mut().filter(|(name, _)| lacks && name == "--gres") {
-            list.iter_mut().for_each(|list| list.push_str(",gpu:1"));
+        if self.asks_for_gpus() {
+            return self;
+        }
+        for option in &mut self.options {
+            if option.name == "--gres"
+                && let Some(list) = &mut option.value
+            {
+                list.push_str(",gpu:1");
+            }
         }
         self
     }
 
+    /// The options for a job that needs no GPU.
     pub fn without_gpus(self) -> Self {
-        let kept = |(name, value): (String, Option<String>)| match value {
-            _ if OF_GPUS.contains(&&*name) => None,
-            Some(list) if OF_RESOURCES.contains(&&*name) => {
-                let others = Vec::from_iter(list.split(',').filter(|resource| !is_gpu(resource))).join(",");
-                (!others.is_empty()).then_some((name, Some(others)))
-            }
-            value => Some((name, value)),
-        };
-        Self(self.0.into_iter().filter_map(kept).collect())
+        let options = self.options.into_iter().filter_map(SbatchOption::without_gpus);
+        Self {
+            options: options.collect(),
+        }
     }
 
+    /// The arguments for `sbatch`.
     pub fn words(&self) -> impl Iterator<Item = String> {
-        self.0.iter().map(|(name, value)| {
-            value
-                .as_ref()
-                .map_or(name.clone(), |value| format!("{name}={value}"))
-        })
+        self.options.iter().map(SbatchOption::to_word)
     }
 }

@@ -1,0 +1,169 @@
+//! The flags for what to compute: the measures, their options, intervals and tests against chance.
+
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use repsim::{
+    Bootstrap, Error, IntervalMethod, Measure, MeasureOption, Options, Permutations, Result, as_flag,
+};
+
+use super::single::PrecisionFlag;
+
+#[derive(Args)]
+#[command(next_help_heading = "Measures")]
+pub struct MeasureFlags {
+    #[arg(
+        help = format!("{}. `repsim measures` describes them", Measure::choices()),
+        short,
+        long = "measure",
+        value_name = "MEASURE,...",
+        value_delimiter = ',',
+        default_value = "cka-debiased"
+    )]
+    pub measures: Vec<Measure>,
+    #[command(flatten)]
+    precision: PrecisionFlag,
+    #[command(flatten)]
+    measure_options: MeasureOptionFlags,
+    /// Linear CKA: the cheaper route, or always Gram tiles, as a check
+    #[arg(long, value_parser = ["auto", "gram"], default_value = "auto")]
+    route: String,
+    /// Give each score an interval, from this many resamples
+    #[arg(long, value_name = "B")]
+    bootstrap: Option<usize>,
+    /// The intervals' level [default: 0.95]
+    #[arg(long, value_name = "LEVEL", allow_negative_numbers = true)]
+    ci: Option<f64>,
+    /// auto; jackknife, which is quickest and needs no --bootstrap; or percentile, the plain row bootstrap, which does not
+    /// keep its coverage [default: auto]
+    #[arg(long, value_name = "METHOD")]
+    interval: Option<IntervalMethod>,
+    /// Test each score against chance, with this many shuffles of the second layer's samples
+    #[arg(long, value_name = "P")]
+    permutations: Option<usize>,
+}
+
+impl MeasureFlags {
+    /// Whether the flag of this [`MeasureOption`] was given.
+    pub fn has(&self, option: &str) -> bool {
+        self.measure_options
+            .given
+            .iter()
+            .any(|given| given.name == option)
+    }
+
+    pub fn apply(&self, options: Options, seed: Option<u64>) -> Result<Options> {
+        let mut options = options
+            .precision(self.precision.precision)
+            .gram_route(self.route == "gram");
+        if let Some(seed) = seed {
+            options = options.seed(seed);
+        }
+        if let Some(count) = self.permutations {
+            options = options.permutations(Permutations::new(count));
+        }
+        if let Some(bootstrap) = self.intervals()? {
+            options = options.bootstrap(bootstrap);
+        }
+        for GivenOption { name, value } in &self.measure_options.given {
+            self.check_is_used(name)?;
+            options = options.set(name, value)?;
+        }
+        Ok(options)
+    }
+
+    /// The intervals that were asked for, if any.
+    fn intervals(&self) -> Result<Option<Bootstrap>> {
+        let mut bootstrap = match self.bootstrap {
+            Some(resamples) => Bootstrap::new(resamples),
+            None if self.interval == Some(IntervalMethod::Jackknife) => Bootstrap::jackknife(),
+            None if self.ci.is_some() || self.interval.is_some() => {
+                return Err(Error::input("--ci and --interval need --bootstrap"));
+            }
+            None => return Ok(None),
+        };
+        if let Some(level) = self.ci {
+            bootstrap = bootstrap.level(level);
+        }
+        if let Some(method) = self.interval {
+            bootstrap = bootstrap.method(method);
+        }
+        Ok(Some(bootstrap))
+    }
+
+    /// Fails unless one of the chosen measures takes this option.
+    fn check_is_used(&self, option: &'static str) -> Result<()> {
+        let owners =
+            Vec::from_iter(Measure::all().filter(|measure| measure.about().options.contains(&option)));
+        if owners.iter().any(|owner| self.measures.contains(owner)) {
+            return Ok(());
+        }
+        let owners = Vec::from_iter(owners.iter().map(Measure::to_string)).join(", ");
+        Err(Error::input(format!("⟦{option}⟧ belongs to -m {owners}")))
+    }
+}
+
+/// A flag for each [`MeasureOption`]. They are built from the library's list at run time, so clap cannot derive them.
+struct MeasureOptionFlags {
+    given: Vec<GivenOption>,
+}
+
+/// An option of a measure, with its value as text.
+struct GivenOption {
+    name: &'static str,
+    value: String,
+}
+
+/// An option's flag. A Boolean option is a switch away from its default, so one that is on by default has a `--no-` flag.
+fn flag_of(option: MeasureOption) -> Arg {
+    let MeasureOption {
+        name, help, default, ..
+    } = option;
+    let long = as_flag(name, None).trim_start_matches("--").to_owned();
+    let flag = Arg::new(name).long(long);
+    let help = help.trim_end_matches('.');
+
+    let Ok(is_on_by_default) = default.parse::<bool>() else {
+        let value_name = if name == "folds" { "K|FILE" } else { "NUMBER" };
+        return flag
+            .value_name(value_name)
+            .allow_negative_numbers(true)
+            .help(format!("{help} [default: {default}]"));
+    };
+    let switch = flag.action(ArgAction::Set).num_args(0);
+    let effect = help.replacen("Whether ", "", 1);
+    if is_on_by_default {
+        switch
+            .default_missing_value("false")
+            .help(format!("Turn off: {effect}"))
+    } else {
+        switch
+            .default_missing_value("true")
+            .help(format!("Turn on: {effect}"))
+    }
+}
+
+impl Args for MeasureOptionFlags {
+    fn augment_args(command: Command) -> Command {
+        command.args(MeasureOption::all().into_iter().map(flag_of))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for MeasureOptionFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut given = Vec::new();
+        for MeasureOption { name, .. } in MeasureOption::all() {
+            if let Some(value) = matches.get_one::<String>(name).cloned() {
+                given.push(GivenOption { name, value });
+            }
+        }
+        Ok(Self { given })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,53 @@
+//! Shared flags that stand alone. Each is a struct, so that every command gives it the same help and default.
+
+use std::time::Duration;
+
+use clap::Args;
+use repsim::{Options, Precision};
+
+/// Longer intervals are cut to this one, so that adding an interval to the time cannot overflow.
+const LONGEST_INTERVAL: Duration = Duration::from_secs(u32::MAX as u64);
+
+#[derive(Args)]
+pub struct OverFlag {
+    /// What the tests and intervals of a ranking generalise to. stimuli and both need a run with --bootstrap
+    /// [default: subjects, or without those stimuli]
+    #[arg(long, value_name = "subjects|stimuli|both")]
+    pub over: Option<repsim::Over>,
+}
+
+#[derive(Args)]
+pub struct SummaryFlag {
+    /// How two models' layers give one number: best (each layer's best match), matched (layers at the same relative
+    /// depth), max (the closest pair), mean or last (their deepest layers)
+    #[arg(long = "summary", value_name = "RULE", default_value = "best")]
+    pub rule: repsim::Rule,
+}
+
+#[derive(Args)]
+pub struct PrecisionFlag {
+    /// The precision of the products' operands: f32, f16 or f64
+    #[arg(long, default_value = "f32")]
+    pub precision: Precision,
+}
+
+#[derive(Args)]
+pub struct CheckpointFlag {
+    /// The time between checkpoints [default: from 2 s up to a minute]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    checkpoint_every: Option<Duration>,
+}
+
+impl CheckpointFlag {
+    pub fn apply(&self, options: Options) -> Options {
+        match self.checkpoint_every {
+            Some(interval) => options.checkpoint_every(interval),
+            None => options,
+        }
+    }
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
+    let interval = Duration::try_from_secs_f64(text.parse()?)?;
+    Ok(interval.min(LONGEST_INTERVAL))
+}

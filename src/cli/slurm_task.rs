@@ -1,0 +1,131 @@
+//! Finds a process's shard from the variables that Slurm gives its tasks.
+
+use std::io::IsTerminal;
+
+use repsim::{Error, Result, Shard};
+
+/// One task's place among several.
+struct TaskPosition {
+    /// From 0.
+    index: usize,
+    count: usize,
+}
+
+const ONLY_TASK: TaskPosition = TaskPosition { index: 0, count: 1 };
+
+/// This process's shard. Outside Slurm it is 0/1.
+pub fn shard_of_this_process() -> Result<Shard> {
+    slurm_shard(|name| std::env::var(name).ok()?.parse().ok(), runs_once())
+}
+
+/// Each task of a job array is a shard, and so is each task that `srun` starts within it. `variable` looks up a number in the
+/// environment.
+fn slurm_shard(variable: impl Fn(&str) -> Option<usize>, runs_once: bool) -> Result<Shard> {
+    let in_array = position_in_array(&variable)?;
+    let in_step = if runs_once {
+        ONLY_TASK
+    } else {
+        position_in_step(&variable)
+    };
+    Shard::new(
+        in_array.index * in_step.count + in_step.index,
+        in_array.count * in_step.count,
+    )
+}
+
+/// The task's place in its job array, whose indices must be evenly spaced.
+fn position_in_array(variable: impl Fn(&str) -> Option<usize>) -> Result<TaskPosition> {
+    let Some(id) = variable("SLURM_ARRAY_TASK_ID") else {
+        return Ok(ONLY_TASK);
+    };
+    let count = variable("SLURM_ARRAY_TASK_COUNT").unwrap_or(0);
+    let first = variable("SLURM_ARRAY_TASK_MIN").unwrap_or(0);
+    let last = variable("SLURM_ARRAY_TASK_MAX");
+    let step = variable("SLURM_ARRAY_TASK_STEP").unwrap_or(1).max(1);
+
+    if count == 0 || id < first || last.is_some_and(|last| last != first + (count - 1) * step) {
+        return Err(Error::input(
+            "this job array's indices do not say how many shards there are; give --shard I/N",
+        ));
+    }
+    Ok(TaskPosition {
+        index: (id - first) / step,
+        count,
+    })
+}
+
+/// The task's place among those of one `srun`, which Slurm calls a step.
+fn position_in_step(variable: impl Fn(&str) -> Option<usize>) -> TaskPosition {
+    // A batch script has SLURM_NTASKS too, although it runs only once.
+    let is_batch_script = variable("SLURM_JOB_ID").is_some() && variable("SLURM_STEP_ID").is_none();
+    let mut count = variable("SLURM_STEP_NUM_TASKS");
+    if count.is_none() && !is_batch_script {
+        count = variable("SLURM_NTASKS");
+    }
+    match (variable("SLURM_PROCID"), count) {
+        (Some(index), Some(count)) => TaskPosition { index, count },
+        _ => ONLY_TASK,
+    }
+}
+
+/// Whether this process was started by a batch script or from a person's shell. Either runs once, although its variables may
+/// name the many tasks of an `srun` or `salloc` around it. So the variables cannot decide this. The name of the Slurm process that
+/// started the task can.
+fn runs_once() -> bool {
+    let task_pid = std::env::var("SLURM_TASK_PID").unwrap_or_default();
+    let task_status = process_file(&task_pid, "status");
+    let parent_pid = task_status
+        .lines()
+        .find_map(|line| line.strip_prefix("PPid:"))
+        .unwrap_or_default();
+    let task_command = process_file(&task_pid, "cmdline");
+    let parent_command = process_file(parent_pid.trim(), "cmdline");
+
+    let has_terminal = std::env::var_os("SLURM_PTY_PORT").is_some() && std::io::stdin().is_terminal();
+    let is_shell = has_terminal || parent_command.contains(".interactive]");
+    let is_batch_script = task_command.contains("/slurm_script") || parent_command.contains(".batch]");
+    is_shell || is_batch_script
+}
+
+/// A process's file in /proc, or no text if it cannot be read.
+fn process_file(pid: &str, name: &str) -> String {
+    std::fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shard(variables: &[(&str, usize)]) -> Option<String> {
+        let find = |name: &str| {
+            variables
+                .iter()
+                .find(|(short, _)| name.strip_prefix("SLURM_") == Some(short))
+                .map(|&(_, value)| value)
+        };
+        slurm_shard(find, false).ok().map(|shard| shard.to_string())
+    }
+
+    #[test]
+    fn shards_follow_slurm() {
+        let array = |id, min, max, count| {
+            vec![
+                ("ARRAY_TASK_ID", id),
+                ("ARRAY_TASK_MIN", min),
+                ("ARRAY_TASK_MAX", max),
+                ("ARRAY_TASK_COUNT", count),
+            ]
+        };
+        assert_eq!(shard(&[]).unwrap(), "0/1");
+        assert_eq!(shard(&array(3, 1, 4, 4)).unwrap(), "2/4");
+        assert_eq!(shard(&array(5, 2, 5, 2)), None);
+        assert_eq!(
+            shard(&[("JOB_ID", 9), ("PROCID", 0), ("NTASKS", 4)]).unwrap(),
+            "0/1"
+        );
+        assert_eq!(
+            shard(&[array(1, 0, 2, 3), vec![("PROCID", 1), ("STEP_NUM_TASKS", 2)]].concat()).unwrap(),
+            "3/6"
+        );
+    }
+}

@@ -1,0 +1,70 @@
+//! What is printed of a finished run.
+
+mod layer_tests;
+mod model_table;
+
+use std::path::Path;
+
+use repsim::{Measure, Result, Results, Rule};
+
+use self::model_table::ModelTable;
+use super::Console;
+
+/// Prints each measure's summary by model, and notes on where to go next.
+pub fn show(results: &Results, folder: &Path, rule: Rule, console: &Console) -> Result<()> {
+    let mut sections = Vec::new();
+    for &measure in results.measures() {
+        sections.push(describe_measure(results, measure, rule)?);
+    }
+    console.print(&sections.join("\n"))?;
+
+    if rule == Rule::Last {
+        console.note(&format!(
+            "the last layers are {}",
+            last_layers(results).join(", ")
+        ));
+    }
+    console.note(&format!("results are in {}", folder.display()));
+    if !results.against().is_empty() {
+        console.note("`repsim rank` ranks the models in that folder, and `repsim report` draws them");
+    }
+    Ok(())
+}
+
+/// One measure's table of models, followed by its intervals and tests if the run has them.
+fn describe_measure(results: &Results, measure: Measure, rule: Rule) -> Result<String> {
+    let table = ModelTable::new(results, measure, rule)?;
+    let mut lines = table.score_lines();
+
+    // All scores have the same level of interval and number of permutations, so the first stands for them.
+    if let Some(first_score) = results.rows(measure, 0..1)?.get(0, 0) {
+        if let Some(interval) = first_score.interval {
+            lines.extend(table.interval_lines(interval.level));
+        }
+        if let Some(chance) = first_score.chance {
+            lines.extend(table.chance_lines(chance.permutations));
+            lines.extend(layer_tests::describe(results, measure, chance)?);
+        }
+    }
+    Ok(lines.join("\n") + "\n")
+}
+
+/// The name of each model's deepest layer. If a file has no order of layers, that is just the last layer by name.
+fn last_layers(results: &Results) -> Vec<String> {
+    // Subjects have no depth.
+    let against = if results.has_subjects() {
+        &[]
+    } else {
+        results.against()
+    };
+    let names = results.layers().iter().chain(against);
+    let layers = Vec::from_iter(names.zip(results.depths()));
+
+    let mut last_layers = Vec::new();
+    for model_layers in layers.chunk_by(|(first, _), (second, _)| first.model == second.model) {
+        if let Some((name, _)) = model_layers.iter().max_by_key(|(_, depth)| depth) {
+            last_layers.push(name.to_string());
+        }
+    }
+    last_layers
+}
