@@ -11,6 +11,8 @@ use repsim_parity::synthetic::{noise, related};
 const SAMPLES: usize = 1024;
 const FEATURES: usize = 768;
 const LAYERS: usize = 16;
+/// The pairs of layers whose products in feature space are timed.
+const CROSS_PAIRS: usize = 4;
 
 fn layers(count: usize) -> Vec<Array2<f32>> {
     related(1, SAMPLES, &vec![FEATURES; count])
@@ -19,8 +21,8 @@ fn layers(count: usize) -> Vec<Array2<f32>> {
         .collect()
 }
 
-/// Throughputs are flops for the products, and values otherwise.
-fn operations(criterion: &mut Criterion, isa: Isa) -> repsim::Result<()> {
+/// The back end's operations, on one instruction set. Throughputs are flops for the products, and values otherwise.
+fn bench_operations(criterion: &mut Criterion, isa: Isa) -> repsim::Result<()> {
     let cpu = Cpu::new(Precision::F32, 1 << 30).with_isa(isa);
     let layers = Vec::from_iter(layers(LAYERS).into_iter().map(Layer::new));
     let sources: Vec<&Layer> = layers.iter().collect();
@@ -58,13 +60,13 @@ fn operations(criterion: &mut Criterion, isa: Isa) -> repsim::Result<()> {
     let pairs: Vec<_> = operands
         .windows(2)
         .map(|pair| (pair[0], pair[1]))
-        .take(4)
+        .take(CROSS_PAIRS)
         .collect();
 
     let mut group = criterion.benchmark_group(isa.to_string());
-    let mut bench = |name: &str, count: usize, work: &mut dyn FnMut() -> repsim::Result<()>| {
+    let mut bench = |name: &str, throughput: usize, work: &mut dyn FnMut() -> repsim::Result<()>| {
         group
-            .throughput(Throughput::Elements(count as u64))
+            .throughput(Throughput::Elements(throughput as u64))
             .bench_function(name, |bencher| bencher.iter(|| work().unwrap()));
     };
     let values = LAYERS * tile.len();
@@ -84,13 +86,16 @@ fn operations(criterion: &mut Criterion, isa: Isa) -> repsim::Result<()> {
     bench("rank", values, &mut || {
         cpu.rank(&mut stack, tile.len(), 0, tile.len() as u64).map(drop)
     });
-    bench("cross", 8 * SAMPLES * FEATURES * FEATURES, &mut || {
-        cpu.cross(&pairs, CrossNorm::FrobeniusSquared).map(drop)
-    });
+    bench(
+        "cross",
+        2 * CROSS_PAIRS * SAMPLES * FEATURES * FEATURES,
+        &mut || cpu.cross(&pairs, CrossNorm::FrobeniusSquared).map(drop),
+    );
     Ok(())
 }
 
-fn pairs(criterion: &mut Criterion) {
+/// One pair of layers under each measure, and under some with intervals.
+fn bench_measures(criterion: &mut Criterion) {
     let layers = layers(2);
     let options = Options::new().device(Device::Cpu);
     let x = layers[0].view();
@@ -106,6 +111,14 @@ fn pairs(criterion: &mut Criterion) {
             bencher.iter(|| repsim::compare(x, y, measure, &resampled).unwrap())
         });
     }
+}
+
+/// Each kind of matrix, between two layers.
+fn bench_matrices(criterion: &mut Criterion) {
+    let layers = layers(2);
+    let options = Options::new().device(Device::Cpu);
+    let x = layers[0].view();
+    let y = layers[1].view();
     for kind in Kind::all() {
         let matrix = match kind {
             Kind::ExponentialDistanceSquared => Matrix::new(kind).omega(0.003 * noise(2, FEATURES, 16)),
@@ -123,9 +136,10 @@ fn pairs(criterion: &mut Criterion) {
 fn main() -> repsim::Result<()> {
     let mut criterion = Criterion::default().sample_size(10).configure_from_args();
     for isa in Isa::available() {
-        operations(&mut criterion, isa)?;
+        bench_operations(&mut criterion, isa)?;
     }
-    pairs(&mut criterion);
+    bench_measures(&mut criterion);
+    bench_matrices(&mut criterion);
     criterion.final_summary();
     Ok(())
 }

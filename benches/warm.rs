@@ -26,6 +26,14 @@ const HARDWARE: Hardware = Hardware {
     gpu_memory: None,
 };
 
+/// The median seconds of one row of the benchmark.
+struct Timings {
+    /// From files to results on the host.
+    from_files: f64,
+    /// With the inputs already on the GPU.
+    resident: f64,
+}
+
 fn upload(stream: &Arc<CudaStream>, source: &dyn Source) -> Result<CudaSlice<f32>> {
     let mut values = vec![0f32; source.samples() * source.features()];
     source.read(0..source.samples(), bytemuck::cast_slice_mut(&mut values))?;
@@ -34,93 +42,102 @@ fn upload(stream: &Arc<CudaStream>, source: &dyn Source) -> Result<CudaSlice<f32
     Ok(buffer)
 }
 
-/// The median of `repeats` runs, after one that is not timed.
-fn median<R>(repeats: usize, work: impl Fn() -> repsim::Result<R>) -> Result<f64> {
+/// The median time of `repeats` runs, after one that is not timed.
+fn median_seconds<R>(repeats: usize, work: impl Fn() -> repsim::Result<R>) -> Result<f64> {
     work()?;
-    let time = |_| {
+    let mut seconds = Vec::new();
+    for _ in 0..repeats.max(1) {
         let start = Instant::now();
-        work().map(|_result| start.elapsed().as_secs_f64())
-    };
-    let mut seconds = (0..repeats.max(1))
-        .map(time)
-        .collect::<repsim::Result<Vec<_>>>()?;
+        // The result is freed after the clock is read.
+        let _result = work()?;
+        seconds.push(start.elapsed().as_secs_f64());
+    }
     seconds.sort_by(f64::total_cmp);
     Ok((seconds[(seconds.len() - 1) / 2] + seconds[seconds.len() / 2]) / 2.0)
 }
 
-fn zoo(stream: &Arc<CudaStream>, repeats: usize, request: &Request, folder: &str) -> Result<[f64; 2]> {
-    let score = |layers: &[Layer]| repsim_parity::score(layers, 0, request.clone(), &HARDWARE, None);
-    let open = || -> repsim::Result<Vec<Layer>> {
-        Ok(Dataset::open(&Inputs {
-            zoo: vec![PathBuf::from(folder)],
-            ..Inputs::default()
-        })?
-        .layers())
+fn open_layers(folder: &str) -> repsim::Result<Vec<Layer<'static>>> {
+    let inputs = Inputs {
+        zoo: vec![PathBuf::from(folder)],
+        ..Inputs::default()
     };
-    let from_files = median(repeats, || score(&open()?))?;
-    let layers = open()?;
-    let buffers = layers
-        .iter()
-        .map(|layer| upload(stream, &**layer))
-        .collect::<Result<Vec<_>>>()?;
-    let resident: Vec<_> = layers
-        .into_iter()
-        .zip(&buffers)
-        // SAFETY: each buffer holds its layer, in the primary context of cuda:0, and outlives the runs.
-        .map(|(layer, buffer)| unsafe { layer.on_device(buffer.device_ptr(stream).0) })
-        .collect();
-    Ok([from_files, median(repeats, || score(&resident))?])
+    Ok(Dataset::open(&inputs)?.layers())
 }
 
-fn matrices(
+fn time_zoo(stream: &Arc<CudaStream>, repeats: usize, request: &Request, folder: &str) -> Result<Timings> {
+    let score = |layers: &[Layer]| repsim_parity::score(layers, 0, request.clone(), &HARDWARE, None);
+    let from_files = median_seconds(repeats, || score(&open_layers(folder)?))?;
+
+    let mut buffers = Vec::new();
+    let mut resident_layers = Vec::new();
+    for layer in open_layers(folder)? {
+        let buffer = upload(stream, &*layer)?;
+        let (address, _) = buffer.device_ptr(stream);
+        // SAFETY: the buffer holds the layer, in the primary context of cuda:0, and `buffers` outlives the runs.
+        resident_layers.push(unsafe { layer.on_device(address) });
+        buffers.push(buffer);
+    }
+    let resident = median_seconds(repeats, || score(&resident_layers))?;
+    Ok(Timings { from_files, resident })
+}
+
+fn time_matrices(
     stream: &Arc<CudaStream>,
     repeats: usize,
     precision: Precision,
     matrix: &Matrix,
-    files: [&str; 2],
-) -> Result<[f64; 2]> {
-    let x = repsim_io::open_one(Path::new(files[0]))?;
-    let w = repsim_io::open_one(Path::new(files[1]))?;
-    let from_files = median(repeats, || {
-        let item = |at| Item {
-            x: ("X".into(), Layer::new(x.at(at))),
-            w: Some(("W".into(), Layer::new(w.at(at)))),
-        };
+    x_file: &str,
+    w_file: &str,
+) -> Result<Timings> {
+    let x = repsim_io::open_one(Path::new(x_file))?;
+    let w = repsim_io::open_one(Path::new(w_file))?;
+    let item = |index| Item {
+        x: ("X".into(), Layer::new(x.at(index))),
+        w: Some(("W".into(), Layer::new(w.at(index)))),
+    };
+    let from_files = median_seconds(repeats, || {
         let items = Vec::from_iter((0..x.samples()).map(item));
-        MatrixRun::new(matrix, &items, false, precision, &HARDWARE, &Control::default())?.to_vec::<f32>()
+        let is_condensed = false;
+        MatrixRun::new(
+            matrix,
+            &items,
+            is_condensed,
+            precision,
+            &HARDWARE,
+            &Control::default(),
+        )?
+        .to_vec::<f32>()
     })?;
-    let buffers = [upload(stream, &x)?, upload(stream, &w)?];
-    let rows = Resident::new(&buffers[0], x.shape().try_into()?, stream)?;
-    let cols = Resident::new(&buffers[1], w.shape().try_into()?, stream)?;
+
+    let x_buffer = upload(stream, &x)?;
+    let w_buffer = upload(stream, &w)?;
+    let resident_x = Resident::new(&x_buffer, x.shape().try_into()?, stream)?;
+    let resident_w = Resident::new(&w_buffer, w.shape().try_into()?, stream)?;
     let options = Options::new().precision(precision);
-    Ok([
-        from_files,
-        median(repeats, || {
-            repsim::cuda::matrix::<f32>(stream, matrix, rows, Some(cols), &options)
-        })?,
-    ])
+    let resident = median_seconds(repeats, || {
+        repsim::cuda::matrix::<f32>(stream, matrix, resident_x, Some(resident_w), &options)
+    })?;
+    Ok(Timings { from_files, resident })
 }
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     repsim::cuda::devices()?;
     let stream = CudaContext::new(0)?.default_stream();
-    let [files, resident] = match &arguments[..] {
-        [repeats, precision, measure, folder] => zoo(
-            &stream,
-            repeats.parse()?,
-            &Request::new(&[measure.parse()?], precision.parse()?),
-            folder,
-        )?,
-        [repeats, precision, kind, x, w, sigma] => matrices(
-            &stream,
-            repeats.parse()?,
-            precision.parse()?,
-            &Matrix::new(kind.parse()?).sigma(sigma.parse()?),
-            [x, w],
-        )?,
+    let timings = match &arguments[..] {
+        [repeats, precision, measure, folder] => {
+            let request = Request::new(&[measure.parse()?], precision.parse()?);
+            time_zoo(&stream, repeats.parse()?, &request, folder)?
+        }
+        [repeats, precision, kind, x, w, sigma] => {
+            let matrix = Matrix::new(kind.parse()?).sigma(sigma.parse()?);
+            time_matrices(&stream, repeats.parse()?, precision.parse()?, &matrix, x, w)?
+        }
         _ => return Err("usage: warm REPEATS PRECISION (MEASURE FOLDER | KIND X W SIGMA)".into()),
     };
-    println!("{}", serde_json::json!({"files": files, "resident": resident}));
+    println!(
+        "{}",
+        serde_json::json!({"files": timings.from_files, "resident": timings.resident})
+    );
     Ok(())
 }

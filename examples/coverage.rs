@@ -5,6 +5,19 @@ use repsim::{Bootstrap, Measure, Method, Metric, Result};
 use repsim_parity::coverage::Simulation;
 use repsim_parity::dependent::Sampling;
 
+const RESAMPLES: usize = 400;
+
+/// The measures of the tables about tests against chance.
+const WITH_TESTS: [Measure; 6] = [
+    Measure::CkaDebiased,
+    Measure::Rsa(Metric::Cosine, Method::Pearson),
+    Measure::RSA,
+    Measure::Procrustes,
+    Measure::MutualKnn,
+    Measure::Ridge,
+];
+
+/// The measures of the tables about intervals on dependent samples.
 const WITH_INTERVALS: [Measure; 5] = [
     Measure::Cka,
     Measure::CkaDebiased,
@@ -13,104 +26,99 @@ const WITH_INTERVALS: [Measure; 5] = [
     Measure::Procrustes,
 ];
 
-/// Works on all items at once.
+/// Works on all items at once, each in a thread.
 fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
     std::thread::scope(|scope| {
         let threads = Vec::from_iter(items.iter().map(|item| scope.spawn(|| work(item))));
-        threads
-            .into_iter()
-            .map(|thread| {
-                thread
-                    .join()
-                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            })
-            .collect()
+        let mut outcomes = Vec::new();
+        for thread in threads {
+            match thread.join() {
+                Ok(outcome) => outcomes.push(outcome?),
+                Err(panic) => std::panic::resume_unwind(panic),
+            }
+        }
+        Ok(outcomes)
     })
 }
 
-fn print_header(first: &str, columns: &[String]) {
-    println!(
-        "| {first} | {} |\n|---|{}",
-        columns.join(" | "),
-        "---|".repeat(columns.len())
-    );
+fn print_header(title: &str, columns: &[String]) {
+    println!("| {title} | {} |", columns.join(" | "));
+    println!("|---|{}", "---|".repeat(columns.len()));
 }
 
 fn print_row(name: &str, shares: &[f64]) {
-    println!(
-        "| {name} |{}",
-        String::from_iter(shares.iter().map(|share| format!(" {:.1}% |", 100.0 * share)))
-    );
+    let cells = String::from_iter(shares.iter().map(|share| format!(" {:.1}% |", 100.0 * share)));
+    println!("| {name} |{cells}");
 }
 
+/// The coverage of each measure's intervals, on independent samples.
 fn independent() -> Result<()> {
-    print_header(
-        "Measure",
-        &[
-            "`auto`, small",
-            "`auto`, wide",
-            "`jackknife`, small",
-            "`jackknife`, wide",
-        ]
-        .map(String::from),
-    );
-    let sizes = [(50, [20, 30]), (100, [200, 120])];
-    let of_method = |bootstrap| {
-        sizes.map(|(samples, widths)| Simulation {
-            samples,
-            widths,
-            trials: 500,
+    let trials = 500;
+    let mut columns = Vec::new();
+    let mut simulations = Vec::new();
+    for (method, bootstrap) in [
+        ("auto", Bootstrap::new(RESAMPLES)),
+        ("jackknife", Bootstrap::jackknife()),
+    ] {
+        columns.push(format!("`{method}`, small"));
+        simulations.push(Simulation {
+            samples: 50,
+            widths: [20, 30],
+            trials,
             bootstrap,
-        })
-    };
-    let simulations = [Bootstrap::new(400), Bootstrap::jackknife()]
-        .map(of_method)
-        .concat();
+        });
+        columns.push(format!("`{method}`, wide"));
+        simulations.push(Simulation {
+            samples: 100,
+            widths: [200, 120],
+            trials,
+            bootstrap,
+        });
+    }
+
+    print_header("Measure", &columns);
     for measure in Measure::all().filter(|measure| measure.about().intervals.is_some()) {
-        print_row(
-            &format!("`{measure}`"),
-            &in_parallel(&simulations, |simulation| simulation.coverage(measure))?,
-        );
+        let coverages = in_parallel(&simulations, |simulation| simulation.coverage(measure))?;
+        print_row(&format!("`{measure}`"), &coverages);
     }
     Ok(())
 }
 
-/// A row for each way of sampling, and a column for each measure.
-fn by_sampling(
+/// Prints a table with a row for each way of sampling, and a column for each measure.
+fn print_by_sampling(
     title: &str,
     measures: &[Measure],
     shares: impl Fn(&Sampling) -> Result<Vec<f64>> + Sync,
 ) -> Result<()> {
-    print_header(
-        title,
-        &Vec::from_iter(measures.iter().map(|measure| format!("`{measure}`"))),
-    );
+    let columns = Vec::from_iter(measures.iter().map(|measure| format!("`{measure}`")));
+    print_header(title, &columns);
     let samplings = Sampling::all();
-    samplings
-        .iter()
-        .zip(in_parallel(&samplings, shares)?)
-        .for_each(|(sampling, row)| print_row(sampling.name, &row));
+    let rows = in_parallel(&samplings, shares)?;
+    for (sampling, row) in samplings.iter().zip(rows) {
+        print_row(sampling.name, &row);
+    }
     println!();
     Ok(())
 }
 
+/// The coverage on samples that depend on each other, where that is declared and where it is not.
 fn dependent() -> Result<()> {
     let coverage =
-        |sampling: &Sampling, trials| sampling.coverage(&WITH_INTERVALS, Bootstrap::new(400), trials);
-    by_sampling("Declared", &WITH_INTERVALS, |sampling| coverage(sampling, 2000))?;
-    by_sampling("Taken as independent", &WITH_INTERVALS, |sampling| {
+        |sampling: &Sampling, trials| sampling.coverage(&WITH_INTERVALS, Bootstrap::new(RESAMPLES), trials);
+    print_by_sampling("Declared", &WITH_INTERVALS, |sampling| coverage(sampling, 2000))?;
+    print_by_sampling("Taken as independent", &WITH_INTERVALS, |sampling| {
         coverage(&sampling.clone().ignored(), 300)
     })
 }
 
+/// How often the test against chance finds what is not there, and what is.
 fn chance() -> Result<()> {
-    let measures = &[&WITH_INTERVALS[1..], &[Measure::MutualKnn, Measure::Ridge]].concat();
-    by_sampling("False findings", measures, |sampling| {
-        sampling.false_findings(measures, 1000)
+    print_by_sampling("False findings", &WITH_TESTS, |sampling| {
+        sampling.false_findings(&WITH_TESTS, 1000)
     })?;
-    by_sampling("Power", measures, |sampling| sampling.power(measures, 200))?;
-    by_sampling("Taken as independent", measures, |sampling| {
-        sampling.clone().ignored().false_findings(measures, 200)
+    print_by_sampling("Power", &WITH_TESTS, |sampling| sampling.power(&WITH_TESTS, 200))?;
+    print_by_sampling("Taken as independent", &WITH_TESTS, |sampling| {
+        sampling.clone().ignored().false_findings(&WITH_TESTS, 200)
     })
 }
 

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use repsim::half::{bf16, f16};
 use repsim::{Activations, Extraction, Result, cuda};
 
+/// A NumPy array of one of the types that repsim reads.
 #[derive(FromPyObject)]
 pub enum Array<'py> {
     F32(PyReadonlyArrayDyn<'py, f32>),
@@ -33,7 +34,7 @@ impl Array<'_> {
 /// A row-major matrix on a GPU, as the Python half finds it in `__cuda_array_interface__`.
 #[derive(FromPyObject)]
 pub struct OnGpu<'py> {
-    /// It keeps the memory allocated.
+    /// The Python object that keeps the memory allocated.
     #[pyo3(attribute("owner"))]
     _owner: Bound<'py, PyAny>,
     ordinal: usize,
@@ -44,18 +45,19 @@ pub struct OnGpu<'py> {
 
 impl OnGpu<'_> {
     fn activations(&self) -> Result<Activations<'_>> {
-        let make = match &*self.dtype {
+        let borrow_as_dtype = match &*self.dtype {
             "f2" => cuda::activations::<f16>,
             "f4" => cuda::activations::<f32>,
             "f8" => cuda::activations::<f64>,
             _ => cuda::activations::<bf16>,
         };
         // SAFETY: the owner's interface describes its own memory, and the owner stays borrowed.
-        unsafe { make(self.ordinal, self.address, &self.shape) }
+        unsafe { borrow_as_dtype(self.ordinal, self.address, &self.shape) }
     }
 }
 
-/// A node of the Python half's `_tree.py`. Each but an array is told by its attributes.
+/// A node of the Python half's `_tree.py`. A NumPy array is recognised by its type, and any other node by the names of
+/// its attributes.
 #[derive(FromPyObject)]
 pub enum Tree<'py> {
     Array(Array<'py>),
@@ -94,8 +96,8 @@ impl Tree<'_> {
         Ok(match self {
             Self::Array(array) => array.activations(),
             Self::Dict { entries } => {
-                let each = entries.iter().map(|(name, tree)| Ok((name, tree.activations()?)));
-                Activations::dict(each.collect::<Result<Vec<_>>>()?)
+                let entries = entries.iter().map(|(name, tree)| Ok((name, tree.activations()?)));
+                Activations::dict(entries.collect::<Result<Vec<_>>>()?)
             }
             Self::Items { items, is_tuple } => {
                 let items = items.iter().map(Self::activations).collect::<Result<Vec<_>>>()?;
@@ -117,10 +119,11 @@ impl Tree<'_> {
                 dimensions,
                 coordinates,
             } => {
-                let named = array.activations().dimensions(dimensions.iter().cloned());
-                coordinates
-                    .iter()
-                    .fold(named, |named, (name, labels)| named.coordinate(name, labels))
+                let mut labelled = array.activations().dimensions(dimensions.iter().cloned());
+                for (name, labels) in coordinates {
+                    labelled = labelled.coordinate(name, labels);
+                }
+                labelled
             }
             Self::ExtractedLayer {
                 rows,

@@ -1,11 +1,17 @@
+//! Turns a Python call's keyword arguments into the library's options.
+
 use std::collections::BTreeMap;
 
+use bytesize::ByteSize;
 use repsim::{
     Bootstrap, Error, Folds, IntervalMethod, Labels, Measure, Options, Permutations, Precision, RdmSide,
     Result, Samples, Zoo, ZooBuilder,
 };
 use serde::Deserialize;
 use serde_json::Value;
+
+/// The level of an interval, unless `ci` gives another.
+const DEFAULT_LEVEL: f64 = 0.95;
 
 /// A call's keyword arguments, which arrive as JSON.
 #[derive(Default, Deserialize)]
@@ -47,9 +53,9 @@ pub struct Settings {
     pub sigma: Option<f64>,
     pub sigmas: Option<Vec<f64>>,
     pub relevances: Option<Vec<f64>>,
-    /// The measures' own options.
+    /// Every other keyword, each of which must be a [`repsim::MeasureOption`].
     #[serde(flatten)]
-    own: BTreeMap<String, Value>,
+    measure_options: BTreeMap<String, Value>,
 }
 
 /// A label for each sample, or the file or name that has them.
@@ -76,94 +82,140 @@ impl From<&GivenLabels> for Labels {
 
 impl Settings {
     pub fn parse(json: &str) -> Result<Self> {
-        serde_json::from_str(json)
-            .and_then(serde_json::from_value)
-            .map_err(Error::input)
+        // Going through a `Value` keeps the JSON's line and column, which the user never saw, out of the messages.
+        let keywords: Value = serde_json::from_str(json).map_err(Error::input)?;
+        serde_json::from_value(keywords).map_err(Error::input)
     }
 
+    /// How and where to compute.
     pub fn options(&self) -> Result<Options> {
-        let method = self.interval.as_deref().unwrap_or("auto").parse()?;
-        let level = self.ci.unwrap_or(0.95);
-        let jackknife = (method == IntervalMethod::Jackknife).then(Bootstrap::jackknife);
-        let bootstrap = self
-            .bootstrap
-            .map(Bootstrap::new)
-            .or(jackknife)
-            .map(|own| own.level(level).method(method));
-        let mut options = Options::new()
-            .device(self.device.as_deref().unwrap_or("auto").parse()?)
-            .precision(self.precision);
-        options = self.threads.into_iter().fold(options, Options::threads);
-        options = size("memory", &self.memory)?
-            .into_iter()
-            .fold(options, Options::memory);
-        options = size("gpu_memory", &self.gpu_memory)?
-            .into_iter()
-            .fold(options, Options::gpu_memory);
-        options = bootstrap.into_iter().fold(options, Options::bootstrap);
-        options = self
-            .permutations
-            .map(Permutations::new)
-            .into_iter()
-            .fold(options, Options::permutations);
-        options = self.seed.into_iter().fold(options, Options::seed);
-        self.own
-            .iter()
-            .try_fold(options, |options, (name, value)| match value {
-                Value::Array(labels) if name == "folds" => Ok(options.folds(Folds::named(&Vec::from_iter(
-                    labels.iter().filter_map(Value::as_str),
-                )))),
-                Value::String(text) => options.set(name, text),
-                _ => options.set(name, &value.to_string()),
-            })
+        let mut options = Options::new().precision(self.precision);
+        if let Some(bootstrap) = self.intervals()? {
+            options = options.bootstrap(bootstrap);
+        }
+        if let Some(count) = self.permutations {
+            options = options.permutations(Permutations::new(count));
+        }
+        if let Some(seed) = self.seed {
+            options = options.seed(seed);
+        }
+
+        if let Some(device) = &self.device {
+            options = options.device(device.parse()?);
+        }
+        if let Some(threads) = self.threads {
+            options = options.threads(threads);
+        }
+        if let Some(size) = &self.memory {
+            options = options.memory(parse_bytes("memory", size)?);
+        }
+        if let Some(size) = &self.gpu_memory {
+            options = options.gpu_memory(parse_bytes("gpu_memory", size)?);
+        }
+
+        for (name, value) in &self.measure_options {
+            options = set_measure_option(options, name, value)?;
+        }
+        Ok(options)
     }
 
+    /// The intervals that were asked for, if any.
+    fn intervals(&self) -> Result<Option<Bootstrap>> {
+        let method = self.interval.as_deref().unwrap_or("auto").parse()?;
+        let mut bootstrap = match self.bootstrap {
+            Some(resamples) => Bootstrap::new(resamples),
+            None if method == IntervalMethod::Jackknife => Bootstrap::jackknife(),
+            None => return Ok(None),
+        };
+        bootstrap = bootstrap.level(self.ci.unwrap_or(DEFAULT_LEVEL));
+        Ok(Some(bootstrap.method(method)))
+    }
+
+    /// A zoo that has the options of reading, and no inputs yet.
     pub fn reading<'a>(&self) -> Result<ZooBuilder<'a>> {
-        let samples = self
-            .samples
-            .as_deref()
-            .map(|text| Samples::parse(text, self.seed.unwrap_or(0)))
-            .transpose()?;
-        let mut zoo = Zoo::builder()
-            .standardize(self.standardize)
-            .skip_bad(self.skip_bad);
-        zoo = self.pool.iter().try_fold(zoo, |zoo, rule| zoo.pool_as(rule))?;
-        zoo = self.channels_last.iter().fold(zoo, ZooBuilder::channels_last);
+        let mut zoo = Zoo::builder().skip_bad(self.skip_bad);
+        zoo = self.read_samples(zoo)?;
+        zoo = self.read_layers(zoo)?;
+        if let Some(threads) = self.threads {
+            zoo = zoo.threads(threads);
+        }
+        if let Some(size) = &self.memory {
+            zoo = zoo.memory(parse_bytes("memory", size)?);
+        }
+        Ok(zoo)
+    }
+
+    /// Sets which samples are read, how they are matched, and how they depend on each other.
+    fn read_samples<'a>(&self, mut zoo: ZooBuilder<'a>) -> Result<ZooBuilder<'a>> {
+        if let Some(text) = &self.samples {
+            zoo = zoo.samples(Samples::parse(text, self.seed.unwrap_or(0))?);
+        }
         zoo = match &self.ids {
             Some(GivenLabels::FileOrName(name)) => zoo.ids(name),
             Some(GivenLabels::Values(ids) | GivenLabels::ById { labels: ids, .. }) => zoo.id_values(ids),
             None => zoo,
         };
-        zoo = zoo
+        if let Some(groups) = &self.groups {
+            zoo = zoo.groups(groups);
+        }
+        if let Some(split) = &self.test {
+            zoo = zoo.test(split);
+        }
+        Ok(zoo
             .join(self.join)
             .intersect(self.intersect)
-            .similarity(self.similarity);
-        zoo = self
-            .similarity_side
-            .into_iter()
-            .fold(zoo, ZooBuilder::similarity_side);
-        zoo = self.axes.iter().fold(zoo, ZooBuilder::axes);
-        zoo = self.groups.iter().fold(zoo, ZooBuilder::groups);
-        zoo = self.test.iter().fold(zoo, ZooBuilder::test);
-        zoo = zoo
             .time_series(self.time_series)
-            .independent(self.independent)
-            .subjects(self.subjects);
-        zoo = self.layers.iter().fold(zoo, ZooBuilder::layers);
-        zoo = self.layer_axis.into_iter().fold(zoo, ZooBuilder::layer_axis);
-        zoo = self.threads.into_iter().fold(zoo, ZooBuilder::threads);
-        zoo = size("memory", &self.memory)?
-            .into_iter()
-            .fold(zoo, ZooBuilder::memory);
-        zoo = samples.into_iter().fold(zoo, ZooBuilder::samples);
-        Ok(self.rdm.into_iter().fold(zoo, ZooBuilder::rdm))
+            .independent(self.independent))
+    }
+
+    /// Sets which layers are read, and what their axes and their values are.
+    fn read_layers<'a>(&self, mut zoo: ZooBuilder<'a>) -> Result<ZooBuilder<'a>> {
+        for glob in &self.layers {
+            zoo = zoo.layers(glob);
+        }
+        if let Some(axis) = self.layer_axis {
+            zoo = zoo.layer_axis(axis);
+        }
+        for declaration in &self.axes {
+            zoo = zoo.axes(declaration);
+        }
+        for rule in &self.pool {
+            zoo = zoo.pool_as(rule)?;
+        }
+        for glob in &self.channels_last {
+            zoo = zoo.channels_last(glob);
+        }
+        if let Some(side) = self.rdm {
+            zoo = zoo.rdm(side);
+        }
+        if let Some(side) = self.similarity_side {
+            zoo = zoo.similarity_side(side);
+        }
+        Ok(zoo
+            .similarity(self.similarity)
+            .standardize(self.standardize)
+            .subjects(self.subjects))
     }
 }
 
-fn size(name: &str, text: &Option<String>) -> Result<Option<u64>> {
-    let size = text.as_deref().map(str::parse::<bytesize::ByteSize>).transpose();
-    size.map(|size| size.map(|size| size.as_u64()))
-        .map_err(|cause| Error::input(cause).about(name))
+/// Sets an option of a measure. Only `folds` may be a list, which has each sample's label.
+fn set_measure_option(options: Options, name: &str, value: &Value) -> Result<Options> {
+    match value {
+        Value::Array(labels) if name == "folds" => {
+            let labels = Vec::from_iter(labels.iter().filter_map(Value::as_str));
+            Ok(options.folds(Folds::named(&labels)))
+        }
+        Value::String(text) => options.set(name, text),
+        _ => options.set(name, &value.to_string()),
+    }
+}
+
+/// The bytes of a size such as `16GiB`. `keyword` is named in the error.
+fn parse_bytes(keyword: &str, size: &str) -> Result<u64> {
+    match size.parse::<ByteSize>() {
+        Ok(size) => Ok(size.as_u64()),
+        Err(cause) => Err(Error::input(cause).about(keyword)),
+    }
 }
 
 /// Spells a setting as Python's keyword.

@@ -1,8 +1,9 @@
-//! Runs work without the GIL, while the calling thread listens for Ctrl-C.
+//! Runs the library's work for Python: without the GIL, while the calling thread listens for Ctrl-C, and with errors as exceptions.
 
+use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
@@ -11,6 +12,10 @@ use repsim::{Error, ErrorKind, Event, Options, Result};
 
 use crate::settings::{Settings, as_keyword};
 
+/// The longest time between two checks for Ctrl-C.
+const SIGNAL_CHECK_EVERY: Duration = Duration::from_millis(50);
+
+/// Bad input becomes a `ValueError`, and any other error a `RuntimeError`.
 pub fn raise(error: Error) -> PyErr {
     let message = error.spelled(as_keyword);
     if error.kind() == ErrorKind::Input {
@@ -20,7 +25,12 @@ pub fn raise(error: Error) -> PyErr {
     }
 }
 
-/// The work's warnings are issued once it has succeeded.
+/// A measure, rule or other choice from its name, or an exception.
+pub fn parse_name<T: FromStr<Err = Error>>(name: &str) -> PyResult<T> {
+    name.parse().map_err(raise)
+}
+
+/// Runs `work` on a thread of its own, and passes its progress to `progress`. Its warnings are issued once it has succeeded.
 pub fn supervise<R: Send>(
     py: Python,
     settings: &Settings,
@@ -28,37 +38,60 @@ pub fn supervise<R: Send>(
     work: impl FnOnce(Options) -> Result<R> + Send,
 ) -> PyResult<R> {
     let stop = Arc::<AtomicBool>::default();
-    let mut warnings = Vec::new();
+    // The options hold the only sender, so the channel closes when the work ends.
+    let (sender, events) = mpsc::channel();
     let options = settings.options().map_err(raise)?.stop_on(stop.clone());
-    let outcome = py.detach(|| {
+    let options = options.on_event(move |event| {
+        let _ = sender.send(event.clone());
+    });
+
+    let (warnings, outcome) = py.detach(|| {
         std::thread::scope(|scope| {
-            // The channel closes when the work ends.
-            let (sender, events) = mpsc::channel();
-            let worker =
-                scope.spawn(move || work(options.on_event(move |event| drop(sender.send(event.clone())))));
-            let mut signal = Ok(());
-            loop {
-                match events.recv_timeout(Duration::from_millis(50)) {
-                    Err(RecvTimeoutError::Disconnected) => break,
-                    Ok(Event::Warning(warning)) => warnings.push(warning.spelled(as_keyword)),
-                    Ok(Event::Progress { step, share, .. }) if let Some(progress) = &progress => {
-                        signal = signal
-                            .and_then(|()| Python::attach(|py| progress.call1(py, (step, share)).map(drop)));
-                    }
-                    _ => {}
-                }
-                signal = signal.and_then(|()| Python::attach(|py| py.check_signals()));
-                stop.store(signal.is_err(), Ordering::Relaxed);
-            }
-            let outcome = worker.join().unwrap_or_else(|_| {
-                Err(Error::failure(
-                    "repsim has a bug, so it gives no result; please report this",
-                ))
-            });
-            signal.and(outcome.map_err(raise))
+            let worker = scope.spawn(move || work(options));
+            let warnings = listen(events, progress.as_ref(), &stop);
+            (warnings, worker.join())
         })
-    })?;
+    });
+
+    // An exception of Python's is what stopped the work, so it goes before the work's own error.
+    let warnings = warnings?;
+    let Ok(outcome) = outcome else {
+        return Err(raise(Error::failure(
+            "repsim has a bug, so it gives no result; please report this",
+        )));
+    };
+    let value = outcome.map_err(raise)?;
     py.import("repsim_rs._warnings")?
         .call_method1("issue", (warnings,))?;
-    Ok(outcome)
+    Ok(value)
+}
+
+/// Takes the work's events until it ends, and gives its warnings. On an exception, from Ctrl-C or from `progress`, it sets `stop`
+/// and gives that exception at once.
+fn listen(events: Receiver<Event>, progress: Option<&Py<PyAny>>, stop: &AtomicBool) -> PyResult<Vec<String>> {
+    let mut warnings = Vec::new();
+    loop {
+        let event = match events.recv_timeout(SIGNAL_CHECK_EVERY) {
+            Ok(event) => Some(event),
+            Err(RecvTimeoutError::Timeout) => None,
+            Err(RecvTimeoutError::Disconnected) => return Ok(warnings),
+        };
+        if let Some(Event::Warning(warning)) = &event {
+            warnings.push(warning.spelled(as_keyword));
+        }
+        if let Err(exception) = Python::attach(|py| attend_to_python(py, event.as_ref(), progress)) {
+            stop.store(true, Ordering::Relaxed);
+            return Err(exception);
+        }
+    }
+}
+
+/// Calls `progress` if the event is one of progress, and runs Python's handlers of signals.
+fn attend_to_python(py: Python, event: Option<&Event>, progress: Option<&Py<PyAny>>) -> PyResult<()> {
+    if let Some(&Event::Progress { step, share, .. }) = event
+        && let Some(progress) = progress
+    {
+        progress.call1(py, (step, share))?;
+    }
+    py.check_signals()
 }

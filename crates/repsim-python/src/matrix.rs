@@ -1,0 +1,56 @@
+//! Gram, distance and kernel matrices of NumPy arrays.
+
+use numpy::{IntoPyArray, PyReadonlyArray2};
+use pyo3::prelude::*;
+use repsim::{Float, Matrix, Precision};
+
+use crate::arrays::Array;
+use crate::settings::Settings;
+use crate::supervise::{parse_name, raise, supervise};
+
+/// The matrix between the rows of `x` and those of `w`, in f32 unless the precision is f64.
+#[pyfunction]
+pub fn matrix<'py>(
+    py: Python<'py>,
+    kind: &str,
+    x: Array<'py>,
+    w: Array<'py>,
+    omega: Option<PyReadonlyArray2<f64>>,
+    settings: &str,
+) -> PyResult<Bound<'py, PyAny>> {
+    let settings = Settings::parse(settings).map_err(raise)?;
+    let mut matrix = Matrix::new(parse_name(kind)?);
+    if let Some(sigma) = settings.sigma {
+        matrix = matrix.sigma(sigma);
+    }
+    if let Some(sigmas) = settings.sigmas.clone() {
+        matrix = matrix.sigmas(sigmas);
+    }
+    if let Some(relevances) = settings.relevances.clone() {
+        matrix = matrix.relevances(relevances);
+    }
+    if let Some(omega) = omega {
+        matrix = matrix.omega(omega.as_array().to_owned());
+    }
+
+    match settings.precision {
+        Precision::F64 => compute::<f64>(py, &matrix, &x, &w, &settings),
+        _ => compute::<f32>(py, &matrix, &x, &w, &settings),
+    }
+}
+
+/// Computes the matrix as a NumPy array of `T`.
+fn compute<'py, T: Float + numpy::Element>(
+    py: Python<'py>,
+    matrix: &Matrix,
+    x: &Array,
+    w: &Array,
+    settings: &Settings,
+) -> PyResult<Bound<'py, PyAny>> {
+    let x = x.activations();
+    let w = w.activations();
+    let values = supervise(py, settings, None, |options| {
+        repsim::matrix_of::<T>(matrix, x, Some(w), &options)
+    })?;
+    Ok(values.into_pyarray(py).into_any())
+}

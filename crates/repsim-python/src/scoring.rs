@@ -1,0 +1,73 @@
+//! Opens and scores a zoo that Python describes.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use repsim::{Run, ZooBuilder};
+
+use crate::arrays::{Side, Tree};
+use crate::results::to_python;
+use crate::settings::Settings;
+use crate::supervise::{raise, supervise};
+
+/// A zoo with its inputs and its options of reading, not yet opened.
+fn zoo_builder<'a>(
+    zoo: &'a Side,
+    against: Option<&'a Side>,
+    settings: &Settings,
+) -> repsim::Result<ZooBuilder<'a>> {
+    let builder = match zoo {
+        Side::Tree(tree) => settings.reading()?.tree(tree.activations()?),
+        Side::Paths(paths) => settings.reading()?.files(paths),
+    };
+    Ok(match against {
+        Some(Side::Tree(tree)) => builder.against_tree(tree.activations()?),
+        Some(Side::Paths(paths)) => builder.against_files(paths),
+        None => builder,
+    })
+}
+
+/// Scores a zoo, into a resumable folder if `out` names one. `progress` gets each step's name and share.
+#[pyfunction]
+pub fn score<'py>(
+    py: Python<'py>,
+    zoo: Side<'py>,
+    against: Option<Side<'py>>,
+    out: Option<PathBuf>,
+    settings: &str,
+    progress: Option<Py<PyAny>>,
+) -> PyResult<Bound<'py, PyTuple>> {
+    let settings = Settings::parse(settings).map_err(raise)?;
+    let builder = zoo_builder(&zoo, against.as_ref(), &settings).map_err(raise)?;
+    let results = supervise(py, &settings, progress, |options| {
+        let zoo = builder.open()?;
+        let mut run = Run::new(&zoo)
+            .measures(settings.measures.clone())
+            .extend(settings.extend)
+            .options(options);
+        if let Some(folder) = &out {
+            run = run.out(folder);
+        }
+        run.score()
+    })?;
+    to_python(py, &results)
+}
+
+/// What the axes of each layer are, by the layer's name. It fails where scoring would.
+#[pyfunction]
+pub fn axes(zoo: Tree, settings: &str) -> PyResult<HashMap<String, Vec<&'static str>>> {
+    let settings = Settings::parse(settings).map_err(raise)?;
+    let side = Side::Tree(zoo);
+    let zoo = zoo_builder(&side, None, &settings)
+        .and_then(ZooBuilder::open)
+        .map_err(raise)?;
+
+    let mut axes_by_layer = HashMap::new();
+    for array in &zoo.manifest().arrays {
+        let names = array.axes.iter().map(|axis| axis.name()).collect();
+        axes_by_layer.insert(array.name.clone(), names);
+    }
+    Ok(axes_by_layer)
+}
