@@ -21,7 +21,7 @@ pub enum Event {
     },
     /// Something that the user may want to know, such as the device.
     Note(String),
-    /// Something may be wrong, and the run goes on. Each comes once.
+    /// Something may be wrong, and the run goes on. Each warning comes once.
     Warning(Warning),
     /// Some finished work is being saved, which a later process will not have to repeat.
     Saved,
@@ -30,7 +30,7 @@ pub enum Event {
 /// Takes events, on any thread.
 pub type Notify = Arc<dyn Fn(&Event) + Send + Sync>;
 
-/// A caller's hold on one run. The default neither watches nor stops it.
+/// How a caller watches and stops one run. The default does neither.
 #[derive(Default)]
 pub struct Control {
     stop: Arc<AtomicBool>,
@@ -60,10 +60,12 @@ impl Control {
     }
 
     fn send(&self, event: Event) {
-        self.notify.iter().for_each(|notify| notify(&event));
+        if let Some(notify) = &self.notify {
+            notify(&event);
+        }
     }
 
-    /// Tells the caller.
+    /// Sends the caller a note.
     pub fn note(&self, text: impl Into<String>) {
         self.send(Event::Note(text.into()));
     }
@@ -73,21 +75,21 @@ impl Control {
         self.send(Event::Saved);
     }
 
-    /// Gives the caller those that it has not had.
+    /// Sends the caller each of these warnings that it has not had yet.
     pub fn warn(&self, warnings: impl IntoIterator<Item = Warning>) {
-        let is_new = |warning: &Warning| {
-            self.warned
+        for warning in warnings {
+            let is_new = self
+                .warned
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner)
-                .insert(warning.clone())
-        };
-        warnings
-            .into_iter()
-            .filter(is_new)
-            .for_each(|warning| self.send(Event::Warning(warning)));
+                .insert(warning.clone());
+            if is_new {
+                self.send(Event::Warning(warning));
+            }
+        }
     }
 
-    /// Starts a step with this much to do.
+    /// Starts a step that is done once it has advanced by `total`.
     pub fn begin(&self, name: &'static str, total: f64) -> Step<'_> {
         self.send(Event::Progress {
             step: name,
@@ -122,11 +124,12 @@ pub struct Step<'a> {
 }
 
 impl Step<'_> {
-    /// This much more of it is done.
+    /// Reports that `amount` more of the step is done.
     pub fn advance(&self, amount: f64) {
         let mut done = self.done.lock().unwrap_or_else(PoisonError::into_inner);
         *done += amount;
         if amount > 0.0 {
+            // The amounts may not add up to exactly the total.
             let share = if *done > self.total * (1.0 - 1e-9) {
                 1.0
             } else {

@@ -1,3 +1,5 @@
+//! The one type of error.
+
 use std::fmt::Display;
 use std::path::Path;
 
@@ -50,7 +52,7 @@ impl Error {
         }
     }
 
-    /// Its message with the settings still marked, to be put into another.
+    /// Its message with the settings still marked as `⟦name⟧`, to be quoted in another message.
     pub fn marked(&self) -> &str {
         &self.message
     }
@@ -71,6 +73,7 @@ impl Error {
         Self::input(cause).about(path.display())
     }
 
+    /// The same error, with "subject: " before its message.
     pub fn about(self, subject: impl Display) -> Self {
         Self::new(self.kind, format_args!("{subject}: {}", self.message))
     }

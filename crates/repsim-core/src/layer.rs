@@ -66,7 +66,7 @@ impl<'a> Layer<'a> {
         }
     }
 
-    /// The same for the one GPU with this ordinal. Every other device reads the source.
+    /// Like [`Self::on_device`], for the one GPU with this ordinal. Every other device reads the source.
     ///
     /// # Safety
     /// As for [`Self::on_device`], for that GPU's primary context alone.
@@ -79,7 +79,7 @@ impl<'a> Layer<'a> {
         }
     }
 
-    /// The one GPU that [its address](Self::device_address) holds for, if it is only one.
+    /// The GPU that can read [its address](Self::device_address), if only one can.
     pub fn gpu(&self) -> Option<usize> {
         self.gpu
     }
@@ -89,7 +89,10 @@ impl<'a> Layer<'a> {
         Self {
             device_address: self.device_address,
             gpu: self.gpu,
-            ..Self::new(Guarded(self.clone(), check))
+            ..Self::new(Guarded {
+                layer: self.clone(),
+                check,
+            })
         }
     }
 
@@ -115,8 +118,11 @@ impl<'a> Layer<'a> {
 
     /// Some rows, end to end and in f64.
     pub fn pick_rows(&self, rows: &[usize]) -> Result<Vec<f64>> {
-        let each = rows.iter().map(|&row| self.read_f64(row..row + 1));
-        Ok(each.collect::<Result<Vec<_>>>()?.concat())
+        let mut values = Vec::with_capacity(rows.len() * self.features);
+        for &row in rows {
+            values.extend(self.read_f64(row..row + 1)?);
+        }
+        Ok(values)
     }
 
     /// Where it starts, if it lies [on a GPU](Self::on_device).
@@ -124,7 +130,7 @@ impl<'a> Layer<'a> {
         self.device_address
     }
 
-    /// The same for all clones.
+    /// Tells this layer and its clones from all others.
     pub fn identity(&self) -> &Identity {
         &self.identity
     }
@@ -138,27 +144,31 @@ impl<'a> Deref for Layer<'a> {
     }
 }
 
-struct Guarded<'a, F>(Layer<'a>, F);
+/// A layer that calls `check` before each read.
+struct Guarded<'a, F> {
+    layer: Layer<'a>,
+    check: F,
+}
 
 impl<F: Fn() -> Result<()> + Send + Sync> Source for Guarded<'_, F> {
     fn samples(&self) -> usize {
-        self.0.samples()
+        self.layer.samples()
     }
 
     fn features(&self) -> usize {
-        self.0.features()
+        self.layer.features()
     }
 
     fn dtype(&self) -> Dtype {
-        self.0.dtype()
+        self.layer.dtype()
     }
 
     fn is_rdm(&self) -> bool {
-        self.0.is_rdm()
+        self.layer.is_rdm()
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
-        self.1()?;
-        self.0.read(rows, out)
+        (self.check)()?;
+        self.layer.read(rows, out)
     }
 }

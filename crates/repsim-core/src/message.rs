@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 /// Spells a setting's name, and its value if the message gives one.
 pub type Spelling<'a> = &'a dyn Fn(&str, Option<&str>) -> String;
 
-/// As the methods that set them in Rust.
+/// Spells a setting as the method that sets it in Rust.
 pub fn as_method(name: &str, value: Option<&str>) -> String {
     value.map_or_else(|| format!("`{name}`"), |value| format!("`{name}({value})`"))
 }
 
-/// As the command's flags, which is also how a result folder records them.
+/// Spells a setting as the command's flag, which is also how a result folder records it.
 pub fn as_flag(name: &str, value: Option<&str>) -> String {
     let flag = name.replace('_', "-");
     match (name, value) {
@@ -28,22 +28,29 @@ pub fn as_flag(name: &str, value: Option<&str>) -> String {
     }
 }
 
+/// `text`, with each marked setting replaced by its spelling.
 pub(crate) fn spelled(text: &str, spell: Spelling) -> String {
     let mut pieces = text.split('⟦');
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(first, |done, piece| {
-        let setting = piece
-            .split_once('⟧')
-            .map(|(setting, rest)| match setting.split_once(' ') {
-                Some((name, value)) => (name, Some(value), rest),
-                None => (setting, None, rest),
-            });
-        match setting.filter(|(name, ..)| name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_'))
-        {
-            Some((name, value, rest)) => done + &spell(name, value) + rest,
-            None => done + "⟦" + piece,
+    let mut message = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match spell_setting(piece, spell) {
+            Some(spelled) => message += &spelled,
+            // The bracket is a user's text, such as part of a file's name.
+            None => message += &format!("⟦{piece}"),
         }
-    })
+    }
+    message
+}
+
+/// Spells the setting at the start of the text that follows a `⟦`, if there is one.
+fn spell_setting(piece: &str, spell: Spelling) -> Option<String> {
+    let (setting, rest) = piece.split_once('⟧')?;
+    let (name, value) = match setting.split_once(' ') {
+        Some((name, value)) => (name, Some(value)),
+        None => (setting, None),
+    };
+    let is_setting = name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+    is_setting.then(|| spell(name, value) + rest)
 }
 
 /// What a [`Warning`] is about.
@@ -96,7 +103,7 @@ impl Warning {
         }
     }
 
-    /// Its message with the settings still marked, to be put into another.
+    /// Its message with the settings still marked as `⟦name⟧`, to be quoted in another message.
     #[doc(hidden)]
     pub fn marked(&self) -> &str {
         &self.message

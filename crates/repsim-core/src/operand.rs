@@ -40,21 +40,27 @@ pub fn median_rows(samples: usize) -> Vec<usize> {
 
 /// `count` of the places below `len`, rising: one from each of equal strata, by the golden ratio.
 pub fn spread_places(len: usize, count: usize) -> Vec<usize> {
-    (0..count)
-        .map(|k| {
-            let start = k * len / count;
-            let end = (k + 1) * len / count;
-            start + ((k as f64 * 0.618_033_988_749_895).fract() * (end - start) as f64) as usize
-        })
-        .collect()
+    const GOLDEN_RATIO_LESS_ONE: f64 = 0.618_033_988_749_895;
+
+    let place_in = |stratum: usize| {
+        let start = stratum * len / count;
+        let end = (stratum + 1) * len / count;
+        let share = (stratum as f64 * GOLDEN_RATIO_LESS_ONE).fract();
+        start + (share * (end - start) as f64) as usize
+    };
+    (0..count).map(place_in).collect()
 }
 
 /// The power of two that brings `magnitude` into [2^`exponent`, 2^(`exponent` + 1)), or as near as
 /// a factor of 2^±1000 can.
 #[inline]
 pub fn power_of_two_scale(magnitude: f64, exponent: i32) -> f64 {
-    let own = ((magnitude.to_bits() >> 52) & 0x7ff) as i32 - 1023;
-    f64::from_bits((((exponent - own).clamp(-1000, 1000) + 1023) as u64) << 52)
+    const MANTISSA_BITS: u32 = 52;
+    const EXPONENT_BIAS: i32 = 1023;
+
+    let present_exponent = ((magnitude.to_bits() >> MANTISSA_BITS) & 0x7ff) as i32 - EXPONENT_BIAS;
+    let scale_exponent = (exponent - present_exponent).clamp(-1000, 1000);
+    f64::from_bits(((scale_exponent + EXPONENT_BIAS) as u64) << MANTISSA_BITS)
 }
 
 /// The scale for operands of magnitude up to `peak`. It puts them near the top of f16's range,
@@ -66,8 +72,11 @@ pub fn scale_for(peak: f64) -> f64 {
 
 /// A number in [0, 1) that follows no pattern from one column to the next.
 pub fn probe_weight(column: usize) -> f64 {
-    let mixed = (column as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    ((mixed ^ mixed >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 11) as f64 / (1u64 << 53) as f64
+    const FIBONACCI_HASH: u64 = 0x9e37_79b9_7f4a_7c15;
+
+    let mixed = (column as u64 + 1).wrapping_mul(FIBONACCI_HASH);
+    let hash = (mixed ^ mixed >> 32).wrapping_mul(FIBONACCI_HASH);
+    (hash >> 11) as f64 / (1u64 << 53) as f64
 }
 
 /// The first row that makes a layer unusable under a [`RowNorm`].
@@ -121,39 +130,32 @@ impl Survey {
             Precision::F64 => 2f64.powi(-960),
         };
         let floor = least_square * self.shift.len() as f64;
-        // A norm of 0 may itself have underflowed, which a probe has not.
-        let rows = self.norms.iter().zip(&self.probes);
-        4 * rows
-            .filter(|&(&norm, &probe)| norm < floor && (norm > 0.0 || probe != 0.0))
-            .count()
-            > self.norms.len()
+        // A norm of 0 may itself have underflowed. The row's probe then shows that it is not all zeros.
+        let underflows = |&(&norm, &probe): &(&f64, &f64)| norm < floor && (norm > 0.0 || probe != 0.0);
+        let underflowing_rows = self.norms.iter().zip(&self.probes).filter(underflows).count();
+        4 * underflowing_rows > self.norms.len()
     }
 
     /// For each row, the first that equals it. Equal rows have equal norms and probes, and others almost never do.
     pub fn first_equal_rows(&self) -> Vec<usize> {
-        let mut firsts = HashMap::with_capacity(self.norms.len());
-        let prints = self
-            .norms
-            .iter()
-            .zip(&self.probes)
-            .map(|(norm, probe)| (norm.to_bits(), (probe + 0.0).to_bits()));
-        prints
-            .enumerate()
-            .map(|(row, print)| *firsts.entry(print).or_insert(row))
-            .collect()
+        let mut first_rows = HashMap::with_capacity(self.norms.len());
+        let first_equal = |row: usize| {
+            // Adding 0 turns −0 into 0.
+            let fingerprint = (self.norms[row].to_bits(), (self.probes[row] + 0.0).to_bits());
+            *first_rows.entry(fingerprint).or_insert(row)
+        };
+        (0..self.norms.len()).map(first_equal).collect()
     }
 
     /// Whether each row equals another, for [`Job::repeated`](crate::backend::Job::repeated). It is empty if none does.
     pub fn repeated_rows(&self) -> Vec<bool> {
         let mut repeated = Vec::new();
-        for (row, first) in self
-            .first_equal_rows()
-            .into_iter()
-            .enumerate()
-            .filter(|(row, first)| row != first)
-        {
-            repeated.resize(self.norms.len(), false);
-            (repeated[row], repeated[first]) = (true, true);
+        for (row, first) in self.first_equal_rows().into_iter().enumerate() {
+            if row != first {
+                repeated.resize(self.norms.len(), false);
+                repeated[row] = true;
+                repeated[first] = true;
+            }
         }
         repeated
     }

@@ -1,3 +1,5 @@
+//! The number formats that a run computes in.
+
 use std::fmt;
 use std::str::FromStr;
 

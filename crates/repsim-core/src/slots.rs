@@ -16,16 +16,16 @@ pub enum Slots {
     Triangle(usize),
     /// All pairs among so many, in both directions.
     Square(usize),
-    /// Each with itself, for its norm. Then each of the first `rows` with each of the `columns` that follow them.
+    /// Each layer with itself, for its norm. Then each of the first `rows` layers with each of the `columns` that follow them.
     #[allow(missing_docs)]
     Against { rows: usize, columns: usize },
 }
 
 impl Slots {
-    /// The a's, and the b's.
+    /// The layers that come first in a pair, and those that come second.
     pub fn sides(self) -> [Range<usize>; 2] {
         match self {
-            Self::Triangle(all) | Self::Square(all) => [0..all, 0..all],
+            Self::Triangle(layers) | Self::Square(layers) => [0..layers, 0..layers],
             Self::Against { rows, columns } => [0..rows, rows..rows + columns],
         }
     }
@@ -38,8 +38,8 @@ impl Slots {
     /// The number of slots.
     pub fn count(self) -> usize {
         match self {
-            Self::Triangle(all) => pair_index(0, all),
-            Self::Square(all) => all * all,
+            Self::Triangle(layers) => pair_index(0, layers),
+            Self::Square(layers) => layers * layers,
             Self::Against { rows, columns } => rows + columns + rows * columns,
         }
     }
@@ -48,9 +48,12 @@ impl Slots {
     pub fn slot(self, a: usize, b: usize) -> usize {
         match self {
             Self::Triangle(_) => pair_index(a, b),
-            Self::Square(all) => b * all + a,
+            Self::Square(layers) => b * layers + a,
             Self::Against { .. } if a == b => a,
-            Self::Against { columns, .. } => columns + a * columns + b,
+            Self::Against { rows, columns } => {
+                let with_itself = rows + columns;
+                with_itself + a * columns + (b - rows)
+            }
         }
     }
 
@@ -61,7 +64,7 @@ impl Slots {
                 let high = ((8 * slot + 1).isqrt() - 1) / 2;
                 (slot - pair_index(0, high), high)
             }
-            Self::Square(all) => (slot % all, slot / all),
+            Self::Square(layers) => (slot % layers, slot / layers),
             Self::Against { rows, columns } => match slot.checked_sub(rows + columns) {
                 Some(cell) => (cell / columns, rows + cell % columns),
                 None => (slot, slot),

@@ -1,3 +1,5 @@
+//! Where activations come from: anything that can be read by rows.
+
 use std::ops::Range;
 
 use half::{bf16, f16};
@@ -50,15 +52,14 @@ impl Dtype {
 fn widen_f16(bits: u16) -> f32 {
     let sign = u32::from(bits & 0x8000) << 16;
     let magnitude = u32::from(bits & 0x7fff);
+    // The exponent's bias grows from 15 to 127, but that of an infinity or a NaN stays all ones.
+    let is_finite = magnitude < 0x7c00;
+    let exponent_gap = if is_finite { 127 - 15 } else { 255 - 31 };
+    let normal = (magnitude << 13) + (exponent_gap << 23);
+    // A subnormal f16 is its mantissa times 2^−24.
+    let is_subnormal = magnitude < 0x400;
     let subnormal = (magnitude as i32 as f32 / 16_777_216.0).to_bits();
-    let exponent_gap = if magnitude >= 0x7c00 { 255 - 31 } else { 127 - 15 };
-    f32::from_bits(
-        sign | if magnitude < 0x400 {
-            subnormal
-        } else {
-            (magnitude << 13) + (exponent_gap << 23)
-        },
-    )
+    f32::from_bits(sign | if is_subnormal { subnormal } else { normal })
 }
 
 mod sealed {
@@ -95,7 +96,7 @@ pub trait Source: Send + Sync {
     /// Copies `rows` into `out`, which has exactly their size: row-major, little-endian.
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()>;
 
-    /// Whether it is no layer of activations, but the square matrix of the distances between its samples.
+    /// Whether it holds the square matrix of the distances between its samples, in place of activations.
     fn is_rdm(&self) -> bool {
         false
     }
@@ -139,13 +140,11 @@ where
             out.copy_from_slice(bytemuck::cast_slice(values));
             return Ok(());
         }
-        // One repeat or one token of each sample still lies together along the last axis.
+        // A strided view, such as one token of each sample, is often still contiguous along its last axis.
         let last = Axis(rows.ndim() - 1);
         let value_bytes = size_of::<S::Elem>();
-        for (out, lane) in out
-            .chunks_exact_mut(rows.len_of(last) * value_bytes)
-            .zip(rows.lanes(last))
-        {
+        let lane_bytes = rows.len_of(last) * value_bytes;
+        for (out, lane) in out.chunks_exact_mut(lane_bytes).zip(rows.lanes(last)) {
             if let Some(values) = lane.as_slice() {
                 out.copy_from_slice(bytemuck::cast_slice(values));
             } else {
@@ -185,10 +184,10 @@ mod tests {
     #[test]
     fn every_f16_widens_exactly() {
         for bits in 0..=u16::MAX {
-            let ours = widen_f16(bits);
-            let theirs = f16::from_bits(bits).to_f32();
+            let widened = widen_f16(bits);
+            let expected = f16::from_bits(bits).to_f32();
             assert!(
-                ours.to_bits() == theirs.to_bits() || ours.is_nan() && theirs.is_nan(),
+                widened.to_bits() == expected.to_bits() || widened.is_nan() && expected.is_nan(),
                 "{bits:#x}"
             );
         }

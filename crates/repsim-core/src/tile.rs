@@ -1,3 +1,5 @@
+//! The blocks that a matrix over pairs of samples is computed in.
+
 use std::ops::Range;
 
 /// A block of sample pairs (i, j), stored row by row with no gaps.
@@ -43,7 +45,8 @@ impl Tile {
 
     /// How many pairs come before the tile's row `row`.
     pub fn row_start(&self, row: usize) -> usize {
-        row * self.cols.len() - if self.upper { row * (row + 1) / 2 } else { 0 }
+        let left_out = if self.upper { row * (row + 1) / 2 } else { 0 };
+        row * self.cols.len() - left_out
     }
 
     /// How many pairs the tile holds.

@@ -10,139 +10,171 @@ use crate::{Dtype, Error, Layer, Result, Source, scale_for};
 impl<'a> Layer<'a> {
     /// The given samples, in the given order.
     pub fn select(&self, rows: Arc<[usize]>) -> Self {
-        Self::new(Selected(self.clone(), rows))
+        Self::new(Selected {
+            layer: self.clone(),
+            rows,
+        })
     }
 
     /// Every column with mean 0 and variance 1. A constant column becomes 0, and an RDM stays as it is.
     pub fn standardized(&self) -> Self {
         if self.is_rdm() {
-            self.clone()
-        } else {
-            Self::new(Standardized(self.clone(), OnceLock::new()))
+            return self.clone();
         }
+        Self::new(Standardized {
+            layer: self.clone(),
+            columns: OnceLock::new(),
+        })
     }
 
-    /// All of it, in memory.
+    /// The whole layer, in memory.
     pub fn to_array(&self) -> Result<Array2<f64>> {
-        Array2::from_shape_vec(
-            (self.samples(), self.features()),
-            self.read_f64(0..self.samples())?,
-        )
-        .map_err(Error::failure)
+        let values = self.read_f64(0..self.samples())?;
+        Array2::from_shape_vec((self.samples(), self.features()), values).map_err(Error::failure)
     }
 
     /// Visits every row as f64, reading a block at a time.
     pub fn each_row(&self, mut visit: impl FnMut(&[f64])) -> Result<()> {
-        let step = ((32 << 10) / self.features()).max(1);
-        for start in (0..self.samples()).step_by(step) {
-            self.read_f64(start..self.samples().min(start + step))?
-                .chunks_exact(self.features())
-                .for_each(&mut visit);
+        const BLOCK_VALUES: usize = 32 << 10;
+
+        let block_rows = (BLOCK_VALUES / self.features()).max(1);
+        for start in (0..self.samples()).step_by(block_rows) {
+            let block = self.read_f64(start..self.samples().min(start + block_rows))?;
+            for row in block.chunks_exact(self.features()) {
+                visit(row);
+            }
         }
         Ok(())
     }
 }
 
-struct Selected<'a>(Layer<'a>, Arc<[usize]>);
+/// Row i is the row `rows[i]` of `layer`. An RDM's columns are samples too, and are selected alike.
+struct Selected<'a> {
+    layer: Layer<'a>,
+    rows: Arc<[usize]>,
+}
+
+impl Selected<'_> {
+    fn read_rdm(&self, rows: &[usize], out: &mut [u8]) -> Result<()> {
+        let value_bytes = self.dtype().bytes();
+        let mut stored_row = vec![0; self.layer.row_bytes()];
+        for (&row, out) in rows.iter().zip(out.chunks_exact_mut(self.row_bytes())) {
+            self.layer.read(row..row + 1, &mut stored_row)?;
+            for (&column, out) in self.rows.iter().zip(out.chunks_exact_mut(value_bytes)) {
+                out.copy_from_slice(&stored_row[column * value_bytes..][..value_bytes]);
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads each run of consecutive rows at once.
+    fn read_activations(&self, rows: &[usize], mut out: &mut [u8]) -> Result<()> {
+        for run in rows.chunk_by(|a, b| a + 1 == *b) {
+            let (run_bytes, rest) = out.split_at_mut(run.len() * self.row_bytes());
+            self.layer.read(run[0]..run[0] + run.len(), run_bytes)?;
+            out = rest;
+        }
+        Ok(())
+    }
+}
 
 impl Source for Selected<'_> {
     fn samples(&self) -> usize {
-        self.1.len()
+        self.rows.len()
     }
 
     fn features(&self) -> usize {
         if self.is_rdm() {
-            self.1.len()
+            self.rows.len()
         } else {
-            self.0.features()
+            self.layer.features()
         }
     }
 
     fn is_rdm(&self) -> bool {
-        self.0.is_rdm()
+        self.layer.is_rdm()
     }
 
     fn dtype(&self) -> Dtype {
-        self.0.dtype()
+        self.layer.dtype()
     }
 
-    fn read(&self, rows: Range<usize>, mut out: &mut [u8]) -> Result<()> {
+    fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
+        let rows = &self.rows[rows];
         if self.is_rdm() {
-            let size = self.dtype().bytes();
-            let mut whole = vec![0; self.0.row_bytes()];
-            for (&row, out) in self.1[rows].iter().zip(out.chunks_exact_mut(self.row_bytes())) {
-                self.0.read(row..row + 1, &mut whole)?;
-                for (&column, out) in self.1.iter().zip(out.chunks_exact_mut(size)) {
-                    out.copy_from_slice(&whole[column * size..][..size]);
-                }
-            }
-            return Ok(());
+            self.read_rdm(rows, out)
+        } else {
+            self.read_activations(rows, out)
         }
-        for run in self.1[rows].chunk_by(|a, b| a + 1 == *b) {
-            let (now, later) = out.split_at_mut(run.len() * self.row_bytes());
-            self.0.read(run[0]..run[0] + run.len(), now)?;
-            out = later;
-        }
-        Ok(())
     }
 }
 
-/// A column becomes ((x − `first`) · `scale` − `mean`) · `gain`.
+/// The moments of one column, after a shift and a scale at which no square overflows.
 #[derive(Clone, Copy, Default)]
-struct Column {
-    first: f64,
+struct ColumnMoments {
+    /// The column's first value.
+    shift: f64,
     scale: f64,
     mean: f64,
+    /// One over the standard deviation, or 0 for a constant column.
     gain: f64,
 }
 
-struct Standardized<'a>(Layer<'a>, OnceLock<Result<Vec<Column>>>);
+impl ColumnMoments {
+    fn centred(&self, value: f64) -> f64 {
+        (value - self.shift) * self.scale - self.mean
+    }
+}
+
+struct Standardized<'a> {
+    layer: Layer<'a>,
+    /// Found at the first read.
+    columns: OnceLock<Result<Vec<ColumnMoments>>>,
+}
 
 impl Standardized<'_> {
-    /// One pass finds a scale at which no square overflows, and a second is Welford's.
-    fn measure(&self) -> Result<Vec<Column>> {
-        let mut columns: Vec<Column> = self
-            .0
-            .read_f64(0..1)?
-            .into_iter()
-            .map(|first| Column {
-                first,
-                ..Column::default()
-            })
-            .collect();
-        self.0.each_row(|row| {
-            columns
-                .iter_mut()
-                .zip(row)
-                .for_each(|(column, x)| column.scale = column.scale.max((x - column.first).abs()))
-        })?;
-        columns
-            .iter_mut()
-            .for_each(|column| column.scale = scale_for(column.scale));
-        let mut count = 0.0;
-        self.0.each_row(|row| {
-            count += 1.0;
-            for (column, x) in columns.iter_mut().zip(row) {
-                let step = (x - column.first) * column.scale - column.mean;
-                column.mean += step / count;
-                column.gain += step * step * (1.0 - 1.0 / count);
+    /// One pass finds each column's scale, and a second its mean and variance, by Welford's method.
+    fn find_moments(&self) -> Result<Vec<ColumnMoments>> {
+        let shifts = self.layer.read_f64(0..1)?;
+        let mut peaks = vec![0f64; shifts.len()];
+        self.layer.each_row(|row| {
+            for ((peak, shift), value) in peaks.iter_mut().zip(&shifts).zip(row) {
+                *peak = peak.max((value - shift).abs());
             }
         })?;
-        columns
-            .iter_mut()
-            .filter(|column| column.gain != 0.0)
-            .for_each(|column| column.gain = (count / column.gain).sqrt());
+        let new_column = |(shift, peak)| ColumnMoments {
+            shift,
+            scale: scale_for(peak),
+            ..ColumnMoments::default()
+        };
+        let mut columns: Vec<ColumnMoments> = shifts.into_iter().zip(peaks).map(new_column).collect();
+
+        let mut count = 0.0;
+        let mut sums_of_squares = vec![0.0; columns.len()];
+        self.layer.each_row(|row| {
+            count += 1.0;
+            for ((column, sum_of_squares), &value) in columns.iter_mut().zip(&mut sums_of_squares).zip(row) {
+                let deviation = column.centred(value);
+                column.mean += deviation / count;
+                *sum_of_squares += deviation * deviation * (1.0 - 1.0 / count);
+            }
+        })?;
+        for (column, sum_of_squares) in columns.iter_mut().zip(sums_of_squares) {
+            if sum_of_squares != 0.0 {
+                column.gain = (count / sum_of_squares).sqrt();
+            }
+        }
         Ok(columns)
     }
 }
 
 impl Source for Standardized<'_> {
     fn samples(&self) -> usize {
-        self.0.samples()
+        self.layer.samples()
     }
 
     fn features(&self) -> usize {
-        self.0.features()
+        self.layer.features()
     }
 
     fn dtype(&self) -> Dtype {
@@ -150,19 +182,12 @@ impl Source for Standardized<'_> {
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
-        let columns = self
-            .1
-            .get_or_init(|| self.measure())
-            .as_ref()
-            .map_err(Clone::clone)?;
-        for ((out, x), column) in out
-            .as_chunks_mut()
-            .0
-            .iter_mut()
-            .zip(self.0.read_f64(rows)?)
-            .zip(columns.iter().cycle())
-        {
-            *out = (((x - column.first) * column.scale - column.mean) * column.gain).to_le_bytes();
+        let columns = self.columns.get_or_init(|| self.find_moments());
+        let columns = columns.as_ref().map_err(Error::clone)?;
+        let values = self.layer.read_f64(rows)?;
+        let (places, _) = out.as_chunks_mut();
+        for ((place, value), column) in places.iter_mut().zip(values).zip(columns.iter().cycle()) {
+            *place = (column.centred(value) * column.gain).to_le_bytes();
         }
         Ok(())
     }

@@ -2,41 +2,41 @@
 //!
 //! A squared distance keeps the digits of close pairs, and loses those of far ones: orthogonal rows no longer tie, and
 //! cosines of 1e-10 and 1e-20 do. The product keeps just the other digits. So a key is made from the squared distance
-//! s where the cosine is over 1/2, and otherwise from the product g. It is a wide value that is not negative, and its
-//! bits run through s, then down through g > 0, then through g < 0. Each gives up its last bit to make room.
+//! s where the cosine is over 1/2, and otherwise from the product g. A key is a wide value that is not negative. As the
+//! distance grows, its bits run up through s, then down through g > 0, then through g < 0. s and g each lose their last bit,
+//! so that all three ranges fit.
 
 /// The length of the rows.
 pub const UNIT: f64 = 8192.0;
 
 macro_rules! keys {
     ($key:ident, $squared:ident, $real:ty) => {
-        /// The key of a pair.
+        /// The key of a pair with the product `g` and the squared distance `s`.
         #[inline(always)]
         pub fn $key(g: $real, s: $real) -> $real {
-            let (orthogonal, size) = (
-                ((2.0 * UNIT * UNIT) as $real).to_bits(),
-                g.abs().to_bits() >> 1,
-            );
-            let far = if g < 0.0 {
-                orthogonal + size
+            let orthogonal = ((2.0 * UNIT * UNIT) as $real).to_bits();
+            let product_bits = g.abs().to_bits() >> 1;
+            let far_key = if g < 0.0 {
+                orthogonal + product_bits
             } else {
-                orthogonal.wrapping_sub(size)
+                orthogonal.wrapping_sub(product_bits)
             };
-            <$real>::from_bits(if g > (UNIT * UNIT / 2.0) as $real {
-                s.to_bits() >> 1
-            } else {
-                far
-            })
+            let close_key = s.to_bits() >> 1;
+            let is_close = g > (UNIT * UNIT / 2.0) as $real;
+            <$real>::from_bits(if is_close { close_key } else { far_key })
         }
 
         /// The squared distance that a key stands for.
         pub fn $squared(key: $real) -> f64 {
-            let (orthogonal, bits) = (((2.0 * UNIT * UNIT) as $real).to_bits(), key.to_bits());
+            let orthogonal = ((2.0 * UNIT * UNIT) as $real).to_bits();
+            let bits = key.to_bits();
             let value = |bits| f64::from(<$real>::from_bits(bits << 1));
-            match () {
-                () if bits >= orthogonal => 2.0 * (UNIT * UNIT + value(bits - orthogonal)),
-                () if bits > orthogonal / 2 => 2.0 * (UNIT * UNIT - value(orthogonal - bits)),
-                () => value(bits),
+            if bits >= orthogonal {
+                2.0 * (UNIT * UNIT + value(bits - orthogonal))
+            } else if bits > orthogonal / 2 {
+                2.0 * (UNIT * UNIT - value(orthogonal - bits))
+            } else {
+                value(bits)
             }
         }
     };

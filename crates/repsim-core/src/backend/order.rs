@@ -26,7 +26,7 @@ impl Near {
         sample: u64::MAX,
     };
 
-    /// Takes the place of the farthest in `heap`, which is its first, if it is nearer.
+    /// Offers this sample to a max-heap of the nearest ones. If it is nearer than the farthest, it replaces that.
     #[inline]
     pub fn offer(self, heap: &mut [Self]) {
         if self >= heap[0] {
@@ -34,12 +34,13 @@ impl Near {
         }
         let mut place = 0;
         while let Some(left) = heap.get(2 * place + 1) {
-            let child =
-                2 * place + 1 + usize::from(heap.get(2 * place + 2).is_some_and(|right| right > left));
+            let right_is_farther = heap.get(2 * place + 2).is_some_and(|right| right > left);
+            let child = 2 * place + 1 + usize::from(right_is_farther);
             if heap[child] < self {
                 break;
             }
-            (heap[place], place) = (heap[child], child);
+            heap[place] = heap[child];
+            place = child;
         }
         heap[place] = self;
     }
@@ -93,5 +94,5 @@ pub trait OrderOps {
 
     /// For each pair (i, j) of a wide tile, [offers](Near::offer) j to sample i and i to sample j.
     /// The entries are finite and not negative. `heaps` is stack rows × samples × `count`.
-    fn nearest(&self, at: &Stacked, count: usize, heaps: &mut [Near]) -> Result<()>;
+    fn nearest(&self, stacked: &Stacked, count: usize, heaps: &mut [Near]) -> Result<()>;
 }

@@ -66,7 +66,7 @@ pub fn exponential_distance(a: f64, b: f64, s: f64) -> f64 {
     exponential_distance_by_gap(a.max(b), if a == b { 0.0 } else { a - b }, s)
 }
 
-/// The same from the greater of a and b, and a − b.
+/// [`exponential_distance`], from the greater of a and b, and a − b.
 pub fn exponential_distance_by_gap(greater: f64, gap: f64, s: f64) -> f64 {
     let half_gap = gap.abs() / 2.0;
     let t = (-half_gap).exp_m1().powi(2) - 2.0 * (-half_gap).exp() * (-s / 2.0).exp_m1();
@@ -112,7 +112,7 @@ impl<'a> Job<'a> {
     }
 }
 
-/// Jobs whose operands are the same, and so share one product.
+/// Whether two jobs have the same operands, and so share one product.
 pub fn share_a_product(a: &Placement, b: &Placement) -> bool {
     (a.job.left.key(), a.job.right.key()) == (b.job.left.key(), b.job.right.key())
 }

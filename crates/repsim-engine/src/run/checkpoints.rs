@@ -31,10 +31,9 @@ pub enum Stage {
 
 impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(if *self == Self::Prepare {
-            "prepare"
-        } else {
-            "score"
+        f.pad(match self {
+            Self::Prepare => "prepare",
+            Self::Score => "score",
         })
     }
 }
@@ -54,19 +53,20 @@ impl Payload for Surveys {
     }
 }
 
-/// By the number of their group.
+/// The results of the score stage, by the number of their group.
 pub type Partials = BTreeMap<usize, Partial>;
 
 impl Payload for Partials {
     const STAGE: Stage = Stage::Score;
 
     fn absorb(&mut self, other: Self) {
-        other
-            .into_iter()
-            .for_each(|(group, partial)| self.entry(group).or_default().absorb(partial));
+        for (group, partial) in other {
+            self.entry(group).or_default().absorb(partial);
+        }
     }
 }
 
+/// The saved parts of one stage.
 pub struct Checkpoints<'a, P> {
     store: &'a Store,
     control: &'a Control,
@@ -79,9 +79,10 @@ pub struct Checkpoints<'a, P> {
 pub struct Entry<P> {
     pub units: Range<usize>,
     pub payload: P,
-    /// The end of the part of it that is on disk.
-    saved: usize,
+    /// The units before this one are on disk.
+    saved_until: usize,
     began: Instant,
+    /// When it is next saved.
     due: Instant,
 }
 
@@ -103,6 +104,7 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
         format!("{}-{}-{}.part", P::STAGE, units.start, units.end)
     }
 
+    /// The units of each part in the folder.
     fn listed(&self) -> Result<Vec<Range<usize>>> {
         let Store::Lasting { folder, .. } = self.store else {
             return Ok(Vec::new());
@@ -112,8 +114,8 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
                 .strip_prefix(&format!("{}-", P::STAGE))?
                 .strip_suffix(".part")?
                 .split_once('-')?;
-            Some(start.parse().ok()?..end.parse().ok()?)
-                .filter(|units| !units.is_empty() && self.name(units) == name)
+            let units = start.parse().ok()?..end.parse().ok()?;
+            (!units.is_empty() && self.name(&units) == name).then_some(units)
         };
         let names = afresh(|| folder.read_dir()?.collect::<io::Result<Vec<_>>>());
         let names = names.map_err(|cause| Error::failure(cause).about(folder.display()))?;
@@ -129,12 +131,7 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
         let path = self.store.folder()?.join(&name);
         let read = read_if_there(&path).map_err(|cause| Error::failure(cause).about(path.display()))?;
         let Some(bytes) = read else { return Ok(None) };
-        let payload = bytes
-            .split_last_chunk()
-            .filter(|(body, sum)| {
-                xxh3_64_with_seed(body, self.store.seed(&name)) == u64::from_le_bytes(**sum)
-            })
-            .and_then(|(body, _)| postcard::from_bytes(body).ok());
+        let payload = decode_part(&bytes, self.store.seed(&name));
         if payload.is_none() {
             let text = format!(
                 "{}: damaged, or from another plan; its work counts as not done",
@@ -145,66 +142,67 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
         Ok(payload)
     }
 
-    /// Visits the sound, disjoint parts that cover most of the work and touch `within`, and returns what
-    /// of `within` they leave undone. `start` makes the visitor's state, anew if a part turns out bad.
-    fn gather<S>(
+    /// Combines the saved parts that touch `within`, and also returns the units of `within` that they leave undone. It takes
+    /// the disjoint parts that cover the most work, and starts again without any that turns out to be bad.
+    fn combine<S: Default>(
         &self,
         within: &Range<usize>,
-        start: impl Fn() -> S,
-        visit: impl Fn(&mut S, Range<usize>, P),
+        add: impl Fn(&mut S, P),
     ) -> Result<(S, Vec<Range<usize>>)> {
-        let mut bad = Vec::new();
+        let mut bad_parts = Vec::new();
         'again: loop {
-            let mut listed = self.listed()?;
-            listed.retain(|units| !bad.contains(units));
-            let mut state = start();
+            let mut parts = self.listed()?;
+            parts.retain(|units| !bad_parts.contains(units));
+            let mut cover = widest_cover(parts);
+            cover.retain(|units| units.start < within.end && within.start < units.end);
+
+            let mut combined = S::default();
             let mut gaps = Vec::new();
-            let mut next = within.start;
-            for units in widest_cover(listed)
-                .into_iter()
-                .filter(|units| units.start < within.end && within.start < units.end)
-            {
+            let mut next_unit = within.start;
+            for units in cover {
                 let Some(payload) = self.load(&units)? else {
-                    bad.push(units);
+                    bad_parts.push(units);
                     continue 'again;
                 };
-                gaps.push(next..units.start);
-                next = units.end;
-                visit(&mut state, units, payload);
+                gaps.push(next_unit..units.start);
+                next_unit = units.end;
+                add(&mut combined, payload);
             }
-            gaps.push(next..within.end);
+            gaps.push(next_unit..within.end);
             gaps.retain(|gap| !gap.is_empty());
-            return Ok((state, gaps));
+            return Ok((combined, gaps));
         }
     }
 
-    /// The units of `within` that are not done.
+    /// The units of `within` that are not done. Each part is read, to check it, and dropped.
     pub fn gaps(&self, within: &Range<usize>) -> Result<Vec<Range<usize>>> {
-        Ok(self.gather(within, || (), |(), _, _| ())?.1)
+        let ((), gaps) = self.combine(within, |(), _| ())?;
+        Ok(gaps)
     }
 
     /// All that is saved of `within`, and the units that are not.
     pub fn collect(&self, within: &Range<usize>) -> Result<(P, Vec<Range<usize>>)> {
-        self.gather(within, P::default, |all, _, payload| all.absorb(payload))
+        self.combine(within, P::absorb)
     }
 
-    /// An entry that goes on from `unit`. It takes over a part that ends there, and starts at `from` or later.
-    pub fn resume(&self, unit: usize, from: usize) -> Result<Entry<P>> {
+    /// An entry that goes on from `unit`. It takes over a part that ends there, and starts at `earliest_start` or later.
+    pub fn resume(&self, unit: usize, earliest_start: usize) -> Result<Entry<P>> {
         let began = Instant::now();
         let due = began + self.control.checkpoint_every.unwrap_or(Duration::from_secs(2));
         let mut entry = Entry {
             units: unit..unit,
             payload: P::default(),
-            saved: unit,
+            saved_until: unit,
             began,
             due,
         };
         if let Some(units) = widest_cover(self.listed()?)
             .into_iter()
-            .find(|units| units.end == unit && units.start >= from)
+            .find(|units| units.end == unit && units.start >= earliest_start)
             && let Some(payload) = self.load(&units)?
         {
-            (entry.units, entry.payload) = (units, payload);
+            entry.units = units;
+            entry.payload = payload;
         }
         Ok(entry)
     }
@@ -223,14 +221,22 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
         Ok(())
     }
 
+    /// Writes an entry if it has grown, and removes the shorter part that it replaces.
     pub fn save(&self, entry: &mut Entry<P>) -> Result<()> {
-        if entry.saved < entry.units.end {
+        if entry.saved_until < entry.units.end {
             self.write(&entry.units, &entry.payload)?;
             if let Store::Lasting { folder, .. } = self.store {
                 // The new part holds all that this one did. If it stays, it is only passed over.
-                let _ = std::fs::remove_file(folder.join(self.name(&(entry.units.start..entry.saved))));
+                let _ = std::fs::remove_file(folder.join(self.name(&(entry.units.start..entry.saved_until))));
             }
-            entry.saved = entry.units.end;
+            entry.saved_until = entry.units.end;
+        }
+        Ok(())
+    }
+
+    pub fn save_all(&self, entries: &mut [Entry<P>]) -> Result<()> {
+        for entry in entries {
+            self.save(entry)?;
         }
         Ok(())
     }
@@ -248,16 +254,17 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
         const ATTEMPTS: usize = 5;
         for _ in 0..ATTEMPTS {
             let mut entries = fill_gaps()?;
-            if entries.iter().map(|entry| entry.units.len()).sum::<usize>() == within.len() {
-                return Ok(entries
-                    .into_iter()
-                    .map(|entry| entry.payload)
-                    .reduce(|mut all, part| (all.absorb(part), all).1)
-                    .unwrap_or_default());
+            let units_in_memory: usize = entries.iter().map(|entry| entry.units.len()).sum();
+            if units_in_memory == within.len() {
+                let mut payloads = entries.into_iter().map(|entry| entry.payload);
+                let mut total = payloads.next().unwrap_or_default();
+                for payload in payloads {
+                    total.absorb(payload);
+                }
+                return Ok(total);
             }
-            entries
-                .drain(..)
-                .try_for_each(|mut entry| self.save(&mut entry))?;
+            self.save_all(&mut entries)?;
+            drop(entries);
             let (payload, gaps) = self.collect(within)?;
             if gaps.is_empty() {
                 return Ok(payload);
@@ -287,11 +294,20 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
     }
 }
 
+/// A part's payload, if it has the right checksum under this seed.
+fn decode_part<P: DeserializeOwned>(bytes: &[u8], seed: u64) -> Option<P> {
+    let (body, checksum) = bytes.split_last_chunk()?;
+    if xxh3_64_with_seed(body, seed) != u64::from_le_bytes(*checksum) {
+        return None;
+    }
+    postcard::from_bytes(body).ok()
+}
+
 fn write_part(folder: &Path, name: &str, seed: u64, payload: &impl Serialize) -> io::Result<()> {
     let body = postcard::to_stdvec(payload).map_err(io::Error::other)?;
     let write = |file: &mut dyn Write| {
-        file.write_all(&body)
-            .and_then(|()| file.write_all(&xxh3_64_with_seed(&body, seed).to_le_bytes()))
+        file.write_all(&body)?;
+        file.write_all(&xxh3_64_with_seed(&body, seed).to_le_bytes())
     };
     staged(folder, write)?.persist(folder.join(name))?;
     sync_folder(folder);
@@ -302,19 +318,24 @@ fn write_part(folder: &Path, name: &str, seed: u64, payload: &impl Serialize) ->
 /// when the number of shards changes.
 fn widest_cover(mut parts: Vec<Range<usize>>) -> Vec<Range<usize>> {
     parts.sort_by_key(|part| (part.end, part.start));
-    let before = |part: &Range<usize>| parts.partition_point(|other| other.end <= part.start);
-    let mut best = vec![0];
+    let count_ending_before = |part: &Range<usize>| parts.partition_point(|other| other.end <= part.start);
+
+    // Weighted interval scheduling: `most_covered[k]` is the most units that the first k parts can cover.
+    let mut most_covered = vec![0];
     for (index, part) in parts.iter().enumerate() {
-        best.push(best[index].max(best[before(part)] + part.len()));
+        let with_part = most_covered[count_ending_before(part)] + part.len();
+        most_covered.push(most_covered[index].max(with_part));
     }
+
     let mut cover = Vec::new();
     let mut count = parts.len();
     while count > 0 {
-        if best[count] == best[count - 1] {
+        let last = &parts[count - 1];
+        if most_covered[count] == most_covered[count - 1] {
             count -= 1;
         } else {
-            cover.push(parts[count - 1].clone());
-            count = before(&parts[count - 1]);
+            cover.push(last.clone());
+            count = count_ending_before(last);
         }
     }
     cover.reverse();

@@ -7,6 +7,8 @@ use repsim_io::Dataset;
 use crate::prepare::{Health, Surveys};
 use crate::request::{Control, Hardware, Shape};
 
+const LAYERS_PER_BATCH: usize = 64;
+
 /// Checks each layer without scoring it, and warns as a run would.
 pub fn inspect(zoo: &Dataset, hardware: &Hardware, control: &Control) -> Result<Vec<Health>> {
     zoo.announce(control);
@@ -14,7 +16,7 @@ pub fn inspect(zoo: &Dataset, hardware: &Hardware, control: &Control) -> Result<
     let names = zoo.names();
     let choice = hardware.choose_for(&layers, || 0.0);
     let shape = Shape::of(zoo)?;
-    let device = choice.0;
+    let (device, _) = choice;
     hardware.announce(choice, control)?;
     let wanted = Wanted::one(
         device,
@@ -25,8 +27,8 @@ pub fn inspect(zoo: &Dataset, hardware: &Hardware, control: &Control) -> Result<
     let workers = Workers::open(hardware, wanted, &layers[0], control)?;
     let step = control.begin("reading", layers.len() as f64);
     let mut health = Vec::new();
-    while health.len() < layers.len() {
-        let batch = health.len()..layers.len().min(health.len() + 64);
+    for start in (0..layers.len()).step_by(LAYERS_PER_BATCH) {
+        let batch = start..layers.len().min(start + LAYERS_PER_BATCH);
         control.check()?;
         let surveys = workers.on(0, |backend| {
             Surveys::take(backend, &[RowNorm::None], &[], &layers, batch.clone())

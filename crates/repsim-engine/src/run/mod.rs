@@ -3,9 +3,11 @@
 pub mod checkpoints;
 mod inspect;
 mod look;
-mod stages;
+mod prepare_stage;
+mod runner;
+mod score_stage;
 
 pub use checkpoints::Stage;
 pub use inspect::inspect;
 pub use look::look;
-pub use stages::{Runner, Site};
+pub use runner::{Runner, Site};

@@ -1,0 +1,106 @@
+//! The first stage's work: surveying the layers, and finding which of them lack spill files.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::sync::Arc;
+
+use repsim_core::{Backend, Layer, Result, RowNorm};
+use repsim_devices::FLOPS_PER_VALUE_READ;
+use repsim_io::Contents;
+use repsim_io::store::{Spill, Store};
+
+use crate::measures;
+use crate::plan::{MemoryBudget, Plan};
+use crate::prepare::Surveys;
+use crate::request::DeviceKind;
+use crate::routes::Group;
+
+/// Cuts layers into batches that are about one unit's work, and that keep every thread busy.
+pub fn survey_batches(plan: &Plan, layers: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    const MOST_ON_GPU: usize = 256;
+    const MOST_PER_THREAD: usize = 24;
+
+    let threads = rayon::current_num_threads();
+    let values_per_unit = (plan.unit_flops() / FLOPS_PER_VALUE_READ) as usize;
+    let layers_per_unit = values_per_unit / (plan.shape.samples * plan.shape.widest().max(1));
+    let most = if plan.device == DeviceKind::Cuda {
+        MOST_ON_GPU
+    } else {
+        MOST_PER_THREAD * threads
+    };
+    let batch_size = layers_per_unit.min(most).max(threads);
+    let end = layers.end;
+    layers
+        .step_by(batch_size)
+        .map(move |start| start..end.min(start + batch_size))
+}
+
+/// Surveys layers as a plan needs, and records the hashes of their values.
+pub struct Surveyor<'a> {
+    layers: &'a [Layer<'a>],
+    contents: &'a [Arc<Contents>],
+    norms: Vec<RowNorm>,
+    ordered_norms: Vec<RowNorm>,
+    has_folder: bool,
+}
+
+impl<'a> Surveyor<'a> {
+    pub fn new(plan: &Plan, store: &Store, layers: &'a [Layer<'a>], contents: &'a [Arc<Contents>]) -> Self {
+        Self {
+            layers,
+            contents,
+            norms: plan.norms(),
+            ordered_norms: plan.ordered_norms(),
+            has_folder: matches!(store, Store::Lasting { .. }),
+        }
+    }
+
+    pub fn survey(&self, backend: &dyn Backend, batch: Range<usize>) -> Result<Surveys> {
+        let mut surveys = Surveys::take(
+            backend,
+            &self.norms,
+            &self.ordered_norms,
+            self.layers,
+            batch.clone(),
+        )?;
+        for layer in batch {
+            let mut hash = self.contents[layer].hash();
+            // A layer that lies on a GPU was surveyed without being read. A folder needs its hash all the same.
+            if hash.is_none() && self.has_folder {
+                hash = Contents::of(&self.layers[layer])?;
+            }
+            if let Some(hash) = hash {
+                surveys.contents.insert(layer, hash);
+            }
+        }
+        Ok(surveys)
+    }
+}
+
+/// The groups that work from spill files. Those with larger files come first, since they may make the others' on their way.
+pub fn spilling_groups(plan: &Plan, budget: MemoryBudget) -> Vec<Box<dyn Group>> {
+    let mut groups = measures::groups(plan);
+    groups.retain(|group| !group.stays_resident(plan, budget));
+    groups.sort_by_cached_key(|group| Reverse(group.needs(plan).disk));
+    groups
+}
+
+/// Those of `layers` that lack one of a group's spill files.
+pub fn lacking_spills(
+    group: &dyn Group,
+    plan: &Plan,
+    surveys: &Surveys,
+    store: &Store,
+    layers: Range<usize>,
+) -> Result<Vec<usize>> {
+    let mut lacking = Vec::new();
+    for layer in layers {
+        for kind in group.spills(plan, surveys, layer) {
+            if !Spill::new(store, &kind, layer)?.exists() {
+                lacking.push(layer);
+                break;
+            }
+        }
+    }
+    Ok(lacking)
+}

@@ -1,0 +1,346 @@
+//! Takes a process through the two stages, and shares each stage's units out between its devices.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use repsim_core::{Backend, Error, Layer, Result};
+use repsim_devices::{Wanted, Workers};
+use repsim_io::store::Store;
+use repsim_io::{Contents, LayerName};
+
+use super::checkpoints::{Checkpoints, Entry, Partials, Payload, Stage};
+use super::{prepare_stage, score_stage};
+use crate::measures;
+use crate::plan::{MemoryBudget, Plan};
+use crate::planner::{Shard, Unit, layer_costs, unit_costs};
+use crate::prepare::{Context, Guard, Surveys};
+use crate::request::{Control, Hardware, Step};
+
+/// A run's plan, where its work is kept, and who watches it.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub plan: &'a Plan,
+    pub names: &'a [LayerName],
+    pub store: &'a Store,
+    pub control: &'a Control,
+    pub guard: Guard<'a>,
+}
+
+/// One process's devices and layers.
+pub struct Runner<'a> {
+    site: Site<'a>,
+    layers: Vec<Layer<'a>>,
+    /// Each layer's hash, which is taken as the layer is read.
+    contents: Vec<Arc<Contents>>,
+    /// The memory of one worker.
+    budget: MemoryBudget,
+    pub workers: Workers,
+}
+
+/// One step of a stage, as its progress is reported.
+struct StepCosts {
+    name: &'static str,
+    /// For each unit.
+    costs: Vec<f64>,
+}
+
+impl StepCosts {
+    /// A unit that costs nothing still counts a little.
+    fn of(&self, units: Range<usize>) -> f64 {
+        self.costs[units].iter().map(|cost| cost + 1.0).sum()
+    }
+}
+
+/// Takes the combined result of the next so many units.
+type Record<'a, P> = dyn FnMut(usize, P) -> Result<()> + 'a;
+
+impl<'a> Runner<'a> {
+    /// For a process that does all the work, by [`Self::whole`].
+    pub fn alone(site: Site<'a>, layers: &[Layer<'a>], hardware: &Hardware) -> Result<Self> {
+        let budget = site.plan.budget(hardware.memory())?;
+        Self::new(
+            site,
+            layers,
+            hardware,
+            MemoryBudget {
+                alone: true,
+                ..budget
+            },
+        )
+    }
+
+    /// For a process that does one [shard](Self::shard).
+    pub fn among_others(site: Site<'a>, layers: &[Layer<'a>], hardware: &Hardware) -> Result<Self> {
+        Self::new(site, layers, hardware, site.plan.budget(hardware.memory())?)
+    }
+
+    fn new(site: Site<'a>, layers: &[Layer<'a>], hardware: &Hardware, budget: MemoryBudget) -> Result<Self> {
+        let Site { plan, control, .. } = site;
+        let wanted = Wanted {
+            most: most_useful_workers(plan, budget),
+            gpu_peak: plan.gpu_peak(),
+            ..Wanted::one(
+                plan.device,
+                plan.request.precision,
+                budget.scratch,
+                plan.gpu_memory,
+            )
+        };
+        let workers = Workers::open(hardware, wanted, &layers[0], control)?;
+        let worker_count = workers.count() as u64;
+        let budget = MemoryBudget {
+            stacks: budget.stacks / worker_count,
+            scratch: budget.scratch / worker_count,
+            capacity: workers.capacity(),
+            ..budget
+        };
+        let (layers, contents) = layers
+            .iter()
+            .map(|layer| Contents::watch(&control.stoppable(layer)))
+            .unzip();
+        Ok(Self {
+            site,
+            layers,
+            contents,
+            budget,
+            workers,
+        })
+    }
+
+    /// Does both stages. A short run writes no checkpoint at all.
+    pub fn whole(&self) -> Result<(Surveys, Partials)> {
+        let Site {
+            plan, store, control, ..
+        } = self.site;
+        let all_layers = 0..self.layers.len();
+        let check_inputs = || self.check_inputs();
+        let prepared = Checkpoints::new(store, control, &check_inputs);
+        let surveys: Surveys = prepared.complete(&all_layers, || self.survey(&prepared, &all_layers))?;
+
+        // Saved scores are of no use without the surveys that they rest on. Nor are spill files and bookmarks, since the
+        // surveys say which contents they came from. So the surveys are saved before any of those.
+        let save_surveys = || {
+            if prepared.covers(all_layers.len())? {
+                self.check_inputs()
+            } else {
+                prepared.write(&all_layers, &surveys)
+            }
+        };
+        let surveys_saved = OnceLock::new();
+        let before_file = |layers| {
+            surveys_saved.get_or_init(save_surveys).clone()?;
+            self.before_file(layers)
+        };
+
+        let scored = Checkpoints::new(store, control, &save_surveys);
+        let units = plan.units(Some(&surveys));
+        let all_units = 0..units.len();
+        let spill_and_score = || {
+            self.spill(&surveys, &all_layers, &before_file)?;
+            self.score(&scored, &surveys, &units, &all_units, &before_file)
+        };
+        let partials = scored.complete(&all_units, || {
+            let outcome = spill_and_score();
+            if outcome.is_err() {
+                // The next attempt can use the surveys. If they cannot be saved either, the first error is the one to report.
+                let _ = save_surveys();
+            }
+            outcome
+        })?;
+        self.check_inputs()?;
+        Ok((surveys, partials))
+    }
+
+    /// Does one shard of one stage, and saves it.
+    pub fn shard(&self, stage: Stage, shard: Shard) -> Result<()> {
+        match stage {
+            Stage::Prepare => self.prepare_shard(shard),
+            Stage::Score => self.score_shard(shard),
+        }
+    }
+
+    fn prepare_shard(&self, shard: Shard) -> Result<()> {
+        let Site {
+            plan, store, control, ..
+        } = self.site;
+        let check_inputs = || self.check_inputs();
+        let prepared = Checkpoints::new(store, control, &check_inputs);
+        let layers = shard.part(&layer_costs(plan), &(0..self.layers.len()));
+        let surveys = prepared.complete(&layers, || {
+            let mut entries = self.survey(&prepared, &layers)?;
+            prepared.save_all(&mut entries)?;
+            Ok(entries)
+        })?;
+        self.spill(&surveys, &layers, &|layers| self.before_file(layers))
+    }
+
+    fn score_shard(&self, shard: Shard) -> Result<()> {
+        let Site {
+            plan, store, control, ..
+        } = self.site;
+        let check_inputs = || self.check_inputs();
+        let prepared = Checkpoints::<Surveys>::new(store, control, &check_inputs);
+        let (surveys, gaps) = prepared.collect(&(0..self.layers.len()))?;
+        if !gaps.is_empty() {
+            return Err(Error::failure("the prepare stage is not complete"));
+        }
+
+        let scored = Checkpoints::new(store, control, &check_inputs);
+        let units = plan.units(Some(&surveys));
+        let share = shard.part(&unit_costs(&units), &(0..units.len()));
+        let mut entries = self.score(&scored, &surveys, &units, &share, &|layers| {
+            self.before_file(layers)
+        })?;
+        scored.save_all(&mut entries)
+    }
+
+    /// Fails if any layer's input has changed.
+    fn check_inputs(&self) -> Result<()> {
+        (self.site.guard)(0..self.layers.len())
+    }
+
+    /// Runs before a spill file or a bookmark that comes from these layers is written.
+    fn before_file(&self, layers: Range<usize>) -> Result<()> {
+        (self.site.guard)(layers)?;
+        self.site.control.saved();
+        Ok(())
+    }
+
+    fn context<'c>(
+        &'c self,
+        backend: &'c dyn Backend,
+        surveys: &'c Surveys,
+        step: &'c Step,
+        guard: Guard<'c>,
+    ) -> Context<'c> {
+        Context {
+            plan: self.site.plan,
+            backend,
+            layers: &self.layers,
+            names: self.site.names,
+            surveys,
+            store: self.site.store,
+            budget: self.budget,
+            control: self.site.control,
+            step,
+            guard,
+            bookmarks: Default::default(),
+        }
+    }
+
+    /// Surveys those of `layers` that have no saved survey.
+    fn survey(
+        &self,
+        checkpoints: &Checkpoints<Surveys>,
+        layers: &Range<usize>,
+    ) -> Result<Vec<Entry<Surveys>>> {
+        let Site { plan, store, .. } = self.site;
+        let surveyor = prepare_stage::Surveyor::new(plan, store, &self.layers, &self.contents);
+        let costs = StepCosts {
+            name: "reading",
+            costs: layer_costs(plan),
+        };
+        self.fill_gaps(checkpoints, &costs, layers, |backend, _, layers, record| {
+            for batch in prepare_stage::survey_batches(plan, layers) {
+                record(batch.len(), surveyor.survey(backend, batch)?)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Makes the spill files that `layers` still lack.
+    fn spill(&self, surveys: &Surveys, layers: &Range<usize>, guard: Guard) -> Result<()> {
+        let Site {
+            plan, store, control, ..
+        } = self.site;
+        let worker_count = self.workers.count();
+        for group in prepare_stage::spilling_groups(plan, self.budget) {
+            let missing = prepare_stage::lacking_spills(&*group, plan, surveys, store, layers.clone())?;
+            if missing.is_empty() {
+                continue;
+            }
+            let step = control.begin("preparing", missing.len() as f64);
+            let first_of = |worker: usize| missing.len() * worker / worker_count;
+            let outcomes = self.workers.on_each(|worker, backend| {
+                let share = &missing[first_of(worker)..first_of(worker + 1)];
+                group.spill(&self.context(backend, surveys, &step, guard), share)
+            });
+            outcomes.into_iter().collect::<Result<()>>()?;
+        }
+        Ok(())
+    }
+
+    /// Does those units of `share` that are not saved.
+    fn score(
+        &self,
+        checkpoints: &Checkpoints<Partials>,
+        surveys: &Surveys,
+        units: &[Unit],
+        share: &Range<usize>,
+        guard: Guard,
+    ) -> Result<Vec<Entry<Partials>>> {
+        let groups = measures::groups(self.site.plan);
+        let costs = StepCosts {
+            name: "scoring",
+            costs: unit_costs(units),
+        };
+        self.fill_gaps(checkpoints, &costs, share, |backend, step, todo, record| {
+            let context = self.context(backend, surveys, step, guard);
+            score_stage::do_units(&context, &groups, &units[todo], record)
+        })
+    }
+
+    /// Has the workers do the units of `share` that are not saved. Returns the entries that they worked on last, which may
+    /// not be saved yet. All earlier ones are.
+    fn fill_gaps<P: Payload>(
+        &self,
+        checkpoints: &Checkpoints<P>,
+        costs: &StepCosts,
+        share: &Range<usize>,
+        work: impl Fn(&dyn Backend, &Step, Range<usize>, &mut Record<P>) -> Result<()> + Sync,
+    ) -> Result<Vec<Entry<P>>> {
+        let gaps = checkpoints.gaps(share)?;
+        let total_cost = costs.of(share.clone());
+        let remaining_cost: f64 = gaps.iter().map(|gap| costs.of(gap.clone())).sum();
+        let step = self.site.control.begin(costs.name, total_cost);
+        step.advance(total_cost - remaining_cost);
+
+        let mut entries = Vec::new();
+        for gap in gaps {
+            checkpoints.save_all(&mut std::mem::take(&mut entries))?;
+            let outcomes = self.workers.on_each(|worker, backend| {
+                let todo = Shard::new(worker, self.workers.count())?.part(&costs.costs, &gap);
+                // The worker that starts at the gap goes on with the saved part that ends there.
+                let starts_the_gap = todo.start == gap.start && !todo.is_empty();
+                let earliest_start = if starts_the_gap { share.start } else { todo.start };
+                let mut entry = checkpoints.resume(todo.start, earliest_start)?;
+                let outcome = work(backend, &step, todo, &mut |count, payload| {
+                    step.advance(costs.of(entry.units.end..entry.units.end + count));
+                    checkpoints.record(&mut entry, count, payload)
+                });
+                // Another device may yet fail, or take long.
+                if outcome.is_err() || self.workers.count() > 1 {
+                    checkpoints.save(&mut entry)?;
+                }
+                outcome?;
+                Ok(entry)
+            });
+            entries = outcomes.into_iter().collect::<Result<_>>()?;
+        }
+        Ok(entries)
+    }
+}
+
+/// Every GPU must make for itself what a group keeps resident. So a second one pays only if the units are most of the work.
+fn most_useful_workers(plan: &Plan, budget: MemoryBudget) -> usize {
+    let resident_groups = measures::groups(plan)
+        .into_iter()
+        .filter(|group| group.stays_resident(plan, budget));
+    let repeated_flops: f64 = resident_groups.map(|group| group.needs(plan).flops).sum();
+    let forecast = plan.forecast();
+    if 2.0 * repeated_flops > forecast.flops {
+        1
+    } else {
+        forecast.units
+    }
+}

@@ -1,0 +1,93 @@
+//! The second stage's work: doing units on one device.
+
+use repsim_core::Result;
+
+use super::checkpoints::Partials;
+use crate::inference::{resample, shuffle};
+use crate::planner::{Task, Unit};
+use crate::prepare::Context;
+use crate::request::DeviceKind;
+use crate::routes::Group;
+
+/// Does consecutive units. `record` takes the combined result of the next so many.
+pub fn do_units(
+    context: &Context,
+    groups: &[Box<dyn Group>],
+    units: &[Unit],
+    record: &mut dyn FnMut(usize, Partials) -> Result<()>,
+) -> Result<()> {
+    for of_one_group in units.chunk_by(|a, b| a.group == b.group) {
+        match groups.get(of_one_group[0].group) {
+            Some(group) => do_group_units(context, &**group, of_one_group, record)?,
+            None => do_ceilings(context, of_one_group, record)?,
+        }
+    }
+    Ok(())
+}
+
+fn do_ceilings(
+    context: &Context,
+    units: &[Unit],
+    record: &mut dyn FnMut(usize, Partials) -> Result<()>,
+) -> Result<()> {
+    for unit in units {
+        if let Task::Ceiling(ceiling) = unit.task {
+            record(1, Partials::from([(unit.group, ceiling.unit(context)?)]))?;
+        }
+    }
+    Ok(())
+}
+
+fn do_group_units(
+    context: &Context,
+    group: &dyn Group,
+    units: &[Unit],
+    record: &mut dyn FnMut(usize, Partials) -> Result<()>,
+) -> Result<()> {
+    let plan = context.plan;
+    let scorer = &mut *group.start(context)?;
+    let mut null_thresholds = Vec::new();
+    let mut remaining = units;
+    while let Some(unit) = remaining.first() {
+        context.control.check()?;
+        let count = joined_unit_count(context, remaining);
+        let partial = match &unit.task {
+            Task::Observed(index) => scorer.units(*index..index + count)?,
+            Task::Resamples {
+                place,
+                measure,
+                batch,
+            } => resample::unit(plan, scorer, (*place, *measure), batch.clone())?,
+            Task::Shuffles(batch) => {
+                if null_thresholds.is_empty() {
+                    null_thresholds = shuffle::thresholds(plan, scorer, &group.measures())?;
+                    // The thresholds' bookmarks stay on disk, for the next process that needs them.
+                    context.take_bookmarks();
+                }
+                shuffle::unit(plan, scorer, &group.measures(), &null_thresholds, batch.clone())?
+            }
+            Task::Ceiling(ceiling) => ceiling.unit(context)?,
+        };
+        record(count, Partials::from([(unit.group, partial)]))?;
+        for bookmark in context.take_bookmarks() {
+            bookmark.remove();
+        }
+        remaining = &remaining[count..];
+    }
+    Ok(())
+}
+
+/// How many of the first units are done in one call, and at least one. A GPU takes as many units of observed scores as fit
+/// between two checkpoints, so that the host need not wait for each.
+fn joined_unit_count(context: &Context, units: &[Unit]) -> usize {
+    if context.plan.device != DeviceKind::Cuda || context.control.checkpoint_every.is_some() {
+        return 1;
+    }
+    let most_flops = context.plan.unit_flops() / 4.0;
+    let mut flops = 0.0;
+    let joins = |unit: &&Unit| {
+        flops += unit.flops;
+        matches!(unit.task, Task::Observed(_)) && flops <= most_flops
+    };
+    units.iter().take_while(joins).count().max(1)
+}
