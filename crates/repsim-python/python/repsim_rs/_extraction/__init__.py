@@ -51,14 +51,14 @@ def extract(
         The layers by name, in forward order. Each is an array of stimuli × features.
     """
     try:
-        from .pooling import Rules, as_globs
+        from .pooling import PoolingRules, as_globs
         from .run import Options, run
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(f"extract needs {error.name}: pip install 'repsim_rs[extract]'") from error
 
     options = Options(
         layers=None if layers is None else as_globs(layers),
-        rules=Rules(pool, channels_last, axes),
+        rules=PoolingRules(pool, channels_last, axes),
         ids=None if ids is None else _as_texts(ids),
         out=None if out is None else Path(out),
         overwrite=overwrite,

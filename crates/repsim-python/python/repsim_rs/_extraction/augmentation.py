@@ -1,49 +1,55 @@
-"""Reads stimuli twice, and stops if they differ: each model would see other ones."""
+"""Detects random augmentation, which would show each model other stimuli, by reading some stimuli twice."""
 
 import hashlib
 import math
 import pickle
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from .calls import Call
-from .stimuli import Stimuli, raw_items, without_labels
+from .calls import ModelCall
+from .stimuli import ReadAt, Stimuli, raw_items
 
-Encode = Callable[[Any], Call]
+Encode = Callable[[Any], ModelCall]
 
-#: An augmentation of 1 stimulus in 20 passes this many comparisons once in 600 times.
+#: An augmentation that changes 1 stimulus in 20 escapes this many comparisons once in 600 times.
 LEAST_COMPARISONS = 64
-#: One of 1 in 200 passes this many once in 25,000 times.
+#: An augmentation that changes 1 stimulus in 200 escapes this many once in 25,000 times.
 MOST_COMPARISONS = 1024
 #: A large set has this share of its stimuli compared.
-SHARE = 1 / 64
+COMPARED_SHARE = 1 / 64
 #: The seconds that comparisons beyond the least may take. Workers get more, since their random draws cannot be seen.
-SECONDS = 0.05
+SECONDS_WITHOUT_WORKERS = 0.05
 SECONDS_WITH_WORKERS = 1.0
 #: How many of a stream's first stimuli are compared.
 STREAM_STIMULI = 256
 
 
 class RandomState(NamedTuple):
-    """That of the three global generators."""
+    """The state of the three global generators."""
 
     python: Any
     numpy: Any
     torch: bytes
 
     @classmethod
-    def now(cls) -> "RandomState":
-        return cls(random.getstate(), pickle.dumps(np.random.get_state()), torch.get_rng_state().numpy().tobytes())
+    def current(cls) -> "RandomState":
+        return cls(
+            python=random.getstate(),
+            numpy=pickle.dumps(np.random.get_state()),
+            torch=torch.get_rng_state().numpy().tobytes(),
+        )
 
 
 @contextmanager
 def random_state_kept() -> Iterator[None]:
+    """Restores the three global generators after the `with` block."""
     python_state = random.getstate()
     numpy_state = np.random.get_state()
     try:
@@ -54,15 +60,15 @@ def random_state_kept() -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
-def _digest(call: Call) -> bytes:
-    """Of what the model gets, so that labels may differ."""
+def _digest(call: ModelCall) -> bytes:
+    """A hash of the model's arguments. Labels are not among those, and so may be random."""
     digest = hashlib.sha1(usedforsecurity=False)
     for tensor in call.tensors:
         digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
     return digest.digest()
 
 
-def _differs(what: str) -> ValueError:
+def _augmentation_error(what: str) -> ValueError:
     return ValueError(
         f"{what} differs between two readings, so each model would see other stimuli; take the random augmentation or "
         "shuffling out of the data set, its collate_fn or preprocess, or make the stimuli once, as a tensor"
@@ -71,33 +77,40 @@ def _differs(what: str) -> ValueError:
 
 def check_items(stimuli: Stimuli, first_batch: Any, encode: Encode, has_preprocess: bool) -> None:
     """Reads stimuli from all over the set twice each. Of a stream, only the first batch is preprocessed again."""
-    items = raw_items(without_labels(first_batch))
-    if stimuli.read_at is not None and (stimuli.are_computed or (has_preprocess and items)):
-        _compare(stimuli.read_at, stimuli.places, encode, stimuli.has_workers)
-    elif has_preprocess and items:
-        _compare(lambda places: ([items[place]] for place in places), len(items), encode, has_workers=False)
+    items = raw_items(first_batch)
+    is_preprocessed = has_preprocess and bool(items)
+    if stimuli.read_at is not None and (stimuli.are_computed or is_preprocessed):
+        _compare_readings(stimuli.read_at, stimuli.index_count, encode, stimuli.has_workers)
+    elif is_preprocessed:
+        _compare_readings(lambda indices: ([items[index]] for index in indices), len(items), encode, has_workers=False)
 
 
-def _compare(read_at: Callable[[list[int]], Iterable[Any]], count: int, encode: Encode, has_workers: bool) -> None:
-    least = max(LEAST_COMPARISONS, int(count * SHARE))
+def _compare_readings(read_at: ReadAt, count: int, encode: Encode, has_workers: bool) -> None:
+    """Makes the least number of comparisons, and more while there is time. A small set is gone through repeatedly."""
+    least = max(LEAST_COMPARISONS, int(count * COMPARED_SHARE))
     most = max(MOST_COMPARISONS, least)
     shuffled = random.Random(0).sample(range(count), min(count, most))
-    places = [shuffled[turn % len(shuffled)] for turn in range(most)]
-    deadline = time.monotonic() + (SECONDS_WITH_WORKERS if has_workers else SECONDS)
-    state = RandomState.now()
-    digests = (_digest(encode(batch)) for batch in read_at([place for place in places for _ in range(2)]))
-    for turn, place in enumerate(places, 1):
-        if next(digests) != next(digests):
-            raise _differs(f"stimulus {place}")
-        if turn == least and RandomState.now() != state:
+    indices = list(islice(cycle(shuffled), most))
+    each_index_twice = [index for index in indices for _ in range(2)]
+
+    deadline = time.monotonic() + (SECONDS_WITH_WORKERS if has_workers else SECONDS_WITHOUT_WORKERS)
+    state_before = RandomState.current()
+    digests = (_digest(encode(batch)) for batch in read_at(each_index_twice))
+    for comparisons, index in enumerate(indices, start=1):
+        first_reading = next(digests)
+        second_reading = next(digests)
+        if first_reading != second_reading:
+            raise _augmentation_error(f"stimulus {index}")
+
+        if comparisons == least and RandomState.current() != state_before:
             # Reading draws random numbers, so a rare augmentation is likely.
-            deadline = float("inf")
-        if turn >= least and time.monotonic() > deadline:
+            deadline = math.inf
+        if comparisons >= least and time.monotonic() > deadline:
             return
 
 
 class StreamCheck:
-    """A stream can only be read from its start, and perhaps just once. So its second reading follows the first."""
+    """Checks a stream. That can only be read from its start, perhaps just once, so it is reread after extraction."""
 
     def __init__(self, stimuli: Stimuli) -> None:
         self.batches = stimuli.batches
@@ -105,7 +118,8 @@ class StreamCheck:
         self.digests: list[bytes] = []
         self.count = 0
 
-    def note(self, call: Call) -> None:
+    def record(self, call: ModelCall) -> None:
+        """Takes each batch of the extraction, in order."""
         if self.is_needed and self.count < STREAM_STIMULI:
             self.digests.append(_digest(call))
             self.count += len(call)
@@ -115,6 +129,6 @@ class StreamCheck:
         if not self.count:
             return
         for _ in range(math.ceil(STREAM_STIMULI / self.count)):
-            for place, (digest, batch) in enumerate(zip(self.digests, self.batches, strict=False)):
+            for index, (digest, batch) in enumerate(zip(self.digests, self.batches, strict=False)):
                 if _digest(encode(batch)) != digest:
-                    raise _differs(f"batch {place}")
+                    raise _augmentation_error(f"batch {index}")

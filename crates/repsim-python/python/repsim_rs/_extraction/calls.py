@@ -1,4 +1,4 @@
-"""One batch as a model's arguments, and the parts of it."""
+"""One batch as a model's arguments, with its mask. Stimuli can be selected from it, and its padding cut or moved."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -20,14 +20,16 @@ def masked_axes(tensor: Any, mask: Any) -> list[int]:
     return []
 
 
-def ends(mask: Any, axis: int = 1) -> Any:
-    """For each stimulus, the place after its last token along an axis."""
-    is_used = mask.movedim(axis, 1).reshape(len(mask), mask.shape[axis], -1).any(2)
-    return (is_used * torch.arange(1, mask.shape[axis] + 1, device=mask.device)).amax(1)
+def token_ends(mask: Any, axis: int = 1) -> Any:
+    """For each stimulus, the index after its last token along an axis."""
+    size = mask.shape[axis]
+    has_token = mask.movedim(axis, 1).reshape(len(mask), size, -1).any(dim=2)
+    index_after = torch.arange(1, size + 1, device=mask.device)
+    return (has_token * index_after).amax(dim=1)
 
 
 @dataclass(frozen=True)
-class Call:
+class ModelCall:
     """Each argument has the stimuli along its first axis. The first argument is the stimuli themselves."""
 
     args: list[Any]
@@ -56,32 +58,40 @@ class Call:
     def is_padded(self) -> bool:
         return self.mask is not None and not self.mask.all()
 
-    def map(self, change: Callable[[Any], Any]) -> "Call":
+    def map(self, change: Callable[[Any], Any]) -> "ModelCall":
+        """A call in which every tensor, and the mask, has gone through `change`."""
         args = [change(tensor) for tensor in self.args]
         kwargs = {name: change(tensor) for name, tensor in self.kwargs.items()}
         return replace(self, args=args, kwargs=kwargs, mask=None if self.mask is None else change(self.mask))
 
-    def select(self, rows: list[int]) -> "Call":
-        """A copy, so that a model which works in place leaves this call as it is."""
+    def select(self, rows: list[int]) -> "ModelCall":
+        """Copies these stimuli, so that a model which works in place leaves this call as it is."""
         return self.map(lambda tensor: tensor[rows])
 
-    def to(self, device: Any, floats: Any) -> "Call":
-        return self.map(lambda tensor: tensor.to(device, floats if tensor.is_floating_point() else None))
+    def to(self, device: Any, float_dtype: Any) -> "ModelCall":
+        return self.map(lambda tensor: tensor.to(device, float_dtype if tensor.is_floating_point() else None))
 
     def lengths(self) -> list[int]:
         """How many tokens or pixels each stimulus has. Without a mask, each counts as 1."""
-        return [1] * len(self) if self.mask is None else self.mask.flatten(1).sum(1).tolist()
+        if self.mask is None:
+            return [1] * len(self)
+        lengths: list[int] = self.mask.flatten(1).sum(dim=1).tolist()
+        return lengths
 
     def longest(self) -> int:
+        """The row of the longest stimulus."""
         lengths = self.lengths()
         return lengths.index(max(lengths))
 
     def extents(self) -> list[Extent]:
         if self.mask is None:
             return [()] * len(self)
-        return list(zip(*(ends(self.mask, axis).tolist() for axis in range(1, self.mask.ndim)), strict=True))
+        ends_by_axis = [token_ends(self.mask, axis).tolist() for axis in range(1, self.mask.ndim)]
+        return list(zip(*ends_by_axis, strict=True))
 
-    def cropped(self, extent: Extent) -> "Call":
+    def cropped(self, extent: Extent) -> "ModelCall":
+        """Cuts the masked axes of every tensor to `extent`. An empty extent cuts nothing."""
+
         def crop(tensor: Any) -> Any:
             for axis, size in zip(masked_axes(tensor, self.mask), extent, strict=False):
                 tensor = tensor.narrow(axis, 0, size)
@@ -89,19 +99,25 @@ class Call:
 
         return self if self.mask is None else self.map(crop)
 
-    def padded_right(self) -> "Call":
-        """Most models number their positions from the first column, so padding on the left would shift each text."""
+    def padded_right(self) -> "ModelCall":
+        """Moves padding to the right. Most models count positions from column 0, so left padding shifts each text."""
         if self.mask is None or self.mask.ndim > 2 or self.mask[:, 0].all():
             return self
-        runs = self.mask[:, 0] + (self.mask.int().diff(dim=1) == 1).sum(1)
-        if runs.max() > 1 and not self.has_token_ids:
+
+        starts_after_gap = (self.mask.int().diff(dim=1) == 1).sum(dim=1)
+        stretches_of_tokens = self.mask[:, 0] + starts_after_gap
+        if stretches_of_tokens.max() > 1 and not self.has_token_ids:
             # Gaps among measurements are no padding.
             return self
-        order = torch.argsort((~self.mask).int(), dim=1, stable=True)
-        rows = torch.arange(len(self), device=order.device)[:, None]
+
+        tokens_first = torch.argsort((~self.mask).int(), dim=1, stable=True)
+        rows = torch.arange(len(self), device=tokens_first.device)[:, None]
 
         def shift(tensor: Any) -> Any:
             axes = masked_axes(tensor, self.mask)
-            return tensor.movedim(axes[0], 1)[rows, order].movedim(1, axes[0]) if axes else tensor
+            if not axes:
+                return tensor
+            [token_axis] = axes
+            return tensor.movedim(token_axis, 1)[rows, tokens_first].movedim(1, token_axis)
 
         return self.map(shift)

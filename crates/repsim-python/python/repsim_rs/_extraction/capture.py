@@ -1,40 +1,138 @@
-"""Watches the modules of a model during one forward pass."""
+"""Captures the outputs of a model's modules during one forward pass."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from .calls import Call
-from .entry import Entry
+from .calls import ModelCall
+from .entry import EntryPoint
 from .models import blocks, is_from_hugging_face, is_sentence_transformer, unwrapped
 
-#: A layer's name, and which call of its module it comes from, from 1.
-Key = tuple[str, int]
+#: The name of the model's own output, since PyTorch calls the outermost module "".
+ROOT_NAME = "output"
+#: A message lists at most this many of a model's modules.
+MOST_LISTED_MODULES = 20
+#: These hold modules or parameters, and never run.
+CONTAINERS = (torch.nn.ModuleList, torch.nn.ModuleDict, torch.nn.ParameterList, torch.nn.ParameterDict)
 
 
-def _tensors(name: str, output: Any) -> Iterator[tuple[str, Any]]:
-    """The first tensor of a tuple or of Hugging Face's outputs, which by custom is the layer. Each of another dict."""
-    if isinstance(output, torch.Tensor):
-        yield name, output.to_padded_tensor(0) if output.is_nested else output
-    elif isinstance(output, Mapping) and not hasattr(output, "to_tuple"):
-        for key, item in output.items():
-            yield from _tensors(f"{name}.{key}", item)
-    elif isinstance(output, Mapping | tuple | list):
-        items = output.values() if isinstance(output, Mapping) else output
-        yield from next(filter(None, (list(_tensors(name, item)) for item in items)), [])
+class OutputKey(NamedTuple):
+    """Tells the outputs of one forward pass apart. A module may run several times, as a ResNet's ReLU does."""
+
+    name: str
+    #: From 1.
+    call_number: int
+
+
+class LayerCapture:
+    """Hands on the outputs of the chosen modules, or else the hidden states and the usual embedding."""
+
+    def __init__(self, model: Any, entry: EntryPoint, globs: list[str] | None) -> None:
+        self.model = model
+        self.entry = entry
+        has_hidden_states = is_from_hugging_face(model) or is_sentence_transformer(unwrapped(model))
+        self.uses_hidden_states = globs is None and has_hidden_states
+        #: The modules that get a hook, by name.
+        self.modules = self._hooked_modules(globs)
+
+        is_called_directly = entry.function is entry.transformer
+        has_cache = is_called_directly and "use_cache" in entry.parameters.names
+        self.further_keywords = {"use_cache": False} if has_cache else {}
+
+    def _hooked_modules(self, globs: list[str] | None) -> dict[str, Any]:
+        named_modules = self.model.named_modules(remove_duplicate=False)
+        modules = {name or ROOT_NAME: module for name, module in named_modules}
+        if globs is not None:
+            submodule_names = list(modules)[1:]
+            names = _matching(submodule_names or [ROOT_NAME], globs)
+        elif not self.uses_hidden_states:
+            names = blocks(self.model) or [ROOT_NAME]
+        else:
+            names = [name for name, module in modules.items() if module is self.entry.embedding]
+            if not names and self.entry.embedding is not None:
+                # A SentenceTransformer's embedding passes through a module that is no part of the model.
+                return {"sentence_embedding": self.entry.embedding}
+
+        # A module with two names is captured under the first.
+        first_names = {modules[name]: name for name in reversed(names)}
+        return {name: module for module, name in first_names.items()}
+
+    def run(self, call: ModelCall, keep: Callable[[OutputKey, Any], Any]) -> dict[OutputKey, Any]:
+        """What `keep` makes of each output, in forward order. It must copy, since a later step may work in place."""
+        kept: dict[OutputKey, Any] = {}
+        call_counts: Counter[str] = Counter()
+
+        def record(module_name: str, output: Any) -> None:
+            for name, tensor in _layer_tensors(module_name, output):
+                call_counts[name] += 1
+                key = OutputKey(name, call_counts[name])
+                kept[key] = keep(key, tensor)
+
+        def hook(module_name: str, _module: Any, _arguments: Any, output: Any) -> None:
+            record(module_name, output)
+
+        with ExitStack() as hooks:
+            for name, module in self.modules.items():
+                hooks.enter_context(module.register_forward_hook(partial(hook, name)))
+            if self.uses_hidden_states:
+                hooks.enter_context(_recording_hidden_states(self.entry.transformer, record))
+            self.entry.function(*call.args, **call.kwargs, **self.further_keywords)
+
+        if not self.uses_hidden_states:
+            return kept
+        # The hidden states are recorded when the transformer returns, which may be after its embedding has run.
+        hidden_states = {key: value for key, value in kept.items() if key.name not in self.modules}
+        embeddings = {key: value for key, value in kept.items() if key.name in self.modules}
+        return hidden_states | embeddings
+
+    def modules_without_output(self, keys: list[OutputKey]) -> list[str]:
+        """The chosen modules that gave no tensor in a pass whose outputs were `keys`."""
+        with_output = set()
+        for key in keys:
+            # The output "head.logits" may be an entry in a dict from the module "head".
+            parent, _, _ = key.name.rpartition(".")
+            with_output |= {key.name, parent}
+
+        runnable = [name for name, module in self.modules.items() if not isinstance(module, CONTAINERS)]
+        return [name for name in runnable if name not in with_output]
 
 
 def _matching(names: list[str], globs: list[str]) -> list[str]:
+    """The names that match any glob. A glob that matches none is an error."""
     for glob in globs:
         if not any(fnmatchcase(name, glob) for name in names):
-            shown = ", ".join(sorted(names, key=lambda name: name.count("."))[:20])
-            raise ValueError(f"layers={glob!r} matches no module; the model has {shown}{', …' * (len(names) > 20)}")
+            outermost_first = sorted(names, key=lambda name: name.count("."))
+            listed = ", ".join(outermost_first[:MOST_LISTED_MODULES])
+            if len(names) > MOST_LISTED_MODULES:
+                listed += ", …"
+            raise ValueError(f"layers={glob!r} matches no module; the model has {listed}")
     return [name for name in names if any(fnmatchcase(name, glob) for glob in globs)]
+
+
+def _layer_tensors(name: str, output: Any) -> list[tuple[str, Any]]:
+    """The tensors in a module's output that are layers, with their names.
+
+    Of a tuple or of Hugging Face's outputs that is by custom the first tensor. Of another dict it is each tensor.
+    """
+    if isinstance(output, torch.Tensor):
+        return [(name, output.to_padded_tensor(0) if output.is_nested else output)]
+
+    tensors = []
+    if isinstance(output, Mapping) and not hasattr(output, "to_tuple"):
+        for key, item in output.items():
+            tensors += _layer_tensors(f"{name}.{key}", item)
+    elif isinstance(output, Mapping | tuple | list):
+        items = output.values() if isinstance(output, Mapping) else output
+        for item in items:
+            tensors = _layer_tensors(name, item)
+            if tensors:
+                break
+    return tensors
 
 
 def _hidden_states(output: Any) -> Any:
@@ -45,15 +143,15 @@ def _hidden_states(output: Any) -> Any:
 
 
 @contextmanager
-def _giving_states(transformer: Any, see: Callable[[str, Any], None]) -> Iterator[None]:
-    """Makes a transformer show its hidden states. Hooks would not do, since some callers go straight to `forward`."""
+def _recording_hidden_states(transformer: Any, record: Callable[[str, Any], None]) -> Iterator[None]:
+    """Patches a transformer's `forward` to record its hidden states. Hooks would miss callers that call `forward`."""
     forward = transformer.forward
-    is_patched = "forward" in vars(transformer)
+    was_patched = "forward" in vars(transformer)
 
     def forward_with_states(*args: Any, **kwargs: Any) -> Any:
-        output = forward(*args, **kwargs | {"output_hidden_states": True, "return_dict": True})
+        output = forward(*args, **(kwargs | {"output_hidden_states": True, "return_dict": True}))
         for index, state in enumerate(_hidden_states(output)):
-            see(f"layer.{index}", state)
+            record(f"layer.{index}", state)
         return output
 
     vars(transformer)["forward"] = forward_with_states
@@ -61,54 +159,5 @@ def _giving_states(transformer: Any, see: Callable[[str, Any], None]) -> Iterato
         yield
     finally:
         del vars(transformer)["forward"]
-        if is_patched:
+        if was_patched:
             vars(transformer)["forward"] = forward
-
-
-class Watcher:
-    """Hands on the outputs of the chosen modules, or else the hidden states and the usual embedding."""
-
-    def __init__(self, model: Any, entry: Entry, globs: list[str] | None) -> None:
-        everything = {name or "output": module for name, module in model.named_modules(remove_duplicate=False)}
-        self.model = model
-        self.entry = entry
-        self.has_states = globs is None and (is_from_hugging_face(model) or is_sentence_transformer(unwrapped(model)))
-        if globs is not None:
-            names = _matching(list(everything)[1:] or ["output"], globs)
-        elif not self.has_states:
-            names = blocks(model) or ["output"]
-        else:
-            names = [name for name, module in everything.items() if module is entry.embedding]
-        # A module with two names is watched under the first.
-        first_names = {everything[name]: name for name in reversed(names)}
-        self.modules = {name: module for module, name in first_names.items()}
-        if self.has_states and not names and entry.embedding is not None:
-            self.modules = {"sentence_embedding": entry.embedding}
-        is_called_directly = entry.function is entry.transformer
-        self.options = {"use_cache": False} if is_called_directly and "use_cache" in entry.parameters.names else {}
-
-    def run(self, call: Call, keep: Callable[[Key, Any], Any]) -> dict[Key, Any]:
-        """What `keep` makes of each output, in forward order. It must copy, since a later step may work in place."""
-        kept: dict[Key, Any] = {}
-        calls: Counter[str] = Counter()
-
-        def see(module: str, *arguments: Any) -> None:
-            for name, tensor in _tensors(module, arguments[-1]):
-                calls[name] += 1
-                kept[name, calls[name]] = keep((name, calls[name]), tensor)
-
-        with ExitStack() as hooks:
-            for name, module in self.modules.items():
-                hooks.callback(module.register_forward_hook(partial(see, name)).remove)
-            if self.has_states:
-                hooks.enter_context(_giving_states(self.entry.transformer, see))
-            self.entry.function(*call.args, **call.kwargs, **self.options)
-        if not self.has_states:
-            return kept
-        return dict(sorted(kept.items(), key=lambda item: item[0][0] in self.modules))
-
-    def silent(self, keys: list[Key]) -> list[str]:
-        """The chosen modules that gave no tensor. Lists of modules never run, and do not count."""
-        lists = (torch.nn.ModuleList, torch.nn.ModuleDict, torch.nn.ParameterList, torch.nn.ParameterDict)
-        heard = {name for name, _ in keys} | {name.rpartition(".")[0] for name, _ in keys}
-        return [name for name, module in self.modules.items() if name not in heard and not isinstance(module, lists)]

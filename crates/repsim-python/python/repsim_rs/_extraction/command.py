@@ -10,6 +10,12 @@ from pathlib import Path
 from . import extract
 from .images import SUFFIXES
 
+#: The exit codes of the `repsim` command.
+EXIT_FAILURE = 1
+EXIT_BAD_INPUT = 2
+EXIT_INTERRUPTED = 130
+BAD_INPUT_ERRORS = (ValueError, FileExistsError, FileNotFoundError, IsADirectoryError)
+
 
 def _sentences(file: Path) -> list[str]:
     try:
@@ -18,29 +24,31 @@ def _sentences(file: Path) -> list[str]:
         raise ValueError(f"{file}: it is not UTF-8 text; save it as that ({error})") from error
     if "\0" in text:
         raise ValueError(f"{file}: it holds zero bytes, as UTF-16 does; save it as UTF-8")
-    if not (sentences := [line.strip() for line in text.split("\n") if line.strip()]):
+
+    sentences = [line.strip() for line in text.split("\n") if line.strip()]
+    if not sentences:
         raise ValueError(f"{file} holds no sentences")
     return sentences
 
 
+def _natural_order(file: Path) -> list[int | str]:
+    """A key under which 9.png comes before 10.png, as repsim sorts names."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(file))]
+
+
+def _is_hidden(file: Path, folder: Path) -> bool:
+    return any(part.startswith((".", "__MACOSX")) for part in file.relative_to(folder).parts)
+
+
 def _images(folder: Path) -> list[Path]:
-    """In natural order, as repsim sorts names."""
-
-    def natural(file: Path) -> list[int | str]:
-        return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", str(file)))]
-
-    shown = [
-        file
-        for file in folder.rglob("*")
-        if not file.is_dir() and not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(folder).parts)
-    ]
-    images = sorted((file for file in shown if file.suffix.lower() in SUFFIXES), key=natural)
+    files = [file for file in folder.rglob("*") if not file.is_dir() and not _is_hidden(file, folder)]
+    images = sorted((file for file in files if file.suffix.lower() in SUFFIXES), key=_natural_order)
     if not images:
         raise ValueError(f"{folder} is no folder with images ({', '.join(SUFFIXES)})")
-    if others := sorted(set(shown) - set(images)):
-        warnings.warn(
-            f"{folder}: left out {len(others)} files that are no images, such as {others[0].name}", stacklevel=1
-        )
+
+    if others := sorted(set(files) - set(images)):
+        message = f"{folder}: left out {len(others)} files that are no images, such as {others[0].name}"
+        warnings.warn(message, stacklevel=1)
     return images
 
 
@@ -82,20 +90,38 @@ def _file_stems(models: list[str]) -> list[str]:
     for name, path in zip(models, paths, strict=True):
         if paths.count(path) > 1:
             raise ValueError(f"{name} is given twice")
-        is_shared = (sum(other[-depth:] == path[-depth:] for other in paths) > 1 for depth in range(1, len(path)))
-        stems.append("-".join(path[-1 - sum(is_shared) :]))
+        depth = 1
+        while depth < len(path) and any(other != path and other[-depth:] == path[-depth:] for other in paths):
+            depth += 1
+        stems.append("-".join(path[-depth:]))
     return stems
 
 
 def _run(options: argparse.Namespace) -> None:
     inputs = _sentences(options.text) if options.text else _images(options.images)
     files = [options.out / f"{stem}.safetensors" for stem in _file_stems(options.models)]
-    if taken := [file for file in files if file.exists() or files.count(file) > 1]:
-        raise ValueError(f"{taken[0]} would be overwritten; delete it, or give another --out, such as a subfolder")
-    pool = {glob or "*": rule for glob, _, rule in (text.rpartition("=") for text in options.pool)}
-    shared = {"batch_size": options.batch_size, "channels_last": options.channels_last, "device": options.device}
-    for name, file in zip(options.models, files, strict=True):
-        extract(name, inputs, options.layers, pool, out=file, axes=options.axes, overwrite=False, **shared)
+    for file in files:
+        if file.exists() or files.count(file) > 1:
+            raise ValueError(f"{file} would be overwritten; delete it, or give another --out, such as a subfolder")
+
+    pool = {}
+    for text in options.pool:
+        glob, _, rule = text.rpartition("=")
+        pool[glob or "*"] = rule
+
+    for model, file in zip(options.models, files, strict=True):
+        extract(
+            model,
+            inputs,
+            layers=options.layers,
+            pool=pool,
+            out=file,
+            batch_size=options.batch_size,
+            axes=options.axes,
+            channels_last=options.channels_last,
+            device=options.device,
+            overwrite=False,
+        )
         print(file)
 
 
@@ -106,6 +132,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _run(options)
     except (ValueError, OSError, ImportError, RuntimeError) as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, ValueError | FileExistsError | FileNotFoundError | IsADirectoryError) else 1)
+        sys.exit(EXIT_BAD_INPUT if isinstance(error, BAD_INPUT_ERRORS) else EXIT_FAILURE)
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(EXIT_INTERRUPTED)

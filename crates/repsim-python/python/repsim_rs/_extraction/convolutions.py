@@ -1,58 +1,61 @@
-"""One-dimensional convolutions put their channels before their positions, where other layers have tokens first."""
+"""Finds the layers of one-dimensional convolutions, which have channels first where other layers have tokens first."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 import torch
 
-from .calls import Call
-from .capture import Watcher
-from .pooling import Output
+from .calls import ModelCall
+from .capture import LayerCapture
+from .hooks import observing_outputs
+from .pooling import LayerOutput
 
 CONVOLUTIONS = (torch.nn.Conv1d, torch.nn.ConvTranspose1d)
 POOLS = (torch.nn.AvgPool1d, torch.nn.MaxPool1d, torch.nn.AdaptiveAvgPool1d, torch.nn.AdaptiveMaxPool1d)
 
 
 class ChannelsFirst(NamedTuple):
-    """Layers by name."""
+    """The names of the layers that are channels × positions."""
 
-    sure: list[str]
-    #: Their first axis has as many entries as some convolution has channels, but so may their tokens.
+    #: These have the shape of some convolution's output.
+    certain: list[str]
+    #: The first axis of these is as long as some convolution's channels, but may as well be tokens.
     possible: list[str]
 
 
-def _convolved_shapes(watcher: Watcher, call: Call) -> set[tuple[int, ...]]:
+def channels_first(capture: LayerCapture, call: ModelCall, outputs: Mapping[str, LayerOutput]) -> ChannelsFirst:
+    layers = ChannelsFirst(certain=[], possible=[])
+    has_convolutions = any(isinstance(module, CONVOLUTIONS) for module in capture.model.modules())
+    # Hidden states always have their tokens first.
+    if capture.uses_hidden_states or not has_convolutions:
+        return layers
+
+    convolved_shapes = _convolved_shapes(capture, call.select([call.longest()] * 2))
+    channel_counts = {channels for channels, _ in convolved_shapes}
+    for name, output in outputs.items():
+        if len(output.shape) != 2:
+            continue
+        first_size, second_size = output.shape
+        if first_size not in channel_counts:
+            continue
+
+        is_square = first_size == second_size
+        if output.shape in convolved_shapes and not is_square:
+            layers.certain.append(name)
+        elif is_square or second_size not in channel_counts:
+            layers.possible.append(name)
+    return layers
+
+
+def _convolved_shapes(capture: LayerCapture, call: ModelCall) -> set[tuple[int, ...]]:
     """Channels × positions, of every convolution and pool that runs."""
     shapes = set()
 
-    def note(_module: Any, _arguments: Any, output: Any) -> None:
-        if torch.is_tensor(output) and output.ndim == 3:
+    def add_shape(output: Any) -> None:
+        if output.ndim == 3:
             shapes.add(tuple(output.shape[1:]))
 
-    with ExitStack() as hooks:
-        for module in watcher.model.modules():
-            if isinstance(module, CONVOLUTIONS + POOLS):
-                # TorchScript takes no hooks.
-                with suppress(RuntimeError):
-                    hooks.enter_context(module.register_forward_hook(note))
-        watcher.run(call, lambda *_: None)
+    modules = [module for module in capture.model.modules() if isinstance(module, CONVOLUTIONS + POOLS)]
+    with observing_outputs(modules, add_shape):
+        capture.run(call, keep=lambda _key, _output: None)
     return shapes
-
-
-def channels_first(watcher: Watcher, call: Call, outputs: Mapping[str, Output]) -> ChannelsFirst:
-    """Hidden states always have their tokens first."""
-    found = ChannelsFirst([], [])
-    if watcher.has_states or not any(isinstance(module, CONVOLUTIONS) for module in watcher.model.modules()):
-        return found
-    shapes = _convolved_shapes(watcher, call.select([call.longest()] * 2))
-    channels = {shape[0] for shape in shapes}
-    for name, output in outputs.items():
-        if len(output.shape) != 2 or output.shape[0] not in channels:
-            continue
-        is_square = output.shape[0] == output.shape[1]
-        if output.shape in shapes and not is_square:
-            found.sure.append(name)
-        elif is_square or output.shape[1] not in channels:
-            found.possible.append(name)
-    return found

@@ -1,4 +1,4 @@
-"""Hidden files that get their name only when they are whole."""
+"""Drafts: hidden files that get their final name only when they are whole. A writer holds a lock on its draft."""
 
 import os
 import secrets
@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import IO
 
 #: Where no lock tells, a draft that has not changed for this many seconds is abandoned.
-ABANDONED_AFTER = 24 * 60 * 60
+ABANDONED_AFTER_SECONDS = 24 * 60 * 60
 
 
-def _lock(file: IO[bytes]) -> bool | None:
+def _try_lock(file: IO[bytes]) -> bool | None:
     """Whether this process got the lock, which ends with it. None where the file system has no locks."""
     try:
         import fcntl
@@ -27,30 +27,42 @@ def _lock(file: IO[bytes]) -> bool | None:
     return True
 
 
-def _host() -> str:
-    """Stands for this machine in a draft's name. On some file systems, another machine's locks cannot be seen."""
+def _host_tag() -> str:
+    """Stands for this machine in a draft's name."""
     return f"{zlib.crc32(socket.gethostname().encode()):08x}"
 
 
-def sweep(folder: Path) -> None:
+def remove_abandoned(folder: Path) -> None:
     """Removes the drafts that killed extractions have left."""
     for path in folder.glob(".*.safetensors.*.tmp"):
         with suppress(OSError), path.open("r+b") as file:
-            status = path.stat()
-            # An empty draft may be about to be locked by its writer.
-            is_free = _lock(file) if status.st_size else None
-            if is_free and f".{_host()}-" not in path.name:
-                is_free = None
-            if is_free or (is_free is None and time.time() - status.st_mtime > ABANDONED_AFTER):
+            if _is_abandoned(path, file):
                 path.unlink()
+
+
+def _is_abandoned(path: Path, file: IO[bytes]) -> bool:
+    status = path.stat()
+    is_old = time.time() - status.st_mtime > ABANDONED_AFTER_SECONDS
+    if status.st_size == 0:
+        # An empty draft may be about to be locked by its writer.
+        return is_old
+
+    got_lock = _try_lock(file)
+    if got_lock is False:
+        return False
+
+    # On some file systems, another machine's locks cannot be seen.
+    is_from_this_machine = f".{_host_tag()}-" in path.name
+    return (got_lock is True and is_from_this_machine) or is_old
 
 
 @contextmanager
 def draft_of(path: Path) -> Iterator[IO[bytes]]:
-    draft = path.with_name(f".{path.name}.{_host()}-{secrets.token_hex(4)}.tmp")
+    """A new, locked draft beside `path`. It is removed after the `with` block, so publish it before."""
+    draft = path.with_name(f".{path.name}.{_host_tag()}-{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("x+b") as file:
-            _lock(file)
+            _try_lock(file)
             yield file
     finally:
         draft.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Turns a batch of stimuli into a model's arguments, by that model's own tokenizer or preprocessing."""
+"""Turns a batch of stimuli into a model's arguments, by that model's tokenizer or preprocessing."""
 
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -12,31 +12,36 @@ import numpy as np
 import torch
 
 from . import images, models
-from .arguments import Binder
-from .calls import Call
-from .entry import Entry
+from .arguments import ArgumentBinder
+from .calls import ModelCall
+from .entry import EntryPoint
 from .stimuli import is_raw, raw_items, without_labels
 from .texts import Tokenizer
 
 
 def _is_image(item: Any) -> bool:
-    """By its type or by its suffix."""
+    """Whether it is a PIL image, a path, or a text that ends like the name of an image file."""
     return is_raw(item) and (not isinstance(item, str) or item.lower().endswith(images.SUFFIXES))
 
 
 def are_images(model: Any, batch: Any) -> bool:
-    batch = without_labels(batch)
-    if isinstance(batch, Mapping):
-        return "pixel_values" in batch
+    """Whether the stimuli are images, by their first batch."""
+    stimuli = without_labels(batch)
+    if isinstance(stimuli, Mapping):
+        return "pixel_values" in stimuli
+
     if items := raw_items(batch):
         part = models.pretrained_part(model)
         is_for_images = getattr(part, "main_input_name", "") == "pixel_values" or hasattr(part, "pretrained_cfg")
-        return is_for_images or all(map(_is_image, items))
+        return is_for_images or all(_is_image(item) for item in items)
+
+    first_tensor = stimuli[0] if isinstance(stimuli, list | tuple) else stimuli
     # Token ids have two axes.
-    return np.ndim(batch[0] if isinstance(batch, list | tuple) else batch) > 2
+    return np.ndim(first_tensor) > 2
 
 
 def _image_preprocessing(model: Any) -> Any:
+    """timm's transform for a model, or Hugging Face's image processor."""
     part = models.pretrained_part(model)
     if hasattr(part, "pretrained_cfg"):
         from timm import data
@@ -54,21 +59,29 @@ def _image_preprocessing(model: Any) -> Any:
 
 
 class Encoder:
-    """For one model. It notes the stimuli's names, and the texts that it has had to cut."""
+    """A function from a batch to one model's arguments. It records the stimuli's names, and which texts it cuts."""
 
     def __init__(
-        self, model: Any, entry: Entry, preprocess: Any, takes_images: bool, all_batches: Iterable[Any] | None
+        self,
+        model: Any,
+        entry: EntryPoint,
+        preprocess: Any,
+        takes_images: bool,
+        rereadable_batches: Iterable[Any] | None,
     ) -> None:
-        """`all_batches` gives the stimuli once more, if they can be read again."""
+        """`rereadable_batches` are all batches, or None for a stream."""
         self.model = model
         self.entry = entry
         self.preprocess = preprocess
         self.takes_images = takes_images
-        self.all_batches = all_batches
-        self.bind = Binder(entry.parameters)
+        self.rereadable_batches = rereadable_batches
+        self.bind = ArgumentBinder(entry.parameters)
+        #: What the images with more than 8 bits span. It is found when the first such image comes.
         self.ranges: images.Ranges = {}
+        #: The texts or the paths so far.
         self.names: list[str] = []
-        self.cut: list[int] = []
+        #: The indices of the texts that were too long for the model.
+        self.truncated: list[int] = []
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -78,28 +91,38 @@ class Encoder:
     def image_preprocessing(self) -> Any:
         return _image_preprocessing(self.model) if self.preprocess is None else self.preprocess
 
-    def __call__(self, batch: Any) -> Call:
-        batch = without_labels(batch)
-        if not (items := raw_items(batch)):
-            return self._of_tensors(batch)
-        if odd := [item for item in items if not is_raw(item)]:
-            raise ValueError(f"one of the stimuli is {odd[0]!r}, and no text or image")
-        return self.bind(self._pixels(items)) if self.takes_images else self._of_texts(items)
+    def __call__(self, batch: Any) -> ModelCall:
+        items = raw_items(batch)
+        if not items:
+            return self._encode_tensors(without_labels(batch))
 
-    def note(self, batch: Any, call: Call) -> None:
-        """Takes each batch once, in order."""
-        items = raw_items(without_labels(batch))
+        for item in items:
+            if not is_raw(item):
+                raise ValueError(f"one of the stimuli is {item!r}, and no text or image")
+        if self.takes_images:
+            return self.bind(self._pixels(items))
+        return self._encode_texts(items)
+
+    def record(self, batch: Any, call: ModelCall) -> None:
+        """Takes each batch of the extraction once, in order."""
+        items = raw_items(batch)
         if items and not self.takes_images:
-            texts = enumerate(zip(items, call.lengths(), strict=True), len(self.names))
-            self.cut += [place for place, (text, tokens) in texts if self.tokenizer.is_cut(text, tokens)]
+            for row, (text, token_count) in enumerate(zip(items, call.lengths(), strict=True)):
+                if self.tokenizer.is_truncated(text, token_count):
+                    self.truncated.append(len(self.names) + row)
         self.names += [fspath(item) for item in items if isinstance(item, str | PathLike)]
 
-    def ids(self) -> list[str]:
-        """The texts; or the images' file names, unless those repeat."""
-        short = [Path(name).name for name in self.names] if self.takes_images else []
-        return short if short and len(set(short)) == len(short) else self.names
+    def default_ids(self, stimulus_count: int) -> list[str] | None:
+        """The texts, or the images' file names, or their paths if the names repeat. None if a stimulus has none."""
+        if len(self.names) != stimulus_count:
+            return None
+        if self.takes_images:
+            file_names = [Path(name).name for name in self.names]
+            if len(set(file_names)) == len(file_names):
+                return file_names
+        return self.names
 
-    def _of_tensors(self, batch: Any) -> Call:
+    def _encode_tensors(self, batch: Any) -> ModelCall:
         call = self.bind(batch)
         tokens = self.entry.fixed_tokens
         if tokens is not None and call.has_token_ids and call.stimuli.shape[1] < tokens:
@@ -109,7 +132,7 @@ class Encoder:
             )
         return call
 
-    def _of_texts(self, texts: list[str]) -> Call:
+    def _encode_texts(self, texts: list[str]) -> ModelCall:
         tokens = self.tokenizer(texts)
         lengths = tokens["attention_mask"].sum(1).tolist()
         if 0 in lengths:
@@ -121,11 +144,15 @@ class Encoder:
 
     def _pixels(self, items: list[Any]) -> Any:
         if not self.ranges and any(map(images.is_deep, items)):
-            batches = [items] if self.all_batches is None else self.all_batches
-            self.ranges = images.ranges(item for batch in batches for item in raw_items(without_labels(batch)))
+            batches = [items] if self.rereadable_batches is None else self.rereadable_batches
+            self.ranges = images.ranges(item for batch in batches for item in raw_items(batch))
+
         preprocess = self.image_preprocessing
+        # Hugging Face's processors take a whole batch, and other functions one image.
+        takes_batches = hasattr(preprocess, "model_input_names")
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-            if hasattr(preprocess, "model_input_names"):
+            if takes_batches:
                 opened = threads.map(lambda item: images.as_rgb(item, self.ranges), items)
                 return dict(preprocess(images=list(opened), return_tensors="pt"))
-            return torch.stack(list(threads.map(lambda item: preprocess(images.as_rgb(item, self.ranges)), items)))
+            tensors = threads.map(lambda item: preprocess(images.as_rgb(item, self.ranges)), items)
+            return torch.stack(list(tensors))

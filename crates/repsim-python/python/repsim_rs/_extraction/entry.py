@@ -7,11 +7,13 @@ from typing import Any
 import torch
 
 from . import models
-from .arguments import Parameters, parameters_of
+from .parameters import Parameters, parameters_of
 
 
 @dataclass(frozen=True)
-class Entry:
+class EntryPoint:
+    """What extraction calls with each batch."""
+
     function: Callable[..., Any]
     parameters: Parameters
     #: The Hugging Face module that the stimuli pass through, which can give hidden states.
@@ -30,11 +32,12 @@ class Entry:
         return self.config.max_position_embeddings if is_siglip else None
 
     def padding_tokens(self) -> set[int]:
+        """The token ids that may be padding."""
         ids = [getattr(self.config, name, None) for name in ("pad_token_id", "eos_token_id")]
         return {0, *(token for token in ids if isinstance(token, int))}
 
     def output_lengths(self, lengths: Any) -> Any:
-        """How many frames an audio model makes of inputs with these lengths, if it says so."""
+        """How many frames an audio model makes of inputs with these lengths, or None if it does not say."""
         convert = getattr(self.transformer, "_get_feat_extract_output_lengths", None)
         return None if convert is None else convert(lengths)
 
@@ -44,45 +47,52 @@ def _child(model: Any, name: str) -> Any:
     return child if isinstance(child, torch.nn.Module) else None
 
 
-def _tower(model: Any, takes_images: bool) -> Entry:
+def _tower(model: Any, takes_images: bool) -> EntryPoint:
     """One side of a model for both text and images, with its projection."""
     tower = model.vision_model if takes_images else model.text_model
     projection = _child(model, "visual_projection" if takes_images else "text_projection")
-    features = getattr(model, "get_image_features" if takes_images else "get_text_features", None)
-    if projection is None or features is None:
-        return Entry(tower, parameters_of(tower), tower, _child(tower, "head"))
-    return Entry(features, parameters_of(features), tower, projection)
+    get_features = getattr(model, "get_image_features" if takes_images else "get_text_features", None)
+    if projection is None or get_features is None:
+        return EntryPoint(tower, parameters_of(tower), transformer=tower, embedding=_child(tower, "head"))
+    return EntryPoint(get_features, parameters_of(get_features), transformer=tower, embedding=projection)
 
 
-def _sentence_transformer(model: Any) -> Entry:
-    """Its modules hand on one dict. The identity gives the final embedding a module to be watched at."""
+def _sentence_transformer(model: Any) -> EntryPoint:
+    """A SentenceTransformer takes one dict, and returns one that holds the sentence's embedding."""
     transformer = getattr(model[0], "auto_model", None)
     if transformer is None:
         raise ValueError(
             f"this SentenceTransformer begins with {type(model[0]).__name__}, which has no layers; score its encode()"
         )
+
+    # Only a module's output can be captured, so the embedding passes through one that does nothing.
     embedding = torch.nn.Identity()
 
     def encode(**features: Any) -> Any:
         return embedding(model(features)["sentence_embedding"])
 
-    return Entry(encode, replace(parameters_of(transformer), positional=[]), transformer, embedding)
+    return EntryPoint(encode, replace(parameters_of(transformer), positional=[]), transformer, embedding)
 
 
-def find(model: Any, takes_images: bool) -> Entry:
+def find(model: Any, takes_images: bool) -> EntryPoint:
     """The model itself, the encoder of a translator, or one tower of a model for both text and images."""
     model = models.unwrapped(model)
     if models.is_sentence_transformer(model):
         return _sentence_transformer(model)
     if not models.is_from_hugging_face(model):
         part = models.pretrained_part(model)
-        return Entry(model, parameters_of(model), part if models.is_transformers_class(part) else None)
+        transformer = part if models.is_transformers_class(part) else None
+        return EntryPoint(model, parameters_of(model), transformer)
     if hasattr(model, "text_model") and hasattr(model, "vision_model"):
         return _tower(model, takes_images)
+
     if getattr(model.config, "is_encoder_decoder", False):
         encoder = model.get_encoder()
         # DETR's encoder takes what its backbone has made, so there the whole model runs.
         if model.main_input_name != "pixel_values" or "pixel_values" in parameters_of(encoder).names:
             model = encoder
-    projections = (_child(model, name) for name in ("text_projection", "visual_projection"))
-    return Entry(model, parameters_of(model), model, next((each for each in projections if each is not None), None))
+
+    projection = _child(model, "text_projection")
+    if projection is None:
+        projection = _child(model, "visual_projection")
+    return EntryPoint(model, parameters_of(model), transformer=model, embedding=projection)

@@ -1,94 +1,126 @@
-"""Turns a batch into rows, so that no padding is pooled."""
+"""Runs a batch through the model, and pools each layer into rows without its padding."""
 
 from collections import defaultdict
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .calls import Call, Extent, ends
-from .capture import Key, Watcher
+from .calls import Extent, ModelCall, token_ends
+from .capture import LayerCapture, OutputKey
 from .pooling import Pooling, UnmaskedPaddingError
 
-#: Each layer's stimuli × features.
+#: Each layer's stimuli × features, by its name.
 Rows = dict[str, NDArray[Any]]
 
 
 class Padding(Enum):
-    """What becomes of it."""
+    """What becomes of a batch's padding."""
 
-    #: It runs, and the mask keeps it out of the pooling.
+    #: It runs through the model, and the mask keeps it out of the pooling.
     MASKED = auto()
     #: It is cut off, and the stimuli of each size run together.
     CROPPED = auto()
-    #: As MASKED, for a model that takes inputs of just one size.
+    #: It is masked and can never be cut off, since the model takes inputs of just one size.
     REQUIRED = auto()
 
 
-class Forward:
-    def __init__(self, watcher: Watcher, poolings: dict[Key, Pooling], needs_two: bool, one_by_one: bool) -> None:
-        self.watcher = watcher
+class SubBatch(NamedTuple):
+    """The stimuli of a batch that share one forward pass."""
+
+    rows: list[int]
+    #: The size that they are cropped to. It is empty if they keep their padding.
+    extent: Extent
+
+
+class PooledForward:
+    """A function from a batch to its rows. It changes `padding` when a batch shows that masking does not work."""
+
+    def __init__(
+        self, capture: LayerCapture, poolings: dict[OutputKey, Pooling], needs_two_stimuli: bool, one_by_one: bool
+    ) -> None:
+        self.capture = capture
         self.poolings = poolings
-        self.needs_two = needs_two
+        self.needs_two_stimuli = needs_two_stimuli
         self.one_by_one = one_by_one
         self.padding = Padding.MASKED
+        #: Each layer's number of features, as it was first seen.
         self.widths: dict[str, int] = {}
 
-    def __call__(self, call: Call) -> Rows:
+    def __call__(self, call: ModelCall) -> Rows:
         try:
-            return self._by_groups(call)
+            return self._run_sub_batches(call)
         except UnmaskedPaddingError:
             # A model that packs its sequences gives only as many positions as the batch's longest has.
             if self.padding is not Padding.MASKED:
                 raise
         self.padding = Padding.CROPPED
-        return self._by_groups(call)
+        return self._run_sub_batches(call)
 
-    def _by_groups(self, call: Call) -> Rows:
-        groups: dict[tuple[Extent, int], list[int]] = defaultdict(list)
+    def _sub_batches(self, call: ModelCall) -> list[SubBatch]:
         extents = call.extents() if self.padding is Padding.CROPPED else [()] * len(call)
+        if self.one_by_one:
+            return [SubBatch([row], extent) for row, extent in enumerate(extents)]
+
+        rows_by_extent: dict[Extent, list[int]] = defaultdict(list)
         for row, extent in enumerate(extents):
-            groups[extent, row if self.one_by_one else 0].append(row)
-        parts = [self.together(call.select(rows).cropped(extent)) for (extent, _), rows in groups.items()]
+            rows_by_extent[extent].append(row)
+        return [SubBatch(rows, extent) for extent, rows in rows_by_extent.items()]
+
+    def _run_sub_batches(self, call: ModelCall) -> Rows:
+        sub_batches = self._sub_batches(call)
+        parts = [self.one_pass(call.select(batch.rows).cropped(batch.extent)) for batch in sub_batches]
         for part in parts:
             self.check_widths(part)
         if len(parts) == 1:
             return parts[0]
-        order = np.argsort(np.concatenate(list(groups.values())))
-        return {name: np.concatenate([part[name] for part in parts])[order] for name in self.widths}
 
-    def together(self, call: Call) -> Rows:
-        """One forward pass, which may change the call's tensors."""
+        batch_order = np.argsort(np.concatenate([batch.rows for batch in sub_batches]))
+        return {name: np.concatenate([part[name] for part in parts])[batch_order] for name in self.widths}
+
+    def one_pass(self, call: ModelCall) -> Rows:
+        """Runs all stimuli of a call together. The model may change the call's tensors."""
         count = len(call)
-        call = call.select([0, 0]) if count == 1 and self.needs_two else call
+        if count == 1 and self.needs_two_stimuli:
+            call = call.select([0, 0])
         masks = self._masks(call)
-        kept = self.watcher.run(call, lambda key, output: key in self.poolings and self.poolings[key](output, masks))
-        for (module, number), pooling in self.poolings.items():
-            has_further_call = (module, number + 1) in kept and (module, number + 1) not in self.poolings
-            if (module, number) not in kept or has_further_call:
+
+        def pool(key: OutputKey, output: Any) -> Any:
+            return self.poolings[key](output, masks) if key in self.poolings else None
+
+        pooled = self.capture.run(call, pool)
+        for key, pooling in self.poolings.items():
+            next_call = OutputKey(key.name, key.call_number + 1)
+            has_further_call = next_call in pooled and next_call not in self.poolings
+            if key not in pooled or has_further_call:
                 raise ValueError(
                     f"{pooling.name} runs more often for some batches than for others, so its rows do not line up"
                 )
-        return {pooling.name: kept[key][:count].cpu().numpy() for key, pooling in self.poolings.items()}
+        return {pooling.name: pooled[key][:count].cpu().numpy() for key, pooling in self.poolings.items()}
 
     def check_widths(self, rows: Rows) -> None:
         for name, values in rows.items():
-            if self.widths.setdefault(name, values.shape[1]) != values.shape[1]:
+            width = values.shape[1]
+            first_width = self.widths.setdefault(name, width)
+            if width != first_width:
                 raise ValueError(
-                    f"{name} has {self.widths[name]} features for one stimulus, and {values.shape[1]} for another size "
+                    f"{name} has {first_width} features for one stimulus, and {width} for another size "
                     "of input; change pool, or say with axes which axis has the tokens"
                 )
 
-    def _masks(self, call: Call) -> list[Any]:
+    def _masks(self, call: ModelCall) -> list[Any]:
         """The input's mask, and for Whisper and its like also one for the frames that it makes."""
         if not call.is_padded:
             return []
         if self.padding is not Padding.REQUIRED or call.mask.ndim > 2:
             return [call.mask]
-        lengths = self.watcher.entry.output_lengths(ends(call.mask))
-        if lengths is None:
+
+        entry = self.capture.entry
+        frame_counts = entry.output_lengths(token_ends(call.mask))
+        if frame_counts is None:
             return [call.mask]
-        frames = int(self.watcher.entry.output_lengths(torch.tensor(call.mask.shape[1])))
-        return [call.mask, torch.arange(frames, device=lengths.device) < lengths[:, None]]
+        padded_frame_count = int(entry.output_lengths(torch.tensor(call.mask.shape[1])))
+        frame_mask = torch.arange(padded_frame_count, device=frame_counts.device) < frame_counts[:, None]
+        return [call.mask, frame_mask]

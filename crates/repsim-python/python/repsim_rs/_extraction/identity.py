@@ -10,12 +10,16 @@ import torch
 
 from . import models
 
-#: How many values of each tensor are hashed beside its sum, which does not show their order.
+#: A tensor's sum does not show the order of its values, so this many of them are hashed too.
 SAMPLED_VALUES = 256
+#: The integer type that a weight's bits are read as, by its size in bytes. Any other size is read as int32.
+INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16}
 
 
 class Identity(NamedTuple):
+    #: Its name on the hub, or else that of its folder or its class.
     name: str
+    #: Its commit on the hub, or else "weights-" and the checksum.
     revision: str
     #: A checksum of its modules' classes and its weights.
     weights: str
@@ -24,22 +28,24 @@ class Identity(NamedTuple):
 def _public_name(name: str) -> str:
     """A folder outside the working one goes by its last part, so that no record shows the paths of a machine."""
     path = Path(os.path.normpath(name))
-    is_outside = path.is_absolute() or path.parts[:1] in ((), ("..",))
+    is_outside = path.is_absolute() or not path.parts or path.parts[0] == ".."
     return Path(os.path.abspath(path)).name if is_outside else path.as_posix()
 
 
-def _name(loaded: models.Loaded) -> str:
+def _name(loaded: models.LoadedModel) -> str:
     model = models.unwrapped(loaded.module)
     part = models.pretrained_part(model)
     timm_config = getattr(part, "pretrained_cfg", None) or {}
     name = loaded.name or getattr(part, "name_or_path", None) or timm_config.get("hf_hub_id")
     if not name:
         return type(model).__name__
-    return _public_name(name) if part is model else f"{type(model).__name__} around {_public_name(name)}"
+    if part is model:
+        return _public_name(name)
+    return f"{type(model).__name__} around {_public_name(name)}"
 
 
 def _dense_tensors(value: Any) -> Iterator[Any]:
-    """A quantized module keeps its weights in a tuple."""
+    """The tensors that hold values, in nested tuples. A quantized module keeps its weights in a tuple."""
     if isinstance(value, tuple):
         for item in value:
             yield from _dense_tensors(item)
@@ -48,17 +54,18 @@ def _dense_tensors(value: Any) -> Iterator[Any]:
 
 
 def _checksum(model: Any) -> str:
-    """It sums the weights' bits as integers, which gives the same on every device and takes one quick pass."""
+    """Sums the weights' bits as integers, which gives the same on every device and takes one quick pass."""
     digest = hashlib.sha256(" ".join(type(module).__name__ for module in model.modules()).encode())
     for tensor in _dense_tensors(tuple(model.state_dict().values())):
-        kind = {1: torch.int8, 2: torch.int16}.get(tensor.element_size(), torch.int32)
-        words = tensor.contiguous().flatten().view(kind)
-        sample = words[:: len(words) // SAMPLED_VALUES + 1]
-        digest.update(repr((tuple(tensor.shape), words.sum(dtype=kind).item(), sample.tolist())).encode())
+        integer_type = INTEGER_OF_SIZE.get(tensor.element_size(), torch.int32)
+        words = tensor.contiguous().flatten().view(integer_type)
+        total = words.sum(dtype=integer_type).item()
+        sampled = words[:: len(words) // SAMPLED_VALUES + 1].tolist()
+        digest.update(repr((tuple(tensor.shape), total, sampled)).encode())
     return digest.hexdigest()[:12]
 
 
-def identify(loaded: models.Loaded) -> Identity:
+def identify(loaded: models.LoadedModel) -> Identity:
     """A module may have been trained since it was loaded, so only a model that was loaded here has a commit."""
     weights = _checksum(models.unwrapped(loaded.module))
     return Identity(_name(loaded), loaded.commit or f"weights-{weights}", weights)

@@ -1,4 +1,8 @@
-"""Opens images as 8-bit RGB: upright, laid on white, and deep ones on a scale that all stimuli share."""
+"""Opens images as 8-bit RGB, upright and laid on white.
+
+A deep image has more than 8 bits for each value. All deep images are brought to 8 bits on one scale, so that a dim
+stimulus stays dimmer than a bright one.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,7 +17,10 @@ SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".t
 USUAL_BITS = (8, 10, 12, 14, 16)
 #: Floats count as from 0 to 1, or to 255, only if they reach this share of it.
 LEAST_BRIGHTNESS = 1 / 8
-WAY_OUT = "save the images with 8 bits, or give them as tensors"
+#: The upper byte of a 16-bit colour that uses only 12 bits lies below this.
+UPPER_BYTE_OF_12_BITS = 16
+MODES_WITH_TRANSPARENCY = ("RGBA", "RGBa", "LA", "La", "PA", "P")
+ADVICE = "save the images with 8 bits, or give them as tensors"
 
 
 class Range(NamedTuple):
@@ -27,6 +34,7 @@ Ranges = dict[str, Range]
 
 @contextmanager
 def _opened(item: Any) -> Iterator[Any]:
+    """The image of a path, or a PIL image as it is. Errors within the `with` block get its name."""
     from PIL import Image
 
     try:
@@ -42,13 +50,17 @@ def _opened(item: Any) -> Iterator[Any]:
 
 
 def _deep_kind(image: Any) -> str | None:
+    """The key of a deep image in `Ranges`, or None for an image of 8 bits."""
     if image.mode == "F":
         return "float"
     if image.mode.startswith("I"):
         return "integer"
+
     # Pillow keeps only the upper byte of 16-bit colour. Until it has read the pixels, their layout shows the depth.
-    layouts = (str(layout) for *_, layout in getattr(image, "tile", None) or ())
-    return "colour" if any(f";16{order}" in layout for layout in layouts for order in "BLN") else None
+    for *_, layout in getattr(image, "tile", None) or ():
+        if any(f";16{byte_order}" in str(layout) for byte_order in "BLN"):
+            return "colour"
+    return None
 
 
 def is_deep(item: Any) -> bool:
@@ -59,11 +71,12 @@ def is_deep(item: Any) -> bool:
 def _range(image: Any, kind: str) -> Range:
     values = np.asarray(image.convert("RGB") if kind == "colour" else image)
     if not np.isfinite(values).all():
-        raise ValueError(f"it has pixels that are NaN or infinite, and so no evident scale; {WAY_OUT}")
+        raise ValueError(f"it has pixels that are NaN or infinite, and so no evident scale; {ADVICE}")
     return Range(float(values.min()), float(values.max()))
 
 
 def ranges(items: Iterable[Any]) -> Ranges:
+    """What the deep images among `items` span together."""
     spans: Ranges = {}
     for item in items:
         with _opened(item) as image:
@@ -78,11 +91,16 @@ def _scale(span: Range, kind: str) -> Range:
     """The values that become black and white: a usual range if the images fill one, and else the range they span."""
     if span.low < 0:
         return span
+
     if kind == "integer":
-        bits = int(span.high).bit_length()
-        return Range(0, 2 ** next((usual for usual in USUAL_BITS if usual >= bits), bits) - 1)
-    usual = (white for white in (1, 255) if LEAST_BRIGHTNESS * white <= span.high <= white)
-    return Range(0, next(usual, span.high or 1))
+        needed_bits = int(span.high).bit_length()
+        bits = min((usual for usual in USUAL_BITS if usual >= needed_bits), default=needed_bits)
+        return Range(0, 2**bits - 1)
+
+    for white in (1, 255):
+        if LEAST_BRIGHTNESS * white <= span.high <= white:
+            return Range(0, white)
+    return Range(0, span.high or 1)
 
 
 def _grey_levels(values: NDArray[Any], scale: Range, kind: str) -> NDArray[np.uint8]:
@@ -97,36 +115,45 @@ def _with_eight_bits(image: Any, kind: str, spans: Ranges) -> Any:
 
     span = _range(image, kind)
     if kind == "colour":
-        if spans.get(kind, span).high < 16:
-            raise ValueError(f"its 16-bit colours use at most 12 bits, and Pillow reads only the upper 8; {WAY_OUT}")
+        if spans.get(kind, span).high < UPPER_BYTE_OF_12_BITS:
+            raise ValueError(f"its 16-bit colours use at most 12 bits, and Pillow reads only the upper 8; {ADVICE}")
         return image
+
     scale = _scale(spans[kind], kind) if kind in spans else None
     if scale is None or span.low < scale.low or span.high > scale.high:
         raise ValueError("its values lie outside those of the first batch, which set the scale; give a list of images")
+
     values = np.asarray(image)
     levels = _grey_levels(values, scale, kind)
     if span.high > span.low and np.ptp(levels) <= 1:
         raise ValueError(
             f"its values, from {span.low:g} to {span.high:g}, would be blank on the scale from {scale.low:g} to "
-            f"{scale.high:g} that the images share; {WAY_OUT}"
+            f"{scale.high:g} that the images share; {ADVICE}"
         )
+
     grey = Image.fromarray(levels)
     if "transparency" in image.info:
-        grey.putalpha(Image.fromarray(np.where(values == image.info["transparency"], 0, 255).astype(np.uint8)))
+        alpha = np.where(values == image.info["transparency"], 0, 255).astype(np.uint8)
+        grey.putalpha(Image.fromarray(alpha))
     return grey
 
 
 def _on_white(image: Any) -> Any:
     from PIL import Image
 
-    if image.mode not in ("RGBA", "RGBa", "LA", "La", "PA", "P") and "transparency" not in image.info:
+    if image.mode not in MODES_WITH_TRANSPARENCY and "transparency" not in image.info:
         return image.convert("RGB")
-    drawing = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
-    laid = Image.alpha_composite(Image.new("RGBA", drawing.size, "white"), drawing).convert("RGB")
-    least_alpha, most_alpha = drawing.getchannel("A").getextrema()
-    if least_alpha < most_alpha and np.asarray(laid).min() == 255:
+
+    if image.mode == "La":
+        # Pillow has no direct conversion from premultiplied grey to RGBA.
+        image = image.convert("LA")
+    rgba = image.convert("RGBA")
+    on_white = Image.alpha_composite(Image.new("RGBA", rgba.size, "white"), rgba).convert("RGB")
+
+    least_alpha, most_alpha = rgba.getchannel("A").getextrema()
+    if least_alpha < most_alpha and np.asarray(on_white).min() == 255:
         raise ValueError("it is white on a transparent ground, and so blank on white; lay it on another colour first")
-    return laid
+    return on_white
 
 
 def as_rgb(item: Any, spans: Ranges) -> Any:

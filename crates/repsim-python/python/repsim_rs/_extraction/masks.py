@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 
-from .calls import Call, masked_axes
+from .calls import ModelCall, masked_axes
 
 #: These have 1 for a token or a pixel, and 0 for padding.
 USUAL_NAMES = ("attention_mask", "pixel_attention_mask", "pixel_mask", "mask")
 #: Masks with these words in their names mark something other than the stimuli's padding.
 OTHER_PURPOSES = re.compile("assistant|completion|decoder|global|head|label|loss|perm|prompt|special|target|tgt")
-LENGTHS = re.compile("(^|_)len(gth)?s?$")
+#: Matches names such as "lengths" and "src_len".
+LENGTHS_NAME = re.compile("(^|_)len(gth)?s?$")
 AUDIO_INPUTS = ("input_values", "input_features")
 
 
@@ -27,17 +28,21 @@ def _is_binary(tensor: Any) -> bool:
 def _is_one_sided(mask: Any) -> bool:
     """Whether every stimulus has a token, and all padding lies on the same side."""
     steps = mask.int().diff(dim=1)
-    return bool(mask.any(1).all() and ((steps <= 0).all() or (steps >= 0).all()))
+    is_padded_right = (steps <= 0).all()
+    is_padded_left = (steps >= 0).all()
+    return bool(mask.any(dim=1).all() and (is_padded_right or is_padded_left))
 
 
 def has_form_of_mask(tensor: Any, stimuli: Any) -> bool:
+    """Whether it is stimuli × tokens of 0 and 1, with all zeros at one end."""
     is_shaped = tensor.ndim == 2 and bool(masked_axes(stimuli, tensor))
     return is_shaped and _is_binary(tensor) and _is_one_sided(tensor != 0)
 
 
 def covers_one_value(mask: Any, stimuli: Any) -> bool:
     """Whether the stimuli hold just one value where the mask is 0, as a padding token or zeros."""
-    covered = stimuli.movedim(masked_axes(stimuli, mask)[0], 1)[mask == 0]
+    [token_axis] = masked_axes(stimuli, mask)
+    covered = stimuli.movedim(token_axis, 1)[mask == 0]
     return len(covered.unique()) <= 1
 
 
@@ -45,25 +50,28 @@ def may_be_token_types(tensor: Any, stimuli: Any) -> bool:
     """Whether each row is 0 for a first text, 1 for a second, and 0 for any padding."""
     if tensor.shape != stimuli.shape or tensor.ndim != 2 or not _is_binary(tensor):
         return False
-    return bool((tensor[:, 0] == 0).all() and ((tensor.int().diff(dim=1) == 1).sum(1) == 1).all())
+    starts_with_zero = tensor[:, 0] == 0
+    rises = (tensor.int().diff(dim=1) == 1).sum(dim=1)
+    return bool(starts_with_zero.all() and (rises == 1).all())
 
 
 def find_name(tensors: Mapping[str, Any], stimuli: Any, parameters: list[str]) -> str | None:
-    """The name of the tensor that tells of the padding."""
+    """The name of the tensor that tells of the padding: a mask, or lengths that the model takes."""
     for name in USUAL_NAMES:
         if name in tensors and (tensors[name].ndim == 2 or (tensors[name].ndim == 3 and "pixel" in name)):
             return name
+
     for name, tensor in tensors.items():
         if is_mask_name(name) and (has_form_of_mask(tensor, stimuli) or has_form_of_mask(tensor == 0, stimuli)):
             return name
-        are_lengths = name in parameters and LENGTHS.search(name) and tensor.ndim == 1 and stimuli.ndim > 1
+        are_lengths = name in parameters and LENGTHS_NAME.search(name) and tensor.ndim == 1 and stimuli.ndim > 1
         if are_lengths and tensor.max() <= stimuli.shape[1]:
             return name
     return None
 
 
 def _marks_padding(name: str, tensor: Any, stimuli: Any) -> bool:
-    """PyTorch and fairseq mark the padding, and Hugging Face marks the tokens under much the same names."""
+    """Whether 1 means padding, as in PyTorch and fairseq. Hugging Face's 1 means a token, under similar names."""
     if "key_padding" in name:
         return True
     if "attention_mask" in name or tensor[:, 0].any() or not has_form_of_mask(tensor == 0, stimuli):
@@ -73,13 +81,14 @@ def _marks_padding(name: str, tensor: Any, stimuli: Any) -> bool:
 
 
 def read(name: str, tensor: Any, stimuli: Any) -> Any:
-    """True for a token, and False for padding."""
+    """Turns a mask or lengths into a mask with True for a token, and False for padding."""
     if tensor.ndim == 1:
         mask = torch.arange(stimuli.shape[1], device=tensor.device) < tensor[:, None]
     elif _marks_padding(name, tensor, stimuli):
         mask = tensor == 0
     else:
         mask = tensor > 0
+
     if not mask.flatten(1).any(1).all():
         raise ValueError(f"{name} leaves a stimulus without a token; a mask has 1 for a token and 0 for padding")
     return mask
@@ -88,16 +97,21 @@ def read(name: str, tensor: Any, stimuli: Any) -> Any:
 def _is_padded_with(ids: Any, token: int) -> bool:
     """Whether the token comes only at the ends of the texts, and there twice in a row."""
     is_token = (ids == token).int()
-    is_at_end = is_token.cummin(1).values | is_token.flip(1).cummin(1).values.flip(1)
-    is_repeated = is_token[:, 1:] & is_token[:, :-1]
-    return bool(is_repeated.any() and (is_token == is_at_end).all() and not is_token.all(1).any())
+    is_leading = is_token.cummin(dim=1).values
+    is_trailing = is_token.flip(1).cummin(dim=1).values.flip(1)
+    is_only_at_ends = (is_token == (is_leading | is_trailing)).all()
+    is_repeated = (is_token[:, 1:] & is_token[:, :-1]).any()
+    fills_a_text = is_token.all(dim=1).any()
+    return bool(is_repeated and is_only_at_ends and not fills_a_text)
 
 
 def _has_constant_tail(audio: Any) -> bool:
     """Whether a clip's last hundredth is one frame over and over. Time is the longest axis."""
-    frames = audio.movedim(max(range(1, audio.ndim), key=audio.size), 1)
-    tail = frames[:, -max(2, frames.shape[1] // 100) :]
-    return bool((tail == tail[:, -1:]).flatten(1).all(1).any())
+    time_axis = max(range(1, audio.ndim), key=audio.size)
+    frames = audio.movedim(time_axis, 1)
+    tail_length = max(2, frames.shape[1] // 100)
+    equals_last_frame = frames[:, -tail_length:] == frames[:, -1:]
+    return bool(equals_last_frame.flatten(1).all(dim=1).any())
 
 
 def padding_indices(model: Any) -> set[int]:
@@ -110,20 +124,21 @@ def _is_padded_with_zeros(sequences: Any) -> bool:
     """Whether stimuli × steps × features has steps of zeros at the ends alone, and unequally many."""
     if sequences.ndim != 3 or sequences.shape[2] < 2:
         return False
-    is_used = (sequences != 0).any(2)
-    return _is_one_sided(is_used) and len(is_used.sum(1).unique()) > 1
+    is_nonzero_step = (sequences != 0).any(dim=2)
+    lengths = is_nonzero_step.sum(dim=1)
+    return _is_one_sided(is_nonzero_step) and len(lengths.unique()) > 1
 
 
-def check_unmasked(call: Call, padding_tokens: set[int], main_input: str) -> None:
+def check_unmasked(call: ModelCall, padding_tokens: set[int], main_input: str) -> None:
     """Stops at stimuli that show padding, and come without a mask."""
-    way_out = "give a dict with an attention_mask, which is all 1 if nothing is padding"
-    for token in padding_tokens if call.has_token_ids else ():
-        if _is_padded_with(call.stimuli, token):
-            raise ValueError(f"the ids are padded with {token} and have no mask, so padding would be pooled; {way_out}")
+    advice = "give a dict with an attention_mask, which is all 1 if nothing is padding"
+    for token in padding_tokens:
+        if call.has_token_ids and _is_padded_with(call.stimuli, token):
+            raise ValueError(f"the ids are padded with {token} and have no mask, so padding would be pooled; {advice}")
     if main_input not in AUDIO_INPUTS and _is_padded_with_zeros(call.stimuli):
-        raise ValueError(f"the sequences are padded with zeros and have no mask, so padding would be pooled; {way_out}")
+        raise ValueError(f"the sequences are padded with zeros and have no mask, so padding would be pooled; {advice}")
     if main_input in AUDIO_INPUTS and call.stimuli.ndim > 1 and _has_constant_tail(call.stimuli):
         raise ValueError(
-            f"the audio ends in padding and has no mask, so padding would be pooled; {way_out}. A feature extractor "
+            f"the audio ends in padding and has no mask, so padding would be pooled; {advice}. A feature extractor "
             "makes one with return_attention_mask=True"
         )

@@ -1,4 +1,4 @@
-"""Finds a model by its name, and lends it in evaluation mode."""
+"""Loads a model by its name, looks through its wrappers, and puts it in evaluation mode for a while."""
 
 import json
 import sys
@@ -12,20 +12,29 @@ from typing import Any, NamedTuple
 import torch
 
 
-class Loaded(NamedTuple):
+class LoadedModel(NamedTuple):
     module: Any
-    #: The name or the folder that it was loaded from here.
+    #: The name or the folder that `load` read it from. None for a module that the user gave.
     name: str | None = None
     #: Its commit on the hub.
     commit: str | None = None
 
 
-def load(model: Any) -> Loaded:
+class Placement(NamedTuple):
+    """Where a model's inputs must be."""
+
+    device: Any
+    #: The type of the model's floats, or None if it has none.
+    float_dtype: Any
+
+
+def load(model: Any) -> LoadedModel:
     """A module as it is, or the Hugging Face or timm model with that name or folder."""
     if isinstance(model, torch.nn.Module):
-        return Loaded(model)
+        return LoadedModel(model)
     if not isinstance(model, str | PathLike):
         raise TypeError(f"the model is a {type(model).__name__}; give a torch.nn.Module, a name or a folder")
+
     from huggingface_hub import hf_hub_download
 
     name = fspath(model)
@@ -36,26 +45,31 @@ def load(model: Any) -> Loaded:
     except (OSError, ValueError) as error:
         hint = "give a model's folder, or its full name on the Hugging Face hub, such as timm/resnet18.a1_in1k"
         raise ValueError(f"{name}: cannot read its config.json; {hint} ({str(error).splitlines()[0]})") from error
+
     # Weights that a checkpoint lacks are drawn at random. The seed makes it the same model each time.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         module = _pretrained(name, config, is_folder)
+
     # The hub's cache keeps a file in a folder that is named after its commit.
-    return Loaded(module, name, None if is_folder else file.parent.name)
+    return LoadedModel(module, name, None if is_folder else file.parent.name)
 
 
 def _pretrained(name: str, config: dict[str, Any], is_folder: bool) -> Any:
-    if "architecture" in config and "model_type" not in config:
+    is_from_timm = "architecture" in config and "model_type" not in config
+    if is_from_timm:
         import timm
 
-        return timm.create_model(f"{'local-dir' if is_folder else 'hf-hub'}:{name}", pretrained=True)
+        source = "local-dir" if is_folder else "hf-hub"
+        return timm.create_model(f"{source}:{name}", pretrained=True)
+
     import transformers
 
     return transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
 
 
 def is_from_hugging_face(model: Any) -> bool:
-    """Also true of a wrapper that hands on its model's attributes."""
+    """Whether it is a Hugging Face model, or a wrapper that hands on the attributes of one."""
     return hasattr(model, "config") and hasattr(model, "name_or_path")
 
 
@@ -78,53 +92,67 @@ def unwrapped(model: Any) -> Any:
 
 def pretrained_part(model: Any) -> Any:
     """The Hugging Face or timm model that a module is, or that is the only one in it. Otherwise the module itself."""
-
-    def outermost(module: Any) -> list[Any]:
-        if is_transformers_class(module) or "pretrained_cfg" in vars(module):
-            return [module]
-        return [part for child in module.children() for part in outermost(child)]
-
-    parts = outermost(model)
+    parts = _outermost_pretrained(model)
     return parts[0] if len(parts) == 1 else model
 
 
+def _outermost_pretrained(module: Any) -> list[Any]:
+    if is_transformers_class(module) or "pretrained_cfg" in vars(module):
+        return [module]
+    return [part for child in module.children() for part in _outermost_pretrained(child)]
+
+
 def blocks(model: Any, prefix: str = "") -> list[str]:
-    """The names of a model's children, with each list of modules replaced by its items."""
-    lists = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict)
-    idle = (torch.nn.Identity, torch.nn.modules.dropout._DropoutNd)
-    children = [(name, child) for name, child in model.named_children() if not isinstance(child, idle)]
+    """The names of a model's default layers: its children, with each container replaced by its items."""
+    # In evaluation mode, these return their input.
+    passive = (torch.nn.Identity, torch.nn.modules.dropout._DropoutNd)
+    children = {name: child for name, child in model.named_children() if not isinstance(child, passive)}
+
     names = []
-    for name, child in children:
-        is_opened = (isinstance(child, lists) and not prefix) or isinstance(child, lists[1:]) or len(children) == 1
-        names += (blocks(child, f"{prefix}{name}.") if is_opened else []) or [prefix + name]
+    for name, child in children.items():
+        is_container = isinstance(child, torch.nn.ModuleList | torch.nn.ModuleDict)
+        # A Sequential at the top is a stage of blocks, and one further down is itself a block.
+        is_stage = isinstance(child, torch.nn.Sequential) and not prefix
+        inner_names = []
+        if is_container or is_stage or len(children) == 1:
+            inner_names = blocks(child, f"{prefix}{name}.")
+        names += inner_names or [prefix + name]
     return names
 
 
 def _uncompiled() -> AbstractContextManager[Any]:
-    """Code that was compiled earlier would skip the hooks."""
+    """Turns `torch.compile` off, since code that was compiled earlier would skip the hooks."""
     may_be_compiled = "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance")
     return torch.compiler.set_stance("force_eager") if may_be_compiled else nullcontext()
 
 
 @contextmanager
-def borrowed(model: Any, device: str | None) -> Iterator[tuple[Any, Any]]:
-    """Puts a model in evaluation mode on a device, and back as it was. It gives that device, and its type of floats."""
+def evaluating(model: Any, device: str | None) -> Iterator[Placement]:
+    """Puts a model in evaluation mode on a device, and after the `with` block back as it was."""
     tensors = list(chain(model.parameters(), model.buffers()))
-    homes = {tensor.device for tensor in tensors}
-    modes = [(module, module.training) for module in model.modules()]
-    home = tensors[0].device if tensors else torch.device("cpu")
+    training_modes = [(module, module.training) for module in model.modules()]
+    float_dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), None)
+
+    original_device = tensors[0].device if tensors else torch.device("cpu")
+    is_spread = len({tensor.device for tensor in tensors}) > 1
     # A model that is already on a GPU, or spread over several, stays there.
-    is_placed = len(homes) > 1 or (home.type != "cpu" and device is None)
-    best = "cuda" if torch.cuda.is_available() else "cpu"
-    target = home if is_placed else torch.device(best if device in (None, "auto") else device)
+    stays = is_spread or (original_device.type != "cpu" and device is None)
+    target_device = original_device if stays else _chosen_device(device)
+
     try:
         model.eval()
-        if not is_placed:
-            model.to(target)
+        if not stays:
+            model.to(target_device)
         with torch.no_grad(), _uncompiled():
-            yield target, next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), None)
+            yield Placement(target_device, float_dtype)
     finally:
-        if not is_placed:
-            model.to(home)
-        for module, training in modes:
+        if not stays:
+            model.to(original_device)
+        for module, training in training_modes:
             module.training = training
+
+
+def _chosen_device(device: str | None) -> Any:
+    if device in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device(device)

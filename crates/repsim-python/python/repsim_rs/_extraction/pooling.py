@@ -1,6 +1,6 @@
 """The library's pooling, done on the model's device so that only the result leaves it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from glob import escape
@@ -10,11 +10,12 @@ import numpy as np
 import torch
 
 from .. import _native
-from .._settings import Axes, axis_declarations, settings_json
+from .._settings import Axes, Globs, axis_declarations, settings_json
 from .._tree import DictNode, LabelsNode, Tree
-from .calls import ends
+from .calls import token_ends
 
-POOLED_AXES = ("token", "position")
+#: The names of the axes that pooling removes.
+POOLED_AXIS_NAMES = ("token", "position")
 WITHOUT_FIRST = "mean-without-first"
 
 
@@ -22,7 +23,18 @@ class UnmaskedPaddingError(ValueError):
     """A layer has padding, and no mask has its positions."""
 
 
-def as_globs(globs: bool | str | Iterable[str]) -> list[str]:
+class LayerOutput(NamedTuple):
+    """What the survey has shown of one layer."""
+
+    #: The axis of the stimuli.
+    axis: int
+    #: The shape of one stimulus.
+    shape: tuple[int, ...]
+    root_mean_square: float
+
+
+def as_globs(globs: bool | Globs) -> list[str]:
+    """True matches everything, and False nothing."""
     if isinstance(globs, bool):
         return ["*"] if globs else []
     return [globs] if isinstance(globs, str) else list(globs)
@@ -33,122 +45,145 @@ class Pooling:
     """How one layer's outputs become rows."""
 
     name: str
-    #: The axis of the stimuli.
-    axis: int
+    stimulus_axis: int
     #: As a file records it. It is "none" for a layer without tokens or positions.
     rule: str
-    #: The axes that are pooled, once the stimuli come first.
-    pooled: list[int]
+    #: The axes that are pooled, counted once the stimuli have been moved to axis 0.
+    pooled_axes: list[int]
 
-    def fits(self, shape: tuple[int, ...], mask: Any) -> bool:
+    def fits(self, stimulus_shape: tuple[int, ...], mask: Any) -> bool:
         """Whether a mask has the positions of an output with this shape for each stimulus."""
-        return [shape[axis - 1] for axis in self.pooled] == list(mask.shape[1:])
+        return [stimulus_shape[axis - 1] for axis in self.pooled_axes] == list(mask.shape[1:])
 
     def __call__(self, output: Any, masks: list[Any]) -> Any:
         """A new tensor of stimuli × features. `masks` show any padding, each at another resolution."""
-        values = output.movedim(self.axis, 0)
-        kind = torch.float64 if values.dtype == torch.float64 else torch.float32
-        if not self.pooled:
-            if values.ndim > 2 and any(mask.shape[1] in values.shape[1:] for mask in masks):
-                raise ValueError(
-                    f"{self.name} is flattened with its padding, so it would depend on the batch; change pool, axes or "
-                    "layers"
-                )
-            return values.reshape(len(values), -1).to(kind, copy=True)
+        values = output.movedim(self.stimulus_axis, 0)
+        dtype = torch.float64 if values.dtype == torch.float64 else torch.float32
+        if not self.pooled_axes:
+            return self._flattened(values, masks).to(dtype, copy=True)
 
-        # Stimuli × positions × features.
-        positions = values.movedim(self.pooled, list(range(1, len(self.pooled) + 1))).flatten(1, len(self.pooled))
-        positions = positions.reshape(*positions.shape[:2], -1)
+        by_position = self._by_position(values)
         if self.rule == "first":
-            return positions[:, 0].to(kind, copy=True)
-        mask = self._mask(values, masks)
+            return by_position[:, 0].to(dtype, copy=True)
+
+        mask = self._fitting_mask(values, masks)
         if self.rule == "last":
-            places = -1 if mask is None else ends(mask) - 1
-            return positions[torch.arange(len(values), device=values.device), places].to(kind)
+            last_positions = -1 if mask is None else token_ends(mask) - 1
+            return by_position[torch.arange(len(values), device=values.device), last_positions].to(dtype)
+        return self._mean(by_position, mask, dtype)
+
+    def _flattened(self, values: Any, masks: list[Any]) -> Any:
+        has_padded_axis = any(mask.shape[1] in values.shape[1:] for mask in masks)
+        if values.ndim > 2 and has_padded_axis:
+            raise ValueError(
+                f"{self.name} is flattened with its padding, so it would depend on the batch; change pool, axes or "
+                "layers"
+            )
+        return values.reshape(len(values), -1)
+
+    def _by_position(self, values: Any) -> Any:
+        """The values as stimuli × positions × features."""
+        pooled_count = len(self.pooled_axes)
+        pooled_first = values.movedim(self.pooled_axes, list(range(1, pooled_count + 1)))
+        one_pooled_axis = pooled_first.flatten(1, pooled_count)
+        return one_pooled_axis.reshape(*one_pooled_axis.shape[:2], -1)
+
+    def _mean(self, by_position: Any, mask: Any, dtype: Any) -> Any:
         start = 1 if self.rule == WITHOUT_FIRST else 0
-        if positions.shape[1] == start or (mask is not None and not mask[:, start:].any(1).all()):
+        counted = by_position[:, start:]
+        is_token = None if mask is None else mask[:, start:, None]
+        if counted.shape[1] == 0 or (is_token is not None and not is_token.any(dim=1).all()):
             raise ValueError(
                 f"a text has just one token, and {WITHOUT_FIRST}, the default pooling of a causal language model, "
                 'leaves that out; put a token such as the model\'s BOS before every text, or give pool="mean"'
             )
-        if mask is None:
-            return positions[:, start:].mean(1, dtype=kind)
-        tokens = mask[:, start:, None]
-        return positions[:, start:].where(tokens, 0).sum(1, dtype=kind) / tokens.sum(1)
 
-    def _mask(self, values: Any, masks: list[Any]) -> Any:
-        """Stimuli × positions, or None without padding."""
+        if is_token is None:
+            return counted.mean(dim=1, dtype=dtype)
+        return counted.where(is_token, 0).sum(dim=1, dtype=dtype) / is_token.sum(dim=1)
+
+    def _fitting_mask(self, values: Any, masks: list[Any]) -> Any:
+        """A mask of stimuli × positions, or None without padding."""
+        if not masks:
+            return None
         for mask in masks:
             if self.fits(values.shape[1:], mask):
                 return mask.flatten(1).to(values.device)
-        if masks:
-            raise UnmaskedPaddingError(
-                f"one stimulus has the shape {tuple(values.shape[1:])} in {self.name} and {tuple(masks[0].shape[1:])} "
-                "in the mask, so padding would be pooled; name the tokens with axes, or choose other layers, or give a "
-                "mask that is all 1 to pool the padding too"
-            )
-        return None
+        raise UnmaskedPaddingError(
+            f"one stimulus has the shape {tuple(values.shape[1:])} in {self.name} and {tuple(masks[0].shape[1:])} "
+            "in the mask, so padding would be pooled; name the tokens with axes, or choose other layers, or give a "
+            "mask that is all 1 to pool the padding too"
+        )
 
 
-class Output(NamedTuple):
-    """What a rehearsal has shown of one layer."""
+class PoolingRules:
+    """The keywords `pool`, `channels_last` and `axes`, which mean what they do in `score`."""
 
-    #: The axis of the stimuli.
-    axis: int
-    #: That of one stimulus.
-    shape: tuple[int, ...]
-    #: The root mean square of its values.
-    magnitude: float
-
-
-class Rules:
-    """`pool`, `channels_last` and `axes`, as `score` takes them."""
-
-    def __init__(
-        self, pool: str | Mapping[str, str] | None, channels_last: bool | str | Iterable[str], axes: Axes | None
-    ) -> None:
-        self.rules = {} if pool is None else dict(pool) if isinstance(pool, Mapping) else {"*": pool}
-        # To the library, both means are the mean.
-        known = {glob: "mean" if rule == WITHOUT_FIRST else rule for glob, rule in self.rules.items()}
-        self.options = {"pool": {"*": "mean"} | known, "channels_last": as_globs(channels_last)}
+    def __init__(self, pool: str | Mapping[str, str] | None, channels_last: bool | Globs, axes: Axes | None) -> None:
+        self.rules_by_glob: dict[str, str] = {}
+        if isinstance(pool, Mapping):
+            self.rules_by_glob = dict(pool)
+        elif pool is not None:
+            self.rules_by_glob = {"*": pool}
+        self.channels_last = as_globs(channels_last)
         self.axes = [] if axes is None else axis_declarations(axes)
 
     def given(self, name: str) -> str | None:
         """The rule that the user gave a layer. The last match wins, and "*" yields to any other."""
-        rules = [rule for glob, rule in self.rules.items() if glob != "*" and fnmatchcase(name, glob)]
-        return rules[-1] if rules else self.rules.get("*")
+        for glob, rule in reversed(self.rules_by_glob.items()):
+            if glob != "*" and fnmatchcase(name, glob):
+                return rule
+        return self.rules_by_glob.get("*")
 
-    def check_declared(self, in_doubt: list[str]) -> None:
+    def check_declared(self, maybe_channels_first: list[str]) -> None:
         """Stops at layers that may have their channels first, if they are pooled and no axes are given."""
-        pooled = [name for name in in_doubt if self.given(name) != "flatten"]
+        pooled = [name for name in maybe_channels_first if self.given(name) != "flatten"]
         if pooled and not self.axes:
             raise ValueError(
                 f"{', '.join(pooled)} may have a convolution's channels before positions, or tokens before features; "
                 "give each its axes, as 'sample,feature,token' or 'sample,token,feature'"
             )
 
-    def poolings(self, outputs: dict[str, Output], is_causal: bool, channels_first: list[str]) -> dict[str, Pooling]:
-        """The library says what the axes are. It stops where they are in doubt, and at unknown rules and idle globs."""
-        stand_ins: list[tuple[str, Tree]] = [("ids", LabelsNode(["a", "b"]))]
-        for name, output in outputs.items():
-            stand_ins.append((name, np.broadcast_to(np.float32(1), (2, *(output.shape or (1,))))))
-        # The last match wins, so the user's axes come last.
-        declared = [f"{escape(name)}=sample,feature,token" for name in channels_first] + self.axes
-        options = self.options | {"axes": declared or None}
-        axes = _native.axes(DictNode(stand_ins), settings_json(options))
+    def poolings(
+        self, outputs: dict[str, LayerOutput], is_causal: bool, channels_first: list[str]
+    ) -> dict[str, Pooling]:
+        axes = self._infer_axes(outputs, channels_first)
         return {name: self._pooling(name, output, axes.get(name, []), is_causal) for name, output in outputs.items()}
 
-    def _pooling(self, name: str, output: Output, axes: list[str], is_causal: bool) -> Pooling:
-        is_whole = len(axes) == 1 + max(len(output.shape), 1)
-        if not is_whole or axes[0] != "sample" or not set(axes[1:]) <= {"feature", *POOLED_AXES}:
+    def _infer_axes(self, outputs: dict[str, LayerOutput], channels_first: list[str]) -> dict[str, list[str]]:
+        """Asks the library for the names of each layer's axes, by showing it two stimuli of the same shapes.
+
+        The library stops where the axes are in doubt, at an unknown rule, and at a glob that matches nothing.
+        """
+        entries: list[tuple[str, Tree]] = [("ids", LabelsNode(["a", "b"]))]
+        for name, output in outputs.items():
+            stimulus_shape = output.shape or (1,)
+            entries.append((name, np.broadcast_to(np.float32(1), (2, *stimulus_shape))))
+
+        # The library does not know the mean without the first token, which pools the same axes as the mean.
+        pool = {"*": "mean"}
+        for glob, rule in self.rules_by_glob.items():
+            pool[glob] = "mean" if rule == WITHOUT_FIRST else rule
+        # The last match wins, so the user's axes come last.
+        axes = [f"{escape(name)}=sample,feature,token" for name in channels_first] + self.axes
+
+        settings = settings_json({"pool": pool, "channels_last": self.channels_last, "axes": axes})
+        return _native.axes(DictNode(entries), settings)
+
+    def _pooling(self, name: str, output: LayerOutput, axis_names: list[str], is_causal: bool) -> Pooling:
+        names_every_axis = len(axis_names) == 1 + max(len(output.shape), 1)
+        has_other_names = not set(axis_names[1:]) <= {"feature", *POOLED_AXIS_NAMES}
+        if not names_every_axis or axis_names[0] != "sample" or has_other_names:
             raise ValueError(
                 f"one stimulus has the shape {output.shape} in {name}; in axes, give sample, and then feature, token "
                 "or position for each of those"
             )
-        pooled = [place for place, axis in enumerate(axes) if axis in POOLED_AXES]
-        rule = self.given(name) or (WITHOUT_FIRST if is_causal and len(pooled) == 1 else "mean")
-        if rule == "flatten" or not pooled:
-            return Pooling(name, output.axis, "flatten" if len(output.shape) > 1 else "none", [])
-        if rule == WITHOUT_FIRST and len(pooled) > 1:
+
+        pooled_axes = [axis for axis, axis_name in enumerate(axis_names) if axis_name in POOLED_AXIS_NAMES]
+        default_rule = WITHOUT_FIRST if is_causal and len(pooled_axes) == 1 else "mean"
+        rule = self.given(name) or default_rule
+        if rule == "flatten" or not pooled_axes:
+            return Pooling(name, output.axis, "flatten" if len(output.shape) > 1 else "none", pooled_axes=[])
+        if rule == WITHOUT_FIRST and len(pooled_axes) > 1:
             raise ValueError(f"{name} is a feature map, and has no first token; give it another pool")
-        return Pooling(name, output.axis, rule, pooled)
+        return Pooling(name, output.axis, rule, pooled_axes)

@@ -3,61 +3,82 @@
 from typing import Any, NamedTuple
 
 from .._warnings import warn_with_names
-from .calls import Call
-from .capture import Watcher
+from .batch_check import CheckedForward
+from .calls import ModelCall
+from .capture import LayerCapture
 from .causality import is_causal
 from .convolutions import channels_first
-from .forward import Forward, Padding
-from .guard import Guard
-from .pooling import Pooling, Rules
+from .forward import Padding, PooledForward
+from .pooling import Pooling, PoolingRules
 from .survey import Survey, survey
 
 
 class Rehearsal(NamedTuple):
+    """What the first batch has settled for all batches."""
+
     #: Turns a batch into rows.
-    guard: Guard
+    forward: CheckedForward
+    #: By the layer's name.
     poolings: dict[str, Pooling]
+    #: The type that the model computes in.
     dtype: Any
-
-    @property
-    def reads_padding(self) -> bool:
-        """Whether padding that no mask shows would enter the rows."""
-        is_pooled = any(pooling.pooled and pooling.rule != "first" for pooling in self.poolings.values())
-        return is_pooled and self.guard.forward.watcher.entry.fixed_tokens is None
+    #: Whether padding that no mask shows would enter the rows.
+    pools_unmasked_padding: bool
 
 
-def _mask_fits(layers: Survey, poolings: dict[str, Pooling], call: Call) -> bool:
-    pooled = (pooling for pooling in poolings.values() if pooling.pooled)
-    return call.mask is None or all(pooling.fits(layers.outputs[pooling.name].shape, call.mask) for pooling in pooled)
+def rehearse(capture: LayerCapture, call: ModelCall, rules: PoolingRules, one_by_one: bool) -> Rehearsal:
+    layers = _first_survey(capture, call)
+    warn_with_names("these modules gave no tensor, and are left out", layers.modules_without_output)
+    warn_with_names("these outputs have no axis of stimuli, and are left out", layers.outputs_without_stimulus_axis)
+    if not layers.outputs:
+        raise ValueError("no module gave a layer; choose others with layers")
+
+    # Causality takes a pass to find out. It decides the default pooling, and whether a model can do without its mask.
+    model_lacks_mask = call.mask is not None and not call.passes_mask
+    layers_with_positions = [name for name, output in layers.outputs.items() if len(output.shape) > 1]
+    uses_default_pooling = any(rules.given(name) is None for name in layers_with_positions)
+    causal = (uses_default_pooling or model_lacks_mask) and is_causal(capture, layers, call)
+
+    convolved = channels_first(capture, call, layers.outputs)
+    rules.check_declared(convolved.possible)
+    poolings = rules.poolings(layers.outputs, causal, convolved.certain)
+
+    poolings_by_key = {layers.keys[name]: pooling for name, pooling in poolings.items()}
+    forward = PooledForward(capture, poolings_by_key, layers.needs_two_stimuli, one_by_one)
+    has_fixed_length = capture.entry.fixed_tokens is not None
+    # In a causal model, no token sees the padding on its right.
+    tokens_see_padding = model_lacks_mask and not causal
+    if has_fixed_length:
+        forward.padding = Padding.REQUIRED
+    elif one_by_one or tokens_see_padding or not _mask_fits_layers(layers, poolings, call):
+        forward.padding = Padding.CROPPED
+
+    pools_later_positions = any(pooling.pooled_axes and pooling.rule != "first" for pooling in poolings.values())
+    return Rehearsal(
+        forward=CheckedForward(forward, layers),
+        poolings=poolings,
+        dtype=layers.dtype,
+        pools_unmasked_padding=pools_later_positions and not has_fixed_length,
+    )
 
 
-def _first_survey(watcher: Watcher, call: Call) -> Survey:
+def _first_survey(capture: LayerCapture, call: ModelCall) -> Survey:
+    """The model runs here for the first time, so an error most likely means that it takes other arguments."""
     try:
-        return survey(watcher, call)
+        return survey(capture, call)
     except (TypeError, LookupError, AttributeError) as error:
-        names = [*watcher.entry.parameters.positional[: len(call.args)], *call.kwargs]
-        given = (f"{name} of shape {tuple(tensor.shape)}" for name, tensor in zip(names, call.tensors, strict=True))
+        names = [*capture.entry.parameters.positional[: len(call.args)], *call.kwargs]
+        arguments = [f"{name} of shape {tuple(tensor.shape)}" for name, tensor in zip(names, call.tensors, strict=True)]
         raise ValueError(
-            f"the model fails when it is given {' and '.join(given)}; if it takes other arguments, give them in a "
+            f"the model fails when it is given {' and '.join(arguments)}; if it takes other arguments, give them in a "
             f"dict, or wrap it in a module that takes these ({type(error).__name__}: {error})"
         ) from error
 
 
-def rehearse(watcher: Watcher, call: Call, rules: Rules, one_by_one: bool) -> Rehearsal:
-    layers = _first_survey(watcher, call)
-    warn_with_names("these modules gave no tensor, and are left out", layers.silent)
-    warn_with_names("these outputs have no axis of stimuli, and are left out", layers.fixed)
-    if not layers.outputs:
-        raise ValueError("no module gave a layer; choose others with layers")
-    lacks_mask = call.mask is not None and not call.passes_mask
-    has_default = any(rules.given(name) is None and len(output.shape) > 1 for name, output in layers.outputs.items())
-    causal = (has_default or lacks_mask) and is_causal(watcher, layers, call)
-    convolved = channels_first(watcher, call, layers.outputs)
-    rules.check_declared(convolved.possible)
-    poolings = rules.poolings(layers.outputs, causal, convolved.sure)
-    forward = Forward(watcher, {layers.keys[name]: poolings[name] for name in poolings}, layers.needs_two, one_by_one)
-    if watcher.entry.fixed_tokens is not None:
-        forward.padding = Padding.REQUIRED
-    elif one_by_one or (lacks_mask and not causal) or not _mask_fits(layers, poolings, call):
-        forward.padding = Padding.CROPPED
-    return Rehearsal(Guard(forward, layers), poolings, layers.dtype)
+def _mask_fits_layers(layers: Survey, poolings: dict[str, Pooling], call: ModelCall) -> bool:
+    """Whether every pooled layer has the positions of the input's mask."""
+    if call.mask is None:
+        return True
+    return all(
+        pooling.fits(layers.outputs[name].shape, call.mask) for name, pooling in poolings.items() if pooling.pooled_axes
+    )

@@ -11,19 +11,26 @@ import numpy as np
 import torch
 from torch.utils import data
 
-from .._warnings import issue
+from .._warnings import warn
+
+#: Gives a batch for each of some indices.
+ReadAt = Callable[[list[int]], Iterable[Any]]
+
+SHUFFLE_WARNING = "the loader shuffles, so its items are read in the order of its data set instead"
 
 
 @dataclass(frozen=True)
 class Stimuli:
+    """The inputs of an extraction, as batches."""
+
     batches: Iterable[Any]
     #: How many there are, if that is known.
     count: int | None
     #: Whether code of the user's makes them as they are read, so that a second reading may differ.
     are_computed: bool = False
-    #: Gives a batch for each of some places, from 0 to `places`. A stream has none.
-    read_at: Callable[[list[int]], Iterable[Any]] | None = None
-    places: int = 0
+    #: Reads stimuli out of order, at indices below `index_count`. It is None for a stream.
+    read_at: ReadAt | None = None
+    index_count: int = 0
     #: Whether other processes read them.
     has_workers: bool = False
 
@@ -40,11 +47,13 @@ def without_labels(batch: Any) -> Any:
 
 
 def raw_items(batch: Any) -> list[Any]:
-    """The texts or images of a batch. One of tensors has none."""
-    return list(batch) if isinstance(batch, list | tuple) and is_raw(batch[0]) else []
+    """The texts or images of a batch, without its labels. A batch of tensors has none."""
+    items = without_labels(batch)
+    return list(items) if isinstance(items, list | tuple) and is_raw(items[0]) else []
 
 
 def _collate(items: list[Any]) -> Any:
+    """Stacks items into a batch. Texts and images stay a list, and lose their labels."""
     first = items[0]
     if isinstance(first, tuple | list) and is_raw(first[0]):
         return [item[0] for item in items]
@@ -56,30 +65,39 @@ def _collate(items: list[Any]) -> Any:
         raise ValueError(f"the stimuli cannot be stacked; pad them, and give a mask ({error})") from error
 
 
-def _order(loader: Any) -> list[int] | None:
-    """The items that a loader draws from, in an order that is the same every time. None stands for all of them."""
-    is_plain = loader.batch_sampler is None or type(loader.batch_sampler) is data.BatchSampler
-    sampler = loader.sampler if loader.batch_sampler is None or not is_plain else loader.batch_sampler.sampler
+def _fixed_order(loader: Any) -> list[int] | None:
+    """The indices that a loader draws, in an order that is the same every time. None stands for the whole data set."""
+    sampler = loader.sampler
+    if type(loader.batch_sampler) is data.BatchSampler:
+        sampler = loader.batch_sampler.sampler
+    has_custom_batches = loader.batch_sampler is not None and type(loader.batch_sampler) is not data.BatchSampler
 
-    def drawn() -> list[Any]:
-        return list(sampler) if is_plain else [index for batch in loader.batch_sampler for index in batch]
+    if not has_custom_batches:
+        if isinstance(sampler, data.SequentialSampler):
+            return None
+        if isinstance(sampler, data.RandomSampler | data.WeightedRandomSampler):
+            warn(SHUFFLE_WARNING)
+            return None
 
-    if is_plain and isinstance(sampler, data.SequentialSampler):
-        return None
-    if is_plain and isinstance(sampler, data.RandomSampler | data.WeightedRandomSampler):
-        order = None
-    elif (order := drawn()) == drawn() and not isinstance(sampler, data.SubsetRandomSampler):
+    def draw() -> list[Any]:
+        if has_custom_batches:
+            return [index for batch in loader.batch_sampler for index in batch]
+        return list(sampler)
+
+    order = draw()
+    # A small random subset may come in the same order twice by chance.
+    if draw() == order and not isinstance(sampler, data.SubsetRandomSampler):
         return order
-    elif sorted(order) != sorted(drawn()):
+    if sorted(draw()) != sorted(order):
         raise ValueError(
             "the loader draws other items each time, so two models would see different ones; give its dataset"
         )
-    issue(["the loader shuffles, so its items are read in the order of its data set instead"])
-    return None if order is None else sorted(order)
+    warn(SHUFFLE_WARNING)
+    return sorted(order)
 
 
-def _reader(loader: Any, workers: int, **batching: Any) -> Any:
-    """A loader with the same data set and functions. Its own generator leaves the caller's as it is."""
+def _similar_loader(loader: Any, workers: int, **batching: Any) -> Any:
+    """A loader with the same data set and functions. It has its own generator, so as not to draw from the caller's."""
     return data.DataLoader(
         loader.dataset,
         num_workers=workers,
@@ -91,35 +109,44 @@ def _reader(loader: Any, workers: int, **batching: Any) -> Any:
 
 
 def _of_loader(loader: Any, size: int) -> Stimuli:
-    """The same loader, but for shuffling and for dropping its last batch."""
+    """Reads what a loader would, but without shuffling, and without dropping its last batch."""
     is_stream = isinstance(loader.dataset, data.IterableDataset)
     is_batched = loader.batch_sampler is not None
     if is_stream and not is_batched:
-        return Stimuli(loader, None, are_computed=True)
+        return Stimuli(loader, count=None, are_computed=True)
+
     if loader.drop_last or getattr(loader.batch_sampler, "drop_last", False):
-        issue(["the loader drops its last batch, which is kept here so that every model sees every stimulus"])
+        warn("the loader drops its last batch, which is kept here so that every model sees every stimulus")
     batch_size = (loader.batch_size or size) if is_batched else None
     if is_stream:
         # Several workers would each read all of a stream, or take turns in an order of their own.
-        return Stimuli(_reader(loader, 0, batch_size=batch_size), None, are_computed=True)
-    order = _order(loader)
-    indices = range(len(loader.dataset)) if order is None else order
+        return Stimuli(_similar_loader(loader, workers=0, batch_size=batch_size), count=None, are_computed=True)
 
-    def read_at(places: list[int]) -> Any:
-        # A data set may open files that it cannot share, so it is read in this process only if the loader does so.
-        workers = loader.num_workers
+    order = _fixed_order(loader)
+    dataset_indices = range(len(loader.dataset)) if order is None else order
+    # A data set may open files that it cannot share, so it is read in this process only if the loader does so.
+    workers = loader.num_workers
+
+    def read_at(indices: list[int]) -> Any:
         if not is_batched:
-            return _reader(loader, workers, batch_size=None, sampler=[indices[place] for place in places])
-        # Mixing within a batch takes two items to show.
-        return _reader(loader, workers, batch_sampler=[[indices[place - 1], indices[place]] for place in places])
+            sampler = [dataset_indices[index] for index in indices]
+            return _similar_loader(loader, workers, batch_size=None, sampler=sampler)
+        # An augmentation that mixes the items of a batch takes two of them to show.
+        pairs = [[dataset_indices[index - 1], dataset_indices[index]] for index in indices]
+        return _similar_loader(loader, workers, batch_sampler=pairs)
 
-    batches = _reader(loader, loader.num_workers, batch_size=batch_size, sampler=order)
-    count = len(indices) if is_batched else None
-    return Stimuli(batches, count, True, read_at, len(indices), has_workers=loader.num_workers > 0)
+    return Stimuli(
+        batches=_similar_loader(loader, workers, batch_size=batch_size, sampler=order),
+        count=len(dataset_indices) if is_batched else None,
+        are_computed=True,
+        read_at=read_at,
+        index_count=len(dataset_indices),
+        has_workers=workers > 0,
+    )
 
 
 @dataclass(frozen=True)
-class _Chunks:
+class _Batches:
     """Batches of the items that a function gives, anew for each pass."""
 
     items: Callable[[], Iterator[Any]]
@@ -132,27 +159,40 @@ class _Chunks:
 
 
 def _of_indexed(items: Any, size: int) -> Stimuli:
-    def read_at(places: list[int]) -> Iterator[Any]:
-        return (_collate([items[place]]) for place in places)
-
     count = len(items)
-    batches = _Chunks(lambda: (items[place] for place in range(count)), size)
-    return Stimuli(batches, count, type(items) not in (list, tuple, data.TensorDataset), read_at, count)
+
+    def read_at(indices: list[int]) -> Iterator[Any]:
+        return (_collate([items[index]]) for index in indices)
+
+    return Stimuli(
+        batches=_Batches(lambda: (items[index] for index in range(count)), size),
+        count=count,
+        are_computed=type(items) not in (list, tuple, data.TensorDataset),
+        read_at=read_at,
+        index_count=count,
+    )
 
 
 def _of_dict(inputs: Mapping[str, Any], size: int) -> Stimuli:
-    if len(counts := {len(values) for values in inputs.values()}) != 1:
+    counts = {len(values) for values in inputs.values()}
+    if len(counts) != 1:
         raise ValueError(f"the inputs' items have different numbers of stimuli: {sorted(counts)}")
-    count = counts.pop()
-    parts = (slice(start, start + size) for start in range(0, count, size))
-    return Stimuli(({name: torch.as_tensor(values[part]) for name, values in inputs.items()} for part in parts), count)
+    [count] = counts
+
+    def batches() -> Iterator[dict[str, Any]]:
+        for start in range(0, count, size):
+            yield {name: torch.as_tensor(values[start : start + size]) for name, values in inputs.items()}
+
+    return Stimuli(batches(), count)
 
 
 def read(inputs: Any, size: int) -> Stimuli:
+    """Cuts `inputs` into batches of `size`. A loader keeps its batch size."""
     if size < 1:
         raise ValueError(f"batch_size is {size}; give 1 or more")
     if isinstance(inputs, str | PathLike | set | frozenset):
         raise TypeError(f"the inputs are a {type(inputs).__name__}; give a list of sentences or of image paths")
+
     if isinstance(inputs, data.DataLoader):
         return _of_loader(inputs, size)
     if isinstance(inputs, Mapping):
@@ -161,5 +201,6 @@ def read(inputs: Any, size: int) -> Stimuli:
         return Stimuli((inputs[start : start + size] for start in range(0, len(inputs), size)), len(inputs))
     if isinstance(inputs, data.Dataset | Sequence | np.ndarray) and not isinstance(inputs, data.IterableDataset):
         return _of_indexed(inputs, size)
+
     count = len(inputs) if isinstance(inputs, Sized) else None
-    return Stimuli(_Chunks(partial(iter, inputs), size), count, are_computed=not isinstance(inputs, Iterator))
+    return Stimuli(_Batches(partial(iter, inputs), size), count, are_computed=not isinstance(inputs, Iterator))

@@ -15,13 +15,18 @@ from . import drafts
 from .forward import Rows
 from .identity import Identity
 
+#: The first entry of a file's metadata, by which repsim knows its files.
 MAKER = {"made_by": "repsim"}
+#: A safetensors file begins with the length of its JSON header, in this many bytes. Its data are aligned to as many.
+LENGTH_BYTES = 8
 TYPES = {"F32": np.float32, "F64": np.float64}
 #: The relative difference within which two extractions have the same rows.
-ROUNDING = 1e-5
+SAME_ROWS_TOLERANCE = 1e-5
 
 
-class InMemory:
+class MemoryStore:
+    """Keeps the batches in memory."""
+
     def __init__(self) -> None:
         self.batches: dict[str, list[Any]] = defaultdict(list)
 
@@ -30,6 +35,7 @@ class InMemory:
             self.batches[name].append(rows)
 
     def finish(self, ids: list[str] | None, extraction: Extraction) -> Rows:
+        # Each layer's batches are freed as soon as they are joined.
         return {name: np.concatenate(self.batches.pop(name)) for name in list(self.batches)}
 
     def close(self) -> None:
@@ -37,18 +43,22 @@ class InMemory:
 
 
 class StoredFile(NamedTuple):
+    """A safetensors file from an extraction."""
+
     path: Path
     header: dict[str, Any]
     data_start: int
 
     @classmethod
     def open(cls, path: Path) -> "StoredFile":
-        """It fails unless repsim wrote the file."""
-        start = json.dumps({"__metadata__": MAKER})[:-2].encode()
+        """Reads the header. It fails unless repsim wrote the file."""
+        signature = json.dumps({"__metadata__": MAKER}).removesuffix("}}").encode()
         with path.open("rb") as file, suppress(ValueError):
-            length = int.from_bytes(file.read(8), "little")
-            if file.read(len(start)) == start and len(start) < length < path.stat().st_size:
-                return cls(path, json.loads(start + file.read(length - len(start))), 8 + length)
+            header_length = int.from_bytes(file.read(LENGTH_BYTES), "little")
+            is_plausible_length = len(signature) < header_length < path.stat().st_size
+            if file.read(len(signature)) == signature and is_plausible_length:
+                header = json.loads(signature + file.read(header_length - len(signature)))
+                return cls(path, header, data_start=LENGTH_BYTES + header_length)
         raise FileExistsError(f"{path}: repsim did not write this file, and will not overwrite it")
 
     @property
@@ -57,26 +67,31 @@ class StoredFile(NamedTuple):
 
     @property
     def model(self) -> str:
+        """The model that the file holds, for messages."""
         return "{model} ({revision})".format_map(self.metadata) if "model" in self.metadata else "an unnamed model"
 
     def layers(self) -> Rows:
+        """Maps the layers into memory."""
         data = np.memmap(self.path, np.uint8, "r", self.data_start)
-        entries = {name: entry for name, entry in self.header.items() if name != "__metadata__"}
-        return {
-            name: data[slice(*entry["data_offsets"])].view(TYPES[entry["dtype"]]).reshape(entry["shape"])
-            for name, entry in entries.items()
-        }
+        layers = {}
+        for name, entry in self.header.items():
+            if name != "__metadata__":
+                start, end = entry["data_offsets"]
+                layers[name] = data[start:end].view(TYPES[entry["dtype"]]).reshape(entry["shape"])
+        return layers
 
     def begins_with(self, batch: Rows) -> bool:
-        """Whether it has these layers and rows, but for rounding."""
+        """Whether the file has the layers of this batch, and begins with its rows, but for rounding."""
         layers = self.layers()
         if list(layers) != list(batch):
             return False
-        pairs = ((layers[name][: len(rows)], rows) for name, rows in batch.items())
-        return all(
-            stored.shape == rows.shape and np.linalg.norm(stored - rows) <= ROUNDING * np.linalg.norm(rows)
-            for stored, rows in pairs
-        )
+        return all(_are_same_rows(layers[name][: len(rows)], rows) for name, rows in batch.items())
+
+
+def _are_same_rows(stored: Any, rows: Any) -> bool:
+    if stored.shape != rows.shape:
+        return False
+    return bool(np.linalg.norm(stored - rows) <= SAME_ROWS_TOLERANCE * np.linalg.norm(rows))
 
 
 def check_name(path: Path) -> None:
@@ -84,8 +99,11 @@ def check_name(path: Path) -> None:
         raise ValueError(f"{path}: out names one file, which must end in .safetensors")
 
 
-class InFile:
-    """The number of stimuli may be unknown, so batches wait in an unnamed file. The named one appears only whole."""
+class FileStore:
+    """Writes a safetensors file, which appears only when it is whole.
+
+    Its header needs the number of stimuli, which may be unknown. So the batches first go to an unnamed spool file.
+    """
 
     def __init__(self, path: Path, model: Identity, overwrite: bool | None) -> None:
         self.path = path
@@ -93,22 +111,25 @@ class InFile:
         self.overwrite = overwrite
         self.first_batch: Rows = {}
         self._check_replaceable()
+
         path.parent.mkdir(parents=True, exist_ok=True)
-        drafts.sweep(path.parent)
-        self.waiting = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
-        #: Each batch's number of rows.
-        self.sizes: list[int] = []
+        drafts.remove_abandoned(path.parent)
+        self.spool = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
+        self.batch_sizes: list[int] = []
 
     def _check_replaceable(self) -> None:
-        """A model is the same if its weights are, or its rows: a part that is unused may be drawn anew at each load."""
+        """Stops if the path holds a file that may not be overwritten."""
         if not self.path.exists():
             return
         stored = StoredFile.open(self.path)
         if self.overwrite is False:
             raise FileExistsError(f"{self.path} holds {stored.model}, and would be overwritten; choose another out")
-        if self.overwrite or not self.first_batch or stored.metadata.get("weights") == self.model.weights:
+        if self.overwrite or stored.metadata.get("weights") == self.model.weights:
             return
-        if not stored.begins_with(self.first_batch):
+
+        # Other weights may be the same model too, since a part that is unused may be drawn anew at each load.
+        # The rows tell, once there are some.
+        if self.first_batch and not stored.begins_with(self.first_batch):
             raise FileExistsError(
                 f"{self.path} holds {stored.model}, and would be overwritten by {self.model.name} "
                 f"({self.model.revision}); choose another out, or give overwrite=True"
@@ -118,8 +139,9 @@ class InFile:
         if not self.first_batch:
             self.first_batch = batch
             self._check_replaceable()
-        self.waiting.writelines(batch[name].tobytes() for name in self.first_batch)
-        self.sizes.append(len(next(iter(batch.values()))))
+        self.spool.writelines(batch[name].tobytes() for name in self.first_batch)
+        first_layer = next(iter(batch.values()))
+        self.batch_sizes.append(len(first_layer))
 
     def _header(self, ids: list[str] | None, extraction: Extraction) -> dict[str, Any]:
         metadata = MAKER | {
@@ -130,8 +152,11 @@ class InFile:
             "pooling": json.dumps(extraction.pooling),
             "order": json.dumps(list(self.first_batch)),
         }
-        header: dict[str, Any] = {"__metadata__": metadata | ({"ids": json.dumps(ids)} if ids else {})}
-        count = sum(self.sizes)
+        if ids:
+            metadata["ids"] = json.dumps(ids)
+
+        header: dict[str, Any] = {"__metadata__": metadata}
+        count = sum(self.batch_sizes)
         start = 0
         for name, rows in self.first_batch.items():
             end = start + count * rows[0].nbytes
@@ -141,33 +166,36 @@ class InFile:
         return header
 
     def _copy_layers(self, file: IO[bytes]) -> None:
-        """The waiting file has the layers of each batch together, and this one has the batches of each layer."""
-        row_bytes = [rows[0].nbytes for rows in self.first_batch.values()]
-        all_row_bytes = sum(row_bytes)
-        earlier_layers = 0
-        for layer_bytes in row_bytes:
-            earlier_rows = 0
-            for size in self.sizes:
-                self.waiting.seek(earlier_rows * all_row_bytes + size * earlier_layers)
-                file.write(self.waiting.read(size * layer_bytes))
-                earlier_rows += size
-            earlier_layers += layer_bytes
+        """Reorders the data: the spool has them batch by batch, and `file` gets them layer by layer."""
+        row_bytes_by_layer = [rows[0].nbytes for rows in self.first_batch.values()]
+        stimulus_bytes = sum(row_bytes_by_layer)
+
+        row_bytes_of_earlier_layers = 0
+        for row_bytes in row_bytes_by_layer:
+            batch_offset = 0
+            for batch_size in self.batch_sizes:
+                self.spool.seek(batch_offset + batch_size * row_bytes_of_earlier_layers)
+                file.write(self.spool.read(batch_size * row_bytes))
+                batch_offset += batch_size * stimulus_bytes
+            row_bytes_of_earlier_layers += row_bytes
 
     def finish(self, ids: list[str] | None, extraction: Extraction) -> Rows:
         header = self._header(ids, extraction)
         text = json.dumps(header).encode()
-        text += b" " * (-len(text) % 8)
+        text += b" " * (-len(text) % LENGTH_BYTES)
+
         with drafts.draft_of(self.path) as file:
-            file.write(len(text).to_bytes(8, "little") + text)
+            file.write(len(text).to_bytes(LENGTH_BYTES, "little") + text)
             self._copy_layers(file)
             file.flush()
             os.fsync(file.fileno())
+
             draft = Path(file.name)
-            layers = StoredFile(draft, header, 8 + len(text)).layers()
+            layers = StoredFile(draft, header, data_start=LENGTH_BYTES + len(text)).layers()
             if not drafts.publish_if_new(draft, self.path):
                 self._check_replaceable()
                 draft.replace(self.path)
         return layers
 
     def close(self) -> None:
-        self.waiting.close()
+        self.spool.close()

@@ -1,89 +1,101 @@
-"""Finds what the layers are, by running copies of one stimulus."""
+"""Finds a model's layers, their shapes and their axis of stimuli, by running copies of one stimulus."""
 
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 
 from . import rounding
-from .calls import Call
-from .capture import Key, Watcher
-from .pooling import Output
-
-
-class Glimpse(NamedTuple):
-    shape: tuple[int, ...]
-    #: The root mean square of the values.
-    magnitude: float
+from .calls import ModelCall
+from .capture import LayerCapture, OutputKey
+from .hooks import observing_outputs
+from .pooling import LayerOutput
 
 
 @dataclass(frozen=True)
 class Survey:
     #: The layers by name, in forward order.
-    outputs: dict[str, Output]
-    keys: dict[str, Key]
-    #: The outputs that have no axis of stimuli.
-    fixed: list[str]
-    #: The chosen modules that gave no tensor.
-    silent: list[str]
+    outputs: dict[str, LayerOutput]
+    #: Which output of a forward pass each layer is.
+    keys: dict[str, OutputKey]
+    outputs_without_stimulus_axis: list[str]
+    modules_without_output: list[str]
     #: Whether a lone stimulus must run beside its copy, since the model refuses it or squeezes its axis away.
-    needs_two: bool
+    needs_two_stimuli: bool
     #: The coarsest type of float that a module gave.
     dtype: Any
     #: The relative difference that rounding may cause.
     tolerance: float
 
 
-def _glimpse(_: Key, output: Any) -> Glimpse:
-    magnitude = output.float().nan_to_num(0, 0, 0).norm().item() / max(1, output.numel()) ** 0.5
-    return Glimpse(tuple(output.shape), magnitude)
+class OutputStatistics(NamedTuple):
+    shape: tuple[int, ...]
+    root_mean_square: float
 
 
-def _ranks(glimpses: dict[Key, Glimpse]) -> dict[Key, int]:
-    return {key: len(glimpse.shape) for key, glimpse in glimpses.items()}
-
-
-def _run_noting_types(watcher: Watcher, call: Call) -> tuple[dict[Key, Glimpse], set[Any]]:
-    """Under autocast, neither the weights nor the chosen layers need show the type that the model computes in."""
-    types = set()
-
-    def note(_module: Any, _arguments: Any, output: Any) -> None:
-        if torch.is_tensor(output) and output.is_floating_point():
-            types.add(output.dtype)
-
-    with ExitStack() as hooks:
-        for module in watcher.model.modules():
-            # TorchScript takes no hooks.
-            with suppress(RuntimeError):
-                hooks.enter_context(module.register_forward_hook(note))
-        return watcher.run(call, _glimpse), types
-
-
-def survey(watcher: Watcher, call: Call) -> Survey:
-    """Runs a batch's longest stimulus, and one copy more. A layer's stimuli lie along the axis that grows by one."""
+def survey(capture: LayerCapture, call: ModelCall) -> Survey:
+    """Runs two copies of the batch's longest stimulus, and then one or three. A layer's stimulus axis follows suit."""
     longest = call.longest()
-    two, types = _run_noting_types(watcher, call.select([longest] * 2))
-    other: dict[Key, Glimpse] = {}
+
+    # Under autocast, neither the weights nor the chosen layers need show the type that the model computes in.
+    dtypes = set()
+    with observing_outputs(capture.model.modules(), lambda output: dtypes.add(output.dtype)):
+        of_two = capture.run(call.select([longest] * 2), _statistics)
+
+    of_other_count: dict[OutputKey, OutputStatistics] = {}
     with suppress(RuntimeError, ValueError, IndexError):
-        other = watcher.run(call.select([longest]), _glimpse)
-    needs_two = _ranks(other) != _ranks(two)
-    if needs_two:
-        other = watcher.run(call.select([longest] * 3), _glimpse)
-    growth = (2, 3 if needs_two else 1)
-    outputs: dict[str, Output] = {}
-    keys: dict[str, Key] = {}
-    fixed: list[str] = []
-    for key, glimpse in two.items():
-        module, number = key
-        name = f"{module}#{number}" if (module, 2) in two else module
-        sizes = list(zip(glimpse.shape, other[key].shape, strict=False)) if key in other else []
-        if [(size, other_size) for size, other_size in sizes if size != other_size] != [growth]:
-            fixed.append(name)
+        of_other_count = capture.run(call.select([longest]), _statistics)
+    needs_two_stimuli = _ndims(of_other_count) != _ndims(of_two)
+    other_count = 1
+    if needs_two_stimuli:
+        other_count = 3
+        of_other_count = capture.run(call.select([longest] * other_count), _statistics)
+
+    outputs = {}
+    keys = {}
+    without_stimulus_axis = []
+    for key, statistics in of_two.items():
+        runs_several_times = OutputKey(key.name, call_number=2) in of_two
+        name = f"{key.name}#{key.call_number}" if runs_several_times else key.name
+        other_shape = of_other_count[key].shape if key in of_other_count else ()
+        axis = _stimulus_axis(statistics.shape, other_shape, other_count)
+        if axis is None:
+            without_stimulus_axis.append(name)
             continue
-        axis = sizes.index(growth)
         keys[name] = key
-        outputs[name] = Output(axis, glimpse.shape[:axis] + glimpse.shape[axis + 1 :], glimpse.magnitude)
-    dtype = max(types, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
-    tolerance = rounding.tolerance(dtype, call.stimuli.device)
-    return Survey(outputs, keys, fixed, watcher.silent(list(two)), needs_two, dtype, tolerance)
+        stimulus_shape = statistics.shape[:axis] + statistics.shape[axis + 1 :]
+        outputs[name] = LayerOutput(axis, stimulus_shape, statistics.root_mean_square)
+
+    float_dtypes = [dtype for dtype in dtypes if dtype.is_floating_point]
+    coarsest = max(float_dtypes, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
+    return Survey(
+        outputs=outputs,
+        keys=keys,
+        outputs_without_stimulus_axis=without_stimulus_axis,
+        modules_without_output=capture.modules_without_output(list(of_two)),
+        needs_two_stimuli=needs_two_stimuli,
+        dtype=coarsest,
+        tolerance=rounding.tolerance(coarsest, call.stimuli.device),
+    )
+
+
+def _statistics(_key: OutputKey, output: Any) -> OutputStatistics:
+    norm = output.float().nan_to_num(nan=0, posinf=0, neginf=0).norm().item()
+    return OutputStatistics(tuple(output.shape), norm / max(1, output.numel()) ** 0.5)
+
+
+def _ndims(outputs: dict[OutputKey, OutputStatistics]) -> dict[OutputKey, int]:
+    return {key: len(statistics.shape) for key, statistics in outputs.items()}
+
+
+def _stimulus_axis(shape_of_two: tuple[int, ...], other_shape: tuple[int, ...], other_count: int) -> int | None:
+    """The axis that has 2 entries for two stimuli and `other_count` for that many, if no other axis changes."""
+    shared_axes = range(min(len(shape_of_two), len(other_shape)))
+    changed_axes = [axis for axis in shared_axes if shape_of_two[axis] != other_shape[axis]]
+    if len(changed_axes) != 1:
+        return None
+
+    [axis] = changed_axes
+    counts_stimuli = shape_of_two[axis] == 2 and other_shape[axis] == other_count
+    return axis if counts_stimuli else None

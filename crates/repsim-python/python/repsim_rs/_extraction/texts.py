@@ -4,11 +4,14 @@ import copy
 from typing import Any
 
 from . import models
-from .entry import Entry
+from .entry import EntryPoint
+
+#: Where there is no limit on the tokens, a tokenizer says 1e30. XLNet says -1.
+NO_LIMIT_FROM = 1e9
 
 
 def _tokenizer(model: Any, given: Any) -> Any:
-    """One whose padding may be changed."""
+    """A private copy of the given tokenizer or of the model's, so that its padding may be changed."""
     if given is not None:
         # A processor for both text and images holds a tokenizer.
         is_processor = hasattr(given, "image_processor") and hasattr(given, "tokenizer")
@@ -24,9 +27,9 @@ def _tokenizer(model: Any, given: Any) -> Any:
 
 
 class Tokenizer:
-    """A model's own, or the one that the user gave."""
+    """The model's tokenizer, or the one that the user gave. It pads on the right, and cuts texts that are too long."""
 
-    def __init__(self, model: Any, entry: Entry, given: Any) -> None:
+    def __init__(self, model: Any, entry: EntryPoint, given: Any) -> None:
         model = models.unwrapped(model)
         self.sentence_transformer = model if given is None and models.is_sentence_transformer(model) else None
         if self.sentence_transformer is not None and model.prompts.get(model.default_prompt_name):
@@ -34,26 +37,32 @@ class Tokenizer:
                 "this SentenceTransformer puts a prompt before each text; set its default_prompt_name to None, and put "
                 "the prompt into the texts if you want it"
             )
+
         self.tokenizer = _tokenizer(model, given)
         self.tokenizer.padding_side = "right"
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
-        self.is_fixed = entry.fixed_tokens is not None
-        limits = [self.tokenizer.model_max_length, getattr(entry.config, "max_position_embeddings", None)]
-        limits.append(getattr(self.sentence_transformer, "max_seq_length", None))
-        # Where there is no limit, a tokenizer says 1e30 and XLNet says -1.
-        self.limit: int | None = min((limit for limit in limits if limit and 0 < limit < 1e9), default=None)
+        self.has_fixed_length = entry.fixed_tokens is not None
+
+        stated_limits = [
+            self.tokenizer.model_max_length,
+            getattr(entry.config, "max_position_embeddings", None),
+            getattr(self.sentence_transformer, "max_seq_length", None),
+        ]
+        limits = [limit for limit in stated_limits if limit and 0 < limit < NO_LIMIT_FROM]
+        #: The most tokens that the model takes.
+        self.limit: int | None = min(limits, default=None)
 
     @property
     def withholds_mask(self) -> bool:
-        """SigLIP was trained without a mask, and its tokenizers give none unasked."""
-        return self.is_fixed and "attention_mask" not in self.tokenizer.model_input_names
+        """Whether the model must not get the mask. SigLIP was trained without, and its tokenizers give none unasked."""
+        return self.has_fixed_length and "attention_mask" not in self.tokenizer.model_input_names
 
     def __call__(self, texts: list[str]) -> dict[str, Any]:
         if (model := self.sentence_transformer) is not None:
             return dict(model.preprocess(texts) if hasattr(model, "preprocess") else model.tokenize(texts))
         tokens = self.tokenizer(
             texts,
-            padding="max_length" if self.is_fixed else True,
+            padding="max_length" if self.has_fixed_length else True,
             truncation=self.limit is not None,
             max_length=self.limit,
             return_tensors="pt",
@@ -61,5 +70,6 @@ class Tokenizer:
         )
         return dict(tokens)
 
-    def is_cut(self, text: str, tokens: int) -> bool:
-        return tokens == self.limit and len(self.tokenizer(text, verbose=False)["input_ids"]) > tokens
+    def is_truncated(self, text: str, token_count: int) -> bool:
+        """Whether a text that came out as `token_count` tokens has more."""
+        return token_count == self.limit and len(self.tokenizer(text, verbose=False)["input_ids"]) > token_count

@@ -1,0 +1,142 @@
+"""Compares a stimulus's rows in its batch with those that it has alone, and stops if they differ."""
+
+from typing import Any
+
+import numpy as np
+
+from . import rounding
+from .calls import ModelCall, masked_axes
+from .forward import Padding, PooledForward, Rows
+from .survey import Survey
+
+#: A pooled row may cancel to nearly 0, and still has the rounding of its terms. So a row's norm counts as at least
+#: this share of a typical norm before pooling.
+LEAST_NORM_SHARE = 0.1
+#: What models raise at an input of a size that they do not take.
+SIZE_ERRORS = (RuntimeError, ValueError, IndexError, AssertionError)
+
+
+class CheckedForward:
+    """Runs each batch. It checks the first, and any that is twice as large or twice as padded as those it checked."""
+
+    def __init__(self, forward: PooledForward, layers: Survey) -> None:
+        self.forward = forward
+        self.outputs = layers.outputs
+        self.tolerance = layers.tolerance
+        self.largest_checked_size = 0
+        self.largest_checked_padding = 0.0
+
+    def __call__(self, call: ModelCall) -> Rows:
+        padding_share = _greatest_padding_share(call)
+        if len(call) < 2 * self.largest_checked_size and padding_share <= 2 * self.largest_checked_padding:
+            return self.forward(call)
+
+        rows = self._run_and_check(call)
+        self.largest_checked_size = max(self.largest_checked_size, len(call))
+        self.largest_checked_padding = max(self.largest_checked_padding, padding_share)
+        return rows
+
+    def _run_and_check(self, call: ModelCall) -> Rows:
+        alone = {probe: self._run_alone(call, probe) for probe in _probes(call)}
+        rows = self.forward(call)
+        difference = self._first_difference(rows, alone, self.tolerance)
+        if difference or self.tolerance > rounding.FLOAT32:
+            self._check_repeatable(call, alone)
+
+        # Cropping may help, unless this is a language model that was given its mask, and so should obey it.
+        should_obey_mask = call.has_token_ids and call.passes_mask
+        if difference and self._runs_padding(call) and not should_obey_mask:
+            self.forward.padding = Padding.CROPPED
+            rows = self.forward(call)
+            difference = self._first_difference(rows, alone, self.tolerance)
+
+        if difference:
+            cause = "the padding, or on the other stimuli" if self._runs_padding(call) else "the other stimuli"
+            raise ValueError(
+                f"{difference} between a stimulus alone and in its batch, so it depends on {cause}; give batch_size=1 "
+                "(--batch-size 1) to run each stimulus alone, or choose other layers"
+            )
+        return rows
+
+    def _runs_padding(self, call: ModelCall) -> bool:
+        """Whether the batch runs with padding that a stimulus alone would not have."""
+        return call.is_padded and self.forward.padding is Padding.MASKED
+
+    def _run_alone(self, call: ModelCall, row: int) -> Rows:
+        """Runs one stimulus without its padding, unless the model takes inputs of just one size."""
+        single = call.select([row])
+        if single.is_padded and not masked_axes(single.stimuli, single.mask):
+            self.forward.padding = Padding.REQUIRED
+        if not single.is_padded or self.forward.padding is Padding.REQUIRED:
+            return self.forward.one_pass(single)
+
+        [extent] = single.extents()
+        try:
+            return self.forward.one_pass(single.cropped(extent))
+        except SIZE_ERRORS as error:
+            self.forward.padding = Padding.REQUIRED
+            # An error that has nothing to do with the size is raised again by this pass.
+            rows = self.forward.one_pass(call.select([row]))
+            if self._takes_other_sizes(call.select([row])):
+                raise ValueError(
+                    "the model fails on a short stimulus without its padding, so the rows would depend on the batch; "
+                    f"leave that stimulus out, or pad all to one size and give a mask that is all 1 ({error})"
+                ) from error
+            return rows
+
+    def _takes_other_sizes(self, single: ModelCall) -> bool:
+        one_smaller = tuple(size - 1 for size in single.mask.shape[1:])
+        try:
+            self.forward.one_pass(single.cropped(one_smaller))
+        except SIZE_ERRORS:
+            return False
+        return True
+
+    def _check_repeatable(self, call: ModelCall, alone: dict[int, Rows]) -> None:
+        """Two equal passes round alike, so a tighter tolerance holds, and shows randomness that a coarse type hides."""
+        probe = next(iter(alone))
+        second_run = self._run_alone(call, probe)
+        tolerance = max(rounding.FLOAT32, self.tolerance / 10)
+        if difference := self._first_difference(second_run, {0: alone[probe]}, tolerance):
+            raise ValueError(
+                f"{difference} between two runs of the same stimulus, so the model is random or keeps a state, even in "
+                "evaluation mode; turn that off (for ViT-MAE, load it with mask_ratio=0.0), or choose other layers"
+            )
+
+    def _first_difference(self, rows: Rows, alone: dict[int, Rows], tolerance: float) -> str | None:
+        """Says which layer differs first, and by how much. `alone` has the probes' rows, by their index in `rows`."""
+        for rows_alone in alone.values():
+            self.forward.check_widths(rows_alone)
+
+        for name, values in rows.items():
+            least_norm = LEAST_NORM_SHARE * self.outputs[name].root_mean_square * values.shape[1] ** 0.5
+            for probe, rows_alone in alone.items():
+                [expected] = rows_alone[name]
+                norms = [np.linalg.norm(_finite(row)) for row in (expected, values[0], values[-1])]
+                scale = max(*norms, least_norm)
+                distance = np.linalg.norm(_finite(values[probe]) - _finite(expected))
+                if distance > tolerance * scale:
+                    return f"{name} differs by {100 * distance / scale:.3g}%"
+        return None
+
+
+def _greatest_padding_share(call: ModelCall) -> float:
+    """The share of the shortest stimulus's positions that are padding."""
+    if call.mask is None:
+        return 0
+    positions: int = call.mask[0].numel()
+    return 1 - min(call.lengths()) / positions
+
+
+def _probes(call: ModelCall) -> list[int]:
+    """The shortest stimulus, which has the most padding, and one at an end, which has all others on one side."""
+    lengths = call.lengths()
+    shortest = lengths.index(min(lengths))
+    last = len(call) - 1
+    if last == 0:
+        return [shortest]
+    return [shortest, 0 if shortest == last else last]
+
+
+def _finite(values: Any) -> Any:
+    return np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
