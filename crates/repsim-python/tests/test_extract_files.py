@@ -9,10 +9,12 @@ import sys
 import numpy as np
 import pytest
 import repsim_rs as rs
-from conftest import need
+from helpers import need
 from repsim_rs._extraction import command
 
-torch, transformers, safetensors = need("torch", "transformers", "safetensors")
+torch = need("torch")
+transformers = need("transformers")
+safetensors = need("safetensors")
 ROWS = torch.randn(12, 5, 4, generator=torch.Generator().manual_seed(0))
 
 
@@ -34,7 +36,9 @@ def test_the_record_is_the_same_from_a_file_and_from_memory(tmp_path):
     for name, zoo in {"file": file, "memory": {"net": layers}}.items():
         results = rs.score(zoo, "cka", out=tmp_path / name)
         arrays = json.loads((tmp_path / name / "run.json").read_text())["manifest"]["arrays"]
-        assert [array["extraction"] for array in arrays] == [shared | {"pooling": p} for p in ("mean", "last", "none")]
+        assert [array["extraction"] for array in arrays] == [
+            shared | {"pooling": rule} for rule in ("mean", "last", "none")
+        ]
         results.report(tmp_path / "report.html")
         assert f"We ran Sequential (revision {shared['revision']}) in float64" in (tmp_path / "report.html").read_text()
 
@@ -88,8 +92,8 @@ import os, sys, torch, repsim_rs as rs
 os.fsync = lambda _: (print(flush=True), sys.stdin.read())
 rs.extract(torch.nn.Tanh(), torch.ones(3, 4), out=sys.argv[1])
 """
-    words = [sys.executable, "-c", program, tmp_path / "killed.safetensors"]
-    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+    arguments = [sys.executable, "-c", program, tmp_path / "killed.safetensors"]
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
         writer.stdout.readline()
         rs.extract(network(0), ROWS, out=tmp_path / "net.safetensors")
         assert len(list(tmp_path.glob(".killed*"))) == 1
@@ -115,7 +119,7 @@ def test_checkpoints_of_one_name_get_a_file_each(tmp_path, capsys):
     for folder in folders:
         # It lacks the pooler, which each loading therefore makes anew.
         transformers.BertForMaskedLM(config).save_pretrained(folder)
-        transformers.BertTokenizer(vocab={word: at for at, word in enumerate(words)}).save_pretrained(folder)
+        transformers.BertTokenizer(vocab={word: token for token, word in enumerate(words)}).save_pretrained(folder)
     (tmp_path / "texts.txt").write_text("a\nb a\n")
     flags = ["--text", str(tmp_path / "texts.txt"), "--out", str(tmp_path / "zoo")]
     command.main([*folders, *flags])

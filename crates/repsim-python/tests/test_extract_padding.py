@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 import repsim_rs as rs
-from conftest import need
+from helpers import need
 
-torch, transformers, Image = need("torch", "transformers", "PIL.Image")
-nn, data = torch.nn, torch.utils.data
+torch = need("torch")
+transformers = need("transformers")
+Image = need("PIL.Image")
+nn = torch.nn
+data = torch.utils.data
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:these (outputs|modules)")
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefgh"]
@@ -24,7 +27,9 @@ def _seeded_and_without_gradients():
 
 
 def tokenizer(names=("input_ids", "attention_mask")):
-    return transformers.BertTokenizer(vocab={word: at for at, word in enumerate(WORDS)}, model_input_names=list(names))
+    return transformers.BertTokenizer(
+        vocab={word: token for token, word in enumerate(WORDS)}, model_input_names=list(names)
+    )
 
 
 def padded(texts=TEXTS):
@@ -46,15 +51,16 @@ def gpt2(kind=transformers.GPT2Model):
 
 
 def means(model, start=0):
+    """Each text alone, with its last hidden state averaged over the tokens from `start`."""
     return torch.stack([model(ids).last_hidden_state[0, start:].mean(0) for ids in each_text()])
 
 
-def last(layers):
+def last_layer(layers):
     return list(layers.values())[-1]
 
 
-def same(found, expected):
-    np.testing.assert_allclose(found, expected.numpy(), rtol=1e-4, atol=2e-5)
+def assert_close(rows, expected):
+    np.testing.assert_allclose(rows, expected.numpy(), rtol=1e-4, atol=2e-5)
 
 
 class Wrapper(nn.Module):
@@ -63,34 +69,34 @@ class Wrapper(nn.Module):
         self.inner = inner
 
 
-class Both(Wrapper):
+class PassingAll(Wrapper):
     def forward(self, *args, **kwargs):
         return self.inner(*args, **kwargs)
 
 
-class Forwarding(Both):
+class PassingAttributes(PassingAll):
     """As PEFT's models do."""
 
     def __getattr__(self, name):
         return self._modules["inner"] if name == "inner" else getattr(self._modules["inner"], name)
 
 
-class Keywords(Wrapper):
+class PassingKeywords(Wrapper):
     def forward(self, **kwargs):
         return self.inner(**kwargs)
 
 
-class Positions(Wrapper):
+class PassingPositional(Wrapper):
     def forward(self, *args):
         return self.inner(*args)
 
 
-class First(Wrapper):
+class NamingFirstArgument(Wrapper):
     def forward(self, x, **kwargs):
         return self.inner(x, **kwargs)
 
 
-class Renamed(Wrapper):
+class RenamingMask(Wrapper):
     def forward(self, ids, valid):
         return self.inner(ids, attention_mask=valid)
 
@@ -100,7 +106,7 @@ class Maskless(Wrapper):
         return self.inner(ids)
 
 
-class Ignoring(Wrapper):
+class IgnoringMask(Wrapper):
     def forward(self, input_ids, attention_mask):
         return self.inner(input_ids)
 
@@ -110,10 +116,21 @@ def compiled(model):
 
 
 def nested(model):
-    return nn.DataParallel(Both(compiled(model)))
+    return nn.DataParallel(PassingAll(compiled(model)))
 
 
-WRAPPERS = [nn.DataParallel, compiled, nested, Both, Forwarding, Keywords, Positions, First, Renamed, Maskless]
+WRAPPERS = [
+    nn.DataParallel,
+    compiled,
+    nested,
+    PassingAll,
+    PassingAttributes,
+    PassingKeywords,
+    PassingPositional,
+    NamingFirstArgument,
+    RenamingMask,
+    Maskless,
+]
 
 
 @pytest.mark.parametrize("wrap", WRAPPERS)
@@ -123,7 +140,9 @@ def test_wrappers_keep_the_mask_and_the_default_pooling(wrap, form):
     tuples = data.TensorDataset(tokens.input_ids, tokens.attention_mask, torch.arange(len(TEXTS)))
     inputs = {"texts": TEXTS, "dict": tokens, "tuples": tuples}[form]
     for model, glob, start in [(bert(), "*encoder", 0), (gpt2(), "*ln_f", 1)]:
-        same(last(rs.extract(wrap(model), inputs, glob, preprocess=tokenizer(), batch_size=4)), means(model, start))
+        assert_close(
+            last_layer(rs.extract(wrap(model), inputs, glob, preprocess=tokenizer(), batch_size=4)), means(model, start)
+        )
 
 
 def test_a_distributed_model_keeps_the_mask(tmp_path):
@@ -133,7 +152,7 @@ def test_a_distributed_model_keeps_the_mask(tmp_path):
         layers = rs.extract(nn.parallel.DistributedDataParallel(model), padded())
     finally:
         torch.distributed.destroy_process_group()
-    same(layers["module.encoder"], means(model))
+    assert_close(layers["module.encoder"], means(model))
 
 
 def test_a_model_that_has_run_compiled_still_gives_its_layers():
@@ -141,34 +160,36 @@ def test_a_model_that_has_run_compiled_still_gives_its_layers():
     expected = means(model)
     model.compile(backend="eager")
     model(**padded())
-    same(last(rs.extract(model, padded(), "encoder")), expected)
-    same(last(rs.extract(model, padded())), expected)
+    assert_close(last_layer(rs.extract(model, padded(), "encoder")), expected)
+    assert_close(last_layer(rs.extract(model, padded())), expected)
     assert "forward" not in vars(model)
 
 
 def test_a_causal_model_leaves_out_its_first_token():
     model = gpt2(transformers.GPT2LMHeadModel)
     body = model.transformer
-    same(last(rs.extract(model, padded())), means(body, 1))
-    same(last(rs.extract(model, padded(), pool="mean")), means(body))
-    same(last(rs.extract(model, padded(TEXTS[:2]).input_ids)), means(body, 1)[:2])
+    assert_close(last_layer(rs.extract(model, padded())), means(body, 1))
+    assert_close(last_layer(rs.extract(model, padded(), pool="mean")), means(body))
+    assert_close(last_layer(rs.extract(model, padded(TEXTS[:2]).input_ids)), means(body, 1)[:2])
     embedded = {"inputs_embeds": body.wte(padded().input_ids), "attention_mask": padded().attention_mask}
-    same(last(rs.extract(model, embedded)), means(body, 1))
+    assert_close(last_layer(rs.extract(model, embedded)), means(body, 1))
     words = torch.stack([body.wte(ids)[0, 1:].mean(0) for ids in each_text()])
-    same(last(rs.extract(model, padded(), "*.wte")), words)
+    assert_close(last_layer(rs.extract(model, padded(), "*.wte")), words)
     layers = rs.extract(model, padded(), pool={"layer.1": "last"})
     assert list(layers.extraction.pooling.values()) == ["mean-without-first", "last", "mean-without-first"]
-    same(layers["layer.2"], means(body, 1))
+    assert_close(layers["layer.2"], means(body, 1))
 
 
 def test_causality_is_told_by_behaviour():
     decoder = bert(is_decoder=True)
-    same(last(rs.extract(decoder, padded())), means(decoder, 1))
+    assert_close(last_layer(rs.extract(decoder, padded())), means(decoder, 1))
     faint = bert(initializer_range=0.002)
-    same(last(rs.extract(faint, padded())), means(faint))
-    same(last(rs.extract(faint, padded(), pool="mean-without-first")), means(faint, 1))
+    assert_close(last_layer(rs.extract(faint, padded())), means(faint))
+    assert_close(last_layer(rs.extract(faint, padded(), pool="mean-without-first")), means(faint, 1))
     recurrent = nn.Sequential(nn.Embedding(len(WORDS), 5), nn.LSTM(5, 6, batch_first=True))
-    same(rs.extract(recurrent, padded())["1"], torch.stack([recurrent(ids)[0][0, 1:].mean(0) for ids in each_text()]))
+    assert_close(
+        rs.extract(recurrent, padded())["1"], torch.stack([recurrent(ids)[0][0, 1:].mean(0) for ids in each_text()])
+    )
 
 
 @pytest.mark.parametrize(
@@ -178,7 +199,7 @@ def test_other_architectures(kind, start):
     config = transformers.AutoConfig.for_model(kind, vocab_size=len(WORDS), pad_token_id=0, **SIZES)
     model = transformers.AutoModel.from_config(config).eval()
     states = [model(ids, output_hidden_states=True).hidden_states[-1] for ids in each_text()]
-    same(last(rs.extract(model, padded())), torch.cat([state[:, start:].mean(1) for state in states]))
+    assert_close(last_layer(rs.extract(model, padded())), torch.cat([state[:, start:].mean(1) for state in states]))
 
 
 @pytest.mark.parametrize("mask", [[[1], [1]], [[1, 0, 0], [1, 0, 0]], [[1, 1, 1], [1, 0, 0]]])
@@ -187,7 +208,9 @@ def test_a_single_token_has_no_mean_without_the_first(mask):
     model = gpt2()
     with pytest.raises(ValueError, match="just one token"):
         rs.extract(model, inputs)
-    same(last(rs.extract(model, inputs, pool="mean"))[1], model(torch.tensor([[5]])).last_hidden_state[0, 0])
+    assert_close(
+        last_layer(rs.extract(model, inputs, pool="mean"))[1], model(torch.tensor([[5]])).last_hidden_state[0, 0]
+    )
 
 
 def test_labels_are_told_from_masks():
@@ -195,9 +218,9 @@ def test_labels_are_told_from_masks():
     ids, mask = padded().values()
     tags = torch.randint(2, ids.shape)
     for items in [(ids, tags, mask), (ids, mask.bool(), tags), (ids, torch.zeros_like(ids), mask)]:
-        same(last(rs.extract(model, data.TensorDataset(*items))), means(model))
+        assert_close(last_layer(rs.extract(model, data.TensorDataset(*items))), means(model))
     full = torch.randint(5, len(WORDS), ids.shape)
-    same(last(rs.extract(model, data.TensorDataset(full, tags))), model(full).last_hidden_state.mean(1))
+    assert_close(last_layer(rs.extract(model, data.TensorDataset(full, tags))), model(full).last_hidden_state.mean(1))
     with pytest.raises(ValueError, match="item 1 of each tuple may be attention_mask or labels"):
         rs.extract(model, data.TensorDataset(full, mask))
     pairs = tokenizer()(TEXTS, TEXTS, padding=True, return_tensors="pt", return_token_type_ids=True)
@@ -228,10 +251,10 @@ def test_lengths_and_masks_of_the_padding():
     clips = [clip[None, :length] for clip, length in zip(x, lengths, strict=True)]
     model = Packing()
     expected = torch.cat([model(clip, [clip.shape[1]]).mean(1) for clip in clips])
-    same(last(rs.extract(model, data.TensorDataset(x, lengths), "out", batch_size=2)), expected)
+    assert_close(last_layer(rs.extract(model, data.TensorDataset(x, lengths), "out", batch_size=2)), expected)
     model = nn.TransformerEncoder(nn.TransformerEncoderLayer(3, 1, 8, batch_first=True), 2, enable_nested_tensor=False)
     inputs = {"src": x, "src_key_padding_mask": torch.arange(7) >= lengths[:, None]}
-    same(last(rs.extract(model.eval(), inputs)), torch.cat([model(clip).mean(1) for clip in clips]))
+    assert_close(last_layer(rs.extract(model.eval(), inputs)), torch.cat([model(clip).mean(1) for clip in clips]))
 
 
 class MarkingPadding(Wrapper):
@@ -243,7 +266,7 @@ def test_a_mask_that_marks_the_padding():
     model = bert()
     ids = padded().input_ids
     inputs = data.TensorDataset(ids, ids == 0)
-    same(last(rs.extract(MarkingPadding(model), inputs, "inner", batch_size=2)), means(model))
+    assert_close(last_layer(rs.extract(MarkingPadding(model), inputs, "inner", batch_size=2)), means(model))
 
 
 @pytest.mark.parametrize("batch_size", [2, 32])
@@ -251,8 +274,8 @@ def test_a_model_that_ignores_its_mask_stops(batch_size):
     """The first two texts are equally long."""
     model = bert()
     with pytest.raises(ValueError, match="inner differs by .* so it depends on the padding.*batch_size=1"):
-        rs.extract(Ignoring(model), TEXTS, "inner", preprocess=tokenizer(), batch_size=batch_size)
-    same(last(rs.extract(Ignoring(model), padded(), "inner", batch_size=1)), means(model))
+        rs.extract(IgnoringMask(model), TEXTS, "inner", preprocess=tokenizer(), batch_size=batch_size)
+    assert_close(last_layer(rs.extract(IgnoringMask(model), padded(), "inner", batch_size=1)), means(model))
 
 
 def test_a_random_model_stops():
@@ -262,7 +285,7 @@ def test_a_random_model_stops():
             rs.extract(model, torch.randn(5, 3, 16, 16), batch_size=batch_size)
     model.config.mask_ratio = 0.0
     images = torch.randn(5, 3, 16, 16)
-    same(rs.extract(model, images)["layer.0"], model.embeddings(images)[0].mean(1))
+    assert_close(rs.extract(model, images)["layer.0"], model.embeddings(images)[0].mean(1))
 
 
 class Autocast(Wrapper):
@@ -283,7 +306,7 @@ def test_xlnet():
     config = transformers.XLNetConfig(vocab_size=len(WORDS), d_model=16, n_layer=2, n_head=2, d_inner=16)
     model = transformers.XLNetModel(config).eval()
     for layers in (None, "layer.1"):
-        same(last(rs.extract(model, TEXTS, layers, preprocess=tokenizer())), means(model))
+        assert_close(last_layer(rs.extract(model, TEXTS, layers, preprocess=tokenizer())), means(model))
 
 
 def test_clip_gives_its_embeddings():
@@ -293,12 +316,12 @@ def test_clip_gives_its_embeddings():
     for inputs in (TEXTS, padded(), data.TensorDataset(*padded().values())):
         layers = rs.extract(model, inputs, preprocess=tokenizer())
         assert list(layers) == ["layer.0", "layer.1", "layer.2", "text_projection"]
-        same(last(layers), expected)
-    same(last(rs.extract(model, padded(TEXTS[:2]).input_ids)), expected[:2])
+        assert_close(last_layer(layers), expected)
+    assert_close(last_layer(rs.extract(model, padded(TEXTS[:2]).input_ids)), expected[:2])
     images = torch.randn(3, 3, 8, 8)
     expected = model.visual_projection(model.vision_model(images).pooler_output)
     for layers in (None, "visual_projection"):
-        same(rs.extract(model, images, layers)["visual_projection"], expected)
+        assert_close(rs.extract(model, images, layers)["visual_projection"], expected)
 
 
 @pytest.mark.parametrize("names", [["input_ids"], ["input_ids", "attention_mask"]])
@@ -308,10 +331,10 @@ def test_siglip_pads_texts_to_its_full_length(names, batch_size):
     tokens = tokenizer(names)(TEXTS, padding="max_length", max_length=12, return_tensors="pt")
     output = model.eval().text_model(**tokens, output_hidden_states=True)
     layers = rs.extract(model, TEXTS, preprocess=tokenizer(names), batch_size=batch_size)
-    same(layers["text_model.head"], output.pooler_output)
+    assert_close(layers["text_model.head"], output.pooler_output)
     states = zip(output.hidden_states[2], tokens.input_ids, strict=True)
-    same(layers["layer.2"], torch.stack([state[ids > 0].mean(0) for state, ids in states]))
-    same(last(rs.extract(model, tokens, batch_size=batch_size)), output.pooler_output)
+    assert_close(layers["layer.2"], torch.stack([state[ids > 0].mean(0) for state, ids in states]))
+    assert_close(last_layer(rs.extract(model, tokens, batch_size=batch_size)), output.pooler_output)
     with pytest.raises(ValueError, match='padding="max_length"'):
         rs.extract(model, padded())
 
@@ -328,9 +351,10 @@ def test_siglip_2_leaves_out_padded_patches():
     prepare = transformers.Siglip2ImageProcessor(patch_size=4, max_num_patches=20)
     inputs = prepare(images=pictures(), return_tensors="pt")
     assert len(inputs.pixel_attention_mask.sum(1).unique()) == 2
-    states = zip(model.eval()(**inputs, output_hidden_states=True).hidden_states[2], inputs.pixel_attention_mask)  # noqa: B905
+    hidden_states = model.eval()(**inputs, output_hidden_states=True).hidden_states
+    states = zip(hidden_states[2], inputs.pixel_attention_mask, strict=True)
     expected = torch.stack([state[mask > 0].mean(0) for state, mask in states])
-    same(rs.extract(model, pictures(), preprocess=prepare)["layer.2"], expected)
+    assert_close(rs.extract(model, pictures(), preprocess=prepare)["layer.2"], expected)
 
 
 def test_detr_runs_each_size_of_image_apart():
@@ -340,10 +364,13 @@ def test_detr_runs_each_size_of_image_apart():
     prepare = transformers.DetrImageProcessor(size={"shortest_edge": 48, "longest_edge": 96})
     alone = [model(**prepare(images=image, return_tensors="pt")) for image in pictures()]
     expected = torch.cat([output.encoder_last_hidden_state.mean(1) for output in alone])
-    same(last(rs.extract(model, pictures(), preprocess=prepare)), expected)
+    assert_close(last_layer(rs.extract(model, pictures(), preprocess=prepare)), expected)
     inputs = prepare(images=pictures(), return_tensors="pt")
-    same(last(rs.extract(model, data.TensorDataset(inputs.pixel_values, inputs.pixel_mask))), expected)
-    same(last(rs.extract(model, inputs, "decoder")), torch.cat([output.last_hidden_state.mean(1) for output in alone]))
+    assert_close(last_layer(rs.extract(model, data.TensorDataset(inputs.pixel_values, inputs.pixel_mask))), expected)
+    assert_close(
+        last_layer(rs.extract(model, inputs, "decoder")),
+        torch.cat([output.last_hidden_state.mean(1) for output in alone]),
+    )
 
 
 def clips():
@@ -357,13 +384,13 @@ def test_wav2vec2_runs_each_length_apart():
     inputs = prepare(clips(), sampling_rate=16_000, padding=True, return_tensors="pt")
     expected = torch.cat([model(torch.tensor(clip)[None]).last_hidden_state.mean(1) for clip in clips()])
     for batch_size in (2, 32):
-        same(last(rs.extract(model, inputs, batch_size=batch_size)), expected)
+        assert_close(last_layer(rs.extract(model, inputs, batch_size=batch_size)), expected)
     with pytest.raises(ValueError, match="audio ends in padding and has no mask"):
         rs.extract(model, inputs.input_values)
     with pytest.raises(ValueError, match="say with axes which axis has the tokens"):
         rs.extract(model, inputs, "feature_extractor", axes="sample,token,feature")
     expected = torch.cat([model.feature_extractor(torch.tensor(clip)[None]).mean(2) for clip in clips()])
-    same(last(rs.extract(model, inputs, "feature_extractor")), expected)
+    assert_close(last_layer(rs.extract(model, inputs, "feature_extractor")), expected)
 
 
 def test_whisper_pools_the_frames_of_the_sound():
@@ -374,7 +401,7 @@ def test_whisper_pools_the_frames_of_the_sound():
     states = zip(model.encoder(inputs.input_features).last_hidden_state, [13, 13, 6, 10], strict=True)
     expected = torch.stack([state[:frames].mean(0) for state, frames in states])
     for given in (inputs, data.TensorDataset(inputs.input_features, inputs.attention_mask)):
-        same(last(rs.extract(model, given)), expected)
+        assert_close(last_layer(rs.extract(model, given)), expected)
     with pytest.raises(ValueError, match="return_attention_mask=True"):
         rs.extract(model, inputs.input_features)
 
@@ -391,8 +418,8 @@ def test_a_convolution_in_one_dimension_is_pooled_over_time():
     signals = torch.randn(10, 4, 100)
     layers = rs.extract(model, signals)
     assert [rows.shape for rows in layers.values()] == [(10, 16)] * 3
-    same(last(layers), model(signals).mean(2))
-    same(last(rs.extract(model, signals, axes="sample,token,feature")), model(signals).mean(1))
+    assert_close(last_layer(layers), model(signals).mean(2))
+    assert_close(last_layer(rs.extract(model, signals, axes="sample,token,feature")), model(signals).mean(1))
     with pytest.raises(ValueError, match="convolution's channels"):
         rs.extract(model, signals[:, :, :18])
 
@@ -411,4 +438,4 @@ def test_sequences_that_end_in_zeros_need_a_mask():
     with pytest.raises(ValueError, match="padded with zeros"):
         rs.extract(model, steps)
     layers = rs.extract(model, {"input": steps, "attention_mask": (steps != 0).any(2)})
-    same(last(layers)[1], model(steps[1, :3]).mean(0))
+    assert_close(last_layer(layers)[1], model(steps[1, :3]).mean(0))

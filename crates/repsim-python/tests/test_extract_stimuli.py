@@ -5,9 +5,10 @@ import random
 import numpy as np
 import pytest
 import repsim_rs as rs
-from conftest import need
+from helpers import need
 
-torch, Image = need("torch", "PIL.Image")
+torch = need("torch")
+Image = need("PIL.Image")
 data = torch.utils.data
 pytestmark = pytest.mark.filterwarnings("error")
 RAMP = np.arange(256).reshape(16, 16)
@@ -23,7 +24,7 @@ def grey_levels(images, **options):
 
 
 def saved(images, folder, suffix):
-    paths = [folder / f"{place}{suffix}" for place in range(len(images))]
+    paths = [folder / f"{index}{suffix}" for index in range(len(images))]
     for image, path in zip(images, paths, strict=True):
         image.save(path)
     return paths
@@ -87,9 +88,11 @@ def test_deep_images_without_an_evident_scale_stop():
 
 
 def test_twelve_bits_in_deep_colour_stop(tmp_path):
+    """Pillow cannot write 16-bit colour, so the TIFF files are put together here."""
     for name, step in [("full", 257), ("dim", 16)]:
         pixels = (step * RAMP).repeat(3).astype(">u2").tobytes()
         header = b"II*\0\x08\0\0\0"
+        # Width, height, bits, RGB, the pixels' offset, channels and the pixels' bytes.
         tags = {256: 16, 257: 16, 258: 16, 262: 2, 273: 98, 277: 3, 279: len(pixels)}
         entries = np.array([[tag, 3, 1, 0, value, 0] for tag, value in tags.items()], "<u2").tobytes()
         swapped = np.frombuffer(pixels, ">u2").astype("<u2").tobytes()
@@ -112,9 +115,9 @@ class Flipping(data.Dataset):
     def __len__(self):
         return self.count
 
-    def __getitem__(self, place):
+    def __getitem__(self, index):
         self.reads += 1
-        item = torch.arange(4.0) + place
+        item = torch.arange(4.0) + index
         return item.flip(0) if self.draw() < self.chance else item, self.labels.random()
 
 
@@ -123,25 +126,21 @@ class Stream(data.IterableDataset):
         self.items = items
 
     def __iter__(self):
-        return (self.items[place] for place in range(len(self.items)))
+        return (self.items[index] for index in range(len(self.items)))
 
 
-def states():
-    return (
-        random.getstate(),
-        np.random.get_state()[1].tolist(),
-        np.random.get_state()[2],
-        torch.get_rng_state().tolist(),
-    )
+def random_states():
+    _, numpy_keys, numpy_position, *_ = np.random.get_state()
+    return random.getstate(), numpy_keys.tolist(), numpy_position, torch.get_rng_state().tolist()
 
 
 @pytest.mark.parametrize("draw", [random.random, np.random.random, lambda: torch.rand(()).item()])
 @pytest.mark.parametrize("chance", [0.5, 0.01])
 def test_a_data_set_that_augments_stops(draw, chance):
-    before = states()
+    before = random_states()
     with pytest.raises(ValueError, match="differs between two readings"):
         rs.extract(torch.nn.Tanh(), Flipping(3, chance, draw))
-    assert states() == before
+    assert random_states() == before
 
 
 @pytest.mark.parametrize("form", [lambda items: items, Stream, lambda items: data.DataLoader(items, 4, num_workers=1)])
@@ -170,9 +169,9 @@ def test_random_collation_and_preprocessing_stop():
 
 def test_a_large_set_is_not_read_twice():
     items = Flipping(30_000, 0, random.random)
-    before = states()
+    before = random_states()
     rs.extract(torch.nn.Tanh(), items, batch_size=1000)
-    assert items.reads < 1.1 * len(items) and states() == before
+    assert items.reads < 1.1 * len(items) and random_states() == before
 
 
 def test_a_stream_that_runs_once_loses_nothing():

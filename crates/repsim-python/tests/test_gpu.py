@@ -3,9 +3,9 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-ROOT = Path(__file__).parents[3]
+from helpers import CHECKOUT
+
 PRELUDE = """
 import ctypes, os, tempfile, warnings, numpy as np, repsim_rs as rs
 random = np.random.default_rng(0)
@@ -32,32 +32,35 @@ def in_a_fork(work):
             print(repr(error), flush=True)
             os._exit(1)
         os._exit(0)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
+    _, status = os.waitpid(child, 0)
+    assert os.waitstatus_to_exitcode(status) == 0
 """
 
 
 def run(program, **variables):
-    command = [ROOT / "scripts/emulator", sys.executable, "-c", PRELUDE + program]
+    command = [CHECKOUT / "scripts/emulator", sys.executable, "-c", PRELUDE + program]
     subprocess.run(command, env=os.environ | variables, check=True, timeout=600)
 
 
 def test_memory_is_kept_until_it_is_released():
     run("""
-driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+driver = ctypes.CDLL("libcuda.so.1")
+context = ctypes.c_void_p()
 assert not (driver.cuInit(0) or driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0))
 assert not driver.cuCtxSetCurrent(context)
 
-def taken():
-    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+def used_bytes():
+    free = ctypes.c_size_t()
+    total = ctypes.c_size_t()
     assert not driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
     return total.value - free.value
 
 rs.release_gpu_memory()
 first = score(device="cuda")
 assert first.device.startswith("cuda:0") and "cuBLAS 13.0.0" in first.device
-assert taken() > 3 * 150 * 149 * 2
+assert used_bytes() > 3 * 150 * 149 * 2
 rs.release_gpu_memory()
-assert taken() == 0
+assert used_bytes() == 0
 assert bits(score(device="cuda")) == bits(first)
 """)
 

@@ -1,7 +1,5 @@
 """Arrays take the options that files do."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,45 +8,44 @@ import repsim_rs as rs
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(40, 8))
 Y = X[:, :6] + RANDOM.normal(size=(40, 6))
-IDS = [f"stim{k}" for k in range(40)]
-RIGHT = pytest.approx(rs.cka(X, Y), abs=1e-6)
+IDS = [f"stim{number}" for number in range(40)]
+CKA_OF_X_AND_Y = pytest.approx(rs.cka(X, Y), abs=1e-6)
 
-
-@pytest.fixture(autouse=True)
-def _no_warning_goes_unasked():
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        yield
+pytestmark = pytest.mark.filterwarnings("error")
 
 
 def test_a_tuple_is_layers_and_a_list_may_be_batches():
     results = rs.score({"net": (X, Y)}, "cka")
     assert results.layers == [("net", "layer.0"), ("net", "layer.1")]
-    assert (results["cka"][0, 1], rs.score((X, Y), "cka")["cka"][0, 1]) == (RIGHT, RIGHT)
+    assert results["cka"][0, 1] == CKA_OF_X_AND_Y
+    assert rs.score((X, Y), "cka")["cka"][0, 1] == CKA_OF_X_AND_Y
+
     batches = {"net": {"x": np.split(X, 4), "y": np.split(Y, 4)}}
     with pytest.raises(ValueError, match='join=True.*axes="x=sample,feature"'):
         rs.score(batches, "cka")
     assert rs.score(batches, "cka", axes="sample,feature")["cka"].shape == (8, 8)
-    assert rs.score(batches, "cka", join=True)["cka"][0, 1] == RIGHT
-    assert rs.cka(X, np.split(Y, 4), join=True) == RIGHT
-    assert rs.score({"x": X, "y": list(Y.reshape(40, 2, 3))}, "cka")["cka"][0, 1] == RIGHT
+    assert rs.score(batches, "cka", join=True)["cka"][0, 1] == CKA_OF_X_AND_Y
+    assert rs.cka(X, np.split(Y, 4), join=True) == CKA_OF_X_AND_Y
+    assert rs.score({"x": X, "y": list(Y.reshape(40, 2, 3))}, "cka")["cka"][0, 1] == CKA_OF_X_AND_Y
     with pytest.raises(ValueError, match="one layer"):
         rs.cka((X, X), Y)
 
 
 def test_ids_come_from_an_index_or_a_list():
-    x, y = pd.DataFrame(X, IDS), pd.DataFrame(Y, IDS).sort_index()
-    assert rs.cka(x, y) == RIGHT
+    x = pd.DataFrame(X, IDS)
+    y = pd.DataFrame(Y, IDS).sort_index()
+    assert rs.cka(x, y) == CKA_OF_X_AND_Y
     assert rs.cka(x, y, ids="none") == pytest.approx(rs.cka(X, y.to_numpy()))
     columns = [frame.rename_axis("id").reset_index().assign(label=range(40)) for frame in (x, y)]
-    assert rs.cka(*columns) == RIGHT
-    batches = [{"fc": Y[k : k + 10], "ids": IDS[k : k + 10]} for k in (30, 0, 20, 10)]
-    assert rs.score({"x": x, "net": batches}, "cka", join=True)["cka"][0, 1] == RIGHT
+    assert rs.cka(*columns) == CKA_OF_X_AND_Y
+    batches = [{"fc": Y[start : start + 10], "ids": IDS[start : start + 10]} for start in (30, 0, 20, 10)]
+    assert rs.score({"x": x, "net": batches}, "cka", join=True)["cka"][0, 1] == CKA_OF_X_AND_Y
+
     # As floats, these ids would all be equal.
     hashes = 2**60 + np.arange(40)
     for ids in (hashes, hashes.tolist(), np.arange(100, 140)):
         zoo = {"a": {"fc": X, "ids": ids}, "b": {"fc": Y[::-1], "ids": ids[::-1]}}
-        assert rs.score(zoo, "cka")["cka"][0, 1] == RIGHT
+        assert rs.score(zoo, "cka")["cka"][0, 1] == CKA_OF_X_AND_Y
     zoo = {"a": {"fc": X, "ids": IDS}, "b": {"fc": Y[:3:-1], "ids": np.array(IDS[:3:-1])}}
     with pytest.raises(ValueError, match="intersect=True"):
         rs.score(zoo)
@@ -61,19 +58,20 @@ def test_arrays_are_pooled_selected_and_unstacked():
     cnn = {"pool": np.zeros((40, 3)), "map": np.broadcast_to(X[:, None, None], (40, 2, 2, 8))}
     options = {"pool": {"bert/*": "last", "cnn/*": "mean"}, "channels_last": True, "layers": ["hidden", "map"]}
     results = rs.score({"bert": bert, "cnn": cnn}, "cka", **options)
-    assert (results["cka"][0, 1], results.depth["cnn", "map"]) == (RIGHT, 1)
+    assert results["cka"][0, 1] == CKA_OF_X_AND_Y
+    assert results.depth["cnn", "map"] == 1
     assert results.notes[0] == "bert/hidden: 40 × 5 × 6, last unmasked token → 40 × 6"
-    assert rs.score({"stack": np.stack([Y, -Y])}, "cka", against={"x": X}, layer_axis=0)["cka"][1, 0] == RIGHT
+    assert rs.score({"stack": np.stack([Y, -Y])}, "cka", against={"x": X}, layer_axis=0)["cka"][1, 0] == CKA_OF_X_AND_Y
 
 
 def test_a_stack_of_rdms_and_similarities():
-    alike = np.corrcoef(Y)
+    similarities = np.corrcoef(Y)
     with pytest.warns(UserWarning, match="subjects=True"):
-        results = rs.score({"y": Y}, "rsa-correlation-pearson", against=np.stack([1 - alike] * 3), rdm="against")
+        results = rs.score({"y": Y}, "rsa-correlation-pearson", against=np.stack([1 - similarities] * 3), rdm="against")
     assert results["rsa-correlation-pearson"] == pytest.approx(np.ones((1, 3)), abs=1e-5)
-    labelled = pd.DataFrame(1 - alike[::-1, ::-1], columns=IDS[::-1])
+    labelled = pd.DataFrame(1 - similarities[::-1, ::-1], columns=IDS[::-1])
     assert rs.rdm_similarity(pd.DataFrame(Y, IDS), labelled, "correlation", rdm="y") == pytest.approx(1, abs=1e-5)
-    assert rs.rdm_similarity(Y, alike, "correlation", rdm="y", similarity=True) == pytest.approx(1, abs=1e-5)
+    assert rs.rdm_similarity(Y, similarities, "correlation", rdm="y", similarity=True) == pytest.approx(1, abs=1e-5)
 
 
 def test_arguments_as_people_pass_them():
@@ -81,10 +79,8 @@ def test_arguments_as_people_pass_them():
     with pytest.raises(ValueError, match="'flag' looks like ids or labels"):
         rs.cka(X, frame)
     assert rs.cka(X, frame, axes="Y=sample,feature") == pytest.approx(rs.cka(X, np.c_[Y, Y[:, 0] > 0]))
-    assert (rs.cka(X.tolist(), list(Y)), rs.score({"x": X.tolist(), "y": list(Y)}, "cka")["cka"][0, 1]) == (
-        RIGHT,
-        RIGHT,
-    )
+    assert rs.cka(X.tolist(), list(Y)) == CKA_OF_X_AND_Y
+    assert rs.score({"x": X.tolist(), "y": list(Y)}, "cka")["cka"][0, 1] == CKA_OF_X_AND_Y
     assert rs.procrustes_similarity(X, Y, center=0) == rs.procrustes_similarity(X, Y, center=False)
     first, second = (rs.cka(X, Y, n_bootstrap_ci=20, seed=np.random.default_rng(1)) for _ in range(2))
     assert first == second

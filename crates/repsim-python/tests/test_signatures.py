@@ -3,6 +3,8 @@
 import inspect
 import json
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -173,3 +175,7 @@ def test_a_plot_knows_the_keywords_of_matplotlib(kind, style):
     keyword = next(iter(style))
     with pytest.raises(TypeError, match=f"did you mean '{keyword}'"):
         results.plot(kind=kind, **{keyword + "e": 1})
+
+
+def test_the_stubs_match_the_module():
+    assert subprocess.run([sys.executable, "-m", "mypy.stubtest", "repsim_rs._native"], check=False).returncode == 0

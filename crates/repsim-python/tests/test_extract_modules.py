@@ -6,10 +6,11 @@ import sys
 import numpy as np
 import pytest
 import repsim_rs as rs
-from conftest import need
+from helpers import need
 
-(torch,) = need("torch")
-nn, data = torch.nn, torch.utils.data
+torch = need("torch")
+nn = torch.nn
+data = torch.utils.data
 pytestmark = pytest.mark.filterwarnings("error", "ignore:.*keeps only one corner")
 
 
@@ -17,11 +18,13 @@ def noise(*shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
 
-def same(found, expected):
-    np.testing.assert_allclose(found, expected.detach().numpy(), rtol=1e-5, atol=1e-6)
+def assert_close(rows, expected):
+    np.testing.assert_allclose(rows, expected.detach().numpy(), rtol=1e-5, atol=1e-6)
 
 
 class Module(nn.Module):
+    """A module with these children, whose forward pass is a function of itself and its input."""
+
     def __init__(self, forward, **children):
         super().__init__()
         self.body = forward
@@ -33,66 +36,73 @@ class Module(nn.Module):
 
 
 def test_a_later_operation_in_place_changes_nothing():
-    model, x = nn.Sequential(nn.ReLU(inplace=True), nn.Linear(4, 5), nn.ReLU(inplace=True)), noise(9, 4)
+    model = nn.Sequential(nn.ReLU(inplace=True), nn.Linear(4, 5), nn.ReLU(inplace=True))
+    x = noise(9, 4)
     layers = rs.extract(model, x, batch_size=4)
-    same(layers["1"], model[1](x.relu()))
+    assert_close(layers["1"], model[1](x.relu()))
     assert layers["1"].min() < 0 and torch.equal(x, noise(9, 4))
 
 
 def test_each_call_of_a_module_is_a_layer():
-    model, x = Module(lambda m, x: m.relu(m.fc(m.relu(x))), fc=nn.Linear(4, 5), relu=nn.ReLU()), noise(9, 4)
+    model = Module(lambda self, x: self.relu(self.fc(self.relu(x))), fc=nn.Linear(4, 5), relu=nn.ReLU())
+    x = noise(9, 4)
     layers = rs.extract(model, x)
     assert list(layers) == ["relu#1", "fc", "relu#2"]
-    same(layers["relu#2"], model(x))
-    fickle = Module(lambda m, x: m.relu(m.relu(x)) if len(x) > 4 else m.relu(x), relu=nn.ReLU())
+    assert_close(layers["relu#2"], model(x))
+    fickle = Module(lambda self, x: self.relu(self.relu(x)) if len(x) > 4 else self.relu(x), relu=nn.ReLU())
     with pytest.raises(ValueError, match="relu runs more often"):
         rs.extract(fickle, x)
 
 
 def test_tuples_dicts_and_a_batch_on_another_axis():
     named = Module(lambda _, x: {"a": x, "b": 2 * x})
-    model = Module(lambda m, x: m.named(m.rnn(x.transpose(0, 1))[0]), rnn=nn.LSTM(4, 5), named=named)
+    model = Module(lambda self, x: self.named(self.rnn(x.transpose(0, 1))[0]), rnn=nn.LSTM(4, 5), named=named)
     # As many steps as stimuli in a batch, and a last batch of one.
     x = noise(7, 3, 4)
-    layers, expected = rs.extract(model, x, pool="last", batch_size=3), model(x)
+    layers = rs.extract(model, x, pool="last", batch_size=3)
+    expected = model(x)
     assert list(layers) == ["rnn", "named.a", "named.b"]
-    same(layers["rnn"], expected["a"][-1])
-    same(layers["named.b"], expected["b"][-1])
+    assert_close(layers["rnn"], expected["a"][-1])
+    assert_close(layers["named.b"], expected["b"][-1])
 
 
 def test_the_model_is_evaluated_and_left_as_it_was():
-    model, x = nn.Sequential(nn.Dropout(), nn.BatchNorm1d(4), nn.Linear(4, 3)), noise(9, 4)
+    model = nn.Sequential(nn.Dropout(), nn.BatchNorm1d(4), nn.Linear(4, 3))
+    x = noise(9, 4)
     model[2].eval()
     state = {name: value.clone() for name, value in model.state_dict().items()}
     layers = rs.extract(model, x)
     with pytest.raises(RuntimeError):
         rs.extract(model, noise(9, 5))
-    assert [own.training for own in model.modules()] == [True, True, True, False]
+    assert [module.training for module in model.modules()] == [True, True, True, False]
     assert all(torch.equal(value, state[name]) for name, value in model.state_dict().items())
-    assert not any(own._forward_hooks for own in model.modules())
-    same(layers["2"], model.eval()(x))
+    assert not any(module._forward_hooks for module in model.modules())
+    assert_close(layers["2"], model.eval()(x))
 
 
 @pytest.mark.parametrize("mix", [lambda x: x - x.mean(0), lambda x: x.cumsum(0), lambda x: x + 0.01 * x.roll(1, 0)])
 def test_a_layer_that_depends_on_its_batch_stops(mix):
     with pytest.raises(ValueError, match="out differs by .* so it depends on the other stimuli"):
-        rs.extract(Module(lambda m, x: m.out(mix(x)), out=nn.Tanh()), noise(9, 4))
+        rs.extract(Module(lambda self, x: self.out(mix(x)), out=nn.Tanh()), noise(9, 4))
 
 
 def test_a_hook_of_the_users_still_gets_its_argument():
     model = nn.Sequential(nn.Tanh())
     model.register_forward_pre_hook(lambda _, arguments: 2 * arguments[0])
-    same(rs.extract(model, noise(5, 4))["0"], model(noise(5, 4)))
+    assert_close(rs.extract(model, noise(5, 4))["0"], model(noise(5, 4)))
 
 
 def test_a_model_that_takes_something_else_is_told_what_it_got():
     with pytest.raises(ValueError, match=r"fails when it is given x of shape \(5, 4\).*wrap it in a module"):
-        rs.extract(Module(lambda m, x: m.out(x["pixels"]), out=nn.Tanh()), {"pixels": noise(5, 4)})
+        rs.extract(Module(lambda self, x: self.out(x["pixels"]), out=nn.Tanh()), {"pixels": noise(5, 4)})
 
 
 def test_a_model_that_squeezes_a_lone_stimulus():
     x = noise(5, 1, 4)
-    same(rs.extract(Module(lambda m, x: m.out(x.squeeze()), out=nn.Tanh()), x, batch_size=4)["out"], x.squeeze().tanh())
+    assert_close(
+        rs.extract(Module(lambda self, x: self.out(x.squeeze()), out=nn.Tanh()), x, batch_size=4)["out"],
+        x.squeeze().tanh(),
+    )
 
 
 class Positional(nn.Module):
@@ -107,40 +117,50 @@ class Positional(nn.Module):
 @pytest.mark.parametrize("side", ["left", "right"])
 @pytest.mark.parametrize("pool", ["mean", "first", "last"])
 def test_padding_changes_nothing(side, pool):
-    model, texts = Positional(), [[1, 2, 3, 4, 5], [6], [7, 8], [3, 1, 4]]
-    ids = torch.tensor([[0] * (5 - len(own)) + own if side == "left" else own + [0] * (5 - len(own)) for own in texts])
+    model = Positional()
+    texts = [[1, 2, 3, 4, 5], [6], [7, 8], [3, 1, 4]]
+    if side == "left":
+        ids = torch.tensor([[0] * (5 - len(text)) + text for text in texts])
+    else:
+        ids = torch.tensor([text + [0] * (5 - len(text)) for text in texts])
     inputs = {"input_ids": ids, "attention_mask": ids > 0, "labels": torch.zeros(4)}
-    alone = [model(torch.tensor([own]), None)[0] for own in texts]
-    expected = [{"mean": own.mean(0), "first": own[0], "last": own[-1]}[pool] for own in alone]
-    same(rs.extract(model, inputs, "mix", pool)["mix"], torch.stack(expected))
+    alone = [model(torch.tensor([text]), None)[0] for text in texts]
+    expected = [{"mean": states.mean(0), "first": states[0], "last": states[-1]}[pool] for states in alone]
+    assert_close(rs.extract(model, inputs, "mix", pool)["mix"], torch.stack(expected))
     with pytest.raises(ValueError, match="flattened with its padding"):
         rs.extract(model, inputs, "mix", "flatten")
 
 
 @pytest.mark.parametrize("pool", ["mean", "first", "last", "flatten"])
-@pytest.mark.parametrize(("shape", "last"), [((30, 3, 4), False), ((30, 5, 3, 4), False), ((30, 3, 4, 5), True)])
-def test_pooling_is_the_librarys(pool, shape, last):
+@pytest.mark.parametrize(
+    ("shape", "channels_last"), [((30, 3, 4), False), ((30, 5, 3, 4), False), ((30, 3, 4, 5), True)]
+)
+def test_pooling_is_the_librarys(pool, shape, channels_last):
     x = noise(*shape)
-    reading = {"pool": pool, "channels_last": last}
+    reading = {"pool": pool, "channels_last": channels_last}
     if len(shape) == 4 and pool in ("first", "last"):
         with pytest.raises(ValueError, match="one corner"):
             rs.extract(nn.Tanh(), x, **reading)
         reading = {
             "pool": pool,
-            "axes": "sample,position,position,feature" if last else "sample,feature,position,position",
+            "axes": "sample,position,position,feature" if channels_last else "sample,feature,position,position",
         }
     (pooled,) = rs.extract(nn.Tanh(), x, **reading).values()
-    found = rs.compare(pooled, x.tanh(), "procrustes", **reading)
-    assert found == pytest.approx(1, abs=1e-5)
+    score = rs.compare(pooled, x.tanh(), "procrustes", **reading)
+    assert score == pytest.approx(1, abs=1e-5)
 
 
 def test_the_library_checks_the_pooling():
     maps = noise(4, 7, 7, 96)
     with pytest.raises(ValueError, match="channels_last.*axes="):
         rs.extract(nn.Tanh(), maps)
-    same(rs.extract(nn.Tanh(), maps, channels_last=True)["output"], maps.tanh().mean((1, 2)))
-    same(rs.extract(nn.Tanh(), maps, axes="sample,feature,position,position")["output"], maps.tanh().mean((2, 3)))
-    same(rs.extract(nn.Tanh(), maps, axes="sample,feature,token,feature")["output"], maps.tanh().mean(2).flatten(1))
+    assert_close(rs.extract(nn.Tanh(), maps, channels_last=True)["output"], maps.tanh().mean((1, 2)))
+    assert_close(
+        rs.extract(nn.Tanh(), maps, axes="sample,feature,position,position")["output"], maps.tanh().mean((2, 3))
+    )
+    assert_close(
+        rs.extract(nn.Tanh(), maps, axes="sample,feature,token,feature")["output"], maps.tanh().mean(2).flatten(1)
+    )
     with pytest.raises(ValueError, match="give sample, and then feature"):
         rs.extract(nn.Tanh(), maps, axes="sample,layer,token,feature")
     for pool in ["median", {"absent*": "last"}]:
@@ -151,22 +171,26 @@ def test_the_library_checks_the_pooling():
 def test_a_loader_gives_every_stimulus_in_order():
     x = noise(10, 4)
     dataset = data.TensorDataset(x, torch.arange(10))
-    same(rs.extract(nn.Tanh(), dataset, batch_size=3)["output"], x.tanh())
-    with pytest.warns(UserWarning, match="shuffles|drops") as said:
-        same(rs.extract(nn.Tanh(), data.DataLoader(dataset, 4, shuffle=True, drop_last=True))["output"], x.tanh())
-    assert len(said) == 2
+    assert_close(rs.extract(nn.Tanh(), dataset, batch_size=3)["output"], x.tanh())
+    with pytest.warns(UserWarning, match="shuffles|drops") as issued:
+        assert_close(
+            rs.extract(nn.Tanh(), data.DataLoader(dataset, 4, shuffle=True, drop_last=True))["output"], x.tanh()
+        )
+    assert len(issued) == 2
     with pytest.warns(UserWarning, match="shuffles"):
         loader = data.DataLoader(dataset, 2, sampler=data.SubsetRandomSampler([7, 1, 4]))
-        same(rs.extract(nn.Tanh(), loader)["output"], x[[1, 4, 7]].tanh())
+        assert_close(rs.extract(nn.Tanh(), loader)["output"], x[[1, 4, 7]].tanh())
 
 
 def test_what_is_left_out_is_said(tmp_path):
-    model = Module(lambda m, x: m.used(x) + m.fixed(torch.ones(4)), used=nn.Tanh(), fixed=nn.Tanh(), idle=nn.Tanh())
+    model = Module(
+        lambda self, x: self.used(x) + self.fixed(torch.ones(4)), used=nn.Tanh(), fixed=nn.Tanh(), idle=nn.Tanh()
+    )
     with pytest.raises(ValueError, match="'block.*' matches no module; the model has used, fixed, idle"):
         rs.extract(model, noise(5, 4), ["used", "block*"])
-    with pytest.warns(UserWarning, match="left out: (idle|fixed)") as said:
+    with pytest.warns(UserWarning, match="left out: (idle|fixed)") as issued:
         assert list(rs.extract(model, noise(5, 4))) == ["used"]
-    assert len(said) == 2
+    assert len(issued) == 2
     with pytest.raises(ValueError, match="2 ids for 5 stimuli"):
         rs.extract(nn.Tanh(), noise(5, 4), ids="ab")
     (tmp_path / "cut.png").write_bytes(b"\x89PNG\r\n")
@@ -176,12 +200,14 @@ def test_what_is_left_out_is_said(tmp_path):
 
 
 def test_a_file_has_the_order_and_the_ids(tmp_path):
-    model = Module(lambda m, x: m.a(m.z(x)), a=nn.Tanh(), z=nn.Linear(4, 6))
-    x, ids, file = noise(40, 4), [f"stimulus {at}" for at in range(40)], tmp_path / "zoo/net.safetensors"
-    held = rs.extract(model, x, ids=ids)
+    model = Module(lambda self, x: self.a(self.z(x)), a=nn.Tanh(), z=nn.Linear(4, 6))
+    x = noise(40, 4)
+    ids = [f"stimulus {number}" for number in range(40)]
+    file = tmp_path / "zoo/net.safetensors"
+    in_memory = rs.extract(model, x, ids=ids)
     stored = rs.extract(model, (row for row in x.flip(0)), ids=ids[::-1], out=file, batch_size=7)
-    np.testing.assert_allclose(stored["a"][::-1], held["a"], atol=1e-6)
-    assert rs.score({"held": held, "stored": stored}, "cka")["cka"][0, 2] == pytest.approx(1)
+    np.testing.assert_allclose(stored["a"][::-1], in_memory["a"], atol=1e-6)
+    assert rs.score({"in_memory": in_memory, "stored": stored}, "cka")["cka"][0, 2] == pytest.approx(1)
     assert rs.score(file).depth == {("net", "a"): 1, ("net", "z"): 0}
     file.write_bytes(b"someone else's")
     with pytest.raises(FileExistsError, match="will not overwrite"):

@@ -1,18 +1,18 @@
-"""Results as a notebook uses them, and the keywords of shesha 0.3.0."""
+"""Results as a notebook uses them: saved, shown, plotted, summed up and ranked."""
 
 import json
 import pickle
 import subprocess
-from pathlib import Path
 
 import numpy as np
-import pandas
+import pandas as pd
 import pytest
 import repsim_rs as rs
+from helpers import COMMAND, TEST_DATA
 from matplotlib.figure import Figure
 
-COMMAND = Path(__file__).parents[3] / "target/debug/repsim"
 X = np.random.default_rng(0).normal(size=(60, 6))
+#: The first model's name looks like HTML and like mathematics, and must be shown as plain text.
 ZOO = {"<b>$x^$": {"late": np.tanh(X), "early": X}, "other": {"fc": X**2, "dead": np.zeros((60, 2))}}
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -22,9 +22,11 @@ def texts(labels):
 
 
 def with_subjects(**options):
-    noise = np.random.default_rng(1).normal(size=(2, 6, *X.shape))
+    """The zoo against two regions of six subjects."""
+    it_noise, v1_noise = np.random.default_rng(1).normal(size=(2, 6, *X.shape))
     brain = {
-        name: dict(zip("abcdef", X + subjects, strict=True)) for name, subjects in zip(["IT", "V1"], noise, strict=True)
+        "IT": dict(zip("abcdef", X + it_noise, strict=True)),
+        "V1": dict(zip("abcdef", X + v1_noise, strict=True)),
     }
     return rs.score(ZOO, "rsa", against=brain, subjects=True, **options)
 
@@ -36,14 +38,17 @@ def test_saved_results_load_and_export_as_their_frame(tmp_path, against):
         pickle.loads(pickle.dumps(results)).save(tmp_path / "saved")
     loaded = rs.load(tmp_path / "saved")
     np.testing.assert_array_equal(loaded.details["rsa"]["ci_low"], results.details["rsa"]["ci_low"])
+
     subprocess.run([COMMAND, "export", tmp_path / "saved", "--out", tmp_path / "long.csv"], check=True)
-    exported, frame = pandas.read_csv(tmp_path / "long.csv"), results.to_frame()
+    exported = pd.read_csv(tmp_path / "long.csv")
+    frame = results.to_frame()
     assert list(frame) == list(exported)
     for column in frame.select_dtypes("number"):
         np.testing.assert_allclose(frame[column], exported[column], rtol=1e-12)
     assert frame.layer_b.tolist() == exported.layer_b.tolist()
     assert frame.reason.fillna("").tolist() == exported.reason.fillna("").tolist()
     assert results.to_frame("rsa").loc[("other", "fc")].iloc[1] == results["rsa"][2, 1]
+
     with pytest.raises(ValueError, match="another run"):
         rs.score(ZOO, "cka").save(tmp_path / "saved")
 
@@ -57,12 +62,24 @@ def test_saved_arrays_are_known_again_and_extended(tmp_path):
     assert grown["cka"][0, 2] == old["cka"][0, 1] and rs.load(tmp_path)["rsa"].shape == (3, 3)
 
 
+def test_a_folder_of_format_1_opens_whole():
+    folder = TEST_DATA / "format-1"
+    old = rs.load(folder)
+    assert old.undefined["cka"] == {("net", "b"): "no variance"}
+    assert (old.against, old.run["format"], old.details["cka"]["method"]) == ([("other", "y")], 1, "jackknife")
+    for file in folder.glob("*.npy"):
+        measure, _, part = file.stem.partition(".")
+        matrix = old.details[measure][part] if part else old[measure]
+        assert np.array_equal(matrix, np.load(file), equal_nan=True)
+
+
 def test_results_are_shown_with_their_names_as_text(tmp_path, capfd):
     results = rs.score(ZOO, "cka,rsa", progress=True)
     assert "scoring [" in capfd.readouterr().err
     assert repr(results).startswith("<Results: 4 layers of 2 models, by cka, rsa-cosine-spearman; ")
     view = results._repr_html_()
     assert "&lt;b&gt;$x^$" in view and "<b>" not in view and f"{results['cka'][0, 1]:.3f}" in view
+
     ax = results.plot("rsa", Figure().add_subplot(), vmin=0)
     ax.figure.savefig(tmp_path / "map.png")
     assert texts(ax.get_yticklabels()) == ["late", "early", "fc", "dead"]
@@ -78,34 +95,29 @@ def test_the_full_frame_has_both_directions_with_depths_and_tags(tmp_path):
     results = rs.score(str(tmp_path / "seed{seed}/net.npz"), "cka,ridge", out=tmp_path / "out")
     frame = results.to_frame(full=True)
     subprocess.run([COMMAND, "export", tmp_path / "out", "--full", "--out", tmp_path / "long.csv"], check=True)
-    exported = pandas.read_csv(
-        tmp_path / "long.csv", dtype={"model_a": str, "model_b": str, "seed_a": str, "seed_b": str}
-    )
-    pandas.testing.assert_frame_equal(frame.drop(columns="reason"), exported.drop(columns="reason"), check_dtype=False)
-    last = results.to_frame("cka", full=True).query("seed_a == '1' and depth_a == 1")
-    assert last.score.tolist() == results["cka"][3, :3].tolist() and last.seed_b.tolist() == ["0", "0", "1"]
+    exported = pd.read_csv(tmp_path / "long.csv", dtype={"model_a": str, "model_b": str, "seed_a": str, "seed_b": str})
+    pd.testing.assert_frame_equal(frame.drop(columns="reason"), exported.drop(columns="reason"), check_dtype=False)
+    last_layer = results.to_frame("cka", full=True).query("seed_a == '1' and depth_a == 1")
+    assert last_layer.score.tolist() == results["cka"][3, :3].tolist() and last_layer.seed_b.tolist() == ["0", "0", "1"]
 
 
 def test_summaries_and_rankings_become_frames():
     results = with_subjects(permutations=19, seed=0)
     summary = results.summary(rule="max")
     row = summary.to_frame().set_index(["model_a", "model_b"]).loc["other", "IT"]
-    assert (row.score, row.p_value, row.calibrated) == (
-        summary.values[1, 0],
-        summary.p_value[1, 0],
-        summary.calibrated[1, 0],
-    )
-    assert (
-        np.isnan(row.ci_low) and summary.p_value[0, 0] == 0.05 and 0 < summary.calibrated[0, 0] < summary.values[0, 0]
-    )
+    assert row.score == summary.values[1, 0]
+    assert row.p_value == summary.p_value[1, 0]
+    assert row.calibrated == summary.calibrated[1, 0]
+    assert np.isnan(row.ci_low)
+    assert summary.p_value[0, 0] == 0.05
+    assert 0 < summary.calibrated[0, 0] < summary.values[0, 0]
+
     rankings = results.rank()
     v1 = rankings["rsa"]["V1"]
     row = rankings.to_frame().query("target == 'V1' and rank == 1").iloc[0]
-    assert (row.layer, row.p_chance, row.ceiling_upper) == (
-        "early",
-        v1["models"][0]["p_chance"],
-        v1["noise_ceiling"]["upper"],
-    )
+    assert row.layer == "early"
+    assert row.p_chance == v1["models"][0]["p_chance"]
+    assert row.ceiling_upper == v1["noise_ceiling"]["upper"]
     assert rankings.to_frame("comparisons").p_adjusted.tolist()[1:] == [v1["comparisons"][0]["p_adjusted"]]
     assert rs.score(ZOO, "cka").rank().to_frame("comparisons").p.empty
 
@@ -141,52 +153,21 @@ def test_plot_draws_two_models_a_ranking_and_curves(tmp_path):
             drawn(results, **options)
 
 
-def test_sheshas_result_type():
-    found, plain = (rs.cka(X, X**2, n_bootstrap_ci=9, seed=1, return_type=kind) for kind in ("result", "float"))
-    assert (float(found), found.data_ci_low, found.ci_level) == (plain["score"], plain["ci_low"], 0.95)
-    bare = rs.procrustes_similarity(X, X, return_type="result")
-    assert bare == rs.procrustes_similarity(X, X, return_type="result") and bare.to_dict()["n_bootstraps"] == 0
-    with pytest.raises(ValueError, match="return_type"):
-        rs.cka(X, X, return_type="dict")
-
-
-def test_sheshas_nan_policies():
-    x, y = X.copy(), X**3
-    x[4] = 0
-    assert np.isnan(rs.rdm_similarity(x, y)) and np.isnan(rs.rdm_similarity(x, y, nan_policy="propagate"))
-    with pytest.raises(ValueError, match="from row 4"):
-        rs.rdm_similarity(x, y, nan_policy="raise")
-    with np.errstate(invalid="ignore"):
-        units = [own / np.linalg.norm(own, axis=1, keepdims=True) for own in (x, y)]
-    a, b = ((1 - own @ own.T)[np.triu_indices(60, 1)] for own in units)
-    for policy, pair in [("omit", (a[a == a], b[a == a])), ("replace", (np.nan_to_num(a, nan=1), b))]:
-        with pytest.warns(UserWarning, match="1 of 60 samples"):
-            found = rs.rdm_similarity(x, y, method="pearson", nan_policy=policy)
-        assert found == pytest.approx(np.corrcoef(*pair)[0, 1], abs=1e-5)
-
-
 def test_subjects_are_ranked_as_the_command_ranks_them(tmp_path):
     noise = np.random.default_rng(1).normal(size=(4, *X.shape))
-    brain = {"IT": {f"s{at}": X + own for at, own in enumerate(noise)}}
+    brain = {"IT": {f"s{subject}": X + subject_noise for subject, subject_noise in enumerate(noise)}}
     results = rs.score(ZOO, "rsa", against=brain, subjects=True, n_bootstrap_ci=30)
     printed = subprocess.check_output([COMMAND, "rank", results.save(tmp_path), "--json"])
     assert results.rank() == json.loads(printed) == rs.load(tmp_path).rank(model="IT")
-    best, summary = results.rank()["rsa"]["IT"]["models"][0], results.summary("rsa", "best")
+
+    best = results.rank()["rsa"]["IT"]["models"][0]
+    summary = results.summary("rsa", "best")
     assert best["layer"] == "early" and best["mean"] == pytest.approx(results["rsa"][1].mean())
     assert summary.ci_low[0, 0] < summary.values[0, 0] == pytest.approx(best["mean"])
     printed = subprocess.check_output([COMMAND, "rank", tmp_path, "--json", "--over", "both", "--top", "1"])
     assert results.rank(over="both", top=1) == json.loads(printed) != results.rank(top=1)
+
     rdms = np.abs(noise[:, :, :1] - noise[:, None, :, 0])
     stacks = rs.score(ZOO, "rsa", against={"IT": rdms, "V1": list(rdms[:3])}, rdm="against", subjects=True)
-    assert {name: own["subjects"] for name, own in stacks.rank()["rsa"].items()} == {"IT": 4, "V1": 3}
+    assert {name: ranking["subjects"] for name, ranking in stacks.rank()["rsa"].items()} == {"IT": 4, "V1": 3}
     assert results.report(tmp_path / "page.html", range=(0, 1)).with_name("rsa-cosine-spearman.ranking.svg").exists()
-
-
-def test_ridge_takes_groups_and_gives_each_target(tmp_path):
-    y, runs = np.column_stack([X**3, np.ones(60)]), np.array(list("abc")).repeat(20)
-    found = rs.compare(X, y, "ridge", folds=runs, per_target=True)
-    assert np.isnan(found["targets"][6]) and found["score"] == pytest.approx(found["targets"][:6].mean())
-    (tmp_path / "runs.txt").write_text("\n".join(runs))
-    results = rs.score({"x": X}, "ridge", against={"y": y}, folds=tmp_path / "runs.txt", per_target=True)
-    np.testing.assert_array_equal(np.load(results.save(tmp_path / "out") / "ridge.targets.npy")[0], found["targets"])
-    assert results.to_frame().score.tolist() == [found["score"]] != [rs.compare(X, y, "ridge", folds=3)]
