@@ -32,6 +32,16 @@ def test_bad_input_raises_and_an_undefined_score_warns():
         assert np.isnan(rs.cka(x, np.ones_like(y)))
 
 
+def test_a_misspelled_measure_gets_the_nearest_one():
+    x, y = related_layers()
+    with pytest.raises(ValueError, match="did you mean 'cka'"):
+        rs.compare(x, y, "ckaa")
+    with pytest.raises(ValueError, match="did you mean 'cka'"):
+        rs.score({"x": x, "y": y}, "rsa,ckaa")
+    with pytest.raises(ValueError, match="did you mean 'cka'"):
+        rs.score({"x": x, "y": y}, "cka").summary("ckaa")
+
+
 def test_another_thread_runs_and_its_ctrl_c_stops_the_work():
     # A process that starts in the background ignores SIGINT.
     signal.signal(signal.SIGINT, signal.default_int_handler)
