@@ -4,13 +4,16 @@ use std::ops::Range;
 
 use repsim_core::{Precision, Result, Slots};
 
-use crate::backend::{padded, require, spans};
 use crate::band::{Band, GemmGroup, Offset};
-use crate::gemm::{Batch, Gemm};
+use crate::error::require;
+use crate::gemm::{
+    Batch, Gemm, GemmAddresses, HALVES_PER_SPLIT_VALUE, Shape, Strided, StridedBatch, TERMS_PER_SPLIT_PRODUCT,
+};
 use crate::launch::{Grid, MAX_BATCH};
 use crate::memory::Buffer;
 use crate::pending::PendingSums;
 use crate::runs::{Access, Chunking, Factor, RowSums, Runs};
+use crate::spans::{padded, spans};
 use crate::{Cuda, Stack};
 
 /// The most rows in a band.
@@ -19,7 +22,7 @@ const MAX_BAND: usize = 1024;
 const SPLIT_CHUNK: usize = 512;
 /// The most f16 values that one GEMM of a triangle adds: as many terms as a split chunk has. The norms come from the
 /// same GEMM, so most of the tensor cores' bias cancels in a score.
-const HALF_CHUNK: usize = 3 * SPLIT_CHUNK;
+const HALF_CHUNK: usize = TERMS_PER_SPLIT_PRODUCT * SPLIT_CHUNK;
 /// About as many threads as keep a large GPU busy.
 const BUSY_THREADS: usize = 1 << 17;
 
@@ -34,6 +37,7 @@ struct Operands {
 }
 
 impl Cuda {
+    /// The product of the two rows in each slot over `columns`, and each row's total if that is wanted.
     pub(crate) fn multiply_rows(
         &self,
         stack: &Stack,
@@ -45,6 +49,7 @@ impl Cuda {
         let [all_left_rows, all_right_rows] = slots.sides();
         let is_triangle = !matches!(slots, Slots::Against { .. });
         let chunking = self.chunking(stack, columns, is_triangle);
+
         let mut sums = PendingSums::default();
         if !is_triangle {
             for rows in spans(0..stack.rows, MAX_BAND) {
@@ -54,6 +59,7 @@ impl Cuda {
         if all_right_rows.is_empty() {
             return Ok(sums);
         }
+
         // A row of a band takes one chunk's products and their sums.
         let row_bytes = all_right_rows.len() * 2 * size_of::<f64>();
         // A power of two keeps the offsets of a band's rectangles aligned.
@@ -84,20 +90,21 @@ impl Cuda {
         let is_aligned = columns.start == padded(columns.start);
         // Releases of cuBLAS have overflowed on a matrix that spans more values than an `int` can count.
         let fits_an_int = i32::try_from(stack.rows * stack.pitch).is_ok();
-        let access = if bias_cancels && self.splits() {
+        let access = if bias_cancels && self.prefers_split() {
             Access::Split
         } else if stack.rounded() && is_aligned && fits_an_int {
             Access::InPlace
         } else {
             Access::Packed
         };
-        let longest = match access {
+
+        let max_depth = match access {
             Access::Split => SPLIT_CHUNK,
             _ if bias_cancels && self.precision == Precision::F16 => HALF_CHUNK,
             _ => self.sample_chunk(),
         };
-        let fitting = self.batch_of(stack.rows * self.operand_bytes(access == Access::Split));
-        let depth = padded(columns.len().min(longest).min(fitting));
+        let fitting_depth = self.batch_of(stack.rows * self.operand_bytes(access == Access::Split));
+        let depth = padded(columns.len().min(max_depth).min(fitting_depth));
         Chunking {
             batch: columns.len().div_ceil(depth).min(MAX_BATCH),
             columns,
@@ -106,7 +113,7 @@ impl Cuda {
         }
     }
 
-    /// Each row with itself.
+    /// Appends each row's product with itself to `out`, and its total if that is wanted.
     fn square_rows(
         &self,
         stack: &Stack,
@@ -125,18 +132,23 @@ impl Cuda {
             ..chunking.clone()
         };
         let squares = RowSums::new(self, rows.len(), chunking)?;
-        let totals = wants_totals
-            .then(|| RowSums::new(self, rows.len(), chunking))
-            .transpose()?;
+        let totals = if wants_totals {
+            Some(RowSums::new(self, rows.len(), chunking)?)
+        } else {
+            None
+        };
         let factor = Factor::new(self, stack, rows, chunking)?;
+
         for columns in chunking.batches() {
             // SAFETY: the sums were made for these rows and this chunking.
             unsafe { factor.sum(&columns, totals.as_ref(), Some(&squares)) }?;
         }
+
         squares.append_to(self, &mut out.products)?;
-        totals
-            .into_iter()
-            .try_for_each(|totals| totals.append_to(self, &mut out.totals))
+        if let Some(totals) = totals {
+            totals.append_to(self, &mut out.totals)?;
+        }
+        Ok(())
     }
 
     /// How many chunks of a band fit in a batch.
@@ -150,7 +162,7 @@ impl Cuda {
         chunking.batch.min(self.batch_of(packed_bytes + product_bytes))
     }
 
-    /// The totals, if wanted, are those of the band's right rows.
+    /// Appends the band's products to `out`. The totals, if wanted, are those of the band's right rows.
     fn multiply_band(
         &self,
         stack: &Stack,
@@ -163,15 +175,20 @@ impl Cuda {
             batch: self.batch_for(band, chunking),
             ..chunking.clone()
         };
-        let factor = |rows: &Range<usize>| Factor::new(self, stack, rows.clone(), chunking);
-        let right = factor(&band.right_rows)?;
+        let right = Factor::new(self, stack, band.right_rows.clone(), chunking)?;
         // The left rows of a triangle are among its right ones, so one factor serves both sides.
-        let separate_left = (!band.is_triangle).then(|| factor(&band.left_rows)).transpose()?;
+        let separate_left = if band.is_triangle {
+            None
+        } else {
+            Some(Factor::new(self, stack, band.left_rows.clone(), chunking)?)
+        };
         let left = separate_left.as_ref().unwrap_or(&right);
         let first_row = band.left_rows.start - left.rows.start;
-        let totals = wants_totals
-            .then(|| RowSums::new(self, right.rows.len(), chunking))
-            .transpose()?;
+        let totals = if wants_totals {
+            Some(RowSums::new(self, right.rows.len(), chunking)?)
+        } else {
+            None
+        };
         let products = self.allocate(chunking.batch * band.values_per_chunk() * self.wide().bytes())?;
         let partial_sums = PartialSums::new(self, band, chunking)?;
         let groups = band.gemm_groups();
@@ -193,16 +210,18 @@ impl Cuda {
                     right: right_runs,
                     is_split,
                 };
-                groups
-                    .iter()
-                    .try_for_each(|group| self.multiply_group(band, group, &operands, &products))?;
+                for group in &groups {
+                    self.multiply_group(band, group, &operands, &products)?;
+                }
                 partial_sums.add(&products, chunks, left, &right)?;
             }
         }
+
         out.products.push(self, partial_sums.finish()?, band.sums())?;
-        totals
-            .into_iter()
-            .try_for_each(|totals| totals.append_to(self, &mut out.totals))
+        if let Some(totals) = totals {
+            totals.append_to(self, &mut out.totals)?;
+        }
+        Ok(())
     }
 
     /// # Safety
@@ -221,33 +240,57 @@ impl Cuda {
             right,
             is_split,
         } = operands;
-        let gemm = self.by_rows(
-            is_split,
-            [group.height, group.width, right.depth],
-            right.row_pitch,
-            band.pitch(),
-        );
-        let matrices = |chunk: usize, Offset { row, col }| {
-            let a = left.at(chunk, first_row + row);
-            let b = Gemm::second_run(right.at(chunk, col), if is_split { right.depth } else { 0 });
-            let in_products = chunk * band.values_per_chunk() + row * band.pitch() + col;
-            [a, b, products.at(in_products * self.wide().bytes())]
+        let shape = Shape {
+            rows: group.height,
+            cols: group.width,
+            depth: right.depth,
         };
+        let gemm = self.gemm_of_rows(is_split, shape, right.row_pitch, band.pitch());
+        let addresses = |chunk: usize, Offset { row, col }| {
+            let b = right.at(chunk, col);
+            let in_products = chunk * band.values_per_chunk() + row * band.pitch() + col;
+            GemmAddresses {
+                a: left.at(chunk, first_row + row),
+                b: if is_split {
+                    Gemm::second_run(b, right.depth)
+                } else {
+                    b
+                },
+                c: products.at(in_products * self.wide().bytes()),
+            }
+        };
+
+        // With one rectangle, the chunks lie at equal distances, and no list has to be uploaded.
         if let [offset] = group.offsets[..] {
-            let [a, b, c] = matrices(0, offset);
-            let halves_per_value = if is_split { 4 } else { 1 };
-            let strided = [
-                (a, left.chunk_stride * halves_per_value),
-                (b, right.chunk_stride * halves_per_value),
-                (c, band.values_per_chunk()),
-            ];
+            let GemmAddresses { a, b, c } = addresses(0, offset);
+            let stored_per_value = if is_split { HALVES_PER_SPLIT_VALUE } else { 1 };
+            let batch = StridedBatch {
+                count: chunks,
+                a: Strided {
+                    first: a,
+                    stride: left.chunk_stride * stored_per_value,
+                },
+                b: Strided {
+                    first: b,
+                    stride: right.chunk_stride * stored_per_value,
+                },
+                c: Strided {
+                    first: c,
+                    stride: band.values_per_chunk(),
+                },
+            };
             // SAFETY: the caller vouches for the memory, and the rectangle lies in the band.
-            return unsafe { self.gemm(gemm, Batch::Strided(chunks, strided)) };
+            return unsafe { self.gemm(gemm, Batch::Strided(batch)) };
         }
-        let list =
-            (0..chunks).flat_map(|chunk| group.offsets.iter().map(move |&offset| matrices(chunk, offset)));
+
+        let mut list = Vec::new();
+        for chunk in 0..chunks {
+            for &offset in &group.offsets {
+                list.push(addresses(chunk, offset));
+            }
+        }
         // SAFETY: as above, and the rectangles do not overlap.
-        unsafe { self.gemm(gemm, Batch::Listed(&Vec::from_iter(list))) }
+        unsafe { self.gemm(gemm, Batch::Listed(&list)) }
     }
 
     /// `len` sums, each added up from its `parts`.

@@ -1,4 +1,4 @@
-//! Takes device memory within the budget, and keeps in the cache what there is room for.
+//! Takes device memory within the budget, and caches buffers while there is room.
 
 use std::sync::Arc;
 
@@ -7,45 +7,58 @@ use cudarc::driver::sys;
 use repsim_core::{Error, Identity, Result};
 
 use crate::Cuda;
+use crate::budget::BATCHES_PER_OPERATION;
 use crate::cache::Key;
 use crate::error::{During, lock};
 use crate::memory::Buffer;
 use crate::pool::{Memory, memory_of};
 
 impl Cuda {
-    /// Allocates unset memory, for which the cache gives way.
+    /// Allocates unset memory. Cached buffers are evicted to make room for it.
     pub(crate) fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        let over = || self.allocator.used().saturating_add(bytes) > self.budget.all;
-        if over() {
-            lock(&self.cache).evict_while(over);
+        let is_over_budget = || self.allocator.used().saturating_add(bytes) > self.budget.total;
+        if is_over_budget() {
+            lock(&self.cache).evict_while(is_over_budget);
         }
         if let Some(buffer) = self.allocator.allocate(bytes.max(1))? {
             return Ok(buffer);
         }
+
         // Another process may have taken memory since the budget was set.
         lock(&self.cache).evict_while(|| true);
         self.synchronize()?;
-        self.allocator.allocate(bytes.max(1))?.ok_or_else(|| {
-            let info = self.info();
-            let used = self.allocator.used();
-            let cause = match memory_of(self.stream.context()) {
-                Ok(Memory { free, total }) if (total - free).saturating_sub(used) > total / 8 + (1 << 30) => {
-                    "Other work holds much of it. Let that end, or plan with a smaller ⟦gpu_memory⟧"
-                        .to_owned()
-                }
-                _ => format!(
-                    "The work was planned for {}; plan again with a smaller ⟦gpu_memory⟧",
-                    ByteSize(self.budget.planned)
-                ),
-            };
-            Error::device(format!(
-                "cuda:{} is out of memory: {} is needed beside the {} in use, of {}. {cause}",
-                info.ordinal,
-                ByteSize(bytes as u64),
-                ByteSize(used as u64),
-                ByteSize(info.memory)
-            ))
-        })
+        let buffer = self.allocator.allocate(bytes.max(1))?;
+        buffer.ok_or_else(|| self.out_of_memory(bytes))
+    }
+
+    /// The error for an allocation of `bytes` that has failed.
+    fn out_of_memory(&self, bytes: usize) -> Error {
+        let info = self.info();
+        let used = self.allocator.used();
+        let advice = if self.others_hold_much_memory(used) {
+            "Other work holds much of it. Let that end, or plan with a smaller ⟦gpu_memory⟧".to_owned()
+        } else {
+            format!(
+                "The work was planned for {}; plan again with a smaller ⟦gpu_memory⟧",
+                ByteSize(self.budget.planned)
+            )
+        };
+        Error::device(format!(
+            "cuda:{} is out of memory: {} is needed beside the {} in use, of {}. {advice}",
+            info.ordinal,
+            ByteSize(bytes as u64),
+            ByteSize(used as u64),
+            ByteSize(info.memory)
+        ))
+    }
+
+    /// Whether over an eighth of the GPU and 1 GiB are taken, beside the bytes `used` by this back end.
+    fn others_hold_much_memory(&self, used: usize) -> bool {
+        let Ok(Memory { free, total }) = memory_of(self.stream.context()) else {
+            return false;
+        };
+        let held_by_others = (total - free).saturating_sub(used);
+        held_by_others > total / 8 + (1 << 30)
     }
 
     pub(crate) fn zeros(&self, bytes: usize) -> Result<Buffer> {
@@ -66,12 +79,13 @@ impl Cuda {
 
     /// Whether `bytes` more would leave an operation its working memory.
     pub(crate) fn has_room(&self, bytes: usize) -> bool {
-        self.allocator.used().saturating_add(bytes) + 4 * self.budget.batch <= self.budget.all
+        let working_bytes = BATCHES_PER_OPERATION * self.budget.batch;
+        self.allocator.used().saturating_add(bytes) + working_bytes <= self.budget.total
     }
 
-    /// Keeps a buffer whose contents are already on the stream, if there is room. Nothing is evicted for
+    /// Caches a buffer whose contents are already on the stream, if there is room. Nothing is evicted for
     /// it: tiles visit the layers in a cycle, where replacing old entries by new ones would never hit.
-    pub(crate) fn keep(&self, key: Key, buffer: &Arc<Buffer>, owners: &[&Identity]) {
+    pub(crate) fn cache_if_room(&self, key: Key, buffer: &Arc<Buffer>, owners: &[&Identity]) {
         if self.has_room(0) {
             lock(&self.cache).insert(key, buffer, owners);
         }

@@ -1,6 +1,5 @@
 //! The back end's state.
 
-use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use cudarc::driver::{CudaContext, CudaStream, sys};
@@ -12,8 +11,12 @@ use crate::error::During;
 use crate::launch::Kernels;
 use crate::memory::Allocator;
 use crate::pool::memory_of;
-use crate::warm::Lease;
+use crate::resources::Lease;
 use crate::{DeviceInfo, device};
+
+/// The bounds on [`Cuda::piece_bytes`].
+const MIN_PIECE_BYTES: u64 = 1 << 10;
+const MAX_PIECE_BYTES: u64 = 1 << 25;
 
 /// One GPU at one precision. All its kernels and products are ordered on one stream.
 ///
@@ -26,8 +29,8 @@ pub struct Cuda {
     pub(crate) budget: Budget,
     pub(crate) allocator: Arc<Allocator>,
     pub(crate) cache: Mutex<Cache>,
-    /// The bytes that cross to or from the host at a time: a power of two, and at most an eighth of its scratch.
-    pub(crate) piece: usize,
+    /// The bytes that cross to or from the host at a time: a power of two, and at most an eighth of the host's scratch.
+    pub(crate) piece_bytes: usize,
     /// Declared last: dropping it synchronises the stream, which must come after the cache's frees.
     pub(crate) resources: Lease,
 }
@@ -55,8 +58,8 @@ impl Cuda {
         host_scratch: u64,
     ) -> Result<Self> {
         let info = device::describe(context.ordinal())?;
-        let piece = 1 << (host_scratch / 8).clamp(1 << 10, 1 << 25).ilog2();
-        let resources = Lease::new(context, callers_stream, piece)?;
+        let piece_bytes = 1 << (host_scratch / 8).clamp(MIN_PIECE_BYTES, MAX_PIECE_BYTES).ilog2();
+        let resources = Lease::new(context, callers_stream, piece_bytes)?;
         let stream = resources.stream.clone();
         let kernels = Kernels::new(stream.clone(), &info, precision)?;
         let allocator = Arc::new(Allocator::new(stream.clone())?);
@@ -69,16 +72,19 @@ impl Cuda {
             budget,
             allocator,
             cache: Mutex::default(),
-            piece,
+            piece_bytes,
             resources,
         })
     }
 
     /// Cuts its work as on a GPU of `planned` bytes, so that the bits are the same on any larger one. With
-    /// `most`, it takes no more memory than a GPU of that size would have for it.
-    pub fn planned_for(mut self, planned: u64, most: Option<u64>) -> Self {
-        let most = most.map_or(usize::MAX, |most| Shares::of(most).usable as usize);
-        self.budget = Budget::new(self.budget.free.min(most), planned);
+    /// `limit`, it takes no more memory than a GPU of that size would have for it.
+    pub fn planned_for(mut self, planned: u64, limit: Option<u64>) -> Self {
+        let mut free = self.budget.free;
+        if let Some(limit) = limit {
+            free = free.min(Shares::of(limit).usable as usize);
+        }
+        self.budget = Budget::new(free, planned);
         self
     }
 
@@ -126,10 +132,12 @@ impl Cuda {
         Ok(self.stream.cu_stream())
     }
 
+    /// The type of the products' sums.
     pub(crate) fn wide(&self) -> Dtype {
         self.precision.wide()
     }
 
+    /// The type of the products' operands.
     pub(crate) fn narrow(&self) -> Dtype {
         if self.precision == Precision::F16 {
             Dtype::F16
@@ -143,13 +151,13 @@ impl Cuda {
         matches!(self.info.compute_capability, (7 | 8, 0) | (9 | 10, _))
     }
 
-    /// Whether its operands are best [split](crate::gemm::Gemm::split).
-    pub(crate) fn splits(&self) -> bool {
+    /// Whether f32 operands are best [split](crate::gemm::Gemm::split) into f16 values for the tensor cores.
+    pub(crate) fn prefers_split(&self) -> bool {
         self.precision == Precision::F32 && self.has_fast_halves()
     }
 
-    /// The most features that one GEMM adds. At f32 the error of the running sum is the largest there is.
-    pub(crate) fn chunk(&self) -> usize {
+    /// The most features that one GEMM adds. At f32 the running sum is the largest source of error, so chunks are shorter.
+    pub(crate) fn feature_chunk(&self) -> usize {
         if self.precision == Precision::F32 {
             1024
         } else {
@@ -165,32 +173,5 @@ impl Cuda {
         } else {
             1024
         }
-    }
-}
-
-/// Rounds a length up so that rows of any type are multiples of 16 bytes, as tensor cores want.
-pub(crate) fn padded(len: usize) -> usize {
-    len.next_multiple_of(8)
-}
-
-/// The strips of rows that a triangle is multiplied in. Four cover 5/8 of its square.
-pub(crate) fn triangle_strips(rows: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    spans(0..rows, rows.div_ceil(4).next_multiple_of(128))
-}
-
-/// Cuts `range` into spans of `step`, and a shorter last one.
-pub(crate) fn spans(range: Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    range
-        .clone()
-        .step_by(step)
-        .map(move |start| start..range.end.min(start.saturating_add(step)))
-}
-
-/// Kernels trust their arguments, so a call that breaks the contract stops here.
-pub(crate) fn require(condition: bool, what: &str) -> Result<()> {
-    if condition {
-        Ok(())
-    } else {
-        Err(Error::failure(format!("the CUDA back end needs {what}")))
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use repsim_core::pair_index;
 
-use crate::backend::{padded, triangle_strips};
+use crate::spans::{padded, triangle_strips};
 
 /// The products of some rows of a stack, on the left, with some on the right.
 pub(crate) struct Band {
@@ -49,14 +49,16 @@ impl Band {
         }
     }
 
-    /// Covers the products that are kept.
+    /// The GEMMs that cover the products that are kept.
     pub fn gemm_groups(&self) -> Vec<GemmGroup> {
         let strips = Vec::from_iter(triangle_strips(self.left_rows.len()));
         if !self.is_triangle || strips.len() == 1 {
             return vec![self.first_columns(self.right_rows.len())];
         }
+
+        // Where the band's rows meet themselves, only the rectangles on or below the diagonal are needed.
         let rows_before = self.left_rows.start;
-        let mut by_size = BTreeMap::<_, Vec<Offset>>::new();
+        let mut by_size = BTreeMap::<(usize, usize), Vec<Offset>>::new();
         for (index, rows) in strips.iter().enumerate() {
             for cols in &strips[..=index] {
                 let offset = Offset {
@@ -66,13 +68,19 @@ impl Band {
                 by_size.entry((rows.len(), cols.len())).or_default().push(offset);
             }
         }
-        let with_rows_before = (rows_before > 0).then(|| self.first_columns(rows_before));
-        let with_itself = by_size.into_iter().map(|((height, width), offsets)| GemmGroup {
-            height,
-            width,
-            offsets,
-        });
-        with_rows_before.into_iter().chain(with_itself).collect()
+
+        let mut groups = Vec::new();
+        if rows_before > 0 {
+            groups.push(self.first_columns(rows_before));
+        }
+        for ((height, width), offsets) in by_size {
+            groups.push(GemmGroup {
+                height,
+                width,
+                offsets,
+            });
+        }
+        groups
     }
 
     /// One rectangle of the band's whole height.

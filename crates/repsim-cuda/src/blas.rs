@@ -40,7 +40,7 @@ impl Blas {
         Ok(blas)
     }
 
-    /// Moves to a stream of the same context. The one before must have finished its products.
+    /// Moves to a stream of the same context. The previous stream must have finished its products.
     pub fn set_stream(&mut self, stream: &Arc<CudaStream>) -> Result<()> {
         stream.context().bind_to_thread().during("enter its context")?;
         // SAFETY: the handle is live, and holds on to the stream.

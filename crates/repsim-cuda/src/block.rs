@@ -4,12 +4,18 @@ use std::ops::Range;
 
 use repsim_core::Tile;
 
-use crate::backend::spans;
+use crate::spans::spans;
 
-/// A part of a tile, by sample.
+/// A rectangle within a tile. Both ranges are of samples.
 pub(crate) struct Block {
     pub rows: Range<usize>,
     pub cols: Range<usize>,
+}
+
+/// A block's first row and first column, counted from its tile's corner.
+pub(crate) struct Corner {
+    pub top: usize,
+    pub side: usize,
 }
 
 impl Block {
@@ -22,14 +28,19 @@ impl Block {
                     cols,
                 })
             })
-            .filter(|block| tile.first_col(block.corner(tile).0) < block.cols.end - tile.cols.start)
+            .filter(|block| block.holds_a_pair_of(tile))
     }
 
-    /// Its first row and column, counted from the tile's corner.
-    pub fn corner(&self, tile: &Tile) -> (usize, usize) {
-        (
-            self.rows.start - tile.rows.start,
-            self.cols.start - tile.cols.start,
-        )
+    pub fn corner(&self, tile: &Tile) -> Corner {
+        Corner {
+            top: self.rows.start - tile.rows.start,
+            side: self.cols.start - tile.cols.start,
+        }
+    }
+
+    /// False for a block that lies on or below the diagonal of an upper tile.
+    fn holds_a_pair_of(&self, tile: &Tile) -> bool {
+        let Corner { top, side } = self.corner(tile);
+        tile.first_col(top) < side + self.cols.len()
     }
 }

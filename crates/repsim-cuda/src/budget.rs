@@ -1,6 +1,16 @@
 //! How a GPU's memory is shared out.
 
-/// What a plan may count on, on a GPU of some size. It does not depend on how much memory is free.
+/// The memory that is set aside for the context and cuBLAS, unless that is over a quarter of the GPU's.
+const CONTEXT_BYTES: u64 = 768 << 20;
+
+/// The bounds on [`Budget::batch`].
+const MIN_BATCH_BYTES: u64 = 1 << 14;
+const MAX_BATCH_BYTES: u64 = 1 << 30;
+
+/// An operation's working memory is at most so many times [`Budget::batch`].
+pub(crate) const BATCHES_PER_OPERATION: usize = 4;
+
+/// The bytes that a plan may count on, on a GPU of some size. They do not depend on how much memory is free.
 #[derive(Clone, Copy, Debug)]
 pub struct Shares {
     /// What the context and cuBLAS leave.
@@ -14,7 +24,7 @@ pub struct Shares {
 impl Shares {
     /// For a GPU with `memory` bytes.
     pub fn of(memory: u64) -> Self {
-        let usable = memory - (memory / 4).min(768 << 20);
+        let usable = memory - (memory / 4).min(CONTEXT_BYTES);
         Self {
             usable,
             stacks: usable / 2,
@@ -23,7 +33,7 @@ impl Shares {
     }
 }
 
-/// One back end's limits.
+/// One back end's limits, in bytes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Budget {
     /// The size of GPU that the work was planned for.
@@ -31,11 +41,11 @@ pub(crate) struct Budget {
     /// What was free at the start.
     pub free: usize,
     /// For everything. The rest of the free memory is left to cuBLAS and to the allocator's rounding.
-    pub all: usize,
+    pub total: usize,
     /// For stacks.
     pub stacks: usize,
-    /// The size that batches and blocks are cut to. An operation holds up to four times as much. The shapes
-    /// of products, and so their bits, follow from it, which is why it depends on `planned` alone.
+    /// The size that batches and blocks are cut to. The shapes of products, and so their bits, follow
+    /// from it, which is why it depends on `planned` alone.
     pub batch: usize,
 }
 
@@ -44,9 +54,9 @@ impl Budget {
         Self {
             planned,
             free,
-            all: free - free / 8,
+            total: free - free / 8,
             stacks: (free / 2).min(Shares::of(planned).stacks as usize),
-            batch: 1 << (planned / 32).clamp(1 << 14, 1 << 30).ilog2(),
+            batch: 1 << (planned / 32).clamp(MIN_BATCH_BYTES, MAX_BATCH_BYTES).ilog2(),
         }
     }
 }

@@ -22,12 +22,14 @@ impl Encoding {
     }
 }
 
-/// Panels sort first and so are evicted first: one can be made again from a raw layer without a read.
+/// What a cached buffer holds. Panels sort first and so are evicted first: a panel can be made again from a raw layer without a read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Key {
     Panel {
+        /// [`Operand::key`](repsim_core::Operand::key).
         operand: (usize, usize),
-        rows: (usize, usize),
+        first_row: usize,
+        end_row: usize,
         height: usize,
         encoding: Encoding,
     },
@@ -38,21 +40,24 @@ pub(crate) enum Key {
 
 struct Entry {
     buffer: Arc<Buffer>,
-    /// These also keep the identities in the key from being given to other data.
+    /// The layer, and a panel's recipe. The entry is dead once one of them is dropped. Until the entry is removed, these
+    /// references keep the identities in its key from being given to other data.
     owners: Vec<Weak<()>>,
 }
 
 #[derive(Default)]
-pub(crate) struct Cache(BTreeMap<Key, Entry>);
+pub(crate) struct Cache {
+    entries: BTreeMap<Key, Entry>,
+}
 
 impl Cache {
     pub fn get(&self, key: Key) -> Option<Arc<Buffer>> {
-        self.0.get(&key).map(|entry| entry.buffer.clone())
+        self.entries.get(&key).map(|entry| entry.buffer.clone())
     }
 
     pub fn insert(&mut self, key: Key, buffer: &Arc<Buffer>, owners: &[&Identity]) {
         let owners = owners.iter().map(|owner| owner.watch()).collect();
-        self.0.insert(
+        self.entries.insert(
             key,
             Entry {
                 buffer: buffer.clone(),
@@ -61,15 +66,18 @@ impl Cache {
         );
     }
 
+    /// Removes the entries whose layer or recipe has been dropped.
     pub fn drop_dead(&mut self) {
-        self.0
+        self.entries
             .retain(|_, entry| entry.owners.iter().all(|owner| owner.strong_count() > 0));
     }
 
-    /// Drops the dead entries, and then others that are not in use, for as long as `needed` holds.
-    pub fn evict_while(&mut self, needed: impl Fn() -> bool) {
+    /// Drops the dead entries, and then others that are not in use, for as long as `needs_room` holds.
+    pub fn evict_while(&mut self, needs_room: impl Fn() -> bool) {
         self.drop_dead();
-        self.0
-            .retain(|_, entry| Arc::strong_count(&entry.buffer) > 1 || !needed());
+        self.entries.retain(|_, entry| {
+            let is_in_use = Arc::strong_count(&entry.buffer) > 1;
+            is_in_use || !needs_room()
+        });
     }
 }

@@ -13,7 +13,7 @@ use crate::DeviceInfo;
 use crate::error::During;
 use crate::libraries::{self, Nvrtc};
 
-/// What to compile to, for an architecture such as 90.
+/// What to compile to. The number is an architecture, such as 90 for compute capability 9.0.
 #[derive(Clone, Copy, Debug)]
 pub enum Target {
     /// Machine code, which also loads under a driver that is older than NVRTC.
@@ -35,15 +35,18 @@ fn options(precision: Precision, target: Target) -> Vec<String> {
         Target::Cubin(number) => format!("--gpu-architecture=sm_{number}"),
         Target::Ptx(number) => format!("--gpu-architecture=compute_{number}"),
     };
-    // Without contraction, an expression rounds alike in every kernel and in every unrolled copy of a loop.
-    // Keys that order distances may be subnormal.
-    let fixed = ["--std=c++17", "--fmad=false", "--ftz=false"].map(String::from);
-    [architecture, format!("-DBITS={}", 8 * precision.narrow_bytes())]
-        .into_iter()
-        .chain(fixed)
-        .collect()
+    vec![
+        architecture,
+        format!("-DBITS={}", 8 * precision.narrow_bytes()),
+        "--std=c++17".to_owned(),
+        // Without contraction, an expression rounds alike in every kernel and in every unrolled copy of a loop.
+        "--fmad=false".to_owned(),
+        // Keys that order distances may be subnormal.
+        "--ftz=false".to_owned(),
+    ]
 }
 
+/// A source that has been handed to NVRTC.
 struct Program {
     nvrtc: &'static Nvrtc,
     handle: nvrtcProgram,
@@ -105,7 +108,7 @@ impl Drop for Program {
 pub struct Compiled {
     /// What the driver loads.
     pub image: Vec<u8>,
-    /// Its warnings and reports.
+    /// The compiler's warnings and reports.
     pub log: String,
 }
 
@@ -114,13 +117,13 @@ pub fn compile(source: &str, precision: Precision, target: Target, extra: &[&str
     let nvrtc = &libraries::load()?.nvrtc;
     let functions = &nvrtc.functions;
     let program = Program::new(nvrtc, source)?;
+
     let usual = options(precision, target);
-    let options = usual.iter().map(String::as_str).chain(extra.iter().copied());
-    let options = options
-        .map(CString::new)
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(Error::device)?;
-    let pointers = Vec::from_iter(options.iter().map(|option| option.as_ptr()));
+    let mut c_options = Vec::new();
+    for option in usual.iter().map(String::as_str).chain(extra.iter().copied()) {
+        c_options.push(CString::new(option).map_err(Error::device)?);
+    }
+    let pointers = Vec::from_iter(c_options.iter().map(|option| option.as_ptr()));
     // SAFETY: the program is live, and the options are that many strings that end in zero.
     let status =
         unsafe { (functions.nvrtcCompileProgram)(program.handle, pointers.len() as i32, pointers.as_ptr()) };
@@ -128,6 +131,7 @@ pub fn compile(source: &str, precision: Precision, target: Target, extra: &[&str
     if let Err(error) = status.during(format_args!("compile the {precision} kernels")) {
         return Err(Error::device(format!("{error}\n{log}")));
     }
+
     let image = match target {
         Target::Cubin(_) => program.output(functions.nvrtcGetCUBINSize, functions.nvrtcGetCUBIN),
         Target::Ptx(_) => program.output(functions.nvrtcGetPTXSize, functions.nvrtcGetPTX),
@@ -148,12 +152,17 @@ fn known_architectures(nvrtc: &Nvrtc) -> Result<Vec<i32>> {
 
 /// A GPU that NVRTC does not know yet gets PTX for the newest one that it does.
 fn choose_target((major, minor): (i32, i32), known: &[i32]) -> Result<Target> {
-    let own = 10 * major + minor;
-    match known.iter().copied().filter(|&number| number <= own).max() {
+    let architecture = 10 * major + minor;
+    match known
+        .iter()
+        .copied()
+        .filter(|&number| number <= architecture)
+        .max()
+    {
         None => Err(Error::device(format!(
             "the GPU has compute capability {major}.{minor}, which this NVRTC has dropped: use that of CUDA 12"
         ))),
-        Some(number) if number == own => Ok(Target::Cubin(own)),
+        Some(number) if number == architecture => Ok(Target::Cubin(architecture)),
         Some(number) => Ok(Target::Ptx(number)),
     }
 }
@@ -166,6 +175,7 @@ pub(crate) fn image(device: &DeviceInfo, precision: Precision) -> Result<Vec<u8>
     let source = join(repsim_kernels::FILES);
     let key = format!("{} {:?} {source}", device.nvrtc, options(precision, target));
     let file = cache_folder().map(|folder| folder.join(format!("{:032x}.kernels", xxh3_128(key.as_bytes()))));
+
     if let Some(image) = file.as_deref().and_then(read_cached) {
         return Ok(image);
     }
@@ -178,16 +188,25 @@ pub(crate) fn image(device: &DeviceInfo, precision: Precision) -> Result<Vec<u8>
 }
 
 fn cache_folder() -> Option<PathBuf> {
-    let variable = |name| {
-        env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
+    if let Some(folder) = path_variable("REPSIM_CACHE_DIR") {
+        return Some(folder);
+    }
+    let user_cache = match path_variable("XDG_CACHE_HOME") {
+        Some(folder) => folder,
+        None => path_variable("HOME")?.join(".cache"),
     };
-    let shared = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    variable("REPSIM_CACHE_DIR").or_else(|| Some(shared()?.join("repsim")))
+    Some(user_cache.join("repsim"))
 }
 
-/// A cached file is the image's hash, then the image. The driver trusts an image's own account of its size.
+/// The path in an environment variable, unless that is unset or empty.
+fn path_variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
+}
+
+/// A cached file is the image's hash, then the image. The hash shows a damaged file, which the driver would not notice:
+/// it trusts the size that an image states.
 fn read_cached(file: &Path) -> Option<Vec<u8>> {
     let bytes = fs::read(file).ok()?;
     let (hash, image) = bytes.split_first_chunk()?;

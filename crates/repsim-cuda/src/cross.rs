@@ -1,154 +1,191 @@
-//! M = XᵀY, and its norms for batches of pairs with the same shape.
+//! Products M = XᵀY in feature space, and their norms for batches of pairs with the same shape.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use repsim_core::backend::CrossNorm;
-use repsim_core::{Dtype, Operand, Result};
+use repsim_core::{Operand, Result};
 
 use crate::Cuda;
-use crate::backend::{padded, require, spans};
 use crate::cache::Encoding;
-use crate::gemm::{Batch, Gemm, Layout};
-use crate::launch::{Address, Grid, MAX_BATCH};
-use crate::memory::Buffer;
+use crate::dots::Matrices;
+use crate::error::require;
+use crate::gemm::{Batch, Gemm, GemmAddresses, Layout};
+use crate::launch::{Grid, MAX_BATCH};
+use crate::panel::{PanelRequest, Sides};
+use crate::spans::{padded, spans};
 
-/// Row-major matrices of f64, end to end.
-pub(crate) struct Matrices {
-    pub buffer: Buffer,
-    pub count: usize,
-    pub rows: usize,
-    pub cols: usize,
+/// The sizes of M = XᵀY.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct CrossShape {
+    samples: usize,
+    /// X's padded width.
+    rows: usize,
+    /// Y's padded width.
+    cols: usize,
+}
+
+/// The two operands of M = XᵀY.
+struct Pair<'a> {
+    /// The pair's place in the caller's list.
+    index: usize,
+    x: Operand<'a>,
+    y: Operand<'a>,
+}
+
+impl Pair<'_> {
+    /// Fails unless both operands have the same number of samples.
+    fn shape(&self) -> Result<CrossShape> {
+        require(
+            self.x.layer.samples() == self.y.layer.samples(),
+            "operands with the same samples",
+        )?;
+        Ok(CrossShape {
+            samples: self.x.layer.samples(),
+            rows: padded(self.x.layer.features()),
+            cols: padded(self.y.layer.features()),
+        })
+    }
 }
 
 impl Cuda {
+    /// A norm of XᵀY for each pair (X, Y).
     pub(crate) fn cross_norms(&self, pairs: &[(Operand, Operand)], norm: CrossNorm) -> Result<Vec<f64>> {
-        let mut by_shape = BTreeMap::<_, Vec<_>>::new();
+        let mut by_shape = BTreeMap::<CrossShape, Vec<Pair>>::new();
         for (index, &(x, y)) in pairs.iter().enumerate() {
-            require(
-                x.layer.samples() == y.layer.samples(),
-                "operands with the same samples",
-            )?;
-            // Neither norm minds a transpose or zero padding, and the iteration is cheaper with fewer rows.
-            let (x, y) = if x.layer.features() <= y.layer.features() {
-                (x, y)
+            // A transpose or zero padding changes neither norm, and the polar iteration is cheaper with fewer rows.
+            let pair = if x.layer.features() <= y.layer.features() {
+                Pair { index, x, y }
             } else {
-                (y, x)
+                Pair { index, x: y, y: x }
             };
-            let shape = (
-                x.layer.samples(),
-                padded(x.layer.features()),
-                padded(y.layer.features()),
-            );
-            by_shape.entry(shape).or_default().push((index, [x, y]));
+            by_shape.entry(pair.shape()?).or_default().push(pair);
         }
+
         let mut norms = vec![0.0; pairs.len()];
-        for ((samples, rows, cols), pairs) in by_shape {
-            let sample_bytes = (rows + cols) * self.narrow().bytes();
-            let depth = self.sample_chunk().min(samples).min(self.batch_of(sample_bytes));
-            let row_bytes = cols * (8 + self.wide().bytes());
+        for (shape, pairs) in by_shape {
             // A Frobenius norm adds up over bands of M's rows, so M need not fit whole.
-            let band = match norm {
-                CrossNorm::FrobeniusSquared => padded(self.batch_of(row_bytes)).min(rows),
-                CrossNorm::Nuclear(_) => rows,
+            let band_height = match norm {
+                CrossNorm::FrobeniusSquared => self.cross_band_height(shape).min(shape.rows),
+                CrossNorm::Nuclear(_) => shape.rows,
             };
-            for batch in pairs.chunks(
-                self.batch_of(band * row_bytes + depth * sample_bytes)
-                    .min(MAX_BATCH),
-            ) {
-                for band in spans(0..rows, band) {
-                    let m = self.cross_products(batch, samples, depth, band, [rows, cols])?;
-                    let whole = (m.buffer.address, Dtype::F64);
-                    // SAFETY: the buffer holds that many matrices of f64.
-                    let squares = unsafe { self.dots(whole, whole, m.count, m.rows * m.cols) }?;
-                    let values = match norm {
-                        CrossNorm::FrobeniusSquared => self.receive(&squares, m.count)?,
-                        CrossNorm::Nuclear(exact) => self.nuclear_norms(&m, &squares, exact)?,
-                    };
-                    batch
-                        .iter()
-                        .zip(values)
-                        .for_each(|((index, _), value)| norms[*index] += value);
+            let band_bytes = band_height * self.cross_row_bytes(shape);
+            let panel_bytes = self.cross_chunk_len(shape) * self.cross_sample_bytes(shape);
+            for batch in pairs.chunks(self.batch_of(band_bytes + panel_bytes).min(MAX_BATCH)) {
+                for band in spans(0..shape.rows, band_height) {
+                    let band_norms = self.band_norms(batch, shape, band, norm)?;
+                    for (pair, band_norm) in batch.iter().zip(band_norms) {
+                        norms[pair.index] += band_norm;
+                    }
                 }
             }
         }
         Ok(norms)
     }
 
-    pub(crate) fn cross_product(&self, pair @ [x, y]: [Operand; 2]) -> Result<Vec<f64>> {
-        require(
-            x.layer.samples() == y.layer.samples(),
-            "operands with the same samples",
-        )?;
-        let samples = x.layer.samples();
+    /// XᵀY on the host, row by row and without padding.
+    pub(crate) fn cross_product(&self, x: Operand, y: Operand) -> Result<Vec<f64>> {
+        let pairs = [Pair { index: 0, x, y }];
+        let shape = pairs[0].shape()?;
         let height = x.layer.features();
         let width = y.layer.features();
-        let rows = padded(height);
-        let cols = padded(width);
-        let depth = self
-            .sample_chunk()
-            .min(samples)
-            .min(self.batch_of((rows + cols) * self.narrow().bytes()));
+
         let mut values = Vec::with_capacity(height * width);
-        for band in spans(0..rows, padded(self.batch_of(cols * (8 + self.wide().bytes())))) {
-            let m = self.cross_products(&[(0, pair)], samples, depth, band, [rows, cols])?;
-            values.extend(
-                self.receive(&m.buffer, m.rows * cols)?
-                    .chunks_exact(cols)
-                    .flat_map(|row| &row[..width]),
-            );
+        for band in spans(0..shape.rows, self.cross_band_height(shape)) {
+            let m = self.cross_products(&pairs, shape, band)?;
+            let padded_rows = self.receive(&m.buffer, m.rows * m.cols)?;
+            for row in padded_rows.chunks_exact(m.cols) {
+                values.extend_from_slice(&row[..width]);
+            }
         }
         values.truncate(height * width);
         Ok(values)
     }
 
-    /// The rows `band` of each pair's M, added up over chunks of `depth` samples.
-    fn cross_products(
+    /// The bytes of one sample in the panels of X and Y.
+    fn cross_sample_bytes(&self, shape: CrossShape) -> usize {
+        (shape.rows + shape.cols) * self.narrow().bytes()
+    }
+
+    /// The bytes of one row of M: a chunk's products, and their running sums.
+    fn cross_row_bytes(&self, shape: CrossShape) -> usize {
+        shape.cols * (self.wide().bytes() + size_of::<f64>())
+    }
+
+    /// The samples that one GEMM adds.
+    fn cross_chunk_len(&self, shape: CrossShape) -> usize {
+        let fitting_samples = self.batch_of(self.cross_sample_bytes(shape));
+        self.sample_chunk().min(shape.samples).min(fitting_samples)
+    }
+
+    /// The rows of M that fit a batch.
+    fn cross_band_height(&self, shape: CrossShape) -> usize {
+        padded(self.batch_of(self.cross_row_bytes(shape)))
+    }
+
+    /// The norm of the rows `band` of each pair's M.
+    fn band_norms(
         &self,
-        pairs: &[(usize, [Operand; 2])],
-        samples: usize,
-        depth: usize,
+        pairs: &[Pair],
+        shape: CrossShape,
         band: Range<usize>,
-        [left_pitch, cols]: [usize; 2],
-    ) -> Result<Matrices> {
+        norm: CrossNorm,
+    ) -> Result<Vec<f64>> {
+        let m = self.cross_products(pairs, shape, band)?;
+        // SAFETY: the buffer holds that many matrices of f64.
+        let squares = unsafe { self.dots(m.array(), m.array(), m.count, m.rows * m.cols) }?;
+        match norm {
+            CrossNorm::FrobeniusSquared => self.receive(&squares, m.count),
+            CrossNorm::Nuclear(exact) => self.nuclear_norms(&m, &squares, exact),
+        }
+    }
+
+    /// The rows `band` of each pair's M, added up in f64 over chunks of samples.
+    fn cross_products(&self, pairs: &[Pair], shape: CrossShape, band: Range<usize>) -> Result<Matrices> {
         let count = pairs.len();
         let rows = band.len();
+        let cols = shape.cols;
         let len = count * rows * cols;
         let product_bytes = rows * cols * self.wide().bytes();
         let products = self.allocate(count * product_bytes)?;
-        let sums = self.allocate(8 * len)?;
-        for chunk in spans(0..samples, depth) {
+        let sums = self.allocate(len * size_of::<f64>())?;
+
+        for chunk in spans(0..shape.samples, self.cross_chunk_len(shape)) {
             let depth = padded(chunk.len());
-            let wanted = pairs
-                .iter()
-                .map(|(_, pair)| pair.map(|operand| (operand, chunk.clone(), depth)));
-            let panels = self
-                .panels(&Vec::from_iter(wanted), &[Encoding::Plain])?
-                .remove(0);
-            let list: Vec<_> = (panels.iter().enumerate())
-                .map(|(k, [x, y])| [x.values(band.start), y.values(0), products.at(k * product_bytes)])
-                .collect();
-            let a = Layout::Transposed(left_pitch);
-            let b = Layout::Plain(cols);
+            let request = |operand| PanelRequest {
+                operand,
+                rows: chunk.clone(),
+                height: depth,
+            };
+            let requests = Vec::from_iter(pairs.iter().map(|pair| Sides {
+                left: request(pair.x),
+                right: request(pair.y),
+            }));
+            let panels = self.panels(&requests, &[Encoding::Plain])?.remove(0);
+
+            let mut list = Vec::new();
+            for (index, Sides { left, right }) in panels.iter().enumerate() {
+                list.push(GemmAddresses {
+                    a: left.values(band.start),
+                    b: right.values(0),
+                    c: products.at(index * product_bytes),
+                });
+            }
             let gemm = Gemm {
                 rows,
                 cols,
                 depth,
                 dtype: self.narrow(),
-                a,
-                b,
+                a: Layout::Transposed(shape.rows),
+                b: Layout::Plain(cols),
                 pitch: cols,
             };
+            let is_first = chunk.start == 0;
             // SAFETY: the panels are `depth` high with those pitches, and both buffers hold `len` values.
             unsafe {
                 self.gemm(gemm, Batch::Listed(&list))?;
-                self.kernels.add_chunk(
-                    Grid::threads(len),
-                    products.address,
-                    len,
-                    chunk.start == 0,
-                    sums.address,
-                )?;
+                self.kernels
+                    .add_chunk(Grid::threads(len), products.address, len, is_first, sums.address)?;
             }
         }
         Ok(Matrices {
@@ -157,34 +194,5 @@ impl Cuda {
             rows,
             cols,
         })
-    }
-
-    /// The dot products, in f64, of `count` pairs of arrays.
-    ///
-    /// # Safety
-    /// `a` and `b` must each hold `count` × `len` values of their type.
-    pub(crate) unsafe fn dots(
-        &self,
-        a: (Address, Dtype),
-        b: (Address, Dtype),
-        count: usize,
-        len: usize,
-    ) -> Result<Buffer> {
-        let parts = len.div_ceil(4096).min(1024);
-        let partial = self.allocate(8 * parts * count)?;
-        // SAFETY: the caller vouches for the arrays, and the partial sums were sized just above.
-        unsafe {
-            self.kernels.dot(
-                Grid::warps(parts).by(count, 1),
-                a.0,
-                a.1,
-                b.0,
-                b.1,
-                len,
-                parts,
-                partial.address,
-            )?;
-            self.add_parts(&partial, parts, count)
-        }
     }
 }

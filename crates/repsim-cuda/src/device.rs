@@ -28,11 +28,11 @@ pub struct DeviceInfo {
     pub multiprocessors: usize,
     /// The version of cuBLAS that it would run.
     pub cublas: String,
-    /// That of NVRTC.
+    /// The version of NVRTC that it would run.
     pub nvrtc: String,
     /// The file that cuBLAS was loaded from.
     pub cublas_file: PathBuf,
-    /// That of NVRTC.
+    /// The file that NVRTC was loaded from.
     pub nvrtc_file: PathBuf,
 }
 
@@ -40,11 +40,17 @@ pub struct DeviceInfo {
 /// says which of the driver, a GPU, NVRTC, cuBLAS or a symbol is missing.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
     let libraries = libraries::load()?;
-    let all = (0..count()?).map(describe).collect::<Result<Vec<_>>>()?;
-    let supported = |gpu: &DeviceInfo| libraries.check_support(gpu.compute_capability);
-    let (usable, too_old): (Vec<_>, Vec<_>) = all.into_iter().partition(|gpu| supported(gpu).is_ok());
-    match too_old.first() {
-        Some(gpu) if usable.is_empty() => supported(gpu).map(|()| usable),
+    let mut usable = Vec::new();
+    let mut first_refusal = None;
+    for ordinal in 0..count()? {
+        let gpu = describe(ordinal)?;
+        match libraries.check_support(gpu.compute_capability) {
+            Ok(()) => usable.push(gpu),
+            Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
+        }
+    }
+    match first_refusal {
+        Some(refusal) if usable.is_empty() => Err(refusal),
         _ => Ok(usable),
     }
 }
@@ -64,7 +70,10 @@ pub fn free_memory(ordinal: usize) -> Result<u64> {
 
 /// The context that was current on this thread, and will be again once this is dropped. Opening a GPU changes it,
 /// and the caller may have CUDA work of its own.
-pub struct CallerContext(Option<CUcontext>);
+pub struct CallerContext {
+    /// Null if no context was current. `None` if the driver could not be asked, so that there is nothing to restore.
+    saved: Option<CUcontext>,
+}
 
 // SAFETY: a shared reference to it can do nothing.
 unsafe impl Sync for CallerContext {}
@@ -72,18 +81,20 @@ unsafe impl Sync for CallerContext {}
 impl CallerContext {
     /// Notes the current context, or that there is none.
     pub fn save() -> Self {
-        Self(
-            libraries::load()
-                .ok()
-                .and_then(|_| ctx::get_current().ok())
-                .map(Option::unwrap_or_default),
-        )
+        if libraries::load().is_err() {
+            return Self { saved: None };
+        }
+        let saved = match ctx::get_current() {
+            Ok(current) => Some(current.unwrap_or(std::ptr::null_mut())),
+            Err(_) => None,
+        };
+        Self { saved }
     }
 }
 
 impl Drop for CallerContext {
     fn drop(&mut self) {
-        if let Some(context) = self.0 {
+        if let Some(context) = self.saved {
             // SAFETY: it is null, or was current on this thread, whose caller still owns it.
             let _ = unsafe { ctx::set_current(context) };
         }
@@ -99,6 +110,7 @@ pub(crate) fn claim(ordinal: usize) -> Result<Arc<CudaContext>> {
     if let Some(context) = find(&lock(&CLAIMED)) {
         return Ok(context);
     }
+
     // The lock is not held here, so that several GPUs can be opened at once.
     let context = match CudaContext::new(ordinal) {
         Err(DriverError(CUresult::CUDA_ERROR_DEVICE_UNAVAILABLE)) => {
@@ -109,6 +121,7 @@ pub(crate) fn claim(ordinal: usize) -> Result<Arc<CudaContext>> {
         }
         context => context.during(format_args!("open cuda:{ordinal}"))?,
     };
+
     let mut claimed = lock(&CLAIMED);
     if find(&claimed).is_none() {
         claimed.push(context.clone());
@@ -129,7 +142,8 @@ pub(crate) fn describe(ordinal: usize) -> Result<DeviceInfo> {
         )));
     }
     let compute_capability = libraries::capability(ordinal)?;
-    let ask = || {
+
+    let query = || {
         let handle = device::get(ordinal as i32)?;
         Ok(DeviceInfo {
             ordinal,
@@ -145,5 +159,5 @@ pub(crate) fn describe(ordinal: usize) -> Result<DeviceInfo> {
             nvrtc_file: nvrtc.file.clone(),
         })
     };
-    ask().during(format_args!("describe cuda:{ordinal}"))
+    query().during(format_args!("describe cuda:{ordinal}"))
 }

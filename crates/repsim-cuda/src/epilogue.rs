@@ -7,11 +7,11 @@ use bytemuck::{Pod, Zeroable};
 use repsim_core::backend::{Curve, Epilogue, GaussianForm, Placement};
 use repsim_core::{Result, Tile};
 
-use crate::backend::require;
-use crate::block::Block;
+use crate::block::{Block, Corner};
+use crate::error::require;
 use crate::launch::{Address, BlockLayout, Grid, Kernels};
 use crate::memory::Buffer;
-use crate::panel::Panel;
+use crate::panel::{Panel, Sides};
 use crate::{Cuda, Stack};
 
 /// The columns that one warp finishes: `SPAN` in the kernels.
@@ -38,7 +38,7 @@ pub(crate) struct ProductLayout {
 }
 
 impl ProductLayout {
-    /// The values of all its matrices.
+    /// The number of values in all the matrices.
     pub fn values(&self) -> usize {
         self.chunks * self.rows * self.cols
     }
@@ -46,15 +46,16 @@ impl ProductLayout {
 
 /// A job, with its panels and their products.
 pub(crate) struct EpilogueInput<'a> {
-    pub placed: &'a Placement<'a>,
-    /// The two that were multiplied.
-    pub factors: &'a [Panel; 2],
-    /// The two that give a distance its norms, and that close pairs and ties are mended from. Other jobs have their factors here.
-    pub plain: &'a [Panel; 2],
+    pub placement: &'a Placement<'a>,
+    /// The panels that were multiplied.
+    pub factors: &'a Sides<Panel>,
+    /// The plain panels that give a distance its norms, and from which close pairs and ties are recomputed. A job that
+    /// needs no second pair of panels has its factors here.
+    pub plain: &'a Sides<Panel>,
     pub products: Address,
 }
 
-/// Each has a kernel of its own.
+/// The forms of epilogue. Each has a kernel of its own.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Form {
     Product,
@@ -180,13 +181,15 @@ struct Task {
 
 /// The tasks of one block, on the device.
 pub(crate) struct TaskTable {
-    /// Those of one form lie together.
+    /// The tasks of one form lie together.
     table: Buffer,
     /// In the table's order.
     count_by_form: BTreeMap<Form, usize>,
     block: BlockLayout,
-    /// What the tasks point to.
-    _vectors: [Buffer; 2],
+    /// The formulas' vectors, which the tasks point to.
+    _terms: Buffer,
+    /// The marks of repeated samples, which the tasks point to.
+    _marks: Buffer,
 }
 
 /// A job's vectors for the rows and for the columns of a block. One that the job lacks is empty.
@@ -195,7 +198,7 @@ struct JobVectors<'a, T> {
     by_col: &'a [T],
 }
 
-/// Where those lie on the device, or 0 for an empty one.
+/// Where a job's vectors lie on the device. An empty vector is at 0.
 #[derive(Clone, Copy)]
 struct VectorAddresses {
     by_row: Address,
@@ -203,36 +206,44 @@ struct VectorAddresses {
 }
 
 impl<'a, T> JobVectors<'a, T> {
-    /// From vectors over all samples.
+    /// Cuts a block's share out of vectors over all samples.
     fn within(block: &Block, by_row: Option<&'a [T]>, by_col: Option<&'a [T]>) -> Result<Self> {
-        let cut = |values: Option<&'a [T]>, samples: &Range<usize>| match values {
-            Some(values) => {
-                require(samples.end <= values.len(), "a value per sample").map(|()| &values[samples.clone()])
-            }
-            None => Ok(&[][..]),
-        };
         Ok(Self {
-            by_row: cut(by_row, &block.rows)?,
-            by_col: cut(by_col, &block.cols)?,
+            by_row: values_of(by_row, &block.rows)?,
+            by_col: values_of(by_col, &block.cols)?,
         })
     }
+}
+
+/// The values of some samples, or none if there is no vector.
+fn values_of<'a, T>(vector: Option<&'a [T]>, samples: &Range<usize>) -> Result<&'a [T]> {
+    let Some(vector) = vector else {
+        return Ok(&[]);
+    };
+    require(samples.end <= vector.len(), "a value per sample")?;
+    Ok(&vector[samples.clone()])
+}
+
+fn unless_empty<T>(vector: &[T]) -> Option<&[T]> {
+    if vector.is_empty() { None } else { Some(vector) }
 }
 
 impl Cuda {
     /// Sends the vectors of all jobs in one copy.
     fn send_vectors<T: bytemuck::NoUninit>(
         &self,
-        all: &[JobVectors<T>],
+        jobs: &[JobVectors<T>],
     ) -> Result<(Buffer, Vec<VectorAddresses>)> {
-        let vectors = all.iter().flat_map(|job| [job.by_row, job.by_col]);
+        let vectors = jobs.iter().flat_map(|job| [job.by_row, job.by_col]);
         let buffer = self.send::<u8>(&Vec::from_iter(vectors.map(bytemuck::cast_slice)))?;
+
         let mut sent = 0;
         let mut next_address = |vector: &[T]| {
             let address = if vector.is_empty() { 0 } else { buffer.at(sent) };
             sent += size_of_val(vector);
             address
         };
-        let addresses = all
+        let addresses = jobs
             .iter()
             .map(|job| VectorAddresses {
                 by_row: next_address(job.by_row),
@@ -242,72 +253,57 @@ impl Cuda {
         Ok((buffer, addresses))
     }
 
+    /// Uploads a task for each input, with the vectors that it needs.
     pub(crate) fn send_tasks(
         &self,
         inputs: &[EpilogueInput],
-        to: &Destination,
+        destination: &Destination,
         block: &Block,
         layout: ProductLayout,
     ) -> Result<TaskTable> {
         let mut formulas = Vec::new();
         let mut terms = Vec::new();
         let mut marks = Vec::new();
-        for EpilogueInput { placed, .. } in inputs {
-            let formula = Formula::of(placed.job.epilogue);
-            let [left, right] = placed
-                .job
-                .repeated
-                .map(|marks| Some(marks).filter(|marks| !marks.is_empty()));
+        for input in inputs {
+            let job = &input.placement.job;
+            let formula = Formula::of(job.epilogue);
+            let [left_marks, right_marks] = job.repeated.map(unless_empty);
             terms.push(JobVectors::within(block, formula.by_row, formula.by_col)?);
-            marks.push(JobVectors::within(block, left, right)?);
+            marks.push(JobVectors::within(block, left_marks, right_marks)?);
             formulas.push(formula);
         }
         let (sent_terms, term_addresses) = self.send_vectors(&terms)?;
         let (sent_marks, mark_addresses) = self.send_vectors(&marks)?;
 
         let mut by_form = BTreeMap::<Form, Vec<Task>>::new();
-        for (
-            index,
-            &EpilogueInput {
-                placed,
-                factors: [left_factor, right_factor],
-                plain: [left, right],
-                products,
-            },
-        ) in inputs.iter().enumerate()
-        {
-            let Formula {
-                form,
-                close,
-                offset,
-                gain,
-                ..
-            } = formulas[index];
-            let stack = &to.stacks[placed.stack];
-            by_form.entry(form).or_default().push(Task {
-                products,
-                stack: stack.at(placed.row, to.start),
-                left: left.values(0),
-                right: right.values(0),
-                left_norms: left.norms(),
-                right_norms: right.norms(),
-                left_gains: left_factor.gains(),
-                right_gains: right_factor.gains(),
+        for (index, input) in inputs.iter().enumerate() {
+            let formula = &formulas[index];
+            let stack = &destination.stacks[input.placement.stack];
+            by_form.entry(formula.form).or_default().push(Task {
+                products: input.products,
+                stack: stack.at(input.placement.row, destination.start),
+                left: input.plain.left.values(0),
+                right: input.plain.right.values(0),
+                left_norms: input.plain.left.norms(),
+                right_norms: input.plain.right.norms(),
+                left_gains: input.factors.left.gains(),
+                right_gains: input.factors.right.gains(),
                 by_row: term_addresses[index].by_row,
                 by_col: term_addresses[index].by_col,
                 left_repeated: mark_addresses[index].by_row,
                 right_repeated: mark_addresses[index].by_col,
                 rounded: stack.rounded().into(),
-                close,
-                offset,
-                gain,
+                close: formula.close,
+                offset: formula.offset,
+                gain: formula.gain,
             });
         }
         Ok(TaskTable {
             table: self.send(&Vec::from_iter(by_form.values().map(Vec::as_slice)))?,
             count_by_form: by_form.iter().map(|(&form, tasks)| (form, tasks.len())).collect(),
-            block: block_layout(to.tile, block, layout),
-            _vectors: [sent_terms, sent_marks],
+            block: block_layout(destination.tile, block, layout),
+            _terms: sent_terms,
+            _marks: sent_marks,
         })
     }
 
@@ -328,7 +324,7 @@ impl Cuda {
 }
 
 fn block_layout(tile: &Tile, block: &Block, products: ProductLayout) -> BlockLayout {
-    let (top, side) = block.corner(tile);
+    let Corner { top, side } = block.corner(tile);
     BlockLayout {
         rows: block.rows.len() as u64,
         cols: block.cols.len() as u64,

@@ -1,4 +1,4 @@
-//! CUDA's status codes as errors that say what was being done.
+//! Errors: CUDA's status codes with what was being done, and calls that break the back end's contract.
 
 use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -9,6 +9,7 @@ use cudarc::driver::sys::CUresult;
 use cudarc::nvrtc::sys::nvrtcResult;
 use repsim_core::{Error, Result};
 
+/// Turns a status of the driver, cuBLAS or NVRTC into a result.
 pub(crate) trait During<T> {
     /// `action` continues "CUDA could not …".
     fn during(self, action: impl Display) -> Result<T>;
@@ -46,7 +47,17 @@ impl During<()> for nvrtcResult {
     }
 }
 
-/// Locks state that is whole between any two of its updates, so that poison does not matter.
+/// Kernels trust their arguments, so a call that breaks the contract stops here. `what` continues "the CUDA back end
+/// needs …".
+pub(crate) fn require(condition: bool, what: &str) -> Result<()> {
+    if condition {
+        Ok(())
+    } else {
+        Err(Error::failure(format!("the CUDA back end needs {what}")))
+    }
+}
+
+/// Locks a mutex even if it is poisoned. That is sound for state that is consistent between any two of its updates.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,4 +1,4 @@
-//! Tiles: batched products of panels, then one epilogue pass into the stack.
+//! Fills stacks with tiles: batched products of panels, then one epilogue pass into the stack.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,64 +6,74 @@ use std::ops::Range;
 use repsim_core::backend::{BatchPosition, Epilogue, Job, Placement, Purpose, share_a_product};
 use repsim_core::{Result, Tile};
 
-use crate::backend::{padded, require, spans, triangle_strips};
 use crate::block::Block;
 use crate::cache::Encoding;
 use crate::epilogue::{Destination, EpilogueInput, ProductLayout};
-use crate::error::During;
-use crate::gemm::{Batch, Gemm};
-use crate::launch::MAX_BATCH;
+use crate::error::{During, require};
+use crate::gemm::{Batch, Gemm, GemmAddresses, Shape};
+use crate::launch::{Address, MAX_BATCH};
 use crate::memory::Buffer;
-use crate::panel::Panel;
+use crate::panel::{Panel, PanelRequest, Sides};
+use crate::spans::{padded, spans, triangle_strips};
 use crate::{Cuda, Stack};
 
-/// The edge of the largest block. One this size fills a GPU, and a large upper tile skips the blocks below
+/// The edge of the smallest block.
+const MIN_EDGE: usize = 8;
+
+/// The edge of the largest block. A block of this size fills a GPU, and a large upper tile skips the blocks below
 /// its diagonal.
 const MAX_EDGE: usize = 4096;
 
-/// The most jobs that take one product, which keeps a batch's jobs within a grid's z.
+/// The most jobs that share one product. The limit keeps a batch's jobs within a grid's z.
 const MAX_SHARING: usize = 32;
 
 /// The most features that one GEMM adds for a distance on the tensor cores. Their truncation then leaves a product about
 /// 1e-6 too small, which is as much as the largest rounding errors of plain f32. A distance is a difference, and magnifies both.
 const DISTANCE_CHUNK: usize = 256;
 
-/// The panels of a job.
+/// A product of two operands, given as the jobs that share it. There is at least one.
+type Product<'a> = &'a [Placement<'a>];
+
+/// The products of one batched GEMM. A position that is `None` only keeps the batch at its full size: it repeats the
+/// batch's first product, and its result is not used.
+type GemmBatch<'a> = Vec<Option<Product<'a>>>;
+
+/// The encodings in which a job needs its panels.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Encodings {
-    /// That of the panels that are multiplied.
+    /// The encoding of the panels that are multiplied.
     factors: Encoding,
-    /// Close pairs and ties are mended from the operands' own values, which split panels do not hold.
+    /// Whether the job needs plain panels beside split ones. Close pairs and ties are recomputed from the operands' own
+    /// values, which split panels do not hold.
     adds_plain: bool,
 }
 
 impl Encodings {
-    fn all(self) -> Vec<Encoding> {
-        std::iter::once(self.factors)
-            .chain(self.adds_plain.then_some(Encoding::Plain))
-            .collect()
+    /// The factors' encoding comes first.
+    fn list(self) -> Vec<Encoding> {
+        if self.adds_plain {
+            vec![self.factors, Encoding::Plain]
+        } else {
+            vec![self.factors]
+        }
     }
 }
 
-/// The products of one batched GEMM, each as the jobs that share it. An empty seat repeats another's product.
-type Gang<'a> = Vec<Option<&'a [Placement<'a>]>>;
+/// What products must have in common to share a batch.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct ProductKind {
+    /// The operands' padded width.
+    panel_pitch: usize,
+    encodings: Encodings,
+}
 
-/// Puts each product in its [seat](repsim_core::backend::BatchPosition), in gangs of at most `most`.
-fn seated<'a>(products: &[&'a [Placement<'a>]], most: usize) -> Result<Vec<Gang<'a>>> {
-    let mut gangs = Vec::<Gang>::new();
-    let mut last = None;
-    for &sharing in products {
-        let BatchPosition { group, place, size } = sharing[0].job.batch_position;
-        require(place < size, "a seat within its group")?;
-        let first = place / most * most;
-        let place = place % most;
-        let is_same = last.replace((group, first, size)) == Some((group, first, size));
-        match gangs.last_mut().filter(|gang| is_same && gang[place].is_none()) {
-            Some(gang) => gang[place] = Some(sharing),
-            None => gangs.push_mut(vec![None; most.min(size - first)])[place] = Some(sharing),
-        }
-    }
-    Ok(gangs)
+/// How one block of a tile is computed.
+struct BlockPlan {
+    block: Block,
+    layout: ProductLayout,
+    encodings: Encodings,
+    /// If so, the GEMMs leave out most of what lies below the block's diagonal.
+    is_triangle: bool,
 }
 
 impl Cuda {
@@ -81,80 +91,52 @@ impl Cuda {
             )?;
             stacks[*stack].check(self, row + 1, start + tile.len())?;
         }
-        let ranked = stacks.iter().find_map(|stack| match stack.purpose {
+
+        let ranked_edge = stacks.iter().find_map(|stack| match stack.purpose {
             Purpose::Ranks { edge } => Some(edge),
             _ => None,
         });
-        let encodings = |placed: &Placement| self.encodings_of(&placed.job, ranked.is_some());
-        let mut by_kind = BTreeMap::<_, Vec<_>>::new();
-        let shared = jobs.chunk_by(|a, b| share_a_product(a, b) && encodings(a) == encodings(b));
-        for sharing in shared.flat_map(|sharing| sharing.chunks(MAX_SHARING)) {
-            let pitch = padded(sharing[0].job.left.layer.features());
-            by_kind
-                .entry((pitch, encodings(&sharing[0])))
-                .or_default()
-                .push(sharing);
+        let destination = Destination { tile, stacks, start };
+        for (kind, products) in self.products_by_kind(jobs, ranked_edge.is_some()) {
+            self.fill_products(&products, kind, &destination, ranked_edge)?;
         }
-        for ((pitch, encodings), products) in by_kind {
-            let to = Destination { tile, stacks, start };
-            let chunk_len = match encodings.factors {
-                Encoding::Plain => self.chunk(),
-                Encoding::Split { run_len } => run_len,
-            };
-            let chunks = pitch.div_ceil(chunk_len);
-            let row_bytes: usize = encodings
-                .all()
-                .iter()
-                .map(|encoding| pitch * self.operand_bytes(encoding.is_split()))
-                .sum();
-            let entry_bytes = chunks * self.wide().bytes();
-            let fitting = self.batch_of(entry_bytes).isqrt().min(self.batch_of(row_bytes));
-            let edge = 1 << fitting.clamp(8, MAX_EDGE).ilog2();
-            for block in Block::cover(tile, edge) {
-                // cuBLAS picks its order of summation by shape, so wide values all get one shape.
-                let [rows, cols] = match ranked {
-                    Some(most) => [padded(most.min(edge)); 2],
-                    None => [padded(block.rows.len()), padded(block.cols.len())],
-                };
-                let job_bytes = (rows + cols) * row_bytes + rows * cols * entry_bytes;
-                let most = self.batch_of(job_bytes).min(MAX_BATCH);
-                let gangs = match ranked {
-                    Some(_) => seated(&products, most)?,
-                    None => products
-                        .chunks(most)
-                        .map(|gang| gang.iter().copied().map(Some).collect())
-                        .collect(),
-                };
-                let layout = ProductLayout {
-                    rows,
-                    cols,
-                    chunks,
-                    panel_pitch: pitch,
-                    chunk_len,
-                };
-                let is_triangle = tile.upper && block.rows.start == block.cols.start && ranked.is_none();
-                for batch in gangs.chunks(most / gangs.iter().map(Vec::len).max().unwrap_or(1)) {
-                    self.fill_block(batch, &to, &block, layout, encodings, is_triangle)?;
-                }
-            }
-        }
+
         for stack in stacks.iter_mut().filter(|stack| stack.purpose == Purpose::Output) {
             stack.filled = Some(self.stream.record_event(None).during("record a tile")?);
         }
         Ok(())
     }
 
+    fn products_by_kind<'a>(
+        &self,
+        jobs: &'a [Placement<'a>],
+        is_ranked: bool,
+    ) -> BTreeMap<ProductKind, Vec<Product<'a>>> {
+        let encodings = |placement: &Placement| self.encodings_of(&placement.job, is_ranked);
+        let mut by_kind = BTreeMap::<_, Vec<_>>::new();
+        for sharing in jobs.chunk_by(|a, b| share_a_product(a, b) && encodings(a) == encodings(b)) {
+            for product in sharing.chunks(MAX_SHARING) {
+                let kind = ProductKind {
+                    panel_pitch: padded(product[0].job.left.layer.features()),
+                    encodings: encodings(&product[0]),
+                };
+                by_kind.entry(kind).or_default().push(product);
+            }
+        }
+        by_kind
+    }
+
     /// Each job decides for itself, so that its bits do not depend on which others are in the call.
     fn encodings_of(&self, job: &Job, is_ranked: bool) -> Encodings {
         let is_marked = job.repeated.iter().any(|marks| !marks.is_empty());
         match job.epilogue {
-            Epilogue::Centred { .. } if self.splits() && !is_ranked && !is_marked => Encodings {
+            Epilogue::Centred { .. } if self.prefers_split() && !is_ranked && !is_marked => Encodings {
                 factors: Encoding::Split {
-                    run_len: self.chunk(),
+                    run_len: self.feature_chunk(),
                 },
                 adds_plain: false,
             },
-            Epilogue::Distance { .. } if self.splits() && job.may_split => Encodings {
+            Epilogue::Distance { .. } if self.prefers_split() && job.may_split => Encodings {
                 factors: Encoding::Split {
                     run_len: DISTANCE_CHUNK,
                 },
@@ -167,104 +149,231 @@ impl Cuda {
         }
     }
 
-    /// Of a triangle, the products leave out most of what lies below the diagonal.
-    fn fill_block(
+    /// Fills the tiles of products of one kind, block by block. If a stack of the call is for [`Purpose::Ranks`],
+    /// `ranked_edge` is the edge of its largest tile.
+    fn fill_products(
         &self,
-        gangs: &[Gang],
-        to: &Destination,
-        block: &Block,
-        layout: ProductLayout,
-        encodings: Encodings,
-        is_triangle: bool,
+        products: &[Product],
+        kind: ProductKind,
+        destination: &Destination,
+        ranked_edge: Option<usize>,
     ) -> Result<()> {
-        let seats = gangs.iter().flat_map(|gang| {
-            gang.iter()
-                .filter_map(|seat| seat.or(gang.iter().find_map(|other| *other)))
-        });
-        let wanted = seats.map(|sharing| {
-            [
-                (sharing[0].job.left, block.rows.clone(), layout.rows),
-                (sharing[0].job.right, block.cols.clone(), layout.cols),
-            ]
-        });
-        let by_encoding = self.panels(&Vec::from_iter(wanted), &encodings.all())?;
-        let panels = &by_encoding[0];
-        let plain = &by_encoding[usize::from(encodings.adds_plain)];
-        let seat_bytes = layout.values() * self.wide().bytes();
-        let products = self.allocate(panels.len() * seat_bytes)?;
-        let mut inputs = Vec::new();
-        for (place, seat) in gangs.iter().flatten().enumerate() {
-            let products = products.at(place * seat_bytes);
-            inputs.extend(seat.unwrap_or_default().iter().map(|placed| EpilogueInput {
-                placed,
-                factors: &panels[place],
-                plain: &plain[place],
-                products,
-            }));
+        let ProductKind {
+            panel_pitch,
+            encodings,
+        } = kind;
+        let tile = destination.tile;
+        let is_ranked = ranked_edge.is_some();
+        let chunk_len = match encodings.factors {
+            Encoding::Plain => self.feature_chunk(),
+            Encoding::Split { run_len } => run_len,
+        };
+        let chunks = panel_pitch.div_ceil(chunk_len);
+
+        // A sample has a row in a panel of each encoding, and a pair of samples has a product for each chunk.
+        let mut sample_bytes = 0;
+        for encoding in encodings.list() {
+            sample_bytes += panel_pitch * self.operand_bytes(encoding.is_split());
         }
+        let pair_bytes = chunks * self.wide().bytes();
+        let fitting_edge = self.batch_of(pair_bytes).isqrt().min(self.batch_of(sample_bytes));
+        let edge = 1 << fitting_edge.clamp(MIN_EDGE, MAX_EDGE).ilog2();
+
+        for block in Block::cover(tile, edge) {
+            // cuBLAS picks its order of summation by shape, so all blocks of a ranked stack get one shape.
+            let fixed_len = ranked_edge.map(|ranked_edge| ranked_edge.min(edge));
+            let rows = padded(fixed_len.unwrap_or(block.rows.len()));
+            let cols = padded(fixed_len.unwrap_or(block.cols.len()));
+
+            let product_bytes = (rows + cols) * sample_bytes + rows * cols * pair_bytes;
+            let max_products = self.batch_of(product_bytes).min(MAX_BATCH);
+            let batches = if is_ranked {
+                batches_by_position(products, max_products)?
+            } else {
+                batches_in_order(products, max_products)
+            };
+
+            let plan = BlockPlan {
+                is_triangle: tile.upper && block.rows.start == block.cols.start && !is_ranked,
+                block,
+                layout: ProductLayout {
+                    rows,
+                    cols,
+                    chunks,
+                    panel_pitch,
+                    chunk_len,
+                },
+                encodings,
+            };
+            let longest_batch = batches.iter().map(Vec::len).max().unwrap_or(1);
+            for fitting_batches in batches.chunks(max_products / longest_batch) {
+                self.fill_block(fitting_batches, destination, &plan)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn fill_block(&self, batches: &[GemmBatch], destination: &Destination, plan: &BlockPlan) -> Result<()> {
+        let by_encoding = self.panels(&panel_requests(batches, plan), &plan.encodings.list())?;
+        let factors = &by_encoding[0];
+        let plain = if plan.encodings.adds_plain {
+            &by_encoding[1]
+        } else {
+            factors
+        };
+
+        let position_bytes = plan.layout.values() * self.wide().bytes();
+        let products = self.allocate(factors.len() * position_bytes)?;
+        let mut inputs = Vec::new();
+        for (position, product) in batches.iter().flatten().enumerate() {
+            for placement in product.unwrap_or_default() {
+                inputs.push(EpilogueInput {
+                    placement,
+                    factors: &factors[position],
+                    plain: &plain[position],
+                    products: products.at(position * position_bytes),
+                });
+            }
+        }
+
         // The tasks are sent first, so that no copy waits for the products.
-        let tasks = self.send_tasks(&inputs, to, block, layout)?;
-        self.multiply_panels(gangs, panels, layout, is_triangle, &products)?;
+        let tasks = self.send_tasks(&inputs, destination, &plan.block, plan.layout)?;
+        self.multiply_panels(batches, factors, plan, &products)?;
         // SAFETY: the panels and products are alive, and `fill_tile` has checked that the tile lies in each stack.
         unsafe { self.launch_epilogues(&tasks) }
     }
 
-    /// Sets `products` to left·rightᵀ for each pair of panels and chunk of features, in a batched GEMM for each gang
-    /// and length of chunk.
+    /// Sets `products` to left·rightᵀ for each pair of panels and chunk of features. There is one batched GEMM for each
+    /// length of chunk, strip of rows and batch.
     fn multiply_panels(
         &self,
-        gangs: &[Gang],
-        panels: &[[Panel; 2]],
-        layout: ProductLayout,
-        is_triangle: bool,
+        batches: &[GemmBatch],
+        panels: &[Sides<Panel>],
+        plan: &BlockPlan,
         products: &Buffer,
     ) -> Result<()> {
-        let ProductLayout {
-            rows,
-            cols,
-            panel_pitch,
-            chunk_len,
-            ..
-        } = layout;
-        let split = panels.iter().flatten().any(Panel::is_split);
-        let strips = if is_triangle {
-            Vec::from_iter(triangle_strips(rows))
+        let layout = plan.layout;
+        let is_split = plan.encodings.factors.is_split();
+        let strips = if plan.is_triangle {
+            Vec::from_iter(triangle_strips(layout.rows))
         } else {
-            spans(0..rows, rows).collect()
+            Vec::from_iter(spans(0..layout.rows, layout.rows))
         };
-        let matrices = |place: usize, strip: &Range<usize>, features: &Range<usize>| {
-            let [left, right] = &panels[place];
-            let in_panel = strip.start * panel_pitch + features.start;
-            let skipped = if split { features.len() } else { 0 };
-            let on_diagonal = features.start / chunk_len * rows * cols + strip.start * cols + strip.start;
-            let product = products.at((place * layout.values() + on_diagonal) * self.wide().bytes());
-            [
-                left.values(in_panel),
-                Gemm::second_run(right.values(in_panel), skipped),
-                product,
-            ]
-        };
-        let all_chunks = Vec::from_iter(spans(0..panel_pitch, chunk_len));
+
+        let all_chunks = Vec::from_iter(spans(0..layout.panel_pitch, layout.chunk_len));
         for chunks in all_chunks.chunk_by(|a, b| a.len() == b.len()) {
             for strip in &strips {
-                let gemm = self.by_rows(
-                    split,
-                    [strip.len(), cols - strip.start, chunks[0].len()],
-                    panel_pitch,
-                    cols,
-                );
-                let mut first = 0;
-                for gang in gangs {
-                    let mut batch = Vec::new();
-                    for place in first..first + gang.len() {
-                        batch.extend(chunks.iter().map(|chunk| matrices(place, strip, chunk)));
+                // A strip's columns start at the diagonal.
+                let shape = Shape {
+                    rows: strip.len(),
+                    cols: layout.cols - strip.start,
+                    depth: chunks[0].len(),
+                };
+                let gemm = self.gemm_of_rows(is_split, shape, layout.panel_pitch, layout.cols);
+
+                let mut first_position = 0;
+                for batch in batches {
+                    let mut list = Vec::new();
+                    for (position, sides) in panels.iter().enumerate().skip(first_position).take(batch.len())
+                    {
+                        let product = products.at(position * layout.values() * self.wide().bytes());
+                        for features in chunks {
+                            list.push(self.strip_addresses(sides, product, layout, strip, features));
+                        }
                     }
                     // SAFETY: the panels have those heights and that pitch, and each product has its own place.
-                    unsafe { self.gemm(gemm, Batch::Listed(&batch)) }?;
-                    first += gang.len();
+                    unsafe { self.gemm(gemm, Batch::Listed(&list)) }?;
+                    first_position += batch.len();
                 }
             }
         }
         Ok(())
     }
+
+    /// The matrices of the GEMM for one strip of rows and one chunk of features. `product` is where the first chunk's
+    /// matrix of products starts.
+    fn strip_addresses(
+        &self,
+        panels: &Sides<Panel>,
+        product: Address,
+        layout: ProductLayout,
+        strip: &Range<usize>,
+        features: &Range<usize>,
+    ) -> GemmAddresses {
+        let in_panel = strip.start * layout.panel_pitch + features.start;
+        let mut b = panels.right.values(in_panel);
+        if panels.right.is_split() {
+            b = Gemm::second_run(b, features.len());
+        }
+
+        let chunk = features.start / layout.chunk_len;
+        let on_diagonal = chunk * layout.rows * layout.cols + strip.start * layout.cols + strip.start;
+        GemmAddresses {
+            a: panels.left.values(in_panel),
+            b,
+            c: product + (on_diagonal * self.wide().bytes()) as u64,
+        }
+    }
+}
+
+/// Cuts the products into batches of at most `max_len`, with no empty position.
+fn batches_in_order<'a>(products: &[Product<'a>], max_len: usize) -> Vec<GemmBatch<'a>> {
+    products
+        .chunks(max_len)
+        .map(|batch| batch.iter().copied().map(Some).collect())
+        .collect()
+}
+
+/// Puts each product at its [`BatchPosition`]. A group of more than `max_len` is cut into several batches.
+fn batches_by_position<'a>(products: &[Product<'a>], max_len: usize) -> Result<Vec<GemmBatch<'a>>> {
+    let mut batches = Vec::<GemmBatch>::new();
+    let mut previous_start = None;
+    for &product in products {
+        let position = product[0].job.batch_position;
+        require(position.place < position.size, "a seat within its group")?;
+
+        let index = position.place % max_len;
+        let batch_start = BatchPosition {
+            place: position.place - index,
+            ..position
+        };
+        let is_in_last_batch = previous_start == Some(batch_start);
+        previous_start = Some(batch_start);
+
+        match batches.last_mut() {
+            Some(batch) if is_in_last_batch && batch[index].is_none() => batch[index] = Some(product),
+            _ => {
+                let mut batch = vec![None; max_len.min(position.size - batch_start.place)];
+                batch[index] = Some(product);
+                batches.push(batch);
+            }
+        }
+    }
+    Ok(batches)
+}
+
+/// The two panels of each position of each batch.
+fn panel_requests<'a>(batches: &[GemmBatch<'a>], plan: &BlockPlan) -> Vec<Sides<PanelRequest<'a>>> {
+    let mut requests = Vec::new();
+    for batch in batches {
+        let Some(&first_product) = batch.iter().flatten().next() else {
+            continue;
+        };
+        for product in batch {
+            let job = &product.unwrap_or(first_product)[0].job;
+            requests.push(Sides {
+                left: PanelRequest {
+                    operand: job.left,
+                    rows: plan.block.rows.clone(),
+                    height: plan.layout.rows,
+                },
+                right: PanelRequest {
+                    operand: job.right,
+                    rows: plan.block.cols.clone(),
+                    height: plan.layout.cols,
+                },
+            });
+        }
+    }
+    requests
 }

@@ -24,16 +24,14 @@ impl Foreign {
         context.bind_to_thread().during("enter its context")?;
         // An allocator that maps its memory in pieces may report a range that ends early, so only the start is checked.
         check_buffer(address, 1, dtype)?;
-        context
-            .synchronize()
-            .during("wait for its arrays")
-            .map(|()| Self { context, address })
+        context.synchronize().during("wait for its arrays")?;
+        Ok(Self { context, address })
     }
 
     /// Copies bytes to the host.
     ///
     /// # Safety
-    /// They must lie in the array.
+    /// The bytes must lie in the array.
     pub unsafe fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         // SAFETY: the caller vouches for the source.
         unsafe { read_buffer(&self.context, self.address + offset as u64, out) }
@@ -43,7 +41,7 @@ impl Foreign {
 /// Copies bytes from device memory to the host, on any thread.
 ///
 /// # Safety
-/// They must lie in memory that `context` can read, and all writes to them must be complete.
+/// The bytes must lie in memory that `context` can read, and all writes to them must be complete.
 pub unsafe fn read_buffer(context: &CudaContext, address: u64, out: &mut [u8]) -> Result<()> {
     libraries::load()?;
     let _caller = CallerContext::save();

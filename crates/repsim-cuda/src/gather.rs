@@ -1,71 +1,63 @@
-//! Tiles of a matrix whose samples have been shuffled, taken from the whole of it.
+//! Gathers tiles of a matrix whose samples have been permuted, from the full triangle of the original.
 
 use std::ops::Range;
 
 use repsim_core::backend::FullTriangle;
 use repsim_core::{Result, Tile};
 
-use crate::backend::{require, spans};
+use crate::error::require;
 use crate::launch::{Grid, MAX_BATCH};
+use crate::spans::spans;
 use crate::{Cuda, Stack};
 
 impl Cuda {
+    /// Fills a row of `out` for each permutation and, within that, for each of `rows`, from `first_out_row` on.
     pub(crate) fn gather_tile(
         &self,
-        &FullTriangle { stack, samples, edge }: &FullTriangle<Stack>,
+        triangle: &FullTriangle<Stack>,
         rows: Range<usize>,
-        orders: &[&[usize]],
+        permutations: &[&[usize]],
         tile: &Tile,
-        (out, first_row): (&Stack, usize),
+        out: &Stack,
+        first_out_row: usize,
     ) -> Result<()> {
+        let &FullTriangle { stack, samples, edge } = triangle;
         require(
             (1..1 << 16).contains(&samples) && edge > 0,
             "fewer than 2^16 samples to gather from",
         )?;
         stack.check_wide(self, rows.end, samples * (samples - 1) / 2)?;
-        out.check_wide(self, first_row + orders.len() * rows.len(), tile.len())?;
-        let above = if tile.upper {
-            tile.rows.start == tile.cols.start
-        } else {
-            tile.rows.end <= tile.cols.start
-        };
-        require(
-            above && tile.cols.end <= samples && tile.rows.end <= samples,
-            "a tile of pairs i < j",
-        )?;
+        out.check_wide(self, first_out_row + permutations.len() * rows.len(), tile.len())?;
+        require(lies_above_diagonal(tile, samples), "a tile of pairs i < j")?;
+
         let height = tile.rows.len();
-        let width = tile.cols.len();
-        let edge = edge.min(samples) as u32;
-        for (order, first_row) in orders.iter().zip((first_row..).step_by(rows.len())) {
-            let mut seen = vec![false; samples];
-            let once = |&sample: &usize| {
-                seen.get_mut(sample)
-                    .is_some_and(|seen| !std::mem::replace(seen, true))
-            };
+        for (index, permutation) in permutations.iter().enumerate() {
             require(
-                order.len() == samples && order.iter().all(once),
+                is_permutation(permutation, samples),
                 "orders that hold each sample once",
             )?;
-            let picked = [&tile.rows, &tile.cols]
-                .into_iter()
-                .flat_map(|span| &order[span.clone()]);
-            let picked = self.send(&[&Vec::from_iter(picked.map(|&sample| sample as u32))])?;
+            let of_rows = &permutation[tile.rows.clone()];
+            let of_cols = &permutation[tile.cols.clone()];
+            let picks = Vec::from_iter(of_rows.iter().chain(of_cols).map(|&sample| sample as u32));
+            let picks = self.send(&[&picks])?;
+
             for batch in spans(rows.clone(), MAX_BATCH) {
-                // SAFETY: each pair of the tile picks two different samples, whose entry lies in the whole
-                // stack. The tile and the batch's rows lie in `out`.
+                let out_row = first_out_row + index * rows.len() + (batch.start - rows.start);
+                // SAFETY: each pair of the tile picks two different samples, whose entry lies in the full
+                // triangle. The tile and the batch's rows lie in `out`.
                 unsafe {
                     self.kernels.gather(
                         Grid::warps(height).by(batch.len(), 1),
                         stack.at(batch.start, 0),
                         stack.pitch,
                         samples as u32,
-                        edge,
-                        picked.at(0),
-                        picked.at(4 * height),
+                        edge.min(samples) as u32,
+                        picks.at(0),
+                        picks.at(height * size_of::<u32>()),
                         height,
-                        width,
+                        tile.cols.len(),
                         tile.upper,
-                        out.at(first_row + batch.start - rows.start, 0),
+                        out.at(out_row, 0),
                         out.pitch,
                     )
                 }?;
@@ -73,4 +65,26 @@ impl Cuda {
         }
         Ok(())
     }
+}
+
+/// Whether every pair (i, j) of the tile has i < j < `samples`.
+fn lies_above_diagonal(tile: &Tile, samples: usize) -> bool {
+    let is_above = if tile.upper {
+        tile.rows.start == tile.cols.start
+    } else {
+        tile.rows.end <= tile.cols.start
+    };
+    is_above && tile.cols.end <= samples && tile.rows.end <= samples
+}
+
+/// Whether `order` holds each of `0..samples` once.
+fn is_permutation(order: &[usize], samples: usize) -> bool {
+    let mut seen = vec![false; samples];
+    for &sample in order {
+        if sample >= samples || seen[sample] {
+            return false;
+        }
+        seen[sample] = true;
+    }
+    order.len() == samples
 }

@@ -3,18 +3,38 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use cudarc::cublas::sys::{self, cublasComputeType_t, cublasOperation_t, cudaDataType};
+use cudarc::cublas::sys::{
+    cublasComputeType_t, cublasGemmAlgo_t, cublasOperation_t, cublasStatus_t, cudaDataType,
+};
 use repsim_core::{Dtype, Error, Result};
 
 use crate::Cuda;
 use crate::error::{During, lock};
 use crate::launch::Address;
 
+/// A split value is an f32 that is stored as so many f16 values, for the tensor cores. `store_split` in `prelude.cu`
+/// explains the layout.
+pub(crate) const HALVES_PER_SPLIT_VALUE: usize = 4;
+/// The f16 products that make up one product of split values.
+pub(crate) const TERMS_PER_SPLIT_PRODUCT: usize = 3;
+const HALF_BYTES: usize = 2;
+pub(crate) const SPLIT_VALUE_BYTES: usize = HALVES_PER_SPLIT_VALUE * HALF_BYTES;
+
+const ALGORITHM: cublasGemmAlgo_t = cublasGemmAlgo_t::CUBLAS_GEMM_DFALT;
+
 /// How a factor is stored, given the values between the starts of its stored rows.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Layout {
     Plain(usize),
     Transposed(usize),
+}
+
+/// The sizes of C = A·B: A is `rows` × `depth`, and B is `depth` × `cols`.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    pub rows: usize,
+    pub cols: usize,
+    pub depth: usize,
 }
 
 /// C = A·B, where C is `rows` × `cols` and wide.
@@ -32,188 +52,291 @@ pub(crate) struct Gemm {
 }
 
 impl Gemm {
-    /// The product of two matrices whose rows are split runs of `depth` values, `pitch` such values apart: A·Bᵀ. The kernels'
-    /// `store_split` explains the layout. B's address must be [moved](Self::second_run).
-    pub fn split(rows: usize, cols: usize, depth: usize, pitch: usize, out_pitch: usize) -> Self {
-        let a = Layout::Plain(4 * pitch);
-        let b = Layout::Transposed(4 * pitch);
+    /// A·Bᵀ, where each row of A and B is a run of split values, and the rows are `pitch` split values apart. B's address
+    /// must come from [`Self::second_run`].
+    pub fn split(shape: Shape, pitch: usize, out_pitch: usize) -> Self {
         Self {
-            rows,
-            cols,
-            depth: 3 * depth,
+            rows: shape.rows,
+            cols: shape.cols,
+            depth: TERMS_PER_SPLIT_PRODUCT * shape.depth,
             dtype: Dtype::F16,
-            a,
-            b,
+            a: Layout::Plain(HALVES_PER_SPLIT_VALUE * pitch),
+            b: Layout::Transposed(HALVES_PER_SPLIT_VALUE * pitch),
             pitch: out_pitch,
         }
     }
 
-    /// Where a split B starts, if it is made of runs of `len` values.
+    /// Where a split B starts. A run of `len` values is stored as four runs of f16, and B skips the first of them.
     pub fn second_run(address: Address, len: usize) -> Address {
-        address + 2 * len as u64
+        address + (HALF_BYTES * len) as u64
     }
+}
+
+/// Where the matrices of one product C = A·B start.
+#[derive(Clone, Copy)]
+pub(crate) struct GemmAddresses {
+    pub a: Address,
+    pub b: Address,
+    pub c: Address,
+}
+
+/// Matrices that lie at equal distances.
+#[derive(Clone, Copy)]
+pub(crate) struct Strided {
+    pub first: Address,
+    /// The values from the start of one matrix to the start of the next.
+    pub stride: usize,
 }
 
 /// Where A, B and C lie for each product of a batch.
 #[derive(Clone, Copy)]
 pub(crate) enum Batch<'a> {
-    /// A count, and for each of the three its first address and the values from one matrix to the next.
-    Strided(usize, [(Address, usize); 3]),
-    /// Addresses, which must be multiples of 16: cuBLAS cannot check them.
-    Listed(&'a [[Address; 3]]),
+    Strided(StridedBatch),
+    /// The addresses must be multiples of 16: cuBLAS cannot check them.
+    Listed(&'a [GemmAddresses]),
 }
 
-impl Batch<'_> {
-    pub fn one(addresses: [Address; 3]) -> Self {
-        Self::Strided(1, addresses.map(|address| (address, 0)))
+/// `count` products, whose matrices lie at equal distances.
+#[derive(Clone, Copy)]
+pub(crate) struct StridedBatch {
+    pub count: usize,
+    pub a: Strided,
+    pub b: Strided,
+    pub c: Strided,
+}
+
+impl StridedBatch {
+    /// A batch of one product.
+    pub fn single(addresses: GemmAddresses) -> Self {
+        let alone = |first| Strided { first, stride: 0 };
+        Self {
+            count: 1,
+            a: alone(addresses.a),
+            b: alone(addresses.b),
+            c: alone(addresses.c),
+        }
     }
 }
 
 impl Cuda {
     /// The bytes of one value of an operand.
-    pub(crate) fn operand_bytes(&self, split: bool) -> usize {
-        if split { 8 } else { self.narrow().bytes() }
+    pub(crate) fn operand_bytes(&self, is_split: bool) -> usize {
+        if is_split {
+            SPLIT_VALUE_BYTES
+        } else {
+            self.narrow().bytes()
+        }
     }
 
-    /// A·Bᵀ for operands that are `split` or narrow, and whose rows are `pitch` values apart.
-    pub(crate) fn by_rows(
-        &self,
-        split: bool,
-        [rows, cols, depth]: [usize; 3],
-        pitch: usize,
-        out_pitch: usize,
-    ) -> Gemm {
-        if split {
-            return Gemm::split(rows, cols, depth, pitch, out_pitch);
+    /// A·Bᵀ for operands that are split or narrow, and whose rows are `pitch` values apart.
+    pub(crate) fn gemm_of_rows(&self, is_split: bool, shape: Shape, pitch: usize, out_pitch: usize) -> Gemm {
+        if is_split {
+            return Gemm::split(shape, pitch, out_pitch);
         }
-        let a = Layout::Plain(pitch);
-        let b = Layout::Transposed(pitch);
         Gemm {
-            rows,
-            cols,
-            depth,
+            rows: shape.rows,
+            cols: shape.cols,
+            depth: shape.depth,
             dtype: self.narrow(),
-            a,
-            b,
+            a: Layout::Plain(pitch),
+            b: Layout::Transposed(pitch),
             pitch: out_pitch,
         }
     }
 
+    /// Puts a batch of products on the stream.
+    ///
     /// # Safety
     /// Every matrix of `batch` must lie in live device memory, and no C may overlap another matrix.
     pub(crate) unsafe fn gemm(&self, gemm: Gemm, batch: Batch) -> Result<()> {
-        let int = |value: usize| {
-            i32::try_from(value).map_err(|_| Error::device(format!("{gemm:?} is too large for cuBLAS")))
-        };
-        let factor = |layout| match layout {
-            Layout::Plain(pitch) => Ok((cublasOperation_t::CUBLAS_OP_N, int(pitch)?)),
-            Layout::Transposed(pitch) => Ok::<_, Error>((cublasOperation_t::CUBLAS_OP_T, int(pitch)?)),
-        };
-        // cuBLAS is column-major, so it is asked for Cᵀ = Bᵀ·Aᵀ.
-        let m = int(gemm.cols)?;
-        let n = int(gemm.rows)?;
-        let k = int(gemm.depth)?;
-        let ldc = int(gemm.pitch)?;
-        let (op_a, lda) = factor(gemm.a)?;
-        let (op_b, ldb) = factor(gemm.b)?;
-        let input = match gemm.dtype {
-            Dtype::F16 => cudaDataType::CUDA_R_16F,
-            Dtype::Bf16 => cudaDataType::CUDA_R_16BF,
-            Dtype::F32 => cudaDataType::CUDA_R_32F,
-            Dtype::F64 => cudaDataType::CUDA_R_64F,
-        };
-        let (output, compute, [one, zero]): (_, _, [*const c_void; 2]) = if gemm.dtype == Dtype::F64 {
-            (
-                input,
-                cublasComputeType_t::CUBLAS_COMPUTE_64F,
-                [&1f64, &0f64].map(|x| ptr::from_ref(x).cast()),
-            )
-        } else {
-            let scalars = [&1f32, &0f32].map(|x| ptr::from_ref(x).cast());
-            (
-                cudaDataType::CUDA_R_32F,
-                cublasComputeType_t::CUBLAS_COMPUTE_32F,
-                scalars,
-            )
-        };
-        let algorithm = sys::cublasGemmAlgo_t::CUBLAS_GEMM_DFALT;
-        let status = match batch {
-            // SAFETY: the caller vouches for the matrices.
-            Batch::Listed(&[only]) => return unsafe { self.gemm(gemm, Batch::one(only)) },
-            Batch::Listed(list) => {
-                // cuBLAS may refuse a list that is aligned only as a pointer is.
-                let stride = list.len().next_multiple_of(32);
-                let column = |k: usize| {
-                    (0..stride)
-                        .map(|at| list.get(at).map_or(0, |job| job[k]))
-                        .collect()
-                };
-                let columns: [Vec<u64>; 3] = [0, 1, 2].map(column);
-                let table = self.send(&columns.each_ref().map(Vec::as_slice))?;
-                let [a, b, c] = [0, 1, 2].map(|k| table.at(8 * k * stride));
-                let count = int(list.len())?;
-                let blas = lock(&self.resources.blas);
-                // SAFETY: the table holds three lists of `count` addresses, for which the caller vouches.
-                unsafe {
-                    (blas.library.functions.cublasGemmBatchedEx)(
-                        blas.handle,
-                        op_b,
-                        op_a,
-                        m,
-                        n,
-                        k,
-                        one,
-                        b as _,
-                        input,
-                        ldb,
-                        a as _,
-                        input,
-                        lda,
-                        zero,
-                        c as _,
-                        output,
-                        ldc,
-                        count,
-                        compute,
-                        algorithm,
-                    )
-                }
+        let call = BlasCall::new(gemm)?;
+        // SAFETY: the caller vouches for the matrices.
+        let status = unsafe {
+            match batch {
+                Batch::Strided(batch) => self.gemm_strided(&call, batch),
+                Batch::Listed(&[addresses]) => self.gemm_strided(&call, StridedBatch::single(addresses)),
+                Batch::Listed(list) => self.gemm_listed(&call, list),
             }
-            Batch::Strided(count, matrices) => {
-                let [(a, step_a), (b, step_b), (c, step_c)] = matrices.map(|(at, step)| (at, step as i64));
-                self.enter()?;
-                let blas = lock(&self.resources.blas);
-                let count = int(count)?;
-                // SAFETY: the caller vouches for the matrices, and the scalars have the compute type.
-                unsafe {
-                    (blas.library.functions.cublasGemmStridedBatchedEx)(
-                        blas.handle,
-                        op_b,
-                        op_a,
-                        m,
-                        n,
-                        k,
-                        one,
-                        b as _,
-                        input,
-                        ldb,
-                        step_b,
-                        a as _,
-                        input,
-                        lda,
-                        step_a,
-                        zero,
-                        c as _,
-                        output,
-                        ldc,
-                        step_c,
-                        count,
-                        compute,
-                        algorithm,
-                    )
-                }
-            }
-        };
+        }?;
         status.during(format_args!("compute {gemm:?}"))
     }
+
+    /// # Safety
+    /// As for [`Self::gemm`].
+    unsafe fn gemm_strided(&self, call: &BlasCall, batch: StridedBatch) -> Result<cublasStatus_t> {
+        let StridedBatch { count, a, b, c } = batch;
+        self.enter()?;
+        let blas = lock(&self.resources.blas);
+        let count = to_int(count, call.gemm)?;
+        // SAFETY: the caller vouches for the matrices, and the scalars have the compute type.
+        let status = unsafe {
+            (blas.library.functions.cublasGemmStridedBatchedEx)(
+                blas.handle,
+                call.b.operation,
+                call.a.operation,
+                call.m,
+                call.n,
+                call.k,
+                call.types.alpha,
+                b.first as _,
+                call.types.input,
+                call.b.pitch,
+                b.stride as i64,
+                a.first as _,
+                call.types.input,
+                call.a.pitch,
+                a.stride as i64,
+                call.types.beta,
+                c.first as _,
+                call.types.output,
+                call.c_pitch,
+                c.stride as i64,
+                count,
+                call.types.compute,
+                ALGORITHM,
+            )
+        };
+        Ok(status)
+    }
+
+    /// # Safety
+    /// As for [`Self::gemm`].
+    unsafe fn gemm_listed(&self, call: &BlasCall, list: &[GemmAddresses]) -> Result<cublasStatus_t> {
+        // cuBLAS may refuse a list that is aligned only as a pointer is, so each of the three is padded.
+        let padded_len = list.len().next_multiple_of(32);
+        let mut a_list: Vec<Address> = vec![0; padded_len];
+        let mut b_list: Vec<Address> = vec![0; padded_len];
+        let mut c_list: Vec<Address> = vec![0; padded_len];
+        for (index, addresses) in list.iter().enumerate() {
+            a_list[index] = addresses.a;
+            b_list[index] = addresses.b;
+            c_list[index] = addresses.c;
+        }
+        let table = self.send(&[&a_list, &b_list, &c_list])?;
+        let list_bytes = padded_len * size_of::<Address>();
+        let a = table.at(0);
+        let b = table.at(list_bytes);
+        let c = table.at(2 * list_bytes);
+
+        let count = to_int(list.len(), call.gemm)?;
+        let blas = lock(&self.resources.blas);
+        // SAFETY: the table holds three lists of `count` addresses, for which the caller vouches.
+        let status = unsafe {
+            (blas.library.functions.cublasGemmBatchedEx)(
+                blas.handle,
+                call.b.operation,
+                call.a.operation,
+                call.m,
+                call.n,
+                call.k,
+                call.types.alpha,
+                b as _,
+                call.types.input,
+                call.b.pitch,
+                a as _,
+                call.types.input,
+                call.a.pitch,
+                call.types.beta,
+                c as _,
+                call.types.output,
+                call.c_pitch,
+                count,
+                call.types.compute,
+                ALGORITHM,
+            )
+        };
+        Ok(status)
+    }
+}
+
+/// A GEMM in cuBLAS's terms. cuBLAS is column-major, so it is asked for Cᵀ = Bᵀ·Aᵀ, and is given B before A.
+struct BlasCall {
+    gemm: Gemm,
+    m: i32,
+    n: i32,
+    k: i32,
+    a: BlasFactor,
+    b: BlasFactor,
+    c_pitch: i32,
+    types: BlasTypes,
+}
+
+impl BlasCall {
+    fn new(gemm: Gemm) -> Result<Self> {
+        Ok(Self {
+            gemm,
+            m: to_int(gemm.cols, gemm)?,
+            n: to_int(gemm.rows, gemm)?,
+            k: to_int(gemm.depth, gemm)?,
+            a: BlasFactor::new(gemm.a, gemm)?,
+            b: BlasFactor::new(gemm.b, gemm)?,
+            c_pitch: to_int(gemm.pitch, gemm)?,
+            types: BlasTypes::for_factors(gemm.dtype),
+        })
+    }
+}
+
+/// A [`Layout`] in cuBLAS's terms.
+struct BlasFactor {
+    operation: cublasOperation_t,
+    /// cuBLAS's leading dimension.
+    pitch: i32,
+}
+
+impl BlasFactor {
+    fn new(layout: Layout, gemm: Gemm) -> Result<Self> {
+        Ok(match layout {
+            Layout::Plain(pitch) => Self {
+                operation: cublasOperation_t::CUBLAS_OP_N,
+                pitch: to_int(pitch, gemm)?,
+            },
+            Layout::Transposed(pitch) => Self {
+                operation: cublasOperation_t::CUBLAS_OP_T,
+                pitch: to_int(pitch, gemm)?,
+            },
+        })
+    }
+}
+
+/// The number types of C = alpha·A·B + beta·C, and the scalars alpha = 1 and beta = 0 in the compute type.
+struct BlasTypes {
+    input: cudaDataType,
+    output: cudaDataType,
+    compute: cublasComputeType_t,
+    alpha: *const c_void,
+    beta: *const c_void,
+}
+
+impl BlasTypes {
+    fn for_factors(dtype: Dtype) -> Self {
+        static ONE_F32: f32 = 1.0;
+        static ZERO_F32: f32 = 0.0;
+        static ONE_F64: f64 = 1.0;
+        static ZERO_F64: f64 = 0.0;
+
+        let summed_in_f32 = |input| Self {
+            input,
+            output: cudaDataType::CUDA_R_32F,
+            compute: cublasComputeType_t::CUBLAS_COMPUTE_32F,
+            alpha: ptr::from_ref(&ONE_F32).cast(),
+            beta: ptr::from_ref(&ZERO_F32).cast(),
+        };
+        match dtype {
+            Dtype::F16 => summed_in_f32(cudaDataType::CUDA_R_16F),
+            Dtype::Bf16 => summed_in_f32(cudaDataType::CUDA_R_16BF),
+            Dtype::F32 => summed_in_f32(cudaDataType::CUDA_R_32F),
+            Dtype::F64 => Self {
+                input: cudaDataType::CUDA_R_64F,
+                output: cudaDataType::CUDA_R_64F,
+                compute: cublasComputeType_t::CUBLAS_COMPUTE_64F,
+                alpha: ptr::from_ref(&ONE_F64).cast(),
+                beta: ptr::from_ref(&ZERO_F64).cast(),
+            },
+        }
+    }
+}
+
+/// One of the sizes of `gemm`, as the `int` that cuBLAS takes.
+fn to_int(size: usize, gemm: Gemm) -> Result<i32> {
+    i32::try_from(size).map_err(|_| Error::device(format!("{gemm:?} is too large for cuBLAS")))
 }

@@ -20,6 +20,7 @@ const BLOCK: usize = 256;
 /// The most matrices in a batch, well within the 65,535 that a grid's y and z allow.
 pub(crate) const MAX_BATCH: usize = 1024;
 
+/// The number of blocks of a launch along x, y and z. The constructors take what x must cover.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Grid {
     blocks: [usize; 3],
@@ -40,6 +41,7 @@ impl Grid {
         Self::threads(32 * count)
     }
 
+    /// Repeats the grid along y and z.
     pub fn by(self, y: usize, z: usize) -> Self {
         Self {
             blocks: [self.blocks[0], y, z],
@@ -238,7 +240,7 @@ impl Module {
         let mut loaded = lock(&LOADED);
         if let Some(module) = loaded
             .iter()
-            .find(|m| m.context == *context && m.precision == precision)
+            .find(|module| module.context == *context && module.precision == precision)
         {
             return Ok(module.clone());
         }
@@ -280,7 +282,7 @@ impl Kernels {
         SIGNATURES
             .iter()
             .zip(&self.launches)
-            .map(|((name, _), n)| (*name, n.load(Ordering::Relaxed)))
+            .map(|((name, _), count)| (*name, count.load(Ordering::Relaxed)))
             .collect()
     }
 

@@ -2,6 +2,8 @@
 //!
 //! The driver and both libraries are loaded at run time, so a program starts without them.
 //!
+//! `operations.rs` implements the traits of a back end, and leads to the file of each operation.
+//!
 //! This crate is internal. Programs should use the `repsim` crate, whose interface is stable.
 
 mod accumulate;
@@ -15,13 +17,14 @@ mod cache;
 mod compile;
 mod cross;
 mod device;
+mod dots;
 mod epilogue;
 mod error;
 mod fill;
 mod foreign;
 mod gather;
 mod gemm;
-mod kernel;
+mod kernelise;
 mod launch;
 mod libraries;
 mod memory;
@@ -34,14 +37,18 @@ mod pinned;
 mod pointer;
 mod polar;
 mod pool;
+mod quintics;
 mod rank;
+mod raw;
 mod resample;
+mod resources;
 mod runs;
 mod select;
+mod spans;
 mod stack;
 mod survey;
+mod tally;
 mod transfer;
-mod warm;
 
 pub use backend::Cuda;
 pub use budget::Shares;
@@ -51,8 +58,8 @@ pub use foreign::{Foreign, read_buffer};
 pub use libraries::FORKED;
 pub use pointer::check_buffer;
 pub use pool::{Memory, memory_of};
+pub use resources::release_memory;
 use stack::Stack;
-pub use warm::release_memory;
 
 /// What the tests need to check the kernels against the real compiler.
 #[doc(hidden)]

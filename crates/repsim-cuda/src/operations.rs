@@ -1,4 +1,4 @@
-//! Where each operation of the contract is found.
+//! Implements the traits of a back end. Each method downcasts its arguments, and calls the file that does the work.
 
 use std::ops::Range;
 
@@ -50,7 +50,7 @@ impl StackOps for Cuda {
         columns: Range<usize>,
         source: &(dyn Fn(usize, &mut [u8]) -> Result<()> + Sync),
     ) -> Result<()> {
-        self.upload_rows(CudaStack::to_change(stack)?, rows, columns, source)
+        self.upload_rows(CudaStack::downcast_for_change(stack)?, rows, columns, source)
     }
 }
 
@@ -66,7 +66,7 @@ impl LayerOps for Cuda {
 
     fn product(&self, x: Operand, y: Operand) -> Result<Vec<f64>> {
         lock(&self.cache).drop_dead();
-        self.cross_product([x, y])
+        self.cross_product(x, y)
     }
 
     fn cross(&self, pairs: &[(Operand, Operand)], norm: CrossNorm) -> Result<Vec<f64>> {
@@ -86,7 +86,7 @@ impl TileOps for Cuda {
         lock(&self.cache).drop_dead();
         let mut stacks = stacks
             .iter_mut()
-            .map(|stack| CudaStack::to_change(stack))
+            .map(|stack| CudaStack::downcast_for_change(stack))
             .collect::<Result<Vec<_>>>()?;
         self.fill_tile(jobs, tile, &mut stacks, start)
     }
@@ -98,20 +98,14 @@ impl TileOps for Cuda {
         stack: &mut Stack,
         start: usize,
     ) -> Result<Vec<f64>> {
-        self.kernelise_tile(
-            kernels,
-            &Stacked {
-                stack: CudaStack::to_change(stack)?,
-                start,
-                tile,
-            },
-        )
+        let stack = CudaStack::downcast_for_change(stack)?;
+        self.kernelise_tile(kernels, &Stacked { stack, start, tile })
     }
 }
 
 impl OrderOps for Cuda {
     fn rank(&self, stack: &mut Stack, len: usize, below: u64, total: u64) -> Result<Vec<Spread>> {
-        self.rank_rows(CudaStack::to_change(stack)?, len, below, total)
+        self.rank_rows(CudaStack::downcast_for_change(stack)?, len, below, total)
     }
 
     fn count_digits(
@@ -126,8 +120,8 @@ impl OrderOps for Cuda {
         self.count_row_digits(stack.downcast()?, row, columns, leading, shift, counts)
     }
 
-    fn nearest(&self, at: &Stacked, count: usize, heaps: &mut [Near]) -> Result<()> {
-        self.offer_nearest(&at.downcast()?, count, heaps)
+    fn nearest(&self, stacked: &Stacked, count: usize, heaps: &mut [Near]) -> Result<()> {
+        self.offer_nearest(&stacked.downcast()?, count, heaps)
     }
 }
 
@@ -139,12 +133,8 @@ impl SumOps for Cuda {
         slots: Slots,
         totals: bool,
     ) -> Result<Pending> {
-        Ok(Box::new(self.multiply_rows(
-            stack.downcast()?,
-            columns,
-            slots,
-            totals,
-        )?))
+        let sums = self.multiply_rows(stack.downcast()?, columns, slots, totals)?;
+        Ok(Box::new(sums))
     }
 
     fn collect(&self, pending: Vec<Pending>) -> Result<Vec<Sums>> {
@@ -159,38 +149,42 @@ impl ReplicateOps for Cuda {
         rows: Range<usize>,
         orders: &[&[usize]],
         tile: &Tile,
-        (out, first): (&mut Stack, usize),
+        (out, first_out_row): (&mut Stack, usize),
     ) -> Result<()> {
-        self.gather_tile(
-            &triangle.downcast()?,
-            rows,
-            orders,
-            tile,
-            (CudaStack::to_change(out)?, first),
-        )
+        let triangle = triangle.downcast()?;
+        let out = CudaStack::downcast_for_change(out)?;
+        self.gather_tile(&triangle, rows, orders, tile, out, first_out_row)
     }
 
-    fn weighted_sums(&self, at: &Stacked, slots: Slots, totals: bool, weights: Weights) -> Result<Vec<f64>> {
-        self.sum_terms(&at.downcast()?, &weighted_terms(slots, totals), weights)
+    fn weighted_sums(
+        &self,
+        stacked: &Stacked,
+        slots: Slots,
+        totals: bool,
+        weights: Weights,
+    ) -> Result<Vec<f64>> {
+        self.sum_terms(&stacked.downcast()?, &weighted_terms(slots, totals), weights)
     }
 
-    fn weighted_margins(&self, at: &Stacked, row: usize, weights: Weights) -> Result<Vec<f64>> {
-        self.sum_margins(&at.downcast()?, row, weights)
+    fn weighted_margins(&self, stacked: &Stacked, row: usize, weights: Weights) -> Result<Vec<f64>> {
+        self.sum_margins(&stacked.downcast()?, row, weights)
     }
 
-    fn tally(&self, at: &Stacked, weights: &[f32], bins: usize, tally: &mut [u64]) -> Result<()> {
-        self.tally_ranks(&at.downcast()?, weights, bins, tally)
+    fn tally(&self, stacked: &Stacked, weights: &[f32], bins: usize, tally: &mut [u64]) -> Result<()> {
+        self.tally_ranks(&stacked.downcast()?, weights, bins, tally)
     }
 
     fn reweigh(
         &self,
-        at: &Stacked,
+        stacked: &Stacked,
         weights: &[f32],
         bins: usize,
         table: &[f64],
         out: &mut Stack,
     ) -> Result<usize> {
-        self.reweigh_ranks(&at.downcast()?, weights, bins, table, CudaStack::to_change(out)?)
-            .map(|()| at.tile.len())
+        let stacked = stacked.downcast()?;
+        let out = CudaStack::downcast_for_change(out)?;
+        self.reweigh_ranks(&stacked, weights, bins, table, out)?;
+        Ok(stacked.tile.len())
     }
 }

@@ -1,41 +1,35 @@
-//! Rows of a layer on the device: raw, as they are stored, and prepared, as panels for products.
+//! Panels: rows of an operand on the device, normalised, shifted, scaled and rounded for a GEMM.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use repsim_core::{Layer, Operand, Result};
+use bytemuck::{Pod, Zeroable};
+use repsim_core::{Operand, Result};
 
 use crate::Cuda;
-use crate::backend::{padded, require, spans};
 use crate::cache::{Encoding, Key};
+use crate::error::require;
 use crate::launch::{Address, Grid, MAX_BATCH, Parameter};
 use crate::memory::Buffer;
+use crate::raw::Raw;
+use crate::spans::padded;
 
-/// Stored values on the device.
-#[derive(Clone)]
-pub(crate) struct Raw {
-    pub address: Address,
-    /// `None` where the caller owns them.
-    _buffer: Option<Arc<Buffer>>,
+/// One thing for each factor of a product.
+#[derive(Clone, Copy)]
+pub(crate) struct Sides<T> {
+    pub left: T,
+    pub right: T,
 }
 
-impl Raw {
-    pub fn new(buffer: Arc<Buffer>) -> Self {
-        Self {
-            address: buffer.address,
-            _buffer: Some(buffer),
-        }
-    }
-}
-
-/// Rows of an operand, padded with zeros to `height` × `padded(width)`, then a number in f64 for each row.
+/// Rows of an operand, padded with zeros to `height` × `padded(width)`. One f64 for each row follows them: the row's
+/// squared norm in a plain panel, and its gain in a split panel.
 #[derive(Clone)]
 pub(crate) struct Panel {
     buffer: Arc<Buffer>,
     encoding: Encoding,
     value_bytes: usize,
-    /// Where the rows' numbers start.
+    /// The byte at which the values end, and the norms or gains start.
     values_end: usize,
 }
 
@@ -49,243 +43,261 @@ impl Panel {
         self.encoding.is_split()
     }
 
-    /// The rows' squared norms. A split panel has none.
+    /// The address of the rows' squared norms, or 0 for a split panel.
     pub fn norms(&self) -> Address {
-        if self.is_split() {
-            0
-        } else {
-            self.buffer.at(self.values_end)
-        }
+        if self.is_split() { 0 } else { self.row_number(0) }
     }
 
-    /// The factors that undo the scales of a split panel's rows. A plain panel has none.
+    /// The address of the factors that undo the scales of a split panel's rows, or 0 for a plain panel.
     pub fn gains(&self) -> Address {
-        if self.is_split() {
-            self.buffer.at(self.values_end)
-        } else {
-            0
+        if self.is_split() { self.row_number(0) } else { 0 }
+    }
+
+    /// The address of a row's norm or gain.
+    fn row_number(&self, row: usize) -> Address {
+        self.buffer.at(self.values_end + row * size_of::<f64>())
+    }
+}
+
+/// Says what a panel is to hold.
+pub(crate) struct PanelRequest<'a> {
+    pub operand: Operand<'a>,
+    pub rows: Range<usize>,
+    /// The number of rows with their padding.
+    pub height: usize,
+}
+
+impl PanelRequest<'_> {
+    fn cache_key(&self, encoding: Encoding) -> Key {
+        Key::Panel {
+            operand: self.operand.key(),
+            first_row: self.rows.start,
+            end_row: self.rows.end,
+            height: self.height,
+            encoding,
         }
     }
 }
 
-/// An operand, the rows of it that a panel is to hold, and the panel's height.
-pub(crate) type Wanted<'a> = (Operand<'a>, Range<usize>, usize);
+/// The task that prepares one block of a panel's rows. It is the struct of `prepare.cu`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Preparation {
+    raw: Address,
+    shift: Address,
+    scale: Address,
+    panel: Address,
+    row_numbers: Address,
+    dtype: u64,
+    norm: u64,
+    rows: u64,
+    width: u64,
+    height: u64,
+    pitch: u64,
+}
 
 /// A block of rows that waits to be prepared.
-struct Queued<'a> {
-    raw: Raw,
+struct QueuedBlock<'a> {
+    /// Keeps the task's source alive.
+    _raw: Raw,
     operand: Operand<'a>,
-    /// The words of its `Preparation` that follow the recipe's.
-    words: [u64; 8],
+    /// Its `shift` and `scale` are set at the launch, when the recipes are uploaded.
+    task: Preparation,
 }
 
 /// Blocks of rows that are prepared in one launch for each encoding.
 #[derive(Default)]
 struct Queue<'a> {
-    blocks: BTreeMap<Encoding, Vec<Queued<'a>>>,
-    /// The bytes that were uploaded for them.
-    uploaded: usize,
-    tallest: usize,
+    blocks: BTreeMap<Encoding, Vec<QueuedBlock<'a>>>,
+    /// The bytes of rows and recipes that the blocks upload.
+    uploaded_bytes: usize,
+    /// The most rows that one block writes.
+    max_height: usize,
+}
+
+/// A panel that the cache lacked. It enters the cache once its preparation is on the stream.
+struct NewPanel<'a> {
+    buffer: Arc<Buffer>,
+    operand: Operand<'a>,
 }
 
 impl Cuda {
-    /// The whole layer, if it is on the device.
-    pub(crate) fn resident(&self, layer: &Layer) -> Option<Raw> {
-        match layer
-            .device_address()
-            .filter(|_| layer.gpu().is_none_or(|gpu| gpu == self.info().ordinal))
-        {
-            Some(address) => Some(Raw {
-                address,
-                _buffer: None,
-            }),
-            None => self
-                .cached(Key::Raw {
-                    layer: layer.identity().key(),
-                })
-                .map(Raw::new),
-        }
-    }
-
-    /// Brings the whole layer to the device if it fits, and keeps it if there is room.
-    pub(crate) fn make_resident(&self, layer: &Layer) -> Result<Option<Raw>> {
-        let resident = self.resident(layer);
-        let bytes = layer.samples().saturating_mul(layer.row_bytes());
-        if resident.is_some() || (bytes > self.budget.batch && !self.has_room(bytes)) {
-            return Ok(resident);
-        }
-        let buffer = Arc::new(self.allocate(bytes)?);
-        self.read_rows(layer, 0..layer.samples(), &buffer, 0)?;
-        self.keep(
-            Key::Raw {
-                layer: layer.identity().key(),
-            },
-            &buffer,
-            &[layer.identity()],
-        );
-        Ok(Some(Raw::new(buffer)))
-    }
-
-    /// Cuts `rows` into blocks. They are the same whether or not the layer is resident.
-    pub(crate) fn blocks(
-        &self,
-        layer: &Layer,
-        rows: Range<usize>,
-    ) -> impl Iterator<Item = Range<usize>> + Clone + use<> {
-        spans(rows, self.batch_of(layer.row_bytes()))
-    }
-
-    /// One block on the device, within the whole layer if that is `resident`.
-    pub(crate) fn block(&self, layer: &Layer, resident: Option<&Raw>, rows: Range<usize>) -> Result<Raw> {
-        if let Some(raw) = resident {
-            return Ok(Raw {
-                address: raw.address + (rows.start * layer.row_bytes()) as u64,
-                ..raw.clone()
-            });
-        }
-        let buffer = self.allocate(rows.len() * layer.row_bytes())?;
-        self.read_rows(layer, rows, &buffer, 0)
-            .map(|()| Raw::new(Arc::new(buffer)))
-    }
-
-    /// For each encoding, the two panels of each product. Those that the cache lacks are prepared together and each once,
-    /// from one read of their rows.
+    /// For each encoding, the two panels of each product. The panels that the cache lacks are prepared together and each
+    /// once, from one read of their rows.
     pub(crate) fn panels(
         &self,
-        wanted: &[[Wanted; 2]],
+        requests: &[Sides<PanelRequest>],
         encodings: &[Encoding],
-    ) -> Result<Vec<Vec<[Panel; 2]>>> {
+    ) -> Result<Vec<Vec<Sides<Panel>>>> {
         let mut queue = Queue::default();
-        let mut made = BTreeMap::<Key, (Arc<Buffer>, Operand)>::new();
+        let mut new_panels = BTreeMap::new();
         let mut by_encoding = vec![Vec::new(); encodings.len()];
-        for wanted @ &(operand, ref rows, height) in wanted.as_flattened() {
-            let mut unprepared = Vec::new();
-            for (&encoding, panels) in encodings.iter().zip(&mut by_encoding) {
-                let value_bytes = self.operand_bytes(encoding.is_split());
-                let values_end = height * padded(operand.layer.features()) * value_bytes;
-                let key = Key::Panel {
-                    operand: operand.key(),
-                    rows: (rows.start, rows.end),
-                    height,
-                    encoding,
-                };
-                let known = made
-                    .get(&key)
-                    .map(|(buffer, _)| buffer.clone())
-                    .or_else(|| self.cached(key));
-                let is_new = known.is_none();
-                let buffer =
-                    known.map_or_else(|| self.allocate(values_end + 8 * height).map(Arc::new), Ok)?;
-                let panel = panels.push_mut(Panel {
-                    buffer,
-                    encoding,
-                    value_bytes,
-                    values_end,
-                });
-                if is_new {
-                    unprepared.push(panel.clone());
-                    made.insert(key, (panel.buffer.clone(), operand));
-                }
-            }
-            if !unprepared.is_empty() {
-                self.enqueue(&mut queue, wanted, &unprepared)?;
+        for request in requests {
+            let lefts = self.find_or_enqueue(&request.left, encodings, &mut new_panels, &mut queue)?;
+            let rights = self.find_or_enqueue(&request.right, encodings, &mut new_panels, &mut queue)?;
+            for (index, (left, right)) in lefts.into_iter().zip(rights).enumerate() {
+                by_encoding[index].push(Sides { left, right });
             }
         }
-        self.prepare(&mut queue)?;
-        for (key, (buffer, Operand { layer, recipe })) in made {
-            self.keep(key, &buffer, &[layer.identity(), &recipe.identity]);
+        self.flush(&mut queue)?;
+
+        for (key, NewPanel { buffer, operand }) in new_panels {
+            self.cache_if_room(
+                key,
+                &buffer,
+                &[operand.layer.identity(), &operand.recipe.identity],
+            );
         }
-        Ok(by_encoding
-            .iter()
-            .map(|panels| panels.as_chunks().0.to_vec())
-            .collect())
+        Ok(by_encoding)
     }
 
-    fn enqueue<'a>(
+    /// The requested panel in each encoding. A panel that is neither in `new_panels` nor in the cache is allocated, added
+    /// to `new_panels` and queued.
+    fn find_or_enqueue<'a>(
         &self,
+        request: &PanelRequest<'a>,
+        encodings: &[Encoding],
+        new_panels: &mut BTreeMap<Key, NewPanel<'a>>,
         queue: &mut Queue<'a>,
-        &(operand, ref rows, height): &Wanted<'a>,
-        panels: &[Panel],
-    ) -> Result<()> {
+    ) -> Result<Vec<Panel>> {
+        let operand = request.operand;
+        let mut panels = Vec::new();
+        let mut unprepared = Vec::new();
+        for &encoding in encodings {
+            let value_bytes = self.operand_bytes(encoding.is_split());
+            let values_end = request.height * padded(operand.layer.features()) * value_bytes;
+            let panel_in = |buffer| Panel {
+                buffer,
+                encoding,
+                value_bytes,
+                values_end,
+            };
+
+            let key = request.cache_key(encoding);
+            if let Some(new_panel) = new_panels.get(&key) {
+                panels.push(panel_in(new_panel.buffer.clone()));
+            } else if let Some(buffer) = self.cached(key) {
+                panels.push(panel_in(buffer));
+            } else {
+                let row_number_bytes = request.height * size_of::<f64>();
+                let buffer = Arc::new(self.allocate(values_end + row_number_bytes)?);
+                panels.push(panel_in(buffer.clone()));
+                unprepared.push(panel_in(buffer.clone()));
+                new_panels.insert(key, NewPanel { buffer, operand });
+            }
+        }
+
+        if !unprepared.is_empty() {
+            self.enqueue(queue, request, &unprepared)?;
+        }
+        Ok(panels)
+    }
+
+    /// Brings the requested rows to the device block by block, and queues their preparation into each of `panels`.
+    fn enqueue<'a>(&self, queue: &mut Queue<'a>, request: &PanelRequest<'a>, panels: &[Panel]) -> Result<()> {
+        let operand = request.operand;
+        let rows = &request.rows;
         let Operand { layer, recipe } = operand;
         let width = layer.features();
+        let pitch = padded(width);
         require(
-            rows.end <= layer.samples() && rows.len() <= height,
+            rows.end <= layer.samples() && rows.len() <= request.height,
             "tiles that lie within their layers",
         )?;
         require(
             recipe.shift.len() == width && recipe.scale.len() == width,
             "a shift and a scale per column",
         )?;
+
         let resident = self.resident(layer);
-        for block in self.blocks(layer, rows.clone()) {
-            let bytes = 16 * width
-                + if resident.is_some() {
-                    0
-                } else {
-                    block.len() * layer.row_bytes()
-                };
+        let shift_and_scale_bytes = 2 * width * size_of::<f64>();
+        for block in self.row_blocks(layer, rows.clone()) {
+            let raw_bytes = if resident.is_some() {
+                0
+            } else {
+                block.len() * layer.row_bytes()
+            };
+            let uploaded_bytes = shift_and_scale_bytes + raw_bytes;
             let is_full = queue.blocks.values().any(|blocks| blocks.len() == MAX_BATCH);
-            if is_full || queue.uploaded + bytes > self.budget.batch {
-                self.prepare(queue)?;
+            if is_full || queue.uploaded_bytes + uploaded_bytes > self.budget.batch {
+                self.flush(queue)?;
             }
+
+            // The last block also writes the rows of padding.
             let top = block.start - rows.start;
-            let written = if block.end == rows.end {
-                height - top
+            let height = if block.end == rows.end {
+                request.height - top
             } else {
                 block.len()
             };
-            let [dtype, norm] = [layer.dtype().bits(), recipe.norm.bits()].map(u64::from);
-            let [len, width, height, pitch] =
-                [block.len(), width, written, padded(width)].map(|size| size as u64);
-            let raw = self.block(layer, resident.as_ref(), block)?;
+            let raw = self.raw_rows(layer, resident.as_ref(), block.clone())?;
             for panel in panels {
-                let values = panel.values(top * pitch as usize);
-                let row_numbers = panel.buffer.at(panel.values_end + 8 * top);
-                let words = [values, row_numbers, dtype, norm, len, width, height, pitch];
-                queue.blocks.entry(panel.encoding).or_default().push(Queued {
-                    raw: raw.clone(),
+                let task = Preparation {
+                    raw: raw.address,
+                    shift: 0,
+                    scale: 0,
+                    panel: panel.values(top * pitch),
+                    row_numbers: panel.row_number(top),
+                    dtype: layer.dtype().bits().into(),
+                    norm: recipe.norm.bits().into(),
+                    rows: block.len() as u64,
+                    width: width as u64,
+                    height: height as u64,
+                    pitch: pitch as u64,
+                };
+                queue.blocks.entry(panel.encoding).or_default().push(QueuedBlock {
+                    _raw: raw.clone(),
                     operand,
-                    words,
+                    task,
                 });
             }
-            queue.uploaded += bytes;
-            queue.tallest = queue.tallest.max(written);
+            queue.uploaded_bytes += uploaded_bytes;
+            queue.max_height = queue.max_height.max(height);
         }
         Ok(())
     }
 
-    /// Empties the queue.
-    fn prepare(&self, queue: &mut Queue) -> Result<()> {
-        let Queue { blocks, tallest, .. } = std::mem::take(queue);
-        blocks
-            .iter()
-            .try_for_each(|(&encoding, blocks)| self.launch_preparation(blocks, encoding, tallest))
+    /// Launches all that is queued, and leaves the queue empty.
+    fn flush(&self, queue: &mut Queue) -> Result<()> {
+        let queued = std::mem::take(queue);
+        for (&encoding, blocks) in &queued.blocks {
+            self.launch_preparation(blocks, encoding, queued.max_height)?;
+        }
+        Ok(())
     }
 
-    fn launch_preparation(&self, blocks: &[Queued], encoding: Encoding, tallest: usize) -> Result<()> {
-        let recipes = blocks.iter().map(|block| block.operand.recipe);
-        let columns = self.send(&Vec::from_iter(
-            recipes.flat_map(|recipe| [&recipe.shift[..], &recipe.scale]),
-        ))?;
-        let mut sent = 0;
-        let mut tasks = Vec::new();
-        for Queued { raw, operand, words } in blocks {
-            let vector_bytes = 8 * operand.layer.features();
-            tasks.extend(
-                [raw.address, columns.at(sent), columns.at(sent + vector_bytes)]
-                    .iter()
-                    .chain(words),
-            );
-            sent += 2 * vector_bytes;
+    fn launch_preparation(
+        &self,
+        blocks: &[QueuedBlock],
+        encoding: Encoding,
+        max_height: usize,
+    ) -> Result<()> {
+        let mut vectors = Vec::<&[f64]>::new();
+        for block in blocks {
+            vectors.push(&block.operand.recipe.shift);
+            vectors.push(&block.operand.recipe.scale);
         }
-        let tasks = self.send::<u64>(&[&tasks])?;
-        let grid = Grid::warps(tallest).by(blocks.len(), 1);
+        let recipes = self.send(&vectors)?;
+
+        let mut tasks = Vec::new();
+        let mut offset = 0;
+        for block in blocks {
+            let vector_bytes = block.operand.layer.features() * size_of::<f64>();
+            tasks.push(Preparation {
+                shift: recipes.at(offset),
+                scale: recipes.at(offset + vector_bytes),
+                ..block.task
+            });
+            offset += 2 * vector_bytes;
+        }
+        let table = self.send(&[&tasks])?;
+
+        let grid = Grid::warps(max_height).by(blocks.len(), 1);
         // SAFETY: each task's block holds its rows, and its panel has room for its height in that encoding.
         unsafe {
             match encoding {
-                Encoding::Plain => self.kernels.prepare(grid, tasks.address),
-                Encoding::Split { run_len } => self.kernels.prepare_split(grid, tasks.address, run_len),
+                Encoding::Plain => self.kernels.prepare(grid, table.address),
+                Encoding::Split { run_len } => self.kernels.prepare_split(grid, table.address, run_len),
             }
         }
     }

@@ -5,68 +5,73 @@ use repsim_core::Result;
 use repsim_core::backend::Sums;
 
 use crate::Cuda;
-use crate::backend::require;
-use crate::error::During;
+use crate::error::{During, require};
 use crate::memory::Buffer;
 
-/// A list of f64, whose end still lies on the device.
-#[derive(Default)]
-pub(crate) struct List {
-    fetched: Vec<f64>,
-    /// Each with its length.
-    parts: Vec<(Buffer, usize)>,
+/// The first `len` values of a buffer of f64.
+struct Part {
+    buffer: Buffer,
+    len: usize,
 }
 
+/// A list of f64 whose start may have been fetched, and whose end still lies on the device.
+#[derive(Default)]
+pub(crate) struct PendingList {
+    fetched: Vec<f64>,
+    parts: Vec<Part>,
+}
+
+/// [`Sums`] that have not been fetched.
 #[derive(Default)]
 pub(crate) struct PendingSums {
-    pub products: List,
-    pub totals: List,
+    pub products: PendingList,
+    pub totals: PendingList,
 }
 
-impl List {
-    /// Appends the first `len` values of a buffer. A list that grows large is fetched at once.
+impl PendingList {
+    /// Appends the first `len` values of a buffer. A list that outgrows a quarter of a batch is fetched at once.
     pub fn push(&mut self, cuda: &Cuda, buffer: Buffer, len: usize) -> Result<()> {
-        self.parts.push((buffer, len));
-        if 8 * self.waiting() <= cuda.budget.batch / 4 {
-            return Ok(());
+        self.parts.push(Part { buffer, len });
+        if self.len_on_device() * size_of::<f64>() > cuda.budget.batch / 4 {
+            for part in self.parts.drain(..) {
+                cuda.receive_into(&part.buffer, part.len, &mut self.fetched)?;
+            }
         }
-        self.parts
-            .drain(..)
-            .try_for_each(|(buffer, len)| cuda.receive_into(&buffer, len, &mut self.fetched))
+        Ok(())
     }
 
-    fn waiting(&self) -> usize {
-        self.parts.iter().map(|(_, len)| len).sum()
+    fn len_on_device(&self) -> usize {
+        self.parts.iter().map(|part| part.len).sum()
     }
 }
 
 impl Cuda {
+    /// Gathers all that still lies on the device into one buffer, and downloads that.
     pub(crate) fn fetch(&self, pending: Vec<PendingSums>) -> Result<Vec<Sums>> {
-        let lists = || pending.iter().flat_map(|sums| [&sums.products, &sums.totals]);
-        let all = self.allocate(8 * lists().map(List::waiting).sum::<usize>())?;
-        let mut len = 0;
-        for (part, count) in lists().flat_map(|list| &list.parts) {
-            require(part.is_from(&self.allocator), "sums of its own")?;
-            let to = all.span(8 * len, 8 * count)?;
-            let from = part.span(0, 8 * count)?;
+        let lists = Vec::from_iter(pending.iter().flat_map(|sums| [&sums.products, &sums.totals]));
+        let lengths = Vec::from_iter(lists.iter().map(|list| list.len_on_device()));
+        let gathered = self.allocate(lengths.iter().sum::<usize>() * size_of::<f64>())?;
+
+        let mut offset = 0;
+        for part in lists.iter().flat_map(|list| &list.parts) {
+            require(part.buffer.is_from(&self.allocator), "sums of its own")?;
+            let bytes = part.len * size_of::<f64>();
+            let to = gathered.span(offset, bytes)?;
+            let from = part.buffer.span(0, bytes)?;
             // SAFETY: both sides hold that many bytes.
-            unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, 8 * count, self.enter()?) }.during("gather sums")?;
-            len += count;
+            unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes, self.enter()?) }.during("gather sums")?;
+            offset += bytes;
         }
-        let lists = Vec::from_iter(lists());
-        let lengths = Vec::from_iter(lists.iter().map(|list| list.waiting()));
-        let whole = self.receive_parts(&all, &lengths, |index, rest| {
-            [&lists[index].fetched, rest].concat()
+
+        let complete_lists = self.receive_parts(&gathered, &lengths, |index, end| {
+            [&lists[index].fetched, end].concat()
         })?;
-        // The lists are each one's products, and then its totals.
-        let mut whole = whole.into_iter();
-        let mut next = || whole.next().unwrap_or_default();
-        Ok(pending
-            .iter()
-            .map(|_| Sums {
-                products: next(),
-                totals: next(),
-            })
-            .collect())
+        let mut complete_lists = complete_lists.into_iter();
+        let mut sums = Vec::with_capacity(pending.len());
+        while let Some(products) = complete_lists.next() {
+            let totals = complete_lists.next().unwrap_or_default();
+            sums.push(Sums { products, totals });
+        }
+        Ok(sums)
     }
 }

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use repsim_core::{Layer, Result};
 
 use crate::Cuda;
-use crate::backend::require;
+use crate::error::require;
 use crate::launch::{Grid, MAX_BATCH};
 
 impl Cuda {
@@ -19,26 +19,24 @@ impl Cuda {
         Ok(picked)
     }
 
-    /// For layers of one width and format. Unless all are on the device, their sources are read.
+    /// For layers of one width and type. Unless all of them are on the device, the host reads the rows from their sources.
     fn pick_batch(&self, layers: &[&Layer], rows: &[usize]) -> Result<Vec<Vec<f64>>> {
-        let Some(raws) = layers
-            .iter()
-            .map(|layer| self.resident(layer))
-            .collect::<Option<Vec<_>>>()
-        else {
+        let resident: Option<Vec<_>> = layers.iter().map(|layer| self.resident(layer)).collect();
+        let Some(raws) = resident else {
             return layers.par_iter().map(|layer| layer.pick_rows(rows)).collect();
         };
         let are_within = layers
             .iter()
             .all(|layer| rows.iter().all(|&row| row < layer.samples()));
         require(are_within, "rows that lie within their layers")?;
+
         let width = layers[0].features();
-        let values = rows.len() * width;
+        let layer_len = rows.len() * width;
         let table = self.send(&[&Vec::from_iter(raws.iter().map(|raw| raw.address))])?;
         let picks = self.send(&[rows])?;
-        let picked = self.allocate(size_of::<f64>() * values * layers.len())?;
-        let grid = Grid::threads(values).by(layers.len(), 1);
-        // SAFETY: the rows lie in each layer, and `picked` has room for those of all.
+        let picked = self.allocate(size_of::<f64>() * layer_len * layers.len())?;
+        let grid = Grid::threads(layer_len).by(layers.len(), 1);
+        // SAFETY: the rows lie in each layer, and `picked` has room for the rows of all layers.
         unsafe {
             self.kernels.pick_rows(
                 grid,
@@ -50,6 +48,8 @@ impl Cuda {
                 picked.address,
             )
         }?;
-        self.receive_parts(&picked, &vec![values; layers.len()], |_, values| values.to_vec())
+        self.receive_parts(&picked, &vec![layer_len; layers.len()], |_, values| {
+            values.to_vec()
+        })
     }
 }

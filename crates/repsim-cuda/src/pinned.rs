@@ -12,21 +12,21 @@ use crate::error::During;
 pub(crate) struct Pinned {
     pub start: *mut u8,
     pub len: usize,
-    /// Follows the last copy from it.
+    /// An event that follows the last copy from or to this memory.
     pub copied: CudaEvent,
     /// Made for the first upload.
-    landing: Option<Landing>,
+    staging: Option<Staging>,
 }
 
 /// Device memory that an upload goes to first, on the stream for uploads. Its real destination is allocated
 /// in the order of the kernels, so a copy straight to that would have to wait for them.
-struct Landing {
+struct Staging {
     memory: CudaSlice<u8>,
-    /// Follows the last copy out of it.
+    /// An event that follows the last copy out of this memory.
     cleared: CudaEvent,
 }
 
-impl Landing {
+impl Staging {
     fn new(copies: &Arc<CudaStream>, len: usize) -> Result<Self, DriverError> {
         Ok(Self {
             // SAFETY: only the bytes that have been uploaded are ever read.
@@ -36,7 +36,7 @@ impl Landing {
     }
 }
 
-impl Drop for Landing {
+impl Drop for Staging {
     fn drop(&mut self) {
         // The memory is freed on the stream for uploads, which must not get ahead of the last copy out.
         let _ = self.cleared.synchronize();
@@ -47,6 +47,7 @@ impl Drop for Landing {
 unsafe impl Send for Pinned {}
 
 impl Pinned {
+    /// `len` zeroed bytes, in the context of the stream `kernels`.
     pub fn new(kernels: &CudaStream, len: usize) -> Result<Self> {
         let copied = kernels.context().new_event(None).during("make an event")?;
         let mut start = ptr::null_mut();
@@ -60,14 +61,15 @@ impl Pinned {
             start: start.cast(),
             len,
             copied,
-            landing: None,
+            staging: None,
         })
     }
 
-    /// Sends the first `len` bytes to `to` while earlier kernels run, and before later ones do.
+    /// Sends the first `len` bytes to `to`. They cross on the stream `copies` while earlier work on the stream `kernels`
+    /// runs, and arrive before later work on it starts.
     ///
     /// # Safety
-    /// `len` bytes must be there, and room for them at `to`.
+    /// This memory must hold `len` bytes, and there must be room for them at `to`.
     pub unsafe fn upload(
         &mut self,
         copies: &Arc<CudaStream>,
@@ -75,25 +77,32 @@ impl Pinned {
         to: u64,
         len: usize,
     ) -> Result<(), DriverError> {
-        let landing = self
-            .landing
-            .take()
-            .map_or_else(|| Landing::new(copies, self.len), Ok)?;
-        let Landing { memory, cleared } = self.landing.insert(landing);
-        let (landed, _in_use) = memory.device_ptr(copies);
+        let Staging { memory, cleared } = match &mut self.staging {
+            Some(staging) => staging,
+            None => self.staging.insert(Staging::new(copies, self.len)?),
+        };
+        let (staged, _in_use) = memory.device_ptr(copies);
+
         copies.wait(cleared)?;
         // SAFETY: both sides hold `len` bytes, and `copied` keeps the host away until they are copied.
-        unsafe { sys::cuMemcpyHtoDAsync_v2(landed, self.start.cast(), len, copies.cu_stream()) }.result()?;
+        unsafe { sys::cuMemcpyHtoDAsync_v2(staged, self.start.cast(), len, copies.cu_stream()) }.result()?;
         self.copied.record(copies)?;
+
         kernels.wait(&self.copied)?;
         // SAFETY: both sides hold `len` bytes, and `cleared` keeps the next upload away until they are copied.
-        unsafe { sys::cuMemcpyDtoDAsync_v2(to, landed, len, kernels.cu_stream()) }.result()?;
+        unsafe { sys::cuMemcpyDtoDAsync_v2(to, staged, len, kernels.cu_stream()) }.result()?;
         cleared.record(kernels)
     }
 
     /// Waits until the device has done with the memory.
-    pub fn bytes(&mut self) -> Result<&mut [u8]> {
+    pub fn wait(&self) -> Result<()> {
         self.copied.synchronize().during("finish its work")?;
+        Ok(())
+    }
+
+    /// The memory, once the device has done with it.
+    pub fn bytes(&mut self) -> Result<&mut [u8]> {
+        self.wait()?;
         // SAFETY: the memory is initialised and owned, and no copy is using it.
         Ok(unsafe { slice::from_raw_parts_mut(self.start, self.len) })
     }
@@ -108,10 +117,11 @@ impl Drop for Pinned {
     }
 }
 
-/// Two pinned buffers. The host fills one from its start, while the copies from the other finish.
+/// Two pinned buffers for small uploads. The host fills one from its start, while the copies from the other finish.
 #[derive(Default)]
 pub(crate) struct Outbox {
-    pub halves: [Option<Pinned>; 2],
-    /// The bytes of the first that copies may still be reading.
+    pub current: Option<Pinned>,
+    pub previous: Option<Pinned>,
+    /// The bytes at the start of `current` that copies may still be reading.
     pub used: usize,
 }

@@ -19,28 +19,35 @@ pub fn check_buffer(address: u64, len: usize, dtype: Dtype) -> Result<()> {
     let mut device = 0;
     // SAFETY: it writes one integer.
     unsafe { sys::cuCtxGetDevice(&mut device) }.during("find the current device")?;
-    let ask = |attribute| {
-        let mut value = 0u64;
-        // SAFETY: none of these attributes is longer than the value, and the address is only looked up.
-        let status = unsafe { sys::cuPointerGetAttribute((&raw mut value).cast(), attribute, address) };
-        status
-            .result()
-            .map(|()| value)
-            .map_err(|_| Error::input("a buffer is not live CUDA memory"))
-    };
+
     // Memory from a pool belongs to its device, and has no context.
-    let owner = ask(CONTEXT)?;
-    let ordinal = ask(DEVICE)? as i32;
-    if ![0, current.addr() as u64].contains(&owner) || result::device::get(ordinal) != Ok(device) {
+    let owner = attribute_of(address, CONTEXT)?;
+    let ordinal = attribute_of(address, DEVICE)? as i32;
+    let suits_context = owner == 0 || owner == current.addr() as u64;
+    if !suits_context || result::device::get(ordinal) != Ok(device) {
         return Err(Error::input(
             "a buffer belongs to another CUDA context than the one that would read it",
         ));
     }
-    let room = ask(START)?.saturating_add(ask(SIZE)?).saturating_sub(address);
-    if room / (dtype.bytes() as u64) < len as u64 || !address.is_multiple_of(dtype.bytes() as u64) {
+
+    let allocation_end = attribute_of(address, START)?.saturating_add(attribute_of(address, SIZE)?);
+    let value_bytes = dtype.bytes() as u64;
+    let capacity = allocation_end.saturating_sub(address) / value_bytes;
+    if capacity < len as u64 || !address.is_multiple_of(value_bytes) {
         return Err(Error::input(format!(
             "a buffer does not hold {len} aligned values"
         )));
     }
     Ok(())
+}
+
+/// What the driver knows of the allocation that `address` lies in.
+fn attribute_of(address: u64, attribute: sys::CUpointer_attribute) -> Result<u64> {
+    let mut value = 0u64;
+    // SAFETY: none of the attributes that are asked for is longer than the value, and the address is only looked up.
+    let status = unsafe { sys::cuPointerGetAttribute((&raw mut value).cast(), attribute, address) };
+    match status.result() {
+        Ok(()) => Ok(value),
+        Err(_) => Err(Error::input("a buffer is not live CUDA memory")),
+    }
 }

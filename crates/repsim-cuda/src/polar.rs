@@ -1,280 +1,409 @@
 //! Nuclear norms from products alone: ‖M‖_* = ⟨Q, M⟩ for the polar factor Q of M.
 //!
-//! Each step applies an odd quintic to Q's singular values: the one that is nearest to 1 on the interval that
-//! they are known to lie in (Polar Express, Amsel et al. 2025). The steps run in the wide type. Where f32 is best split for
-//! the tensor cores, all but the last run there. Plain f16 would lose every singular value below a thousandth of the largest.
+//! Q starts as a multiple of M, and each step applies one of the [quintics](crate::quintics) to its singular values. The
+//! steps run in the wide type. Where f32 is best split for the tensor cores, all but the last run there. Plain f16 would
+//! lose every singular value below a thousandth of the largest.
 
 use repsim_core::backend::ExactNuclear;
-use repsim_core::{Dtype, Precision, Result};
+use repsim_core::{Dtype, Result};
 
 use crate::Cuda;
-use crate::cross::Matrices;
-use crate::gemm::{Batch, Gemm, Layout};
+use crate::dots::{DeviceArray, Matrices};
+use crate::gemm::{
+    Batch, Gemm, HALVES_PER_SPLIT_VALUE, Layout, SPLIT_VALUE_BYTES, Shape, Strided, StridedBatch,
+};
 use crate::launch::{Address, Grid};
 use crate::memory::Buffer;
+use crate::quintics::{Limits, Quintic, schedule};
+use crate::transfer::decode_f64;
 
-/// The coefficients of x, x³ and x⁵.
-type Quintic = [f64; 3];
+/// Matrices are multiplied by this before they are split. No entry of Q, QQᵀ or a quintic's factor reaches 16, so they
+/// stay within f16.
+const SPLIT_GAIN: f64 = 2048.0;
+/// The gain that a product of two split matrices carries.
+const PRODUCT_GAIN: f64 = SPLIT_GAIN * SPLIT_GAIN;
 
-fn evaluate([a, b, c]: Quintic, x: f64) -> f64 {
-    x * (a + x * x * (b + x * x * c))
-}
-
-/// The odd quintic that is nearest to 1 on [low, high], by Remez exchange. Its error alternates in sign at
-/// the two ends and its two turning points.
-fn minimax(low: f64, high: f64) -> Quintic {
-    let mut points = [low, (3.0 * low + high) / 4.0, (low + 3.0 * high) / 4.0, high];
-    let mut quintic = [0.0; 3];
-    for _ in 0..12 {
-        // Solves p(x) ± error = 1. Powers of rising positive points need no pivoting.
-        let mut rows = [0, 1, 2, 3].map(|k| {
-            let x = points[k];
-            [x, x.powi(3), x.powi(5), if k % 2 == 0 { 1.0 } else { -1.0 }, 1.0]
-        });
-        for k in 0..4 {
-            let pivot = rows[k].map(|value| value / rows[k][k]);
-            rows = rows.map(|row| std::array::from_fn(|j| row[j] - row[k] * pivot[j]));
-            rows[k] = pivot;
-        }
-        quintic = [0, 1, 2].map(|k| rows[k][4]);
-        let [a, b, c] = quintic;
-        let root = (9.0 * b * b - 20.0 * a * c).sqrt();
-        [points[1], points[2]] = [-root, root].map(|root| ((root - 3.0 * b) / (10.0 * c)).sqrt());
-    }
-    quintic
-}
-
-/// The steps that bring every value in [`floor`, 1] to within 1e-8 of 1.
-fn schedule(floor: f64) -> Vec<Quintic> {
-    let mut low = floor;
-    let mut high = 1.0;
-    let mut steps = Vec::new();
-    while low < 0.999 {
-        // Rounding may push a value past the interval, where a quintic grows fast, so it is made 1% longer.
-        // Fitting from no lower than 2% keeps the quintic from taking a large value almost to 0.
-        let reach = 1.01 * high;
-        let quintic = minimax(low.max(0.02 * reach), reach);
-        let least = evaluate(quintic, low);
-        let most = evaluate(quintic, reach);
-        let centring = 2.0 / (least + most);
-        steps.push(quintic.map(|coefficient| coefficient * centring));
-        (low, high) = (least * centring, most * centring);
-    }
-    // Newton–Schulz, which cubes the error.
-    steps.push([15.0 / 8.0, -10.0 / 8.0, 3.0 / 8.0]);
-    steps
-}
-
-/// The least singular value to resolve among `count`, and how far the two moments may differ.
-///
-/// A value far below the floor is missing from both moments. So the more there can be, the lower it lies.
-fn limits(precision: Precision, count: usize) -> (f64, f64) {
-    let (floor, tolerance) = if precision == Precision::F64 {
-        (1e-8, 2e-8)
-    } else {
-        (1e-7, 4e-6)
-    };
-    (floor * 1024.0 / count.max(1024) as f64, tolerance)
+/// For each matrix M, sums over its singular values σ and the singular values q of its Q.
+struct Moments {
+    /// ⟨Q, M⟩ = Σσq.
+    first: Vec<f64>,
+    /// ⟨QQᵀQ, M⟩ = Σσq³.
+    third: Vec<f64>,
 }
 
 impl Cuda {
-    /// The nuclear norm of each matrix of `m`, whose squared Frobenius norms are `squares`.
+    /// The nuclear norm of each matrix of `m`, whose squared Frobenius norms are `squares`. A matrix for which the
+    /// iteration does not converge is downloaded and given to `exact`.
     pub(crate) fn nuclear_norms(
         &self,
         m: &Matrices,
         squares: &Buffer,
         exact: ExactNuclear,
     ) -> Result<Vec<f64>> {
-        let (floor, tolerance) = limits(self.precision, m.rows);
-        let [first, third] = self.polar_moments(m, squares, floor)?;
-        let bytes = 8 * m.rows * m.cols;
-        let finish = |(k, (first, third)): (usize, (f64, f64))| {
-            // These are Σσq and Σσq³, for Q's singular values q. They agree once every σ that matters has
-            // q near 1, and their combination then cancels q's error to first order. NaN fails the test.
+        let Limits { floor, tolerance } = Limits::new(self.precision, m.rows);
+        let moments = self.polar_moments(m, squares, floor)?;
+
+        let mut norms = Vec::with_capacity(m.count);
+        for (index, (first, third)) in moments.first.into_iter().zip(moments.third).enumerate() {
+            // The moments agree once every σ that matters has q near 1, and their combination then cancels q's error to
+            // first order. NaN fails the test.
             if (first - third).abs() <= tolerance * first {
-                return Ok(1.5 * first - 0.5 * third);
+                norms.push(1.5 * first - 0.5 * third);
+            } else {
+                norms.push(exact(&self.receive_matrix(m, index)?, m.cols)?);
             }
-            let mut values = Vec::with_capacity(m.rows * m.cols);
-            self.drain(&m.buffer, k * bytes..(k + 1) * bytes, &mut |piece| {
-                values.extend(piece.as_chunks().0.iter().copied().map(f64::from_le_bytes));
-                Ok(())
-            })?;
-            exact(&values, m.cols)
-        };
-        first.into_iter().zip(third).enumerate().map(finish).collect()
+        }
+        Ok(norms)
     }
 
-    /// Takes steps on the tensor cores, in place. Returns the factor that the result has gained.
-    ///
-    /// # Safety
-    /// `q` must hold as many f32 matrices as `m`, of its shape, and the other two as many square ones with its rows. Each must
-    /// be a whole allocation, and both sides of `m` padded, since `polar_split` moves four values at once.
-    unsafe fn split_steps(
-        &self,
-        m: &Matrices,
-        [q, gram, factor]: [Address; 3],
-        steps: &[Quintic],
-    ) -> Result<f64> {
-        /// No entry of Q, QQᵀ or a quintic's factor reaches 16, so this keeps them within f16.
-        const GAIN: f64 = 2048.0;
-        let &Matrices {
-            count, rows, cols, ..
-        } = m;
-        let kernels = &self.kernels;
-        let rooms = [
-            self.allocate(8 * count * rows * cols)?,
-            self.allocate(8 * count * rows * cols)?,
-        ];
-        let [across, down] = rooms.each_ref().map(|room| room.address);
-        let grid = Grid::warps(rows).by(count, 1);
-        let square = |width: usize, out: Address| {
-            let stride = 4 * rows * width;
-            let gemm = Gemm::split(rows, rows, width, width, rows);
-            (
-                gemm,
-                [
-                    (across, stride),
-                    (Gemm::second_run(across, width), stride),
-                    (out, rows * rows),
-                ],
-            )
-        };
-        let apply = (
-            Gemm {
-                b: Layout::Plain(cols),
-                ..Gemm::split(rows, cols, rows, rows, cols)
-            },
-            [
-                (across, 4 * rows * rows),
-                (Gemm::second_run(down, rows * cols), 4 * rows * cols),
-                (q, rows * cols),
-            ],
-        );
-        let mut unit = 1.0;
-        let gained = GAIN * GAIN;
-        for &[a, b, c] in steps {
-            // SAFETY: the caller vouches for its three. Each room holds a split Q, and so also a split square, since Q has
-            // no more rows than columns. No product writes to a room.
-            unsafe {
-                let multiply = |(gemm, matrices)| self.gemm(gemm, Batch::Strided(count, matrices));
-                kernels.polar_split(grid, q, rows, cols, GAIN / unit, across, down)?;
-                multiply(square(cols, gram))?;
-                kernels.polar_split(grid, gram, rows, rows, GAIN / gained, across, 0)?;
-                multiply(square(rows, factor))?;
-                kernels.polar_polynomial(grid, gram, rows, a, b / gained, c / gained, factor)?;
-                kernels.polar_split(grid, factor, rows, rows, GAIN, across, 0)?;
-                multiply(apply)?;
-            }
-            unit = gained;
-        }
-        Ok(unit)
+    fn receive_matrix(&self, m: &Matrices, index: usize) -> Result<Vec<f64>> {
+        let len = m.rows * m.cols;
+        let bytes = len * size_of::<f64>();
+        let mut values = Vec::with_capacity(len);
+        self.download_bytes(&m.buffer, index * bytes..(index + 1) * bytes, &mut |piece| {
+            values.extend(decode_f64(piece));
+            Ok(())
+        })?;
+        Ok(values)
     }
 
-    /// Iterates, and gives each matrix's ⟨Q, M⟩ and ⟨QQᵀQ, M⟩.
-    fn polar_moments(&self, m: &Matrices, squares: &Buffer, floor: f64) -> Result<[Vec<f64>; 2]> {
-        let &Matrices {
-            count, rows, cols, ..
-        } = m;
-        let wide = self.wide();
-        let room = |cols: usize| self.allocate(count * rows * cols * wide.bytes());
-        let buffers = [room(cols)?, room(cols)?, room(rows)?, room(rows)?];
-        let [mut q, mut next, gram, factor] = buffers.each_ref().map(|buffer| buffer.address);
-        let original = (m.buffer.address, Dtype::F64);
-        let grid = Grid::warps(rows).by(count, 1);
+    /// Iterates until the singular values from `floor` up are near 1.
+    fn polar_moments(&self, m: &Matrices, squares: &Buffer, floor: f64) -> Result<Moments> {
+        let mut iteration = Iteration::new(self, m)?;
 
-        // Every matrix has `rows` rows, so its width gives its stride.
-        let product = |[a, b, c]: [(Address, usize); 3], layout| {
-            let gemm = Gemm {
-                rows,
-                cols: c.1,
-                depth: a.1,
-                dtype: wide,
-                a: Layout::Plain(a.1),
-                b: layout,
-                pitch: c.1,
-            };
-            // SAFETY: the callers below pass three of `buffers` with their widths, and C is neither A nor B.
-            unsafe {
-                self.gemm(
-                    gemm,
-                    Batch::Strided(count, [a, b, c].map(|(at, width)| (at, rows * width))),
-                )
-            }
-        };
-        let make_gram = |q| product([(q, cols), (q, cols), (gram, rows)], Layout::Transposed(cols));
-        let apply = |factor, q, next| product([(factor, rows), (q, cols), (next, cols)], Layout::Plain(cols));
+        // Dividing by ‖M‖_F keeps QQᵀ in range, and then ‖QQᵀ‖_F^½ is the closer bound on the largest singular value.
+        // SAFETY: `m` has Q's shape, and `squares` a value for each matrix.
+        unsafe { iteration.set_q_to_scaled(m.array(), squares, Root::Square) }?;
+        iteration.update_gram()?;
+        let gram = iteration.array(iteration.gram);
+        // SAFETY: each of the `count` Gram matrices is `rows` × `rows`.
+        let bounds = unsafe { self.dots(gram, gram, m.count, m.rows * m.rows) }?;
+        // SAFETY: the source is Q itself, and `bounds` has a value for each matrix.
+        unsafe { iteration.set_q_to_scaled(iteration.array(iteration.q), &bounds, Root::Fourth) }?;
 
-        // SAFETY: `m`, `q` and `next` are `count` matrices of `rows` × `cols`, and the other two are square.
-        unsafe {
-            // ‖M‖_F keeps QQᵀ in range, and then ‖QQᵀ‖_F^½ is the closer bound on the largest singular value.
-            self.kernels
-                .polar_scale(grid, original.0, original.1, rows, cols, squares.address, 1, q)?;
-            make_gram(q)?;
-            let bounds = self.dots((gram, wide), (gram, wide), count, rows * rows)?;
-            self.kernels
-                .polar_scale(grid, q, wide, rows, cols, bounds.address, 2, q)?;
-            // `q` holds Q times `unit`.
-            let mut steps = schedule(floor);
-            let mut unit = 1.0;
-            if self.has_fast_halves() && wide == Dtype::F32 {
-                let last = steps.split_off(steps.len() - 1);
-                unit = self.split_steps(m, [q, gram, factor], &std::mem::replace(&mut steps, last))?;
-            }
-            for [a, b, c] in steps {
-                let unit: f64 = std::mem::replace(&mut unit, 1.0);
-                let [a, b, c] = [a / unit, b / unit.powi(3), c / unit.powi(5)];
-                make_gram(q)?;
-                product([(gram, rows), (gram, rows), (factor, rows)], Layout::Plain(rows))?;
-                self.kernels.polar_polynomial(grid, gram, rows, a, b, c, factor)?;
-                apply(factor, q, next)?;
-                (q, next) = (next, q);
-            }
-            make_gram(q)?;
-            apply(gram, q, next)?;
-            let first = self.dots((q, wide), original, count, rows * cols)?;
-            let third = self.dots((next, wide), original, count, rows * cols)?;
-            Ok([self.receive(&first, count)?, self.receive(&third, count)?])
+        let steps = schedule(floor);
+        let uses_tensor_cores = self.has_fast_halves() && self.wide() == Dtype::F32;
+        let split_count = if uses_tensor_cores { steps.len() - 1 } else { 0 };
+        let (split_steps, wide_steps) = steps.split_at(split_count);
+        if uses_tensor_cores {
+            iteration.take_split_steps(split_steps)?;
         }
+        for &quintic in wide_steps {
+            iteration.take_wide_step(quintic)?;
+        }
+
+        iteration.update_gram()?;
+        iteration.set_next_to_product(iteration.gram)?;
+        let len = m.rows * m.cols;
+        // SAFETY: `q`, `next` and `m` are each `count` matrices of `len` values.
+        let first = unsafe { self.dots(iteration.array(iteration.q), m.array(), m.count, len) }?;
+        // SAFETY: as above.
+        let third = unsafe { self.dots(iteration.array(iteration.next), m.array(), m.count, len) }?;
+        Ok(Moments {
+            first: self.receive(&first, m.count)?,
+            third: self.receive(&third, m.count)?,
+        })
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// A root, as the number of square roots that `polar_scale` takes.
+#[derive(Clone, Copy)]
+enum Root {
+    Square = 1,
+    Fourth = 2,
+}
 
-    #[test]
-    fn small_values_that_the_moments_miss_stay_within_the_tolerance() {
-        for (precision, allowed) in [(Precision::F32, 5e-6), (Precision::F64, 5e-7)] {
-            for count in [256, 1024, 4096, 65_536] {
-                let (floor, tolerance) = limits(precision, count);
-                let steps = schedule(floor);
-                for value in (600..1300).map(|k| 10f64.powf(-0.01 * f64::from(k))) {
-                    let q = steps.iter().fold(value, |x, &step| evaluate(step, x));
-                    let sum = count as f64 * value;
-                    let first = sum * q;
-                    let third = sum * q.powi(3);
-                    let lost = sum - (1.5 * first - 0.5 * third);
-                    assert!(
-                        (first - third).abs() > tolerance || lost < allowed,
-                        "{count} of {value} lose {lost}"
-                    );
-                }
-            }
+/// One wide matrix for each M of the batch, end to end. Each has as many rows as M.
+#[derive(Clone, Copy)]
+struct WideMatrices {
+    address: Address,
+    cols: usize,
+}
+
+/// The state of the iteration for a batch of `count` matrices. Each is `rows` × `cols`, where both are padded and
+/// `rows` is the lesser.
+struct Iteration<'a> {
+    cuda: &'a Cuda,
+    count: usize,
+    rows: usize,
+    cols: usize,
+    /// Q times `gain`.
+    q: WideMatrices,
+    gain: f64,
+    /// Room for the next Q.
+    next: WideMatrices,
+    /// A = QQᵀ.
+    gram: WideMatrices,
+    /// a·I + b·A + c·A², whose product with Q applies a quintic to Q's singular values.
+    factor: WideMatrices,
+    /// The memory of those four. Each is a whole allocation, and so is aligned for `polar_split`.
+    _buffers: [Buffer; 4],
+}
+
+impl<'a> Iteration<'a> {
+    fn new(cuda: &'a Cuda, m: &Matrices) -> Result<Self> {
+        let &Matrices {
+            count, rows, cols, ..
+        } = m;
+        let column_bytes = count * rows * cuda.wide().bytes();
+        let q = cuda.allocate(cols * column_bytes)?;
+        let next = cuda.allocate(cols * column_bytes)?;
+        let gram = cuda.allocate(rows * column_bytes)?;
+        let factor = cuda.allocate(rows * column_bytes)?;
+
+        let matrices_in = |buffer: &Buffer, cols| WideMatrices {
+            address: buffer.address,
+            cols,
+        };
+        Ok(Self {
+            cuda,
+            count,
+            rows,
+            cols,
+            q: matrices_in(&q, cols),
+            gain: 1.0,
+            next: matrices_in(&next, cols),
+            gram: matrices_in(&gram, rows),
+            factor: matrices_in(&factor, rows),
+            _buffers: [q, next, gram, factor],
+        })
+    }
+
+    /// One warp for each row of each matrix.
+    fn grid(&self) -> Grid {
+        Grid::warps(self.rows).by(self.count, 1)
+    }
+
+    fn array(&self, matrices: WideMatrices) -> DeviceArray {
+        DeviceArray {
+            address: matrices.address,
+            dtype: self.cuda.wide(),
         }
     }
 
-    #[test]
-    fn the_schedule_takes_its_whole_interval_to_one() {
-        for (floor, most_steps) in [(1e-7, 15), (1e-8, 17)] {
-            let steps = schedule(floor);
-            assert!(steps.len() <= most_steps, "{} steps", steps.len());
-            let starts = (0..=10_000)
-                .map(|k| floor.powf(k as f64 / 10_000.0))
-                .chain([1.005]);
-            for start in starts {
-                let end = steps.iter().fold(start, |x, &quintic| evaluate(quintic, x));
-                assert!((end - 1.0).abs() <= 1e-8, "{start} went to {end}");
-            }
+    fn strided(&self, matrices: WideMatrices) -> Strided {
+        Strided {
+            first: matrices.address,
+            stride: self.rows * matrices.cols,
         }
+    }
+
+    /// Sets each Q to its matrix in `source`, divided by a root of its value in `squares`.
+    ///
+    /// # Safety
+    /// `source` must have Q's shape, and `squares` must hold an f64 for each matrix.
+    unsafe fn set_q_to_scaled(&self, source: DeviceArray, squares: &Buffer, root: Root) -> Result<()> {
+        // SAFETY: the caller vouches for the inputs, and `q` has that shape.
+        unsafe {
+            self.cuda.kernels.polar_scale(
+                self.grid(),
+                source.address,
+                source.dtype,
+                self.rows,
+                self.cols,
+                squares.address,
+                root as u32,
+                self.q.address,
+            )
+        }
+    }
+
+    /// C = A·B in the wide type.
+    ///
+    /// # Safety
+    /// All three must be this iteration's, with shapes that fit, and C must be neither A nor B.
+    unsafe fn multiply(
+        &self,
+        a: WideMatrices,
+        b: WideMatrices,
+        b_layout: Layout,
+        c: WideMatrices,
+    ) -> Result<()> {
+        let gemm = Gemm {
+            rows: self.rows,
+            cols: c.cols,
+            depth: a.cols,
+            dtype: self.cuda.wide(),
+            a: Layout::Plain(a.cols),
+            b: b_layout,
+            pitch: c.cols,
+        };
+        let batch = StridedBatch {
+            count: self.count,
+            a: self.strided(a),
+            b: self.strided(b),
+            c: self.strided(c),
+        };
+        // SAFETY: the caller vouches for the matrices.
+        unsafe { self.cuda.gemm(gemm, Batch::Strided(batch)) }
+    }
+
+    /// Sets `gram` to QQᵀ.
+    fn update_gram(&self) -> Result<()> {
+        // SAFETY: QQᵀ is `rows` × `rows`, as `gram` is.
+        unsafe { self.multiply(self.q, self.q, Layout::Transposed(self.cols), self.gram) }
+    }
+
+    /// Sets `next` to `square`·Q, where `square` is `gram` or `factor`.
+    fn set_next_to_product(&self, square: WideMatrices) -> Result<()> {
+        // SAFETY: `square` is `rows` × `rows`, so the product has Q's shape, as `next` has.
+        unsafe { self.multiply(square, self.q, Layout::Plain(self.cols), self.next) }
+    }
+
+    /// Turns the A² that `factor` holds into a·I + b·A + c·A².
+    fn finish_factor(&self, Quintic { a, b, c }: Quintic) -> Result<()> {
+        // SAFETY: `gram` and `factor` are both `rows` × `rows`.
+        unsafe {
+            self.cuda.kernels.polar_polynomial(
+                self.grid(),
+                self.gram.address,
+                self.rows,
+                a,
+                b,
+                c,
+                self.factor.address,
+            )
+        }
+    }
+
+    /// Applies one quintic in the wide type. The step also divides out the gain.
+    fn take_wide_step(&mut self, quintic: Quintic) -> Result<()> {
+        self.update_gram()?;
+        // SAFETY: `gram` and `factor` are both `rows` × `rows`.
+        unsafe { self.multiply(self.gram, self.gram, Layout::Plain(self.rows), self.factor) }?;
+        self.finish_factor(Quintic {
+            a: quintic.a / self.gain,
+            b: quintic.b / self.gain.powi(3),
+            c: quintic.c / self.gain.powi(5),
+        })?;
+        self.set_next_to_product(self.factor)?;
+
+        std::mem::swap(&mut self.q, &mut self.next);
+        self.gain = 1.0;
+        Ok(())
+    }
+
+    /// Applies quintics on the tensor cores, in place. The wide type must be f32.
+    fn take_split_steps(&mut self, steps: &[Quintic]) -> Result<()> {
+        let split_q_bytes = self.count * self.rows * self.cols * SPLIT_VALUE_BYTES;
+        let buffers = [
+            self.cuda.allocate(split_q_bytes)?,
+            self.cuda.allocate(split_q_bytes)?,
+        ];
+        // `across` holds each left factor in turn, with every row as a run. `down` holds Q, as one run.
+        let [across, down] = buffers.each_ref().map(|buffer| buffer.address);
+
+        for quintic in steps {
+            // SAFETY: `across` and `down` each hold a split Q, and so also a split square, since Q has no more rows than
+            // columns. No product writes to them.
+            unsafe {
+                self.split(self.q, SPLIT_GAIN / self.gain, across, Some(down))?;
+                self.multiply_split_by_its_transpose(across, self.cols, self.gram)?;
+
+                self.split(self.gram, SPLIT_GAIN / PRODUCT_GAIN, across, None)?;
+                self.multiply_split_by_its_transpose(across, self.rows, self.factor)?;
+                self.finish_factor(Quintic {
+                    a: quintic.a,
+                    b: quintic.b / PRODUCT_GAIN,
+                    c: quintic.c / PRODUCT_GAIN,
+                })?;
+
+                self.split(self.factor, SPLIT_GAIN, across, None)?;
+                self.set_q_to_split_product(across, down)?;
+            }
+            self.gain = PRODUCT_GAIN;
+        }
+        Ok(())
+    }
+
+    /// Splits `source` times `gain`: into `across` with each row as a run, and into `down` with each matrix as a run.
+    ///
+    /// # Safety
+    /// `source` must hold f32, and both outputs must be whole allocations with room for it.
+    unsafe fn split(
+        &self,
+        source: WideMatrices,
+        gain: f64,
+        across: Address,
+        down: Option<Address>,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the memory. The kernel moves four values at once, and `cols` is padded.
+        unsafe {
+            self.cuda.kernels.polar_split(
+                self.grid(),
+                source.address,
+                self.rows,
+                source.cols,
+                gain,
+                across,
+                down.unwrap_or(0),
+            )
+        }
+    }
+
+    /// Sets `out` to XXᵀ.
+    ///
+    /// # Safety
+    /// `across` must hold each X of `rows` × `width`, split by row. `out` must be `gram` or `factor`.
+    unsafe fn multiply_split_by_its_transpose(
+        &self,
+        across: Address,
+        width: usize,
+        out: WideMatrices,
+    ) -> Result<()> {
+        let shape = Shape {
+            rows: self.rows,
+            cols: self.rows,
+            depth: width,
+        };
+        let gemm = Gemm::split(shape, width, self.rows);
+        let stride = HALVES_PER_SPLIT_VALUE * self.rows * width;
+        let batch = StridedBatch {
+            count: self.count,
+            a: Strided {
+                first: across,
+                stride,
+            },
+            b: Strided {
+                first: Gemm::second_run(across, width),
+                stride,
+            },
+            c: self.strided(out),
+        };
+        // SAFETY: the caller vouches for the matrices.
+        unsafe { self.cuda.gemm(gemm, Batch::Strided(batch)) }
+    }
+
+    /// Sets `q` to factor·Q.
+    ///
+    /// # Safety
+    /// `across` must hold each factor split by row, and `down` each Q split as one run.
+    unsafe fn set_q_to_split_product(&self, across: Address, down: Address) -> Result<()> {
+        let &Self {
+            count, rows, cols, ..
+        } = self;
+        let shape = Shape {
+            rows,
+            cols,
+            depth: rows,
+        };
+        let gemm = Gemm {
+            b: Layout::Plain(cols),
+            ..Gemm::split(shape, rows, cols)
+        };
+        let batch = StridedBatch {
+            count,
+            a: Strided {
+                first: across,
+                stride: HALVES_PER_SPLIT_VALUE * rows * rows,
+            },
+            b: Strided {
+                first: Gemm::second_run(down, rows * cols),
+                stride: HALVES_PER_SPLIT_VALUE * rows * cols,
+            },
+            c: self.strided(self.q),
+        };
+        // SAFETY: the caller vouches for the factors, and their product has Q's shape.
+        unsafe { self.cuda.gemm(gemm, Batch::Strided(batch)) }
     }
 }

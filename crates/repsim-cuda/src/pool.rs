@@ -14,7 +14,7 @@ use repsim_core::Result;
 use crate::error::{During, lock};
 use crate::libraries;
 
-/// The pools of primary contexts. One in a caller's own context is not kept, since it would keep that context alive.
+/// The pools of primary contexts. A pool in a caller's own context is not kept, since it would keep that context alive.
 static KEPT: Mutex<Vec<Arc<Pool>>> = Mutex::new(Vec::new());
 
 /// A pool of the stream-ordered allocator. The GPU's default pool would not do: it gives its memory back at every
@@ -88,12 +88,13 @@ impl Pool {
     /// Gives the idle bytes of every kept pool back to its GPU.
     pub fn trim_all() -> Result<()> {
         let kept = lock(&KEPT).clone();
-        kept.iter().try_for_each(|pool| {
+        for pool in &kept {
             // The driver can trim only frees that have completed.
             pool.context.synchronize().during("finish its work")?;
             // SAFETY: the pool is live, and the driver leaves the memory that is in use.
-            unsafe { sys::cuMemPoolTrimTo(pool.handle, 0) }.during("give its memory back")
-        })
+            unsafe { sys::cuMemPoolTrimTo(pool.handle, 0) }.during("give its memory back")?;
+        }
+        Ok(())
     }
 }
 
@@ -122,7 +123,10 @@ pub fn memory_of(context: &CudaContext) -> Result<Memory> {
         .iter()
         .find(|pool| pool.context.ordinal() == context.ordinal())
         .cloned();
-    let idle = pool.map_or(Ok(0), |pool| pool.idle_bytes())?;
+    let idle = match pool {
+        Some(pool) => pool.idle_bytes()?,
+        None => 0,
+    };
     Ok(Memory {
         free: total.min(unclaimed + idle),
         total,

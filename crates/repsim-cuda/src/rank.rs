@@ -1,97 +1,178 @@
-//! Ranks, by a radix sort of a copy of each row's keys with their places.
+//! Ranks, by a radix sort of a copy of each row's keys. A key is sorted together with its *place*, its index in the row.
+
+use std::ops::Range;
 
 use repsim_core::Result;
 use repsim_core::backend::Spread;
 
-use crate::backend::{require, spans};
-use crate::launch::{Grid, MAX_BATCH};
+use crate::error::require;
+use crate::launch::{Address, Grid, MAX_BATCH};
+use crate::memory::Buffer;
+use crate::spans::spans;
 use crate::{Cuda, Stack};
 
-/// As in the kernels.
+// These four are as in `rank.cu`.
+/// The values that one digit, a byte of a key, can have.
 const DIGITS: usize = 256;
+/// The size of the keys that one block of threads sorts.
 const SEGMENT_BYTES: usize = 16384;
 const DIGITS_PER_SCAN: usize = 8;
 const RANKS_PER_THREAD: usize = 4;
 
-/// The part of a row that is scattered to at a time, so that it stays in the L2 cache.
+/// A [`Spread`] on the device is so many f64: the lowest value, the highest, and the number of zeros.
+const SPREAD_LEN: usize = 3;
+const SPREAD_BYTES: usize = SPREAD_LEN * size_of::<f64>();
+
+/// Ranks are scattered to this much of a row at a time, so that it stays in the L2 cache.
 const WINDOW_BYTES: usize = 18 << 20;
-/// Each window reads the whole row, so a row that needs more is scattered in one go.
-const MOST_WINDOWS: usize = 4;
+/// Each window reads the whole row, so a row that needs more windows is scattered in one go.
+const MAX_WINDOWS: usize = 4;
+
+/// The memory that sorts a batch of rows.
+struct Sorter<'a> {
+    cuda: &'a Cuda,
+    /// The keys in a row.
+    len: usize,
+    segments: usize,
+    /// The most rows in a batch.
+    batch_len: usize,
+    /// For each row, segment and digit, how many keys have that digit.
+    counts: Buffer,
+    /// For each row and digit, how many keys have that digit.
+    totals: Buffer,
+    /// The passes write to these two in turn.
+    places: [Buffer; 2],
+    /// The passes write to these two in turn.
+    keys: [Buffer; 2],
+}
+
+/// A batch of rows before or after a pass of the sort.
+struct SortedRows {
+    keys: Address,
+    /// The keys between the starts of rows.
+    pitch: usize,
+    /// 0 before the first pass, when every key is still in its place.
+    places: Address,
+}
+
+impl<'a> Sorter<'a> {
+    fn new(cuda: &'a Cuda, stack_rows: usize, len: usize) -> Result<Self> {
+        let segments = len.div_ceil(SEGMENT_BYTES / cuda.wide().bytes());
+
+        // These sizes are for one row.
+        let key_bytes = len * cuda.wide().bytes();
+        let place_bytes = len * size_of::<u32>();
+        let total_bytes = DIGITS * size_of::<u32>();
+        let count_bytes = segments * total_bytes;
+        // The sorter holds two copies of the keys and of the places. That is within four times this estimate, and an
+        // operation may hold four batches.
+        let batch_len = cuda
+            .batch_of(key_bytes + place_bytes / 2 + count_bytes)
+            .min(MAX_BATCH)
+            .min(stack_rows);
+
+        let allocate = |row_bytes: usize| cuda.allocate(batch_len * row_bytes);
+        Ok(Self {
+            cuda,
+            len,
+            segments,
+            batch_len,
+            keys: [allocate(key_bytes)?, allocate(key_bytes)?],
+            places: [allocate(place_bytes)?, allocate(place_bytes)?],
+            counts: allocate(count_bytes)?,
+            totals: allocate(total_bytes)?,
+        })
+    }
+
+    /// Sorts a copy of some rows of `stack`, in one pass for each byte of a key.
+    ///
+    /// # Safety
+    /// There must be at most `batch_len` rows, and they must lie in the stack and hold `len` wide values.
+    unsafe fn sort(&self, stack: &Stack, rows: &Range<usize>) -> Result<SortedRows> {
+        let kernels = &self.cuda.kernels;
+        let counts = self.counts.address;
+        let totals = self.totals.address;
+        let segment_grid = Grid::blocks(self.segments).by(rows.len(), 1);
+        let scan_grid = Grid::blocks(DIGITS / DIGITS_PER_SCAN).by(rows.len(), 1);
+
+        let mut input = SortedRows {
+            keys: stack.at(rows.start, 0),
+            pitch: stack.pitch,
+            places: 0,
+        };
+        for pass in 0..self.cuda.wide().bytes() {
+            let shift = u8::BITS * pass as u32;
+            let output = SortedRows {
+                keys: self.keys[pass % 2].address,
+                pitch: self.len,
+                places: self.places[pass % 2].address,
+            };
+            // SAFETY: keys and places each move between two buffers of `batch_len` × `len`, and the tables were sized
+            // for as many rows and segments.
+            unsafe {
+                kernels.sort_count(segment_grid, input.keys, input.pitch, self.len, shift, counts)?;
+                kernels.sort_scan(scan_grid, counts, self.segments, totals)?;
+                kernels.sort_scatter(
+                    segment_grid,
+                    input.keys,
+                    input.pitch,
+                    self.len,
+                    shift,
+                    counts,
+                    totals,
+                    output.keys,
+                    input.places,
+                    output.places,
+                )?;
+            }
+            input = output;
+        }
+        Ok(input)
+    }
+}
 
 impl Cuda {
     pub(crate) fn rank_rows(&self, stack: &Stack, len: usize, below: u64, total: u64) -> Result<Vec<Spread>> {
         stack.check_wide(self, 0, len)?;
         require(len < 1 << 31, "fewer than 2^31 values to rank")?;
-        let key_bytes = self.wide().bytes();
-        let segments = len.div_ceil(SEGMENT_BYTES / key_bytes);
-        let row_bytes = len * key_bytes;
-        let count_bytes = 4 * DIGITS * segments;
-        let most = self
-            .batch_of(row_bytes + 2 * len + count_bytes)
-            .min(MAX_BATCH)
-            .min(stack.rows);
-        let sorted = [self.allocate(most * row_bytes)?, self.allocate(most * row_bytes)?];
-        let places = [self.allocate(most * 4 * len)?, self.allocate(most * 4 * len)?];
-        let tables = [
-            self.allocate(most * count_bytes)?,
-            self.allocate(most * 4 * DIGITS)?,
-        ];
-        let [counts, totals] = tables.each_ref().map(|table| table.address);
-        let spreads = self.allocate(24 * stack.rows)?;
-        let windows = Some(row_bytes.div_ceil(WINDOW_BYTES.min(self.budget.batch)))
-            .filter(|&count| count <= MOST_WINDOWS)
-            .unwrap_or(1);
+        let sorter = Sorter::new(self, stack.rows, len)?;
+        let spreads = self.allocate(stack.rows * SPREAD_BYTES)?;
+        let windows = self.scatter_windows(len);
 
-        for batch in spans(0..stack.rows, most) {
-            let values = stack.at(batch.start, 0);
-            let rows = batch.len();
-            let mut keys = values;
-            let mut pitch = stack.pitch;
-            let mut from = 0;
-            for pass in 0..key_bytes {
-                let shift = 8 * pass as u32;
-                let to = sorted[pass % 2].address;
-                let moved = places[pass % 2].address;
-                // SAFETY: keys and places each move between two buffers of `rows` × `len`, and the tables were sized
-                // for as many rows and segments.
-                unsafe {
-                    let grid = Grid::blocks(segments).by(rows, 1);
-                    self.kernels.sort_count(grid, keys, pitch, len, shift, counts)?;
-                    self.kernels.sort_scan(
-                        Grid::blocks(DIGITS / DIGITS_PER_SCAN).by(rows, 1),
-                        counts,
-                        segments,
-                        totals,
-                    )?;
-                    self.kernels
-                        .sort_scatter(grid, keys, pitch, len, shift, counts, totals, to, from, moved)?;
-                }
-                (keys, pitch, from) = (to, len, moved);
-            }
-            let grid = Grid::threads(len.div_ceil(RANKS_PER_THREAD)).by(windows, rows);
-            let spreads = spreads.at(24 * batch.start);
-            // SAFETY: `keys` holds the batch's rows, sorted, `from` their places, and `spreads` three values for each.
+        for batch in spans(0..stack.rows, sorter.batch_len) {
+            // SAFETY: the batch is no longer than that, and the stack was checked above.
+            let sorted = unsafe { sorter.sort(stack, &batch) }?;
+            // SAFETY: `sorted` holds the batch's rows, and `spreads` has room for each row's.
             unsafe {
                 self.kernels.rank_values(
-                    grid,
-                    values,
+                    Grid::threads(len.div_ceil(RANKS_PER_THREAD)).by(windows, batch.len()),
+                    stack.at(batch.start, 0),
                     stack.pitch,
                     len,
-                    keys,
-                    from,
+                    sorted.keys,
+                    sorted.places,
                     below,
                     total,
-                    spreads,
+                    spreads.at(batch.start * SPREAD_BYTES),
                     len.div_ceil(windows),
                 )
             }?;
         }
-        let spreads = self.receive(&spreads, 3 * stack.rows)?;
-        let spread = |&[lowest, highest, zeros]: &[f64; 3]| Spread {
+
+        let values = self.receive(&spreads, stack.rows * SPREAD_LEN)?;
+        let (rows, _) = values.as_chunks::<SPREAD_LEN>();
+        let decode = |&[lowest, highest, zeros]: &[f64; SPREAD_LEN]| Spread {
             lowest,
             highest,
             zeros: zeros as u64,
         };
-        Ok(spreads.as_chunks().0.iter().map(spread).collect())
+        Ok(rows.iter().map(decode).collect())
+    }
+
+    /// The number of windows in which the ranks of a row of `len` values are scattered.
+    fn scatter_windows(&self, len: usize) -> usize {
+        let row_bytes = len * self.wide().bytes();
+        let windows = row_bytes.div_ceil(WINDOW_BYTES.min(self.budget.batch));
+        if windows <= MAX_WINDOWS { windows } else { 1 }
     }
 }

@@ -1,315 +1,308 @@
-//! Sums over a stacked tile under the weights of resamples.
+//! Sums over a stacked tile under the weights of resamples. The tile is expanded into dense blocks, which GEMMs then
+//! multiply by the weights.
 
 use std::ops::Range;
 
 use repsim_core::backend::{Stacked, Weights};
 use repsim_core::{Dtype, Result};
 
-use crate::backend::{padded, require, spans};
-use crate::block::Block;
-use crate::gemm::{Batch, Gemm, Layout};
+use crate::block::{Block, Corner};
+use crate::error::require;
+use crate::gemm::{Batch, Gemm, GemmAddresses, Layout, Shape, StridedBatch};
 use crate::launch::{Grid, MAX_BATCH};
 use crate::memory::Buffer;
+use crate::spans::{padded, spans};
 use crate::{Cuda, Stack};
 
-/// A stack row, and another or none to multiply it by.
+/// The edge of the smallest dense block.
+const MIN_EDGE: usize = 8;
+/// The edge of the largest dense block, which is also the most values that one wide product adds.
+const MAX_EDGE: usize = 1024;
+
+/// A row of the stack, and another row to multiply it by, if any.
 type Term = (usize, Option<usize>);
 
+/// The sums along one axis of a dense block.
+struct Margin<'a> {
+    /// For each resample, the weights of the samples that are summed over.
+    weights: &'a Buffer,
+    /// How the GEMM reads the dense block.
+    layout: Layout,
+    /// The number of sums.
+    len: usize,
+    /// The number of values in each sum.
+    depth: usize,
+    /// The place of the first sum among the margins of the whole tile.
+    offset: usize,
+}
+
 impl Cuda {
-    /// Checks that the stack has `rows` rows and holds the tile, and that `samples` weights cover it.
-    fn check_stacked(&self, at: &Stacked<Stack>, rows: usize, samples: usize) -> Result<()> {
-        at.stack.check(self, rows, at.columns().end)?;
+    /// Checks that the stack has `rows` rows and holds the tile, and that `samples` weights cover the tile.
+    pub(crate) fn check_weighted(&self, stacked: &Stacked<Stack>, rows: usize, samples: usize) -> Result<()> {
+        stacked.stack.check(self, rows, stacked.columns().end)?;
         require(
-            at.tile.rows.end.max(at.tile.cols.end) <= samples,
+            stacked.tile.rows.end.max(stacked.tile.cols.end) <= samples,
             "a weight per sample",
         )
     }
 
-    /// The edge of a dense block. It also bounds the terms that one wide product adds.
+    /// Each term's weighted sum over the tile, as resamples × terms.
+    pub(crate) fn sum_terms(
+        &self,
+        stacked: &Stacked<Stack>,
+        terms: &[Term],
+        weights: Weights,
+    ) -> Result<Vec<f64>> {
+        let rows_read = terms.iter().map(|&(a, b)| a.max(b.unwrap_or(0)) + 1).max();
+        self.check_weighted(stacked, rows_read.unwrap_or(0), weights.samples)?;
+
+        let sum_count = weights.resamples() * terms.len();
+        let sums = self.zeros(sum_count * size_of::<f64>())?;
+        for block in Block::cover(stacked.tile, self.dense_edge()) {
+            for resamples in self.resample_batches(weights, &block) {
+                self.add_block_terms(stacked, &block, terms, weights, resamples, &sums)?;
+            }
+        }
+        self.receive(&sums, sum_count)
+    }
+
+    /// Adds one block's share to `sums`, which is all resamples × `terms`.
+    fn add_block_terms(
+        &self,
+        stacked: &Stacked<Stack>,
+        block: &Block,
+        terms: &[Term],
+        weights: Weights,
+        resamples: Range<usize>,
+        sums: &Buffer,
+    ) -> Result<()> {
+        let height = padded(block.rows.len());
+        let width = padded(block.cols.len());
+        let row_weights = self.send_weights(weights, &resamples, &block.rows)?;
+        let col_weights = self.send_weights(weights, &resamples, &block.cols)?;
+
+        let dense_bytes = height * width * self.wide().bytes();
+        let margin_bytes = resamples.len() * height * self.wide().bytes();
+        let batch_len = self.batch_of(dense_bytes + margin_bytes).min(MAX_BATCH);
+        for batch in spans(0..terms.len(), batch_len) {
+            let dense = self.expand(stacked, block, &terms[batch.clone()])?;
+            let shape = Shape {
+                rows: resamples.len(),
+                cols: batch.len() * height,
+                depth: width,
+            };
+            let margins = self.multiply_weights(&col_weights, &dense, Layout::Transposed(width), shape)?;
+
+            let first_sum = resamples.start * terms.len() + batch.start;
+            // SAFETY: `margins` is resamples × terms × height, and `sums` is all resamples × all terms.
+            unsafe {
+                self.kernels.weigh_margins(
+                    Grid::warps(resamples.len()).by(batch.len(), 1),
+                    margins.address,
+                    row_weights.address,
+                    resamples.len(),
+                    height,
+                    terms.len(),
+                    sums.at(first_sum * size_of::<f64>()),
+                )
+            }?;
+        }
+        Ok(())
+    }
+
+    /// For one row of the stack, the weighted sums of the tile's rows and then of its columns, as
+    /// resamples × (rows + columns).
+    pub(crate) fn sum_margins(
+        &self,
+        stacked: &Stacked<Stack>,
+        row: usize,
+        weights: Weights,
+    ) -> Result<Vec<f64>> {
+        self.check_weighted(stacked, row + 1, weights.samples)?;
+        let tile = stacked.tile;
+        let pitch = tile.rows.len() + tile.cols.len();
+
+        let mut sums = vec![0.0; weights.resamples() * pitch];
+        for block in Block::cover(tile, self.dense_edge()) {
+            let rows = block.rows.len();
+            let cols = block.cols.len();
+            let Corner { top, side } = block.corner(tile);
+            let dense = self.expand(stacked, &block, &[(row, None)])?;
+
+            for resamples in self.resample_batches(weights, &block) {
+                let row_weights = self.send_weights(weights, &resamples, &block.rows)?;
+                let col_weights = self.send_weights(weights, &resamples, &block.cols)?;
+                let of_rows = Margin {
+                    weights: &col_weights,
+                    layout: Layout::Transposed(padded(cols)),
+                    len: rows,
+                    depth: cols,
+                    offset: top,
+                };
+                let of_columns = Margin {
+                    weights: &row_weights,
+                    layout: Layout::Plain(padded(cols)),
+                    len: cols,
+                    depth: rows,
+                    offset: tile.rows.len() + side,
+                };
+                let batch_sums = &mut sums[resamples.start * pitch..resamples.end * pitch];
+                self.add_margin(&dense, &of_rows, batch_sums, pitch)?;
+                self.add_margin(&dense, &of_columns, batch_sums, pitch)?;
+            }
+        }
+        Ok(sums)
+    }
+
+    /// Computes one margin of a dense block, and adds it to `sums`, which has `pitch` values for each resample.
+    fn add_margin(&self, dense: &Buffer, margin: &Margin, sums: &mut [f64], pitch: usize) -> Result<()> {
+        let wide = self.wide();
+        let shape = Shape {
+            rows: sums.len() / pitch,
+            cols: padded(margin.len),
+            depth: padded(margin.depth),
+        };
+        let products = self.multiply_weights(margin.weights, dense, margin.layout, shape)?;
+
+        let mut resample = 0;
+        let mut index = 0;
+        self.download_bytes(
+            &products,
+            0..shape.rows * shape.cols * wide.bytes(),
+            &mut |piece| {
+                for bytes in piece.chunks_exact(wide.bytes()) {
+                    // The rest of a row is padding.
+                    if index < margin.len {
+                        let mut value = [0.0];
+                        wide.decode(bytes, &mut value);
+                        sums[resample * pitch + margin.offset + index] += value[0];
+                    }
+                    index += 1;
+                    if index == shape.cols {
+                        index = 0;
+                        resample += 1;
+                    }
+                }
+                Ok(())
+            },
+        )
+    }
+
+    /// The edge of a dense block that fits a batch: a power of two.
     fn dense_edge(&self) -> usize {
-        1 << self.batch_of(self.wide().bytes()).isqrt().clamp(8, 1024).ilog2()
+        let fitting_edge = self.batch_of(self.wide().bytes()).isqrt();
+        1 << fitting_edge.clamp(MIN_EDGE, MAX_EDGE).ilog2()
+    }
+
+    /// Cuts the resamples into spans whose weights for `block` fit a batch.
+    fn resample_batches(
+        &self,
+        weights: Weights,
+        block: &Block,
+    ) -> impl Iterator<Item = Range<usize>> + use<> {
+        let weight_bytes = (padded(block.rows.len()) + padded(block.cols.len())) * self.wide().bytes();
+        spans(0..weights.resamples(), self.batch_of(weight_bytes))
     }
 
     /// Each term's entries of `block`, as dense padded matrices of wide values, one under another.
-    fn expand(&self, at: &Stacked<Stack>, block: &Block, terms: &[Term]) -> Result<Buffer> {
-        let start = |row: usize| (row * at.stack.pitch + at.start) as i64;
-        let starts: Vec<_> = terms
-            .iter()
-            .flat_map(|&(a, b)| [start(a), b.map_or(-1, start)])
-            .collect();
+    fn expand(&self, stacked: &Stacked<Stack>, block: &Block, terms: &[Term]) -> Result<Buffer> {
+        const NO_SECOND_ROW: i64 = -1;
+        let &Stacked { stack, start, tile } = stacked;
+        let tile_start = |row: usize| (row * stack.pitch + start) as i64;
+        let mut starts = Vec::new();
+        for &(row, second_row) in terms {
+            starts.push(tile_start(row));
+            starts.push(second_row.map_or(NO_SECOND_ROW, tile_start));
+        }
         let table = self.send(&[&starts])?;
-        let rows = block.rows.len();
-        let cols = block.cols.len();
-        let (top, side) = block.corner(at.tile);
-        let height = padded(rows);
-        let width = padded(cols);
+
+        let Corner { top, side } = block.corner(tile);
+        let height = padded(block.rows.len());
+        let width = padded(block.cols.len());
         let dense = self.allocate(terms.len() * height * width * self.wide().bytes())?;
-        let grid = Grid::warps(height).by(terms.len(), 1);
-        let stack = at.stack.at(0, 0);
-        let rounded = at.stack.rounded();
-        let terms = table.address;
-        let tile_cols = at.tile.cols.len();
-        let upper = at.tile.upper;
-        let out = dense.address;
         // SAFETY: the callers checked that the terms' tiles lie in the stack, and `dense` was sized above.
         unsafe {
             self.kernels.expand(
-                grid, stack, rounded, terms, tile_cols, upper, top, side, rows, cols, height, width, out,
+                Grid::warps(height).by(terms.len(), 1),
+                stack.at(0, 0),
+                stack.rounded(),
+                table.address,
+                tile.cols.len(),
+                tile.upper,
+                top,
+                side,
+                block.rows.len(),
+                block.cols.len(),
+                height,
+                width,
+                dense.address,
             )
         }?;
         Ok(dense)
     }
 
-    /// The weights of `resamples` for the block's rows and for its columns, as wide values in padded rows.
-    fn send_weights(&self, weights: Weights, resamples: &Range<usize>, block: &Block) -> Result<[Buffer; 2]> {
-        let send = |samples: &Range<usize>| {
-            let row_bytes = padded(samples.len()) * self.wide().bytes();
-            let buffer = self.allocate(resamples.len() * row_bytes)?;
-            for piece in spans(resamples.clone(), (self.piece / row_bytes).max(1)) {
-                self.stage(
-                    &buffer,
-                    (piece.start - resamples.start) * row_bytes,
-                    piece.len() * row_bytes,
-                    |bytes| {
-                        bytes.fill(0);
-                        for (out, resample) in bytes.chunks_mut(row_bytes).zip(piece) {
-                            let counts = &weights.counts[resample * weights.samples..][samples.clone()];
-                            if self.wide() == Dtype::F64 {
-                                let slots = out.as_chunks_mut().0.iter_mut().zip(counts);
-                                slots.for_each(|(slot, &count)| *slot = f64::from(count).to_le_bytes());
-                            } else {
-                                out[..size_of_val(counts)].copy_from_slice(bytemuck::cast_slice(counts));
-                            }
-                        }
-                        Ok(())
-                    },
-                )?;
-            }
-            Ok::<_, repsim_core::Error>(buffer)
-        };
-        Ok([send(&block.rows)?, send(&block.cols)?])
+    /// Uploads the weights of `samples`, as one padded row of wide values for each of `resamples`.
+    fn send_weights(
+        &self,
+        weights: Weights,
+        resamples: &Range<usize>,
+        samples: &Range<usize>,
+    ) -> Result<Buffer> {
+        let row_bytes = padded(samples.len()) * self.wide().bytes();
+        let buffer = self.allocate(resamples.len() * row_bytes)?;
+        for piece in spans(resamples.clone(), (self.piece_bytes / row_bytes).max(1)) {
+            let offset = (piece.start - resamples.start) * row_bytes;
+            self.upload_bytes(&buffer, offset, piece.len() * row_bytes, |bytes| {
+                bytes.fill(0);
+                for (out, resample) in bytes.chunks_mut(row_bytes).zip(piece) {
+                    let counts = &weights.counts[resample * weights.samples..][samples.clone()];
+                    encode_wide(counts, self.wide(), out);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(buffer)
     }
 
-    /// The wide product of `weights`, which are `rows` × `depth`, with `dense`, as `rows` × `cols`.
-    fn weigh(
+    /// The product `weights`·`dense` in the wide type.
+    fn multiply_weights(
         &self,
         weights: &Buffer,
         dense: &Buffer,
-        b: Layout,
-        [rows, cols, depth]: [usize; 3],
+        dense_layout: Layout,
+        shape: Shape,
     ) -> Result<Buffer> {
+        let Shape { rows, cols, depth } = shape;
         let dtype = self.wide();
-        let out = self.allocate(rows * cols * dtype.bytes())?;
-        let factors = [
-            weights.span(0, rows * depth * dtype.bytes())?,
-            dense.span(0, depth * cols * dtype.bytes())?,
-        ];
+        let product = self.allocate(rows * cols * dtype.bytes())?;
+        let addresses = GemmAddresses {
+            a: weights.span(0, rows * depth * dtype.bytes())?,
+            b: dense.span(0, depth * cols * dtype.bytes())?,
+            c: product.address,
+        };
         let gemm = Gemm {
             rows,
             cols,
             depth,
             dtype,
             a: Layout::Plain(depth),
-            b,
+            b: dense_layout,
             pitch: cols,
         };
         // SAFETY: all three are dense, and their sizes were checked above.
-        unsafe { self.gemm(gemm, Batch::one([factors[0], factors[1], out.address])) }?;
-        Ok(out)
+        unsafe { self.gemm(gemm, Batch::Strided(StridedBatch::single(addresses))) }?;
+        Ok(product)
     }
+}
 
-    pub(crate) fn sum_terms(
-        &self,
-        at: &Stacked<Stack>,
-        terms: &[Term],
-        weights: Weights,
-    ) -> Result<Vec<f64>> {
-        let rows = terms
-            .iter()
-            .map(|&(a, b)| a.max(b.unwrap_or(0)) + 1)
-            .max()
-            .unwrap_or(0);
-        self.check_stacked(at, rows, weights.samples)?;
-        let all = weights.resamples();
-        let wide = self.wide().bytes();
-        let sums = self.zeros(8 * terms.len() * all)?;
-        for block in Block::cover(at.tile, self.dense_edge()) {
-            let height = padded(block.rows.len());
-            let width = padded(block.cols.len());
-            for resamples in spans(0..all, self.batch_of((height + width) * wide)) {
-                let [by_row, by_col] = self.send_weights(weights, &resamples, &block)?;
-                let count = resamples.len();
-                for batch in spans(
-                    0..terms.len(),
-                    self.batch_of(height * (width + count) * wide).min(MAX_BATCH),
-                ) {
-                    let dense = self.expand(at, &block, &terms[batch.clone()])?;
-                    let shape = [count, batch.len() * height, width];
-                    let margins = self.weigh(&by_col, &dense, Layout::Transposed(width), shape)?;
-                    let grid = Grid::warps(count).by(batch.len(), 1);
-                    let to = sums.at(8 * (resamples.start * terms.len() + batch.start));
-                    // SAFETY: `margins` is resamples × terms × height, and `sums` is all resamples × all terms.
-                    unsafe {
-                        self.kernels.weigh_margins(
-                            grid,
-                            margins.address,
-                            by_row.address,
-                            count,
-                            height,
-                            terms.len(),
-                            to,
-                        )
-                    }?;
-                }
-            }
+/// Writes `values` at the start of `out`, as f32 or f64.
+fn encode_wide(values: &[f32], wide: Dtype, out: &mut [u8]) {
+    if wide == Dtype::F64 {
+        let (words, _) = out.as_chunks_mut();
+        for (word, &value) in words.iter_mut().zip(values) {
+            *word = f64::from(value).to_le_bytes();
         }
-        self.receive(&sums, terms.len() * all)
-    }
-
-    pub(crate) fn sum_margins(&self, at: &Stacked<Stack>, row: usize, weights: Weights) -> Result<Vec<f64>> {
-        self.check_stacked(at, row + 1, weights.samples)?;
-        let all = weights.resamples();
-        let wide = self.wide();
-        let pitch = at.tile.rows.len() + at.tile.cols.len();
-        let mut sums = vec![0.0; all * pitch];
-        for block in Block::cover(at.tile, self.dense_edge()) {
-            let rows = block.rows.len();
-            let cols = block.cols.len();
-            let (top, side) = block.corner(at.tile);
-            let dense = self.expand(at, &block, &[(row, None)])?;
-            for resamples in spans(
-                0..all,
-                self.batch_of((padded(rows) + padded(cols)) * wide.bytes()),
-            ) {
-                let [by_row, by_col] = self.send_weights(weights, &resamples, &block)?;
-                for (weights, layout, len, depth, start) in [
-                    (&by_col, Layout::Transposed(padded(cols)), rows, cols, top),
-                    (
-                        &by_row,
-                        Layout::Plain(padded(cols)),
-                        cols,
-                        rows,
-                        at.tile.rows.len() + side,
-                    ),
-                ] {
-                    let margins = self.weigh(
-                        weights,
-                        &dense,
-                        layout,
-                        [resamples.len(), padded(len), padded(depth)],
-                    )?;
-                    let mut places = resamples.clone().flat_map(|resample| {
-                        (0..padded(len)).map(move |k| (k < len).then_some(resample * pitch + start + k))
-                    });
-                    self.drain(
-                        &margins,
-                        0..resamples.len() * padded(len) * wide.bytes(),
-                        &mut |piece| {
-                            for (bytes, place) in piece.chunks_exact(wide.bytes()).zip(&mut places) {
-                                let mut value = [0.0];
-                                wide.decode(bytes, &mut value);
-                                if let Some(place) = place {
-                                    sums[place] += value[0];
-                                }
-                            }
-                            Ok(())
-                        },
-                    )?;
-                }
-            }
-        }
-        Ok(sums)
-    }
-
-    /// Checks a tally or table of `len` entries, and sends the weights of the tile's rows, then of its columns.
-    fn start_bins(&self, at: &Stacked<Stack>, weights: &[f32], bins: usize, len: usize) -> Result<Buffer> {
-        self.check_stacked(at, 0, weights.len())?;
-        require(len == at.stack.rows * (bins + 1), "an entry per bin of each row")?;
-        self.send(&[&weights[at.tile.rows.clone()], &weights[at.tile.cols.clone()]])
-    }
-
-    pub(crate) fn tally_ranks(
-        &self,
-        at: &Stacked<Stack>,
-        weights: &[f32],
-        bins: usize,
-        tally: &mut [u64],
-    ) -> Result<()> {
-        let weights = self.start_bins(at, weights, bins, tally.len())?;
-        let stack = at.stack;
-        let rows = at.tile.rows.len();
-        let cols = at.tile.cols.len();
-        let upper = at.tile.upper;
-        let by_row = weights.at(0);
-        let by_col = weights.at(4 * rows);
-        for batch in spans(0..stack.rows, self.batch_of(8 * (bins + 1)).min(MAX_BATCH)) {
-            let entries = &mut tally[batch.start * (bins + 1)..batch.end * (bins + 1)];
-            let counts = self.zeros(size_of_val(entries))?;
-            let grid = Grid::warps(rows).by(batch.len(), 1);
-            let from = stack.at(batch.start, at.start);
-            // SAFETY: the tile lies in the stack, the weights cover it, and `counts` has each row's bins.
-            unsafe {
-                self.kernels.tally(
-                    grid,
-                    from,
-                    stack.rounded(),
-                    stack.pitch,
-                    rows,
-                    cols,
-                    upper,
-                    by_row,
-                    by_col,
-                    bins,
-                    counts.address,
-                )
-            }?;
-            self.add_counts(&counts, entries)?;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn reweigh_ranks(
-        &self,
-        at: &Stacked<Stack>,
-        weights: &[f32],
-        bins: usize,
-        table: &[f64],
-        out: &Stack,
-    ) -> Result<()> {
-        let weights = self.start_bins(at, weights, bins, table.len())?;
-        let stack = at.stack;
-        let rows = at.tile.rows.len();
-        let cols = at.tile.cols.len();
-        let upper = at.tile.upper;
-        out.check(self, stack.rows, at.tile.len())?;
-        require(out.rounded(), "a stack for products to reweigh into")?;
-        let by_row = weights.at(0);
-        let by_col = weights.at(4 * rows);
-        let rounded = stack.rounded();
-        for batch in spans(0..stack.rows, self.batch_of(8 * (bins + 1)).min(MAX_BATCH)) {
-            let table = self.send(&[&table[batch.start * (bins + 1)..batch.end * (bins + 1)]])?;
-            let grid = Grid::warps(rows).by(batch.len(), 1);
-            let from = stack.at(batch.start, at.start);
-            let to = out.at(batch.start, 0);
-            // SAFETY: the tile lies in both stacks, the weights cover it, and `table` has each row's bins.
-            unsafe {
-                self.kernels.reweigh(
-                    grid,
-                    from,
-                    rounded,
-                    stack.pitch,
-                    rows,
-                    cols,
-                    upper,
-                    by_row,
-                    by_col,
-                    bins,
-                    table.address,
-                    to,
-                    out.pitch,
-                )
-            }?;
-        }
-        Ok(())
+    } else {
+        out[..size_of_val(values)].copy_from_slice(bytemuck::cast_slice(values));
     }
 }

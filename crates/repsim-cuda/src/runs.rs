@@ -4,21 +4,21 @@ use std::ops::Range;
 
 use repsim_core::Result;
 
-use crate::backend::spans;
 use crate::launch::{Address, Grid};
 use crate::memory::Buffer;
-use crate::pending::List;
+use crate::pending::PendingList;
+use crate::spans::spans;
 use crate::{Cuda, Stack};
 
 /// How a GEMM gets at the runs.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {
-    /// It reads the stack itself.
+    /// The GEMM reads the stack itself.
     InPlace,
-    /// They are copied and rounded first. cuBLAS then sees one shape and alignment wherever the columns start, so its
+    /// The runs are copied and rounded first. cuBLAS then sees one shape and alignment wherever the columns start, so its
     /// results keep their bits.
     Packed,
-    /// The same, and they are split for the tensor cores.
+    /// The runs are copied as for `Packed`, and split for the tensor cores.
     Split,
 }
 
@@ -38,12 +38,13 @@ impl Chunking {
     pub fn batches(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let Range { start, end } = self.columns;
         // A copy pads a short last chunk with zeros. In place, that chunk needs a GEMM of its own.
-        let short = if self.access == Access::InPlace {
+        let tail_len = if self.access == Access::InPlace {
             (end - start) % self.depth
         } else {
             0
         };
-        spans(start..end - short, self.batch * self.depth).chain(spans(end - short..end, self.depth))
+        let tail_start = end - tail_len;
+        spans(start..tail_start, self.batch * self.depth).chain(spans(tail_start..end, self.depth))
     }
 
     pub fn chunks_in(&self, columns: &Range<usize>) -> usize {
@@ -107,12 +108,12 @@ impl RowSums {
         }
     }
 
-    pub fn append_to(self, cuda: &Cuda, list: &mut List) -> Result<()> {
+    pub fn append_to(self, cuda: &Cuda, list: &mut PendingList) -> Result<()> {
         list.push(cuda, self.of_rows, self.rows)
     }
 }
 
-/// The rows, with room for the copy of one batch if they need one.
+/// Some rows of a stack, with room for a copy of one batch of their runs if the access needs one.
 pub(crate) struct Factor<'a> {
     cuda: &'a Cuda,
     stack: &'a Stack,
@@ -130,12 +131,16 @@ impl<'a> Factor<'a> {
         let runs = chunking.batch * rows.len();
         let is_split = chunking.access == Access::Split;
         let packed_bytes = runs * chunking.depth * cuda.operand_bytes(is_split);
-        let packed = (chunking.access != Access::InPlace)
-            .then(|| cuda.allocate(packed_bytes))
-            .transpose()?;
-        let gains = is_split
-            .then(|| cuda.allocate(runs * size_of::<f64>()))
-            .transpose()?;
+        let packed = if chunking.access == Access::InPlace {
+            None
+        } else {
+            Some(cuda.allocate(packed_bytes)?)
+        };
+        let gains = if is_split {
+            Some(cuda.allocate(runs * size_of::<f64>())?)
+        } else {
+            None
+        };
         Ok(Self {
             cuda,
             stack,
@@ -229,10 +234,11 @@ impl<'a> Factor<'a> {
                     sums,
                 ),
             }?;
-            totals
-                .into_iter()
-                .try_for_each(|totals| totals.add_runs(cuda, chunks))
+            if let Some(totals) = totals {
+                totals.add_runs(cuda, chunks)?;
+            }
         }
+        Ok(())
     }
 
     /// Adds the values of `columns` to `totals`, and their squares to `squares`.
@@ -268,10 +274,10 @@ impl<'a> Factor<'a> {
                 RowSums::address(totals),
                 RowSums::address(squares),
             )?;
-            totals
-                .into_iter()
-                .chain(squares)
-                .try_for_each(|sums| sums.add_runs(cuda, chunks))
+            for sums in [totals, squares].into_iter().flatten() {
+                sums.add_runs(cuda, chunks)?;
+            }
         }
+        Ok(())
     }
 }

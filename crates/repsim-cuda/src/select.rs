@@ -2,15 +2,78 @@
 
 use std::ops::Range;
 
-use repsim_core::Result;
+use bytemuck::{Pod, Zeroable};
 use repsim_core::backend::{DIGIT_BITS, Near, Stacked};
+use repsim_core::{Result, Tile};
 
-use crate::backend::{require, spans};
+use crate::error::require;
 use crate::launch::{Grid, Kernels, MAX_BATCH};
+use crate::spans::spans;
 use crate::{Cuda, Stack};
 
-/// As in the kernels.
+/// The keys that one block of `count_digits` counts: `COUNTED_KEYS` in the kernels.
 const COUNTED_KEYS: usize = 65536;
+/// The columns that one block of `nearest_in_columns` searches.
+const COLUMNS_PER_BLOCK: usize = 32;
+
+/// A neighbour that the device has found: `Near` in `select.cu`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Candidate {
+    distance: f64,
+    /// One of the launch's [`Lines`].
+    line: u32,
+    /// The neighbour's place along that line.
+    place: u32,
+}
+
+/// The lines that one launch searches for neighbours. A *line* is a row or a column of the tile, and so holds one
+/// sample's distances. Each row of the stack has the tile's rows as lines, and then its columns.
+struct Lines<'a> {
+    tile: &'a Tile,
+    stack_rows: Range<usize>,
+    /// The neighbours in one sample's heap.
+    heap_len: usize,
+    /// The neighbours in all the heaps of one row of the stack.
+    heaps_pitch: usize,
+}
+
+/// What the host needs to know of a line.
+struct Line {
+    /// Where its sample's heap starts. The heap's farthest neighbour lies there.
+    heap_start: usize,
+    /// The sample at the line's place 0.
+    first_neighbour: usize,
+}
+
+impl Lines<'_> {
+    fn per_stack_row(&self) -> usize {
+        self.tile.rows.len() + self.tile.cols.len()
+    }
+
+    fn count(&self) -> usize {
+        self.stack_rows.len() * self.per_stack_row()
+    }
+
+    fn get(&self, line: usize) -> Line {
+        let Tile { rows, cols, .. } = self.tile;
+        let stack_row = self.stack_rows.start + line / self.per_stack_row();
+        let heap_start = |sample: usize| stack_row * self.heaps_pitch + sample * self.heap_len;
+
+        let in_tile = line % self.per_stack_row();
+        if in_tile < rows.len() {
+            Line {
+                heap_start: heap_start(rows.start + in_tile),
+                first_neighbour: cols.start,
+            }
+        } else {
+            Line {
+                heap_start: heap_start(cols.start + in_tile - rows.len()),
+                first_neighbour: rows.start,
+            }
+        }
+    }
+}
 
 impl Cuda {
     pub(crate) fn count_row_digits(
@@ -30,87 +93,105 @@ impl Cuda {
         if columns.is_empty() {
             return Ok(());
         }
-        let found = self.zeros(size_of_val(counts))?;
+
+        let histogram = self.zeros(size_of_val(counts))?;
         let keys = stack.at(row, columns.start);
-        let len = columns.len();
-        // SAFETY: the columns lie in the stack, and `found` has a place for each digit.
+        let grid = Grid::blocks(columns.len().div_ceil(COUNTED_KEYS));
+        // SAFETY: the columns lie in the stack, and `histogram` has a place for each digit.
         unsafe {
-            self.kernels.count_digits(
-                Grid::blocks(len.div_ceil(COUNTED_KEYS)),
-                keys,
-                len,
-                leading,
-                shift,
-                found.address,
-            )
+            self.kernels
+                .count_digits(grid, keys, columns.len(), leading, shift, histogram.address)
         }?;
-        self.add_counts(&found, counts)
+        self.add_counts(&histogram, counts)
     }
 
-    /// The device picks those of each line's nearest that could enter its heap, and the host offers them.
-    pub(crate) fn offer_nearest(&self, at: &Stacked<Stack>, count: usize, heaps: &mut [Near]) -> Result<()> {
-        let stack = at.stack;
-        let tile = at.tile;
-        let per_row = heaps.len() / at.stack.rows;
-        stack.check_wide(self, 0, at.columns().end)?;
+    /// The device picks each sample's nearest neighbours in the tile that could enter its heap, and the host offers them to
+    /// the heap.
+    pub(crate) fn offer_nearest(
+        &self,
+        stacked: &Stacked<Stack>,
+        heap_len: usize,
+        heaps: &mut [Near],
+    ) -> Result<()> {
+        let stack = stacked.stack;
+        let tile = stacked.tile;
+        let heaps_pitch = heaps.len() / stack.rows;
+        stack.check_wide(self, 0, stacked.columns().end)?;
         require(
-            tile.rows.end.max(tile.cols.end) * count <= per_row,
+            tile.rows.end.max(tile.cols.end) * heap_len <= heaps_pitch,
             "a heap per sample",
         )?;
-        let rows = tile.rows.len();
-        let cols = tile.cols.len();
-        let most = count.min(rows.max(cols));
-        let pitch = stack.pitch;
-        let lines = rows + cols;
-        // Where a line's heap starts, and the first sample along it.
-        let owner = |row: usize, line: usize| match line.checked_sub(rows) {
-            None => (row * per_row + (tile.rows.start + line) * count, tile.cols.start),
-            Some(col) => (row * per_row + (tile.cols.start + col) * count, tile.rows.start),
-        };
-        for batch in spans(0..stack.rows, self.batch_of(16 * lines * most).min(MAX_BATCH)) {
-            let owner = |line: usize| owner(batch.start + line / lines, line % lines);
-            let reach = Vec::from_iter((0..batch.len() * lines).map(|line| heaps[owner(line).0].distance));
-            let found = self.allocate(16 * reach.len() * most)?;
-            let total = self.zeros(8)?;
-            let reach = self.send(&[&reach])?;
-            let values = stack.at(batch.start, at.start);
-            let by_row = Grid::warps(rows).by(batch.len(), 1);
-            let by_column = Grid::blocks(cols.div_ceil(32)).by(batch.len(), 1);
-            let kernels = [Kernels::nearest_in_rows, Kernels::nearest_in_columns];
-            for (nearest, grid) in kernels.into_iter().zip([by_row, by_column]) {
-                // SAFETY: the tile lies in the stack. Each line of the batch has a reach, and `most` places in `found`.
-                unsafe {
-                    nearest(
-                        &self.kernels,
-                        grid,
-                        values,
-                        pitch,
-                        rows,
-                        cols,
-                        tile.upper,
-                        most,
-                        reach.address,
-                        found.address,
-                        total.address,
-                    )
-                }?;
-            }
-            let mut appended = [0];
-            self.add_counts(&total, &mut appended)?;
-            self.drain(&found, 0..16 * appended[0] as usize, &mut |piece| {
-                for &[distance, whose] in piece.as_chunks().0.as_chunks().0 {
-                    let whose = u64::from_le_bytes(whose);
-                    let (heap, first) = owner(whose as u32 as usize);
-                    let place = whose >> 32;
-                    Near {
-                        distance: f64::from_le_bytes(distance),
-                        sample: first as u64 + place,
-                    }
-                    .offer(&mut heaps[heap..][..count]);
-                }
-                Ok(())
-            })?;
+
+        let longest_line = tile.rows.len().max(tile.cols.len());
+        let candidates_per_line = heap_len.min(longest_line);
+        let candidates_per_row = (tile.rows.len() + tile.cols.len()) * candidates_per_line;
+        let batch_len = self
+            .batch_of(candidates_per_row * size_of::<Candidate>())
+            .min(MAX_BATCH);
+        for stack_rows in spans(0..stack.rows, batch_len) {
+            let lines = Lines {
+                tile,
+                stack_rows,
+                heap_len,
+                heaps_pitch,
+            };
+            self.search_lines(stacked, &lines, candidates_per_line, heaps)?;
         }
         Ok(())
+    }
+
+    fn search_lines(
+        &self,
+        stacked: &Stacked<Stack>,
+        lines: &Lines,
+        candidates_per_line: usize,
+        heaps: &mut [Near],
+    ) -> Result<()> {
+        let &Stacked { stack, start, tile } = stacked;
+        // A line's reach is the distance of the farthest neighbour that its heap holds.
+        let reaches =
+            Vec::from_iter((0..lines.count()).map(|line| heaps[lines.get(line).heap_start].distance));
+        let candidates = self.allocate(lines.count() * candidates_per_line * size_of::<Candidate>())?;
+        let counter = self.zeros(size_of::<u64>())?;
+        let reaches = self.send(&[&reaches])?;
+
+        let batch_len = lines.stack_rows.len();
+        let row_grid = Grid::warps(tile.rows.len()).by(batch_len, 1);
+        let column_grid = Grid::blocks(tile.cols.len().div_ceil(COLUMNS_PER_BLOCK)).by(batch_len, 1);
+        let searches = [Kernels::nearest_in_rows, Kernels::nearest_in_columns];
+        for (search, grid) in searches.into_iter().zip([row_grid, column_grid]) {
+            // SAFETY: the tile lies in the stack. Each line has a reach, and that many places in `candidates`.
+            unsafe {
+                search(
+                    &self.kernels,
+                    grid,
+                    stack.at(lines.stack_rows.start, start),
+                    stack.pitch,
+                    tile.rows.len(),
+                    tile.cols.len(),
+                    tile.upper,
+                    candidates_per_line,
+                    reaches.address,
+                    candidates.address,
+                    counter.address,
+                )
+            }?;
+        }
+
+        let mut candidate_count = 0;
+        self.add_counts(&counter, std::slice::from_mut(&mut candidate_count))?;
+        let candidate_bytes = candidate_count as usize * size_of::<Candidate>();
+        self.download_bytes(&candidates, 0..candidate_bytes, &mut |piece| {
+            for bytes in piece.chunks_exact(size_of::<Candidate>()) {
+                let candidate: Candidate = bytemuck::pod_read_unaligned(bytes);
+                let line = lines.get(candidate.line as usize);
+                let neighbour = Near {
+                    distance: candidate.distance,
+                    sample: line.first_neighbour as u64 + u64::from(candidate.place),
+                };
+                neighbour.offer(&mut heaps[line.heap_start..][..lines.heap_len]);
+            }
+            Ok(())
+        })
     }
 }

@@ -8,9 +8,10 @@ use repsim_core::backend::Purpose;
 use repsim_core::{Result, Tile};
 
 use crate::Cuda;
-use crate::backend::{padded, require, spans};
+use crate::error::require;
 use crate::launch::{Address, Grid};
 use crate::memory::Buffer;
+use crate::spans::{padded, spans};
 
 /// A row-major matrix on the GPU, with one row per layer.
 pub struct Stack {
@@ -21,18 +22,19 @@ pub struct Stack {
     pub(crate) pitch: usize,
     pub(crate) purpose: Purpose,
     value_bytes: usize,
-    /// For output, it follows the last change if that was a fill.
+    /// An event that follows the last change to a stack for output, if that change was a fill. A download then waits for
+    /// this alone, and not for later kernels.
     pub(crate) filled: Option<CudaEvent>,
 }
 
 impl Stack {
     pub(crate) fn new(cuda: &Cuda, rows: usize, len: usize, purpose: Purpose) -> Result<Self> {
-        let value_bytes = if purpose == Purpose::Products {
+        let dtype = if purpose == Purpose::Products {
             cuda.narrow()
         } else {
             cuda.wide()
-        }
-        .bytes();
+        };
+        let value_bytes = dtype.bytes();
         let pitch = padded(len);
         let buffer = cuda.allocate(rows.saturating_mul(pitch).saturating_mul(value_bytes))?;
         Ok(Self {
@@ -46,11 +48,11 @@ impl Stack {
         })
     }
 
-    /// A back end's stack as its own, for an operation that changes it.
-    pub(crate) fn to_change(stack: &mut repsim_core::backend::Stack) -> Result<&mut Self> {
-        let own: &mut Self = stack.downcast_mut()?;
-        own.filled = None;
-        Ok(own)
+    /// Downcasts a stack for an operation that changes it, after which the event `filled` no longer marks its last change.
+    pub(crate) fn downcast_for_change(stack: &mut repsim_core::backend::Stack) -> Result<&mut Self> {
+        let stack: &mut Self = stack.downcast_mut()?;
+        stack.filled = None;
+        Ok(stack)
     }
 
     /// Whether it holds narrow values rather than wide ones.
@@ -58,6 +60,7 @@ impl Stack {
         self.purpose == Purpose::Products
     }
 
+    /// The bytes before an entry.
     fn offset(&self, row: usize, column: usize) -> usize {
         (row * self.pitch + column) * self.value_bytes
     }
@@ -75,14 +78,16 @@ impl Stack {
         )
     }
 
-    /// The same, and that it holds wide values.
+    /// As [`Self::check`], and checks that the stack holds wide values.
     pub(crate) fn check_wide(&self, cuda: &Cuda, rows: usize, columns: usize) -> Result<()> {
         self.check(cuda, rows, columns)?;
         require(!self.rounded(), "a stack of wide values")
     }
 }
 
+/// The grid of the kernel `copy_out`.
 fn copy_grid(rows: usize, cols: usize) -> Grid {
+    /// The values that one warp copies, as in `copy.cu`.
     const COPY_SPAN: usize = 512;
     Grid::warps(rows * cols.div_ceil(COPY_SPAN))
 }
@@ -96,25 +101,35 @@ impl Cuda {
         sink: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         stack.check(self, row + 1, columns.end)?;
-        let wide = self.wide().bytes();
-        if stack.value_bytes == wide {
+        let wide_bytes = self.wide().bytes();
+        if stack.value_bytes == wide_bytes {
             let bytes = stack.offset(row, columns.start)..stack.offset(row, columns.end);
             return match &stack.filled {
-                Some(filled) => self.drain_beside(filled, &stack.buffer, bytes, sink),
-                None => self.drain(&stack.buffer, bytes, sink),
+                Some(filled) => self.download_bytes_after(filled, &stack.buffer, bytes, sink),
+                None => self.download_bytes(&stack.buffer, bytes, sink),
             };
         }
-        spans(columns, self.batch_of(wide)).try_for_each(|span| {
+
+        // Narrow values are widened on the device first.
+        for span in spans(columns, self.batch_of(wide_bytes)) {
             let from = stack.at(row, span.start);
             let len = span.len();
-            let widened = self.allocate(len * wide)?;
+            let widened = self.allocate(len * wide_bytes)?;
             // SAFETY: the span lies in the stack, and `widened` is one row of as many wide values.
             unsafe {
-                self.kernels
-                    .copy_out(copy_grid(1, len), from, true, len, len, len, widened.address)
+                self.kernels.copy_out(
+                    copy_grid(1, len),
+                    from,
+                    stack.rounded(),
+                    len,
+                    len,
+                    len,
+                    widened.address,
+                )
             }?;
-            self.drain(&widened, 0..len * wide, sink)
-        })
+            self.download_bytes(&widened, 0..len * wide_bytes, sink)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn upload_rows(
@@ -125,25 +140,30 @@ impl Cuda {
         source: &(dyn Fn(usize, &mut [u8]) -> Result<()> + Sync),
     ) -> Result<()> {
         stack.check_wide(self, rows.end, columns.end)?;
-        let bytes = columns.len() * stack.value_bytes;
+        let row_bytes = columns.len() * stack.value_bytes;
         // Rows share a copy only if nothing but padding lies between them.
-        let (step, together) = match stack.offset(1, 0) {
-            step if columns.len() == stack.len => (step, (self.piece / step).max(1)),
-            _ => (bytes, 1),
+        let are_whole_rows = columns.len() == stack.len;
+        let pitch_bytes = if are_whole_rows {
+            stack.pitch * stack.value_bytes
+        } else {
+            row_bytes
         };
-        spans(rows, together).try_for_each(|rows| {
-            self.stage(
-                &stack.buffer,
-                stack.offset(rows.start, columns.start),
-                rows.len() * step,
-                |staged| {
-                    staged
-                        .par_chunks_mut(step)
-                        .zip(rows)
-                        .try_for_each(|(out, row)| source(row, &mut out[..bytes]))
-                },
-            )
-        })
+        let rows_per_copy = if are_whole_rows {
+            (self.piece_bytes / pitch_bytes).max(1)
+        } else {
+            1
+        };
+
+        for piece in spans(rows, rows_per_copy) {
+            let offset = stack.offset(piece.start, columns.start);
+            self.upload_bytes(&stack.buffer, offset, piece.len() * pitch_bytes, |bytes| {
+                bytes
+                    .par_chunks_mut(pitch_bytes)
+                    .zip(piece)
+                    .try_for_each(|(out, row)| source(row, &mut out[..row_bytes]))
+            })?;
+        }
+        Ok(())
     }
 
     /// Copies the full `tile` that starts row `row` of `stack` into a row-major matrix of wide values, on the
@@ -169,6 +189,7 @@ impl Cuda {
             !tile.upper && tile.cols.len() <= stride,
             "a full tile that is no wider than the matrix",
         )?;
+
         let corner =
             destination + ((tile.rows.start * stride + tile.cols.start) * self.wide().bytes()) as u64;
         let from = stack.at(row, 0);

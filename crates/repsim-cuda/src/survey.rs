@@ -1,255 +1,378 @@
-//! A layer's statistics, from two passes over its rows.
+//! A layer's statistics, from two passes over its rows: one for the columns' statistics, and one for the rows'.
 
 use std::ops::Range;
 
-use repsim_core::{Error, Flaw, Layer, Result, RowNorm, Survey, Undefined, median_rows, probe_weight};
+use repsim_core::{Flaw, Layer, Result, RowNorm, Survey, Undefined, median_rows, probe_weight};
 
 use crate::Cuda;
 use crate::launch::{Address, Grid, MAX_BATCH};
 use crate::memory::Buffer;
-use crate::panel::Raw;
+use crate::raw::Raw;
 
 /// The rows that one thread sums: `STRIP` in the kernels.
 const STRIP: usize = 64;
+/// The size of the kernels' `RowMap`, which says how a row is normalised.
 const ROW_MAP_BYTES: usize = 32;
+/// The size of the kernels' `ColumnPart`, which holds one column's statistics over one strip.
 const COLUMN_PART_BYTES: usize = 24;
+/// A survey on the device is made of words of this size.
+const WORD_BYTES: usize = size_of::<f64>();
 
-/// The lengths of what a survey leaves on the device, in 8-byte words: shift, peaks, mean, squares, norms,
-/// dots, probes, scale and flaw.
-fn lengths(layer: &Layer) -> [usize; 9] {
-    let samples = layer.samples();
-    let width = layer.features();
-    [width, width, width, width, samples, samples, samples, 1, 1]
+/// Where each field of a [`Survey`] lies on the device, in words from the survey's start.
+struct SurveyLayout {
+    shift: Range<usize>,
+    peaks: Range<usize>,
+    mean: Range<usize>,
+    squares: Range<usize>,
+    norms: Range<usize>,
+    dots: Range<usize>,
+    probes: Range<usize>,
+    scale: usize,
+    /// An integer, which [`decode_flaw`] reads.
+    flaw: usize,
+    /// The length of the whole survey.
+    words: usize,
 }
 
-/// Cuts consecutive parts of those lengths, and gives each one's start and length.
-fn parts(layer: &Layer) -> [(usize, usize); 9] {
-    let mut end = 0;
-    lengths(layer).map(|len| {
-        end += len;
-        (end - len, len)
+impl SurveyLayout {
+    fn of(layer: &Layer) -> Self {
+        let samples = layer.samples();
+        let width = layer.features();
+        let mut end = 0;
+        let mut next_field = |len: usize| {
+            let start = end;
+            end += len;
+            start..end
+        };
+        Self {
+            shift: next_field(width),
+            peaks: next_field(width),
+            mean: next_field(width),
+            squares: next_field(width),
+            norms: next_field(samples),
+            dots: next_field(samples),
+            probes: next_field(samples),
+            scale: next_field(1).start,
+            flaw: next_field(1).start,
+            words: end,
+        }
+    }
+}
+
+fn decode_survey(layer: &Layer, norm: RowNorm, words: &[f64]) -> Result<Survey, Flaw> {
+    let layout = SurveyLayout::of(layer);
+    if let Some(flaw) = decode_flaw(words[layout.flaw].to_bits(), norm) {
+        return Err(flaw);
+    }
+    Ok(Survey {
+        shift: words[layout.shift].to_vec(),
+        peaks: words[layout.peaks].to_vec(),
+        scale: words[layout.scale],
+        mean: words[layout.mean].to_vec(),
+        norms: words[layout.norms].to_vec(),
+        dots: words[layout.dots].to_vec(),
+        probes: words[layout.probes].to_vec(),
+        squares: words[layout.squares].to_vec(),
     })
 }
 
-fn words(layer: &Layer) -> usize {
-    lengths(layer).iter().sum()
-}
-
-fn decode(layer: &Layer, norm: RowNorm, words: &[f64]) -> Result<Survey, Flaw> {
-    let [shift, peaks, mean, squares, norms, dots, probes, scale, flaw] =
-        parts(layer).map(|(at, len)| words[at..at + len].to_vec());
-    if flaw[0].to_bits() == 0 {
-        return Ok(Survey {
-            shift,
-            peaks,
-            scale: scale[0],
-            mean,
-            norms,
-            dots,
-            probes,
-            squares,
-        });
+/// The word is 0 if every row is usable. Otherwise its inverted bits are twice the first unusable row, plus 1 if that
+/// row is finite.
+fn decode_flaw(word: u64, norm: RowNorm) -> Option<Flaw> {
+    if word == 0 {
+        return None;
     }
-    let code = !flaw[0].to_bits();
-    let reason = match (code % 2, norm) {
-        (0, _) => Undefined::NonFinite,
-        (_, RowNorm::CentredUnit) => Undefined::ConstantRow,
-        _ => Undefined::ZeroRow,
+    let code = !word;
+    let is_finite = code % 2 == 1;
+    let reason = if !is_finite {
+        Undefined::NonFinite
+    } else if norm == RowNorm::CentredUnit {
+        Undefined::ConstantRow
+    } else {
+        Undefined::ZeroRow
     };
-    Err(Flaw {
+    Some(Flaw {
         row: (code / 2) as usize,
         reason,
     })
 }
 
+fn can_share_launches(a: &Layer, b: &Layer) -> bool {
+    a.samples() == b.samples() && a.features() == b.features() && a.dtype() == b.dtype()
+}
+
+/// The device memory that a layer takes while it is surveyed.
+fn working_bytes(layer: &Layer) -> usize {
+    let raw_bytes = layer.samples() * layer.row_bytes();
+    let map_bytes = layer.samples() * ROW_MAP_BYTES;
+    let part_bytes = layer.samples().div_ceil(STRIP) * layer.features() * COLUMN_PART_BYTES;
+    raw_bytes + map_bytes + part_bytes
+}
+
 impl Cuda {
-    /// Layers are queued in groups that share one download, and in batches that share their launches.
+    /// Surveys the layers in groups that share one download.
     pub(crate) fn survey_layers(
         &self,
         layers: &[&Layer],
         norm: RowNorm,
     ) -> Result<Vec<Result<Survey, Flaw>>> {
-        let largest = layers.iter().map(|layer| 8 * words(layer)).max().unwrap_or(1);
+        let survey_bytes = layers
+            .iter()
+            .map(|layer| SurveyLayout::of(layer).words * WORD_BYTES);
+        let largest = survey_bytes.max().unwrap_or(1);
+        let group_len = self.batch_of(largest).min(self.piece_bytes / largest).max(1);
+
         let mut surveys = Vec::with_capacity(layers.len());
-        for group in layers.chunks(self.batch_of(largest).min(self.piece / largest).max(1)) {
-            let total: usize = group.iter().map(|layer| words(layer)).sum();
-            let found = self.zeros(8 * total)?;
-            let mut start = 0;
-            let shape = |layer: &Layer| (layer.samples(), layer.features(), layer.dtype());
-            for alike in group.chunk_by(|a, b| shape(a) == shape(b)) {
-                let (samples, width, _) = shape(alike[0]);
-                let scratch = ROW_MAP_BYTES * samples + COLUMN_PART_BYTES * samples.div_ceil(STRIP) * width;
-                for batch in alike.chunks(
-                    self.batch_of(samples * alike[0].row_bytes() + scratch)
-                        .min(MAX_BATCH),
-                ) {
-                    self.queue_survey(
-                        batch,
-                        norm,
-                        parts(batch[0]).map(|(at, _)| found.at(8 * (start + at))),
-                    )?;
-                    start += batch.len() * words(batch[0]);
-                }
-            }
-            let lengths = Vec::from_iter(group.iter().map(|layer| words(layer)));
-            surveys.extend(
-                self.receive_parts(&found, &lengths, |index, words| decode(group[index], norm, words))?,
-            );
+        for group in layers.chunks(group_len) {
+            surveys.extend(self.survey_group(group, norm)?);
         }
         Ok(surveys)
     }
 
-    /// For layers of one shape. If there are several, each is one block. `found` is the first one's survey.
-    fn queue_survey(&self, layers: &[&Layer], norm: RowNorm, found: [Address; 9]) -> Result<()> {
-        let [shift, peaks, mean, squares, norms, dots, probes, scale, flaw] = found;
-        let first = layers[0];
-        let count = layers.len();
-        let kernels = &self.kernels;
-        let samples = first.samples();
-        let width = first.features();
-        let dtype = first.dtype();
-        let stride = words(first);
-        let resident = layers
-            .iter()
-            .map(|layer| self.make_resident(layer))
-            .collect::<Result<Vec<_>>>()?;
-        let maps = self.allocate(ROW_MAP_BYTES * samples * count)?;
-        // A block of every layer, and the table of their addresses.
-        let table = |block: &Range<usize>| {
-            let each = layers
-                .iter()
-                .zip(&resident)
-                .map(|(layer, whole)| self.block(layer, whole.as_ref(), block.clone()));
-            let raws = each.collect::<Result<Vec<_>>>()?;
-            Ok::<_, Error>((
-                self.send(&[&Vec::from_iter(raws.iter().map(|raw| raw.address))])?,
-                raws,
-            ))
-        };
-        self.queue_medians(layers, &resident, norm, &maps, shift)?;
-        for block in self.blocks(first, 0..samples) {
-            let rows = block.len();
-            let maps = maps.at(ROW_MAP_BYTES * block.start);
-            let (table, _raws) = table(&block)?;
-            let strips = rows.div_ceil(STRIP);
-            let raws = table.address;
-            let parts = self.allocate(COLUMN_PART_BYTES * strips * width * count)?;
-            let [by_row, by_strip, by_column] = [
-                Grid::warps(rows),
-                Grid::threads(strips * width),
-                Grid::threads(width),
-            ]
-            .map(|grid| grid.by(count, 1));
-            // SAFETY: for each layer, `raws` and `maps` hold the block's rows, `parts` its strips, and `found` a survey.
-            unsafe {
-                kernels.survey_rows(by_row, raws, dtype, 0, rows, width, norm, maps)?;
-                kernels.survey_strips(
-                    by_strip,
-                    raws,
-                    dtype,
-                    rows,
-                    width,
-                    norm,
-                    maps,
-                    shift,
-                    parts.address,
-                    stride,
-                )?;
-                kernels.survey_columns(
-                    by_column,
-                    parts.address,
-                    strips,
-                    width,
-                    peaks,
-                    mean,
-                    squares,
-                    stride,
-                )?;
+    /// Surveys the layers in batches that share their launches, and downloads all the surveys at once.
+    fn survey_group(&self, layers: &[&Layer], norm: RowNorm) -> Result<Vec<Result<Survey, Flaw>>> {
+        let lengths = Vec::from_iter(layers.iter().map(|layer| SurveyLayout::of(layer).words));
+        let surveys = self.zeros(lengths.iter().sum::<usize>() * WORD_BYTES)?;
+
+        let mut first_word = 0;
+        for alike in layers.chunk_by(|a, b| can_share_launches(a, b)) {
+            let batch_len = self.batch_of(working_bytes(alike[0])).min(MAX_BATCH);
+            for batch_layers in alike.chunks(batch_len) {
+                let batch = SurveyBatch::new(self, batch_layers, norm, surveys.at(first_word * WORD_BYTES))?;
+                batch.launch()?;
+                first_word += batch_layers.len() * batch.layout.words;
             }
         }
-        let grid = Grid::blocks(1).by(count, 1);
-        // SAFETY: `found` holds a survey for each layer.
-        unsafe { kernels.survey_scale(grid, peaks, width, samples, mean, squares, scale, stride) }?;
-        let probe_weights = self.send(&[&Vec::from_iter((0..width).map(probe_weight))])?;
-        self.blocks(first, 0..samples).try_for_each(|block| {
-            let rows = block.len();
-            let maps = maps.at(ROW_MAP_BYTES * block.start);
-            let (table, _raws) = table(&block)?;
-            let [norms, dots, probes] = [norms, dots, probes].map(|first| first + 8 * block.start as u64);
-            let grid = Grid::warps(rows).by(count, 1);
-            let raws = table.address;
-            // SAFETY: for each layer, `raws` and `maps` hold the block's rows, and `found` a survey.
-            unsafe {
-                kernels.survey_dots(
-                    grid,
-                    raws,
-                    dtype,
-                    rows,
-                    width,
-                    norm,
-                    maps,
-                    shift,
-                    scale,
-                    mean,
-                    norms,
-                    dots,
-                    probes,
-                    stride,
-                    probe_weights.address,
-                    block.start,
-                    flaw,
-                )
-            }
+        self.receive_parts(&surveys, &lengths, |index, words| {
+            decode_survey(layers[index], norm, words)
+        })
+    }
+}
+
+/// Layers of one shape and type, which are surveyed by the same launches. If there are several, each is one block of rows.
+struct SurveyBatch<'a> {
+    cuda: &'a Cuda,
+    layers: &'a [&'a Layer<'a>],
+    norm: RowNorm,
+    layout: SurveyLayout,
+    /// Where the layers' surveys lie, end to end. They start as zeros.
+    surveys: Address,
+    /// A `RowMap` for each row of each layer.
+    maps: Buffer,
+    /// Each whole layer, if it fits on the device.
+    resident: Vec<Option<Raw>>,
+}
+
+/// The same block of rows of every layer of a batch.
+struct RawBlocks {
+    _raws: Vec<Raw>,
+    /// The blocks' addresses.
+    table: Buffer,
+}
+
+impl<'a> SurveyBatch<'a> {
+    fn new(cuda: &'a Cuda, layers: &'a [&'a Layer<'a>], norm: RowNorm, surveys: Address) -> Result<Self> {
+        let mut resident = Vec::new();
+        for layer in layers {
+            resident.push(cuda.make_resident(layer)?);
+        }
+        let maps = cuda.allocate(layers.len() * layers[0].samples() * ROW_MAP_BYTES)?;
+        Ok(Self {
+            cuda,
+            layers,
+            norm,
+            layout: SurveyLayout::of(layers[0]),
+            surveys,
+            maps,
+            resident,
         })
     }
 
-    /// Uses `maps`, which has room for every row, as scratch.
-    fn queue_medians(
-        &self,
-        layers: &[&Layer],
-        resident: &[Option<Raw>],
-        norm: RowNorm,
-        maps: &Buffer,
-        shift: Address,
-    ) -> Result<()> {
-        let first = layers[0];
-        let mut picks = median_rows(layers[0].samples());
-        let count = picks.len();
-        let width = first.features();
-        let dtype = first.dtype();
-        let stride = words(first);
-        let mut raws = Vec::from_iter(resident.iter().flatten().map(|raw| raw.address));
-        let gathered;
-        // Only a layer that is alone can be too large to be resident.
-        if raws.is_empty() {
-            gathered = self.allocate(count * first.row_bytes())?;
-            for (k, pick) in picks.iter_mut().enumerate() {
-                self.read_rows(first, *pick..*pick + 1, &gathered, k * first.row_bytes())?;
-                *pick = k;
-            }
-            raws.push(gathered.address);
+    /// Puts all the survey's kernels on the stream.
+    fn launch(&self) -> Result<()> {
+        let layer = self.layers[0];
+        let blocks = self.cuda.row_blocks(layer, 0..layer.samples());
+
+        self.find_medians()?;
+        for block in blocks.clone() {
+            self.add_to_column_statistics(block)?;
         }
-        let picks = self.send(&[&picks])?;
-        let table = self.send(&[&raws])?;
-        let [by_row, by_column] =
-            [Grid::warps(count), Grid::threads(width)].map(|grid| grid.by(raws.len(), 1));
-        let raws = table.address;
-        let picks = picks.address;
-        let maps = maps.address;
-        // SAFETY: for each layer, `raws` holds each picked row, `maps` at least `count` maps, and `shift` a row of f64.
+        self.find_scale()?;
+
+        let probe_weights = Vec::from_iter((0..layer.features()).map(probe_weight));
+        let probe_weights = self.cuda.send(&[&probe_weights])?;
+        for block in blocks {
+            self.find_row_statistics(block, &probe_weights)?;
+        }
+        Ok(())
+    }
+
+    /// The address of a word of the first layer's survey.
+    fn address(&self, word: usize) -> Address {
+        self.surveys + (word * WORD_BYTES) as u64
+    }
+
+    /// Repeats a grid for each layer.
+    fn per_layer(&self, grid: Grid) -> Grid {
+        grid.by(self.layers.len(), 1)
+    }
+
+    fn raw_blocks(&self, block: &Range<usize>) -> Result<RawBlocks> {
+        let mut raws = Vec::new();
+        for (layer, resident) in self.layers.iter().zip(&self.resident) {
+            raws.push(self.cuda.raw_rows(layer, resident.as_ref(), block.clone())?);
+        }
+        let addresses = Vec::from_iter(raws.iter().map(|raw| raw.address));
+        let table = self.cuda.send(&[&addresses])?;
+        Ok(RawBlocks { _raws: raws, table })
+    }
+
+    /// Sets each column's shift to its median over a few fixed rows. `maps` serves as scratch.
+    fn find_medians(&self) -> Result<()> {
+        let cuda = self.cuda;
+        let layer = self.layers[0];
+        let width = layer.features();
+        let dtype = layer.dtype();
+        let mut picks = median_rows(layer.samples());
+        let count = picks.len();
+
+        let mut addresses = Vec::from_iter(self.resident.iter().flatten().map(|raw| raw.address));
+        let picked_rows;
+        // Only a layer that is alone in its batch can be too large to be resident. Just its picked rows are uploaded.
+        if addresses.is_empty() {
+            picked_rows = cuda.allocate(count * layer.row_bytes())?;
+            for (index, pick) in picks.iter_mut().enumerate() {
+                cuda.read_rows(layer, *pick..*pick + 1, &picked_rows, index * layer.row_bytes())?;
+                *pick = index;
+            }
+            addresses.push(picked_rows.address);
+        }
+        let picks = cuda.send(&[&picks])?;
+        let table = cuda.send(&[&addresses])?;
+
+        // SAFETY: for each layer, `table` leads to each picked row, `maps` holds at least `count` maps, and the shift is a
+        // row of f64.
         unsafe {
-            self.kernels
-                .survey_rows(by_row, raws, dtype, picks, count, width, norm, maps)?;
-            self.kernels.survey_medians(
-                by_column,
-                raws,
+            cuda.kernels.survey_rows(
+                Grid::warps(count).by(addresses.len(), 1),
+                table.address,
                 dtype,
-                picks,
+                picks.address,
+                count,
+                width,
+                self.norm,
+                self.maps.address,
+            )?;
+            cuda.kernels.survey_medians(
+                Grid::threads(width).by(addresses.len(), 1),
+                table.address,
+                dtype,
+                picks.address,
                 count as u32,
                 width,
+                self.maps.address,
+                self.address(self.layout.shift.start),
+                self.layout.words,
+            )
+        }
+    }
+
+    /// The first pass: finds the maps of a block's rows, and adds the rows to each column's peak, sum and squares.
+    fn add_to_column_statistics(&self, block: Range<usize>) -> Result<()> {
+        const NO_PICKS: Address = 0;
+        let kernels = &self.cuda.kernels;
+        let layout = &self.layout;
+        let width = self.layers[0].features();
+        let dtype = self.layers[0].dtype();
+        let rows = block.len();
+        let strips = rows.div_ceil(STRIP);
+        let maps = self.maps.at(block.start * ROW_MAP_BYTES);
+
+        let raws = self.raw_blocks(&block)?;
+        let parts = self
+            .cuda
+            .allocate(self.layers.len() * strips * width * COLUMN_PART_BYTES)?;
+        // SAFETY: for each layer, `raws` and `maps` hold the block's rows, `parts` its strips, and `surveys` a survey.
+        unsafe {
+            kernels.survey_rows(
+                self.per_layer(Grid::warps(rows)),
+                raws.table.address,
+                dtype,
+                NO_PICKS,
+                rows,
+                width,
+                self.norm,
                 maps,
-                shift,
-                stride,
+            )?;
+            kernels.survey_strips(
+                self.per_layer(Grid::threads(strips * width)),
+                raws.table.address,
+                dtype,
+                rows,
+                width,
+                self.norm,
+                maps,
+                self.address(layout.shift.start),
+                parts.address,
+                layout.words,
+            )?;
+            kernels.survey_columns(
+                self.per_layer(Grid::threads(width)),
+                parts.address,
+                strips,
+                width,
+                self.address(layout.peaks.start),
+                self.address(layout.mean.start),
+                self.address(layout.squares.start),
+                layout.words,
+            )
+        }
+    }
+
+    /// Finds each layer's scale from its columns' peaks, and turns the columns' sums into means.
+    fn find_scale(&self) -> Result<()> {
+        let layer = self.layers[0];
+        let layout = &self.layout;
+        // SAFETY: `surveys` holds a survey for each layer.
+        unsafe {
+            self.cuda.kernels.survey_scale(
+                self.per_layer(Grid::blocks(1)),
+                self.address(layout.peaks.start),
+                layer.features(),
+                layer.samples(),
+                self.address(layout.mean.start),
+                self.address(layout.squares.start),
+                self.address(layout.scale),
+                layout.words,
+            )
+        }
+    }
+
+    /// The second pass: finds the norms, dots and probes of a block's rows, and notes the first flaw.
+    fn find_row_statistics(&self, block: Range<usize>, probe_weights: &Buffer) -> Result<()> {
+        let layer = self.layers[0];
+        let layout = &self.layout;
+        let raws = self.raw_blocks(&block)?;
+        // SAFETY: for each layer, `raws` and `maps` hold the block's rows, and `surveys` a survey.
+        unsafe {
+            self.cuda.kernels.survey_dots(
+                self.per_layer(Grid::warps(block.len())),
+                raws.table.address,
+                layer.dtype(),
+                block.len(),
+                layer.features(),
+                self.norm,
+                self.maps.at(block.start * ROW_MAP_BYTES),
+                self.address(layout.shift.start),
+                self.address(layout.scale),
+                self.address(layout.mean.start),
+                self.address(layout.norms.start + block.start),
+                self.address(layout.dots.start + block.start),
+                self.address(layout.probes.start + block.start),
+                layout.words,
+                probe_weights.address,
+                block.start,
+                self.address(layout.flaw),
             )
         }
     }

@@ -1,4 +1,4 @@
-//! Copies between host and device.
+//! Large copies between host and device, in pieces that pass through pinned buffers.
 
 use std::ops::Range;
 
@@ -7,32 +7,54 @@ use rayon::prelude::*;
 use repsim_core::{Layer, Result};
 
 use crate::Cuda;
-use crate::backend::spans;
 use crate::error::{During, lock};
 use crate::memory::Buffer;
 use crate::pinned::Pinned;
+use crate::spans::spans;
 
-/// The least that is worth handing to another thread to read.
-const LEAST_READ: usize = 128 << 10;
+/// The fewest bytes that are worth handing to another thread to read.
+const MIN_READ_BYTES: usize = 128 << 10;
+
+/// A copy from the device that may still be running.
+struct Download {
+    pinned: Pinned,
+    len: usize,
+}
+
+/// The values of a downloaded piece of f64.
+pub(crate) fn decode_f64(piece: &[u8]) -> impl Iterator<Item = f64> {
+    let (words, _) = piece.as_chunks();
+    words.iter().copied().map(f64::from_le_bytes)
+}
 
 impl Cuda {
-    /// Lends the one of two pinned buffers that has rested longer, so that the host fills one while the
-    /// device drains the other. No lock is held meanwhile, because a waiting rayon thread runs other tasks.
+    /// Takes a pinned buffer of at least `len` bytes out of the queue. Two buffers take turns, so that the host fills one
+    /// while the device copies from the other. No lock is held while a buffer is in use, because a waiting rayon thread
+    /// runs other tasks.
     fn borrow_pinned(&self, len: usize) -> Result<Pinned> {
         let mut queue = lock(&self.resources.pinned);
         let largest = queue.iter().map(|pinned| pinned.len).max().unwrap_or(0);
-        let grown = len.next_power_of_two().min(self.piece).max(len);
+        let grown = len.next_power_of_two().min(self.piece_bytes).max(len);
         let size = if len <= largest { largest } else { grown };
         // Every idle buffer that is too small is replaced now, so that a repeat of this call never has to pin memory.
         for pinned in queue.iter_mut().filter(|pinned| pinned.len < len) {
             *pinned = Pinned::new(&self.stream, size)?;
         }
-        let rested = if queue.len() < 2 { None } else { queue.pop_front() };
-        rested.map_or_else(|| Pinned::new(&self.stream, size), Ok)
+
+        if queue.len() >= 2
+            && let Some(longest_idle) = queue.pop_front()
+        {
+            return Ok(longest_idle);
+        }
+        Pinned::new(&self.stream, size)
+    }
+
+    fn return_pinned(&self, pinned: Pinned) {
+        lock(&self.resources.pinned).push_back(pinned);
     }
 
     /// Copies `len` bytes, which `produce` writes, to `offset` of `buffer`.
-    pub(crate) fn stage(
+    pub(crate) fn upload_bytes(
         &self,
         buffer: &Buffer,
         offset: usize,
@@ -44,11 +66,11 @@ impl Cuda {
         produce(&mut pinned.bytes()?[..len])?;
         // SAFETY: both sides hold `len` bytes.
         unsafe { pinned.upload(&self.resources.uploads, &self.stream, to, len) }.during("upload")?;
-        lock(&self.resources.pinned).push_back(pinned);
+        self.return_pinned(pinned);
         Ok(())
     }
 
-    /// Reads `rows` of `layer` on the current pool's threads, to `offset` of `buffer`.
+    /// Reads `rows` of `layer` on the current pool's threads, and copies them to `offset` of `buffer`.
     pub(crate) fn read_rows(
         &self,
         layer: &Layer,
@@ -57,41 +79,28 @@ impl Cuda {
         offset: usize,
     ) -> Result<()> {
         let row_bytes = layer.row_bytes();
-        for piece in spans(rows.clone(), (self.piece / row_bytes).max(1)) {
-            let share = piece
-                .len()
-                .div_ceil(rayon::current_num_threads())
-                .max(LEAST_READ.div_ceil(row_bytes));
-            self.stage(
-                buffer,
-                offset + (piece.start - rows.start) * row_bytes,
-                piece.len() * row_bytes,
-                |bytes| {
-                    bytes
-                        .par_chunks_mut(share * row_bytes)
-                        .enumerate()
-                        .try_for_each(|(k, out)| {
-                            let first = piece.start + k * share;
-                            layer.read(first..first + out.len() / row_bytes, out)
-                        })
-                },
-            )?;
+        for piece in spans(rows.clone(), (self.piece_bytes / row_bytes).max(1)) {
+            let piece_offset = offset + (piece.start - rows.start) * row_bytes;
+            self.upload_bytes(buffer, piece_offset, piece.len() * row_bytes, |bytes| {
+                read_in_parallel(layer, piece, bytes)
+            })?;
         }
         Ok(())
     }
 
     /// Hands `bytes` of `buffer` to `sink` in order, in pieces that are aligned for any number type.
-    pub(crate) fn drain(
+    pub(crate) fn download_bytes(
         &self,
         buffer: &Buffer,
         bytes: Range<usize>,
         sink: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        self.drain_on(&self.stream, buffer, bytes, sink)
+        self.download_on(&self.stream, buffer, bytes, sink)
     }
 
-    /// The same for bytes that stay as they are from `ready` on. Later kernels neither hold up the copies nor wait for them.
-    pub(crate) fn drain_beside(
+    /// As [`Self::download_bytes`], for bytes that do not change after the event `ready`. The copies run on the stream for
+    /// downloads, so later kernels neither hold them up nor wait for them.
+    pub(crate) fn download_bytes_after(
         &self,
         ready: &CudaEvent,
         buffer: &Buffer,
@@ -100,48 +109,58 @@ impl Cuda {
     ) -> Result<()> {
         let stream = &self.resources.downloads;
         stream.wait(ready).during("order a download")?;
-        self.drain_on(stream, buffer, bytes, sink)
+        self.download_on(stream, buffer, bytes, sink)
     }
 
-    /// Each piece is copied while the one before is in the sink. No copy outlasts the call, since pinned memory waits for
-    /// its own before it is dropped.
-    fn drain_on(
+    /// Each piece is copied while the one before is in the sink. No copy outlasts the call, even after an error, since a
+    /// pinned buffer waits for its copy before it is dropped.
+    fn download_on(
         &self,
         stream: &CudaStream,
         buffer: &Buffer,
         bytes: Range<usize>,
         sink: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        let start = |piece: Range<usize>| {
-            let from = buffer.span(piece.start, piece.len())?;
-            let len = piece.len();
-            let pinned = self.borrow_pinned(len)?;
-            stream.wait(&pinned.copied).during("order a download")?;
-            // SAFETY: both sides hold `len` bytes. The stream has waited for earlier copies from the pinned memory, and
-            // the event keeps the host away until this one is done.
-            unsafe { sys::cuMemcpyDtoHAsync_v2(pinned.start.cast(), from, len, stream.cu_stream()) }
-                .during("download")?;
-            pinned
-                .copied
-                .record(stream)
-                .during("record a download")
-                .map(|()| (pinned, len))
+        let mut pieces = spans(bytes, self.piece_bytes);
+        let mut start_next = || match pieces.next() {
+            Some(piece) => self.start_download(stream, buffer, piece).map(Some),
+            None => Ok(None),
         };
-        let mut copies = spans(bytes, self.piece).map(start);
-        let mut next = copies.next().transpose()?;
-        while let Some((mut pinned, len)) = next {
-            next = copies.next().transpose()?;
+
+        let mut next = start_next()?;
+        while let Some(Download { mut pinned, len }) = next {
+            next = start_next()?;
             sink(&pinned.bytes()?[..len])?;
-            lock(&self.resources.pinned).push_back(pinned);
+            self.return_pinned(pinned);
         }
         Ok(())
+    }
+
+    fn start_download(&self, stream: &CudaStream, buffer: &Buffer, piece: Range<usize>) -> Result<Download> {
+        let len = piece.len();
+        let from = buffer.span(piece.start, len)?;
+        let pinned = self.borrow_pinned(len)?;
+        stream.wait(&pinned.copied).during("order a download")?;
+        // SAFETY: both sides hold `len` bytes. The stream has waited for earlier copies from the pinned memory, and
+        // the event keeps the host away until this one is done.
+        unsafe { sys::cuMemcpyDtoHAsync_v2(pinned.start.cast(), from, len, stream.cu_stream()) }
+            .during("download")?;
+        pinned.copied.record(stream).during("record a download")?;
+        Ok(Download { pinned, len })
+    }
+
+    /// The first `len` values of a buffer of f64.
+    pub(crate) fn receive(&self, buffer: &Buffer, len: usize) -> Result<Vec<f64>> {
+        let mut values = Vec::new();
+        self.receive_into(buffer, len, &mut values)?;
+        Ok(values)
     }
 
     /// Appends the first `len` values of `buffer` to `values`.
     pub(crate) fn receive_into(&self, buffer: &Buffer, len: usize, values: &mut Vec<f64>) -> Result<()> {
         values.reserve(len);
-        self.drain(buffer, 0..8 * len, &mut |bytes| {
-            values.extend(bytes.as_chunks().0.iter().copied().map(f64::from_le_bytes));
+        self.download_bytes(buffer, 0..len * size_of::<f64>(), &mut |piece| {
+            values.extend(decode_f64(piece));
             Ok(())
         })
     }
@@ -150,45 +169,67 @@ impl Cuda {
     pub(crate) fn add_counts(&self, buffer: &Buffer, counts: &mut [u64]) -> Result<()> {
         let bytes = size_of_val(counts);
         let mut counts = counts.iter_mut();
-        self.drain(buffer, 0..bytes, &mut |piece| {
-            let pairs = piece.as_chunks().0.iter().zip(&mut counts);
-            pairs.for_each(|(found, count)| *count += u64::from_le_bytes(*found));
+        self.download_bytes(buffer, 0..bytes, &mut |piece| {
+            let (words, _) = piece.as_chunks();
+            for (&word, count) in words.iter().zip(&mut counts) {
+                *count += u64::from_le_bytes(word);
+            }
             Ok(())
         })
     }
 
-    /// Cuts the start of `buffer` into parts with so many values each, and converts them on all threads. `convert` gets a
-    /// part's index and its values. Parts that fit in one piece are read straight from the pinned memory.
+    /// Cuts the start of a buffer of f64 into parts of the given `lengths`, and converts them on all threads. `convert` gets
+    /// a part's index and its values. If all the parts fit in one piece, they are read straight from the pinned memory.
     pub(crate) fn receive_parts<T: Send>(
         &self,
         buffer: &Buffer,
         lengths: &[usize],
         convert: impl Fn(usize, &[f64]) -> T + Sync,
     ) -> Result<Vec<T>> {
-        let convert_all = |mut rest: &[f64]| -> Vec<T> {
-            let parts = Vec::from_iter(lengths.iter().filter_map(|&len| rest.split_off(..len)));
-            parts
-                .into_par_iter()
-                .enumerate()
-                .map(|(index, part)| convert(index, part))
-                .collect()
-        };
         let total = lengths.iter().sum();
         let bytes = size_of::<f64>() * total;
-        if !(1..=self.piece).contains(&bytes) {
-            return Ok(convert_all(&self.receive(buffer, total)?));
+        let is_one_piece = (1..=self.piece_bytes).contains(&bytes);
+        if !is_one_piece {
+            return Ok(convert_parts(&self.receive(buffer, total)?, lengths, &convert));
         }
+
         let mut converted = Vec::new();
-        self.drain(buffer, 0..bytes, &mut |piece| {
-            converted = convert_all(bytemuck::cast_slice(piece));
+        self.download_bytes(buffer, 0..bytes, &mut |piece| {
+            converted = convert_parts(bytemuck::cast_slice(piece), lengths, &convert);
             Ok(())
         })?;
         Ok(converted)
     }
+}
 
-    pub(crate) fn receive(&self, buffer: &Buffer, len: usize) -> Result<Vec<f64>> {
-        let mut values = Vec::new();
-        self.receive_into(buffer, len, &mut values)?;
-        Ok(values)
+/// Reads `rows` of `layer` into `out`, with a share of them on each thread.
+fn read_in_parallel(layer: &Layer, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
+    let row_bytes = layer.row_bytes();
+    let even_share = rows.len().div_ceil(rayon::current_num_threads());
+    let rows_per_thread = even_share.max(MIN_READ_BYTES.div_ceil(row_bytes));
+    out.par_chunks_mut(rows_per_thread * row_bytes)
+        .enumerate()
+        .try_for_each(|(index, out)| {
+            let first = rows.start + index * rows_per_thread;
+            layer.read(first..first + out.len() / row_bytes, out)
+        })
+}
+
+/// Cuts `values` into parts of the given `lengths`, and converts them on all threads.
+fn convert_parts<T: Send>(
+    values: &[f64],
+    lengths: &[usize],
+    convert: &(impl Fn(usize, &[f64]) -> T + Sync),
+) -> Vec<T> {
+    let mut parts = Vec::with_capacity(lengths.len());
+    let mut start = 0;
+    for &len in lengths {
+        parts.push(&values[start..start + len]);
+        start += len;
     }
+    parts
+        .into_par_iter()
+        .enumerate()
+        .map(|(index, part)| convert(index, part))
+        .collect()
 }

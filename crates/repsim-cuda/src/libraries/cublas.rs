@@ -71,12 +71,11 @@ impl Version {
     /// # Safety
     /// The function's library must be loaded.
     unsafe fn from(get_property: GetProperty) -> Result<Self> {
-        let ask = |property| {
+        let ask = |property| -> Result<i32> {
             let mut value = 0;
             // SAFETY: it writes one integer.
-            unsafe { get_property(property, &mut value) }
-                .during("give its version")
-                .map(|()| value)
+            unsafe { get_property(property, &mut value) }.during("give its version")?;
+            Ok(value)
         };
         Ok(Self {
             major: ask(MAJOR_VERSION)?,
@@ -119,8 +118,8 @@ impl Cublas {
 
 /// Fails if the loaded cuBLAS in `file` is bound to another release's cuBLASLt.
 ///
-/// cuBLAS cannot be asked, since it reports the version of that cuBLASLt as its own. So the cuBLASLt that lies beside
-/// it stands for its release.
+/// cuBLAS cannot be asked for its release, since it reports the version of the cuBLASLt that it is bound to. So the
+/// cuBLASLt in the same folder stands for its release.
 fn check_release(file: &Path, major: i32) -> Result<()> {
     let Some(bound) = Lt::loaded(major) else {
         return Ok(());
@@ -152,7 +151,7 @@ impl Lt {
         format!("libcublasLt.so.{major}")
     }
 
-    /// The one that a cuBLAS of this major version binds to, if there is one yet.
+    /// The cuBLASLt that a cuBLAS of this major version binds to, if there is one yet.
     fn loaded(major: i32) -> Option<Self> {
         Self::of(loader::already_loaded(&Self::file_name(major))?)
     }

@@ -38,7 +38,7 @@ pub(super) struct Driver {
 }
 
 pub(super) fn load() -> Result<Driver> {
-    // Holding it keeps it loaded until cudarc has a handle of its own.
+    // This handle keeps the driver loaded until cudarc has a handle of its own.
     let _held = loader::open(FILE.as_ref()).map_err(|_| {
         Error::device(format!(
             "no NVIDIA driver: {FILE} is not on the loader's path. For a GPU, use a machine that has one (in a \
@@ -51,6 +51,7 @@ pub(super) fn load() -> Result<Driver> {
         // SAFETY: the symbol is only looked up, never used.
         unsafe { loader::symbol::<*const ()>(library, "the NVIDIA driver", name) }?;
     }
+
     let gpus = start()?;
     if gpus == 0 {
         let visible = env::var("CUDA_VISIBLE_DEVICES").map_or("unset".into(), |list| format!("'{list}'"));
@@ -59,6 +60,7 @@ pub(super) fn load() -> Result<Driver> {
              with --gres=gpu:1"
         )));
     }
+
     let mut version = 0;
     // SAFETY: it writes one integer.
     unsafe { sys::cuDriverGetVersion(&mut version) }.during("read the driver's version")?;
@@ -70,7 +72,7 @@ pub(super) fn load() -> Result<Driver> {
     }
 }
 
-/// Gives the number of GPUs.
+/// Starts the driver, and gives the number of GPUs.
 fn start() -> Result<usize> {
     // SAFETY: it takes no pointer.
     match unsafe { sys::cuInit(0) } {
@@ -96,12 +98,13 @@ pub const FORKED: &str = "this process was forked from one that had started CUDA
 
 /// A GPU's compute capability. The driver must have been loaded.
 pub(crate) fn capability(ordinal: usize) -> Result<(i32, i32)> {
-    let ask = |attribute| {
+    let query = || {
         let handle = device::get(ordinal as i32)?;
         // SAFETY: the handle came from the driver.
-        unsafe { device::get_attribute(handle, attribute) }
+        let major = unsafe { device::get_attribute(handle, MAJOR) }?;
+        // SAFETY: as above.
+        let minor = unsafe { device::get_attribute(handle, MINOR) }?;
+        Ok((major, minor))
     };
-    ask(MAJOR)
-        .and_then(|major| Ok((major, ask(MINOR)?)))
-        .during(format_args!("describe cuda:{ordinal}"))
+    query().during(format_args!("describe cuda:{ordinal}"))
 }

@@ -32,11 +32,12 @@ pub(crate) struct Libraries {
     pub cublas: Cublas,
 }
 
+/// The libraries, or why they did not load.
 static OUTCOME: OnceLock<Result<Libraries>> = OnceLock::new();
-/// The id of the process that began to load them, or 0.
+/// The id of the process that began to load the libraries, or 0.
 static LOADED_BY: AtomicU32 = AtomicU32::new(0);
 
-/// After `Ok` there is a GPU, and no function that this crate calls is missing.
+/// Loads the libraries on the first call. After `Ok` there is a GPU, and no function that this crate calls is missing.
 ///
 /// Every way into this crate begins here. So the child of a `fork` is refused before it can use a handle of its
 /// parent's, or wait for a lock that one of the parent's other threads held.
@@ -51,7 +52,7 @@ pub(crate) fn load() -> Result<&'static Libraries> {
     OUTCOME.get_or_init(load_all).as_ref().map_err(Error::clone)
 }
 
-/// Whether this very process has loaded them.
+/// Whether this very process has loaded the libraries.
 pub(crate) fn are_loaded() -> bool {
     LOADED_BY.load(Ordering::Relaxed) == process::id() && OUTCOME.get().is_some_and(Result::is_ok)
 }
@@ -66,6 +67,7 @@ fn load_all() -> Result<Libraries> {
     })
 }
 
+/// The major versions of the toolkit that suit this driver and these GPUs.
 fn usable_majors(driver_major: i32, capabilities: &[(i32, i32)]) -> Majors {
     if driver_major == 12 {
         return Majors {

@@ -61,8 +61,8 @@ impl Nvrtc {
         unsafe { (functions.nvrtcVersion)(&mut major, &mut minor) }.during("give its version")?;
         let file =
             loader::file_of(functions.nvrtcVersion as _).unwrap_or_else(|| (NVRTC.file_name)(major).into());
-        // NVRTC opens its builtins by name when it first compiles, and not every release looks beside itself. All
-        // find them if they are loaded, or on the loader's path.
+        // NVRTC opens its builtins by name when it first compiles, and not every release looks beside itself. Every
+        // release finds them if they are already loaded, or on the loader's path.
         let builtins = file.with_file_name(format!("libnvrtc-builtins.so.{major}.{minor}"));
         Ok(Self {
             functions,

@@ -25,7 +25,7 @@ pub(super) struct Component {
     pub file_name: fn(i32) -> String,
     /// Its folder in the CUDA 12 wheels. Those of CUDA 13 share one.
     pub wheel: &'static str,
-    /// Opens it, given its major version and a path or a name.
+    /// Opens the library, given its major version and a path or a name.
     pub open: fn(i32, &Path) -> Result<Library, String>,
 }
 
@@ -43,6 +43,7 @@ impl Component {
         if let Some(library) = names.find_map(|name| loader::already_loaded(&name)) {
             return Ok(library);
         }
+
         let mut failures = String::new();
         for Candidate { major, file } in self.candidates(majors.best_first, first_folder) {
             match (self.open)(major, &file) {
@@ -53,6 +54,7 @@ impl Component {
                 Err(_) => {}
             }
         }
+
         let wanted = majors.best_first[0];
         let suffix = if wanted == 12 { "-cu12" } else { "" };
         Err(Error::device(format!(
@@ -65,8 +67,9 @@ impl Component {
         )))
     }
 
+    /// The files to try, in order. The list is lazy, since its end may start Python.
     fn candidates(&self, majors: &[i32], first_folder: Option<PathBuf>) -> impl Iterator<Item = Candidate> {
-        // Here the folder's place decides before the version does, so that `module load` picks the release.
+        // On the loader's path an earlier folder wins over a better version, so that `module load` picks the release.
         let on_the_path = first_folder
             .into_iter()
             .chain(library_path())
@@ -91,7 +94,7 @@ impl Component {
         file.is_file().then_some(Candidate { major, file })
     }
 
-    /// Where toolkits and wheels keep it.
+    /// The folders in which toolkits and wheels keep the library.
     fn installed_folders(&self) -> impl Iterator<Item = PathBuf> {
         let toolkits = variables(["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"])
             .flat_map(|home| [home.join("lib64"), home.join("lib")]);
@@ -131,6 +134,7 @@ fn site_packages_under(prefix: &Path) -> Vec<PathBuf> {
     folders
 }
 
+/// The folders of `sys.path` in the `python3` that is on the path.
 fn sys_path() -> Vec<PathBuf> {
     let script = "import sys; print(*sys.path, sep='\\n')";
     let output = Command::new("python3")

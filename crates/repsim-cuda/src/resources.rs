@@ -18,45 +18,46 @@ use crate::libraries;
 use crate::pinned::{Outbox, Pinned};
 use crate::pool::Pool;
 
-/// The sets that no back end is using.
+/// The sets of resources that no back end is using.
 static IDLE: Mutex<Vec<Resources>> = Mutex::new(Vec::new());
 
-/// What is slow to make, and serves any precision. The pinned buffers are made anew if `piece` changes.
+/// The streams, pinned buffers and cuBLAS handle of a back end. They are slow to make, and serve any precision.
 pub(crate) struct Resources {
+    /// The idle buffers for large copies, with the longest idle first.
     pub pinned: Mutex<VecDeque<Pinned>>,
     pub outbox: Mutex<Outbox>,
-    /// The size that the pinned buffers were made for.
-    piece: usize,
+    /// The size that the pinned buffers were made for. They are made anew if it changes.
+    piece_bytes: usize,
     /// The stream on which layers arrive while kernels run.
     pub uploads: Arc<CudaStream>,
     /// The stream on which finished tiles leave while the next are computed.
     pub downloads: Arc<CudaStream>,
     pub blas: Mutex<Blas>,
     /// For the kernels of a caller who brings no stream.
-    own_stream: Arc<CudaStream>,
+    fallback_stream: Arc<CudaStream>,
 }
 
 impl Resources {
-    fn new(context: &Arc<CudaContext>, piece: usize) -> Result<Self> {
+    fn new(context: &Arc<CudaContext>, piece_bytes: usize) -> Result<Self> {
         let new_stream = || context.new_stream().during("make a stream");
-        let own_stream = new_stream()?;
+        let fallback_stream = new_stream()?;
         Ok(Self {
             pinned: Mutex::default(),
             outbox: Mutex::default(),
-            piece,
+            piece_bytes,
             uploads: new_stream()?,
             downloads: new_stream()?,
-            blas: Mutex::new(Blas::new(&own_stream)?),
-            own_stream,
+            blas: Mutex::new(Blas::new(&fallback_stream)?),
+            fallback_stream,
         })
     }
 
     fn take_idle(context: &Arc<CudaContext>) -> Option<Self> {
         let mut idle = lock(&IDLE);
-        let place = idle
+        let index = idle
             .iter()
-            .rposition(|resources| resources.own_stream.context() == context)?;
-        Some(idle.remove(place))
+            .rposition(|resources| resources.fallback_stream.context() == context)?;
+        Some(idle.remove(index))
     }
 }
 
@@ -68,23 +69,26 @@ pub(crate) struct Lease {
 }
 
 impl Lease {
-    /// For a back end that copies `piece` bytes to or from the host at a time.
+    /// For a back end that copies `piece_bytes` bytes to or from the host at a time.
     pub fn new(
         context: &Arc<CudaContext>,
         callers_stream: Option<Arc<CudaStream>>,
-        piece: usize,
+        piece_bytes: usize,
     ) -> Result<Self> {
-        let mut resources =
-            Resources::take_idle(context).map_or_else(|| Resources::new(context, piece), Ok)?;
+        let mut resources = match Resources::take_idle(context) {
+            Some(resources) => resources,
+            None => Resources::new(context, piece_bytes)?,
+        };
+
         // Buffers of another size would break this call's memory budget, or be too small for it.
-        if resources.piece != piece {
+        if resources.piece_bytes != piece_bytes {
             resources.pinned = Mutex::default();
             resources.outbox = Mutex::default();
-            resources.piece = piece;
+            resources.piece_bytes = piece_bytes;
         }
         // The last back end waited for its copies, so the whole outbox is free.
         lock(&resources.outbox).used = 0;
-        let stream = callers_stream.unwrap_or_else(|| resources.own_stream.clone());
+        let stream = callers_stream.unwrap_or_else(|| resources.fallback_stream.clone());
         lock(&resources.blas).set_stream(&stream)?;
         Ok(Self {
             resources: ManuallyDrop::new(resources),
@@ -107,8 +111,11 @@ impl Drop for Lease {
         let resources = unsafe { ManuallyDrop::take(&mut self.resources) };
         let has_finished = self.stream.synchronize().is_ok() && !thread::panicking();
         // The caller may destroy its stream once the call is over, so cuBLAS must not keep it.
-        let is_sound = has_finished && lock(&resources.blas).set_stream(&resources.own_stream).is_ok();
-        // Keeping those of a caller's own context would keep that context alive.
+        let is_sound = has_finished
+            && lock(&resources.blas)
+                .set_stream(&resources.fallback_stream)
+                .is_ok();
+        // Keeping the resources of a caller's own context would keep that context alive.
         if is_sound && self.stream.context().is_primary() {
             lock(&IDLE).push(resources);
         }

@@ -1,0 +1,88 @@
+//! Brings a layer's rows to the device as they are stored.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use repsim_core::{Layer, Result};
+
+use crate::Cuda;
+use crate::cache::Key;
+use crate::launch::Address;
+use crate::memory::Buffer;
+use crate::spans::spans;
+
+/// Rows of a layer on the device, in the layer's own number type.
+#[derive(Clone)]
+pub(crate) struct Raw {
+    pub address: Address,
+    /// `None` where the memory is the caller's.
+    _buffer: Option<Arc<Buffer>>,
+}
+
+impl Raw {
+    fn new(buffer: Arc<Buffer>) -> Self {
+        Self {
+            address: buffer.address,
+            _buffer: Some(buffer),
+        }
+    }
+}
+
+fn cache_key(layer: &Layer) -> Key {
+    Key::Raw {
+        layer: layer.identity().key(),
+    }
+}
+
+impl Cuda {
+    /// The whole layer, if it is on the device: in the caller's memory, or in the cache.
+    pub(crate) fn resident(&self, layer: &Layer) -> Option<Raw> {
+        if let Some(address) = layer.device_address()
+            && layer.gpu().is_none_or(|gpu| gpu == self.info().ordinal)
+        {
+            return Some(Raw {
+                address,
+                _buffer: None,
+            });
+        }
+        self.cached(cache_key(layer)).map(Raw::new)
+    }
+
+    /// Brings the whole layer to the device if it fits, and caches it if there is room.
+    pub(crate) fn make_resident(&self, layer: &Layer) -> Result<Option<Raw>> {
+        if let Some(raw) = self.resident(layer) {
+            return Ok(Some(raw));
+        }
+        let bytes = layer.samples().saturating_mul(layer.row_bytes());
+        if bytes > self.budget.batch && !self.has_room(bytes) {
+            return Ok(None);
+        }
+
+        let buffer = Arc::new(self.allocate(bytes)?);
+        self.read_rows(layer, 0..layer.samples(), &buffer, 0)?;
+        self.cache_if_room(cache_key(layer), &buffer, &[layer.identity()]);
+        Ok(Some(Raw::new(buffer)))
+    }
+
+    /// Cuts `rows` into blocks that each fit a batch. The blocks are the same whether or not the layer is resident.
+    pub(crate) fn row_blocks(
+        &self,
+        layer: &Layer,
+        rows: Range<usize>,
+    ) -> impl Iterator<Item = Range<usize>> + Clone + use<> {
+        spans(rows, self.batch_of(layer.row_bytes()))
+    }
+
+    /// One block of rows on the device. It is uploaded, unless the whole layer is `resident`.
+    pub(crate) fn raw_rows(&self, layer: &Layer, resident: Option<&Raw>, rows: Range<usize>) -> Result<Raw> {
+        if let Some(raw) = resident {
+            return Ok(Raw {
+                address: raw.address + (rows.start * layer.row_bytes()) as u64,
+                ..raw.clone()
+            });
+        }
+        let buffer = self.allocate(rows.len() * layer.row_bytes())?;
+        self.read_rows(layer, rows, &buffer, 0)?;
+        Ok(Raw::new(Arc::new(buffer)))
+    }
+}

@@ -1,0 +1,126 @@
+//! The ranks of a resample: tallies a tile's ranks in bins under the resample's weights, and replaces them from a table
+//! by bin.
+
+use std::ops::Range;
+
+use repsim_core::Result;
+use repsim_core::backend::Stacked;
+
+use crate::error::require;
+use crate::launch::{Grid, MAX_BATCH};
+use crate::memory::Buffer;
+use crate::spans::spans;
+use crate::{Cuda, Stack};
+
+/// The size of a tally's count, and of a table's value.
+const ENTRY_BYTES: usize = 8;
+
+/// The entries of a tally or table that belong to some rows of the stack.
+fn entries_of(stack_rows: &Range<usize>, bins: usize) -> Range<usize> {
+    stack_rows.start * (bins + 1)..stack_rows.end * (bins + 1)
+}
+
+impl Cuda {
+    pub(crate) fn tally_ranks(
+        &self,
+        stacked: &Stacked<Stack>,
+        weights: &[f32],
+        bins: usize,
+        tally: &mut [u64],
+    ) -> Result<()> {
+        self.check_bins(stacked, weights, bins, tally.len())?;
+        let &Stacked { stack, start, tile } = stacked;
+        let weights = self.send_tile_weights(stacked, weights)?;
+        let row_weights = weights.at(0);
+        let col_weights = weights.at(tile.rows.len() * size_of::<f32>());
+
+        for batch in spans(0..stack.rows, self.binned_rows_per_batch(bins)) {
+            let entries = &mut tally[entries_of(&batch, bins)];
+            let counts = self.zeros(size_of_val(entries))?;
+            // SAFETY: the tile lies in the stack, the weights cover it, and `counts` has each row's bins.
+            unsafe {
+                self.kernels.tally(
+                    Grid::warps(tile.rows.len()).by(batch.len(), 1),
+                    stack.at(batch.start, start),
+                    stack.rounded(),
+                    stack.pitch,
+                    tile.rows.len(),
+                    tile.cols.len(),
+                    tile.upper,
+                    row_weights,
+                    col_weights,
+                    bins,
+                    counts.address,
+                )
+            }?;
+            self.add_counts(&counts, entries)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn reweigh_ranks(
+        &self,
+        stacked: &Stacked<Stack>,
+        weights: &[f32],
+        bins: usize,
+        table: &[f64],
+        out: &Stack,
+    ) -> Result<()> {
+        self.check_bins(stacked, weights, bins, table.len())?;
+        let &Stacked { stack, start, tile } = stacked;
+        let weights = self.send_tile_weights(stacked, weights)?;
+        let row_weights = weights.at(0);
+        let col_weights = weights.at(tile.rows.len() * size_of::<f32>());
+        out.check(self, stack.rows, tile.len())?;
+        require(out.rounded(), "a stack for products to reweigh into")?;
+
+        for batch in spans(0..stack.rows, self.binned_rows_per_batch(bins)) {
+            let entries = self.send(&[&table[entries_of(&batch, bins)]])?;
+            // SAFETY: the tile lies in both stacks, the weights cover it, and `entries` has each row's bins.
+            unsafe {
+                self.kernels.reweigh(
+                    Grid::warps(tile.rows.len()).by(batch.len(), 1),
+                    stack.at(batch.start, start),
+                    stack.rounded(),
+                    stack.pitch,
+                    tile.rows.len(),
+                    tile.cols.len(),
+                    tile.upper,
+                    row_weights,
+                    col_weights,
+                    bins,
+                    entries.address,
+                    out.at(batch.start, 0),
+                    out.pitch,
+                )
+            }?;
+        }
+        Ok(())
+    }
+
+    /// Checks the tile, its weights, and the length of a tally or table.
+    fn check_bins(
+        &self,
+        stacked: &Stacked<Stack>,
+        weights: &[f32],
+        bins: usize,
+        entries: usize,
+    ) -> Result<()> {
+        self.check_weighted(stacked, 0, weights.len())?;
+        require(
+            entries == stacked.stack.rows * (bins + 1),
+            "an entry per bin of each row",
+        )
+    }
+
+    /// Uploads the weights of the tile's rows, and then those of its columns.
+    fn send_tile_weights(&self, stacked: &Stacked<Stack>, weights: &[f32]) -> Result<Buffer> {
+        let tile = stacked.tile;
+        self.send(&[&weights[tile.rows.clone()], &weights[tile.cols.clone()]])
+    }
+
+    /// The rows of a stack whose bins fit a batch.
+    fn binned_rows_per_batch(&self, bins: usize) -> usize {
+        self.batch_of((bins + 1) * ENTRY_BYTES).min(MAX_BATCH)
+    }
+}
