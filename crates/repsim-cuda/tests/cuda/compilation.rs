@@ -11,15 +11,15 @@ fn source() -> String {
     let Some(folder) = std::env::var_os("REPSIM_EMULATOR_KERNELS") else {
         return join(repsim_kernels::FILES);
     };
-    let read = |name| {
-        join(&[(
-            name,
-            &std::fs::read_to_string(Path::new(&folder).join(name)).unwrap(),
-        )])
-    };
-    repsim_kernels::FILES.iter().map(|(name, _)| read(name)).collect()
+    let mut source = String::new();
+    for (name, _) in repsim_kernels::FILES {
+        let text = std::fs::read_to_string(Path::new(&folder).join(name)).unwrap();
+        source += &join(&[(name, &text)]);
+    }
+    source
 }
 
+/// Options that report each kernel's registers, and make a spill or any use of local memory an error.
 const STRICT: [&str; 4] = [
     "--ptxas-options=--verbose",
     "--ptxas-options=--warn-on-spills",
@@ -29,15 +29,14 @@ const STRICT: [&str; 4] = [
 
 /// Each kernel's registers, from the compiler's report.
 fn registers(log: &str) -> BTreeMap<&str, u32> {
-    let reports = log.split("Compiling entry function '").skip(1);
-    let counted = reports.map(|report| {
-        let used = report.split_once("Used ").unwrap().1;
-        (
-            report.split('\'').next().unwrap(),
-            used.split(' ').next().unwrap().parse().unwrap(),
-        )
-    });
-    counted.collect()
+    let mut by_kernel = BTreeMap::new();
+    for report in log.split("Compiling entry function '").skip(1) {
+        let (kernel, _) = report.split_once('\'').unwrap();
+        let (_, usage) = report.split_once("Used ").unwrap();
+        let (count, _) = usage.split_once(' ').unwrap();
+        by_kernel.insert(kernel, count.parse().unwrap());
+    }
+    by_kernel
 }
 
 #[test]
@@ -71,7 +70,7 @@ fn a_spill_is_refused() {
     assert!(error.to_string().contains("spill"), "{error}");
 }
 
-/// From such as `u64 name`, or `align 8 .b8 name[80]` for a struct.
+/// A parameter's type: `u64` from `u64 name`, or for a struct `b8[80]` from `align 8 .b8 name[80]`.
 fn ptx_type(parameter: &str) -> String {
     match parameter.split(['[', ']']).nth(1) {
         Some(bytes) => format!("b8[{bytes}]"),
@@ -79,23 +78,29 @@ fn ptx_type(parameter: &str) -> String {
     }
 }
 
+/// The types of each kernel's parameters, by the kernel's name.
+fn declared_parameters(ptx: &str) -> BTreeMap<&str, Vec<String>> {
+    let mut by_kernel = BTreeMap::new();
+    for entry in ptx.split(".entry ").skip(1) {
+        let (name, rest) = entry.split_once('(').unwrap();
+        let (parameters, _) = rest.split_once(')').unwrap();
+        let types = parameters.split(".param .").skip(1).map(ptx_type);
+        by_kernel.insert(name, types.collect());
+    }
+    by_kernel
+}
+
 #[test]
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn launch_signatures_match_the_ptx() {
     for precision in Precision::ALL {
-        let ptx =
-            String::from_utf8(compile(&source(), precision, Target::Ptx(90), &[]).unwrap().image).unwrap();
-        let declared: BTreeMap<_, Vec<_>> = (ptx.split(".entry ").skip(1))
-            .map(|entry| {
-                let (name, rest) = entry.split_once('(').unwrap();
-                let parameters = rest.split_once(')').unwrap().0.split(".param .").skip(1);
-                (name.to_string(), parameters.map(ptx_type).collect())
-            })
-            .collect();
+        let compiled = compile(&source(), precision, Target::Ptx(90), &[]).unwrap();
+        let ptx = String::from_utf8(compiled.image).unwrap();
+        let declared = declared_parameters(&ptx);
         assert_eq!(declared.len(), SIGNATURES.len());
         for (name, types) in SIGNATURES {
             assert_eq!(
-                declared[&format!("{name}_{precision}")],
+                declared[format!("{name}_{precision}").as_str()],
                 *types,
                 "the parameters of {name}_{precision}"
             );

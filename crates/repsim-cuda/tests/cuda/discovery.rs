@@ -11,17 +11,14 @@ use repsim_core::{ErrorKind, Precision, Slots};
 use repsim_cuda::Cuda;
 use tempfile::{TempDir, tempdir};
 
-use crate::fixtures::{child, passed, upload};
+use crate::fixtures::{WITHOUT_TOTALS, child, passed, upload};
 
 #[test]
 fn devices_are_listed_or_the_lack_is_named() {
     match repsim_cuda::devices() {
         Ok(devices) => {
-            assert!(
-                devices
-                    .first()
-                    .is_some_and(|device| device.ordinal == 0 && device.memory > 0)
-            )
+            let first = &devices[0];
+            assert!(first.ordinal == 0 && first.memory > 0);
         }
         Err(error) => assert_eq!(error.kind(), ErrorKind::Device),
     }
@@ -33,12 +30,10 @@ fn open_and_report() {
     match Cuda::open(0, Precision::F32, 1 << 20) {
         Ok(cuda) => {
             let stack = upload(&cuda, &ndarray::array![[3.0, 4.0]], 0);
-            assert_eq!(
-                cuda.accumulate(&stack, 0..2, Slots::Triangle(1), false)
-                    .unwrap()
-                    .products,
-                [25.0]
-            );
+            let sums = cuda
+                .accumulate(&stack, 0..2, Slots::Triangle(1), WITHOUT_TOTALS)
+                .unwrap();
+            assert_eq!(sums.products, [25.0]);
             let gpu = cuda.info();
             println!(
                 "opened {} with cuBLAS {} and NVRTC {}",
@@ -52,33 +47,38 @@ fn open_and_report() {
     }
 }
 
+/// How the report starts if the GPU could be opened.
 const OPENED: &str = "opened repsim CUDA emulator";
 
-/// A folder of the emulator's libraries: `lib64`, or that of another release.
-fn built(folder: &str) -> PathBuf {
+/// A path within the emulator's build. That has its libraries in `lib64`, and a folder for each other release.
+fn emulator_path(relative: &str) -> PathBuf {
     let usual = env::var_os("REPSIM_EMULATOR_LIBRARIES").expect("run under scripts/emulator");
-    Path::new(&usual).with_file_name(folder)
+    Path::new(&usual).with_file_name(relative)
 }
 
 /// A machine that has only what a test installs.
-struct Machine(TempDir);
+struct Machine {
+    root: TempDir,
+}
 
 impl Machine {
     /// With `libraries` on the loader's path.
     fn with(libraries: &[&str]) -> Self {
-        let machine = Self(tempdir().unwrap());
+        let machine = Self {
+            root: tempdir().unwrap(),
+        };
         machine.install("loader", libraries);
         machine
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.root.path().join(name)
     }
 
-    /// Links those of the emulator's libraries and NVRTC's whose names start with one of `libraries`.
+    /// Makes `folder`, and links into it each library of the emulator or NVRTC whose name starts with one of `libraries`.
     fn install(&self, folder: &str, libraries: &[&str]) {
         fs::create_dir_all(self.path(folder)).unwrap();
-        for file in built("lib64").read_dir().unwrap() {
+        for file in emulator_path("lib64").read_dir().unwrap() {
             let file = file.unwrap();
             if libraries
                 .iter()
@@ -89,6 +89,7 @@ impl Machine {
         }
     }
 
+    /// What `open_and_report` prints on this machine, with these environment variables.
     fn report(&self, variables: &[(&str, &dyn AsRef<OsStr>)]) -> String {
         let mut command = child("discovery::open_and_report");
         command
@@ -99,6 +100,7 @@ impl Machine {
         passed(command.envs(variables.iter().map(|(name, value)| (name, value.as_ref()))))
     }
 
+    /// Requires that the report contains `expected`.
     #[track_caller]
     fn says(&self, expected: &str, variables: &[(&str, &dyn AsRef<OsStr>)]) {
         let text = self.report(variables);
@@ -106,7 +108,8 @@ impl Machine {
     }
 }
 
-/// The loader's own cache cannot be hidden from a process, so a library in it cannot be made to go missing.
+/// Whether the real machine has the library in the loader's cache. That cache cannot be hidden from a process, so a test
+/// cannot make such a library go missing.
 fn is_installed(library: &str) -> bool {
     let listing = Command::new("/sbin/ldconfig").arg("-p").output();
     let installed = listing.is_ok_and(|listing| String::from_utf8_lossy(&listing.stdout).contains(library));
@@ -119,29 +122,31 @@ fn is_installed(library: &str) -> bool {
 #[test]
 #[ignore = "needs the CUDA emulator: run scripts/test"]
 fn what_is_missing_is_named() {
-    for (library, present, message) in [
-        ("libcuda.so", &[][..], "no NVIDIA driver"),
-        ("libnvrtc.so", &["libcuda", "libcublas"], "no NVRTC"),
-        ("libcublas.so", &["libcuda", "libnvrtc"], "no cuBLAS"),
-    ] {
-        if !is_installed(library) {
-            Machine::with(present).says(message, &[]);
-        }
+    if !is_installed("libcuda.so") {
+        Machine::with(&[]).says("no NVIDIA driver", &[]);
     }
-    let whole = Machine::with(&["lib"]);
-    whole.says("no GPU", &[("CUDA_VISIBLE_DEVICES", &"")]);
-    whole.says("no GPU", &[("REPSIM_EMULATOR_DEVICES", &"0")]);
-    whole.says("update it to CUDA 12", &[("REPSIM_EMULATOR_DRIVER", &"11080")]);
     if !is_installed("libnvrtc.so") {
-        whole.says(
+        Machine::with(&["libcuda", "libcublas"]).says("no NVRTC", &[]);
+    }
+    if !is_installed("libcublas.so") {
+        Machine::with(&["libcuda", "libnvrtc"]).says("no cuBLAS", &[]);
+    }
+
+    let complete = Machine::with(&["lib"]);
+    complete.says("no GPU", &[("CUDA_VISIBLE_DEVICES", &"")]);
+    complete.says("no GPU", &[("REPSIM_EMULATOR_DEVICES", &"0")]);
+    complete.says("update it to CUDA 12", &[("REPSIM_EMULATOR_DRIVER", &"11080")]);
+    if !is_installed("libnvrtc.so") {
+        complete.says(
             "driver runs only CUDA 12",
             &[("REPSIM_EMULATOR_DRIVER", &"12080")],
         );
     }
 
-    let hollow = Machine::with(&["libcuda", "libnvrtc"]);
-    symlink("libcuda.so.1", hollow.path("loader/libcublas.so.13")).unwrap();
-    hollow.says("cuBLAS lacks the symbol cublasGetProperty", &[]);
+    // A file under cuBLAS's name that is another library.
+    let mislabelled = Machine::with(&["libcuda", "libnvrtc"]);
+    symlink("libcuda.so.1", mislabelled.path("loader/libcublas.so.13")).unwrap();
+    mislabelled.says("cuBLAS lacks the symbol cublasGetProperty", &[]);
 }
 
 #[test]
@@ -186,9 +191,9 @@ fn libraries_are_found_off_the_loaders_path() {
 fn a_v100_gets_cuda_12_or_is_told_to() {
     let machine = Machine::with(&["lib"]);
     machine.install("old", &[]);
-    symlink(built("cuda12"), machine.path("old/lib")).unwrap();
+    symlink(emulator_path("cuda12"), machine.path("old/lib")).unwrap();
     let old = machine.path("old");
-    let gpus = |capabilities: &str| {
+    let report_for = |capabilities: &str| {
         let count = capabilities.split(',').count().to_string();
         machine.report(&[
             ("REPSIM_EMULATOR_CAPABILITY", &capabilities),
@@ -196,11 +201,11 @@ fn a_v100_gets_cuda_12_or_is_told_to() {
             ("CONDA_PREFIX", &old),
         ])
     };
-    assert!(gpus("90").contains("with cuBLAS 13.0.0 and NVRTC 13.0"));
-    assert!(gpus("70,90").contains("needs both NVRTC 12 and cuBLAS 12"));
-    assert!(gpus("61").contains("7.0 or later"));
+    assert!(report_for("90").contains("with cuBLAS 13.0.0 and NVRTC 13.0"));
+    assert!(report_for("70,90").contains("needs both NVRTC 12 and cuBLAS 12"));
+    assert!(report_for("61").contains("7.0 or later"));
     if !is_installed("libnvrtc.so") && !is_installed("libcublas.so") {
-        assert!(gpus("70").contains("with cuBLAS 12.0.0 and NVRTC 12.9"));
+        assert!(report_for("70").contains("with cuBLAS 12.0.0 and NVRTC 12.9"));
         machine.says("nvidia-cuda-nvrtc-cu12", &[("REPSIM_EMULATOR_CAPABILITY", &"70")]);
     }
 }
@@ -214,7 +219,7 @@ fn off_the_loaders_path_the_gpu_decides_between_toolkits() {
     let machine = Machine::with(&["libcuda"]);
     machine.install("new/lib64", &["libnvrtc", "libcublas"]);
     machine.install("old", &[]);
-    symlink(built("cuda12"), machine.path("old/lib")).unwrap();
+    symlink(emulator_path("cuda12"), machine.path("old/lib")).unwrap();
     let v100 = ("REPSIM_EMULATOR_CAPABILITY", &"70" as _);
     let new = ("CUDA_HOME", &machine.path("new") as _);
     let old = ("CONDA_PREFIX", &machine.path("old") as _);
@@ -232,11 +237,12 @@ fn off_the_loaders_path_the_gpu_decides_between_toolkits() {
 fn two_releases_of_cublas_are_never_mixed() {
     let machine = Machine::with(&["lib"]);
     machine.says("with cuBLAS 13.0.0", &[]);
-    let lt = built("cuda13.1/libcublasLt.so.13");
-    let both = env::join_paths([&lt, &built("cuda13.1/libcublas.so.13")]).unwrap();
+    let lt = emulator_path("cuda13.1/libcublasLt.so.13");
+    let both = env::join_paths([&lt, &emulator_path("cuda13.1/libcublas.so.13")]).unwrap();
     machine.says("with cuBLAS 13.1.0", &[("LD_PRELOAD", &both)]);
     machine.says("with cuBLAS 13.1.0", &[("LD_PRELOAD", &lt)]);
-    let older = env::join_paths(["cuda12/libcublasLt.so.12", "cuda12/libcublas.so.12"].map(built)).unwrap();
+    let older =
+        env::join_paths(["cuda12/libcublasLt.so.12", "cuda12/libcublas.so.12"].map(emulator_path)).unwrap();
     machine.says("with cuBLAS 12.0.0", &[("LD_PRELOAD", &older)]);
 
     // The loader alone would give this cuBLAS the cuBLASLt of the first folder.
@@ -258,7 +264,7 @@ fn two_releases_of_cublas_are_never_mixed() {
 #[test]
 #[ignore = "needs the CUDA emulator: run scripts/test"]
 fn an_nvrtc_that_is_already_loaded_gets_its_builtins() {
-    let nvrtc = built("lib64/libnvrtc.so.13").canonicalize().unwrap();
+    let nvrtc = emulator_path("lib64/libnvrtc.so.13").canonicalize().unwrap();
     Machine::with(&["libcuda", "libcublas"]).says(OPENED, &[("LD_PRELOAD", &nvrtc)]);
 }
 
@@ -305,16 +311,16 @@ fn the_kernel_cache_is_used_and_may_be_damaged_or_unwritable() {
     let machine = Machine::with(&["lib"]);
     machine.says(OPENED, &[]);
     let file = only_file(&machine.path("cache"));
-    let whole = fs::read(&file).unwrap();
+    let image = fs::read(&file).unwrap();
     let written = file.metadata().unwrap().modified().unwrap();
     machine.says(OPENED, &[]);
     assert_eq!(file.metadata().unwrap().modified().unwrap(), written);
 
-    fs::write(&file, &whole[..whole.len() / 2]).unwrap();
+    fs::write(&file, &image[..image.len() / 2]).unwrap();
     machine.says(OPENED, &[]);
     assert_eq!(
         fs::read(only_file(&machine.path("cache"))).unwrap().len(),
-        whole.len()
+        image.len()
     );
     machine.says(OPENED, &[("REPSIM_CACHE_DIR", &file.join("under-a-file"))]);
 }

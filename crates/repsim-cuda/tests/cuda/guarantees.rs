@@ -10,8 +10,8 @@ use repsim_core::{Dtype, Error, ErrorKind, Layer, Precision, Result, RowNorm, Sl
 use repsim_cuda::Cuda;
 use repsim_cuda::cudarc::driver::{CudaContext, DevicePtr};
 
+use crate::coverage::COPY;
 use crate::fixtures::*;
-use crate::operations::COPY;
 
 const SQUARED: Epilogue = Epilogue::Distance {
     close: 0.01,
@@ -21,13 +21,13 @@ const SQUARED: Epilogue = Epilogue::Distance {
     },
 };
 
-/// Counts the rows that are read.
-struct Watched {
+/// A source that counts the rows that are read from it.
+struct CountingSource {
     values: Array2<f64>,
     reads: Arc<AtomicUsize>,
 }
 
-impl Source for Watched {
+impl Source for CountingSource {
     fn samples(&self) -> usize {
         self.values.nrows()
     }
@@ -52,25 +52,16 @@ fn twins_are_at_zero_and_equally_far_from_others() {
     let mut values = noise(0, 50, 77);
     let twin = values.row(3).to_owned();
     values.row_mut(48).assign(&twin);
-    values
-        .row_mut(20)
-        .assign(&(&twin + &noise(1, 1, 77).row(0).mapv(|value| 3e-3 * value)));
+    let near_twin = &twin + &noise(1, 1, 77).row(0).mapv(|value| 3e-3 * value);
+    values.row_mut(20).assign(&near_twin);
     let prepared = Prepared::new(layer(&values, Dtype::F32), RowNorm::CentredUnit);
+
     on_each("epilogue_squared", |cuda, cpu| {
-        let repeated = cuda
-            .survey(&[&prepared.0], RowNorm::CentredUnit)
-            .unwrap()
-            .remove(0)
-            .unwrap()
-            .repeated_rows();
+        let repeated = survey_of(cuda, &prepared.layer, RowNorm::CentredUnit).repeated_rows();
         assert_eq!(Vec::from_iter((0..50).filter(|&row| repeated[row])), [3, 48]);
-        let near = filled(
-            cpu,
-            &[prepared.job(SQUARED)],
-            &Tile::full(3..4, 20..21),
-            Purpose::Output,
-        )
-        .remove(0);
+        let near_pair = Tile::full(3..4, 20..21);
+        let near_distance = filled(cpu, &[prepared.job(SQUARED)], &near_pair, Purpose::Output).remove(0);
+
         for may_split in [false, true] {
             let job = Job {
                 repeated: [&repeated; 2],
@@ -80,12 +71,13 @@ fn twins_are_at_zero_and_equally_far_from_others() {
             let mut distances = Array2::zeros((50, 50));
             for tile in Tile::triangle(50, 16) {
                 let got = filled(cuda, &[job], &tile, Purpose::Ranks { edge: 16 }).remove(0);
-                tile.pairs()
-                    .zip(got)
-                    .for_each(|((i, j), s)| (distances[[i, j]], distances[[j, i]]) = (s, s));
+                for ((i, j), distance) in tile.pairs().zip(got) {
+                    distances[[i, j]] = distance;
+                    distances[[j, i]] = distance;
+                }
             }
             assert_eq!(distances.row(3), distances.row(48));
-            assert_close(&[distances[[3, 20]]], &near, 10.0 * wide_tolerance(cuda));
+            assert_close(&[distances[[3, 20]]], &near_distance, 10.0 * wide_tolerance(cuda));
         }
     });
 }
@@ -95,21 +87,16 @@ fn twins_are_at_zero_and_equally_far_from_others() {
 fn sums_have_the_same_bits_wherever_they_start() {
     let values = noise(0, 5, 5003);
     on_each("pack", |cuda, _| {
+        let slots = Slots::Triangle(values.nrows());
+        let longer_stack = upload(cuda, &values, 11);
         let within = cuda
-            .accumulate(
-                &upload(cuda, &values, 11),
-                3..5003,
-                Slots::Triangle(values.nrows()),
-                true,
-            )
+            .accumulate(&longer_stack, 3..5003, slots, WITH_TOTALS)
             .unwrap();
-        let alone = cuda.accumulate(
-            &upload(cuda, &values.slice(s![.., 3..]).to_owned(), 0),
-            0..5000,
-            Slots::Triangle(values.nrows()),
-            true,
-        );
-        assert_eq!(within, alone.unwrap());
+        let exact_stack = upload(cuda, &values.slice(s![.., 3..]).to_owned(), 0);
+        let alone = cuda
+            .accumulate(&exact_stack, 0..5000, slots, WITH_TOTALS)
+            .unwrap();
+        assert_eq!(within, alone);
     });
 }
 
@@ -118,34 +105,38 @@ fn sums_have_the_same_bits_wherever_they_start() {
 fn a_layer_is_read_once_and_gives_way_to_stacks() {
     let cuda = roomy(Precision::F32).with_device_memory(1 << 20);
     let reads = Arc::new(AtomicUsize::new(0));
-    let prepared = Prepared::plain(Layer::new(Watched {
+    let prepared = Prepared::plain(Layer::new(CountingSource {
         values: noise(0, 100, 300),
         reads: reads.clone(),
     }));
     let score = || {
-        cuda.survey(&[&prepared.0], RowNorm::Unit).unwrap();
+        cuda.survey(&[&prepared.layer], RowNorm::Unit).unwrap();
         let fill = |tile| filled(&cuda, &[prepared.job(SQUARED)], &tile, Purpose::Output);
         Tile::triangle(100, 40).map(fill).collect::<Vec<_>>()
     };
-    let prepares = || cuda.launches().into_iter().find(|(name, _)| *name == "prepare");
-    let first = score();
-    let prepared_once = prepares();
-    assert_eq!(score(), first);
-    assert_eq!((reads.load(Ordering::Relaxed), prepares()), (100, prepared_once));
 
+    // A second run finds the layer and its panels in the cache.
+    let first = score();
+    let preparations = launches_of(&cuda, "prepare");
+    assert_eq!(score(), first);
+    assert_eq!(reads.load(Ordering::Relaxed), 100);
+    assert_eq!(launches_of(&cuda, "prepare"), preparations);
+
+    // A large stack evicts the layer.
     let large = cuda.stack(1, 200_000, Purpose::Output).unwrap();
     assert!(cuda.memory_in_use() <= 1 << 20);
     assert_eq!(score(), first);
     assert!(reads.load(Ordering::Relaxed) > 100);
     drop(large);
 
+    // The cache lets go of a dropped layer at the next operation.
     score();
     drop(prepared);
     drop(cuda.stack(1, 1, Purpose::Output));
     assert_eq!(cuda.memory_in_use(), 0);
 }
 
-/// Each piece passes through one of two pinned buffers and its twin on the device, before any kernel has run.
+/// Each piece passes through one of two pinned buffers and its staging buffer on the device, before any kernel has run.
 #[test]
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn an_upload_in_many_pieces_arrives_whole() {
@@ -163,12 +154,10 @@ fn a_layer_of_three_megabytes_is_scored() {
     let cuda = roomy(Precision::F32);
     let cpu = cpu(Precision::F32);
     let prepared = Prepared::new(layer(&noise(0, 200, 2000), Dtype::F64), RowNorm::None);
-    let norms = [
-        cuda.survey(&[&prepared.0], RowNorm::None),
-        cpu.survey(&[&prepared.0], RowNorm::None),
-    ]
-    .map(|surveys| surveys.unwrap().remove(0).unwrap().norms);
-    assert_close(&norms[0], &norms[1], 1e-12);
+    let on_gpu = survey_of(&cuda, &prepared.layer, RowNorm::None);
+    let on_cpu = survey_of(&cpu, &prepared.layer, RowNorm::None);
+    assert_close(&on_gpu.norms, &on_cpu.norms, 1e-12);
+
     let jobs = [prepared.job(SQUARED)];
     let tile = Tile::full(0..200, 190..200);
     assert_close(
@@ -228,39 +217,33 @@ fn device_matrices_go_in_and_out_without_the_host() {
         let output = stream
             .clone_htod(&vec![0u8; 21 * stride * precision.wide_bytes()])
             .unwrap();
+
         let unreadable = Layer::new(values.clone()).guarded(|| Err(Error::input("it lies on the device")));
         // SAFETY: `input` holds the values in this context, and outlives the wait below.
         let resident = Prepared::plain(unsafe { unreadable.on_device(input.device_ptr(&stream).0) });
-        assert!(cuda.survey(&[&resident.0], RowNorm::None).unwrap()[0].is_ok());
+        assert!(cuda.survey(&[&resident.layer], RowNorm::None).unwrap()[0].is_ok());
         let mut stack = cuda.stack(2, tile.len(), Purpose::Output).unwrap();
-        cuda.fill(
-            &[
-                resident.job(Epilogue::Product { gain: 1.0 }),
-                resident.job(SQUARED),
-            ],
-            &tile,
-            &mut stack,
-            0,
-        )
-        .unwrap();
+        let jobs = [
+            resident.job(Epilogue::Product { gain: 1.0 }),
+            resident.job(SQUARED),
+        ];
+        cuda.fill(&jobs, &tile, &mut stack, 0).unwrap();
         // SAFETY: `output` is 21 rows of `stride` wide values, and outlives the wait below.
         unsafe { cuda.copy_out(&stack, 1, &tile, output.device_ptr(&stream).0, stride) }.unwrap();
         cuda.synchronize().unwrap();
-        assert!(cuda.launches().contains(&(COPY, 1)));
+        assert_eq!(launches_of(&cuda, COPY), 1);
 
         let mut got = vec![0.0; 21 * stride];
+        precision
+            .wide()
+            .decode(&stream.clone_dtoh(&output).unwrap(), &mut got);
+
         let mut expected = vec![0.0; 21 * stride];
-        let wide = if precision == Precision::F64 {
-            Dtype::F64
-        } else {
-            Dtype::F32
-        };
-        wide.decode(&stream.clone_dtoh(&output).unwrap(), &mut got);
         let on_host = Prepared::plain(layer(&values, Dtype::F64));
         let entries = filled(&cpu(precision), &[on_host.job(SQUARED)], &tile, Purpose::Output).remove(0);
-        tile.pairs()
-            .zip(entries)
-            .for_each(|((i, j), s)| expected[i * stride + j] = s);
+        for ((i, j), entry) in tile.pairs().zip(entries) {
+            expected[i * stride + j] = entry;
+        }
         assert_close(&got, &expected, wide_tolerance(&cuda));
     }
 }
@@ -277,19 +260,20 @@ fn bad_calls_are_errors() {
     let prepared = Prepared::plain(layer(&noise(0, 4, 4), Dtype::F32));
     let mut stack = cuda.stack(1, 16, Purpose::Output).unwrap();
     let jobs = [prepared.job(SQUARED)];
-    assert!(cuda.fill(&jobs, &Tile::full(0..4, 0..4), &mut stack, 1).is_err());
+    let tile = Tile::full(0..4, 0..4);
+    // The tile overruns the stack.
+    assert!(cuda.fill(&jobs, &tile, &mut stack, 1).is_err());
+    // The tile overruns the layer.
     assert!(cuda.fill(&jobs, &Tile::full(3..5, 0..4), &mut stack, 0).is_err());
-    assert!(
-        roomy(Precision::F64)
-            .fill(&jobs, &Tile::full(0..4, 0..4), &mut stack, 0)
-            .is_err()
-    );
+    // The stack is another back end's.
+    assert!(roomy(Precision::F64).fill(&jobs, &tile, &mut stack, 0).is_err());
+
     let unread = cuda
         .upload(&mut stack, 0..1, 0..16, &|_, _| Err(Error::input("truncated")))
         .unwrap_err();
-    assert_eq!(
-        (unread.kind(), unread.to_string().as_str()),
-        (ErrorKind::Input, "truncated")
-    );
-    cuda.fill(&jobs, &Tile::full(0..4, 0..4), &mut stack, 0).unwrap();
+    assert_eq!(unread.kind(), ErrorKind::Input);
+    assert_eq!(unread.to_string(), "truncated");
+
+    // The back end still works.
+    cuda.fill(&jobs, &tile, &mut stack, 0).unwrap();
 }

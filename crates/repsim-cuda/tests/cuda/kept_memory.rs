@@ -10,7 +10,7 @@ use crate::fixtures::*;
 #[ignore = "needs the CUDA emulator: run scripts/test"]
 fn kept_memory_counts_as_free() {
     if std::env::var_os("REPSIM_TEST_ALONE").is_none() {
-        passed(child("warmth::kept_memory_counts_as_free").env("REPSIM_TEST_ALONE", "1"));
+        passed(child("kept_memory::kept_memory_counts_as_free").env("REPSIM_TEST_ALONE", "1"));
         return;
     }
     let free = repsim_cuda::free_memory(0).unwrap();
