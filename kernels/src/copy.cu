@@ -1,3 +1,5 @@
+// Copies out of stacks and layers, which only widen the values.
+
 // The values that one warp copies: `COPY_SPAN` on the host.
 #define COPY_SPAN 512
 

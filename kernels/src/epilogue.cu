@@ -163,7 +163,7 @@ __device__ inline void compute_entries(Window& window, const Task& task, int i, 
     }
 }
 
-// Fills a window with the products of row i from column `base`. Those of several chunks are added up as Sum.
+// Fills a window with the products of row i from column `base`. The products of several chunks are added up as Sum.
 template <class Sum>
 __device__ inline void load_products(Window& window, const Task& task, const BlockLayout& block, int i, int base, Columns kept) {
     const wide* row = task.products + i * block.product_pitch;
@@ -223,7 +223,7 @@ __device__ inline void store_entries(const Window& window, Stored* row, int base
 // Computes and stores one warp's span of a row.
 template <Form FORM>
 __device__ inline void finish(const Task* tasks, const BlockLayout& block) {
-    // Lanes compute neighbouring entries, so that their loads are coalesced. They swap them here, so that each stores
+    // Lanes compute neighbouring entries, so that their loads are coalesced. They exchange entries here, so that each stores
     // 16 contiguous bytes.
     __shared__ Window windows[WARPS];
     Window& window = windows[warp_in_block()];

@@ -1,4 +1,4 @@
-// Tiles of a matrix whose samples have been shuffled, taken from the whole of it.
+// Tiles of a matrix whose samples have been shuffled, gathered from the full triangle of the original.
 
 // Where the pair i < j lies among square tiles of `edge` that cover the triangle row by row.
 __device__ inline i64 place_in_whole(u32 i, u32 j, u32 samples, u32 edge) {

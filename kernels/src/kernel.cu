@@ -1,7 +1,7 @@
-// Kernels of squared distances, in place, and their sums by sample.
+// Applies kernel functions to squared distances, in place, and sums the results by sample.
 //
-// The grid's y is the stack's row. Each has `rows` + `cols` sums in `margins`: the tile's rows', then its
-// columns'.
+// The grid's y is the stack's row. Each such row has `rows` + `cols` sums in `margins`: one for each row of the
+// tile, then one for each column.
 
 // Replaces each s by (f(s) − (aᵢ + aⱼ))·gain, rounded to the narrow type, and sums the tile's rows. Each row of
 // the stack has its rate, its gain, and the offsets a of the tile's rows and columns in `terms`. f is
@@ -11,12 +11,12 @@ KERNEL(kernelise, wide* stack, i64 pitch, i64 rows, i64 cols, int upper, const d
     if (i >= rows) return;
     terms += blockIdx.y * (2 + rows + cols);
     double rate = terms[0], sum = 0;
-    wide gain = (wide)terms[1], own = (wide)terms[2 + i];
+    wide gain = (wide)terms[1], row_offset = (wide)terms[2 + i];
     i64 origin = blockIdx.y * pitch + row_origin(i, cols, upper);
     for (i64 j = (upper ? i + 1 : 0) + lane_index(); j < cols; j += 32) {
         wide s = stack[origin + j];
         wide risen = rate < 0 ? sqrt(s) : -expm1(-(wide)(s * rate));
-        wide value = to_wide(to_narrow((risen - (own + (wide)terms[2 + rows + j])) * gain));
+        wide value = to_wide(to_narrow((risen - (row_offset + (wide)terms[2 + rows + j])) * gain));
         stack[origin + j] = value;
         sum += value;
     }

@@ -59,8 +59,9 @@ struct alignas(16) Vector {
 };
 
 // Tensor cores multiply f32 values that are split into two of f16: xw ≈ x_high·w_low + x_low·w_high + x_high·w_high.
-// A run of `len` values, each below 2^15, is stored as four: high, low, high, high. The first three of one run times the
-// last three of another are then that sum. The small terms come first, since a tensor core cuts terms off below its sum.
+// A run of `len` values, each below 2^15, is stored as four runs of f16: high, low, high, high. The dot product of x's
+// first three with w's last three is then that sum.
+// The small terms come first, since a tensor core cuts terms off below its sum.
 __device__ inline void store_split(unsigned short* run, i64 len, i64 at, float value) {
     unsigned short high = float_to_half(value);
     run[at] = run[2 * len + at] = run[3 * len + at] = high;
@@ -109,7 +110,7 @@ __device__ inline void load_several(const void* values, i64 first, i64 step, dou
 }
 
 // Calls visit(k, value) in order, for `count` values that start at `first` and lie `step` apart. If `visit` has no
-// branches, its own loads go out together too.
+// branches, the loads that it makes are also issued together.
 template <class Visit>
 __device__ inline void for_each_value(const void* values, int dtype, i64 first, i64 step, i64 count, Visit visit) {
     i64 done = 0;

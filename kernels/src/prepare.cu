@@ -7,8 +7,8 @@ struct RowMap {
     double scale, mean, length, reciprocal;
 };
 
-// A product with the reciprocal alone would not take a row with one nonzero value to exactly ±1. Its remainder corrects
-// it to the rounded quotient, without the branches of a division.
+// Divides by the length without the branches of a division: it multiplies by the reciprocal, and corrects that by the
+// remainder. Without the correction, a row with one nonzero value would not come out as exactly ±1.
 __device__ inline double normalised(double x, RowMap map) {
     double centred = x * map.scale - map.mean;
     double quotient = centred * map.reciprocal;
@@ -35,7 +35,7 @@ __device__ inline RowMap map_row(const void* raw, int dtype, i64 start, i64 widt
     return map;
 }
 
-// Some rows of one panel. The host writes 11 words.
+// Some rows of one panel. It is the struct `Preparation` of panel.rs.
 struct Preparation {
     const void* raw;
     const double *shift, *scale;
@@ -44,7 +44,7 @@ struct Preparation {
     i64 dtype, norm, rows, width, height, pitch;
 };
 
-// One row of a task. A row below the task's values has a width of 0.
+// One row of a task. A row of padding has a width of 0.
 struct OperandRow {
     Preparation task;
     i64 start, width;
@@ -86,7 +86,7 @@ KERNEL_WITH_RESIDENT_BLOCKS(ROW_BLOCKS, prepare, const Preparation* tasks) {
     if (lane_index() == 0) task.row_numbers[row] = squares;
 }
 
-// The same for f32 values that go to the tensor cores. Each row is scaled to suit f16, and split in runs of `run_len`
+// As `prepare`, for f32 values that go to the tensor cores. Each row is scaled to suit f16, and split in runs of `run_len`
 // values. Its gain is the factor that undoes the scale.
 KERNEL_WITH_RESIDENT_BLOCKS(ROW_BLOCKS, prepare_split, const Preparation* tasks, i64 run_len) {
     const Preparation task = tasks[blockIdx.y];

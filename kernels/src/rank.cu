@@ -1,5 +1,5 @@
-// Ranks: a stable radix sort of each row's keys with their places, a byte at a time. The ranks are then scattered
-// back to those places.
+// Ranks: a stable radix sort of each row's keys with their places, a byte at a time. A key's place is its index in the
+// unsorted row, and its rank is scattered back there in the end.
 //
 // The grid's y is the row. A row is cut into segments, and `counts` is rows × segments × digits.
 
@@ -111,7 +111,8 @@ __device__ inline u32 count_ahead(u32* seen, u32 digit) {
 // Scatters the keys by one digit. Each takes along its original index, which `places` holds after the first pass.
 // One block per segment, with as many threads as there are digits.
 //
-// The block first sorts its segment in shared memory. Keys with one digit then leave together, in coalesced stores.
+// The block first sorts its segment into shared memory, called the stage. Keys with one digit then leave together, in
+// coalesced stores.
 KERNEL(sort_scatter, const Key* keys, i64 pitch, i64 len, int shift, const u32* counts, const u32* totals,
        Key* sorted, const u32* places, u32* sorted_places) {
     // For each warp and digit: first how many such keys there are, and later where they start in the stage.

@@ -5,7 +5,7 @@
 #define WINDOW 2048
 
 // Counts the digits at bit `shift` of the keys whose bits above that digit are `leading`. Distances crowd into
-// few leading digits, so a block counts a window of them around its first key's in shared memory.
+// few leading digits, so a block counts the WINDOW digits around that of its first key in shared memory.
 // One block per COUNTED_KEYS keys.
 KERNEL(count_digits, const Key* keys, i64 len, u64 leading, int shift, u64* counts) {
     __shared__ u32 window[WINDOW];
@@ -29,7 +29,7 @@ KERNEL(count_digits, const Key* keys, i64 len, u64 leading, int shift, u64* coun
     }
 }
 
-// A distance, its line among those of the launch, and its place along that line.
+// A distance, its line among those of the launch, and its place along that line. A line is a row or a column of the tile.
 struct Near {
     double distance;
     u32 line, place;
@@ -39,7 +39,7 @@ __device__ inline bool nearer(Near a, Near b) {
     return a.distance < b.distance || (a.distance == b.distance && a.place < b.place);
 }
 
-// The next two kernels append to `found`, in any order, each line's `count` nearest that lie within its `reach`, and
+// The next two kernels append to `found`, in any order, each line's `count` nearest that are no farther than its `reach`, and
 // count them in `total`. The grid's y is the stack's row, whose lines are the tile's rows and then its columns. Each
 // round takes the least distance that follows the last round's.
 

@@ -30,7 +30,7 @@ KERNEL(pack, const void* stack, int rounded, i64 pitch, i64 start, i64 len, i64 
     if (lane_index() == 0) totals[run] = total;
 }
 
-// The same for f32 values that go to the tensor cores. Each run is scaled to suit f16 and split, and `gains` gets the
+// As `pack`, for f32 values that go to the tensor cores. Each run is scaled to suit f16 and split, and `gains` gets the
 // factor that undoes its scale.
 KERNEL(pack_split, const float* stack, i64 pitch, i64 start, i64 len, i64 rows, i64 chunks, i64 depth,
        unsigned short* packed, double* gains, double* totals) {
@@ -73,12 +73,12 @@ KERNEL(sum_runs, const void* stack, int rounded, i64 pitch, i64 start, i64 len, 
     if (lane_index() == 0 && squares) squares[run] = square;
 }
 
-// Adds `products`, which are chunks × `rows` × `pitch`, to sums. Those are a matrix of `width` columns or, if
-// that is 0, the rows from `top` of a packed lower triangle. Products of split runs take the gains of their row
-// and column, of which each chunk has `row_gains_pitch` and `col_gains_pitch`.
+// Adds `products`, which are chunks × `rows` × `pitch`, to `sums`. The sums are a matrix of `width` columns or, if
+// `width` is 0, the rows from `top` of a packed lower triangle. Products of split runs are multiplied by the gains of
+// their row and column. Each chunk has `row_gains_pitch` gains for rows and `col_gains_pitch` for columns.
 //
 // One thread per entry (x) of each set of sums (y). The sets take the chunks in turn, so that a few layers still fill
-// a GPU. Each has `sums_len` sums.
+// a GPU. Each set has `sums_len` sums.
 KERNEL(fold_products, const wide* products, i64 chunks, i64 rows, i64 pitch, i64 top, i64 width, double* sums,
        i64 sums_len, const double* row_gains, i64 row_gains_pitch, const double* col_gains, i64 col_gains_pitch) {
     i64 at = thread_index();

@@ -1,7 +1,7 @@
 // A layer's statistics, in f64. The kernels run in the order they are written.
 //
-// The grid's y is the layer, among several of one shape. Each has its address in `raws`, and its survey `stride` words
-// after the last one's. Their maps and parts lie end to end.
+// The grid's y is the layer, among several of one shape. Each layer has its address in `raws`, and its survey
+// starts `stride` words after the previous layer's. The layers' maps and parts lie end to end.
 
 #define MEDIAN_ROWS 31
 #define STRIP 64
@@ -46,7 +46,7 @@ KERNEL(survey_medians, const void* const* raws, int dtype, const i64* picks, int
 }
 
 // The largest |y − shift| of some rows of a column, and the sum of (y − shift) · scale_for(peak) and of its
-// squares. Carrying its own scale lets them be taken before the layer's scale is known, with no overflow.
+// squares. With a scale for each part, the sums can be taken before the layer's scale is known, with no overflow.
 struct ColumnPart {
     double peak, sum, squares;
 };
@@ -137,8 +137,8 @@ KERNEL(survey_scale, const double* peaks, i64 width, i64 samples, double* sums, 
     if (threadIdx.x == 0) scale[blockIdx.y * stride] = common;
 }
 
-// Each row's z·z, z·mean and z·probe_weights, for z = (y − shift) · scale. `flaw` gets the greatest
-// ~(2 · row + 1 if finite) of the unusable rows, which marks the first of them. One warp per row.
+// Each row's z·z, z·mean and z·probe_weights, for z = (y − shift) · scale. An unusable row has the code
+// ~(2 · row + (1 if it is finite)). `flaw` gets the greatest code, which is the first such row's. One warp per row.
 KERNEL_WITH_RESIDENT_BLOCKS(ROW_BLOCKS, survey_dots, const void* const* raws, int dtype, i64 rows, i64 width, int norm,
                             const RowMap* maps, const double* shift, const double* scale, const double* mean,
                             double* norms, double* dots, double* probes, i64 stride, const double* probe_weights,

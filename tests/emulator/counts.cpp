@@ -28,7 +28,7 @@ constexpr const char* NAMES[] = {"launches",       "gemms",          "gemm_flops
 // What has been moved to or from one allocation.
 struct Moved {
     bool is_stack;
-    // The bytes that will count if it turns out to be one.
+    // The bytes that will count if the allocation turns out to be a stack.
     uint64_t uncounted;
 };
 
@@ -96,7 +96,7 @@ void count_allocation(size_t bytes, uint64_t in_use) {
 }
 
 // Skipped kernels leave zeros, which the host would take for constant layers that need no more work. So these
-// write what a layer of unit values could have given.
+// stand-ins write what a layer of unit values could have given.
 std::function<void()> stand_in(const std::string& kernel, void** parameters, unsigned layers) {
     auto word = [&](int index) { return *static_cast<uint64_t*>(parameters[index]); };
     auto values = [&](int index) { return reinterpret_cast<double*>(word(index)); };
@@ -106,7 +106,7 @@ std::function<void()> stand_in(const std::string& kernel, void** parameters, uns
         };
     }
     if (kernel.starts_with("survey_dots_")) {
-        // Each row's probe is its own, so that no two count as equal.
+        // Each row gets a different probe, so that no two rows count as equal.
         return [rows = word(2), norms = values(9), probes = values(11), stride = word(12), layers] {
             for (uint64_t at = 0; at < layers * stride; at += stride) {
                 std::fill_n(norms + at, rows, 1);
@@ -117,7 +117,7 @@ std::function<void()> stand_in(const std::string& kernel, void** parameters, uns
     return {};
 }
 
-// Every spill file is removed in the end. This sees them go, if the library is in LD_PRELOAD.
+// Every spill file is removed in the end. This wrapper counts their bytes then, if the library is in LD_PRELOAD.
 EXPORT int unlink(const char* path) noexcept {
     struct stat file;
     if (std::string_view(path).ends_with(".spill") && stat(path, &file) == 0) emulator_count(SPILLED_BYTES, file.st_size);

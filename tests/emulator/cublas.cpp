@@ -7,7 +7,7 @@
 #include "products.h"
 
 // From release.cpp: this library's version, and that of the cuBLASLt which the loader has bound it to.
-int own_property(int property);
+int release_property(int property);
 extern "C" int cublasLtGetProperty(int property, int* value);
 
 namespace {
@@ -57,14 +57,14 @@ bool is_placed(const Gemm& g, size_t alignment) {
 bool matches_its_lt() {
     int minor;
     cublasLtGetProperty(1, &minor);
-    return minor == own_property(1);
+    return minor == release_property(1);
 }
 
 // Checks a call, reads its scalars and counts it. Beyond cuBLAS's own checks, it refuses what would lose accuracy.
 BlasStatus accept(const Blas* blas, Gemm& gemm, const void* alpha, const void* beta, int count) {
     if (!blas || !is_current(blas)) return NOT_INITIALIZED;
     if (!matches_its_lt()) return BAD_VALUE;
-    auto& [m, n, k, own_alpha, own_beta, a, b, c, compute] = gemm;
+    auto& [m, n, k, gemm_alpha, gemm_beta, a, b, c, compute] = gemm;
     bool operations = unsigned(a.transposed) <= 2 && unsigned(b.transposed) <= 2;
     if (m < 0 || n < 0 || k < 0 || count < 0 || !alpha || !beta || !operations) return BAD_VALUE;
     if (!has_valid_ld(a, m, k) || !has_valid_ld(b, k, n) || !has_valid_ld(c, m, n)) return BAD_VALUE;
@@ -73,8 +73,8 @@ BlasStatus accept(const Blas* blas, Gemm& gemm, const void* alpha, const void* b
     if (a.type != b.type || !(single || twice) || !m || !n || !k) return NOT_SUPPORTED;
     if (blas->math_mode != DISALLOW_REDUCED_PRECISION_REDUCTION) return NOT_SUPPORTED;
     auto scalar = [&](const void* at) { return twice ? *static_cast<const double*>(at) : *static_cast<const float*>(at); };
-    own_alpha = scalar(alpha);
-    own_beta = scalar(beta);
+    gemm_alpha = scalar(alpha);
+    gemm_beta = scalar(beta);
     uint64_t flops = uint64_t{2} * m * n * k * count;
     emulator_count(GEMMS, 1);
     emulator_count(GEMM_FLOPS, flops);
@@ -138,7 +138,7 @@ void enqueue(const Blas* blas, int count, size_t alignment, std::function<Gemm(i
 
 EXPORT BlasStatus cublasCreate_v2(Blas** blas) {
     if (!is_current(nullptr)) return NOT_INITIALIZED;
-    if (own_property(0) >= 13 && emulator_capability(emulator_device()) < 75) return ARCH_MISMATCH;
+    if (release_property(0) >= 13 && emulator_capability(emulator_device()) < 75) return ARCH_MISMATCH;
     emulator_count(SETUP_CALLS, 1);
     *blas = new Blas{{emulator_device()}, 0, nullptr};
     return OK;

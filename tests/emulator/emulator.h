@@ -88,7 +88,7 @@ void count_allocation(size_t bytes, uint64_t in_use);
 // those. A null address counts nothing.
 void count_stack(const void* address, uint64_t bytes);
 
-// The same for memory that may hold anything, such as a GEMM's result. The bytes count if `count_stack` is given an
+// As `count_stack`, for memory that may hold anything, such as a GEMM's result. The bytes count if `count_stack` is given an
 // address of the same allocation, before or afterwards.
 EXPORT void count_if_stack(const void* address, uint64_t bytes);
 

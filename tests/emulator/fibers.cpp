@@ -134,9 +134,9 @@ void* resumption(Fiber& fiber) {
 }
 
 void suspend(State state, int line) {
-    Fiber& own = fibers[threadIdx.x];
+    Fiber& current = fibers[threadIdx.x];
     Fiber* next = pass_on({state, line});
-    switch_stack(&own.resume, next ? resumption(*next) : scheduler);
+    switch_stack(&current.resume, next ? resumption(*next) : scheduler);
 }
 
 void run_block() {

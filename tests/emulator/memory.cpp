@@ -107,17 +107,17 @@ std::function<void()> release(uint64_t address) {
         pool->used -= found->second.bytes;
         pool->trim_to(pool->threshold);
     }
-    return [address, own = found->second] {
+    return [address, allocation = found->second] {
         auto* start = reinterpret_cast<unsigned char*>(address);
         auto written = [](unsigned char byte) { return byte != POISON; };
-        if (own.poisoned &&
-            (std::any_of(own.pages, start, written) || std::any_of(start + own.bytes, own.pages_end, written))) {
-            fault("memory beside an allocation of " + std::to_string(own.bytes) + " bytes was written");
+        if (allocation.poisoned && (std::any_of(allocation.pages, start, written) ||
+                                    std::any_of(start + allocation.bytes, allocation.pages_end, written))) {
+            fault("memory beside an allocation of " + std::to_string(allocation.bytes) + " bytes was written");
         }
         forget_allocation(address);
         std::lock_guard hold(books);
         allocations.erase(address);
-        munmap(own.pages - PAGE, own.pages_end - own.pages + 2 * PAGE);
+        munmap(allocation.pages - PAGE, allocation.pages_end - allocation.pages + 2 * PAGE);
     };
 }
 
@@ -151,13 +151,15 @@ EXPORT Status cuPointerGetAttribute(void* value, int attribute, uint64_t address
     std::lock_guard hold(books);
     auto* found = containing(address);
     if (!found || found->second.released) return INVALID_VALUE;
-    auto& [start, own] = *found;
+    auto& [start, allocation] = *found;
     switch (attribute) {
         // A pool's memory belongs to a device, and to none of its contexts.
-        case CONTEXT: *static_cast<Handle**>(value) = own.pool ? nullptr : primary_context(own.device); break;
-        case DEVICE_ORDINAL: *static_cast<int*>(value) = own.device; break;
+        case CONTEXT:
+            *static_cast<Handle**>(value) = allocation.pool ? nullptr : primary_context(allocation.device);
+            break;
+        case DEVICE_ORDINAL: *static_cast<int*>(value) = allocation.device; break;
         case RANGE_START: *static_cast<uint64_t*>(value) = start; break;
-        case RANGE_SIZE: *static_cast<size_t*>(value) = own.bytes; break;
+        case RANGE_SIZE: *static_cast<size_t*>(value) = allocation.bytes; break;
         default: return INVALID_VALUE;
     }
     return SUCCESS;
@@ -249,7 +251,7 @@ EXPORT Status cuMemFreeAsync(uint64_t address, Handle* stream) {
     return SUCCESS;
 }
 
-// Mapped, so that a copy which outlives it faults.
+// The memory has a mapping to itself, so that a copy which outlives it faults.
 EXPORT Status cuMemHostAlloc(void** start, size_t bytes, unsigned) {
     if (!is_current(nullptr)) return INVALID_CONTEXT;
     *start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -281,7 +283,8 @@ EXPORT Status cuMemcpyHtoDAsync_v2(uint64_t to, const char* from, size_t bytes, 
     if (Status status = check_range(to, bytes, stream)) return status;
     emulator_count(UPLOADED_BYTES, bytes);
     emulator_count(PAGEABLE_UPLOADS, !is_pinned(from));
-    // Layers go up on streams of their own. The kernels' stream brings lists of addresses, which the counts need.
+    // While work is skipped, layers need not arrive, and they are uploaded on streams without kernels. Uploads on the
+    // kernels' stream must still happen: they bring lists of addresses, which the counts need.
     if (emulator_skips() && !is_computing(stream)) return SUCCESS;
     if (is_pinned(from)) {
         emulator_enqueue(stream, [=] { memcpy(at(to), from, bytes); });
@@ -306,7 +309,7 @@ EXPORT Status cuMemcpyDtoHAsync_v2(void* to, uint64_t from, size_t bytes, Handle
     return is_pinned(to) ? SUCCESS : cuStreamSynchronize(stream);
 }
 
-// These serve device buffers that a caller brings.
+// The functions below serve device buffers that a caller brings.
 
 EXPORT Status cuMemsetD8_v2(uint64_t address, unsigned char value, size_t bytes) {
     return cuMemsetD8Async(address, value, bytes, nullptr);
@@ -316,7 +319,7 @@ EXPORT Status cuMemcpyHtoD_v2(uint64_t to, const char* from, size_t bytes) {
     return cuMemcpyHtoDAsync_v2(to, from, bytes, nullptr);
 }
 
-// It is over when the call returns, even if the memory is pinned.
+// This copy is over when the call returns, even if the memory is pinned.
 EXPORT Status cuMemcpyDtoH_v2(void* to, uint64_t from, size_t bytes) {
     if (Status status = cuMemcpyDtoHAsync_v2(to, from, bytes, nullptr)) return status;
     return cuStreamSynchronize(nullptr);

@@ -21,7 +21,7 @@ struct Gemm {
     int compute;
 };
 
-// With neither, each entry is one running sum in the compute type.
+// How a GEMM adds its terms. With neither flag, each entry is one running sum in the compute type.
 struct Sums {
     // f16 products are added as tensor cores add them.
     bool truncating;

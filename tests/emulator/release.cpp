@@ -3,16 +3,16 @@
 #include "emulator.h"
 
 // The properties are the major version, the minor one and the patch level.
-int own_property(int property) { return property == 0 ? MAJOR : property == 1 ? MINOR : 0; }
+int release_property(int property) { return property == 0 ? MAJOR : property == 1 ? MINOR : 0; }
 
 #ifdef LT
 EXPORT int cublasLtGetProperty(int property, int* value) {
-    *value = own_property(property);
+    *value = release_property(property);
     return 0;
 }
 #else
 extern "C" int cublasLtGetProperty(int property, int* value);
 
-// As NVIDIA's does, it reports the version of whichever cuBLASLt it is bound to.
+// Like NVIDIA's cuBLAS, this one reports the version of whichever cuBLASLt it is bound to.
 EXPORT int cublasGetProperty(int property, int* value) { return cublasLtGetProperty(property, value); }
 #endif

@@ -193,7 +193,7 @@ EXPORT Status cuEventRecord(Event* event, Handle* stream) {
     return SUCCESS;
 }
 
-// It waits for the event's latest record. A later record changes nothing.
+// The stream waits for the event's latest record. A later record changes nothing.
 EXPORT Status cuStreamWaitEvent(Handle* stream, Event* event, unsigned) {
     if (!event) return INVALID_HANDLE;
     if (!is_current(stream)) return INVALID_CONTEXT;
