@@ -1,9 +1,17 @@
+//! Zeroed, aligned memory for stacks and scratch.
+
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 
 use bytemuck::Pod;
 use memmap2::MmapMut;
 use repsim_core::{Error, Result};
+
+/// The bytes in a cache line, and in the widest vector register.
+pub const CACHE_LINE: usize = 64;
+
+/// A buffer of at least this many bytes is mapped from the system. A smaller one comes from the heap.
+const MIN_MAPPED_BYTES: usize = 1 << 20;
 
 /// Zeroed memory that is aligned for any vector.
 pub struct Buffer<T> {
@@ -12,31 +20,64 @@ pub struct Buffer<T> {
 }
 
 enum Memory {
-    /// The aligned part of a small allocation.
-    Heap(Vec<u8>, Range<usize>),
+    /// A small allocation, of which only the `aligned` part is used.
+    Heap { bytes: Vec<u8>, aligned: Range<usize> },
     /// Straight from the system, so that it can have huge pages and leaves the resident set when dropped.
     Mapped(MmapMut),
+}
+
+impl Memory {
+    fn heap(len: usize) -> Self {
+        let bytes = vec![0; len + CACHE_LINE];
+        let start = bytes.as_ptr().addr().wrapping_neg() % CACHE_LINE;
+        Self::Heap {
+            bytes,
+            aligned: start..start + len,
+        }
+    }
+
+    fn mapped(len: usize) -> Result<Self> {
+        let map = MmapMut::map_anon(len).map_err(|cause| {
+            Error::failure(format!("cannot allocate {len} bytes: {cause}; lower ⟦memory⟧"))
+        })?;
+        // Only a hint: the memory works without it.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
+        Ok(Self::Mapped(map))
+    }
 }
 
 impl<T: Pod> Buffer<T> {
     pub fn new(len: usize) -> Result<Self> {
         let bytes = len.saturating_mul(size_of::<T>());
-        let memory = if bytes < 1 << 20 {
-            let heap = vec![0; bytes + 64];
-            let start = heap.as_ptr().addr().wrapping_neg() % 64;
-            Memory::Heap(heap, start..start + bytes)
+        let memory = if bytes < MIN_MAPPED_BYTES {
+            Memory::heap(bytes)
         } else {
-            let map = MmapMut::map_anon(bytes).map_err(|cause| {
-                Error::failure(format!("cannot allocate {bytes} bytes: {cause}; lower ⟦memory⟧"))
-            })?;
-            // Only a hint: the memory works without it.
-            #[cfg(target_os = "linux")]
-            let _ = map.advise(memmap2::Advice::HugePage);
-            Memory::Mapped(map)
+            Memory::mapped(bytes)?
         };
         Ok(Self {
             memory,
             element: PhantomData,
+        })
+    }
+}
+
+impl<T: Pod> Deref for Buffer<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        bytemuck::cast_slice(match &self.memory {
+            Memory::Heap { bytes, aligned } => &bytes[aligned.clone()],
+            Memory::Mapped(map) => map,
+        })
+    }
+}
+
+impl<T: Pod> DerefMut for Buffer<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        bytemuck::cast_slice_mut(match &mut self.memory {
+            Memory::Heap { bytes, aligned } => &mut bytes[aligned.clone()],
+            Memory::Mapped(map) => map,
         })
     }
 }
@@ -47,31 +88,11 @@ pub fn ask_for_huge_pages<T: Pod>(values: &mut [T]) {
     {
         const HUGE_PAGE: usize = 2 << 20;
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(values);
-        let unaligned = bytes.as_ptr().align_offset(HUGE_PAGE).min(bytes.len());
-        let (pages, _) = bytes[unaligned..].as_chunks_mut::<HUGE_PAGE>();
+        let first_page = bytes.as_ptr().align_offset(HUGE_PAGE).min(bytes.len());
+        let (pages, _) = bytes[first_page..].as_chunks_mut::<HUGE_PAGE>();
         if !pages.is_empty() {
             // SAFETY: the pages lie in the array, and this advice leaves their contents as they are.
             unsafe { libc::madvise(pages.as_mut_ptr().cast(), size_of_val(pages), libc::MADV_HUGEPAGE) };
         }
-    }
-}
-
-impl<T: Pod> Deref for Buffer<T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        bytemuck::cast_slice(match &self.memory {
-            Memory::Heap(heap, part) => &heap[part.clone()],
-            Memory::Mapped(map) => map,
-        })
-    }
-}
-
-impl<T: Pod> DerefMut for Buffer<T> {
-    fn deref_mut(&mut self) -> &mut [T] {
-        bytemuck::cast_slice_mut(match &mut self.memory {
-            Memory::Heap(heap, part) => &mut heap[part.clone()],
-            Memory::Mapped(map) => map,
-        })
     }
 }

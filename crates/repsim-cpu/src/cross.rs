@@ -1,109 +1,157 @@
-//! Products in feature space, XᵀY.
+//! Products in feature space, XᵀY, and their norms.
 
 use repsim_core::backend::CrossNorm;
 use repsim_core::{Operand, Precision, Result};
 
 use crate::buffer::Buffer;
-use crate::nuclear::Nuclear;
+use crate::nuclear::NuclearScratch;
 use crate::panel::Panel;
-use crate::product::add_product;
+use crate::product::{add_product, block_bytes};
 use crate::real::{Real, dot};
 use crate::simd::Keep;
-use crate::tile::{BLOCK_COLS, BLOCK_ROWS};
-use crate::{Cpu, workers};
+use crate::{Cpu, parallel};
 
 /// Samples summed in the wide type before they are added in f64.
 const CHUNK: usize = 1024;
 
-pub fn norms<T: Real>(cpu: &Cpu, pairs: &[(Operand, Operand)], norm: CrossNorm) -> Result<Vec<f64>> {
-    let widest = pairs
-        .iter()
-        .map(|(x, y)| x.layer.features().max(y.layer.features()))
-        .max()
-        .unwrap_or(0);
-    let chunk = pairs
-        .iter()
-        .map(|(x, _)| x.layer.samples().min(CHUNK))
-        .max()
-        .unwrap_or(0);
-    // An exact nuclear norm takes four more matrices of the product's size.
-    let matrices = if matches!(norm, CrossNorm::Nuclear(_)) {
-        5
-    } else {
-        1
-    };
-    let lanes = cpu.lanes(
-        pairs.len(),
-        2 * Panel::<T>::bytes(widest, chunk) + matrices * 8 * widest * widest + (1 << 20),
-    );
-
-    let scratch = || {
-        Ok((
-            Panel::<T>::new(widest, chunk)?,
-            Panel::<T>::new(widest, chunk)?,
-            Buffer::<f64>::new(widest * widest)?,
-            None::<Nuclear>,
-        ))
-    };
-    workers::each_with(
-        pairs.iter(),
-        lanes,
-        scratch,
-        |(left, right, matrix, nuclear), &(x, y)| {
-            let width = y.layer.features();
-            let matrix = &mut matrix[..x.layer.features() * width];
-            matrix.fill(0.0);
-            multiply(cpu, (x, left), (y, right), matrix, workers::share(lanes))?;
-            let CrossNorm::Nuclear(exact) = norm else {
-                return Ok(dot(matrix, matrix));
-            };
-            if cpu.precision != Precision::F64 {
-                // Its room is kept for the next pair, unless the exact norm needs the memory.
-                let mut room = nuclear.take().map_or_else(|| Nuclear::new(widest), Ok)?;
-                if let Some(found) = room.norm(cpu, matrix, width, workers::share(lanes))? {
-                    *nuclear = Some(room);
-                    return Ok(found);
-                }
-            }
-            exact(matrix, width)
-        },
-    )
-}
-
+/// XᵀY, row by row.
 pub fn product<T: Real>(cpu: &Cpu, x: Operand, y: Operand) -> Result<Vec<f64>> {
     let chunk = x.layer.samples().min(CHUNK);
     let rows = x.layer.features();
     let cols = y.layer.features();
-    let mut left = Panel::<T>::new(rows, chunk)?;
-    let mut right = Panel::<T>::new(if x.key() == y.key() { 1 } else { cols }, chunk)?;
+    // XᵀX uses the left panel for both sides.
+    let right_rows = if x.key() == y.key() { 1 } else { cols };
+    let mut panels = Panels::<T> {
+        left: Panel::new(rows, chunk)?,
+        right: Panel::new(right_rows, chunk)?,
+    };
+
     let mut matrix = vec![0.0; rows * cols];
-    let threads = cpu.lanes(usize::MAX, Panel::<T>::bytes(BLOCK_ROWS, BLOCK_COLS));
-    multiply(cpu, (x, &mut left), (y, &mut right), &mut matrix, threads).map(|()| matrix)
+    let threads = cpu.concurrency(usize::MAX, block_bytes::<T>());
+    panels.multiply(cpu, x, y, &mut matrix, threads)?;
+    Ok(matrix)
 }
 
-/// Leaves XᵀY in a `matrix` of zeros. Of XᵀX, it computes one triangle.
-fn multiply<T: Real>(
-    cpu: &Cpu,
-    (x, left): (Operand, &mut Panel<T>),
-    (y, right): (Operand, &mut Panel<T>),
-    matrix: &mut [f64],
-    threads: usize,
-) -> Result<()> {
-    let samples = x.layer.samples();
-    let width = y.layer.features();
-    let same = x.key() == y.key();
-    for start in (0..samples).step_by(CHUNK) {
-        let rows = start..samples.min(start + CHUNK);
-        left.load_transposed(cpu, x, rows.clone())?;
-        if same {
-            add_product(cpu, left, left, Keep::Lower(0), matrix, threads)?;
-        } else {
-            right.load_transposed(cpu, y, rows)?;
-            add_product(cpu, left, right, Keep::All, matrix, threads)?;
+/// A norm of XᵀY for each pair (X, Y).
+pub fn norms<T: Real>(cpu: &Cpu, pairs: &[(Operand, Operand)], norm: CrossNorm) -> Result<Vec<f64>> {
+    let mut widest = 0;
+    let mut chunk = 0;
+    for (x, y) in pairs {
+        widest = widest.max(x.layer.features()).max(y.layer.features());
+        chunk = chunk.max(x.layer.samples().min(CHUNK));
+    }
+
+    let concurrency = cpu.concurrency(pairs.len(), NormScratch::<T>::bytes(widest, chunk, norm));
+    let threads = parallel::threads_per_task(concurrency);
+    parallel::map_with_scratch(
+        pairs.iter(),
+        concurrency,
+        || NormScratch::<T>::new(widest, chunk),
+        |scratch, &(x, y)| scratch.norm(cpu, x, y, norm, threads),
+    )
+}
+
+/// What one thread needs for the norms of one pair after another.
+struct NormScratch<T> {
+    /// No layer has more features.
+    widest: usize,
+    panels: Panels<T>,
+    product: Buffer<f64>,
+    /// Allocated when it is first needed.
+    nuclear: Option<NuclearScratch>,
+}
+
+impl<T: Real> NormScratch<T> {
+    fn bytes(widest: usize, chunk: usize, norm: CrossNorm) -> usize {
+        // The row reader's buffers and a block of products.
+        const SMALL_BUFFERS: usize = 1 << 20;
+        let panels = 2 * Panel::<T>::bytes(widest, chunk);
+        let product = widest * widest * size_of::<f64>();
+        // An exact nuclear norm takes four more matrices of the product's size.
+        let decomposition = match norm {
+            CrossNorm::Nuclear(_) => 4 * product,
+            CrossNorm::FrobeniusSquared => 0,
+        };
+        panels + product + decomposition + SMALL_BUFFERS
+    }
+
+    fn new(widest: usize, chunk: usize) -> Result<Self> {
+        let panels = Panels {
+            left: Panel::new(widest, chunk)?,
+            right: Panel::new(widest, chunk)?,
+        };
+        Ok(Self {
+            widest,
+            panels,
+            product: Buffer::new(widest * widest)?,
+            nuclear: None,
+        })
+    }
+
+    fn norm(&mut self, cpu: &Cpu, x: Operand, y: Operand, norm: CrossNorm, threads: usize) -> Result<f64> {
+        let cols = y.layer.features();
+        let product = &mut self.product[..x.layer.features() * cols];
+        product.fill(0.0);
+        self.panels.multiply(cpu, x, y, product, threads)?;
+
+        let CrossNorm::Nuclear(exact_norm) = norm else {
+            return Ok(dot(product, product));
+        };
+        if cpu.precision != Precision::F64 {
+            // This scratch is put back for the next pair. If the exact norm is needed, it is freed to make room.
+            let mut nuclear = match self.nuclear.take() {
+                Some(nuclear) => nuclear,
+                None => NuclearScratch::new(self.widest)?,
+            };
+            if let Some(from_eigenvalues) = nuclear.norm(cpu, product, cols, threads)? {
+                self.nuclear = Some(nuclear);
+                return Ok(from_eigenvalues);
+            }
+        }
+        exact_norm(product, cols)
+    }
+}
+
+/// One chunk of the samples of Xᵀ, and of Yᵀ.
+struct Panels<T> {
+    left: Panel<T>,
+    right: Panel<T>,
+}
+
+impl<T: Real> Panels<T> {
+    /// Leaves XᵀY in a `matrix` of zeros. Of XᵀX, it computes one triangle and mirrors it.
+    fn multiply(
+        &mut self,
+        cpu: &Cpu,
+        x: Operand,
+        y: Operand,
+        matrix: &mut [f64],
+        threads: usize,
+    ) -> Result<()> {
+        let samples = x.layer.samples();
+        let is_symmetric = x.key() == y.key();
+        for start in (0..samples).step_by(CHUNK) {
+            let chunk = start..samples.min(start + CHUNK);
+            self.left.load_transposed(cpu, x, chunk.clone())?;
+            if is_symmetric {
+                add_product(cpu, &self.left, &self.left, Keep::Lower(0), matrix, threads)?;
+            } else {
+                self.right.load_transposed(cpu, y, chunk)?;
+                add_product(cpu, &self.left, &self.right, Keep::All, matrix, threads)?;
+            }
+        }
+
+        if is_symmetric {
+            mirror_lower_triangle(matrix, y.layer.features());
+        }
+        Ok(())
+    }
+}
+
+fn mirror_lower_triangle(matrix: &mut [f64], size: usize) {
+    for i in 0..size {
+        for j in 0..i {
+            matrix[j * size + i] = matrix[i * size + j];
         }
     }
-    for (i, j) in (0..if same { width } else { 0 }).flat_map(|i| (0..i).map(move |j| (i, j))) {
-        matrix[j * width + i] = matrix[i * width + j];
-    }
-    Ok(())
 }

@@ -1,31 +1,37 @@
 //! The tuned CPU back end, and the textbook [`reference`] that every back end is checked against.
+//! Start at `operations.rs`, which hands each operation of the `Backend` contract to its module.
 //!
 //! This crate is internal. Programs should use the `repsim` crate, whose interface is stable.
 
 mod accumulate;
+mod bitmask;
 mod buffer;
+mod counting;
 mod cross;
+mod digits;
 mod epilogue;
 mod gather;
-mod kernel;
+mod kernelise;
+mod multiplier;
+mod nearest;
 mod nuclear;
 mod operations;
-mod pairs;
 mod panel;
+mod parallel;
+mod partial_sort;
 mod product;
 mod rank;
 mod real;
 pub mod reference;
 mod rows;
-mod select;
+mod segments;
+mod shuffled_offsets;
 mod shuffler;
 mod simd;
 mod stack;
 mod survey;
-mod tables;
 mod tile;
 mod weighted;
-mod workers;
 
 use repsim_core::Precision;
 
@@ -37,6 +43,7 @@ use stack::Stack;
 #[derive(Clone, Copy, Debug)]
 pub struct Cpu {
     precision: Precision,
+    /// The budget for working memory, in bytes.
     scratch: u64,
     isa: Isa,
 }
@@ -51,15 +58,15 @@ impl Cpu {
         }
     }
 
-    /// The same, with the given instructions in place of the best ones.
+    /// This back end, with the given instruction set in place of the best one.
     pub fn with_isa(self, isa: Isa) -> Self {
         Self { isa, ..self }
     }
 
-    /// How many of `tasks` may run at once, if each needs `bytes`.
-    fn lanes(&self, tasks: usize, bytes: usize) -> usize {
-        let fit = (self.scratch / bytes.max(1) as u64) as usize;
-        tasks.min(rayon::current_num_threads()).min(fit).max(1)
+    /// How many of `tasks` may run at once, given the pool's threads and the memory budget. It is at least 1.
+    fn concurrency(&self, tasks: usize, bytes_per_task: usize) -> usize {
+        let within_budget = (self.scratch / bytes_per_task.max(1) as u64) as usize;
+        tasks.min(rayon::current_num_threads()).min(within_budget).max(1)
     }
 
     /// f16 values are held as f32 that have been rounded to f16, which gives the same products.

@@ -1,5 +1,5 @@
-//! A matrix's nuclear norm from the eigenvalues of MMᵀ in f64, which is accurate to 1e-8 of the largest
-//! singular value for each of them.
+//! A matrix's nuclear norm, from the eigenvalues of MMᵀ in f64. Each singular value is then accurate to 1e-8 of the
+//! largest.
 
 use repsim_core::Result;
 
@@ -10,58 +10,70 @@ use crate::product::add_product;
 use crate::simd::{Keep, STRIP};
 
 /// The share of a norm that may hide in singular values too small to resolve.
-const LOSS: f64 = 4e-6;
+const MAX_UNRESOLVED_SHARE: f64 = 4e-6;
 
-/// Room that one matrix after another can use.
-pub struct Nuclear {
+/// Buffers that one matrix after another can use.
+pub struct NuclearScratch {
+    /// M or Mᵀ, whichever has fewer rows.
     panel: Panel<f64>,
-    square: Buffer<f64>,
+    /// The panel times its transpose.
+    gram: Buffer<f64>,
 }
 
-impl Nuclear {
-    /// For matrices with no side longer than `widest`.
+impl NuclearScratch {
+    /// Scratch for matrices with no side longer than `widest`.
     pub fn new(widest: usize) -> Result<Self> {
         Ok(Self {
             panel: Panel::new(widest, widest)?,
-            square: Buffer::new(widest * widest)?,
+            gram: Buffer::new(widest * widest)?,
         })
     }
 
-    /// Of a row-major matrix. `None` if the eigenvalues do not converge, or too many are too small to resolve.
+    /// The nuclear norm of a row-major matrix. `None` if the eigenvalues do not converge, or too many are too small to
+    /// resolve.
     pub fn norm(&mut self, cpu: &Cpu, matrix: &[f64], cols: usize, threads: usize) -> Result<Option<f64>> {
         let rows = matrix.len() / cols;
-        let size = rows.min(cols);
-        let depth = rows.max(cols);
         if rows < cols {
             self.panel
-                .pack(cpu, size, depth, |row| &matrix[row * cols..][..cols]);
+                .pack(cpu, rows, cols, |row| &matrix[row * cols..][..cols]);
         } else {
-            for (strip, packed) in self
-                .panel
-                .reshape(size, depth)
-                .chunks_exact_mut(STRIP * depth)
-                .enumerate()
-            {
-                let columns = strip * STRIP..cols.min((strip + 1) * STRIP);
-                for (out, row) in packed.chunks_exact_mut(STRIP).zip(matrix.chunks_exact(cols)) {
-                    out[..columns.len()].copy_from_slice(&row[columns.clone()]);
-                }
+            self.pack_transposed(matrix, rows, cols);
+        }
+
+        let size = rows.min(cols);
+        let gram = &mut self.gram[..size * size];
+        gram.fill(0.0);
+        add_product(cpu, &self.panel, &self.panel, Keep::Lower(0), gram, threads)?;
+
+        match repsim_linalg::eigenvalues(gram, size) {
+            Ok(eigenvalues) => Ok(sum_of_roots(&eigenvalues)),
+            Err(_) => Ok(None),
+        }
+    }
+
+    fn pack_transposed(&mut self, matrix: &[f64], rows: usize, cols: usize) {
+        let strips = self.panel.reshape(cols, rows).chunks_exact_mut(STRIP * rows);
+        for (index, strip) in strips.enumerate() {
+            let columns = index * STRIP..cols.min((index + 1) * STRIP);
+            for (out, row) in strip.chunks_exact_mut(STRIP).zip(matrix.chunks_exact(cols)) {
+                out[..columns.len()].copy_from_slice(&row[columns.clone()]);
             }
         }
-        let square = &mut self.square[..size * size];
-        square.fill(0.0);
-        add_product(cpu, &self.panel, &self.panel, Keep::Lower(0), square, threads)?;
-        let Ok(rising) = repsim_linalg::eigenvalues(square, size) else {
-            return Ok(None);
-        };
-
-        // Eigenvalues that should be 0 scatter around it, and the roots of the positive ones would add up.
-        let floor = f64::EPSILON * rising[size - 1].max(0.0);
-        let (lost, kept) = rising.split_at(rising.partition_point(|&value| value <= floor));
-        let norm = kept.iter().fold(0.0, |sum, value| sum + value.sqrt());
-        let is_resolved = lost.len() as f64 * floor.sqrt() <= LOSS * norm;
-        Ok(is_resolved.then_some(norm))
     }
+}
+
+/// Σ√λ over rising eigenvalues, or `None` if too much of it may lie in those that are lost in rounding error.
+fn sum_of_roots(eigenvalues: &[f64]) -> Option<f64> {
+    // Eigenvalues that should be 0 scatter around it, and the roots of the positive ones would add up.
+    let largest = eigenvalues[eigenvalues.len() - 1];
+    let noise_floor = f64::EPSILON * largest.max(0.0);
+    let unresolved = eigenvalues.partition_point(|&value| value <= noise_floor);
+
+    let norm = eigenvalues[unresolved..]
+        .iter()
+        .fold(0.0, |sum, value| sum + value.sqrt());
+    let error_bound = unresolved as f64 * noise_floor.sqrt();
+    (error_bound <= MAX_UNRESOLVED_SHARE * norm).then_some(norm)
 }
 
 #[cfg(test)]
@@ -70,28 +82,39 @@ mod tests {
 
     use super::*;
 
+    fn scrambled(i: usize, j: usize) -> f64 {
+        ((i * i * 31 + j * j * 17 + i * j * 7 + 3) % 101) as f64 - 50.0
+    }
+
+    /// Checks matrices of several shapes, whose entry (i, j) is `entry(i, j)`.
+    fn check(scratch: &mut NuclearScratch, kind: &str, entry: impl Fn(usize, usize) -> f64) {
+        let cpu = Cpu::new(Precision::F32, 0);
+        for (rows, cols) in [(1, 1), (1, 9), (2, 2), (13, 5), (37, 70), (210, 203)] {
+            let matrix: Vec<f64> = (0..rows * cols)
+                .map(|index| entry(index / cols, index % cols))
+                .collect();
+            let actual = scratch.norm(&cpu, &matrix, cols, 2).unwrap().unwrap();
+            let expected = repsim_linalg::nuclear_norm(&matrix, cols).unwrap();
+            assert!(
+                (actual - expected).abs() <= 5e-7 * expected,
+                "{kind}, {rows}×{cols}: {actual} for {expected}"
+            );
+        }
+    }
+
     #[test]
     fn it_matches_a_singular_value_decomposition() {
-        let scramble = |i: usize, j: usize| ((i * i * 31 + j * j * 17 + i * j * 7 + 3) % 101) as f64 - 50.0;
-        let kinds: [&dyn Fn(usize, usize) -> f64; 5] = [
-            &scramble,
-            &|i, j| scramble(i, j) * 0.8f64.powi((i + j) as i32),
-            &|i, j| scramble(i, 0) * scramble(1, j) * 1e14,
-            &|i, j| f64::from(i == j && i % 3 != 1),
-            &|_, _| 0.0,
-        ];
-        let cpu = Cpu::new(Precision::F32, 0);
-        let mut nuclear = Nuclear::new(210).unwrap();
-        for (kind, entry) in kinds.iter().enumerate() {
-            for (rows, cols) in [(1, 1), (1, 9), (2, 2), (13, 5), (37, 70), (210, 203)] {
-                let matrix: Vec<f64> = (0..rows * cols).map(|at| entry(at / cols, at % cols)).collect();
-                let found = nuclear.norm(&cpu, &matrix, cols, 2).unwrap().unwrap();
-                let expected = repsim_linalg::nuclear_norm(&matrix, cols).unwrap();
-                assert!(
-                    (found - expected).abs() <= 5e-7 * expected,
-                    "kind {kind}, {rows}×{cols}: {found} for {expected}"
-                );
-            }
-        }
+        let scratch = &mut NuclearScratch::new(210).unwrap();
+        check(scratch, "scrambled", scrambled);
+        check(scratch, "decaying", |i, j| {
+            scrambled(i, j) * 0.8f64.powi((i + j) as i32)
+        });
+        check(scratch, "rank one", |i, j| {
+            scrambled(i, 0) * scrambled(1, j) * 1e14
+        });
+        check(scratch, "diagonal with gaps", |i, j| {
+            f64::from(i == j && i % 3 != 1)
+        });
+        check(scratch, "zero", |_, _| 0.0);
     }
 }

@@ -1,4 +1,5 @@
-//! Where each operation of the contract is found.
+//! Implements the `Backend` contract for [`Cpu`]. Most methods only recover the CPU's type of stack, choose f32 or f64,
+//! and call the module that does the work.
 
 use std::ops::Range;
 
@@ -8,10 +9,11 @@ use repsim_core::{Flaw, Layer, Operand, Precision, Result, RowNorm, Slots, Surve
 
 use crate::stack::Stack as CpuStack;
 use crate::{
-    Cpu, accumulate, cross, gather, kernel, rank, select, shuffler, survey, tile, weighted, workers,
+    Cpu, accumulate, cross, digits, gather, kernelise, nearest, parallel, rank, shuffler, survey, tile,
+    weighted,
 };
 
-/// Calls a function that is generic over the wide type.
+/// `wide!(cpu, f(x))` calls `f::<T>(cpu, x)`, where T is the wide type of the back end's precision.
 macro_rules! wide {
     ($cpu:expr, $($function:ident)::+($($argument:expr),*)) => {
         match $cpu.precision {
@@ -51,8 +53,9 @@ impl StackOps for Cpu {
         columns: Range<usize>,
         sink: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        let size = self.precision.wide_bytes();
-        sink(&stack.downcast::<CpuStack>()?.row::<u8>(row)[columns.start * size..columns.end * size])
+        let value_bytes = self.precision.wide_bytes();
+        let bytes = stack.downcast::<CpuStack>()?.row::<u8>(row);
+        sink(&bytes[columns.start * value_bytes..columns.end * value_bytes])
     }
 
     fn upload(
@@ -62,15 +65,15 @@ impl StackOps for Cpu {
         columns: Range<usize>,
         source: &(dyn Fn(usize, &mut [u8]) -> Result<()> + Sync),
     ) -> Result<()> {
-        let size = self.precision.wide_bytes();
-        let lanes = self.lanes(rows.len(), 0);
-        let rows = rows
-            .clone()
-            .zip(stack.downcast_mut::<CpuStack>()?.rows_mut().skip(rows.start));
-        workers::each(rows, lanes, |(row, values)| {
-            source(row, &mut values[columns.start * size..columns.end * size])
+        let value_bytes = self.precision.wide_bytes();
+        let concurrency = self.concurrency(rows.len(), 0);
+        let stack_rows = stack.downcast_mut::<CpuStack>()?.rows_mut().skip(rows.start);
+        parallel::for_each(rows.zip(stack_rows), concurrency, |(row, bytes)| {
+            source(
+                row,
+                &mut bytes[columns.start * value_bytes..columns.end * value_bytes],
+            )
         })
-        .map(drop)
     }
 }
 
@@ -95,7 +98,7 @@ impl LayerOps for Cpu {
 impl TileOps for Cpu {
     fn fill_all(
         &self,
-        jobs: &[Placement],
+        placements: &[Placement],
         tile: &Tile,
         stacks: &mut [&mut Stack],
         start: usize,
@@ -104,7 +107,7 @@ impl TileOps for Cpu {
             .iter_mut()
             .map(|stack| stack.downcast_mut())
             .collect::<Result<Vec<_>>>()?;
-        wide!(self, tile::fill(jobs, tile, &mut stacks, start))
+        wide!(self, tile::fill(placements, tile, &mut stacks, start))
     }
 
     fn kernelise(
@@ -114,10 +117,8 @@ impl TileOps for Cpu {
         stack: &mut Stack,
         start: usize,
     ) -> Result<Vec<f64>> {
-        wide!(
-            self,
-            kernel::kernelise(kernels, tile, stack.downcast_mut()?, start)
-        )
+        let stack = stack.downcast_mut()?;
+        wide!(self, kernelise::kernelise(kernels, tile, stack, start))
     }
 }
 
@@ -135,20 +136,16 @@ impl OrderOps for Cpu {
         shift: u32,
         counts: &mut [u64],
     ) -> Result<()> {
+        let stack = stack.downcast::<CpuStack>()?;
         wide!(
             self,
-            select::count_digits(
-                &stack.downcast::<CpuStack>()?.row(row)[columns],
-                leading,
-                shift,
-                counts
-            )
+            digits::count_digits(&stack.row(row)[columns], leading, shift, counts)
         );
         Ok(())
     }
 
-    fn nearest(&self, at: &Stacked, count: usize, heaps: &mut [Near]) -> Result<()> {
-        wide!(self, select::nearest(&at.downcast()?, count, heaps))
+    fn nearest(&self, stacked: &Stacked, count: usize, heaps: &mut [Near]) -> Result<()> {
+        wide!(self, nearest::nearest(&stacked.downcast()?, count, heaps))
     }
 }
 
@@ -160,10 +157,8 @@ impl SumOps for Cpu {
         slots: Slots,
         totals: bool,
     ) -> Result<Pending> {
-        let sums = wide!(
-            self,
-            accumulate::accumulate(stack.downcast()?, columns, slots, totals)
-        )?;
+        let stack = stack.downcast()?;
+        let sums = wide!(self, accumulate::accumulate(stack, columns, slots, totals))?;
         Ok(Box::new(sums))
     }
 
@@ -179,17 +174,13 @@ impl ReplicateOps for Cpu {
         rows: Range<usize>,
         orders: &[&[usize]],
         tile: &Tile,
-        (out, first): (&mut Stack, usize),
+        (out, first_out_row): (&mut Stack, usize),
     ) -> Result<()> {
+        let triangle = triangle.downcast()?;
+        let out = out.downcast_mut()?;
         wide!(
             self,
-            gather::gather(
-                &triangle.downcast()?,
-                rows,
-                orders,
-                tile,
-                (out.downcast_mut()?, first)
-            )
+            gather::gather(&triangle, rows, orders, tile, out, first_out_row)
         )
     }
 
@@ -197,29 +188,34 @@ impl ReplicateOps for Cpu {
         wide!(self, shuffler::shuffler(&triangle.downcast()?, slots))
     }
 
-    fn weighted_sums(&self, at: &Stacked, slots: Slots, totals: bool, weights: Weights) -> Result<Vec<f64>> {
-        wide!(self, weighted::sums(&at.downcast()?, slots, totals, weights))
+    fn weighted_sums(
+        &self,
+        stacked: &Stacked,
+        slots: Slots,
+        totals: bool,
+        weights: Weights,
+    ) -> Result<Vec<f64>> {
+        wide!(self, weighted::sums(&stacked.downcast()?, slots, totals, weights))
     }
 
-    fn weighted_margins(&self, at: &Stacked, row: usize, weights: Weights) -> Result<Vec<f64>> {
-        wide!(self, weighted::margins(&at.downcast()?, row, weights))
+    fn weighted_margins(&self, stacked: &Stacked, row: usize, weights: Weights) -> Result<Vec<f64>> {
+        wide!(self, weighted::margins(&stacked.downcast()?, row, weights))
     }
 
-    fn tally(&self, at: &Stacked, weights: &[f32], bins: usize, tally: &mut [u64]) -> Result<()> {
-        wide!(self, weighted::tally(&at.downcast()?, weights, bins, tally))
+    fn tally(&self, stacked: &Stacked, weights: &[f32], bins: usize, tally: &mut [u64]) -> Result<()> {
+        wide!(self, weighted::tally(&stacked.downcast()?, weights, bins, tally))
     }
 
     fn reweigh(
         &self,
-        at: &Stacked,
+        stacked: &Stacked,
         weights: &[f32],
         bins: usize,
         table: &[f64],
         out: &mut Stack,
     ) -> Result<usize> {
-        wide!(
-            self,
-            weighted::reweigh(&at.downcast()?, weights, bins, table, out.downcast_mut()?)
-        )
+        let stacked = stacked.downcast()?;
+        let out = out.downcast_mut()?;
+        wide!(self, weighted::reweigh(&stacked, weights, bins, table, out))
     }
 }

@@ -1,4 +1,4 @@
-//! Packs operands into the strips that the kernel multiplies.
+//! Packs operands into the strips that the GEMM kernel multiplies.
 
 use std::ops::Range;
 
@@ -6,14 +6,15 @@ use repsim_core::{Operand, Recipe, Result};
 
 use crate::buffer::Buffer;
 use crate::real::{Real, round_to_half};
-use crate::rows::{RowReader, Visitor};
+use crate::rows::{READ_BYTES, RowReader, RowVisitor};
 use crate::simd::{STRIP, Strips};
-use crate::{Cpu, workers};
+use crate::{Cpu, parallel};
 
-/// A packed matrix. What pads its last strip is finite, and otherwise unspecified.
+/// A matrix that is packed as [`Strips`]. The values that pad its last strip are finite, and otherwise unspecified.
 pub struct Panel<T> {
     values: Buffer<T>,
     rows: usize,
+    /// The number of columns, which are the terms of a product.
     depth: usize,
 }
 
@@ -21,6 +22,13 @@ impl<T: Real> Panel<T> {
     /// The bytes taken by a panel of this size.
     pub fn bytes(rows: usize, depth: usize) -> usize {
         rows.next_multiple_of(STRIP) * depth * size_of::<T>()
+    }
+
+    /// The bytes that each thread of [`Panel::load`] takes beside the panel.
+    pub fn loading_bytes(features: usize) -> usize {
+        // One strip is staged. A second allows for its padding and for a decoded row.
+        let staging = Self::bytes(2 * STRIP, features);
+        staging + READ_BYTES
     }
 
     /// A panel of zeros, which can later be given any smaller shape.
@@ -32,12 +40,16 @@ impl<T: Real> Panel<T> {
         })
     }
 
-    /// The rows `rows`, which start a strip.
-    pub fn strips(&self, rows: Range<usize>) -> Strips<'_, T> {
-        self.all().rows(rows)
+    pub fn rows(&self) -> usize {
+        self.rows
     }
 
-    pub fn all(&self) -> Strips<'_, T> {
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
+    /// The whole matrix, as the kernel takes it.
+    pub fn strips(&self) -> Strips<'_, T> {
         Strips {
             values: &self.values,
             rows: self.rows,
@@ -47,70 +59,71 @@ impl<T: Real> Panel<T> {
 
     /// The columns of the strip that holds `row`.
     pub fn strip_of(&self, row: usize) -> &[[T; STRIP]] {
-        self.values[row / STRIP * STRIP * self.depth..][..STRIP * self.depth]
-            .as_chunks()
-            .0
+        let start = row / STRIP * STRIP * self.depth;
+        let (columns, _) = self.values[start..][..STRIP * self.depth].as_chunks();
+        columns
     }
 
+    /// Gives the panel a new shape without moving any value, and returns the values to fill.
     pub fn reshape(&mut self, rows: usize, depth: usize) -> &mut [T] {
-        (self.rows, self.depth) = (rows, depth);
+        self.rows = rows;
+        self.depth = depth;
         &mut self.values[..rows.next_multiple_of(STRIP) * depth]
     }
 
-    /// Packs rows that are already in memory.
+    /// Packs rows that are already in memory. Copies of the last row pad the last strip.
     #[inline(always)]
     pub fn pack<'a>(&mut self, cpu: &Cpu, rows: usize, depth: usize, row: impl Fn(usize) -> &'a [T]) {
-        for (index, strip) in self
-            .reshape(rows, depth)
-            .chunks_exact_mut(STRIP * depth)
-            .enumerate()
-        {
-            T::interleave(
-                cpu.isa,
-                &std::array::from_fn(|r| row((index * STRIP + r).min(rows - 1))),
-                strip,
-            );
+        let strips = self.reshape(rows, depth).chunks_exact_mut(STRIP * depth);
+        for (index, strip) in strips.enumerate() {
+            let strip_rows = std::array::from_fn(|lane| row((index * STRIP + lane).min(rows - 1)));
+            T::interleave(cpu.isa, &strip_rows, strip);
         }
     }
 
-    /// Packs an operand with one row per sample.
-    pub fn load(&mut self, cpu: &Cpu, operand: Operand, samples: Range<usize>, lanes: usize) -> Result<()> {
+    /// Packs some samples of an operand, with one row per sample.
+    pub fn load(&mut self, cpu: &Cpu, operand: Operand, samples: Range<usize>, threads: usize) -> Result<()> {
         let depth = operand.layer.features();
-        let step = samples.len().div_ceil(lanes).next_multiple_of(STRIP);
+        let rows_per_thread = samples.len().div_ceil(threads).next_multiple_of(STRIP);
         let parts = self
             .reshape(samples.len(), depth)
-            .chunks_mut(step * depth)
-            .zip(samples.clone().step_by(step));
-        workers::each(parts, lanes, |(part, start)| {
-            prepare(
+            .chunks_mut(rows_per_thread * depth);
+        let starts = samples.clone().step_by(rows_per_thread);
+
+        parallel::for_each(parts.zip(starts), threads, |(part, start)| {
+            read_strips(
                 cpu,
                 operand,
-                start..samples.end.min(start + step),
+                start..samples.end.min(start + rows_per_thread),
                 #[inline(always)]
-                |first, _, rows| {
-                    T::interleave(cpu.isa, rows, &mut part[first * depth..][..STRIP * depth]);
+                |staged: StagedStrip<T>| {
+                    let strip = &mut part[staged.first * depth..][..STRIP * depth];
+                    T::interleave(cpu.isa, staged.rows, strip);
                 },
             )
         })
-        .map(drop)
     }
 
-    /// Packs an operand with one row per feature.
+    /// Packs some samples of an operand, with one row per feature.
     pub fn load_transposed(&mut self, cpu: &Cpu, operand: Operand, samples: Range<usize>) -> Result<()> {
         let depth = samples.len();
-        let columns = self
+        let (columns, _) = self
             .reshape(operand.layer.features(), depth)
-            .as_chunks_mut::<STRIP>()
-            .0;
-        prepare(
+            .as_chunks_mut::<STRIP>();
+        read_strips(
             cpu,
             operand,
             samples,
             #[inline(always)]
-            |first, count, rows| {
+            |staged: StagedStrip<T>| {
+                // A column of a strip is 16 consecutive features of one sample.
                 for (strip, columns) in columns.chunks_exact_mut(depth).enumerate() {
-                    for (column, row) in columns[first..][..count].iter_mut().zip(rows) {
-                        *column = row.as_chunks().0[strip];
+                    for (column, sample) in columns[staged.first..][..staged.count]
+                        .iter_mut()
+                        .zip(staged.rows)
+                    {
+                        let (features_by_strip, _) = sample.as_chunks();
+                        *column = features_by_strip[strip];
                     }
                 }
             },
@@ -118,19 +131,19 @@ impl<T: Real> Panel<T> {
     }
 
     /// Each row's squared norm, summed in f64.
-    pub fn norms(&self, cpu: &Cpu) -> Vec<T> {
+    pub fn squared_norms(&self, cpu: &Cpu) -> Vec<T> {
         cpu.isa.run(
             #[inline(always)]
             || {
                 let mut norms = Vec::with_capacity(self.rows + STRIP);
-                for row in (0..self.rows).step_by(STRIP) {
+                for first_row in (0..self.rows).step_by(STRIP) {
                     let mut sums = [0.0; STRIP];
-                    for column in self.strip_of(row) {
+                    for column in self.strip_of(first_row) {
                         for lane in 0..STRIP {
-                            sums[lane] += column[lane].get() * column[lane].get();
+                            sums[lane] += column[lane].to_f64() * column[lane].to_f64();
                         }
                     }
-                    norms.extend(sums.map(T::of));
+                    norms.extend(sums.map(T::from_f64));
                 }
                 norms.truncate(self.rows);
                 norms
@@ -139,55 +152,73 @@ impl<T: Real> Panel<T> {
     }
 }
 
-/// Shifts, scales and rounds some samples, and hands them to `take` a strip at a time: how many came before, how many
-/// there are now, and their rows, each padded to whole strips.
-fn prepare<T: Real>(
+/// Up to [`STRIP`] samples that are ready to be packed.
+struct StagedStrip<'a, T> {
+    /// The index of the first, among the samples that are being read.
+    first: usize,
+    /// How many of `rows` hold a sample. Only the last strip may have fewer than all.
+    count: usize,
+    /// Each is padded to a multiple of [`STRIP`] features.
+    rows: &'a [&'a [T]; STRIP],
+}
+
+/// Shifts, scales and rounds some samples, and hands them to `take_strip` a strip at a time.
+fn read_strips<T: Real>(
     cpu: &Cpu,
-    Operand { layer, recipe }: Operand,
+    operand: Operand,
     samples: Range<usize>,
-    take: impl FnMut(usize, usize, &[&[T]; STRIP]),
+    take_strip: impl FnMut(StagedStrip<T>),
 ) -> Result<()> {
-    // The further strip keeps the rows out of each other's cache sets.
+    let Operand { layer, recipe } = operand;
+    // The extra 16 values keep the rows out of each other's cache sets.
     let stride = layer.features().next_multiple_of(STRIP) + STRIP;
-    let rows = vec![T::ZERO; STRIP * stride];
-    let half = cpu.rounds_to_half();
-    let mut staged = Staged {
+    let mut stager = Stager {
         recipe,
-        half,
+        rounds_to_half: cpu.rounds_to_half(),
         samples: samples.clone(),
-        rows,
-        take,
+        rows: vec![T::ZERO; STRIP * stride],
+        take_strip,
     };
     cpu.isa.run(
         #[inline(always)]
-        || RowReader::default().each(layer, samples, recipe.norm, &mut staged),
+        || RowReader::default().visit_rows(layer, samples, recipe.norm, &mut stager),
     )
 }
 
-struct Staged<'a, T, F> {
+/// Applies a recipe to each row that it visits, and collects the rows until they fill a strip.
+struct Stager<'a, T, F> {
     recipe: &'a Recipe,
-    half: bool,
+    rounds_to_half: bool,
     samples: Range<usize>,
+    /// [`STRIP`] padded rows, one after another.
     rows: Vec<T>,
-    take: F,
+    take_strip: F,
 }
 
-impl<T: Real, F: FnMut(usize, usize, &[&[T]; STRIP])> Visitor for Staged<'_, T, F> {
+impl<T: Real, F: FnMut(StagedStrip<T>)> RowVisitor for Stager<'_, T, F> {
     #[inline(always)]
-    fn visit<S: Real>(&mut self, sample: usize, row: &[S], normalised: impl Fn(S) -> f64) {
-        let done = sample - self.samples.start;
+    fn visit<S: Real>(&mut self, sample: usize, row: &[S], normalise: impl Fn(S) -> f64) {
+        let index = sample - self.samples.start;
+        let lane = index % STRIP;
         let stride = self.rows.len() / STRIP;
+
         let Recipe { shift, scale, .. } = self.recipe;
-        let out = &mut self.rows[done % STRIP * stride..][..row.len()];
-        for (((out, &x), shift), scale) in out.iter_mut().zip(row).zip(shift).zip(scale) {
-            *out = T::of((normalised(x) - shift) * scale);
+        let staged = &mut self.rows[lane * stride..][..row.len()];
+        for (((out, &x), shift), scale) in staged.iter_mut().zip(row).zip(shift).zip(scale) {
+            *out = T::from_f64((normalise(x) - shift) * scale);
         }
-        if self.half {
-            round_to_half(out);
+        if self.rounds_to_half {
+            round_to_half(staged);
         }
-        if done % STRIP == STRIP - 1 || sample + 1 == self.samples.end {
-            let rows = std::array::from_fn(|r| &self.rows[r * stride..][..stride]);
-            (self.take)(done / STRIP * STRIP, done % STRIP + 1, &rows);
+
+        let ends_strip = lane == STRIP - 1 || sample + 1 == self.samples.end;
+        if ends_strip {
+            let rows = std::array::from_fn(|lane| &self.rows[lane * stride..][..stride]);
+            (self.take_strip)(StagedStrip {
+                first: index - lane,
+                count: lane + 1,
+                rows: &rows,
+            });
         }
     }
 }

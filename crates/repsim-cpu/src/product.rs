@@ -1,13 +1,27 @@
-//! Products of packed panels, added up in f64.
+//! Cuts a product of packed panels into blocks that fit the cache, and adds them up in f64.
 
 use repsim_core::Result;
 
 use crate::buffer::Buffer;
 use crate::panel::Panel;
-use crate::real::Real;
+use crate::real::{Real, add_to};
 use crate::simd::{Keep, Product};
-use crate::tile::{BLOCK_COLS, BLOCK_ROWS};
-use crate::{Cpu, workers};
+use crate::{Cpu, parallel};
+
+/// The shape of a block, which is what one call of the GEMM kernel computes. The block's rows of the left operand and
+/// its products stay in the second-level cache together. A *band* is a row of blocks.
+pub const BLOCK_ROWS: usize = 192;
+pub const BLOCK_COLS: usize = 144;
+
+/// A buffer for the products of one block.
+pub fn new_block<T: Real>() -> Result<Buffer<T>> {
+    Buffer::new(BLOCK_ROWS * BLOCK_COLS)
+}
+
+/// The bytes that [`new_block`] takes.
+pub fn block_bytes<T>() -> usize {
+    BLOCK_ROWS * BLOCK_COLS * size_of::<T>()
+}
 
 /// Adds left · rightᵀ to the row-major `matrix`. Entries that are not kept become unspecified.
 pub fn add_product<T: Real>(
@@ -18,45 +32,49 @@ pub fn add_product<T: Real>(
     matrix: &mut [f64],
     threads: usize,
 ) -> Result<()> {
-    let width = right.all().rows;
-    let depth = right.all().depth;
-    let bands = matrix
-        .chunks_mut(BLOCK_ROWS * width)
-        .zip((0..).step_by(BLOCK_ROWS));
-    let block = || Buffer::<T>::new(BLOCK_ROWS * BLOCK_COLS);
-    workers::each_with(bands, threads, block, |block, (band, top)| {
-        let end = if let Keep::Lower(lead) = keep {
-            width.min(top + BLOCK_ROWS + lead)
-        } else {
-            width
-        };
-        for col in (0..end).step_by(BLOCK_COLS) {
-            let keep = match keep {
-                Keep::Lower(lead) => (top + lead).checked_sub(col).map_or(Keep::All, Keep::Lower),
-                _ => Keep::All,
-            };
-            let cols = col..end.min(col + BLOCK_COLS);
-            let left = left.strips(top..top + band.len() / width);
-            let right = right.strips(cols.clone());
-            T::multiply(
-                cpu.isa,
-                Product {
-                    left,
-                    right,
-                    terms: 0..depth,
-                    keep,
-                    out: block,
-                    stride: BLOCK_COLS,
-                },
-            );
-            for (sums, products) in band.chunks_exact_mut(width).zip(block.chunks_exact(BLOCK_COLS)) {
-                sums[cols.clone()]
-                    .iter_mut()
-                    .zip(products)
-                    .for_each(|(sum, product)| *sum += product.get());
-            }
-        }
+    let bands = matrix.chunks_mut(BLOCK_ROWS * right.rows()).enumerate();
+    parallel::map_with_scratch(bands, threads, new_block::<T>, |block, (index, band)| {
+        add_band(cpu, left, right, keep, index * BLOCK_ROWS, block, band);
         Ok(())
     })?;
     Ok(())
+}
+
+/// Adds to `band`, which holds up to [`BLOCK_ROWS`] rows of the product from row `top`.
+fn add_band<T: Real>(
+    cpu: &Cpu,
+    left: &Panel<T>,
+    right: &Panel<T>,
+    keep: Keep,
+    top: usize,
+    block: &mut [T],
+    band: &mut [f64],
+) {
+    let width = right.rows();
+    let rows = top..top + band.len() / width;
+    let end_col = match keep {
+        Keep::Lower(margin) => width.min(top + BLOCK_ROWS + margin),
+        _ => width,
+    };
+
+    for first_col in (0..end_col).step_by(BLOCK_COLS) {
+        let cols = first_col..end_col.min(first_col + BLOCK_COLS);
+        let keep_in_block = match keep {
+            Keep::Lower(margin) if top + margin >= first_col => Keep::Lower(top + margin - first_col),
+            _ => Keep::All,
+        };
+        let product = Product {
+            left: left.strips().select_rows(rows.clone()),
+            right: right.strips().select_rows(cols.clone()),
+            terms: 0..right.depth(),
+            keep: keep_in_block,
+            out: block,
+            stride: BLOCK_COLS,
+        };
+        T::multiply(cpu.isa, product);
+
+        for (sums, products) in band.chunks_exact_mut(width).zip(block.chunks_exact(BLOCK_COLS)) {
+            add_to(&mut sums[cols.clone()], products);
+        }
+    }
 }

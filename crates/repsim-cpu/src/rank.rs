@@ -1,5 +1,9 @@
-//! Average ranks, without a full sort. Leading digits deal the values into buckets that fit the cache. Each bucket is
-//! dealt again into cells of about one value, and vector comparisons with its neighbours then place a value within its cell.
+//! Average ranks, without a full sort.
+//!
+//! A radix pass scatters the values by their leading digits into *buckets* that fit the cache. A second pass scatters
+//! each bucket into *cells* of about one value. Vector comparisons with its neighbours then place a value within its cell.
+//! A scatter leaves in each value's place the position that it went to, disguised as a [key](Real::key), so that the
+//! ranks can be fetched back into the original order.
 
 use std::ops::Range;
 
@@ -7,16 +11,20 @@ use repsim_core::Result;
 use repsim_core::backend::{Spread, centred_rank};
 
 use crate::buffer::Buffer;
-use crate::real::Real;
-use crate::simd::{Isa, prefetch};
-use crate::{Cpu, Stack, tables, workers};
+use crate::real::{KeyRange, Real};
+use crate::simd::{Isa, prefetch_l1, prefetch_l2};
+use crate::{Cpu, Stack, counting, parallel};
 
 const BUCKETS: usize = 1 << 9;
-/// The most values that are ranked in cache.
-const SMALL: usize = 1 << 14;
-/// The neighbours on each side that a value is compared with.
+/// The most values that are ranked in cache, by cells.
+const MAX_IN_CACHE: usize = 1 << 14;
+/// The number of neighbours on each side that a value is compared with.
 const REACH: usize = 7;
+/// How many values ahead of a bucket's cursor a cache line is asked for.
+const PREFETCH_DISTANCE: usize = 16;
 
+/// Replaces the first `len` values of each row by their centred ranks among `total` values, of which `below` lie
+/// elsewhere and are less.
 pub fn rank<T: Real>(
     cpu: &Cpu,
     stack: &mut Stack,
@@ -24,198 +32,283 @@ pub fn rank<T: Real>(
     below: u64,
     total: u64,
 ) -> Result<Vec<Spread>> {
-    let lanes = cpu.lanes(stack.rows(), 4 * len * size_of::<T>() + (384 << 10));
-    let scratch = || {
-        let small = len.min(SMALL);
-        let cells = vec![T::of(-1.0); small + 2 * REACH];
-        let ranks = vec![T::ZERO; small];
-        let ends = vec![0; 2 * small];
-        Ok((
-            Ranker {
-                isa: cpu.isa,
-                total,
-                cells,
-                ranks,
-                ends,
-                crowded: Vec::new(),
-            },
-            Buffer::<T>::new(3 * len)?,
-        ))
-    };
-    workers::each_with(stack.rows_mut::<T>(), lanes, scratch, |(ranker, spare), row| {
-        let row = &mut row[..len];
-        let keys @ (least, most) = ranker.extent(row);
-        let zeros = if least == 0 {
+    let concurrency = cpu.concurrency(stack.rows(), RowScratch::<T>::bytes(len));
+    parallel::map_with_scratch(
+        stack.rows_mut::<T>(),
+        concurrency,
+        || RowScratch::new(cpu.isa, len, total),
+        |scratch, row| Ok(scratch.rank_row(&mut row[..len], below)),
+    )
+}
+
+/// What one thread needs to rank one row after another.
+struct RowScratch<T> {
+    ranker: Ranker<T>,
+    /// The buckets of a row, and those of any bucket that is still too large for the cache.
+    buckets: Buffer<T>,
+}
+
+impl<T: Real> RowScratch<T> {
+    /// The length of `buckets`, in rows.
+    const BUCKET_ROWS: usize = 3;
+
+    fn bytes(len: usize) -> usize {
+        let buckets = Self::BUCKET_ROWS * len * size_of::<T>();
+        // The indices of `rank_by_sort` are no wider than the values.
+        let sort_order = len * size_of::<T>();
+        buckets + sort_order + Ranker::<T>::BYTES
+    }
+
+    fn new(isa: Isa, len: usize, total: u64) -> Result<Self> {
+        Ok(Self {
+            ranker: Ranker::new(isa, len, total),
+            buckets: Buffer::new(Self::BUCKET_ROWS * len)?,
+        })
+    }
+
+    fn rank_row(&mut self, row: &mut [T], below: u64) -> Spread {
+        let keys = self.ranker.key_range(row);
+        let zeros = if keys.min == 0 {
             row.iter().filter(|value| value.key() == 0).count() as u64
         } else {
             0
         };
-        ranker.rank(row, keys, below, spare);
-        Ok(Spread {
-            lowest: T::from_key(least).get(),
-            highest: T::from_key(most).get(),
+        self.ranker.rank(row, keys, below, &mut self.buckets);
+        Spread {
+            lowest: T::from_key(keys.min).to_f64(),
+            highest: T::from_key(keys.max).to_f64(),
             zeros,
-        })
-    })
-}
-
-/// The shift that leaves the offsets from the least key below `count`, a power of two.
-fn shift_for((least, most): (u64, u64), count: usize) -> u32 {
-    (u64::BITS - (most - least).leading_zeros()).saturating_sub(count.ilog2())
-}
-
-/// The slow way, for values that no digit tells apart.
-fn rank_by_sort<T: Real>(values: &[T], ranks: &mut [T], mut less: u64, total: u64) {
-    let mut order = Vec::from_iter(0..values.len() as u32);
-    order.sort_unstable_by_key(|&at| values[at as usize].key());
-    for ties in order.chunk_by(|&a, &b| values[a as usize].key() == values[b as usize].key()) {
-        ties.iter()
-            .for_each(|&at| ranks[at as usize] = T::of(centred_rank(less, ties.len() as u64, total)));
-        less += ties.len() as u64;
+        }
     }
 }
 
 struct Ranker<T> {
     isa: Isa,
+    /// The number of values that the ranks are among.
     total: u64,
-    /// One bucket's values, cell by cell, with values below them all on the left, and above them all on the right.
+    /// One bucket's values, cell by cell. [`REACH`] sentinels of −1 come before them, and as many of +∞ after.
     cells: Vec<T>,
-    /// For each of those.
+    /// The rank of each value in `cells`, without the sentinels.
     ranks: Vec<T>,
-    /// Each cell's count, then its start, then its end.
-    ends: Vec<u32>,
-    /// The cells whose values are not all within reach of each other.
-    crowded: Vec<Range<usize>>,
+    /// For each cell, first its count, then its start, and after the scatter its end.
+    cursors: Vec<u32>,
+    /// The cells whose values are not all within [`REACH`] of each other.
+    crowded_cells: Vec<Range<usize>>,
 }
 
 impl<T: Real> Ranker<T> {
-    /// The least key and the greatest.
-    fn extent(&self, values: &[T]) -> (u64, u64) {
+    /// The size of its buffers at f64, for the longest rows.
+    const BYTES: usize = {
+        let cells = MAX_IN_CACHE * size_of::<f64>();
+        let ranks = MAX_IN_CACHE * size_of::<f64>();
+        let cursors = 2 * MAX_IN_CACHE * size_of::<u32>();
+        cells + ranks + cursors
+    };
+
+    fn new(isa: Isa, row_len: usize, total: u64) -> Self {
+        let capacity = row_len.min(MAX_IN_CACHE);
+        Self {
+            isa,
+            total,
+            cells: vec![T::from_f64(-1.0); capacity + 2 * REACH],
+            ranks: vec![T::ZERO; capacity],
+            cursors: vec![0; 2 * capacity],
+            crowded_cells: Vec::new(),
+        }
+    }
+
+    fn key_range(&self, values: &[T]) -> KeyRange {
         self.isa.run(
             #[inline(always)]
-            || T::key_extent(values),
+            || T::key_range(values),
         )
     }
 
-    /// Replaces values, which have `less` others below them, by their ranks. `spare` is at least as long.
-    fn rank(&mut self, values: &mut [T], keys @ (least, most): (u64, u64), less: u64, spare: &mut [T]) {
+    /// Replaces values, which have `below` others below them all, by their ranks. `scratch` is at least as long as they.
+    fn rank(&mut self, values: &mut [T], keys: KeyRange, below: u64, scratch: &mut [T]) {
         let len = values.len();
-        let total = self.total;
         let isa = self.isa;
-        if least == most {
-            return values.fill(T::of(centred_rank(less, len as u64, total)));
+        if keys.min == keys.max {
+            values.fill(T::from_f64(centred_rank(below, len as u64, self.total)));
+            return;
         }
-        if len <= SMALL {
-            return isa.run(
+        if len <= MAX_IN_CACHE {
+            isa.run(
                 #[inline(always)]
-                || self.in_cache(values, keys, less),
+                || self.rank_in_cache(values, keys, below),
             );
+            return;
         }
-        let (dealt, spare) = spare.split_at_mut(len);
-        // Only clusters within clusters use up the room.
-        if spare.len() < len {
-            dealt.copy_from_slice(values);
-            return rank_by_sort(dealt, values, less, total);
+
+        let (buckets, scratch) = scratch.split_at_mut(len);
+        // Only clusters within clusters recurse so deep that the scratch runs out.
+        if scratch.len() < len {
+            buckets.copy_from_slice(values);
+            rank_by_sort(buckets, values, below, self.total);
+            return;
         }
-        let mut start = 0;
-        for end in isa.run(
+
+        let bucket_ends = isa.run(
             #[inline(always)]
-            || deal(values, keys, dealt),
-        ) {
-            let bucket = &mut dealt[start..end as usize];
+            || scatter_into_buckets(values, keys, buckets),
+        );
+        let mut start = 0;
+        for end in bucket_ends {
+            let bucket = &mut buckets[start..end as usize];
             if !bucket.is_empty() {
-                self.rank(bucket, self.extent(bucket), less + start as u64, spare);
+                self.rank(bucket, self.key_range(bucket), below + start as u64, scratch);
             }
             start = end as usize;
         }
+
         for value in values {
-            let place = value.key() as usize;
-            prefetch::<true, _>(dealt.as_ptr().wrapping_add(place + 16));
-            *value = dealt[place];
+            let position = value.key() as usize;
+            prefetch_l1(buckets.as_ptr().wrapping_add(position + PREFETCH_DISTANCE));
+            *value = buckets[position];
         }
     }
 
     #[inline(always)]
-    fn in_cache(&mut self, values: &mut [T], keys @ (least, _): (u64, u64), less: u64) {
+    fn rank_in_cache(&mut self, values: &mut [T], keys: KeyRange, below: u64) {
         let len = values.len();
-        let shift = shift_for(keys, 2 << values.len().ilog2());
-        let total = self.total;
-        let cell = |value: T| ((value.key() - least) >> shift) as usize;
-        let ends = &mut self.ends[..=cell(T::from_key(keys.1))];
-        let cells = &mut self.cells[..len + 2 * REACH];
-        ends.fill(0);
-        tables::count(values, ends, |value| (cell(value), 1));
-        let mut start = 0;
-        for group in ends.chunks_mut(16) {
-            let mut first = start;
-            let mut most = 0;
-            for end in &mut *group {
-                (most, start) = (most | *end, start + std::mem::replace(end, start));
-            }
-            for &end in group[1..]
-                .iter()
-                .chain([&start])
-                .take_while(|_| most as usize > REACH)
-            {
-                let cell = std::mem::replace(&mut first, end) as usize..end as usize;
-                self.crowded
-                    .extend(Some(cell).filter(|cell| cell.len() > REACH + 1));
-            }
-        }
-        tables::deal(values, cell, ends, &mut cells[REACH..], |value, place| {
-            *value = T::from_key(place as u64)
-        });
-        cells[REACH + len..].fill(T::of(f64::INFINITY));
-        // A neighbour in another cell is on the side where it belongs, and so moves nothing. The rest is `centred_rank`.
-        let offset = 2.0 * less as f64 + 1.0 - total as f64;
-        let unit = 1.0 / total as f64;
+        self.scatter_into_cells(values, keys);
+
+        let cells = &self.cells[..len + 2 * REACH];
         let ranks = &mut self.ranks[..len];
-        for ((rank, around), place) in ranks
-            .iter_mut()
-            .zip(cells.array_windows::<{ 2 * REACH + 1 }>())
-            .zip(0..len as i32)
-        {
-            let own = around[REACH];
-            let mut twice = 2 * place;
-            for step in 0..REACH {
-                let before = around[step];
-                let after = around[REACH + 1 + step];
-                twice += i32::from(after < own) + i32::from(after <= own);
-                twice -= i32::from(before > own) + i32::from(before >= own);
-            }
-            *rank = T::of((f64::from(twice) + offset) * unit);
-        }
-        for cell in self.crowded.drain(..) {
+        rank_among_neighbours(cells, ranks, below, self.total);
+        for cell in self.crowded_cells.drain(..) {
+            let below_cell = below + cell.start as u64;
             rank_by_sort(
                 &cells[REACH..][cell.clone()],
-                &mut ranks[cell.clone()],
-                less + cell.start as u64,
-                total,
+                &mut ranks[cell],
+                below_cell,
+                self.total,
             );
         }
+
         for value in values {
             *value = ranks[value.key() as usize];
         }
     }
+
+    /// Fills `cells` and `crowded_cells`, and replaces each value by its position.
+    #[inline(always)]
+    fn scatter_into_cells(&mut self, values: &mut [T], keys: KeyRange) {
+        let len = values.len();
+        let max_cells = 2 << len.ilog2();
+        let shift = digit_shift(keys, max_cells);
+        let cell_of = |value: T| ((value.key() - keys.min) >> shift) as usize;
+
+        let cursors = &mut self.cursors[..=cell_of(T::from_key(keys.max))];
+        cursors.fill(0);
+        counting::histogram(values, cursors, |value| (cell_of(value), 1));
+        cell_counts_to_starts(cursors, &mut self.crowded_cells);
+
+        let cells = &mut self.cells[REACH..len + 2 * REACH];
+        counting::scatter(values, cell_of, cursors, cells, |value, position| {
+            *value = T::from_key(position as u64);
+        });
+        cells[len..].fill(T::INFINITY);
+    }
 }
 
-/// Deals values into `dealt` by their leading digit, and leaves in place of each the key of where it went. Returns where
-/// each digit's values end.
+/// The right shift that brings every key − `keys.min` below `bins`, which is a power of two.
+fn digit_shift(keys: KeyRange, bins: usize) -> u32 {
+    let span_bits = u64::BITS - (keys.max - keys.min).leading_zeros();
+    span_bits.saturating_sub(bins.ilog2())
+}
+
+/// Scatters values into `buckets` by their leading digit, and replaces each by its position. Returns where each bucket
+/// ends.
 #[inline(always)]
-fn deal<T: Real>(values: &mut [T], keys @ (least, _): (u64, u64), dealt: &mut [T]) -> [u32; BUCKETS] {
-    let shift = shift_for(keys, BUCKETS);
-    let digit = |value: T| ((value.key() - least) >> shift) as usize % BUCKETS;
-    let mut places = [0; BUCKETS];
-    tables::count(values, &mut places, |value| (digit(value), 1));
-    places
-        .iter_mut()
-        .fold(0, |before, place| before + std::mem::replace(place, before));
-    let start = dealt.as_ptr();
-    tables::deal(values, digit, &mut places, dealt, |value, place| {
-        *value = T::from_key(place as u64);
-        prefetch::<false, _>(start.wrapping_add(place + 16));
+fn scatter_into_buckets<T: Real>(values: &mut [T], keys: KeyRange, buckets: &mut [T]) -> [u32; BUCKETS] {
+    let shift = digit_shift(keys, BUCKETS);
+    // The remainder changes no digit, but spares the loops their bounds checks.
+    let bucket_of = |value: T| ((value.key() - keys.min) >> shift) as usize % BUCKETS;
+
+    let mut cursors = [0; BUCKETS];
+    counting::histogram(values, &mut cursors, |value| (bucket_of(value), 1));
+    let mut start = 0;
+    for cursor in &mut cursors {
+        let count = std::mem::replace(cursor, start);
+        start += count;
+    }
+
+    let base = buckets.as_ptr();
+    counting::scatter(values, bucket_of, &mut cursors, buckets, |value, position| {
+        *value = T::from_key(position as u64);
+        prefetch_l2(base.wrapping_add(position + PREFETCH_DISTANCE));
     });
-    places
+    cursors
+}
+
+/// Replaces each cell's count by its start, and lists the cells that are crowded.
+#[inline(always)]
+fn cell_counts_to_starts(cursors: &mut [u32], crowded_cells: &mut Vec<Range<usize>>) {
+    // Crowded cells are rare, so one test rules them out for this many cells.
+    const GROUP: usize = 16;
+
+    let mut next_start = 0;
+    for group in cursors.chunks_mut(GROUP) {
+        // The bitwise or of the counts is at least the largest of them.
+        let mut count_bound = 0;
+        for cursor in &mut *group {
+            let count = std::mem::replace(cursor, next_start);
+            count_bound |= count;
+            next_start += count;
+        }
+        if count_bound as usize <= REACH {
+            continue;
+        }
+
+        let mut start = group[0];
+        for &end in group[1..].iter().chain([&next_start]) {
+            let cell = start as usize..end as usize;
+            if cell.len() > REACH + 1 {
+                crowded_cells.push(cell);
+            }
+            start = end;
+        }
+    }
+}
+
+/// Ranks each value by its position, corrected for the neighbours that are tied with it or on the wrong side of it.
+/// A neighbour from another cell is always on the right side. The ranks in a crowded cell come out wrong.
+#[inline(always)]
+fn rank_among_neighbours<T: Real>(cells: &[T], ranks: &mut [T], below: u64, total: u64) {
+    // With these two, the last line is `centred_rank` in a form that vectorises.
+    let offset = 2.0 * below as f64 + 1.0 - total as f64;
+    let scale = 1.0 / total as f64;
+
+    let positions = 0..ranks.len() as i32;
+    let windows = cells.array_windows::<{ 2 * REACH + 1 }>();
+    for ((rank, window), position) in ranks.iter_mut().zip(windows).zip(positions) {
+        let value = window[REACH];
+        // A neighbour on the wrong side moves the rank by 1, and a tie by ½.
+        let mut twice_rank = 2 * position;
+        for step in 0..REACH {
+            let before = window[step];
+            let after = window[REACH + 1 + step];
+            twice_rank += i32::from(after < value) + i32::from(after <= value);
+            twice_rank -= i32::from(before > value) + i32::from(before >= value);
+        }
+        *rank = T::from_f64((f64::from(twice_rank) + offset) * scale);
+    }
+}
+
+/// Ranks by a comparison sort. This is the slow way, for values that no digit tells apart.
+fn rank_by_sort<T: Real>(values: &[T], ranks: &mut [T], mut below: u64, total: u64) {
+    let key_of = |index: u32| values[index as usize].key();
+    let mut order = Vec::from_iter(0..values.len() as u32);
+    order.sort_unstable_by_key(|&index| key_of(index));
+
+    for ties in order.chunk_by(|&a, &b| key_of(a) == key_of(b)) {
+        let rank = T::from_f64(centred_rank(below, ties.len() as u64, total));
+        for &index in ties {
+            ranks[index as usize] = rank;
+        }
+        below += ties.len() as u64;
+    }
 }
 
 #[cfg(test)]
@@ -225,67 +318,61 @@ mod tests {
 
     use super::*;
 
+    /// Ranks the values as if five lesser ones and four greater ones lay elsewhere.
     fn check<T: Real>(precision: Precision, values: &[f64]) {
-        let cpu = Cpu::new(precision, 0);
         let len = values.len();
-        let values: Vec<T> = values.iter().map(|&value| T::of(value)).collect();
+        let below = 5;
+        let total = len as u64 + 9;
+        let values: Vec<T> = values.iter().map(|&value| T::from_f64(value)).collect();
+
+        let cpu = Cpu::new(precision, 0);
         let mut stack = cpu.stack(1, len, Purpose::Ranks { edge: 1 }).unwrap();
-        stack
-            .downcast_mut::<Stack>()
-            .unwrap()
-            .rows_mut::<T>()
-            .for_each(|row| row[..len].copy_from_slice(&values));
-        let spread = cpu.rank(&mut stack, len, 5, len as u64 + 9).unwrap()[0];
-        let mut sorted: Vec<f64> = values.iter().map(|value| value.get()).collect();
+        for row in stack.downcast_mut::<Stack>().unwrap().rows_mut::<T>() {
+            row[..len].copy_from_slice(&values);
+        }
+        let spread = cpu.rank(&mut stack, len, below, total).unwrap()[0];
+        let ranks = stack.downcast::<Stack>().unwrap().row::<T>(0);
+
+        let mut sorted: Vec<f64> = values.iter().map(|value| value.to_f64()).collect();
         sorted.sort_by(f64::total_cmp);
-        let zeros = sorted.partition_point(|&value| value == 0.0) as u64;
-        assert_eq!(
-            spread,
-            Spread {
-                lowest: sorted[0],
-                highest: sorted[len - 1],
-                zeros
-            }
-        );
-        for (value, rank) in values.iter().zip(stack.downcast::<Stack>().unwrap().row::<T>(0)) {
-            let less = sorted.partition_point(|&v| v < value.get());
-            let most = sorted.partition_point(|&v| v <= value.get());
-            assert!(
-                *rank
-                    == T::of(centred_rank(
-                        5 + less as u64,
-                        (most - less) as u64,
-                        len as u64 + 9
-                    ))
-            );
+        let expected_spread = Spread {
+            lowest: sorted[0],
+            highest: sorted[len - 1],
+            zeros: sorted.partition_point(|&value| value == 0.0) as u64,
+        };
+        assert_eq!(spread, expected_spread);
+
+        for (value, &rank) in values.iter().zip(ranks) {
+            let less = sorted.partition_point(|&other| other < value.to_f64()) as u64;
+            let at_most = sorted.partition_point(|&other| other <= value.to_f64()) as u64;
+            assert!(rank == T::from_f64(centred_rank(below + less, at_most - less, total)));
         }
     }
 
     #[test]
     fn ranks_match_a_comparison_sort() {
-        let shapes: [fn(f64) -> f64; 7] = [
+        // Each maps a uniform u in [0, 1) to a value.
+        let distributions: [fn(f64) -> f64; 7] = [
             |u| u,
             |u| (u * 7.0).floor(),
             |u| (60.0 * u).exp(),
             |u| if u < 0.01 { 0.0 } else { 1.0 + 1e-4 * u },
             |_| 3.0,
-            // Clusters within clusters, and cells that are crowded among cells that are not.
-            |u| {
-                1.0 + [1e30, 1.0, 1e-3, 1e-6, 1e-9]
-                    .get((u * 100.0) as usize)
-                    .unwrap_or(&(1e-12 * u))
+            // Clusters within clusters.
+            |u| match [1e30, 1.0, 1e-3, 1e-6, 1e-9].get((u * 100.0) as usize) {
+                Some(outlier) => 1.0 + outlier,
+                None => 1.0 + 1e-12 * u,
             },
+            // Cells that are crowded, among cells that are not.
             |u| if u < 0.5 { 1.0 + u } else { 1.2 + 1e-5 * u },
         ];
-        for (shape, len) in shapes
-            .into_iter()
-            .flat_map(|shape| [1, 70, 3000, 90_000].map(|len| (shape, len)))
-        {
-            let values: Vec<f64> = (0..len)
-                .map(|k| shape((f64::from(k) * 0.754_877_666).fract()))
-                .collect();
-            check::<f32>(Precision::F32, &values);
-            check::<f64>(Precision::F64, &values);
+        for distribution in distributions {
+            for len in [1, 70, 3000, 90_000] {
+                let uniform = (0..len).map(|k| (f64::from(k) * 0.754_877_666).fract());
+                let values: Vec<f64> = uniform.map(distribution).collect();
+                check::<f32>(Precision::F32, &values);
+                check::<f64>(Precision::F64, &values);
+            }
         }
     }
 }

@@ -1,9 +1,11 @@
+//! The wide type, f32 or f64, that the hot loops are generic over, and sums of its values.
+
 use std::ops::{Add, AddAssign, Mul, Sub};
 
 use bytemuck::Pod;
 use repsim_core::backend::keys;
 
-use crate::simd::Multiply;
+use crate::simd::{Interleave, Multiply};
 
 /// A wide type. Every method is free of branches and calls at f32, so that loops over it vectorise.
 pub trait Real:
@@ -16,61 +18,89 @@ pub trait Real:
     + Mul<Output = Self>
     + AddAssign
     + Multiply
+    + Interleave
 {
     const ZERO: Self;
 
-    fn of(value: f64) -> Self;
+    const INFINITY: Self;
 
-    fn get(self) -> f64;
+    fn from_f64(value: f64) -> Self;
 
-    fn root(self) -> Self;
+    fn to_f64(self) -> f64;
+
+    fn sqrt(self) -> Self;
 
     /// The nearest f16, for magnitudes below 65,520.
     fn to_half(self) -> Self;
 
-    /// An integer that orders values that are not negative.
+    /// The bits of the magnitude. Values that are not negative have the same order as their keys.
     fn key(self) -> u64;
 
     /// The value whose [`Real::key`] is `key`.
     fn from_key(key: u64) -> Self;
 
-    /// The least and the greatest [`Real::key`].
-    fn key_extent(values: &[Self]) -> (u64, u64);
-    /// exp(−self) and 1 − exp(−self), for self ≥ 0.
-    fn decay(self) -> (Self, Self);
+    fn key_range(values: &[Self]) -> KeyRange;
 
-    /// The [key](keys) of this product and its squared distance.
-    fn cosine_key(self, squared: Self) -> Self;
+    /// exp(−self) and 1 − exp(−self), for self ≥ 0.
+    fn decay(self) -> Decay<Self>;
+
+    /// The value that [orders cosine distances](keys), for a pair with this product and this squared distance.
+    fn cosine_key(self, squared_distance: Self) -> Self;
 }
+
+/// The least and the greatest [`Real::key`] of some values.
+#[derive(Clone, Copy)]
+pub struct KeyRange {
+    pub min: u64,
+    pub max: u64,
+}
+
+/// An exponential decay over t. Each field keeps its digits where the other is near 1.
+#[derive(Clone, Copy)]
+pub struct Decay<T> {
+    /// exp(−t).
+    pub exp: T,
+    /// 1 − exp(−t).
+    pub one_minus_exp: T,
+}
+
+// The layout of an f32.
+const MANTISSA_BITS: u32 = 23;
+const EXPONENT_BIAS: u32 = 127;
+const EXPONENT_MASK: u32 = 0x7f80_0000;
 
 impl Real for f32 {
     const ZERO: Self = 0.0;
 
-    #[inline(always)]
-    fn cosine_key(self, squared: Self) -> Self {
-        keys::key_f32(self, squared)
-    }
+    const INFINITY: Self = f32::INFINITY;
 
     #[inline(always)]
-    fn of(value: f64) -> Self {
+    fn from_f64(value: f64) -> Self {
         value as f32
     }
 
     #[inline(always)]
-    fn get(self) -> f64 {
+    fn to_f64(self) -> f64 {
         self.into()
     }
 
     #[inline(always)]
-    fn root(self) -> Self {
-        self.sqrt()
+    fn sqrt(self) -> Self {
+        f32::sqrt(self)
     }
 
     #[inline(always)]
     fn to_half(self) -> Self {
-        // Adding a number whose last bit is worth f16's last bit here makes the adder do the rounding.
-        let exponent = (self.to_bits() & 0x7f80_0000).max((127 - 14) << 23);
-        let pivot = f32::from_bits(exponent + (13 << 23) + (1 << 22));
+        // Below 2⁻¹⁴, f16 is subnormal, and its spacing shrinks no further.
+        const LEAST_EXPONENT: u32 = (EXPONENT_BIAS - 14) << MANTISSA_BITS;
+        // f16 has 10 bits of mantissa.
+        const DROPPED_BITS: u32 = MANTISSA_BITS - 10;
+        const ONE_HALF: u32 = 1 << (MANTISSA_BITS - 1);
+
+        // The pivot is 1.5 times a power of two, and its last bit is worth f16's last bit at this magnitude. So adding it
+        // makes the adder do the rounding.
+        let exponent = (self.to_bits() & EXPONENT_MASK).max(LEAST_EXPONENT);
+        let pivot = f32::from_bits(exponent + (DROPPED_BITS << MANTISSA_BITS) + ONE_HALF);
         (self + pivot) - pivot
     }
 
@@ -85,55 +115,75 @@ impl Real for f32 {
     }
 
     #[inline(always)]
-    fn key_extent(values: &[Self]) -> (u64, u64) {
-        let mut least = u32::MAX;
-        let mut most = 0;
+    fn key_range(values: &[Self]) -> KeyRange {
+        // In u32, a register holds twice as many keys.
+        let mut min = u32::MAX;
+        let mut max = 0;
         for value in values {
-            (least, most) = (least.min(value.key() as u32), most.max(value.key() as u32));
+            let key = value.key() as u32;
+            min = min.min(key);
+            max = max.max(key);
         }
-        (least.into(), most.into())
+        KeyRange {
+            min: min.into(),
+            max: max.into(),
+        }
+    }
+
+    /// exp(−t) = 2⁻ⁿ·(1 + expm1(r)), where n is the whole number nearest t / ln 2, and r = n·ln 2 − t is within ±0.35.
+    #[inline(always)]
+    fn decay(self) -> Decay<Self> {
+        // Here n is 127, for which the power comes out as 0.
+        const MAX_T: f32 = 88.0;
+        // Adding 1.5·2²³ rounds to a whole number, and leaves that number in the low bits.
+        const ROUNDER: f32 = 12_582_912.0;
+        // The high part of ln 2 has so few bits that its product with n is exact.
+        const LN_2_HIGH: f32 = 355.0 / 512.0;
+        const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+
+        let t = if self < MAX_T { self } else { MAX_T };
+        let n_plus_rounder = t * std::f32::consts::LOG2_E + ROUNDER;
+        let n = n_plus_rounder - ROUNDER;
+        let r = (n * LN_2_HIGH - t) + n * LN_2_LOW;
+
+        // expm1(r) = r + r²·(1/2! + r/3! + … + r⁵/7!), by Horner's rule.
+        let series = [720.0, 120.0, 24.0, 6.0, 2.0]
+            .iter()
+            .fold(1.0 / 5040.0, |sum, factorial| sum * r + 1.0 / factorial);
+
+        let n_bits = n_plus_rounder.to_bits() & 0xff;
+        let power = f32::from_bits(EXPONENT_BIAS.wrapping_sub(n_bits) << MANTISSA_BITS);
+        let tail = power * (r + r * r * series);
+        Decay {
+            exp: power + tail,
+            one_minus_exp: (1.0 - power) - tail,
+        }
     }
 
     #[inline(always)]
-    fn decay(self) -> (Self, Self) {
-        // exp(−t) = 2⁻ⁿ·(1 + expm1(r)), with r = n·ln 2 − t within ±0.35. At n = 127 the power is 0.
-        const ROUNDER: f32 = 12_582_912.0;
-        const LN_2_HIGH: f32 = 355.0 / 512.0;
-        const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
-        let t = if self < 88.0 { self } else { 88.0 };
-        let shifted = t * std::f32::consts::LOG2_E + ROUNDER;
-        let n = shifted - ROUNDER;
-        let r = (n * LN_2_HIGH - t) + n * LN_2_LOW;
-        let series = [720.0, 120.0, 24.0, 6.0, 2.0]
-            .iter()
-            .fold(1.0 / 5040.0, |sum, k| sum * r + 1.0 / k);
-        let power = f32::from_bits(127u32.wrapping_sub(shifted.to_bits() & 0xff) << 23);
-        let tail = power * (r + r * r * series);
-        (power + tail, (1.0 - power) - tail)
+    fn cosine_key(self, squared_distance: Self) -> Self {
+        keys::key_f32(self, squared_distance)
     }
 }
 
 impl Real for f64 {
     const ZERO: Self = 0.0;
 
-    #[inline(always)]
-    fn cosine_key(self, squared: Self) -> Self {
-        keys::key_f64(self, squared)
-    }
+    const INFINITY: Self = f64::INFINITY;
 
     #[inline(always)]
-    fn of(value: f64) -> Self {
+    fn from_f64(value: f64) -> Self {
         value
     }
 
     #[inline(always)]
-    fn get(self) -> f64 {
+    fn to_f64(self) -> f64 {
         self
     }
 
     #[inline(always)]
-    fn root(self) -> Self {
-        self.sqrt()
+    fn sqrt(self) -> Self {
+        f64::sqrt(self)
     }
 
     #[inline(always)]
@@ -152,15 +202,27 @@ impl Real for f64 {
     }
 
     #[inline(always)]
-    fn key_extent(values: &[Self]) -> (u64, u64) {
-        values.iter().fold((u64::MAX, 0), |(least, most), value| {
-            (least.min(value.key()), most.max(value.key()))
-        })
+    fn key_range(values: &[Self]) -> KeyRange {
+        let mut min = u64::MAX;
+        let mut max = 0;
+        for value in values {
+            min = min.min(value.key());
+            max = max.max(value.key());
+        }
+        KeyRange { min, max }
     }
 
     #[inline(always)]
-    fn decay(self) -> (Self, Self) {
-        ((-self).exp(), -(-self).exp_m1())
+    fn decay(self) -> Decay<Self> {
+        Decay {
+            exp: (-self).exp(),
+            one_minus_exp: -(-self).exp_m1(),
+        }
+    }
+
+    #[inline(always)]
+    fn cosine_key(self, squared_distance: Self) -> Self {
+        keys::key_f64(self, squared_distance)
     }
 }
 
@@ -172,40 +234,58 @@ pub fn round_to_half<T: Real>(values: &mut [T]) {
     }
 }
 
-/// Folds `term` of each pair of values into 16 running results, in an order that every instruction
-/// set can vectorise and none can change.
+/// Adds each term to its sum, as far as the shorter slice goes.
+#[inline(always)]
+pub fn add_to<T: Real>(sums: &mut [f64], terms: &[T]) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum += term.to_f64();
+    }
+}
+
+/// Reduces `term(a[k], b[k])` over all k by `join`. It keeps 16 running results, which is an order that every
+/// instruction set can vectorise and none can change.
 #[inline(always)]
 pub fn fold_lanes<T: Copy>(
-    (a, b): (&[T], &[T]),
+    a: &[T],
+    b: &[T],
     term: impl Fn(T, T) -> f64,
     join: impl Fn(f64, f64) -> f64,
 ) -> f64 {
-    let (a, a_rest) = a.as_chunks::<16>();
-    let (b, b_rest) = b.as_chunks::<16>();
-    let mut lanes = [0.0; 16];
-    for (a, b) in a.iter().zip(b) {
-        for lane in 0..16 {
+    const LANES: usize = 16;
+    let (a_chunks, a_rest) = a.as_chunks::<LANES>();
+    let (b_chunks, b_rest) = b.as_chunks::<LANES>();
+
+    let mut lanes = [0.0; LANES];
+    for (a, b) in a_chunks.iter().zip(b_chunks) {
+        for lane in 0..LANES {
             lanes[lane] = join(lanes[lane], term(a[lane], b[lane]));
         }
     }
+
     let rest = a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b));
     lanes.into_iter().chain(rest).fold(0.0, join)
 }
 
 #[inline(always)]
 pub fn sum<T: Real>(values: &[T]) -> f64 {
-    fold_lanes((values, values), |a, _| a.get(), f64::add)
+    fold_lanes(values, values, |value, _| value.to_f64(), f64::add)
 }
 
 #[inline(always)]
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
-    fold_lanes((a, b), f64::mul, f64::add)
+    fold_lanes(a, b, f64::mul, f64::add)
 }
 
 /// The greater value, as one instruction. Unlike `f64::max`, it makes no promise about NaN.
 #[inline(always)]
-pub fn greater(a: f64, b: f64) -> f64 {
+pub fn greater<T: Real>(a: T, b: T) -> T {
     if a > b { a } else { b }
+}
+
+/// The lesser value, as one instruction. Unlike `f64::min`, it makes no promise about NaN.
+#[inline(always)]
+pub fn lesser<T: Real>(a: T, b: T) -> T {
+    if a < b { a } else { b }
 }
 
 #[cfg(test)]
@@ -223,14 +303,21 @@ mod tests {
 
     #[test]
     fn decay_keeps_its_digits_at_both_ends() {
+        let relative_error = |narrow: f32, exact: f64| (narrow.to_f64() / exact - 1.0).abs();
         for bits in (1e-30f32.to_bits()..87f32.to_bits()).step_by(4099) {
             let t = f32::from_bits(bits);
-            let ours = t.decay();
-            let exact = t.get().decay();
-            assert!((ours.0.get() / exact.0 - 1.0).abs() < 3e-7, "{t}");
-            assert!((ours.1.get() / exact.1 - 1.0).abs() < 3e-7, "{t}");
+            let narrow = t.decay();
+            let exact = t.to_f64().decay();
+            assert!(relative_error(narrow.exp, exact.exp) < 3e-7, "{t}");
+            assert!(
+                relative_error(narrow.one_minus_exp, exact.one_minus_exp) < 3e-7,
+                "{t}"
+            );
         }
-        assert_eq!(0f32.decay(), (1.0, 0.0));
-        assert_eq!(f32::INFINITY.decay(), (0.0, 1.0));
+
+        assert_eq!(0f32.decay().exp, 1.0);
+        assert_eq!(0f32.decay().one_minus_exp, 0.0);
+        assert_eq!(f32::INFINITY.decay().exp, 0.0);
+        assert_eq!(f32::INFINITY.decay().one_minus_exp, 1.0);
     }
 }

@@ -6,52 +6,57 @@ use repsim_core::{Dtype, Layer, Result, RowNorm, scale_for};
 
 use crate::real::{Real, fold_lanes, greater};
 
-const READ_BYTES: usize = 128 << 10;
+/// The most that is read at once, unless one row is larger.
+pub const READ_BYTES: usize = 128 << 10;
 
 /// What is done with each row. It is a trait because a closure cannot be generic.
-pub trait Visitor {
-    /// Takes a row's number, its stored values, and the function that normalises one of those.
-    fn visit<S: Real>(&mut self, index: usize, row: &[S], normalised: impl Fn(S) -> f64);
+pub trait RowVisitor {
+    /// Takes a sample's number, its stored values, and the function that normalises one of those values.
+    fn visit<S: Real>(&mut self, sample: usize, row: &[S], normalise: impl Fn(S) -> f64);
 }
 
 #[derive(Default)]
 pub struct RowReader {
-    /// Its type aligns it for any values.
+    /// The bytes of some rows, as they are stored. It is a vector of f64 so that it is aligned for any type of value.
     block: Vec<f64>,
-    /// A row of a type that is neither f32 nor f64.
+    /// One row in f64, unless the layer holds f32.
     decoded: Vec<f64>,
-    /// The first row met that could not be normalised.
-    pub degenerate: Option<usize>,
+    /// The first row met that could not be normalised, because it is zero or, for centred rows, constant.
+    pub first_degenerate_row: Option<usize>,
 }
 
 impl RowReader {
     #[inline(always)]
-    pub fn each(
+    pub fn visit_rows(
         &mut self,
         layer: &Layer,
-        rows: Range<usize>,
+        samples: Range<usize>,
         norm: RowNorm,
-        visitor: &mut impl Visitor,
+        visitor: &mut impl RowVisitor,
     ) -> Result<()> {
         let dtype = layer.dtype();
         let row_bytes = layer.row_bytes();
-        let step = (READ_BYTES / row_bytes).clamp(1, rows.len().max(1));
-        self.block
-            .resize(self.block.len().max((step * row_bytes).div_ceil(8)), 0.0);
-        for start in rows.clone().step_by(step) {
-            let block = start..rows.end.min(start + step);
-            let bytes = &mut bytemuck::cast_slice_mut(&mut self.block)[..block.len() * row_bytes];
-            layer.read(block.clone(), bytes)?;
-            for (index, bytes) in block.zip(bytes.chunks_exact(row_bytes)) {
+        let rows_per_read = (READ_BYTES / row_bytes).clamp(1, samples.len().max(1));
+        let block_len = (rows_per_read * row_bytes).div_ceil(size_of::<f64>());
+        if self.block.len() < block_len {
+            self.block.resize(block_len, 0.0);
+        }
+
+        for start in samples.clone().step_by(rows_per_read) {
+            let rows = start..samples.end.min(start + rows_per_read);
+            let bytes = &mut bytemuck::cast_slice_mut(&mut self.block)[..rows.len() * row_bytes];
+            layer.read(rows.clone(), bytes)?;
+
+            for (sample, row) in rows.zip(bytes.chunks_exact(row_bytes)) {
                 let has_direction = if dtype == Dtype::F32 {
-                    visit::<f32>(index, bytemuck::cast_slice(bytes), norm, visitor)
+                    visit_normalised::<f32>(sample, bytemuck::cast_slice(row), norm, visitor)
                 } else {
                     self.decoded.resize(layer.features(), 0.0);
-                    dtype.decode(bytes, &mut self.decoded);
-                    visit::<f64>(index, &self.decoded, norm, visitor)
+                    dtype.decode(row, &mut self.decoded);
+                    visit_normalised::<f64>(sample, &self.decoded, norm, visitor)
                 };
                 if !has_direction {
-                    self.degenerate.get_or_insert(index);
+                    self.first_degenerate_row.get_or_insert(sample);
                 }
             }
         }
@@ -59,40 +64,46 @@ impl RowReader {
     }
 }
 
-/// False if the row has no direction. A row with a NaN or an infinity is visited with a NaN in it.
+/// Finds how to normalise a row, and visits it. Returns false if the row has no direction: its length is 0 where it
+/// should become 1. A row with a NaN or an infinity is visited with a NaN in it.
 #[inline(always)]
-fn visit<S: Real>(index: usize, row: &[S], norm: RowNorm, visitor: &mut impl Visitor) -> bool {
+fn visit_normalised<S: Real>(sample: usize, row: &[S], norm: RowNorm, visitor: &mut impl RowVisitor) -> bool {
     if norm == RowNorm::None {
         visitor.visit(
-            index,
+            sample,
             row,
             #[inline(always)]
-            |x| x.get(),
+            |x| x.to_f64(),
         );
         return true;
     }
-    // No sum of f32 values can overflow in f64.
-    let narrow = size_of::<S>() == 4;
-    let scale = if narrow {
+
+    // An f64 row is scaled so that its squares cannot overflow. No sum of f32 values can overflow in f64.
+    let is_f32 = size_of::<S>() == size_of::<f32>();
+    let scale = if is_f32 {
         1.0
     } else {
-        scale_for(fold_lanes((row, row), |x, _| x.get().abs(), greater))
+        let peak = fold_lanes(row, row, |x, _| x.to_f64().abs(), greater);
+        scale_for(peak)
     };
+
+    // Taking off the first value before the mean makes a constant row exactly 0.
     let mut first = 0.0;
     let mut mean = 0.0;
     if norm == RowNorm::CentredUnit {
-        // Taking off the first value before the mean makes a constant row exactly 0.
-        first = row[0].get() * scale;
-        mean = fold_lanes((row, row), |x, _| x.get() * scale - first, |a, b| a + b) / row.len() as f64;
+        first = row[0].to_f64() * scale;
+        let sum = fold_lanes(row, row, |x, _| x.to_f64() * scale - first, |a, b| a + b);
+        mean = sum / row.len() as f64;
     }
-    let centred = move |x: S| x.get() * scale - first - mean;
-    let length = fold_lanes((row, row), |x, _| centred(x) * centred(x), |a, b| a + b).sqrt();
-    let inverse = if length == 0.0 { 1.0 } else { 1.0 / length };
+    let centred = move |x: S| x.to_f64() * scale - first - mean;
+
+    let length = fold_lanes(row, row, |x, _| centred(x) * centred(x), |a, b| a + b).sqrt();
+    let inverse_length = if length == 0.0 { 1.0 } else { 1.0 / length };
     visitor.visit(
-        index,
+        sample,
         row,
         #[inline(always)]
-        move |x| centred(x) * inverse,
+        move |x| centred(x) * inverse_length,
     );
     length != 0.0
 }

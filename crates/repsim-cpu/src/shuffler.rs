@@ -1,29 +1,33 @@
-//! Products with shuffled rows, from a packed copy of the whole stack. There one cache line holds a pair of samples for 16
-//! layers, so a shuffle moves lines, and not single values.
+//! Products with shuffled rows, from a packed copy of the whole stack. In that copy one cache line holds a pair of
+//! samples for 16 layers, so a shuffle moves lines, and not single values.
+
+use std::ops::Range;
 
 use repsim_core::backend::{FullTriangle, Shuffler};
 use repsim_core::{Result, Slots, Tile, pair_index};
 
-use crate::accumulate::{by_segments, segments};
-use crate::gather::Places;
-use crate::pairs::CHUNK;
+use crate::multiplier::CHUNK;
 use crate::panel::Panel;
 use crate::real::{Real, round_to_half};
-use crate::simd::{STRIP, prefetch};
-use crate::{Cpu, Stack, workers};
+use crate::segments::{SegmentScratch, cut_into_segments, sum_over_segments};
+use crate::shuffled_offsets::ShuffledOffsets;
+use crate::simd::{STRIP, prefetch_l2};
+use crate::{Cpu, Stack, parallel};
 
-/// How many pairs ahead a line is asked for.
-const AHEAD: usize = 48;
+/// How many pairs ahead a cache line is asked for.
+const PREFETCH_DISTANCE: usize = 48;
 
-struct Packed<T> {
+struct PackedShuffler<T> {
     cpu: Cpu,
+    /// The full triangle: a row for each layer, and a column for each pair of samples.
     triangle: Panel<T>,
     slots: Slots,
     samples: usize,
+    /// The edge of the triangle's tiles.
     edge: usize,
 }
 
-/// `None` if the strips would be mostly padding.
+/// A shuffler, or `None` if there are so few layers that its strips would be mostly padding.
 pub fn shuffler<T: Real>(
     cpu: &Cpu,
     triangle: &FullTriangle<Stack>,
@@ -32,20 +36,30 @@ pub fn shuffler<T: Real>(
     if slots.sides().iter().any(|side| side.len() < STRIP / 2) {
         return Ok(None);
     }
+
     let &FullTriangle { stack, samples, edge } = triangle;
-    let rows = slots.layers();
     let pairs = pair_index(0, samples - 1);
-    let mut panel = Panel::<T>::new(rows, pairs)?;
-    let strips = panel
-        .reshape(rows, pairs)
-        .chunks_mut(STRIP * pairs)
-        .zip((0..).step_by(STRIP));
-    workers::each(strips, cpu.lanes(rows.div_ceil(STRIP), 0), |(strip, top)| {
+    Ok(Some(Box::new(PackedShuffler {
+        cpu: *cpu,
+        triangle: pack_stack::<T>(cpu, stack, slots.layers(), pairs)?,
+        slots,
+        samples,
+        edge,
+    })))
+}
+
+/// Packs the first `rows` × `depth` values of a stack on several threads, rounded to the narrow type.
+fn pack_stack<T: Real>(cpu: &Cpu, stack: &Stack, rows: usize, depth: usize) -> Result<Panel<T>> {
+    let mut panel = Panel::<T>::new(rows, depth)?;
+    let strips = panel.reshape(rows, depth).chunks_mut(STRIP * depth);
+    let concurrency = cpu.concurrency(rows.div_ceil(STRIP), 0);
+    parallel::for_each(strips.enumerate(), concurrency, |(index, strip)| {
         cpu.isa.run(
             #[inline(always)]
             || {
-                let rows = std::array::from_fn(|r| &stack.row((top + r).min(rows - 1))[..pairs]);
-                T::interleave(cpu.isa, &rows, strip);
+                let strip_rows =
+                    std::array::from_fn(|lane| &stack.row((index * STRIP + lane).min(rows - 1))[..depth]);
+                T::interleave(cpu.isa, &strip_rows, strip);
                 if cpu.rounds_to_half() {
                     round_to_half(strip);
                 }
@@ -53,70 +67,112 @@ pub fn shuffler<T: Real>(
         );
         Ok(())
     })?;
-    Ok(Some(Box::new(Packed {
-        cpu: *cpu,
-        triangle: panel,
-        slots,
-        samples,
-        edge,
-    })))
+    Ok(panel)
 }
 
-impl<T: Real> Shuffler for Packed<T> {
+impl<T: Real> Shuffler for PackedShuffler<T> {
     fn products(
         &self,
-        order: &[usize],
-        (tile, start): (&Tile, usize),
+        permutation: &[usize],
+        (tile, tile_start): (&Tile, usize),
         mixed_rows: usize,
     ) -> Result<Vec<f64>> {
-        let cpu = &self.cpu;
+        let shuffled = ShuffledOffsets::new(self.samples, self.edge, permutation, tile);
+        let segments = cut_into_segments(mixed_rows, 0..tile.len());
         let slots = self.slots;
-        let all = Places::new(self.samples, self.edge, order, tile);
-        let cut = segments(mixed_rows, 0..tile.len());
-        by_segments::<T>(
-            cpu,
-            cut,
-            (slots, slots.count()),
-            |segment, panel, multiplier, sums| {
-                let mut row = (0..tile.rows.len())
-                    .take_while(|&i| tile.row_start(i + 1) <= segment.start)
-                    .count();
-                // `places` starts at this column of the stack.
-                let mut places = Vec::new();
-                let mut known = tile.row_start(row);
-                segment.clone().step_by(CHUNK).try_for_each(|first| {
-                    let depth = CHUNK.min(segment.end - first);
-                    cpu.isa.run(
-                        #[inline(always)]
-                        || {
-                            while known + places.len() < first + depth + AHEAD && row < tile.rows.len() {
-                                all.extend(row, &mut places);
-                                row += 1;
-                            }
-                            places.drain(..first - known);
-                            known = first;
-                            let strips = panel
-                                .reshape(slots.layers(), depth)
-                                .chunks_exact_mut(STRIP * depth);
-                            for (index, strip) in strips.enumerate().skip(slots.sides()[1].start / STRIP) {
-                                let from = self.triangle.strip_of(index * STRIP);
-                                for (k, (out, &place)) in
-                                    strip.as_chunks_mut().0.iter_mut().zip(&places).enumerate()
-                                {
-                                    let later = places.get(k + AHEAD).map_or(0, |&later| later as usize);
-                                    prefetch::<false, _>(from.as_ptr().wrapping_add(later));
-                                    *out = from[place as usize];
-                                }
-                            }
-                        },
-                    );
-                    multiplier.add(
-                        [self.triangle.all().skipping(start + first), panel.all()],
-                        depth,
-                        sums,
-                    )
-                })
-            },
+        sum_over_segments(
+            &self.cpu,
+            segments,
+            slots,
+            slots.count(),
+            |segment, scratch, sums| self.add_segment(&shuffled, tile_start, segment, scratch, sums),
         )
+    }
+}
+
+impl<T: Real> PackedShuffler<T> {
+    /// Adds the products over a `segment` of the pairs of a tile, which starts at column `tile_start` of the triangle.
+    fn add_segment(
+        &self,
+        shuffled: &ShuffledOffsets,
+        tile_start: usize,
+        segment: Range<usize>,
+        scratch: &mut SegmentScratch<T>,
+        sums: &mut [f64],
+    ) -> Result<()> {
+        let SegmentScratch { panel, multiplier } = scratch;
+        let mut window = OffsetWindow::new(shuffled, segment.start);
+        for first_pair in segment.clone().step_by(CHUNK) {
+            let depth = CHUNK.min(segment.end - first_pair);
+            self.cpu.isa.run(
+                #[inline(always)]
+                || {
+                    let offsets = window.advance(first_pair, depth + PREFETCH_DISTANCE);
+                    self.pack_shuffled(offsets, depth, panel);
+                },
+            );
+            let unshuffled = self.triangle.strips().skip_columns(tile_start + first_pair);
+            multiplier.add(unshuffled, panel.strips(), depth, sums)?;
+        }
+        Ok(())
+    }
+
+    /// Packs the triangle's columns at the first `depth` of `offsets`. Any further offsets are only prefetched.
+    #[inline(always)]
+    fn pack_shuffled(&self, offsets: &[u32], depth: usize, panel: &mut Panel<T>) {
+        // Only the second layer of each pair is shuffled.
+        let [_, shuffled_layers] = self.slots.sides();
+        let strips = panel
+            .reshape(self.slots.layers(), depth)
+            .chunks_exact_mut(STRIP * depth);
+
+        for (index, strip) in strips.enumerate().skip(shuffled_layers.start / STRIP) {
+            let source = self.triangle.strip_of(index * STRIP);
+            let (columns, _) = strip.as_chunks_mut();
+            for (k, (column, &offset)) in columns.iter_mut().zip(offsets).enumerate() {
+                let upcoming = offsets.get(k + PREFETCH_DISTANCE).copied().unwrap_or(0);
+                prefetch_l2(source.as_ptr().wrapping_add(upcoming as usize));
+                *column = source[offset as usize];
+            }
+        }
+    }
+}
+
+/// The shuffled offsets of a run of a tile's pairs. The run slides forward, and grows by whole rows of the tile.
+struct OffsetWindow<'a> {
+    shuffled: &'a ShuffledOffsets<'a>,
+    offsets: Vec<u32>,
+    /// The pair that `offsets` starts with.
+    first_pair: usize,
+    /// The tile's row that comes after `offsets`.
+    next_row: usize,
+}
+
+impl<'a> OffsetWindow<'a> {
+    /// An empty window at the start of the row that holds `pair`.
+    fn new(shuffled: &'a ShuffledOffsets<'a>, pair: usize) -> Self {
+        let tile = shuffled.tile;
+        let row = (0..tile.rows.len())
+            .take_while(|&i| tile.row_start(i + 1) <= pair)
+            .count();
+        Self {
+            shuffled,
+            offsets: Vec::new(),
+            first_pair: tile.row_start(row),
+            next_row: row,
+        }
+    }
+
+    /// The offsets from `first_pair` on. There are at least `len` of them, unless the tile ends first.
+    #[inline(always)]
+    fn advance(&mut self, first_pair: usize, len: usize) -> &[u32] {
+        let rows = self.shuffled.tile.rows.len();
+        while self.first_pair + self.offsets.len() < first_pair + len && self.next_row < rows {
+            self.shuffled.append_row(self.next_row, &mut self.offsets);
+            self.next_row += 1;
+        }
+        self.offsets.drain(..first_pair - self.first_pair);
+        self.first_pair = first_pair;
+        &self.offsets
     }
 }

@@ -1,55 +1,58 @@
-//! A layer's statistics, from two passes over its rows.
+//! A layer's statistics, from two passes over its rows. As in [`Survey`], z is a value once it has been normalised,
+//! shifted and scaled.
 
 use repsim_core::{Flaw, Layer, Result, RowNorm, Survey, Undefined, median_rows, probe_weight, scale_for};
 
+use crate::partial_sort::kth_least_of_columns;
 use crate::real::{Real, greater};
-use crate::rows::{RowReader, Visitor};
-use crate::select::bubble;
-use crate::{Cpu, workers};
+use crate::rows::{READ_BYTES, RowReader, RowVisitor};
+use crate::{Cpu, parallel};
 
 pub fn survey(cpu: &Cpu, layers: &[&Layer], norm: RowNorm) -> Result<Vec<Result<Survey, Flaw>>> {
     let widest = layers.iter().map(|layer| layer.features()).max().unwrap_or(0);
-    let lanes = cpu.lanes(layers.len(), widest * 8 * 36 + (256 << 10));
-    workers::each(layers.iter(), lanes, |layer| {
+    let concurrency = cpu.concurrency(layers.len(), survey_bytes(widest));
+    parallel::map(layers.iter(), concurrency, |layer| {
         cpu.isa.run(
             #[inline(always)]
-            || survey_one(layer, norm),
+            || survey_layer(layer, norm),
         )
     })
 }
 
+/// The working memory for one layer.
+fn survey_bytes(features: usize) -> usize {
+    let row = features * size_of::<f64>();
+    let rows_for_medians = 31 * row;
+    // The shifts, peaks, means, squares and probe weights.
+    let column_statistics = 5 * row;
+    let readers = 2 * READ_BYTES;
+    rows_for_medians + column_statistics + readers
+}
+
 #[inline(always)]
-fn survey_one(layer: &Layer, norm: RowNorm) -> Result<Result<Survey, Flaw>> {
+fn survey_layer(layer: &Layer, norm: RowNorm) -> Result<Result<Survey, Flaw>> {
     let samples = layer.samples();
     let features = layer.features();
-    let shift = medians(layer, norm)?;
-    let mut reader = RowReader::default();
-    let [peaks, mean, squares] = [(); 3].map(|()| vec![0.0; features]);
-    let [norms, dots, probes] = [(); 3].map(|()| vec![0.0; samples]);
     let mut survey = Survey {
-        shift,
-        peaks,
+        shift: column_medians(layer, norm)?,
+        peaks: vec![0.0; features],
         scale: 1.0,
-        mean,
-        norms,
-        dots,
-        probes,
-        squares,
+        mean: vec![0.0; features],
+        norms: vec![0.0; samples],
+        dots: vec![0.0; samples],
+        probes: vec![0.0; samples],
+        squares: vec![0.0; features],
     };
-    reader.each(layer, 0..samples, norm, &mut Columns(&mut survey))?;
+
+    let mut reader = RowReader::default();
+    reader.visit_rows(layer, 0..samples, norm, &mut FirstPass { survey: &mut survey })?;
     if !survey.mean.iter().all(|mean| mean.is_finite()) {
-        let mut row = 0;
-        let mut first = None;
-        layer.each_row(|values| {
-            first = first.or(values.iter().any(|value| !value.is_finite()).then_some(row));
-            row += 1;
-        })?;
         return Ok(Err(Flaw {
-            row: first.unwrap_or(0),
+            row: first_non_finite_row(layer)?.unwrap_or(0),
             reason: Undefined::NonFinite,
         }));
     }
-    if let Some(row) = reader.degenerate {
+    if let Some(row) = reader.first_degenerate_row {
         let reason = if norm == RowNorm::Unit {
             Undefined::ZeroRow
         } else {
@@ -57,96 +60,154 @@ fn survey_one(layer: &Layer, norm: RowNorm) -> Result<Result<Survey, Flaw>> {
         };
         return Ok(Err(Flaw { row, reason }));
     }
+
     survey.scale = scale_for(survey.peak());
-    survey.mean.iter_mut().for_each(|mean| *mean *= survey.scale);
-    let probe = Vec::from_iter((0..features).map(probe_weight));
-    reader.each(layer, 0..samples, norm, &mut Rows(&mut survey, &probe))?;
+    for mean in &mut survey.mean {
+        *mean *= survey.scale;
+    }
+
+    let probe_weights: Vec<f64> = (0..features).map(probe_weight).collect();
+    let mut second_pass = SecondPass {
+        survey: &mut survey,
+        probe_weights: &probe_weights,
+    };
+    reader.visit_rows(layer, 0..samples, norm, &mut second_pass)?;
     Ok(Ok(survey))
 }
 
-/// The first pass, for the peaks and the means.
-struct Columns<'a>(&'a mut Survey);
+fn first_non_finite_row(layer: &Layer) -> Result<Option<usize>> {
+    let mut row = 0;
+    let mut first = None;
+    layer.each_row(|values| {
+        if first.is_none() && values.iter().any(|value| !value.is_finite()) {
+            first = Some(row);
+        }
+        row += 1;
+    })?;
+    Ok(first)
+}
 
-impl Visitor for Columns<'_> {
+/// Each column's lower median over the [`median_rows`].
+#[inline(always)]
+fn column_medians(layer: &Layer, norm: RowNorm) -> Result<Vec<f64>> {
+    let rows = median_rows(layer.samples());
+    let features = layer.features();
+    let lower_middle = rows.len().div_ceil(2);
+
+    let mut reader = RowReader::default();
+    let mut collector = RowCollector {
+        values: Vec::with_capacity(rows.len() * features),
+    };
+    for row in rows {
+        reader.visit_rows(layer, row..row + 1, norm, &mut collector)?;
+    }
+    Ok(kth_least_of_columns(
+        &mut collector.values,
+        features,
+        lower_middle,
+    ))
+}
+
+/// Keeps the normalised rows, one after another.
+struct RowCollector {
+    values: Vec<f64>,
+}
+
+impl RowVisitor for RowCollector {
     #[inline(always)]
-    fn visit<S: Real>(&mut self, _: usize, row: &[S], normalised: impl Fn(S) -> f64) {
+    fn visit<S: Real>(&mut self, _sample: usize, row: &[S], normalise: impl Fn(S) -> f64) {
+        self.values.extend(row.iter().map(|&x| normalise(x)));
+    }
+}
+
+/// Finds each column's peak, and its mean before scaling.
+struct FirstPass<'a> {
+    survey: &'a mut Survey,
+}
+
+impl RowVisitor for FirstPass<'_> {
+    #[inline(always)]
+    fn visit<S: Real>(&mut self, _sample: usize, row: &[S], normalise: impl Fn(S) -> f64) {
+        let samples = self.survey.norms.len();
         // Dividing first keeps the sum finite whenever the values are.
-        let share = 1.0 / self.0.norms.len() as f64;
+        let row_weight = 1.0 / samples as f64;
+
         let Survey {
             shift, peaks, mean, ..
-        } = &mut *self.0;
+        } = &mut *self.survey;
         for (((&x, shift), peak), mean) in row.iter().zip(&*shift).zip(peaks).zip(mean) {
-            let shifted = normalised(x) - shift;
+            let shifted = normalise(x) - shift;
             *peak = greater(*peak, shifted.abs());
-            *mean += shifted * share;
+            *mean += shifted * row_weight;
         }
     }
 }
 
-/// The second, for all that needs the scale or the means. It has the probe's weights.
-struct Rows<'a>(&'a mut Survey, &'a [f64]);
+/// Finds all that needs the scale or the means: each column's Σz², and each row's z·z, z·mean and z·probe.
+struct SecondPass<'a> {
+    survey: &'a mut Survey,
+    probe_weights: &'a [f64],
+}
 
-impl Visitor for Rows<'_> {
+/// A row's sums are taken in so many lanes, in an order that does not depend on the instruction set.
+const LANES: usize = 8;
+
+/// A row's z·z, z·mean and z·probe, lane by lane.
+#[derive(Default)]
+struct LaneSums {
+    norm: [f64; LANES],
+    dot: [f64; LANES],
+    probe: [f64; LANES],
+}
+
+impl RowVisitor for SecondPass<'_> {
     #[inline(always)]
-    fn visit<S: Real>(&mut self, index: usize, row: &[S], normalised: impl Fn(S) -> f64) {
-        const LANES: usize = 8;
-        let probe = self.1;
-        let scale = self.0.scale;
+    fn visit<S: Real>(&mut self, sample: usize, row: &[S], normalise: impl Fn(S) -> f64) {
+        let weights = self.probe_weights;
+        let scale = self.survey.scale;
         let Survey {
             shift, mean, squares, ..
-        } = &mut *self.0;
-        let mut sums = [[0.0; LANES]; 3];
-        let whole = row.len() / LANES * LANES;
-        let [shifts, means, probes] =
-            [&shift[..], &mean[..], probe].map(|column| column.as_chunks::<LANES>().0);
-        let columns = shifts
+        } = &mut *self.survey;
+
+        let (x_chunks, x_rest) = row.as_chunks::<LANES>();
+        let (shift_chunks, _) = shift.as_chunks::<LANES>();
+        let (mean_chunks, _) = mean.as_chunks::<LANES>();
+        let (weight_chunks, _) = weights.as_chunks::<LANES>();
+        let (square_chunks, _) = squares.as_chunks_mut::<LANES>();
+        let columns = shift_chunks
             .iter()
-            .zip(means)
-            .zip(probes)
-            .zip(squares.as_chunks_mut::<LANES>().0);
-        for (x, (((shift, mean), probe), squares)) in row.as_chunks::<LANES>().0.iter().zip(columns) {
-            let mut own = *squares;
+            .zip(mean_chunks)
+            .zip(weight_chunks)
+            .zip(square_chunks);
+
+        let mut sums = LaneSums::default();
+        for (x, (((shift, mean), weight), squares)) in x_chunks.iter().zip(columns) {
+            let mut new_squares = *squares;
             for lane in 0..LANES {
-                let z = (normalised(x[lane]) - shift[lane]) * scale;
-                own[lane] += z * z;
-                sums[0][lane] += z * z;
-                sums[1][lane] += z * mean[lane];
-                sums[2][lane] += z * probe[lane];
+                let z = (normalise(x[lane]) - shift[lane]) * scale;
+                new_squares[lane] += z * z;
+                sums.norm[lane] += z * z;
+                sums.dot[lane] += z * mean[lane];
+                sums.probe[lane] += z * weight[lane];
             }
-            *squares = own;
+            *squares = new_squares;
         }
-        // Without this the three sums would be vectorised across each other.
+
+        // Without this barrier, the compiler would vectorise across the three sums, and not along the lanes.
         let sums = std::hint::black_box(sums);
-        let [mut norm, mut dot, mut probed] = sums.map(|lanes| lanes.iter().sum::<f64>());
-        for j in whole..row.len() {
-            let z = (normalised(row[j]) - shift[j]) * scale;
+        let mut norm: f64 = sums.norm.iter().sum();
+        let mut dot: f64 = sums.dot.iter().sum();
+        let mut probe: f64 = sums.probe.iter().sum();
+        for j in row.len() - x_rest.len()..row.len() {
+            let z = (normalise(row[j]) - shift[j]) * scale;
             squares[j] += z * z;
-            (norm, dot, probed) = (norm + z * z, dot + z * mean[j], probed + z * probe[j]);
+            norm += z * z;
+            dot += z * mean[j];
+            probe += z * weights[j];
         }
-        (self.0.norms[index], self.0.dots[index], self.0.probes[index]) = (norm, dot, probed);
-    }
-}
 
-/// Keeps the rows, one after another.
-struct Kept(Vec<f64>);
-
-impl Visitor for Kept {
-    #[inline(always)]
-    fn visit<S: Real>(&mut self, _: usize, row: &[S], normalised: impl Fn(S) -> f64) {
-        self.0.extend(row.iter().map(|&x| normalised(x)));
+        self.survey.norms[sample] = norm;
+        self.survey.dots[sample] = dot;
+        self.survey.probes[sample] = probe;
     }
-}
-
-#[inline(always)]
-fn medians(layer: &Layer, norm: RowNorm) -> Result<Vec<f64>> {
-    let rows = median_rows(layer.samples());
-    let width = layer.features();
-    let mut reader = RowReader::default();
-    let mut kept = Kept(Vec::with_capacity(rows.len() * width));
-    let middle = (rows.len() - 1) / 2;
-    for row in rows {
-        reader.each(layer, row..row + 1, norm, &mut kept)?;
-    }
-    bubble(&mut kept.0, width, middle + 1);
-    Ok(kept.0[middle * width..][..width].to_vec())
 }

@@ -1,190 +1,268 @@
-//! Tiles: read, pack, multiply by blocks, and finish each block while it is in cache.
+//! Computes tiles: reads and packs the operands, multiplies them by blocks, and applies the epilogues to each block
+//! while it is in cache.
 
 use std::ops::Range;
 
 use repsim_core::backend::{Epilogue, Job, Placement, Purpose, share_a_product};
 use repsim_core::{Error, Result, Tile};
 
-use crate::buffer::Buffer;
-use crate::epilogue::{self, Side};
+use crate::epilogue::{self, RowPart, Side};
 use crate::panel::Panel;
+use crate::product::{BLOCK_COLS, BLOCK_ROWS, block_bytes, new_block};
 use crate::real::{Real, round_to_half};
-use crate::simd::{Keep, Product, STRIP};
-use crate::{Cpu, Stack, workers};
+use crate::simd::{Keep, Product};
+use crate::{Cpu, Stack, parallel};
 
-/// A block's left rows and its products stay in the second-level cache together.
-pub const BLOCK_ROWS: usize = 192;
-pub const BLOCK_COLS: usize = 144;
-
-/// One of the tiles that are made from a product, or a band of its rows.
-struct Target<'a, T> {
-    epilogue: Epilogue<'a>,
-    /// Whether its values are rounded to f16.
-    half: bool,
-    out: &'a mut [T],
+/// Jobs with the same operands, which pay for one product.
+struct SharedProduct<'a, T> {
+    /// The first of the jobs, for its operands.
+    job: Job<'a>,
+    outputs: Vec<Output<'a, T>>,
 }
 
+/// Where one job's tile goes, or a band of its rows.
+struct Output<'a, T> {
+    epilogue: Epilogue<'a>,
+    rounds_to_half: bool,
+    entries: &'a mut [T],
+}
+
+impl<T> Output<'_, T> {
+    /// Moves the first `len` entries to an output of their own.
+    fn split_off_front(&mut self, len: usize) -> Option<Self> {
+        Some(Self {
+            epilogue: self.epilogue,
+            rounds_to_half: self.rounds_to_half,
+            entries: self.entries.split_off_mut(..len)?,
+        })
+    }
+}
+
+/// The samples of a tile's rows, and those of its columns.
+struct Panels<T> {
+    left: Panel<T>,
+    right: Panel<T>,
+}
+
+/// Stores `tile` of each job in its row of `stacks`, from column `start`.
 pub fn fill<T: Real>(
     cpu: &Cpu,
-    jobs: &[Placement],
+    placements: &[Placement],
     tile: &Tile,
     stacks: &mut [&mut Stack],
     start: usize,
 ) -> Result<()> {
-    let halves = Vec::from_iter(
-        stacks
-            .iter()
-            .map(|s| cpu.rounds_to_half() && s.purpose == Purpose::Products),
-    );
-    let mut rows: Vec<Vec<_>> = stacks
-        .iter_mut()
-        .map(|stack| stack.rows_mut::<T>().map(Some).collect())
-        .collect();
-    let mut products = Vec::new();
-    for sharing in jobs.chunk_by(share_a_product) {
-        let mut targets = Vec::new();
-        for &Placement { job, stack, row } in sharing {
-            let row = rows[stack][row]
-                .take()
-                .ok_or_else(|| Error::failure("two jobs have one row"))?;
-            targets.push(Target {
-                epilogue: job.epilogue,
-                half: halves[stack],
-                out: &mut row[start..][..tile.len()],
-            });
+    let products = group_by_product::<T>(cpu, placements, stacks, start..start + tile.len())?;
+
+    let mut widest = 0;
+    let mut left_rows = 0;
+    for Placement { job, .. } in placements {
+        widest = widest.max(job.left.layer.features());
+        if needs_left_panel(job, tile) {
+            left_rows = tile.rows.len();
         }
-        products.push((sharing[0].job, targets));
     }
 
-    let widest = jobs
-        .iter()
-        .map(|placed| placed.job.left.layer.features())
-        .max()
-        .unwrap_or(0);
-    let own_left = |job: &Job| {
-        job.left.key() != job.right.key()
-            || tile.rows.start != tile.cols.start
-            || tile.rows.end > tile.cols.end
-    };
-    let left_rows = if jobs.iter().any(|placed| own_left(&placed.job)) {
-        tile.rows.len()
-    } else {
-        0
-    };
-    let per_thread =
-        Panel::<T>::bytes(2 * STRIP, widest) + Panel::<T>::bytes(BLOCK_ROWS, BLOCK_COLS) + (128 << 10);
-    let panels = Panel::<T>::bytes(left_rows + tile.cols.len(), widest);
-    let lanes = cpu.lanes(products.len(), panels + per_thread);
-    let spare = (cpu.scratch as usize / lanes).saturating_sub(panels);
-    let threads = workers::share(lanes).min(spare / per_thread).max(1);
+    // The budget goes first to products that run at once, and what is left to the threads within each.
+    let panel_bytes = Panel::<T>::bytes(left_rows + tile.cols.len(), widest);
+    let thread_bytes = Panel::<T>::loading_bytes(widest) + block_bytes::<T>();
+    let concurrency = cpu.concurrency(products.len(), panel_bytes + thread_bytes);
+    let bytes_for_threads = (cpu.scratch as usize / concurrency).saturating_sub(panel_bytes);
+    let threads = parallel::threads_per_task(concurrency)
+        .min(bytes_for_threads / thread_bytes)
+        .max(1);
 
-    let scratch = || {
-        Ok((
-            Panel::<T>::new(left_rows, widest)?,
-            Panel::<T>::new(tile.cols.len(), widest)?,
-        ))
+    let new_panels = || {
+        Ok(Panels {
+            left: Panel::new(left_rows, widest)?,
+            right: Panel::new(tile.cols.len(), widest)?,
+        })
     };
-    workers::each_with(
+    parallel::map_with_scratch(
         products.into_iter(),
-        lanes,
-        scratch,
-        |(left, right), (job, mut targets)| {
-            let distances = targets
-                .iter()
-                .any(|target| matches!(target.epilogue, Epilogue::Distance { .. }));
-            let norms = |panel: &Panel<T>| if distances { panel.norms(cpu) } else { Vec::new() };
-            right.load(cpu, job.right, tile.cols.clone(), threads)?;
-            let right = Side {
-                panel: &*right,
-                first: tile.cols.start,
-                norms: &norms(right),
-            };
-            let left_norms;
-            let left = if own_left(&job) {
-                left.load(cpu, job.left, tile.rows.clone(), threads)?;
-                left_norms = norms(left);
-                Side {
-                    panel: &*left,
-                    first: tile.rows.start,
-                    norms: &left_norms,
-                }
-            } else {
-                right
-            };
-
-            let bands = (0..tile.rows.len()).step_by(BLOCK_ROWS).map(|top| {
-                let rows = top..tile.rows.len().min(top + BLOCK_ROWS);
-                let len = tile.row_start(rows.end) - tile.row_start(top);
-                let parts = targets.iter_mut().filter_map(|target| {
-                    Some(Target {
-                        epilogue: target.epilogue,
-                        half: target.half,
-                        out: target.out.split_off_mut(..len)?,
-                    })
-                });
-                (Vec::from_iter(parts), rows)
-            });
-            let block = || Buffer::<T>::new(BLOCK_ROWS * BLOCK_COLS);
-            workers::each_with(bands, threads, block, |block, (mut targets, rows)| {
-                fill_band(cpu, tile, [left, right], rows, block, &mut targets);
-                Ok(())
-            })
-        },
+        concurrency,
+        new_panels,
+        |panels, product| fill_product(cpu, tile, product, panels, threads),
     )?;
     Ok(())
 }
 
-fn fill_band<T: Real>(
+/// Groups neighbouring jobs that share a product, and lends each job the `columns` of its stack row.
+fn group_by_product<'a, T: Real>(
+    cpu: &Cpu,
+    placements: &[Placement<'a>],
+    stacks: &'a mut [&mut Stack],
+    columns: Range<usize>,
+) -> Result<Vec<SharedProduct<'a, T>>> {
+    let purposes: Vec<Purpose> = stacks.iter().map(|stack| stack.purpose).collect();
+    let mut free_rows: Vec<Vec<Option<&mut [T]>>> = Vec::new();
+    for stack in stacks {
+        free_rows.push(stack.rows_mut().map(Some).collect());
+    }
+
+    let mut products = Vec::new();
+    for group in placements.chunk_by(share_a_product) {
+        let mut outputs = Vec::new();
+        for &Placement { job, stack, row } in group {
+            let Some(values) = free_rows[stack][row].take() else {
+                return Err(Error::failure("two jobs have one row"));
+            };
+            outputs.push(Output {
+                epilogue: job.epilogue,
+                rounds_to_half: cpu.rounds_to_half() && purposes[stack] == Purpose::Products,
+                entries: &mut values[columns.clone()],
+            });
+        }
+        products.push(SharedProduct {
+            job: group[0].job,
+            outputs,
+        });
+    }
+    Ok(products)
+}
+
+/// False if the right panel serves as both sides, because it starts with the tile's rows of the same operand.
+fn needs_left_panel(job: &Job, tile: &Tile) -> bool {
+    job.left.key() != job.right.key() || tile.rows.start != tile.cols.start || tile.rows.end > tile.cols.end
+}
+
+fn fill_product<T: Real>(
     cpu: &Cpu,
     tile: &Tile,
-    [left, right]: [Side<T>; 2],
+    product: SharedProduct<T>,
+    panels: &mut Panels<T>,
+    threads: usize,
+) -> Result<()> {
+    let SharedProduct { job, mut outputs } = product;
+    let needs_norms = outputs
+        .iter()
+        .any(|output| matches!(output.epilogue, Epilogue::Distance { .. }));
+    let norms_if_needed = |panel: &Panel<T>| {
+        if needs_norms {
+            panel.squared_norms(cpu)
+        } else {
+            Vec::new()
+        }
+    };
+
+    panels.right.load(cpu, job.right, tile.cols.clone(), threads)?;
+    let right_norms = norms_if_needed(&panels.right);
+    let right = Side {
+        panel: &panels.right,
+        first_sample: tile.cols.start,
+        squared_norms: &right_norms,
+    };
+
+    let left_norms;
+    let left = if needs_left_panel(&job, tile) {
+        panels.left.load(cpu, job.left, tile.rows.clone(), threads)?;
+        left_norms = norms_if_needed(&panels.left);
+        Side {
+            panel: &panels.left,
+            first_sample: tile.rows.start,
+            squared_norms: &left_norms,
+        }
+    } else {
+        right
+    };
+
+    let bands = (0..tile.rows.len()).step_by(BLOCK_ROWS).map(|top| {
+        let rows = top..tile.rows.len().min(top + BLOCK_ROWS);
+        let len = tile.row_start(rows.end) - tile.row_start(top);
+        let outputs = outputs
+            .iter_mut()
+            .filter_map(|output| output.split_off_front(len))
+            .collect();
+        Band {
+            tile,
+            left,
+            right,
+            rows,
+            outputs,
+        }
+    });
+    parallel::map_with_scratch(bands, threads, new_block::<T>, |block, mut band| {
+        band.fill(cpu, block);
+        Ok(())
+    })?;
+    Ok(())
+}
+
+/// Up to [`BLOCK_ROWS`] rows of a tile, which one thread fills.
+struct Band<'a, 'out, T> {
+    tile: &'a Tile,
+    left: Side<'a, T>,
+    right: Side<'a, T>,
+    /// They count from the tile's corner.
     rows: Range<usize>,
-    block: &mut [T],
-    targets: &mut [Target<T>],
-) {
-    let corner = if tile.upper { rows.start } else { 0 };
-    for col in (corner..tile.cols.len()).step_by(BLOCK_COLS) {
-        let cols = col..tile.cols.len().min(col + BLOCK_COLS);
-        T::multiply(
-            cpu.isa,
-            Product {
-                left: left.panel.strips(rows.clone()),
-                right: right.panel.strips(cols.clone()),
-                terms: 0..left.panel.all().depth,
-                keep: if tile.upper {
-                    Keep::Upper(col - corner)
-                } else {
-                    Keep::All
-                },
+    outputs: Vec<Output<'out, T>>,
+}
+
+impl<T: Real> Band<'_, '_, T> {
+    fn fill(&mut self, cpu: &Cpu, block: &mut [T]) {
+        let tile = self.tile;
+        // The band of an upper tile starts on the diagonal.
+        let band_start = if tile.upper { self.rows.start } else { 0 };
+
+        for first_col in (band_start..tile.cols.len()).step_by(BLOCK_COLS) {
+            let cols = first_col..tile.cols.len().min(first_col + BLOCK_COLS);
+            let keep = if tile.upper {
+                Keep::Upper(first_col - band_start)
+            } else {
+                Keep::All
+            };
+            let product = Product {
+                left: self.left.panel.strips().select_rows(self.rows.clone()),
+                right: self.right.panel.strips().select_rows(cols.clone()),
+                terms: 0..self.left.panel.depth(),
+                keep,
                 out: block,
                 stride: BLOCK_COLS,
-            },
-        );
-        cpu.isa.run(
-            #[inline(always)]
-            || {
-                let count = targets.len();
-                let mut copy = [T::ZERO; BLOCK_COLS];
-                for (i, products) in rows.clone().zip(block.chunks_exact_mut(BLOCK_COLS)) {
-                    let first = tile.first_col(i).clamp(cols.start, cols.end);
-                    let place = tile.row_start(i) - tile.row_start(rows.start) + first - tile.first_col(i);
-                    let products = &mut products[first - cols.start..cols.len()];
-                    for (index, target) in targets.iter_mut().enumerate() {
-                        let out = &mut target.out[place..][..products.len()];
-                        // An epilogue works in place, so only the last may have the products themselves.
-                        let products = if index + 1 == count {
-                            &mut *products
-                        } else {
-                            copy[..out.len()].copy_from_slice(products);
-                            &mut copy[..out.len()]
-                        };
-                        epilogue::apply(target.epilogue, (left, i), (right, first), products, out);
-                        if target.half {
-                            round_to_half(out);
-                        }
-                    }
+            };
+            T::multiply(cpu.isa, product);
+
+            cpu.isa.run(
+                #[inline(always)]
+                || self.apply_epilogues(cols, block),
+            );
+        }
+    }
+
+    /// Turns a `block` of the products in `cols` into the entries of every output.
+    #[inline(always)]
+    fn apply_epilogues(&mut self, cols: Range<usize>, block: &mut [T]) {
+        let Self {
+            tile, left, right, ..
+        } = *self;
+        let output_count = self.outputs.len();
+        let band_offset = tile.row_start(self.rows.start);
+        let mut copy = [T::ZERO; BLOCK_COLS];
+
+        for (i, products) in self.rows.clone().zip(block.chunks_exact_mut(BLOCK_COLS)) {
+            let first_j = tile.first_col(i).clamp(cols.start, cols.end);
+            let part = RowPart {
+                left,
+                right,
+                i,
+                first_j,
+            };
+            let products = &mut products[first_j - cols.start..cols.len()];
+            let offset = tile.row_start(i) - band_offset + first_j - tile.first_col(i);
+
+            for (index, output) in self.outputs.iter_mut().enumerate() {
+                let entries = &mut output.entries[offset..][..products.len()];
+                // An epilogue may overwrite the products, so every output but the last works on a copy.
+                let products = if index + 1 == output_count {
+                    &mut *products
+                } else {
+                    copy[..entries.len()].copy_from_slice(products);
+                    &mut copy[..entries.len()]
+                };
+                epilogue::apply(output.epilogue, part, products, entries);
+                if output.rounds_to_half {
+                    round_to_half(entries);
                 }
-            },
-        );
+            }
+        }
     }
 }

@@ -1,143 +1,219 @@
-//! For a jackknife. Its samples fall into a few classes that every resample weighs alike. So one pass takes the sums by
-//! pairs of classes, and each resample adds up those that it keeps.
+//! Weighted sums for a jackknife. Its samples fall into a few *classes*, within which every resample gives all samples
+//! the same weight. So one pass takes the sums by pairs of classes, and each resample adds up those that it keeps.
+
+use std::ops::Range;
 
 use repsim_core::backend::{Stacked, Weights};
 use repsim_core::{Result, Slots, Tile};
 
-use crate::pairs::{CHUNK, Multiplier};
+use crate::multiplier::{CHUNK, Multiplier};
 use crate::panel::Panel;
 use crate::real::{Real, sum};
 use crate::simd::STRIP;
-use crate::tile::BLOCK_ROWS;
-use crate::{Cpu, Stack, workers};
+use crate::{Cpu, Stack, parallel};
 
-const MOST_CLASSES: usize = 20;
+const MAX_CLASSES: usize = 20;
 
-/// The tile's rows, and its columns, class by class. Both count from its corner.
-pub struct Classes([Vec<Vec<usize>>; 2]);
+/// With fewer pairs of samples to a pair of classes, adding up the classes would take longer than multiplying them.
+const MIN_PAIRS_PER_CLASS_PAIR: usize = 8;
+
+/// With fewer sums to a resample, one thread adds up the classes for all resamples.
+const MIN_SUMS_FOR_THREADS: usize = 1 << 12;
+
+/// The distance between staged rows. The extra 16 values keep them out of each other's cache sets.
+const STAGED_STRIDE: usize = CHUNK + STRIP;
+
+/// A tile's rows, and its columns, class by class. They count from the tile's corner, and rise within a class.
+pub struct Classes {
+    rows: Vec<Vec<usize>>,
+    cols: Vec<Vec<usize>>,
+}
 
 impl Classes {
-    /// `None` if there are too many.
-    pub fn of(tile: &Tile, weights: Weights) -> Option<Self> {
-        let alike = |a: usize, b: usize| weights.counts.chunks_exact(weights.samples).all(|w| w[a] == w[b]);
-        let [rows, cols] = [&tile.rows, &tile.cols].map(|side| {
-            let mut classes = Vec::<Vec<usize>>::new();
-            for place in 0..side.len() {
-                match classes
-                    .iter()
-                    .position(|class| alike(side.start + class[0], side.start + place))
-                {
-                    Some(class) => classes[class].push(place),
-                    None if classes.len() == MOST_CLASSES => return None,
-                    None => classes.push(vec![place]),
-                }
-            }
-            Some(classes)
-        });
-        // With fewer pairs, adding up the classes would take longer than multiplying them.
-        let rows = rows?;
-        let cols = cols?;
-        (tile.len() >= 8 * rows.len() * cols.len()).then_some(Self([rows, cols]))
+    /// The classes, or `None` if there are too many for this method to pay.
+    pub fn find(tile: &Tile, weights: Weights) -> Option<Self> {
+        let rows = group_by_weights(&tile.rows, weights)?;
+        let cols = group_by_weights(&tile.cols, weights)?;
+        if tile.len() < MIN_PAIRS_PER_CLASS_PAIR * rows.len() * cols.len() {
+            return None;
+        }
+        Some(Self { rows, cols })
     }
 
-    /// Adds to each resample's row of `sums`: the slots' sums, and the rows' totals if it has room for them.
+    /// `sums` has a row for each resample. Adds the slots' sums to each, and then the totals if it has room for them.
     pub fn add<T: Real>(
         &self,
         cpu: &Cpu,
-        at: &Stacked<Stack>,
+        stacked: &Stacked<Stack>,
         slots: Slots,
         weights: Weights,
         sums: &mut [f64],
     ) -> Result<()> {
-        let tile = at.tile;
-        let rows = slots.layers();
         let width = sums.len() / weights.resamples();
-        let pairs = Vec::from_iter(
-            self.0[0]
-                .iter()
-                .flat_map(|own| self.0[1].iter().map(move |other| (own, other))),
-        );
-        let lanes = cpu.lanes(
-            pairs.len(),
-            Panel::<T>::bytes(2 * rows + BLOCK_ROWS, CHUNK) + 8 * width,
-        );
-        let room = |_| {
-            let staged = vec![T::ZERO; STRIP * (CHUNK + STRIP)];
-            let multiplier = Multiplier::new(cpu, slots, lanes)?;
-            Ok((
-                Panel::<T>::new(rows, CHUNK)?,
-                staged,
-                multiplier,
-                vec![0.0; width],
-            ))
+        let class_pairs = self.pairs();
+        let concurrency = cpu.concurrency(class_pairs.len(), Scratch::<T>::bytes(slots, width));
+        let adding_threads = if width < MIN_SUMS_FOR_THREADS {
+            1
+        } else {
+            concurrency
         };
-        let mut rooms = (0..lanes).map(room).collect::<Result<Vec<_>>>()?;
-        for pairs in pairs.chunks(lanes) {
-            workers::each(
-                pairs.iter().zip(&mut rooms),
-                lanes,
-                |(&(own, other), (panel, staged, multiplier, part))| {
-                    let places = Vec::from_iter(own.iter().flat_map(|&i| {
-                        let kept = &other[other.partition_point(|&j| j < tile.first_col(i))..];
-                        kept.iter()
-                            .map(move |j| at.start + tile.row_start(i) + j - tile.first_col(i))
-                    }));
-                    part.fill(0.0);
-                    let (products, totals) = part.split_at_mut(slots.count());
-                    places.chunks(CHUNK).try_for_each(|places| {
-                        cpu.isa.run(
-                            #[inline(always)]
-                            || pick(cpu, at.stack, places, staged, panel, totals),
-                        );
-                        multiplier.add([panel.all(); 2], places.len(), products)
-                    })
+        let mut scratches = (0..concurrency)
+            .map(|_| Scratch::<T>::new(cpu, slots, width, concurrency))
+            .collect::<Result<Vec<_>>>()?;
+
+        for batch in class_pairs.chunks(concurrency) {
+            parallel::for_each(
+                batch.iter().zip(&mut scratches),
+                concurrency,
+                |(class_pair, scratch)| {
+                    scratch.sum_columns(cpu, stacked.stack, slots, &class_pair.stack_columns(stacked))
                 },
             )?;
+
             let resamples = sums.chunks_mut(width).zip(weights.counts.chunks(weights.samples));
-            workers::each(resamples, if width < 1 << 12 { 1 } else { lanes }, |(sums, w)| {
-                for ((own, other), (.., part)) in pairs.iter().zip(&rooms) {
-                    let weight = f64::from(w[tile.rows.start + own[0]] * w[tile.cols.start + other[0]]);
-                    sums.iter_mut()
-                        .zip(part)
-                        .for_each(|(sum, term)| *sum += weight * term);
+            parallel::for_each(resamples, adding_threads, |(sums, counts)| {
+                for (class_pair, scratch) in batch.iter().zip(&scratches) {
+                    let weight = class_pair.weight(stacked.tile, counts);
+                    for (sum, term) in sums.iter_mut().zip(&scratch.sums) {
+                        *sum += weight * term;
+                    }
                 }
                 Ok(())
             })?;
         }
         Ok(())
     }
+
+    fn pairs(&self) -> Vec<ClassPair<'_>> {
+        let mut pairs = Vec::new();
+        for rows in &self.rows {
+            for cols in &self.cols {
+                pairs.push(ClassPair { rows, cols });
+            }
+        }
+        pairs
+    }
 }
 
-/// Packs some columns of a stack, and adds each row's to its total, if it has one.
+/// The classes of `samples`, counted from the first of them. `None` if there are more than [`MAX_CLASSES`].
+fn group_by_weights(samples: &Range<usize>, weights: Weights) -> Option<Vec<Vec<usize>>> {
+    let weigh_alike = |a: usize, b: usize| {
+        let mut resamples = weights.counts.chunks_exact(weights.samples);
+        resamples.all(|counts| counts[samples.start + a] == counts[samples.start + b])
+    };
+
+    let mut classes: Vec<Vec<usize>> = Vec::new();
+    for index in 0..samples.len() {
+        match classes.iter().position(|class| weigh_alike(class[0], index)) {
+            Some(class) => classes[class].push(index),
+            None if classes.len() == MAX_CLASSES => return None,
+            None => classes.push(vec![index]),
+        }
+    }
+    Some(classes)
+}
+
+/// A class of a tile's rows with a class of its columns. All of its pairs of samples have one weight in a resample.
+struct ClassPair<'a> {
+    rows: &'a [usize],
+    cols: &'a [usize],
+}
+
+impl ClassPair<'_> {
+    /// The stack's columns that hold its pairs of samples.
+    fn stack_columns(&self, stacked: &Stacked<Stack>) -> Vec<usize> {
+        let tile = stacked.tile;
+        let mut columns = Vec::new();
+        for &i in self.rows {
+            let row_start = stacked.start + tile.row_start(i);
+            let first_col = tile.first_col(i);
+            let left_out = self.cols.partition_point(|&j| j < first_col);
+            columns.extend(self.cols[left_out..].iter().map(|j| row_start + j - first_col));
+        }
+        columns
+    }
+
+    /// Its weight in the resample with these `counts`. The first sample of a class stands for all.
+    fn weight(&self, tile: &Tile, counts: &[f32]) -> f64 {
+        let row_weight = counts[tile.rows.start + self.rows[0]];
+        let col_weight = counts[tile.cols.start + self.cols[0]];
+        f64::from(row_weight * col_weight)
+    }
+}
+
+/// What one thread needs to sum a pair of classes.
+struct Scratch<T> {
+    /// One strip of rows, before it is packed.
+    staged: Vec<T>,
+    panel: Panel<T>,
+    multiplier: Multiplier<T>,
+    /// The result, laid out as a resample's row of sums.
+    sums: Vec<f64>,
+}
+
+impl<T: Real> Scratch<T> {
+    fn bytes(slots: Slots, sum_count: usize) -> usize {
+        // The staged strip is allowed as many rows as the panel has.
+        let panel_and_staged = Panel::<T>::bytes(2 * slots.layers(), CHUNK);
+        let sums = sum_count * size_of::<f64>();
+        panel_and_staged + Multiplier::<T>::bytes_per_thread() + sums
+    }
+
+    fn new(cpu: &Cpu, slots: Slots, sum_count: usize, concurrency: usize) -> Result<Self> {
+        Ok(Self {
+            staged: vec![T::ZERO; STRIP * STAGED_STRIDE],
+            multiplier: Multiplier::new(cpu, slots, concurrency)?,
+            panel: Panel::new(slots.layers(), CHUNK)?,
+            sums: vec![0.0; sum_count],
+        })
+    }
+
+    /// Sets `sums` to the unweighted sums over some columns of the stack.
+    fn sum_columns(&mut self, cpu: &Cpu, stack: &Stack, slots: Slots, columns: &[usize]) -> Result<()> {
+        let Self {
+            staged,
+            panel,
+            multiplier,
+            sums,
+        } = self;
+        sums.fill(0.0);
+        let (products, totals) = sums.split_at_mut(slots.count());
+        for columns in columns.chunks(CHUNK) {
+            cpu.isa.run(
+                #[inline(always)]
+                || pack_columns(cpu, stack, columns, staged, panel, totals),
+            );
+            multiplier.add(panel.strips(), panel.strips(), columns.len(), products)?;
+        }
+        Ok(())
+    }
+}
+
+/// Packs some columns of a stack, and adds each row's values to its total, if there are totals.
 #[inline(always)]
-fn pick<T: Real>(
+fn pack_columns<T: Real>(
     cpu: &Cpu,
     stack: &Stack,
-    places: &[usize],
+    columns: &[usize],
     staged: &mut [T],
     panel: &mut Panel<T>,
     totals: &mut [f64],
 ) {
     let rows = stack.rows();
-    let depth = places.len();
-    for (index, strip) in panel
-        .reshape(rows, depth)
-        .chunks_exact_mut(STRIP * depth)
-        .enumerate()
-    {
-        for (row, out) in (index * STRIP..rows).zip(staged.chunks_mut(CHUNK + STRIP)) {
-            let from = stack.row::<T>(row);
-            out.iter_mut()
-                .zip(places)
-                .for_each(|(out, &place)| *out = from[place]);
+    let depth = columns.len();
+    let strips = panel.reshape(rows, depth).chunks_exact_mut(STRIP * depth);
+    for (index, strip) in strips.enumerate() {
+        for (row, staged_row) in (index * STRIP..rows).zip(staged.chunks_mut(STAGED_STRIDE)) {
+            let source = stack.row::<T>(row);
+            for (out, &column) in staged_row.iter_mut().zip(columns) {
+                *out = source[column];
+            }
             if let Some(total) = totals.get_mut(row) {
-                *total += sum(&out[..depth]);
+                *total += sum(&staged_row[..depth]);
             }
         }
-        T::interleave(
-            cpu.isa,
-            &std::array::from_fn(|r| &staged[r * (CHUNK + STRIP)..][..depth]),
-            strip,
-        );
+
+        let strip_rows = std::array::from_fn(|lane| &staged[lane * STAGED_STRIDE..][..depth]);
+        T::interleave(cpu.isa, &strip_rows, strip);
     }
 }

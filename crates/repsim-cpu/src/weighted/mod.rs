@@ -1,109 +1,163 @@
-//! Sums over a tile in which the pair (i, j) counts wᵢwⱼ times. The route follows from the shapes and the weights alone.
+//! Sums over a tile in which the pair (i, j) counts wᵢwⱼ times, where w is how often each sample occurs in a resample.
+//!
+//! There are three methods: [`dense`], [`sparse`] and [`by_class`]. The choice follows from the shapes and the weights
+//! alone, so the bits do too.
 
+mod band;
 mod by_class;
 mod dense;
+mod margins;
 mod ranks;
 mod sparse;
 
 use repsim_core::backend::{Stacked, Weights, weighted_terms};
 use repsim_core::{Result, Slots};
 
-pub use self::dense::margins;
+use self::by_class::Classes;
+pub use self::margins::margins;
 pub use self::ranks::{reweigh, tally};
 use crate::real::Real;
 use crate::{Cpu, Stack};
 
+/// With fewer slots per layer than this, the dense method is always taken.
+const ALWAYS_DENSE_SLOTS_PER_LAYER: usize = 3;
+/// With fewer slots per layer than this, it is taken over the sparse one if there are [`DENSE_MIN_RESAMPLES`].
+const DENSE_SLOTS_PER_LAYER: usize = 11;
+const DENSE_MIN_RESAMPLES: usize = 16;
+
+enum Method {
+    Dense,
+    Sparse,
+    ByClass(Classes),
+}
+
+fn choose_method(stacked: &Stacked<Stack>, slots: Slots, weights: Weights) -> Method {
+    if slots.count() < ALWAYS_DENSE_SLOTS_PER_LAYER * slots.layers() {
+        return Method::Dense;
+    }
+    if let Some(classes) = Classes::find(stacked.tile, weights) {
+        return Method::ByClass(classes);
+    }
+    if slots.count() < DENSE_SLOTS_PER_LAYER * slots.layers() && weights.resamples() >= DENSE_MIN_RESAMPLES {
+        return Method::Dense;
+    }
+    Method::Sparse
+}
+
+/// For each resample, the weighted product of each slot's pair of rows, and then, `with_totals`, each row's weighted sum.
 pub fn sums<T: Real>(
     cpu: &Cpu,
-    at: &Stacked<Stack>,
+    stacked: &Stacked<Stack>,
     slots: Slots,
-    totals: bool,
+    with_totals: bool,
     weights: Weights,
 ) -> Result<Vec<f64>> {
-    let rows = slots.layers();
-    let count = weights.resamples();
-    let width = slots.count() + if totals { rows } else { 0 };
-    let mut sums = vec![0.0; count * width];
-    let terms = if slots.count() < 3 * rows {
-        weighted_terms(slots, totals)
-    } else if let Some(classes) = by_class::Classes::of(at.tile, weights) {
-        return classes
-            .add::<T>(cpu, at, slots, weights, &mut sums)
-            .map(|()| sums);
-    } else if slots.count() < 11 * rows && count >= 16 {
-        weighted_terms(slots, totals)
-    } else {
-        sparse::add::<T>(cpu, at, slots, weights, &mut sums)?;
-        (0..width - slots.count()).map(|row| (row, None)).collect()
-    };
-    dense::add::<T>(cpu, at, &terms, weights, &mut sums).map(|()| sums)
+    let total_count = if with_totals { slots.layers() } else { 0 };
+    let mut sums = vec![0.0; weights.resamples() * (slots.count() + total_count)];
+
+    match choose_method(stacked, slots, weights) {
+        Method::Dense => {
+            let terms = weighted_terms(slots, with_totals);
+            dense::add::<T>(cpu, stacked, &terms, weights, &mut sums)?;
+        }
+        Method::Sparse => {
+            sparse::add::<T>(cpu, stacked, slots, weights, &mut sums)?;
+            // The sparse method takes only the products.
+            let totals: Vec<_> = (0..total_count).map(|row| (row, None)).collect();
+            dense::add::<T>(cpu, stacked, &totals, weights, &mut sums)?;
+        }
+        Method::ByClass(classes) => classes.add::<T>(cpu, stacked, slots, weights, &mut sums)?,
+    }
+    Ok(sums)
 }
 
 #[cfg(test)]
 mod tests {
-    use repsim_core::backend::{Purpose, ReplicateOps, StackOps};
+    use repsim_core::backend::{Purpose, StackOps};
     use repsim_core::{Precision, Tile, draws};
 
+    use super::band::Term;
     use super::*;
 
-    #[test]
-    fn every_route_matches_a_naive_sum() {
-        let cpu = Cpu::new(Precision::F64, 1 << 30);
-        let samples = 130;
-        let mut draw = draws(0, 0);
-        let bootstrap = Vec::from_iter((0..20 * samples).map(|_| draw(3) as f32));
-        let jackknife =
-            Vec::from_iter((0..20 * samples).map(|at| f32::from(at % samples % 20 != at / samples)));
-        let tiles = [
-            Tile {
-                rows: 0..110,
-                cols: 0..110,
-                upper: true,
-            },
-            Tile::full(0..70, 70..130),
-        ];
-        let against = Slots::Against {
-            rows: 21,
-            columns: 27,
+    const SAMPLES: usize = 130;
+    const RESAMPLES: usize = 20;
+    /// The stack's column where the tile starts.
+    const START: usize = 5;
+
+    fn naive_sum(stacked: &Stacked<Stack>, (a, b): Term, w: &[f32]) -> f64 {
+        let entry = |row: usize, pair: usize| stacked.stack.row::<f64>(row)[START + pair];
+        let mut sum = 0.0;
+        for (pair, (i, j)) in stacked.tile.pairs().enumerate() {
+            sum += f64::from(w[i] * w[j]) * entry(a, pair) * b.map_or(1.0, |b| entry(b, pair));
+        }
+        sum
+    }
+
+    fn check(cpu: &Cpu, stacked: &Stacked<Stack>, slots: Slots, counts: &[f32]) {
+        let with_totals = true;
+        let weights = Weights {
+            counts,
+            samples: SAMPLES,
         };
-        for (slots, tile) in [
-            Slots::Triangle(2),
-            Slots::Triangle(9),
-            Slots::Triangle(25),
-            against,
-        ]
-        .iter()
-        .zip(tiles.iter().cycle())
-        {
+        let sums = sums::<f64>(cpu, stacked, slots, with_totals, weights).unwrap();
+
+        let terms = weighted_terms(slots, with_totals);
+        for (w, sums) in counts.chunks(SAMPLES).zip(sums.chunks(terms.len())) {
+            for (&term, sum) in terms.iter().zip(sums).step_by(3) {
+                let expected = naive_sum(stacked, term, w);
+                assert!(
+                    (sum - expected).abs() < 1e-7,
+                    "{slots:?} {term:?}: {sum} for {expected}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn every_method_matches_a_naive_sum() {
+        let cpu = Cpu::new(Precision::F64, 1 << 30);
+        let mut draw = draws(0, 0);
+        let bootstrap: Vec<f32> = (0..RESAMPLES * SAMPLES).map(|_| draw(3) as f32).collect();
+        let mut jackknife = Vec::new();
+        for left_out in 0..RESAMPLES {
+            jackknife.extend((0..SAMPLES).map(|sample| f32::from(sample % RESAMPLES != left_out)));
+        }
+
+        let upper = Tile {
+            rows: 0..110,
+            cols: 0..110,
+            upper: true,
+        };
+        let full = Tile::full(0..70, 70..130);
+        let cases = [
+            (Slots::Triangle(2), &upper),
+            (Slots::Triangle(9), &full),
+            (Slots::Triangle(25), &upper),
+            (
+                Slots::Against {
+                    rows: 21,
+                    columns: 27,
+                },
+                &full,
+            ),
+        ];
+        for (slots, tile) in cases {
             let mut stack = cpu
-                .stack(slots.layers(), tile.len() + 5, Purpose::Products)
+                .stack(slots.layers(), START + tile.len(), Purpose::Products)
                 .unwrap();
-            let rows = stack.downcast_mut::<Stack>().unwrap().rows_mut::<f64>();
-            rows.flatten().for_each(|value| *value = draw(19) as f64 - 9.0);
-            let at = Stacked {
-                stack: &stack,
-                start: 5,
+            let stack = stack.downcast_mut::<Stack>().unwrap();
+            for value in stack.rows_mut::<f64>().flatten() {
+                *value = draw(19) as f64 - 9.0;
+            }
+
+            let stacked = Stacked {
+                stack: &*stack,
+                start: START,
                 tile,
             };
-            let row = |row: usize| &stack.downcast::<Stack>().unwrap().row::<f64>(row)[5..];
-            for counts in [&bootstrap[..], &bootstrap[..7 * samples], &jackknife] {
-                let sums = cpu
-                    .weighted_sums(&at, *slots, true, Weights { counts, samples })
-                    .unwrap();
-                let terms = weighted_terms(*slots, true);
-                for (w, sums) in counts.chunks(samples).zip(sums.chunks(terms.len())) {
-                    for (&(a, b), sum) in terms.iter().zip(sums).step_by(3) {
-                        let term = |(k, (i, j)): (usize, (usize, usize))| {
-                            f64::from(w[i] * w[j]) * row(a)[k] * b.map_or(1.0, |b| row(b)[k])
-                        };
-                        let expected: f64 = tile.pairs().enumerate().map(term).sum();
-                        assert!(
-                            (sum - expected).abs() < 1e-7,
-                            "{slots:?} {a} {b:?}: {sum} for {expected}"
-                        );
-                    }
-                }
-            }
+            check(&cpu, &stacked, slots, &bootstrap);
+            check(&cpu, &stacked, slots, &bootstrap[..7 * SAMPLES]);
+            check(&cpu, &stacked, slots, &jackknife);
         }
     }
 }

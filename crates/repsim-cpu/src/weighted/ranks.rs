@@ -1,169 +1,220 @@
-//! Ranks within one resample, from the bins of the whole sample's ranks. Pairs of weight 0 are never visited.
+//! Ranks within one resample, from the bins of the whole sample's ranks. [`tally`] counts the resample's pairs in each
+//! bin, the caller turns those counts into a rank for each bin, and [`reweigh`] looks each pair up in that table.
+//! Pairs of weight 0 are never visited.
 
-use repsim_core::Result;
+use std::ops::Range;
+
 use repsim_core::backend::{Stacked, rank_bin};
+use repsim_core::{Result, Tile};
 
-use super::dense::tile_row;
 use crate::real::{Real, round_to_half};
-use crate::simd::prefetch;
-use crate::{Cpu, Stack, tables, workers};
+use crate::simd::prefetch_l2;
+use crate::stack::tile_row;
+use crate::{Cpu, Stack, counting, parallel};
 
-/// The tile's rows and columns that a resample has, counted from its corner, each with a function of its weight.
-struct Kept<W> {
-    rows: Vec<(u32, W)>,
-    cols: Vec<(u32, W)>,
+/// One of a tile's rows or columns whose sample occurs in the resample.
+#[derive(Clone, Copy)]
+struct KeptSample<W> {
+    /// It counts from the tile's corner.
+    index: u32,
+    /// The sample's count, or a function of that.
+    weight: W,
 }
 
-impl<W: Copy> Kept<W> {
-    fn new(at: &Stacked<Stack>, weights: &[f32], of: impl Fn(f32) -> W) -> Self {
-        let [rows, cols] = [&at.tile.rows, &at.tile.cols].map(|side| {
-            (0..)
-                .zip(&weights[side.clone()])
-                .filter(|&(_, &w)| w > 0.0)
-                .map(|(place, &w)| (place, of(w)))
-                .collect()
-        });
-        Self { rows, cols }
-    }
+/// The rows and the columns of a tile that a resample keeps.
+struct KeptSamples<W> {
+    rows: Vec<KeptSample<W>>,
+    cols: Vec<KeptSample<W>>,
+}
 
-    fn cols_of(&self, at: &Stacked<Stack>, i: usize) -> &[(u32, W)] {
-        &self.cols[self
-            .cols
-            .partition_point(|&(j, _)| (j as usize) < at.tile.first_col(i))..]
-    }
-
-    /// Visits each kept row of a stack row's tile: its weight, its kept columns, and every column's bin.
-    #[inline(always)]
-    fn each<T: Real>(
-        &self,
-        at: &Stacked<Stack>,
-        row: usize,
-        bins: usize,
-        mut visit: impl FnMut(W, &[(u32, W)], &[u32]),
-    ) {
-        let mut found = vec![0; at.tile.cols.len()];
-        for (index, &(i, own)) in self.rows.iter().enumerate() {
-            let (i, later) = (
-                i as usize,
-                self.rows.get(index + 1).map_or(i, |&(later, _)| later),
-            );
-            tile_row::<T>(at, row, later as usize)
-                .iter()
-                .step_by(16)
-                .for_each(|line| prefetch::<false, T>(line));
-            for (bin, rank) in found[at.tile.first_col(i)..]
-                .iter_mut()
-                .zip(tile_row::<T>(at, row, i))
-            {
-                *bin = rank_bin(rank.get(), bins) as u32;
+impl<W: Copy> KeptSamples<W> {
+    fn new(tile: &Tile, counts: &[f32], weight_of: impl Fn(f32) -> W) -> Self {
+        let kept_among = |samples: &Range<usize>| {
+            let mut kept = Vec::new();
+            for (index, &count) in (0..).zip(&counts[samples.clone()]) {
+                if count > 0.0 {
+                    kept.push(KeptSample {
+                        index,
+                        weight: weight_of(count),
+                    });
+                }
             }
-            visit(own, self.cols_of(at, i), &found);
+            kept
+        };
+        Self {
+            rows: kept_among(&tile.rows),
+            cols: kept_among(&tile.cols),
+        }
+    }
+
+    /// The kept columns that the tile has in its row `i`.
+    fn cols_in_row(&self, tile: &Tile, i: usize) -> &[KeptSample<W>] {
+        let left_out = self
+            .cols
+            .partition_point(|col| (col.index as usize) < tile.first_col(i));
+        &self.cols[left_out..]
+    }
+
+    /// Calls `visit` for each kept row of the tile in `stack_row`, with the row's weight, its kept columns, and the bin of
+    /// its rank in every column.
+    #[inline(always)]
+    fn for_each_row<T: Real>(
+        &self,
+        stacked: &Stacked<Stack>,
+        stack_row: usize,
+        bins: usize,
+        mut visit: impl FnMut(W, &[KeptSample<W>], &[u32]),
+    ) {
+        // So many f32 fill a cache line.
+        const PREFETCH_STEP: usize = 16;
+
+        let tile = stacked.tile;
+        let mut bin_by_col = vec![0; tile.cols.len()];
+        for (position, row) in self.rows.iter().enumerate() {
+            let next_row = self.rows.get(position + 1).unwrap_or(row);
+            let next_ranks = tile_row::<T>(stacked, stack_row, next_row.index as usize);
+            for rank in next_ranks.iter().step_by(PREFETCH_STEP) {
+                prefetch_l2::<T>(rank);
+            }
+
+            let i = row.index as usize;
+            let ranks = tile_row::<T>(stacked, stack_row, i);
+            for (bin, rank) in bin_by_col[tile.first_col(i)..].iter_mut().zip(ranks) {
+                *bin = rank_bin(rank.to_f64(), bins) as u32;
+            }
+            visit(row.weight, self.cols_in_row(tile, i), &bin_by_col);
         }
     }
 }
 
+/// Adds wᵢwⱼ to the bin of each pair's rank. `tallies` is stack rows × (`bins` + 1).
 pub fn tally<T: Real>(
     cpu: &Cpu,
-    at: &Stacked<Stack>,
+    stacked: &Stacked<Stack>,
     weights: &[f32],
     bins: usize,
-    tally: &mut [u64],
+    tallies: &mut [u64],
 ) -> Result<()> {
-    let kept = Kept::new(at, weights, |w| w as u32);
-    let rows = tally.chunks_exact_mut(bins + 1).enumerate();
-    let lanes = cpu.lanes(at.stack.rows(), 4 * bins);
-    let across: u64 = kept.cols.iter().map(|&(_, w)| u64::from(w)).sum();
-    // Counts of half the size stay in the cache. They are emptied before they could overflow.
-    let empty = |counts: &mut [u32], tally: &mut [u64]| {
-        tally
-            .iter_mut()
-            .zip(counts)
-            .for_each(|(sum, count)| *sum += u64::from(std::mem::take(count)));
-    };
-    workers::each_with(
-        rows,
-        lanes,
-        || Ok(vec![0; bins + 1]),
-        |counts, (row, tally)| {
-            let counts = &mut counts[..];
-            let mut held = 0;
-            cpu.isa.run(
-                #[inline(always)]
-                || {
-                    kept.each::<T>(
-                        at,
-                        row,
-                        bins,
-                        #[inline(always)]
-                        |own, cols, bins| {
-                            held += u64::from(own) * across;
-                            if held > u32::MAX.into() {
-                                empty(counts, tally);
-                                held = u64::from(own) * across;
-                            }
-                            tables::count(cols, counts, |(j, other)| {
-                                (bins[j as usize] as usize, own * other)
-                            });
-                        },
-                    );
-                    empty(counts, tally);
-                },
-            );
-            Ok(())
-        },
-    )
-    .map(drop)
+    let kept = KeptSamples::new(stacked.tile, weights, |count| count as u32);
+    let rows = tallies.chunks_exact_mut(bins + 1).enumerate();
+    let concurrency = cpu.concurrency(stacked.stack.rows(), bins * size_of::<u32>());
+    let new_counts = || Ok(vec![0; bins + 1]);
+
+    parallel::map_with_scratch(rows, concurrency, new_counts, |counts, (stack_row, tally)| {
+        cpu.isa.run(
+            #[inline(always)]
+            || tally_tile::<T>(stacked, stack_row, &kept, counts, tally),
+        );
+        Ok(())
+    })?;
+    Ok(())
 }
 
+/// The pairs are first counted in u32, which stays in the cache. Those `counts` are moved to the `tally` before they
+/// could overflow, and are zeros before and after.
+#[inline(always)]
+fn tally_tile<T: Real>(
+    stacked: &Stacked<Stack>,
+    stack_row: usize,
+    kept: &KeptSamples<u32>,
+    counts: &mut [u32],
+    tally: &mut [u64],
+) {
+    let bins = counts.len() - 1;
+    let total_col_weight: u64 = kept.cols.iter().map(|col| u64::from(col.weight)).sum();
+    let mut count_bound = 0;
+    kept.for_each_row::<T>(
+        stacked,
+        stack_row,
+        bins,
+        #[inline(always)]
+        |row_weight, cols, bin_by_col| {
+            let row_bound = u64::from(row_weight) * total_col_weight;
+            count_bound += row_bound;
+            if count_bound > u32::MAX.into() {
+                flush(counts, tally);
+                count_bound = row_bound;
+            }
+            counting::histogram(cols, counts, |col| {
+                (bin_by_col[col.index as usize] as usize, row_weight * col.weight)
+            });
+        },
+    );
+    flush(counts, tally);
+}
+
+#[inline(always)]
+fn flush(counts: &mut [u32], tally: &mut [u64]) {
+    for (total, count) in tally.iter_mut().zip(counts) {
+        *total += u64::from(std::mem::take(count));
+    }
+}
+
+/// For each pair that has some weight, stores √(wᵢwⱼ) times the entry of `tables` for the bin of its rank. `tables` is
+/// stack rows × (`bins` + 1). Returns how many columns of `out` it has filled.
 pub fn reweigh<T: Real>(
     cpu: &Cpu,
-    at: &Stacked<Stack>,
+    stacked: &Stacked<Stack>,
     weights: &[f32],
     bins: usize,
-    table: &[f64],
+    tables: &[f64],
     out: &mut Stack,
 ) -> Result<usize> {
-    let kept = Kept::new(at, weights, |w| T::of(f64::from(w).sqrt()));
-    let len = kept
-        .rows
-        .iter()
-        .map(|&(i, _)| kept.cols_of(at, i as usize).len())
-        .sum();
-    let rows = out.rows_mut::<T>().zip(table.chunks_exact(bins + 1)).enumerate();
-    let lanes = cpu.lanes(at.stack.rows(), bins * size_of::<T>());
-    workers::each_with(
+    let kept = KeptSamples::new(stacked.tile, weights, |count| {
+        T::from_f64(f64::from(count).sqrt())
+    });
+    let mut kept_pairs = 0;
+    for row in &kept.rows {
+        kept_pairs += kept.cols_in_row(stacked.tile, row.index as usize).len();
+    }
+
+    let rows = out.rows_mut::<T>().zip(tables.chunks_exact(bins + 1)).enumerate();
+    let concurrency = cpu.concurrency(stacked.stack.rows(), bins * size_of::<T>());
+    let new_table = || Ok(vec![T::ZERO; bins + 1]);
+    parallel::map_with_scratch(
         rows,
-        lanes,
-        || Ok(vec![T::ZERO; bins + 1]),
-        |ranks, (row, (out, table))| {
-            let ranks = &mut ranks[..];
-            let mut done = 0;
+        concurrency,
+        new_table,
+        |rank_by_bin, (stack_row, (out, table))| {
             cpu.isa.run(
                 #[inline(always)]
                 || {
-                    ranks
-                        .iter_mut()
-                        .zip(table)
-                        .for_each(|(rank, &exact)| *rank = T::of(exact));
-                    kept.each::<T>(
-                        at,
-                        row,
-                        bins,
-                        #[inline(always)]
-                        |own, cols, bins| {
-                            for (out, &(j, other)) in out[done..].iter_mut().zip(cols) {
-                                *out = own * other * ranks[bins[j as usize] as usize];
-                            }
-                            done += cols.len();
-                        },
-                    );
+                    for (rank, &exact) in rank_by_bin.iter_mut().zip(table) {
+                        *rank = T::from_f64(exact);
+                    }
+                    reweigh_tile(stacked, stack_row, &kept, rank_by_bin, out);
                     if cpu.rounds_to_half() {
-                        round_to_half(&mut out[..done]);
+                        round_to_half(&mut out[..kept_pairs]);
                     }
                 },
             );
             Ok(())
         },
     )?;
-    Ok(len)
+    Ok(kept_pairs)
+}
+
+#[inline(always)]
+fn reweigh_tile<T: Real>(
+    stacked: &Stacked<Stack>,
+    stack_row: usize,
+    kept: &KeptSamples<T>,
+    rank_by_bin: &[T],
+    out: &mut [T],
+) {
+    let bins = rank_by_bin.len() - 1;
+    let mut filled = 0;
+    kept.for_each_row::<T>(
+        stacked,
+        stack_row,
+        bins,
+        #[inline(always)]
+        |row_weight, cols, bin_by_col| {
+            for (out, col) in out[filled..].iter_mut().zip(cols) {
+                let bin = bin_by_col[col.index as usize];
+                *out = row_weight * col.weight * rank_by_bin[bin as usize];
+            }
+            filled += cols.len();
+        },
+    );
 }

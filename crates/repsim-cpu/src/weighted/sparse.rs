@@ -1,109 +1,189 @@
-//! For many layers. A bootstrap gives 60% of the pairs no weight, so each resample multiplies only the others.
+//! Weighted sums for many layers. A bootstrap gives 60% of the pairs no weight, so each resample multiplies only the
+//! others. It scales each of them by the *factor* √(wᵢwⱼ), so that a product of two rows has the weight wᵢwⱼ.
+
+use std::ops::Range;
 
 use repsim_core::backend::{Stacked, Weights};
-use repsim_core::{Result, Slots};
+use repsim_core::{Result, Slots, Tile};
 
-use crate::pairs::{CHUNK, Multiplier};
+use crate::bitmask::{MASK_LANES, bitmask, set_bits};
+use crate::multiplier::{CHUNK, Multiplier};
 use crate::panel::Panel;
 use crate::real::Real;
-use crate::select::{LANES, mask, set_bits};
 use crate::simd::STRIP;
-use crate::tile::BLOCK_ROWS;
-use crate::{Cpu, Stack, workers};
+use crate::{Cpu, Stack, parallel};
 
-/// Adds the slots' sums to the start of each resample's row of `sums`.
+/// `sums` has a row for each resample. Adds the slots' sums to the first columns of each.
 pub fn add<T: Real>(
     cpu: &Cpu,
-    at: &Stacked<Stack>,
+    stacked: &Stacked<Stack>,
     slots: Slots,
     weights: Weights,
     sums: &mut [f64],
 ) -> Result<()> {
-    let tile = at.tile;
-    let rows = slots.layers();
-    let count = weights.resamples();
-    let lanes = cpu.lanes(count, Panel::<T>::bytes(2 * rows + BLOCK_ROWS, CHUNK));
-    let width = sums.len() / count;
-    let share = count.div_ceil(lanes);
-    let shares = sums
-        .chunks_mut(share * width)
-        .zip(weights.counts.chunks(share * weights.samples));
-    workers::each(shares, lanes, |(sums, counts)| {
-        let mut chunk = Panel::<T>::new(rows, CHUNK)?;
-        let mut weighted = Panel::<T>::new(rows, CHUNK)?;
-        let mut multiplier = Multiplier::new(cpu, slots, lanes)?;
-        let mut factors = Vec::new();
-        let mut kept = Vec::new();
-        let root = |w: &[f32]| {
-            [&tile.rows, &tile.cols]
-                .map(|side| Vec::from_iter(w[side.clone()].iter().map(|&w| T::of(f64::from(w).sqrt()))))
-        };
-        let roots = Vec::from_iter(counts.chunks(weights.samples).map(root));
-        for first in (0..tile.len()).step_by(CHUNK) {
-            let end = tile.len().min(first + CHUNK);
-            // The chunk, as parts of the tile's rows.
-            let parts = Vec::from_iter((0..tile.rows.len()).filter_map(|i| {
-                let start = tile.row_start(i);
-                let col = tile.first_col(i);
-                let part = start.max(first)..tile.row_start(i + 1).min(end);
-                (!part.is_empty()).then(|| (i, col + part.start - start..col + part.end - start))
-            }));
+    let resamples = weights.resamples();
+    let width = sums.len() / resamples;
+    let both_panels = Panel::<T>::bytes(2 * slots.layers(), CHUNK);
+    let concurrency = cpu.concurrency(resamples, both_panels + Multiplier::<T>::bytes_per_thread());
+
+    let resamples_per_task = resamples.div_ceil(concurrency);
+    let task_sums = sums.chunks_mut(resamples_per_task * width);
+    let task_counts = weights.counts.chunks(resamples_per_task * weights.samples);
+    parallel::for_each(task_sums.zip(task_counts), concurrency, |(sums, counts)| {
+        let weights = Weights { counts, ..weights };
+        add_resamples::<T>(cpu, stacked, slots, weights, concurrency, sums)
+    })
+}
+
+/// One task's share of [`add`]. Each chunk of the tile is packed once, for all of the task's resamples.
+fn add_resamples<T: Real>(
+    cpu: &Cpu,
+    stacked: &Stacked<Stack>,
+    slots: Slots,
+    weights: Weights,
+    concurrency: usize,
+    sums: &mut [f64],
+) -> Result<()> {
+    let tile = stacked.tile;
+    let layers = slots.layers();
+    let width = sums.len() / weights.resamples();
+    let resamples = weights.counts.chunks(weights.samples);
+    let root_weights: Vec<_> = resamples.map(|counts| RootWeights::new(tile, counts)).collect();
+
+    let mut unweighted = Panel::<T>::new(layers, CHUNK)?;
+    let mut weighted = Panel::<T>::new(layers, CHUNK)?;
+    let mut multiplier = Multiplier::new(cpu, slots, concurrency)?;
+    let mut factors = vec![T::ZERO; CHUNK];
+    let mut kept = Vec::new();
+
+    for start in (0..tile.len()).step_by(CHUNK) {
+        let end = tile.len().min(start + CHUNK);
+        let parts = row_parts(tile, start..end);
+        cpu.isa.run(
+            #[inline(always)]
+            || {
+                let chunk_of_row = |row| &stacked.stack.row(row)[stacked.start..][start..end];
+                unweighted.pack(cpu, layers, end - start, chunk_of_row);
+            },
+        );
+
+        for (roots, sums) in root_weights.iter().zip(sums.chunks_mut(width)) {
             cpu.isa.run(
                 #[inline(always)]
                 || {
-                    chunk.pack(cpu, rows, end - first, |row| {
-                        &at.stack.row(row)[at.start..][first..end]
-                    })
+                    roots.fill_factors(&parts, &mut factors);
+                    keep_positive(&factors, &mut kept);
+                    if !kept.is_empty() {
+                        pack_kept(&unweighted, &kept, &mut weighted);
+                    }
                 },
             );
-            for ([by_row, by_col], sums) in roots.iter().zip(sums.chunks_mut(width)) {
-                cpu.isa.run(
-                    #[inline(always)]
-                    || {
-                        factors.resize(CHUNK, T::ZERO);
-                        let mut rest = &mut factors[..];
-                        for (i, cols) in &parts {
-                            let own = by_row[*i];
-                            let (now, later) = rest.split_at_mut(cols.len());
-                            now.iter_mut()
-                                .zip(&by_col[cols.clone()])
-                                .for_each(|(out, &other)| *out = own * other);
-                            rest = later;
-                        }
-                        rest.fill(T::ZERO);
-                        kept.clear();
-                        for (group, factors) in factors.as_chunks::<LANES>().0.iter().enumerate() {
-                            for lane in set_bits(mask(factors.iter().map(|&factor| factor > T::ZERO))) {
-                                kept.push(((group * LANES + lane) as u32, factors[lane]));
-                            }
-                        }
-                        if !kept.is_empty() {
-                            pick(&chunk, &kept, &mut weighted);
-                        }
-                    },
-                );
-                if !kept.is_empty() {
-                    multiplier.add([weighted.all(); 2], kept.len(), &mut sums[..slots.count()])?;
-                }
+            if !kept.is_empty() {
+                multiplier.add(
+                    weighted.strips(),
+                    weighted.strips(),
+                    kept.len(),
+                    &mut sums[..slots.count()],
+                )?;
             }
         }
-        Ok(())
-    })
-    .map(drop)
+    }
+    Ok(())
 }
 
-/// Copies some columns, each times its factor.
+/// Some columns of one row of a tile. Both count from the tile's corner.
+struct RowPart {
+    row: usize,
+    cols: Range<usize>,
+}
+
+/// Splits a run of a tile's `pairs` at the ends of the tile's rows.
+fn row_parts(tile: &Tile, pairs: Range<usize>) -> Vec<RowPart> {
+    let mut parts = Vec::new();
+    for row in 0..tile.rows.len() {
+        let row_start = tile.row_start(row);
+        let start = pairs.start.max(row_start);
+        let end = pairs.end.min(tile.row_start(row + 1));
+        if start < end {
+            let first_col = tile.first_col(row) + (start - row_start);
+            parts.push(RowPart {
+                row,
+                cols: first_col..first_col + (end - start),
+            });
+        }
+    }
+    parts
+}
+
+/// √w in one resample, for a tile's rows and for its columns.
+struct RootWeights<T> {
+    rows: Vec<T>,
+    cols: Vec<T>,
+}
+
+impl<T: Real> RootWeights<T> {
+    fn new(tile: &Tile, counts: &[f32]) -> Self {
+        let root = |&count: &f32| T::from_f64(f64::from(count).sqrt());
+        Self {
+            rows: counts[tile.rows.clone()].iter().map(root).collect(),
+            cols: counts[tile.cols.clone()].iter().map(root).collect(),
+        }
+    }
+
+    /// Fills `factors` with those of the pairs in `parts`, and then with zeros.
+    #[inline(always)]
+    fn fill_factors(&self, parts: &[RowPart], factors: &mut [T]) {
+        let mut unfilled = factors;
+        for part in parts {
+            let row_root = self.rows[part.row];
+            let (part_factors, rest) = unfilled.split_at_mut(part.cols.len());
+            for (factor, &col_root) in part_factors.iter_mut().zip(&self.cols[part.cols.clone()]) {
+                *factor = row_root * col_root;
+            }
+            unfilled = rest;
+        }
+        unfilled.fill(T::ZERO);
+    }
+}
+
+/// A pair of samples that has some weight.
+#[derive(Clone, Copy)]
+struct KeptPair<T> {
+    /// Its column in the chunk.
+    column: u32,
+    factor: T,
+}
+
+/// Sets `kept` to the pairs whose factor is not 0.
 #[inline(always)]
-fn pick<T: Real>(from: &Panel<T>, kept: &[(u32, T)], to: &mut Panel<T>) {
-    let strips = to
-        .reshape(from.all().rows, kept.len())
-        .chunks_exact_mut(STRIP * kept.len());
+fn keep_positive<T: Real>(factors: &[T], kept: &mut Vec<KeptPair<T>>) {
+    kept.clear();
+    let (groups, _) = factors.as_chunks::<MASK_LANES>();
+    for (group, factors) in groups.iter().enumerate() {
+        let positive = bitmask(factors.iter().map(|&factor| factor > T::ZERO));
+        for lane in set_bits(positive) {
+            kept.push(KeptPair {
+                column: (group * MASK_LANES + lane) as u32,
+                factor: factors[lane],
+            });
+        }
+    }
+}
+
+/// Copies the columns of the kept pairs, each times its factor.
+#[inline(always)]
+fn pack_kept<T: Real>(unweighted: &Panel<T>, kept: &[KeptPair<T>], weighted: &mut Panel<T>) {
+    let depth = kept.len();
+    let strips = weighted
+        .reshape(unweighted.rows(), depth)
+        .chunks_exact_mut(STRIP * depth);
     for (index, strip) in strips.enumerate() {
-        let from = from.strip_of(index * STRIP);
-        for (out, &(place, factor)) in strip.as_chunks_mut::<STRIP>().0.iter_mut().zip(kept) {
-            let column = from[place as usize];
+        let source = unweighted.strip_of(index * STRIP);
+        let (out_columns, _) = strip.as_chunks_mut::<STRIP>();
+        for (out, &KeptPair { column, factor }) in out_columns.iter_mut().zip(kept) {
+            let values = source[column as usize];
             for lane in 0..STRIP {
-                out[lane] = column[lane] * factor;
+                out[lane] = values[lane] * factor;
             }
         }
     }

@@ -1,0 +1,13 @@
+//! The hand-written vector code: the choice of instructions, the packed layout of matrices, and their product.
+//! Apart from one `madvise` in `buffer`, all of this crate's `unsafe` is here.
+
+mod gemm;
+mod isa;
+mod prefetch;
+mod strips;
+mod vector;
+
+pub use gemm::{Keep, Multiply, Product};
+pub use isa::Isa;
+pub use prefetch::{prefetch_l1, prefetch_l2};
+pub use strips::{Interleave, STRIP, Strips};
