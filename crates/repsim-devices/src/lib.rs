@@ -2,12 +2,16 @@
 //!
 //! This crate is internal. Programs should use the `repsim` crate, whose interface is stable.
 
+mod device;
+mod gpu_setup;
 mod hardware;
 pub mod host;
 mod limits;
 mod spot_check;
 mod workers;
 
-pub use hardware::{Device, DeviceKind, FLOPS_PER_VALUE_READ, GpuSetup, Hardware};
+pub use device::{Device, DeviceKind};
+pub use gpu_setup::GpuSetup;
+pub use hardware::{FLOPS_PER_VALUE_READ, Hardware};
 pub use spot_check::spot_check;
 pub use workers::{Wanted, Workers};

@@ -1,29 +1,78 @@
-//! What this process may use, when the user has not said.
+//! The threads and the memory that this process may use when the user has not said: from Slurm, cgroups and the machine.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use repsim_core::{Error, Result, counted};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 /// So many threads may be asked for on any machine, and on a large one [`THREADS_PER_CPU`] for each CPU.
-const MOST_THREADS: usize = 512;
+const MAX_THREADS: usize = 512;
 const THREADS_PER_CPU: usize = 4;
 
-/// It is read once, since that takes a good part of a small call's time.
+const MIB: u64 = 1 << 20;
+
+/// The memory that is assumed where no limit can be read.
+const FALLBACK_MEMORY: u64 = 4 << 30;
+
+/// The machine's RAM. It is read once, since reading it takes a good part of a small call's time.
 static MACHINE_MEMORY: LazyLock<u64> = LazyLock::new(|| {
     let ram = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
     System::new_with_specifics(ram).total_memory()
 });
 
-/// The number that a variable starts with. Slurm writes two tasks on each of three nodes as `2(x3)`.
-fn number(name: &str) -> Option<u64> {
-    let text = std::env::var(name).ok()?;
-    text.split(|c: char| !c.is_ascii_digit())
-        .next()?
-        .parse()
-        .ok()
-        .filter(|&number| number > 0)
+/// Checks the threads that were asked for, and those of rayon's global pool, which runs the work outside a back end.
+pub fn check_threads(asked: Option<usize>) -> Result<()> {
+    for name in ["RAYON_NUM_THREADS", "RAYON_RS_NUM_CPUS"] {
+        if let Ok(text) = std::env::var(name)
+            && let Ok(threads) = text.parse()
+        {
+            check_thread_count(threads, &format!("{name}={threads}"))?;
+        }
+    }
+    if let Some(threads) = asked {
+        check_thread_count(threads, &format!("⟦threads {threads}⟧"))?;
+    }
+    Ok(())
+}
+
+/// Fails for a count so large that it can only be a mistake. `setting` says where it was given.
+fn check_thread_count(threads: usize, setting: &str) -> Result<()> {
+    // This test comes first because counting the CPUs reads files.
+    if threads <= MAX_THREADS {
+        return Ok(());
+    }
+    let cpus = allowed_cpus();
+    let limit = MAX_THREADS.max(THREADS_PER_CPU * cpus);
+    if threads <= limit {
+        return Ok(());
+    }
+    Err(Error::input(format!(
+        "{setting} is too many threads for {}; give at most {limit}, or leave it out",
+        counted(cpus, "CPU")
+    )))
+}
+
+/// The task's CPUs under Slurm; else those that the affinity mask and the cgroup allow.
+pub fn default_threads() -> usize {
+    let allowed = allowed_cpus();
+    match slurm_cpus() {
+        Some(cpus) => (cpus as usize).clamp(1, allowed),
+        None => allowed,
+    }
+}
+
+/// Four fifths of the least of the task's Slurm allocation, the cgroup's limit and the machine's memory.
+pub fn default_memory() -> u64 {
+    let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let limits = [
+        slurm_mebibytes().map(|mebibytes| mebibytes.saturating_mul(MIB)),
+        cgroup_limit(Path::new("/sys/fs/cgroup"), &membership),
+        Some(*MACHINE_MEMORY),
+    ];
+    let known_limits = limits.into_iter().flatten().filter(|&bytes| bytes > 0);
+    let least = known_limits.min().unwrap_or(FALLBACK_MEMORY);
+    least / 5 * 4
 }
 
 /// The CPUs that the affinity mask and the cgroup allow.
@@ -31,87 +80,64 @@ fn allowed_cpus() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// Fails for a count that can only be a slip. `setting` says where it was given.
-fn check_count(threads: usize, setting: &str) -> Result<()> {
-    let most = || MOST_THREADS.max(THREADS_PER_CPU * allowed_cpus());
-    if threads <= MOST_THREADS || threads <= most() {
-        return Ok(());
+/// The positive number that an environment variable starts with. Slurm writes two tasks on each of three nodes as `2(x3)`.
+fn slurm_number(name: &str) -> Option<u64> {
+    let text = std::env::var(name).ok()?;
+    let digits = text.split(|c: char| !c.is_ascii_digit()).next()?;
+    let number = digits.parse().ok()?;
+    (number > 0).then_some(number)
+}
+
+fn slurm_tasks_on_node() -> u64 {
+    slurm_number("SLURM_STEP_TASKS_PER_NODE").unwrap_or(1)
+}
+
+/// The CPUs that Slurm gives this task, or its share of the node's.
+fn slurm_cpus() -> Option<u64> {
+    if let Some(cpus) = slurm_number("SLURM_CPUS_PER_TASK") {
+        return Some(cpus);
     }
-    let cpus = counted(allowed_cpus(), "CPU");
-    Err(Error::input(format!(
-        "{setting} is too many threads for {cpus}; give at most {}, or leave it out",
-        most()
-    )))
+    Some(slurm_number("SLURM_CPUS_ON_NODE")? / slurm_tasks_on_node())
 }
 
-/// Checks the threads that were asked for, and those of rayon's global pool, which work outside a back end runs on.
-pub fn check_threads(asked: Option<usize>) -> Result<()> {
-    for name in ["RAYON_NUM_THREADS", "RAYON_RS_NUM_CPUS"] {
-        if let Some(threads) = std::env::var(name).ok().and_then(|text| text.parse().ok()) {
-            check_count(threads, &format!("{name}={threads}"))?;
-        }
+/// This task's share of the memory that Slurm has allocated by node, by CPU or by GPU.
+fn slurm_mebibytes() -> Option<u64> {
+    if let Some(per_node) = slurm_number("SLURM_MEM_PER_NODE") {
+        return Some(per_node / slurm_tasks_on_node());
     }
-    asked.map_or(Ok(()), |threads| {
-        check_count(threads, &format!("⟦threads {threads}⟧"))
-    })
+    if let Some(per_cpu) = slurm_number("SLURM_MEM_PER_CPU") {
+        return Some(per_cpu.saturating_mul(slurm_cpus().unwrap_or(1)));
+    }
+    let per_gpu = slurm_number("SLURM_MEM_PER_GPU")?;
+    let gpus = slurm_number("SLURM_GPUS_ON_NODE").unwrap_or(1);
+    Some(per_gpu.saturating_mul(gpus) / slurm_tasks_on_node())
 }
 
-/// The task's CPUs under Slurm; else those that the affinity mask and the cgroup allow.
-pub fn default_threads() -> usize {
-    let allowed = allowed_cpus();
-    let of_node = || Some(number("SLURM_CPUS_ON_NODE")? / number("SLURM_STEP_TASKS_PER_NODE").unwrap_or(1));
-    number("SLURM_CPUS_PER_TASK")
-        .or_else(of_node)
-        .map_or(allowed, |cpus| (cpus as usize).clamp(1, allowed))
-}
-
-/// Four fifths of the least of the task's Slurm allocation, the cgroup's limit and the machine's memory.
-pub fn default_memory() -> u64 {
-    let tasks = number("SLURM_STEP_TASKS_PER_NODE").unwrap_or(1);
-    let cpus = || {
-        number("SLURM_CPUS_PER_TASK")
-            .or_else(|| Some(number("SLURM_CPUS_ON_NODE")? / tasks))
-            .unwrap_or(1)
-    };
-    let gpus = || number("SLURM_GPUS_ON_NODE").unwrap_or(1);
-    let slurm = number("SLURM_MEM_PER_NODE")
-        .map(|mib| mib / tasks)
-        .or_else(|| Some(number("SLURM_MEM_PER_CPU")?.saturating_mul(cpus())))
-        .or_else(|| Some(number("SLURM_MEM_PER_GPU")?.saturating_mul(gpus()) / tasks));
-    let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let limits = [
-        slurm.map(|mib| mib.saturating_mul(1 << 20)),
-        cgroup_limit(Path::new("/sys/fs/cgroup"), &membership),
-        Some(*MACHINE_MEMORY),
-    ];
-    limits
-        .into_iter()
-        .flatten()
-        .filter(|&bytes| bytes > 0)
-        .min()
-        .unwrap_or(4 << 30)
-        / 5
-        * 4
-}
-
-/// The least memory limit of the process's group and those above it. Batch systems set it on a parent
-/// of the task's own group, where libraries that read only the root do not look.
+/// The least memory limit of the process's cgroup and those above it. Batch systems set the limit on a parent
+/// of the task's group, where libraries that read only the root do not look.
+///
+/// `membership` is the text of `/proc/self/cgroup`.
 fn cgroup_limit(root: &Path, membership: &str) -> Option<u64> {
-    let files = membership
+    membership
         .lines()
-        .filter_map(|line| match line.split_once(':')?.1.split_once(":/")? {
-            ("", group) => Some((root.to_owned(), group, "memory.max")),
-            ("memory", group) => Some((root.join("memory"), group, "memory.limit_in_bytes")),
-            _ => None,
-        });
-    let files = files.flat_map(|(mount, group, file)| {
-        Path::new(group)
-            .ancestors()
-            .map(move |group| mount.join(group).join(file))
-    });
-    files
+        .filter_map(|line| limit_files(root, line))
+        .flatten()
         .filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok())
         .min()
+}
+
+/// The files with the memory limits of a group and its ancestors, from a line such as `4:memory:/job/task`. Version 2 of
+/// cgroups names no controller, as in `0::/job/task`.
+fn limit_files(root: &Path, line: &str) -> Option<Vec<PathBuf>> {
+    let (_hierarchy, rest) = line.split_once(':')?;
+    let (controller, group) = rest.split_once(":/")?;
+    let (mount, file_name) = match controller {
+        "" => (root.to_owned(), "memory.max"),
+        "memory" => (root.join("memory"), "memory.limit_in_bytes"),
+        _ => return None,
+    };
+    let groups = Path::new(group).ancestors();
+    Some(groups.map(|group| mount.join(group).join(file_name)).collect())
 }
 
 #[cfg(test)]

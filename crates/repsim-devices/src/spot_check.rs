@@ -12,162 +12,273 @@ use repsim_cpu::Cpu;
 use repsim_cuda::Cuda;
 
 const SAMPLES: usize = 40;
-const FEATURES: usize = 1024;
+const MIN_FEATURES: usize = 8;
+const MAX_FEATURES: usize = 1024;
 
-/// Fails if a GPU disagrees with the CPU. Once it has passed at a precision, it is not checked at that one again.
+/// All the pairs of the samples.
+const TILE: Tile = Tile {
+    rows: 0..SAMPLES,
+    cols: 0..SAMPLES,
+    upper: true,
+};
+const PAIRS: usize = SAMPLES * (SAMPLES - 1) / 2;
+
+/// The number of jobs, which is also the number of rows in a stack.
+const JOBS: usize = 3;
+
+/// These bring the entries within the 2^15 that a stack for products holds.
+const PRODUCT_GAIN: f64 = 1.0 / (1 << 25) as f64;
+const DISTANCE_GAIN: f64 = 1.0 / (1 << 27) as f64;
+
+/// Fails if a GPU disagrees with the CPU. Once a GPU has passed at a precision, it is not checked at that one again.
 pub fn spot_check(gpu: &Cuda, sample: &Layer) -> Result<()> {
     static PASSED: Mutex<Vec<(usize, Precision)>> = Mutex::new(Vec::new());
     let passed = || PASSED.lock().unwrap_or_else(PoisonError::into_inner);
-    let subject = (gpu.info().ordinal, gpu.precision());
-    if !passed().contains(&subject) {
+
+    let gpu_and_precision = (gpu.info().ordinal, gpu.precision());
+    if !passed().contains(&gpu_and_precision) {
         compare_with_cpu(gpu, sample)?;
-        passed().push(subject);
+        passed().push(gpu_and_precision);
     }
     Ok(())
 }
 
-fn compare_with_cpu(backend: &dyn Backend, sample: &Layer) -> Result<()> {
-    let layer = corner(sample)?;
-    let cpu = Cpu::new(backend.precision(), 0);
-    let tolerance = match backend.precision() {
+fn compare_with_cpu(gpu: &dyn Backend, sample: &Layer) -> Result<()> {
+    let layer = small_layer(sample)?;
+    let on_gpu = run_operations(gpu, &layer)?;
+    let on_cpu = run_operations(&Cpu::new(gpu.precision(), 0), &layer)?;
+
+    let tolerance = match gpu.precision() {
         Precision::F64 => 1e-10,
         Precision::F16 => 1e-3,
         _ => 1e-4,
     };
-    for ((what, found), (_, expected)) in results(backend, &layer)?.into_iter().zip(results(&cpu, &layer)?) {
-        let largest = expected.iter().fold(0.0, |most, value| value.abs().max(most));
-        let agree = |(found, expected): (&f64, &f64)| (found - expected).abs() <= tolerance * largest;
-        if found.len() != expected.len() || !found.iter().zip(&expected).all(agree) {
+    for (actual, expected) in on_gpu.iter().zip(&on_cpu) {
+        if !agree(&actual.values, &expected.values, tolerance) {
             return Err(Error::device(format!(
-                "it disagrees with the CPU on the {what} of a small tile, so nothing was computed; run `repsim parity`, or use ⟦device cpu⟧"
+                "it disagrees with the CPU on the {} of a small tile, so nothing was computed; run `repsim parity`, or use ⟦device cpu⟧",
+                actual.name
             )));
         }
     }
     Ok(())
 }
 
-/// The layer's first rows and columns, with noise where it is too small or not finite.
-fn corner(layer: &Layer) -> Result<Layer<'static>> {
-    let mut draw = draws(0, 0);
-    let mut corner = Array2::from_shape_simple_fn((SAMPLES, layer.features().clamp(8, FEATURES)), || {
-        draw(2001) as f64 / 1000.0 - 1.0
-    });
-    if layer.device_address().is_none() {
-        for (sample, mut row) in corner.rows_mut().into_iter().enumerate().take(layer.samples()) {
-            let stored = layer.read_f64(sample..sample + 1)?;
-            row.iter_mut()
-                .zip(stored)
-                .filter(|(_, stored)| stored.abs() < 1e300)
-                .for_each(|(value, stored)| *value = stored);
-        }
-    }
-    corner[(SAMPLES - 1, 0)] += 1.0;
-    Ok(Layer::new(corner))
+/// The `tolerance` is relative to the largest expected value. A NaN agrees with nothing.
+fn agree(actual: &[f64], expected: &[f64], tolerance: f64) -> bool {
+    let largest = expected
+        .iter()
+        .fold(0.0, |largest, value| value.abs().max(largest));
+    let is_close = |(actual, expected): (&f64, &f64)| (actual - expected).abs() <= tolerance * largest;
+    actual.len() == expected.len() && actual.iter().zip(expected).all(is_close)
 }
 
-fn results(backend: &dyn Backend, layer: &Layer) -> Result<Vec<(&'static str, Vec<f64>)>> {
+/// The layer's first rows and columns. Noise stands in where it has too few, where a value is huge or not finite, and for
+/// all of a layer that lies on a GPU.
+fn small_layer(layer: &Layer) -> Result<Layer<'static>> {
+    let features = layer.features().clamp(MIN_FEATURES, MAX_FEATURES);
+    let mut draw = draws(0, 0);
+    let noise = || draw(2001) as f64 / 1000.0 - 1.0;
+    let mut values = Array2::from_shape_simple_fn((SAMPLES, features), noise);
+
+    if layer.device_address().is_none() {
+        for sample in 0..layer.samples().min(SAMPLES) {
+            let stored_row = layer.read_f64(sample..sample + 1)?;
+            for (value, stored) in values.row_mut(sample).iter_mut().zip(stored_row) {
+                if stored.abs() < 1e300 {
+                    *value = stored;
+                }
+            }
+        }
+    }
+
+    // A constant layer would give nothing to compare.
+    values[(SAMPLES - 1, 0)] += 1.0;
+    Ok(Layer::new(values))
+}
+
+/// What one operation gave.
+struct Outcome {
+    /// What an error message calls it.
+    name: &'static str,
+    values: Vec<f64>,
+}
+
+/// Runs each kind of operation once.
+fn run_operations(backend: &dyn Backend, layer: &Layer) -> Result<Vec<Outcome>> {
     let Some(Ok(survey)) = backend.survey(&[layer], RowNorm::None)?.pop() else {
         return Err(Error::device("it finds a flaw in sound data"));
     };
-    let recipes = [(); 2].map(|()| survey.recipe(RowNorm::None));
-    let operands = recipes.each_ref().map(|recipe| Operand { layer, recipe });
-    let tile = Tile {
-        rows: 0..SAMPLES,
-        cols: 0..SAMPLES,
-        upper: true,
+    // With a recipe of its own, the copy counts as another operand, and does not share the first one's product.
+    let recipe = survey.recipe(RowNorm::None);
+    let recipe_of_copy = survey.recipe(RowNorm::None);
+    let operand = Operand {
+        layer,
+        recipe: &recipe,
     };
-    let curve = Curve::Squared {
-        offset: 0.0,
-        gain: 0.5f64.powi(27),
+    let copy = Operand {
+        layer,
+        recipe: &recipe_of_copy,
     };
-    let product = Epilogue::Product {
-        gain: 0.5f64.powi(25),
+    let jobs = jobs(operand, copy);
+
+    let mut trial = Trial {
+        backend,
+        outcomes: Vec::new(),
     };
-    let distance = Epilogue::Distance { close: 0.01, curve };
-    let jobs = [(0, product), (0, distance), (1, product)].map(|(own, epilogue)| Job {
-        may_split: true,
-        ..Job::new(operands[own], operands[own], epilogue)
-    });
-    let row = |stack: &Stack, row: usize| backend.download_f64(stack, row, tile.len());
-    let mut results = vec![("norms", survey.norms)];
+    trial.record("norms", survey.norms);
 
     // A GPU batches the products of one kind of stack, and takes those of the other singly.
-    let mut stack = backend.stack(jobs.len(), tile.len(), Purpose::Products)?;
-    backend.fill(&jobs, &tile, &mut stack, 0)?;
-    results.push((
-        "sums",
-        backend
-            .accumulate(&stack, 0..tile.len(), Slots::Triangle(3), false)?
-            .products,
-    ));
-    let against = Slots::Against { rows: 2, columns: 1 };
-    results.push((
-        "sums against a layer",
-        backend
-            .accumulate(&stack, 0..tile.len(), against, false)?
-            .products,
-    ));
-    // At f32, these products go to the tensor cores.
-    let centred = Epilogue::Centred {
-        offsets: &[0.0; SAMPLES],
-        gain: 0.5f64.powi(25),
-    };
-    backend.fill(
-        &operands.map(|own| Job::new(own, own, centred)),
-        &tile,
-        &mut stack,
-        0,
-    )?;
-    results.push(("centred products", row(&stack, 1)?));
-    let mut stack = backend.stack(jobs.len(), tile.len(), Purpose::Ranks { edge: SAMPLES })?;
-    backend.fill(&jobs, &tile, &mut stack, 0)?;
-    results.extend([("products", row(&stack, 0)?), ("distances", row(&stack, 1)?)]);
+    let mut for_products = backend.stack(JOBS, PAIRS, Purpose::Products)?;
+    trial.sums(&jobs, &mut for_products)?;
+    trial.centred_products(operand, copy, &mut for_products)?;
+    let mut for_ranks = backend.stack(JOBS, PAIRS, Purpose::Ranks { edge: SAMPLES })?;
+    trial.wide_tiles(&jobs, &mut for_ranks)?;
 
-    // Rounding may swap close distances, so both go on with the same whole numbers instead.
-    let precision = backend.precision();
-    backend.upload(&mut stack, 0..jobs.len(), 0..tile.len(), &|row, out| {
-        let mut draw = draws(row as u64, 0);
-        out.chunks_exact_mut(precision.wide_bytes())
-            .for_each(|out| precision.encode_wide(draw(500) as f64, out));
-        Ok(())
-    })?;
-    let mut heaps = vec![Near::NONE; jobs.len() * SAMPLES];
-    backend.order().nearest(
-        &Stacked {
-            stack: &stack,
-            start: 0,
-            tile: &tile,
+    // Rounding may swap close distances, so both back ends go on with the same whole numbers instead.
+    upload_whole_numbers(backend, &mut for_ranks)?;
+    trial.neighbours(&for_ranks)?;
+    trial.digits(&for_ranks)?;
+    trial.shuffle_and_rank(&for_ranks)?;
+    trial.kernel(&mut for_ranks)?;
+    Ok(trial.outcomes)
+}
+
+/// An operand's products and its squared distances, and then the products of its copy.
+fn jobs<'a>(operand: Operand<'a>, copy: Operand<'a>) -> [Job<'a>; JOBS] {
+    let product = Epilogue::Product { gain: PRODUCT_GAIN };
+    let distance = Epilogue::Distance {
+        close: 0.01,
+        curve: Curve::Squared {
+            offset: 0.0,
+            gain: DISTANCE_GAIN,
         },
-        1,
-        &mut heaps,
-    )?;
-    results.push((
-        "neighbours",
-        heaps.iter().map(|near| near.sample as f64).collect(),
-    ));
-    let mut counts = vec![0; 1 << DIGIT_BITS];
-    let shift = 8 * precision.wide_bytes() as u32 - DIGIT_BITS;
-    backend
-        .order()
-        .count_digits(&stack, 0, 0..tile.len(), 0, shift, &mut counts)?;
-    results.push(("digits", counts.into_iter().map(|count| count as f64).collect()));
-    let mut out = backend.stack(1, tile.len(), Purpose::Ranks { edge: SAMPLES })?;
-    let triangle = FullTriangle {
-        stack: &stack,
-        samples: SAMPLES,
-        edge: SAMPLES,
     };
-    backend
-        .replicates()
-        .gather(&triangle, 2..3, &[&shuffled(0, 0, SAMPLES)], &tile, (&mut out, 0))?;
-    results.push(("shuffle", row(&out, 0)?));
-    backend.order().rank(&mut out, tile.len(), 0, tile.len() as u64)?;
-    results.push(("ranks", row(&out, 0)?));
-    let kernel = Kernel {
-        radial: RadialFunction::Gaussian(0.002),
-        offsets: &[0.0; SAMPLES],
-        gain: 1.0,
+    let job = |operand, epilogue| Job {
+        may_split: true,
+        ..Job::new(operand, operand, epilogue)
     };
-    results.push(("kernel", backend.kernelise(&[kernel], &tile, &mut stack, 0)?));
-    Ok(results)
+    [job(operand, product), job(operand, distance), job(copy, product)]
+}
+
+fn upload_whole_numbers(backend: &dyn Backend, stack: &mut Stack) -> Result<()> {
+    let precision = backend.precision();
+    backend.upload(stack, 0..JOBS, 0..PAIRS, &|row, bytes| {
+        let mut draw = draws(row as u64, 0);
+        for value in bytes.chunks_exact_mut(precision.wide_bytes()) {
+            precision.encode_wide(draw(500) as f64, value);
+        }
+        Ok(())
+    })
+}
+
+/// Runs operations on one back end, and records their outcomes.
+struct Trial<'a> {
+    backend: &'a dyn Backend,
+    outcomes: Vec<Outcome>,
+}
+
+impl Trial<'_> {
+    fn record(&mut self, name: &'static str, values: Vec<f64>) {
+        self.outcomes.push(Outcome { name, values });
+    }
+
+    fn record_row(&mut self, name: &'static str, stack: &Stack, row: usize) -> Result<()> {
+        let values = self.backend.download_f64(stack, row, PAIRS)?;
+        self.record(name, values);
+        Ok(())
+    }
+
+    fn record_sums(&mut self, name: &'static str, stack: &Stack, slots: Slots) -> Result<()> {
+        let with_totals = false;
+        let sums = self.backend.accumulate(stack, 0..PAIRS, slots, with_totals)?;
+        self.record(name, sums.products);
+        Ok(())
+    }
+
+    fn sums(&mut self, jobs: &[Job], stack: &mut Stack) -> Result<()> {
+        self.backend.fill(jobs, &TILE, stack, 0)?;
+        self.record_sums("sums", stack, Slots::Triangle(JOBS))?;
+        self.record_sums(
+            "sums against a layer",
+            stack,
+            Slots::Against { rows: 2, columns: 1 },
+        )
+    }
+
+    /// At f32, these products go to the tensor cores.
+    fn centred_products<'a>(
+        &mut self,
+        operand: Operand<'a>,
+        copy: Operand<'a>,
+        stack: &mut Stack,
+    ) -> Result<()> {
+        let centred = Epilogue::Centred {
+            offsets: &[0.0; SAMPLES],
+            gain: PRODUCT_GAIN,
+        };
+        let jobs = [Job::new(operand, operand, centred), Job::new(copy, copy, centred)];
+        self.backend.fill(&jobs, &TILE, stack, 0)?;
+        self.record_row("centred products", stack, 1)
+    }
+
+    fn wide_tiles(&mut self, jobs: &[Job], stack: &mut Stack) -> Result<()> {
+        self.backend.fill(jobs, &TILE, stack, 0)?;
+        self.record_row("products", stack, 0)?;
+        self.record_row("distances", stack, 1)
+    }
+
+    fn neighbours(&mut self, stack: &Stack) -> Result<()> {
+        let stacked = Stacked {
+            stack,
+            start: 0,
+            tile: &TILE,
+        };
+        let mut nearest = vec![Near::NONE; JOBS * SAMPLES];
+        self.backend.order().nearest(&stacked, 1, &mut nearest)?;
+        self.record(
+            "neighbours",
+            nearest.iter().map(|near| near.sample as f64).collect(),
+        );
+        Ok(())
+    }
+
+    fn digits(&mut self, stack: &Stack) -> Result<()> {
+        let top_digit = 8 * self.backend.precision().wide_bytes() as u32 - DIGIT_BITS;
+        let mut counts = vec![0; 1 << DIGIT_BITS];
+        self.backend
+            .order()
+            .count_digits(stack, 0, 0..PAIRS, 0, top_digit, &mut counts)?;
+        self.record("digits", counts.into_iter().map(|count| count as f64).collect());
+        Ok(())
+    }
+
+    fn shuffle_and_rank(&mut self, stack: &Stack) -> Result<()> {
+        let triangle = FullTriangle {
+            stack,
+            samples: SAMPLES,
+            edge: SAMPLES,
+        };
+        let permutation = shuffled(0, 0, SAMPLES);
+        let last_row = JOBS - 1..JOBS;
+        let mut out = self.backend.stack(1, PAIRS, Purpose::Ranks { edge: SAMPLES })?;
+        self.backend
+            .replicates()
+            .gather(&triangle, last_row, &[&permutation], &TILE, (&mut out, 0))?;
+        self.record_row("shuffle", &out, 0)?;
+
+        self.backend.order().rank(&mut out, PAIRS, 0, PAIRS as u64)?;
+        self.record_row("ranks", &out, 0)
+    }
+
+    fn kernel(&mut self, stack: &mut Stack) -> Result<()> {
+        let kernel = Kernel {
+            radial: RadialFunction::Gaussian(0.002),
+            offsets: &[0.0; SAMPLES],
+            gain: 1.0,
+        };
+        let margins = self.backend.kernelise(&[kernel], &TILE, stack, 0)?;
+        self.record("kernel", margins);
+        Ok(())
+    }
 }

@@ -11,17 +11,17 @@ use crate::{DeviceKind, GpuSetup, Hardware, spot_check};
 /// The devices that some work asks for.
 #[derive(Clone, Copy)]
 pub struct Wanted {
-    /// Their kind.
+    /// The kind of device.
     pub kind: DeviceKind,
-    /// Of their products.
+    /// The precision of their products.
     pub precision: Precision,
-    /// The host memory that they share.
+    /// The bytes of host memory that they share.
     pub scratch: u64,
-    /// The most that the work can keep busy.
+    /// The most devices that the work can keep busy.
     pub most: usize,
     /// The size of GPU that the work was cut for.
     pub gpu_memory: u64,
-    /// How much of that it cannot do without.
+    /// The bytes of GPU memory that the work cannot do without.
     pub gpu_peak: u64,
 }
 
@@ -39,145 +39,164 @@ impl Wanted {
     }
 }
 
-/// At least one back end.
+/// A back end, and the threads that it runs on.
+struct Worker {
+    backend: Box<dyn Backend>,
+    pool: ThreadPool,
+}
+
+/// The open back ends of a run. There is at least one.
 pub struct Workers {
-    each: Vec<(Box<dyn Backend>, ThreadPool)>,
-    /// Those that are GPUs.
+    workers: Vec<Worker>,
+    /// The GPUs that they run on, if any.
     pub gpus: Vec<GpuSetup>,
-    /// It comes last, since closing a GPU changes the current context too.
+    /// Restores the caller's CUDA context when dropped. This field is the last, since closing a GPU changes the current
+    /// context too.
     _caller: Option<CallerContext>,
 }
 
 impl Workers {
-    /// The devices share the threads. Each GPU must first agree with the CPU on a small tile of `sample`.
+    /// Opens the devices, which share the threads. Each GPU must first agree with the CPU on a small tile of `sample`.
     pub fn open(hardware: &Hardware, wanted: Wanted, sample: &Layer, control: &Control) -> Result<Self> {
-        let Wanted {
-            precision, scratch, ..
-        } = wanted;
         let threads = hardware.threads()?;
         if wanted.kind == DeviceKind::Cpu {
-            let each = vec![(
-                Box::new(Cpu::new(precision, scratch)) as Box<dyn Backend>,
-                Hardware::pool(threads)?,
-            )];
+            let worker = Worker {
+                backend: Box::new(Cpu::new(wanted.precision, wanted.scratch)),
+                pool: Hardware::pool(threads)?,
+            };
             return Ok(Self {
-                each,
+                workers: vec![worker],
                 gpus: Vec::new(),
                 _caller: None,
             });
         }
+
         let caller = CallerContext::save();
-        let gpus = claim(hardware, wanted.most.max(1), control)?;
-        let each = at_once(&gpus, |gpu| {
-            // One thread more than its share, since one mostly waits for the GPU.
+        let gpus = claim_gpus(hardware, wanted.most.max(1), control)?;
+        let workers = map_on_threads(&gpus, |gpu| {
+            // A GPU gets one thread more than its share, since one mostly waits for it.
             let pool = Hardware::pool(threads / gpus.len() + 1)?;
-            let backend = Cuda::open(gpu.ordinal, precision, scratch / gpus.len() as u64)?
+            let scratch_per_gpu = wanted.scratch / gpus.len() as u64;
+            let backend = Cuda::open(gpu.ordinal, wanted.precision, scratch_per_gpu)?
                 .planned_for(wanted.gpu_memory, hardware.gpu_memory);
             check_size(&backend, wanted, control)?;
             pool.install(|| spot_check(&backend, sample))
                 .map_err(|error| error.about(format!("cuda:{} ({})", gpu.ordinal, gpu.name)))?;
-            Ok((Box::new(backend) as Box<dyn Backend>, pool))
+            Ok(Worker {
+                backend: Box::new(backend),
+                pool,
+            })
         });
         Ok(Self {
-            each: each.into_iter().collect::<Result<_>>()?,
+            workers: workers.into_iter().collect::<Result<_>>()?,
             gpus: gpus.iter().map(GpuSetup::of).collect(),
             _caller: Some(caller),
         })
     }
 
-    /// How many there are.
+    /// The number of back ends.
     pub fn count(&self) -> usize {
-        self.each.len()
+        self.workers.len()
     }
 
-    /// What stacks may take on the smallest GPU.
+    /// The bytes that stacks may take on the smallest GPU, or `None` on the CPU.
     pub fn capacity(&self) -> Option<u64> {
-        self.each
+        self.workers
             .iter()
-            .filter_map(|(backend, _)| backend.capacity())
+            .filter_map(|worker| worker.backend.capacity())
             .min()
     }
 
-    /// Runs `work` on one of them.
+    /// Runs `work` with back end number `worker`, on that back end's threads.
     pub fn on<R: Send>(&self, worker: usize, work: impl FnOnce(&dyn Backend) -> R + Send) -> R {
-        let (backend, pool) = &self.each[worker];
+        let Worker { backend, pool } = &self.workers[worker];
         pool.install(|| work(&**backend))
     }
 
-    /// Runs `work` on all at once.
+    /// Runs `work` with every back end at once, and with its number.
     pub fn on_each<R: Send>(&self, work: impl Fn(usize, &dyn Backend) -> R + Sync) -> Vec<R> {
-        at_once(&Vec::from_iter(0..self.count()), |&worker| {
+        let numbers: Vec<usize> = (0..self.count()).collect();
+        map_on_threads(&numbers, |&worker| {
             self.on(worker, |backend| work(worker, backend))
         })
     }
 }
 
-/// Claims from one GPU up to `most`, and passes over those that cannot be had.
-fn claim(hardware: &Hardware, most: usize, control: &Control) -> Result<Vec<DeviceInfo>> {
-    let mut left = hardware.gpus()?;
+/// Claims up to `most` GPUs, and passes over those that cannot be had with a warning. It fails if none can.
+fn claim_gpus(hardware: &Hardware, most: usize, control: &Control) -> Result<Vec<DeviceInfo>> {
+    let mut untried = hardware.gpus()?;
     let mut claimed = Vec::new();
     let mut refusals = Vec::new();
-    while claimed.len() < most && !left.is_empty() {
-        let next = Vec::from_iter(left.drain(..left.len().min(most - claimed.len())));
-        for (free, gpu) in at_once(&next, |gpu| repsim_cuda::free_memory(gpu.ordinal))
-            .into_iter()
-            .zip(next)
-        {
-            match free {
+    while claimed.len() < most && !untried.is_empty() {
+        let count = untried.len().min(most - claimed.len());
+        let batch: Vec<DeviceInfo> = untried.drain(..count).collect();
+        // Asking for a GPU's free memory claims it.
+        let outcomes = map_on_threads(&batch, |gpu| repsim_cuda::free_memory(gpu.ordinal));
+        for (gpu, outcome) in batch.into_iter().zip(outcomes) {
+            match outcome {
                 Ok(_) => claimed.push(gpu),
                 Err(refusal) => refusals.push(refusal),
             }
         }
     }
-    if let Some(refusal) = refusals.first().filter(|_| claimed.is_empty()) {
+
+    if claimed.is_empty()
+        && let Some(refusal) = refusals.first()
+    {
         return Err(refusal.clone());
     }
     control.warn(refusals.iter().map(|refusal| {
-        Warning::new(
-            WarningKind::Device,
-            format!("{refusal}; the run goes on without it"),
-        )
+        let message = format!("{refusal}; the run goes on without it");
+        Warning::new(WarningKind::Device, message)
     }));
     Ok(claimed)
 }
 
-/// A GPU that is smaller than the plan's is refused, unless the run is small enough for it.
+/// Refuses a GPU that has too little memory for the run. Warns of one that has enough, but is smaller than the plan's.
 fn check_size(gpu: &Cuda, wanted: Wanted, control: &Control) -> Result<()> {
     let info = gpu.info();
-    let planned = ByteSize(wanted.gpu_memory);
-    let crowded = gpu.available() < info.memory / 2;
-    let fitting = if crowded { gpu.available() } else { info.memory } >> 20;
+    let is_mostly_taken = gpu.available() < info.memory / 2;
+    let size_to_plan_for = if is_mostly_taken {
+        gpu.available()
+    } else {
+        info.memory
+    };
+    let advice = format!("⟦gpu_memory {}MiB⟧", size_to_plan_for >> 20);
     let facts = format!(
-        "cuda:{} has {} for this run, of {}, and the plan was made for a GPU of {planned}",
+        "cuda:{} has {} for this run, of {}, and the plan was made for a GPU of {}",
         info.ordinal,
         ByteSize(gpu.available()),
-        ByteSize(info.memory)
+        ByteSize(info.memory),
+        ByteSize(wanted.gpu_memory)
     );
+
     if gpu.available() < wanted.gpu_peak {
         return Err(Error::input(format!(
-            "{facts}; plan again, into a new folder, with ⟦gpu_memory {fitting}MiB⟧"
+            "{facts}; plan again, into a new folder, with {advice}"
         )));
     }
-    if info.memory < wanted.gpu_memory / 8 * 7 {
-        control.warn([Warning::new(
-            WarningKind::Device,
-            format!(
-                "{facts}. This run should fit all the same; plan larger ones with ⟦gpu_memory {fitting}MiB⟧"
-            ),
-        )]);
+    let is_clearly_smaller = info.memory < wanted.gpu_memory / 8 * 7;
+    if is_clearly_smaller {
+        let message = format!("{facts}. This run should fit all the same; plan larger ones with {advice}");
+        control.warn([Warning::new(WarningKind::Device, message)]);
     }
     Ok(())
 }
 
-/// Maps each item on a thread of its own.
-fn at_once<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+/// Maps all items at once: the first on this thread, and each of the others on a new one.
+fn map_on_threads<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let Some((first, others)) = items.split_first() else {
+        return Vec::new();
+    };
     std::thread::scope(|scope| {
-        let others = Vec::from_iter(items.iter().skip(1).map(|item| scope.spawn(|| work(item))));
-        let joined = others.into_iter().map(|thread| {
-            thread
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        });
-        items.first().map(&work).into_iter().chain(joined).collect()
+        let threads: Vec<_> = others.iter().map(|item| scope.spawn(|| work(item))).collect();
+        let mut results = vec![work(first)];
+        for thread in threads {
+            match thread.join() {
+                Ok(result) => results.push(result),
+                Err(panic) => std::panic::resume_unwind(panic),
+            }
+        }
+        results
     })
 }

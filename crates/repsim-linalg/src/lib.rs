@@ -21,12 +21,12 @@ pub fn nuclear_norm(matrix: &[f64], cols: usize) -> Result<f64> {
 /// A row-major F with FFᵀ = `gram`.
 pub fn gram_factor(gram: ArrayView2<f64>) -> Result<Array2<f64>> {
     let (values, vectors) = solver::eigen(gram)?;
-    // Eigenvalues that should be 0 scatter on both sides of it.
+    // Eigenvalues that should be 0 may come out slightly negative.
     Ok(Array2::from_shape_fn(gram.dim(), |(i, j)| {
         vectors[(i, j)] * values[j].max(0.0).sqrt()
     }))
 }
 
-fn diverged(cause: impl std::fmt::Debug) -> Error {
+fn decomposition_error(cause: impl std::fmt::Debug) -> Error {
     Error::failure(format!("a matrix decomposition failed: {cause:?}"))
 }

@@ -4,7 +4,7 @@ use ndarray::{Array2, ArrayView2, ShapeBuilder};
 use ndarray_linalg::{EigValsh, Eigh, SVD, UPLO};
 use repsim_core::Result;
 
-use crate::diverged;
+use crate::decomposition_error;
 
 // Linked directly: ndarray-linalg's `openblas-system` would also build a downloader and its TLS stack.
 #[link(name = "openblas")]
@@ -12,31 +12,42 @@ unsafe extern "C" {}
 
 /// The eigenvalues, rising, and the eigenvectors in columns.
 pub fn eigen(symmetric: ArrayView2<f64>) -> Result<(Vec<f64>, Array2<f64>)> {
-    let (values, vectors) = symmetric.eigh(UPLO::Lower).map_err(diverged)?;
+    let (values, vectors) = symmetric.eigh(UPLO::Lower).map_err(decomposition_error)?;
     Ok((values.to_vec(), vectors))
 }
 
 /// The eigenvalues, rising, of a symmetric matrix of which only the lower triangle is read. `entries` is row-major.
 pub fn eigenvalues(entries: &[f64], size: usize) -> Result<Vec<f64>> {
     // LAPACK takes columns, in which those entries are the upper triangle.
-    let transposed = ArrayView2::from_shape((size, size).f(), entries).map_err(diverged)?;
-    Ok(transposed.eigvalsh(UPLO::Upper).map_err(diverged)?.to_vec())
+    let transposed = ArrayView2::from_shape((size, size).f(), entries).map_err(decomposition_error)?;
+    Ok(transposed
+        .eigvalsh(UPLO::Upper)
+        .map_err(decomposition_error)?
+        .to_vec())
 }
 
 /// The singular values, by a singular value decomposition.
 pub fn singular_values(matrix: ArrayView2<f64>) -> Result<Vec<f64>> {
-    Ok(row_major(matrix).svd(false, false).map_err(diverged)?.1.to_vec())
+    let with_vectors = false;
+    let (_, values, _) = row_major(matrix)
+        .svd(with_vectors, with_vectors)
+        .map_err(decomposition_error)?;
+    Ok(values.to_vec())
 }
 
 /// UVᵀ, for a square matrix UΣVᵀ.
 pub fn unitary_factor(square: ArrayView2<f64>) -> Result<Array2<f64>> {
-    let (left, _, right) = row_major(square).svd(true, true).map_err(diverged)?;
-    left.zip(right)
-        .map(|(left, right)| left.dot(&right))
-        .ok_or_else(|| diverged("no singular vectors"))
+    let with_vectors = true;
+    let svd = row_major(square)
+        .svd(with_vectors, with_vectors)
+        .map_err(decomposition_error)?;
+    let (Some(u), _, Some(v_transposed)) = svd else {
+        return Err(decomposition_error("no singular vectors"));
+    };
+    Ok(u.dot(&v_transposed))
 }
 
-/// LAPACK refuses the strides that ndarray may give an axis of length 1.
+/// A row-major copy, since LAPACK refuses the strides that ndarray may give an axis of length 1.
 fn row_major(matrix: ArrayView2<f64>) -> Array2<f64> {
-    Array2::from_shape_fn(matrix.dim(), |at| matrix[at])
+    Array2::from_shape_fn(matrix.dim(), |index| matrix[index])
 }

@@ -3,52 +3,88 @@
 use ndarray::{Array1, Array2};
 use repsim_linalg::*;
 
+const TOLERANCE: f64 = 1e-11;
+
 #[track_caller]
-fn assert_same(found: &Array2<f64>, expected: &Array2<f64>) {
-    assert_eq!(found.dim(), expected.dim());
+fn assert_same(actual: &Array2<f64>, expected: &Array2<f64>) {
+    assert_eq!(actual.dim(), expected.dim());
+    let is_close = (actual - expected).iter().all(|gap| gap.abs() < TOLERANCE);
+    assert!(is_close, "{actual} is not {expected}");
+}
+
+#[track_caller]
+fn assert_close(actual: f64, expected: f64) {
     assert!(
-        (found - expected).iter().all(|gap| gap.abs() < 1e-11),
-        "{found} is not {expected}"
+        (actual - expected).abs() < TOLERANCE,
+        "{actual} is not {expected}"
     );
 }
 
-#[test]
-fn decompositions_give_back_their_matrices() {
-    for (rows, cols) in [(1, 1), (5, 1), (1, 4), (6, 6), (40, 9), (7, 30)] {
-        // A transposed view has the strides that LAPACK is fussy about.
-        let stored = Array2::from_shape_fn((cols, rows), |(j, i)| {
-            ((1 + i * i + 7 * j * j + 3 * i * j) as f64).sin()
-        });
-        let x = stored.t();
-        let rank = rows.min(cols);
-        let gram = x.dot(&x.t());
+/// Matrices of several shapes. They are stored transposed, which gives the strides that LAPACK is fussy about.
+fn matrices() -> [Array2<f64>; 6] {
+    let entry = |i: usize, j: usize| ((1 + i * i + 7 * j * j + 3 * i * j) as f64).sin();
+    let shapes = [(1, 1), (5, 1), (1, 4), (6, 6), (40, 9), (7, 30)];
+    shapes.map(|(rows, cols)| Array2::from_shape_fn((cols, rows), |(j, i)| entry(i, j)).reversed_axes())
+}
 
+fn nuclear_norm_of(x: &Array2<f64>) -> f64 {
+    let row_major: Vec<f64> = x.iter().copied().collect();
+    nuclear_norm(&row_major, x.ncols()).unwrap()
+}
+
+#[test]
+fn eigenvectors_give_back_their_matrix() {
+    for x in matrices() {
+        let gram = x.dot(&x.t());
         let (values, vectors) = eigen(gram.view()).unwrap();
         assert!(values.is_sorted());
+        assert_same(&(&vectors * &Array1::from(values)).dot(&vectors.t()), &gram);
+    }
+}
+
+#[test]
+fn eigenvalues_need_only_the_lower_triangle() {
+    for x in matrices() {
+        let gram = x.dot(&x.t());
         let lower_triangle: Vec<f64> = gram
             .indexed_iter()
             .map(|((i, j), &entry)| if j <= i { entry } else { 0.0 })
             .collect();
-        let alone = eigenvalues(&lower_triangle, rows).unwrap();
-        assert_eq!(alone.len(), rows);
-        assert!(alone.iter().zip(&values).all(|(a, b)| (a - b).abs() < 1e-11));
-        assert_same(&(&vectors * &Array1::from(values)).dot(&vectors.t()), &gram);
+        let values = eigenvalues(&lower_triangle, x.nrows()).unwrap();
+        assert_eq!(values.len(), x.nrows());
+
+        let (expected, _) = eigen(gram.view()).unwrap();
+        for (&value, &expected) in values.iter().zip(&expected) {
+            assert_close(value, expected);
+        }
+    }
+}
+
+#[test]
+fn a_factor_gives_back_its_gram_matrix() {
+    for x in matrices() {
+        let gram = x.dot(&x.t());
         let factor = gram_factor(gram.view()).unwrap();
         assert!(factor.is_standard_layout());
         assert_same(&factor.dot(&factor.t()), &gram);
+    }
+}
 
-        let values = singular_values(x).unwrap();
-        assert!(
-            values.len() == rank
-                && (values.iter().map(|value| value * value).sum::<f64>() - x.pow2().sum()).abs() < 1e-11
-        );
-        let nuclear = nuclear_norm(&Vec::from_iter(x.iter().copied()), cols).unwrap();
-        assert!((nuclear - values.iter().sum::<f64>()).abs() < 1e-11);
+#[test]
+fn singular_values_give_the_frobenius_and_nuclear_norms() {
+    for x in matrices() {
+        let values = singular_values(x.view()).unwrap();
+        assert_eq!(values.len(), x.nrows().min(x.ncols()));
+        assert_close(values.iter().map(|value| value * value).sum(), x.pow2().sum());
+        assert_close(nuclear_norm_of(&x), values.iter().sum());
+    }
+}
 
-        if rows == cols {
-            let rotation = unitary_factor(x).unwrap();
-            assert_same(&rotation.t().dot(&rotation), &Array2::eye(rows));
-            assert!(((&rotation * &x).sum() - nuclear).abs() < 1e-11);
-        }
+#[test]
+fn the_unitary_factor_is_the_best_rotation() {
+    for x in matrices().into_iter().filter(|x| x.is_square()) {
+        let rotation = unitary_factor(x.view()).unwrap();
+        assert_same(&rotation.t().dot(&rotation), &Array2::eye(x.nrows()));
+        assert_close((&rotation * &x).sum(), nuclear_norm_of(&x));
     }
 }

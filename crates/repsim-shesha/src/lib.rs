@@ -1,15 +1,11 @@
 //! The numbers of `shesha-geometry` 0.2.27, with its departures from the definitions, so that published
 //! figures can be checked. All of it is f64, on the CPU, with both layers in memory.
 
-use ndarray::{Array2, ArrayView2, Axis};
-use rand_chacha::ChaCha8Rng;
-use rand_chacha::rand_core::SeedableRng;
-use rand_distr::{Distribution, StandardNormal};
-use repsim_core::{Error, Layer, Measure, Method, Result, Undefined};
-use repsim_cpu::reference;
-use repsim_engine::{Control, Hardware, Request, Score, percentile_interval};
+mod formulas;
 
-const EPSILON: f64 = 1e-12;
+use ndarray::{ArrayView2, Axis};
+use repsim_core::{Error, Layer, Measure, Method, Result, Undefined};
+use repsim_engine::{Control, Hardware, Request, Score, percentile_interval};
 
 /// One score for each of the request's measures. Intervals are plain percentiles.
 pub fn compare(
@@ -19,60 +15,41 @@ pub fn compare(
     control: &Control,
 ) -> Result<Vec<Score>> {
     request.check()?;
-    if layers.len() != 2 {
+    let [x, y] = layers else {
         return Err(Error::input(format!(
             "shesha scores one pair, and there are {} layers",
             layers.len()
         )));
-    }
-    let samples = layers[0].samples();
-    let lacked = request.measures.iter().find(|measure| !is_sheshas(measure));
-    let lacked = lacked.map(Measure::to_string).or_else(|| match () {
-        () if request.permutations.is_some() => Some("test against chance".into()),
-        () => layers
-            .iter()
-            .any(|layer| layer.is_rdm())
-            .then(|| "precomputed RDMs".into()),
-    });
-    control.warn(request.warnings(samples));
-    if let Some(lacked) = lacked {
+    };
+    control.warn(request.warnings(x.samples()));
+    if let Some(feature) = missing_feature(layers, request) {
         return Err(Error::input(format!(
-            "shesha has no {lacked}, so there is nothing to reproduce"
+            "shesha has no {feature}, so there is nothing to reproduce"
         )));
     }
-    let x = layers[0].to_array()?;
-    let y = layers[1].to_array()?;
-    let one = |&measure: &Measure| {
-        let value = score(measure, request, x.view(), y.view());
-        let interval = request.bootstrap.map(|bootstrap| {
-            let score_rows = |rows: &[usize]| {
-                control.check()?;
-                Ok(score(
-                    measure,
-                    request,
-                    x.select(Axis(0), rows).view(),
-                    y.select(Axis(0), rows).view(),
-                ))
-            };
-            let mut interval = percentile_interval(bootstrap, measure, samples, value, score_rows)?;
-            interval.std *= (1.0 - 1.0 / interval.resamples as f64).sqrt();
-            Ok(interval)
-        });
-        let reason = match () {
-            () if x.iter().chain(&y).any(|value| !value.is_finite()) => Undefined::NonFinite,
-            () if x.ncols() != y.ncols() => Undefined::UnequalWidths,
-            () => Undefined::Constant,
-        };
-        Ok(Score::without_chance(
-            value,
-            value.is_nan().then_some(reason),
-            interval.transpose()?,
-        ))
-    };
-    Hardware::pool(hardware.threads()?)?.install(|| request.measures.iter().map(one).collect())
+
+    let x = x.to_array()?;
+    let y = y.to_array()?;
+    let score = |&measure: &Measure| score_with_interval(measure, request, x.view(), y.view(), control);
+    let pool = Hardware::pool(hardware.threads()?)?;
+    pool.install(|| request.measures.iter().map(score).collect())
 }
 
-fn is_sheshas(measure: &Measure) -> bool {
+/// The first thing that was asked for and that shesha lacks.
+fn missing_feature(layers: &[Layer], request: &Request) -> Option<String> {
+    if let Some(measure) = request.measures.iter().find(|measure| !is_in_shesha(measure)) {
+        return Some(measure.to_string());
+    }
+    if request.permutations.is_some() {
+        return Some("test against chance".into());
+    }
+    if layers.iter().any(|layer| layer.is_rdm()) {
+        return Some("precomputed RDMs".into());
+    }
+    None
+}
+
+fn is_in_shesha(measure: &Measure) -> bool {
     use Measure::{Cka, CkaDebiased, Procrustes, Rsa};
     matches!(
         measure,
@@ -80,75 +57,37 @@ fn is_sheshas(measure: &Measure) -> bool {
     )
 }
 
-fn score(measure: Measure, request: &Request, x: ArrayView2<f64>, y: ArrayView2<f64>) -> f64 {
-    match measure {
-        Measure::Cka | Measure::CkaDebiased => cka(x, y, measure == Measure::CkaDebiased),
-        Measure::Procrustes => procrustes(x, y, request).unwrap_or(f64::NAN),
-        _ => Some(reference::score(measure, x, y))
-            .filter(|score| score.is_finite())
-            .unwrap_or(0.0),
-    }
+fn score_with_interval(
+    measure: Measure,
+    request: &Request,
+    x: ArrayView2<f64>,
+    y: ArrayView2<f64>,
+    control: &Control,
+) -> Result<Score> {
+    let value = formulas::score(measure, request, x, y);
+    let undefined = value.is_nan().then(|| why_undefined(x, y));
+    let Some(bootstrap) = request.bootstrap else {
+        return Ok(Score::without_chance(value, undefined, None));
+    };
+
+    let score_resample = |rows: &[usize]| {
+        control.check()?;
+        let x = x.select(Axis(0), rows);
+        let y = y.select(Axis(0), rows);
+        Ok(formulas::score(measure, request, x.view(), y.view()))
+    };
+    let mut interval = percentile_interval(bootstrap, measure, x.nrows(), value, score_resample)?;
+    // shesha's variance divides by the number of resamples, and not by one less.
+    interval.std *= (1.0 - 1.0 / interval.resamples as f64).sqrt();
+    Ok(Score::without_chance(value, undefined, Some(interval)))
 }
 
-fn centred(x: ArrayView2<f64>) -> Array2<f64> {
-    &x - x.sum_axis(Axis(0)) / x.nrows() as f64
-}
-
-fn cka(x: ArrayView2<f64>, y: ArrayView2<f64>, debiased: bool) -> f64 {
-    let n = x.nrows() as f64;
-    let [x, y] = [centred(x), centred(y)];
-    let biased = |x: &Array2<f64>, y: &Array2<f64>| {
-        if x.ncols().max(y.ncols()) < x.nrows() {
-            x.t().dot(y).pow2().sum()
-        } else {
-            (x.dot(&x.t()) * y.dot(&y.t())).sum()
-        }
-    };
-    if !debiased || n < 4.0 {
-        return biased(&x, &y) / (biased(&x, &x).sqrt() * biased(&y, &y).sqrt() + EPSILON);
-    }
-    // The leading term keeps the diagonal. Without it, a centred Gram's rows sum to minus the diagonal.
-    let hsic = |x: &Array2<f64>, y: &Array2<f64>| {
-        let [k, l] = [x, y].map(|x| x.pow2().sum_axis(Axis(1)));
-        biased(x, y) + k.sum() * l.sum() / ((n - 1.0) * (n - 2.0)) - 2.0 * k.dot(&l) / (n - 2.0)
-    };
-    let xx = hsic(&x, &x);
-    let yy = hsic(&y, &y);
-    if xx <= 0.0 || yy <= 0.0 {
-        0.0
+fn why_undefined(x: ArrayView2<f64>, y: ArrayView2<f64>) -> Undefined {
+    if x.iter().chain(&y).any(|value| !value.is_finite()) {
+        Undefined::NonFinite
+    } else if x.ncols() != y.ncols() {
+        Undefined::UnequalWidths
     } else {
-        hsic(&x, &y) / (xx * yy).sqrt()
+        Undefined::Constant
     }
-}
-
-fn procrustes(x: ArrayView2<f64>, y: ArrayView2<f64>, request: &Request) -> Option<f64> {
-    if x.dim() != y.dim() || x.iter().chain(&y).any(|value| !value.is_finite()) {
-        return None;
-    }
-    let degenerate = [x.view(), y.view()]
-        .iter()
-        .any(|layer| layer.std_axis(Axis(0), 0.0).iter().any(|&std| std < EPSILON));
-    let mut random = ChaCha8Rng::seed_from_u64(0);
-    let mut prepare = |layer: ArrayView2<f64>| {
-        let mut noise = || {
-            if degenerate {
-                1e-8 * Distribution::<f64>::sample(&StandardNormal, &mut random)
-            } else {
-                0.0
-            }
-        };
-        let layer = layer.mapv(|value| value + noise());
-        let layer = if request.center {
-            centred(layer.view())
-        } else {
-            layer
-        };
-        let norm = layer.pow2().sum().sqrt();
-        (norm >= EPSILON).then(|| layer / if request.scale { norm } else { 1.0 })
-    };
-    let x = prepare(x)?;
-    let y = prepare(y)?;
-    // This rotation takes X to Y, and is applied to Y.
-    let residual = &x - y.dot(&repsim_linalg::unitary_factor(x.t().dot(&y).view()).ok()?);
-    Some(1.0 - (residual.pow2().sum() / (2 * x.nrows() * x.ncols()) as f64).min(1.0))
 }

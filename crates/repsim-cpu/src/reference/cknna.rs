@@ -1,25 +1,46 @@
+//! Centred kernel nearest-neighbour alignment.
+
 use ndarray::Array2;
 use repsim_core::Metric;
 
-use super::{Pair, mutual_knn, rdm};
+use super::neighbours::{NeighbourLists, Neighbours};
+use super::{Pair, rdm};
 
-/// The unbiased HSIC of the cosines between shared neighbours, over that of each layer with itself.
+/// What the score needs of one layer.
+struct Side {
+    cosines: Array2<f64>,
+    neighbours: NeighbourLists,
+}
+
+/// HSIC(X, Y) / √(HSIC(X, X)·HSIC(Y, Y)), for the [`masked_hsic`].
 pub fn score(pair: &Pair) -> f64 {
-    let Some(lists) = mutual_knn::neighbours(pair).filter(|[x, _]| x.len() >= 4) else {
+    let Some(Neighbours { in_x, in_y }) = Neighbours::find(pair) else {
         return f64::NAN;
     };
-    let cosines = pair
-        .chosen()
-        .map(|layer| 1.0 - rdm::square(Metric::Cosine, layer.view()));
-    let n = pair.rows.len() as f64;
-    let h = |p: usize, q: usize| {
-        let mask = Array2::from_shape_fn(cosines[p].dim(), |(i, j)| {
-            f64::from(lists[p][i].contains(&j) && lists[q][i].contains(&j))
-        });
-        let a = &cosines[p] * &mask;
-        let b = &cosines[q] * &mask;
-        let product = a.dot(&b);
-        product.diag().sum() + a.sum() * b.sum() / ((n - 1.0) * (n - 2.0)) - 2.0 * product.sum() / (n - 2.0)
+    // The unbiased estimator needs four samples.
+    if pair.rows.len() < 4 {
+        return f64::NAN;
+    }
+
+    let side = |layer: Array2<f64>, neighbours| Side {
+        cosines: 1.0 - rdm::distances(Metric::Cosine, layer.view()),
+        neighbours,
     };
-    h(0, 1) / (h(0, 0).sqrt() * h(1, 1).sqrt())
+    let [x, y] = pair.chosen_rows();
+    let x = side(x, in_x);
+    let y = side(y, in_y);
+    masked_hsic(&x, &y) / (masked_hsic(&x, &x).sqrt() * masked_hsic(&y, &y).sqrt())
+}
+
+/// The unbiased HSIC, up to a constant factor, of the cosines K and L. Each is 0 unless j is a neighbour of i on both sides.
+fn masked_hsic(x: &Side, y: &Side) -> f64 {
+    let mask = Array2::from_shape_fn(x.cosines.dim(), |(i, j)| {
+        f64::from(x.neighbours[i].contains(&j) && y.neighbours[i].contains(&j))
+    });
+    let k = &x.cosines * &mask;
+    let l = &y.cosines * &mask;
+
+    let n = mask.nrows() as f64;
+    let kl = k.dot(&l);
+    kl.diag().sum() + k.sum() * l.sum() / ((n - 1.0) * (n - 2.0)) - 2.0 * kl.sum() / (n - 2.0)
 }

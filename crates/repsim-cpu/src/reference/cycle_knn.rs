@@ -1,6 +1,12 @@
-use super::{Pair, mutual_knn};
+//! The cycle consistency of nearest neighbours.
+
+use super::Pair;
+use super::neighbours::{Neighbours, mean_over_samples};
 
 /// The share of samples i that are a neighbour in X of some neighbour of i in Y.
 pub fn score(pair: &Pair) -> f64 {
-    mutual_knn::mean(pair, |i, x, y| f64::from(y[i].iter().any(|&j| x[j].contains(&i))))
+    mean_over_samples(pair, |i, Neighbours { in_x, in_y }| {
+        let leads_back = in_y[i].iter().any(|&j| in_x[j].contains(&i));
+        f64::from(leads_back)
+    })
 }

@@ -1,11 +1,14 @@
+//! Distance correlation.
+
 use repsim_core::Metric;
 
-use super::{Pair, cosine, double_centre, rdm};
+use super::basics::{cosine, double_centre};
+use super::{Pair, rdm};
 
-/// The square root of the cosine between the double-centred distance matrices.
+/// The square root of the cosine between the double-centred distance matrices A and B.
 pub fn score(pair: &Pair) -> f64 {
     let [a, b] = pair
-        .chosen()
-        .map(|layer| double_centre(rdm::square(Metric::Euclidean, layer.view())));
+        .chosen_rows()
+        .map(|layer| double_centre(rdm::distances(Metric::Euclidean, layer.view())));
     cosine(&a, &b).clamp(0.0, 1.0).sqrt()
 }

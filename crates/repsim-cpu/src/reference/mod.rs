@@ -4,6 +4,7 @@
 //! not guard against overflow, and gives NaN where a score is undefined.
 
 mod angular_shape;
+mod basics;
 mod cka;
 mod cka_rbf;
 mod cknna;
@@ -12,6 +13,7 @@ mod distance_correlation;
 mod jaccard_knn;
 pub mod matrix;
 mod mutual_knn;
+mod neighbours;
 mod pearson;
 mod procrustes;
 mod rank_similarity;
@@ -34,16 +36,16 @@ pub use ridge::per_target;
 pub struct Pair<'a> {
     /// The measure.
     pub measure: Measure,
-    /// Both layers.
+    /// The layers X and Y.
     pub layers: [ArrayView2<'a, f64>; 2],
-    /// The samples to score, which may repeat. A bandwidth is still that of all of them.
+    /// The samples to score, which may repeat. The median distance of `cka-rbf` is still that of all the samples.
     pub rows: Vec<usize>,
     /// Whether to leave out the pairs that two copies of one row make. Debiased CKA then keeps the centring
     /// of all the samples.
     pub distinct_pairs: bool,
-    /// Of `cka-rbf`.
+    /// For `cka-rbf`, the kernel's width, as a multiple of the median distance.
     pub bandwidth: f64,
-    /// Of the measures of neighbours.
+    /// For the measures of neighbours, how many each sample has.
     pub neighbors: usize,
     /// For `ridge`, each sample's fold.
     pub folds: Vec<usize>,
@@ -54,24 +56,24 @@ pub struct Pair<'a> {
 }
 
 impl<'a> Pair<'a> {
-    /// All the samples, with the default options.
+    /// A pair that scores all the samples, with the default options.
     pub fn new<'x: 'a, 'y: 'a>(measure: Measure, x: ArrayView2<'x, f64>, y: ArrayView2<'y, f64>) -> Self {
-        let layers = [x.reborrow(), y.reborrow()];
-        let rows = Vec::from_iter(0..x.nrows());
+        const FOLDS: usize = 5;
+        let samples = x.nrows();
         Self {
-            folds: rows.iter().map(|row| row % 5).collect(),
-            test_fold: None,
-            groups: None,
             measure,
-            layers,
-            rows,
+            layers: [x.reborrow(), y.reborrow()],
+            rows: (0..samples).collect(),
             distinct_pairs: false,
             bandwidth: 1.0,
             neighbors: 10,
+            folds: (0..samples).map(|row| row % FOLDS).collect(),
+            test_fold: None,
+            groups: None,
         }
     }
 
-    /// Its score.
+    /// The score, from the file that the list of measures names for this measure.
     pub fn score(&self) -> f64 {
         macro_rules! dispatch {
             (
@@ -88,43 +90,26 @@ impl<'a> Pair<'a> {
         repsim_core::list_of_measures!(dispatch)
     }
 
-    /// The layers' chosen rows.
-    fn chosen(&self) -> [Array2<f64>; 2] {
+    /// X and Y, with only the samples to score.
+    fn chosen_rows(&self) -> [Array2<f64>; 2] {
         self.layers.map(|layer| layer.select(Axis(0), &self.rows))
     }
 
-    /// The entries of a matrix of all samples at the chosen pairs i < j.
-    fn at_pairs(&self, matrix: &Array2<f64>) -> Vec<f64> {
-        let pairs =
-            (0..self.rows.len()).flat_map(|p| self.rows[p + 1..].iter().map(move |&j| (self.rows[p], j)));
-        pairs
-            .filter(|(i, j)| i != j || !self.distinct_pairs)
-            .map(|pair| matrix[pair])
-            .collect()
+    /// The entries of a matrix over all samples, at each pair of the samples to score.
+    fn condensed(&self, matrix: &Array2<f64>) -> Vec<f64> {
+        let mut entries = Vec::new();
+        for (position, &i) in self.rows.iter().enumerate() {
+            for &j in &self.rows[position + 1..] {
+                if i != j || !self.distinct_pairs {
+                    entries.push(matrix[(i, j)]);
+                }
+            }
+        }
+        entries
     }
 }
 
 /// The score of two layers, with the default options.
 pub fn score(measure: Measure, x: ArrayView2<f64>, y: ArrayView2<f64>) -> f64 {
     Pair::new(measure, x, y).score()
-}
-
-fn centre_columns(x: ArrayView2<f64>) -> Array2<f64> {
-    // Without the first step, a constant column would keep the rounding error of its mean.
-    let x = &x - &x.row(0);
-    &x - x.sum_axis(Axis(0)) / x.nrows() as f64
-}
-
-fn double_centre(matrix: Array2<f64>) -> Array2<f64> {
-    centre_columns(centre_columns(matrix.view()).t())
-}
-
-fn cosine<'a>(a: impl IntoIterator<Item = &'a f64>, b: impl IntoIterator<Item = &'a f64>) -> f64 {
-    let (ab, aa, bb) = a
-        .into_iter()
-        .zip(b)
-        .fold((0.0, 0.0, 0.0), |(ab, aa, bb), (a, b)| {
-            (ab + a * b, aa + a * a, bb + b * b)
-        });
-    ab / (f64::sqrt(aa) * f64::sqrt(bb))
 }

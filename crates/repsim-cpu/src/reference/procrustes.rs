@@ -1,24 +1,37 @@
+//! The orthogonal Procrustes similarity.
+
 use ndarray::{Array2, ArrayView2};
 
-use super::{Pair, centre_columns, svd};
+use super::basics::centre_columns;
+use super::{Pair, svd};
 
+/// The similarity of layers that are centred, and scaled to norm 1.
 pub fn score(pair: &Pair) -> f64 {
-    let [x, y] = pair.chosen();
-    procrustes(x.view(), y.view(), true, true)
+    let [x, y] = pair.chosen_rows();
+    let center = true;
+    let scale = true;
+    procrustes(x.view(), y.view(), center, scale)
 }
 
 /// 2‖XᵀY‖_* / (‖X‖² + ‖Y‖²), by a singular value decomposition.
 pub fn procrustes(x: ArrayView2<f64>, y: ArrayView2<f64>, center: bool, scale: bool) -> f64 {
-    let squares = |x: &Array2<f64>| x.iter().map(|value| value * value).sum::<f64>();
-    let prepare = |x: ArrayView2<f64>| {
-        let x = svd::narrowed(if center { centre_columns(x) } else { x.to_owned() }.view());
-        if scale { &x / squares(&x).sqrt() } else { x }
-    };
-    let x = prepare(x);
-    let y = prepare(y);
-    if !(squares(&x).is_normal() && squares(&y).is_normal()) {
+    let x = prepare(x, center, scale);
+    let y = prepare(y, center, scale);
+    if !(squared_norm(&x).is_normal() && squared_norm(&y).is_normal()) {
         return f64::NAN;
     }
-    let nuclear: f64 = svd::left_singular(x.t().dot(&y).view()).0.iter().sum();
-    2.0 * nuclear / (squares(&x) + squares(&y))
+
+    let nuclear_norm: f64 = svd::singular_values(x.t().dot(&y).view()).iter().sum();
+    2.0 * nuclear_norm / (squared_norm(&x) + squared_norm(&y))
+}
+
+fn prepare(x: ArrayView2<f64>, center: bool, scale: bool) -> Array2<f64> {
+    let x = if center { centre_columns(x) } else { x.to_owned() };
+    // The score depends on XXᵀ alone, and a narrower layer is quicker to decompose.
+    let x = svd::narrowed(x.view());
+    if scale { &x / squared_norm(&x).sqrt() } else { x }
+}
+
+fn squared_norm(x: &Array2<f64>) -> f64 {
+    x.iter().map(|value| value * value).sum()
 }

@@ -1,20 +1,20 @@
+//! Representational dissimilarity matrices: the distances between all rows of a layer.
+
 use ndarray::{Array2, ArrayView1, ArrayView2};
 use repsim_core::Metric;
 
-/// The distances between all rows.
-pub fn square(metric: Metric, x: ArrayView2<f64>) -> Array2<f64> {
-    let (x, mut rdm) = (normalise(metric, x), Array2::zeros((x.nrows(), x.nrows())));
-    for (i, j) in (0..x.nrows()).flat_map(|i| (0..i).map(move |j| (i, j))) {
-        rdm[(i, j)] = distance(metric, x.row(i), x.row(j));
-        rdm[(j, i)] = rdm[(i, j)];
+/// The square matrix of distances.
+pub fn distances(metric: Metric, x: ArrayView2<f64>) -> Array2<f64> {
+    let x = normalise(metric, x);
+    let n = x.nrows();
+    let mut rdm = Array2::zeros((n, n));
+    for i in 0..n {
+        for j in 0..i {
+            rdm[(i, j)] = distance(metric, x.row(i), x.row(j));
+            rdm[(j, i)] = rdm[(i, j)];
+        }
     }
     rdm
-}
-
-/// Values less their mean, which are all exactly 0 if the values are equal.
-pub fn centred(values: &[f64]) -> Vec<f64> {
-    let mean = values.iter().map(|value| value - values[0]).sum::<f64>() / values.len() as f64;
-    values.iter().map(|value| value - values[0] - mean).collect()
 }
 
 /// Rows of length 1 for cosine, and of mean 0 too for correlation.
@@ -22,6 +22,7 @@ pub fn normalise(metric: Metric, x: ArrayView2<f64>) -> Array2<f64> {
     let mut x = x.as_standard_layout().into_owned();
     for mut row in x.rows_mut() {
         if metric == Metric::Correlation {
+            // Taking off the first value before the mean makes a constant row exactly 0.
             row -= row[0];
             row -= row.sum() / row.len() as f64;
         }
@@ -32,7 +33,7 @@ pub fn normalise(metric: Metric, x: ArrayView2<f64>) -> Array2<f64> {
     x
 }
 
-/// The distance between two [`normalise`]d rows. ‖u − v‖²/2 is 1 − u·v, without splitting ties.
+/// The distance between two [`normalise`]d rows. For unit rows, ‖u − v‖²/2 equals 1 − u·v, and does not split ties.
 pub fn distance(metric: Metric, u: ArrayView1<f64>, v: ArrayView1<f64>) -> f64 {
     let difference = &u - &v;
     let squared = difference.dot(&difference);
@@ -43,20 +44,34 @@ pub fn distance(metric: Metric, u: ArrayView1<f64>, v: ArrayView1<f64>) -> f64 {
     }
 }
 
-/// Values in the order of the distances between all rows, with 0 for equal rows. Cosine distances go by ‖u − v‖² up
-/// to 1/2, and by −u·v beyond, since each keeps its digits there.
-pub fn order(metric: Metric, x: ArrayView2<f64>) -> Array2<f64> {
-    let distances = square(metric, x);
+/// A square matrix whose entries have the order of the distances, and are 0 for equal rows.
+pub fn sort_keys(metric: Metric, x: ArrayView2<f64>) -> Array2<f64> {
+    let distances = distances(metric, x);
     if metric == Metric::Euclidean || distances.iter().any(|distance| distance.is_nan()) {
         return distances;
     }
+
     let unit = normalise(metric, x);
-    let place = |(i, j): (usize, usize)| match distances[(i, j)] {
-        close if close <= 0.5 => (false, close),
-        _ => (true, 0.0 - unit.row(i).dot(&unit.row(j))),
-    };
-    let places = Array2::from_shape_fn(distances.dim(), place);
-    let mut sorted = Vec::from_iter(places.iter().copied());
-    sorted.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
-    places.mapv(|own| sorted.partition_point(|other| *other < own) as f64)
+    let keys = Array2::from_shape_fn(distances.dim(), |(i, j)| {
+        let is_far = distances[(i, j)] > 0.5;
+        // Unlike a negation, subtracting from 0 never gives −0.
+        let value = if is_far {
+            0.0 - unit.row(i).dot(&unit.row(j))
+        } else {
+            distances[(i, j)]
+        };
+        CosineKey { is_far, value }
+    });
+
+    // Each key becomes the number of keys below it.
+    let mut sorted: Vec<CosineKey> = keys.iter().copied().collect();
+    sorted.sort_by(|a, b| a.is_far.cmp(&b.is_far).then(a.value.total_cmp(&b.value)));
+    keys.mapv(|key| sorted.partition_point(|other| *other < key) as f64)
+}
+
+/// Orders cosine distances by ‖u − v‖²/2 up to 1/2, and by −u·v beyond, since each keeps its digits there.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+struct CosineKey {
+    is_far: bool,
+    value: f64,
 }

@@ -1,29 +1,38 @@
+//! RSA by Spearman's ρ, and by ρₐ.
+
 use repsim_core::{Measure, Method, Metric};
 
-use super::{Pair, cosine, rdm};
+use super::basics::{centre, cosine};
+use super::{Pair, rdm};
 
-/// The correlation between the ranks of the distances. ρₐ divides by the variance of ranks without ties.
+/// The correlation between the ranks of the m distances. ρₐ divides by the variance that ranks have without ties.
 pub fn score(pair: &Pair, metric: Metric) -> f64 {
-    let distances = pair.layers.map(|layer| pair.at_pairs(&rdm::order(metric, layer)));
-    if distances.iter().flatten().any(|distance| !distance.is_finite()) {
+    let keys = pair
+        .layers
+        .map(|layer| pair.condensed(&rdm::sort_keys(metric, layer)));
+    if keys.iter().flatten().any(|key| !key.is_finite()) {
         return f64::NAN;
     }
-    let [a, b] = distances.map(|distances| rdm::centred(&average_ranks(&distances)));
+
+    let [a, b] = keys.map(|keys| centre(&average_ranks(&keys)));
     let spearman = cosine(&a, &b);
-    let m = a.len() as f64;
     if pair.measure == Measure::Rsa(metric, Method::Spearman) || spearman.is_nan() {
         return spearman;
     }
-    12.0 * a.iter().zip(&b).map(|(a, b)| a * b).sum::<f64>() / (m.powi(3) - m)
+
+    let m = a.len() as f64;
+    let ab: f64 = a.iter().zip(&b).map(|(a, b)| a * b).sum();
+    12.0 * ab / (m.powi(3) - m)
 }
 
+/// Ranks from 1, where tied values share the mean of their ranks.
 fn average_ranks(values: &[f64]) -> Vec<f64> {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
     let rank = |value: &f64| {
-        let less = sorted.partition_point(|v| v < value);
-        let at_most = sorted.partition_point(|v| v <= value);
-        (less + 1 + at_most) as f64 / 2.0
+        let first_rank = sorted.partition_point(|other| other < value) + 1;
+        let last_rank = sorted.partition_point(|other| other <= value);
+        (first_rank + last_rank) as f64 / 2.0
     };
     values.iter().map(rank).collect()
 }

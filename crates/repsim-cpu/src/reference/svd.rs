@@ -1,59 +1,98 @@
-//! Singular values and vectors by Jacobi rotations. It is slow, and owes nothing to the solvers that it checks.
+//! Singular values and vectors by one-sided Jacobi rotations. It is slow, and owes nothing to the solvers that it checks.
 
-use ndarray::{Array2, ArrayView2, Axis, Zip, s};
+use ndarray::{Array2, ArrayView2, ArrayViewMut1, Axis, s};
 
-/// A matrix with the same Gram matrix as `x`, and no more columns than rows, by Gram–Schmidt on the rows.
-pub fn narrowed(x: ArrayView2<f64>) -> Array2<f64> {
-    let mut rest = x.as_standard_layout().into_owned();
-    let n = x.nrows();
-    if x.ncols() <= n {
-        return rest;
-    }
-    let mut factor = Array2::zeros((n, n));
-    for j in 0..n {
-        let length = rest.row(j).dot(&rest.row(j)).sqrt();
-        // What is left of a row that earlier ones span is rounding error.
-        if length <= 1e-14 * x.row(j).dot(&x.row(j)).sqrt() {
-            continue;
-        }
-        let direction = &rest.row(j) / length;
-        for (i, mut row) in rest.rows_mut().into_iter().enumerate().skip(j) {
-            factor[(i, j)] = row.dot(&direction);
-            row.scaled_add(-factor[(i, j)], &direction);
-        }
-    }
-    factor
+/// Relative sizes below this are taken for rounding error.
+const TOLERANCE: f64 = 1e-14;
+
+/// A sweep rotates every pair of columns once.
+const MAX_SWEEPS: usize = 60;
+
+/// A singular value decomposition, without its right vectors.
+pub struct Svd {
+    /// They fall.
+    pub values: Vec<f64>,
+    /// One in each column.
+    pub left_vectors: Array2<f64>,
 }
 
-/// The singular values, falling, and the left singular vectors in columns.
-pub fn left_singular(x: ArrayView2<f64>) -> (Vec<f64>, Array2<f64>) {
+/// The singular values, falling.
+pub fn singular_values(x: ArrayView2<f64>) -> Vec<f64> {
+    decompose(x).values
+}
+
+/// Rotates pairs of columns until all are orthogonal. Their lengths are then the singular values, and their directions
+/// the left singular vectors.
+pub fn decompose(x: ArrayView2<f64>) -> Svd {
+    // Each column of the matrix is a row of this array.
     let mut columns = narrowed(x).t().as_standard_layout().into_owned();
     let count = columns.nrows();
     let negligible = 1e-30 * x.pow2().sum();
-    for _sweep in 0..60 {
-        let mut rotated = false;
-        for (p, q) in (0..count).flat_map(|p| (p + 1..count).map(move |q| (p, q))) {
-            let (u, v) = columns.multi_slice_mut((s![p, ..], s![q, ..]));
-            let uu = u.dot(&u);
-            let vv = v.dot(&v);
-            let uv = u.dot(&v);
-            if uv.abs() > 1e-14 * uu.sqrt() * vv.sqrt() && uu.min(vv) > negligible {
-                let (sine, cosine) = ((2.0 * uv).atan2(uu - vv) / 2.0).sin_cos();
-                Zip::from(u)
-                    .and(v)
-                    .for_each(|u, v| (*u, *v) = (cosine * *u + sine * *v, cosine * *v - sine * *u));
-                rotated = true;
+
+    for _ in 0..MAX_SWEEPS {
+        let mut any_rotated = false;
+        for p in 0..count {
+            for q in p + 1..count {
+                let (u, v) = columns.multi_slice_mut((s![p, ..], s![q, ..]));
+                any_rotated |= orthogonalise(u, v, negligible);
             }
         }
-        if !rotated {
+        if !any_rotated {
             break;
         }
     }
+
     let lengths = columns.map_axis(Axis(1), |column| column.dot(&column).sqrt());
-    let mut order = Vec::from_iter(0..count);
-    order.sort_by(|&a, &b| lengths[b].total_cmp(&lengths[a]));
-    (
-        order.iter().map(|&at| lengths[at]).collect(),
-        (&columns.t() / &lengths).select(Axis(1), &order),
-    )
+    let mut longest_first = Vec::from_iter(0..count);
+    longest_first.sort_by(|&a, &b| lengths[b].total_cmp(&lengths[a]));
+    Svd {
+        values: longest_first.iter().map(|&column| lengths[column]).collect(),
+        left_vectors: (&columns.t() / &lengths).select(Axis(1), &longest_first),
+    }
+}
+
+/// Rotates u and v in their plane so that they are orthogonal. Returns false, and leaves them alone, if they already are
+/// or if the squared length of one is `negligible`.
+fn orthogonalise(mut u: ArrayViewMut1<f64>, mut v: ArrayViewMut1<f64>, negligible: f64) -> bool {
+    let uu = u.dot(&u);
+    let vv = v.dot(&v);
+    let uv = u.dot(&v);
+    let needs_rotation = uv.abs() > TOLERANCE * uu.sqrt() * vv.sqrt() && uu.min(vv) > negligible;
+    if !needs_rotation {
+        return false;
+    }
+
+    let angle = (2.0 * uv).atan2(uu - vv) / 2.0;
+    let (sine, cosine) = angle.sin_cos();
+    for (u, v) in u.iter_mut().zip(&mut v) {
+        let new_u = cosine * *u + sine * *v;
+        let new_v = cosine * *v - sine * *u;
+        *u = new_u;
+        *v = new_v;
+    }
+    true
+}
+
+/// A matrix with the same Gram matrix as `x`, and no more columns than rows, by Gram–Schmidt on the rows.
+pub fn narrowed(x: ArrayView2<f64>) -> Array2<f64> {
+    let mut residuals = x.as_standard_layout().into_owned();
+    let n = x.nrows();
+    if x.ncols() <= n {
+        return residuals;
+    }
+
+    let mut coordinates = Array2::zeros((n, n));
+    for j in 0..n {
+        let length = residuals.row(j).dot(&residuals.row(j)).sqrt();
+        // What is left of a row that earlier ones span is rounding error.
+        if length <= TOLERANCE * x.row(j).dot(&x.row(j)).sqrt() {
+            continue;
+        }
+        let direction = &residuals.row(j) / length;
+        for (i, mut residual) in residuals.rows_mut().into_iter().enumerate().skip(j) {
+            coordinates[(i, j)] = residual.dot(&direction);
+            residual.scaled_add(-coordinates[(i, j)], &direction);
+        }
+    }
+    coordinates
 }
