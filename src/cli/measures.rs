@@ -1,4 +1,4 @@
-//! `repsim measures`, which also writes `docs/choosing.md`.
+//! `repsim measures`, which also writes `docs/measures.md`.
 
 use clap::Args;
 use repsim::{About, Measure, Resampling, Result};
