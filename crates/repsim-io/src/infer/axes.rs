@@ -1,215 +1,283 @@
-//! What each axis of an array is: as declared, as its file names it, or else as its shape suggests.
+//! What each axis of an array is: as the user declared it, as its file names it, or else as its shape suggests.
 
 use super::declared::{Declaration, check_fit};
-use super::item::Item;
 use super::reading::Reading;
-use super::{dimensions, stacks};
+use super::variable::Variable;
+use super::{dimensions, rdm_axes};
 use crate::array::Array;
 use crate::manifest::Axis;
-use crate::node::Unfit;
+use crate::node::{Numbers, Unfit};
 
-/// Axes that run over names.
+/// Declared axes that run over names, as `subject` does over the arrays `sub1` and `sub2`.
 #[derive(Clone)]
 pub struct NameAxes {
     pub axes: Vec<Axis>,
-    /// Whether those are the names of a stack's RDMs, and not of arrays.
+    /// Whether the names are those of a stack's RDMs, and not those of a file's arrays.
     pub are_within_stack: bool,
 }
 
-/// An item's pieces, with what each of their axes is.
-pub struct Arranged<'a> {
+/// A variable's pieces, with what each of their axes is.
+pub struct ArrayWithAxes<'a> {
     pub pieces: Vec<Array<'a>>,
     pub axes: Vec<Axis>,
+    /// Whether the user or the file named the axes.
     pub is_declared: bool,
-    /// The axes that it lies along with the other arrays of its file, by their names.
+    /// The further axes that the array lies along by its name, if any were declared.
     pub name_axes: Option<NameAxes>,
 }
 
-impl<'a> Arranged<'a> {
-    fn new(pieces: Vec<Array<'a>>, axes: Vec<Axis>, is_declared: bool) -> Self {
+impl<'a> ArrayWithAxes<'a> {
+    fn inferred(pieces: Vec<Array<'a>>, axes: Vec<Axis>) -> Self {
         Self {
             pieces,
             axes,
-            is_declared,
+            is_declared: false,
             name_axes: None,
         }
     }
-}
 
-/// Samples × features, samples × tokens × features, or samples × channels × positions.
-pub fn usual(rank: usize) -> Vec<Axis> {
-    match rank {
-        3 => vec![Axis::Sample, Axis::Token, Axis::Feature],
-        _ => [Axis::Sample, Axis::Feature]
-            .into_iter()
-            .chain([Axis::Position].repeat(rank))
-            .take(rank)
-            .collect(),
+    fn declared(pieces: Vec<Array<'a>>, axes: Vec<Axis>) -> Self {
+        Self {
+            is_declared: true,
+            ..Self::inferred(pieces, axes)
+        }
+    }
+
+    /// The length of an axis, in the first piece.
+    pub fn axis_len(&self, axis_index: usize) -> usize {
+        self.pieces[0].shape()[axis_index]
+    }
+
+    /// The index of its first axis of this kind.
+    pub fn index_of(&self, axis: Axis) -> Option<usize> {
+        self.axes.iter().position(|&other| other == axis)
     }
 }
 
-/// The pieces, if they can have these axes. Further axes of length 1 do no harm.
-fn fitted<'a>(pieces: &[Array<'a>], axes: &[Axis]) -> Result<Vec<Array<'a>>, String> {
-    let fit = |piece: &Array<'a>| {
-        let mut slim = piece.clone();
-        for axis in (0..piece.shape().len())
-            .rev()
-            .filter(|&axis| piece.shape()[axis] == 1)
-        {
-            if slim.shape().len() > axes.len() {
-                slim = slim.along(axis, 0);
-            }
+/// The usual axes of activations: samples × features, samples × tokens × features, or with four axes or more, samples ×
+/// channels × positions.
+pub fn usual(rank: usize) -> Vec<Axis> {
+    if rank == 3 {
+        return vec![Axis::Sample, Axis::Token, Axis::Feature];
+    }
+    let mut axes = vec![Axis::Sample, Axis::Feature];
+    axes.resize(rank, Axis::Position);
+    axes
+}
+
+/// Drops axes of length 1, from the last one on, until `rank` axes or no such axis is left.
+fn squeezed<'a>(piece: &Array<'a>, rank: usize) -> Array<'a> {
+    let mut squeezed = piece.clone();
+    for (axis_index, &len) in piece.shape().iter().enumerate().rev() {
+        if len == 1 && squeezed.shape().len() > rank {
+            squeezed = squeezed.along(axis_index, 0);
         }
-        let shape = if slim.shape().len() == axes.len() {
-            slim.shape()
+    }
+    squeezed
+}
+
+/// The pieces with just these axes, or why they cannot have them. Further axes of length 1 are dropped.
+fn fit_to_axes<'a>(pieces: &[Array<'a>], axes: &[Axis]) -> Result<Vec<Array<'a>>, String> {
+    let mut fitted = Vec::new();
+    for piece in pieces {
+        let squeezed = squeezed(piece, axes.len());
+        // If there are too many axes even so, the message gives the shape as it is stored.
+        let shape = if squeezed.shape().len() == axes.len() {
+            squeezed.shape()
         } else {
             piece.shape()
         };
-        check_fit(axes, shape).map(|()| slim.clone())
-    };
-    pieces.iter().map(fit).collect()
+        check_fit(axes, shape)?;
+        fitted.push(squeezed);
+    }
+    Ok(fitted)
 }
 
-fn matching<'r>(item: &Item, reading: &'r Reading) -> Vec<&'r Declaration> {
-    let mut all = reading.declarations.matching(&item.origin, &item.name);
-    all.extend(
-        item.list
-            .iter()
-            .flat_map(|list| reading.declarations.matching(&item.origin, list)),
-    );
-    all
+/// The declarations that match a variable's name, and then those that match the name of its list.
+fn matching_declarations<'r>(variable: &Variable, reading: &'r Reading) -> Vec<&'r Declaration> {
+    let mut declarations = reading.declarations.matching(&variable.origin, &variable.name);
+    if let Some(list) = &variable.list {
+        declarations.extend(reading.declarations.matching(&variable.origin, list));
+    }
+    declarations
 }
 
-/// Whether it has a name for each of several rows or columns, and is not one square RDM with labels.
-fn has_named_rdms(item: &Item) -> bool {
-    item.numbers()
-        .is_some_and(|numbers| match *numbers.array.shape() {
-            [rows, columns] => numbers.titles.len() > 1 && rows != columns,
-            _ => false,
-        })
+/// Whether a matrix has a name for each of several rows or columns, and is not one square RDM with labels.
+fn may_be_stack_with_names(numbers: &Numbers) -> bool {
+    matches!(*numbers.array.shape(), [rows, columns] if rows != columns) && numbers.titles.len() > 1
 }
 
 /// Whether these axes would take the named rows or columns of a stack for its pairs.
-fn takes_names_for_pairs(item: &Item, axes: &[Axis]) -> bool {
-    let Some(numbers) = item.numbers().filter(|_| has_named_rdms(item)) else {
-        return false;
-    };
-    axes.iter()
-        .zip(numbers.array.shape())
-        .any(|(axis, &len)| axis.is_condensed() && len == numbers.titles.len())
+fn takes_names_for_pairs(numbers: &Numbers, axes: &[Axis]) -> bool {
+    let mut axes_and_lengths = axes.iter().zip(numbers.array.shape());
+    may_be_stack_with_names(numbers)
+        && axes_and_lengths.any(|(axis, &len)| axis.is_condensed() && len == numbers.titles.len())
 }
 
-/// By the last declaration that matches it and fits it.
-pub fn declared<'a>(item: &Item<'a>, reading: &Reading) -> Option<Arranged<'a>> {
-    let pieces = item.arrays()?;
-    let mut first = None;
-    for declaration in matching(item, reading) {
-        match fitted(&pieces, &declaration.axes) {
-            Ok(_) if takes_names_for_pairs(item, &declaration.axes) => {}
-            Ok(pieces) => {
+/// The axes of the last declaration that matches a variable and fits it. Every declaration that fits counts as used.
+pub fn from_declaration<'a>(variable: &Variable<'a>, reading: &Reading) -> Option<ArrayWithAxes<'a>> {
+    let pieces = variable.arrays()?;
+    let numbers = variable.numbers()?;
+    let mut chosen = None;
+    for declaration in matching_declarations(variable, reading) {
+        match fit_to_axes(&pieces, &declaration.axes) {
+            Ok(_) if takes_names_for_pairs(numbers, &declaration.axes) => {}
+            Ok(fitted) => {
                 declaration.note_use();
-                first.get_or_insert(Arranged::new(pieces, declaration.axes.clone(), true));
+                chosen.get_or_insert(ArrayWithAxes::declared(fitted, declaration.axes.clone()));
             }
-            Err(cause) => declaration.note_misfit(&item.origin.label, &cause),
+            Err(cause) => declaration.note_misfit(&variable.origin.label, &cause),
         }
     }
-    first
+    chosen
 }
 
-/// By a declaration that has more axes than the array. The first of them run over the names of the file's arrays, or
-/// over those of a stack's RDMs.
-pub fn declared_over_names<'a, 'r>(
-    item: &Item<'a>,
+/// An array that fits a declaration once the first axes of that run over names.
+pub struct FitOverNames<'a, 'r> {
+    pub array: ArrayWithAxes<'a>,
+    /// It does not count as used yet.
+    pub declaration: &'r Declaration,
+}
+
+/// Fits a variable to a declaration that has more axes than it. The first of those run over the names of the file's
+/// arrays, or over the names of a stack's RDMs.
+pub fn from_declaration_over_names<'a, 'r>(
+    variable: &Variable<'a>,
     reading: &'r Reading,
-) -> Option<(Arranged<'a>, &'r Declaration)> {
-    let pieces = item.arrays()?;
-    let is_target = item.origin.is_rdm && reading.holds_targets(item.origin.side);
-    let fit = |declaration: &'r Declaration| {
-        let leading = declaration.axes.iter().take_while(|axis| axis.splits()).count();
-        let are_within_stack = declaration.makes_rdms() && has_named_rdms(item);
-        let (name_axes, arranged) = if are_within_stack {
-            let (name_axes, inner) = declaration.axes.split_at(leading);
-            let mut axes = stacks::axes(&pieces[0])
-                .ok()
-                .filter(|axes| axes.len() == inner.len() + 1)?;
-            axes.iter_mut()
-                .filter(|axis| !axis.splits())
-                .zip(inner)
-                .for_each(|(axis, declared)| *axis = *declared);
-            check_fit(&axes, pieces[0].shape()).ok()?;
-            (name_axes, Arranged::new(pieces.clone(), axes, true))
+) -> Option<FitOverNames<'a, 'r>> {
+    let pieces = variable.arrays()?;
+    let numbers = variable.numbers()?;
+    let is_target_rdm = variable.origin.is_rdm && reading.holds_targets(variable.origin.side);
+    for declaration in matching_declarations(variable, reading) {
+        // Without a glob, a declaration runs over names only for the targets' RDMs.
+        if !declaration.has_glob() && !is_target_rdm {
+            continue;
+        }
+        let array = if declaration.makes_rdms() && may_be_stack_with_names(numbers) {
+            fit_over_rdm_names(&pieces, &declaration.axes)
         } else {
-            let (name_axes, inner) = declaration
-                .axes
-                .split_at(declaration.axes.len().checked_sub(item.rank())?);
-            (
-                name_axes,
-                Arranged::new(fitted(&pieces, inner).ok()?, inner.to_vec(), true),
-            )
+            fit_over_array_names(&pieces, &declaration.axes)
         };
-        let is_sound = (1..=leading).contains(&name_axes.len()) && (!declaration.is_for_all() || is_target);
-        let name_axes = Some(NameAxes {
-            axes: name_axes.to_vec(),
-            are_within_stack,
-        });
-        is_sound.then_some((
-            Arranged {
-                name_axes,
-                ..arranged
-            },
-            declaration,
-        ))
-    };
-    matching(item, reading).into_iter().find_map(fit)
+        if let Some(array) = array {
+            return Some(FitOverNames { array, declaration });
+        }
+    }
+    None
 }
 
-/// By the names that its file gives its axes. `Err` is a doubt.
-pub fn named<'a>(item: &Item<'a>) -> Result<Option<Arranged<'a>>, String> {
-    let Some((numbers, pieces)) = item.numbers().zip(item.arrays()) else {
+/// How many of the first axes can run over names. Those are the kinds that an array is cut along.
+fn most_name_axes(declared_axes: &[Axis]) -> usize {
+    declared_axes.iter().take_while(|axis| axis.splits()).count()
+}
+
+/// The array takes the last of the declared axes, and the others run over the names of the file's arrays.
+fn fit_over_array_names<'a>(pieces: &[Array<'a>], declared_axes: &[Axis]) -> Option<ArrayWithAxes<'a>> {
+    let name_axis_count = declared_axes.len().checked_sub(pieces[0].shape().len())?;
+    if !(1..=most_name_axes(declared_axes)).contains(&name_axis_count) {
+        return None;
+    }
+
+    let (name_axes, array_axes) = declared_axes.split_at(name_axis_count);
+    let fitted = fit_to_axes(pieces, array_axes).ok()?;
+    let mut array = ArrayWithAxes::declared(fitted, array_axes.to_vec());
+    array.name_axes = Some(NameAxes {
+        axes: name_axes.to_vec(),
+        are_within_stack: false,
+    });
+    Some(array)
+}
+
+/// Each RDM of a stack takes the last of the declared axes, and the others run over the RDMs' names. The stack's shape
+/// says where its own axis is.
+fn fit_over_rdm_names<'a>(pieces: &[Array<'a>], declared_axes: &[Axis]) -> Option<ArrayWithAxes<'a>> {
+    let (name_axes, axes_of_one_rdm) = declared_axes.split_at(most_name_axes(declared_axes));
+    let mut stack_axes = rdm_axes::from_shape(&pieces[0]).ok()?;
+    if name_axes.is_empty() || stack_axes.len() != axes_of_one_rdm.len() + 1 {
+        return None;
+    }
+
+    let guessed_axes = stack_axes.iter_mut().filter(|axis| !axis.splits());
+    for (guessed, &declared) in guessed_axes.zip(axes_of_one_rdm) {
+        *guessed = declared;
+    }
+    check_fit(&stack_axes, pieces[0].shape()).ok()?;
+
+    let mut array = ArrayWithAxes::declared(pieces.to_vec(), stack_axes);
+    array.name_axes = Some(NameAxes {
+        axes: name_axes.to_vec(),
+        are_within_stack: true,
+    });
+    Some(array)
+}
+
+/// The axes that a NetCDF file or xarray names, if the names settle them. An error is the text of a doubt.
+pub fn from_dimensions<'a>(variable: &Variable<'a>) -> Result<Option<ArrayWithAxes<'a>>, String> {
+    let Some((numbers, pieces)) = variable.numbers().zip(variable.arrays()) else {
         return Ok(None);
     };
     let shape = numbers.array.shape();
-    let is_list = shape.len() == 1 && !item.origin.is_rdm;
-    match dimensions::axes(&numbers.dimensions, shape, item.origin.is_rdm) {
-        Ok(Some(axes)) if !is_list || Axis::make_rdms(&axes) => Ok(fitted(&pieces, &axes)
-            .ok()
-            .map(|pieces| Arranged::new(pieces, axes, true))),
-        Err(doubt) if shape.len() > 1 => Err(doubt),
-        _ => Ok(None),
+    let is_rdm = variable.origin.is_rdm;
+    let axes = match dimensions::axes(&numbers.dimensions, shape, is_rdm) {
+        Ok(Some(axes)) => axes,
+        Err(doubt) if shape.len() > 1 => return Err(doubt),
+        _ => return Ok(None),
+    };
+
+    // A vector along the samples is a list of labels, and no layer with one feature.
+    if shape.len() == 1 && !is_rdm && !Axis::make_rdms(&axes) {
+        return Ok(None);
+    }
+    let Ok(fitted) = fit_to_axes(&pieces, &axes) else {
+        return Ok(None);
+    };
+    Ok(Some(ArrayWithAxes::declared(fitted, axes)))
+}
+
+fn no_layer(cause: impl Into<String>) -> Unfit {
+    Unfit {
+        cause: cause.into(),
+        may_be_data: false,
     }
 }
 
-/// By its shape, and by the short ways to say what some axes are.
-pub fn inferred<'a>(item: &Item<'a>, layer_axis: Option<usize>) -> Result<Arranged<'a>, Unfit> {
-    let unfit = |cause: String| Unfit {
-        cause,
-        may_be_data: false,
+/// The axes that a variable's shape suggests, or why it is no layer. `layer_axis` is the option of that name.
+pub fn from_shape<'a>(
+    variable: &Variable<'a>,
+    layer_axis: Option<usize>,
+) -> Result<ArrayWithAxes<'a>, Unfit> {
+    let Some(pieces) = variable.arrays() else {
+        let readers_reason = variable.pieces.iter().find_map(|piece| piece.unfit().cloned());
+        return Err(readers_reason.unwrap_or_else(|| no_layer("it holds text or labels")));
     };
-    let Some(pieces) = item.arrays() else {
-        let first = item.pieces.iter().find_map(|piece| piece.unfit().cloned());
-        return Err(first.unwrap_or_else(|| unfit("it holds text or labels".into())));
-    };
-    if item.origin.is_rdm {
-        let [array] = &pieces[..] else {
-            return Err(unfit("⟦join⟧ does not apply to RDMs".into()));
-        };
-        let axes = stacks::axes(array).map_err(unfit)?;
-        let array = if axes.len() < array.shape().len() {
-            array.along(1, 0)
-        } else {
-            array.clone()
-        };
-        return Ok(Arranged::new(vec![array], axes, false));
+    if variable.origin.is_rdm {
+        return rdms_from_shape(&pieces);
     }
-    pieces.iter().try_for_each(Array::check_layer).map_err(unfit)?;
-    let rank = item.rank();
-    let axes = match layer_axis.filter(|_| rank > 2) {
-        Some(place) => {
+
+    for piece in &pieces {
+        piece.check_layer().map_err(no_layer)?;
+    }
+    let rank = variable.rank();
+    let axes = match layer_axis {
+        Some(axis_index) if rank > 2 => {
             let mut axes = usual(rank - 1);
-            axes.insert(place, Axis::Layer);
+            axes.insert(axis_index, Axis::Layer);
             axes
         }
-        None => usual(rank),
+        _ => usual(rank),
     };
-    Ok(Arranged::new(pieces, axes, false))
+    Ok(ArrayWithAxes::inferred(pieces, axes))
+}
+
+fn rdms_from_shape<'a>(pieces: &[Array<'a>]) -> Result<ArrayWithAxes<'a>, Unfit> {
+    let [array] = pieces else {
+        return Err(no_layer("⟦join⟧ does not apply to RDMs"));
+    };
+    let axes = rdm_axes::from_shape(array).map_err(no_layer)?;
+    let is_column_of_distances = axes.len() < array.shape().len();
+    let array = if is_column_of_distances {
+        array.along(1, 0)
+    } else {
+        array.clone()
+    };
+    Ok(ArrayWithAxes::inferred(vec![array], axes))
 }

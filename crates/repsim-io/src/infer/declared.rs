@@ -1,11 +1,12 @@
-//! The axes that the user has declared, and the arrays that each declaration is for.
+//! The axes that the user has declared, as in `--axes 'fc*=sample,feature'`, and the arrays that each declaration is
+//! for.
 
 use std::cell::{Cell, OnceCell};
 
 use globset::{Glob, GlobMatcher};
 use repsim_core::{Error, Result};
 
-use super::item::Origin;
+use super::origin::Origin;
 use crate::array::samples_of;
 use crate::manifest::Axis;
 use crate::notices::shown;
@@ -13,199 +14,221 @@ use crate::notices::shown;
 /// Says why no array can have these axes, if none can.
 pub fn check_axes(axes: &[Axis]) -> Result<(), String> {
     let count = |wanted: Axis| axes.iter().filter(|&&axis| axis == wanted).count();
-    let of_samples = count(Axis::Sample) + 2 * (count(Axis::Pair) + count(Axis::LowerPair));
-    let has_columns = axes.iter().any(|&axis| axis == Axis::Feature || axis.is_pooled());
-    if !(1..=2).contains(&of_samples) {
-        Err("an array has one axis 'sample', and an RDM has two, or one 'pair' or 'lower-pair'".into())
-    } else if of_samples == 2 && has_columns {
-        Err("an RDM has no features, tokens or positions".into())
-    } else if let Some(axis) = [Axis::Subject, Axis::Time]
-        .into_iter()
-        .find(|&axis| count(axis) > 1)
-    {
-        Err(format!("an array has at most one axis '{axis}'"))
-    } else {
-        Ok(())
+    // An axis of pairs stands for two axes of samples.
+    let sample_axes = count(Axis::Sample) + 2 * (count(Axis::Pair) + count(Axis::LowerPair));
+    if !(1..=2).contains(&sample_axes) {
+        return Err(
+            "an array has one axis 'sample', and an RDM has two, or one 'pair' or 'lower-pair'".into(),
+        );
     }
+
+    let has_columns = axes.iter().any(|&axis| axis == Axis::Feature || axis.is_pooled());
+    if sample_axes == 2 && has_columns {
+        return Err("an RDM has no features, tokens or positions".into());
+    }
+
+    for axis in [Axis::Subject, Axis::Time] {
+        if count(axis) > 1 {
+            return Err(format!("an array has at most one axis '{axis}'"));
+        }
+    }
+    Ok(())
 }
 
 /// Says why an array of this shape cannot have these axes, if it cannot.
 pub fn check_fit(axes: &[Axis], shape: &[usize]) -> Result<(), String> {
-    let lengths = |test: fn(Axis) -> bool| {
-        Vec::from_iter(
-            axes.iter()
-                .zip(shape)
-                .filter(|(axis, _)| test(**axis))
-                .map(|(_, &len)| len),
-        )
-    };
     if axes.len() != shape.len() {
-        Err(format!(
+        return Err(format!(
             "its shape is {shape:?}, which is not {} axes",
             axes.len()
-        ))
-    } else if shape.contains(&0) {
-        Err(format!("it is empty: its shape is {shape:?}"))
-    } else if lengths(|axis| axis == Axis::Sample)
-        .windows(2)
-        .any(|pair| pair[0] != pair[1])
-    {
-        Err(format!(
-            "its shape is {shape:?}, and the two axes 'sample' of an RDM have one length"
-        ))
-    } else if lengths(Axis::is_condensed)
-        .into_iter()
-        .any(|pairs| samples_of(pairs).is_none())
-    {
-        Err(format!(
-            "its shape is {shape:?}, and n samples have n(n − 1)/2 pairs"
-        ))
-    } else {
-        Ok(())
+        ));
     }
+    if shape.contains(&0) {
+        return Err(format!("it is empty: its shape is {shape:?}"));
+    }
+
+    let mut sample_lengths = Vec::new();
+    let mut pair_lengths = Vec::new();
+    for (&axis, &len) in axes.iter().zip(shape) {
+        if axis == Axis::Sample {
+            sample_lengths.push(len);
+        } else if axis.is_condensed() {
+            pair_lengths.push(len);
+        }
+    }
+    if sample_lengths.iter().any(|&len| len != sample_lengths[0]) {
+        return Err(format!(
+            "its shape is {shape:?}, and the two axes 'sample' of an RDM have one length"
+        ));
+    }
+    if pair_lengths.iter().any(|&pairs| samples_of(pairs).is_none()) {
+        return Err(format!(
+            "its shape is {shape:?}, and n samples have n(n − 1)/2 pairs"
+        ));
+    }
+    Ok(())
 }
 
-/// One `[GLOB=]NAME,…`.
+/// One value of the option `axes`, which has the form `[GLOB=]AXIS,…`.
 pub struct Declaration {
+    /// As the user wrote it.
     text: String,
+    /// Without a glob, it is for every array that it fits.
     glob: Option<GlobMatcher>,
     pub axes: Vec<Axis>,
+    /// Whether it has fitted any array so far.
     is_used: Cell<bool>,
-    /// Why the first array that it matches cannot have its axes.
+    /// Why the first array that it matches and does not fit cannot have its axes.
     misfit: OnceCell<String>,
 }
 
 impl Declaration {
     fn parse(text: &str) -> Result<Self> {
-        let (glob, names) = text
-            .rsplit_once('=')
-            .map_or((None, text), |(glob, names)| (Some(glob), names));
-        let axes = names
+        let (glob_text, axis_names) = match text.rsplit_once('=') {
+            Some((glob_text, axis_names)) => (Some(glob_text), axis_names),
+            None => (None, text),
+        };
+        let axes = axis_names
             .split(',')
             .map(|name| name.trim().parse())
             .collect::<Result<Vec<Axis>>>()?;
         check_axes(&axes).map_err(Error::input)?;
-        let glob = glob
-            .map(Glob::new)
-            .transpose()
-            .map_err(Error::input)?
-            .map(|glob| glob.compile_matcher());
+
+        let glob = match glob_text {
+            Some(glob_text) => Some(Glob::new(glob_text).map_err(Error::input)?.compile_matcher()),
+            None => None,
+        };
         Ok(Self {
             text: text.into(),
             glob,
             axes,
-            is_used: false.into(),
+            is_used: Cell::new(false),
             misfit: OnceCell::new(),
         })
     }
 
-    pub fn is_for_all(&self) -> bool {
-        self.glob.is_none()
+    pub fn has_glob(&self) -> bool {
+        self.glob.is_some()
     }
 
     pub fn makes_rdms(&self) -> bool {
         Axis::make_rdms(&self.axes)
     }
 
-    /// Whether it is for the array of this very name.
-    pub fn names(&self, name: &str) -> bool {
-        self.glob.as_ref().is_some_and(|glob| glob.glob().glob() == name)
+    /// Whether its glob is this very name.
+    pub fn is_exactly_for(&self, name: &str) -> bool {
+        self.glob
+            .as_ref()
+            .is_some_and(|matcher| matcher.glob().glob() == name)
     }
 
     pub fn note_use(&self) {
         self.is_used.set(true);
     }
 
+    /// Records why the array `label` cannot have these axes, unless another such array came first.
     pub fn note_misfit(&self, label: &str, cause: &str) {
         self.misfit
             .get_or_init(|| format!("does not fit {label}: {cause}"));
     }
 
-    /// By the array's name, its model's, `MODEL/LAYER`, or its file's name or path.
+    /// Whether it is for the array `name`. A declaration without a glob does not turn RDMs into activations.
     fn matches(&self, origin: &Origin, name: &str) -> bool {
-        let Some(glob) = &self.glob else { return true };
-        let text = glob.glob().glob();
-        let has_folder = text.contains('/');
-        let mut names = vec![name.to_owned()];
-        names.extend(
-            origin
-                .file_name()
-                .into_iter()
-                .flat_map(|file| [format!("{file}:{name}"), file]),
-        );
-        names.extend(
-            origin
-                .files
-                .first()
-                .filter(|_| has_folder)
-                .map(|file| shown(file)),
-        );
-        names.extend(
-            origin
-                .files
-                .first()
-                .filter(|_| text.starts_with('/'))
-                .map(|file| file.display().to_string()),
-        );
-        for more_folders in 0..=usize::from(has_folder) {
-            let model = origin.owner.name(&origin.root, more_folders, false);
-            names.extend([format!("{model}/{name}"), model]);
-            let file = origin
-                .file_owner
-                .as_ref()
-                .map(|owner| owner.name(&origin.root, more_folders, false));
-            names.extend(
-                file.into_iter()
-                    .flat_map(|model| [format!("{model}/layer"), format!("{model}/rdm"), model]),
-            );
-        }
-        names
+        let Some(matcher) = &self.glob else {
+            return self.makes_rdms() || !origin.is_rdm;
+        };
+        let glob_text = matcher.glob().glob();
+        let literal = glob_text.trim_start_matches("./");
+        array_aliases(origin, name, glob_text)
             .iter()
-            .any(|name| name == text.trim_start_matches("./") || glob.is_match(name))
+            .any(|alias| alias == literal || matcher.is_match(alias))
     }
 }
 
-pub struct Declarations(Vec<Declaration>);
+/// What a glob may call the array `name`: that name, its file's name or path, its model's name, or `MODEL/LAYER`.
+/// Only a glob with a slash is tried on paths, and on a model's name with one more folder.
+fn array_aliases(origin: &Origin, name: &str, glob_text: &str) -> Vec<String> {
+    let has_slash = glob_text.contains('/');
+    let mut aliases = vec![name.to_owned()];
+    if let Some(file_name) = origin.file_name() {
+        aliases.push(format!("{file_name}:{name}"));
+        aliases.push(file_name);
+    }
+    if let Some(file) = origin.files.first() {
+        if has_slash {
+            aliases.push(shown(file));
+        }
+        if glob_text.starts_with('/') {
+            aliases.push(file.display().to_string());
+        }
+    }
+
+    let most_extra_folders = if has_slash { 1 } else { 0 };
+    for extra_folders in 0..=most_extra_folders {
+        let model = origin.owner.name(&origin.root, extra_folders);
+        aliases.extend([format!("{model}/{name}"), model]);
+        // The file may turn out to be a model of its own, whose array is then named `layer` or `rdm`.
+        if let Some(file_owner) = &origin.file_owner {
+            let model = file_owner.name(&origin.root, extra_folders);
+            aliases.extend([format!("{model}/layer"), format!("{model}/rdm"), model]);
+        }
+    }
+    aliases
+}
+
+/// All declarations, in the order that the user gave them.
+pub struct Declarations {
+    in_order: Vec<Declaration>,
+}
 
 impl Declarations {
     pub fn parse(texts: &[String]) -> Result<Self> {
-        let parse =
-            |text: &String| Declaration::parse(text).map_err(|error| error.about(format!("⟦axes {text}⟧")));
-        texts.iter().map(parse).collect::<Result<_>>().map(Self)
+        let mut in_order = Vec::new();
+        for text in texts {
+            let declaration =
+                Declaration::parse(text).map_err(|error| error.about(format!("⟦axes {text}⟧")))?;
+            in_order.push(declaration);
+        }
+        Ok(Self { in_order })
     }
 
-    /// Those that match an array, from the last to the first. One without a glob does not turn RDMs into activations.
+    /// The declarations that match the array `name`, from the last to the first.
     pub fn matching(&self, origin: &Origin, name: &str) -> Vec<&Declaration> {
-        let suits =
-            |declared: &&Declaration| !declared.is_for_all() || declared.makes_rdms() || !origin.is_rdm;
-        self.0
+        self.in_order
             .iter()
             .rev()
-            .filter(suits)
-            .filter(|declared| declared.matches(origin, name))
+            .filter(|declaration| declaration.matches(origin, name))
             .collect()
     }
 
-    /// The fault of one that has so far matched only arrays which cannot have its axes.
-    pub fn misfit(&self) -> Option<Error> {
-        let mut unused = self.0.iter().filter(|declared| !declared.is_used.get());
-        unused.find_map(|declared| {
-            Some(Error::input(format!(
-                "⟦axes {}⟧ {}",
-                declared.text,
-                declared.misfit.get()?
-            )))
-        })
+    fn unused(&self) -> impl Iterator<Item = &Declaration> {
+        self.in_order
+            .iter()
+            .filter(|declaration| !declaration.is_used.get())
     }
 
-    /// Fails if one was for no array.
+    /// The error for a declaration that has so far matched only arrays which cannot have its axes.
+    pub fn misfit(&self) -> Option<Error> {
+        for declaration in self.unused() {
+            if let Some(misfit) = declaration.misfit.get() {
+                return Some(Error::input(format!("⟦axes {}⟧ {misfit}", declaration.text)));
+            }
+        }
+        None
+    }
+
+    /// Fails if a declaration has fitted no array.
     pub fn check_used(&self) -> Result<()> {
-        let Some(unused) = self.0.iter().find(|declared| !declared.is_used.get()) else {
+        if let Some(error) = self.misfit() {
+            return Err(error);
+        }
+        let Some(unused) = self.unused().next() else {
             return Ok(());
         };
         let advice = "its glob is a layer's name, MODEL/LAYER, or a file's name";
-        Err(self
-            .misfit()
-            .unwrap_or_else(|| Error::input(format!("⟦axes {}⟧ matches no array; {advice}", unused.text))))
+        Err(Error::input(format!(
+            "⟦axes {}⟧ matches no array; {advice}",
+            unused.text
+        )))
     }
 }

@@ -1,11 +1,12 @@
-//! The names that NetCDF and xarray give an array's axes, as a declaration.
+//! Reads the names that NetCDF and xarray give an array's dimensions as a declaration of its axes.
 
 use super::declared::{check_axes, check_fit};
-use super::words::{is_among, words};
+use super::name_hints::{is_among, words};
 use crate::manifest::Axis;
 use crate::node::Dimension;
 
-const STIMULI: [&str; 6] = [
+// Names in these three lists declare nothing. They only ever stop a run whose usual reading they contradict.
+const STIMULUS_NAMES: [&str; 6] = [
     "stimulus",
     "stimuli",
     "stim",
@@ -13,7 +14,7 @@ const STIMULI: [&str; 6] = [
     "image",
     "condition",
 ];
-const UNITS: [&str; 8] = [
+const UNIT_NAMES: [&str; 8] = [
     "neuroid",
     "neuron",
     "unit",
@@ -23,87 +24,122 @@ const UNITS: [&str; 8] = [
     "electrode",
     "sensor",
 ];
-const REPEATS: [&str; 5] = ["repetition", "rep", "trial", "session", "run"];
+const REPEAT_NAMES: [&str; 5] = ["repetition", "rep", "trial", "session", "run"];
 
-/// An axis's name, also as a plural. xarray needs two names for an RDM's samples, such as `sample` and `sample_2`.
+/// The axes, if the names settle them. `None` if they say nothing that the shape does not. An error, which is the text
+/// of a doubt, if they rule out the usual reading and leave several others.
+pub fn axes(dimensions: &[Dimension], shape: &[usize], is_rdm: bool) -> Result<Option<Vec<Axis>>, String> {
+    if dimensions.len() != shape.len() {
+        return Ok(None);
+    }
+    if !is_rdm && contradict_usual_reading(dimensions) {
+        return Err(doubt(dimensions));
+    }
+    let mut named_axes: Vec<Option<Axis>> = dimensions.iter().map(axis_of).collect();
+    if named_axes.iter().all(Option::is_none) {
+        return Ok(None);
+    }
+
+    // In time × voxels, the times are the samples.
+    if !is_rdm && matches!(named_axes[..], [Some(Axis::Time), None | Some(Axis::Feature)]) {
+        named_axes[0] = Some(Axis::Sample);
+    }
+
+    for axes in completions(&named_axes, is_rdm) {
+        let is_possible = check_axes(&axes).is_ok() && check_fit(&axes, shape).is_ok();
+        if is_possible && (!is_rdm || Axis::make_rdms(&axes)) {
+            return Ok(Some(axes));
+        }
+    }
+
+    if agree_with_usual_axes(&named_axes, is_rdm) {
+        Ok(None)
+    } else {
+        Err(doubt(dimensions))
+    }
+}
+
+/// The axis that a dimension is named after, also in the plural. xarray needs two names for an RDM's samples, so
+/// `sample_2` and `sample2` count too.
 fn axis_of(dimension: &Dimension) -> Option<Axis> {
     let words = words(&dimension.name);
-    let first = words
-        .first()
-        .map(|word| word.trim_end_matches(|c: char| c.is_ascii_digit() || c == 's'));
-    Axis::named(words.join("-").trim_end_matches('s')).or((first == Some("sample")).then_some(Axis::Sample))
+    if let Some(axis) = Axis::named(words.join("-").trim_end_matches('s')) {
+        return Some(axis);
+    }
+    let first_word = words
+        .first()?
+        .trim_end_matches(|c: char| c.is_ascii_digit() || c == 's');
+    if first_word == "sample" {
+        Some(Axis::Sample)
+    } else {
+        None
+    }
 }
 
-/// Whether names that declare nothing suggest that the samples are not first, or that an axis is to be averaged. They only
-/// ever stop a run.
-fn suggest_other_axes(dimensions: &[Dimension]) -> bool {
-    let is_named_as = |dimension: &Dimension, list: &[&str]| {
-        words(&dimension.name)
-            .first()
-            .is_some_and(|word| is_among(word, list))
-    };
-    let Some((first, others)) = dimensions.split_first().filter(|(_, others)| !others.is_empty()) else {
+fn starts_with_any(dimension: &Dimension, names: &[&str]) -> bool {
+    words(&dimension.name)
+        .first()
+        .is_some_and(|word| is_among(word, names))
+}
+
+/// Whether the names suggest that the samples are not first, as in `neuroid × presentation`, or that one of three or
+/// more axes is to be averaged.
+fn contradict_usual_reading(dimensions: &[Dimension]) -> bool {
+    let [first, later @ ..] = dimensions else {
         return false;
     };
-    let has_samples = dimensions
+    if later.is_empty() {
+        return false;
+    }
+    let later_has = |names: &[&str]| later.iter().any(|dimension| starts_with_any(dimension, names));
+
+    let has_sample_axis = dimensions
         .iter()
         .any(|dimension| axis_of(dimension) == Some(Axis::Sample));
-    let is_turned = axis_of(first).is_none()
-        && !is_named_as(first, &STIMULI)
-        && (is_named_as(first, &UNITS) || others.iter().any(|other| is_named_as(other, &STIMULI)));
-    is_turned && !has_samples || others.len() > 1 && others.iter().any(|other| is_named_as(other, &REPEATS))
+    let is_first_unexplained = axis_of(first).is_none() && !starts_with_any(first, &STIMULUS_NAMES);
+    let seems_transposed = starts_with_any(first, &UNIT_NAMES) || later_has(&STIMULUS_NAMES);
+    let has_repeats = later.len() > 1 && later_has(&REPEAT_NAMES);
+    (!has_sample_axis && is_first_unexplained && seems_transposed) || has_repeats
 }
 
-fn doubt(dimensions: &[Dimension]) -> String {
-    let names = Vec::from_iter(dimensions.iter().map(|dimension| &*dimension.name)).join(", ");
-    format!(
-        "its dimensions are ({names}), which do not say what each axis is; name them sample, feature, repeat and so on, or \
-         give ⟦axes⟧"
-    )
-}
-
-/// The axes, if the names settle them. `None` if they say nothing that the shape does not. An error if they rule out
-/// the usual reading, and leave several others.
-pub fn axes(dimensions: &[Dimension], shape: &[usize], is_rdm: bool) -> Result<Option<Vec<Axis>>, String> {
-    let mut named = Vec::from_iter(dimensions.iter().map(axis_of));
-    if named.len() != shape.len() {
-        return Ok(None);
-    } else if !is_rdm && suggest_other_axes(dimensions) {
-        return Err(doubt(dimensions));
-    } else if named.iter().all(Option::is_none) {
-        return Ok(None);
-    }
-    // In time × voxels, the times are the samples.
-    if !is_rdm && matches!(named[..], [Some(Axis::Time), None | Some(Axis::Feature)]) {
-        named[0] = Some(Axis::Sample);
-    }
-    let unknown = named.iter().filter(|axis| axis.is_none()).count();
-    let has_samples = named
+/// The ways to fill in the axes whose names say nothing, with the likeliest first.
+fn completions(named_axes: &[Option<Axis>], is_rdm: bool) -> Vec<Vec<Axis>> {
+    let filled_with =
+        |filler: Axis| -> Vec<Axis> { named_axes.iter().map(|axis| axis.unwrap_or(filler)).collect() };
+    let unknown_axes = named_axes.iter().filter(|axis| axis.is_none()).count();
+    let has_samples = named_axes
         .iter()
         .flatten()
         .any(|&axis| axis == Axis::Sample || axis.is_condensed());
-    let fillers: &[Axis] = match unknown {
-        0 => &[Axis::Feature],
-        1 | 2 if is_rdm => &[Axis::Sample, Axis::Pair],
-        1 if has_samples => &[Axis::Feature],
-        1 => &[Axis::Sample],
-        _ => &[],
-    };
-    let filled = fillers
-        .iter()
-        .map(|&filler| Vec::from_iter(named.iter().map(|axis| axis.unwrap_or(filler))));
-    let mut sound = filled.filter(|axes| check_axes(axes).and(check_fit(axes, shape)).is_ok());
-    if let Some(axes) = sound.find(|axes| !is_rdm || Axis::make_rdms(axes)) {
-        return Ok(Some(axes));
+    match unknown_axes {
+        0 => vec![named_axes.iter().flatten().copied().collect()],
+        1 | 2 if is_rdm => vec![filled_with(Axis::Sample), filled_with(Axis::Pair)],
+        1 if has_samples => vec![filled_with(Axis::Feature)],
+        1 => vec![filled_with(Axis::Sample)],
+        _ => Vec::new(),
     }
-    let is_usual = |(place, axis): (usize, &Option<Axis>)| match axis {
+}
+
+/// Whether each named axis is where the shape alone would put it.
+fn agree_with_usual_axes(named_axes: &[Option<Axis>], is_rdm: bool) -> bool {
+    let has_tokens = named_axes.len() == 3;
+    let feature_index = if has_tokens { 2 } else { 1 };
+    named_axes.iter().enumerate().all(|(index, axis)| match axis {
         None => true,
-        Some(Axis::Sample) => place == 0 || is_rdm,
-        Some(Axis::Feature) => place == 1 && shape.len() != 3 || place == 2 && shape.len() == 3,
-        Some(axis) => axis.is_pooled() && place == 1 && shape.len() == 3,
-    };
-    if named.iter().enumerate().all(is_usual) {
-        return Ok(None);
-    }
-    Err(doubt(dimensions))
+        Some(Axis::Sample) => index == 0 || is_rdm,
+        Some(Axis::Feature) => index == feature_index,
+        Some(axis) => axis.is_pooled() && has_tokens && index == 1,
+    })
+}
+
+fn doubt(dimensions: &[Dimension]) -> String {
+    let names: Vec<&str> = dimensions
+        .iter()
+        .map(|dimension| dimension.name.as_str())
+        .collect();
+    format!(
+        "its dimensions are ({}), which do not say what each axis is; name them sample, feature, repeat and \
+         so on, or give ⟦axes⟧",
+        names.join(", ")
+    )
 }

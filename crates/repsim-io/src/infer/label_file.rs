@@ -1,32 +1,39 @@
-//! A file of labels, such as the samples' groups.
+//! Finds the lists in a file of labels, such as the samples' groups.
 
 use std::path::PathBuf;
 
 use repsim_core::Source;
 
+use crate::array::Array;
 use crate::limits;
 use crate::node::{Fault, Leaf, Node};
 use crate::notices::listed;
 
+/// A file of labels, or of a mask, that has been opened.
 pub struct LabelFile {
     pub path: PathBuf,
-    /// The column or array that was named with it.
+    /// The column or array that the user named, as in `FILE:PART`.
     pub part: Option<String>,
-    /// In lower case.
+    /// The file's extension, in lower case.
     pub ending: String,
-    /// Whether `node` holds its lines.
+    /// Whether `node` holds the file's lines.
     pub is_text: bool,
     pub node: Node<'static>,
 }
 
-/// One list of a file.
+/// One list of a file: an array, or a table's column.
 pub struct LabelColumn {
-    /// An array's name. That of a table's column, if it has one, is its first value.
+    /// An array's name. It is `None` for text, whose header, if it has one, is the first of the values.
     pub name: Option<String>,
     pub values: Vec<String>,
 }
 
 impl LabelColumn {
+    fn of_text(values: Vec<String>) -> Self {
+        Self { name: None, values }
+    }
+
+    /// What the user would call the list: an array's name, or a column's first cell.
     pub fn title(&self) -> Option<&str> {
         self.name.as_ref().or(self.values.first()).map(String::as_str)
     }
@@ -36,27 +43,62 @@ impl LabelColumn {
     }
 }
 
-fn of_array(leaf: Leaf) -> Result<Option<LabelColumn>, Fault> {
-    let is_list = |shape: &[usize]| shape.iter().filter(|&&len| len != 1).count() == 1;
-    let values = match &leaf.node {
-        Node::Labels(labels) => labels.clone(),
-        Node::Numbers(numbers) if is_list(numbers.array.shape()) => {
-            let array = &numbers.array;
-            limits::check(
-                "labels",
-                (array.samples() * array.features()) as u64,
-                limits::LABEL_BYTES / 8,
-            )?;
-            match array.wide_integers()? {
-                Some(labels) => labels,
-                // Adding 0 turns −0 into 0.
-                None => array
-                    .read_all()?
-                    .iter()
-                    .map(|label| (label + 0.0).to_string())
-                    .collect(),
+impl LabelFile {
+    /// The file's arrays of one axis, or a table's columns, or the items of a JSON list, or else its lines.
+    pub fn columns(&self) -> Result<Vec<LabelColumn>, Fault> {
+        match &self.node {
+            Node::Labels(lines) if self.is_text => self.columns_of_text(lines),
+            node => {
+                let mut columns = Vec::new();
+                for leaf in node.clone().leaves("") {
+                    columns.extend(column_of_leaf(leaf)?);
+                }
+                Ok(columns)
             }
         }
+    }
+
+    fn columns_of_text(&self, lines: &[String]) -> Result<Vec<LabelColumn>, Fault> {
+        if self.ending == "json" {
+            return Ok(vec![column_of_json(&lines.concat())?]);
+        }
+
+        // NumPy's header is a comment, and Excel may name its delimiter.
+        let preamble_lines = lines
+            .iter()
+            .take_while(|line| line.starts_with("# ") || line.starts_with("sep="))
+            .count();
+        let lines = &lines[preamble_lines..];
+        match self.delimiter(lines) {
+            Some(delimiter) => columns_of_table(lines, delimiter),
+            None => Ok(vec![LabelColumn::of_text(lines.to_vec())]),
+        }
+    }
+
+    /// The delimiter that every line below the first one has. Labels may contain commas, so only tabs count, unless the
+    /// file's extension or a named column says that it is a table.
+    fn delimiter(&self, lines: &[String]) -> Option<u8> {
+        let is_table = self.ending == "csv" || self.ending == "tsv" || self.part.is_some();
+        let delimiters: &[u8] = if is_table { b"\t;," } else { b"\t" };
+        for delimiter in delimiters {
+            if lines
+                .iter()
+                .skip(1)
+                .all(|line| line.as_bytes().contains(delimiter))
+            {
+                return Some(*delimiter);
+            }
+        }
+        if self.ending == "csv" { Some(b',') } else { None }
+    }
+}
+
+/// `None` for anything but a list of texts or numbers.
+fn column_of_leaf(leaf: Leaf) -> Result<Option<LabelColumn>, Fault> {
+    let is_vector = |shape: &[usize]| shape.iter().filter(|&&len| len != 1).count() == 1;
+    let values = match &leaf.node {
+        Node::Labels(labels) => labels.clone(),
+        Node::Numbers(numbers) if is_vector(numbers.array.shape()) => numbers_as_labels(&numbers.array)?,
         _ => return Ok(None),
     };
     Ok(Some(LabelColumn {
@@ -65,100 +107,59 @@ fn of_array(leaf: Leaf) -> Result<Option<LabelColumn>, Fault> {
     }))
 }
 
-fn of_table(lines: &[String], delimiter: u8) -> Result<Vec<LabelColumn>, Fault> {
+fn numbers_as_labels(array: &Array) -> Result<Vec<String>, Fault> {
+    let count = array.samples() * array.features();
+    let most_labels = limits::LABEL_BYTES / size_of::<f64>() as u64;
+    limits::check("labels", count as u64, most_labels)?;
+    if let Some(labels) = array.wide_integers()? {
+        return Ok(labels);
+    }
+    // Adding 0 turns −0 into 0.
+    let numbers = array.read_all()?;
+    Ok(numbers.iter().map(|number| (number + 0.0).to_string()).collect())
+}
+
+fn column_of_json(text: &str) -> Result<LabelColumn, Fault> {
+    let items: Vec<serde_json::Value> = serde_json::from_str(text)?;
+    let as_label = |item: &serde_json::Value| match item.as_str() {
+        Some(label) => label.to_owned(),
+        None => item.to_string(),
+    };
+    Ok(LabelColumn {
+        name: Some(String::new()),
+        values: items.iter().map(as_label).collect(),
+    })
+}
+
+/// Blank rows and columns are left out.
+fn columns_of_table(lines: &[String], delimiter: u8) -> Result<Vec<LabelColumn>, Fault> {
     let text = lines.join("\n");
-    let mut reader = csv::ReaderBuilder::new();
-    reader
+    let reader = csv::ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)
         .delimiter(delimiter)
-        .trim(csv::Trim::All);
-    let mut rows = reader
-        .from_reader(text.as_bytes())
-        .into_records()
-        .collect::<Result<Vec<_>, _>>()?;
-    rows.retain(|row| row.iter().any(|field| !field.is_empty()));
+        .trim(csv::Trim::All)
+        .from_reader(text.as_bytes());
+    let mut rows = reader.into_records().collect::<Result<Vec<_>, _>>()?;
+    rows.retain(|row| row.iter().any(|cell| !cell.is_empty()));
+
     let width = rows.iter().map(|row| row.len()).max().unwrap_or(0);
-    let mut columns = Vec::from_iter((0..width).map(|_| LabelColumn {
-        name: None,
-        values: Vec::new(),
-    }));
-    for (number, row) in rows.iter().enumerate() {
-        // A header may lack the name of the index.
-        let lacking = if number == 0 { width - row.len() } else { 0 };
-        for (place, column) in columns.iter_mut().enumerate() {
-            column.values.push(
-                place
-                    .checked_sub(lacking)
-                    .and_then(|field| row.get(field))
-                    .unwrap_or_default()
-                    .into(),
-            );
+    let mut columns = vec![Vec::<String>::new(); width];
+    for (row_index, row) in rows.iter().enumerate() {
+        // A header may lack the name of the index, so a short one is aligned to the right.
+        let indent = if row_index == 0 { width - row.len() } else { 0 };
+        for (column_index, column) in columns.iter_mut().enumerate() {
+            let cell = column_index.checked_sub(indent).and_then(|index| row.get(index));
+            column.push(cell.unwrap_or_default().into());
         }
     }
-    columns.retain(|column| column.values.iter().any(|value| !value.is_empty()));
-    Ok(columns)
+
+    columns.retain(|column| column.iter().any(|cell| !cell.is_empty()));
+    Ok(columns.into_iter().map(LabelColumn::of_text).collect())
 }
 
-impl LabelFile {
-    /// Its arrays of one axis, a table's columns, the items of a JSON list, or else its lines.
-    pub fn columns(&self) -> Result<Vec<LabelColumn>, Fault> {
-        let (Node::Labels(lines), true) = (&self.node, self.is_text) else {
-            let lists = self
-                .node
-                .clone()
-                .leaves("")
-                .into_iter()
-                .filter_map(|leaf| of_array(leaf).transpose());
-            return lists.collect();
-        };
-        if self.ending == "json" {
-            let items: Vec<serde_json::Value> = serde_json::from_str(&lines.concat())?;
-            let values = items
-                .iter()
-                .map(|item| item.as_str().map_or_else(|| item.to_string(), Into::into));
-            return Ok(vec![LabelColumn {
-                name: Some(String::new()),
-                values: values.collect(),
-            }]);
-        }
-        // NumPy's header is a comment, and Excel may name its delimiter.
-        let lines = &lines[lines
-            .iter()
-            .take_while(|line| line.starts_with("# ") || line.starts_with("sep="))
-            .count()..];
-        let is_throughout = |delimiter: &u8| {
-            lines
-                .iter()
-                .skip(1)
-                .all(|line| line.as_bytes().contains(delimiter))
-        };
-        let delimiters: &[u8] = if ["csv", "tsv"].contains(&&*self.ending) || self.part.is_some() {
-            b"\t;,"
-        } else {
-            b"\t"
-        };
-        match delimiters
-            .iter()
-            .copied()
-            .find(is_throughout)
-            .or((self.ending == "csv").then_some(b','))
-        {
-            Some(delimiter) => of_table(lines, delimiter),
-            None => Ok(vec![LabelColumn {
-                name: None,
-                values: lines.to_vec(),
-            }]),
-        }
-    }
-}
-
-/// Some columns as a message names them.
-pub fn titles(columns: &[LabelColumn]) -> String {
-    listed(
-        columns
-            .iter()
-            .filter_map(LabelColumn::title)
-            .map(|name| format!("'{name}'")),
-    )
+/// The titles of some columns, for a message.
+pub fn quoted_titles(columns: &[LabelColumn]) -> String {
+    let titles = columns.iter().filter_map(LabelColumn::title);
+    listed(titles.map(|title| format!("'{title}'")))
 }

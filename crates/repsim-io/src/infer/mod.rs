@@ -1,40 +1,72 @@
-//! The only place that guesses. It fills in what was not declared, or stops and names the flag that settles it.
+//! Decides what the arrays of the inputs mean. This is the only place that guesses: it fills in what the user did not
+//! declare, or stops and names the flag that settles it.
 //!
-//! The steps are: gather files into `models`; find the `roles` of their items; find each array's `axes`, `split` it along
-//! some of them, and attach its `sidecars`; give `names`; `select`; settle each part's `pooling`, or check it as an `rdm`;
-//! match their `rows`; and find the `design` of the samples, and whether there are `subjects`.
+//! The first stage, `from_files` or `from_memory`, groups the inputs into models, and works on one `model` at a time:
+//!
+//! 1. `roles` tells the layers from the ids and masks that were saved with them, which are called sidecars.
+//! 2. `axes` finds what each axis of an array is.
+//! 3. `split` cuts the array into a [`LayerPart`] for each layer, subject, time and repeat.
+//! 4. `sidecars` gives each part its ids, labels and mask.
+//!
+//! The second stage, [`infer`], works on the parts of all models together:
+//!
+//! 1. `names` names and sorts them, and `select` keeps those that the user asked for.
+//! 2. `pooling` settles what becomes of tokens and positions, and `rdm` checks each RDM.
+//! 3. `rows` makes row i the same stimulus in every layer.
+//! 4. `design` finds the samples' groups and test set, and `subjects` whether layers can be subjects.
+//!
+//! A "doubt" is the message for an input that has two likely readings. It names the flag for each.
 
+mod annotations;
+mod array_labels;
 mod axes;
-mod batches;
-mod beside;
+mod batch_files;
+mod batch_names;
 pub mod columns;
+mod data_frame;
 mod declared;
 mod design;
+mod design_labels;
 mod dimensions;
-mod found;
-mod frame;
-mod item;
+mod from_files;
+mod from_memory;
+mod id_matching;
+mod input_file;
+mod joined_files;
 mod label_file;
-mod layers;
-mod models;
+mod label_list;
+mod layer_names;
+mod layer_part;
+mod lists;
+mod masks;
+mod model;
+mod model_names;
 mod name_axes;
+pub mod name_hints;
+mod name_parts;
 mod names;
+mod order;
+mod origin;
+mod padding;
 mod pair_order;
 pub mod pictures;
 mod pooling;
 mod rdm;
+mod rdm_axes;
 mod reading;
 mod repeated_ids;
 mod roles;
 mod rows;
+mod sample_counts;
 mod select;
+mod shape_doubts;
+mod sidecar_files;
+mod sidecar_set;
 mod sidecars;
 mod split;
-mod stacks;
 mod subjects;
-mod tree;
 mod unused_ids;
-pub mod words;
+mod variable;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -42,63 +74,72 @@ use std::sync::Arc;
 use repsim_core::{Error, Result};
 
 use crate::notices::listed;
-pub use beside::serves_folder;
 pub use design::SampleLabels;
-pub use found::{Form, Found, Pooling, RdmForm, RdmLayout};
-pub use item::{Field, Given, InputFile, Side, folder_of};
+pub use from_files::of_files;
+pub use from_memory::{NamedNode, arrays_in, of_arrays};
+pub use input_file::{Given, InputFile};
 pub use label_file::LabelFile;
-pub use models::{NamedNode, of_arrays, of_files};
+pub use layer_part::LayerPart as Found;
+pub use layer_part::{Form, LayerPart, Pooling, RdmForm, RdmLayout};
+pub use name_hints as words;
+pub use origin::{Field, Side, folder_of};
 pub use pair_order::{lower_place, upper_place};
+use pooling::PoolingRules;
 pub use reading::Reading;
+pub use sidecar_files::serves_folder;
 pub use subjects::SubjectDoubts;
-pub use tree::arrays_in;
 
 /// All that was decided about the inputs.
 pub struct Inferred<'a> {
     /// The parts of each layer, such as its repeats. The zoo's layers come first.
-    pub layers: Vec<Vec<Found<'a>>>,
+    pub layers: Vec<Vec<LayerPart<'a>>>,
     /// The matched rows that are scored, if not all are.
     pub subset: Option<Arc<[usize]>>,
     pub labels: SampleLabels,
     pub subjects: SubjectDoubts,
 }
 
-/// Decides how the arrays of both sides are read. With `pair`, each side is the one layer that its path leads to.
-pub fn infer<'a>(mut all: Vec<Found<'a>>, pair: &[&Path], reading: &mut Reading) -> Result<Inferred<'a>> {
+/// Decides how the arrays of both sides are read.
+///
+/// `pair` is empty for a zoo. Otherwise it has the path of each side, which must lead to one layer, and names it.
+pub fn infer<'a>(
+    mut parts: Vec<LayerPart<'a>>,
+    pair: &[&Path],
+    reading: &mut Reading,
+) -> Result<Inferred<'a>> {
+    let options = reading.options;
     reading.declarations.check_used()?;
-    names::assign(&mut all)?;
-    for (side, spec) in [Side::Zoo, Side::Against].into_iter().zip(pair) {
-        keep_one(&mut all, side, spec, reading)?;
+    names::assign(&mut parts)?;
+    for (side, spec) in Side::BOTH.into_iter().zip(pair) {
+        drop_smaller_rdms(&mut parts, side);
+        check_one_layer(&parts, side, spec, reading)?;
     }
-    let rules = pooling::Rules::new(&all, reading.options)?;
-    let left_out = select::keep(&mut all, &reading.options.layers, &mut reading.notices)?;
-    let mut checked = Vec::new();
-    for mut found in all {
-        if let Some(spec) = pair.get(usize::from(found.side == Side::Against)) {
-            found.origin.label = spec.display().to_string();
+
+    let pooling_rules = PoolingRules::new(&parts, options)?;
+    let dropped_subjects = select::keep(&mut parts, &options.layers, &mut reading.notices)?;
+    for (side, spec) in Side::BOTH.into_iter().zip(pair) {
+        for part in parts.iter_mut().filter(|part| part.side == side) {
+            part.origin.label = spec.display().to_string();
         }
-        let is_sound = if found.is_rdm() {
-            rdm::check(&mut found, reading)?
-        } else {
-            rules.decide(&mut found, reading)?
-        };
-        checked.extend(is_sound.then_some(found));
     }
-    for found in checked.iter_mut().filter(|_| !pair.is_empty()) {
-        found.model.clear();
-        found.name.clone_from(&found.origin.label);
+
+    let mut parts = settle_forms(parts, &pooling_rules, reading)?;
+    if !pair.is_empty() {
+        for part in &mut parts {
+            part.model.clear();
+            part.name.clone_from(&part.origin.label);
+        }
     }
-    rows::align(&mut checked, reading)?;
-    let matched = checked.first().map(Found::matched_samples);
-    let subset = reading
-        .options
-        .samples
-        .zip(matched)
-        .map(|(samples, count)| samples.rows(count))
-        .transpose()?;
-    let labels = design::of_samples(&checked, subset.as_deref(), reading)?;
-    let layers = found::by_layer(checked);
-    let subjects = subjects::doubts(&layers, left_out);
+
+    rows::align(&mut parts, reading)?;
+    let subset = match (options.samples, parts.first()) {
+        (Some(samples), Some(first)) => Some(samples.rows(first.matched_samples())?),
+        _ => None,
+    };
+
+    let labels = design::of_samples(&parts, subset.as_deref(), reading)?;
+    let layers = layer_part::by_layer(parts);
+    let subjects = subjects::doubts(&layers, dropped_subjects);
     Ok(Inferred {
         layers,
         subset: subset.map(Into::into),
@@ -107,31 +148,52 @@ pub fn infer<'a>(mut all: Vec<Found<'a>>, pair: &[&Path], reading: &mut Reading)
     })
 }
 
-fn keep_one(all: &mut Vec<Found>, side: Side, spec: &Path, reading: &Reading) -> Result<()> {
-    // Other arrays of an RDM's file may happen to be as long as a smaller one.
-    let most = all
-        .iter()
-        .filter(|found| found.side == side)
-        .map(Found::samples)
-        .max();
-    all.retain(|found| found.side != side || !found.is_rdm() || Some(found.samples()) == most);
-    let layers = found::by_layer(all.iter().filter(|found| found.side == side).cloned().collect());
-    if layers.len() < 2 {
+/// Gives each part its [`Form`]. Under `skip_bad`, the faulty parts are left out.
+fn settle_forms<'a>(
+    parts: Vec<LayerPart<'a>>,
+    pooling_rules: &PoolingRules,
+    reading: &mut Reading,
+) -> Result<Vec<LayerPart<'a>>> {
+    let mut sound_parts = Vec::new();
+    for mut part in parts {
+        let is_sound = if part.is_rdm() {
+            rdm::check(&mut part, reading)?
+        } else {
+            pooling_rules.decide(&mut part, reading)?
+        };
+        if is_sound {
+            sound_parts.push(part);
+        }
+    }
+    Ok(sound_parts)
+}
+
+/// Keeps only the largest RDMs of a side. Other arrays in an RDM's file may happen to be as long as a smaller
+/// condensed RDM.
+fn drop_smaller_rdms(parts: &mut Vec<LayerPart>, side: Side) {
+    let parts_of_side = parts.iter().filter(|part| part.side == side);
+    let most_samples = parts_of_side.map(LayerPart::samples).max();
+    parts.retain(|part| part.side != side || !part.is_rdm() || Some(part.samples()) == most_samples);
+}
+
+/// Fails if `spec`, the path of one side of a pair, leads to several layers.
+fn check_one_layer(parts: &[LayerPart], side: Side, spec: &Path, reading: &Reading) -> Result<()> {
+    let parts_of_side = parts.iter().filter(|part| part.side == side);
+    let layers = layer_part::by_layer(parts_of_side.cloned().collect());
+    let count = layers.len();
+    if count < 2 {
         return Ok(());
     }
+
     let first = &layers[0][0];
-    let what = if first.is_rdm() { "RDMs" } else { "layers" };
+    let noun = if first.is_rdm() { "RDMs" } else { "layers" };
     let names = listed(layers.iter().map(|parts| &parts[0].name));
-    let doubt = first
-        .count_doubt
-        .as_ref()
-        .map(|doubt| format!(". Besides, {}", doubt.text));
-    let hints = doubt.unwrap_or_else(|| reading.notices.hints(&[&first.origin.label]));
-    let count = layers.len();
-    Err(Error::bad_file(
-        spec,
-        format!(
-            "it holds {count} {what}; score them all as a zoo, or pick one as FILE:TENSOR, from {names}{hints}"
-        ),
-    ))
+    let hints = match &first.count_doubt {
+        Some(doubt) => format!(". Besides, {}", doubt.text),
+        None => reading.notices.hints(&[first.label()]),
+    };
+    let cause = format!(
+        "it holds {count} {noun}; score them all as a zoo, or pick one as FILE:TENSOR, from {names}{hints}"
+    );
+    Err(Error::bad_file(spec, cause))
 }

@@ -3,88 +3,91 @@
 use std::collections::HashSet;
 
 use super::axes::NameAxes;
-use super::found::{Coordinate, Found};
-use super::words;
+use super::layer_part::{Coordinate, LayerPart};
+use super::name_parts;
 use crate::manifest::Axis;
 use crate::notices::listed;
 
-/// The places at which the parts of some names differ.
-pub fn varying(names: &[Vec<String>]) -> Vec<usize> {
-    let most = names.iter().map(Vec::len).max().unwrap_or(0);
-    (0..most)
-        .filter(|&place| names.iter().any(|name| name.get(place) != names[0].get(place)))
-        .collect()
-}
-
-/// Each name's label for each of `count` axes. One axis takes the whole name. Several take the parts that vary, or else all.
-fn labels(names: &[String], count: usize) -> Option<Vec<Vec<String>>> {
-    if count == 1 {
-        return Some(names.iter().map(|name| vec![name.clone()]).collect());
-    }
-    let cut_by = |cut: fn(&str) -> Vec<String>| -> Option<Vec<Vec<String>>> {
-        let parts = Vec::from_iter(names.iter().map(|name| cut(name)));
-        let all = Vec::from_iter(0..parts[0].len());
-        let places = [varying(&parts), all]
-            .into_iter()
-            .find(|places| places.len() == count)?;
-        parts
-            .iter()
-            .map(|name| places.iter().map(|&place| name.get(place).cloned()).collect())
-            .collect()
-    };
-    cut_by(words::parts).or_else(|| cut_by(words::letters_and_digits))
-}
-
-/// Gives the parts their places along `axes`. They then count as one array.
-pub fn place(
-    parts: &mut [Found],
-    NameAxes {
-        axes,
-        are_within_stack,
-    }: &NameAxes,
-) -> Result<(), String> {
+/// Gives each part the coordinates that its name stands for. The parts then count as those of one array, without a
+/// name.
+pub fn add_coordinates(parts: &mut [LayerPart], name_axes: &NameAxes) -> Result<(), String> {
+    let axes = &name_axes.axes;
     let mut names = Vec::new();
     for part in parts.iter_mut() {
-        // A stack's own axis, along which its RDMs have their names, gives way to the declared ones.
-        let in_stack = part
-            .coordinates
-            .pop_if(|_| *are_within_stack)
-            .map(|coordinate| coordinate.text());
-        names.push(
-            in_stack
-                .or(part.title.take())
-                .unwrap_or_else(|| part.array.clone()),
-        );
+        names.push(take_name(part, name_axes));
     }
-    let distinct = || {
-        listed(
-            names
-                .iter()
-                .filter(|&name| name != &names[0])
-                .take(2)
-                .chain([&names[0]]),
-        )
-    };
-    let labels = labels(&names, axes.len()).ok_or_else(|| {
-        format!(
-            "its arrays' names ({}) do not have one part for each of the axes {}",
-            distinct(),
+    let Some(labels_by_part) = labels_of(&names, axes.len()) else {
+        let other_names = names.iter().filter(|&name| name != &names[0]);
+        let examples = listed(other_names.take(2).chain([&names[0]]));
+        return Err(format!(
+            "its arrays' names ({examples}) do not have one part for each of the axes {}",
             Axis::joined(axes)
-        )
-    })?;
-    let mut seen = HashSet::new();
-    for (part, labels) in parts.iter_mut().zip(labels) {
-        let inner = Vec::from_iter(part.coordinates.iter().map(Coordinate::order));
-        if !seen.insert((labels.clone(), inner)) && !axes.contains(&Axis::Repeat) {
+        ));
+    };
+
+    let mut seen_positions = HashSet::new();
+    for (part, labels) in parts.iter_mut().zip(labels_by_part) {
+        let within_array: Vec<String> = part.coordinates.iter().map(Coordinate::sort_text).collect();
+        let is_new = seen_positions.insert((labels.clone(), within_array));
+        if !is_new && !axes.contains(&Axis::Repeat) {
             return Err(format!("two of its arrays are both '{}'", labels.join(" ")));
         }
-        let coordinates = axes.iter().zip(labels).map(|(&axis, label)| Coordinate {
-            axis,
-            index: None,
-            label: Some(label),
-        });
+
+        let coordinates = axes
+            .iter()
+            .zip(labels)
+            .map(|(&axis, label)| Coordinate::labelled(axis, label));
         part.coordinates.splice(0..0, coordinates);
-        part.array.clear();
+        part.array_name.clear();
     }
     Ok(())
+}
+
+/// The name that the axes run over: the part's label within its stack, or else its title, or else its array's name. The
+/// stack's own axis and the title give way to the declared axes, so they are taken out of the part.
+fn take_name(part: &mut LayerPart, name_axes: &NameAxes) -> String {
+    let title = part.title.take();
+    if name_axes.are_within_stack
+        && let Some(in_stack) = part.coordinates.pop()
+    {
+        return in_stack.text();
+    }
+    title.unwrap_or_else(|| part.array_name.clone())
+}
+
+/// Each name's label on each of `axis_count` axes. A single axis takes the whole name.
+fn labels_of(names: &[String], axis_count: usize) -> Option<Vec<Vec<String>>> {
+    if axis_count == 1 {
+        return Some(names.iter().map(|name| vec![name.clone()]).collect());
+    }
+    labels_from_parts(names, axis_count, name_parts::split)
+        .or_else(|| labels_from_parts(names, axis_count, name_parts::split_letters_and_digits))
+}
+
+/// Cuts each name by `split`. The axes take the parts that vary among the names, or else all parts, whichever are as
+/// many as the axes.
+fn labels_from_parts(
+    names: &[String],
+    axis_count: usize,
+    split: fn(&str) -> Vec<String>,
+) -> Option<Vec<Vec<String>>> {
+    let split_names: Vec<Vec<String>> = names.iter().map(|name| split(name)).collect();
+    let varying_positions = name_parts::varying_positions(&split_names);
+    let positions = if varying_positions.len() == axis_count {
+        varying_positions
+    } else if split_names[0].len() == axis_count {
+        (0..axis_count).collect()
+    } else {
+        return None;
+    };
+
+    let mut labels_by_name = Vec::new();
+    for parts in &split_names {
+        let labels: Option<Vec<String>> = positions
+            .iter()
+            .map(|&position| parts.get(position).cloned())
+            .collect();
+        labels_by_name.push(labels?);
+    }
+    Some(labels_by_name)
 }

@@ -2,107 +2,147 @@
 //!
 //! Distances have structure: a sample may be far from all others, and samples that are close have the same neighbours.
 //! So a few eigenvalues of the RDM are large. The wrong order scatters the distances, and evens the eigenvalues out.
+//! The sum of the eigenvalues' fourth powers measures that.
 
 use ndarray::Array2;
 use repsim_core::{Layer, Result};
 
-/// The samples that are looked at, evenly spaced.
+/// How many samples are looked at, evenly spaced.
 const MOST_SAMPLES: usize = 48;
-/// A longer list is read value by value.
-const MOST_READ_WHOLE: usize = 1 << 18;
-/// The other order must have this many times the structure.
-const RATIO: f64 = 1.25;
-/// A model RDM of a few values gains up to twice its structure from a wrong order.
-const RATIO_OF_FEW_VALUES: f64 = 2.5;
+/// A condensed RDM with more pairs is read value by value.
+const MOST_PAIRS_READ_WHOLE: usize = 1 << 18;
+/// The lower order must have this many times the structure of the upper one.
+const LEAST_RATIO: f64 = 1.25;
+/// Takes the place of [`LEAST_RATIO`] for a model RDM of a few values, which gains up to twice its structure from a
+/// wrong order.
+const LEAST_RATIO_OF_FEW_VALUES: f64 = 2.5;
 const FEW_VALUES: usize = 8;
-/// It must also have this many standard deviations more, of those that noise has.
-const DEVIATIONS: f64 = 4.5;
+/// The lower order's lead must also be this many standard deviations of the structure that noise has.
+const LEAST_DEVIATIONS: f64 = 4.5;
 /// An RDM tells nothing if more than this share of its pairs have one value.
-const MOST_TIED: f64 = 0.75;
+const MOST_TIED_SHARE: f64 = 0.75;
 
-/// The place of the pair i < j among n samples, in the order of `pdist`.
+/// The index of the pair i < j in a condensed RDM of n samples, in the order of `pdist`.
 pub fn upper_place(n: usize, i: usize, j: usize) -> usize {
     i * n - i * (i + 1) / 2 + j - i - 1
 }
 
-/// The same in the order of `tril_indices`.
+/// The index of the pair i < j in a condensed RDM, in the order of `tril_indices`.
 pub fn lower_place(i: usize, j: usize) -> usize {
     j * (j - 1) / 2 + i
 }
 
+/// How far an RDM is from noise.
 struct Structure {
-    /// The sum of the eigenvalues' fourth powers, for standardised ranks.
-    power: f64,
+    /// The sum of the eigenvalues' fourth powers, for the matrix of standardised ranks.
+    fourth_powers: f64,
     distinct_values: usize,
     /// The share of the pairs that have the most common value.
-    tied: f64,
+    tied_share: f64,
 }
 
-/// `distances` has the pairs i < j of `size` samples, row by row.
-fn structure(distances: &[f64], size: usize) -> Structure {
-    let mut sorted = Vec::from_iter(distances.iter().copied().filter(|value| !value.is_nan()));
-    sorted.sort_by(f64::total_cmp);
-    let centred_rank = |&value: &f64| {
-        let below = sorted.partition_point(|&other| other < value);
-        let through = sorted.partition_point(|&other| other <= value);
-        if value.is_nan() {
-            0.0
-        } else {
-            (below + through) as f64 - sorted.len() as f64
+impl Structure {
+    /// `distances` has the pairs i < j of `n` samples, row by row.
+    fn of(distances: &[f64], n: usize) -> Self {
+        let mut sorted: Vec<f64> = distances
+            .iter()
+            .copied()
+            .filter(|value| !value.is_nan())
+            .collect();
+        sorted.sort_by(f64::total_cmp);
+        let ranks: Vec<f64> = distances
+            .iter()
+            .map(|&value| centred_rank(value, &sorted))
+            .collect();
+        let variance = ranks.iter().map(|rank| rank * rank).sum::<f64>() / ranks.len() as f64;
+
+        // For a symmetric matrix M, the sum of the eigenvalues' fourth powers is that of the squared entries of M².
+        let matrix = Array2::from_shape_fn((n, n), |(i, j)| {
+            if i == j {
+                0.0
+            } else {
+                ranks[upper_place(n, i.min(j), i.max(j))]
+            }
+        });
+        let unscaled_powers: f64 = matrix.dot(&matrix).iter().map(|value| value * value).sum();
+
+        let tie_sizes: Vec<usize> = sorted.chunk_by(|a, b| a == b).map(<[f64]>::len).collect();
+        let largest_tie = tie_sizes.iter().copied().max().unwrap_or(0);
+        Self {
+            fourth_powers: unscaled_powers / variance.powi(2).max(f64::MIN_POSITIVE),
+            distinct_values: tie_sizes.len(),
+            tied_share: largest_tie as f64 / distances.len() as f64,
         }
-    };
-    let ranks = Vec::from_iter(distances.iter().map(centred_rank));
-    let variance = ranks.iter().map(|rank| rank * rank).sum::<f64>() / ranks.len() as f64;
-    let entry = |(i, j): (usize, usize)| {
-        if i == j {
-            0.0
-        } else {
-            ranks[upper_place(size, i.min(j), i.max(j))]
-        }
-    };
-    let matrix = Array2::from_shape_fn((size, size), entry);
-    let most_common = sorted
-        .chunk_by(|a, b| a == b)
-        .map(<[f64]>::len)
-        .max()
-        .unwrap_or(0);
-    sorted.dedup();
-    let power = matrix.dot(&matrix).iter().map(|value| value * value).sum::<f64>()
-        / variance.powi(2).max(f64::MIN_POSITIVE);
-    Structure {
-        power,
-        distinct_values: sorted.len(),
-        tied: most_common as f64 / distances.len() as f64,
     }
 }
 
-/// Whether a list of the distances between `samples` samples has much more structure in the order of `tril_indices`.
-pub fn looks_lower(list: &Layer, samples: usize) -> Result<bool> {
-    let size = samples.min(MOST_SAMPLES);
-    let chosen = |index: usize| index * samples / size;
-    let whole = (list.samples() <= MOST_READ_WHOLE)
-        .then(|| list.read_f64(0..list.samples()))
-        .transpose()?;
-    let read = |place: usize| match &whole {
-        Some(values) => Ok(values[place]),
-        None => list.read_f64(place..place + 1).map(|values| values[0]),
-    };
-    let in_order = |place: &dyn Fn(usize, usize) -> usize| {
-        let pairs = (0..size).flat_map(|i| (i + 1..size).map(move |j| (i, j)));
-        let distances = pairs
-            .map(|(i, j)| read(place(chosen(i), chosen(j))))
-            .collect::<Result<Vec<_>>>();
-        distances.map(|distances| structure(&distances, size))
-    };
-    let upper = in_order(&|i, j| upper_place(samples, i, j))?;
-    let lower = in_order(&lower_place)?;
-    let ratio = if upper.distinct_values <= FEW_VALUES {
-        RATIO_OF_FEW_VALUES
+/// Twice a value's rank among `sorted`, with ties averaged and the mean rank subtracted. NaN gets 0.
+fn centred_rank(value: f64, sorted: &[f64]) -> f64 {
+    if value.is_nan() {
+        return 0.0;
+    }
+    let smaller = sorted.partition_point(|&other| other < value);
+    let smaller_or_equal = sorted.partition_point(|&other| other <= value);
+    (smaller + smaller_or_equal) as f64 - sorted.len() as f64
+}
+
+/// The distances among some evenly spaced samples of a condensed RDM.
+struct Subsample<'s, 'a> {
+    condensed: &'s Layer<'a>,
+    /// All distances, if they are few enough to read at once.
+    in_memory: Option<Vec<f64>>,
+    chosen_samples: Vec<usize>,
+}
+
+impl<'s, 'a> Subsample<'s, 'a> {
+    fn new(condensed: &'s Layer<'a>, samples: usize) -> Result<Self> {
+        let pairs = condensed.samples();
+        let in_memory = if pairs <= MOST_PAIRS_READ_WHOLE {
+            Some(condensed.read_f64(0..pairs)?)
+        } else {
+            None
+        };
+        let count = samples.min(MOST_SAMPLES);
+        Ok(Self {
+            condensed,
+            in_memory,
+            chosen_samples: (0..count).map(|index| index * samples / count).collect(),
+        })
+    }
+
+    fn distance(&self, pair: usize) -> Result<f64> {
+        match &self.in_memory {
+            Some(distances) => Ok(distances[pair]),
+            None => Ok(self.condensed.read_f64(pair..pair + 1)?[0]),
+        }
+    }
+
+    /// Its structure, if the pair i < j has the index `pair_index(i, j)`.
+    fn structure(&self, pair_index: impl Fn(usize, usize) -> usize) -> Result<Structure> {
+        let mut distances = Vec::new();
+        for (position, &i) in self.chosen_samples.iter().enumerate() {
+            for &j in &self.chosen_samples[position + 1..] {
+                distances.push(self.distance(pair_index(i, j))?);
+            }
+        }
+        Ok(Structure::of(&distances, self.chosen_samples.len()))
+    }
+}
+
+/// Whether a condensed RDM of `samples` samples has much more structure in the order of `tril_indices`.
+pub fn looks_lower(condensed: &Layer, samples: usize) -> Result<bool> {
+    let subsample = Subsample::new(condensed, samples)?;
+    let upper = subsample.structure(|i, j| upper_place(samples, i, j))?;
+    let lower = subsample.structure(lower_place)?;
+
+    let least_ratio = if upper.distinct_values <= FEW_VALUES {
+        LEAST_RATIO_OF_FEW_VALUES
     } else {
-        RATIO
+        LEAST_RATIO
     };
-    let deviation = 4.0 * (size * size) as f64;
-    Ok(upper.tied <= MOST_TIED
-        && lower.power > ratio * upper.power
-        && lower.power - upper.power > DEVIATIONS * deviation)
+    let n = subsample.chosen_samples.len();
+    let noise_deviation = 4.0 * (n * n) as f64;
+    Ok(upper.tied_share <= MOST_TIED_SHARE
+        && lower.fourth_powers > least_ratio * upper.fourth_powers
+        && lower.fourth_powers - upper.fourth_powers > LEAST_DEVIATIONS * noise_deviation)
 }

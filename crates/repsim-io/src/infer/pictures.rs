@@ -1,12 +1,13 @@
-//! Pictures of the stimuli, which studies keep in one file with their RDMs. A square one has the shape of an RDM.
+//! Recognises pictures of the stimuli, which studies keep in one file with their RDMs. A square picture has the shape
+//! of an RDM.
 
 use repsim_core::{Dtype, Result, Source};
 
 use crate::array::{Array, samples_of};
 use crate::node::Node;
 
-/// How a picture's name ends, without a plural's s or a number.
-const NAMES: [&str; 10] = [
+/// How a picture's name ends, without a number or a last s. So `stimulu` stands for `stimulus`.
+const NAME_ENDINGS: [&str; 10] = [
     "image",
     "img",
     "picture",
@@ -20,84 +21,127 @@ const NAMES: [&str; 10] = [
 ];
 /// The fewest pixels along a picture's side.
 const LEAST_SIDE: usize = 8;
-/// The rows and columns at which a square is sampled.
-const GRID: usize = 16;
+/// At how many evenly spaced rows and columns a square is sampled, at most.
+const GRID_SIDE: usize = 16;
+/// The relative difference up to which an entry equals its mirror image.
+const SYMMETRY_TOLERANCE: f64 = 1e-2;
 
-/// Marks the pictures in a file of RDMs as no data. An array that could be an RDM by its values is never one.
+/// Marks the pictures in a file of RDMs as no data. A file's only array is never taken for one, and nor is an array
+/// that could be an RDM by its values.
 pub fn set_aside(root: &mut Node) -> Result<()> {
     if root.array().is_some() {
-        Ok(())
-    } else {
-        visit(root, "")
+        return Ok(());
     }
+    set_aside_within(root, "")
 }
 
 /// The items of a list go by the list's `name`.
-fn visit(node: &mut Node, name: &str) -> Result<()> {
+fn set_aside_within(node: &mut Node, name: &str) -> Result<()> {
     match node {
-        Node::Dict(entries) => entries
-            .iter_mut()
-            .try_for_each(|(name, entry)| visit(entry, name))?,
-        Node::List(items) | Node::Tuple(items) => items.iter_mut().try_for_each(|item| visit(item, name))?,
+        Node::Dict(entries) => {
+            for (key, entry) in entries {
+                set_aside_within(entry, key)?;
+            }
+        }
+        Node::List(items) | Node::Tuple(items) => {
+            for item in items {
+                set_aside_within(item, name)?;
+            }
+        }
         Node::Numbers(numbers) if is_picture(&numbers.array, name)? => *node = Node::other("it is a picture"),
         _ => {}
     }
     Ok(())
 }
 
+fn is_named_as_picture(lower_case_name: &str) -> bool {
+    let stem = lower_case_name
+        .trim_end_matches(|c: char| !c.is_alphabetic())
+        .trim_end_matches('s');
+    NAME_ENDINGS.iter().any(|ending| stem.ends_with(ending))
+}
+
+/// Whether an array has an axis for RGB or RGBA, and integers of so few bits that they are read as f32.
+fn holds_colours(array: &Array) -> bool {
+    let shape = array.shape();
+    let has_colour_axis = shape.len() > 2 && shape.iter().any(|len| matches!(len, 3 | 4));
+    let holds_integers = array.tensor().is_some_and(|tensor| !tensor.holds_floats());
+    has_colour_axis && holds_integers && array.dtype() == Dtype::F32
+}
+
 fn is_picture(array: &Array, name: &str) -> Result<bool> {
     let shape = array.shape();
-    let long_axes = shape.iter().filter(|&&len| len >= LEAST_SIDE).count();
     let name = name.to_lowercase();
+    let long_axes = shape.iter().filter(|&&len| len >= LEAST_SIDE).count();
     if long_axes < 2 || shape.contains(&0) || name.contains("rdm") {
         return Ok(false);
     }
-    let stem = name
-        .trim_end_matches(|c: char| !c.is_alphabetic())
-        .trim_end_matches('s');
-    let is_named = NAMES.iter().any(|ending| stem.ends_with(ending));
-    let has_colours = shape.len() > 2 && shape.iter().any(|len| matches!(len, 3 | 4));
-    let has_narrow_integers =
-        array.dtype() == Dtype::F32 && array.tensor().is_some_and(|tensor| !tensor.holds_floats());
-    if !(is_named || has_colours && has_narrow_integers) {
+    let is_named = is_named_as_picture(&name);
+    let has_colours = holds_colours(array);
+    if !is_named && !has_colours {
         return Ok(false);
     }
-    let square_axes = Vec::from_iter((1..shape.len()).filter(|&axis| shape[axis - 1] == shape[axis]));
-    for &axis in &square_axes {
-        if is_like_an_rdm(&first_square(array, axis))? {
-            return Ok(false);
+
+    let mut has_square = false;
+    for column_axis in 1..shape.len() {
+        if shape[column_axis - 1] == shape[column_axis] {
+            has_square = true;
+            if could_be_rdm(&first_square(array, column_axis))? {
+                return Ok(false);
+            }
         }
     }
-    let is_pair_axis = |&len: &usize| len >= LEAST_SIDE && samples_of(len).is_some();
-    let may_be_condensed = square_axes.is_empty() && shape.iter().any(is_pair_axis);
-    Ok(!may_be_condensed || has_colours && has_narrow_integers && is_named)
+
+    // The values cannot tell a picture from a stack of condensed RDMs, so that takes both signs.
+    let has_pair_axis = shape
+        .iter()
+        .any(|&len| len >= LEAST_SIDE && samples_of(len).is_some());
+    let may_be_condensed = !has_square && has_pair_axis;
+    Ok(!may_be_condensed || (is_named && has_colours))
 }
 
 /// The matrix along `column_axis` and the axis before it, at index 0 of the others.
 fn first_square<'a>(array: &Array<'a>, column_axis: usize) -> Array<'a> {
-    let others = (0..array.shape().len())
-        .rev()
-        .filter(|&axis| axis != column_axis && axis + 1 != column_axis);
-    others.fold(array.clone(), |part, axis| part.along(axis, 0))
+    let row_axis = column_axis - 1;
+    let mut square = array.clone();
+    for axis in (0..array.shape().len()).rev() {
+        if axis != row_axis && axis != column_axis {
+            square = square.along(axis, 0);
+        }
+    }
+    square
 }
 
-/// Whether it is symmetric, has a blank triangle, or has nothing but 0 or NaN on its diagonal.
-fn is_like_an_rdm(square: &Array) -> Result<bool> {
+/// The entries of a square matrix at evenly spaced rows, and at the same columns.
+fn sample_grid(square: &Array) -> Result<Vec<Vec<f64>>> {
     let side = square.samples();
-    let indices = Vec::from_iter((0..side).step_by(side.div_ceil(GRID)));
+    let indices: Vec<usize> = (0..side).step_by(side.div_ceil(GRID_SIDE)).collect();
     let mut grid = Vec::new();
     for &row in &indices {
         let values = square.read_f64(row..row + 1)?;
-        grid.push(Vec::from_iter(indices.iter().map(|&column| values[column])));
+        grid.push(indices.iter().map(|&column| values[column]).collect());
     }
+    Ok(grid)
+}
+
+/// Whether a square matrix is symmetric, or has nothing but 0 or NaN in one triangle or on its diagonal.
+fn could_be_rdm(square: &Array) -> Result<bool> {
+    let grid = sample_grid(square)?;
     let is_blank = |value: f64| value == 0.0 || value.is_nan();
-    let pairs = || (0..grid.len()).flat_map(|i| (0..i).map(move |j| (i, j)));
-    let is_symmetric = pairs().all(|(i, j)| {
-        let gap = (grid[i][j] - grid[j][i]).abs();
-        gap.is_nan() || gap <= 1e-2 * grid[i][j].abs()
-    });
-    let is_triangle =
-        pairs().all(|(i, j)| is_blank(grid[i][j])) || pairs().all(|(i, j)| is_blank(grid[j][i]));
-    let has_blank_diagonal = (0..grid.len()).all(|i| is_blank(grid[i][i]));
-    Ok(is_symmetric || is_triangle || has_blank_diagonal)
+
+    let mut is_symmetric = true;
+    let mut is_lower_blank = true;
+    let mut is_upper_blank = true;
+    let mut is_diagonal_blank = true;
+    for (i, row) in grid.iter().enumerate() {
+        is_diagonal_blank &= is_blank(row[i]);
+        for (j, &below) in row[..i].iter().enumerate() {
+            let above = grid[j][i];
+            let difference = (below - above).abs();
+            is_symmetric &= difference.is_nan() || difference <= SYMMETRY_TOLERANCE * below.abs();
+            is_lower_blank &= is_blank(below);
+            is_upper_blank &= is_blank(above);
+        }
+    }
+    Ok(is_symmetric || is_lower_blank || is_upper_blank || is_diagonal_blank)
 }

@@ -1,4 +1,4 @@
-//! What every step of opening a zoo has at hand.
+//! The options and the state that every step of reading the inputs shares.
 
 use std::path::Path;
 
@@ -6,19 +6,20 @@ use repsim_core::{Error, ErrorKind, Result};
 
 use super::columns::Purpose;
 use super::declared::Declarations;
-use super::item::{Origin, Side};
 use super::label_file::LabelFile;
+use super::origin::{Origin, Side};
 use crate::budget;
 use crate::labels::Labels;
 use crate::notices::Notices;
 use crate::options::{RdmSide, ReadOptions};
 
+/// One reading of all inputs: what the user asked for, and what there is to tell so far.
 pub struct Reading<'a> {
     pub options: &'a ReadOptions,
     pub declarations: Declarations,
     pub notices: Notices,
-    /// Reads a file of labels or a mask.
-    pub open: fn(&Path) -> Result<LabelFile>,
+    /// Reads a file of labels or a mask. It is handed in, since the readers of formats import this module.
+    pub open_labels: fn(&Path) -> Result<LabelFile>,
     has_against: bool,
     /// Whether some rows were moved or left out to match their ids.
     pub is_reordered: bool,
@@ -27,17 +28,17 @@ pub struct Reading<'a> {
 }
 
 impl Side {
+    /// Whether an option that names one side or both includes this one.
     pub(super) fn is_among(self, sides: Option<RdmSide>) -> bool {
-        let alone = if self == Self::Zoo {
-            RdmSide::Zoo
-        } else {
-            RdmSide::Against
+        let this_side = match self {
+            Self::Zoo => RdmSide::Zoo,
+            Self::Against => RdmSide::Against,
         };
-        sides == Some(alone) || sides == Some(RdmSide::Both)
+        sides == Some(this_side) || sides == Some(RdmSide::Both)
     }
 }
 
-/// A lack of memory or disk does not, and may differ from one shard to the next.
+/// Whether an error is the fault of a file. A lack of memory or disk is not, and may differ from one shard to the next.
 fn blames_a_file(error: &Error) -> bool {
     error.kind() == ErrorKind::Input && !budget::is_refusal(error)
 }
@@ -46,20 +47,21 @@ impl<'a> Reading<'a> {
     pub fn new(
         options: &'a ReadOptions,
         has_against: bool,
-        open: fn(&Path) -> Result<LabelFile>,
+        open_labels: fn(&Path) -> Result<LabelFile>,
     ) -> Result<Self> {
         options.check(has_against)?;
         Ok(Self {
             options,
             declarations: Declarations::parse(&options.axes)?,
             notices: Notices::default(),
-            open,
+            open_labels,
             has_against,
             is_reordered: false,
             first_fault: None,
         })
     }
 
+    /// Whether the user has said that a side holds RDMs.
     pub fn has_rdms(&self, side: Side) -> bool {
         side.is_among(self.options.rdm)
     }
@@ -71,31 +73,42 @@ impl<'a> Reading<'a> {
 
     /// What a table of this origin and name is read for.
     pub fn purpose(&self, origin: &Origin, name: &str) -> Purpose<'a> {
-        let matching = self.declarations.matching(origin, name);
-        let for_all = matching
+        let declarations = self.declarations.matching(origin, name);
+        let are_targets_rdms = declarations
             .iter()
-            .any(|declared| declared.is_for_all() && declared.makes_rdms());
+            .any(|declaration| !declaration.has_glob() && declaration.makes_rdms());
+        let is_declared = declarations
+            .iter()
+            .any(|declaration| declaration.has_glob() || declaration.axes.len() == 2);
         Purpose {
-            is_rdm: origin.is_rdm || for_all && self.holds_targets(origin.side),
-            is_declared: matching
-                .iter()
-                .any(|declared| !declared.is_for_all() || declared.axes.len() == 2),
+            is_rdm: origin.is_rdm || (are_targets_rdms && self.holds_targets(origin.side)),
+            is_declared,
             ids: self.options.ids.as_deref(),
             groups: self.options.groups.as_ref().and_then(Labels::name),
             test: self.options.test.as_ref().and_then(Labels::name),
         }
     }
 
-    /// Under `skip_bad`, turns an error into a warning.
+    /// Under `skip_bad`, turns a file's error into a warning, and gives `None` in place of the value.
     pub fn excuse<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
         match outcome {
-            Err(error) if self.options.skip_bad && blames_a_file(&error) => {
-                let (subject, cause) = error.marked().split_once(": ").unwrap_or((error.marked(), ""));
-                self.notices.lose(subject, format!("skipped, since {cause}"));
-                self.first_fault.get_or_insert(error);
+            Ok(value) => Ok(Some(value)),
+            Err(error) => {
+                self.skip_or_fail(error)?;
                 Ok(None)
             }
-            outcome => outcome.map(Some),
         }
+    }
+
+    /// Under `skip_bad`, turns a file's error into a warning. Any other error is returned.
+    pub(super) fn skip_or_fail(&mut self, error: Error) -> Result<()> {
+        if !self.options.skip_bad || !blames_a_file(&error) {
+            return Err(error);
+        }
+        let message = error.marked();
+        let (label, cause) = message.split_once(": ").unwrap_or((message, ""));
+        self.notices.lose(label, format!("skipped, since {cause}"));
+        self.first_fault.get_or_insert(error);
+        Ok(())
     }
 }

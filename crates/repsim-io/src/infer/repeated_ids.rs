@@ -1,121 +1,143 @@
-//! Ids that the user has named may repeat. The rows of one id are then averaged.
+//! Ids that the user has named may repeat, as when a stimulus is shown in several trials. The rows of one id are then
+//! averaged.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use repsim_core::{Error, Result, numbered, rows_by_label};
 
-use super::found::{Found, LabelList};
-use super::names::natural;
+use super::label_list::{LabelList, asked_ids};
+use super::layer_part::LayerPart;
+use super::order::natural;
 use super::reading::Reading;
 use crate::labels::{Ids, LabelKind, is_missing};
 
-/// The trials of one list of ids.
-#[derive(Clone)]
+/// A list of ids that repeat, grouped by stimulus.
 struct Trials {
+    /// The label of the first part that has the list.
     label: String,
     /// The id of each row.
-    of_rows: Arc<Ids>,
+    row_ids: Arc<Ids>,
     /// Each id once, in the order that they first occur.
-    distinct: Arc<Ids>,
-    /// The rows of each of those.
-    rows: Arc<[Vec<usize>]>,
+    stimulus_ids: Arc<Ids>,
+    /// The rows of each of `stimulus_ids`.
+    rows_by_stimulus: Arc<[Vec<usize>]>,
 }
 
 impl Trials {
-    fn of(ids: &Arc<Ids>, label: &str) -> Self {
-        let rows = rows_by_label(&numbered(&ids.values));
-        let distinct = Ids::new(
-            rows.iter().map(|rows| &ids.values[rows[0]]),
-            ids.source.clone(),
-            true,
-        );
+    fn new(row_ids: &Arc<Ids>, label: &str) -> Self {
+        let rows_by_stimulus = rows_by_label(&numbered(&row_ids.values));
+        let first_ids = rows_by_stimulus.iter().map(|rows| &row_ids.values[rows[0]]);
         Self {
             label: label.into(),
-            of_rows: ids.clone(),
-            distinct,
-            rows: rows.into(),
+            row_ids: row_ids.clone(),
+            stimulus_ids: asked_ids(first_ids, row_ids.source.clone()),
+            rows_by_stimulus: rows_by_stimulus.into(),
         }
     }
 
-    /// Whether the stimuli have one order, since they first occur in that of their ids.
-    fn have_one_order(&self) -> bool {
-        self.distinct.values.is_sorted_by(|a, b| natural(a, b).is_le())
+    /// Whether the stimuli first occur in the order of their ids. The two likely orders of an input without ids are
+    /// then the same.
+    fn are_in_order_of_ids(&self) -> bool {
+        self.stimulus_ids
+            .values
+            .is_sorted_by(|a, b| natural(a, b).is_le())
     }
 
-    fn apply(&self, found: &mut Found, reading: &mut Reading) -> Result<()> {
-        if found.is_rdm() {
+    fn check_can_average(&self, part: &LayerPart) -> Result<()> {
+        if part.is_rdm() {
             let cause = format!(
-                "the ids of {} repeat, and an RDM's rows cannot be averaged; give one row and column for each id, or ⟦ids none⟧ \
-                 and ⟦groups⟧ to keep the trials apart",
+                "the ids of {} repeat, and an RDM's rows cannot be averaged; give one row and column for \
+                 each id, or ⟦ids none⟧ and ⟦groups⟧ to keep the trials apart",
                 self.label
             );
-            return Err(Error::input(cause).about(found.label()));
+            return Err(Error::input(cause).about(part.label()));
         }
-        let mut repeated = self.rows.iter().filter(|rows| rows.len() > 1);
-        if let Some(rows) = repeated.find(|rows| is_missing(&self.of_rows.values[rows[0]])) {
-            let cause = format!(
-                "{} rows have no id in {}, from row {} on, and would be averaged as one stimulus; drop them, or give them ids",
-                rows.len(),
-                self.of_rows.source,
-                rows[0] + 1
-            );
-            return Err(Error::input(cause).about(found.label()));
+
+        for rows in self.rows_by_stimulus.iter() {
+            if rows.len() > 1 && is_missing(&self.row_ids.values[rows[0]]) {
+                let cause = format!(
+                    "{} rows have no id in {}, from row {} on, and would be averaged as one stimulus; drop \
+                     them, or give them ids",
+                    rows.len(),
+                    self.row_ids.source,
+                    rows[0] + 1
+                );
+                return Err(Error::input(cause).about(part.label()));
+            }
         }
-        let files = found.ids.take().map(|list| list.files).unwrap_or_default();
-        found.ids = Some(LabelList {
+        Ok(())
+    }
+
+    /// Has the rows of each stimulus averaged in a part that has a row for each trial.
+    fn average(&self, part: &mut LayerPart, reading: &mut Reading) -> Result<()> {
+        self.check_can_average(part)?;
+        let files = part.ids.take().map(|list| list.files).unwrap_or_default();
+        part.ids = Some(LabelList {
             files,
-            ..LabelList::carried("", self.distinct.clone())
+            ..LabelList::carried("", self.stimulus_ids.clone())
         });
-        found.rows.means = Some(self.rows.clone());
-        let Ids { values, source, .. } = &*self.of_rows;
+        part.rows.means = Some(self.rows_by_stimulus.clone());
+
         let text = format!(
-            "its {} rows are averaged by id ({source}) into {}",
-            values.len(),
-            self.rows.len()
+            "its {} rows are averaged by id ({}) into {}",
+            self.row_ids.values.len(),
+            self.row_ids.source,
+            self.rows_by_stimulus.len()
         );
-        reading.notices.note(found.label(), text);
+        reading.notices.note(part.label(), text);
+        Ok(())
+    }
+
+    /// Applies the trials to a part whose own labels do not name the stimuli. With a row for each trial, it is averaged
+    /// too. With a row for each stimulus, it is left as it is, if there is only one likely order.
+    fn apply_by_position(&self, part: &mut LayerPart, reading: &mut Reading) -> Result<()> {
+        if part.samples() == self.row_ids.values.len() {
+            if let Some(ids) = part.ids()
+                && ids.values != self.row_ids.values
+                && ids.set() == self.row_ids.set()
+            {
+                let cause = format!(
+                    "{} has the ids of {} in another order; give both the name that ⟦ids⟧ asks for",
+                    ids.source, self.label
+                );
+                return Err(Error::input(cause).about(part.label()));
+            }
+            return self.average(part, reading);
+        }
+
+        if part.samples() == self.rows_by_stimulus.len() && !self.are_in_order_of_ids() {
+            let cause = format!(
+                "it has a row for each id of {}, but no ids, so its order is unknown; give it ids under the \
+                 name that ⟦ids⟧ asks for",
+                self.label
+            );
+            return Err(Error::input(cause).about(part.label()));
+        }
         Ok(())
     }
 }
 
-pub fn average(all: &mut [Found], reading: &mut Reading) -> Result<()> {
-    let mut known = HashMap::new();
-    let mut lists = Vec::<Trials>::new();
-    for found in all.iter_mut() {
-        let Some(ids) = found
-            .ids()
-            .filter(|ids| ids.is_asked && ids.kind == LabelKind::Repeating)
-        else {
-            continue;
-        };
-        let place = *known.entry(ids.values.clone()).or_insert(lists.len());
-        if place == lists.len() {
-            lists.push(Trials::of(ids, found.label()));
+/// Has the rows of each id averaged, wherever ids that the user named repeat.
+pub fn average(parts: &mut [LayerPart], reading: &mut Reading) -> Result<()> {
+    let mut trials_by_ids = HashMap::<Vec<String>, Trials>::new();
+    for part in parts.iter_mut() {
+        if let Some(ids) = part.ids()
+            && ids.is_asked
+            && ids.kind == LabelKind::Repeating
+        {
+            let trials = trials_by_ids
+                .entry(ids.values.clone())
+                .or_insert_with(|| Trials::new(ids, part.label()));
+            trials.average(part, reading)?;
         }
-        lists[place].apply(found, reading)?;
     }
-    // With several lists, an input without ids has no known order, which the matching of rows reports.
-    let [trials] = &lists[..] else { return Ok(()) };
-    for found in all.iter_mut().filter(|found| found.naming_ids().is_none()) {
-        if found.samples() == trials.of_rows.values.len() {
-            if let Some(ids) = found
-                .ids()
-                .filter(|ids| ids.values != trials.of_rows.values && ids.set() == trials.of_rows.set())
-            {
-                let cause = format!(
-                    "{} has the ids of {} in another order; give both the name that ⟦ids⟧ asks for",
-                    ids.source, trials.label
-                );
-                return Err(Error::input(cause).about(found.label()));
-            }
-            trials.apply(found, reading)?;
-        } else if found.samples() == trials.rows.len() && !trials.have_one_order() {
-            let cause = format!(
-                "it has a row for each id of {}, but no ids, so its order is unknown; give it ids under the name that ⟦ids⟧ asks for",
-                trials.label
-            );
-            return Err(Error::input(cause).about(found.label()));
+
+    // With several lists, an input without ids has no known order, which `id_matching` reports.
+    let distinct_trials: Vec<Trials> = trials_by_ids.into_values().collect();
+    if let [trials] = &distinct_trials[..] {
+        for part in parts.iter_mut().filter(|part| part.naming_ids().is_none()) {
+            trials.apply_by_position(part, reading)?;
         }
     }
     Ok(())

@@ -1,134 +1,151 @@
-//! Which of a model's items are meant as layers, and which only lie beside those.
+//! Tells which of a model's variables are meant as layers, and which are sidecars: ids, labels and masks.
 
 use std::collections::HashSet;
 
 use repsim_core::{Result, Source};
 
-use super::batches;
-use super::beside::{self, Companions, is_annotation};
-use super::item::Item;
+use super::annotations::{self, is_annotation, is_tokenizer_output};
+use super::lists;
+use super::name_hints::{IdNameConfidence, name_confidence};
 use super::reading::Reading;
-use super::words::{IdNameConfidence, name_confidence};
-use crate::node::Node;
+use super::sidecar_set::SidecarSet;
+use super::variable::Variable;
 use crate::options::ReadOptions;
 
-/// An item that is to be a layer, if it can be.
+/// A variable that is to be a layer, if its shape allows that.
 pub struct Candidate<'a> {
-    pub item: Item<'a>,
-    /// Whether the user can have meant nothing else by it.
-    pub is_meant: bool,
+    pub variable: Variable<'a>,
+    /// Whether the user can have meant nothing else by it, whatever its name.
+    pub is_meant_as_layer: bool,
 }
 
 impl Candidate<'_> {
     pub fn may_be_layer(&self) -> bool {
-        self.is_meant || !is_annotation(&self.item)
+        self.is_meant_as_layer || !is_annotation(&self.variable)
     }
 }
 
-/// What an item's role depends on, of its whole model.
-struct Context<'c> {
+/// The facts about a whole model that the role of each variable depends on.
+struct ModelFacts<'m> {
     /// The tensors that the user named.
-    wanted: &'c [String],
+    wanted_tensors: &'m [String],
+    /// Whether any array has an axis that a mask could be for.
     has_tokens: bool,
     has_one_array: bool,
 }
 
-/// Whether it labels an axis of the arrays beside it, which carry those labels themselves.
-fn is_coordinate(item: &Item, items: &[Item]) -> bool {
-    let mut dimensions = items
+impl ModelFacts<'_> {
+    /// Whether the user has pointed at a variable: by its name, or by that of a file which holds no other array.
+    fn is_named_by_user(&self, variable: &Variable, reading: &Reading) -> bool {
+        let declarations = reading.declarations.matching(&variable.origin, &variable.name);
+        let is_declared_by_name = declarations
+            .iter()
+            .any(|declaration| declaration.is_exactly_for(&variable.name));
+        let is_only_array = self.has_one_array && variable.numbers().is_some();
+        self.wanted_tensors.contains(&variable.name)
+            || is_declared_by_name
+            || (variable.origin.is_named_by_user && is_only_array)
+    }
+
+    /// Whether a variable that could serve as ids or a mask is a candidate all the same. Without tokens to mask, an
+    /// array named `mask` may be a layer. A stray text is kept so that it is reported.
+    fn overrides_sidecar_role(&self, variable: &Variable, options: &ReadOptions) -> bool {
+        let may_be_activations = is_passed_as_layer(variable, options)
+            || (has_several_columns(variable) && !is_annotation(variable));
+        let may_be_layer = may_be_activations && !self.has_tokens && !is_tokenizer_output(variable);
+        may_be_layer || is_stray_text(variable, options)
+    }
+}
+
+fn has_several_columns(variable: &Variable) -> bool {
+    variable.rank() > 1
+        && variable
+            .numbers()
+            .is_some_and(|numbers| numbers.array.features() > 1)
+}
+
+/// An array in memory is there to be scored, unless it holds the ids or the design, or has too few axes.
+fn is_passed_as_layer(variable: &Variable, options: &ReadOptions) -> bool {
+    let name = variable.base_name();
+    let holds_labels = name == "ids" || options.names_labels(name);
+    variable.origin.is_in_memory() && !holds_labels && variable.has_rank_of_layer()
+}
+
+/// A text in memory that was given in place of an array is a mistake, unless its name or an option says what it is.
+fn is_stray_text(variable: &Variable, options: &ReadOptions) -> bool {
+    let name = variable.base_name();
+    let is_explained =
+        name_confidence(name) > IdNameConfidence::None || options.ids.is_some() || options.names_labels(name);
+    variable.origin.is_in_memory() && variable.arrays().is_none() && !is_explained
+}
+
+/// Drops NetCDF's coordinate variables. Each labels an axis of the other arrays, which carry those labels themselves.
+fn drop_coordinate_variables(variables: &mut Vec<Variable>) {
+    let labelled_dimensions: HashSet<String> = variables
         .iter()
-        .filter_map(Item::numbers)
-        .flat_map(|numbers| &numbers.dimensions);
-    item.rank() < 2
-        && dimensions.any(|dimension| dimension.name == item.last_name() && dimension.labels.is_some())
+        .filter_map(Variable::numbers)
+        .flat_map(|numbers| &numbers.dimensions)
+        .filter(|dimension| dimension.labels.is_some())
+        .map(|dimension| dimension.name.clone())
+        .collect();
+    variables.retain(|variable| variable.rank() >= 2 || !labelled_dimensions.contains(variable.base_name()));
 }
 
-fn is_wide(item: &Item) -> bool {
-    item.rank() > 1 && item.numbers().is_some_and(|numbers| numbers.array.features() > 1)
+fn note_sidecar(variable: &Variable, reading: &mut Reading) {
+    let is_mask = has_several_columns(variable) && !is_tokenizer_output(variable);
+    let role = if is_mask { "a mask" } else { "ids or labels" };
+    let text = format!("read as {role}, and not as a layer");
+    reading.notices.skip(&variable.origin.label, text);
 }
 
-/// An array in memory is there to be scored, whatever its name, unless it cannot be.
-fn is_handed_over(item: &Item, options: &ReadOptions) -> bool {
-    let holds_labels = item.last_name() == "ids" || options.names_labels(item.last_name());
-    item.origin.is_in_memory() && !holds_labels && item.rank() > usize::from(!item.origin.is_rdm)
-}
-
-/// A text that was given in place of an array is a mistake, unless its name says what it is.
-fn is_stray_text(item: &Item, options: &ReadOptions) -> bool {
-    let is_explained = name_confidence(item.last_name()) > IdNameConfidence::None
-        || options.ids.is_some()
-        || options.names_labels(item.last_name());
-    item.origin.is_in_memory() && item.arrays().is_none() && !is_explained
-}
-
-impl Context<'_> {
-    /// Whether the user has pointed at it: by its name, or by that of a file which holds no other array.
-    fn is_named(&self, item: &Item, reading: &Reading) -> bool {
-        let declarations = reading.declarations.matching(&item.origin, &item.name);
-        self.wanted.contains(&item.name)
-            || declarations.iter().any(|declared| declared.names(&item.name))
-            || item.origin.is_named && self.has_one_array && item.numbers().is_some()
-    }
-
-    /// Whether something that could serve as ids or a mask is to be a layer all the same. Without tokens to mask, an array
-    /// named `mask` may be one.
-    fn is_no_companion(&self, item: &Item, options: &ReadOptions) -> bool {
-        let may_be_values = is_handed_over(item, options) || is_wide(item) && !is_annotation(item);
-        may_be_values && !self.has_tokens && !beside::is_of_tokenizer(item) || is_stray_text(item, options)
-    }
-}
-
-/// Hands a model's ids and masks to `companions`, and gives the rest. `wanted` has the tensors that the user named.
+/// Puts a model's ids, labels and masks into `sidecars`, and returns the variables that may be layers.
 pub fn candidates<'a>(
-    mut items: Vec<Item<'a>>,
-    wanted: &[String],
-    companions: &mut Companions<'a>,
+    mut variables: Vec<Variable<'a>>,
+    wanted_tensors: &[String],
+    sidecars: &mut SidecarSet<'a>,
     reading: &mut Reading,
 ) -> Result<Vec<Candidate<'a>>> {
     let options = reading.options;
-    if items
-        .iter()
-        .filter_map(Item::numbers)
-        .any(|numbers| !numbers.dimensions.is_empty())
-    {
-        items = items
-            .iter()
-            .filter(|item| !is_coordinate(item, &items))
-            .cloned()
-            .collect();
-    }
-    let context = Context {
-        wanted,
-        has_tokens: items.iter().any(|item| item.rank() > 2),
-        has_one_array: items.iter().filter_map(Item::numbers).count() == 1,
+    drop_coordinate_variables(&mut variables);
+    let facts = ModelFacts {
+        wanted_tensors,
+        has_tokens: variables.iter().any(|variable| variable.rank() > 2),
+        has_one_array: variables.iter().filter_map(Variable::numbers).count() == 1,
     };
-    let layers = items.iter().filter(|item| beside::may_be_layer(item));
-    let names: HashSet<String> = layers.map(|item| item.name.clone()).collect();
+    let layer_names: HashSet<String> = variables
+        .iter()
+        .filter(|variable| annotations::may_be_layer(variable))
+        .map(|variable| variable.name.clone())
+        .collect();
+
     let mut kept = Vec::new();
-    for item in items {
-        let is_companion = reading
-            .excuse(companions.offer(&item, &names, options))?
-            .unwrap_or(true);
-        if !is_companion || context.is_named(&item, reading) || context.is_no_companion(&item, options) {
-            kept.push(item);
-        } else if wanted.is_empty() {
-            let role = if is_wide(&item) && !beside::is_of_tokenizer(&item) {
-                "a mask"
-            } else {
-                "ids or labels"
-            };
-            reading
-                .notices
-                .skip(&item.origin.label, format!("read as {role}, and not as a layer"));
+    for variable in variables {
+        // An error can only come from reading a list of labels.
+        let outcome = sidecars.offer(&variable, &layer_names, options);
+        let is_sidecar = reading.excuse(outcome)?.unwrap_or(true);
+        if !is_sidecar
+            || facts.is_named_by_user(&variable, reading)
+            || facts.overrides_sidecar_role(&variable, options)
+        {
+            kept.push(variable);
+        } else if wanted_tensors.is_empty() {
+            note_sidecar(&variable, reading);
         }
     }
-    if !kept.iter().any(|item| item.origin.is_rdm) {
-        batches::add_row_axis(&mut kept, options.join);
+
+    if options.join && !kept.iter().any(|variable| variable.origin.is_rdm) {
+        lists::vectors_as_rows(&mut kept);
     }
-    kept.retain(|item| !matches!(item.pieces[..], [Node::Label(_)]));
-    let candidate = |item| Candidate {
-        is_meant: context.is_named(&item, reading) || is_handed_over(&item, options),
-        item,
-    };
-    Ok(kept.into_iter().map(candidate).collect())
+    kept.retain(|variable| !variable.is_one_label());
+
+    let mut candidates = Vec::new();
+    for variable in kept {
+        let is_meant_as_layer =
+            facts.is_named_by_user(&variable, reading) || is_passed_as_layer(&variable, options);
+        candidates.push(Candidate {
+            variable,
+            is_meant_as_layer,
+        });
+    }
+    Ok(candidates)
 }

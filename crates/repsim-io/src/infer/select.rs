@@ -1,93 +1,101 @@
-//! Globs over layers' names.
+//! Selects layers by globs over their names, for options such as `layers` and `pool`.
 
 use globset::{Glob, GlobMatcher};
 use repsim_core::{Error, Result};
 
-use super::found::Found;
-use super::item::Side;
+use super::layer_part::LayerPart;
+use super::origin::Side;
 use crate::notices::Notices;
 
-pub struct Pattern(GlobMatcher);
+/// A glob that matches at least one layer.
+pub struct LayerGlob {
+    matcher: GlobMatcher,
+}
 
-impl Pattern {
-    /// `setting` names the option that it comes from. It must match one of `layers`.
-    pub fn new(setting: &str, text: &str, layers: &[Found]) -> Result<Self> {
+impl LayerGlob {
+    /// Fails unless `text` matches one of `parts`. `setting` names the option that it comes from.
+    pub fn new(setting: &str, text: &str, parts: &[LayerPart]) -> Result<Self> {
         let glob = Glob::new(text).map_err(|cause| Error::input(cause).about(format!("⟦{setting}⟧")))?;
-        let pattern = Self(glob.compile_matcher());
-        let is_used = layers.iter().any(|found| pattern.matches(found));
-        if is_used {
-            Ok(pattern)
+        let glob = Self {
+            matcher: glob.compile_matcher(),
+        };
+        if parts.iter().any(|part| glob.matches(part)) {
+            Ok(glob)
         } else {
-            Err(unmatched(setting, text, &layers[0]))
+            Err(unmatched(setting, text, &parts[0]))
         }
     }
 
-    /// By the layer's name, by `model/layer`, or by the name of a file that holds nothing else. Where several arguments
+    /// Matches the layer's name, `model/layer`, or the name of a file that holds nothing else. Where several arguments
     /// have models, the glob may begin with an argument's folder, whether or not the model's name does.
-    pub fn matches(&self, found: &Found) -> bool {
-        let text = self.0.glob().glob();
-        let has_same_folder = |model: &&String| model.split('/').next() == text.split('/').next();
-        let mut models = [&found.model]
-            .into_iter()
-            .chain(found.long_model.as_ref().filter(has_same_folder));
-        found.name == text
-            || self.0.is_match(&found.name)
-            || models.any(|model| self.0.is_match(format!("{model}/{}", found.name)))
-            || found.origin.is_alone && found.origin.file_name().is_some_and(|file| file == text)
+    pub fn matches(&self, part: &LayerPart) -> bool {
+        let text = self.matcher.glob().glob();
+        let matches_in = |model: &str| self.matcher.is_match(format!("{model}/{}", part.name));
+        let has_same_folder = |model: &str| model.split('/').next() == text.split('/').next();
+        let matches_in_long_model = |model: &str| has_same_folder(model) && matches_in(model);
+
+        part.name == text
+            || self.matcher.is_match(&part.name)
+            || matches_in(&part.model)
+            || part.long_model.as_deref().is_some_and(matches_in_long_model)
+            || (part.origin.is_whole_file && part.origin.file_name().as_deref() == Some(text))
+    }
+
+    fn matches_on(&self, side: Side, parts: &[LayerPart]) -> bool {
+        parts.iter().any(|part| part.side == side && self.matches(part))
     }
 }
 
-fn unmatched(
-    setting: &str,
-    text: &str,
-    Found {
-        model, name, origin, ..
-    }: &Found,
-) -> Error {
-    let example = format!("{} is '{name}', or '{model}/{name}' in full", origin.label);
+/// The error for a glob that matches nothing. It shows what the layer `example` is called.
+fn unmatched(setting: &str, text: &str, example: &LayerPart) -> Error {
+    let LayerPart { model, name, .. } = example;
+    let example = format!("{} is '{name}', or '{model}/{name}' in full", example.label());
     Error::input(format!(
         "⟦{setting}⟧ '{text}' matches no layer; for example, {example}"
     ))
 }
 
-/// Keeps the layers that match any of `globs`. It gives how many of the second side were left out by globs that match
-/// on both sides, and so may be meant for the first alone.
-pub fn keep(all: &mut Vec<Found>, globs: &[String], notices: &mut Notices) -> Result<usize> {
-    if globs.is_empty() {
+fn count_against(parts: &[LayerPart]) -> usize {
+    parts.iter().filter(|part| part.side == Side::Against).count()
+}
+
+/// Keeps the layers that match any glob of the option `layers`. If none matches on the second side, all of that is
+/// kept.
+///
+/// Returns how many parts of the second side may have been dropped by accident: those dropped when every glob that
+/// matches there also matches in the zoo, and so may be meant for the zoo alone.
+pub fn keep(parts: &mut Vec<LayerPart>, glob_texts: &[String], notices: &mut Notices) -> Result<usize> {
+    if glob_texts.is_empty() {
         return Ok(0);
     }
-    let patterns = globs
+    let globs = glob_texts
         .iter()
-        .map(|glob| Pattern::new("layers", glob, all))
+        .map(|text| LayerGlob::new("layers", text, parts))
         .collect::<Result<Vec<_>>>()?;
-    let matches_on = |pattern: &Pattern, side: Side| {
-        all.iter()
-            .any(|found| found.side == side && pattern.matches(found))
-    };
-    if !patterns.iter().any(|pattern| matches_on(pattern, Side::Zoo)) {
-        return Err(unmatched("layers", &globs.join("', '"), &all[0]));
+    if !globs.iter().any(|glob| glob.matches_on(Side::Zoo, parts)) {
+        return Err(unmatched("layers", &glob_texts.join("', '"), &parts[0]));
     }
-    let of_against = Vec::from_iter(
-        patterns
-            .iter()
-            .filter(|pattern| matches_on(pattern, Side::Against)),
-    );
-    let may_be_accident = of_against.iter().all(|pattern| matches_on(pattern, Side::Zoo));
-    let against = |all: &[Found]| all.iter().filter(|found| found.side == Side::Against).count();
-    let offered = against(all);
-    if of_against.is_empty() && offered > 0 {
+
+    let against_globs: Vec<&LayerGlob> = globs
+        .iter()
+        .filter(|glob| glob.matches_on(Side::Against, parts))
+        .collect();
+    let may_be_accident = against_globs.iter().all(|glob| glob.matches_on(Side::Zoo, parts));
+    let keeps_all_against = against_globs.is_empty();
+    let against_before = count_against(parts);
+    if keeps_all_against && against_before > 0 {
         notices.skip(
             "⟦layers⟧",
             "it matches nothing in ⟦against⟧, so all of that is kept",
         );
     }
-    let keeps_against = of_against.is_empty();
-    all.retain(|found| {
-        keeps_against && found.side == Side::Against || patterns.iter().any(|pattern| pattern.matches(found))
+
+    parts.retain(|part| {
+        (keeps_all_against && part.side == Side::Against) || globs.iter().any(|glob| glob.matches(part))
     });
-    Ok(if may_be_accident {
-        offered - against(all)
+    if may_be_accident {
+        Ok(against_before - count_against(parts))
     } else {
-        0
-    })
+        Ok(0)
+    }
 }

@@ -1,84 +1,56 @@
-//! Picks the ids, the labels and the mask that go with one array.
+//! Picks the ids, the labels and the mask for one array: from the array itself, from its model, or from its folder.
 
 use repsim_core::{Error, Result};
 
-use super::axes::Arranged;
-use super::beside::Companions;
-use super::found::{Found, LabelList};
-use super::item::Item;
-use super::split;
-use crate::labels::{Ids, LabelKind};
+use super::array_labels::{carried_ids, carried_labels};
+use super::axes::ArrayWithAxes;
+use super::label_list::{LabelList, asked_ids};
+use super::layer_part::LayerPart;
+use super::sidecar_set::SidecarSet;
+use super::variable::Variable;
 use crate::manifest::Axis;
 use crate::node::Node;
 use crate::options::ReadOptions;
 
+/// A folder's sidecars serve all of its layers, so they are looked up without a layer's name.
+pub const ANY_LAYER: &str = "";
+
 /// The lists and masks that a model's layers may use.
-pub struct Sidecars<'c, 'a> {
-    pub in_model: &'c Companions<'a>,
-    pub in_folder: &'c Companions<'a>,
-    /// How many items the model has. A list of that length may name those.
-    pub items: usize,
-}
-
-/// The list that the user named, or else the more telling one, or else the nearer.
-fn better(near: Option<LabelList>, far: Option<LabelList>) -> Option<LabelList> {
-    far.into_iter()
-        .chain(near)
-        .max_by_key(|list| (list.ids.is_asked, list.ids.kind))
-}
-
-/// Ids that the user gave as values serve an array that has none.
-fn or_given(found: Option<LabelList>, samples: usize, options: &ReadOptions) -> Option<LabelList> {
-    let has_ids = found
-        .as_ref()
-        .is_some_and(|list| list.ids.kind == LabelKind::Naming);
-    let given = options
-        .given_ids
-        .as_ref()
-        .filter(|ids| !has_ids && ids.len() == samples);
-    given
-        .map(|ids| LabelList::carried("", Ids::new(ids, "⟦ids⟧".into(), true)))
-        .or(found)
-}
-
-fn titles<'n>(piece: &'n Node) -> &'n [String] {
-    if let Node::Numbers(numbers) = piece {
-        &numbers.titles
-    } else {
-        &[]
-    }
+pub struct Sidecars<'s, 'a> {
+    pub in_model: &'s SidecarSet<'a>,
+    pub in_folder: &'s SidecarSet<'a>,
+    /// How many variables of the model may be layers. A list of that length may name the layers, and not the rows.
+    pub layer_count: usize,
 }
 
 impl<'a> Sidecars<'_, 'a> {
     /// Gives the parts of one array their ids, labels and mask.
     pub fn attach(
         &self,
-        parts: &mut [Found<'a>],
-        item: &Item,
-        arranged: &Arranged,
+        parts: &mut [LayerPart<'a>],
+        variable: &Variable,
+        array: &ArrayWithAxes,
         options: &ReadOptions,
     ) -> Result<()> {
-        if arranged.axes[0] == Axis::Sample
-            && item
-                .pieces
-                .iter()
-                .any(|piece| titles(piece) != titles(&item.pieces[0]))
-        {
-            let cause = "the tables to be joined do not all have the same columns in the same order";
-            return Err(Error::input(cause).about(&item.origin.label));
+        if array.axes[0] == Axis::Sample {
+            check_same_columns(variable)?;
         }
         let samples = parts[0].samples();
-        let found_ids = self.ids(parts, item, split::carried_ids(item, arranged, options));
-        let ids = or_given(found_ids, samples, options).filter(|_| options.uses_ids());
-        let design_lists = Vec::from_iter(
-            options
-                .label_names()
-                .filter_map(|name| self.named(name, item, samples)),
-        );
+
+        let mut ids = None;
+        if options.uses_ids() {
+            let saved_ids = self.best_ids(parts, variable, carried_ids(variable, array, options));
+            ids = or_given_ids(saved_ids, samples, options);
+        }
+        let design_lists: Vec<LabelList> = options
+            .label_names()
+            .filter_map(|name| self.named(name, variable, samples))
+            .collect();
         let mask = self
             .in_model
-            .mask(&item.name, samples)
-            .or_else(|| self.in_folder.mask("", samples));
+            .mask(&variable.name, samples)
+            .or_else(|| self.in_folder.mask(ANY_LAYER, samples));
+
         for part in parts {
             part.ids.clone_from(&ids);
             part.design_lists.clone_from(&design_lists);
@@ -88,30 +60,79 @@ impl<'a> Sidecars<'_, 'a> {
         Ok(())
     }
 
-    fn ids(&self, parts: &[Found], item: &Item, carried: Option<LabelList>) -> Option<LabelList> {
+    /// The best of the ids that the array carries, those of its model, and those of its folder.
+    fn best_ids(
+        &self,
+        parts: &[LayerPart],
+        variable: &Variable,
+        carried: Option<LabelList>,
+    ) -> Option<LabelList> {
         let samples = parts[0].samples();
-        let other_lengths = [&parts[0].stored.shape[..], &[parts.len(), self.items]].concat();
-        let in_file = better(carried, self.in_model.ids(&item.name, samples, &other_lengths));
+        let mut other_lengths = parts[0].stored.shape.clone();
+        other_lengths.extend([parts.len(), self.layer_count]);
+        let in_model = self.in_model.ids(&variable.name, samples, &other_lengths);
+        let in_file = better_ids(carried, in_model);
+        let in_folder = self.in_folder.ids(ANY_LAYER, samples, &[]);
+
         // A file that names the same stimuli as its folder's list knows its own order best.
-        let is_outranked = |shared: &LabelList| {
-            let naming = in_file.as_ref().filter(|list| list.ids.kind == LabelKind::Naming);
-            naming.is_some_and(|list| !list.ids.set().is_disjoint(&shared.ids.set()))
-        };
-        let in_folder = self
-            .in_folder
-            .ids("", samples, &[])
-            .filter(|shared| !is_outranked(shared));
-        better(in_file, in_folder)
+        if let Some(file_list) = &in_file
+            && let Some(folder_list) = &in_folder
+            && file_list.names_stimuli()
+            && !file_list.ids.set().is_disjoint(&folder_list.ids.set())
+        {
+            return in_file;
+        }
+        better_ids(in_file, in_folder)
     }
 
     /// The column, array or file that the user means by `name`.
-    fn named(&self, name: &str, item: &Item, samples: usize) -> Option<LabelList> {
-        let list = split::carried_labels(item, name)
-            .or_else(|| self.in_model.named(name, &item.name, samples))
-            .or_else(|| self.in_folder.named(name, "", samples))?;
+    fn named(&self, name: &str, variable: &Variable, samples: usize) -> Option<LabelList> {
+        let list = carried_labels(variable, name)
+            .or_else(|| self.in_model.named(name, &variable.name, samples))
+            .or_else(|| self.in_folder.named(name, ANY_LAYER, samples))?;
         Some(LabelList {
             name: name.into(),
             ..list
         })
     }
+}
+
+/// The list that the user named, or else the one of the better kind, or else the one that lies nearer to the array.
+fn better_ids(nearer: Option<LabelList>, farther: Option<LabelList>) -> Option<LabelList> {
+    farther
+        .into_iter()
+        .chain(nearer)
+        .max_by_key(|list| (list.ids.is_asked, list.ids.kind))
+}
+
+/// Ids that the user gave as values serve an array with as many rows, unless its saved ids name the stimuli.
+fn or_given_ids(saved: Option<LabelList>, samples: usize, options: &ReadOptions) -> Option<LabelList> {
+    if saved.as_ref().is_some_and(LabelList::names_stimuli) {
+        return saved;
+    }
+    match &options.given_ids {
+        Some(ids) if ids.len() == samples => Some(LabelList::carried("", asked_ids(ids, "⟦ids⟧".into()))),
+        _ => saved,
+    }
+}
+
+fn column_names<'n>(piece: &'n Node) -> &'n [String] {
+    match piece {
+        Node::Numbers(numbers) => &numbers.titles,
+        _ => &[],
+    }
+}
+
+/// Fails if a variable's pieces are tables with different headers.
+fn check_same_columns(variable: &Variable) -> Result<()> {
+    let first_names = column_names(&variable.pieces[0]);
+    if variable
+        .pieces
+        .iter()
+        .all(|piece| column_names(piece) == first_names)
+    {
+        return Ok(());
+    }
+    let cause = "the tables to be joined do not all have the same columns in the same order";
+    Err(Error::input(cause).about(&variable.origin.label))
 }

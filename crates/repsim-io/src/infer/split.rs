@@ -3,261 +3,209 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::axes::Arranged;
-use super::found::{Coordinate, Form, Found, LabelList, Pooling, RowMap, SortKey, StoredAxes};
-use super::item::Item;
-use super::words::{IdNameConfidence, name_confidence};
-use crate::array::Array;
-use crate::labels::Ids;
-use crate::limits;
-use crate::manifest::{Axis, Extraction};
-use crate::node::{Dimension, Node, Numbers};
-use crate::options::ReadOptions;
 use repsim_core::Source;
 
-/// How the file describes one of the arranged axes. Those lack the last few axes of length 1, if fewer were declared.
-fn dimension_at<'n>(numbers: &'n Numbers, arranged: &Arranged, place: usize) -> Option<&'n Dimension> {
-    let mut kept = Vec::from_iter(numbers.dimensions.iter().zip(numbers.array.shape()));
-    while kept.len() > arranged.axes.len() {
-        kept.remove(kept.iter().rposition(|&(_, &len)| len == 1)?);
-    }
-    kept.get(place)
-        .filter(|_| kept.len() == arranged.axes.len())
-        .map(|&(dimension, _)| dimension)
-}
+use super::array_labels::labels_along;
+use super::axes::ArrayWithAxes;
+use super::layer_part::{Coordinate, Form, LayerPart, Pooling, RowMap, SortKey, StoredAxes};
+use super::origin::Origin;
+use super::variable::Variable;
+use crate::array::Array;
+use crate::limits;
+use crate::manifest::{Axis, Extraction};
+use crate::node::Node;
 
-/// The labels that a file gives one axis: a coordinate, or the names of a table's columns or of a stack's RDMs.
-fn labels_along<'n>(numbers: &'n Numbers, arranged: &Arranged, place: usize) -> Option<&'n [String]> {
-    let axes = &arranged.axes;
-    let coordinate = dimension_at(numbers, arranged, place);
-    let is_titled = if Axis::make_rdms(axes) {
-        axes[place].splits() && axes.iter().filter(|axis| axis.splits()).count() == 1
-    } else {
-        place == 1 && axes.len() == 2
-    };
-    let labels = coordinate.and_then(|dimension| dimension.labels.as_deref());
-    let labels = labels.or(is_titled.then_some(&numbers.titles[..]))?;
-    Some(labels).filter(|labels| labels.len() == arranged.pieces[0].shape()[place])
-}
-
-/// The further coordinate, such as `stimulus_id`, whose name and values say most surely that it holds the ids.
-fn likely_ids(numbers: &Numbers, samples: usize) -> Option<Arc<Ids>> {
-    let coordinates = numbers.labels.iter().filter(|_| !numbers.dimensions.is_empty());
-    let likely = coordinates.filter(|(name, ids)| {
-        name_confidence(name) >= IdNameConfidence::Likely && ids.values.len() == samples
-    });
-    likely
-        .max_by_key(|(name, ids)| (ids.kind, name_confidence(name)))
-        .map(|(_, ids)| ids.clone())
-}
-
-/// The ids that a table, an RDM or a coordinate gives an array.
-pub fn carried_ids(item: &Item, arranged: &Arranged, options: &ReadOptions) -> Option<LabelList> {
-    let place = arranged.axes.iter().position(|&axis| axis == Axis::Sample);
-    let of_piece = |piece: &Node| {
-        let Node::Numbers(numbers) = piece else {
-            return None;
-        };
-        let name = place
-            .and_then(|place| dimension_at(numbers, arranged, place))
-            .map(|dimension| &dimension.name);
-        let labels = place.and_then(|place| labels_along(numbers, arranged, place));
-        let source = name.map_or("its header".into(), |name| format!("coordinate '{name}'"));
-        let along =
-            labels.map(|labels| Ids::new(labels, source, name.is_some() && name == options.ids.as_ref()));
-        let of_rows = numbers
-            .ids
-            .clone()
-            .filter(|_| place == Some(0) || Axis::make_rdms(&arranged.axes));
-        let asked = numbers
-            .labels
-            .iter()
-            .find(|(name, _)| Some(name) == options.ids.as_ref());
-        let asked = asked.map(|(_, ids)| Ids::new(&ids.values, ids.source.clone(), true));
-        let unasked = of_rows.or(along);
-        let samples = arranged.pieces[0].shape()[place.unwrap_or(0)];
-        let further = likely_ids(numbers, samples)
-            .filter(|ids| unasked.as_ref().is_none_or(|unasked| unasked.kind < ids.kind));
-        asked.or(further).or(unasked)
-    };
-    let ids = match &item.pieces.iter().map(of_piece).collect::<Option<Vec<_>>>()?[..] {
-        [only] => only.clone(),
-        all => Ids::new(
-            all.iter().flat_map(|ids| &ids.values),
-            all[0].source.clone(),
-            all[0].is_asked,
-        ),
-    };
-    Some(LabelList {
-        is_listed: item.list.is_some(),
-        ..LabelList::carried("", ids)
-    })
-}
-
-/// The labels of this name that an array carries: a table's column, or a coordinate of its samples.
-pub fn carried_labels(item: &Item, name: &str) -> Option<LabelList> {
-    let of_piece = |piece: &Node| {
-        let Node::Numbers(numbers) = piece else {
-            return None;
-        };
-        let column = numbers
-            .labels
-            .iter()
-            .find(|(column, _)| column == name)
-            .map(|(_, ids)| ids.values.clone());
-        column.or_else(|| {
-            numbers
-                .dimensions
-                .iter()
-                .find(|dimension| dimension.name == name)?
-                .labels
-                .clone()
-        })
-    };
-    let labels = item
-        .pieces
-        .iter()
-        .map(of_piece)
-        .collect::<Option<Vec<_>>>()?
-        .concat();
-    Some(LabelList::carried(
-        name,
-        Ids::new(labels, format!("'{name}'"), false),
-    ))
-}
-
-struct Part<'a> {
+/// An array at one index of each axis that it has been cut along so far.
+struct Slice<'a> {
     pieces: Vec<Array<'a>>,
     coordinates: Vec<Coordinate>,
 }
 
-/// Each index of the axis at `place`, with its label if each has its own.
-fn coordinates(item: &Item, arranged: &Arranged, place: usize) -> Result<Vec<Coordinate>, String> {
-    let axis = arranged.axes[place];
-    let len = arranged.pieces[0].shape()[place];
-    if arranged
+impl<'a> Slice<'a> {
+    /// The slice at `index` along one of the axes that are left, which is the position `coordinate`.
+    fn narrowed(&self, axis_index: usize, index: usize, coordinate: &Coordinate) -> Self {
+        let mut coordinates = self.coordinates.clone();
+        coordinates.push(coordinate.clone());
+        Self {
+            pieces: self
+                .pieces
+                .iter()
+                .map(|piece| piece.along(axis_index, index))
+                .collect(),
+            coordinates,
+        }
+    }
+}
+
+/// The parts of an array, with their samples in front, or why it cannot be cut. They have no names or sidecars yet.
+pub fn into_parts<'a>(
+    variable: &Variable<'a>,
+    array: &ArrayWithAxes<'a>,
+) -> Result<Vec<LayerPart<'a>>, String> {
+    let slices = slices(variable, array)?;
+
+    let mut part_axes = array.axes.clone();
+    part_axes.retain(|axis| !axis.splits());
+    let row_axis = row_axis_of(&part_axes);
+    part_axes[..=row_axis].rotate_right(1);
+
+    // The shape is that of the first piece, with the rows of all pieces.
+    let mut stored_shape = array.pieces[0].shape().to_vec();
+    stored_shape[row_axis_of(&array.axes)] = slices[0]
         .pieces
         .iter()
-        .any(|piece| piece.shape().get(place) != Some(&len))
+        .map(|piece| piece.to_front(row_axis).samples())
+        .sum();
+    let stored = StoredAxes {
+        shape: stored_shape,
+        axes: array.axes.clone(),
+        is_declared: array.is_declared,
+    };
+
+    let is_single_rdm = Axis::make_rdms(&part_axes) && slices.len() == 1;
+    let title = if is_single_rdm { only_title(variable) } else { None };
+    let column_names: Arc<[String]> = feature_labels(variable, array).unwrap_or_default().into();
+    // Declaring an array's axes says which one is the samples.
+    let count_doubt = if array.is_declared {
+        None
+    } else {
+        variable.count_doubt.clone()
+    };
+
+    let mut parts = Vec::with_capacity(slices.len());
+    for slice in slices {
+        parts.push(LayerPart {
+            side: variable.origin.side,
+            model: String::new(),
+            target: Vec::new(),
+            long_model: None,
+            name: String::new(),
+            depth: 0,
+            model_order: SortKey::default(),
+            layer_order: SortKey::default(),
+            origin: variable.origin.clone(),
+            array_name: variable.name.clone(),
+            title: title.clone(),
+            column_names: column_names.clone(),
+            stored: stored.clone(),
+            extraction: Extraction::shared(variable.pieces.iter().map(Node::extraction)),
+            coordinates: slice.coordinates,
+            pieces: slice
+                .pieces
+                .iter()
+                .map(|piece| piece.to_front(row_axis))
+                .collect(),
+            axes: part_axes.clone(),
+            form: Form::Activations(Pooling::default()),
+            ids: None,
+            design_lists: Vec::new(),
+            mask: None,
+            padding_hints: Vec::new(),
+            count_doubt: count_doubt.clone(),
+            rows: RowMap::default(),
+        });
+    }
+    Ok(parts)
+}
+
+/// The index of the first axis of samples or pairs.
+fn row_axis_of(axes: &[Axis]) -> usize {
+    axes.iter()
+        .position(|&axis| axis == Axis::Sample || axis.is_condensed())
+        .unwrap_or(0)
+}
+
+fn only_title(variable: &Variable) -> Option<String> {
+    match &variable.numbers()?.titles[..] {
+        [title] => Some(title.clone()),
+        _ => None,
+    }
+}
+
+fn feature_labels<'v>(variable: &'v Variable, array: &ArrayWithAxes) -> Option<&'v [String]> {
+    labels_along(variable.numbers()?, array, array.index_of(Axis::Feature)?)
+}
+
+/// A slice for each combination of indices along the axes that split an array. The last of those axes varies fastest.
+fn slices<'a>(variable: &Variable, array: &ArrayWithAxes<'a>) -> Result<Vec<Slice<'a>>, String> {
+    let splitting_axes: Vec<usize> = (0..array.axes.len())
+        .filter(|&axis_index| array.axes[axis_index].splits())
+        .collect();
+    let slice_count = splitting_axes
+        .iter()
+        .map(|&axis_index| array.axis_len(axis_index) as u64)
+        .fold(1, u64::saturating_mul);
+    limits::check("layers or RDMs along its axes", slice_count, limits::TENSORS)?;
+
+    let mut slices = vec![Slice {
+        pieces: array.pieces.clone(),
+        coordinates: coordinates_in_path(&variable.origin, array)?,
+    }];
+    for (removed_axes, &axis_index) in splitting_axes.iter().enumerate() {
+        let coordinates = coordinates_along(variable, array, axis_index)?;
+        let mut narrower_slices = Vec::new();
+        for slice in &slices {
+            for (index, coordinate) in coordinates.iter().enumerate() {
+                narrower_slices.push(slice.narrowed(axis_index - removed_axes, index, coordinate));
+            }
+        }
+        slices = narrower_slices;
+    }
+    Ok(slices)
+}
+
+/// The coordinates that the fields of an array's path give it. The field `{sample}` has given it rows instead.
+fn coordinates_in_path(origin: &Origin, array: &ArrayWithAxes) -> Result<Vec<Coordinate>, String> {
+    for axis in [Axis::Subject, Axis::Time] {
+        if array.axes.contains(&axis) && origin.field(axis).is_some() {
+            return Err(format!("it has an axis '{axis}', and so has its path"));
+        }
+    }
+
+    let mut coordinates = Vec::new();
+    for field in &origin.fields {
+        if let Some(axis) = field.axis()
+            && axis != Axis::Sample
+        {
+            coordinates.push(Coordinate::labelled(axis, field.value.clone()));
+        }
+    }
+    Ok(coordinates)
+}
+
+/// The coordinate of each index along one axis. The file's labels are used only if they are distinct.
+fn coordinates_along(
+    variable: &Variable,
+    array: &ArrayWithAxes,
+    axis_index: usize,
+) -> Result<Vec<Coordinate>, String> {
+    let axis = array.axes[axis_index];
+    let len = array.axis_len(axis_index);
+    if array
+        .pieces
+        .iter()
+        .any(|piece| piece.shape().get(axis_index) != Some(&len))
     {
         return Err(format!("its pieces differ along their axis '{axis}'"));
     }
-    let labels = item
+
+    let mut labels = variable
         .numbers()
-        .and_then(|numbers| labels_along(numbers, arranged, place));
-    let are_distinct = labels.is_some_and(|labels| HashSet::<&String>::from_iter(labels).len() == len);
-    if labels.is_some() && !are_distinct && axis == Axis::Subject {
-        return Err(
-            "its axis 'subject' has a label twice; give each subject's sessions an axis 'repeat'".into(),
-        );
-    }
-    let label = |index: usize| {
-        labels
-            .filter(|_| are_distinct)
-            .map(|labels| labels[index].clone())
-    };
-    Ok((0..len)
-        .map(|index| Coordinate {
-            axis,
-            index: Some(index),
-            label: label(index),
-        })
-        .collect())
-}
-
-/// The parts, with their samples in front. They have no names yet.
-pub fn parts<'a>(item: &Item<'a>, arranged: &Arranged<'a>) -> Result<Vec<Found<'a>>, String> {
-    let places = Vec::from_iter((0..arranged.axes.len()).filter(|&place| arranged.axes[place].splits()));
-    let mut shape = arranged.pieces[0].shape().to_vec();
-    let count = places
-        .iter()
-        .fold(1u64, |count, &place| count.saturating_mul(shape[place] as u64));
-    limits::check("layers or RDMs along its axes", count, limits::TENSORS)?;
-
-    let field = |field: &super::Field| {
-        let axis = field.axis().filter(|&axis| axis != Axis::Sample)?;
-        Some(Coordinate {
-            axis,
-            index: None,
-            label: Some(field.value.clone()),
-        })
-    };
-    let of_path = Vec::from_iter(item.origin.fields.iter().filter_map(field));
-    let is_twice =
-        |axis: &Axis| arranged.axes.contains(axis) && of_path.iter().any(|field| field.axis == *axis);
-    if let Some(axis) = [Axis::Subject, Axis::Time].into_iter().find(is_twice) {
-        return Err(format!("it has an axis '{axis}', and so has its path"));
-    }
-    let mut parts = vec![Part {
-        pieces: arranged.pieces.clone(),
-        coordinates: of_path,
-    }];
-    for (removed, &place) in places.iter().enumerate() {
-        let along = coordinates(item, arranged, place)?;
-        let cut = |part: &Part<'a>, index: usize| Part {
-            pieces: part
-                .pieces
-                .iter()
-                .map(|piece| piece.along(place - removed, index))
-                .collect(),
-            coordinates: [&part.coordinates[..], &along[index..=index]].concat(),
-        };
-        parts = parts
-            .iter()
-            .flat_map(|part| (0..along.len()).map(|index| cut(part, index)))
-            .collect();
+        .and_then(|numbers| labels_along(numbers, array, axis_index));
+    let do_labels_repeat = labels.is_some_and(|labels| HashSet::<&String>::from_iter(labels).len() < len);
+    if do_labels_repeat {
+        if axis == Axis::Subject {
+            return Err(
+                "its axis 'subject' has a label twice; give each subject's sessions an axis 'repeat'".into(),
+            );
+        }
+        labels = None;
     }
 
-    let mut axes = Vec::from_iter(arranged.axes.iter().copied().filter(|axis| !axis.splits()));
-    let is_of_rows = |axis: &Axis| *axis == Axis::Sample || axis.is_condensed();
-    let front = axes.iter().position(is_of_rows).unwrap_or(0);
-    axes[..=front].rotate_right(1);
-    let stored_front = arranged.axes.iter().position(is_of_rows).unwrap_or(0);
-    shape[stored_front] = parts[0]
-        .pieces
-        .iter()
-        .map(|piece| piece.to_front(front).samples())
-        .sum();
-    let stored = StoredAxes {
-        shape,
-        axes: arranged.axes.clone(),
-        is_declared: arranged.is_declared,
+    let coordinate = |index: usize| Coordinate {
+        axis,
+        index: Some(index),
+        label: labels.map(|labels| labels[index].clone()),
     };
-    let title = item.numbers().and_then(|numbers| match &numbers.titles[..] {
-        [only] if Axis::make_rdms(&axes) && count == 1 => Some(only.clone()),
-        _ => None,
-    });
-    let features = arranged.axes.iter().position(|&axis| axis == Axis::Feature);
-    let column_names = item
-        .numbers()
-        .zip(features)
-        .and_then(|(numbers, place)| labels_along(numbers, arranged, place));
-    let column_names: Arc<[String]> = column_names.unwrap_or_default().into();
-    let found = |part: Part<'a>| Found {
-        side: item.origin.side,
-        model: String::new(),
-        target: Vec::new(),
-        long_model: None,
-        name: String::new(),
-        depth: 0,
-        model_order: SortKey::default(),
-        layer_order: SortKey::default(),
-        origin: item.origin.clone(),
-        array: item.name.clone(),
-        title: title.clone(),
-        column_names: column_names.clone(),
-        stored: stored.clone(),
-        extraction: Extraction::shared(item.pieces.iter().map(Node::extraction)),
-        coordinates: part.coordinates,
-        pieces: part.pieces.iter().map(|piece| piece.to_front(front)).collect(),
-        axes: axes.clone(),
-        form: Form::Activations(Pooling::default()),
-        ids: None,
-        design_lists: Vec::new(),
-        mask: None,
-        padding_hints: Vec::new(),
-        count_doubt: item.count_doubt.clone().filter(|_| !arranged.is_declared),
-        rows: RowMap::default(),
-    };
-    Ok(parts.into_iter().map(found).collect())
+    Ok((0..len).map(coordinate).collect())
 }

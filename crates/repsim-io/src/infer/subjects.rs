@@ -1,244 +1,343 @@
-//! Whether the layers of the second side can be subjects.
+//! Whether the layers of the second side can be subjects. Each model of that side is then a target, such as a brain
+//! region, and must have one layer for each subject: no sessions, times or regions.
 
 use std::collections::HashSet;
 
 use repsim_core::{Error, Result, Warning, WarningKind, counted};
 
-use super::found::Found;
-use super::item::{Owner, Side};
-use super::name_axes::varying;
-use super::words::{PERSONS, SESSIONS, is_numbered, letters_and_digits, parts};
+use super::layer_part::LayerPart;
+use super::name_parts::{self, PERSON_PREFIXES, SESSION_PREFIXES, is_numbered, varying_positions};
+use super::origin::Side;
 use crate::manifest::Axis;
 use crate::notices::listed;
 
-/// These name people if several targets have them. There are regions S1 and S2, but no more.
-const INITIALS: [&str; 2] = ["s", "p"];
+/// With a number, these may name people, as in `S4` and `P12`.
+const PERSON_INITIALS: [&str; 2] = ["s", "p"];
+/// There are regions S1 and S2, so only more targets than this with such names are taken for people.
+const MOST_REGIONS_WITH_INITIALS: usize = 2;
 
 /// What there is to say if the second side's layers are taken for subjects, and if they are not.
 #[derive(Clone, Default)]
 pub struct SubjectDoubts {
     /// Whether an axis or a field says that they are subjects.
     pub are_declared: bool,
+    /// Why they may not be one for each subject.
     refusal: Option<Error>,
-    as_subjects: Option<String>,
-    as_layers: Option<String>,
+    warning_as_subjects: Option<String>,
+    warning_as_layers: Option<String>,
 }
 
 impl SubjectDoubts {
-    /// Fails if they may not be one for each subject.
+    /// Fails if the layers may not be one for each subject.
     pub fn check(&self) -> Result<()> {
-        self.refusal.clone().map_or(Ok(()), Err)
+        match &self.refusal {
+            Some(error) => Err(error.clone()),
+            None => Ok(()),
+        }
     }
 
     pub fn warning(&self, are_subjects: bool) -> Option<Warning> {
         let text = if are_subjects {
-            &self.as_subjects
+            &self.warning_as_subjects
         } else {
-            &self.as_layers
+            &self.warning_as_layers
         };
         text.as_ref()
             .map(|text| Warning::new(WarningKind::Subjects, text))
     }
 }
 
-fn is_declared(found: &Found) -> bool {
-    found.coordinate(Axis::Subject).is_some()
+/// One model of the second side.
+struct Target<'t, 'a> {
+    /// The first part of each layer. There is at least one.
+    layers: &'t [&'t LayerPart<'a>],
 }
 
-/// `left_out` counts the layers of the second side that a glob for the first one may have dropped.
-pub fn doubts(layers: &[Vec<Found>], left_out: usize) -> SubjectDoubts {
-    let against = Vec::from_iter(
-        layers
-            .iter()
-            .map(|parts| &parts[0])
-            .filter(|found| found.side == Side::Against),
-    );
-    let targets = Vec::from_iter(against.chunk_by(|a, b| a.model == b.model));
-    let dropped = (left_out > 0).then(|| {
-        Error::input(format!(
-            "⟦layers⟧ matches some subjects too, and so leaves out {}; give it as MODEL/LAYER to keep all, and another for the \
-             target to keep some",
-            counted(left_out, "subject")
-        ))
-    });
-    let is_of_subjects = |target: &[&Found]| target.iter().all(|found| is_declared(found));
-    let undeclared = Vec::from_iter(
-        targets
-            .iter()
-            .filter(|target| !is_of_subjects(target))
-            .map(|target| &*target[0].model),
-    );
-    let refusal = |target: &&[&Found]| {
-        let cause = if is_of_subjects(target) {
-            of_field(target)
-        } else {
-            of_target(target)
-        };
-        Some(Error::input(cause?).about(name_of(target)))
-    };
-    let are_single = !targets.is_empty() && targets.iter().all(|target| target.len() == 1);
-    let is_stack = |target: &&&[&Found]| {
-        target.len() > 1
-            && target[0].is_rdm()
-            && !target[0].stored.is_declared
-            && target[0].origin.fields.is_empty()
-    };
+/// `dropped_subjects` counts the layers of the second side that a glob for the zoo may have dropped by accident.
+pub fn doubts(layers: &[Vec<LayerPart>], dropped_subjects: usize) -> SubjectDoubts {
+    let against: Vec<&LayerPart> = layers
+        .iter()
+        .map(|parts| &parts[0])
+        .filter(|part| part.side == Side::Against)
+        .collect();
+    let targets: Vec<Target> = against
+        .chunk_by(|a, b| a.model == b.model)
+        .map(|layers| Target { layers })
+        .collect();
+
     SubjectDoubts {
-        are_declared: against.iter().any(|found| is_declared(found)),
-        refusal: named_as_a_person(&undeclared).or_else(|| targets.iter().find_map(refusal)).or(dropped),
-        as_subjects: are_single.then(|| {
-            "each target has one subject, so there are no figures over subjects; put a field in the path, as in \
-             sub-{subject}.npz, or all of a target's subjects in one file"
+        are_declared: against.iter().any(|part| part.has_subject()),
+        refusal: refusal(&targets, dropped_subjects),
+        warning_as_subjects: warning_as_subjects(&targets),
+        warning_as_layers: warning_as_layers(&targets),
+    }
+}
+
+fn warning_as_subjects(targets: &[Target]) -> Option<String> {
+    if targets.is_empty() || targets.iter().any(|target| target.layers.len() > 1) {
+        return None;
+    }
+    let text = "each target has one subject, so there are no figures over subjects; put a field in the path, \
+                as in sub-{subject}.npz, or all of a target's subjects in one file";
+    Some(text.into())
+}
+
+fn warning_as_layers(targets: &[Target]) -> Option<String> {
+    let target = targets.iter().find(|target| target.has_unexplained_rdms())?;
+    Some(format!(
+        "the {} RDMs of {} count as layers. If they are subjects, give ⟦subjects true⟧",
+        target.layers.len(),
+        target.name()
+    ))
+}
+
+/// The first reason not to take the layers for subjects.
+fn refusal(targets: &[Target], dropped_subjects: usize) -> Option<Error> {
+    if let Some(model) = model_named_as_person(targets) {
+        let cause = "it is named like one subject, and would be a target whose layers are subjects; put a \
+                     field in the path, as in sub-{subject}.npz or sub-{subject}/{region}.csv, or give \
+                     ⟦axes⟧ an axis 'subject' if it does hold several";
+        return Some(Error::input(cause).about(model));
+    }
+
+    for target in targets {
+        if let Some(doubt) = target.doubt() {
+            return Some(Error::input(doubt).about(target.name()));
+        }
+    }
+
+    if dropped_subjects == 0 {
+        return None;
+    }
+    Some(Error::input(format!(
+        "⟦layers⟧ matches some subjects too, and so leaves out {}; give it as MODEL/LAYER to keep all, and \
+         another for the target to keep some",
+        counted(dropped_subjects, "subject")
+    )))
+}
+
+/// A target without declared subjects whose own name is that of a subject, such as `sub-01`.
+fn model_named_as_person<'t>(targets: &[Target<'t, '_>]) -> Option<&'t str> {
+    let is_named_with = |model: &str, prefixes: &[&str]| {
+        let base_name = model.rsplit('/').next().unwrap_or(model);
+        name_parts::split(base_name)
+            .iter()
+            .any(|part| is_numbered(part, prefixes))
+    };
+    let models: Vec<&str> = targets
+        .iter()
+        .filter(|target| !target.has_declared_subjects())
+        .map(Target::model)
+        .collect();
+
+    if let Some(model) = models.iter().find(|model| is_named_with(model, &PERSON_PREFIXES)) {
+        return Some(model);
+    }
+    models
+        .into_iter()
+        .filter(|model| is_named_with(model, &PERSON_INITIALS))
+        .nth(MOST_REGIONS_WITH_INITIALS)
+}
+
+impl<'t> Target<'t, '_> {
+    fn model(&self) -> &'t str {
+        &self.layers[0].model
+    }
+
+    /// Names the target in messages.
+    fn name(&self) -> &'t str {
+        if self.model().is_empty() {
+            "⟦against⟧"
+        } else {
+            self.model()
+        }
+    }
+
+    fn has_declared_subjects(&self) -> bool {
+        self.layers.iter().all(|layer| layer.has_subject())
+    }
+
+    /// Whether it has several RDMs, and no declaration or field says what they are.
+    fn has_unexplained_rdms(&self) -> bool {
+        let first = self.layers[0];
+        self.layers.len() > 1 && first.is_rdm() && !first.stored.is_declared && first.origin.fields.is_empty()
+    }
+
+    /// Why its layers may not be one for each subject.
+    fn doubt(&self) -> Option<String> {
+        if self.has_declared_subjects() {
+            return self.doubt_about_field();
+        }
+        self.doubt_about_times()
+            .or_else(|| self.doubt_about_stacking_axes())
+            .or_else(|| self.doubt_about_stack_among_arrays())
+            .or_else(|| self.doubt_about_names())
+    }
+
+    /// A field such as `sub-{subject}` may have taken in a session or a region too. A field that is a whole name is
+    /// taken as it is.
+    fn doubt_about_field(&self) -> Option<String> {
+        let mut values = Vec::new();
+        for layer in self.layers {
+            let value = &layer.origin.field(Axis::Subject)?.value;
+            let is_whole_name = layer.origin.files[0].iter().any(|component| {
+                let name = component.to_string_lossy();
+                name.strip_prefix(value)
+                    .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+            });
+            if is_whole_name {
+                return None;
+            }
+            values.push(value.clone());
+        }
+
+        if !may_repeat_subjects(&values) {
+            return None;
+        }
+        Some(format!(
+            "the field {{subject}} stands for {}, which may be more than subjects; add a field for the rest, \
+             as in sub-{{subject}}_{{region}}, or make {{subject}} the whole name if each is a subject",
+            listed(&values)
+        ))
+    }
+
+    fn doubt_about_times(&self) -> Option<String> {
+        let layer = self
+            .layers
+            .iter()
+            .find(|layer| layer.coordinate(Axis::Time).is_some())?;
+        Some(format!(
+            "its layers are times, and not subjects; give {} an axis 'subject' with ⟦axes⟧, or its path a \
+             field {{subject}}",
+            layer.label()
+        ))
+    }
+
+    /// A doubt if an array was cut into layers along more than one axis.
+    fn doubt_about_stacking_axes(&self) -> Option<String> {
+        let layer = self.layers.iter().find(|layer| count_stacking_axes(layer) > 1)?;
+        let mut example_axes = layer.stored.axes.clone();
+        let splitting_axes = example_axes.iter_mut().filter(|axis| axis.splits());
+        for (index, axis) in splitting_axes.enumerate() {
+            *axis = if index == 0 { Axis::Subject } else { Axis::Repeat };
+        }
+        Some(format!(
+            "its shape is {:?}, and only one of those axes can be subjects; say which, as in {}, with 'time' \
+             or 'layer' in place of 'repeat' for an axis that is not to be averaged",
+            layer.stored.shape,
+            layer.origin.declaration(&layer.array_name, &example_axes)
+        ))
+    }
+
+    /// A doubt if a stack is not the target's only array.
+    fn doubt_about_stack_among_arrays(&self) -> Option<String> {
+        let stack = self.layers.iter().find(|layer| count_stacking_axes(layer) > 0)?;
+        if self
+            .layers
+            .iter()
+            .all(|layer| layer.array_name == stack.array_name)
+        {
+            return None;
+        }
+
+        let as_target = Axis::replaced(&stack.stored.axes, Axis::Layer, Axis::Subject);
+        let mut as_sessions = Axis::replaced(&stack.stored.axes, Axis::Layer, Axis::Repeat);
+        as_sessions.insert(0, Axis::Subject);
+        Some(format!(
+            "it has the stack '{}' beside other arrays; give {} if each stack is a target, or {} if each \
+             array is one subject's sessions",
+            stack.array_name,
+            stack.origin.declaration("", &as_target),
+            stack.origin.declaration("", &as_sessions)
+        ))
+    }
+
+    fn doubt_about_names(&self) -> Option<String> {
+        let names: Vec<String> = self
+            .layers
+            .iter()
+            .map(|layer| layer.title.as_ref().unwrap_or(&layer.name).clone())
+            .collect();
+        if !may_repeat_subjects(&names) {
+            return None;
+        }
+
+        let first = self.layers[0];
+        let declaration_with =
+            |name_axes: &[Axis]| first.origin.declaration("", &[name_axes, &first.axes].concat());
+        let advice = if first.origin.is_layer_of_folder() {
+            "put fields in the path, as in sub-{subject}_{region}.csv or sub-{subject}_ses-{repeat}.csv, or \
+             {subject}.csv if each is a subject"
                 .into()
-        }),
-        as_layers: targets.iter().find(is_stack).map(|stack| {
-            format!("the {} RDMs of {} count as layers. If they are subjects, give ⟦subjects true⟧", stack.len(), name_of(stack))
-        }),
-    }
-}
-
-fn name_of<'t>(target: &[&'t Found]) -> &'t str {
-    Some(&*target[0].model)
-        .filter(|name| !name.is_empty())
-        .unwrap_or("⟦against⟧")
-}
-
-fn named_as_a_person(models: &[&str]) -> Option<Error> {
-    let named = |stems: &[&str]| {
-        let is_named = |model: &&str| {
-            parts(model.rsplit('/').next().unwrap_or(model))
-                .iter()
-                .any(|part| is_numbered(part, stems))
+        } else {
+            format!(
+                "give {} if the parts of the names that vary are subjects and sessions, with 'layer' in \
+                 place of 'repeat' for regions, or {} if each is a subject",
+                declaration_with(&[Axis::Subject, Axis::Repeat]),
+                declaration_with(&[Axis::Subject])
+            )
         };
-        Vec::from_iter(models.iter().copied().filter(is_named))
-    };
-    let model = named(&PERSONS)
-        .first()
-        .copied()
-        .or(named(&INITIALS).get(2).copied())?;
-    let cause = "it is named like one subject, and would be a target whose layers are subjects; put a field in the path, as in \
-                 sub-{subject}.npz or sub-{subject}/{region}.csv, or give ⟦axes⟧ an axis 'subject' if it does hold several";
-    Some(Error::input(cause).about(model))
-}
-
-/// A field such as `sub-{subject}` may have taken in a session or a region too. One that is a whole name is taken as it is.
-fn of_field(target: &[&Found]) -> Option<String> {
-    let part_of_name = |found: &&Found| {
-        let field = found
-            .origin
-            .fields
-            .iter()
-            .find(|field| field.axis() == Some(Axis::Subject))?;
-        let mut names = found.origin.files[0].iter().map(|name| name.to_string_lossy());
-        let is_whole = names.any(|name| {
-            name.strip_prefix(&field.value)
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-        });
-        (!is_whole).then(|| field.value.clone())
-    };
-    let labels = target.iter().map(part_of_name).collect::<Option<Vec<_>>>()?;
-    may_repeat_subjects(&labels).then(|| {
-        format!(
-            "the field {{subject}} stands for {}, which may be more than subjects; add a field for the rest, as in \
-             sub-{{subject}}_{{region}}, or make {{subject}} the whole name if each is a subject",
-            listed(&labels)
-        )
-    })
-}
-
-/// The axes along which a part's array was cut into more than one layer.
-fn stacking_axes(found: &Found) -> Vec<Axis> {
-    let axes = found.stored.axes.iter().zip(&found.stored.shape);
-    axes.filter(|&(axis, &len)| axis.splits() && *axis != Axis::Repeat && len > 1)
-        .map(|(&axis, _)| axis)
-        .collect()
-}
-
-/// Why a target's layers may not be one for each subject.
-fn of_target(target: &[&Found]) -> Option<String> {
-    let first = target[0];
-    let with_leading =
-        |found: &Found, leading: &[Axis]| found.origin.declaration("", &[leading, &found.axes].concat());
-    if let Some(found) = target.iter().find(|found| found.coordinate(Axis::Time).is_some()) {
-        return Some(format!(
-            "its layers are times, and not subjects; give {} an axis 'subject' with ⟦axes⟧, or its path a field {{subject}}",
-            found.label()
-        ));
-    } else if let Some(found) = target.iter().find(|found| stacking_axes(found).len() > 1) {
-        let mut names = [Axis::Subject].into_iter().chain(std::iter::repeat(Axis::Repeat));
-        let axes = found
-            .stored
-            .axes
-            .iter()
-            .filter_map(|&axis| if axis.splits() { names.next() } else { Some(axis) });
-        return Some(format!(
-            "its shape is {:?}, and only one of those axes can be subjects; say which, as in {}, with 'time' or 'layer' in place \
-             of 'repeat' for an axis that is not to be averaged",
-            found.stored.shape,
-            found.origin.declaration(&found.array, &Vec::from_iter(axes))
-        ));
-    }
-    let stack = target.iter().find(|found| !stacking_axes(found).is_empty());
-    if let Some(stack) = stack.filter(|stack| target.iter().any(|found| found.array != stack.array)) {
-        let axes = Axis::replaced(&stack.stored.axes, Axis::Layer, Axis::Subject);
-        let repeats = Axis::replaced(&stack.stored.axes, Axis::Layer, Axis::Repeat);
-        return Some(format!(
-            "it has the stack '{}' beside other arrays; give {} if each stack is a target, or {} if each array is one subject's sessions",
-            stack.array,
-            stack.origin.declaration("", &axes),
-            stack
-                .origin
-                .declaration("", &[&[Axis::Subject], &repeats[..]].concat())
-        ));
-    }
-    let names = Vec::from_iter(
-        target
-            .iter()
-            .map(|found| found.title.clone().unwrap_or_else(|| found.name.clone())),
-    );
-    let is_of_files = first.origin.is_alone && matches!(first.origin.owner, Owner::Folder(_));
-    let advice = if is_of_files {
-        "put fields in the path, as in sub-{subject}_{region}.csv or sub-{subject}_ses-{repeat}.csv, or {subject}.csv if each is a subject".into()
-    } else {
-        format!(
-            "give {} if the parts of the names that vary are subjects and sessions, with 'layer' in place of 'repeat' for regions, or {} \
-             if each is a subject",
-            with_leading(first, &[Axis::Subject, Axis::Repeat]),
-            with_leading(first, &[Axis::Subject])
-        )
-    };
-    may_repeat_subjects(&names).then(|| {
-        format!(
+        Some(format!(
             "by their names, its layers ({}) are not one for each subject; {advice}",
             listed(&names)
-        )
-    })
+        ))
+    }
+}
+
+/// Along how many axes a part's array was cut into more than one layer.
+fn count_stacking_axes(part: &LayerPart) -> usize {
+    let axes_and_lengths = part.stored.axes.iter().zip(&part.stored.shape);
+    axes_and_lengths
+        .filter(|&(&axis, &len)| axis.splits() && axis != Axis::Repeat && len > 1)
+        .count()
+}
+
+/// The distinct parts that some split names have at one position. `None` stands for a name that is too short.
+fn parts_at(split_names: &[Vec<String>], position: usize) -> HashSet<Option<&String>> {
+    split_names.iter().map(|parts| parts.get(position)).collect()
 }
 
 /// Whether the names have every combination of some letters and some numbers, as `BE1`, `BE2`, `KO1` and `KO2` do.
 fn form_a_grid(names: &[String]) -> bool {
-    let names = Vec::from_iter(names.iter().map(|name| letters_and_digits(name)));
-    let count = |place: usize| HashSet::<_>::from_iter(names.iter().map(|name| name.get(place))).len();
-    let counts = Vec::from_iter(varying(&names).into_iter().map(count));
-    counts.len() > 1
-        && counts
-            .iter()
-            .try_fold(1usize, |cells, &count| cells.checked_mul(count))
-            == Some(names.len())
+    let split_names: Vec<Vec<String>> = names
+        .iter()
+        .map(|name| name_parts::split_letters_and_digits(name))
+        .collect();
+    let positions = varying_positions(&split_names);
+    let combinations = positions
+        .iter()
+        .map(|&position| parts_at(&split_names, position).len())
+        .fold(1, usize::saturating_mul);
+    positions.len() > 1 && combinations == names.len()
 }
 
-/// Whether no part of the names tells all of them apart, or only one that counts sessions, or they share a subject.
+/// Whether two of the split names have the same part such as `sub01`.
+fn share_a_person(split_names: &[Vec<String>]) -> bool {
+    let persons: Vec<&String> = split_names
+        .iter()
+        .filter_map(|parts| parts.iter().find(|part| is_numbered(part, &PERSON_PREFIXES)))
+        .collect();
+    HashSet::<&&String>::from_iter(&persons).len() < persons.len()
+}
+
+/// Whether the part at one position tells all split names apart, and does not count sessions.
+fn identifies_subjects(split_names: &[Vec<String>], position: usize) -> bool {
+    let parts = parts_at(split_names, position);
+    let counts_sessions = parts
+        .iter()
+        .flatten()
+        .all(|part| is_numbered(part, &SESSION_PREFIXES));
+    parts.len() == split_names.len() && !counts_sessions
+}
+
+/// Whether several of the names may belong to one subject.
 fn may_repeat_subjects(names: &[String]) -> bool {
-    if form_a_grid(names) {
-        return true;
+    if names.len() < 2 {
+        return false;
     }
-    let names = Vec::from_iter(names.iter().map(|name| parts(name)));
-    let tells_apart = |&place: &usize| {
-        let labels = HashSet::<_>::from_iter(names.iter().map(|name| name.get(place)));
-        labels.len() == names.len() && !labels.iter().flatten().all(|label| is_numbered(label, &SESSIONS))
-    };
-    let person = |name: &Vec<String>| name.iter().find(|part| is_numbered(part, &PERSONS)).cloned();
-    let persons = Vec::from_iter(names.iter().filter_map(person));
-    let shares_person = HashSet::<&String>::from_iter(&persons).len() < persons.len();
-    names.len() > 1 && (shares_person || !varying(&names).iter().any(tells_apart))
+    let split_names: Vec<Vec<String>> = names.iter().map(|name| name_parts::split(name)).collect();
+    let has_subject_part = varying_positions(&split_names)
+        .into_iter()
+        .any(|position| identifies_subjects(&split_names, position));
+    form_a_grid(names) || share_a_person(&split_names) || !has_subject_part
 }

@@ -1,4 +1,5 @@
-//! Lists in a layer's folder that may be its ids, under a name that is not known for those.
+//! Looks beside the layers without ids for lists that may be their ids, under a file name that is not known for those.
+//! If such a list has another input's stimuli in another order, matching rows by position would be wrong.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -6,131 +7,111 @@ use std::sync::Arc;
 
 use repsim_core::{Error, Result};
 
-use super::beside::files_in;
-use super::found::Found;
-use super::item::folder_of;
+use super::id_matching::MOST_COMPARED_LISTS;
 use super::label_file::LabelColumn;
+use super::layer_part::LayerPart;
+use super::name_hints::{IdNameConfidence, name_confidence, words};
+use super::origin::{folder_of, stem_of};
 use super::reading::Reading;
-use super::words::{IdNameConfidence, name_confidence, words};
+use super::sidecar_files::files_in;
 use crate::labels::{Ids, LabelKind, normalised};
 use crate::notices::shown;
 
-/// The files that are opened in each folder.
+/// How many files are opened in each folder.
 const MOST_FILES: usize = 32;
 /// A wider table holds features.
 const MOST_COLUMNS: usize = 16;
-/// A larger file, for each row of the layer, is no list of ids.
+/// How many of a table's first rows must be wider than that for the table to be passed over unparsed.
+const PEEKED_ROWS: usize = 3;
+/// A file with more bytes for each row of the layer is no list of ids.
 const MOST_BYTES_PER_ROW: u64 = 1024;
+/// The longest extension that an id may have, as in `owl.jpeg`.
+const MOST_EXTENSION_BYTES: usize = 4;
 
 /// Whose rows a list may name.
 #[derive(PartialEq)]
-enum Holder {
-    /// It is in use as a layer's ids.
-    Used,
+enum ListScope {
+    /// The list is in use as a layer's ids.
+    InUse,
+    /// Any layer in a folder.
     Folder(PathBuf),
-    /// It lies in this folder, and its name has the stem of a file there in it.
-    File(PathBuf, String),
+    /// The layers of one file, which the list is named after, as `y_ids.txt` is after `y.npy`.
+    File { folder: PathBuf, stem: String },
 }
 
-/// Some names in some order, and where they were found.
-struct Order {
-    holder: Holder,
+impl ListScope {
+    /// Whether two lists are for different inputs, so that their orders must agree.
+    fn is_apart_from(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Folder(whole_folder), Self::File { folder, .. })
+            | (Self::File { folder, .. }, Self::Folder(whole_folder)) => folder != whole_folder,
+            _ => self != other,
+        }
+    }
+}
+
+/// The stimuli in the order of one list.
+struct StimulusOrder {
+    scope: ListScope,
+    /// Names the list in messages.
     source: String,
-    stems: Vec<String>,
+    stimuli: Vec<String>,
 }
 
-/// A folder whose layers have no ids.
-struct Folder<'f, 'a> {
-    path: &'f Path,
-    first: &'f Found<'a>,
-    /// Those of their files.
-    stems: BTreeSet<String>,
-}
-
-/// Whether a list's name begins or ends with the stem of another file, as `y_ids.txt` does.
-fn is_named_after(list: &str, stem: &str) -> bool {
-    let name = list.rsplit_once('.').map_or(list, |(name, _)| name);
-    let is_gap = |c: char| !c.is_alphanumeric();
-    name.strip_prefix(stem)
-        .is_some_and(|rest| rest.is_empty() || rest.starts_with(is_gap))
-        || name.strip_suffix(stem).is_some_and(|rest| rest.ends_with(is_gap))
-}
-
-impl Folder<'_, '_> {
-    fn holder_of(&self, list: &str) -> Holder {
-        match self
-            .stems
-            .iter()
-            .filter(|stem| is_named_after(list, stem))
-            .max_by_key(|stem| stem.len())
-        {
-            Some(stem) => Holder::File(self.path.into(), stem.clone()),
-            None => Holder::Folder(self.path.into()),
-        }
-    }
-
-    /// The names of the files that may list its layers' ids. One that is named after another file belongs to that. Without
-    /// inputs elsewhere, only those that are named after one of its layers can tell anything.
-    fn lists(&self, inputs: &HashSet<&PathBuf>, has_other_inputs: bool) -> Vec<String> {
-        let (lists, others): (Vec<_>, Vec<_>) = files_in(self.path)
-            .into_iter()
-            .partition(|name| may_be_a_list(name));
-        let is_of_another = |list: &str| {
-            others
-                .iter()
-                .filter_map(|name| name.rsplit_once('.'))
-                .any(|(stem, _)| is_named_after(list, stem))
-        };
-        let most_bytes = MOST_BYTES_PER_ROW * self.first.samples() as u64;
-        let may_tell = |list: &String| {
-            let file = self.path.join(list);
-            !inputs.contains(&file)
-                && (matches!(self.holder_of(list), Holder::File(..))
-                    || has_other_inputs && !is_of_another(list))
-                && file
-                    .metadata()
-                    .is_ok_and(|about| about.is_file() && about.len() <= most_bytes)
-        };
-        lists.into_iter().filter(may_tell).take(MOST_FILES).collect()
-    }
-}
-
-impl Order {
-    /// `photos/Owl.JPG` and `owl` name the same.
-    fn new(holder: Holder, source: String, ids: &[String]) -> Self {
-        let stem = |id: &String| {
-            let name = id.rsplit(['/', '\\']).next().unwrap_or(id);
-            let has_ending =
-                |(_, ending): &(&str, &str)| ending.len() <= 4 && ending.starts_with(char::is_alphabetic);
-            normalised(
-                &name
-                    .rsplit_once('.')
-                    .filter(has_ending)
-                    .map_or(name, |(stem, _)| stem)
-                    .to_lowercase(),
-            )
-        };
+impl StimulusOrder {
+    fn new(scope: ListScope, source: String, ids: &Ids) -> Self {
         Self {
-            holder,
+            scope,
             source,
-            stems: ids.iter().map(stem).collect(),
+            stimuli: ids.values.iter().map(|id| stimulus_name(id)).collect(),
         }
     }
 
+    /// Whether another input's list has most of these stimuli, but not row for row.
     fn contradicts(&self, other: &Self) -> bool {
-        let are_of_two_inputs = match (&self.holder, &other.holder) {
-            (Holder::Folder(folder), Holder::File(other, _))
-            | (Holder::File(other, _), Holder::Folder(folder)) => folder != other,
-            (holder, other) => holder != other,
-        };
-        let theirs = HashSet::<&String>::from_iter(&other.stems);
-        let shared = || self.stems.iter().filter(|stem| theirs.contains(stem)).count();
-        are_of_two_inputs && self.stems != other.stems && 2 * shared() > self.stems.len()
+        if !self.scope.is_apart_from(&other.scope) || self.stimuli == other.stimuli {
+            return false;
+        }
+        let other_stimuli: HashSet<&String> = other.stimuli.iter().collect();
+        let shared = self
+            .stimuli
+            .iter()
+            .filter(|name| other_stimuli.contains(name))
+            .count();
+        2 * shared > self.stimuli.len()
     }
 }
 
-fn may_be_a_list(name: &str) -> bool {
-    match name.rsplit_once('.') {
+/// An id without its folders, extension and case: `photos/Owl.JPG` and `owl` name the same stimulus.
+fn stimulus_name(id: &str) -> String {
+    let mut name = id.rsplit(['/', '\\']).next().unwrap_or(id);
+    if let Some((stem, extension)) = name.rsplit_once('.')
+        && extension.len() <= MOST_EXTENSION_BYTES
+        && extension.starts_with(char::is_alphabetic)
+    {
+        name = stem;
+    }
+    normalised(&name.to_lowercase())
+}
+
+/// Whether a list's file name begins or ends with the stem of another file, as `y_ids.txt` does with `y`.
+fn is_named_after(list_name: &str, stem: &str) -> bool {
+    let list_stem = list_name
+        .rsplit_once('.')
+        .map_or(list_name, |(list_stem, _)| list_stem);
+    let is_separator = |c: char| !c.is_alphanumeric();
+    let begins_with_stem = list_stem
+        .strip_prefix(stem)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(is_separator));
+    let ends_with_stem = list_stem
+        .strip_suffix(stem)
+        .is_some_and(|rest| rest.ends_with(is_separator));
+    begins_with_stem || ends_with_stem
+}
+
+/// Any file of text may be a list. A `.npy` file may be one if its name suggests ids.
+fn may_be_list(file_name: &str) -> bool {
+    match file_name.rsplit_once('.') {
         Some((_, "txt" | "csv" | "tsv" | "json")) => true,
         Some((stem, "npy")) => words(stem)
             .iter()
@@ -139,7 +120,88 @@ fn may_be_a_list(name: &str) -> bool {
     }
 }
 
-/// Whether its last value is a number with decimals.
+/// A folder that has layers without ids.
+struct Folder<'p, 'a> {
+    path: &'p Path,
+    /// The first of those layers.
+    first_part: &'p LayerPart<'a>,
+    /// The stems of their files.
+    layer_stems: BTreeSet<String>,
+}
+
+impl Folder<'_, '_> {
+    /// A list is for the file with the longest stem that it is named after, or else for the whole folder.
+    fn scope_of(&self, list_name: &str) -> ListScope {
+        let longest_stem = self
+            .layer_stems
+            .iter()
+            .filter(|stem| is_named_after(list_name, stem))
+            .max_by_key(|stem| stem.len());
+        match longest_stem {
+            Some(stem) => ListScope::File {
+                folder: self.path.into(),
+                stem: stem.clone(),
+            },
+            None => ListScope::Folder(self.path.into()),
+        }
+    }
+
+    /// The names of the files that may list its layers' ids. A list that is named after a file which is no input
+    /// belongs to that file. A list for the whole folder can only contradict inputs elsewhere.
+    fn list_names(&self, input_files: &HashSet<&PathBuf>, has_inputs_elsewhere: bool) -> Vec<String> {
+        let (list_names, other_names): (Vec<String>, Vec<String>) = files_in(self.path)
+            .into_iter()
+            .partition(|name| may_be_list(name));
+        let is_of_other_file = |list_name: &str| {
+            other_names
+                .iter()
+                .filter_map(|name| name.rsplit_once('.'))
+                .any(|(stem, _)| is_named_after(list_name, stem))
+        };
+
+        let mut chosen = Vec::new();
+        for name in list_names {
+            let file = self.path.join(&name);
+            if input_files.contains(&file) {
+                continue;
+            }
+            let is_of_one_layer = matches!(self.scope_of(&name), ListScope::File { .. });
+            let may_contradict = is_of_one_layer || (has_inputs_elsewhere && !is_of_other_file(&name));
+            if may_contradict && self.is_small_file(&file) {
+                chosen.push(name);
+            }
+            if chosen.len() == MOST_FILES {
+                break;
+            }
+        }
+        chosen
+    }
+
+    fn is_small_file(&self, file: &Path) -> bool {
+        let most_bytes = MOST_BYTES_PER_ROW * self.first_part.samples() as u64;
+        file.metadata()
+            .is_ok_and(|metadata| metadata.is_file() && metadata.len() <= most_bytes)
+    }
+}
+
+fn folders_without_ids<'p, 'a>(parts: &'p [LayerPart<'a>]) -> Vec<Folder<'p, 'a>> {
+    let mut folders = BTreeMap::new();
+    for part in parts.iter().filter(|part| part.naming_ids().is_none()) {
+        let Some(file) = part.origin.files.first() else {
+            continue;
+        };
+        let path = folder_of(file);
+        let folder = folders.entry(path).or_insert(Folder {
+            path,
+            first_part: part,
+            layer_stems: BTreeSet::new(),
+        });
+        folder.layer_stems.insert(stem_of(file));
+    }
+    folders.into_values().collect()
+}
+
+/// Whether a column's last value is a number with decimals.
 fn holds_measurements(column: &LabelColumn) -> bool {
     column
         .values
@@ -149,118 +211,101 @@ fn holds_measurements(column: &LabelColumn) -> bool {
 
 /// Whether a table's first rows are too wide for a list. A table of features may be far too large to parse for nothing.
 fn starts_wide(file: &Path) -> bool {
-    let is_wide = |delimiter: u8| {
-        let reader = csv::ReaderBuilder::new()
-            .delimiter(delimiter)
-            .flexible(true)
-            .from_path(file);
-        let first_rows = Vec::from_iter(
-            reader
-                .into_iter()
-                .flat_map(csv::Reader::into_byte_records)
-                .take(3)
-                .flatten(),
-        );
-        first_rows.len() == 3 && first_rows.iter().all(|row| row.len() > MOST_COLUMNS)
-    };
-    match file.extension().and_then(|ending| ending.to_str()) {
-        Some("csv") => is_wide(b',') || is_wide(b'\t'),
-        Some("tsv") => is_wide(b'\t'),
+    match file.extension().and_then(|extension| extension.to_str()) {
+        Some("csv") => starts_wide_with(file, b',') || starts_wide_with(file, b'\t'),
+        Some("tsv") => starts_wide_with(file, b'\t'),
         _ => false,
     }
 }
 
-/// The lists of `rows` distinct names in a file, with or without a header. The ids of a table of features are that table's.
+fn starts_wide_with(file: &Path, delimiter: u8) -> bool {
+    let Ok(reader) = csv::ReaderBuilder::new()
+        .delimiter(delimiter)
+        .flexible(true)
+        .from_path(file)
+    else {
+        return false;
+    };
+    let first_rows = reader.into_byte_records().take(PEEKED_ROWS).flatten();
+    first_rows.filter(|row| row.len() > MOST_COLUMNS).count() == PEEKED_ROWS
+}
+
+/// The lists of `rows` distinct names in a file, with or without a header. A table of features has none, since its ids
+/// are its own. A file that cannot be read has none either.
 fn lists_in(file: &Path, rows: usize, reading: &Reading) -> Vec<Arc<Ids>> {
     if starts_wide(file) {
         return Vec::new();
     }
-    let columns = (reading.open)(file)
-        .ok()
-        .and_then(|opened| opened.columns().ok())
-        .unwrap_or_default();
-    if columns.len() > MOST_COLUMNS || columns.iter().filter(|column| holds_measurements(column)).count() > 1
-    {
+    let Ok(label_file) = (reading.open_labels)(file) else {
+        return Vec::new();
+    };
+    let columns = label_file.columns().unwrap_or_default();
+    let measurement_columns = columns.iter().filter(|column| holds_measurements(column)).count();
+    if columns.len() > MOST_COLUMNS || measurement_columns > 1 {
         return Vec::new();
     }
-    let list = |column: &LabelColumn| {
-        let header = column
-            .values
-            .len()
-            .checked_sub(rows)
-            .filter(|&header| header < 2)?;
-        Some(Ids::new(&column.values[header..], String::new(), false))
-            .filter(|ids| ids.kind == LabelKind::Naming)
-    };
-    columns
-        .iter()
-        .filter(|column| !holds_measurements(column))
-        .filter_map(list)
-        .collect()
-}
 
-/// The folders that have layers without ids.
-fn folders<'f, 'a>(all: &'f [Found<'a>]) -> Vec<Folder<'f, 'a>> {
-    let mut folders = BTreeMap::new();
-    for found in all.iter().filter(|found| found.naming_ids().is_none()) {
-        let Some(file) = found.origin.files.first() else {
+    let mut lists = Vec::new();
+    for column in columns.iter().filter(|column| !holds_measurements(column)) {
+        let Some(header_rows @ (0 | 1)) = column.values.len().checked_sub(rows) else {
             continue;
         };
-        let path = folder_of(file);
-        let folder = folders.entry(path).or_insert(Folder {
-            path,
-            first: found,
-            stems: BTreeSet::new(),
-        });
-        folder.stems.insert(
-            file.file_stem()
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into_owned(),
-        );
+        let ids = Ids::unasked(&column.values[header_rows..], String::new());
+        if ids.kind == LabelKind::Naming {
+            lists.push(ids);
+        }
     }
-    folders.into_values().collect()
+    lists
 }
 
-/// Stops if a layer without ids lies beside a list that has another input's ids, or those of its list, in another order.
-pub fn check(all: &[Found], reading: &mut Reading) -> Result<()> {
-    let folders = if reading.options.uses_ids() {
-        folders(all)
-    } else {
-        Vec::new()
-    };
-    let in_use = all.iter().find_map(|found| {
-        Some(Order::new(
-            Holder::Used,
-            found.label().into(),
-            &found.naming_ids()?.values,
-        ))
-    });
-    let mut orders = Vec::from_iter(in_use);
-    let has_other_inputs = folders.len() + orders.len() > 1;
-    let inputs = HashSet::<&PathBuf>::from_iter(all.iter().flat_map(|found| found.origin.files.first()));
+/// The order of the first part whose ids name the stimuli.
+fn order_in_use(parts: &[LayerPart]) -> Option<StimulusOrder> {
+    parts.iter().find_map(|part| {
+        let ids = part.naming_ids()?;
+        Some(StimulusOrder::new(ListScope::InUse, part.label().into(), ids))
+    })
+}
+
+/// Fails if a layer without ids lies beside a list that has the stimuli in another order than another input's ids, or
+/// than the list beside another input.
+pub fn check(parts: &[LayerPart], reading: &Reading) -> Result<()> {
+    if !reading.options.uses_ids() {
+        return Ok(());
+    }
+    let folders = folders_without_ids(parts);
+    let mut known_orders = Vec::from_iter(order_in_use(parts));
+    let has_inputs_elsewhere = folders.len() + known_orders.len() > 1;
+    let input_files: HashSet<&PathBuf> = parts
+        .iter()
+        .filter_map(|part| part.origin.files.first())
+        .collect();
+
     for folder in &folders {
-        for name in folder.lists(&inputs, has_other_inputs) {
+        for name in folder.list_names(&input_files, has_inputs_elsewhere) {
             let file = folder.path.join(&name);
-            for ids in lists_in(&file, folder.first.samples(), reading) {
-                let list = Order::new(folder.holder_of(&name), shown(&file), &ids.values);
-                if let Some(other) = orders.iter().take(8).find(|other| list.contradicts(other)) {
-                    return Err(Error::input(unused(&list, other, &name)).about(folder.first.label()));
+            for ids in lists_in(&file, folder.first_part.samples(), reading) {
+                let order = StimulusOrder::new(folder.scope_of(&name), shown(&file), &ids);
+                let mut compared = known_orders.iter().take(MOST_COMPARED_LISTS);
+                if let Some(known) = compared.find(|known| order.contradicts(known)) {
+                    let cause = contradiction(&order, &name, known);
+                    return Err(Error::input(cause).about(folder.first_part.label()));
                 }
-                orders.push(list);
+                known_orders.push(order);
             }
         }
     }
     Ok(())
 }
 
-fn unused(list: &Order, other: &Order, name: &str) -> String {
-    let naming = match name.strip_suffix(".txt").filter(|_| other.holder == Holder::Used) {
-        Some(stem) => format!("give ⟦ids {stem}⟧"),
-        None => "save each list as ids.txt, in a folder with its layers alone".into(),
+/// The message for the list in `file_name`, whose `order` contradicts a `known` one.
+fn contradiction(order: &StimulusOrder, file_name: &str, known: &StimulusOrder) -> String {
+    let advice = match file_name.strip_suffix(".txt") {
+        Some(stem) if known.scope == ListScope::InUse => format!("give ⟦ids {stem}⟧"),
+        _ => "save each list as ids.txt, in a folder with its layers alone".into(),
     };
     format!(
-        "it has no ids, and {} beside it lists those of {} in another order; if they are its ids, {naming}, and if not, give ⟦ids none⟧",
-        list.source, other.source
+        "it has no ids, and {} beside it lists those of {} in another order; if they are its ids, {advice}, \
+         and if not, give ⟦ids none⟧",
+        order.source, known.source
     )
 }

@@ -1,0 +1,465 @@
+//! Gives each scored row its label, from the list that the user gave as the groups or the test set. The labels follow
+//! the rows through averaging, matching and selection.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use repsim_core::{Error, Result, counted, numbered};
+
+use super::label_file::{LabelColumn, LabelFile, quoted_titles};
+use super::label_list::asked_ids;
+use super::layer_part::{LayerPart, RowMap};
+use super::name_hints::{IdNameConfidence, name_confidence};
+use super::reading::Reading;
+use crate::labels::{Ids, LabelKind, Labels, is_missing, normalised};
+use crate::notices::shown;
+
+/// The labels that put a sample in the test set, in lower case.
+const TEST_LABELS: [&str; 3] = ["test", "true", "1"];
+/// An f64 holds every whole number below this exactly. Larger labels are compared as text.
+const EXACT_INTEGER_LIMIT: f64 = 1e15;
+
+/// What a list of labels is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LabelRole {
+    Groups,
+    Test,
+}
+
+impl LabelRole {
+    /// The option that gives the list, for a message.
+    fn setting(self) -> &'static str {
+        match self {
+            Self::Groups => "⟦groups⟧",
+            Self::Test => "⟦test⟧",
+        }
+    }
+
+    /// Labels as they are compared. Those of the test set become `true` and `false`. It fails if a label is missing.
+    fn canonical(self, labels: &[String]) -> Result<Vec<String>> {
+        let canonical: Vec<String> = labels.iter().map(|label| canonical_label(label)).collect();
+        if self == Self::Test && BTreeSet::from_iter(&canonical).into_iter().eq(["1", "2"]) {
+            return Err(Error::input(
+                "⟦test⟧ has the labels 1 and 2, and either may be the test set; write train and test",
+            ));
+        }
+        if let Some(index) = labels.iter().position(|label| is_missing(label)) {
+            let cause = format!(
+                "label {} of {} is missing; give every sample one",
+                index + 1,
+                self.setting()
+            );
+            return Err(Error::input(cause));
+        }
+
+        let is_test = |label: &String| TEST_LABELS.contains(&label.to_lowercase().as_str());
+        match self {
+            Self::Groups => Ok(canonical),
+            Self::Test => Ok(canonical.iter().map(|label| is_test(label).to_string()).collect()),
+        }
+    }
+
+    /// Whether two canonical lists make the same design. The names of the groups do not matter.
+    fn agree(self, a: &[String], b: &[String]) -> bool {
+        match self {
+            Self::Groups => numbered(a) == numbered(b),
+            Self::Test => a == b,
+        }
+    }
+}
+
+/// A label without quotes, and a whole number in one spelling: `"1"`, `1.0` and `1e0` all give `1`.
+fn canonical_label(label: &str) -> String {
+    let label = label.trim().trim_matches('"');
+    match label.parse::<f64>() {
+        // Adding 0 turns −0 into 0.
+        Ok(number) if number.fract() == 0.0 && number.abs() < EXACT_INTEGER_LIMIT => {
+            (number + 0.0).to_string()
+        }
+        _ => normalised(label),
+    }
+}
+
+/// The labels that the scored rows have if a list is in the order of one input.
+struct Labelling<'p> {
+    /// Names that input in messages.
+    input: &'p str,
+    labels: Vec<String>,
+}
+
+/// A list beside an input that has been carried over to the scored rows.
+#[derive(PartialEq)]
+struct FollowedList<'p> {
+    row_map: &'p RowMap,
+    labels: &'p [String],
+}
+
+/// The rows that are scored, and the parts that they come from.
+pub struct ScoredRows<'p, 'a> {
+    parts: &'p [LayerPart<'a>],
+    /// The index of each among the matched rows.
+    matched_rows: Vec<usize>,
+    /// The id of each, if any part has ids that name the stimuli.
+    pub ids: Option<Vec<String>>,
+}
+
+impl<'p, 'a> ScoredRows<'p, 'a> {
+    /// There must be at least one part. `subset` has the matched rows that are scored, if not all are.
+    pub fn new(parts: &'p [LayerPart<'a>], subset: Option<&[usize]>) -> Self {
+        let matched_rows: Vec<usize> = match subset {
+            Some(rows) => rows.to_vec(),
+            None => (0..parts[0].matched_samples()).collect(),
+        };
+        let ids = parts.iter().find_map(|part| {
+            let ids = part.naming_ids()?;
+            let id_of = |&row: &usize| ids.values[part.rows.averaged_row(row)].clone();
+            Some(matched_rows.iter().map(id_of).collect())
+        });
+        Self {
+            parts,
+            matched_rows,
+            ids,
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.matched_rows.len()
+    }
+
+    /// The scored rows as each input lists them, unless that is the order in which they are scored.
+    pub fn other_orders(&self) -> Vec<Arc<[usize]>> {
+        let distinct_orders: BTreeSet<&Arc<[usize]>> = self
+            .parts
+            .iter()
+            .filter_map(|part| part.rows.order.as_ref())
+            .collect();
+        let mut other_orders = Vec::new();
+        for input_rows in distinct_orders {
+            let mut scored_rows: Vec<usize> = (0..self.count()).collect();
+            scored_rows.sort_by_key(|&scored_row| input_rows[self.matched_rows[scored_row]]);
+            if !scored_rows.is_sorted() {
+                other_orders.push(scored_rows.into());
+            }
+        }
+        other_orders
+    }
+
+    /// The canonical label of each scored row. The files that those come from are added to `files`.
+    pub fn labels(
+        &self,
+        source: &Labels,
+        role: LabelRole,
+        reading: &Reading,
+        files: &mut Vec<PathBuf>,
+    ) -> Result<Vec<String>> {
+        match source {
+            Labels::Values(labels) => self.by_position(labels, None, role),
+            Labels::ById { ids, labels } => self.by_id(ids, labels, role),
+            Labels::Name(name) => self.by_name(name, role, files),
+            Labels::File(spec) => {
+                let file = (reading.open_labels)(spec)?;
+                files.push(file.path.clone());
+                self.by_file(&file, role)
+            }
+        }
+    }
+
+    /// Carries labels over from the stored rows of `part` to the scored rows. Rows that are averaged must have one
+    /// label.
+    fn follow(
+        &self,
+        part: &'p LayerPart,
+        stored_labels: &[String],
+        role: LabelRole,
+    ) -> Result<Labelling<'p>> {
+        let mut labels = Vec::with_capacity(self.count());
+        for &matched_row in &self.matched_rows {
+            let stored_rows = part.rows.stored_rows(matched_row);
+            let label = &stored_labels[stored_rows[0]];
+            if stored_rows.iter().any(|&row| stored_labels[row] != *label) {
+                let averaged_row = part.rows.averaged_row(matched_row);
+                let id = part.ids().map_or("", |ids| &ids.values[averaged_row]);
+                let cause = format!(
+                    "the rows of the id '{id}' in {} are averaged, and have different labels; give them one \
+                     label, or ⟦ids none⟧ to keep them apart",
+                    part.label()
+                );
+                return Err(Error::input(cause).about(role.setting()));
+            }
+            labels.push(label.clone());
+        }
+        Ok(Labelling {
+            input: part.label(),
+            labels,
+        })
+    }
+
+    /// The parts whose stored rows a list of `len` labels may be for, with one part for each distinct [`RowMap`]. If
+    /// the list lies in the `file` of any of those, it is for that file's.
+    fn parts_of_length(&self, len: usize, file: Option<&Path>) -> Vec<&'p LayerPart<'a>> {
+        let mut fitting: Vec<&LayerPart> = self.parts.iter().filter(|part| part.samples() == len).collect();
+        if let Some(file) = file {
+            let is_in_file = |part: &LayerPart| part.origin.files.iter().any(|input| input == file);
+            if fitting.iter().any(|part| is_in_file(part)) {
+                fitting.retain(|part| is_in_file(part));
+            }
+        }
+
+        let mut distinct = Vec::<&LayerPart>::new();
+        for part in fitting {
+            if !distinct.iter().any(|known| known.rows == part.rows) {
+                distinct.push(part);
+            }
+        }
+        distinct
+    }
+
+    /// Uses a list with a label for each stored row of some input, or else for each matched or scored row. `file` is
+    /// where the list lies.
+    fn by_position(&self, labels: &[String], file: Option<&Path>, role: LabelRole) -> Result<Vec<String>> {
+        let labels = role.canonical(labels)?;
+        let mut labellings = Vec::new();
+        for part in self.parts_of_length(labels.len(), file) {
+            labellings.push(self.follow(part, &labels, role)?);
+        }
+        if labellings.is_empty() {
+            return self.by_matched_position(labels, role);
+        }
+
+        let first = labellings.remove(0);
+        if let Some(other) = labellings
+            .iter()
+            .find(|other| !role.agree(&first.labels, &other.labels))
+        {
+            return Err(Error::input(format!(
+                "{} and {} list the stimuli in different orders, and the labels may follow either; give {} \
+                 the name of a column or an array beside one of them, or a table of ids and labels",
+                first.input,
+                other.input,
+                role.setting()
+            )));
+        }
+        Ok(first.labels)
+    }
+
+    /// Uses a list with a label for each matched row, or else for each scored row.
+    fn by_matched_position(&self, labels: Vec<String>, role: LabelRole) -> Result<Vec<String>> {
+        let first = &self.parts[0];
+        if labels.len() == first.matched_samples() {
+            Ok(self.matched_rows.iter().map(|&row| labels[row].clone()).collect())
+        } else if labels.len() == self.count() {
+            Ok(labels)
+        } else {
+            Err(Error::input(format!(
+                "{} has {}, and {} has {} rows; give one label for each row",
+                role.setting(),
+                counted(labels.len(), "label"),
+                first.label(),
+                first.samples()
+            )))
+        }
+    }
+
+    /// Uses labels that come with ids. If those repeat, or none is among the inputs' ids, the labels go by position.
+    fn by_id(&self, ids: &[String], labels: &[String], role: LabelRole) -> Result<Vec<String>> {
+        let ids = asked_ids(ids, String::new());
+        let label_by_id: HashMap<&String, &String> = ids.values.iter().zip(labels).collect();
+        let scored_ids = self.ids.as_deref().unwrap_or_default();
+        if ids.kind != LabelKind::Naming || !scored_ids.iter().any(|id| label_by_id.contains_key(id)) {
+            return self.by_position(labels, None, role);
+        }
+
+        let mut scored_labels = Vec::with_capacity(scored_ids.len());
+        for id in scored_ids {
+            let Some(&label) = label_by_id.get(id) else {
+                return Err(Error::input(format!(
+                    "{} has labels by id, and none for '{id}'",
+                    role.setting()
+                )));
+            };
+            scored_labels.push(label.clone());
+        }
+        role.canonical(&scored_labels)
+    }
+
+    /// Uses the column or array `name`, which was saved with some of the inputs. All such lists must agree.
+    fn by_name(&self, name: &str, role: LabelRole, files: &mut Vec<PathBuf>) -> Result<Vec<String>> {
+        let mut first_labelling: Option<Labelling> = None;
+        let mut followed_lists = Vec::new();
+        let mut misfit = None;
+        for part in self.parts {
+            let Some(list) = part.design_lists.iter().find(|list| list.name == name) else {
+                continue;
+            };
+            if list.count() != part.samples() {
+                misfit = Some(format!(
+                    "{} has {} rows, and {} has {} labels",
+                    part.label(),
+                    part.samples(),
+                    list.ids.source,
+                    list.count()
+                ));
+                continue;
+            }
+            let followed = FollowedList {
+                row_map: &part.rows,
+                labels: &list.ids.values,
+            };
+            if followed_lists.contains(&followed) {
+                continue;
+            }
+            followed_lists.push(followed);
+            files.extend(list.files.iter().cloned());
+
+            let labelling = self.follow(part, &role.canonical(&list.ids.values)?, role)?;
+            match &first_labelling {
+                Some(first) => check_lists_agree(first, &labelling, name, role)?,
+                None => first_labelling = Some(labelling),
+            }
+        }
+
+        if let Some(labelling) = first_labelling {
+            return Ok(labelling.labels);
+        }
+        let cause = misfit.unwrap_or_else(|| {
+            format!("there is no file '{name}', and no input has a column or an array of that name")
+        });
+        Err(Error::input(cause).about(role.setting()))
+    }
+
+    /// Uses a file that holds a list, or a table in which one column may hold the ids.
+    fn by_file(&self, file: &LabelFile, role: LabelRole) -> Result<Vec<String>> {
+        let setting = role.setting();
+        let mut columns = file.columns().map_err(|cause| file_error(file, cause))?;
+        if columns.iter().all(|column| column.values.is_empty()) {
+            return Err(file_error(
+                file,
+                format!("it holds no list of labels for {setting}"),
+            ));
+        }
+        let titles = quoted_titles(&columns);
+
+        let mut label_column = None;
+        if let Some(name) = &file.part
+            && let Some(index) = columns.iter().position(|column| column.is_named(name))
+        {
+            label_column = Some(columns.remove(index));
+        }
+        let mut table_rows = None;
+        if label_column.is_some() || columns.len() > 1 {
+            table_rows = self
+                .take_id_column(&mut columns)
+                .map_err(|cause| file_error(file, cause))?;
+        }
+        if file.part.is_none() {
+            label_column = only_label_column(columns);
+        }
+        let Some(column) = label_column else {
+            let cause = format!("{setting} needs one list of labels; pick one as FILE:NAME, from {titles}");
+            return Err(file_error(file, cause));
+        };
+
+        let labels = match table_rows {
+            Some(rows) => {
+                let labels: Vec<String> = rows.iter().map(|&row| column.values[row].clone()).collect();
+                role.canonical(&labels)
+            }
+            None => self.by_position(self.without_header(&column, file), Some(&file.path), role),
+        };
+        labels.map_err(|error| error.about(shown(&file.path)))
+    }
+
+    /// Takes the column of ids out of a table, if it has one, and returns the table's row for each scored row. That
+    /// column is the first without repeats that has at least half of the scored ids. A column that counts the rows
+    /// needs a name for ids too.
+    fn take_id_column(&self, columns: &mut Vec<LabelColumn>) -> Result<Option<Vec<usize>>, String> {
+        let Some(scored_ids) = &self.ids else {
+            return Ok(None);
+        };
+        for (index, column) in columns.iter().enumerate() {
+            let ids = asked_ids(&column.values, String::new());
+            let row_by_id: HashMap<&String, usize> = ids.values.iter().zip(0..).collect();
+            let shared = scored_ids.iter().filter(|id| row_by_id.contains_key(id)).count();
+            let is_named_as_ids =
+                name_confidence(column.title().unwrap_or_default()) >= IdNameConfidence::Likely;
+            let holds_ids = ids.kind == LabelKind::Naming
+                && 2 * shared >= scored_ids.len()
+                && (is_named_as_ids || !counts_rows(column));
+            if !holds_ids {
+                continue;
+            }
+
+            let mut table_rows = Vec::with_capacity(scored_ids.len());
+            for id in scored_ids {
+                let Some(&row) = row_by_id.get(id) else {
+                    return Err(format!("its column of ids lacks '{id}'"));
+                };
+                table_rows.push(row);
+            }
+            columns.remove(index);
+            return Ok(Some(table_rows));
+        }
+        Ok(None)
+    }
+
+    /// A column of text without its first line, if that is a header. It is one if the user named the column by it. It
+    /// is also one if no other line is the same, and it stands above numbers, is a known name, or is one line too
+    /// many.
+    fn without_header<'c>(&self, column: &'c LabelColumn, file: &LabelFile) -> &'c [String] {
+        let [first, rest @ ..] = &column.values[..] else {
+            return &column.values;
+        };
+        if column.name.is_some() {
+            return &column.values;
+        }
+
+        let is_number = |label: &String| label.parse::<f64>().is_ok();
+        let is_unique_word = !is_number(first) && !rest.contains(first) && !is_missing(first);
+        let is_plainly_header =
+            is_unique_word && (rest.iter().all(is_number) || name_confidence(first) > IdNameConfidence::None);
+        // pandas gives a column without a name the header 0.
+        let may_be_header = is_unique_word || (first == "0" && file.ending == "csv");
+        let fits = |len: usize| len == self.count() || self.parts.iter().any(|part| part.samples() == len);
+        let is_one_too_many = fits(rest.len()) && !fits(column.values.len());
+
+        if file.part.is_some() || is_plainly_header || (may_be_header && is_one_too_many) {
+            rest
+        } else {
+            &column.values
+        }
+    }
+}
+
+fn file_error(file: &LabelFile, cause: impl Display) -> Error {
+    Error::input(cause).about(shown(&file.path))
+}
+
+/// Fails if the lists `name` beside two inputs label the scored rows differently.
+fn check_lists_agree(first: &Labelling, other: &Labelling, name: &str, role: LabelRole) -> Result<()> {
+    if role.agree(&first.labels, &other.labels) {
+        return Ok(());
+    }
+    Err(Error::input(format!(
+        "{}: '{name}' labels the samples of {} and of {} differently; match their rows with ⟦ids⟧, or keep \
+         it beside one of them",
+        role.setting(),
+        first.input,
+        other.input
+    )))
+}
+
+/// A table's only column, or the only one that does not count the rows.
+fn only_label_column(mut columns: Vec<LabelColumn>) -> Option<LabelColumn> {
+    if columns.len() > 1 {
+        columns.retain(|column| !counts_rows(column));
+    }
+    if columns.len() == 1 { columns.pop() } else { None }
+}
+
+/// Whether a column counts the rows, with or without a header.
+fn counts_rows(column: &LabelColumn) -> bool {
+    let counts = |values: &[String]| Ids::unasked(values, String::new()).kind == LabelKind::Counting;
+    counts(&column.values) || column.values.get(1..).is_some_and(counts)
+}

@@ -1,0 +1,129 @@
+//! Groups files into models, and finds the layers of each. A file of several arrays is a model, and so is a folder of
+//! files with one array each.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use repsim_core::Result;
+
+use super::batch_names::BatchName;
+use super::input_file::{InputFile, ModelFile};
+use super::layer_part::LayerPart;
+use super::model::Model;
+use super::origin::{folder_of, name_of};
+use super::reading::Reading;
+use super::sidecar_set::SidecarSet;
+use super::{batch_files, joined_files, sidecar_files};
+use crate::notices::shown;
+
+/// The layers of one side's files, with each model's layers in its own order.
+pub fn of_files(inputs: Vec<InputFile>, reading: &mut Reading) -> Result<Vec<LayerPart<'static>>> {
+    let join = reading.options.join;
+    let mut files = Vec::new();
+    for input in inputs {
+        files.extend(reading.excuse(ModelFile::new(input, join))?);
+    }
+
+    let mut files_by_folder = BTreeMap::<PathBuf, Vec<ModelFile>>::new();
+    for mut file in joined_files::join_by_sample_field(files)? {
+        let folder = assign_folder(&mut file, join);
+        files_by_folder.entry(folder).or_default().push(file);
+    }
+
+    let mut parts = Vec::new();
+    for (folder, files) in files_by_folder {
+        parts.extend(layers_in_folder(&folder, files, reading)?);
+    }
+    Ok(parts)
+}
+
+/// The folder that a file counts in, which is mostly its own. Under `join`, `batch_0/fc.npy` counts as `batch_0_fc.npy`
+/// in the folder above. Without `join`, such a file stays where it is, and gets a doubt.
+fn assign_folder(file: &mut ModelFile, join: bool) -> PathBuf {
+    let origin = &file.origin;
+    let folder = folder_of(&origin.files[0]).to_owned();
+    let folder_name = name_of(&folder);
+    let is_batch_folder = BatchName::parse(&folder_name).is_some_and(|batch| batch.series.is_empty());
+    if !is_batch_folder || origin.is_rdm || origin.is_named_by_user || !origin.fields.is_empty() {
+        return folder;
+    }
+
+    let parent = folder_of(&folder).to_owned();
+    if !join {
+        let text = "its folders are named like batches; if they are, give ⟦join true⟧";
+        file.add_doubt(&batch_files::doubt_about_folder(&parent, text));
+        return folder;
+    }
+
+    let stem = format!("{folder_name}_{}", file.stem);
+    file.rename_unnamed_array(&stem);
+    file.stem = stem;
+    parent
+}
+
+fn layers_in_folder(
+    folder: &Path,
+    files: Vec<ModelFile>,
+    reading: &mut Reading,
+) -> Result<Vec<LayerPart<'static>>> {
+    let sidecars = folder_sidecars(folder, &files, reading)?;
+    let mut parts = Vec::new();
+    for model in models_in_folder(folder, files, &sidecars, reading)? {
+        let layers = model.layers(&sidecars, reading);
+        parts.extend(reading.excuse(layers)?.unwrap_or_default());
+    }
+    Ok(parts)
+}
+
+/// Reads the ids, labels and masks that serve all `files` of a folder.
+fn folder_sidecars(folder: &Path, files: &[ModelFile], reading: &mut Reading) -> Result<SidecarSet<'static>> {
+    let has_tokens = files
+        .iter()
+        .flat_map(|file| &file.model.variables)
+        .any(|variable| variable.rank() > 2 && !variable.origin.is_rdm);
+    let variables = sidecar_files::read(folder, has_tokens, reading);
+
+    let mut sidecars = SidecarSet::default();
+    let no_layer_names = HashSet::new();
+    for variable in reading.excuse(variables)?.unwrap_or_default() {
+        sidecars.offer(&variable, &no_layer_names, reading.options)?;
+    }
+    Ok(sidecars)
+}
+
+/// The model that a folder's batches make, one for each file of several arrays, and last the folder's own, which has
+/// the files of one array.
+fn models_in_folder(
+    folder: &Path,
+    mut files: Vec<ModelFile>,
+    sidecars: &SidecarSet,
+    reading: &mut Reading,
+) -> Result<Vec<Model<'static>>> {
+    let mut models = Vec::new();
+    if !reading.options.join {
+        batch_files::check_are_whole(folder, &mut files)?;
+    } else if files.iter().filter(|file| batch_files::is_batch(file)).count() > 1 {
+        let batches = files.extract_if(.., |file| batch_files::is_batch(file)).collect();
+        models.push(joined_files::join_batches(folder, batches, sidecars)?);
+    }
+
+    let mut variables = Vec::new();
+    let mut may_be_shards = Vec::new();
+    for file in files {
+        if !file.is_one_variable() || !file.model.wanted_tensors.is_empty() {
+            models.push(file.model);
+        } else if file.may_hold_some_rows() {
+            may_be_shards.extend(file.model.variables);
+        } else {
+            variables.extend(file.model.variables);
+        }
+    }
+    variables.extend(joined_files::join_shards(may_be_shards, reading)?);
+
+    models.push(Model {
+        label: shown(folder),
+        variables,
+        wanted_tensors: Vec::new(),
+    });
+    Ok(models)
+}

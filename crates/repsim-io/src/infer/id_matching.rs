@@ -1,0 +1,263 @@
+//! Puts the rows of all layers in one order by their ids. Where the ids cannot do that, it checks that they do not
+//! contradict matching by position.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use repsim_core::{Error, Result, counted};
+
+use super::layer_part::LayerPart;
+use super::reading::Reading;
+use crate::labels::{Ids, LabelKind};
+use crate::notices::listed;
+use crate::options::ReadOptions;
+
+/// The last resort that messages about ids offer.
+pub const BY_POSITION: &str = "⟦ids none⟧ to match rows by position";
+/// Each list is compared with only so many of the first lists, so that the time is linear in their number.
+pub const MOST_COMPARED_LISTS: usize = 8;
+
+/// One list of ids, and the parts that have it.
+struct IdList {
+    ids: Arc<Ids>,
+    /// The label of the first of those parts.
+    label: String,
+    part_indices: Vec<usize>,
+}
+
+impl IdList {
+    fn overlaps(&self, other: &Self) -> bool {
+        !self.ids.set().is_disjoint(&other.ids.set())
+    }
+
+    /// Whether the ids are row numbers that are out of order.
+    fn is_shuffled_count(&self) -> bool {
+        let values = &self.ids.values;
+        let is_row_number = |id: &String| id.parse().is_ok_and(|number: usize| number <= values.len());
+        self.ids.kind == LabelKind::Naming
+            && values.iter().all(is_row_number)
+            && !values.is_sorted_by_key(|id| id.parse::<usize>().ok())
+    }
+
+    /// Whether two lists label the same things, but not row for row.
+    fn contradicts(&self, other: &Self) -> bool {
+        let are_both_counts = self.ids.kind == LabelKind::Counting && other.ids.kind == LabelKind::Counting;
+        if are_both_counts || self.ids.values == other.ids.values {
+            return false;
+        }
+
+        let labels = self.ids.set();
+        let other_labels = other.ids.set();
+        let shared = labels.intersection(&other_labels).count();
+        let share_most = 2 * shared >= labels.len().min(other_labels.len());
+        // Two columns of a few small numbers overlap whatever they mean, so labels that mostly repeat need a further
+        // sign.
+        let are_mostly_distinct =
+            2 * labels.len() > self.ids.values.len() && 2 * other_labels.len() > other.ids.values.len();
+        share_most && (are_mostly_distinct || labels == other_labels || self.ids.source == other.ids.source)
+    }
+
+    /// Names the list in messages.
+    fn name(&self) -> String {
+        format!("{} ({})", self.label, self.ids.source)
+    }
+}
+
+/// The distinct lists of ids, in the order of the arguments.
+fn distinct_lists(parts: &[LayerPart]) -> Vec<IdList> {
+    let mut part_indices: Vec<usize> = (0..parts.len()).collect();
+    part_indices.sort_by_key(|&index| (parts[index].side, parts[index].origin.argument));
+
+    let mut lists = Vec::<IdList>::new();
+    // Many parts share one `Arc`, whose values are then hashed only once.
+    let mut list_by_address = HashMap::new();
+    let mut list_by_values = HashMap::new();
+    for part_index in part_indices {
+        let part = &parts[part_index];
+        let Some(ids) = part.ids() else { continue };
+        let list_index = *list_by_address.entry(Arc::as_ptr(ids)).or_insert_with(|| {
+            *list_by_values
+                .entry((&ids.values, ids.kind))
+                .or_insert(lists.len())
+        });
+        if list_index == lists.len() {
+            lists.push(IdList {
+                ids: ids.clone(),
+                label: part.label().into(),
+                part_indices: Vec::new(),
+            });
+        }
+        lists[list_index].part_indices.push(part_index);
+    }
+    lists
+}
+
+/// Fails if the user has given or named ids, and no part has them.
+pub fn check_asked_ids_exist(parts: &[LayerPart], options: &ReadOptions) -> Result<()> {
+    if parts.iter().filter_map(LayerPart::ids).any(|ids| ids.is_asked) {
+        return Ok(());
+    }
+    if let Some(given_ids) = &options.given_ids {
+        let count = counted(given_ids.len(), "label");
+        return Err(Error::input(format!(
+            "⟦ids⟧ has {count}, and no input without ids has as many rows"
+        )));
+    }
+    if let Some(name) = &options.ids
+        && options.uses_ids()
+    {
+        return Err(Error::input(format!(
+            "no input has a column or an array named '{name}', which ⟦ids⟧ asks for"
+        )));
+    }
+    Ok(())
+}
+
+/// Whether rows are matched by a list. Under `intersect`, a list that counts the rows is as good as ids, if another
+/// list without repeats has some of its numbers.
+fn is_matched_by(list: &IdList, lists: &[IdList], options: &ReadOptions) -> bool {
+    let has_some_numbers = |other: &IdList| {
+        other.ids.kind != LabelKind::Repeating && other.ids.values != list.ids.values && other.overlaps(list)
+    };
+    match list.ids.kind {
+        LabelKind::Naming => true,
+        LabelKind::Counting => options.intersect && lists.iter().any(has_some_numbers),
+        LabelKind::Repeating => false,
+    }
+}
+
+/// Reorders the rows if two lists name the same stimuli differently. Otherwise the rows are matched by position.
+pub fn match_rows(parts: &mut [LayerPart], reading: &mut Reading) -> Result<()> {
+    let options = reading.options;
+    let lists = distinct_lists(parts);
+    let usable: Vec<&IdList> = lists
+        .iter()
+        .filter(|list| is_matched_by(list, &lists, options))
+        .collect();
+    let (overlapping, disjoint): (Vec<&IdList>, Vec<&IdList>) =
+        usable.iter().partition(|list| usable[0].overlaps(list));
+    if overlapping.len() > 1 {
+        return reorder(parts, &overlapping, reading);
+    }
+
+    if let Some(list) = disjoint.first() {
+        let first = overlapping[0];
+        let text = format!(
+            "its ids ({}), such as '{}', have none in common with those of {}, such as '{}'; spell them \
+             alike, or name others with ⟦ids⟧, or give {BY_POSITION}",
+            list.ids.source,
+            list.ids.values[0],
+            first.name(),
+            first.ids.values[0]
+        );
+        return Err(Error::input(text).about(&list.label));
+    }
+    check_matching_by_position(parts, &lists, options)
+}
+
+/// Fails if the options or the labels suggest that row i is not the same stimulus in all parts.
+fn check_matching_by_position(parts: &[LayerPart], lists: &[IdList], options: &ReadOptions) -> Result<()> {
+    let do_any_lack_ids = parts.iter().any(|part| part.ids.is_none());
+    if options.intersect && (lists.len() > 1 || do_any_lack_ids) {
+        let text = "some inputs lack ids that it could go by; name them with ⟦ids⟧, or leave it out to match \
+                    rows by position";
+        return Err(Error::input(text).about("⟦intersect⟧"));
+    }
+
+    for (index, list) in lists.iter().enumerate() {
+        let source = &list.ids.source;
+        let earlier_lists = &lists[..index.min(MOST_COMPARED_LISTS)];
+        if let Some(earlier) = earlier_lists.iter().find(|earlier| earlier.contradicts(list)) {
+            let text = format!(
+                "{source} has values of {} in another order; name them with ⟦ids⟧ to match rows by them, \
+                 which averages the rows of one id, or give {BY_POSITION}",
+                earlier.name()
+            );
+            return Err(Error::input(text).about(&list.label));
+        }
+
+        let is_averaged = parts[list.part_indices[0]].rows.means.is_some();
+        if do_any_lack_ids && !is_averaged && list.is_shuffled_count() {
+            let text = format!(
+                "{source} numbers the rows in another order, and other inputs have no ids; sort it, or give \
+                 them ids, or give {BY_POSITION}"
+            );
+            return Err(Error::input(text).about(&list.label));
+        }
+    }
+    Ok(())
+}
+
+/// Fails unless two lists have the same ids, in any order.
+fn check_same_ids(first: &IdList, other: &IdList) -> Result<()> {
+    let first_ids = first.ids.set();
+    let other_ids = other.ids.set();
+    let mut ids_of_both = first.ids.values.iter().chain(&other.ids.values);
+    let Some(odd_id) = ids_of_both.find(|id| other_ids.contains(id) != first_ids.contains(id)) else {
+        return Ok(());
+    };
+    let cause = format!(
+        "of its {} ids, {} are among the {} of {}, and '{odd_id}' is in only one; give ⟦intersect true⟧ to \
+         keep the shared ones, or {BY_POSITION}",
+        other_ids.len(),
+        other_ids.intersection(&first_ids).count(),
+        first_ids.len(),
+        first.name(),
+    );
+    Err(Error::input(cause).about(other.name()))
+}
+
+/// Fails if a part has none of `lists`, of which there are at least two.
+fn check_all_have_ids(parts: &[LayerPart], lists: &[&IdList]) -> Result<()> {
+    let with_ids: HashSet<&usize> = lists.iter().flat_map(|list| &list.part_indices).collect();
+    let Some(without_ids) = (0..parts.len()).find(|index| !with_ids.contains(index)) else {
+        return Ok(());
+    };
+    let cause = format!(
+        "{} and {} differ in their ids or their order, and it has none of those ids, so its own order is \
+         unknown; give it ids, or give {BY_POSITION}",
+        lists[0].name(),
+        lists[1].name()
+    );
+    Err(Error::input(cause).about(parts[without_ids].label()))
+}
+
+/// Keeps the stimuli that all `lists` have, in the order of the first.
+fn reorder(parts: &mut [LayerPart], lists: &[&IdList], reading: &mut Reading) -> Result<()> {
+    let first = lists[0];
+    let mut shared_ids: Vec<&String> = first.ids.values.iter().collect();
+    for list in lists {
+        if !reading.options.intersect {
+            check_same_ids(first, list)?;
+        }
+        let ids = list.ids.set();
+        shared_ids.retain(|id| ids.contains(id));
+    }
+    check_all_have_ids(parts, lists)?;
+    if shared_ids.is_empty() {
+        let labels = listed(lists.iter().map(|list| &list.label));
+        return Err(Error::input(format!("no stimulus is in all of {labels}")));
+    }
+
+    for list in lists {
+        if list.ids.values.iter().eq(shared_ids.iter().copied()) {
+            continue;
+        }
+        let row_by_id: HashMap<&String, usize> = list.ids.values.iter().zip(0..).collect();
+        let order: Arc<[usize]> = shared_ids.iter().map(|id| row_by_id[id]).collect();
+        for &index in &list.part_indices {
+            parts[index].rows.order = Some(order.clone());
+        }
+
+        let mut text = format!(
+            "rows are matched by id ({}), in the order of {}",
+            list.ids.source, first.label
+        );
+        if order.len() < row_by_id.len() {
+            text += &format!(", and {} of {} are kept", order.len(), row_by_id.len());
+        }
+        reading.notices.note(&list.label, text);
+        reading.is_reordered = true;
+    }
+    Ok(())
+}

@@ -1,0 +1,254 @@
+//! Joins files that each hold some rows of the same layers: batches under `join`, one file for each value of the field
+//! `{sample}`, and shards that are named by their range of rows.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use repsim_core::{Error, Result, Source};
+
+use super::batch_files;
+use super::batch_names::{BatchName, ShardName};
+use super::input_file::ModelFile;
+use super::model::Model;
+use super::name_hints::{IdNameConfidence, name_confidence};
+use super::order::natural;
+use super::origin::{Field, Owner, name_of};
+use super::reading::Reading;
+use super::sidecar_set::SidecarSet;
+use super::sidecars::ANY_LAYER;
+use super::variable::{Variable, joined_by_name};
+use crate::manifest::Axis;
+use crate::node::Node;
+use crate::notices::shown;
+
+/// `setting` is the one that asks for the files to be joined.
+fn check_same_arrays(files: &[ModelFile], setting: &str) -> Result<()> {
+    let first_names = files[0].array_names();
+    let Some(odd_file) = files.iter().find(|file| file.array_names() != first_names) else {
+        return Ok(());
+    };
+    let cause = format!(
+        "it does not hold the same arrays as {}, so {setting} cannot join them",
+        files[0].model.label
+    );
+    Err(Error::input(cause).about(&odd_file.model.label))
+}
+
+/// Makes one model of a folder's batches. `sidecars` are the folder's.
+pub fn join_batches(
+    folder: &Path,
+    mut files: Vec<ModelFile>,
+    sidecars: &SidecarSet,
+) -> Result<Model<'static>> {
+    files.sort_by(|a, b| natural(&a.stem, &b.stem));
+    check_same_arrays(&files, "⟦join⟧")?;
+
+    let mut doubt = batch_files::doubt_about_gap(folder, &files);
+    if BatchName::parse(&files[0].stem).is_none() {
+        let fewest_rows = files.iter().filter_map(ModelFile::most_rows).min();
+        if files.iter().all(ModelFile::is_one_sample) {
+            use_stems_as_ids(&mut files, sidecars);
+        } else if fewest_rows.is_none_or(|rows| rows < files.len()) {
+            let text = "each file's first axis may be samples, or each file one stimulus; for the second, \
+                        give the path a field, as in {sample}.npy";
+            doubt = Some(batch_files::doubt_about_folder(folder, text));
+        }
+    }
+    if let Some(doubt) = &doubt {
+        for file in &mut files {
+            file.add_doubt(doubt);
+        }
+    }
+    Ok(model_of_batches(folder, files))
+}
+
+/// Where each file is one stimulus, its name is the id, unless the files or their folder list other ids.
+fn use_stems_as_ids(files: &mut [ModelFile], sidecars: &SidecarSet) {
+    let first = &files[0];
+    let folder_has_other_ids = sidecars
+        .ids(ANY_LAYER, files.len(), &[])
+        .is_some_and(|list| !list.ids.values.contains(&first.stem));
+    let files_have_ids = first.model.variables.iter().any(|variable| {
+        !variable.origin.is_whole_file && name_confidence(variable.base_name()) >= IdNameConfidence::Likely
+    });
+    if folder_has_other_ids || files_have_ids {
+        return;
+    }
+
+    for file in files {
+        let id = file.stem.clone();
+        file.set_sample_id(&id, "its files' names");
+    }
+}
+
+/// Joins the variables of each name. Files of one array go by their name without its batch's number. If nothing is left
+/// of that, as with `batch_0.npy`, the folder is one layer of its parent's model.
+fn model_of_batches(folder: &Path, files: Vec<ModelFile>) -> Model<'static> {
+    let label = shown(folder);
+    let wanted_tensors = files[0].model.wanted_tensors.clone();
+    let folder_owner = owner_above(&files[0], folder, 0);
+    let parent_owner = owner_above(&files[0], folder, 1);
+
+    let mut variables = Vec::new();
+    for mut variable in files.into_iter().flat_map(|file| file.model.variables) {
+        if variable.origin.is_whole_file {
+            let batch = BatchName::parse(&variable.name);
+            variable.name = batch.map(|batch| batch.series).unwrap_or_default();
+        }
+        if variable.name.is_empty() {
+            variable.name = name_of(folder);
+            variable.origin.owner = parent_owner.clone();
+            variable.origin.label = label.clone();
+        } else {
+            variable.origin.owner = folder_owner.clone();
+            variable.origin.label = format!("{label}:{}", variable.name);
+        }
+        variables.push(variable);
+    }
+
+    Model {
+        label,
+        variables: joined_by_name(variables),
+        wanted_tensors,
+    }
+}
+
+/// The owner that stands for the folder `levels` above `folder`. An owner's path lacks the fields that are axes, so
+/// this climbs from the owner of a `file`, by as many steps as the file lies below that folder.
+fn owner_above(file: &ModelFile, folder: &Path, levels: usize) -> Owner {
+    let (Owner::File(path) | Owner::Folder(path)) = &file.origin.owner else {
+        return file.origin.owner.clone();
+    };
+    let depth_in_folder = match file.origin.files[0].strip_prefix(folder) {
+        Ok(relative_path) => relative_path.components().count(),
+        Err(_) => 1,
+    };
+    let ancestor = path.ancestors().nth(depth_in_folder + levels);
+    Owner::Folder(ancestor.unwrap_or(folder).into())
+}
+
+/// What the files of one model's samples have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SampleSeries {
+    owner: Owner,
+    /// The fields other than `{sample}`.
+    other_fields: Vec<Field>,
+}
+
+/// Makes one file of all that differ in their field `{sample}` alone. The files without that field come first.
+pub fn join_by_sample_field(files: Vec<ModelFile>) -> Result<Vec<ModelFile>> {
+    let mut whole_files = Vec::new();
+    let mut files_by_series = BTreeMap::<SampleSeries, Vec<ModelFile>>::new();
+    for file in files {
+        let Some(sample_field) = file.origin.field(Axis::Sample) else {
+            whole_files.push(file);
+            continue;
+        };
+        let mut other_fields = file.origin.fields.clone();
+        other_fields.retain(|field| field != sample_field);
+        let series = SampleSeries {
+            owner: file.origin.owner.clone(),
+            other_fields,
+        };
+        files_by_series.entry(series).or_default().push(file);
+    }
+
+    for sample_files in files_by_series.into_values() {
+        whole_files.push(join_samples(sample_files)?);
+    }
+    Ok(whole_files)
+}
+
+fn sample_id(file: &ModelFile) -> &str {
+    file.origin.field(Axis::Sample).map_or("", |field| &field.value)
+}
+
+/// Each file becomes a row, whose id is the value of its field `{sample}`.
+fn join_samples(mut files: Vec<ModelFile>) -> Result<ModelFile> {
+    files.sort_by(|a, b| natural(sample_id(a), sample_id(b)));
+    check_same_arrays(&files, "{sample}")?;
+
+    let first_stem = files[0].stem.clone();
+    let mut variables = Vec::new();
+    for file in &mut files {
+        file.rename_unnamed_array(&first_stem);
+        for variable in &mut file.model.variables {
+            if let Node::Numbers(numbers) = &mut variable.pieces[0]
+                && (numbers.array.shape().len() < 2 || numbers.array.samples() > 1)
+            {
+                *numbers = numbers.array.as_one_row().into();
+            }
+        }
+        let id = sample_id(file).to_owned();
+        file.set_sample_id(&id, "the field {sample}");
+        variables.append(&mut file.model.variables);
+    }
+
+    let mut joined = files.swap_remove(0);
+    joined.model.variables = joined_by_name(variables);
+    Ok(joined)
+}
+
+fn rows_of(variable: &Variable) -> usize {
+    match &variable.pieces[0] {
+        Node::Labels(labels) => labels.len(),
+        Node::Numbers(numbers) => numbers.array.samples(),
+        _ => 0,
+    }
+}
+
+/// The first row of a variable, if it is named as a shard of `layer`.
+fn shard_start(variable: &Variable, layer: &str) -> Option<usize> {
+    let shard = ShardName::parse(&variable.name)?;
+    if shard.layer == layer {
+        Some(shard.start)
+    } else {
+        None
+    }
+}
+
+/// Joins the files that are named `LAYER_START-END`. If no file of such a name has the rows that its range says, as
+/// with `conv_1-2`, they are layers.
+pub fn join_shards<'a>(mut variables: Vec<Variable<'a>>, reading: &mut Reading) -> Result<Vec<Variable<'a>>> {
+    let mut sharded_layers = BTreeSet::new();
+    for variable in &variables {
+        if let Some(shard) = ShardName::parse(&variable.name)
+            && shard.fits(rows_of(variable))
+        {
+            sharded_layers.insert(shard.layer.to_owned());
+        }
+    }
+
+    for layer in sharded_layers {
+        let mut shards: Vec<Variable> = variables
+            .extract_if(.., |variable| shard_start(variable, &layer).is_some())
+            .collect();
+        shards.sort_by_key(|shard| shard_start(shard, &layer));
+        if let Err(error) = check_consecutive(&shards, &layer) {
+            reading.skip_or_fail(error)?;
+            continue;
+        }
+        for shard in &mut shards {
+            shard.name.clone_from(&layer);
+        }
+        variables.extend(joined_by_name(shards));
+    }
+    Ok(variables)
+}
+
+/// Fails unless the sorted shards of `layer` start at row 0 or 1, and each goes on where the one before it ends.
+fn check_consecutive(shards: &[Variable], layer: &str) -> Result<()> {
+    let mut due_row = shard_start(&shards[0], layer).unwrap_or(0).min(1);
+    for shard in shards {
+        if let Some(start) = shard_start(shard, layer)
+            && start != due_row
+        {
+            let cause = format!(
+                "it starts at row {start}, where row {due_row} is due; a shard is missing, or there twice"
+            );
+            return Err(Error::input(cause).about(&shard.origin.label));
+        }
+        due_row += rows_of(shard);
+    }
+    Ok(())
+}

@@ -1,0 +1,194 @@
+//! Names the layers that an array was cut into, and makes the names within a model distinct.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+
+use repsim_core::{Error, Result};
+
+use super::layer_part::{Coordinate, LayerPart, SortKey};
+use super::model_names::with_target;
+use super::origin::{Owner, name_of};
+use crate::manifest::Axis;
+use crate::notices::listed;
+
+/// What the names of an array's layers start with, as `fc` does in `fc.0` and `fc.1`.
+struct NameStem {
+    /// The array's name, or `layer` or `rdm` if it has none.
+    text: String,
+    /// Whether nothing else tells the array from others: its model has several, or it has no model.
+    is_needed: bool,
+}
+
+/// The coordinates that tell a part from the other layers of its array, which has `part_count` parts. The index in an
+/// undeclared stack of just one RDM tells nothing.
+fn naming_coordinates(part: &LayerPart, part_count: usize) -> Vec<Coordinate> {
+    let is_single_rdm = part.is_rdm() && part_count == 1 && !part.stored.is_declared;
+    let mut coordinates = part.coordinates.clone();
+    coordinates.retain(|coordinate| !coordinate.is_within_layer());
+    if is_single_rdm {
+        coordinates.retain(|coordinate| coordinate.index.is_none());
+    }
+    coordinates
+}
+
+/// Whether any of the coordinates is an index into the array, as opposed to a field or a part of a name.
+fn has_index(coordinates: &[Coordinate]) -> bool {
+    coordinates.iter().any(|coordinate| coordinate.index.is_some())
+}
+
+/// Whether a file of one array is a model of its own, and no layer of its folder's model. That holds for a name with
+/// fields, for subjects, for a stack, and for an RDM that the user named. The folder, which is often the working one,
+/// says nothing about such a file.
+fn is_file_a_model(parts: &[LayerPart]) -> bool {
+    let first = &parts[0];
+    let origin = &first.origin;
+    let are_of_one_file = parts
+        .iter()
+        .all(|part| part.origin.files.first() == origin.files.first());
+    if !origin.is_whole_file || !are_of_one_file {
+        return false;
+    }
+    if origin.has_fields_in_name || first.has_subject() {
+        return true;
+    }
+
+    let is_stack = first.array_name.is_empty() || has_index(&naming_coordinates(first, parts.len()));
+    let is_named_rdm = first.is_rdm() && origin.is_named_by_user;
+    origin.files.len() == 1 && (is_stack || is_named_rdm)
+}
+
+/// Names the parts of one array. `has_siblings` says whether its model has other arrays.
+pub fn name_array_parts(parts: &mut [LayerPart], has_siblings: bool) {
+    let first = &parts[0];
+    let new_owner = if is_file_a_model(parts) {
+        first.origin.file_owner.clone()
+    } else {
+        None
+    };
+    // A file that is a model has given its name to that model.
+    let stem = if new_owner.is_some() || first.array_name.is_empty() {
+        let text = if first.is_rdm() { "rdm" } else { "layer" };
+        NameStem {
+            text: text.into(),
+            is_needed: false,
+        }
+    } else {
+        let has_no_model = first.origin.owner == Owner::Named(String::new());
+        NameStem {
+            text: first.array_name.clone(),
+            is_needed: has_siblings || has_no_model,
+        }
+    };
+
+    let part_count = parts.len();
+    for part in parts {
+        if let Some(owner) = &new_owner {
+            part.origin.owner = owner.clone();
+        }
+
+        let mut coordinates = naming_coordinates(part, part_count);
+        let shares_its_label = part_count > 1 && has_index(&coordinates);
+        match coordinates
+            .iter()
+            .position(|coordinate| coordinate.axis == Axis::Subject)
+        {
+            Some(index) => {
+                let subject = coordinates.remove(index);
+                name_subject(part, &stem, &subject, &coordinates);
+            }
+            None => name_layer(part, &stem, &coordinates),
+        }
+
+        if shares_its_label {
+            let full_name = with_target(&part.target.join("/"), std::slice::from_ref(&part.name));
+            part.origin.label += &format!(" ({full_name})");
+        }
+    }
+}
+
+/// A subject is a layer of its target. The array's name and the other coordinates say which target that is.
+fn name_subject(
+    part: &mut LayerPart,
+    stem: &NameStem,
+    subject: &Coordinate,
+    other_coordinates: &[Coordinate],
+) {
+    part.name = match &subject.label {
+        Some(label) => label.clone(),
+        None => format!("{}.{}", stem.text, subject.text()),
+    };
+    part.layer_order.coordinates = vec![subject.sort_text()];
+
+    if stem.is_needed {
+        part.target.push(stem.text.clone());
+    }
+    part.model_order = SortKey::new(part.target.concat(), other_coordinates);
+    for coordinate in other_coordinates {
+        part.target
+            .push(format!("{}={}", coordinate.axis, coordinate.text()));
+    }
+}
+
+/// A layer's label or an RDM's title is its whole name, unless other arrays of its model may have the same labels.
+/// Otherwise the name is the stem and the coordinates, with dots between them.
+fn name_layer(part: &mut LayerPart, stem: &NameStem, coordinates: &[Coordinate]) {
+    let is_declared = part.stored.is_declared || !part.origin.fields.is_empty();
+    let may_share_labels = is_declared && stem.is_needed;
+    let label = match coordinates {
+        [] => part.title.clone(),
+        [only] if only.axis == Axis::Layer && !may_share_labels => only.label.clone(),
+        _ => None,
+    };
+
+    part.name = match &label {
+        Some(label) => label.clone(),
+        None => {
+            let mut texts = vec![stem.text.clone()];
+            texts.extend(coordinates.iter().map(Coordinate::text));
+            texts.join(".")
+        }
+    };
+    part.title = if part.is_rdm() { label } else { None };
+    part.layer_order = if is_declared && !coordinates.is_empty() {
+        SortKey::new(stem.text.clone(), coordinates)
+    } else {
+        SortKey::new(part.name.clone(), &[])
+    };
+}
+
+/// Renames those layers of one model that have the same name. A file of one array takes its full name, as `fc.npy` and
+/// `fc.csv` do. Any other layer gains the name of its array.
+pub fn make_distinct(parts: &mut [&mut LayerPart]) -> Result<()> {
+    let mut labels_by_name = HashMap::<String, BTreeSet<String>>::new();
+    for part in parts.iter() {
+        if !part.is_fragment() && !part.origin.is_in_memory() {
+            let labels = labels_by_name.entry(part.name.clone()).or_default();
+            labels.insert(part.label().into());
+        }
+    }
+    labels_by_name.retain(|_, labels| labels.len() > 1);
+
+    for part in parts.iter_mut().filter(|part| !part.is_fragment()) {
+        let Some(labels) = labels_by_name.get(&part.name) else {
+            continue;
+        };
+        if !part.origin.fields.is_empty() && part.title.is_none() {
+            let files = listed(labels);
+            return Err(Error::input(format!(
+                "{files} are all {}/{}; tell them apart by a further field",
+                part.model, part.name
+            )));
+        }
+
+        // Without its folders, the label is `FILE` or `FILE:TENSOR`.
+        let short_label = name_of(Path::new(part.label()));
+        part.name = if part.origin.is_whole_file {
+            short_label
+        } else {
+            let array_name = short_label.rsplit(':').next().unwrap_or_default();
+            format!("{} ({array_name})", part.name)
+        };
+        part.layer_order = SortKey::new(part.name.clone(), &[]);
+    }
+    Ok(())
+}

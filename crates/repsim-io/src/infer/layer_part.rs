@@ -1,0 +1,345 @@
+//! A slice of an array that is to be a layer, or one repeat or block of columns of a layer, with all that has been
+//! decided about it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use repsim_core::{Layer, Source};
+
+use super::label_list::LabelList;
+use super::origin::{Origin, Side};
+use super::variable::CountDoubt;
+use crate::array::{Array, samples_of};
+use crate::labels::{Ids, LabelKind};
+use crate::manifest::{Axis, Extraction};
+use crate::options::Pool;
+
+/// The rows of all pieces together.
+pub fn total_rows(pieces: &[Array]) -> usize {
+    pieces.iter().map(Source::samples).sum()
+}
+
+/// An attention mask of samples × tokens, with 1 for a token and 0 for padding.
+pub struct Mask<'a> {
+    /// Names it in messages.
+    pub label: String,
+    /// Blocks of consecutive rows.
+    pub pieces: Vec<Array<'a>>,
+    pub files: Vec<PathBuf>,
+}
+
+impl Mask<'_> {
+    pub fn samples(&self) -> usize {
+        total_rows(&self.pieces)
+    }
+
+    pub fn tokens(&self) -> usize {
+        self.pieces[0].features()
+    }
+}
+
+/// An array that may show padding, but is not used as a mask: token ids, lengths, or a mask with an unknown name.
+#[derive(Clone)]
+pub struct PaddingHint<'a> {
+    /// If not, the array holds lengths or a mask.
+    pub holds_token_ids: bool,
+    pub name: String,
+    pub pieces: Vec<Array<'a>>,
+}
+
+/// A part's position along an axis that its array, or its set of files, was cut along.
+#[derive(Clone)]
+pub struct Coordinate {
+    pub axis: Axis,
+    /// `None` for an axis that runs over files or names, whose order follows from the labels.
+    pub index: Option<usize>,
+    pub label: Option<String>,
+}
+
+impl Coordinate {
+    /// A position on an axis that runs over files or names.
+    pub fn labelled(axis: Axis, label: String) -> Self {
+        Self {
+            axis,
+            index: None,
+            label: Some(label),
+        }
+    }
+
+    /// How a layer's name shows it: its label, or else its index.
+    pub fn text(&self) -> String {
+        self.label.clone().unwrap_or_else(|| self.sort_text())
+    }
+
+    /// What it is sorted by: its index, or else its label.
+    pub fn sort_text(&self) -> String {
+        match self.index {
+            Some(index) => index.to_string(),
+            None => self.label.clone().unwrap_or_default(),
+        }
+    }
+
+    /// Whether the parts along its axis make one layer: repeats are averaged, and features are put side by side.
+    pub fn is_within_layer(&self) -> bool {
+        matches!(self.axis, Axis::Repeat | Axis::Feature)
+    }
+}
+
+/// The shape and axes of a whole array, before it was cut into parts.
+#[derive(Clone)]
+pub struct StoredAxes {
+    pub shape: Vec<usize>,
+    pub axes: Vec<Axis>,
+    /// Whether the user or the file named the axes. Otherwise they were inferred from the shape.
+    pub is_declared: bool,
+}
+
+/// How an RDM is stored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RdmLayout {
+    Symmetric,
+    /// A square matrix whose lower triangle is blank.
+    UpperTriangle,
+    /// A square matrix whose upper triangle is blank.
+    LowerTriangle,
+    /// Condensed, in the order of `pdist`.
+    Pairs,
+    /// Condensed, in the order of `tril_indices`.
+    LowerPairs,
+}
+
+/// An RDM that has been checked.
+#[derive(Clone)]
+pub struct RdmForm<'a> {
+    /// The values as they are stored. The check has read them once, which may have made a copy that is worth keeping.
+    pub stored: Layer<'a>,
+    pub layout: RdmLayout,
+    pub is_similarity: bool,
+    /// How many pairs of samples have no distance.
+    pub missing_pairs: usize,
+}
+
+/// What becomes of tokens and positions.
+#[derive(Clone, Default)]
+pub struct Pooling<'a> {
+    pub rule: Pool,
+    /// For each piece, the mask of its tokens, if it needs one.
+    pub masks: Vec<Option<Layer<'a>>>,
+    /// Whether the masks leave out any token.
+    pub has_padding: bool,
+}
+
+/// What a part's values are, and how they are to be read.
+#[derive(Clone)]
+pub enum Form<'a> {
+    Activations(Pooling<'a>),
+    Rdm(RdmForm<'a>),
+}
+
+/// How stored rows become matched rows. First the rows of each id are averaged, and then they are put in the order
+/// that all layers share.
+#[derive(Clone, Default, PartialEq)]
+pub struct RowMap {
+    /// The stored rows of each id, if ids repeat.
+    pub means: Option<Arc<[Vec<usize>]>>,
+    /// The averaged row of each matched row, if rows are moved or left out.
+    pub order: Option<Arc<[usize]>>,
+}
+
+impl RowMap {
+    /// The index that a matched row had after averaging, before the rows were put in order.
+    pub fn averaged_row(&self, matched_row: usize) -> usize {
+        match &self.order {
+            Some(order) => order[matched_row],
+            None => matched_row,
+        }
+    }
+
+    /// The stored rows that a matched row comes from.
+    pub fn stored_rows(&self, matched_row: usize) -> Vec<usize> {
+        let averaged_row = self.averaged_row(matched_row);
+        match &self.means {
+            Some(means) => means[averaged_row].clone(),
+            None => vec![averaged_row],
+        }
+    }
+}
+
+/// What models and layers are sorted by: a text in natural order, and then coordinates by their value.
+#[derive(Clone, Default)]
+pub struct SortKey {
+    pub text: String,
+    pub coordinates: Vec<String>,
+}
+
+impl SortKey {
+    pub fn new(text: String, coordinates: &[Coordinate]) -> Self {
+        Self {
+            text,
+            coordinates: coordinates.iter().map(Coordinate::sort_text).collect(),
+        }
+    }
+}
+
+/// A layer as it is stored, or one of the repeats or blocks of columns that make a layer. Each step of inference
+/// fills in some of the fields.
+#[derive(Clone)]
+pub struct LayerPart<'a> {
+    pub side: Side,
+    pub model: String,
+    /// If its file has several targets, what follows the owner's name in the model's name, such as `V1` and `time=3`.
+    pub target: Vec<String>,
+    /// The model's name with one more folder in front, if several arguments have models.
+    pub long_model: Option<String>,
+    /// The layer's name.
+    pub name: String,
+    /// The layer's index within its model.
+    pub depth: usize,
+    pub model_order: SortKey,
+    pub layer_order: SortKey,
+    pub origin: Origin,
+    /// The name of the whole array. It is empty if declared axes run over the names of the file's arrays.
+    pub array_name: String,
+    /// The name that the file gives this RDM, if it is one and has one.
+    pub title: Option<String>,
+    /// The names of a table's columns, or the labels of the features. Most arrays have none.
+    pub column_names: Arc<[String]>,
+    pub stored: StoredAxes,
+    pub extraction: Option<Extraction>,
+    pub coordinates: Vec<Coordinate>,
+    /// Blocks of consecutive rows, such as batches.
+    pub pieces: Vec<Array<'a>>,
+    /// The axes of each piece. The samples or pairs come first.
+    pub axes: Vec<Axis>,
+    pub form: Form<'a>,
+    pub ids: Option<LabelList>,
+    /// The lists that the user named as the groups or the test set.
+    pub design_lists: Vec<LabelList>,
+    pub mask: Option<Arc<Mask<'a>>>,
+    pub padding_hints: Vec<PaddingHint<'a>>,
+    pub count_doubt: Option<CountDoubt>,
+    pub rows: RowMap,
+}
+
+impl LayerPart<'_> {
+    pub fn is_rdm(&self) -> bool {
+        Axis::make_rdms(&self.axes)
+    }
+
+    /// How many samples are stored.
+    pub fn samples(&self) -> usize {
+        let rows = total_rows(&self.pieces);
+        if self.axes[0].is_condensed() {
+            samples_of(rows).unwrap_or(rows)
+        } else {
+            rows
+        }
+    }
+
+    /// How many samples there are once rows have been averaged and matched.
+    pub fn matched_samples(&self) -> usize {
+        if let Some(order) = &self.rows.order {
+            order.len()
+        } else if let Some(means) = &self.rows.means {
+            means.len()
+        } else {
+            self.samples()
+        }
+    }
+
+    /// The shape of the first piece, with the rows of all pieces.
+    pub fn shape(&self) -> Vec<usize> {
+        let mut shape = vec![total_rows(&self.pieces)];
+        shape.extend(self.pieces[0].shape().iter().skip(1));
+        shape
+    }
+
+    /// Names the part in messages.
+    pub fn label(&self) -> &str {
+        &self.origin.label
+    }
+
+    pub fn ids(&self) -> Option<&Arc<Ids>> {
+        self.ids.as_ref().map(|list| &list.ids)
+    }
+
+    /// Its ids, if each names one stimulus.
+    pub fn naming_ids(&self) -> Option<&Arc<Ids>> {
+        self.ids().filter(|ids| ids.kind == LabelKind::Naming)
+    }
+
+    pub fn coordinate(&self, axis: Axis) -> Option<&Coordinate> {
+        self.coordinates.iter().find(|coordinate| coordinate.axis == axis)
+    }
+
+    /// Whether an axis or a field says that it belongs to one subject.
+    pub fn has_subject(&self) -> bool {
+        self.coordinate(Axis::Subject).is_some()
+    }
+
+    /// Whether it is a repeat or a block of columns, which makes one layer with other parts.
+    pub fn is_fragment(&self) -> bool {
+        self.coordinates.iter().any(Coordinate::is_within_layer)
+    }
+
+    /// The fields of its path that are no axes, and its subject and time.
+    pub fn tags(&self) -> BTreeMap<String, String> {
+        let mut tags = BTreeMap::new();
+        for field in &self.origin.fields {
+            if field.axis().is_none() {
+                tags.insert(field.name.clone(), field.value.clone());
+            }
+        }
+        for axis in [Axis::Subject, Axis::Time] {
+            if let Some(coordinate) = self.coordinate(axis) {
+                tags.insert(axis.to_string(), coordinate.text());
+            }
+        }
+        tags
+    }
+
+    /// The setting that would give the part these axes, for a message. A declaration is for the whole array, so the
+    /// axes that the array was cut along are put back.
+    pub fn declaration(&self, axes: &[Axis]) -> String {
+        let mut array_axes = axes.to_vec();
+        if axes.len() == self.axes.len() {
+            for (index, &axis) in self.stored.axes.iter().enumerate() {
+                if axis.splits() {
+                    array_axes.insert(index.min(array_axes.len()), axis);
+                }
+            }
+        }
+        self.origin.declaration(&self.array_name, &array_axes)
+    }
+}
+
+/// What the parts of one layer have in common.
+#[derive(PartialEq, Eq, Hash)]
+struct LayerKey {
+    side: Side,
+    model: String,
+    name: String,
+}
+
+/// Gathers the parts of each layer. The layers are in the order of their first parts.
+pub fn by_layer(parts: Vec<LayerPart>) -> Vec<Vec<LayerPart>> {
+    let mut layers = Vec::<Vec<LayerPart>>::new();
+    let mut index_by_key = HashMap::<LayerKey, usize>::new();
+    for part in parts {
+        if part.is_fragment() {
+            let key = LayerKey {
+                side: part.side,
+                model: part.model.clone(),
+                name: part.name.clone(),
+            };
+            if let Some(&index) = index_by_key.get(&key) {
+                layers[index].push(part);
+                continue;
+            }
+            index_by_key.insert(key, layers.len());
+        }
+        layers.push(vec![part]);
+    }
+    layers
+}

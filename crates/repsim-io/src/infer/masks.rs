@@ -1,0 +1,206 @@
+//! Fits an attention mask to a layer's tokens, and doubts a layer whose axes or pooling do not go with its mask.
+
+use repsim_core::{Error, Layer, Result, Source};
+
+use super::layer_part::{LayerPart, Mask, Pooling};
+use crate::array::Array;
+use crate::manifest::Axis::{self, Feature, Position, Sample, Token};
+use crate::options::Pool;
+
+/// The length of the axis that a mask is for: the tokens, or else the only axis of positions.
+pub fn masked_len(axes: &[Axis], shape: &[usize]) -> Option<usize> {
+    if let Some(token_axis) = axes.iter().position(|&axis| axis == Token) {
+        return Some(shape[token_axis]);
+    }
+    let pooled_axes: Vec<usize> = (0..axes.len()).filter(|&index| axes[index].is_pooled()).collect();
+    match pooled_axes[..] {
+        [only] => Some(shape[only]),
+        _ => None,
+    }
+}
+
+/// The pooling by `rule`, with the rows of the part's mask for each piece that they fit. It fails if those are no mask.
+pub fn pooling_with_masks<'a>(part: &LayerPart<'a>, rule: Pool) -> Result<Pooling<'a>> {
+    let mut pooling = Pooling {
+        rule,
+        masks: vec![None; part.pieces.len()],
+        has_padding: false,
+    };
+    let Some(mask) = &part.mask else {
+        return Ok(pooling);
+    };
+
+    let mut first_row = 0;
+    for (index, piece) in part.pieces.iter().enumerate() {
+        if let Some(mask_rows) = mask_of_piece(part, mask, piece, first_row) {
+            pooling.has_padding |= shows_padding(&mask_rows, first_row)
+                .map_err(|error| error.about(&mask.label).about(part.label()))?;
+            pooling.masks[index] = Some(mask_rows);
+        }
+        first_row += piece.samples();
+    }
+    Ok(pooling)
+}
+
+/// The rows of `mask` for one piece of `part`, which starts at `first_row`. They must lie in one piece of the mask.
+fn mask_of_piece<'a>(
+    part: &LayerPart<'a>,
+    mask: &Mask<'a>,
+    piece: &Array,
+    first_row: usize,
+) -> Option<Layer<'a>> {
+    let tokens = masked_len(&part.axes, piece.shape())?;
+    let rows = piece.samples();
+    // Once the samples are declared, a mask of tokens × samples can mean nothing else.
+    if let [whole_mask] = &mask.pieces[..]
+        && part.stored.is_declared
+        && rows != tokens
+        && whole_mask.shape() == [tokens, rows]
+    {
+        return Some(whole_mask.to_front(1).layer());
+    }
+
+    let mut offset = first_row;
+    for mask_piece in &mask.pieces {
+        if offset >= mask_piece.samples() {
+            offset -= mask_piece.samples();
+            continue;
+        }
+        if mask_piece.features() != tokens || offset + rows > mask_piece.samples() {
+            return None;
+        }
+        return Some(mask_piece.layer().select((offset..offset + rows).collect()));
+    }
+    None
+}
+
+/// Whether a mask leaves out any token. It fails unless each row has nothing but 0 and 1, and at least one 1.
+/// Messages count the rows from `first_row`.
+fn shows_padding(mask: &Layer, first_row: usize) -> Result<bool> {
+    let mut row = first_row;
+    let mut first_fault = None;
+    let mut has_padding = false;
+    mask.each_row(|marks| {
+        if let Some(mark) = marks.iter().find(|&&mark| mark != 0.0 && mark != 1.0) {
+            first_fault.get_or_insert(format!("row {row} holds {mark}"));
+        } else if !marks.contains(&1.0) {
+            first_fault.get_or_insert(format!("row {row} has no token"));
+        }
+        has_padding |= marks.contains(&0.0);
+        row += 1;
+    })?;
+
+    match first_fault {
+        Some(cause) => Err(Error::input(format!(
+            "{cause}, and a mask has 1 for a token and 0 for padding"
+        ))),
+        None => Ok(has_padding),
+    }
+}
+
+/// For a mask that is not used. A faulty one shows no padding.
+fn any_piece_shows_padding(mask: &Mask) -> bool {
+    mask.pieces
+        .iter()
+        .any(|piece| shows_padding(&piece.layer(), 0).unwrap_or(false))
+}
+
+/// The setting which says that a layer's tokens have no padding, by calling them positions.
+pub fn unpadded_declaration(part: &LayerPart) -> String {
+    part.declaration(&Axis::replaced(&part.axes, Token, Position))
+}
+
+/// A doubt if the part has a mask, and its padding would be scored all the same.
+pub fn doubt(part: &LayerPart, pooling: &Pooling) -> Option<String> {
+    let mask = part.mask.as_ref()?;
+    if part.shape().len() < 3 && !part.axes.contains(&Token) {
+        return None;
+    }
+
+    let is_flattened = pooling.rule == Pool::Flatten;
+    let does_mask_fit = pooling.masks.iter().all(Option::is_some);
+    if !does_mask_fit {
+        doubt_about_unused_mask(part, mask, pooling.rule)
+    } else if is_flattened && pooling.has_padding {
+        Some(doubt_about_flattening(part))
+    } else {
+        None
+    }
+}
+
+fn doubt_about_flattening(part: &LayerPart) -> String {
+    let flat_axes: Vec<Axis> = part
+        .axes
+        .iter()
+        .map(|&axis| if axis == Sample { Sample } else { Feature })
+        .collect();
+    format!(
+        "it would be flattened with its padding, which the mask beside it shows; give ⟦pool mean⟧, or {} to \
+         keep the padding",
+        part.declaration(&flat_axes)
+    )
+}
+
+/// A doubt if a mask that does not fit a part's axes may be meant for that part nonetheless.
+fn doubt_about_unused_mask(part: &LayerPart, mask: &Mask, rule: Pool) -> Option<String> {
+    let shape = part.shape();
+    let is_flattened = rule == Pool::Flatten;
+    if !part.stored.is_declared {
+        if mask.samples() != shape[0] {
+            return doubt_about_tokens_first(part, mask);
+        }
+        if let Some(doubt) = doubt_about_token_axis(part, mask) {
+            let is_harmless = is_flattened && !any_piece_shows_padding(mask);
+            return if is_harmless { None } else { Some(doubt) };
+        }
+    }
+    if is_flattened {
+        return None;
+    }
+
+    let has_pooled_axis = part.axes.iter().any(|axis| axis.is_pooled());
+    if !has_pooled_axis && shape[1..].contains(&mask.tokens()) && any_piece_shows_padding(mask) {
+        let doubt = "it has no axis for ⟦pool⟧, and would be flattened with the padding that the mask beside \
+                     it shows; call that axis 'token' in ⟦axes⟧, or give this layer ⟦pool flatten⟧ to keep \
+                     the padding";
+        Some(doubt.into())
+    } else if part.axes.contains(&Token) && mask.samples() == shape[0] {
+        Some(format!(
+            "the mask beside it is {} × {}, which does not fit its tokens; mend the mask, or give {} if it \
+             has no padding",
+            mask.samples(),
+            mask.tokens(),
+            unpadded_declaration(part)
+        ))
+    } else {
+        None
+    }
+}
+
+/// A doubt if the mask fits the part's first two axes the other way round.
+fn doubt_about_tokens_first(part: &LayerPart, mask: &Mask) -> Option<String> {
+    let shape = part.shape();
+    if [mask.samples(), mask.tokens()] != [shape[1], shape[0]] {
+        return None;
+    }
+    let swapped = part.declaration(&[Token, Sample, Feature]);
+    let as_read = part.declaration(&[Sample, Position, Feature]);
+    Some(format!(
+        "by the mask beside it, its first axis is tokens; if so, give {swapped}, and if not, {as_read}"
+    ))
+}
+
+/// For a part whose axes were inferred: a doubt if it has the mask's length along an axis that is not taken for tokens.
+pub fn doubt_about_token_axis(part: &LayerPart, mask: &Mask) -> Option<String> {
+    let shape = part.shape();
+    let token_axis = (1..shape.len()).find(|&index| shape[index] == mask.tokens())?;
+    let mut with_tokens = vec![Feature; shape.len()];
+    with_tokens[0] = Sample;
+    with_tokens[token_axis] = Token;
+    Some(format!(
+        "the mask beside it fits its axis {token_axis}; if those are tokens, give {}, with 'layer' for an \
+         axis of layers, and if not, {}",
+        part.declaration(&with_tokens),
+        unpadded_declaration(part)
+    ))
+}

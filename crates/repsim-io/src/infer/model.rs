@@ -1,0 +1,301 @@
+//! Finds the layers among one model's variables, and tells of the variables that are skipped.
+
+use repsim_core::{Error, Result};
+
+use super::annotations::is_annotation;
+use super::axes::{self, ArrayWithAxes};
+use super::layer_part::LayerPart;
+use super::reading::Reading;
+use super::roles::{self, Candidate};
+use super::sidecar_set::SidecarSet;
+use super::sidecars::Sidecars;
+use super::variable::Variable;
+use super::{layer_names, name_axes, split};
+use crate::node::Unfit;
+use crate::notices::listed;
+
+/// The variables that share their ids and masks: those of one file, or the single arrays of one folder.
+pub struct Model<'a> {
+    /// Names it in messages.
+    pub label: String,
+    pub variables: Vec<Variable<'a>>,
+    /// The tensors that the user named, as in `FILE:TENSOR`. An empty list stands for all.
+    pub wanted_tensors: Vec<String>,
+}
+
+/// A candidate that is no layer, and why.
+struct Skipped<'c, 'a> {
+    candidate: &'c Candidate<'a>,
+    unfit: Unfit,
+}
+
+/// What became of a model's candidates.
+struct SplitCandidates<'c, 'a> {
+    /// The parts of each array. Arrays whose names run along declared axes count as one, which comes last.
+    parts_by_array: Vec<Vec<LayerPart<'a>>>,
+    skipped: Vec<Skipped<'c, 'a>>,
+}
+
+/// Whether `FILE:WANTED` selects the variable or layer `name`: it is that name, or that of a group which holds it.
+fn selects(wanted: &str, name: &str) -> bool {
+    name.strip_prefix(wanted)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '/']))
+}
+
+impl<'a> Model<'a> {
+    /// The parts of the model's layers, in its own order. `folder_sidecars` are those that lie in its folder.
+    pub fn layers(
+        mut self,
+        folder_sidecars: &SidecarSet<'a>,
+        reading: &mut Reading,
+    ) -> Result<Vec<LayerPart<'a>>> {
+        let variables = std::mem::take(&mut self.variables);
+        let mut model_sidecars = SidecarSet::default();
+        let candidates = roles::candidates(variables, &self.wanted_tensors, &mut model_sidecars, reading)?;
+        let sidecars = Sidecars {
+            in_model: &model_sidecars,
+            in_folder: folder_sidecars,
+            layer_count: candidates.len(),
+        };
+        let SplitCandidates {
+            parts_by_array,
+            skipped,
+        } = self.split_candidates(&candidates, &sidecars, reading)?;
+
+        let has_several_arrays = parts_by_array.len() > 1;
+        let mut parts = Vec::new();
+        for mut array_parts in parts_by_array {
+            layer_names::name_array_parts(&mut array_parts, has_several_arrays);
+            parts.extend(array_parts);
+        }
+
+        if !self.wanted_tensors.is_empty() {
+            return self.keep_wanted(parts, &candidates, &skipped);
+        }
+        if let Err(error) = report_skipped(&skipped, !parts.is_empty(), reading) {
+            // If a declaration fits none of its arrays, that is the likelier cause.
+            return Err(reading.declarations.misfit().unwrap_or(error));
+        }
+        Ok(parts)
+    }
+
+    /// Cuts each candidate into parts along its axes, and gives those their sidecars.
+    fn split_candidates<'c>(
+        &self,
+        candidates: &'c [Candidate<'a>],
+        sidecars: &Sidecars<'_, 'a>,
+        reading: &Reading,
+    ) -> Result<SplitCandidates<'c, 'a>> {
+        let mut parts_by_array = Vec::new();
+        let mut skipped = Vec::new();
+        let mut parts_along_names = Vec::new();
+        let mut axes_over_names = None;
+        for (candidate, outcome) in candidates.iter().zip(find_axes(candidates, reading)?) {
+            let array = match outcome {
+                Ok(array) => array,
+                Err(unfit) => {
+                    skipped.push(Skipped { candidate, unfit });
+                    continue;
+                }
+            };
+            let mut parts = match split::into_parts(&candidate.variable, &array) {
+                Ok(parts) => parts,
+                Err(cause) => {
+                    let unfit = Unfit {
+                        cause,
+                        may_be_data: true,
+                    };
+                    skipped.push(Skipped { candidate, unfit });
+                    continue;
+                }
+            };
+
+            sidecars.attach(&mut parts, &candidate.variable, &array, reading.options)?;
+            if array.name_axes.is_some() {
+                parts_along_names.extend(parts);
+                axes_over_names = array.name_axes;
+            } else {
+                parts_by_array.push(parts);
+            }
+        }
+
+        if !self.wanted_tensors.is_empty() {
+            parts_along_names.retain(|part| self.wants(&part.array_name));
+        }
+        if let Some(axes) = axes_over_names
+            && !parts_along_names.is_empty()
+        {
+            name_axes::add_coordinates(&mut parts_along_names, &axes)
+                .map_err(|cause| Error::input(cause).about(&self.label))?;
+            parts_by_array.push(parts_along_names);
+        }
+        Ok(SplitCandidates {
+            parts_by_array,
+            skipped,
+        })
+    }
+
+    fn wants(&self, name: &str) -> bool {
+        self.wanted_tensors.iter().any(|wanted| selects(wanted, name))
+    }
+
+    /// Keeps the layers that the user named with the file. It fails if one of those is missing, or is no layer.
+    fn keep_wanted(
+        &self,
+        mut parts: Vec<LayerPart<'a>>,
+        candidates: &[Candidate],
+        skipped: &[Skipped],
+    ) -> Result<Vec<LayerPart<'a>>> {
+        for wanted in &self.wanted_tensors {
+            for Skipped { candidate, unfit } in skipped {
+                if candidate.variable.name == *wanted {
+                    return Err(Error::input(&unfit.cause).about(&candidate.variable.origin.label));
+                }
+            }
+
+            let is_layer = parts.iter().any(|part| selects(wanted, &part.name));
+            let is_variable = candidates
+                .iter()
+                .any(|candidate| selects(wanted, &candidate.variable.name));
+            if !is_layer && !is_variable {
+                let names = listed(parts.iter().map(|part| &part.name));
+                let cause = format!("it has no tensor '{wanted}'; pick one as FILE:TENSOR, from {names}");
+                return Err(Error::input(cause).about(&self.label));
+            }
+        }
+
+        // The parts without an array's name lie along axes over names, and were selected while they had one.
+        parts.retain(|part| {
+            part.array_name.is_empty() || self.wants(&part.array_name) || self.wants(&part.name)
+        });
+        Ok(parts)
+    }
+}
+
+/// Each candidate's axes, or why it is no layer. A declaration comes first, then the names that the file gives the
+/// axes, and then the shape.
+fn find_axes<'a>(
+    candidates: &[Candidate<'a>],
+    reading: &Reading,
+) -> Result<Vec<Result<ArrayWithAxes<'a>, Unfit>>> {
+    let layer_axis = reading.options.layer_axis;
+    let mut outcomes = Vec::new();
+    for (candidate, declared) in candidates.iter().zip(declared_axes(candidates, reading)) {
+        let variable = &candidate.variable;
+        let outcome = if let Some(array) = declared {
+            Ok(array)
+        } else if !candidate.may_be_layer() {
+            Err(why_annotation_is_unfit(variable, layer_axis))
+        } else {
+            let named = axes::from_dimensions(variable)
+                .map_err(|doubt| Error::input(doubt).about(&variable.origin.label))?;
+            match named {
+                Some(array) => Ok(array),
+                None => axes::from_shape(variable, layer_axis),
+            }
+        };
+        outcomes.push(outcome);
+    }
+    Ok(outcomes)
+}
+
+/// An annotation's shape is blamed if that is no layer's either, and otherwise its name.
+fn why_annotation_is_unfit(variable: &Variable, layer_axis: Option<usize>) -> Unfit {
+    match axes::from_shape(variable, layer_axis) {
+        Err(unfit) => unfit,
+        Ok(_) => Unfit {
+            cause: "its name says that it is not activations".into(),
+            may_be_data: false,
+        },
+    }
+}
+
+/// Each candidate's axes, if the user has declared them. Only if no declaration fits any candidate as it is, are they
+/// tried with their first axes running over the candidates' names.
+fn declared_axes<'a>(candidates: &[Candidate<'a>], reading: &Reading) -> Vec<Option<ArrayWithAxes<'a>>> {
+    let mut arrays = Vec::new();
+    for candidate in candidates {
+        arrays.push(if candidate.may_be_layer() {
+            axes::from_declaration(&candidate.variable, reading)
+        } else {
+            None
+        });
+    }
+    if arrays.iter().any(Option::is_some) {
+        return arrays;
+    }
+
+    let mut fits = Vec::new();
+    let mut name_count = 0;
+    for (index, candidate) in candidates.iter().enumerate() {
+        if candidate.may_be_layer()
+            && let Some(fit) = axes::from_declaration_over_names(&candidate.variable, reading)
+        {
+            // A stack has a name for each of its RDMs, and any other array has its own name.
+            let numbers = candidate.variable.numbers();
+            name_count += numbers.map_or(0, |numbers| numbers.titles.len().max(1));
+            fits.push((index, fit));
+        }
+    }
+    // An axis over names needs two names or more.
+    if name_count > 1 {
+        for (index, fit) in fits {
+            fit.declaration.note_use();
+            arrays[index] = Some(fit.array);
+        }
+    }
+    arrays
+}
+
+impl Skipped<'_, '_> {
+    /// Whether skipping it is an error, since the user can only have meant it as a layer.
+    fn is_error(&self, model_has_layers: bool) -> bool {
+        let variable = &self.candidate.variable;
+        let origin = &variable.origin;
+        if origin.is_in_memory() {
+            true
+        } else if origin.is_whole_file {
+            let looks_like_layer = variable.rank() > 1 && !is_annotation(variable);
+            origin.is_named_by_user || origin.has_fields_in_name || self.unfit.may_be_data || looks_like_layer
+        } else {
+            !model_has_layers && (self.candidate.is_meant_as_layer || self.unfit.may_be_data)
+        }
+    }
+}
+
+/// Tells of each skipped variable, by an error, a warning or a note. A file that the user named must have a layer.
+fn report_skipped(skipped: &[Skipped], model_has_layers: bool, reading: &mut Reading) -> Result<()> {
+    for entry in skipped {
+        let label = &entry.candidate.variable.origin.label;
+        let cause = &entry.unfit.cause;
+        if entry.is_error(model_has_layers) {
+            reading.skip_or_fail(Error::input(cause).about(label))?;
+        } else if entry.unfit.may_be_data {
+            reading.notices.lose(label, format!("skipped, since {cause}"));
+        } else {
+            reading.notices.skip(label, format!("skipped, since {cause}"));
+        }
+    }
+
+    let Some(first) = skipped.first() else {
+        return Ok(());
+    };
+    let Variable { name, origin, .. } = &first.candidate.variable;
+    if model_has_layers || !origin.is_named_by_user || reading.options.skip_bad {
+        return Ok(());
+    }
+
+    let may_be_samples = skipped.len() > 2 && !origin.is_rdm;
+    let hint = if may_be_samples {
+        ". If each array is one sample, give ⟦join true⟧"
+    } else {
+        ""
+    };
+    let wanted = if origin.is_rdm {
+        "RDM"
+    } else {
+        "tensor of activations"
+    };
+    let cause = format!("it holds no {wanted}; of '{name}', {}{hint}", first.unfit.cause);
+    Err(Error::bad_file(&origin.files[0], cause))
+}

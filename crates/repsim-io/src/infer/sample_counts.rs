@@ -1,0 +1,195 @@
+//! Checks that all layers have the same number of samples, and an id for each if they have ids.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::path::PathBuf;
+
+use repsim_core::{Error, Result};
+
+use super::axes;
+use super::id_matching::BY_POSITION;
+use super::layer_part::LayerPart;
+use super::reading::Reading;
+use crate::labels::Ids;
+use crate::manifest::Axis;
+
+/// A layer has one vote on the usual number of samples for each of its rows, up to this many. Arrays of a row or two
+/// are mostly parameters, so they count for less.
+const MOST_VOTES: usize = 4;
+
+/// The first layer with the most common number of samples. It is no RDM if there is a choice.
+fn typical_part<'p, 'a>(parts: &'p [LayerPart<'a>]) -> Option<&'p LayerPart<'a>> {
+    let mut votes_by_samples = HashMap::new();
+    for samples in parts.iter().map(LayerPart::matched_samples) {
+        *votes_by_samples.entry(samples).or_insert(0) += samples.min(MOST_VOTES);
+    }
+    parts
+        .iter()
+        .rev()
+        .max_by_key(|part| (!part.is_rdm(), votes_by_samples[&part.matched_samples()]))
+}
+
+fn file_of_rdm<'p>(part: &'p LayerPart) -> Option<&'p PathBuf> {
+    if part.is_rdm() {
+        part.origin.files.first()
+    } else {
+        None
+    }
+}
+
+/// Drops the arrays of an RDM file that only happen to have the length of some condensed RDM. Each file keeps its RDMs
+/// of the usual size, or else its largest.
+pub fn drop_stray_rdms(parts: &mut Vec<LayerPart>, reading: &mut Reading) {
+    let Some(usual_size) = typical_part(parts).map(LayerPart::samples) else {
+        return;
+    };
+    let mut sizes_by_file = BTreeMap::<PathBuf, BTreeSet<usize>>::new();
+    for part in parts.iter() {
+        if let Some(file) = file_of_rdm(part) {
+            sizes_by_file
+                .entry(file.clone())
+                .or_default()
+                .insert(part.samples());
+        }
+    }
+
+    parts.retain(|part| {
+        let Some(file) = file_of_rdm(part) else {
+            return true;
+        };
+        let sizes = &sizes_by_file[file];
+        let kept_size = *sizes.get(&usual_size).or(sizes.last()).unwrap_or(&usual_size);
+        let is_kept = part.samples() == kept_size;
+        if !is_kept {
+            let text = format!("skipped, since it is no RDM of {kept_size} samples");
+            reading.notices.skip(part.label(), text);
+        }
+        is_kept
+    });
+}
+
+/// Fails at a layer whose first axis may not be its samples, unless a layer without such a doubt has as many samples,
+/// or its own ids settle the doubt.
+pub fn settle_doubts(parts: &[LayerPart]) -> Result<()> {
+    let sure_counts: HashSet<usize> = parts
+        .iter()
+        .filter(|part| part.count_doubt.is_none())
+        .map(LayerPart::samples)
+        .collect();
+
+    for part in parts {
+        let Some(doubt) = &part.count_doubt else {
+            continue;
+        };
+        // Ids that lie in a list may be those of one batch.
+        let has_id_per_row = part
+            .ids
+            .as_ref()
+            .is_some_and(|list| !list.is_in_list && list.count() == part.samples());
+        let is_settled = sure_counts.contains(&part.samples()) || (doubt.is_settled_by_ids && has_id_per_row);
+        if !is_settled {
+            return Err(Error::input(&doubt.text).about(&doubt.label));
+        }
+    }
+    Ok(())
+}
+
+/// Fails at a part with more or fewer ids than rows, or drops it under `skip_bad`.
+pub fn check_one_id_per_row(parts: &mut Vec<LayerPart>, reading: &mut Reading) -> Result<()> {
+    for part in std::mem::take(parts) {
+        match part.ids() {
+            Some(ids) if ids.values.len() != part.samples() => {
+                let error = wrong_id_count(&part, ids, reading);
+                reading.skip_or_fail(error)?;
+            }
+            _ => parts.push(part),
+        }
+    }
+    Ok(())
+}
+
+fn wrong_id_count(part: &LayerPart, ids: &Ids, reading: &Reading) -> Error {
+    let id_count = ids.values.len();
+    let mut cause = format!(
+        "it has {} rows, and {} has {id_count} ids; mend that, or give {BY_POSITION}",
+        part.samples(),
+        ids.source
+    );
+    if let Some(advice) = advice_on_sample_axis(part, id_count) {
+        cause += &format!(". Or {advice}");
+    }
+    cause += &reading.notices.hints(&[part.label()]);
+    Error::input(cause).about(part.label())
+}
+
+/// Fails at a part that has not the usual number of matched samples, or drops it under `skip_bad`.
+pub fn check_equal(parts: &mut Vec<LayerPart>, reading: &mut Reading) -> Result<()> {
+    let Some(typical) = typical_part(parts).cloned() else {
+        return Ok(());
+    };
+    let samples = typical.matched_samples();
+    for odd in parts.extract_if(.., |part| part.matched_samples() != samples) {
+        let advice = advice_on_count(&odd, &typical);
+        let hints = reading.notices.hints(&[odd.label(), typical.label()]);
+        let cause = format!(
+            "it has {} samples, but {} has {samples}; {advice}{hints}",
+            odd.matched_samples(),
+            typical.label()
+        );
+        reading.skip_or_fail(Error::input(cause).about(odd.label()))?;
+    }
+    Ok(())
+}
+
+/// What may give two parts the same number of samples.
+fn advice_on_count(odd: &LayerPart, typical: &LayerPart) -> String {
+    let samples = typical.matched_samples();
+    if odd.is_rdm() {
+        "an RDM needs the distances between the same samples".into()
+    } else if odd.shape()[1..] == [samples, samples] {
+        "if it is a stack of RDMs, give ⟦rdm against⟧, or ⟦rdm zoo⟧".into()
+    } else if let Some(advice) = advice_on_sample_axis(odd, samples) {
+        advice
+    } else if let Some(advice) = advice_on_sample_axis(typical, odd.matched_samples()) {
+        format!("of the second, {advice}")
+    } else {
+        "every layer needs the same samples along its first axis. If they are runs or batches of one layer, \
+         give ⟦join true⟧"
+            .into()
+    }
+}
+
+/// What to declare if a later axis of some activations has the length `samples`.
+fn advice_on_sample_axis(part: &LayerPart, samples: usize) -> Option<String> {
+    if part.is_rdm() {
+        return None;
+    }
+    let shape = part.shape();
+    let rank = shape.len();
+    let sample_axis = (1..rank).find(|&index| shape[index] == samples)?;
+    let is_last_axis = sample_axis + 1 == rank;
+
+    // With the samples last, the array is transposed. Otherwise its first axis is likely to be layers.
+    let mut axes = vec![Axis::Feature; rank];
+    axes[sample_axis] = Axis::Sample;
+    if !is_last_axis {
+        axes[0] = Axis::Layer;
+        if sample_axis == 1 {
+            axes[1..].copy_from_slice(&axes::usual(rank - 1));
+        }
+    }
+
+    let axis_name = if sample_axis == 1 {
+        "its second axis".into()
+    } else {
+        format!("its axis {sample_axis}")
+    };
+    let alternatives = if is_last_axis {
+        ""
+    } else {
+        ", or with 'token', 'time' or 'subject' for 'layer'"
+    };
+    Some(format!(
+        "its samples seem to lie along {axis_name}, so say what its axes are, as in {}{alternatives}",
+        part.declaration(&axes)
+    ))
+}

@@ -1,0 +1,168 @@
+//! The signs that an array whose axes were inferred is not the usual activations: its channels may come last, its
+//! samples second, or it may be an RDM.
+
+use repsim_core::Source;
+
+use super::layer_part::LayerPart;
+use super::masks;
+use super::name_hints::words;
+use super::variable::CountDoubt;
+use crate::array::Array;
+use crate::manifest::Axis;
+use crate::options::Pool;
+
+/// A last axis that is this many times as long as the others is taken for channels.
+const CHANNEL_RATIO: usize = 4;
+/// A first axis is short if it has fewer entries than this, and than the second axis.
+const FEW_SAMPLES: usize = 20;
+/// A first axis is also short if the second is this many times as long.
+const SHORT_AXIS_RATIO: usize = 10;
+/// The last word of an RDM's name.
+const RDM_WORDS: [&str; 3] = ["rdm", "rdms", "dissimilarities"];
+/// How many rows and columns of a square matrix are compared.
+const CORNER_SIDE: usize = 8;
+/// The relative difference up to which an entry equals its mirror image.
+const SYMMETRY_TOLERANCE: f64 = 1e-5;
+/// A corner with no larger entry off its diagonal is symmetric by accident, as that of one-hot codes is.
+const NEGLIGIBLE_ENTRY: f64 = 1e-3;
+
+/// Where the shape of a feature map suggests that its channels are.
+#[derive(Clone, Copy, PartialEq)]
+enum Channels {
+    First,
+    Last,
+}
+
+/// Height and width are mostly equal, and there are mostly more channels than either.
+fn likely_channels(shape: &[usize]) -> Option<Channels> {
+    let &[_, second, third, fourth] = shape else {
+        return None;
+    };
+    if third == fourth && second != third {
+        Some(Channels::First)
+    } else if (second == third && third != fourth) || fourth >= CHANNEL_RATIO * second.max(third) {
+        Some(Channels::Last)
+    } else {
+        None
+    }
+}
+
+/// A doubt if an array of four axes or more would be pooled over the wrong ones, or to one corner.
+pub fn about_feature_map(part: &LayerPart, rule: Pool) -> Option<String> {
+    let shape = part.shape();
+    if shape.len() < 4 || part.stored.is_declared || rule == Pool::Flatten {
+        return None;
+    }
+    if let Some(mask) = &part.mask
+        && mask.samples() == shape[0]
+        && let Some(doubt) = masks::doubt_about_token_axis(part, mask)
+    {
+        return Some(doubt);
+    }
+
+    let as_read = part.declaration(&part.axes);
+    let is_read_channels_first = part.axes[1] == Axis::Feature;
+    match likely_channels(&shape) {
+        Some(Channels::Last) if is_read_channels_first => Some(format!(
+            "it looks like (samples, height, width, channels); if so, give ⟦channels_last⟧, and if its \
+             channels come first, {as_read}. For heads or layers beside tokens, name each axis with ⟦axes⟧"
+        )),
+        Some(Channels::First) if !is_read_channels_first => Some(format!(
+            "it looks like (samples, channels, height, width); if so, give ⟦channels_last⟧ a glob that \
+             leaves it out, and if not, {as_read}"
+        )),
+        _ if matches!(rule, Pool::First | Pool::Last) => Some(format!(
+            "it is a feature map, of which ⟦pool⟧ would keep one corner; give it ⟦pool mean⟧, or {as_read} \
+             for that corner"
+        )),
+        _ => None,
+    }
+}
+
+/// A doubt if an array of three axes may be layers × samples × features, and not samples × tokens × features.
+pub fn about_short_first_axis(part: &LayerPart) -> Option<CountDoubt> {
+    let &[samples, tokens, _] = &part.shape()[..] else {
+        return None;
+    };
+    let is_short = samples < tokens.min(FEW_SAMPLES) || SHORT_AXIS_RATIO * samples <= tokens;
+    let does_mask_fit = part
+        .mask
+        .as_ref()
+        .is_some_and(|mask| mask.samples() == samples && mask.tokens() == tokens);
+    if !is_short || does_mask_fit || part.stored.is_declared || part.pieces.len() != 1 {
+        return None;
+    }
+
+    let as_read = part.declaration(&part.axes);
+    let as_layers = part.declaration(&[Axis::Layer, Axis::Sample, Axis::Feature]);
+    Some(CountDoubt {
+        label: part.label().into(),
+        text: format!(
+            "its first axis is short, so its samples may lie along its second axis; give {as_read} if the \
+             first is samples, and else {as_layers}, or the same with 'token', 'time' or 'subject' in front"
+        ),
+        is_settled_by_ids: true,
+    })
+}
+
+/// A doubt if activations have the name of an RDM, or start as an RDM or a stack of RDMs does.
+pub fn about_rdm(part: &LayerPart) -> Option<String> {
+    if part.stored.is_declared {
+        return None;
+    }
+    let is_named_as_rdm = words(&part.name)
+        .last()
+        .is_some_and(|word| RDM_WORDS.contains(&word.as_str()));
+    if !is_named_as_rdm && !starts_as_rdms(&part.pieces[0]) {
+        return None;
+    }
+
+    let as_read = part.declaration(&part.axes);
+    Some(format!(
+        "it looks like an RDM; if it is one, give ⟦rdm⟧ with its side, and if it is activations, {as_read}"
+    ))
+}
+
+/// Whether an array, or the first matrix of a stack, has the corner of an RDM.
+fn starts_as_rdms(array: &Array) -> bool {
+    match *array.shape() {
+        [rows, columns] if rows == columns && rows > 2 => has_corner_of_rdm(array),
+        [rows, columns, _] if rows == columns && rows > 3 => has_corner_of_rdm(&array.along(2, 0)),
+        [_, rows, columns] if rows == columns && rows > 3 => {
+            // Each sample may be a symmetric matrix as data, so the diagonal must also start blank.
+            let square = array.along(0, 0);
+            has_corner_of_rdm(&square) && square.read_f64(0..1).is_ok_and(|row| is_blank(row[0]))
+        }
+        _ => false,
+    }
+}
+
+fn is_blank(value: f64) -> bool {
+    value == 0.0 || value.is_nan()
+}
+
+/// Whether a square matrix is symmetric, or a triangle, in its first rows and columns.
+fn has_corner_of_rdm(square: &Array) -> bool {
+    let n = square.samples();
+    let corner_side = n.min(CORNER_SIDE);
+    let Ok(values) = square.read_f64(0..corner_side) else {
+        return false;
+    };
+
+    let mut is_upper_triangle = true;
+    let mut is_lower_triangle = true;
+    let mut is_symmetric = true;
+    let mut has_sizeable_entry = false;
+    for i in 0..corner_side {
+        for j in 0..i {
+            let below = values[i * n + j];
+            let above = values[j * n + i];
+            is_upper_triangle &= is_blank(below) && !is_blank(above);
+            is_lower_triangle &= is_blank(above) && !is_blank(below);
+            is_symmetric &= (below.is_nan() && above.is_nan())
+                || (below - above).abs() <= SYMMETRY_TOLERANCE * below.abs();
+            has_sizeable_entry |= below.abs() > NEGLIGIBLE_ENTRY;
+        }
+    }
+    is_upper_triangle || is_lower_triangle || (is_symmetric && has_sizeable_entry)
+}
