@@ -31,8 +31,8 @@ pub fn histogram<I: Copy, N: Copy + AddAssign>(
     }
 }
 
-/// Copies each value to the position in `out` that its bin's cursor gives, and advances that cursor. `on_moved` then gets
-/// the original, which it may overwrite, and the position of the copy.
+/// Copies each value to the position in `out` that its bin's cursor gives, and advances that cursor. `on_moved` then
+/// gets the original, which it may overwrite, and the position of the copy.
 #[inline(always)]
 pub fn scatter<T: Copy>(
     values: &mut [T],

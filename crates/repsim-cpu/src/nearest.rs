@@ -1,7 +1,7 @@
 //! Offers the distances in a tile to each sample's heap of its k nearest neighbours.
 //!
-//! Each sample first gets a *cutoff*: a distance that at least k of its neighbours lie within. Few more than k do, so most
-//! pairs are turned down by a vector comparison and never touch a heap.
+//! Each sample first gets a *cutoff*: a distance that at least k of its neighbours lie within. Few more than k do, so
+//! most pairs are turned down by a vector comparison and never touch a heap.
 
 use repsim_core::backend::{Near, Stacked};
 use repsim_core::{Result, Tile};
@@ -11,7 +11,8 @@ use crate::partial_sort::kth_least_of_columns;
 use crate::real::{Real, lesser};
 use crate::{Cpu, Stack, parallel};
 
-/// A sample's distances are dealt into so many groups by their position. The kth least of the groups' minima is a cutoff.
+/// A sample's distances are dealt into so many groups by their position. The kth least of the groups' minima is
+/// a cutoff.
 const GROUPS: usize = 32;
 
 /// `heaps` is stack rows × samples × `k`.

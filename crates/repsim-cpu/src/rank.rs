@@ -1,9 +1,9 @@
 //! Average ranks, without a full sort.
 //!
 //! A radix pass scatters the values by their leading digits into *buckets* that fit the cache. A second pass scatters
-//! each bucket into *cells* of about one value. Vector comparisons with its neighbours then place a value within its cell.
-//! A scatter leaves in each value's place the position that it went to, disguised as a [key](Real::key), so that the
-//! ranks can be fetched back into the original order.
+//! each bucket into *cells* of about one value. Vector comparisons with its neighbours then place a value within its
+//! cell. A scatter leaves in each value's place the position that it went to, disguised as a [key](Real::key), so that
+//! the ranks can be fetched back into the original order.
 
 use std::ops::Range;
 
@@ -124,7 +124,8 @@ impl<T: Real> Ranker<T> {
         )
     }
 
-    /// Replaces values, which have `below` others below them all, by their ranks. `scratch` is at least as long as they.
+    /// Replaces values, which have `below` others below them all, by their ranks. `scratch` is at least as long
+    /// as they.
     fn rank(&mut self, values: &mut [T], keys: KeyRange, below: u64, scratch: &mut [T]) {
         let len = values.len();
         let isa = self.isa;

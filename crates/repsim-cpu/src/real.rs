@@ -97,8 +97,8 @@ impl Real for f32 {
         const DROPPED_BITS: u32 = MANTISSA_BITS - 10;
         const ONE_HALF: u32 = 1 << (MANTISSA_BITS - 1);
 
-        // The pivot is 1.5 times a power of two, and its last bit is worth f16's last bit at this magnitude. So adding it
-        // makes the adder do the rounding.
+        // The pivot is 1.5 times a power of two, and its last bit is worth f16's last bit at this magnitude. So adding
+        // it makes the adder do the rounding.
         let exponent = (self.to_bits() & EXPONENT_MASK).max(LEAST_EXPONENT);
         let pivot = f32::from_bits(exponent + (DROPPED_BITS << MANTISSA_BITS) + ONE_HALF);
         (self + pivot) - pivot

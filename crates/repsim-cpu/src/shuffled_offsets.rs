@@ -1,11 +1,12 @@
 //! Finds where the pairs of a shuffled tile lie in a full triangle.
 //!
-//! A full triangle holds its tiles in the order of [`Tile::triangle`]. A *band* is a row of those tiles: first the one on
-//! the diagonal, and then the full ones to its right.
+//! A full triangle holds its tiles in the order of [`Tile::triangle`]. A *band* is a row of those tiles: first the one
+//! on the diagonal, and then the full ones to its right.
 
 use repsim_core::Tile;
 
-/// A sample, with what it takes to find its pairs. The two bases may wrap around, but every finished offset fits in u32.
+/// A sample, with what it takes to find its pairs. The two bases may wrap around, but every finished offset
+/// fits in u32.
 #[derive(Clone, Copy)]
 struct SampleLayout {
     sample: u32,

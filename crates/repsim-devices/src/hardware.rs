@@ -18,7 +18,8 @@ const THREAD_BYTES: u64 = 6 << 20;
 /// The cost of reading one value, in the flops that a GEMM does in that time.
 pub const FLOPS_PER_VALUE_READ: f64 = 200.0;
 
-/// A job of fewer flops takes the CPU. Two cores do this much in 5 to 40 ms, while on a GPU even the smallest job takes dozens of launches and waits.
+/// A job of fewer flops takes the CPU. Two cores do this much in 5 to 40 ms, while on a GPU even the smallest
+/// job takes dozens of launches and waits.
 ///
 /// The limit is the same whether or not a GPU is warm, so that a repeated call gives the same bits.
 const SMALL_JOB_FLOPS: f64 = 1e9;
@@ -165,7 +166,8 @@ impl Hardware {
         Ok(names.join(", "))
     }
 
-    /// [Describes](Self::describe) the chosen devices, and sends that to the caller as a note, with any reason for the choice.
+    /// [Describes](Self::describe) the chosen devices, and sends that to the caller as a note, with any reason
+    /// for the choice.
     pub fn announce(
         &self,
         (kind, reason): (DeviceKind, Option<String>),

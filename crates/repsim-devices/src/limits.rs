@@ -1,4 +1,5 @@
-//! The threads and the memory that this process may use when the user has not said: from Slurm, cgroups and the machine.
+//! The threads and the memory that this process may use when the user has not said: from Slurm, cgroups and the
+//! machine.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -80,7 +81,8 @@ fn allowed_cpus() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// The positive number that an environment variable starts with. Slurm writes two tasks on each of three nodes as `2(x3)`.
+/// The positive number that an environment variable starts with. Slurm writes two tasks on each of three nodes
+/// as `2(x3)`.
 fn slurm_number(name: &str) -> Option<u64> {
     let text = std::env::var(name).ok()?;
     let digits = text.split(|c: char| !c.is_ascii_digit()).next()?;
@@ -126,8 +128,8 @@ fn cgroup_limit(root: &Path, membership: &str) -> Option<u64> {
         .min()
 }
 
-/// The files with the memory limits of a group and its ancestors, from a line such as `4:memory:/job/task`. Version 2 of
-/// cgroups names no controller, as in `0::/job/task`.
+/// The files with the memory limits of a group and its ancestors, from a line such as `4:memory:/job/task`. Version 2
+/// of cgroups names no controller, as in `0::/job/task`.
 fn limit_files(root: &Path, line: &str) -> Option<Vec<PathBuf>> {
     let (_hierarchy, rest) = line.split_once(':')?;
     let (controller, group) = rest.split_once(":/")?;

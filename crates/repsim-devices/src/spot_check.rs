@@ -73,8 +73,8 @@ fn agree(actual: &[f64], expected: &[f64], tolerance: f64) -> bool {
     actual.len() == expected.len() && actual.iter().zip(expected).all(is_close)
 }
 
-/// The layer's first rows and columns. Noise stands in where it has too few, where a value is huge or not finite, and for
-/// all of a layer that lies on a GPU.
+/// The layer's first rows and columns. Noise stands in where it has too few, where a value is huge or not finite, and
+/// for all of a layer that lies on a GPU.
 fn small_layer(layer: &Layer) -> Result<Layer<'static>> {
     let features = layer.features().clamp(MIN_FEATURES, MAX_FEATURES);
     let mut draw = draws(0, 0);

@@ -59,7 +59,8 @@ fn debiased_cka(x: &Array2<f64>, y: &Array2<f64>) -> f64 {
 /// The unbiased HSIC of centred layers, up to a constant factor, except that the leading term keeps the diagonals.
 fn hsic(x: &Array2<f64>, y: &Array2<f64>) -> f64 {
     let n = x.nrows() as f64;
-    // These are the diagonals of K and L. Without its diagonal, a row of a centred Gram matrix sums to minus that entry.
+    // These are the diagonals of K and L. Without its diagonal, a row of a centred Gram matrix sums to minus
+    // that entry.
     let k = x.pow2().sum_axis(Axis(1));
     let l = y.pow2().sum_axis(Axis(1));
     gram_product(x, y) + k.sum() * l.sum() / ((n - 1.0) * (n - 2.0)) - 2.0 * k.dot(&l) / (n - 2.0)

@@ -32,7 +32,8 @@ pub fn score(pair: &Pair) -> f64 {
     masked_hsic(&x, &y) / (masked_hsic(&x, &x).sqrt() * masked_hsic(&y, &y).sqrt())
 }
 
-/// The unbiased HSIC, up to a constant factor, of the cosines K and L. Each is 0 unless j is a neighbour of i on both sides.
+/// The unbiased HSIC, up to a constant factor, of the cosines K and L. Each is 0 unless j is a neighbour of i
+/// on both sides.
 fn masked_hsic(x: &Side, y: &Side) -> f64 {
     let mask = Array2::from_shape_fn(x.cosines.dim(), |(i, j)| {
         f64::from(x.neighbours[i].contains(&j) && y.neighbours[i].contains(&j))

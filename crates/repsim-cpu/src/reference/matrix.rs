@@ -1,4 +1,5 @@
-//! Gram, distance and kernel matrices, entry by entry. The rows of `x` give a matrix's rows, and those of `w` its columns.
+//! Gram, distance and kernel matrices, entry by entry. The rows of `x` give a matrix's rows, and those of `w`
+//! its columns.
 
 use ndarray::{Array2, ArrayView1, ArrayView2};
 use repsim_core::Metric;

@@ -35,8 +35,8 @@ pub fn per_target(pair: &Pair) -> Array1<f64> {
     scores
 }
 
-/// Each target's correlation with its predictions in one fold, or 0 if either is constant. A target takes the penalty with
-/// the least error on training rows that are left out.
+/// Each target's correlation with its predictions in one fold, or 0 if either is constant. A target takes the penalty
+/// with the least error on training rows that are left out.
 fn fold_correlations(pair: &Pair, samples: &Samples, fold: usize) -> Array1<f64> {
     let train = samples.select(|row| pair.folds[row] != fold).centred();
     let test = samples.select(|row| pair.folds[row] == fold).centred();
@@ -79,8 +79,8 @@ fn training_groups(pair: &Pair, fold: usize) -> Option<Vec<usize>> {
     Some(groups)
 }
 
-/// The penalties to try for centred training rows, rising. They are the rows' mean squared norm times 10⁻³, 10⁻², …, 10⁴.
-/// Lower powers are added until one is at most a tenth of the median of the eigenvalues of XᵀX that are not 0.
+/// The penalties to try for centred training rows, rising. They are the rows' mean squared norm times 10⁻³, 10⁻², …,
+/// 10⁴. Lower powers are added until one is at most a tenth of the median of the eigenvalues of XᵀX that are not 0.
 fn penalties(x: &Array2<f64>) -> Vec<f64> {
     let unit = x.pow2().sum() / x.nrows() as f64;
 

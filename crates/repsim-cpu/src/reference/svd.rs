@@ -1,4 +1,5 @@
-//! Singular values and vectors by one-sided Jacobi rotations. It is slow, and owes nothing to the solvers that it checks.
+//! Singular values and vectors by one-sided Jacobi rotations. It is slow, and owes nothing to the solvers that
+//! it checks.
 
 use ndarray::{Array2, ArrayView2, ArrayViewMut1, Axis, s};
 
@@ -51,8 +52,8 @@ pub fn decompose(x: ArrayView2<f64>) -> Svd {
     }
 }
 
-/// Rotates u and v in their plane so that they are orthogonal. Returns false, and leaves them alone, if they already are
-/// or if the squared length of one is `negligible`.
+/// Rotates u and v in their plane so that they are orthogonal. Returns false, and leaves them alone, if they already
+/// are or if the squared length of one is `negligible`.
 fn orthogonalise(mut u: ArrayViewMut1<f64>, mut v: ArrayViewMut1<f64>, negligible: f64) -> bool {
     let uu = u.dot(&u);
     let vv = v.dot(&v);

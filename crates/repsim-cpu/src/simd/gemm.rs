@@ -1,8 +1,8 @@
 //! The GEMM kernel: left · rightᵀ, for operands that are packed as [`Strips`].
 //!
-//! The product is covered by *micro-tiles*, each a few rows by up to three registers, whose sums stay in registers. Every
-//! entry is summed in the same order wherever it lies, and with whichever fused instructions, so AVX-512, AVX2 and NEON
-//! give the same bits.
+//! The product is covered by *micro-tiles*, each a few rows by up to three registers, whose sums stay in registers.
+//! Every entry is summed in the same order wherever it lies, and with whichever fused instructions, so AVX-512, AVX2
+//! and NEON give the same bits.
 
 #[cfg(target_arch = "aarch64")]
 use std::arch::aarch64::{float32x4_t, float64x2_t};
@@ -67,8 +67,8 @@ pub trait Multiply: Copy {
     fn multiply(isa: Isa, product: Product<Self>);
 }
 
-/// Implements [`Multiply`] from a scalar's register in each instruction set. A micro-tile has 8 rows where the processor
-/// has 32 registers, and otherwise 4.
+/// Implements [`Multiply`] from a scalar's register in each instruction set. A micro-tile has 8 rows where the
+/// processor has 32 registers, and otherwise 4.
 macro_rules! impl_multiply {
     ($scalar:ty, avx512: $avx512:ty, avx2: $avx2:ty, neon: $neon:ty) => {
         impl Multiply for $scalar {
@@ -152,8 +152,8 @@ unsafe fn gemm<V: Vector, const ROWS: usize>(product: Product<V::Scalar>) {
                     micro_tile.out = micro_tile.out.wrapping_add(needed.start * V::LANES);
                 }
 
-                // SAFETY: the caller vouches for the instructions. `ROWS` and `LANES` divide a strip, so a micro-tile stays
-                // within the padded rows and columns that `assert_in_bounds` found room for.
+                // SAFETY: the caller vouches for the instructions. `ROWS` and `LANES` divide a strip, so a micro-tile
+                // stays within the padded rows and columns that `assert_in_bounds` found room for.
                 unsafe {
                     match needed.end - needed.start {
                         3 => multiply_micro_tile::<V, ROWS, 3>(micro_tile),
@@ -197,8 +197,8 @@ struct MicroTile<T> {
 ///
 /// # Safety
 /// The processor must have `V`'s instructions. `left` must point into a strip with `terms` more columns and `ROWS` more
-/// rows, and each of the first `WIDTH` of `right` into one with `terms` more columns and `LANES` more rows. `out` must be
-/// valid for `ROWS` rows of `WIDTH` registers, `stride` scalars apart.
+/// rows, and each of the first `WIDTH` of `right` into one with `terms` more columns and `LANES` more rows. `out` must
+/// be valid for `ROWS` rows of `WIDTH` registers, `stride` scalars apart.
 #[inline(always)]
 #[allow(unsafe_op_in_unsafe_fn, clippy::needless_range_loop)]
 unsafe fn multiply_micro_tile<V: Vector, const ROWS: usize, const WIDTH: usize>(

@@ -66,8 +66,8 @@ impl Interleave for f32 {
 
         for column in (0..avx_columns).step_by(4) {
             for first_row in [0, 8] {
-                // SAFETY: the processor has AVX, or this loop would be empty. The four columns are below `avx_columns`, so
-                // they lie in the strip, and by the assertion in every row.
+                // SAFETY: the processor has AVX, or this loop would be empty. The four columns are below `avx_columns`,
+                // so they lie in the strip, and by the assertion in every row.
                 unsafe { transpose_8_by_4(rows, first_row, column, strip) };
             }
         }

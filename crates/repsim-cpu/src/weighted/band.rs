@@ -127,7 +127,8 @@ impl<T: Real> Band<T> {
         }
     }
 
-    /// For each resample, the weighted sum along each line. `weights` are those of the samples that the lines run along.
+    /// For each resample, the weighted sum along each line. `weights` are those of the samples that the lines
+    /// run along.
     pub fn weighted_sums(
         &mut self,
         cpu: &Cpu,

@@ -23,7 +23,8 @@ struct Part<T> {
     sums: Vec<T>,
 }
 
-/// For each resample, Σⱼ wⱼS(i, j) for each row i of the tile S in `stack_row`, and then Σᵢ wᵢS(i, j) for each column j.
+/// For each resample, Σⱼ wⱼS(i, j) for each row i of the tile S in `stack_row`, and then Σᵢ wᵢS(i, j) for each
+/// column j.
 pub fn margins<T: Real>(
     cpu: &Cpu,
     stacked: &Stacked<Stack>,

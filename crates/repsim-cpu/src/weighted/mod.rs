@@ -44,7 +44,8 @@ fn choose_method(stacked: &Stacked<Stack>, slots: Slots, weights: Weights) -> Me
     Method::Sparse
 }
 
-/// For each resample, the weighted product of each slot's pair of rows, and then, `with_totals`, each row's weighted sum.
+/// For each resample, the weighted product of each slot's pair of rows, and then, `with_totals`, each row's
+/// weighted sum.
 pub fn sums<T: Real>(
     cpu: &Cpu,
     stacked: &Stacked<Stack>,

@@ -55,8 +55,8 @@ impl<W: Copy> KeptSamples<W> {
         &self.cols[left_out..]
     }
 
-    /// Calls `visit` for each kept row of the tile in `stack_row`, with the row's weight, its kept columns, and the bin of
-    /// its rank in every column.
+    /// Calls `visit` for each kept row of the tile in `stack_row`, with the row's weight, its kept columns, and the bin
+    /// of its rank in every column.
     #[inline(always)]
     fn for_each_row<T: Real>(
         &self,
