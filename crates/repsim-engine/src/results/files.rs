@@ -1,7 +1,5 @@
-//! Writes the finished files: `layers.csv`, a `.npy` for each matrix, and `run.json`, which comes last.
+//! Writes the finished files: the tables of layers, a `.npy` for each array, and `run.json`, which comes last.
 
-use std::borrow::Cow;
-use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -12,187 +10,142 @@ use repsim_io::{WORK_FOLDER, hash_of_file};
 use tempfile::NamedTempFile;
 
 use super::frozen::FrozenPlan;
+use super::layer_tables::layer_tables;
 use super::parts::{self, Layout};
-use super::tables::{RUN_FILE, Results, blocks, file_name, run_hash};
-use super::{seal, stale, swap};
-use crate::prepare::Health;
+use super::tables::{RUN_FILE, Results, file_name, row_blocks, run_hash};
+use super::{seal, stale_report, swap};
 use crate::request::Control;
 
-/// Keeps a spreadsheet from taking a user's text for a formula.
-pub fn csv_text(text: &str) -> Cow<'_, str> {
-    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) {
-        format!("'{text}").into()
-    } else {
-        text.into()
-    }
+/// One file of a result folder.
+struct ResultFile {
+    name: PathBuf,
+    kind: FileKind,
 }
 
-/// The same for a tag, which may be a negative number such as a time. That is no formula.
-pub fn csv_label(label: &str) -> Cow<'_, str> {
-    if label.starts_with('-') && label.parse::<f64>().is_ok_and(f64::is_finite) {
-        label.into()
-    } else {
-        csv_text(label)
-    }
-}
-
-enum Contents {
-    Layers(Range<usize>),
-    Matrix(Measure, Option<&'static str>),
+enum FileKind {
+    /// The CSV table of these layers.
+    LayerTable(Range<usize>),
+    Array {
+        measure: Measure,
+        part: Option<&'static str>,
+    },
     Record,
 }
 
-/// Each table's name, with its layers.
-fn layer_tables(frozen: &FrozenPlan) -> impl Iterator<Item = (PathBuf, Range<usize>)> + use<> {
-    let rows = frozen.plan.shape.result_rows();
-    let tables = [
-        ("layers.csv".into(), 0..rows),
-        ("against.csv".into(), rows..frozen.layers.len()),
-    ];
-    tables.into_iter().filter(|(_, layers)| !layers.is_empty())
-}
-
-/// Whether a table has a header and `count` whole lines. Folders of format 1 have no better check.
-fn has_lines(file: &Path, count: usize) -> bool {
-    let bytes = std::fs::read(file).unwrap_or_default();
-    let lines = csv::Reader::from_reader(&bytes[..])
-        .into_byte_records()
-        .collect::<csv::Result<Vec<_>>>();
-    bytes.ends_with(b"\n") && lines.is_ok_and(|lines| lines.len() == count)
-}
-
-fn listing(frozen: &FrozenPlan) -> Vec<(PathBuf, Contents)> {
-    let mut files =
-        Vec::from_iter(layer_tables(frozen).map(|(name, layers)| (name, Contents::Layers(layers))));
-    for &measure in &frozen.plan.request.measures {
-        files.extend(
-            parts::all(frozen, measure)
-                .map(|part| (file_name(measure, part), Contents::Matrix(measure, part))),
-        );
+/// The files of a run, in the order that they are written.
+fn result_files(frozen: &FrozenPlan) -> Vec<ResultFile> {
+    let mut files = Vec::new();
+    for table in layer_tables(frozen) {
+        files.push(ResultFile {
+            name: table.name,
+            kind: FileKind::LayerTable(table.layers),
+        });
     }
-    files.push((RUN_FILE.into(), Contents::Record));
+    for &measure in &frozen.plan.request.measures {
+        for part in parts::all(frozen, measure) {
+            files.push(ResultFile {
+                name: file_name(measure, part),
+                kind: FileKind::Array { measure, part },
+            });
+        }
+    }
+    files.push(ResultFile {
+        name: RUN_FILE.into(),
+        kind: FileKind::Record,
+    });
     files
 }
 
-fn in_the_way(file: &Path) -> Error {
+fn result_file_names(frozen: &FrozenPlan) -> Vec<PathBuf> {
+    result_files(frozen).into_iter().map(|file| file.name).collect()
+}
+
+fn would_overwrite(file: &Path) -> Error {
     Error::bad_file(
         file,
         "this file is not from this run, and would be overwritten; move it, or choose another ⟦out⟧",
     )
 }
 
-/// The files of the run that it extends, if any, are not in the way.
+/// Fails if a run's results would overwrite a file in `folder`. The files of `old`, the run that it extends, may be
+/// overwritten.
 pub(crate) fn check_names_are_free(
     folder: &Path,
     frozen: &FrozenPlan,
     old: Option<&FrozenPlan>,
 ) -> Result<()> {
-    let own = Vec::from_iter(old.into_iter().flat_map(listing).map(|(name, _)| name));
-    let new = listing(frozen)
-        .into_iter()
-        .filter(|(name, _)| !own.contains(name));
-    let taken = new.map(|(name, _)| folder.join(name)).find(|file| file.exists());
-    taken.map_or(Ok(()), |file| Err(in_the_way(&file)))
+    let old_names = old.map(result_file_names).unwrap_or_default();
+    for name in result_file_names(frozen) {
+        let file = folder.join(&name);
+        if !old_names.contains(&name) && file.exists() {
+            return Err(would_overwrite(&file));
+        }
+    }
+    Ok(())
+}
+
+/// Renames a draft to `file`. A file that is already there must be the same, as after a merge that was cut off.
+fn move_without_overwriting(draft: NamedTempFile, file: &Path) -> Result<()> {
+    if file.symlink_metadata().is_err() {
+        draft
+            .persist(file)
+            .map_err(|cause| write_failure(file, cause.error))?;
+        return Ok(());
+    }
+    if hash_of_file(file).ok() == Some(hash_of_file(draft.path())?) {
+        Ok(())
+    } else {
+        Err(would_overwrite(file))
+    }
 }
 
 impl Results {
-    fn write_layers(&self, out: &mut dyn Write, layers: Range<usize>) -> io::Result<()> {
-        let frozen = &self.record.frozen;
-        let shape = &frozen.plan.shape;
-        let arrays = &frozen.manifest.arrays;
-        let depths = frozen.depths();
-        let fixed = ["index", "model", "layer", "samples", "features", "status"].into_iter();
-        let fixed = Vec::from_iter(fixed.chain(Health::COLUMNS).chain(["depth"]));
-        let tags = BTreeSet::from_iter(arrays[layers.clone()].iter().flat_map(|array| array.tags.keys()));
-        let title = |tag: &&String| {
-            if fixed.contains(&tag.as_str()) {
-                format!("tag_{tag}")
-            } else {
-                csv_text(tag).into()
-            }
-        };
-        let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(out);
-        csv.write_record(
-            fixed
-                .iter()
-                .map(|&column| column.to_owned())
-                .chain(tags.iter().map(title)),
-        )?;
-        for (index, layer) in layers.enumerate() {
-            let name = &frozen.layers[layer];
-            let value = |&tag: &&String| {
-                arrays[layer]
-                    .tags
-                    .get(tag)
-                    .map_or("".into(), |value| csv_label(value))
-            };
-            csv.serialize((
-                index,
-                csv_text(&name.model),
-                csv_text(&name.layer),
-                shape.samples,
-                shape.features[layer],
-                self.record.status(layer),
-                self.record.health[layer],
-                depths[layer],
-                Vec::from_iter(tags.iter().map(value)),
-            ))?;
-        }
-        csv.flush()
-    }
-
-    fn write_matrix(&self, out: &mut dyn Write, measure: Measure, part: Option<&str>) -> io::Result<()> {
+    fn write_array(&self, out: &mut dyn Write, measure: Measure, part: Option<&str>) -> io::Result<()> {
         let layout = Layout::of(&self.record.frozen, measure, part);
-        out.write_all(&repsim_io::npy::header(8, &layout.shape))?;
-        blocks(layout.dim()).try_for_each(|rows| {
+        out.write_all(&repsim_io::npy::header(size_of::<f64>(), &layout.shape))?;
+        for rows in row_blocks(layout.height(), layout.width()) {
             let block = self.matrix(measure, part, rows).map_err(io::Error::other)?;
-            out.write_all(bytemuck::cast_slice(&block.into_raw_vec_and_offset().0))
-        })
+            let (values, _offset) = block.into_raw_vec_and_offset();
+            out.write_all(bytemuck::cast_slice(&values))?;
+        }
+        Ok(())
     }
 
-    /// Writes each file in `scratch` and hands it to `place` with its name. `run.json` gets the others' checksums.
-    fn write_each(
+    fn write_file(&self, out: &mut dyn Write, kind: &FileKind) -> io::Result<()> {
+        match kind {
+            FileKind::LayerTable(layers) => self.write_layer_table(out, layers.clone()),
+            &FileKind::Array { measure, part } => self.write_array(out, measure, part),
+            FileKind::Record => seal::write(out, &self.record),
+        }
+    }
+
+    /// Writes a draft of each file in `scratch`, and hands it to `put_in_place` with its name. `run.json` gets the
+    /// checksums of the other files. `folder` is only named in errors.
+    fn write_drafts(
         mut self,
         folder: &Path,
         scratch: &Path,
-        place: impl Fn(NamedTempFile, &Path) -> Result<()>,
+        put_in_place: impl Fn(NamedTempFile, &Path) -> Result<()>,
     ) -> Result<Self> {
-        for (name, contents) in listing(&self.record.frozen) {
-            let write = |out: &mut dyn Write| match &contents {
-                Contents::Layers(layers) => self.write_layers(out, layers.clone()),
-                &Contents::Matrix(measure, part) => self.write_matrix(out, measure, part),
-                Contents::Record => seal::write(out, &self.record),
-            };
-            let file = staged(scratch, write).map_err(|cause| write_failure(&folder.join(&name), cause))?;
-            match contents {
-                Contents::Layers(_) | Contents::Matrix(..) => drop(
-                    self.record
-                        .checksums
-                        .insert(name.clone(), hash_of_file(file.path())?),
-                ),
-                Contents::Record => self.hash = hash_of_file(file.path())?,
+        for ResultFile { name, kind } in result_files(&self.record.frozen) {
+            let draft = staged(scratch, |out| self.write_file(out, &kind))
+                .map_err(|cause| write_failure(&folder.join(&name), cause))?;
+            let hash = hash_of_file(draft.path())?;
+            if matches!(kind, FileKind::Record) {
+                self.hash = hash;
+            } else {
+                self.record.checksums.insert(name.clone(), hash);
             }
-            place(file, &name)?;
+            put_in_place(draft, &name)?;
         }
         Ok(self)
     }
 
-    /// Moves its files into `folder`, by renames alone, since some cluster file systems have no hard links between folders.
-    /// A file that is already there must be the same, as after a merge that was cut off.
-    pub(crate) fn write(self, folder: &Path, work: &Path) -> Result<Self> {
-        self.write_each(folder, work, |staged, name| {
-            let file = folder.join(name);
-            if file.symlink_metadata().is_err() {
-                return staged
-                    .persist(&file)
-                    .map(drop)
-                    .map_err(|cause| write_failure(&file, cause.error));
-            }
-            if hash_of_file(&file).ok() == Some(hash_of_file(staged.path())?) {
-                Ok(())
-            } else {
-                Err(in_the_way(&file))
-            }
+    /// Writes the files in `scratch`, and moves them into `folder`. It uses renames alone, since some cluster file
+    /// systems have no hard links between folders.
+    pub(crate) fn write(self, folder: &Path, scratch: &Path) -> Result<Self> {
+        self.write_drafts(folder, scratch, |draft, name| {
+            move_without_overwriting(draft, &folder.join(name))
         })
     }
 
@@ -200,12 +153,14 @@ impl Results {
     pub fn save(&self, folder: &Path) -> Result<()> {
         std::fs::create_dir_all(folder)
             .map_err(|cause| Error::bad_file(folder, format!("cannot make the folder: {cause}")))?;
-        let record = |results: &Self| serde_json::json!([results.record.frozen, results.record.timings]);
+        let identity = |results: &Self| serde_json::json!([results.record.frozen, results.record.timings]);
         match Self::find(folder)? {
-            Some(there) if record(&there) == record(self) => Ok(()),
+            Some(existing) if identity(&existing) == identity(self) => Ok(()),
             None if !folder.join(WORK_FOLDER).exists() => {
                 check_names_are_free(folder, &self.record.frozen, None)?;
-                self.clone().write(folder, folder).map(|_| sync_folder(folder))
+                self.clone().write(folder, folder)?;
+                sync_folder(folder);
+                Ok(())
             }
             _ => Err(Error::bad_file(
                 folder,
@@ -214,46 +169,11 @@ impl Results {
         }
     }
 
-    /// Fails unless the folder's tables of layers are as they were written. Nothing else here reads them, but users do.
-    pub fn check_layer_tables(&self, folder: &Path) -> Result<()> {
-        for (name, layers) in layer_tables(&self.record.frozen) {
-            let file = folder.join(&name);
-            let is_whole = match self.record.checksums.get(&name) {
-                Some(checksum) => hash_of_file(&file).is_ok_and(|hash| hash == *checksum),
-                None => has_lines(&file, layers.len()),
-            };
-            if !is_whole {
-                let (fault, step) = if file.exists() {
-                    ("is damaged, or was edited", "move it away, and ")
-                } else {
-                    ("is missing", "")
-                };
-                let cause =
-                    format!("it {fault}. The scores are intact: {step}`repsim merge` writes it again");
-                return Err(Error::bad_file(&file, cause));
-            }
-        }
-        Ok(())
-    }
-
-    /// Writes those tables again if they are missing, and checks them.
-    pub(crate) fn restore_layer_tables(&self, folder: &Path) -> Result<()> {
-        for (name, layers) in layer_tables(&self.record.frozen) {
-            let file = folder.join(name);
-            if file.symlink_metadata().is_err() {
-                let written = staged(folder, |out| self.write_layers(out, layers.clone()));
-                written
-                    .and_then(|staged| Ok(staged.persist(&file)?))
-                    .map_err(|cause| write_failure(&file, cause))?;
-            }
-        }
-        self.check_layer_tables(folder)
-    }
-
-    /// Puts its files in place of those of `old`, all at once. The old report goes first, so that it never outlives its results.
+    /// Puts these results' files in place of those of `old`, all at once. The old report is removed first, so that it
+    /// never outlives its results.
     pub(crate) fn replace(self, old: &Self, folder: &Path, control: &Control) -> Result<Self> {
-        let fail = |cause| write_failure(folder, cause);
-        let _alone = swap::lock(folder);
+        let failure = |cause| write_failure(folder, cause);
+        let _lock = swap::lock(folder);
         if run_hash(folder).as_ref() != Some(&old.hash) {
             return Err(Error::bad_file(
                 folder,
@@ -261,18 +181,19 @@ impl Results {
             ));
         }
         check_names_are_free(folder, &self.record.frozen, Some(&old.record.frozen))?;
-        let staging = swap::staging(folder).map_err(fail)?;
-        let place = |staged: NamedTempFile, name: &Path| {
-            staged
+
+        let staging = swap::staging(folder).map_err(failure)?;
+        let results = self.write_drafts(folder, &staging, |draft, name| {
+            draft
                 .persist(staging.join(name))
-                .map(drop)
-                .map_err(|cause| fail(cause.error))
-        };
-        let results = self.write_each(folder, &staging, place)?;
-        let names = Vec::from_iter(listing(&results.record.frozen).into_iter().map(|(name, _)| name));
-        if stale::remove_report(folder, &old.record).map_err(fail)? {
+                .map_err(|cause| failure(cause.error))?;
+            Ok(())
+        })?;
+
+        if stale_report::remove_report(folder, &old.record).map_err(failure)? {
             control.note("the report of the old results was removed; `repsim report` makes the new one");
         }
-        swap::swap(folder, &names).map(|()| results).map_err(fail)
+        swap::swap(folder, &result_file_names(&results.record.frozen)).map_err(failure)?;
+        Ok(results)
     }
 }

@@ -1,5 +1,7 @@
-//! Knows a run's inputs again. A file with the same path, size, time and sampled blocks is taken as it is. Any other
-//! must prove itself by its contents.
+//! Checks that a run's inputs are still those that it was planned for.
+//!
+//! A file with the same path, size, modification time and sampled blocks counts as unchanged. Any other file is
+//! compared by its contents.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
@@ -12,189 +14,228 @@ use repsim_io::{Contents, Dataset, Fingerprint, hash_of_file};
 use super::frozen::FrozenPlan;
 use super::upgrade;
 
-/// A plan reads inputs of up to this size for their whole hashes. Larger ones wait for the prepare stage.
+/// A plan reads inputs of up to this total size for their whole hashes. Larger ones wait for the prepare stage.
 const MOST_HASHED_BYTES: u64 = 4 << 30;
 
-/// The [hashes](Contents) of the layers that have been read, by their places.
+/// The [hash](Contents) of the values of each layer that has been read, by the layer's index.
 pub type Hashes = BTreeMap<usize, u64>;
 
-/// What has become of a run's inputs.
-pub enum Verdict {
+/// What has become of a run's inputs since the plan.
+pub enum InputState {
     Untouched,
-    /// They were moved, copied or touched, and hold what they did.
+    /// The inputs were moved, copied or touched, and hold what they did.
     Moved,
-    /// Says which one differs.
+    /// The text says which input differs.
     Changed(String),
 }
 
+/// The hash that a layer has if its values have not changed.
+pub(super) struct ExpectedHash {
+    pub layer: usize,
+    pub hash: u64,
+}
+
 impl FrozenPlan {
-    pub(crate) fn fingerprint(&self, path: &Path) -> Option<&Fingerprint> {
-        let at = self
-            .fingerprints
-            .binary_search_by(|own| own.path.as_path().cmp(path));
-        at.ok().map(|at| &self.fingerprints[at])
+    /// The index of a file in `fingerprints`, which are sorted by path.
+    fn fingerprint_index(&self, path: &Path) -> Option<usize> {
+        self.fingerprints
+            .binary_search_by(|file| file.path.as_path().cmp(path))
+            .ok()
     }
 
-    /// For a plan that may wait long before its inputs are read.
+    pub(super) fn fingerprint(&self, path: &Path) -> Option<&Fingerprint> {
+        Some(&self.fingerprints[self.fingerprint_index(path)?])
+    }
+
+    /// Records the whole hash of each file, for a plan that may wait long before its inputs are read.
     pub(crate) fn hash_small_inputs(&mut self) -> Result<()> {
-        if self.fingerprints.iter().map(|file| file.stamp.bytes).sum::<u64>() > MOST_HASHED_BYTES {
+        let total_bytes: u64 = self.fingerprints.iter().map(|file| file.stamp.bytes).sum();
+        if total_bytes > MOST_HASHED_BYTES {
             return Ok(());
         }
-        self.fingerprints
-            .iter_mut()
-            .try_for_each(|file| hash_of_file(&file.path).map(|hash| file.hash = Some(hash)))
+        for file in &mut self.fingerprints {
+            file.hash = Some(hash_of_file(&file.path)?);
+        }
+        Ok(())
     }
 
-    /// Whether one of the layers that `now` has comes from files that this run has, untouched.
-    pub(crate) fn has_files_of(&self, now: &Self, zoo: &Dataset, layer: usize) -> bool {
-        let is_same = |path: &Path| {
-            self.fingerprint(path)
-                .zip(now.fingerprint(path))
-                .is_some_and(|(old, new)| old.is_same_file(new))
+    /// Whether a layer of `zoo` comes from files that this run has too, untouched. `current` describes `zoo`.
+    pub(super) fn has_files_of(&self, current: &Self, zoo: &Dataset, layer: usize) -> bool {
+        let files = &zoo.entries[layer].files;
+        let is_untouched = |path: &Path| match (self.fingerprint(path), current.fingerprint(path)) {
+            (Some(old), Some(new)) => old.is_same_file(new),
+            _ => false,
         };
         upgrade::reads_alike(self.first_format)
-            && !zoo.entries[layer].files.is_empty()
-            && zoo.entries[layer].files.iter().all(|path| is_same(path))
+            && !files.is_empty()
+            && files.iter().all(|path| is_untouched(path))
     }
 
-    /// Finds each of its files among those of `now`, which get their hashes, or says which one is not there. With `strictly`,
-    /// no layer's hash will follow, so the file itself must settle it.
-    fn pair_files(&self, now: &mut Self, strictly: bool) -> Result<Option<String>> {
-        let mut strangers = HashMap::<_, Vec<usize>>::new();
-        for (at, new) in now
-            .fingerprints
-            .iter()
-            .enumerate()
-            .rev()
-            .filter(|(_, new)| self.fingerprint(&new.path).is_none())
-        {
-            strangers.entry(new.sample_hash.clone()).or_default().push(at);
+    /// Compares the planned inputs with those of `current`, which describes `zoo`. The fingerprints of `current` take
+    /// over the whole hashes of the planned files.
+    ///
+    /// `layer_hashes` is called only if some input was touched. It gives `None` for a finished run of a release that
+    /// recorded no hashes.
+    pub(crate) fn compare_inputs(
+        &self,
+        current: &mut Self,
+        zoo: &Dataset,
+        layer_hashes: impl FnOnce() -> Result<Option<Hashes>>,
+    ) -> Result<InputState> {
+        let is_untouched = self.has_same_files(current);
+        let hashes = if is_untouched {
+            Some(Hashes::new())
+        } else {
+            layer_hashes()?
+        };
+
+        // Results that were saved from memory know their inputs by the layers' hashes alone.
+        let is_saved_from_memory = self.fingerprints.is_empty() && self.arrays.is_empty();
+        if is_saved_from_memory {
+            let lacks_a_hash = hashes
+                .as_ref()
+                .is_none_or(|hashes| hashes.len() < self.layers.len());
+            if lacks_a_hash {
+                let change = "it was saved from arrays that cannot be known again";
+                return Ok(InputState::Changed(change.into()));
+            }
+        } else if let Some(change) = self.match_files(current, hashes.is_some())? {
+            return Ok(InputState::Changed(change));
         }
+
+        // A model that is named after its folder gets another name when that folder is renamed.
+        let may_rename_models = !is_untouched && hashes.is_some();
+        if let Some(change) = self.change_of_layers(current, may_rename_models) {
+            return Ok(InputState::Changed(change));
+        }
+
+        let mut moved_layers = Vec::new();
+        for (layer, hash) in hashes.unwrap_or_default() {
+            if self.layers[layer] != current.layers[layer] || !self.has_files_of(current, zoo, layer) {
+                moved_layers.push(ExpectedHash { layer, hash });
+            }
+        }
+        Ok(match first_changed(zoo, moved_layers)? {
+            Some(input) => InputState::Changed(format!("{input} has changed since the plan")),
+            None if is_untouched => InputState::Untouched,
+            None => InputState::Moved,
+        })
+    }
+
+    /// Whether `current` has the planned files, untouched, and as many arrays.
+    fn has_same_files(&self, current: &Self) -> bool {
+        let mut pairs = self.fingerprints.iter().zip(&current.fingerprints);
+        upgrade::reads_alike(self.first_format)
+            && self.fingerprints.len() == current.fingerprints.len()
+            && self.arrays.len() == current.arrays.len()
+            && pairs.all(|(old, new)| old.is_same_file(new))
+    }
+
+    /// Matches each planned file with a file of `current`, which takes over its whole hash. Returns the first
+    /// difference in words, if the files do not match one to one.
+    fn match_files(&self, current: &mut Self, has_layer_hashes: bool) -> Result<Option<String>> {
+        // The files at paths that the plan lacks, by their sampled hash. Each list descends, so `pop` takes the first.
+        let mut at_new_paths = HashMap::<String, Vec<usize>>::new();
+        for (index, new) in current.fingerprints.iter().enumerate().rev() {
+            if self.fingerprint(&new.path).is_none() {
+                let lookalikes = at_new_paths.entry(new.sample_hash.clone()).or_default();
+                lookalikes.push(index);
+            }
+        }
+
         for old in &self.fingerprints {
-            let in_place = now
-                .fingerprints
-                .binary_search_by(|new| new.path.cmp(&old.path))
-                .ok();
-            let Some(at) = in_place.or_else(|| strangers.get_mut(&old.sample_hash)?.pop()) else {
-                let is_namesake = |new: &&Fingerprint| {
-                    new.path.file_name() == old.path.file_name()
-                        && !self.fingerprints.iter().any(|own| own.looks_like(new))
-                };
-                return Ok(Some(match now.fingerprints.iter().find(is_namesake) {
-                    Some(new) => format!("{} has changed since the plan", new.path.display()),
-                    None => format!("{} is no longer among the inputs", old.path.display()),
-                }));
+            let at_same_path = current.fingerprint_index(&old.path);
+            let Some(index) = at_same_path.or_else(|| at_new_paths.get_mut(&old.sample_hash)?.pop()) else {
+                return Ok(Some(self.describe_unmatched_file(old, current)));
             };
-            let new = &mut now.fingerprints[at];
-            let is_proven = match &old.hash {
-                _ if !old.looks_like(new) => false,
-                Some(hash) if !old.is_same_file(new) => hash_of_file(&new.path)? == *hash,
-                _ => !strictly || old.is_a_copy_of(new),
-            };
-            if !is_proven {
+            let new = &mut current.fingerprints[index];
+            if !passes_as_unchanged(old, new, has_layer_hashes)? {
                 return Ok(Some(format!("{} has changed since the plan", new.path.display())));
             }
             new.hash.clone_from(&old.hash);
         }
-        let first = strangers.values().flatten().min();
-        Ok(first.map(|&at| format!("{} is new since the plan", now.fingerprints[at].path.display())))
-    }
 
-    /// Sets the planned inputs against those of `now`, which describes `zoo`. `hashes` is asked only if they are not untouched.
-    /// It gives `None` for a finished run of a release that recorded none.
-    pub(crate) fn judge(
-        &self,
-        now: &mut Self,
-        zoo: &Dataset,
-        hashes: impl FnOnce() -> Result<Option<Hashes>>,
-    ) -> Result<Verdict> {
-        let pairs = self.fingerprints.iter().zip(&now.fingerprints);
-        let is_untouched = upgrade::reads_alike(self.first_format)
-            && (self.fingerprints.len(), self.arrays.len()) == (now.fingerprints.len(), now.arrays.len())
-            && pairs.into_iter().all(|(old, new)| old.is_same_file(new));
-        let hashes = if is_untouched {
-            Some(Hashes::new())
-        } else {
-            hashes()?
+        let Some(&first_unmatched) = at_new_paths.values().flatten().min() else {
+            return Ok(None);
         };
-        // Results that were saved from memory know their inputs by the layers' hashes alone.
-        let is_saved = self.fingerprints.is_empty() && self.arrays.is_empty();
-        if is_saved
-            && hashes
-                .as_ref()
-                .is_none_or(|hashes| hashes.len() < self.layers.len())
-        {
-            return Ok(Verdict::Changed(
-                "it was saved from arrays that cannot be known again".into(),
-            ));
-        } else if !is_saved && let Some(change) = self.pair_files(now, hashes.is_none())? {
-            return Ok(Verdict::Changed(change));
-        }
-        // A model that is named after its folder has another name once that folder has.
-        let may_be_renamed = !is_untouched && hashes.is_some();
-        let mut names = self.layers.iter().zip(&now.layers);
-        if self.plan.shape != now.plan.shape
-            || !names.all(|(old, new)| old == new || may_be_renamed && old.layer == new.layer)
-        {
-            return Ok(Verdict::Changed("its layers are others".into()));
-        }
-        if let Some(at) = self
-            .arrays
-            .iter()
-            .zip(&now.arrays)
-            .position(|(old, new)| old != new)
-        {
-            return Ok(Verdict::Changed(format!(
-                "the array {} has changed since the plan",
-                self.layers[at]
-            )));
-        }
-        let moved = hashes.into_iter().flatten().filter(|&(layer, _)| {
-            self.layers[layer] != now.layers[layer] || !self.has_files_of(now, zoo, layer)
-        });
-        Ok(match first_changed(zoo, moved.collect())? {
-            Some(input) => Verdict::Changed(format!("{input} has changed since the plan")),
-            None if is_untouched => Verdict::Untouched,
-            None => Verdict::Moved,
-        })
+        let path = &current.fingerprints[first_unmatched].path;
+        Ok(Some(format!("{} is new since the plan", path.display())))
     }
 
-    /// Fails if a file of some of the planned zoo's layers has changed.
-    pub(crate) fn check_untouched(&self, zoo: &Dataset, layers: Range<usize>) -> Result<()> {
-        let files = BTreeSet::from_iter(zoo.entries[layers].iter().flat_map(|entry| &entry.files));
-        match files
-            .into_iter()
-            .filter_map(|file| self.fingerprint(file))
-            .find(|file| !file.is_untouched())
-        {
-            Some(file) => Err(Error::input(format!(
-                "{} has changed during the run. If it was only touched, run the same command again; else put it back, or \
-                 plan again with another ⟦out⟧",
-                file.path.display()
-            ))),
-            None => Ok(()),
+    /// Says what has become of a planned file that `current` lacks. An unknown file with its name is taken for its
+    /// changed copy.
+    fn describe_unmatched_file(&self, old: &Fingerprint, current: &Self) -> String {
+        let changed_copy = current.fingerprints.iter().find(|new| {
+            new.path.file_name() == old.path.file_name()
+                && !self.fingerprints.iter().any(|planned| planned.looks_like(new))
+        });
+        match changed_copy {
+            Some(new) => format!("{} has changed since the plan", new.path.display()),
+            None => format!("{} is no longer among the inputs", old.path.display()),
         }
+    }
+
+    /// Says how the layers of `current` differ in their shapes, their names or the hashes of their arrays, if they do.
+    fn change_of_layers(&self, current: &Self, may_rename_models: bool) -> Option<String> {
+        let mut names = self.layers.iter().zip(&current.layers);
+        let has_same_names = names.all(|(old, new)| old == new || (may_rename_models && old.layer == new.layer));
+        if self.plan.shape != current.plan.shape || !has_same_names {
+            return Some("its layers are others".into());
+        }
+
+        let mut array_hashes = self.arrays.iter().zip(&current.arrays);
+        let changed = array_hashes.position(|(old, new)| old != new)?;
+        Some(format!("the array {} has changed since the plan", self.layers[changed]))
+    }
+
+    /// Fails if one of the files behind `layers` has been touched since the plan.
+    pub(crate) fn check_untouched(&self, zoo: &Dataset, layers: Range<usize>) -> Result<()> {
+        let paths = BTreeSet::from_iter(zoo.entries[layers].iter().flat_map(|entry| &entry.files));
+        for path in paths {
+            if let Some(file) = self.fingerprint(path)
+                && !file.is_untouched()
+            {
+                return Err(Error::input(format!(
+                    "{} has changed during the run. If it was only touched, run the same command again; else put it back, or \
+                     plan again with another ⟦out⟧",
+                    file.path.display()
+                )));
+            }
+        }
+        Ok(())
     }
 }
 
-/// Reads some of a zoo's layers, and names the input of the first whose hash is not the one that is given with it.
-pub fn first_changed(zoo: &Dataset, expected: Vec<(usize, u64)>) -> Result<Option<String>> {
-    let check = |(layer, hash): (usize, u64)| {
-        let entry = &zoo.entries[layer];
-        let name = || match &entry.files[..] {
-            [only] => only.display().to_string(),
-            [] => format!("the array {}", entry.full_name()),
-            [first, ..] => {
-                format!(
-                    "{} (from {} and the files beside it)",
-                    entry.full_name(),
-                    first.display()
-                )
-            }
-        };
-        Contents::of(&entry.layer)
-            .map(|found| (found != Some(hash)).then(name))
-            .transpose()
+/// Whether the file `new` may stand in for the planned file `old`. The sampled blocks are enough only if the layers'
+/// hashes are compared afterwards.
+fn passes_as_unchanged(old: &Fingerprint, new: &Fingerprint, has_layer_hashes: bool) -> Result<bool> {
+    if !old.looks_like(new) {
+        return Ok(false);
+    }
+    if let Some(whole_hash) = &old.hash
+        && !old.is_same_file(new)
+    {
+        return Ok(hash_of_file(&new.path)? == *whole_hash);
+    }
+    Ok(has_layer_hashes || old.is_a_copy_of(new))
+}
+
+/// Reads some of a zoo's layers, and names the input of the first one that lacks its expected hash.
+pub(super) fn first_changed(zoo: &Dataset, expected: Vec<ExpectedHash>) -> Result<Option<String>> {
+    let name_if_changed = |ExpectedHash { layer, hash }| match Contents::of(&zoo.entries[layer].layer) {
+        Ok(actual) if actual == Some(hash) => None,
+        Ok(_) => Some(Ok(input_name(zoo, layer))),
+        Err(error) => Some(Err(error)),
     };
-    expected.into_par_iter().find_map_first(check).transpose()
+    expected.into_par_iter().find_map_first(name_if_changed).transpose()
+}
+
+/// The input of a layer, as a message names it.
+fn input_name(zoo: &Dataset, layer: usize) -> String {
+    let entry = &zoo.entries[layer];
+    match &entry.files[..] {
+        [] => format!("the array {}", entry.full_name()),
+        [only] => only.display().to_string(),
+        [first, ..] => format!("{} (from {} and the files beside it)", entry.full_name(), first.display()),
+    }
 }

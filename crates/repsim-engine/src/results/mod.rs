@@ -1,28 +1,34 @@
 //! A finished run: its scores, its record, its files, and the rankings that are made of it.
 
+mod changed_options;
 mod extension;
 pub(crate) mod files;
 pub(crate) mod frozen;
 pub(crate) mod inputs;
+mod layer_tables;
 pub(crate) mod parts;
 mod ranking;
-pub(crate) mod record;
+mod record;
 mod scored;
 mod seal;
-mod stale;
+mod spec;
+mod stale_report;
 mod summary;
+mod summary_intervals;
 pub(crate) mod swap;
 pub(crate) mod tables;
 pub(crate) mod upgrade;
+mod warnings;
 
-pub use files::{csv_label, csv_text};
-pub use frozen::{FrozenPlan, Spec};
+pub use frozen::FrozenPlan;
+pub use layer_tables::{csv_label, csv_text};
 pub use ranking::{
     By, Comparison, LayerScore, NoiseCeiling, RankOptions, Ranked, Ranking, as_p_value, rounded,
 };
 pub use record::Record;
 pub use scored::Scored;
-pub use stale::{REPORT_MARK, figure_stem, file_start};
+pub use spec::Spec;
+pub use stale_report::{REPORT_MARK, figure_stem, file_start};
 pub use summary::SummaryChance;
 pub use tables::Results;
 

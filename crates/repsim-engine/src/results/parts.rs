@@ -1,4 +1,9 @@
 //! The arrays that each measure has, and their shapes.
+//!
+//! A *part* is an array beside a measure's scores, such as `ci_low` in `cka.ci_low.npy`. Where a function takes an
+//! optional part, `None` stands for the scores themselves.
+
+use std::ops::Range;
 
 use repsim_core::Measure;
 
@@ -6,66 +11,82 @@ use super::frozen::FrozenPlan;
 use crate::inference::summary::Rule;
 use crate::inference::{resample, shuffle};
 
+/// Rows × columns: the standard error of each score.
+pub(super) const STANDARD_ERROR: &str = "std";
+/// Rows × columns: the mean score of each pair's shuffles.
+pub(super) const CHANCE_MEAN: &str = "chance_mean";
+/// Rows × columns: each p-value, corrected for all pairs of layers of the two models.
+pub(super) const P_ADJUSTED: &str = "p_adjusted";
 /// Row models × column models × summary rules × the two ends of an interval.
-pub const MODELS_CI: &str = "models_ci";
+pub(super) const MODELS_CI: &str = "models_ci";
 /// Row models × column models × summary rules × the [figures](shuffle::SUMMARY_FIGURES) of a test against chance.
 pub const MODELS_CHANCE: &str = "models_chance";
 /// Rows × columns × the scores of the [kept resamples](resample::kept).
 pub const RESAMPLES: &str = "resamples";
 /// Layers × targets × the two ends of the interval of a mean over subjects.
-pub const SUBJECTS_CI: &str = "subjects_ci";
+pub(super) const SUBJECTS_CI: &str = "subjects_ci";
 /// Layers × all columns of the layers that they are scored against.
 pub const TARGETS: &str = "targets";
 
-/// Those that have a number for each pair of layers, as the scores do.
-pub fn of_pairs(frozen: &FrozenPlan) -> Vec<&'static str> {
+/// An interval is stored as its lower and its upper end.
+pub(super) const INTERVAL_ENDS: usize = 2;
+
+/// The parts that have one number for each pair of layers, as the scores do.
+pub(super) fn of_pairs(frozen: &FrozenPlan) -> Vec<&'static str> {
     let request = &frozen.plan.request;
-    let tests = &shuffle::PARTS[..if frozen.by_models { 3 } else { 2 }];
-    let intervals = request.bootstrap.iter().flat_map(|_| resample::PARTS);
-    intervals
-        .chain(request.permutations.iter().flat_map(|_| tests).copied())
-        .collect()
+    let mut parts = Vec::new();
+    if request.bootstrap.is_some() {
+        parts.extend(resample::PARTS);
+    }
+    if request.permutations.is_some() {
+        parts.extend(shuffle::PARTS);
+    }
+    if !frozen.has_model_figures {
+        parts.retain(|&part| part != P_ADJUSTED);
+    }
+    parts
 }
 
-/// Those of other shapes.
-pub fn others(frozen: &FrozenPlan, measure: Measure) -> Vec<&'static str> {
-    let resampled = frozen.by_models && frozen.plan.request.bootstrap.is_some();
-    let shuffled = frozen.plan.request.permutations.is_some();
-    let all = [
-        (MODELS_CHANCE, frozen.keeps_replicates() && shuffled),
-        (
-            RESAMPLES,
-            frozen.keeps_replicates() && resample::kept(&frozen.plan, measure) > 0,
-        ),
-        (MODELS_CI, resampled),
-        (SUBJECTS_CI, resampled && frozen.plan.shape.subjects),
-        (TARGETS, frozen.plan.by_column_count(measure) > 0),
-    ];
-    all.into_iter()
-        .filter_map(|(name, applies)| applies.then_some(name))
-        .collect()
+/// The parts whose shape is not that of the scores.
+pub(super) fn others(frozen: &FrozenPlan, measure: Measure) -> Vec<&'static str> {
+    let plan = &frozen.plan;
+    let mut parts = Vec::new();
+    if frozen.keeps_replicates() && plan.request.permutations.is_some() {
+        parts.push(MODELS_CHANCE);
+    }
+    if frozen.keeps_replicates() && resample::kept(plan, measure) > 0 {
+        parts.push(RESAMPLES);
+    }
+    if frozen.has_model_figures && plan.request.bootstrap.is_some() {
+        parts.push(MODELS_CI);
+        if plan.shape.subjects {
+            parts.push(SUBJECTS_CI);
+        }
+    }
+    if plan.by_column_count(measure) > 0 {
+        parts.push(TARGETS);
+    }
+    parts
 }
 
-/// The scores, which have no name, and both of those.
-pub fn all(frozen: &FrozenPlan, measure: Measure) -> impl Iterator<Item = Option<&'static str>> + use<> {
-    [None].into_iter().chain(
-        of_pairs(frozen)
-            .into_iter()
-            .chain(others(frozen, measure))
-            .map(Some),
-    )
+/// Every array of a measure: first `None` for the scores, and then each part.
+pub(super) fn all(frozen: &FrozenPlan, measure: Measure) -> Vec<Option<&'static str>> {
+    let mut arrays = vec![None];
+    arrays.extend(of_pairs(frozen).into_iter().map(Some));
+    arrays.extend(others(frozen, measure).into_iter().map(Some));
+    arrays
 }
 
 /// Whether a part's numbers depend on all the layers of two models.
-pub fn depends_on_models(part: Option<&str>) -> bool {
+pub(super) fn depends_on_models(part: Option<&str>) -> bool {
     matches!(
         part,
-        Some("p_adjusted" | MODELS_CI | MODELS_CHANCE | RESAMPLES | SUBJECTS_CI)
+        Some(P_ADJUSTED | MODELS_CI | MODELS_CHANCE | RESAMPLES | SUBJECTS_CI)
     )
 }
 
-/// The rules that a run has figures for, in the order of its arrays.
-pub fn rules(frozen: &FrozenPlan) -> &'static [Rule] {
+/// The summary rules that a run has figures for, in the order of its arrays.
+pub(super) fn rules(frozen: &FrozenPlan) -> &'static [Rule] {
     if frozen.keeps_replicates() {
         &Rule::ALL
     } else {
@@ -73,59 +94,140 @@ pub fn rules(frozen: &FrozenPlan) -> &'static [Rule] {
     }
 }
 
-/// An array as a matrix. A model stands under its first layer.
+/// How an array is laid out as a matrix, with all axes after the first flattened into the columns.
+///
+/// Where an axis runs over models, each model is identified by its first layer.
 pub struct Layout {
     /// The layer of each row.
-    pub rows: Vec<usize>,
-    /// The layer of each run of columns, and that run's length.
-    pub columns: Vec<(usize, usize)>,
-    /// As its file has it.
+    pub row_layers: Vec<usize>,
+    /// The columns, from left to right.
+    pub column_spans: Vec<ColumnSpan>,
+    /// The shape of the array in its file.
     pub shape: Vec<usize>,
-    /// Whether it has a number for each pair of layers.
+    /// Whether the array has one number for each pair of layers.
     pub is_of_pairs: bool,
+}
+
+/// The adjacent columns of a [`Layout`] that belong to one layer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ColumnSpan {
+    pub layer: usize,
+    pub width: usize,
 }
 
 impl Layout {
     pub fn of(frozen: &FrozenPlan, measure: Measure, part: Option<&str>) -> Self {
         let shape = &frozen.plan.shape;
-        let [rows, columns] =
-            [0..shape.result_rows(), shape.column_layer(0)..shape.layers()].map(Vec::from_iter);
-        let [row_models, targets] = shape
-            .sides()
-            .map(|models| Vec::from_iter(models.iter().map(|own| own.start)));
-        let (rows, columns, cell) = match part {
-            Some(TARGETS) => {
-                let columns = Vec::from_iter(columns.into_iter().map(|layer| (layer, shape.features[layer])));
-                return Self {
-                    shape: vec![rows.len(), columns.iter().map(|run| run.1).sum()],
-                    rows,
-                    columns,
-                    is_of_pairs: false,
-                };
+        let row_layers = Vec::from_iter(0..shape.result_rows());
+        let column_layers = Vec::from_iter(shape.column_layer(0)..shape.layers());
+        let [row_models, column_models] = shape.sides().map(first_layers);
+
+        match part {
+            Some(TARGETS) => Self::of_features(row_layers, &column_layers, &shape.features),
+            Some(MODELS_CI) => {
+                let cell_shape = [rules(frozen).len(), INTERVAL_ENDS];
+                Self::of_cells(row_models, &column_models, &cell_shape)
             }
-            Some(MODELS_CI) => (row_models, targets, vec![rules(frozen).len(), 2]),
-            Some(MODELS_CHANCE) => (
-                row_models,
-                targets,
-                vec![Rule::ALL.len(), shuffle::SUMMARY_FIGURES],
-            ),
-            Some(RESAMPLES) => (rows, columns, vec![resample::kept(&frozen.plan, measure)]),
-            Some(SUBJECTS_CI) => (rows, targets, vec![2]),
-            _ => (rows, columns, Vec::new()),
-        };
-        Self {
-            shape: [&[rows.len(), columns.len()], &cell[..]].concat(),
-            rows,
-            columns: columns
-                .into_iter()
-                .map(|layer| (layer, cell.iter().product()))
-                .collect(),
-            is_of_pairs: cell.is_empty(),
+            Some(MODELS_CHANCE) => {
+                let cell_shape = [Rule::ALL.len(), shuffle::SUMMARY_FIGURES];
+                Self::of_cells(row_models, &column_models, &cell_shape)
+            }
+            Some(RESAMPLES) => {
+                let cell_shape = [resample::kept(&frozen.plan, measure)];
+                Self::of_cells(row_layers, &column_layers, &cell_shape)
+            }
+            Some(SUBJECTS_CI) => Self::of_cells(row_layers, &column_models, &[INTERVAL_ENDS]),
+            _ => Self::of_cells(row_layers, &column_layers, &[]),
         }
     }
 
-    /// Its rows and columns.
+    /// An array of rows × columns × `cell_shape`. An empty `cell_shape` is a single number.
+    fn of_cells(row_layers: Vec<usize>, column_layers: &[usize], cell_shape: &[usize]) -> Self {
+        let mut shape = vec![row_layers.len(), column_layers.len()];
+        shape.extend(cell_shape);
+        let width = cell_shape.iter().product();
+        let spans = column_layers.iter().map(|&layer| ColumnSpan { layer, width });
+        Self {
+            row_layers,
+            column_spans: spans.collect(),
+            shape,
+            is_of_pairs: cell_shape.is_empty(),
+        }
+    }
+
+    /// A matrix with a column for each feature of each of `column_layers`. `features` has the width of every layer.
+    fn of_features(row_layers: Vec<usize>, column_layers: &[usize], features: &[usize]) -> Self {
+        let column_spans = Vec::from_iter(column_layers.iter().map(|&layer| ColumnSpan {
+            layer,
+            width: features[layer],
+        }));
+        let width = column_spans.iter().map(|span| span.width).sum();
+        Self {
+            shape: vec![row_layers.len(), width],
+            row_layers,
+            column_spans,
+            is_of_pairs: false,
+        }
+    }
+
+    /// The number of the matrix's rows.
+    pub fn height(&self) -> usize {
+        self.row_layers.len()
+    }
+
+    /// The number of the matrix's columns.
+    pub fn width(&self) -> usize {
+        self.shape[1..].iter().product()
+    }
+
+    /// The height and the width, as `ndarray` takes them.
     pub fn dim(&self) -> (usize, usize) {
-        (self.shape[0], self.shape[1..].iter().product())
+        (self.height(), self.width())
+    }
+}
+
+fn first_layers(models: &[Range<usize>]) -> Vec<usize> {
+    models.iter().map(|model| model.start).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scores_have_one_column_for_each_layer() {
+        let layout = Layout::of_cells(vec![0, 1, 2], &[3, 4], &[]);
+        assert_eq!(layout.shape, [3, 2]);
+        assert_eq!(layout.dim(), (3, 2));
+        assert_eq!(layout.column_spans[1], ColumnSpan { layer: 4, width: 1 });
+        assert!(layout.is_of_pairs);
+    }
+
+    #[test]
+    fn the_axes_of_a_cell_are_flattened_into_the_columns() {
+        let models = first_layers(&[0..2, 2..3, 3..7]);
+        assert_eq!(models, [0, 2, 3]);
+
+        let layout = Layout::of_cells(models, &[7, 9], &[5, INTERVAL_ENDS]);
+        assert_eq!(layout.shape, [3, 2, 5, 2]);
+        assert_eq!(layout.dim(), (3, 20));
+        assert_eq!(layout.column_spans[1], ColumnSpan { layer: 9, width: 10 });
+        assert!(!layout.is_of_pairs);
+    }
+
+    #[test]
+    fn scores_of_single_features_have_spans_of_unequal_widths() {
+        let layout = Layout::of_features(vec![0], &[1, 2], &[64, 3, 5]);
+        assert_eq!(layout.shape, [1, 8]);
+        let widths = Vec::from_iter(layout.column_spans.iter().map(|span| span.width));
+        assert_eq!(widths, [3, 5]);
+        assert!(!layout.is_of_pairs);
+    }
+
+    #[test]
+    fn the_named_parts_are_among_those_that_inference_stores() {
+        assert!(resample::PARTS.contains(&STANDARD_ERROR));
+        assert!(shuffle::PARTS.contains(&CHANCE_MEAN));
+        assert!(shuffle::PARTS.contains(&P_ADJUSTED));
     }
 }

@@ -1,21 +1,19 @@
-//! How a run was made, and what a reader of its scores should know.
+//! The record of how a run was made, which a result folder holds as `run.json`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use repsim_core::{Error, Measure, Result, Undefined, Warning, WarningKind};
-use repsim_io::{LayerName, listed};
+use repsim_core::{Error, Measure, Result, Undefined};
+use repsim_io::LayerName;
 use serde::{Deserialize, Serialize};
 
 use super::frozen::FrozenPlan;
 use super::inputs::Hashes;
 use super::{parts, seal, upgrade};
-use crate::inference::resample::MOST_UNSCORED_PERCENT;
-use crate::measures;
 use crate::prepare::Health;
 use crate::request::{GpuSetup, IntervalMethod};
 
-/// The contents of `run.json`.
+/// The contents of `run.json`. A layer is given by its index in `frozen.layers`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     /// The plan.
@@ -29,47 +27,34 @@ pub struct Record {
     pub gpus: Vec<GpuSetup>,
     /// In seconds: `since_plan`, and `last_command` for the process that wrote the results.
     pub timings: BTreeMap<String, f64>,
-    /// For each of the layers.
+    /// The flaws that the survey found in each layer.
     pub health: Vec<Health>,
     /// For each measure, the method of its intervals.
     pub intervals: BTreeMap<String, IntervalMethod>,
     /// The measures under which some pair has a score, but no interval.
     #[serde(default)]
     pub missing_intervals: BTreeSet<String>,
-    /// For each measure, the layers without a score, by their place in `layers`, and why.
+    /// For each measure, the layers without a score in rising order, each with the reason.
     pub undefined: BTreeMap<String, Vec<(usize, Undefined)>>,
-    /// The places in `layers` that needed more digits than the precision has, and were computed in f64 for some measure.
+    /// The layers that needed more digits than the precision has, and were computed in f64 for some measure.
     #[serde(default)]
     pub promoted: BTreeSet<usize>,
-    /// The hash of each layer's values.
+    /// The hash of each layer's values, in hexadecimal.
     pub contents: Vec<Option<String>>,
-    /// That of each other file.
+    /// The hash of each of the folder's other files.
     pub checksums: BTreeMap<PathBuf, String>,
-    /// For each measure, the places in `layers` whose scores it doubts.
+    /// For each measure, the layers whose scores get a warning about the fit.
     pub doubted: BTreeMap<String, Vec<usize>>,
     /// With subjects, the lower and upper noise ceiling of each measure and target.
     pub noise_ceilings: BTreeMap<String, Vec<[Option<f64>; 2]>>,
 }
 
 impl Record {
-    pub(crate) fn parse(json: &[u8]) -> Result<Self> {
+    pub(super) fn parse(json: &[u8]) -> Result<Self> {
         let damaged = |cause| format!("it is damaged, or not repsim's ({cause}); choose another folder");
         let mut record: Self = upgrade::parse(json, damaged)?;
-        record.frozen.check()?;
-        let is_sound = record.health.len() == record.frozen.layers.len()
-            && record.frozen.plan.prior_run.is_none()
-            && record.contents.len() <= record.health.len()
-            && record
-                .doubted
-                .values()
-                .flatten()
-                .all(|&layer| layer < record.health.len())
-            && record.promoted.iter().all(|&layer| layer < record.health.len())
-            && record
-                .undefined
-                .values()
-                .all(|list| list.is_sorted_by_key(|(layer, _)| layer));
-        if !is_sound {
+        record.frozen.check_and_complete()?;
+        if !record.is_consistent() {
             return Err(Error::input("its sizes contradict each other"));
         }
         if seal::fails_checksum(json) {
@@ -80,12 +65,33 @@ impl Record {
         Ok(record)
     }
 
-    /// `None` for a folder of a release that recorded none.
+    /// Whether the lists fit the number of layers, so that a file that was edited by hand cannot cause a panic.
+    fn is_consistent(&self) -> bool {
+        let layer_count = self.frozen.layers.len();
+        let is_layer = |&layer: &usize| layer < layer_count;
+        let mut undefined_lists = self.undefined.values();
+        self.health.len() == layer_count
+            && self.frozen.plan.prior_run.is_none()
+            && self.contents.len() <= layer_count
+            && self.doubted.values().flatten().all(is_layer)
+            && self.promoted.iter().all(is_layer)
+            && undefined_lists.all(|list| list.is_sorted_by_key(|(layer, _)| layer))
+    }
+
+    /// The layers' hashes, or `None` for a folder of a release that recorded none.
     pub(crate) fn hashes(&self) -> Option<Hashes> {
-        let hash = |(layer, text): (usize, &Option<String>)| {
-            Some((layer, u64::from_str_radix(text.as_ref()?, 16).ok()?))
-        };
-        (!self.contents.is_empty()).then(|| self.contents.iter().enumerate().filter_map(hash).collect())
+        if self.contents.is_empty() {
+            return None;
+        }
+        let mut hashes = Hashes::new();
+        for (layer, text) in self.contents.iter().enumerate() {
+            if let Some(text) = text
+                && let Ok(hash) = u64::from_str_radix(text, 16)
+            {
+                hashes.insert(layer, hash);
+            }
+        }
+        Some(hashes)
     }
 
     /// The measures, in the order that they were asked for.
@@ -122,105 +128,28 @@ impl Record {
         parts::of_pairs(&self.frozen)
     }
 
-    /// The names of a measure's arrays that have other shapes.
+    /// The names of a measure's arrays that have other shapes than its scores.
     pub fn other_parts(&self, measure: Measure) -> Vec<&'static str> {
         parts::others(&self.frozen, measure)
     }
 
     /// The names of the rows' models, and of the columns'.
     pub fn models(&self) -> [Vec<&str>; 2] {
-        self.frozen.plan.shape.sides().map(|side| {
-            side.iter()
-                .map(|own| &*self.frozen.layers[own.start].model)
-                .collect()
-        })
+        let layers = &self.frozen.layers;
+        let sides = self.frozen.plan.shape.sides();
+        sides.map(|models| models.iter().map(|model| &*layers[model.start].model).collect())
     }
 
-    /// Why each layer has no score under a measure, by its place among all layers.
-    pub(crate) fn reasons(&self, measure: Measure) -> impl Fn(usize) -> Option<Undefined> {
-        let list = self
-            .undefined
-            .get(&measure.to_string())
-            .map_or(&[][..], Vec::as_slice);
+    /// A function that says why a layer has no score under a measure, if it has none.
+    pub(super) fn undefined_reasons(&self, measure: Measure) -> impl Fn(usize) -> Option<Undefined> {
+        let list = match self.undefined.get(&measure.to_string()) {
+            Some(list) => list.as_slice(),
+            None => &[],
+        };
         move |layer| {
-            list.binary_search_by_key(&layer, |&(own, _)| own)
-                .ok()
-                .map(|at| list[at].1)
+            let index = list.binary_search_by_key(&layer, |&(listed, _)| listed).ok()?;
+            let (_, reason) = list[index];
+            Some(reason)
         }
-    }
-
-    fn all_reasons(&self, layer: usize) -> Vec<(Measure, Undefined)> {
-        self.measures()
-            .iter()
-            .filter_map(|&measure| Some((measure, self.reasons(measure)(layer)?)))
-            .collect()
-    }
-
-    /// `ok`, or why the layer at this place has no score, under which measures.
-    pub fn status(&self, layer: usize) -> String {
-        match &self.all_reasons(layer)[..] {
-            [] => "ok".into(),
-            all @ [(_, first), ..]
-                if all.len() == self.measures().len() && all.iter().all(|(_, reason)| reason == first) =>
-            {
-                first.to_string()
-            }
-            some => Vec::from_iter(
-                some.iter()
-                    .map(|(measure, reason)| format!("{measure}: {reason}")),
-            )
-            .join("; "),
-        }
-    }
-
-    /// All that a reader of the scores should know.
-    pub fn warnings(&self) -> Vec<Warning> {
-        let FrozenPlan {
-            plan,
-            layers,
-            notices,
-            ..
-        } = &self.frozen;
-        let mut warnings = notices.clone();
-        warnings.extend(plan.warnings());
-        let two = (plan.shape.samples < 3)
-            .then(|| "with fewer than 3 samples, the shapes alone fix every score".to_owned());
-        let fixed = measures::groups(plan)
-            .into_iter()
-            .filter_map(|group| group.fixed_by(&plan.shape));
-        warnings.extend(
-            two.into_iter()
-                .chain(fixed)
-                .map(|text| Warning::new(WarningKind::Shape, text)),
-        );
-        for group in measures::groups(plan) {
-            let measure = group.measures()[0].to_string();
-            let names = self
-                .doubted
-                .get(&measure)
-                .map(|own| listed(own.iter().map(|&layer| &layers[layer])));
-            warnings.extend(names.map(|names| {
-                Warning::new(WarningKind::Fit, format!("{measure}: {}: {names}", group.doubt()))
-            }));
-        }
-        for (layer, name) in layers.iter().enumerate() {
-            for alike in self.all_reasons(layer).chunk_by(|a, b| a.1 == b.1) {
-                let measures =
-                    Vec::from_iter(alike.iter().map(|(measure, _)| measure.to_string())).join(", ");
-                let reason = alike[0].1;
-                let text = format!("{name}: {reason}, so its {measures} scores are NaN");
-                warnings.push(Warning::new(WarningKind::Undefined, text));
-            }
-        }
-        for measure in &self.missing_intervals {
-            let text = format!(
-                "{measure}: some pairs have no interval, since over {MOST_UNSCORED_PERCENT}% of their resamples have no \
-                 score. The samples are too few, or nearly all are equal in a layer"
-            );
-            warnings.push(Warning::new(WarningKind::Undefined, text));
-        }
-        warnings.extend(Health::warnings(&plan.shape, layers, &self.health));
-        warnings.extend(GpuSetup::warning(&self.gpus));
-        warnings
     }
 }

@@ -1,19 +1,24 @@
-//! Scores as their users get them.
+//! A measure's scores as users get them: each with its interval, its test, and the reason if it is undefined.
 
-use ndarray::{Array2, ArrayView2};
-use repsim_core::{Measure, Undefined};
+use std::ops::Range;
 
-use crate::inference::{Chance, Interval, Score};
+use ndarray::{Array2, ArrayView2, Zip};
+use repsim_core::{Measure, Result, Undefined};
+
+use super::tables::Results;
+use crate::inference::{Chance, Interval, Score, resample, shuffle};
 
 /// One measure's scores for all pairs of layers, or for those of some rows.
 #[derive(Clone, Debug)]
 pub struct Scored {
-    pub(crate) measure: Measure,
-    pub(crate) values: Array2<f64>,
-    /// For the rows' layers, then for the columns'.
-    pub(crate) undefined: Vec<Option<Undefined>>,
-    pub(crate) intervals: Option<Array2<Interval>>,
-    pub(crate) chances: Option<Array2<Chance>>,
+    measure: Measure,
+    values: Array2<f64>,
+    /// Why the layer of each row has no scores, if it has none.
+    undefined_rows: Vec<Option<Undefined>>,
+    /// Why the layer of each column has no scores, if it has none.
+    undefined_columns: Vec<Option<Undefined>>,
+    intervals: Option<Array2<Interval>>,
+    chances: Option<Array2<Chance>>,
 }
 
 impl Scored {
@@ -29,12 +34,12 @@ impl Scored {
 
     /// Why the layer of a row has no scores, if it has none.
     pub fn row_undefined(&self, row: usize) -> Option<Undefined> {
-        *self.undefined[..self.values.nrows()].get(row)?
+        *self.undefined_rows.get(row)?
     }
 
     /// Why the layer of a column has no scores, if it has none.
     pub fn column_undefined(&self, column: usize) -> Option<Undefined> {
-        *self.undefined[self.undefined.len() - self.values.ncols()..].get(column)?
+        *self.undefined_columns.get(column)?
     }
 
     /// All that is known of one pair, or `None` outside the matrix.
@@ -45,5 +50,81 @@ impl Scored {
             interval: self.intervals.as_ref().map(|intervals| intervals[(row, column)]),
             chance: self.chances.as_ref().map(|chances| chances[(row, column)]),
         })
+    }
+}
+
+impl Results {
+    /// The scores of some rows, with all that is known of them.
+    pub fn scored(&self, measure: Measure, rows: Range<usize>) -> Result<Scored> {
+        let shape = &self.record.frozen.plan.shape;
+        let values = self.matrix(measure, None, rows.clone())?;
+        let intervals = self.intervals(measure, &rows)?;
+        let chances = self.chances(measure, &rows)?;
+
+        let reason_of = self.record.undefined_reasons(measure);
+        let column_layers = shape.column_layer(0)..shape.layers();
+        Ok(Scored {
+            measure,
+            values,
+            undefined_rows: rows.map(&reason_of).collect(),
+            undefined_columns: column_layers.map(&reason_of).collect(),
+            intervals,
+            chances,
+        })
+    }
+
+    /// The interval of each score in some rows, if the run has intervals for the measure.
+    fn intervals(&self, measure: Measure, rows: &Range<usize>) -> Result<Option<Array2<Interval>>> {
+        let Some(bootstrap) = self.record.frozen.plan.request.bootstrap else {
+            return Ok(None);
+        };
+        let Some(&method) = self.record.intervals.get(&measure.to_string()) else {
+            return Ok(None);
+        };
+
+        let read = |part| self.matrix(measure, Some(part), rows.clone());
+        let [means, lows, highs, standard_errors, counts] = resample::PARTS.map(read);
+        let intervals = Zip::from(&means?)
+            .and(&lows?)
+            .and(&highs?)
+            .and(&standard_errors?)
+            .and(&counts?)
+            .map_collect(|&mean, &low, &high, &std, &count| Interval {
+                mean,
+                low,
+                high,
+                std,
+                resamples: count as usize,
+                level: bootstrap.level,
+                method,
+                seed: bootstrap.seed,
+            });
+        Ok(Some(intervals))
+    }
+
+    /// The test against chance of each score in some rows, if the run has permutations.
+    fn chances(&self, measure: Measure, rows: &Range<usize>) -> Result<Option<Array2<Chance>>> {
+        let Some(permutations) = self.record.frozen.plan.request.permutations else {
+            return Ok(None);
+        };
+
+        let read = |part| self.matrix(measure, Some(part), rows.clone());
+        let [p_values, means, adjusted] = shuffle::PARTS.map(read);
+        // An old folder may lack the corrected p-values, so that reading them has failed.
+        let adjusted = if self.record.frozen.has_model_figures {
+            Some(adjusted?)
+        } else {
+            None
+        };
+        let chances = Zip::indexed(&p_values?)
+            .and(&means?)
+            .map_collect(|cell, &p_value, &mean| Chance {
+                p_value,
+                p_adjusted: adjusted.as_ref().map(|adjusted| adjusted[cell]),
+                mean,
+                permutations: permutations.count,
+                seed: permutations.seed,
+            });
+        Ok(Some(chances))
     }
 }

@@ -8,6 +8,7 @@ use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+/// The key that [`Sealed`] stores the checksum under.
 const KEY: &str = "checksum";
 
 /// The hash of a JSON value, taken as it is parsed so that the value is never held.
@@ -15,6 +16,7 @@ const KEY: &str = "checksum";
 struct Digest(u64);
 
 impl Digest {
+    /// `kind` is a letter for the JSON type. It seeds the hash, so that `[]`, `{}`, `""` and `null` all differ.
     fn of(kind: u8, bytes: &[u8]) -> Self {
         Self(xxh3_64_with_seed(bytes, kind.into()))
     }
@@ -23,24 +25,27 @@ impl Digest {
         Self::of(b's', text.as_bytes())
     }
 
-    /// By its bits, since its shortest text is up to a library.
+    /// Hashes a number's bits, since its shortest text depends on the library. Adding 0 turns -0 into 0.
     fn of_number(number: f64) -> Self {
         Self::of(b'f', &(number + 0.0).to_le_bytes())
     }
 
+    /// Hashes an object in the order of its keys, whatever their order in the file is.
     fn of_fields(fields: &BTreeMap<String, Self>) -> Self {
-        fields.iter().fold(Self::of(b'o', &[]), |all, (key, &value)| {
-            all.then(Self::of_text(key)).then(value)
-        })
+        let mut digest = Self::of(b'o', &[]);
+        for (key, &value) in fields {
+            digest = digest.followed_by(Self::of_text(key)).followed_by(value);
+        }
+        digest
     }
 
-    fn then(self, next: Self) -> Self {
+    fn followed_by(self, next: Self) -> Self {
         Self(xxh3_64(
             [self.0.to_le_bytes(), next.0.to_le_bytes()].as_flattened(),
         ))
     }
 
-    fn text(self) -> String {
+    fn to_hex(self) -> String {
         format!("{:016x}", self.0)
     }
 }
@@ -79,11 +84,11 @@ impl<'de> Visitor<'de> for DigestVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Digest, A::Error> {
-        let mut all = Digest::of(b'a', &[]);
+        let mut digest = Digest::of(b'a', &[]);
         while let Some(item) = items.next_element()? {
-            all = all.then(item);
+            digest = digest.followed_by(item);
         }
-        Ok(all)
+        Ok(digest)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<Digest, A::Error> {
@@ -98,6 +103,7 @@ impl<'de> Deserialize<'de> for Digest {
     }
 }
 
+/// A record with its checksum as one more key.
 #[derive(Serialize)]
 struct Sealed<'a, T> {
     #[serde(flatten)]
@@ -106,23 +112,25 @@ struct Sealed<'a, T> {
 }
 
 /// Writes a record as JSON, with its checksum as the last key.
-pub fn write(out: &mut dyn Write, record: &impl Serialize) -> io::Result<()> {
+pub(super) fn write(out: &mut dyn Write, record: &impl Serialize) -> io::Result<()> {
     let digest: Digest = serde_json::from_slice(&serde_json::to_vec(record)?)?;
-    Ok(serde_json::to_writer_pretty(
-        out,
-        &Sealed {
-            record,
-            checksum: digest.text(),
-        },
-    )?)
+    let sealed = Sealed {
+        record,
+        checksum: digest.to_hex(),
+    };
+    serde_json::to_writer_pretty(out, &sealed)?;
+    Ok(())
 }
 
-/// Whether some JSON has a checksum that does not hold. One without any passes, as in a folder of format 1.
-pub fn fails_checksum(json: &[u8]) -> bool {
+/// Whether some JSON has a checksum that does not hold. JSON without a checksum passes, as in a folder of format 1.
+pub(super) fn fails_checksum(json: &[u8]) -> bool {
     let mut fields: BTreeMap<String, Digest> = serde_json::from_slice(json).unwrap_or_default();
-    fields
-        .remove(KEY)
-        .is_some_and(|stored| stored != Digest::of_text(&Digest::of_fields(&fields).text()))
+    let Some(stored) = fields.remove(KEY) else {
+        return false;
+    };
+    // The stored checksum was parsed into a digest like any other text, so the expected one is hashed in the same way.
+    let expected = Digest::of_fields(&fields).to_hex();
+    stored != Digest::of_text(&expected)
 }
 
 #[cfg(test)]
@@ -130,6 +138,30 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    fn digest(json: &str) -> u64 {
+        let Digest(hash) = serde_json::from_str(json).unwrap();
+        hash
+    }
+
+    #[test]
+    fn the_spelling_of_a_value_does_not_count() {
+        assert_eq!(digest(r#"{"a": 1, "b": 2}"#), digest(r#"{"b":2.0,"a":1e0}"#));
+        assert_eq!(digest("-0.0"), digest("0"));
+    }
+
+    #[test]
+    fn the_type_and_the_order_of_a_list_count() {
+        let values = ["[]", "{}", r#""""#, "null", "0", "false", "[1, 2]", "[2, 1]", "[[1], 2]"];
+        let distinct = std::collections::BTreeSet::from(values.map(digest));
+        assert_eq!(distinct.len(), values.len());
+    }
+
+    #[test]
+    fn json_without_a_checksum_passes() {
+        assert!(!fails_checksum(br#"{"format": 1}"#));
+        assert!(fails_checksum(br#"{"format": 1, "checksum": "0"}"#));
+    }
 
     #[test]
     fn only_a_changed_value_breaks_it() {

@@ -1,7 +1,13 @@
-//! Replaces a folder's results by others, so that a reader finds all old files or all new ones, wherever it is cut off.
+//! Replaces a folder's results atomically: wherever the process is cut off, a reader finds all old files or all new ones.
 //!
-//! No file system renames several files at once. So each name first becomes a link through one further link, `current`,
-//! to a copy of the old file. One rename then points `current` at the new files, and these take the links' places.
+//! No file system renames several files at once. So each name first becomes a symbolic link through one further link,
+//! `current`, to a copy of the old file. One rename then points `current` at the new files, and these take the links'
+//! places:
+//!
+//! ```text
+//! cka.npy -> .repsim-swap/current/cka.npy
+//! .repsim-swap/current -> old, and then -> new
+//! ```
 
 use std::fs::{self, File};
 use std::io;
@@ -9,28 +15,40 @@ use std::path::{Path, PathBuf};
 
 use repsim_io::store::{staged, sync_folder};
 
-/// It lies beside the work folder, so that deleting that one never breaks a link.
+/// This folder lies beside the work folder, so that deleting the work folder never breaks a link.
 const SWAP_FOLDER: &str = ".repsim-swap";
+/// The folder within it for the copies of the old files.
+const OLD: &str = "old";
+/// The folder within it for the new files.
+const NEW: &str = "new";
+/// The link within it to one of those two folders.
+const CURRENT: &str = "current";
 
-/// Where the new files are to be written.
-pub fn staging(folder: &Path) -> io::Result<PathBuf> {
-    let new = folder.join(SWAP_FOLDER).join("new");
-    fs::create_dir_all(&new).map(|()| new)
+/// Makes the folder that the new files are to be written in.
+pub(super) fn staging(folder: &Path) -> io::Result<PathBuf> {
+    let new_folder = folder.join(SWAP_FOLDER).join(NEW);
+    fs::create_dir_all(&new_folder)?;
+    Ok(new_folder)
 }
 
-/// Keeps other processes from swapping meanwhile, where the file system has locks.
+/// Keeps other processes from swapping until the returned file is dropped, where the file system has locks.
 pub fn lock(folder: &Path) -> Option<File> {
-    File::open(folder).ok().filter(|folder| folder.lock().is_ok())
+    let handle = File::open(folder).ok()?;
+    handle.lock().ok()?;
+    Some(handle)
 }
 
+/// Copies a file through a draft in `scratch`, so that `to` is never half written.
 fn copy(from: &Path, to: &Path, scratch: &Path) -> io::Result<()> {
-    Ok(
-        staged(scratch, |out| io::copy(&mut File::open(from)?, out).map(drop))?
-            .persist(to)
-            .map(drop)?,
-    )
+    let draft = staged(scratch, |out| {
+        io::copy(&mut File::open(from)?, out)?;
+        Ok(())
+    })?;
+    draft.persist(to)?;
+    Ok(())
 }
 
+/// Makes `name` a symbolic link to `target`. The link is made in `scratch` and renamed, so `name` never goes missing.
 fn link(target: &Path, name: &Path, scratch: &Path) -> io::Result<()> {
     #[cfg(unix)]
     use std::os::unix::fs::symlink;
@@ -39,50 +57,64 @@ fn link(target: &Path, name: &Path, scratch: &Path) -> io::Result<()> {
 
     let draft = scratch.join("link");
     let _ = fs::remove_file(&draft);
-    symlink(target, &draft).and_then(|()| fs::rename(&draft, name))
+    symlink(target, &draft)?;
+    fs::rename(&draft, name)
 }
 
-/// Makes the files in [`staging`], which have these names, the folder's own.
-pub fn swap(folder: &Path, names: &[PathBuf]) -> io::Result<()> {
-    let root = folder.join(SWAP_FOLDER);
-    let through = Path::new(SWAP_FOLDER).join("current");
-    let old = root.join("old");
-    let current = folder.join(&through);
-    fs::create_dir_all(&old)?;
-    for name in names.iter().filter(|name| folder.join(name).exists()) {
-        copy(&folder.join(name), &old.join(name), &root)?;
+/// Moves the files in [`staging`], which have these names, into the folder.
+pub(super) fn swap(folder: &Path, names: &[PathBuf]) -> io::Result<()> {
+    let swap_folder = folder.join(SWAP_FOLDER);
+    let old_folder = swap_folder.join(OLD);
+    let relative_current = Path::new(SWAP_FOLDER).join(CURRENT);
+    let current = folder.join(&relative_current);
+
+    // Copy the old files, and point `current` at the copies.
+    fs::create_dir_all(&old_folder)?;
+    for name in names {
+        let file = folder.join(name);
+        if file.exists() {
+            copy(&file, &old_folder.join(name), &swap_folder)?;
+        }
     }
-    link(Path::new("old"), &current, &root)?;
-    [&old, &root.join("new"), &root]
-        .into_iter()
-        .for_each(|done| sync_folder(done));
-    names
-        .iter()
-        .try_for_each(|name| link(&through.join(name), &folder.join(name), &root))?;
+    link(Path::new(OLD), &current, &swap_folder)?;
+    sync_folder(&old_folder);
+    sync_folder(&swap_folder.join(NEW));
+    sync_folder(&swap_folder);
+
+    // Turn each name into a link through `current`. A reader still finds the old files.
+    for name in names {
+        link(&relative_current.join(name), &folder.join(name), &swap_folder)?;
+    }
     sync_folder(folder);
-    link(Path::new("new"), &current, &root)?;
-    sync_folder(&root);
-    settle(folder)
+
+    // This one rename switches every name to its new file.
+    link(Path::new(NEW), &current, &swap_folder)?;
+    sync_folder(&swap_folder);
+    resolve_links(folder)
 }
 
-/// Puts files in place of any links that a swap has left, on whichever side it stands, and removes the rest of it.
-pub fn settle(folder: &Path) -> io::Result<()> {
-    let root = folder.join(SWAP_FOLDER);
-    if !root.exists() {
+/// Ends a swap, also one that was cut off. Each of its links is replaced by the file that it leads to, old or new, and
+/// the swap folder is removed.
+pub fn resolve_links(folder: &Path) -> io::Result<()> {
+    let swap_folder = folder.join(SWAP_FOLDER);
+    if !swap_folder.exists() {
         return Ok(());
     }
-    for entry in folder.read_dir()?.collect::<io::Result<Vec<_>>>()? {
-        match entry
-            .path()
-            .read_link()
-            .ok()
-            .filter(|target| target.starts_with(SWAP_FOLDER))
-        {
-            Some(target) if entry.path().exists() => fs::rename(folder.join(target), entry.path())?,
-            Some(_) => fs::remove_file(entry.path())?,
-            None => {}
+
+    let entries = folder.read_dir()?.collect::<io::Result<Vec<_>>>()?;
+    for entry in entries {
+        let path = entry.path();
+        let Ok(target) = path.read_link() else { continue };
+        if !target.starts_with(SWAP_FOLDER) {
+            continue;
+        }
+        if path.exists() {
+            fs::rename(folder.join(target), path)?;
+        } else {
+            // The link dangles: only the new results have this file, and the swap was cut off before the switch.
+            fs::remove_file(path)?;
         }
     }
     sync_folder(folder);
-    fs::remove_dir_all(root)
+    fs::remove_dir_all(swap_folder)
 }

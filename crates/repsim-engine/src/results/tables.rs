@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ndarray::{Array2, Array3, Zip, s};
+use ndarray::{Array2, Array3, s};
 use repsim_core::{Error, Measure, Result, Source};
 use repsim_io::store::read_if_there;
 use repsim_io::{Stamp, Tensor, hash_of_file};
@@ -13,31 +13,102 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::parts::{self, Layout};
 use super::record::Record;
-use super::scored::Scored;
-use crate::inference::{Chance, Interval, resample, shuffle};
 
-pub(crate) const RUN_FILE: &str = "run.json";
-/// The cells of one block.
-const BLOCK: usize = 1 << 17;
+pub(super) const RUN_FILE: &str = "run.json";
 
-/// One matrix.
-#[derive(Clone)]
-pub(crate) enum Table {
-    BySlot(Arc<Vec<f64>>),
-    Whole(Arc<Array2<f64>>),
-    /// With the file's path, and its stamp when it was checked.
-    File(Tensor, PathBuf, Stamp),
-}
+/// A block of rows has at most so many cells, unless it is a single row.
+const BLOCK_CELLS: usize = 1 << 17;
 
 /// A finished run.
 #[derive(Clone)]
 pub struct Results {
-    /// How it was made.
+    /// How the run was made.
     pub record: Record,
-    /// By measure, and by the name of the part where it is not the scores.
-    pub(crate) tables: HashMap<(Measure, Option<&'static str>), Table>,
-    /// That of its `run.json`, if it has a folder.
+    pub(crate) tables: HashMap<TableKey, Table>,
+    /// The hash of the run's `run.json`. It is empty if the run has no folder.
     pub(crate) hash: String,
+}
+
+/// Names one of a run's arrays.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct TableKey {
+    pub measure: Measure,
+    /// `None` for the scores.
+    pub part: Option<&'static str>,
+}
+
+impl TableKey {
+    pub fn scores(measure: Measure) -> Self {
+        Self { measure, part: None }
+    }
+
+    pub fn part(measure: Measure, part: &'static str) -> Self {
+        Self {
+            measure,
+            part: Some(part),
+        }
+    }
+}
+
+/// The values of one array, which is read as the matrix that its [`Layout`] describes.
+#[derive(Clone)]
+pub(crate) enum Table {
+    /// One number for each slot, so that a mirrored matrix holds each pair of layers once.
+    BySlot(Arc<Vec<f64>>),
+    /// The matrix itself.
+    Dense(Arc<Array2<f64>>),
+    File(ArrayFile),
+}
+
+/// A `.npy` file of a result folder, whose shape and checksum have been checked.
+#[derive(Clone)]
+pub(crate) struct ArrayFile {
+    tensor: Tensor,
+    path: PathBuf,
+    /// The file's size and time when it was checked.
+    stamp: Stamp,
+}
+
+impl ArrayFile {
+    fn open(folder: &Path, record: &Record, TableKey { measure, part }: TableKey) -> Result<Self> {
+        let name = file_name(measure, part);
+        let path = folder.join(&name);
+        let tensor = repsim_io::open_one(&path)?;
+
+        let expected = Layout::of(&record.frozen, measure, part).shape;
+        if tensor.shape() != expected {
+            let cause = format!(
+                "its shape is {:?}, but {RUN_FILE} has the layers for {expected:?}",
+                tensor.shape()
+            );
+            return Err(Error::bad_file(&path, cause));
+        }
+
+        let stamp = Stamp::of(&path).map_err(|cause| Error::bad_file(&path, cause))?;
+        if let Some(checksum) = record.checksums.get(&name)
+            && hash_of_file(&path)? != *checksum
+        {
+            let cause = format!(
+                "it is damaged, or was edited: its checksum is not that in {RUN_FILE}; restore it, or score again into a new folder"
+            );
+            return Err(Error::bad_file(&path, cause));
+        }
+        Ok(Self { tensor, path, stamp })
+    }
+
+    fn read(&self, rows: Range<usize>, width: usize) -> Result<Array2<f64>> {
+        let shape = (rows.len(), width);
+        let values = self.tensor.read_f64(rows);
+        // The stamp is checked after the read, to catch a change during it. A change also explains a failed read best.
+        let is_unchanged = Stamp::of(&self.path).is_ok_and(|stamp| stamp.matches(self.stamp));
+        if !is_unchanged {
+            return Err(Error::bad_file(
+                &self.path,
+                "it has changed since the results were opened; open them again",
+            ));
+        }
+        Array2::from_shape_vec(shape, values?).map_err(Error::failure)
+    }
 }
 
 /// The hash of a folder's `run.json`, if it has one.
@@ -45,17 +116,19 @@ pub(crate) fn run_hash(folder: &Path) -> Option<String> {
     hash_of_file(&folder.join(RUN_FILE)).ok()
 }
 
-pub(crate) fn file_name(measure: Measure, part: Option<&str>) -> PathBuf {
-    part.map_or(format!("{measure}.npy"), |part| format!("{measure}.{part}.npy"))
-        .into()
+pub(super) fn file_name(measure: Measure, part: Option<&str>) -> PathBuf {
+    match part {
+        Some(part) => format!("{measure}.{part}.npy").into(),
+        None => format!("{measure}.npy").into(),
+    }
 }
 
-/// All rows of a matrix, cut so that each block is small.
-pub(crate) fn blocks((rows, columns): (usize, usize)) -> impl Iterator<Item = Range<usize>> {
-    let step = (BLOCK / columns).max(1);
-    (0..rows)
-        .step_by(step)
-        .map(move |start| start..rows.min(start + step))
+/// Cuts the rows of a matrix into blocks of about [`BLOCK_CELLS`] cells.
+pub(super) fn row_blocks(height: usize, width: usize) -> impl Iterator<Item = Range<usize>> {
+    let block_height = (BLOCK_CELLS / width).max(1);
+    (0..height)
+        .step_by(block_height)
+        .map(move |start| start..height.min(start + block_height))
 }
 
 impl Results {
@@ -69,37 +142,21 @@ impl Results {
         })
     }
 
+    /// Opens a folder's results, or returns `None` if it has no `run.json`.
     pub(crate) fn find(folder: &Path) -> Result<Option<Self>> {
-        let file = folder.join(RUN_FILE);
-        let Some(json) = read_if_there(&file).map_err(|cause| Error::bad_file(&file, cause))? else {
+        let run_file = folder.join(RUN_FILE);
+        let Some(json) = read_if_there(&run_file).map_err(|cause| Error::bad_file(&run_file, cause))? else {
             return Ok(None);
         };
-        let record = Record::parse(&json).map_err(|error| error.about(file.display()))?;
-        let mut tables = HashMap::new();
+        let record = Record::parse(&json).map_err(|error| error.about(run_file.display()))?;
+
         // The files are read later, perhaps from another working folder.
         let folder = std::path::absolute(folder).map_err(|cause| Error::bad_file(folder, cause))?;
+        let mut tables = HashMap::new();
         for &measure in record.measures() {
             for part in parts::all(&record.frozen, measure) {
-                let file = folder.join(file_name(measure, part));
-                let tensor = repsim_io::open_one(&file)?;
-                let expected = Layout::of(&record.frozen, measure, part).shape;
-                if tensor.shape() != expected {
-                    let cause = format!(
-                        "its shape is {:?}, but {RUN_FILE} has the layers for {expected:?}",
-                        tensor.shape()
-                    );
-                    return Err(Error::bad_file(&file, cause));
-                }
-                let stamp = Stamp::of(&file).map_err(|cause| Error::bad_file(&file, cause))?;
-                if let Some(checksum) = record.checksums.get(&file_name(measure, part))
-                    && hash_of_file(&file)? != *checksum
-                {
-                    let cause = format!(
-                        "it is damaged, or was edited: its checksum is not that in {RUN_FILE}; restore it, or score again into a new folder"
-                    );
-                    return Err(Error::bad_file(&file, cause));
-                }
-                tables.insert((measure, part), Table::File(tensor, file, stamp));
+                let key = TableKey { measure, part };
+                tables.insert(key, Table::File(ArrayFile::open(&folder, &record, key)?));
             }
         }
         Ok(Some(Self {
@@ -109,25 +166,24 @@ impl Results {
         }))
     }
 
-    /// Puts results together again from their record and their whole matrices.
+    /// Puts results together again from the JSON of their record, and from a function that gives each
+    /// [whole matrix](Self::whole).
     pub fn restore(
         record: &str,
-        mut matrix: impl FnMut(Measure, Option<&str>) -> Result<Array2<f64>>,
+        mut matrix_of: impl FnMut(Measure, Option<&str>) -> Result<Array2<f64>>,
     ) -> Result<Self> {
         let record = Record::parse(record.as_bytes())?;
         let mut tables = HashMap::new();
         for &measure in record.measures() {
             for part in parts::all(&record.frozen, measure) {
-                let whole = matrix(measure, part)?;
-                if whole.dim() != Layout::of(&record.frozen, measure, part).dim() {
+                let matrix = matrix_of(measure, part)?;
+                if matrix.dim() != Layout::of(&record.frozen, measure, part).dim() {
                     return Err(Error::input(format!(
                         "the matrices of {measure} do not have the results' shape"
                     )));
                 }
-                tables.insert(
-                    (measure, part),
-                    Table::Whole(whole.as_standard_layout().into_owned().into()),
-                );
+                let row_major = matrix.as_standard_layout().into_owned();
+                tables.insert(TableKey { measure, part }, Table::Dense(row_major.into()));
             }
         }
         Ok(Self {
@@ -137,151 +193,108 @@ impl Results {
         })
     }
 
-    /// All rows, cut so that each block is small.
+    /// The rows of the scores, cut so that each block is small.
     pub fn blocks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        blocks(self.record.frozen.plan.shape.result())
+        let (height, width) = self.record.frozen.plan.shape.result();
+        row_blocks(height, width)
     }
 
     /// All of a measure's scores, or of one of its other arrays, whose further axes are flattened.
     pub fn whole(&self, measure: Measure, part: Option<&str>) -> Result<Array2<f64>> {
-        self.matrix(
-            measure,
-            part,
-            0..Layout::of(&self.record.frozen, measure, part).dim().0,
-        )
+        let height = Layout::of(&self.record.frozen, measure, part).height();
+        self.matrix(measure, part, 0..height)
     }
 
     /// Some rows of a measure's scores, or of one of the [other parts](Record::parts).
     pub fn matrix(&self, measure: Measure, part: Option<&str>, rows: Range<usize>) -> Result<Array2<f64>> {
         let plan = &self.record.frozen.plan;
-        let (all, columns) = Layout::of(&self.record.frozen, measure, part).dim();
-        if rows.start > rows.end || rows.end > all {
+        let (height, width) = Layout::of(&self.record.frozen, measure, part).dim();
+        if rows.start > rows.end || rows.end > height {
             return Err(Error::input(format!(
-                "the results have {all} rows, and so no rows {rows:?}"
+                "the results have {height} rows, and so no rows {rows:?}"
             )));
         }
-        let table = self
-            .tables
-            .iter()
-            .find(|(key, _)| **key == (measure, part))
-            .map(|(_, table)| table);
-        match table.ok_or_else(|| {
-            Error::input(format!(
-                "the results have no {}",
-                file_name(measure, part).with_extension("").display()
-            ))
-        })? {
-            Table::File(tensor, file, stamp) => {
-                let shape = (rows.len(), columns);
-                let values = tensor.read_f64(rows);
-                if !Stamp::of(file).is_ok_and(|now| now.matches(*stamp)) {
-                    return Err(Error::bad_file(
-                        file,
-                        "it has changed since the results were opened; open them again",
-                    ));
-                }
-                Array2::from_shape_vec(shape, values?).map_err(Error::failure)
-            }
-            Table::Whole(values) => Ok(values.slice(s![rows, ..]).to_owned()),
+
+        match self.table(measure, part)? {
+            Table::File(file) => file.read(rows, width),
+            Table::Dense(matrix) => Ok(matrix.slice(s![rows, ..]).to_owned()),
             Table::BySlot(values) => {
                 let slots = plan.slots(measure);
-                let first = plan.shape.column_layer(0);
-                Ok(Array2::from_shape_fn((rows.len(), columns), |(row, column)| {
-                    values[slots.slot(rows.start + row, first + column)]
+                let first_column = plan.shape.column_layer(0);
+                Ok(Array2::from_shape_fn((rows.len(), width), |(row, column)| {
+                    values[slots.slot(rows.start + row, first_column + column)]
                 }))
             }
         }
     }
 
+    /// A caller's `part` is not `'static`, as that of a key is, so this searches the keys.
+    fn table(&self, measure: Measure, part: Option<&str>) -> Result<&Table> {
+        for (key, table) in &self.tables {
+            if key.measure == measure && key.part == part {
+                return Ok(table);
+            }
+        }
+        let name = file_name(measure, part).with_extension("");
+        Err(Error::input(format!("the results have no {}", name.display())))
+    }
+
     /// Whether the run has one of a measure's arrays.
-    pub(crate) fn has_part(&self, measure: Measure, part: &'static str) -> bool {
-        self.tables.contains_key(&(measure, Some(part)))
+    pub(super) fn has_part(&self, measure: Measure, part: &'static str) -> bool {
+        self.tables.contains_key(&TableKey::part(measure, part))
     }
 
     /// Some columns of an array that has one or more numbers for each pair of layers, as rows × columns × numbers.
-    pub(crate) fn columns(
+    pub(super) fn columns(
         &self,
         measure: Measure,
         part: Option<&str>,
         columns: Range<usize>,
     ) -> Result<Array3<f64>> {
-        let (height, width) = self.record.frozen.plan.shape.result();
-        let dim = Layout::of(&self.record.frozen, measure, part).dim();
-        let numbers = dim.1 / width;
-        let read = |rows: Range<usize>| {
-            let shape = (rows.len(), width, numbers);
+        let (row_count, column_count) = self.record.frozen.plan.shape.result();
+        let layout = Layout::of(&self.record.frozen, measure, part);
+        let numbers_per_pair = layout.width() / column_count;
+        let read_rows = |rows: Range<usize>| {
+            let shape = (rows.len(), column_count, numbers_per_pair);
             self.matrix(measure, part, rows)?
                 .into_shape_with_order(shape)
                 .map_err(Error::failure)
         };
+
+        // The columns of a mirrored matrix are its rows, which saves a pass over the whole array.
         if self.record.is_mirrored(measure) {
-            return Ok(read(columns)?.permuted_axes([1, 0, 2]));
+            return Ok(read_rows(columns)?.permuted_axes([1, 0, 2]));
         }
-        let mut picked = Array3::zeros((height, columns.len(), numbers));
-        for rows in blocks(dim) {
-            let block = read(rows.clone())?;
-            picked
+
+        let mut selected = Array3::zeros((row_count, columns.len(), numbers_per_pair));
+        for rows in row_blocks(layout.height(), layout.width()) {
+            let block = read_rows(rows.clone())?;
+            selected
                 .slice_mut(s![rows, .., ..])
                 .assign(&block.slice(s![.., columns.clone(), ..]));
         }
-        Ok(picked)
+        Ok(selected)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_cover_the_rows_in_order() {
+        let blocks = Vec::from_iter(row_blocks(10, BLOCK_CELLS / 4));
+        assert_eq!(blocks, [0..4, 4..8, 8..10]);
     }
 
-    /// All that is known of some rows.
-    pub fn scored(&self, measure: Measure, rows: Range<usize>) -> Result<Scored> {
-        let plan = &self.record.frozen.plan;
-        let part = |name| self.matrix(measure, Some(name), rows.clone());
-        let values = self.matrix(measure, None, rows.clone())?;
-        let intervals = plan
-            .request
-            .bootstrap
-            .zip(self.record.intervals.get(&measure.to_string()))
-            .map(|(asked, &method)| {
-                let [mean, low, high, std, count] = resample::PARTS.map(part);
-                let level = asked.level;
-                let seed = asked.seed;
-                let parts = (mean?, low?, high?, std?, count?);
-                let zipped = Zip::from(&parts.0)
-                    .and(&parts.1)
-                    .and(&parts.2)
-                    .and(&parts.3)
-                    .and(&parts.4);
-                Ok(zipped.map_collect(|&mean, &low, &high, &std, &count| Interval {
-                    mean,
-                    low,
-                    high,
-                    std,
-                    resamples: count as usize,
-                    level,
-                    method,
-                    seed,
-                }))
-            });
-        let chances = plan.request.permutations.map(|asked| {
-            let [p_values, means, adjusted] = shuffle::PARTS.map(part);
-            let permutations = asked.count;
-            let seed = asked.seed;
-            let adjusted = self.record.frozen.by_models.then_some(adjusted).transpose()?;
-            Ok(Zip::indexed(&p_values?)
-                .and(&means?)
-                .map_collect(|cell, &p_value, &mean| Chance {
-                    p_value,
-                    p_adjusted: adjusted.as_ref().map(|all| all[cell]),
-                    mean,
-                    permutations,
-                    seed,
-                }))
-        });
-        let layers = rows
-            .clone()
-            .chain(plan.shape.column_layer(0)..plan.shape.layers());
-        let undefined = layers.map(self.record.reasons(measure)).collect();
-        Ok(Scored {
-            measure,
-            values,
-            undefined,
-            intervals: intervals.transpose()?,
-            chances: chances.transpose()?,
-        })
+    #[test]
+    fn a_row_that_is_wider_than_a_block_is_a_block_of_its_own() {
+        assert_eq!(Vec::from_iter(row_blocks(2, BLOCK_CELLS + 1)), [0..1, 1..2]);
+    }
+
+    #[test]
+    fn a_part_is_named_between_the_measure_and_the_extension() {
+        assert_eq!(file_name(Measure::Ridge, None), Path::new("ridge.npy"));
+        assert_eq!(file_name(Measure::Ridge, Some("std")), Path::new("ridge.std.npy"));
     }
 }

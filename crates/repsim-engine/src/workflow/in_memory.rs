@@ -6,7 +6,7 @@ use repsim_core::Result;
 use repsim_io::Dataset;
 use repsim_io::store::Store;
 
-use super::merge;
+use super::merge::{Provenance, merge};
 use crate::request::{Control, Hardware};
 use crate::results::{FrozenPlan, Results, Spec};
 use crate::run::{Runner, Site, look};
@@ -14,32 +14,37 @@ use crate::run::{Runner, Site, look};
 /// Scores a zoo in one go, with no folder and no checkpoints.
 pub fn score(zoo: &Dataset, spec: &Spec, hardware: &Hardware, control: &Control) -> Result<Results> {
     zoo.announce(control);
-    let start = Instant::now();
+    let started = Instant::now();
+    // The budget is looked up once, so that the plan and the work have the same one.
     let hardware = &Hardware {
         memory: Some(hardware.memory()),
         ..*hardware
     };
-    let (plan, reason) = spec.choose_and_plan(zoo, hardware)?;
+
+    let (plan, device_reason) = spec.choose_and_plan(zoo, hardware)?;
     look(zoo, &plan, control)?;
     let store = &Store::passing();
-    let frozen = FrozenPlan::new(spec, zoo, plan);
-    let device = hardware.announce((frozen.plan.device, reason), control)?;
-    let runner = Runner::alone(
-        Site {
-            plan: &frozen.plan,
-            names: &frozen.layers,
-            store,
-            control,
-            guard: &|_| Ok(()),
-        },
-        &zoo.layers(),
-        hardware,
-    )?;
+    let frozen = FrozenPlan::new(&spec.version, zoo, plan);
+    let device = hardware.announce((frozen.plan.device, device_reason), control)?;
+
+    let site = Site {
+        plan: &frozen.plan,
+        names: &frozen.layers,
+        store,
+        control,
+        guard: &|_| Ok(()),
+    };
+    let runner = Runner::alone(site, &zoo.layers(), hardware)?;
     let (surveys, partials) = runner.whole()?;
-    let made = (device, runner.workers.gpus.clone(), start);
+
+    let provenance = Provenance {
+        device,
+        gpus: runner.workers.gpus.clone(),
+        started,
+    };
     let results = runner
         .workers
-        .on(0, |_| merge::merge(&frozen, &surveys, &partials, made))?;
+        .on(0, |_| merge(&frozen, &surveys, &partials, provenance))?;
     control.warn(results.record.warnings());
     Ok(results)
 }

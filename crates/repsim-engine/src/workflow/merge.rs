@@ -1,195 +1,258 @@
-//! From the sum of all units to scores.
+//! Turns the sum of all units into a run's results: the arrays of each measure, and the record.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Instant;
 
 use ndarray::Array2;
-use repsim_core::{Error, Measure, Result};
+use repsim_core::{Error, Measure, Result, Undefined};
 
 use crate::inference::resample::Resampled;
 use crate::inference::{resample, shuffle};
 use crate::measures;
+use crate::plan::Plan;
 use crate::planner::CEILINGS;
 use crate::prepare::{Surveys, for_each_layer};
-use crate::request::GpuSetup;
-use crate::results::frozen::{FrozenPlan, now};
+use crate::request::{GpuSetup, IntervalMethod};
+use crate::results::frozen::seconds_since_1970;
 use crate::results::parts::{Layout, MODELS_CHANCE, RESAMPLES, TARGETS};
-use crate::results::record::Record;
-use crate::results::tables::{Results, Table};
+use crate::results::tables::{Table, TableKey};
+use crate::results::{FrozenPlan, Record, Results};
 use crate::routes::{ObservedScores, Partial, Values};
 use crate::run::checkpoints::Partials;
 
-/// The device that did the work, each kind of GPU that took part, and when this process began.
-pub type Made = (String, Vec<GpuSetup>, Instant);
-
-fn split<const N: usize>(
-    names: [&'static str; N],
-    slots: Option<Vec<[f64; N]>>,
-) -> Vec<(Option<&'static str>, Vec<f64>)> {
-    let part = |at: usize| {
-        Some((
-            Some(names[at]),
-            slots.as_ref()?.iter().map(|slot| slot[at]).collect(),
-        ))
-    };
-    (0..N).filter_map(part).collect()
-}
-
-/// A pair without a score has NaN in all its columns.
-fn by_column(frozen: &FrozenPlan, measure: Measure, all: &Partial) -> Result<Array2<f64>> {
-    let layout = Layout::of(frozen, measure, Some(TARGETS));
-    let slots = frozen.plan.slots(measure);
-    let mut values = Vec::new();
-    for (a, &(b, width)) in layout
-        .rows
-        .iter()
-        .flat_map(|&a| layout.columns.iter().map(move |run| (a, run)))
-    {
-        let end = values.len() + width;
-        values.extend(
-            all.piece_at(Values::ByColumn, slots.slot(a, b))
-                .unwrap_or_default(),
-        );
-        values.resize(end, f64::NAN);
-    }
-    Array2::from_shape_vec(layout.dim(), values).map_err(Error::failure)
+/// Where and when the work was done.
+pub struct Provenance {
+    /// The device that did the work, in words.
+    pub device: String,
+    /// Each kind of GPU that took part.
+    pub gpus: Vec<GpuSetup>,
+    /// When this process began its work.
+    pub started: Instant,
 }
 
 pub fn merge(
     frozen: &FrozenPlan,
     surveys: &Surveys,
     partials: &Partials,
-    (device, gpus, start): Made,
+    provenance: Provenance,
 ) -> Result<Results> {
     let plan = &frozen.plan;
-    let none = Partial::default();
-    let mut tables = HashMap::new();
-    let mut intervals = BTreeMap::new();
-    let mut reasons = BTreeMap::new();
-    let mut to_summarise = Vec::new();
-    let mut doubted = BTreeMap::new();
-    let mut missing_intervals = BTreeSet::new();
-    let groups = measures::groups(plan);
-    for (index, group) in groups.iter().enumerate() {
-        let all = partials.get(&index).unwrap_or(&none);
-        for ((place, measure), ObservedScores { scores, undefined }) in group
-            .measures()
-            .into_iter()
-            .enumerate()
-            .zip(group.finish(plan, surveys, all))
-        {
-            let resampled = Resampled::of(plan, all, (place, measure));
-            let mut parts = split(
-                resample::PARTS,
-                resampled.as_ref().map(|own| own.outcomes(&scores)),
-            );
-            if resampled
-                .as_ref()
-                .is_some_and(|resampled| resampled.lacks_an_interval(&scores))
-            {
-                missing_intervals.insert(measure.to_string());
-            }
-            if let Some(kept) = resampled
-                .as_ref()
-                .and_then(|resampled| resampled.kept(plan, measure))
-            {
-                tables.insert((measure, Some(RESAMPLES)), Table::Whole(kept.into()));
-            }
-            if let Some(outcomes) = shuffle::summary_outcomes(plan, all, (place, measure), &scores) {
-                let dim = Layout::of(frozen, measure, Some(MODELS_CHANCE)).dim();
-                let table = Array2::from_shape_vec(dim, outcomes.into_flattened()).map_err(Error::failure)?;
-                tables.insert((measure, Some(MODELS_CHANCE)), Table::Whole(table.into()));
-            }
-            to_summarise.extend(resampled.map(|own| (measure, own, scores.clone())));
-            parts.extend(split(
-                shuffle::PARTS,
-                shuffle::outcomes(plan, all, place, &scores),
-            ));
-            parts.push((None, scores));
-            tables.extend(
-                parts
-                    .into_iter()
-                    .map(|(part, values)| ((measure, part), Table::BySlot(values.into()))),
-            );
-            if plan.by_column_count(measure) > 0 {
-                tables.insert(
-                    (measure, Some(TARGETS)),
-                    Table::Whole(by_column(frozen, measure, all)?.into()),
-                );
-            }
-            let layers = Vec::from_iter(
-                all.values(Values::Doubted)
-                    .into_iter()
-                    .map(|layer| layer as usize),
-            );
-            doubted.extend((!layers.is_empty()).then(|| (measure.to_string(), layers)));
-            intervals.extend(resample::method(plan, measure).map(|method| (measure.to_string(), method)));
-            reasons.insert(
-                measure.to_string(),
-                (0..)
-                    .zip(undefined)
-                    .filter_map(|(layer, reason)| Some((layer, reason?)))
-                    .collect(),
-            );
+    // A group has no sums if the prior run left it nothing to compute.
+    let no_sums = Partial::default();
+    let mut outputs = Outputs::default();
+    for (group_index, group) in measures::groups(plan).iter().enumerate() {
+        let total = partials.get(&group_index).unwrap_or(&no_sums);
+        let observed_by_measure = group.measures().into_iter().zip(group.finish(plan, surveys, total));
+        for (index_in_group, (measure, observed)) in observed_by_measure.enumerate() {
+            let sums = MeasureSums {
+                frozen,
+                measure,
+                index_in_group,
+                total,
+            };
+            outputs.add_measure(&sums, observed)?;
         }
     }
-    let timings = [
-        ("since_plan", now().saturating_sub(frozen.planned_at) as f64),
-        ("last_command", start.elapsed().as_secs_f64()),
-    ];
-    let timings = timings.map(|(name, seconds)| (name.to_owned(), seconds)).into();
-    let health = for_each_layer(plan, |layer| surveys.health(layer));
-    let seed = plan.request.seed();
-    let is_promoted = for_each_layer(plan, |layer| {
-        groups.iter().any(|group| group.is_promoted(plan, surveys, layer))
-    });
-    let promoted = (0..plan.shape.layers())
-        .filter(|&layer| is_promoted[layer])
-        .collect();
-    let ceilings = |(place, measure): (usize, &Measure)| {
-        let found = |target| {
-            partials
-                .get(&CEILINGS)?
-                .piece_at(Values::Ceilings { measure: place }, target)
-        };
-        let ends = |target| [0, 1].map(|end| found(target).map(|ends| ends[end]).filter(|end| !end.is_nan()));
-        (
-            measure.to_string(),
-            (0..plan.shape.sides()[1].len()).map(ends).collect(),
-        )
-    };
+
     let record = Record {
-        noise_ceilings: plan
-            .request
-            .measures
-            .iter()
-            .enumerate()
-            .filter(|_| plan.shape.subjects)
-            .map(ceilings)
-            .collect(),
+        timings: timings(frozen, provenance.started),
         frozen: frozen.clone(),
-        promoted,
-        doubted,
-        seed,
-        device,
-        gpus,
-        timings,
-        health,
-        intervals,
-        missing_intervals,
-        undefined: reasons,
-        contents: (0..plan.shape.layers())
-            .map(|layer| Some(format!("{:016x}", surveys.contents.get(&layer)?)))
-            .collect(),
+        seed: plan.request.seed(),
+        device: provenance.device,
+        gpus: provenance.gpus,
+        health: for_each_layer(plan, |layer| surveys.health(layer)),
+        intervals: outputs.interval_methods,
+        missing_intervals: outputs.missing_intervals,
+        undefined: outputs.undefined,
+        promoted: promoted_layers(plan, surveys),
+        contents: layer_hashes(plan, surveys),
         checksums: BTreeMap::new(),
+        doubted: outputs.doubted,
+        noise_ceilings: noise_ceilings(plan, partials),
     };
     let mut results = Results {
         record,
-        tables,
+        tables: outputs.tables,
         hash: String::new(),
     };
-    for (measure, resampled, scores) in to_summarise {
-        results.add_summary_intervals(measure, &scores, &resampled)?;
+    for pending in outputs.pending_summaries {
+        results.add_summary_intervals(pending.measure, &pending.scores, &pending.resampled)?;
     }
     Ok(results)
+}
+
+/// Where one measure's sums are.
+struct MeasureSums<'a> {
+    frozen: &'a FrozenPlan,
+    measure: Measure,
+    index_in_group: usize,
+    /// The sum of all units of the measure's group.
+    total: &'a Partial,
+}
+
+/// A measure whose summaries are still to get their intervals.
+struct PendingSummaries<'a> {
+    measure: Measure,
+    /// The score in each slot.
+    scores: Vec<f64>,
+    resampled: Resampled<'a>,
+}
+
+/// The arrays, and the entries of the [`Record`], of the measures that have been merged so far.
+#[derive(Default)]
+struct Outputs<'a> {
+    tables: HashMap<TableKey, Table>,
+    interval_methods: BTreeMap<String, IntervalMethod>,
+    missing_intervals: BTreeSet<String>,
+    undefined: BTreeMap<String, Vec<(usize, Undefined)>>,
+    doubted: BTreeMap<String, Vec<usize>>,
+    pending_summaries: Vec<PendingSummaries<'a>>,
+}
+
+impl<'a> Outputs<'a> {
+    fn add_measure(&mut self, sums: &MeasureSums<'a>, observed: ObservedScores) -> Result<()> {
+        let ObservedScores { scores, undefined } = observed;
+        let measure = sums.measure;
+
+        self.add_intervals(sums, &scores);
+        self.add_tests(sums, &scores)?;
+        self.tables.insert(TableKey::scores(measure), Table::BySlot(scores.into()));
+        if sums.frozen.plan.by_column_count(measure) > 0 {
+            self.add_matrix(measure, TARGETS, scores_by_column(sums)?);
+        }
+
+        let doubted = sums.total.values(Values::Doubted);
+        if !doubted.is_empty() {
+            let layers = doubted.into_iter().map(|layer| layer as usize).collect();
+            self.doubted.insert(measure.to_string(), layers);
+        }
+
+        let undefined_layers = self.undefined.entry(measure.to_string()).or_default();
+        for (layer, reason) in undefined.into_iter().enumerate() {
+            if let Some(reason) = reason {
+                undefined_layers.push((layer, reason));
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds what comes of the resamples, if the measure has any.
+    fn add_intervals(&mut self, sums: &MeasureSums<'a>, scores: &[f64]) {
+        let plan = &sums.frozen.plan;
+        let measure = sums.measure;
+        if let Some(method) = resample::method(plan, measure) {
+            self.interval_methods.insert(measure.to_string(), method);
+        }
+        let Some(resampled) = Resampled::of(plan, sums.total, (sums.index_in_group, measure)) else {
+            return;
+        };
+
+        self.add_parts(measure, resample::PARTS, &resampled.outcomes(scores));
+        if resampled.lacks_an_interval(scores) {
+            self.missing_intervals.insert(measure.to_string());
+        }
+        if let Some(kept) = resampled.kept(plan, measure) {
+            self.add_matrix(measure, RESAMPLES, kept);
+        }
+        self.pending_summaries.push(PendingSummaries {
+            measure,
+            scores: scores.to_vec(),
+            resampled,
+        });
+    }
+
+    /// Adds the tests against chance of the summaries and of the pairs of layers, if the run has permutations.
+    fn add_tests(&mut self, sums: &MeasureSums, scores: &[f64]) -> Result<()> {
+        let &MeasureSums {
+            frozen,
+            measure,
+            index_in_group,
+            total,
+        } = sums;
+        let plan = &frozen.plan;
+        if let Some(outcomes) = shuffle::summary_outcomes(plan, total, (index_in_group, measure), scores) {
+            let dim = Layout::of(frozen, measure, Some(MODELS_CHANCE)).dim();
+            let matrix = Array2::from_shape_vec(dim, outcomes.into_flattened()).map_err(Error::failure)?;
+            self.add_matrix(measure, MODELS_CHANCE, matrix);
+        }
+        if let Some(outcomes) = shuffle::outcomes(plan, total, index_in_group, scores) {
+            self.add_parts(measure, shuffle::PARTS, &outcomes);
+        }
+        Ok(())
+    }
+
+    /// Splits the `N` numbers of each slot into `N` arrays with the names in `parts`.
+    fn add_parts<const N: usize>(&mut self, measure: Measure, parts: [&'static str; N], by_slot: &[[f64; N]]) {
+        for (index, part) in parts.into_iter().enumerate() {
+            let values = Vec::from_iter(by_slot.iter().map(|numbers| numbers[index]));
+            self.tables.insert(TableKey::part(measure, part), Table::BySlot(values.into()));
+        }
+    }
+
+    fn add_matrix(&mut self, measure: Measure, part: &'static str, matrix: Array2<f64>) {
+        self.tables.insert(TableKey::part(measure, part), Table::Dense(matrix.into()));
+    }
+}
+
+/// The array [`TARGETS`]. A pair of layers without a score has NaN in all its columns.
+fn scores_by_column(sums: &MeasureSums) -> Result<Array2<f64>> {
+    let layout = Layout::of(sums.frozen, sums.measure, Some(TARGETS));
+    let slots = sums.frozen.plan.slots(sums.measure);
+    let mut values = Vec::new();
+    for &row_layer in &layout.row_layers {
+        for span in &layout.column_spans {
+            let end = values.len() + span.width;
+            let slot = slots.slot(row_layer, span.layer);
+            values.extend(sums.total.piece_at(Values::ByColumn, slot).unwrap_or_default());
+            values.resize(end, f64::NAN);
+        }
+    }
+    Array2::from_shape_vec(layout.dim(), values).map_err(Error::failure)
+}
+
+fn timings(frozen: &FrozenPlan, started: Instant) -> BTreeMap<String, f64> {
+    let since_plan = seconds_since_1970().saturating_sub(frozen.planned_at);
+    BTreeMap::from([
+        ("since_plan".to_owned(), since_plan as f64),
+        ("last_command".to_owned(), started.elapsed().as_secs_f64()),
+    ])
+}
+
+/// The layers that some group computed in f64.
+fn promoted_layers(plan: &Plan, surveys: &Surveys) -> BTreeSet<usize> {
+    let groups = measures::groups(plan);
+    let is_promoted = for_each_layer(plan, |layer| {
+        groups.iter().any(|group| group.is_promoted(plan, surveys, layer))
+    });
+    (0..plan.shape.layers()).filter(|&layer| is_promoted[layer]).collect()
+}
+
+/// The hash of each layer's values in hexadecimal, if its survey took one.
+fn layer_hashes(plan: &Plan, surveys: &Surveys) -> Vec<Option<String>> {
+    let hashes = (0..plan.shape.layers()).map(|layer| surveys.contents.get(&layer));
+    hashes.map(|hash| Some(format!("{:016x}", hash?))).collect()
+}
+
+/// With subjects, the lower and upper ceiling of each measure and target.
+fn noise_ceilings(plan: &Plan, partials: &Partials) -> BTreeMap<String, Vec<[Option<f64>; 2]>> {
+    let mut ceilings = BTreeMap::new();
+    if !plan.shape.subjects {
+        return ceilings;
+    }
+
+    let total = partials.get(&CEILINGS);
+    let [_, targets] = plan.shape.sides();
+    let unless_nan = |end: f64| (!end.is_nan()).then_some(end);
+    for (index, measure) in plan.request.measures.iter().enumerate() {
+        let mut by_target = Vec::new();
+        for target in 0..targets.len() {
+            let ends = total.and_then(|total| total.piece_at(Values::Ceilings { measure: index }, target));
+            by_target.push(match ends {
+                Some(&[lower, upper, ..]) => [unless_nan(lower), unless_nan(upper)],
+                _ => [None, None],
+            });
+        }
+        ceilings.insert(measure.to_string(), by_target);
+    }
+    ceilings
 }

@@ -1,6 +1,6 @@
 //! A folder whose work is under way: its shards, its state and its merge.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,16 +8,14 @@ use repsim_core::{Error, Result};
 use repsim_io::Dataset;
 use repsim_io::store::{Store, sync_folder};
 
-use super::merge::merge;
-use super::status::{Audit, Progress};
-use super::{notes, work_folder};
-use crate::plan::Plan;
+use super::audit::Audit;
+use super::merge::{Provenance, merge};
+use super::progress::Progress;
+use super::{work_folder, worker_notes};
 use crate::planner::Shard;
 use crate::request::{Control, GpuSetup, Hardware, Shape};
-use crate::results::frozen::{FrozenPlan, Spec};
-use crate::results::inputs::{Hashes, Verdict};
-use crate::results::tables::Results;
-use crate::results::upgrade;
+use crate::results::inputs::{Hashes, InputState};
+use crate::results::{FrozenPlan, Results, upgrade};
 use crate::run::{Runner, Site, Stage};
 
 /// A folder with a plan.
@@ -27,19 +25,171 @@ pub struct PlannedFolder {
     /// What the plan fixed.
     pub frozen: FrozenPlan,
     pub(super) store: Arc<Store>,
-    /// The finished run that it extends, if any.
+    /// The finished run that the plan extends, if any.
     pub(super) old: Option<Results>,
 }
 
 impl PlannedFolder {
-    /// The budget that this process works in. The plan's stays an upper bound, since the user may have given it.
-    fn limited(&self, hardware: &Hardware) -> Hardware {
+    /// Records how many shards both stages are to have, so that the messages can name them.
+    pub fn expect_shards(&self, count: usize) -> Result<()> {
+        let device = self.frozen.plan.device.to_string();
+        for stage in [Stage::Prepare, Stage::Score] {
+            worker_notes::write_shards(self.store.folder()?, stage, count, &device)?;
+        }
+        Ok(())
+    }
+
+    /// Does all the work that is left in this process, and writes the results.
+    pub(super) fn score(
+        &self,
+        zoo: &Dataset,
+        hardware: &Hardware,
+        device_reason: Option<String>,
+        control: &Control,
+    ) -> Result<Results> {
+        let merged = self.compute_and_merge(zoo, hardware, device_reason, control);
+        let results = self.finish(merged, control)?;
+        control.warn(results.record.warnings());
+        Ok(results)
+    }
+
+    fn compute_and_merge(
+        &self,
+        zoo: &Dataset,
+        hardware: &Hardware,
+        device_reason: Option<String>,
+        control: &Control,
+    ) -> Result<Results> {
+        let started = Instant::now();
+        let plan = &self.frozen.plan;
+        for line in plan.to_string().lines() {
+            control.note(line);
+        }
+        let device = hardware.announce((plan.device, device_reason), control)?;
+
+        let site = Site {
+            plan,
+            names: &self.frozen.layers,
+            store: &self.store,
+            control,
+            guard: &|layers| self.frozen.check_untouched(zoo, layers),
+        };
+        let runner = Runner::alone(site, &zoo.layers(), &self.with_memory_budget(hardware))?;
+        let gpus = self.note_gpus(&runner, control)?;
+        let (surveys, partials) = runner.whole()?;
+
+        let provenance = Provenance { device, gpus, started };
+        runner
+            .workers
+            .on(0, |_| merge(&self.frozen, &surveys, &partials, provenance))
+    }
+
+    /// Does one shard of one stage.
+    pub fn work(&self, stage: Stage, shard: Shard, hardware: &Hardware, control: &Control) -> Result<()> {
+        let planned_device = self.frozen.plan.device;
+        if hardware.named_kind().is_some_and(|kind| kind != planned_device) {
+            let cause =
+                format!("it was planned for ⟦device {planned_device}⟧, and one run cannot mix kinds of device");
+            return Err(Error::bad_file(&self.path, cause));
+        }
+        match self.compute_shard(stage, shard, hardware, control) {
+            // A second worker on a shard may outlive the merge, and with it the work folder.
+            Err(_) if self.finished_by_another().is_some() => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn compute_shard(&self, stage: Stage, shard: Shard, hardware: &Hardware, control: &Control) -> Result<()> {
+        let plan = &self.frozen.plan;
+        let device = hardware.announce((plan.device, None), control)?;
+        if stage == Stage::Score {
+            let audit = self.audit(None, control);
+            audit.prepare_progress(&audit.surveys()?).require_done(&self.path)?;
+        }
+
+        let zoo = self.reopen_inputs(stage, hardware)?;
+        let current = self.adopt_inputs(&zoo, control)?.map_err(|change| {
+            Error::input(format!("{change}. Put the inputs back, or plan again with another ⟦out⟧"))
+        })?;
+
+        let site = Site {
+            plan,
+            names: &self.frozen.layers,
+            store: &self.store,
+            control,
+            guard: &|layers| current.frozen.check_untouched(&zoo, layers),
+        };
+        let runner = Runner::among_others(site, &zoo.layers(), &self.with_memory_budget(hardware))?;
+        self.note_gpus(&runner, control)?;
+        worker_notes::write_shards(self.store.folder()?, stage, shard.count(), &device)?;
+        runner.shard(stage, shard)
+    }
+
+    /// The state of both stages.
+    pub fn status(&self, shards: Option<usize>, control: &Control) -> Result<Vec<Progress>> {
+        let audit = self.audit(shards, control);
+        let surveys = audit.surveys()?;
+        Ok(vec![audit.prepare_progress(&surveys), audit.score_progress(&surveys)?])
+    }
+
+    /// Adds up the shards and writes the results, or names the shards that are not done.
+    pub(super) fn merge(&self, shards: Option<usize>, control: &Control) -> Result<Results> {
+        let merged = self.merge_checkpoints(self.store.folder()?, shards, control);
+        self.finish(merged, control)
+    }
+
+    fn merge_checkpoints(&self, work: &Path, shards: Option<usize>, control: &Control) -> Result<Results> {
+        let started = Instant::now();
+        let audit = self.audit(shards, control);
+        let surveys = audit.surveys()?;
+        audit.survey_progress(&surveys).require_done(&self.path)?;
+        let (partials, score_progress) = audit.partials(&surveys)?;
+        score_progress.require_done(&self.path)?;
+
+        let device = match worker_notes::read_shards(work, Stage::Score) {
+            Some(note) => note.device,
+            None => self.frozen.plan.device.to_string(),
+        };
+        let provenance = Provenance {
+            device,
+            gpus: worker_notes::read_gpus(work),
+            started,
+        };
+        merge(&self.frozen, &surveys, &partials, provenance)
+    }
+
+    /// Writes the merged results and clears the work folder. A failure to merge or to write does not count if another
+    /// process has finished the run meanwhile.
+    fn finish(&self, merged: Result<Results>, control: &Control) -> Result<Results> {
+        let written = merged.and_then(|results| match &self.old {
+            Some(old) => results.complete_from(old)?.replace(old, &self.path, control),
+            None => results.write(&self.path, self.store.folder()?),
+        });
+        let results = match written {
+            Ok(results) => results,
+            Err(error) => self.finished_by_another().ok_or(error)?,
+        };
+        sync_folder(&self.path);
+        work_folder::clear_work(&self.path);
+        Ok(results)
+    }
+
+    /// The results, if another process has finished the same run.
+    fn finished_by_another(&self) -> Option<Results> {
+        let results = Results::find(&self.path).ok()??;
+        let is_the_extended_run = self.old.as_ref().is_some_and(|old| old.hash == results.hash);
+        if is_the_extended_run { None } else { Some(results) }
+    }
+
+    /// The hardware, with the memory budget that this process works in. Unless the process has a budget of its own, the
+    /// plan's is an upper bound, since the user may have given it.
+    fn with_memory_budget(&self, hardware: &Hardware) -> Hardware {
+        let budget = match hardware.memory {
+            Some(budget) => budget,
+            None => hardware.memory().min(self.frozen.plan.memory),
+        };
         Hardware {
-            memory: Some(
-                hardware
-                    .memory
-                    .unwrap_or_else(|| hardware.memory().min(self.frozen.plan.memory)),
-            ),
+            memory: Some(budget),
             ..*hardware
         }
     }
@@ -53,256 +203,107 @@ impl PlannedFolder {
         }
     }
 
-    /// The hashes of the layers that its work, or the run that it extends, has read.
-    fn hashes(&self, control: &Control) -> Result<Hashes> {
-        let has_surveys = upgrade::computes_alike(self.frozen.first_format);
-        let mut hashes = if has_surveys {
-            self.audit(None, control).surveys()?.0.contents
-        } else {
-            Hashes::new()
-        };
-        let old = self
-            .old
-            .as_ref()
-            .and_then(|old| old.record.hashes())
-            .unwrap_or_default();
-        let places = self
-            .frozen
-            .plan
-            .prior_run
-            .iter()
-            .flat_map(|known| known.places.iter().enumerate());
-        hashes.extend(places.filter_map(|(layer, place)| Some((layer, *old.get(place.as_ref()?)?))));
-        Ok(hashes)
+    /// Records the runner's GPUs, and returns all that have worked on the run. It warns if those differ.
+    fn note_gpus(&self, runner: &Runner, control: &Control) -> Result<Vec<GpuSetup>> {
+        let folder = self.store.folder()?;
+        for gpu in &runner.workers.gpus {
+            worker_notes::write_gpu(folder, gpu)?;
+        }
+        let gpus = worker_notes::read_gpus(folder);
+        control.warn(GpuSetup::warning(&gpus));
+        Ok(gpus)
     }
 
-    /// The plan for `zoo`, if that holds the planned inputs wherever they lie, or else which of them has changed.
-    pub(super) fn adopt(&self, zoo: &Dataset, control: &Control) -> Result<Result<Self, String>> {
-        let FrozenPlan {
-            mut plan,
-            version,
-            planned_at,
-            first_format,
-            ..
-        } = self.frozen.clone();
-        if let Some(why) = upgrade::outdated(first_format, &plan.request) {
-            return Ok(Err(why));
-        }
-        let keeps_work = upgrade::computes_alike(first_format);
-        if let Some(known) = plan
-            .prior_run
-            .as_mut()
-            .filter(|_| !upgrade::keeps_replicates(first_format))
-        {
-            // The run that it extends lacks some of the figures for pairs of models.
-            known.has_whole_model.fill(false);
-        }
-        let spec = Spec {
-            version,
-            request: plan.request.clone(),
-            tile: None,
-            extend: false,
-        };
-        let mut now = FrozenPlan::new(
-            &spec,
-            zoo,
-            Plan {
-                shape: Shape::of(zoo)?,
-                ..plan
-            },
-        )
-        .fingerprinted(zoo)?;
-        now.planned_at = planned_at;
-        let lacks_hashes = self.old.as_ref().is_some_and(|old| old.record.hashes().is_none());
-        let hashes = || {
-            if lacks_hashes {
-                Ok(None)
-            } else {
-                self.hashes(control).map(Some)
-            }
-        };
-        Ok(match self.frozen.judge(&mut now, zoo, hashes)? {
-            Verdict::Untouched => Ok(self.clone()),
-            Verdict::Moved => {
-                if keeps_work {
-                    control.note("the inputs were moved or touched, and hold what they did");
-                } else {
-                    control.note("an earlier release began this run, so its work is done again");
-                    work_folder::discard_work(&self.path);
-                }
-                work_folder::write(&self.path, &now, true)?;
-                Ok(Self {
-                    frozen: now,
-                    ..self.clone()
-                })
-            }
-            Verdict::Changed(change) => Err(change),
-        })
-    }
-
-    /// The planned zoo, if its files hold what they did.
-    fn reopen(
-        &self,
-        stage: Stage,
-        hardware: &Hardware,
-        control: &Control,
-    ) -> Result<(Self, Dataset<'static>)> {
+    /// Opens the inputs at the paths that the plan has.
+    fn reopen_inputs(&self, stage: Stage, hardware: &Hardware) -> Result<Dataset<'static>> {
         if !self.frozen.arrays.is_empty() {
             return Err(Error::input(
                 "this run was planned from arrays, so only a program that holds them can finish it",
             ));
         }
-        let advice = "If the inputs have moved, give the same plan their new paths";
         let mut inputs = self.frozen.inputs.clone();
-        inputs.read.budget = repsim_io::ReadBudget(self.limited(hardware).memory());
+        inputs.read.budget = repsim_io::ReadBudget(self.with_memory_budget(hardware).memory());
         inputs.read.is_verified = stage == Stage::Score;
-        let zoo = Dataset::reopen(&inputs, &self.frozen.manifest).map_err(|error| {
+        Dataset::reopen(&inputs, &self.frozen.manifest).map_err(|error| {
             if repsim_io::is_refusal(&error) {
-                error
-            } else {
-                Error::new(error.kind(), format!("{}. {advice}", error.marked()))
+                return error;
             }
-        })?;
-        match self.adopt(&zoo, control)? {
-            Ok(planned) => Ok((planned, zoo)),
-            Err(change) => Err(Error::input(format!(
-                "{change}. Put the inputs back, or plan again with another ⟦out⟧"
-            ))),
+            let advice = "If the inputs have moved, give the same plan their new paths";
+            Error::new(error.kind(), format!("{}. {advice}", error.marked()))
+        })
+    }
+
+    /// This folder with its plan pointed at `zoo`, if that holds the planned inputs, wherever they lie now. The inner
+    /// error says why the plan cannot go on with `zoo`.
+    pub(super) fn adopt_inputs(&self, zoo: &Dataset, control: &Control) -> Result<Result<Self, String>> {
+        let first_format = self.frozen.first_format;
+        if let Some(refusal) = upgrade::refusal_for_method(first_format, &self.frozen.plan.request) {
+            return Ok(Err(refusal));
+        }
+
+        let mut current = self.refrozen_for(zoo)?;
+        let layer_hashes = || self.layer_hashes(control);
+        match self.frozen.compare_inputs(&mut current, zoo, layer_hashes)? {
+            InputState::Untouched => Ok(Ok(self.clone())),
+            InputState::Changed(change) => Ok(Err(change)),
+            InputState::Moved => {
+                if upgrade::computes_alike(first_format) {
+                    control.note("the inputs were moved or touched, and hold what they did");
+                } else {
+                    control.note("an earlier release began this run, so its work is done again");
+                    work_folder::discard_work(&self.path);
+                }
+                work_folder::write_moved_plan(&self.path, &current)?;
+                Ok(Ok(Self {
+                    frozen: current,
+                    ..self.clone()
+                }))
+            }
         }
     }
 
-    /// The results, if another process has finished the same run.
-    fn finished_by_another(&self) -> Option<Results> {
-        let found = Results::find(&self.path).ok()?;
-        found.filter(|found| self.old.as_ref().is_none_or(|old| old.hash != found.hash))
-    }
-
-    /// Records the runner's GPUs, and warns if the run has met others.
-    fn note_gpus(&self, runner: &Runner, control: &Control) -> Result<Vec<GpuSetup>> {
-        let folder = self.store.folder()?;
-        runner
-            .workers
-            .gpus
-            .iter()
-            .try_for_each(|gpu| notes::write_gpu(folder, gpu))?;
-        Ok(notes::gpus(folder)).inspect(|gpus| control.warn(GpuSetup::warning(gpus)))
-    }
-
-    /// Records how many shards both stages are to have, so that the messages can name them.
-    pub fn expect_shards(&self, count: usize) -> Result<()> {
-        let device = self.frozen.plan.device.to_string();
-        [Stage::Prepare, Stage::Score]
-            .into_iter()
-            .try_for_each(|stage| notes::write_shards(self.store.folder()?, stage, count, &device))
-    }
-
-    pub(super) fn score(
-        &self,
-        zoo: &Dataset,
-        hardware: &Hardware,
-        reason: Option<String>,
-        control: &Control,
-    ) -> Result<Results> {
-        let start = Instant::now();
-        let plan = &self.frozen.plan;
-        let guard = &|layers| self.frozen.check_untouched(zoo, layers);
-        plan.to_string().lines().for_each(|line| control.note(line));
-        let score = || {
-            let device = hardware.announce((plan.device, reason), control)?;
-            let runner = Runner::alone(
-                Site {
-                    plan,
-                    names: &self.frozen.layers,
-                    store: &self.store,
-                    control,
-                    guard,
-                },
-                &zoo.layers(),
-                &self.limited(hardware),
-            )?;
-            let gpus = self.note_gpus(&runner, control)?;
-            let (surveys, partials) = runner.whole()?;
-            runner.workers.on(0, |_| {
-                merge(&self.frozen, &surveys, &partials, (device, gpus, start))
-            })
-        };
-        self.finish(score(), control)
-            .inspect(|results| control.warn(results.record.warnings()))
-    }
-
-    /// Does one shard of one stage.
-    pub fn work(&self, stage: Stage, shard: Shard, hardware: &Hardware, control: &Control) -> Result<()> {
-        let plan = &self.frozen.plan;
-        if hardware.named_kind().is_some_and(|kind| kind != plan.device) {
-            let cause = format!(
-                "it was planned for ⟦device {}⟧, and one run cannot mix kinds of device",
-                plan.device
-            );
-            return Err(Error::bad_file(&self.path, cause));
+    /// The same plan in the current format, with `zoo` as its inputs.
+    fn refrozen_for(&self, zoo: &Dataset) -> Result<FrozenPlan> {
+        let mut plan = self.frozen.plan.clone();
+        plan.shape = Shape::of(zoo)?;
+        if let Some(prior) = &mut plan.prior_run
+            && !upgrade::keeps_replicates(self.frozen.first_format)
+        {
+            // The run that the plan extends lacks some of the figures for pairs of models.
+            prior.has_whole_model.fill(false);
         }
-        let work = || {
-            let device = hardware.announce((plan.device, None), control)?;
-            let audit = self.audit(None, control);
-            if stage == Stage::Score {
-                audit.prepared(&audit.surveys()?.0).require(&self.path)?;
-            }
-            let (now, zoo) = self.reopen(stage, hardware, control)?;
-            let site = Site {
-                plan,
-                names: &self.frozen.layers,
-                store: &self.store,
-                control,
-                guard: &|layers| now.frozen.check_untouched(&zoo, layers),
-            };
-            let runner = Runner::among_others(site, &zoo.layers(), &self.limited(hardware))?;
-            self.note_gpus(&runner, control)?;
-            notes::write_shards(self.store.folder()?, stage, shard.count(), &device)?;
-            runner.shard(stage, shard)
+
+        let mut refrozen = FrozenPlan::new(&self.frozen.version, zoo, plan).fingerprinted(zoo)?;
+        refrozen.planned_at = self.frozen.planned_at;
+        Ok(refrozen)
+    }
+
+    /// The hashes of the layers that the work so far, or the run that the plan extends, has read. `None` if the plan
+    /// extends a run of a release that recorded no hashes.
+    fn layer_hashes(&self, control: &Control) -> Result<Option<Hashes>> {
+        let old_hashes = match &self.old {
+            Some(old) => old.record.hashes(),
+            None => Some(Hashes::new()),
         };
-        // A second worker on a shard may outlive the merge, and with it the work folder.
-        work().or_else(|error| self.finished_by_another().map(drop).ok_or(error))
-    }
+        let Some(old_hashes) = old_hashes else {
+            return Ok(None);
+        };
 
-    /// The state of both stages.
-    pub fn status(&self, shards: Option<usize>, control: &Control) -> Result<Vec<Progress>> {
-        let audit = self.audit(shards, control);
-        let surveys = audit.surveys()?.0;
-        Ok(vec![
-            audit.prepared(&surveys),
-            audit
-                .scored(&surveys, |saved, units| Ok(((), saved.gaps(units)?)))?
-                .1,
-        ])
-    }
-
-    pub(super) fn merge(&self, shards: Option<usize>, control: &Control) -> Result<Results> {
-        let start = Instant::now();
-        let audit = self.audit(shards, control);
-        let folder = self.store.folder()?;
-        let merged = audit.surveys().and_then(|(surveys, prepared)| {
-            prepared.require(&self.path)?;
-            let (partials, scored) = audit.scored(&surveys, |saved, units| saved.collect(units))?;
-            scored.require(&self.path)?;
-            let device = notes::shards(folder, Stage::Score)
-                .map_or(self.frozen.plan.device.to_string(), |(_, device)| device);
-            merge(
-                &self.frozen,
-                &surveys,
-                &partials,
-                (device, notes::gpus(folder), start),
-            )
-        });
-        self.finish(merged, control)
-    }
-
-    fn finish(&self, results: Result<Results>, control: &Control) -> Result<Results> {
-        let written = results.and_then(|results| match &self.old {
-            Some(old) => results.complete_from(old)?.replace(old, &self.path, control),
-            None => results.write(&self.path, self.store.folder()?),
-        });
-        let results = written.or_else(|error| self.finished_by_another().ok_or(error))?;
-        sync_folder(&self.path);
-        work_folder::clear_work(&self.path);
-        Ok(results)
+        // The surveys of an earlier release are not used.
+        let mut hashes = if upgrade::computes_alike(self.frozen.first_format) {
+            self.audit(None, control).surveys()?.contents
+        } else {
+            Hashes::new()
+        };
+        if let Some(prior) = &self.frozen.plan.prior_run {
+            for (layer, old_layer) in prior.places.iter().enumerate() {
+                if let Some(old_layer) = old_layer
+                    && let Some(&hash) = old_hashes.get(old_layer)
+                {
+                    hashes.insert(layer, hash);
+                }
+            }
+        }
+        Ok(Some(hashes))
     }
 }

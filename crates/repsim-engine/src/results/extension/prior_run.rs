@@ -1,0 +1,229 @@
+//! Decides whether a larger run extends a finished one, and which of its scores the finished one already holds.
+
+use std::ops::Range;
+
+use repsim_core::{Design, Result};
+use repsim_io::Dataset;
+
+use super::layer_matching::match_layers;
+use crate::plan::PriorRun;
+use crate::results::frozen::FrozenPlan;
+use crate::results::inputs::{ExpectedHash, Hashes, first_changed};
+use crate::results::record::Record;
+use crate::results::tables::Results;
+use crate::results::upgrade;
+
+/// These options may differ, since they only choose the work, or where it is done.
+const WORK_OPTIONS: [&str; 4] = ["measures", "layers", "device", "tile"];
+/// These options may differ if the old layers are still read as they were, which their hashes show.
+const READING_OPTIONS: [&str; 4] = ["pool_for", "channels_last", "axes", "skip_bad"];
+/// A run may gain these options if it had none of them, and none of its figures depends on them.
+const DESIGN_OPTIONS: [&str; 4] = ["groups", "test", "time_series", "independent"];
+
+impl Results {
+    /// What this run holds of the larger run `asked`, which describes `zoo`. The inner error says why `asked` does not
+    /// extend this run.
+    pub(crate) fn to_prior_run(&self, asked: &FrozenPlan, zoo: &Dataset) -> Result<Result<PriorRun, String>> {
+        let old = &self.record.frozen;
+        let extension = Extension {
+            old,
+            asked,
+            zoo,
+            old_hashes: self.record.hashes(),
+            harmless_options: harmless_options(old, asked),
+        };
+
+        let refusal = refusal_for_release(&self.record)
+            .or_else(|| extension.refusal_for_options())
+            .or_else(|| extension.refusal_for_scope());
+        if let Some(refusal) = refusal {
+            return Ok(Err(refusal));
+        }
+
+        let kept = match extension.kept_layers() {
+            Ok(kept) => kept,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        if let Some(input) = first_changed(zoo, kept.to_verify)? {
+            let other_cause = if zoo.is_reordered {
+                ", or its rows now follow the ids of a new first input"
+            } else {
+                ""
+            };
+            return Ok(Err(format!("{input} has changed, or is read in another way{other_cause}")));
+        }
+
+        Ok(Ok(PriorRun {
+            run: self.hash.clone(),
+            measures: self.record.measures().to_vec(),
+            has_whole_model: extension.whole_models(&kept.old_layers),
+            places: kept.old_layers,
+        }))
+    }
+}
+
+/// Why no work may be added to a run, if the release that made it computed in another way.
+fn refusal_for_release(record: &Record) -> Option<String> {
+    let old = &record.frozen;
+    let undefined = record.undefined.values().flatten().map(|&(_, reason)| reason);
+    upgrade::refusal_for_method(old.first_format, &old.plan.request)
+        .or_else(|| upgrade::refusal_for_precision(old.first_format, &old.notices, undefined))
+}
+
+/// The options that cannot change a score of `old`, nor the way that its layers are read.
+fn harmless_options(old: &FrozenPlan, asked: &FrozenPlan) -> Vec<&'static str> {
+    let mut harmless = WORK_OPTIONS.to_vec();
+
+    // An option that only the new measures have is harmless too, unless the old measures' shuffles depend on it.
+    let old_request = &old.plan.request;
+    let regroups_shuffles = old_request.permutations.is_some()
+        && asked.plan.request.folds.by_groups() != old_request.folds.by_groups();
+    let of_old_measures = options_of_measures(old);
+    for option in options_of_measures(asked) {
+        let affects_old_run = of_old_measures.contains(&option) || (regroups_shuffles && option == "folds");
+        if !affects_old_run {
+            harmless.push(option);
+        }
+    }
+
+    if is_without_design(old) {
+        harmless.extend(DESIGN_OPTIONS);
+    }
+    harmless
+}
+
+/// The options that belong to a run's measures, such as `neighbors`.
+fn options_of_measures(run: &FrozenPlan) -> Vec<&'static str> {
+    let measures = run.plan.request.measures.iter();
+    measures.flat_map(|measure| measure.about().options).copied().collect()
+}
+
+/// Whether a run declared nothing about its samples, and had no need to.
+fn is_without_design(run: &FrozenPlan) -> bool {
+    let request = &run.plan.request;
+    run.plan.shape.design == Design::default()
+        && request.bootstrap.is_none()
+        && request.permutations.is_none()
+        && !options_of_measures(run).contains(&"folds")
+}
+
+/// A finished run, and the larger one that is to extend it.
+struct Extension<'a> {
+    old: &'a FrozenPlan,
+    asked: &'a FrozenPlan,
+    /// The inputs of `asked`.
+    zoo: &'a Dataset<'a>,
+    /// `None` if the release that made `old` recorded no hashes.
+    old_hashes: Option<Hashes>,
+    harmless_options: Vec<&'static str>,
+}
+
+/// Where the layers of the old run are in the larger one.
+struct KeptLayers {
+    /// For each layer of the larger run, its index in the old run, if it has one.
+    old_layers: Vec<Option<usize>>,
+    /// The layers that must be read to show that their values are the old ones.
+    to_verify: Vec<ExpectedHash>,
+}
+
+impl Extension<'_> {
+    fn refusal_for_options(&self) -> Option<String> {
+        let mut ignored = self.harmless_options.clone();
+        if self.old_hashes.is_some() {
+            ignored.extend(READING_OPTIONS);
+        }
+        self.old.changed_option(self.asked, &ignored)
+    }
+
+    /// Refuses a run that drops a measure, or has other sides or another number of samples.
+    fn refusal_for_scope(&self) -> Option<String> {
+        let old = &self.old.plan;
+        let asked = &self.asked.plan;
+        for measure in &old.request.measures {
+            if !asked.request.measures.contains(measure) {
+                return Some(format!("it has {measure}, which ⟦measures⟧ must name too"));
+            }
+        }
+        if (old.shape.against == 0) != (asked.shape.against == 0) {
+            return Some("only one of the two has ⟦against⟧".into());
+        }
+        if old.shape.samples != asked.shape.samples {
+            return Some(format!(
+                "it has {} samples, and these inputs {}",
+                old.shape.samples, asked.shape.samples
+            ));
+        }
+        None
+    }
+
+    /// Finds every old layer among the new inputs without reading any, or says which one is gone or has changed.
+    fn kept_layers(&self) -> Result<KeptLayers, String> {
+        let &Self { old, asked, zoo, .. } = self;
+        let is_read_alike = upgrade::reads_alike(old.first_format)
+            && !zoo.is_reordered
+            && old.changed_option(asked, &self.harmless_options).is_none();
+
+        let mut kept = KeptLayers {
+            old_layers: vec![None; asked.layers.len()],
+            to_verify: Vec::new(),
+        };
+        for (old_layer, layer) in match_layers(old, asked).into_iter().enumerate() {
+            let old_name = &old.layers[old_layer];
+            let Some(layer) = layer else {
+                return Err(format!("{old_name} is no longer among the inputs"));
+            };
+            if old.plan.shape.features[old_layer] != asked.plan.shape.features[layer] {
+                return Err(format!("{old_name} has changed its width"));
+            }
+            kept.old_layers[layer] = Some(old_layer);
+
+            let old_hash = self.old_hashes.as_ref().and_then(|hashes| hashes.get(&old_layer));
+            if let Some(&hash) = old_hash {
+                let is_untouched =
+                    is_read_alike && *old_name == asked.layers[layer] && old.has_files_of(asked, zoo, layer);
+                if !is_untouched {
+                    kept.to_verify.push(ExpectedHash { layer, hash });
+                }
+            } else if let Some(refusal) =
+                upgrade::refusal_without_hash(&old.fingerprints, &asked.fingerprints, zoo, layer)
+            {
+                return Err(refusal);
+            }
+        }
+        Ok(kept)
+    }
+
+    /// For each layer of the larger run, whether the old run has the layer's whole model, and figures for that model.
+    fn whole_models(&self, old_layers: &[Option<usize>]) -> Vec<bool> {
+        let request = &self.old.plan.request;
+        let has_replicates = request.bootstrap.is_some() || request.permutations.is_some();
+        let has_model_figures = if has_replicates {
+            self.old.keeps_replicates()
+        } else {
+            self.old.has_model_figures
+        };
+
+        let old_depths = self.old.depths();
+        let depths = self.asked.depths();
+        let keeps_depth =
+            |layer: usize| old_layers[layer].is_some_and(|old_layer| old_depths[old_layer] == depths[layer]);
+
+        let mut has_whole_model = vec![false; old_layers.len()];
+        for model in &self.asked.plan.shape.models {
+            let is_unchanged = self.is_old_model(model, old_layers) && model.clone().all(keeps_depth);
+            has_whole_model[model.clone()].fill(has_model_figures && is_unchanged);
+        }
+        has_whole_model
+    }
+
+    /// Whether a model of the larger run has all the layers of one old model, and no others.
+    fn is_old_model(&self, model: &Range<usize>, old_layers: &[Option<usize>]) -> bool {
+        let old_shape = &self.old.plan.shape;
+        let old_model_of = |layer: usize| old_layers[layer].map(|old_layer| old_shape.model_of(old_layer));
+        let Some(old_model) = old_model_of(model.start) else {
+            return false;
+        };
+        old_shape.models[old_model].len() == model.len()
+            && model.clone().all(|layer| old_model_of(layer) == Some(old_model))
+    }
+}

@@ -1,0 +1,67 @@
+//! A run as the user asks for it, and the step from there to a plan for some kind of device.
+
+use repsim_core::{Error, Result};
+use repsim_io::Dataset;
+
+use crate::plan::Plan;
+use crate::request::{DeviceKind, Hardware, IntervalMethod, Request, Shape};
+
+/// A run, as the user asks for it.
+#[derive(Clone, Debug)]
+pub struct Spec {
+    /// The program's version, with its commit and target.
+    pub version: String,
+    /// The options.
+    pub request: Request,
+    /// A tile's edge, if the planner is not to choose it.
+    pub tile: Option<usize>,
+    /// Whether a finished folder may grow by further layers and measures.
+    pub extend: bool,
+}
+
+impl Spec {
+    /// Chooses the kind of device, and plans for it. If the user left the choice open, the text gives its reason.
+    pub(crate) fn choose_and_plan(
+        &self,
+        zoo: &Dataset,
+        hardware: &Hardware,
+    ) -> Result<(Plan, Option<String>)> {
+        // The choice may ask for the cost on the CPU. That takes a plan, which is kept in case the CPU is chosen.
+        let mut cpu_plan = None;
+        let cpu_flops = || match cpu_plan.insert(self.plan(zoo, DeviceKind::Cpu, hardware)) {
+            Ok(plan) => plan.cpu_flops(),
+            // If the CPU cannot do the run, a GPU may.
+            Err(_) => f64::INFINITY,
+        };
+        let (device, device_reason) = hardware.choose_for(&zoo.layers(), cpu_flops);
+
+        let plan = match cpu_plan {
+            Some(plan) if device == DeviceKind::Cpu => plan?,
+            _ => self.plan(zoo, device, hardware)?,
+        };
+        Ok((plan, device_reason))
+    }
+
+    fn plan(&self, zoo: &Dataset, device: DeviceKind, hardware: &Hardware) -> Result<Plan> {
+        self.check_against_inputs(zoo)?;
+        let mut plan = Plan::new(self.request.clone(), Shape::of(zoo)?, device, hardware, self.tile)?;
+        plan.unpacked = zoo.entries.iter().map(|entry| entry.unpacked).sum();
+        Ok(plan)
+    }
+
+    /// Refuses the options that have no meaning for the way that the zoo was read.
+    fn check_against_inputs(&self, zoo: &Dataset) -> Result<()> {
+        let interval_method = self.request.bootstrap.map(|bootstrap| bootstrap.method);
+        if zoo.inputs.read.has_similarities() && interval_method == Some(IntervalMethod::Percentile) {
+            let cause = "⟦interval percentile⟧ puts a sample at distance 0 from its copy, which similarities have no value for";
+            return Err(Error::input(format!("{cause}; give ⟦interval auto⟧")));
+        }
+        if !zoo.other_orders.is_empty() && self.request.folds.by_groups().is_some() {
+            return Err(Error::input(
+                "the inputs list the stimuli in different orders, and the labels of ⟦folds⟧ may follow either; give ⟦groups⟧ the \
+                 name of a column or an array beside one input, or a table of ids and labels",
+            ));
+        }
+        Ok(())
+    }
+}

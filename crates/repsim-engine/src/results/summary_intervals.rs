@@ -1,0 +1,86 @@
+//! Computes the intervals of the summaries of pairs of models, while a merge still holds every resample.
+
+use std::ops::Range;
+
+use ndarray::Array2;
+use rayon::prelude::*;
+use repsim_core::{Error, Measure, Result};
+
+use super::parts::{INTERVAL_ENDS, MODELS_CI, SUBJECTS_CI};
+use super::tables::{Results, Table, TableKey};
+use crate::inference::resample::Resampled;
+use crate::inference::summary::{ModelPair, Rule};
+use crate::plan::Plan;
+
+impl Results {
+    /// Adds a measure's [`MODELS_CI`], and with subjects its [`SUBJECTS_CI`]. `scores` has the score in each slot.
+    pub(crate) fn add_summary_intervals(
+        &mut self,
+        measure: Measure,
+        scores: &[f64],
+        resampled: &Resampled,
+    ) -> Result<()> {
+        let plan = &self.record.frozen.plan;
+        let intervals = SummaryIntervals {
+            plan,
+            measure,
+            scores,
+            resampled,
+        };
+
+        let [models, _] = plan.shape.sides();
+        let of_models = intervals.table(models, &Rule::ALL)?;
+        self.tables.insert(TableKey::part(measure, MODELS_CI), of_models);
+
+        if plan.shape.subjects {
+            // A layer's mean over subjects is the mean summary of a model that has only this layer.
+            let single_layers = Vec::from_iter((0..plan.shape.result_rows()).map(|layer| layer..layer + 1));
+            let of_layers = intervals.table(&single_layers, &[Rule::Mean])?;
+            self.tables.insert(TableKey::part(measure, SUBJECTS_CI), of_layers);
+        }
+        Ok(())
+    }
+}
+
+/// What the intervals of one measure's summaries are computed from.
+struct SummaryIntervals<'a> {
+    plan: &'a Plan,
+    measure: Measure,
+    scores: &'a [f64],
+    resampled: &'a Resampled<'a>,
+}
+
+impl SummaryIntervals<'_> {
+    /// The ends of one summary's interval. Every resample keeps the layers that the rule chose on the whole sample,
+    /// since choosing anew would shift the interval towards the closer end.
+    fn ends(&self, model: &Range<usize>, target: &Range<usize>, rule: Rule) -> [f64; INTERVAL_ENDS] {
+        let slots = self.plan.slots(self.measure);
+        let pair = ModelPair {
+            shape: &self.plan.shape,
+            about: &self.measure.about(),
+            model: model.clone(),
+            target: target.clone(),
+            score: |row_layer, column_layer| self.scores[slots.slot(row_layer, column_layer)],
+        };
+        let mut picked_slots = Vec::new();
+        pair.each_pick(rule, model.clone(), |row_layer, column_layer| {
+            picked_slots.push(slots.slot(row_layer, column_layer));
+        });
+        self.resampled.of_mean(self.scores, &picked_slots)
+    }
+
+    /// An array of `models` × targets × `rules` × two ends.
+    fn table(&self, models: &[Range<usize>], rules: &[Rule]) -> Result<Table> {
+        let [_, targets] = self.plan.shape.sides();
+        let pairs = models
+            .par_iter()
+            .flat_map(|model| targets.par_iter().map(move |target| (model, target)));
+        let ends: Vec<f64> = pairs
+            .flat_map_iter(|(model, target)| rules.iter().flat_map(|&rule| self.ends(model, target, rule)))
+            .collect();
+
+        let width = targets.len() * rules.len() * INTERVAL_ENDS;
+        let matrix = Array2::from_shape_vec((models.len(), width), ends).map_err(Error::failure)?;
+        Ok(Table::Dense(matrix.into()))
+    }
+}
