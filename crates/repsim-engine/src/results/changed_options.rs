@@ -66,18 +66,29 @@ fn describe_change(name: &str, old: &Value, new: &Value) -> String {
             if let Some(new_value) = new_fields.get(field)
                 && new_value != old_value
             {
-                return format!("⟦{name}⟧ has {field} {} there, {} here", as_typed(old_value), as_typed(new_value));
+                return format!(
+                    "⟦{name}⟧ has {field} {} there, {} here",
+                    as_typed(old_value),
+                    as_typed(new_value)
+                );
             }
         }
     }
-    format!("⟦{name} {}⟧ there, ⟦{name} {}⟧ here", as_typed(old), as_typed(new))
+    format!(
+        "⟦{name} {}⟧ there, ⟦{name} {}⟧ here",
+        as_typed(old),
+        as_typed(new)
+    )
 }
 
 /// A list of labels is too long to show, so this names the first sample that differs, or else the lists' lengths.
 fn describe_change_of_labels(name: &str, old: &Value, new: &Value) -> String {
     if let (Value::Array(old_labels), Value::Array(new_labels)) = (old, new)
         && old_labels.len() == new_labels.len()
-        && let Some(sample) = old_labels.iter().zip(new_labels).position(|(old, new)| old != new)
+        && let Some(sample) = old_labels
+            .iter()
+            .zip(new_labels)
+            .position(|(old, new)| old != new)
     {
         return format!(
             "the labels of ⟦{name}⟧ divide the samples in another way here, from sample {} on",
@@ -122,7 +133,10 @@ mod tests {
     fn only_the_field_that_differs_is_named() {
         let old = json!({"count": 100, "seed": 1});
         let new = json!({"count": 100, "seed": 2});
-        assert_eq!(describe_change("bootstrap", &old, &new), "⟦bootstrap⟧ has seed 1 there, 2 here");
+        assert_eq!(
+            describe_change("bootstrap", &old, &new),
+            "⟦bootstrap⟧ has seed 1 there, 2 here"
+        );
     }
 
     #[test]

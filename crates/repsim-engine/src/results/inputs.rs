@@ -178,14 +178,18 @@ impl FrozenPlan {
     /// Says how the layers of `current` differ in their shapes, their names or the hashes of their arrays, if they do.
     fn change_of_layers(&self, current: &Self, may_rename_models: bool) -> Option<String> {
         let mut names = self.layers.iter().zip(&current.layers);
-        let has_same_names = names.all(|(old, new)| old == new || (may_rename_models && old.layer == new.layer));
+        let has_same_names =
+            names.all(|(old, new)| old == new || (may_rename_models && old.layer == new.layer));
         if self.plan.shape != current.plan.shape || !has_same_names {
             return Some("its layers are others".into());
         }
 
         let mut array_hashes = self.arrays.iter().zip(&current.arrays);
         let changed = array_hashes.position(|(old, new)| old != new)?;
-        Some(format!("the array {} has changed since the plan", self.layers[changed]))
+        Some(format!(
+            "the array {} has changed since the plan",
+            self.layers[changed]
+        ))
     }
 
     /// Fails if one of the files behind `layers` has been touched since the plan.
@@ -227,7 +231,10 @@ pub(super) fn first_changed(zoo: &Dataset, expected: Vec<ExpectedHash>) -> Resul
         Ok(_) => Some(Ok(input_name(zoo, layer))),
         Err(error) => Some(Err(error)),
     };
-    expected.into_par_iter().find_map_first(name_if_changed).transpose()
+    expected
+        .into_par_iter()
+        .find_map_first(name_if_changed)
+        .transpose()
 }
 
 /// The input of a layer, as a message names it.
@@ -236,6 +243,10 @@ fn input_name(zoo: &Dataset, layer: usize) -> String {
     match &entry.files[..] {
         [] => format!("the array {}", entry.full_name()),
         [only] => only.display().to_string(),
-        [first, ..] => format!("{} (from {} and the files beside it)", entry.full_name(), first.display()),
+        [first, ..] => format!(
+            "{} (from {} and the files beside it)",
+            entry.full_name(),
+            first.display()
+        ),
     }
 }

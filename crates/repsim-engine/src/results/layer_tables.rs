@@ -173,6 +173,9 @@ mod tests {
     fn a_tag_never_takes_the_title_of_a_fixed_column() {
         let tags = ["@time", "depth", "seed"].map(String::from);
         let titles = header(&tags.iter().collect());
-        assert_eq!(titles[titles.len() - 4..], ["depth", "'@time", "tag_depth", "seed"]);
+        assert_eq!(
+            titles[titles.len() - 4..],
+            ["depth", "'@time", "tag_depth", "seed"]
+        );
     }
 }

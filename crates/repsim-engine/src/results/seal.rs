@@ -152,7 +152,9 @@ mod tests {
 
     #[test]
     fn the_type_and_the_order_of_a_list_count() {
-        let values = ["[]", "{}", r#""""#, "null", "0", "false", "[1, 2]", "[2, 1]", "[[1], 2]"];
+        let values = [
+            "[]", "{}", r#""""#, "null", "0", "false", "[1, 2]", "[2, 1]", "[[1], 2]",
+        ];
         let distinct = std::collections::BTreeSet::from(values.map(digest));
         assert_eq!(distinct.len(), values.len());
     }

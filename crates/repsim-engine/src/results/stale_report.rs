@@ -18,7 +18,9 @@ const MOST_STEM_CHARS: usize = 80;
 /// The start of a file, far enough to hold the mark if repsim wrote the file.
 pub fn file_start(path: &Path) -> io::Result<String> {
     let mut start = Vec::new();
-    File::open(path)?.take(MARK_SEARCH_BYTES).read_to_end(&mut start)?;
+    File::open(path)?
+        .take(MARK_SEARCH_BYTES)
+        .read_to_end(&mut start)?;
     Ok(String::from_utf8_lossy(&start).into_owned())
 }
 

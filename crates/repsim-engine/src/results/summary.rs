@@ -120,7 +120,8 @@ impl Results {
                 .into_shape_with_order((target_count, rules.len(), N))
                 .map_err(Error::failure)?;
             for target in 0..target_count {
-                figures[(model, target)] = std::array::from_fn(|figure| by_target[(target, rule_index, figure)]);
+                figures[(model, target)] =
+                    std::array::from_fn(|figure| by_target[(target, rule_index, figure)]);
             }
         }
         Ok(Some(figures))

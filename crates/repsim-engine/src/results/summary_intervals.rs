@@ -36,7 +36,8 @@ impl Results {
             // A layer's mean over subjects is the mean summary of a model that has only this layer.
             let single_layers = Vec::from_iter((0..plan.shape.result_rows()).map(|layer| layer..layer + 1));
             let of_layers = intervals.table(&single_layers, &[Rule::Mean])?;
-            self.tables.insert(TableKey::part(measure, SUBJECTS_CI), of_layers);
+            self.tables
+                .insert(TableKey::part(measure, SUBJECTS_CI), of_layers);
         }
         Ok(())
     }

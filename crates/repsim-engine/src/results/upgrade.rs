@@ -305,13 +305,19 @@ mod tests {
         assert_eq!(run["first_format"], 1);
         assert_eq!(run["depths"], json!([0, 1, 0, 0]));
         assert_eq!(run["by_models"], false);
-        assert_eq!(run["notices"], json!([Warning::new(WarningKind::Skipped, "a file")]));
+        assert_eq!(
+            run["notices"],
+            json!([Warning::new(WarningKind::Skipped, "a file")])
+        );
         assert_eq!(list(&run, "/manifest/arrays").len(), 4);
 
         let shape = &run["plan"]["shape"];
         assert_eq!(shape["rdms"], json!([false, false, false, true]));
         assert_eq!(shape["subjects"], true);
-        assert_eq!(Design::deserialize(&shape["design"]).unwrap().order, RowOrder::Independent);
+        assert_eq!(
+            Design::deserialize(&shape["design"]).unwrap().order,
+            RowOrder::Independent
+        );
     }
 
     #[test]

@@ -34,8 +34,8 @@ impl Record {
             return "ok".into();
         };
 
-        let is_alike_for_all_measures =
-            missing.len() == self.measures().len() && missing.iter().all(|score| score.reason == first.reason);
+        let is_alike_for_all_measures = missing.len() == self.measures().len()
+            && missing.iter().all(|score| score.reason == first.reason);
         if is_alike_for_all_measures {
             return first.reason.to_string();
         }

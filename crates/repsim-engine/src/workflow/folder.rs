@@ -248,7 +248,9 @@ impl Command<'_> {
 
     /// Writes a new plan, for all that the finished run `old` does not have.
     fn freeze_plan(&self, old: Option<Results>, approve: ApproveDevice) -> Result<Folder> {
-        let &Self { path, zoo, control, .. } = self;
+        let &Self {
+            path, zoo, control, ..
+        } = self;
         let old_frozen = old.as_ref().map(|old| &old.record.frozen);
 
         let old_seed = old_frozen.and_then(|frozen| frozen.plan.request.seed());
@@ -262,7 +264,8 @@ impl Command<'_> {
 
         if let Some(old) = &old {
             let prior_run = old.to_prior_run(&frozen, zoo)?.map_err(|refusal| {
-                let cause = format!("it cannot be extended: {refusal}. Choose another ⟦out⟧ to score all anew");
+                let cause =
+                    format!("it cannot be extended: {refusal}. Choose another ⟦out⟧ to score all anew");
                 Error::bad_file(path, cause)
             })?;
             frozen.plan.prior_run = Some(prior_run);

@@ -42,7 +42,10 @@ pub fn merge(
     let mut outputs = Outputs::default();
     for (group_index, group) in measures::groups(plan).iter().enumerate() {
         let total = partials.get(&group_index).unwrap_or(&no_sums);
-        let observed_by_measure = group.measures().into_iter().zip(group.finish(plan, surveys, total));
+        let observed_by_measure = group
+            .measures()
+            .into_iter()
+            .zip(group.finish(plan, surveys, total));
         for (index_in_group, (measure, observed)) in observed_by_measure.enumerate() {
             let sums = MeasureSums {
                 frozen,
@@ -116,7 +119,8 @@ impl<'a> Outputs<'a> {
 
         self.add_intervals(sums, &scores);
         self.add_tests(sums, &scores)?;
-        self.tables.insert(TableKey::scores(measure), Table::BySlot(scores.into()));
+        self.tables
+            .insert(TableKey::scores(measure), Table::BySlot(scores.into()));
         if sums.frozen.plan.by_column_count(measure) > 0 {
             self.add_matrix(measure, TARGETS, scores_by_column(sums)?);
         }
@@ -182,15 +186,22 @@ impl<'a> Outputs<'a> {
     }
 
     /// Splits the `N` numbers of each slot into `N` arrays with the names in `parts`.
-    fn add_parts<const N: usize>(&mut self, measure: Measure, parts: [&'static str; N], by_slot: &[[f64; N]]) {
+    fn add_parts<const N: usize>(
+        &mut self,
+        measure: Measure,
+        parts: [&'static str; N],
+        by_slot: &[[f64; N]],
+    ) {
         for (index, part) in parts.into_iter().enumerate() {
             let values = Vec::from_iter(by_slot.iter().map(|numbers| numbers[index]));
-            self.tables.insert(TableKey::part(measure, part), Table::BySlot(values.into()));
+            self.tables
+                .insert(TableKey::part(measure, part), Table::BySlot(values.into()));
         }
     }
 
     fn add_matrix(&mut self, measure: Measure, part: &'static str, matrix: Array2<f64>) {
-        self.tables.insert(TableKey::part(measure, part), Table::Dense(matrix.into()));
+        self.tables
+            .insert(TableKey::part(measure, part), Table::Dense(matrix.into()));
     }
 }
 
@@ -224,7 +235,9 @@ fn promoted_layers(plan: &Plan, surveys: &Surveys) -> BTreeSet<usize> {
     let is_promoted = for_each_layer(plan, |layer| {
         groups.iter().any(|group| group.is_promoted(plan, surveys, layer))
     });
-    (0..plan.shape.layers()).filter(|&layer| is_promoted[layer]).collect()
+    (0..plan.shape.layers())
+        .filter(|&layer| is_promoted[layer])
+        .collect()
 }
 
 /// The hash of each layer's values in hexadecimal, if its survey took one.

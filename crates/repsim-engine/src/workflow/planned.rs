@@ -78,7 +78,11 @@ impl PlannedFolder {
         let gpus = self.note_gpus(&runner, control)?;
         let (surveys, partials) = runner.whole()?;
 
-        let provenance = Provenance { device, gpus, started };
+        let provenance = Provenance {
+            device,
+            gpus,
+            started,
+        };
         runner
             .workers
             .on(0, |_| merge(&self.frozen, &surveys, &partials, provenance))
@@ -88,8 +92,9 @@ impl PlannedFolder {
     pub fn work(&self, stage: Stage, shard: Shard, hardware: &Hardware, control: &Control) -> Result<()> {
         let planned_device = self.frozen.plan.device;
         if hardware.named_kind().is_some_and(|kind| kind != planned_device) {
-            let cause =
-                format!("it was planned for ⟦device {planned_device}⟧, and one run cannot mix kinds of device");
+            let cause = format!(
+                "it was planned for ⟦device {planned_device}⟧, and one run cannot mix kinds of device"
+            );
             return Err(Error::bad_file(&self.path, cause));
         }
         match self.compute_shard(stage, shard, hardware, control) {
@@ -99,17 +104,27 @@ impl PlannedFolder {
         }
     }
 
-    fn compute_shard(&self, stage: Stage, shard: Shard, hardware: &Hardware, control: &Control) -> Result<()> {
+    fn compute_shard(
+        &self,
+        stage: Stage,
+        shard: Shard,
+        hardware: &Hardware,
+        control: &Control,
+    ) -> Result<()> {
         let plan = &self.frozen.plan;
         let device = hardware.announce((plan.device, None), control)?;
         if stage == Stage::Score {
             let audit = self.audit(None, control);
-            audit.prepare_progress(&audit.surveys()?).require_done(&self.path)?;
+            audit
+                .prepare_progress(&audit.surveys()?)
+                .require_done(&self.path)?;
         }
 
         let zoo = self.reopen_inputs(stage, hardware)?;
         let current = self.adopt_inputs(&zoo, control)?.map_err(|change| {
-            Error::input(format!("{change}. Put the inputs back, or plan again with another ⟦out⟧"))
+            Error::input(format!(
+                "{change}. Put the inputs back, or plan again with another ⟦out⟧"
+            ))
         })?;
 
         let site = Site {
@@ -129,7 +144,10 @@ impl PlannedFolder {
     pub fn status(&self, shards: Option<usize>, control: &Control) -> Result<Vec<Progress>> {
         let audit = self.audit(shards, control);
         let surveys = audit.surveys()?;
-        Ok(vec![audit.prepare_progress(&surveys), audit.score_progress(&surveys)?])
+        Ok(vec![
+            audit.prepare_progress(&surveys),
+            audit.score_progress(&surveys)?,
+        ])
     }
 
     /// Adds up the shards and writes the results, or names the shards that are not done.

@@ -33,7 +33,8 @@ pub fn read_plan(path: &Path) -> Result<Option<StoredPlan>> {
     let plan_file = folder.join(PLAN_FILE);
     let moved_file = folder.join(MOVED_FILE);
     let read = |file: &Path| read_if_there(file).map_err(|cause| Error::bad_file(file, cause));
-    let parse = |json: &[u8], file: &Path| FrozenPlan::parse(json).map_err(|error| error.about(file.display()));
+    let parse =
+        |json: &[u8], file: &Path| FrozenPlan::parse(json).map_err(|error| error.about(file.display()));
 
     let Some(first_json) = read(&plan_file)? else {
         return Ok(None);

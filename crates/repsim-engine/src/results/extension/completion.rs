@@ -160,7 +160,10 @@ impl OldArray<'_> {
         // Where an axis runs over models, a layer belongs to the last entry that starts at or before it.
         self.for_each_kept_cell(|row_layer, column_layer, cell| {
             let row = layout.row_layers.partition_point(|&layer| layer <= row_layer) - 1;
-            let span = layout.column_spans.partition_point(|span| span.layer <= column_layer) - 1;
+            let span = layout
+                .column_spans
+                .partition_point(|span| span.layer <= column_layer)
+                - 1;
             let columns = span_starts[span]..span_starts[span] + cell.len();
             matrix.slice_mut(s![row, columns]).assign(&aview1(cell));
         })?;

@@ -53,7 +53,10 @@ pub fn match_layers(old: &FrozenPlan, asked: &FrozenPlan) -> Vec<Option<usize>> 
     };
     let mut unmatched = HashMap::<LayerKey, Vec<usize>>::new();
     for layer in 0..asked.layers.len() {
-        unmatched.entry(LayerKey::of(asked, layer)).or_default().push(layer);
+        unmatched
+            .entry(LayerKey::of(asked, layer))
+            .or_default()
+            .push(layer);
     }
 
     let mut matches = Vec::new();
@@ -73,7 +76,9 @@ impl Matcher<'_> {
                 return Some(layer);
             }
         }
-        let renamed = candidates.iter().filter_map(|&layer| self.likeness(old_layer, layer));
+        let renamed = candidates
+            .iter()
+            .filter_map(|&layer| self.likeness(old_layer, layer));
         let Reverse(layer) = renamed.max()?.layer;
         Some(layer)
     }
@@ -85,7 +90,12 @@ impl Matcher<'_> {
             return None;
         }
         let file = file_of(self.asked, layer)?;
-        if !self.old.fingerprints.iter().any(|old_file| old_file.looks_like(file)) {
+        if !self
+            .old
+            .fingerprints
+            .iter()
+            .any(|old_file| old_file.looks_like(file))
+        {
             return None;
         }
         Some(Likeness {

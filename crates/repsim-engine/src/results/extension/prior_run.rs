@@ -50,7 +50,9 @@ impl Results {
             } else {
                 ""
             };
-            return Ok(Err(format!("{input} has changed, or is read in another way{other_cause}")));
+            return Ok(Err(format!(
+                "{input} has changed, or is read in another way{other_cause}"
+            )));
         }
 
         Ok(Ok(PriorRun {
@@ -95,7 +97,10 @@ fn harmless_options(old: &FrozenPlan, asked: &FrozenPlan) -> Vec<&'static str> {
 /// The options that belong to a run's measures, such as `neighbors`.
 fn options_of_measures(run: &FrozenPlan) -> Vec<&'static str> {
     let measures = run.plan.request.measures.iter();
-    measures.flat_map(|measure| measure.about().options).copied().collect()
+    measures
+        .flat_map(|measure| measure.about().options)
+        .copied()
+        .collect()
 }
 
 /// Whether a run declared nothing about its samples, and had no need to.

@@ -9,7 +9,7 @@ use crate::inference::resample::are_enough_scored;
 use crate::inference::sampling::{FEWEST_STIMULI, Over};
 use crate::plan::Plan;
 use crate::request::Request;
-use crate::results::parts::RESAMPLES;
+use crate::results::parts::{CHANCE_MEAN, P_ADJUSTED, RESAMPLES, STANDARD_ERROR};
 use crate::results::tables::Results;
 
 /// What unrelated layers score.
@@ -20,59 +20,77 @@ pub enum ChanceLevel {
     Unknown,
 }
 
-/// Samples that depend on each other are alike in any layer, which only the folds of `ridge` make up for.
+/// Whether unrelated layers score 0 on average.
+///
+/// Samples that depend on each other are alike in any layer, which raises the scores of unrelated layers. Only `ridge`
+/// makes up for that, through its folds.
 pub fn is_chance_zero(plan: &Plan, measure: Measure) -> bool {
     let computed = Request::computed(measure, plan.shape.samples);
     computed.about().chance_is_zero && (measure == Measure::Ridge || plan.dependence().is_independent())
 }
 
-/// Each array has all rows.
+/// Some adjacent columns of a measure's arrays, each with all its rows.
 pub struct Columns {
-    /// The first column's place among all layers.
+    /// The layer of the first column.
     pub first_layer: usize,
     pub scores: Array2<f64>,
     /// Rows × columns × resamples, if the tests use them.
     pub resampled: Option<Array3<f64>>,
-    /// Over stimuli, if the tests are over those and the run has intervals.
+    /// The standard errors over stimuli, if the tests are over those and the run has intervals.
     pub standard_errors: Option<Array2<f64>>,
+    /// The corrected p-values, if the run has permutations and no subjects.
     pub p_adjusted: Option<Array2<f64>>,
     pub chance: ChanceLevel,
 }
 
+/// Drops the last axis of an array that has one number for each pair of layers.
+fn into_matrix(numbers: Array3<f64>) -> Array2<f64> {
+    numbers.remove_axis(Axis(2))
+}
+
 impl Columns {
+    /// Reads the columns of these `layers`, from the arrays that a ranking with tests over `over` needs.
     pub fn read(results: &Results, measure: Measure, layers: Range<usize>, over: Over) -> Result<Self> {
         let plan = &results.record.frozen.plan;
         let first_column = plan.shape.column_layer(0);
         let columns = layers.start - first_column..layers.end - first_column;
-        let part = |name: &'static str, is_wanted: bool| {
-            let is_read = is_wanted && results.has_part(measure, name);
-            is_read
-                .then(|| results.columns(measure, Some(name), columns.clone()))
-                .transpose()
+        let read_if_there = |part: &'static str| -> Result<Option<Array3<f64>>> {
+            if !results.has_part(measure, part) {
+                return Ok(None);
+            }
+            results.columns(measure, Some(part), columns.clone()).map(Some)
         };
-        let matrix = |numbers: Array3<f64>| numbers.remove_axis(Axis(2));
+
         let chance = if is_chance_zero(plan, measure) {
             ChanceLevel::Zero
+        } else if let Some(means) = read_if_there(CHANCE_MEAN)? {
+            ChanceLevel::Shuffled(into_matrix(means))
         } else {
-            part("chance_mean", true)?
-                .map(matrix)
-                .map_or(ChanceLevel::Unknown, ChanceLevel::Shuffled)
+            ChanceLevel::Unknown
         };
-        let is_over_stimuli = over != Over::Subjects && plan.shape.samples >= FEWEST_STIMULI;
-        Ok(Self {
+        let mut read = Self {
             first_layer: layers.start,
-            scores: matrix(results.columns(measure, None, columns.clone())?),
-            resampled: part(RESAMPLES, is_over_stimuli)?,
-            standard_errors: part("std", is_over_stimuli)?.map(matrix),
-            p_adjusted: part("p_adjusted", !plan.shape.subjects)?.map(matrix),
+            scores: into_matrix(results.columns(measure, None, columns.clone())?),
+            resampled: None,
+            standard_errors: None,
+            p_adjusted: None,
             chance,
-        })
+        };
+
+        let is_over_stimuli = over != Over::Subjects && plan.shape.samples >= FEWEST_STIMULI;
+        if is_over_stimuli {
+            read.resampled = read_if_there(RESAMPLES)?;
+            read.standard_errors = read_if_there(STANDARD_ERROR)?.map(into_matrix);
+        }
+        if !plan.shape.subjects {
+            read.p_adjusted = read_if_there(P_ADJUSTED)?.map(into_matrix);
+        }
+        Ok(read)
     }
 
     /// Whether a pair has an interval, and a score in enough of the kept resamples. Tests over subjects need neither.
     pub fn is_testable(&self, row: usize, column: usize) -> bool {
-        let Some((resampled, standard_errors)) = self.resampled.as_ref().zip(self.standard_errors.as_ref())
-        else {
+        let (Some(resampled), Some(standard_errors)) = (&self.resampled, &self.standard_errors) else {
             return true;
         };
         let kept = resampled.slice(s![row, column, ..]);

@@ -2,11 +2,14 @@
 
 mod captions;
 mod columns;
-mod figures;
+mod notes;
+mod numbers;
 mod options;
 mod ranker;
+mod table;
 mod target;
 mod text;
+mod types;
 
 use std::ops::Range;
 
@@ -14,9 +17,9 @@ use rayon::prelude::*;
 use repsim_core::{Error, Measure, Result};
 use repsim_io::listed;
 
-pub use figures::{Comparison, LayerScore, NoiseCeiling, Ranked, Ranking};
+pub use numbers::{as_p_value, rounded};
 pub use options::{By, RankOptions};
-pub use text::{as_p_value, rounded};
+pub use types::{Comparison, LayerScore, NoiseCeiling, Ranked, Ranking};
 
 use super::parts::RESAMPLES;
 use super::tables::Results;
@@ -28,10 +31,12 @@ use ranker::Ranker;
 
 /// Several rankings without subjects are listed whole only up to so many rows in all.
 const MOST_ROWS: usize = 10_000;
-/// Beyond that, each lists so many.
+/// Beyond [`MOST_ROWS`], each ranking lists so many.
 const USUAL_TOP: usize = 10;
 /// Fewer bootstrap resamples give too rough a standard error.
 const FEWEST_RESAMPLES: usize = 20;
+/// A jackknife has no standard error with fewer parts.
+const FEWEST_JACKKNIFE_PARTS: usize = 2;
 /// The columns of several targets are read together, up to about so many numbers.
 const NUMBERS_PER_READ: usize = 1 << 21;
 /// Where reading some columns takes a pass over all rows, there are about so many passes at most.
@@ -40,45 +45,57 @@ const MOST_PASSES: usize = 16;
 impl Results {
     /// The rankings against every target, or against the one with the name `only`.
     pub fn rank(&self, measure: Measure, options: RankOptions, only: Option<&str>) -> Result<Vec<Ranking>> {
-        let shape = &self.record.frozen.plan.shape;
-        let targets = shape.sides()[1];
-        let places = self.target_places(only)?;
-        self.check(measure, &options)?;
-        let over = options.over.unwrap_or(if self.has_subjects() {
-            Over::Subjects
+        let [_, targets] = self.record.frozen.plan.shape.sides();
+        let target_indices = self.target_indices(only)?;
+        self.check_rank_options(measure, &options)?;
+        let ranker = self.ranker(measure, &options, &target_indices);
+
+        let threads = Hardware::pool(Hardware::default().threads()?)?;
+        let mut rankings = Vec::new();
+        for batch in self.batches(measure, target_indices, ranker.resamples) {
+            let layers = targets[batch.start].start..targets[batch.end - 1].end;
+            let columns = Columns::read(self, measure, layers, ranker.over)?;
+            let rank_against = |target_index| ranker.against(target_index, &columns);
+            threads.install(|| rankings.par_extend(batch.into_par_iter().map(rank_against)));
+        }
+        Ok(rankings)
+    }
+
+    /// Fills in the defaults of the options that the user has left open.
+    fn ranker(&self, measure: Measure, options: &RankOptions, target_indices: &Range<usize>) -> Ranker<'_> {
+        let over = match options.over {
+            Some(over) => over,
+            None if self.has_two_subjects() => Over::Subjects,
+            None => Over::Stimuli,
+        };
+        let resamples = if over == Over::Subjects {
+            None
         } else {
-            Over::Stimuli
-        });
-        let resamples = self
-            .testable_resamples(measure)
-            .filter(|_| over != Over::Subjects);
+            self.testable_resamples(measure)
+        };
         let mut ranker = Ranker {
             record: &self.record,
             measure,
             by: options.by,
             over,
             resamples,
-            top: usize::MAX,
+            top: options.top.unwrap_or(usize::MAX),
         };
-        let rows = places.len() * ranker.candidate_rows(&targets[places.start]).len();
-        let is_long = !shape.subjects && places.len() > 1 && rows > MOST_ROWS;
-        ranker.top = options
-            .top
-            .unwrap_or(if is_long { USUAL_TOP } else { usize::MAX });
 
-        let threads = Hardware::pool(Hardware::default().threads()?)?;
-        let mut rankings = Vec::new();
-        for batch in self.batches(measure, places, resamples) {
-            let layers = targets[batch.start].start..targets[batch.end - 1].end;
-            let read = Columns::read(self, measure, layers, over)?;
-            threads.install(|| {
-                rankings.par_extend(batch.into_par_iter().map(|place| ranker.against(place, &read)))
-            });
+        let shape = &self.record.frozen.plan.shape;
+        let [_, targets] = shape.sides();
+        let rows_per_ranking = ranker.candidate_rows(&targets[target_indices.start]).len();
+        let ranking_count = target_indices.len();
+        let is_too_long =
+            !shape.subjects && ranking_count > 1 && ranking_count * rows_per_ranking > MOST_ROWS;
+        if options.top.is_none() && is_too_long {
+            ranker.top = USUAL_TOP;
         }
-        Ok(rankings)
+        ranker
     }
 
-    fn target_places(&self, only: Option<&str>) -> Result<Range<usize>> {
+    /// The indices of all targets, or the index of the one with the name `only`.
+    fn target_indices(&self, only: Option<&str>) -> Result<Range<usize>> {
         let [_, names] = self.record.models();
         if self.record.frozen.plan.shape.against == 0 && names.len() < 2 {
             return Err(Error::input(
@@ -89,7 +106,7 @@ impl Results {
             return Ok(0..names.len());
         };
         match names.iter().position(|&target| target == name) {
-            Some(place) => Ok(place..place + 1),
+            Some(index) => Ok(index..index + 1),
             None => Err(Error::input(format!(
                 "there is no target '{name}'; choose from {}",
                 listed(&names)
@@ -97,81 +114,104 @@ impl Results {
         }
     }
 
-    /// Whether some target has two subjects.
-    fn has_subjects(&self) -> bool {
+    /// Whether some target has two subjects or more.
+    fn has_two_subjects(&self) -> bool {
         let shape = &self.record.frozen.plan.shape;
-        shape.subjects && shape.sides()[1].iter().any(|target| target.len() > 1)
+        let [_, targets] = shape.sides();
+        shape.subjects && targets.iter().any(|target| target.len() > 1)
     }
 
     /// Fails if the run lacks what the options ask for.
-    fn check(&self, measure: Measure, options: &RankOptions) -> Result<()> {
+    fn check_rank_options(&self, measure: Measure, options: &RankOptions) -> Result<()> {
         if options.top == Some(0) {
             return Err(Error::input("⟦top⟧ is 0; give 1 or more"));
         }
+        // Reading no rows fails if the run lacks the measure.
         self.matrix(measure, None, 0..0)?;
+
         let Some(over) = options.over else { return Ok(()) };
+        if over != Over::Stimuli && !self.has_two_subjects() {
+            return Err(Error::input(format!(
+                "⟦over {over}⟧ needs two or more subjects; score with ⟦against⟧ and ⟦subjects true⟧"
+            )));
+        }
+        if over != Over::Subjects && self.testable_resamples(measure).is_none() {
+            let cause = self.reason_for_no_tests_over_stimuli(measure);
+            return Err(Error::input(format!("⟦over {over}⟧ {cause}")));
+        }
+        Ok(())
+    }
+
+    /// Why a run has no [testable resamples](Self::testable_resamples), as the end of a sentence about the option `over`.
+    fn reason_for_no_tests_over_stimuli(&self, measure: Measure) -> String {
         let plan = &self.record.frozen.plan;
-        let need = if over != Over::Stimuli && !self.has_subjects() {
-            "needs two or more subjects; score with ⟦against⟧ and ⟦subjects true⟧".into()
-        } else if over == Over::Subjects || self.testable_resamples(measure).is_some() {
-            return Ok(());
-        } else if measure.about().intervals.is_none() {
-            format!("needs intervals, which {measure} does not have")
-        } else if plan.shape.samples < FEWEST_STIMULI {
-            format!(
-                "needs {FEWEST_STIMULI} or more stimuli, and the run has {}",
-                plan.shape.samples
-            )
-        } else {
-            match resample::method(plan, measure) {
-                None => "needs resamples of the stimuli; score with ⟦bootstrap 200⟧ into a new folder".into(),
-                Some(IntervalMethod::Percentile) => {
-                    "cannot use ⟦interval percentile⟧, whose repeated rows distort the scores; score with ⟦interval auto⟧".into()
-                }
-                Some(_) if self.has_part(measure, RESAMPLES) => {
-                    format!("needs {FEWEST_RESAMPLES} or more resamples; score with ⟦bootstrap 200⟧ into a new folder")
-                }
-                Some(_) => "needs the resamples, which the release that made this folder did not keep; give the same \
-                            scoring command with ⟦extend true⟧ to add them"
-                    .to_owned(),
+        let stimuli = plan.shape.samples;
+        if measure.about().intervals.is_none() {
+            return format!("needs intervals, which {measure} does not have");
+        }
+        if stimuli < FEWEST_STIMULI {
+            return format!("needs {FEWEST_STIMULI} or more stimuli, and the run has {stimuli}");
+        }
+
+        let advice = "score with ⟦bootstrap 200⟧ into a new folder";
+        match resample::method(plan, measure) {
+            None => format!("needs resamples of the stimuli; {advice}"),
+            Some(IntervalMethod::Percentile) => String::from(
+                "cannot use ⟦interval percentile⟧, whose repeated rows distort the scores; score with \
+                 ⟦interval auto⟧",
+            ),
+            Some(_) if self.has_part(measure, RESAMPLES) => {
+                format!("needs {FEWEST_RESAMPLES} or more resamples; {advice}")
             }
-        };
-        Err(Error::input(format!("⟦over {over}⟧ {need}")))
+            Some(_) => String::from(
+                "needs the resamples, which the release that made this folder did not keep; give the same \
+                 scoring command with ⟦extend true⟧ to add them",
+            ),
+        }
     }
 
     /// The kept resamples, if the run has enough of them, and enough stimuli, for tests.
     fn testable_resamples(&self, measure: Measure) -> Option<StimulusResamples> {
         let plan = &self.record.frozen.plan;
         let kept = StimulusResamples::of(plan, measure, resample::kept(plan, measure));
-        let fewest = if kept.is_jackknife { 2 } else { FEWEST_RESAMPLES };
-        let are_enough = kept.count >= fewest && plan.shape.samples >= FEWEST_STIMULI;
-        (are_enough && self.has_part(measure, RESAMPLES)).then_some(kept)
+        let fewest = if kept.is_jackknife {
+            FEWEST_JACKKNIFE_PARTS
+        } else {
+            FEWEST_RESAMPLES
+        };
+        let is_testable =
+            kept.count >= fewest && plan.shape.samples >= FEWEST_STIMULI && self.has_part(measure, RESAMPLES);
+        is_testable.then_some(kept)
     }
 
-    /// Cuts the targets into runs whose columns are read together.
+    /// Cuts the targets into batches of consecutive ones, whose columns are read together.
     fn batches(
         &self,
         measure: Measure,
-        places: Range<usize>,
+        target_indices: Range<usize>,
         resamples: Option<StimulusResamples>,
     ) -> Vec<Range<usize>> {
         let shape = &self.record.frozen.plan.shape;
         let (rows, columns) = shape.result();
-        let numbers_per_column = rows * (1 + resamples.map_or(0, |resamples| resamples.count));
+        let resample_count = resamples.map_or(0, |resamples| resamples.count);
+        let numbers_per_column = rows * (1 + resample_count);
+        // Only a mirrored matrix gives some of its columns without a pass over all rows.
         let fewest_columns = if self.record.is_mirrored(measure) {
             1
         } else {
             columns / MOST_PASSES
         };
         let batch_columns = (NUMBERS_PER_READ / numbers_per_column).max(fewest_columns);
-        let targets = shape.sides()[1];
+
+        let [_, targets] = shape.sides();
         let mut batches = Vec::<Range<usize>>::new();
-        for place in places {
-            match batches.last_mut() {
-                Some(batch) if targets[place].end - targets[batch.start].start <= batch_columns => {
-                    batch.end += 1
-                }
-                _ => batches.push(place..place + 1),
+        for index in target_indices {
+            if let Some(batch) = batches.last_mut()
+                && targets[index].end - targets[batch.start].start <= batch_columns
+            {
+                batch.end += 1;
+            } else {
+                batches.push(index..index + 1);
             }
         }
         batches

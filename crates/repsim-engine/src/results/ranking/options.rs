@@ -1,4 +1,4 @@
-//! What a ranking is asked for with.
+//! The options of a ranking.
 
 use std::str::FromStr;
 
@@ -31,7 +31,7 @@ impl FromStr for By {
     }
 }
 
-/// How to rank. A [`By`] alone will do in its place.
+/// How to rank. A [`By`] converts into these options, so it may be passed in their place.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RankOptions {
     pub(super) by: By,
@@ -50,7 +50,8 @@ impl RankOptions {
         Self { by, ..self }
     }
 
-    /// Sets what the tests and intervals generalise to. The default is subjects, or without those stimuli if the run has intervals.
+    /// Sets what the tests and intervals generalise to. The default is subjects.
+    /// A run without subjects defaults to stimuli, if it has intervals.
     pub fn over(self, over: impl Into<Option<Over>>) -> Self {
         Self {
             over: over.into(),

@@ -1,4 +1,4 @@
-//! One target's ranking, with its intervals and tests.
+//! Builds one target's ranking, with its intervals and tests.
 
 use std::ops::Range;
 
@@ -6,9 +6,10 @@ use rayon::prelude::*;
 use repsim_core::Measure;
 
 use super::columns::{ChanceLevel, Columns};
-use super::figures::{Comparison, NoiseCeiling, Ranked, Ranking};
+use super::notes::notes;
 use super::options::By;
-use super::target::{Candidate, Target, known};
+use super::target::{Candidate, Target, unless_nan};
+use super::types::{Comparison, NoiseCeiling, Ranked, Ranking};
 use crate::inference::best_layer::{BestLayerTests, bonferroni_half_width};
 use crate::inference::resample;
 use crate::inference::sampling::{Estimates, Over, Sampling, StimulusResamples};
@@ -20,11 +21,16 @@ use crate::routes::tie_tolerance;
 /// The comparisons grow as the square of the candidates, so only the closest so many are compared.
 const MOST_COMPARED: usize = 200;
 
+/// The confidence level of the intervals, unless the run's bootstrap has set one.
+const DEFAULT_LEVEL: f64 = 0.95;
+
+/// The settings that the rankings against all targets share.
 pub struct Ranker<'a> {
     pub record: &'a Record,
     pub measure: Measure,
     pub by: By,
     pub over: Over,
+    /// The kept resamples, if the tests use them.
     pub resamples: Option<StimulusResamples>,
     /// The most candidates that a ranking lists.
     pub top: usize,
@@ -32,12 +38,13 @@ pub struct Ranker<'a> {
 
 /// What the tests found for one candidate with a score.
 struct Tested<'a> {
+    /// Half the width of the candidate's interval.
     half_width: f64,
-    /// Without the correction over the ranking.
+    /// The p-value against chance, before the correction over the ranking.
     p_chance: Option<f64>,
-    /// Whether some of its choices have no standard error, and so are not in the tests.
+    /// Whether some of the candidate's choices have no standard error, and so are not in the tests.
     leaves_out_layers: bool,
-    /// They are kept only for a candidate that is compared.
+    /// The estimates are large, and are kept only for a candidate that is compared.
     estimates: Option<Estimates<'a>>,
 }
 
@@ -47,84 +54,94 @@ impl Ranker<'_> {
     }
 
     fn level(&self) -> f64 {
-        self.plan()
-            .request
-            .bootstrap
-            .map_or(0.95, |bootstrap| bootstrap.level)
+        let bootstrap = self.plan().request.bootstrap;
+        bootstrap.map_or(DEFAULT_LEVEL, |bootstrap| bootstrap.level)
     }
 
-    /// The rows of each model or layer that is ranked against a target.
-    pub fn candidate_rows(&self, target: &Range<usize>) -> Vec<Range<usize>> {
-        let models = self.plan().shape.sides()[0]
-            .iter()
-            .filter(|&model| model != target)
-            .cloned();
+    /// The rows of each model or layer that is ranked against the target with these layers.
+    pub fn candidate_rows(&self, target_layers: &Range<usize>) -> Vec<Range<usize>> {
+        let [row_models, _] = self.plan().shape.sides();
+        let other_models = row_models.iter().filter(|&model| model != target_layers).cloned();
         match self.by {
-            By::Model => models.collect(),
-            By::Layer => models.flatten().map(|row| row..row + 1).collect(),
+            By::Model => other_models.collect(),
+            By::Layer => other_models.flatten().map(|row| row..row + 1).collect(),
         }
     }
 
-    /// `place` is the target's among all targets.
-    pub fn against(&self, place: usize, columns: &Columns) -> Ranking {
+    /// The ranking against one of the run's targets. `columns` must hold that target's columns.
+    pub fn against(&self, target_index: usize, columns: &Columns) -> Ranking {
         let frozen = &self.record.frozen;
-        let layers = &frozen.plan.shape.sides()[1][place];
-        let target = Target::new(frozen, self.measure.about(), columns, layers.clone());
-        let candidates = target.candidates(self.candidate_rows(layers).into_iter());
+        let shape = &frozen.plan.shape;
+        let [_, targets] = shape.sides();
+        let target_layers = &targets[target_index];
+        let target = Target::new(frozen, self.measure.about(), columns, target_layers.clone());
+
+        let candidates = target.sorted_candidates(self.candidate_rows(target_layers));
         let listed = &candidates[..candidates.len().min(self.top)];
-        let subjects = frozen.plan.shape.subjects.then_some(target.columns.len());
+        let scored_count = candidates.partition_point(|candidate| candidate.best_row.is_some());
+        let listed_with_score = &listed[..listed.len().min(scored_count)];
+
+        let subjects = shape.subjects.then_some(target.scored_columns.len());
         let sampling = Sampling::new(self.over, subjects.unwrap_or(0), self.resamples);
-        let ceiling = self
-            .record
-            .noise_ceilings
-            .get(&self.measure.to_string())
-            .and_then(|all| all.get(place));
-        let has_layers = candidates.iter().any(|candidate| candidate.rows.len() > 1);
-        let target_has_layers = subjects.is_none() && layers.len() > 1;
+        let some_candidate_has_layers = candidates.iter().any(|candidate| candidate.rows.len() > 1);
+        let target_has_layers = !shape.subjects && target_layers.len() > 1;
         let mut ranking = Ranking {
             measure: self.measure,
-            target: frozen.layers[layers.start].model.clone(),
-            noise_ceiling: ceiling.and_then(|&[lower, upper]| Some(NoiseCeiling { lower: lower?, upper })),
+            target: frozen.layers[target_layers.start].model.clone(),
+            noise_ceiling: self.noise_ceiling(target_index),
             models: listed
                 .iter()
                 .map(|candidate| target.describe(candidate, self.by))
                 .collect(),
             candidates: candidates.len(),
             comparisons: Vec::new(),
-            over: sampling.as_ref().map(|_| self.over),
+            over: sampling.is_some().then_some(self.over),
             ci_level: self.level(),
             subjects,
             notes: Vec::new(),
-            chooses_layers: has_layers || target_has_layers,
+            chooses_layers: some_candidate_has_layers || target_has_layers,
             leaves_out_layers: false,
             untested: Vec::new(),
-            stimuli: frozen.plan.shape.samples,
+            stimuli: shape.samples,
             permutations: frozen.plan.request.shuffles().unwrap_or(0),
         };
-        let scored_count = candidates.partition_point(|candidate| candidate.best_row.is_some());
-        let scored = &listed[..listed.len().min(scored_count)];
+
         match &sampling {
-            Some(sampling) => self.add_tests(&mut ranking, sampling, &target, scored, scored_count),
-            None => self.add_figures_without_tests(&mut ranking, &target, scored),
+            Some(sampling) => {
+                self.add_tests(&mut ranking, sampling, &target, listed_with_score, scored_count)
+            }
+            None => self.add_figures_without_tests(&mut ranking, &target, listed_with_score),
         }
-        correct_over_models(&mut ranking.models, scored_count);
-        ranking.explained(&frozen.plan)
+        correct_over_ranking(&mut ranking.models, scored_count);
+        ranking.notes = notes(&ranking, &frozen.plan);
+        ranking
     }
 
-    /// `scored` are the listed candidates with a score, and `scored_count` counts the unlisted ones too.
+    fn noise_ceiling(&self, target_index: usize) -> Option<NoiseCeiling> {
+        let by_target = self.record.noise_ceilings.get(&self.measure.to_string())?;
+        let &[lower, upper] = by_target.get(target_index)?;
+        Some(NoiseCeiling { lower: lower?, upper })
+    }
+
+    /// `candidates` are the listed ones with a score, and `scored_count` counts the unlisted ones with a score too.
     fn add_tests(
         &self,
         ranking: &mut Ranking,
         sampling: &Sampling,
         target: &Target,
-        scored: &[Candidate],
+        candidates: &[Candidate],
         scored_count: usize,
     ) {
+        // The tolerance is that of a score whose sum and norms are 1.
         let tests = BestLayerTests::new(sampling, tie_tolerance(self.plan(), 1.0, 1.0));
-        let test = |(place, candidate)| self.test(&tests, target, candidate, place < MOST_COMPARED);
-        let tested: Vec<_> = scored.par_iter().enumerate().map(test).collect();
-        for (ranked, tested) in ranking.models.iter_mut().zip(&tested) {
-            let Some(tested) = tested else {
+        let outcomes: Vec<Option<Tested>> = candidates
+            .par_iter()
+            .enumerate()
+            .map(|(place, candidate)| self.test(&tests, target, candidate, place < MOST_COMPARED))
+            .collect();
+
+        for (ranked, outcome) in ranking.models.iter_mut().zip(&outcomes) {
+            let Some(tested) = outcome else {
                 ranking.leaves_out_layers = true;
                 ranking.untested.push(self.name(ranked));
                 continue;
@@ -133,19 +150,18 @@ impl Ranker<'_> {
             ranked.p_chance = tested.p_chance;
             ranking.leaves_out_layers |= tested.leaves_out_layers;
         }
-        let compared = tested.into_iter().take(MOST_COMPARED);
-        let estimates = Vec::from_iter(compared.map(|tested| tested.and_then(|tested| tested.estimates)));
+
+        let compared = outcomes.into_iter().take(MOST_COMPARED);
+        let estimates = Vec::from_iter(compared.map(|outcome| outcome?.estimates));
         ranking.comparisons = self.compare(&tests, &ranking.models, &estimates, scored_count);
     }
 
     /// With neither subjects nor resamples, only each pair's standard error and its shuffles are left to go by.
-    fn add_figures_without_tests(&self, ranking: &mut Ranking, target: &Target, scored: &[Candidate]) {
-        for (ranked, candidate) in ranking.models.iter_mut().zip(scored) {
-            self.set_interval(
-                ranked,
-                self.half_width_without_resamples(target, candidate)
-                    .unwrap_or(f64::NAN),
-            );
+    fn add_figures_without_tests(&self, ranking: &mut Ranking, target: &Target, candidates: &[Candidate]) {
+        for (ranked, candidate) in ranking.models.iter_mut().zip(candidates) {
+            if let Some(half_width) = self.half_width_without_resamples(target, candidate) {
+                self.set_interval(ranked, half_width);
+            }
             ranked.p_chance = ranked.p_adjusted;
         }
     }
@@ -160,49 +176,48 @@ impl Ranker<'_> {
     ) -> Option<Tested<'s>> {
         let choices = target.testable_choices(candidate)?;
         let estimates = target.estimates(tests.sampling, &choices, None);
-        let p_chance = match &target.read.chance {
-            ChanceLevel::Zero => known(tests.p_above_zero(&estimates)),
-            ChanceLevel::Shuffled(means) => {
-                known(tests.p_above_zero(&target.estimates(tests.sampling, &choices, Some(means))))
+        let p_chance = match &target.columns.chance {
+            ChanceLevel::Zero => unless_nan(tests.p_above_zero(&estimates)),
+            ChanceLevel::Shuffled(chance_means) => {
+                let above_chance = target.estimates(tests.sampling, &choices, Some(chance_means));
+                unless_nan(tests.p_above_zero(&above_chance))
             }
             ChanceLevel::Unknown => None,
         };
-        let half_width = tests.half_width(&estimates, self.level());
-        let leaves_out_layers = choices.nrows() < target.choices(candidate).nrows();
         Some(Tested {
-            half_width,
+            half_width: tests.half_width(&estimates, self.level()),
             p_chance,
-            leaves_out_layers,
+            leaves_out_layers: choices.nrows() < target.choices(candidate).nrows(),
             estimates: is_compared.then_some(estimates),
         })
     }
 
     /// Without the resamples themselves, the layers' correlations are unknown, which leaves Bonferroni's bound.
     fn half_width_without_resamples(&self, target: &Target, candidate: &Candidate) -> Option<f64> {
-        let standard_errors = target.read.standard_errors.as_ref()?;
+        let standard_errors = target.columns.standard_errors.as_ref()?;
         let standard_error = standard_errors[target.closest_cell(candidate.best_row?)?];
-        let resamples = StimulusResamples::of(
-            self.plan(),
-            self.measure,
-            resample::count(self.plan(), self.measure),
-        );
+        let resample_count = resample::count(self.plan(), self.measure);
+        let resamples = StimulusResamples::of(self.plan(), self.measure, resample_count);
         let degrees_of_freedom = resamples.independent_values().checked_sub(1)?;
+        let choice_count = target.choices(candidate).nrows();
         Some(bonferroni_half_width(
             standard_error,
             degrees_of_freedom,
             self.level(),
-            target.choices(candidate).nrows(),
+            choice_count,
         ))
     }
 
+    /// Sets the interval around a candidate's mean, within the measure's range.
     fn set_interval(&self, ranked: &mut Ranked, half_width: f64) {
+        let Some(mean) = ranked.mean else { return };
         let [lowest, highest] = self.measure.about().range;
-        let end = |reach: f64| known((ranked.mean? + reach).clamp(lowest, highest));
-        [ranked.ci_low, ranked.ci_high] = [end(-half_width), end(half_width)];
+        ranked.ci_low = unless_nan((mean - half_width).clamp(lowest, highest));
+        ranked.ci_high = unless_nan((mean + half_width).clamp(lowest, highest));
     }
 
-    /// All pairs of the candidates in `estimates`, with p = 1 where either is untested. The correction counts the pairs of all
-    /// that have a score.
+    /// Compares all pairs of the candidates in `estimates`, with p = 1 where either is untested. The correction counts
+    /// the pairs of all `scored_count` candidates that have a score.
     fn compare(
         &self,
         tests: &BestLayerTests,
@@ -210,50 +225,52 @@ impl Ranker<'_> {
         estimates: &[Option<Estimates>],
         scored_count: usize,
     ) -> Vec<Comparison> {
-        let pairs =
-            Vec::from_iter((0..estimates.len()).flat_map(|a| (a + 1..estimates.len()).map(move |b| (a, b))));
-        let all_pairs = scored_count * scored_count.saturating_sub(1) / 2;
-        let p_values: Vec<_> = pairs
-            .par_iter()
-            .map(|&(a, b)| match (&estimates[a], &estimates[b]) {
-                (Some(closer), Some(other)) => tests.p_differs(closer, other, all_pairs),
-                _ => 1.0,
-            })
-            .collect();
-        let adjusted = holm(&p_values, all_pairs);
         let mean = |place: usize| ranked[place].mean.unwrap_or(f64::NAN);
-        let comparison = |(index, &(place_a, place_b)): (usize, &(usize, usize))| Comparison {
-            a: self.name(&ranked[place_a]),
-            b: self.name(&ranked[place_b]),
-            difference: mean(place_a) - mean(place_b),
-            p: p_values[index],
-            p_adjusted: adjusted[index],
-            place_a,
-            place_b,
+        let mut comparisons = Vec::new();
+        for place_a in 0..estimates.len() {
+            for place_b in place_a + 1..estimates.len() {
+                comparisons.push(Comparison {
+                    a: self.name(&ranked[place_a]),
+                    b: self.name(&ranked[place_b]),
+                    difference: mean(place_a) - mean(place_b),
+                    p: f64::NAN,
+                    p_adjusted: f64::NAN,
+                    place_a,
+                    place_b,
+                });
+            }
+        }
+
+        let pair_count = scored_count * scored_count.saturating_sub(1) / 2;
+        let p_value = |pair: &Comparison| match (&estimates[pair.place_a], &estimates[pair.place_b]) {
+            (Some(closer), Some(farther)) => tests.p_differs(closer, farther, pair_count),
+            _ => 1.0,
         };
-        pairs.iter().enumerate().map(comparison).collect()
+        let p_values: Vec<f64> = comparisons.par_iter().map(p_value).collect();
+        let adjusted = holm(&p_values, pair_count);
+        for (index, comparison) in comparisons.iter_mut().enumerate() {
+            comparison.p = p_values[index];
+            comparison.p_adjusted = adjusted[index];
+        }
+        comparisons
     }
 
+    /// A candidate's name in comparisons and notes.
     fn name(&self, ranked: &Ranked) -> String {
-        match ranked.layer.as_ref().filter(|_| self.by == By::Layer) {
-            Some(layer) if ranked.model.is_empty() => layer.clone(),
-            Some(layer) => format!("{}/{layer}", ranked.model),
-            None => ranked.model.clone(),
+        match (self.by, &ranked.layer) {
+            (By::Layer, Some(layer)) if ranked.model.is_empty() => layer.clone(),
+            (By::Layer, Some(layer)) => format!("{}/{layer}", ranked.model),
+            _ => ranked.model.clone(),
         }
     }
 }
 
-/// Holm's correction of each `p_chance`, for all candidates with a score, whether they are listed or not.
-fn correct_over_models(models: &mut [Ranked], scored_count: usize) {
-    let adjusted = holm(
-        &Vec::from_iter(models.iter().filter_map(|ranked| ranked.p_chance)),
-        scored_count,
-    );
-    for (p, adjusted) in models
-        .iter_mut()
-        .filter_map(|ranked| ranked.p_chance.as_mut())
-        .zip(adjusted)
-    {
-        *p = adjusted;
+/// Applies Holm's correction to each `p_chance`. It counts all candidates with a score, whether they are listed or not.
+fn correct_over_ranking(models: &mut [Ranked], scored_count: usize) {
+    let p_values = Vec::from_iter(models.iter().filter_map(|ranked| ranked.p_chance));
+    let adjusted = holm(&p_values, scored_count);
+    let tested = models.iter_mut().filter(|ranked| ranked.p_chance.is_some());
+    for (ranked, p) in tested.zip(adjusted) {
+        ranked.p_chance = Some(p);
     }
 }

@@ -1,18 +1,18 @@
-//! The zoo's scores against one target, as the figures of each model or layer that is ranked.
+//! The zoo's scores against one target, from which each ranked model or layer gets its figures.
 
 use std::ops::Range;
 
-use ndarray::{Array2, Array3, ArrayView1, Axis};
+use ndarray::{Array2, Array3, Axis};
 use repsim_core::About;
 
 use super::columns::Columns;
-use super::figures::{LayerScore, Ranked};
 use super::options::By;
+use super::types::{LayerScore, Ranked};
 use crate::inference::sampling::{Estimates, Sampling};
 use crate::inference::subjects::{closest, held_out, mean, mean_and_error};
 use crate::results::frozen::FrozenPlan;
 
-/// A row of the scores, and one of the [`Columns`].
+/// The `ndarray` index (row, column) of a score in [`Columns`].
 pub type Cell = (usize, usize);
 
 /// A model or a single layer that is ranked.
@@ -22,148 +22,158 @@ pub struct Candidate {
     pub best_row: Option<usize>,
 }
 
+/// A model that the zoo is ranked against. Its columns are its layers, or with subjects its subjects.
 pub struct Target<'a> {
     frozen: &'a FrozenPlan,
     about: About,
-    pub read: &'a Columns,
-    /// The columns of its subjects or layers that have any score.
-    pub columns: Vec<usize>,
-    by_row: Vec<LayerScore>,
+    /// What was read of the results. It may hold other targets' columns too.
+    pub columns: &'a Columns,
+    /// The indices in `columns` of this target's columns that have any score.
+    pub scored_columns: Vec<usize>,
+    /// The score of each row's layer against the target as a whole.
+    layer_scores: Vec<LayerScore>,
 }
 
-pub fn known(value: f64) -> Option<f64> {
+pub fn unless_nan(value: f64) -> Option<f64> {
     (!value.is_nan()).then_some(value)
 }
 
 impl<'a> Target<'a> {
-    pub fn new(frozen: &'a FrozenPlan, about: About, read: &'a Columns, layers: Range<usize>) -> Self {
-        let has_scores = |&column: &usize| read.scores.column(column).iter().any(|score| !score.is_nan());
-        let columns = layers
-            .map(|layer| layer - read.first_layer)
+    pub fn new(frozen: &'a FrozenPlan, about: About, columns: &'a Columns, layers: Range<usize>) -> Self {
+        let has_scores = |&column: &usize| columns.scores.column(column).iter().any(|score| !score.is_nan());
+        let scored_columns = layers
+            .map(|layer| layer - columns.first_layer)
             .filter(has_scores)
             .collect();
-        let target = Self {
+        let mut target = Self {
             frozen,
             about,
-            read,
             columns,
-            by_row: Vec::new(),
+            scored_columns,
+            layer_scores: Vec::new(),
         };
-        Self {
-            by_row: (0..read.scores.nrows())
-                .map(|row| target.layer_score(row))
-                .collect(),
-            ..target
-        }
+        let rows = 0..columns.scores.nrows();
+        target.layer_scores = rows.map(|row| target.layer_score(row)).collect();
+        target
     }
 
     fn has_subjects(&self) -> bool {
         self.frozen.plan.shape.subjects
     }
 
+    /// One row's scores in the target's columns.
     fn scores(&self, row: usize) -> impl Iterator<Item = f64> {
-        self.columns
+        self.scored_columns
             .iter()
-            .map(move |&column| self.read.scores[(row, column)])
+            .map(move |&column| self.columns.scores[(row, column)])
     }
 
+    /// The closest of one row's scores, if it has any.
     pub fn closest_cell(&self, row: usize) -> Option<Cell> {
-        closest(&self.about, self.scores(row)).map(|place| (row, self.columns[place]))
+        let index = closest(&self.about, self.scores(row))?;
+        Some((row, self.scored_columns[index]))
     }
 
     fn layer_score(&self, row: usize) -> LayerScore {
-        let [mean, sem] = if !self.has_subjects() {
-            [
-                self.closest_cell(row)
-                    .map_or(f64::NAN, |cell| self.read.scores[cell]),
-                f64::NAN,
-            ]
-        } else if self.scores(row).any(f64::is_nan) {
-            // Its mean would be over other people than those of the other layers.
-            [f64::NAN; 2]
-        } else {
-            mean_and_error(&Vec::from_iter(self.scores(row)))
+        const UNDEFINED: LayerScore = LayerScore {
+            mean: f64::NAN,
+            sem: f64::NAN,
         };
+        if !self.has_subjects() {
+            let Some(cell) = self.closest_cell(row) else {
+                return UNDEFINED;
+            };
+            return LayerScore {
+                mean: self.columns.scores[cell],
+                sem: f64::NAN,
+            };
+        }
+        // A layer that lacks some subject would have its mean over other people than the other layers.
+        if self.scores(row).any(f64::is_nan) {
+            return UNDEFINED;
+        }
+        let [mean, sem] = mean_and_error(&Vec::from_iter(self.scores(row)));
         LayerScore { mean, sem }
     }
 
-    /// The closest comes first, and those without a score last.
-    pub fn candidates(&self, rows: impl Iterator<Item = Range<usize>>) -> Vec<Candidate> {
-        let candidate = |rows: Range<usize>| {
-            let best = closest(
-                &self.about,
-                self.by_row[rows.clone()].iter().map(|layer| layer.mean),
-            );
-            Candidate {
-                best_row: best.map(|place| rows.start + place),
-                rows,
-            }
+    /// A candidate for each range of rows. The closest comes first, and those without a score come last.
+    pub fn sorted_candidates(&self, candidate_rows: Vec<Range<usize>>) -> Vec<Candidate> {
+        let mut candidates = Vec::new();
+        for rows in candidate_rows {
+            let means = self.layer_scores[rows.clone()].iter().map(|layer| layer.mean);
+            let best_row = closest(&self.about, means).map(|offset| rows.start + offset);
+            candidates.push(Candidate { rows, best_row });
+        }
+
+        let closeness = |candidate: &Candidate| match candidate.best_row {
+            Some(row) => self.about.closeness(self.layer_scores[row].mean),
+            None => f64::NEG_INFINITY,
         };
-        let closeness = |candidate: &Candidate| {
-            candidate.best_row.map_or(f64::NEG_INFINITY, |row| {
-                self.about.closeness(self.by_row[row].mean)
-            })
-        };
-        let mut candidates = Vec::from_iter(rows.map(candidate));
         candidates.sort_by(|a, b| closeness(b).total_cmp(&closeness(a)));
         candidates
     }
 
-    /// What a candidate's best score is chosen from: its layers × the subjects, or without subjects its pairs of layers × 1.
+    /// The cells that a candidate's best score is chosen from, with one choice in each row.
+    ///
+    /// With subjects, a choice is a layer, and has a cell for each subject. Without them, it is one pair of layers.
     pub fn choices(&self, candidate: &Candidate) -> Array2<Cell> {
-        let rows = Vec::from_iter(
-            candidate
-                .rows
-                .clone()
-                .filter(|&row| !self.by_row[row].mean.is_nan()),
-        );
-        let cells = Array2::from_shape_fn((rows.len(), self.columns.len()), |(row, column)| {
-            (rows[row], self.columns[column])
+        let has_score = |&row: &usize| !self.layer_scores[row].mean.is_nan();
+        let rows = Vec::from_iter(candidate.rows.clone().filter(has_score));
+        let cells = Array2::from_shape_fn((rows.len(), self.scored_columns.len()), |(row, column)| {
+            (rows[row], self.scored_columns[column])
         });
         if self.has_subjects() {
             return cells;
         }
-        let pairs = Vec::from_iter(cells.into_iter().filter(|&cell| !self.read.scores[cell].is_nan()));
+        let pairs = Vec::from_iter(
+            cells
+                .into_iter()
+                .filter(|&cell| !self.columns.scores[cell].is_nan()),
+        );
         Array2::from_shape_fn((pairs.len(), 1), |(pair, _)| pairs[pair])
     }
 
     /// Those of a candidate's [choices](Self::choices) that have a standard error. `None` if the closest is not among them.
     pub fn testable_choices(&self, candidate: &Candidate) -> Option<Array2<Cell>> {
         let choices = self.choices(candidate);
-        let is_testable = |cells: ArrayView1<Cell>| {
+        let is_testable = |&choice: &usize| {
+            let cells = choices.row(choice);
             cells
                 .iter()
-                .all(|&(row, column)| self.read.is_testable(row, column))
+                .all(|&(row, column)| self.columns.is_testable(row, column))
         };
-        let places = Vec::from_iter((0..choices.nrows()).filter(|&place| is_testable(choices.row(place))));
-        let testable = choices.select(Axis(0), &places);
+        let indices = Vec::from_iter((0..choices.nrows()).filter(is_testable));
+        let testable = choices.select(Axis(0), &indices);
+
         // With subjects, any cell of the closest layer would do.
         let closest_cell = self.closest_cell(candidate.best_row?)?;
-        testable
-            .iter()
-            .any(|&cell| cell == closest_cell)
-            .then_some(testable)
+        let has_closest = testable.iter().any(|&cell| cell == closest_cell);
+        has_closest.then_some(testable)
     }
 
-    /// The estimates of some choices, with each score taken less its `baseline`.
+    /// The estimates of some choices, signed so that higher is closer. A `baseline` is subtracted from each score.
     pub fn estimates<'s>(
         &self,
         sampling: &'s Sampling,
-        cells: &Array2<Cell>,
+        choices: &Array2<Cell>,
         baseline: Option<&Array2<f64>>,
     ) -> Estimates<'s> {
-        let less_baseline =
-            |cell: Cell| self.read.scores[cell] - baseline.map_or(0.0, |baseline| baseline[cell]);
-        let scores = cells.mapv(|cell| self.about.closeness(less_baseline(cell)));
-        let resampled = match &self.read.resampled {
-            Some(all) => Array3::from_shape_fn(
-                (cells.nrows(), cells.ncols(), all.dim().2),
-                |(choice, subject, resample)| {
-                    let (row, column) = cells[(choice, subject)];
-                    self.about.closeness(all[(row, column, resample)])
-                },
-            ),
-            None => Array3::zeros((cells.nrows(), cells.ncols(), 0)),
+        let scores = choices.mapv(|cell| {
+            let baseline = baseline.map_or(0.0, |baseline| baseline[cell]);
+            self.about.closeness(self.columns.scores[cell] - baseline)
+        });
+
+        let (choice_count, subject_count) = choices.dim();
+        let resampled = match &self.columns.resampled {
+            Some(by_cell) => {
+                let resample_count = by_cell.len_of(Axis(2));
+                let shape = (choice_count, subject_count, resample_count);
+                Array3::from_shape_fn(shape, |(choice, subject, resample)| {
+                    let (row, column) = choices[(choice, subject)];
+                    self.about.closeness(by_cell[(row, column, resample)])
+                })
+            }
+            None => Array3::zeros((choice_count, subject_count, 0)),
         };
         Estimates::new(sampling, scores.view(), resampled.view())
     }
@@ -172,41 +182,43 @@ impl<'a> Target<'a> {
     pub fn describe(&self, candidate: &Candidate, by: By) -> Ranked {
         let names = &self.frozen.layers;
         let first_row = candidate.rows.start;
-        let (named_row, rows_by_depth) = match by {
-            By::Model => (
-                candidate.best_row,
-                &self.frozen.plan.shape.by_depth[candidate.rows.clone()],
-            ),
-            By::Layer => (Some(first_row), &[first_row][..]),
+        let named_row = match by {
+            By::Model => candidate.best_row,
+            By::Layer => Some(first_row),
+        };
+        let rows_by_depth = match by {
+            By::Model => &self.frozen.plan.shape.by_depth[candidate.rows.clone()],
+            By::Layer => std::slice::from_ref(&first_row),
         };
         let mut ranked = Ranked {
             model: names[first_row].model.clone(),
             layer: named_row.map(|row| names[row].layer.clone()),
-            by_depth: rows_by_depth.iter().map(|&row| self.by_row[row]).collect(),
+            by_depth: rows_by_depth.iter().map(|&row| self.layer_scores[row]).collect(),
             ..Ranked::default()
         };
-        let Some(row) = candidate.best_row else {
+        let Some(best_row) = candidate.best_row else {
             return ranked;
         };
-        ranked.mean = known(self.by_row[row].mean);
-        ranked.sem = known(self.by_row[row].sem);
+
+        ranked.mean = unless_nan(self.layer_scores[best_row].mean);
+        ranked.sem = unless_nan(self.layer_scores[best_row].sem);
         if self.has_subjects() {
-            ranked.held_out_mean = ranked.sem.and_then(|_| known(self.held_out_mean(candidate)));
-        } else if let Some(cell @ (_, column)) = self.closest_cell(row) {
-            ranked.target_layer = Some(names[self.read.first_layer + column].layer.clone());
-            ranked.p_adjusted = self
-                .read
-                .p_adjusted
-                .as_ref()
-                .and_then(|p_values| known(p_values[cell]));
+            // Holding a subject out takes two subjects, as the standard error does.
+            if ranked.sem.is_some() {
+                ranked.held_out_mean = unless_nan(self.held_out_mean(candidate));
+            }
+        } else if let Some((row, column)) = self.closest_cell(best_row) {
+            ranked.target_layer = Some(names[self.columns.first_layer + column].layer.clone());
+            if let Some(p_values) = &self.columns.p_adjusted {
+                ranked.p_adjusted = unless_nan(p_values[(row, column)]);
+            }
         }
         ranked
     }
 
+    /// The mean of each subject's score at the layer that the other subjects prefer.
     fn held_out_mean(&self, candidate: &Candidate) -> f64 {
-        mean(held_out(
-            &self.about,
-            self.choices(candidate).mapv(|cell| self.read.scores[cell]).view(),
-        ))
+        let scores = self.choices(candidate).mapv(|cell| self.columns.scores[cell]);
+        mean(held_out(&self.about, scores.view()))
     }
 }

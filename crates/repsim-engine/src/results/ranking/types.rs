@@ -1,8 +1,9 @@
-//! What a ranking holds.
+//! The types that a ranking is returned as.
 
 use repsim_core::Measure;
 use serde::Serialize;
 
+use super::numbers::SIGNIFICANCE_LEVEL;
 use crate::inference::sampling::Over;
 
 /// How well a target's subjects agree with each other, which bounds what a model can reach.
@@ -19,7 +20,7 @@ pub struct NoiseCeiling {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct LayerScore {
-    /// Its mean over subjects. Without subjects, its score against the closest layer of the target.
+    /// The layer's mean over subjects. Without subjects, its score against the closest layer of the target.
     pub mean: f64,
     /// The standard error of that mean over subjects.
     pub sem: f64,
@@ -41,7 +42,7 @@ pub struct Ranked {
     pub held_out_mean: Option<f64>,
     /// The lower end of the interval of `mean`, which allows for the choice of the layer.
     pub ci_low: Option<f64>,
-    /// Its upper end.
+    /// The upper end of that interval.
     pub ci_high: Option<f64>,
     /// The one-sided p-value against chance. It allows for the choice of the layer, and has Holm's correction over the ranking.
     pub p_chance: Option<f64>,
@@ -49,30 +50,45 @@ pub struct Ranked {
     pub target_layer: Option<String>,
     /// Without subjects, that pair's [corrected p-value](crate::Chance::p_adjusted).
     pub p_adjusted: Option<f64>,
-    /// Each of its layers, from the first to the deepest.
+    /// The score of each of the model's layers, from the first to the deepest.
     #[serde(skip)]
     pub by_depth: Vec<LayerScore>,
 }
 
-/// Whether the best layers of two models differ.
+impl Ranked {
+    /// Whether `p_chance` is marked as significant.
+    #[doc(hidden)]
+    pub fn is_above_chance(&self) -> bool {
+        self.p_chance.is_some_and(|p| p <= SIGNIFICANCE_LEVEL)
+    }
+}
+
+/// A test of whether the best layers of two models differ.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Comparison {
     /// The one that is ranked closer: a model's name, or `MODEL/LAYER`.
     pub a: String,
-    /// The other.
+    /// The one that is ranked farther.
     pub b: String,
-    /// The first one's mean less the other's.
+    /// The mean of `a` less that of `b`.
     pub difference: f64,
-    /// It is two-sided, and allows for the choice of both layers. For two models of one layer, it is that of a paired t test.
+    /// The two-sided p-value, which allows for the choice of both layers. For two models of one layer, it is that of a paired t test.
     pub p: f64,
-    /// With Holm's correction over all pairs in the ranking.
+    /// `p` with Holm's correction over all pairs in the ranking.
     pub p_adjusted: f64,
     /// The place of `a` in the ranking, from 0.
     #[serde(skip)]
     pub(super) place_a: usize,
+    /// The place of `b`.
     #[serde(skip)]
     pub(super) place_b: usize,
+}
+
+impl Comparison {
+    pub(super) fn is_significant(&self) -> bool {
+        self.p_adjusted <= SIGNIFICANCE_LEVEL
+    }
 }
 
 /// The zoo against one target, under one measure.
@@ -82,12 +98,12 @@ pub struct Ranking {
     /// The measure.
     #[serde(skip)]
     pub measure: Measure,
-    /// A model of the second side, or without one a model of the zoo.
+    /// The target's name: a model of the second side, or without one a model of the zoo.
     #[serde(skip)]
     pub target: String,
-    /// It needs two subjects.
+    /// The target's noise ceiling, if it has two subjects or more.
     pub noise_ceiling: Option<NoiseCeiling>,
-    /// The closest comes first, and those without a score last.
+    /// The ranked models or layers. The closest comes first, and those without a score last.
     pub models: Vec<Ranked>,
     /// How many were ranked, of which `models` may hold only the closest.
     pub candidates: usize,
@@ -109,12 +125,24 @@ pub struct Ranking {
     #[doc(hidden)]
     #[serde(skip)]
     pub leaves_out_layers: bool,
-    /// The names of the models whose closest layer is left out so.
+    /// The names of the candidates whose closest layer the tests leave out.
     #[serde(skip)]
     pub(super) untested: Vec<String>,
+    /// The number of samples.
     #[serde(skip)]
     pub(super) stimuli: usize,
     /// The shuffles behind each model's `p_adjusted`.
     #[serde(skip)]
     pub(super) permutations: usize,
+}
+
+impl Ranking {
+    pub(super) fn ci_percent(&self) -> f32 {
+        (100.0 * self.ci_level) as f32
+    }
+
+    /// Whether any of the listed models has this figure.
+    pub(super) fn has(&self, figure: fn(&Ranked) -> Option<f64>) -> bool {
+        self.models.iter().any(|ranked| figure(ranked).is_some())
+    }
 }
