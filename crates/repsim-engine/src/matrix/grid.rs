@@ -1,3 +1,7 @@
+//! The tiles of one matrix.
+
+use std::ops::Range;
+
 use repsim_core::Tile;
 
 /// A matrix cut into tiles, and where their entries lie in the result.
@@ -5,8 +9,9 @@ use repsim_core::Tile;
 pub struct Grid {
     pub rows: usize,
     pub cols: usize,
+    /// Of a tile.
     pub height: usize,
-    /// At least `height`, or all the columns.
+    /// Of a tile. It is at least `height`, or all the columns.
     pub width: usize,
     /// Keep only the pairs i < j, in the order of SciPy's `pdist`.
     pub condensed: bool,
@@ -26,32 +31,52 @@ impl Grid {
         self.height * self.width
     }
 
-    /// Row panel by row panel.
+    /// The tiles, band of rows by band of rows.
     pub fn tiles(self) -> impl Iterator<Item = Tile> {
-        let tiles = (0..self.rows).step_by(self.height).flat_map(move |top| {
-            (if self.condensed { top } else { 0 }..self.cols)
-                .step_by(self.width)
-                .map(move |left| Tile {
-                    rows: top..self.rows.min(top + self.height),
-                    cols: left..self.cols.min(left + self.width),
-                    upper: self.condensed && left == top,
-                })
-        });
-        tiles.filter(|tile| !tile.is_empty())
+        let tops = (0..self.rows).step_by(self.height);
+        tops.flat_map(move |top| self.tiles_of_band(top)).filter(|tile| !tile.is_empty())
     }
 
-    /// The stretches of the result that a tile's entries fill, in order, as (start, length).
-    pub fn stretches(&self, tile: &Tile) -> Vec<(usize, usize)> {
+    fn tiles_of_band(self, top: usize) -> impl Iterator<Item = Tile> {
+        let first_col = if self.condensed { top } else { 0 };
+        (first_col..self.cols).step_by(self.width).map(move |left| Tile {
+            rows: top..self.rows.min(top + self.height),
+            cols: left..self.cols.min(left + self.width),
+            upper: self.condensed && left == top,
+        })
+    }
+
+    /// The places in the flat result that a tile's entries fill, in order. Ranges that touch are joined.
+    pub fn places_of(&self, tile: &Tile) -> Vec<Range<usize>> {
         let whole = self.whole();
-        let mut stretches = Vec::<(usize, usize)>::new();
+        let mut places = Vec::<Range<usize>>::new();
         for (row, i) in tile.rows.clone().enumerate() {
             let start = whole.row_start(i) + tile.cols.start + tile.first_col(row) - whole.first_col(i);
-            let len = tile.cols.len() - tile.first_col(row);
-            match stretches.last_mut() {
-                Some((before, length)) if *before + *length == start => *length += len,
-                _ => stretches.push((start, len)),
+            let end = start + tile.cols.len() - tile.first_col(row);
+            match places.last_mut() {
+                Some(last) if last.end == start => last.end = end,
+                _ => places.push(start..end),
             }
         }
-        stretches
+        places
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_entry_of_a_tile_lands_in_its_place() {
+        for (rows, cols, condensed) in [(7, 5, false), (9, 9, true), (1, 1, true)] {
+            let grid = Grid { rows, cols, height: 2, width: 4, condensed };
+            let mut result = vec![None; grid.whole().len()];
+            for tile in grid.tiles() {
+                for (place, pair) in grid.places_of(&tile).into_iter().flatten().zip(tile.pairs()) {
+                    assert_eq!(result[place].replace(pair), None);
+                }
+            }
+            assert_eq!(result, Vec::from_iter(grid.whole().pairs().map(Some)));
+        }
     }
 }

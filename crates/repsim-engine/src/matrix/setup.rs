@@ -2,401 +2,189 @@
 
 use std::sync::Arc;
 
-use ndarray::{Array1, Array2};
 use rayon::prelude::*;
-use repsim_core::backend::{BackendExt, Curve, Epilogue, Job, Purpose, exponential_distance_by_gap};
-use repsim_core::{
-    Backend, Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Survey, Tile, Undefined, scale_for,
-};
-use repsim_devices::host;
+use repsim_core::backend::{Curve, Epilogue, Job};
+use repsim_core::{Backend, Error, Flaw, Layer, Operand, Precision, Recipe, Result, RowNorm, Survey, Undefined, scale_for};
 
-use super::Item;
-use super::grid::Grid;
-use super::kind::{Bandwidth, Kind, Matrix};
-use crate::prepare::median;
+use super::item::{Item, NamedLayer, Sides};
+use super::kind::Kind;
+use super::options::Matrix;
 use crate::prepare::promotion::{far_rows, kernel_needs_f64};
-use crate::request::Control;
 
 /// Below this share of two rows' squared norms, a squared distance is recomputed from differences.
 const CLOSE: f64 = 1.0 / 16.0;
 
+/// All that the tiles of one item are computed from.
 pub struct Setup<'a> {
     kind: Kind,
-    layers: [Layer<'a>; 2],
-    /// Distances use the first for both sides.
-    recipes: Vec<Recipe>,
-    /// What the product of the operands has been multiplied by, as two factors.
-    scales: [f64; 2],
-    /// A Gaussian's 1/2σ² for each column, or the exponential distance's u·u and v·v.
-    per_sample: [Vec<f64>; 2],
-    /// The rows of X and of W that equal another of theirs.
-    repeated: [Vec<bool>; 2],
+    layers: Sides<Layer<'a>>,
+    x_recipe: Recipe,
+    /// Distances have none, since both sides must be shifted and scaled alike.
+    w_recipe: Option<Recipe>,
+    /// What each operand has been multiplied by.
+    pub scales: Sides<f64>,
+    /// Whether each row equals another of its side.
+    repeated: Sides<Vec<bool>>,
     /// Whether X and W are the same, so that the result should be exactly symmetric.
     is_mirrored: bool,
-    /// X and W, where `layers` are their projections.
-    unprojected: Option<[Layer<'a>; 2]>,
-    /// Whether its tiles must be computed [in f64](crate::prepare::promotion).
+    /// Whether the tiles must be computed [in f64](crate::prepare::promotion).
     pub is_promoted: bool,
+    /// For a Gaussian, each column's 1/2σ², in the operands' units.
+    pub rates: Vec<f64>,
+    /// For the exponential distance, whose `layers` are XΩ and WΩ.
+    pub projection: Option<Projection<'a>>,
 }
 
-/// Surveys each item's X and W together, so that a device can batch them.
-fn survey(backend: &dyn Backend, items: &[Item], norm: RowNorm) -> Result<Vec<[Arc<Survey>; 2]>> {
-    let sides: Vec<_> = items
-        .iter()
-        .flat_map(|item| std::iter::once(&item.x).chain(&item.w))
-        .collect();
-    let found = backend.survey(&sides.iter().map(|(_, layer)| layer).collect::<Vec<_>>(), norm)?;
-    let sound = found.into_iter().zip(sides).map(|(survey, (name, _))| {
-        survey.map(Arc::new).map_err(|flaw| {
-            let problem = match flaw.reason {
-                Undefined::ZeroRow => "is all zeros, so it has no cosine",
-                Undefined::ConstantRow => "is constant, so it has no correlation",
-                _ => "has non-finite values",
-            };
-            Error::input(format!("{name}: row {} {problem}", flaw.row))
-        })
-    });
-    let sound = sound.collect::<Result<Vec<_>>>()?;
-    let mut next = 0;
-    Ok(items
-        .iter()
-        .map(|item| {
-            let own = &sound[next..=next + usize::from(item.w.is_some())];
-            next += own.len();
-            [own[0].clone(), own[own.len() - 1].clone()]
-        })
-        .collect())
+/// What the exponential distance keeps of its projection by Ω.
+pub struct Projection<'a> {
+    /// X and W as they were given.
+    pub originals: Sides<Layer<'a>>,
+    /// Of each projected row.
+    pub squared_norms: Sides<Vec<f64>>,
 }
 
-/// The median of a job's entries, none of which is negative.
-fn median_entry(backend: &dyn Backend, job: Job, grid: &Grid) -> Result<f64> {
-    if grid.whole().is_empty() {
-        return Err(Error::input(
-            "one row has no median distance; give ⟦sigma⟧ a number",
-        ));
+/// Surveys all items' X and W in one call, so that a device can batch them.
+pub fn survey_items(backend: &dyn Backend, items: &[Item], norm: RowNorm) -> Result<Vec<Sides<Arc<Survey>>>> {
+    let sides: Vec<&NamedLayer> = items.iter().flat_map(|item| std::iter::once(&item.x).chain(&item.w)).collect();
+    let layers: Vec<&Layer> = sides.iter().map(|side| &side.layer).collect();
+    let mut surveys = Vec::new();
+    for (survey, side) in backend.survey(&layers, norm)?.into_iter().zip(sides) {
+        surveys.push(Arc::new(survey.map_err(|flaw| flaw_error(&side.name, flaw))?));
     }
-    let mut stack = backend.stack(1, grid.tile_len(), Purpose::Output)?;
-    median::of(backend, grid.whole().len(), |mut digits| {
-        for tile in grid.tiles() {
-            backend.fill(&[job], &tile, &mut stack, 0)?;
-            digits.count(backend, &stack, 0, 0..tile.len())?;
-        }
-        Ok(digits)
-    })
+
+    let mut by_item = Vec::new();
+    let mut x_place = 0;
+    for item in items {
+        let w_place = if item.w.is_some() { x_place + 1 } else { x_place };
+        by_item.push(Sides { x: surveys[x_place].clone(), w: surveys[w_place].clone() });
+        x_place = w_place + 1;
+    }
+    Ok(by_item)
 }
 
-/// The same on the host, in tiles that take no more memory than the grid's.
-fn median_in_f64(job: Job, grid: &Grid) -> Result<f64> {
-    let edge = (grid.height.min(grid.width) / 2).clamp(1, 256);
-    median_entry(
-        &*host::f64_backend(0),
-        job,
-        &Grid {
-            height: edge,
-            width: edge,
-            ..*grid
-        },
-    )
-}
-
-/// XΩ. Every row counts as repeated, since it may equal one of the other side, and must stay equal to it.
-fn project(
-    backend: &dyn Backend,
-    (name, layer): &(String, Layer),
-    omega: &Array2<f64>,
-) -> Result<(String, Layer<'static>, Vec<f64>)> {
-    const EDGE: usize = 256;
-    let item = Item {
-        x: (name.clone(), layer.clone()),
-        w: Some(("⟦omega⟧".into(), Layer::new(omega.t()))),
+fn flaw_error(name: &str, flaw: Flaw) -> Error {
+    let problem = match flaw.reason {
+        Undefined::ZeroRow => "is all zeros, so it has no cosine",
+        Undefined::ConstantRow => "is constant, so it has no correlation",
+        _ => "has non-finite values",
     };
-    let setup = Setup::gram(
-        &item,
-        &survey(backend, std::slice::from_ref(&item), RowNorm::None)?[0],
-    );
-    let mut projected = Array2::zeros((layer.samples(), omega.ncols()));
-    let all = vec![true; layer.samples()];
-    let mut stack = backend.stack(1, EDGE * EDGE, Purpose::Output)?;
-    for tile in (Grid {
-        rows: projected.nrows(),
-        cols: projected.ncols(),
-        height: EDGE,
-        width: EDGE,
-        condensed: false,
-    })
-    .tiles()
-    {
-        backend.fill(
-            &[Job {
-                repeated: [&all, &[]],
-                ..setup.job()
-            }],
-            &tile,
-            &mut stack,
-            0,
-        )?;
-        Tile::pairs(&tile)
-            .zip(backend.download_f64(&stack, 0, tile.len())?)
-            .for_each(|(at, value)| projected[at] = value);
+    Error::input(format!("{name}: row {} {problem}", flaw.row))
+}
+
+/// Whether a precision has too few digits for a layer's distances or kernel.
+fn needs_f64(kind: Kind, survey: &Survey, precision: Precision) -> bool {
+    if kind.gaussian_form().is_some() {
+        return kernel_needs_f64(survey, precision, 1.0);
     }
-    let squares = projected.rows().into_iter().map(|row| row.dot(&row)).collect();
-    Ok((
-        format!("{name}, projected by ⟦omega⟧"),
-        Layer::new(projected),
-        squares,
-    ))
+    // The error bound of plain distances is relative to the largest, so even at f16 only very far rows matter.
+    precision != Precision::F64 && (survey.outruns(precision) || far_rows(survey, Precision::F32, 1.0) > 1)
 }
 
 impl<'a> Setup<'a> {
-    pub fn all(
-        backend: &dyn Backend,
+    /// Each item's setup, for any kind but the exponential distance. A Gaussian's still lacks its `rates`.
+    pub fn of_items(
         matrix: &Matrix,
         items: &[Item<'a>],
-        grid: &Grid,
-        control: &Control,
-    ) -> Result<Vec<Self>> {
-        if let Some(omega) = &matrix.omega {
-            return items
-                .iter()
-                .map(|item| Self::exponential(backend, matrix, item, omega))
-                .collect();
-        }
-        let norm = match matrix.kind {
-            Kind::Cosine => RowNorm::Unit,
-            Kind::Correlation => RowNorm::CentredUnit,
-            _ => RowNorm::None,
+        surveys: &[Sides<Arc<Survey>>],
+        norm: RowNorm,
+        precision: Precision,
+    ) -> Vec<Result<Self>> {
+        let set_up = |(item, surveys): (&Item<'a>, &Sides<Arc<Survey>>)| {
+            if matrix.kind == Kind::Gram {
+                return Ok(Self::gram(item, surveys));
+            }
+            let both = [&surveys.x, &surveys.w];
+            if both.iter().any(|survey| survey.outruns(Precision::F64)) {
+                return Err(Error::input(format!("{}: {}, even for f64", item.x.name, Undefined::RangeTooWide)));
+            }
+            let mut setup = Self::distance(matrix, item, surveys, norm);
+            setup.is_promoted = both.iter().any(|survey| needs_f64(matrix.kind, survey, precision));
+            Ok(setup)
         };
-        let precision = backend.precision();
-        let setups = items
-            .par_iter()
-            .zip(survey(backend, items, norm)?)
-            .map(|(item, surveys)| {
-                if matrix.kind == Kind::Gram {
-                    return Ok(Self::gram(item, &surveys));
-                }
-                if surveys.iter().any(|survey| survey.outruns(Precision::F64)) {
-                    return Err(Error::input(format!(
-                        "{}: {}, even for f64",
-                        item.x.0,
-                        Undefined::RangeTooWide
-                    )));
-                }
-                let needs_f64 = |survey: &Arc<Survey>| match matrix.kind.gaussian_form() {
-                    Some(_) => kernel_needs_f64(survey, precision, 1.0),
-                    None if precision == Precision::F64 => false,
-                    // Plain distances have a bound that is relative to the largest, so at f16 too only very far rows matter.
-                    None => survey.outruns(precision) || far_rows(survey, Precision::F32, 1.0) > 1,
-                };
-                Ok(Self {
-                    is_promoted: surveys.iter().any(needs_f64),
-                    ..Self::distance(matrix, item, &surveys, norm)
-                })
-            });
-        let setups = setups
-            .collect::<Vec<_>>()
-            .into_iter()
-            .zip(items)
-            .map(|(setup, item)| {
-                let mut setup = setup?;
-                let rate = |scaled_sigma: f64| (0.5 / scaled_sigma / scaled_sigma).min(f64::MAX);
-                setup.per_sample[1] = match (&matrix.bandwidth, setup.scales[0]) {
-                    _ if matrix.kind.gaussian_form().is_none() => Vec::new(),
-                    (Some(Bandwidth::Sigma(sigma)), scale) => vec![rate(sigma * scale); grid.cols],
-                    (Some(Bandwidth::PerRow(sigmas)), scale) => {
-                        sigmas.iter().map(|sigma| rate(sigma * scale)).collect()
-                    }
-                    (None | Some(Bandwidth::Median), scale) => {
-                        let job = Job {
-                            epilogue: Epilogue::Distance {
-                                close: CLOSE,
-                                curve: Curve::Squared {
-                                    offset: 0.0,
-                                    gain: 1.0,
-                                },
-                            },
-                            ..setup.job()
-                        };
-                        let pairs = Grid {
-                            condensed: item.w.is_none(),
-                            ..*grid
-                        };
-                        let median = if setup.is_promoted {
-                            median_in_f64(job, &pairs)
-                        } else {
-                            median_entry(backend, job, &pairs)
-                        };
-                        let sigma = median?.sqrt();
-                        if sigma == 0.0 {
-                            return Err(Error::input(format!(
-                                "{}: the median distance is 0, so it cannot be σ; give ⟦sigma⟧ a number",
-                                item.x.0
-                            )));
-                        }
-                        control.note(format!(
-                            "{}: σ = {}, the median distance",
-                            item.x.0,
-                            sigma / scale
-                        ));
-                        vec![rate(sigma); grid.cols]
-                    }
-                };
-                Ok(setup)
-            });
-        setups.collect()
+        items.par_iter().zip(surveys).map(set_up).collect()
     }
 
-    fn gram(item: &Item<'a>, surveys: &[Arc<Survey>; 2]) -> Self {
-        let scales = surveys
-            .each_ref()
-            .map(|survey| scale_for(survey.unshifted_peak()));
-        let recipes =
-            scales.map(|scale| Recipe::new(RowNorm::None, vec![0.0; surveys[0].shift.len()], scale));
+    /// A shift would change the products, so each side is only scaled.
+    pub fn gram(item: &Item<'a>, surveys: &Sides<Arc<Survey>>) -> Self {
+        let scales = Sides { x: scale_for(surveys.x.unshifted_peak()), w: scale_for(surveys.w.unshifted_peak()) };
+        let recipe = |scale| Recipe::new(RowNorm::None, vec![0.0; surveys.x.shift.len()], scale);
         Self {
             kind: Kind::Gram,
             layers: item.layers(),
-            recipes: recipes.into(),
+            x_recipe: recipe(scales.x),
+            w_recipe: Some(recipe(scales.w)),
             scales,
-            per_sample: Default::default(),
-            repeated: Default::default(),
+            repeated: Sides::default(),
             is_mirrored: item.w.is_none(),
             is_promoted: false,
-            unprojected: None,
+            rates: Vec::new(),
+            projection: None,
         }
     }
 
     /// Both sides take the shift of the one with more rows, and one scale.
-    fn distance(matrix: &Matrix, item: &Item<'a>, [x, w]: &[Arc<Survey>; 2], norm: RowNorm) -> Self {
-        let (main, other) = if x.norms.len() >= w.norms.len() {
-            (x, w)
-        } else {
-            (w, x)
+    pub fn distance(matrix: &Matrix, item: &Item<'a>, Sides { x, w }: &Sides<Arc<Survey>>, norm: RowNorm) -> Self {
+        let (taller, shorter) = if x.norms.len() >= w.norms.len() { (x, w) } else { (w, x) };
+        let columns = 0..taller.shift.len();
+        let weight = |column: usize| match &matrix.relevances {
+            Some(relevances) => relevances[column].sqrt(),
+            None => 1.0,
         };
-        let weight = |column: usize| {
-            matrix
-                .relevances
-                .as_ref()
-                .map_or(1.0, |relevances| relevances[column].sqrt())
+        let weighted_peak = |column: usize| {
+            let shift_gap = (shorter.shift[column] - taller.shift[column]).abs();
+            weight(column) * taller.peaks[column].max(shorter.peaks[column] + shift_gap)
         };
-        let peak =
-            |j: usize| weight(j) * main.peaks[j].max(other.peaks[j] + (other.shift[j] - main.shift[j]).abs());
-        let scale = scale_for((0..main.shift.len()).map(peak).fold(0.0, f64::max));
-        let recipe = Recipe {
-            scale: (0..main.shift.len())
-                .map(|j| (weight(j) * scale).min(f64::MAX))
-                .collect(),
-            ..main.recipe(norm)
-        };
+        let scale = scale_for(columns.clone().map(weighted_peak).fold(0.0, f64::max));
+        let column_scales = columns.map(|column| (weight(column) * scale).min(f64::MAX));
         Self {
             kind: matrix.kind,
             layers: item.layers(),
-            recipes: vec![recipe],
-            scales: [scale; 2],
-            per_sample: Default::default(),
-            repeated: [x, w].map(|survey| survey.repeated_rows()),
+            x_recipe: Recipe { scale: column_scales.collect(), ..taller.recipe(norm) },
+            w_recipe: None,
+            scales: Sides { x: scale, w: scale },
+            repeated: Sides { x: x.repeated_rows(), w: w.repeated_rows() },
             // Equal layers have equal surveys.
             is_mirrored: x == w,
             is_promoted: false,
-            unprojected: None,
+            rates: Vec::new(),
+            projection: None,
         }
     }
 
-    fn exponential(
-        backend: &dyn Backend,
-        matrix: &Matrix,
-        item: &Item<'a>,
-        omega: &Array2<f64>,
-    ) -> Result<Self> {
-        let (name, u, uu) = project(backend, &item.x, omega)?;
-        let w = item.w.as_ref().map(|w| project(backend, w, omega)).transpose()?;
-        let vv = w.as_ref().map_or(&uu, |(.., vv)| vv).clone();
-        let projected = [Item {
-            x: (name, u),
-            w: w.map(|(name, v, _)| (name, v)),
-        }];
-        let setup = Self::distance(
-            matrix,
-            &projected[0],
-            &survey(backend, &projected, RowNorm::None)?[0],
-            RowNorm::None,
-        );
-        Ok(Self {
-            per_sample: [uu, vv],
-            unprojected: Some(item.layers()),
-            ..setup
-        })
-    }
-
-    /// Recomputes the exponential distances of very close pairs from δ = Ωᵀ(x − w), since u − v has lost
-    /// their digits. Rows that lie on a GPU keep their first values, which are good to f32.
-    pub fn refine(
-        &self,
-        omega: &Array2<f64>,
-        values: &mut [f64],
-        pairs: impl Iterator<Item = (usize, usize)>,
-    ) -> Result<()> {
-        let Some([x, w]) = self
-            .unprojected
-            .as_ref()
-            .filter(|[x, _]| x.device_address().is_none())
-        else {
-            return Ok(());
-        };
-        let mut row = usize::MAX;
-        let mut limit = 0.0;
-        for (value, (i, j)) in values.iter_mut().zip(pairs) {
-            let a = self.per_sample[0][i];
-            if row != i {
-                (row, limit) = (i, 1e-8 * (1.0 + a).powi(2) * a.exp());
-            }
-            if *value < limit && (*value > 0.0 || a != self.per_sample[1][j]) {
-                let x = Array1::from(x.read_f64(i..i + 1)?);
-                let w = Array1::from(w.read_f64(j..j + 1)?);
-                let delta = (&x - &w).dot(omega);
-                let sum = (&x + &w).dot(omega);
-                *value = exponential_distance_by_gap(
-                    a.max(self.per_sample[1][j]),
-                    delta.dot(&sum),
-                    delta.dot(&delta),
-                );
-            }
-        }
-        Ok(())
-    }
-
+    /// The job whose entries are the matrix's.
     pub fn job(&self) -> Job<'_> {
-        let gain = (1.0 / self.scales[0] / self.scales[1]).min(f64::MAX);
-        let distance = |curve| Epilogue::Distance { close: CLOSE, curve };
-        let epilogue = match (self.kind, self.kind.gaussian_form()) {
-            (_, Some(form)) => distance(Curve::Gaussian {
-                rates: &self.per_sample[1],
-                form,
-            }),
-            (Kind::Gram, _) => Epilogue::Product { gain },
-            (Kind::Euclidean, _) => distance(Curve::Root {
-                offset: 0.0,
-                gain: 1.0 / self.scales[0],
-            }),
-            (Kind::Cosine | Kind::Correlation, _) => distance(Curve::Squared {
-                offset: 0.0,
-                gain: gain / 2.0,
-            }),
-            (Kind::ExponentialDistanceSquared, _) => distance(Curve::Exponential {
-                left: &self.per_sample[0],
-                right: &self.per_sample[1],
-                gain,
-            }),
-            _ => distance(Curve::Squared { offset: 0.0, gain }),
+        self.job_with(self.epilogue())
+    }
+
+    /// The job whose entries are squared distances, in the operands' units.
+    pub fn squared_distance_job(&self) -> Job<'_> {
+        self.job_with(Epilogue::Distance { close: CLOSE, curve: Curve::Squared { offset: 0.0, gain: 1.0 } })
+    }
+
+    fn epilogue(&self) -> Epilogue<'_> {
+        // Undoes both operands' scales.
+        let gain = (1.0 / self.scales.x / self.scales.w).min(f64::MAX);
+        let curve = if let Some(form) = self.kind.gaussian_form() {
+            Curve::Gaussian { rates: &self.rates, form }
+        } else if let Some(Projection { squared_norms, .. }) = &self.projection {
+            Curve::Exponential { left: &squared_norms.x, right: &squared_norms.w, gain }
+        } else {
+            match self.kind {
+                Kind::Gram => return Epilogue::Product { gain },
+                Kind::Euclidean => Curve::Root { offset: 0.0, gain: 1.0 / self.scales.x },
+                // For unit rows, 1 − u·v is ‖u − v‖²/2.
+                Kind::Cosine | Kind::Correlation => Curve::Squared { offset: 0.0, gain: gain / 2.0 },
+                _ => Curve::Squared { offset: 0.0, gain },
+            }
         };
-        let left = Operand {
-            layer: &self.layers[0],
-            recipe: &self.recipes[0],
-        };
-        let right = Operand {
-            layer: &self.layers[1],
-            recipe: &self.recipes[self.recipes.len() - 1],
-        };
+        Epilogue::Distance { close: CLOSE, curve }
+    }
+
+    fn job_with<'s>(&'s self, epilogue: Epilogue<'s>) -> Job<'s> {
+        let left = Operand { layer: &self.layers.x, recipe: &self.x_recipe };
+        let right = Operand { layer: &self.layers.w, recipe: self.w_recipe.as_ref().unwrap_or(&self.x_recipe) };
         Job {
-            repeated: self.repeated.each_ref().map(Vec::as_slice),
+            repeated: [&self.repeated.x, &self.repeated.w],
             may_split: !self.is_mirrored,
             ..Job::new(left, right, epilogue)
         }

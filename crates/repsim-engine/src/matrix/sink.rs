@@ -1,15 +1,20 @@
 //! Where a matrix's tiles go: to an array, to a `.npy` file, or to a caller's buffer on the GPU.
 
 use std::io::{Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use repsim_core::{Backend, Dtype, Element, Error, Precision, Result, Warning, WarningKind};
 use repsim_cuda::Cuda;
-use repsim_devices::spot_check;
+use repsim_cuda::cudarc::driver::CudaStream;
+use repsim_cuda::cudarc::driver::result::memcpy_htod_async;
+use repsim_devices::{host, spot_check};
 use repsim_io::store::{Draft, sync_folder, write_failure};
 
-use super::{Kind, MatrixRun};
+use super::kind::Kind;
+use super::run::{ComputedTile, MatrixRun};
 
 /// A number type that a matrix can be returned in: `f32` or `f64`.
 pub trait Float: Element {
@@ -31,6 +36,7 @@ impl Float for f64 {
 
 /// Consecutive values of the whole result.
 struct Stretch<'a> {
+    /// Where they start, in values.
     place: usize,
     bytes: &'a [u8],
 }
@@ -63,91 +69,90 @@ fn copy_stretches<T: Float>(stretches: &[Stretch], result: &mut [T]) {
         .for_each(|(target, bytes)| target.copy_from_slice(bytes));
 }
 
-fn count_infinite(dtype: Dtype, bytes: &[u8]) -> usize {
-    match dtype {
-        Dtype::F32 => bytes
-            .as_chunks()
-            .0
-            .iter()
-            .filter(|&&bytes| f32::from_le_bytes(bytes).is_infinite())
-            .count(),
-        _ => bytes
-            .as_chunks()
-            .0
-            .iter()
-            .filter(|&&bytes| f64::from_le_bytes(bytes).is_infinite())
-            .count(),
+fn count_infinite<T: Float>(bytes: &[u8]) -> usize {
+    if T::DTYPE == Dtype::F32 {
+        let (values, _) = bytes.as_chunks();
+        values.iter().filter(|&&value| f32::from_le_bytes(value).is_infinite()).count()
+    } else {
+        let (values, _) = bytes.as_chunks();
+        values.iter().filter(|&&value| f64::from_le_bytes(value).is_infinite()).count()
+    }
+}
+
+/// The places in the whole result that the rest of one tile's values go to.
+struct Destinations {
+    /// Where the item's matrix starts.
+    item_start: usize,
+    current: Range<usize>,
+    later: std::vec::IntoIter<Range<usize>>,
+}
+
+impl Destinations {
+    /// Cuts the tile's next values into stretches.
+    fn place<'b, T: Float>(&mut self, mut bytes: &'b [u8]) -> Result<Vec<Stretch<'b>>> {
+        let mut stretches = Vec::new();
+        while !bytes.is_empty() {
+            if self.current.is_empty() {
+                self.current = self.later.next().ok_or_else(|| Error::device("a tile has too many values"))?;
+            }
+            let count = self.current.len().min(bytes.len() / size_of::<T>());
+            let (placed, rest) = bytes.split_at(count * size_of::<T>());
+            stretches.push(Stretch { place: self.item_start + self.current.start, bytes: placed });
+            self.current.start += count;
+            bytes = rest;
+        }
+        Ok(stretches)
     }
 }
 
 impl MatrixRun<'_> {
-    /// The number of values in the result.
-    pub fn values(&self) -> usize {
-        self.items.len() * self.grid.whole().len()
+    /// Hands a tile's values to `sink` as the bytes of `T`, in order, in one piece or several.
+    fn download_as<T: Float>(&self, backend: &dyn Backend, computed: &ComputedTile, sink: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        const CONVERTED_AT_ONCE: usize = 1 << 14;
+
+        let &ComputedTile { stack, row, setup, tile, .. } = computed;
+        let wide = self.precision.wide();
+        if wide == T::DTYPE && setup.projection.is_none() {
+            return backend.download(stack, row, 0..tile.len(), sink);
+        }
+        let mut pairs = tile.pairs();
+        backend.download(stack, row, 0..tile.len(), &mut |bytes| {
+            for bytes in bytes.chunks(CONVERTED_AT_ONCE * wide.bytes()) {
+                let mut values = vec![0.0; bytes.len() / wide.bytes()];
+                wide.decode(bytes, &mut values);
+                if let (Some(projection), Some(omega)) = (&setup.projection, &self.matrix.omega) {
+                    projection.refine(omega, &mut values, &mut pairs)?;
+                }
+                let converted: Vec<T> = values.into_iter().map(T::from_f64).collect();
+                sink(bytemuck::cast_slice(&converted))?;
+            }
+            Ok(())
+        })
     }
 
+    /// Hands all results to `put` as `T`, and warns if some have overflowed.
     fn to_host<T: Float>(&self, backend: &dyn Backend, put: &mut Put) -> Result<()> {
-        let wide = self.precision.wide_bytes();
-        let size = size_of::<T>();
-        let bounded = self.matrix.kind.gaussian_form().is_some()
-            || matches!(self.matrix.kind, Kind::Cosine | Kind::Correlation);
+        let kind = self.matrix.kind;
+        let is_bounded = kind.gaussian_form().is_some() || matches!(kind, Kind::Cosine | Kind::Correlation);
         let mut infinite = 0;
-        self.each_tile(backend, &mut |stack, row, (item, setup), tile| {
-            let mut pairs = tile.pairs();
-            let mut stretches = self.grid.stretches(tile).into_iter();
-            let mut place = 0;
-            let mut left = 0;
-            let mut deal = |mut bytes: &[u8]| {
-                infinite += if bounded {
-                    0
-                } else {
-                    count_infinite(T::DTYPE, bytes)
-                };
-                let mut dealt = Vec::new();
-                while !bytes.is_empty() {
-                    if left == 0 {
-                        (place, left) = stretches
-                            .next()
-                            .ok_or_else(|| Error::device("a tile has too many values"))?;
-                    }
-                    let count = left.min(bytes.len() / size);
-                    dealt.push(Stretch {
-                        place: item * self.grid.whole().len() + place,
-                        bytes: &bytes[..count * size],
-                    });
-                    (bytes, place, left) = (&bytes[count * size..], place + count, left - count);
-                }
-                put(&dealt)
+        self.each_tile(backend, &mut |computed| {
+            let mut destinations = Destinations {
+                item_start: computed.item * self.grid.whole().len(),
+                current: 0..0,
+                later: self.grid.places_of(computed.tile).into_iter(),
             };
-            backend.download(stack, row, 0..tile.len(), &mut |bytes| {
-                if wide == size && self.matrix.omega.is_none() {
-                    return deal(bytes);
+            self.download_as::<T>(backend, &computed, &mut |bytes| {
+                if !is_bounded {
+                    infinite += count_infinite::<T>(bytes);
                 }
-                bytes.chunks(wide << 14).try_for_each(|bytes| {
-                    let mut values = vec![0.0; bytes.len() / wide];
-                    if wide == 4 { Dtype::F32 } else { Dtype::F64 }.decode(bytes, &mut values);
-                    if let Some(omega) = &self.matrix.omega {
-                        setup.refine(omega, &mut values, &mut pairs)?;
-                    }
-                    deal(bytemuck::cast_slice(
-                        &values.into_iter().map(T::from_f64).collect::<Vec<_>>(),
-                    ))
-                })
+                put(&destinations.place::<T>(bytes)?)
             })
         })?;
         if infinite > 0 {
-            let advice = if size == 4 {
-                "; ⟦precision f64⟧ reaches further"
-            } else {
-                ""
-            };
-            self.control.warn([Warning::new(
-                WarningKind::Precision,
-                format!(
-                    "{infinite} entries overflow f{} and are infinite{advice}",
-                    8 * size
-                ),
-            )]);
+            let bits = 8 * size_of::<T>();
+            let advice = if T::DTYPE == Dtype::F32 { "; ⟦precision f64⟧ reaches further" } else { "" };
+            let text = format!("{infinite} entries overflow f{bits} and are infinite{advice}");
+            self.control.warn([Warning::new(WarningKind::Precision, text)]);
         }
         Ok(())
     }
@@ -165,7 +170,7 @@ impl MatrixRun<'_> {
             ))
         };
         let mut values: Vec<T> = bytemuck::try_zeroed_vec(self.values()).map_err(too_large)?;
-        repsim_devices::host::ask_for_huge_pages(&mut values);
+        host::ask_for_huge_pages(&mut values);
         self.run::<T>(&mut |stretches| {
             copy_stretches(stretches, &mut values);
             Ok(())
@@ -176,24 +181,25 @@ impl MatrixRun<'_> {
     /// Streams the results into a `.npy` of `shape`, which appears whole or not at all.
     pub fn to_file(&self, precision: Precision, path: &Path, shape: &[usize]) -> Result<()> {
         let fail = |cause| write_failure(path, cause);
-        let size = precision.wide_bytes();
-        let header = repsim_io::npy::header(size, shape);
+        let value_bytes = precision.wide_bytes();
+        let header = repsim_io::npy::header(value_bytes, shape);
         let draft = Draft::new(repsim_io::folder_of(path))
             .map_err(|cause| Error::bad_file(path, format!("cannot write there: {}", cause.kind())))?;
         let mut file = draft.file();
         file.write_all(&header).map_err(fail)?;
         let mut put = |stretches: &[Stretch]| {
-            stretches.iter().try_for_each(|Stretch { place, bytes }| {
-                file.seek(SeekFrom::Start((header.len() + place * size) as u64))
-                    .and_then(|_| file.write_all(bytes))
-                    .map_err(fail)
-            })
+            for Stretch { place, bytes } in stretches {
+                let offset = header.len() + place * value_bytes;
+                file.seek(SeekFrom::Start(offset as u64)).map_err(fail)?;
+                file.write_all(bytes).map_err(fail)?;
+            }
+            Ok(())
         };
-        if size == 4 {
-            self.run::<f32>(&mut put)
+        if precision == Precision::F64 {
+            self.run::<f64>(&mut put)?;
         } else {
-            self.run::<f64>(&mut put)
-        }?;
+            self.run::<f32>(&mut put)?;
+        }
         // NFS and Lustre may report a failed write only now.
         file.sync_all().map_err(fail)?;
         draft.publish(path).map_err(fail)?;
@@ -201,41 +207,36 @@ impl MatrixRun<'_> {
         Ok(())
     }
 
-    /// Writes the results to device memory, on the stream that `open` gives a back end for.
+    /// Writes the results to device memory, on the given stream.
     ///
     /// # Safety
     /// `address` must have room for [`MatrixRun::values`] of `T` in that stream's context, which nothing
     /// else uses meanwhile. The run must not be condensed.
     pub unsafe fn to_device<T: Float>(
         &self,
-        stream: &std::sync::Arc<repsim_cuda::cudarc::driver::CudaStream>,
+        stream: &Arc<CudaStream>,
         address: u64,
     ) -> Result<()> {
         let cuda =
             Cuda::on_stream(stream.clone(), self.precision, self.scratch)?.planned_for(self.gpu_memory, None);
-        spot_check(&cuda, &self.items[0].x.1)?;
-        let at = |place: usize| address + (place * size_of::<T>()) as u64;
+        spot_check(&cuda, &self.items[0].x.layer)?;
+        let address_of = |place: usize| address + (place * size_of::<T>()) as u64;
         if self.precision.wide_bytes() == size_of::<T>() {
-            self.each_tile(&cuda, &mut |stack, row, (item, _), tile| {
-                let corner = item * self.grid.whole().len();
+            self.each_tile(&cuda, &mut |ComputedTile { stack, row, item, tile, .. }| {
+                let item_start = address_of(item * self.grid.whole().len());
                 // SAFETY: the tile lies within the result, which the caller has room for.
-                unsafe { cuda.copy_out(stack, row, tile, at(corner), self.grid.cols) }
+                unsafe { cuda.copy_out(stack, row, tile, item_start, self.grid.cols) }
             })?;
         } else {
+            // The values change their type on the host.
             self.to_host::<T>(&cuda, &mut |stretches| {
-                stretches.iter().try_for_each(|&Stretch { place, bytes }| {
-                    let copied = stream.context().bind_to_thread().and_then(|()| {
-                        // SAFETY: as above; and the stream is synchronised while `bytes` is still alive.
-                        unsafe {
-                            repsim_cuda::cudarc::driver::result::memcpy_htod_async(
-                                at(place),
-                                bytes,
-                                stream.cu_stream(),
-                            )
-                        }
-                    });
-                    copied.and_then(|()| stream.synchronize()).map_err(Error::device)
-                })
+                for &Stretch { place, bytes } in stretches {
+                    stream.context().bind_to_thread().map_err(Error::device)?;
+                    // SAFETY: the stretch lies within the result, and the stream is synchronised while `bytes` is still alive.
+                    unsafe { memcpy_htod_async(address_of(place), bytes, stream.cu_stream()) }.map_err(Error::device)?;
+                    stream.synchronize().map_err(Error::device)?;
+                }
+                Ok(())
             })?;
         }
         cuda.synchronize()

@@ -15,3 +15,8 @@ pub fn for_weighted_sums(resamples: usize, edge: usize, wide_bytes: usize) -> us
 pub fn for_survey(features: usize) -> usize {
     288 * features + (1 << 20)
 }
+
+pub const PANEL_PADDING_ROWS: usize = 48;
+pub const FIXED_BYTES: usize = 2 << 20;
+pub const SURVEY_BYTES_PER_COLUMN: usize = 288;
+pub const SURVEY_FIXED_BYTES: usize = 1 << 20;

@@ -1,0 +1,235 @@
+//! Checks a batch of matrices, and computes its tiles one after another.
+
+use std::sync::Arc;
+
+use repsim_core::backend::{BackendExt, Job, Purpose, Stack};
+use repsim_core::{Backend, Error, Precision, Result, RowNorm, Tile};
+use repsim_devices::{Wanted, Workers};
+
+use super::bandwidth::gaussian_rates;
+use super::grid::Grid;
+use super::item::{Item, Sides};
+use super::kind::Kind;
+use super::options::Matrix;
+use super::projection::exponential_setup;
+use super::setup::{Setup, survey_items};
+use super::sizes::Dimensions;
+use crate::prepare::HostProducts;
+use crate::request::{Control, DeviceKind, Hardware};
+
+/// A CPU's cost of finishing one entry and handing it over, in the flops that a GEMM does in that time.
+const FLOPS_PER_ENTRY_WRITTEN: f64 = 100.0;
+
+/// A GPU stages each upload whole, so uploads are kept small.
+const MOST_UPLOADED_VALUES: usize = 1 << 19;
+
+/// Matrices of one kind and one shape, checked and sized for a budget.
+pub struct MatrixRun<'a> {
+    pub(super) matrix: &'a Matrix,
+    pub(super) items: Vec<Item<'a>>,
+    pub(super) grid: Grid,
+    items_per_stack: usize,
+    pub(super) scratch: u64,
+    hardware: Hardware,
+    pub(super) gpu_memory: u64,
+    device: DeviceKind,
+    /// Why a GPU was passed over, if one was.
+    device_reason: Option<String>,
+    pub(super) precision: Precision,
+    pub(super) control: &'a Control,
+}
+
+/// A stack that holds the same tile of consecutive items.
+struct FilledStack<'a> {
+    stack: Stack,
+    first_item: usize,
+    /// One for each row of the stack.
+    setups: Arc<[Setup<'a>]>,
+    tile: Tile,
+}
+
+/// One item's tile, in a row of a stack.
+pub struct ComputedTile<'t> {
+    pub stack: &'t Stack,
+    pub row: usize,
+    pub item: usize,
+    pub setup: &'t Setup<'t>,
+    pub tile: &'t Tile,
+}
+
+impl<'a> MatrixRun<'a> {
+    /// All items have the shapes of the first. With `condensed`, only the pairs i < j of X are computed.
+    pub fn new(
+        matrix: &'a Matrix,
+        items: &[Item<'a>],
+        condensed: bool,
+        precision: Precision,
+        hardware: &Hardware,
+        control: &'a Control,
+    ) -> Result<Self> {
+        let first = items.first().ok_or_else(|| Error::input("the batch is empty"))?;
+        check_shapes(first, condensed)?;
+        let Sides { x, w } = first.layers();
+        matrix.check(w.samples(), x.features(), condensed)?;
+        let dimensions = Dimensions {
+            items: items.len(),
+            rows: x.samples(),
+            cols: w.samples(),
+            features: x.features(),
+            projected_features: matrix.omega.as_ref().map_or(0, |omega| omega.ncols()),
+            condensed,
+            // The exponential magnifies rounding errors, and its operands have few columns, so f64 costs little.
+            precision: if matrix.omega.is_some() { Precision::F64 } else { precision },
+        };
+
+        let layers: Vec<_> = items.iter().map(Item::layers).flat_map(|sides| [sides.x, sides.w]).collect();
+        let entries = items.len() as f64 * dimensions.rows as f64 * dimensions.cols as f64;
+        let flops = entries * (2.0 * dimensions.features as f64 + FLOPS_PER_ENTRY_WRITTEN);
+        let (device, device_reason) = hardware.choose_for(&layers, || flops);
+        let gpu_memory = hardware.gpu_memory(device);
+        let sizes = dimensions.sizes(device, hardware.memory(), gpu_memory)?;
+        Ok(Self {
+            matrix,
+            items: items.iter().map(|item| item.stoppable(control)).collect(),
+            grid: sizes.grid,
+            items_per_stack: sizes.items_per_stack,
+            scratch: sizes.scratch,
+            hardware: *hardware,
+            gpu_memory,
+            device,
+            device_reason,
+            precision: dimensions.precision,
+            control,
+        })
+    }
+
+    /// The shape of one item's result.
+    pub fn shape(&self) -> Vec<usize> {
+        if self.grid.condensed { vec![self.grid.whole().len()] } else { vec![self.grid.rows, self.grid.cols] }
+    }
+
+    /// The number of values in the result.
+    pub fn values(&self) -> usize {
+        self.items.len() * self.grid.whole().len()
+    }
+
+    pub(super) fn open(&self) -> Result<Workers> {
+        self.hardware.announce((self.device, self.device_reason.clone()), self.control)?;
+        let wanted = Wanted::one(self.device, self.precision, self.scratch, self.gpu_memory);
+        Workers::open(&self.hardware, wanted, &self.items[0].x.layer, self.control)
+    }
+
+    fn set_up(&self, backend: &dyn Backend, items: &[Item<'a>]) -> Result<Vec<Setup<'a>>> {
+        let matrix = self.matrix;
+        if let Some(omega) = &matrix.omega {
+            return items.iter().map(|item| exponential_setup(backend, matrix, item, omega)).collect();
+        }
+        let norm = match matrix.kind {
+            Kind::Cosine => RowNorm::Unit,
+            Kind::Correlation => RowNorm::CentredUnit,
+            _ => RowNorm::None,
+        };
+        let surveys = survey_items(backend, items, norm)?;
+        let mut setups = Vec::new();
+        for (setup, item) in Setup::of_items(matrix, items, &surveys, norm, self.precision).into_iter().zip(items) {
+            let mut setup = setup?;
+            if matrix.kind.gaussian_form().is_some() {
+                setup.rates = gaussian_rates(backend, matrix, item, &setup, &self.grid, self.control)?;
+            }
+            setups.push(setup);
+        }
+        Ok(setups)
+    }
+
+    /// Stores each item's tile in its row of `stack`. Those of promoted items are then replaced by the host's.
+    fn fill(&self, backend: &dyn Backend, setups: &[Setup], tile: &Tile, stack: &mut Stack) -> Result<()> {
+        if !setups.iter().all(|setup| setup.is_promoted) {
+            let jobs: Vec<Job> = setups.iter().map(Setup::job).collect();
+            backend.fill(&jobs, tile, stack, 0)?;
+        }
+        for (row, setup) in setups.iter().enumerate() {
+            if setup.is_promoted {
+                self.upload_in_f64(backend, setup, tile, stack, row)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Computes a tile on the host in f64, by bands of rows, and uploads it to a row of a stack.
+    fn upload_in_f64(&self, backend: &dyn Backend, setup: &Setup, tile: &Tile, stack: &mut Stack, row: usize) -> Result<()> {
+        let wide_bytes = self.precision.wide_bytes();
+        let band_height = (MOST_UPLOADED_VALUES / tile.cols.len()).max(1);
+        for top in tile.rows.clone().step_by(band_height) {
+            let left = if tile.upper { top } else { tile.cols.start };
+            let band = Tile { rows: top..tile.rows.end.min(top + band_height), cols: left..tile.cols.end, upper: tile.upper };
+            if band.is_empty() {
+                continue;
+            }
+            let start = tile.row_start(top - tile.rows.start);
+            backend.upload(stack, row..row + 1, start..start + band.len(), &|_, out| {
+                HostProducts::new(self.scratch).tile(setup.job(), &band, |place, value| {
+                    self.precision.encode_wide(value, &mut out[place * wide_bytes..][..wide_bytes])
+                })
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Hands every tile of every item to `emit`. Two stacks take turns: one is filled while the other is emitted.
+    pub(super) fn each_tile(&self, backend: &dyn Backend, emit: &mut (dyn FnMut(ComputedTile) -> Result<()> + Send)) -> Result<()> {
+        let step = self.control.begin("computing", self.values() as f64);
+        let mut emit_stack = |filled: &Option<FilledStack>| {
+            let Some(FilledStack { stack, first_item, setups, tile }) = filled else {
+                return Ok(());
+            };
+            step.advance((setups.len() * tile.len()) as f64);
+            for (row, setup) in setups.iter().enumerate() {
+                emit(ComputedTile { stack, row, item: first_item + row, setup, tile })?;
+            }
+            Ok(())
+        };
+
+        let mut to_emit = None;
+        let mut emitted = None::<FilledStack>;
+        for (batch, items) in self.items.chunks(self.items_per_stack).enumerate() {
+            let first_item = batch * self.items_per_stack;
+            let setups: Arc<[Setup]> = self.set_up(backend, items)?.into();
+            for tile in self.grid.tiles() {
+                self.control.check()?;
+                let reusable = emitted.take().filter(|emitted| emitted.setups.len() == setups.len());
+                let mut stack = match reusable {
+                    Some(emitted) => emitted.stack,
+                    None => backend.stack(setups.len(), self.grid.tile_len(), Purpose::Output)?,
+                };
+                let (emitting, filling) = rayon::join(|| emit_stack(&to_emit), || self.fill(backend, &setups, &tile, &mut stack));
+                emitting?;
+                filling?;
+                emitted = to_emit.replace(FilledStack { stack, first_item, setups: setups.clone(), tile });
+            }
+        }
+        emit_stack(&to_emit)
+    }
+}
+
+/// Fails unless an item's X and W make a matrix with some entries.
+fn check_shapes(item: &Item, condensed: bool) -> Result<()> {
+    let Sides { x, w } = item.layers();
+    let features = x.features();
+    if let Some(given) = &item.w {
+        if condensed {
+            return Err(Error::input("⟦condensed⟧ takes X alone").about(&given.name));
+        }
+        if w.features() != features {
+            let cause = format!("it has {} features, but {} has {features}", w.features(), item.x.name);
+            return Err(Error::input(cause).about(&given.name));
+        }
+    }
+    if x.samples() * w.samples() * features == 0 {
+        return Err(Error::input(format!(
+            "there is nothing to compute from {} × {features} and {} × {features} values",
+            x.samples(),
+            w.samples()
+        )));
+    }
+    Ok(())
+}
