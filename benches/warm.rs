@@ -13,7 +13,7 @@ use repsim::cuda::Resident;
 use repsim::cuda::cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr};
 use repsim::{Device, Matrix, Options, Precision};
 use repsim_core::{Layer, Source};
-use repsim_engine::matrix::{Item, MatrixRun};
+use repsim_engine::matrix::{Item, MatrixRun, NamedLayer};
 use repsim_engine::{Control, Hardware, Request};
 use repsim_io::{Dataset, Inputs};
 
@@ -92,8 +92,8 @@ fn time_matrices(
     let x = repsim_io::open_one(Path::new(x_file))?;
     let w = repsim_io::open_one(Path::new(w_file))?;
     let item = |index| Item {
-        x: ("X".into(), Layer::new(x.at(index))),
-        w: Some(("W".into(), Layer::new(w.at(index)))),
+        x: NamedLayer::new("X", Layer::new(x.at(index))),
+        w: Some(NamedLayer::new("W", Layer::new(w.at(index)))),
     };
     let from_files = median_seconds(repeats, || {
         let items = Vec::from_iter((0..x.samples()).map(item));

@@ -2,15 +2,15 @@
 
 use ndarray::{Array, Array1, Array2, Array3, ArrayView2, ArrayView3, Axis, Dimension, IntoDimension};
 use repsim_core::Layer;
-use repsim_engine::matrix::{Item, MatrixRun};
+use repsim_engine::matrix::{Item, MatrixRun, NamedLayer};
 
 use crate::{Activations, Element, Error, Float, Matrix, Options, Result};
 
 /// The inputs of one matrix, under the names that messages give them.
 fn named_inputs<'a>(x: Layer<'a>, w: Option<Layer<'a>>) -> Item<'a> {
     Item {
-        x: ("X".into(), x),
-        w: w.map(|w| ("W".into(), w)),
+        x: NamedLayer::new("X", x),
+        w: w.map(|w| NamedLayer::new("W", w)),
     }
 }
 

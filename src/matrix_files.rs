@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use ndarray::Array2;
 use repsim_core::{Layer, Source};
 use repsim_engine::Control;
-use repsim_engine::matrix::{Item, MatrixRun};
+use repsim_engine::matrix::{Item, MatrixRun, NamedLayer};
 use repsim_io::{Dataset, ReadBudget, ReadOptions};
 
 use crate::{Error, Matrix, Options, Result};
@@ -35,9 +35,6 @@ pub struct MatrixFiles {
     pub omega: Option<PathBuf>,
 }
 
-/// A layer, and its name in messages.
-type NamedLayer = (String, Layer<'static>);
-
 /// A small array's shape and values.
 fn read_whole(spec: &Path) -> Result<(Vec<usize>, Vec<f64>)> {
     let tensor = repsim_io::open_one(spec)?;
@@ -64,7 +61,7 @@ fn read_omega(spec: &Path) -> Result<Array2<f64>> {
 }
 
 /// Each item of an array of (batch, rows, features).
-fn open_batch(spec: &Path, budget: ReadBudget) -> Result<Vec<NamedLayer>> {
+fn open_batch(spec: &Path, budget: ReadBudget) -> Result<Vec<NamedLayer<'static>>> {
     let tensor = repsim_io::open_one_within(spec, budget)?;
     let shape = tensor.shape();
     if shape.len() < 3 || shape.contains(&0) {
@@ -76,7 +73,7 @@ fn open_batch(spec: &Path, budget: ReadBudget) -> Result<Vec<NamedLayer>> {
     let mut layers = Vec::new();
     for index in 0..tensor.samples() {
         let name = format!("{}, item {index}", spec.display());
-        layers.push((name, Layer::new(tensor.at(index))));
+        layers.push(NamedLayer::new(name, Layer::new(tensor.at(index))));
     }
     Ok(layers)
 }
@@ -164,7 +161,12 @@ impl MatrixFiles {
     }
 
     /// X or W: one layer, or with `batch` one for each matrix.
-    fn open_input(&self, spec: &Path, budget: ReadBudget, control: &Control) -> Result<Vec<NamedLayer>> {
+    fn open_input(
+        &self,
+        spec: &Path,
+        budget: ReadBudget,
+        control: &Control,
+    ) -> Result<Vec<NamedLayer<'static>>> {
         if self.batch && !self.axes.is_empty() {
             return Err(Error::input(
                 "⟦batch⟧ says what the axes are, so it cannot go with ⟦axes⟧",
@@ -183,7 +185,10 @@ impl MatrixFiles {
         };
         let dataset = Dataset::of_specs(spec, None, &reading)?;
         dataset.announce(control);
-        Ok(vec![(spec.display().to_string(), dataset.layers().remove(0))])
+        Ok(vec![NamedLayer::new(
+            spec.display().to_string(),
+            dataset.layers().remove(0),
+        )])
     }
 
     /// The declarations of axes for X or W: all but those that name only the other input.

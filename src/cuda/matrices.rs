@@ -7,7 +7,7 @@ use repsim_cuda::cudarc::driver::{
     CudaContext, CudaSlice, CudaStream, DevicePtrMut, DeviceRepr, ValidAsZeroBits,
 };
 use repsim_engine::Hardware;
-use repsim_engine::matrix::{Item, MatrixRun};
+use repsim_engine::matrix::{Item, MatrixRun, NamedLayer};
 
 use super::resident::Resident;
 use crate::{Device, Error, Float, Matrix, Options, Result};
@@ -63,8 +63,8 @@ pub(super) fn with_run<R>(
         // SAFETY: both buffers were checked just above, and they stay borrowed until `finish` has returned.
         let item = unsafe {
             Item {
-                x: ("X".into(), x.layer(context, index)),
-                w: w.map(|w| ("W".into(), w.layer(context, index))),
+                x: NamedLayer::new("X", x.layer(context, index)),
+                w: w.map(|w| NamedLayer::new("W", w.layer(context, index))),
             }
         };
         items.push(item);

@@ -1,7 +1,7 @@
 use ndarray::{Array2, ArrayView2, Axis, concatenate, s};
 use repsim_core::{Error, Layer, Metric, Precision, Result};
 use repsim_cpu::reference::matrix as reference;
-use repsim_engine::matrix::{Item, Kind, Matrix, MatrixRun};
+use repsim_engine::matrix::{Item, Kind, Matrix, MatrixRun, NamedLayer};
 use repsim_engine::{Control, Hardware};
 
 use crate::synthetic::noise;
@@ -110,8 +110,8 @@ pub fn check(
     let moved = &some * (1.0 + 1e-5 * noise(12, some.nrows(), some.ncols()));
     let w = concatenate(Axis(0), &[some, moved.view()]).map_err(Error::failure)?;
     let items = [Item {
-        x: ("X".into(), case.layers[0].clone()),
-        w: Some(("W".into(), Layer::new(w.clone()))),
+        x: NamedLayer::new("X", case.layers[0].clone()),
+        w: Some(NamedLayer::new("W", Layer::new(w.clone()))),
     }];
     let control = Control::default();
     for (quantity, kind, matrix, expected) in variants(x.view(), w.view()) {

@@ -12,15 +12,28 @@ use crate::prepare::median;
 use crate::request::Control;
 
 /// Each column's 1/2σ², in the units of the setup's operands.
-pub fn gaussian_rates(backend: &dyn Backend, matrix: &Matrix, item: &Item, setup: &Setup, grid: &Grid, control: &Control) -> Result<Vec<f64>> {
+pub fn gaussian_rates(
+    backend: &dyn Backend,
+    matrix: &Matrix,
+    item: &Item,
+    setup: &Setup,
+    grid: &Grid,
+    control: &Control,
+) -> Result<Vec<f64>> {
     let scale = setup.scales.x;
     let rate = |scaled_sigma: f64| (0.5 / scaled_sigma / scaled_sigma).min(f64::MAX);
     let scaled_sigma = match &matrix.bandwidth {
-        Some(Bandwidth::PerRow(sigmas)) => return Ok(sigmas.iter().map(|sigma| rate(sigma * scale)).collect()),
+        Some(Bandwidth::PerRow(sigmas)) => {
+            return Ok(sigmas.iter().map(|sigma| rate(sigma * scale)).collect());
+        }
         Some(Bandwidth::Sigma(sigma)) => sigma * scale,
         Some(Bandwidth::Median) | None => {
             let median = median_distance(backend, item, setup, grid)?;
-            control.note(format!("{}: σ = {}, the median distance", item.x.name, median / scale));
+            control.note(format!(
+                "{}: σ = {}, the median distance",
+                item.x.name,
+                median / scale
+            ));
             median
         }
     };
@@ -32,11 +45,22 @@ fn median_distance(backend: &dyn Backend, item: &Item, setup: &Setup, grid: &Gri
     const MOST_HOST_EDGE: usize = 256;
 
     let job = setup.squared_distance_job();
-    let pairs = Grid { condensed: item.w.is_none(), ..*grid };
+    let pairs = Grid {
+        condensed: item.w.is_none(),
+        ..*grid
+    };
     let median = if setup.is_promoted {
         // These tiles take no more memory in f64 than the grid's do.
         let edge = (grid.height.min(grid.width) / 2).clamp(1, MOST_HOST_EDGE);
-        median_entry(&*host::f64_backend(0), job, &Grid { height: edge, width: edge, ..pairs })?
+        median_entry(
+            &*host::f64_backend(0),
+            job,
+            &Grid {
+                height: edge,
+                width: edge,
+                ..pairs
+            },
+        )?
     } else {
         median_entry(backend, job, &pairs)?
     };
@@ -52,7 +76,9 @@ fn median_distance(backend: &dyn Backend, item: &Item, setup: &Setup, grid: &Gri
 /// The median of a job's entries, none of which is negative.
 fn median_entry(backend: &dyn Backend, job: Job, grid: &Grid) -> Result<f64> {
     if grid.whole().is_empty() {
-        return Err(Error::input("one row has no median distance; give ⟦sigma⟧ a number"));
+        return Err(Error::input(
+            "one row has no median distance; give ⟦sigma⟧ a number",
+        ));
     }
     let mut stack = backend.stack(1, grid.tile_len(), Purpose::Output)?;
     median::of(backend, grid.whole().len(), |mut digits| {

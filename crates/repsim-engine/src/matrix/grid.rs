@@ -34,7 +34,8 @@ impl Grid {
     /// The tiles, band of rows by band of rows.
     pub fn tiles(self) -> impl Iterator<Item = Tile> {
         let tops = (0..self.rows).step_by(self.height);
-        tops.flat_map(move |top| self.tiles_of_band(top)).filter(|tile| !tile.is_empty())
+        tops.flat_map(move |top| self.tiles_of_band(top))
+            .filter(|tile| !tile.is_empty())
     }
 
     fn tiles_of_band(self, top: usize) -> impl Iterator<Item = Tile> {
@@ -69,7 +70,13 @@ mod tests {
     #[test]
     fn each_entry_of_a_tile_lands_in_its_place() {
         for (rows, cols, condensed) in [(7, 5, false), (9, 9, true), (1, 1, true)] {
-            let grid = Grid { rows, cols, height: 2, width: 4, condensed };
+            let grid = Grid {
+                rows,
+                cols,
+                height: 2,
+                width: 4,
+                condensed,
+            };
             let mut result = vec![None; grid.whole().len()];
             for tile in grid.tiles() {
                 for (place, pair) in grid.places_of(&tile).into_iter().flatten().zip(tile.pairs()) {

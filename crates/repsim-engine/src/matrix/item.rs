@@ -13,6 +13,16 @@ pub struct NamedLayer<'a> {
     pub layer: Layer<'a>,
 }
 
+impl<'a> NamedLayer<'a> {
+    /// Gives a layer a name.
+    pub fn new(name: impl Into<String>, layer: Layer<'a>) -> Self {
+        Self {
+            name: name.into(),
+            layer,
+        }
+    }
+}
+
 /// One X and its W.
 #[derive(Clone)]
 pub struct Item<'a> {
@@ -33,12 +43,21 @@ impl<'a> Item<'a> {
     /// X and W, where X stands in for a W that is absent.
     pub(super) fn layers(&self) -> Sides<Layer<'a>> {
         let w = self.w.as_ref().unwrap_or(&self.x);
-        Sides { x: self.x.layer.clone(), w: w.layer.clone() }
+        Sides {
+            x: self.x.layer.clone(),
+            w: w.layer.clone(),
+        }
     }
 
     /// The same item, with reads that fail once the run is stopped.
     pub(super) fn stoppable(&self, control: &Control) -> Self {
-        let stoppable = |side: &NamedLayer<'a>| NamedLayer { name: side.name.clone(), layer: control.stoppable(&side.layer) };
-        Self { x: stoppable(&self.x), w: self.w.as_ref().map(stoppable) }
+        let stoppable = |side: &NamedLayer<'a>| NamedLayer {
+            name: side.name.clone(),
+            layer: control.stoppable(&side.layer),
+        };
+        Self {
+            x: stoppable(&self.x),
+            w: self.w.as_ref().map(stoppable),
+        }
     }
 }

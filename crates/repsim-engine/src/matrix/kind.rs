@@ -75,6 +75,9 @@ impl FromStr for Kind {
         }
         let names = NAMES.map(|(_, name)| name);
         let hint = did_you_mean(text, names);
-        Err(Error::input(format!("unknown kind '{text}'{hint}: use {}", names.join(", "))))
+        Err(Error::input(format!(
+            "unknown kind '{text}'{hint}: use {}",
+            names.join(", ")
+        )))
     }
 }

@@ -142,7 +142,9 @@ impl Matrix {
     fn check_omega(&self, features: usize) -> Result<()> {
         let kind = self.kind;
         match &self.omega {
-            None if kind == Kind::ExponentialDistanceSquared => Err(Error::input(format!("{kind} needs ⟦omega⟧"))),
+            None if kind == Kind::ExponentialDistanceSquared => {
+                Err(Error::input(format!("{kind} needs ⟦omega⟧")))
+            }
             Some(omega) if omega.nrows() != features || omega.is_empty() => Err(Error::input(format!(
                 "{} has shape {:?}; it needs {features} rows, one for each feature, and a column or more",
                 self.name("⟦omega⟧"),
@@ -189,5 +191,8 @@ fn check_length(name: &str, values: &[f64], count: usize, things: &str) -> Resul
     if values.len() == count {
         return Ok(());
     }
-    Err(Error::input(format!("{name} has {} values, but there are {count} {things}", values.len())))
+    Err(Error::input(format!(
+        "{name} has {} values, but there are {count} {things}",
+        values.len()
+    )))
 }

@@ -79,10 +79,18 @@ impl<'a> MatrixRun<'a> {
             projected_features: matrix.omega.as_ref().map_or(0, |omega| omega.ncols()),
             condensed,
             // The exponential magnifies rounding errors, and its operands have few columns, so f64 costs little.
-            precision: if matrix.omega.is_some() { Precision::F64 } else { precision },
+            precision: if matrix.omega.is_some() {
+                Precision::F64
+            } else {
+                precision
+            },
         };
 
-        let layers: Vec<_> = items.iter().map(Item::layers).flat_map(|sides| [sides.x, sides.w]).collect();
+        let layers: Vec<_> = items
+            .iter()
+            .map(Item::layers)
+            .flat_map(|sides| [sides.x, sides.w])
+            .collect();
         let entries = items.len() as f64 * dimensions.rows as f64 * dimensions.cols as f64;
         let flops = entries * (2.0 * dimensions.features as f64 + FLOPS_PER_ENTRY_WRITTEN);
         let (device, device_reason) = hardware.choose_for(&layers, || flops);
@@ -105,7 +113,11 @@ impl<'a> MatrixRun<'a> {
 
     /// The shape of one item's result.
     pub fn shape(&self) -> Vec<usize> {
-        if self.grid.condensed { vec![self.grid.whole().len()] } else { vec![self.grid.rows, self.grid.cols] }
+        if self.grid.condensed {
+            vec![self.grid.whole().len()]
+        } else {
+            vec![self.grid.rows, self.grid.cols]
+        }
     }
 
     /// The number of values in the result.
@@ -114,7 +126,8 @@ impl<'a> MatrixRun<'a> {
     }
 
     pub(super) fn open(&self) -> Result<Workers> {
-        self.hardware.announce((self.device, self.device_reason.clone()), self.control)?;
+        self.hardware
+            .announce((self.device, self.device_reason.clone()), self.control)?;
         let wanted = Wanted::one(self.device, self.precision, self.scratch, self.gpu_memory);
         Workers::open(&self.hardware, wanted, &self.items[0].x.layer, self.control)
     }
@@ -122,7 +135,10 @@ impl<'a> MatrixRun<'a> {
     fn set_up(&self, backend: &dyn Backend, items: &[Item<'a>]) -> Result<Vec<Setup<'a>>> {
         let matrix = self.matrix;
         if let Some(omega) = &matrix.omega {
-            return items.iter().map(|item| exponential_setup(backend, matrix, item, omega)).collect();
+            return items
+                .iter()
+                .map(|item| exponential_setup(backend, matrix, item, omega))
+                .collect();
         }
         let norm = match matrix.kind {
             Kind::Cosine => RowNorm::Unit,
@@ -131,7 +147,10 @@ impl<'a> MatrixRun<'a> {
         };
         let surveys = survey_items(backend, items, norm)?;
         let mut setups = Vec::new();
-        for (setup, item) in Setup::of_items(matrix, items, &surveys, norm, self.precision).into_iter().zip(items) {
+        for (setup, item) in Setup::of_items(matrix, items, &surveys, norm, self.precision)
+            .into_iter()
+            .zip(items)
+        {
             let mut setup = setup?;
             if matrix.kind.gaussian_form().is_some() {
                 setup.rates = gaussian_rates(backend, matrix, item, &setup, &self.grid, self.control)?;
@@ -156,19 +175,31 @@ impl<'a> MatrixRun<'a> {
     }
 
     /// Computes a tile on the host in f64, by bands of rows, and uploads it to a row of a stack.
-    fn upload_in_f64(&self, backend: &dyn Backend, setup: &Setup, tile: &Tile, stack: &mut Stack, row: usize) -> Result<()> {
+    fn upload_in_f64(
+        &self,
+        backend: &dyn Backend,
+        setup: &Setup,
+        tile: &Tile,
+        stack: &mut Stack,
+        row: usize,
+    ) -> Result<()> {
         let wide_bytes = self.precision.wide_bytes();
         let band_height = (MOST_UPLOADED_VALUES / tile.cols.len()).max(1);
         for top in tile.rows.clone().step_by(band_height) {
             let left = if tile.upper { top } else { tile.cols.start };
-            let band = Tile { rows: top..tile.rows.end.min(top + band_height), cols: left..tile.cols.end, upper: tile.upper };
+            let band = Tile {
+                rows: top..tile.rows.end.min(top + band_height),
+                cols: left..tile.cols.end,
+                upper: tile.upper,
+            };
             if band.is_empty() {
                 continue;
             }
             let start = tile.row_start(top - tile.rows.start);
             backend.upload(stack, row..row + 1, start..start + band.len(), &|_, out| {
                 HostProducts::new(self.scratch).tile(setup.job(), &band, |place, value| {
-                    self.precision.encode_wide(value, &mut out[place * wide_bytes..][..wide_bytes])
+                    self.precision
+                        .encode_wide(value, &mut out[place * wide_bytes..][..wide_bytes])
                 })
             })?;
         }
@@ -176,15 +207,31 @@ impl<'a> MatrixRun<'a> {
     }
 
     /// Hands every tile of every item to `emit`. Two stacks take turns: one is filled while the other is emitted.
-    pub(super) fn each_tile(&self, backend: &dyn Backend, emit: &mut (dyn FnMut(ComputedTile) -> Result<()> + Send)) -> Result<()> {
+    pub(super) fn each_tile(
+        &self,
+        backend: &dyn Backend,
+        emit: &mut (dyn FnMut(ComputedTile) -> Result<()> + Send),
+    ) -> Result<()> {
         let step = self.control.begin("computing", self.values() as f64);
         let mut emit_stack = |filled: &Option<FilledStack>| {
-            let Some(FilledStack { stack, first_item, setups, tile }) = filled else {
+            let Some(FilledStack {
+                stack,
+                first_item,
+                setups,
+                tile,
+            }) = filled
+            else {
                 return Ok(());
             };
             step.advance((setups.len() * tile.len()) as f64);
             for (row, setup) in setups.iter().enumerate() {
-                emit(ComputedTile { stack, row, item: first_item + row, setup, tile })?;
+                emit(ComputedTile {
+                    stack,
+                    row,
+                    item: first_item + row,
+                    setup,
+                    tile,
+                })?;
             }
             Ok(())
         };
@@ -196,15 +243,25 @@ impl<'a> MatrixRun<'a> {
             let setups: Arc<[Setup]> = self.set_up(backend, items)?.into();
             for tile in self.grid.tiles() {
                 self.control.check()?;
-                let reusable = emitted.take().filter(|emitted| emitted.setups.len() == setups.len());
+                let reusable = emitted
+                    .take()
+                    .filter(|emitted| emitted.setups.len() == setups.len());
                 let mut stack = match reusable {
                     Some(emitted) => emitted.stack,
                     None => backend.stack(setups.len(), self.grid.tile_len(), Purpose::Output)?,
                 };
-                let (emitting, filling) = rayon::join(|| emit_stack(&to_emit), || self.fill(backend, &setups, &tile, &mut stack));
+                let (emitting, filling) = rayon::join(
+                    || emit_stack(&to_emit),
+                    || self.fill(backend, &setups, &tile, &mut stack),
+                );
                 emitting?;
                 filling?;
-                emitted = to_emit.replace(FilledStack { stack, first_item, setups: setups.clone(), tile });
+                emitted = to_emit.replace(FilledStack {
+                    stack,
+                    first_item,
+                    setups: setups.clone(),
+                    tile,
+                });
             }
         }
         emit_stack(&to_emit)
@@ -220,7 +277,11 @@ fn check_shapes(item: &Item, condensed: bool) -> Result<()> {
             return Err(Error::input("⟦condensed⟧ takes X alone").about(&given.name));
         }
         if w.features() != features {
-            let cause = format!("it has {} features, but {} has {features}", w.features(), item.x.name);
+            let cause = format!(
+                "it has {} features, but {} has {features}",
+                w.features(),
+                item.x.name
+            );
             return Err(Error::input(cause).about(&given.name));
         }
     }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use repsim_core::backend::{Curve, Epilogue, Job};
-use repsim_core::{Backend, Error, Flaw, Layer, Operand, Precision, Recipe, Result, RowNorm, Survey, Undefined, scale_for};
+use repsim_core::{
+    Backend, Error, Flaw, Layer, Operand, Precision, Recipe, Result, RowNorm, Survey, Undefined, scale_for,
+};
 
 use super::item::{Item, NamedLayer, Sides};
 use super::kind::Kind;
@@ -45,7 +47,10 @@ pub struct Projection<'a> {
 
 /// Surveys all items' X and W in one call, so that a device can batch them.
 pub fn survey_items(backend: &dyn Backend, items: &[Item], norm: RowNorm) -> Result<Vec<Sides<Arc<Survey>>>> {
-    let sides: Vec<&NamedLayer> = items.iter().flat_map(|item| std::iter::once(&item.x).chain(&item.w)).collect();
+    let sides: Vec<&NamedLayer> = items
+        .iter()
+        .flat_map(|item| std::iter::once(&item.x).chain(&item.w))
+        .collect();
     let layers: Vec<&Layer> = sides.iter().map(|side| &side.layer).collect();
     let mut surveys = Vec::new();
     for (survey, side) in backend.survey(&layers, norm)?.into_iter().zip(sides) {
@@ -56,7 +61,10 @@ pub fn survey_items(backend: &dyn Backend, items: &[Item], norm: RowNorm) -> Res
     let mut x_place = 0;
     for item in items {
         let w_place = if item.w.is_some() { x_place + 1 } else { x_place };
-        by_item.push(Sides { x: surveys[x_place].clone(), w: surveys[w_place].clone() });
+        by_item.push(Sides {
+            x: surveys[x_place].clone(),
+            w: surveys[w_place].clone(),
+        });
         x_place = w_place + 1;
     }
     Ok(by_item)
@@ -95,10 +103,16 @@ impl<'a> Setup<'a> {
             }
             let both = [&surveys.x, &surveys.w];
             if both.iter().any(|survey| survey.outruns(Precision::F64)) {
-                return Err(Error::input(format!("{}: {}, even for f64", item.x.name, Undefined::RangeTooWide)));
+                return Err(Error::input(format!(
+                    "{}: {}, even for f64",
+                    item.x.name,
+                    Undefined::RangeTooWide
+                )));
             }
             let mut setup = Self::distance(matrix, item, surveys, norm);
-            setup.is_promoted = both.iter().any(|survey| needs_f64(matrix.kind, survey, precision));
+            setup.is_promoted = both
+                .iter()
+                .any(|survey| needs_f64(matrix.kind, survey, precision));
             Ok(setup)
         };
         items.par_iter().zip(surveys).map(set_up).collect()
@@ -106,7 +120,10 @@ impl<'a> Setup<'a> {
 
     /// A shift would change the products, so each side is only scaled.
     pub fn gram(item: &Item<'a>, surveys: &Sides<Arc<Survey>>) -> Self {
-        let scales = Sides { x: scale_for(surveys.x.unshifted_peak()), w: scale_for(surveys.w.unshifted_peak()) };
+        let scales = Sides {
+            x: scale_for(surveys.x.unshifted_peak()),
+            w: scale_for(surveys.w.unshifted_peak()),
+        };
         let recipe = |scale| Recipe::new(RowNorm::None, vec![0.0; surveys.x.shift.len()], scale);
         Self {
             kind: Kind::Gram,
@@ -123,8 +140,17 @@ impl<'a> Setup<'a> {
     }
 
     /// Both sides take the shift of the one with more rows, and one scale.
-    pub fn distance(matrix: &Matrix, item: &Item<'a>, Sides { x, w }: &Sides<Arc<Survey>>, norm: RowNorm) -> Self {
-        let (taller, shorter) = if x.norms.len() >= w.norms.len() { (x, w) } else { (w, x) };
+    pub fn distance(
+        matrix: &Matrix,
+        item: &Item<'a>,
+        Sides { x, w }: &Sides<Arc<Survey>>,
+        norm: RowNorm,
+    ) -> Self {
+        let (taller, shorter) = if x.norms.len() >= w.norms.len() {
+            (x, w)
+        } else {
+            (w, x)
+        };
         let columns = 0..taller.shift.len();
         let weight = |column: usize| match &matrix.relevances {
             Some(relevances) => relevances[column].sqrt(),
@@ -139,10 +165,16 @@ impl<'a> Setup<'a> {
         Self {
             kind: matrix.kind,
             layers: item.layers(),
-            x_recipe: Recipe { scale: column_scales.collect(), ..taller.recipe(norm) },
+            x_recipe: Recipe {
+                scale: column_scales.collect(),
+                ..taller.recipe(norm)
+            },
             w_recipe: None,
             scales: Sides { x: scale, w: scale },
-            repeated: Sides { x: x.repeated_rows(), w: w.repeated_rows() },
+            repeated: Sides {
+                x: x.repeated_rows(),
+                w: w.repeated_rows(),
+            },
             // Equal layers have equal surveys.
             is_mirrored: x == w,
             is_promoted: false,
@@ -158,22 +190,41 @@ impl<'a> Setup<'a> {
 
     /// The job whose entries are squared distances, in the operands' units.
     pub fn squared_distance_job(&self) -> Job<'_> {
-        self.job_with(Epilogue::Distance { close: CLOSE, curve: Curve::Squared { offset: 0.0, gain: 1.0 } })
+        self.job_with(Epilogue::Distance {
+            close: CLOSE,
+            curve: Curve::Squared {
+                offset: 0.0,
+                gain: 1.0,
+            },
+        })
     }
 
     fn epilogue(&self) -> Epilogue<'_> {
         // Undoes both operands' scales.
         let gain = (1.0 / self.scales.x / self.scales.w).min(f64::MAX);
         let curve = if let Some(form) = self.kind.gaussian_form() {
-            Curve::Gaussian { rates: &self.rates, form }
+            Curve::Gaussian {
+                rates: &self.rates,
+                form,
+            }
         } else if let Some(Projection { squared_norms, .. }) = &self.projection {
-            Curve::Exponential { left: &squared_norms.x, right: &squared_norms.w, gain }
+            Curve::Exponential {
+                left: &squared_norms.x,
+                right: &squared_norms.w,
+                gain,
+            }
         } else {
             match self.kind {
                 Kind::Gram => return Epilogue::Product { gain },
-                Kind::Euclidean => Curve::Root { offset: 0.0, gain: 1.0 / self.scales.x },
+                Kind::Euclidean => Curve::Root {
+                    offset: 0.0,
+                    gain: 1.0 / self.scales.x,
+                },
                 // For unit rows, 1 − u·v is ‖u − v‖²/2.
-                Kind::Cosine | Kind::Correlation => Curve::Squared { offset: 0.0, gain: gain / 2.0 },
+                Kind::Cosine | Kind::Correlation => Curve::Squared {
+                    offset: 0.0,
+                    gain: gain / 2.0,
+                },
                 _ => Curve::Squared { offset: 0.0, gain },
             }
         };
@@ -181,8 +232,14 @@ impl<'a> Setup<'a> {
     }
 
     fn job_with<'s>(&'s self, epilogue: Epilogue<'s>) -> Job<'s> {
-        let left = Operand { layer: &self.layers.x, recipe: &self.x_recipe };
-        let right = Operand { layer: &self.layers.w, recipe: self.w_recipe.as_ref().unwrap_or(&self.x_recipe) };
+        let left = Operand {
+            layer: &self.layers.x,
+            recipe: &self.x_recipe,
+        };
+        let right = Operand {
+            layer: &self.layers.w,
+            recipe: self.w_recipe.as_ref().unwrap_or(&self.x_recipe),
+        };
         Job {
             repeated: [&self.repeated.x, &self.repeated.w],
             may_split: !self.is_mirrored,

@@ -72,10 +72,16 @@ fn copy_stretches<T: Float>(stretches: &[Stretch], result: &mut [T]) {
 fn count_infinite<T: Float>(bytes: &[u8]) -> usize {
     if T::DTYPE == Dtype::F32 {
         let (values, _) = bytes.as_chunks();
-        values.iter().filter(|&&value| f32::from_le_bytes(value).is_infinite()).count()
+        values
+            .iter()
+            .filter(|&&value| f32::from_le_bytes(value).is_infinite())
+            .count()
     } else {
         let (values, _) = bytes.as_chunks();
-        values.iter().filter(|&&value| f64::from_le_bytes(value).is_infinite()).count()
+        values
+            .iter()
+            .filter(|&&value| f64::from_le_bytes(value).is_infinite())
+            .count()
     }
 }
 
@@ -93,11 +99,17 @@ impl Destinations {
         let mut stretches = Vec::new();
         while !bytes.is_empty() {
             if self.current.is_empty() {
-                self.current = self.later.next().ok_or_else(|| Error::device("a tile has too many values"))?;
+                self.current = self
+                    .later
+                    .next()
+                    .ok_or_else(|| Error::device("a tile has too many values"))?;
             }
             let count = self.current.len().min(bytes.len() / size_of::<T>());
             let (placed, rest) = bytes.split_at(count * size_of::<T>());
-            stretches.push(Stretch { place: self.item_start + self.current.start, bytes: placed });
+            stretches.push(Stretch {
+                place: self.item_start + self.current.start,
+                bytes: placed,
+            });
             self.current.start += count;
             bytes = rest;
         }
@@ -107,10 +119,21 @@ impl Destinations {
 
 impl MatrixRun<'_> {
     /// Hands a tile's values to `sink` as the bytes of `T`, in order, in one piece or several.
-    fn download_as<T: Float>(&self, backend: &dyn Backend, computed: &ComputedTile, sink: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    fn download_as<T: Float>(
+        &self,
+        backend: &dyn Backend,
+        computed: &ComputedTile,
+        sink: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
         const CONVERTED_AT_ONCE: usize = 1 << 14;
 
-        let &ComputedTile { stack, row, setup, tile, .. } = computed;
+        let &ComputedTile {
+            stack,
+            row,
+            setup,
+            tile,
+            ..
+        } = computed;
         let wide = self.precision.wide();
         if wide == T::DTYPE && setup.projection.is_none() {
             return backend.download(stack, row, 0..tile.len(), sink);
@@ -150,7 +173,11 @@ impl MatrixRun<'_> {
         })?;
         if infinite > 0 {
             let bits = 8 * size_of::<T>();
-            let advice = if T::DTYPE == Dtype::F32 { "; ⟦precision f64⟧ reaches further" } else { "" };
+            let advice = if T::DTYPE == Dtype::F32 {
+                "; ⟦precision f64⟧ reaches further"
+            } else {
+                ""
+            };
             let text = format!("{infinite} entries overflow f{bits} and are infinite{advice}");
             self.control.warn([Warning::new(WarningKind::Precision, text)]);
         }
@@ -212,17 +239,19 @@ impl MatrixRun<'_> {
     /// # Safety
     /// `address` must have room for [`MatrixRun::values`] of `T` in that stream's context, which nothing
     /// else uses meanwhile. The run must not be condensed.
-    pub unsafe fn to_device<T: Float>(
-        &self,
-        stream: &Arc<CudaStream>,
-        address: u64,
-    ) -> Result<()> {
+    pub unsafe fn to_device<T: Float>(&self, stream: &Arc<CudaStream>, address: u64) -> Result<()> {
         let cuda =
             Cuda::on_stream(stream.clone(), self.precision, self.scratch)?.planned_for(self.gpu_memory, None);
         spot_check(&cuda, &self.items[0].x.layer)?;
         let address_of = |place: usize| address + (place * size_of::<T>()) as u64;
         if self.precision.wide_bytes() == size_of::<T>() {
-            self.each_tile(&cuda, &mut |ComputedTile { stack, row, item, tile, .. }| {
+            self.each_tile(&cuda, &mut |ComputedTile {
+                                            stack,
+                                            row,
+                                            item,
+                                            tile,
+                                            ..
+                                        }| {
                 let item_start = address_of(item * self.grid.whole().len());
                 // SAFETY: the tile lies within the result, which the caller has room for.
                 unsafe { cuda.copy_out(stack, row, tile, item_start, self.grid.cols) }
@@ -233,7 +262,8 @@ impl MatrixRun<'_> {
                 for &Stretch { place, bytes } in stretches {
                     stream.context().bind_to_thread().map_err(Error::device)?;
                     // SAFETY: the stretch lies within the result, and the stream is synchronised while `bytes` is still alive.
-                    unsafe { memcpy_htod_async(address_of(place), bytes, stream.cu_stream()) }.map_err(Error::device)?;
+                    unsafe { memcpy_htod_async(address_of(place), bytes, stream.cu_stream()) }
+                        .map_err(Error::device)?;
                     stream.synchronize().map_err(Error::device)?;
                 }
                 Ok(())

@@ -59,7 +59,11 @@ impl Dimensions {
     }
 
     fn least_scratch(&self) -> usize {
-        let least_edge = if self.projected_features > 0 { PROJECTION_EDGE } else { LEAST_EDGE };
+        let least_edge = if self.projected_features > 0 {
+            PROJECTION_EDGE
+        } else {
+            LEAST_EDGE
+        };
         let panels = (2 * least_edge + scratch::PANEL_PADDING_ROWS) * self.panel_row_bytes();
         let survey = scratch::SURVEY_BYTES_PER_COLUMN * self.features;
         panels.max(survey) + scratch::FIXED_BYTES + scratch::SURVEY_FIXED_BYTES
@@ -80,7 +84,9 @@ impl Dimensions {
         // Two stacks take turns, so a third of a GPU's share leaves some to spare.
         let most_stack_bytes = match device {
             DeviceKind::Cpu => MOST_CPU_STACK_BYTES,
-            DeviceKind::Cuda => (Shares::of(gpu_memory).stacks as usize / 3).clamp(1 << 10, MOST_GPU_STACK_BYTES),
+            DeviceKind::Cuda => {
+                (Shares::of(gpu_memory).stacks as usize / 3).clamp(1 << 10, MOST_GPU_STACK_BYTES)
+            }
         };
         let stack_values = (free / 8).min(most_stack_bytes) / self.precision.wide_bytes();
 
@@ -100,7 +106,13 @@ impl Dimensions {
         let items_in_stack = stack_values / (height * width);
         let items_in_memory = free / 8 / self.item_bytes();
         Ok(Sizes {
-            grid: Grid { rows: self.rows, cols: self.cols, height, width, condensed: self.condensed },
+            grid: Grid {
+                rows: self.rows,
+                cols: self.cols,
+                height,
+                width,
+                condensed: self.condensed,
+            },
             items_per_stack: items_in_stack.min(items_in_memory).clamp(1, self.items),
             scratch: free as u64 / 2,
         })

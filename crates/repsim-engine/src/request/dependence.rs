@@ -8,7 +8,7 @@ use super::Request;
 /// How a run's samples depend on each other. Folds, shuffles and resamples are all drawn from it.
 #[derive(Clone, Copy)]
 pub struct Dependence<'a> {
-    /// How many there are.
+    /// The number of samples.
     pub samples: usize,
     pub(crate) design: &'a Design,
     pub(crate) folds: &'a Folds,
@@ -16,12 +16,12 @@ pub struct Dependence<'a> {
 
 /// `rows` in `count` blocks of consecutive ones, whose sizes differ by at most 1. None is empty.
 pub(crate) fn blocks(rows: &[usize], count: usize) -> Vec<Vec<usize>> {
-    rows_by_label(&Vec::from_iter(
-        (0..rows.len()).map(|place| place * count / rows.len()),
-    ))
-    .into_iter()
-    .map(|places| places.into_iter().map(|place| rows[place]).collect())
-    .collect()
+    let mut blocks = vec![Vec::new(); count];
+    for (place, &row) in rows.iter().enumerate() {
+        blocks[place * count / rows.len()].push(row);
+    }
+    blocks.retain(|block| !block.is_empty());
+    blocks
 }
 
 impl<'a> Dependence<'a> {
@@ -46,7 +46,7 @@ impl<'a> Dependence<'a> {
             .by_groups()
             .filter(|_| self.design.order != RowOrder::Independent);
         let labels = self.design.groups.as_deref().or(of_folds)?;
-        // The one run of a time series is the whole series.
+        // A single label groups nothing, as when a time series has only one run.
         labels.iter().any(|&label| label != labels[0]).then_some(labels)
     }
 
@@ -60,7 +60,7 @@ impl<'a> Dependence<'a> {
         self.design.test.as_deref()
     }
 
-    /// Whether each row counts as a draw of its own.
+    /// Whether each row counts as an independent draw.
     pub fn is_independent(&self) -> bool {
         !self.is_time_series() && self.labels().is_none()
     }
@@ -79,7 +79,10 @@ impl<'a> Dependence<'a> {
         if let Some(labels) = self.labels().filter(|_| self.is_time_series()) {
             check_contiguous(labels)?;
         }
-        self.test().map_or(Ok(()), |test| self.check_test(test, request))
+        if let Some(test) = self.test() {
+            self.check_test(test, request)?;
+        }
+        Ok(())
     }
 
     fn check_lengths(&self) -> Result<()> {
@@ -108,11 +111,10 @@ impl<'a> Dependence<'a> {
                  each other in time",
             ));
         }
-        match self
-            .folds
-            .by_groups()
-            .and_then(|folds| first_divided(groups, folds))
-        {
+        let Some(fold_labels) = self.folds.by_groups() else {
+            return Ok(());
+        };
+        match first_divided(groups, fold_labels) {
             Some([first, second]) => Err(Error::input(format!(
                 "samples {first} and {second} are in one group of ⟦groups⟧, and ⟦folds⟧ puts them in different folds; \
                  leave out ⟦folds⟧, so that whole groups are dealt into folds"
@@ -164,6 +166,7 @@ fn first_divided<T: PartialEq>(groups: &[usize], sides: &[T]) -> Option<[usize; 
     })
 }
 
+/// Fails unless the rows of each group are consecutive.
 fn check_contiguous(labels: &[usize]) -> Result<()> {
     for rows in rows_by_label(labels) {
         if let Some([before, after]) = rows.array_windows().find(|[before, after]| before + 1 != *after) {
@@ -178,7 +181,7 @@ fn check_contiguous(labels: &[usize]) -> Result<()> {
     Ok(())
 }
 
-/// Test rows that are scattered over a time series lie beside training rows that are much like them.
+/// Fails if the test rows are scattered over a time series, since they would then lie beside training rows much like them.
 fn check_stretches(test: &[bool], tested: usize) -> Result<()> {
     const SHORTEST_MEAN_LENGTH: usize = 10;
     let stretches = test

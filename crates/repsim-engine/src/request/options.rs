@@ -4,7 +4,7 @@ use repsim_core::{Error, Measure, Precision, Result, Warning, WarningKind};
 use repsim_io::Folds;
 use serde::{Deserialize, Serialize};
 
-use super::uncertainty::Drawn;
+use super::uncertainty::SeedOrigin;
 use super::{Bootstrap, Permutations};
 
 macro_rules! define {
@@ -13,9 +13,9 @@ macro_rules! define {
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(default)]
         pub struct Request {
-            /// Without repeats.
+            /// The measures, each once.
             pub measures: Vec<Measure>,
-            /// Of the products.
+            /// The precision of the products.
             pub precision: Precision,
             /// Whether linear CKA takes the Gram route even where the feature route is cheaper.
             pub gram_route: bool,
@@ -28,8 +28,14 @@ macro_rules! define {
 
         impl Default for Request {
             fn default() -> Self {
-                let (measures, precision, gram_route, bootstrap, permutations) = Default::default();
-                Self { measures, precision, gram_route, bootstrap, permutations, $($name: $default),* }
+                Self {
+                    measures: Vec::new(),
+                    precision: Precision::default(),
+                    gram_route: false,
+                    bootstrap: None,
+                    permutations: None,
+                    $($name: $default),*
+                }
             }
         }
 
@@ -49,12 +55,14 @@ repsim_core::list_of_options!(define);
 impl Request {
     /// The default options, for `measures`.
     pub fn new(measures: &[Measure], precision: Precision) -> Self {
-        let unique = measures
-            .iter()
-            .enumerate()
-            .filter(|&(at, measure)| !measures[..at].contains(measure));
+        let mut unique = Vec::new();
+        for &measure in measures {
+            if !unique.contains(&measure) {
+                unique.push(measure);
+            }
+        }
         Self {
-            measures: unique.map(|(_, &measure)| measure).collect(),
+            measures: unique,
             precision,
             ..Self::default()
         }
@@ -83,19 +91,27 @@ impl Request {
         let Some(seed) = chosen.or(self.seed()) else {
             return self;
         };
-        let drawn = Drawn(chosen.is_none());
-        self.bootstrap
-            .iter_mut()
-            .filter(|own| own.drawn.0)
-            .for_each(|own| (own.seed, own.drawn) = (seed, drawn));
-        self.permutations
-            .iter_mut()
-            .filter(|own| own.drawn.0)
-            .for_each(|own| (own.seed, own.drawn) = (seed, drawn));
+        let origin = if chosen.is_some() {
+            SeedOrigin::Chosen
+        } else {
+            SeedOrigin::Drawn
+        };
+        if let Some(bootstrap) = &mut self.bootstrap
+            && bootstrap.seed_origin.is_drawn()
+        {
+            bootstrap.seed = seed;
+            bootstrap.seed_origin = origin;
+        }
+        if let Some(permutations) = &mut self.permutations
+            && permutations.seed_origin.is_drawn()
+        {
+            permutations.seed = seed;
+            permutations.seed_origin = origin;
+        }
         self
     }
 
-    /// The measure that is computed for one that was asked for.
+    /// The measure that is computed for one that was asked for. Debiased CKA is undefined below 4 samples.
     pub(crate) fn computed(measure: Measure, samples: usize) -> Measure {
         if measure == Measure::CkaDebiased && samples < 4 {
             Measure::Cka
@@ -106,18 +122,15 @@ impl Request {
 
     /// What the user should know about these options on `samples` samples.
     pub fn warnings(&self, samples: usize) -> impl Iterator<Item = Warning> {
-        let pairs = self
-            .measures
-            .iter()
-            .map(move |&asked| (asked, Self::computed(asked, samples)));
-        pairs
-            .filter(|(asked, computed)| asked != computed)
-            .map(move |(asked, computed)| {
-                let text = format!(
-                    "{asked} needs 4 samples and there are {samples}, so it falls back to {computed}"
-                );
-                Warning::new(WarningKind::Fallback, text)
-            })
+        self.measures.iter().filter_map(move |&asked| {
+            let computed = Self::computed(asked, samples);
+            if computed == asked {
+                return None;
+            }
+            let text =
+                format!("{asked} needs 4 samples and there are {samples}, so it falls back to {computed}");
+            Some(Warning::new(WarningKind::Fallback, text))
+        })
     }
 
     /// Fails if an option is out of range.
@@ -126,17 +139,24 @@ impl Request {
             return Err(Error::input("no measure was asked for"));
         }
         self.check_ranges()?;
-        let uncovered = self
+        let without_intervals = self
             .measures
             .iter()
             .find(|measure| measure.about().intervals.is_none());
-        if let Some(measure) = uncovered.filter(|_| self.bootstrap.is_some()) {
+        if self.bootstrap.is_some()
+            && let Some(measure) = without_intervals
+        {
             return Err(Error::input(format!(
                 "{measure} has no intervals, since no method has been shown to keep its coverage; \
                  score it without ⟦bootstrap⟧, or test it with ⟦permutations⟧"
             )));
         }
-        self.permutations.as_ref().map_or(Ok(()), Permutations::check)?;
-        self.bootstrap.as_ref().map_or(Ok(()), Bootstrap::check)
+        if let Some(permutations) = &self.permutations {
+            permutations.check()?;
+        }
+        if let Some(bootstrap) = &self.bootstrap {
+            bootstrap.check()?;
+        }
+        Ok(())
     }
 }

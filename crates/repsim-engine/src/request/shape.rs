@@ -1,13 +1,15 @@
+//! The size of a zoo, and which of its layers are scored against which.
+
 use std::ops::Range;
 
-use repsim_core::{Design, Error, Result, Slots};
+use repsim_core::{Design, Error, Layer, Result, Slots};
 use repsim_io::{Dataset, LayerName};
 use serde::{Deserialize, Serialize};
 
 /// The size of a zoo.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
-    /// The same for every layer.
+    /// The number of samples, which is the same for every layer.
     pub samples: usize,
     /// Each layer's columns of activations. A precomputed RDM has none.
     pub features: Vec<usize>,
@@ -30,44 +32,30 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// That of a zoo.
-    pub fn of(
-        zoo @ Dataset {
-            entries,
-            against,
-            has_gaps,
-            ..
-        }: &Dataset,
-    ) -> Result<Self> {
-        let first = entries.first().filter(|_| entries.len() > *against);
-        let samples = first
-            .ok_or_else(|| Error::input("there are no layers to score"))?
-            .layer
-            .samples();
-        if let Some(odd) = entries
-            .iter()
-            .find(|own| own.layer.samples() != samples || own.layer.samples() * own.layer.features() == 0)
-        {
-            return Err(Error::input(format!(
-                "{} is empty, or does not have {samples} samples",
-                odd.full_name()
-            )));
+    /// The shape of a zoo, which must have a layer to score, and the same samples in all.
+    pub fn of(zoo: &Dataset) -> Result<Self> {
+        let entries = &zoo.entries;
+        if entries.len() <= zoo.against {
+            return Err(Error::input("there are no layers to score"));
         }
-        let features = entries.iter().map(|own| {
-            if own.layer.is_rdm() {
-                0
-            } else {
-                own.layer.features()
+        let samples = entries[0].layer.samples();
+        for entry in entries {
+            if entry.layer.samples() != samples || samples * entry.layer.features() == 0 {
+                return Err(Error::input(format!(
+                    "{} is empty, or does not have {samples} samples",
+                    entry.full_name()
+                )));
             }
-        });
+        }
+        let features_of = |layer: &Layer| if layer.is_rdm() { 0 } else { layer.features() };
         let mut shape = Self {
             samples,
-            features: features.collect(),
+            features: entries.iter().map(|entry| features_of(&entry.layer)).collect(),
             rdms: entries.iter().map(|entry| entry.layer.is_rdm()).collect(),
             subjects: zoo.subjects,
             design: zoo.design.clone(),
-            against: *against,
-            has_gaps: *has_gaps,
+            against: zoo.against,
+            has_gaps: zoo.has_gaps,
             models: Vec::new(),
             by_depth: Vec::new(),
         };
@@ -78,14 +66,17 @@ impl Shape {
         Ok(shape)
     }
 
+    /// Fills in `models` and `by_depth`.
     pub(crate) fn find_models(&mut self, layers: &[LayerName], depths: &[usize]) {
         let (rows, columns) = layers.split_at(self.result_rows());
-        let runs = [rows, columns]
-            .into_iter()
-            .flat_map(|side| side.chunk_by(|a, b| a.model == b.model));
-        self.models = runs
-            .scan(0, |end, run| Some(std::mem::replace(end, *end + run.len())..*end))
-            .collect();
+        self.models.clear();
+        let mut start = 0;
+        for side in [rows, columns] {
+            for model in side.chunk_by(|a, b| a.model == b.model) {
+                self.models.push(start..start + model.len());
+                start += model.len();
+            }
+        }
         self.by_depth = Vec::from_iter(0..layers.len());
         for model in &self.models {
             self.by_depth[model.clone()].sort_by_key(|&layer| depths[layer]);
@@ -100,7 +91,7 @@ impl Shape {
 
     /// A layer's place in `models`.
     pub fn model_of(&self, layer: usize) -> usize {
-        self.models.partition_point(|own| own.end <= layer)
+        self.models.partition_point(|model| model.end <= layer)
     }
 
     /// One model as a zoo of its own.
@@ -166,8 +157,8 @@ impl Shape {
     /// The pairs of models that a measure needs.
     pub(crate) fn slots_of_models(&self, symmetric: bool) -> Slots {
         match self.sides().map(<[_]>::len) {
-            [all, _] if self.against == 0 && symmetric => Slots::Triangle(all),
-            [all, _] if self.against == 0 => Slots::Square(all),
+            [models, _] if self.against == 0 && symmetric => Slots::Triangle(models),
+            [models, _] if self.against == 0 => Slots::Square(models),
             [rows, columns] => Slots::Against { rows, columns },
         }
     }

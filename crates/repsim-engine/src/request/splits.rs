@@ -12,8 +12,9 @@ const INNER_BLOCKS: usize = 5;
 
 /// One fold, or the fixed test set.
 pub struct Split {
-    /// Group by group.
+    /// The training rows, group by group.
     pub train: Arc<[usize]>,
+    /// The held-out rows, rising.
     pub test: Arc<[usize]>,
     /// The sizes of the groups or blocks of `train`, which the choice of a penalty leaves out in turn. With none, it
     /// leaves out single rows.
@@ -23,8 +24,10 @@ pub struct Split {
 impl Dependence<'_> {
     /// The number of folds. A fixed test set is one, and there are never more than groups.
     pub fn fold_count(&self) -> usize {
+        if self.test().is_some() {
+            return 1;
+        }
         match self.labels() {
-            _ if self.test().is_some() => 1,
             Some(labels) => self.folds.count().min(rows_by_label(labels).len()),
             None => self.folds.count(),
         }
@@ -44,13 +47,15 @@ impl Dependence<'_> {
         if let Some(test) = self.test() {
             return Ok(vec![rows.into_iter().filter(|&row| test[row]).collect()]);
         }
+        if self.folds.by_groups().is_some() {
+            return self.folds.of(self.samples);
+        }
         match self.groups() {
-            _ if self.folds.by_groups().is_some() => self.folds.of(self.samples),
-            Some(groups) if self.folds.count() >= 2 => dealt(&groups, self.fold_count()),
-            None if self.is_time_series() => self
-                .folds
-                .of(self.samples)
-                .map(|folds| blocks(&rows, folds.len())),
+            Some(groups) if self.folds.count() >= 2 => folds_of_groups(&groups, self.fold_count()),
+            None if self.is_time_series() => {
+                let fold_count = self.folds.of(self.samples)?.len();
+                Ok(blocks(&rows, fold_count))
+            }
             _ => self.folds.of(self.samples),
         }
     }
@@ -68,8 +73,10 @@ impl Dependence<'_> {
         }
     }
 
+    /// Each fold's training and held-out rows.
     pub(crate) fn splits(&self) -> Result<Vec<Split>> {
         let folds = self.held_out()?;
+        // The units that the choice of a penalty leaves out: groups, the blocks of a time series, or single rows.
         let groups = match self.groups() {
             Some(groups) => groups,
             None if self.is_time_series() && self.test().is_none() => folds.clone(),
@@ -80,15 +87,15 @@ impl Dependence<'_> {
     }
 }
 
-/// Group g goes to fold g mod `count`.
-fn dealt(groups: &[Vec<usize>], count: usize) -> Result<Vec<Vec<usize>>> {
-    let mut folds = vec![Vec::new(); count];
+/// The rows of `count` folds, where group g goes to fold g mod `count`.
+fn folds_of_groups(groups: &[Vec<usize>], count: usize) -> Result<Vec<Vec<usize>>> {
+    let mut folds: Vec<Vec<usize>> = vec![Vec::new(); count];
     for (group, rows) in groups.iter().enumerate() {
         folds[group % count].extend(rows);
     }
-    folds
-        .iter_mut()
-        .for_each(|rows: &mut Vec<usize>| rows.sort_unstable());
+    for rows in &mut folds {
+        rows.sort_unstable();
+    }
     match folds.iter().find(|rows| rows.len() < Folds::FEWEST_SAMPLES) {
         Some(rows) => Err(Error::input(format!(
             "⟦groups⟧ leaves one of {count} folds with {}, and a fold needs {}; give fewer ⟦folds⟧",
@@ -99,6 +106,7 @@ fn dealt(groups: &[Vec<usize>], count: usize) -> Result<Vec<Vec<usize>>> {
     }
 }
 
+/// The split that holds out `test`, and trains on what is left of `groups`.
 fn split(groups: &[Vec<usize>], test: Vec<usize>) -> Split {
     let is_trained_on = |row: &usize| test.binary_search(row).is_err();
     let mut groups: Vec<Vec<usize>> = groups
@@ -143,7 +151,7 @@ mod tests {
     }
 
     #[test]
-    fn whole_groups_are_dealt() {
+    fn whole_groups_are_folds_of_groups() {
         let groups = Some(vec![0, 1, 2, 3, 0, 1, 2, 3, 1]);
         let split = first_split(
             9,

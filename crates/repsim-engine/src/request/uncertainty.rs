@@ -7,16 +7,27 @@ use std::str::FromStr;
 use repsim_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-/// 53 bits survive any reader of JSON.
+/// A random seed of 53 bits, which any reader of JSON keeps exactly.
 fn fresh_seed() -> u64 {
     RandomState::new().hash_one(0) >> 11
 }
 
-/// Whether a seed was drawn, so that a folder's own will do in its place. Settings are equal either way.
+/// Where a seed came from. A resumed run replaces a seed that was only drawn by its folder's.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Drawn(pub bool);
+pub(crate) enum SeedOrigin {
+    #[default]
+    Chosen,
+    Drawn,
+}
 
-impl PartialEq for Drawn {
+impl SeedOrigin {
+    pub fn is_drawn(self) -> bool {
+        matches!(self, Self::Drawn)
+    }
+}
+
+/// Two requests with the same seed give the same numbers, so they are equal wherever the seed came from.
+impl PartialEq for SeedOrigin {
     fn eq(&self, _: &Self) -> bool {
         true
     }
@@ -28,7 +39,7 @@ pub struct Permutations {
     pub(crate) count: usize,
     pub(crate) seed: u64,
     #[serde(skip)]
-    pub(crate) drawn: Drawn,
+    pub(crate) seed_origin: SeedOrigin,
 }
 
 impl Permutations {
@@ -37,7 +48,7 @@ impl Permutations {
         Self {
             count,
             seed: fresh_seed(),
-            drawn: Drawn(true),
+            seed_origin: SeedOrigin::Drawn,
         }
     }
 
@@ -45,7 +56,7 @@ impl Permutations {
     pub fn seed(self, seed: u64) -> Self {
         Self {
             seed,
-            drawn: Drawn(false),
+            seed_origin: SeedOrigin::Chosen,
             ..self
         }
     }
@@ -68,7 +79,7 @@ pub struct Bootstrap {
     pub(crate) level: f64,
     pub(crate) seed: u64,
     #[serde(skip)]
-    pub(crate) drawn: Drawn,
+    pub(crate) seed_origin: SeedOrigin,
     pub(crate) method: IntervalMethod,
 }
 
@@ -79,7 +90,7 @@ impl Bootstrap {
             resamples,
             level: 0.95,
             seed: fresh_seed(),
-            drawn: Drawn(true),
+            seed_origin: SeedOrigin::Drawn,
             method: IntervalMethod::Auto,
         }
     }
@@ -98,7 +109,7 @@ impl Bootstrap {
     pub fn seed(self, seed: u64) -> Self {
         Self {
             seed,
-            drawn: Drawn(false),
+            seed_origin: SeedOrigin::Chosen,
             ..self
         }
     }

@@ -11,7 +11,7 @@ use crate::plan::Plan;
 use crate::request::{Control, DeviceKind, Hardware, Shape};
 use crate::results::inputs::InputState;
 use crate::results::{FrozenPlan, Results, Spec, files, swap};
-use crate::run::look;
+use crate::run::check_independence;
 
 /// A result folder in either of its states.
 #[allow(clippy::large_enum_variant)]
@@ -259,7 +259,7 @@ impl Command<'_> {
             ..self.spec.clone()
         };
         let (plan, device_reason) = spec.choose_and_plan(zoo, self.hardware)?;
-        look(zoo, &plan, control)?;
+        check_independence(zoo, &plan, control)?;
         let mut frozen = FrozenPlan::new(&spec.version, zoo, plan).fingerprinted(zoo)?;
 
         if let Some(old) = &old {

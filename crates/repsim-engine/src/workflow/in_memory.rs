@@ -9,7 +9,7 @@ use repsim_io::store::Store;
 use super::merge::{Provenance, merge};
 use crate::request::{Control, Hardware};
 use crate::results::{FrozenPlan, Results, Spec};
-use crate::run::{Runner, Site, look};
+use crate::run::{Runner, Site, check_independence};
 
 /// Scores a zoo in one go, with no folder and no checkpoints.
 pub fn score(zoo: &Dataset, spec: &Spec, hardware: &Hardware, control: &Control) -> Result<Results> {
@@ -22,7 +22,7 @@ pub fn score(zoo: &Dataset, spec: &Spec, hardware: &Hardware, control: &Control)
     };
 
     let (plan, device_reason) = spec.choose_and_plan(zoo, hardware)?;
-    look(zoo, &plan, control)?;
+    check_independence(zoo, &plan, control)?;
     let store = &Store::passing();
     let frozen = FrozenPlan::new(&spec.version, zoo, plan);
     let device = hardware.announce((frozen.plan.device, device_reason), control)?;

@@ -4,7 +4,7 @@ use repsim_core::{Error, Layer, Measure, Result};
 use repsim_io::Dataset;
 
 use super::distances::{Distances, MOST_ROWS};
-use super::{chosen, neighbours};
+use super::{layer_sample, neighbours};
 use crate::inference::{ResampledUnit, Resampler};
 use crate::plan::Plan;
 use crate::request::{Control, Dependence};
@@ -18,11 +18,11 @@ const JOINT_DRIFT: f64 = 0.22;
 /// The largest [estimate](leak) of what unrelated layers score under `ridge`. They score up to twice the estimate.
 const MOST_LEAK: f64 = 0.06;
 
-/// How long a layer's rows stay alike. It comes from evenly spaced rows, and lags count those.
+/// How long a layer's rows stay alike. It is estimated from evenly spaced rows, and a lag of 1 is the step between those.
 struct Autocorrelation {
     layer: usize,
     width: usize,
-    /// How many rows it comes from.
+    /// The number of those rows.
     rows: usize,
     /// At the lags 1, 2 and so on, for as long as it is positive.
     likeness: Vec<f64>,
@@ -56,45 +56,59 @@ impl Autocorrelation {
 pub fn check(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
     let dependence = plan.dependence();
     let resampler = plan.request.bootstrap.map(|_| Resampler::new(&dependence));
-    let blocks = resampler.filter(|resampler| resampler.unit == ResampledUnit::Block);
-    let has_borders = plan.request.measures.contains(&Measure::Ridge) && dependence.labels().is_none();
-    if blocks.is_none() && !has_borders {
+    let deleted_blocks = match resampler {
+        Some(resampler) if resampler.unit == ResampledUnit::Block => Some(resampler.deletions()),
+        _ => None,
+    };
+    let holds_out_blocks = plan.request.measures.contains(&Measure::Ridge) && dependence.labels().is_none();
+    if deleted_blocks.is_none() && !holds_out_blocks {
         return Ok(());
     }
-    let autocorrelations = chosen::see_each(
-        zoo,
-        &chosen::layers(&plan.shape, MOST_LAYERS),
-        control,
-        Autocorrelation::of,
-    )?;
-    let borders = if has_borders {
+    let border_rate = if holds_out_blocks {
         borders_per_held_out_row(&dependence)
     } else {
         0.0
     };
-    let pairs = autocorrelations
-        .iter()
-        .flat_map(|first| autocorrelations.iter().map(move |second| (first, second)));
-    for (first, second) in pairs.filter(|(first, second)| chosen::are_scored(plan, first.layer, second.layer))
-    {
-        let fault = if blocks
-            .as_ref()
-            .is_some_and(|blocks| drift(first, second, blocks.deletions()) > JOINT_DRIFT)
-        {
-            "the blocks that intervals delete depend on each other, so the intervals would be too narrow. Remove the \
-             drift, use a longer series, give three or more runs as ⟦groups⟧, or test with ⟦permutations⟧ alone"
-        } else if leak(first, second, borders * plan.shape.samples as f64) > MOST_LEAK {
-            "ridge would predict the ends of each held-out block from the training rows beside them, even for unrelated \
-             layers. Hold out longer blocks, with fewer ⟦folds⟧ or a longer ⟦test⟧, or give separate runs as ⟦groups⟧"
-        } else {
-            continue;
-        };
-        let [first, second] = [first, second].map(|memory| zoo.entries[memory.layer].full_name());
-        return Err(Error::input(format!(
-            "{first} and {second} change so slowly that {fault}"
-        )));
+    let borders = border_rate * plan.shape.samples as f64;
+
+    let layers = layer_sample::layers(&plan.shape, MOST_LAYERS);
+    let autocorrelations = layer_sample::examine_each(zoo, &layers, control, Autocorrelation::of)?;
+    for first in &autocorrelations {
+        for second in &autocorrelations {
+            if layer_sample::are_scored(plan, first.layer, second.layer)
+                && let Some(fault) = fault_of(first, second, deleted_blocks, borders)
+            {
+                let first = zoo.entries[first.layer].full_name();
+                let second = zoo.entries[second.layer].full_name();
+                return Err(Error::input(format!(
+                    "{first} and {second} change so slowly that {fault}"
+                )));
+            }
+        }
     }
     Ok(())
+}
+
+/// What would go wrong with the statistics of two layers, and what to do about it.
+fn fault_of(
+    first: &Autocorrelation,
+    second: &Autocorrelation,
+    deleted_blocks: Option<usize>,
+    borders: f64,
+) -> Option<&'static str> {
+    if deleted_blocks.is_some_and(|blocks| drift(first, second, blocks) > JOINT_DRIFT) {
+        return Some(
+            "the blocks that intervals delete depend on each other, so the intervals would be too narrow. Remove the \
+             drift, use a longer series, give three or more runs as ⟦groups⟧, or test with ⟦permutations⟧ alone",
+        );
+    }
+    if leak(first, second, borders) > MOST_LEAK {
+        return Some(
+            "ridge would predict the ends of each held-out block from the training rows beside them, even for unrelated \
+             layers. Hold out longer blocks, with fewer ⟦folds⟧ or a longer ⟦test⟧, or give separate runs as ⟦groups⟧",
+        );
+    }
+    None
 }
 
 /// How often a held-out row lies beside a training row, over all folds.
@@ -109,12 +123,10 @@ fn borders_per_held_out_row(dependence: &Dependence) -> f64 {
     borders as f64 / (dependence.samples - dependence.training_rows()) as f64
 }
 
-/// The joint likeness across half of one of `blocks`.
+/// The joint likeness of rows that are half a block apart, if the series is cut into so many `blocks`.
 fn drift(first: &Autocorrelation, second: &Autocorrelation, blocks: usize) -> f64 {
-    first
-        .joint(second)
-        .nth(first.rows.div_ceil(2 * blocks) - 1)
-        .unwrap_or(0.0)
+    let lag = first.rows.div_ceil(2 * blocks);
+    first.joint(second).nth(lag - 1).unwrap_or(0.0)
 }
 
 /// About what a predictor scores on an unrelated target, if the whole series had so many `borders`. It is the share of

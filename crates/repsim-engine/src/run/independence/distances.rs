@@ -15,31 +15,31 @@ pub const MOST_ROWS: usize = WINDOWS * WINDOW_ROWS;
 const SKETCH_WIDTH: usize = 32;
 
 pub struct Distances {
-    /// Rising.
+    /// The sampled rows, rising.
     pub rows: Vec<usize>,
-    /// Between each of those and the later ones. They are squared for activations, and not finite where one is missing.
+    /// The upper triangle of their distances, which are squared for activations. A missing one is not finite.
     pub upper: Array2<f64>,
 }
 
-/// Evenly spread. If the samples are few, they have them all.
+/// Evenly spread runs of consecutive rows. With few samples they cover all.
 fn windows(samples: usize) -> impl Iterator<Item = Range<usize>> {
     let start = move |window: usize| window * samples / WINDOWS;
     (0..WINDOWS).map(move |window| start(window)..start(window + 1).min(start(window) + WINDOW_ROWS))
 }
 
-/// What those of activations cost, counted in values that are read.
+/// The work of [`Distances::of_activations`], counted in values that are read.
 pub fn cost(samples: usize, width: usize) -> usize {
     let rows = samples.min(MOST_ROWS);
     rows * width + rows * rows * (width.min(SKETCH_WIDTH) + 16) / 8
 }
 
+/// A random projection of a row, by a count sketch.
 fn sketch(row: &[f64], signs: &[f64]) -> Vec<f64> {
     let mut sums = vec![0.0; row.len().min(SKETCH_WIDTH)];
     for (values, signs) in row.chunks(SKETCH_WIDTH).zip(signs.chunks(SKETCH_WIDTH)) {
-        sums.iter_mut()
-            .zip(values)
-            .zip(signs)
-            .for_each(|((sum, value), sign)| *sum += value * sign);
+        for ((sum, value), sign) in sums.iter_mut().zip(values).zip(signs) {
+            *sum += value * sign;
+        }
     }
     sums
 }
@@ -54,14 +54,18 @@ impl Distances {
             .each_row(|row| sketches.push(sketch(row, &signs)))?;
         let finite = sketches.iter().flatten().filter(|value| value.is_finite());
         let scale = scale_for(finite.fold(0.0, |peak, value| value.abs().max(peak)));
-        sketches.iter_mut().flatten().for_each(|value| *value *= scale);
-        let squared = |(i, j): (usize, usize)| match i < j {
-            true => sketches[i]
+        for value in sketches.iter_mut().flatten() {
+            *value *= scale;
+        }
+        let squared = |(i, j): (usize, usize)| {
+            if i >= j {
+                return 0.0;
+            }
+            sketches[i]
                 .iter()
                 .zip(&sketches[j])
                 .map(|(a, b)| (a - b) * (a - b))
-                .sum(),
-            false => 0.0,
+                .sum()
         };
         Ok(Self {
             upper: Array2::from_shape_fn((rows.len(), rows.len()), squared),
@@ -69,18 +73,16 @@ impl Distances {
         })
     }
 
-    /// It reads the whole RDM once, since single rows of a condensed one are slow to read, and shows `visit` every row.
+    /// Reads the whole RDM once, since single rows of a condensed one are slow to read. `visit` gets every row on the way.
     pub fn of_rdm(rdm: &Layer, mut visit: impl FnMut(&[f64])) -> Result<Self> {
         let rows = Vec::from_iter(windows(rdm.samples()).flatten());
         let mut upper = Array2::zeros((rows.len(), rows.len()));
         let mut sample = 0;
         rdm.each_row(|distances| {
             if let Ok(place) = rows.binary_search(&sample) {
-                upper
-                    .row_mut(place)
-                    .iter_mut()
-                    .zip(&rows)
-                    .for_each(|(entry, &row)| *entry = distances[row]);
+                for (entry, &row) in upper.row_mut(place).iter_mut().zip(&rows) {
+                    *entry = distances[row];
+                }
             }
             visit(distances);
             sample += 1;
@@ -96,20 +98,20 @@ impl Distances {
         })
     }
 
-    /// Those from one row to the later ones.
+    /// The distances from one sampled row to the later ones.
     pub fn after(&self, place: usize) -> impl Iterator<Item = f64> + Clone {
         (place + 1..self.rows.len()).map(move |other| self.upper[(place, other)])
     }
 
-    /// All that are not missing, rising.
+    /// All distances that are not missing, rising.
     pub fn sorted(&self) -> Vec<f64> {
-        let mut all = Vec::from_iter((0..self.rows.len()).flat_map(|place| self.after(place)));
-        all.retain(|distance| distance.is_finite());
-        all.sort_unstable_by(f64::total_cmp);
-        all
+        let mut distances = Vec::from_iter((0..self.rows.len()).flat_map(|place| self.after(place)));
+        distances.retain(|distance| distance.is_finite());
+        distances.sort_unstable_by(f64::total_cmp);
+        distances
     }
 
-    /// Whether they take only a few values.
+    /// Whether the distances take only a few values.
     pub fn is_categorical(&self) -> bool {
         const MOST_LEVELS: usize = 16;
         let mut levels = self.sorted();

@@ -3,23 +3,24 @@
 use super::distances::Distances;
 use crate::inference::subjects::mean;
 
-/// Independent rows seem alike in at most this share of runs, however many layers are looked at.
+/// Independent rows seem alike in at most this share of runs, however many layers are examined.
 const FALSE_ALARMS: f64 = 5e-4;
 
 /// A distance counts as at most so many medians, or a few massive rows would hide what the others do.
 const CAP_IN_MEDIANS: f64 = 4.0;
 
 /// 1 less the ratio of the mean distance between neighbouring rows to that of all pairs. It is 0 if chance could account
-/// for it in one of `looks` layers.
-pub fn likeness(distances: &Distances, looks: usize) -> f64 {
+/// for it in one of `layers_examined` layers.
+pub fn likeness(distances: &Distances, layers_examined: usize) -> f64 {
     // Evidence has tails no heavier than the normal distribution's, so exp(−z²/2) bounds its chance of passing z.
-    if evidence(distances) <= (2.0 * (looks as f64 / FALSE_ALARMS).ln()).sqrt() {
+    let critical_z = (2.0 * (layers_examined as f64 / FALSE_ALARMS).ln()).sqrt();
+    if evidence(distances) <= critical_z {
         return 0.0;
     }
     Baseline::of(distances).likeness(steps(distances).map(|(_, distance)| distance))
 }
 
-/// The same for rows that are 1, 2 or more places apart, for as long as it is positive. Chance is not allowed for.
+/// The [`likeness`] of rows that are 1, 2 or more places apart, for as long as it is positive. Chance is not allowed for.
 pub fn likeness_by_lag(distances: &Distances) -> Vec<f64> {
     let baseline = Baseline::of(distances);
     let count = distances.rows.len();
@@ -31,7 +32,7 @@ pub fn likeness_by_lag(distances: &Distances) -> Vec<f64> {
         .collect()
 }
 
-/// The distances of all pairs.
+/// The mean distance of all pairs, which that of neighbours is compared with.
 struct Baseline {
     cap: f64,
     mean: f64,
@@ -39,12 +40,12 @@ struct Baseline {
 
 impl Baseline {
     fn of(distances: &Distances) -> Self {
-        let all = distances.sorted();
-        let median = all.get(all.len() / 2).filter(|&&median| median > 0.0);
+        let sorted = distances.sorted();
+        let median = sorted.get(sorted.len() / 2).filter(|&&median| median > 0.0);
         let cap = median.map_or(f64::INFINITY, |median| CAP_IN_MEDIANS * median);
         Self {
             cap,
-            mean: capped_mean(all.into_iter(), cap),
+            mean: capped_mean(sorted.into_iter(), cap),
         }
     }
 
@@ -64,14 +65,10 @@ fn capped_mean(distances: impl Iterator<Item = f64>, cap: f64) -> f64 {
 
 /// The place of each row that has its next row beside it, and the distance between the two.
 fn steps(distances: &Distances) -> impl Iterator<Item = (usize, f64)> {
-    let has_neighbour = |(place, &[row, next]): (usize, &[usize; 2])| (row + 1 == next).then_some(place);
-    let places = distances
-        .rows
-        .array_windows()
-        .enumerate()
-        .filter_map(has_neighbour);
-    places
-        .map(|place| (place, distances.upper[(place, place + 1)]))
+    let rows = &distances.rows;
+    (1..rows.len())
+        .filter(|&next| rows[next - 1] + 1 == rows[next])
+        .map(|next| (next - 1, distances.upper[(next - 1, next)]))
         .filter(|(_, distance)| distance.is_finite())
 }
 

@@ -1,4 +1,4 @@
-//! The layers that get a look. Dependence is a property of the samples, so some of a large zoo's layers suffice.
+//! The layers that are examined. Dependence is a property of the samples, so some of a large zoo's layers suffice.
 
 use std::ops::Range;
 
@@ -10,7 +10,7 @@ use super::{distances, repeats};
 use crate::plan::Plan;
 use crate::request::{Control, Shape};
 
-/// Of each side, so many layers are looked at whatever that costs, and more as far as [`VALUES`] allows.
+/// Of each side, so many layers are examined whatever that costs, and more as far as [`VALUES`] allows.
 const FEWEST_LAYERS: usize = 16;
 
 /// About how many values of one side are read.
@@ -27,36 +27,33 @@ pub fn layers(shape: &Shape, most: usize) -> Vec<usize> {
 
 /// As many of one side's layers as can be afforded, from all over it. Even steps could land on one depth of every model.
 fn spread(shape: &Shape, side: Range<usize>, most: usize) -> Vec<usize> {
-    let values = |layer: usize| match shape.features[layer] {
-        _ if shape.is_rdm(layer) => shape.samples * shape.samples,
-        width => distances::cost(shape.samples, width) + repeats::screened_rows(shape.samples) * width,
+    let values_read = |layer: usize| {
+        if shape.is_rdm(layer) {
+            return shape.samples * shape.samples;
+        }
+        let width = shape.features[layer];
+        distances::cost(shape.samples, width) + repeats::screened_rows(shape.samples) * width
     };
-    let mean_values = side.clone().map(values).sum::<usize>() / side.len().max(1);
-    let count = (VALUES / mean_values.max(1))
-        .max(FEWEST_LAYERS)
-        .min(most)
-        .min(side.len());
+    let mean_values = side.clone().map(values_read).sum::<usize>() / side.len().max(1);
+    let affordable = (VALUES / mean_values.max(1)).max(FEWEST_LAYERS);
+    let count = affordable.min(most).min(side.len());
     spread_places(side.len(), count)
         .into_iter()
         .map(|place| side.start + place)
         .collect()
 }
 
-/// What `see` makes of each of `layers`, from its number and its values.
-pub fn see_each<T: Send>(
+/// What `examine` makes of each of `layers`, from its number and its values.
+pub fn examine_each<T: Send>(
     zoo: &Dataset,
     layers: &[usize],
     control: &Control,
-    see: impl Fn(usize, &Layer) -> Result<T> + Sync,
+    examine: impl Fn(usize, &Layer) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
-    let see = |&layer: &usize| see(layer, &control.stoppable(&zoo.entries[layer].layer));
-    // The first error in the order of the layers is the same in every run.
-    layers
-        .par_iter()
-        .map(see)
-        .collect::<Vec<_>>()
-        .into_iter()
-        .collect()
+    let examine = |&layer: &usize| examine(layer, &control.stoppable(&zoo.entries[layer].layer));
+    let outcomes: Vec<Result<T>> = layers.par_iter().map(examine).collect();
+    // Collected in order, the first error is the same in every run.
+    outcomes.into_iter().collect()
 }
 
 /// Whether a statistic rests on two different layers, of which `first` predicts under `ridge`.

@@ -22,14 +22,14 @@ pub struct EqualRows {
 impl EqualRows {
     fn of(layer: &Layer) -> Result<Self> {
         let mut rows = Self::default();
-        layer.each_row(|row| rows.add(row)).map(|()| rows)
+        layer.each_row(|row| rows.add(row))?;
+        Ok(rows)
     }
 
     pub fn add(&mut self, row: &[f64]) {
         self.rows += 1;
-        if row.iter().any(|value| value.abs() > 0.0)
-            && !self.hashes.insert(xxh3_64(bytemuck::cast_slice(row)))
-        {
+        let has_values = row.iter().any(|value| value.abs() > 0.0);
+        if has_values && !self.hashes.insert(xxh3_64(bytemuck::cast_slice(row))) {
             self.repeats += 1;
         }
     }
@@ -37,16 +37,18 @@ impl EqualRows {
     /// The repeats, if they are many, and far more than the pairs of rows that would be equal `by_chance`.
     pub fn many_repeats(&self, by_chance: f64) -> Option<usize> {
         let are_many = ROWS_PER_REPEAT * self.repeats > self.rows;
-        (are_many && self.repeats as f64 >= 4.0 + 5.0 * by_chance).then_some(self.repeats)
+        let exceed_chance = self.repeats as f64 >= 4.0 + 5.0 * by_chance;
+        (are_many && exceed_chance).then_some(self.repeats)
     }
 }
 
-/// So many rows are searched before all are. If repeats are many, at least seven pairs are expected among these.
+/// The number of random rows that are searched first. All rows are searched only if those hold a repeat.
+/// If repeats are many, at least seven pairs are expected among these.
 pub fn screened_rows(samples: usize) -> usize {
     samples.min(12 * (samples.isqrt() + 1))
 }
 
-/// The rows that repeat an earlier one, if they are many.
+/// The number of rows that repeat an earlier one, if they are many.
 pub fn of_activations(layer: &Layer) -> Result<Option<usize>> {
     let samples = layer.samples();
     let mut screened = shuffled(0, 0, samples);
@@ -74,6 +76,7 @@ pub fn of_activations(layer: &Layer) -> Result<Option<usize>> {
 fn column_agreements(layer: &Layer) -> Result<Vec<f64>> {
     let samples = layer.samples();
     let mut draw = draws(0, 1);
+    // A random walk that never stays on a row, so each step is a pair of different rows.
     let walk = std::iter::successors(Some(0), |row| Some((row + 1 + draw(samples - 1)) % samples));
     let mut shares = vec![0.0; layer.features()];
     let mut previous = Vec::new();

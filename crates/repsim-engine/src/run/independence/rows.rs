@@ -4,7 +4,7 @@ use repsim_core::{Error, Layer, Measure, Result};
 use repsim_io::Dataset;
 
 use super::distances::Distances;
-use super::{chosen, neighbours, repeats};
+use super::{layer_sample, neighbours, repeats};
 use crate::plan::Plan;
 use crate::request::{Control, Request};
 
@@ -15,8 +15,8 @@ const JOINT_LIKENESS: f64 = 0.05;
 /// RDMs are usually sorted by category for display, so up to this likeness theirs counts for nothing.
 const SORTED_RDM_LIKENESS: f64 = 0.2;
 
-/// What was seen in one layer.
-struct Seen {
+/// The signs of dependence in one layer.
+struct Findings {
     layer: usize,
     /// How much closer its neighbouring rows are than any two, or 0 if chance could account for it.
     likeness: f64,
@@ -29,12 +29,12 @@ pub fn check(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
     let Some(statistics) = statistics_at_stake(&plan.request) else {
         return Ok(());
     };
-    let layers = chosen::layers(&plan.shape, usize::MAX);
-    let seen = chosen::see_each(zoo, &layers, control, |layer, source| {
-        see(layer, source, layers.len())
+    let layers = layer_sample::layers(&plan.shape, usize::MAX);
+    let findings = layer_sample::examine_each(zoo, &layers, control, |layer, source| {
+        examine(layer, source, layers.len())
     })?;
-    let name = |seen: &Seen| zoo.entries[seen.layer].full_name();
-    let finding = if let Some([first, second]) = alike_pair(plan, &seen) {
+    let name = |findings: &Findings| zoo.entries[findings.layer].full_name();
+    let finding = if let Some([first, second]) = alike_pair(plan, &findings) {
         format!(
             "neighbouring rows are alike in {} and in {}: they are {:.0}% and {:.0}% closer than other pairs",
             name(first),
@@ -42,11 +42,13 @@ pub fn check(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
             100.0 * first.likeness,
             100.0 * second.likeness
         )
-    } else if let Some((seen, repeats)) = seen.iter().find_map(|seen| Some((seen, seen.repeats?))) {
+    } else if let Some(repeating) = findings.iter().find(|layer| layer.repeats.is_some())
+        && let Some(repeats) = repeating.repeats
+    {
         format!(
             "{repeats} of the {} rows of {} repeat an earlier row",
             plan.shape.samples,
-            name(seen)
+            name(repeating)
         )
     } else {
         return Ok(());
@@ -58,7 +60,7 @@ pub fn check(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
     )))
 }
 
-/// Those of a run's results that rest on the design, as a phrase.
+/// The results of a run that assume independence, as a phrase.
 fn statistics_at_stake(request: &Request) -> Option<String> {
     let statistics = [
         ("the scores of ridge", request.measures.contains(&Measure::Ridge)),
@@ -73,11 +75,11 @@ fn statistics_at_stake(request: &Request) -> Option<String> {
     (!asked.is_empty()).then(|| asked.join(" and "))
 }
 
-/// `looks` is the number of layers that get one, and so a chance to seem dependent.
-fn see(layer: usize, source: &Layer, looks: usize) -> Result<Seen> {
+/// The more layers are examined, the stronger the evidence in each must be.
+fn examine(layer: usize, source: &Layer, layers_examined: usize) -> Result<Findings> {
     if !source.is_rdm() {
-        let likeness = neighbours::likeness(&Distances::of_activations(source)?, looks);
-        return Ok(Seen {
+        let likeness = neighbours::likeness(&Distances::of_activations(source)?, layers_examined);
+        return Ok(Findings {
             layer,
             likeness,
             repeats: repeats::of_activations(source)?,
@@ -87,30 +89,37 @@ fn see(layer: usize, source: &Layer, looks: usize) -> Result<Seen> {
     let distances = Distances::of_rdm(source, |row| rows.add(row))?;
     // A model that puts the stimuli in categories states a hypothesis, and says nothing of how they were sampled.
     if distances.is_categorical() {
-        return Ok(Seen {
+        return Ok(Findings {
             layer,
             likeness: 0.0,
             repeats: None,
         });
     }
-    let likeness = Some(neighbours::likeness(&distances, looks)).filter(|&found| found > SORTED_RDM_LIKENESS);
-    Ok(Seen {
+    let likeness = neighbours::likeness(&distances, layers_examined);
+    Ok(Findings {
         layer,
-        likeness: likeness.unwrap_or(0.0),
+        likeness: if likeness > SORTED_RDM_LIKENESS {
+            likeness
+        } else {
+            0.0
+        },
         repeats: rows.many_repeats(0.0),
     })
 }
 
 /// Two layers that are scored against each other, and whose neighbouring rows are alike enough to matter.
-fn alike_pair<'s>(plan: &Plan, seen: &'s [Seen]) -> Option<[&'s Seen; 2]> {
-    let mut falling = Vec::from_iter(seen);
+fn alike_pair<'s>(plan: &Plan, findings: &'s [Findings]) -> Option<[&'s Findings; 2]> {
+    let mut falling = Vec::from_iter(findings);
     falling.sort_by(|a, b| b.likeness.total_cmp(&a.likeness));
-    falling.iter().find_map(|&first| {
-        let mut alike = falling
-            .iter()
-            .take_while(|second| first.likeness * second.likeness > JOINT_LIKENESS);
-        alike
-            .find(|second| chosen::are_scored(plan, first.layer, second.layer))
-            .map(|&second| [first, second])
-    })
+    for &first in &falling {
+        for &second in &falling {
+            if first.likeness * second.likeness <= JOINT_LIKENESS {
+                break;
+            }
+            if layer_sample::are_scored(plan, first.layer, second.layer) {
+                return Some([first, second]);
+            }
+        }
+    }
+    None
 }

@@ -1,0 +1,34 @@
+//! Checks the data before a statistic takes rows, or blocks of a time series, to be independent of each other.
+//!
+//! The check reads the inputs on the host, before a plan is written. So every device and every shard gets the same verdict.
+
+mod blocks;
+mod distances;
+mod layer_sample;
+mod neighbours;
+mod repeats;
+mod rows;
+
+use repsim_core::Result;
+use repsim_io::Dataset;
+
+use crate::plan::Plan;
+use crate::request::Control;
+
+/// If every subject saw the stimuli in another order, only so many of those orders are checked.
+const MOST_OTHER_ORDERS: usize = 4;
+
+/// Fails if the run's statistics assume independence, and the data show dependence.
+pub fn check_independence(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
+    let dependence = plan.dependence();
+    if dependence.is_undeclared() {
+        rows::check(zoo, plan, control)?;
+        // Matching by id may have scattered the rows that are neighbours in one input.
+        for order in zoo.other_orders.iter().take(MOST_OTHER_ORDERS) {
+            rows::check(&zoo.reordered(order), plan, control)?;
+        }
+    } else if dependence.is_time_series() {
+        blocks::check(zoo, plan, control)?;
+    }
+    Ok(())
+}
