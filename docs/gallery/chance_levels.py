@@ -1,0 +1,19 @@
+"""What five measures give for two layers of independent noise, as the layers grow wider."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import repsim_rs as rs
+
+samples = 100
+widths = [4, 16, 64, 256, 1024]
+rng = np.random.default_rng(0)
+pairs = [(rng.normal(size=(samples, width)), rng.normal(size=(samples, width))) for width in widths]
+
+figure, axes = plt.subplots(figsize=(6.5, 3.5), layout="constrained")
+for measure in ["procrustes", "cka", "mutual-knn", "cka-debiased", "rsa"]:
+    scores = np.array([rs.compare(x, y, measure) for x, y in pairs])
+    axes.plot(widths, scores, marker="o", label=measure)
+
+axes.set(xlabel=f"features, for {samples} samples", ylabel="score of unrelated layers", xscale="log")
+axes.legend()
+figure.savefig("chance_levels.png")
