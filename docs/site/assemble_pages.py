@@ -12,6 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import repsim_rs
+
 REPOSITORY = Path(__file__).resolve().parents[2]
 FILES_OUTSIDE_DOCS = [
     "README.md",
@@ -79,6 +81,14 @@ def extract_command_help() -> str:
     return subprocess.check_output([sys.executable, "-c", program, "--help"], env=HELP_ENVIRONMENT, text=True)
 
 
+def python_reference() -> str:
+    """The directive from which mkdocstrings renders the package's public names, with the main ones first."""
+    main_names = ["score", "compare", "extract", "load", "Results", "Summary", "Rankings"]
+    other_names = [name for name in repsim_rs.__all__ if name not in main_names and not name.startswith("_")]
+    members = ", ".join(main_names + other_names)
+    return f"::: repsim_rs\n    options:\n      members: [{members}]"
+
+
 def generated_text(name: str, page: Path) -> str:
     """What replaces the marker `<!-- insert: NAME -->` on a page."""
     if name == "repsim --help":
@@ -86,8 +96,7 @@ def generated_text(name: str, page: Path) -> str:
     if name == "repsim-extract --help":
         return code_block("text", extract_command_help())
     if name == "repsim_rs":
-        # mkdocstrings expands this line from the package's signatures and docstrings.
-        return "::: repsim_rs"
+        return python_reference()
 
     script = page.parent / name
     return code_block(LANGUAGE_BY_SUFFIX[script.suffix], script.read_text())
