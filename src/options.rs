@@ -203,7 +203,7 @@ impl Options {
     /// Names the devices that these options stand for, or fails if they are absent. For [`Device::Auto`], those are
     /// the devices of a job that is not small.
     pub fn describe_device(&self) -> Result<String> {
-        self.hardware.describe(self.hardware.choose().0)
+        self.hardware.describe(self.hardware.choose().kind)
     }
 
     /// The memory that these options allow, in bytes.

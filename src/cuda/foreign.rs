@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use repsim_core::{Dtype, Layer, Source};
-use repsim_cuda::Foreign;
+use repsim_cuda::ForeignArray;
 use repsim_io::Array;
 
 use crate::{Activations, Element, Error, Result};
 
 /// A row-major matrix in another library's GPU memory.
 struct OnGpu {
-    memory: Foreign,
+    memory: ForeignArray,
     samples: usize,
     features: usize,
     dtype: Dtype,
@@ -51,7 +51,7 @@ pub unsafe fn activations<'a, A: Element>(
     if shape.len() < 2 {
         return Err(Error::input("a layer needs samples × features"));
     }
-    let memory = Foreign::new(ordinal, address, A::DTYPE)?;
+    let memory = ForeignArray::new(ordinal, address, A::DTYPE)?;
     let layer = Layer::new(OnGpu {
         memory,
         samples: shape[0],

@@ -24,6 +24,7 @@ mod rank;
 mod real;
 pub mod reference;
 mod rows;
+pub mod scratch;
 mod segments;
 mod shuffled_offsets;
 mod shuffler;

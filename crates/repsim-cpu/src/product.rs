@@ -13,6 +13,13 @@ use crate::{Cpu, parallel};
 pub const BLOCK_ROWS: usize = 192;
 pub const BLOCK_COLS: usize = 144;
 
+/// A bound on what a product takes beside its two panels: one thread's block, and the buffers that rows are read into.
+pub const FIXED_BYTES: usize = 2 << 20;
+
+/// A bound on the rows that a product's two panels have beyond the operands': each is padded to a whole strip, and one
+/// more strip is staged while they are loaded.
+pub const PANEL_PADDING_ROWS: usize = 3 * crate::simd::STRIP;
+
 /// A buffer for the products of one block.
 pub fn new_block<T: Real>() -> Result<Buffer<T>> {
     Buffer::new(BLOCK_ROWS * BLOCK_COLS)

@@ -6,7 +6,9 @@ use repsim_core::{Result, Slots, pair_index};
 
 use crate::multiplier::{CHUNK, Multiplier};
 use crate::panel::Panel;
+use crate::product::{BLOCK_ROWS, FIXED_BYTES};
 use crate::real::Real;
+use crate::simd::STRIP;
 use crate::{Cpu, parallel};
 
 /// Every segment has a sum for each pair of rows. A stack with many rows gets so few segments that it stays within
@@ -29,6 +31,17 @@ pub fn cut_into_segments(rows: usize, columns: Range<usize>) -> Vec<Range<usize>
         .max(MIN_SEGMENT_LEN);
     let starts = columns.clone().step_by(len);
     starts.map(|start| start..columns.end.min(start + len)).collect()
+}
+
+/// The least scratch for `sum_count` sums over a stack of `rows` rows, whose values take `wide_bytes` each.
+pub fn for_sums(rows: usize, sum_count: usize, wide_bytes: usize) -> usize {
+    let panel = (rows + STRIP) * CHUNK * wide_bytes;
+    let multiplier = BLOCK_ROWS * CHUNK * wide_bytes;
+    // There is at least one segment's list beside the total, and at most one list for each segment.
+    let partial_sums = (2 * sum_count)
+        .max(MAX_PARTIAL_SUMS)
+        .min(MAX_SEGMENTS * sum_count);
+    panel + multiplier + partial_sums * size_of::<f64>() + FIXED_BYTES
 }
 
 /// What one thread needs to sum a segment.

@@ -19,14 +19,26 @@ pub fn survey(cpu: &Cpu, layers: &[&Layer], norm: RowNorm) -> Result<Vec<Result<
     })
 }
 
+const ROWS_FOR_MEDIANS: usize = 31;
+
+/// The shifts, peaks, means, squares and probe weights.
+const COLUMN_STATISTICS: usize = 5;
+
+/// What a survey holds for each column of a layer.
+pub const SURVEY_BYTES_PER_COLUMN: usize = (ROWS_FOR_MEDIANS + COLUMN_STATISTICS) * size_of::<f64>();
+
+/// A bound on the rest of a survey's memory, most of which is its readers' buffers.
+pub const SURVEY_FIXED_BYTES: usize = 1 << 20;
+
 /// The working memory for one layer.
 fn survey_bytes(features: usize) -> usize {
-    let row = features * size_of::<f64>();
-    let rows_for_medians = 31 * row;
-    // The shifts, peaks, means, squares and probe weights.
-    let column_statistics = 5 * row;
     let readers = 2 * READ_BYTES;
-    rows_for_medians + column_statistics + readers
+    SURVEY_BYTES_PER_COLUMN * features + readers
+}
+
+/// The least scratch for surveys of layers with up to so many features.
+pub fn for_survey(features: usize) -> usize {
+    SURVEY_BYTES_PER_COLUMN * features + SURVEY_FIXED_BYTES
 }
 
 #[inline(always)]

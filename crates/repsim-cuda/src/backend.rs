@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use cudarc::driver::{CudaContext, CudaStream, sys};
 use repsim_core::{Dtype, Error, Precision, Result};
 
-use crate::budget::{Budget, Shares};
+use crate::budget::{Budget, MemoryShares};
 use crate::cache::Cache;
 use crate::error::During;
 use crate::launch::Kernels;
@@ -82,7 +82,7 @@ impl Cuda {
     pub fn planned_for(mut self, planned: u64, limit: Option<u64>) -> Self {
         let mut free = self.budget.free;
         if let Some(limit) = limit {
-            free = free.min(Shares::of(limit).usable as usize);
+            free = free.min(MemoryShares::of(limit).usable as usize);
         }
         self.budget = Budget::new(free, planned);
         self

@@ -12,7 +12,7 @@ pub(crate) const BATCHES_PER_OPERATION: usize = 4;
 
 /// The bytes that a plan may count on, on a GPU of some size. They do not depend on how much memory is free.
 #[derive(Clone, Copy, Debug)]
-pub struct Shares {
+pub struct MemoryShares {
     /// What the context and cuBLAS leave.
     pub usable: u64,
     /// For stacks.
@@ -21,7 +21,7 @@ pub struct Shares {
     pub work: u64,
 }
 
-impl Shares {
+impl MemoryShares {
     /// For a GPU with `memory` bytes.
     pub fn of(memory: u64) -> Self {
         let usable = memory - (memory / 4).min(CONTEXT_BYTES);
@@ -55,7 +55,7 @@ impl Budget {
             planned,
             free,
             total: free - free / 8,
-            stacks: (free / 2).min(Shares::of(planned).stacks as usize),
+            stacks: (free / 2).min(MemoryShares::of(planned).stacks as usize),
             batch: 1 << (planned / 32).clamp(MIN_BATCH_BYTES, MAX_BATCH_BYTES).ilog2(),
         }
     }

@@ -11,12 +11,12 @@ use crate::libraries;
 use crate::pointer::check_buffer;
 
 /// Memory in a GPU's primary context, which is where PyTorch and CuPy keep theirs.
-pub struct Foreign {
+pub struct ForeignArray {
     context: Arc<CudaContext>,
     address: u64,
 }
 
-impl Foreign {
+impl ForeignArray {
     /// Waits for all work on that GPU, since some of it may still be writing the array.
     pub fn new(ordinal: usize, address: u64, dtype: Dtype) -> Result<Self> {
         let _caller = CallerContext::save();

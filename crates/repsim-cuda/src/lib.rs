@@ -51,10 +51,10 @@ mod tally;
 mod transfer;
 
 pub use backend::Cuda;
-pub use budget::Shares;
+pub use budget::MemoryShares;
 pub use cudarc;
 pub use device::{CallerContext, DeviceInfo, device, devices, free_memory};
-pub use foreign::{Foreign, read_buffer};
+pub use foreign::{ForeignArray, read_buffer};
 pub use libraries::FORKED;
 pub use pointer::check_buffer;
 pub use pool::{Memory, memory_of};

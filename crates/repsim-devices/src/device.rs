@@ -68,3 +68,27 @@ impl fmt::Display for DeviceKind {
         })
     }
 }
+
+/// The kind of device that a job gets.
+#[derive(Clone, Debug)]
+pub struct DeviceChoice {
+    /// The kind.
+    pub kind: DeviceKind,
+    /// Why it was chosen, if the user left the choice open.
+    pub reason: Option<String>,
+}
+
+impl DeviceChoice {
+    pub(crate) fn because(kind: DeviceKind, reason: impl ToString) -> Self {
+        Self {
+            kind,
+            reason: Some(reason.to_string()),
+        }
+    }
+}
+
+impl From<DeviceKind> for DeviceChoice {
+    fn from(kind: DeviceKind) -> Self {
+        Self { kind, reason: None }
+    }
+}

@@ -5,7 +5,7 @@ use repsim_core::{Control, Error, Layer, Result, Warning, WarningKind, counted};
 use repsim_cpu::Isa;
 use repsim_cuda::DeviceInfo;
 
-use crate::device::{Device, DeviceKind};
+use crate::device::{Device, DeviceChoice, DeviceKind};
 use crate::gpu_setup::GpuSetup;
 use crate::limits::{check_threads, default_memory, default_threads};
 
@@ -112,7 +112,7 @@ impl Hardware {
     /// The kind of device for one job, and for `auto` the reason. A small job does not even load the GPU's driver.
     ///
     /// `flops` gives the cost beyond reading `layers`. It is called only if that cost can decide.
-    pub fn choose_for(&self, layers: &[Layer], flops: impl FnOnce() -> f64) -> (DeviceKind, Option<String>) {
+    pub fn choose_for(&self, layers: &[Layer], flops: impl FnOnce() -> f64) -> DeviceChoice {
         let values: f64 = layers
             .iter()
             .map(|layer| layer.samples() as f64 * layer.features() as f64)
@@ -123,19 +123,19 @@ impl Hardware {
         let may_be_small = self.device == Device::Auto && is_on_host && reading_flops < SMALL_JOB_FLOPS;
         if may_be_small && reading_flops + flops() < SMALL_JOB_FLOPS {
             let reason = "the job is too small to gain from a GPU";
-            return (DeviceKind::Cpu, Some(reason.into()));
+            return DeviceChoice::because(DeviceKind::Cpu, reason);
         }
         self.choose()
     }
 
     /// The kind of device for a job that is not small, and for `auto` the reason.
-    pub fn choose(&self) -> (DeviceKind, Option<String>) {
+    pub fn choose(&self) -> DeviceChoice {
         if let Some(kind) = self.named_kind() {
-            return (kind, None);
+            return kind.into();
         }
         match self.claim_first_gpu() {
-            Ok(_) => (DeviceKind::Cuda, Some("a GPU is usable".into())),
-            Err(cause) => (DeviceKind::Cpu, Some(cause.to_string())),
+            Ok(_) => DeviceChoice::because(DeviceKind::Cuda, "a GPU is usable"),
+            Err(cause) => DeviceChoice::because(DeviceKind::Cpu, cause),
         }
     }
 
@@ -144,8 +144,7 @@ impl Hardware {
         if self.device != Device::Auto {
             return self;
         }
-        let (kind, _) = self.choose();
-        let device = match kind {
+        let device = match self.choose().kind {
             DeviceKind::Cpu => Device::Cpu,
             DeviceKind::Cuda => Device::Cuda,
         };
@@ -168,11 +167,7 @@ impl Hardware {
 
     /// [Describes](Self::describe) the chosen devices, and sends that to the caller as a note, with any reason
     /// for the choice.
-    pub fn announce(
-        &self,
-        (kind, reason): (DeviceKind, Option<String>),
-        control: &Control,
-    ) -> Result<String> {
+    pub fn announce(&self, DeviceChoice { kind, reason }: DeviceChoice, control: &Control) -> Result<String> {
         // Libraries do not show notes, and a forked worker that has lost its GPU would be slow for no visible reason.
         if let Some(cause) = &reason
             && cause.contains(repsim_cuda::FORKED)

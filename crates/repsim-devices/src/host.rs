@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use repsim_core::{Backend, Precision};
-pub use repsim_cpu::ask_for_huge_pages;
 use repsim_cpu::{Cpu, Isa};
+pub use repsim_cpu::{ask_for_huge_pages, scratch};
 
 /// A back end that computes in f64 on the current thread pool, with `scratch` bytes of working memory.
 pub fn f64_backend(scratch: u64) -> Arc<dyn Backend> {

@@ -10,8 +10,8 @@ mod limits;
 mod spot_check;
 mod workers;
 
-pub use device::{Device, DeviceKind};
+pub use device::{Device, DeviceChoice, DeviceKind};
 pub use gpu_setup::GpuSetup;
 pub use hardware::{FLOPS_PER_VALUE_READ, Hardware};
 pub use spot_check::spot_check;
-pub use workers::{Wanted, Workers};
+pub use workers::{WorkerRequest, Workers};

@@ -10,7 +10,7 @@ use crate::{DeviceKind, GpuSetup, Hardware, spot_check};
 
 /// The devices that some work asks for.
 #[derive(Clone, Copy)]
-pub struct Wanted {
+pub struct WorkerRequest {
     /// The kind of device.
     pub kind: DeviceKind,
     /// The precision of their products.
@@ -18,21 +18,21 @@ pub struct Wanted {
     /// The bytes of host memory that they share.
     pub scratch: u64,
     /// The most devices that the work can keep busy.
-    pub most: usize,
+    pub max_devices: usize,
     /// The size of GPU that the work was cut for.
     pub gpu_memory: u64,
     /// The bytes of GPU memory that the work cannot do without.
     pub gpu_peak: u64,
 }
 
-impl Wanted {
+impl WorkerRequest {
     /// One device, for work that was cut for the GPU that is here.
-    pub fn one(kind: DeviceKind, precision: Precision, scratch: u64, gpu_memory: u64) -> Self {
+    pub fn single_device(kind: DeviceKind, precision: Precision, scratch: u64, gpu_memory: u64) -> Self {
         Self {
             kind,
             precision,
             scratch,
-            most: 1,
+            max_devices: 1,
             gpu_memory,
             gpu_peak: 0,
         }
@@ -57,7 +57,12 @@ pub struct Workers {
 
 impl Workers {
     /// Opens the devices, which share the threads. Each GPU must first agree with the CPU on a small tile of `sample`.
-    pub fn open(hardware: &Hardware, wanted: Wanted, sample: &Layer, control: &Control) -> Result<Self> {
+    pub fn open(
+        hardware: &Hardware,
+        wanted: WorkerRequest,
+        sample: &Layer,
+        control: &Control,
+    ) -> Result<Self> {
         let threads = hardware.threads()?;
         if wanted.kind == DeviceKind::Cpu {
             let worker = Worker {
@@ -72,7 +77,7 @@ impl Workers {
         }
 
         let caller = CallerContext::save();
-        let gpus = claim_gpus(hardware, wanted.most.max(1), control)?;
+        let gpus = claim_gpus(hardware, wanted.max_devices.max(1), control)?;
         let workers = map_on_threads(&gpus, |gpu| {
             // A GPU gets one thread more than its share, since one mostly waits for it.
             let pool = Hardware::pool(threads / gpus.len() + 1)?;
@@ -123,12 +128,12 @@ impl Workers {
 }
 
 /// Claims up to `most` GPUs, and passes over those that cannot be had with a warning. It fails if none can.
-fn claim_gpus(hardware: &Hardware, most: usize, control: &Control) -> Result<Vec<DeviceInfo>> {
+fn claim_gpus(hardware: &Hardware, max_devices: usize, control: &Control) -> Result<Vec<DeviceInfo>> {
     let mut untried = hardware.gpus()?;
     let mut claimed = Vec::new();
     let mut refusals = Vec::new();
-    while claimed.len() < most && !untried.is_empty() {
-        let count = untried.len().min(most - claimed.len());
+    while claimed.len() < max_devices && !untried.is_empty() {
+        let count = untried.len().min(max_devices - claimed.len());
         let batch: Vec<DeviceInfo> = untried.drain(..count).collect();
         // Asking for a GPU's free memory claims it.
         let outcomes = map_on_threads(&batch, |gpu| repsim_cuda::free_memory(gpu.ordinal));
@@ -153,7 +158,7 @@ fn claim_gpus(hardware: &Hardware, most: usize, control: &Control) -> Result<Vec
 }
 
 /// Refuses a GPU that has too little memory for the run. Warns of one that has enough, but is smaller than the plan's.
-fn check_size(gpu: &Cuda, wanted: Wanted, control: &Control) -> Result<()> {
+fn check_size(gpu: &Cuda, wanted: WorkerRequest, control: &Control) -> Result<()> {
     let info = gpu.info();
     let is_mostly_taken = gpu.available() < info.memory / 2;
     let size_to_plan_for = if is_mostly_taken {

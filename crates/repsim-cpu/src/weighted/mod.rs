@@ -25,6 +25,19 @@ const ALWAYS_DENSE_SLOTS_PER_LAYER: usize = 3;
 const DENSE_SLOTS_PER_LAYER: usize = 11;
 const DENSE_MIN_RESAMPLES: usize = 16;
 
+/// The least further scratch for weighted sums of so many resamples, over tiles of this edge.
+pub fn for_weighted_sums(resamples: usize, edge: usize, wide_bytes: usize) -> usize {
+    /// Each side of the tile has its weights, their packed panel and its margins, none wider than f64.
+    const LISTS_PER_RESAMPLE: usize = 2 * 3;
+
+    if resamples == 0 {
+        return 0;
+    }
+    let weights_and_margins = resamples * LISTS_PER_RESAMPLE * edge * size_of::<f64>();
+    let one_weighted_tile = edge * edge * wide_bytes;
+    weights_and_margins + one_weighted_tile
+}
+
 enum Method {
     Dense,
     Sparse,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use repsim_core::backend::{BackendExt, Job, Purpose, Stack};
 use repsim_core::{Backend, Error, Precision, Result, RowNorm, Tile};
-use repsim_devices::{Wanted, Workers};
+use repsim_devices::{WorkerRequest, Workers};
 
 use super::bandwidth::gaussian_rates;
 use super::grid::Grid;
@@ -15,7 +15,7 @@ use super::projection::exponential_setup;
 use super::setup::{Setup, survey_items};
 use super::sizes::Dimensions;
 use crate::prepare::HostProducts;
-use crate::request::{Control, DeviceKind, Hardware};
+use crate::request::{Control, DeviceChoice, Hardware};
 
 /// A CPU's cost of finishing one entry and handing it over, in the flops that a GEMM does in that time.
 const FLOPS_PER_ENTRY_WRITTEN: f64 = 100.0;
@@ -32,9 +32,7 @@ pub struct MatrixRun<'a> {
     pub(super) scratch: u64,
     hardware: Hardware,
     pub(super) gpu_memory: u64,
-    device: DeviceKind,
-    /// Why a GPU was passed over, if one was.
-    device_reason: Option<String>,
+    device: DeviceChoice,
     pub(super) precision: Precision,
     pub(super) control: &'a Control,
 }
@@ -93,9 +91,9 @@ impl<'a> MatrixRun<'a> {
             .collect();
         let entries = items.len() as f64 * dimensions.rows as f64 * dimensions.cols as f64;
         let flops = entries * (2.0 * dimensions.features as f64 + FLOPS_PER_ENTRY_WRITTEN);
-        let (device, device_reason) = hardware.choose_for(&layers, || flops);
-        let gpu_memory = hardware.gpu_memory(device);
-        let sizes = dimensions.sizes(device, hardware.memory(), gpu_memory)?;
+        let device = hardware.choose_for(&layers, || flops);
+        let gpu_memory = hardware.gpu_memory(device.kind);
+        let sizes = dimensions.sizes(device.kind, hardware.memory(), gpu_memory)?;
         Ok(Self {
             matrix,
             items: items.iter().map(|item| item.stoppable(control)).collect(),
@@ -105,7 +103,6 @@ impl<'a> MatrixRun<'a> {
             hardware: *hardware,
             gpu_memory,
             device,
-            device_reason,
             precision: dimensions.precision,
             control,
         })
@@ -126,9 +123,9 @@ impl<'a> MatrixRun<'a> {
     }
 
     pub(super) fn open(&self) -> Result<Workers> {
-        self.hardware
-            .announce((self.device, self.device_reason.clone()), self.control)?;
-        let wanted = Wanted::one(self.device, self.precision, self.scratch, self.gpu_memory);
+        self.hardware.announce(self.device.clone(), self.control)?;
+        let wanted =
+            WorkerRequest::single_device(self.device.kind, self.precision, self.scratch, self.gpu_memory);
         Workers::open(&self.hardware, wanted, &self.items[0].x.layer, self.control)
     }
 

@@ -2,10 +2,10 @@
 
 use bytesize::ByteSize;
 use repsim_core::{Error, Precision, Result};
-use repsim_cuda::Shares;
+use repsim_cuda::MemoryShares;
+use repsim_devices::host::scratch;
 
 use super::grid::Grid;
-use crate::plan::scratch;
 use crate::planner::PROCESS_BYTES;
 use crate::request::DeviceKind;
 
@@ -85,7 +85,7 @@ impl Dimensions {
         let most_stack_bytes = match device {
             DeviceKind::Cpu => MOST_CPU_STACK_BYTES,
             DeviceKind::Cuda => {
-                (Shares::of(gpu_memory).stacks as usize / 3).clamp(1 << 10, MOST_GPU_STACK_BYTES)
+                (MemoryShares::of(gpu_memory).stacks as usize / 3).clamp(1 << 10, MOST_GPU_STACK_BYTES)
             }
         };
         let stack_values = (free / 8).min(most_stack_bytes) / self.precision.wide_bytes();

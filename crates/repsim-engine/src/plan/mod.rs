@@ -3,7 +3,6 @@
 mod design;
 mod memory;
 mod prior_run;
-pub mod scratch;
 
 use repsim_core::backend::BatchPosition;
 use repsim_core::{Measure, Slots, Tile};
@@ -11,6 +10,8 @@ use serde::{Deserialize, Serialize};
 
 pub use memory::{MemoryBudget, Needs};
 pub use prior_run::PriorRun;
+#[allow(unused_imports)]
+pub use repsim_devices::host::scratch;
 
 use crate::request::{DeviceKind, Request, Shape};
 

@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use crate::plan::scratch;
 use bytesize::ByteSize;
 use repsim_core::{Error, Measure, Result, RowNorm};
-use repsim_cuda::Shares;
+use repsim_cuda::MemoryShares;
+use repsim_devices::host::scratch;
 pub use repsim_io::PROCESS_BYTES;
 
 use crate::inference::ceiling::Ceiling;
@@ -22,7 +22,7 @@ impl Plan {
             return true;
         }
         let needs = self.needs();
-        let shares = Shares::of(gpu_memory);
+        let shares = MemoryShares::of(gpu_memory);
         needs.stacks <= shares.stacks && needs.stacks + needs.gpu_scratch <= shares.work
     }
 
@@ -37,7 +37,7 @@ impl Plan {
         let activations = shape.samples * shape.features.iter().sum::<usize>();
         let all_data_in_f64 = ((matrix_entries + activations) * size_of::<f64>()) as u64;
         let small_zoo = MARGIN * (needs.stacks + needs.gpu_scratch + all_data_in_f64);
-        Shares::of(self.gpu_memory).work.min(small_zoo)
+        MemoryShares::of(self.gpu_memory).work.min(small_zoo)
     }
 
     /// Shares out `memory` between stacks and scratch. It may differ from the budget that the plan was made for.
@@ -54,7 +54,7 @@ impl Plan {
         }
         let free = memory - self.held() - needs.unit;
         let scratch = (free / 2).max(needs.scratch).min(free - self.host_stacks(&needs));
-        let capacity = (self.device == DeviceKind::Cuda).then(|| Shares::of(self.gpu_memory).stacks);
+        let capacity = (self.device == DeviceKind::Cuda).then(|| MemoryShares::of(self.gpu_memory).stacks);
         Ok(MemoryBudget {
             stacks: free - scratch,
             scratch,

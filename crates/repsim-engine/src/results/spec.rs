@@ -4,7 +4,7 @@ use repsim_core::{Error, Result};
 use repsim_io::Dataset;
 
 use crate::plan::Plan;
-use crate::request::{DeviceKind, Hardware, IntervalMethod, Request, Shape};
+use crate::request::{DeviceChoice, DeviceKind, Hardware, IntervalMethod, Request, Shape};
 
 /// A run, as the user asks for it.
 #[derive(Clone, Debug)]
@@ -33,7 +33,10 @@ impl Spec {
             // If the CPU cannot do the run, a GPU may.
             Err(_) => f64::INFINITY,
         };
-        let (device, device_reason) = hardware.choose_for(&zoo.layers(), cpu_flops);
+        let DeviceChoice {
+            kind: device,
+            reason: device_reason,
+        } = hardware.choose_for(&zoo.layers(), cpu_flops);
 
         let plan = match cpu_plan {
             Some(plan) if device == DeviceKind::Cpu => plan?,

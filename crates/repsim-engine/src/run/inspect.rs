@@ -1,7 +1,7 @@
 //! The health checks alone.
 
 use repsim_core::{Precision, Result, RowNorm, Warning, WarningKind};
-use repsim_devices::{Wanted, Workers};
+use repsim_devices::{WorkerRequest, Workers};
 use repsim_io::Dataset;
 
 use crate::prepare::{Health, Surveys};
@@ -16,9 +16,9 @@ pub fn inspect(zoo: &Dataset, hardware: &Hardware, control: &Control) -> Result<
     let names = zoo.names();
     let choice = hardware.choose_for(&layers, || 0.0);
     let shape = Shape::of(zoo)?;
-    let (device, _) = choice;
+    let device = choice.kind;
     hardware.announce(choice, control)?;
-    let wanted = Wanted::one(
+    let wanted = WorkerRequest::single_device(
         device,
         Precision::F32,
         hardware.memory() / 2,

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use repsim_core::{Backend, Error, Layer, Result};
-use repsim_devices::{Wanted, Workers};
+use repsim_devices::{WorkerRequest, Workers};
 use repsim_io::store::Store;
 use repsim_io::{Contents, LayerName};
 
@@ -76,10 +76,10 @@ impl<'a> Runner<'a> {
 
     fn new(site: Site<'a>, layers: &[Layer<'a>], hardware: &Hardware, budget: MemoryBudget) -> Result<Self> {
         let Site { plan, control, .. } = site;
-        let wanted = Wanted {
-            most: most_useful_workers(plan, budget),
+        let wanted = WorkerRequest {
+            max_devices: most_useful_workers(plan, budget),
             gpu_peak: plan.gpu_peak(),
-            ..Wanted::one(
+            ..WorkerRequest::single_device(
                 plan.device,
                 plan.request.precision,
                 budget.scratch,

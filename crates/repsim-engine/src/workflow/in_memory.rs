@@ -7,7 +7,7 @@ use repsim_io::Dataset;
 use repsim_io::store::Store;
 
 use super::merge::{Provenance, merge};
-use crate::request::{Control, Hardware};
+use crate::request::{Control, DeviceChoice, Hardware};
 use crate::results::{FrozenPlan, Results, Spec};
 use crate::run::{Runner, Site, check_independence};
 
@@ -25,7 +25,11 @@ pub fn score(zoo: &Dataset, spec: &Spec, hardware: &Hardware, control: &Control)
     check_independence(zoo, &plan, control)?;
     let store = &Store::passing();
     let frozen = FrozenPlan::new(&spec.version, zoo, plan);
-    let device = hardware.announce((frozen.plan.device, device_reason), control)?;
+    let choice = DeviceChoice {
+        kind: frozen.plan.device,
+        reason: device_reason,
+    };
+    let device = hardware.announce(choice, control)?;
 
     let site = Site {
         plan: &frozen.plan,

@@ -13,7 +13,7 @@ use super::merge::{Provenance, merge};
 use super::progress::Progress;
 use super::{work_folder, worker_notes};
 use crate::planner::Shard;
-use crate::request::{Control, GpuSetup, Hardware, Shape};
+use crate::request::{Control, DeviceChoice, GpuSetup, Hardware, Shape};
 use crate::results::inputs::{Hashes, InputState};
 use crate::results::{FrozenPlan, Results, upgrade};
 use crate::run::{Runner, Site, Stage};
@@ -65,7 +65,11 @@ impl PlannedFolder {
         for line in plan.to_string().lines() {
             control.note(line);
         }
-        let device = hardware.announce((plan.device, device_reason), control)?;
+        let choice = DeviceChoice {
+            kind: plan.device,
+            reason: device_reason,
+        };
+        let device = hardware.announce(choice, control)?;
 
         let site = Site {
             plan,
@@ -112,7 +116,7 @@ impl PlannedFolder {
         control: &Control,
     ) -> Result<()> {
         let plan = &self.frozen.plan;
-        let device = hardware.announce((plan.device, None), control)?;
+        let device = hardware.announce(plan.device.into(), control)?;
         if stage == Stage::Score {
             let audit = self.audit(None, control);
             audit

@@ -1,6 +1,6 @@
 //! The memory and flops of the measures on pairs of samples.
 
-use crate::plan::scratch;
+use repsim_devices::host::scratch;
 
 use super::group::{SamplePairs, stack_flops};
 use super::{features, mixed, moments, reranked, weighted};
