@@ -1,5 +1,5 @@
 //! The list of measures. [`Measure`](crate::Measure), both dispatches, the parity tolerances, the command
-//! line's help and the page on choosing a measure are all made from it.
+//! line's help and docs/measures.md are all made from it.
 
 /// What there is to know about a measure.
 #[derive(Clone, Copy, Debug)]

@@ -38,14 +38,13 @@ PAGES_WITHOUT_MODELS = [page for page in PAGES_WITH_EXAMPLES if page not in PAGE
 def _in_a_folder_with_the_examples(tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(CHECKOUT / "examples")
     monkeypatch.chdir(tmp_path)
-    rs.score("examples/zoo", "cka", out="results")
     pyplot.switch_backend("agg")
     yield
     pyplot.close("all")
 
 
 def run_examples(page):
-    names = {"__name__": "__main__", "rs": rs}
+    names = {"__name__": "__main__"}
     exec(compile(program_of(page), str(CHECKOUT / page), "exec"), names)
     for value in names.values():
         if isinstance(value, rs.Results):
