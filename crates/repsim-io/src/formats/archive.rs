@@ -1,6 +1,7 @@
 //! Zip files: NumPy's `.npz`, and PyTorch's `.pt` and `.pth`.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::fs::File;
 use std::io::BufReader;
 use std::ops::Range;
@@ -14,123 +15,167 @@ use crate::array::{Checksum, Storage};
 use crate::limits;
 use crate::node::Fault;
 
+/// Where a member's name starts within its local header.
+const LOCAL_NAME_OFFSET: u64 = 30;
+/// A member is small if the archive has room for more than this many of its size.
+const MANY_MEMBERS: u64 = 64;
+
+type ZipReader = ZipArchive<BufReader<File>>;
+
+/// An open zip file.
 pub struct Archive {
-    pub zip: ZipArchive<BufReader<File>>,
+    pub zip: ZipReader,
     path: Arc<PathBuf>,
     size: u64,
-    /// Several tensors may lie in one member, which is checked or unpacked once.
-    members: HashMap<String, (Storage, Range<u64>)>,
-    /// Opened again for unpacking, and only then, so that a zoo does not hold all its files open.
-    unpacking: Arc<Mutex<Option<ZipArchive<BufReader<File>>>>>,
+    /// The members that have been located. Several tensors may lie in one, which is then checked or unpacked once.
+    member_cache: HashMap<String, Member>,
+    /// A reader that one compressed member leaves for the next to unpack with. The file is opened again only when a
+    /// member is unpacked, so that a zoo does not hold all its files open.
+    idle_reader: Arc<Mutex<Option<ZipReader>>>,
 }
 
-fn damaged(cause: impl std::fmt::Display) -> Fault {
+/// Where the uncompressed contents of an archive's member can be read.
+#[derive(Clone)]
+pub struct Member {
+    pub storage: Storage,
+    pub bytes: Range<u64>,
+}
+
+impl Member {
+    pub fn size(&self) -> u64 {
+        self.bytes.end - self.bytes.start
+    }
+}
+
+fn damaged(cause: impl Display) -> Fault {
     format!("the archive is truncated or damaged: {cause}").into()
 }
 
-/// Some archivers for Windows write a backslash in one copy of a name.
-fn with_slash(&byte: &u8) -> u8 {
-    if byte == b'\\' { b'/' } else { byte }
+/// Compares the two copies of a member's name. Some archivers for Windows write backslashes in only one of them.
+fn is_same_name(first: &[u8], second: &[u8]) -> bool {
+    let with_slash = |&byte: &u8| if byte == b'\\' { b'/' } else { byte };
+    first.iter().map(with_slash).eq(second.iter().map(with_slash))
 }
 
-fn read_directory(path: &Path) -> Result<ZipArchive<BufReader<File>>, Fault> {
+/// Opens a zip file, and reads its central directory.
+fn open_zip(path: &Path) -> Result<ZipReader, Fault> {
     ZipArchive::new(BufReader::new(File::open(path)?)).map_err(damaged)
 }
 
 impl Archive {
     pub fn open(path: &Path, size: u64) -> Result<Self, Fault> {
-        let zip = read_directory(path)?;
+        let zip = open_zip(path)?;
         limits::check("members", zip.len() as u64, limits::TENSORS)?;
         Ok(Self {
             zip,
             path: Arc::new(path.into()),
             size,
-            members: HashMap::new(),
-            unpacking: Arc::default(),
+            member_cache: HashMap::new(),
+            idle_reader: Arc::default(),
         })
     }
 
-    /// The members' names. No checksum covers them, so each is compared with the copy that precedes its member.
+    /// The members' names. No checksum covers them, so each is compared with its copy in the member's local header.
     pub fn checked_names(&mut self) -> Result<Vec<String>, Fault> {
-        const NAME_OFFSET: u64 = 30;
         let file = Storage::File(self.path.clone());
-        let count = self.zip.len();
-        let name = |index| {
+        let mut names = Vec::new();
+        for index in 0..self.zip.len() {
             let member = self.zip.by_index_raw(index).map_err(damaged)?;
-            let mut copy = vec![0; member.name_raw().len()];
-            file.read_at(member.header_start().saturating_add(NAME_OFFSET), &mut copy)?;
+            let mut local_name = vec![0; member.name_raw().len()];
+            let local_name_start = member.header_start().saturating_add(LOCAL_NAME_OFFSET);
+            file.read_at(local_name_start, &mut local_name)?;
+
             let name = member.name()?.into_owned();
-            let is_alike = copy
-                .iter()
-                .map(with_slash)
-                .eq(member.name_raw().iter().map(with_slash));
-            if is_alike {
-                Ok(name)
-            } else {
-                Err(damaged(format!("'{name}' has another name in its header")))
+            if !is_same_name(&local_name, member.name_raw()) {
+                return Err(damaged(format!("'{name}' has another name in its header")));
             }
-        };
-        (0..count).map(name).collect()
-    }
-
-    /// A whole member.
-    pub fn read(&mut self, name: &str) -> Result<Vec<u8>, Fault> {
-        let (storage, range) = self.member(name)?;
-        limits::check(
-            &format!("bytes in '{name}'"),
-            range.end - range.start,
-            limits::PARSED_BYTES,
-        )?;
-        let mut bytes = vec![0; (range.end - range.start) as usize];
-        storage.read_at(range.start, &mut bytes)?;
-        Ok(bytes)
-    }
-
-    /// Where a member's bytes can be read.
-    pub fn member(&mut self, name: &str) -> Result<(Storage, Range<u64>), Fault> {
-        if let Some(place) = self.members.get(name) {
-            return Ok(place.clone());
+            names.push(name);
         }
-        let place = self.locate(name)?;
-        self.members.insert(name.into(), place.clone());
-        Ok(place)
+        Ok(names)
     }
 
-    fn locate(&mut self, name: &str) -> Result<(Storage, Range<u64>), Fault> {
-        let member = self
+    /// Reads a whole member into memory.
+    pub fn read(&mut self, name: &str) -> Result<Vec<u8>, Fault> {
+        let member = self.member(name)?;
+        limits::check(&format!("bytes in '{name}'"), member.size(), limits::PARSED_BYTES)?;
+        let mut contents = vec![0; member.size() as usize];
+        member.storage.read_at(member.bytes.start, &mut contents)?;
+        Ok(contents)
+    }
+
+    /// Finds a member, without reading its contents.
+    pub fn member(&mut self, name: &str) -> Result<Member, Fault> {
+        if let Some(member) = self.member_cache.get(name) {
+            return Ok(member.clone());
+        }
+        let member = self.locate(name)?;
+        self.member_cache.insert(name.into(), member.clone());
+        Ok(member)
+    }
+
+    fn locate(&mut self, name: &str) -> Result<Member, Fault> {
+        let entry = self
             .zip
             .by_name(name)
             .map_err(|cause| format!("'{name}': {cause}"))?;
-        let len = member.size();
-        if let (CompressionMethod::Stored, Some(start)) = (member.compression(), member.data_start()) {
+        let len = entry.size();
+
+        // A member that is not compressed is read in place.
+        if entry.compression() == CompressionMethod::Stored
+            && let Some(start) = entry.data_start()
+        {
             limits::check_size(self.size, start.checked_add(len))?;
             let bytes = start..start + len;
-            let storage = match member.crc32() {
+            let storage = match entry.crc32() {
                 // PyTorch can be told to write no checksums, and then leaves them at 0.
                 0 => Storage::File(self.path.clone()),
                 crc => Storage::Checked(Checksum::new(self.path.clone(), name, bytes.clone(), crc).into()),
             };
-            return Ok((storage, bytes));
+            return Ok(Member { storage, bytes });
         }
+
         limits::check_unpacked(&format!("'{name}'"), len, self.size)?;
-        let path = self.path.clone();
-        let name = name.to_owned();
-        let shared = self.unpacking.clone();
-        let many = member.compressed_size() < self.size / 64;
-        let storage = Storage::lazy(len, move |put| {
-            let fail = |cause: &dyn std::fmt::Display| {
-                Error::bad_file(&path, format!("'{name}' is damaged: {cause}"))
-            };
-            let lock = || shared.lock().unwrap_or_else(PoisonError::into_inner);
-            let spare = lock().take();
-            let mut zip = spare
-                .map_or_else(|| read_directory(&path), Ok)
-                .map_err(|cause| fail(&cause))?;
-            Storage::pour(zip.by_name(&name).map_err(|cause| fail(&cause))?, len, put, fail)?;
-            // Reading a long directory again for each of its members would take quadratic time.
-            *lock() = many.then_some(zip);
-            Ok(())
-        });
-        Ok((storage, 0..len))
+        let compressed = CompressedMember {
+            path: self.path.clone(),
+            name: name.to_owned(),
+            len,
+            is_small: entry.compressed_size() < self.size / MANY_MEMBERS,
+            idle_reader: self.idle_reader.clone(),
+        };
+        Ok(Member {
+            storage: Storage::lazy(len, move |put| compressed.unpack(put)),
+            bytes: 0..len,
+        })
+    }
+}
+
+/// What it takes to unpack a member on first use, when its [`Archive`] may be long closed.
+struct CompressedMember {
+    path: Arc<PathBuf>,
+    name: String,
+    /// The uncompressed size.
+    len: u64,
+    is_small: bool,
+    idle_reader: Arc<Mutex<Option<ZipReader>>>,
+}
+
+impl CompressedMember {
+    /// Hands the uncompressed bytes to `put`, in order.
+    fn unpack(&self, put: &mut dyn FnMut(&[u8]) -> repsim_core::Result<()>) -> repsim_core::Result<()> {
+        let damaged =
+            |cause: &dyn Display| Error::bad_file(&self.path, format!("'{}' is damaged: {cause}", self.name));
+        let lock = || self.idle_reader.lock().unwrap_or_else(PoisonError::into_inner);
+
+        let idle_reader = lock().take();
+        let mut zip = match idle_reader {
+            Some(zip) => zip,
+            None => open_zip(&self.path).map_err(|cause| damaged(&cause))?,
+        };
+        let contents = zip.by_name(&self.name).map_err(|cause| damaged(&cause))?;
+        Storage::pour(contents, self.len, put, damaged)?;
+
+        // Small members suggest a long directory, and reading that again for each of them would take quadratic time.
+        *lock() = self.is_small.then_some(zip);
+        Ok(())
     }
 }

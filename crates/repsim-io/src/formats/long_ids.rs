@@ -1,17 +1,21 @@
-//! A list of texts that is too long to be read. If it may hold the ids, passing it over would match rows by position.
+//! Lists of texts that are too long to be read.
+//!
+//! Such a list is skipped, unless it may hold the ids. Then it is an error, since skipping it would silently match rows
+//! by position.
 
 use crate::infer::words::{IdNameConfidence, name_confidence};
 use crate::limits;
 use crate::node::{Fault, Node};
 use crate::table::Purpose;
 
-const CAUSE: &str = "it holds more text than ids may have";
+const TOO_LONG: &str = "it holds more text than ids may have";
 
-/// What a reader gives for such a list.
+/// The node that a reader gives in place of a list that is too long.
 pub fn node() -> Node<'static> {
-    Node::other(CAUSE)
+    Node::other(TOO_LONG)
 }
 
+/// The error for a list that is too long, and may hold the ids.
 pub fn refusal(name: &str) -> Fault {
     format!(
         "'{name}' may hold the ids, and has over {} MiB of text; save shorter ones, name others with ⟦ids⟧, or give \
@@ -21,22 +25,28 @@ pub fn refusal(name: &str) -> Fault {
     .into()
 }
 
-/// Fails if such a list in `node` was named as the ids, or has a name that ids have.
+/// Fails if `node`, or any entry within it, is a list that is too long and may hold the ids.
 pub fn check(name: &str, node: &Node, purpose: Purpose) -> Result<(), Fault> {
     if let Node::Dict(entries) = node {
-        return entries
-            .iter()
-            .try_for_each(|(key, entry)| check(key, entry, purpose));
+        for (key, entry) in entries {
+            check(key, entry, purpose)?;
+        }
+        return Ok(());
     }
-    let last_name = name.rsplit('/').next().unwrap_or(name);
-    let may_be_ids = || match purpose.ids {
-        Some(asked) => asked == name || asked == last_name,
-        None => name_confidence(last_name) >= IdNameConfidence::Likely,
-    };
-    let is_too_long = node.unfit().is_some_and(|unfit| unfit.cause == CAUSE);
-    if is_too_long && may_be_ids() {
+
+    let is_too_long = node.unfit().is_some_and(|unfit| unfit.cause == TOO_LONG);
+    if is_too_long && may_be_ids(name, purpose) {
         Err(refusal(name))
     } else {
         Ok(())
+    }
+}
+
+/// Whether the user gave `name` as that of the ids or, if they gave none, whether it is a usual name for ids.
+fn may_be_ids(name: &str, purpose: Purpose) -> bool {
+    let base_name = name.rsplit('/').next().unwrap_or(name);
+    match purpose.ids {
+        Some(requested) => requested == name || requested == base_name,
+        None => name_confidence(base_name) >= IdNameConfidence::Likely,
     }
 }

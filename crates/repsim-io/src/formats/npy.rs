@@ -1,119 +1,190 @@
-//! NumPy's `.npy` format.
+//! NumPy's `.npy` format: a preamble, a header that is a Python dict, and then the values.
 
 use std::io::{self, Read};
 use std::ops::Range;
 
 use py_literal::Value;
 
-use super::numpy::Type;
-use super::{long_ids, pickle, pickled};
-use crate::array::{Storage, Tensor, column_major, row_major};
+use super::numpy_dtype::NumpyDtype;
+use super::{long_ids, pickle, pickle_tree};
+use crate::array::{Storage, Stored, Tensor, column_major, row_major};
 use crate::budget::{ReadBudget, label_bytes};
 use crate::limits;
 use crate::node::{Fault, Node};
 
-/// The array in `bytes` of `storage`, which `reader` is at the start of.
+/// The preamble of version 1: six magic bytes, two for the version, and the dict's length as a u16.
+const V1_PREAMBLE_BYTES: usize = 10;
+/// Later versions have the dict's length as a u32.
+const V2_PREAMBLE_BYTES: usize = 12;
+/// NumPy pads the dict so that the values start at a multiple of this.
+const ALIGNMENT: usize = 64;
+/// A header with more opening brackets than this describes records.
+const MAX_PLAIN_BRACKETS: usize = 3;
+
+/// A header before it is parsed.
+struct RawHeader {
+    dict: String,
+    /// Where the values start, from the start of the preamble.
+    values_offset: u64,
+}
+
+struct Header {
+    dtype: NumpyDtype,
+    is_column_major: bool,
+    shape: Vec<usize>,
+}
+
+impl Header {
+    fn value_count(&self) -> usize {
+        self.shape.iter().fold(1, |count, &len| count.saturating_mul(len))
+    }
+}
+
+/// Opens the array that lies in `bytes` of `storage`. `reader` must give those same bytes, from their start.
+///
+/// The header, texts and pickles are read at once through `reader`. Numbers stay in `storage`.
 pub(crate) fn open(
     mut reader: impl Read,
     storage: Storage,
     bytes: Range<u64>,
     budget: ReadBudget,
 ) -> Result<Node<'static>, Fault> {
-    let truncated = |cause: io::Error| match cause.kind() {
-        io::ErrorKind::UnexpectedEof => "the file is truncated within its header".to_owned(),
-        _ => format!("its header is damaged: {cause}"),
-    };
-    let mut text = vec![0; 12];
-    reader.read_exact(&mut text).map_err(truncated)?;
-    let length = match text[6..] {
-        [1, _, a, b, ..] => 10 + u64::from(u16::from_le_bytes([a, b])),
-        _ => 12 + u64::from(u32::from_le_bytes([text[8], text[9], text[10], text[11]])),
-    };
-    limits::check("bytes of header", length, limits::NPY_HEADER_BYTES)?;
-    reader
-        .by_ref()
-        .take(length.saturating_sub(12))
-        .read_to_end(&mut text)
-        .map_err(truncated)?;
-    if (text.len() as u64) < length {
-        return Err(truncated(io::ErrorKind::UnexpectedEof.into()).into());
-    }
-    let header = String::from_utf8_lossy(&text[if text[6] == 1 { 10 } else { 12 }..]);
-    // Only a record's type nests brackets, and the parser takes exponential time in their depth.
-    if header.matches(['(', '[', '{']).count() > 3 {
+    let raw_header = read_header(&mut reader)?;
+    // Only a record's dtype nests brackets, and the parser takes exponential time in their depth.
+    if raw_header.dict.matches(['(', '[', '{']).count() > MAX_PLAIN_BRACKETS {
         return Ok(Node::other("it holds records, not plain numbers"));
     }
-    let (kind, is_fortran, shape) = parse_header(&header).ok_or("its header is damaged")?;
-    let values = bytes.start + length..bytes.end;
-    let count = shape.iter().fold(1usize, |n, &len| n.saturating_mul(len));
-    let mut rest = |limit: u64| -> Result<Vec<u8>, Fault> {
-        let mut all = Vec::new();
-        reader.by_ref().take(limit).read_to_end(&mut all)?;
-        Ok(all)
-    };
-    let len = values.end.saturating_sub(values.start);
-    match kind {
-        Type::Number(stored) => {
-            let strides = if is_fortran {
-                column_major(&shape)
-            } else {
-                row_major(&shape)
-            };
-            let tensor = Tensor::strided(storage, values, stored, shape, strides)?;
-            if ((count * stored.bytes()) as u64) < len {
-                return Err(
-                    "more data follows its array, as when numpy.save is called again on an open file".into(),
-                );
-            }
-            Ok(tensor.into())
+    let header = parse_header(&raw_header.dict).ok_or("its header is damaged")?;
+
+    let values = bytes.start + raw_header.values_offset..bytes.end;
+    let available_bytes = values.end.saturating_sub(values.start);
+    match header.dtype {
+        NumpyDtype::Number(stored) => open_numbers(header, stored, storage, values),
+        NumpyDtype::Object => {
+            pickle::check_size(available_bytes, budget)?;
+            let pickled = read_up_to(reader, available_bytes)?;
+            pickle_tree::open(&pickled, budget, &mut |_, _| None)
         }
-        Type::Object => {
-            pickle::check_size(len, budget)?;
-            pickled::open(&rest(len)?, budget, &mut |_, _| None)
-        }
-        Type::Text { bytes, character, .. } if len <= limits::LABEL_BYTES => {
-            limits::check_size(len, count.checked_mul(bytes).map(|needed| needed as u64))?;
+        NumpyDtype::Text(_) if available_bytes > limits::LABEL_BYTES => Ok(long_ids::node()),
+        NumpyDtype::Text(text_dtype) => {
+            let count = header.value_count();
+            let needed_bytes = count.checked_mul(text_dtype.item_bytes);
+            limits::check_size(available_bytes, needed_bytes.map(|bytes| bytes as u64))?;
+
+            let characters = available_bytes / text_dtype.character_bytes as u64;
             budget.check_opening(
                 "its texts",
-                len + label_bytes(count as u64, len / character as u64),
+                available_bytes + label_bytes(count as u64, characters),
             )?;
-            Ok(kind.others(&shape, &rest((count * bytes) as u64)?))
+
+            let texts = read_up_to(reader, (count * text_dtype.item_bytes) as u64)?;
+            Ok(header.dtype.non_numeric_node(&header.shape, &texts))
         }
-        Type::Text { .. } => Ok(long_ids::node()),
-        Type::Other(_) => Ok(kind.others(&shape, &[])),
+        NumpyDtype::Other(_) => Ok(header.dtype.non_numeric_node(&header.shape, &[])),
     }
 }
 
-/// The type, whether the array is column-major, and its shape.
-fn parse_header(text: &str) -> Option<(Type, bool, Vec<usize>)> {
-    // Python 2 wrote long integers as `40L`.
-    let header: Value = text.replace("L,", ",").replace("L)", ")").trim().parse().ok()?;
-    let field = |name: &str| {
-        let mut fields = header.as_dict()?.iter();
-        fields
-            .find(|(key, _)| key.as_string().is_some_and(|key| key == name))
-            .map(|(_, value)| value)
+fn open_numbers(
+    header: Header,
+    stored: Stored,
+    storage: Storage,
+    values: Range<u64>,
+) -> Result<Node<'static>, Fault> {
+    let count = header.value_count();
+    let available_bytes = values.end.saturating_sub(values.start);
+    let strides = if header.is_column_major {
+        column_major(&header.shape)
+    } else {
+        row_major(&header.shape)
     };
-    let shape = field("shape")?
-        .as_tuple()?
-        .iter()
-        .map(|len| len.as_integer()?.try_into().ok());
-    Some((
-        Type::parse(field("descr")?.as_string()?),
-        field("fortran_order")?.as_boolean()?,
-        shape.collect::<Option<_>>()?,
-    ))
+    let tensor = Tensor::strided(storage, values, stored, header.shape, strides)?;
+
+    let used_bytes = (count * stored.bytes()) as u64;
+    if used_bytes < available_bytes {
+        return Err("more data follows its array, as when numpy.save is called again on an open file".into());
+    }
+    Ok(tensor.into())
+}
+
+fn read_up_to(reader: impl Read, max_bytes: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.take(max_bytes).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Reads the preamble and the dict, and leaves `reader` at the values.
+fn read_header(reader: &mut impl Read) -> Result<RawHeader, Fault> {
+    const TRUNCATED: &str = "the file is truncated within its header";
+    let read_fault = |cause: io::Error| match cause.kind() {
+        io::ErrorKind::UnexpectedEof => TRUNCATED.to_owned(),
+        _ => format!("its header is damaged: {cause}"),
+    };
+
+    // In version 1, the last two of these bytes belong to the dict.
+    let mut preamble = [0; V2_PREAMBLE_BYTES];
+    reader.read_exact(&mut preamble).map_err(read_fault)?;
+    let [.., major_version, _minor_version, len_0, len_1, len_2, len_3] = preamble;
+    let dict_start;
+    let dict_bytes;
+    if major_version == 1 {
+        dict_start = V1_PREAMBLE_BYTES;
+        dict_bytes = u64::from(u16::from_le_bytes([len_0, len_1]));
+    } else {
+        dict_start = V2_PREAMBLE_BYTES;
+        dict_bytes = u64::from(u32::from_le_bytes([len_0, len_1, len_2, len_3]));
+    }
+    let values_offset = dict_start as u64 + dict_bytes;
+    limits::check("bytes of header", values_offset, limits::NPY_HEADER_BYTES)?;
+
+    let mut bytes = preamble.to_vec();
+    let unread_bytes = values_offset.saturating_sub(bytes.len() as u64);
+    reader
+        .take(unread_bytes)
+        .read_to_end(&mut bytes)
+        .map_err(read_fault)?;
+    if (bytes.len() as u64) < values_offset {
+        return Err(TRUNCATED.into());
+    }
+    Ok(RawHeader {
+        dict: String::from_utf8_lossy(&bytes[dict_start..]).into_owned(),
+        values_offset,
+    })
+}
+
+/// Parses a dict such as `{'descr': '<f4', 'fortran_order': False, 'shape': (10, 6), }`.
+fn parse_header(dict: &str) -> Option<Header> {
+    // Python 2 wrote long integers as `40L`.
+    let dict: Value = dict.replace("L,", ",").replace("L)", ")").trim().parse().ok()?;
+    let entries = dict.as_dict()?;
+    let entry = |name: &str| {
+        let (_, value) = entries
+            .iter()
+            .find(|(key, _)| key.as_string().is_some_and(|key| key == name))?;
+        Some(value)
+    };
+
+    let mut shape = Vec::new();
+    for len in entry("shape")?.as_tuple()? {
+        shape.push(len.as_integer()?.try_into().ok()?);
+    }
+    Some(Header {
+        dtype: NumpyDtype::parse(entry("descr")?.as_string()?),
+        is_column_major: entry("fortran_order")?.as_boolean()?,
+        shape,
+    })
 }
 
 /// The bytes that come before the values of a row-major array of floats of `value_bytes` each.
 pub fn header(value_bytes: usize, shape: &[usize]) -> Vec<u8> {
-    let axes: String = shape.iter().map(|axis| format!("{axis}, ")).collect();
-    let fields = format!("{{'descr': '<f{value_bytes}', 'fortran_order': False, 'shape': ({axes}), }}");
-    let width = (fields.len() + 11).next_multiple_of(64) - 11;
-    [
-        b"\x93NUMPY\x01\x00",
-        &(width as u16 + 1).to_le_bytes()[..],
-        format!("{fields:width$}\n").as_bytes(),
-    ]
-    .concat()
+    let axes: String = shape.iter().map(|len| format!("{len}, ")).collect();
+    let dict = format!("{{'descr': '<f{value_bytes}', 'fortran_order': False, 'shape': ({axes}), }}");
+
+    let frame_bytes = V1_PREAMBLE_BYTES + "\n".len();
+    let width = (dict.len() + frame_bytes).next_multiple_of(ALIGNMENT) - frame_bytes;
+    let padded_dict = format!("{dict:width$}\n");
+
+    let mut bytes = b"\x93NUMPY\x01\x00".to_vec();
+    bytes.extend((padded_dict.len() as u16).to_le_bytes());
+    bytes.extend(padded_dict.as_bytes());
+    bytes
 }

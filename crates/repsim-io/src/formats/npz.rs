@@ -8,33 +8,36 @@ use crate::budget::ReadBudget;
 use crate::limits;
 use crate::node::{Fault, Node};
 
-/// An array of numbers that is no longer than this is checked as it is opened.
-const SMALL_BYTES: u64 = 4 << 10;
+/// An array of numbers that is no longer than this has its checksum compared as it is opened.
+const SMALL_ARRAY_BYTES: u64 = 4 << 10;
 
+/// The arrays among the members `names`, each under its name without `.npy`.
 pub fn open(archive: &mut Archive, names: &[String], budget: ReadBudget) -> Result<Node<'static>, Fault> {
-    let mut members = Vec::new();
-    for (name, stem) in names
-        .iter()
-        .filter_map(|name| Some((name, name.strip_suffix(".npy")?)))
-    {
-        let node = member(archive, name, budget).map_err(|cause| format!("'{stem}': {cause}"))?;
-        members.push((stem.to_owned(), node));
+    let mut arrays = Vec::new();
+    for name in names {
+        let Some(stem) = name.strip_suffix(".npy") else {
+            continue;
+        };
+        let node = open_member(archive, name, budget).map_err(|cause| format!("'{stem}': {cause}"))?;
+        arrays.push((stem.to_owned(), node));
     }
-    Ok(sparse::saved_by_scipy(&members).unwrap_or(Node::Dict(members)))
+    Ok(sparse::saved_by_scipy(&arrays).unwrap_or(Node::Dict(arrays)))
 }
 
-fn member(archive: &mut Archive, name: &str, budget: ReadBudget) -> Result<Node<'static>, Fault> {
-    let (storage, bytes) = archive.member(name)?;
+fn open_member(archive: &mut Archive, name: &str, budget: ReadBudget) -> Result<Node<'static>, Fault> {
+    let member = archive.member(name)?;
     let mut reader = archive.zip.by_name(name)?;
-    let node = npy::open(&mut reader, storage, bytes, budget)?;
-    // The reader compares the checksum at the member's end, which is where texts and pickles have left it. An array that is
-    // passed over may be one whose header is damaged.
-    let most_bytes = if node.unfit().is_some() {
+    let node = npy::open(&mut reader, member.storage, member.bytes, budget)?;
+
+    // The zip reader compares the checksum only at the member's end, so read on towards it. Texts and pickles have
+    // been read that far already. An array that will be skipped is read further than one of numbers, since a damaged
+    // header may be why it looks unfit.
+    let max_bytes = if node.unfit().is_some() {
         limits::LABEL_BYTES
     } else {
-        SMALL_BYTES
+        SMALL_ARRAY_BYTES
     };
-    io::copy(&mut reader.take(most_bytes), &mut io::sink())
+    io::copy(&mut reader.take(max_bytes), &mut io::sink())
         .map_err(|cause| format!("it is damaged: {cause}"))?;
     Ok(node)
 }

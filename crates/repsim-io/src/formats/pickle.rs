@@ -1,4 +1,4 @@
-//! Reads a pickle as inert data. Nothing is imported or called: a call is only written down.
+//! Parses a pickle as inert data. Nothing is imported or called: a call is only recorded.
 //!
 //! The crates for this either refuse PyTorch's persistent ids or bring a whole tensor library.
 
@@ -7,283 +7,438 @@ use std::collections::HashMap;
 use crate::budget::ReadBudget;
 use crate::limits;
 
-/// Objects refer to each other by their place in one list, so sharing and cycles cost nothing.
-pub type Id = usize;
+const DAMAGED: &str = "its pickle is damaged";
+/// How an error about the memory budget names a pickle.
+const BUDGET_SUBJECT: &str = "its pickle, which is parsed whole";
+/// The memory that one operation may add: an object, and the node that is made of it.
+const OPERATION_BYTES: u64 = 520;
+/// A pickle's bytes are held twice at most: as they were read, and as an array that is decoded from text.
+const COPIES: u64 = 2;
 
+/// The opcodes of protocols 2 to 5, under the names that Python's `pickletools` gives them.
+mod opcode {
+    pub const PROTO: u8 = 0x80;
+    pub const FRAME: u8 = 0x95;
+    pub const STOP: u8 = b'.';
+    pub const MARK: u8 = b'(';
+    pub const READONLY_BUFFER: u8 = 0x98;
+
+    // The memo.
+    pub const BINPUT: u8 = b'q';
+    pub const LONG_BINPUT: u8 = b'r';
+    pub const MEMOIZE: u8 = 0x94;
+    pub const BINGET: u8 = b'h';
+    pub const LONG_BINGET: u8 = b'j';
+
+    // Changes to an object on the stack.
+    pub const APPEND: u8 = b'a';
+    pub const APPENDS: u8 = b'e';
+    pub const SETITEM: u8 = b's';
+    pub const SETITEMS: u8 = b'u';
+    pub const ADDITEMS: u8 = 0x90;
+    pub const BUILD: u8 = b'b';
+
+    // Scalars.
+    pub const NONE: u8 = b'N';
+    pub const NEWTRUE: u8 = 0x88;
+    pub const NEWFALSE: u8 = 0x89;
+    pub const BININT1: u8 = b'K';
+    pub const BININT2: u8 = b'M';
+    pub const BININT: u8 = b'J';
+    pub const LONG1: u8 = 0x8a;
+    pub const LONG4: u8 = 0x8b;
+    pub const BINFLOAT: u8 = b'G';
+
+    // Texts and bytes.
+    pub const SHORT_BINUNICODE: u8 = 0x8c;
+    pub const BINUNICODE: u8 = b'X';
+    pub const BINUNICODE8: u8 = 0x8d;
+    pub const SHORT_BINSTRING: u8 = b'U';
+    pub const BINSTRING: u8 = b'T';
+    pub const SHORT_BINBYTES: u8 = b'C';
+    pub const BINBYTES: u8 = b'B';
+    pub const BINBYTES8: u8 = 0x8e;
+    pub const BYTEARRAY8: u8 = 0x96;
+
+    // Containers.
+    pub const EMPTY_DICT: u8 = b'}';
+    pub const EMPTY_LIST: u8 = b']';
+    pub const EMPTY_TUPLE: u8 = b')';
+    pub const TUPLE: u8 = b't';
+    pub const TUPLE1: u8 = 0x85;
+    pub const TUPLE2: u8 = 0x86;
+    pub const TUPLE3: u8 = 0x87;
+    pub const EMPTY_SET: u8 = 0x8f;
+    pub const FROZENSET: u8 = 0x91;
+
+    // Classes, functions and calls.
+    pub const GLOBAL: u8 = b'c';
+    pub const STACK_GLOBAL: u8 = 0x93;
+    pub const REDUCE: u8 = b'R';
+    pub const NEWOBJ: u8 = 0x81;
+    pub const NEWOBJ_EX: u8 = 0x92;
+    pub const BINPERSID: u8 = b'Q';
+}
+
+/// An index into [`Pickle::objects`]. Objects refer to each other by it, so sharing and cycles cost nothing.
+pub type ObjectId = usize;
+
+/// A Python object, as the pickle describes it.
 #[derive(Debug)]
 pub enum Object<'a> {
     Int(i64),
     Text(&'a str),
     Bytes(&'a [u8]),
     Bool(bool),
-    List(Vec<Id>),
-    Tuple(Vec<Id>),
+    List(Vec<ObjectId>),
+    Tuple(Vec<ObjectId>),
     /// Keys and values in turn.
-    Dict(Vec<Id>),
+    Dict(Vec<ObjectId>),
     /// A class or function, by its name within its module.
     Global(&'a str),
-    /// A function, its arguments, and the state that its result is then given.
-    Call(Id, Id, Option<Id>),
-    /// Something that the pickle leaves to its reader, as PyTorch does with storages.
-    Persistent(Id),
+    /// The result of a call that was never made.
+    Call {
+        function: ObjectId,
+        arguments: ObjectId,
+        /// What Python would then pass to the result's `__setstate__`.
+        state: Option<ObjectId>,
+    },
+    /// A reference to data outside the pickle, such as one of PyTorch's storages.
+    Persistent(ObjectId),
+    /// Anything that no reader needs, such as `None`, a float or a set.
     Other,
 }
 
-/// A pickle's objects, with ways to look into them.
+/// A call of a function or class, by its name.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub function: &'a str,
+    pub arguments: &'a [ObjectId],
+}
+
+/// A parsed pickle. Its methods give `None` for an object of another type than the one that they read.
 pub struct Pickle<'a> {
     pub objects: Vec<Object<'a>>,
-    pub root: Id,
+    pub root: ObjectId,
 }
 
 impl Pickle<'_> {
-    pub fn items(&self, id: Id) -> Option<&[Id]> {
-        if let Object::List(items) | Object::Tuple(items) = &self.objects[id] {
-            Some(items)
-        } else {
-            None
-        }
-    }
-
-    /// A text, or the name of a class or function.
-    pub fn name(&self, id: Id) -> Option<&str> {
-        match self.objects[id] {
-            Object::Text(name) | Object::Global(name) => Some(name),
-            Object::Bytes(name) => str::from_utf8(name).ok(),
+    /// The items of a list or a tuple.
+    pub fn items(&self, id: ObjectId) -> Option<&[ObjectId]> {
+        match &self.objects[id] {
+            Object::List(items) | Object::Tuple(items) => Some(items),
             _ => None,
         }
     }
 
-    /// A function's name, and its arguments.
-    pub fn call(&self, id: Id) -> Option<(&str, &[Id])> {
-        let Object::Call(function, arguments, _) = self.objects[id] else {
-            return None;
-        };
-        Some((self.name(function)?, self.items(arguments)?))
-    }
-
-    pub fn state(&self, id: Id) -> Option<&[Id]> {
-        if let Object::Call(_, _, state) = self.objects[id] {
-            self.items(state?)
-        } else {
-            None
+    /// A text, or the name of a class or function.
+    pub fn text(&self, id: ObjectId) -> Option<&str> {
+        match self.objects[id] {
+            Object::Text(text) | Object::Global(text) => Some(text),
+            Object::Bytes(bytes) => str::from_utf8(bytes).ok(),
+            _ => None,
         }
     }
 
-    pub fn is_true(&self, id: Id) -> bool {
+    /// The call whose result an object is.
+    pub fn call(&self, id: ObjectId) -> Option<Call<'_>> {
+        let Object::Call {
+            function, arguments, ..
+        } = self.objects[id]
+        else {
+            return None;
+        };
+        Some(Call {
+            function: self.text(function)?,
+            arguments: self.items(arguments)?,
+        })
+    }
+
+    /// The items of the state that a call's result is given.
+    pub fn state(&self, id: ObjectId) -> Option<&[ObjectId]> {
+        match self.objects[id] {
+            Object::Call { state, .. } => self.items(state?),
+            _ => None,
+        }
+    }
+
+    pub fn is_true(&self, id: ObjectId) -> bool {
         matches!(self.objects[id], Object::Bool(true) | Object::Int(1))
     }
 
-    pub fn size(&self, id: Id) -> Option<usize> {
-        if let Object::Int(number) = self.objects[id] {
-            number.try_into().ok()
-        } else {
-            None
+    /// An integer that is not negative.
+    pub fn size(&self, id: ObjectId) -> Option<usize> {
+        match self.objects[id] {
+            Object::Int(number) => number.try_into().ok(),
+            _ => None,
         }
     }
 
-    pub fn sizes(&self, id: Id) -> Option<Vec<usize>> {
+    /// A shape, or strides. A list that is too long is cut to one more than the limit on axes, which it then fails.
+    pub fn sizes(&self, id: ObjectId) -> Option<Vec<usize>> {
         self.items(id)?
             .iter()
             .take(limits::AXES as usize + 1)
-            .map(|&id| self.size(id))
+            .map(|&item| self.size(item))
             .collect()
     }
 }
 
-const DAMAGED: &str = "its pickle is damaged";
-
-#[derive(Default)]
-struct Machine<'a> {
-    rest: &'a [u8],
-    objects: Vec<Object<'a>>,
-    stack: Vec<Id>,
-    marks: Vec<usize>,
-    memo: HashMap<u64, Id>,
-}
-
-/// What one operation may add: an object, and the node that is made of it.
-const OPERATION_BYTES: u64 = 520;
-/// A pickle is held whole, and an array in it may be decoded from text.
-const COPIES: u64 = 2;
-const HELD_WHOLE: &str = "its pickle, which is parsed whole";
-
 /// Fails if a pickle of `len` bytes is too large to be read.
 pub fn check_size(len: u64, budget: ReadBudget) -> Result<(), String> {
     limits::check("bytes of pickle", len, limits::PARSED_BYTES)?;
-    budget.check_opening(HELD_WHOLE, COPIES * len)
+    budget.check_opening(BUDGET_SUBJECT, COPIES * len)
 }
 
 pub fn parse(bytes: &[u8], budget: ReadBudget) -> Result<Pickle<'_>, String> {
     let mut machine = Machine {
-        rest: bytes,
+        unread: bytes,
         ..Machine::default()
     };
     let held_bytes = COPIES * bytes.len() as u64;
-    // No operation adds more than one object, mark or place in a container.
+
+    // No operation adds more than one object, mark or item of a container, so counting operations bounds the memory.
     for operations in 0..limits::OBJECTS {
         if held_bytes + operations * OPERATION_BYTES > budget.for_opening() {
-            // The rest is taken to be like what has been read.
-            let read_bytes = (bytes.len() - machine.rest.len()).max(1) as u64;
-            let all_operations = limits::OBJECTS.min(operations * bytes.len() as u64 / read_bytes);
-            return Err(budget.refusal(HELD_WHOLE, held_bytes + all_operations * OPERATION_BYTES));
+            // To say which budget would do, assume that the rest has as many operations per byte.
+            let read_bytes = (bytes.len() - machine.unread.len()).max(1) as u64;
+            let total_operations = limits::OBJECTS.min(operations * bytes.len() as u64 / read_bytes);
+            return Err(budget.refusal(BUDGET_SUBJECT, held_bytes + total_operations * OPERATION_BYTES));
         }
-        match machine.take(1).ok_or(DAMAGED)?[0] {
-            b'.' => {
-                return Ok(Pickle {
-                    root: machine.stack.pop().ok_or(DAMAGED)?,
-                    objects: machine.objects,
-                });
-            }
-            code => machine
-                .step(code)
-                .ok_or_else(|| format!("{DAMAGED}, or uses the unsupported operation {code:#04x}"))?,
+
+        let code = *machine.unread.split_off_first().ok_or(DAMAGED)?;
+        if code == opcode::STOP {
+            return Ok(Pickle {
+                root: machine.stack.pop().ok_or(DAMAGED)?,
+                objects: machine.objects,
+            });
         }
+        machine
+            .execute(code)
+            .ok_or_else(|| format!("{DAMAGED}, or uses the unsupported operation {code:#04x}"))?;
     }
     Err(format!("its pickle has over {} objects", limits::OBJECTS))
 }
 
+/// The stack machine that a pickle is a program for. Its methods give `None` if the pickle is damaged.
+#[derive(Default)]
+struct Machine<'a> {
+    unread: &'a [u8],
+    objects: Vec<Object<'a>>,
+    stack: Vec<ObjectId>,
+    /// The stack's height at each `MARK` that is still open.
+    marks: Vec<usize>,
+    memo: HashMap<u64, ObjectId>,
+}
+
 impl<'a> Machine<'a> {
-    fn take(&mut self, count: usize) -> Option<&'a [u8]> {
-        self.rest.split_off(..count)
-    }
+    /// Runs one operation, and reads its argument if it has one.
+    fn execute(&mut self, code: u8) -> Option<()> {
+        match code {
+            // Neither the protocol's number nor a frame's length is needed.
+            opcode::PROTO => _ = self.read_bytes(1)?,
+            opcode::FRAME => _ = self.read_bytes(8)?,
+            opcode::READONLY_BUFFER => {}
+            opcode::MARK => self.marks.push(self.stack.len()),
 
-    fn number(&mut self, bytes: usize) -> Option<u64> {
-        Some(
-            self.take(bytes)?
-                .iter()
-                .rev()
-                .fold(0, |number, &byte| number << 8 | u64::from(byte)),
-        )
-    }
+            opcode::BINPUT | opcode::LONG_BINPUT => {
+                let key = self.read_unsigned(if code == opcode::BINPUT { 1 } else { 4 })?;
+                self.memo.insert(key, self.top()?);
+            }
+            opcode::MEMOIZE => {
+                let key = self.memo.len() as u64;
+                self.memo.insert(key, self.top()?);
+            }
+            opcode::BINGET | opcode::LONG_BINGET => {
+                let key = self.read_unsigned(if code == opcode::BINGET { 1 } else { 4 })?;
+                self.stack.push(*self.memo.get(&key)?);
+            }
 
-    /// Bytes that follow their length, which takes `size` bytes itself.
-    fn counted(&mut self, size: usize) -> Option<&'a [u8]> {
-        let length = self.number(size)?;
-        self.take(length.try_into().ok()?)
-    }
+            opcode::APPEND => {
+                let item = self.pop_many(1)?;
+                self.append(item)?;
+            }
+            opcode::APPENDS | opcode::ADDITEMS => {
+                let items = self.pop_to_mark()?;
+                self.append(items)?;
+            }
+            opcode::SETITEM => {
+                let key_and_value = self.pop_many(2)?;
+                self.set_items(key_and_value)?;
+            }
+            opcode::SETITEMS => {
+                let keys_and_values = self.pop_to_mark()?;
+                self.set_items(keys_and_values)?;
+            }
+            opcode::BUILD => {
+                let new_state = self.stack.pop()?;
+                if let Object::Call { state, .. } = self.top_object()? {
+                    *state = Some(new_state);
+                }
+            }
 
-    fn line(&mut self) -> Option<&'a str> {
-        let line = self.take(self.rest.iter().position(|&byte| byte == b'\n')? + 1)?;
-        Some(str::from_utf8(line).ok()?.trim_end())
-    }
-
-    fn last(&mut self, count: usize) -> Option<Vec<Id>> {
-        Some(self.stack.split_off(self.stack.len().checked_sub(count)?))
-    }
-
-    fn marked(&mut self) -> Option<Vec<Id>> {
-        let mark = self.marks.pop()?;
-        self.last(self.stack.len().checked_sub(mark)?)
-    }
-
-    fn add(&mut self, items: Vec<Id>, are_pairs: bool) -> Option<()> {
-        match &mut self.objects[*self.stack.last()?] {
-            Object::List(held) | Object::Dict(held) => held.extend(items),
-            // Any class of dict, such as a model's output, gets its items after it is made.
-            made @ Object::Call(..) if are_pairs => *made = Object::Dict(items),
-            _ => {}
+            _ => {
+                let object = self.construct(code)?;
+                self.stack.push(self.objects.len());
+                self.objects.push(object);
+            }
         }
         Some(())
     }
 
-    fn remember(&mut self, key: u64) -> Option<()> {
-        self.memo.insert(key, *self.stack.last()?);
-        Some(())
-    }
+    /// Runs an operation that makes a new object. `None` also if `code` is not supported.
+    fn construct(&mut self, code: u8) -> Option<Object<'a>> {
+        Some(match code {
+            opcode::NEWTRUE => Object::Bool(true),
+            opcode::NEWFALSE => Object::Bool(false),
+            opcode::BININT1 => Object::Int(self.read_unsigned(1)? as i64),
+            opcode::BININT2 => Object::Int(self.read_unsigned(2)? as i64),
+            opcode::BININT => Object::Int(i64::from(self.read_unsigned(4)? as i32)),
+            opcode::LONG1 => long_integer(self.read_length_prefixed(1)?),
 
-    fn recall(&mut self, key: u64) -> Option<()> {
-        self.stack.push(*self.memo.get(&key)?);
-        Some(())
-    }
+            opcode::SHORT_BINUNICODE => utf_8_text(self.read_length_prefixed(1)?),
+            opcode::BINUNICODE => utf_8_text(self.read_length_prefixed(4)?),
+            opcode::BINUNICODE8 => utf_8_text(self.read_length_prefixed(8)?),
+            opcode::SHORT_BINSTRING | opcode::SHORT_BINBYTES => Object::Bytes(self.read_length_prefixed(1)?),
+            opcode::BINSTRING | opcode::BINBYTES => Object::Bytes(self.read_length_prefixed(4)?),
+            opcode::BINBYTES8 | opcode::BYTEARRAY8 => Object::Bytes(self.read_length_prefixed(8)?),
 
-    /// One operation of protocols 2 to 5, as Python's `pickletools` lists them.
-    fn step(&mut self, code: u8) -> Option<()> {
-        let object = match code {
-            0x80 => return self.take(1).map(drop),
-            0x95 => return self.take(8).map(drop),
-            b'(' => {
-                self.marks.push(self.stack.len());
-                return Some(());
+            opcode::EMPTY_DICT => Object::Dict(Vec::new()),
+            opcode::EMPTY_LIST => Object::List(Vec::new()),
+            opcode::EMPTY_TUPLE => Object::Tuple(Vec::new()),
+            opcode::TUPLE => Object::Tuple(self.pop_to_mark()?),
+            opcode::TUPLE1 => Object::Tuple(self.pop_many(1)?),
+            opcode::TUPLE2 => Object::Tuple(self.pop_many(2)?),
+            opcode::TUPLE3 => Object::Tuple(self.pop_many(3)?),
+
+            opcode::GLOBAL => {
+                let _module = self.read_line()?;
+                Object::Global(self.read_line()?)
             }
-            b'b' => {
-                let given = self.stack.pop()?;
-                if let Object::Call(_, _, state) = &mut self.objects[*self.stack.last()?] {
-                    *state = Some(given);
+            opcode::STACK_GLOBAL => {
+                let [_module, name] = self.pop_array()?;
+                let Object::Text(name) = self.objects[name] else {
+                    return None;
+                };
+                Object::Global(name)
+            }
+            opcode::REDUCE | opcode::NEWOBJ => {
+                let [function, arguments] = self.pop_array()?;
+                match self.objects[function] {
+                    Object::Global("OrderedDict" | "defaultdict") => Object::Dict(Vec::new()),
+                    _ => Object::Call {
+                        function,
+                        arguments,
+                        state: None,
+                    },
                 }
-                return Some(());
             }
-            0x98 => return Some(()),
-            b'q' | b'r' => {
-                return self
-                    .number(if code == b'q' { 1 } else { 4 })
-                    .and_then(|key| self.remember(key));
-            }
-            0x94 => return self.remember(self.memo.len() as u64),
-            b'h' | b'j' => {
-                return self
-                    .number(if code == b'h' { 1 } else { 4 })
-                    .and_then(|key| self.recall(key));
-            }
-            b'a' | b's' => {
-                return self
-                    .last(if code == b'a' { 1 } else { 2 })
-                    .and_then(|items| self.add(items, code == b's'));
-            }
-            b'e' | b'u' | 0x90 => return self.marked().and_then(|items| self.add(items, code == b'u')),
-            b'K' => Object::Int(self.number(1)? as i64),
-            b'M' => Object::Int(self.number(2)? as i64),
-            b'J' => Object::Int((self.number(4)? as i32).into()),
-            0x8a => match self.counted(1)? {
-                bytes @ [.., top] if bytes.len() <= 8 => Object::Int(
-                    bytes
-                        .iter()
-                        .rev()
-                        .fold(i64::from(*top as i8 >> 7), |number, &byte| {
-                            number << 8 | i64::from(byte)
-                        }),
-                ),
-                [] => Object::Int(0),
-                _ => Object::Other,
-            },
-            b'X' => str::from_utf8(self.counted(4)?).map_or(Object::Other, Object::Text),
-            0x8c => str::from_utf8(self.counted(1)?).map_or(Object::Other, Object::Text),
-            0x8d => str::from_utf8(self.counted(8)?).map_or(Object::Other, Object::Text),
-            b'T' | b'B' => Object::Bytes(self.counted(4)?),
-            b'U' | b'C' => Object::Bytes(self.counted(1)?),
-            0x8e | 0x96 => Object::Bytes(self.counted(8)?),
-            0x8b => self.counted(4).map(|_| Object::Other)?,
-            0x88 | 0x89 => Object::Bool(code == 0x88),
-            b'G' => self.take(8).map(|_| Object::Other)?,
-            b'N' | 0x8f => Object::Other,
-            0x91 => self.marked().map(|_| Object::Other)?,
-            b'}' => Object::Dict(Vec::new()),
-            b']' => Object::List(Vec::new()),
-            b')' => Object::Tuple(Vec::new()),
-            b't' => Object::Tuple(self.marked()?),
-            0x85..=0x87 => Object::Tuple(self.last(usize::from(code - 0x84))?),
-            b'c' => self.line().and_then(|_| self.line()).map(Object::Global)?,
-            0x93 => match self.last(2).map(|both| &self.objects[both[1]])? {
-                Object::Text(name) => Object::Global(name),
-                _ => return None,
-            },
-            b'R' | 0x81 => match self.last(2)?[..] {
-                [function, _]
-                    if matches!(
-                        self.objects[function],
-                        Object::Global("OrderedDict" | "defaultdict")
-                    ) =>
-                {
-                    Object::Dict(Vec::new())
+            opcode::NEWOBJ_EX => {
+                let [function, arguments, _keywords] = self.pop_array()?;
+                Object::Call {
+                    function,
+                    arguments,
+                    state: None,
                 }
-                [function, arguments] => Object::Call(function, arguments, None),
-                _ => return None,
-            },
-            0x92 => self.last(3).map(|parts| Object::Call(parts[0], parts[1], None))?,
-            b'Q' => Object::Persistent(self.stack.pop()?),
+            }
+            opcode::BINPERSID => Object::Persistent(self.stack.pop()?),
+
+            opcode::NONE | opcode::EMPTY_SET => Object::Other,
+            opcode::LONG4 => {
+                self.read_length_prefixed(4)?;
+                Object::Other
+            }
+            opcode::BINFLOAT => {
+                self.read_bytes(8)?;
+                Object::Other
+            }
+            opcode::FROZENSET => {
+                self.pop_to_mark()?;
+                Object::Other
+            }
             _ => return None,
-        };
-        self.stack.push(self.objects.len());
-        self.objects.push(object);
+        })
+    }
+
+    fn read_bytes(&mut self, count: usize) -> Option<&'a [u8]> {
+        self.unread.split_off(..count)
+    }
+
+    /// Reads a little-endian integer of `width` bytes, which is at most 8.
+    fn read_unsigned(&mut self, width: usize) -> Option<u64> {
+        let mut padded = [0; 8];
+        padded[..width].copy_from_slice(self.read_bytes(width)?);
+        Some(u64::from_le_bytes(padded))
+    }
+
+    /// Reads a length of `prefix_width` bytes, and then that many bytes.
+    fn read_length_prefixed(&mut self, prefix_width: usize) -> Option<&'a [u8]> {
+        let len = self.read_unsigned(prefix_width)?;
+        self.read_bytes(len.try_into().ok()?)
+    }
+
+    fn read_line(&mut self) -> Option<&'a str> {
+        let newline = self.unread.iter().position(|&byte| byte == b'\n')?;
+        let line = self.read_bytes(newline + 1)?;
+        Some(str::from_utf8(line).ok()?.trim_end())
+    }
+
+    fn top(&self) -> Option<ObjectId> {
+        self.stack.last().copied()
+    }
+
+    fn top_object(&mut self) -> Option<&mut Object<'a>> {
+        let id = self.top()?;
+        Some(&mut self.objects[id])
+    }
+
+    /// Pops `count` objects, and gives them in the order in which they were pushed.
+    fn pop_many(&mut self, count: usize) -> Option<Vec<ObjectId>> {
+        let start = self.stack.len().checked_sub(count)?;
+        Some(self.stack.split_off(start))
+    }
+
+    fn pop_array<const N: usize>(&mut self) -> Option<[ObjectId; N]> {
+        self.pop_many(N)?.try_into().ok()
+    }
+
+    /// Pops all that was pushed since the last `MARK`.
+    fn pop_to_mark(&mut self) -> Option<Vec<ObjectId>> {
+        let mark = self.marks.pop()?;
+        self.pop_many(self.stack.len().checked_sub(mark)?)
+    }
+
+    /// Adds items to the container on top of the stack.
+    fn append(&mut self, new_items: Vec<ObjectId>) -> Option<()> {
+        if let Object::List(items) | Object::Dict(items) = self.top_object()? {
+            items.extend(new_items);
+        }
         Some(())
     }
+
+    /// Adds entries to the dict on top of the stack.
+    fn set_items(&mut self, keys_and_values: Vec<ObjectId>) -> Option<()> {
+        let object = self.top_object()?;
+        // A subclass of dict, such as a model's output, is made by a call and then given its items.
+        if let Object::Call { .. } = object {
+            *object = Object::Dict(keys_and_values);
+            return Some(());
+        }
+        self.append(keys_and_values)
+    }
+}
+
+fn utf_8_text(bytes: &[u8]) -> Object<'_> {
+    str::from_utf8(bytes).map_or(Object::Other, Object::Text)
+}
+
+/// An integer from its little-endian two's complement, if it fits an i64.
+fn long_integer(bytes: &[u8]) -> Object<'static> {
+    if bytes.len() > size_of::<i64>() {
+        return Object::Other;
+    }
+    let is_negative = bytes.last().is_some_and(|&top_byte| top_byte >= 0x80);
+    let mut sign_extended = if is_negative { [0xff; 8] } else { [0; 8] };
+    sign_extended[..bytes.len()].copy_from_slice(bytes);
+    Object::Int(i64::from_le_bytes(sign_extended))
 }

@@ -1,46 +1,48 @@
-//! Records: rows in which several arrays lie side by side.
+//! Reads one field of an array of records, as in HDF5's compound types and classic NetCDF's record variables.
 
 use crate::array::Storage;
 
 /// How much is read at a time, unless one record is more.
 const BLOCK_BYTES: u64 = 1 << 20;
 
-/// The same bytes of each of `count` records.
+/// A field that lies at the same offset in each of `count` records.
 #[derive(Clone, Copy)]
-pub struct Field {
-    /// Where it starts in the first record.
+pub struct RecordField {
+    /// Where the field of the first record starts in the storage.
     pub start: u64,
+    /// The field's size in one record.
     pub bytes: u64,
-    /// From one record to the next.
+    /// The bytes from one record to the next.
     pub stride: u64,
     pub count: u64,
 }
 
-impl Field {
-    /// Where it ends in the last record. `None` if that is impossible, or if its records overlap.
+impl RecordField {
+    /// Where the field of the last record ends. `None` if that overflows, or if the field is larger than a record.
     pub fn end(self) -> Option<u64> {
-        let Some(last) = self.count.checked_sub(1) else {
+        let Some(last_record) = self.count.checked_sub(1) else {
             return Some(0);
         };
-        let end = last
+        let end = last_record
             .checked_mul(self.stride)?
             .checked_add(self.start)?
             .checked_add(self.bytes)?;
         (self.bytes <= self.stride).then_some(end)
     }
 
-    /// Its bytes in one piece, which is made on first use. Its [`Field::end`] must lie within `records`.
+    /// The field of every record as contiguous bytes, which are copied on first use. [`Self::end`] must lie within
+    /// `records`.
     pub fn gathered(self, records: Storage) -> Storage {
         let stride = self.stride.max(1);
-        let step = (BLOCK_BYTES / stride).max(1);
+        let records_per_block = (BLOCK_BYTES / stride).max(1);
         Storage::lazy(self.count * self.bytes, move |put| {
-            for first in (0..self.count).step_by(step as usize) {
-                let count = step.min(self.count - first);
+            for first_record in (0..self.count).step_by(records_per_block as usize) {
+                let count = records_per_block.min(self.count - first_record);
                 let mut block = vec![0; ((count - 1) * stride + self.bytes) as usize];
-                records.read_at(self.start + first * stride, &mut block)?;
-                block
-                    .chunks(stride as usize)
-                    .try_for_each(|record| put(&record[..self.bytes as usize]))?;
+                records.read_at(self.start + first_record * stride, &mut block)?;
+                for record in block.chunks(stride as usize) {
+                    put(&record[..self.bytes as usize])?;
+                }
             }
             Ok(())
         })

@@ -7,120 +7,104 @@ use std::path::{Path, PathBuf};
 
 use repsim_core::Dtype;
 use safetensors::Dtype::{BF16, BOOL, F8_E4M3, F8_E5M2, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
-use safetensors::tensor::Metadata;
+use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::array::{Number, Storage, Tensor, row_major};
 use crate::infer::words::{IdNameConfidence, name_confidence};
-use crate::limits::{self, check_size};
+use crate::limits;
 use crate::manifest::Extraction;
 use crate::node::{Fault, Node};
+
+/// The header's length is a u64.
+const LENGTH_BYTES: u64 = 8;
+
+/// A header's `__metadata__`, which the writer may fill with any texts.
+type UserMetadata = HashMap<String, String>;
+
+/// Opens a single file.
+pub fn open(path: &Path) -> Result<Node<'static>, Fault> {
+    let mut model = Model::default();
+    model.add_file(path)?;
+    Ok(model.into_node())
+}
+
+/// Opens all the shards that an index lists, as one model.
+pub fn open_index(path: &Path) -> Result<Node<'static>, Fault> {
+    let mut model = Model::default();
+    for shard in shards(path)? {
+        model
+            .add_file(&shard)
+            .map_err(|cause| format!("its shard {}: {cause}", shard.display()))?;
+    }
+
+    for (name, shard) in read_index(path)? {
+        match model.tensors.get_mut(&name) {
+            Some(Node::Numbers(numbers)) => numbers.elsewhere = Some(shard),
+            Some(_) => {}
+            None => return Err(format!("its shard {} lacks '{name}'", shard.display()).into()),
+        }
+    }
+    Ok(model.into_node())
+}
+
+/// The files that an index lists, sorted, and each once.
+pub fn shards(index: &Path) -> Result<Vec<PathBuf>, Fault> {
+    let distinct: BTreeSet<PathBuf> = read_index(index)?.into_values().collect();
+    Ok(distinct.into_iter().collect())
+}
+
+/// The path of the shard that holds each tensor.
+fn read_index(path: &Path) -> Result<BTreeMap<String, PathBuf>, Fault> {
+    #[derive(Deserialize)]
+    struct Index {
+        weight_map: BTreeMap<String, PathBuf>,
+    }
+
+    limits::check("bytes", path.metadata()?.len(), limits::HEADER_BYTES)?;
+    let bytes = std::fs::read(path)?;
+    let (json, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let index: Index = serde_json::from_str(&json)
+        .map_err(|cause| format!("it is no index of safetensors files: {cause}"))?;
+
+    let mut shard_paths = BTreeMap::new();
+    for (name, shard) in index.weight_map {
+        let is_bare_file_name = shard.file_name() == Some(shard.as_os_str());
+        if !is_bare_file_name {
+            return Err(format!("it puts '{name}' in {}, which is not beside it", shard.display()).into());
+        }
+        shard_paths.insert(name, path.with_file_name(shard));
+    }
+    Ok(shard_paths)
+}
 
 /// The tensors of one file or several, with the lists in their metadata.
 #[derive(Default)]
 struct Model {
     tensors: BTreeMap<String, Node<'static>>,
+    /// The tensors' names from the first layer to the last, as far as the metadata give them.
     order: Vec<String>,
     ids: Option<Vec<String>>,
 }
 
-/// How each layer was extracted, by its name. Other tools use the same keys in their own ways, and so get no record.
-fn extractions(metadata: &HashMap<String, String>) -> Option<HashMap<String, Extraction>> {
-    metadata.get("made_by").filter(|maker| *maker == "repsim")?;
-    let model = metadata.get("model")?;
-    let revision = metadata.get("revision")?;
-    let dtype = metadata.get("dtype")?;
-    let poolings: HashMap<String, String> = serde_json::from_str(metadata.get("pooling")?).ok()?;
-    let record =
-        |(layer, pooling): (String, String)| (layer, Extraction::new(model, revision, &pooling, dtype));
-    Some(poolings.into_iter().map(record).collect())
-}
-
 impl Model {
-    fn add(&mut self, path: &Path) -> Result<(), Fault> {
-        let mut file = File::open(path)?;
-        let mut length = [0; 8];
-        file.read_exact(&mut length)?;
-        let length = u64::from_le_bytes(length);
-        let size = file.metadata()?.len();
-        limits::check("bytes of header", length, limits::HEADER_BYTES)?;
-        check_size(size, Some(8 + length))?;
-        let header: Metadata = serde_json::from_reader(BufReader::new(file.take(length)))
-            .map_err(|cause| format!("its header is damaged: {cause}"))?;
-        check_size(size, (8 + length).checked_add(header.data_len() as u64))?;
+    fn add_file(&mut self, path: &Path) -> Result<(), Fault> {
+        let file = SafetensorsFile::open(path)?;
 
-        // Other tools may use these keys for something other than a list.
-        let list = |key: &str| {
-            let items: Vec<Value> = serde_json::from_str(header.metadata().as_ref()?.get(key)?).ok()?;
-            Some(Vec::from_iter(items.iter().map(|item| {
-                item.as_str().map_or_else(|| item.to_string(), Into::into)
-            })))
-        };
-        self.order.extend(list("order").unwrap_or_default());
-        let keys = header
-            .metadata()
-            .iter()
-            .flat_map(HashMap::keys)
-            .filter(|key| name_confidence(key) >= IdNameConfidence::Likely);
-        let ids = keys
-            .filter_map(|key| Some(((name_confidence(key), key), list(key)?)))
-            .max()
-            .map(|(_, ids)| ids);
-        if ids.is_none()
-            && header
-                .metadata()
-                .as_ref()
-                .is_some_and(|all| all.contains_key("ids"))
-        {
-            self.tensors.insert(
-                "__metadata__.ids".into(),
-                Node::unread("it is no JSON list; write it with json.dumps"),
-            );
+        let mut extractions = HashMap::new();
+        if let Some(metadata) = file.header.metadata() {
+            self.order
+                .extend(json_list(metadata, "order").unwrap_or_default());
+            self.add_ids(metadata)?;
+            extractions = extractions_by_layer(metadata).unwrap_or_default();
         }
-        match (ids, &self.ids) {
-            (Some(own), Some(known)) if own != *known => {
-                return Err("its ids are not those of the other shards".into());
-            }
-            (own, _) => self.ids = own.or(self.ids.take()),
-        }
-        let storage = Storage::file(path);
-        let mut extractions = header
-            .metadata()
-            .as_ref()
-            .and_then(extractions)
-            .unwrap_or_default();
-        for (name, info) in header.tensors() {
-            let number = match info.dtype {
-                F16 => Ok(Number::Float(Dtype::F16)),
-                BF16 => Ok(Number::Float(Dtype::Bf16)),
-                F32 => Ok(Number::Float(Dtype::F32)),
-                F64 => Ok(Number::Float(Dtype::F64)),
-                F8_E4M3 => Ok(Number::Float8 {
-                    exponent_bits: 4,
-                    unsigned_zero: false,
-                }),
-                F8_E5M2 => Ok(Number::Float8 {
-                    exponent_bits: 5,
-                    unsigned_zero: false,
-                }),
-                I8 | I16 | I32 | I64 => Ok(Number::Signed(info.dtype.bitsize() / 8)),
-                BOOL | U8 | U16 | U32 | U64 => Ok(Number::Unsigned(info.dtype.bitsize() / 8)),
-                other => Err(format!(
-                    "its values are {other:?}; save them as f16, bf16, f32 or f64"
-                )),
+
+        for (name, info) in file.header.tensors() {
+            let mut node = match file.tensor(info) {
+                Ok(tensor) => Node::from(tensor),
+                Err(cause) => Node::unread(cause),
             };
-            let bytes = 8 + length + info.data_offsets.0 as u64..size;
-            let tensor = number.and_then(|number| {
-                Tensor::strided(
-                    storage.clone(),
-                    bytes,
-                    number.into(),
-                    info.shape.clone(),
-                    row_major(&info.shape),
-                )
-            });
-            let mut node = tensor.map_or_else(Node::unread, Node::from);
             if let Some(extraction) = extractions.remove(&name) {
                 node = node.with_extraction(extraction);
             }
@@ -131,61 +115,134 @@ impl Model {
         Ok(())
     }
 
-    /// What `order` leaves out comes first, so that the last layer is the one that it says.
+    /// Takes the ids from one file's metadata. All the shards that have ids must agree.
+    fn add_ids(&mut self, metadata: &UserMetadata) -> Result<(), Fault> {
+        let Some(ids) = find_ids(metadata) else {
+            if metadata.contains_key("ids") {
+                let node = Node::unread("it is no JSON list; write it with json.dumps");
+                self.tensors.insert("__metadata__.ids".into(), node);
+            }
+            return Ok(());
+        };
+        if self.ids.as_ref().is_some_and(|earlier_ids| *earlier_ids != ids) {
+            return Err("its ids are not those of the other shards".into());
+        }
+        self.ids = Some(ids);
+        Ok(())
+    }
+
+    /// The ids, and then the tensors. Those that `order` leaves out come first, so that its last is the last layer.
     fn into_node(self) -> Node<'static> {
-        let places: HashMap<&String, usize> = self.order.iter().zip(0..).collect();
+        let positions: HashMap<&String, usize> = self.order.iter().zip(0..).collect();
         let mut entries = Vec::from_iter(self.tensors);
-        entries.sort_by_key(|(name, _)| places.get(name));
-        Node::Dict(
-            self.ids
-                .map(|ids| ("ids".into(), Node::Labels(ids)))
-                .into_iter()
-                .chain(entries)
-                .collect(),
+        entries.sort_by_key(|(name, _)| positions.get(name));
+        if let Some(ids) = self.ids {
+            entries.insert(0, ("ids".into(), Node::Labels(ids)));
+        }
+        Node::Dict(entries)
+    }
+}
+
+/// A file whose header has been read, and found to fit its size.
+struct SafetensorsFile {
+    header: Metadata,
+    storage: Storage,
+    values_start: u64,
+    size: u64,
+}
+
+impl SafetensorsFile {
+    fn open(path: &Path) -> Result<Self, Fault> {
+        let mut file = File::open(path)?;
+        let mut length_prefix = [0; LENGTH_BYTES as usize];
+        file.read_exact(&mut length_prefix)?;
+        let header_bytes = u64::from_le_bytes(length_prefix);
+        let size = file.metadata()?.len();
+        limits::check("bytes of header", header_bytes, limits::HEADER_BYTES)?;
+        let values_start = LENGTH_BYTES + header_bytes;
+        limits::check_size(size, Some(values_start))?;
+
+        let header: Metadata = serde_json::from_reader(BufReader::new(file.take(header_bytes)))
+            .map_err(|cause| format!("its header is damaged: {cause}"))?;
+        limits::check_size(size, values_start.checked_add(header.data_len() as u64))?;
+        Ok(Self {
+            header,
+            storage: Storage::file(path),
+            values_start,
+            size,
+        })
+    }
+
+    /// One of the header's tensors, or why it cannot be read.
+    fn tensor(&self, info: &TensorInfo) -> Result<Tensor, String> {
+        let number = number_format(info.dtype)?;
+        let (offset, _) = info.data_offsets;
+        let bytes = self.values_start + offset as u64..self.size;
+        let strides = row_major(&info.shape);
+        Tensor::strided(
+            self.storage.clone(),
+            bytes,
+            number.into(),
+            info.shape.clone(),
+            strides,
         )
     }
 }
 
-pub fn open(path: &Path) -> Result<Node<'static>, Fault> {
-    let mut model = Model::default();
-    model.add(path).map(|()| model.into_node())
-}
-
-/// The file of each tensor.
-fn read_index(path: &Path) -> Result<BTreeMap<String, PathBuf>, Fault> {
-    #[derive(Deserialize)]
-    struct Index {
-        weight_map: BTreeMap<String, PathBuf>,
-    }
-    limits::check("bytes", path.metadata()?.len(), limits::HEADER_BYTES)?;
-    let index: Index = serde_json::from_str(&encoding_rs::UTF_8.decode(&std::fs::read(path)?).0)
-        .map_err(|cause| format!("it is no index of safetensors files: {cause}"))?;
-    let beside = |(name, file): (String, PathBuf)| match file.file_name() == Some(file.as_os_str()) {
-        true => Ok((name, path.with_file_name(file))),
-        false => Err(format!("it puts '{name}' in {}, which is not beside it", file.display()).into()),
+fn number_format(dtype: safetensors::Dtype) -> Result<Number, String> {
+    let float8 = |exponent_bits| Number::Float8 {
+        exponent_bits,
+        unsigned_zero: false,
     };
-    index.weight_map.into_iter().map(beside).collect()
-}
-
-pub fn shards(index: &Path) -> Result<Vec<PathBuf>, Fault> {
-    Ok(BTreeSet::from_iter(read_index(index)?.into_values())
-        .into_iter()
-        .collect())
-}
-
-pub fn open_index(path: &Path) -> Result<Node<'static>, Fault> {
-    let mut model = Model::default();
-    for shard in shards(path)? {
-        model
-            .add(&shard)
-            .map_err(|cause| format!("its shard {}: {cause}", shard.display()))?;
-    }
-    for (name, shard) in read_index(path)? {
-        match model.tensors.get_mut(&name) {
-            Some(Node::Numbers(numbers)) => numbers.elsewhere = Some(shard),
-            Some(_) => {}
-            None => return Err(format!("its shard {} lacks '{name}'", shard.display()).into()),
+    Ok(match dtype {
+        F16 => Number::Float(Dtype::F16),
+        BF16 => Number::Float(Dtype::Bf16),
+        F32 => Number::Float(Dtype::F32),
+        F64 => Number::Float(Dtype::F64),
+        F8_E4M3 => float8(4),
+        F8_E5M2 => float8(5),
+        I8 | I16 | I32 | I64 => Number::Signed(dtype.bitsize() / 8),
+        BOOL | U8 | U16 | U32 | U64 => Number::Unsigned(dtype.bitsize() / 8),
+        _ => {
+            return Err(format!(
+                "its values are {dtype:?}; save them as f16, bf16, f32 or f64"
+            ));
         }
+    })
+}
+
+/// The items under `key` as texts. `None` if it holds no JSON list, since other tools may use the key in another way.
+fn json_list(metadata: &UserMetadata, key: &str) -> Option<Vec<String>> {
+    let items: Vec<Value> = serde_json::from_str(metadata.get(key)?).ok()?;
+    let texts = items.into_iter().map(|item| match item {
+        Value::String(text) => text,
+        other => other.to_string(),
+    });
+    Some(texts.collect())
+}
+
+/// The list whose key is most surely a name for ids. Of equally sure keys, the last in alphabetical order wins.
+fn find_ids(metadata: &UserMetadata) -> Option<Vec<String>> {
+    let mut keys: Vec<&String> = metadata
+        .keys()
+        .filter(|key| name_confidence(key) >= IdNameConfidence::Likely)
+        .collect();
+    keys.sort_by_key(|&key| (name_confidence(key), key));
+    keys.into_iter().rev().find_map(|key| json_list(metadata, key))
+}
+
+/// How each layer was extracted. `None` unless repsim wrote the file, since other tools use the same keys in other ways.
+fn extractions_by_layer(metadata: &UserMetadata) -> Option<HashMap<String, Extraction>> {
+    if metadata.get("made_by")? != "repsim" {
+        return None;
     }
-    Ok(model.into_node())
+    let model = metadata.get("model")?;
+    let revision = metadata.get("revision")?;
+    let dtype = metadata.get("dtype")?;
+    let poolings: HashMap<String, String> = serde_json::from_str(metadata.get("pooling")?).ok()?;
+
+    let extractions = poolings
+        .into_iter()
+        .map(|(layer, pooling)| (layer, Extraction::new(model, revision, &pooling, dtype)));
+    Some(extractions.collect())
 }

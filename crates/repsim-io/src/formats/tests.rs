@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use repsim_core::Source;
 
-use crate::node::{Dimension, Node, Numbers};
+use crate::node::{Dimension, Node, Numbers, Unfit};
 use crate::notices::Notices;
 use crate::table::Purpose;
 
+/// The nodes of a file that have no others in them, by their names.
 type Leaves = BTreeMap<String, Node<'static>>;
 
 fn fixture(name: &str) -> PathBuf {
@@ -46,7 +47,7 @@ fn numbers<'a>(node: &'a Node<'static>) -> &'a Numbers<'static> {
     numbers
 }
 
-/// In two reads, so that one starts midway. NaN is `None`, so that it equals itself.
+/// An array's values, taken in two reads so that one starts midway. NaN becomes `None`, so that it equals itself.
 fn values(node: &Node<'static>) -> Vec<Option<f64>> {
     let array = &numbers(node).array;
     let values = [0..3, 3..array.samples()]
@@ -58,6 +59,7 @@ fn values(node: &Node<'static>) -> Vec<Option<f64>> {
         .collect()
 }
 
+/// The values that most fixtures hold, each in its own format.
 fn clean_values() -> Vec<Option<f64>> {
     values(&leaves(&fixture("clean.npy"))[""])
 }
@@ -70,16 +72,28 @@ fn array_names(leaves: &Leaves) -> Vec<&str> {
         .collect()
 }
 
+/// Why a node is passed over, which must be a cause with `words` in it.
 #[track_caller]
-fn assert_unfit(node: &Node, may_be_data: bool, words: &str) {
+fn unfit_with_cause<'a>(node: &'a Node, words: &str) -> &'a Unfit {
     let Node::Unfit(unfit) = node else {
         panic!("wanted \"{words}\", and it is read")
     };
-    assert!(
-        unfit.may_be_data == may_be_data && unfit.cause.contains(words),
-        "{}",
-        unfit.cause
-    );
+    assert!(unfit.cause.contains(words), "{}", unfit.cause);
+    unfit
+}
+
+/// Asserts that a node is passed over, though it could be activations.
+#[track_caller]
+fn assert_may_be_data(node: &Node, words: &str) {
+    let unfit = unfit_with_cause(node, words);
+    assert!(unfit.may_be_data, "{}", unfit.cause);
+}
+
+/// Asserts that a node is passed over as plainly no activations.
+#[track_caller]
+fn assert_not_data(node: &Node, words: &str) {
+    let unfit = unfit_with_cause(node, words);
+    assert!(!unfit.may_be_data, "{}", unfit.cause);
 }
 
 #[test]
@@ -89,11 +103,11 @@ fn missing_and_packed_values_are_those_of_xarray() {
     for path in files_in("packed") {
         for (name, node) in leaves(&path) {
             let name = format!("{}_{name}", path.file_stem().unwrap().display());
-            let right = expected.remove(&name).expect(&name);
-            assert_eq!(values(&node), values(&right), "{name}");
+            let expected_node = expected.remove(&name).expect(&name);
+            assert_eq!(values(&node), values(&expected_node), "{name}");
             assert_eq!(
                 numbers(&node).array.dtype(),
-                numbers(&right).array.dtype(),
+                numbers(&expected_node).array.dtype(),
                 "{name}"
             );
         }
@@ -119,17 +133,17 @@ fn dimensions_have_their_names_and_coordinates() {
         },
     ];
     for name in ["netcdf4.nc", "h5netcdf.nc", "classic.nc", "h5py.h5"] {
-        let found = leaves(&fixture("coordinates").join(name));
-        assert_eq!(array_names(&found), ["values"], "{name}");
-        assert_eq!(numbers(&found["values"]).dimensions, expected, "{name}");
-        assert_eq!(found["stimulus_id"].labels().unwrap().unwrap(), ids, "{name}");
+        let nodes = leaves(&fixture("coordinates").join(name));
+        assert_eq!(array_names(&nodes), ["values"], "{name}");
+        assert_eq!(numbers(&nodes["values"]).dimensions, expected, "{name}");
+        assert_eq!(nodes["stimulus_id"].labels().unwrap().unwrap(), ids, "{name}");
         if name.ends_with(".nc") {
             assert_eq!(
-                Vec::from_iter(found.keys()),
+                Vec::from_iter(nodes.keys()),
                 ["place", "run", "sample", "stimulus_id", "time", "values"]
             );
             assert_eq!(
-                found["run"].labels().unwrap().unwrap().concat(),
+                nodes["run"].labels().unwrap().unwrap().concat(),
                 "0000011111",
                 "{name}"
             );
@@ -146,11 +160,11 @@ fn rarer_layouts_and_types_give_the_clean_values() {
         ("layouts/types.h5", &["bfloat", "gzip", "records/vector", "rows"]),
         ("latest.h5", &["fc"]),
     ] {
-        let found = leaves(&fixture(file));
-        assert_eq!(array_names(&found), names, "{file}");
-        names
-            .iter()
-            .for_each(|name| assert_eq!(values(&found[*name]), clean_values(), "{file}:{name}"));
+        let nodes = leaves(&fixture(file));
+        assert_eq!(array_names(&nodes), names, "{file}");
+        for name in names {
+            assert_eq!(values(&nodes[*name]), clean_values(), "{file}:{name}");
+        }
     }
     let types = leaves(&fixture("layouts/types.h5"));
     assert_eq!(numbers(&types["gzip"]).array.shape(), [10, 2, 3]);
@@ -159,25 +173,25 @@ fn rarer_layouts_and_types_give_the_clean_values() {
 
 #[test]
 fn links_lead_to_other_files_and_no_layer_counts_twice() {
-    let found = leaves(&fixture("links/sound.h5"));
-    assert_eq!(array_names(&found), ["dataset", "group/alias", "moved", "raw"]);
-    for name in array_names(&found) {
+    let nodes = leaves(&fixture("links/sound.h5"));
+    assert_eq!(array_names(&nodes), ["dataset", "group/alias", "moved", "raw"]);
+    for name in array_names(&nodes) {
         let holder = if name == "raw" {
             "links/values.bin"
         } else {
             "links/target.h5"
         };
-        assert_eq!(values(&found[name]), clean_values(), "{name}");
-        assert_eq!(numbers(&found[name]).elsewhere, Some(fixture(holder)), "{name}");
+        assert_eq!(values(&nodes[name]), clean_values(), "{name}");
+        assert_eq!(numbers(&nodes[name]).elsewhere, Some(fixture(holder)), "{name}");
     }
-    assert_unfit(&found["alias"], false, "a link to '/dataset'");
-    assert_eq!(found["ids"].labels().unwrap().unwrap()[9], "stim9");
-    assert_unfit(&found["loop"], false, "a group that holds it");
+    assert_not_data(&nodes["alias"], "a link to '/dataset'");
+    assert_eq!(nodes["ids"].labels().unwrap().unwrap()[9], "stim9");
+    assert_not_data(&nodes["loop"], "a group that holds it");
 }
 
 #[test]
 fn what_hdf5_cannot_give_is_named_with_its_cause() {
-    let found = leaves(&fixture("links/broken.h5"));
+    let nodes = leaves(&fixture("links/broken.h5"));
     let causes = [
         ("circle", "a circle"),
         ("no_file", "gone.h5, and that file is missing"),
@@ -190,10 +204,10 @@ fn what_hdf5_cannot_give_is_named_with_its_cause() {
         ("scales", "scale_factor is not one"),
         ("virtual", "a virtual dataset"),
     ];
-    assert_eq!(found.len(), causes.len());
-    causes
-        .iter()
-        .for_each(|(name, words)| assert_unfit(&found[*name], true, words));
+    assert_eq!(nodes.len(), causes.len());
+    for (name, words) in causes {
+        assert_may_be_data(&nodes[name], words);
+    }
 }
 
 #[test]
@@ -216,28 +230,30 @@ fn excessive_claims_are_refused() {
 
 #[test]
 fn sparse_matrices_are_called_sparse() {
-    let found = Vec::from_iter(
+    let matrices = Vec::from_iter(
         files_in("sparse")
             .iter()
             .flat_map(|path| leaves(path).into_values()),
     );
-    assert_eq!(found.len(), 11);
-    found.iter().for_each(|node| assert_unfit(node, true, "sparse"));
+    assert_eq!(matrices.len(), 11);
+    for matrix in &matrices {
+        assert_may_be_data(matrix, "sparse");
+    }
 }
 
 #[test]
 fn pictures_are_set_aside_only_among_rdms() {
     for file in ["pictures/v7.mat", "pictures/v73.mat"] {
         assert_eq!(array_names(&leaves(&fixture(file))).len(), 5);
-        let found = leaves_for(
+        let nodes = leaves_for(
             &fixture(file),
             Purpose {
                 is_rdm: true,
                 ..Purpose::default()
             },
         );
-        // Its values show it to be an RDM, whatever its name.
-        assert_eq!(array_names(&found), ["images"]);
-        assert_unfit(&found["stimuli.1.pixels"], false, "a picture");
+        // The array `images` stays, since its values show it to be an RDM, whatever its name.
+        assert_eq!(array_names(&nodes), ["images"]);
+        assert_not_data(&nodes["stimuli.1.pixels"], "a picture");
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a text file whole, which may have `.gz`.
+//! Reads a whole text file into memory, and decompresses it if its name ends in `.gz`.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -11,51 +11,56 @@ use crate::limits;
 use crate::node::Fault;
 use crate::table::TextCounts;
 
-/// No text takes more than this for each of its bytes while it is parsed.
-const MOST_BYTES_PER_BYTE: u64 = 1000;
+/// An upper bound on the memory that parsing a table takes, for each byte of its text.
+const MAX_PARSING_BYTES_PER_BYTE: u64 = 1000;
 
-/// Its bytes. It fails if they could not be parsed as a table within the budget.
+/// The file's text. Fails if that could not be parsed as a table within the budget.
 pub fn read(path: &Path, is_rdm: bool, budget: ReadBudget) -> Result<Vec<u8>, Fault> {
     let file = File::open(path)?;
     let size = file.metadata()?.len();
     limits::check("bytes of text", size, limits::PARSED_BYTES)?;
-    let is_packed = path
+
+    let is_gzip = path
         .extension()
         .is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
-    let damaged = |cause: io::Error| -> Fault {
-        if is_packed {
+    let read_fault = |cause: io::Error| -> Fault {
+        if is_gzip {
             format!("it is truncated or damaged: {cause}").into()
         } else {
             cause.into()
         }
     };
-    let reader: Box<dyn Read> = if is_packed {
+    let reader: Box<dyn Read> = if is_gzip {
         Box::new(MultiGzDecoder::new(file))
     } else {
         Box::new(file)
     };
     let mut reader = reader.take(limits::PARSED_BYTES + 1);
-    // A text of half the budget is refused, so what follows is only counted.
-    let most_bytes = budget.for_opening() / 2 + 1;
-    let mut bytes = Vec::with_capacity(size.min(most_bytes) as usize);
+
+    // A text that takes over half the budget is always refused below, so no more than that is kept.
+    let max_kept_bytes = budget.for_opening() / 2 + 1;
+    let mut text = Vec::with_capacity(size.min(max_kept_bytes) as usize);
     reader
         .by_ref()
-        .take(most_bytes)
-        .read_to_end(&mut bytes)
-        .map_err(damaged)?;
-    if bytes.len() as u64 * MOST_BYTES_PER_BYTE > budget.for_opening() {
+        .take(max_kept_bytes)
+        .read_to_end(&mut text)
+        .map_err(read_fault)?;
+
+    let may_exceed_budget = text.len() as u64 * MAX_PARSING_BYTES_PER_BYTE > budget.for_opening();
+    if may_exceed_budget {
+        // Count the part that was not kept too, so that the error can say which budget would do.
         let mut counts = TextCounts::default();
-        counts.write_all(&bytes)?;
-        io::copy(&mut reader, &mut counts).map_err(damaged)?;
+        counts.write_all(&text)?;
+        io::copy(&mut reader, &mut counts).map_err(read_fault)?;
         limits::check("bytes of text or more", counts.bytes, limits::PARSED_BYTES)?;
-        let advice = |refusal| refusal + ", or save it as .npy or Parquet";
         budget
             .check_opening(
                 "a text table, which is parsed whole",
                 counts.parsing_bytes(is_rdm),
             )
-            .map_err(advice)?;
+            .map_err(|refusal| refusal + ", or save it as .npy or Parquet")?;
     }
-    limits::check("bytes of text or more", bytes.len() as u64, limits::PARSED_BYTES)?;
-    Ok(bytes)
+
+    limits::check("bytes of text or more", text.len() as u64, limits::PARSED_BYTES)?;
+    Ok(text)
 }

@@ -3,125 +3,148 @@
 use repsim_core::Dtype;
 
 use super::archive::Archive;
-use super::pickle::{self, Id, Object, Pickle};
-use super::{pickled, sparse};
+use super::pickle::{self, Call, Object, ObjectId, Pickle};
+use super::{pickle_tree, sparse};
 use crate::array::{Number, Stored, Tensor};
 use crate::budget::ReadBudget;
 use crate::node::{Fault, Node};
 
+/// Reads the object that was saved. All the archive's members lie in `folder`.
 pub fn open(archive: &mut Archive, folder: &str, budget: ReadBudget) -> Result<Node<'static>, Fault> {
-    let name = format!("{folder}/data.pkl");
-    let (_, place) = archive.member(&name)?;
-    pickle::check_size(place.end - place.start, budget)?;
-    let bytes = archive.read(&name)?;
-    let byte_order = format!("{folder}/byteorder");
-    let big_endian =
-        archive.zip.index_for_name(&byte_order).is_some() && archive.read(&byte_order)? == b"big";
-    pickled::open(&bytes, budget, &mut |pickle, id| {
-        let (function, arguments) = rebuilding_call(pickle, id)?;
-        let Some(View {
-            key,
-            offset,
-            stored,
-            shape,
-            strides,
-        }) = view(pickle, function, arguments)
-        else {
-            return unread_tensor(pickle, function, arguments).map(Ok);
-        };
-        Some(
-            archive
-                .member(&format!("{folder}/data/{key}"))
-                .and_then(|(storage, bytes)| {
-                    let bytes = bytes.start.saturating_add(offset)..bytes.end;
-                    let stored = Stored { big_endian, ..stored };
-                    pickled::scalar_or_array(Tensor::strided(storage, bytes, stored, shape, strides)?)
-                }),
-        )
+    let pickle_name = format!("{folder}/data.pkl");
+    pickle::check_size(archive.member(&pickle_name)?.size(), budget)?;
+    let pickle_bytes = archive.read(&pickle_name)?;
+
+    let byte_order_name = format!("{folder}/byteorder");
+    let has_byte_order = archive.zip.index_for_name(&byte_order_name).is_some();
+    let big_endian = has_byte_order && archive.read(&byte_order_name)? == b"big";
+
+    pickle_tree::open(&pickle_bytes, budget, &mut |pickle, id| {
+        let call = rebuilding_call(pickle, id)?;
+        match TensorView::describe(pickle, call, big_endian) {
+            Some(view) => Some(view.open(archive, folder)),
+            None => unread_tensor(pickle, call).map(Ok),
+        }
     })
 }
 
-/// A tensor's place in its storage.
-struct View<'a> {
-    key: &'a str,
-    /// In bytes.
-    offset: u64,
+/// A dense tensor, as a view into a storage.
+struct TensorView<'a> {
+    storage_key: &'a str,
+    offset_bytes: u64,
     stored: Stored,
     shape: Vec<usize>,
     strides: Vec<usize>,
 }
 
-/// The function that makes a tensor, and its arguments. A parameter, a buffer, and a tensor with attributes of its own
-/// each wrap a plain tensor.
-fn rebuilding_call<'a>(pickle: &'a Pickle, id: Id) -> Option<(&'a str, &'a [Id])> {
-    match pickle.call(id)? {
-        ("_rebuild_parameter" | "_rebuild_parameter_with_state", &[tensor, ..]) => pickle.call(tensor),
-        ("_rebuild_from_type_v2", &[function, _, arguments, _]) => {
-            Some((pickle.name(function)?, pickle.items(arguments)?))
-        }
-        call => Some(call),
+impl<'a> TensorView<'a> {
+    /// `None` if the call does not make a dense tensor of real numbers.
+    fn describe(pickle: &'a Pickle, call: Call, big_endian: bool) -> Option<Self> {
+        let (&[storage, offset, shape, strides, _requires_grad, _hooks], further_arguments) =
+            call.arguments.split_first_chunk()?;
+        let storage = StorageReference::describe(pickle, storage)?;
+
+        // Version 2 takes the dtype from the storage's class, and version 3 has an argument for it.
+        let (dtype_name, metadata) = match call.function {
+            "_rebuild_tensor_v2" => (storage.class, further_arguments.first()),
+            "_rebuild_tensor_v3" => {
+                let (&dtype, after_dtype) = further_arguments.split_first()?;
+                (pickle.text(dtype)?, after_dtype.first())
+            }
+            _ => return None,
+        };
+        let stored = Stored {
+            number: number_format(dtype_name)?,
+            big_endian,
+            negated: metadata.is_some_and(|&metadata| has_negative_bit(pickle, metadata)),
+        };
+
+        Some(Self {
+            storage_key: storage.key,
+            offset_bytes: pickle.size(offset)?.checked_mul(stored.bytes())? as u64,
+            stored,
+            shape: pickle.sizes(shape)?,
+            strides: pickle.sizes(strides)?,
+        })
+    }
+
+    fn open(self, archive: &mut Archive, folder: &str) -> Result<Node<'static>, Fault> {
+        let member = archive.member(&format!("{folder}/data/{}", self.storage_key))?;
+        let bytes = member.bytes.start.saturating_add(self.offset_bytes)..member.bytes.end;
+        let tensor = Tensor::strided(member.storage, bytes, self.stored, self.shape, self.strides)?;
+        pickle_tree::scalar_or_array(tensor)
     }
 }
 
-/// The name of a storage's class, and its key in the archive.
-fn storage<'a>(pickle: &'a Pickle, id: Id) -> Option<(&'a str, &'a str)> {
-    let Object::Persistent(storage) = pickle.objects[id] else {
-        return None;
-    };
-    let &[_, class, key, ..] = pickle.items(storage)? else {
-        return None;
-    };
-    Some((pickle.name(class)?, pickle.name(key)?))
+/// The persistent id by which the pickle refers to a storage.
+struct StorageReference<'a> {
+    /// Such as `FloatStorage`.
+    class: &'a str,
+    /// The name of the storage's member, within the archive's folder `data`.
+    key: &'a str,
 }
 
-/// Says what kind of tensor it is, and how to save it. `None` if the call makes no tensor of a known kind.
-fn unread_tensor(pickle: &Pickle, function: &str, arguments: &[Id]) -> Option<Node<'static>> {
-    let is_complex = || Some(storage(pickle, *arguments.first()?)?.0.starts_with("Complex"));
-    Some(Node::unread(match function {
+impl<'a> StorageReference<'a> {
+    fn describe(pickle: &'a Pickle, id: ObjectId) -> Option<Self> {
+        let Object::Persistent(persistent_id) = pickle.objects[id] else {
+            return None;
+        };
+        let &[_tag, class, key, ..] = pickle.items(persistent_id)? else {
+            return None;
+        };
+        Some(Self {
+            class: pickle.text(class)?,
+            key: pickle.text(key)?,
+        })
+    }
+}
+
+/// The call that makes an object. A parameter, a buffer, and a tensor with attributes each wrap a plain tensor, and
+/// give the call that makes that.
+fn rebuilding_call<'a>(pickle: &'a Pickle, id: ObjectId) -> Option<Call<'a>> {
+    let call = pickle.call(id)?;
+    match (call.function, call.arguments) {
+        ("_rebuild_parameter" | "_rebuild_parameter_with_state", &[tensor, ..]) => pickle.call(tensor),
+        ("_rebuild_from_type_v2", &[function, _class, arguments, _state]) => Some(Call {
+            function: pickle.text(function)?,
+            arguments: pickle.items(arguments)?,
+        }),
+        _ => Some(call),
+    }
+}
+
+/// The node for a tensor that is not read, with advice on how to save it. `None` if the call makes no known kind of tensor.
+fn unread_tensor(pickle: &Pickle, call: Call) -> Option<Node<'static>> {
+    let cause = match call.function {
         "_rebuild_sparse_tensor" | "_rebuild_sparse_csr_tensor" => return Some(sparse::of_torch()),
         "_rebuild_qtensor" => "it is a quantized tensor; save its .dequantize()",
         "_rebuild_nested_tensor" | "_rebuild_njt" => "it is a nested tensor; pad or pool it, and save that",
         "_rebuild_meta_tensor_no_storage" => "it is a tensor on the meta device, which has no values",
-        "_rebuild_tensor_v2" if is_complex()? => "it is a complex tensor; save its torch.view_as_real()",
-        _ => return None,
-    }))
-}
-
-/// `None` if the call does not make a dense tensor of real numbers.
-fn view<'a>(pickle: &'a Pickle, function: &str, arguments: &[Id]) -> Option<View<'a>> {
-    let &[storage_id, offset, shape, strides, _, _, ref rest @ ..] = arguments else {
-        return None;
-    };
-    let (class, key) = storage(pickle, storage_id)?;
-    let (kind, flags) = match function {
-        "_rebuild_tensor_v2" => (class, rest.first()),
-        "_rebuild_tensor_v3" => (pickle.name(*rest.first()?)?, rest.get(1)),
+        "_rebuild_tensor_v2" => {
+            let storage = StorageReference::describe(pickle, *call.arguments.first()?)?;
+            if !storage.class.starts_with("Complex") {
+                return None;
+            }
+            "it is a complex tensor; save its torch.view_as_real()"
+        }
         _ => return None,
     };
-    let negated = flags.is_some_and(|&flags| match &pickle.objects[flags] {
-        Object::Dict(flags) => flags
-            .as_chunks()
-            .0
-            .iter()
-            .any(|&[flag, on]| pickle.name(flag) == Some("neg") && pickle.is_true(on)),
-        _ => false,
-    });
-    let stored = Stored {
-        negated,
-        ..number(kind)?.into()
-    };
-    let offset = pickle.size(offset)?.checked_mul(stored.bytes())? as u64;
-    Some(View {
-        key,
-        offset,
-        stored,
-        shape: pickle.sizes(shape)?,
-        strides: pickle.sizes(strides)?,
-    })
+    Some(Node::unread(cause))
 }
 
-/// From a storage's class, or from a dtype that has none.
-fn number(name: &str) -> Option<Number> {
+/// Whether a tensor's metadata say that each stored value stands for its negative.
+fn has_negative_bit(pickle: &Pickle, metadata: ObjectId) -> bool {
+    let Object::Dict(keys_and_values) = &pickle.objects[metadata] else {
+        return false;
+    };
+    let (entries, _) = keys_and_values.as_chunks();
+    entries
+        .iter()
+        .any(|&[key, value]| pickle.text(key) == Some("neg") && pickle.is_true(value))
+}
+
+/// The number format for the name of a storage's class, or of a dtype that has no such class.
+fn number_format(name: &str) -> Option<Number> {
     let float8 = |exponent_bits| Number::Float8 {
         exponent_bits,
         unsigned_zero: name.ends_with("uz"),

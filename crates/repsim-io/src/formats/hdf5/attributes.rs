@@ -1,4 +1,4 @@
-//! HDF5's attributes.
+//! Decodes HDF5's attributes, and picks out those that may list ids.
 
 use hdf5_reader::Attribute as RawAttribute;
 
@@ -8,42 +8,53 @@ use crate::formats::netcdf::{Attribute, Attributes};
 use crate::infer::words::{IdNameConfidence, name_confidence};
 use crate::node::Node;
 
-/// Those that are texts or numbers.
-pub fn decoded(all: &[RawAttribute]) -> Attributes {
-    Attributes(
-        all.iter()
-            .filter_map(|raw| Some((raw.name.clone(), attribute(raw)?)))
-            .collect(),
-    )
+/// The attribute in which h5py names a dataset's axes.
+pub const DIMENSION_LABELS: &str = "DIMENSION_LABELS";
+
+/// The attributes that hold texts or numbers.
+pub fn decode(raw_attributes: &[RawAttribute]) -> Attributes {
+    let mut attributes = Attributes::default();
+    for raw in raw_attributes {
+        if let Some(attribute) = decode_attribute(raw) {
+            attributes.by_name.insert(raw.name.clone(), attribute);
+        }
+    }
+    attributes
 }
 
-fn attribute(raw: &RawAttribute) -> Option<Attribute> {
-    let Some(stored) = datatype::usual(&raw.datatype) else {
+fn decode_attribute(raw: &RawAttribute) -> Option<Attribute> {
+    let Some(stored) = datatype::usual_format(&raw.datatype) else {
         return raw.read_strings().ok().map(Attribute::Texts);
     };
+    let declared_count = raw.num_elements().ok()? as usize;
+    let count = declared_count.min(raw.raw_data.len() / stored.bytes());
+
+    // From the stored format to a float type, and from that to f64.
     let dtype = stored.dtype();
-    let count = (raw.num_elements().ok()? as usize).min(raw.raw_data.len() / stored.bytes());
     let mut converted = vec![0; count * dtype.bytes()];
-    for (bytes, out) in raw
-        .raw_data
-        .chunks(stored.bytes())
-        .zip(converted.chunks_mut(dtype.bytes()))
-    {
+    let stored_values = raw.raw_data.chunks(stored.bytes());
+    for (bytes, out) in stored_values.zip(converted.chunks_mut(dtype.bytes())) {
         stored.convert(bytes, out);
     }
     let mut values = vec![0.0; count];
     dtype.decode(&converted, &mut values);
+
     Some(Attribute::Numbers {
         values,
         stored_as: stored.number,
     })
 }
 
-/// The attributes that may be ids, under their names after `prefix`.
-pub fn lists(attributes: &Attributes, prefix: &str) -> Vec<(String, Node<'static>)> {
-    let list = |(name, attribute): (&String, &Attribute)| {
+/// The attributes that may list ids, as entries whose names start with `prefix`.
+///
+/// Any list of texts may, and so may a list of integers whose name suggests ids.
+pub fn id_candidates(attributes: &Attributes, prefix: &str) -> Vec<(String, Node<'static>)> {
+    let mut candidates = Vec::new();
+    for (name, attribute) in &attributes.by_name {
+        if name == DIMENSION_LABELS {
+            continue;
+        }
         let labels = match attribute {
-            _ if name == "DIMENSION_LABELS" => return None,
             Attribute::Texts(texts) => texts.clone(),
             Attribute::Numbers {
                 values,
@@ -51,9 +62,11 @@ pub fn lists(attributes: &Attributes, prefix: &str) -> Vec<(String, Node<'static
             } if name_confidence(name) > IdNameConfidence::None => {
                 values.iter().map(f64::to_string).collect()
             }
-            Attribute::Numbers { .. } => return None,
+            Attribute::Numbers { .. } => continue,
         };
-        (labels.len() > 1).then(|| (format!("{prefix}{name}"), Node::Labels(labels)))
-    };
-    attributes.0.iter().filter_map(list).collect()
+        if labels.len() > 1 {
+            candidates.push((format!("{prefix}{name}"), Node::Labels(labels)));
+        }
+    }
+    candidates
 }

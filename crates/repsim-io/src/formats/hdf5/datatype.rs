@@ -1,13 +1,13 @@
-//! HDF5's types of numbers.
+//! Finds the number format that an HDF5 datatype stands for.
 
 use hdf5_reader::{ByteOrder, Datatype};
 use repsim_core::Dtype;
 
 use crate::array::{Number, Stored};
 
-/// Each float with the properties that its datatype message has: the offset and the count of its bits, the place and
-/// the size of its exponent and of its mantissa, and its bias.
-const FLOATS: [(Dtype, [u8; 12]); 4] = [
+/// Each float type, with the bytes of its properties in a datatype message. They are the offset of its bits (u16), their
+/// count (u16), the position and size of its exponent and of its mantissa (a byte each), and the exponent's bias (u32).
+const FLOAT_PROPERTIES: [(Dtype, [u8; 12]); 4] = [
     (Dtype::F16, [0, 0, 16, 0, 10, 5, 0, 10, 15, 0, 0, 0]),
     (Dtype::Bf16, [0, 0, 16, 0, 7, 8, 0, 7, 127, 0, 0, 0]),
     (Dtype::F32, [0, 0, 32, 0, 23, 8, 0, 23, 127, 0, 0, 0]),
@@ -15,7 +15,7 @@ const FLOATS: [(Dtype, [u8; 12]); 4] = [
 ];
 
 /// The type of one value, and the axes that an array type adds to those of its dataset.
-pub fn without_axes(datatype: &Datatype) -> (&Datatype, Vec<usize>) {
+pub fn split_array_axes(datatype: &Datatype) -> (&Datatype, Vec<usize>) {
     let mut axes = Vec::new();
     let mut inner = datatype;
     while let Datatype::Array { base, dims } = inner {
@@ -26,53 +26,61 @@ pub fn without_axes(datatype: &Datatype) -> (&Datatype, Vec<usize>) {
 }
 
 /// The number format that a type's class and size usually mean.
-pub fn usual(datatype: &Datatype) -> Option<Stored> {
-    let (number, order) = match datatype {
+pub fn usual_format(datatype: &Datatype) -> Option<Stored> {
+    let stored =
+        |number, byte_order: &ByteOrder| Some(Stored::new(number, *byte_order == ByteOrder::BigEndian));
+    match datatype {
         Datatype::FixedPoint {
             size: size @ (1 | 2 | 4 | 8),
             signed,
             byte_order,
         } => {
             let bytes = usize::from(*size);
-            (
-                if *signed {
-                    Number::Signed(bytes)
-                } else {
-                    Number::Unsigned(bytes)
-                },
-                byte_order,
-            )
+            let number = if *signed {
+                Number::Signed(bytes)
+            } else {
+                Number::Unsigned(bytes)
+            };
+            stored(number, byte_order)
         }
-        Datatype::FloatingPoint { size: 2, byte_order } => (Number::Float(Dtype::F16), byte_order),
-        Datatype::FloatingPoint { size: 4, byte_order } => (Number::Float(Dtype::F32), byte_order),
-        Datatype::FloatingPoint { size: 8, byte_order } => (Number::Float(Dtype::F64), byte_order),
-        // h5py's bools.
-        Datatype::Enum { base, .. } => return usual(base),
-        _ => return None,
-    };
-    Some(Stored::new(number, *order == ByteOrder::BigEndian))
+        Datatype::FloatingPoint { size: 2, byte_order } => stored(Number::Float(Dtype::F16), byte_order),
+        Datatype::FloatingPoint { size: 4, byte_order } => stored(Number::Float(Dtype::F32), byte_order),
+        Datatype::FloatingPoint { size: 8, byte_order } => stored(Number::Float(Dtype::F64), byte_order),
+        // h5py saves bools as an enum.
+        Datatype::Enum { base, .. } => usual_format(base),
+        _ => None,
+    }
 }
 
-/// The number format of a type within a dataset's datatype `message`. The library keeps only a number's size, which
-/// does not tell bf16 from f16, or show that some bits are padding.
-pub fn exact(datatype: &Datatype, message: &[u8]) -> Option<Stored> {
-    let stored = usual(datatype)?;
-    let has = |properties: &[u8]| {
+/// The number format of a type, as far as the bytes of its dataset's datatype `message` confirm it.
+///
+/// The library keeps only a number's size, which does not tell bf16 from f16, or show that some bits are padding. So the
+/// message is searched for the properties of each format of that size.
+pub fn exact_format(datatype: &Datatype, message: &[u8]) -> Option<Stored> {
+    let stored = usual_format(datatype)?;
+    let message_has = |properties: &[u8]| {
         message
             .windows(properties.len())
             .any(|window| window == properties)
     };
-    let Number::Float(_) = stored.number else {
-        return has(&[0, 0, 8 * stored.bytes() as u8, 0]).then_some(stored);
-    };
-    let mut floats = FLOATS
-        .iter()
-        .filter(|(dtype, properties)| dtype.bytes() == stored.bytes() && has(properties));
-    match (floats.next(), floats.next()) {
-        (Some(&(dtype, _)), None) => Some(Stored {
-            number: Number::Float(dtype),
-            ..stored
-        }),
-        _ => None,
+
+    if !matches!(stored.number, Number::Float(_)) {
+        // An integer's properties are the offset of its bits and their count, as two u16.
+        let bits = 8 * stored.bytes() as u8;
+        let has_no_padding = message_has(&[0, 0, bits, 0]);
+        return has_no_padding.then_some(stored);
     }
+
+    let mut candidates = FLOAT_PROPERTIES
+        .iter()
+        .filter(|(dtype, properties)| dtype.bytes() == stored.bytes() && message_has(properties));
+    let &(dtype, _) = candidates.next()?;
+    // A compound type may have fields of both f16 and bf16, and then it is unknown which one this is.
+    if candidates.next().is_some() {
+        return None;
+    }
+    Some(Stored {
+        number: Number::Float(dtype),
+        ..stored
+    })
 }

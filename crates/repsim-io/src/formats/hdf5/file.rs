@@ -19,57 +19,75 @@ use crate::budget::ReadBudget;
 use crate::limits;
 use crate::node::Fault;
 
-/// This keeps no file open, of which a zoo may have too many.
+/// The class of layout that a virtual dataset has.
+const VIRTUAL_LAYOUT: u8 = 3;
+/// The class of datatype that complex numbers have.
+const COMPLEX_DATATYPE: u8 = 11;
+
+/// An HDF5 file. It holds no file handle, since a zoo may have more files than a process can keep open.
 pub struct File {
     pub path: PathBuf,
     pub size: u64,
     pub budget: ReadBudget,
     pub storage: Storage,
+    /// The file as the `hdf5_reader` crate has parsed it.
     pub library: Arc<Hdf5File>,
-    /// By the address of their group.
-    links: RefCell<HashMap<u64, Rc<Links>>>,
-    /// By the address of the object that they lead to.
+    /// The links of each group that has been listed, by the group's address.
+    link_cache: RefCell<HashMap<u64, Rc<Links>>>,
+    /// A hard link to each object, by the object's address. They are collected when a reference is first followed.
     hard_links: OnceCell<HashMap<u64, HardLink>>,
 }
 
+/// A group, and the name that an object has in it.
 struct HardLink {
     group: Group,
     name: String,
 }
 
+/// Identifies an object among all the files that links lead to.
+#[derive(PartialEq, Eq, Hash)]
+pub struct ObjectKey {
+    path: PathBuf,
+    address: u64,
+}
+
+/// What a link leads to.
 pub enum Object {
     Group(Group),
     Dataset(Arc<Dataset>),
-    /// A type that has a name.
+    /// A named datatype, which holds no values.
     Datatype,
-    /// Why it cannot be read, though the file is sound.
+    /// An object that cannot be read though the file is sound, with the cause.
     Unread(String),
 }
 
 /// Counts the objects that a reader visits, which links can multiply.
 #[derive(Default)]
-pub struct Visits(u64);
+pub struct VisitCounter {
+    visits: u64,
+}
 
-impl Visits {
-    pub fn add(&mut self, depth: usize) -> Result<(), String> {
-        self.0 += 1;
-        limits::check("groups and datasets", self.0, limits::TENSORS)?;
+impl VisitCounter {
+    /// Counts a visit to an object at `depth`. Fails if there have been too many, or if it lies too deep.
+    pub fn count(&mut self, depth: usize) -> Result<(), String> {
+        self.visits += 1;
+        limits::check("groups and datasets", self.visits, limits::TENSORS)?;
         limits::check("levels of nesting", depth as u64, limits::NESTING)
     }
 }
 
-/// What one chunk of a file of `size` bytes may unpack to.
-fn most_chunk_bytes(size: u64) -> usize {
+/// The most that one chunk of a file of `size` bytes may unpack to.
+fn max_chunk_bytes(size: u64) -> usize {
     limits::PIECE_BYTES.min(limits::most_unpacked(size)) as usize
 }
 
 /// The decompressors for a file of `size` bytes.
-pub fn filters(size: u64) -> FilterRegistry {
+pub fn filter_registry(size: u64) -> FilterRegistry {
     let mut filters = FilterRegistry::new();
     let damaged = || LibraryError::FilterError(lzf::DAMAGED.into());
     filters.register(
         lzf::FILTER_ID,
-        Box::new(move |_, packed, _| lzf::decompress(packed, most_chunk_bytes(size)).ok_or_else(damaged)),
+        Box::new(move |_, packed, _| lzf::decompress(packed, max_chunk_bytes(size)).ok_or_else(damaged)),
     );
     filters
 }
@@ -86,23 +104,32 @@ impl File {
                 .map_err(std::io::Error::other)?;
             Ok(bytes)
         });
+
         let options = OpenOptions::default()
-            .with_filter_registry(filters(size))
-            .with_max_chunk_bytes(most_chunk_bytes(size))
+            .with_filter_registry(filter_registry(size))
+            .with_max_chunk_bytes(max_chunk_bytes(size))
             .with_chunk_cache_bytes(0);
         let library = Hdf5File::from_storage_with_options(Arc::new(ranges), options)
             .map(Arc::new)
             .map_err(|cause| format!("it is truncated, damaged, or no HDF5 file: {cause}"))?;
         limits::check_size(size, Some(library.superblock().eof_address))?;
+
         Ok(Self {
             path: path.into(),
             size,
             budget,
             storage,
             library,
-            links: RefCell::default(),
+            link_cache: RefCell::default(),
             hard_links: OnceCell::new(),
         })
+    }
+
+    pub fn object_key(&self, address: u64) -> ObjectKey {
+        ObjectKey {
+            path: self.path.clone(),
+            address,
+        }
     }
 
     pub fn root(&self) -> Result<Group, Fault> {
@@ -110,27 +137,30 @@ impl File {
     }
 
     pub fn links(&self, group: &Group) -> Result<Rc<Links>, Fault> {
-        if let Some(links) = self.links.borrow().get(&group.address()) {
+        if let Some(links) = self.link_cache.borrow().get(&group.address()) {
             return Ok(links.clone());
         }
         let links = Rc::new(links::list(&self.library, group.address())?);
-        self.links.borrow_mut().insert(group.address(), links.clone());
+        self.link_cache
+            .borrow_mut()
+            .insert(group.address(), links.clone());
         Ok(links)
     }
 
     /// The object at `address`, to which `group` has a hard link of this name.
     pub fn object(&self, group: &Group, name: &str, address: u64) -> Result<Object, Fault> {
         let header = match self.library.get_or_parse_header(address) {
-            Err(LibraryError::UnsupportedLayoutClass(3)) => {
+            Err(LibraryError::UnsupportedLayoutClass(VIRTUAL_LAYOUT)) => {
                 return Ok(Object::Unread(
                     "it is a virtual dataset; give the files that it maps".into(),
                 ));
             }
-            Err(LibraryError::UnsupportedDatatypeClass(11)) => {
+            Err(LibraryError::UnsupportedDatatypeClass(COMPLEX_DATATYPE)) => {
                 return Ok(Object::Unread("its values are not real numbers".into()));
             }
             header => header?,
         };
+
         for message in &header.messages {
             match message {
                 HdfMessage::Dataspace(_) | HdfMessage::DataLayout(_) => {
@@ -142,6 +172,7 @@ impl File {
                 _ => {}
             }
         }
+
         let is_datatype = header
             .messages
             .iter()
@@ -157,53 +188,63 @@ impl File {
     pub fn dereference(&self, address: u64) -> Result<Option<Object>, Fault> {
         let hard_links = match self.hard_links.get() {
             Some(hard_links) => hard_links,
-            None => self
-                .all_hard_links()
-                .map(|all| self.hard_links.get_or_init(|| all))?,
+            None => {
+                let hard_links = self.collect_hard_links()?;
+                self.hard_links.get_or_init(|| hard_links)
+            }
         };
-        hard_links
-            .get(&address)
-            .map(|link| self.object(&link.group, &link.name, address))
-            .transpose()
+        let Some(link) = hard_links.get(&address) else {
+            return Ok(None);
+        };
+        Ok(Some(self.object(&link.group, &link.name, address)?))
     }
 
-    fn all_hard_links(&self) -> Result<HashMap<u64, HardLink>, Fault> {
-        let mut all = HashMap::new();
-        let mut groups = vec![self.root()?];
-        while let Some(group) = groups.pop() {
-            for (name, target) in &*self.links(&group)? {
+    /// Walks all the groups, and keeps the first hard link to each object.
+    fn collect_hard_links(&self) -> Result<HashMap<u64, HardLink>, Fault> {
+        let mut hard_links = HashMap::new();
+        let mut unvisited_groups = vec![self.root()?];
+        while let Some(group) = unvisited_groups.pop() {
+            for (name, target) in self.links(&group)?.iter() {
                 let &LinkTarget::Hard { address } = target else {
                     continue;
                 };
-                if all.contains_key(&address) {
+                if hard_links.contains_key(&address) {
                     continue;
                 }
-                all.insert(
-                    address,
-                    HardLink {
-                        group: group.clone(),
-                        name: name.clone(),
-                    },
-                );
-                limits::check("objects", all.len() as u64, limits::OBJECTS)?;
-                if let Object::Group(inner) = self.object(&group, name, address)? {
-                    groups.push(inner);
+
+                let link = HardLink {
+                    group: group.clone(),
+                    name: name.clone(),
+                };
+                hard_links.insert(address, link);
+                limits::check("objects", hard_links.len() as u64, limits::OBJECTS)?;
+                if let Object::Group(subgroup) = self.object(&group, name, address)? {
+                    unvisited_groups.push(subgroup);
                 }
             }
         }
-        Ok(all)
+        Ok(hard_links)
     }
 
-    /// Finds a file that this one names. If its absolute path has gone, it may have moved along with this one.
-    pub fn neighbour(&self, name: &str) -> Option<PathBuf> {
+    /// The canonical path of a file that this one names, in an external link or as external storage.
+    ///
+    /// A relative name starts from this file's folder, before or after symbolic links are resolved. If an absolute path
+    /// does not exist, its file is looked for in those folders too, since it may have been moved along with this one.
+    pub fn find_linked_file(&self, name: &str) -> Option<PathBuf> {
         let real_path = self.path.canonicalize().ok()?;
         let folders = [self.path.parent()?, real_path.parent()?];
-        let named = Path::new(name);
-        let moved = named.file_name().filter(|_| named.is_absolute()).map(Path::new);
-        let mut candidates = [named]
-            .into_iter()
-            .chain(moved)
-            .flat_map(|name| folders.map(|folder| folder.join(name)));
-        candidates.find(|path| path.is_file())?.canonicalize().ok()
+        let find_in_folders = |path: &Path| {
+            folders
+                .iter()
+                .map(|folder| folder.join(path))
+                .find(|candidate| candidate.is_file())
+        };
+
+        let named_path = Path::new(name);
+        let mut location = find_in_folders(named_path);
+        if location.is_none() && named_path.is_absolute() {
+            location = find_in_folders(Path::new(named_path.file_name()?));
+        }
+        location?.canonicalize().ok()
     }
 }

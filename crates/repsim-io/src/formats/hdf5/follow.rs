@@ -10,8 +10,8 @@ use hdf5_reader::messages::link::LinkTarget;
 use super::file::{File, Object};
 use crate::node::Fault;
 
-/// The soft and external links on the way to one object. HDF5 itself allows as many.
-const MOST_HOPS: u32 = 16;
+/// The most soft and external links that may lie on the way to one object. HDF5 itself has the same limit.
+const MAX_HOPS: u32 = 16;
 
 /// An object, with the file that it lies in.
 pub struct Member {
@@ -19,12 +19,14 @@ pub struct Member {
     pub object: Object,
 }
 
-pub struct Follower {
-    /// By their canonical paths, so that each is opened once.
+pub struct LinkFollower {
+    /// The files that have been opened, by their canonical paths, so that each is opened once.
     files: HashMap<PathBuf, Rc<File>>,
+    /// The soft and external links so far on the way to the current object.
     hops: u32,
 }
 
+/// The member for a link in `file` that cannot be followed.
 fn unread(file: &Rc<File>, cause: String) -> Member {
     Member {
         file: file.clone(),
@@ -32,10 +34,10 @@ fn unread(file: &Rc<File>, cause: String) -> Member {
     }
 }
 
-impl Follower {
-    pub fn new(first: &Rc<File>) -> Result<Self, Fault> {
+impl LinkFollower {
+    pub fn new(main_file: &Rc<File>) -> Result<Self, Fault> {
         Ok(Self {
-            files: HashMap::from([(first.path.canonicalize()?, first.clone())]),
+            files: HashMap::from([(main_file.path.canonicalize()?, main_file.clone())]),
             hops: 0,
         })
     }
@@ -49,10 +51,11 @@ impl Follower {
         target: &LinkTarget,
     ) -> Result<Member, Fault> {
         self.hops = 0;
-        self.step(file, group, name, target)
+        self.resolve(file, group, name, target)
     }
 
-    fn step(
+    /// Follows one link, and any further links on the path that it names.
+    fn resolve(
         &mut self,
         file: &Rc<File>,
         group: &Group,
@@ -65,13 +68,14 @@ impl Follower {
                 object: file.object(group, name, address)?,
             });
         }
+
         self.hops += 1;
         match target {
-            LinkTarget::Soft { path } if self.hops <= MOST_HOPS => {
+            LinkTarget::Soft { path } if self.hops <= MAX_HOPS => {
                 let missing = || unread(file, format!("it links to '{path}', which does not exist"));
                 Ok(self.find(file, group, path)?.unwrap_or_else(missing))
             }
-            LinkTarget::External { filename, path } if self.hops <= MOST_HOPS => {
+            LinkTarget::External { filename, path } if self.hops <= MAX_HOPS => {
                 self.in_other_file(file, filename, path)
             }
             _ => Ok(unread(file, "its links go round in a circle".into())),
@@ -80,22 +84,28 @@ impl Follower {
 
     fn in_other_file(&mut self, file: &Rc<File>, filename: &str, path: &str) -> Result<Member, Fault> {
         let link = format!("it links to '{path}' in {filename}");
-        let Some(location) = file.neighbour(filename) else {
+        let Some(location) = file.find_linked_file(filename) else {
             return Ok(unread(
                 file,
                 format!("{link}, and that file is missing; put it beside this one"),
             ));
         };
-        let other = match self.files.get(&location) {
-            Some(other) => other.clone(),
-            None => Rc::new(File::open(&location, file.budget).map_err(|cause| format!("{link}: {cause}"))?),
+
+        let other_file = match self.files.get(&location) {
+            Some(other_file) => other_file.clone(),
+            None => {
+                let other_file =
+                    File::open(&location, file.budget).map_err(|cause| format!("{link}: {cause}"))?;
+                Rc::new(other_file)
+            }
         };
-        self.files.insert(location, other.clone());
-        let missing = || unread(file, format!("{link}, which that file does not have"));
-        Ok(self.find(&other, &other.root()?, path)?.unwrap_or_else(missing))
+        self.files.insert(location, other_file.clone());
+
+        let member = self.find(&other_file, &other_file.root()?, path)?;
+        Ok(member.unwrap_or_else(|| unread(file, format!("{link}, which that file does not have"))))
     }
 
-    /// The object at `path`, which starts from `group` unless it is absolute.
+    /// The object at `path`, which starts from `group` unless it is absolute. `None` if there is no such object.
     fn find(&mut self, file: &Rc<File>, group: &Group, path: &str) -> Result<Option<Member>, Fault> {
         let start = if path.starts_with('/') {
             file.root()?
@@ -116,7 +126,7 @@ impl Follower {
             let Some(target) = links.get(name) else {
                 return Ok(None);
             };
-            member = self.step(&member.file, group, name, target)?;
+            member = self.resolve(&member.file, group, name, target)?;
         }
         Ok(Some(member))
     }

@@ -10,27 +10,31 @@ use crate::limits;
 use crate::node::Fault;
 
 const CHECKSUM_BYTES: u64 = 4;
-/// A signature, a version and a client's number.
-const MARK_BYTES: u64 = 6;
+/// Every header and block starts with a signature of four bytes, a version and a client's id.
+const SIGNATURE_BYTES: u64 = 6;
+/// The header of an extensible array has this many parameters, of one byte each.
+const EXTENSIBLE_ARRAY_PARAMETERS: usize = 6;
 const DAMAGED: &str = "the index of its chunks is damaged: it fails its checksum";
 
-struct Blocks<'a> {
+/// Reads the blocks of an index, and compares their checksums.
+#[derive(Clone, Copy)]
+struct BlockReader<'a> {
     file: &'a Hdf5File,
     address_bytes: u64,
     length_bytes: u64,
 }
 
-/// The entries of a data block.
+/// How many entries a data block has, and how they are laid out.
 #[derive(Clone, Copy)]
 struct Entries {
     count: u64,
     entry_bytes: u64,
-    /// More than this many are kept in pages, each with a checksum of its own.
+    /// If there are more entries than this, they follow the block in pages, each with a checksum of its own.
     per_page: u64,
 }
 
 impl Entries {
-    /// 0 if they are not kept in pages.
+    /// 0 if the entries are not kept in pages.
     fn pages(self) -> u64 {
         if self.count > self.per_page {
             self.count.div_ceil(self.per_page)
@@ -39,7 +43,12 @@ impl Entries {
         }
     }
 
-    /// What they take within the block itself.
+    /// The size of a bitmap that says which pages were written.
+    fn bitmap_bytes(self) -> u64 {
+        self.pages().div_ceil(8)
+    }
+
+    /// The bytes that the entries take within the block itself.
     fn unpaged_bytes(self) -> u64 {
         if self.pages() == 0 {
             self.count.saturating_mul(self.entry_bytes)
@@ -49,18 +58,20 @@ impl Entries {
     }
 }
 
+/// The exponent is capped, since a damaged file may give any.
 fn power_of_two(exponent: u8) -> u64 {
     1 << exponent.min(62)
 }
 
+/// Bits count from the highest of each byte. Those beyond the bitmap are not set.
 fn is_set(bitmap: &[u8], bit: u64) -> bool {
     bitmap
         .get((bit / 8) as usize)
         .is_some_and(|byte| byte & (0x80 >> (bit % 8)) != 0)
 }
 
-impl<'a> Blocks<'a> {
-    fn of(file: &'a Hdf5File) -> Self {
+impl<'a> BlockReader<'a> {
+    fn new(file: &'a Hdf5File) -> Self {
         let superblock = file.superblock();
         Self {
             file,
@@ -69,185 +80,221 @@ impl<'a> Blocks<'a> {
         }
     }
 
-    /// The `len` bytes at `address`, if the checksum that follows them is theirs.
-    fn read(&self, address: u64, len: u64) -> Result<Vec<u8>, Fault> {
+    /// The `len` bytes at `address`. Fails unless they match the checksum that follows them.
+    fn read_verified(&self, address: u64, len: u64) -> Result<Vec<u8>, Fault> {
         let storage = self.file.storage();
-        let len = len.saturating_add(CHECKSUM_BYTES);
-        limits::check_size(storage.len(), address.checked_add(len)).map_err(|_| DAMAGED)?;
-        let bytes = storage.read_range(address, len as usize)?;
+        let len_with_checksum = len.saturating_add(CHECKSUM_BYTES);
+        limits::check_size(storage.len(), address.checked_add(len_with_checksum)).map_err(|_| DAMAGED)?;
+
+        let bytes = storage.read_range(address, len_with_checksum as usize)?;
         let (contents, checksum) = bytes.split_last_chunk().ok_or(DAMAGED)?;
-        if jenkins_lookup3(contents) == u32::from_le_bytes(*checksum) {
-            Ok(contents.into())
-        } else {
-            Err(DAMAGED.into())
+        if jenkins_lookup3(contents) != u32::from_le_bytes(*checksum) {
+            return Err(DAMAGED.into());
         }
+        Ok(contents.into())
     }
 
-    /// `None` stands for a block that was never written.
-    fn addresses(&self, bytes: &[u8]) -> impl Iterator<Item = Option<u64>> {
+    /// Decodes one address. `None` stands for a block that was never written.
+    fn address(&self, bytes: &[u8]) -> Option<u64> {
         let size = self.address_bytes as u8;
-        bytes.chunks_exact(size.into()).map(move |bytes| {
-            Cursor::new(bytes)
-                .read_offset(size)
-                .ok()
-                .filter(|&address| !Cursor::is_undefined_offset(address, size))
-        })
+        let address = Cursor::new(bytes).read_offset(size).ok()?;
+        (!Cursor::is_undefined_offset(address, size)).then_some(address)
+    }
+
+    /// Decodes a list of addresses.
+    fn addresses(&self, list: &[u8]) -> impl Iterator<Item = Option<u64>> {
+        list.chunks_exact(self.address_bytes as usize)
+            .map(|bytes| self.address(bytes))
     }
 
     /// The address that ends a header.
     fn last_address(&self, header: &[u8]) -> Option<u64> {
-        self.addresses(&header[header.len() - self.address_bytes as usize..])
-            .next()?
+        self.address(&header[header.len() - self.address_bytes as usize..])
     }
 
-    /// Verifies those of the pages from `start` on that were written.
-    fn pages(&self, start: u64, entries: Entries, is_written: impl Fn(u64) -> bool) -> Result<(), Fault> {
-        let stride = entries
-            .per_page
-            .saturating_mul(entries.entry_bytes)
-            .saturating_add(CHECKSUM_BYTES);
+    /// Verifies the pages that follow each other from `start` on, except those that were never written.
+    fn verify_pages(
+        &self,
+        start: u64,
+        entries: Entries,
+        is_written: impl Fn(u64) -> bool,
+    ) -> Result<(), Fault> {
+        let full_page_bytes = entries.per_page.saturating_mul(entries.entry_bytes);
+        let stride = full_page_bytes.saturating_add(CHECKSUM_BYTES);
         for page in (0..entries.pages()).filter(|&page| is_written(page)) {
+            let address = start.saturating_add(page.saturating_mul(stride));
             let count = entries.per_page.min(entries.count - page * entries.per_page);
-            self.read(
-                start.saturating_add(page.saturating_mul(stride)),
-                count.saturating_mul(entries.entry_bytes),
-            )?;
+            self.read_verified(address, count.saturating_mul(entries.entry_bytes))?;
         }
         Ok(())
     }
 }
 
-pub fn of_fixed_array(file: &Hdf5File, address: u64) -> Result<(), Fault> {
-    let blocks = Blocks::of(file);
-    let header = blocks.read(
-        address,
-        MARK_BYTES + 2 + blocks.length_bytes + blocks.address_bytes,
-    )?;
-    let Some(block_address) = blocks.last_address(&header) else {
+/// Verifies the fixed array whose header is at `address`. It has one data block.
+pub fn verify_fixed_array(file: &Hdf5File, address: u64) -> Result<(), Fault> {
+    /// The header has one byte for the size of an entry, and one for the logarithm of the entries per page.
+    const PARAMETER_BYTES: u64 = 2;
+
+    let reader = BlockReader::new(file);
+    let header_bytes = SIGNATURE_BYTES + PARAMETER_BYTES + reader.length_bytes + reader.address_bytes;
+    let header = reader.read_verified(address, header_bytes)?;
+    let Some(block_address) = reader.last_address(&header) else {
         return Ok(());
     };
-    let mut fields = Cursor::new(&header[MARK_BYTES as usize..]);
+
+    let mut fields = Cursor::new(&header[SIGNATURE_BYTES as usize..]);
     let entry_bytes = fields.read_u8()?.into();
     let per_page = power_of_two(fields.read_u8()?);
+    let count = fields.read_length(reader.length_bytes as u8)?;
     let entries = Entries {
-        count: fields.read_length(blocks.length_bytes as u8)?,
+        count,
         entry_bytes,
         per_page,
     };
-    let prefix_bytes = MARK_BYTES + blocks.address_bytes;
-    let len = (prefix_bytes + entries.pages().div_ceil(8)).saturating_add(entries.unpaged_bytes());
-    let block = blocks.read(block_address, len)?;
-    blocks.pages(block_address + len + CHECKSUM_BYTES, entries, |page| {
-        is_set(&block[prefix_bytes as usize..], page)
-    })
+
+    // After the header's address, the data block has either its entries or the bitmap of its pages.
+    let prefix_bytes = SIGNATURE_BYTES + reader.address_bytes;
+    let block_bytes = (prefix_bytes + entries.bitmap_bytes()).saturating_add(entries.unpaged_bytes());
+    let block = reader.read_verified(block_address, block_bytes)?;
+
+    let bitmap = &block[prefix_bytes as usize..];
+    let pages_start = block_address + block_bytes + CHECKSUM_BYTES;
+    reader.verify_pages(pages_start, entries, |page| is_set(bitmap, page))
 }
 
-/// Super block u has 2^⌊u/2⌋ data blocks of 2^⌈u/2⌉ times the least count of entries. The index block points to the data
-/// blocks of the first super blocks, and to a secondary block for each of the others.
+/// Verifies the extensible array whose header is at `address`.
+pub fn verify_extensible_array(file: &Hdf5File, address: u64) -> Result<(), Fault> {
+    /// After its parameters, the header has this many lengths, which count the array's blocks and entries.
+    const STATISTICS: u64 = 6;
+
+    let reader = BlockReader::new(file);
+    let statistics_bytes = STATISTICS * reader.length_bytes;
+    let header_bytes =
+        SIGNATURE_BYTES + EXTENSIBLE_ARRAY_PARAMETERS as u64 + statistics_bytes + reader.address_bytes;
+    let header = reader.read_verified(address, header_bytes)?;
+    let Some(index_block_address) = reader.last_address(&header) else {
+        return Ok(());
+    };
+
+    let parameters = header[SIGNATURE_BYTES as usize..].first_chunk().ok_or(DAMAGED)?;
+    ExtensibleArray::new(reader, *parameters).verify_index_block(index_block_address)
+}
+
+/// The geometry of an extensible array, whose data blocks are grouped into ever larger super blocks.
+///
+/// Super block u has 2^⌊u/2⌋ data blocks, each 2^⌈u/2⌉ times as large as the smallest. The index block points directly to
+/// the data blocks of the first super blocks, and to a secondary block for each of the others.
 struct ExtensibleArray<'a> {
-    blocks: Blocks<'a>,
-    /// Those of a data block in super block 0.
-    least_entries: Entries,
-    /// What precedes the contents of a secondary block or a data block.
+    reader: BlockReader<'a>,
+    /// The entries of a data block in super block 0.
+    smallest_block: Entries,
+    /// How many entries the index block holds itself.
+    inline_entries: u64,
+    super_blocks: u8,
+    /// How many of the super blocks have no secondary block.
+    direct_super_blocks: u8,
+    /// The bytes that precede the contents of a secondary block or a data block.
     prefix_bytes: u64,
 }
 
-impl ExtensibleArray<'_> {
-    fn data_blocks(super_block: u8) -> u64 {
-        power_of_two(super_block / 2)
-    }
+impl<'a> ExtensibleArray<'a> {
+    fn new(reader: BlockReader<'a>, parameters: [u8; EXTENSIBLE_ARRAY_PARAMETERS]) -> Self {
+        let [
+            entry_bytes,
+            max_count_bits,
+            inline_entries,
+            min_block_entries,
+            min_data_blocks,
+            page_bits,
+        ] = parameters;
 
-    fn entries(&self, super_block: u8) -> Entries {
-        let count = self
-            .least_entries
-            .count
-            .saturating_mul(power_of_two(super_block.div_ceil(2)));
-        Entries {
-            count,
-            ..self.least_entries
+        // Both minimums are powers of two, so their trailing zeros are their logarithms.
+        let super_blocks = max_count_bits
+            .saturating_add(1)
+            .saturating_sub(min_block_entries.trailing_zeros() as u8);
+        let direct_super_blocks = super_blocks.min(2 * min_data_blocks.trailing_zeros() as u8);
+        let block_offset_bytes = u64::from(max_count_bits.div_ceil(8));
+        Self {
+            reader,
+            smallest_block: Entries {
+                count: min_block_entries.into(),
+                entry_bytes: entry_bytes.into(),
+                per_page: power_of_two(page_bits),
+            },
+            inline_entries: inline_entries.into(),
+            super_blocks,
+            direct_super_blocks,
+            prefix_bytes: SIGNATURE_BYTES + reader.address_bytes + block_offset_bytes,
         }
     }
 
-    /// `bitmap` says which pages of these blocks were written.
-    fn verify_data_blocks(&self, addresses: &[u8], entries: Entries, bitmap: &[u8]) -> Result<(), Fault> {
-        let len = self.prefix_bytes.saturating_add(entries.unpaged_bytes());
-        for (place, address) in (0..).zip(self.blocks.addresses(addresses)) {
-            let Some(address) = address else { continue };
-            self.blocks.read(address, len)?;
-            let is_written = |page| is_set(bitmap, place * entries.pages() + page);
-            self.blocks
-                .pages(address + len + CHECKSUM_BYTES, entries, is_written)?;
+    fn data_block_count(super_block: u8) -> u64 {
+        power_of_two(super_block / 2)
+    }
+
+    /// The entries of each data block in a super block.
+    fn entries(&self, super_block: u8) -> Entries {
+        let growth = power_of_two(super_block.div_ceil(2));
+        Entries {
+            count: self.smallest_block.count.saturating_mul(growth),
+            ..self.smallest_block
+        }
+    }
+
+    /// Verifies the index block, and every block that it leads to.
+    fn verify_index_block(&self, address: u64) -> Result<(), Fault> {
+        let address_bytes = self.reader.address_bytes;
+        let direct_data_blocks: u64 = (0..self.direct_super_blocks).map(Self::data_block_count).sum();
+        let secondary_blocks = u64::from(self.super_blocks - self.direct_super_blocks);
+
+        let inline_bytes = self.inline_entries * self.smallest_block.entry_bytes;
+        let list_start = SIGNATURE_BYTES + address_bytes + inline_bytes;
+        let list_bytes = (direct_data_blocks + secondary_blocks) * address_bytes;
+        let block = self.reader.read_verified(address, list_start + list_bytes)?;
+
+        // The list has the addresses of the direct data blocks, and then those of the secondary blocks.
+        let mut list = &block[list_start as usize..];
+        for super_block in 0..self.direct_super_blocks {
+            let len = Self::data_block_count(super_block) * address_bytes;
+            let addresses = list.split_off(..len as usize).ok_or(DAMAGED)?;
+            self.verify_data_blocks(addresses, self.entries(super_block), &[])?;
+        }
+        let indirect_super_blocks = self.direct_super_blocks..self.super_blocks;
+        for (super_block, address) in indirect_super_blocks.zip(self.reader.addresses(list)) {
+            if let Some(address) = address {
+                self.verify_secondary_block(address, super_block)?;
+            }
         }
         Ok(())
     }
 
+    /// A secondary block has the bitmap of its super block's pages, and then the addresses of its data blocks.
     fn verify_secondary_block(&self, address: u64, super_block: u8) -> Result<(), Fault> {
         let entries = self.entries(super_block);
-        let data_blocks = Self::data_blocks(super_block);
-        let bitmap_bytes = data_blocks.saturating_mul(entries.pages().div_ceil(8));
-        let list_bytes = data_blocks.saturating_mul(self.blocks.address_bytes);
-        let block = self.blocks.read(
-            address,
-            self.prefix_bytes
-                .saturating_add(bitmap_bytes)
-                .saturating_add(list_bytes),
-        )?;
+        let data_blocks = Self::data_block_count(super_block);
+        let bitmap_bytes = data_blocks.saturating_mul(entries.bitmap_bytes());
+        let list_bytes = data_blocks.saturating_mul(self.reader.address_bytes);
+        let block_bytes = self
+            .prefix_bytes
+            .saturating_add(bitmap_bytes)
+            .saturating_add(list_bytes);
+        let block = self.reader.read_verified(address, block_bytes)?;
+
         let (bitmap, addresses) = block[self.prefix_bytes as usize..].split_at(bitmap_bytes as usize);
         self.verify_data_blocks(addresses, entries, bitmap)
     }
-}
 
-pub fn of_extensible_array(file: &Hdf5File, address: u64) -> Result<(), Fault> {
-    const PARAMETERS: usize = 6;
-    const STATISTICS: u64 = 6;
-    let blocks = Blocks::of(file);
-    let address_bytes = blocks.address_bytes;
-    let header = blocks.read(
-        address,
-        MARK_BYTES + PARAMETERS as u64 + STATISTICS * blocks.length_bytes + address_bytes,
-    )?;
-    let Some(index_address) = blocks.last_address(&header) else {
-        return Ok(());
-    };
-    let [
-        entry_bytes,
-        count_bits,
-        inline_entries,
-        least_entries,
-        least_data_blocks,
-        page_bits,
-    ] = *header[MARK_BYTES as usize..]
-        .first_chunk::<PARAMETERS>()
-        .ok_or(DAMAGED)?;
-    let super_blocks = count_bits
-        .saturating_add(1)
-        .saturating_sub(least_entries.trailing_zeros() as u8);
-    let direct_super_blocks = super_blocks.min(2 * least_data_blocks.trailing_zeros() as u8);
-    let array = ExtensibleArray {
-        blocks,
-        least_entries: Entries {
-            count: least_entries.into(),
-            entry_bytes: entry_bytes.into(),
-            per_page: power_of_two(page_bits),
-        },
-        prefix_bytes: MARK_BYTES + address_bytes + u64::from(count_bits.div_ceil(8)),
-    };
-    let direct_blocks = (0..direct_super_blocks)
-        .map(ExtensibleArray::data_blocks)
-        .sum::<u64>();
-    let list_start = MARK_BYTES + address_bytes + u64::from(inline_entries) * u64::from(entry_bytes);
-    let list_bytes = (direct_blocks + u64::from(super_blocks - direct_super_blocks)) * address_bytes;
-    let index = array.blocks.read(index_address, list_start + list_bytes)?;
-    let mut rest = &index[list_start as usize..];
-    for super_block in 0..direct_super_blocks {
-        let addresses =
-            rest.split_off(..(ExtensibleArray::data_blocks(super_block) * address_bytes) as usize);
-        array.verify_data_blocks(addresses.ok_or(DAMAGED)?, array.entries(super_block), &[])?;
+    /// Verifies the data blocks of one super block. `bitmap` says which of their pages were written.
+    fn verify_data_blocks(&self, addresses: &[u8], entries: Entries, bitmap: &[u8]) -> Result<(), Fault> {
+        let block_bytes = self.prefix_bytes.saturating_add(entries.unpaged_bytes());
+        for (block_index, address) in (0..).zip(self.reader.addresses(addresses)) {
+            let Some(address) = address else { continue };
+            self.reader.read_verified(address, block_bytes)?;
+
+            let pages_start = address + block_bytes + CHECKSUM_BYTES;
+            let is_written = |page| is_set(bitmap, block_index * entries.pages() + page);
+            self.reader.verify_pages(pages_start, entries, is_written)?;
+        }
+        Ok(())
     }
-    let mut secondary_blocks = (direct_super_blocks..super_blocks).zip(array.blocks.addresses(rest));
-    secondary_blocks.try_for_each(|(super_block, address)| {
-        address.map_or(Ok(()), |address| {
-            array.verify_secondary_block(address, super_block)
-        })
-    })
 }

@@ -23,6 +23,7 @@ use crate::node::Fault;
 
 const DAMAGED: &str = "the index of its chunks is damaged";
 
+/// A chunked dataset's grid of chunks, its filters, and the index that gives each chunk's address.
 pub struct ChunkLayout {
     library: Arc<Hdf5File>,
     storage: Storage,
@@ -31,8 +32,14 @@ pub struct ChunkLayout {
     pub element_bytes: usize,
     pub filters: Vec<FilterDescription>,
     index_address: u64,
-    /// `None` for the oldest kind, a B-tree of version 1.
+    /// The kind of index. `None` for the oldest, a B-tree of version 1.
     indexing: Option<ChunkIndexing>,
+}
+
+/// A box in the grid of chunks, as the indices of its first and its last chunk along each axis.
+struct GridBounds {
+    first: Vec<u64>,
+    last: Vec<u64>,
 }
 
 impl ChunkLayout {
@@ -55,6 +62,7 @@ impl ChunkLayout {
         else {
             return Ok(None);
         };
+
         let chunk_shape = dataset.chunks().unwrap_or_default();
         if chunk_shape.len() != dataset.ndim() || chunk_shape.is_empty() || chunk_shape.contains(&0) {
             return Err("the shape of its chunks is damaged".into());
@@ -71,19 +79,19 @@ impl ChunkLayout {
         }))
     }
 
+    /// A dataset has no index until its first chunk is written.
     fn is_written(&self) -> bool {
         !Cursor::is_undefined_offset(self.index_address, self.library.superblock().offset_size)
     }
 
-    /// Reads at an address of the file.
+    /// Reads at an HDF5 address, which counts from the superblock's base address.
     pub fn read_at(&self, address: u64, out: &mut [u8]) -> Result<(), Fault> {
-        Ok(self
-            .storage
-            .read_at(address + self.library.superblock().base_address, out)?)
+        let offset = address + self.library.superblock().base_address;
+        Ok(self.storage.read_at(offset, out)?)
     }
 
-    /// HDF5 numbers the chunks of an array within the shape that the dataset may grow to.
-    fn greatest_shape(&self) -> &[u64] {
+    /// The shape that the dataset may grow to. An index that is an array numbers the chunks within that shape.
+    fn max_shape(&self) -> &[u64] {
         self.dataset.max_dims().unwrap_or(self.dataset.shape())
     }
 
@@ -91,7 +99,7 @@ impl ChunkLayout {
         self.chunk_shape[0].into()
     }
 
-    /// Once it is unpacked.
+    /// The size of one chunk, once it is unpacked.
     pub fn chunk_bytes(&self) -> u64 {
         self.chunk_shape
             .iter()
@@ -100,84 +108,96 @@ impl ChunkLayout {
             })
     }
 
-    /// The number of chunks that one row crosses.
-    pub fn chunks_across(&self) -> u64 {
+    /// The number of chunks that lie side by side, which one row crosses.
+    pub fn chunks_per_band(&self) -> u64 {
         let axes = self.dataset.shape().iter().zip(&self.chunk_shape).skip(1);
         axes.fold(1, |count, (&len, &chunk_len)| {
             count.saturating_mul(len.div_ceil(chunk_len.into()))
         })
     }
 
-    /// Compares the checksums of its index that the library passes over.
+    /// Compares the checksums in the index that the library does not.
     pub fn verify_index(&self) -> Result<(), Fault> {
+        if !self.is_written() {
+            return Ok(());
+        }
         match self.indexing {
-            _ if !self.is_written() => Ok(()),
             Some(ChunkIndexing::FixedArray { .. }) => {
-                index_checksums::of_fixed_array(&self.library, self.index_address)
+                index_checksums::verify_fixed_array(&self.library, self.index_address)
             }
             Some(ChunkIndexing::ExtensibleArray { .. }) => {
-                index_checksums::of_extensible_array(&self.library, self.index_address)
+                index_checksums::verify_extensible_array(&self.library, self.index_address)
             }
             _ => Ok(()),
         }
     }
 
-    /// The chunks that were written, of those that hold some of `rows`.
+    /// The chunks that hold some of `rows`, except those that were never written.
     pub fn chunks_in(&self, rows: &Range<u64>) -> Result<Vec<ChunkEntry>, Fault> {
-        let axes = || self.dataset.shape().iter().zip(&self.chunk_shape);
-        let mut first = vec![0; self.chunk_shape.len()];
-        let mut last =
-            Vec::from_iter(axes().map(|(&len, &chunk_len)| len.saturating_sub(1) / u64::from(chunk_len)));
-        first[0] = rows.start / self.chunk_rows();
-        last[0] = (rows.end - 1) / self.chunk_rows();
-        let mut entries = self.look_up(&first, &last)?;
+        let bounds = self.grid_bounds(rows);
+        let mut entries = self.look_up(&bounds)?;
         // A dataset that has shrunk may keep chunks beyond its shape.
-        entries.retain(|entry| {
-            let places = entry
-                .offsets
-                .iter()
-                .zip(&self.chunk_shape)
-                .map(|(offset, &len)| offset / u64::from(len));
-            places
-                .zip(first.iter().zip(&last))
-                .all(|(place, (first, last))| (first..=last).contains(&&place))
-        });
+        entries.retain(|entry| self.is_within(entry, &bounds));
+
         // An index records a chunk's size only if filters can change it.
         if self.filters.is_empty() {
-            entries
-                .iter_mut()
-                .for_each(|entry| entry.size = self.chunk_bytes());
+            for entry in &mut entries {
+                entry.size = self.chunk_bytes();
+            }
         }
-        let mut corners = HashSet::new();
-        let are_sound = entries
-            .iter()
-            .all(|entry| self.is_possible(entry) && corners.insert(&entry.offsets));
-        if are_sound {
-            Ok(entries)
-        } else {
-            Err(DAMAGED.into())
+
+        let mut seen_offsets = HashSet::new();
+        for entry in &entries {
+            let is_duplicate = !seen_offsets.insert(&entry.offsets);
+            if is_duplicate || !self.is_valid(entry) {
+                return Err(DAMAGED.into());
+            }
         }
+        Ok(entries)
+    }
+
+    /// The part of the grid of chunks that holds `rows`.
+    fn grid_bounds(&self, rows: &Range<u64>) -> GridBounds {
+        let mut first = vec![0; self.chunk_shape.len()];
+        let mut last = Vec::with_capacity(self.chunk_shape.len());
+        for (&len, &chunk_len) in self.dataset.shape().iter().zip(&self.chunk_shape) {
+            last.push(len.saturating_sub(1) / u64::from(chunk_len));
+        }
+        first[0] = rows.start / self.chunk_rows();
+        last[0] = (rows.end - 1) / self.chunk_rows();
+        GridBounds { first, last }
+    }
+
+    fn is_within(&self, entry: &ChunkEntry, bounds: &GridBounds) -> bool {
+        let axes = entry.offsets.iter().zip(&self.chunk_shape);
+        axes.enumerate().all(|(axis, (offset, &chunk_len))| {
+            let grid_index = offset / u64::from(chunk_len);
+            (bounds.first[axis]..=bounds.last[axis]).contains(&grid_index)
+        })
     }
 
     /// Whether a chunk lies on the grid, and within the file.
-    fn is_possible(&self, entry: &ChunkEntry) -> bool {
+    fn is_valid(&self, entry: &ChunkEntry) -> bool {
         let mut axes = entry.offsets.iter().zip(&self.chunk_shape);
         entry.offsets.len() == self.chunk_shape.len()
             && axes.all(|(offset, &len)| offset.is_multiple_of(len.into()))
             && entry.address.saturating_add(entry.size) <= self.library.storage().len()
     }
 
-    /// The chunks from `first` to `last`, which are places in the grid of chunks.
-    fn look_up(&self, first: &[u64], last: &[u64]) -> Result<Vec<ChunkEntry>, Fault> {
-        let bounds = Some((first, last));
+    /// Asks the index for the chunks within `bounds`. It may give others too.
+    fn look_up(&self, bounds: &GridBounds) -> Result<Vec<ChunkEntry>, Fault> {
+        if !self.is_written() {
+            return Ok(Vec::new());
+        }
+        let bounds = Some((bounds.first.as_slice(), bounds.last.as_slice()));
         let storage = self.library.storage();
         let offset_size = self.library.superblock().offset_size;
         let length_size = self.library.superblock().length_size;
         let address = self.index_address;
         let chunk_shape = &self.chunk_shape;
         let axes = chunk_shape.len();
+
         Ok(match self.indexing {
-            _ if !self.is_written() => Vec::new(),
             None => {
                 let leaves = collect_btree_v1_leaves_storage(
                     storage,
@@ -210,7 +230,7 @@ impl ChunkLayout {
             )?,
             Some(ChunkIndexing::Implicit) => collect_implicit_chunk_entries(
                 address,
-                self.greatest_shape(),
+                self.max_shape(),
                 chunk_shape,
                 self.element_bytes,
                 bounds,
@@ -221,7 +241,7 @@ impl ChunkLayout {
                 address,
                 offset_size,
                 length_size,
-                self.greatest_shape(),
+                self.max_shape(),
                 chunk_shape,
                 bounds,
             )?,
@@ -239,6 +259,7 @@ impl ChunkLayout {
     }
 }
 
+/// The chunk at a leaf of a B-tree of version 1. `None` if the key is not a chunk's.
 fn leaf_entry(key: BTreeV1Key, address: u64, axes: usize) -> Option<ChunkEntry> {
     let BTreeV1Key::RawData {
         chunk_size,

@@ -1,6 +1,9 @@
-//! Lists a group's links. The library's own listing leaves out those that it cannot follow, and follows the others unseen.
+//! Lists a group's links.
+//!
+//! The library's listing will not do: it leaves out the links that it cannot follow, and hides that the others are links.
 
 use std::collections::BTreeMap;
+use std::ffi::CStr;
 
 use hdf5_reader::Hdf5File;
 use hdf5_reader::btree_v1::collect_btree_v1_leaves_storage;
@@ -17,15 +20,27 @@ use hdf5_reader::symbol_table::SymbolTableNode;
 use crate::limits;
 use crate::node::Fault;
 
-/// What each name leads to.
+/// A node of a symbol table starts with a signature, a version, a reserved byte, and its count of entries as a u16.
+const NODE_HEADER_BYTES: usize = 8;
+const NODE_COUNT_OFFSET: usize = 6;
+/// Beside two addresses, an entry of a symbol table has a cache type, a reserved word and a scratch pad.
+const ENTRY_FIXED_BYTES: usize = 4 + 4 + 16;
+/// The cache type of an entry whose scratch pad starts with the offset of a soft link's path.
+const SOFT_LINK: u32 = 2;
+/// The limit on a link's name, or on the path of a soft link.
+const MAX_PATH_BYTES: u64 = 4 * limits::NAME_BYTES;
+
+/// What each name in a group leads to.
 pub type Links = BTreeMap<String, LinkTarget>;
 
-/// Of the group whose header is at `address`.
+/// The links of the group whose header is at `address`.
 pub fn list(file: &Hdf5File, address: u64) -> Result<Links, Fault> {
     let mut links = Links::new();
     for message in &file.get_or_parse_header(address)?.messages {
         match message {
-            HdfMessage::Link(link) => drop(links.insert(link.name.clone(), link.target.clone())),
+            HdfMessage::Link(link) => {
+                links.insert(link.name.clone(), link.target.clone());
+            }
             HdfMessage::LinkInfo(info) => links.append(&mut in_heap(file, info)?),
             HdfMessage::SymbolTable(table) => links.append(&mut in_symbol_table(file, table)?),
             _ => {}
@@ -43,11 +58,13 @@ fn in_heap(file: &Hdf5File, info: &LinkInfoMessage) -> Result<Links, Fault> {
     if Cursor::is_undefined_offset(info.fractal_heap_address, offset_size) {
         return Ok(links);
     }
+
     let heap = FractalHeap::parse_at_storage(storage, info.fractal_heap_address, offset_size, length_size)?;
     let index =
         BTreeV2Header::parse_at_storage(storage, info.btree_name_index_address, offset_size, length_size)?;
     let records =
         collect_btree_v2_records_storage(storage, &index, offset_size, length_size, None, &[], None)?;
+
     let mut cache = FractalHeapDirectBlockCache::default();
     for record in records {
         let BTreeV2Record::LinkNameHash { heap_id, .. } = record else {
@@ -63,24 +80,11 @@ fn in_heap(file: &Hdf5File, info: &LinkInfoMessage) -> Result<Links, Fault> {
 
 /// A group in the oldest format, which h5py writes by default, has a symbol table.
 fn in_symbol_table(file: &Hdf5File, table: &SymbolTableMessage) -> Result<Links, Fault> {
-    const NODE_HEADER_BYTES: usize = 8;
-    const SOFT_LINK: u32 = 2;
     let storage = file.storage();
     let offset_size = file.superblock().offset_size;
     let length_size = file.superblock().length_size;
-    let entry_bytes = 2 * usize::from(offset_size) + 24;
     let heap = LocalHeap::parse_at_storage(storage, table.heap_address, offset_size, length_size)?;
     let names = storage.read_range(heap.data_segment_address, heap.data_segment_size as usize)?;
-    let name_at = |offset: u64| -> Result<String, Fault> {
-        let rest = names.get(offset as usize..).unwrap_or_default();
-        let name = std::ffi::CStr::from_bytes_until_nul(rest).map_err(|_| "a name is damaged")?;
-        limits::check(
-            "bytes in a name",
-            name.count_bytes() as u64,
-            4 * limits::NAME_BYTES,
-        )?;
-        Ok(name.to_string_lossy().into_owned())
-    };
     let nodes = collect_btree_v1_leaves_storage(
         storage,
         table.btree_address,
@@ -90,24 +94,49 @@ fn in_symbol_table(file: &Hdf5File, table: &SymbolTableMessage) -> Result<Links,
         &[],
         None,
     )?;
+
     let mut links = Links::new();
     for (_, address) in nodes {
-        let header = storage.read_range(address, NODE_HEADER_BYTES)?;
-        let count = usize::from(u16::from_le_bytes([header[6], header[7]]));
-        let bytes = storage.read_range(address, NODE_HEADER_BYTES + count * entry_bytes)?;
-        for entry in SymbolTableNode::parse(&mut Cursor::new(&bytes), offset_size, length_size)?.entries {
-            let target = match entry.cache_type {
-                SOFT_LINK => LinkTarget::Soft {
-                    path: name_at(Cursor::new(&entry.scratch).read_u32_le()?.into())?,
-                },
-                _ => LinkTarget::Hard {
+        for entry in symbol_table_node(file, address)?.entries {
+            let target = if entry.cache_type == SOFT_LINK {
+                let path_offset = Cursor::new(&entry.scratch).read_u32_le()?;
+                LinkTarget::Soft {
+                    path: heap_text(&names, path_offset.into())?,
+                }
+            } else {
+                LinkTarget::Hard {
                     address: entry.object_header_address,
-                },
+                }
             };
-            if links.insert(name_at(entry.link_name_offset)?, target).is_some() {
+            let name = heap_text(&names, entry.link_name_offset)?;
+            if links.insert(name, target).is_some() {
                 return Err("a group is damaged: it has a name twice".into());
             }
         }
     }
     Ok(links)
+}
+
+fn symbol_table_node(file: &Hdf5File, address: u64) -> Result<SymbolTableNode, Fault> {
+    let storage = file.storage();
+    let offset_size = file.superblock().offset_size;
+    let length_size = file.superblock().length_size;
+
+    let header = storage.read_range(address, NODE_HEADER_BYTES)?;
+    let count = u16::from_le_bytes([header[NODE_COUNT_OFFSET], header[NODE_COUNT_OFFSET + 1]]);
+    let entry_bytes = 2 * usize::from(offset_size) + ENTRY_FIXED_BYTES;
+    let bytes = storage.read_range(address, NODE_HEADER_BYTES + usize::from(count) * entry_bytes)?;
+    Ok(SymbolTableNode::parse(
+        &mut Cursor::new(&bytes),
+        offset_size,
+        length_size,
+    )?)
+}
+
+/// The text that starts at `offset` of a local heap's data, and ends at a NUL.
+fn heap_text(heap_data: &[u8], offset: u64) -> Result<String, Fault> {
+    let tail = heap_data.get(offset as usize..).unwrap_or_default();
+    let text = CStr::from_bytes_until_nul(tail).map_err(|_| "a name is damaged")?;
+    limits::check("bytes in a name", text.count_bytes() as u64, MAX_PATH_BYTES)?;
+    Ok(text.to_string_lossy().into_owned())
 }

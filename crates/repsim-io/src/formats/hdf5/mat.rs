@@ -10,43 +10,89 @@ use hdf5_reader::{Dataset, Datatype, ReferenceType};
 use repsim_core::Source;
 
 use super::attributes;
-use super::file::{File, Object, Visits};
+use super::file::{File, Object, VisitCounter};
 use super::values::{self, Values};
 use crate::array::{Tensor, column_major};
 use crate::budget::ReadBudget;
-use crate::formats::netcdf::Block;
-use crate::formats::{matlab, sparse};
+use crate::formats::matlab_values::{self, Fields};
+use crate::formats::netcdf::RawArray;
+use crate::formats::sparse;
 use crate::node::{Fault, Node};
 
-type Fields = Vec<(String, Node<'static>)>;
+/// The size of a reference to an object.
+const REFERENCE_BYTES: u8 = 8;
 
 struct Reader<'a> {
     file: &'a File,
-    visits: Visits,
+    visits: VisitCounter,
+}
+
+/// What a group holds: the file's variables, or the fields of a struct.
+struct Members {
+    fields: Fields,
+    /// Whether any dataset among them has the attribute `MATLAB_class`.
+    has_classes: bool,
 }
 
 pub fn open(path: &Path, budget: ReadBudget) -> Result<Node<'static>, Fault> {
     let file = File::open(path, budget)?;
-    let (variables, _) = Reader {
+    let mut reader = Reader {
         file: &file,
-        visits: Visits::default(),
-    }
-    .fields(&file.root()?, 0)?;
-    Ok(Node::Dict(variables))
+        visits: VisitCounter::default(),
+    };
+    let variables = reader.members(&file.root()?, 0)?;
+    Ok(Node::Dict(variables.fields))
 }
 
-/// The struct at `index` of an array of structs, whose fields are lists.
-fn element(fields: &Fields, index: usize) -> Fields {
-    let field = |(name, list): &(String, Node<'static>)| match list {
-        Node::List(items) => Some((name.clone(), items.get(index)?.clone())),
-        _ => None,
-    };
-    fields.iter().filter_map(field).collect()
+/// The struct at `index` of an array of structs, in which each field is a list with an item for every struct.
+fn struct_at(field_lists: &Fields, index: usize) -> Fields {
+    let mut fields = Vec::new();
+    for (name, list) in field_lists {
+        if let Node::List(items) = list
+            && let Some(item) = items.get(index)
+        {
+            fields.push((name.clone(), item.clone()));
+        }
+    }
+    fields
+}
+
+fn holds_object_references(dataset: &Dataset) -> bool {
+    matches!(
+        dataset.dtype(),
+        Datatype::Reference {
+            ref_type: ReferenceType::Object,
+            ..
+        }
+    )
+}
+
+/// The rows of a `char` array. MATLAB's first axis is HDF5's last.
+fn text_node(array: RawArray) -> Result<Node<'static>, Fault> {
+    let rows = array.shape.last().copied().unwrap_or(1);
+    let count = (array.bytes.end - array.bytes.start) as usize / array.stored.bytes();
+    let flat = Tensor::strided(array.storage, array.bytes, array.stored, vec![count], vec![1])?;
+    let characters = matlab_values::characters(&flat.read_f64(0..count)?);
+    Ok(matlab_values::texts(rows, &characters))
+}
+
+/// A numeric array, with its axes in MATLAB's order.
+fn numeric_node(array: RawArray) -> Result<Node<'static>, Fault> {
+    let mut shape = array.shape;
+    shape.reverse();
+    let strides = column_major(&shape);
+    matlab_values::numbers(Tensor::strided(
+        array.storage,
+        array.bytes,
+        array.stored,
+        shape,
+        strides,
+    )?)
 }
 
 impl Reader<'_> {
     fn object(&mut self, object: &Object, depth: usize) -> Result<Node<'static>, Fault> {
-        self.visits.add(depth)?;
+        self.visits.count(depth)?;
         match object {
             Object::Group(group) => self.structs(group, depth),
             Object::Dataset(dataset) => self.array(dataset, depth),
@@ -55,93 +101,74 @@ impl Reader<'_> {
         }
     }
 
-    /// A group's members, and whether any dataset among them has a class.
-    fn fields(&mut self, group: &Group, depth: usize) -> Result<(Fields, bool), Fault> {
+    fn members(&mut self, group: &Group, depth: usize) -> Result<Members, Fault> {
         let mut fields = Vec::new();
         let mut has_classes = false;
-        // MATLAB keeps what its references point to in `#refs#`, and its objects in `#subsystem#`.
-        for (name, target) in self
-            .file
-            .links(group)?
-            .iter()
-            .filter(|(name, _)| !name.starts_with('#'))
-        {
+        for (name, target) in self.file.links(group)?.iter() {
+            // MATLAB keeps what its references point to in `#refs#`, and its objects in `#subsystem#`.
+            if name.starts_with('#') {
+                continue;
+            }
             let object = match *target {
                 LinkTarget::Hard { address } => self.file.object(group, name, address)?,
                 _ => Object::Unread("it is an HDF5 link, which a MAT file cannot have".into()),
             };
-            has_classes |=
-                matches!(&object, Object::Dataset(dataset) if dataset.attribute("MATLAB_class").is_ok());
+            if let Object::Dataset(dataset) = &object {
+                has_classes |= dataset.attribute("MATLAB_class").is_ok();
+            }
             let node = self
                 .object(&object, depth + 1)
                 .map_err(|cause| format!("'{name}': {cause}"))?;
             fields.push((name.clone(), node));
         }
-        Ok((fields, has_classes))
+        Ok(Members { fields, has_classes })
     }
 
+    /// Reads a group, which is a struct, an array of structs, or a sparse matrix.
     fn structs(&mut self, group: &Group, depth: usize) -> Result<Node<'static>, Fault> {
-        if attributes::decoded(&group.attributes()?).has("MATLAB_sparse") {
+        if attributes::decode(&group.attributes()?).has("MATLAB_sparse") {
             return Ok(sparse::of_matlab());
         }
-        let (fields, has_classes) = self.fields(group, depth)?;
-        Ok(match fields.first() {
+        let Members { fields, has_classes } = self.members(group, depth)?;
+        let structs = match fields.first() {
             // In an array of structs, each field is a list of references that has no class.
-            Some((_, Node::List(first))) if !has_classes => {
-                matlab::structs((0..first.len()).map(|index| element(&fields, index)).collect())
+            Some((_, Node::List(items))) if !has_classes => {
+                (0..items.len()).map(|index| struct_at(&fields, index)).collect()
             }
-            _ => matlab::structs(vec![fields]),
-        })
+            _ => vec![fields],
+        };
+        Ok(matlab_values::structs(structs))
     }
 
     fn cells(&mut self, dataset: &Arc<Dataset>, depth: usize) -> Result<Node<'static>, Fault> {
+        let addresses = read_object_references(&values::read_whole(self.file, dataset)?, REFERENCE_BYTES)?;
         let mut cells = Vec::new();
-        for address in read_object_references(&values::whole(self.file, dataset)?, 8)? {
+        for address in addresses {
             let object = self.file.dereference(address)?.ok_or("a reference is damaged")?;
             cells.push(self.object(&object, depth + 1)?);
         }
         Ok(Node::List(cells))
     }
 
+    /// Reads a dataset, which holds cells, characters or numbers.
     fn array(&mut self, dataset: &Arc<Dataset>, depth: usize) -> Result<Node<'static>, Fault> {
-        let attributes = attributes::decoded(&dataset.attributes());
+        let attributes = attributes::decode(&dataset.attributes());
         let class = attributes.text("MATLAB_class");
         let is_small = values::is_small(self.file, dataset)?;
         if attributes.has("MATLAB_empty") {
             return Ok(Node::Nothing);
-        } else if attributes.has("MATLAB_object_decode") {
-            return Ok(matlab::unsupported(class));
-        } else if is_small
-            && matches!(
-                dataset.dtype(),
-                Datatype::Reference {
-                    ref_type: ReferenceType::Object,
-                    ..
-                }
-            )
-        {
+        }
+        if attributes.has("MATLAB_object_decode") {
+            return Ok(matlab_values::unsupported(class));
+        }
+        if is_small && holds_object_references(dataset) {
             return self.cells(dataset, depth);
         }
-        let Block {
-            storage,
-            bytes,
-            stored,
-            mut shape,
-            ..
-        } = match values::read(self.file, dataset)? {
-            Values::Numbers(block) => block,
-            Values::Other(node) => return Ok(node),
-        };
-        shape.reverse();
-        if class == "char" && is_small {
-            let count = (bytes.end - bytes.start) as usize / stored.bytes();
-            let codes = Tensor::strided(storage, bytes, stored, vec![count], vec![1])?.read_f64(0..count)?;
-            return Ok(matlab::texts(
-                shape.first().copied().unwrap_or(1),
-                &matlab::characters(&codes),
-            ));
+
+        match values::read(self.file, dataset)? {
+            Values::Numbers(array) if class == "char" && is_small => text_node(array),
+            Values::Numbers(array) => numeric_node(array),
+            Values::Other(node) => Ok(node),
         }
-        let strides = column_major(&shape);
-        matlab::numbers(Tensor::strided(storage, bytes, stored, shape, strides)?)
     }
 }

@@ -1,13 +1,13 @@
 //! HDF5, which is also what NetCDF-4, MAT files of version 7.3 and rsatoolbox's saved RDMs are.
 
 mod attributes;
-mod chunks;
 mod datatype;
 mod file;
 mod follow;
 mod index_checksums;
 mod layout;
 mod links;
+mod locate;
 mod lzf;
 mod mat;
 mod rows;
@@ -15,6 +15,7 @@ mod rsatoolbox;
 mod scales;
 mod streamed;
 mod tree;
+mod unpack;
 mod values;
 mod windows;
 
@@ -26,22 +27,23 @@ pub use mat::open as open_mat;
 
 pub fn open(path: &Path, budget: ReadBudget) -> Result<Node<'static>, Fault> {
     let root = tree::read(path, budget)?;
-    Ok(rsatoolbox::saved_rdms(&root).unwrap_or_else(|| with_paths(root)))
+    Ok(rsatoolbox::saved_rdms(&root).unwrap_or_else(|| flatten(root)))
 }
 
-/// Names each array by its path, as `net/fc`.
-fn with_paths(node: Node<'static>) -> Node<'static> {
+/// Turns groups within groups into one sorted dict, in which each array is named by its path, such as `net/fc`.
+fn flatten(node: Node<'static>) -> Node<'static> {
     let Node::Dict(entries) = node else { return node };
-    let flat = entries
-        .into_iter()
-        .flat_map(|(name, node)| match with_paths(node) {
-            Node::Dict(inner) => inner
-                .into_iter()
-                .map(|(path, node)| (format!("{name}/{path}"), node))
-                .collect(),
-            node => vec![(name, node)],
-        });
-    let mut flat = Vec::from_iter(flat);
-    flat.sort_by(|a, b| a.0.cmp(&b.0));
-    Node::Dict(flat)
+    let mut leaves = Vec::new();
+    for (name, entry) in entries {
+        match flatten(entry) {
+            Node::Dict(inner_leaves) => {
+                for (inner_path, leaf) in inner_leaves {
+                    leaves.push((format!("{name}/{inner_path}"), leaf));
+                }
+            }
+            leaf => leaves.push((name, leaf)),
+        }
+    }
+    leaves.sort_by(|(path, _), (other_path, _)| path.cmp(other_path));
+    Node::Dict(leaves)
 }

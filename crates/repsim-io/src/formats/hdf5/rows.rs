@@ -19,11 +19,12 @@ use crate::node::Fault;
 
 const DAMAGED: &str = "a chunk is damaged";
 
-/// Its buffers serve again and again, since new ones would fragment the heap.
+/// Reads one window of rows after another. It reuses its buffers, since new ones would fragment the heap.
 pub struct RowReader<'a> {
     layout: &'a ChunkLayout,
     registry: FilterRegistry,
     method: Method,
+    /// The band that was unpacked last.
     band: Option<Band>,
     window: Window<'a>,
     /// A packed chunk, or some rows of an unpacked one.
@@ -37,7 +38,9 @@ struct Band {
     file: File,
 }
 
-/// Rows of the dataset. Its shapes count bytes along their last axis.
+/// Some rows of the dataset, which are assembled from slabs. A slab is the rows that one chunk shares with the window.
+///
+/// The shapes are those of arrays of bytes: their last axis is that of the dataset times the size of an element.
 struct Window<'a> {
     layout: &'a ChunkLayout,
     rows: Range<u64>,
@@ -62,14 +65,14 @@ impl<'a> Window<'a> {
         window
     }
 
-    /// What `len` indices of an axis take in a shape.
+    /// Converts a count of elements along `axis` to the unit of the shapes, which is bytes along the last axis.
     fn extent(&self, axis: usize, len: u64) -> usize {
-        len as usize
-            * if axis + 1 == self.layout.chunk_shape.len() {
-                self.layout.element_bytes
-            } else {
-                1
-            }
+        let is_last_axis = axis + 1 == self.layout.chunk_shape.len();
+        if is_last_axis {
+            len as usize * self.layout.element_bytes
+        } else {
+            len as usize
+        }
     }
 
     /// Moves to `rows`, which have the fill value until chunks are copied in.
@@ -78,55 +81,66 @@ impl<'a> Window<'a> {
         self.rows = rows;
         self.bytes.clear();
         self.bytes.resize(self.shape.iter().product(), 0);
-        let fill = self
-            .layout
-            .dataset
-            .fill_value()
-            .and_then(|fill| fill.value.as_ref());
-        if let Some(fill) = fill.filter(|fill| fill.iter().any(|&byte| byte != 0)) {
-            self.bytes
-                .chunks_exact_mut(fill.len())
-                .for_each(|place| place.copy_from_slice(fill));
+
+        if let Some(fill) = self.layout.dataset.fill_value()
+            && let Some(fill_bytes) = &fill.value
+            && fill_bytes.iter().any(|&byte| byte != 0)
+        {
+            for element in self.bytes.chunks_exact_mut(fill_bytes.len()) {
+                element.copy_from_slice(fill_bytes);
+            }
         }
     }
 
-    /// The rows that it shares with a chunk.
-    fn rows_of(&self, entry: &ChunkEntry) -> Range<u64> {
-        self.rows.start.max(entry.offsets[0])..self.rows.end.min(entry.offsets[0] + self.layout.chunk_rows())
+    /// The rows of the dataset that this window shares with a chunk.
+    fn slab_rows(&self, entry: &ChunkEntry) -> Range<u64> {
+        let chunk_start = first_row(entry);
+        let chunk_end = chunk_start + self.layout.chunk_rows();
+        self.rows.start.max(chunk_start)..self.rows.end.min(chunk_end)
     }
 
-    /// Where those lie in the unpacked chunk.
-    fn bytes_of(&self, entry: &ChunkEntry) -> Range<u64> {
-        let rows = self.rows_of(entry);
+    /// Where a chunk's slab lies in the unpacked chunk.
+    fn slab_bytes(&self, entry: &ChunkEntry) -> Range<u64> {
+        let rows = self.slab_rows(entry);
+        let chunk_start = first_row(entry);
         let row_bytes = self.layout.chunk_bytes() / self.layout.chunk_rows();
-        (rows.start - entry.offsets[0]) * row_bytes..(rows.end - entry.offsets[0]) * row_bytes
+        (rows.start - chunk_start) * row_bytes..(rows.end - chunk_start) * row_bytes
     }
 
-    /// Copies [those bytes](Self::bytes_of) into their place.
-    fn copy(&mut self, entry: &ChunkEntry, slab: &[u8]) -> Result<(), Fault> {
-        let rows = self.rows_of(entry);
+    /// Copies a chunk's slab into its place.
+    fn copy_slab(&mut self, entry: &ChunkEntry, slab: &[u8]) -> Result<(), Fault> {
+        let rows = self.slab_rows(entry);
         self.slab_shape[0] = self.extent(0, rows.end - rows.start);
         let slab = ArrayViewD::from_shape(&*self.slab_shape, slab).map_err(|_| DAMAGED)?;
+
+        // Where the slab starts in the window.
         let mut corner = IxDyn::zeros(self.shape.len());
         for (axis, &offset) in entry.offsets.iter().enumerate() {
-            corner[axis] = self.extent(
-                axis,
-                if axis == 0 {
-                    rows.start - self.rows.start
-                } else {
-                    offset
-                },
-            );
+            let start = if axis == 0 {
+                rows.start - self.rows.start
+            } else {
+                offset
+            };
+            corner[axis] = self.extent(axis, start);
         }
-        let mut target = ArrayViewMutD::from_shape(&*self.shape, &mut self.bytes).map_err(|_| DAMAGED)?;
-        target.slice_each_axis_inplace(|each| {
-            let start = corner[each.axis.0];
-            Slice::from(start..each.len.min(start + slab.len_of(each.axis)))
+
+        // A chunk at the dataset's edge reaches beyond it, so both views are cut to their overlap.
+        let mut destination =
+            ArrayViewMutD::from_shape(&*self.shape, &mut self.bytes).map_err(|_| DAMAGED)?;
+        destination.slice_each_axis_inplace(|description| {
+            let start = corner[description.axis.index()];
+            let end = description.len.min(start + slab.len_of(description.axis));
+            Slice::from(start..end)
         });
-        let within_dataset = slab.slice_each_axis(|each| Slice::from(..target.len_of(each.axis)));
-        target.assign(&within_dataset);
+        let source = slab.slice_each_axis(|description| Slice::from(..destination.len_of(description.axis)));
+        destination.assign(&source);
         Ok(())
     }
+}
+
+/// The row of the dataset at which a chunk starts.
+fn first_row(entry: &ChunkEntry) -> u64 {
+    entry.offsets[0]
 }
 
 impl<'a> RowReader<'a> {
@@ -141,7 +155,7 @@ impl<'a> RowReader<'a> {
         }
     }
 
-    /// A band is unpacked once if the rows are asked for in order.
+    /// The bytes of `rows`, in row-major order. If windows are read in order, each band is unpacked only once.
     pub fn read(&mut self, rows: Range<u64>) -> Result<&[u8], Fault> {
         self.window.reset(rows.clone());
         match self.method {
@@ -154,21 +168,21 @@ impl<'a> RowReader<'a> {
 
     fn read_in_place(&mut self, rows: &Range<u64>) -> Result<(), Fault> {
         for entry in self.layout.chunks_in(rows)? {
-            let bytes = self.window.bytes_of(&entry);
+            let bytes = self.window.slab_bytes(&entry);
             self.slab.resize((bytes.end - bytes.start) as usize, 0);
             self.layout
                 .read_at(entry.address.saturating_add(bytes.start), &mut self.slab)?;
-            self.window.copy(&entry, &self.slab)?;
+            self.window.copy_slab(&entry, &self.slab)?;
         }
         Ok(())
     }
 
     fn read_in_memory(&mut self, rows: &Range<u64>) -> Result<(), Fault> {
         for entry in self.layout.chunks_in(rows)? {
-            let bytes = self.window.bytes_of(&entry);
-            let chunk = self.unpacked(&entry)?;
+            let bytes = self.window.slab_bytes(&entry);
+            let chunk = self.unpack_chunk(&entry)?;
             self.window
-                .copy(&entry, &chunk[bytes.start as usize..bytes.end as usize])?;
+                .copy_slab(&entry, &chunk[bytes.start as usize..bytes.end as usize])?;
         }
         Ok(())
     }
@@ -176,17 +190,19 @@ impl<'a> RowReader<'a> {
     fn read_by_bands(&mut self, rows: &Range<u64>) -> Result<(), Fault> {
         let mut row = rows.start;
         while row < rows.end {
-            let mut band = match self.band.take().filter(|band| band.rows.contains(&row)) {
+            // A band that has been passed is dropped before the next one is unpacked.
+            let cached_band = self.band.take().filter(|band| band.rows.contains(&row));
+            let mut band = match cached_band {
                 Some(band) => band,
-                None => self.band_of(row)?,
+                None => self.unpack_band(row)?,
             };
-            for (place, entry) in (0..).zip(&band.chunks) {
-                let bytes = self.window.bytes_of(entry);
+            for (index, entry) in (0..).zip(&band.chunks) {
+                let bytes = self.window.slab_bytes(entry);
                 self.slab.resize((bytes.end - bytes.start) as usize, 0);
-                band.file
-                    .seek(SeekFrom::Start(place * self.layout.chunk_bytes() + bytes.start))?;
+                let chunk_start = index * self.layout.chunk_bytes();
+                band.file.seek(SeekFrom::Start(chunk_start + bytes.start))?;
                 band.file.read_exact(&mut self.slab)?;
-                self.window.copy(entry, &self.slab)?;
+                self.window.copy_slab(entry, &self.slab)?;
             }
             row = band.rows.end;
             self.band = Some(band);
@@ -194,48 +210,45 @@ impl<'a> RowReader<'a> {
         Ok(())
     }
 
-    fn band_of(&mut self, row: u64) -> Result<Band, Fault> {
+    /// Unpacks the band that holds `row`.
+    fn unpack_band(&mut self, row: u64) -> Result<Band, Fault> {
         let start = row - row % self.layout.chunk_rows();
         let rows = start..start + self.layout.chunk_rows();
         let chunks = self.layout.chunks_in(&rows)?;
         let mut file = tempfile::tempfile()?;
         for entry in &chunks {
             if self.method == Method::Bands {
-                file.write_all(&self.unpacked(entry)?)?;
-            } else if io::copy(&mut streamed::unpack(self.layout, entry)?, &mut file)?
-                != self.layout.chunk_bytes()
-            {
-                return Err(DAMAGED.into());
+                file.write_all(&self.unpack_chunk(entry)?)?;
+            } else {
+                let mut chunk = streamed::unpack(self.layout, entry)?;
+                let copied_bytes = io::copy(&mut chunk, &mut file)?;
+                if copied_bytes != self.layout.chunk_bytes() {
+                    return Err(DAMAGED.into());
+                }
             }
         }
         Ok(Band { rows, chunks, file })
     }
 
-    /// A whole chunk. Its filters compare their checksums.
-    fn unpacked(&mut self, entry: &ChunkEntry) -> Result<Vec<u8>, Fault> {
-        let ChunkLayout {
-            filters,
-            element_bytes,
-            ..
-        } = self.layout;
-        let chunk_bytes = self.layout.chunk_bytes() as usize;
+    /// Unpacks a whole chunk in memory. Its filters compare their checksums.
+    fn unpack_chunk(&mut self, entry: &ChunkEntry) -> Result<Vec<u8>, Fault> {
         self.slab.resize(entry.size as usize, 0);
         self.layout.read_at(entry.address, &mut self.slab)?;
+
         // With no room for one more byte, a zlib stream would not be read as far as its checksum.
-        let most_bytes = Some(chunk_bytes + 1);
-        let registry = Some(&self.registry);
+        let chunk_bytes = self.layout.chunk_bytes() as usize;
+        let max_bytes = chunk_bytes + 1;
         let chunk = apply_pipeline_with_limit(
             &self.slab,
-            filters,
+            &self.layout.filters,
             entry.filter_mask,
-            *element_bytes,
-            registry,
-            most_bytes,
+            self.layout.element_bytes,
+            Some(&self.registry),
+            Some(max_bytes),
         )?;
-        if chunk.len() == chunk_bytes {
-            Ok(chunk)
-        } else {
-            Err(DAMAGED.into())
+        if chunk.len() != chunk_bytes {
+            return Err(DAMAGED.into());
         }
+        Ok(chunk)
     }
 }

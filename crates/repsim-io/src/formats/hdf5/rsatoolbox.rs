@@ -1,38 +1,39 @@
 //! The RDMs that rsatoolbox saves.
 
+use std::sync::Arc;
+
 use crate::infer::words::name_confidence;
 use crate::labels::{Ids, LabelKind};
 use crate::node::Node;
 
-/// rsatoolbox keeps one condensed RDM in each row, and describes the RDMs and the stimuli in two groups.
+/// The RDMs with their ids and names. `None` unless rsatoolbox saved the file.
+///
+/// It keeps one condensed RDM in each row of `dissimilarities`, and describes the stimuli and the RDMs in two groups.
 pub fn saved_rdms(root: &Node<'static>) -> Option<Node<'static>> {
     let Node::Numbers(mut rdms) = root.get("dissimilarities")?.clone() else {
         return None;
     };
-    let best = |group: &str| {
-        let leaves = root
-            .get(group)
-            .cloned()
-            .into_iter()
-            .flat_map(|group| group.leaves(""));
-        let lists = leaves.filter_map(|leaf| {
-            let labels = leaf.node.labels().ok()??;
-            Some((
-                Ids::new(labels, format!("'{group}/{}'", leaf.name), false),
-                name_confidence(&leaf.name),
-            ))
-        });
-        lists
-            .max_by_key(|(ids, confidence)| (ids.kind, *confidence))
-            .map(|(ids, _)| ids)
-    };
+    // Another program's file may have an array of that name too, but not this group.
     root.get("pattern_descriptors")?;
-    rdms.ids = best("pattern_descriptors");
-    rdms.titles.extend(
-        best("rdm_descriptors")
-            .iter()
-            .filter(|names| names.kind == LabelKind::Naming)
-            .flat_map(|names| names.values.clone()),
-    );
+
+    rdms.ids = best_descriptor(root, "pattern_descriptors");
+    if let Some(names) = best_descriptor(root, "rdm_descriptors")
+        && names.kind == LabelKind::Naming
+    {
+        rdms.titles.extend_from_slice(&names.values);
+    }
     Some(Node::Dict(vec![("dissimilarities".into(), Node::Numbers(rdms))]))
+}
+
+/// The list in `group` that serves best as ids: first by the kind of its labels, and then by its name.
+fn best_descriptor(root: &Node<'static>, group: &str) -> Option<Arc<Ids>> {
+    let is_asked = false;
+    let leaves = root.get(group)?.clone().leaves("");
+    let candidates = leaves.into_iter().filter_map(|leaf| {
+        let labels = leaf.node.labels().ok().flatten()?;
+        let ids = Ids::new(labels, format!("'{group}/{}'", leaf.name), is_asked);
+        Some((ids, name_confidence(&leaf.name)))
+    });
+    let (best_ids, _) = candidates.max_by_key(|(ids, confidence)| (ids.kind, *confidence))?;
+    Some(best_ids)
 }

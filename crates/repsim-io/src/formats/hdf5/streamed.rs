@@ -13,17 +13,41 @@ use super::layout::ChunkLayout;
 use super::lzf;
 use crate::node::Fault;
 
-/// How much is held at a time. It is even, as Fletcher's words are.
+/// How much is held in memory at a time. It is even, since Fletcher-32 sums words of two bytes.
 pub const BLOCK_BYTES: u64 = 256 << 10;
 const CHECKSUM_BYTES: u64 = 4;
+const SUPPORTED_FILTERS: [u16; 4] = [FILTER_DEFLATE, FILTER_SHUFFLE, FILTER_FLETCHER32, lzf::FILTER_ID];
 
 pub fn can_unpack(layout: &ChunkLayout) -> bool {
-    let known = [FILTER_DEFLATE, FILTER_SHUFFLE, FILTER_FLETCHER32, lzf::FILTER_ID];
-    layout.filters.iter().all(|filter| known.contains(&filter.id))
+    layout
+        .filters
+        .iter()
+        .all(|filter| SUPPORTED_FILTERS.contains(&filter.id))
 }
 
-/// A file with the chunk's values, at its start.
+/// A temporary file with the chunk's values, ready to be read from its start.
 pub fn unpack(layout: &ChunkLayout, entry: &ChunkEntry) -> Result<File, Fault> {
+    let mut file = copy_stored_chunk(layout, entry)?;
+
+    // This bounds what a damaged stream can give, and leaves room for what earlier filters have added.
+    let max_bytes = 2 * layout.chunk_bytes();
+    for (index, filter) in layout.filters.iter().enumerate().rev() {
+        if is_filter_skipped(entry, index) {
+            continue;
+        }
+        file.rewind()?;
+        file = match filter.id {
+            FILTER_DEFLATE => inflated(file, max_bytes)?,
+            FILTER_SHUFFLE => unshuffled(file, layout.element_bytes as u64)?,
+            FILTER_FLETCHER32 => without_checksum(file)?,
+            _ => without_lzf(file, max_bytes)?,
+        };
+    }
+    file.rewind()?;
+    Ok(file)
+}
+
+fn copy_stored_chunk(layout: &ChunkLayout, entry: &ChunkEntry) -> Result<File, Fault> {
     let mut file = tempfile::tempfile()?;
     let mut block = Vec::new();
     for start in (0..entry.size).step_by(BLOCK_BYTES as usize) {
@@ -31,89 +55,94 @@ pub fn unpack(layout: &ChunkLayout, entry: &ChunkEntry) -> Result<File, Fault> {
         layout.read_at(entry.address + start, &mut block)?;
         file.write_all(&block)?;
     }
-    let most_bytes = 2 * layout.chunk_bytes();
-    let is_applied = |place: usize| {
-        entry
-            .filter_mask
-            .checked_shr(place as u32)
-            .is_none_or(|mask| mask & 1 == 0)
-    };
-    for (_, filter) in layout
-        .filters
-        .iter()
-        .enumerate()
-        .rev()
-        .filter(|&(place, _)| is_applied(place))
-    {
-        file.rewind()?;
-        file = match filter.id {
-            FILTER_DEFLATE => inflated(file, most_bytes)?,
-            FILTER_SHUFFLE => unshuffled(file, layout.element_bytes as u64)?,
-            FILTER_FLETCHER32 => without_checksum(file)?,
-            _ => without_lzf(file, most_bytes)?,
-        };
-    }
-    file.rewind()?;
     Ok(file)
 }
 
+/// A chunk's mask has a bit set for each filter of the pipeline that was not applied to it.
+fn is_filter_skipped(entry: &ChunkEntry, filter_index: usize) -> bool {
+    let shifted_mask = entry.filter_mask.checked_shr(filter_index as u32);
+    shifted_mask.is_some_and(|mask| mask & 1 == 1)
+}
+
 /// The decoder compares zlib's Adler-32 at the stream's end.
-fn inflated(packed: File, most_bytes: u64) -> io::Result<File> {
+fn inflated(packed: File, max_bytes: u64) -> io::Result<File> {
     let mut out = io::BufWriter::with_capacity(BLOCK_BYTES as usize, tempfile::tempfile()?);
-    io::copy(&mut ZlibDecoder::new(packed).take(most_bytes), &mut out)?;
+    io::copy(&mut ZlibDecoder::new(packed).take(max_bytes), &mut out)?;
     Ok(out.into_inner()?)
 }
 
-fn without_lzf(mut packed: File, most_bytes: u64) -> Result<File, Fault> {
+fn without_lzf(mut packed: File, max_bytes: u64) -> Result<File, Fault> {
     let mut out = tempfile::tempfile()?;
-    lzf::decompress_stream(&mut packed, &mut out, most_bytes).map(|()| out)
+    lzf::decompress_stream(&mut packed, &mut out, max_bytes)?;
+    Ok(out)
 }
 
-/// The shuffled file has the first byte of every element, then the second, and so on. What is no whole element follows.
+/// The shuffled file has the first byte of every element, then the second, and so on. Any bytes that do not fill
+/// an element come last, and stay as they are.
 fn unshuffled(mut shuffled: File, element_bytes: u64) -> io::Result<File> {
     let mut out = tempfile::tempfile()?;
     let elements = shuffled.metadata()?.len() / element_bytes;
-    let step = (BLOCK_BYTES / element_bytes).max(1);
-    for first in (0..elements).step_by(step as usize) {
-        let count = step.min(elements - first);
+    let elements_per_block = (BLOCK_BYTES / element_bytes).max(1);
+    for first_element in (0..elements).step_by(elements_per_block as usize) {
+        let count = elements_per_block.min(elements - first_element);
         let mut planes = vec![0; (count * element_bytes) as usize];
-        for (byte, plane) in (0..).zip(planes.chunks_exact_mut(count as usize)) {
-            shuffled.seek(SeekFrom::Start(byte * elements + first))?;
+        for (byte_index, plane) in (0..).zip(planes.chunks_exact_mut(count as usize)) {
+            shuffled.seek(SeekFrom::Start(byte_index * elements + first_element))?;
             shuffled.read_exact(plane)?;
         }
         out.write_all(&unshuffle(&planes, element_bytes as usize))?;
     }
-    io::copy(&mut shuffled, &mut out).map(|_| out)
+    io::copy(&mut shuffled, &mut out)?;
+    Ok(out)
 }
 
-/// Compares and removes the Fletcher-32 that ends a file. Its low half sums the words, and its high half those sums.
+/// Compares and removes the Fletcher-32 checksum that ends a file.
 fn without_checksum(mut file: File) -> Result<File, Fault> {
-    const MODULUS: u64 = 65535;
-    let halves = |checksum: u32| {
-        (
-            u64::from(checksum & 0xffff) % MODULUS,
-            u64::from(checksum >> 16) % MODULUS,
-        )
-    };
-    let len = file
-        .metadata()?
-        .len()
+    let file_bytes = file.metadata()?.len();
+    let len = file_bytes
         .checked_sub(CHECKSUM_BYTES)
         .ok_or("a chunk is damaged")?;
-    let mut low = 0;
-    let mut high = 0;
+
+    let mut computed = Fletcher32::default();
     for start in (0..len).step_by(BLOCK_BYTES as usize) {
         let mut block = vec![0; BLOCK_BYTES.min(len - start) as usize];
         file.read_exact(&mut block)?;
-        let (block_low, block_high) = halves(fletcher32(&block));
-        high = (high + block.len().div_ceil(2) as u64 * low + block_high) % MODULUS;
-        low = (low + block_low) % MODULUS;
+        computed.update(&block);
     }
+
     let mut recorded = [0; CHECKSUM_BYTES as usize];
     file.read_exact(&mut recorded)?;
-    if halves(u32::from_le_bytes(recorded)) != (low, high) {
+    if Fletcher32::from_checksum(u32::from_le_bytes(recorded)) != computed {
         return Err("a chunk is damaged: it fails its Fletcher-32 checksum".into());
     }
     file.set_len(len)?;
     Ok(file)
+}
+
+/// A Fletcher-32 checksum that can be extended block by block.
+#[derive(Default, PartialEq)]
+struct Fletcher32 {
+    /// The sum of the 16-bit words, which is the checksum's low half.
+    sum: u64,
+    /// The sum of that sum's values after each word, which is the high half.
+    sum_of_sums: u64,
+}
+
+impl Fletcher32 {
+    const MODULUS: u64 = 65535;
+
+    fn from_checksum(checksum: u32) -> Self {
+        Self {
+            sum: u64::from(checksum & 0xffff) % Self::MODULUS,
+            sum_of_sums: u64::from(checksum >> 16) % Self::MODULUS,
+        }
+    }
+
+    /// Adds the next block. Only the last one may have an odd length.
+    fn update(&mut self, block: &[u8]) {
+        let words = block.len().div_ceil(2) as u64;
+        let block_sums = Self::from_checksum(fletcher32(block));
+        self.sum_of_sums = (self.sum_of_sums + words * self.sum + block_sums.sum_of_sums) % Self::MODULUS;
+        self.sum = (self.sum + block_sums.sum) % Self::MODULUS;
+    }
 }

@@ -8,18 +8,18 @@ use netcdf_reader::{NcAttrValue, NcAttribute, NcFile, NcType, NcVariable};
 use repsim_core::Dtype;
 
 use super::attributes::{Attribute, Attributes};
-use super::encoding::Block;
-use super::variables::{self, AxisLabels, Variable};
+use super::encoding::{DefaultFill, RawArray};
+use super::variables::{self, DimensionBuilder, Variable};
 use crate::array::{Number, Storage, Stored};
 use crate::formats::long_ids;
-use crate::formats::records::Field;
+use crate::formats::records::RecordField;
 use crate::limits;
 use crate::node::{Fault, Node};
 
 struct Reader {
     storage: Storage,
     size: u64,
-    /// The variables along the unlimited dimension take turns, one row each.
+    /// The size of a record, which holds one row of each variable along the unlimited dimension.
     record_bytes: u64,
 }
 
@@ -32,62 +32,72 @@ pub fn open(path: &Path, size: u64) -> Result<Node<'static>, Fault> {
         size,
         record_bytes: compute_record_stride(headers)?,
     };
+
     let mut variables = Vec::new();
     for header in headers {
-        variables.push(
-            reader
-                .variable(header)
-                .map_err(|cause| format!("'{}': {cause}", header.name))?,
-        );
+        let variable = reader
+            .variable(header)
+            .map_err(|cause| format!("'{}': {cause}", header.name))?;
+        variables.push(variable);
     }
-    name_dimensions(&mut variables, headers)?;
-    let mut entries = variables::entries(variables, &attributes(file.global_attributes()?))?;
-    entries.sort_by(|a, b| a.0.cmp(&b.0));
+    add_dimensions(&mut variables, headers)?;
+
+    let global_attributes = decode_attributes(file.global_attributes()?);
+    let mut entries = variables::entries(variables, &global_attributes)?;
+    entries.sort_by(|(name, _), (other_name, _)| name.cmp(other_name));
     Ok(Node::Dict(entries))
 }
 
-fn name_dimensions(variables: &mut [Variable], headers: &[NcVariable]) -> Result<(), Fault> {
+/// Gives the axes of each array their names, and the labels of their coordinates.
+fn add_dimensions(variables: &mut [Variable], headers: &[NcVariable]) -> Result<(), Fault> {
     let mut coordinates = HashMap::new();
-    for index in variables.iter().filter(|variable| variable.is_index) {
-        coordinates.extend(index.labels()?.map(|labels| (index.name.clone(), labels)));
+    for variable in variables.iter() {
+        if variable.is_dimension_coordinate
+            && let Some(labels) = variable.labels()?
+        {
+            coordinates.insert(variable.name.clone(), labels);
+        }
     }
-    let mut axis_labels = AxisLabels::default();
+
+    let mut builder = DimensionBuilder::default();
     for (variable, header) in variables.iter_mut().zip(headers) {
         let Node::Numbers(numbers) = &mut variable.node else {
             continue;
         };
-        for (axis, dimension) in header.dimensions.iter().enumerate() {
-            let labels = coordinates.get(&dimension.name).map(Vec::as_slice);
-            let shape = numbers.array.shape();
-            numbers
-                .dimensions
-                .push(axis_labels.dimension(dimension.name.clone(), labels, shape, axis)?);
+        for (axis, declared) in header.dimensions.iter().enumerate() {
+            let labels = coordinates.get(&declared.name).map(Vec::as_slice);
+            let dimension = builder.dimension(declared.name.clone(), labels, numbers.array.shape(), axis)?;
+            numbers.dimensions.push(dimension);
         }
     }
     Ok(())
 }
 
-fn attributes(all: &[NcAttribute]) -> Attributes {
-    let attribute = |value: &NcAttrValue| {
-        let stored_as = match value {
-            NcAttrValue::Chars(text) => return Some(Attribute::Texts(vec![text.clone()])),
-            NcAttrValue::Floats(_) => Number::Float(Dtype::F32),
-            _ => Number::Float(Dtype::F64),
-        };
-        Some(Attribute::Numbers {
-            values: value.as_f64_vec()?,
-            stored_as,
-        })
+/// The attributes that hold a text or numbers.
+fn decode_attributes(raw_attributes: &[NcAttribute]) -> Attributes {
+    let mut attributes = Attributes::default();
+    for raw in raw_attributes {
+        if let Some(attribute) = decode_attribute(&raw.value) {
+            attributes.by_name.insert(raw.name.clone(), attribute);
+        }
+    }
+    attributes
+}
+
+fn decode_attribute(value: &NcAttrValue) -> Option<Attribute> {
+    let stored_as = match value {
+        NcAttrValue::Chars(text) => return Some(Attribute::Texts(vec![text.clone()])),
+        NcAttrValue::Floats(_) => Number::Float(Dtype::F32),
+        _ => Number::Float(Dtype::F64),
     };
-    Attributes(
-        all.iter()
-            .filter_map(|each| Some((each.name.clone(), attribute(&each.value)?)))
-            .collect(),
-    )
+    Some(Attribute::Numbers {
+        values: value.as_f64_vec()?,
+        stored_as,
+    })
 }
 
 /// `None` for characters.
-fn number(dtype: &NcType, bytes: usize) -> Option<Number> {
+fn number_format(dtype: &NcType, bytes: usize) -> Option<Number> {
     match dtype {
         NcType::Float => Some(Number::Float(Dtype::F32)),
         NcType::Double => Some(Number::Float(Dtype::F64)),
@@ -97,53 +107,63 @@ fn number(dtype: &NcType, bytes: usize) -> Option<Number> {
     }
 }
 
+/// The node for a variable of characters, whose `len` bytes are at `start`. Its last axis runs along each text.
+fn text_node(storage: &Storage, start: u64, len: u64, shape: &[usize]) -> Result<Node<'static>, Fault> {
+    Ok(match *shape {
+        [] | [_] => Node::Nothing,
+        [_, _] if len > limits::LABEL_BYTES => long_ids::node(),
+        [_, width] => {
+            let mut characters = vec![0; len as usize];
+            storage.read_at(start, &mut characters)?;
+            Node::Labels(variables::fixed_width_texts(&characters, width))
+        }
+        _ => Node::other("it holds text"),
+    })
+}
+
 impl Reader {
     fn variable(&self, header: &NcVariable) -> Result<Variable, Fault> {
-        let attributes = attributes(&header.attributes);
+        let attributes = decode_attributes(&header.attributes);
         let shape = Vec::from_iter(header.shape().into_iter().map(|len| len as usize));
         let value_bytes = header.dtype.size()?;
         let len = header.num_elements()?.saturating_mul(value_bytes as u64);
-        let (storage, start) = self.place(header, len)?;
-        let node = match (number(&header.dtype, value_bytes), &shape[..]) {
-            (Some(number), _) => {
-                let stored = Stored::new(number, true);
-                let block = Block {
+        let (storage, start) = self.locate(header, len)?;
+
+        let node = match number_format(&header.dtype, value_bytes) {
+            Some(number) => {
+                let big_endian = true;
+                let array = RawArray {
                     storage,
                     bytes: start..start + len,
-                    stored,
+                    stored: Stored::new(number, big_endian),
                     shape,
                     elsewhere: None,
                 };
-                block.decoded(&attributes, true)?
+                array.decode(&attributes, DefaultFill::Netcdf)?
             }
-            (None, [] | [_]) => Node::Nothing,
-            (None, &[_, width]) if len <= limits::LABEL_BYTES => {
-                let mut characters = vec![0; len as usize];
-                storage.read_at(start, &mut characters)?;
-                Node::Labels(variables::texts(&characters, width))
-            }
-            (None, [_, _]) => long_ids::node(),
-            (None, _) => Node::other("it holds text"),
+            None => text_node(&storage, start, len, &shape)?,
         };
+
         let is_list = header.ndim() == 1 || matches!(node, Node::Labels(_));
-        let is_index = is_list && header.dimensions[0].name == header.name;
         Ok(Variable {
             name: header.name.clone(),
             node,
             attributes,
-            is_index,
+            is_dimension_coordinate: is_list && header.dimensions[0].name == header.name,
         })
     }
 
-    /// Where a variable's `len` bytes can be read in one piece.
-    fn place(&self, header: &NcVariable, len: u64) -> Result<(Storage, u64), Fault> {
+    /// A storage in which a variable's `len` bytes are contiguous, and their offset in it.
+    fn locate(&self, header: &NcVariable, len: u64) -> Result<(Storage, u64), Fault> {
         let rows = header.dimensions.first().map_or(1, |dimension| dimension.size);
         let row_bytes = len / rows.max(1);
-        if !header.is_record_var || row_bytes == self.record_bytes {
+        let is_contiguous = !header.is_record_var || row_bytes == self.record_bytes;
+        if is_contiguous {
             limits::check_size(self.size, header.data_offset.checked_add(len))?;
             return Ok((self.storage.clone(), header.data_offset));
         }
-        let field = Field {
+
+        let field = RecordField {
             start: header.data_offset,
             bytes: row_bytes,
             stride: self.record_bytes,

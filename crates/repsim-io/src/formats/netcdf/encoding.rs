@@ -10,22 +10,31 @@ use super::attributes::Attributes;
 use crate::array::{Array, Number, Packing, Storage, Stored, Tensor, row_major};
 use crate::node::{Fault, Node, Numbers};
 
-/// Each value of an array is compared with every one of them.
-const MOST_FILL_VALUES: usize = 64;
+/// Fill values are limited, since each value of an array is compared with all of them.
+const MAX_FILL_VALUES: usize = 64;
 
-/// Numbers in row-major order, as they are stored.
-pub struct Block {
+/// Which value stands for NaN in an array that has no `_FillValue`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum DefaultFill {
+    /// None does, as in a plain HDF5 dataset.
+    Absent,
+    /// NetCDF's default for the array's type.
+    Netcdf,
+}
+
+/// A row-major array of numbers as they are stored, before its attributes are applied.
+pub struct RawArray {
     pub storage: Storage,
     pub bytes: Range<u64>,
     pub stored: Stored,
     pub shape: Vec<usize>,
-    /// The file that holds them, if it is not the one that describes them.
+    /// The file that holds the values, if it is not the one that describes them.
     pub elsewhere: Option<PathBuf>,
 }
 
-impl Block {
-    /// The array that it stands for. Only a NetCDF variable has a default fill value.
-    pub fn decoded(self, attributes: &Attributes, is_netcdf: bool) -> Result<Node<'static>, Fault> {
+impl RawArray {
+    /// The array with the sign, the fill values, the scale and the offset that its attributes give.
+    pub fn decode(self, attributes: &Attributes, default_fill: DefaultFill) -> Result<Node<'static>, Fault> {
         let number = with_declared_sign(self.stored.number, attributes);
         let stored = Stored {
             number,
@@ -33,7 +42,8 @@ impl Block {
         };
         let strides = row_major(&self.shape);
         let tensor = Tensor::strided(self.storage, self.bytes, stored, self.shape, strides)?;
-        let tensor = match packing(self.stored, attributes, is_netcdf) {
+
+        let tensor = match packing(self.stored, attributes, default_fill) {
             Ok(Some(packing)) => tensor.decoded(packing),
             Ok(None) => tensor,
             Err(cause) => return Ok(Node::unread(cause)),
@@ -55,17 +65,24 @@ fn with_declared_sign(number: Number, attributes: &Attributes) -> Number {
 }
 
 /// `None` if every stored value stands for itself.
-fn packing(stored: Stored, attributes: &Attributes, is_netcdf: bool) -> Result<Option<Packing>, String> {
-    let scale = one_number(attributes, "scale_factor")?;
-    let offset = one_number(attributes, "add_offset")?;
-    let fill_values = fill_values(stored.number, attributes, is_netcdf);
-    if fill_values.len() > MOST_FILL_VALUES {
+fn packing(
+    stored: Stored,
+    attributes: &Attributes,
+    default_fill: DefaultFill,
+) -> Result<Option<Packing>, String> {
+    let scale = scalar_attribute(attributes, "scale_factor")?;
+    let offset = scalar_attribute(attributes, "add_offset")?;
+    let fill_values = fill_values(stored.number, attributes, default_fill);
+    if fill_values.len() > MAX_FILL_VALUES {
         return Err(format!(
-            "it has over {MOST_FILL_VALUES} values in _FillValue and missing_value"
+            "it has over {MAX_FILL_VALUES} values in _FillValue and missing_value"
         ));
-    } else if fill_values.is_empty() && scale.is_none() && offset.is_none() {
+    }
+    if fill_values.is_empty() && scale.is_none() && offset.is_none() {
         return Ok(None);
     }
+
+    // As in xarray, the arithmetic is in f64 unless the attributes are f32. An offset without a scale makes it f64.
     let is_f32 = |name| attributes.stored_as(name) == Some(Number::Float(Dtype::F32));
     let has_f32_arithmetic = match offset {
         Some(_) => is_f32("scale_factor") && is_f32("add_offset"),
@@ -79,9 +96,12 @@ fn packing(stored: Stored, attributes: &Attributes, is_netcdf: bool) -> Result<O
     }))
 }
 
-fn one_number(attributes: &Attributes, name: &str) -> Result<Option<f64>, String> {
+/// The one finite number in an attribute. `None` if there is no such attribute.
+fn scalar_attribute(attributes: &Attributes, name: &str) -> Result<Option<f64>, String> {
+    if !attributes.has(name) {
+        return Ok(None);
+    }
     match attributes.numbers(name)[..] {
-        _ if !attributes.has(name) => Ok(None),
         [value] if value.is_finite() => Ok(Some(value)),
         _ => Err(format!(
             "its attribute {name} is not one finite number; apply it, and save the result"
@@ -90,23 +110,21 @@ fn one_number(attributes: &Attributes, name: &str) -> Result<Option<f64>, String
 }
 
 /// The values that stand for NaN, other than NaN itself.
-fn fill_values(number: Number, attributes: &Attributes, is_netcdf: bool) -> Vec<f64> {
-    let mut values = [
-        attributes.numbers("_FillValue"),
-        attributes.numbers("missing_value"),
-    ]
-    .concat();
-    if is_netcdf && !attributes.has("_FillValue") {
+fn fill_values(number: Number, attributes: &Attributes, default_fill: DefaultFill) -> Vec<f64> {
+    let mut values = attributes.numbers("_FillValue");
+    values.extend(attributes.numbers("missing_value"));
+    if default_fill == DefaultFill::Netcdf && !attributes.has("_FillValue") {
         values.extend(default_fill_value(number));
     }
     values
         .into_iter()
         .filter(|value| !value.is_nan())
-        .map(|value| as_read(value, number, attributes))
+        .map(|value| round_trip(value, number, attributes))
         .collect()
 }
 
-/// What NetCDF leaves where nothing was written. Those of 8 and 16 bits are also ordinary values, and stay so.
+/// The value that NetCDF leaves where nothing was written. The defaults for 8 and 16 bits are left out, since they also
+/// occur as ordinary values.
 fn default_fill_value(number: Number) -> Option<f64> {
     match number {
         Number::Float(Dtype::F32 | Dtype::F64) => Some(9.969_209_968_386_869e36),
@@ -118,8 +136,9 @@ fn default_fill_value(number: Number) -> Option<f64> {
     }
 }
 
-/// What is read where `value` was stored as a `number`. An attribute may have a wider type than its array.
-fn as_read(value: f64, number: Number, attributes: &Attributes) -> f64 {
+/// What `value` becomes if it is stored as a `number` and read back. A fill value is compared in that form, since an
+/// attribute may have a wider type than its array, or another sign.
+fn round_trip(value: f64, number: Number, attributes: &Attributes) -> f64 {
     let modulus = |bytes: usize| 256f64.powi(bytes as i32);
     match (number, with_declared_sign(number, attributes)) {
         (Number::Float(Dtype::F32), _) => f64::from(value as f32),

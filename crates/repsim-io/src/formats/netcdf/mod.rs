@@ -7,5 +7,5 @@ mod variables;
 
 pub use attributes::{Attribute, Attributes};
 pub use classic::open as open_classic;
-pub use encoding::Block;
-pub use variables::{AxisLabels, Variable, entries, texts};
+pub use encoding::{DefaultFill, RawArray};
+pub use variables::{DimensionBuilder, Variable, entries, fixed_width_texts};

@@ -5,48 +5,59 @@ use std::collections::HashSet;
 use repsim_core::{Dtype, Source};
 
 use super::attributes::Attributes;
-use crate::array::{Array, Tensor};
+use crate::array::Array;
 use crate::limits;
 use crate::node::{Dimension, Fault, Node};
 
 /// What xarray calls a `DataArray` that has no name.
 const UNNAMED: &str = "__xarray_dataarray_variable__";
+/// The name that such an array gets here, unless another variable has it.
 const UNNAMED_READ_AS: &str = "values";
-/// A longer axis that is not of samples is of features, such as voxels, and gets no labels.
-const MOST_LABELS_OF_AN_AXIS: usize = 10_000;
+/// A longer axis gets no labels unless it is the axis of samples, since it then runs over features, such as voxels.
+const MAX_LABELLED_AXIS_LEN: usize = 10_000;
+/// The limit on the labels along the axes of all the arrays in one file.
+const MAX_AXIS_LABELS: u64 = 16 * limits::OBJECTS;
+/// A longer list of numbers is not turned into labels. It is read whole, as f64.
+const MAX_COORDINATE_LEN: u64 = limits::LABEL_BYTES / size_of::<f64>() as u64;
+/// A coordinate of a smaller magnitude is taken for a 0 with a rounding error.
+const ZERO_TOLERANCE: f64 = 1e-13;
 
+/// A NetCDF variable, or a member of an HDF5 group.
 pub struct Variable {
     pub name: String,
     pub node: Node<'static>,
     pub attributes: Attributes,
-    /// Whether it is the coordinate that indexes a dimension.
-    pub is_index: bool,
+    /// Whether its values label the indices of a dimension.
+    pub is_dimension_coordinate: bool,
 }
 
 impl Variable {
-    /// Its values as a person would spell them, if it is one list.
+    /// The variable's values as a person would write them. `None` unless it is one list, of a moderate length.
     pub fn labels(&self) -> Result<Option<Vec<String>>, Fault> {
         let array = match &self.node {
             Node::Labels(labels) => return Ok(Some(labels.clone())),
             Node::Numbers(numbers) => &numbers.array,
             _ => return Ok(None),
         };
-        if array.shape().len() != 1 || array.samples() as u64 > limits::LABEL_BYTES / 8 {
+        if array.shape().len() != 1 || array.samples() as u64 > MAX_COORDINATE_LEN {
             return Ok(None);
         }
-        // Dates are counted from one that differs from file to file.
+
+        // Dates are counted from an epoch that differs from file to file, so their labels keep the units, such as
+        // "days since 2020-01-01".
         let units = self.attributes.text("units");
         let suffix = if units.contains(" since ") {
             format!(" {units}")
         } else {
             String::new()
         };
+
         let labels = match array.wide_integers()? {
             Some(labels) => labels,
             None => array
                 .read_all()?
                 .into_iter()
-                .map(|value| spelled(value, array.dtype()))
+                .map(|value| format_coordinate(value, array.dtype()))
                 .collect(),
         };
         Ok(Some(labels.into_iter().map(|label| label + &suffix).collect()))
@@ -58,32 +69,29 @@ impl Variable {
 
     /// Whether it is a mask, or a list of texts or integers, such as ids.
     pub fn describes_samples(&self) -> bool {
-        let is_integer_list = |tensor: &Tensor| tensor.shape().len() == 1 && !tensor.holds_floats();
-        matches!(self.node, Node::Labels(_))
-            || self.is_mask()
-            || self
-                .node
-                .array()
-                .and_then(Array::tensor)
-                .is_some_and(is_integer_list)
+        let tensor = self.node.array().and_then(Array::tensor);
+        let is_integer_list =
+            tensor.is_some_and(|tensor| tensor.shape().len() == 1 && !tensor.holds_floats());
+        let is_text_list = matches!(self.node, Node::Labels(_));
+        is_text_list || is_integer_list || self.is_mask()
     }
 
-    /// A coordinate as something that is never a layer. A mask stays an array, since pooling needs it.
+    /// The node for a coordinate, which is never taken for a layer. A mask stays an array, since pooling needs it.
     fn into_coordinate(self) -> Result<Node<'static>, Fault> {
-        Ok(
-            match (self.labels()?, self.node.array().map(|array| array.shape())) {
-                (Some(labels), _) => Node::Labels(labels),
-                (None, Some([])) => Node::Nothing,
-                (None, Some(_)) if !self.is_mask() => Node::other("it is a coordinate"),
-                _ => self.node,
-            },
-        )
+        if let Some(labels) = self.labels()? {
+            return Ok(Node::Labels(labels));
+        }
+        Ok(match self.node.array() {
+            Some(array) if array.shape().is_empty() => Node::Nothing,
+            Some(_) if !self.is_mask() => Node::other("it is a coordinate"),
+            _ => self.node,
+        })
     }
 }
 
-/// Without the digits that come from rounding: 0.1 + 0.2 is "0.3".
-fn spelled(value: f64, dtype: Dtype) -> String {
-    if value.abs() < 1e-13 {
+/// Writes a number without the digits that come from rounding: 0.1 + 0.2 is "0.3".
+fn format_coordinate(value: f64, dtype: Dtype) -> String {
+    if value.abs() < ZERO_TOLERANCE {
         "0".into()
     } else if value.fract() == 0.0 {
         value.to_string()
@@ -95,7 +103,7 @@ fn spelled(value: f64, dtype: Dtype) -> String {
 }
 
 /// Texts of `width` bytes each, which end at their first NUL.
-pub fn texts(bytes: &[u8], width: usize) -> Vec<String> {
+pub fn fixed_width_texts(bytes: &[u8], width: usize) -> Vec<String> {
     let text = |padded: &[u8]| {
         let unpadded = padded.split(|&byte| byte == 0).next().unwrap_or_default();
         String::from_utf8_lossy(unpadded).trim_end_matches(' ').to_owned()
@@ -103,14 +111,14 @@ pub fn texts(bytes: &[u8], width: usize) -> Vec<String> {
     bytes.chunks(width.max(1)).map(text).collect()
 }
 
-/// Counts the labels that a file's arrays get, since each has a copy of its coordinates.
+/// Describes the axes of a file's arrays. Each array gets a copy of its coordinates, so their total is held to a limit.
 #[derive(Default)]
-pub struct AxisLabels {
-    count: u64,
+pub struct DimensionBuilder {
+    copied_labels: u64,
 }
 
-impl AxisLabels {
-    /// Describes `axis` of an array of `shape`, which the coordinate's `labels` must fit.
+impl DimensionBuilder {
+    /// Describes `axis` of an array of `shape`. The coordinate's `labels` are dropped unless there is one for each index.
     pub fn dimension(
         &mut self,
         name: String,
@@ -118,10 +126,16 @@ impl AxisLabels {
         shape: &[usize],
         axis: usize,
     ) -> Result<Dimension, Fault> {
-        let is_wanted = axis == 0 || name == "sample" || shape[axis] <= MOST_LABELS_OF_AN_AXIS;
-        let labels = labels.filter(|labels| is_wanted && labels.len() == shape[axis]);
-        self.count += labels.map_or(0, |labels| labels.len() as u64);
-        limits::check("labels along its arrays' axes", self.count, 16 * limits::OBJECTS)?;
+        let may_be_samples = axis == 0 || name == "sample";
+        let needs_labels = may_be_samples || shape[axis] <= MAX_LABELLED_AXIS_LEN;
+        let labels = labels.filter(|labels| needs_labels && labels.len() == shape[axis]);
+
+        self.copied_labels += labels.map_or(0, |labels| labels.len() as u64);
+        limits::check(
+            "labels along its arrays' axes",
+            self.copied_labels,
+            MAX_AXIS_LABELS,
+        )?;
         Ok(Dimension {
             name,
             labels: labels.map(<[_]>::to_vec),
@@ -129,33 +143,39 @@ impl AxisLabels {
     }
 }
 
-/// The variables of a group as its entries. `group` holds the group's attributes.
-pub fn entries(variables: Vec<Variable>, group: &Attributes) -> Result<Vec<(String, Node<'static>)>, Fault> {
-    let all_attributes = variables
-        .iter()
-        .map(|variable| &variable.attributes)
-        .chain([group]);
-    let lists =
-        all_attributes.flat_map(|attributes| ["coordinates", "bounds"].map(|key| attributes.text(key)));
-    let coordinates: HashSet<String> = lists.flat_map(str::split_whitespace).map(Into::into).collect();
+/// A group's variables as the entries of a dict, in which coordinates are labels and not arrays.
+pub fn entries(
+    variables: Vec<Variable>,
+    group_attributes: &Attributes,
+) -> Result<Vec<(String, Node<'static>)>, Fault> {
+    let coordinate_names = declared_coordinates(&variables, group_attributes);
     let can_rename = variables.iter().all(|variable| variable.name != UNNAMED_READ_AS);
+
     let mut entries = Vec::new();
     for variable in variables {
-        let is_renamed = can_rename && variable.name == UNNAMED;
-        let name = if is_renamed {
+        let name = if can_rename && variable.name == UNNAMED {
             UNNAMED_READ_AS.into()
         } else {
             variable.name.clone()
         };
-        let is_coordinate = variable.is_index || coordinates.contains(&variable.name);
-        entries.push((
-            name,
-            if is_coordinate {
-                variable.into_coordinate()?
-            } else {
-                variable.node
-            },
-        ));
+        let node = if variable.is_dimension_coordinate || coordinate_names.contains(&variable.name) {
+            variable.into_coordinate()?
+        } else {
+            variable.node
+        };
+        entries.push((name, node));
     }
     Ok(entries)
+}
+
+/// The names that the group or any of its variables lists in an attribute `coordinates` or `bounds`.
+fn declared_coordinates(variables: &[Variable], group_attributes: &Attributes) -> HashSet<String> {
+    let variable_attributes = variables.iter().map(|variable| &variable.attributes);
+    let mut names = HashSet::new();
+    for attributes in variable_attributes.chain([group_attributes]) {
+        for key in ["coordinates", "bounds"] {
+            names.extend(attributes.text(key).split_whitespace().map(String::from));
+        }
+    }
+    names
 }

@@ -1,4 +1,4 @@
-//! A column chunk: the pages of one column in one row group. Fields have the numbers of `parquet.thrift`.
+//! A column chunk: the pages of one column in one row group.
 
 use std::fs::File;
 use std::io;
@@ -13,7 +13,30 @@ use parquet::schema::types::ColumnDescPtr;
 use super::thrift::{Field, I32, I64, Reader, STRUCT, damaged};
 use crate::node::Fault;
 
-/// By their numbers.
+/// The ids of the fields that are read, under their names in `parquet.thrift`.
+mod field_id {
+    // Of `ColumnChunk`.
+    pub const META_DATA: i64 = 3;
+
+    // Of `ColumnMetaData`.
+    pub const CODEC: i64 = 4;
+    pub const NUM_VALUES: i64 = 5;
+    pub const TOTAL_UNCOMPRESSED_SIZE: i64 = 6;
+    pub const TOTAL_COMPRESSED_SIZE: i64 = 7;
+    pub const DATA_PAGE_OFFSET: i64 = 9;
+    pub const DICTIONARY_PAGE_OFFSET: i64 = 11;
+    pub const STATISTICS: i64 = 12;
+
+    // Of `Statistics`.
+    pub const NULL_COUNT: i64 = 3;
+
+    // Of `PageHeader`.
+    pub const TYPE: i64 = 1;
+    pub const UNCOMPRESSED_PAGE_SIZE: i64 = 2;
+    pub const COMPRESSED_PAGE_SIZE: i64 = 3;
+}
+
+/// Each codec, at the index by which a file names it.
 const CODECS: [CompressionCodec; 8] = [
     CompressionCodec::UNCOMPRESSED,
     CompressionCodec::SNAPPY,
@@ -27,16 +50,16 @@ const CODECS: [CompressionCodec; 8] = [
 const DICTIONARY_PAGE: u64 = 2;
 const PAGE_HEADER_BUFFER_BYTES: usize = 256;
 
-/// The little that is needed of one. The library's own record takes some 400 bytes, and a file may have millions.
+/// The little that is needed of a column chunk. The library's record takes some 400 bytes, and a file may have millions.
 #[derive(Clone, Copy)]
 pub struct Chunk {
     start: u64,
     stored_bytes: u64,
-    /// It saturates.
+    /// At most `u32::MAX`, which keeps this struct small.
     unpacked_bytes: u32,
     codec: CompressionCodec,
     /// Whether its statistics say that all its values are null.
-    pub is_missing: bool,
+    pub is_all_null: bool,
 }
 
 /// A page's or a whole chunk's size.
@@ -47,49 +70,63 @@ struct Size {
 }
 
 impl Size {
-    /// A page is unpacked while the one before it is held. A dictionary is decoded beside its page.
+    /// The memory that decoding a page of this size takes.
     fn decoding_bytes(self) -> u64 {
-        self.stored.saturating_add(self.unpacked.saturating_mul(2))
+        // A page is unpacked while the one before it is held, and a dictionary is decoded beside its unpacked page.
+        const UNPACKED_COPIES: u64 = 2;
+        self.stored
+            .saturating_add(self.unpacked.saturating_mul(UNPACKED_COPIES))
     }
 }
 
 /// A `ColumnMetaData`, as far as it has been read.
 #[derive(Default)]
-struct Metadata {
+struct ColumnMetadata {
     codec: Option<u64>,
-    values: Option<u64>,
-    nulls: Option<u64>,
+    value_count: Option<u64>,
+    null_count: Option<u64>,
     size: Size,
     data_start: Option<u64>,
     dictionary_start: Option<u64>,
 }
 
-impl Metadata {
-    fn read(&mut self, reader: &mut Reader, field: Field) -> io::Result<()> {
+impl ColumnMetadata {
+    fn read_field(&mut self, reader: &mut Reader, field: Field) -> io::Result<()> {
         match (field.id, field.kind) {
-            (4, I32) => self.codec = Some(reader.size()?),
-            (5, I64) => self.values = Some(reader.size()?),
-            (6, I64) => self.size.unpacked = reader.size()?,
-            (7, I64) => self.size.stored = reader.size()?,
-            (9, I64) => self.data_start = Some(reader.size()?),
-            // Some writers put 0 where there is no dictionary.
-            (11, I64) => self.dictionary_start = Some(reader.size()?).filter(|&start| start > 0),
-            (12, STRUCT) => reader.fields(|reader, statistic| match (statistic.id, statistic.kind) {
-                (3, I64) => reader.integer().map(|nulls| self.nulls = nulls.try_into().ok()),
-                _ => reader.skip(statistic.kind),
-            })?,
+            (field_id::CODEC, I32) => self.codec = Some(reader.size()?),
+            (field_id::NUM_VALUES, I64) => self.value_count = Some(reader.size()?),
+            (field_id::TOTAL_UNCOMPRESSED_SIZE, I64) => self.size.unpacked = reader.size()?,
+            (field_id::TOTAL_COMPRESSED_SIZE, I64) => self.size.stored = reader.size()?,
+            (field_id::DATA_PAGE_OFFSET, I64) => self.data_start = Some(reader.size()?),
+            (field_id::DICTIONARY_PAGE_OFFSET, I64) => {
+                // Some writers put 0 where there is no dictionary.
+                let start = reader.size()?;
+                self.dictionary_start = (start > 0).then_some(start);
+            }
+            (field_id::STATISTICS, STRUCT) => {
+                reader.fields(|reader, field| self.read_statistic(reader, field))?
+            }
             _ => reader.skip(field.kind)?,
         }
         Ok(())
     }
 
+    fn read_statistic(&mut self, reader: &mut Reader, field: Field) -> io::Result<()> {
+        match (field.id, field.kind) {
+            (field_id::NULL_COUNT, I64) => self.null_count = reader.integer()?.try_into().ok(),
+            _ => reader.skip(field.kind)?,
+        }
+        Ok(())
+    }
+
+    /// `None` if a required field is missing, or the codec is unknown.
     fn chunk(&self) -> Option<Chunk> {
         Some(Chunk {
             start: self.dictionary_start.or(self.data_start)?,
             stored_bytes: self.size.stored,
             unpacked_bytes: self.size.unpacked.try_into().unwrap_or(u32::MAX),
             codec: *CODECS.get(self.codec? as usize)?,
-            is_missing: self.nulls == Some(self.values?),
+            is_all_null: self.null_count == Some(self.value_count?),
         })
     }
 }
@@ -97,16 +134,18 @@ impl Metadata {
 impl Chunk {
     /// Reads a `ColumnChunk`.
     pub fn read(reader: &mut Reader) -> io::Result<Self> {
-        let mut metadata = Metadata::default();
+        let mut metadata = ColumnMetadata::default();
         reader.fields(|reader, field| match (field.id, field.kind) {
-            (3, STRUCT) => reader.fields(|reader, field| metadata.read(reader, field)),
+            (field_id::META_DATA, STRUCT) => {
+                reader.fields(|reader, field| metadata.read_field(reader, field))
+            }
             _ => reader.skip(field.kind),
         })?;
         metadata.chunk().ok_or_else(damaged)
     }
 
-    /// Decodes a page at a time, and compares its CRC-32 if it has one.
-    pub fn values(&self, file: &Arc<File>, column: ColumnDescPtr) -> Result<ColumnReader, Fault> {
+    /// A reader of the chunk's values. It decodes a page at a time, and compares the CRC-32 of each page that has one.
+    pub fn reader(&self, file: &Arc<File>, column: ColumnDescPtr) -> Result<ColumnReader, Fault> {
         let metadata = ColumnChunkMetaData::builder(column.clone())
             .set_compression_codec(self.codec)
             .set_data_page_offset(self.start as i64)
@@ -117,45 +156,53 @@ impl Chunk {
         Ok(get_column_reader(column, Box::new(pages)))
     }
 
-    /// What decoding it takes. It counts as one page, unless that would take more than `negligible_bytes`.
+    /// The memory that decoding the chunk takes: that of its dictionary and of its largest page.
+    ///
+    /// To save reading every page's header, the whole chunk counts as one page if that takes at most `negligible_bytes`.
     pub fn decoding_bytes(&self, file: &File, negligible_bytes: u64) -> io::Result<u64> {
-        let as_one_page = Size {
+        let whole_chunk = Size {
             stored: self.stored_bytes,
             unpacked: self.unpacked_bytes.into(),
+        };
+        if whole_chunk.decoding_bytes() <= negligible_bytes {
+            return Ok(whole_chunk.decoding_bytes());
         }
-        .decoding_bytes();
-        if as_one_page <= negligible_bytes {
-            return Ok(as_one_page);
-        }
-        let mut reader = Reader::at(file, self.start, PAGE_HEADER_BUFFER_BYTES)?;
+
+        let mut reader = Reader::starting_at(file, self.start, PAGE_HEADER_BUFFER_BYTES)?;
         let mut dictionary_bytes = 0;
-        let mut page_bytes = 0;
+        let mut largest_page_bytes = 0;
         while reader.position() - self.start < self.stored_bytes {
-            let (is_dictionary, size) = page_header(&mut reader)?;
-            let largest = if is_dictionary {
-                &mut dictionary_bytes
+            let page = PageHeader::read(&mut reader)?;
+            let decoding_bytes = page.size.decoding_bytes();
+            if page.is_dictionary {
+                dictionary_bytes = decoding_bytes.max(dictionary_bytes);
             } else {
-                &mut page_bytes
-            };
-            *largest = size.decoding_bytes().max(*largest);
-            reader.skip_bytes(size.stored)?;
+                largest_page_bytes = decoding_bytes.max(largest_page_bytes);
+            }
+            reader.skip_bytes(page.size.stored)?;
         }
-        Ok(dictionary_bytes.saturating_add(page_bytes))
+        Ok(dictionary_bytes.saturating_add(largest_page_bytes))
     }
 }
 
-/// Whether a page is a dictionary, and its size.
-fn page_header(reader: &mut Reader) -> io::Result<(bool, Size)> {
-    let mut is_dictionary = false;
-    let mut size = Size::default();
-    reader.fields(|reader, field| {
-        match (field.id, field.kind) {
-            (1, I32) => is_dictionary = reader.size()? == DICTIONARY_PAGE,
-            (2, I32) => size.unpacked = reader.size()?,
-            (3, I32) => size.stored = reader.size()?,
-            _ => reader.skip(field.kind)?,
-        }
-        Ok(())
-    })?;
-    Ok((is_dictionary, size))
+#[derive(Default)]
+struct PageHeader {
+    is_dictionary: bool,
+    size: Size,
+}
+
+impl PageHeader {
+    fn read(reader: &mut Reader) -> io::Result<Self> {
+        let mut header = Self::default();
+        reader.fields(|reader, field| {
+            match (field.id, field.kind) {
+                (field_id::TYPE, I32) => header.is_dictionary = reader.size()? == DICTIONARY_PAGE,
+                (field_id::UNCOMPRESSED_PAGE_SIZE, I32) => header.size.unpacked = reader.size()?,
+                (field_id::COMPRESSED_PAGE_SIZE, I32) => header.size.stored = reader.size()?,
+                _ => reader.skip(field.kind)?,
+            }
+            Ok(())
+        })?;
+        Ok(header)
+    }
 }

@@ -19,39 +19,42 @@ use crate::budget::ReadBudget;
 use crate::node::Fault;
 
 /// About how many values are decoded at a time.
-pub const BATCH: usize = 1 << 14;
-pub const LARGEST_PAGE: &str = "its largest page";
-/// The most that one of them takes, with its levels.
+pub const BATCH_VALUES: usize = 1 << 14;
+/// The most memory that one value of a batch takes, with its definition and repetition levels.
 const VALUE_BYTES: u64 = 40;
-/// A chunk whose decoding takes less than this part of the readers' share is not looked into for its pages.
-const NEGLIGIBLE_PARTS: u64 = 4;
+/// A chunk's pages are not measured if all of it can be decoded in the readers' shared budget divided by this.
+const NEGLIGIBLE_DIVISOR: u64 = 4;
+/// How an error about the memory budget names what did not fit.
+pub const LARGEST_PAGE: &str = "its largest page";
 
+/// One value of a column.
 pub enum Value<'a> {
-    Real(f64),
-    Whole(i128),
+    Float(f64),
+    Integer(i128),
     Text(&'a [u8]),
-    Missing,
+    Null,
 }
 
 impl Value<'_> {
+    /// NaN for a text or a null.
     pub fn number(&self) -> f64 {
         match *self {
-            Self::Real(value) => value,
-            Self::Whole(value) => value as f64,
-            _ => f64::NAN,
+            Self::Float(value) => value,
+            Self::Integer(value) => value as f64,
+            Self::Text(_) | Self::Null => f64::NAN,
         }
     }
 }
 
-/// Takes a value, and whether it starts a row.
-pub trait Visit: FnMut(Value, bool) -> Result<ControlFlow<()>, Fault> {}
-impl<F: FnMut(Value, bool) -> Result<ControlFlow<()>, Fault>> Visit for F {}
+/// Takes a value and whether it is the first of its row, and says whether to go on.
+pub trait Visitor: FnMut(Value, bool) -> Result<ControlFlow<()>, Fault> {}
+impl<F: FnMut(Value, bool) -> Result<ControlFlow<()>, Fault>> Visitor for F {}
 
 pub struct ParquetFile {
     file: Arc<File>,
     pub footer: Footer,
     pub metadata: FileMetaData,
-    /// By column.
+    /// The chunks of each column.
     chunks: Vec<Vec<Chunk>>,
     pub budget: ReadBudget,
 }
@@ -60,49 +63,133 @@ fn damaged(cause: impl Display) -> Fault {
     format!("it is truncated or damaged: {cause}").into()
 }
 
-/// The only numbers of a fixed length are f16.
-fn half(bytes: &[u8]) -> Value<'_> {
-    let mut value = [0.0];
-    Dtype::F16.decode(bytes, &mut value);
-    if bytes.len() == 2 {
-        Value::Real(value[0])
-    } else {
-        Value::Text(bytes)
+/// The value of a byte array of fixed length. The only numbers that are read from one are f16.
+fn f16_or_text(bytes: &[u8]) -> Value<'_> {
+    if bytes.len() != Dtype::F16.bytes() {
+        return Value::Text(bytes);
     }
+    let mut decoded = [0.0];
+    Dtype::F16.decode(bytes, &mut decoded);
+    let [value] = decoded;
+    Value::Float(value)
 }
 
-fn each_of<T: DataType>(
+/// Visits the values of one chunk, whose physical type is `T`.
+fn visit_typed<T: DataType>(
     mut reader: ColumnReaderImpl<T>,
-    about: &ColumnDescriptor,
-    rows: usize,
-    value: impl Fn(&T::T) -> Value,
-    visit: &mut impl Visit,
+    descriptor: &ColumnDescriptor,
+    batch_rows: usize,
+    convert: impl Fn(&T::T) -> Value,
+    visit: &mut impl Visitor,
 ) -> Result<ControlFlow<()>, Fault> {
-    let mut defined = Vec::new();
-    let mut repeated = Vec::new();
-    let mut values = Vec::new();
+    let mut definition_levels = Vec::new();
+    let mut repetition_levels = Vec::new();
+    let mut non_null_values = Vec::new();
     loop {
-        defined.clear();
-        repeated.clear();
-        values.clear();
-        let (_, _, levels) =
-            reader.read_records(rows, Some(&mut defined), Some(&mut repeated), &mut values)?;
-        let mut values = values.iter();
-        for level in 0..levels {
-            let is_there = defined
-                .get(level)
-                .is_none_or(|&level| level == about.max_def_level());
-            let value = if is_there {
-                value(values.next().ok_or("it is damaged")?)
+        definition_levels.clear();
+        repetition_levels.clear();
+        non_null_values.clear();
+        let (_, _, value_count) = reader.read_records(
+            batch_rows,
+            Some(&mut definition_levels),
+            Some(&mut repetition_levels),
+            &mut non_null_values,
+        )?;
+        if value_count == 0 {
+            return Ok(ControlFlow::Continue(()));
+        }
+
+        // A column that cannot have nulls has no definition levels, and one without lists has no repetition levels.
+        let mut non_null_values = non_null_values.iter();
+        for index in 0..value_count {
+            let is_null = definition_levels
+                .get(index)
+                .is_some_and(|&level| level != descriptor.max_def_level());
+            let starts_row = repetition_levels.get(index).is_none_or(|&level| level == 0);
+            let value = if is_null {
+                Value::Null
             } else {
-                Value::Missing
+                convert(non_null_values.next().ok_or("it is damaged")?)
             };
-            if visit(value, repeated.get(level).is_none_or(|&level| level == 0))?.is_break() {
+            if visit(value, starts_row)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
         }
-        if levels == 0 {
-            return Ok(ControlFlow::Continue(()));
+    }
+}
+
+/// Visits the values of one chunk, whatever its physical type.
+fn visit_chunk(
+    reader: ColumnReader,
+    descriptor: &ColumnDescriptor,
+    batch_rows: usize,
+    visit: &mut impl Visitor,
+) -> Result<ControlFlow<()>, Fault> {
+    // Parquet stores an unsigned integer in the bits of a signed one.
+    let is_unsigned = matches!(
+        descriptor.converted_type(),
+        ConvertedType::UINT_32 | ConvertedType::UINT_64
+    );
+    let integer = |signed: i128, bits: u32| {
+        if is_unsigned {
+            Value::Integer(signed.rem_euclid(1 << bits))
+        } else {
+            Value::Integer(signed)
+        }
+    };
+
+    match reader {
+        ColumnReader::FloatColumnReader(reader) => visit_typed(
+            reader,
+            descriptor,
+            batch_rows,
+            |&value| Value::Float(value.into()),
+            visit,
+        ),
+        ColumnReader::DoubleColumnReader(reader) => visit_typed(
+            reader,
+            descriptor,
+            batch_rows,
+            |&value| Value::Float(value),
+            visit,
+        ),
+        ColumnReader::BoolColumnReader(reader) => visit_typed(
+            reader,
+            descriptor,
+            batch_rows,
+            |&value| Value::Integer(value.into()),
+            visit,
+        ),
+        ColumnReader::Int32ColumnReader(reader) => visit_typed(
+            reader,
+            descriptor,
+            batch_rows,
+            |&value| integer(value.into(), 32),
+            visit,
+        ),
+        ColumnReader::Int64ColumnReader(reader) => visit_typed(
+            reader,
+            descriptor,
+            batch_rows,
+            |&value| integer(value.into(), 64),
+            visit,
+        ),
+        ColumnReader::ByteArrayColumnReader(reader) => visit_typed(
+            reader,
+            descriptor,
+            batch_rows,
+            |bytes| Value::Text(bytes.data()),
+            visit,
+        ),
+        ColumnReader::FixedLenByteArrayColumnReader(reader) => visit_typed(
+            reader,
+            descriptor,
+            batch_rows,
+            |bytes| f16_or_text(bytes.data()),
+            visit,
+        ),
+        ColumnReader::Int96ColumnReader(reader) => {
+            visit_typed(reader, descriptor, batch_rows, |_| Value::Null, visit)
         }
     }
 }
@@ -114,6 +201,7 @@ impl ParquetFile {
         Self::reopen(path, footer, budget)
     }
 
+    /// Opens a file whose footer has been located, and checked against the budget.
     pub fn reopen(path: &Path, footer: Footer, budget: ReadBudget) -> Result<Self, Fault> {
         let file = File::open(path)?;
         let metadata = footer.metadata(&file).map_err(damaged)?;
@@ -133,79 +221,46 @@ impl ParquetFile {
         Ok(self.metadata.num_rows().try_into()?)
     }
 
-    pub fn about(&self, column: usize) -> &ColumnDescriptor {
+    pub fn descriptor(&self, column: usize) -> &ColumnDescriptor {
         &self.metadata.schema_descr().columns()[column]
     }
 
     /// Whether the statistics say that a column is null in every row.
-    pub fn is_missing(&self, column: usize) -> bool {
-        self.chunks[column].iter().all(|chunk| chunk.is_missing)
+    pub fn is_all_null(&self, column: usize) -> bool {
+        self.chunks[column].iter().all(|chunk| chunk.is_all_null)
     }
 
-    /// What it takes to hold this and to decode some columns, one by one, that have `width` values in a row.
+    /// The memory that it takes to keep this file open and to decode `columns` one by one, with `width` values in a row.
     pub fn memory_bytes(&self, columns: &[usize], width: usize) -> Result<u64, Fault> {
-        let negligible_bytes = self.budget.shared_for_unpacking() / NEGLIGIBLE_PARTS;
+        let negligible_bytes = self.budget.shared_for_unpacking() / NEGLIGIBLE_DIVISOR;
         let mut page_bytes = 0;
         for chunk in columns.iter().flat_map(|&column| &self.chunks[column]) {
-            page_bytes = chunk
+            let decoding_bytes = chunk
                 .decoding_bytes(&self.file, negligible_bytes)
-                .map_err(damaged)?
-                .max(page_bytes);
+                .map_err(damaged)?;
+            page_bytes = decoding_bytes.max(page_bytes);
         }
-        let batch_bytes = VALUE_BYTES * BATCH.max(width) as u64;
+        let batch_bytes = VALUE_BYTES * BATCH_VALUES.max(width) as u64;
         Ok(page_bytes.saturating_add(self.footer.memory_bytes() + batch_bytes))
     }
 
     /// Fails if the budget is too small to decode a column.
     pub fn check_budget(&self, column: usize) -> Result<(), Fault> {
-        Ok(self
-            .budget
-            .check_unpacking(LARGEST_PAGE, self.memory_bytes(&[column], 1)?)?)
+        let memory_bytes = self.memory_bytes(&[column], 1)?;
+        Ok(self.budget.check_unpacking(LARGEST_PAGE, memory_bytes)?)
     }
 
-    /// Visits a column's values in order, decoding `rows` rows at a time.
-    pub fn each(&self, column: usize, rows: usize, mut visit: impl Visit) -> Result<(), Fault> {
-        let about = self.about(column);
-        let visit = &mut visit;
-        let is_unsigned = matches!(
-            about.converted_type(),
-            ConvertedType::UINT_32 | ConvertedType::UINT_64
-        );
-        let whole = |value: i128, bits: u32| {
-            Value::Whole(if is_unsigned {
-                value.rem_euclid(1 << bits)
-            } else {
-                value
-            })
-        };
+    /// Visits a column's values in order, decoding `batch_rows` rows at a time.
+    pub fn visit_column(
+        &self,
+        column: usize,
+        batch_rows: usize,
+        mut visit: impl Visitor,
+    ) -> Result<(), Fault> {
+        let descriptor = self.descriptor(column);
         for chunk in &self.chunks[column] {
-            let flow = match chunk.values(&self.file, self.metadata.schema_descr().column(column))? {
-                ColumnReader::FloatColumnReader(reader) => {
-                    each_of(reader, about, rows, |&x| Value::Real(x.into()), visit)
-                }
-                ColumnReader::DoubleColumnReader(reader) => {
-                    each_of(reader, about, rows, |&x| Value::Real(x), visit)
-                }
-                ColumnReader::BoolColumnReader(reader) => {
-                    each_of(reader, about, rows, |&x| Value::Whole(x.into()), visit)
-                }
-                ColumnReader::Int32ColumnReader(reader) => {
-                    each_of(reader, about, rows, |&x| whole(x.into(), 32), visit)
-                }
-                ColumnReader::Int64ColumnReader(reader) => {
-                    each_of(reader, about, rows, |&x| whole(x.into(), 64), visit)
-                }
-                ColumnReader::ByteArrayColumnReader(reader) => {
-                    each_of(reader, about, rows, |x| Value::Text(x.data()), visit)
-                }
-                ColumnReader::FixedLenByteArrayColumnReader(reader) => {
-                    each_of(reader, about, rows, |x| half(x.data()), visit)
-                }
-                ColumnReader::Int96ColumnReader(reader) => {
-                    each_of(reader, about, rows, |_| Value::Missing, visit)
-                }
-            };
-            if flow?.is_break() {
+            let reader = chunk.reader(&self.file, self.metadata.schema_descr().column(column))?;
+            if visit_chunk(reader, descriptor, batch_rows, &mut visit)?.is_break() {
                 break;
             }
         }

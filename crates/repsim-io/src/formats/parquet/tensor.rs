@@ -7,53 +7,26 @@ use std::path::Path;
 use parquet::basic::Type;
 use repsim_core::Dtype;
 
-use super::file::{BATCH, LARGEST_PAGE, ParquetFile, Value};
+use super::file::{BATCH_VALUES, LARGEST_PAGE, ParquetFile, Value};
 use crate::array::{Number, Storage, Tensor, column_major, row_major};
 use crate::node::{Fault, in_file};
 use crate::{limits, unwind};
 
-type Put<'a> = &'a mut dyn FnMut(&[u8]) -> repsim_core::Result<()>;
+/// How many bytes of unpacked values are collected before they are handed over.
+const BUFFER_BYTES: usize = 1 << 14;
 
-/// Hands over a column's `rows` × `width` values.
-fn unpack(
-    file: &ParquetFile,
-    column: usize,
-    [rows, width]: [usize; 2],
+/// Takes the next bytes of the tensor.
+type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> repsim_core::Result<()>;
+
+/// The form in which each column is unpacked: `rows` × `width` values of `dtype`.
+#[derive(Clone, Copy)]
+struct ColumnLayout {
+    rows: usize,
+    width: usize,
     dtype: Dtype,
-    put: Put,
-) -> Result<(), Fault> {
-    let mut bytes = Vec::new();
-    let mut row = 0;
-    let mut filled = width;
-    let uneven = |row: usize| {
-        format!(
-            "row {row} of column {} does not have the {width} values of the first",
-            file.about(column).path()
-        )
-    };
-    file.each(column, (BATCH / width).max(1), |value: Value, starts| {
-        if starts != (filled == width) || starts && row == rows {
-            return Err(uneven(row).into());
-        }
-        (row, filled) = if starts { (row + 1, 1) } else { (row, filled + 1) };
-        match dtype {
-            Dtype::F32 => bytes.extend((value.number() as f32).to_le_bytes()),
-            _ => bytes.extend(value.number().to_le_bytes()),
-        }
-        if bytes.len() >= BATCH {
-            put(&bytes)?;
-            bytes.clear();
-        }
-        Ok(ControlFlow::Continue(()))
-    })?;
-    if (row, filled) == (rows, width) {
-        Ok(put(&bytes)?)
-    } else {
-        Err(uneven(row).into())
-    }
 }
 
-/// One column of vectors, or several of numbers side by side.
+/// The tensor of one column with `width` values in each row, or of several columns of scalars side by side.
 pub fn of_columns(
     file: &ParquetFile,
     path: &Path,
@@ -61,52 +34,95 @@ pub fn of_columns(
     width: usize,
 ) -> Result<Tensor, Fault> {
     let rows = file.rows()?;
-    let is_narrow = |&column: &usize| {
-        matches!(
-            file.about(column).physical_type(),
-            Type::FLOAT | Type::FIXED_LEN_BYTE_ARRAY
-        )
-    };
-    let dtype = if columns.iter().all(is_narrow) {
-        Dtype::F32
-    } else {
-        Dtype::F64
-    };
-    let shape = vec![rows, columns.len() * width];
-    let path = path.to_owned();
-    let bytes = shape.iter().fold(dtype.bytes() as u64, |bytes, &len| {
-        bytes.saturating_mul(len as u64)
-    });
-    limits::check("bytes once it is unpacked", bytes, limits::UNPACKED_BYTES)?;
-    limits::check(
-        "bytes in a row",
-        (shape[1] * dtype.bytes()) as u64,
-        limits::PIECE_BYTES,
-    )?;
+    let dtype = common_dtype(file, &columns);
+    let layout = ColumnLayout { rows, width, dtype };
+
+    let features = columns.len() * width;
+    let row_bytes = (features as u64).saturating_mul(dtype.bytes() as u64);
+    let total_bytes = row_bytes.saturating_mul(rows as u64);
+    limits::check("bytes once it is unpacked", total_bytes, limits::UNPACKED_BYTES)?;
+    limits::check("bytes in a row", row_bytes, limits::PIECE_BYTES)?;
+
+    // The columns are unpacked one after another.
+    let shape = vec![rows, features];
     let strides = if columns.len() > 1 {
         column_major(&shape)
     } else {
         row_major(&shape)
     };
+
+    let path = path.to_owned();
     let footer = file.footer.clone();
     let budget = file.budget;
     let memory_bytes = file.memory_bytes(&columns, width)?;
-    let storage = Storage::lazy(bytes, move |put| {
-        let unpack_all = || {
+    let storage = Storage::lazy(total_bytes, move |put| {
+        let unpack_columns = || {
             budget.check_unpacking(LARGEST_PAGE, memory_bytes)?;
             let _reservation = budget.reserve(memory_bytes);
             let file = ParquetFile::reopen(&path, footer.clone(), budget)?;
-            columns
-                .iter()
-                .try_for_each(|&column| unpack(&file, column, [rows, width], dtype, put))
+            for &column in &columns {
+                unpack_column(&file, column, layout, put)?;
+            }
+            Ok(())
         };
-        unwind::caught(unpack_all).map_err(|cause| in_file(&path, cause, identity))
+        unwind::caught(unpack_columns).map_err(|cause| in_file(&path, cause, identity))
     });
-    Ok(Tensor::strided(
-        storage,
-        0..bytes,
-        Number::Float(dtype).into(),
-        shape,
-        strides,
-    )?)
+
+    let stored = Number::Float(dtype).into();
+    Ok(Tensor::strided(storage, 0..total_bytes, stored, shape, strides)?)
+}
+
+/// f32 if every column holds f32 or f16, and otherwise f64.
+fn common_dtype(file: &ParquetFile, columns: &[usize]) -> Dtype {
+    let fits_f32 = |&column: &usize| {
+        let physical_type = file.descriptor(column).physical_type();
+        matches!(physical_type, Type::FLOAT | Type::FIXED_LEN_BYTE_ARRAY)
+    };
+    if columns.iter().all(fits_f32) {
+        Dtype::F32
+    } else {
+        Dtype::F64
+    }
+}
+
+/// Hands a column's values to `put`. Fails unless they fill `layout` exactly.
+fn unpack_column(file: &ParquetFile, column: usize, layout: ColumnLayout, put: Sink) -> Result<(), Fault> {
+    let ColumnLayout { rows, width, dtype } = layout;
+    let uneven_row = |row: usize| -> Fault {
+        let name = file.descriptor(column).path();
+        format!("row {row} of column {name} does not have the {width} values of the first").into()
+    };
+
+    let mut buffer = Vec::new();
+    let mut rows_started = 0;
+    // As if a full row came before the first.
+    let mut values_in_row = width;
+    let batch_rows = (BATCH_VALUES / width).max(1);
+    file.visit_column(column, batch_rows, |value: Value, starts_row| {
+        let is_row_full = values_in_row == width;
+        let is_extra_row = starts_row && rows_started == rows;
+        if starts_row != is_row_full || is_extra_row {
+            return Err(uneven_row(rows_started));
+        }
+        if starts_row {
+            rows_started += 1;
+            values_in_row = 0;
+        }
+        values_in_row += 1;
+
+        match dtype {
+            Dtype::F32 => buffer.extend((value.number() as f32).to_le_bytes()),
+            _ => buffer.extend(value.number().to_le_bytes()),
+        }
+        if buffer.len() >= BUFFER_BYTES {
+            put(&buffer)?;
+            buffer.clear();
+        }
+        Ok(ControlFlow::Continue(()))
+    })?;
+
+    if rows_started != rows || values_in_row != width {
+        return Err(uneven_row(rows_started));
+    }
+    Ok(put(&buffer)?)
 }

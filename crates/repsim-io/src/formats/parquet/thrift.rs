@@ -7,6 +7,7 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
 use crate::limits;
 
+// The kinds of value, by the codes that the protocol gives them.
 const TRUE: u8 = 1;
 const FALSE: u8 = 2;
 const BYTE: u8 = 3;
@@ -21,16 +22,25 @@ const MAP: u8 = 11;
 pub const STRUCT: u8 = 12;
 const UUID: u8 = 13;
 
-/// A field of a struct, whose value comes next.
+/// The header of a struct's field. Its value comes next.
 #[derive(Clone, Copy)]
 pub struct Field {
     pub id: i64,
     pub kind: u8,
 }
 
+/// The header of a list. Its items come next.
+#[derive(Clone, Copy)]
+pub struct List {
+    pub len: u64,
+    pub item_kind: u8,
+}
+
+/// Reads values from a file, in order.
 pub struct Reader<'a> {
     input: BufReader<&'a File>,
     position: u64,
+    /// How many values that are being skipped lie within each other.
     depth: u64,
 }
 
@@ -39,7 +49,7 @@ pub fn damaged() -> io::Error {
 }
 
 impl<'a> Reader<'a> {
-    pub fn at(mut file: &'a File, position: u64, buffer_bytes: usize) -> io::Result<Self> {
+    pub fn starting_at(mut file: &'a File, position: u64, buffer_bytes: usize) -> io::Result<Self> {
         file.seek(SeekFrom::Start(position))?;
         Ok(Self {
             input: BufReader::with_capacity(buffer_bytes, file),
@@ -48,7 +58,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// In the file.
+    /// The offset in the file of the next byte to be read.
     pub fn position(&self) -> u64 {
         self.position
     }
@@ -60,6 +70,7 @@ impl<'a> Reader<'a> {
         Ok(byte[0])
     }
 
+    /// Seven bits in each byte, from the lowest on. The top bit says that another byte follows.
     fn varint(&mut self) -> io::Result<u64> {
         let mut value = 0;
         for shift in (0..u64::BITS).step_by(7) {
@@ -72,6 +83,7 @@ impl<'a> Reader<'a> {
         Err(damaged())
     }
 
+    /// A signed integer of any width, in the zigzag encoding: 0, −1, 1, −2 and so on.
     pub fn integer(&mut self) -> io::Result<i64> {
         let zigzag = self.varint()?;
         Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
@@ -91,65 +103,81 @@ impl<'a> Reader<'a> {
     /// Visits each field of a struct. `visit` must read or [skip](Self::skip) its value.
     pub fn fields(&mut self, mut visit: impl FnMut(&mut Self, Field) -> io::Result<()>) -> io::Result<()> {
         let mut id = 0i64;
+        // A byte of 0 ends the struct.
         while let header @ 1.. = self.byte()? {
-            id = if header >> 4 == 0 {
+            let (id_delta, kind) = nibbles(header);
+            id = if id_delta == 0 {
                 self.integer()?
             } else {
-                id.wrapping_add((header >> 4).into())
+                id.wrapping_add(id_delta.into())
             };
-            visit(
-                self,
-                Field {
-                    id,
-                    kind: header & 0xf,
-                },
-            )?;
+            visit(self, Field { id, kind })?;
         }
         Ok(())
     }
 
-    /// The length of a list, and the kind of its items.
-    pub fn list(&mut self) -> io::Result<(u64, u8)> {
-        let header = self.byte()?;
-        let len = if header >> 4 == 0xf {
+    pub fn list_header(&mut self) -> io::Result<List> {
+        const LEN_FOLLOWS: u8 = 0xf;
+        let (short_len, item_kind) = nibbles(self.byte()?);
+        let len = if short_len == LEN_FOLLOWS {
             self.varint()?
         } else {
-            (header >> 4).into()
+            short_len.into()
         };
-        Ok((len, header & 0xf))
+        Ok(List { len, item_kind })
     }
 
     /// Skips a list, and gives its length.
     pub fn skip_list(&mut self) -> io::Result<u64> {
-        let (len, kind) = self.list()?;
-        (0..len).try_for_each(|_| self.skip_item(kind)).map(|()| len)
+        let list = self.list_header()?;
+        for _ in 0..list.len {
+            self.skip_item(list.item_kind)?;
+        }
+        Ok(list.len)
     }
 
     fn skip_map(&mut self) -> io::Result<()> {
         let len = self.varint()?;
-        let kinds = if len > 0 { self.byte()? } else { 0 };
-        (0..len).try_for_each(|_| {
-            self.skip_item(kinds >> 4)
-                .and_then(|()| self.skip_item(kinds & 0xf))
-        })
+        if len == 0 {
+            return Ok(());
+        }
+        let (key_kind, value_kind) = nibbles(self.byte()?);
+        for _ in 0..len {
+            self.skip_item(key_kind)?;
+            self.skip_item(value_kind)?;
+        }
+        Ok(())
     }
 
-    /// A field's header holds its boolean, and an item of a list takes a byte for it.
+    /// Skips an item of a list or a map. A boolean takes a byte there, whereas a field has it in its header.
     fn skip_item(&mut self, kind: u8) -> io::Result<()> {
         self.skip(if matches!(kind, TRUE | FALSE) { BYTE } else { kind })
+    }
+
+    /// Reads past `count` bytes. Unlike a seek, this fails at the file's end.
+    fn discard(&mut self, count: usize) -> io::Result<()> {
+        for _ in 0..count {
+            self.byte()?;
+        }
+        Ok(())
     }
 
     /// Skips a field's value.
     pub fn skip(&mut self, kind: u8) -> io::Result<()> {
         self.depth += 1;
+        if self.depth > limits::NESTING {
+            return Err(damaged());
+        }
         match kind {
-            _ if self.depth > limits::NESTING => return Err(damaged()),
             TRUE | FALSE => {}
-            BYTE => _ = self.byte()?,
+            BYTE => self.discard(1)?,
+            DOUBLE => self.discard(8)?,
+            UUID => self.discard(16)?,
             I16 | I32 | I64 => _ = self.varint()?,
-            DOUBLE => (0..8).try_for_each(|_| self.byte().map(drop))?,
-            UUID => (0..16).try_for_each(|_| self.byte().map(drop))?,
-            BINARY => self.varint().and_then(|len| self.skip_bytes(len))?,
+            BINARY => {
+                let len = self.varint()?;
+                self.skip_bytes(len)?;
+            }
             LIST | SET => _ = self.skip_list()?,
             MAP => self.skip_map()?,
             STRUCT => self.fields(|reader, field| reader.skip(field.kind))?,
@@ -158,4 +186,9 @@ impl<'a> Reader<'a> {
         self.depth -= 1;
         Ok(())
     }
+}
+
+/// The upper and the lower four bits of a byte.
+fn nibbles(byte: u8) -> (u8, u8) {
+    (byte >> 4, byte & 0xf)
 }
