@@ -1,6 +1,8 @@
+//! Bad files and bad usage stop the command before any work, with exit code 2 and the cause.
+
 use ndarray::{Array2, array};
 
-use crate::harness::*;
+use crate::support::*;
 
 #[test]
 fn a_bad_file_exits_2_before_any_work() {

@@ -1,10 +1,12 @@
+//! What the command reads, writes and prints in ordinary runs, and how it exits.
+
 use half::{bf16, f16};
 use ndarray::Array2;
 use repsim::Measure;
 use repsim_cpu::reference;
 use serde_json::Value;
 
-use crate::harness::*;
+use crate::support::*;
 
 #[test]
 fn the_first_command_writes_a_folder_and_a_summary() {

@@ -9,7 +9,7 @@ use ndarray::{Array2, Axis};
 use repsim::{Device, Kind, Precision};
 use serde_json::Value;
 
-use crate::harness::*;
+use crate::support::*;
 
 /// Runs the command with some of the emulator's variables set. A name stands for `REPSIM_EMULATOR_NAME`.
 fn run(sandbox: &Sandbox, line: &str, variables: &[(&str, &str)]) -> Outcome {
@@ -224,7 +224,7 @@ fn count(arguments: &str) -> Value {
     let mut command = Command::new(repository("scripts/cuda-count"));
     let output = command
         .args(arguments.split(' '))
-        .args(["--binary", env!("CARGO_BIN_EXE_repsim")])
+        .args(["--binary", REPSIM_BINARY])
         .output()
         .unwrap();
     assert!(

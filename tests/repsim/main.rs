@@ -1,51 +1,22 @@
 //! The product as its users meet it: the library's functions and the `repsim` command.
+//!
+//! Each file tests one topic. What several files need is in `support`, and no test file imports from another.
 
 #[macro_use]
-mod harness;
+mod support;
 
-mod axes;
 mod bad_input;
-mod chance;
-mod checksums;
+mod cluster;
 mod command_line;
-mod dependent_samples;
-mod digits;
-mod extend;
-mod extracted;
-mod faults;
-mod file_systems;
-mod files;
-mod folders;
-mod formats;
+mod gpu_buffers;
 mod gpus;
-mod intervals;
-mod killed_writers;
-mod labels;
-mod library;
-mod limits;
+mod inputs;
 mod manual;
 mod matrices;
 mod measures;
-mod model_tests;
-mod more_measures;
-mod old_result_folders;
-mod order;
-mod out_of_core;
-mod output_fields;
-mod parquet_files;
-mod peak_memory;
-mod pitfalls;
-mod properties;
-mod published;
-mod ranking;
-mod rdms;
-mod reader_memory;
-mod report;
-mod resident;
-mod ridge;
-mod rows;
-mod shards;
-mod slurm;
+mod memory;
+mod results;
+mod rust_api;
+mod scores;
+mod statistics;
 mod structure;
-mod subjects;
-mod summaries;

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::harness::{Outcome, Sandbox, repository};
+use crate::support::*;
 
 const EXAMPLE_ZOO: &str = "examples/zoo";
 

@@ -1,8 +1,10 @@
+//! Distance and kernel matrices, from the library and from `repsim matrix`.
+
 use ndarray::{Array1, Array2, Array3, Axis, array};
 use repsim::{Device, Kind, Matrix, Metric, Precision};
 use repsim_cpu::reference::matrix as reference;
 
-use crate::harness::*;
+use crate::support::*;
 
 on_every_device!(
     a_batch_is_its_items,

@@ -4,21 +4,22 @@ use ndarray::{Array2, Axis};
 use repsim::{Device, Measure, Precision, Undefined};
 use repsim_cpu::reference::Pair;
 
-use crate::harness::*;
+use crate::support::*;
 
 on_every_device!(
     options_follow_the_definitions,
     a_zero_median_spoils_no_other_score,
-    svcca_takes_any_spectrum
+    svcca_takes_any_spectrum,
+    debiased_cka_of_independent_noise_is_near_zero
 );
 
 #[test]
 fn the_command_and_the_manual_come_from_the_list() {
     let sandbox = Sandbox::new();
-    let page = std::fs::read_to_string(repository("docs/choosing.md")).unwrap();
+    let page = std::fs::read_to_string(repository("docs/measures.md")).unwrap();
     assert!(
         sandbox.ok("measures --markdown").stdout == page,
-        "run `repsim measures --markdown >docs/choosing.md`"
+        "run `repsim measures --markdown >docs/measures.md`"
     );
     let all = sandbox.ok("measures").stdout;
     let help = sandbox.ok("score --help").stdout;
@@ -221,4 +222,18 @@ fn measures_together_read_and_multiply_no_more_than_one() {
     );
     assert_eq!(rows_read("rsa,rsa-cosine-rho-a"), rows_read("rsa"));
     assert!(rows_read("cka,rsa-cosine-pearson") > rows_read("rsa-cosine-pearson"));
+}
+
+fn debiased_cka_of_independent_noise_is_near_zero(device: Device) {
+    let x = noise(1, 32, 3000);
+    let y = noise(2, 32, 3000);
+    let options = options(device, Precision::F32);
+    assert!(compare(&x, &y, Measure::Cka, &options) > 0.95);
+    // Its standard deviation is about √2/n, or 0.046.
+    assert_within(
+        [compare(&x, &y, Measure::CkaDebiased, &options)],
+        0.12,
+        "debiased CKA",
+    );
+    assert_like_reference(device, [Measure::CkaDebiased], &x, &y);
 }

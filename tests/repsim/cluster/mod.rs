@@ -1,0 +1,7 @@
+//! Runs that are cut into shards, and the failures that they meet on a cluster.
+
+mod file_systems;
+mod killed_writers;
+mod shard_failures;
+mod shards;
+mod slurm;

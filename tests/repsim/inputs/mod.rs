@@ -1,0 +1,13 @@
+//! How files and arrays become layers whose rows are matched.
+
+mod axes;
+mod checksums;
+mod extraction_records;
+mod file_formats;
+mod health_checks;
+mod labels;
+mod layers_and_samples;
+mod limits;
+mod rdms;
+mod rows;
+mod subjects;

@@ -1,0 +1,4 @@
+//! Runs and readers stay within `--memory`.
+
+mod out_of_core;
+mod readers;

@@ -1,0 +1,45 @@
+//! Large values and far rows, which overflow or cancel in a naive computation.
+
+use half::f16;
+use repsim::{Device, Measure};
+
+use crate::support::*;
+
+on_every_device!(
+    large_half_precision_values_do_not_overflow,
+    far_rows_keep_their_small_distances,
+    one_massive_row_does_not_spoil_centring
+);
+
+fn large_half_precision_values_do_not_overflow(device: Device) {
+    let layers = related(3, 128, &[40, 50]);
+    let x = layers[0].mapv(|value| f16::from_f64(60_000.0 + 500.0 * value));
+    let y = layers[1].mapv(|value| f16::from_f64(60_000f64.copysign(value) - 400.0 * value));
+    assert_like_reference(device, Measure::all(), &x, &y);
+}
+
+fn far_rows_keep_their_small_distances(device: Device) {
+    let layers = related(4, 128, &[20, 30]);
+    assert_like_reference(
+        device,
+        Measure::all(),
+        &single(&(&layers[0] + 500_000.0)),
+        &single(&layers[1]),
+    );
+}
+
+fn one_massive_row_does_not_spoil_centring(device: Device) {
+    // Tall enough for the feature route, which would cancel here.
+    let mut layers = related(7, 400, &[6, 9]);
+    layers
+        .iter_mut()
+        .for_each(|layer| layer.row_mut(0).mapv_inplace(|value| 1e4 * value));
+    assert_like_reference(
+        device,
+        [Measure::Cka, Measure::CkaDebiased],
+        &single(&layers[0]),
+        &single(&layers[1]),
+    );
+    let others = [Measure::CkaRbf, Measure::DistanceCorrelation, Measure::Svcca];
+    assert_like_reference(device, others, &single(&layers[0]), &single(&noise(8, 400, 5)));
+}

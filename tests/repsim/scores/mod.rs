@@ -1,0 +1,12 @@
+//! The scores are right, on ordinary layers and on hard ones.
+
+mod degenerate_layers;
+mod extreme_values;
+mod invariances;
+mod neighbours;
+mod parity;
+mod precision_promotion;
+mod published_packages;
+mod ridge;
+mod shape_measures;
+mod ties;

@@ -1,0 +1,23 @@
+//! Seeded random arrays, and conversions of arrays.
+
+use ndarray::{Array1, Array2};
+pub use repsim_parity::synthetic::{noise, related};
+
+/// A random orthogonal matrix.
+pub fn rotation(seed: u64, size: usize) -> Array2<f64> {
+    repsim_linalg::unitary_factor(noise(seed, size, size).view()).unwrap()
+}
+
+/// A layer in single precision.
+pub fn single(layer: &Array2<f64>) -> Array2<f32> {
+    layer.mapv(|value| value as f32)
+}
+
+/// The entries above the diagonal of a square RDM, row by row.
+pub fn condensed(square: &Array2<f64>) -> Array1<f64> {
+    square
+        .indexed_iter()
+        .filter(|((i, j), _)| i < j)
+        .map(|(_, &distance)| distance)
+        .collect()
+}
