@@ -1,14 +1,18 @@
-//! Columns and rows so much larger than the rest that K could not hold the rest in f64.
+//! Handles *massive* columns and rows: those so much larger than the rest that K could not hold the rest in f64.
 //!
-//! Such columns are shrunk, by whole decades of variance, until the rest has its digits again. They stay so far above it
-//! that each penalty either leaves them unpenalised or silences the rest, as before. So the grid loses only decades in
-//! which the fit does not change. Several tiers of such columns must share the digits, and end up only two or three decades
-//! apart. The fit under a penalty between two of those tiers can then change by about 1%.
+//! Massive columns are shrunk, by whole decades of variance, until the other columns have their digits again. They stay so
+//! far above the others that each penalty, as without shrinking, either barely affects the massive columns or suppresses
+//! all the others. So the grid loses only decades in which the fit does not change.
+//!
+//! Several tiers of massive columns must share the digits, and end up only two or three decades apart. The fit under a
+//! penalty between two of those tiers can then change by about 1%.
+//!
+//! A massive row cannot be shrunk. If the other rows are lost beside it, the run fails with a message that names it.
 
 use repsim_core::{Error, Layer, Measure, Result, Survey};
 use repsim_io::LayerName;
 
-use super::penalties::non_zero;
+use crate::measures::ridge::penalties::non_zero;
 use crate::prepare::Rows;
 
 /// A gap is where a column has this many decades more variance than all smaller columns together.
@@ -23,13 +27,14 @@ const NARROWEST_GAP_DECADES: f64 = 2.0;
 /// A row with this share of a column's squares is alone in making it massive.
 const LONE_ROW_SHARE: f64 = 0.999;
 
-/// Rows may have this many times the mean squared length of a typical row, on average.
+/// A row is massive if it brings the rows' mean squared length above so many times their median.
 const MOST_ROW_RATIO: f64 = 1e9;
 
-/// The factor for each column, given the columns' variances. It is `None` if no column is massive.
+/// The factor that shrinks each column, given the columns' variances, or `None` if no column is massive.
 fn shrinkage(variances: &[f64]) -> Option<Vec<f64>> {
     let mut by_variance = Vec::from_iter((0..variances.len()).filter(|&column| variances[column] > 0.0));
     by_variance.sort_by(|&a, &b| variances[a].total_cmp(&variances[b]));
+
     // Gaps below the median column do no harm, since no penalty is small enough to see what lies under them.
     let (lower, upper) = by_variance.split_at(by_variance.len().div_ceil(2));
     let mut variance_below: f64 = lower.iter().map(|&column| variances[column]).sum();
@@ -38,10 +43,13 @@ fn shrinkage(variances: &[f64]) -> Option<Vec<f64>> {
         gaps.push((variances[column] / variance_below).log10());
         variance_below += variances[column];
     }
+
     let gap_count = gaps.iter().filter(|&&gap| gap >= LEAST_GAP_DECADES).count();
     if gap_count == 0 {
         return None;
     }
+
+    // To narrow a gap, the column above it and all larger columns are shrunk.
     let kept_decades = (TOTAL_GAP_DECADES / gap_count as f64).max(NARROWEST_GAP_DECADES);
     let mut factors = vec![1.0; variances.len()];
     let mut removed_decades = 0.0;
@@ -52,7 +60,7 @@ fn shrinkage(variances: &[f64]) -> Option<Vec<f64>> {
     (removed_decades > 0.0).then_some(factors)
 }
 
-/// Each value of some rows as (x − shift) · `scales`.
+/// Hands each row to `visit`, as (x − the survey's shift) · `scales`.
 fn each_scaled_row(
     layer: &Layer,
     survey: &Survey,
@@ -68,20 +76,32 @@ fn each_scaled_row(
     })
 }
 
-/// One column over some rows.
+/// The sums of one shifted and scaled column over some rows.
 #[derive(Clone, Copy, Default)]
-struct Column {
+struct ColumnSums {
     sum: f64,
     squares: f64,
     largest_square: f64,
-    /// The row that has it.
+    /// The row that has the largest square.
     largest_row: usize,
 }
 
-fn columns_of(layer: &Layer, survey: &Survey) -> Result<Vec<Column>> {
-    let mut columns = vec![Column::default(); layer.features()];
+impl ColumnSums {
+    /// The variance, times the number of `rows`.
+    fn centred_squares(&self, rows: usize) -> f64 {
+        self.squares - self.sum * self.sum / rows as f64
+    }
+
+    fn is_dominated_by_one_row(&self) -> bool {
+        self.largest_square > LONE_ROW_SHARE * self.squares
+    }
+}
+
+fn column_sums(layer: &Layer, survey: &Survey) -> Result<Vec<ColumnSums>> {
+    let scales = vec![survey.scale; layer.features()];
+    let mut columns = vec![ColumnSums::default(); layer.features()];
     let mut row = 0;
-    each_scaled_row(layer, survey, &vec![survey.scale; layer.features()], |values| {
+    each_scaled_row(layer, survey, &scales, |values| {
         for (column, value) in columns.iter_mut().zip(values) {
             column.sum += value;
             column.squares += value * value;
@@ -95,17 +115,24 @@ fn columns_of(layer: &Layer, survey: &Survey) -> Result<Vec<Column>> {
     Ok(columns)
 }
 
-/// The longest row, if the rows' squared lengths are too unequal.
-fn massive_row(norms: &[f64]) -> Option<usize> {
-    let mut positive = Vec::from_iter(norms.iter().copied().filter(|&norm| norm > 0.0));
-    let middle = positive.len().checked_sub(1)? / 2;
-    let typical = *positive.select_nth_unstable_by(middle, f64::total_cmp).1;
-    let mean = norms.iter().sum::<f64>() / norms.len() as f64;
-    let longest = (0..norms.len()).max_by(|&a, &b| norms[a].total_cmp(&norms[b]));
-    longest.filter(|_| mean > MOST_ROW_RATIO * typical)
+/// The longest row, if it is massive.
+fn massive_row(squared_lengths: &[f64]) -> Option<usize> {
+    let mut positive = Vec::from_iter(squared_lengths.iter().copied().filter(|&length| length > 0.0));
+    if positive.is_empty() {
+        return None;
+    }
+    let middle = (positive.len() - 1) / 2;
+    let (_, &mut median, _) = positive.select_nth_unstable_by(middle, f64::total_cmp);
+    let mean = squared_lengths.iter().sum::<f64>() / squared_lengths.len() as f64;
+
+    if mean > MOST_ROW_RATIO * median {
+        (0..squared_lengths.len()).max_by(|&a, &b| squared_lengths[a].total_cmp(&squared_lengths[b]))
+    } else {
+        None
+    }
 }
 
-/// Whether a layer has anything massive. If not, every fold takes the survey's scale.
+/// Whether a layer has a massive column or row. If not, every fold takes the survey's scale.
 pub fn is_present(survey: &Survey) -> bool {
     shrinkage(&survey.squares).is_some() || massive_row(&survey.norms).is_some()
 }
@@ -113,7 +140,7 @@ pub fn is_present(survey: &Survey) -> bool {
 /// A fold's scale for each column, with massive columns shrunk.
 pub struct ColumnScales {
     pub scales: Vec<f64>,
-    /// A training sample that is massive even so.
+    /// A training sample that is massive under these scales.
     massive_sample: Option<usize>,
 }
 
@@ -121,37 +148,39 @@ impl ColumnScales {
     /// For a fold that trains on these rows.
     pub fn of(layer: &Layer, survey: &Survey, train: &Rows) -> Result<Self> {
         let training_rows = layer.select(train.clone());
-        let columns = columns_of(&training_rows, survey)?;
-        let variance = |column: &Column| column.squares - column.sum * column.sum / train.len() as f64;
-        let factors = shrinkage(&Vec::from_iter(columns.iter().map(variance)))
-            .unwrap_or_else(|| vec![1.0; columns.len()]);
-        let mut shrunk = columns.iter().zip(&factors).filter(|&(_, &factor)| factor < 1.0);
+        let columns = column_sums(&training_rows, survey)?;
+        let variances = Vec::from_iter(columns.iter().map(|column| column.centred_squares(train.len())));
+        let factors = shrinkage(&variances).unwrap_or_else(|| vec![1.0; columns.len()]);
+
         // To shrink a column that is massive in one row alone would change the fit that leaves that row out.
-        if let Some((lone, _)) =
-            shrunk.find(|(column, _)| column.largest_square > LONE_ROW_SHARE * column.squares)
-        {
-            return Ok(Self {
-                scales: vec![survey.scale; columns.len()],
-                massive_sample: Some(train[lone.largest_row]),
-            });
+        for (column, &factor) in columns.iter().zip(&factors) {
+            if factor < 1.0 && column.is_dominated_by_one_row() {
+                return Ok(Self {
+                    scales: vec![survey.scale; columns.len()],
+                    massive_sample: Some(train[column.largest_row]),
+                });
+            }
         }
+
         let scales = Vec::from_iter(factors.iter().map(|factor| factor * survey.scale));
-        let mut norms = Vec::new();
+        let mut squared_lengths = Vec::new();
         each_scaled_row(&training_rows, survey, &scales, |row| {
-            norms.push(row.iter().map(|x| x * x).sum())
+            squared_lengths.push(row.iter().map(|x| x * x).sum())
         })?;
         Ok(Self {
             scales,
-            massive_sample: massive_row(&norms).map(|row| train[row]),
+            massive_sample: massive_row(&squared_lengths).map(|row| train[row]),
         })
     }
 
     /// Fails if most of the fold's rising eigenvalues were lost beside a massive sample.
     pub fn check_spectrum(&self, name: &LayerName, eigenvalues: &[f64]) -> Result<()> {
-        let are_lost = 2 * non_zero(eigenvalues).len() < eigenvalues.len();
-        let Some(sample) = self.massive_sample.filter(|_| are_lost) else {
+        let Some(sample) = self.massive_sample else {
             return Ok(());
         };
+        if 2 * non_zero(eigenvalues).len() >= eigenvalues.len() {
+            return Ok(());
+        }
         Err(Error::input(format!(
             "{}: sample {} of {name}, counting the scored ones from 1, is so much larger than a typical one that even f64 \
              loses the others to rounding. If it holds a fill value, remove that sample; or leave the layer out with ⟦layers⟧",
@@ -164,6 +193,14 @@ impl ColumnScales {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_row_is_massive_beside_the_median_of_those_that_are_not_zero() {
+        assert_eq!(massive_row(&[1.0, 1e12, 2.0, 3.0]), Some(1));
+        assert_eq!(massive_row(&[1.0, 1e8, 2.0, 3.0]), None);
+        assert_eq!(massive_row(&[0.0, 0.0, 0.0, 5.0]), None);
+        assert_eq!(massive_row(&[0.0, 0.0]), None);
+    }
 
     #[test]
     fn only_wide_gaps_above_the_median_column_are_narrowed() {

@@ -1,46 +1,45 @@
-//! Matrices in f64 on their way to a spill file or to a device.
+//! Matrices in f64 on their way to a device or to a spill file.
 
 use ndarray::ArrayView2;
 use repsim_core::{Layer, Operand, Precision, Recipe, RowNorm, scale_for};
+
+/// A smaller peak counts as this, so that a matrix of zeros has a finite scale.
+const LEAST_PEAK: f64 = 1e-100;
 
 /// The largest magnitude.
 pub fn peak<'v>(values: impl IntoIterator<Item = &'v f64>) -> f64 {
     values.into_iter().fold(0.0, |peak, value| value.abs().max(peak))
 }
 
-/// Values as a spill file holds them.
-pub fn wide_bytes<'v>(
+/// Values in the precision's wide type, f32 or f64, as a spill file holds them.
+pub fn encode_wide<'v>(
     values: impl IntoIterator<Item = &'v f64, IntoIter: ExactSizeIterator>,
     precision: Precision,
 ) -> Vec<u8> {
     let values = values.into_iter();
     let mut bytes = vec![0; values.len() * precision.wide_bytes()];
-    for (&value, place) in values.zip(bytes.chunks_exact_mut(precision.wide_bytes())) {
-        precision.encode_wide(value, place);
+    for (&value, value_bytes) in values.zip(bytes.chunks_exact_mut(precision.wide_bytes())) {
+        precision.encode_wide(value, value_bytes);
     }
     bytes
 }
 
-/// A matrix as an operand, with a scale that suits any precision.
-pub struct Scaled<'a> {
+/// A matrix as an operand of a product. It is scaled by a power of two that suits any precision, so the product must be
+/// divided by [`Self::scale`].
+pub struct ScaledMatrix<'a> {
     pub layer: Layer<'a>,
     recipe: Recipe,
 }
 
-impl<'a> Scaled<'a> {
-    /// `peak` is its largest magnitude.
+impl<'a> ScaledMatrix<'a> {
+    /// `peak` is the largest magnitude in `layer`, or a bound on it.
     pub fn new(layer: Layer<'a>, peak: f64) -> Self {
-        Self {
-            recipe: Recipe::new(
-                RowNorm::None,
-                vec![0.0; layer.features()],
-                scale_for(peak.max(1e-100)),
-            ),
-            layer,
-        }
+        let no_shift = vec![0.0; layer.features()];
+        let recipe = Recipe::new(RowNorm::None, no_shift, scale_for(peak.max(LEAST_PEAK)));
+        Self { layer, recipe }
     }
 
-    pub fn of(matrix: ArrayView2<f64>) -> Self {
+    pub fn copy_of(matrix: ArrayView2<f64>) -> Self {
         Self::new(Layer::new(matrix.as_standard_layout().into_owned()), peak(matrix))
     }
 

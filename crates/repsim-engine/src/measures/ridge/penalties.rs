@@ -9,7 +9,8 @@ const LEAST_EIGENVALUE: f64 = 1e-13;
 /// How many penalties most folds have.
 pub const USUAL_COUNT: usize = 8;
 
-/// The largest eigenvalue is at least u, so the median is above 10⁻¹³u, and no grid goes below 10⁻¹⁵u.
+/// The most penalties of any fold. The largest eigenvalue is at least u, so the median is above 10⁻¹³u and no grid
+/// goes below 10⁻¹⁵u.
 const MOST_COUNT: usize = 20;
 
 fn power_of_ten(power: i32) -> f64 {
@@ -17,16 +18,18 @@ fn power_of_ten(power: i32) -> f64 {
     if power < 0 { 1.0 / magnitude } else { magnitude }
 }
 
-/// Those of some rising eigenvalues that are not 0.
+/// Some rising eigenvalues, without those that count as 0.
 pub fn non_zero(rising: &[f64]) -> &[f64] {
     let floor = LEAST_EIGENVALUE * rising.last().unwrap_or(&0.0);
     &rising[rising.partition_point(|&value| value <= floor)..]
 }
 
+/// The median of the rising eigenvalues that are not 0, if there are any.
 fn median_eigenvalue(rising: &[f64]) -> Option<f64> {
     let non_zero = non_zero(rising);
     let upper = non_zero.get(non_zero.len() / 2)?;
-    Some((non_zero[(non_zero.len() - 1) / 2] + upper) / 2.0)
+    let lower = non_zero[(non_zero.len() - 1) / 2];
+    Some((lower + upper) / 2.0)
 }
 
 /// The rising penalties of a fold with these rising eigenvalues: decades from 10⁴ down to 10⁻³, and on down to the first

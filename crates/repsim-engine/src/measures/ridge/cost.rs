@@ -1,0 +1,144 @@
+//! The memory, disk space and flops of ridge regression, for the planner.
+
+use super::sizes::FoldSizes;
+use super::{decompose, leave_group_out, penalties, solve};
+use crate::plan::{Needs, Plan};
+use crate::prepare::PreparationCost;
+use crate::prepare::columns::{Columns, block_width};
+use crate::prepare::factors::product_scratch;
+
+/// An allowance for the buffers whose size does not depend on the layer.
+const FIXED_BYTES: u64 = 2 << 20;
+
+/// The number of columns of each layer that is a predictor.
+fn predictor_features(plan: &Plan) -> impl Iterator<Item = usize> {
+    (0..plan.shape.result_rows()).map(|layer| plan.shape.features[layer])
+}
+
+pub fn needs(plan: &Plan, sizes: &FoldSizes) -> Needs {
+    /// Scratch memory holds at least so many loaded predictors.
+    const LOADED_PREDICTORS: u64 = 4;
+
+    let targets = Columns.needs(plan);
+    let width = block_width(plan);
+    let ranks = predictor_features(plan).map(|features| sizes.most_rank(features));
+    let most_rank = ranks.max().unwrap_or(0);
+
+    // A decomposition leaves a quarter of its scratch memory to its products.
+    let decomposition_scratch = decomposition_bytes(plan, sizes) * 4 / 3;
+    let scratch = decomposition_scratch
+        .max(targets.scratch)
+        .max(product_scratch(plan, most_rank.max(width), 2))
+        .max(LOADED_PREDICTORS * loaded_bytes(plan, sizes) as u64);
+
+    let disk = predictor_features(plan).map(|features| disk_bytes(plan, sizes, features));
+    let flops = predictor_features(plan).map(|features| decomposition_flops(plan, sizes, features));
+    Needs {
+        unit: solve::unit_bytes(plan, most_rank, sizes.largest_group) as u64,
+        stacks: solve::stack_bytes(plan) as u64,
+        scratch,
+        disk: targets.disk + disk.sum::<usize>() as u64,
+        flops: targets.flops + flops.sum::<f64>(),
+        ..targets
+    }
+}
+
+/// The most memory that decomposing one predictor takes.
+pub fn decomposition_bytes(plan: &Plan, sizes: &FoldSizes) -> u64 {
+    let values =
+        predictor_features(plan).map(|features| decomposition_values(sizes, plan.shape.samples, features));
+    (size_of::<f64>() * values.max().unwrap_or(0)) as u64 + FIXED_BYTES
+}
+
+/// The f64 values that are held at once while a predictor is decomposed.
+fn decomposition_values(sizes: &FoldSizes, samples: usize, features: usize) -> usize {
+    let space = sizes.space(features);
+    let column_statistics = decompose::VALUES_PER_COLUMN * features;
+    let matrices = space.held_values(samples, features);
+    let corrections = match sizes.correction_order(features) {
+        0 => 0,
+        order => leave_group_out::writer_values(order, space.matrix_order(samples, features)),
+    };
+    column_statistics + matrices + corrections
+}
+
+/// The memory of a predictor's folds, once they are read back. B stays on disk.
+pub fn loaded_bytes(plan: &Plan, sizes: &FoldSizes) -> usize {
+    // These count values for each sample, which is at least as many as for each column of B.
+    let one_minus_leverage = penalties::USUAL_COUNT;
+    let row_index = 1;
+    let eigenvalue = 1;
+    // B's training rows and its test rows each have a shift and a scale for every column.
+    let recipes = 2 * 2;
+
+    let values_per_sample = one_minus_leverage + row_index + eigenvalue + recipes;
+    size_of::<f64>() * sizes.count * plan.shape.samples * values_per_sample
+}
+
+/// The bytes of a predictor's spill files.
+fn disk_bytes(plan: &Plan, sizes: &FoldSizes, features: usize) -> usize {
+    let basis_row = sizes.usual_rank(features) * plan.wide_bytes();
+    let one_minus_leverage = penalties::USUAL_COUNT * size_of::<f64>();
+    let correction_rows = penalties::USUAL_COUNT * sizes.correction_order(features) * plan.wide_bytes();
+    sizes.count * plan.shape.samples * (basis_row + one_minus_leverage + correction_rows)
+}
+
+/// The work of making a predictor's spill files.
+fn decomposition_flops(plan: &Plan, sizes: &FoldSizes, features: usize) -> f64 {
+    let samples = plan.shape.samples;
+    let rank = sizes.usual_rank(features);
+    let order = sizes.correction_order(features);
+
+    // For each column of B in each fold.
+    let products = 3 * samples * features;
+    let eigen_solver = 9 * rank * rank;
+    let decompositions = (sizes.count * rank) as f64 * (products + eigen_solver) as f64;
+
+    // For each sample under each penalty in each fold.
+    let hat_block = 2 * order * rank;
+    let inversion = 4 * order * order;
+    let corrections =
+        (sizes.count * penalties::USUAL_COUNT * samples) as f64 * (hat_block + inversion) as f64;
+
+    decompositions + corrections
+}
+
+/// The work of scoring a predictor with so many `features` against so many `targets`.
+pub fn pair_flops(plan: &Plan, sizes: &FoldSizes, features: usize, targets: usize) -> f64 {
+    /// About how many penalties a target tries, if single rows are left out.
+    const TRIALS: usize = 3;
+    /// About how many more it tries, if groups are left out.
+    const MORE_TRIALS_FOR_GROUPS: usize = 3;
+    /// The host's passes over one value take about as long as so many flops of a product.
+    const HOST_FLOPS: usize = 1000;
+
+    // For each target and sample in each fold.
+    let product_with_basis = 2 * sizes.usual_rank(features);
+    let coefficients = product_with_basis;
+    let residuals = TRIALS * product_with_basis;
+    let mut flops = coefficients + residuals + HOST_FLOPS;
+
+    let order = sizes.correction_order(features);
+    if order > 0 {
+        let more_residuals = MORE_TRIALS_FOR_GROUPS * product_with_basis;
+        let corrections = (TRIALS + MORE_TRIALS_FOR_GROUPS) * 2 * order;
+        flops += more_residuals + corrections;
+    }
+    (sizes.count * plan.shape.samples) as f64 * (flops * targets) as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_decomposition_holds_seven_matrices_of_its_space() {
+        let sizes = FoldSizes {
+            count: 5,
+            training_rows: 800,
+            largest_group: 0,
+        };
+        assert_eq!(decomposition_values(&sizes, 1000, 2000), 7_160_000);
+        assert_eq!(decomposition_values(&sizes, 1000, 100), 424_000);
+    }
+}

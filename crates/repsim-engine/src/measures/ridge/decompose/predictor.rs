@@ -1,0 +1,55 @@
+//! A layer X while its folds are decomposed: its scales, and the products that the folds share.
+
+use ndarray::Array2;
+use repsim_core::{Layer, Operand, Recipe, Result, RowNorm, Survey};
+
+use crate::prepare::HostProducts;
+
+pub struct Predictor<'a> {
+    layer: &'a Layer<'a>,
+    survey: &'a Survey,
+    recipe: Recipe,
+    pub products: HostProducts,
+    /// XXᵀ under the present recipe, once it has been asked for.
+    gram_cache: Option<Array2<f64>>,
+}
+
+impl<'a> Predictor<'a> {
+    pub fn new(layer: &'a Layer<'a>, survey: &'a Survey, product_scratch: u64) -> Self {
+        Self {
+            layer,
+            survey,
+            recipe: survey.recipe(RowNorm::None),
+            products: HostProducts::new(product_scratch),
+            gram_cache: None,
+        }
+    }
+
+    /// Gives each column its own scale.
+    pub fn rescale(&mut self, scales: &[f64]) {
+        if scales != self.recipe.scale {
+            self.recipe = Recipe {
+                scale: scales.to_vec(),
+                ..self.survey.recipe(RowNorm::None)
+            };
+            self.gram_cache = None;
+        }
+    }
+
+    /// n × d: X, shifted and scaled.
+    pub fn operand(&self) -> Operand<'_> {
+        Operand {
+            layer: self.layer,
+            recipe: &self.recipe,
+        }
+    }
+
+    /// n × n: XXᵀ on all samples. Folds with the same scales share it.
+    pub fn gram(&mut self) -> Result<&Array2<f64>> {
+        let gram = match self.gram_cache.take() {
+            Some(gram) => gram,
+            None => self.products.gram(self.operand())?,
+        };
+        Ok(self.gram_cache.insert(gram))
+    }
+}

@@ -1,0 +1,86 @@
+//! Computes a group's correction, M or F, from the hat matrix.
+
+use ndarray::{Array1, Array2, ArrayView2, Axis, concatenate};
+
+use super::cholesky::{inverse, inverse_factor};
+use crate::measures::ridge::space::Space;
+
+/// A fold's hat matrix under each penalty, in terms of its basis B.
+pub struct Hat {
+    pub space: &'static dyn Space,
+    /// p × r: the magnitudes of [`Space::leverage_weights`].
+    pub weights: Array2<f64>,
+    /// t.
+    pub training_rows: usize,
+}
+
+impl Hat {
+    /// M (s × s), from a group's rows of B (s × r).
+    pub fn dense_correction(&self, basis: ArrayView2<f64>, penalty: usize) -> Array2<f64> {
+        let mut block = (&basis * &self.weights.row(penalty)).dot(&basis.t());
+        self.space
+            .finish_identity_minus_hat(&mut block, self.training_rows);
+        inverse(block.view())
+    }
+
+    /// F, from a group's ZᵀZ. These and all matrices between them are (r + 1) × (r + 1).
+    pub fn low_rank_correction(&self, scatter: &Array2<f64>, penalty: usize) -> Array2<f64> {
+        // The diagonal of D.
+        let intercept_weight = 1.0 / self.training_rows as f64;
+        let weights = self
+            .weights
+            .row(penalty)
+            .into_iter()
+            .copied()
+            .chain([intercept_weight]);
+        let roots = Array1::from_iter(weights.map(f64::sqrt));
+
+        let minus_s = -(scatter * &roots * roots.view().insert_axis(Axis(1)));
+        let identity_minus_s = plus_identity(minus_s);
+        let resolvent = inverse(identity_minus_s.view());
+
+        // RRᵀ = 2I − S, and Rᵀ = R⁻¹(RRᵀ).
+        let r_r_transposed = plus_identity(identity_minus_s);
+        let r_transposed = inverse_factor(r_r_transposed.view()).dot(&r_r_transposed);
+        r_transposed.dot(&resolvent) * &roots
+    }
+}
+
+fn plus_identity(mut matrix: Array2<f64>) -> Array2<f64> {
+    matrix.diag_mut().mapv_inplace(|entry| 1.0 + entry);
+    matrix
+}
+
+/// Z: some rows of B, beside a column of ones for the intercept.
+pub fn with_intercept(basis: ArrayView2<f64>) -> Array2<f64> {
+    concatenate![Axis(1), basis, Array2::ones((basis.nrows(), 1))]
+}
+
+#[cfg(test)]
+mod tests {
+    use repsim_core::draws;
+
+    use super::*;
+    use crate::measures::ridge::space::FeatureSpace;
+
+    #[test]
+    fn both_forms_give_one_error() {
+        let mut draw = draws(0, 0);
+        let mut random = |shape| Array2::from_shape_simple_fn(shape, || draw(2001) as f64 / 5000.0 - 0.2);
+        let basis = random((30, 4));
+        let residuals = random((30, 1));
+        let hat = Hat {
+            space: &FeatureSpace,
+            weights: random((1, 4)) + 0.5,
+            training_rows: 90,
+        };
+
+        let z = with_intercept(basis.view());
+        let excess = hat
+            .low_rank_correction(&z.t().dot(&z), 0)
+            .dot(&z.t())
+            .dot(&residuals);
+        let dense = hat.dense_correction(basis.view(), 0).dot(&residuals).pow2().sum();
+        assert!((residuals.pow2().sum() + excess.pow2().sum() - dense).abs() < 1e-12);
+    }
+}

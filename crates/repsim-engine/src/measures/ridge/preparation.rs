@@ -1,0 +1,191 @@
+//! What is prepared once for each layer: a predictor's decomposed folds, and a predicted layer's standardised columns.
+
+use std::sync::{Arc, OnceLock};
+
+use rayon::prelude::*;
+use repsim_core::{Backend, Precision, Result, Undefined};
+use repsim_devices::host;
+
+use super::fold::Fold;
+use super::sizes::FoldSizes;
+use super::spill::{self, FoldFiles};
+use super::{cost, decompose};
+use crate::plan::{Needs, Plan};
+use crate::prepare::columns::{Block, Columns};
+use crate::prepare::promotion::far_rows;
+use crate::prepare::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
+
+/// Ridge's [`Preparation`]. It caches sizes that depend on the plan, so it must serve only one plan.
+#[derive(Default)]
+pub struct RidgeFolds {
+    /// Cached, since the planner asks for these once for each pair of layers.
+    sizes: OnceLock<FoldSizes>,
+}
+
+/// A prepared layer.
+pub struct RidgeLayer<'a> {
+    /// Empty unless the layer is a predictor.
+    pub folds: Arc<[Fold<'a>]>,
+    /// The columns that vary. Empty unless the layer is predicted.
+    pub target_blocks: Vec<Block<'a>>,
+    /// The number of all its columns.
+    pub features: usize,
+    /// The CPU in f64, which takes a predictor's products if it is [promoted](crate::prepare::promotion).
+    pub f64_backend: Option<Arc<dyn Backend>>,
+}
+
+/// The layers of the result's rows are predictors.
+fn is_predictor(plan: &Plan, layer: usize) -> bool {
+    layer < plan.shape.result_rows()
+}
+
+/// The layers of the result's columns are predicted.
+fn is_predicted(plan: &Plan, layer: usize) -> bool {
+    layer >= plan.shape.column_layer(0)
+}
+
+impl RidgeFolds {
+    fn sizes(&self, plan: &Plan) -> &FoldSizes {
+        self.sizes.get_or_init(|| FoldSizes::of(plan))
+    }
+
+    /// Writes a layer's spill files, within `scratch` bytes.
+    fn spill_layer(&self, context: &Context, layer: usize, scratch: u64) -> Result<()> {
+        let plan = context.plan;
+        if is_predictor(plan, layer) {
+            let sizes = self.sizes(plan);
+            let space = sizes.space(plan.shape.features[layer]);
+            let files = FoldFiles::new(context, layer, sizes.has_groups())?;
+            decompose::write_folds(context, layer, space, &files, scratch / 4)?;
+        }
+        if is_predicted(plan, layer) {
+            Columns.write(context, layer, scratch / 2)?;
+        }
+        context.step.advance(1.0);
+        Ok(())
+    }
+
+    /// A layer's folds, or none if it is not a predictor.
+    fn read_folds<'a>(&self, context: &Context, layer: usize) -> Result<Arc<[Fold<'a>]>> {
+        let plan = context.plan;
+        if !is_predictor(plan, layer) {
+            return Ok(Arc::default());
+        }
+        let sizes = self.sizes(plan);
+        let features = plan.shape.features[layer];
+        let files = FoldFiles::new(context, layer, sizes.has_groups())?;
+        Ok(spill::read_folds(context, &files, sizes.space(features), features)?.into())
+    }
+}
+
+impl LayerRequirements for RidgeFolds {
+    /// A far row's leverage is all but 1, so its error when it is left out is a quotient of two tiny numbers. Ridge's
+    /// tolerance is wide, so f16 uses f32's threshold for a far row too.
+    fn is_promoted(&self, layer: Surveyed) -> bool {
+        let has_far_rows = |survey| far_rows(survey, Precision::F32, 1.0) > 0;
+        layer.request.precision != Precision::F64 && layer.in_any_range().is_ok_and(has_far_rows)
+    }
+
+    fn check(&self, plan: &Plan) -> Result<()> {
+        plan.dependence().held_out()?;
+        Ok(())
+    }
+
+    fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
+        Columns.admit(layer)
+    }
+}
+
+impl PreparationCost for RidgeFolds {
+    fn needs(&self, plan: &Plan) -> Needs {
+        cost::needs(plan, self.sizes(plan))
+    }
+
+    fn pair_flops(&self, plan: &Plan, predictor: usize, predicted: usize) -> f64 {
+        let features = &plan.shape.features;
+        cost::pair_flops(plan, self.sizes(plan), features[predictor], features[predicted])
+    }
+
+    fn ready_bytes(&self, plan: &Plan) -> usize {
+        cost::loaded_bytes(plan, self.sizes(plan))
+    }
+}
+
+impl Preparation for RidgeFolds {
+    type Ready<'a> = RidgeLayer<'a>;
+
+    const NAME: &'static str = spill::FOLDS;
+
+    fn spills(&self, plan: &Plan, layer: usize) -> Vec<&'static str> {
+        let mut kinds = Vec::new();
+        if is_predictor(plan, layer) {
+            kinds.push(spill::FOLDS);
+            if self.sizes(plan).has_groups() {
+                kinds.push(spill::CORRECTIONS);
+            }
+        }
+        if is_predicted(plan, layer) {
+            kinds.push(Columns::NAME);
+        }
+        kinds
+    }
+
+    /// Prepares as many layers at once as the scratch memory holds, up to one for each thread.
+    fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
+        let plan = context.plan;
+        let scratch = context.budget.scratch;
+        let decomposition_bytes = cost::decomposition_bytes(plan, self.sizes(plan));
+        let bytes_per_layer = (2 * decomposition_bytes).max(Columns.needs(plan).scratch);
+        let layers_at_once = (scratch / bytes_per_layer).clamp(1, rayon::current_num_threads() as u64);
+
+        for batch in layers.chunks(layers_at_once as usize) {
+            batch
+                .par_iter()
+                .try_for_each(|&layer| self.spill_layer(context, layer, scratch / layers_at_once))?;
+        }
+        Ok(())
+    }
+
+    fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<RidgeLayer<'a>> {
+        let plan = context.plan;
+        let is_promoted = self.is_promoted(context.surveyed(layer));
+        context.in_f64_if(is_promoted, |context| {
+            let folds = self.read_folds(context, layer)?;
+            let target_blocks = if is_predicted(plan, layer) {
+                Columns.read(context, layer)?
+            } else {
+                Vec::new()
+            };
+            Ok(RidgeLayer {
+                folds,
+                target_blocks,
+                features: plan.shape.features[layer],
+                f64_backend: is_promoted.then(|| host::f64_backend(context.budget.scratch)),
+            })
+        })
+    }
+
+    /// Only predicted layers are shuffled, so the results have no folds.
+    fn shuffled<'a>(
+        &self,
+        context: &'a Context<'a>,
+        layers: &[(&RidgeLayer<'a>, &Rows)],
+    ) -> Result<Vec<RidgeLayer<'a>>> {
+        let blocks_and_permutations: Vec<_> = layers
+            .iter()
+            .map(|&(layer, permutation)| (&layer.target_blocks, permutation))
+            .collect();
+        let shuffled_blocks = Columns.shuffled(context, &blocks_and_permutations)?;
+
+        let mut shuffled = Vec::with_capacity(layers.len());
+        for (target_blocks, (layer, _)) in shuffled_blocks.into_iter().zip(layers) {
+            shuffled.push(RidgeLayer {
+                folds: Arc::default(),
+                target_blocks,
+                features: layer.features,
+                f64_backend: None,
+            });
+        }
+        Ok(shuffled)
+    }
+}

@@ -1,0 +1,79 @@
+//! The sizes of a plan's folds, and the space in which a predictor is therefore decomposed.
+
+use super::decompose::Decompose;
+use super::leave_group_out::largest_order;
+use super::space::{FeatureSpace, SampleSpace};
+use crate::plan::Plan;
+
+pub struct FoldSizes {
+    pub count: usize,
+    /// About how many rows a fold trains on. With groups or blocks, the most that any fold trains on.
+    pub training_rows: usize,
+    /// The most rows that the choice of a penalty leaves out at once, or 0 if it leaves out single rows.
+    pub largest_group: usize,
+}
+
+impl FoldSizes {
+    pub fn of(plan: &Plan) -> Self {
+        let dependence = plan.dependence();
+        let splits = if dependence.is_independent() {
+            Vec::new()
+        } else {
+            dependence.splits().unwrap_or_default()
+        };
+        let most_training_rows = splits.iter().map(|split| split.train.len()).max();
+        let group_sizes = splits.iter().flat_map(|split| &split.group_sizes);
+        Self {
+            count: dependence.fold_count(),
+            training_rows: most_training_rows.unwrap_or_else(|| dependence.training_rows()),
+            largest_group: group_sizes.copied().max().unwrap_or(0),
+        }
+    }
+
+    pub fn has_groups(&self) -> bool {
+        self.largest_group > 0
+    }
+
+    /// Sample space, if the predictor has at least 4/5 as many columns as a fold has training rows.
+    pub fn space(&self, features: usize) -> &'static dyn Decompose {
+        if 5 * features >= 4 * self.training_rows {
+            &SampleSpace
+        } else {
+            &FeatureSpace
+        }
+    }
+
+    /// About how many columns B has.
+    pub fn usual_rank(&self, features: usize) -> usize {
+        features.min(self.training_rows)
+    }
+
+    /// A bound on B's columns. In sample space there are t − 1, which is up to 5/4 of the predictor's.
+    pub fn most_rank(&self, features: usize) -> usize {
+        self.usual_rank(features) * 5 / 4
+    }
+
+    /// The most rows of one of the predictor's corrections, or 0 if it has none.
+    pub fn correction_order(&self, features: usize) -> usize {
+        largest_order(self.space(features), self.largest_group, features)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sample_space_starts_at_four_fifths_of_the_training_rows() {
+        let sizes = FoldSizes {
+            count: 5,
+            training_rows: 1000,
+            largest_group: 900,
+        };
+        assert_eq!(sizes.space(799).rank(1000, 799), 799);
+        assert_eq!(sizes.space(800).rank(1000, 800), 999);
+        assert_eq!(sizes.most_rank(800), 1000);
+        assert_eq!(sizes.correction_order(799), 800);
+        assert_eq!(sizes.correction_order(800), 900);
+    }
+}

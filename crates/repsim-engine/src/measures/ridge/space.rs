@@ -1,0 +1,169 @@
+//! The formulas that differ between the two ways to decompose a fold: through XXᵀ, or through XᵀX.
+
+use ndarray::{Array1, Array2, Zip};
+
+use super::spectrum::Spectrum;
+
+/// How residuals and leverages follow from a fold's basis B.
+pub trait Space: Sync {
+    /// r, the number of B's columns.
+    fn rank(&self, training_rows: usize, features: usize) -> usize;
+
+    /// p × r: the gains w for which [`Self::finish_residuals`] takes B(w ⊙ c).
+    fn training_gains(&self, spectrum: &Spectrum) -> Array2<f64>;
+
+    /// Turns `values`, which times `scale` are B(w ⊙ c) on the training rows, into the residuals of `y`, up to their sign.
+    fn finish_residuals(&self, values: &mut [f64], scale: f64, y: &Array1<f64>);
+
+    /// p × r: the weights v for which Σe² = v · c² + [`Self::training_error_offset`].
+    fn training_error_weights(&self, spectrum: &Spectrum) -> Array2<f64>;
+
+    /// The part of Σe² that does not depend on the penalty.
+    fn training_error_offset(&self, y: &Array1<f64>) -> f64;
+
+    /// p × r: the weights u for which 1 − Hᵢᵢ = u · Bᵢ² + [`Self::leverage_offset`], where Bᵢ is a row of B.
+    fn leverage_weights(&self, spectrum: &Spectrum) -> Array2<f64>;
+
+    /// The part of 1 − Hᵢᵢ that depends on neither the row nor the penalty.
+    fn leverage_offset(&self, training_rows: usize) -> f64;
+
+    /// Turns a block on the diagonal of B diag(|u|) Bᵀ into the same block of I − H.
+    fn finish_identity_minus_hat(&self, block: &mut Array2<f64>, training_rows: usize);
+
+    /// The rank of H, if that is low enough for Woodbury's identity to be of use.
+    fn low_hat_rank(&self, rank: usize) -> Option<usize>;
+}
+
+/// For a layer that is about as wide as tall, or wider. B's training rows are K's eigenvectors, without the constant one.
+///
+/// So I − H = B diag(α/(λ + α)) Bᵀ. That gives the residuals directly, where y less the fitted values would cancel.
+pub struct SampleSpace;
+
+impl Space for SampleSpace {
+    fn rank(&self, training_rows: usize, _features: usize) -> usize {
+        training_rows - 1
+    }
+
+    fn training_gains(&self, spectrum: &Spectrum) -> Array2<f64> {
+        spectrum.table(|alpha, lambda| alpha / (lambda + alpha))
+    }
+
+    fn finish_residuals(&self, values: &mut [f64], scale: f64, _y: &Array1<f64>) {
+        for value in values {
+            *value *= scale;
+        }
+    }
+
+    fn training_error_weights(&self, spectrum: &Spectrum) -> Array2<f64> {
+        self.training_gains(spectrum).pow2()
+    }
+
+    fn training_error_offset(&self, _y: &Array1<f64>) -> f64 {
+        0.0
+    }
+
+    fn leverage_weights(&self, spectrum: &Spectrum) -> Array2<f64> {
+        self.training_gains(spectrum)
+    }
+
+    fn leverage_offset(&self, _training_rows: usize) -> f64 {
+        0.0
+    }
+
+    /// B diag(|u|) Bᵀ is I − H already.
+    fn finish_identity_minus_hat(&self, _block: &mut Array2<f64>, _training_rows: usize) {}
+
+    fn low_hat_rank(&self, _rank: usize) -> Option<usize> {
+        None
+    }
+}
+
+/// For a tall layer. B is XV(λ + α₀)^(−1/2), where V holds the eigenvectors of XᵀX.
+///
+/// So H = B diag(g) Bᵀ + 1/t, where 1/t is for the intercept. The residuals are y less the fitted values.
+pub struct FeatureSpace;
+
+impl Space for FeatureSpace {
+    fn rank(&self, _training_rows: usize, features: usize) -> usize {
+        features
+    }
+
+    fn training_gains(&self, spectrum: &Spectrum) -> Array2<f64> {
+        spectrum.gains()
+    }
+
+    fn finish_residuals(&self, values: &mut [f64], scale: f64, y: &Array1<f64>) {
+        Zip::from(values)
+            .and(y)
+            .for_each(|value, y| *value = scale * *value - y);
+    }
+
+    /// For the fitted values f, Σe² = ‖f‖² − 2f · y + ‖y‖². These weights give the first two terms.
+    fn training_error_weights(&self, spectrum: &Spectrum) -> Array2<f64> {
+        spectrum.table(|alpha, lambda| lambda / (lambda + alpha) - 2.0) * &spectrum.gains()
+    }
+
+    fn training_error_offset(&self, y: &Array1<f64>) -> f64 {
+        y.dot(y)
+    }
+
+    fn leverage_weights(&self, spectrum: &Spectrum) -> Array2<f64> {
+        -spectrum.gains()
+    }
+
+    fn leverage_offset(&self, training_rows: usize) -> f64 {
+        1.0 - 1.0 / training_rows as f64
+    }
+
+    fn finish_identity_minus_hat(&self, block: &mut Array2<f64>, training_rows: usize) {
+        block.mapv_inplace(|entry| -entry - 1.0 / training_rows as f64);
+        block.diag_mut().mapv_inplace(|entry| 1.0 + entry);
+    }
+
+    /// The intercept adds one to B's columns.
+    fn low_hat_rank(&self, rank: usize) -> Option<usize> {
+        Some(rank + 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::array;
+
+    use super::*;
+
+    /// X = y = (1, −1)ᵀ, so K has the eigenvalue 2 and the unit 1. Under α = 6, the slope is 1/4, the residuals are
+    /// ±3/4, and each leverage is 1/8 + 1/2.
+    fn check_two_samples(space: &dyn Space, basis: Array1<f64>) {
+        let spectrum = Spectrum {
+            eigenvalues: vec![2.0],
+            penalties: vec![2.0, 6.0],
+        };
+        let under_six = |table: Array2<f64>| table[(1, 0)];
+        let assert_close =
+            |actual: f64, expected: f64| assert!((actual - expected).abs() < 1e-14, "{actual}");
+        let y = array![1.0, -1.0];
+        let c = basis.dot(&y);
+
+        let mut residuals = (&basis * under_six(space.training_gains(&spectrum)) * c).to_vec();
+        space.finish_residuals(&mut residuals, 1.0, &y);
+        assert_close(residuals[0].abs(), 0.75);
+
+        let error =
+            under_six(space.training_error_weights(&spectrum)) * c * c + space.training_error_offset(&y);
+        assert_close(error, 1.125);
+
+        let weighted_square = under_six(space.leverage_weights(&spectrum)) * basis[0] * basis[0];
+        assert_close(weighted_square + space.leverage_offset(2), 0.375);
+
+        let mut block = array![[weighted_square.abs()]];
+        space.finish_identity_minus_hat(&mut block, 2);
+        assert_close(block[(0, 0)], 0.375);
+    }
+
+    #[test]
+    fn both_spaces_give_the_residuals_and_leverages_of_a_known_fit() {
+        check_two_samples(&SampleSpace, array![1.0, -1.0] / 2f64.sqrt());
+        check_two_samples(&FeatureSpace, array![0.5, -0.5]);
+    }
+}

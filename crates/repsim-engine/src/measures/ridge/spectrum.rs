@@ -1,0 +1,94 @@
+//! A fold's eigenvalues and penalties, and the tables that depend on those alone.
+
+use ndarray::{Array1, Array2};
+
+use super::penalties;
+
+/// Both lists are rising, and in units of tr(K)/t.
+pub struct Spectrum {
+    /// λ: r values.
+    pub eigenvalues: Vec<f64>,
+    /// α: p values.
+    pub penalties: Vec<f64>,
+}
+
+impl Spectrum {
+    /// From eigenvalues that are in those units already.
+    pub fn new(eigenvalues: Vec<f64>) -> Self {
+        Self {
+            penalties: penalties::grid(&eigenvalues),
+            eigenvalues,
+        }
+    }
+
+    /// From eigenvalues as a solver gives them, which rounding can make negative.
+    pub fn in_units(raw_eigenvalues: &[f64], unit: f64) -> Self {
+        Self::new(
+            raw_eigenvalues
+                .iter()
+                .map(|value| value.max(0.0) / unit)
+                .collect(),
+        )
+    }
+
+    /// α₀.
+    pub fn least_penalty(&self) -> f64 {
+        self.penalties[0]
+    }
+
+    /// λ + α₀.
+    pub fn least_penalised(&self) -> Array1<f64> {
+        let least_penalty = self.least_penalty();
+        self.eigenvalues
+            .iter()
+            .map(|lambda| lambda + least_penalty)
+            .collect()
+    }
+
+    /// p × r: `entry(α, λ)` for each penalty and eigenvalue.
+    pub fn table(&self, entry: impl Fn(f64, f64) -> f64) -> Array2<f64> {
+        let shape = (self.penalties.len(), self.eigenvalues.len());
+        Array2::from_shape_fn(shape, |(row, column)| {
+            entry(self.penalties[row], self.eigenvalues[column])
+        })
+    }
+
+    /// p × r: the gains g, for which the predictions are B(g ⊙ c).
+    pub fn gains(&self) -> Array2<f64> {
+        let least_penalty = self.least_penalty();
+        self.table(|alpha, lambda| (lambda + least_penalty) / (lambda + alpha))
+    }
+}
+
+/// The unit tr(K)/t. If rounding leaves nothing of the trace, the unit is infinite, so every prediction is 0.
+pub fn penalty_unit(trace: f64, training_rows: usize) -> f64 {
+    if trace > 0.0 {
+        trace / training_rows as f64
+    } else {
+        f64::INFINITY
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::array;
+
+    use super::*;
+
+    #[test]
+    fn gains_are_one_under_the_least_penalty_and_then_fall() {
+        let spectrum = Spectrum {
+            eigenvalues: vec![1.0, 5.0],
+            penalties: vec![1.0, 3.0],
+        };
+        assert_eq!(spectrum.gains(), array![[1.0, 1.0], [0.5, 0.75]]);
+    }
+
+    #[test]
+    fn eigenvalues_are_in_units_of_the_mean_squared_row_length() {
+        let raw_eigenvalues = [-1e-17, 2.0, 6.0];
+        let in_units = |trace| Spectrum::in_units(&raw_eigenvalues, penalty_unit(trace, 4)).eigenvalues;
+        assert_eq!(in_units(8.0), [0.0, 1.0, 3.0]);
+        assert_eq!(in_units(0.0), [0.0; 3]);
+    }
+}

@@ -1,0 +1,136 @@
+//! Reads a predictor's folds back from its spill files. The large arrays stay on disk, as layers.
+
+use std::path::Path;
+
+use ndarray::Array2;
+use repsim_core::{Dtype, Layer, Result, Source};
+use repsim_io::Tensor;
+use repsim_io::store::Spill;
+
+use super::files::FoldFiles;
+use crate::measures::ridge::fold::{Basis, Fold, LeftOut};
+use crate::measures::ridge::leave_group_out::{Corrections, Segment};
+use crate::measures::ridge::scaled::ScaledMatrix;
+use crate::measures::ridge::space::Space;
+use crate::measures::ridge::spectrum::Spectrum;
+use crate::prepare::Context;
+use crate::request::Split;
+
+/// If B has no larger magnitude on the test rows, it holds only rounding error there.
+const LEAST_TEST_PEAK: f64 = 1e-10;
+
+/// The folds of a predictor with so many `features`, which was decomposed in `space`.
+pub fn read_folds(
+    context: &Context,
+    files: &FoldFiles,
+    space: &'static dyn Space,
+    features: usize,
+) -> Result<Vec<Fold<'static>>> {
+    files.check()?;
+    let mut reader = FoldReader {
+        context,
+        space,
+        features,
+        folds: Cursor::new(&files.folds),
+        corrections: files.corrections.as_ref().map(Cursor::new),
+    };
+    let splits = context.plan.dependence().splits()?;
+    splits.into_iter().map(|split| reader.next_fold(split)).collect()
+}
+
+struct FoldReader<'r, 'c> {
+    context: &'r Context<'c>,
+    space: &'static dyn Space,
+    features: usize,
+    folds: Cursor<'r>,
+    corrections: Option<Cursor<'r>>,
+}
+
+impl FoldReader<'_, '_> {
+    fn next_fold(&mut self, split: Split) -> Result<Fold<'static>> {
+        let rank = self.space.rank(split.train.len(), self.features);
+        let train_basis = self.folds.next_layer(self.context, [split.train.len(), rank]);
+        let test_basis = self.folds.next_layer(self.context, [split.test.len(), rank]);
+        let test_peak = self.folds.next_numbers(1)?[0];
+        let spectrum = Spectrum::new(self.folds.next_numbers(rank)?);
+        let left_out = self.next_left_out(&split, &train_basis, spectrum.penalties.len())?;
+
+        Ok(Fold {
+            split,
+            space: self.space,
+            spectrum,
+            basis: Basis {
+                // No column is longer than 1 on the training rows, so no entry is larger.
+                train: ScaledMatrix::new(train_basis, 1.0),
+                test: ScaledMatrix::new(test_basis, test_peak),
+            },
+            predicts_a_constant: test_peak < LEAST_TEST_PEAK,
+            left_out,
+        })
+    }
+
+    fn next_left_out(
+        &mut self,
+        split: &Split,
+        train_basis: &Layer<'static>,
+        penalties: usize,
+    ) -> Result<LeftOut<'static>> {
+        if let Some(file) = &mut self.corrections
+            && !split.group_sizes.is_empty()
+        {
+            let segments = Segment::of_groups(self.space, &split.group_sizes, train_basis.features());
+            let peaks = self.folds.next_numbers(segments.len() * penalties)?;
+            let mut corrections = Vec::with_capacity(segments.len());
+            for (segment, segment_peaks) in segments.into_iter().zip(peaks.chunks(penalties)) {
+                let next_matrix = |shape| file.next_layer(self.context, shape);
+                corrections.push(Corrections::read(
+                    segment,
+                    segment_peaks,
+                    train_basis,
+                    next_matrix,
+                ));
+            }
+            return Ok(LeftOut::Groups(corrections));
+        }
+
+        // The file has t × p, and the solver takes p × t.
+        let training_rows = split.train.len();
+        let stored = self.folds.next_numbers(training_rows * penalties)?;
+        let entry = |(penalty, row)| stored[row * penalties + penalty];
+        Ok(LeftOut::Rows {
+            one_minus_leverage: Array2::from_shape_fn((penalties, training_rows), entry),
+        })
+    }
+}
+
+/// A position in a spill file, from which its arrays are taken one after another.
+struct Cursor<'p> {
+    path: &'p Path,
+    offset: u64,
+}
+
+impl<'p> Cursor<'p> {
+    fn new(file: &'p Spill) -> Self {
+        Self {
+            path: &file.path,
+            offset: 0,
+        }
+    }
+
+    fn next_tensor(&mut self, dtype: Dtype, [rows, columns]: [usize; 2]) -> Tensor {
+        let start = self.offset;
+        self.offset += (rows * columns * dtype.bytes()) as u64;
+        Tensor::new(self.path, start, dtype, vec![rows, columns])
+    }
+
+    /// Reads so many values of the type f64.
+    fn next_numbers(&mut self, count: usize) -> Result<Vec<f64>> {
+        self.next_tensor(Dtype::F64, [1, count]).read_f64(0..1)
+    }
+
+    /// A matrix in the wide type, which is not read yet.
+    fn next_layer<'a>(&mut self, context: &Context, shape: [usize; 2]) -> Layer<'a> {
+        let tensor = self.next_tensor(context.plan.request.precision.wide(), shape);
+        context.control.stoppable(&Layer::new(tensor))
+    }
+}
