@@ -13,7 +13,7 @@ const BLOCK_BYTES: usize = 256 << 10;
 
 /// The hash of a layer's values, while it grows. It is a sum over the rows, so they may come in any order.
 #[derive(Default)]
-pub struct Contents {
+pub struct ContentHash {
     partial: Mutex<PartialHash>,
     /// How many rows are not in the sum yet. Once that is 0, reads need not take the lock.
     unhashed_rows: AtomicUsize,
@@ -26,7 +26,7 @@ struct PartialHash {
     sum: u64,
 }
 
-impl Contents {
+impl ContentHash {
     /// Wraps a layer so that its reads add to a hash. A layer on a GPU is never read, and so gets no hash.
     pub fn watch<'a>(layer: &Layer<'a>) -> (Layer<'a>, Arc<Self>) {
         let contents = Self::unread(layer);
@@ -99,10 +99,10 @@ impl Contents {
     }
 }
 
-/// A layer whose reads add to its [`Contents`].
+/// A layer whose reads add to its [`ContentHash`].
 struct Watched<'a> {
     layer: Layer<'a>,
-    contents: Arc<Contents>,
+    contents: Arc<ContentHash>,
 }
 
 impl Source for Watched<'_> {

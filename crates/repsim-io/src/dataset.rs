@@ -10,7 +10,7 @@ use repsim_core::{Control, Design, Error, Layer, Result, Warning, as_flag};
 
 use crate::entry::{Entry, LayerName};
 use crate::files::{self, Files};
-use crate::infer::{self, Found, NamedNode, Reading, Side, SubjectDoubts};
+use crate::infer::{self, LayerPart, NamedNode, ReadContext, Side, SubjectDoubts};
 use crate::labels::Labels;
 use crate::load::{self, Loaded};
 use crate::manifest::{ArrayManifest, Manifest};
@@ -60,7 +60,7 @@ pub enum InMemory<'a> {
 }
 
 /// Fails if a whole file is on both sides, and only one side holds RDMs.
-fn check_shared_files(zoo: &Files, against: &Files, reading: &Reading) -> Result<()> {
+fn check_shared_files(zoo: &Files, against: &Files, reading: &ReadContext) -> Result<()> {
     if reading.has_rdms(Side::Zoo) == reading.has_rdms(Side::Against) {
         return Ok(());
     }
@@ -78,7 +78,7 @@ fn check_shared_files(zoo: &Files, against: &Files, reading: &Reading) -> Result
 }
 
 /// The parts of both sides' layers, as their files store them.
-fn parts_in_files(inputs: &Inputs, reading: &mut Reading) -> Result<Vec<Found<'static>>> {
+fn parts_in_files(inputs: &Inputs, reading: &mut ReadContext) -> Result<Vec<LayerPart<'static>>> {
     let zoo = files::find(&inputs.zoo, reading)?;
     let against = files::find(&inputs.against, reading)?;
     check_shared_files(&zoo, &against, reading)?;
@@ -93,8 +93,8 @@ fn side_in_files(
     side: Side,
     files: Files,
     paths: &[PathBuf],
-    reading: &mut Reading,
-) -> Result<Vec<Found<'static>>> {
+    reading: &mut ReadContext,
+) -> Result<Vec<LayerPart<'static>>> {
     let parts = infer::of_files(files::read(&files, side, reading)?, reading)?;
     match paths.first() {
         Some(path) if parts.is_empty() => Err(unreadable(path, reading)),
@@ -106,13 +106,13 @@ fn side_in_files(
 fn parts_in_memory<'a>(
     inputs: Vec<InMemory<'a>>,
     side: Side,
-    reading: &mut Reading,
-) -> Result<Vec<Found<'a>>> {
+    reading: &mut ReadContext,
+) -> Result<Vec<LayerPart<'a>>> {
     let mut arrays = Vec::new();
     for input in inputs {
         match input {
             InMemory::Named(named) => arrays.push(named),
-            InMemory::Tree(tree) => arrays.extend(infer::arrays_in(tree, side, reading)),
+            InMemory::Tree(tree) => arrays.extend(infer::models_in_tree(tree, side, reading)),
         }
     }
     let parts = infer::of_arrays(arrays, side, reading)?;
@@ -123,7 +123,7 @@ fn parts_in_memory<'a>(
 }
 
 /// The error for a path that gave no layer. It quotes the first error that was passed over, or else the first notice.
-fn unreadable(path: &Path, reading: &Reading) -> Error {
+fn unreadable(path: &Path, reading: &ReadContext) -> Error {
     let reason = if let Some(error) = &reading.first_fault {
         format!(" ({})", error.marked())
     } else if let Some(notice) = reading.notices.in_full().next() {
@@ -149,12 +149,12 @@ fn with_absolute_paths(inputs: &Inputs) -> Result<Inputs> {
 }
 
 /// Fails if similarities are announced for a side without RDMs.
-fn check_similarity(parts: &[Found], options: &ReadOptions) -> Result<()> {
+fn check_similarity(parts: &[LayerPart], options: &ReadOptions) -> Result<()> {
     let has_rdms = |side: Side| parts.iter().any(|part| part.side == side && part.is_rdm());
     let is_sound = match options.similarity_side {
         Some(RdmSide::Zoo) => has_rdms(Side::Zoo),
         Some(RdmSide::Against) => has_rdms(Side::Against),
-        _ => !options.has_similarities() || parts.iter().any(Found::is_rdm),
+        _ => !options.has_similarities() || parts.iter().any(LayerPart::is_rdm),
     };
     if is_sound {
         Ok(())
@@ -170,15 +170,15 @@ fn check_similarity(parts: &[Found], options: &ReadOptions) -> Result<()> {
 /// An `earlier` reading saves two reads. Its layers are not verified again, and those that had all their columns are
 /// not searched for missing ones.
 fn load_all<'a>(
-    layers: Vec<Vec<Found<'a>>>,
+    layers: Vec<Vec<LayerPart<'a>>>,
     subset: Option<&Arc<[usize]>>,
     options: &ReadOptions,
     earlier: &Manifest,
 ) -> Result<Vec<Result<Loaded<'a>>>> {
     let earlier_names =
         HashSet::<_>::from_iter(earlier.arrays.iter().map(|array| (&array.model, &array.name)));
-    let load = |(index, parts): (usize, Vec<Found<'a>>)| {
-        let Found { model, name, .. } = &parts[0];
+    let load = |(index, parts): (usize, Vec<LayerPart<'a>>)| {
+        let LayerPart { model, name, .. } = &parts[0];
         let had_all_columns = earlier
             .arrays
             .get(index)
@@ -219,7 +219,7 @@ impl<'a> Dataset<'a> {
     /// As [`Dataset::open`], for inputs that were read before. The layers that had all their columns then are not
     /// searched for missing ones again.
     pub fn reopen(inputs: &Inputs, earlier: &Manifest) -> Result<Self> {
-        let mut reading = Reading::new(&inputs.read, !inputs.against.is_empty(), files::open_labels)?;
+        let mut reading = ReadContext::new(&inputs.read, !inputs.against.is_empty(), files::open_labels)?;
         let parts = parts_in_files(inputs, &mut reading)?;
         Self::of_parts(parts, &[], reading, inputs, earlier)
     }
@@ -231,7 +231,7 @@ impl<'a> Dataset<'a> {
             against: Vec::from_iter(y.map(Into::into)),
             read: read.clone(),
         };
-        let mut reading = Reading::new(read, y.is_some(), files::open_labels)?;
+        let mut reading = ReadContext::new(read, y.is_some(), files::open_labels)?;
         let parts = parts_in_files(&inputs, &mut reading)?;
         let pair = Vec::from_iter([x].into_iter().chain(y));
         Self::of_parts(parts, &pair, reading, &inputs, &Manifest::default())
@@ -239,7 +239,7 @@ impl<'a> Dataset<'a> {
 
     /// Arrays, in the order that they are given.
     pub fn of_arrays(zoo: Vec<InMemory<'a>>, against: Vec<InMemory<'a>>, read: &ReadOptions) -> Result<Self> {
-        let mut reading = Reading::new(read, !against.is_empty(), files::open_labels)?;
+        let mut reading = ReadContext::new(read, !against.is_empty(), files::open_labels)?;
         let mut parts = parts_in_memory(zoo, Side::Zoo, &mut reading)?;
         if !against.is_empty() {
             parts.extend(parts_in_memory(against, Side::Against, &mut reading)?);
@@ -280,9 +280,9 @@ impl<'a> Dataset<'a> {
 
     /// Infers what the parts mean, and loads their layers. `pair` is empty, or has the paths of [`Dataset::of_specs`].
     fn of_parts(
-        parts: Vec<Found<'a>>,
+        parts: Vec<LayerPart<'a>>,
         pair: &[&Path],
-        mut reading: Reading,
+        mut reading: ReadContext,
         inputs: &Inputs,
         earlier: &Manifest,
     ) -> Result<Self> {
@@ -293,7 +293,7 @@ impl<'a> Dataset<'a> {
 
         let mut layers = Vec::new();
         for outcome in load_all(inferred.layers, inferred.subset.as_ref(), options, earlier)? {
-            layers.extend(reading.excuse(outcome)?);
+            layers.extend(reading.skip_if_bad(outcome)?);
         }
 
         // Skipping bad layers may have emptied a side.

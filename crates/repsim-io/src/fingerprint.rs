@@ -9,7 +9,7 @@ use repsim_core::{Error, Layer, Result};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::store::afresh;
+use crate::store::retry_if_stale;
 
 /// The blocks of a file that its fingerprint samples.
 const BLOCKS: u64 = 16;
@@ -21,17 +21,17 @@ const TIME_RESOLUTIONS_NS: [u64; 7] = [1, 100, 1_000, 1_000_000, 10_000_000, 1_0
 
 /// A file's size and time.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct SizeAndTime {
     /// Its size.
     pub bytes: u64,
     /// When it was last written, in nanoseconds since 1970.
     pub modified_ns: u64,
 }
 
-impl Stamp {
+impl SizeAndTime {
     /// Reads a file's stamp.
     pub fn of(path: &Path) -> io::Result<Self> {
-        let metadata = afresh(|| path.metadata())?;
+        let metadata = retry_if_stale(|| path.metadata())?;
         let modified = metadata
             .modified()?
             .duration_since(UNIX_EPOCH)
@@ -59,7 +59,7 @@ pub struct Fingerprint {
     pub path: PathBuf,
     /// Its size and time.
     #[serde(flatten)]
-    pub stamp: Stamp,
+    pub stamp: SizeAndTime,
     /// XXH3 of 16 evenly spaced blocks of 4 KiB, the first and the last among them.
     pub sample_hash: String,
     /// XXH3 of the whole file, if that was taken.
@@ -70,11 +70,11 @@ pub struct Fingerprint {
 impl Fingerprint {
     /// Takes the fingerprint of a file, without its whole hash.
     pub fn of(path: &Path) -> Result<Self> {
-        afresh(|| Self::try_of(path)).map_err(|cause| Error::bad_file(path, cause))
+        retry_if_stale(|| Self::try_of(path)).map_err(|cause| Error::bad_file(path, cause))
     }
 
     fn try_of(path: &Path) -> io::Result<Self> {
-        let stamp = Stamp::of(path)?;
+        let stamp = SizeAndTime::of(path)?;
         let mut file = File::open(path)?;
         let mut block = vec![0; stamp.bytes.min(BLOCK_BYTES) as usize];
         let last_offset = stamp.bytes - block.len() as u64;
@@ -95,7 +95,7 @@ impl Fingerprint {
 
     /// Whether the file's size and time are still the same.
     pub fn is_untouched(&self) -> bool {
-        Stamp::of(&self.path).is_ok_and(|stamp| stamp.matches(self.stamp))
+        SizeAndTime::of(&self.path).is_ok_and(|stamp| stamp.matches(self.stamp))
     }
 
     /// Whether two files have the same size and the same sampled blocks.
@@ -128,7 +128,7 @@ pub fn hash_of_file(path: &Path) -> Result<String> {
         io::copy(&mut reader, &mut hash)?;
         Ok(hex_digest(&hash))
     };
-    afresh(read).map_err(|cause| Error::bad_file(path, cause))
+    retry_if_stale(read).map_err(|cause| Error::bad_file(path, cause))
 }
 
 /// XXH3 of all of a layer's values.

@@ -9,7 +9,7 @@ use repsim_core::{Error, Result, counted, numbered};
 use serde::{Deserialize, Serialize};
 
 use crate::files::open_labels;
-use crate::infer::words::marks_a_split;
+use crate::infer::name_hints::marks_a_split;
 use crate::labels::is_missing;
 
 /// More folds than this must hold [`SMALL_FOLD`] samples on average, or the labels are likely those of stimuli.

@@ -140,7 +140,7 @@ impl Ids {
     }
 
     /// The index of each of these ids among `others`. `None` if one is not there, or if some of these repeat.
-    pub fn places_in(&self, others: &Self) -> Option<Vec<usize>> {
+    pub fn indices_in(&self, others: &Self) -> Option<Vec<usize>> {
         if self.kind == LabelKind::Repeating {
             return None;
         }

@@ -30,10 +30,10 @@ mod unwind;
 
 pub use array::{Array, Tensor};
 pub use budget::{PROCESS_BYTES, ReadBudget, is_refusal};
-pub use contents::Contents;
+pub use contents::ContentHash;
 pub use dataset::{Dataset, InMemory};
 pub use entry::{Entry, LayerName};
-pub use fingerprint::{Fingerprint, Stamp, hash_of, hash_of_file};
+pub use fingerprint::{Fingerprint, SizeAndTime, hash_of, hash_of_file};
 pub use folds::Folds;
 pub use formats::{npy, split_spec};
 pub use infer::{NamedNode, folder_of};

@@ -24,7 +24,7 @@ pub fn listed(names: impl IntoIterator<Item: Display>) -> String {
 }
 
 /// A path as a message gives it: from the working folder, if it lies within that.
-pub fn shown(path: &Path) -> String {
+pub fn display_path(path: &Path) -> String {
     if let Ok(working_folder) = std::env::current_dir()
         // Every path lies within the root, and is clearer with its leading slash.
         && working_folder.parent().is_some()
@@ -110,7 +110,7 @@ impl Notices {
     }
 
     /// Warns that something which could be data was left out.
-    pub(crate) fn lose(&mut self, subject: impl Display, text: impl Display) {
+    pub(crate) fn warn_skipped(&mut self, subject: impl Display, text: impl Display) {
         self.add(Level::Warning(WarningKind::Skipped), subject, text);
     }
 

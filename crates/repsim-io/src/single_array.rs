@@ -9,7 +9,7 @@ use crate::budget::ReadBudget;
 use crate::formats;
 use crate::node::Leaf;
 use crate::notices::{Notices, listed};
-use crate::table::Purpose;
+use crate::table::TablePurpose;
 
 /// Opens `FILE:TENSOR`, or a `FILE` with one array, whatever its shape.
 pub fn open_one(spec: &Path) -> Result<Tensor> {
@@ -19,9 +19,9 @@ pub fn open_one(spec: &Path) -> Result<Tensor> {
 /// As [`open_one`], within a memory budget.
 pub fn open_one_within(spec: &Path, budget: ReadBudget) -> Result<Tensor> {
     let (path, wanted) = formats::split_spec(spec);
-    let purpose = Purpose {
+    let purpose = TablePurpose {
         ids: Some("none"),
-        ..Purpose::default()
+        ..TablePurpose::default()
     };
     let mut leaves = formats::open(path, purpose, budget, &mut Notices::default())?.leaves("");
     let names = listed(leaves.iter().map(|leaf| &leaf.name));
@@ -37,9 +37,9 @@ pub fn open_one_within(spec: &Path, budget: ReadBudget) -> Result<Tensor> {
     }
 
     if let [leaf] = &leaves[..]
-        && let Some(unfit) = leaf.node.unfit()
+        && let Some(skipped) = leaf.node.skipped()
     {
-        return Err(Error::bad_file(spec, &unfit.cause));
+        return Err(Error::bad_file(spec, &skipped.cause));
     }
     let cause = match wanted {
         Some(name) => format!("it has no tensor '{name}'; pick one as FILE:TENSOR, from {names}"),

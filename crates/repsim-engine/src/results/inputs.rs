@@ -9,7 +9,7 @@ use std::path::Path;
 
 use rayon::prelude::*;
 use repsim_core::{Error, Result};
-use repsim_io::{Contents, Dataset, Fingerprint, hash_of_file};
+use repsim_io::{ContentHash, Dataset, Fingerprint, hash_of_file};
 
 use super::frozen::FrozenPlan;
 use super::upgrade;
@@ -17,7 +17,7 @@ use super::upgrade;
 /// A plan reads inputs of up to this total size for their whole hashes. Larger ones wait for the prepare stage.
 const MOST_HASHED_BYTES: u64 = 4 << 30;
 
-/// The [hash](Contents) of the values of each layer that has been read, by the layer's index.
+/// The [hash](ContentHash) of the values of each layer that has been read, by the layer's index.
 pub type Hashes = BTreeMap<usize, u64>;
 
 /// What has become of a run's inputs since the plan.
@@ -226,7 +226,7 @@ fn passes_as_unchanged(old: &Fingerprint, new: &Fingerprint, has_layer_hashes: b
 
 /// Reads some of a zoo's layers, and names the input of the first one that lacks its expected hash.
 pub(super) fn first_changed(zoo: &Dataset, expected: Vec<ExpectedHash>) -> Result<Option<String>> {
-    let name_if_changed = |ExpectedHash { layer, hash }| match Contents::of(&zoo.entries[layer].layer) {
+    let name_if_changed = |ExpectedHash { layer, hash }| match ContentHash::of(&zoo.entries[layer].layer) {
         Ok(actual) if actual == Some(hash) => None,
         Ok(_) => Some(Ok(input_name(zoo, layer))),
         Err(error) => Some(Err(error)),

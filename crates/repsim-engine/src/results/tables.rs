@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ndarray::{Array2, Array3, s};
 use repsim_core::{Error, Measure, Result, Source};
 use repsim_io::store::read_if_there;
-use repsim_io::{Stamp, Tensor, hash_of_file};
+use repsim_io::{SizeAndTime, Tensor, hash_of_file};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::parts::{self, Layout};
@@ -66,7 +66,7 @@ pub(crate) struct ArrayFile {
     tensor: Tensor,
     path: PathBuf,
     /// The file's size and time when it was checked.
-    stamp: Stamp,
+    stamp: SizeAndTime,
 }
 
 impl ArrayFile {
@@ -84,7 +84,7 @@ impl ArrayFile {
             return Err(Error::bad_file(&path, cause));
         }
 
-        let stamp = Stamp::of(&path).map_err(|cause| Error::bad_file(&path, cause))?;
+        let stamp = SizeAndTime::of(&path).map_err(|cause| Error::bad_file(&path, cause))?;
         if let Some(checksum) = record.checksums.get(&name)
             && hash_of_file(&path)? != *checksum
         {
@@ -100,7 +100,7 @@ impl ArrayFile {
         let shape = (rows.len(), width);
         let values = self.tensor.read_f64(rows);
         // The stamp is checked after the read, to catch a change during it. A change also explains a failed read best.
-        let is_unchanged = Stamp::of(&self.path).is_ok_and(|stamp| stamp.matches(self.stamp));
+        let is_unchanged = SizeAndTime::of(&self.path).is_ok_and(|stamp| stamp.matches(self.stamp));
         if !is_unchanged {
             return Err(Error::bad_file(
                 &self.path,

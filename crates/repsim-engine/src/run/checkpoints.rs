@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use repsim_core::{Error, Result, Warning, WarningKind};
-use repsim_io::store::{Store, afresh, read_if_there, staged, sync_folder, write_failure};
+use repsim_io::store::{Store, read_if_there, retry_if_stale, staged, sync_folder, write_failure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -106,7 +106,7 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
 
     /// The units of each part in the folder.
     fn listed(&self) -> Result<Vec<Range<usize>>> {
-        let Store::Lasting { folder, .. } = self.store else {
+        let Store::Resumable { folder, .. } = self.store else {
             return Ok(Vec::new());
         };
         let parse = |name: &str| {
@@ -117,7 +117,7 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
             let units = start.parse().ok()?..end.parse().ok()?;
             (!units.is_empty() && self.name(&units) == name).then_some(units)
         };
-        let names = afresh(|| folder.read_dir()?.collect::<io::Result<Vec<_>>>());
+        let names = retry_if_stale(|| folder.read_dir()?.collect::<io::Result<Vec<_>>>());
         let names = names.map_err(|cause| Error::failure(cause).about(folder.display()))?;
         Ok(names
             .iter()
@@ -225,7 +225,7 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
     pub fn save(&self, entry: &mut Entry<P>) -> Result<()> {
         if entry.saved_until < entry.units.end {
             self.write(&entry.units, &entry.payload)?;
-            if let Store::Lasting { folder, .. } = self.store {
+            if let Store::Resumable { folder, .. } = self.store {
                 // The new part holds all that this one did. If it stays, it is only passed over.
                 let _ = std::fs::remove_file(folder.join(self.name(&(entry.units.start..entry.saved_until))));
             }
@@ -282,7 +282,7 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
 
     /// Writes `payload` as the result of `units`.
     pub fn write(&self, units: &Range<usize>, payload: &P) -> Result<()> {
-        let Store::Lasting { folder, .. } = self.store else {
+        let Store::Resumable { folder, .. } = self.store else {
             return Ok(());
         };
         (self.before_save)()?;
@@ -358,7 +358,7 @@ mod tests {
     #[test]
     fn a_part_that_another_process_has_grown_meanwhile_is_made_again() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::Lasting {
+        let store = Store::Resumable {
             folder: folder.path().to_owned(),
             plan: 0,
         };

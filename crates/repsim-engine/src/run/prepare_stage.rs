@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use repsim_core::{Backend, Layer, Result, RowNorm};
 use repsim_devices::FLOPS_PER_VALUE_READ;
-use repsim_io::Contents;
+use repsim_io::ContentHash;
 use repsim_io::store::{Spill, Store};
 
 use crate::measures;
@@ -38,20 +38,25 @@ pub fn survey_batches(plan: &Plan, layers: Range<usize>) -> impl Iterator<Item =
 /// Surveys layers as a plan needs, and records the hashes of their values.
 pub struct Surveyor<'a> {
     layers: &'a [Layer<'a>],
-    contents: &'a [Arc<Contents>],
+    contents: &'a [Arc<ContentHash>],
     norms: Vec<RowNorm>,
     ordered_norms: Vec<RowNorm>,
     has_folder: bool,
 }
 
 impl<'a> Surveyor<'a> {
-    pub fn new(plan: &Plan, store: &Store, layers: &'a [Layer<'a>], contents: &'a [Arc<Contents>]) -> Self {
+    pub fn new(
+        plan: &Plan,
+        store: &Store,
+        layers: &'a [Layer<'a>],
+        contents: &'a [Arc<ContentHash>],
+    ) -> Self {
         Self {
             layers,
             contents,
             norms: plan.norms(),
             ordered_norms: plan.ordered_norms(),
-            has_folder: matches!(store, Store::Lasting { .. }),
+            has_folder: matches!(store, Store::Resumable { .. }),
         }
     }
 
@@ -67,7 +72,7 @@ impl<'a> Surveyor<'a> {
             let mut hash = self.contents[layer].hash();
             // A layer that lies on a GPU was surveyed without being read. A folder needs its hash all the same.
             if hash.is_none() && self.has_folder {
-                hash = Contents::of(&self.layers[layer])?;
+                hash = ContentHash::of(&self.layers[layer])?;
             }
             if let Some(hash) = hash {
                 surveys.contents.insert(layer, hash);

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use repsim_core::{Backend, Error, Layer, Result};
 use repsim_devices::{WorkerRequest, Workers};
 use repsim_io::store::Store;
-use repsim_io::{Contents, LayerName};
+use repsim_io::{ContentHash, LayerName};
 
 use super::checkpoints::{Checkpoints, Entry, Partials, Payload, Stage};
 use super::{prepare_stage, score_stage};
@@ -31,7 +31,7 @@ pub struct Runner<'a> {
     site: Site<'a>,
     layers: Vec<Layer<'a>>,
     /// Each layer's hash, which is taken as the layer is read.
-    contents: Vec<Arc<Contents>>,
+    contents: Vec<Arc<ContentHash>>,
     /// The memory of one worker.
     budget: MemoryBudget,
     pub workers: Workers,
@@ -96,7 +96,7 @@ impl<'a> Runner<'a> {
         };
         let (layers, contents) = layers
             .iter()
-            .map(|layer| Contents::watch(&control.stoppable(layer)))
+            .map(|layer| ContentHash::watch(&control.stoppable(layer)))
             .unzip();
         Ok(Self {
             site,

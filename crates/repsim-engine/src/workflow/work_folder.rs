@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use repsim_core::{Error, Result};
 use repsim_io::WORK_FOLDER;
-use repsim_io::store::{Store, is_ours, read_if_there, staged, sync_folder, write_failure};
+use repsim_io::store::{Store, is_work_file, read_if_there, staged, sync_folder, write_failure};
 use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -43,7 +43,7 @@ pub fn read_plan(path: &Path) -> Result<Option<StoredPlan>> {
         Some(moved_json) => parse(&moved_json, &moved_file)?,
         None => parse(&first_json, &plan_file)?,
     };
-    let store = Store::Lasting {
+    let store = Store::Resumable {
         folder,
         plan: xxh3_64_with_seed(&first_json, WORK_LAYOUT),
     };
@@ -119,7 +119,7 @@ pub fn clear_work(path: &Path) {
     let _ = fs::remove_file(folder.join(MOVED_FILE));
     for file in readable_entries(&folder) {
         let name = file.file_name().and_then(|name| name.to_str());
-        if name.is_some_and(|name| name == PLAN_FILE || is_ours(name)) {
+        if name.is_some_and(|name| name == PLAN_FILE || is_work_file(name)) {
             let _ = fs::remove_file(file);
         }
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use repsim_core::{Error, Result};
 
-use crate::store::afresh;
+use crate::store::retry_if_stale;
 
 struct OpenFile {
     path: Arc<PathBuf>,
@@ -23,7 +23,7 @@ thread_local! {
 
 /// Fills `out` with the file's bytes from `offset` on.
 pub fn read_at(path: &Arc<PathBuf>, offset: u64, out: &mut [u8]) -> Result<()> {
-    afresh(|| try_read_at(path, offset, out)).map_err(|cause| match cause.kind() {
+    retry_if_stale(|| try_read_at(path, offset, out)).map_err(|cause| match cause.kind() {
         io::ErrorKind::UnexpectedEof => Error::bad_file(path, "the file shrank while it was being read"),
         _ => Error::bad_file(path, cause),
     })

@@ -21,12 +21,12 @@ pub use copied::copied;
 use in_memory::MemoryArray;
 pub use packing::Packing;
 pub use storage::Storage;
-pub use stored::{Number, Stored};
+pub use stored::{Number, NumberFormat};
 pub use tensor::{Tensor, column_major, row_major};
 pub use verified::verified;
 
 /// The number of samples n with n(n − 1)/2 = `pairs`, if there is one.
-pub fn samples_of(pairs: usize) -> Option<usize> {
+pub fn samples_of_pairs(pairs: usize) -> Option<usize> {
     let n = (2 * pairs).isqrt() + 1;
     (pairs > 0 && n * (n - 1) / 2 == pairs).then_some(n)
 }
@@ -151,7 +151,7 @@ impl<'a> Array<'a> {
     /// Fails, with the reason, if the array cannot be read as samples × features.
     pub fn check_layer(&self) -> Result<(), String> {
         match self.shape() {
-            &[len] if len > 2 && samples_of(len).is_some() => Err(format!(
+            &[len] if len > 2 && samples_of_pairs(len).is_some() => Err(format!(
                 "its shape is [{len}], and a layer needs samples × features; a condensed RDM needs ⟦rdm⟧"
             )),
             shape @ ([] | [_]) => Err(format!(

@@ -82,7 +82,7 @@ impl Storage {
 
     /// Hands a decompressor's bytes to `put`, and fails unless there are `len` of them. `damaged` turns a cause into
     /// an error.
-    pub fn pour(
+    pub fn copy_exact(
         mut reader: impl Read,
         len: u64,
         put: &mut dyn FnMut(&[u8]) -> Result<()>,

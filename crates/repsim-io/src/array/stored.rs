@@ -4,7 +4,7 @@ use repsim_core::Dtype;
 
 /// The number format of values in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stored {
+pub struct NumberFormat {
     pub number: Number,
     pub big_endian: bool,
     /// Whether each value stands for its negative, as under PyTorch's negative bit.
@@ -26,7 +26,7 @@ pub enum Number {
     Unsigned(usize),
 }
 
-impl From<Number> for Stored {
+impl From<Number> for NumberFormat {
     fn from(number: Number) -> Self {
         Self {
             number,
@@ -74,7 +74,7 @@ fn sign_extended(bytes: [u8; 8], size: usize) -> i64 {
     (i64::from_le_bytes(bytes) << unused_bits) >> unused_bits
 }
 
-impl Stored {
+impl NumberFormat {
     pub fn new(number: Number, big_endian: bool) -> Self {
         Self {
             big_endian,
@@ -100,12 +100,12 @@ impl Stored {
         }
     }
 
-    /// Whether the stored bytes are already those of the [`Stored::dtype`].
+    /// Whether the stored bytes are already those of the [`NumberFormat::dtype`].
     pub fn is_plain(self) -> bool {
         matches!(self.number, Number::Float(_)) && !self.big_endian && !self.negated
     }
 
-    /// Converts one value to its [`Stored::dtype`].
+    /// Converts one value to its [`NumberFormat::dtype`].
     pub fn convert(self, stored: &[u8], out: &mut [u8]) {
         let mut bytes = [0; 8];
         bytes[..stored.len()].copy_from_slice(stored);

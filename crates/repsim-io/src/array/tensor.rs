@@ -9,7 +9,7 @@ use repsim_core::{Dtype, Result, Source};
 use super::checksum::Checksum;
 use super::packing::Packing;
 use super::storage::Storage;
-use super::stored::{Number, Stored};
+use super::stored::{Number, NumberFormat};
 use crate::limits;
 
 /// How much is converted at a time.
@@ -23,7 +23,7 @@ pub struct Tensor {
     storage: Storage,
     /// Where the first value lies in the storage, in bytes.
     offset: u64,
-    stored: Stored,
+    stored: NumberFormat,
     packing: Option<Arc<Packing>>,
     shape: Vec<usize>,
     /// The step along each axis, in values and not in bytes.
@@ -99,7 +99,7 @@ impl Tensor {
     pub(crate) fn strided(
         storage: Storage,
         bytes: Range<u64>,
-        stored: Stored,
+        stored: NumberFormat,
         shape: Vec<usize>,
         strides: Vec<usize>,
     ) -> Result<Self, String> {

@@ -9,13 +9,13 @@ use walkdir::WalkDir;
 
 use super::pattern::{Match, Pattern};
 use crate::formats;
-use crate::infer::{Given, Reading, folder_of};
+use crate::infer::{InputPath, ReadContext, folder_of};
 use crate::labels::Labels;
-use crate::notices::shown;
+use crate::notices::display_path;
 use crate::store::WORK_FOLDER;
 
 /// Each file to read, and how it came to be an input.
-pub type Files = BTreeMap<PathBuf, Given>;
+pub type Files = BTreeMap<PathBuf, InputPath>;
 
 /// One of the paths that the user gave.
 struct Argument<'a> {
@@ -36,7 +36,7 @@ pub(super) fn located(file: &Path) -> Result<PathBuf> {
 }
 
 /// The files that one side's paths stand for.
-pub fn find(paths: &[PathBuf], reading: &mut Reading) -> Result<Files> {
+pub fn find(paths: &[PathBuf], reading: &mut ReadContext) -> Result<Files> {
     let mut files = Files::new();
     for (index, spec) in paths.iter().enumerate() {
         add_argument(&mut files, index, spec, reading)?;
@@ -59,7 +59,7 @@ pub fn find(paths: &[PathBuf], reading: &mut Reading) -> Result<Files> {
 }
 
 /// Adds the files of one pattern, folder or file.
-fn add_argument(files: &mut Files, index: usize, spec: &Path, reading: &mut Reading) -> Result<()> {
+fn add_argument(files: &mut Files, index: usize, spec: &Path, reading: &mut ReadContext) -> Result<()> {
     let (path, tensor) = formats::split_spec(spec);
     if let Some(pattern) = Pattern::parse(path)? {
         let matches = pattern.matches();
@@ -92,21 +92,26 @@ fn add_argument(files: &mut Files, index: usize, spec: &Path, reading: &mut Read
 /// Adds a file, or the files of a folder.
 ///
 /// Several arguments may lead to one file. The first says how it is named, and it is read whole if any asks for that.
-fn add_match(files: &mut Files, matched: Match, argument: &Argument, reading: &mut Reading) -> Result<()> {
+fn add_match(
+    files: &mut Files,
+    matched: Match,
+    argument: &Argument,
+    reading: &mut ReadContext,
+) -> Result<()> {
     let path = matched.path;
     let is_named = matched.fields.is_empty();
-    let common = Given {
+    let common = InputPath {
         input: argument.index,
         root: argument.root.into(),
         fields: matched.fields,
-        ..Given::default()
+        ..InputPath::default()
     };
 
     if path.is_dir() {
         for file in walk(&path, reading)? {
             let relative = file.strip_prefix(&path).unwrap_or(&file);
             let model_path = matched.model_path.join(relative);
-            let given = files.entry(file).or_insert(Given {
+            let given = files.entry(file).or_insert(InputPath {
                 model_path,
                 ..common.clone()
             });
@@ -117,12 +122,12 @@ fn add_match(files: &mut Files, matched: Match, argument: &Argument, reading: &m
     if !is_named && !formats::may_hold_activations(&path) {
         reading
             .notices
-            .skip(shown(&path), "skipped: not an activation file");
+            .skip(display_path(&path), "skipped: not an activation file");
         return Ok(());
     }
 
     let is_whole_already = files.get(&path).is_some_and(|given| given.tensors.is_empty());
-    let given = files.entry(path).or_insert(Given {
+    let given = files.entry(path).or_insert(InputPath {
         model_path: matched.model_path,
         has_fields_in_name: matched.has_fields_in_name,
         ..common
@@ -136,8 +141,8 @@ fn add_match(files: &mut Files, matched: Match, argument: &Argument, reading: &m
 }
 
 /// The activation files in a folder and its subfolders. One note covers the other files.
-fn walk(folder: &Path, reading: &mut Reading) -> Result<Vec<PathBuf>> {
-    let fail = |cause: &dyn Display| Error::input(cause).about(shown(folder));
+fn walk(folder: &Path, reading: &mut ReadContext) -> Result<Vec<PathBuf>> {
+    let fail = |cause: &dyn Display| Error::input(cause).about(display_path(folder));
     let entries = WalkDir::new(folder)
         .follow_links(true)
         .sort_by_file_name()
@@ -147,7 +152,7 @@ fn walk(folder: &Path, reading: &mut Reading) -> Result<Vec<PathBuf>> {
     let mut activation_files = Vec::new();
     let mut other_names = Vec::new();
     for entry in entries {
-        let Some(entry) = reading.excuse(entry.map_err(|cause| fail(&cause)))? else {
+        let Some(entry) = reading.skip_if_bad(entry.map_err(|cause| fail(&cause)))? else {
             continue;
         };
         if entry.file_type().is_dir() {
@@ -166,7 +171,7 @@ fn walk(folder: &Path, reading: &mut Reading) -> Result<Vec<PathBuf>> {
             count => format!(" and {count} more"),
         };
         let note = format!("skipped {first}{more}: not an activation file");
-        reading.notices.skip(shown(folder), note);
+        reading.notices.skip(display_path(folder), note);
     }
     if activation_files.is_empty() {
         return Err(fail(&"the folder holds no activation files"));

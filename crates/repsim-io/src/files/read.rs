@@ -7,17 +7,17 @@ use repsim_core::Result;
 use super::find::{Files, located};
 use crate::budget::ReadBudget;
 use crate::formats;
-use crate::infer::{InputFile, LabelFile, Reading, Side, serves_folder};
-use crate::notices::{Notices, shown};
-use crate::table::Purpose;
+use crate::infer::{InputFile, LabelFile, ReadContext, Side, serves_folder};
+use crate::notices::{Notices, display_path};
+use crate::table::TablePurpose;
 
 /// Reads the headers of one side's files.
-pub fn read(files: &Files, side: Side, reading: &mut Reading) -> Result<Vec<InputFile>> {
+pub fn read(files: &Files, side: Side, reading: &mut ReadContext) -> Result<Vec<InputFile>> {
     let mut opened = Vec::new();
     for (path, given) in files {
         if !given.is_named && serves_folder(path, reading.options) {
             reading.notices.skip(
-                shown(path),
+                display_path(path),
                 "read as its folder's labels or mask, and not as a layer",
             );
             continue;
@@ -34,7 +34,7 @@ pub fn read(files: &Files, side: Side, reading: &mut Reading) -> Result<Vec<Inpu
         let mut file = InputFile::new(path, stem.into_owned(), given, side, reading);
         let purpose = reading.purpose(&file.origin, &file.stem);
         let node = formats::open(path, purpose, reading.options.budget, &mut reading.notices);
-        if let Some(node) = reading.excuse(node)? {
+        if let Some(node) = reading.skip_if_bad(node)? {
             file.node = node;
             opened.push(file);
         }
@@ -58,7 +58,7 @@ pub fn open_labels(spec: &Path) -> Result<LabelFile> {
     } else {
         formats::open(
             path,
-            Purpose::default(),
+            TablePurpose::default(),
             ReadBudget::default(),
             &mut Notices::default(),
         )?

@@ -172,7 +172,7 @@ impl CompressedMember {
             None => open_zip(&self.path).map_err(|cause| damaged(&cause))?,
         };
         let contents = zip.by_name(&self.name).map_err(|cause| damaged(&cause))?;
-        Storage::pour(contents, self.len, put, damaged)?;
+        Storage::copy_exact(contents, self.len, put, damaged)?;
 
         // Small members suggest a long directory, and reading that again for each of them would take quadratic time.
         *lock() = self.is_small.then_some(zip);

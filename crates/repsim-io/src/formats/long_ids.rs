@@ -3,10 +3,10 @@
 //! Such a list is skipped, unless it may hold the ids. Then it is an error, since skipping it would silently match rows
 //! by position.
 
-use crate::infer::words::{IdNameConfidence, name_confidence};
+use crate::infer::name_hints::{IdNameConfidence, name_confidence};
 use crate::limits;
 use crate::node::{Fault, Node};
-use crate::table::Purpose;
+use crate::table::TablePurpose;
 
 const TOO_LONG: &str = "it holds more text than ids may have";
 
@@ -26,7 +26,7 @@ pub fn refusal(name: &str) -> Fault {
 }
 
 /// Fails if `node`, or any entry within it, is a list that is too long and may hold the ids.
-pub fn check(name: &str, node: &Node, purpose: Purpose) -> Result<(), Fault> {
+pub fn check(name: &str, node: &Node, purpose: TablePurpose) -> Result<(), Fault> {
     if let Node::Dict(entries) = node {
         for (key, entry) in entries {
             check(key, entry, purpose)?;
@@ -34,7 +34,7 @@ pub fn check(name: &str, node: &Node, purpose: Purpose) -> Result<(), Fault> {
         return Ok(());
     }
 
-    let is_too_long = node.unfit().is_some_and(|unfit| unfit.cause == TOO_LONG);
+    let is_too_long = node.skipped().is_some_and(|skipped| skipped.cause == TOO_LONG);
     if is_too_long && may_be_ids(name, purpose) {
         Err(refusal(name))
     } else {
@@ -43,7 +43,7 @@ pub fn check(name: &str, node: &Node, purpose: Purpose) -> Result<(), Fault> {
 }
 
 /// Whether the user gave `name` as that of the ids or, if they gave none, whether it is a usual name for ids.
-fn may_be_ids(name: &str, purpose: Purpose) -> bool {
+fn may_be_ids(name: &str, purpose: TablePurpose) -> bool {
     let base_name = name.rsplit('/').next().unwrap_or(name);
     match purpose.ids {
         Some(requested) => requested == name || requested == base_name,

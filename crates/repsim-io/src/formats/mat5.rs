@@ -12,7 +12,7 @@ use flate2::read::ZlibDecoder;
 use repsim_core::{Dtype, Error, Source};
 
 use super::{matlab_values, sparse};
-use crate::array::{Number, Storage, Stored, Tensor, column_major};
+use crate::array::{Number, NumberFormat, Storage, Tensor, column_major};
 use crate::limits;
 use crate::node::{Fault, Node};
 
@@ -199,7 +199,7 @@ impl Reader {
         limits::check_unpacked("a variable", size, compressed.size())?;
 
         let damaged = |cause: &dyn Display| Error::bad_file(path, format!("{DAMAGED}: {cause}"));
-        self.storage = Storage::filled(size, |put| Storage::pour(decoder, size, put, damaged))?;
+        self.storage = Storage::filled(size, |put| Storage::copy_exact(decoder, size, put, damaged))?;
         Ok(Element {
             data_type,
             bytes: 0..size,
@@ -233,7 +233,7 @@ impl Reader {
     /// An element's numbers. Their format is the element's, which may be narrower than the class of their array.
     fn tensor(&self, element: Element, shape: Vec<usize>) -> Result<Tensor, Fault> {
         let number = number_format(element.data_type).ok_or(DAMAGED)?;
-        let stored = Stored::new(number, self.big_endian);
+        let stored = NumberFormat::new(number, self.big_endian);
         let expected_bytes = shape
             .iter()
             .fold(stored.bytes(), |bytes, &len| bytes.saturating_mul(len));

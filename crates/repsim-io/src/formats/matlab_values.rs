@@ -69,7 +69,7 @@ fn struct_node(mut fields: Fields) -> Node<'static> {
 
 /// The node for a value whose class is not read.
 pub fn unsupported(class: &str) -> Node<'static> {
-    Node::unread(format!(
+    Node::unreadable(format!(
         "it is a MATLAB {class}; save it as a full matrix of real numbers, or text as a cellstr"
     ))
 }

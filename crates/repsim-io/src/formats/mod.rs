@@ -34,8 +34,8 @@ use crate::budget::ReadBudget;
 use crate::infer::pictures;
 use crate::node::{Fault, Node, in_file};
 use crate::notices::Notices;
-use crate::store::afresh;
-use crate::table::{self, Purpose};
+use crate::store::retry_if_stale;
+use crate::table::{self, TablePurpose};
 use crate::unwind;
 use archive::Archive;
 use detect::Format;
@@ -44,11 +44,11 @@ pub use paths::{may_hold_activations, plain_path, shards_of, split_spec};
 /// Reads a file of any supported format. Large arrays stay in the file until their values are asked for.
 pub fn open(
     path: &Path,
-    purpose: Purpose,
+    purpose: TablePurpose,
     budget: ReadBudget,
     notices: &mut Notices,
 ) -> Result<Node<'static>> {
-    let mut node = retry_if_stale(|| read(path, purpose, budget, notices))
+    let mut node = read_retrying_if_stale(|| read(path, purpose, budget, notices))
         .map_err(|cause| in_file(path, cause, identity))?;
 
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
@@ -74,9 +74,9 @@ pub fn open_lines(path: &Path) -> Result<Node<'static>> {
 
 /// Calls `read` again if a network file system reports a stale handle.
 ///
-/// [`afresh`] looks only at I/O errors, so any other fault passes through it inside an `Ok`.
-fn retry_if_stale<T>(mut read: impl FnMut() -> Result<T, Fault>) -> Result<T, Fault> {
-    afresh(|| match read() {
+/// [`retry_if_stale`] looks only at I/O errors, so any other fault passes through it inside an `Ok`.
+fn read_retrying_if_stale<T>(mut read: impl FnMut() -> Result<T, Fault>) -> Result<T, Fault> {
+    retry_if_stale(|| match read() {
         Ok(contents) => Ok(Ok(contents)),
         Err(fault) => match fault.downcast::<io::Error>() {
             Ok(io_error) => Err(*io_error),
@@ -87,7 +87,7 @@ fn retry_if_stale<T>(mut read: impl FnMut() -> Result<T, Fault>) -> Result<T, Fa
 
 fn read(
     path: &Path,
-    purpose: Purpose,
+    purpose: TablePurpose,
     budget: ReadBudget,
     notices: &mut Notices,
 ) -> Result<Node<'static>, Fault> {

@@ -7,7 +7,7 @@ use py_literal::Value;
 
 use super::numpy_dtype::NumpyDtype;
 use super::{long_ids, pickle, pickle_tree};
-use crate::array::{Storage, Stored, Tensor, column_major, row_major};
+use crate::array::{NumberFormat, Storage, Tensor, column_major, row_major};
 use crate::budget::{ReadBudget, label_bytes};
 use crate::limits;
 use crate::node::{Fault, Node};
@@ -86,7 +86,7 @@ pub(crate) fn open(
 
 fn open_numbers(
     header: Header,
-    stored: Stored,
+    stored: NumberFormat,
     storage: Storage,
     values: Range<u64>,
 ) -> Result<Node<'static>, Fault> {

@@ -2,13 +2,13 @@
 
 use repsim_core::Dtype;
 
-use crate::array::{Number, Stored};
+use crate::array::{Number, NumberFormat};
 use crate::node::Node;
 
 const UTF_32_BYTES: usize = 4;
 
 pub enum NumpyDtype {
-    Number(Stored),
+    Number(NumberFormat),
     Text(TextDtype),
     /// Python objects, which are pickled.
     Object,
@@ -34,7 +34,7 @@ impl NumpyDtype {
         let (kind, size) = code.split_at_checked(1).unwrap_or_default();
         let size = size.parse::<u32>().map(|size| size as usize);
 
-        let number = |number| Self::Number(Stored::new(number, big_endian));
+        let number = |number| Self::Number(NumberFormat::new(number, big_endian));
         let text = |characters: usize, character_bytes: usize| {
             Self::Text(TextDtype {
                 item_bytes: characters * character_bytes,
@@ -73,7 +73,7 @@ impl NumpyDtype {
                 let cause = format!("its values are {name}, not real numbers");
                 let may_be_activations = shape.len() > 1;
                 if may_be_activations {
-                    Node::unread(cause)
+                    Node::unreadable(cause)
                 } else {
                     Node::other(cause)
                 }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use super::numpy_dtype::NumpyDtype;
 use super::pickle::{self, Object, ObjectId, Pickle};
 use super::sparse;
-use crate::array::{Storage, Stored, Tensor, column_major, row_major};
+use crate::array::{NumberFormat, Storage, Tensor, column_major, row_major};
 use crate::budget::ReadBudget;
 use crate::limits;
 use crate::node::{Fault, Node};
@@ -178,7 +178,7 @@ impl NumpyArray {
         }
     }
 
-    fn into_tensor(self, stored: Stored, values: &[u8]) -> Result<Tensor, Fault> {
+    fn into_tensor(self, stored: NumberFormat, values: &[u8]) -> Result<Tensor, Fault> {
         let strides = if self.is_column_major {
             column_major(&self.shape)
         } else {
@@ -238,7 +238,9 @@ fn unread_object(pickle: &Pickle, id: ObjectId) -> Node<'static> {
     class_name(pickle, id)
         .and_then(sparse::of_scipy_class)
         .unwrap_or_else(|| {
-            Node::unread("it is a pickled object, which could run code; save an array or a dict of arrays")
+            Node::unreadable(
+                "it is a pickled object, which could run code; save an array or a dict of arrays",
+            )
         })
 }
 

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::array::{Number, Storage, Tensor, row_major};
-use crate::infer::words::{IdNameConfidence, name_confidence};
+use crate::infer::name_hints::{IdNameConfidence, name_confidence};
 use crate::limits;
 use crate::manifest::Extraction;
 use crate::node::{Fault, Node};
@@ -103,7 +103,7 @@ impl Model {
         for (name, info) in file.header.tensors() {
             let mut node = match file.tensor(info) {
                 Ok(tensor) => Node::from(tensor),
-                Err(cause) => Node::unread(cause),
+                Err(cause) => Node::unreadable(cause),
             };
             if let Some(extraction) = extractions.remove(&name) {
                 node = node.with_extraction(extraction);
@@ -119,7 +119,7 @@ impl Model {
     fn add_ids(&mut self, metadata: &UserMetadata) -> Result<(), Fault> {
         let Some(ids) = find_ids(metadata) else {
             if metadata.contains_key("ids") {
-                let node = Node::unread("it is no JSON list; write it with json.dumps");
+                let node = Node::unreadable("it is no JSON list; write it with json.dumps");
                 self.tensors.insert("__metadata__.ids".into(), node);
             }
             return Ok(());

@@ -18,15 +18,15 @@ const SCIPY_PARTS: [&str; 10] = [
 ];
 
 pub fn of_torch() -> Node<'static> {
-    Node::unread("it is a sparse tensor; save its .to_dense()")
+    Node::unreadable("it is a sparse tensor; save its .to_dense()")
 }
 
 pub fn of_matlab() -> Node<'static> {
-    Node::unread("it is a MATLAB sparse matrix; save full() of it")
+    Node::unreadable("it is a MATLAB sparse matrix; save full() of it")
 }
 
 fn of_scipy() -> Node<'static> {
-    Node::unread("it is a SciPy sparse matrix; save its .toarray()")
+    Node::unreadable("it is a SciPy sparse matrix; save its .toarray()")
 }
 
 /// The node for a pickled object, if its class is one such as `csr_matrix`.

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use repsim_core::Source;
 
-use crate::node::{Dimension, Node, Numbers, Unfit};
+use crate::node::{Dimension, Node, Numbers, SkipReason};
 use crate::notices::Notices;
-use crate::table::Purpose;
+use crate::table::TablePurpose;
 
 /// The nodes of a file that have no others in them, by their names.
 type Leaves = BTreeMap<String, Node<'static>>;
@@ -28,7 +28,7 @@ fn files_in(folder: &str) -> Vec<PathBuf> {
         .collect()
 }
 
-fn leaves_for(path: &Path, purpose: Purpose) -> Leaves {
+fn leaves_for(path: &Path, purpose: TablePurpose) -> Leaves {
     let root = super::open(path, purpose, Default::default(), &mut Notices::default()).unwrap();
     root.leaves("")
         .into_iter()
@@ -37,7 +37,7 @@ fn leaves_for(path: &Path, purpose: Purpose) -> Leaves {
 }
 
 fn leaves(path: &Path) -> Leaves {
-    leaves_for(path, Purpose::default())
+    leaves_for(path, TablePurpose::default())
 }
 
 fn numbers<'a>(node: &'a Node<'static>) -> &'a Numbers<'static> {
@@ -74,26 +74,26 @@ fn array_names(leaves: &Leaves) -> Vec<&str> {
 
 /// Why a node is passed over, which must be a cause with `words` in it.
 #[track_caller]
-fn unfit_with_cause<'a>(node: &'a Node, words: &str) -> &'a Unfit {
-    let Node::Unfit(unfit) = node else {
+fn skipped_with_cause<'a>(node: &'a Node, words: &str) -> &'a SkipReason {
+    let Node::Skipped(skipped) = node else {
         panic!("wanted \"{words}\", and it is read")
     };
-    assert!(unfit.cause.contains(words), "{}", unfit.cause);
-    unfit
+    assert!(skipped.cause.contains(words), "{}", skipped.cause);
+    skipped
 }
 
 /// Asserts that a node is passed over, though it could be activations.
 #[track_caller]
 fn assert_may_be_data(node: &Node, words: &str) {
-    let unfit = unfit_with_cause(node, words);
-    assert!(unfit.may_be_data, "{}", unfit.cause);
+    let skipped = skipped_with_cause(node, words);
+    assert!(skipped.may_be_data, "{}", skipped.cause);
 }
 
 /// Asserts that a node is passed over as plainly no activations.
 #[track_caller]
 fn assert_not_data(node: &Node, words: &str) {
-    let unfit = unfit_with_cause(node, words);
-    assert!(!unfit.may_be_data, "{}", unfit.cause);
+    let skipped = skipped_with_cause(node, words);
+    assert!(!skipped.may_be_data, "{}", skipped.cause);
 }
 
 #[test]
@@ -219,7 +219,7 @@ fn excessive_claims_are_refused() {
     ] {
         let outcome = super::open(
             &fixture("excessive").join(name),
-            Purpose::default(),
+            TablePurpose::default(),
             Default::default(),
             &mut Notices::default(),
         );
@@ -247,9 +247,9 @@ fn pictures_are_set_aside_only_among_rdms() {
         assert_eq!(array_names(&leaves(&fixture(file))).len(), 5);
         let nodes = leaves_for(
             &fixture(file),
-            Purpose {
+            TablePurpose {
                 is_rdm: true,
-                ..Purpose::default()
+                ..TablePurpose::default()
             },
         );
         // The array `images` stays, since its values show it to be an RDM, whatever its name.

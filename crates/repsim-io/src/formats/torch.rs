@@ -5,7 +5,7 @@ use repsim_core::Dtype;
 use super::archive::Archive;
 use super::pickle::{self, Call, Object, ObjectId, Pickle};
 use super::{pickle_tree, sparse};
-use crate::array::{Number, Stored, Tensor};
+use crate::array::{Number, NumberFormat, Tensor};
 use crate::budget::ReadBudget;
 use crate::node::{Fault, Node};
 
@@ -32,7 +32,7 @@ pub fn open(archive: &mut Archive, folder: &str, budget: ReadBudget) -> Result<N
 struct TensorView<'a> {
     storage_key: &'a str,
     offset_bytes: u64,
-    stored: Stored,
+    stored: NumberFormat,
     shape: Vec<usize>,
     strides: Vec<usize>,
 }
@@ -53,7 +53,7 @@ impl<'a> TensorView<'a> {
             }
             _ => return None,
         };
-        let stored = Stored {
+        let stored = NumberFormat {
             number: number_format(dtype_name)?,
             big_endian,
             negated: metadata.is_some_and(|&metadata| has_negative_bit(pickle, metadata)),
@@ -129,7 +129,7 @@ fn unread_tensor(pickle: &Pickle, call: Call) -> Option<Node<'static>> {
         }
         _ => return None,
     };
-    Some(Node::unread(cause))
+    Some(Node::unreadable(cause))
 }
 
 /// Whether a tensor's metadata say that each stored value stands for its negative.

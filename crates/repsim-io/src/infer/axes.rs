@@ -1,12 +1,12 @@
 //! What each axis of an array is: as the user declared it, as its file names it, or else as its shape suggests.
 
 use super::declared::{Declaration, check_fit};
-use super::reading::Reading;
+use super::reading::ReadContext;
 use super::variable::Variable;
 use super::{dimensions, rdm_axes};
 use crate::array::Array;
 use crate::manifest::Axis;
-use crate::node::{Numbers, Unfit};
+use crate::node::{Numbers, SkipReason};
 
 /// Declared axes that run over names, as `subject` does over the arrays `sub1` and `sub2`.
 #[derive(Clone)]
@@ -94,7 +94,7 @@ fn fit_to_axes<'a>(pieces: &[Array<'a>], axes: &[Axis]) -> Result<Vec<Array<'a>>
 }
 
 /// The declarations that match a variable's name, and then those that match the name of its list.
-fn matching_declarations<'r>(variable: &Variable, reading: &'r Reading) -> Vec<&'r Declaration> {
+fn matching_declarations<'r>(variable: &Variable, reading: &'r ReadContext) -> Vec<&'r Declaration> {
     let mut declarations = reading.declarations.matching(&variable.origin, &variable.name);
     if let Some(list) = &variable.list {
         declarations.extend(reading.declarations.matching(&variable.origin, list));
@@ -115,7 +115,7 @@ fn takes_names_for_pairs(numbers: &Numbers, axes: &[Axis]) -> bool {
 }
 
 /// The axes of the last declaration that matches a variable and fits it. Every declaration that fits counts as used.
-pub fn from_declaration<'a>(variable: &Variable<'a>, reading: &Reading) -> Option<ArrayWithAxes<'a>> {
+pub fn from_declaration<'a>(variable: &Variable<'a>, reading: &ReadContext) -> Option<ArrayWithAxes<'a>> {
     let pieces = variable.arrays()?;
     let numbers = variable.numbers()?;
     let mut chosen = None;
@@ -143,7 +143,7 @@ pub struct FitOverNames<'a, 'r> {
 /// arrays, or over the names of a stack's RDMs.
 pub fn from_declaration_over_names<'a, 'r>(
     variable: &Variable<'a>,
-    reading: &'r Reading,
+    reading: &'r ReadContext,
 ) -> Option<FitOverNames<'a, 'r>> {
     let pieces = variable.arrays()?;
     let numbers = variable.numbers()?;
@@ -233,8 +233,8 @@ pub fn from_dimensions<'a>(variable: &Variable<'a>) -> Result<Option<ArrayWithAx
     Ok(Some(ArrayWithAxes::declared(fitted, axes)))
 }
 
-fn no_layer(cause: impl Into<String>) -> Unfit {
-    Unfit {
+fn no_layer(cause: impl Into<String>) -> SkipReason {
+    SkipReason {
         cause: cause.into(),
         may_be_data: false,
     }
@@ -244,9 +244,9 @@ fn no_layer(cause: impl Into<String>) -> Unfit {
 pub fn from_shape<'a>(
     variable: &Variable<'a>,
     layer_axis: Option<usize>,
-) -> Result<ArrayWithAxes<'a>, Unfit> {
+) -> Result<ArrayWithAxes<'a>, SkipReason> {
     let Some(pieces) = variable.arrays() else {
-        let readers_reason = variable.pieces.iter().find_map(|piece| piece.unfit().cloned());
+        let readers_reason = variable.pieces.iter().find_map(|piece| piece.skipped().cloned());
         return Err(readers_reason.unwrap_or_else(|| no_layer("it holds text or labels")));
     };
     if variable.origin.is_rdm {
@@ -268,7 +268,7 @@ pub fn from_shape<'a>(
     Ok(ArrayWithAxes::inferred(pieces, axes))
 }
 
-fn rdms_from_shape<'a>(pieces: &[Array<'a>]) -> Result<ArrayWithAxes<'a>, Unfit> {
+fn rdms_from_shape<'a>(pieces: &[Array<'a>]) -> Result<ArrayWithAxes<'a>, SkipReason> {
     let [array] = pieces else {
         return Err(no_layer("⟦join⟧ does not apply to RDMs"));
     };

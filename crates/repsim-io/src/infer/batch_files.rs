@@ -12,7 +12,7 @@ use super::input_file::ModelFile;
 use super::name_hints::{IdNameConfidence, name_confidence};
 use super::variable::{CountDoubt, Variable};
 use crate::manifest::Axis;
-use crate::notices::shown;
+use crate::notices::display_path;
 
 const JOIN_HINT: &str = "give ⟦join true⟧ to read them as consecutive rows of the same layers";
 /// Files of one row are taken for samples if there are more than this many for each other file. A few vectors beside a
@@ -23,7 +23,7 @@ const SAMPLE_FILES_PER_OTHER_FILE: usize = 4;
 pub fn doubt_about_folder(folder: &Path, text: &str) -> CountDoubt {
     let axes = Axis::joined(&axes::usual(2));
     CountDoubt {
-        label: shown(folder),
+        label: display_path(folder),
         text: format!("{text}. If they are right as they are, declare their axes, as in ⟦axes {axes}⟧"),
         is_settled_by_ids: false,
     }

@@ -3,7 +3,7 @@
 use ndarray::Axis;
 use repsim_core::{Layer, Source};
 
-use super::columns::{Column, Holds, Purpose, Trend, assemble};
+use super::columns::{CellType, Column, TablePurpose, Trend, assemble};
 use crate::array::Array;
 use crate::node::{Fault, Frame, Node};
 use crate::notices::Notices;
@@ -12,7 +12,7 @@ use crate::notices::Notices;
 pub fn to_arrays<'a>(
     label: &str,
     frame: &Frame<'a>,
-    purpose: Purpose,
+    purpose: TablePurpose,
     notices: &mut Notices,
 ) -> Result<Node<'a>, Fault> {
     check_shape(frame)?;
@@ -23,7 +23,7 @@ pub fn to_arrays<'a>(
     for (name, cells) in &frame.texts {
         columns.push(Column {
             name: Some(name.clone()),
-            holds: Holds::Text,
+            holds: CellType::Text,
             labels: cells.clone(),
         });
     }
@@ -33,7 +33,7 @@ pub fn to_arrays<'a>(
     }
 
     let rows = frame.values.samples();
-    assemble(label, (&columns, rows), purpose, notices, |chosen| {
+    assemble(label, &columns, rows, purpose, notices, |chosen| {
         let numeric_indices: Vec<usize> = chosen.iter().map(|index| index - text_columns).collect();
         if numeric_indices.iter().copied().eq(0..frame.names.len()) {
             Ok(frame.values.clone())
@@ -57,17 +57,17 @@ fn check_shape(frame: &Frame) -> Result<(), Fault> {
 }
 
 /// Whether each column holds integers, fractions, or nothing but NaN.
-fn column_types(values: &Layer, columns: usize) -> Result<Vec<Holds>, Fault> {
-    let mut types = vec![Holds::Nothing; columns];
+fn column_types(values: &Layer, columns: usize) -> Result<Vec<CellType>, Fault> {
+    let mut types = vec![CellType::Nothing; columns];
     values.each_row(|row| {
         for (holds, &value) in types.iter_mut().zip(row) {
             if value.is_nan() {
                 continue;
             }
-            *holds = if *holds != Holds::Fractions && value.floor() == value {
-                Holds::Integers(Trend::Unknown)
+            *holds = if *holds != CellType::Fractions && value.floor() == value {
+                CellType::Integers(Trend::Unknown)
             } else {
-                Holds::Fractions
+                CellType::Fractions
             };
         }
     })?;
@@ -75,20 +75,25 @@ fn column_types(values: &Layer, columns: usize) -> Result<Vec<Holds>, Fault> {
 }
 
 /// Describes one column of `frame.values`. Its cells are read only if they may be labels.
-fn numeric_column(frame: &Frame, index: usize, holds: Holds, purpose: Purpose) -> Result<Column, Fault> {
+fn numeric_column(
+    frame: &Frame,
+    index: usize,
+    holds: CellType,
+    purpose: TablePurpose,
+) -> Result<Column, Fault> {
     let mut column = Column {
         name: Some(frame.names[index].clone()),
         holds,
         labels: Vec::new(),
     };
-    let holds_integers = matches!(holds, Holds::Integers(_));
+    let holds_integers = matches!(holds, CellType::Integers(_));
     if !holds_integers && !column.is_asked(purpose) {
         return Ok(column);
     }
 
     let cells = frame.values.along(1, index).read_f64(0..frame.values.samples())?;
     if holds_integers {
-        column.holds = Holds::Integers(Trend::of(cells.iter().copied()));
+        column.holds = CellType::Integers(Trend::of(cells.iter().copied()));
     }
     if column.may_label(index, purpose) {
         column.labels.extend(cells.iter().map(f64::to_string));

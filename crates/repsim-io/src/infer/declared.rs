@@ -7,9 +7,9 @@ use globset::{Glob, GlobMatcher};
 use repsim_core::{Error, Result};
 
 use super::origin::Origin;
-use crate::array::samples_of;
+use crate::array::samples_of_pairs;
 use crate::manifest::Axis;
-use crate::notices::shown;
+use crate::notices::display_path;
 
 /// Says why no array can have these axes, if none can.
 pub fn check_axes(axes: &[Axis]) -> Result<(), String> {
@@ -61,7 +61,10 @@ pub fn check_fit(axes: &[Axis], shape: &[usize]) -> Result<(), String> {
             "its shape is {shape:?}, and the two axes 'sample' of an RDM have one length"
         ));
     }
-    if pair_lengths.iter().any(|&pairs| samples_of(pairs).is_none()) {
+    if pair_lengths
+        .iter()
+        .any(|&pairs| samples_of_pairs(pairs).is_none())
+    {
         return Err(format!(
             "its shape is {shape:?}, and n samples have n(n − 1)/2 pairs"
         ));
@@ -156,7 +159,7 @@ fn array_aliases(origin: &Origin, name: &str, glob_text: &str) -> Vec<String> {
     }
     if let Some(file) = origin.files.first() {
         if has_slash {
-            aliases.push(shown(file));
+            aliases.push(display_path(file));
         }
         if glob_text.starts_with('/') {
             aliases.push(file.display().to_string());

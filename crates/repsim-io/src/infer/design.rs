@@ -7,7 +7,7 @@ use repsim_core::{Design, Error, Result, counted, numbered};
 
 use super::design_labels::{LabelRole, ScoredRows};
 use super::layer_part::LayerPart;
-use super::reading::Reading;
+use super::reading::ReadContext;
 use crate::manifest::SampleManifest;
 use crate::notices::Notices;
 
@@ -27,7 +27,7 @@ pub struct SampleLabels {
 pub fn of_samples(
     parts: &[LayerPart],
     subset: Option<&[usize]>,
-    reading: &mut Reading,
+    reading: &mut ReadContext,
 ) -> Result<SampleLabels> {
     if parts.is_empty() {
         return Ok(SampleLabels::default());

@@ -12,9 +12,9 @@ use super::label_file::{LabelColumn, LabelFile, quoted_titles};
 use super::label_list::asked_ids;
 use super::layer_part::{LayerPart, RowMap};
 use super::name_hints::{IdNameConfidence, name_confidence};
-use super::reading::Reading;
+use super::reading::ReadContext;
 use crate::labels::{Ids, LabelKind, Labels, is_missing, normalised};
-use crate::notices::shown;
+use crate::notices::display_path;
 
 /// The labels that put a sample in the test set, in lower case.
 const TEST_LABELS: [&str; 3] = ["test", "true", "1"];
@@ -151,7 +151,7 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
         &self,
         source: &Labels,
         role: LabelRole,
-        reading: &Reading,
+        reading: &ReadContext,
         files: &mut Vec<PathBuf>,
     ) -> Result<Vec<String>> {
         match source {
@@ -368,7 +368,7 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
             }
             None => self.by_position(self.without_header(&column, file), Some(&file.path), role),
         };
-        labels.map_err(|error| error.about(shown(&file.path)))
+        labels.map_err(|error| error.about(display_path(&file.path)))
     }
 
     /// Takes the column of ids out of a table, if it has one, and returns the table's row for each scored row. That
@@ -433,7 +433,7 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
 }
 
 fn file_error(file: &LabelFile, cause: impl Display) -> Error {
-    Error::input(cause).about(shown(&file.path))
+    Error::input(cause).about(display_path(&file.path))
 }
 
 /// Fails if the lists `name` beside two inputs label the scored rows differently.

@@ -11,17 +11,17 @@ use super::input_file::{InputFile, ModelFile};
 use super::layer_part::LayerPart;
 use super::model::Model;
 use super::origin::{folder_of, name_of};
-use super::reading::Reading;
+use super::reading::ReadContext;
 use super::sidecar_set::SidecarSet;
 use super::{batch_files, joined_files, sidecar_files};
-use crate::notices::shown;
+use crate::notices::display_path;
 
 /// The layers of one side's files, with each model's layers in its own order.
-pub fn of_files(inputs: Vec<InputFile>, reading: &mut Reading) -> Result<Vec<LayerPart<'static>>> {
+pub fn of_files(inputs: Vec<InputFile>, reading: &mut ReadContext) -> Result<Vec<LayerPart<'static>>> {
     let join = reading.options.join;
     let mut files = Vec::new();
     for input in inputs {
-        files.extend(reading.excuse(ModelFile::new(input, join))?);
+        files.extend(reading.skip_if_bad(ModelFile::new(input, join))?);
     }
 
     let mut files_by_folder = BTreeMap::<PathBuf, Vec<ModelFile>>::new();
@@ -64,19 +64,23 @@ fn assign_folder(file: &mut ModelFile, join: bool) -> PathBuf {
 fn layers_in_folder(
     folder: &Path,
     files: Vec<ModelFile>,
-    reading: &mut Reading,
+    reading: &mut ReadContext,
 ) -> Result<Vec<LayerPart<'static>>> {
     let sidecars = folder_sidecars(folder, &files, reading)?;
     let mut parts = Vec::new();
     for model in models_in_folder(folder, files, &sidecars, reading)? {
         let layers = model.layers(&sidecars, reading);
-        parts.extend(reading.excuse(layers)?.unwrap_or_default());
+        parts.extend(reading.skip_if_bad(layers)?.unwrap_or_default());
     }
     Ok(parts)
 }
 
 /// Reads the ids, labels and masks that serve all `files` of a folder.
-fn folder_sidecars(folder: &Path, files: &[ModelFile], reading: &mut Reading) -> Result<SidecarSet<'static>> {
+fn folder_sidecars(
+    folder: &Path,
+    files: &[ModelFile],
+    reading: &mut ReadContext,
+) -> Result<SidecarSet<'static>> {
     let has_tokens = files
         .iter()
         .flat_map(|file| &file.model.variables)
@@ -85,7 +89,7 @@ fn folder_sidecars(folder: &Path, files: &[ModelFile], reading: &mut Reading) ->
 
     let mut sidecars = SidecarSet::default();
     let no_layer_names = HashSet::new();
-    for variable in reading.excuse(variables)?.unwrap_or_default() {
+    for variable in reading.skip_if_bad(variables)?.unwrap_or_default() {
         sidecars.offer(&variable, &no_layer_names, reading.options)?;
     }
     Ok(sidecars)
@@ -97,7 +101,7 @@ fn models_in_folder(
     folder: &Path,
     mut files: Vec<ModelFile>,
     sidecars: &SidecarSet,
-    reading: &mut Reading,
+    reading: &mut ReadContext,
 ) -> Result<Vec<Model<'static>>> {
     let mut models = Vec::new();
     if !reading.options.join {
@@ -121,7 +125,7 @@ fn models_in_folder(
     variables.extend(joined_files::join_shards(may_be_shards, reading)?);
 
     models.push(Model {
-        label: shown(folder),
+        label: display_path(folder),
         variables,
         wanted_tensors: Vec::new(),
     });

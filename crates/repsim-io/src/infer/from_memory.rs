@@ -5,7 +5,7 @@ use repsim_core::{Error, Result};
 use super::layer_part::LayerPart;
 use super::model::Model;
 use super::origin::{Origin, Owner, Side};
-use super::reading::Reading;
+use super::reading::ReadContext;
 use super::sidecar_set::SidecarSet;
 use super::variable::least_rank;
 use super::{data_frame, lists, rdm_axes};
@@ -69,7 +69,7 @@ fn is_stack_of_rdms(node: &Node) -> bool {
 }
 
 /// Finds the models in a whole side of a zoo. Anything but a dict is one layer, or a list of layers, without a model.
-pub fn arrays_in<'a>(tree: Node<'a>, side: Side, reading: &Reading) -> Vec<NamedNode<'a>> {
+pub fn models_in_tree<'a>(tree: Node<'a>, side: Side, reading: &ReadContext) -> Vec<NamedNode<'a>> {
     let Node::Dict(entries) = tree else {
         let name = if has_keys(&tree) {
             ""
@@ -87,7 +87,7 @@ pub fn arrays_in<'a>(tree: Node<'a>, side: Side, reading: &Reading) -> Vec<Named
 }
 
 /// An entry of a side's dict that holds several layers is a model. Any other entry is a layer without a model.
-fn name_entry<'a>(key: String, node: Node<'a>, side: Side, reading: &Reading) -> NamedNode<'a> {
+fn name_entry<'a>(key: String, node: Node<'a>, side: Side, reading: &ReadContext) -> NamedNode<'a> {
     let options = reading.options;
     let is_rdm = reading.has_rdms(side);
     let is_list = is_list_of_arrays(&node, is_rdm);
@@ -113,7 +113,7 @@ fn name_entry<'a>(key: String, node: Node<'a>, side: Side, reading: &Reading) ->
 pub fn of_arrays<'a>(
     arrays: Vec<NamedNode<'a>>,
     side: Side,
-    reading: &mut Reading,
+    reading: &mut ReadContext,
 ) -> Result<Vec<LayerPart<'a>>> {
     let mut parts = Vec::new();
     for nodes in arrays.chunk_by(|a, b| a.model == b.model) {
@@ -124,7 +124,7 @@ pub fn of_arrays<'a>(
 }
 
 /// Gathers the variables of `nodes`, which all name the same model.
-fn model_of<'a>(nodes: &[NamedNode<'a>], side: Side, reading: &mut Reading) -> Result<Model<'a>> {
+fn model_of<'a>(nodes: &[NamedNode<'a>], side: Side, reading: &mut ReadContext) -> Result<Model<'a>> {
     let model_name = &nodes[0].model;
     let origin = Origin {
         is_rdm: reading.has_rdms(side),
@@ -155,7 +155,7 @@ fn model_of<'a>(nodes: &[NamedNode<'a>], side: Side, reading: &mut Reading) -> R
 }
 
 /// If a leaf is a data frame, replaces it by the arrays that its columns make.
-fn resolve_frame(leaf: &mut Leaf, label: &str, origin: &Origin, reading: &mut Reading) -> Result<()> {
+fn resolve_frame(leaf: &mut Leaf, label: &str, origin: &Origin, reading: &mut ReadContext) -> Result<()> {
     let Node::Frame(frame) = &leaf.node else {
         return Ok(());
     };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use repsim_core::{Error, Result, counted};
 
 use super::layer_part::LayerPart;
-use super::reading::Reading;
+use super::reading::ReadContext;
 use crate::labels::{Ids, LabelKind};
 use crate::notices::listed;
 use crate::options::ReadOptions;
@@ -127,7 +127,7 @@ fn is_matched_by(list: &IdList, lists: &[IdList], options: &ReadOptions) -> bool
 }
 
 /// Reorders the rows if two lists name the same stimuli differently. Otherwise the rows are matched by position.
-pub fn match_rows(parts: &mut [LayerPart], reading: &mut Reading) -> Result<()> {
+pub fn match_rows(parts: &mut [LayerPart], reading: &mut ReadContext) -> Result<()> {
     let options = reading.options;
     let lists = distinct_lists(parts);
     let usable: Vec<&IdList> = lists
@@ -223,7 +223,7 @@ fn check_all_have_ids(parts: &[LayerPart], lists: &[&IdList]) -> Result<()> {
 }
 
 /// Keeps the stimuli that all `lists` have, in the order of the first.
-fn reorder(parts: &mut [LayerPart], lists: &[&IdList], reading: &mut Reading) -> Result<()> {
+fn reorder(parts: &mut [LayerPart], lists: &[&IdList], reading: &mut ReadContext) -> Result<()> {
     let first = lists[0];
     let mut shared_ids: Vec<&String> = first.ids.values.iter().collect();
     for list in lists {

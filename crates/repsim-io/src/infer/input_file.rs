@@ -8,17 +8,17 @@ use repsim_core::{Error, Result, Source};
 use super::lists;
 use super::model::Model;
 use super::origin::{Field, Origin, Owner, Side};
-use super::reading::Reading;
+use super::reading::ReadContext;
 use super::variable::{CountDoubt, Variable};
 use crate::array::{Array, Tensor};
 use crate::labels::Ids;
 use crate::limits;
 use crate::node::Node;
-use crate::notices::shown;
+use crate::notices::display_path;
 
 /// How a file came to be an input.
 #[derive(Clone, Default)]
-pub struct Given {
+pub struct InputPath {
     /// The index of the first argument that leads to the file.
     pub input: usize,
     /// That argument's folder, below which models are named.
@@ -34,7 +34,7 @@ pub struct Given {
     pub tensors: Vec<String>,
 }
 
-impl Given {
+impl InputPath {
     /// What the model of the file at `path` is named after. Without its fields, nothing is left of a name such as
     /// `sub-{subject}.npy`, so then the folder names the model.
     fn owner(&self, path: &Path) -> Owner {
@@ -61,7 +61,7 @@ pub struct InputFile {
 
 impl InputFile {
     /// A file whose contents are still to be read into `node`.
-    pub fn new(path: &Path, stem: String, given: Given, side: Side, reading: &Reading) -> Self {
+    pub fn new(path: &Path, stem: String, given: InputPath, side: Side, reading: &ReadContext) -> Self {
         let owner = given.owner(path);
         let mut origin = Origin {
             file_owner: Some(owner.clone()),
@@ -71,7 +71,7 @@ impl InputFile {
             has_fields_in_name: given.has_fields_in_name,
             argument: given.input,
             is_named_by_user: given.is_named,
-            ..Origin::new(side, owner, shown(path))
+            ..Origin::new(side, owner, display_path(path))
         };
         origin.is_rdm = is_said_to_hold_rdms(&origin, &stem, reading);
         Self {
@@ -85,7 +85,7 @@ impl InputFile {
 
 /// A declaration whose glob matches the file overrides what the user has said of its side. The file has not been read
 /// yet, so it is matched as if it held one array.
-fn is_said_to_hold_rdms(origin: &Origin, stem: &str, reading: &Reading) -> bool {
+fn is_said_to_hold_rdms(origin: &Origin, stem: &str, reading: &ReadContext) -> bool {
     let as_one_array = Origin {
         owner: origin.owner.as_folder(),
         ..origin.clone()

@@ -13,13 +13,13 @@ use super::model::Model;
 use super::name_hints::{IdNameConfidence, name_confidence};
 use super::order::natural;
 use super::origin::{Field, Owner, name_of};
-use super::reading::Reading;
+use super::reading::ReadContext;
 use super::sidecar_set::SidecarSet;
 use super::sidecars::ANY_LAYER;
 use super::variable::{Variable, joined_by_name};
 use crate::manifest::Axis;
 use crate::node::Node;
-use crate::notices::shown;
+use crate::notices::display_path;
 
 /// `setting` is the one that asks for the files to be joined.
 fn check_same_arrays(files: &[ModelFile], setting: &str) -> Result<()> {
@@ -84,7 +84,7 @@ fn use_stems_as_ids(files: &mut [ModelFile], sidecars: &SidecarSet) {
 /// Joins the variables of each name. Files of one array go by their name without its batch's number. If nothing is left
 /// of that, as with `batch_0.npy`, the folder is one layer of its parent's model.
 fn model_of_batches(folder: &Path, files: Vec<ModelFile>) -> Model<'static> {
-    let label = shown(folder);
+    let label = display_path(folder);
     let wanted_tensors = files[0].model.wanted_tensors.clone();
     let folder_owner = owner_above(&files[0], folder, 0);
     let parent_owner = owner_above(&files[0], folder, 1);
@@ -209,7 +209,10 @@ fn shard_start(variable: &Variable, layer: &str) -> Option<usize> {
 
 /// Joins the files that are named `LAYER_START-END`. If no file of such a name has the rows that its range says, as
 /// with `conv_1-2`, they are layers.
-pub fn join_shards<'a>(mut variables: Vec<Variable<'a>>, reading: &mut Reading) -> Result<Vec<Variable<'a>>> {
+pub fn join_shards<'a>(
+    mut variables: Vec<Variable<'a>>,
+    reading: &mut ReadContext,
+) -> Result<Vec<Variable<'a>>> {
     let mut sharded_layers = BTreeSet::new();
     for variable in &variables {
         if let Some(shard) = ShardName::parse(&variable.name)

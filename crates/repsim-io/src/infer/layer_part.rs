@@ -10,7 +10,7 @@ use repsim_core::{Layer, Source};
 use super::label_list::LabelList;
 use super::origin::{Origin, Side};
 use super::variable::CountDoubt;
-use crate::array::{Array, samples_of};
+use crate::array::{Array, samples_of_pairs};
 use crate::labels::{Ids, LabelKind};
 use crate::manifest::{Axis, Extraction};
 use crate::options::Pool;
@@ -231,7 +231,7 @@ impl LayerPart<'_> {
     pub fn samples(&self) -> usize {
         let rows = total_rows(&self.pieces);
         if self.axes[0].is_condensed() {
-            samples_of(rows).unwrap_or(rows)
+            samples_of_pairs(rows).unwrap_or(rows)
         } else {
             rows
         }

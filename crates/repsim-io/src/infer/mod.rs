@@ -76,16 +76,14 @@ use repsim_core::{Error, Result};
 use crate::notices::listed;
 pub use design::SampleLabels;
 pub use from_files::of_files;
-pub use from_memory::{NamedNode, arrays_in, of_arrays};
-pub use input_file::{Given, InputFile};
+pub use from_memory::{NamedNode, models_in_tree, of_arrays};
+pub use input_file::{InputFile, InputPath};
 pub use label_file::LabelFile;
-pub use layer_part::LayerPart as Found;
 pub use layer_part::{Form, LayerPart, Pooling, RdmForm, RdmLayout};
-pub use name_hints as words;
 pub use origin::{Field, Side, folder_of};
-pub use pair_order::{lower_place, upper_place};
+pub use pair_order::{lower_pair_index, upper_pair_index};
 use pooling::PoolingRules;
-pub use reading::Reading;
+pub use reading::ReadContext;
 pub use sidecar_files::serves_folder;
 pub use subjects::SubjectDoubts;
 
@@ -105,7 +103,7 @@ pub struct Inferred<'a> {
 pub fn infer<'a>(
     mut parts: Vec<LayerPart<'a>>,
     pair: &[&Path],
-    reading: &mut Reading,
+    reading: &mut ReadContext,
 ) -> Result<Inferred<'a>> {
     let options = reading.options;
     reading.declarations.check_used()?;
@@ -152,7 +150,7 @@ pub fn infer<'a>(
 fn settle_forms<'a>(
     parts: Vec<LayerPart<'a>>,
     pooling_rules: &PoolingRules,
-    reading: &mut Reading,
+    reading: &mut ReadContext,
 ) -> Result<Vec<LayerPart<'a>>> {
     let mut sound_parts = Vec::new();
     for mut part in parts {
@@ -177,7 +175,7 @@ fn drop_smaller_rdms(parts: &mut Vec<LayerPart>, side: Side) {
 }
 
 /// Fails if `spec`, the path of one side of a pair, leads to several layers.
-fn check_one_layer(parts: &[LayerPart], side: Side, spec: &Path, reading: &Reading) -> Result<()> {
+fn check_one_layer(parts: &[LayerPart], side: Side, spec: &Path, reading: &ReadContext) -> Result<()> {
     let parts_of_side = parts.iter().filter(|part| part.side == side);
     let layers = layer_part::by_layer(parts_of_side.cloned().collect());
     let count = layers.len();

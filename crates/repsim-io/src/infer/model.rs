@@ -5,13 +5,13 @@ use repsim_core::{Error, Result};
 use super::annotations::is_annotation;
 use super::axes::{self, ArrayWithAxes};
 use super::layer_part::LayerPart;
-use super::reading::Reading;
+use super::reading::ReadContext;
 use super::roles::{self, Candidate};
 use super::sidecar_set::SidecarSet;
 use super::sidecars::Sidecars;
 use super::variable::Variable;
 use super::{layer_names, name_axes, split};
-use crate::node::Unfit;
+use crate::node::SkipReason;
 use crate::notices::listed;
 
 /// The variables that share their ids and masks: those of one file, or the single arrays of one folder.
@@ -26,7 +26,7 @@ pub struct Model<'a> {
 /// A candidate that is no layer, and why.
 struct Skipped<'c, 'a> {
     candidate: &'c Candidate<'a>,
-    unfit: Unfit,
+    reason: SkipReason,
 }
 
 /// What became of a model's candidates.
@@ -47,7 +47,7 @@ impl<'a> Model<'a> {
     pub fn layers(
         mut self,
         folder_sidecars: &SidecarSet<'a>,
-        reading: &mut Reading,
+        reading: &mut ReadContext,
     ) -> Result<Vec<LayerPart<'a>>> {
         let variables = std::mem::take(&mut self.variables);
         let mut model_sidecars = SidecarSet::default();
@@ -84,7 +84,7 @@ impl<'a> Model<'a> {
         &self,
         candidates: &'c [Candidate<'a>],
         sidecars: &Sidecars<'_, 'a>,
-        reading: &Reading,
+        reading: &ReadContext,
     ) -> Result<SplitCandidates<'c, 'a>> {
         let mut parts_by_array = Vec::new();
         let mut skipped = Vec::new();
@@ -93,19 +93,19 @@ impl<'a> Model<'a> {
         for (candidate, outcome) in candidates.iter().zip(find_axes(candidates, reading)?) {
             let array = match outcome {
                 Ok(array) => array,
-                Err(unfit) => {
-                    skipped.push(Skipped { candidate, unfit });
+                Err(reason) => {
+                    skipped.push(Skipped { candidate, reason });
                     continue;
                 }
             };
             let mut parts = match split::into_parts(&candidate.variable, &array) {
                 Ok(parts) => parts,
                 Err(cause) => {
-                    let unfit = Unfit {
+                    let reason = SkipReason {
                         cause,
                         may_be_data: true,
                     };
-                    skipped.push(Skipped { candidate, unfit });
+                    skipped.push(Skipped { candidate, reason });
                     continue;
                 }
             };
@@ -147,9 +147,9 @@ impl<'a> Model<'a> {
         skipped: &[Skipped],
     ) -> Result<Vec<LayerPart<'a>>> {
         for wanted in &self.wanted_tensors {
-            for Skipped { candidate, unfit } in skipped {
+            for Skipped { candidate, reason } in skipped {
                 if candidate.variable.name == *wanted {
-                    return Err(Error::input(&unfit.cause).about(&candidate.variable.origin.label));
+                    return Err(Error::input(&reason.cause).about(&candidate.variable.origin.label));
                 }
             }
 
@@ -176,8 +176,8 @@ impl<'a> Model<'a> {
 /// axes, and then the shape.
 fn find_axes<'a>(
     candidates: &[Candidate<'a>],
-    reading: &Reading,
-) -> Result<Vec<Result<ArrayWithAxes<'a>, Unfit>>> {
+    reading: &ReadContext,
+) -> Result<Vec<Result<ArrayWithAxes<'a>, SkipReason>>> {
     let layer_axis = reading.options.layer_axis;
     let mut outcomes = Vec::new();
     for (candidate, declared) in candidates.iter().zip(declared_axes(candidates, reading)) {
@@ -185,7 +185,7 @@ fn find_axes<'a>(
         let outcome = if let Some(array) = declared {
             Ok(array)
         } else if !candidate.may_be_layer() {
-            Err(why_annotation_is_unfit(variable, layer_axis))
+            Err(why_annotation_is_skipped(variable, layer_axis))
         } else {
             let named = axes::from_dimensions(variable)
                 .map_err(|doubt| Error::input(doubt).about(&variable.origin.label))?;
@@ -200,10 +200,10 @@ fn find_axes<'a>(
 }
 
 /// An annotation's shape is blamed if that is no layer's either, and otherwise its name.
-fn why_annotation_is_unfit(variable: &Variable, layer_axis: Option<usize>) -> Unfit {
+fn why_annotation_is_skipped(variable: &Variable, layer_axis: Option<usize>) -> SkipReason {
     match axes::from_shape(variable, layer_axis) {
-        Err(unfit) => unfit,
-        Ok(_) => Unfit {
+        Err(reason) => reason,
+        Ok(_) => SkipReason {
             cause: "its name says that it is not activations".into(),
             may_be_data: false,
         },
@@ -212,7 +212,7 @@ fn why_annotation_is_unfit(variable: &Variable, layer_axis: Option<usize>) -> Un
 
 /// Each candidate's axes, if the user has declared them. Only if no declaration fits any candidate as it is, are they
 /// tried with their first axes running over the candidates' names.
-fn declared_axes<'a>(candidates: &[Candidate<'a>], reading: &Reading) -> Vec<Option<ArrayWithAxes<'a>>> {
+fn declared_axes<'a>(candidates: &[Candidate<'a>], reading: &ReadContext) -> Vec<Option<ArrayWithAxes<'a>>> {
     let mut arrays = Vec::new();
     for candidate in candidates {
         arrays.push(if candidate.may_be_layer() {
@@ -256,22 +256,27 @@ impl Skipped<'_, '_> {
             true
         } else if origin.is_whole_file {
             let looks_like_layer = variable.rank() > 1 && !is_annotation(variable);
-            origin.is_named_by_user || origin.has_fields_in_name || self.unfit.may_be_data || looks_like_layer
+            origin.is_named_by_user
+                || origin.has_fields_in_name
+                || self.reason.may_be_data
+                || looks_like_layer
         } else {
-            !model_has_layers && (self.candidate.is_meant_as_layer || self.unfit.may_be_data)
+            !model_has_layers && (self.candidate.is_meant_as_layer || self.reason.may_be_data)
         }
     }
 }
 
 /// Tells of each skipped variable, by an error, a warning or a note. A file that the user named must have a layer.
-fn report_skipped(skipped: &[Skipped], model_has_layers: bool, reading: &mut Reading) -> Result<()> {
+fn report_skipped(skipped: &[Skipped], model_has_layers: bool, reading: &mut ReadContext) -> Result<()> {
     for entry in skipped {
         let label = &entry.candidate.variable.origin.label;
-        let cause = &entry.unfit.cause;
+        let cause = &entry.reason.cause;
         if entry.is_error(model_has_layers) {
             reading.skip_or_fail(Error::input(cause).about(label))?;
-        } else if entry.unfit.may_be_data {
-            reading.notices.lose(label, format!("skipped, since {cause}"));
+        } else if entry.reason.may_be_data {
+            reading
+                .notices
+                .warn_skipped(label, format!("skipped, since {cause}"));
         } else {
             reading.notices.skip(label, format!("skipped, since {cause}"));
         }
@@ -296,6 +301,6 @@ fn report_skipped(skipped: &[Skipped], model_has_layers: bool, reading: &mut Rea
     } else {
         "tensor of activations"
     };
-    let cause = format!("it holds no {wanted}; of '{name}', {}{hint}", first.unfit.cause);
+    let cause = format!("it holds no {wanted}; of '{name}', {}{hint}", first.reason.cause);
     Err(Error::bad_file(&origin.files[0], cause))
 }

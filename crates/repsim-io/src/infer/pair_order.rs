@@ -23,12 +23,12 @@ const LEAST_DEVIATIONS: f64 = 4.5;
 const MOST_TIED_SHARE: f64 = 0.75;
 
 /// The index of the pair i < j in a condensed RDM of n samples, in the order of `pdist`.
-pub fn upper_place(n: usize, i: usize, j: usize) -> usize {
+pub fn upper_pair_index(n: usize, i: usize, j: usize) -> usize {
     i * n - i * (i + 1) / 2 + j - i - 1
 }
 
 /// The index of the pair i < j in a condensed RDM, in the order of `tril_indices`.
-pub fn lower_place(i: usize, j: usize) -> usize {
+pub fn lower_pair_index(i: usize, j: usize) -> usize {
     j * (j - 1) / 2 + i
 }
 
@@ -61,7 +61,7 @@ impl Structure {
             if i == j {
                 0.0
             } else {
-                ranks[upper_place(n, i.min(j), i.max(j))]
+                ranks[upper_pair_index(n, i.min(j), i.max(j))]
             }
         });
         let unscaled_powers: f64 = matrix.dot(&matrix).iter().map(|value| value * value).sum();
@@ -132,8 +132,8 @@ impl<'s, 'a> Subsample<'s, 'a> {
 /// Whether a condensed RDM of `samples` samples has much more structure in the order of `tril_indices`.
 pub fn looks_lower(condensed: &Layer, samples: usize) -> Result<bool> {
     let subsample = Subsample::new(condensed, samples)?;
-    let upper = subsample.structure(|i, j| upper_place(samples, i, j))?;
-    let lower = subsample.structure(lower_place)?;
+    let upper = subsample.structure(|i, j| upper_pair_index(samples, i, j))?;
+    let lower = subsample.structure(lower_pair_index)?;
 
     let least_ratio = if upper.distinct_values <= FEW_VALUES {
         LEAST_RATIO_OF_FEW_VALUES

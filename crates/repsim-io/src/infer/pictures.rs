@@ -3,7 +3,7 @@
 
 use repsim_core::{Dtype, Result, Source};
 
-use crate::array::{Array, samples_of};
+use crate::array::{Array, samples_of_pairs};
 use crate::node::Node;
 
 /// How a picture's name ends, without a number or a last s. So `stimulu` stands for `stimulus`.
@@ -95,7 +95,7 @@ fn is_picture(array: &Array, name: &str) -> Result<bool> {
     // The values cannot tell a picture from a stack of condensed RDMs, so that takes both signs.
     let has_pair_axis = shape
         .iter()
-        .any(|&len| len >= LEAST_SIDE && samples_of(len).is_some());
+        .any(|&len| len >= LEAST_SIDE && samples_of_pairs(len).is_some());
     let may_be_condensed = !has_square && has_pair_axis;
     Ok(!may_be_condensed || (is_named && has_colours))
 }

@@ -3,7 +3,7 @@
 use repsim_core::{Error, Result};
 
 use super::layer_part::{Form, LayerPart, Pooling};
-use super::reading::Reading;
+use super::reading::ReadContext;
 use super::select::LayerGlob;
 use super::{masks, padding, shape_doubts};
 use crate::options::{Pool, ReadOptions};
@@ -41,7 +41,7 @@ impl PoolingRules {
 
     /// Settles the pooling of a part that holds activations. Returns `false` for a faulty one that `skip_bad` passes
     /// over.
-    pub fn decide(&self, part: &mut LayerPart, reading: &mut Reading) -> Result<bool> {
+    pub fn decide(&self, part: &mut LayerPart, reading: &mut ReadContext) -> Result<bool> {
         let options = reading.options;
         let rule = match self.overrides.iter().rfind(|pool| pool.glob.matches(part)) {
             Some(pool) => pool.rule,
@@ -52,7 +52,7 @@ impl PoolingRules {
             move_channels_last(part);
         }
 
-        let Some(pooling) = reading.excuse(masks::pooling_with_masks(part, rule))? else {
+        let Some(pooling) = reading.skip_if_bad(masks::pooling_with_masks(part, rule))? else {
             return Ok(false);
         };
         if let Some(doubt) = first_doubt(part, &pooling, options)? {

@@ -4,7 +4,7 @@ use repsim_core::{Dtype, Error, Layer, Result, probe_weight};
 
 use super::layer_part::{Form, LayerPart, RdmForm, RdmLayout};
 use super::pair_order;
-use super::reading::Reading;
+use super::reading::ReadContext;
 use crate::manifest::Axis;
 
 /// The order of pairs is checked in only so many of the first RDMs along a stack's axis.
@@ -70,7 +70,7 @@ struct RdmSurvey {
 }
 
 /// Settles the form of a part that is an RDM. Returns `false` for a faulty one that `skip_bad` passes over.
-pub fn check(part: &mut LayerPart, reading: &mut Reading) -> Result<bool> {
+pub fn check(part: &mut LayerPart, reading: &mut ReadContext) -> Result<bool> {
     let options = reading.options;
     let is_on_similarity_side = part.side.is_among(options.similarity_side);
     let is_similarity = options.similarity || is_on_similarity_side;
@@ -80,7 +80,7 @@ pub fn check(part: &mut LayerPart, reading: &mut Reading) -> Result<bool> {
         layout,
         pairs,
         diagonal,
-    }) = reading.excuse(outcome)?
+    }) = reading.skip_if_bad(outcome)?
     else {
         return Ok(false);
     };
@@ -127,7 +127,7 @@ fn check_pair_order(part: &LayerPart, condensed: &Layer) -> Result<()> {
     Err(Error::input(text).about(part.label()))
 }
 
-fn note_missing_pairs(part: &LayerPart, missing: usize, reading: &mut Reading) {
+fn note_missing_pairs(part: &LayerPart, missing: usize, reading: &mut ReadContext) {
     let pairs = part.samples() * (part.samples() - 1) / 2;
     let affected = if part.is_fragment() {
         "its mean over repeats"

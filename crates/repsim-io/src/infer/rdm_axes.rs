@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use repsim_core::Source;
 
-use crate::array::{Array, samples_of};
+use crate::array::{Array, samples_of_pairs};
 use crate::manifest::Axis;
 
 const SQUARE: &[Axis] = &[Axis::Sample, Axis::Sample];
@@ -19,7 +19,7 @@ pub fn from_shape(array: &Array) -> Result<Vec<Axis>, String> {
     }
 
     let is_square = |rows: usize, columns: usize| rows == columns && rows > 1;
-    let is_condensed = |len: usize| samples_of(len).is_some();
+    let is_condensed = |len: usize| samples_of_pairs(len).is_some();
     let stack_axes = |rdm_axes: &[Axis]| vec![Axis::Layer; shape.len() - rdm_axes.len()];
     let stack_first = |rdm_axes: &[Axis]| [&stack_axes(rdm_axes), rdm_axes].concat();
     let stack_last = |rdm_axes: &[Axis]| [rdm_axes, &stack_axes(rdm_axes)].concat();
@@ -71,7 +71,7 @@ fn is_table_of_pairs(array: &Array) -> bool {
 /// Whether `first_column` and the next one hold the indices i ≠ j of two samples, with no pair twice.
 fn has_pair_indices(array: &Array, first_column: usize) -> bool {
     let rows = array.samples();
-    let samples = samples_of(rows).unwrap_or(0) as f64;
+    let samples = samples_of_pairs(rows).unwrap_or(0) as f64;
     let read_column = |column: usize| array.along(1, column).read_f64(0..rows).unwrap_or_default();
     // The indices may count from 0 or from 1.
     let is_index = |value: f64| value.fract() == 0.0 && (0.0..=samples).contains(&value);

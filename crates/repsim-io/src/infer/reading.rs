@@ -4,7 +4,7 @@ use std::path::Path;
 
 use repsim_core::{Error, ErrorKind, Result};
 
-use super::columns::Purpose;
+use super::columns::TablePurpose;
 use super::declared::Declarations;
 use super::label_file::LabelFile;
 use super::origin::{Origin, Side};
@@ -14,7 +14,7 @@ use crate::notices::Notices;
 use crate::options::{RdmSide, ReadOptions};
 
 /// One reading of all inputs: what the user asked for, and what there is to tell so far.
-pub struct Reading<'a> {
+pub struct ReadContext<'a> {
     pub options: &'a ReadOptions,
     pub declarations: Declarations,
     pub notices: Notices,
@@ -43,7 +43,7 @@ fn blames_a_file(error: &Error) -> bool {
     error.kind() == ErrorKind::Input && !budget::is_refusal(error)
 }
 
-impl<'a> Reading<'a> {
+impl<'a> ReadContext<'a> {
     pub fn new(
         options: &'a ReadOptions,
         has_against: bool,
@@ -72,7 +72,7 @@ impl<'a> Reading<'a> {
     }
 
     /// What a table of this origin and name is read for.
-    pub fn purpose(&self, origin: &Origin, name: &str) -> Purpose<'a> {
+    pub fn purpose(&self, origin: &Origin, name: &str) -> TablePurpose<'a> {
         let declarations = self.declarations.matching(origin, name);
         let are_targets_rdms = declarations
             .iter()
@@ -80,7 +80,7 @@ impl<'a> Reading<'a> {
         let is_declared = declarations
             .iter()
             .any(|declaration| declaration.has_glob() || declaration.axes.len() == 2);
-        Purpose {
+        TablePurpose {
             is_rdm: origin.is_rdm || (are_targets_rdms && self.holds_targets(origin.side)),
             is_declared,
             ids: self.options.ids.as_deref(),
@@ -90,7 +90,7 @@ impl<'a> Reading<'a> {
     }
 
     /// Under `skip_bad`, turns a file's error into a warning, and gives `None` in place of the value.
-    pub fn excuse<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
+    pub fn skip_if_bad<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
         match outcome {
             Ok(value) => Ok(Some(value)),
             Err(error) => {
@@ -107,7 +107,8 @@ impl<'a> Reading<'a> {
         }
         let message = error.marked();
         let (label, cause) = message.split_once(": ").unwrap_or((message, ""));
-        self.notices.lose(label, format!("skipped, since {cause}"));
+        self.notices
+            .warn_skipped(label, format!("skipped, since {cause}"));
         self.first_fault.get_or_insert(error);
         Ok(())
     }

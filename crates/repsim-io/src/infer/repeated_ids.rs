@@ -9,7 +9,7 @@ use repsim_core::{Error, Result, numbered, rows_by_label};
 use super::label_list::{LabelList, asked_ids};
 use super::layer_part::LayerPart;
 use super::order::natural;
-use super::reading::Reading;
+use super::reading::ReadContext;
 use crate::labels::{Ids, LabelKind, is_missing};
 
 /// A list of ids that repeat, grouped by stimulus.
@@ -70,7 +70,7 @@ impl Trials {
     }
 
     /// Has the rows of each stimulus averaged in a part that has a row for each trial.
-    fn average(&self, part: &mut LayerPart, reading: &mut Reading) -> Result<()> {
+    fn average(&self, part: &mut LayerPart, reading: &mut ReadContext) -> Result<()> {
         self.check_can_average(part)?;
         let files = part.ids.take().map(|list| list.files).unwrap_or_default();
         part.ids = Some(LabelList {
@@ -91,7 +91,7 @@ impl Trials {
 
     /// Applies the trials to a part whose own labels do not name the stimuli. With a row for each trial, it is averaged
     /// too. With a row for each stimulus, it is left as it is, if there is only one likely order.
-    fn apply_by_position(&self, part: &mut LayerPart, reading: &mut Reading) -> Result<()> {
+    fn apply_by_position(&self, part: &mut LayerPart, reading: &mut ReadContext) -> Result<()> {
         if part.samples() == self.row_ids.values.len() {
             if let Some(ids) = part.ids()
                 && ids.values != self.row_ids.values
@@ -119,7 +119,7 @@ impl Trials {
 }
 
 /// Has the rows of each id averaged, wherever ids that the user named repeat.
-pub fn average(parts: &mut [LayerPart], reading: &mut Reading) -> Result<()> {
+pub fn average(parts: &mut [LayerPart], reading: &mut ReadContext) -> Result<()> {
     let mut trials_by_ids = HashMap::<Vec<String>, Trials>::new();
     for part in parts.iter_mut() {
         if let Some(ids) = part.ids()

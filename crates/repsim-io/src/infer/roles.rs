@@ -7,7 +7,7 @@ use repsim_core::{Result, Source};
 use super::annotations::{self, is_annotation, is_tokenizer_output};
 use super::lists;
 use super::name_hints::{IdNameConfidence, name_confidence};
-use super::reading::Reading;
+use super::reading::ReadContext;
 use super::sidecar_set::SidecarSet;
 use super::variable::Variable;
 use crate::options::ReadOptions;
@@ -36,7 +36,7 @@ struct ModelFacts<'m> {
 
 impl ModelFacts<'_> {
     /// Whether the user has pointed at a variable: by its name, or by that of a file which holds no other array.
-    fn is_named_by_user(&self, variable: &Variable, reading: &Reading) -> bool {
+    fn is_named_by_user(&self, variable: &Variable, reading: &ReadContext) -> bool {
         let declarations = reading.declarations.matching(&variable.origin, &variable.name);
         let is_declared_by_name = declarations
             .iter()
@@ -91,7 +91,7 @@ fn drop_coordinate_variables(variables: &mut Vec<Variable>) {
     variables.retain(|variable| variable.rank() >= 2 || !labelled_dimensions.contains(variable.base_name()));
 }
 
-fn note_sidecar(variable: &Variable, reading: &mut Reading) {
+fn note_sidecar(variable: &Variable, reading: &mut ReadContext) {
     let is_mask = has_several_columns(variable) && !is_tokenizer_output(variable);
     let role = if is_mask { "a mask" } else { "ids or labels" };
     let text = format!("read as {role}, and not as a layer");
@@ -103,7 +103,7 @@ pub fn candidates<'a>(
     mut variables: Vec<Variable<'a>>,
     wanted_tensors: &[String],
     sidecars: &mut SidecarSet<'a>,
-    reading: &mut Reading,
+    reading: &mut ReadContext,
 ) -> Result<Vec<Candidate<'a>>> {
     let options = reading.options;
     drop_coordinate_variables(&mut variables);
@@ -122,7 +122,7 @@ pub fn candidates<'a>(
     for variable in variables {
         // An error can only come from reading a list of labels.
         let outcome = sidecars.offer(&variable, &layer_names, options);
-        let is_sidecar = reading.excuse(outcome)?.unwrap_or(true);
+        let is_sidecar = reading.skip_if_bad(outcome)?.unwrap_or(true);
         if !is_sidecar
             || facts.is_named_by_user(&variable, reading)
             || facts.overrides_sidecar_role(&variable, options)

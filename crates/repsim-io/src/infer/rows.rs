@@ -3,12 +3,12 @@
 use repsim_core::Result;
 
 use super::layer_part::LayerPart;
-use super::reading::Reading;
+use super::reading::ReadContext;
 use super::{id_matching, repeated_ids, sample_counts, unused_ids};
 
 /// Sets each part's [`RowMap`](super::layer_part::RowMap), and drops the parts that cannot be matched and may be
 /// skipped.
-pub fn align(parts: &mut Vec<LayerPart>, reading: &mut Reading) -> Result<()> {
+pub fn align(parts: &mut Vec<LayerPart>, reading: &mut ReadContext) -> Result<()> {
     sample_counts::drop_stray_rdms(parts, reading);
     sample_counts::settle_doubts(parts)?;
     sample_counts::check_one_id_per_row(parts, reading)?;

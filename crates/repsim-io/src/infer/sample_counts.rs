@@ -8,7 +8,7 @@ use repsim_core::{Error, Result};
 use super::axes;
 use super::id_matching::BY_POSITION;
 use super::layer_part::LayerPart;
-use super::reading::Reading;
+use super::reading::ReadContext;
 use crate::labels::Ids;
 use crate::manifest::Axis;
 
@@ -38,7 +38,7 @@ fn file_of_rdm<'p>(part: &'p LayerPart) -> Option<&'p PathBuf> {
 
 /// Drops the arrays of an RDM file that only happen to have the length of some condensed RDM. Each file keeps its RDMs
 /// of the usual size, or else its largest.
-pub fn drop_stray_rdms(parts: &mut Vec<LayerPart>, reading: &mut Reading) {
+pub fn drop_stray_rdms(parts: &mut Vec<LayerPart>, reading: &mut ReadContext) {
     let Some(usual_size) = typical_part(parts).map(LayerPart::samples) else {
         return;
     };
@@ -94,7 +94,7 @@ pub fn settle_doubts(parts: &[LayerPart]) -> Result<()> {
 }
 
 /// Fails at a part with more or fewer ids than rows, or drops it under `skip_bad`.
-pub fn check_one_id_per_row(parts: &mut Vec<LayerPart>, reading: &mut Reading) -> Result<()> {
+pub fn check_one_id_per_row(parts: &mut Vec<LayerPart>, reading: &mut ReadContext) -> Result<()> {
     for part in std::mem::take(parts) {
         match part.ids() {
             Some(ids) if ids.values.len() != part.samples() => {
@@ -107,7 +107,7 @@ pub fn check_one_id_per_row(parts: &mut Vec<LayerPart>, reading: &mut Reading) -
     Ok(())
 }
 
-fn wrong_id_count(part: &LayerPart, ids: &Ids, reading: &Reading) -> Error {
+fn wrong_id_count(part: &LayerPart, ids: &Ids, reading: &ReadContext) -> Error {
     let id_count = ids.values.len();
     let mut cause = format!(
         "it has {} rows, and {} has {id_count} ids; mend that, or give {BY_POSITION}",
@@ -122,7 +122,7 @@ fn wrong_id_count(part: &LayerPart, ids: &Ids, reading: &Reading) -> Error {
 }
 
 /// Fails at a part that has not the usual number of matched samples, or drops it under `skip_bad`.
-pub fn check_equal(parts: &mut Vec<LayerPart>, reading: &mut Reading) -> Result<()> {
+pub fn check_equal(parts: &mut Vec<LayerPart>, reading: &mut ReadContext) -> Result<()> {
     let Some(typical) = typical_part(parts).cloned() else {
         return Ok(());
     };

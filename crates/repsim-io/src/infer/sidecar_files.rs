@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use repsim_core::Result;
 
 use super::origin::{Origin, Owner, Side, name_of, stem_of};
-use super::reading::Reading;
+use super::reading::ReadContext;
 use super::variable::Variable;
-use crate::notices::shown;
+use crate::notices::display_path;
 use crate::options::ReadOptions;
 
 /// A file of this name may hold anything, so it gives the ids only if it has a line for each row.
@@ -91,7 +91,7 @@ fn wanted_file_names(folder: &Path, has_tokens: bool, options: &ReadOptions) -> 
 }
 
 /// Reads the files that serve every layer in `folder`. `has_tokens` says whether any of those layers may need a mask.
-pub fn read(folder: &Path, has_tokens: bool, reading: &Reading) -> Result<Vec<Variable<'static>>> {
+pub fn read(folder: &Path, has_tokens: bool, reading: &ReadContext) -> Result<Vec<Variable<'static>>> {
     let mut variables = Vec::new();
     for name in wanted_file_names(folder, has_tokens, reading.options) {
         let file = folder.join(name);
@@ -106,12 +106,12 @@ pub fn read(folder: &Path, has_tokens: bool, reading: &Reading) -> Result<Vec<Va
     Ok(variables)
 }
 
-fn read_file(folder: &Path, file: PathBuf, reading: &Reading) -> Result<Variable<'static>> {
+fn read_file(folder: &Path, file: PathBuf, reading: &ReadContext) -> Result<Variable<'static>> {
     let leaves = (reading.open_labels)(&file)?.node.leaves("");
     let pieces = leaves.into_iter().map(|leaf| leaf.node).collect();
     let name = stem_of(&file);
 
-    let mut origin = Origin::new(Side::Zoo, Owner::Folder(folder.into()), shown(&file));
+    let mut origin = Origin::new(Side::Zoo, Owner::Folder(folder.into()), display_path(&file));
     origin.files.push(file);
     origin.is_whole_file = true;
     Ok(Variable::new(name, pieces, origin))

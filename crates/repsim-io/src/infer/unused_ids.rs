@@ -12,10 +12,10 @@ use super::label_file::LabelColumn;
 use super::layer_part::LayerPart;
 use super::name_hints::{IdNameConfidence, name_confidence, words};
 use super::origin::{folder_of, stem_of};
-use super::reading::Reading;
+use super::reading::ReadContext;
 use super::sidecar_files::files_in;
 use crate::labels::{Ids, LabelKind, normalised};
-use crate::notices::shown;
+use crate::notices::display_path;
 
 /// How many files are opened in each folder.
 const MOST_FILES: usize = 32;
@@ -232,7 +232,7 @@ fn starts_wide_with(file: &Path, delimiter: u8) -> bool {
 
 /// The lists of `rows` distinct names in a file, with or without a header. A table of features has none, since its ids
 /// are its own. A file that cannot be read has none either.
-fn lists_in(file: &Path, rows: usize, reading: &Reading) -> Vec<Arc<Ids>> {
+fn lists_in(file: &Path, rows: usize, reading: &ReadContext) -> Vec<Arc<Ids>> {
     if starts_wide(file) {
         return Vec::new();
     }
@@ -268,7 +268,7 @@ fn order_in_use(parts: &[LayerPart]) -> Option<StimulusOrder> {
 
 /// Fails if a layer without ids lies beside a list that has the stimuli in another order than another input's ids, or
 /// than the list beside another input.
-pub fn check(parts: &[LayerPart], reading: &Reading) -> Result<()> {
+pub fn check(parts: &[LayerPart], reading: &ReadContext) -> Result<()> {
     if !reading.options.uses_ids() {
         return Ok(());
     }
@@ -284,7 +284,7 @@ pub fn check(parts: &[LayerPart], reading: &Reading) -> Result<()> {
         for name in folder.list_names(&input_files, has_inputs_elsewhere) {
             let file = folder.path.join(&name);
             for ids in lists_in(&file, folder.first_part.samples(), reading) {
-                let order = StimulusOrder::new(folder.scope_of(&name), shown(&file), &ids);
+                let order = StimulusOrder::new(folder.scope_of(&name), display_path(&file), &ids);
                 let mut compared = known_orders.iter().take(MOST_COMPARED_LISTS);
                 if let Some(known) = compared.find(|known| order.contradicts(known)) {
                     let cause = contradiction(&order, &name, known);

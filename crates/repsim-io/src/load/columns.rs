@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use repsim_core::{Dtype, Layer, Result, Source};
 
-use crate::infer::Found;
+use crate::infer::LayerPart;
 
 /// Whether a part's first row has a missing value.
-fn may_lack_columns(part: &Found) -> Result<bool> {
+fn may_lack_columns(part: &LayerPart) -> Result<bool> {
     let first = &part.pieces[0];
     let holds_integers = first.tensor().is_some_and(|tensor| !tensor.holds_floats());
     if part.is_rdm() || first.is_resident() || holds_integers {
@@ -18,7 +18,7 @@ fn may_lack_columns(part: &Found) -> Result<bool> {
 
 /// The columns of `layer` that are missing in every row, unless all are. For a layer without missing values, only the
 /// first row of each part is read.
-pub fn missing(parts: &[Found], layer: &Layer) -> Result<Vec<usize>> {
+pub fn missing(parts: &[LayerPart], layer: &Layer) -> Result<Vec<usize>> {
     let mut may_lack_some = false;
     for part in parts {
         may_lack_some = may_lack_some || may_lack_columns(part)?;

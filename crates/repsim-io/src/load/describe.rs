@@ -3,7 +3,7 @@
 use repsim_core::counted;
 
 use super::Loaded;
-use crate::infer::{Form, Found, Pooling, RdmForm, RdmLayout};
+use crate::infer::{Form, LayerPart, Pooling, RdmForm, RdmLayout};
 use crate::manifest::Axis;
 use crate::notices::shortened;
 use crate::options::Pool;
@@ -110,7 +110,7 @@ fn description(loaded: &Loaded) -> String {
 fn line(layers: &[Loaded]) -> String {
     let mut by_depth = Vec::from_iter(layers);
     by_depth.sort_by_key(|loaded| loaded.parts[0].depth);
-    let Found { model, name, .. } = &layers[0].parts[0];
+    let LayerPart { model, name, .. } = &layers[0].parts[0];
     let [first, .., last] = by_depth[..] else {
         let separator = if model.is_empty() { "" } else { "/" };
         return format!("{model}{separator}{name}: {}", description(&layers[0]));
@@ -136,7 +136,7 @@ fn line(layers: &[Loaded]) -> String {
 /// A line for each layer, or in a large zoo for each model.
 pub fn lines(layers: &[Loaded]) -> Vec<String> {
     let is_large = layers.len() > MOST_LAYERS;
-    let are_of_one_model = |a: &Found, b: &Found| a.side == b.side && a.model == b.model;
+    let are_of_one_model = |a: &LayerPart, b: &LayerPart| a.side == b.side && a.model == b.model;
     let groups = layers.chunk_by(|a, b| is_large && are_of_one_model(&a.parts[0], &b.parts[0]));
     shortened(groups.map(line).collect())
 }

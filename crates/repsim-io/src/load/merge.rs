@@ -6,9 +6,9 @@ use super::averaged::MeanOfLayers;
 use super::columns::SideBySide;
 use super::rdm_views::Rdm;
 use crate::array::copied;
-use crate::infer::Found;
+use crate::infer::LayerPart;
 use crate::manifest::Axis;
-use crate::notices::shown;
+use crate::notices::display_path;
 
 /// The repeats of one block of columns.
 struct ColumnBlock<'p, 'a> {
@@ -19,7 +19,7 @@ struct ColumnBlock<'p, 'a> {
 
 impl ColumnBlock<'_, '_> {
     /// Why a part, whose values are `layer`, cannot be another repeat of this block.
-    fn mismatch(&self, part: &Found, layer: &Layer) -> Option<String> {
+    fn mismatch(&self, part: &LayerPart, layer: &Layer) -> Option<String> {
         let first = &self.repeats[0];
         if first.features() != layer.features() || first.is_rdm() != layer.is_rdm() {
             return Some(format!(
@@ -37,7 +37,7 @@ impl ColumnBlock<'_, '_> {
 }
 
 /// The mean over the repeats of each block of columns, and the blocks side by side. `layers` has each part's values.
-pub fn merged<'a>(parts: &[Found<'a>], mut layers: Vec<Layer<'a>>) -> Result<Layer<'a>> {
+pub fn merged<'a>(parts: &[LayerPart<'a>], mut layers: Vec<Layer<'a>>) -> Result<Layer<'a>> {
     if layers.len() == 1 {
         return Ok(layers.remove(0));
     }
@@ -58,8 +58,11 @@ pub fn merged<'a>(parts: &[Found<'a>], mut layers: Vec<Layer<'a>>) -> Result<Lay
 }
 
 /// Groups the parts by their place along the feature axis, in the order that those places first occur.
-fn column_blocks<'p, 'a>(parts: &'p [Found<'a>], layers: Vec<Layer<'a>>) -> Result<Vec<ColumnBlock<'p, 'a>>> {
-    let block_label = |part: &Found| part.coordinate(Axis::Feature).map(|coordinate| coordinate.text());
+fn column_blocks<'p, 'a>(
+    parts: &'p [LayerPart<'a>],
+    layers: Vec<Layer<'a>>,
+) -> Result<Vec<ColumnBlock<'p, 'a>>> {
+    let block_label = |part: &LayerPart| part.coordinate(Axis::Feature).map(|coordinate| coordinate.text());
     let block_indices = numbered(parts.iter().map(block_label));
 
     let mut blocks = Vec::<ColumnBlock>::new();
@@ -71,7 +74,7 @@ fn column_blocks<'p, 'a>(parts: &'p [Found<'a>], layers: Vec<Layer<'a>>) -> Resu
             });
         } else if let Some(cause) = blocks[index].mismatch(part, &layer) {
             let subject = match part.origin.files.first() {
-                Some(file) => shown(file),
+                Some(file) => display_path(file),
                 None => part.label().into(),
             };
             return Err(Error::input(format!("{cause}, so they cannot be averaged")).about(subject));

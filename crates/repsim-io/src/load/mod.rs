@@ -15,7 +15,7 @@ use repsim_core::{Layer, Result, Source};
 
 use crate::array::{Checksum, Tensor, copied, verified};
 use crate::entry::Entry;
-use crate::infer::{Form, Found, RdmForm, RdmLayout};
+use crate::infer::{Form, LayerPart, RdmForm, RdmLayout};
 use crate::manifest::{ArrayManifest, Axis, Extraction};
 use crate::options::ReadOptions;
 use averaged::MeanOfRows;
@@ -25,7 +25,7 @@ use rdm_views::{Mirrored, Rdm, SquareForm};
 /// A layer that is ready to be read, and the parts that it is made of.
 pub struct Loaded<'a> {
     /// Its repeats, or its blocks of columns. Most layers have one part.
-    pub parts: Vec<Found<'a>>,
+    pub parts: Vec<LayerPart<'a>>,
     pub layer: Layer<'a>,
     /// The columns that were left out, since they are missing in every row.
     pub missing_columns: Vec<usize>,
@@ -37,7 +37,7 @@ impl<'a> Loaded<'a> {
     /// `subset` has the matched rows to keep, if not all are kept. Columns that are missing in every row are left out,
     /// unless `keeps_columns` is set.
     pub fn new(
-        parts: Vec<Found<'a>>,
+        parts: Vec<LayerPart<'a>>,
         subset: Option<&Arc<[usize]>>,
         keeps_columns: bool,
         options: &ReadOptions,
@@ -152,7 +152,7 @@ pub fn verify_when_read(layers: &mut [Loaded]) {
 }
 
 /// About how much of the temporary folder a layer takes: the copies of its parts' arrays, and of what is made from them.
-fn unpacked_bytes(parts: &[Found], layer: &Layer) -> u64 {
+fn unpacked_bytes(parts: &[LayerPart], layer: &Layer) -> u64 {
     let bytes_of = |source: &dyn Source| (source.samples() * source.row_bytes()) as u64;
     let layer_bytes = bytes_of(&**layer);
     let first = &parts[0];
@@ -179,7 +179,7 @@ fn unpacked_bytes(parts: &[Found], layer: &Layer) -> u64 {
 }
 
 /// One part, with its rows in the order that all layers share.
-fn matched<'a>(part: &Found<'a>) -> Result<Layer<'a>> {
+fn matched<'a>(part: &LayerPart<'a>) -> Result<Layer<'a>> {
     let mut layer = match &part.form {
         Form::Activations(pooling) => pool::apply(part, pooling)?,
         Form::Rdm(form) => square_rdm(part, form),
@@ -197,7 +197,7 @@ fn matched<'a>(part: &Found<'a>) -> Result<Layer<'a>> {
 }
 
 /// A part that is an RDM, as a symmetric square matrix.
-fn square_rdm<'a>(part: &Found<'a>, form: &RdmForm<'a>) -> Layer<'a> {
+fn square_rdm<'a>(part: &LayerPart<'a>, form: &RdmForm<'a>) -> Layer<'a> {
     let stored = form.stored.clone();
     let square = match form.layout {
         RdmLayout::Symmetric => stored,

@@ -6,12 +6,12 @@ use repsim_core::{Dtype, Error, Layer, Result, Source};
 
 use super::joined::joined;
 use crate::array::{Array, copied, row_major};
-use crate::infer::{Found, Pooling};
+use crate::infer::{LayerPart, Pooling};
 use crate::manifest::Axis;
 use crate::options::Pool;
 
 /// Pools each piece of a part, and joins their rows.
-pub fn apply<'a>(part: &Found<'a>, pooling: &Pooling<'a>) -> Result<Layer<'a>> {
+pub fn apply<'a>(part: &LayerPart<'a>, pooling: &Pooling<'a>) -> Result<Layer<'a>> {
     // Pieces must come out in one type, whether or not each has padding.
     let needs_masks = pooling.has_padding || part.pieces.len() > 1;
 

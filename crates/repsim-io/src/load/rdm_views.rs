@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use repsim_core::{Dtype, Layer, Result, Source};
 
-use crate::infer::{lower_place, upper_place};
+use crate::infer::{lower_pair_index, upper_pair_index};
 
 /// A condensed RDM as the square matrix of its samples, as SciPy's `squareform` gives it.
 pub struct SquareForm<'a> {
@@ -28,9 +28,9 @@ impl SquareForm<'_> {
     /// Reads some of a row's [stored columns](Self::stored_columns).
     fn read_stored(&self, row: usize, columns: Range<usize>, out: &mut [u8]) -> Result<()> {
         let start = if self.is_lower {
-            lower_place(columns.start, row)
+            lower_pair_index(columns.start, row)
         } else {
-            upper_place(self.samples, row, columns.start)
+            upper_pair_index(self.samples, row, columns.start)
         };
         self.condensed.read(start..start + columns.len(), out)
     }

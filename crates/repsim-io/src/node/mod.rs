@@ -28,7 +28,7 @@ pub fn in_file<T: Display>(path: &Path, fault: Fault, describe: impl FnOnce(Faul
 
 /// Why an undamaged entry of a file is passed over.
 #[derive(Clone)]
-pub struct Unfit {
+pub struct SkipReason {
     pub cause: String,
     /// Whether it may well hold activations. That earns a warning, and an error if the file has nothing else.
     pub may_be_data: bool,
@@ -83,7 +83,7 @@ pub enum Node<'a> {
     Tuple(Vec<Self>),
     /// Keys and their nodes, in the file's own order, or else in alphabetical order.
     Dict(Vec<(String, Self)>),
-    Unfit(Unfit),
+    Skipped(SkipReason),
     /// Something too small to mention, such as one number.
     Nothing,
 }
@@ -117,15 +117,15 @@ impl From<Tensor> for Node<'_> {
 impl<'a> Node<'a> {
     /// Something that is plainly no activations.
     pub(crate) fn other(cause: impl Into<String>) -> Self {
-        Self::Unfit(Unfit {
+        Self::Skipped(SkipReason {
             cause: cause.into(),
             may_be_data: false,
         })
     }
 
     /// Something that cannot be read, and could be activations.
-    pub(crate) fn unread(cause: impl Into<String>) -> Self {
-        Self::Unfit(Unfit {
+    pub(crate) fn unreadable(cause: impl Into<String>) -> Self {
+        Self::Skipped(SkipReason {
             cause: cause.into(),
             may_be_data: true,
         })
@@ -139,9 +139,9 @@ impl<'a> Node<'a> {
         }
     }
 
-    pub(crate) fn unfit(&self) -> Option<&Unfit> {
+    pub(crate) fn skipped(&self) -> Option<&SkipReason> {
         match self {
-            Self::Unfit(unfit) => Some(unfit),
+            Self::Skipped(skipped) => Some(skipped),
             _ => None,
         }
     }

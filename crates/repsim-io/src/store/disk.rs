@@ -47,7 +47,7 @@ pub fn staged(
 
 /// Tries again where NFS says that a handle is stale, as it does once another node has replaced the file. `attempt` must
 /// open the file anew.
-pub fn afresh<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+pub fn retry_if_stale<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     for milliseconds in RETRY_DELAYS_MS {
         match attempt() {
             Err(cause) if cause.kind() == io::ErrorKind::StaleNetworkFileHandle => {
@@ -67,7 +67,7 @@ pub fn read_if_there(path: &Path) -> io::Result<Option<Vec<u8>>> {
             io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
         )
     };
-    match afresh(|| std::fs::read(path)) {
+    match retry_if_stale(|| std::fs::read(path)) {
         Ok(bytes) => Ok(Some(bytes)),
         Err(cause) if is_absent(&cause) => Ok(None),
         Err(cause) => Err(cause),

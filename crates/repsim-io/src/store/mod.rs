@@ -13,13 +13,13 @@ use std::sync::OnceLock;
 
 use repsim_core::{Error, Result};
 
-pub use disk::{afresh, free_space, read_if_there, staged, sync_folder, write_failure, write_synced};
+pub use disk::{free_space, read_if_there, retry_if_stale, staged, sync_folder, write_failure, write_synced};
 pub use draft::Draft;
 pub use spill::{Passing, Spill, Writer};
 pub use temporary::{TemporaryFolder, WORK_FOLDER, temporary};
 
 /// Whether a name in a work folder is one that a run gives its files.
-pub fn is_ours(name: &str) -> bool {
+pub fn is_work_file(name: &str) -> bool {
     let is_of_a_stage = name.starts_with("prepare") || name.starts_with("score");
     match name.rsplit_once('.') {
         Some((_, "part" | "shards")) => is_of_a_stage,
@@ -33,7 +33,7 @@ pub fn is_ours(name: &str) -> bool {
 #[allow(missing_docs)]
 pub enum Store {
     /// A run that can be resumed. `plan` tells its files from any other plan's.
-    Lasting { folder: PathBuf, plan: u64 },
+    Resumable { folder: PathBuf, plan: u64 },
     /// A run without checkpoints, which makes a folder only if it must spill.
     Passing(OnceLock<io::Result<TemporaryFolder>>),
 }
@@ -47,7 +47,7 @@ impl Store {
     /// The store's folder, which is made if need be.
     pub fn folder(&self) -> Result<&Path> {
         match self {
-            Self::Lasting { folder, .. } => Ok(folder),
+            Self::Resumable { folder, .. } => Ok(folder),
             Self::Passing(folder) => match folder.get_or_init(|| TemporaryFolder::new(&std::env::temp_dir()))
             {
                 Ok(folder) => Ok(folder.path()),
@@ -61,7 +61,7 @@ impl Store {
     /// Seeds a file's checksums, so that they hold only under its own name and plan.
     pub fn seed(&self, name: &str) -> u64 {
         let plan = match self {
-            Self::Lasting { plan, .. } => *plan,
+            Self::Resumable { plan, .. } => *plan,
             Self::Passing(_) => 0,
         };
         xxhash_rust::xxh3::xxh3_64_with_seed(name.as_bytes(), plan)

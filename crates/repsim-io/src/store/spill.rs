@@ -12,7 +12,7 @@ use repsim_core::{Error, Result};
 use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 
-use super::{Store, afresh, temporary, write_failure};
+use super::{Store, retry_if_stale, temporary, write_failure};
 
 const CHECKSUM_BYTES: usize = size_of::<u64>();
 
@@ -36,7 +36,7 @@ impl Spill {
 
     /// Where a long loop keeps its place, if the run can be resumed.
     pub fn bookmark(store: &Store, name: &str) -> Option<Self> {
-        let Store::Lasting { folder, .. } = store else {
+        let Store::Resumable { folder, .. } = store else {
             return None;
         };
         let name = format!("{name}.bookmark");
@@ -78,7 +78,7 @@ impl Spill {
     /// Checks a file of one block without holding it, and gives that block's length.
     pub fn check(&self) -> Result<usize> {
         let mut len = 0;
-        let is_intact = afresh(|| {
+        let is_intact = retry_if_stale(|| {
             let mut file = File::open(&self.path)?;
             len = file.metadata()?.len().saturating_sub(CHECKSUM_BYTES as u64);
             let mut hash = Xxh3::with_seed(self.block_seed(0));
@@ -99,7 +99,7 @@ impl Spill {
     /// Reads block number `block`. The blocks before it have `before` bytes in all, without their checksums.
     pub fn read(&self, block: usize, before: usize, out: &mut [u8]) -> Result<()> {
         let offset = before + CHECKSUM_BYTES * block;
-        let is_intact = afresh(|| {
+        let is_intact = retry_if_stale(|| {
             let mut file = File::open(&self.path)?;
             file.seek(SeekFrom::Start(offset as u64))?;
             file.read_exact(out)?;

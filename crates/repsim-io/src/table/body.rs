@@ -7,7 +7,7 @@ use repsim_core::Dtype;
 use super::cell::{Cell, Spelling, vector};
 use super::records::Record;
 use crate::array::{Storage, Tensor};
-use crate::infer::columns::{Column, Holds, Purpose, Trend};
+use crate::infer::columns::{CellType, Column, TablePurpose, Trend};
 use crate::node::Fault;
 
 /// A short row may lack a column of numbers only if this many of that column's latest values are missing too.
@@ -66,7 +66,7 @@ pub struct Body {
 }
 
 impl Body {
-    pub fn new(columns: Vec<Column>, purpose: Purpose) -> Self {
+    pub fn new(columns: Vec<Column>, purpose: TablePurpose) -> Self {
         let no_values = |(index, column): (usize, &Column)| ColumnValues {
             numbers: Vec::new(),
             keeps_labels: column.may_label(index, purpose),
@@ -96,8 +96,8 @@ impl Body {
         for column in 0..self.columns.len() {
             let field = record.fields.get(column).map_or("", String::as_str);
             match self.columns[column].holds {
-                Holds::Fractions => self.push_number(record.line, column, field)?,
-                Holds::Vectors { width, .. } => {
+                CellType::Fractions => self.push_number(record.line, column, field)?,
+                CellType::Vectors { width, .. } => {
                     if let Err(cause) = self.push_vector(column, width, field) {
                         return Err(fault_on_line(
                             record.line,
@@ -121,7 +121,7 @@ impl Body {
         let width = self.columns.len();
         let has_recent_numbers = |column: usize| {
             let mut recent = self.values[column].numbers.iter().rev().take(RECENT_VALUES);
-            self.columns[column].holds != Holds::Text && recent.any(|value| !value.is_nan())
+            self.columns[column].holds != CellType::Text && recent.any(|value| !value.is_nan())
         };
         let is_too_short = (fields.len()..width).any(has_recent_numbers);
         let is_too_long = fields.iter().skip(width).any(|field| !field.is_empty());
@@ -136,7 +136,7 @@ impl Body {
         let value = match Cell::of(field) {
             // Ids may be numbers for the most part.
             Cell::Text if is_named_like_ids(&self.columns[column]) => {
-                self.columns[column].holds = Holds::Text;
+                self.columns[column].holds = CellType::Text;
                 f64::NAN
             }
             Cell::Text => {
@@ -161,8 +161,10 @@ impl Body {
 
     /// The error is a phrase to follow the column's title.
     fn push_vector(&mut self, column: usize, width: usize, field: &str) -> Result<(), String> {
-        let holds_whole_numbers =
-            matches!(self.columns[column].holds, Holds::Vectors { are_whole: true, .. });
+        let holds_whole_numbers = matches!(
+            self.columns[column].holds,
+            CellType::Vectors { are_whole: true, .. }
+        );
         match vector(field) {
             Some(items) if items.contains(&"...") => Err(
                 "holds a vector that was cut short with '...' when it was saved; save it with .tolist(), or as \
@@ -176,7 +178,7 @@ impl Body {
             }
             // Lists of token ids have any length.
             _ if holds_whole_numbers => {
-                self.columns[column].holds = Holds::Unreadable;
+                self.columns[column].holds = CellType::Unreadable;
                 Ok(())
             }
             Some(items) => Err(format!("holds a vector of {} values, where others have {width}", items.len())),
@@ -188,13 +190,13 @@ impl Body {
     pub fn finish(&mut self, delimiter: u8) -> Result<(), Fault> {
         self.settle_commas(delimiter)?;
         for (column, values) in self.columns.iter_mut().zip(&self.values) {
-            if column.holds != Holds::Fractions {
+            if column.holds != CellType::Fractions {
                 continue;
             }
             if values.numbers.iter().all(|value| value.is_nan()) {
-                column.holds = Holds::Nothing;
+                column.holds = CellType::Nothing;
             } else if values.are_integers {
-                column.holds = Holds::Integers(Trend::of(values.numbers.iter().copied()));
+                column.holds = CellType::Integers(Trend::of(values.numbers.iter().copied()));
             }
         }
         Ok(())
@@ -263,5 +265,5 @@ impl Body {
 /// Whether a column of numbers may label the rows by its name alone, wherever it stands and whatever the user asked for.
 fn is_named_like_ids(column: &Column) -> bool {
     const NOT_THE_FIRST: usize = usize::MAX;
-    column.may_label(NOT_THE_FIRST, Purpose::default())
+    column.may_label(NOT_THE_FIRST, TablePurpose::default())
 }

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use super::cell::{Cell, is_nearly_a_number, vector};
 use super::layout::Layout;
 use super::records::Record;
-use crate::infer::columns::{Holds, Trend};
-use crate::infer::words::{IdNameConfidence, name_confidence};
+use crate::infer::columns::{CellType, Trend};
+use crate::infer::name_hints::{IdNameConfidence, name_confidence};
 
 /// This many numbers are a scale if they rise at all, since chance would hardly order them.
 const FEWEST_RISING: usize = 12;
@@ -172,10 +172,10 @@ impl<'a> Candidate<'a> {
         let numeric_columns = self.layout.numeric_columns().count();
         let texts = self.texts_over_numbers();
         let names_other_column = |column: usize| match self.layout.holds[column] {
-            Holds::Vectors { .. } => {
+            CellType::Vectors { .. } => {
                 self.cells[column] != Cell::Empty && vector(&self.fields[column]).is_none()
             }
-            Holds::Unreadable => numeric_columns == 0 && !is_nearly_a_number(&self.fields[column]),
+            CellType::Unreadable => numeric_columns == 0 && !is_nearly_a_number(&self.fields[column]),
             _ => false,
         };
         2 * texts > numeric_columns

@@ -4,14 +4,14 @@ use std::collections::HashSet;
 
 use super::cell::{Cell, is_nearly_a_number, vector};
 use super::records::Record;
-use crate::infer::columns::Holds;
+use crate::infer::columns::CellType;
 
 /// A table's columns, as judged from a sample of its first records.
 pub struct Layout<'a> {
     /// The records of the usual width in the second half of the sample, which are surely values and no header.
     pub value_rows: Vec<&'a [String]>,
     /// What each column holds. Numbers of any kind count as fractions.
-    pub holds: Vec<Holds>,
+    pub holds: Vec<CellType>,
 }
 
 impl<'a> Layout<'a> {
@@ -37,7 +37,7 @@ impl<'a> Layout<'a> {
     }
 
     pub fn numeric_columns(&self) -> impl Iterator<Item = usize> {
-        (0..self.width()).filter(|&column| self.holds[column] == Holds::Fractions)
+        (0..self.width()).filter(|&column| self.holds[column] == CellType::Fractions)
     }
 
     /// Whether the first column has a different label in each row.
@@ -57,13 +57,14 @@ impl<'a> Layout<'a> {
             // Prose has a number among its words here and there.
             return has_numbers && 2 * self.numeric_columns().count() >= self.width();
         }
-        let holds_other_numbers = |holds: &Holds| matches!(holds, Holds::Vectors { .. } | Holds::Unreadable);
+        let holds_other_numbers =
+            |holds: &CellType| matches!(holds, CellType::Vectors { .. } | CellType::Unreadable);
         has_numbers || self.holds.iter().any(holds_other_numbers)
     }
 }
 
 /// What most of a column's fields hold.
-fn kind_of_column(rows: &[&[String]], column: usize) -> Holds {
+fn kind_of_column(rows: &[&[String]], column: usize) -> CellType {
     let fields = || rows.iter().map(|fields| fields[column].as_str());
     let count = |test: fn(&str) -> bool| fields().filter(|field| test(field)).count();
 
@@ -74,18 +75,18 @@ fn kind_of_column(rows: &[&[String]], column: usize) -> Holds {
     if let Some(items) = fields().find_map(vector)
         && 2 * count(|field| vector(field).is_some()) > texts
     {
-        return Holds::Vectors {
+        return CellType::Vectors {
             width: items.len(),
             are_whole: items.iter().all(|item| Cell::of(item).is_integer()),
         };
     }
     if numbers >= texts {
-        return Holds::Fractions;
+        return CellType::Fractions;
     }
     let unreadable = count(|field| is_nearly_a_number(field) || field.starts_with("[["));
     if 2 * unreadable > rows.len() {
-        Holds::Unreadable
+        CellType::Unreadable
     } else {
-        Holds::Text
+        CellType::Text
     }
 }

@@ -15,9 +15,9 @@ mod word_vectors;
 
 use std::path::Path;
 
-pub use crate::infer::columns::{Column, Holds, Purpose, Trend, assemble};
+pub use crate::infer::columns::{CellType, Column, TablePurpose, Trend, assemble};
 use crate::node::{Fault, Node};
-use crate::notices::{Notices, shown};
+use crate::notices::{Notices, display_path};
 use body::{Body, fault_on_line};
 use header::Header;
 use layout::Layout;
@@ -31,7 +31,7 @@ const SUMMARY_LABELS: [&str; 4] = ["total", "grand total", "sum", "average"];
 pub fn read(
     path: &Path,
     bytes: &[u8],
-    purpose: Purpose,
+    purpose: TablePurpose,
     notices: &mut Notices,
 ) -> Result<Node<'static>, Fault> {
     // A byte-order mark selects UTF-16 in place of UTF-8.
@@ -63,7 +63,8 @@ pub fn read(
         purpose,
     )?;
 
-    let may_be_data = |column: &Column| matches!(column.holds, Holds::Fractions | Holds::Vectors { .. });
+    let may_be_data =
+        |column: &Column| matches!(column.holds, CellType::Fractions | CellType::Vectors { .. });
     if !body.columns.iter().any(may_be_data) {
         if let Some(line) = header.counting_line {
             let cause = "it counts up like pandas' header, but could be a row of these integers; name the columns, or write the values with a decimal point";
@@ -79,13 +80,14 @@ pub fn read(
 
     if let Some(line) = header.scale_line {
         notices.skip(
-            shown(path),
+            display_path(path),
             format!("line {line} is read as a header, since its numbers rise as times do"),
         );
     }
     assemble(
-        &shown(path),
-        (&body.columns, body.rows),
+        &display_path(path),
+        &body.columns,
+        body.rows,
         purpose,
         notices,
         |columns| Ok(body.tensor(columns)?.into()),
@@ -94,7 +96,7 @@ pub fn read(
 
 /// Each column's name and kind, before any values are read.
 fn columns(layout: &Layout, header: &Header) -> Vec<Column> {
-    let column = |(index, &holds): (usize, &Holds)| Column {
+    let column = |(index, &holds): (usize, &CellType)| Column {
         name: header.names.as_ref().map(|names| names[index].clone()),
         holds,
         labels: Vec::new(),
@@ -108,7 +110,7 @@ fn read_body(
     delimiter: u8,
     columns: Vec<Column>,
     header_records: usize,
-    purpose: Purpose,
+    purpose: TablePurpose,
 ) -> Result<Body, Fault> {
     let mut body = Body::new(columns, purpose);
     let mut rows = records(text, delimiter).skip(header_records).peekable();
@@ -121,8 +123,9 @@ fn read_body(
     body.finish(delimiter)?;
 
     // Every line may end in a delimiter, which makes a column without a name or a value.
-    let is_blank =
-        |column: &Column| column.holds == Holds::Nothing && column.name.as_ref().is_none_or(String::is_empty);
+    let is_blank = |column: &Column| {
+        column.holds == CellType::Nothing && column.name.as_ref().is_none_or(String::is_empty)
+    };
     while body.columns.last().is_some_and(is_blank) {
         body.columns.pop();
     }
@@ -143,7 +146,7 @@ fn check_is_no_summary(last_row: &Record) -> Result<(), Fault> {
 
 /// The index of the column of integers, if there is exactly one.
 fn only_integer_column(columns: &[Column]) -> Option<usize> {
-    let holds_integers = |&index: &usize| matches!(columns[index].holds, Holds::Integers(_));
+    let holds_integers = |&index: &usize| matches!(columns[index].holds, CellType::Integers(_));
     match Vec::from_iter((0..columns.len()).filter(holds_integers))[..] {
         [index] => Some(index),
         _ => None,

@@ -8,10 +8,10 @@ use super::body::Body;
 use super::cell::Cell;
 use super::records::{Record, records};
 use crate::array::Array;
-use crate::infer::columns::{Column, Holds, Purpose, Trend};
+use crate::infer::columns::{CellType, Column, TablePurpose, Trend};
 use crate::labels::Ids;
 use crate::node::{Fault, Node, Numbers};
-use crate::notices::{Notices, shown};
+use crate::notices::{Notices, display_path};
 
 /// A smaller square of numbers is not taken for an RDM.
 const FEWEST_SAMPLES: usize = 3;
@@ -93,14 +93,14 @@ impl<'a> Square<'a> {
         let column = |index: usize| Column {
             name: None,
             holds: if index < self.label_columns {
-                Holds::Text
+                CellType::Text
             } else {
-                Holds::Fractions
+                CellType::Fractions
             },
             labels: Vec::new(),
         };
         let width = self.label_columns + self.rows.len();
-        let mut body = Body::new((0..width).map(column).collect(), Purpose::default());
+        let mut body = Body::new((0..width).map(column).collect(), TablePurpose::default());
         for record in self.rows {
             body.push(record)?;
         }
@@ -152,12 +152,12 @@ pub fn parse(
         } else {
             "1 and the top row"
         };
-        notices.skip(shown(path), format!("left out column {border}, as labels"));
+        notices.skip(display_path(path), format!("left out column {border}, as labels"));
     }
 
     // Sorting a table may have moved its rows, and not its columns.
     let column_order = match (&row_ids, &column_ids) {
-        (Some(row_ids), Some(column_ids)) => row_ids.places_in(column_ids),
+        (Some(row_ids), Some(column_ids)) => row_ids.indices_in(column_ids),
         _ => None,
     };
     let column_order = column_order.unwrap_or_else(|| (0..size).collect());

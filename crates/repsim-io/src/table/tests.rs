@@ -2,7 +2,7 @@
 
 use repsim_core::Source;
 
-use super::Purpose;
+use super::TablePurpose;
 use crate::node::{Node, Numbers};
 use crate::notices::Notices;
 
@@ -20,10 +20,10 @@ struct Parsed {
 }
 
 fn parse(bytes: &[u8]) -> Parsed {
-    parse_for(bytes, Purpose::default())
+    parse_for(bytes, TablePurpose::default())
 }
 
-fn parse_for(bytes: &[u8], purpose: Purpose) -> Parsed {
+fn parse_for(bytes: &[u8], purpose: TablePurpose) -> Parsed {
     let mut notices = Notices::default();
     let table = match super::read("table".as_ref(), bytes, purpose, &mut notices) {
         Ok(node) => first_table(node),
@@ -41,7 +41,7 @@ fn first_table(node: Node) -> Result<Table, String> {
             width: array.features(),
             values: array.read_f64(0..array.samples()).unwrap(),
         }),
-        Node::Unfit(unfit) => Err(unfit.cause),
+        Node::Skipped(skipped) => Err(skipped.cause),
         _ => unreachable!(),
     }
 }
@@ -197,9 +197,9 @@ fn a_doubtful_column_is_refused_until_the_axes_are_declared() {
             "{refusal}"
         );
 
-        let declared = Purpose {
+        let declared = TablePurpose {
             is_declared: true,
-            ..Purpose::default()
+            ..TablePurpose::default()
         };
         let parsed = parse_for(text.as_bytes(), declared);
         let is_left_out = width == 2;

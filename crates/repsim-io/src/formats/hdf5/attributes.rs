@@ -5,7 +5,7 @@ use hdf5_reader::Attribute as RawAttribute;
 use super::datatype;
 use crate::array::Number;
 use crate::formats::netcdf::{Attribute, Attributes};
-use crate::infer::words::{IdNameConfidence, name_confidence};
+use crate::infer::name_hints::{IdNameConfidence, name_confidence};
 use crate::node::Node;
 
 /// The attribute in which h5py names a dataset's axes.

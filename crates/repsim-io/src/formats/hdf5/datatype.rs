@@ -3,7 +3,7 @@
 use hdf5_reader::{ByteOrder, Datatype};
 use repsim_core::Dtype;
 
-use crate::array::{Number, Stored};
+use crate::array::{Number, NumberFormat};
 
 /// Each float type, with the bytes of its properties in a datatype message. They are the offset of its bits (u16), their
 /// count (u16), the position and size of its exponent and of its mantissa (a byte each), and the exponent's bias (u32).
@@ -26,9 +26,9 @@ pub fn split_array_axes(datatype: &Datatype) -> (&Datatype, Vec<usize>) {
 }
 
 /// The number format that a type's class and size usually mean.
-pub fn usual_format(datatype: &Datatype) -> Option<Stored> {
+pub fn usual_format(datatype: &Datatype) -> Option<NumberFormat> {
     let stored =
-        |number, byte_order: &ByteOrder| Some(Stored::new(number, *byte_order == ByteOrder::BigEndian));
+        |number, byte_order: &ByteOrder| Some(NumberFormat::new(number, *byte_order == ByteOrder::BigEndian));
     match datatype {
         Datatype::FixedPoint {
             size: size @ (1 | 2 | 4 | 8),
@@ -56,7 +56,7 @@ pub fn usual_format(datatype: &Datatype) -> Option<Stored> {
 ///
 /// The library keeps only a number's size, which does not tell bf16 from f16, or show that some bits are padding. So the
 /// message is searched for the properties of each format of that size.
-pub fn exact_format(datatype: &Datatype, message: &[u8]) -> Option<Stored> {
+pub fn exact_format(datatype: &Datatype, message: &[u8]) -> Option<NumberFormat> {
     let stored = usual_format(datatype)?;
     let message_has = |properties: &[u8]| {
         message
@@ -79,7 +79,7 @@ pub fn exact_format(datatype: &Datatype, message: &[u8]) -> Option<Stored> {
     if candidates.next().is_some() {
         return None;
     }
-    Some(Stored {
+    Some(NumberFormat {
         number: Number::Float(dtype),
         ..stored
     })

@@ -27,7 +27,7 @@ pub struct LinkFollower {
 }
 
 /// The member for a link in `file` that cannot be followed.
-fn unread(file: &Rc<File>, cause: String) -> Member {
+fn unreadable(file: &Rc<File>, cause: String) -> Member {
     Member {
         file: file.clone(),
         object: Object::Unread(cause),
@@ -72,20 +72,20 @@ impl LinkFollower {
         self.hops += 1;
         match target {
             LinkTarget::Soft { path } if self.hops <= MAX_HOPS => {
-                let missing = || unread(file, format!("it links to '{path}', which does not exist"));
+                let missing = || unreadable(file, format!("it links to '{path}', which does not exist"));
                 Ok(self.find(file, group, path)?.unwrap_or_else(missing))
             }
             LinkTarget::External { filename, path } if self.hops <= MAX_HOPS => {
                 self.in_other_file(file, filename, path)
             }
-            _ => Ok(unread(file, "its links go round in a circle".into())),
+            _ => Ok(unreadable(file, "its links go round in a circle".into())),
         }
     }
 
     fn in_other_file(&mut self, file: &Rc<File>, filename: &str, path: &str) -> Result<Member, Fault> {
         let link = format!("it links to '{path}' in {filename}");
         let Some(location) = file.find_linked_file(filename) else {
-            return Ok(unread(
+            return Ok(unreadable(
                 file,
                 format!("{link}, and that file is missing; put it beside this one"),
             ));
@@ -102,7 +102,7 @@ impl LinkFollower {
         self.files.insert(location, other_file.clone());
 
         let member = self.find(&other_file, &other_file.root()?, path)?;
-        Ok(member.unwrap_or_else(|| unread(file, format!("{link}, which that file does not have"))))
+        Ok(member.unwrap_or_else(|| unreadable(file, format!("{link}, which that file does not have"))))
     }
 
     /// The object at `path`, which starts from `group` unless it is absolute. `None` if there is no such object.

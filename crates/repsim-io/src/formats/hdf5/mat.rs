@@ -97,7 +97,7 @@ impl Reader<'_> {
             Object::Group(group) => self.structs(group, depth),
             Object::Dataset(dataset) => self.array(dataset, depth),
             Object::Datatype => Ok(Node::Nothing),
-            Object::Unread(cause) => Ok(Node::unread(cause)),
+            Object::Unread(cause) => Ok(Node::unreadable(cause)),
         }
     }
 

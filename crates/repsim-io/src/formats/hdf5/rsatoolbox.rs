@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::infer::words::name_confidence;
+use crate::infer::name_hints::name_confidence;
 use crate::labels::{Ids, LabelKind};
 use crate::node::Node;
 

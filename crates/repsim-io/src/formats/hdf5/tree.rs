@@ -128,7 +128,7 @@ impl TreeReader {
         };
 
         Ok(match object {
-            Object::Unread(cause) => bare_variable(Node::unread(cause)),
+            Object::Unread(cause) => bare_variable(Node::unreadable(cause)),
             Object::Datatype => bare_variable(Node::Nothing),
             Object::Group(subgroup) => match alias_note {
                 Some(note) => bare_variable(note),

@@ -45,7 +45,7 @@ pub fn read(file: &File, dataset: &Arc<Dataset>) -> Result<Values, Fault> {
         // NetCDF often has a scalar without a value, just for its attributes.
         Located::Unavailable(_) if shape.is_empty() => Values::Other(Node::Nothing),
         Located::Unavailable(_) if shape.contains(&0) => Values::Other(Node::other("it is empty")),
-        Located::Unavailable(cause) => Values::Other(Node::unread(cause)),
+        Located::Unavailable(cause) => Values::Other(Node::unreadable(cause)),
     })
 }
 
@@ -75,13 +75,13 @@ fn non_numeric_node(file: &File, dataset: &Arc<Dataset>, axis_count: usize) -> R
     Ok(match dataset.dtype() {
         datatype if is_text(datatype) => text_node(file, dataset)?,
         Datatype::VarLen { base, .. } if is_float(base) => {
-            Node::unread("its rows have a type of varying length; save one array of samples × features")
+            Node::unreadable("its rows have a type of varying length; save one array of samples × features")
         }
         Datatype::Compound { fields, .. } if has_array_field(fields) => compound_node(file, dataset, fields)?,
         Datatype::Compound { fields, .. } if axis_count == 1 && has_many_floats(fields) => {
-            Node::unread("its rows are records of named numbers; save one array of samples × features")
+            Node::unreadable("its rows are records of named numbers; save one array of samples × features")
         }
-        _ if axis_count > 1 => Node::unread(NOT_REAL),
+        _ if axis_count > 1 => Node::unreadable(NOT_REAL),
         _ => Node::other(NOT_REAL),
     })
 }
@@ -177,7 +177,7 @@ fn compound_node(
 ) -> Result<Node<'static>, Fault> {
     let records = match locate(file, dataset)? {
         Located::Available(location) => location,
-        Located::Unavailable(cause) => return Ok(Node::unread(cause)),
+        Located::Unavailable(cause) => return Ok(Node::unreadable(cause)),
     };
     let mut entries = Vec::new();
     for field in fields {
@@ -218,7 +218,7 @@ fn field_node(
         };
         array.decode(&Attributes::default(), DefaultFill::Absent)
     } else if !is_text(element_type) {
-        Ok(Node::unread(NOT_REAL))
+        Ok(Node::unreadable(NOT_REAL))
     } else if shape.len() != 1 {
         Ok(Node::other(HOLDS_TEXT))
     } else if len > limits::LABEL_BYTES {

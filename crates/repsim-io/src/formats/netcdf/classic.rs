@@ -10,7 +10,7 @@ use repsim_core::Dtype;
 use super::attributes::{Attribute, Attributes};
 use super::encoding::{DefaultFill, RawArray};
 use super::variables::{self, DimensionBuilder, Variable};
-use crate::array::{Number, Storage, Stored};
+use crate::array::{Number, NumberFormat, Storage};
 use crate::formats::long_ids;
 use crate::formats::records::RecordField;
 use crate::limits;
@@ -135,7 +135,7 @@ impl Reader {
                 let array = RawArray {
                     storage,
                     bytes: start..start + len,
-                    stored: Stored::new(number, big_endian),
+                    stored: NumberFormat::new(number, big_endian),
                     shape,
                     elsewhere: None,
                 };

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use repsim_core::Dtype;
 
 use super::attributes::Attributes;
-use crate::array::{Array, Number, Packing, Storage, Stored, Tensor, row_major};
+use crate::array::{Array, Number, NumberFormat, Packing, Storage, Tensor, row_major};
 use crate::node::{Fault, Node, Numbers};
 
 /// Fill values are limited, since each value of an array is compared with all of them.
@@ -26,7 +26,7 @@ pub enum DefaultFill {
 pub struct RawArray {
     pub storage: Storage,
     pub bytes: Range<u64>,
-    pub stored: Stored,
+    pub stored: NumberFormat,
     pub shape: Vec<usize>,
     /// The file that holds the values, if it is not the one that describes them.
     pub elsewhere: Option<PathBuf>,
@@ -36,7 +36,7 @@ impl RawArray {
     /// The array with the sign, the fill values, the scale and the offset that its attributes give.
     pub fn decode(self, attributes: &Attributes, default_fill: DefaultFill) -> Result<Node<'static>, Fault> {
         let number = with_declared_sign(self.stored.number, attributes);
-        let stored = Stored {
+        let stored = NumberFormat {
             number,
             ..self.stored
         };
@@ -46,7 +46,7 @@ impl RawArray {
         let tensor = match packing(self.stored, attributes, default_fill) {
             Ok(Some(packing)) => tensor.decoded(packing),
             Ok(None) => tensor,
-            Err(cause) => return Ok(Node::unread(cause)),
+            Err(cause) => return Ok(Node::unreadable(cause)),
         };
         Ok(Node::Numbers(Numbers {
             elsewhere: self.elsewhere,
@@ -66,7 +66,7 @@ fn with_declared_sign(number: Number, attributes: &Attributes) -> Number {
 
 /// `None` if every stored value stands for itself.
 fn packing(
-    stored: Stored,
+    stored: NumberFormat,
     attributes: &Attributes,
     default_fill: DefaultFill,
 ) -> Result<Option<Packing>, String> {

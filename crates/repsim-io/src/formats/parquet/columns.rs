@@ -6,7 +6,7 @@ use parquet::basic::{ConvertedType, LogicalType, Type};
 
 use super::file::{ParquetFile, Value};
 use crate::node::Fault;
-use crate::table::{Column, Holds, Trend};
+use crate::table::{CellType, Column, Trend};
 
 /// The path of a list's values ends in two parts that Parquet adds, as in `embedding.list.element`.
 const LIST_PATH_PARTS: usize = 2;
@@ -25,10 +25,10 @@ fn describe(file: &ParquetFile, column: usize) -> Result<Column, Fault> {
     let mut holds = value_kind(file, column);
     let name = if !is_list {
         path.join(".")
-    } else if matches!(holds, Holds::Fractions | Holds::Integers(_)) {
-        holds = Holds::Vectors {
+    } else if matches!(holds, CellType::Fractions | CellType::Integers(_)) {
+        holds = CellType::Vectors {
             width: first_row_len(file, column)?.max(1),
-            are_whole: holds != Holds::Fractions,
+            are_whole: holds != CellType::Fractions,
         };
         let name_parts = path.len().saturating_sub(LIST_PATH_PARTS).max(1);
         path[..name_parts].join(".")
@@ -43,22 +43,22 @@ fn describe(file: &ParquetFile, column: usize) -> Result<Column, Fault> {
 }
 
 /// What a column's single values are, whether or not they lie in lists.
-fn value_kind(file: &ParquetFile, column: usize) -> Holds {
+fn value_kind(file: &ParquetFile, column: usize) -> CellType {
     if file.is_all_null(column) {
-        return Holds::Nothing;
+        return CellType::Nothing;
     }
     let descriptor = file.descriptor(column);
     let has_nested_lists = descriptor.max_rep_level() > 1;
     if has_nested_lists || descriptor.converted_type() == ConvertedType::DECIMAL {
-        return Holds::Unreadable;
+        return CellType::Unreadable;
     }
     match (descriptor.physical_type(), descriptor.logical_type_ref()) {
-        (_, Some(LogicalType::Float16)) | (Type::FLOAT | Type::DOUBLE, _) => Holds::Fractions,
+        (_, Some(LogicalType::Float16)) | (Type::FLOAT | Type::DOUBLE, _) => CellType::Fractions,
         (_, Some(LogicalType::Timestamp { .. } | LogicalType::Date | LogicalType::Time { .. })) => {
-            Holds::Text
+            CellType::Text
         }
-        (Type::BOOLEAN | Type::INT32 | Type::INT64, _) => Holds::Integers(Trend::Unknown),
-        _ => Holds::Text,
+        (Type::BOOLEAN | Type::INT32 | Type::INT64, _) => CellType::Integers(Trend::Unknown),
+        _ => CellType::Text,
     }
 }
 

@@ -7,7 +7,7 @@ use super::pandas::{self, IndexLevel};
 use crate::budget::label_bytes;
 use crate::limits;
 use crate::node::Fault;
-use crate::table::{Column, Holds, Purpose, Trend};
+use crate::table::{CellType, Column, TablePurpose, Trend};
 
 /// If a table has more columns of integers than this, they are features, and are not searched for ids.
 const MAX_INTEGER_COLUMNS_SEARCHED: usize = 16;
@@ -22,7 +22,7 @@ const BYTES_PER_LABEL: u64 = 8;
 pub fn read_into(
     file: &ParquetFile,
     columns: &mut Vec<Column>,
-    purpose: Purpose,
+    purpose: TablePurpose,
 ) -> Result<Option<usize>, Fault> {
     let mut reader = LabelReader {
         file,
@@ -36,7 +36,7 @@ pub fn read_into(
 }
 
 fn holds_integers(column: &Column) -> bool {
-    matches!(column.holds, Holds::Integers(_))
+    matches!(column.holds, CellType::Integers(_))
 }
 
 /// Reads columns as texts, and counts the memory that they take.
@@ -50,7 +50,7 @@ struct LabelReader<'a> {
 
 impl LabelReader<'_> {
     /// Reads each column that may hold labels, and finds the trend of those that hold integers.
-    fn read_candidates(&mut self, columns: &mut [Column], purpose: Purpose) -> Result<(), Fault> {
+    fn read_candidates(&mut self, columns: &mut [Column], purpose: TablePurpose) -> Result<(), Fault> {
         let integer_columns = columns.iter().filter(|column| holds_integers(column)).count();
         let search_integers = integer_columns <= MAX_INTEGER_COLUMNS_SEARCHED;
 
@@ -59,7 +59,7 @@ impl LabelReader<'_> {
             if is_list {
                 continue;
             }
-            let may_label = column.may_label(index, purpose) && column.holds != Holds::Fractions;
+            let may_label = column.may_label(index, purpose) && column.holds != CellType::Fractions;
             if may_label || (search_integers && holds_integers(column)) {
                 column.labels = self.read_column(index)?;
             }
@@ -68,7 +68,7 @@ impl LabelReader<'_> {
                     .labels
                     .iter()
                     .map(|label| label.parse().unwrap_or(f64::NAN));
-                column.holds = Holds::Integers(Trend::of(values));
+                column.holds = CellType::Integers(Trend::of(values));
             }
         }
         Ok(())
@@ -84,14 +84,14 @@ impl LabelReader<'_> {
                         .position(|column| column.name.as_ref() == Some(&name));
                     if let Some(index) = position {
                         columns[index].labels = self.read_column(index)?;
-                        columns[index].holds = Holds::Text;
+                        columns[index].holds = CellType::Text;
                     }
                 }
                 IndexLevel::Range { name, start, step } => {
                     if self.file.rows()? as u64 <= limits::LABEL_BYTES / BYTES_PER_LABEL {
                         columns.push(Column {
                             name: Some(name),
-                            holds: Holds::Text,
+                            holds: CellType::Text,
                             labels: self.range_labels(start, step)?,
                         });
                     }

@@ -15,13 +15,13 @@ use super::long_ids;
 use crate::budget::ReadBudget;
 use crate::labels::LabelKind;
 use crate::node::{Fault, Node};
-use crate::notices::{Notices, shown};
-use crate::table::{self, Holds, Purpose};
+use crate::notices::{Notices, display_path};
+use crate::table::{self, CellType, TablePurpose};
 use file::ParquetFile;
 
 pub fn open(
     path: &Path,
-    purpose: Purpose,
+    purpose: TablePurpose,
     budget: ReadBudget,
     notices: &mut Notices,
 ) -> Result<Node<'static>, Fault> {
@@ -30,13 +30,14 @@ pub fn open(
     let too_long_column = labels::read_into(&file, &mut columns, purpose)?;
 
     let node = table::assemble(
-        &shown(path),
-        (&columns, file.rows()?),
+        &display_path(path),
+        &columns,
+        file.rows()?,
         purpose,
         notices,
         |chosen| {
             let width = match columns[chosen[0]].holds {
-                Holds::Vectors { width, .. } => width,
+                CellType::Vectors { width, .. } => width,
                 _ => 1,
             };
             Ok(tensor::of_columns(&file, path, chosen.to_vec(), width)?.into())
@@ -44,7 +45,7 @@ pub fn open(
     )?;
 
     // A column that was too long to read may be why the table has no ids.
-    let lacks_ids = node.unfit().is_none() && !has_ids(&node);
+    let lacks_ids = node.skipped().is_none() && !has_ids(&node);
     if lacks_ids
         && let Some(column) = too_long_column
         && let Some(name) = columns[column].name.as_deref()

@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::column::{Column, Holds, Purpose};
+use super::column::{CellType, Column, TablePurpose};
 use super::rules::{ColumnRole, Doubt, Table};
-use crate::array::{Array, samples_of};
+use crate::array::{Array, samples_of_pairs};
 use crate::infer::name_hints::IdNameConfidence;
 use crate::labels::{Ids, LabelKind};
 use crate::node::{Fault, Node, Numbers};
@@ -24,8 +24,9 @@ const UNREADABLE: ColumnRole = ColumnRole::Doubted(Doubt::Unreadable);
 /// vectors.
 pub fn assemble<'a>(
     label: &str,
-    (columns, rows): (&[Column], usize),
-    purpose: Purpose,
+    columns: &[Column],
+    rows: usize,
+    purpose: TablePurpose,
     notices: &mut Notices,
     read_columns: impl Fn(&[usize]) -> Result<Array<'a>, Fault>,
 ) -> Result<Node<'a>, Fault> {
@@ -34,8 +35,8 @@ pub fn assemble<'a>(
     for index in 0..columns.len() {
         columns_by_role.entry(table.role(index)).or_default().push(index);
     }
-    if let Some(unfit) = unfit_without_numbers(&table, &columns_by_role) {
-        return Ok(unfit);
+    if let Some(skipped) = unfit_without_numbers(&table, &columns_by_role) {
+        return Ok(skipped);
     }
 
     let mut features = settle_features(&table, &columns_by_role, label, notices)?;
@@ -46,8 +47,10 @@ pub fn assemble<'a>(
         ids = Some(align_square_rdm(&table, ids, &mut features));
     }
 
-    let are_rows_pairs =
-        purpose.is_rdm && vector_columns.is_empty() && rows > features.len() && samples_of(rows).is_some();
+    let are_rows_pairs = purpose.is_rdm
+        && vector_columns.is_empty()
+        && rows > features.len()
+        && samples_of_pairs(rows).is_some();
     if are_rows_pairs {
         check_pairs_are_unlabelled(&table, &label_columns)?;
     }
@@ -96,7 +99,7 @@ fn unfit_without_numbers<'a>(table: &Table, columns_by_role: &ColumnsByRole) -> 
     }
     let cause = "it holds no table of plain numbers";
     Some(match columns_by_role.get(&UNREADABLE) {
-        Some(indices) => Node::unread(format!("{cause}; see column {}", titles(table, indices))),
+        Some(indices) => Node::unreadable(format!("{cause}; see column {}", titles(table, indices))),
         None => Node::other(cause),
     })
 }
@@ -128,7 +131,7 @@ fn settle_features(
                 );
             }
             UNREADABLE => {
-                notices.lose(
+                notices.warn_skipped(
                     label,
                     format!("left out column {}, whose values are not plain numbers", titles()),
                 );
@@ -142,7 +145,7 @@ fn settle_features(
 }
 
 /// What follows the column's name in the error for a doubt about the table `label`.
-fn doubt_text(doubt: Doubt, label: &str, purpose: Purpose) -> String {
+fn doubt_text(doubt: Doubt, label: &str, purpose: TablePurpose) -> String {
     let file = label.rsplit('/').next().unwrap_or(label);
     let declaration = if purpose.is_rdm {
         "⟦axes⟧".into()
@@ -224,7 +227,7 @@ fn align_square_rdm(table: &Table, row_ids: Option<Arc<Ids>>, features: &mut Vec
         return header_ids;
     };
 
-    if let Some(order) = row_ids.places_in(&header_ids) {
+    if let Some(order) = row_ids.indices_in(&header_ids) {
         *features = order.iter().map(|&position| features[position]).collect();
     }
     if row_ids.kind >= header_ids.kind {
@@ -238,7 +241,7 @@ fn align_square_rdm(table: &Table, row_ids: Option<Arc<Ids>>, features: &mut Vec
 fn check_pairs_are_unlabelled(table: &Table, label_columns: &[usize]) -> Result<(), Fault> {
     let has_text_or_header = label_columns.iter().any(|&index| {
         let column = &table.columns[index];
-        column.holds == Holds::Text || column.header().is_some()
+        column.holds == CellType::Text || column.header().is_some()
     });
     if !has_text_or_header && label_columns.len() <= 1 {
         return Ok(());

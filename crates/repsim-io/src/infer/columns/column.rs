@@ -4,7 +4,7 @@ use crate::infer::name_hints::{IdNameConfidence, name_confidence};
 
 /// What a table is read for.
 #[derive(Clone, Copy, Default)]
-pub struct Purpose<'a> {
+pub struct TablePurpose<'a> {
     pub is_rdm: bool,
     /// Whether the table's axes have been declared, which makes a doubtful column a feature.
     pub is_declared: bool,
@@ -51,7 +51,7 @@ impl Trend {
 
 /// The type of a column's cells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Holds {
+pub enum CellType {
     /// Every cell is missing.
     Nothing,
     /// Numbers, of which at least one is not whole.
@@ -71,7 +71,7 @@ pub enum Holds {
 pub struct Column {
     /// `None` in a table without a header.
     pub name: Option<String>,
-    pub holds: Holds,
+    pub holds: CellType,
     /// Its values as they are written, if it [may label](Self::may_label) the rows.
     pub labels: Vec<String>,
 }
@@ -101,22 +101,22 @@ impl Column {
         }
     }
 
-    pub(super) fn is_asked_as_ids(&self, purpose: Purpose) -> bool {
+    pub(super) fn is_asked_as_ids(&self, purpose: TablePurpose) -> bool {
         purpose.ids.is_some() && self.name_in_options() == purpose.ids
     }
 
     /// Whether the user named it as the ids, the groups or the test set.
-    pub fn is_asked(&self, purpose: Purpose) -> bool {
+    pub fn is_asked(&self, purpose: TablePurpose) -> bool {
         self.name.is_some() && [purpose.ids, purpose.groups, purpose.test].contains(&self.name_in_options())
     }
 
     /// Whether the column at `index` may be ids or labels, so that a reader must keep its cells as text.
-    pub fn may_label(&self, index: usize, purpose: Purpose) -> bool {
-        index == 0 || self.holds == Holds::Text || self.is_asked(purpose) || self.is_named_as_label()
+    pub fn may_label(&self, index: usize, purpose: TablePurpose) -> bool {
+        index == 0 || self.holds == CellType::Text || self.is_asked(purpose) || self.is_named_as_label()
     }
 
     pub(super) fn is_numeric(&self) -> bool {
-        matches!(self.holds, Holds::Fractions | Holds::Integers(_))
+        matches!(self.holds, CellType::Fractions | CellType::Integers(_))
     }
 
     /// Its name without its number: `u` for `u1` and `u2`.

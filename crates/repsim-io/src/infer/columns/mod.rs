@@ -7,4 +7,4 @@ mod column;
 mod rules;
 
 pub use assemble::assemble;
-pub use column::{Column, Holds, Purpose, Trend};
+pub use column::{CellType, Column, TablePurpose, Trend};

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::column::{Column, Holds, Purpose, Trend};
+use super::column::{CellType, Column, TablePurpose, Trend};
 use crate::infer::name_hints::{IdNameConfidence, is_an_index, may_be_no_feature};
 
 // In a table with fewer rows, a feature may have the pattern by chance.
@@ -43,7 +43,7 @@ pub enum ColumnRole {
 /// A table's columns, with the facts about all of them that the rules for each one need.
 pub struct Table<'a> {
     pub columns: &'a [Column],
-    pub purpose: Purpose<'a>,
+    pub purpose: TablePurpose<'a>,
     pub rows: usize,
     /// Whether it is an RDM with a column for each row.
     pub is_square_rdm: bool,
@@ -59,23 +59,27 @@ pub struct Table<'a> {
 
 fn vector_width(column: &Column) -> usize {
     match column.holds {
-        Holds::Vectors { width, .. } => width,
+        CellType::Vectors { width, .. } => width,
         _ => 0,
     }
 }
 
 fn has_varying_integers(column: &Column) -> bool {
-    matches!(column.holds, Holds::Integers(trend) if trend != Trend::Constant)
+    matches!(column.holds, CellType::Integers(trend) if trend != Trend::Constant)
 }
 
 impl<'a> Table<'a> {
-    pub fn new(columns: &'a [Column], rows: usize, purpose: Purpose<'a>) -> Self {
-        let with_fractions = || columns.iter().filter(|column| column.holds == Holds::Fractions);
+    pub fn new(columns: &'a [Column], rows: usize, purpose: TablePurpose<'a>) -> Self {
+        let with_fractions = || {
+            columns
+                .iter()
+                .filter(|column| column.holds == CellType::Fractions)
+        };
         let fraction_columns = with_fractions().count();
         let numeric_columns = columns.iter().filter(|column| column.is_numeric()).count();
         let value_columns = columns
             .iter()
-            .filter(|column| column.holds != Holds::Text && !column.is_asked(purpose))
+            .filter(|column| column.holds != CellType::Text && !column.is_asked(purpose))
             .count();
         Self {
             columns,
@@ -97,20 +101,20 @@ impl<'a> Table<'a> {
         if column.is_asked(self.purpose) {
             return ColumnRole::Labels;
         }
-        if self.is_square_rdm && column.holds != Holds::Text {
+        if self.is_square_rdm && column.holds != CellType::Text {
             return ColumnRole::Feature;
         }
 
         match column.holds {
-            Holds::Nothing => ColumnRole::LeftOut("as missing in every row"),
-            Holds::Vectors { are_whole, .. } if !are_whole || !column.is_named_as_label() => {
+            CellType::Nothing => ColumnRole::LeftOut("as missing in every row"),
+            CellType::Vectors { are_whole, .. } if !are_whole || !column.is_named_as_label() => {
                 ColumnRole::Layer
             }
-            Holds::Unreadable if self.vector_width == 0 && !column.is_named_as_label() => {
+            CellType::Unreadable if self.vector_width == 0 && !column.is_named_as_label() => {
                 ColumnRole::Doubted(Doubt::Unreadable)
             }
-            Holds::Vectors { .. } | Holds::Unreadable | Holds::Text => ColumnRole::Labels,
-            Holds::Fractions | Holds::Integers(_) => self.role_of_numbers(index),
+            CellType::Vectors { .. } | CellType::Unreadable | CellType::Text => ColumnRole::Labels,
+            CellType::Fractions | CellType::Integers(_) => self.role_of_numbers(index),
         }
     }
 
@@ -138,7 +142,7 @@ impl<'a> Table<'a> {
 
     /// Whether a column is the first one of numbers, and counts at least `least_rows` rows.
     fn is_leading_count(&self, index: usize, least_rows: usize) -> bool {
-        let counts = self.columns[index].holds == Holds::Integers(Trend::Counting);
+        let counts = self.columns[index].holds == CellType::Integers(Trend::Counting);
         counts && index == self.first_numeric_index && self.rows >= least_rows
     }
 
@@ -155,7 +159,7 @@ impl<'a> Table<'a> {
             || self.is_outermost(index)
             || column.name_confidence() == IdNameConfidence::Sure;
         let holds_integer_labels =
-            column.holds != Holds::Fractions && stands_apart && column.is_named_as_label();
+            column.holds != CellType::Fractions && stands_apart && column.is_named_as_label();
         let counts_rows = has_fractions_or_vectors && self.is_leading_count(index, LEAST_ROWS_OF_INDEX);
 
         is_pandas_index || holds_integer_labels || name.is_some_and(is_an_index) || counts_rows
@@ -176,7 +180,7 @@ impl<'a> Table<'a> {
         if !has_varying_integers(column) {
             return false;
         }
-        let only_rises = matches!(column.holds, Holds::Integers(Trend::Counting | Trend::Rising))
+        let only_rises = matches!(column.holds, CellType::Integers(Trend::Counting | Trend::Rising))
             && self.rows >= LEAST_ROWS_OF_DOUBTFUL_RISE;
         // A column `u7` of integers does not stand out beside fractions `u1` to `u6`.
         let stands_out = !self.purpose.is_rdm
