@@ -1,40 +1,47 @@
 //! Tests and intervals that allow for the choice of each model's best layer. `docs/model-tests.md` has the method.
 //!
-//! A t statistic is a rising function of the cosine between its data and a fixed direction. So the errors of many
-//! correlated statistics are drawn as the cosines between their deviations and one random direction. Each statistic then
-//! has a standard error of its own in every draw, which keeps the level of the tests with few subjects.
+//! The tests need the null distribution of the largest of many correlated t statistics, which is found by Monte Carlo.
+//! A t statistic is an increasing function of the cosine between its data and a fixed direction. So one draw of all
+//! statistics is the cosines between their deviations and one random direction. Each statistic then has a standard
+//! error of its own in every draw, which keeps the tests at their level even with few subjects.
 
 use super::sampling::{DIRECTIONS, Estimates, Sampling, Spread};
 use super::student::Student;
 
-/// A share of the draws is used only if it rests on so many. Otherwise an upper bound stands in.
+/// Each random direction gives two draws of a one-sided test, since its opposite is as likely.
+const DRAWS: usize = 2 * DIRECTIONS;
+
+/// A tail probability is estimated from the draws only if this many lie in the tail. Otherwise an upper bound is used.
 const FEWEST_DRAWS: usize = 20;
 
-/// The chance of wrongly ruling out a model's truly best layer, which is added to p (Berger and Boos 1994).
+/// The probability of wrongly ruling out a model's truly best layer, which is added to p (Berger and Boos 1994).
 const BERGER_BOOS_BETA: f64 = 1e-5;
 
-/// The comparisons of one ranking draw errors for at most so many differences of layers, which takes about two seconds.
-/// One that needs more than its share takes Bonferroni's bound.
+/// The comparisons of one ranking draw errors for at most this many differences of layers, which takes about two
+/// seconds. A comparison that needs more than its share takes Bonferroni's bound.
 const MOST_DIFFERENCES: usize = 1 << 21;
 
-/// The cosine between a fixed direction and a random one that is reached with this chance.
+/// The cosine between a fixed direction and a random one that is exceeded with the probability `tail`.
 fn critical_cosine(tail: f64, dimensions: usize) -> f64 {
-    let t = Student::new(dimensions - 1).critical(tail);
-    t / (t * t + (dimensions - 1) as f64).sqrt()
+    let degrees_of_freedom = dimensions - 1;
+    let t = Student::new(degrees_of_freedom).critical(tail);
+    t / (t * t + degrees_of_freedom as f64).sqrt()
 }
 
 /// The inverse of [`critical_cosine`].
 fn tail_of_cosine(cosine: f64, dimensions: usize) -> f64 {
-    let t = cosine * ((dimensions - 1) as f64 / (1.0 - cosine * cosine).max(0.0)).sqrt();
-    Student::new(dimensions - 1).tail(t)
+    let degrees_of_freedom = dimensions - 1;
+    let squared_sine = (1.0 - cosine * cosine).max(0.0);
+    let t = cosine * (degrees_of_freedom as f64 / squared_sine).sqrt();
+    Student::new(degrees_of_freedom).tail(t)
 }
 
-/// The chance beyond each end of an interval, if so many `layers` are to be held at once with the chance `level`.
+/// The probability beyond each end of an interval, for simultaneous intervals of `layers` layers at a confidence `level`.
 fn bonferroni_tail(level: f64, layers: usize) -> f64 {
     (1.0 - level) / (2 * layers) as f64
 }
 
-/// Half the width of intervals that hold so many `layers` at once with the chance `level`, whatever their correlations.
+/// Half the width of simultaneous intervals of `layers` layers at a confidence `level`, whatever their correlations.
 pub fn bonferroni_half_width(
     standard_error: f64,
     degrees_of_freedom: usize,
@@ -48,30 +55,30 @@ pub fn bonferroni_half_width(
 #[derive(Clone, Copy)]
 struct Layer<'a> {
     model: &'a Estimates<'a>,
-    place: usize,
+    index: usize,
 }
 
 impl<'a> Layer<'a> {
-    /// All of a model's layers, with the closest first.
-    fn all(model: &'a Estimates) -> Vec<Self> {
-        let mut layers = Vec::from_iter((0..model.means.len()).map(|place| Self { model, place }));
+    /// All of a model's layers, from the highest mean down.
+    fn closest_first(model: &'a Estimates) -> Vec<Self> {
+        let mut layers = Vec::from_iter((0..model.means.len()).map(|index| Self { model, index }));
         layers.sort_by(|a, b| b.mean().total_cmp(&a.mean()));
         layers
     }
 
     fn mean(self) -> f64 {
-        self.model.means[self.place]
+        self.model.means[self.index]
     }
 
     fn draws(self) -> &'a [f32] {
-        self.model.draws(self.place)
+        self.model.draws(self.index)
     }
 
-    /// The spread of its difference from another layer.
+    /// The spread of this layer's difference from another.
     fn spread(self, other: Self) -> Spread {
         self.model.sampling.spread(
-            &self.model.deviations[self.place],
-            &other.model.deviations[other.place],
+            &self.model.deviations[self.index],
+            &other.model.deviations[other.index],
         )
     }
 }
@@ -82,26 +89,27 @@ pub struct BestLayerTests<'a> {
     student: Student,
     /// Scores that differ by no more than this are equal but for rounding.
     rounding: f64,
+    /// The rival in a test against 0.
     zero: Estimates<'a>,
 }
 
 impl<'a> BestLayerTests<'a> {
     pub fn new(sampling: &'a Sampling, rounding: f64) -> Self {
-        let student = Student::new(sampling.degrees_of_freedom());
         Self {
             sampling,
-            student,
+            student: Student::new(sampling.degrees_of_freedom()),
             rounding,
             zero: Estimates::zero(sampling),
         }
     }
 
-    /// The two-sided p-value of the difference between two models' best layers. `closer` has the closer one. The test in
-    /// the other direction then has a t of at most 0, so it need not be made.
+    /// The two-sided p-value of the difference between two models' best layers. `closer` is the model whose best layer
+    /// is closer. The test in the other direction then has a t of at most 0, so it need not be made.
     ///
-    /// `comparisons` is the number of pairs in the whole ranking.
+    /// `comparisons` is the number of pairs of models in the whole ranking.
     pub fn p_differs(&self, closer: &Estimates, other: &Estimates, comparisons: usize) -> f64 {
-        (2.0 * self.p_closer(closer, other, MOST_DIFFERENCES / comparisons)).min(1.0)
+        let one_sided = self.p_closer(closer, other, MOST_DIFFERENCES / comparisons);
+        (2.0 * one_sided).min(1.0)
     }
 
     /// The one-sided p-value of a model's best layer lying above 0.
@@ -109,55 +117,69 @@ impl<'a> BestLayerTests<'a> {
         self.p_closer(model, &self.zero, usize::MAX)
     }
 
-    /// Half the width of the best layer's interval. Such intervals hold all of the model's layers at once with the chance `level`.
+    /// Half the width of the best layer's interval. Such intervals are simultaneous: with the probability `level`, they
+    /// hold for all of the model's layers at once.
     pub fn half_width(&self, model: &Estimates, level: f64) -> f64 {
-        let layers = Layer::all(model);
+        let layers = Layer::closest_first(model);
         let zero = Layer {
             model: &self.zero,
-            place: 0,
+            index: 0,
         };
-        let least_tail = bonferroni_tail(level, layers.len());
+
+        let bonferroni_tail = bonferroni_tail(level, layers.len());
         let unadjusted_tail = (1.0 - level) / 2.0;
         let draws_outside = ((1.0 - level) * DIRECTIONS as f64) as usize;
         let tail = if layers.len() == 1 || draws_outside < FEWEST_DRAWS {
-            least_tail
+            bonferroni_tail
         } else {
-            let cosine = cosine_reached_by(draws_outside, &layers, zero);
-            tail_of_cosine(cosine, self.sampling.dimensions()).clamp(least_tail, unadjusted_tail)
+            let cosine = cosine_reached_in(draws_outside, &layers, zero);
+            tail_of_cosine(cosine, self.sampling.dimensions()).clamp(bonferroni_tail, unadjusted_tail)
         };
-        self.student.critical(tail) * layers[0].spread(zero).standard_error
+
+        let best_layer = layers[0];
+        self.student.critical(tail) * best_layer.spread(zero).standard_error
     }
 
-    /// The one-sided p-value of some layer of `model` being closer than every layer of `rival`.
+    /// The one-sided p-value of some layer of `model` being closer than every layer of `rival`. It lies between the
+    /// p-value of the plain t test and Bonferroni's bound, and is that bound if draws would cost too much.
     fn p_closer(&self, model: &Estimates, rival: &Estimates, most_differences: usize) -> f64 {
-        let layers = Layer::all(model);
-        let rivals = Layer::all(rival);
-        let unadjusted = self.student.tail(self.largest_lead(&layers, &rivals));
-        let bonferroni = layers.len() as f64 * unadjusted;
-        let expected_draws = bonferroni * (2 * DIRECTIONS) as f64;
-        if layers.len() == 1 || unadjusted >= 0.5 || expected_draws < FEWEST_DRAWS as f64 {
-            return bonferroni.min(1.0);
+        let layers = Layer::closest_first(model);
+        let rivals = Layer::closest_first(rival);
+        let unadjusted_p = self.student.tail(self.max_min_t(&layers, &rivals));
+        let expected_exceedances = layers.len() as f64 * unadjusted_p;
+        let bonferroni_p = expected_exceedances.min(1.0);
+
+        let is_too_rare_for_draws = expected_exceedances * (DRAWS as f64) < FEWEST_DRAWS as f64;
+        if layers.len() == 1 || unadjusted_p >= 0.5 || is_too_rare_for_draws {
+            return bonferroni_p;
         }
-        // Under the null hypothesis, no layer beats the rival's truly best one. Which that is, is not known.
-        let cosine = critical_cosine(unadjusted, self.sampling.dimensions());
-        let ruled_out_at = self.student.critical(BERGER_BOOS_BETA / rivals.len() as f64);
-        let contenders = Vec::from_iter(
-            rivals
-                .iter()
-                .filter(|&&rival| self.t(rivals[0], rival) < ruled_out_at),
-        );
+
+        // Under the null hypothesis, no layer beats the rival's truly best layer. That could be any of the contenders,
+        // so p is the largest that one of them gives.
+        let contenders = self.contenders(&rivals);
         if layers.len() * contenders.len() > most_differences {
-            return bonferroni.min(1.0);
+            return bonferroni_p;
         }
-        let chances = contenders
-            .into_iter()
-            .map(|&rival| chance_of_reaching(&layers, rival, cosine, bonferroni));
-        let reached = chances.fold(0.0, f64::max);
-        (reached + BERGER_BOOS_BETA).clamp(unadjusted, bonferroni.min(1.0))
+        let cosine = critical_cosine(unadjusted_p, self.sampling.dimensions());
+        let mut largest_p = 0.0_f64;
+        for contender in contenders {
+            let exceedances = count_exceedances(&layers, contender, cosine);
+            largest_p = largest_p.max(probability_of_any(&exceedances, expected_exceedances));
+        }
+        (largest_p + BERGER_BOOS_BETA).clamp(unadjusted_p, bonferroni_p)
     }
 
-    /// The t statistic of one layer less another.
-    fn t(&self, layer: Layer, other: Layer) -> f64 {
+    /// The layers that could be a model's truly best one, as they are not far below its first. `layers` come closest
+    /// first.
+    fn contenders<'l>(&self, layers: &[Layer<'l>]) -> Vec<Layer<'l>> {
+        let best_layer = layers[0];
+        let critical_t = self.student.critical(BERGER_BOOS_BETA / layers.len() as f64);
+        let is_contender = |layer: &Layer| self.paired_t(best_layer, *layer) < critical_t;
+        layers.iter().copied().filter(is_contender).collect()
+    }
+
+    /// The t statistic of `layer` minus `other`.
+    fn paired_t(&self, layer: Layer, other: Layer) -> f64 {
         let difference = layer.mean() - other.mean();
         if difference.abs() <= self.rounding {
             0.0
@@ -166,77 +188,81 @@ impl<'a> BestLayerTests<'a> {
         }
     }
 
-    /// The largest over `layers` of the least over `rivals` of their t statistics.
-    fn largest_lead(&self, layers: &[Layer], rivals: &[Layer]) -> f64 {
-        let mut largest = f64::NEG_INFINITY;
+    /// The test statistic: the maximum over `layers` of the minimum over `rivals` of their paired t statistics.
+    fn max_min_t(&self, layers: &[Layer], rivals: &[Layer]) -> f64 {
+        let mut maximum = f64::NEG_INFINITY;
         for &layer in layers {
-            let mut least = f64::INFINITY;
+            let mut minimum = f64::INFINITY;
             for &rival in rivals {
-                least = least.min(self.t(layer, rival));
+                minimum = minimum.min(self.paired_t(layer, rival));
                 // The closest layers come first on both sides, so most layers drop out at once.
-                if least <= largest {
+                if minimum <= maximum {
                     break;
                 }
             }
-            largest = largest.max(least);
+            maximum = maximum.max(minimum);
         }
-        largest
+        maximum
     }
 }
 
-/// The cosine that some layer's error reaches, in either direction, in so many of the draws.
-fn cosine_reached_by(draws: usize, layers: &[Layer], zero: Layer) -> f64 {
-    let mut largest = vec![0.0_f32; DIRECTIONS];
+/// A quantile of the largest absolute cosine over the layers: the value that is reached along `directions` of the
+/// random directions.
+fn cosine_reached_in(directions: usize, layers: &[Layer], zero: Layer) -> f64 {
+    let mut maxima = vec![0.0_f32; DIRECTIONS];
     for layer in layers {
-        let length = layer.spread(zero).length as f32;
-        for (largest, draw) in largest.iter_mut().zip(layer.draws()) {
-            *largest = largest.max(draw.abs() / length);
+        let norm = layer.spread(zero).norm as f32;
+        for (maximum, draw) in maxima.iter_mut().zip(layer.draws()) {
+            *maximum = maximum.max(draw.abs() / norm);
         }
     }
-    let (_, &mut cosine, _) = largest.select_nth_unstable_by(draws - 1, |a, b| b.total_cmp(a));
+
+    let (_, &mut cosine, _) = maxima.select_nth_unstable_by(directions - 1, |a, b| b.total_cmp(a));
     cosine.into()
 }
 
-/// The chance that some layer's lead over `rival` reaches `cosine` by error alone. `bonferroni` is the expected number of
-/// layers that do.
-fn chance_of_reaching(layers: &[Layer], rival: Layer, cosine: f64, bonferroni: f64) -> f64 {
-    // Each direction gives two draws, since its opposite is as likely.
-    let mut reaching = vec![0_u32; 2 * DIRECTIONS];
-    let (along, opposite) = reaching.split_at_mut(DIRECTIONS);
+/// For each of the [`DRAWS`], the number of layers whose lead over `rival` exceeds `cosine` by error alone.
+fn count_exceedances(layers: &[Layer], rival: Layer, cosine: f64) -> Vec<u32> {
+    let mut exceedances = vec![0_u32; DRAWS];
+    let (along, opposite) = exceedances.split_at_mut(DIRECTIONS);
     for layer in layers {
-        let threshold = (cosine * layer.spread(rival).length) as f32;
-        let leads = layer
-            .draws()
-            .iter()
-            .zip(rival.draws())
-            .map(|(draw, rival_draw)| draw - rival_draw);
+        let threshold = (cosine * layer.spread(rival).norm) as f32;
+        let draws = layer.draws().iter().zip(rival.draws());
+        let leads = draws.map(|(draw, rival_draw)| draw - rival_draw);
         for ((lead, along), opposite) in leads.zip(&mut *along).zip(&mut *opposite) {
             *along += u32::from(lead > threshold);
             *opposite += u32::from(-lead > threshold);
         }
     }
-    let all_draws = reaching.len() as f64;
-    let draws = reaching.iter().filter(|&&layers| layers > 0).count();
-    if draws < FEWEST_DRAWS {
-        // The chance is surely below this, whatever so few draws say.
-        return (2 * FEWEST_DRAWS) as f64 / all_draws;
+    exceedances
+}
+
+/// Estimates the probability of at least one exceedance, from their number in each draw. `expected_exceedances` is the
+/// exact mean of that number.
+fn probability_of_any(exceedances: &[u32], expected_exceedances: f64) -> f64 {
+    let draws = exceedances.len() as f64;
+    let hits = exceedances.iter().filter(|&&count| count > 0).count();
+    if hits < FEWEST_DRAWS {
+        // So few hits give no estimate, but the probability is surely below this.
+        return (2 * FEWEST_DRAWS) as f64 / draws;
     }
-    // The number of layers that reach the cosine has a known mean, which makes it a control variate. Its weight is the one
-    // that leaves the least variance.
-    let sum = reaching.iter().map(|&layers| u64::from(layers)).sum::<u64>() as f64;
-    let sum_of_squares = reaching
-        .iter()
-        .map(|&layers| u64::from(layers).pow(2))
-        .sum::<u64>() as f64;
-    let weight = sum * sum / (draws as f64 * sum_of_squares);
-    draws as f64 / all_draws * (bonferroni * all_draws / sum).powf(weight)
+
+    // The number of exceedances has a known mean, which makes it a control variate. Its weight is the one that leaves
+    // the least variance.
+    let counts = exceedances.iter().map(|&count| u64::from(count));
+    let sum = counts.clone().sum::<u64>() as f64;
+    let sum_of_squares = counts.map(|count| count.pow(2)).sum::<u64>() as f64;
+    let weight = sum * sum / (hits as f64 * sum_of_squares);
+    let expected_over_observed = expected_exceedances * draws / sum;
+    hits as f64 / draws * expected_over_observed.powf(weight)
 }
 
 #[cfg(test)]
 mod tests {
-    use ndarray::{Array2, Array3};
+    use ndarray::{Array2, Array3, array};
 
     use super::*;
+    use crate::inference::assert_close;
     use crate::inference::sampling::Over;
 
     #[test]
@@ -258,5 +284,40 @@ mod tests {
         let of_t_test = p(1, 1);
         assert!((p(10, 1) / of_t_test - 1.0).abs() < 0.01);
         assert!((p(10, MOST_DIFFERENCES) / of_t_test - 10.0).abs() < 1e-9);
+    }
+
+    #[test]
+    fn in_three_dimensions_a_random_cosine_is_uniform() {
+        assert_close(critical_cosine(0.1, 3), 0.8);
+        assert_close(tail_of_cosine(0.8, 3), 0.1);
+    }
+
+    #[test]
+    fn models_of_one_layer_get_the_paired_t_test_and_interval() {
+        let sampling = Sampling::new(Over::Subjects, 3, None).unwrap();
+        let no_resamples = Array3::zeros((1, 3, 0));
+        let model = Estimates::new(&sampling, array![[6.0, 2.0, 4.0]].view(), no_resamples.view());
+        let rival = Estimates::new(&sampling, array![[5.0, 0.0, 1.0]].view(), no_resamples.view());
+        let tests = BestLayerTests::new(&sampling, 0.0);
+
+        // Both the differences and the model's scores have t² = 12. With two degrees of freedom, the two-sided p is
+        // 1 − t/√(t² + 2).
+        let two_sided_p = 1.0 - (12.0_f64 / 14.0).sqrt();
+        assert_close(tests.p_differs(&model, &rival, 1), two_sided_p);
+        assert_close(tests.p_above_zero(&model), two_sided_p / 2.0);
+        assert_close(tests.half_width(&model, 0.9), 2.919_985_58 * 2.0 / 3.0_f64.sqrt());
+    }
+
+    #[test]
+    fn bonferroni_shares_the_error_rate_among_the_layers() {
+        // Two layers at 90% take the critical value of one at 95%.
+        assert_close(bonferroni_half_width(1.0, 9, 0.9, 2), 2.262_157_16);
+    }
+
+    #[test]
+    fn the_control_variate_makes_the_estimate_exact_for_copies_of_a_layer() {
+        // Four copies exceed together, each with the probability 0.05, though 8% of these draws are hits.
+        let exceedances = [vec![4; 80], vec![0; 920]].concat();
+        assert_close(probability_of_any(&exceedances, 4.0 * 0.05), 0.05);
     }
 }

@@ -16,41 +16,58 @@ use crate::request::{Control, Request};
 use crate::routes::layer_pairs::LayerPairMeasure;
 use crate::routes::{Partial, Values};
 
-/// One measure's ceiling for one target, each by its place.
+/// An estimate of the work of ranking, pooling and scoring one entry of a subject's RDM.
+const FLOPS_PER_POOLED_ENTRY: f64 = 2000.0;
+
+/// The task of finding one measure's noise ceiling for one target.
 #[derive(Clone, Copy)]
 pub struct Ceiling {
+    /// The index among the request's measures.
     pub measure: usize,
+    /// The index among the column models.
     pub target: usize,
 }
 
+/// The two ends of a noise ceiling. An end that does not apply is NaN.
+struct Bounds {
+    lower: f64,
+    upper: f64,
+}
+
 impl Ceiling {
-    /// Those that a plan has left to find.
+    /// The ceilings that a plan has yet to compute. A target needs two subjects to have one.
     pub fn all(plan: &Plan) -> impl Iterator<Item = Self> {
-        let targets = if plan.shape.subjects {
-            plan.shape.sides()[1].len()
-        } else {
-            0
-        };
-        let all = (0..plan.request.measures.len())
-            .flat_map(move |measure| (0..targets).map(move |target| Self { measure, target }));
-        all.filter(|own| {
-            let (measure, subjects) = own.parts(plan);
-            subjects.len() > 1 && !plan.is_settled(measure, (subjects.start, subjects.start))
-        })
+        let mut ceilings = Vec::new();
+        if plan.shape.subjects {
+            let [_, targets] = plan.shape.sides();
+            for (measure_index, &measure) in plan.request.measures.iter().enumerate() {
+                for (target, subjects) in targets.iter().enumerate() {
+                    if subjects.len() > 1 && !plan.is_settled(measure, (subjects.start, subjects.start)) {
+                        ceilings.push(Self {
+                            measure: measure_index,
+                            target,
+                        });
+                    }
+                }
+            }
+        }
+        ceilings.into_iter()
     }
 
-    fn parts(self, plan: &Plan) -> (Measure, &Range<usize>) {
-        (
-            plan.request.measures[self.measure],
-            &plan.shape.sides()[1][self.target],
-        )
+    fn measure(self, plan: &Plan) -> Measure {
+        plan.request.measures[self.measure]
     }
 
-    /// A plain run of the subjects against each other.
+    /// The layers that are the target's subjects.
+    fn subjects(self, plan: &Plan) -> &Range<usize> {
+        let [_, targets] = plan.shape.sides();
+        &targets[self.target]
+    }
+
+    /// The plan of a run of the subjects against each other, without intervals or shuffles.
     fn among_subjects(self, plan: &Plan) -> Plan {
-        let (measure, subjects) = self.parts(plan);
         let request = Request {
-            measures: vec![measure],
+            measures: vec![self.measure(plan)],
             bootstrap: None,
             permutations: None,
             per_target: false,
@@ -58,46 +75,28 @@ impl Ceiling {
         };
         Plan {
             request,
-            shape: plan.shape.of_model(subjects),
+            shape: plan.shape.of_model(self.subjects(plan)),
             prior_run: None,
             ..*plan
         }
     }
 
-    /// Here `flops` is all of its work.
+    /// What the task takes. It is a single unit, so `flops` is all of its work, and nothing is held afterwards.
     pub fn needs(self, plan: &Plan) -> Needs {
-        let own = &self.among_subjects(plan);
-        if let Measure::Rsa(metric, method) = own.request.measures[0] {
-            let lists = WithGaps { metric, method }.prepare();
-            let pairs = own.shape.sample_pairs();
-            let needs = lists.needs(own);
-            let ranking = 2000.0 * (own.shape.layers() * pairs) as f64;
-            return Needs {
-                held: 0,
-                unit: 80 * pairs as u64,
-                scratch: sweep::needs(own, 1).scratch,
-                flops: 2.0 * needs.flops + ranking,
-                ..needs
-            };
-        }
-        let group = measures::groups(own).remove(0);
-        let needs = group.needs(own);
-        let flops = needs.flops + group.units(own, None).iter().sum::<f64>();
-        Needs {
-            held: 0,
-            unit: needs.unit + needs.held + Surveys::bytes(&own.shape, 2),
-            flops,
-            ..needs
+        let among_subjects = self.among_subjects(plan);
+        match self.measure(plan) {
+            Measure::Rsa(metric, method) => pooling_needs(&among_subjects, metric, method),
+            _ => between_subjects_needs(&among_subjects),
         }
     }
 
-    /// Its lower and upper ends, with NaN for one that does not apply.
+    /// The unit of work, which gives the ceiling's lower and upper ends. An end that does not apply is NaN.
     pub fn unit(self, context: &Context) -> Result<Partial> {
-        let plan = &self.among_subjects(context.plan);
-        let subjects = self.parts(context.plan).1;
+        let measure = self.measure(context.plan);
+        let subjects = self.subjects(context.plan);
         let unwatched = Control::default();
-        let context = &Context {
-            plan,
+        let among_subjects = &Context {
+            plan: &self.among_subjects(context.plan),
             layers: &context.layers[subjects.clone()],
             names: &context.names[subjects.clone()],
             surveys: &context.surveys.moved(subjects.clone(), 0),
@@ -111,98 +110,213 @@ impl Ceiling {
             bookmarks: Default::default(),
             ..*context
         };
-        let ends = match plan.request.measures[0] {
-            Measure::Rsa(metric, method) => by_pooling(context, metric, method)?,
-            measure => [between_subjects(context, measure)?, f64::NAN],
-        };
-        Ok(Partial::piece(
-            Values::Ceilings {
-                measure: self.measure,
+
+        let bounds = match measure {
+            Measure::Rsa(metric, method) => by_pooling(among_subjects, metric, method)?,
+            _ => Bounds {
+                lower: between_subjects(among_subjects, measure)?,
+                upper: f64::NAN,
             },
-            self.target,
-            ends.to_vec(),
-        ))
+        };
+
+        let key = Values::Ceilings {
+            measure: self.measure,
+        };
+        Ok(Partial::piece(key, self.target, vec![bounds.lower, bounds.upper]))
+    }
+}
+
+/// What [`between_subjects`] takes.
+fn between_subjects_needs(plan: &Plan) -> Needs {
+    /// The copy of the subjects' surveys is allowed this many row norms.
+    const SURVEYED_NORMS: usize = 2;
+
+    let group = measures::groups(plan).remove(0);
+    let needs = group.needs(plan);
+    let scoring_flops: f64 = group.units(plan, None).iter().sum();
+    Needs {
+        held: 0,
+        unit: needs.unit + needs.held + Surveys::bytes(&plan.shape, SURVEYED_NORMS),
+        flops: needs.flops + scoring_flops,
+        ..needs
     }
 }
 
 /// The mean score of two different subjects.
 fn between_subjects(context: &Context, measure: Measure) -> Result<f64> {
     let &Context { plan, surveys, .. } = context;
-    let group = measures::groups(context.plan).remove(0);
-    let spilled = Vec::from_iter(
-        (0..plan.shape.layers()).filter(|&layer| !group.spills(plan, surveys, layer).is_empty()),
-    );
+    let group = measures::groups(plan).remove(0);
+
+    let subjects = 0..plan.shape.layers();
+    let spilled = Vec::from_iter(subjects.filter(|&layer| !group.spills(plan, surveys, layer).is_empty()));
     if !spilled.is_empty() && !group.stays_resident(plan, context.budget) {
         group.spill(context, &spilled)?;
     }
-    let all = group
-        .start(context)?
-        .units(0..group.units(plan, Some(surveys)).len())?;
-    let scores = plan
-        .slots(measure)
-        .pairs()
-        .zip(group.finish(plan, surveys, &all).remove(0).scores);
-    Ok(mean(scores.filter(|((a, b), _)| a != b).map(|(_, score)| score)))
+
+    let unit_count = group.units(plan, Some(surveys)).len();
+    let merged = group.start(context)?.units(0..unit_count)?;
+    let scores = group.finish(plan, surveys, &merged).remove(0).scores;
+
+    let scored_pairs = plan.slots(measure).pairs().zip(scores);
+    let of_different_subjects = scored_pairs.filter(|((a, b), _)| a != b);
+    Ok(mean(of_different_subjects.map(|(_, score)| score)))
 }
 
-/// The mean score of a subject's RDM against the pooled RDM of the others, and against that of all (Nili et al. 2014).
-fn by_pooling(context: &Context, metric: Metric, method: Method) -> Result<[f64; 2]> {
-    let formula = WithGaps { metric, method };
-    let pairs = context.plan.shape.sample_pairs();
-    let lists = formula.prepare();
-    let subjects = Vec::from_iter(
-        (0..context.layers.len()).filter(|&layer| lists.admit(context.surveyed(layer)).is_ok()),
-    );
-    if subjects.len() < 2 {
-        return Ok([f64::NAN; 2]);
+/// What [`by_pooling`] takes.
+fn pooling_needs(plan: &Plan, metric: Metric, method: Method) -> Needs {
+    /// An entry of a condensed RDM has a value and a position in the sorted order.
+    const RDM_ENTRY_BYTES: usize = size_of::<f64>() + size_of::<u32>();
+    /// An allowance for the buffers of the score itself, such as ranks.
+    const SCORING_BYTES_PER_ENTRY: usize = 20;
+
+    let entries = plan.shape.sample_pairs();
+    let pool = entries * size_of::<PooledEntry>();
+    // These are the subject's RDM, the pooled RDM of the others, and that of all.
+    let rdms = 3 * entries * RDM_ENTRY_BYTES;
+    let standardized = entries * size_of::<f64>();
+    let scoring = entries * SCORING_BYTES_PER_ENTRY;
+
+    let loading = WithGaps { metric, method }.prepare().needs(plan);
+    let pooling_flops = FLOPS_PER_POOLED_ENTRY * (plan.shape.layers() * entries) as f64;
+    Needs {
+        held: 0,
+        unit: (pool + rdms + standardized + scoring) as u64,
+        scratch: sweep::needs(plan, 1).scratch,
+        // Each subject's RDM is loaded twice: to be pooled, and to be scored.
+        flops: 2.0 * loading.flops + pooling_flops,
+        ..loading
     }
-    let mut pool = vec![(0.0, 0.0); pairs];
-    for &subject in &subjects {
-        let values = on_a_common_scale(&lists.load(context, subject)?, method);
-        for ((sum, count), value) in pool.iter_mut().zip(values).filter(|(_, value)| !value.is_nan()) {
-            (*sum, *count) = (*sum + value, *count + 1.0);
+}
+
+/// One entry of the pooled RDM, over the subjects whose RDM has that entry.
+#[derive(Clone, Copy, Default)]
+struct PooledEntry {
+    sum: f64,
+    subjects: f64,
+}
+
+impl PooledEntry {
+    /// A NaN is a gap in the subject's RDM, and is left out.
+    fn add(&mut self, value: f64) {
+        if !value.is_nan() {
+            self.sum += value;
+            self.subjects += 1.0;
         }
     }
-    let of_all = lists.list(pool.iter().map(|(sum, count)| sum / count).collect());
-    let mut scores = Vec::new();
-    for &subject in &subjects {
-        context.control.check()?;
-        let own = lists.load(context, subject)?;
-        let without = |(&(sum, count), value): (&(f64, f64), f64)| {
-            if count > 1.0 {
-                (sum - value) / (count - 1.0)
-            } else {
-                f64::NAN
-            }
-        };
-        let of_others = lists.list(
-            pool.iter()
-                .zip(on_a_common_scale(&own, method))
-                .map(without)
-                .collect(),
-        );
-        scores.push(formula.score(context.backend, &[[&own, &of_others], [&own, &of_all]])?);
+
+    fn mean(&self) -> f64 {
+        self.sum / self.subjects
     }
-    Ok([0, 1].map(|end| mean(scores.iter().map(|own| own[end]))))
+
+    /// The mean of the other subjects, given the `value` that one subject added.
+    fn mean_without(&self, value: f64) -> f64 {
+        if self.subjects > 1.0 {
+            (self.sum - value) / (self.subjects - 1.0)
+        } else {
+            f64::NAN
+        }
+    }
 }
 
-/// z-scores for Pearson's correlation, and else ranks. Without gaps those are halves, whose sums are exact and so keep their ties.
-fn on_a_common_scale(list: &CondensedRdm, method: Method) -> Vec<f64> {
-    let mut values = list.values.clone();
+/// The ceiling of Nili et al. (2014). The lower end is the mean score of a subject's RDM against the pooled RDM of the
+/// other subjects. The upper end takes the pooled RDM of all subjects.
+fn by_pooling(context: &Context, metric: Metric, method: Method) -> Result<Bounds> {
+    let formula = WithGaps { metric, method };
+    let rdms = formula.prepare();
+    let layers = 0..context.layers.len();
+    let subjects = Vec::from_iter(layers.filter(|&layer| rdms.admit(context.surveyed(layer)).is_ok()));
+    if subjects.len() < 2 {
+        return Ok(Bounds {
+            lower: f64::NAN,
+            upper: f64::NAN,
+        });
+    }
+
+    let mut pool = vec![PooledEntry::default(); context.plan.shape.sample_pairs()];
+    for &subject in &subjects {
+        let values = standardized(&rdms.load(context, subject)?, method);
+        for (entry, value) in pool.iter_mut().zip(values) {
+            entry.add(value);
+        }
+    }
+    let rdm_of_all = rdms.list(pool.iter().map(PooledEntry::mean).collect());
+
+    let mut against_others = Vec::new();
+    let mut against_all = Vec::new();
+    for &subject in &subjects {
+        context.control.check()?;
+        let rdm = rdms.load(context, subject)?;
+        let entries = pool.iter().zip(standardized(&rdm, method));
+        let rdm_of_others = rdms.list(entries.map(|(entry, value)| entry.mean_without(value)).collect());
+
+        let scores = formula.score(context.backend, &[[&rdm, &rdm_of_others], [&rdm, &rdm_of_all]])?;
+        against_others.push(scores[0]);
+        against_all.push(scores[1]);
+    }
+    Ok(Bounds {
+        lower: mean(against_others),
+        upper: mean(against_all),
+    })
+}
+
+/// An RDM's values on a scale that all subjects share: z-scores for Pearson's correlation, and else ranks.
+fn standardized(rdm: &CondensedRdm, method: Method) -> Vec<f64> {
+    // An RDM for Pearson's correlation has no sorted order, so it keeps its values here.
+    let mut values = rdm.values.clone();
     midranks(
-        &list.values,
-        list.sorted.iter().map(|&at| at as usize),
+        &rdm.values,
+        rdm.sorted.iter().map(|&index| index as usize),
         &mut values,
     );
-    let peak = values.iter().fold(0.0, |peak, value| value.abs().max(peak));
-    let (centre, scale) = if method == Method::Pearson {
-        let centre = mean(values.iter().copied());
-        (
-            centre,
-            peak * mean(values.iter().map(|value| ((value - centre) / peak).powi(2))).sqrt(),
-        )
+
+    if method == Method::Pearson {
+        z_scores(values)
     } else {
-        (0.0, list.sorted.len() as f64 / values.len() as f64)
-    };
-    values.into_iter().map(|value| (value - centre) / scale).collect()
+        // Ranks are stretched to the range of an RDM without gaps. In such an RDM they stay multiples of ½, whose sums
+        // are exact and so keep their ties.
+        let share_present = rdm.sorted.len() as f64 / values.len() as f64;
+        values.into_iter().map(|rank| rank / share_present).collect()
+    }
+}
+
+/// NaN is left out of the mean and the standard deviation, and stays NaN.
+fn z_scores(values: Vec<f64>) -> Vec<f64> {
+    let centre = mean(values.iter().copied());
+    // Dividing by the largest value keeps the squares from overflow and underflow.
+    let largest = values.iter().fold(0.0, |largest, value| value.abs().max(largest));
+    let relative_variance = mean(values.iter().map(|value| ((value - centre) / largest).powi(2)));
+    let deviation = largest * relative_variance.sqrt();
+    values
+        .into_iter()
+        .map(|value| (value - centre) / deviation)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::inference::assert_close;
+
+    #[test]
+    fn z_scores_leave_out_gaps_at_any_scale() {
+        for scale in [1e-200, 1.0, 1e200] {
+            let scores = z_scores(vec![scale, f64::NAN, 5.0 * scale]);
+            assert_close(scores[0], -1.0);
+            assert!(scores[1].is_nan());
+            assert_close(scores[2], 1.0);
+        }
+    }
+
+    #[test]
+    fn a_pooled_entry_is_the_mean_of_the_subjects_that_have_it() {
+        let mut entry = PooledEntry::default();
+        entry.add(1.0);
+        entry.add(f64::NAN);
+        assert!(entry.mean_without(1.0).is_nan());
+
+        entry.add(2.0);
+        entry.add(6.0);
+        assert_eq!(entry.mean(), 3.0);
+        assert_eq!(entry.mean_without(1.0), 4.0);
+    }
 }

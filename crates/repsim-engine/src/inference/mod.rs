@@ -1,8 +1,16 @@
-//! How sure a score is. Resamples and shuffles are drawn and summed up here, once for all measures, and so are
-//! the summaries of models and the tests between them.
+//! Statistical inference on scores, written once for all measures.
+//!
+//! - Confidence intervals (`docs/intervals.md`): `weights` draws the resamples, `resample` has a route score them,
+//!   and `interval` turns their scores into an interval.
+//! - Permutation tests (`docs/chance.md`): `orders` draws the permutations, and `shuffle` counts those that reach
+//!   the observed score.
+//! - Whole models (`docs/model-tests.md`): `summary` gives one number for two models, `ceiling` the noise ceilings,
+//!   `sampling` the standard errors, and `best_layer` the tests between models.
 
+mod batches;
 pub mod best_layer;
 pub mod ceiling;
+mod interval;
 mod orders;
 pub mod plain_bootstrap;
 pub mod resample;
@@ -14,34 +22,14 @@ pub mod subjects;
 pub mod summary;
 mod weights;
 
-use std::ops::Range;
-
+pub use batches::batches;
 pub use orders::{Orders, shuffled_order};
 pub use score::{Chance, Interval, Score};
 pub use weights::{ResampledUnit, Resampler, resample_weights};
 
-use crate::plan::Plan;
-use crate::routes::ReplicateCost;
-
-/// Cuts `count` replicates into units, each with its flops.
-pub fn batches(
-    plan: &Plan,
-    count: usize,
-    cost: ReplicateCost,
-) -> impl Iterator<Item = (Range<usize>, f64)> + use<> {
-    /// Larger batches are cut to a multiple of this, which fills the strips of a product.
-    const BATCH_STEP: usize = 48;
-
-    // Work that every unit repeats must stay the smaller part. If that makes a unit long, it leaves bookmarks as it goes.
-    let flops_for_replicates = (plan.unit_flops() / 2.0).max(2.0 * cost.flops_per_unit);
-    let mut size = (flops_for_replicates / cost.flops_per_replicate) as usize;
-    if size > BATCH_STEP {
-        size = size / BATCH_STEP * BATCH_STEP;
-    }
-    let size = size.min(cost.largest_batch).max(1);
-    (0..count).step_by(size).map(move |start| {
-        let batch = start..count.min(start + size);
-        let flops = cost.flops_per_unit + cost.flops_per_replicate * batch.len() as f64;
-        (batch, flops)
-    })
+/// Fails unless the two agree to six decimals. NaN agrees with nothing.
+#[cfg(test)]
+#[track_caller]
+fn assert_close(actual: f64, expected: f64) {
+    assert!((actual - expected).abs() < 1e-6, "{actual} is not {expected}");
 }

@@ -1,107 +1,147 @@
-//! The orders of the samples that are as likely as the real one, if two layers are unrelated.
+//! The permutations of a permutation test: the orders of the samples that are as likely as the observed one, if two
+//! layers are unrelated.
 
 use repsim_core::{Error, Result, counted, draws, numbered, shuffled};
 
 use crate::request::Dependence;
 
-/// A seed's streams below this one belong to resamples.
+/// Shuffle i takes this random stream plus i. The streams below it belong to resamples.
 const FIRST_STREAM: u64 = 1 << 62;
 
 /// With fewer different orders, no p-value can reach 0.05.
 const FEWEST_ORDERS: usize = 20;
 
-/// Each end of a time series is one in so many of its rows, for [`Orders::with_seams`].
-const ROWS_PER_END: usize = 16;
+/// [`Orders::with_seams`] swaps the first and the last sixteenth of a time series.
+const SWAPPED_END_DIVISOR: usize = 16;
 
-/// Shuffle `index` of a seed, for independent samples. Sample i of the shuffled layer is sample `order[i]` of the stored one.
+/// Shuffle `index` of a seed, for independent samples. Sample i of the shuffled layer is sample `order[i]` of the
+/// stored one.
 pub fn shuffled_order(seed: u64, index: usize, samples: usize) -> Vec<usize> {
     shuffled(seed, FIRST_STREAM + index as u64, samples)
 }
 
-/// Draws the shuffles that a design allows. None moves a sample into the fixed test set or out of it.
+/// Draws the permutations that a design allows. No permutation moves a sample into the fixed test set or out of it.
 pub struct Orders {
     samples: usize,
     /// The rows that move together: those of a group, of a stretch of a time series, or one row alone.
     units: Vec<Vec<usize>>,
-    moves: Moves,
+    scheme: Scheme,
 }
 
-enum Moves {
-    /// Units trade places with those that have the same number here.
+/// How a permutation moves the units.
+enum Scheme {
+    /// Each unit has a class, and the units of one class are exchangeable: they trade places as wholes.
     Exchanges { classes: Vec<usize> },
-    /// Each unit is turned round by a shift of its own. One shift of all would carry rows over the borders that both
-    /// layers share.
-    Shifts,
+    /// Each unit is shifted circularly, by a length of its own. One shift of all rows would carry some over the
+    /// borders between units, which both layers share.
+    CircularShifts,
+}
+
+fn is_in_test_set(dependence: &Dependence, row: usize) -> bool {
+    dependence.test().is_some_and(|test| test[row])
+}
+
+/// The stretches of consecutive rows that are all in the test set, or all outside it.
+fn stretches(dependence: &Dependence) -> Vec<Vec<usize>> {
+    let rows = Vec::from_iter(0..dependence.samples);
+    rows.chunk_by(|&a, &b| is_in_test_set(dependence, a) == is_in_test_set(dependence, b))
+        .map(<[usize]>::to_vec)
+        .collect()
+}
+
+/// Each unit's class. Two units are exchangeable if they agree in all that is listed here.
+fn exchangeable_classes(dependence: &Dependence, units: &[Vec<usize>]) -> Vec<usize> {
+    #[derive(PartialEq, Eq, Hash)]
+    struct Class {
+        size: usize,
+        is_in_test_set: bool,
+        fold: Option<usize>,
+    }
+
+    // Independent rows stay within the folds that labels give, since those folds may differ as wholes.
+    let folds = if dependence.is_independent() {
+        dependence.folds.by_groups()
+    } else {
+        None
+    };
+    numbered(units.iter().map(|rows| Class {
+        size: rows.len(),
+        is_in_test_set: is_in_test_set(dependence, rows[0]),
+        fold: folds.map(|folds| folds[rows[0]]),
+    }))
 }
 
 impl Orders {
-    /// Those of a design.
+    /// The permutations that a design allows.
     pub fn new(dependence: &Dependence) -> Self {
         let samples = dependence.samples;
-        let rows = Vec::from_iter(0..samples);
-        let is_tested = |row: usize| dependence.test().is_some_and(|test| test[row]);
-        if dependence.is_time_series() {
-            let stretches = rows
-                .chunk_by(|&a, &b| is_tested(a) == is_tested(b))
-                .map(<[usize]>::to_vec);
-            let units = dependence.groups().unwrap_or_else(|| stretches.collect());
-            return Self {
-                samples,
-                units,
-                moves: Moves::Shifts,
-            };
-        }
-        let units = dependence
-            .groups()
-            .unwrap_or_else(|| rows.iter().map(|&row| vec![row]).collect());
-        // Independent rows stay within the folds that labels give, since those may differ as wholes.
-        let folds = dependence
-            .folds
-            .by_groups()
-            .filter(|_| dependence.is_independent());
-        let class = |rows: &Vec<usize>| (rows.len(), is_tested(rows[0]), folds.map(|folds| folds[rows[0]]));
-        let classes = numbered(units.iter().map(class));
+        let units = match dependence.groups() {
+            Some(groups) => groups,
+            None if dependence.is_time_series() => stretches(dependence),
+            None => (0..samples).map(|row| vec![row]).collect(),
+        };
+        let scheme = if dependence.is_time_series() {
+            Scheme::CircularShifts
+        } else {
+            let classes = exchangeable_classes(dependence, &units);
+            Scheme::Exchanges { classes }
+        };
         Self {
             samples,
             units,
-            moves: Moves::Exchanges { classes },
+            scheme,
         }
     }
 
     /// Shuffle `index` of a seed. Sample i of the shuffled layer is sample `order[i]` of the stored one.
     pub fn draw(&self, seed: u64, index: usize) -> Vec<usize> {
+        match &self.scheme {
+            Scheme::Exchanges { classes } => self.draw_exchanges(classes, seed, index),
+            Scheme::CircularShifts => self.draw_shifts(seed, index),
+        }
+    }
+
+    fn draw_exchanges(&self, classes: &[usize], seed: u64, index: usize) -> Vec<usize> {
+        // The sorts are stable, so they pair each unit with a random one of its class.
+        let mut destinations = Vec::from_iter(0..self.units.len());
+        let mut sources = shuffled_order(seed, index, self.units.len());
+        destinations.sort_by_key(|&unit| classes[unit]);
+        sources.sort_by_key(|&unit| classes[unit]);
+
         let mut order = vec![0; self.samples];
-        match &self.moves {
-            Moves::Exchanges { classes } => {
-                let mut places = Vec::from_iter(0..self.units.len());
-                let mut sources = shuffled_order(seed, index, self.units.len());
-                places.sort_by_key(|&unit| classes[unit]);
-                sources.sort_by_key(|&unit| classes[unit]);
-                for (place, source) in places.into_iter().zip(sources) {
-                    self.units[place]
-                        .iter()
-                        .zip(&self.units[source])
-                        .for_each(|(&to, &from)| order[to] = from);
-                }
-            }
-            Moves::Shifts => {
-                let mut draw = draws(seed, FIRST_STREAM + index as u64);
-                for rows in &self.units {
-                    let sources = rows.iter().cycle().skip(draw(rows.len()));
-                    rows.iter().zip(sources).for_each(|(&to, &from)| order[to] = from);
-                }
+        for (destination, source) in destinations.into_iter().zip(sources) {
+            for (&row, &source_row) in self.units[destination].iter().zip(&self.units[source]) {
+                order[row] = source_row;
             }
         }
         order
     }
 
-    /// For a time series, the real order with the two ends of each series swapped, which shifts are set against too.
+    fn draw_shifts(&self, seed: u64, index: usize) -> Vec<usize> {
+        let mut draw_below = draws(seed, FIRST_STREAM + index as u64);
+        let mut order = vec![0; self.samples];
+        for rows in &self.units {
+            let shift = draw_below(rows.len());
+            let shifted_rows = rows.iter().cycle().skip(shift);
+            for (&row, &source_row) in rows.iter().zip(shifted_rows) {
+                order[row] = source_row;
+            }
+        }
+        order
+    }
+
+    /// For a time series, the observed order with the two ends of each series swapped. A shift counts against a
+    /// finding if it reaches the score of this order, or the observed score.
     ///
-    /// A shift joins a series' end to its start. Across that seam, rows that are neighbours in one layer are strangers in
-    /// the other. So every shift of unrelated layers scores a little less than their real order, which is a false finding
-    /// wherever scores vary little, as those of wide layers do. This order has seams too, and keeps most rows matched.
+    /// A circular shift joins a series' end to its start. Across that seam, rows that are neighbours in one layer are
+    /// far apart in the other. So every shift of unrelated layers scores a little less than their observed order,
+    /// which gives a false positive wherever scores vary little, as those of wide layers do. This order has seams too,
+    /// and keeps most rows matched.
     pub fn with_seams(&self) -> Option<Vec<usize>> {
-        let Moves::Shifts = self.moves else { return None };
+        let Scheme::CircularShifts = self.scheme else {
+            return None;
+        };
+
         let mut order = Vec::from_iter(0..self.samples);
         for rows in &self.units {
             match rows[..] {
@@ -109,31 +149,38 @@ impl Orders {
                 [] | [_] | [_, _] => {}
                 [first, second, _] => order.swap(first, second),
                 _ => {
-                    let ends = rows
-                        .iter()
-                        .zip(rows.iter().rev())
-                        .take(rows.len().div_ceil(ROWS_PER_END));
-                    ends.for_each(|(&early, &late)| order.swap(early, late));
+                    let end_length = rows.len().div_ceil(SWAPPED_END_DIVISOR);
+                    for offset in 0..end_length {
+                        order.swap(rows[offset], rows[rows.len() - 1 - offset]);
+                    }
                 }
             }
         }
         Some(order)
     }
 
-    /// How many different ones there are, the real order included. It saturates.
+    /// The number of different orders, the observed one included. It stops at `usize::MAX`.
     fn count(&self) -> usize {
-        let choices = match &self.moves {
-            Moves::Shifts => Vec::from_iter(self.units.iter().map(Vec::len)),
-            Moves::Exchanges { classes } => {
-                let mut sizes = vec![0; classes.len()];
-                classes.iter().for_each(|&class| sizes[class] += 1);
-                sizes.into_iter().flat_map(|size| 1..=size).collect()
+        let mut count = 1_usize;
+        match &self.scheme {
+            Scheme::CircularShifts => {
+                for rows in &self.units {
+                    count = count.saturating_mul(rows.len());
+                }
             }
-        };
-        choices.into_iter().fold(1, usize::saturating_mul)
+            Scheme::Exchanges { classes } => {
+                // A class of n units gives the factors 1, 2, …, n.
+                let mut class_sizes = vec![0; classes.len()];
+                for &class in classes {
+                    class_sizes[class] += 1;
+                    count = count.saturating_mul(class_sizes[class]);
+                }
+            }
+        }
+        count
     }
 
-    /// Fails if dependent samples leave too few for a finding.
+    /// Fails if dependent samples leave too few orders for p to reach 0.05.
     pub(crate) fn check(dependence: &Dependence) -> Result<()> {
         if dependence.is_independent() {
             return Ok(());
@@ -143,14 +190,15 @@ impl Orders {
         if count >= FEWEST_ORDERS {
             return Ok(());
         }
-        let cause = match orders.moves {
-            Moves::Shifts => "a time series is shuffled by shifting it, and this one is too short",
-            Moves::Exchanges { .. } => {
+
+        let cause = match orders.scheme {
+            Scheme::CircularShifts => "a time series is shuffled by shifting it, and this one is too short",
+            Scheme::Exchanges { .. } => {
                 "whole groups trade places with those of the same size, and too few are alike"
             }
         };
-        let advice = match orders.moves {
-            Moves::Shifts => "Use more samples",
+        let advice = match orders.scheme {
+            Scheme::CircularShifts => "Use more samples",
             _ if dependence.design.groups.is_some() => {
                 "Add ⟦time_series true⟧ if a group's rows follow each other in time, or cut the groups to one size"
             }
@@ -240,5 +288,21 @@ mod tests {
                     .all(|order| order[3..].iter().all(|&row| row >= 3))
             );
         }
+    }
+
+    #[test]
+    fn four_independent_rows_have_24_orders() {
+        assert_eq!(all_orders(4, Design::default()).len(), 24);
+    }
+
+    #[test]
+    fn a_time_series_needs_20_shifts() {
+        let design = Design {
+            order: RowOrder::TimeSeries,
+            ..Design::default()
+        };
+        let check = |samples| Orders::check(&Dependence::new(samples, &design, &5.into()));
+        assert!(check(19).is_err());
+        assert!(check(20).is_ok());
     }
 }

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use repsim_core::{Measure, Result};
 
-use super::resample::Summariser;
+use super::interval::IntervalEstimator;
 use super::{Interval, resample_weights};
 use crate::request::{Bootstrap, IntervalMethod};
 use crate::routes::resampled_rows;
@@ -25,5 +25,7 @@ pub fn percentile_interval(
         .into_par_iter()
         .map(score_resample)
         .collect::<Result<_>>()?;
-    Ok(Summariser::new(bootstrap, method, measure.about().range).interval(observed, scores.into_iter()))
+
+    let estimator = IntervalEstimator::new(bootstrap, method, measure.about().range);
+    Ok(estimator.interval(observed, scores.into_iter()))
 }

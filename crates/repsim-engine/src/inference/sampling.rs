@@ -1,4 +1,4 @@
-//! How far the layers' mean scores would move with other subjects, other stimuli, or both.
+//! The sampling error of the layers' mean scores: how far they would move with other subjects, other stimuli, or both.
 
 use std::fmt;
 use std::str::FromStr;
@@ -60,8 +60,9 @@ impl fmt::Display for Over {
 /// The resamples of the stimuli that a standard error comes from.
 #[derive(Clone, Copy, Debug)]
 pub struct StimulusResamples {
+    /// The number of resamples.
     pub count: usize,
-    /// The rows, groups or blocks that they draw or delete.
+    /// The number of rows, groups or blocks that the resamples draw or delete.
     pub units: usize,
     pub is_jackknife: bool,
 }
@@ -82,8 +83,17 @@ impl StimulusResamples {
         self.units.min(self.count)
     }
 
-    /// The deviations of some resampled scores from their mean, scaled so that their squares add up to the score's variance.
-    /// A resample without a score is left out.
+    /// The factor by which the variance over stimuli exceeds that of a plain bootstrap.
+    fn bessel(&self) -> f64 {
+        if self.is_jackknife {
+            bessel(self.count)
+        } else {
+            bessel(self.units)
+        }
+    }
+
+    /// The deviations of some resampled scores from their mean, scaled so that their squares add up to the score's
+    /// variance. A resample without a score is left out.
     fn deviations(&self, scores: ArrayView1<f64>) -> Array1<f64> {
         let centre = mean(scores.iter().copied());
         let count = scores.iter().filter(|score| !score.is_nan()).count() as f64;
@@ -103,12 +113,12 @@ impl StimulusResamples {
     }
 }
 
-/// What makes the variance of so many values unbiased.
+/// Bessel's correction, which makes the variance of `count` values unbiased.
 fn bessel(count: usize) -> f64 {
     count as f64 / (count - 1) as f64
 }
 
-/// The sources of error that one ranking allows for. It has at least one.
+/// The sources of error that one ranking allows for: subjects, stimuli, or both.
 pub struct Sampling {
     /// The number of subjects, which is at least two.
     subjects: Option<usize>,
@@ -117,8 +127,8 @@ pub struct Sampling {
     directions: OnceLock<Array2<f32>>,
 }
 
-/// One layer's deviations from its mean. The squares of each part add up to a variance of that mean. A part is empty if the
-/// tests are not over its source.
+/// One layer's deviations from its mean score, by source of error. The squares of each part add up to a variance of
+/// that mean. A part is empty if the tests are not over its source.
 #[derive(Default)]
 pub struct Deviations {
     /// One for each subject.
@@ -132,45 +142,45 @@ pub struct Deviations {
 /// The size of one estimate's error.
 pub struct Spread {
     pub standard_error: f64,
-    /// The length of the deviations that errors are drawn from. Over one source it is the standard error.
-    pub length: f64,
+    /// The Euclidean norm of the deviations that errors are drawn from. Over one source it is the standard error.
+    pub norm: f64,
 }
 
 impl Sampling {
-    /// `None` if the subjects or the resamples are not there.
+    /// `None` if `over` needs subjects and there are fewer than two, or needs resamples and there are none.
     pub fn new(over: Over, subjects: usize, resamples: Option<StimulusResamples>) -> Option<Self> {
-        let subjects = Some(subjects).filter(|&count| count >= 2);
-        let directions = OnceLock::new();
-        Some(match over {
-            Over::Subjects => Self {
-                subjects: Some(subjects?),
-                stimuli: None,
-                directions,
-            },
-            Over::Stimuli => Self {
-                subjects: None,
-                stimuli: Some(resamples?),
-                directions,
-            },
-            Over::Both => Self {
-                subjects: Some(subjects?),
-                stimuli: Some(resamples?),
-                directions,
-            },
+        let subjects = match over {
+            Over::Stimuli => None,
+            Over::Subjects | Over::Both if subjects < 2 => return None,
+            Over::Subjects | Over::Both => Some(subjects),
+        };
+        let stimuli = match over {
+            Over::Subjects => None,
+            Over::Stimuli | Over::Both => Some(resamples?),
+        };
+        Some(Self {
+            subjects,
+            stimuli,
+            directions: OnceLock::new(),
         })
     }
 
+    /// With two sources of error, the one with fewer independent values decides.
     pub fn degrees_of_freedom(&self) -> usize {
-        let counts = self
-            .subjects
-            .into_iter()
-            .chain(self.stimuli.map(|stimuli| stimuli.independent_values()));
-        counts.min().unwrap_or(2) - 1
+        let subjects = self.subjects.unwrap_or(usize::MAX);
+        let stimuli = self
+            .stimuli
+            .map_or(usize::MAX, |stimuli| stimuli.independent_values());
+        subjects.min(stimuli) - 1
     }
 
-    /// One for each subject, and then one for each resample.
+    /// The dimensions of the space that errors are drawn in: one for each subject, and then one for each resample.
     pub fn dimensions(&self) -> usize {
-        self.subjects.unwrap_or(0) + self.stimuli.map_or(0, |stimuli| stimuli.count)
+        self.subjects.unwrap_or(0) + self.resample_count()
+    }
+
+    fn resample_count(&self) -> usize {
+        self.stimuli.map_or(0, |stimuli| stimuli.count)
     }
 
     /// `scores` has one layer's score for each subject, and `resampled` is subjects × resamples.
@@ -178,6 +188,7 @@ impl Sampling {
         let count = scores.len() as f64;
         let subject_scale = (count * (count - 1.0)).sqrt().recip();
         let mut deviations = Deviations::default();
+
         if self.subjects.is_some() {
             let centre = scores.sum() / count;
             deviations.subjects = scores
@@ -185,18 +196,21 @@ impl Sampling {
                 .map(|score| subject_scale * (score - centre))
                 .collect();
         }
+
         if let Some(stimuli) = &self.stimuli {
             let by_subject = Vec::from_iter(resampled.outer_iter().map(|scores| stimuli.deviations(scores)));
-            let shared = by_subject
-                .iter()
-                .fold(Array1::zeros(stimuli.count), |sum, subject| sum + subject)
-                / count;
-            deviations.stimuli = shared.to_vec();
+            let mut mean_over_subjects = Array1::<f64>::zeros(stimuli.count);
+            for subject in &by_subject {
+                mean_over_subjects += subject;
+            }
+            mean_over_subjects /= count;
+            deviations.stimuli = mean_over_subjects.to_vec();
+
             if self.subjects.is_some() {
-                deviations.interaction = by_subject
-                    .iter()
-                    .flat_map(|subject| subject_scale * (subject - &shared))
-                    .collect();
+                for subject in &by_subject {
+                    let residuals = subject - &mean_over_subjects;
+                    deviations.interaction.extend(subject_scale * residuals);
+                }
             }
         }
         deviations
@@ -204,52 +218,54 @@ impl Sampling {
 
     /// The spread of the difference between two estimates.
     pub fn spread(&self, first: &Deviations, second: &Deviations) -> Spread {
-        let of_subjects = squared_distance(&first.subjects, &second.subjects);
-        let of_stimuli = squared_distance(&first.stimuli, &second.stimuli);
-        let sum = of_subjects + of_stimuli;
-        let variance = match self.subjects.zip(self.stimuli) {
-            None => sum,
+        let subject_variance = squared_distance(&first.subjects, &second.subjects);
+        let stimulus_variance = squared_distance(&first.stimuli, &second.stimuli);
+        let sum = subject_variance + stimulus_variance;
+
+        let mut variance = sum;
+        if let (Some(subjects), Some(stimuli)) = (self.subjects, self.stimuli) {
             // Both variances hold the interaction, so it is taken out once (Schütt et al. 2023).
-            Some((subjects, stimuli)) => {
-                let of_interaction = squared_distance(&first.interaction, &second.interaction);
-                let subject_bessel = bessel(subjects);
-                let stimulus_bessel = bessel(if stimuli.is_jackknife {
-                    stimuli.count
-                } else {
-                    stimuli.units
-                });
-                let plain_bootstrap = of_subjects / subject_bessel
-                    + of_stimuli / stimulus_bessel
-                    + of_interaction / (subject_bessel * stimulus_bessel);
-                // The lower limits come last, so that two sources never give a smaller error than one.
-                (sum - of_interaction)
-                    .min(plain_bootstrap)
-                    .max(of_subjects)
-                    .max(of_stimuli)
-            }
-        };
+            let interaction_variance = squared_distance(&first.interaction, &second.interaction);
+            let corrected = sum - interaction_variance;
+            let plain_bootstrap = subject_variance / bessel(subjects)
+                + stimulus_variance / stimuli.bessel()
+                + interaction_variance / (bessel(subjects) * stimuli.bessel());
+            // The lower limits come last, so that two sources never give a smaller error than one.
+            variance = corrected
+                .min(plain_bootstrap)
+                .max(subject_variance)
+                .max(stimulus_variance);
+        }
+
         Spread {
             standard_error: variance.sqrt(),
-            length: sum.sqrt(),
+            norm: sum.sqrt(),
         }
     }
 
-    /// They are the same in every run, so a folder always gives the same p-values.
     fn directions(&self) -> &Array2<f32> {
-        self.directions.get_or_init(|| {
-            let mut random = ChaCha8Rng::seed_from_u64(0);
-            let normal = |_| -> f32 { StandardNormal.sample(&mut random) };
-            let normals = Array2::from_shape_fn((self.dimensions(), DIRECTIONS), normal);
-            let lengths = normals.pow2().sum_axis(Axis(0)).sqrt();
-            normals / lengths
-        })
+        self.directions
+            .get_or_init(|| random_directions(self.dimensions()))
     }
 }
 
-/// Four sums side by side let the compiler use vector instructions.
+/// Uniformly distributed unit vectors, as `dimensions` × [`DIRECTIONS`]. The seed is fixed, so a result folder always
+/// gives the same p-values.
+fn random_directions(dimensions: usize) -> Array2<f32> {
+    let mut random = ChaCha8Rng::seed_from_u64(0);
+    let normals: Array2<f32> =
+        Array2::from_shape_fn((dimensions, DIRECTIONS), |_| StandardNormal.sample(&mut random));
+    let norms = normals.pow2().sum_axis(Axis(0)).sqrt();
+    normals / norms
+}
+
+/// The squared Euclidean distance.
 fn squared_distance(first: &[f64], second: &[f64]) -> f64 {
-    let mut sums = [0.0; 4];
-    for (first, second) in first.chunks(4).zip(second.chunks(4)) {
+    /// Sums side by side let the compiler use vector instructions.
+    const LANES: usize = 4;
+
+    let mut sums = [0.0; LANES];
+    for (first, second) in first.chunks(LANES).zip(second.chunks(LANES)) {
         for ((sum, a), b) in sums.iter_mut().zip(first).zip(second) {
             *sum += (a - b) * (a - b);
         }
@@ -260,25 +276,24 @@ fn squared_distance(first: &[f64], second: &[f64]) -> f64 {
 /// The mean scores of one model's layers, with their errors. Higher is closer.
 pub struct Estimates<'a> {
     pub sampling: &'a Sampling,
+    /// Each layer's mean over subjects.
     pub means: Vec<f64>,
-    /// For each layer.
+    /// Each layer's deviations from that mean.
     pub deviations: Vec<Deviations>,
+    /// Layers × [`DIRECTIONS`].
     draws: OnceLock<Array2<f32>>,
 }
 
 impl<'a> Estimates<'a> {
     /// `scores` are layers × subjects, and have no NaN. `resampled` are layers × subjects × resamples.
     pub fn new(sampling: &'a Sampling, scores: ArrayView2<f64>, resampled: ArrayView3<f64>) -> Self {
+        let means = scores.outer_iter().map(|layer| mean(layer.iter().copied()));
         let layers = scores.outer_iter().zip(resampled.outer_iter());
+        let deviations = layers.map(|(scores, resampled)| sampling.deviations(scores, resampled));
         Self {
             sampling,
-            means: scores
-                .outer_iter()
-                .map(|scores| mean(scores.iter().copied()))
-                .collect(),
-            deviations: layers
-                .map(|(scores, resampled)| sampling.deviations(scores, resampled))
-                .collect(),
+            means: means.collect(),
+            deviations: deviations.collect(),
             draws: OnceLock::new(),
         }
     }
@@ -286,29 +301,87 @@ impl<'a> Estimates<'a> {
     /// A model of one layer, which scores 0 without error.
     pub fn zero(sampling: &'a Sampling) -> Self {
         let subjects = sampling.subjects.unwrap_or(1);
-        let resamples = sampling.stimuli.map_or(0, |stimuli| stimuli.count);
-        Self::new(
-            sampling,
-            Array2::zeros((1, subjects)).view(),
-            Array3::zeros((1, subjects, resamples)).view(),
-        )
+        let scores = Array2::zeros((1, subjects));
+        let resampled = Array3::zeros((1, subjects, sampling.resample_count()));
+        Self::new(sampling, scores.view(), resampled.view())
     }
 
-    /// A layer's deviations, projected on each random direction. Two layers' draws are correlated as their errors are.
+    /// Random draws of a layer's error: its deviations, projected on each random direction. Two layers' draws are
+    /// correlated as their errors are.
     pub fn draws(&self, layer: usize) -> &[f32] {
-        let draws = self.draws.get_or_init(|| {
-            let mut deviations = Array2::zeros((self.means.len(), self.sampling.dimensions()));
-            for (row, layer) in deviations.outer_iter_mut().zip(&self.deviations) {
-                let values = layer.subjects.iter().chain(&layer.stimuli);
-                row.into_iter()
-                    .zip(values)
-                    .for_each(|(entry, &value)| *entry = value as f32);
-            }
-            deviations
-                .dot(self.sampling.directions())
-                .as_standard_layout()
-                .into_owned()
-        });
+        let draws = self.draws.get_or_init(|| self.project_on_directions());
         draws.slice(s![layer, ..]).to_slice().unwrap_or_default()
+    }
+
+    fn project_on_directions(&self) -> Array2<f32> {
+        let mut deviations = Array2::zeros((self.means.len(), self.sampling.dimensions()));
+        for (row, layer) in deviations.outer_iter_mut().zip(&self.deviations) {
+            let values = layer.subjects.iter().chain(&layer.stimuli);
+            for (entry, &value) in row.into_iter().zip(values) {
+                *entry = value as f32;
+            }
+        }
+        let projections = deviations.dot(self.sampling.directions());
+        projections.as_standard_layout().into_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::array;
+
+    use super::*;
+    use crate::inference::assert_close;
+
+    const JACKKNIFE: StimulusResamples = StimulusResamples {
+        count: 3,
+        units: 30,
+        is_jackknife: true,
+    };
+
+    /// The standard error of one layer's mean, where `resampled` is subjects × resamples.
+    fn standard_error(sampling: &Sampling, scores: Array1<f64>, resampled: Array2<f64>) -> f64 {
+        let deviations = sampling.deviations(scores.view(), resampled.view());
+        let zero = Estimates::zero(sampling);
+        sampling.spread(&deviations, &zero.deviations[0]).standard_error
+    }
+
+    #[test]
+    fn over_subjects_the_error_is_that_of_a_mean() {
+        let sampling = Sampling::new(Over::Subjects, 3, None).unwrap();
+        let error = standard_error(&sampling, array![2.0, 4.0, 6.0], Array2::zeros((3, 0)));
+        assert_close(error, 2.0 / 3.0_f64.sqrt());
+        assert_eq!(sampling.degrees_of_freedom(), 2);
+    }
+
+    #[test]
+    fn over_stimuli_the_error_is_that_of_the_jackknife_or_the_bootstrap() {
+        let variance = |resamples| {
+            let sampling = Sampling::new(Over::Stimuli, 1, Some(resamples)).unwrap();
+            standard_error(&sampling, array![2.0], array![[1.0, 2.0, 3.0]]).powi(2)
+        };
+        let bootstrap = StimulusResamples {
+            is_jackknife: false,
+            ..JACKKNIFE
+        };
+        assert_close(variance(JACKKNIFE), 4.0 / 3.0);
+        assert_close(variance(bootstrap), 30.0 / 29.0);
+    }
+
+    #[test]
+    fn two_sources_never_give_a_smaller_error_than_one() {
+        // The resamples' means do not vary, and the interaction's variance of 4/3 exceeds the subjects' of 1.
+        let sampling = Sampling::new(Over::Both, 2, Some(JACKKNIFE)).unwrap();
+        let resampled = array![[0.0, 1.0, 2.0], [4.0, 3.0, 2.0]];
+        assert_close(standard_error(&sampling, array![1.0, 3.0], resampled), 1.0);
+        assert_eq!(sampling.degrees_of_freedom(), 1);
+    }
+
+    #[test]
+    fn each_source_of_error_needs_its_data() {
+        assert!(Sampling::new(Over::Subjects, 1, Some(JACKKNIFE)).is_none());
+        assert!(Sampling::new(Over::Stimuli, 5, None).is_none());
+        assert!(Sampling::new(Over::Both, 1, Some(JACKKNIFE)).is_none());
+        assert!(Sampling::new(Over::Both, 5, None).is_none());
     }
 }

@@ -1,10 +1,10 @@
-//! A score, with what is known of how sure it is.
+//! A score, with its confidence interval and its permutation test.
 
 use repsim_core::Undefined;
 
 use crate::request::IntervalMethod;
 
-/// An interval for one score.
+/// A confidence interval for one score.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Interval {
@@ -26,7 +26,7 @@ pub struct Interval {
     pub seed: u64,
 }
 
-/// One score's test against chance. Its numbers are NaN if the score is undefined.
+/// One score's permutation test against chance. Its numbers are NaN if the score is undefined.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Chance {
@@ -36,7 +36,7 @@ pub struct Chance {
     pub p_adjusted: Option<f64>,
     /// The mean score of the shuffles.
     pub mean: f64,
-    /// How many there were.
+    /// The number of shuffles.
     pub permutations: usize,
     /// The seed that gives these shuffles again.
     pub seed: u64,
@@ -46,9 +46,9 @@ pub struct Chance {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Score {
-    /// NaN if it is undefined.
+    /// The score itself, or NaN if it is undefined.
     pub value: f64,
-    /// Why it is undefined, if it is.
+    /// Why the score is undefined, if it is.
     pub undefined: Option<Undefined>,
     /// Its interval, if one was asked for.
     pub interval: Option<Interval>,

@@ -1,8 +1,9 @@
-//! The test against chance: the column layer of each pair has its samples shuffled, and is scored again.
+//! The permutation test against chance: the column layer of each pair has its samples shuffled, and is scored again.
 //!
-//! A unit adds, for each pair, how many of its shuffles reach the real score, and their share of the mean. It also
-//! counts those in which any pair of layers of the same two models reaches it (Westfall and Young 1993). Each
-//! summary of two models is tested likewise, and its layers are chosen anew in every shuffle.
+//! For each pair of layers, a unit of work counts the shuffles that reach the observed score, and adds their share of
+//! the mean under chance. For the adjusted p-value, it also counts the shuffles in which any pair of layers of the same
+//! two models reaches that score (Westfall and Young 1993). Each summary of two models is tested too, with its layers
+//! chosen anew in every shuffle.
 
 use std::ops::Range;
 
@@ -19,33 +20,50 @@ pub const PARTS: [&str; 3] = ["p_value", "chance_mean", "p_adjusted"];
 /// A summary's test is stored as its chance level, its p-value and its calibrated score.
 pub const SUMMARY_FIGURES: usize = 3;
 
+/// The significance level of 0.05, as one in so many.
+const SIGNIFICANT_ONE_IN: usize = 20;
+
+/// What units add up for a pair of layers: `[reached, mean, reached_by_family]`.
+type PairSums = [f64; 3];
+
+/// What units add up for a summary: `[reached, mean]`.
+type SummarySums = [f64; 2];
+
+/// The number of shuffles, which is 0 if no test was asked for.
 pub fn count(plan: &Plan) -> usize {
     plan.request
         .permutations
         .map_or(0, |permutations| permutations.count)
 }
 
-/// A score has p ≤ 0.05 if fewer than so many shuffles reach it.
+/// A score has p ≤ 0.05 if fewer than this many shuffles reach it.
 pub fn tail(plan: &Plan) -> usize {
-    (count(plan) + 1) / 20
+    tail_length(count(plan))
 }
 
-fn p_value(plan: &Plan, reached: f64) -> f64 {
-    (1.0 + reached) / (1 + count(plan)) as f64
+fn tail_length(shuffles: usize) -> usize {
+    (shuffles + 1) / SIGNIFICANT_ONE_IN
 }
 
-/// For each of a group's measures and each slot, the score that a shuffle must reach. That is its scorer's
-/// [bar](Scorer::bars), or the score of a time series [with seams](Orders::with_seams) if that is farther.
+/// The p-value of a score that `reached` of the shuffles reach. The observed order counts as one more.
+fn p_value(reached: f64, shuffles: usize) -> f64 {
+    (1.0 + reached) / (1 + shuffles) as f64
+}
+
+/// For each of a group's measures and each slot, the score that a shuffle must reach. That is the scorer's
+/// [threshold](Scorer::null_thresholds), or the score of a time series [with seams](Orders::with_seams) if that is
+/// less close.
 pub fn thresholds(plan: &Plan, scorer: &mut dyn Scorer, measures: &[Measure]) -> Result<Vec<Vec<f64>>> {
     let mut thresholds = scorer.null_thresholds()?;
     let Some(order) = Orders::new(&plan.dependence()).with_seams() else {
         return Ok(thresholds);
     };
-    let seamed = scorer.shuffled(&Shuffles {
+
+    let scores_with_seams = scorer.shuffled(&Shuffles {
         name: format!("{}-seams", measures[0]),
         orders: vec![order.into()],
     })?;
-    for ((measure, thresholds), scores) in measures.iter().zip(&mut thresholds).zip(seamed) {
+    for ((measure, thresholds), scores) in measures.iter().zip(&mut thresholds).zip(scores_with_seams) {
         let about = measure.about();
         for (threshold, score) in thresholds.iter_mut().zip(scores) {
             if about.closeness(score) < about.closeness(*threshold) {
@@ -56,7 +74,7 @@ pub fn thresholds(plan: &Plan, scorer: &mut dyn Scorer, measures: &[Measure]) ->
     Ok(thresholds)
 }
 
-/// One unit for a group's measures, given their [`thresholds`].
+/// One unit of work: scores a batch of shuffles under a group's measures, and sets them against the [`thresholds`].
 pub fn unit(
     plan: &Plan,
     scorer: &mut dyn Scorer,
@@ -65,143 +83,278 @@ pub fn unit(
     batch: Range<usize>,
 ) -> Result<Partial> {
     let name = format!("{}-shuffles-{}", measures[0], batch.start);
-    let seed = plan.request.permutations.map_or(0, |asked| asked.seed);
+    let seed = plan
+        .request
+        .permutations
+        .map_or(0, |permutations| permutations.seed);
     let allowed = Orders::new(&plan.dependence());
     let orders = batch.map(|index| allowed.draw(seed, index).into()).collect();
+    let shuffles = Shuffles { name, orders };
+    let scores_by_measure = scorer.shuffled(&shuffles)?;
+
     let mut partial = Partial::default();
-    for (place, scores) in scorer.shuffled(&Shuffles { name, orders })?.iter().enumerate() {
-        let measure = (place, measures[place]);
-        add_pairs(plan, &mut partial, measure, &thresholds[place], scores)?;
-        add_summaries(plan, &mut partial, measure, &thresholds[place], scores)?;
+    for (measure_index, scores) in scores_by_measure.iter().enumerate() {
+        let null_scores = NullScores {
+            plan,
+            measure: measures[measure_index],
+            measure_index,
+            thresholds: &thresholds[measure_index],
+            scores,
+        };
+        null_scores.add_pairs(&mut partial)?;
+        null_scores.add_summaries(&mut partial)?;
     }
     Ok(partial)
 }
 
-/// Adds the outcome of some shuffles for every pair of layers. `scores` are shuffles × slots.
-fn add_pairs(
-    plan: &Plan,
-    partial: &mut Partial,
-    (place, measure): (usize, Measure),
-    thresholds: &[f64],
-    scores: &[f64],
-) -> Result<()> {
-    let about = measure.about();
-    let layer_pairs = plan.slots(measure).pairs();
-    let model_slots = plan.shape.slots_of_models(about.symmetric);
-    let model_slot = |(a, b)| model_slots.slot(plan.shape.model_of(a), plan.shape.model_of(b));
-    let families = Vec::from_iter(layer_pairs.clone().map(model_slot));
-    let of_different_layers = Vec::from_iter(
-        layer_pairs
-            .enumerate()
-            .filter(|(_, (a, b))| a != b)
-            .map(|(slot, _)| slot),
-    );
-    let mut terms = vec![[0.0; 3]; thresholds.len()];
-    for shuffle in scores.chunks_exact(thresholds.len()) {
-        let mut extremes = vec![f64::NEG_INFINITY; model_slots.count()];
-        for &slot in &of_different_layers {
-            extremes[families[slot]] = extremes[families[slot]].max(about.closeness(shuffle[slot]));
-        }
-        for slot in (0..thresholds.len()).filter(|&slot| !thresholds[slot].is_nan()) {
-            let [reached, mean, reached_by_any] = &mut terms[slot];
-            let score = shuffle[slot];
-            let threshold = about.closeness(thresholds[slot]);
-            // A shuffle without a score counts against the finding.
-            let reaches = score.is_nan() || about.closeness(score) >= threshold;
-            *reached += f64::from(reaches);
-            *reached_by_any += f64::from(reaches || extremes[families[slot]] >= threshold);
-            *mean += if score.is_nan() {
-                0.0
-            } else {
-                score / count(plan) as f64
-            };
-        }
-    }
-    partial.add(Sum::Chance { measure: place }, terms.as_flattened())
+/// One measure's scores in a batch of shuffles, which are draws from the null distribution.
+struct NullScores<'a> {
+    plan: &'a Plan,
+    measure: Measure,
+    /// The measure's index in its group.
+    measure_index: usize,
+    /// For each slot, the score that a shuffle must reach. It is NaN where the observed score is undefined.
+    thresholds: &'a [f64],
+    /// Shuffles × slots.
+    scores: &'a [f64],
 }
 
-/// Adds the outcome of some shuffles for every summary. `scores` are shuffles × slots.
-fn add_summaries(
-    plan: &Plan,
-    partial: &mut Partial,
-    (place, measure): (usize, Measure),
-    pair_thresholds: &[f64],
-    scores: &[f64],
-) -> Result<()> {
-    let about = measure.about();
-    let summary_thresholds = all_summaries(plan, measure, |slot| pair_thresholds[slot]);
-    let mut terms = vec![[0.0; 2]; summary_thresholds.len()];
-    let mut largest = Largest::new(summary_thresholds.len(), tail(plan).max(1));
-    for shuffle in scores.chunks_exact(pair_thresholds.len()) {
-        // A pair without a real score stays out, and one without a shuffled score counts against the finding.
-        let score = |slot: usize| {
-            if pair_thresholds[slot].is_nan() || shuffle[slot].is_nan() {
-                pair_thresholds[slot]
-            } else {
-                shuffle[slot]
+impl NullScores<'_> {
+    /// Each shuffle's scores, by slot.
+    fn shuffles(&self) -> impl Iterator<Item = &[f64]> {
+        self.scores.chunks_exact(self.thresholds.len())
+    }
+
+    /// Adds the [`PairSums`] of every pair of layers.
+    fn add_pairs(&self, partial: &mut Partial) -> Result<()> {
+        let about = self.measure.about();
+        let all_shuffles = count(self.plan) as f64;
+        let families = Families::of(self.plan, self.measure);
+
+        let mut sums: Vec<PairSums> = vec![[0.0; 3]; self.thresholds.len()];
+        for shuffle in self.shuffles() {
+            let family_maxima = families.maxima(|slot| about.closeness(shuffle[slot]));
+            for (slot, &threshold) in self.thresholds.iter().enumerate() {
+                if threshold.is_nan() {
+                    continue;
+                }
+                let threshold = about.closeness(threshold);
+                let score = shuffle[slot];
+                // A shuffle without a score counts against the finding.
+                let reaches = score.is_nan() || about.closeness(score) >= threshold;
+                let family_reaches = reaches || family_maxima[families.of_slot[slot]] >= threshold;
+
+                let [reached, mean, reached_by_family] = &mut sums[slot];
+                *reached += f64::from(reaches);
+                *reached_by_family += f64::from(family_reaches);
+                if !score.is_nan() {
+                    *mean += score / all_shuffles;
+                }
             }
-        };
-        let summaries = all_summaries(plan, measure, score);
-        for (index, summary) in summaries
-            .into_iter()
-            .enumerate()
-            .filter(|(_, summary)| !summary.is_nan())
-        {
-            let [reached, mean] = &mut terms[index];
-            *reached += f64::from(about.closeness(summary) >= about.closeness(summary_thresholds[index]));
-            *mean += summary / count(plan) as f64;
-            largest.insert(index, summary);
+        }
+
+        let measure = self.measure_index;
+        partial.add(Sum::Chance { measure }, sums.as_flattened())
+    }
+
+    /// Adds the [`SummarySums`] of every summary, and keeps its largest values under chance for the 95th percentile.
+    fn add_summaries(&self, partial: &mut Partial) -> Result<()> {
+        let about = self.measure.about();
+        let all_shuffles = count(self.plan) as f64;
+        let summary_thresholds = all_summaries(self.plan, self.measure, |slot| self.thresholds[slot]);
+
+        let mut sums: Vec<SummarySums> = vec![[0.0; 2]; summary_thresholds.len()];
+        let mut largest = Largest::new(summary_thresholds.len(), tail(self.plan).max(1));
+        for shuffle in self.shuffles() {
+            let summaries = all_summaries(self.plan, self.measure, |slot| {
+                score_for_summary(shuffle[slot], self.thresholds[slot])
+            });
+            for (index, summary) in summaries.into_iter().enumerate() {
+                if summary.is_nan() {
+                    continue;
+                }
+                let reaches = about.closeness(summary) >= about.closeness(summary_thresholds[index]);
+
+                let [reached, mean] = &mut sums[index];
+                *reached += f64::from(reaches);
+                *mean += summary / all_shuffles;
+                largest.insert(index, summary);
+            }
+        }
+
+        let measure = self.measure_index;
+        partial.add_largest(measure, largest);
+        partial.add(Sum::SummaryChance { measure }, sums.as_flattened())
+    }
+}
+
+/// What a pair of layers adds to the summaries of a shuffle. A pair without an observed score has a threshold of NaN,
+/// and so stays out. A pair without a shuffled score takes its threshold, and so counts against the finding.
+fn score_for_summary(shuffled_score: f64, threshold: f64) -> f64 {
+    if threshold.is_nan() || shuffled_score.is_nan() {
+        threshold
+    } else {
+        shuffled_score
+    }
+}
+
+/// The families of tests that adjusted p-values correct for. A family is all pairs of layers of the same two models.
+struct Families {
+    count: usize,
+    /// Each slot's family.
+    of_slot: Vec<usize>,
+    /// The slots of two different layers. A layer with itself is left out of its family's maximum.
+    off_diagonal_slots: Vec<usize>,
+}
+
+impl Families {
+    fn of(plan: &Plan, measure: Measure) -> Self {
+        let shape = &plan.shape;
+        let model_slots = shape.slots_of_models(measure.about().symmetric);
+
+        let mut of_slot = Vec::new();
+        let mut off_diagonal_slots = Vec::new();
+        for (slot, (a, b)) in plan.slots(measure).pairs().enumerate() {
+            of_slot.push(model_slots.slot(shape.model_of(a), shape.model_of(b)));
+            if a != b {
+                off_diagonal_slots.push(slot);
+            }
+        }
+        Self {
+            count: model_slots.count(),
+            of_slot,
+            off_diagonal_slots,
         }
     }
-    partial.add_largest(place, largest);
-    partial.add(Sum::SummaryChance { measure: place }, terms.as_flattened())
+
+    /// Each family's largest statistic, given that of each slot. NaN is left out.
+    fn maxima(&self, statistic: impl Fn(usize) -> f64) -> Vec<f64> {
+        let mut maxima = vec![f64::NEG_INFINITY; self.count];
+        for &slot in &self.off_diagonal_slots {
+            let maximum = &mut maxima[self.of_slot[slot]];
+            *maximum = maximum.max(statistic(slot));
+        }
+        maxima
+    }
 }
 
-/// The [`PARTS`] of each slot's test, given its score, if a test was asked for.
-pub fn outcomes(plan: &Plan, all: &Partial, place: usize, scores: &[f64]) -> Option<Vec<[f64; 3]>> {
-    plan.request.permutations?;
-    let sums = all.sum(Sum::Chance { measure: place });
-    let outcome = |(slot, score): (usize, &f64)| {
-        let [reached, mean, by_any] = *sums
-            .as_chunks()
-            .0
-            .get(slot)
-            .filter(|_| !score.is_nan())
-            .unwrap_or(&[f64::NAN; 3]);
-        [p_value(plan, reached), mean, p_value(plan, by_any)]
-    };
-    Some(scores.iter().enumerate().map(outcome).collect())
+/// The [`PARTS`] of each slot's test, if a test was asked for. `merged` has the sums of all units, and `scores` are the
+/// observed ones.
+pub fn outcomes(
+    plan: &Plan,
+    merged: &Partial,
+    measure_index: usize,
+    scores: &[f64],
+) -> Option<Vec<[f64; 3]>> {
+    let shuffles = plan.request.permutations?.count;
+    let flat_sums = merged.sum(Sum::Chance {
+        measure: measure_index,
+    });
+    let (sums, _): (&[PairSums], _) = flat_sums.as_chunks();
+
+    let mut outcomes = vec![[f64::NAN; 3]; scores.len()];
+    for ((outcome, score), &[reached, mean, reached_by_family]) in outcomes.iter_mut().zip(scores).zip(sums) {
+        if !score.is_nan() {
+            *outcome = [
+                p_value(reached, shuffles),
+                mean,
+                p_value(reached_by_family, shuffles),
+            ];
+        }
+    }
+    Some(outcomes)
 }
 
-/// The [`SUMMARY_FIGURES`] of [all summaries](all_summaries), given each slot's score, if a test was asked for.
-///
-/// The calibrated score is the share of the way from the shuffles' 95th percentile to 1 (Gröger et al. 2026).
+/// The [`SUMMARY_FIGURES`] of [all summaries](all_summaries), if a test was asked for. `merged` has the sums of all
+/// units, and `scores` has each slot's observed score.
 pub fn summary_outcomes(
     plan: &Plan,
-    all: &Partial,
-    (place, measure): (usize, Measure),
+    merged: &Partial,
+    (measure_index, measure): (usize, Measure),
     scores: &[f64],
 ) -> Option<Vec<[f64; SUMMARY_FIGURES]>> {
-    plan.request.permutations?;
-    let sums = all.sum(Sum::SummaryChance { measure: place });
-    let outcome = |(index, summary): (usize, f64)| {
-        let [reached, mean] = *sums.as_chunks().0.get(index).filter(|_| !summary.is_nan())?;
-        let percentile = all.largest(place)?.least(index);
-        let calibrated = if !measure.about().higher_is_closer {
+    let shuffles = plan.request.permutations?.count;
+    let flat_sums = merged.sum(Sum::SummaryChance {
+        measure: measure_index,
+    });
+    let (sums, _): (&[SummarySums], _) = flat_sums.as_chunks();
+    let summaries = all_summaries(plan, measure, |slot| scores[slot]);
+    let is_distance = !measure.about().higher_is_closer;
+
+    let mut outcomes = vec![[f64::NAN; SUMMARY_FIGURES]; summaries.len()];
+    let Some(largest) = merged.largest(measure_index) else {
+        return Some(outcomes);
+    };
+    for (index, (&summary, &[reached, mean])) in summaries.iter().zip(sums).enumerate() {
+        if summary.is_nan() {
+            continue;
+        }
+        let is_significant = reached < tail_length(shuffles) as f64;
+        let calibrated = if is_distance {
             f64::NAN
-        } else if reached < tail(plan) as f64 && summary > percentile {
-            ((summary - percentile) / (1.0 - percentile)).clamp(0.0, 1.0)
+        } else if is_significant {
+            calibrated_score(summary, largest.least(index))
         } else {
             0.0
         };
-        Some([mean, p_value(plan, reached), calibrated])
-    };
-    let summaries = all_summaries(plan, measure, |slot| scores[slot])
-        .into_iter()
-        .enumerate();
-    Some(
-        summaries
-            .map(|summary| outcome(summary).unwrap_or([f64::NAN; SUMMARY_FIGURES]))
-            .collect(),
-    )
+        outcomes[index] = [mean, p_value(reached, shuffles), calibrated];
+    }
+    Some(outcomes)
+}
+
+/// How far a summary lies on the way from the shuffles' 95th percentile to 1 (Gröger et al. 2026).
+fn calibrated_score(summary: f64, percentile: f64) -> f64 {
+    if summary > percentile {
+        ((summary - percentile) / (1.0 - percentile)).clamp(0.0, 1.0)
+    } else {
+        0.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_observed_order_counts_as_one_of_the_permutations() {
+        assert_eq!(p_value(0.0, 19), 0.05);
+        assert_eq!(p_value(4.0, 19), 0.25);
+        assert_eq!(p_value(19.0, 19), 1.0);
+    }
+
+    #[test]
+    fn the_tail_is_where_p_is_at_most_five_percent() {
+        for shuffles in [1, 18, 19, 20, 38, 39, 199, 1000] {
+            for reached in 0..=shuffles {
+                let is_significant = p_value(reached as f64, shuffles) <= 0.05;
+                assert_eq!(reached < tail_length(shuffles), is_significant);
+            }
+        }
+    }
+
+    #[test]
+    fn a_calibrated_score_runs_from_the_percentile_to_one() {
+        assert_eq!(calibrated_score(0.25, 0.5), 0.0);
+        assert_eq!(calibrated_score(0.75, 0.5), 0.5);
+        assert_eq!(calibrated_score(1.0, 0.5), 1.0);
+        assert_eq!(calibrated_score(1.0, 1.0), 0.0);
+    }
+
+    #[test]
+    fn a_shuffle_without_a_score_ties_with_the_observed_one() {
+        assert_eq!(score_for_summary(0.1, 0.7), 0.1);
+        assert_eq!(score_for_summary(f64::NAN, 0.7), 0.7);
+        assert!(score_for_summary(0.1, f64::NAN).is_nan());
+    }
+
+    #[test]
+    fn a_family_s_maximum_leaves_out_nan_and_a_layer_with_itself() {
+        let families = Families {
+            count: 2,
+            of_slot: vec![0, 0, 1, 1, 1],
+            off_diagonal_slots: vec![1, 2, 3, 4],
+        };
+        let statistics = [0.9, 0.2, 0.3, 0.5, f64::NAN];
+        assert_eq!(families.maxima(|slot| statistics[slot]), [0.2, 0.5]);
+    }
 }

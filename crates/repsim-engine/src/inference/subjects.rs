@@ -1,56 +1,116 @@
-//! Statistics over subjects.
+//! Statistics over subjects: means, standard errors, the cross-validated choice of a layer, and Holm's correction.
 
-use ndarray::{ArrayView1, ArrayView2, s};
+use ndarray::{ArrayView2, s};
 use repsim_core::About;
 
-/// Of the values that are not NaN.
+/// The mean of the values that are not NaN. It is NaN if there are none.
 pub fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
-    let known = values.into_iter().filter(|value| !value.is_nan());
-    let (sum, count) = known.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    let mut sum = 0.0;
+    let mut count = 0.0;
+    for value in values {
+        if !value.is_nan() {
+            sum += value;
+            count += 1.0;
+        }
+    }
     sum / count
 }
 
-/// The mean, and its standard error, which is NaN for one value.
+/// The mean and its standard error. The standard error of a single value is NaN.
 pub fn mean_and_error(values: &[f64]) -> [f64; 2] {
-    let centre = mean(values.iter().copied());
+    let mean = mean(values.iter().copied());
     let count = values.len() as f64;
-    [
-        centre,
-        (values.iter().map(|value| (value - centre).powi(2)).sum::<f64>() / (count * (count - 1.0))).sqrt(),
-    ]
+    let sum_of_squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+    let standard_error = (sum_of_squares / (count * (count - 1.0))).sqrt();
+    [mean, standard_error]
 }
 
-/// The place of the first of the closest scores, unless all are NaN.
+/// The index of the closest score: the highest similarity, or the lowest distance. The first wins a tie. It is `None`
+/// if all scores are NaN.
 pub fn closest(about: &About, scores: impl IntoIterator<Item = f64>) -> Option<usize> {
-    let known = scores
-        .into_iter()
-        .map(|score| about.closeness(score))
-        .enumerate()
-        .filter(|(_, own)| !own.is_nan());
-    known
-        .reduce(|best, own| if own.1 > best.1 { own } else { best })
-        .map(|(place, _)| place)
+    let mut best_index = None;
+    let mut best_closeness = f64::NEG_INFINITY;
+    for (index, score) in scores.into_iter().enumerate() {
+        let closeness = about.closeness(score);
+        let is_first_score = best_index.is_none() && !closeness.is_nan();
+        if is_first_score || closeness > best_closeness {
+            best_index = Some(index);
+            best_closeness = closeness;
+        }
+    }
+    best_index
 }
 
-/// Each subject's score at the layer that the other subjects prefer. `scores` are layers × subjects.
+/// Leave-one-subject-out cross-validation: each subject's score at the layer that is closest to the other subjects.
+/// `scores` are layers × subjects.
 pub fn held_out(about: &About, scores: ArrayView2<f64>) -> Vec<f64> {
-    let at_choice = |subject: usize| {
-        let of_others =
-            |layer: ArrayView1<f64>| layer.slice(s![..subject]).sum() + layer.slice(s![subject + 1..]).sum();
-        closest(about, scores.outer_iter().map(of_others)).map_or(f64::NAN, |layer| scores[(layer, subject)])
-    };
-    (0..scores.ncols()).map(at_choice).collect()
+    let mut held_out = Vec::with_capacity(scores.ncols());
+    for subject in 0..scores.ncols() {
+        let sums_of_others = scores
+            .outer_iter()
+            .map(|layer| layer.slice(s![..subject]).sum() + layer.slice(s![subject + 1..]).sum());
+        let chosen_layer = closest(about, sums_of_others);
+        held_out.push(chosen_layer.map_or(f64::NAN, |layer| scores[(layer, subject)]));
+    }
+    held_out
 }
 
-/// Holm's correction, for a family of `tests`. Those of them that are not in `p_values` count as p = 1.
+/// Holm's step-down correction, for a family of `tests`. The tests that are not in `p_values` count as p = 1.
 pub fn holm(p_values: &[f64], tests: usize) -> Vec<f64> {
-    let mut rising = Vec::from_iter(0..p_values.len());
-    rising.sort_by(|&a, &b| p_values[a].total_cmp(&p_values[b]));
+    let mut ascending = Vec::from_iter(0..p_values.len());
+    ascending.sort_by(|&a, &b| p_values[a].total_cmp(&p_values[b]));
+
     let mut adjusted = p_values.to_vec();
-    let mut most = 0.0;
-    for (before, place) in rising.into_iter().enumerate() {
-        most = ((tests - before) as f64 * p_values[place]).clamp(most, 1.0);
-        adjusted[place] = most;
+    let mut running_maximum = 0.0;
+    for (rank, index) in ascending.into_iter().enumerate() {
+        let remaining_tests = (tests - rank) as f64;
+        running_maximum = (remaining_tests * p_values[index]).clamp(running_maximum, 1.0);
+        adjusted[index] = running_maximum;
     }
     adjusted
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::array;
+    use repsim_core::Measure;
+
+    use super::*;
+    use crate::inference::assert_close;
+
+    #[test]
+    fn a_mean_leaves_out_nan() {
+        assert_eq!(mean([1.0, f64::NAN, 3.0]), 2.0);
+        assert!(mean([f64::NAN]).is_nan());
+    }
+
+    #[test]
+    fn the_standard_error_is_the_sample_deviation_over_the_root_of_the_count() {
+        let [mean, standard_error] = mean_and_error(&[2.0, 4.0, 6.0]);
+        assert_eq!(mean, 4.0);
+        assert_close(standard_error, 2.0 / 3.0_f64.sqrt());
+
+        let [_, of_one_value] = mean_and_error(&[2.0]);
+        assert!(of_one_value.is_nan());
+    }
+
+    #[test]
+    fn the_closest_score_is_the_first_highest_similarity_or_lowest_distance() {
+        let scores = [f64::NAN, 0.5, 0.9, 0.1, 0.9, 0.1, f64::NAN];
+        assert_eq!(closest(&Measure::Cka.about(), scores), Some(2));
+        assert_eq!(closest(&Measure::AngularShape.about(), scores), Some(3));
+        assert_eq!(closest(&Measure::Cka.about(), [f64::NAN; 2]), None);
+    }
+
+    #[test]
+    fn a_held_out_subject_has_no_say_in_its_layer() {
+        let scores = array![[0.9, 0.1, 0.2], [0.3, 0.4, 0.35]];
+        assert_eq!(held_out(&Measure::Cka.about(), scores.view()), [0.3, 0.1, 0.2]);
+    }
+
+    #[test]
+    fn holm_multiplies_by_the_remaining_tests_and_keeps_the_order() {
+        assert_eq!(holm(&[0.25, 0.0625, 0.1875], 3), [0.375, 0.1875, 0.375]);
+        assert_eq!(holm(&[0.0625, 0.5], 4), [0.25, 1.0]);
+    }
 }

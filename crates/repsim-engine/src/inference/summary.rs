@@ -1,4 +1,5 @@
-//! One number for a pair of models. The closest pair changes with the rule, so each is named.
+//! Summaries: one number for two models, from the scores of their layers. Which models come out closest depends on the
+//! rule that is used, so each rule has a name.
 
 use std::fmt;
 use std::ops::Range;
@@ -11,14 +12,17 @@ use super::subjects::{closest, mean};
 use crate::plan::Plan;
 use crate::request::Shape;
 
-/// How the scores of two models' layers give one number. Undefined scores are left out. Where the second model's layers are
-/// subjects, a layer's score is its mean over them, and the rule chooses among the first model's layers.
+/// How the scores of two models' layers give one number. Undefined scores are left out.
+///
+/// Where the second model's layers are subjects, a layer's score is its mean over the subjects, and the rule chooses
+/// among the first model's layers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rule {
     /// The mean over pairs of different layers.
     Mean,
-    /// The mean of each row layer's closest match. It is the default, since no model comes closer to a model than its copy.
+    /// The mean of each row layer's closest match. This is the default, since under this rule nothing is closer to a
+    /// model than its own copy.
     #[default]
     Best,
     /// The score of the two deepest layers.
@@ -30,11 +34,11 @@ pub enum Rule {
 }
 
 impl Rule {
-    /// In the order of a result folder's arrays.
+    /// Every rule, in the order of a result folder's arrays.
     #[doc(hidden)]
     pub const ALL: [Self; 5] = [Self::Mean, Self::Best, Self::Last, Self::Matched, Self::Max];
 
-    /// What it takes.
+    /// The rule in a few words.
     pub fn description(self) -> &'static str {
         match self {
             Self::Mean => "mean over pairs of different layers",
@@ -45,7 +49,7 @@ impl Rule {
         }
     }
 
-    /// Whether it keeps only the closest of the row model's layers.
+    /// Whether the rule keeps only the closest of the row model's layers.
     fn takes_one_layer(self, has_subjects: bool) -> bool {
         match self {
             Self::Max => true,
@@ -54,7 +58,7 @@ impl Rule {
         }
     }
 
-    /// What it takes where the second model's layers are subjects.
+    /// The rule in a few words, where the second model's layers are subjects.
     pub(crate) fn description_with_subjects(self) -> &'static str {
         match self {
             Self::Mean | Self::Matched => "mean over layers and subjects",
@@ -74,8 +78,8 @@ impl FromStr for Rule {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let found = Self::ALL.into_iter().find(|rule| rule.to_string() == name);
-        found.ok_or_else(|| {
+        let rule = Self::ALL.into_iter().find(|rule| rule.to_string() == name);
+        rule.ok_or_else(|| {
             Error::input(format!(
                 "unknown rule '{name}': use best, matched, max, mean or last"
             ))
@@ -83,7 +87,7 @@ impl FromStr for Rule {
     }
 }
 
-/// The depth in a model of `target_layers` that is nearest, in relative terms, to `depth` in one of `layers`.
+/// The depth in a model of `target_layers` that is nearest, in relative terms, to `depth` in a model of `layers`.
 /// A model's only layer counts as its last.
 pub fn matched_depth(depth: usize, layers: usize, target_layers: usize) -> usize {
     let steps = layers - 1;
@@ -91,11 +95,12 @@ pub fn matched_depth(depth: usize, layers: usize, target_layers: usize) -> usize
     if steps == 0 {
         target_steps
     } else {
+        // This is depth / steps × target_steps, rounded half up.
         (2 * depth * target_steps + steps) / (2 * steps)
     }
 }
 
-/// The scores that a rule has picked so far.
+/// The running mean of the scores that a rule has picked so far.
 #[derive(Clone, Copy, Default)]
 pub struct Picked {
     sum: f64,
@@ -103,7 +108,7 @@ pub struct Picked {
 }
 
 impl Picked {
-    /// It is NaN if no pair was picked.
+    /// The mean score, or NaN if no pair was picked.
     pub fn mean(self) -> f64 {
         self.sum / self.count as f64
     }
@@ -115,20 +120,23 @@ impl Picked {
         }
     }
 
+    /// Whichever of the two has the closer mean. `self` wins a tie.
     fn or_closer(self, other: Self, about: &About) -> Self {
-        if closest(about, [self.mean(), other.mean()]) == Some(1) {
-            other
-        } else {
-            self
+        match closest(about, [self.mean(), other.mean()]) {
+            Some(1) => other,
+            _ => self,
         }
     }
 }
 
-/// Two models, each as its places among all layers.
+/// Two models, each as the range of its layers among all layers. Below, `a` is a layer of `model`, and `b` one of
+/// `target`.
 pub struct ModelPair<'a, Score> {
     pub shape: &'a Shape,
     pub about: &'a About,
+    /// The row model.
     pub model: Range<usize>,
+    /// The column model, whose layers may be subjects.
     pub target: Range<usize>,
     /// The score of a layer of `model` with a layer of `target`.
     pub score: Score,
@@ -139,61 +147,103 @@ impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
         self.add_rows(rule, self.model.clone(), Picked::default()).mean()
     }
 
-    /// Adds some of the model's layers to those `before`, so that a large model can be read block by block.
-    pub fn add_rows(&self, rule: Rule, rows: Range<usize>, before: Picked) -> Picked {
+    /// Combines the picks among the model's layers in `rows` with the `earlier` picks, so that a large model can be
+    /// read block by block.
+    pub fn add_rows(&self, rule: Rule, rows: Range<usize>, earlier: Picked) -> Picked {
         let mut picked = Picked::default();
         self.each_pick(rule, rows, |a, b| {
             picked.sum += (self.score)(a, b);
             picked.count += 1;
         });
+
         if rule.takes_one_layer(self.shape.subjects) {
-            before.or_closer(picked, self.about)
+            earlier.or_closer(picked, self.about)
         } else {
-            before.plus(picked)
+            earlier.plus(picked)
         }
     }
 
-    /// Every rule takes the mean score of some pairs of layers. This hands over those that have a score, choosing among
-    /// the model's layers in `rows`.
+    /// Every rule takes the mean score of some pairs of layers. This visits those of the pairs that have a score,
+    /// choosing among the model's layers in `rows`.
     pub fn each_pick(&self, rule: Rule, rows: Range<usize>, mut visit: impl FnMut(usize, usize)) {
-        let mut pick = |a: usize, b: usize| {
+        let pick = |a: usize, b: usize| {
             if rows.contains(&a) && !(self.score)(a, b).is_nan() {
                 visit(a, b);
             }
         };
-        let layers = &self.shape.by_depth[self.model.clone()];
-        let target_layers = &self.shape.by_depth[self.target.clone()];
         if self.shape.subjects {
-            for a in self.layers_for_subjects(rule, rows.clone()) {
-                self.target.clone().for_each(|subject| pick(a, subject));
-            }
-            return;
+            self.pick_against_subjects(rule, rows.clone(), pick);
+        } else {
+            self.pick_against_layers(rule, rows.clone(), pick);
         }
-        let matches = rows.clone().filter_map(|a| Some((a, self.closest_match(a)?)));
+    }
+
+    /// Picks the layers that a rule takes, each with every subject.
+    fn pick_against_subjects(&self, rule: Rule, rows: Range<usize>, mut pick: impl FnMut(usize, usize)) {
+        let layers = match rule {
+            Rule::Mean | Rule::Matched => rows,
+            Rule::Best | Rule::Max => {
+                let means = rows.clone().map(|a| self.mean_over_subjects(a));
+                let best = rows.start + closest(self.about, means).unwrap_or(0);
+                best..best + 1
+            }
+            Rule::Last => {
+                let last = self.deepest_layer(&self.model);
+                last..last + 1
+            }
+        };
+        for a in layers {
+            for subject in self.target.clone() {
+                pick(a, subject);
+            }
+        }
+    }
+
+    fn pick_against_layers(&self, rule: Rule, rows: Range<usize>, mut pick: impl FnMut(usize, usize)) {
         match rule {
             Rule::Mean => {
-                for a in rows.clone() {
-                    self.target.clone().filter(|&b| b != a).for_each(|b| pick(a, b));
+                for a in rows {
+                    for b in self.target.clone().filter(|&b| b != a) {
+                        pick(a, b);
+                    }
                 }
             }
-            Rule::Best => matches.for_each(|(a, b)| pick(a, b)),
-            Rule::Last => pick(layers[layers.len() - 1], target_layers[target_layers.len() - 1]),
+            Rule::Best => {
+                for (a, b) in self.closest_matches(rows) {
+                    pick(a, b);
+                }
+            }
+            Rule::Last => pick(self.deepest_layer(&self.model), self.deepest_layer(&self.target)),
             Rule::Matched => {
+                let layers = &self.shape.by_depth[self.model.clone()];
+                let target_layers = &self.shape.by_depth[self.target.clone()];
                 for (depth, &a) in layers.iter().enumerate() {
-                    pick(
-                        a,
-                        target_layers[matched_depth(depth, layers.len(), target_layers.len())],
-                    );
+                    let target_depth = matched_depth(depth, layers.len(), target_layers.len());
+                    pick(a, target_layers[target_depth]);
                 }
             }
             Rule::Max => {
-                let matches = Vec::from_iter(matches);
-                if let Some(place) = closest(self.about, matches.iter().map(|&(a, b)| (self.score)(a, b))) {
-                    let (a, b) = matches[place];
+                let matches = Vec::from_iter(self.closest_matches(rows));
+                let scores = matches.iter().map(|&(a, b)| (self.score)(a, b));
+                if let Some(index) = closest(self.about, scores) {
+                    let (a, b) = matches[index];
                     pick(a, b);
                 }
             }
         }
+    }
+
+    fn deepest_layer(&self, model: &Range<usize>) -> usize {
+        self.shape.by_depth[model.end - 1]
+    }
+
+    fn mean_over_subjects(&self, a: usize) -> f64 {
+        mean(self.target.clone().map(|subject| (self.score)(a, subject)))
+    }
+
+    /// Each layer in `rows` with its closest match, if it has one.
+    fn closest_matches(&self, rows: Range<usize>) -> impl Iterator<Item = (usize, usize)> {
+        rows.filter_map(|a| Some((a, self.closest_match(a)?)))
     }
 
     /// The target's layer that is closest to the layer `a`, apart from `a` itself.
@@ -202,20 +252,7 @@ impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
             .target
             .clone()
             .map(|b| if a == b { f64::NAN } else { (self.score)(a, b) });
-        closest(self.about, scores).map(|place| self.target.start + place)
-    }
-
-    /// The model's layers that a rule takes, where the target's layers are subjects.
-    fn layers_for_subjects(&self, rule: Rule, rows: Range<usize>) -> Range<usize> {
-        let mean_over_subjects = |a: usize| mean(self.target.clone().map(|subject| (self.score)(a, subject)));
-        let chosen = match rule {
-            Rule::Mean | Rule::Matched => return rows,
-            Rule::Best | Rule::Max => {
-                rows.start + closest(self.about, rows.map(mean_over_subjects)).unwrap_or(0)
-            }
-            Rule::Last => self.shape.by_depth[self.model.end - 1],
-        };
-        chosen..chosen + 1
+        closest(self.about, scores).map(|offset| self.target.start + offset)
     }
 }
 
@@ -225,39 +262,134 @@ pub fn count(plan: &Plan) -> usize {
     models.len() * targets.len() * Rule::ALL.len()
 }
 
-/// Row models × column models × rules, from the score in each slot.
+/// The summaries as row models × column models × rules, from the score in each slot.
 pub fn all_summaries(plan: &Plan, measure: Measure, score: impl Fn(usize) -> f64 + Sync) -> Vec<f64> {
     /// The fewest pairs of layers that are worth another thread.
-    const PAIRS_PER_TASK: usize = 1 << 12;
+    const LAYER_PAIRS_PER_TASK: usize = 1 << 12;
+
     let shape = &plan.shape;
     let about = &measure.about();
     let slots = plan.slots(measure);
     let [models, targets] = shape.sides();
-    let summaries = |index: usize| {
-        let model = models[index / targets.len()].clone();
-        let target = targets[index % targets.len()].clone();
-        let pair = ModelPair {
-            shape,
-            about,
-            model,
-            target,
-            score: |a, b| score(slots.slot(a, b)),
-        };
-        Rule::ALL.map(|rule| pair.summary(rule))
+    let model_pair = |index: usize| ModelPair {
+        shape,
+        about,
+        model: models[index / targets.len()].clone(),
+        target: targets[index % targets.len()].clone(),
+        score: |a, b| score(slots.slot(a, b)),
     };
+
     let model_pairs = models.len() * targets.len();
-    let per_task = (PAIRS_PER_TASK * model_pairs).div_ceil(slots.count());
-    (0..model_pairs)
+    let model_pairs_per_task = (LAYER_PAIRS_PER_TASK * model_pairs).div_ceil(slots.count());
+    let summaries: Vec<_> = (0..model_pairs)
         .into_par_iter()
-        .with_min_len(per_task)
-        .map(summaries)
-        .collect::<Vec<_>>()
-        .into_flattened()
+        .with_min_len(model_pairs_per_task)
+        .map(model_pair)
+        .map(|pair| Rule::ALL.map(|rule| pair.summary(rule)))
+        .collect();
+    summaries.into_flattened()
 }
 
 #[cfg(test)]
 mod tests {
+    use repsim_core::Design;
+
     use super::*;
+    use crate::inference::assert_close;
+
+    /// The scores of a model of layers 0 to 2 against one of layers 3 and 4.
+    const SCORES: [[f64; 2]; 3] = [[0.1, 0.9], [0.8, 0.6], [0.2, 0.4]];
+
+    fn two_models() -> Shape {
+        Shape {
+            samples: 10,
+            features: vec![4; 5],
+            rdms: vec![false; 5],
+            subjects: false,
+            design: Design::default(),
+            against: 2,
+            has_gaps: false,
+            models: vec![0..3, 3..5],
+            by_depth: vec![0, 1, 2, 3, 4],
+        }
+    }
+
+    /// Also checks that reading the model in two blocks gives the same summary.
+    fn summary(shape: &Shape, measure: Measure, scores: [[f64; 2]; 3], rule: Rule) -> f64 {
+        let pair = ModelPair {
+            shape,
+            about: &measure.about(),
+            model: 0..3,
+            target: 3..5,
+            score: |a: usize, b: usize| scores[a][b - 3],
+        };
+        let first_block = pair.add_rows(rule, 0..1, Picked::default());
+        assert_close(pair.add_rows(rule, 1..3, first_block).mean(), pair.summary(rule));
+        pair.summary(rule)
+    }
+
+    #[test]
+    fn each_rule_takes_its_pairs_of_layers() {
+        let summary = |rule| summary(&two_models(), Measure::Cka, SCORES, rule);
+        assert_close(summary(Rule::Mean), 0.5);
+        assert_close(summary(Rule::Best), (0.9 + 0.8 + 0.4) / 3.0);
+        assert_close(summary(Rule::Last), 0.4);
+        assert_close(summary(Rule::Matched), (0.1 + 0.6 + 0.4) / 3.0);
+        assert_close(summary(Rule::Max), 0.9);
+    }
+
+    #[test]
+    fn under_a_distance_the_lowest_score_is_the_closest() {
+        let summary = |rule| summary(&two_models(), Measure::AngularShape, SCORES, rule);
+        assert_close(summary(Rule::Best), (0.1 + 0.6 + 0.2) / 3.0);
+        assert_close(summary(Rule::Max), 0.1);
+    }
+
+    #[test]
+    fn against_subjects_a_rule_chooses_among_the_means_of_layers() {
+        let shape = Shape {
+            subjects: true,
+            ..two_models()
+        };
+        let summary = |rule| summary(&shape, Measure::Cka, SCORES, rule);
+        assert_close(summary(Rule::Mean), 0.5);
+        assert_close(summary(Rule::Matched), 0.5);
+        assert_close(summary(Rule::Best), 0.7);
+        assert_close(summary(Rule::Max), 0.7);
+        assert_close(summary(Rule::Last), 0.3);
+    }
+
+    #[test]
+    fn the_last_layer_is_the_deepest() {
+        let shape = Shape {
+            by_depth: vec![2, 0, 1, 4, 3],
+            ..two_models()
+        };
+        assert_close(summary(&shape, Measure::Cka, SCORES, Rule::Last), 0.8);
+    }
+
+    #[test]
+    fn undefined_scores_are_left_out() {
+        let scores = [[f64::NAN; 2], [0.8, f64::NAN], [0.2, 0.5]];
+        let summary = |rule| summary(&two_models(), Measure::Cka, scores, rule);
+        assert_close(summary(Rule::Mean), 0.5);
+        assert_close(summary(Rule::Best), 0.65);
+        assert_close(summary(Rule::Max), 0.8);
+    }
+
+    #[test]
+    fn a_layer_is_not_its_own_match() {
+        let pair = ModelPair {
+            shape: &two_models(),
+            about: &Measure::Cka.about(),
+            model: 0..3,
+            target: 0..3,
+            score: |a: usize, b: usize| if a == b { 1.0 } else { 0.25 },
+        };
+        for rule in [Rule::Mean, Rule::Best, Rule::Max] {
+            assert_close(pair.summary(rule), 0.25);
+        }
+    }
 
     #[test]
     fn matched_depths_run_from_the_first_layer_to_the_last() {

@@ -1,24 +1,31 @@
-//! Resamples as weights on the rows. They delete or draw whole units: single rows, groups, or blocks of a time series.
+//! Resamples as weights on the rows: a row's weight is how often it occurs. The jackknife deletes whole units, and the
+//! bootstrap draws them. A unit is a single row, a group, or a block of a time series.
 
 use std::ops::Range;
 
-use repsim_core::{Design, Error, Result, draws, shuffled};
+use repsim_core::{Error, Result, draws, shuffled};
 
 use crate::request::{Dependence, IntervalMethod, blocks};
 
 /// The jackknife deals its units into at most so many parts, and deletes each part in turn.
 pub const JACKKNIFE_PARTS: usize = 20;
 
+/// The random stream that deals the jackknife's parts. Resample b of a bootstrap takes stream b.
+const JACKKNIFE_STREAM: u64 = u64::MAX;
+
 /// A time series is cut into so many blocks. More would be shorter, and so depend more on each other.
 const SERIES_BLOCKS: usize = 10;
 
-/// Groups of unequal sizes must count as so many equal ones.
+/// The least [`effective_count`] of groups of unequal sizes.
 const FEWEST_UNEQUAL_GROUPS: f64 = 5.0;
 
 /// Groups of about one size may be as few as this.
 const FEWEST_EQUAL_GROUPS: usize = 3;
 
-/// With fewer, a deletion leaves two samples, on which the scores do not depend on the data.
+/// Groups are of about one size if their [`effective_count`] is at least this share of their number.
+const EFFECTIVE_SHARE_OF_EQUAL_GROUPS: f64 = 0.8;
+
+/// With fewer samples, a deletion leaves only two, on which the scores do not depend on the data.
 const FEWEST_SAMPLES: usize = 4;
 
 /// What a resample deletes or draws as a whole.
@@ -34,47 +41,54 @@ pub enum ResampledUnit {
 
 /// Draws the resamples that a design allows.
 pub struct Resampler {
-    /// What it deletes or draws.
+    /// What its resamples delete or draw.
     pub unit: ResampledUnit,
     samples: usize,
-    /// Each unit's rows. There are none where each row is a unit.
+    /// The rows of each group or block. It is empty where each row is a unit.
     groups: Vec<Vec<usize>>,
 }
 
-/// The number of equal groups that would give a mean the same variance (Kish's effective size).
+/// The number of equal groups that would give a mean the same variance (Kish's effective sample size).
 fn effective_count(groups: &[Vec<usize>]) -> f64 {
     let sizes = groups.iter().map(|rows| rows.len() as f64);
-    sizes.clone().sum::<f64>().powi(2) / sizes.map(|size| size * size).sum::<f64>()
+    let sum: f64 = sizes.clone().sum();
+    let sum_of_squares: f64 = sizes.map(|size| size * size).sum();
+    sum.powi(2) / sum_of_squares
 }
 
 /// Whether a jackknife over these groups keeps its coverage.
 fn are_enough(groups: &[Vec<usize>]) -> bool {
     let effective = effective_count(groups);
-    let are_about_equal = effective >= 0.8 * groups.len() as f64;
-    effective >= FEWEST_UNEQUAL_GROUPS || are_about_equal && groups.len() >= FEWEST_EQUAL_GROUPS
+    let are_about_equal = effective >= EFFECTIVE_SHARE_OF_EQUAL_GROUPS * groups.len() as f64;
+    effective >= FEWEST_UNEQUAL_GROUPS || (are_about_equal && groups.len() >= FEWEST_EQUAL_GROUPS)
 }
 
-/// How often each of so many independent samples occurs in each of `resamples`, row by row.
+/// How often each independent sample occurs in each of `resamples`, as resamples × samples.
 pub fn resample_weights(
     method: IntervalMethod,
     seed: u64,
     samples: usize,
     resamples: Range<usize>,
 ) -> Vec<f32> {
-    Resampler::new(&Dependence::new(samples, &Design::default(), &2.into())).weights(method, seed, resamples)
+    let resampler = Resampler {
+        unit: ResampledUnit::Row,
+        samples,
+        groups: Vec::new(),
+    };
+    resampler.weights(method, seed, resamples)
 }
 
 impl Resampler {
-    /// That of a design. A time series of too few runs is cut into blocks, as one without runs is.
+    /// The resampler for a design. A time series of too few runs is cut into blocks, as one without runs is.
     pub fn new(dependence: &Dependence) -> Self {
         let samples = dependence.samples;
         let is_series = dependence.is_time_series();
         let (unit, groups) = match dependence.groups() {
             Some(groups) if !is_series || are_enough(&groups) => (ResampledUnit::Group, groups),
-            _ if is_series => (
-                ResampledUnit::Block,
-                blocks(&Vec::from_iter(0..samples), SERIES_BLOCKS),
-            ),
+            _ if is_series => {
+                let rows = Vec::from_iter(0..samples);
+                (ResampledUnit::Block, blocks(&rows, SERIES_BLOCKS))
+            }
             _ => (ResampledUnit::Row, Vec::new()),
         };
         Self {
@@ -84,7 +98,7 @@ impl Resampler {
         }
     }
 
-    /// The number of its units.
+    /// The number of rows, groups or blocks that there are to delete or draw.
     pub(crate) fn count(&self) -> usize {
         if self.unit == ResampledUnit::Row {
             self.samples
@@ -98,56 +112,75 @@ impl Resampler {
         self.count().min(JACKKNIFE_PARTS)
     }
 
-    /// How often each sample occurs in each of `resamples`, row by row.
+    /// How often each sample occurs in each of `resamples`, as resamples × samples.
     pub fn weights(&self, method: IntervalMethod, seed: u64, resamples: Range<usize>) -> Vec<f32> {
-        let count = self.count();
+        let units = self.count();
         let mut weights = vec![0.0; resamples.len() * self.samples];
-        let places = (method == IntervalMethod::Jackknife).then(|| shuffled(seed, u64::MAX, count));
-        for (resample, weights) in resamples.zip(weights.chunks_exact_mut(self.samples)) {
-            let add = |unit: usize| match self.groups.get(unit) {
-                Some(rows) => rows.iter().for_each(|&row| weights[row] += 1.0),
-                None => weights[unit] += 1.0,
-            };
-            match &places {
-                Some(places) => (0..count)
-                    .filter(|&unit| places[unit] % JACKKNIFE_PARTS != resample)
-                    .for_each(add),
-                None => std::iter::repeat_n(count, count)
-                    .map(draws(seed, resample as u64))
-                    .for_each(add),
+        let by_resample = resamples.zip(weights.chunks_exact_mut(self.samples));
+
+        if method == IntervalMethod::Jackknife {
+            // The units are dealt into parts in a random order, and resample r deletes part r.
+            let positions = shuffled(seed, JACKKNIFE_STREAM, units);
+            for (resample, row_weights) in by_resample {
+                for (unit, position) in positions.iter().enumerate() {
+                    if position % JACKKNIFE_PARTS != resample {
+                        self.add_unit(unit, row_weights);
+                    }
+                }
+            }
+        } else {
+            // Each resample draws with replacement from a random stream of its own, so batches do not change it.
+            for (resample, row_weights) in by_resample {
+                let mut draw_below = draws(seed, resample as u64);
+                for _ in 0..units {
+                    self.add_unit(draw_below(units), row_weights);
+                }
             }
         }
         weights
     }
 
+    /// Counts each row of a unit once more.
+    fn add_unit(&self, unit: usize, row_weights: &mut [f32]) {
+        if self.unit == ResampledUnit::Row {
+            row_weights[unit] += 1.0;
+        } else {
+            for &row in &self.groups[unit] {
+                row_weights[row] += 1.0;
+            }
+        }
+    }
+
     /// Fails if `method` cannot keep its coverage with these units.
     pub(crate) fn check(&self, method: IntervalMethod) -> Result<()> {
-        match self.unit {
-            ResampledUnit::Block if method == IntervalMethod::Percentile => Err(Error::input(
+        if self.unit == ResampledUnit::Block && method == IntervalMethod::Percentile {
+            return Err(Error::input(
                 "⟦interval percentile⟧ draws samples that do not depend on each other, and under ⟦time_series true⟧ \
                  blocks of rows must be deleted; give ⟦interval jackknife⟧",
-            )),
-            ResampledUnit::Group if !are_enough(&self.groups) => Err(Error::input(format!(
+            ));
+        }
+        if self.unit == ResampledUnit::Group && !are_enough(&self.groups) {
+            return Err(Error::input(format!(
                 "intervals delete whole groups, and {} that count as {:.1} equal ones are too few to keep their \
                  coverage. Use {FEWEST_EQUAL_GROUPS} or more of about one size, or add ⟦time_series true⟧ if a group's \
                  rows follow each other in time",
                 self.groups.len(),
                 effective_count(&self.groups)
-            ))),
-            _ if method != IntervalMethod::Percentile && self.samples < FEWEST_SAMPLES => {
-                Err(Error::input(format!(
-                    "intervals need {FEWEST_SAMPLES} or more samples, and there are {}",
-                    self.samples
-                )))
-            }
-            _ => Ok(()),
+            )));
         }
+        if method != IntervalMethod::Percentile && self.samples < FEWEST_SAMPLES {
+            return Err(Error::input(format!(
+                "intervals need {FEWEST_SAMPLES} or more samples, and there are {}",
+                self.samples
+            )));
+        }
+        Ok(())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use repsim_core::RowOrder;
+    use repsim_core::{Design, RowOrder};
 
     use super::*;
 
@@ -205,5 +238,33 @@ mod tests {
             resampler((0..120).map(|row| row / 20), RowOrder::TimeSeries).unit,
             ResampledUnit::Group
         );
+    }
+
+    #[test]
+    fn a_resample_does_not_depend_on_its_batch() {
+        for method in [IntervalMethod::Percentile, IntervalMethod::Jackknife] {
+            let weights = resample_weights(method, 1, 30, 0..6);
+            assert_eq!(weights[4 * 30..], resample_weights(method, 1, 30, 4..6));
+            assert_ne!(weights, resample_weights(method, 2, 30, 0..6));
+        }
+    }
+
+    #[test]
+    fn the_jackknife_deletes_equal_parts_of_independent_rows() {
+        for weights in resample_weights(IntervalMethod::Jackknife, 1, 60, 0..JACKKNIFE_PARTS).chunks(60) {
+            assert_eq!(weights.iter().sum::<f32>(), 57.0);
+        }
+    }
+
+    #[test]
+    fn unequal_groups_count_as_fewer() {
+        let groups = |sizes: &[usize]| Vec::from_iter(sizes.iter().map(|&size| vec![0; size]));
+        assert_eq!(effective_count(&groups(&[4, 4, 4])), 3.0);
+        assert_eq!(effective_count(&groups(&[1, 1, 4])), 2.0);
+
+        assert!(are_enough(&groups(&[4, 4, 4])));
+        assert!(!are_enough(&groups(&[4, 4])));
+        assert!(!are_enough(&groups(&[1, 1, 4])));
+        assert!(are_enough(&groups(&[1, 1, 1, 1, 4, 4, 4, 4])));
     }
 }
