@@ -163,10 +163,10 @@ fn on_slurm_each_stage_gets_its_own_options() {
         "--gres gpu:2,tmp:10G",
         "-G 1 --mem-per-gpu=1G",
     ] {
-        let own = "--throttle 2 --merge-option --comment=last --score-option=--comment=second";
-        let jobs = submitted(
-            &mut sandbox.command(&format!("slurm out --shards 3 --submit {own} -- --hold {asked}")),
-        );
+        let stage_options = "--throttle 2 --merge-option --comment=last --score-option=--comment=second";
+        let jobs = submitted(&mut sandbox.command(&format!(
+            "slurm out --shards 3 --submit {stage_options} -- --hold {asked}"
+        )));
         assert_eq!(
             Vec::from_iter(jobs.iter().map(|job| gpus_of(job))),
             [true, true, false],

@@ -165,7 +165,7 @@ fn a_faulty_rdm_names_its_file_and_its_fault() {
     let pairs = Vec::from_iter(
         rdm.indexed_iter()
             .filter(|((i, j), _)| i < j)
-            .map(|((i, j), &own)| [i as f64, j as f64, own]),
+            .map(|((i, j), &distance)| [i as f64, j as f64, distance]),
     );
     let cases = [
         (
@@ -288,10 +288,10 @@ fn an_rdm_with_too_few_pairs_or_one_value_has_no_score() {
 
 /// Each value's mean rank.
 fn ranks(values: &Array1<f64>) -> Array1<f64> {
-    values.mapv(|own| {
+    values.mapv(|value| {
         values
             .iter()
-            .map(|&other| f64::from(other < own) + f64::from(other == own) / 2.0)
+            .map(|&other| f64::from(other < value) + f64::from(other == value) / 2.0)
             .sum()
     })
 }

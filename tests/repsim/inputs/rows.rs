@@ -270,9 +270,9 @@ fn a_mask_keeps_padding_out_on_either_side() {
     for (name, rule) in [("mean", Pool::Mean), ("first", Pool::First), ("last", Pool::Last)] {
         let pooled = Array2::from_shape_fn((STIMULI, 6), |(row, column)| {
             match (rule, tokens.slice(s![row, kept(row), column])) {
-                (Pool::Mean, own) => own.mean().unwrap(),
-                (Pool::First, own) => own[0],
-                (_, own) => own[own.len() - 1],
+                (Pool::Mean, values) => values.mean().unwrap(),
+                (Pool::First, values) => values[0],
+                (_, values) => values[values.len() - 1],
             }
         });
         for input in ["both.safetensors", "apart/hidden.npy", "apart"] {
