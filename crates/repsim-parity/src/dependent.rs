@@ -1,27 +1,36 @@
 //! Samples that depend on each other, and simulations of the statistics that must allow for that.
 
-use ndarray::Array2;
-use repsim_core::{Design, Error, Layer, Measure, Precision, Result, RowOrder};
-use repsim_engine::results::Scored;
-use repsim_engine::{Bootstrap, Device, Hardware, Permutations, Request, Score};
+use std::iter::repeat_n;
 
+use ndarray::{Array2, Axis};
+use repsim_core::{Design, Measure, Precision, Result, RowOrder};
+use repsim_engine::{Bootstrap, Permutations, Request};
+
+use crate::coverage::covers;
+use crate::run::score_trial;
 use crate::synthetic::{mixed, noise};
 
 /// The widths of the two layers of a trial.
 const WIDTHS: [usize; 2] = [20, 12];
 
+/// A test finds two layers related if its p-value is at most this.
+const SIGNIFICANCE_LEVEL: f64 = 0.05;
+
+/// The fewest shuffles with which p can reach the [`SIGNIFICANCE_LEVEL`].
+const SHUFFLES: usize = 19;
+
 /// A way in which samples depend on each other.
 #[derive(Clone, Debug)]
 pub struct Sampling {
-    /// What it stands for.
+    /// The kind of data that this stands for, such as "tokens".
     pub name: &'static str,
     /// Each sample's group.
     pub groups: Vec<usize>,
     /// The share of each value's variance that its group has in common.
     pub shared: f64,
-    /// The correlation of the rest with that of the row before it in its group.
+    /// The autocorrelation of the rest of each value: its correlation with the row before, if that is in its group.
     pub persistence: f64,
-    /// What a run is told of it.
+    /// What is declared to the engine, which may leave the dependence out.
     pub design: Design,
 }
 
@@ -30,7 +39,7 @@ pub fn consecutive_groups(sizes: impl IntoIterator<Item = usize>) -> Vec<usize> 
     sizes
         .into_iter()
         .enumerate()
-        .flat_map(|(group, size)| std::iter::repeat_n(group, size))
+        .flat_map(|(group, size)| repeat_n(group, size))
         .collect()
 }
 
@@ -67,22 +76,18 @@ impl Sampling {
 
     /// Several time series, each with an offset of its own.
     pub fn runs(name: &'static str, sizes: &[usize], shared: f64, persistence: f64) -> Self {
-        let mut runs = Self::grouped(
-            name,
-            consecutive_groups(sizes.iter().copied()),
-            shared,
-            persistence,
-        );
+        let groups = consecutive_groups(sizes.iter().copied());
+        let mut runs = Self::grouped(name, groups, shared, persistence);
         runs.design.order = RowOrder::TimeSeries;
         runs
     }
 
-    /// One of each kind.
+    /// The four designs of `docs/chance.md`.
     pub fn all() -> Vec<Self> {
-        let lengths = (0..30).map(|text| 2 + text % 6);
+        let text_lengths = (0..30).map(|text| 2 + text % 6);
         vec![
             Self::grouped("repeats", (0..120).map(|row| row % 40).collect(), 0.7, 0.0),
-            Self::grouped("tokens", consecutive_groups(lengths), 0.4, 0.5),
+            Self::grouped("tokens", consecutive_groups(text_lengths), 0.4, 0.5),
             Self::series("series", 160, 0.6),
             Self::runs("runs", &[14, 26, 18, 22, 16, 24, 21, 19], 0.2, 0.6),
         ]
@@ -99,19 +104,25 @@ impl Sampling {
         }
     }
 
-    /// Standard normal values that depend on each other along the samples.
+    /// Standard normal values that depend on each other along the samples. Each is its group's offset, plus a
+    /// first-order autoregressive process that starts anew wherever the group changes.
     pub fn noise(&self, seed: u64, features: usize) -> Array2<f64> {
         let samples = self.groups.len();
-        let offsets = noise(!seed, samples, features);
-        let mut values = noise(seed, samples, features);
-        for row in (1..samples).filter(|&row| self.groups[row] == self.groups[row - 1]) {
-            let before = values.row(row - 1).to_owned();
-            values.row_mut(row).zip_mut_with(&before, |value, before| {
-                *value = self.persistence * before + (1.0 - self.persistence.powi(2)).sqrt() * *value;
-            });
+        let offsets = noise(!seed, samples, features).select(Axis(0), &self.groups);
+
+        let innovation_scale = (1.0 - self.persistence.powi(2)).sqrt();
+        let mut process = noise(seed, samples, features);
+        for row in 1..samples {
+            if self.groups[row] != self.groups[row - 1] {
+                continue;
+            }
+            let previous_row = process.row(row - 1).to_owned();
+            for (value, previous) in process.row_mut(row).iter_mut().zip(previous_row) {
+                *value = self.persistence * previous + innovation_scale * *value;
+            }
         }
-        values * (1.0 - self.shared).sqrt()
-            + offsets.select(ndarray::Axis(0), &self.groups) * self.shared.sqrt()
+
+        process * (1.0 - self.shared).sqrt() + offsets * self.shared.sqrt()
     }
 
     /// Layers of the given widths that mix the same causes, with noise of their own.
@@ -119,93 +130,108 @@ impl Sampling {
         mixed(seed, widths, |seed, features| self.noise(seed, features))
     }
 
-    /// Each measure's score of one pair of layers.
-    fn trial(&self, layers: Vec<Array2<f64>>, request: Request) -> Result<Vec<Score>> {
-        let layers = Vec::from_iter(layers.into_iter().map(Layer::new));
-        let hardware = Hardware {
-            device: Device::Cpu,
-            threads: Some(1),
-            memory: Some(1 << 30),
-            gpu_memory: None,
-        };
-        let scores = crate::score_under(&self.design, &layers, 1, request, &hardware, None)?;
-        let only = |scored: &Scored| {
-            scored
-                .get(0, 0)
-                .ok_or_else(|| Error::failure("a pair has no score"))
-        };
-        scores.iter().map(only).collect()
-    }
-
-    /// For each measure, the share of trials in which 19 shuffles give p = 0.05.
-    fn findings(
+    /// For each measure, the share of trials in which the permutation test finds the layers related.
+    fn rejection_rates(
         &self,
         measures: &[Measure],
         trials: u64,
-        layers: impl Fn(u64) -> Vec<Array2<f64>>,
+        layers_from_seed: impl Fn(u64) -> Vec<Array2<f64>>,
     ) -> Result<Vec<f64>> {
-        let mut counts = vec![0.0; measures.len()];
+        let mut rejections = vec![0; measures.len()];
         for seed in 0..trials {
-            let permutations = Some(Permutations::new(19).seed(seed));
             let request = Request {
-                permutations,
+                permutations: Some(Permutations::new(SHUFFLES).seed(seed)),
                 ..Request::new(measures, Precision::F32)
             };
-            for (count, score) in counts.iter_mut().zip(self.trial(layers(seed), request)?) {
-                *count += f64::from(score.chance.is_some_and(|chance| chance.p_value <= 0.05));
+            let scores = score_trial(&self.design, layers_from_seed(seed), request)?;
+            for (count, score) in rejections.iter_mut().zip(scores) {
+                if score
+                    .chance
+                    .is_some_and(|chance| chance.p_value <= SIGNIFICANCE_LEVEL)
+                {
+                    *count += 1;
+                }
             }
         }
-        Ok(counts.into_iter().map(|count| count / trials as f64).collect())
+        Ok(shares(&rejections, trials))
     }
 
     /// For each measure, the share of trials in which unrelated layers are found related.
     pub fn false_findings(&self, measures: &[Measure], trials: u64) -> Result<Vec<f64>> {
-        let unrelated = |seed: u64| {
-            let layer = |(side, width)| self.related(2 * seed + side, &[width]);
-            (0..).zip(WIDTHS).flat_map(layer).collect()
-        };
-        self.findings(measures, trials, unrelated)
+        let [x_width, y_width] = WIDTHS;
+        self.rejection_rates(measures, trials, |seed| {
+            // Different seeds give the layers different causes.
+            let x = self.related(2 * seed, &[x_width]).remove(0);
+            let y = self.related(2 * seed + 1, &[y_width]).remove(0);
+            vec![x, y]
+        })
     }
 
-    /// The same for wide layers without common causes, whose scores hardly vary from trial to trial.
+    /// As [`Self::false_findings`], for wide layers of pure noise, whose scores hardly vary from trial to trial.
     pub fn false_findings_of_wide_layers(&self, measures: &[Measure], trials: u64) -> Result<Vec<f64>> {
-        self.findings(measures, trials, |seed| {
+        self.rejection_rates(measures, trials, |seed| {
             vec![self.noise(2 * seed, 300), self.noise(2 * seed + 1, 200)]
         })
     }
 
-    /// The same for related layers.
+    /// For each measure, the share of trials in which related layers are found related.
     pub fn power(&self, measures: &[Measure], trials: u64) -> Result<Vec<f64>> {
-        self.findings(measures, trials, |seed| self.related(seed, &WIDTHS))
+        self.rejection_rates(measures, trials, |seed| self.related(seed, &WIDTHS))
     }
 
     /// For each measure, the share of trials whose interval holds the mean score of twice as many other trials.
     pub fn coverage(&self, measures: &[Measure], bootstrap: Bootstrap, trials: u64) -> Result<Vec<f64>> {
-        let plain = Request::new(measures, Precision::F32);
-        let mut expected = vec![0.0; measures.len()];
-        for seed in trials..3 * trials {
-            for (mean, score) in expected
-                .iter_mut()
-                .zip(self.trial(self.related(seed, &WIDTHS), plain.clone())?)
-            {
-                *mean += score.value / (2 * trials) as f64;
-            }
-        }
-        let mut counts = vec![0.0; measures.len()];
+        let expected_scores = self.expected_scores(measures, trials)?;
+
+        let mut covered = vec![0; measures.len()];
         for seed in 0..trials {
             let request = Request {
                 bootstrap: Some(bootstrap.seed(seed)),
-                ..plain.clone()
+                ..Request::new(measures, Precision::F32)
             };
-            let scores = self.trial(self.related(seed, &WIDTHS), request)?;
-            for ((count, score), expected) in counts.iter_mut().zip(scores).zip(&expected) {
-                *count += f64::from(
-                    score
-                        .interval
-                        .is_some_and(|found| (found.low..=found.high).contains(expected)),
-                );
+            let scores = score_trial(&self.design, self.related(seed, &WIDTHS), request)?;
+            for ((count, score), &expected) in covered.iter_mut().zip(scores).zip(&expected_scores) {
+                if covers(&score, expected) {
+                    *count += 1;
+                }
             }
         }
-        Ok(counts.into_iter().map(|count| count / trials as f64).collect())
+        Ok(shares(&covered, trials))
+    }
+
+    /// Each measure's mean score over twice as many `trials`, whose seeds follow those of [`Self::coverage`].
+    fn expected_scores(&self, measures: &[Measure], trials: u64) -> Result<Vec<f64>> {
+        let mut means = vec![0.0; measures.len()];
+        for seed in trials..3 * trials {
+            let request = Request::new(measures, Precision::F32);
+            let scores = score_trial(&self.design, self.related(seed, &WIDTHS), request)?;
+            for (mean, score) in means.iter_mut().zip(scores) {
+                *mean += score.value / (2 * trials) as f64;
+            }
+        }
+        Ok(means)
+    }
+}
+
+fn shares(counts: &[u64], trials: u64) -> Vec<f64> {
+    counts.iter().map(|&count| count as f64 / trials as f64).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn noise_has_unit_variance_and_the_stated_correlations() {
+        const FEATURES: usize = 20_000;
+        let shared = 0.4;
+        let persistence = 0.5;
+        let values = Sampling::runs("", &[2, 1], shared, persistence).noise(1, FEATURES);
+        let covariances = values.dot(&values.t()) / FEATURES as f64;
+
+        let within_run = shared + (1.0 - shared) * persistence;
+        for (rows, expected) in [((1, 1), 1.0), ((0, 1), within_run), ((1, 2), 0.0)] {
+            assert!((covariances[rows] - expected).abs() < 0.05, "{covariances}");
+        }
     }
 }

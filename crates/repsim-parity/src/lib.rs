@@ -1,83 +1,50 @@
-//! Holds every back end and precision to the f64 reference, in the tests and in `repsim parity`.
+//! Holds every back end and precision to the f64 reference, in the tests and in `repsim parity`. It also has the
+//! simulations that measure how often intervals and tests err.
 //!
 //! This crate is internal. Programs should use the `repsim` crate, whose interface is stable.
 
-mod cases;
+mod built_in;
+mod case;
+mod chance;
+mod checker;
 pub mod coverage;
 pub mod dependent;
+mod intervals;
 mod matrices;
+mod run;
 mod scores;
 pub mod synthetic;
 mod tolerance;
-mod uncertainty;
 
-use repsim_core::{Design, Layer, Precision, Result};
-use repsim_engine::results::{Scored, Spec};
-use repsim_engine::workflow;
-use repsim_engine::{Control, Hardware, Request};
-use repsim_io::Dataset;
+use repsim_core::{Precision, Result};
+use repsim_engine::Hardware;
 
-pub use cases::Case;
+pub use case::Case;
+use checker::Checker;
+pub use run::{score, score_under};
 pub use tolerance::{Check, score_tolerance, worst};
 
-/// Checks scores, intervals, shuffles and matrices on a case, and hands over each result as it comes.
+/// Checks scores, intervals, shuffles and matrices on a case, and hands each result to `report` as it comes.
 pub fn check(
     case: &Case,
     hardware: &Hardware,
     precisions: &[Precision],
     report: &mut dyn FnMut(Check),
 ) -> Result<()> {
-    scores::check(case, hardware, precisions, report)?;
-    if case.thorough {
-        uncertainty::check_intervals(case, hardware, precisions, report)?;
-        uncertainty::check_chance(case, hardware, precisions, report)?;
-        scores::check_rdms(case, hardware, precisions, report)?;
+    let checker = &mut Checker {
+        case,
+        hardware,
+        precisions,
+        on_check: report,
+    };
+    scores::check(checker)?;
+    if case.is_thorough {
+        intervals::check(checker)?;
+        chance::check(checker)?;
+        scores::check_precomputed_rdm(checker)?;
     }
-    if case.matrices {
-        matrices::check(case, hardware, precisions, report)?;
+    if case.checks_matrices {
+        matrices::check(checker)?;
     }
     Ok(())
-}
-
-/// Scores layers as they are, of which the last `against` are the result's columns.
-pub fn score(
-    layers: &[Layer],
-    against: usize,
-    request: Request,
-    hardware: &Hardware,
-    tile: Option<usize>,
-) -> Result<Vec<Scored>> {
-    score_under(&Design::default(), layers, against, request, hardware, tile)
-}
-
-/// The same, with a declared design.
-pub fn score_under(
-    design: &Design,
-    layers: &[Layer],
-    against: usize,
-    request: Request,
-    hardware: &Hardware,
-    tile: Option<usize>,
-) -> Result<Vec<Scored>> {
-    let zoo = Dataset {
-        design: design.clone(),
-        ..Dataset::of_layers(layers, against)
-    };
-    let results = workflow::score(
-        &zoo,
-        &Spec {
-            version: String::new(),
-            request,
-            tile,
-            extend: false,
-        },
-        hardware,
-        &Control::default(),
-    )?;
-    results
-        .record
-        .measures()
-        .iter()
-        .map(|&measure| results.scored(measure, 0..layers.len() - against))
-        .collect()
 }

@@ -1,141 +1,182 @@
+//! Checks the Gram, distance and kernel matrices between the rows of a layer X and some prototypes W.
+
 use ndarray::{Array2, ArrayView2, Axis, concatenate, s};
-use repsim_core::{Error, Layer, Metric, Precision, Result};
+use repsim_core::{Error, Layer, Metric, Result};
 use repsim_cpu::reference::matrix as reference;
+use repsim_engine::Control;
 use repsim_engine::matrix::{Item, Kind, Matrix, MatrixRun, NamedLayer};
-use repsim_engine::{Control, Hardware};
 
+use crate::checker::Checker;
 use crate::synthetic::noise;
-use crate::tolerance::matrix_tolerance;
-use crate::{Case, Check, worst};
+use crate::tolerance::{matrix_tolerance, worst};
 
-/// Each kind with its options, and what it should give.
-fn variants(x: ArrayView2<f64>, w: ArrayView2<f64>) -> Vec<(String, Kind, Matrix, Array2<f64>)> {
-    let squared = reference::squared_distances(x, w, None);
-    let mut sorted: Vec<f64> = squared.iter().copied().collect();
-    sorted.sort_by(f64::total_cmp);
-    let sigma = ((sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0).sqrt();
-    let same = vec![sigma; w.nrows()];
-    let sigmas: Vec<f64> = (0..w.nrows())
-        .map(|row| sigma * (0.5 + (row % 4) as f64 / 2.0))
-        .collect();
-    let relevances: Vec<f64> = (0..x.ncols()).map(|column| (column % 3) as f64 * 0.7).collect();
-    let weighted = reference::squared_distances(x, w, Some(&relevances));
-    let omega = noise(11, x.ncols(), 3);
-    let omega = &omega * (2.0 / worst(x.dot(&omega)));
-    let gaussian =
-        |squared: &Array2<f64>, sigmas: &[f64]| reference::gaussian_distances_squared(squared.view(), sigmas);
-
-    type Options<'a> = &'a dyn Fn(Matrix) -> Matrix;
-    let variants: [(Kind, &str, Options, Array2<f64>); 12] = [
-        (Kind::Gram, "", &|m| m, reference::gram(x, w)),
-        (Kind::SqEuclidean, "", &|m| m, squared.clone()),
-        (
-            Kind::Euclidean,
-            "",
-            &|m| m,
-            reference::distances(Metric::Euclidean, x, w),
-        ),
-        (
-            Kind::Cosine,
-            "",
-            &|m| m,
-            reference::distances(Metric::Cosine, x, w),
-        ),
-        (
-            Kind::Correlation,
-            "",
-            &|m| m,
-            reference::distances(Metric::Correlation, x, w),
-        ),
-        (
-            Kind::Gaussian,
-            "",
-            &|m| m.sigma(sigma),
-            1.0 - gaussian(&squared, &same) / 2.0,
-        ),
-        (
-            Kind::Gaussian,
-            ", median",
-            &|m| m.median_sigma(),
-            1.0 - gaussian(&squared, &same) / 2.0,
-        ),
-        (
-            Kind::GaussianDistanceSquared,
-            "",
-            &|m| m.sigma(sigma),
-            gaussian(&squared, &same),
-        ),
-        (
-            Kind::GaussianDistance,
-            "",
-            &|m| m.sigma(sigma),
-            gaussian(&squared, &same).sqrt(),
-        ),
-        (
-            Kind::GaussianDistance,
-            ", sigmas",
-            &|m| m.sigmas(&*sigmas),
-            gaussian(&squared, &sigmas).sqrt(),
-        ),
-        (
-            Kind::GaussianDistance,
-            ", relevances",
-            &|m| m.sigma(sigma).relevances(&*relevances),
-            gaussian(&weighted, &same).sqrt(),
-        ),
-        (
-            Kind::ExponentialDistanceSquared,
-            "",
-            &|m| m.omega(omega.clone()),
-            reference::exponential_distances_squared(x, w, omega.view()),
-        ),
-    ];
-    variants
-        .into_iter()
-        .map(|(kind, note, options, expected)| {
-            (format!("{kind}{note}"), kind, options(kind.into()), expected)
-        })
-        .collect()
+/// A kind of matrix with its options, and what the reference gives for it.
+struct Variant {
+    name: String,
+    kind: Kind,
+    matrix: Matrix,
+    expected: Array2<f64>,
 }
 
-/// W holds some rows of X as they are, and again moved by one part in 100,000.
-pub fn check(
-    case: &Case,
-    hardware: &Hardware,
-    precisions: &[Precision],
-    report: &mut dyn FnMut(Check),
-) -> Result<()> {
-    let x = case.exact()?.swap_remove(0);
-    let some = x.slice(s![..;7, ..]);
-    let moved = &some * (1.0 + 1e-5 * noise(12, some.nrows(), some.ncols()));
-    let w = concatenate(Axis(0), &[some, moved.view()]).map_err(Error::failure)?;
+impl Variant {
+    fn new(kind: Kind, expected: Array2<f64>) -> Self {
+        Self {
+            name: kind.to_string(),
+            kind,
+            matrix: kind.into(),
+            expected,
+        }
+    }
+
+    fn with_options(mut self, set_options: impl FnOnce(Matrix) -> Matrix) -> Self {
+        self.matrix = set_options(self.matrix);
+        self
+    }
+
+    /// Tells the variant from another of its kind.
+    fn labelled(mut self, label: &str) -> Self {
+        self.name = format!("{}, {label}", self.kind);
+        self
+    }
+}
+
+/// Checks every variant on the case's first layer.
+pub fn check(checker: &mut Checker) -> Result<()> {
+    let x = checker.case.values()?.swap_remove(0);
+    let w = prototypes(x.view())?;
     let items = [Item {
-        x: NamedLayer::new("X", case.layers[0].clone()),
+        x: NamedLayer::new("X", checker.case.layers[0].clone()),
         w: Some(NamedLayer::new("W", Layer::new(w.clone()))),
     }];
     let control = Control::default();
-    for (quantity, kind, matrix, expected) in variants(x.view(), w.view()) {
-        let largest = worst(expected.iter().copied());
-        let error = |(&found, &expected): (&f64, &f64)| match kind {
-            // Equal rows are at exactly 0, and no distance is negative.
-            _ if !matches!(kind, Kind::Gram | Kind::Gaussian) && (found < 0.0 || expected == 0.0) => {
-                if found == 0.0 { 0.0 } else { f64::INFINITY }
-            }
-            Kind::Gaussian | Kind::GaussianDistanceSquared | Kind::GaussianDistance => found - expected,
-            Kind::ExponentialDistanceSquared => found / expected - 1.0,
-            _ => (found - expected) / largest,
-        };
-        for &precision in precisions {
-            let run = MatrixRun::new(&matrix, &items, false, precision, hardware, &control)?;
-            let error = worst(run.to_vec::<f64>()?.iter().zip(&expected).map(error));
-            report(Check {
-                case: case.name.clone(),
-                quantity: quantity.clone(),
+    let condensed = false;
+
+    let mut variants = plain_variants(x.view(), w.view());
+    variants.extend(gaussian_variants(x.view(), w.view()));
+    variants.push(exponential_variant(x.view(), w.view()));
+
+    for Variant {
+        name,
+        kind,
+        matrix,
+        expected,
+    } in variants
+    {
+        let largest_entry = worst(expected.iter().copied());
+        for &precision in checker.precisions {
+            let run = MatrixRun::new(&matrix, &items, condensed, precision, checker.hardware, &control)?;
+            let entries = run.to_vec::<f64>()?;
+            let errors = entries
+                .iter()
+                .zip(&expected)
+                .map(|(&actual, &expected)| entry_error(kind, actual, expected, largest_entry));
+            checker.report(
+                name.clone(),
                 precision,
-                error,
-                tolerance: matrix_tolerance(kind, precision),
-            });
+                worst(errors),
+                matrix_tolerance(kind, precision),
+            );
         }
     }
     Ok(())
+}
+
+/// Every seventh row of X as it is, and again moved by one part in 100,000. So some distances are 0, and some tiny.
+fn prototypes(x: ArrayView2<f64>) -> Result<Array2<f64>> {
+    let copies = x.slice(s![..;7, ..]);
+    let near_copies = &copies * (1.0 + 1e-5 * noise(12, copies.nrows(), copies.ncols()));
+    concatenate(Axis(0), &[copies, near_copies.view()]).map_err(Error::failure)
+}
+
+/// The error of one entry, on the scale that [`matrix_tolerance`] is given on.
+fn entry_error(kind: Kind, actual: f64, expected: f64, largest_entry: f64) -> f64 {
+    // Equal rows must be at a distance of exactly 0, and no distance may be negative.
+    let is_distance = !matches!(kind, Kind::Gram | Kind::Gaussian);
+    if is_distance && (actual < 0.0 || expected == 0.0) {
+        return if actual == 0.0 { 0.0 } else { f64::INFINITY };
+    }
+
+    match kind {
+        Kind::Gaussian | Kind::GaussianDistanceSquared | Kind::GaussianDistance => actual - expected,
+        Kind::ExponentialDistanceSquared => actual / expected - 1.0,
+        _ => (actual - expected) / largest_entry,
+    }
+}
+
+/// The kinds that have no options.
+fn plain_variants(x: ArrayView2<f64>, w: ArrayView2<f64>) -> Vec<Variant> {
+    vec![
+        Variant::new(Kind::Gram, reference::gram(x, w)),
+        Variant::new(Kind::SqEuclidean, reference::squared_distances(x, w, None)),
+        Variant::new(Kind::Euclidean, reference::distances(Metric::Euclidean, x, w)),
+        Variant::new(Kind::Cosine, reference::distances(Metric::Cosine, x, w)),
+        Variant::new(Kind::Correlation, reference::distances(Metric::Correlation, x, w)),
+    ]
+}
+
+/// The Gaussian kernel and its distances, with each way to give the bandwidth.
+fn gaussian_variants(x: ArrayView2<f64>, w: ArrayView2<f64>) -> Vec<Variant> {
+    let squared = reference::squared_distances(x, w, None);
+    let sigma = median(&squared).sqrt();
+    let equal_sigmas = vec![sigma; w.nrows()];
+    let with_sigma = reference::gaussian_distances_squared(squared.view(), &equal_sigmas);
+    let kernel = 1.0 - &with_sigma / 2.0;
+
+    // Each prototype has a bandwidth of its own.
+    let sigmas = Vec::from_iter((0..w.nrows()).map(|row| sigma * (0.5 + (row % 4) as f64 / 2.0)));
+    let with_sigmas = reference::gaussian_distances_squared(squared.view(), &sigmas);
+
+    // Each feature has a weight, which is 0 for every third.
+    let relevances = Vec::from_iter((0..x.ncols()).map(|column| (column % 3) as f64 * 0.7));
+    let weighted = reference::squared_distances(x, w, Some(&relevances));
+    let with_relevances = reference::gaussian_distances_squared(weighted.view(), &equal_sigmas);
+
+    let set_sigma = |matrix: Matrix| matrix.sigma(sigma);
+    vec![
+        Variant::new(Kind::Gaussian, kernel.clone()).with_options(set_sigma),
+        Variant::new(Kind::Gaussian, kernel)
+            .with_options(Matrix::median_sigma)
+            .labelled("median"),
+        Variant::new(Kind::GaussianDistanceSquared, with_sigma.clone()).with_options(set_sigma),
+        Variant::new(Kind::GaussianDistance, with_sigma.sqrt()).with_options(set_sigma),
+        Variant::new(Kind::GaussianDistance, with_sigmas.sqrt())
+            .with_options(|matrix| matrix.sigmas(&*sigmas))
+            .labelled("sigmas"),
+        Variant::new(Kind::GaussianDistance, with_relevances.sqrt())
+            .with_options(|matrix| matrix.sigma(sigma).relevances(&*relevances))
+            .labelled("relevances"),
+    ]
+}
+
+fn exponential_variant(x: ArrayView2<f64>, w: ArrayView2<f64>) -> Variant {
+    // Ω is scaled so that no entry of XΩ exceeds 2, which keeps the exponentials finite.
+    let unscaled = noise(11, x.ncols(), 3);
+    let omega = &unscaled * (2.0 / worst(x.dot(&unscaled)));
+    let expected = reference::exponential_distances_squared(x, w, omega.view());
+    Variant::new(Kind::ExponentialDistanceSquared, expected).with_options(|matrix| matrix.omega(omega))
+}
+
+fn median(values: &Array2<f64>) -> f64 {
+    let mut sorted = Vec::from_iter(values.iter().copied());
+    sorted.sort_by(f64::total_cmp);
+    (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_distance_is_never_negative_and_is_exactly_zero_for_equal_rows() {
+        assert_eq!(entry_error(Kind::Euclidean, 0.0, 0.0, 8.0), 0.0);
+        assert_eq!(entry_error(Kind::Euclidean, 1e-30, 0.0, 8.0), f64::INFINITY);
+        assert_eq!(entry_error(Kind::Euclidean, -1e-30, 1e-30, 8.0), f64::INFINITY);
+    }
+
+    #[test]
+    fn each_kind_has_its_scale_of_errors() {
+        assert_eq!(entry_error(Kind::Gram, -1.0, -2.0, 8.0), 0.125);
+        assert_eq!(entry_error(Kind::Gaussian, 0.75, 0.5, 8.0), 0.25);
+        assert_eq!(entry_error(Kind::ExponentialDistanceSquared, 3.0, 2.0, 8.0), 0.5);
+    }
 }

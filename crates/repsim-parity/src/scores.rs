@@ -1,92 +1,94 @@
-use repsim_core::{Measure, Metric, Precision, Result};
+//! Checks the engine's scores against the reference's.
+
+use repsim_core::{Measure, Metric, Result};
 use repsim_cpu::reference;
-use repsim_engine::{Hardware, Request};
+use repsim_engine::Request;
 use repsim_io::{Array, Dataset, InMemory, RdmSide, ReadOptions};
 
-use crate::{Case, Check, score_tolerance, worst};
+use crate::checker::Checker;
+use crate::run::score;
+use crate::tolerance::worst;
 
-pub fn check(
-    case: &Case,
-    hardware: &Hardware,
-    precisions: &[Precision],
-    report: &mut dyn FnMut(Check),
-) -> Result<()> {
-    let exact = case.exact()?;
-    // The reference takes one pair at a time, so each layer is checked against the next and the first.
-    let mut pairs: Vec<_> = (1..exact.len())
-        .flat_map(|layer| [(layer - 1, layer), (0, layer)])
-        .chain([(0, 0)])
-        .collect();
-    pairs.dedup();
-    let expect = |&measure| {
-        pairs
-            .iter()
-            .map(|&(a, b)| case.pair(measure, exact[a].view(), exact[b].view()).score())
-            .collect()
-    };
-    let expected: Vec<Vec<f64>> = case.measures.iter().map(expect).collect();
-    for &precision in precisions {
-        let scores = case.score(
-            case.layers.len(),
-            0,
-            Request::new(&case.measures, precision),
-            hardware,
-        )?;
-        for (scored, expected) in scores.iter().zip(&expected) {
-            let error = worst(
-                pairs
-                    .iter()
-                    .zip(expected)
-                    .map(|(&pair, expected)| scored.values()[pair] - expected),
-            );
-            let quantity = scored.measure().to_string();
-            let tolerance = score_tolerance(scored.measure(), precision);
-            report(Check {
-                case: case.name.clone(),
-                quantity,
-                precision,
-                error,
-                tolerance,
-            });
+/// The reference takes one pair at a time, so not all pairs are checked. Each layer is checked against the layer before
+/// it and against the first layer, and the first against itself.
+fn checked_pairs(layers: usize) -> Vec<(usize, usize)> {
+    let mut pairs = Vec::new();
+    for layer in 1..layers {
+        pairs.push((layer - 1, layer));
+        if layer > 1 {
+            pairs.push((0, layer));
+        }
+    }
+    pairs.push((0, 0));
+    pairs
+}
+
+/// Checks each of the case's measures.
+pub fn check(checker: &mut Checker) -> Result<()> {
+    let case = checker.case;
+    let layers = case.values()?;
+    let pairs = checked_pairs(layers.len());
+
+    let mut expected_by_measure = Vec::new();
+    for &measure in &case.measures {
+        let scores = pairs.iter().map(|&(a, b)| {
+            case.reference_pair(measure, layers[a].view(), layers[b].view())
+                .score()
+        });
+        expected_by_measure.push(Vec::from_iter(scores));
+    }
+
+    for &precision in checker.precisions {
+        let request = Request::new(&case.measures, precision);
+        let results = case.score_all_pairs(request, checker.hardware)?;
+        for (scored, expected) in results.iter().zip(&expected_by_measure) {
+            let measure = scored.measure();
+            let errors = pairs
+                .iter()
+                .zip(expected)
+                .map(|(&pair, expected)| scored.values()[pair] - expected);
+            checker.report_score(measure.to_string(), measure, precision, worst(errors));
         }
     }
     Ok(())
 }
 
-/// The first layer against the second one's cosine distances, given as an RDM.
-pub fn check_rdms(
-    case: &Case,
-    hardware: &Hardware,
-    precisions: &[Precision],
-    report: &mut dyn FnMut(Check),
-) -> Result<()> {
-    let exact = case.exact()?;
-    let x = exact[0].view();
-    let y = exact[1].view();
-    let measures =
-        Vec::from_iter(Measure::all().filter(|measure| matches!(measure, Measure::Rsa(Metric::Cosine, _))));
+/// Checks RSA of the first layer against the second one's cosine distances, which the engine gets as an RDM.
+pub fn check_precomputed_rdm(checker: &mut Checker) -> Result<()> {
+    let case = checker.case;
+    let values = case.values()?;
+    let x = values[0].view();
+    let y = values[1].view();
+
     let rdm = Array::held(reference::matrix::distances(Metric::Cosine, y, y));
-    let read = ReadOptions {
+    let read_as_rdm = ReadOptions {
         rdm: Some(RdmSide::Zoo),
         ..ReadOptions::default()
     };
-    let dataset = Dataset::of_arrays(vec![InMemory::Tree(rdm.into())], Vec::new(), &read)?;
+    let dataset = Dataset::of_arrays(vec![InMemory::Tree(rdm.into())], Vec::new(), &read_as_rdm)?;
     let layers = [case.layers[0].clone(), dataset.layers().remove(0)];
-    for &precision in precisions {
+    let against = 1;
+
+    let measures =
+        Vec::from_iter(Measure::all().filter(|measure| matches!(measure, Measure::Rsa(Metric::Cosine, _))));
+    for &precision in checker.precisions {
         let request = Request::new(&measures, precision);
-        for scored in crate::score(&layers, 1, request, hardware, case.tile)? {
+        for scored in score(&layers, against, request, checker.hardware, case.tile)? {
             let measure = scored.measure();
-            let error = worst([scored.values()[(0, 0)] - reference::score(measure, x, y)]);
-            let quantity = format!("{measure}, precomputed");
-            let tolerance = score_tolerance(measure, precision);
-            report(Check {
-                case: case.name.clone(),
-                quantity,
-                precision,
-                error,
-                tolerance,
-            });
+            let error = (scored.values()[(0, 0)] - reference::score(measure, x, y)).abs();
+            checker.report_score(format!("{measure}, precomputed"), measure, precision, error);
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_layer_is_checked_against_the_one_before_and_the_first() {
+        assert_eq!(checked_pairs(1), [(0, 0)]);
+        assert_eq!(checked_pairs(3), [(0, 1), (1, 2), (0, 2), (0, 0)]);
+    }
 }

@@ -5,6 +5,18 @@ use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::SeedableRng;
 use rand_distr::{Distribution, StandardNormal};
 
+/// The number of latent causes that related layers share.
+const CAUSES: usize = 24;
+
+/// The standard deviation of the noise that each related layer has to itself.
+const NOISE_LEVEL: f64 = 0.5;
+
+/// A layer's noise has a seed with the samples' seed in its high bits, and the layer's number in this many low bits.
+const LAYER_BITS: u32 = 20;
+
+/// Layers are numbered from here, which keeps the seeds of their noise apart from small seeds.
+const FIRST_LAYER_NUMBER: u64 = 1 << (LAYER_BITS - 1);
+
 /// Independent standard normal values.
 pub fn noise(seed: u64, samples: usize, features: usize) -> Array2<f64> {
     let mut random = ChaCha8Rng::seed_from_u64(seed);
@@ -17,15 +29,20 @@ pub fn related(seed: u64, samples: usize, widths: &[usize]) -> Vec<Array2<f64>> 
     mixed(seed, widths, |seed, features| noise(seed, samples, features))
 }
 
-/// The same, where `draw` gives the causes and the noise from a seed and a width.
+/// As [`related`], where `draw` gives the causes and the noise from a seed and a width.
 pub(crate) fn mixed(
     seed: u64,
     widths: &[usize],
     draw: impl Fn(u64, usize) -> Array2<f64>,
 ) -> Vec<Array2<f64>> {
-    let causes = draw(seed, 24) * Array1::from_shape_fn(24, |k| 1.0 / (k + 1) as f64);
-    let layer = |(index, &width): (u64, &usize)| {
-        causes.dot(&noise(!index, 24, width)) + 0.5 * draw(seed << 20 | index, width)
-    };
-    (1 << 19..).zip(widths).map(layer).collect()
+    let strengths = Array1::from_shape_fn(CAUSES, |cause| 1.0 / (cause + 1) as f64);
+    let causes = draw(seed, CAUSES) * strengths;
+
+    let mut layers = Vec::new();
+    for (layer_number, &width) in (FIRST_LAYER_NUMBER..).zip(widths) {
+        let mixing = noise(!layer_number, CAUSES, width);
+        let layer_noise = draw((seed << LAYER_BITS) | layer_number, width);
+        layers.push(causes.dot(&mixing) + NOISE_LEVEL * layer_noise);
+    }
+    layers
 }

@@ -1,3 +1,5 @@
+//! How far the engine may be from the reference, and the outcome of one comparison.
+
 use repsim_core::{Measure, Precision};
 use repsim_engine::matrix::Kind;
 
@@ -9,35 +11,41 @@ pub struct Check {
     pub case: String,
     /// What was computed.
     pub quantity: String,
-    /// At what precision.
+    /// The precision that it was computed at.
     pub precision: Precision,
-    /// NaN if any value was NaN on either side.
+    /// The largest error. It is NaN if any value was NaN, in the engine or in the reference.
     pub error: f64,
     /// The largest error allowed.
     pub tolerance: f64,
 }
 
 impl Check {
-    /// NaN never passes.
+    /// Whether the error is within the tolerance. NaN never passes.
     pub fn passes(&self) -> bool {
         self.error <= self.tolerance
     }
 }
 
-/// The greatest of `errors`. It is NaN if any is, or if there are none.
+/// The largest absolute value of `errors`. It is NaN if any error is, or if there are none.
 pub fn worst(errors: impl IntoIterator<Item = f64>) -> f64 {
     errors
         .into_iter()
         .map(f64::abs)
-        .reduce(|a, b| if a.is_nan() || a > b { a } else { b })
+        .reduce(|largest, error| {
+            if largest.is_nan() || largest > error {
+                largest
+            } else {
+                error
+            }
+        })
         .unwrap_or(f64::NAN)
 }
 
-fn by_precision(precision: Precision, [f64, f32, f16]: [f64; 3]) -> f64 {
+fn by_precision(precision: Precision, [at_f64, at_f32, at_f16]: [f64; 3]) -> f64 {
     match precision {
-        Precision::F64 => f64,
-        Precision::F16 => f16,
-        _ => f32,
+        Precision::F64 => at_f64,
+        Precision::F16 => at_f16,
+        _ => at_f32,
     }
 }
 
@@ -46,17 +54,14 @@ pub fn score_tolerance(measure: Measure, precision: Precision) -> f64 {
     by_precision(precision, measure.about().tolerance)
 }
 
-/// Absolute for the Gaussian kinds, relative to the entry for the exponential distance, and relative
-/// to the largest entry for the others.
+/// The largest error of a matrix's entry. It is absolute for the Gaussian kinds, relative to the entry for the
+/// exponential distance, and relative to the largest entry for the others.
 pub fn matrix_tolerance(kind: Kind, precision: Precision) -> f64 {
-    by_precision(
-        precision,
-        if kind == Kind::ExponentialDistanceSquared {
-            [1e-9, 1e-4, 2e-3]
-        } else {
-            [1e-10, 2e-5, 4e-3]
-        },
-    )
+    let tolerances = match kind {
+        Kind::ExponentialDistanceSquared => [1e-9, 1e-4, 2e-3],
+        _ => [1e-10, 2e-5, 4e-3],
+    };
+    by_precision(precision, tolerances)
 }
 
 #[cfg(test)]

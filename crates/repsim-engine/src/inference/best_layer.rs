@@ -36,7 +36,8 @@ fn tail_of_cosine(cosine: f64, dimensions: usize) -> f64 {
     Student::new(degrees_of_freedom).tail(t)
 }
 
-/// The probability beyond each end of an interval, for simultaneous intervals of `layers` layers at a confidence `level`.
+/// The probability beyond each end of an interval, for simultaneous intervals of `layers` layers at a confidence
+/// `level`.
 fn bonferroni_tail(level: f64, layers: usize) -> f64 {
     (1.0 - level) / (2 * layers) as f64
 }

@@ -1,0 +1,83 @@
+//! Checks the permutation test. The engine reorders the matrices that it has, and the reference scores each shuffled
+//! layer anew. They must agree on the mean under chance, and on the p-value.
+
+use ndarray::{ArrayView2, Axis};
+use repsim_core::{Measure, Result};
+use repsim_engine::{Dependence, Orders, Permutations, Request};
+
+use crate::case::Case;
+use crate::checker::Checker;
+use crate::tolerance::worst;
+
+const SEED: u64 = 7;
+const SHUFFLES: usize = 2;
+
+/// The outcome of the reference's test.
+struct Expected {
+    mean: f64,
+    p_value: f64,
+}
+
+/// Checks each of the case's measures on its first two layers.
+pub fn check(checker: &mut Checker) -> Result<()> {
+    let case = checker.case;
+    let values = case.values()?;
+    let x = values[0].view();
+    let y = values[1].view();
+    let expected_by_measure = Vec::from_iter(
+        case.measures
+            .iter()
+            .map(|&measure| reference_test(case, measure, x, y)),
+    );
+
+    for &precision in checker.precisions {
+        let request = Request {
+            permutations: Some(Permutations::new(SHUFFLES).seed(SEED)),
+            ..Request::new(&case.measures, precision)
+        };
+        let results = case.score_first_pair(request, checker.hardware)?;
+
+        for (scored, expected) in results.iter().zip(&expected_by_measure) {
+            let measure = scored.measure();
+            let error = match scored.get(0, 0).and_then(|score| score.chance) {
+                Some(chance) => worst([chance.mean - expected.mean, chance.p_value - expected.p_value]),
+                None => f64::NAN,
+            };
+            checker.report_score(format!("{measure}, shuffled"), measure, precision, error);
+        }
+    }
+    Ok(())
+}
+
+fn reference_test(case: &Case, measure: Measure, x: ArrayView2<f64>, y: ArrayView2<f64>) -> Expected {
+    let about = measure.about();
+    let orders = Orders::new(&Dependence::new(
+        y.nrows(),
+        &case.design,
+        &Request::default().folds,
+    ));
+    let score_in_order = |order: &[usize]| {
+        let reordered = y.select(Axis(0), order);
+        case.reference_pair(measure, x, reordered.view()).score()
+    };
+
+    // A shuffle must reach the observed score, or that of a time series with seams if that is less close.
+    let mut threshold = case.reference_pair(measure, x, y).score();
+    if let Some(order) = orders.with_seams() {
+        let with_seams = score_in_order(&order);
+        let is_observed_less_close = about.closeness(threshold - with_seams) < 0.0;
+        if !is_observed_less_close {
+            threshold = with_seams;
+        }
+    }
+
+    let scores = Vec::from_iter((0..SHUFFLES).map(|index| score_in_order(&orders.draw(SEED, index))));
+    let reached = scores
+        .iter()
+        .filter(|&&score| about.closeness(score - threshold) >= 0.0)
+        .count();
+    Expected {
+        mean: scores.iter().sum::<f64>() / SHUFFLES as f64,
+        p_value: (1 + reached) as f64 / (1 + SHUFFLES) as f64,
+    }
+}

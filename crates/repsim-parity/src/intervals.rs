@@ -1,0 +1,135 @@
+//! Checks intervals. The engine reweights its sums, and the reference scores each resample anew. They must agree on the
+//! mean of the resamples' scores, and on the standard error.
+
+use ndarray::{Array1, ArrayView2};
+use repsim_core::{Measure, Method, Result};
+use repsim_cpu::reference::Pair;
+use repsim_engine::{
+    Bootstrap, Dependence, IntervalMethod, Request, ResampledUnit, Resampler, resampled_rows,
+};
+
+use crate::checker::Checker;
+use crate::tolerance::worst;
+
+const SEED: u64 = 7;
+
+/// The number of a bootstrap's resamples. The jackknife's follows from the design.
+const RESAMPLES: usize = 3;
+
+/// Checks each method of resampling on the case's first two layers.
+pub fn check(checker: &mut Checker) -> Result<()> {
+    let case = checker.case;
+    let values = case.values()?;
+    let samples = values[0].nrows();
+    let reference = Reference {
+        x: values[0].view(),
+        y: values[1].view(),
+        resampler: Resampler::new(&Dependence::new(samples, &case.design, &Request::default().folds)),
+    };
+
+    for method in [
+        IntervalMethod::Auto,
+        IntervalMethod::Jackknife,
+        IntervalMethod::Percentile,
+    ] {
+        check_method(checker, &reference, method)?;
+    }
+    Ok(())
+}
+
+fn check_method(checker: &mut Checker, reference: &Reference, requested: IntervalMethod) -> Result<()> {
+    let mut measures = checker.case.measures.clone();
+    measures.retain(|&measure| is_checked(measure, requested, reference.resampler.unit));
+    if measures.is_empty() {
+        return Ok(());
+    }
+
+    // The engine says which method it chose, so the reference follows its first run. The other precisions reuse that.
+    let mut expected_by_measure = vec![None; measures.len()];
+    for &precision in checker.precisions {
+        let request = Request {
+            bootstrap: Some(Bootstrap::new(RESAMPLES).seed(SEED).method(requested)),
+            ..Request::new(&measures, precision)
+        };
+        let results = checker.case.score_first_pair(request, checker.hardware)?;
+
+        for (scored, expected) in results.iter().zip(&mut expected_by_measure) {
+            let measure = scored.measure();
+            let interval = scored.get(0, 0).and_then(|score| score.interval);
+            let method = interval.map_or(requested, |interval| interval.method);
+            let expected = expected.get_or_insert_with(|| reference.resample(measure, method));
+            let error = match interval {
+                Some(interval) => worst([
+                    interval.mean - expected.mean,
+                    interval.std - expected.standard_error,
+                ]),
+                None => f64::NAN,
+            };
+            checker.report_score(format!("{measure}, {method}"), measure, precision, error);
+        }
+    }
+    Ok(())
+}
+
+fn is_checked(measure: Measure, requested: IntervalMethod, unit: ResampledUnit) -> bool {
+    match requested {
+        // `Auto` has checked the other jackknives, except that of RSA by rank. That one keeps the ranks of the whole
+        // sample, which the reference does not.
+        IntervalMethod::Jackknife => {
+            matches!(measure, Measure::CkaDebiased | Measure::Rsa(_, Method::Pearson))
+        }
+        // The plain bootstrap refuses the blocks of a time series.
+        IntervalMethod::Percentile if unit == ResampledUnit::Block => false,
+        _ => measure.about().intervals.is_some(),
+    }
+}
+
+/// Two layers, and the resamples that the engine draws for them.
+struct Reference<'a> {
+    x: ArrayView2<'a, f64>,
+    y: ArrayView2<'a, f64>,
+    resampler: Resampler,
+}
+
+/// What the reference makes of the resamples' scores.
+#[derive(Clone)]
+struct Expected {
+    mean: f64,
+    standard_error: f64,
+}
+
+impl Reference<'_> {
+    fn resample(&self, measure: Measure, method: IntervalMethod) -> Expected {
+        let is_jackknife = method == IntervalMethod::Jackknife;
+        let count = if is_jackknife {
+            self.resampler.deletions()
+        } else {
+            RESAMPLES
+        };
+
+        let mut scores = Vec::new();
+        for weights in self
+            .resampler
+            .weights(method, SEED, 0..count)
+            .chunks(self.x.nrows())
+        {
+            let pair = Pair {
+                rows: resampled_rows(weights),
+                distinct_pairs: method == IntervalMethod::DistinctPairs,
+                ..Pair::new(measure, self.x, self.y)
+            };
+            scores.push(pair.score());
+        }
+
+        let scores = Array1::from(scores);
+        let standard_error = if is_jackknife {
+            scores.std(0.0) * (count as f64 - 1.0).sqrt()
+        } else {
+            scores.std(1.0)
+        };
+        Expected {
+            mean: scores.sum() / count as f64,
+            standard_error,
+        }
+    }
+}
