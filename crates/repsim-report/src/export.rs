@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
+use repsim_core::Measure;
 use repsim_engine::Score;
 use repsim_engine::results::{Record, Results, csv_label, csv_text};
 
@@ -10,6 +11,9 @@ use repsim_engine::results::{Record, Results, csv_label, csv_text};
 pub const CSV_COLUMNS: [&str; 7] = [
     "measure", "model_a", "layer_a", "model_b", "layer_b", "score", "reason",
 ];
+
+/// The columns that follow those, if the run has intervals or shuffles.
+const INFERENCE_COLUMNS: [&str; 6] = ["ci_low", "ci_high", "std", "p_value", "chance_mean", "p_adjusted"];
 
 /// How much the table holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,32 +41,29 @@ impl LayerColumns {
             };
         }
         let tags = BTreeSet::from_iter(arrays.iter().flat_map(|array| array.tags.keys()));
-        let title = |tag: &&String| {
-            if ["model", "layer", "depth"].contains(&tag.as_str()) {
-                format!("tag_{tag}")
-            } else {
-                csv_text(tag).into()
-            }
-        };
-        let stems = ["depth".into()].into_iter().chain(tags.iter().map(title));
-        let values = arrays.iter().zip(record.frozen.depths()).map(|(array, depth)| {
-            let labels = tags.iter().map(|&tag| {
-                array
-                    .tags
-                    .get(tag)
-                    .map_or(String::new(), |label| csv_label(label).into())
-            });
-            [depth.to_string()].into_iter().chain(labels).collect()
-        });
-        Self {
-            titles: stems
-                .flat_map(|stem| [format!("{stem}_a"), format!("{stem}_b")])
-                .collect(),
-            values: values.collect(),
+
+        let mut titles = vec!["depth_a".to_owned(), "depth_b".to_owned()];
+        for tag in &tags {
+            let stem = tag_title(tag);
+            titles.extend([format!("{stem}_a"), format!("{stem}_b")]);
         }
+
+        let mut values = Vec::new();
+        for (array, depth) in arrays.iter().zip(record.frozen.depths()) {
+            let mut cells = vec![depth.to_string()];
+            for &tag in &tags {
+                cells.push(match array.tags.get(tag) {
+                    Some(label) => csv_label(label).into(),
+                    None => String::new(),
+                });
+            }
+            values.push(cells);
+        }
+        Self { titles, values }
     }
 
-    fn between(&self, a: usize, b: usize) -> impl Iterator<Item = String> {
+    /// The cells of the pair of layers `a` and `b`, in the order of `titles`.
+    fn cells(&self, a: usize, b: usize) -> impl Iterator<Item = String> {
         self.values[a]
             .iter()
             .zip(&self.values[b])
@@ -70,39 +71,39 @@ impl LayerColumns {
     }
 }
 
-/// The cells from `score` on. An undefined number is left empty.
-fn figures(score: &Score) -> Vec<String> {
-    let number = |value: f64| {
-        if value.is_nan() {
-            String::new()
-        } else {
-            value.to_string()
-        }
-    };
-    let mut cells = vec![
-        number(score.value),
-        score
-            .undefined
-            .map(|reason| reason.to_string())
-            .unwrap_or_default(),
-    ];
-    cells.extend(
-        score
-            .interval
-            .iter()
-            .flat_map(|interval| [interval.low, interval.high, interval.std].map(number)),
-    );
-    cells.extend(
-        score
-            .chance
-            .iter()
-            .flat_map(|chance| [chance.p_value, chance.mean].map(number)),
-    );
-    cells.extend(score.chance.and_then(|chance| chance.p_adjusted).map(number));
+/// A tag's name, with a prefix if its columns would otherwise clash with the table's.
+fn tag_title(tag: &str) -> String {
+    if ["model", "layer", "depth"].contains(&tag) {
+        format!("tag_{tag}")
+    } else {
+        csv_text(tag).into()
+    }
+}
+
+/// An undefined number is left empty.
+fn number_cell(value: f64) -> String {
+    if value.is_nan() {
+        String::new()
+    } else {
+        value.to_string()
+    }
+}
+
+/// The cells of `score`, `reason` and the `INFERENCE_COLUMNS`.
+fn score_cells(score: &Score) -> Vec<String> {
+    let reason = score.undefined.map(|reason| reason.to_string());
+    let mut cells = vec![number_cell(score.value), reason.unwrap_or_default()];
+    if let Some(interval) = &score.interval {
+        cells.extend([interval.low, interval.high, interval.std].map(number_cell));
+    }
+    if let Some(chance) = &score.chance {
+        cells.extend([chance.p_value, chance.mean].map(number_cell));
+        cells.extend(chance.p_adjusted.map(number_cell));
+    }
     cells
 }
 
-/// The csv crate's own conversion would hide a closed pipe.
+/// Keeps the kind of an I/O error. The csv crate's conversion loses it, which would hide a closed pipe.
 fn as_io_error(error: csv::Error) -> io::Error {
     if let csv::ErrorKind::Io(cause) = error.kind() {
         cause.kind().into()
@@ -111,39 +112,56 @@ fn as_io_error(error: csv::Error) -> io::Error {
     }
 }
 
-/// One row for each measure and pair of different layers.
+/// Writes one row for each measure and pair of different layers.
 pub fn write_csv(results: &Results, form: CsvForm, out: &mut dyn Write) -> io::Result<()> {
     let record = &results.record;
-    let names = &record.frozen.layers;
-    let shape = &record.frozen.plan.shape;
-    let first_column = shape.column_layer(0);
     let layer_columns = LayerColumns::of(record, form);
-    let parts = ["ci_low", "ci_high", "std", "p_value", "chance_mean", "p_adjusted"];
-    let titles = CSV_COLUMNS
-        .into_iter()
-        .chain(parts.into_iter().filter(|part| record.parts().contains(part)));
+
+    let mut titles = Vec::from(CSV_COLUMNS);
+    titles.extend(
+        INFERENCE_COLUMNS
+            .into_iter()
+            .filter(|part| record.parts().contains(part)),
+    );
+    titles.extend(layer_columns.titles.iter().map(String::as_str));
+
     let mut csv = csv::Writer::from_writer(out);
-    csv.write_record(titles.chain(layer_columns.titles.iter().map(String::as_str)))
-        .map_err(as_io_error)?;
+    csv.write_record(titles).map_err(as_io_error)?;
     for &measure in record.measures() {
-        let is_triangle = form == CsvForm::Short && record.is_mirrored(measure);
-        for block in results.blocks() {
-            let scored = results.scored(measure, block.clone()).map_err(io::Error::other)?;
-            let pairs = block
-                .clone()
-                .flat_map(|a| (if is_triangle { a } else { first_column }..names.len()).map(move |b| (a, b)));
-            for (a, b) in pairs.filter(|(a, b)| a != b) {
+        write_measure(results, measure, form, &layer_columns, &mut csv)?;
+    }
+    csv.flush()
+}
+
+/// Writes one measure's rows, reading its scores a block at a time.
+fn write_measure(
+    results: &Results,
+    measure: Measure,
+    form: CsvForm,
+    layer_columns: &LayerColumns,
+    csv: &mut csv::Writer<impl Write>,
+) -> io::Result<()> {
+    let record = &results.record;
+    let names = &record.frozen.layers;
+    let first_column = record.frozen.plan.shape.column_layer(0);
+    let is_triangle = form == CsvForm::Short && record.is_mirrored(measure);
+
+    for block in results.blocks() {
+        let scored = results.scored(measure, block.clone()).map_err(io::Error::other)?;
+        for a in block.clone() {
+            let first_b = if is_triangle { a } else { first_column };
+            for b in (first_b..names.len()).filter(|&b| b != a) {
                 let Some(score) = scored.get(a - block.start, b - first_column) else {
                     continue;
                 };
                 let mut cells = vec![measure.to_string()];
                 let pair = [&names[a].model, &names[a].layer, &names[b].model, &names[b].layer];
                 cells.extend(pair.map(|name| csv_text(name).into_owned()));
-                cells.extend(figures(&score));
-                cells.extend(layer_columns.between(a, b));
+                cells.extend(score_cells(&score));
+                cells.extend(layer_columns.cells(a, b));
                 csv.write_record(cells).map_err(as_io_error)?;
             }
         }
     }
-    csv.flush()
+    Ok(())
 }

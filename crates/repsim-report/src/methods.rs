@@ -4,13 +4,13 @@ use repsim_core::{Measure, as_flag, counted};
 use repsim_engine::results::{Over, Ranking, Record};
 use repsim_engine::{Dependence, IntervalMethod, ResampledUnit, Resampler};
 use repsim_io::{ArrayManifest, listed};
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// The values of each key, with the keys in the order that they first appear.
 fn grouped<K: PartialEq, V>(pairs: impl IntoIterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
     let mut groups = Vec::<(K, Vec<V>)>::new();
     for (key, value) in pairs {
-        match groups.iter_mut().find(|(known, _)| *known == key) {
+        match groups.iter_mut().find(|(group_key, _)| *group_key == key) {
             Some((_, values)) => values.push(value),
             None => groups.push((key, vec![value])),
         }
@@ -30,14 +30,16 @@ fn pooling_in_words(pooling: &str) -> &str {
     }
 }
 
-/// What was taken of one model's layers. Only the layers that differ from most are named.
+/// How one model's layers were pooled. The commonest pooling comes first, and only the other layers are named.
 fn poolings(layers: &[ArrayManifest]) -> String {
     let pairs = layers
         .iter()
         .filter_map(|layer| Some((&layer.extraction.as_ref()?.pooling, &layer.name)));
     let mut groups = grouped(pairs);
     groups.sort_by_key(|(_, names)| std::cmp::Reverse(names.len()));
-    let mut text = format!("{} of each layer", pooling_in_words(groups[0].0));
+
+    let (commonest, _) = groups[0];
+    let mut text = format!("{} of each layer", pooling_in_words(commonest));
     for (pooling, names) in &groups[1..] {
         text += &format!(", but {} of {}", pooling_in_words(pooling), listed(names.iter()));
     }
@@ -47,29 +49,27 @@ fn poolings(layers: &[ArrayManifest]) -> String {
 /// One sentence for all models that were extracted in the same way.
 fn extraction(arrays: &[ArrayManifest]) -> Vec<String> {
     let source = |array: &ArrayManifest| array.extraction.as_ref().map(|extraction| extraction.source());
-    let models = arrays
-        .chunk_by(|a, b| a.model == b.model && source(a) == source(b))
-        .filter_map(|layers| {
-            let extraction = layers[0].extraction.as_ref()?;
-            Some((
-                format!("in {}, and took {}", extraction.dtype, poolings(layers)),
-                extraction.source(),
-            ))
-        });
-    let sentence = |(treatment, mut sources): (String, Vec<String>)| {
+    let mut treated_models = Vec::new();
+    for layers in arrays.chunk_by(|a, b| a.model == b.model && source(a) == source(b)) {
+        if let Some(extraction) = &layers[0].extraction {
+            let treatment = format!("in {}, and took {}", extraction.dtype, poolings(layers));
+            treated_models.push((treatment, extraction.source()));
+        }
+    }
+
+    let mut sentences = Vec::new();
+    for (treatment, mut sources) in grouped(treated_models) {
         sources.sort();
         sources.dedup();
-        format!("We ran {} {treatment}.", sources.join(", "))
-    };
-    grouped(models).into_iter().map(sentence).collect()
+        sentences.push(format!("We ran {} {treatment}.", sources.join(", ")));
+    }
+    sentences
 }
 
 /// What was declared of the stimuli, unless they were taken as independent.
 fn design(dependence: &Dependence) -> Option<String> {
-    match (
-        dependence.groups().map(|groups| groups.len()),
-        dependence.is_time_series(),
-    ) {
+    let group_count = dependence.groups().map(|groups| groups.len());
+    match (group_count, dependence.is_time_series()) {
         (Some(count), true) => Some(format!("The stimuli formed {count} time series.")),
         (Some(count), false) => Some(format!(
             "The stimuli formed {count} groups, within which they depend on each other."
@@ -79,8 +79,8 @@ fn design(dependence: &Dependence) -> Option<String> {
     }
 }
 
-/// How `ridge` was validated, unless its folds say it all.
-fn validation(dependence: &Dependence) -> String {
+/// How `ridge` was validated. Plain folds of independent stimuli need no sentence, since the settings give their number.
+fn validation(dependence: &Dependence) -> Option<String> {
     let unit = match (dependence.groups(), dependence.is_time_series()) {
         (Some(_), _) => "group",
         (None, true) => "block of consecutive stimuli",
@@ -91,12 +91,15 @@ fn validation(dependence: &Dependence) -> String {
             let count = test.iter().filter(|&&is_tested| is_tested).count();
             format!("It was scored on a fixed test set of {count} stimuli")
         }
-        None if dependence.is_independent() => return String::new(),
+        None if dependence.is_independent() => return None,
         None => format!("Its {} folds kept each {unit} whole", dependence.fold_count()),
     };
-    format!(" {held_out}, and its penalties were chosen by leaving out one {unit} at a time.")
+    Some(format!(
+        "{held_out}, and its penalties were chosen by leaving out one {unit} at a time."
+    ))
 }
 
+/// Where an interval comes from, such as "1000 bootstrap resamples of whole groups".
 fn resampling(dependence: &Dependence, method: IntervalMethod, resamples: usize) -> String {
     let resampler = Resampler::new(dependence);
     let deletions = resampler.deletions();
@@ -116,6 +119,7 @@ fn resampling(dependence: &Dependence, method: IntervalMethod, resamples: usize)
     }
 }
 
+/// The kind of permutation, such as "shuffles of the stimuli".
 fn shuffling(dependence: &Dependence, has_labelled_folds: bool) -> String {
     let shuffles = match (dependence.groups(), dependence.is_time_series()) {
         (Some(_), true) => "circular shifts within each time series",
@@ -124,12 +128,11 @@ fn shuffling(dependence: &Dependence, has_labelled_folds: bool) -> String {
         (None, false) if has_labelled_folds => "shuffles of the stimuli within their folds",
         (None, false) => "shuffles of the stimuli",
     };
-    format!(
-        "{shuffles}{}",
-        dependence
-            .test()
-            .map_or("", |_| ", which kept the test set apart")
-    )
+    if dependence.test().is_some() {
+        format!("{shuffles}, which kept the test set apart")
+    } else {
+        shuffles.into()
+    }
 }
 
 /// The tests that a report's rankings hold.
@@ -144,6 +147,7 @@ pub struct RankingTests {
 }
 
 impl RankingTests {
+    /// Adds the tests of one more ranking.
     pub fn include(&mut self, ranking: &Ranking) {
         self.over = self.over.or(ranking.over);
         self.chooses_layers |= ranking.chooses_layers;
@@ -195,111 +199,146 @@ impl RankingTests {
     }
 }
 
-/// The second side, such as "2 targets of 12 subjects", if the run has one.
-fn second_side(record: &Record) -> Option<String> {
+/// The columns, such as "2 targets of 12 subjects", unless they are the same layers as the rows.
+fn columns_in_words(record: &Record) -> Option<String> {
     let shape = &record.frozen.plan.shape;
-    let targets = shape.sides()[1];
-    let sizes = targets.iter().map(|target| target.len());
-    let fewest = sizes.clone().min().filter(|_| shape.against > 0)?;
-    let most = sizes.max()?;
-    Some(if shape.subjects {
-        let start = if fewest < most {
-            format!("{fewest} to ")
-        } else {
-            String::new()
-        };
-        format!(
-            "{} of {start}{}",
-            counted(targets.len(), "target"),
-            counted(most, "subject")
-        )
-    } else {
-        format!(
-            "{} of {}",
-            counted(shape.against, "layer"),
-            counted(targets.len(), "other model")
-        )
-    })
+    if shape.against == 0 {
+        return None;
+    }
+    let [_, targets] = shape.sides();
+    let fewest = targets.iter().map(|target| target.len()).min()?;
+    let most = targets.iter().map(|target| target.len()).max()?;
+
+    if !shape.subjects {
+        let layers = counted(shape.against, "layer");
+        return Some(format!("{layers} of {}", counted(targets.len(), "other model")));
+    }
+    let mut subjects = counted(most, "subject");
+    if fewest < most {
+        subjects = format!("{fewest} to {subjects}");
+    }
+    Some(format!("{} of {subjects}", counted(targets.len(), "target")))
 }
 
-fn first_side(record: &Record) -> String {
+/// The rows, such as "32 layers of 4 models".
+fn rows_in_words(record: &Record) -> String {
+    let (layers, _) = record.layers();
+    let [models, _] = record.models();
     format!(
         "{} of {}",
-        counted(record.layers().0.len(), "layer"),
-        counted(record.models()[0].len(), "model")
+        counted(layers.len(), "layer"),
+        counted(models.len(), "model")
     )
 }
 
 /// What was compared with what.
 pub fn size(record: &Record) -> String {
-    first_side(record) + &second_side(record).map_or(String::new(), |side| format!(" against {side}"))
+    let rows = rows_in_words(record);
+    match columns_in_words(record) {
+        Some(columns) => format!("{rows} against {columns}"),
+        None => rows,
+    }
 }
 
+/// One option of a measure, such as "neighbors = 10", unless it needs no mention.
+fn setting(name: &str, value: &Value, dependence: &Dependence) -> Option<String> {
+    // Here `validation` describes the folds.
+    if name == "folds" && (dependence.test().is_some() || !dependence.is_independent()) {
+        return None;
+    }
+    match value {
+        Value::Array(_) => Some(format!("{name} from the samples' groups")),
+        // A switch is named only where it turns a step off. `per_target` changes no score.
+        Value::Bool(false) if name != "per_target" => Some(as_flag(name, Some("false"))),
+        Value::Bool(_) => None,
+        _ => Some(format!("{name} = {value}")),
+    }
+}
+
+/// A measure's settings, source, validation and intervals.
+fn measure_sentences(record: &Record, measure: Measure, dependence: &Dependence) -> Vec<String> {
+    let request = &record.frozen.plan.request;
+    let about = measure.about();
+
+    let options = json!(request);
+    let settings = Vec::from_iter(
+        about
+            .options
+            .iter()
+            .filter_map(|name| setting(name, &options[name], dependence)),
+    );
+    let with_settings = if settings.is_empty() {
+        String::new()
+    } else {
+        format!(" with {}", settings.join(", "))
+    };
+    // A source is its authors, its year in brackets, and then its title, which is left out here.
+    let citation = about.source.split_inclusive(')').next().unwrap_or_default();
+    let mut sentences = vec![format!("We measured {measure}{with_settings}, after {citation}.")];
+
+    if measure == Measure::Ridge {
+        sentences.extend(validation(dependence));
+    }
+    if let Some((level, resamples)) = request.intervals()
+        && let Some(&method) = record.intervals.get(&measure.to_string())
+    {
+        let source = resampling(dependence, method, resamples);
+        sentences.push(format!("Its {level}% intervals come from {source}."));
+    }
+    sentences
+}
+
+/// How the scores were tested against chance, if they were.
+fn permutation_test(record: &Record, dependence: &Dependence) -> Option<String> {
+    let request = &record.frozen.plan.request;
+    let shuffles = request.shuffles()?;
+    let has_labelled_folds = request.folds.by_groups().is_some();
+    let kind = shuffling(dependence, has_labelled_folds);
+    let correction = if record.parts().contains(&"p_adjusted") {
+        ", and corrected for all pairs of layers of two models by the most extreme score of each shuffle \
+         (Westfall and Young 1993)"
+    } else {
+        ""
+    };
+    Some(format!(
+        "We tested each score against {shuffles} {kind}{correction}."
+    ))
+}
+
+/// The precision, version, device and seed.
+fn computation(record: &Record) -> String {
+    let with_seed = match record.seed {
+        Some(seed) => format!(", with seed {seed}"),
+        None => String::new(),
+    };
+    format!(
+        "The scores were computed in {} by repsim {}, on {}{with_seed}.",
+        record.frozen.plan.request.precision, record.frozen.version, record.device
+    )
+}
+
+/// The whole paragraph: the data, the measures, the tests and the software.
 pub fn paragraph(record: &Record, tests: &RankingTests) -> String {
     let plan = &record.frozen.plan;
-    let read = &record.frozen.inputs.read;
-    let request = &plan.request;
-    let options = json!(request);
-    let others = second_side(record).unwrap_or("each other".into());
+    let dependence = &plan.dependence();
+
+    let rows = rows_in_words(record);
+    let columns = columns_in_words(record).unwrap_or("each other".into());
+    let stimuli = plan.shape.samples;
     let mut sentences = vec![format!(
-        "We compared {} with {others}, on {} stimuli.",
-        first_side(record),
-        plan.shape.samples
+        "We compared {rows} with {columns}, on {stimuli} stimuli."
     )];
     sentences.extend(extraction(&record.frozen.manifest.arrays));
-    let dependence = &plan.dependence();
     sentences.extend(design(dependence));
-    sentences.extend(
-        read.standardize
-            .then(|| "Every feature was first given mean 0 and variance 1.".into()),
-    );
-    for measure in record.measures() {
-        let about = measure.about();
-        let setting = |name: &&str| match &options[name] {
-            _ if *name == "folds" && (dependence.test().is_some() || !dependence.is_independent()) => None,
-            value if value.is_array() => Some(format!("{name} from the samples' groups")),
-            value if value.is_boolean() => {
-                (*value == false && *name != "per_target").then(|| as_flag(name, Some("false")))
-            }
-            value => Some(format!("{name} = {value}")),
-        };
-        let settings = Vec::from_iter(about.options.iter().filter_map(setting)).join(", ");
-        let settings = if settings.is_empty() {
-            settings
-        } else {
-            format!(" with {settings}")
-        };
-        // A source is its authors, its year and then its title.
-        let source = about.source.split_inclusive(')').next().unwrap_or_default();
-        let method = record.intervals.get(&measure.to_string());
-        let intervals = request
-            .intervals()
-            .zip(method)
-            .map(|((level, resamples), method)| {
-                format!(
-                    " Its {level}% intervals come from {}.",
-                    resampling(dependence, *method, resamples)
-                )
-            });
-        let validation = if *measure == Measure::Ridge {
-            validation(dependence)
-        } else {
-            String::new()
-        };
-        sentences.push(format!(
-            "We measured {measure}{settings}, after {source}.{validation}{}",
-            intervals.unwrap_or_default()
-        ));
+    if record.frozen.inputs.read.standardize {
+        sentences.push("Every feature was first given mean 0 and variance 1.".into());
     }
-    if let Some(shuffles) = request.shuffles() {
-        let kind = shuffling(dependence, request.folds.by_groups().is_some());
-        let is_corrected = record.parts().contains(&"p_adjusted");
-        let correction = ", and corrected for all pairs of layers of two models by the most extreme score of each shuffle (Westfall and Young 1993)";
-        sentences.push(format!(
-            "We tested each score against {shuffles} {kind}{}.",
-            if is_corrected { correction } else { "" }
-        ));
+
+    for &measure in record.measures() {
+        sentences.extend(measure_sentences(record, measure, dependence));
     }
+
+    sentences.extend(permutation_test(record, dependence));
     sentences.extend(tests.sentences());
     if plan.shape.subjects {
         sentences.push(
@@ -307,12 +346,7 @@ pub fn paragraph(record: &Record, tests: &RankingTests) -> String {
                 .into(),
         );
     }
-    let seed = record
-        .seed
-        .map_or(String::new(), |seed| format!(", with seed {seed}"));
-    sentences.push(format!(
-        "The scores were computed in {} by repsim {}, on {}{seed}.",
-        request.precision, record.frozen.version, record.device
-    ));
+
+    sentences.push(computation(record));
     sentences.join(" ")
 }

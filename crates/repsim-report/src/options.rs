@@ -1,3 +1,5 @@
+//! The options of a report.
+
 use repsim_engine::results::Over;
 
 /// How a report is drawn.

@@ -8,11 +8,12 @@ use repsim_engine::results::{Results, file_start};
 use repsim_io::store::{Draft, write_synced};
 
 use crate::export::{CSV_COLUMNS, CsvForm, write_csv};
-use crate::figures::{self, Painter};
+use crate::figures::{self, SvgRenderer};
 use crate::page::write_page;
 use crate::{MARK, ReportOptions, data};
 
-/// Writes a file whole. It replaces only one that has `mark` near its start, as its own does.
+/// Writes a file atomically. An existing file is replaced only if it is empty or has `mark` near its start, which shows
+/// that repsim wrote it.
 fn save(path: &Path, mark: &str, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let may_replace = file_start(path).is_ok_and(|start| start.is_empty() || start.contains(mark));
     if path.exists() && !may_replace {
@@ -21,10 +22,12 @@ fn save(path: &Path, mark: &str, write: impl FnOnce(&mut dyn Write) -> io::Resul
             "repsim did not write this file, and will not overwrite it; choose another ⟦out⟧",
         ));
     }
+
     let saved = Draft::new(repsim_io::folder_of(path)).and_then(|draft| {
         write_synced(draft.file(), write)?;
         draft.publish(path)
     });
+    // An error in reading the results arrives wrapped in an I/O error, and keeps its message.
     saved.map_err(|cause| {
         cause.downcast().unwrap_or_else(|cause| {
             Error::failure(format!("cannot write {}: {}", path.display(), cause.kind()))
@@ -32,25 +35,31 @@ fn save(path: &Path, mark: &str, write: impl FnOnce(&mut dyn Write) -> io::Resul
     })
 }
 
-/// Writes the page, and each measure's figures beside it. It gives their paths.
+/// Checks that a fixed range of colours is wide enough to draw. NaN fails too.
+fn check_range([low, high]: [f64; 2]) -> Result<()> {
+    if high - low >= 0.001 && low >= -100.0 && high <= 100.0 {
+        return Ok(());
+    }
+    Err(Error::input(format!(
+        "⟦range⟧ is {low} to {high}; give a lower score and then one that is at least 0.001 higher"
+    )))
+}
+
+/// Writes the page, and each measure's figures beside it. Returns the paths of all these files.
 pub fn save_report(results: &Results, page: &Path, options: &ReportOptions) -> Result<Vec<PathBuf>> {
-    if let Some([low, high]) = options
-        .range
-        .filter(|&[low, high]| !(high - low >= 0.001 && low >= -100.0 && high <= 100.0))
-    {
-        return Err(Error::input(format!(
-            "⟦range⟧ is {low} to {high}; give a lower score and then one that is at least 0.001 higher"
-        )));
+    if let Some(range) = options.range {
+        check_range(range)?;
     }
     let data = data::gather(results, options)?;
     save(page, MARK, |out| write_page(&data, out))?;
-    let painter = Painter::new(&data)?;
+
+    let renderer = SvgRenderer::new(&data)?;
     let mut paths = vec![page.to_owned()];
     for figure in figures::files(results) {
-        let svg = painter.draw(&figure)?;
-        save(paths.push_mut(page.with_file_name(figure.name)), MARK, |out| {
-            writeln!(out, "{MARK}{svg}")
-        })?;
+        let svg = renderer.draw(&figure)?;
+        let path = page.with_file_name(figure.name);
+        save(&path, MARK, |out| writeln!(out, "{MARK}{svg}"))?;
+        paths.push(path);
     }
     Ok(paths)
 }

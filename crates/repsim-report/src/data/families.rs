@@ -3,30 +3,60 @@
 use ndarray::Array2;
 use repsim_core::About;
 
-/// The leaves of an average-linkage tree. Each two branches are joined by their closest ends.
+/// The leaves of an average-linkage tree over the models, given the scores of all pairs of models.
 pub fn order(about: &About, scores: &Array2<f64>) -> Vec<usize> {
-    let count = scores.nrows();
-    // Models without a score count as farther apart than any others.
-    let [lowest, highest] = about.finite_range();
-    let unknown = 2.0 * (highest - lowest);
-    let distance = |a: usize, b: usize| {
-        Some(-about.closeness(scores[(a, b)] + scores[(b, a)]) / 2.0)
-            .filter(|own| !own.is_nan())
-            .unwrap_or(unknown)
-    };
-    let mut condensed = Vec::from_iter((0..count).flat_map(|a| (a + 1..count).map(move |b| distance(a, b))));
-    let mut branches = Vec::from_iter((0..count).map(|model| vec![model]));
-    for step in kodama::linkage(&mut condensed, count, kodama::Method::Average).steps() {
-        let [mut left, mut right] =
-            [step.cluster1, step.cluster2].map(|at| std::mem::take(&mut branches[at]));
-        let gap = |&(a, b): &(usize, usize)| distance(left[a], right[b]);
-        let ends = [left.len() - 1, 0]
-            .into_iter()
-            .flat_map(|a| [(a, 0), (a, right.len() - 1)]);
-        let (a, b) = ends.min_by(|p, q| gap(p).total_cmp(&gap(q))).unwrap_or_default();
-        (a == 0).then(|| left.reverse());
-        (b > 0).then(|| right.reverse());
-        branches.push([left, right].concat());
+    let models = scores.nrows();
+    let distance = |a, b| model_distance(about, scores, a, b);
+
+    let mut condensed = Vec::new();
+    for a in 0..models {
+        for b in a + 1..models {
+            condensed.push(distance(a, b));
+        }
     }
-    branches.pop().unwrap_or_default()
+    let dendrogram = kodama::linkage(&mut condensed, models, kodama::Method::Average);
+
+    // Each step makes the cluster with the next index, so the last cluster holds all models.
+    let mut clusters = Vec::from_iter((0..models).map(|model| vec![model]));
+    for step in dendrogram.steps() {
+        let left = std::mem::take(&mut clusters[step.cluster1]);
+        let right = std::mem::take(&mut clusters[step.cluster2]);
+        clusters.push(join_at_closest_ends(left, right, distance));
+    }
+    clusters.pop().unwrap_or_default()
+}
+
+/// A symmetric distance. Two models without a score count as farther apart than any others.
+fn model_distance(about: &About, scores: &Array2<f64>, a: usize, b: usize) -> f64 {
+    let distance = -about.closeness(scores[(a, b)] + scores[(b, a)]) / 2.0;
+    if distance.is_nan() {
+        let [lowest, highest] = about.finite_range();
+        return 2.0 * (highest - lowest);
+    }
+    distance
+}
+
+/// Joins two lists of models, each reversed if that brings closer models to the seam.
+fn join_at_closest_ends(
+    mut left: Vec<usize>,
+    mut right: Vec<usize>,
+    distance: impl Fn(usize, usize) -> f64,
+) -> Vec<usize> {
+    let left_last = left.len() - 1;
+    let right_last = right.len() - 1;
+
+    // The first seam reverses neither list, and wins a tie.
+    let seams = [(left_last, 0), (left_last, right_last), (0, 0), (0, right_last)];
+    let gap = |&(left_end, right_end): &(usize, usize)| distance(left[left_end], right[right_end]);
+    let closest_seam = seams.into_iter().min_by(|a, b| gap(a).total_cmp(&gap(b)));
+    let (left_end, right_end) = closest_seam.unwrap_or_default();
+
+    if left_end == 0 {
+        left.reverse();
+    }
+    if right_end > 0 {
+        right.reverse();
+    }
+    left.extend(right);
+    left
 }

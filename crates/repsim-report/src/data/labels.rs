@@ -1,13 +1,16 @@
 //! Names that are short enough for a figure, and still differ from each other.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::{Value, json};
 
-/// In ems.
+/// The width of the widest label, in ems.
 const WIDEST: f64 = 19.0;
+/// The most and the fewest characters that are kept of a name that is too wide.
+const MOST_KEPT: usize = 42;
+const FEWEST_KEPT: usize = 9;
 
-/// At least a letter's width in ems, in any of the usual sans-serif fonts.
+/// An upper bound on a letter's width in ems, in any of the usual sans-serif fonts.
 fn letter_width(letter: char) -> f64 {
     match letter {
         'f' | 'i' | 'j' | 'l' | 'r' | 't' | 'I' | '.' | ',' | ':' | '/' | '-' | ' ' | '(' | ')' => 0.42,
@@ -23,67 +26,92 @@ fn width(text: &str) -> f64 {
     text.chars().map(letter_width).sum()
 }
 
-/// Those widths, for the scripts that lay the figures out.
+/// The letters' widths, for the scripts that lay the figures out.
 pub fn letter_widths() -> Value {
     let ascii = Vec::from_iter(('\0'..='~').map(letter_width));
     json!({"ascii": ascii, "other": letter_width('é'), "emoji": letter_width('\u{1f600}')})
 }
 
-/// A name's start and end, and the part around `differs`, in about `kept` characters.
-fn shortened(name: &[char], differs: usize, kept: usize) -> String {
-    let third = kept / 3;
-    let middle = differs
-        .saturating_sub(third / 2)
-        .max(third)
-        .min(name.len().saturating_sub(2 * third));
+/// Three parts of a name, each of `part_length` characters: its start, the part around the index `first_difference`,
+/// and its end. An ellipsis stands for each gap between them.
+fn shortened(name: &[char], first_difference: usize, part_length: usize) -> String {
+    let middle_start = first_difference
+        .saturating_sub(part_length / 2)
+        .max(part_length)
+        .min(name.len().saturating_sub(2 * part_length));
+    let middle = middle_start..middle_start + part_length;
     let is_kept =
-        |at: usize| at < third || (middle..middle + third).contains(&at) || at + third >= name.len();
-    let each = name
-        .iter()
-        .enumerate()
-        .filter(|&(at, _)| is_kept(at) || is_kept(at.saturating_sub(1)));
-    each.map(|(at, &character)| if is_kept(at) { character } else { '…' })
-        .collect()
+        |index: usize| index < part_length || middle.contains(&index) || index + part_length >= name.len();
+
+    let mut label = String::new();
+    for (index, &character) in name.iter().enumerate() {
+        if is_kept(index) {
+            label.push(character);
+        } else if is_kept(index.saturating_sub(1)) {
+            label.push('…');
+        }
+    }
+    label
 }
 
-/// A label for each name. A long one keeps the place where it parts from the name that is most like it.
+/// The name itself if it fits, or else its longest shortening that does.
+fn fitted(name: &[char], first_difference: usize) -> String {
+    let whole_name = String::from_iter(name);
+    if width(&whole_name) <= WIDEST {
+        return whole_name;
+    }
+    let part_lengths = (FEWEST_KEPT / 3..=MOST_KEPT / 3).rev();
+    part_lengths
+        .map(|part_length| shortened(name, first_difference, part_length))
+        .find(|label| width(label) <= WIDEST)
+        .unwrap_or_default()
+}
+
+/// Replaces the characters that XML has no way to write, such as control characters.
+fn printable(character: char) -> char {
+    if character.is_control() || matches!(character, '\u{fffe}' | '\u{ffff}') {
+        char::REPLACEMENT_CHARACTER
+    } else {
+        character
+    }
+}
+
+fn common_prefix_length(a: &[char], b: &[char]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
+}
+
+/// A label for each name. A long name keeps the characters where it first differs from the name most like it.
+/// Labels that would still be equal are numbered.
 pub fn labels<'a>(names: impl IntoIterator<Item = &'a str>) -> BTreeMap<&'a str, String> {
-    // XML has no way to write a control character.
-    let shown = |own: char| {
-        if own.is_control() || matches!(own, '\u{fffe}' | '\u{ffff}') {
-            '\u{fffd}'
-        } else {
-            own
-        }
-    };
-    let sorted = Vec::from_iter(BTreeMap::from_iter(
-        names
-            .into_iter()
-            .map(|name| (name, Vec::from_iter(name.chars().map(shown)))),
-    ));
+    let sorted_names = BTreeSet::from_iter(names);
+    let spellings = Vec::from_iter(
+        sorted_names
+            .iter()
+            .map(|name| Vec::from_iter(name.chars().map(printable))),
+    );
+
     let mut labels = BTreeMap::new();
     let mut taken = HashSet::new();
-    for (at, (name, characters)) in sorted.iter().enumerate() {
-        let neighbours = [at.wrapping_sub(1), at + 1]
+    for (index, name) in sorted_names.into_iter().enumerate() {
+        // In sorted order, a name shares its longest prefix with one of its two neighbours.
+        let spelling = &spellings[index];
+        let neighbours = spellings[..index]
+            .last()
             .into_iter()
-            .filter_map(|at| sorted.get(at));
-        let differs = neighbours
-            .map(|(_, other)| characters.iter().zip(other).take_while(|(a, b)| a == b).count())
-            .max();
-        let shorter = (9..=42)
-            .rev()
-            .step_by(3)
-            .map(|kept| shortened(characters, differs.unwrap_or(0), kept));
-        let mut trials = [String::from_iter(characters)].into_iter().chain(shorter);
-        let label = trials.find(|label| width(label) <= WIDEST).unwrap_or_default();
-        let mut numbered = [label.clone()]
-            .into_iter()
-            .chain((2..).map(|number| format!("{label} ({number})")));
-        labels.extend(
-            numbered
-                .find(|label| taken.insert(label.clone()))
-                .map(|label| (*name, label)),
-        );
+            .chain(spellings.get(index + 1));
+        let first_difference = neighbours
+            .map(|neighbour| common_prefix_length(spelling, neighbour))
+            .max()
+            .unwrap_or(0);
+
+        let stem = fitted(spelling, first_difference);
+        let mut label = stem.clone();
+        let mut number = 1;
+        while !taken.insert(label.clone()) {
+            number += 1;
+            label = format!("{stem} ({number})");
+        }
+        labels.insert(name, label);
     }
     labels
 }
@@ -96,12 +124,12 @@ mod tests {
     fn long_names_keep_what_tells_them_apart() {
         let names = ["0100", "0200", "9100"]
             .map(|step| format!("vit_large_patch14_clip_224-step{step}-laion2b_ft_in12k_in1k_seed0"));
-        let found = labels(names.iter().map(String::as_str).chain(["short"]));
-        assert!(
-            found[&*names[0]].contains("p01")
-                && found[&*names[1]].contains("p02")
-                && found[&*names[2]].contains("p91")
-        );
-        assert!(found["short"] == "short" && found.values().all(|label| width(label) <= WIDEST));
+        let labels = labels(names.iter().map(String::as_str).chain(["short"]));
+
+        assert!(labels[&*names[0]].contains("p01"));
+        assert!(labels[&*names[1]].contains("p02"));
+        assert!(labels[&*names[2]].contains("p91"));
+        assert_eq!(labels["short"], "short");
+        assert!(labels.values().all(|label| width(label) <= WIDEST));
     }
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::sides::Side;
 use super::{families, pack};
 
+/// What is needed to write a `Measure` of `figures/data.js`, apart from its rankings.
 pub struct MeasureData<'a> {
     pub results: &'a Results,
     pub measure: Measure,
@@ -20,15 +21,27 @@ impl MeasureData<'_> {
         let about = self.measure.about();
         let request = &self.results.record.frozen.plan.request;
         let scores = self.by_depth(None)?;
+        let are_all_rdms = self
+            .results
+            .record
+            .frozen
+            .plan
+            .shape
+            .rdms
+            .iter()
+            .all(|&is_rdm| is_rdm);
+
+        // The fixed range of colours starts at 0, unless a score is negative.
         let [lowest, highest] = about.finite_range();
         let least = if scores.iter().any(|&score| score < 0.0) {
             lowest
         } else {
             0.0
         };
-        let mut all = json!({
+
+        let mut data = json!({
             "name": self.measure,
-            "title": self.measure.title(self.results.record.frozen.plan.shape.rdms.iter().all(|&is_rdm| is_rdm)),
+            "title": self.measure.title(are_all_rdms),
             "sign": about.closeness(1.0),
             "direction": about.direction,
             "mirrored": self.results.record.is_mirrored(self.measure),
@@ -38,71 +51,72 @@ impl MeasureData<'_> {
             "summaries": self.rules.iter().map(|&rule| self.summary(rule)).collect::<Result<Vec<_>>>()?,
         });
         if let Some((level, _)) = request.intervals() {
-            all["intervals"] = json!({
+            data["intervals"] = json!({
                 "label": format!("{level}% interval over stimuli"),
                 "ends": [self.part("ci_low", pack::units)?, self.part("ci_high", pack::units)?],
             });
         }
         if let Some(shuffles) = request.shuffles() {
-            all["chance"] = json!({
+            data["chance"] = json!({
                 "shuffles": shuffles,
                 "means": self.part("chance_mean", pack::units)?,
-                "reached": self.part("p_value", |p| self.reached(p))?,
-                "reachedByAny": self.part("p_adjusted", |p| self.reached(p))?,
+                "reached": self.part("p_value", |p| self.shuffles_reaching(p))?,
+                "reachedByAny": self.part("p_adjusted", |p| self.shuffles_reaching(p))?,
             });
         }
-        Ok(all)
+        Ok(data)
     }
 
     fn is_square(&self) -> bool {
         self.results.record.frozen.plan.shape.against == 0
     }
 
-    /// The number of shuffles that reached a score with this p-value.
-    fn reached(&self, p: f64) -> f64 {
-        p * (1 + self.results.record.frozen.plan.request.shuffles().unwrap_or(0)) as f64 - 1.0
+    /// The number of shuffles that reached a score, from its p-value, which is (1 + reached) / (1 + shuffles).
+    fn shuffles_reaching(&self, p_value: f64) -> f64 {
+        let shuffles = self.results.record.frozen.plan.request.shuffles().unwrap_or(0);
+        p_value * (1 + shuffles) as f64 - 1.0
     }
 
-    /// A matrix, with each model's layers in the order of their depths.
+    /// The scores, or a part such as `ci_low`, with each model's layers in the order of their depths.
     fn by_depth(&self, part: Option<&str>) -> Result<Array2<f64>> {
         let [rows, columns] = self.results.record.by_depth();
         let values = self.results.whole(self.measure, part)?;
-        let is_in_order = rows.is_sorted() && columns.is_sorted();
-        Ok(if is_in_order {
-            values
-        } else {
-            values.select(Axis(0), &rows).select(Axis(1), &columns)
-        })
+        if rows.is_sorted() && columns.is_sorted() {
+            return Ok(values);
+        }
+        Ok(values.select(Axis(0), &rows).select(Axis(1), &columns))
     }
 
-    /// A mirrored matrix keeps its lower triangle.
-    fn packed(&self, values: &Array2<f64>, whole: impl Fn(f64) -> f64) -> Value {
+    /// Packs a matrix row by row. Of a mirrored matrix, only the lower triangle is kept.
+    fn packed(&self, values: &Array2<f64>, to_integer: impl Fn(f64) -> f64) -> Value {
         let is_mirrored = self.results.record.is_mirrored(self.measure);
         let kept = values
             .indexed_iter()
             .filter(|((row, column), _)| !is_mirrored || column <= row);
-        pack::whole(kept.map(|(_, &value)| whole(value)))
+        pack::integers(kept.map(|(_, &value)| to_integer(value)))
     }
 
-    fn part(&self, name: &str, whole: impl Fn(f64) -> f64) -> Result<Option<Value>> {
-        let values = self
-            .results
-            .record
-            .parts()
-            .contains(&name)
-            .then(|| self.by_depth(Some(name)));
-        Ok(values.transpose()?.map(|values| self.packed(&values, whole)))
+    /// Packs a matrix that goes with the scores, such as `ci_low`, if the run has it.
+    fn part(&self, name: &str, to_integer: impl Fn(f64) -> f64) -> Result<Option<Value>> {
+        if !self.results.record.parts().contains(&name) {
+            return Ok(None);
+        }
+        let values = self.by_depth(Some(name))?;
+        Ok(Some(self.packed(&values, to_integer)))
     }
 
+    /// One score for each pair of models, by this rule.
     fn summary(&self, rule: Rule) -> Result<Value> {
         let values = self.results.summary(self.measure, rule)?;
         let ends = |intervals: Array2<[f64; 2]>| {
-            [0, 1].map(|end| pack::scores(intervals.iter().map(|ends| ends[end])))
+            let lows = pack::scores(intervals.iter().map(|&[low, _]| low));
+            let highs = pack::scores(intervals.iter().map(|&[_, high]| high));
+            [lows, highs]
         };
         let chance = |chances: Array2<SummaryChance>| {
             json!({
                 "means": pack::scores(chances.iter().map(|chance| chance.mean)),
-                "reached": pack::whole(chances.iter().map(|chance| self.reached(chance.p_value))),
+                "reached": pack::integers(chances.iter().map(|chance| self.shuffles_reaching(chance.p_value))),
                 "calibrated": pack::scores(chances.iter().map(|chance| chance.calibrated)),
             })
         };
@@ -126,11 +140,10 @@ impl MeasureData<'_> {
                     row..row + 1
                 };
                 let is_barred = |column: usize| self.is_square() && barred.contains(&column);
-                let scores = scores.row(row).into_iter().enumerate();
-                matches.push(closest(
-                    &about,
-                    scores.map(|(column, &score)| if is_barred(column) { f64::NAN } else { score }),
-                ));
+                let row_scores = scores.row(row).into_iter().enumerate();
+                let candidates =
+                    row_scores.map(|(column, &score)| if is_barred(column) { f64::NAN } else { score });
+                matches.push(closest(&about, candidates));
             }
         }
         matches

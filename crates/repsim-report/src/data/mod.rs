@@ -35,42 +35,45 @@ fn rules(results: &Results) -> &'static [Rule] {
     }
 }
 
+/// The JSON text of a run, which is the `Data` of `figures/data.js`.
 pub fn gather(results: &Results, options: &ReportOptions) -> Result<String> {
     if options.over.is_some() && !has_rankings(results) {
         return Err(Error::input(
             "⟦over⟧ is for the ranking against a target, and this report has none; score with ⟦against⟧, or use `rank`",
         ));
     }
+
     let record = &results.record;
-    let [rows, columns] = &Side::both(results);
+    let [rows, columns] = &Side::rows_and_columns(results);
     let rules = rules(results);
     let ranks_layers = ranks_layers(results);
+
     let mut measures = Vec::new();
     let mut tests = RankingTests::default();
     for &measure in record.measures() {
-        let rankings = rankings(results, measure, options.over)?;
-        rankings.iter().for_each(|ranking| tests.include(ranking));
-        let mut data = MeasureData {
+        let mut rankings_json = Vec::new();
+        for ranking in &rankings(results, measure, options.over)? {
+            tests.include(ranking);
+            let ranking_data = RankingData {
+                ranking,
+                rows,
+                columns,
+                ranks_layers,
+            };
+            rankings_json.push(ranking_data.to_json());
+        }
+
+        let measure_data = MeasureData {
             results,
             measure,
             rows,
             rules,
-        }
-        .to_json()?;
-        data["rankings"] = rankings
-            .iter()
-            .map(|ranking| {
-                RankingData {
-                    ranking,
-                    rows,
-                    columns,
-                    ranks_layers,
-                }
-                .to_json()
-            })
-            .collect();
-        measures.push(data);
+        };
+        let mut measure_json = measure_data.to_json()?;
+        measure_json["rankings"] = rankings_json.into();
+        measures.push(measure_json);
     }
+
     let files = record
         .frozen
         .fingerprints

@@ -1,42 +1,47 @@
-//! Numbers as the page holds them.
+//! Packs numbers for the page: as little-endian integers, in base 64. `figures/data.js` unpacks them.
 
 use base64::prelude::*;
 use repsim_engine::results::rounded;
 use serde_json::{Value, json};
 
-/// A score in units of 1e-4. It stays clear of the halves between thousandths, so that the page's rounding to three
-/// decimals gives the digits of the score itself.
+/// A score in units of 1e-4, such that the page's rounding to three decimals gives the digits of the score itself.
+/// For example, 0.12349 becomes 1234 and not 1235, which the page would show as 0.124.
 pub fn units(score: f64) -> f64 {
-    let near_half = ((1e3 * score).fract().abs() - 0.5).abs() < 1e-6;
-    let thousandths = if near_half {
-        1e3 * rounded(score).parse().unwrap_or(score)
-    } else {
-        1e3 * score
-    }
-    .round();
     if score.is_nan() {
-        score
-    } else {
-        (1e4 * score)
-            .round()
-            .clamp(10.0 * thousandths - 4.0, 10.0 * thousandths + 4.0)
+        return score;
     }
+
+    // Multiplying may push a score across a half, so there the printed digits decide.
+    let is_near_half = ((1e3 * score).fract().abs() - 0.5).abs() < 1e-6;
+    let decided_score = if is_near_half {
+        rounded(score).parse().unwrap_or(score)
+    } else {
+        score
+    };
+    let thousandths = (1e3 * decided_score).round();
+
+    let units = (1e4 * score).round();
+    units.clamp(10.0 * thousandths - 4.0, 10.0 * thousandths + 4.0)
 }
 
-/// Whole numbers in 16 bits each, or in 32 if one needs them. NaN is the least that those can hold.
-pub fn whole(numbers: impl Iterator<Item = f64> + Clone) -> Value {
+/// Rounds numbers to `i16`, or to `i32` if any needs that. NaN becomes the type's least value.
+pub fn integers(numbers: impl Iterator<Item = f64> + Clone) -> Value {
     let is_wide = numbers.clone().any(|number| number.abs() > i16::MAX.into());
+
     let mut bytes = Vec::new();
-    for number in numbers.map(|number| if number.is_nan() { f64::MIN } else { number.round() }) {
+    for number in numbers {
+        // The casts saturate.
+        let integer = if number.is_nan() { f64::MIN } else { number.round() };
         if is_wide {
-            bytes.extend((number as i32).to_le_bytes())
+            bytes.extend((integer as i32).to_le_bytes());
         } else {
-            bytes.extend((number as i16).to_le_bytes())
+            bytes.extend((integer as i16).to_le_bytes());
         }
     }
     json!({"isWide": is_wide, "bytes": BASE64_STANDARD.encode(bytes)})
 }
 
+/// Packs scores, to four decimals.
 pub fn scores(scores: impl Iterator<Item = f64> + Clone) -> Value {
-    whole(scores.map(units))
+    integers(scores.map(units))
 }

@@ -12,29 +12,31 @@ const MOST_TARGETS: usize = 64;
 
 pub fn has_rankings(results: &Results) -> bool {
     let shape = &results.record.frozen.plan.shape;
-    shape.subjects || shape.against > 0 && shape.sides()[1].len() <= MOST_TARGETS
+    let [_, targets] = shape.sides();
+    shape.subjects || (shape.against > 0 && targets.len() <= MOST_TARGETS)
 }
 
-/// A lone model, such as a file of hypotheses' RDMs, has nothing to be ranked among but its own layers.
+/// Whether layers are ranked instead of models. That is so for a lone model, such as a file of hypotheses' RDMs.
 pub fn ranks_layers(results: &Results) -> bool {
-    matches!(results.record.frozen.plan.shape.sides()[0], [only] if only.len() > 1)
+    let [models, _] = results.record.frozen.plan.shape.sides();
+    matches!(models, [layers] if layers.len() > 1)
 }
 
 /// The ranking against each target, if the run has targets.
 pub fn rankings(results: &Results, measure: Measure, over: Option<Over>) -> Result<Vec<Ranking>> {
+    if !has_rankings(results) {
+        return Ok(Vec::new());
+    }
     let by = if ranks_layers(results) {
         By::Layer
     } else {
         By::Model
     };
     let options = RankOptions::new().by(by).over(over).top(usize::MAX);
-    if has_rankings(results) {
-        results.rank(measure, options, None)
-    } else {
-        Ok(Vec::new())
-    }
+    results.rank(measure, options, None)
 }
 
+/// What is needed to write a `Ranking` of `figures/data.js`.
 pub struct RankingData<'a> {
     pub ranking: &'a Ranking,
     pub rows: &'a Side<'a>,
@@ -50,7 +52,7 @@ impl RankingData<'_> {
             .models
             .iter()
             .enumerate()
-            .map(|(place, ranked)| self.bar(ranked, place, &beaten[place]));
+            .map(|(index, ranked)| self.bar(ranked, index + 1, &beaten[index]));
         let by_depth = self.by_depth();
         json!({
             "bars": Vec::from_iter(bars),
@@ -66,50 +68,67 @@ impl RankingData<'_> {
         })
     }
 
-    fn bar(&self, ranked: &Ranked, place: usize, beaten: &str) -> Value {
-        let model = self.rows.place_of_model(&ranked.model);
+    /// One bar of the chart. `beaten_ranks` lists the ranks that are significantly farther from the target.
+    fn bar(&self, ranked: &Ranked, rank: usize, beaten_ranks: &str) -> Value {
+        let model = self.rows.model_index(&ranked.model);
         let layer = chosen_layer(self.rows, model, &ranked.layer);
-        let target = self.columns.place_of_model(&self.ranking.target);
+        let target = self.columns.model_index(&self.ranking.target);
+
+        let name = if self.ranks_layers {
+            format!("{}/{}", ranked.model, ranked.layer.as_deref().unwrap_or(""))
+        } else {
+            ranked.model.clone()
+        };
+        let label = if self.ranks_layers {
+            layer
+        } else {
+            Some(&*self.rows.models[model].label)
+        };
+        let best_layer = if self.ranks_layers { None } else { layer };
+
         json!({
             "model": model,
-            "rank": place + 1,
-            "name": if self.ranks_layers { format!("{}/{}", ranked.model, ranked.layer.as_deref().unwrap_or("")) } else { ranked.model.clone() },
-            "label": if self.ranks_layers { layer } else { Some(&*self.rows.models[model].label) },
-            "layer": layer.filter(|_| !self.ranks_layers),
+            "rank": rank,
+            "name": name,
+            "label": label,
+            "layer": best_layer,
             "targetLayer": chosen_layer(self.columns, target, &ranked.target_layer),
             "value": ranked.mean,
             "low": ranked.ci_low,
             "high": ranked.ci_high,
             "heldOut": ranked.held_out_mean.filter(|_| ranked.by_depth.len() > 1),
             "isAboveChance": ranked.is_above_chance(),
-            "beats": beaten,
+            "beats": beaten_ranks,
         })
     }
 
-    /// Each of the rows' layers.
+    /// The score of each of the rows' layers against the target, where the ranking has one.
     fn by_depth(&self) -> Vec<Option<LayerScore>> {
-        let mut all = vec![None; self.rows.layers.len()];
+        let mut scores = vec![None; self.rows.layers.len()];
         for ranked in &self.ranking.models {
-            let model = self.rows.place_of_model(&ranked.model);
-            let lone_layer = ranked.layer.as_ref().filter(|_| self.ranks_layers);
-            let start = lone_layer.and_then(|name| self.rows.place_of_layer(model, name));
-            let places = start.unwrap_or(self.rows.models[model].layers.start)..;
-            places
-                .zip(&ranked.by_depth)
-                .for_each(|(place, &layer)| all[place] = Some(layer));
+            let first_row = self.first_row(ranked);
+            for (depth, &score) in ranked.by_depth.iter().enumerate() {
+                scores[first_row + depth] = Some(score);
+            }
         }
-        all
+        scores
+    }
+
+    /// The row of a ranked layer, or of a ranked model's first layer.
+    fn first_row(&self, ranked: &Ranked) -> usize {
+        let model = self.rows.model_index(&ranked.model);
+        let model_start = self.rows.models[model].layers.start;
+        match &ranked.layer {
+            Some(name) if self.ranks_layers => self.rows.layer_index(model, name).unwrap_or(model_start),
+            _ => model_start,
+        }
     }
 
     fn captions(&self) -> Vec<String> {
-        let mut captions = self.ranking.captions();
-        if self.ranking.chooses_layers
-            && self
-                .ranking
-                .models
-                .iter()
-                .any(|ranked| ranked.held_out_mean.is_some())
-        {
+        let ranking = self.ranking;
+        let has_held_out_means = ranking.models.iter().any(|ranked| ranked.held_out_mean.is_some());
+        let mut captions = ranking.captions();
+        if ranking.chooses_layers && has_held_out_means {
             captions.insert(
                 1,
                 "Diamonds: the mean at the layer that the other subjects prefer.".into(),
@@ -121,6 +140,6 @@ impl RankingData<'_> {
 
 /// The label of a model's layer, if the model has others to choose from.
 fn chosen_layer<'a>(side: &'a Side, model: usize, name: &Option<String>) -> Option<&'a str> {
-    let place = side.place_of_layer(model, name.as_ref()?)?;
-    (side.models[model].layers.len() > 1).then_some(&side.layers[place].label)
+    let layer = side.layer_index(model, name.as_ref()?)?;
+    (side.models[model].layers.len() > 1).then_some(&side.layers[layer].label)
 }

@@ -1,6 +1,6 @@
-//! The sides of a map, with each model's layers by depth.
+//! The rows and the columns of a heat map: their models, and each model's layers by depth.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use repsim_engine::results::{Results, matched_depth};
@@ -8,96 +8,121 @@ use serde_json::{Value, json};
 
 use super::labels::labels;
 
+/// A row or column. `label` is `name`, shortened to fit a figure.
 pub struct Layer<'a> {
     pub name: &'a str,
     pub label: String,
-    /// Among all layers of the run.
-    pub place: usize,
+    /// The layer's index among all layers of the run.
+    pub run_index: usize,
 }
 
 pub struct Model<'a> {
     pub name: &'a str,
     pub label: String,
-    /// Its places in the side's layers.
+    /// The model's indices into `Side::layers`.
     pub layers: Range<usize>,
 }
 
+/// All rows, or all columns.
 pub struct Side<'a> {
     pub layers: Vec<Layer<'a>>,
     pub models: Vec<Model<'a>>,
-    model_places: HashMap<&'a str, usize>,
+    model_indices: HashMap<&'a str, usize>,
 }
 
 impl<'a> Side<'a> {
-    /// The rows and the columns.
-    pub fn both(results: &'a Results) -> [Self; 2] {
+    pub fn rows_and_columns(results: &'a Results) -> [Self; 2] {
+        let frozen = &results.record.frozen;
+        // Models are labelled together, so that a row and a column never share a label by chance.
+        let model_labels = labels(frozen.layers.iter().map(|name| &*name.model));
+        frozen
+            .plan
+            .shape
+            .sides()
+            .map(|models| Self::new(results, models, &model_labels))
+    }
+
+    /// Each of `models` is a range of the run's layers.
+    fn new(results: &'a Results, models: &[Range<usize>], model_labels: &BTreeMap<&str, String>) -> Self {
         let names = &results.record.frozen.layers;
-        let shape = &results.record.frozen.plan.shape;
-        let model_labels = labels(names.iter().map(|name| &*name.model));
-        shape.sides().map(|models| {
-            let mut side = Self {
-                layers: Vec::new(),
-                models: Vec::new(),
-                model_places: HashMap::new(),
-            };
-            for model in models {
-                let name = &*names[model.start].model;
-                let layer_labels = labels(names[model.clone()].iter().map(|name| &*name.layer));
-                let start = side.layers.len();
-                side.layers
-                    .extend(shape.by_depth[model.clone()].iter().map(|&place| {
-                        let name = &*names[place].layer;
-                        Layer {
-                            name,
-                            label: layer_labels[name].clone(),
-                            place,
-                        }
-                    }));
-                side.model_places.insert(name, side.models.len());
-                side.models.push(Model {
+        let by_depth = &results.record.frozen.plan.shape.by_depth;
+        let mut side = Self {
+            layers: Vec::new(),
+            models: Vec::new(),
+            model_indices: HashMap::new(),
+        };
+
+        for model in models {
+            let layer_labels = labels(names[model.clone()].iter().map(|name| &*name.layer));
+            let start = side.layers.len();
+            for &run_index in &by_depth[model.clone()] {
+                let name = &*names[run_index].layer;
+                let label = layer_labels[name].clone();
+                side.layers.push(Layer {
                     name,
-                    label: model_labels[name].clone(),
-                    layers: start..side.layers.len(),
+                    label,
+                    run_index,
                 });
             }
-            side
-        })
+
+            let name = &*names[model.start].model;
+            side.model_indices.insert(name, side.models.len());
+            side.models.push(Model {
+                name,
+                label: model_labels[name].clone(),
+                layers: start..side.layers.len(),
+            });
+        }
+        side
     }
 
-    pub fn place_of_model(&self, name: &str) -> usize {
-        self.model_places[name]
+    /// The index into `models` of the model with this name.
+    pub fn model_index(&self, name: &str) -> usize {
+        self.model_indices[name]
     }
 
-    /// The place in `layers` of a model's layer.
-    pub fn place_of_layer(&self, model: usize, name: &str) -> Option<usize> {
-        self.models[model]
-            .layers
-            .clone()
-            .find(|&place| self.layers[place].name == name)
+    /// The index into `layers` of a model's layer.
+    pub fn layer_index(&self, model: usize, name: &str) -> Option<usize> {
+        let mut indices = self.models[model].layers.clone();
+        indices.find(|&index| self.layers[index].name == name)
     }
 
     pub fn to_json(&self, results: &Results) -> Value {
         let mut models = Vec::new();
         let mut layers = Vec::new();
-        for (place, model) in self.models.iter().enumerate() {
-            layers.extend(self.layers[model.layers.clone()].iter().map(|layer| {
-                json!({"name": layer.name, "label": layer.label, "model": place, "status": results.record.status(layer.place)})
+        for (model_index, model) in self.models.iter().enumerate() {
+            for layer in &self.layers[model.layers.clone()] {
+                layers.push(json!({
+                    "name": layer.name,
+                    "label": layer.label,
+                    "model": model_index,
+                    "status": results.record.status(layer.run_index),
+                }));
+            }
+            models.push(json!({
+                "name": model.name,
+                "label": model.label,
+                "start": model.layers.start,
+                "end": model.layers.end,
             }));
-            models.push(json!({"name": model.name, "label": model.label, "start": model.layers.start, "end": model.layers.end}));
         }
         json!({"models": models, "layers": layers})
     }
 
-    /// For each number of layers here and each in `columns`, the depth there that matches each depth here.
+    /// Which layers lie at the same relative depth, for each pair of sizes that a row model and a column model have.
+    /// For example, the key "3,5" holds `[0, 2, 4]`.
     pub fn matched_depths(&self, columns: &Self) -> Value {
-        let counts = |side: &Self| BTreeSet::from_iter(side.models.iter().map(|model| model.layers.len()));
-        let mut all = json!({});
-        for layers in counts(self) {
-            for column_layers in counts(columns) {
-                let depths = (0..layers).map(|depth| matched_depth(depth, layers, column_layers));
-                all[format!("{layers},{column_layers}")] = depths.collect();
+        let mut matches = json!({});
+        for row_layers in self.layer_counts() {
+            for column_layers in columns.layer_counts() {
+                let depths = (0..row_layers).map(|depth| matched_depth(depth, row_layers, column_layers));
+                matches[format!("{row_layers},{column_layers}")] = depths.collect();
             }
         }
-        all
+        matches
+    }
+
+    fn layer_counts(&self) -> BTreeSet<usize> {
+        self.models.iter().map(|model| model.layers.len()).collect()
     }
 }

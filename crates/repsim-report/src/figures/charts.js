@@ -1,93 +1,174 @@
-// Bars and curves.
+// The bar chart of rankings, and the line chart of scores by depth.
 
-const CEILING = { fill: "#d9d9d9" };
-/** The most width that the texts to the left of the bars take before the target's layers are left out. */
+const CEILING_STYLE = { fill: "#d9d9d9" };
+/** If the labels left of the bars would be wider than this, the column of the target's layers is left out. */
 const WIDEST_LABELS = 250;
 const CURVES_HEIGHT = 190;
+/** A curve of more layers gets no dots. */
+const MOST_DOTS = 40;
 
 /** @typedef {{title: string, axisTitle: string, captions: string[], ceiling?: ?Ends}} Chart */
 
-/** An axis for some scores, which also holds 0 and the noise ceiling. @type {(chart: Chart, scores: (?number | undefined)[]) => Ends} */
-function axisFor(chart, scores) {
+/**
+ * The range of an axis that holds these scores, 0 and the noise ceiling.
+ * @type {(chart: Chart, scores: (?number | undefined)[]) => Ends}
+ */
+function axisRange(chart, scores) {
   const [low, high] = extent([0, ...(chart.ceiling ?? []), ...scores.map((score) => score ?? NaN)]);
   const margin = 0.05 * (high - low);
   return [low < 0 ? low - margin : low, high + margin];
 }
 
-/** @typedef {{title: string, texts: string[], width: number}} TextColumn */
+/**
+ * A column of one text for each bar.
+ * @typedef {{title: string, texts: string[], width: number}} TextColumn
+ */
 
-/** It takes no width if no bar has a text. @type {(title: string, texts: (?string | undefined)[]) => TextColumn} */
+/**
+ * A column takes no width if no bar has a text.
+ * @type {(title: string, texts: (?string | undefined)[]) => TextColumn}
+ */
 function textColumn(title, texts) {
-  const known = texts.map((text) => text ?? "");
-  return { title, texts: known, width: known.some(Boolean) ? widest([title, ...known]) + 5 : 0 };
+  const cells = texts.map((text) => text ?? "");
+  const width = cells.some(Boolean) ? widest([title, ...cells]) + 5 : 0;
+  return { title, texts: cells, width };
 }
 
-/** The columns to the left of the bars. @type {(bars: Bar[]) => TextColumn[]} */
+/**
+ * The columns to the left of the bars.
+ * @type {(bars: Bar[]) => TextColumn[]}
+ */
 function labelColumns(bars) {
+  const ranks = bars.map((bar) => bar.rank?.toString());
+  const labels = bars.map((bar) => bar.label);
+  const layers = bars.map((bar) => bar.layer);
+  const targetLayers = bars.map((bar) => bar.targetLayer);
   const columns = [
-    textColumn("", bars.map((bar) => bar.rank?.toString())),
-    textColumn(data.ranksLayers ? "Layer" : "Model", bars.map((bar) => bar.label)),
-    textColumn("Best layer", bars.map((bar) => bar.layer)),
-    textColumn("Target's layer", bars.map((bar) => bar.targetLayer)),
+    textColumn("", ranks),
+    textColumn(data.ranksLayers ? "Layer" : "Model", labels),
+    textColumn("Best layer", layers),
+    textColumn("Target's layer", targetLayers),
   ];
-  return columns.reduce((sum, column) => sum + column.width, 0) <= WIDEST_LABELS ? columns : columns.slice(0, -1);
+
+  const width = columns.reduce((sum, column) => sum + column.width, 0);
+  return width <= WIDEST_LABELS ? columns : columns.slice(0, -1);
 }
 
-/** A long list of ranks keeps its end, and the table has all of it. @type {(ranks: string) => string} */
+/**
+ * Shortens a long list of ranks to its end. The table under the chart has the whole list.
+ * @type {(ranks: string) => string}
+ */
 function lastRanks(ranks) {
   const runs = ranks.split(", ");
   return runs.length > 3 ? `…, ${runs.slice(-2).join(", ")}` : ranks;
 }
 
-/** @type {(drawing: Drawing, bar: Bar, x: (score: number) => number, y: number, height: number) => void} */
+/**
+ * `y` gives the middle of each bar.
+ * @type {(drawing: Drawing, column: TextColumn, left: number, y: (index: number) => number) => void}
+ */
+function drawTextColumn(drawing, { title, texts, width }, left, y) {
+  if (width && title) drawing.text(left, 0, title, { fill: "#444", "font-style": "italic" });
+  for (const [index, text] of texts.entries()) {
+    if (text) drawing.text(left, y(index), text);
+  }
+}
+
+/** @type {(drawing: Drawing, x: number, y: number) => void} */
+function drawDiamond(drawing, x, y) {
+  const radius = 2.4;
+  /** @type {Point[]} */
+  const corners = [
+    [x - radius, y],
+    [x, y - radius],
+    [x + radius, y],
+    [x, y + radius],
+  ];
+  drawing.path([...corners, corners[0]], { fill: "white", "stroke-width": 0.6 });
+}
+
+/**
+ * Draws a bar, with its interval, a diamond at its held-out mean, and a star if it is above chance.
+ * @type {(drawing: Drawing, bar: Bar, x: (score: number) => number, y: number, height: number) => void}
+ */
 function drawBar(drawing, bar, x, y, height) {
-  if (bar.value === null) return drawing.text(x(0) + 3, y, "no score");
+  if (bar.value === null) {
+    drawing.text(x(0) + 3, y, "no score");
+    return;
+  }
+
   drawing.rect([x(0), x(bar.value)], [y - height / 2, y + height / 2], { fill: "#7fb2d9" });
-  drawing.path([[x(bar.low ?? NaN), y], [x(bar.high ?? NaN), y]], { "stroke-width": 0.9 });
-  const held = x(bar.heldOut ?? NaN);
-  drawing.path([[held - 2.4, y], [held, y - 2.4], [held + 2.4, y], [held, y + 2.4], [held - 2.4, y]], { fill: "white", "stroke-width": 0.6 });
-  if (bar.isAboveChance) drawing.text(x(Math.max(bar.value, bar.high ?? 0)) + 3, y + 2, "*", { "font-size": TITLE_FONT });
+  drawing.line(x(bar.low ?? NaN), y, x(bar.high ?? NaN), y, { "stroke-width": 0.9 });
+  drawDiamond(drawing, x(bar.heldOut ?? NaN), y);
+  if (bar.isAboveChance) {
+    const right = x(Math.max(bar.value, bar.high ?? 0));
+    drawing.text(right + 3, y + 2, "*", { "font-size": TITLE_FONT });
+  }
+}
+
+/**
+ * Where the bars or curves are drawn, without their labels.
+ * @typedef {{left: number, right: number, bottom: number}} PlotArea
+ */
+
+/**
+ * Draws the axis of scores under the bars, and gives the y where its title ends.
+ * @type {(drawing: Drawing, title: string, range: Ends, area: PlotArea) => number}
+ */
+function drawBarAxis(drawing, title, range, { left, right, bottom }) {
+  const x = linearScale(range, left, right);
+  drawing.line(left, bottom, right, bottom);
+  for (const tick of ticks(range, right - left > 180 ? 6 : 4)) {
+    drawing.line(x(tick.value), bottom, x(tick.value), bottom + 2.5);
+    drawing.text(x(tick.value), bottom + 8, tick.text, { "text-anchor": "middle" });
+  }
+
+  const titleLines = wrapped(title, right - left + 24);
+  for (const [index, line] of titleLines.entries()) {
+    drawing.text((left + right) / 2, bottom + 19 + index * LINE, line, { "text-anchor": "middle" });
+  }
+  return bottom + 17 + titleLines.length * LINE;
 }
 
 /** @type {(chart: Chart, bars: Bar[]) => Figure} */
 function barChart(chart, bars) {
   const drawing = new Drawing();
   const top = LINE;
-  const step = bars.length > 20 ? 9.6 : 16;
-  const bottom = top + step * bars.length;
-  /** @type {(place: number) => number} */
-  const y = (place) => top + step * (place + 0.5);
-  /** @type {(column: TextColumn, x: number) => void} */
-  const drawColumn = ({ title, texts, width }, x) => {
-    if (width && title) drawing.text(x, 0, title, { fill: "#444", "font-style": "italic" });
-    texts.forEach((text, place) => text && drawing.text(x, y(place), text));
-  };
-  let left = 4;
-  for (const column of labelColumns(bars)) {
-    drawColumn(column, left);
-    left += column.width;
-  }
-  const beats = textColumn("Beats", bars.map((bar) => lastRanks(bar.beats ?? "")));
-  drawColumn(beats, WIDTH - beats.width);
+  const rowHeight = bars.length > 20 ? 9.6 : 16;
+  const bottom = top + rowHeight * bars.length;
+  /** @type {(index: number) => number} */
+  const y = (index) => top + rowHeight * (index + 0.5);
 
-  const range = axisFor(chart, bars.flatMap((bar) => [bar.value, bar.low, bar.high, bar.heldOut]));
-  const start = Math.max(left + 4, 20);
-  const end = WIDTH - beats.width - 16;
-  const x = scale(range, start, end);
-  if (chart.ceiling) drawing.rect([x(chart.ceiling[0]) - 0.5, x(chart.ceiling[1]) + 0.5], [top, bottom], CEILING);
-  bars.forEach((bar, place) => drawBar(drawing, bar, x, y(place), 0.7 * step));
-  drawing.path([[x(0), top], [x(0), bottom]]);
-  drawing.path([[start, bottom], [end, bottom]]);
-  for (const tick of ticks(range, end - start > 180 ? 6 : 4)) {
-    drawing.path([[x(tick.value), bottom], [x(tick.value), bottom + 2.5]]);
-    drawing.text(x(tick.value), bottom + 8, tick.text, { "text-anchor": "middle" });
+  let labelsEnd = 4;
+  for (const column of labelColumns(bars)) {
+    drawTextColumn(drawing, column, labelsEnd, y);
+    labelsEnd += column.width;
   }
-  const titleLines = wrapped(chart.axisTitle, end - start + 24);
-  titleLines.forEach((line, at) => drawing.text((start + end) / 2, bottom + 19 + at * LINE, line, { "text-anchor": "middle" }));
-  return framed(chart.title, drawing, bottom + 17 + titleLines.length * LINE, chart.captions);
+  const beatenRanks = bars.map((bar) => lastRanks(bar.beats ?? ""));
+  const beats = textColumn("Beats", beatenRanks);
+  drawTextColumn(drawing, beats, WIDTH - beats.width, y);
+
+  const scores = bars.flatMap((bar) => [bar.value, bar.low, bar.high, bar.heldOut]);
+  const range = axisRange(chart, scores);
+  const left = Math.max(labelsEnd + 4, 20);
+  const right = WIDTH - beats.width - 16;
+  const x = linearScale(range, left, right);
+
+  if (chart.ceiling) {
+    const [lower, upper] = chart.ceiling;
+    drawing.rect([x(lower) - 0.5, x(upper) + 0.5], [top, bottom], CEILING_STYLE);
+  }
+  for (const [index, bar] of bars.entries()) drawBar(drawing, bar, x, y(index), 0.7 * rowHeight);
+  drawing.line(x(0), top, x(0), bottom);
+
+  const height = drawBarAxis(drawing, chart.axisTitle, range, { left, right, bottom });
+  return framed(chart.title, drawing, height, chart.captions);
 }
 
-/** One layer's score, and the ends of its band. @typedef {{layer: string, score: number, low: number, high: number}} CurvePoint */
+/**
+ * One layer's score, and the ends of its band.
+ * @typedef {{layer: string, score: number, low: number, high: number}} CurvePoint
+ */
 /**
  * @typedef {object} Curve
  * @property {string} label
@@ -106,7 +187,12 @@ function strokeOf(style) {
   return { stroke: data.lines[style % data.lines.length], "stroke-width": 1.2, "stroke-dasharray": dashes };
 }
 
-/** The runs of neighbouring layers that have this part. @template {CurvePoint} T @param {T[]} points @param {"score" | "low"} part */
+/**
+ * Splits a curve at the layers whose `part` is NaN.
+ * @template {CurvePoint} T
+ * @param {T[]} points
+ * @param {"score" | "low"} part
+ */
 function unbrokenRuns(points, part) {
   /** @type {T[][]} */
   const runs = [[]];
@@ -125,65 +211,145 @@ function drawCurve(drawing, curve, x, y) {
   const stroke = strokeOf(curve.style);
   const placed = points.map((point, depth) => ({ ...point, x: x(depth / (points.length - 1)) }));
   /** @type {(run: typeof placed, part: "score" | "low" | "high") => Point[]} */
-  const edge = (run, part) => run.map((point) => [point.x, y(point[part])]);
-  for (const run of curve.style === null ? [] : unbrokenRuns(placed, "low")) {
-    drawing.path([...edge(run, "low"), ...edge(run, "high").reverse()], { class: "band", fill: stroke.stroke, stroke: "none", opacity: 0.13 });
+  const polyline = (run, part) => run.map((point) => [point.x, y(point[part])]);
+
+  const isInLegend = curve.style !== null;
+  if (isInLegend) {
+    for (const run of unbrokenRuns(placed, "low")) {
+      const outline = [...polyline(run, "low"), ...polyline(run, "high").reverse()];
+      drawing.path(outline, { class: "band", fill: stroke.stroke, stroke: "none", opacity: 0.13 });
+    }
   }
+
+  const hasDots = isInLegend && !isLevel && points.length <= MOST_DOTS;
   for (const run of unbrokenRuns(placed, "score")) {
-    drawing.path(edge(run, "score"), { class: "curve", ...stroke });
-    const hasDots = run.length === 1 || (curve.style !== null && !isLevel && points.length <= 40);
-    if (hasDots) for (const [cx, cy] of edge(run, "score")) drawing.add("circle", { cx, cy, r: 1.3, fill: stroke.stroke });
+    const line = polyline(run, "score");
+    drawing.path(line, { class: "curve", ...stroke });
+    // A lone point would be invisible without a dot.
+    if (hasDots || run.length === 1) {
+      for (const [cx, cy] of line) drawing.add("circle", { cx, cy, r: 1.3, fill: stroke.stroke });
+    }
   }
 }
 
-/** Draws the axis of depth below `top`, and gives its height. It names the layers if all curves share them.
- * @type {(drawing: Drawing, curves: Curve[], x: (depth: number) => number, top: number) => number} */
+/**
+ * The layers' names, if all curves of several layers have the same ones.
+ * @type {(curves: Curve[]) => ?string[]}
+ */
+function sharedLayerNames(curves) {
+  const deepCurves = curves.filter((curve) => curve.points.length > 1);
+  if (!deepCurves.length) return null;
+
+  const nameLists = deepCurves.map((curve) => curve.points.map((point) => point.layer));
+  const [firstNames] = nameLists;
+  return nameLists.every((names) => names.join("\n") === firstNames.join("\n")) ? firstNames : null;
+}
+
+/**
+ * The ticks and the title of the axis of depth: the layers' names if all curves share them, or else relative depths.
+ * @param {Curve[]} curves
+ * @param {number} width
+ */
+function depthAxis(curves, width) {
+  const names = sharedLayerNames(curves);
+  if (!names) {
+    return {
+      title: "Relative depth, from the first layer to the last",
+      ticks: ticks([0, 1]),
+      isRotated: false,
+      height: 19,
+    };
+  }
+
+  // Names that do not fit side by side are rotated, and thinned out if they would still overlap.
+  const spacing = width / (names.length - 1);
+  const isRotated = widest(names) + 4 > Math.min(spacing, 60);
+  const stride = isRotated ? Math.ceil(LINE / spacing) : 1;
+  const layerTicks = names.map((text, depth) => ({ value: depth / (names.length - 1), text }));
+  return {
+    title: "Layer",
+    ticks: layerTicks.filter((_, depth) => depth % stride === 0),
+    isRotated,
+    height: isRotated ? widest(names) + 12 : 19,
+  };
+}
+
+/**
+ * Draws the axis of depth below `top`, and gives its height.
+ * @type {(drawing: Drawing, curves: Curve[], x: (depth: number) => number, top: number) => number}
+ */
 function drawDepthAxis(drawing, curves, x, top) {
-  const lists = curves.map((curve) => curve.points.map((point) => point.layer)).filter((layers) => layers.length > 1);
-  const [names = []] = lists;
-  const areShared = names.length > 0 && lists.every((layers) => layers.join("\n") === names.join("\n"));
-  const spacing = (x(1) - x(0)) / (names.length - 1);
-  const isUpright = areShared && widest(names) + 4 > Math.min(spacing, 60);
-  const every = isUpright ? Math.ceil(LINE / spacing) : 1;
-  const layers = names.map((text, depth) => ({ value: depth / (names.length - 1), text })).filter((_, depth) => depth % every === 0);
-  for (const { value, text } of areShared ? layers : ticks([0, 1])) {
-    drawing.path([[x(value), top], [x(value), top + 2.5]]);
-    if (isUpright) drawing.text(-top - 4, x(value), text, { transform: "rotate(-90)", "text-anchor": "end" });
+  const axis = depthAxis(curves, x(1) - x(0));
+  for (const { value, text } of axis.ticks) {
+    drawing.line(x(value), top, x(value), top + 2.5);
+    if (axis.isRotated) drawing.text(-top - 4, x(value), text, { transform: "rotate(-90)", "text-anchor": "end" });
     else drawing.text(x(value), top + 8, text, { "text-anchor": "middle" });
   }
-  const height = isUpright ? widest(names) + 12 : 19;
-  drawing.text(x(0.5), top + height, areShared ? "Layer" : "Relative depth, from the first layer to the last", { "text-anchor": "middle" });
-  return height + 7;
+  drawing.text(x(0.5), top + axis.height, axis.title, { "text-anchor": "middle" });
+  return axis.height + 7;
+}
+
+/** @type {(drawing: Drawing, curves: Curve[], left: number) => void} */
+function drawLegend(drawing, curves, left) {
+  let y = LINE / 2;
+  for (const curve of curves) {
+    drawing.line(left + 10, y, left + 26, y, { class: "key", ...strokeOf(curve.style) });
+    drawing.text(left + 29, y, curve.label);
+    if (curve.detail) {
+      y += LINE;
+      drawing.text(left + 29, y, curve.detail, { fill: "#666" });
+    }
+    y += LINE + 3;
+  }
+}
+
+/**
+ * Draws the lines of both axes, and the ticks and the title of the axis of scores.
+ * @type {(drawing: Drawing, titleLines: string[], range: Ends, area: PlotArea) => void}
+ */
+function drawScoreAxis(drawing, titleLines, range, { left, right, bottom }) {
+  const y = linearScale(range, bottom, 0);
+  drawing.path([
+    [left, 0],
+    [left, bottom],
+    [right, bottom],
+  ]);
+  for (const tick of ticks(range)) {
+    drawing.line(left - 2.5, y(tick.value), left, y(tick.value));
+    drawing.text(left - 4, y(tick.value), tick.text, { "text-anchor": "end" });
+  }
+  for (const [index, line] of titleLines.entries()) {
+    drawing.text(-bottom / 2, 8 + index * LINE, line, { transform: "rotate(-90)", "text-anchor": "middle" });
+  }
 }
 
 /** @type {(chart: Chart, curves: Curve[]) => Figure} */
 function curveChart(chart, curves) {
-  const drawing = new Drawing();
-  const named = curves.filter((curve) => curve.style !== null);
+  const legendCurves = curves.filter((curve) => curve.style !== null);
+  const legendWidth = widest(legendCurves.flatMap((curve) => [curve.label, curve.detail ?? ""]));
   const titleLines = wrapped(chart.axisTitle, CURVES_HEIGHT);
   const left = 36 + titleLines.length * LINE;
-  const right = WIDTH - 36 - widest(named.flatMap((curve) => [curve.label, curve.detail ?? ""]));
+  const right = WIDTH - 36 - legendWidth;
   const bottom = CURVES_HEIGHT;
-  const range = axisFor(chart, curves.flatMap((curve) => curve.points.flatMap(({ score, low, high }) => [score, low, high])));
-  const x = scale([0, 1], left, right);
-  const y = scale(range, bottom, 0);
-  if (chart.ceiling) drawing.rect([left, right], [y(chart.ceiling[0]) + 0.5, y(chart.ceiling[1]) - 0.5], CEILING);
-  for (const curve of [...curves].reverse()) drawCurve(drawing, curve, x, y);
-  let level = LINE / 2;
-  for (const curve of named) {
-    drawing.path([[right + 10, level], [right + 26, level]], { class: "key", ...strokeOf(curve.style) });
-    drawing.text(right + 29, level, curve.label);
-    if (curve.detail) drawing.text(right + 29, (level += LINE), curve.detail, { fill: "#666" });
-    level += LINE + 3;
-  }
 
-  drawing.path([[left, 0], [left, bottom], [right, bottom]]);
-  for (const tick of ticks(range)) {
-    drawing.path([[left - 2.5, y(tick.value)], [left, y(tick.value)]]);
-    drawing.text(left - 4, y(tick.value), tick.text, { "text-anchor": "end" });
+  const points = curves.flatMap((curve) => curve.points);
+  const scores = points.flatMap(({ score, low, high }) => [score, low, high]);
+  const range = axisRange(chart, scores);
+  const x = linearScale([0, 1], left, right);
+  const y = linearScale(range, bottom, 0);
+
+  const drawing = new Drawing();
+  if (chart.ceiling) {
+    const [lower, upper] = chart.ceiling;
+    drawing.rect([left, right], [y(lower) + 0.5, y(upper) - 0.5], CEILING_STYLE);
   }
-  titleLines.forEach((line, at) => drawing.text(-bottom / 2, 8 + at * LINE, line, { transform: "rotate(-90)", "text-anchor": "middle" }));
+  // The first curve is drawn last, so that it lies on top.
+  for (const curve of [...curves].reverse()) drawCurve(drawing, curve, x, y);
+  drawLegend(drawing, legendCurves, right);
+  drawScoreAxis(drawing, titleLines, range, { left, right, bottom });
   const axisHeight = drawDepthAxis(drawing, curves, x, bottom);
-  const hasGaps = curves.some((curve) => curve.points.some((point) => Number.isNaN(point.score)));
-  return framed(chart.title, drawing, bottom + axisHeight, [...chart.captions, ...(hasGaps ? ["A gap is a layer without a score."] : [])]);
+
+  const captions = [...chart.captions];
+  if (points.some((point) => Number.isNaN(point.score))) captions.push("A gap is a layer without a score.");
+  return framed(chart.title, drawing, bottom + axisHeight, captions);
 }

@@ -1,12 +1,25 @@
 "use strict";
-// The run's data, and the words for it. The scripts in this folder use no browser, since they also draw the files.
-// Their host defines `data`, `decodeBase64` and `pngAddress`.
+// The types of the run's data, and the functions that unpack and format it.
+// The scripts in this folder use no browser API, since QuickJS runs them too, to draw the SVG files.
+// Their host defines `data`, `decodeBase64` and `pngDataUrl`.
 
-/** @typedef {{isWide: boolean, bytes: string}} Packed */
-/** @typedef {[number, number]} Ends */
-/** @typedef {{name: string, label: string, start: number, end: number}} Model */
+/**
+ * Integers of 16 bits, or of 32 if `isWide`, in base 64.
+ * @typedef {{isWide: boolean, bytes: string}} Packed
+ */
+/**
+ * A low and a high value.
+ * @typedef {[number, number]} Ends
+ */
+/**
+ * A model's layers are those of its side from `start` up to `end`.
+ * @typedef {{name: string, label: string, start: number, end: number}} Model
+ */
 /** @typedef {{name: string, label: string, model: number, status: string}} Layer */
-/** @typedef {{models: Model[], layers: Layer[]}} Side */
+/**
+ * All rows, or all columns.
+ * @typedef {{models: Model[], layers: Layer[]}} Side
+ */
 /**
  * @typedef {object} Bar
  * @property {number} model
@@ -15,10 +28,10 @@
  * @property {?number} low
  * @property {?number} high
  * @property {number} [rank]
- * @property {string} [name] In full, for the search.
+ * @property {string} [name] The unshortened name, for the search.
  * @property {?string} [layer]
  * @property {?string} [targetLayer]
- * @property {?number} [heldOut]
+ * @property {?number} [heldOut] The mean at the layer that the other subjects prefer.
  * @property {boolean} [isAboveChance]
  * @property {string} [beats] The ranks that it beats.
  */
@@ -32,13 +45,13 @@
  * @property {?number} subjects
  * @property {?Ends} ceiling
  * @property {string[]} ceilingCaptions
- * @property {Packed} means Each layer's.
- * @property {Packed} errors Their standard errors.
+ * @property {Packed} means The mean score of each row.
+ * @property {Packed} errors The standard errors of `means`.
  */
 /**
  * @typedef {object} Summary
  * @property {Packed} values
- * @property {?Packed[]} ends
+ * @property {?Packed[]} ends The low and the high ends of the intervals.
  * @property {?{means: Packed, reached: Packed, calibrated: Packed}} chance
  * @property {?number[]} families The models in an order that puts close ones together.
  */
@@ -56,11 +69,12 @@
  * @property {Ranking[]} rankings By target.
  * @property {{label: string, ends: Packed[]}} [intervals]
  * @property {{shuffles: number, means: Packed, reached: Packed, reachedByAny: ?Packed}} [chance]
+ *   `reached` counts the shuffles that reached each score, and `reachedByAny` gives the adjusted p in the same way.
  */
 /**
  * @typedef {object} Data
  * @property {boolean} square Whether the columns are the rows.
- * @property {boolean} subjects
+ * @property {boolean} subjects Whether each target's layers are subjects.
  * @property {boolean} ranksLayers Whether the zoo is one model, whose layers are ranked.
  * @property {string} size What was compared with what, in words.
  * @property {Side} rows
@@ -68,9 +82,9 @@
  * @property {Measure[]} measures
  * @property {{name: string, description: string}[]} rules The first is the default.
  * @property {Record<string, number[]>} matchedDepths For two models' numbers of layers, such as "7,13".
- * @property {?Ends} range
+ * @property {?Ends} range The scores that the colours span, if the user fixed them.
  * @property {number[][]} palette
- * @property {string[]} lines
+ * @property {string[]} lines The curves' colours.
  * @property {{ascii: number[], other: number, emoji: number}} letterWidths In ems.
  * @property {string[]} warnings
  * @property {string} methods
@@ -78,61 +92,105 @@
  * @property {string[]} files
  */
 
-/** Scores are packed as whole numbers of this many to the unit. */
-const SCORE_UNIT = 1e4;
+/** A packed score is the score times this number. */
+const SCORE_SCALE = 1e4;
+/** Counts are packed as they are. */
+const COUNT_SCALE = 1;
 
 /** @type {Map<Packed, Int16Array | Int32Array>} */
-const unpacked = new Map();
+const unpackCache = new Map();
 
-/** The whole numbers, and the one that stands for NaN. @type {(packed: Packed) => {numbers: Int16Array | Int32Array, missing: number}} */
+/**
+ * Gives the integers, and the value among them that stands for NaN.
+ * @type {(packed: Packed) => {numbers: Int16Array | Int32Array, missing: number}}
+ */
 function unpack(packed) {
-  const numbers = unpacked.get(packed) ?? new (packed.isWide ? Int32Array : Int16Array)(decodeBase64(packed.bytes));
-  unpacked.set(packed, numbers);
+  let numbers = unpackCache.get(packed);
+  if (!numbers) {
+    const buffer = decodeBase64(packed.bytes);
+    numbers = packed.isWide ? new Int32Array(buffer) : new Int16Array(buffer);
+    unpackCache.set(packed, numbers);
+  }
   return { numbers, missing: packed.isWide ? -(2 ** 31) : -(2 ** 15) };
 }
 
 /** @typedef {(row: number, column: number) => number} Matrix */
 
-/** @type {(packed: Packed, width: number, isTriangle: boolean, unit: number) => Matrix} */
-function matrix(packed, width, isTriangle, unit) {
+/**
+ * `isTriangle` says that only the lower triangle of a symmetric matrix is stored.
+ * @type {(packed: Packed, layout: {width: number, isTriangle: boolean, scale: number}) => Matrix}
+ */
+function unpackMatrix(packed, { width, isTriangle, scale }) {
   const { numbers, missing } = unpack(packed);
   return (row, column) => {
-    let place = row * width + column;
-    if (isTriangle) place = row > column ? (row * (row + 1)) / 2 + column : (column * (column + 1)) / 2 + row;
-    const number = numbers[place];
-    return number === missing ? NaN : number / unit;
+    let index = row * width + column;
+    if (isTriangle) index = row > column ? (row * (row + 1)) / 2 + column : (column * (column + 1)) / 2 + row;
+    const number = numbers[index];
+    return number === missing ? NaN : number / scale;
   };
 }
 
-/** @type {(measure: Measure, packed: Packed, unit?: number) => Matrix} */
-const ofLayers = (measure, packed, unit = SCORE_UNIT) => matrix(packed, data.columns.layers.length, measure.mirrored, unit);
-/** @type {(packed: Packed, unit?: number) => Matrix} */
-const ofModels = (packed, unit = SCORE_UNIT) => matrix(packed, data.columns.models.length, false, unit);
+/**
+ * Unpacks a matrix of layers by layers.
+ * @type {(measure: Measure, packed: Packed, scale?: number) => Matrix}
+ */
+function layerMatrix(measure, packed, scale = SCORE_SCALE) {
+  return unpackMatrix(packed, { width: data.columns.layers.length, isTriangle: measure.mirrored, scale });
+}
 
-/** @type {(packed: Packed) => (place: number) => number} */
-function list(packed) {
-  const column = matrix(packed, 1, false, SCORE_UNIT);
-  return (place) => column(place, 0);
+/**
+ * Unpacks a matrix of models by models.
+ * @type {(packed: Packed, scale?: number) => Matrix}
+ */
+function modelMatrix(packed, scale = SCORE_SCALE) {
+  return unpackMatrix(packed, { width: data.columns.models.length, isTriangle: false, scale });
+}
+
+/**
+ * Unpacks a list of scores.
+ * @type {(packed: Packed) => (index: number) => number}
+ */
+function scoreList(packed) {
+  const matrix = unpackMatrix(packed, { width: 1, isTriangle: false, scale: SCORE_SCALE });
+  return (index) => matrix(index, 0);
 }
 
 /** @type {(score: number) => string} */
-const shown = (score) => (Number.isNaN(score) ? "undefined" : (Math.round(1e3 * score) / 1e3 + 0).toFixed(3));
-/** @type {(ends: Matrix[], row: number, column: number) => string} */
-const shownEnds = (ends, row, column) => (Number.isNaN(ends[0](row, column)) ? "none" : ends.map((end) => shown(end(row, column))).join(" to "));
+function formatScore(score) {
+  if (Number.isNaN(score)) return "undefined";
+  // Adding 0 turns −0 into 0.
+  return (Math.round(1e3 * score) / 1e3 + 0).toFixed(3);
+}
+
+/** @type {(low: number, high: number) => string} */
+function formatInterval(low, high) {
+  return Number.isNaN(low) ? "none" : `${formatScore(low)} to ${formatScore(high)}`;
+}
+
 /** @type {(count: number, noun: string) => string} */
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
-/** @type {(start: number, end: number) => number[]} */
-const span = (start, end) => Array.from({ length: end - start }, (_, at) => start + at);
 
-/** @type {(side: Side, place: number) => string} */
-function fullName(side, place) {
-  const layer = side.layers[place];
+/**
+ * The integers from `start` up to but not including `end`.
+ * @type {(start: number, end: number) => number[]}
+ */
+const integerRange = (start, end) => Array.from({ length: end - start }, (_, offset) => start + offset);
+
+/**
+ * A layer's name with its model's, as "model / layer".
+ * @type {(side: Side, index: number) => string}
+ */
+function fullName(side, index) {
+  const layer = side.layers[index];
   const model = side.models[layer.model].name;
   return model ? `${model} / ${layer.name}` : layer.name;
 }
 
-/** Which side does what, if the measure is not symmetric. @type {(measure: Measure, row: string, column: string) => string[]} */
-function direction(measure, row, column) {
+/**
+ * A caption that says which side does what, or none if the measure is symmetric.
+ * @type {(measure: Measure, row: string, column: string) => string[]}
+ */
+function directionCaptions(measure, row, column) {
   const text = measure.direction?.replace(/\{row\}|\{column\}/g, (field) => (field === "{row}" ? row : column));
   return text ? [`Not symmetric: ${text}.`] : [];
 }

@@ -1,21 +1,23 @@
 // A labelled matrix. Its text is vector, and its cells are one embedded image.
 
 /** The most pixels along a side, which is about 200 to the inch. Further cells are averaged. */
-const PIXELS = 1000;
+const MOST_PIXELS = 1000;
+const MOST_PIXELS_PER_CELL = 48;
 const LARGEST_CELL = 34;
-/** The cells' usual height at most, and the height that still fits a page, which a map of models may take for its names. */
+/** The usual limit on the height of all cells together. */
 const USUAL_HEIGHT = 340;
+/** A map of models may grow to this height, which still fits a page, to make room for their names. */
 const PAGE_HEIGHT = 432;
-/** The most width that two columns of names may take. */
+/** A lane is a column of models' names. Two lanes are used only if together they are no wider than this. */
 const WIDEST_LANES = 150;
 /** The palette's last colour is for a cell without a score. */
 const NO_SCORE = 255;
 
 /**
  * @typedef {object} Axis
- * @property {number[]} places The rows or columns that are shown.
- * @property {string[]} labels One for each of them, or none.
- * @property {{label: string, start: number, end: number}[]} groups The models.
+ * @property {number[]} indices The layers or models that are shown, as indices into their side.
+ * @property {string[]} labels One for each index, or none.
+ * @property {{label: string, start: number, end: number}[]} groups The models, as ranges of cells.
  */
 /**
  * @typedef {object} HeatMap
@@ -24,170 +26,300 @@ const NO_SCORE = 255;
  * @property {number} sign 1 if higher is closer, and else −1.
  * @property {Axis} rows
  * @property {Axis} columns
- * @property {Matrix} score By the axes' places.
+ * @property {Matrix} score Takes the axes' `indices`.
  * @property {?Ends} range The scores that the colours span, unless they follow the data.
  * @property {boolean} isOfModels Such a map leaves its diagonal blank, and marks its closest pair.
  */
-/** @typedef {{row: number, column: number, score: number}} Cell */
+/**
+ * A cell, by its position in the drawn map.
+ * @typedef {{row: number, column: number, score: number}} Cell
+ */
+/**
+ * The left edge and the size of all cells together, and the size of one.
+ * @typedef {{left: number, width: number, height: number, cellWidth: number, cellHeight: number}} Grid
+ */
 
-/** Where one side's labels stand. Models that lie too close for one column of names take turns in two.
- * @param {Axis} axis @param {number} cell */
-function axisLayout(axis, cell) {
-  const hasLabels = cell >= LINE && axis.labels.length > 0;
-  const inner = hasLabels ? widest(axis.labels) + 7 : 2;
+/**
+ * Where one side's labels stand. Models that lie too close for one lane of names take turns in two.
+ * @param {Axis} axis
+ * @param {number} cellSize
+ */
+function axisLayout(axis, cellSize) {
+  const hasLabels = cellSize >= LINE && axis.labels.length > 0;
+  const labelsWidth = hasLabels ? widest(axis.labels) + 7 : 2;
+
   const laneWidth = widest(axis.groups.map((group) => group.label)) + 5;
-  const groupSize = (cell * axis.places.length) / axis.groups.length;
-  const lanes = groupSize < LINE && 2 * groupSize >= LINE && 2 * laneWidth <= WIDEST_LANES ? 2 : 1;
-  return { hasLabels, inner, laneWidth, lanes, width: inner + lanes * laneWidth + 3 };
+  const groupSize = (cellSize * axis.indices.length) / axis.groups.length;
+  const needsTwoLanes = groupSize < LINE;
+  const fitsTwoLanes = 2 * groupSize >= LINE && 2 * laneWidth <= WIDEST_LANES;
+  const lanes = needsTwoLanes && fitsTwoLanes ? 2 : 1;
+
+  return { hasLabels, labelsWidth, laneWidth, lanes, width: labelsWidth + lanes * laneWidth + 3 };
 }
 
-/** Labels to the left of the origin, and boundaries across `length` to its right. It says whether every model is named.
- * @type {(drawing: Drawing, transform: string, axis: Axis, cell: number, length: number) => boolean} */
-function drawAxis(drawing, transform, axis, cell, length) {
+/**
+ * Draws labels to the left of the origin, and the boundaries between models across `length` to its right.
+ * Returns whether every model found room for its name.
+ * @type {(drawing: Drawing, transform: string, axis: Axis, cellSize: number, length: number) => boolean}
+ */
+function drawAxis(drawing, transform, axis, cellSize, length) {
   const side = new Drawing();
-  const { hasLabels, inner, laneWidth, lanes } = axisLayout(axis, cell);
-  if (hasLabels) axis.labels.forEach((label, at) => side.text(-3, (at + 0.5) * cell, label));
-  const freeFrom = Array(lanes).fill(-Infinity);
-  let named = 0;
+  const { hasLabels, labelsWidth, laneWidth, lanes } = axisLayout(axis, cellSize);
+  if (hasLabels) {
+    for (const [cell, label] of axis.labels.entries()) side.text(-3, (cell + 0.5) * cellSize, label);
+  }
+
+  // For each lane, the least y at which a name would not overlap the one before.
+  const nextFreeY = Array(lanes).fill(-Infinity);
+  let namedCount = 0;
   for (const group of axis.groups) {
-    const start = group.start * cell;
-    const end = group.end * cell;
+    const start = group.start * cellSize;
+    const end = group.end * cellSize;
     const middle = (start + end) / 2;
-    const lane = freeFrom.findIndex((free) => middle >= free);
+
+    const lane = nextFreeY.findIndex((freeY) => middle >= freeY);
     if (lane >= 0) {
-      freeFrom[lane] = middle + LINE - 0.01;
-      named++;
-      side.text(-inner - 3 - lane * laneWidth, middle, group.label);
-      side.path([[-inner, start + 0.1 * cell], [-inner, end - 0.1 * cell]]);
-      if (lane) side.path([[-inner, middle], [-inner - laneWidth - 1, middle]], { stroke: "#bbb", "stroke-width": 0.3 });
+      nextFreeY[lane] = middle + LINE - 0.01;
+      namedCount++;
+      side.text(-labelsWidth - 3 - lane * laneWidth, middle, group.label);
+      side.line(-labelsWidth, start + 0.1 * cellSize, -labelsWidth, end - 0.1 * cellSize);
     }
+    // A leader line joins a name in the outer lane to its model.
+    if (lane > 0)
+      side.line(-labelsWidth, middle, -labelsWidth - laneWidth - 1, middle, { stroke: "#bbb", "stroke-width": 0.3 });
+
     if (start > 0 && end - start > 3) {
-      side.path([[0, start], [length, start]], { stroke: "white", "stroke-width": Math.min(1, (end - start) / 30) });
+      side.line(0, start, length, start, { stroke: "white", "stroke-width": Math.min(1, (end - start) / 30) });
     }
   }
+
   drawing.add("g", { transform, "text-anchor": "end" }, side.markup);
-  return named === axis.groups.length;
+  return namedCount === axis.groups.length;
 }
 
-/** One pass over a map's cells gives each pixel's mean score, and the extreme cells. Those leave out a layer with itself.
- * @param {HeatMap} map */
-function survey({ rows, columns, score, isOfModels }) {
-  const height = Math.min(rows.places.length, PIXELS);
-  const width = Math.min(columns.places.length, PIXELS);
+/**
+ * @typedef {object} Raster
+ * @property {number} width In pixels.
+ * @property {Float64Array} means Each pixel's mean score, row by row.
+ * @property {Cell} lowest This and the next two leave out the score of a layer with itself.
+ * @property {Cell} highest
+ * @property {number} scoreCount
+ * @property {boolean} hasGaps Whether a cell has no score.
+ */
+
+/**
+ * Averages a map's cells into pixels, and finds the extreme cells in the same pass.
+ * @type {(map: HeatMap) => Raster}
+ */
+function rasterise({ rows, columns, score, isOfModels }) {
+  const rowIndices = rows.indices;
+  const columnIndices = columns.indices;
+  const height = Math.min(rowIndices.length, MOST_PIXELS);
+  const width = Math.min(columnIndices.length, MOST_PIXELS);
+  const pixelColumns = columnIndices.map((_, column) => Math.floor((column * width) / columnIndices.length));
+
   const sums = new Float64Array(height * width);
   const counts = new Uint32Array(height * width);
-  const places = columns.places;
-  const pixelColumns = places.map((_, column) => Math.floor((column * width) / places.length));
   let lowest = { row: 0, column: 0, score: Infinity };
   let highest = { row: 0, column: 0, score: -Infinity };
-  let known = 0;
+  let scoreCount = 0;
   let hasGaps = false;
-  rows.places.forEach((place, row) => {
-    const firstPixel = width * Math.floor((row * height) / rows.places.length);
-    const itself = data.square ? places.indexOf(place) : -1;
-    for (let column = 0; column < places.length; column++) {
-      const value = score(place, places[column]);
-      if (column === itself && isOfModels) continue;
+
+  for (const [row, rowIndex] of rowIndices.entries()) {
+    const firstPixel = width * Math.floor((row * height) / rowIndices.length);
+    const diagonal = data.square ? columnIndices.indexOf(rowIndex) : -1;
+    for (let column = 0; column < columnIndices.length; column++) {
+      if (column === diagonal && isOfModels) continue;
+      const value = score(rowIndex, columnIndices[column]);
       if (Number.isNaN(value)) {
         hasGaps = true;
         continue;
       }
+
       const pixel = firstPixel + pixelColumns[column];
       sums[pixel] += value;
       counts[pixel]++;
-      if (column === itself) continue;
-      known++;
+
+      if (column === diagonal) continue;
+      scoreCount++;
       if (value < lowest.score) lowest = { row, column, score: value };
       if (value > highest.score) highest = { row, column, score: value };
     }
-  });
-  return { height, width, means: sums.map((sum, pixel) => sum / counts[pixel]), lowest, highest, known, hasGaps };
+  }
+
+  const means = sums.map((sum, pixel) => sum / counts[pixel]);
+  return { width, means, lowest, highest, scoreCount, hasGaps };
 }
 
-/** Few cells are repeated, so that a viewer that smooths images still shows their edges.
- * @type {(drawing: Drawing, box: Attributes, colours: Uint8Array, width: number) => void} */
+/**
+ * Repeats each colour `copies` times.
+ * @type {(colours: Uint8Array, copies: number) => Uint8Array}
+ */
+function stretched(colours, copies) {
+  if (copies <= 1) return colours;
+  const pixels = new Uint8Array(colours.length * copies);
+  for (let index = 0; index < colours.length; index++)
+    pixels.fill(colours[index], index * copies, (index + 1) * copies);
+  return pixels;
+}
+
+/**
+ * A small image is enlarged by repeating its pixels, so that a viewer that smooths images still shows sharp cells.
+ * @type {(drawing: Drawing, box: Attributes, colours: Uint8Array, width: number) => void}
+ */
 function drawImage(drawing, box, colours, width) {
   const height = colours.length / width;
-  const [down, across] = [height, width].map((cells) => Math.min(48, Math.floor(PIXELS / cells)));
-  const pixels = new Uint8Array(colours.length * down * across);
-  const stride = width * across;
+  const rowCopies = Math.min(MOST_PIXELS_PER_CELL, Math.floor(MOST_PIXELS / height));
+  const columnCopies = Math.min(MOST_PIXELS_PER_CELL, Math.floor(MOST_PIXELS / width));
+
+  const pixels = new Uint8Array(colours.length * rowCopies * columnCopies);
+  const stride = width * columnCopies;
   for (let row = 0; row < height; row++) {
-    const line = colours.subarray(row * width, (row + 1) * width);
-    const stretched = across > 1 ? new Uint8Array(stride) : line;
-    if (across > 1) line.forEach((colour, column) => stretched.fill(colour, column * across, (column + 1) * across));
-    for (let copy = 0; copy < down; copy++) pixels.set(stretched, (row * down + copy) * stride);
+    const line = stretched(colours.subarray(row * width, (row + 1) * width), columnCopies);
+    for (let copy = 0; copy < rowCopies; copy++) pixels.set(line, (row * rowCopies + copy) * stride);
   }
+
   const style = "image-rendering:pixelated";
-  drawing.add("image", { ...box, preserveAspectRatio: "none", style, "xlink:href": pngAddress(pixels, stride) });
+  drawing.add("image", { ...box, preserveAspectRatio: "none", style, "xlink:href": pngDataUrl(pixels, stride) });
 }
 
-/** @type {(drawing: Drawing, left: number, length: number, range: Ends, colour: (score: number) => number) => void} */
+/**
+ * Gives a score's index into the palette.
+ * @typedef {(score: number) => number} ColourScale
+ */
+
+/**
+ * Closer scores are brighter, so the palette runs backwards for a distance.
+ * @type {(range: Ends, sign: number) => ColourScale}
+ */
+function colourScale([low, high], sign) {
+  const farthest = sign > 0 ? low : high;
+  const closest = sign > 0 ? high : low;
+  const brightest = NO_SCORE - 1;
+  const stepsPerUnit = brightest / (closest - farthest);
+  return (score) => {
+    if (Number.isNaN(score)) return NO_SCORE;
+    return Math.max(0, Math.min(brightest, Math.round((score - farthest) * stepsPerUnit)));
+  };
+}
+
+/** @type {(drawing: Drawing, left: number, length: number, range: Ends, colour: ColourScale) => void} */
 function drawColourBar(drawing, left, length, range, colour) {
-  const ramp = span(0, 256).map(scale([0, 255], range[1], range[0]));
-  drawImage(drawing, { x: left, y: 0, width: 8, height: length }, Uint8Array.from(ramp, colour), 1);
+  const [low, high] = range;
+  const scoresFromTop = integerRange(0, 256).map(linearScale([0, 255], high, low));
+  drawImage(drawing, { x: left, y: 0, width: 8, height: length }, Uint8Array.from(scoresFromTop, colour), 1);
+
+  const y = linearScale(range, length, 0);
   for (const tick of ticks(range)) {
-    const y = scale(range, length, 0)(tick.value);
-    drawing.path([[left + 8, y], [left + 10, y]]);
-    drawing.text(left + 12, y, tick.text);
+    drawing.line(left + 8, y(tick.value), left + 10, y(tick.value));
+    drawing.text(left + 12, y(tick.value), tick.text);
   }
 }
 
-/** The place and the size of the cells. @param {HeatMap} map */
-function cellLayout({ rows, columns, isOfModels }) {
-  const height = rows.places.length;
-  const width = columns.places.length;
-  const tallest = isOfModels ? Math.max(USUAL_HEIGHT, Math.min(height * LINE, PAGE_HEIGHT)) : USUAL_HEIGHT;
-  const fitting = Math.min(tallest / height, LARGEST_CELL);
-  const left = axisLayout(rows, fitting).width;
-  const across = Math.min((WIDTH - left - 56) / width, LARGEST_CELL);
-  const down = height === width ? Math.min(fitting, Math.max(across, LINE)) : fitting;
-  return { left, across, down, wide: across * width, tall: down * height };
+/** @type {(map: HeatMap) => Grid} */
+function gridOf({ rows, columns, isOfModels }) {
+  const rowCount = rows.indices.length;
+  const columnCount = columns.indices.length;
+  const heightForNames = Math.min(rowCount * LINE, PAGE_HEIGHT);
+  const heightLimit = isOfModels ? Math.max(USUAL_HEIGHT, heightForNames) : USUAL_HEIGHT;
+  const tallestCell = Math.min(heightLimit / rowCount, LARGEST_CELL);
+
+  const left = axisLayout(rows, tallestCell).width;
+  const colourBarRoom = 56;
+  const cellWidth = Math.min((WIDTH - left - colourBarRoom) / columnCount, LARGEST_CELL);
+  // A square map gets square cells, unless that would make a row lower than a line of text.
+  const cellHeight = rowCount === columnCount ? Math.min(tallestCell, Math.max(cellWidth, LINE)) : tallestCell;
+
+  return { left, cellWidth, cellHeight, width: cellWidth * columnCount, height: cellHeight * rowCount };
+}
+
+/** @type {(drawing: Drawing, grid: Grid, row: number, column: number, attributes: Attributes) => void} */
+function drawCell(drawing, { left, cellWidth, cellHeight }, row, column, attributes) {
+  const cellLeft = left + column * cellWidth;
+  const cellRight = left + (column + 1) * cellWidth;
+  drawing.rect([cellLeft, cellRight], [row * cellHeight, (row + 1) * cellHeight], attributes);
+}
+
+/**
+ * Writes a cell's score, in black on a bright colour and in white on a dark one.
+ * @type {(drawing: Drawing, grid: Grid, cell: Cell, colour: ColourScale) => void}
+ */
+function drawCellNumber(drawing, grid, { row, column, score }, colour) {
+  const [, green] = data.palette[colour(score)];
+  const x = grid.left + (column + 0.5) * grid.cellWidth;
+  const y = (row + 0.5) * grid.cellHeight;
+  const text = Number.isNaN(score) ? "-" : formatScore(score);
+  drawing.text(x, y, text, { "text-anchor": "middle", fill: green > 165 ? "black" : "white" });
+}
+
+/** @type {(map: HeatMap) => boolean} */
+const hasBlankDiagonal = (map) => map.isOfModels && data.square;
+
+/**
+ * Draws the image, and over it the blank diagonal and the numbers, if they fit.
+ * @type {(drawing: Drawing, map: HeatMap, grid: Grid, raster: Raster, colour: ColourScale) => void}
+ */
+function drawCells(drawing, map, grid, { means, width }, colour) {
+  const box = { class: "cells", x: grid.left, y: 0, width: grid.width, height: grid.height };
+  drawImage(drawing, box, new Uint8Array(means.map(colour)), width);
+
+  const hasNumbers = grid.cellWidth >= 28 && grid.cellHeight >= 12;
+  for (const [row, rowIndex] of map.rows.indices.entries()) {
+    const blankColumn = hasBlankDiagonal(map) ? map.columns.indices.indexOf(rowIndex) : -1;
+    if (blankColumn >= 0) drawCell(drawing, grid, row, blankColumn, { class: "blank", fill: "white" });
+
+    if (!hasNumbers) continue;
+    for (let column = 0; column < width; column++) {
+      const score = means[row * width + column];
+      if (column !== blankColumn) drawCellNumber(drawing, grid, { row, column, score }, colour);
+    }
+  }
+}
+
+/**
+ * Draws both axes, and gives a caption if some models found no room for their names.
+ * @type {(drawing: Drawing, map: HeatMap, grid: Grid) => string[]}
+ */
+function drawAxes(drawing, map, grid) {
+  const left = hundredths(grid.left);
+  const rowTransform = `translate(${left} 0)`;
+  const columnTransform = `translate(${left} ${hundredths(grid.height)}) rotate(-90)`;
+  const namesAllRows = drawAxis(drawing, rowTransform, map.rows, grid.cellHeight, grid.width);
+  const namesAllColumns = drawAxis(drawing, columnTransform, map.columns, grid.cellWidth, grid.height);
+
+  if (namesAllRows && namesAllColumns) return [];
+  if (namesAllRows && data.square) return ["Only some of the columns are named."];
+  return ["Only some of the models are named."];
 }
 
 /** @type {(map: HeatMap) => Figure} */
 function heatMap(map) {
-  const { rows, columns, sign } = map;
-  const { width, means, lowest, highest, known, hasGaps } = survey(map);
-  // One pair alone would make the least difference look large.
-  const range = map.range ?? extent([lowest.score, highest.score, known <= 2 ? 0 : NaN]);
-  const [farthest, closest] = sign > 0 ? range : [range[1], range[0]];
-  const steps = (NO_SCORE - 1) / (closest - farthest);
-  /** @type {(score: number) => number} */
-  const colour = (score) => (Number.isNaN(score) ? NO_SCORE : Math.max(0, Math.min(NO_SCORE - 1, Math.round((score - farthest) * steps))));
+  const raster = rasterise(map);
+  const { lowest, highest } = raster;
+  // The colours of a lone pair start at 0, or the least difference between its two directions would look large.
+  const isLonePair = raster.scoreCount <= 2;
+  const range = map.range ?? extent(isLonePair ? [lowest.score, highest.score, 0] : [lowest.score, highest.score]);
+  const colour = colourScale(range, map.sign);
 
   const drawing = new Drawing();
-  const { left, across, down, wide, tall } = cellLayout(map);
-  /** @type {(row: number, column: number, attributes: Attributes) => void} */
-  const drawCell = (row, column, attributes) => {
-    drawing.rect([left + column * across, left + (column + 1) * across], [row * down, (row + 1) * down], attributes);
-  };
-  drawImage(drawing, { class: "cells", x: left, y: 0, width: wide, height: tall }, new Uint8Array(means.map(colour)), width);
-  const hasBlanks = map.isOfModels && data.square;
-  const hasNumbers = across >= 28 && down >= 12;
-  rows.places.forEach((place, row) => {
-    const blank = hasBlanks ? columns.places.indexOf(place) : -1;
-    if (blank >= 0) drawCell(row, blank, { class: "blank", fill: "white" });
-    for (let column = 0; hasNumbers && column < width; column++) {
-      const score = means[row * width + column];
-      const style = { "text-anchor": "middle", fill: data.palette[colour(score)][1] > 165 ? "black" : "white" };
-      if (column !== blank) drawing.text(left + (column + 0.5) * across, (row + 0.5) * down, Number.isNaN(score) ? "-" : shown(score), style);
-    }
-  });
-  const namesRows = drawAxis(drawing, `translate(${hundredths(left)} 0)`, rows, down, wide);
-  const namesColumns = drawAxis(drawing, `translate(${hundredths(left)} ${hundredths(tall)}) rotate(-90)`, columns, across, tall);
-  const barLength = Math.max(70, Math.min(tall, 200));
-  drawColourBar(drawing, left + wide + 8, barLength, range, colour);
+  const grid = gridOf(map);
+  drawCells(drawing, map, grid, raster, colour);
+  const axisCaptions = drawAxes(drawing, map, grid);
+  const barLength = Math.max(70, Math.min(grid.height, 200));
+  drawColourBar(drawing, grid.left + grid.width + 8, barLength, range, colour);
 
   const captions = [...map.captions];
-  if (map.isOfModels && known > 2) {
-    const { row, column, score } = sign > 0 ? highest : lowest;
-    drawCell(row, column, { class: "closest", fill: "none", stroke: "#e6003c", "stroke-width": 1.2 });
-    captions.push(`The closest pair is outlined: ${rows.groups[row].label} and ${columns.groups[column].label}, at ${shown(score)}.`);
+  if (map.isOfModels && !isLonePair) {
+    const { row, column, score } = map.sign > 0 ? highest : lowest;
+    drawCell(drawing, grid, row, column, { class: "closest", fill: "none", stroke: "#e6003c", "stroke-width": 1.2 });
+    const pair = `${map.rows.groups[row].label} and ${map.columns.groups[column].label}`;
+    captions.push(`The closest pair is outlined: ${pair}, at ${formatScore(score)}.`);
   }
-  if (hasBlanks) captions.push("A model with itself is left blank.");
-  if (sign < 0) captions.push("A distance: lower scores are closer, and brighter.");
-  if (hasGaps) captions.push("Grey has no score.");
-  if (data.square && namesRows && !namesColumns) captions.push("Only some of the columns are named.");
-  else if (!namesRows || !namesColumns) captions.push("Only some of the models are named.");
-  return framed(map.title, drawing, Math.max(tall + axisLayout(columns, across).width, barLength + 4), captions);
+  if (hasBlankDiagonal(map)) captions.push("A model with itself is left blank.");
+  if (map.sign < 0) captions.push("A distance: lower scores are closer, and brighter.");
+  if (raster.hasGaps) captions.push("Grey has no score.");
+  captions.push(...axisCaptions);
+
+  const heightWithLabels = grid.height + axisLayout(map.columns, grid.cellWidth).width;
+  return framed(map.title, drawing, Math.max(heightWithLabels, barLength + 4), captions);
 }

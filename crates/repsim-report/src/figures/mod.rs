@@ -10,6 +10,7 @@ use rquickjs::{ArrayBuffer, CatchResultExt, Context, Ctx, Exception, Function, R
 
 use crate::data::{has_rankings, palette};
 
+/// The scripts that draw figures, in the order that they run. They share one global scope.
 pub const SCRIPTS: [&str; 6] = [
     include_str!("data.js"),
     include_str!("svg.js"),
@@ -23,27 +24,32 @@ pub const SCRIPTS: [&str; 6] = [
 pub struct FigureFile {
     pub name: String,
     view: &'static str,
+    /// An index into the run's measures.
     measure: usize,
+    /// An index into the run's targets. Views that show all targets ignore it.
     target: usize,
 }
 
-/// What follows `MEASURE.ranking` in each target's file name. Some file systems ignore case.
+/// What follows `MEASURE.ranking` in each target's file name, such as `.IT`. Endings that would differ only in case
+/// are numbered, since some file systems ignore case.
 fn target_endings(targets: &[&str]) -> Vec<String> {
+    if targets.len() == 1 {
+        return vec![String::new()];
+    }
+
+    let mut endings = Vec::new();
     let mut taken = HashSet::new();
-    let ending = |target: &&str| {
-        let stem = if targets.len() == 1 {
-            String::new()
-        } else {
-            format!(".{}", figure_stem(target))
-        };
-        let mut endings = [stem.clone()]
-            .into_iter()
-            .chain((2..).map(|number| format!("{stem}-{number}")));
-        endings
-            .find(|ending| taken.insert(ending.to_lowercase()))
-            .unwrap_or_default()
-    };
-    targets.iter().map(ending).collect()
+    for target in targets {
+        let stem = figure_stem(target);
+        let mut ending = format!(".{stem}");
+        let mut number = 1;
+        while !taken.insert(ending.to_lowercase()) {
+            number += 1;
+            ending = format!(".{stem}-{number}");
+        }
+        endings.push(ending);
+    }
+    endings
 }
 
 /// The figures that a run has.
@@ -54,14 +60,16 @@ pub fn files(results: &Results) -> Vec<FigureFile> {
     } else {
         Vec::new()
     };
-    let has_depths = results.record.layers().0.len() > models.len();
+    let (row_layers, _) = results.record.layers();
+    let has_depths = row_layers.len() > models.len();
+
     let mut files = Vec::new();
-    for (place, measure) in results.record.measures().iter().enumerate() {
+    for (measure_index, measure) in results.record.measures().iter().enumerate() {
         let mut add = |view, target, name| {
             files.push(FigureFile {
                 name,
                 view,
-                measure: place,
+                measure: measure_index,
                 target,
             })
         };
@@ -79,37 +87,38 @@ pub fn files(results: &Results) -> Vec<FigureFile> {
     files
 }
 
-/// The scripts, loaded with one run's data.
-pub struct Painter(Context);
+/// A JavaScript engine that holds the scripts and one run's data.
+pub struct SvgRenderer {
+    context: Context,
+}
 
-impl Painter {
+impl SvgRenderer {
     pub fn new(data: &str) -> Result<Self> {
         let context = Runtime::new()
             .and_then(|runtime| Context::full(&runtime))
             .map_err(Error::failure)?;
-        let painter = Self(context);
-        painter.run(|context| {
+        let renderer = Self { context };
+        renderer.run(|context| {
             let globals = context.globals();
             globals.set("data", context.json_parse(data)?)?;
             globals.set("decodeBase64", Function::new(context.clone(), decode_base64)?)?;
-            globals.set("pngAddress", Function::new(context.clone(), png_address)?)?;
+            globals.set("pngDataUrl", Function::new(context.clone(), png_data_url)?)?;
             context.eval::<(), _>(SCRIPTS.concat())
         })?;
-        Ok(painter)
+        Ok(renderer)
     }
 
     /// The SVG of one figure.
     pub fn draw(&self, file: &FigureFile) -> Result<String> {
         self.run(|context| {
-            context
-                .globals()
-                .get::<_, Function>("fileOf")?
-                .call((file.view, file.measure, file.target))
+            let draw: Function = context.globals().get("svgOfView")?;
+            draw.call((file.view, file.measure, file.target))
         })
     }
 
+    /// Runs `work` in the engine, and turns a JavaScript exception into an error.
     fn run<T>(&self, work: impl FnOnce(&Ctx) -> rquickjs::Result<T>) -> Result<T> {
-        self.0.with(|context| {
+        self.context.with(|context| {
             work(&context)
                 .catch(&context)
                 .map_err(|cause| Error::failure(cause).about("cannot draw the figures"))
@@ -117,32 +126,35 @@ impl Painter {
     }
 }
 
-fn thrown(context: &Ctx, cause: impl ToString) -> rquickjs::Error {
+/// Raises a JavaScript exception.
+fn throw(context: &Ctx, cause: impl ToString) -> rquickjs::Error {
     Exception::throw_message(context, &cause.to_string())
 }
 
 fn decode_base64(context: Ctx<'_>, text: String) -> rquickjs::Result<ArrayBuffer<'_>> {
     let bytes = BASE64_STANDARD
         .decode(text)
-        .map_err(|cause| thrown(&context, cause))?;
+        .map_err(|cause| throw(&context, cause))?;
     ArrayBuffer::new_copy(context, bytes)
 }
 
-/// The `data:` address of an image, given each pixel's place in the palette.
-fn png_address<'js>(
+/// The `data:` URL of an image, given each pixel's index into the palette.
+fn png_data_url<'js>(
     context: Ctx<'js>,
     pixels: rquickjs::TypedArray<'js, u8>,
     width: u32,
 ) -> rquickjs::Result<String> {
     // SAFETY: no script runs while the bytes are borrowed, so none can detach or resize their buffer.
     let pixels = unsafe { pixels.as_bytes() }.unwrap_or_default();
+    let height = pixels.len() as u32 / width.max(1);
+
     let mut bytes = Vec::new();
-    let mut encoder = png::Encoder::new(&mut bytes, width, pixels.len() as u32 / width.max(1));
+    let mut encoder = png::Encoder::new(&mut bytes, width, height);
     encoder.set_color(png::ColorType::Indexed);
     encoder.set_palette(palette().concat());
     encoder
         .write_header()
         .and_then(|mut writer| writer.write_image_data(pixels))
-        .map_err(|cause| thrown(&context, cause))?;
+        .map_err(|cause| throw(&context, cause))?;
     Ok(format!("data:image/png;base64,{}", BASE64_STANDARD.encode(bytes)))
 }

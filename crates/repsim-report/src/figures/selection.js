@@ -1,6 +1,7 @@
 // Which models and layers a figure shows, and in which order.
 
 /**
+ * What the reader has chosen. `model`, `target` and `rule` index the row models, the column models and the rules.
  * @typedef {object} State
  * @property {Measure} measure
  * @property {number} model
@@ -12,53 +13,89 @@
  */
 
 /** @type {(search: string) => string[]} */
-const searchTerms = (search) => search.toLowerCase().split(",").map((term) => term.trim()).filter(Boolean);
-
-/** The items whose names hold one of the search's terms, and a caption that says so if some are left out.
- * @template T @param {State} state @param {T[]} items @param {string} noun @param {(item: T) => string} name */
-function searched(state, items, noun, name) {
-  const terms = searchTerms(state.search);
-  const kept = terms.length ? items.filter((item) => terms.some((term) => name(item).toLowerCase().includes(term))) : items;
-  const caption = `Only the ${kept.length} of ${counted(items.length, noun)} whose names hold “${terms.join("” or “")}” are shown.`;
-  return { kept, captions: kept.length < items.length ? [caption] : [] };
+function searchTerms(search) {
+  const terms = search.toLowerCase().split(",");
+  return terms.map((term) => term.trim()).filter(Boolean);
 }
 
-/** @type {(ranking: Ranking) => number[]} */
+/**
+ * The items whose names hold one of the search's terms, and a caption that says so if some are left out.
+ * @type {<T>(state: State, items: T[], noun: string, nameOf: (item: T) => string) => {kept: T[], captions: string[]}}
+ */
+function filterBySearch(state, items, noun, nameOf) {
+  const terms = searchTerms(state.search);
+  if (!terms.length) return { kept: items, captions: [] };
+
+  const kept = items.filter((item) => terms.some((term) => nameOf(item).toLowerCase().includes(term)));
+  if (kept.length === items.length) return { kept, captions: [] };
+
+  const share = `${kept.length} of ${counted(items.length, noun)}`;
+  return { kept, captions: [`Only the ${share} whose names hold “${terms.join("” or “")}” are shown.`] };
+}
+
+/**
+ * The models from the closest to the farthest.
+ * @type {(ranking: Ranking) => number[]}
+ */
 const rankedModels = (ranking) => [...new Set(ranking.bars.map((bar) => bar.model))];
 
-/** One side's models, by name or so that close ones lie together, with a caption for that order.
- * @type {(state: State, side: Side) => {models: number[], captions: string[]}} */
-function ordered(state, side) {
+/**
+ * One side's models, by name or so that close ones lie together, with a caption for that order.
+ * @type {(state: State, side: Side) => {models: number[], captions: string[]}}
+ */
+function orderedModels(state, side) {
   const { families } = state.measure.summaries[state.rule];
   const ranking = state.measure.rankings[state.target];
   const isByCloseness = state.order === "close" && side.models.length > 2;
-  if (isByCloseness && families) return { models: families, captions: ["Families of close models lie together, by average linkage."] };
+
+  if (isByCloseness && families)
+    return { models: families, captions: ["Families of close models lie together, by average linkage."] };
   if (isByCloseness && ranking && side === data.rows) return { models: rankedModels(ranking), captions: [] };
-  return { models: span(0, side.models.length), captions: [] };
+  return { models: integerRange(0, side.models.length), captions: [] };
 }
 
 /** @type {(model: Model) => number[]} */
-const layersOf = (model) => span(model.start, model.end);
+const layersOf = (model) => integerRange(model.start, model.end);
+
+/**
+ * Numbers each model's line style. The models with the best rank in any ranking come first, and so get solid lines.
+ * @type {() => number[]}
+ */
+function assignStyles() {
+  const orders = data.measures.flatMap((measure) => measure.rankings.map(rankedModels));
+  const ranks = integerRange(0, data.rows.models.length);
+  const modelsByBestRank = new Set(ranks.flatMap((rank) => orders.map((order) => order[rank])));
+
+  const styleCount = data.lines.length * DASHES.length;
+  const styles = [];
+  for (const [index, model] of [...modelsByBestRank].entries()) styles[model] = index % styleCount;
+  return styles;
+}
 
 /** @type {number[] | undefined} */
 let modelStyles;
 
-/** A model has one style in all depth figures. Those that come first in some ranking get the plain colours. @type {(model: number) => number} */
+/**
+ * A model's line style, which is the same in all depth figures.
+ * @type {(model: number) => number}
+ */
 function styleOf(model) {
-  if (!modelStyles) {
-    const orders = data.measures.flatMap((measure) => measure.rankings.map(rankedModels));
-    const byBestRank = new Set(span(0, data.rows.models.length).flatMap((rank) => orders.map((order) => order[rank])));
-    modelStyles = [];
-    for (const [place, model] of [...byBestRank].entries()) modelStyles[model] = place % (data.lines.length * DASHES.length);
-  }
+  modelStyles ??= assignStyles();
   return modelStyles[model];
 }
 
-/** A layer's closest among `columns`, apart from itself. @type {(measure: Measure, row: number, columns: number[]) => ?number} */
+/**
+ * The layer among `columns` that is closest to the layer `row`, apart from itself.
+ * @type {(measure: Measure, row: number, columns: number[]) => ?number}
+ */
 function closestColumn(measure, row, columns) {
-  const score = ofLayers(measure, measure.scores);
-  const allowed = columns.filter((column) => !(data.square && column === row) && !Number.isNaN(score(row, column)));
-  // The run's own match was found before the scores were rounded.
-  const exact = allowed.find((column) => column === measure.matches[row]);
-  return exact ?? allowed.sort((first, second) => measure.sign * (score(row, second) - score(row, first)))[0] ?? null;
+  const score = layerMatrix(measure, measure.scores);
+  const candidates = columns.filter((column) => !(data.square && column === row) && !Number.isNaN(score(row, column)));
+
+  // `matches` is preferred, since it was found before the scores were rounded.
+  const exactMatch = measure.matches[row];
+  if (exactMatch !== null && candidates.includes(exactMatch)) return exactMatch;
+
+  candidates.sort((first, second) => measure.sign * (score(row, second) - score(row, first)));
+  return candidates[0] ?? null;
 }

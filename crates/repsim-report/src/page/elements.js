@@ -1,52 +1,100 @@
-// The parts that views are made of. Names come from users' files, so they reach the page only as text nodes, or escaped in a figure.
+// The parts that views are made of.
+// Names come from users' files, so they reach the page only as text nodes, or escaped in a figure.
 
-/** @type {(parent: Element, tag: string, text?: string) => any} */
-function add(parent, tag, text = "") {
-  return Object.assign(parent.appendChild(document.createElement(tag)), { textContent: text });
+/**
+ * Appends a new element to `parent`, and returns it.
+ * @type {(parent: Element, tag: string, text?: string) => any}
+ */
+function addElement(parent, tag, text = "") {
+  const child = document.createElement(tag);
+  child.textContent = text;
+  return parent.appendChild(child);
 }
 
 /** @type {(text: string) => void} */
-const note = (text) => void (add($("view"), "p", text).className = "note");
-/** @type {(text: string) => void} */
-const heading = (text) => void (add($("view"), "h2", text).tabIndex = -1);
-
-/** `link` gives the address that a row's first cell leads to. @type {(titles: string[], rows: string[][], link?: (row: number) => string) => void} */
-function table(titles, rows, link) {
-  const frame = Object.assign(add($("view"), "div"), { className: "scroll", tabIndex: 0 });
-  const whole = add(frame, "table");
-  const head = add(add(whole, "thead"), "tr");
-  for (const title of titles) add(head, "th", title);
-  const body = add(whole, "tbody");
-  rows.forEach(([first, ...others], row) => {
-    const line = add(body, "tr");
-    if (link) add(add(line, "td"), "a", first || "(no name)").href = link(row);
-    else add(line, "td", first);
-    for (const text of others) add(line, "td", text);
-  });
+function addNote(text) {
+  addElement($("view"), "p", text).className = "note";
 }
 
-/** Adds a figure with a button that saves it, and gives the figure's frame. @type {(figure: Figure, fileStem: string) => HTMLElement} */
-function show(figure, fileStem) {
-  const holder = add($("view"), "figure");
-  const frame = Object.assign(add(holder, "div"), { className: "scroll", tabIndex: 0, role: "group", ariaLabel: figure.title });
-  frame.append(new DOMParser().parseFromString(figure.svg, "image/svg+xml").documentElement);
-  add(holder, "button", "Save as SVG").onclick = () => {
-    const href = URL.createObjectURL(new Blob([figure.svg], { type: "image/svg+xml" }));
-    const download = `${fileStem.replace(/[^\p{L}\p{N}_.-]+/gu, "_").slice(0, 200)}.svg`;
-    Object.assign(document.createElement("a"), { href, download }).click();
-  };
+/**
+ * A script can give the heading the focus, but the Tab key skips it.
+ * @type {(text: string) => void}
+ */
+function addHeading(text) {
+  addElement($("view"), "h2", text).tabIndex = -1;
+}
+
+/**
+ * A box that scrolls if its content is too large, by keyboard too.
+ * @type {(parent: Element) => HTMLElement}
+ */
+function addScrollFrame(parent) {
+  const frame = addElement(parent, "div");
+  frame.className = "scroll";
+  frame.tabIndex = 0;
   return frame;
 }
 
-/** The page's address, with some settings changed. @type {(changes: Record<string, string>) => string} */
-function address(changes) {
+/**
+ * `link` gives the URL that a row's first cell leads to.
+ * @type {(titles: string[], rows: string[][], link?: (row: number) => string) => void}
+ */
+function addTable(titles, rows, link) {
+  const table = addElement(addScrollFrame($("view")), "table");
+  const titleRow = addElement(addElement(table, "thead"), "tr");
+  for (const title of titles) addElement(titleRow, "th", title);
+
+  const body = addElement(table, "tbody");
+  for (const [row, [name, ...values]] of rows.entries()) {
+    const tableRow = addElement(body, "tr");
+    if (link) {
+      const nameCell = addElement(tableRow, "td");
+      addElement(nameCell, "a", name || "(no name)").href = link(row);
+    } else {
+      addElement(tableRow, "td", name);
+    }
+    for (const value of values) addElement(tableRow, "td", value);
+  }
+}
+
+/** @type {(svg: string, fileStem: string) => void} */
+function downloadSvg(svg, fileStem) {
+  const safeStem = fileStem.replace(/[^\p{L}\p{N}_.-]+/gu, "_").slice(0, 200);
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(new Blob([svg], { type: "image/svg+xml" }));
+  link.download = `${safeStem}.svg`;
+  link.click();
+}
+
+/**
+ * Adds a figure with a button that saves it, and gives the figure's frame.
+ * @type {(figure: Figure, fileStem: string) => HTMLElement}
+ */
+function addFigure(figure, fileStem) {
+  const container = addElement($("view"), "figure");
+  const frame = addScrollFrame(container);
+  frame.role = "group";
+  frame.ariaLabel = figure.title;
+  frame.append(new DOMParser().parseFromString(figure.svg, "image/svg+xml").documentElement);
+  addElement(container, "button", "Save as SVG").onclick = () => downloadSvg(figure.svg, fileStem);
+  return frame;
+}
+
+/**
+ * The fragment of the page's URL, with some settings changed.
+ * @type {(changes: Record<string, string>) => string}
+ */
+function urlWith(changes) {
   const settings = new URLSearchParams(location.hash.slice(1));
   for (const [name, value] of Object.entries(changes)) settings.set(name, value);
   if (!settings.get("search")) settings.delete("search");
   return `#${settings}`;
 }
 
-/** @type {(changes: Record<string, string>) => void} */
-function go(changes) {
-  location.hash = address(changes);
+/**
+ * Changes some settings in the URL, which redraws the page.
+ * @type {(changes: Record<string, string>) => void}
+ */
+function navigate(changes) {
+  location.hash = urlWith(changes);
 }

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use crate::{MARK, figures};
 
+/// The scripts that need a browser, in the order that they run.
 const VIEW_SCRIPTS: [&str; 4] = [
     include_str!("elements.js"),
     include_str!("pointer.js"),
@@ -11,9 +12,9 @@ const VIEW_SCRIPTS: [&str; 4] = [
     include_str!("main.js"),
 ];
 
-/// `data` is the JSON of a run.
+/// Writes the page. `data` is the JSON of a run.
 pub fn write_page(data: &str, out: &mut dyn Write) -> io::Result<()> {
-    // Without a `<`, no name can end the element that holds it.
+    // Escaping `<` keeps a name such as `</script>` from ending the element that holds the data.
     let data = data.replace('<', "\\u003c");
     let body = include_str!("page.html");
     let script = [

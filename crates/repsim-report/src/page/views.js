@@ -5,144 +5,247 @@ const MOST_ROWS = 300;
 
 /** @typedef {(state: State, fileStem: string) => void} View */
 
-/** @type {(row: number, column: number) => Record<string, string>} */
-const pairOf = (row, column) => ({ view: "pair", model: data.rows.models[row].name, target: data.columns.models[column].name });
+/**
+ * The settings that open the view of two models.
+ * @type {(row: number, column: number) => Record<string, string>}
+ */
+function pairSettings(row, column) {
+  return { view: "pair", model: data.rows.models[row].name, target: data.columns.models[column].name };
+}
 
 /** @type {(state: State) => void} */
-const noteNoMatch = (state) => note(`No name holds “${state.search}”.`);
+const noteNoMatch = (state) => addNote(`No name holds “${state.search}”.`);
 
-/** @type {(reached: number, shuffles: number) => string} */
-function pValue(reached, shuffles) {
+/**
+ * The p-value of a score that `reached` of the shuffles reached, with "=" or "≤" before it.
+ * @type {(reached: number, shuffles: number) => string}
+ */
+function formatPValue(reached, shuffles) {
   const digits = ((1 + reached) / (1 + shuffles)).toPrecision(3);
   return reached ? `= ${digits}` : `≤ ${digits} (the least that ${counted(shuffles, "shuffle")} can give)`;
 }
 
-/** All that is known of a pair of layers beyond its score. @type {(measure: Measure, row: number, column: number) => string[]} */
+/**
+ * Lines on a pair of layers: its interval and its test against chance, or why it has no score.
+ * @type {(measure: Measure, row: number, column: number) => string[]}
+ */
 function layerDetails(measure, row, column) {
   const { intervals, chance } = measure;
-  if (Number.isNaN(ofLayers(measure, measure.scores)(row, column))) {
+  /** @type {(packed: Packed, scale?: number) => number} */
+  const entry = (packed, scale) => layerMatrix(measure, packed, scale)(row, column);
+  if (Number.isNaN(entry(measure.scores))) {
     return [data.rows.layers[row].status, data.columns.layers[column].status].filter((status) => status !== "ok");
   }
-  const lines = intervals ? [`${intervals.label}: ${shownEnds(intervals.ends.map((end) => ofLayers(measure, end)), row, column)}`] : [];
-  if (!chance) return lines;
-  /** @type {(reached: Packed) => string} */
-  const p = (reached) => pValue(ofLayers(measure, reached, 1)(row, column), chance.shuffles);
-  lines.push(`chance: ${shown(ofLayers(measure, chance.means)(row, column))}`, `p ${p(chance.reached)}`);
-  return chance.reachedByAny ? [...lines, `adjusted p ${p(chance.reachedByAny)}`] : lines;
+
+  const lines = [];
+  if (intervals) {
+    const [low, high] = intervals.ends;
+    lines.push(`${intervals.label}: ${formatInterval(entry(low), entry(high))}`);
+  }
+  if (chance) {
+    lines.push(`chance: ${formatScore(entry(chance.means))}`);
+    lines.push(`p ${formatPValue(entry(chance.reached, COUNT_SCALE), chance.shuffles)}`);
+  }
+  if (chance?.reachedByAny) {
+    lines.push(`adjusted p ${formatPValue(entry(chance.reachedByAny, COUNT_SCALE), chance.shuffles)}`);
+  }
+  return lines;
 }
 
-/** The same for the summary of two models. @type {(state: State, row: number, column: number) => string[]} */
+/**
+ * Lines on the summary of two models: its interval and its test against chance.
+ * @type {(state: State, row: number, column: number) => string[]}
+ */
 function modelDetails({ measure, rule }, row, column) {
   const { values, ends, chance } = measure.summaries[rule];
-  if (Number.isNaN(ofModels(values)(row, column))) return [];
-  const lines = ends ? [`${measure.intervals?.label}: ${shownEnds(ends.map((end) => ofModels(end)), row, column)}`] : [];
-  if (!chance || !measure.chance) return lines;
-  const reached = ofModels(chance.reached, 1)(row, column);
-  lines.push(`chance: ${shown(ofModels(chance.means)(row, column))}`, `p ${pValue(reached, measure.chance.shuffles)}`);
-  return measure.sign > 0 ? [...lines, `calibrated: ${shown(ofModels(chance.calibrated)(row, column))}`] : lines;
+  /** @type {(packed: Packed, scale?: number) => number} */
+  const entry = (packed, scale) => modelMatrix(packed, scale)(row, column);
+  if (Number.isNaN(entry(values))) return [];
+
+  const lines = [];
+  if (ends) {
+    const [low, high] = ends;
+    lines.push(`${measure.intervals?.label}: ${formatInterval(entry(low), entry(high))}`);
+  }
+  if (chance && measure.chance) {
+    lines.push(`chance: ${formatScore(entry(chance.means))}`);
+    lines.push(`p ${formatPValue(entry(chance.reached, COUNT_SCALE), measure.chance.shuffles)}`);
+    if (measure.sign > 0) lines.push(`calibrated: ${formatScore(entry(chance.calibrated))}`);
+  }
+  return lines;
 }
 
-/** @type {(measure: Measure) => (row: number, column: number) => string[]} */
-const layerTip = (measure) => (row, column) => {
-  const first = fullName(data.rows, row);
-  const second = fullName(data.columns, column);
-  const score = `${measure.name}: ${shown(ofLayers(measure, measure.scores)(row, column))}`;
-  return [first, second, score, ...layerDetails(measure, row, column), ...direction(measure, first, second)];
-};
+/**
+ * The tooltip of a pair of layers.
+ * @type {(measure: Measure, row: number, column: number) => string[]}
+ */
+function layerTip(measure, row, column) {
+  const rowName = fullName(data.rows, row);
+  const columnName = fullName(data.columns, column);
+  const score = layerMatrix(measure, measure.scores)(row, column);
+  return [
+    rowName,
+    columnName,
+    `${measure.name}: ${formatScore(score)}`,
+    ...layerDetails(measure, row, column),
+    ...directionCaptions(measure, rowName, columnName),
+  ];
+}
 
-/** @type {(state: State, rows: number[], match: (row: number) => ?number) => void} */
-function matchTable({ measure }, rows, match) {
-  const score = ofLayers(measure, measure.scores);
-  const lines = rows.slice(0, MOST_ROWS).map((row) => {
-    const column = match(row);
+/**
+ * The tooltip of a pair of models.
+ * @type {(state: State, row: number, column: number) => string[]}
+ */
+function modelTip(state, row, column) {
+  const rowName = data.rows.models[row].name;
+  const columnName = data.columns.models[column].name;
+  if (data.square && row === column) return [rowName, "Open it to see how alike its own layers are."];
+
+  const score = modelMatrix(state.measure.summaries[state.rule].values)(row, column);
+  return [
+    rowName,
+    columnName,
+    `${data.rules[state.rule].description}: ${formatScore(score)}`,
+    ...modelDetails(state, row, column),
+    ...directionCaptions(state.measure, rowName, columnName),
+  ];
+}
+
+/**
+ * The table's cells for a layer and its closest match, if it has one.
+ * @type {(measure: Measure, row: number, column: ?number) => string[]}
+ */
+function matchCells(measure, row, column) {
+  const name = fullName(data.rows, row);
+  if (column === null) {
     const { status } = data.rows.layers[row];
-    if (column === null) return [fullName(data.rows, row), status === "ok" ? "none" : status];
-    return [fullName(data.rows, row), fullName(data.columns, column), shown(score(row, column)), layerDetails(measure, row, column).join("; ")];
-  });
-  table(["layer", "closest match", "score", ""], lines);
-  direction(measure, "the layer", "its match").forEach(note);
-  if (rows.length > MOST_ROWS) note(`These are the first ${MOST_ROWS} of ${rows.length} layers. Search to find the others.`);
+    return [name, status === "ok" ? "none" : status];
+  }
+  const score = layerMatrix(measure, measure.scores)(row, column);
+  return [name, fullName(data.columns, column), formatScore(score), layerDetails(measure, row, column).join("; ")];
+}
+
+/** @type {(measure: Measure, rows: number[], matchOf: (row: number) => ?number) => void} */
+function addMatchTable(measure, rows, matchOf) {
+  const cells = rows.slice(0, MOST_ROWS).map((row) => matchCells(measure, row, matchOf(row)));
+  addTable(["layer", "closest match", "score", ""], cells);
+
+  for (const caption of directionCaptions(measure, "the layer", "its match")) addNote(caption);
+  if (rows.length > MOST_ROWS)
+    addNote(`These are the first ${MOST_ROWS} of ${rows.length} layers. Search to find the others.`);
+}
+
+/** @type {(ranking: Ranking, target: number) => string} */
+function rankingHeading(ranking, target) {
+  const [best] = ranking.bars;
+  if (best.value === null) return "No model has a score";
+  const winner = data.ranksLayers ? best.label : data.rows.models[best.model].name;
+  return `${winner || "The model"} is closest to ${data.columns.models[target].name || "the target"}`;
 }
 
 /** @type {View} */
 function rankingView(state, fileStem) {
   const ranking = state.measure.rankings[state.target];
-  const [first] = ranking.bars;
-  const winner = (data.ranksLayers ? first.label : data.rows.models[first.model].name) || "The model";
-  heading(first.value === null ? "No model has a score" : `${winner} is closest to ${data.columns.models[state.target].name || "the target"}`);
-  if (ranking.lead) note(ranking.lead);
+  addHeading(rankingHeading(ranking, state.target));
+  if (ranking.lead) addNote(ranking.lead);
+
   const { kept: bars } = searchedBars(state);
   if (!bars.length) return noteNoMatch(state);
-  show(rankingFigure(state), fileStem);
+  addFigure(rankingFigure(state), fileStem);
+
+  // The titles come first in the table, so a bar's rank is the index of its row.
   /** @type {(row: string[], rank: string) => string[]} */
-  const withRank = ([name, ...figures], rank) => [name, rank, ...figures];
+  const withRank = ([name, ...values], rank) => [name, rank, ...values];
+  const titles = withRank(ranking.table[0], "rank");
   const rows = bars.map(({ rank = 0 }) => withRank(ranking.table[rank], String(rank)));
-  table(withRank(ranking.table[0], "rank"), rows, (row) => address(pairOf(bars[row].model, state.target)));
-  note(ranking.notes.join(" "));
+  addTable(titles, rows, (row) => urlWith(pairSettings(bars[row].model, state.target)));
+  addNote(ranking.notes.join(" "));
 }
 
 /** @type {View} */
 function depthView(state, fileStem) {
-  heading("Score by depth");
+  addHeading("Score by depth");
   const { kept: models } = searchedRanking(state);
   if (!models.length) return noteNoMatch(state);
-  show(depthFigure(state), fileStem);
+  addFigure(depthFigure(state), fileStem);
+
   const ranking = state.measure.rankings[state.target];
+  const mean = scoreList(ranking.means);
+  const error = scoreList(ranking.errors);
   const hasErrors = (ranking.subjects ?? 0) > 1;
-  const figures = (hasErrors ? [ranking.means, ranking.errors] : [ranking.means]).map(list);
-  const layers = models.flatMap((model) => layersOf(data.rows.models[model])).slice(0, MOST_ROWS);
-  table(hasErrors ? ["layer", "mean", "sem"] : ["layer", "score"], layers.map((row) => [fullName(data.rows, row), ...figures.map((figure) => shown(figure(row)))]));
+  const layers = models.flatMap((model) => layersOf(data.rows.models[model]));
+
+  const rows = [];
+  for (const layer of layers.slice(0, MOST_ROWS)) {
+    const cells = [fullName(data.rows, layer), formatScore(mean(layer))];
+    if (hasErrors) cells.push(formatScore(error(layer)));
+    rows.push(cells);
+  }
+  addTable(hasErrors ? ["layer", "mean", "sem"] : ["layer", "score"], rows);
 }
 
 /** @type {View} */
 function modelsView(state, fileStem) {
-  heading("Model by model");
+  addHeading("Model by model");
   const map = modelMap(state);
-  if (!map.rows.places.length) return noteNoMatch(state);
-  note("Point at a cell to read it, and click to open that pair. The arrow keys and Enter do the same.");
-  /** @type {(row: number, column: number) => string[]} */
-  const tip = (row, column) => {
-    const first = data.rows.models[row].name;
-    const second = data.columns.models[column].name;
-    if (data.square && row === column) return [first, "Open it to see how alike its own layers are."];
-    const score = `${data.rules[state.rule].description}: ${shown(map.score(row, column))}`;
-    return [first, second, score, ...modelDetails(state, row, column), ...direction(state.measure, first, second)];
-  };
-  showMap(map, fileStem, tip, (row, column) => go(pairOf(row, column)));
+  if (!map.rows.indices.length) return noteNoMatch(state);
+
+  addNote("Point at a cell to read it, and click to open that pair. The arrow keys and Enter do the same.");
+  addMap(map, fileStem, {
+    tip: (row, column) => modelTip(state, row, column),
+    open: (row, column) => navigate(pairSettings(row, column)),
+  });
 }
 
 /** @type {View} */
 function nearestView(state, fileStem) {
   const { models } = data.rows;
-  heading(`The models nearest to ${models[state.model].name}`);
+  addHeading(`The models nearest to ${models[state.model].name}`);
   const others = nearestModels(state);
-  if (!others.length) return note("It has no score with any other model.");
-  show(nearestFigure(state), fileStem);
-  const score = ofModels(state.measure.summaries[state.rule].values);
-  const rows = others.map((other) => [models[other].name, shown(score(state.model, other)), modelDetails(state, state.model, other).join("; ")]);
-  table(["model", "score", ""], rows, (row) => address(pairOf(state.model, others[row])));
+  if (!others.length) return addNote("It has no score with any other model.");
+  addFigure(nearestFigure(state), fileStem);
+
+  const score = modelMatrix(state.measure.summaries[state.rule].values);
+  const rows = others.map((other) => [
+    models[other].name,
+    formatScore(score(state.model, other)),
+    modelDetails(state, state.model, other).join("; "),
+  ]);
+  addTable(["model", "score", ""], rows, (row) => urlWith(pairSettings(state.model, others[row])));
 }
 
 /** @type {View} */
 function pairView(state, fileStem) {
-  heading(`${data.rows.models[state.model].name} against ${data.columns.models[state.target].name}`);
+  const { measure } = state;
+  addHeading(`${data.rows.models[state.model].name} against ${data.columns.models[state.target].name}`);
   const map = pairMap(state);
-  showMap(map, `${fileStem}.map`, layerTip(state.measure));
+  addMap(map, `${fileStem}.map`, { tip: (row, column) => layerTip(measure, row, column) });
+
+  // Subjects have no depth, and a layer's closest subject means nothing.
   if (data.subjects) return;
-  if (map.rows.places.length > 1) show(pairCurves(state), `${fileStem}.curves`);
-  matchTable(state, map.rows.places, (row) => closestColumn(state.measure, row, map.columns.places));
+  if (map.rows.indices.length > 1) addFigure(pairCurves(state), `${fileStem}.curves`);
+  addMatchTable(measure, map.rows.indices, (row) => closestColumn(measure, row, map.columns.indices));
+}
+
+/** @type {(row: number, column: number) => void} */
+function openModelsOfLayers(row, column) {
+  navigate(pairSettings(data.rows.layers[row].model, data.columns.layers[column].model));
 }
 
 /** @type {View} */
 function layersView(state, fileStem) {
-  heading("Layer by layer");
+  const { measure } = state;
+  addHeading("Layer by layer");
   const map = layerMap(state);
-  if (!map.rows.places.length) return noteNoMatch(state);
+  if (!map.rows.indices.length) return noteNoMatch(state);
+
   const hasPairs = data.rows.models.length * data.columns.models.length > 1;
-  /** @type {(row: number, column: number) => void} */
-  const open = (row, column) => go(pairOf(data.rows.layers[row].model, data.columns.layers[column].model));
-  showMap(map, fileStem, layerTip(state.measure), hasPairs ? open : undefined);
+  addMap(map, fileStem, {
+    tip: (row, column) => layerTip(measure, row, column),
+    open: hasPairs ? openModelsOfLayers : undefined,
+  });
+
   if (data.subjects) return;
-  heading(data.square && hasPairs ? "Each layer's closest match in another model" : "Each layer's closest match");
-  matchTable(state, map.rows.places, (row) => state.measure.matches[row]);
+  addHeading(data.square && hasPairs ? "Each layer's closest match in another model" : "Each layer's closest match");
+  addMatchTable(measure, map.rows.indices, (row) => measure.matches[row]);
 }
