@@ -1,7 +1,8 @@
-"""Count the GPU's work for one row of the GPU benchmark, and print the counts as JSON. They never stand for a time."""
+"""Count the GPU's work for one row of the GPU benchmark, and print the counts as JSON. The counts are not timings."""
 
 import argparse
 import json
+import math
 import os
 import re
 import subprocess
@@ -13,10 +14,12 @@ from pathlib import Path
 from works import WORKS, Work
 
 UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
+CHECKOUT = Path(__file__).parents[2]
+GPU_WORKS = {work.name: work for work in WORKS["cuda"]}
 
 
 def size(text: str) -> int:
-    """Bytes, from such as 4GiB or 500MB."""
+    """The bytes in a text such as 4GiB or 500MB."""
     match = re.fullmatch(r"([\d.]+) ?([KMGT]?)(I?)B?", text.upper())
     if not match:
         raise ValueError(text)
@@ -30,20 +33,22 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def make_holes(work: Work, root: Path) -> None:
-    """No kernel reads the values, so all layers are links to one file that is a header and a hole."""
-    shape = (work.count,) * work.is_matrix + (work.samples, work.features)
-    header = repr({"descr": "<f4", "fortran_order": False, "shape": shape}).ljust(117) + "\n"
+def make_sparse_inputs(work: Work, root: Path) -> None:
+    """No kernel reads the values, so all layers are links to one sparse .npy file, which holds only its header."""
+    shape = (work.count, work.samples, work.features) if work.is_matrix else (work.samples, work.features)
+    description = repr({"descr": "<f4", "fortran_order": False, "shape": shape}).ljust(117) + "\n"
+    header = b"\x93NUMPY\x01\x00" + len(description).to_bytes(2, "little") + description.encode()
+
     first, *others = work.files(root)
     first.parent.mkdir()
-    first.write_bytes(b"\x93NUMPY\x01\x00" + len(header).to_bytes(2, "little") + header.encode())
-    os.truncate(first, 128 + 4 * work.samples * work.features * (work.count if work.is_matrix else 1))
+    first.write_bytes(header)
+    os.truncate(first, len(header) + 4 * math.prod(shape))
     for other in others:
         os.link(first, other)
 
 
 def command(work: Work, root: Path, binary: Path, calls: int | None) -> list[str]:
-    """One run of the command, or so many calls of the library in one process."""
+    """One run of the command, or `calls` calls of the library in one process."""
     if calls is None:
         # Batches follow the host's memory and threads, which are fixed so that every machine counts alike.
         flags = ["--device", "cuda", "--memory", "16GiB", "--threads", "2"]
@@ -52,10 +57,9 @@ def command(work: Work, root: Path, binary: Path, calls: int | None) -> list[str
     return [str(word) for word in [binary.parent / "examples/calls", calls, work.precision, work.task, *inputs]]
 
 
-def main() -> None:
-    works = {work.name: work for work in WORKS["cuda"]}
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="scripts/cuda-count", description=__doc__)
-    parser.add_argument("work", choices=works)
+    parser.add_argument("work", choices=GPU_WORKS)
     parser.add_argument("--card-memory", type=size, default="80GiB", metavar="SIZE", help="[default: 80GiB]")
     parser.add_argument("--cards", type=int, choices=range(1, 9), default=1, metavar="N", help="[default: 1]")
     parser.add_argument("--layers", type=positive, metavar="N", help="[default: the benchmark's]")
@@ -70,17 +74,27 @@ def main() -> None:
         type=Path,
         help="the repsim to run, with examples/calls beside it [default: a release build of this checkout]",
     )
-    options = parser.parse_args()
-    work, checkout = works[options.work], Path(__file__).parents[2]
-    work = replace(work, count=options.layers or work.count)
+    return parser
+
+
+def build_release() -> Path:
+    """Build the command and examples/calls, and give the command's path."""
     build = ["cargo", "build", "--quiet", "--locked", "--release", "--bin", "repsim", "--example", "calls"]
-    if not options.binary and (status := subprocess.call(build, cwd=checkout, stdout=sys.stderr)):
+    if status := subprocess.call(build, cwd=CHECKOUT, stdout=sys.stderr):
         sys.exit(status)
-    binary = options.binary or checkout / os.environ.get("CARGO_TARGET_DIR", "target") / "release/repsim"
+    return CHECKOUT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/repsim"
+
+
+def main() -> None:
+    parser = make_parser()
+    options = parser.parse_args()
+    work = GPU_WORKS[options.work]
+    work = replace(work, count=options.layers or work.count)
+    binary = options.binary or build_release()
 
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
-        make_holes(work, root)
+        make_sparse_inputs(work, root)
         (root / "out").mkdir()
         environment = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"} | {
             "LD_PRELOAD": "libcuda.so.1",
@@ -92,7 +106,8 @@ def main() -> None:
         if not Path(words[0]).is_file():
             parser.error(f"{words[0]} is missing; build it, or leave out --binary")
         run = subprocess.run(words, env=environment, capture_output=True, text=True)
-        # The scores mean nothing, so neither do the warnings about them.
+
+        # The scores mean nothing, so the warnings about them are shown only if the run fails.
         if run.returncode:
             sys.stderr.write(run.stderr)
         if run.returncode < 0:

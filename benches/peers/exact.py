@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from works import Work
 
-# The corner holds the scores between so many layers, or so many rows and columns of the first matrix.
+# The corner holds the scores between the first LAYERS layers, or the first ROWS rows and columns of a matrix.
 LAYERS = 4
 ROWS = 256
 
@@ -26,7 +26,7 @@ def u_centred_gram(layer: Exact) -> Exact:
 
 
 def centred_ranks(layer: Exact) -> Exact:
-    """Of the cosine distances. The seeded layers have no ties in f64."""
+    """The centred ranks of the cosine distances. The seeded layers have no ties in f64."""
     unit = layer / np.linalg.norm(layer, axis=1, keepdims=True)
     distances = 1 - (unit @ unit.T)[~np.tri(len(unit), dtype=bool)]
     ranks = np.empty_like(distances)

@@ -12,7 +12,8 @@ import timm
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-BATCH, ROUNDS = 32, 5
+BATCH = 32
+ROUNDS = 5
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -21,7 +22,7 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def row(name: str, model: Any, inputs: Any, batches: list[dict[str, Any]], out: Path) -> None:
+def print_row(name: str, model: Any, inputs: Any, batches: list[dict[str, Any]], out: Path) -> None:
     """The bare passes get their batches ready-made, and keep nothing."""
 
     def bare() -> None:
@@ -29,25 +30,37 @@ def row(name: str, model: Any, inputs: Any, batches: list[dict[str, Any]], out: 
             for batch in batches:
                 model(**batch)
 
-    rounds = [(seconds(bare), seconds(lambda: rs.extract(model, inputs, out=out, device="cpu"))) for _ in range(ROUNDS)]
-    plain, ratio = statistics.median(own[0] for own in rounds), statistics.median(own[1] / own[0] for own in rounds)
-    print(f"| {name}, {len(inputs)} stimuli | {plain:.2f} s | {ratio:.2f}× |", flush=True)
+    bare_times = []
+    ratios = []
+    for _ in range(ROUNDS):
+        bare_time = seconds(bare)
+        extract_time = seconds(lambda: rs.extract(model, inputs, out=out, device="cpu"))
+        bare_times.append(bare_time)
+        ratios.append(extract_time / bare_time)
+
+    median_time = statistics.median(bare_times)
+    ratio = statistics.median(ratios)
+    print(f"| {name}, {len(inputs)} stimuli | {median_time:.2f} s | {ratio:.2f}× |", flush=True)
 
 
 def main() -> None:
     print("| Model | Bare forward passes | `extract`, with `out` |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        out, name = Path(folder) / "layers.safetensors", "distilbert/distilbert-base-uncased"
+        out = Path(folder) / "layers.safetensors"
+
+        name = "distilbert/distilbert-base-uncased"
         sentences = (Path(__file__).parents[2] / "examples/sentences.txt").read_text().splitlines()
         tokenizer = AutoTokenizer.from_pretrained(name)
-        # Each call loads the tokenizer and rehearses, which shows in a short job.
+        # Each call loads the tokenizer and makes a trial pass, which shows in a short job.
         for texts in (2 * sentences, 16 * sentences):
-            starts = range(0, len(texts), BATCH)
-            tokens = [dict(tokenizer(texts[at : at + BATCH], padding=True, return_tensors="pt")) for at in starts]
-            row(name, AutoModel.from_pretrained(name).eval(), texts, tokens, out)
-        name, images = "timm/resnet18.a1_in1k", torch.randn(192, 3, 224, 224)
+            batches = [texts[start : start + BATCH] for start in range(0, len(texts), BATCH)]
+            tokens = [dict(tokenizer(batch, padding=True, return_tensors="pt")) for batch in batches]
+            print_row(name, AutoModel.from_pretrained(name).eval(), texts, tokens, out)
+
+        name = "timm/resnet18.a1_in1k"
+        images = torch.randn(192, 3, 224, 224)
         model = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
-        row(name, model, images, [{"x": batch} for batch in images.split(BATCH)], out)
+        print_row(name, model, images, [{"x": batch} for batch in images.split(BATCH)], out)
 
 
 if __name__ == "__main__":

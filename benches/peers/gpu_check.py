@@ -24,9 +24,9 @@ from works import WORKS, Work
 
 CHECKOUT = Path(__file__).parents[2]
 EXAMPLE = CHECKOUT / "examples/zoo"
-# Each is the tolerance at f32 against the reference.
+# Each measure's tolerance at f32, against the CPU at f64.
 TOLERANCES = {"cka": 1e-5, "cka-debiased": 1e-5, "rsa-cosine-spearman": 2e-5, "procrustes": 1e-5}
-# That of cka-debiased at f16.
+# The tolerance of cka-debiased at f16.
 HALF_CKA_TOLERANCE = 5e-4
 # A GPU in exclusive-process mode takes one process at a time, so nothing here runs side by side.
 GPU = ("--device", "cuda:0")
@@ -66,10 +66,11 @@ class Step:
             with suppress(subprocess.TimeoutExpired):
                 child.wait(5)
         printed = Path(self.log.name).read_bytes()[start:].decode(errors="replace")
-        last = (printed.strip().splitlines() or [f"exit status {status}"])[-1].strip("= ")
+        lines = printed.strip().splitlines()
+        last_line = lines[-1].strip("= ") if lines else f"exit status {status}"
         if status:
-            raise StepError(last)
-        return last
+            raise StepError(last_line)
+        return last_line
 
     def score(self, out: str, *arguments: object) -> None:
         self.run(self.repsim, "score", *arguments, "--out", out)
@@ -85,10 +86,19 @@ class Step:
         return {file.name: file.read_bytes() for file in (self.folder / out).glob("*.npy")}
 
     def require_same_bits(self, first: str, second: str) -> int:
-        ours, theirs = self.results(first), self.results(second)
-        if differing := sorted(name for name in ours | theirs if ours.get(name) != theirs.get(name)):
+        """Check that two result folders hold the same matrices, and give their number."""
+        first_files = self.results(first)
+        second_files = self.results(second)
+        names = first_files.keys() | second_files.keys()
+        if differing := sorted(name for name in names if first_files.get(name) != second_files.get(name)):
             raise StepError(f"{first} and {second} differ in {', '.join(differing)}")
-        return len(ours)
+        return len(first_files)
+
+    def largest_difference(self, first: str, second: str, measure: str) -> float:
+        """The largest difference between a measure's scores in two result folders."""
+        first_scores = np.load(self.folder / first / f"{measure}.npy")
+        second_scores = np.load(self.folder / second / f"{measure}.npy")
+        return float(np.abs(first_scores - second_scores).max())
 
     def agreement(self, *zoo: object) -> str:
         """Score into `gpu`, and compare that with the CPU at f64."""
@@ -96,14 +106,14 @@ class Step:
         self.score("gpu", *zoo, "-m", ",".join(TOLERANCES), *GPU)
         errors = {}
         for name, tolerance in TOLERANCES.items():
-            found, expected = (np.load(self.folder / out / f"{name}.npy") for out in ("gpu", "cpu"))
-            errors[name] = np.abs(found - expected).max()
+            errors[name] = self.largest_difference("gpu", "cpu", name)
             if not errors[name] <= tolerance:
                 raise StepError(f"{name} is off by {errors[name]:.1e}, beyond {tolerance:.0e}")
         return f"within {max(errors.values()):.0e} of the CPU"
 
     def zoo(self, layers: int, samples: int, features: int) -> Path:
-        work = Work("", "", layers, samples, features, ())
+        """Make seeded layers, and give their folder."""
+        work = Work("", "", layers, samples, features, peers=())
         work = work.tiny() if self.tiny else work
         make_data(work, self.folder)
         return work.folder(self.folder)
@@ -140,11 +150,10 @@ def many_layers(step: Step) -> str:
     make_data(work, step.folder)
     run = [work.folder(step.folder), "-m", "cka-debiased", "--route", "gram"]
     step.score("cpu", *run, "--device", "cpu", "--precision", "f64")
-    expected = np.load(step.folder / "cpu/cka-debiased.npy")
     errors = []
     for precision, tolerance in {"f16": HALF_CKA_TOLERANCE, "f32": TOLERANCES["cka-debiased"]}.items():
         step.score(precision, *run, "--precision", precision, *GPU)
-        error = np.abs(np.load(step.folder / precision / "cka-debiased.npy") - expected).max()
+        error = step.largest_difference(precision, "cpu", "cka-debiased")
         if not error <= tolerance:
             raise StepError(f"at {precision} it is off by {error:.1e}, beyond {tolerance:.0e}")
         errors.append(f"{error:.0e} at {precision}")
@@ -154,7 +163,7 @@ def many_layers(step: Step) -> str:
 
 
 def streaming(step: Step) -> str:
-    """The zoo is over twice the budget. Only `score` keeps to that, so the shards may cache all of it."""
+    """The zoo is over twice the budget. Only `score` keeps to the budget, so the shards may cache all of it."""
     run = [step.zoo(24, 2100, 384), "--route", "gram", "--gpu-memory", "160KiB" if step.tiny else "32MiB"]
     agreement = step.agreement(*run)
     step.score_in_shards("cached", *run, "-m", ",".join(TOLERANCES), *GPU)
@@ -163,17 +172,16 @@ def streaming(step: Step) -> str:
 
 
 def ridge(step: Step) -> str:
-    """Against several blocks of targets, from layers that are decomposed in either space."""
-    work = Work("ridge", "ridge", 2, 1000, 768, (), targets=3000)
+    """Several blocks of targets, from a wide layer and from a narrow one, which are decomposed in different spaces."""
     errors = []
-    for own in (work, replace(work, features=200)):
-        own = own.tiny() if step.tiny else own
-        make_data(own, step.folder)
-        run = [own.folder(step.folder), "--against", own.target_file(step.folder), "-m", "ridge"]
+    for features in (768, 200):
+        work = Work("ridge", "ridge", count=2, samples=1000, features=features, peers=(), targets=3000)
+        work = work.tiny() if step.tiny else work
+        make_data(work, step.folder)
+        run = [work.folder(step.folder), "--against", work.target_file(step.folder), "-m", "ridge"]
         step.score("ridge-cpu", *run, "--device", "cpu", "--precision", "f64")
         step.score("ridge-gpu", *run, *GPU)
-        found, expected = (np.load(step.folder / out / "ridge.npy") for out in ("ridge-gpu", "ridge-cpu"))
-        errors.append(np.abs(found - expected).max())
+        errors.append(step.largest_difference("ridge-gpu", "ridge-cpu", "ridge"))
         for out in ("ridge-cpu", "ridge-gpu"):
             shutil.rmtree(step.folder / out)
     if not np.max(errors) <= 1e-4:
@@ -182,14 +190,15 @@ def ridge(step: Step) -> str:
 
 
 def with_package(repsim: Path, folder: Path, script: str) -> list[str]:
-    """A command for a script that imports the Python package. That is put together from its source and the module."""
+    """A command for a script that imports the Python package. The package is assembled in `folder` first."""
     package = shutil.copytree(CHECKOUT / "crates/repsim-python/python/repsim_rs", folder / "repsim_rs")
     shutil.copy(repsim.with_name("lib_native.so"), package / "_native.abi3.so")
     return ["env", f"PYTHONPATH={folder}", sys.executable, str(Path(__file__).with_name(script))]
 
 
 def tensors(step: Step) -> str:
-    return step.run(*with_package(step.repsim, step.folder, "gpu_tensors.py"), *["--driver"] * step.tiny)
+    flags = ["--driver"] if step.tiny else []
+    return step.run(*with_package(step.repsim, step.folder, "gpu_tensors.py"), *flags)
 
 
 def sanitizer(tool: str, precisions: str, *options: str) -> Callable[[Step], str]:
@@ -198,12 +207,14 @@ def sanitizer(tool: str, precisions: str, *options: str) -> Callable[[Step], str
 
 
 class Check(NamedTuple):
+    """A step's function, the stem of its log file, and its share of the time for all checks."""
+
     run: Callable[[Step], str]
     log: str
     time_share: float
 
 
-# The most telling come first.
+# The checks that find the most come first.
 CHECKS = {
     "example": Check(example, "runs", 0.08),
     "parity": Check(parity, "parity", 0.12),
@@ -213,8 +224,8 @@ CHECKS = {
     "ridge": Check(ridge, "runs", 0.05),
     "tensors": Check(tensors, "runs", 0.05),
     "memcheck": Check(sanitizer("memcheck", "f32,f16", "--track-stream-ordered-races", "all"), "memcheck", 0.1),
-    # It must watch cuBLAS's kernels too, or their results would count as never written. It does not see the
-    # tensor stores that cuBLAS may use for f16 operands, which f32 has too.
+    # initcheck must watch cuBLAS's kernels too, or their results would count as never written. It does not
+    # see the tensor stores that cuBLAS may use for f16 operands, which f32 has too.
     "initcheck": Check(sanitizer("initcheck", "f64"), "initcheck", 0.1),
     # Only repsim's own kernels, which are named for their precision: cuBLAS's would take most of the time. With
     # such a filter the tool crashes in cuBLAS's kernels for f16 operands, under PyTorch too, so this runs at f64.
@@ -224,18 +235,20 @@ CHECKS = {
 SUBCOMMANDS = {"checks": list(CHECKS), "benchmarks": ["benchmark"], "profile": ["profile"]}
 EVERY_STEP = [*CHECKS, "benchmark"]
 
-Say = Callable[[str], None]
+# Prints a line, and adds it to table.md.
+PrintLine = Callable[[str], None]
 
 
-def run_checks(names: list[str], options: argparse.Namespace, logs: Path, say: Say) -> bool:
-    """Whether all pass. What a step has not used of its time goes to the later ones."""
+def run_checks(names: list[str], options: argparse.Namespace, logs: Path, print_line: PrintLine) -> bool:
+    """Run the checks, and say whether all pass. The time that a step leaves unused goes to the later ones."""
     end = time.monotonic() + options.seconds
-    say("| Check | Result | Seconds | Detail |\n|---|---|---|---|")
+    print_line("| Check | Result | Seconds | Detail |\n|---|---|---|---|")
     passed = True
     for done, name in enumerate(names):
         check = CHECKS[name]
         start = time.monotonic()
-        deadline = start + (end - start) * check.time_share / sum(CHECKS[later].time_share for later in names[done:])
+        remaining_shares = sum(CHECKS[later].time_share for later in names[done:])
+        deadline = start + (end - start) * check.time_share / remaining_shares
         with (logs / f"{check.log}.log").open("a") as log, tempfile.TemporaryDirectory() as folder:
             try:
                 detail = check.run(Step(options.binaries / "repsim", Path(folder), log, deadline, options.tiny))
@@ -244,34 +257,37 @@ def run_checks(names: list[str], options: argparse.Namespace, logs: Path, say: S
                 detail = str(error)
                 result = "FAILED"
         passed &= result == "ok"
-        say(f"| {name} | {result} | {time.monotonic() - start:.0f} | {detail.replace('|', '/')} |")
-    say("")
+        print_line(f"| {name} | {result} | {time.monotonic() - start:.0f} | {detail.replace('|', '/')} |")
+    print_line("")
     return passed
 
 
-def run_benchmarks(options: argparse.Namespace, logs: Path, say: Say) -> bool:
+def run_benchmarks(options: argparse.Namespace, logs: Path, print_line: PrintLine) -> bool:
     """Whether every row was measured, and agreed with its peers."""
     with tempfile.TemporaryDirectory() as data, (logs / "benchmark.log").open("a") as log:
         command = [sys.executable, Path(__file__).with_name("run.py"), "--device", "cuda", "--repeats", options.repeats]
         command += ["--binaries", options.binaries, "--data", data, "--seconds", options.seconds]
         command += ["--peer-device", options.peer_device, *(f"--peer={peer}" for peer in options.peer)]
-        words = [*map(str, command), *["--tiny"] * options.tiny, *options.rows]
+        if options.tiny:
+            command.append("--tiny")
+        words = [*map(str, command), *options.rows]
         with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=log, text=True) as benchmark:
             for line in benchmark.stdout or ():
-                say(line.rstrip())
-    say("")
+                print_line(line.rstrip())
+    print_line("")
     return benchmark.returncode == 0
 
 
 def describe_gpu(repsim: Path) -> str:
-    version, devices = (subprocess.check_output([repsim, word], text=True) for word in ("--version", "devices"))
+    version = subprocess.check_output([repsim, "--version"], text=True)
+    devices = subprocess.check_output([repsim, "devices"], text=True)
     if not (gpu := re.search(r"^cuda:0.*", devices, re.MULTILINE)):
         sys.exit(devices)
     return f"{version.strip()} on {gpu[0]}."
 
 
 def parse_options() -> argparse.Namespace:
-    """Also sets `steps` and `rows`. Time on a GPU is scarce, so a mistyped word stops here."""
+    """Parse the arguments, and add `steps` and `rows`. Time on a GPU is scarce, so a mistyped word stops here."""
     rows = [work.name for work in WORKS["cuda"]]
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__, allow_abbrev=False)
     parser.usage = "%(prog)s [build | checks | benchmarks | profile] [OPTION ...] [ROW ...]"
@@ -311,6 +327,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             command = with_package(options.binaries / "repsim", Path(folder), "gpu_profile.py")
             sys.exit(subprocess.call([*command, *options.rows]))
+
     checks = [name for name in options.steps if name in CHECKS]
     logs = Path(os.environ.get("OUT") or CHECKOUT / "target/gpu-check/logs").resolve()
     logs.mkdir(parents=True, exist_ok=True)
@@ -321,14 +338,14 @@ def main() -> None:
 
     with (logs / "table.md").open("a", buffering=1) as table:
 
-        def say(line: str) -> None:
+        def print_line(line: str) -> None:
             print(line, flush=True)
             print(line, file=table)
 
-        say(heading + "\n")
-        passed = not checks or run_checks(checks, options, logs, say)
+        print_line(heading + "\n")
+        passed = not checks or run_checks(checks, options, logs, print_line)
         if "benchmark" in options.steps:
-            passed &= run_benchmarks(options, logs, say)
+            passed &= run_benchmarks(options, logs, print_line)
     print(f"The tables and the logs are in {logs}", file=sys.stderr)
     sys.exit(not passed)
 

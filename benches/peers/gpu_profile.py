@@ -20,7 +20,7 @@ from torch import Tensor
 from works import TORCH_PRECISIONS, WORKS, Work
 
 REPEATS = 3
-# So many of the longest kernels and waits are printed.
+# How many of the longest kernels and waits are printed.
 KERNELS_SHOWN = 14
 WAITS_SHOWN = 8
 
@@ -104,8 +104,10 @@ def profile(work: Work) -> None:
     print(f"{work.name}: repsim takes {warm_milliseconds(call):.1f} ms")
     print_profile(trace(call))
     rs.release_gpu_memory()
+
     # PyTorch's SVDs take too long to repeat.
-    for peer in [] if work.task == "procrustes" else [peer for peer in work.peers if peer in TORCH_PRECISIONS]:
+    torch_peers = [] if work.task == "procrustes" else [peer for peer in work.peers if peer in TORCH_PRECISIONS]
+    for peer in torch_peers:
         compute = partial(with_torch.compute, work, layers, TORCH_PRECISIONS[peer], as_gpu=True)
         print(f"  {peer} takes {warm_milliseconds(compute):.1f} ms, with the data resident")
         torch.cuda.empty_cache()
@@ -113,8 +115,9 @@ def profile(work: Work) -> None:
 
 
 def main() -> None:
+    rows = sys.argv[1:]
     for work in WORKS["cuda"]:
-        if work.name in sys.argv[1:] or not sys.argv[1:]:
+        if not rows or work.name in rows:
             profile(work)
             sys.stdout.flush()
 

@@ -23,7 +23,10 @@ from works import NEIGHBOURS, TORCH_PRECISIONS, Work
 
 # shesha is timed on this many resamples, and its time is scaled up.
 SHESHA_RESAMPLES = 20
+# The exit status if the peer's package is missing.
 NOT_INSTALLED = 3
+# A peer that takes this long has no start-up worth taking out, and time on a GPU is scarce, so it runs only once.
+SLOW_SECONDS = 30
 
 
 @dataclass
@@ -55,7 +58,8 @@ def jax_peer(work: Work, files: list[Path], device: str) -> Peer:
         return jnp.sqrt(-2 * jnp.expm1(jnp.maximum(squared, 0) * (-0.5 / work.sigma**2)))
 
     try:
-        target, compiled = jax.devices(device)[0], jax.jit(distances)
+        target = jax.devices(device)[0]
+        compiled = jax.jit(distances)
     except RuntimeError as error:
         raise ImportError(error) from error
     return Peer(
@@ -64,46 +68,76 @@ def jax_peer(work: Work, files: list[Path], device: str) -> Peer:
     )
 
 
-def package(name: str, work: Work) -> Callable[[list[Values]], Values]:
-    """Each package's own way to do the work, on loaded arrays."""
-    if name == "scipy":
-        from scipy.spatial.distance import cdist
+# Does a work on its loaded arrays. For a matrix they are X and W, each as a batch of one.
+Compute = Callable[[list[Values]], Values]
 
-        rate = -0.5 / work.sigma**2
-        return lambda sides: with_numpy.finish_gaussian(
-            np.multiply(cdist(sides[0][0], sides[1][0], "sqeuclidean"), rate, dtype=np.float32)
-        )
-    if name == "scikit-learn":
-        from sklearn.metrics.pairwise import rbf_kernel
 
-        def from_kernel(sides: list[Values]) -> Values:
-            kernel: Values = rbf_kernel(sides[0][0], sides[1][0], gamma=0.5 / work.sigma**2)
-            kernel *= -2
-            kernel += 2
-            return np.asarray(np.sqrt(kernel, out=kernel))
+def with_scipy(work: Work) -> Compute:
+    from scipy.spatial.distance import cdist
 
-        return from_kernel
-    if name == "pytorch-cka":
-        import torch
-        from cka import cka_from_features
+    rate = -0.5 / work.sigma**2
 
-        return lambda layers: cka_from_features(*[torch.from_numpy(np.stack(layers))] * 2).numpy()
-    if name == "rsatoolbox":
-        from rsatoolbox.rdm import RDMs, compare
+    def compute(batches: list[Values]) -> Values:
+        x, w = (batch[0] for batch in batches)
+        return with_numpy.finish_gaussian(np.multiply(cdist(x, w, "sqeuclidean"), rate, dtype=np.float32))
 
-        def by_rdms(layers: list[Values]) -> Values:
-            # It has no cosine distance, so the RDMs come from BLAS.
-            units = [layer / np.linalg.norm(layer, axis=1, keepdims=True) for layer in layers]
-            rdms = RDMs(np.stack([(1 - unit @ unit.T)[~np.tri(len(unit), dtype=bool)] for unit in units]))
-            return np.asarray(compare(rdms, rdms, method="spearman"))
+    return compute
 
-        return by_rdms
+
+def with_scikit_learn(work: Work) -> Compute:
+    from sklearn.metrics.pairwise import rbf_kernel
+
+    def compute(batches: list[Values]) -> Values:
+        x, w = (batch[0] for batch in batches)
+        kernel: Values = rbf_kernel(x, w, gamma=0.5 / work.sigma**2)
+        kernel *= -2
+        kernel += 2
+        return np.asarray(np.sqrt(kernel, out=kernel))
+
+    return compute
+
+
+def with_pytorch_cka(_: Work) -> Compute:
+    import torch
+    from cka import cka_from_features
+
+    def compute(layers: list[Values]) -> Values:
+        stack = torch.from_numpy(np.stack(layers))
+        scores: Values = cka_from_features(stack, stack).numpy()
+        return scores
+
+    return compute
+
+
+def with_rsatoolbox(_: Work) -> Compute:
+    from rsatoolbox.rdm import RDMs, compare
+
+    def compute(layers: list[Values]) -> Values:
+        # rsatoolbox has no cosine distance, so the RDMs come from BLAS.
+        units = [layer / np.linalg.norm(layer, axis=1, keepdims=True) for layer in layers]
+        rdms = RDMs(np.stack([(1 - unit @ unit.T)[~np.tri(len(unit), dtype=bool)] for unit in units]))
+        return np.asarray(compare(rdms, rdms, method="spearman"))
+
+    return compute
+
+
+def with_shesha(work: Work) -> Compute:
     from shesha import sim
 
     score = {"cka": sim.cka_linear, "cka-debiased": sim.cka_debiased, "rsa": sim.rdm_similarity}[work.task]
     if work.resamples:
         return lambda layers: np.array(score(*layers, n_bootstrap_ci=SHESHA_RESAMPLES, seed=0)["mean"])
     return lambda layers: with_numpy.pairwise(layers, score)
+
+
+# Each package's own way to do a work. The import happens outside the function that is timed.
+PACKAGES: dict[str, Callable[[Work], Compute]] = {
+    "scipy": with_scipy,
+    "scikit-learn": with_scikit_learn,
+    "pytorch-cka": with_pytorch_cka,
+    "rsatoolbox": with_rsatoolbox,
+    "shesha": with_shesha,
+}
 
 
 def ridge(name: str, layers: list[Values], targets: Values) -> Values:
@@ -118,7 +152,7 @@ def ridge(name: str, layers: list[Values], targets: Values) -> Values:
         train = x[~is_held]
         # These layers have no massive column, so repsim's grid too has just the eight usual decades.
         model = RidgeCV(alphas=np.logspace(-3, 4, 8) * train.var(axis=0).sum(), **options).fit(train, targets[~is_held])
-        a, b = (own - own.mean(axis=0) for own in (model.predict(x[is_held]), targets[is_held]))
+        a, b = (values - values.mean(axis=0) for values in (model.predict(x[is_held]), targets[is_held]))
         return float(np.mean((a * b).sum(axis=0) / np.sqrt((a * a).sum(axis=0) * (b * b).sum(axis=0))))
 
     folds = np.arange(len(targets)) % 5
@@ -127,12 +161,15 @@ def ridge(name: str, layers: list[Values], targets: Values) -> Values:
 
 def choose(name: str, work: Work, data: Path, device: str, as_gpu: bool) -> Peer:
     files = work.files(data)
+
+    def load_arrays() -> list[Values]:
+        return [np.load(file) for file in files]
+
     if work.targets:
+        # Importing here keeps the import out of the timing.
         importlib.import_module("himalaya.ridge" if name == "himalaya" else "sklearn.linear_model")
-        return Peer(
-            lambda: [np.load(file) for file in files], lambda own: ridge(name, own, np.load(work.target_file(data)))
-        )
-    if work.task in NEIGHBOURS[1:]:
+        return Peer(load_arrays, lambda layers: ridge(name, layers, np.load(work.target_file(data))))
+    if work.task in NEIGHBOURS and work.task != "mutual-knn":
         return Peer(lambda: files, lambda files: with_neighbours.run(work, files))
     if name == "numpy":
         return Peer(lambda: files, lambda files: with_numpy.run(work, files))
@@ -142,7 +179,7 @@ def choose(name: str, work: Work, data: Path, device: str, as_gpu: bool) -> Peer
         return torch_peer(work, files, device, TORCH_PRECISIONS[name], as_gpu)
     if name == "jax":
         return jax_peer(work, files, device)
-    return Peer(lambda: [np.load(file) for file in files], package(name, work))
+    return Peer(load_arrays, PACKAGES[name](work))
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -159,7 +196,8 @@ def gemm_rate(device: str, precision: str, size: int, as_gpu: bool) -> float:
     """The best flops per second of a square product."""
     if not as_gpu:
         square = np.random.default_rng(0).standard_normal((size, size), dtype=np.float32)
-        other, out = square.copy(), np.empty_like(square)
+        other = square.copy()
+        out = np.empty_like(square)
         return 2 * size**3 / min(timed(lambda: np.matmul(square, other, out=out)) for _ in range(5))
     import torch
 
@@ -168,8 +206,11 @@ def gemm_rate(device: str, precision: str, size: int, as_gpu: bool) -> float:
 
 
 def main() -> None:
-    name, device, repeats, fields, data, out = sys.argv[1:]
-    work, as_gpu = Work(**json.loads(fields)), int(repeats) > 0
+    name, device, repeats_text, fields, data, out = sys.argv[1:]
+    work = Work(**json.loads(fields))
+    repeats = int(repeats_text)
+    as_gpu = repeats > 0
+
     if name == "gemm":
         size = min(8 * work.samples, 4096 if device == "cpu" else 16384)
         print(json.dumps({"rate": gemm_rate(device, work.precision, size, as_gpu)}))
@@ -183,12 +224,12 @@ def main() -> None:
         return peer.fetch(peer.compute(peer.load()))
 
     seconds = {"work": timed(lambda: np.save(out, from_files()))}
-    # A peer that takes this long has no start-up worth taking out, and time on a GPU is scarce.
-    if int(repeats) and seconds["work"] > 30:
+    if repeats and seconds["work"] > SLOW_SECONDS:
         seconds["files"] = seconds["work"]
-    elif int(repeats):
-        seconds["files"], loaded = median(from_files, int(repeats)), peer.load()
-        seconds["resident"] = median(lambda: peer.compute(loaded), int(repeats))
+    elif repeats:
+        seconds["files"] = median(from_files, repeats)
+        loaded = peer.load()
+        seconds["resident"] = median(lambda: peer.compute(loaded), repeats)
     print(json.dumps(seconds))
 
 

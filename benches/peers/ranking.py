@@ -29,9 +29,9 @@ def study(models: int, layers: int, subjects: int) -> rs.Results:
     random = np.random.default_rng(0)
     shape = (STIMULI, 8)
     signal = random.normal(size=shape)
-    drifts = 1.5 * random.normal(size=(models, 1, *shape)) + 0.3 * random.normal(size=(models, layers, *shape)).cumsum(
-        1
-    )
+    model_drifts = 1.5 * random.normal(size=(models, 1, *shape))
+    layer_drifts = 0.3 * random.normal(size=(models, layers, *shape)).cumsum(1)
+    drifts = model_drifts + layer_drifts
     zoo = {
         f"m{model}": {f"l{layer}": signal + drift for layer, drift in enumerate(of_model)}
         for model, of_model in enumerate(drifts)
@@ -40,37 +40,44 @@ def study(models: int, layers: int, subjects: int) -> rs.Results:
     return rs.score(zoo, "cka-debiased", against={"IT": brain}, subjects=True)
 
 
+def contending_layers(means: Values, deviations: Values, ruled_out_t: float) -> NDArray[np.intp]:
+    """The layers of one model that may truly be its best: those that are not far below its best mean."""
+    best = means.argmax()
+    errors = np.linalg.norm(deviations[best] - deviations, axis=1)
+    return np.flatnonzero(means[best] - means <= ruled_out_t * errors)
+
+
 def comparisons_in_numpy(scores: Values) -> Values:
     """Each pair's p, in the order of the ranking. `scores` are models × layers × subjects."""
     _, layers, subjects = scores.shape
     scores = scores[np.argsort(-scores.mean(2).max(1))]
     means = scores.mean(2)
     deviations = (scores - means[..., None]) / np.sqrt(subjects * (subjects - 1))
+
+    # Simulated errors of the means, with the layers' correlations.
     directions = np.random.default_rng(0).standard_normal((subjects, DRAWS), np.float32)
     draws = deviations.astype(np.float32) @ (directions / np.linalg.norm(directions, axis=0))
+
+    # A pair's lead is the largest, over the first model's layers, of the least paired t over the second's.
     pairs = list(combinations(range(len(scores)), 2))
     errors = [np.linalg.norm(deviations[a, :, None] - deviations[b], axis=2) for a, b in pairs]
     leads = np.array(
         [((means[a, :, None] - means[b]) / error).min(1).max() for (a, b), error in zip(pairs, errors, strict=True)]
     )
-    # Layers that are far below their model's best cannot be its truly best one.
-    ruled_out_at = stats.t.isf(BERGER_BOOS_BETA / layers, subjects - 1)
-    contenders = [
-        np.flatnonzero(
-            means[model, best] - means[model]
-            <= ruled_out_at * np.linalg.norm(deviations[model, best] - deviations[model], axis=1)
-        )
-        for model, best in enumerate(means.argmax(1))
-    ]
+
+    ruled_out_t = stats.t.isf(BERGER_BOOS_BETA / layers, subjects - 1)
+    contenders = [contending_layers(means[model], deviations[model], ruled_out_t) for model in range(len(scores))]
+
+    # Bonferroni's bound stands where the p is too small for the draws to resolve.
     unadjusted = stats.t.sf(leads, subjects - 1)
     p_values: Values = layers * unadjusted
-    for place in np.flatnonzero(p_values * DRAWS >= FEWEST_DRAWS):
-        a, b = pairs[place]
-        cosine = leads[place] / np.sqrt(leads[place] ** 2 + subjects - 1)
-        thresholds = (cosine * errors[place]).astype(np.float32)
+    for pair in np.flatnonzero(p_values * DRAWS >= FEWEST_DRAWS):
+        a, b = pairs[pair]
+        cosine = leads[pair] / np.sqrt(leads[pair] ** 2 + subjects - 1)
+        thresholds = (cosine * errors[pair]).astype(np.float32)
         reached = max((draws[a] > draws[b, rival] + thresholds[:, rival, None]).any(0).sum() for rival in contenders[b])
         share = (reached if reached >= FEWEST_DRAWS else 2 * FEWEST_DRAWS) / DRAWS
-        p_values[place] = np.clip(share, unadjusted[place], p_values[place])
+        p_values[pair] = np.clip(share, unadjusted[pair], p_values[pair])
     return np.minimum(2 * p_values, 1)
 
 
@@ -80,11 +87,12 @@ def main() -> None:
     for size in SIZES:
         results = study(*size)
         peer = partial(comparisons_in_numpy, results["cka-debiased"].reshape(size))
-        ours = statistics.median(timed(results.rank) for _ in range(REPEATS))
-        theirs = statistics.median(timed(peer) for _ in range(REPEATS))
+        repsim_time = statistics.median(timed(results.rank) for _ in range(REPEATS))
+        numpy_time = statistics.median(timed(peer) for _ in range(REPEATS))
         difference = np.abs(results.rank().to_frame("comparisons").p - peer()).max()
         name = " × ".join(map(str, size))
-        print(f"| {name} | {ours:.3g} s | {theirs:.3g} s | {theirs / ours:.1f} | {difference:.3f} |")
+        speedup = numpy_time / repsim_time
+        print(f"| {name} | {repsim_time:.3g} s | {numpy_time:.3g} s | {speedup:.1f} | {difference:.3f} |")
 
 
 if __name__ == "__main__":

@@ -27,6 +27,12 @@ print(json.dumps({"whole": time.perf_counter() - start, "mib": usage.ru_maxrss /
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
+# How many values of two results are compared at a time.
+CHUNK = 1 << 24
+# A peer that takes over this many times as long as repsim runs only once.
+SLOW_RATIO = 20
+
+# One run's seconds, under the keys of COLUMNS, and its peak memory, under "mib".
 Figures = dict[str, float]
 
 
@@ -34,8 +40,21 @@ class NotMeasuredError(Exception):
     """A run gave no figures, for the reason in its message."""
 
 
+def largest_difference(a: Values, b: Values) -> float:
+    """Goes by chunks, since a matrix may take gigabytes. Any NaN gives NaN."""
+    chunks = [slice(start, start + CHUNK) for start in range(0, len(a), CHUNK)]
+    return float(np.max([np.abs(a[chunk] - b[chunk]).max() for chunk in chunks]))
+
+
+def is_worth_repeating(runs: list[Figures], repsim_runs: list[Figures]) -> bool:
+    """Whether a tool's first run gave figures, and was not too slow."""
+    return bool(runs) and runs[0]["whole"] <= SLOW_RATIO * repsim_runs[0]["whole"]
+
+
 @dataclass
 class Bench:
+    """Runs the tools, and counts their failures."""
+
     binaries: Path
     data: Path
     device: str
@@ -51,7 +70,7 @@ class Bench:
         words = [sys.executable, "-S", "-c", LAUNCHER, *map(str, command)]
         with subprocess.Popen(words, stdout=subprocess.PIPE, text=True, start_new_session=True) as child:
             try:
-                lines = child.communicate(timeout=max(self.deadline - time.monotonic(), 0) * share)[0].splitlines()
+                printed, _ = child.communicate(timeout=max(self.deadline - time.monotonic(), 0) * share)
             except (subprocess.TimeoutExpired, KeyboardInterrupt) as stop:
                 os.killpg(child.pid, signal.SIGKILL)
                 if isinstance(stop, KeyboardInterrupt):
@@ -63,25 +82,32 @@ class Bench:
         if child.returncode:
             self.failures += 1
             raise NotMeasuredError(f"FAILED with status {child.returncode}")
-        return {key: value for line in lines if line.startswith('{"') for key, value in json.loads(line).items()}
+
+        figures: Figures = {}
+        for line in printed.splitlines():
+            if line.startswith('{"'):
+                figures |= json.loads(line)
+        return figures
 
     def repsim(self, work: Work, *flags: object) -> Figures:
         out = self.data / "repsim-result"
         shutil.rmtree(out, ignore_errors=True)
         out.mkdir()
         device = "cuda:0" if self.device == "cuda" else "cpu"
-        flags += ("--threads", 1) if PLAIN in work.peers else ()
+        if PLAIN in work.peers:
+            flags += ("--threads", 1)
         figures = self.measure([self.binaries / "repsim", *work.arguments(self.data, out), "--device", device, *flags])
         if self.device == "cuda":
             inputs = [*work.files(self.data), work.sigma] if work.is_matrix else [work.folder(self.data)]
             warm = self.binaries / "examples" / "warm"
             try:
-                figures = self.measure([warm, self.repeats, work.precision, work.task, *inputs], 0.6) | figures
+                figures = self.measure([warm, self.repeats, work.precision, work.task, *inputs], share=0.6) | figures
             except NotMeasuredError as reason:
                 print(f"{work.name}: the warm runs gave no figures: {reason}", file=sys.stderr)
         return figures
 
     def apart(self, work: Work) -> Figures:
+        """Run repsim once for each of the work's measures."""
         runs = [self.repsim(replace(work, task=task)) for task in work.task.split(",")]
         return {"whole": sum(run["whole"] for run in runs), "mib": max(run["mib"] for run in runs)}
 
@@ -92,64 +118,79 @@ class Bench:
             return self.repsim(replace(work, task=work.task.split(",")[0]))
         if name == PLAIN:
             return self.repsim(replace(work, inference=""))
-        out, repeats = self.data / "peer-result.npy", self.repeats if self.device == "cuda" else 0
+
+        out = self.data / "peer-result.npy"
+        repeats = self.repeats if self.device == "cuda" else 0
         out.unlink(missing_ok=True)
-        script, fields = Path(__file__).with_name("peer.py"), json.dumps(asdict(work))
+        script = Path(__file__).with_name("peer.py")
+        fields = json.dumps(asdict(work))
         # A peer that is slow leaves time for the next.
         share = 1 if name in ("gemm", *work.peers[-1:]) else 0.6
         figures = self.measure([sys.executable, script, name, self.peer_device, repeats, fields, self.data, out], share)
         if work.resamples and name != "gemm":
-            more = figures["work"] * (work.resamples / SHESHA_RESAMPLES - 1)
-            figures |= {"work": figures["work"] + more, "whole": figures["whole"] + more}
+            # shesha ran only a few resamples, so its time is scaled up.
+            extra_seconds = figures["work"] * (work.resamples / SHESHA_RESAMPLES - 1)
+            figures |= {"work": figures["work"] + extra_seconds, "whole": figures["whole"] + extra_seconds}
         return figures
 
     def gemm_rate(self, work: Work) -> float:
-        """A CPU's rate varies, so it is measured beside each row. Time on a GPU is too scarce for that."""
+        """A CPU's rate varies, so it is measured beside each row. A GPU's is measured once, to save its time."""
         if self.device == "cpu" or work.precision not in self.rates:
             self.rates[work.precision] = self.peer("gemm", work)["rate"]
         return self.rates[work.precision]
 
     def last_result(self, name: str) -> Values:
-        (file,) = (self.data / "repsim-result").glob("*.npy") if name == "repsim" else [self.data / "peer-result.npy"]
+        if name == "repsim":
+            (file,) = (self.data / "repsim-result").glob("*.npy")
+        else:
+            file = self.data / "peer-result.npy"
         result: Values = np.load(file, mmap_mode="r")
         return result
 
     def difference(self, name: str, work: Work) -> str:
         """The largest difference between the last results of repsim and of a peer."""
-        theirs = self.last_result(name).reshape(-1)
+        peer_values = self.last_result(name).reshape(-1)
         if work.resamples:
             # The resamples are not the same ones, and shesha's estimator is its own, so this compares
             # its mean with that of repsim's copy of it.
             flags = ["-m", work.task, "--compat", "shesha", "--bootstrap", str(SHESHA_RESAMPLES), "--json"]
             printed = subprocess.check_output([self.binaries / "repsim", "compare", *work.files(self.data), *flags])
             (score,) = json.loads(printed).values()
-            ours, tolerance = np.array([score["mean"]]), 2 * score["std"]
+            repsim_values = np.array([score["mean"]])
+            tolerance = 2 * score["std"]
         else:
-            ours = self.last_result("repsim").reshape(-1)
+            repsim_values = self.last_result("repsim").reshape(-1)
             tolerance = 5e-3 if work.precision == "f16" else 1e-3
         # himalaya chooses its penalties by inner folds, so its scores are near, and not the same.
-        tolerance = 0.02 if name == "himalaya" else tolerance
-        starts = range(0, len(ours), 1 << 24)
-        worst = np.max([np.abs(ours[at : at + (1 << 24)] - theirs[at : at + (1 << 24)]).max() for at in starts])
+        if name == "himalaya":
+            tolerance = 0.02
+
+        worst = largest_difference(repsim_values, peer_values)
         # A peer that works at a lower precision than the row's is there to show what that costs.
         is_coarser = TORCH_PRECISIONS.get(name, "f32") not in ("f32", work.precision)
         agrees = bool(worst <= tolerance or (is_coarser and np.isfinite(worst)))
-        self.failures += not agrees
-        return f"{worst:.0e}" if agrees else f"DISAGREES by {worst:.0e}"
+        if not agrees:
+            self.failures += 1
+            return f"DISAGREES by {worst:.0e}"
+        return f"{worst:.0e}"
 
     def rounds(self, work: Work, corner: exact.Exact | None) -> tuple[dict[str, list[Figures]], dict[str, str]]:
+        """Run the tools in turn, several times. Gives each tool's runs, and the note for its last column."""
         runs: dict[str, list[Figures]] = {name: [] for name in ("repsim", *work.peers)}
         notes: dict[str, str] = {}
         # On a GPU each process repeats the work itself, after its start-up.
-        for round_ in range(self.repeats if self.device == "cpu" else 1):
-            for name, done in runs.items():
-                if round_ and (not done or done[0]["whole"] > 20 * runs["repsim"][0]["whole"]):
+        round_count = self.repeats if self.device == "cpu" else 1
+        for round_index in range(round_count):
+            is_first = round_index == 0
+            for name, tool_runs in runs.items():
+                if not is_first and not is_worth_repeating(tool_runs, runs["repsim"]):
                     continue
                 try:
-                    done.append(self.repsim(work) if name == "repsim" else self.peer(name, work))
+                    figures = self.repsim(work) if name == "repsim" else self.peer(name, work)
+                    tool_runs.append(figures)
                     if corner is not None:
-                        done[-1]["error"] = exact.error(self.last_result(name), corner)
-                    if not round_ and name not in ("repsim", APART, FIRST, PLAIN):
+                        figures["error"] = exact.error(self.last_result(name), corner)
+                    if is_first and name not in ("repsim", APART, FIRST, PLAIN):
                         notes[name] = self.difference(name, work)
                 except NotMeasuredError as reason:
                     notes[name] = str(reason)
@@ -157,25 +198,32 @@ class Bench:
                         return {name: []}, notes
         return runs, notes
 
+    def share_of_floor(self, work: Work, seconds: float) -> str:
+        """The floor is the time that the work's unavoidable products take at the device's GEMM rate."""
+        try:
+            rate = self.gemm_rate(work)
+        except NotMeasuredError as reason:
+            return f"GEMM rate {reason}"
+        return f"{work.flops() / rate / seconds:.0%} of {rate / 1e9:,.0f} GFLOP/s"
+
     def row(self, work: Work, end: float, share: float) -> None:
-        """The runs may take `share` of the time until `end`. That is counted once their data have been made."""
+        """Measure and print a row. Its runs may take `share` of the time from when its data are made until `end`."""
         if time.monotonic() >= end:
             raise NotMeasuredError("out of time")
         make_data(work, self.data)
         corner = exact.corner(work, work.files(self.data)) if self.device == "cuda" else None
         self.deadline = time.monotonic() + (end - time.monotonic()) * share
         runs, notes = self.rounds(work, corner)
-        ours, timed = runs["repsim"], "whole" if self.device == "cpu" else "resident"
-        if ours and timed in ours[0] and not work.resamples and not work.inference:
-            try:
-                rate = self.gemm_rate(work)
-                of_floor = work.flops() / rate / statistics.median(run[timed] for run in ours)
-                notes["repsim"] = f"{of_floor:.0%} of {rate / 1e9:,.0f} GFLOP/s"
-            except NotMeasuredError as reason:
-                notes["repsim"] = f"GEMM rate {reason}"
-        for name, theirs in runs.items():
-            cells = [cell(key, theirs, None if name == "repsim" else ours) for key in COLUMNS[self.device]]
-            memory = f"{max(run['mib'] for run in theirs):,.0f}" if theirs else ""
+
+        repsim_runs = runs["repsim"]
+        time_key = "whole" if self.device == "cpu" else "resident"
+        if repsim_runs and time_key in repsim_runs[0] and not work.resamples and not work.inference:
+            notes["repsim"] = self.share_of_floor(work, statistics.median(run[time_key] for run in repsim_runs))
+
+        for name, tool_runs in runs.items():
+            baseline = None if name == "repsim" else repsim_runs
+            cells = [cell(key, tool_runs, baseline) for key in COLUMNS[self.device]]
+            memory = f"{max(run['mib'] for run in tool_runs):,.0f}" if tool_runs else ""
             size = f"{work.count} × {work.samples:,} × {work.features}"
             line = [f"{work.name}, {size}" if name == "repsim" else "", name, *cells, memory, notes.get(name, "")]
             print("|", " | ".join(line), "|", flush=True)
@@ -187,18 +235,24 @@ COLUMNS = {
 }
 
 
-def cell(key: str, runs: list[Figures], ours: list[Figures] | None) -> str:
+def cell(key: str, runs: list[Figures], repsim_runs: list[Figures] | None) -> str:
     """The median time, and for a peer the median of its ratios to repsim's time in the same round."""
     if not runs or key not in runs[0]:
         return ""
     if key == "error":
         return f"{runs[0][key]:.0e}"
     seconds = f"{statistics.median(run[key] for run in runs):.3g} s"
-    if ours is None:
+    if repsim_runs is None:
         return seconds
-    own_key = "whole" if key == "work" else key
-    ratios = [run[key] / own[own_key] for run, own in zip(runs, ours, strict=False) if own_key in own]
-    return f"{seconds} ({statistics.median(ratios):.{1 if min(ratios) > 1 else 3}f}×)" if ratios else seconds
+
+    # repsim has no imports to take out.
+    repsim_key = "whole" if key == "work" else key
+    rounds = zip(runs, repsim_runs, strict=False)
+    ratios = [run[key] / repsim_run[repsim_key] for run, repsim_run in rounds if repsim_key in repsim_run]
+    if not ratios:
+        return seconds
+    decimals = 1 if min(ratios) > 1 else 3
+    return f"{seconds} ({statistics.median(ratios):.{decimals}f}×)"
 
 
 def main() -> None:
@@ -217,12 +271,14 @@ def main() -> None:
     if unknown := set(options.rows) - {work.name for work in works}:
         parser.error(f"unknown rows: {', '.join(unknown)}")
 
-    peer_device, deadline = options.peer_device or options.device, time.monotonic() + options.seconds
+    peer_device = options.peer_device or options.device
+    deadline = time.monotonic() + options.seconds
     bench = Bench(options.binaries, options.data, options.device, peer_device, options.repeats, deadline)
     titles = ["Work", "Tool", *COLUMNS[options.device].values(), "Peak MiB", "Share of the floor, or difference"]
     print("|", " | ".join(titles), "|\n" + "|---" * len(titles) + "|", flush=True)
     if options.peer:
         works = [replace(work, peers=tuple(peer for peer in work.peers if peer in options.peer)) for work in works]
+
     # repsim runs cold and then warm, and each peer once.
     processes = [2 + len(work.peers) for work in works]
     for done, work in enumerate(works):
@@ -233,6 +289,7 @@ def main() -> None:
         except (NotMeasuredError, OSError, MemoryError, ValueError) as error:
             bench.failures += 1
             print(f"| {work.name} |" + " |" * (len(titles) - 2), f"FAILED: {error} |", flush=True)
+
     shutil.rmtree(options.data / "repsim-result", ignore_errors=True)
     (options.data / "peer-result.npy").unlink(missing_ok=True)
     sys.exit(1 if bench.failures else 0)

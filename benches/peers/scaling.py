@@ -21,7 +21,7 @@ def plan(bench: Bench, zoo: Path, *flags: object) -> str:
     return subprocess.check_output([str(word) for word in command], text=True)
 
 
-def field(text: str, pattern: str) -> str:
+def first_match(text: str, pattern: str) -> str:
     return str(re.findall(pattern, text)[0])
 
 
@@ -33,31 +33,39 @@ def score(bench: Bench, zoo: Path, *flags: object) -> dict[str, float]:
 def measured(bench: Bench) -> None:
     print("| Zoo | Planned flops | Time | GFLOP/s | Peak MiB |\n|---|---|---|---|---|")
     for layers, samples in [(24, 1200), (240, 1200), (24, 12000)]:
-        work = Work("", "cka-debiased", layers, samples, 256, ())
+        work = Work("", "cka-debiased", layers, samples, 256, peers=())
         make_data(work, bench.data)
-        zoo, flags = work.folder(bench.data), ["--memory", "200MiB", "--device", "cpu"]
-        flops = float(field(plan(bench, zoo, *flags), r"(\S+) flops"))
+        zoo = work.folder(bench.data)
+        flags = ["--memory", "200MiB", "--device", "cpu"]
+        flops = float(first_match(plan(bench, zoo, *flags), r"(\S+) flops"))
         runs = [score(bench, zoo, *flags) for _ in range(bench.repeats)]
-        seconds, peak = statistics.median(run["whole"] for run in runs), max(run["mib"] for run in runs)
+        seconds = statistics.median(run["whole"] for run in runs)
+        peak = max(run["mib"] for run in runs)
         size = f"{layers} × {samples:,} × 256"
         print(f"| {size} | {flops:.2e} | {seconds:.3g} s | {flops / seconds / 1e9:.0f} | {peak:.0f} |", flush=True)
 
 
 def predicted(bench: Bench) -> None:
-    """The planner reads only headers, so each zoo is one stack in a file that is all hole."""
+    """The planner reads only headers, so each zoo is one stack in a sparse file."""
     print("\n| Layers | Samples | Activations | Flops | Memory | Disk | Disk for `rsa` |\n" + "|---" * 7 + "|")
     stack = bench.data / "hole.npy"
     for layers in [100, 1000, 10_000]:
         for samples in [1000, 10_000, 100_000]:
+            value_bytes = 2 * layers * samples * 1024
             with stack.open("wb") as file:
                 header = {"descr": "<f2", "fortran_order": False, "shape": (layers, samples, 1024)}
                 np.lib.format.write_array_header_1_0(file, header)
-                file.truncate(file.tell() + 2048 * layers * samples)
+                file.truncate(file.tell() + value_bytes)
+
             flags = ["--layer-axis", 0, "--memory", "256GiB", "--device", "cpu"]
-            cka, rsa = plan(bench, stack, *flags), plan(bench, stack, *flags, "-m", "rsa")
-            sizes = [field(cka, r"at least (\S+ \S+)"), *(field(text, r"up to (\S+ \w+)") for text in (cka, rsa))]
-            flops, stored = float(field(cka, r"(\S+) flops")), f"{2048 * layers * samples / 2**30:,.1f} GiB"
-            print(f"| {layers:,} | {samples:,} | {stored} | {flops:.1e} | {' | '.join(sizes)} |")
+            cka_plan = plan(bench, stack, *flags)
+            rsa_plan = plan(bench, stack, *flags, "-m", "rsa")
+            flops = float(first_match(cka_plan, r"(\S+) flops"))
+            memory = first_match(cka_plan, r"at least (\S+ \S+)")
+            disk = first_match(cka_plan, r"up to (\S+ \w+)")
+            rsa_disk = first_match(rsa_plan, r"up to (\S+ \w+)")
+            stored = f"{value_bytes / 2**30:,.1f} GiB"
+            print(f"| {layers:,} | {samples:,} | {stored} | {flops:.1e} | {memory} | {disk} | {rsa_disk} |")
     stack.unlink()
 
 

@@ -14,7 +14,8 @@ def make_data(work: Work, root: Path) -> None:
     make_layers(work, root)
     if work.targets and not work.target_file(root).exists():
         # Targets are mixtures of the first layer's features, with noise that ranges from as strong to four times that.
-        random, layer = np.random.default_rng(0), np.load(work.files(root)[0])
+        random = np.random.default_rng(0)
+        layer = np.load(work.files(root)[0])
         signal = layer @ random.standard_normal((work.features, work.targets), dtype=np.float32)
         noise = random.standard_normal(signal.shape) * signal.std() * np.linspace(1, 4, work.targets)
         np.save(work.target_file(root), (signal + noise).astype(np.float32))
@@ -27,17 +28,20 @@ def make_layers(work: Work, root: Path) -> None:
     if not missing:
         return
     work.folder(root).mkdir(parents=True, exist_ok=True)
+
     random = np.random.default_rng(0)
     shared = random.standard_normal(shape, dtype=np.float32)
     rotation = np.linalg.qr(random.standard_normal((work.features, work.features)))[0]
     mixing = (np.arange(1, work.features + 1)[:, None] ** -0.5 * rotation).astype(np.float32)
 
     def write(seed: int, file: Path) -> None:
-        own = np.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
-        layer = (shared + np.float32(0.3 + 0.1 * (seed % 7)) * own) @ mixing + np.float32(0.05)
+        noise = np.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
+        layer = (shared + np.float32(0.3 + 0.1 * (seed % 7)) * noise) @ mixing + np.float32(0.05)
         with file.with_suffix(".tmp").open("wb") as staged:
             np.save(staged, layer.reshape(work.count, work.samples, -1) if work.is_matrix else layer)
         file.with_suffix(".tmp").rename(file)
 
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda task: write(*task), missing))
+        writes = [pool.submit(write, seed, file) for seed, file in missing]
+        for future in writes:
+            future.result()

@@ -25,16 +25,16 @@ def test_a_peers_gpu_branch_agrees_with_numpy(work, name, tmp_path):
     work = replace(work, count=min(work.count, 1 if work.is_matrix else 7), samples=256)
     make_data(work, tmp_path)
     chosen = peer.choose(name, work, tmp_path, "cpu", as_gpu=True)
-    found = chosen.fetch(chosen.compute(chosen.load()))
+    scores = chosen.fetch(chosen.compute(chosen.load()))
     is_coarse = name in ("torch-tf32", "torch-f16")
     # A matrix's entries are not averaged as a score's terms are, so they may be off by two steps of f16 near 1.
     tolerance = 2 * 2**-10 if is_coarse and work.is_matrix else 1e-3
-    assert np.abs(found - with_numpy.run(work, work.files(tmp_path))).max() <= tolerance
-    assert exact.error(found, exact.corner(work, work.files(tmp_path))) <= (tolerance if is_coarse else 1e-5)
+    assert np.abs(scores - with_numpy.run(work, work.files(tmp_path))).max() <= tolerance
+    assert exact.error(scores, exact.corner(work, work.files(tmp_path))) <= (tolerance if is_coarse else 1e-5)
 
 
 def gpu_check(folder, sanitizer, *arguments):
-    """Run it on an emulated GPU in exclusive-process mode, with a script for a sanitizer."""
+    """Run gpu-check on an emulated exclusive GPU, with a script for a sanitizer. Gives its status and table rows."""
     (folder / "compute-sanitizer").write_text(f"#!/bin/sh\n{sanitizer}\n")
     (folder / "compute-sanitizer").chmod(0o755)
     variables = {"OUT": folder / "out", "PATH": f"{folder}:{os.environ['PATH']}", "PYTHON": sys.executable}
@@ -50,12 +50,17 @@ def test_every_step_runs_and_fills_the_tables(tmp_path):
     assert (status, len(rows)) == (0, 11)
     status, rows = gpu_check(tmp_path, "exit 1", "benchmarks", "--peer-device", "cpu", "--seconds", "3000")
     assert status == 0
-    assert [row[1] for row in rows[1:11]] == ["ok"] * 10
-    assert [row[1] for row in rows[12:]] == [name for work in WORKS["cuda"] for name in ("repsim", *work.peers)]
-    assert all(len(row) == len(rows[11]) and all(row[1:]) for row in rows[12:])
+
+    # The benchmarks' table follows that of the checks. A row's second cell is a check's result, or a tool's name.
+    check_rows = rows[1:11]
+    titles, *benchmark_rows = rows[11:]
+    assert [row[1] for row in check_rows] == ["ok"] * 10
+    assert [row[1] for row in benchmark_rows] == [name for work in WORKS["cuda"] for name in ("repsim", *work.peers)]
+    assert all(len(row) == len(titles) and all(row[1:]) for row in benchmark_rows)
+
     errors = {tool: [] for tool in ("repsim", "torch", "torch-tf32", "torch-f16", "jax")}
-    for row in rows[12:]:
-        errors[row[1]].append(float(row[rows[11].index("Error")]))
+    for row in benchmark_rows:
+        errors[row[titles.index("Tool")]].append(float(row[titles.index("Error")]))
     assert max(errors["repsim"]) <= 1e-3
     assert max(errors["torch"]) < max(errors["torch-f16"]) <= 1e-2
     assert len(list((tmp_path / "out").iterdir())) <= 8
@@ -66,7 +71,7 @@ def test_a_step_that_hangs_or_fails_leaves_the_others_their_results(tmp_path):
     steps = ["--only=memcheck", "--only=initcheck", "--only=racecheck"]
     status, rows = gpu_check(tmp_path, sanitizer, *steps, "--seconds", "15")
     assert status == 1
-    assert [(row[1], row[3]) for row in rows[1:]] == [
+    assert [(result, detail) for _, result, _, detail in rows[1:]] == [
         ("FAILED", "out of time"),
         ("FAILED", "3 errors"),
         ("ok", "0 hazards"),
@@ -91,14 +96,15 @@ resident = DriverArray(x)
 assert abs(rs.cka(*[resident if sys.argv[1] == "gpu" else x] * 2, device="cuda", gpu_memory="16MiB") - 1) < 1e-5
 """
 
-    def moved(place):
+    def emulator_counts(location):
         variables = {
             "PYTHONPATH": f"{tmp_path}:{Path(__file__).parent}",
-            "REPSIM_EMULATOR_COUNTS": str(tmp_path / place),
+            "REPSIM_EMULATOR_COUNTS": str(tmp_path / location),
         }
-        subprocess.run([sys.executable, "-c", program, place], env=os.environ | variables, check=True)
-        return json.loads((tmp_path / place).read_text())
+        subprocess.run([sys.executable, "-c", program, location], env=os.environ | variables, check=True)
+        return json.loads((tmp_path / location).read_text())
 
-    gpu, host = moved("gpu"), moved("host")
+    gpu = emulator_counts("gpu")
+    host = emulator_counts("host")
     assert host["uploaded_bytes"] - gpu["uploaded_bytes"] >= 2 * 500 * 300 * 4
     assert gpu["downloaded_bytes"] - host["downloaded_bytes"] < 500 * 300

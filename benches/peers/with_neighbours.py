@@ -1,5 +1,6 @@
 """The further measures of neighbours in NumPy: one search for each layer, and then all earlier layers at once."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,80 +14,115 @@ K = 10
 Array = NDArray[Any]
 
 
-class Searched:
-    """Each layer's neighbours, from the nearest on, as places in a flat n × n matrix."""
+class Neighbours:
+    """Each layer's neighbours, from the nearest on, as indices into a flat n × n matrix."""
 
     def __init__(self, work: Work, files: list[Path]) -> None:
         n = self.n = work.samples
-        self.places = np.empty((work.count, n, K), np.intp)
+        self.indices = np.empty((work.count, n, K), np.intp)
         self.cosines = np.empty((work.count, n, K), np.float32)
         self.grams = np.empty((work.count if work.task == "second-order-cosine" else 0, n * n), np.float32)
         for index, file in enumerate(files):
             gram = unit_gram(file)
             np.fill_diagonal(gram, -2)
-            places = np.argpartition(gram, n - K)[:, n - K :] + n * np.arange(n)[:, None]
-            self.places[index] = np.take_along_axis(places, np.argsort(-gram.take(places)), 1)
-            self.cosines[index] = gram.take(self.places[index])
+            indices = np.argpartition(gram, n - K)[:, n - K :] + n * np.arange(n)[:, None]
+            self.indices[index] = np.take_along_axis(indices, np.argsort(-gram.take(indices)), 1)
+            self.cosines[index] = gram.take(self.indices[index])
             self.grams[index : index + 1] = gram.ravel()
-        self.reverse = self.places % n * n + self.places // n
+        # For each pair (i, j) in `indices`, the index of (j, i).
+        self.transposed = self.indices % n * n + self.indices // n
 
     def table(self, layer: int, values: Array) -> Array:
         """A flat matrix that has `values` at a layer's neighbours, and 0 elsewhere."""
         table = np.zeros(self.n**2, values.dtype)
-        table[self.places[layer]] = values
+        table[self.indices[layer]] = values
         return table
 
     def ranks(self, layer: int) -> Array:
-        """For each neighbour in the layers up to this one, its place in this one's list from 1, or 0."""
-        return self.table(layer, np.arange(1, K + 1, dtype=np.uint8)).take(self.places[: layer + 1])
+        """For each neighbour in the layers up to this one, its rank from 1 in this layer, or 0 if absent."""
+        return self.table(layer, np.arange(1, K + 1, dtype=np.uint8)).take(self.indices[: layer + 1])
 
     def jaccard_knn(self, layer: int) -> Array:
         shared = np.count_nonzero(self.ranks(layer), axis=2)
         return np.asarray((shared / (2 * K - shared)).mean(1))
 
     def rank_similarity(self, layer: int) -> Array:
-        r, s, ranks = np.arange(K + 1)[:, None], np.arange(1, K + 1), self.ranks(layer)
+        ranks = self.ranks(layer)
+        # The term of a neighbour with rank r in this layer and rank s in the other.
+        r = np.arange(K + 1)[:, None]
+        s = np.arange(1, K + 1)
         terms = ((r > 0) * 2 / ((1 + abs(r - s)) * (r + s))).astype(np.float32).ravel()
         sums = terms.take(K * ranks + np.arange(K, dtype=np.uint8)) @ np.ones(K, np.float32)
-        return np.asarray((sums / np.append(1, np.cumsum(1 / s)).take(np.count_nonzero(ranks, axis=2))).mean(1))
+
+        # The sum is largest if the shared neighbours come first in both layers.
+        shared = np.count_nonzero(ranks, axis=2)
+        largest_sums = np.append(1, np.cumsum(1 / s)).take(shared)
+        return np.asarray((sums / largest_sums).mean(1))
 
     def second_order_cosine(self, layer: int) -> Array:
         def dot(a: Array, b: Array) -> Array:
             return np.asarray(np.einsum("...k,...k->...", a, b))
 
+        # Distances to the neighbours that only the other layer has: a in that layer, and b in this one.
+        earlier = slice(layer + 1)
         is_new = self.ranks(layer) == 0
-        a, b = (1 - self.cosines[: layer + 1]) * is_new, (1 - self.grams[layer].take(self.places[: layer + 1])) * is_new
-        c, d = 1 - self.grams[: layer + 1].take(self.places[layer], axis=1), 1 - self.cosines[layer]
-        return np.asarray(
-            ((dot(a, b) + dot(c, d)) / np.sqrt((dot(a, a) + dot(c, c)) * (dot(b, b) + dot(d, d)))).mean(1)
-        )
+        a = (1 - self.cosines[earlier]) * is_new
+        b = (1 - self.grams[layer].take(self.indices[earlier])) * is_new
+
+        # Distances to this layer's neighbours: c in the other layer, and d in this one.
+        c = 1 - self.grams[earlier].take(self.indices[layer], axis=1)
+        d = 1 - self.cosines[layer]
+
+        products = dot(a, b) + dot(c, d)
+        norms = np.sqrt((dot(a, a) + dot(c, c)) * (dot(b, b) + dot(d, d)))
+        return np.asarray((products / norms).mean(1))
+
+    def is_mutual(self, layer: int) -> Array:
+        """For each sample's neighbours, whether they have the sample among their neighbours too."""
+        return np.asarray(self.table(layer, np.array(True)).take(self.transposed[layer]))
 
     def cycle_knn(self, layer: int) -> Array:
-        """This layer is the row's, against all others."""
-        return np.asarray(self.table(layer, np.array(True)).take(self.reverse).any(2).mean(1))
+        """This layer's row of scores, against all layers."""
+        return np.asarray(self.table(layer, np.array(True)).take(self.transposed).any(2).mean(1))
 
     def cknna(self, layer: int, is_mutual: Array) -> Array:
-        """h, which is yet to be divided by the norms."""
-        n, table, earlier = self.n, self.table(layer, self.cosines[layer]), slice(layer + 1)
-        b = table.take(self.places[earlier])
+        """The HSIC of the kernels at the shared neighbours, which is yet to be divided by the norms."""
+        n = self.n
+        earlier = slice(layer + 1)
+        table = self.table(layer, self.cosines[layer])
+
+        # The cosines at the shared neighbours: a in the other layer, and b in this one.
+        b = table.take(self.indices[earlier])
         a = self.cosines[earlier] * (b != 0)
-        trace = np.einsum("lik,lik->l", a * is_mutual[earlier], table.take(self.reverse[earlier]))
-        rows = b @ np.ones(K, np.float32)
-        at_neighbours = np.take_along_axis(rows, (self.reverse[earlier] // n).reshape(layer + 1, -1), 1)
-        through = np.einsum("lp,lp->l", a.reshape(layer + 1, -1), at_neighbours)
-        return np.asarray(trace + (a.sum((1, 2)) * rows.sum(1) / (n - 1) - 2 * through) / (n - 2))
+
+        trace = np.einsum("lik,lik->l", a * is_mutual[earlier], table.take(self.transposed[earlier]))
+        row_sums = b @ np.ones(K, np.float32)
+        neighbour_sums = np.take_along_axis(row_sums, (self.transposed[earlier] // n).reshape(layer + 1, -1), 1)
+        product_sum = np.einsum("lp,lp->l", a.reshape(layer + 1, -1), neighbour_sums)
+        return np.asarray(trace + (a.sum((1, 2)) * row_sums.sum(1) / (n - 1) - 2 * product_sum) / (n - 2))
+
+
+def symmetric(count: int, score_earlier: Callable[[int], Array]) -> Values:
+    """The matrix whose lower triangle has the rows `score_earlier(layer)`."""
+    scores = np.empty((count, count), np.float32)
+    for layer in range(count):
+        scores[layer, : layer + 1] = scores[: layer + 1, layer] = score_earlier(layer)
+    return scores
 
 
 def run(work: Work, files: list[Path]) -> Values:
-    found, layers = Searched(work, files), range(work.count)
+    neighbours = Neighbours(work, files)
+    layers = range(work.count)
     if work.task == "cycle-knn":
-        return np.array([found.cycle_knn(layer) for layer in layers], np.float32)
-    more = []
+        return np.array([neighbours.cycle_knn(layer) for layer in layers], np.float32)
     if work.task == "cknna":
-        more.append(np.array([found.table(own, np.array(True)).take(found.reverse[own]) for own in layers]))
-    scores, score = np.empty((work.count, work.count), np.float32), getattr(found, work.task.replace("-", "_"))
-    for layer in layers:
-        scores[layer, : layer + 1] = scores[: layer + 1, layer] = score(layer, *more)
-    if more:
+        is_mutual = np.array([neighbours.is_mutual(layer) for layer in layers])
+        scores = symmetric(work.count, lambda layer: neighbours.cknna(layer, is_mutual))
         scores /= np.sqrt(np.outer(scores.diagonal(), scores.diagonal()))
-    return scores
+        return scores
+    measures = {
+        "jaccard-knn": neighbours.jaccard_knn,
+        "rank-similarity": neighbours.rank_similarity,
+        "second-order-cosine": neighbours.second_order_cosine,
+    }
+    return symmetric(work.count, measures[work.task])

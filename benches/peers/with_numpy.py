@@ -71,21 +71,23 @@ def unit_gram(file: Path) -> Values:
 
 def mutual_knn(work: Work, files: list[Path]) -> Values:
     """Each layer's neighbours become a mask, in which the earlier layers' are looked up."""
-    n, k = work.samples, 10
-    places, shared = np.empty((work.count, n * k), np.intp), np.empty((work.count, work.count), np.float32)
+    n = work.samples
+    k = 10
+    neighbours = np.empty((work.count, n * k), np.intp)
+    shared = np.empty((work.count, work.count), np.float32)
     for index, file in enumerate(files):
         gram = unit_gram(file)
         np.fill_diagonal(gram, -2)
-        places[index] = (np.argpartition(gram, n - k)[:, n - k :] + n * np.arange(n)[:, None]).ravel()
+        neighbours[index] = (np.argpartition(gram, n - k)[:, n - k :] + n * np.arange(n)[:, None]).ravel()
         mask = np.zeros(n * n, bool)
-        mask[places[index]] = True
-        counts = [np.count_nonzero(mask.take(own)) for own in places[: index + 1]]
+        mask[neighbours[index]] = True
+        counts = [np.count_nonzero(mask.take(earlier)) for earlier in neighbours[: index + 1]]
         shared[index, : index + 1] = shared[: index + 1, index] = counts
     return shared / np.float32(n * k)
 
 
 def rsa(work: Work, files: list[Path]) -> Values:
-    """It breaks ties arbitrarily, which is quicker than averaging their ranks, and so gives rho-a too."""
+    """This breaks ties arbitrarily, which is quicker than averaging their ranks, and so gives rho-a too."""
     upper = ~np.tri(work.samples, dtype=bool)
     ranks = np.linspace(1, -1, int(upper.sum()), dtype=np.float32)
     stack = np.empty((work.count, len(ranks)), np.float32)
@@ -118,10 +120,12 @@ def svcca(files: list[Path], nuclear_norm: Callable[[Values], float]) -> Values:
 
 
 def by_svd(product: Values) -> float:
+    """The nuclear norm, from the singular values."""
     return float(np.linalg.svdvals(product).sum())
 
 
 def by_eigenvalues(product: Values) -> float:
+    """The nuclear norm, from the eigenvalues of the smaller Gram matrix in f64."""
     double = (product if product.shape[0] <= product.shape[1] else product.T).astype(np.float64)
     return float(np.sqrt(np.linalg.eigvalsh(double @ double.T).clip(0)).sum())
 
@@ -141,14 +145,17 @@ def gaussian_distance(work: Work, files: list[Path]) -> Values:
     """Two more columns make the product give the whole exponent."""
     x, w = (np.load(file)[0] / np.float32(work.sigma) for file in files)
     xx, ww = (np.einsum("ij,ij->i", side, side) / -2 for side in (x, w))
-    left, right = np.column_stack([x, xx, np.ones_like(xx)]), np.column_stack([w, np.ones_like(ww), ww])
+    left = np.column_stack([x, xx, np.ones_like(xx)])
+    right = np.column_stack([w, np.ones_like(ww), ww])
     return finish_gaussian(left @ right.T)
 
 
 def run(work: Work, files: list[Path], nuclear_norm: Callable[[Values], float] = by_svd) -> Values:
-    if work.task in ("procrustes", "svcca"):
-        return (procrustes if work.task == "procrustes" else svcca)(files, nuclear_norm)
-    return {
+    if work.task == "procrustes":
+        return procrustes(files, nuclear_norm)
+    if work.task == "svcca":
+        return svcca(files, nuclear_norm)
+    tasks = {
         "cka": cka,
         "cka-debiased": cka,
         "cka-rbf": kernel_cosines,
@@ -157,4 +164,5 @@ def run(work: Work, files: list[Path], nuclear_norm: Callable[[Values], float] =
         "rsa": rsa,
         "rsa-cosine-rho-a": rsa,
         "gaussian-distance": gaussian_distance,
-    }[work.task](work, files)
+    }
+    return tasks[work.task](work, files)

@@ -11,7 +11,7 @@ from works import Work
 
 # The trace that a Gram matrix is given in f16, and the norm of a row of ranks. No sum of products can pass its square.
 HALF_TRACE = 128
-# On a GPU, so many columns of a stack make one product of a batch.
+# On a GPU, this many columns of a stack make one product of a batch.
 CHUNK = 1 << 14
 
 
@@ -58,8 +58,10 @@ def cka(work: Work, data: Tensor, dtype: torch.dtype, as_gpu: bool) -> Tensor:
             # Eight more columns make the product subtract the offsets, and keep rows aligned.
             squares = left.square().sum(2, keepdim=True)
             offsets = (squares - squares.sum(1, keepdim=True) / (2 * (n - 1))) / (n - 2)
-            ones, zeros = torch.ones_like(offsets), offsets.new_zeros((len(layers), n, 6))
-            left, right = (torch.cat([left, *pair, zeros], 2) for pair in [(offsets, ones), (ones, offsets)])
+            ones = torch.ones_like(offsets)
+            zeros = offsets.new_zeros((len(layers), n, 6))
+            left = torch.cat([left, offsets, ones, zeros], 2)
+            right = torch.cat([right, ones, offsets, zeros], 2)
         torch.bmm(left.to(dtype), right.to(dtype).mT, out=out)
     if work.task == "cka-debiased":
         grams.diagonal(dim1=1, dim2=2).zero_()
@@ -91,7 +93,8 @@ def procrustes(work: Work, data: Tensor) -> Tensor:
 
 
 def gaussian_distance(work: Work, data: Tensor, dtype: torch.dtype) -> Tensor:
-    distances = torch.cdist(data[0].to(dtype), data[1].to(dtype), compute_mode="use_mm_for_euclid_dist")
+    x, w = data
+    distances = torch.cdist(x.to(dtype), w.to(dtype), compute_mode="use_mm_for_euclid_dist")
     return distances.square_().mul_(-0.5 / work.sigma**2).expm1_().mul_(-2).sqrt_()
 
 
@@ -105,8 +108,10 @@ def compute(work: Work, data: Tensor, precision: str, as_gpu: bool) -> Tensor:
             result = gaussian_distance(work, data, dtype)
         elif work.task == "procrustes":
             result = procrustes(work, data)
+        elif work.task == "rsa":
+            result = rsa(work, data, dtype, as_gpu)
         else:
-            result = (rsa if work.task == "rsa" else cka)(work, data, dtype, as_gpu)
+            result = cka(work, data, dtype, as_gpu)
     if result.is_cuda:
         torch.cuda.synchronize()
     return result

@@ -30,11 +30,14 @@ class Work:
 
     @property
     def sigma(self) -> float:
+        """The width of a matrix's Gaussian kernel."""
         return round(math.sqrt(2.5 * math.log(self.features)), 2)
 
     def flops(self) -> float:
-        """Of the products that cannot be avoided, with one triangle of each symmetric one."""
-        count, n, d = self.count, self.samples, self.features
+        """The flops of the products that cannot be avoided, with one triangle of each symmetric one."""
+        count = self.count
+        n = self.samples
+        d = self.features
         if self.is_matrix:
             return 2.0 * count * n * n * d
         if self.task in ("procrustes", "svcca"):
@@ -65,7 +68,7 @@ class Work:
         return root / f"targets-{self.samples}x{self.features}x{self.targets}.npy"
 
     def arguments(self, root: Path, out: Path) -> list[str]:
-        """Those that make repsim do the work into the folder `out`, which for a matrix must exist."""
+        """The arguments that make repsim do the work into the folder `out`, which for a matrix must exist."""
         words: list[object] = ["score", self.folder(root), "-m", self.task, "--out", out]
         if self.is_matrix:
             words = ["matrix", self.task, *self.files(root), "--batch", "--sigma", self.sigma, "-o", out / "matrix.npy"]

@@ -40,7 +40,8 @@ def pickles(folder: Path, x: NDArray[np.float64]) -> None:
     torch.serialization.set_crc32_options(False)
     torch.save(tensor, folder / "no-crc.pt")
     torch.serialization.set_crc32_options(True)
-    np.save(old := folder / "python-2.npy", x.astype("<f4"))
+    old = folder / "python-2.npy"
+    np.save(old, x.astype("<f4"))
     old.write_bytes(old.read_bytes().replace(b"(10, 6), }  ", b"(10L, 6L), }").replace(b"<f4", b"=f4"))
 
 
@@ -74,7 +75,9 @@ def narrow_types(root: Path) -> None:
     """Every byte under each type, and what PyTorch makes of it."""
     names = ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "uint16", "uint32"]
     tensors = {name: torch.arange(256).to(torch.uint8).view(getattr(torch, name)).reshape(8, -1) for name in names}
-    torch.save({name: {"stored": own, "wide": own.double()} for name, own in tensors.items()}, root / "narrow.pt")
+    torch.save(
+        {name: {"stored": tensor, "wide": tensor.double()} for name, tensor in tensors.items()}, root / "narrow.pt"
+    )
 
 
 def rdms(folder: Path, x: NDArray[np.float64]) -> None:
@@ -133,7 +136,7 @@ def packed(folder: Path, x: NDArray[np.float64]) -> None:
 def coordinates(folder: Path, x: NDArray[np.float64]) -> None:
     """x with named axes, and with its rows in reverse."""
     folder.mkdir(exist_ok=True)
-    beside = {
+    labels_by_axis = {
         "sample": IDS[::-1],
         "time": np.arange(3) * 0.1 + 0.1,
         "stimulus_id": ("sample", np.array(IDS[::-1], "S")),
@@ -141,7 +144,7 @@ def coordinates(folder: Path, x: NDArray[np.float64]) -> None:
         "place": (("sample", "feature"), x[:, :2]),
         "subject": 3,
     }
-    array = xr.DataArray(x[::-1].reshape(10, 3, 2), dims=["sample", "time", "feature"], coords=beside)
+    array = xr.DataArray(x[::-1].reshape(10, 3, 2), dims=["sample", "time", "feature"], coords=labels_by_axis)
     array.to_netcdf(folder / "netcdf4.nc", engine="netcdf4")
     array.to_netcdf(folder / "h5netcdf.nc", engine="h5netcdf")
     array.to_netcdf(folder / "classic.nc", engine="scipy")
@@ -268,7 +271,8 @@ def excessive(folder: Path, x: NDArray[np.float64]) -> None:
             outer.update(dict.fromkeys("abcd", group))
             group = outer
         file["top"] = group
-    xr.DataArray(x).to_netcdf(classic := folder / "shape.nc", engine="scipy")
+    classic = folder / "shape.nc"
+    xr.DataArray(x).to_netcdf(classic, engine="scipy")
     classic.write_bytes(classic.read_bytes().replace(b"dim_0\0\0\0\0\0\0\x0a", b"dim_0\0\0\0\x7f\0\0\0"))
 
 
@@ -303,11 +307,7 @@ def pictures(folder: Path, x: NDArray[np.float64]) -> None:
     hdf5storage.savemat(str(folder / "v73.mat"), variables, truncate_existing=True, store_python_metadata=False)
 
 
-def main() -> None:
-    root = Path(__file__).with_name("formats")
-    same = root / "same"
-    same.mkdir(parents=True, exist_ok=True)
-    x = np.random.default_rng(0).integers(-99, 99, size=(10, 6)).astype(float)
+def numpy_arrays(root: Path, same: Path, x: NDArray[np.float64]) -> None:
     np.save(root / "clean.npy", x)
     np.save(root / "positive.npy", x > 0)
     np.save(same / "fortran.npy", np.asfortranarray(x.reshape(10, 2, 3)).astype("f4", order="F"))
@@ -321,6 +321,8 @@ def main() -> None:
     np.savez(same / "stored.npz", a=x, b=np.asfortranarray(x), **extras)
     np.savez_compressed(same / "compressed.npz", a=x, b=np.asfortranarray(x).astype("i2"), **extras)
 
+
+def torch_tensors(root: Path, same: Path, x: NDArray[np.float64]) -> None:
     tensor = torch.tensor(x)
     padded = torch.cat([torch.zeros(12, 3), torch.cat([torch.zeros(2, 6), tensor])], 1)
     torch.save(tensor.bfloat16(), same / "tensor.pt")
@@ -330,14 +332,29 @@ def main() -> None:
     torch.save({"payload": Command()}, root / "hostile.pt")
     torch.save(tensor, root / "legacy.pt", _use_new_zipfile_serialization=False)
 
+
+def text_tables(same: Path, x: NDArray[np.float64]) -> None:
     np.savetxt(same / "savetxt.TXT", x, header="layer 3")
     pd.DataFrame(x).to_csv(same / "pandas.csv")
     pd.DataFrame(x).to_csv(same / "no-index.tsv", index=False, sep="\t")
     pd.DataFrame(x).assign(label=range(10)).to_csv(same / "german.CSV", index=False, sep=";", decimal=",")
+
+
+def main() -> None:
+    root = Path(__file__).with_name("formats")
+    # Every file in this folder holds the values x.
+    same = root / "same"
+    same.mkdir(parents=True, exist_ok=True)
+    x = np.random.default_rng(0).integers(-99, 99, size=(10, 6)).astype(float)
+
+    numpy_arrays(root, same, x)
+    torch_tensors(root, same, x)
+    text_tables(same, x)
     pickles(same, x)
     containers(same, x)
     narrow_types(root)
     rdms(root / "rdms", x)
+    # Each of these writes the folder of its name.
     for write in packed, coordinates, layouts, links, excessive, sparse, pictures, checksums, large:
         write(root / write.__name__, x)
 

@@ -4,6 +4,7 @@ import csv
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 import dcor
 import numpy as np
@@ -40,8 +41,8 @@ def cka_rbf(x: Layer, y: Layer, bandwidth: float) -> float:
     """ckatorch's median is the lower one of all n² entries, so each layer's threshold makes up the difference."""
 
     def centred_kernel(layer: Layer) -> torch.Tensor:
-        theirs = np.sort(cdist(layer, layer, "sqeuclidean"), axis=None)[(len(layer) ** 2 - 1) // 2]
-        threshold = bandwidth * np.sqrt(np.median(pdist(layer, "sqeuclidean")) / theirs)
+        lower_median = np.sort(cdist(layer, layer, "sqeuclidean"), axis=None)[(len(layer) ** 2 - 1) // 2]
+        threshold = bandwidth * np.sqrt(np.median(pdist(layer, "sqeuclidean")) / lower_median)
         return center_gram_matrix(rbf_kernel(torch.from_numpy(layer), threshold)).ravel()
 
     return float(torch.cosine_similarity(centred_kernel(x), centred_kernel(y), dim=0))
@@ -61,27 +62,38 @@ def svcca(x: Layer, y: Layer) -> float:
     return float(np.cos(subspace_angles(a, b)).mean())
 
 
-def scores(x: Layer, y: Layer) -> Iterator[tuple[str, float, str]]:
-    yield "cka-rbf", cka_rbf(x, y, 1.0), "ckatorch"
-    yield "cka-rbf --bandwidth 0.4", cka_rbf(x, y, 0.4), "ckatorch"
-    yield "cka-rbf, by ckatorch's median", float(cka_base(*map(torch.from_numpy, (x, y)), kernel="rbf")), "ckatorch"
-    yield "distance-correlation", float(dcor.distance_correlation(x, y)), "dcor"
+class Score(NamedTuple):
+    measure: str
+    value: float
+    package: str
+
+
+def scores(x: Layer, y: Layer) -> Iterator[Score]:
+    yield Score("cka-rbf", cka_rbf(x, y, 1.0), "ckatorch")
+    yield Score("cka-rbf --bandwidth 0.4", cka_rbf(x, y, 0.4), "ckatorch")
+    yield Score(
+        "cka-rbf, by ckatorch's median", float(cka_base(*map(torch.from_numpy, (x, y)), kernel="rbf")), "ckatorch"
+    )
+    yield Score("distance-correlation", float(dcor.distance_correlation(x, y)), "dcor")
     for metric in ("cosine", "correlation", "euclidean"):
-        yield f"rsa-{metric}-rho-a", rho_a(x, y, metric), "rsatoolbox"
-    yield "mutual-knn", mutual_knn(x, y, 10), "scikit-learn"
-    yield "mutual-knn --neighbors 3", mutual_knn(x, y, 3), "scikit-learn"
-    yield "svcca", svcca(x, y), "scipy"
+        yield Score(f"rsa-{metric}-rho-a", rho_a(x, y, metric), "rsatoolbox")
+    yield Score("mutual-knn", mutual_knn(x, y, 10), "scikit-learn")
+    yield Score("mutual-knn --neighbors 3", mutual_knn(x, y, 3), "scikit-learn")
+    yield Score("svcca", svcca(x, y), "scipy")
 
 
 def main() -> None:
-    rows = [(name, x, y, score, source) for x, y in PAIRS for name, score, source in scores(read(x), read(y))]
-    rows.append(
-        ("rsa-euclidean-rho-a", TIED[0], TIED[1], rho_a(read(TIED[0]), read(TIED[1]), "euclidean"), "rsatoolbox")
-    )
+    def row(x: str, y: str, score: Score) -> list[object]:
+        return [score.measure, x, y, score.value, f"{score.package} {version(score.package)}"]
+
+    rows = [row(x, y, score) for x, y in PAIRS for score in scores(read(x), read(y))]
+    x, y = TIED
+    rows.append(row(x, y, Score("rsa-euclidean-rho-a", rho_a(read(x), read(y), "euclidean"), "rsatoolbox")))
+
     with Path(__file__).with_name("measures.csv").open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["measure", "x", "y", "score", "source"])
-        writer.writerows((*row[:4], f"{row[4]} {version(row[4])}") for row in rows)
+        writer.writerows(rows)
 
 
 if __name__ == "__main__":

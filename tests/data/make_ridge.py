@@ -24,11 +24,12 @@ FOLDS = 5
 
 
 def penalties(train: Layer) -> Layer:
+    """repsim's grid: decades of the total variance, from at most a tenth of the median eigenvalue."""
     eigenvalues = np.linalg.svd(train - train.mean(axis=0), compute_uv=False) ** 2
-    unit = eigenvalues.sum() / len(train)
+    total_variance = eigenvalues.sum() / len(train)
     median = np.median(eigenvalues[eigenvalues > 1e-13 * eigenvalues.max()])
-    lowest = min(-3, int(np.floor(np.log10(median / 10 / unit))))
-    return np.asarray(unit * 10.0 ** np.arange(lowest, 5))
+    lowest = min(-3, int(np.floor(np.log10(median / 10 / total_variance))))
+    return np.asarray(total_variance * 10.0 ** np.arange(lowest, 5))
 
 
 def ridge(x: Layer, y: Layer) -> float:
