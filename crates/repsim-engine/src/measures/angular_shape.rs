@@ -8,27 +8,25 @@ use crate::prepare::factors::{Factor, Factors};
 use crate::request::Request;
 use crate::routes::layer_pairs::LayerPairMeasure;
 
-struct Angle(Procrustes);
-
-pub fn route(measure: Measure, request: &Request) -> Route {
-    Route::layer_pairs(
-        measure,
-        Angle(Procrustes {
-            center: request.center,
-            scale: request.scale,
-        }),
-    )
+struct AngularShape {
+    procrustes: Procrustes,
 }
 
-impl LayerPairMeasure for Angle {
+pub fn route(measure: Measure, request: &Request) -> Route {
+    let procrustes = Procrustes::new(request);
+    Route::layer_pairs(measure, AngularShape { procrustes })
+}
+
+impl LayerPairMeasure for AngularShape {
     type Prepared = Factors;
     const WITH_ITSELF: Option<f64> = Some(0.0);
 
     fn prepare(&self) -> Factors {
-        self.0.prepare()
+        self.procrustes.prepare()
     }
 
     fn score(&self, backend: &dyn Backend, pairs: &[[&Factor; 2]]) -> Result<Vec<f64>> {
-        Ok(self.0.score(backend, pairs)?.into_iter().map(f64::acos).collect())
+        let similarities = self.procrustes.score(backend, pairs)?;
+        Ok(similarities.into_iter().map(f64::acos).collect())
     }
 }

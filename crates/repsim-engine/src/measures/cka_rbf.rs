@@ -1,6 +1,8 @@
-//! CKA on the Gaussian kernel exp(−s / 2σ²), where σ² is the median of s times the bandwidth squared.
+//! CKA on the Gaussian kernel exp(−s / 2σ²), where s is a squared distance, and σ² is the median of s times
+//! the bandwidth squared.
 //!
-//! The matrix is one minus that kernel. The cosine is the same, and a wide kernel keeps its digits.
+//! The matrix is one minus that kernel. CKA is the same, and a wide kernel, whose entries are all near 1,
+//! keeps its digits.
 
 use repsim_core::backend::RadialFunction;
 use repsim_core::{Measure, Precision, RowNorm, Survey, Undefined};
@@ -24,11 +26,10 @@ pub fn route(_: Measure, request: &Request) -> Route {
 /// Whether over a twentieth of the rows lie so far out that rounding moves them by a hundredth of the median
 /// distance. The kernel between such rows would be wrong if they are close to each other.
 fn is_blurred(survey: &Survey, precision: Precision, median: f64) -> bool {
-    let blurred = survey
-        .norms
-        .iter()
-        .filter(|&norm| rounding(precision).powi(2) * norm > 1e-4 * median);
-    20 * blurred.count() > survey.norms.len()
+    // The norms and the median are both squared.
+    let is_far_out = |&&norm: &&f64| rounding(precision).powi(2) * norm > 1e-4 * median;
+    let far_rows = survey.norms.iter().filter(is_far_out).count();
+    20 * far_rows > survey.norms.len()
 }
 
 impl SamplePairMeasure for CkaRbf {
@@ -40,10 +41,12 @@ impl SamplePairMeasure for CkaRbf {
         let survey = layer.varied(RowNorm::None, 2)?;
         let rate = (0.5 / median / self.bandwidth.powi(2)).min(f64::MAX);
         let is_promoted = kernel_needs_f64(survey, layer.request.precision, self.bandwidth);
-        let is_blurred = is_blurred(survey, layer.precision(is_promoted), median);
-        let fault = match median {
-            0.0 => Some(Undefined::ZeroMedian),
-            _ => is_blurred.then_some(Undefined::RangeTooWide),
+        let fault = if median == 0.0 {
+            Some(Undefined::ZeroMedian)
+        } else if is_blurred(survey, layer.precision(is_promoted), median) {
+            Some(Undefined::RangeTooWide)
+        } else {
+            None
         };
         Ok(Description {
             fault,

@@ -1,5 +1,7 @@
-//! CKNNA: h(X, Y) / √(h(X, X) h(Y, Y)). A and B are the two matrices of cosines, with 0 wherever j is not a neighbour of i
-//! in both layers, and h = tr(AB) + ΣA·ΣB / ((n − 1)(n − 2)) − 2·Σ(AB) / (n − 2).
+//! CKNNA: HSIC(X, Y) / √(HSIC(X, X) · HSIC(Y, Y)), with the unbiased HSIC over nearest neighbours.
+//!
+//! A and B are the two layers' matrices of cosines, with 0 wherever j is not a neighbour of i in both layers.
+//! But for a constant factor, HSIC = tr(AB) + ΣA·ΣB / ((n − 1)(n − 2)) − 2·Σ(AB) / (n − 2).
 
 use std::array::from_fn;
 
@@ -7,9 +9,11 @@ use rayon::prelude::*;
 use repsim_core::{Backend, Measure, Result};
 
 use super::Route;
-use crate::prepare::neighbour_distances::{NeighbourDistances, Surrounded};
-use crate::prepare::neighbours::{Lists, Neighbours};
-use crate::prepare::overlaps::{LANES, Lanes, Marks, RUN, by_blocks, each_sample, numbered};
+use crate::prepare::neighbour_distances::{NeighbourDistances, NeighbourGraph};
+use crate::prepare::neighbours::{NeighbourLists, Neighbours};
+use crate::prepare::overlaps::{
+    Deduplicated, LANES, OTHERS_PER_BLOCK, PerLane, SampleMap, Side, each_sample, score_by_blocks,
+};
 use crate::request::Request;
 use crate::routes::layer_pairs::LayerPairMeasure;
 
@@ -21,112 +25,175 @@ pub fn route(measure: Measure, request: &Request) -> Route {
     Route::layer_pairs(measure, Cknna { k: request.neighbors })
 }
 
-struct Cosines<'a> {
-    lists: &'a Lists,
-    /// For each neighbour in the lists: the cosine, and that again if the two are each other's neighbours.
-    entries: Vec<[f64; 2]>,
-    /// h of the layer with itself.
-    norm: f64,
+/// The edge from a sample to one of its neighbours.
+#[derive(Clone, Copy)]
+struct Edge {
+    cosine: f64,
+    /// The cosine again if the two are each other's neighbours, and otherwise 0. Only such edges count in
+    /// tr(AB).
+    mutual_cosine: f64,
 }
 
-impl<'a> Cosines<'a> {
-    fn new(Surrounded { lists, distances, .. }: &'a Surrounded) -> Self {
-        let mut entries = Vec::with_capacity(distances.len());
-        let mut sums = Sums::new(lists.samples());
-        for (sample, distances) in distances.chunks_exact(lists.k).enumerate() {
-            for (&near, a) in lists
-                .of(sample)
-                .iter()
-                .zip(distances.iter().map(|distance| 1.0 - distance))
-            {
-                let mutual = a * f64::from(lists.of(near as usize).contains(&(sample as u32)));
-                entries.push([a, mutual]);
-                sums.add(sample, near, [a, mutual], &[[1.0], [a], [mutual]]);
+/// The same edge in each of N layers, with zeros for a layer that lacks it.
+struct EdgeInLanes<const N: usize> {
+    /// 1 where the layer has it.
+    is_present: [f64; N],
+    cosine: [f64; N],
+    mutual_cosine: [f64; N],
+}
+
+impl<const N: usize> Default for EdgeInLanes<N> {
+    #[inline(always)]
+    fn default() -> Self {
+        Self {
+            is_present: [0.0; N],
+            cosine: [0.0; N],
+            mutual_cosine: [0.0; N],
+        }
+    }
+}
+
+impl<const N: usize> EdgeInLanes<N> {
+    #[inline(always)]
+    fn set(&mut self, lane: usize, edge: Edge) {
+        self.is_present[lane] = 1.0;
+        self.cosine[lane] = edge.cosine;
+        self.mutual_cosine[lane] = edge.mutual_cosine;
+    }
+}
+
+/// A layer's neighbour graph, weighted by cosines.
+struct CosineGraph<'a> {
+    lists: &'a NeighbourLists,
+    /// One for each neighbour in the lists.
+    edges: Vec<Edge>,
+    hsic_with_itself: f64,
+}
+
+impl<'a> CosineGraph<'a> {
+    fn new(graph: &'a NeighbourGraph) -> Self {
+        let lists = &graph.lists;
+        let mut edges = Vec::with_capacity(graph.distances.len());
+        let mut sums = HsicSums::<1>::new(lists.samples());
+        for sample in 0..lists.samples() {
+            for (&near, distance) in lists.of(sample).iter().zip(graph.distances_of(sample)) {
+                let cosine = 1.0 - distance;
+                let is_mutual = lists.of(near as usize).contains(&(sample as u32));
+                let edge = Edge {
+                    cosine,
+                    mutual_cosine: cosine * f64::from(is_mutual),
+                };
+                edges.push(edge);
+
+                let mut in_itself = EdgeInLanes::default();
+                in_itself.set(0, edge);
+                sums.add(sample, near, edge, &in_itself);
             }
         }
+        let [hsic_with_itself] = sums.hsic();
         Self {
             lists,
-            entries,
-            norm: sums.h()[0],
+            edges,
+            hsic_with_itself,
         }
     }
 
+    /// A sample's neighbours, each with the edge to it.
     #[inline(always)]
-    fn of(&self, sample: usize) -> impl Iterator<Item = (&u32, &[f64; 2])> {
-        self.lists
-            .of(sample)
-            .iter()
-            .zip(&self.entries[sample * self.lists.k..])
+    fn edges_from(&self, sample: usize) -> impl Iterator<Item = (&u32, &Edge)> {
+        let edges = &self.edges[sample * self.lists.k..];
+        self.lists.of(sample).iter().zip(edges)
     }
 }
 
-/// What h needs of one X with each of N layers Y: tr(AB), the sums of A's columns, and those of B's rows.
-#[derive(Clone)]
-struct Sums<const N: usize> {
-    trace: [f64; N],
-    a_columns: Vec<[f64; N]>,
-    b_rows: Vec<[f64; N]>,
+/// `sums` += `factor` · `terms`, lane by lane.
+#[inline(always)]
+fn add_scaled<const N: usize>(sums: &mut [f64; N], factor: f64, terms: [f64; N]) {
+    *sums = from_fn(|lane| sums[lane] + factor * terms[lane]);
 }
 
-impl<const N: usize> Sums<N> {
+/// What the HSIC of one X with each of N layers Y needs.
+#[derive(Clone)]
+struct HsicSums<const N: usize> {
+    /// tr(AB).
+    trace: [f64; N],
+    a_column_sums: Vec<[f64; N]>,
+    b_row_sums: Vec<[f64; N]>,
+}
+
+impl<const N: usize> HsicSums<N> {
     fn new(samples: usize) -> Self {
         Self {
             trace: [0.0; N],
-            a_columns: vec![[0.0; N]; samples],
-            b_rows: vec![[0.0; N]; samples],
+            a_column_sums: vec![[0.0; N]; samples],
+            b_row_sums: vec![[0.0; N]; samples],
         }
     }
 
-    /// Takes a neighbour's entry in X. For each Y there is 1 and its entry if it has that neighbour too, and else zeros.
+    /// Adds X's edge from `sample` to `near`.
     #[inline(always)]
-    fn add(
-        &mut self,
-        sample: usize,
-        near: u32,
-        [a, a_mutual]: [f64; 2],
-        &[has, b, b_mutual]: &[[f64; N]; 3],
-    ) {
-        let add = |sums: &mut [f64; N], factor: f64, terms: [f64; N]| {
-            *sums = from_fn(|y| sums[y] + factor * terms[y])
-        };
-        add(&mut self.trace, a_mutual, b_mutual);
-        add(&mut self.a_columns[near as usize], a, has);
-        add(&mut self.b_rows[sample], 1.0, b);
+    fn add(&mut self, sample: usize, near: u32, in_x: Edge, in_ys: &EdgeInLanes<N>) {
+        add_scaled(&mut self.trace, in_x.mutual_cosine, in_ys.mutual_cosine);
+        add_scaled(
+            &mut self.a_column_sums[near as usize],
+            in_x.cosine,
+            in_ys.is_present,
+        );
+        add_scaled(&mut self.b_row_sums[sample], 1.0, in_ys.cosine);
     }
 
-    fn h(&self) -> [f64; N] {
-        let n = self.b_rows.len() as f64;
-        let [mut all_a, mut all_b, mut through] = [[0.0; N]; 3];
-        for (a, b) in self.a_columns.iter().zip(&self.b_rows) {
-            (all_a, all_b) = (from_fn(|y| all_a[y] + a[y]), from_fn(|y| all_b[y] + b[y]));
-            through = from_fn(|y| through[y] + a[y] * b[y]);
+    fn hsic(&self) -> [f64; N] {
+        let n = self.b_row_sums.len() as f64;
+        let mut sum_a = [0.0; N];
+        let mut sum_b = [0.0; N];
+        let mut sum_ab = [0.0; N];
+        for (a, b) in self.a_column_sums.iter().zip(&self.b_row_sums) {
+            sum_a = from_fn(|y| sum_a[y] + a[y]);
+            sum_b = from_fn(|y| sum_b[y] + b[y]);
+            sum_ab = from_fn(|y| sum_ab[y] + a[y] * b[y]);
         }
-        from_fn(|y| self.trace[y] + (all_a[y] * all_b[y] / (n - 1.0) - 2.0 * through[y]) / (n - 2.0))
+        from_fn(|y| self.trace[y] + (sum_a[y] * sum_b[y] / (n - 1.0) - 2.0 * sum_ab[y]) / (n - 2.0))
     }
 }
 
-/// h(X, Y) for each X and Y.
-fn h(ys: &[&Cosines], xs: &[&Cosines]) -> Vec<Lanes<f64>> {
+/// The HSIC of each X with each Y.
+fn hsic_block(ys: &[&CosineGraph], xs: &[&CosineGraph]) -> Vec<PerLane<f64>> {
     let samples = xs[0].lists.samples();
-    let mut sums = vec![Sums::<LANES>::new(samples); xs.len()];
+    let mut sums = vec![HsicSums::<LANES>::new(samples); xs.len()];
     each_sample(
         samples,
         #[inline(always)]
-        |sample, marks: &mut Marks<[Lanes<f64>; 3]>| {
+        |sample, edges_in_ys: &mut SampleMap<EdgeInLanes<LANES>>| {
             for (lane, y) in ys.iter().enumerate() {
-                for (&near, &[b, b_mutual]) in y.of(sample) {
-                    let cell = marks.mark(near);
-                    (cell[0][lane], cell[1][lane], cell[2][lane]) = (1.0, b, b_mutual);
+                for (&near, &edge) in y.edges_from(sample) {
+                    edges_in_ys.entry(near).set(lane, edge);
                 }
             }
             for (x, sums) in xs.iter().zip(&mut sums) {
-                for (&near, &entry) in x.of(sample) {
-                    sums.add(sample, near, entry, marks.of(near));
+                for (&near, &edge) in x.edges_from(sample) {
+                    sums.add(sample, near, edge, edges_in_ys.get(near));
                 }
             }
         },
     );
-    sums.iter().map(Sums::h).collect()
+    sums.iter().map(HsicSums::hsic).collect()
+}
+
+/// How many layers X a block has, so that their sums stay in cache.
+fn xs_per_block(samples: usize) -> usize {
+    const CACHE_BYTES: usize = 2 << 20;
+    const FEWEST: usize = 4;
+
+    let row_and_column_sums = 2 * samples * size_of::<PerLane<f64>>();
+    (CACHE_BYTES / row_and_column_sums).clamp(FEWEST, OTHERS_PER_BLOCK)
+}
+
+fn alignment(hsic: f64, x: &CosineGraph, y: &CosineGraph) -> f64 {
+    if x.hsic_with_itself > 0.0 && y.hsic_with_itself > 0.0 {
+        hsic / (x.hsic_with_itself * y.hsic_with_itself).sqrt()
+    } else {
+        f64::NAN
+    }
 }
 
 impl LayerPairMeasure for Cknna {
@@ -136,32 +203,26 @@ impl LayerPairMeasure for Cknna {
     fn prepare(&self) -> NeighbourDistances {
         NeighbourDistances {
             search: Neighbours { k: self.k },
-            any_pair: false,
-            fewest: 4,
+            needs_any_pair: false,
+            fewest_samples: 4,
         }
     }
 
-    fn score(&self, _: &dyn Backend, pairs: &[[&Surrounded; 2]]) -> Result<Vec<f64>> {
-        let (distinct, numbers) = numbered(pairs.iter().flatten().copied());
-        let layers: Vec<_> = distinct.into_par_iter().map(Cosines::new).collect();
-        let pairs = Vec::from_iter(
-            numbers
-                .as_chunks::<2>()
-                .0
-                .iter()
-                .map(|pair| pair.map(|at| &layers[at])),
-        );
-        // The sums of a run should stay in cache.
-        let run = ((2 << 20) / (16 * LANES * layers[0].lists.samples())).clamp(4, RUN);
-        let found = by_blocks(&pairs, 1, run, h).into_iter().zip(pairs);
-        Ok(found
-            .map(|(xy, [x, y])| {
-                if x.norm > 0.0 && y.norm > 0.0 {
-                    xy / (x.norm * y.norm).sqrt()
-                } else {
-                    f64::NAN
-                }
-            })
-            .collect())
+    fn score(&self, _: &dyn Backend, pairs: &[[&NeighbourGraph; 2]]) -> Result<Vec<f64>> {
+        let layers = Deduplicated::new(pairs.iter().flatten().copied());
+        let graphs: Vec<CosineGraph> = layers.distinct.into_par_iter().map(CosineGraph::new).collect();
+        let (index_pairs, _) = layers.indices.as_chunks();
+        let pairs: Vec<_> = index_pairs
+            .iter()
+            .map(|&[x, y]| [&graphs[x], &graphs[y]])
+            .collect();
+
+        let samples = graphs[0].lists.samples();
+        let hsics = score_by_blocks(&pairs, Side::Y, xs_per_block(samples), hsic_block);
+        let scores = hsics
+            .into_iter()
+            .zip(pairs)
+            .map(|(hsic, [x, y])| alignment(hsic, x, y));
+        Ok(scores.collect())
     }
 }

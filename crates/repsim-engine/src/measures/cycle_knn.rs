@@ -1,10 +1,12 @@
-//! The share of samples that are a neighbour in X of one of their neighbours in Y.
+//! Cycle k-NN: the share of samples i that have a neighbour j in Y whose neighbours in X include i.
 
 use repsim_core::{Backend, Measure, Result};
 
 use super::Route;
-use crate::prepare::neighbours::{Lists, Neighbours};
-use crate::prepare::overlaps::{RUN, block_sums, by_blocks, shared};
+use crate::prepare::neighbours::{NeighbourLists, Neighbours};
+use crate::prepare::overlaps::{
+    OTHERS_PER_BLOCK, PerLane, Side, block_sums, sample_count, score_by_blocks, shared_counts,
+};
 use crate::request::{Request, Shape};
 use crate::routes::layer_pairs::LayerPairMeasure;
 
@@ -16,29 +18,58 @@ pub fn route(measure: Measure, request: &Request) -> Route {
     Route::layer_pairs(measure, Cycle { k: request.neighbors })
 }
 
-/// For each sample, those that have it as a neighbour.
-struct Leading {
+/// The reverse of a neighbour graph: for each sample, the samples that have it as a neighbour.
+struct ReverseNeighbours {
+    /// The lists, end to end.
     samples: Vec<u32>,
+    /// Where each sample's list starts, and where the last one ends.
     starts: Vec<usize>,
 }
 
-impl Leading {
-    fn new(lists: &Lists) -> Self {
-        let (mut samples, mut starts) = (vec![0; lists.nearest.len()], vec![0; lists.samples() + 1]);
-        lists.nearest.iter().for_each(|&near| starts[near as usize] += 1);
-        (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);
-        for (list, sample) in lists.nearest.chunks_exact(lists.k).zip(0..) {
+impl ReverseNeighbours {
+    /// A counting sort of `nearest`, which has k neighbours for each sample.
+    fn new(nearest: &[u32], k: usize) -> Self {
+        let mut bounds = vec![0; nearest.len() / k + 1];
+        for &near in nearest {
+            bounds[near as usize] += 1;
+        }
+        for sample in 1..bounds.len() {
+            bounds[sample] += bounds[sample - 1];
+        }
+
+        // Each list is filled from its end, so its bound moves to its start.
+        let mut samples = vec![0; nearest.len()];
+        for (sample, list) in nearest.chunks_exact(k).enumerate() {
             for &near in list {
-                starts[near as usize] -= 1;
-                samples[starts[near as usize]] = sample;
+                let bound = &mut bounds[near as usize];
+                *bound -= 1;
+                samples[*bound] = sample as u32;
             }
         }
-        Self { samples, starts }
+        Self {
+            samples,
+            starts: bounds,
+        }
     }
 
-    fn to(&self, sample: usize) -> &[u32] {
+    fn of(&self, sample: usize) -> &[u32] {
         &self.samples[self.starts[sample]..self.starts[sample + 1]]
     }
+}
+
+/// For each Y and each X, the number of samples whose neighbours in Y meet their reverse neighbours in X.
+fn count_cycles(xs: &[&NeighbourLists], ys: &[&NeighbourLists]) -> Vec<PerLane<f64>> {
+    let reverse: Vec<_> = xs
+        .iter()
+        .map(|x| ReverseNeighbours::new(&x.nearest, x.k))
+        .collect();
+    block_sums(
+        xs.len(),
+        |lane, sample| reverse[lane].of(sample),
+        ys,
+        #[inline(always)]
+        |list, ranks| shared_counts(list, ranks).map(|count| count.min(1).into()),
+    )
 }
 
 impl LayerPairMeasure for Cycle {
@@ -49,27 +80,31 @@ impl LayerPairMeasure for Cycle {
         Neighbours { k: self.k }
     }
 
-    fn fixed_by(&self, &Shape { samples, .. }: &Shape) -> Option<String> {
+    /// Two steps reach up to k² samples, which may well include the start.
+    fn fixed_by(&self, shape: &Shape) -> Option<String> {
         let k = self.k;
+        let samples = shape.samples;
         (k * k >= 2 * samples).then(|| {
             format!("with ⟦neighbors {k}⟧ among {samples} samples, even unrelated layers score near 1")
         })
     }
 
-    fn score(&self, _: &dyn Backend, pairs: &[[&Lists; 2]]) -> Result<Vec<f64>> {
-        let counts = by_blocks(pairs, 0, RUN, |xs, ys| {
-            let leading = Vec::from_iter(xs.iter().map(|x| Leading::new(x)));
-            block_sums(
-                xs.len(),
-                |lane, sample| leading[lane].to(sample),
-                ys,
-                #[inline(always)]
-                |list, places| shared(list, places).map(|count| count.min(1).into()),
-            )
-        });
-        Ok(counts
-            .into_iter()
-            .map(|count| count / pairs[0][0].samples() as f64)
-            .collect())
+    fn score(&self, _: &dyn Backend, pairs: &[[&NeighbourLists; 2]]) -> Result<Vec<f64>> {
+        let counts = score_by_blocks(pairs, Side::X, OTHERS_PER_BLOCK, count_cycles);
+        let samples = sample_count(pairs) as f64;
+        Ok(counts.into_iter().map(|count| count / samples).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reverse_neighbours_are_the_samples_that_point_to_one() {
+        let reverse = ReverseNeighbours::new(&[1, 0, 1], 1);
+        assert_eq!(reverse.of(0), [1]);
+        assert_eq!(reverse.of(1), [2, 0]);
+        assert!(reverse.of(2).is_empty());
     }
 }

@@ -20,10 +20,8 @@ impl SamplePairMeasure for DistanceCorrelation {
     }
 
     fn describe(&self, layer: Surveyed, _: f64) -> Result<Description, Undefined> {
-        Ok(Description::kernel(
-            layer.varied(RowNorm::None, 2)?,
-            RadialFunction::Root,
-        ))
+        let survey = layer.varied(RowNorm::None, 2)?;
+        Ok(Description::kernel(survey, RadialFunction::Root))
     }
 
     fn centring(&self) -> Centring {

@@ -1,10 +1,11 @@
-//! The mean share of the neighbours in either layer that both layers give a sample.
+//! Jaccard similarity: the mean over samples of |A ∩ B| / |A ∪ B|, where A and B are a sample's k neighbours
+//! in the two layers.
 
 use repsim_core::{Backend, Measure, Result};
 
 use super::Route;
-use crate::prepare::neighbours::{Lists, Neighbours};
-use crate::prepare::overlaps::{shared, sums};
+use crate::prepare::neighbours::{NeighbourLists, Neighbours};
+use crate::prepare::overlaps::{sample_count, shared_counts, sum_over_samples};
 use crate::request::Request;
 use crate::routes::layer_pairs::LayerPairMeasure;
 
@@ -23,20 +24,17 @@ impl LayerPairMeasure for Jaccard {
         Neighbours { k: self.k }
     }
 
-    fn score(&self, _: &dyn Backend, pairs: &[[&Lists; 2]]) -> Result<Vec<f64>> {
-        let both = 2.0 * self.k as f64;
-        let found = sums(
+    fn score(&self, _: &dyn Backend, pairs: &[[&NeighbourLists; 2]]) -> Result<Vec<f64>> {
+        let k = self.k as f64;
+        let sums = sum_over_samples(
             pairs,
             #[inline(always)]
-            |list, places| {
-                shared(list, places)
-                    .map(f64::from)
-                    .map(|count| count / (both - count))
+            |list, ranks| {
+                let intersections = shared_counts(list, ranks).map(f64::from);
+                intersections.map(|shared| shared / (2.0 * k - shared))
             },
         );
-        Ok(found
-            .into_iter()
-            .map(|sum| sum / pairs[0][0].samples() as f64)
-            .collect())
+        let samples = sample_count(pairs) as f64;
+        Ok(sums.into_iter().map(|sum| sum / samples).collect())
     }
 }

@@ -1,5 +1,6 @@
-//! The measures, each in the file that [the list](repsim_core::list_of_measures) names for it. A file's `route` gives
-//! a [`SamplePairMeasure`] or a [`LayerPairMeasure`], and that is all that the engine knows of it.
+//! The measures, each in the file that [the list](repsim_core::list_of_measures) names for it. A file's
+//! `route` gives a [`SamplePairMeasure`] or a [`LayerPairMeasure`], and that is all that the engine knows of
+//! it.
 
 use repsim_core::{Measure, Method};
 
@@ -27,6 +28,7 @@ mod soft_match;
 mod spearman;
 mod svcca;
 
+/// A measure's formula, with the way from layers to scores that it takes.
 pub enum Route {
     SamplePairs(Box<dyn SamplePairMeasure>),
     LayerPairs(Box<dyn Group>),
@@ -42,6 +44,7 @@ impl Route {
     }
 }
 
+/// Makes `route`, which calls the `route` of the measure's file.
 macro_rules! dispatch {
     (
         measures { $($(#[$_doc:meta])* $measure:ident in $file:ident: $_about:expr,)* }
@@ -60,21 +63,24 @@ repsim_core::list_of_measures!(dispatch);
 
 /// The groups that a plan needs, in the order that their units come.
 pub fn groups(plan: &Plan) -> Vec<Box<dyn Group>> {
-    let mut groups = Vec::new();
-    let mut by_samples = Vec::new();
+    let mut on_sample_pairs = Vec::new();
+    let mut on_layer_pairs = Vec::new();
     for measure in plan.measures_to_compute() {
         let route = match Request::computed(measure, plan.shape.samples) {
             Measure::Rsa(metric, method) if plan.shape.has_gaps => Some(rsa_with_gaps::route(metric, method)),
             computed => route(computed, &plan.request),
         };
         match route {
-            Some(Route::SamplePairs(formula)) => by_samples.push((measure, formula)),
-            Some(Route::LayerPairs(group)) => groups.push(group),
+            Some(Route::SamplePairs(formula)) => on_sample_pairs.push((measure, formula)),
+            Some(Route::LayerPairs(group)) => on_layer_pairs.push(group),
             None => {}
         }
     }
-    SamplePairs::groups(by_samples)
-        .map(|group| Box::new(group) as Box<dyn Group>)
-        .chain(groups)
-        .collect()
+
+    let mut groups: Vec<Box<dyn Group>> = Vec::new();
+    for group in SamplePairs::groups(on_sample_pairs) {
+        groups.push(Box::new(group));
+    }
+    groups.extend(on_layer_pairs);
+    groups
 }

@@ -3,8 +3,8 @@
 use repsim_core::{Backend, Measure, Result};
 
 use super::Route;
-use crate::prepare::neighbours::{Lists, Neighbours};
-use crate::prepare::overlaps::{shared, sums};
+use crate::prepare::neighbours::{NeighbourLists, Neighbours};
+use crate::prepare::overlaps::{sample_count, shared_counts, sum_over_samples};
 use crate::request::{Request, Shape};
 use crate::routes::layer_pairs::LayerPairMeasure;
 
@@ -23,22 +23,27 @@ impl LayerPairMeasure for MutualKnn {
         Neighbours { k: self.k }
     }
 
-    fn fixed_by(&self, &Shape { samples, .. }: &Shape) -> Option<String> {
+    /// Two lists of k among the n − 1 other samples share at least 2k − (n − 1).
+    fn fixed_by(&self, shape: &Shape) -> Option<String> {
         let k = self.k;
-        let others = samples - 1;
-        let least = (2 * k).checked_sub(others).filter(|&shared| shared > 0)? as f64 / k as f64;
+        let samples = shape.samples;
+        let fewest_shared = (2 * k).saturating_sub(samples - 1);
+        if fewest_shared == 0 {
+            return None;
+        }
+        let least = fewest_shared as f64 / k as f64;
         Some(format!(
             "with ⟦neighbors {k}⟧ among {samples} samples, any two layers score at least {least:.2}"
         ))
     }
 
-    fn score(&self, _: &dyn Backend, pairs: &[[&Lists; 2]]) -> Result<Vec<f64>> {
-        let counts = sums(
+    fn score(&self, _: &dyn Backend, pairs: &[[&NeighbourLists; 2]]) -> Result<Vec<f64>> {
+        let counts = sum_over_samples(
             pairs,
             #[inline(always)]
-            |list, places| shared(list, places).map(f64::from),
+            |list, ranks| shared_counts(list, ranks).map(f64::from),
         );
-        let most = pairs[0][0].nearest.len();
-        Ok(counts.into_iter().map(|count| count / most as f64).collect())
+        let neighbours = (sample_count(pairs) * self.k) as f64;
+        Ok(counts.into_iter().map(|count| count / neighbours).collect())
     }
 }

@@ -5,14 +5,54 @@ use repsim_core::{Method, Metric, RowNorm, Undefined, power_of_two_scale};
 
 use super::Route;
 use crate::prepare::Surveyed;
-use crate::prepare::layer_matrix::Entries;
+use crate::prepare::layer_matrix::{Entries, TOP_EXPONENT};
 use crate::prepare::promotion::noise;
 use crate::routes::sample_pairs::{Basis, Centring, Description, SamplePairMeasure};
 
-struct Pearson(Metric);
+struct Pearson {
+    metric: Metric,
+}
 
 pub fn route(metric: Metric, _: Method) -> Route {
-    Route::sample_pairs(Pearson(metric))
+    Route::sample_pairs(Pearson { metric })
+}
+
+/// What is known of a layer's distances before they are computed.
+struct DistanceSizes {
+    /// The mean distance. For Euclidean distances it is their root mean square, which lies within one
+    /// standard deviation of that.
+    typical: f64,
+    /// No distance differs from the typical one by more.
+    largest_deviation: f64,
+    /// The share of a typical distance that may be rounding error.
+    noise: f64,
+}
+
+impl Pearson {
+    /// Whether a distance is the root of the rows' squared distance. The other metrics are proportional to
+    /// the square.
+    fn takes_root(&self) -> bool {
+        self.metric == Metric::Euclidean
+    }
+
+    fn distance_sizes(&self, layer: Surveyed, is_promoted: bool) -> Result<DistanceSizes, Undefined> {
+        if let Some(extent) = layer.rdm()? {
+            return Ok(DistanceSizes {
+                typical: extent.mean,
+                largest_deviation: extent.range(),
+                noise: 0.0,
+            });
+        }
+        let survey = layer.varied(self.norm(), 3)?;
+        let distance = |square: f64| if self.takes_root() { square.sqrt() } else { square };
+        let mean_square = 2.0 * survey.variation() / (layer.samples - 1) as f64;
+        let largest_square = 4.0 * survey.norms.iter().copied().fold(0.0, f64::max);
+        Ok(DistanceSizes {
+            typical: distance(mean_square),
+            largest_deviation: distance(largest_square),
+            noise: noise(layer.precision(is_promoted), survey.shift.len()),
+        })
+    }
 }
 
 impl SamplePairMeasure for Pearson {
@@ -21,31 +61,22 @@ impl SamplePairMeasure for Pearson {
     }
 
     fn norm(&self) -> RowNorm {
-        self.0.into()
+        self.metric.into()
     }
 
-    /// The offset is the mean distance, or for Euclidean ones their root mean square, which lies within one
-    /// standard deviation of it. So little is left to cancel when the exact mean comes off.
+    /// The typical distance is subtracted first, so little is left to cancel when the exact mean comes off.
     fn describe(&self, layer: Surveyed, _: f64) -> Result<Description, Undefined> {
-        let root = self.0 == Metric::Euclidean;
         let is_promoted = layer.needs_f64_for_values(self.norm());
-        let (offset, gain, noise) = match layer.rdm()? {
-            Some(extent) => (extent.mean, power_of_two_scale(extent.range(), 13), 0.0),
-            None => {
-                let survey = layer.varied(self.norm(), 3)?;
-                let distance = |squared: f64| if root { squared.sqrt() } else { squared };
-                let bound = distance(4.0 * survey.norms.iter().copied().fold(0.0, f64::max));
-                (
-                    distance(2.0 * survey.variation() / (layer.samples - 1) as f64),
-                    power_of_two_scale(bound, 13),
-                    noise(layer.precision(is_promoted), survey.shift.len()),
-                )
-            }
-        };
+        let sizes = self.distance_sizes(layer, is_promoted)?;
+        let gain = power_of_two_scale(sizes.largest_deviation, TOP_EXPONENT);
         Ok(Description {
-            entries: Entries::Distances { root, offset, gain },
+            entries: Entries::Distances {
+                root: self.takes_root(),
+                offset: sizes.typical,
+                gain,
+            },
             diagonal: ArcArray1::zeros(0),
-            floor: (noise * offset * gain).powi(2),
+            floor: (sizes.noise * sizes.typical * gain).powi(2),
             fault: None,
             is_promoted,
         })

@@ -1,4 +1,4 @@
-//! Procrustes similarity: 2‖XᵀY‖_* / (‖X‖² + ‖Y‖²).
+//! Procrustes similarity: 2‖XᵀY‖_* / (‖X‖² + ‖Y‖²), where ‖·‖_* is the nuclear norm.
 
 use repsim_core::backend::CrossNorm;
 use repsim_core::{Backend, Measure, Result};
@@ -9,19 +9,34 @@ use crate::request::Request;
 use crate::routes::layer_pairs::LayerPairMeasure;
 
 pub struct Procrustes {
-    pub center: bool,
+    /// Whether each column's mean is subtracted.
+    center: bool,
     /// Whether each layer is given unit norm.
-    pub scale: bool,
+    scale: bool,
 }
 
 pub fn route(measure: Measure, request: &Request) -> Route {
-    Route::layer_pairs(
-        measure,
-        Procrustes {
+    Route::layer_pairs(measure, Procrustes::new(request))
+}
+
+impl Procrustes {
+    pub fn new(request: &Request) -> Self {
+        Self {
             center: request.center,
             scale: request.scale,
-        },
-    )
+        }
+    }
+
+    /// The formula as 2/(r + 1/r) · ‖XᵀY‖_* / (‖X‖‖Y‖) with r = ‖X‖/‖Y‖, since the squared norms could
+    /// overflow.
+    fn similarity(&self, x: &Factor, y: &Factor, nuclear_norm: f64) -> f64 {
+        let ratio = if self.scale {
+            1.0
+        } else {
+            x.norm / y.norm * (y.log_scale - x.log_scale).exp2()
+        };
+        (2.0 / (ratio + 1.0 / ratio) * nuclear_norm / (x.norm * y.norm)).clamp(0.0, 1.0)
+    }
 }
 
 impl LayerPairMeasure for Procrustes {
@@ -32,17 +47,12 @@ impl LayerPairMeasure for Procrustes {
     }
 
     fn score(&self, backend: &dyn Backend, pairs: &[[&Factor; 2]]) -> Result<Vec<f64>> {
-        let operands = Vec::from_iter(pairs.iter().map(|[x, y]| (x.operand(), y.operand())));
-        let nuclear = backend.cross(&operands, CrossNorm::Nuclear(repsim_linalg::nuclear_norm))?;
-        let score = |([x, y], nuclear): (&[&Factor; 2], f64)| {
-            // It goes by the ratio of the norms, since their squares could overflow.
-            let ratio = if self.scale {
-                1.0
-            } else {
-                x.norm / y.norm * (y.log_scale - x.log_scale).exp2()
-            };
-            (2.0 / (ratio + 1.0 / ratio) * nuclear / (x.norm * y.norm)).clamp(0.0, 1.0)
-        };
-        Ok(pairs.iter().zip(nuclear).map(score).collect())
+        let operands: Vec<_> = pairs.iter().map(|[x, y]| (x.operand(), y.operand())).collect();
+        let nuclear_norms = backend.cross(&operands, CrossNorm::Nuclear(repsim_linalg::nuclear_norm))?;
+        let scores = pairs
+            .iter()
+            .zip(nuclear_norms)
+            .map(|([x, y], nuclear_norm)| self.similarity(x, y, nuclear_norm));
+        Ok(scores.collect())
     }
 }

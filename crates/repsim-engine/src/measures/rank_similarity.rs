@@ -1,13 +1,13 @@
-//! Rank similarity: the mean over samples of Σ 2/((1 + |r − s|)(r + s)) over the c shared neighbours, at the places r and s
-//! from 1, divided by 1 + 1/2 + … + 1/c.
+//! Rank similarity: the mean over samples of Σ 2/((1 + |r − s|)(r + s)) over the c shared neighbours, divided
+//! by 1 + 1/2 + … + 1/c. A shared neighbour has the ranks r and s in the two layers, counted from 1.
 
 use std::array::from_fn;
 
 use repsim_core::{Backend, Measure, Result};
 
 use super::Route;
-use crate::prepare::neighbours::{Lists, Neighbours};
-use crate::prepare::overlaps::{LANES, shared, sums};
+use crate::prepare::neighbours::{NeighbourLists, Neighbours};
+use crate::prepare::overlaps::{LANES, PerLane, RanksInLanes, sample_count, shared_counts, sum_over_samples};
 use crate::request::Request;
 use crate::routes::layer_pairs::LayerPairMeasure;
 
@@ -19,6 +19,30 @@ pub fn route(measure: Measure, request: &Request) -> Route {
     Route::layer_pairs(measure, RankSimilarity { k: request.neighbors })
 }
 
+/// 1 + 1/2 + … + 1/`count`. It is 1 for a count of 0, so that a sample with no shared neighbours scores 0.
+fn harmonic_number(count: usize) -> f64 {
+    (1..=count.max(1)).map(|term| 1.0 / term as f64).sum()
+}
+
+/// One sample's score with each lane. `weights` has 2 over the harmonic number of each count of shared
+/// neighbours.
+#[inline(always)]
+fn sample_scores(list: &[u32], ranks: &RanksInLanes, weights: &[f64]) -> PerLane<f64> {
+    let counts = shared_counts(list, ranks);
+    let mut sums = [0.0; LANES];
+    for (index, &near) in list.iter().enumerate() {
+        let r = f64::from(index as i32 + 1);
+        let ranks_of_near = ranks.get(near).map(f64::from);
+        sums = from_fn(|lane| {
+            let s = ranks_of_near[lane];
+            // A factor of 0 or 1 in place of a branch lets the lanes vectorise.
+            let is_shared = f64::from(s > 0.0);
+            sums[lane] + is_shared / ((1.0 + (r - s).abs()) * (r + s))
+        });
+    }
+    from_fn(|lane| sums[lane] * weights[counts[lane] as usize])
+}
+
 impl LayerPairMeasure for RankSimilarity {
     type Prepared = Neighbours;
 
@@ -26,28 +50,14 @@ impl LayerPairMeasure for RankSimilarity {
         Neighbours { k: self.k }
     }
 
-    fn score(&self, _: &dyn Backend, pairs: &[[&Lists; 2]]) -> Result<Vec<f64>> {
-        let harmonic = |count: usize| (1..=count.max(1)).map(|term| 1.0 / term as f64).sum::<f64>();
-        let weights = Vec::from_iter((0..=self.k).map(|count| 2.0 / harmonic(count)));
-        let found = sums(
+    fn score(&self, _: &dyn Backend, pairs: &[[&NeighbourLists; 2]]) -> Result<Vec<f64>> {
+        let weights: Vec<f64> = (0..=self.k).map(|count| 2.0 / harmonic_number(count)).collect();
+        let sums = sum_over_samples(
             pairs,
             #[inline(always)]
-            |list, places| {
-                let mut sums = [0.0; LANES];
-                let counts = shared(list, places);
-                for (at, &near) in list.iter().enumerate() {
-                    let r = f64::from(at as i32 + 1);
-                    let s = places.of(near).map(f64::from);
-                    sums = from_fn(|lane| {
-                        sums[lane] + f64::from(s[lane] > 0.0) / ((1.0 + (r - s[lane]).abs()) * (r + s[lane]))
-                    });
-                }
-                from_fn(|lane| sums[lane] * weights[counts[lane] as usize])
-            },
+            |list, ranks| sample_scores(list, ranks, &weights),
         );
-        Ok(found
-            .into_iter()
-            .map(|sum| (sum / pairs[0][0].samples() as f64).min(1.0))
-            .collect())
+        let samples = sample_count(pairs) as f64;
+        Ok(sums.into_iter().map(|sum| (sum / samples).min(1.0)).collect())
     }
 }

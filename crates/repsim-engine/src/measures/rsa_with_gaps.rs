@@ -1,5 +1,6 @@
-//! RSA where RDMs lack some pairs of samples. Two layers are correlated over the pairs that both have, and are ranked
-//! among those alone. So each pair of layers has its own ranks, and no stack of tiles could serve them all.
+//! RSA where RDMs lack some pairs of samples. Two layers are correlated over the pairs that both have, and
+//! are ranked among those alone. So each pair of layers has its own ranks, and no stack of tiles could serve
+//! them all.
 //!
 //! This file only picks and centres the shared pairs. The formulas are those of RSA without gaps.
 
@@ -15,6 +16,7 @@ use crate::routes::sample_pairs::InnerProducts;
 /// A correlation needs so many shared pairs of samples.
 const FEWEST_PAIRS: usize = 3;
 
+/// RSA over the pairs of samples that both layers have.
 pub struct WithGaps {
     pub metric: Metric,
     pub method: Method,
@@ -37,10 +39,15 @@ impl WithGaps {
             let rising = rdm.sorted.iter().map(|&pair| pair as usize);
             midranks(&rdm.values, rising.filter(is_shared), &mut values);
         }
-        let mut pairs = 0..;
-        values.retain(|_| pairs.next().is_some_and(|pair| is_shared(&pair)));
+        let mut pair = 0;
+        values.retain(|_| {
+            let is_kept = is_shared(&pair);
+            pair += 1;
+            is_kept
+        });
 
-        // Taking off one of the values first makes a constant RDM exactly 0. The scale keeps squares from overflowing.
+        // Taking off one of the values first makes a constant RDM exactly 0. The scale keeps squares from
+        // overflowing.
         let shift = values.first().copied().unwrap_or(0.0);
         let peak = values.iter().fold(0.0, |peak, value| value.abs().max(peak));
         let scale = if self.is_by_rank() { 1.0 } else { peak };
@@ -95,5 +102,24 @@ impl LayerPairMeasure for WithGaps {
             .iter()
             .map(|[first, second]| self.correlation(first, second));
         Ok(scores.collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_are_taken_among_the_shared_pairs() {
+        let measure = WithGaps {
+            metric: Metric::Euclidean,
+            method: Method::Spearman,
+        };
+        let x = measure.prepare().list(vec![1.0, 2.0, 3.0, f64::NAN, 5.0, 6.0]);
+        let y = measure
+            .prepare()
+            .list(vec![10.0, f64::NAN, 40.0, 0.0, 20.0, 90.0]);
+        // The shared pairs have the ranks (1, 2, 3, 4) and (1, 3, 2, 4).
+        assert!((measure.correlation(&x, &y) - 0.8).abs() < 1e-15);
     }
 }

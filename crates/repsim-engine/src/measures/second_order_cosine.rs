@@ -1,15 +1,20 @@
-//! The mean over samples of the cosine between a sample's two lists of distances to the neighbours in either layer.
+//! Second-order cosine similarity: the mean over samples of Σab / √(Σa² · Σb²). The sums go over the sample's
+//! neighbours in either layer, and a and b are its distances to them in X and in Y.
+//!
+//! Each sum is taken in two parts: over the neighbours in one layer, and over those that only the other layer
+//! has.
 
 use std::array::from_fn;
+use std::ops::Range;
 
 use rayon::prelude::*;
 use repsim_core::{Backend, Measure, Result};
 use repsim_devices::host;
 
 use super::Route;
-use crate::prepare::neighbour_distances::{NeighbourDistances, Surrounded};
+use crate::prepare::neighbour_distances::{NeighbourDistances, NeighbourGraph};
 use crate::prepare::neighbours::Neighbours;
-use crate::prepare::overlaps::{LANES, Lanes, numbered};
+use crate::prepare::overlaps::{Deduplicated, LANES, PerLane, Side};
 use crate::request::Request;
 use crate::routes::layer_pairs::LayerPairMeasure;
 
@@ -21,124 +26,230 @@ pub fn route(measure: Measure, request: &Request) -> Route {
     Route::layer_pairs(measure, SecondOrder { k: request.neighbors })
 }
 
-/// One sample's sums over the neighbours in each layer of one side, with its distances a in that layer and b in each layer
-/// of the other side. Many layers have the same neighbours, so each b is looked up once.
-#[derive(Default)]
-struct Sums {
-    /// For each [`LANES`] others and each layer: Σab over all those neighbours, and Σab and Σb² over those that the other lacks.
-    across: Vec<[Lanes<f64>; 3]>,
-    /// Each layer's Σa².
-    own: Vec<f64>,
-    /// The samples that some layer has as a neighbour, and for every sample its place among those, from 1, or 0.
-    union: Vec<u32>,
-    places: Vec<u32>,
-    /// b at each place, negated where the other has that neighbour too. Place 0 takes what belongs to no sample of the union.
-    table: Vec<Lanes<f64>>,
+/// Sums over a sample's neighbours in one layer, with its distances a in that layer and b in another.
+struct CrossSums<T> {
+    /// Σab over all those neighbours.
+    ab: T,
+    /// Σab over those that are not neighbours in the other layer.
+    unshared_ab: T,
+    /// Σb² over the same ones.
+    unshared_bb: T,
 }
 
-impl Sums {
+/// The samples that are a neighbour of one sample in any of several layers.
+#[derive(Default)]
+struct NeighbourUnion {
+    /// In rising order.
+    members: Vec<u32>,
+    /// For every sample, its position among the members from 1, or 0 if it is not one.
+    positions: Vec<u32>,
+}
+
+impl NeighbourUnion {
     #[inline(always)]
-    fn take(&mut self, layers: &[&Surrounded], others: &[&Surrounded], sample: usize) {
-        let Self {
-            across,
-            own,
-            union,
-            places,
-            table,
-        } = self;
-        let k = layers[0].lists.k;
-        let distances = |layer: usize| &layers[layer].distances[sample * k..][..k];
-        places.resize(layers[0].lists.samples(), 0);
-        union.drain(..).for_each(|near| places[near as usize] = 0);
-        let all = layers.iter().flat_map(|layer| layer.lists.of(sample));
-        union.extend(all.filter(|&&near| std::mem::replace(&mut places[near as usize], 1) == 0));
-        union.sort_unstable();
-        union
-            .iter()
-            .zip(1..)
-            .for_each(|(&near, place)| places[near as usize] = place);
-        table.resize(1 + union.len(), [0.0; LANES]);
-        own.clear();
-        own.extend((0..layers.len()).map(|layer| distances(layer).iter().map(|a| a * a).sum::<f64>()));
-        across.clear();
-        for others in others.chunks(LANES) {
-            for (lane, other) in others.iter().enumerate() {
-                other.distances_to(sample, union, table[1..].iter_mut().map(|cell| &mut cell[lane]));
-                for &near in other.lists.of(sample) {
-                    table[places[near as usize] as usize][lane] *= -1.0;
+    fn rebuild(&mut self, layers: &[&NeighbourGraph], sample: usize) {
+        self.positions.resize(layers[0].lists.samples(), 0);
+        for member in self.members.drain(..) {
+            self.positions[member as usize] = 0;
+        }
+
+        for layer in layers {
+            for &near in layer.lists.of(sample) {
+                let is_new = std::mem::replace(&mut self.positions[near as usize], 1) == 0;
+                if is_new {
+                    self.members.push(near);
                 }
             }
-            for (at, layer) in layers.iter().enumerate() {
-                let [mut ab, mut more_ab, mut more_b] = [[0.0; LANES]; 3];
-                for (&near, a) in layer.lists.of(sample).iter().zip(distances(at)) {
-                    let signed = table[places[near as usize] as usize];
-                    let lacked = signed.map(|b| if b > 0.0 { b } else { 0.0 });
-                    ab = from_fn(|lane| ab[lane] + a * signed[lane].abs());
-                    more_ab = from_fn(|lane| more_ab[lane] + a * lacked[lane]);
-                    more_b = from_fn(|lane| more_b[lane] + lacked[lane] * lacked[lane]);
-                }
-                across.push([ab, more_ab, more_b]);
+        }
+        self.members.sort_unstable();
+        for (&member, position) in self.members.iter().zip(1..) {
+            self.positions[member as usize] = position;
+        }
+    }
+
+    #[inline(always)]
+    fn position(&self, sample: u32) -> usize {
+        self.positions[sample as usize] as usize
+    }
+}
+
+/// One sample's sums over its neighbours in each layer of one side, against each of the other side's layers.
+/// Many layers have the same neighbours, so each distance b is looked up once.
+#[derive(Default)]
+struct SampleSums {
+    /// Each layer's Σa².
+    aa: Vec<f64>,
+    /// For each [`LANES`] others, and within that for each layer.
+    cross: Vec<CrossSums<PerLane<f64>>>,
+    union: NeighbourUnion,
+    /// b at each position of the union, negated where the other layer has that neighbour too. Position 0 is
+    /// never read: it takes the sign changes for neighbours outside the union.
+    signed_b: Vec<PerLane<f64>>,
+}
+
+impl SampleSums {
+    /// Replaces the sums by those of another sample.
+    #[inline(always)]
+    fn compute(&mut self, layers: &[&NeighbourGraph], others: &[&NeighbourGraph], sample: usize) {
+        self.union.rebuild(layers, sample);
+        self.signed_b.resize(1 + self.union.members.len(), [0.0; LANES]);
+
+        self.aa.clear();
+        for layer in layers {
+            self.aa
+                .push(layer.distances_of(sample).iter().map(|a| a * a).sum());
+        }
+
+        self.cross.clear();
+        for in_lanes in others.chunks(LANES) {
+            self.look_up_distances(in_lanes, sample);
+            for layer in layers {
+                let sums = self.sum_over_neighbours(layer, sample);
+                self.cross.push(sums);
+            }
+        }
+    }
+
+    /// Fills [`Self::signed_b`].
+    #[inline(always)]
+    fn look_up_distances(&mut self, in_lanes: &[&NeighbourGraph], sample: usize) {
+        for (lane, other) in in_lanes.iter().enumerate() {
+            let out = self.signed_b[1..].iter_mut().map(|lanes| &mut lanes[lane]);
+            other.distances_to(sample, &self.union.members, out);
+            for &near in other.lists.of(sample) {
+                self.signed_b[self.union.position(near)][lane] *= -1.0;
             }
         }
     }
 
     #[inline(always)]
-    fn of(&self, layer: usize, other: usize) -> [f64; 3] {
-        let sums = &self.across[other / LANES * self.own.len() + layer];
-        from_fn(|which| sums[which][other % LANES])
+    fn sum_over_neighbours(&self, layer: &NeighbourGraph, sample: usize) -> CrossSums<PerLane<f64>> {
+        let mut ab = [0.0; LANES];
+        let mut unshared_ab = [0.0; LANES];
+        let mut unshared_bb = [0.0; LANES];
+        for (&near, a) in layer.lists.of(sample).iter().zip(layer.distances_of(sample)) {
+            let signed_b = self.signed_b[self.union.position(near)];
+            let unshared_b = signed_b.map(|b| if b > 0.0 { b } else { 0.0 });
+            ab = from_fn(|lane| ab[lane] + a * signed_b[lane].abs());
+            unshared_ab = from_fn(|lane| unshared_ab[lane] + a * unshared_b[lane]);
+            unshared_bb = from_fn(|lane| unshared_bb[lane] + unshared_b[lane] * unshared_b[lane]);
+        }
+        CrossSums {
+            ab,
+            unshared_ab,
+            unshared_bb,
+        }
+    }
+
+    #[inline(always)]
+    fn between(&self, layer: usize, other: usize) -> CrossSums<f64> {
+        let layers = self.aa.len();
+        let sums = &self.cross[other / LANES * layers + layer];
+        let lane = other % LANES;
+        CrossSums {
+            ab: sums.ab[lane],
+            unshared_ab: sums.unshared_ab[lane],
+            unshared_bb: sums.unshared_bb[lane],
+        }
     }
 }
 
-/// Each pair's sum of cosines over the samples.
-fn cosines(pairs: &[[&Surrounded; 2]]) -> Vec<f64> {
-    let [mut firsts, mut seconds] = [0, 1].map(|side| numbered(pairs.iter().map(|pair| pair[side])));
-    let (all, numbers) = numbered(
-        [0, 1]
-            .into_iter()
-            .flat_map(|side| pairs.iter().map(move |pair| pair[side])),
-    );
-    // If the sides have much the same layers, one set of sums serves both.
-    let is_shared = all.len().pow(2) < 2 * firsts.0.len() * seconds.0.len();
-    if is_shared {
-        (firsts, seconds) = (
-            (all.clone(), numbers[..pairs.len()].to_vec()),
-            (all, numbers[pairs.len()..].to_vec()),
-        );
+/// One sample's cosine for the layers with the indices `x` and `y` on their sides.
+#[inline(always)]
+fn cosine(x_side: &SampleSums, x: usize, y_side: &SampleSums, y: usize) -> f64 {
+    // In Y's sums, a and b have changed places.
+    let over_x = x_side.between(x, y);
+    let over_y = y_side.between(y, x);
+    let ab = over_x.ab + over_y.unshared_ab;
+    let aa = x_side.aa[x] + over_y.unshared_bb;
+    let bb = y_side.aa[y] + over_x.unshared_bb;
+    if aa * bb > 0.0 {
+        ab / (aa * bb).sqrt()
+    } else {
+        // Two lists of zeros are alike, and one is unlike any other list.
+        f64::from(aa == bb)
     }
-    let samples = pairs[0][0].lists.samples();
-    let step = samples.div_ceil(16);
-    let of_part = |start: usize| {
-        let [mut of_x, mut apart] = <[Sums; 2]>::default();
-        let mut totals = vec![0.0; pairs.len()];
+}
+
+/// The two sides of some pairs of layers.
+struct Sides<'a> {
+    xs: Deduplicated<'a, NeighbourGraph>,
+    ys: Deduplicated<'a, NeighbourGraph>,
+    /// Whether both sides list the layers of both, so that one set of sums serves them.
+    are_merged: bool,
+}
+
+impl<'a> Sides<'a> {
+    /// The sides are merged if they have much the same layers, so that it saves work.
+    fn of(pairs: &[[&'a NeighbourGraph; 2]]) -> Self {
+        let xs = Deduplicated::of_side(pairs, Side::X);
+        let ys = Deduplicated::of_side(pairs, Side::Y);
+        let xs_then_ys = pairs.iter().map(|&[x, _]| x).chain(pairs.iter().map(|&[_, y]| y));
+        let both = Deduplicated::new(xs_then_ys);
+
+        let are_merged = both.distinct.len().pow(2) < 2 * xs.distinct.len() * ys.distinct.len();
+        if !are_merged {
+            return Self { xs, ys, are_merged };
+        }
+        let (x_indices, y_indices) = both.indices.split_at(pairs.len());
+        let side = |indices: &[usize]| Deduplicated {
+            distinct: both.distinct.clone(),
+            indices: indices.to_vec(),
+        };
+        Self {
+            xs: side(x_indices),
+            ys: side(y_indices),
+            are_merged,
+        }
+    }
+
+    /// Each pair's sum of cosines over some samples.
+    fn sum_cosines(&self, samples: Range<usize>) -> Vec<f64> {
+        let Self { xs, ys, are_merged } = self;
+        let mut x_side = SampleSums::default();
+        let mut separate_y_side = SampleSums::default();
+        let mut totals = vec![0.0; xs.indices.len()];
         host::vectorised(
             #[inline(always)]
             || {
-                for sample in start..samples.min(start + step) {
-                    of_x.take(&firsts.0, &seconds.0, sample);
-                    if !is_shared {
-                        apart.take(&seconds.0, &firsts.0, sample);
-                    }
-                    let of_y = if is_shared { &of_x } else { &apart };
-                    for ((total, &x), &y) in totals.iter_mut().zip(&firsts.1).zip(&seconds.1) {
-                        let [ab, _, more_b] = of_x.of(x, y);
-                        let [_, more_ab, more_a] = of_y.of(y, x);
-                        let aa = of_x.own[x] + more_a;
-                        let bb = of_y.own[y] + more_b;
-                        *total += if aa * bb > 0.0 {
-                            (ab + more_ab) / (aa * bb).sqrt()
-                        } else {
-                            f64::from(aa == bb)
-                        };
+                for sample in samples {
+                    x_side.compute(&xs.distinct, &ys.distinct, sample);
+                    let y_side = if *are_merged {
+                        &x_side
+                    } else {
+                        separate_y_side.compute(&ys.distinct, &xs.distinct, sample);
+                        &separate_y_side
+                    };
+                    for ((total, &x), &y) in totals.iter_mut().zip(&xs.indices).zip(&ys.indices) {
+                        *total += cosine(&x_side, x, y_side, y);
                     }
                 }
             },
         );
         totals
-    };
-    let parts: Vec<_> = (0..samples).into_par_iter().step_by(step).map(of_part).collect();
-    (0..pairs.len())
-        .map(|at| parts.iter().map(|totals| totals[at]).sum())
-        .collect()
+    }
+}
+
+/// Each pair's mean cosine over the samples.
+fn mean_cosines(pairs: &[[&NeighbourGraph; 2]]) -> Vec<f64> {
+    /// The samples are cut into a fixed number of parts, so that the order of the sums does not depend on the
+    /// threads.
+    const PARTS: usize = 16;
+
+    let sides = Sides::of(pairs);
+    let samples = sides.xs.distinct[0].lists.samples();
+    let part_len = samples.div_ceil(PARTS);
+    let sums_by_part: Vec<Vec<f64>> = (0..samples)
+        .into_par_iter()
+        .step_by(part_len)
+        .map(|start| sides.sum_cosines(start..samples.min(start + part_len)))
+        .collect();
+
+    let means = (0..pairs.len()).map(|pair| {
+        let sum: f64 = sums_by_part.iter().map(|sums| sums[pair]).sum();
+        (sum / samples as f64).min(1.0)
+    });
+    means.collect()
 }
 
 impl LayerPairMeasure for SecondOrder {
@@ -147,16 +258,17 @@ impl LayerPairMeasure for SecondOrder {
     fn prepare(&self) -> NeighbourDistances {
         NeighbourDistances {
             search: Neighbours { k: self.k },
-            any_pair: true,
-            fewest: 2,
+            needs_any_pair: true,
+            fewest_samples: 2,
         }
     }
 
-    fn score(&self, _: &dyn Backend, pairs: &[[&Surrounded; 2]]) -> Result<Vec<f64>> {
-        // All pairs of a part take a sample together, while its distances are in cache.
-        let sums = pairs.chunks(80_000 / self.k + 1).flat_map(cosines);
-        Ok(sums
-            .map(|sum| (sum / pairs[0][0].lists.samples() as f64).min(1.0))
-            .collect())
+    fn score(&self, _: &dyn Backend, pairs: &[[&NeighbourGraph; 2]]) -> Result<Vec<f64>> {
+        /// The pairs of a batch take each sample together, so about this many of its distances should fit in
+        /// cache.
+        const DISTANCES_PER_BATCH: usize = 80_000;
+
+        let batch_size = DISTANCES_PER_BATCH / self.k + 1;
+        Ok(pairs.chunks(batch_size).flat_map(mean_cosines).collect())
     }
 }

@@ -1,4 +1,5 @@
-//! Soft matching: each column's highest correlation with a column of the other layer, averaged over both layers.
+//! Soft matching: each column's highest correlation with a column of the other layer, averaged over both
+//! layers.
 
 use repsim_core::{Backend, Measure, Result};
 
@@ -13,6 +14,42 @@ pub fn route(measure: Measure, _: &Request) -> Route {
     Route::layer_pairs(measure, SoftMatch)
 }
 
+/// A value below any product, for each column in each block of a layer.
+fn lowest_products(blocks: &[Block]) -> Vec<Vec<f64>> {
+    blocks
+        .iter()
+        .map(|block| vec![f64::MIN; block.places.len()])
+        .collect()
+}
+
+/// Raises the highest product of each column of X and Y, given one block of XᵀY row by row.
+fn raise_highest(products: &[f64], highest_in_x: &mut [f64], highest_in_y: &mut [f64]) {
+    for (row, highest_of_row) in products.chunks_exact(highest_in_y.len()).zip(highest_in_x) {
+        for (highest_of_column, &product) in highest_in_y.iter_mut().zip(row) {
+            *highest_of_column = product.max(*highest_of_column);
+        }
+        *highest_of_row = row.iter().copied().fold(*highest_of_row, f64::max);
+    }
+}
+
+fn mean(blocks: &[Vec<f64>]) -> f64 {
+    let values = blocks.concat();
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+fn soft_match(backend: &dyn Backend, x: &[Block], y: &[Block]) -> Result<f64> {
+    let mut highest_in_x = lowest_products(x);
+    let mut highest_in_y = lowest_products(y);
+    for (x_block, x_highest) in x.iter().zip(&mut highest_in_x) {
+        for (y_block, y_highest) in y.iter().zip(&mut highest_in_y) {
+            let products = backend.product(x_block.operand(), y_block.operand())?;
+            raise_highest(&products, x_highest, y_highest);
+        }
+    }
+    let mean_product = (mean(&highest_in_x) + mean(&highest_in_y)) / 2.0;
+    Ok((mean_product / (LENGTH * LENGTH)).clamp(-1.0, 1.0))
+}
+
 impl LayerPairMeasure for SoftMatch {
     type Prepared = Columns;
 
@@ -21,29 +58,24 @@ impl LayerPairMeasure for SoftMatch {
     }
 
     fn score(&self, backend: &dyn Backend, pairs: &[[&Vec<Block>; 2]]) -> Result<Vec<f64>> {
-        let score = |pair @ [x, y]: &[&Vec<Block>; 2]| {
-            let [mut of_x, mut of_y] =
-                pair.map(|own| Vec::from_iter(own.iter().map(|block| vec![f64::MIN; block.places.len()])));
-            for (left, ours) in x.iter().zip(&mut of_x) {
-                for (right, theirs) in y.iter().zip(&mut of_y) {
-                    for (row, highest) in backend
-                        .product(left.operand(), right.operand())?
-                        .chunks_exact(theirs.len())
-                        .zip(&mut *ours)
-                    {
-                        theirs
-                            .iter_mut()
-                            .zip(row)
-                            .for_each(|(highest, &product)| *highest = product.max(*highest));
-                        *highest = row.iter().copied().fold(*highest, f64::max);
-                    }
-                }
-            }
-            let [a, b] = [of_x, of_y]
-                .map(|blocks| blocks.concat())
-                .map(|all| all.iter().sum::<f64>() / all.len() as f64);
-            Ok(((a + b) / 2.0 / (LENGTH * LENGTH)).clamp(-1.0, 1.0))
-        };
-        pairs.iter().map(score).collect()
+        pairs.iter().map(|[x, y]| soft_match(backend, x, y)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_row_and_column_keeps_its_highest_product() {
+        let mut highest_in_x = [f64::MIN, 7.0];
+        let mut highest_in_y = [f64::MIN; 3];
+        raise_highest(
+            &[1.0, 5.0, -3.0, 4.0, 2.0, -6.0],
+            &mut highest_in_x,
+            &mut highest_in_y,
+        );
+        assert_eq!(highest_in_x, [5.0, 7.0]);
+        assert_eq!(highest_in_y, [4.0, 5.0, -3.0]);
     }
 }

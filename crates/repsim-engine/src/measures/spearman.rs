@@ -1,5 +1,5 @@
-//! RSA by rank. Spearman's correlation is the cosine of the centred ranks. ρₐ divides their product by the variance
-//! that ranks have without ties.
+//! RSA by rank. Spearman's correlation is the cosine of the centred ranks. ρₐ divides their product by the
+//! variance that ranks have without ties.
 
 use ndarray::ArcArray1;
 use repsim_core::{Method, Metric, RowNorm, Undefined};
@@ -19,8 +19,8 @@ pub fn route(metric: Metric, method: Method) -> Route {
     Route::sample_pairs(ByRank { metric, method })
 }
 
-/// Spearman's ρ or ρₐ, from the inner products of two lists of centred ranks. `over_untied_square` divides by the product
-/// that ranks without ties would have with themselves.
+/// Spearman's ρ or ρₐ, from the inner products of two lists of centred ranks. `over_untied_square` divides by
+/// the product that ranks without ties would have with themselves.
 pub fn rank_correlation(
     method: Method,
     products: InnerProducts,
@@ -42,22 +42,21 @@ impl SamplePairMeasure for ByRank {
         self.metric.into()
     }
 
-    /// Squared distances rank as distances do. If they differ by rounding alone, their ranks mean nothing.
+    /// Squared distances rank as distances do. If their relative `range` is no more than rounding could give,
+    /// their ranks mean nothing.
     fn describe(&self, layer: Surveyed, range: f64) -> Result<Description, Undefined> {
         let features = if layer.rdm()?.is_some() {
             0
         } else {
             layer.varied(self.norm(), 3)?.shift.len()
         };
-        let fault =
-            (range <= least_range(layer.request.precision, features)).then_some(Undefined::ConstantRdm);
-        let is_promoted = layer.order(self.norm()).loses_ranks;
+        let is_constant = range <= least_range(layer.request.precision, features);
         Ok(Description {
             entries: Entries::Squared,
             diagonal: ArcArray1::zeros(0),
             floor: 0.0,
-            fault,
-            is_promoted,
+            fault: is_constant.then_some(Undefined::ConstantRdm),
+            is_promoted: layer.order(self.norm()).loses_ranks,
         })
     }
 

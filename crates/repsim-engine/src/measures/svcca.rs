@@ -1,5 +1,5 @@
-//! SVCCA: ‖UᵀV‖_* / min(k, l), for orthonormal bases U and V of the k and l leading principal components that hold
-//! 99% of each layer's variance.
+//! SVCCA: ‖UᵀV‖_* / min(k, l), for orthonormal bases U and V of the k and l leading principal components that
+//! hold 99% of each layer's variance.
 
 use repsim_core::backend::CrossNorm;
 use repsim_core::{Backend, Measure, Result};
@@ -22,23 +22,30 @@ impl LayerPairMeasure for Svcca {
         Components { kept: 0.99 }
     }
 
-    /// A subspace that fills most of the n − 1 dimensions holds most of any other.
-    fn fixed_by(&self, shape @ &Shape { samples, .. }: &Shape) -> Option<String> {
-        let why = "so even unrelated layers may score near 1; use more samples, or cka-debiased with ⟦permutations⟧";
-        (4 * shape.widest() >= 3 * samples).then(|| {
-            format!(
-                "{samples} samples are too few for {} features, {why}",
-                shape.widest()
-            )
-        })
+    /// Centred layers span n − 1 dimensions. A subspace that fills most of them holds most of any other
+    /// subspace.
+    fn fixed_by(&self, shape: &Shape) -> Option<String> {
+        let samples = shape.samples;
+        let features = shape.widest();
+        if 4 * features < 3 * samples {
+            return None;
+        }
+        Some(format!(
+            "{samples} samples are too few for {features} features, \
+             so even unrelated layers may score near 1; use more samples, or cka-debiased with ⟦permutations⟧"
+        ))
     }
 
     fn score(&self, backend: &dyn Backend, pairs: &[[&Subspace; 2]]) -> Result<Vec<f64>> {
-        let operands = Vec::from_iter(pairs.iter().map(|[u, v]| (u.operand(), v.operand())));
-        let nuclear = backend.cross(&operands, CrossNorm::Nuclear(repsim_linalg::nuclear_norm))?;
-        let score = |([u, v], nuclear): (&[&Subspace; 2], f64)| {
-            (nuclear / (u.length() * v.length() * u.count().min(v.count()) as f64)).clamp(0.0, 1.0)
-        };
-        Ok(pairs.iter().zip(nuclear).map(score).collect())
+        let operands: Vec<_> = pairs.iter().map(|[u, v]| (u.operand(), v.operand())).collect();
+        let nuclear_norms = backend.cross(&operands, CrossNorm::Nuclear(repsim_linalg::nuclear_norm))?;
+
+        let mut scores = Vec::new();
+        for ([u, v], nuclear_norm) in pairs.iter().zip(nuclear_norms) {
+            let canonical_pairs = u.count().min(v.count()) as f64;
+            let mean_correlation = nuclear_norm / (u.length() * v.length() * canonical_pairs);
+            scores.push(mean_correlation.clamp(0.0, 1.0));
+        }
+        Ok(scores)
     }
 }

@@ -1,5 +1,5 @@
-//! A layer's columns that vary, each with mean 0 and length 1. Its spill file has them in blocks, so that a measure can
-//! take a few columns of every sample at a time.
+//! A layer's standardised columns: those that vary, each with mean 0 and length 1. The spill file has them in
+//! blocks, so that a measure can take a few columns of every sample at a time.
 
 use std::sync::Arc;
 
@@ -12,143 +12,208 @@ use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surv
 use crate::plan::{Needs, Plan};
 use crate::request::DeviceKind;
 
+/// The length of a standardised column in an operand: [`scale_for`] 1.
+pub const LENGTH: f64 = 8192.0;
+
+/// The preparation that standardises each layer's columns.
 pub struct Columns;
 
+/// Some of a layer's standardised columns.
 pub struct Block<'a> {
-    /// Samples × some columns.
+    /// Samples × columns.
     pub values: Layer<'a>,
-    /// Where those are among the layer's columns.
+    /// The index of each of these columns in the layer.
     pub places: Arc<[usize]>,
     recipe: Arc<Recipe>,
 }
 
 impl Block<'_> {
-    /// Each of its columns has [this length](LENGTH).
+    /// The block as it is multiplied, with columns of length [`LENGTH`].
     pub fn operand(&self) -> Operand<'_> {
         Operand {
             layer: &self.values,
             recipe: &self.recipe,
         }
     }
-}
 
-/// [`scale_for`] 1.
-pub const LENGTH: f64 = 8192.0;
+    fn shuffled(&self, order: &Rows) -> Self {
+        Self {
+            values: self.values.select(order.clone()),
+            places: self.places.clone(),
+            recipe: self.recipe.clone(),
+        }
+    }
+}
 
 /// The most columns in a block.
 pub fn block_width(plan: &Plan) -> usize {
+    const CPU_BLOCK_VALUES: usize = 1 << 20;
+    const GPU_BLOCK_VALUES: usize = 1 << 24;
+    const NARROWEST: usize = 16;
+    const WIDEST: usize = 1024;
+
     let values = if plan.device == DeviceKind::Cpu {
-        1 << 20
+        CPU_BLOCK_VALUES
     } else {
-        1 << 24
+        GPU_BLOCK_VALUES
     };
-    (values / plan.shape.samples)
-        .clamp(16, 1024)
-        .min(plan.shape.widest())
+    let width = (values / plan.shape.samples).clamp(NARROWEST, WIDEST);
+    width.min(plan.shape.widest())
 }
 
-fn varying(survey: &Survey) -> Vec<usize> {
+fn varying_columns(survey: &Survey) -> Vec<usize> {
     (0..survey.peaks.len())
         .filter(|&column| survey.peaks[column] > 0.0)
         .collect()
 }
 
-impl Columns {
-    /// Each pass over the layer fills as many blocks as the scratch memory holds.
-    pub fn write(&self, context: &Context, layer: usize, scratch: u64) -> Result<()> {
-        let plan = context.plan;
-        let survey = context.surveyed(layer).in_any_range().map_err(Error::failure)?;
-        let n = plan.shape.samples;
-        let width = block_width(plan);
-        let wide = plan.wide_bytes();
-        let spill = Spill::new(context.store, Self::NAME, layer)?;
-        let source = &context.layers[layer];
-        let mut writer = spill.writer()?;
-        // A column that is tiny beside the others gets a scale of its own, at which its squares are taken anew.
-        let columns = varying(survey);
-        let mut sums = vec![[0.0; 2]; survey.peaks.len()];
-        let scales = Vec::from_iter(survey.peaks.iter().map(|&peak| scale_for(peak)));
-        let scaled = |row: &[f64], column: usize| (row[column] - survey.shift[column]) * scales[column];
-        source.each_row(|row| {
-            for (column, [sum, squares]) in sums.iter_mut().enumerate() {
-                (*sum, *squares) = (*sum + scaled(row, column), *squares + scaled(row, column).powi(2));
+/// What standardises one column.
+struct Standardiser {
+    shift: f64,
+    /// Each column has a scale of its own, since the squares of a tiny one would underflow at the survey's
+    /// scale.
+    scale: f64,
+    /// The mean of the shifted and scaled values.
+    mean: f64,
+    /// 1 over their length, once the mean is off.
+    inverse_length: f64,
+}
+
+impl Standardiser {
+    /// One for each column, from one pass over the layer.
+    fn for_each_column(layer: &Layer, survey: &Survey) -> Result<Vec<Self>> {
+        let features = survey.peaks.len();
+        let scales: Vec<f64> = survey.peaks.iter().map(|&peak| scale_for(peak)).collect();
+        let mut sums = vec![0.0; features];
+        let mut squares = vec![0.0; features];
+        layer.each_row(|row| {
+            for column in 0..features {
+                let value = (row[column] - survey.shift[column]) * scales[column];
+                sums[column] += value;
+                squares[column] += value.powi(2);
             }
         })?;
-        sums.iter_mut().for_each(|own @ &mut [sum, squares]| {
-            *own = [sum / n as f64, (squares - sum * sum / n as f64).sqrt().recip()]
+
+        let n = layer.samples() as f64;
+        let standardisers = (0..features).map(|column| Self {
+            shift: survey.shift[column],
+            scale: scales[column],
+            mean: sums[column] / n,
+            inverse_length: (squares[column] - sums[column] * sums[column] / n).sqrt().recip(),
         });
-        for pass in columns.chunks(width * (scratch as usize / (n * width * wide)).max(1)) {
-            let mut blocks = Vec::from_iter(pass.chunks(width).map(|own| vec![0; n * own.len() * wide]));
+        Ok(standardisers.collect())
+    }
+
+    #[inline]
+    fn apply(&self, value: f64) -> f64 {
+        ((value - self.shift) * self.scale - self.mean) * self.inverse_length
+    }
+}
+
+impl Columns {
+    /// Writes a layer's spill file. Each pass over the layer fills as many blocks as `scratch` bytes hold.
+    pub fn write(&self, context: &Context, layer: usize, scratch: u64) -> Result<()> {
+        let plan = context.plan;
+        let precision = plan.request.precision;
+        let samples = plan.shape.samples;
+        let width = block_width(plan);
+        let wide_bytes = plan.wide_bytes();
+        let source = &context.layers[layer];
+        let survey = context.surveyed(layer).in_any_range().map_err(Error::failure)?;
+        let spill = Spill::new(context.store, Self::NAME, layer)?;
+        let mut writer = spill.writer()?;
+
+        let standardisers = Standardiser::for_each_column(source, survey)?;
+        let blocks_per_pass = (scratch as usize / (samples * width * wide_bytes)).max(1);
+        for pass in varying_columns(survey).chunks(width * blocks_per_pass) {
+            let mut blocks: Vec<Vec<u8>> = pass
+                .chunks(width)
+                .map(|columns| vec![0; samples * columns.len() * wide_bytes])
+                .collect();
             let mut sample = 0;
             source.each_row(|row| {
-                for (own, bytes) in pass.chunks(width).zip(&mut blocks) {
-                    for (&column, place) in own
-                        .iter()
-                        .zip(bytes[sample * own.len() * wide..].chunks_exact_mut(wide))
-                    {
-                        plan.request
-                            .precision
-                            .encode_wide((scaled(row, column) - sums[column][0]) * sums[column][1], place);
+                for (columns, block) in pass.chunks(width).zip(&mut blocks) {
+                    let block_row = &mut block[sample * columns.len() * wide_bytes..];
+                    for (&column, out) in columns.iter().zip(block_row.chunks_exact_mut(wide_bytes)) {
+                        precision.encode_wide(standardisers[column].apply(row[column]), out);
                     }
                 }
                 sample += 1;
             })?;
-            blocks.iter().try_for_each(|bytes| writer.write(bytes))?;
+            for block in &blocks {
+                writer.write(block)?;
+            }
         }
-        writer.finish(|| (context.guard)(layer..layer + 1))
+        writer.finish(|| context.guard_layer(layer))
     }
 
     /// The blocks of a layer's spill file.
     pub fn read(&self, context: &Context, layer: usize) -> Result<Vec<Block<'static>>> {
         let plan = context.plan;
-        let spill = Spill::new(context.store, Self::NAME, layer)?;
-        let n = plan.shape.samples;
+        let samples = plan.shape.samples;
         let width = block_width(plan);
+        let spill = Spill::new(context.store, Self::NAME, layer)?;
         let survey = context.surveyed(layer).in_any_range().map_err(Error::failure)?;
         spill.check()?;
-        let block = |(at, places): (usize, &[usize])| {
-            let stored = Tensor::new(
-                &spill.path,
-                (at * n * width * plan.wide_bytes()) as u64,
-                plan.request.precision.wide(),
-                vec![n, places.len()],
-            );
-            let recipe = Recipe::new(RowNorm::None, vec![0.0; places.len()], LENGTH).into();
-            Block {
+
+        let block_bytes = samples * width * plan.wide_bytes();
+        let dtype = plan.request.precision.wide();
+        let mut blocks = Vec::new();
+        for (index, columns) in varying_columns(survey).chunks(width).enumerate() {
+            let offset = (index * block_bytes) as u64;
+            let stored = Tensor::new(&spill.path, offset, dtype, vec![samples, columns.len()]);
+            blocks.push(Block {
                 values: context.control.stoppable(&Layer::new(stored)),
-                places: places.into(),
-                recipe,
-            }
-        };
-        Ok(varying(survey).chunks(width).enumerate().map(block).collect())
+                places: columns.into(),
+                recipe: Recipe::new(RowNorm::None, vec![0.0; columns.len()], LENGTH).into(),
+            });
+        }
+        Ok(blocks)
     }
 }
 
 impl LayerRequirements for Columns {
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
-        layer.in_any_range().map(drop)
+        layer.in_any_range()?;
+        Ok(())
     }
 }
 
 impl PreparationCost for Columns {
     fn needs(&self, plan: &Plan) -> Needs {
+        /// A [`Block`] has an index, a shift and a scale for each column. A fourth word covers the rest of
+        /// it.
+        const READY_BYTES_PER_COLUMN: usize = 4 * size_of::<f64>();
+        /// A [`Standardiser`], the three sums and scales that it is made from, and a value of the row being
+        /// read.
+        const WRITING_BYTES_PER_COLUMN: usize = size_of::<Standardiser>() + 4 * size_of::<f64>();
+        /// The copies of the product of two blocks.
+        const PRODUCT_COPIES: usize = 2;
+        /// Reading a value takes about as long as 200 flops, and each is read twice.
+        const FLOPS_PER_VALUE: f64 = 2.0 * 200.0;
+
         let shape = &plan.shape;
         let width = block_width(plan);
-        let all = shape.features.iter().sum::<usize>();
+        let columns: usize = shape.features.iter().sum();
+        let product_bytes = PRODUCT_COPIES * width * width * size_of::<f64>();
+        let block_bytes = (shape.samples * width * plan.wide_bytes()) as u64;
         Needs {
-            held: 32 * all as u64,
-            unit: (16 * width * width + 64 * shape.widest()) as u64,
-            scratch: product_scratch(plan, width, 2)
-                .max((2 * shape.samples * width * plan.wide_bytes()) as u64),
-            disk: (all * shape.samples * plan.wide_bytes()) as u64,
-            // A value takes about as long to read as 200 flops.
-            flops: 400.0 * (all * shape.samples) as f64,
+            held: (READY_BYTES_PER_COLUMN * columns) as u64,
+            unit: (product_bytes + WRITING_BYTES_PER_COLUMN * shape.widest()) as u64,
+            // Writing gets half of the scratch, and needs room for one block.
+            scratch: product_scratch(plan, width, PRODUCT_COPIES).max(2 * block_bytes),
+            disk: (columns * shape.samples * plan.wide_bytes()) as u64,
+            flops: FLOPS_PER_VALUE * (columns * shape.samples) as f64,
             ..Needs::default()
         }
     }
 
     fn pair_flops(&self, plan: &Plan, a: usize, b: usize) -> f64 {
-        (2 * plan.shape.samples + 100) as f64 * (plan.shape.features[a] * plan.shape.features[b]) as f64
+        /// Going through an entry of the product takes about as long as so many flops.
+        const FLOPS_PER_ENTRY: usize = 100;
+
+        let entries = plan.shape.features[a] * plan.shape.features[b];
+        (2 * plan.shape.samples + FLOPS_PER_ENTRY) as f64 * entries as f64
     }
 }
 
@@ -158,10 +223,11 @@ impl Preparation for Columns {
     const NAME: &'static str = "columns";
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
-        layers.iter().try_for_each(|&layer| {
-            self.write(context, layer, context.budget.scratch / 2)
-                .map(|()| context.step.advance(1.0))
-        })
+        for &layer in layers {
+            self.write(context, layer, context.budget.scratch / 2)?;
+            context.step.advance(1.0);
+        }
+        Ok(())
     }
 
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<Vec<Block<'a>>> {
@@ -173,14 +239,10 @@ impl Preparation for Columns {
         _: &'a Context<'a>,
         layers: &[(&Vec<Block<'a>>, &Rows)],
     ) -> Result<Vec<Vec<Block<'a>>>> {
-        let shuffled = |own: &Block<'a>, order: &Rows| Block {
-            values: own.values.select(order.clone()),
-            places: own.places.clone(),
-            recipe: own.recipe.clone(),
-        };
-        Ok(layers
-            .iter()
-            .map(|(blocks, order)| blocks.iter().map(|own| shuffled(own, order)).collect())
-            .collect())
+        let mut shuffled = Vec::new();
+        for (blocks, order) in layers {
+            shuffled.push(blocks.iter().map(|block| block.shuffled(order)).collect());
+        }
+        Ok(shuffled)
     }
 }

@@ -1,30 +1,38 @@
-//! An orthonormal basis of each layer's leading principal components. Its n × k wide values are its spill file.
+//! An orthonormal basis of each layer's k leading principal components. Its spill file has the n × k wide
+//! values.
 
 use std::sync::Arc;
 
 use ndarray::{Array1, Array2, Axis, s};
 use rayon::prelude::*;
-use repsim_core::{Error, Layer, Operand, Recipe, Result, RowNorm, Undefined, scale_for};
+use repsim_core::{Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Undefined, scale_for};
 use repsim_io::Tensor;
 use repsim_io::store::Spill;
 
 use super::factors::{nuclear_flops, nuclear_needs};
-use super::host_products::HostProducts;
+use super::host_products::{BLOCK_ROWS_IN_FLIGHT, HostProducts};
 use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
+use crate::plan::scratch::FIXED_BYTES;
 use crate::plan::{Needs, Plan};
 
+/// The products behind a basis get one part in so many of its scratch, and the decomposition gets the rest.
+const SCRATCH_PARTS: u64 = 4;
+
+/// The preparation that finds each layer's principal subspace.
 pub struct Components {
     /// The share of a layer's variance that its components hold.
     pub kept: f64,
 }
 
+/// A layer's principal subspace, as orthogonal vectors over the samples.
 pub struct Subspace<'a> {
+    /// Samples × components.
     vectors: Layer<'a>,
     recipe: Arc<Recipe>,
 }
 
 impl Subspace<'_> {
-    /// Its vectors, each of the [same length](Self::length).
+    /// The vectors as they are multiplied.
     pub fn operand(&self) -> Operand<'_> {
         Operand {
             layer: &self.vectors,
@@ -32,73 +40,100 @@ impl Subspace<'_> {
         }
     }
 
+    /// The length of each vector in the [operand](Self::operand).
     pub fn length(&self) -> f64 {
         self.recipe.scale[0]
     }
 
+    /// The number of components.
     pub fn count(&self) -> usize {
         self.vectors.features()
     }
 }
 
+/// The largest eigenvalues of a symmetric matrix, from the largest down.
+struct LeadingEigenpairs {
+    values: Vec<f64>,
+    /// One in each row.
+    vectors: Array2<f64>,
+}
+
+/// The fewest of some falling eigenvalues that add up to `variance`, or all of them.
+fn count_to_reach(falling: &[f64], variance: f64) -> usize {
+    let mut sum = 0.0;
+    let mut count = 0;
+    while sum < variance && count < falling.len() {
+        sum += falling[count];
+        count += 1;
+    }
+    count
+}
+
 /// The memory that finding one basis takes.
 fn basis_bytes(plan: &Plan) -> u64 {
+    /// The Gram or scatter matrix, its eigenvectors, and the solver's copies.
+    const SQUARE_MATRICES: usize = 7;
+    /// An allowance for the solver's panels, in vectors of the matrix's order.
+    const SOLVER_VECTORS: usize = 1100;
+
     let widest = plan.shape.widest();
-    let rank = plan.shape.widest().min(plan.shape.samples);
-    8 * (7 * rank * rank + 1100 * rank + 80 * widest) as u64 + (2 << 20)
+    let rank = widest.min(plan.shape.samples);
+    let values = SQUARE_MATRICES * rank * rank + SOLVER_VECTORS * rank + BLOCK_ROWS_IN_FLIGHT * widest;
+    (values * size_of::<f64>() + FIXED_BYTES) as u64
+}
+
+/// The flops of one layer's basis: the Gram or scatter matrix and the projection, and then the decomposition.
+fn basis_flops(samples: usize, features: usize) -> f64 {
+    let rank = features.min(samples);
+    rank as f64 * (3 * samples * features + 9 * rank.pow(2)) as f64
+}
+
+/// A matrix's wide values, row by row.
+fn encode_wide(matrix: &Array2<f64>, precision: Precision) -> Vec<u8> {
+    let mut bytes = vec![0; matrix.len() * precision.wide_bytes()];
+    for (&value, out) in matrix.iter().zip(bytes.chunks_exact_mut(precision.wide_bytes())) {
+        precision.encode_wide(value, out);
+    }
+    bytes
 }
 
 impl Components {
-    /// The fewest leading eigenvalues that hold enough, and their eigenvectors in rows.
-    fn leading(&self, symmetric: Array2<f64>) -> Result<(Vec<f64>, Array2<f64>)> {
-        let count = |falling: &[f64]| {
-            let enough = self.kept * symmetric.diag().sum();
-            let mut held = 0.0;
-            let mut count = 0;
-            while held < enough && count < falling.len() {
-                (held, count) = (held + falling[count], count + 1);
-            }
-            count
-        };
-        let (mut values, vectors) = repsim_linalg::eigen(symmetric.view())?;
+    /// The fewest leading eigenpairs that hold the [kept](Self::kept) share of the trace.
+    fn leading(&self, symmetric: Array2<f64>) -> Result<LeadingEigenpairs> {
+        let (mut values, rising_columns) = repsim_linalg::eigen(symmetric.view())?;
         values.reverse();
-        values.truncate(count(&values));
-        let falling = vectors
-            .reversed_axes()
-            .slice_move(s![..;-1, ..])
-            .slice_move(s![..values.len(), ..]);
-        Ok((values, falling))
+        let count = count_to_reach(&values, self.kept * symmetric.diag().sum());
+        values.truncate(count);
+
+        let falling_rows = rising_columns.reversed_axes().slice_move(s![..;-1, ..]);
+        let vectors = falling_rows.slice_move(s![..count, ..]);
+        Ok(LeadingEigenpairs { values, vectors })
     }
 
     fn write_basis(&self, context: &Context, layer: usize, scratch: u64) -> Result<()> {
         let products = HostProducts::new(scratch);
         let precision = context.plan.request.precision;
-        let recipe = context
-            .surveyed(layer)
-            .in_any_range()
-            .map_err(Error::failure)?
-            .centred_recipe();
+        let survey = context.surveyed(layer).in_any_range().map_err(Error::failure)?;
+        let recipe = survey.centred_recipe();
         let x = Operand {
             layer: &context.layers[layer],
             recipe: &recipe,
         };
         let spill = Spill::new(context.store, Self::NAME, layer)?;
         let mut writer = spill.writer()?;
-        let mut write = |rows: Array2<f64>| {
-            let mut bytes = vec![0; rows.len() * precision.wide_bytes()];
-            let places = bytes.chunks_exact_mut(precision.wide_bytes());
-            rows.iter()
-                .zip(places)
-                .for_each(|(&value, place)| precision.encode_wide(value, place));
-            writer.write(&bytes)
-        };
+        let mut write_rows = |rows: Array2<f64>| writer.write(&encode_wide(&rows, precision));
+
+        // With X = USVᵀ, the basis is U: the eigenvectors of XXᵀ, or XV/S from those of XᵀX if that is
+        // smaller.
         if x.layer.features() >= x.layer.samples() {
-            write(self.leading(products.gram(x)?)?.1.reversed_axes())?;
+            let eigenpairs = self.leading(products.gram(x)?)?;
+            write_rows(eigenpairs.vectors.reversed_axes())?;
         } else {
-            let (values, axes) = self.leading(products.scatter(x)?)?;
-            products.project(x, axes / Array1::from(values).sqrt().insert_axis(Axis(1)), write)?;
+            let eigenpairs = self.leading(products.scatter(x)?)?;
+            let singular_values = Array1::from(eigenpairs.values).sqrt().insert_axis(Axis(1));
+            products.project(x, eigenpairs.vectors / singular_values, write_rows)?;
         }
-        writer.finish(|| (context.guard)(layer..layer + 1))?;
+        writer.finish(|| context.guard_layer(layer))?;
         context.step.advance(1.0);
         Ok(())
     }
@@ -106,22 +141,26 @@ impl Components {
 
 impl LayerRequirements for Components {
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
-        layer.in_any_range().map(drop)
+        layer.in_any_range()?;
+        Ok(())
     }
 }
 
 impl PreparationCost for Components {
     fn needs(&self, plan: &Plan) -> Needs {
-        let n = plan.shape.samples;
-        let features = plan.shape.features.iter();
+        /// A shift and a scale, in the layer's recipe and in that of its [`Subspace`].
+        const RECIPE_BYTES_PER_FEATURE: usize = 4 * size_of::<f64>();
+
+        let samples = plan.shape.samples;
+        let widths = &plan.shape.features;
+        let most_components: usize = widths.iter().map(|&width| width.min(samples)).sum();
+        let basis_scratch = basis_bytes(plan) * SCRATCH_PARTS / (SCRATCH_PARTS - 1);
         let nuclear = nuclear_needs(plan);
         Needs {
-            held: 32 * features.clone().sum::<usize>() as u64,
-            scratch: nuclear.scratch.max(basis_bytes(plan) * 4 / 3),
-            disk: (features.clone().map(|&d| d.min(n)).sum::<usize>() * n * plan.wide_bytes()) as u64,
-            flops: features
-                .map(|&d| d.min(n) as f64 * (3 * n * d + 9 * d.min(n).pow(2)) as f64)
-                .sum(),
+            held: (RECIPE_BYTES_PER_FEATURE * widths.iter().sum::<usize>()) as u64,
+            scratch: nuclear.scratch.max(basis_scratch),
+            disk: (most_components * samples * plan.wide_bytes()) as u64,
+            flops: widths.iter().map(|&width| basis_flops(samples, width)).sum(),
             ..nuclear
         }
     }
@@ -138,29 +177,32 @@ impl Preparation for Components {
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
         let scratch = context.budget.scratch;
-        let lanes = (scratch / (2 * basis_bytes(context.plan))).clamp(1, rayon::current_num_threads() as u64);
-        layers.chunks(lanes as usize).try_for_each(|batch| {
+        let fitting = scratch / (2 * basis_bytes(context.plan));
+        let threads = fitting.clamp(1, rayon::current_num_threads() as u64);
+        let product_scratch = scratch / threads / SCRATCH_PARTS;
+        for batch in layers.chunks(threads as usize) {
             batch
                 .par_iter()
-                .try_for_each(|&layer| self.write_basis(context, layer, scratch / lanes / 4))
-        })
+                .try_for_each(|&layer| self.write_basis(context, layer, product_scratch))?;
+        }
+        Ok(())
     }
 
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<Subspace<'a>> {
-        let spill = Spill::new(context.store, Self::NAME, layer)?;
         let plan = context.plan;
-        let n = plan.shape.samples;
-        let count = spill.check()? / (plan.shape.samples * plan.wide_bytes());
-        let stored = Layer::new(Tensor::new(
+        let samples = plan.shape.samples;
+        let spill = Spill::new(context.store, Self::NAME, layer)?;
+        let file_bytes = spill.check()?;
+        let count = file_bytes / (samples * plan.wide_bytes());
+        let stored = Tensor::new(
             &spill.path,
             0,
             plan.request.precision.wide(),
-            vec![n, count],
-        ));
-        let recipe = Recipe::new(RowNorm::None, vec![0.0; count], scale_for(1.0)).into();
+            vec![samples, count],
+        );
         Ok(Subspace {
-            vectors: context.control.stoppable(&stored),
-            recipe,
+            vectors: context.control.stoppable(&Layer::new(stored)),
+            recipe: Recipe::new(RowNorm::None, vec![0.0; count], scale_for(1.0)).into(),
         })
     }
 
@@ -169,10 +211,23 @@ impl Preparation for Components {
         _: &'a Context<'a>,
         layers: &[(&Subspace<'a>, &Rows)],
     ) -> Result<Vec<Subspace<'a>>> {
-        let shuffled = |&(own, order): &(&Subspace<'a>, &Rows)| Subspace {
-            vectors: own.vectors.select(order.clone()),
-            recipe: own.recipe.clone(),
-        };
-        Ok(layers.iter().map(shuffled).collect())
+        let shuffled = layers.iter().map(|&(subspace, order)| Subspace {
+            vectors: subspace.vectors.select(order.clone()),
+            recipe: subspace.recipe.clone(),
+        });
+        Ok(shuffled.collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn components_are_counted_until_they_hold_the_variance() {
+        let falling = [5.0, 3.0, 2.0];
+        assert_eq!(count_to_reach(&falling, 8.0), 2);
+        assert_eq!(count_to_reach(&falling, 8.1), 3);
+        assert_eq!(count_to_reach(&falling, 11.0), 3);
     }
 }

@@ -1,58 +1,92 @@
 //! A layer's distances as one list in host memory, for RSA where some pairs of samples are left out.
 
 use repsim_core::backend::BackendExt;
-use repsim_core::{Error, Result, RowNorm, Undefined, pair_index};
+use repsim_core::{Error, Layer, Result, RowNorm, Undefined};
 
 use super::layer_matrix::LayerMatrix;
 use super::sweep::{self, Sweep};
+use super::triangle::{lower_index, lower_pairs};
 use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed, ranks};
 use crate::plan::{Needs, Plan};
 use crate::request::IntervalMethod;
 
+/// With more samples, the index of a pair might not fit 31 bits.
+const MOST_SAMPLES: usize = u16::MAX as usize;
+
+/// The preparation that computes or reads each layer's [`CondensedRdm`]. It has no spill files.
 pub struct CondensedRdms {
     pub norm: RowNorm,
-    /// Whether values in the order of the distances will do.
+    /// Whether the measure uses only the order of the distances, so that any values in that order will do.
     pub by_order: bool,
 }
 
+/// The lower triangle of an RDM.
 pub struct CondensedRdm {
     /// For the pairs j < i, row by row. NaN where a pair is left out.
     pub values: Vec<f64>,
-    /// The places of the others, from the least value on, if they go by order.
+    /// The indices of the values that are not NaN, from the least value on. It is empty unless the measure
+    /// goes [by order](CondensedRdms::by_order).
     pub sorted: Vec<u32>,
 }
 
-/// For two different samples. The list has no diagonal, so each row is one shorter.
-fn place(i: usize, j: usize) -> usize {
-    pair_index(i.min(j), i.max(j) - 1)
-}
-
 impl CondensedRdms {
+    /// The RDM with these values, sorted if the measure needs that.
     pub fn list(&self, values: Vec<f64>) -> CondensedRdm {
-        let places = (0..values.len() as u32).filter(|&at| self.by_order && !values[at as usize].is_nan());
-        let mut sorted = Vec::from_iter(places);
-        sorted.sort_unstable_by(|&a, &b| values[a as usize].total_cmp(&values[b as usize]));
+        let mut sorted = Vec::new();
+        if self.by_order {
+            sorted.extend((0..values.len() as u32).filter(|&index| !values[index as usize].is_nan()));
+            sorted.sort_unstable_by(|&a, &b| values[a as usize].total_cmp(&values[b as usize]));
+        }
         CondensedRdm { values, sorted }
     }
 
-    /// The list of other rows. `of_copies` is the value between a sample and its copy.
-    fn of_rows(&self, list: &CondensedRdm, rows: &Rows, of_copies: f64) -> CondensedRdm {
-        let pairs = rows
-            .iter()
-            .enumerate()
-            .flat_map(|(at, &i)| rows[..at].iter().map(move |&j| (i, j)));
-        self.list(
-            pairs
-                .map(|(i, j)| {
-                    if i == j {
-                        of_copies
-                    } else {
-                        list.values[place(i, j)]
-                    }
-                })
-                .collect(),
-        )
+    /// The RDM of a shuffle or a resample. `between_copies` is the value between a sample and its copy.
+    fn select(&self, rdm: &CondensedRdm, rows: &Rows, between_copies: f64) -> CondensedRdm {
+        let values = lower_pairs(rows.len()).map(|(i, j)| {
+            if rows[i] == rows[j] {
+                between_copies
+            } else {
+                rdm.values[lower_index(rows[i], rows[j])]
+            }
+        });
+        self.list(values.collect())
     }
+
+    /// Fills `values` from a layer of activations.
+    fn compute(&self, context: &Context, layer: usize, values: &mut [f64]) -> Result<()> {
+        let matrix = if self.by_order {
+            LayerMatrix::ordered(context, layer, self.norm)
+        } else {
+            LayerMatrix::distances(context, layer, self.norm)
+        };
+        let is_promoted = self.is_promoted(context.surveyed(layer));
+        let matrix = matrix.map_err(Error::failure)?.promoted_if(context, is_promoted);
+        // A cosine or correlation distance is proportional to the squared distance between normalised rows.
+        let is_euclidean = self.norm == RowNorm::None;
+
+        context.in_f64_if(is_promoted, |context| {
+            let mut sweep = Sweep::new(context, vec![matrix]);
+            for placed in context.plan.tiles() {
+                let stack = sweep.load(&placed)?.stack;
+                let squares = context.backend.download_f64(stack, 0, placed.tile.len())?;
+                for ((i, j), square) in placed.tile.pairs().zip(squares) {
+                    values[lower_index(i, j)] = if is_euclidean { square.sqrt() } else { square };
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Fills `values` from the pairs i < j of a precomputed RDM.
+fn read_precomputed(rdm: &Layer, values: &mut [f64]) -> Result<()> {
+    let mut i = 0;
+    rdm.each_row(|row| {
+        for (j, &distance) in row.iter().enumerate().skip(i + 1) {
+            values[lower_index(i, j)] = distance;
+        }
+        i += 1;
+    })
 }
 
 impl LayerRequirements for CondensedRdms {
@@ -73,32 +107,36 @@ impl LayerRequirements for CondensedRdms {
     }
 
     fn check(&self, plan: &Plan) -> Result<()> {
-        let cause = "RDMs with missing pairs are scored in memory, and may have up to 65,535 samples";
-        if plan.shape.samples < 1 << 16 {
-            Ok(())
-        } else {
-            Err(Error::input(cause))
+        if plan.shape.samples > MOST_SAMPLES {
+            return Err(Error::input(
+                "RDMs with missing pairs are scored in memory, and may have up to 65,535 samples",
+            ));
         }
+        Ok(())
     }
 
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
-        if layer.rdm()?.is_some() {
-            Ok(())
-        } else {
-            layer.varied(self.norm, 3).map(drop)
+        if layer.rdm()?.is_none() {
+            layer.varied(self.norm, 3)?;
         }
+        Ok(())
     }
 }
 
 impl PreparationCost for CondensedRdms {
     fn needs(&self, plan: &Plan) -> Needs {
-        let needs = sweep::needs(plan, 1);
-        let each = self.ready_bytes(plan) as u64;
+        /// The centred values of a pair's two layers, and the order that one of them is ranked in.
+        const SCORING_COPIES: u64 = 3;
+        /// Room for the ready RDMs of a block of pairs, and for their shuffled or resampled copies.
+        const READY_COPIES: u64 = 8;
+
+        let sweep_needs = sweep::needs(plan, 1);
+        let rdm_bytes = self.ready_bytes(plan) as u64;
         Needs {
-            unit: 3 * each,
+            unit: SCORING_COPIES * rdm_bytes,
             flops: sweep::gram_flops(plan),
-            scratch: needs.scratch.max(8 * each),
-            ..needs
+            scratch: sweep_needs.scratch.max(READY_COPIES * rdm_bytes),
+            ..sweep_needs
         }
     }
 
@@ -108,7 +146,7 @@ impl PreparationCost for CondensedRdms {
     }
 
     fn ready_bytes(&self, plan: &Plan) -> usize {
-        12 * plan.shape.sample_pairs()
+        (size_of::<f64>() + size_of::<u32>()) * plan.shape.sample_pairs()
     }
 }
 
@@ -129,35 +167,10 @@ impl Preparation for CondensedRdms {
         let source = &context.layers[layer];
         let mut values = vec![0.0; context.plan.shape.sample_pairs()];
         if source.is_rdm() {
-            let mut i = 0;
-            source.each_row(|row| {
-                (i + 1..row.len()).for_each(|j| values[place(i, j)] = row[j]);
-                i += 1;
-            })?;
-            return Ok(self.list(values));
-        }
-        let is_promoted = self.is_promoted(context.surveyed(layer));
-        let matrix = if self.by_order {
-            LayerMatrix::ordered
+            read_precomputed(source, &mut values)?;
         } else {
-            LayerMatrix::distances
-        };
-        let matrix = matrix(context, layer, self.norm)
-            .map_err(Error::failure)?
-            .promoted_if(context, is_promoted);
-        context.in_f64_if(is_promoted, |context| {
-            let mut sweep = Sweep::new(context, vec![matrix]);
-            for placed in context.plan.tiles() {
-                let squares =
-                    context
-                        .backend
-                        .download_f64(sweep.load(&placed)?.stack, 0, placed.tile.len())?;
-                for ((i, j), s) in placed.tile.pairs().zip(squares) {
-                    values[place(i, j)] = if self.norm == RowNorm::None { s.sqrt() } else { s };
-                }
-            }
-            Ok(())
-        })?;
+            self.compute(context, layer, &mut values)?;
+        }
         Ok(self.list(values))
     }
 
@@ -166,10 +179,10 @@ impl Preparation for CondensedRdms {
         _: &'a Context<'a>,
         layers: &[(&CondensedRdm, &Rows)],
     ) -> Result<Vec<CondensedRdm>> {
-        Ok(layers
+        let shuffled = layers
             .iter()
-            .map(|(list, order)| self.of_rows(list, order, f64::NAN))
-            .collect())
+            .map(|(rdm, order)| self.select(rdm, order, f64::NAN));
+        Ok(shuffled.collect())
     }
 
     fn resampled<'a>(
@@ -177,14 +190,36 @@ impl Preparation for CondensedRdms {
         context: &'a Context<'a>,
         layers: &[(&CondensedRdm, &Rows)],
     ) -> Result<Vec<Option<CondensedRdm>>> {
-        let is_plain = context
-            .plan
-            .request
-            .bootstrap
-            .is_some_and(|own| own.method == IntervalMethod::Percentile);
-        Ok(layers
+        // Only the percentile bootstrap keeps the pairs of a sample with its copies.
+        let method = context.plan.request.bootstrap.map(|bootstrap| bootstrap.method);
+        let between_copies = if method == Some(IntervalMethod::Percentile) {
+            0.0
+        } else {
+            f64::NAN
+        };
+        let resampled = layers
             .iter()
-            .map(|(list, rows)| Some(self.of_rows(list, rows, if is_plain { 0.0 } else { f64::NAN })))
-            .collect())
+            .map(|(rdm, rows)| Some(self.select(rdm, rows, between_copies)));
+        Ok(resampled.collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_resample_leaves_the_pairs_of_copies_out_of_its_order() {
+        let rdms = CondensedRdms {
+            norm: RowNorm::None,
+            by_order: true,
+        };
+        let rdm = rdms.list(vec![5.0, 3.0, 4.0]);
+        assert_eq!(rdm.sorted, [1, 2, 0]);
+
+        let resample = rdms.select(&rdm, &Rows::from([2, 2, 0]), f64::NAN);
+        assert!(resample.values[0].is_nan());
+        assert_eq!(resample.values[1..], [3.0, 3.0]);
+        assert_eq!(resample.sorted.len(), 2);
     }
 }

@@ -1,7 +1,7 @@
-//! What one device has at hand while it works.
+//! What one device has at hand while it works, and the loops that it can resume from a bookmark.
 
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use repsim_core::{Backend, Error, ErrorKind, Layer, Precision, Result};
@@ -15,9 +15,17 @@ use super::{Surveyed, Surveys};
 use crate::plan::{MemoryBudget, Plan};
 use crate::request::{Control, DeviceKind, Request, Step};
 
+/// How often a resumable loop leaves a bookmark, unless the user says otherwise.
+const BOOKMARK_INTERVAL: Duration = Duration::from_secs(10);
+
+/// A loop works at least so many times as long as it took to save its last bookmark, before it saves the
+/// next.
+const WORK_PER_SAVE: u32 = 40;
+
 /// Fails if the inputs of these layers have changed, so that nothing computed from them is kept.
 pub type Guard<'a> = &'a (dyn Fn(Range<usize>) -> Result<()> + Sync);
 
+/// The plan, the data and the resources of one device.
 pub struct Context<'a> {
     pub plan: &'a Plan,
     pub backend: &'a dyn Backend,
@@ -38,6 +46,15 @@ impl<'a> Context<'a> {
         self.surveys.of(self.plan, layer)
     }
 
+    /// Fails if a layer's input has changed.
+    pub fn guard_layer(&self, layer: usize) -> Result<()> {
+        (self.guard)(layer..layer + 1)
+    }
+
+    fn guard_all_layers(&self) -> Result<()> {
+        (self.guard)(0..self.layers.len())
+    }
+
     /// Does some work with the same layers on the host, in f64.
     pub fn in_f64<R>(&self, work: impl FnOnce(&Context) -> Result<R>) -> Result<R> {
         let request = Request {
@@ -49,32 +66,32 @@ impl<'a> Context<'a> {
             device: DeviceKind::Cpu,
             ..self.plan.clone()
         };
-        // A plan for a GPU has set aside no host memory for stacks.
+        // A plan for a GPU has set aside no host memory for stacks, so they get half of what there is.
+        let host_bytes = self.budget.stacks + self.budget.scratch;
         let stacks = if self.budget.capacity.is_some() {
-            (self.budget.stacks + self.budget.scratch) / 2
+            host_bytes / 2
         } else {
             self.budget.stacks
         };
         let budget = MemoryBudget {
             stacks,
-            scratch: self.budget.stacks + self.budget.scratch - stacks,
+            scratch: host_bytes - stacks,
             capacity: None,
             ..self.budget
         };
         let backend = &*host::f64_backend(budget.scratch);
-        self.within(
-            Context {
-                plan,
-                backend,
-                budget,
-                bookmarks: Mutex::default(),
-                ..*self
-            },
-            work,
-        )
+        let on_host = Context {
+            plan,
+            backend,
+            budget,
+            bookmarks: Mutex::default(),
+            ..*self
+        };
+        self.work_in(on_host, work)
     }
 
-    /// Does some work [in f64](Self::in_f64) if its layer is [promoted](super::promotion), and otherwise in this context.
+    /// Does some work [in f64](Self::in_f64) if its layer is [promoted](super::promotion), and otherwise in
+    /// this context.
     pub fn in_f64_if<R>(&self, is_promoted: bool, work: impl FnOnce(&Context) -> Result<R>) -> Result<R> {
         if is_promoted {
             self.in_f64(work)
@@ -83,7 +100,8 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Does some work on the same device, with other layers. It may leave bookmarks, and no spill files.
+    /// Does some work on the same device, with other layers. The work may leave bookmarks, but must write no
+    /// spill files.
     pub fn with_zoo<R>(
         &self,
         plan: &Plan,
@@ -91,41 +109,37 @@ impl<'a> Context<'a> {
         surveys: &Surveys,
         work: impl FnOnce(&Context) -> Result<R>,
     ) -> Result<R> {
-        let guard = &|_| (self.guard)(0..self.layers.len());
-        self.within(
-            Context {
-                plan,
-                layers,
-                names: &[],
-                surveys,
-                guard,
-                bookmarks: Mutex::default(),
-                ..*self
-            },
-            work,
-        )
+        let other_zoo = Context {
+            plan,
+            layers,
+            names: &[],
+            surveys,
+            guard: &|_| self.guard_all_layers(),
+            bookmarks: Mutex::default(),
+            ..*self
+        };
+        self.work_in(other_zoo, work)
     }
 
-    fn within<R>(&self, inner: Context, work: impl FnOnce(&Context) -> Result<R>) -> Result<R> {
+    /// Does some work in another context, and takes over the bookmarks that it leaves.
+    fn work_in<R>(&self, inner: Context, work: impl FnOnce(&Context) -> Result<R>) -> Result<R> {
         let outcome = work(&inner);
-        self.bookmarks
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .extend(inner.take_bookmarks());
+        self.lock_bookmarks().extend(inner.take_bookmarks());
         outcome
     }
 
     /// Writes a layer's spill file of one block, and counts the layer as prepared.
     pub fn spill(&self, kind: &str, layer: usize, bytes: &[u8]) -> Result<()> {
-        Spill::new(self.store, kind, layer)?.save(bytes, || (self.guard)(layer..layer + 1))?;
+        Spill::new(self.store, kind, layer)?.save(bytes, || self.guard_layer(layer))?;
         self.step.advance(1.0);
         Ok(())
     }
 
-    /// Takes `step` for each item. Some loops cannot be cut into units, so this one leaves a bookmark with its state
-    /// every 10 s and when it is stopped, and goes on from one that it finds.
+    /// Takes `step` for each item. Some loops cannot be cut into units, so this one leaves a bookmark with
+    /// its state every 10 s and when it is stopped, and goes on from one that it finds.
     ///
-    /// `name` must tell the loop from all others of the plan. A step that is interrupted must leave the state as it was.
+    /// `name` must tell the loop from all others of the plan. A step that is interrupted must leave the state
+    /// as it was.
     pub fn resumable<S: Serialize + DeserializeOwned, T>(
         &self,
         name: &str,
@@ -133,51 +147,81 @@ impl<'a> Context<'a> {
         items: impl Iterator<Item = T>,
         mut step: impl FnMut(&mut S, T) -> Result<()>,
     ) -> Result<S> {
-        let file = Spill::bookmark(self.store, name);
-        let mut saved = 0;
-        if let Some(found) = file
-            .as_ref()
-            .and_then(|file| postcard::from_bytes(&file.load().ok()?).ok())
-        {
-            (saved, state) = found;
-        }
-        let save = |done: usize, state: &S| {
-            let Some(file) = &file else { return Ok(0) };
-            let bytes = postcard::to_stdvec(&(done, state)).map_err(Error::failure)?;
-            file.save(&bytes, || (self.guard)(0..self.layers.len()))
-                .map(|()| done)
+        let mut bookmark = Bookmark {
+            file: Spill::bookmark(self.store, name),
+            saved_steps: 0,
         };
+        if let Some(saved_state) = bookmark.resume() {
+            state = saved_state;
+        }
+
+        let interval = self.control.checkpoint_every.unwrap_or(BOOKMARK_INTERVAL);
         let began = Instant::now();
-        let every = self.control.checkpoint_every.unwrap_or(Duration::from_secs(10));
-        let mut done = saved;
-        let mut due = began + every;
-        for item in items.skip(done) {
+        let mut next_save = began + interval;
+        let mut steps = bookmark.saved_steps;
+        for item in items.skip(steps) {
             let outcome = self.control.check().and_then(|()| step(&mut state, item));
-            let start = Instant::now();
-            done += usize::from(outcome.is_ok());
-            if done > saved
-                && outcome
-                    .as_ref()
-                    .map_or_else(|error| error.kind() == ErrorKind::Interrupted, |()| start >= due)
-            {
-                saved = save(done, &state)?;
-                due = Instant::now() + every.max(40 * start.elapsed());
+            let step_end = Instant::now();
+            let is_save_due = match &outcome {
+                Ok(()) => {
+                    steps += 1;
+                    step_end >= next_save
+                }
+                Err(error) => error.kind() == ErrorKind::Interrupted,
+            };
+            if is_save_due && steps > bookmark.saved_steps {
+                bookmark.save(self, steps, &state)?;
+                next_save = Instant::now() + interval.max(WORK_PER_SAVE * step_end.elapsed());
             }
             outcome?;
         }
-        // The unit may have more loops, and be stopped in one of those.
-        if done > saved && (saved > 0 || began.elapsed() > every / 10) {
-            saved = save(done, &state)?;
+
+        // The unit may have more loops, and be stopped in one of those. So the end of a long loop is saved
+        // too.
+        let was_long = bookmark.saved_steps > 0 || began.elapsed() > interval / 10;
+        if was_long && steps > bookmark.saved_steps {
+            bookmark.save(self, steps, &state)?;
         }
-        self.bookmarks
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .extend(file.filter(|_| saved > 0));
+        if bookmark.saved_steps > 0 {
+            self.lock_bookmarks().extend(bookmark.file);
+        }
         Ok(state)
     }
 
     /// The bookmarks since the last call. Unless they are removed, they stay until the merge.
     pub fn take_bookmarks(&self) -> Vec<Spill> {
-        std::mem::take(&mut self.bookmarks.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut self.lock_bookmarks())
+    }
+
+    fn lock_bookmarks(&self) -> MutexGuard<'_, Vec<Spill>> {
+        self.bookmarks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The file of one [resumable](Context::resumable) loop, which has its number of finished steps and its
+/// state.
+struct Bookmark {
+    /// A run that cannot be resumed has none.
+    file: Option<Spill>,
+    /// The number of steps in the file.
+    saved_steps: usize,
+}
+
+impl Bookmark {
+    /// The saved state, if the file is there and can be read.
+    fn resume<S: DeserializeOwned>(&mut self) -> Option<S> {
+        let bytes = self.file.as_ref()?.load().ok()?;
+        let (steps, state) = postcard::from_bytes(&bytes).ok()?;
+        self.saved_steps = steps;
+        Some(state)
+    }
+
+    fn save(&mut self, context: &Context, steps: usize, state: &impl Serialize) -> Result<()> {
+        if let Some(file) = &self.file {
+            let bytes = postcard::to_stdvec(&(steps, state)).map_err(Error::failure)?;
+            file.save(&bytes, || context.guard_all_layers())?;
+            self.saved_steps = steps;
+        }
+        Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! Exact ranks of an RDM that does not fit in memory.
 //!
-//! Its values are dealt into files by range, each file is ranked, and the ranks are dealt back in the
-//! same order, so no positions are stored. A file that is still too large is treated the same way.
+//! Its values are dealt into bucket files by range, each bucket is ranked, and the ranks are dealt back in
+//! the same order, so no positions are stored. A bucket that is still too large is treated the same way.
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
@@ -14,9 +14,12 @@ use super::Context;
 use super::sweep::Sweep;
 
 const MOST_SPLITTERS: usize = 63;
+/// The buffer of one bucket.
 const CHUNK_BYTES: usize = 32 << 10;
-/// The memory that it takes beyond the values being sorted.
-pub const BUFFER_BYTES: u64 = ((MOST_SPLITTERS + 9) * CHUNK_BYTES) as u64;
+/// The buffer of the file that is being dealt out.
+const SCAN_BYTES: usize = 8 * CHUNK_BYTES;
+/// The memory that ranking on disk takes beyond the values being sorted.
+pub const BUFFER_BYTES: u64 = ((MOST_SPLITTERS + 1) * CHUNK_BYTES + SCAN_BYTES) as u64;
 
 /// Ranks the RDM of a sweep's one row, at most `limit` values at a time, and writes one block per tile.
 pub fn rank(mut sweep: Sweep, limit: usize, writer: &mut Writer) -> Result<Spread> {
@@ -24,37 +27,39 @@ pub fn rank(mut sweep: Sweep, limit: usize, writer: &mut Writer) -> Result<Sprea
     let plan = context.plan;
     let backend = context.backend;
     let folder = context.store.folder()?;
-    let wide = backend.precision().wide_bytes();
-    let fail = |cause| write_failure(folder, cause);
-    let mut file = tempfile::tempfile_in(folder).map_err(fail)?;
+    let wide_bytes = backend.precision().wide_bytes();
+    let failure = |cause| write_failure(folder, cause);
+
+    let mut file = tempfile::tempfile_in(folder).map_err(failure)?;
     for placed in plan.tiles() {
-        let at = sweep.load(&placed)?;
-        backend.download(at.stack, 0, at.columns(), &mut |bytes| {
-            file.write_all(bytes).map_err(fail)
+        let stacked = sweep.load(&placed)?;
+        backend.download(stacked.stack, 0, stacked.columns(), &mut |bytes| {
+            file.write_all(bytes).map_err(failure)
         })?;
     }
     drop(sweep);
 
     let total = plan.shape.sample_pairs();
-    let limit = limit.min(context.budget.scratch as usize / 2 / wide).max(1);
+    let values_in_half_of_scratch = context.budget.scratch as usize / 2 / wide_bytes;
     let ranker = Ranker {
         context,
-        limit,
+        limit: limit.min(values_in_half_of_scratch).max(1),
         total: total as u64,
     };
-    let ranked = if wide == 4 {
-        ranker.in_place::<4>(&file, total, 0)
+    let outcome = if wide_bytes == size_of::<f32>() {
+        ranker.rank_file::<4>(&file, total, 0)
     } else {
-        ranker.in_place::<8>(&file, total, 0)
+        ranker.rank_file::<8>(&file, total, 0)
     };
-    let spread = ranked.map_err(|cause| cause.downcast::<Error>().unwrap_or_else(fail))?;
+    let spread = outcome.map_err(|cause| cause.downcast::<Error>().unwrap_or_else(failure))?;
 
-    file.rewind().map_err(fail)?;
-    let mut chunk = vec![0; CHUNK_BYTES];
+    file.rewind().map_err(failure)?;
+    let mut buffer = vec![0; CHUNK_BYTES];
     for placed in plan.tiles() {
-        for start in (0..placed.tile.len() * wide).step_by(CHUNK_BYTES) {
-            let chunk = &mut chunk[..CHUNK_BYTES.min(placed.tile.len() * wide - start)];
-            file.read_exact(chunk).map_err(fail)?;
+        let tile_bytes = placed.tile.len() * wide_bytes;
+        for start in (0..tile_bytes).step_by(CHUNK_BYTES) {
+            let chunk = &mut buffer[..CHUNK_BYTES.min(tile_bytes - start)];
+            file.read_exact(chunk).map_err(failure)?;
             writer.write(chunk)?;
         }
         writer.end_block()?;
@@ -62,160 +67,258 @@ pub fn rank(mut sweep: Sweep, limit: usize, writer: &mut Writer) -> Result<Sprea
     Ok(spread)
 }
 
-struct Ranker<'a> {
-    context: &'a Context<'a>,
-    limit: usize,
-    total: u64,
-}
-
+/// Reads an f32 or an f64.
 fn decode<const N: usize>(bytes: [u8; N]) -> f64 {
-    if N == 4 {
+    if N == size_of::<f32>() {
         bytemuck::pod_read_unaligned::<f32>(&bytes).into()
     } else {
         bytemuck::pod_read_unaligned(&bytes)
     }
 }
 
+/// Writes an f32 or an f64.
 fn encode<const N: usize>(value: f64) -> [u8; N] {
-    let single = (value as f32).to_le_bytes();
-    let double = value.to_le_bytes();
-    std::array::from_fn(|at| if N == 4 { single[at] } else { double[at] })
+    let mut bytes = [0; N];
+    if N == size_of::<f32>() {
+        bytes.copy_from_slice(&(value as f32).to_le_bytes());
+    } else {
+        bytes.copy_from_slice(&value.to_le_bytes());
+    }
+    bytes
+}
+
+/// Where a value lies among some rising splitters.
+#[derive(Debug, PartialEq)]
+enum Class {
+    /// In bucket k, which is above splitter k − 1 and below splitter k.
+    Bucket(usize),
+    /// Equal to splitter k. Such values share one rank, so they need no file.
+    Tie(usize),
+}
+
+impl Class {
+    fn of(value: f64, splitters: &[f64]) -> Self {
+        let k = splitters.partition_point(|&splitter| splitter < value);
+        if splitters.get(k) == Some(&value) {
+            Self::Tie(k)
+        } else {
+            Self::Bucket(k)
+        }
+    }
+}
+
+/// A file's values, dealt out by [`Class`].
+struct Buckets {
+    splitters: Vec<f64>,
+    /// One more than there are splitters.
+    files: Vec<File>,
+    /// The number of values in each file.
+    lens: Vec<usize>,
+    /// The number of values that equal each splitter.
+    ties: Vec<usize>,
+    /// Of all the values.
+    spread: Spread,
+}
+
+/// What a [scan](Ranker::scan) does with the file.
+#[derive(PartialEq)]
+enum Access {
+    Read,
+    /// The visited values are stored again.
+    Rewrite,
+}
+
+/// Ranks files of values with `N` bytes each. Its own errors travel inside [`io::Error`]s.
+struct Ranker<'a> {
+    context: &'a Context<'a>,
+    /// The most values that are ranked in memory.
+    limit: usize,
+    /// The number of values in the whole RDM.
+    total: u64,
 }
 
 impl Ranker<'_> {
-    /// Replaces the file's `len` values of `N` bytes, which have `below` others below them, by their ranks.
-    fn in_place<const N: usize>(&self, file: &File, len: usize, below: u64) -> io::Result<Spread> {
+    /// Replaces the file's `len` values by their ranks in the RDM, which has `below` lesser values elsewhere.
+    fn rank_file<const N: usize>(&self, file: &File, len: usize, below: u64) -> io::Result<Spread> {
         if len <= self.limit {
-            return self.in_memory(file, len, below).map_err(io::Error::other);
+            return self.rank_in_memory(file, len, below).map_err(io::Error::other);
         }
+        let buckets = self.deal::<N>(file, len)?;
+        // Each splitter is one of the values, so only NaN can fail to tie with it.
+        if buckets.ties.iter().all(|&ties| ties == 0) {
+            return Err(io::Error::other(Error::failure(
+                "an RDM holds NaN: an input has changed during the run",
+            )));
+        }
+        let splitter_ranks = self.rank_buckets::<N>(&buckets, below)?;
+
+        let mut readers: Vec<_> = buckets
+            .files
+            .iter()
+            .map(|bucket| BufReader::with_capacity(CHUNK_BYTES, bucket))
+            .collect();
+        self.scan::<N>(file, len, Access::Rewrite, |bytes| {
+            match Class::of(decode(*bytes), &buckets.splitters) {
+                Class::Bucket(k) => readers[k].read_exact(bytes)?,
+                Class::Tie(k) => *bytes = splitter_ranks[k],
+            }
+            Ok(())
+        })?;
+        Ok(buckets.spread)
+    }
+
+    fn deal<const N: usize>(&self, file: &File, len: usize) -> io::Result<Buckets> {
         let splitters = self.splitters::<N>(file, len)?;
-        // Class 2k lies between two splitters and goes to file k. Class 2k + 1 is splitter k's ties.
-        let class = |value: f64| {
-            let k = splitters.partition_point(|&splitter| splitter < value);
-            2 * k + usize::from(splitters.get(k) == Some(&value))
-        };
         let folder = self.context.store.folder().map_err(io::Error::other)?;
-        let parts = (0..=splitters.len())
+        let files = (0..=splitters.len())
             .map(|_| tempfile::tempfile_in(folder))
             .collect::<io::Result<Vec<_>>>()?;
-        let mut writers: Vec<_> = parts
+        let mut writers: Vec<_> = files
             .iter()
-            .map(|part| BufWriter::with_capacity(CHUNK_BYTES, part))
+            .map(|bucket| BufWriter::with_capacity(CHUNK_BYTES, bucket))
             .collect();
-        let mut counts = vec![0; 2 * splitters.len() + 1];
+
+        let mut lens = vec![0; files.len()];
+        let mut ties = vec![0; splitters.len()];
         let mut spread = Spread {
             lowest: f64::INFINITY,
             highest: 0.0,
             zeros: 0,
         };
-        self.each::<N>(file, len, false, |bytes| {
+        self.scan::<N>(file, len, Access::Read, |bytes| {
             let value = decode(*bytes);
-            spread = Spread {
-                lowest: spread.lowest.min(value),
-                highest: spread.highest.max(value),
-                zeros: spread.zeros + u64::from(value == 0.0),
-            };
-            let class = class(value);
-            counts[class] += 1;
-            if class % 2 == 0 {
-                writers[class / 2].write_all(bytes)
-            } else {
-                Ok(())
+            spread.lowest = spread.lowest.min(value);
+            spread.highest = spread.highest.max(value);
+            spread.zeros += u64::from(value == 0.0);
+            match Class::of(value, &splitters) {
+                Class::Bucket(k) => {
+                    lens[k] += 1;
+                    writers[k].write_all(bytes)?;
+                }
+                Class::Tie(k) => ties[k] += 1,
             }
+            Ok(())
         })?;
-        writers.into_iter().try_for_each(|mut writer| writer.flush())?;
-        if counts.iter().skip(1).step_by(2).all(|&ties| ties == 0) {
-            return Err(io::Error::other(Error::failure(
-                "an RDM holds NaN: an input has changed during the run",
-            )));
+        for mut writer in writers {
+            writer.flush()?;
         }
-
-        let mut less = below;
-        let mut tied_ranks = Vec::new();
-        for (class, &count) in counts.iter().enumerate() {
-            if class % 2 == 1 {
-                tied_ranks.push(encode::<N>(centred_rank(less, count as u64, self.total)));
-            } else if count > 0 {
-                self.in_place::<N>(&parts[class / 2], count, less)?;
-                (&parts[class / 2]).rewind()?;
-            }
-            less += count as u64;
-        }
-        let mut readers: Vec<_> = parts
-            .iter()
-            .map(|part| BufReader::with_capacity(CHUNK_BYTES, part))
-            .collect();
-        self.each::<N>(file, len, true, |bytes| match class(decode(*bytes)) {
-            class if class % 2 == 0 => readers[class / 2].read_exact(bytes),
-            class => {
-                *bytes = tied_ranks[class / 2];
-                Ok(())
-            }
-        })?;
-        Ok(spread)
+        Ok(Buckets {
+            splitters,
+            files,
+            lens,
+            ties,
+            spread,
+        })
     }
 
-    fn in_memory(&self, file: &File, len: usize, below: u64) -> Result<Spread> {
+    /// Ranks and rewinds each bucket, and returns the rank of each splitter.
+    fn rank_buckets<const N: usize>(&self, buckets: &Buckets, mut below: u64) -> io::Result<Vec<[u8; N]>> {
+        let mut splitter_ranks = Vec::new();
+        for (k, mut bucket) in buckets.files.iter().enumerate() {
+            let len = buckets.lens[k];
+            if len > 0 {
+                self.rank_file::<N>(bucket, len, below)?;
+                bucket.rewind()?;
+            }
+            below += len as u64;
+
+            if let Some(&ties) = buckets.ties.get(k) {
+                splitter_ranks.push(encode::<N>(centred_rank(below, ties as u64, self.total)));
+                below += ties as u64;
+            }
+        }
+        Ok(splitter_ranks)
+    }
+
+    fn rank_in_memory(&self, mut file: &File, len: usize, below: u64) -> Result<Spread> {
         let backend = self.context.backend;
         let folder = self.context.store.folder()?;
-        let fail = |cause| write_failure(folder, cause);
+        let failure = |cause| write_failure(folder, cause);
         self.context.control.check()?;
-        let mut stack = backend.stack(
-            1,
-            len,
-            Purpose::Ranks {
-                edge: self.context.plan.tile,
-            },
-        )?;
-        { file }.rewind().map_err(fail)?;
+
+        let edge = self.context.plan.tile;
+        let mut stack = backend.stack(1, len, Purpose::Ranks { edge })?;
+        file.rewind().map_err(failure)?;
         backend.upload(&mut stack, 0..1, 0..len, &|_, out| {
-            { file }.read_exact(out).map_err(fail)
+            // This closure may not change what it captures, so it reads through a copy of the reference.
+            let mut reader = file;
+            reader.read_exact(out).map_err(failure)
         })?;
+
         let spreads = backend.order().rank(&mut stack, len, below, self.total)?;
-        { file }.rewind().map_err(fail)?;
+
+        file.rewind().map_err(failure)?;
         backend.download(&stack, 0, 0..len, &mut |bytes| {
-            { file }.write_all(bytes).map_err(fail)
+            file.write_all(bytes).map_err(failure)
         })?;
         Ok(spreads[0])
     }
 
-    /// Distinct values that cut the file into parts of about half the limit.
+    /// Distinct values that cut the file into buckets of about half the limit. They are quantiles of a random
+    /// sample.
     fn splitters<const N: usize>(&self, mut file: &File, len: usize) -> io::Result<Vec<f64>> {
+        const DRAWS_PER_BUCKET: usize = 32;
+
         let count = (2 * len / self.limit).min(MOST_SPLITTERS);
         let mut draw = draws(0, 0);
         let mut sample = Vec::new();
-        for _ in 0..32 * (count + 1) {
+        for _ in 0..DRAWS_PER_BUCKET * (count + 1) {
             let mut bytes = [0; N];
             file.seek(SeekFrom::Start((draw(len) * N) as u64))?;
             file.read_exact(&mut bytes)?;
             sample.push(decode(bytes));
         }
         sample.sort_by(f64::total_cmp);
-        let mut splitters: Vec<f64> = sample.into_iter().step_by(32).skip(1).collect();
+
+        let mut splitters: Vec<f64> = sample.into_iter().step_by(DRAWS_PER_BUCKET).skip(1).collect();
         splitters.dedup();
         Ok(splitters)
     }
 
-    /// Visits the file's values in order, and stores them again if `rewrite`.
-    fn each<const N: usize>(
+    /// Visits the file's `len` values in order.
+    fn scan<const N: usize>(
         &self,
         mut file: &File,
         len: usize,
-        rewrite: bool,
+        access: Access,
         mut visit: impl FnMut(&mut [u8; N]) -> io::Result<()>,
     ) -> io::Result<()> {
-        let mut buffer = vec![0; 8 * CHUNK_BYTES];
+        let mut buffer = vec![0; SCAN_BYTES];
         file.rewind()?;
-        for start in (0..len * N).step_by(buffer.len()) {
+        for start in (0..len * N).step_by(SCAN_BYTES) {
             self.context.control.check().map_err(io::Error::other)?;
-            let chunk = &mut buffer[..(8 * CHUNK_BYTES).min(len * N - start)];
+            let chunk = &mut buffer[..SCAN_BYTES.min(len * N - start)];
             file.read_exact(chunk)?;
-            chunk.as_chunks_mut().0.iter_mut().try_for_each(&mut visit)?;
-            if rewrite {
+            let (values, _) = chunk.as_chunks_mut();
+            for value in values {
+                visit(value)?;
+            }
+            if access == Access::Rewrite {
                 file.seek(SeekFrom::Start(start as u64))?;
                 file.write_all(chunk)?;
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_ties_with_a_splitter_or_lies_in_a_bucket() {
+        let class = |value| Class::of(value, &[1.0, 3.0]);
+        assert_eq!(class(0.0), Class::Bucket(0));
+        assert_eq!(class(1.0), Class::Tie(0));
+        assert_eq!(class(2.0), Class::Bucket(1));
+        assert_eq!(class(3.0), Class::Tie(1));
+        assert_eq!(class(4.0), Class::Bucket(2));
+    }
+
+    #[test]
+    fn values_come_back_from_their_bytes() {
+        assert_eq!(decode(encode::<4>(0.1)), f64::from(0.1f32));
+        assert_eq!(decode(encode::<8>(0.1)), 0.1);
     }
 }

@@ -1,5 +1,5 @@
-//! Layers for measures that see them only through their Gram matrices. One that is wider than tall is replaced by an
-//! n × n factor of that matrix, which is its spill file.
+//! Layers for measures that see them only through their Gram matrices. A layer with more features than
+//! samples is *reduced*: replaced by an n × n matrix F whose FFᵀ is its Gram matrix. F is the spill file.
 
 use std::sync::Arc;
 
@@ -9,20 +9,23 @@ use repsim_core::{
 use repsim_io::Tensor;
 use repsim_io::store::{Passing, Spill};
 
-use super::host_products::HostProducts;
+use super::host_products::{BLOCK_ROWS_IN_FLIGHT, HostProducts};
 use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
+use crate::plan::scratch::FIXED_BYTES;
 use crate::plan::{Needs, Plan};
 
-/// A square factor has half the digits of f64. A resample whose norm is below this share of the whole layer's, as when it lacks
-/// an outlier, would keep too few of them.
+/// A square factor has half the digits of f64. A resample whose norm is below this share of the whole
+/// layer's, as when it lacks an outlier, would keep too few of them.
 const LEAST_NORM_SHARE: f64 = 1e-3;
 
+/// The preparation that gives each layer a [`Factor`].
 pub struct Factors {
-    /// Whether each column's mean comes off.
+    /// Whether each column's mean is subtracted.
     pub center: bool,
 }
 
-/// A matrix with a layer's Gram matrix, but for a power of two.
+/// A matrix that has the same Gram matrix as a layer, but for a power of two. It is the layer itself unless
+/// that is reduced.
 pub struct Factor<'a> {
     layer: Layer<'a>,
     recipe: Arc<Recipe>,
@@ -32,11 +35,12 @@ pub struct Factor<'a> {
     pub log_scale: f64,
     /// The layer of the zoo that it stands for.
     source: usize,
-    /// Its file, if it was made for one resample.
+    /// Keeps its temporary file alive, if it was made for one resample.
     _file: Option<Arc<Passing>>,
 }
 
 impl Factor<'_> {
+    /// The factor as it is multiplied.
     pub fn operand(&self) -> Operand<'_> {
         Operand {
             layer: &self.layer,
@@ -47,17 +51,19 @@ impl Factor<'_> {
     /// An n × n matrix with the same Gram matrix, row by row.
     fn square_factor(&self, context: &Context) -> Result<Vec<f64>> {
         let gram = HostProducts::new(context.budget.scratch).gram(self.operand())?;
-        Ok(repsim_linalg::gram_factor(gram.view())?
-            .into_raw_vec_and_offset()
-            .0)
+        let (values, _) = repsim_linalg::gram_factor(gram.view())?.into_raw_vec_and_offset();
+        Ok(values)
     }
 
-    /// The same layer, as the [square factor](Self::square_factor) in a file.
+    /// The factor that stands for the same layer, given the file with its
+    /// [square factor](Self::square_factor).
     fn reduced(self, context: &Context, spill: &Spill) -> Result<Self> {
         let n = self.layer.samples();
         let mut values = vec![0f64; n * n];
         spill.read(0, 0, bytemuck::cast_slice_mut(&mut values))?;
-        let scale = scale_for(values.into_iter().fold(0.0, |peak, value| value.abs().max(peak)));
+        let peak = values.into_iter().fold(0.0, |peak, value| value.abs().max(peak));
+        let scale = scale_for(peak);
+
         let stored = Layer::new(Tensor::new(&spill.path, 0, Dtype::F64, vec![n, n]));
         let factor = Factor {
             layer: context.control.stoppable(&stored),
@@ -66,7 +72,7 @@ impl Factor<'_> {
             log_scale: self.log_scale + scale.log2(),
             ..self
         };
-        factor.measured(context.backend)
+        factor.with_rounded_norm(context.backend)
     }
 
     /// log₂ of the norm, in the layer's own units.
@@ -74,40 +80,51 @@ impl Factor<'_> {
         self.norm.log2() - self.log_scale
     }
 
-    /// Whether it is large enough beside the square factor that its rows were taken from.
+    /// Whether this resample is [large enough](LEAST_NORM_SHARE) beside the square factor that its rows were
+    /// taken from.
     fn keeps_digits_of(&self, whole: &Self) -> bool {
         self.log_norm() > whole.log_norm() + LEAST_NORM_SHARE.log2()
     }
 
-    /// Rounding to f16 moves the norm by more than a score's tolerance, so there it is measured, as the trace of XᵀX.
-    fn measured(self, backend: &dyn Backend) -> Result<Self> {
+    /// Rounding to f16 moves the norm by more than a score's tolerance, so there the norm of the rounded
+    /// operand is measured, from the trace of XᵀX.
+    fn with_rounded_norm(self, backend: &dyn Backend) -> Result<Self> {
         if backend.precision() != Precision::F16 {
             return Ok(self);
         }
         let product = backend.product(self.operand(), self.operand())?;
+        let diagonal = product.iter().step_by(self.layer.features() + 1);
+        let trace: f64 = diagonal.sum();
         Ok(Self {
-            norm: product
-                .iter()
-                .step_by(self.layer.features() + 1)
-                .sum::<f64>()
-                .sqrt(),
+            norm: trace.sqrt(),
             ..self
         })
     }
 }
 
+/// The Frobenius norm of a layer times `scale`, with its means left in: ‖X‖² = ‖X − means‖² + n‖means‖².
+fn uncentred_norm(survey: &Survey, scale: f64) -> f64 {
+    let samples = survey.norms.len() as f64;
+    let means = survey.centred_recipe().shift;
+    let squared_means: f64 = means.iter().map(|mean| (mean * scale).powi(2)).sum();
+    let centred_norm = survey.variation().sqrt() / survey.scale * scale;
+    (centred_norm.powi(2) + samples * squared_means).sqrt()
+}
+
 impl Factors {
-    /// A layer as its own factor.
-    fn of<'a>(&self, source: usize, layer: Layer<'a>, survey: &Survey) -> Option<Factor<'a>> {
-        let mut recipe = survey.centred_recipe();
-        let mut norm = survey.variation().sqrt();
-        if !self.center {
-            let scale = scale_for(survey.unshifted_peak());
-            let means: f64 = recipe.shift.iter().map(|mean| (mean * scale).powi(2)).sum();
-            norm = ((norm / survey.scale * scale).powi(2) + survey.norms.len() as f64 * means).sqrt();
-            recipe = Recipe::new(RowNorm::None, vec![0.0; survey.shift.len()], scale);
+    /// A layer as its own factor, unless that would be all zeros.
+    fn unreduced<'a>(&self, source: usize, layer: Layer<'a>, survey: &Survey) -> Option<Factor<'a>> {
+        if self.peak(survey) == 0.0 {
+            return None;
         }
-        (self.peak(survey) > 0.0).then(|| Factor {
+        let (recipe, norm) = if self.center {
+            (survey.centred_recipe(), survey.variation().sqrt())
+        } else {
+            let scale = scale_for(survey.unshifted_peak());
+            let unshifted = Recipe::new(RowNorm::None, vec![0.0; survey.shift.len()], scale);
+            (unshifted, uncentred_norm(survey, scale))
+        };
+        Some(Factor {
             layer,
             log_scale: recipe.scale[0].log2(),
             recipe: recipe.into(),
@@ -125,25 +142,30 @@ impl Factors {
         }
     }
 
-    fn stored<'a>(&self, context: &Context<'a>, layer: usize) -> Result<Factor<'a>> {
-        let survey = context.surveyed(layer).sound(RowNorm::None).ok();
-        survey
-            .and_then(|survey| self.of(layer, context.layers[layer].clone(), survey))
-            .ok_or_else(|| Error::failure("a layer has no factor"))
+    /// A layer of the zoo as its own factor.
+    fn of_layer<'a>(&self, context: &Context<'a>, layer: usize) -> Result<Factor<'a>> {
+        let no_factor = || Error::failure("a layer has no factor");
+        let survey = context
+            .surveyed(layer)
+            .sound(RowNorm::None)
+            .map_err(|_| no_factor())?;
+        self.unreduced(layer, context.layers[layer].clone(), survey)
+            .ok_or_else(no_factor)
     }
 
-    /// From some rows of the factor `whole`, with their survey.
-    fn of_rows<'a>(&self, whole: &Factor, rows: Layer<'a>, survey: &Survey) -> Option<Factor<'a>> {
-        let file_log_scale = whole.log_scale - whole.recipe.scale[0].log2();
-        let factor = self.of(whole.source, rows, survey)?;
+    /// The factor of a resample, from its `rows` of the factor `whole` and their survey.
+    fn resample_of_factor<'a>(&self, whole: &Factor, rows: Layer<'a>, survey: &Survey) -> Option<Factor<'a>> {
+        // The stored values of a reduced factor are already scaled, before its recipe scales them again.
+        let stored_log_scale = whole.log_scale - whole.recipe.scale[0].log2();
+        let factor = self.unreduced(whole.source, rows, survey)?;
         Some(Factor {
-            log_scale: factor.log_scale + file_log_scale,
+            log_scale: factor.log_scale + stored_log_scale,
             ..factor
         })
     }
 
-    /// The factor of some rows of a wide layer, from the layer itself.
-    fn factor_from_source<'a>(
+    /// The factor of a resample of a wide layer, reduced anew from the layer itself.
+    fn resample_of_source<'a>(
         &self,
         context: &Context<'a>,
         source: usize,
@@ -151,13 +173,17 @@ impl Factors {
     ) -> Result<Option<Factor<'a>>> {
         let layer = context.layers[source].select(rows.clone());
         let survey = context.backend.survey(&[&layer], RowNorm::None)?.remove(0);
-        let Some(wide) = survey.ok().and_then(|survey| self.of(source, layer, &survey)) else {
+        let Some(wide) = survey
+            .ok()
+            .and_then(|survey| self.unreduced(source, layer, &survey))
+        else {
             return Ok(None);
         };
+
         let file = Passing::new(context.store)?;
-        file.0
-            .save(bytemuck::cast_slice(&wide.square_factor(context)?), || Ok(()))?;
-        let factor = wide.reduced(context, &file.0)?;
+        let Passing(spill) = &file;
+        spill.save(bytemuck::cast_slice(&wide.square_factor(context)?), || Ok(()))?;
+        let factor = wide.reduced(context, spill)?;
         Ok(Some(Factor {
             _file: Some(file.into()),
             ..factor
@@ -169,63 +195,114 @@ fn is_reduced(plan: &Plan, layer: usize) -> bool {
     plan.shape.features[layer] > plan.shape.samples
 }
 
-/// What a product of layers needs, and its nuclear norm, which a GPU cannot cut up.
+/// What the product of two layers and its nuclear norm need. A GPU cannot cut the nuclear norm into blocks.
 pub fn nuclear_needs(plan: &Plan) -> Needs {
+    /// The product, and the copies that its decomposition takes.
+    const MATRICES: usize = 5;
+    /// A GPU pads each side of a matrix by at most so many values.
+    const GPU_PADDING: usize = 8;
+
     let width = plan.shape.widest().min(plan.shape.samples);
-    let gpu_scratch = (40 * (width + 8).pow(2)) as u64;
+    let gpu_matrix_bytes = (width + GPU_PADDING).pow(2) * size_of::<f64>();
     Needs {
-        scratch: product_scratch(plan, width, 5),
-        gpu_scratch,
+        scratch: product_scratch(plan, width, MATRICES),
+        gpu_scratch: (MATRICES * gpu_matrix_bytes) as u64,
         ..Needs::default()
     }
 }
 
-/// The least scratch for products of layers `width` wide, and `matrices` f64 copies of one.
+/// The least scratch for the product of two layers with `width` features, and for `matrices` f64 copies of
+/// it.
 pub fn product_scratch(plan: &Plan, width: usize, matrices: usize) -> u64 {
-    let panels = 2 * (width + 16) * plan.shape.samples.min(1024) * plan.wide_bytes();
-    (panels + matrices * 8 * width * width + (2 << 20)) as u64
+    /// Each layer is packed into a panel of so many samples at a time.
+    const PANEL_SAMPLES: usize = 1024;
+    /// A panel's features are padded by at most so many.
+    const PANEL_PADDING: usize = 16;
+
+    let panel_bytes = (width + PANEL_PADDING) * plan.shape.samples.min(PANEL_SAMPLES) * plan.wide_bytes();
+    let matrix_bytes = width * width * size_of::<f64>();
+    (2 * panel_bytes + matrices * matrix_bytes + FIXED_BYTES) as u64
 }
 
-/// The product of two layers, that with its transpose, and the eigenvalues of that.
+/// The flops of the nuclear norm of two layers' product M.
 pub fn nuclear_flops(plan: &Plan, a: usize, b: usize) -> f64 {
-    let [a, b] = [a, b].map(|layer| plan.shape.features[layer].min(plan.shape.samples) as f64);
-    let narrow = a.min(b);
-    let wide = a.max(b);
-    narrow * (2.0 * plan.shape.samples as f64 * wide + narrow * wide + narrow * narrow * 4.0 / 3.0)
+    let samples = plan.shape.samples;
+    let rank = |layer: usize| plan.shape.features[layer].min(samples) as f64;
+    let narrow = rank(a).min(rank(b));
+    let wide = rank(a).max(rank(b));
+
+    // Each term is for one of the `narrow` rows of M.
+    let product = 2.0 * samples as f64 * wide;
+    let with_transpose = narrow * wide;
+    let eigenvalues = narrow * narrow * 4.0 / 3.0;
+    narrow * (product + with_transpose + eigenvalues)
+}
+
+/// The memory that reducing the widest layer takes.
+fn reduction_bytes(plan: &Plan) -> u64 {
+    /// The Gram matrix, its factor, and the copies that its decomposition takes.
+    const SQUARE_MATRICES: usize = 6;
+
+    let n = plan.shape.samples;
+    let values = SQUARE_MATRICES * n * n + BLOCK_ROWS_IN_FLIGHT * plan.shape.widest();
+    (values * size_of::<f64>()) as u64
+}
+
+/// The flops of reducing a layer: its Gram matrix, and then the decomposition.
+fn reduction_flops(n: usize, features: usize) -> f64 {
+    (n * n) as f64 * (2 * features + 9 * n) as f64
+}
+
+/// The memory of the surveys of a batch of resamples, or 0 without intervals.
+fn resample_survey_bytes(plan: &Plan) -> u64 {
+    /// A batch has one resample of each layer, or so many in all if that is more.
+    const SURVEYS_PER_BATCH: usize = 64;
+    /// A row's norm, dot and probe.
+    const BYTES_PER_SAMPLE: usize = 3 * size_of::<f64>();
+
+    if plan.request.bootstrap.is_none() {
+        return 0;
+    }
+    let surveys = plan.shape.layers().max(SURVEYS_PER_BATCH);
+    (surveys * plan.shape.samples * BYTES_PER_SAMPLE) as u64
 }
 
 impl LayerRequirements for Factors {
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
-        match self.peak(layer.sound(RowNorm::None)?) {
-            _ if self.center && layer.samples < 2 => Err(Undefined::TooFewSamples),
-            0.0 => Err(Undefined::Constant),
-            _ => Ok(()),
+        let survey = layer.sound(RowNorm::None)?;
+        if self.center && layer.samples < 2 {
+            return Err(Undefined::TooFewSamples);
         }
+        if self.peak(survey) == 0.0 {
+            return Err(Undefined::Constant);
+        }
+        Ok(())
     }
 }
 
 impl PreparationCost for Factors {
     fn needs(&self, plan: &Plan) -> Needs {
-        let shape = &plan.shape;
+        /// The shift and scale in the recipes of a factor and of its resample, and the four column statistics
+        /// in the resample's survey.
+        const BYTES_PER_FEATURE: usize = (2 * 2 + 4) * size_of::<f64>();
+
         let n = plan.shape.samples;
+        let widths = &plan.shape.features;
+        let reduced_widths: Vec<usize> = widths.iter().copied().filter(|&width| width > n).collect();
         let nuclear = nuclear_needs(plan);
-        let reduced = Vec::from_iter(shape.features.iter().copied().filter(|&features| features > n));
-        let reduction = if reduced.is_empty() {
-            0
+        let scratch = if reduced_widths.is_empty() {
+            nuclear.scratch
         } else {
-            8 * (6 * n * n + 80 * shape.widest())
+            nuclear.scratch.max(reduction_bytes(plan))
         };
         Needs {
-            held: 64 * shape.features.iter().sum::<usize>() as u64,
-            unit: plan
-                .request
-                .bootstrap
-                .map_or(0, |_| 24 * shape.layers().max(64) * n) as u64,
-            scratch: nuclear.scratch.max(reduction as u64),
-            disk: (8 * n * n * reduced.len()) as u64,
-            flops: reduced
+            held: (BYTES_PER_FEATURE * widths.iter().sum::<usize>()) as u64,
+            unit: resample_survey_bytes(plan),
+            scratch,
+            disk: (reduced_widths.len() * n * n * size_of::<f64>()) as u64,
+            flops: reduced_widths
                 .iter()
-                .map(|&features| (n * n) as f64 * (2 * features + 9 * n) as f64)
+                .map(|&width| reduction_flops(n, width))
                 .sum(),
             ..nuclear
         }
@@ -242,33 +319,38 @@ impl Preparation for Factors {
     const NAME: &'static str = "factor";
 
     fn spills(&self, plan: &Plan, layer: usize) -> Vec<&'static str> {
-        Vec::from_iter(is_reduced(plan, layer).then_some(Self::NAME))
+        if is_reduced(plan, layer) {
+            vec![Self::NAME]
+        } else {
+            Vec::new()
+        }
     }
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
-        layers.iter().try_for_each(|&layer| {
-            let factor = self.stored(context, layer)?.square_factor(context)?;
-            context.spill(Self::NAME, layer, bytemuck::cast_slice(&factor))
-        })
+        for &layer in layers {
+            let values = self.of_layer(context, layer)?.square_factor(context)?;
+            context.spill(Self::NAME, layer, bytemuck::cast_slice(&values))?;
+        }
+        Ok(())
     }
 
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<Factor<'a>> {
-        let stored = self.stored(context, layer)?;
+        let factor = self.of_layer(context, layer)?;
         if is_reduced(context.plan, layer) {
-            stored.reduced(context, &Spill::new(context.store, Self::NAME, layer)?)
+            factor.reduced(context, &Spill::new(context.store, Self::NAME, layer)?)
         } else {
-            stored.measured(context.backend)
+            factor.with_rounded_norm(context.backend)
         }
     }
 
     fn shuffled<'a>(&self, _: &'a Context<'a>, layers: &[(&Factor<'a>, &Rows)]) -> Result<Vec<Factor<'a>>> {
-        let shuffled = |&(own, order): &(&Factor<'a>, &Rows)| Factor {
-            layer: own.layer.select(order.clone()),
-            recipe: own.recipe.clone(),
+        let shuffled = layers.iter().map(|&(factor, order)| Factor {
+            layer: factor.layer.select(order.clone()),
+            recipe: factor.recipe.clone(),
             _file: None,
-            ..*own
-        };
-        Ok(layers.iter().map(shuffled).collect())
+            ..*factor
+        });
+        Ok(shuffled.collect())
     }
 
     fn resampled<'a>(
@@ -276,25 +358,29 @@ impl Preparation for Factors {
         context: &'a Context<'a>,
         layers: &[(&Factor<'a>, &Rows)],
     ) -> Result<Vec<Option<Factor<'a>>>> {
-        let chosen = Vec::from_iter(
-            layers
-                .iter()
-                .map(|(own, rows)| own.layer.select(Rows::clone(rows))),
-        );
-        let surveys = context.backend.survey(&Vec::from_iter(&chosen), RowNorm::None)?;
+        let resamples: Vec<Layer> = layers
+            .iter()
+            .map(|&(whole, rows)| whole.layer.select(rows.clone()))
+            .collect();
+        let surveys = context
+            .backend
+            .survey(&Vec::from_iter(&resamples), RowNorm::None)?;
+
         let mut factors = Vec::new();
-        for ((layer, survey), &(whole, rows)) in chosen.into_iter().zip(surveys).zip(layers) {
-            let factor = survey.ok().and_then(|survey| self.of_rows(whole, layer, &survey));
+        for ((resample, survey), &(whole, rows)) in resamples.into_iter().zip(surveys).zip(layers) {
+            let factor = survey
+                .ok()
+                .and_then(|survey| self.resample_of_factor(whole, resample, &survey));
             let has_digits = factor
                 .as_ref()
                 .is_some_and(|factor| factor.keeps_digits_of(whole));
-            factors.push(if is_reduced(context.plan, whole.source) && !has_digits {
-                self.factor_from_source(context, whole.source, rows)?
+            if is_reduced(context.plan, whole.source) && !has_digits {
+                factors.push(self.resample_of_source(context, whole.source, rows)?);
+            } else if let Some(factor) = factor {
+                factors.push(Some(factor.with_rounded_norm(context.backend)?));
             } else {
-                factor
-                    .map(|factor| factor.measured(context.backend))
-                    .transpose()?
-            });
+                factors.push(None);
+            }
         }
         Ok(factors)
     }

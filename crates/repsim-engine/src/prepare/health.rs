@@ -4,9 +4,15 @@ use repsim_core::{Survey, Undefined, Warning, WarningKind};
 use repsim_io::{LayerName, listed};
 use serde::{Deserialize, Serialize};
 
+use super::promotion::squares_from_mean;
 use crate::request::Shape;
 
-/// One layer's checks. With non-finite values, the others are not made.
+/// A column with over this share of a layer's variance gets a warning.
+const DOMINANT_COLUMN_SHARE: f64 = 0.5;
+/// A row with over this share gets one too.
+const DOMINANT_ROW_SHARE: f64 = 0.25;
+
+/// One layer's checks. If it has non-finite values, the other checks are not made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Health {
@@ -32,6 +38,7 @@ impl Health {
         "top_row_share",
     ];
 
+    /// A layer of activations has no survey if it has non-finite values.
     pub(crate) fn of(survey: Option<&Survey>) -> Self {
         let Some(survey) = survey else {
             return Self {
@@ -39,27 +46,19 @@ impl Health {
                 ..Self::default()
             };
         };
-        let samples = survey.norms.len();
-        let mean_square = survey.mean.iter().map(|mean| mean * mean).sum::<f64>();
-        let columns = survey
+        let samples = survey.norms.len() as f64;
+        let column_variations = survey
             .squares
             .iter()
             .zip(&survey.mean)
-            .map(|(squares, mean)| squares - samples as f64 * mean * mean);
-        let rows = survey
-            .norms
-            .iter()
-            .zip(&survey.dots)
-            .map(|(norm, dot)| norm - 2.0 * dot + mean_square);
-        let share =
-            |largest: f64| (survey.peak() > 0.0).then(|| (1e4 * largest / survey.variation()).round() / 1e4);
-        let firsts = survey.first_equal_rows().into_iter().enumerate();
+            .map(|(squares, mean)| squares - samples * mean * mean);
+        let first_equal_rows = survey.first_equal_rows().into_iter().enumerate();
         Self {
             non_finite: false,
             constant_columns: Some(survey.peaks.iter().filter(|&&peak| peak == 0.0).count()),
-            duplicate_rows: Some(firsts.filter(|(row, first)| row != first).count()),
-            top_column_share: share(columns.fold(0.0, f64::max)),
-            top_row_share: share(rows.fold(0.0, f64::max)),
+            duplicate_rows: Some(first_equal_rows.filter(|(row, first)| row != first).count()),
+            top_column_share: top_share(survey, column_variations),
+            top_row_share: top_share(survey, squares_from_mean(survey)),
         }
     }
 
@@ -73,38 +72,66 @@ impl Health {
 
     /// One warning for each check that some layers fail.
     pub(crate) fn warnings(shape: &Shape, names: &[LayerName], layers: &[Self]) -> Vec<Warning> {
-        // Among few columns or rows, one holds a large share by itself.
-        let dominant = |share: Option<f64>, least: f64, among: usize| {
-            share
-                .filter(|&share| share > least && share * among as f64 > 8.0)
-                .map(|share| format!("{:.0}%", 100.0 * share))
+        let mut dominant_columns = Vec::new();
+        let mut dominant_rows = Vec::new();
+        let mut duplicates = Vec::new();
+        for ((name, health), &width) in names.iter().zip(layers).zip(&shape.features) {
+            if let Some(percent) = dominant_percent(health.top_column_share, DOMINANT_COLUMN_SHARE, width) {
+                dominant_columns.push(format!("{name} ({percent:.0}%)"));
+            }
+            if let Some(percent) = dominant_percent(health.top_row_share, DOMINANT_ROW_SHARE, shape.samples) {
+                dominant_rows.push(format!("{name} ({percent:.0}%)"));
+            }
+            if let Some(count @ 1..) = health.duplicate_rows {
+                duplicates.push(format!("{name} ({count} of {})", shape.samples));
+            }
+        }
+
+        let mut warnings = Vec::new();
+        let mut warn = |text: &str, findings: Vec<String>| {
+            if !findings.is_empty() {
+                let layers = listed(findings);
+                warnings.push(Warning::new(WarningKind::Health, format!("{text}: {layers}")));
+            }
         };
-        let counted = |count: Option<usize>, among: usize| {
-            count
-                .filter(|&count| count > 0)
-                .map(|count| format!("{count} of {among}"))
-        };
-        type Finding<'a> = &'a dyn Fn(&Health, usize) -> Option<String>;
-        let checks: [(&str, Finding); 3] = [
-            (
-                "one column holds most of the variance, and so decides the scores; try ⟦standardize true⟧",
-                &|health, width| dominant(health.top_column_share, 0.5, width),
-            ),
-            (
-                "one sample holds much of the variance, and so decides the scores",
-                &|health, _| dominant(health.top_row_share, 0.25, shape.samples),
-            ),
-            ("duplicate rows, which can inflate scores", &|health, _| {
-                counted(health.duplicate_rows, shape.samples)
-            }),
-        ];
-        let warning = |(text, finding): (&str, Finding)| {
-            let each = names.iter().zip(layers).zip(&shape.features);
-            let found = listed(each.filter_map(|((name, health), &width)| {
-                Some(format!("{name} ({})", finding(health, width)?))
-            }));
-            (!found.is_empty()).then(|| Warning::new(WarningKind::Health, format!("{text}: {found}")))
-        };
-        checks.into_iter().filter_map(warning).collect()
+        warn(
+            "one column holds most of the variance, and so decides the scores; try ⟦standardize true⟧",
+            dominant_columns,
+        );
+        warn(
+            "one sample holds much of the variance, and so decides the scores",
+            dominant_rows,
+        );
+        warn("duplicate rows, which can inflate scores", duplicates);
+        warnings
+    }
+}
+
+/// The largest part's share of a layer's variation, to four decimals. A constant layer has none.
+fn top_share(survey: &Survey, parts: impl Iterator<Item = f64>) -> Option<f64> {
+    let largest = parts.fold(0.0, f64::max);
+    (survey.peak() > 0.0).then(|| (1e4 * largest / survey.variation()).round() / 1e4)
+}
+
+/// The top share among `count` columns or rows as a percentage, if it is over `threshold`.
+fn dominant_percent(top_share: Option<f64>, threshold: f64, count: usize) -> Option<f64> {
+    /// Among few columns or rows, any one holds a large share. So it must also be this many times an even
+    /// share.
+    const TIMES_EVEN_SHARE: f64 = 8.0;
+
+    let share = top_share?;
+    let is_dominant = share > threshold && share * count as f64 > TIMES_EVEN_SHARE;
+    is_dominant.then_some(100.0 * share)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_share_is_dominant_only_among_many() {
+        assert_eq!(dominant_percent(Some(0.75), 0.5, 100), Some(75.0));
+        assert_eq!(dominant_percent(Some(0.75), 0.5, 4), None);
+        assert_eq!(dominant_percent(Some(0.25), 0.5, 100), None);
     }
 }

@@ -1,58 +1,60 @@
-//! Products that are taken on the CPU in f64, whatever the device: those of a [promoted](super::promotion) layer, and those that
-//! a decomposition follows, since a factor has only half the digits of its product.
+//! Products that are taken on the CPU in f64, whatever the device: those of a [promoted](super::promotion)
+//! layer, and those that are then decomposed, since a factor has only half the digits of its product.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use ndarray::{Array2, Axis, s};
+use ndarray::{Array2, s};
 use repsim_core::backend::{BackendExt, Epilogue, Job, Purpose};
 use repsim_core::{Backend, Error, Layer, Operand, Recipe, Result, RowNorm, Tile};
 use repsim_devices::host;
 
+use crate::plan::scratch::PANEL_PADDING_ROWS;
+
+/// The most rows or columns in one block of a product.
+const LARGEST_EDGE: usize = 1024;
+const SMALLEST_EDGE: usize = 16;
+
+/// The smallest blocks take the memory of so many f64 rows of a layer: two blocks, and the padding of their
+/// panels.
+pub(super) const BLOCK_ROWS_IN_FLIGHT: usize = 2 * SMALLEST_EDGE + PANEL_PADDING_ROWS;
+
+/// Cuts a range into ranges of at most `edge`.
+fn cut(range: Range<usize>, edge: usize) -> impl Iterator<Item = Range<usize>> {
+    let end = range.end;
+    range.step_by(edge).map(move |start| start..end.min(start + edge))
+}
+
 /// One tile of XYᵀ.
-fn product(backend: &dyn Backend, left: Operand, right: Operand, tile: &Tile) -> Result<Array2<f64>> {
-    entries(
-        backend,
-        Job::new(left, right, Epilogue::Product { gain: 1.0 }),
-        tile,
-    )
+fn product_tile(backend: &dyn Backend, x: Operand, y: Operand, tile: &Tile) -> Result<Array2<f64>> {
+    let job = Job::new(x, y, Epilogue::Product { gain: 1.0 });
+    job_tile(backend, job, tile)
 }
 
 /// One full tile of a job.
-fn entries(backend: &dyn Backend, job: Job, tile: &Tile) -> Result<Array2<f64>> {
+fn job_tile(backend: &dyn Backend, job: Job, tile: &Tile) -> Result<Array2<f64>> {
     let mut stack = backend.stack(1, tile.len(), Purpose::Output)?;
     backend.fill(&[job], tile, &mut stack, 0)?;
-    Array2::from_shape_vec(
-        (tile.rows.len(), tile.cols.len()),
-        backend.download_f64(&stack, 0, tile.len())?,
-    )
-    .map_err(Error::failure)
+    let values = backend.download_f64(&stack, 0, tile.len())?;
+    Array2::from_shape_vec((tile.rows.len(), tile.cols.len()), values).map_err(Error::failure)
 }
 
 /// XYᵀ on any back end, for an X of at most 1,024 rows.
 pub fn multiply(backend: &dyn Backend, x: Operand, y: Operand) -> Result<Array2<f64>> {
-    let rows = 0..x.layer.samples();
+    let rows = x.layer.samples();
     let columns = y.layer.samples();
-    let tiles = (0..columns)
-        .step_by(1024)
-        .map(|start| Tile::full(rows.clone(), start..columns.min(start + 1024)));
-    let mut parts = tiles.map(|tile| product(backend, x, y, &tile));
-    let first = parts
-        .next()
-        .unwrap_or_else(|| Ok(Array2::zeros((rows.len(), 0))))?;
-    if first.ncols() == columns {
-        return Ok(first);
+    if (1..=LARGEST_EDGE).contains(&columns) {
+        return product_tile(backend, x, y, &Tile::full(0..rows, 0..columns));
     }
-    let mut all = Array2::zeros((rows.len(), columns));
-    for (mut place, part) in all
-        .axis_chunks_iter_mut(Axis(1), 1024)
-        .zip([Ok(first)].into_iter().chain(parts))
-    {
-        place.assign(&part?);
+    let mut product = Array2::zeros((rows, columns));
+    for cols in cut(0..columns, LARGEST_EDGE) {
+        let block = product_tile(backend, x, y, &Tile::full(0..rows, cols.clone()))?;
+        product.slice_mut(s![.., cols]).assign(&block);
     }
-    Ok(all)
+    Ok(product)
 }
 
+/// A CPU back end in f64, and the memory that its products may take.
 #[derive(Clone)]
 pub struct HostProducts {
     cpu: Arc<dyn Backend>,
@@ -60,7 +62,7 @@ pub struct HostProducts {
 }
 
 impl HostProducts {
-    /// Beyond its results, it takes about `scratch` bytes.
+    /// Beyond their results, the products take about `scratch` bytes. The back end gets a quarter of that.
     pub fn new(scratch: u64) -> Self {
         Self {
             cpu: host::f64_backend(scratch / 4),
@@ -68,25 +70,28 @@ impl HostProducts {
         }
     }
 
-    fn blocks(&self, operand: Operand, samples: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
-        let edge = (self.scratch as usize / 64 / operand.layer.features().max(1024)).clamp(16, 1024);
-        samples
-            .clone()
-            .step_by(edge)
-            .map(move |start| start..samples.end.min(start + edge))
+    /// Cuts some of an operand's rows into blocks. A block of its rows, or of a product, takes an eighth of
+    /// the scratch.
+    fn blocks(&self, operand: Operand, rows: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
+        let block_values = self.scratch as usize / 8 / size_of::<f64>();
+        let edge = block_values / operand.layer.features().max(LARGEST_EDGE);
+        cut(rows, edge.clamp(SMALLEST_EDGE, LARGEST_EDGE))
     }
 
-    /// Hands each entry of a job's tile to `sink`, with its place in the tile.
+    /// Hands each entry of a job's tile to `sink`, with its index in the tile.
     pub fn tile(&self, job: Job, tile: &Tile, mut sink: impl FnMut(usize, f64)) -> Result<()> {
+        // A tile on the diagonal keeps only the end of each row.
+        let first_kept = |i: usize| tile.cols.start + tile.first_col(i - tile.rows.start);
         for rows in self.blocks(job.left, tile.rows.clone()) {
-            let leftmost = tile.cols.start + tile.first_col(rows.start - tile.rows.start);
-            for cols in self.blocks(job.right, leftmost..tile.cols.end) {
-                let block = entries(&*self.cpu, job, &Tile::full(rows.clone(), cols.clone()))?;
+            for cols in self.blocks(job.right, first_kept(rows.start)..tile.cols.end) {
+                let block = job_tile(&*self.cpu, job, &Tile::full(rows.clone(), cols.clone()))?;
                 for (i, values) in rows.clone().zip(block.rows()) {
-                    let row = i - tile.rows.start;
-                    let first = tile.cols.start + tile.first_col(row);
-                    for (j, &value) in cols.clone().zip(values).filter(|&(j, _)| j >= first) {
-                        sink(tile.row_start(row) + j - first, value);
+                    let row_start = tile.row_start(i - tile.rows.start);
+                    let first = first_kept(i);
+                    for (j, &value) in cols.clone().zip(values) {
+                        if j >= first {
+                            sink(row_start + j - first, value);
+                        }
                     }
                 }
             }
@@ -94,25 +99,29 @@ impl HostProducts {
         Ok(())
     }
 
-    /// XXᵀ.
+    /// The Gram matrix XXᵀ.
     pub fn gram(&self, x: Operand) -> Result<Array2<f64>> {
         let n = x.layer.samples();
         let mut gram = Array2::zeros((n, n));
         for rows in self.blocks(x, 0..n) {
             for cols in self.blocks(x, rows.start..n) {
-                let tile = Tile::full(rows.clone(), cols.clone());
-                gram.slice_mut(s![rows.clone(), cols])
-                    .assign(&product(&*self.cpu, x, x, &tile)?);
+                let block = product_tile(&*self.cpu, x, x, &Tile::full(rows.clone(), cols.clone()))?;
+                gram.slice_mut(s![rows.clone(), cols]).assign(&block);
             }
         }
-        (0..n).for_each(|i| (0..i).for_each(|j| gram[(i, j)] = gram[(j, i)]));
+        for i in 0..n {
+            for j in 0..i {
+                gram[(i, j)] = gram[(j, i)];
+            }
+        }
         Ok(gram)
     }
 
-    /// XᵀX.
+    /// The scatter matrix XᵀX.
     pub fn scatter(&self, x: Operand) -> Result<Array2<f64>> {
-        Array2::from_shape_vec((x.layer.features(), x.layer.features()), self.cpu.product(x, x)?)
-            .map_err(Error::failure)
+        let features = x.layer.features();
+        let values = self.cpu.product(x, x)?;
+        Array2::from_shape_vec((features, features), values).map_err(Error::failure)
     }
 
     /// Hands XWᵀ to `sink`, by blocks of rows.
@@ -122,21 +131,31 @@ impl HostProducts {
         w: Array2<f64>,
         mut sink: impl FnMut(Array2<f64>) -> Result<()>,
     ) -> Result<()> {
-        let count = w.nrows();
+        let axes = w.nrows();
         let recipe = Recipe::new(RowNorm::None, vec![0.0; w.ncols()], 1.0);
         let w = Operand {
             layer: &Layer::new(w.as_standard_layout()),
             recipe: &recipe,
         };
-        self.blocks(x, 0..x.layer.samples()).try_for_each(|rows| {
-            let mut block = Array2::zeros((rows.len(), count));
-            for cols in self.blocks(x, 0..count) {
-                let tile = Tile::full(rows.clone(), cols.clone());
-                block
-                    .slice_mut(s![.., cols])
-                    .assign(&product(&*self.cpu, x, w, &tile)?);
+        for rows in self.blocks(x, 0..x.layer.samples()) {
+            let mut projected = Array2::zeros((rows.len(), axes));
+            for cols in self.blocks(x, 0..axes) {
+                let block = product_tile(&*self.cpu, x, w, &Tile::full(rows.clone(), cols.clone()))?;
+                projected.slice_mut(s![.., cols]).assign(&block);
             }
-            sink(block)
-        })
+            sink(projected)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_block_has_what_is_left() {
+        assert_eq!(Vec::from_iter(cut(2..9, 3)), [2..5, 5..8, 8..9]);
+        assert_eq!(cut(4..4, 3).count(), 0);
     }
 }

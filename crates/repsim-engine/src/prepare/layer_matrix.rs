@@ -7,18 +7,27 @@ use repsim_core::{Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Und
 use repsim_io::store::{Passing, Spill};
 
 use super::host_products::HostProducts;
-use super::order::CLOSE;
+use super::promotion::CLOSE_SHARE;
 use super::{Context, Rows, rdm};
 use crate::plan::PlacedTile;
 
+/// Makes each entry a function of its squared distance.
+const fn distance_epilogue(curve: Curve<'static>) -> Epilogue<'static> {
+    Epilogue::Distance {
+        close: CLOSE_SHARE,
+        curve,
+    }
+}
+
 /// Squared distances as they are.
-const SQUARED: Epilogue = Epilogue::Distance {
-    close: CLOSE,
-    curve: Curve::Squared {
-        offset: 0.0,
-        gain: 1.0,
-    },
-};
+const SQUARED: Epilogue = distance_epilogue(Curve::Squared {
+    offset: 0.0,
+    gain: 1.0,
+});
+
+/// A measure's gain brings the largest entry that there can be to between 2^13 and 2^14, near the top of
+/// f16's range.
+pub const TOP_EXPONENT: i32 = 13;
 
 /// exp(−t) is 0 for this t, and for any larger one.
 const VANISHING_EXPONENT: f64 = 1e4;
@@ -32,9 +41,10 @@ pub enum Entries {
     Keys,
     /// (g − `offsets[i]` − `offsets[j]`) · `gain`.
     Centred { offsets: Arc<[f64]>, gain: f64 },
-    /// (distance − `offset`) · `gain`. The distance is s, or its `root`, or that of a precomputed RDM.
+    /// (distance − `offset`) · `gain`. The distance is √s if `root`, and otherwise s. A precomputed RDM gives
+    /// it as it is.
     Distances { root: bool, offset: f64, gain: f64 },
-    /// (`rise`(s) − `offsets[i]` − `offsets[j]`) · `gain`.
+    /// (`radial`(s) − `offsets[i]` − `offsets[j]`) · `gain`.
     Kernel {
         radial: RadialFunction,
         offsets: Arc<[f64]>,
@@ -42,12 +52,14 @@ pub enum Entries {
     },
 }
 
+/// Where a matrix's tiles come from.
 #[derive(Clone)]
 enum Origin<'a> {
-    Activations(Layer<'a>, Arc<Recipe>),
-    /// With the knots of its extent.
-    Rdm(Layer<'a>, &'a [f64]),
-    /// One block per tile.
+    /// The products of a layer's rows.
+    Activations { source: Layer<'a>, recipe: Arc<Recipe> },
+    /// A precomputed RDM, with the knots of its [extent](rdm::Extent).
+    Rdm { source: Layer<'a>, knots: &'a [f64] },
+    /// A file of the entries as wide values, one block per tile.
     Spilled(Spill),
     /// Centred ranks in f64, one block per tile. The entries are (rank − `offset`) · `gain`.
     Ranked {
@@ -57,15 +69,17 @@ enum Origin<'a> {
     },
 }
 
+/// How to compute or read any tile of one layer's matrix. It holds no tile itself.
 #[derive(Clone)]
 pub struct LayerMatrix<'a> {
     /// Its number in the zoo.
     pub layer: usize,
     origin: Origin<'a>,
     entries: Entries,
-    /// The samples whose distances must tie with those of an equal one.
+    /// Marks the samples that have an equal one, since their distances must tie exactly.
     repeated: Arc<[bool]>,
     batch_position: BatchPosition,
+    /// See [`Job::may_split`].
     may_split: bool,
     /// What computes its tiles in place of the device, if it is [promoted](super::promotion).
     host: Option<HostProducts>,
@@ -84,12 +98,20 @@ impl<'a> LayerMatrix<'a> {
         }
     }
 
-    /// Values that are not negative, in the order of the layer's distances.
+    /// The layer's squared distances. For a precomputed RDM, they are values in the order of its distances,
+    /// none negative.
     pub fn distances(context: &Context<'a>, layer: usize, norm: RowNorm) -> Result<Self, Undefined> {
         let source = context.layers[layer].clone();
-        let origin = match context.surveyed(layer).rdm()? {
-            Some(extent) => Origin::Rdm(source, &extent.knots),
-            None => Origin::Activations(source, context.surveyed(layer).sound(norm)?.recipe(norm).into()),
+        let surveyed = context.surveyed(layer);
+        let origin = match surveyed.rdm()? {
+            Some(extent) => Origin::Rdm {
+                source,
+                knots: &extent.knots,
+            },
+            None => Origin::Activations {
+                source,
+                recipe: surveyed.sound(norm)?.recipe(norm).into(),
+            },
         };
         Ok(Self::new(layer, origin))
     }
@@ -104,65 +126,63 @@ impl<'a> LayerMatrix<'a> {
         }
     }
 
+    /// Whether its entries are [keys].
     pub fn is_keyed(&self) -> bool {
         matches!(self.entries, Entries::Keys)
     }
 
+    /// Whether the host computes its tiles in f64.
     pub fn is_promoted(&self) -> bool {
         self.host.is_some()
     }
 
     /// A layer's distances for a measure that goes by their order, so that equal samples must tie exactly.
     pub fn ordered(context: &Context<'a>, layer: usize, norm: RowNorm) -> Result<Self, Undefined> {
-        let row = Self {
+        let matrix = Self {
             batch_position: context.plan.batch_position(layer),
             ..Self::distances(context, layer, norm)?
         };
-        let Origin::Activations(source, _) = &row.origin else {
-            return Ok(row);
+        let Origin::Activations { source, .. } = &matrix.origin else {
+            return Ok(matrix);
         };
-        let repeated = context.surveyed(layer).sound(norm)?.repeated_rows().into();
-        if !context.surveyed(layer).order(norm).is_keyed {
-            // A shuffle turns some pairs round, and they must keep their bits.
-            let may_split = context.plan.request.permutations.is_none();
+        let surveyed = context.surveyed(layer);
+        let repeated = surveyed.sound(norm)?.repeated_rows().into();
+
+        if surveyed.order(norm).is_keyed {
+            let unshifted = Origin::Activations {
+                source: source.clone(),
+                recipe: Recipe::new(norm, vec![0.0; source.features()], keys::UNIT).into(),
+            };
             return Ok(Self {
+                origin: unshifted,
+                entries: Entries::Keys,
                 repeated,
-                may_split,
-                ..row
+                ..matrix
             });
         }
-        let unshifted = Recipe::new(norm, vec![0.0; source.features()], keys::UNIT);
         Ok(Self {
-            layer,
-            origin: Origin::Activations(source.clone(), unshifted.into()),
-            entries: Entries::Keys,
             repeated,
-            batch_position: row.batch_position,
-            may_split: false,
-            host: None,
+            // A shuffle turns some pairs (i, j) into (j, i), and they must keep their bits.
+            may_split: context.plan.request.permutations.is_none(),
+            ..matrix
         })
     }
 
     /// A layer's [ordered](Self::ordered) distances, to be [ranked](super::ranks).
     pub fn for_ranks(context: &Context<'a>, layer: usize, norm: RowNorm) -> Result<Self, Undefined> {
-        Ok(Self::ordered(context, layer, norm)?
-            .promoted_if(context, context.surveyed(layer).order(norm).loses_ranks))
+        let matrix = Self::ordered(context, layer, norm)?;
+        Ok(matrix.promoted_if(context, context.surveyed(layer).order(norm).loses_ranks))
     }
 
+    /// The entries in a spill file, which has one block per tile.
     pub fn spilled(layer: usize, spill: Spill) -> Self {
         Self::new(layer, Origin::Spilled(spill))
     }
 
     /// The entries (rank − `offset`) · `gain`, from a file of ranks in f64.
     pub fn of_ranks(layer: usize, file: Passing, offset: f64, gain: f64) -> Self {
-        Self::new(
-            layer,
-            Origin::Ranked {
-                file: file.into(),
-                offset,
-                gain,
-            },
-        )
+        let file = Arc::new(file);
+        Self::new(layer, Origin::Ranked { file, offset, gain })
     }
 
     /// Other entries from the same product.
@@ -173,13 +193,18 @@ impl<'a> LayerMatrix<'a> {
         }
     }
 
-    /// The matrix whose sample i is this one's `order[i]`. A spill file has no other order.
+    /// The matrix whose sample i is this one's `order[i]`. A matrix that is read from a spill file cannot be
+    /// shuffled.
     pub fn shuffled(&self, order: &Rows) -> Result<Self> {
         let origin = match &self.origin {
-            Origin::Activations(layer, recipe) => {
-                Origin::Activations(layer.select(order.clone()), recipe.clone())
-            }
-            Origin::Rdm(layer, knots) => Origin::Rdm(layer.select(order.clone()), knots),
+            Origin::Activations { source, recipe } => Origin::Activations {
+                source: source.select(order.clone()),
+                recipe: recipe.clone(),
+            },
+            Origin::Rdm { source, knots } => Origin::Rdm {
+                source: source.select(order.clone()),
+                knots,
+            },
             Origin::Spilled(_) | Origin::Ranked { .. } => {
                 return Err(Error::failure("a spill file cannot be shuffled"));
             }
@@ -188,6 +213,7 @@ impl<'a> LayerMatrix<'a> {
         if let Entries::Centred { offsets, .. } | Entries::Kernel { offsets, .. } = &mut entries {
             *offsets = order.iter().map(|&sample| offsets[sample]).collect();
         }
+        // An empty list marks no sample, and stays empty.
         let repeated = order
             .iter()
             .filter_map(|&sample| self.repeated.get(sample).copied())
@@ -203,41 +229,40 @@ impl<'a> LayerMatrix<'a> {
 
     /// Whether its tiles can be rounded to the narrow type as they are made.
     pub fn may_be_narrow(&self) -> bool {
-        !self.is_promoted()
-            && matches!(
-                (&self.origin, &self.entries),
-                (
-                    Origin::Activations(..),
-                    Entries::Centred { .. } | Entries::Distances { .. }
-                )
-            )
+        let is_computed = matches!(self.origin, Origin::Activations { .. });
+        let is_final = matches!(self.entries, Entries::Centred { .. } | Entries::Distances { .. });
+        is_computed && is_final && !self.is_promoted()
     }
 
-    /// The job that makes its tiles, unless they are [read](Self::read).
+    /// The job with which the device makes its tiles, unless they are [read](Self::read).
     pub fn job(&self) -> Option<Job<'_>> {
-        self.product().filter(|_| !self.is_promoted())
+        if self.is_promoted() {
+            None
+        } else {
+            self.product_job()
+        }
     }
 
-    fn product(&self) -> Option<Job<'_>> {
-        let Origin::Activations(layer, recipe) = &self.origin else {
+    /// The job that makes its tiles from activations, on the device or on the host.
+    fn product_job(&self) -> Option<Job<'_>> {
+        let Origin::Activations { source, recipe } = &self.origin else {
             return None;
         };
-        let operand = Operand { layer, recipe };
+        let operand = Operand {
+            layer: source,
+            recipe,
+        };
         let epilogue = match self.entries {
             Entries::Squared | Entries::Kernel { .. } => SQUARED,
-            Entries::Keys => Epilogue::Distance {
-                close: CLOSE,
-                curve: Curve::Key,
-            },
+            Entries::Keys => distance_epilogue(Curve::Key),
             Entries::Centred { ref offsets, gain } => Epilogue::Centred { offsets, gain },
-            Entries::Distances { root, offset, gain } => Epilogue::Distance {
-                close: CLOSE,
-                curve: if root {
-                    Curve::Root { offset, gain }
+            Entries::Distances { root, offset, gain } => {
+                if root {
+                    distance_epilogue(Curve::Root { offset, gain })
                 } else {
-                    Curve::Squared { offset, gain }
-                },
-            },
+                    distance_epilogue(Curve::Squared { offset, gain })
+                }
+            }
         };
         Some(Job {
             repeated: [&self.repeated; 2],
@@ -247,7 +272,7 @@ impl<'a> LayerMatrix<'a> {
         })
     }
 
-    /// What is still to be done to the tiles of its job.
+    /// The kernel that is still to be applied to its tiles of squared distances, if it has one.
     pub fn kernel(&self) -> Option<Kernel<'_>> {
         let Entries::Kernel {
             radial,
@@ -257,7 +282,7 @@ impl<'a> LayerMatrix<'a> {
         else {
             return None;
         };
-        let radial = if self.applied_rate().is_some() {
+        let radial = if self.premultiplied_rate().is_some() {
             RadialFunction::Gaussian(1.0)
         } else {
             radial
@@ -269,8 +294,9 @@ impl<'a> LayerMatrix<'a> {
         })
     }
 
-    /// A promoted row's squared distances may not fit the wide type, so they are multiplied by a Gaussian's rate first.
-    fn applied_rate(&self) -> Option<f64> {
+    /// A promoted layer's squared distances may not fit the wide type, so the host multiplies them by a
+    /// Gaussian's rate before it rounds them.
+    fn premultiplied_rate(&self) -> Option<f64> {
         match self.entries {
             Entries::Kernel {
                 radial: RadialFunction::Gaussian(rate),
@@ -282,44 +308,46 @@ impl<'a> LayerMatrix<'a> {
 
     /// Writes a tile's wide values, if it has no job.
     pub fn read(&self, placed: &PlacedTile, precision: Precision, out: &mut [u8]) -> Result<()> {
-        let wide = precision.wide_bytes();
-        let mut store =
-            |place: usize, value: f64| precision.encode_wide(value, &mut out[place * wide..][..wide]);
-        if let Some((host, job)) = self.host.as_ref().zip(self.product()) {
-            let rate = self.applied_rate();
-            let entry = |value: f64| rate.map_or(value, |rate| (value * rate).min(VANISHING_EXPONENT));
-            return host.tile(job, &placed.tile, |place, value| store(place, entry(value)));
+        let tile = &placed.tile;
+        let wide_bytes = precision.wide_bytes();
+        let mut store = |index: usize, value: f64| {
+            precision.encode_wide(value, &mut out[index * wide_bytes..][..wide_bytes]);
+        };
+        if let Some(host) = &self.host
+            && let Some(job) = self.product_job()
+        {
+            let rate = self.premultiplied_rate();
+            return host.tile(job, tile, |index, value| match rate {
+                Some(rate) => store(index, (value * rate).min(VANISHING_EXPONENT)),
+                None => store(index, value),
+            });
         }
+
         match (&self.origin, &self.entries) {
             (Origin::Ranked { file, offset, gain }, _) => {
-                let mut ranks = vec![0f64; placed.tile.len()];
-                file.0.read(
-                    placed.index,
-                    placed.start * size_of::<f64>(),
-                    bytemuck::cast_slice_mut(&mut ranks),
-                )?;
-                ranks
-                    .into_iter()
-                    .enumerate()
-                    .for_each(|(place, rank)| store(place, (rank - offset) * gain));
+                for (index, rank) in read_ranks(file, placed)?.into_iter().enumerate() {
+                    store(index, (rank - offset) * gain);
+                }
                 Ok(())
             }
-            (Origin::Spilled(spill), _) => spill.read(placed.index, placed.start * wide, out),
-            (Origin::Rdm(layer, knots), Entries::Squared) => rdm::read_tile(
-                layer,
-                &placed.tile,
-                |distance| rdm::spread_out(knots, distance),
-                precision,
-                out,
-            ),
-            (Origin::Rdm(layer, _), &Entries::Distances { offset, gain, .. }) => rdm::read_tile(
-                layer,
-                &placed.tile,
-                |distance| (distance - offset) * gain,
-                precision,
-                out,
-            ),
+            (Origin::Spilled(spill), _) => spill.read(placed.index, placed.start * wide_bytes, out),
+            (Origin::Rdm { source, knots }, Entries::Squared) => {
+                let entry = |distance| rdm::spread_out(knots, distance);
+                rdm::read_tile(source, tile, entry, precision, out)
+            }
+            (Origin::Rdm { source, .. }, &Entries::Distances { offset, gain, .. }) => {
+                let entry = |distance| (distance - offset) * gain;
+                rdm::read_tile(source, tile, entry, precision, out)
+            }
             _ => Err(Error::failure("a precomputed RDM has only distances")),
         }
     }
+}
+
+/// One tile from a file of ranks in f64.
+fn read_ranks(Passing(spill): &Passing, placed: &PlacedTile) -> Result<Vec<f64>> {
+    let mut ranks = vec![0.0; placed.tile.len()];
+    let bytes_before = placed.start * size_of::<f64>();
+    spill.read(placed.index, bytes_before, bytemuck::cast_slice_mut(&mut ranks))?;
+    Ok(ranks)
 }

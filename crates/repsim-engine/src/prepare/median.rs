@@ -1,4 +1,5 @@
-//! Exact medians of values that need never be held together: each pass over them settles 16 more bits.
+//! Exact medians by radix selection: each pass over the values settles 16 more bits, so the values need never
+//! be held together. Floats that are not negative have the order of their bits.
 
 use std::ops::Range;
 
@@ -10,18 +11,31 @@ use serde::{Deserialize, Serialize};
 use super::Context;
 use super::layer_matrix::LayerMatrix;
 use super::sweep::{self, Sweep};
+use crate::plan::ROW_PADDING;
 
-/// The memory that one search takes.
-pub const BYTES: u64 = 16 << DIGIT_BITS;
+const DIGIT_VALUES: usize = 1 << DIGIT_BITS;
 
-/// One pass's counts of a digit, among the values that begin as each middle one does.
+/// The memory that one search takes: a histogram for each of the two middle values.
+pub const BYTES: u64 = (2 * DIGIT_VALUES * size_of::<u64>()) as u64;
+
+/// How often each digit comes next, among the values that start with some bits.
+#[derive(Serialize, Deserialize)]
+struct Histogram {
+    leading_bits: u64,
+    counts: Vec<u64>,
+}
+
+/// The counts of one pass.
 #[derive(Serialize, Deserialize)]
 pub struct Digits {
+    /// The lowest bit of the digit that is counted.
     shift: u32,
-    counts: Vec<(u64, Vec<u64>)>,
+    /// One for each middle value, or one for both while they start alike.
+    histograms: Vec<Histogram>,
 }
 
 impl Digits {
+    /// Counts the values in some columns of a stack's row.
     pub fn count(
         &mut self,
         backend: &dyn Backend,
@@ -29,115 +43,168 @@ impl Digits {
         row: usize,
         columns: Range<usize>,
     ) -> Result<()> {
-        let mut each = self.counts.iter_mut();
-        each.try_for_each(|(leading, counts)| {
+        for Histogram { leading_bits, counts } in &mut self.histograms {
             backend
                 .order()
-                .count_digits(stack, row, columns.clone(), *leading, self.shift, counts)
-        })
+                .count_digits(stack, row, columns.clone(), *leading_bits, self.shift, counts)?;
+        }
+        Ok(())
     }
 }
 
-/// The mean of the two middle ones of `count` wide values, none negative. `pass` must count each once.
+/// The search for the value with some rank.
+struct Selection {
+    /// The bits of the value that are settled.
+    leading_bits: u64,
+    /// Its rank, from 0, among the values that start with those bits.
+    rank: u64,
+}
+
+impl Selection {
+    fn of_rank(rank: u64) -> Self {
+        Self {
+            leading_bits: 0,
+            rank,
+        }
+    }
+
+    fn empty_histogram(&self) -> Histogram {
+        Histogram {
+            leading_bits: self.leading_bits,
+            counts: vec![0; DIGIT_VALUES],
+        }
+    }
+
+    /// Settles the next digit, from the counts of its histogram.
+    fn narrow(&mut self, counts: &[u64]) {
+        let mut digit = 0;
+        while digit < counts.len() && counts[digit] <= self.rank {
+            self.rank -= counts[digit];
+            digit += 1;
+        }
+        self.leading_bits = self.leading_bits << DIGIT_BITS | digit as u64;
+    }
+
+    /// The value, once all of its bits are settled.
+    fn value(&self, wide_bits: u32) -> f64 {
+        if wide_bits == u32::BITS {
+            f32::from_bits(self.leading_bits as u32).into()
+        } else {
+            f64::from_bits(self.leading_bits)
+        }
+    }
+}
+
+/// The mean of the two middle ones of `count` wide values, none negative. `pass` must [count](Digits::count)
+/// each value once.
 pub fn of(
     backend: &dyn Backend,
     count: usize,
     mut pass: impl FnMut(Digits) -> Result<Digits>,
 ) -> Result<f64> {
-    let wide = backend.precision().wide_bytes() as u32;
-    let count = count as u64;
-    // For each middle value, its leading bits and its place among the values that share them.
-    let mut middles = [(0u64, (count - 1) / 2), (0, count / 2)];
-    for shift in (0..8 * wide).step_by(DIGIT_BITS as usize).rev() {
-        let mut counts = Vec::from(middles.map(|(leading, _)| (leading, vec![0; 1 << DIGIT_BITS])));
-        counts.dedup_by_key(|(leading, _)| *leading);
-        let Digits { counts, .. } = pass(Digits { shift, counts })?;
-        for ((leading, place), (_, counts)) in middles.iter_mut().zip(counts.iter().cycle()) {
-            let digit = counts
-                .iter()
-                .take_while(|&&count| place.checked_sub(count).map(|rest| *place = rest).is_some())
-                .count();
-            *leading = *leading << DIGIT_BITS | digit as u64;
+    let wide_bits = u8::BITS * backend.precision().wide_bytes() as u32;
+    let mut lower = Selection::of_rank((count as u64 - 1) / 2);
+    let mut upper = Selection::of_rank(count as u64 / 2);
+    for shift in (0..wide_bits).step_by(DIGIT_BITS as usize).rev() {
+        let mut histograms = vec![lower.empty_histogram()];
+        if upper.leading_bits != lower.leading_bits {
+            histograms.push(upper.empty_histogram());
         }
+        let histograms = pass(Digits { shift, histograms })?.histograms;
+        lower.narrow(&histograms[0].counts);
+        upper.narrow(&histograms[histograms.len() - 1].counts);
     }
-    let value = |(bits, _): (u64, u64)| {
-        if wide == 4 {
-            f32::from_bits(bits as u32).into()
-        } else {
-            f64::from_bits(bits)
-        }
-    };
-    Ok((value(middles[0]) + value(middles[1])) / 2.0)
+    Ok((lower.value(wide_bits) + upper.value(wide_bits)) / 2.0)
 }
 
+/// The median of the first `len` values in a stack's row.
 fn of_row(backend: &dyn Backend, stack: &Stack, row: usize, len: usize) -> Result<f64> {
     of(backend, len, |mut digits| {
-        digits.count(backend, stack, row, 0..len).map(|()| digits)
+        digits.count(backend, stack, row, 0..len)?;
+        Ok(digits)
     })
 }
 
-/// Of the rows of a sweep that holds all their squared distances.
+/// The median of each row of a sweep that holds all their squared distances.
 pub fn of_whole(sweep: &mut Sweep) -> Result<Vec<f64>> {
-    let &Context {
-        plan,
-        backend,
-        budget,
-        ..
-    } = sweep.context;
+    let context = sweep.context;
     let rows = sweep.rows.len();
     let Some(stack) = sweep.whole() else {
         return Ok(Vec::new());
     };
     // A GPU has one stream, and every thread that waited on it would pin a buffer of its own.
-    let lanes = if budget.capacity.is_some() {
+    let threads = if context.budget.capacity.is_some() {
         1
     } else {
-        (budget.scratch / BYTES).max(1) as usize
+        (context.budget.scratch / BYTES).max(1) as usize
     };
-    let each = (0..rows).into_par_iter().with_min_len(rows.div_ceil(lanes));
-    each.map(|row| of_row(backend, stack, row, plan.shape.sample_pairs()))
+    (0..rows)
+        .into_par_iter()
+        .with_min_len(rows.div_ceil(threads))
+        .map(|row| of_row(context.backend, stack, row, context.plan.shape.sample_pairs()))
         .collect()
 }
 
 /// How many rows' distances are held at once. It is 0 if not even one row's fit.
-fn fitting(context: &Context) -> usize {
+fn rows_held_at_once(context: &Context) -> usize {
     let values = sweep::value_limits(context.plan, context.budget).stacked;
-    (values / (context.plan.shape.sample_pairs() + 32)).min(2 * rayon::current_num_threads())
+    let fitting = values / (context.plan.shape.sample_pairs() + ROW_PADDING);
+    fitting.min(2 * rayon::current_num_threads())
 }
 
-/// Of as many rows as [fit](fitting), or of one. A row that does not fit is computed once for every 16 bits.
+/// The medians of as many rows as [fit](rows_held_at_once), or of one. A row that does not fit is computed
+/// again in each pass.
 fn of_batch<'a>(context: &'a Context<'a>, kind: &str, batch: &[LayerMatrix<'a>]) -> Result<Vec<f64>> {
     let backend = context.backend;
-    let mut sweep = [Sweep::new(context, batch.to_vec())];
-    if fitting(context) > 0 {
-        Sweep::load_whole(&mut sweep, |_| Ok(()))?;
-        return of_whole(&mut sweep[0]);
+    let mut sweep = Sweep::new(context, batch.to_vec());
+    if rows_held_at_once(context) > 0 {
+        sweep.hold_all_tiles()?;
+        return of_whole(&mut sweep);
     }
     let median = of(backend, context.plan.shape.sample_pairs(), |digits| {
         let name = format!("{kind}-{}-{}", batch[0].layer, digits.shift);
-        sweep[0].fold(&name, digits, |digits, at| {
-            digits.count(backend, at.stack, 0, at.columns())
+        sweep.fold(&name, digits, |digits, stacked| {
+            digits.count(backend, stacked.stack, 0, stacked.columns())
         })
     })?;
     Ok(vec![median])
 }
 
-/// Of one row, [in f64](Context::in_f64).
+/// The median of one row, [in f64](Context::in_f64).
 pub fn of_promoted(context: &Context, kind: &str, row: &LayerMatrix) -> Result<f64> {
-    context.in_f64(|context| Ok(of_batch(context, kind, std::slice::from_ref(row))?[0]))
+    let medians = context.in_f64(|context| of_batch(context, kind, std::slice::from_ref(row)))?;
+    Ok(medians[0])
 }
 
 /// Writes each row's median to its spill file.
 pub fn spill<'a>(context: &'a Context<'a>, kind: &str, rows: Vec<LayerMatrix<'a>>) -> Result<()> {
     let write = |row: &LayerMatrix, median: f64| context.spill(kind, row.layer, &median.to_le_bytes());
-    let (promoted, others): (Vec<_>, Vec<_>) = rows.into_iter().partition(LayerMatrix::is_promoted);
-    for batch in others.chunks(fitting(context).max(1)) {
-        batch
-            .iter()
-            .zip(of_batch(context, kind, batch)?)
-            .try_for_each(|(row, median)| write(row, median))?;
+    let (promoted, on_device): (Vec<_>, Vec<_>) = rows.into_iter().partition(LayerMatrix::is_promoted);
+    for batch in on_device.chunks(rows_held_at_once(context).max(1)) {
+        let medians = of_batch(context, kind, batch)?;
+        for (row, median) in batch.iter().zip(medians) {
+            write(row, median)?;
+        }
     }
-    promoted
-        .iter()
-        .try_for_each(|row| write(row, of_promoted(context, kind, row)?))
+    for row in &promoted {
+        write(row, of_promoted(context, kind, row)?)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_histogram_settles_the_digit_that_holds_the_rank() {
+        let mut selection = Selection::of_rank(4);
+        selection.narrow(&[2, 0, 3, 1]);
+        assert_eq!(selection.leading_bits, 2);
+        assert_eq!(selection.rank, 2);
+
+        selection.narrow(&[2, 1]);
+        assert_eq!(selection.leading_bits, 2 << DIGIT_BITS | 1);
+        assert_eq!(selection.rank, 0);
+    }
 }

@@ -1,7 +1,8 @@
-//! Ranks of f64 values on the host, where their order is already known. Whole RDMs are [ranked](super::ranks) by a back end.
+//! Ranks of f64 values on the host, where their order is already known. Whole RDMs are [ranked](super::ranks)
+//! by a back end.
 
-/// Writes the rank of each value that `rising` lists to the same place of `out`. Ranks count from 1/2, and tied values
-/// share the mean of theirs.
+/// Writes the rank of each value that `rising` lists to the same place of `out`. Ranks count from 1/2, and
+/// tied values share the mean of theirs.
 pub fn midranks(values: &[f64], rising: impl Iterator<Item = usize>, out: &mut [f64]) {
     let rising: Vec<usize> = rising.collect();
     let mut below = 0;

@@ -1,10 +1,19 @@
 //! What is found once for each layer, and where it is kept.
+//!
+//! | Modules | What they find |
+//! |---|---|
+//! | `surveys`, `rdm`, `health` | A layer's shift, scale and flaws |
+//! | `promotion`, `order`, `order_loss`, `sampled_rows` | Whether the precision has enough digits for it |
+//! | `layer_matrix`, `sweep`, `host_products` | The tiles of its matrix over pairs of samples |
+//! | `ranks`, `disk_rank`, `median` | The ranks and the median of its distances |
+//! | `columns`, `components`, `condensed_rdm`, `factors`, `neighbours`, `neighbour_distances` | One [`Preparation`] each |
 
 pub mod columns;
 pub mod components;
 pub mod condensed_rdm;
 mod context;
 mod disk_rank;
+mod distance_lookup;
 pub mod factors;
 mod health;
 mod host_products;
@@ -14,13 +23,16 @@ pub mod midranks;
 pub mod neighbour_distances;
 pub mod neighbours;
 pub mod order;
+mod order_loss;
 pub mod overlaps;
 mod preparation;
 pub mod promotion;
 pub mod ranks;
 mod rdm;
+mod sampled_rows;
 mod surveys;
 pub mod sweep;
+mod triangle;
 
 pub use context::{Context, Guard};
 pub use health::Health;

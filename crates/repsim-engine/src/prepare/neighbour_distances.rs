@@ -1,250 +1,176 @@
-//! Each sample's neighbours, with cosine distances. Beside the lists, one spill file has the distance to each neighbour.
-//! Where it is needed, another gives any other distance: a table of them all, or the layer's rows if those are far smaller.
+//! Each sample's neighbours, with their cosine distances. Beside the lists, one spill file has the distance
+//! to each neighbour. Where other distances are needed too, another has a [lookup](super::distance_lookup) of
+//! them all.
 
 use std::sync::Arc;
 
-use bytemuck::Pod;
 use rayon::prelude::*;
-use repsim_core::{Error, Precision, Result, RowNorm, Undefined, scale_for};
+use repsim_core::{Error, Precision, Result, RowNorm, Undefined};
 use repsim_io::store::Spill;
 
+use super::distance_lookup::{self, DistanceLookup, Wide, is_table};
 use super::layer_matrix::LayerMatrix;
-use super::neighbours::{Lists, Neighbours};
-use super::sweep::Sweep;
+use super::neighbours::{Keep, NeighbourLists, Neighbours, READY_LAYERS_IN_SCRATCH};
+use super::sweep::{self, Sweep};
 use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
 use crate::plan::{Needs, Plan};
 use crate::request::Shape;
 
+/// The preparation that finds each layer's [`NeighbourGraph`].
 #[derive(Clone, Copy)]
 pub struct NeighbourDistances {
     pub search: Neighbours,
-    /// Whether the measure needs the distances of samples that are no neighbours.
-    pub any_pair: bool,
+    /// Whether the measure needs the distances between samples that are not neighbours.
+    pub needs_any_pair: bool,
     /// The fewest samples that have a score.
-    pub fewest: usize,
+    pub fewest_samples: usize,
 }
 
-/// The kind of that other file.
-const ALL: &str = "distances";
-
-/// A wide type.
-trait Wide: Pod + Into<f64> + Send + Sync {
-    fn from(value: f64) -> Self;
+/// A layer's lookup, in the type of its precision.
+enum Lookup {
+    F32(DistanceLookup<f32>),
+    F64(DistanceLookup<f64>),
+    NotLoaded,
 }
 
-impl Wide for f32 {
-    fn from(value: f64) -> Self {
-        value as Self
-    }
-}
-
-impl Wide for f64 {
-    fn from(value: f64) -> Self {
-        value
-    }
-}
-
-/// The distances of the pairs i < j, row by row. Or, where there is no table, each sample's unit vector less a shift.
-struct Stored<T> {
-    values: Vec<T>,
-    is_table: bool,
-    samples: usize,
-    width: usize,
-}
-
-fn is_table(plan: &Plan, layer: usize) -> bool {
-    plan.shape.samples <= 2048.max(2 * plan.shape.features[layer])
-}
-
-/// Where a table has the pair i < j.
-#[inline(always)]
-fn place(samples: usize, i: usize, j: usize) -> usize {
-    i * (2 * samples - i - 1) / 2 + (j - i - 1)
-}
-
-fn stored_values(plan: &Plan, layer: usize) -> usize {
-    let shape = &plan.shape;
-    if is_table(plan, layer) {
-        shape.sample_pairs()
-    } else {
-        shape.samples * shape.features[layer]
-    }
-}
-
-fn stored_bytes(plan: &Plan, layer: usize) -> usize {
-    plan.wide_bytes() * stored_values(plan, layer)
-}
-
-impl<T: Wide> Stored<T> {
-    fn zeros(plan: &Plan, layer: usize) -> Self {
-        Self {
-            values: bytemuck::zeroed_vec(stored_values(plan, layer)),
-            is_table: is_table(plan, layer),
-            samples: plan.shape.samples,
-            width: plan.shape.features[layer],
-        }
-    }
-
-    /// Writes the distance from `i` to each of some other samples.
-    #[inline(always)]
-    fn distances_to<'a>(&self, i: usize, others: impl Iterator<Item = (usize, &'a mut f64)>) {
-        let values: &[T] = &self.values;
-        if self.is_table {
-            for (j, distance) in others {
-                *distance = values[place(self.samples, i.min(j), i.max(j))].into();
-            }
-        } else {
-            others.for_each(|(j, distance)| *distance = self.between_rows(i, j));
-        }
-    }
-
-    fn between_rows(&self, i: usize, j: usize) -> f64 {
-        let [u, v] = [i, j].map(|row| &self.values[row * self.width..][..self.width]);
-        let mut sums = [0.0; 8];
-        for (u, v) in u.chunks(8).zip(v.chunks(8)) {
-            sums.iter_mut()
-                .zip(u)
-                .zip(v)
-                .for_each(|((sum, &a), &b)| *sum += (a.into() - b.into()).powi(2));
-        }
-        sums.iter().sum::<f64>() / 2.0
-    }
-
-    /// `squares` has the squared distances of the layer's operand, tile by tile, if it is to be a table.
-    fn write(context: &Context, lists: &Lists, mut squares: &[u8], keep_all: bool) -> Result<()> {
-        let plan = context.plan;
-        let layer = lists.layer;
-        let mut own = Self::zeros(context.plan, lists.layer);
-        let survey = context
-            .surveyed(layer)
-            .sound(RowNorm::Unit)
-            .map_err(Error::failure)?;
-        if own.is_table {
-            let gain = 0.5 / survey.scale / survey.scale;
-            for (tile, row, i) in plan.tiles().flat_map(|at| {
-                at.tile
-                    .rows
-                    .clone()
-                    .enumerate()
-                    .map(move |(row, i)| (at.tile.clone(), row, i))
-            }) {
-                let columns = tile.cols.start + tile.first_col(row)..tile.cols.end;
-                let (row, rest) = squares.split_at(columns.len() * size_of::<T>());
-                let places = &mut own.values[place(own.samples, i, columns.start)..];
-                for (place, square) in places.iter_mut().zip(row.chunks_exact(size_of::<T>())) {
-                    *place = T::from(gain * bytemuck::pod_read_unaligned::<T>(square).into());
-                }
-                squares = rest;
-            }
-        } else {
-            let mut places = own.values.iter_mut();
-            context.layers[layer].each_row(|row| {
-                let scale = scale_for(row.iter().fold(0.0, |peak, value| value.abs().max(peak)));
-                let norm = row
-                    .iter()
-                    .map(|value| (value * scale).powi(2))
-                    .sum::<f64>()
-                    .sqrt();
-                let shifted = row
-                    .iter()
-                    .zip(&survey.shift)
-                    .map(|(value, shift)| value * scale / norm - shift);
-                shifted
-                    .zip(&mut places)
-                    .for_each(|(value, place)| *place = T::from(value));
-            })?;
-        }
-        let mut near = vec![0.0; lists.nearest.len()];
-        for (i, near) in near.chunks_exact_mut(lists.k).enumerate() {
-            own.distances_to(i, lists.of(i).iter().map(|&j| j as usize).zip(near));
-        }
-        let save = |kind, bytes| {
-            Spill::new(context.store, kind, layer)?.save(bytes, || (context.guard)(layer..layer + 1))
-        };
-        keep_all
-            .then(|| save(ALL, bytemuck::cast_slice(&own.values)))
-            .transpose()?;
-        save(NeighbourDistances::NAME, bytemuck::cast_slice(&near))
-    }
-
-    fn read(context: &Context, lists: &Lists) -> Result<Self> {
-        let mut own = Self::zeros(context.plan, lists.layer);
-        let spill = Spill::new(context.store, ALL, lists.layer)?;
-        spill
-            .read(0, 0, bytemuck::cast_slice_mut(&mut own.values))
-            .map(|()| own)
-    }
-}
-
-enum Distances {
-    Single(Stored<f32>),
-    Double(Stored<f64>),
-    NotRead,
-}
-
-pub struct Surrounded {
-    pub lists: Lists,
-    /// The distance to each neighbour in the lists.
+/// One layer's k-nearest-neighbour graph, weighted by cosine distance.
+pub struct NeighbourGraph {
+    pub lists: NeighbourLists,
+    /// The distance to each neighbour in the lists: samples × k.
     pub distances: Vec<f64>,
-    all: Arc<Distances>,
-    /// If it is shuffled.
+    /// Of the unshuffled layer.
+    lookup: Arc<Lookup>,
+    /// The permutation of the samples, if the layer is shuffled.
     order: Option<Rows>,
 }
 
-impl Surrounded {
-    /// Writes a sample's distance to each of `others`, if [that was asked for](Surroundings::any_pair).
+impl NeighbourGraph {
+    /// The distances to a sample's neighbours.
+    #[inline(always)]
+    pub fn distances_of(&self, sample: usize) -> &[f64] {
+        &self.distances[sample * self.lists.k..][..self.lists.k]
+    }
+
+    /// Writes a sample's distance to each of `others`, if
+    /// [that was asked for](NeighbourDistances::needs_any_pair).
     #[inline(always)]
     pub fn distances_to<'a>(&self, sample: usize, others: &[u32], out: impl Iterator<Item = &'a mut f64>) {
         let order = self.order.as_deref();
-        let stored = |sample: usize| order.map_or(sample, |order| order[sample]);
-        let i = stored(sample);
-        let others = others.iter().map(|&other| stored(other as usize)).zip(out);
-        match &*self.all {
-            Distances::Single(all) => all.distances_to(i, others),
-            Distances::Double(all) => all.distances_to(i, others),
-            Distances::NotRead => others.for_each(|(_, distance)| *distance = f64::NAN),
+        let unshuffled = |sample: usize| order.map_or(sample, |order| order[sample]);
+        let i = unshuffled(sample);
+        let others = others.iter().map(|&other| unshuffled(other as usize)).zip(out);
+        match &*self.lookup {
+            Lookup::F32(lookup) => lookup.distances_to(i, others),
+            Lookup::F64(lookup) => lookup.distances_to(i, others),
+            Lookup::NotLoaded => {
+                for (_, distance) in others {
+                    *distance = f64::NAN;
+                }
+            }
         }
+    }
+
+    /// The graph of the shuffled layer, given its lists.
+    fn shuffled(&self, lists: NeighbourLists, order: &Rows) -> Self {
+        let mut distances = vec![0.0; lists.nearest.len()];
+        let graph = Self {
+            lists,
+            distances: Vec::new(),
+            lookup: self.lookup.clone(),
+            order: Some(order.clone()),
+        };
+        for (sample, out) in distances.chunks_exact_mut(graph.lists.k).enumerate() {
+            graph.distances_to(sample, graph.lists.of(sample), out.iter_mut());
+        }
+        Self { distances, ..graph }
     }
 }
 
-fn most_stored_bytes(plan: &Plan) -> usize {
-    (0..plan.shape.layers())
-        .map(|layer| stored_bytes(plan, layer))
-        .max()
-        .unwrap_or(0)
+/// All tiles of a sweep's row, end to end.
+fn download_row(sweep: &mut Sweep, row: usize) -> Result<Vec<u8>> {
+    let Context { plan, backend, .. } = sweep.context;
+    let mut row_bytes = Vec::with_capacity(plan.shape.sample_pairs() * plan.wide_bytes());
+    for placed in plan.tiles() {
+        let stacked = sweep.load(&placed)?;
+        backend.download(stacked.stack, row, stacked.columns(), &mut |bytes| {
+            row_bytes.extend_from_slice(bytes);
+            Ok(())
+        })?;
+    }
+    Ok(row_bytes)
 }
 
 impl NeighbourDistances {
-    /// A shuffle may break ties another way, and so bring in other neighbours.
-    fn reads_all(&self, plan: &Plan) -> bool {
-        self.any_pair || plan.request.permutations.is_some()
+    /// Shuffles need the lookup too, since one may break ties another way, and so bring in other neighbours.
+    fn keeps_lookup(&self, plan: &Plan) -> bool {
+        self.needs_any_pair || plan.request.permutations.is_some()
     }
 
-    /// A layer's squared distances, tile by tile. They come from its row of the search's sweep, if that still holds them.
-    fn squares<'a>(&self, search: &mut Sweep<'a>, row: usize, layer: usize) -> Result<Vec<u8>> {
+    /// The squared distances for a layer's table, tile by tile, or none if its lookup is no table. They come
+    /// from the layer's row of the search's sweep, if that still holds them.
+    fn table_squares(&self, search: &mut Sweep, row: usize, layer: usize) -> Result<Vec<u8>> {
         let context = search.context;
-        let mut squares = Vec::with_capacity(stored_bytes(search.context.plan, layer));
-        let is_keyed = context.surveyed(layer).order(self.norm()).is_keyed;
-        let is_held = !is_keyed && (search.whole().is_some() || context.plan.tiles().nth(1).is_none());
-        let matrix = if is_keyed {
-            LayerMatrix::distances
-        } else {
-            LayerMatrix::ordered
-        };
-        let matrix = matrix(context, layer, self.norm()).map_err(Error::failure)?;
-        let is_promoted = self.is_promoted(context.surveyed(layer));
-        let mut anew = Sweep::new(context, vec![matrix.promoted_if(context, is_promoted)]);
-        let (sweep, row) = if is_held { (search, row) } else { (&mut anew, 0) };
-        for placed in context.plan.tiles().filter(|_| is_table(context.plan, layer)) {
-            let at = sweep.load(&placed)?;
-            context
-                .backend
-                .download(at.stack, row, at.columns(), &mut |bytes| {
-                    squares.extend_from_slice(bytes);
-                    Ok(())
-                })?;
+        if !is_table(context.plan, layer) {
+            return Ok(Vec::new());
         }
-        Ok(squares)
+        // The search of a keyed layer holds keys in place of squared distances.
+        let is_keyed = context.surveyed(layer).order(self.norm()).is_keyed;
+        let holds_all_tiles = search.whole().is_some() || !sweep::has_several_tiles(context.plan);
+        if holds_all_tiles && !is_keyed {
+            return download_row(search, row);
+        }
+
+        let matrix = if is_keyed {
+            LayerMatrix::distances(context, layer, self.norm())
+        } else {
+            LayerMatrix::ordered(context, layer, self.norm())
+        };
+        let is_promoted = self.is_promoted(context.surveyed(layer));
+        let matrix = matrix.map_err(Error::failure)?.promoted_if(context, is_promoted);
+        download_row(&mut Sweep::new(context, vec![matrix]), 0)
+    }
+
+    /// Writes the distances to a layer's neighbours, and its lookup if that is kept.
+    fn spill_layer<T: Wide>(&self, context: &Context, lists: &NeighbourLists, squares: &[u8]) -> Result<()> {
+        let layer = lists.layer;
+        let lookup = DistanceLookup::<T>::new(context, layer, squares)?;
+        let mut distances = vec![0.0; lists.nearest.len()];
+        for (sample, out) in distances.chunks_exact_mut(lists.k).enumerate() {
+            let neighbours = lists.of(sample).iter().map(|&near| near as usize);
+            lookup.distances_to(sample, neighbours.zip(out));
+        }
+
+        if self.keeps_lookup(context.plan) {
+            lookup.save(context, layer)?;
+        }
+        let spill = Spill::new(context.store, Self::NAME, layer)?;
+        spill.save(bytemuck::cast_slice(&distances), || context.guard_layer(layer))
+    }
+
+    /// Writes the files of the layers that one sweep has searched, on as many threads as the scratch has room
+    /// for.
+    fn spill_searched(&self, search: &mut Sweep, searched: &[NeighbourLists]) -> Result<()> {
+        let context = search.context;
+        // The first thread's squares and lookup are in the unit's memory. Those of the others may take half
+        // of the scratch.
+        let bytes_per_thread = 2 * distance_lookup::most_bytes(context.plan);
+        let more_threads = context.budget.scratch as usize / (2 * bytes_per_thread);
+        let threads = (1 + more_threads).min(rayon::current_num_threads());
+
+        for (index, batch) in searched.chunks(threads).enumerate() {
+            let mut squares = Vec::new();
+            for (row, lists) in (index * threads..).zip(batch) {
+                squares.push(self.table_squares(search, row, lists.layer)?);
+            }
+            batch.par_iter().zip(squares).try_for_each(|(lists, squares)| {
+                if context.plan.request.precision == Precision::F64 {
+                    self.spill_layer::<f64>(context, lists, &squares)
+                } else {
+                    self.spill_layer::<f32>(context, lists, &squares)
+                }
+            })?;
+        }
+        Ok(())
     }
 }
 
@@ -270,108 +196,114 @@ impl LayerRequirements for NeighbourDistances {
     }
 
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
-        layer.varied(self.norm(), self.fewest).map(drop)
+        layer.varied(self.norm(), self.fewest_samples)?;
+        Ok(())
     }
 }
 
 impl PreparationCost for NeighbourDistances {
     fn needs(&self, plan: &Plan) -> Needs {
-        let needs = self.search.needs(plan);
-        let stored = (0..plan.shape.layers()).map(|layer| stored_bytes(plan, layer));
+        /// An allowance for the sums that a measure keeps for each sample while it scores a block of pairs.
+        const SCORING_BYTES_PER_SAMPLE: usize = 800;
+        /// An allowance for its other sums.
+        const SCORING_BYTES: usize = 8 << 20;
+
+        let search = self.search.needs(plan);
+        let squares_and_lookup = 2 * distance_lookup::most_bytes(plan);
+        let scoring = SCORING_BYTES_PER_SAMPLE * plan.shape.samples + SCORING_BYTES;
+
+        // The distances take as much as the lists with their ties.
+        let mut disk = 2 * search.disk;
+        if self.keeps_lookup(plan) {
+            for layer in 0..plan.shape.layers() {
+                disk += distance_lookup::bytes(plan, layer) as u64;
+            }
+        }
         Needs {
-            stacks: 2 * needs.stacks,
-            unit: needs.unit + (2 * most_stored_bytes(plan) + 800 * plan.shape.samples + (8 << 20)) as u64,
-            scratch: needs.scratch.max(4 * self.ready_bytes(plan) as u64),
-            disk: 2 * needs.disk
-                + if self.reads_all(plan) {
-                    stored.sum::<usize>() as u64
-                } else {
-                    0
-                },
-            ..needs
+            // The search's stack, and one for the squares that it no longer holds.
+            stacks: 2 * search.stacks,
+            unit: search.unit + (squares_and_lookup + scoring) as u64,
+            scratch: search
+                .scratch
+                .max(READY_LAYERS_IN_SCRATCH * self.ready_bytes(plan) as u64),
+            disk,
+            ..search
         }
     }
 
+    /// Each layer's neighbours are looked up in the other. Without a table, every four features cost one more
+    /// lookup.
     fn pair_flops(&self, plan: &Plan, a: usize, b: usize) -> f64 {
-        let by_rows = [a, b].map(|layer| {
-            if self.any_pair && !is_table(plan, layer) {
-                plan.shape.features[layer]
-            } else {
-                0
+        let mut features_read = 0;
+        for layer in [a, b] {
+            if self.needs_any_pair && !is_table(plan, layer) {
+                features_read += plan.shape.features[layer];
             }
-        });
-        self.search.pair_flops(plan, a, b) * (2.0 + (by_rows[0] + by_rows[1]) as f64 / 4.0)
+        }
+        self.search.pair_flops(plan, a, b) * (2.0 + features_read as f64 / 4.0)
     }
 
     fn ready_bytes(&self, plan: &Plan) -> usize {
-        3 * self.search.ready_bytes(plan)
-            + if self.reads_all(plan) {
-                most_stored_bytes(plan)
-            } else {
-                0
-            }
+        let lists = self.search.ready_bytes(plan);
+        // The distances, and as much again for what a measure makes of them.
+        let distances = 2 * size_of::<f64>() * plan.shape.samples * self.search.k;
+        let lookup = if self.keeps_lookup(plan) {
+            distance_lookup::most_bytes(plan)
+        } else {
+            0
+        };
+        lists + distances + lookup
     }
 }
 
 impl Preparation for NeighbourDistances {
-    type Ready<'a> = Surrounded;
+    type Ready<'a> = NeighbourGraph;
 
     const NAME: &'static str = "surroundings";
 
     fn spills(&self, plan: &Plan, _: usize) -> Vec<&'static str> {
-        [Neighbours::NAME, Self::NAME]
-            .into_iter()
-            .chain(self.reads_all(plan).then_some(ALL))
-            .collect()
+        let mut kinds = vec![Neighbours::NAME, Self::NAME];
+        if self.keeps_lookup(plan) {
+            kinds.push(distance_lookup::SPILL_KIND);
+        }
+        kinds
     }
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
-        let lanes = (1 + context.budget.scratch as usize / (4 * most_stored_bytes(context.plan)))
-            .min(rayon::current_num_threads());
-        let write = if context.plan.request.precision == Precision::F64 {
-            Stored::<f64>::write
+        let keep = if layers.iter().all(|&layer| is_table(context.plan, layer)) {
+            Keep::AllTiles
         } else {
-            Stored::<f32>::write
+            Keep::LastTile
         };
-        self.search.search(
-            context,
-            layers,
-            layers.iter().all(|&layer| is_table(context.plan, layer)),
-            |sweep, found| {
-                for (first, batch) in (0..).step_by(lanes).zip(found.chunks(lanes)) {
-                    let squares = batch
-                        .iter()
-                        .zip(first..)
-                        .map(|(lists, row)| self.squares(sweep, row, lists.layer));
-                    let squares = squares.collect::<Result<Vec<_>>>()?;
-                    batch.par_iter().zip(squares).try_for_each(|(lists, squares)| {
-                        write(context, lists, &squares, self.reads_all(context.plan))
-                    })?;
-                }
-                Ok(())
-            },
-        )
+        self.search
+            .search_and_spill(context, layers, keep, |sweep, searched| {
+                self.spill_searched(sweep, searched)
+            })
     }
 
-    fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<Surrounded> {
+    fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<NeighbourGraph> {
         let lists = self.search.load(context, layer)?;
         let mut distances = vec![0.0; lists.nearest.len()];
-        Spill::new(context.store, Self::NAME, layer)?.read(0, 0, bytemuck::cast_slice_mut(&mut distances))?;
+        let spill = Spill::new(context.store, Self::NAME, layer)?;
+        spill.read(0, 0, bytemuck::cast_slice_mut(&mut distances))?;
+
         let surveyed = context.surveyed(layer);
-        let all = match surveyed.precision(self.is_promoted(surveyed)) {
-            _ if !self.reads_all(context.plan) => Distances::NotRead,
-            Precision::F64 => Distances::Double(Stored::read(context, &lists)?),
-            _ => Distances::Single(Stored::read(context, &lists)?),
+        let lookup = if !self.keeps_lookup(context.plan) {
+            Lookup::NotLoaded
+        } else if surveyed.precision(self.is_promoted(surveyed)) == Precision::F64 {
+            Lookup::F64(DistanceLookup::load(context, layer)?)
+        } else {
+            Lookup::F32(DistanceLookup::load(context, layer)?)
         };
-        Ok(Surrounded {
+        Ok(NeighbourGraph {
             lists,
             distances,
-            all: all.into(),
+            lookup: lookup.into(),
             order: None,
         })
     }
 
-    fn load_all<'a>(&self, context: &'a Context<'a>, layers: &[usize]) -> Result<Vec<Surrounded>> {
+    fn load_all<'a>(&self, context: &'a Context<'a>, layers: &[usize]) -> Result<Vec<NeighbourGraph>> {
         layers
             .par_iter()
             .map(|&layer| self.load(context, layer))
@@ -381,25 +313,17 @@ impl Preparation for NeighbourDistances {
     fn shuffled<'a>(
         &self,
         context: &'a Context<'a>,
-        layers: &[(&Surrounded, &Rows)],
-    ) -> Result<Vec<Surrounded>> {
-        let lists = self.search.shuffled(
-            context,
-            &Vec::from_iter(layers.iter().map(|&(own, order)| (&own.lists, order))),
-        )?;
-        let shuffled = |(lists, &(own, order)): (Lists, &(&Surrounded, &Rows))| {
-            let mut distances = vec![0.0; lists.nearest.len()];
-            let moved = Surrounded {
-                lists,
-                distances: Vec::new(),
-                all: own.all.clone(),
-                order: Some(order.clone()),
-            };
-            for (at, own) in distances.chunks_exact_mut(moved.lists.k).enumerate() {
-                moved.distances_to(at, moved.lists.of(at), own.iter_mut());
-            }
-            Surrounded { distances, ..moved }
-        };
-        Ok(lists.into_iter().zip(layers).map(shuffled).collect())
+        layers: &[(&NeighbourGraph, &Rows)],
+    ) -> Result<Vec<NeighbourGraph>> {
+        let lists: Vec<_> = layers
+            .iter()
+            .map(|&(graph, order)| (&graph.lists, order))
+            .collect();
+        let shuffled_lists = self.search.shuffled(context, &lists)?;
+        let graphs = layers
+            .iter()
+            .zip(shuffled_lists)
+            .map(|(&(graph, order), lists)| graph.shuffled(lists, order));
+        Ok(graphs.collect())
     }
 }

@@ -1,4 +1,7 @@
-//! Each sample's nearest other samples, by cosine and from the nearest on. A layer's lists are its spill file.
+//! Each sample's k nearest other samples by cosine distance, from the nearest on.
+//!
+//! A layer's spill file has u32s: whether some list [is cut in a tie](NeighbourLists::is_cut_in_a_tie), the
+//! lists, and their ties.
 
 use std::cmp::Ordering;
 use std::collections::VecDeque;
@@ -15,23 +18,29 @@ use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surv
 use crate::plan::{Needs, Plan};
 use crate::request::Shape;
 
+/// A pair's scratch must hold so many ready layers: both, and a shuffled copy of each.
+pub(super) const READY_LAYERS_IN_SCRATCH: u64 = 4;
+
+/// The preparation that finds each layer's k-nearest-neighbour graph.
 #[derive(Clone, Copy)]
 pub struct Neighbours {
     pub k: usize,
 }
 
-pub struct Lists {
+/// One layer's k-nearest-neighbour graph, as a list for each sample.
+pub struct NeighbourLists {
     pub layer: usize,
     pub k: usize,
-    /// Each sample's k neighbours in turn.
+    /// Samples × k. Of equally near neighbours, the one with the lower number comes first.
     pub nearest: Vec<u32>,
-    /// The places in `nearest` whose neighbour is as near as the one before it.
+    /// The indices in `nearest` whose neighbour is as near as the one before it.
     ties: Vec<u32>,
-    /// Whether the order of the samples decided who is in some list.
+    /// Whether some sample's kth neighbour ties with the next, so that the order of the samples decided who
+    /// is in its list.
     is_cut_in_a_tie: bool,
 }
 
-impl Lists {
+impl NeighbourLists {
     pub fn samples(&self) -> usize {
         self.nearest.len() / self.k
     }
@@ -41,8 +50,8 @@ impl Lists {
         &self.nearest[sample * self.k..][..self.k]
     }
 
-    /// From heaps of k + 1.
-    fn new(layer: usize, k: usize, heaps: &mut [Near]) -> Self {
+    /// `heaps` has each sample's k + 1 nearest. The extra one shows whether the list is cut in a tie.
+    fn from_heaps(layer: usize, k: usize, heaps: &mut [Near]) -> Self {
         let mut lists = Self {
             layer,
             k,
@@ -52,12 +61,14 @@ impl Lists {
         };
         for heap in heaps.chunks_exact_mut(k + 1) {
             heap.sort_unstable_by(|a, b| a.partial_cmp(b).unwrap_or(Ordering::Equal));
-            let is_tie = |at: &usize| heap[*at].distance == heap[at - 1].distance;
-            let first = lists.nearest.len();
-            lists.is_cut_in_a_tie |= is_tie(&k);
-            lists
-                .ties
-                .extend((1..k).filter(is_tie).map(|at| (first + at) as u32));
+            let ties_with_previous = |rank: usize| heap[rank].distance == heap[rank - 1].distance;
+            let list_start = lists.nearest.len();
+            for rank in 1..k {
+                if ties_with_previous(rank) {
+                    lists.ties.push((list_start + rank) as u32);
+                }
+            }
+            lists.is_cut_in_a_tie |= ties_with_previous(k);
             lists
                 .nearest
                 .extend(heap[..k].iter().map(|near| near.sample as u32));
@@ -65,128 +76,191 @@ impl Lists {
         lists
     }
 
-    /// The lists of the shuffled layer, unless its ties would put other samples into them. They are not shuffled again.
+    /// The lists of the shuffled layer, unless its ties could put other samples into them. The result has no
+    /// record of its ties, so it must not be shuffled again.
     fn shuffled(&self, order: &[usize]) -> Option<Self> {
-        let mut places = (!self.is_cut_in_a_tie).then(|| vec![0; order.len()])?;
-        order
-            .iter()
-            .zip(0..)
-            .for_each(|(&sample, place)| places[sample] = place);
-        let mut renamed = Vec::from_iter(self.nearest.iter().map(|&near| places[near as usize]));
-        for run in self.ties.chunk_by(|a, b| a + 1 == *b) {
-            renamed[run[0] as usize - 1..][..=run.len()].sort_unstable();
+        if self.is_cut_in_a_tie {
+            return None;
         }
-        let nearest = order
+        let mut new_number = vec![0; order.len()];
+        for (position, &sample) in order.iter().enumerate() {
+            new_number[sample] = position as u32;
+        }
+        let mut renumbered: Vec<u32> = self
+            .nearest
             .iter()
-            .flat_map(|&sample| &renamed[sample * self.k..][..self.k])
-            .copied()
+            .map(|&near| new_number[near as usize])
             .collect();
+
+        // Tied neighbours go by their new numbers. A run of ties starts one before its first index.
+        for run in self.ties.chunk_by(|a, b| a + 1 == *b) {
+            let start = run[0] as usize - 1;
+            renumbered[start..=start + run.len()].sort_unstable();
+        }
+
+        let mut nearest = Vec::with_capacity(renumbered.len());
+        for &sample in order {
+            nearest.extend_from_slice(&renumbered[sample * self.k..][..self.k]);
+        }
         Some(Self {
             nearest,
             ties: Vec::new(),
             ..*self
         })
     }
+
+    fn save(&self, context: &Context) -> Result<()> {
+        let words = [&[self.is_cut_in_a_tie.into()], &self.nearest[..], &self.ties].concat();
+        let spill = Spill::new(context.store, Neighbours::NAME, self.layer)?;
+        spill.save(bytemuck::cast_slice(&words), || context.guard_layer(self.layer))
+    }
+
+    fn load(context: &Context, layer: usize, k: usize) -> Result<Self> {
+        let bytes = Spill::new(context.store, Neighbours::NAME, layer)?.load()?;
+        let (words, _) = bytes.as_chunks();
+        let mut words = words.iter().map(|&word| u32::from_ne_bytes(word));
+        let is_cut_in_a_tie = words.next() == Some(1);
+        let nearest = words.by_ref().take(context.plan.shape.samples * k).collect();
+        Ok(Self {
+            layer,
+            k,
+            nearest,
+            ties: words.collect(),
+            is_cut_in_a_tie,
+        })
+    }
+}
+
+/// A layer to be searched.
+struct Query<'r> {
+    layer: usize,
+    /// The permutation of its samples, if it is shuffled.
+    order: Option<&'r Rows>,
+}
+
+/// A name for the bookmark of a search, which tells it from every other search.
+fn bookmark_name(queries: &[Query]) -> String {
+    let mut words = Vec::new();
+    for query in queries {
+        words.push(query.layer as u64);
+        words.push(
+            query
+                .order
+                .map_or(0, |order| xxh3_64(bytemuck::cast_slice(order))),
+        );
+    }
+    format!("{}-{:x}", Neighbours::NAME, xxh3_64(bytemuck::cast_slice(&words)))
+}
+
+/// What a search's sweep holds afterwards.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Keep {
+    LastTile,
+    /// If they fit, for a caller that wants the distances too.
+    AllTiles,
 }
 
 impl Neighbours {
-    /// The host memory that finding one layer's lists takes, beside its stack.
+    /// The host memory that finding one layer's lists takes, beside its stack: the heaps, and a copy for
+    /// their bookmark.
     fn heap_bytes(&self, plan: &Plan) -> u64 {
-        (32 * plan.shape.samples * (self.k + 1)) as u64
+        (2 * size_of::<Near>() * plan.shape.samples * (self.k + 1)) as u64
     }
 
-    /// How many layers' lists are found at once.
-    fn at_once(&self, &Context { plan, budget, .. }: &Context) -> usize {
-        let stack = sweep::stack_bytes(plan, 1);
-        let heaps = self.heap_bytes(plan);
-        let fitting = match budget.capacity {
-            Some(bytes) => (bytes / 2 / stack).min(budget.stacks / 2 / heaps),
-            None => budget.stacks / 2 / (stack + heaps),
+    /// How many layers' lists are found at once. They may take half of the memory for stacks.
+    fn layers_at_once(&self, context: &Context) -> usize {
+        const LAYERS_PER_THREAD: usize = 8;
+
+        let plan = context.plan;
+        let stack_bytes = sweep::stack_bytes(plan, 1);
+        let heap_bytes = self.heap_bytes(plan);
+        let host_bytes = context.budget.stacks / 2;
+        let fitting = match context.budget.capacity {
+            Some(gpu_bytes) => (gpu_bytes / 2 / stack_bytes).min(host_bytes / heap_bytes),
+            None => host_bytes / (stack_bytes + heap_bytes),
         };
-        (fitting as usize).clamp(
-            1,
-            (8 * rayon::current_num_threads()).next_multiple_of(plan.layers_per_gpu_batch()),
-        )
+        let most =
+            (LAYERS_PER_THREAD * rayon::current_num_threads()).next_multiple_of(plan.layers_per_gpu_batch());
+        (fitting as usize).clamp(1, most)
     }
 
-    /// Searches layers, each in the order that is given with it, if any. With `hold`, the sweep keeps all tiles if they fit.
-    fn find(&self, sweep: &mut Sweep, layers: &[(usize, Option<&Rows>)], hold: bool) -> Result<Vec<Lists>> {
+    fn distance_matrix<'a>(&self, context: &Context<'a>, query: &Query) -> Result<LayerMatrix<'a>> {
+        let is_promoted = self.is_promoted(context.surveyed(query.layer));
+        let matrix = LayerMatrix::ordered(context, query.layer, self.norm()).map_err(Error::failure)?;
+        let matrix = matrix.promoted_if(context, is_promoted);
+        match query.order {
+            Some(order) => matrix.shuffled(order),
+            None => Ok(matrix),
+        }
+    }
+
+    /// Searches as many layers as [fit](Self::layers_at_once), in one pass over the tiles.
+    fn search_batch(&self, sweep: &mut Sweep, queries: &[Query], keep: Keep) -> Result<Vec<NeighbourLists>> {
         let context = sweep.context;
-        let k = self.k;
-        let mut name = Vec::new();
-        let mut rows = Vec::new();
-        for &(layer, order) in layers {
-            let matrix = LayerMatrix::ordered(context, layer, self.norm()).map_err(Error::failure)?;
-            let matrix = matrix.promoted_if(context, self.is_promoted(context.surveyed(layer)));
-            rows.push(order.map_or(Ok(matrix.clone()), |order| matrix.shuffled(order))?);
-            name.extend([
-                layer as u64,
-                order.map_or(0, |order| xxh3_64(bytemuck::cast_slice(order))),
-            ]);
-        }
-        sweep.restart(rows);
-        if hold
-            && context.plan.tiles().nth(1).is_some()
-            && sweep::fits_whole(context.plan, context.budget, 2 * layers.len(), 0)
+        let plan = context.plan;
+        let matrices = queries.iter().map(|query| self.distance_matrix(context, query));
+        sweep.restart(matrices.collect::<Result<_>>()?);
+        if keep == Keep::AllTiles
+            && sweep::has_several_tiles(plan)
+            && sweep::fits_whole(plan, context.budget, 2 * queries.len(), 0)
         {
-            Sweep::load_whole(std::slice::from_mut(sweep), |_| Ok(()))?;
+            sweep.hold_all_tiles()?;
         }
-        let name = format!("{}-{:x}", Self::NAME, xxh3_64(bytemuck::cast_slice(&name)));
-        let each = context.plan.shape.samples * (k + 1);
-        let heaps = vec![Near::NONE; layers.len() * each];
-        let mut heaps = sweep.fold(&name, heaps, |heaps, at| {
-            context.backend.order().nearest(at, k + 1, heaps)
+
+        let heap_len = self.k + 1;
+        let entries_per_layer = plan.shape.samples * heap_len;
+        let heaps = vec![Near::NONE; queries.len() * entries_per_layer];
+        let mut heaps = sweep.fold(&bookmark_name(queries), heaps, |heaps, stacked| {
+            context.backend.order().nearest(stacked, heap_len, heaps)
         })?;
-        if heaps
-            .chunks_exact(k + 1)
-            .any(|heap| heap[1..].contains(&Near::NONE))
-        {
+        // A heap's top is its farthest entry, which stays empty if there are only k other samples.
+        let lacks_a_neighbour = |heap: &[Near]| heap[1..].contains(&Near::NONE);
+        if heaps.chunks_exact(heap_len).any(lacks_a_neighbour) {
             return Err(Error::failure(
                 "a layer's distances are not finite: an input has changed during the run",
             ));
         }
-        Ok(layers
+
+        let lists = queries
             .par_iter()
-            .zip(heaps.par_chunks_exact_mut(each))
-            .map(|(&(layer, _), heaps)| Lists::new(layer, k, heaps))
-            .collect())
+            .zip(heaps.par_chunks_exact_mut(entries_per_layer))
+            .map(|(query, heaps)| NeighbourLists::from_heaps(query.layer, self.k, heaps));
+        Ok(lists.collect())
     }
 
-    /// The same for any number of layers.
-    fn find_all(&self, context: &Context, layers: &[(usize, Option<&Rows>)]) -> Result<Vec<Lists>> {
+    /// Searches any number of layers.
+    fn search_all(&self, context: &Context, queries: &[Query]) -> Result<Vec<NeighbourLists>> {
         let mut sweep = Sweep::new(context, Vec::new());
         let mut lists = Vec::new();
-        for batch in layers.chunks(self.at_once(context)) {
-            lists.extend(self.find(&mut sweep, batch, false)?);
+        for batch in queries.chunks(self.layers_at_once(context)) {
+            lists.extend(self.search_batch(&mut sweep, batch, Keep::LastTile)?);
         }
         Ok(lists)
     }
 
-    /// Writes the lists of `layers`, some at a time, and hands each batch to `then` with the sweep that found it.
-    pub fn search<'a>(
+    /// Writes the lists of `layers`, some at a time, and hands each batch to `after_batch` with the sweep
+    /// that found it.
+    pub fn search_and_spill<'a>(
         &self,
         context: &'a Context<'a>,
         layers: &[usize],
-        hold: bool,
-        mut then: impl FnMut(&mut Sweep<'a>, &[Lists]) -> Result<()>,
+        keep: Keep,
+        mut after_batch: impl FnMut(&mut Sweep<'a>, &[NeighbourLists]) -> Result<()>,
     ) -> Result<()> {
         let mut sweep = Sweep::new(context, Vec::new());
-        let at_once = self.at_once(context);
-        for batch in layers.chunk_by(|a, b| a / at_once == b / at_once) {
-            let found = self.find(
-                &mut sweep,
-                &Vec::from_iter(batch.iter().map(|&layer| (layer, None))),
-                hold,
-            )?;
-            for lists in &found {
-                let values = [&[lists.is_cut_in_a_tie.into()], &lists.nearest[..], &lists.ties].concat();
-                let guard = || (context.guard)(lists.layer..lists.layer + 1);
-                Spill::new(context.store, Self::NAME, lists.layer)?
-                    .save(bytemuck::cast_slice(&values), guard)?;
+        let batch_size = self.layers_at_once(context);
+        for batch in layers.chunk_by(|a, b| a / batch_size == b / batch_size) {
+            let queries: Vec<_> = batch.iter().map(|&layer| Query { layer, order: None }).collect();
+            let batch_lists = self.search_batch(&mut sweep, &queries, keep)?;
+            for lists in &batch_lists {
+                lists.save(context)?;
             }
-            then(&mut sweep, &found)?;
+            after_batch(&mut sweep, &batch_lists)?;
+
             context.step.advance(batch.len() as f64);
-            context.take_bookmarks().iter().for_each(Spill::remove);
+            for bookmark in context.take_bookmarks() {
+                bookmark.remove();
+            }
         }
         Ok(())
     }
@@ -208,88 +282,138 @@ impl LayerRequirements for Neighbours {
     fn check(&self, plan: &Plan) -> Result<()> {
         let k = self.k;
         let n = plan.shape.samples;
-        let cause = format!(
-            "a search needs more samples than neighbours, and there are {n} samples for ⟦neighbors {k}⟧"
-        );
-        if k < n && k * n >= 1 << 32 {
+        if k >= n {
+            return Err(Error::input(format!(
+                "a search needs more samples than neighbours, and there are {n} samples for ⟦neighbors {k}⟧"
+            )));
+        }
+        // An index into the lists is a u32.
+        if k * n > u32::MAX as usize {
             return Err(Error::input(format!(
                 "⟦neighbors {k}⟧ is too many for {n} samples"
             )));
         }
-        if k < n { Ok(()) } else { Err(Error::input(cause)) }
+        Ok(())
     }
 
-    fn fixed_by(&self, &Shape { samples, .. }: &Shape) -> Option<String> {
+    fn fixed_by(&self, shape: &Shape) -> Option<String> {
         let k = self.k;
+        let samples = shape.samples;
         (2 * k >= samples)
             .then(|| format!("with ⟦neighbors {k}⟧ among {samples} samples, any two layers share neighbours"))
     }
 
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
-        layer.varied(self.norm(), 2).map(drop)
+        layer.varied(self.norm(), 2)?;
+        Ok(())
     }
 }
 
 impl PreparationCost for Neighbours {
     fn needs(&self, plan: &Plan) -> Needs {
-        let needs = sweep::needs(plan, 1);
+        let sweep_needs = sweep::needs(plan, 1);
+        let ready_bytes = self.ready_bytes(plan) as u64;
         Needs {
             unit: self.heap_bytes(plan),
-            disk: (plan.shape.layers() * self.ready_bytes(plan)) as u64,
+            disk: plan.shape.layers() as u64 * ready_bytes,
             flops: sweep::gram_flops(plan),
-            scratch: needs.scratch.max(4 * self.ready_bytes(plan) as u64),
-            ..needs
+            scratch: sweep_needs.scratch.max(READY_LAYERS_IN_SCRATCH * ready_bytes),
+            ..sweep_needs
         }
     }
 
-    /// A lookup takes about as long as a hundred flops of a product.
     fn pair_flops(&self, plan: &Plan, _: usize, _: usize) -> f64 {
-        100.0 * (plan.shape.samples * self.k) as f64
+        /// Looking up a neighbour takes about as long as so many flops of a product.
+        const FLOPS_PER_LOOKUP: f64 = 100.0;
+
+        FLOPS_PER_LOOKUP * (plan.shape.samples * self.k) as f64
     }
 
+    /// The lists, and at most as many ties.
     fn ready_bytes(&self, plan: &Plan) -> usize {
-        8 * plan.shape.samples * self.k
+        2 * size_of::<u32>() * plan.shape.samples * self.k
     }
 }
 
 impl Preparation for Neighbours {
-    type Ready<'a> = Lists;
+    type Ready<'a> = NeighbourLists;
 
     const NAME: &'static str = "neighbours";
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
-        self.search(context, layers, false, |_, _| Ok(()))
+        self.search_and_spill(context, layers, Keep::LastTile, |_, _| Ok(()))
     }
 
-    fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<Lists> {
-        let bytes = Spill::new(context.store, Self::NAME, layer)?.load()?;
-        let mut values = bytes.as_chunks().0.iter().map(|&own| u32::from_ne_bytes(own));
-        let is_cut_in_a_tie = values.next() == Some(1);
-        let nearest = values
-            .by_ref()
-            .take(context.plan.shape.samples * self.k)
-            .collect();
-        Ok(Lists {
-            layer,
-            k: self.k,
-            nearest,
-            ties: values.collect(),
-            is_cut_in_a_tie,
-        })
+    fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<NeighbourLists> {
+        NeighbourLists::load(context, layer, self.k)
     }
 
-    fn shuffled<'a>(&self, context: &'a Context<'a>, layers: &[(&Lists, &Rows)]) -> Result<Vec<Lists>> {
-        let moved = Vec::from_iter(layers.iter().map(|(lists, order)| lists.shuffled(order)));
-        let tied = layers.iter().zip(&moved).filter(|(_, moved)| moved.is_none());
-        let tied = Vec::from_iter(tied.map(|(&(lists, order), _)| (lists.layer, Some(order))));
-        let is_promoted = |layer: usize| self.is_promoted(context.surveyed(layer));
-        let mut anew = VecDeque::new();
-        for run in tied.chunk_by(|a, b| is_promoted(a.0) == is_promoted(b.0)) {
-            anew.extend(context.in_f64_if(is_promoted(run[0].0), |context| self.find_all(context, run))?);
+    /// Most lists need only be renumbered. A layer whose lists are cut in a tie is searched again.
+    fn shuffled<'a>(
+        &self,
+        context: &'a Context<'a>,
+        layers: &[(&NeighbourLists, &Rows)],
+    ) -> Result<Vec<NeighbourLists>> {
+        let mut renumbered = Vec::new();
+        let mut queries = Vec::new();
+        for &(lists, order) in layers {
+            let shuffled = lists.shuffled(order);
+            if shuffled.is_none() {
+                queries.push(Query {
+                    layer: lists.layer,
+                    order: Some(order),
+                });
+            }
+            renumbered.push(shuffled);
         }
-        Ok(moved
+
+        let is_promoted = |query: &Query| self.is_promoted(context.surveyed(query.layer));
+        let mut searched = VecDeque::new();
+        for run in queries.chunk_by(|a, b| is_promoted(a) == is_promoted(b)) {
+            searched
+                .extend(context.in_f64_if(is_promoted(&run[0]), |context| self.search_all(context, run))?);
+        }
+
+        let in_order = renumbered
             .into_iter()
-            .filter_map(|moved| moved.or_else(|| anew.pop_front()))
-            .collect())
+            .filter_map(|lists| lists.or_else(|| searched.pop_front()));
+        Ok(in_order.collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The lists of some points on a line.
+    fn lists_of(points: &[f64], k: usize) -> NeighbourLists {
+        let mut heaps = vec![Near::NONE; points.len() * (k + 1)];
+        for (i, heap) in heaps.chunks_exact_mut(k + 1).enumerate() {
+            for j in (0..points.len()).filter(|&j| j != i) {
+                let near = Near {
+                    distance: (points[i] - points[j]).abs(),
+                    sample: j as u64,
+                };
+                near.offer(heap);
+            }
+        }
+        NeighbourLists::from_heaps(0, k, &mut heaps)
+    }
+
+    #[test]
+    fn shuffled_lists_are_those_of_the_shuffled_points() {
+        let points = [0.0, 1.0, 2.0, 9.0];
+        let lists = lists_of(&points, 2);
+        assert_eq!(lists.nearest, [1, 2, 0, 2, 1, 0, 2, 1]);
+        assert_eq!(lists.ties, [3]);
+
+        let order = [2, 3, 1, 0];
+        let expected = lists_of(&order.map(|sample| points[sample]), 2);
+        assert_eq!(lists.shuffled(&order).unwrap().nearest, expected.nearest);
+    }
+
+    #[test]
+    fn lists_that_are_cut_in_a_tie_cannot_be_renumbered() {
+        assert!(lists_of(&[0.0, 1.0, 2.0], 1).shuffled(&[2, 1, 0]).is_none());
     }
 }

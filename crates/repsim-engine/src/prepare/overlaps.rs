@@ -1,169 +1,280 @@
-//! Sets a layer's neighbours against those of several others at once, each of which has a lane of a vector.
+//! The overlap of one layer's neighbour lists with those of several others at once, each of which has one
+//! SIMD lane.
 
+use std::array::from_fn;
 use std::collections::HashMap;
 
 use rayon::prelude::*;
 use repsim_devices::host;
 
-use super::neighbours::Lists;
+use super::neighbours::NeighbourLists;
 
+/// How many layers are taken together.
 pub const LANES: usize = 8;
 
 /// A value for each of the layers that are taken together.
-pub type Lanes<T> = [T; LANES];
+pub type PerLane<T> = [T; LANES];
 
-/// How many layers one thread sets against those at a time, if each needs little memory.
-pub const RUN: usize = 96;
+/// How many layers one thread sets against those in the lanes at a time, if each needs little memory.
+pub const OTHERS_PER_BLOCK: usize = 96;
 
 /// Tells a ready layer from all others.
 pub fn address<L>(layer: &L) -> usize {
     std::ptr::from_ref(layer).addr()
 }
 
-/// The distinct layers in the order they come, and the number of each given one among them.
-pub fn numbered<'a, L>(layers: impl Iterator<Item = &'a L>) -> (Vec<&'a L>, Vec<usize>) {
-    let mut distinct = Vec::new();
-    let mut known = HashMap::new();
-    let numbers = Vec::from_iter(layers.map(|layer| {
-        *known.entry(address(layer)).or_insert_with(|| {
-            distinct.push(layer);
-            distinct.len() - 1
-        })
-    }));
-    (distinct, numbers)
+/// A list of layers with repeats, as the distinct layers and an index into them for each entry.
+pub struct Deduplicated<'a, L> {
+    /// In the order that they first come.
+    pub distinct: Vec<&'a L>,
+    pub indices: Vec<usize>,
 }
 
-/// Scores pairs in blocks. `score` gets up to [`LANES`] layers of side `laned` and up to `run` of the other side, and gives
-/// the lanes of each of the latter.
-pub fn by_blocks<L: Sync>(
+impl<'a, L> Deduplicated<'a, L> {
+    pub fn new(layers: impl Iterator<Item = &'a L>) -> Self {
+        let mut distinct = Vec::new();
+        let mut indices = Vec::new();
+        let mut index_by_address = HashMap::new();
+        for layer in layers {
+            let index = *index_by_address.entry(address(layer)).or_insert(distinct.len());
+            if index == distinct.len() {
+                distinct.push(layer);
+            }
+            indices.push(index);
+        }
+        Self { distinct, indices }
+    }
+
+    /// The layers on one side of some pairs.
+    pub fn of_side(pairs: &[[&'a L; 2]], side: Side) -> Self {
+        Self::new(pairs.iter().map(|&[x, y]| if side == Side::X { x } else { y }))
+    }
+}
+
+/// The first or the second layer of a pair.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Side {
+    X,
+    Y,
+}
+
+impl Side {
+    fn opposite(self) -> Self {
+        match self {
+            Self::X => Self::Y,
+            Self::Y => Self::X,
+        }
+    }
+}
+
+/// Scores pairs in blocks, on all threads. `score_block` gets up to [`LANES`] layers of `side_in_lanes` and
+/// up to `others_per_block` of the other side. For each of the latter, it gives the score with each lane.
+pub fn score_by_blocks<L: Sync>(
     pairs: &[[&L; 2]],
-    laned: usize,
-    run: usize,
-    score: impl Fn(&[&L], &[&L]) -> Vec<Lanes<f64>> + Sync,
+    side_in_lanes: Side,
+    others_per_block: usize,
+    score_block: impl Fn(&[&L], &[&L]) -> Vec<PerLane<f64>> + Sync,
 ) -> Vec<f64> {
-    let [(in_lanes, lanes), (others, rows)] =
-        [laned, 1 - laned].map(|side| numbered(pairs.iter().map(|pair| pair[side])));
-    let mut order = Vec::from_iter(0..pairs.len());
-    let mut scores = vec![0.0; pairs.len()];
-    let block_of = |at: usize| (lanes[at] / LANES, rows[at] / run);
-    order.sort_by_key(|&at| (block_of(at), rows[at]));
-    let of_block = |block: &[usize]| {
-        let start = lanes[block[0]] / LANES * LANES;
-        let first = rows[block[0]];
-        let last = rows[block[block.len() - 1]];
-        let found = score(
-            &in_lanes[start..in_lanes.len().min(start + LANES)],
-            &others[first..=last],
-        );
-        Vec::from_iter(block.iter().map(|&at| found[rows[at] - first][lanes[at] - start]))
+    let in_lanes = Deduplicated::of_side(pairs, side_in_lanes);
+    let others = Deduplicated::of_side(pairs, side_in_lanes.opposite());
+
+    let block_of = |pair: usize| {
+        (
+            in_lanes.indices[pair] / LANES,
+            others.indices[pair] / others_per_block,
+        )
     };
-    let blocks = Vec::from_iter(order.chunk_by(|&a, &b| block_of(a) == block_of(b)));
-    let found: Vec<_> = blocks
+    let mut sorted_pairs: Vec<usize> = (0..pairs.len()).collect();
+    sorted_pairs.sort_by_key(|&pair| (block_of(pair), others.indices[pair]));
+    let blocks: Vec<&[usize]> = sorted_pairs
+        .chunk_by(|&a, &b| block_of(a) == block_of(b))
+        .collect();
+
+    let sorted_scores: Vec<f64> = blocks
         .into_par_iter()
         .with_max_len(1)
-        .flat_map_iter(of_block)
+        .flat_map_iter(|block| scores_of_block(block, &in_lanes, &others, &score_block))
         .collect();
-    order
-        .into_iter()
-        .zip(found)
-        .for_each(|(at, score)| scores[at] = score);
+    let mut scores = vec![0.0; pairs.len()];
+    for (pair, score) in sorted_pairs.into_iter().zip(sorted_scores) {
+        scores[pair] = score;
+    }
     scores
 }
 
-/// A cell for each of the few samples that are marked. Every other sample has a blank one.
-pub struct Marks<C> {
-    /// For each sample, its place in `cells`.
-    places: Vec<u32>,
-    marked: Vec<u32>,
-    cells: Vec<C>,
+/// `block` has the indices of some pairs, in the order of their layers among `others`.
+fn scores_of_block<L>(
+    block: &[usize],
+    in_lanes: &Deduplicated<L>,
+    others: &Deduplicated<L>,
+    score_block: impl Fn(&[&L], &[&L]) -> Vec<PerLane<f64>>,
+) -> Vec<f64> {
+    let lanes_start = in_lanes.indices[block[0]] / LANES * LANES;
+    let lanes_end = in_lanes.distinct.len().min(lanes_start + LANES);
+    let first_other = others.indices[block[0]];
+    let last_other = others.indices[block[block.len() - 1]];
+    let scores = score_block(
+        &in_lanes.distinct[lanes_start..lanes_end],
+        &others.distinct[first_other..=last_other],
+    );
+    block
+        .iter()
+        .map(|&pair| scores[others.indices[pair] - first_other][in_lanes.indices[pair] - lanes_start])
+        .collect()
 }
 
-impl<C: Default> Marks<C> {
-    #[inline(always)]
-    pub fn mark(&mut self, sample: u32) -> &mut C {
-        let place = &mut self.places[sample as usize];
-        if *place == 0 {
-            *place = self.cells.len() as u32;
-            self.marked.push(sample);
-            self.cells.push(C::default());
+/// A sparse map from samples to values, which is quick to read and to clear. A sample without an entry has
+/// the default value.
+pub struct SampleMap<V> {
+    /// For each sample, its index in `values`, or 0 if it has no entry.
+    indices: Vec<u32>,
+    /// The samples that have an entry.
+    keys: Vec<u32>,
+    /// The default value, and then those of the entries.
+    values: Vec<V>,
+}
+
+impl<V: Default> SampleMap<V> {
+    fn new(samples: usize) -> Self {
+        Self {
+            indices: vec![0; samples],
+            keys: Vec::new(),
+            values: vec![V::default()],
         }
-        &mut self.cells[*place as usize]
+    }
+
+    /// A sample's entry, which is made if it has none.
+    #[inline(always)]
+    pub fn entry(&mut self, sample: u32) -> &mut V {
+        let index = &mut self.indices[sample as usize];
+        if *index == 0 {
+            *index = self.values.len() as u32;
+            self.keys.push(sample);
+            self.values.push(V::default());
+        }
+        &mut self.values[*index as usize]
     }
 
     #[inline(always)]
-    pub fn of(&self, sample: u32) -> &C {
-        &self.cells[self.places[sample as usize] as usize]
+    pub fn get(&self, sample: u32) -> &V {
+        &self.values[self.indices[sample as usize] as usize]
+    }
+
+    #[inline(always)]
+    fn clear(&mut self) {
+        for sample in self.keys.drain(..) {
+            self.indices[sample as usize] = 0;
+        }
+        self.values.truncate(1);
     }
 }
 
-/// Visits each sample, with no marks yet. `visit` should be inlined, so that it is compiled for the widest vectors.
-pub fn each_sample<C: Default>(samples: usize, mut visit: impl FnMut(usize, &mut Marks<C>)) {
-    let mut marks = Marks {
-        places: vec![0; samples],
-        marked: Vec::new(),
-        cells: vec![C::default()],
-    };
+/// Visits each sample with an empty map. `visit` should be inlined, so that it is compiled for the widest
+/// vectors.
+pub fn each_sample<V: Default>(samples: usize, mut visit: impl FnMut(usize, &mut SampleMap<V>)) {
+    let mut map = SampleMap::new(samples);
     host::vectorised(
         #[inline(always)]
         || {
             for sample in 0..samples {
-                visit(sample, &mut marks);
-                marks
-                    .marked
-                    .drain(..)
-                    .for_each(|near| marks.places[near as usize] = 0);
-                marks.cells.truncate(1);
+                visit(sample, &mut map);
+                map.clear();
             }
         },
     );
 }
 
-/// Each sample's place in the list of each lane: from 1, or 0 if it is not in it.
-pub type Places = Marks<Lanes<i32>>;
+/// Each sample's rank in one list of each lane: from 1, or 0 if it is not in that list.
+pub type RanksInLanes = SampleMap<PerLane<i32>>;
 
-/// For each of `others`, the sums over the samples of a function of its list, and of the places in the lanes' lists.
+/// For each of `others` and each lane, the sum over the samples of a `term`. That gets the sample's list in
+/// the other layer, and the ranks in its lists in the lanes, which are `lane_list(lane, sample)`.
 pub fn block_sums<'a>(
     lanes: usize,
-    list: impl Fn(usize, usize) -> &'a [u32],
-    others: &[&Lists],
-    of_sample: impl Fn(&[u32], &Places) -> Lanes<f64>,
-) -> Vec<Lanes<f64>> {
+    lane_list: impl Fn(usize, usize) -> &'a [u32],
+    others: &[&NeighbourLists],
+    term: impl Fn(&[u32], &RanksInLanes) -> PerLane<f64>,
+) -> Vec<PerLane<f64>> {
     let mut sums = vec![[0.0; LANES]; others.len()];
     each_sample(
         others[0].samples(),
         #[inline(always)]
-        |sample, places: &mut Places| {
+        |sample, ranks: &mut RanksInLanes| {
             for lane in 0..lanes {
-                for (at, &near) in list(lane, sample).iter().enumerate() {
-                    places.mark(near)[lane] = at as i32 + 1;
+                for (index, &near) in lane_list(lane, sample).iter().enumerate() {
+                    ranks.entry(near)[lane] = index as i32 + 1;
                 }
             }
             for (sums, other) in sums.iter_mut().zip(others) {
-                let terms = of_sample(other.of(sample), places);
-                *sums = std::array::from_fn(|lane| sums[lane] + terms[lane]);
+                let terms = term(other.of(sample), ranks);
+                *sums = from_fn(|lane| sums[lane] + terms[lane]);
             }
         },
     );
     sums
 }
 
-/// For each pair, that sum for the first layer's list and the places in the second's.
-pub fn sums(
-    pairs: &[[&Lists; 2]],
-    of_sample: impl Fn(&[u32], &Places) -> Lanes<f64> + Sync + Copy,
+/// For each pair X and Y, the sum over the samples of a `term`. That gets the sample's list in X, and the
+/// ranks in its list in Y.
+pub fn sum_over_samples(
+    pairs: &[[&NeighbourLists; 2]],
+    term: impl Fn(&[u32], &RanksInLanes) -> PerLane<f64> + Sync + Copy,
 ) -> Vec<f64> {
-    by_blocks(pairs, 1, RUN, |ys, xs| {
-        block_sums(ys.len(), |lane, sample| ys[lane].of(sample), xs, of_sample)
+    score_by_blocks(pairs, Side::Y, OTHERS_PER_BLOCK, |ys, xs| {
+        block_sums(ys.len(), |lane, sample| ys[lane].of(sample), xs, term)
     })
 }
 
-/// How many of a list have a place.
+/// The number of samples in the layers of some pairs, of which there is at least one.
+pub fn sample_count(pairs: &[[&NeighbourLists; 2]]) -> usize {
+    let [layer, _] = pairs[0];
+    layer.samples()
+}
+
+/// How many samples of a list are in each lane's list too.
 #[inline(always)]
-pub fn shared(list: &[u32], places: &Places) -> Lanes<i32> {
+pub fn shared_counts(list: &[u32], ranks: &RanksInLanes) -> PerLane<i32> {
     let mut counts = [0; LANES];
     for &near in list {
-        let places = *places.of(near);
-        counts = std::array::from_fn(|lane| counts[lane] + i32::from(places[lane] > 0));
+        let ranks = *ranks.get(near);
+        counts = from_fn(|lane| counts[lane] + i32::from(ranks[lane] > 0));
     }
     counts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn layers_are_told_apart_by_address_and_not_by_value() {
+        let [a, b] = &[7, 7];
+        let layers = Deduplicated::new([a, b, a].into_iter());
+        assert_eq!(layers.distinct.len(), 2);
+        assert_eq!(layers.indices, [0, 1, 0]);
+    }
+
+    #[test]
+    fn blocks_give_each_pair_its_score() {
+        let layers: Vec<f64> = (0..20).map(f64::from).collect();
+        let pairs: Vec<[&f64; 2]> = (0..100).map(|i| [&layers[i % 20], &layers[i * 7 % 19]]).collect();
+        let scores = score_by_blocks(&pairs, Side::Y, 3, |ys, xs| {
+            let against = |x: f64| from_fn(|lane| ys.get(lane).map_or(f64::NAN, |&&y| 100.0 * x + y));
+            xs.iter().map(|&&x| against(x)).collect()
+        });
+        for ([x, y], score) in pairs.into_iter().zip(scores) {
+            assert_eq!(score, 100.0 * x + y);
+        }
+    }
+
+    #[test]
+    fn a_cleared_map_shares_nothing() {
+        let mut ranks = RanksInLanes::new(5);
+        ranks.entry(3)[0] = 1;
+        ranks.entry(3)[1] = 1;
+        ranks.entry(4)[1] = 2;
+        assert_eq!(shared_counts(&[2, 3, 4], &ranks)[..3], [1, 2, 0]);
+        ranks.clear();
+        assert_eq!(shared_counts(&[2, 3, 4], &ranks), [0; LANES]);
+    }
 }

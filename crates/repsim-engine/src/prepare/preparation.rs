@@ -8,7 +8,8 @@ use super::{Context, Surveyed};
 use crate::plan::{Needs, Plan};
 use crate::request::Shape;
 
-/// Some of the samples, or all in a new order. Sample i of the new layer is sample `rows[i]` of the stored one.
+/// Some of the samples, or all in a new order. Sample i of the new layer is sample `rows[i]` of the stored
+/// one.
 pub type Rows = Arc<[usize]>;
 
 /// What a measure on pairs of layers needs of each. Measures with the same preparation share its files.
@@ -27,10 +28,10 @@ pub trait Preparation: LayerRequirements + PreparationCost + Send + Sync {
     /// Makes the spill files of `layers`.
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()>;
 
-    /// A layer that is admitted.
+    /// Makes an [admitted](LayerRequirements::admit) layer ready, from its spill files.
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<Self::Ready<'a>>;
 
-    /// Several such layers.
+    /// [Loads](Self::load) several layers.
     fn load_all<'a>(&self, context: &'a Context<'a>, layers: &[usize]) -> Result<Vec<Self::Ready<'a>>> {
         layers.iter().map(|&layer| self.load(context, layer)).collect()
     }
@@ -42,7 +43,8 @@ pub trait Preparation: LayerRequirements + PreparationCost + Send + Sync {
         layers: &[(&Self::Ready<'a>, &Rows)],
     ) -> Result<Vec<Self::Ready<'a>>>;
 
-    /// Each layer on a resample, where that has a score. Only measures with intervals need it.
+    /// Each layer on a resample, or `None` where the resample has no score. Only measures with intervals call
+    /// this.
     fn resampled<'a>(
         &self,
         _context: &'a Context<'a>,
@@ -54,17 +56,18 @@ pub trait Preparation: LayerRequirements + PreparationCost + Send + Sync {
 
 /// What a [`Preparation`] asks of the zoo and of each layer.
 pub trait LayerRequirements {
-    /// How its layers are surveyed.
+    /// The row norm under which its layers are surveyed.
     fn norm(&self) -> RowNorm {
         RowNorm::None
     }
 
-    /// Whether it takes their distances [in order](super::layer_matrix::LayerMatrix::ordered).
+    /// Whether it takes the layers' distances [in order](super::layer_matrix::LayerMatrix::ordered).
     fn goes_by_order(&self) -> bool {
         false
     }
 
-    /// Whether a layer's products are taken [in f64](super::promotion). Its spill files are then made [there](Context::in_f64).
+    /// Whether a layer's products are taken [in f64](super::promotion). Its spill files are then made
+    /// [there](Context::in_f64).
     fn is_promoted(&self, _layer: Surveyed) -> bool {
         false
     }
@@ -79,19 +82,19 @@ pub trait LayerRequirements {
         None
     }
 
-    /// Says why a layer can have no score, if it can have none.
+    /// Fails, with the reason, if a layer can have no score.
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined>;
 }
 
 /// The memory and work of a [`Preparation`], for the planner.
 pub trait PreparationCost {
-    /// What preparing all layers, and scoring one pair of them, takes.
+    /// The memory, disk and work for preparing all layers, and the memory for scoring one pair.
     fn needs(&self, plan: &Plan) -> Needs;
 
-    /// The work of scoring a pair.
+    /// The work of scoring the layers `a` and `b`.
     fn pair_flops(&self, plan: &Plan, a: usize, b: usize) -> f64;
 
-    /// The memory of one ready layer, or 0 if [`Self::needs`] holds that of all.
+    /// The memory of one ready layer, or 0 if [`Needs::held`] already counts all ready layers.
     fn ready_bytes(&self, _plan: &Plan) -> usize {
         0
     }

@@ -1,13 +1,17 @@
-//! Which layers need more digits than the run's precision has. Those are *promoted*: their products are taken on the host
-//! in f64, and only the results are rounded. No other layer is affected.
+//! Which layers need more digits than the run's precision has. Those are *promoted*: their products are taken
+//! on the host in f64, and only the results are rounded. No other layer is affected.
 
 use repsim_core::{Precision, Survey};
+
+/// Below this share of two rows' squared norms, a squared distance has lost too many digits to cancellation,
+/// and is recomputed from differences.
+pub const CLOSE_SHARE: f64 = 0.01;
 
 /// Distances must vary by this many times their [`noise`] for a correlation to keep its tolerance.
 const LEAST_SIGNAL: f64 = 300.0;
 
 /// The share of a typical entry of a Gram matrix or RDM that may be rounding error. A layer whose
-/// entries vary by less has nothing to correlate.
+/// entries vary by less has nothing to correlate. `features` is 0 for a precomputed RDM.
 pub fn noise(precision: Precision, features: usize) -> f64 {
     match precision {
         Precision::F64 => 1e-13,
@@ -24,20 +28,23 @@ pub fn are_nearly_equal(squares: &[f64], precision: Precision, features: usize) 
     variance.sqrt() < LEAST_SIGNAL * noise(precision, features) * mean
 }
 
-/// Whether all of a layer's distances may be nearly equal. Its rows are then the corners of a simplex, which needs as many
-/// dimensions, and they lie equally far from their mean.
+/// Each row's squared distance from the mean row, in the survey's units.
+pub fn squares_from_mean(survey: &Survey) -> impl Iterator<Item = f64> {
+    let squared_mean: f64 = survey.mean.iter().map(|mean| mean * mean).sum();
+    let norms_and_dots = survey.norms.iter().zip(&survey.dots);
+    norms_and_dots.map(move |(norm, dot)| norm - 2.0 * dot + squared_mean)
+}
+
+/// Whether all of a layer's distances may be nearly equal. Its n rows are then the corners of a simplex, so
+/// they need n − 1 features, and they lie equally far from their mean.
 pub fn may_be_equidistant(survey: &Survey, precision: Precision) -> bool {
     let features = survey.shift.len();
-    if precision == Precision::F64 || !(3..=features + 1).contains(&survey.norms.len()) {
+    let samples = survey.norms.len();
+    if precision == Precision::F64 || samples < 3 || samples > features + 1 {
         return false;
     }
-    let mean_square: f64 = survey.mean.iter().map(|mean| mean * mean).sum();
-    let from_mean = survey
-        .norms
-        .iter()
-        .zip(&survey.dots)
-        .map(|(norm, dot)| norm - 2.0 * dot + mean_square);
-    are_nearly_equal(&Vec::from_iter(from_mean), precision, features)
+    let squares: Vec<f64> = squares_from_mean(survey).collect();
+    are_nearly_equal(&squares, precision, features)
 }
 
 /// The relative error of a value that is rounded to a precision.
@@ -49,8 +56,9 @@ pub fn rounding(precision: Precision) -> f64 {
     }
 }
 
-/// Counts the rows whose rounding error is large beside `bandwidth` times a typical distance. Their distances to each other
-/// may be wrong. The typical distance is the lower quartile of the rows' distances from the shift.
+/// Counts the rows whose rounding error is large beside `bandwidth` times a typical distance. Their distances
+/// to each other may be wrong. The typical distance is the lower quartile of the rows' distances from the
+/// shift.
 pub fn far_rows(survey: &Survey, precision: Precision, bandwidth: f64) -> usize {
     let allowed_squared_error = match precision {
         Precision::F64 => return 0,
@@ -58,14 +66,33 @@ pub fn far_rows(survey: &Survey, precision: Precision, bandwidth: f64) -> usize 
         _ => 1e-8,
     };
     let mut norms = survey.norms.clone();
+    // Rows at the shift itself give no typical distance, so the quartile is moved past them.
     let zeros = norms.iter().filter(|&&norm| norm == 0.0).count();
     let quartile = (norms.len() / 4).max(zeros).min(norms.len() - 1);
-    let typical = *norms.select_nth_unstable_by(quartile, f64::total_cmp).1;
-    let limit = allowed_squared_error * typical * (bandwidth / rounding(precision)).powi(2);
+    let (_, &mut typical_square, _) = norms.select_nth_unstable_by(quartile, f64::total_cmp);
+
+    let limit = allowed_squared_error * typical_square * (bandwidth / rounding(precision)).powi(2);
     norms.iter().filter(|&&norm| norm > limit).count()
 }
 
 /// Whether a Gaussian kernel needs f64, if its σ is `bandwidth` times the median distance.
 pub fn kernel_needs_f64(survey: &Survey, precision: Precision, bandwidth: f64) -> bool {
-    (precision != Precision::F64 && survey.outruns(precision)) || far_rows(survey, precision, bandwidth) > 1
+    if precision == Precision::F64 {
+        return false;
+    }
+    // A single far row has no other to be wrongly close to.
+    survey.outruns(precision) || far_rows(survey, precision, bandwidth) > 1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn distances_are_nearly_equal_only_beside_the_noise_of_the_precision() {
+        let squares = [1.0, 1.0001, 0.9999];
+        assert!(are_nearly_equal(&squares, Precision::F32, 100));
+        assert!(!are_nearly_equal(&squares, Precision::F64, 100));
+        assert!(!are_nearly_equal(&[1.0, 2.0, 3.0], Precision::F16, 100));
+    }
 }

@@ -11,7 +11,7 @@ use super::layer_matrix::LayerMatrix;
 use super::promotion::noise;
 use super::sweep::{self, Sweep};
 use super::{Context, disk_rank};
-use crate::plan::Plan;
+use crate::plan::{Plan, ROW_PADDING};
 
 /// Ranking an entry takes about as long as so many flops of a product.
 pub const FLOPS_PER_ENTRY: f64 = 300.0;
@@ -21,120 +21,128 @@ pub fn least_range(precision: Precision, features: usize) -> f64 {
     8.0 * noise(precision, features)
 }
 
-/// The range of some squared distances over the largest, from their spread or that of their keys.
+/// (highest − lowest) / highest for some squared distances. If `is_keyed`, `spread` is that of their keys.
 pub fn relative_range(is_keyed: bool, spread: Spread, precision: Precision) -> f64 {
-    let squared = |value: f64| match precision {
-        _ if !is_keyed => value,
-        Precision::F64 => keys::squared_f64(value),
-        _ => keys::squared_f32(value as f32),
+    let squared = |value: f64| {
+        if !is_keyed {
+            value
+        } else if precision == Precision::F64 {
+            keys::squared_f64(value)
+        } else {
+            keys::squared_f32(value as f32)
+        }
     };
     let highest = squared(spread.highest);
     (highest - squared(spread.lowest)) / highest.max(f64::MIN_POSITIVE)
 }
 
-/// A promoted row is ranked in f64 first. Its ranks then stand for its distances, since any precision keeps their order.
+/// A promoted row is ranked in f64 first. Its ranks then stand for its distances, since any precision keeps
+/// their order.
 fn pre_ranked_if_promoted<'a>(context: &Context, row: LayerMatrix<'a>) -> Result<LayerMatrix<'a>> {
     if !row.is_promoted() || context.plan.request.precision == Precision::F64 {
         return Ok(row);
     }
     let file = Passing::new(context.store)?;
+    let Passing(ranks) = &file;
     let spread = context.in_f64(|context| {
-        spill(context, vec![row.clone()], std::slice::from_ref(&file.0))?;
-        read_spread(context.plan, &file.0)
+        spill(context, vec![row.clone()], std::slice::from_ref(ranks))?;
+        read_spread(context.plan, ranks)
     })?;
+
+    // The offset keeps distances of 0 at 0, and the gain keeps a constant RDM constant.
     let rank_of_zero = centred_rank(0, spread.zeros, context.plan.shape.sample_pairs() as u64);
-    let is_constant =
-        relative_range(row.is_keyed(), spread, Precision::F64) <= least_range(Precision::F64, 0);
+    let range = relative_range(row.is_keyed(), spread, Precision::F64);
+    let is_constant = range <= least_range(Precision::F64, 0);
     let gain = if is_constant { 0.0 } else { 1.0 };
     Ok(LayerMatrix::of_ranks(row.layer, file, rank_of_zero, gain))
 }
 
-fn all_pre_ranked<'a>(context: &Context, rows: Vec<LayerMatrix<'a>>) -> Result<Vec<LayerMatrix<'a>>> {
-    rows.into_iter()
-        .map(|row| pre_ranked_if_promoted(context, row))
-        .collect()
-}
-
-/// A sweep that holds all the ranks of rows of distances.
+/// Ranks some rows of distances. Returns a sweep that holds all the ranks, and each row's spread.
 pub fn in_memory<'a>(
     context: &'a Context<'a>,
     rows: Vec<LayerMatrix<'a>>,
 ) -> Result<(Sweep<'a>, Vec<Spread>)> {
-    let mut sweep = Sweep::new(context, all_pre_ranked(context, rows)?);
+    let rows = rows.into_iter().map(|row| pre_ranked_if_promoted(context, row));
+    let mut sweep = Sweep::new(context, rows.collect::<Result<_>>()?);
+    sweep.hold_all_tiles()?;
+
     let pairs = context.plan.shape.sample_pairs();
-    Sweep::load_whole(std::slice::from_mut(&mut sweep), |_| Ok(()))?;
-    let spreads = sweep
-        .whole()
-        .map(|stack| context.backend.order().rank(stack, pairs, 0, pairs as u64))
-        .transpose()?;
-    Ok((sweep, spreads.unwrap_or_default()))
+    let spreads = match sweep.whole() {
+        Some(stack) => context.backend.order().rank(stack, pairs, 0, pairs as u64)?,
+        None => Vec::new(),
+    };
+    Ok((sweep, spreads))
 }
 
 /// How many rows [`spill`] takes at once.
 pub fn at_once(context: &Context) -> usize {
     let pairs = context.plan.shape.sample_pairs();
-    let sweep::ValueLimits {
-        stacked: held,
-        sorted,
-    } = sweep::value_limits(context.plan, context.budget);
-    let most = (2 * rayon::current_num_threads()).next_multiple_of(context.plan.layers_per_gpu_batch());
-    if pairs <= sorted {
-        (held / (pairs + 32)).clamp(1, most)
-    } else {
-        1
+    let limits = sweep::value_limits(context.plan, context.budget);
+    if pairs > limits.sorted {
+        return 1;
     }
+    let fitting = limits.stacked / (pairs + ROW_PADDING);
+    let most = (2 * rayon::current_num_threads()).next_multiple_of(context.plan.layers_per_gpu_batch());
+    fitting.clamp(1, most)
 }
 
-/// Writes each row's ranks to its file.
+/// Writes each row's ranks to its file. An RDM that is too large for one sort is ranked on disk.
 pub fn spill<'a>(context: &'a Context<'a>, rows: Vec<LayerMatrix<'a>>, spills: &[Spill]) -> Result<()> {
     let plan = context.plan;
-    let sorted = sweep::value_limits(context.plan, context.budget).sorted;
-    let layers = Vec::from_iter(rows.iter().map(|row| row.layer));
-    let finish = |mut writer: Writer, spread: Spread| {
-        writer.write(bytemuck::bytes_of(&[
-            spread.lowest,
-            spread.highest,
-            spread.zeros as f64,
-        ]))?;
-        writer.finish(|| {
-            layers
-                .iter()
-                .try_for_each(|&layer| (context.guard)(layer..layer + 1))
-        })
-    };
-    if plan.shape.sample_pairs() > sorted {
-        return rows.into_iter().zip(spills).try_for_each(|(row, spill)| {
+    let layers: Vec<usize> = rows.iter().map(|row| row.layer).collect();
+    let sort_limit = sweep::value_limits(plan, context.budget).sorted;
+    if plan.shape.sample_pairs() > sort_limit {
+        for (row, spill) in rows.into_iter().zip(spills) {
             let mut writer = spill.writer()?;
-            let spread = disk_rank::rank(
-                Sweep::new(context, vec![pre_ranked_if_promoted(context, row)?]),
-                sorted,
-                &mut writer,
-            )?;
-            finish(writer, spread)
-        });
+            let sweep = Sweep::new(context, vec![pre_ranked_if_promoted(context, row)?]);
+            let spread = disk_rank::rank(sweep, sort_limit, &mut writer)?;
+            finish_with_spread(context, &layers, writer, spread)?;
+        }
+        return Ok(());
     }
+
     let (mut sweep, spreads) = in_memory(context, rows)?;
     for (row, (spill, spread)) in spills.iter().zip(spreads).enumerate() {
         let mut writer = spill.writer()?;
         for placed in plan.tiles() {
-            let at = sweep.load(&placed)?;
+            let stacked = sweep.load(&placed)?;
             context
                 .backend
-                .download(at.stack, row, at.columns(), &mut |bytes| writer.write(bytes))?;
+                .download(stacked.stack, row, stacked.columns(), &mut |bytes| {
+                    writer.write(bytes)
+                })?;
             writer.end_block()?;
         }
-        finish(writer, spread)?;
+        finish_with_spread(context, &layers, writer, spread)?;
     }
     Ok(())
 }
 
+/// Writes a file's last block, and keeps the file if the inputs of `layers` have not changed.
+fn finish_with_spread(context: &Context, layers: &[usize], mut writer: Writer, spread: Spread) -> Result<()> {
+    let values = [spread.lowest, spread.highest, spread.zeros as f64];
+    writer.write(bytemuck::bytes_of(&values))?;
+    writer.finish(|| {
+        for &layer in layers {
+            context.guard_layer(layer)?;
+        }
+        Ok(())
+    })
+}
+
+/// The last block of a file of ranks.
 pub fn read_spread(plan: &Plan, spill: &Spill) -> Result<Spread> {
     let mut values = [0f64; 3];
-    let before = plan.shape.sample_pairs() * plan.wide_bytes();
-    spill.read(plan.tiles().count(), before, bytemuck::bytes_of_mut(&mut values))?;
+    let bytes_before = plan.shape.sample_pairs() * plan.wide_bytes();
+    spill.read(
+        plan.tiles().count(),
+        bytes_before,
+        bytemuck::bytes_of_mut(&mut values),
+    )?;
+    let [lowest, highest, zeros] = values;
     Ok(Spread {
-        lowest: values[0],
-        highest: values[1],
-        zeros: values[2] as u64,
+        lowest,
+        highest,
+        zeros: zeros as u64,
     })
 }

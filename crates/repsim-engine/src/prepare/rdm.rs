@@ -17,62 +17,91 @@ pub struct Extent {
 }
 
 impl Extent {
-    /// It is undefined unless the distances that are there are finite, and differ.
+    /// The extent is undefined unless the distances that are not NaN are finite, and differ.
     pub fn of(rdm: &Layer) -> Result<Result<Self, Undefined>> {
         let n = rdm.samples();
-        let mut draw = draws(0, 0);
         let pairs = (n * (n - 1) / 2).max(1);
-        let mut knots = vec![f64::INFINITY, f64::NEG_INFINITY];
-        let mut mean = 0.0;
-        let mut row = 0;
-        let mut gap = 0;
+        let mean_gap = pairs.div_ceil(KNOTS);
+        let mut draw = draws(0, 0);
+
         let mut count = 0;
+        let mut lowest = f64::INFINITY;
+        let mut highest = f64::NEG_INFINITY;
+        let mut mean = 0.0;
+        let mut sampled = Vec::new();
+        let mut until_next_knot = 0;
+        let mut row = 0;
         rdm.each_row(|distances| {
-            row += 1;
-            for &distance in distances[row..].iter().filter(|distance| !distance.is_nan()) {
+            for &distance in distances[row + 1..].iter().filter(|distance| !distance.is_nan()) {
                 count += 1;
-                (knots[0], knots[1]) = (knots[0].min(distance), knots[1].max(distance));
+                lowest = lowest.min(distance);
+                highest = highest.max(distance);
                 mean += distance / pairs as f64;
-                if gap == 0 {
-                    knots.push(distance);
-                    gap = 1 + draw(2 * pairs.div_ceil(KNOTS) - 1);
+                if until_next_knot == 0 {
+                    sampled.push(distance);
+                    until_next_knot = 1 + draw(2 * mean_gap - 1);
                 }
-                gap -= 1;
+                until_next_knot -= 1;
             }
+            row += 1;
         })?;
+
+        let mut knots = [&[lowest, highest], &sampled[..]].concat();
         knots.sort_by(f64::total_cmp);
         knots.dedup();
-        let extent = Self { knots, mean };
-        Ok(match extent.range() {
-            _ if count == 0 && n > 1 => Err(Undefined::NonFinite),
-            _ if count < 3 => Err(Undefined::TooFewSamples),
-            _ if !mean.is_finite() => Err(Undefined::NonFinite),
-            0.0 => Err(Undefined::ConstantRdm),
-            1e300.. => Err(Undefined::RangeTooWide),
-            _ => Ok(extent),
-        })
+        Ok(Self { knots, mean }.checked(n, count))
     }
 
+    /// `count` is how many distances between the samples are not NaN.
+    fn checked(self, samples: usize, count: usize) -> Result<Self, Undefined> {
+        const WIDEST_RANGE: f64 = 1e300;
+
+        if count == 0 && samples > 1 {
+            Err(Undefined::NonFinite)
+        } else if count < 3 {
+            Err(Undefined::TooFewSamples)
+        } else if !self.mean.is_finite() {
+            Err(Undefined::NonFinite)
+        } else if self.range() == 0.0 {
+            Err(Undefined::ConstantRdm)
+        } else if self.range() >= WIDEST_RANGE {
+            Err(Undefined::RangeTooWide)
+        } else {
+            Ok(self)
+        }
+    }
+
+    /// The greatest distance less the least.
     pub fn range(&self) -> f64 {
         self.knots[self.knots.len() - 1] - self.knots[0]
     }
 }
 
-/// A rising function of a distance that spreads an RDM's distances evenly, and is 0 only at a least distance
-/// that is not positive. However they crowd or stray, rounding it to f32 then keeps their order and their ties,
-/// but for near neighbours between two knots.
+/// Maps a distance to its position among the knots: 2.5 is halfway between two of them. That spreads an RDM's
+/// distances evenly, however they crowd or stray. So rounding them to f32 keeps their order and their ties,
+/// unless two are very close and lie between the same knots.
+///
+/// Positions start at 0 if the least distance is not positive, and otherwise at 1.
 pub fn spread_out(knots: &[f64], distance: f64) -> f64 {
-    let above = knots
+    let upper_knot = knots
         .partition_point(|&knot| knot <= distance)
         .clamp(1, knots.len() - 1);
-    let low = knots[above - 1];
-    let high = knots[above];
-    let within = match distance {
-        _ if distance <= low => 0.0,
-        _ if distance >= high => 1.0,
-        _ => 0.01 + 0.98 * (distance - low) / (high - low),
+    let low = knots[upper_knot - 1];
+    let high = knots[upper_knot];
+    let fraction = if distance <= low {
+        0.0
+    } else if distance >= high {
+        1.0
+    } else {
+        // A margin at each end keeps the distance from being rounded to a knot.
+        0.01 + 0.98 * (distance - low) / (high - low)
     };
-    (above - usize::from(knots[0] <= 0.0)) as f64 + within
+    let position_of_low = if knots[0] <= 0.0 {
+        upper_knot - 1
+    } else {
+        upper_knot
+    };
+    position_of_low as f64 + fraction
 }
 
 /// Writes `entry` of each of a tile's distances, as wide values.
@@ -85,22 +114,43 @@ pub fn read_tile(
 ) -> Result<()> {
     let dtype = rdm.dtype();
     let row_bytes = rdm.row_bytes();
-    let step = (READ_BYTES / row_bytes).clamp(1, tile.rows.len());
-    let mut bytes = vec![0; step * row_bytes];
-    let mut values = vec![0.0; tile.cols.len()];
-    let mut places = out.chunks_exact_mut(precision.wide_bytes());
-    for start in tile.rows.clone().step_by(step) {
-        let rows = start..tile.rows.end.min(start + step);
+    let rows_per_read = (READ_BYTES / row_bytes).clamp(1, tile.rows.len());
+    let mut bytes = vec![0; rows_per_read * row_bytes];
+    let mut distances = vec![0.0; tile.cols.len()];
+    let mut unwritten = out.chunks_exact_mut(precision.wide_bytes());
+
+    for start in tile.rows.clone().step_by(rows_per_read) {
+        let rows = start..tile.rows.end.min(start + rows_per_read);
         rdm.read(rows.clone(), &mut bytes[..rows.len() * row_bytes])?;
-        for (i, stored) in rows.zip(bytes.chunks_exact(row_bytes)) {
-            dtype.decode(&stored[tile.cols.start * dtype.bytes()..], &mut values);
-            for (&distance, place) in values[tile.first_col(i - tile.rows.start)..]
-                .iter()
-                .zip(&mut places)
-            {
-                precision.encode_wide(entry(distance), place);
+        for (i, stored_row) in rows.zip(bytes.chunks_exact(row_bytes)) {
+            dtype.decode(&stored_row[tile.cols.start * dtype.bytes()..], &mut distances);
+            let kept = &distances[tile.first_col(i - tile.rows.start)..];
+            for (&distance, out) in kept.iter().zip(&mut unwritten) {
+                precision.encode_wide(entry(distance), out);
             }
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::array;
+
+    use super::*;
+
+    #[test]
+    fn distances_go_to_their_positions_among_the_knots() {
+        let positions = [0.0, 1.0, 2.0, 1e9].map(|distance| spread_out(&[0.0, 2.0, 1e9], distance));
+        assert_eq!(positions, [0.0, 0.5, 1.0, 2.0]);
+        assert_eq!(spread_out(&[3.0, 4.0], 3.0), 1.0);
+    }
+
+    #[test]
+    fn an_extent_is_that_of_the_upper_triangle() {
+        let rdm = array![[0.0, 3.0, 9.0], [-1.0, 0.0, 6.0], [-1.0, -1.0, 0.0]];
+        let extent = Extent::of(&Layer::new(rdm.view())).unwrap().unwrap();
+        assert_eq!(extent.knots, [3.0, 6.0, 9.0]);
+        assert_eq!(extent.mean, 6.0);
+    }
 }

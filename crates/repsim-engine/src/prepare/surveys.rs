@@ -1,4 +1,4 @@
-//! What one look at each layer finds.
+//! The surveys of a zoo's layers, and what they say about whether each layer can be scored.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -7,90 +7,110 @@ use rayon::prelude::*;
 use repsim_core::{Backend, Layer, Precision, Result, RowNorm, Survey, Undefined};
 use serde::{Deserialize, Serialize};
 
-use super::Health;
-use super::order::{Order, sampled_distances};
+use super::order::Order;
 use super::promotion::{are_nearly_equal, may_be_equidistant};
 use super::rdm::{Extent, KNOTS};
+use super::{Health, sampled_rows};
 use crate::plan::Plan;
 use crate::request::{Request, Shape};
 
-/// How many values are picked at a time to find [orders](Order), unless each thread's layer makes it more. A GPU sends them
-/// in one download.
+/// How many values of sampled rows are picked at a time to find [orders](Order), though each thread gets at
+/// least one layer. A GPU sends them in one download.
 const PICKED_VALUES: usize = 1 << 20;
 
+/// A layer under a row norm. They are ordered by layer first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Key {
+    layer: usize,
+    norm: RowNorm,
+}
+
+impl Key {
+    /// Under no row norm. Every layer of activations is surveyed so, and this is the least of its keys.
+    fn plain(layer: usize) -> Self {
+        Self {
+            layer,
+            norm: RowNorm::None,
+        }
+    }
+}
+
+/// The surveys of some or all layers of a zoo.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Surveys {
-    /// Under each row norm that the plan needs.
-    activations: BTreeMap<(usize, RowNorm), Result<Survey, Undefined>>,
-    /// Under those by which it orders distances.
-    orders: BTreeMap<(usize, RowNorm), Order>,
-    /// Those whose distances are so nearly equal that the precision would lose their differences.
-    equidistant: BTreeSet<(usize, RowNorm)>,
+    /// For layers of activations, under each row norm that the plan needs.
+    activations: BTreeMap<Key, Result<Survey, Undefined>>,
+    /// For the same layers, under each row norm by which the plan orders distances.
+    orders: BTreeMap<Key, Order>,
+    /// The layers whose distances are so nearly equal that the precision would lose their differences.
+    equidistant: BTreeSet<Key>,
+    /// For layers that are precomputed RDMs.
     rdms: BTreeMap<usize, Result<Extent, Undefined>>,
     /// The [hash](repsim_io::Contents) of each layer's values.
     pub contents: BTreeMap<usize, u64>,
 }
 
 impl Surveys {
-    /// Surveys the layers `own`.
+    /// Surveys the layers in `range` under each of `norms`, and finds their orders under each of
+    /// `ordered_norms`.
     pub fn take(
         backend: &dyn Backend,
         norms: &[RowNorm],
-        ordered: &[RowNorm],
+        ordered_norms: &[RowNorm],
         layers: &[Layer],
-        own: Range<usize>,
+        range: Range<usize>,
     ) -> Result<Self> {
-        let (rdms, others): (Vec<usize>, Vec<usize>) = own.partition(|&layer| layers[layer].is_rdm());
+        let (rdms, activations): (Vec<usize>, Vec<usize>) = range.partition(|&layer| layers[layer].is_rdm());
         let mut surveys = Self::default();
         for layer in rdms {
             surveys.rdms.insert(layer, Extent::of(&layers[layer])?);
         }
-        let batch = Vec::from_iter(others.iter().map(|&layer| &layers[layer]));
-        for &norm in norms.iter().filter(|_| !batch.is_empty()) {
-            let found = backend
-                .survey(&batch, norm)?
-                .into_iter()
-                .map(|found| found.map_err(|flaw| flaw.reason));
-            surveys
-                .activations
-                .extend(others.iter().map(|&layer| (layer, norm)).zip(found));
+        if activations.is_empty() {
+            return Ok(surveys);
+        }
+
+        let sources: Vec<&Layer> = activations.iter().map(|&layer| &layers[layer]).collect();
+        for &norm in norms {
+            for (&layer, survey) in activations.iter().zip(backend.survey(&sources, norm)?) {
+                let survey = survey.map_err(|flaw| flaw.reason);
+                surveys.activations.insert(Key { layer, norm }, survey);
+            }
         }
         surveys.find_equidistant(backend, layers)?;
-        if !ordered.is_empty() {
-            for alike in others.chunk_by(|&a, &b| layers[a].features() == layers[b].features()) {
-                let fitting = PICKED_VALUES / Order::sample_values(&layers[alike[0]]);
-                for batch in alike.chunks(fitting.max(rayon::current_num_threads())) {
-                    surveys.find_orders(backend, ordered, layers, batch)?;
-                }
+        if ordered_norms.is_empty() {
+            return Ok(surveys);
+        }
+
+        for same_width in activations.chunk_by(|&a, &b| layers[a].features() == layers[b].features()) {
+            let fitting = PICKED_VALUES / sampled_rows::value_count(&layers[same_width[0]]);
+            for batch in same_width.chunks(fitting.max(rayon::current_num_threads())) {
+                surveys.find_orders(backend, ordered_norms, layers, batch)?;
             }
         }
         Ok(surveys)
     }
 
+    /// A survey can only rule a layer out. The distances between its sampled rows decide.
     fn find_equidistant(&mut self, backend: &dyn Backend, layers: &[Layer]) -> Result<()> {
         let precision = backend.precision();
-        for (&(layer, norm), survey) in &self.activations {
-            let Some(survey) = survey
-                .as_ref()
-                .ok()
-                .filter(|survey| may_be_equidistant(survey, precision))
-            else {
+        for (&key, survey) in &self.activations {
+            let Ok(survey) = survey else { continue };
+            if !may_be_equidistant(survey, precision) {
                 continue;
-            };
-            let source = &layers[layer];
-            let picked = backend.pick_rows(&[source], &Order::sample(source))?.concat();
-            if are_nearly_equal(
-                &sampled_distances(source, &picked, norm, survey),
-                precision,
-                source.features(),
-            ) {
-                self.equidistant.insert((layer, norm));
+            }
+            let source = &layers[key.layer];
+            let picked = backend
+                .pick_rows(&[source], &sampled_rows::indices(source))?
+                .concat();
+            let squares = sampled_rows::squared_distances(source, &picked, key.norm, survey);
+            if are_nearly_equal(&squares, precision, source.features()) {
+                self.equidistant.insert(key);
             }
         }
         Ok(())
     }
 
-    /// For a batch of surveyed layers with one width.
+    /// For a batch of surveyed layers with one width, which therefore have the same sampled rows.
     fn find_orders(
         &mut self,
         backend: &dyn Backend,
@@ -98,21 +118,18 @@ impl Surveys {
         layers: &[Layer],
         batch: &[usize],
     ) -> Result<()> {
-        let sources = Vec::from_iter(batch.iter().map(|&layer| &layers[layer]));
-        let picked = backend.pick_rows(&sources, &Order::sample(sources[0]))?;
+        let sources: Vec<&Layer> = batch.iter().map(|&layer| &layers[layer]).collect();
+        let picked = backend.pick_rows(&sources, &sampled_rows::indices(sources[0]))?;
         let precision = backend.precision();
         for &norm in norms {
             let orders = batch.par_iter().zip(&picked).filter_map(|(&layer, picked)| {
-                let survey = self.activations.get(&(layer, norm))?.as_ref().ok()?;
-                let order = Order::of(&layers[layer], picked, norm, survey, precision);
-                Some((
-                    (layer, norm),
-                    if self.equidistant.contains(&(layer, norm)) {
-                        order.promoted()
-                    } else {
-                        order
-                    },
-                ))
+                let key = Key { layer, norm };
+                let survey = self.activations.get(&key)?.as_ref().ok()?;
+                let mut order = Order::of(&layers[layer], picked, norm, survey, precision);
+                if self.equidistant.contains(&key) {
+                    order = order.promoted();
+                }
+                Some((key, order))
             });
             self.orders.par_extend(orders);
         }
@@ -121,43 +138,53 @@ impl Surveys {
 
     /// Whether a layer has been surveyed.
     pub fn has(&self, layer: usize) -> bool {
-        self.rdms.contains_key(&layer) || self.activations.contains_key(&(layer, RowNorm::None))
+        self.rdms.contains_key(&layer) || self.activations.contains_key(&Key::plain(layer))
     }
 
-    /// The size of all of a zoo's.
+    /// The memory of a whole zoo's surveys, under so many row norms.
     pub fn bytes(shape: &Shape, norms: usize) -> u64 {
-        let each = |&width: &usize| {
-            8 * (norms * (3 * shape.samples + 4 * width) + if width == 0 { KNOTS } else { 0 })
-        };
-        shape.features.iter().map(each).sum::<usize>() as u64
-    }
+        /// A [`Survey`]'s norms, dots and probes.
+        const VALUES_PER_SAMPLE: usize = 3;
+        /// Its shift, peaks, mean and squares.
+        const VALUES_PER_FEATURE: usize = 4;
 
-    /// Those of some layers, which are numbered anew from `first`.
-    pub fn moved(&self, layers: Range<usize>, first: usize) -> Self {
-        let keys = (layers.start, RowNorm::None)..(layers.end, RowNorm::None);
-        let place = |layer: usize| first + layer - layers.start;
-        let key = |&(layer, norm): &(usize, RowNorm)| (place(layer), norm);
-        Self {
-            activations: self
-                .activations
-                .range(keys.clone())
-                .map(|(old, survey)| (key(old), survey.clone()))
-                .collect(),
-            orders: self
-                .orders
-                .range(keys.clone())
-                .map(|(old, &order)| (key(old), order))
-                .collect(),
-            equidistant: self.equidistant.range(keys).map(key).collect(),
-            rdms: self
-                .rdms
-                .range(layers.clone())
-                .map(|(&layer, extent)| (place(layer), extent.clone()))
-                .collect(),
-            contents: BTreeMap::new(),
+        let mut values = 0;
+        for &width in &shape.features {
+            values += norms * (VALUES_PER_SAMPLE * shape.samples + VALUES_PER_FEATURE * width);
+            let is_rdm = width == 0;
+            if is_rdm {
+                values += KNOTS;
+            }
         }
+        (values * size_of::<f64>()) as u64
     }
 
+    /// A copy of the surveys of some layers, which are numbered anew from `first`. It has no hashes.
+    pub fn moved(&self, layers: Range<usize>, first: usize) -> Self {
+        let keys = Key::plain(layers.start)..Key::plain(layers.end);
+        let new_layer = |layer: usize| first + layer - layers.start;
+        let new_key = |key: &Key| Key {
+            layer: new_layer(key.layer),
+            norm: key.norm,
+        };
+
+        let mut moved = Self::default();
+        for (key, survey) in self.activations.range(keys.clone()) {
+            moved.activations.insert(new_key(key), survey.clone());
+        }
+        for (key, &order) in self.orders.range(keys.clone()) {
+            moved.orders.insert(new_key(key), order);
+        }
+        for key in self.equidistant.range(keys) {
+            moved.equidistant.insert(new_key(key));
+        }
+        for (&layer, extent) in self.rdms.range(layers.clone()) {
+            moved.rdms.insert(new_layer(layer), extent.clone());
+        }
+        moved
+    }
+
+    /// Adds the surveys of other layers.
     pub fn absorb(&mut self, other: Self) {
         self.activations.extend(other.activations);
         self.orders.extend(other.orders);
@@ -166,6 +193,7 @@ impl Surveys {
         self.contents.extend(other.contents);
     }
 
+    /// What is known of one layer.
     pub fn of<'a>(&'a self, plan: &'a Plan, layer: usize) -> Surveyed<'a> {
         Surveyed {
             surveys: self,
@@ -175,10 +203,11 @@ impl Surveys {
         }
     }
 
+    /// The checks of a surveyed layer.
     pub fn health(&self, layer: usize) -> Health {
         match self.rdms.get(&layer) {
-            Some(found) => Health::of_rdm(found.as_ref().err().copied()),
-            None => Health::of(self.activations[&(layer, RowNorm::None)].as_ref().ok()),
+            Some(extent) => Health::of_rdm(extent.as_ref().err().copied()),
+            None => Health::of(self.activations[&Key::plain(layer)].as_ref().ok()),
         }
     }
 }
@@ -193,27 +222,42 @@ pub struct Surveyed<'a> {
 }
 
 impl<'a> Surveyed<'a> {
+    fn key(self, norm: RowNorm) -> Key {
+        Key {
+            layer: self.layer,
+            norm,
+        }
+    }
+
     /// The survey of a layer of activations, if it has no flaw.
     pub fn sound(self, norm: RowNorm) -> Result<&'a Survey, Undefined> {
-        self.surveys.activations[&(self.layer, norm)]
+        self.surveys.activations[&self.key(norm)]
             .as_ref()
             .map_err(|&reason| reason)
     }
 
-    /// The same, if it also has `fewest` samples and they differ.
-    pub fn varied(self, norm: RowNorm, fewest: usize) -> Result<&'a Survey, Undefined> {
+    /// The survey of a [sound](Self::sound) layer, if it has at least `fewest_samples` and they differ.
+    pub fn varied(self, norm: RowNorm, fewest_samples: usize) -> Result<&'a Survey, Undefined> {
+        /// Unit rows may differ by this much through the rounding of their normalisation alone.
+        const NORMALISATION_ERROR: f64 = 4.0 * f64::EPSILON;
+
         let survey = self.sound(norm)?;
-        match survey.peak() {
-            _ if survey.norms.len() < fewest => Err(Undefined::TooFewSamples),
-            0.0 => Err(Undefined::Constant),
-            // Unit rows that differ by no more than the rounding of their normalisation.
-            peak if norm != RowNorm::None && peak < 4.0 * f64::EPSILON => Err(Undefined::ConstantRdm),
-            _ if survey.outruns(Precision::F64) => Err(Undefined::RangeTooWide),
-            _ => Ok(survey),
+        let peak = survey.peak();
+        if survey.norms.len() < fewest_samples {
+            Err(Undefined::TooFewSamples)
+        } else if peak == 0.0 {
+            Err(Undefined::Constant)
+        } else if norm != RowNorm::None && peak < NORMALISATION_ERROR {
+            Err(Undefined::ConstantRdm)
+        } else if survey.outruns(Precision::F64) {
+            Err(Undefined::RangeTooWide)
+        } else {
+            Ok(survey)
         }
     }
 
-    /// The survey of a layer that varies, for a preparation that works in f64 and so minds no range of values.
+    /// The survey of a layer that [varies](Self::varied), however wide the range of its values. It is for a
+    /// preparation that works in f64.
     pub fn in_any_range(self) -> Result<&'a Survey, Undefined> {
         match self.varied(RowNorm::None, 2) {
             Err(Undefined::RangeTooWide) => self.sound(RowNorm::None),
@@ -221,30 +265,32 @@ impl<'a> Surveyed<'a> {
         }
     }
 
-    /// How its distances are put in order, if some measure does that.
+    /// How its distances are put in order. Only a row norm by which some measure orders them has more than
+    /// the default.
     pub fn order(self, norm: RowNorm) -> Order {
         self.surveys
             .orders
-            .get(&(self.layer, norm))
+            .get(&self.key(norm))
             .copied()
             .unwrap_or_default()
     }
 
     /// Whether its distances are so nearly equal that their differences need f64.
     pub fn is_equidistant(self, norm: RowNorm) -> bool {
-        self.surveys.equidistant.contains(&(self.layer, norm))
+        self.surveys.equidistant.contains(&self.key(norm))
     }
 
-    /// Whether its products or distances need f64: they are nearly equal, or many would underflow beside the largest.
+    /// Whether its products or distances need f64: they are nearly equal, or many would underflow beside the
+    /// largest.
     pub fn needs_f64_for_values(self, norm: RowNorm) -> bool {
-        let Some(Ok(survey)) = self.surveys.activations.get(&(self.layer, norm)) else {
+        let Some(Ok(survey)) = self.surveys.activations.get(&self.key(norm)) else {
             return false;
         };
         let precision = self.request.precision;
         precision != Precision::F64 && (self.is_equidistant(norm) || survey.outruns(precision))
     }
 
-    /// The precision of its products.
+    /// The precision of its products, given whether a measure promotes it.
     pub fn precision(self, is_promoted: bool) -> Precision {
         if is_promoted {
             Precision::F64
@@ -253,18 +299,18 @@ impl<'a> Surveyed<'a> {
         }
     }
 
-    /// The extent of a layer that is a precomputed RDM.
+    /// The extent of a precomputed RDM, or `None` for a layer of activations.
     pub fn rdm(self) -> Result<Option<&'a Extent>, Undefined> {
-        self.surveys
-            .rdms
-            .get(&self.layer)
-            .map(|found| found.as_ref().map_err(|&reason| reason))
-            .transpose()
+        match self.surveys.rdms.get(&self.layer) {
+            None => Ok(None),
+            Some(Ok(extent)) => Ok(Some(extent)),
+            Some(&Err(reason)) => Err(reason),
+        }
     }
 }
 
-/// Work that goes through each layer's samples, on all threads. A GPU would wait longer for one thread than it takes
-/// to score the layers.
+/// Does some `work` that goes through a layer's samples for each layer, on all threads. On one thread, it
+/// would take longer than a GPU takes to score the layers.
 pub fn for_each_layer<T: Send>(plan: &Plan, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
     const SAMPLES_PER_TASK: usize = 1 << 13;
     let layers = (0..plan.shape.layers()).into_par_iter();

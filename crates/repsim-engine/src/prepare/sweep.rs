@@ -3,16 +3,26 @@
 use std::collections::BTreeMap;
 
 use repsim_core::backend::{Placement, Purpose, Stack, Stacked};
-use repsim_core::{Error, Result};
+use repsim_core::{Backend, Error, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Context;
 use super::layer_matrix::LayerMatrix;
-use crate::plan::{MemoryBudget, Needs, PlacedTile, Plan};
+use crate::plan::scratch::{FIXED_BYTES, PANEL_PADDING_ROWS};
+use crate::plan::{MemoryBudget, Needs, PlacedTile, Plan, ROW_PADDING};
 
-/// Whole matrices in host memory are lost with their process, so they are kept only while quick to make again.
+/// Whole matrices in host memory are lost with their process, so they are kept only while quick to make
+/// again.
 const MOST_WHOLE_BYTES: u64 = 2 << 30;
+
+/// A [full triangle](repsim_core::backend::FullTriangle) may have no more samples.
+const MOST_WHOLE_SAMPLES: usize = u16::MAX as usize;
+
+/// Whether the pairs of samples take more than one tile.
+pub fn has_several_tiles(plan: &Plan) -> bool {
+    plan.tiles().nth(1).is_some()
+}
 
 /// The flops of all layers' Gram matrices.
 pub fn gram_flops(plan: &Plan) -> f64 {
@@ -21,18 +31,26 @@ pub fn gram_flops(plan: &Plan) -> f64 {
 
 /// The bytes of a stack that holds one tile of `rows` rows.
 pub fn stack_bytes(plan: &Plan, rows: usize) -> u64 {
-    (rows * (plan.tile_len() + 32) * plan.wide_bytes()) as u64
+    (rows * (plan.tile_len() + ROW_PADDING) * plan.wide_bytes()) as u64
 }
 
 /// What a sweep needs, whose stack has `rows` rows.
 pub fn needs(plan: &Plan, rows: usize) -> Needs {
+    /// A recipe's shift and scale.
+    const RECIPE_BYTES_PER_FEATURE: usize = 2 * size_of::<f64>();
+    /// An allowance for lists with an entry for each tile, such as the blocks of a spill file.
+    const BYTES_PER_TILE: usize = 96;
+
     let shape = &plan.shape;
-    let edge = plan.tile.min(plan.shape.samples).next_multiple_of(16);
+    let recipe_bytes = RECIPE_BYTES_PER_FEATURE * shape.features.iter().sum::<usize>();
+    let tiles_in_square = shape.samples.div_ceil(plan.tile).pow(2);
+    // A panel for the tile's rows, and one for its columns.
+    let panel_rows = 2 * plan.padded_edge() + PANEL_PADDING_ROWS;
+    let panel_bytes = panel_rows * shape.widest() * plan.wide_bytes();
     Needs {
-        held: (16 * shape.features.iter().sum::<usize>() + 96 * shape.samples.div_ceil(plan.tile).pow(2))
-            as u64,
+        held: (recipe_bytes + BYTES_PER_TILE * tiles_in_square) as u64,
         stacks: stack_bytes(plan, rows),
-        scratch: ((2 * edge + 48) * shape.widest() * plan.wide_bytes() + (2 << 20)) as u64,
+        scratch: (panel_bytes + FIXED_BYTES) as u64,
         ..Needs::default()
     }
 }
@@ -45,6 +63,7 @@ pub struct ValueLimits {
     pub sorted: usize,
 }
 
+/// On a GPU, stacks and scratch each get half of its capacity.
 pub fn value_limits(plan: &Plan, budget: MemoryBudget) -> ValueLimits {
     /// A sort takes as much scratch as this many copies of its values.
     const SORT_COPIES: u64 = 4;
@@ -60,190 +79,211 @@ pub fn value_limits(plan: &Plan, budget: MemoryBudget) -> ValueLimits {
     }
 }
 
-/// Whether all tiles of `whole` rows may be kept, beside one tile of `tiled` rows.
-pub fn fits_whole(plan: &Plan, budget: MemoryBudget, whole: usize, tiled: usize) -> bool {
-    let kept = whole * (plan.shape.sample_pairs() + 64);
-    let quick = budget.capacity.is_some() || (kept * plan.wide_bytes()) as u64 <= MOST_WHOLE_BYTES;
-    quick
-        && plan.shape.samples < 1 << 16
-        && kept + tiled * (plan.tile_len() + 32) <= value_limits(plan, budget).stacked
+/// Whether all tiles of `whole_rows` rows may be kept, beside one tile of `tiled_rows` rows.
+pub fn fits_whole(plan: &Plan, budget: MemoryBudget, whole_rows: usize, tiled_rows: usize) -> bool {
+    let whole_values = whole_rows * (plan.shape.sample_pairs() + 2 * ROW_PADDING);
+    let tiled_values = tiled_rows * (plan.tile_len() + ROW_PADDING);
+    let is_on_gpu = budget.capacity.is_some();
+    let is_quick_to_remake = is_on_gpu || (whole_values * plan.wide_bytes()) as u64 <= MOST_WHOLE_BYTES;
+    is_quick_to_remake
+        && plan.shape.samples <= MOST_WHOLE_SAMPLES
+        && whole_values + tiled_values <= value_limits(plan, budget).stacked
 }
 
+/// Which tiles are in a sweep's stack.
 #[derive(Clone, Copy, PartialEq)]
-enum Holds {
-    Nothing,
-    Tile(usize),
-    Whole,
+enum LoadedTiles {
+    None,
+    /// The one with this index.
+    One(usize),
+    All,
 }
 
-/// Some rows, and the stack that their tiles pass through. Sweeps that are loaded together share products.
+/// Some layers' matrices, and the stack that their tiles pass through. Sweeps that are loaded together share
+/// products.
 pub struct Sweep<'a> {
     pub context: &'a Context<'a>,
-    /// They may be swapped for as many of the same kind.
+    /// The matrix in each row of the stack. They may be swapped for as many others of the same kind.
     pub rows: Vec<LayerMatrix<'a>>,
     /// Made on first use, since not every unit needs one.
     stack: Option<Stack>,
-    holds: Holds,
+    loaded: LoadedTiles,
     /// Whether the stack holds wide values even if these rows need none. A GPU takes its products in another
     /// way for such a stack, so sweeps that are loaded together must agree on it.
-    wide: bool,
-    /// For rows of kernels, the margins of each tile that is held.
+    is_wide: bool,
+    /// For rows of kernels, the [margins](Self::margins) of each loaded tile, by its index.
     margins: BTreeMap<usize, Vec<f64>>,
 }
 
 impl<'a> Sweep<'a> {
     pub fn new(context: &'a Context<'a>, rows: Vec<LayerMatrix<'a>>) -> Self {
-        // A shuffle's entries must be the same whether they are gathered or computed in another tile.
-        let wide = context.plan.request.permutations.is_some();
         Self {
             context,
             rows,
             stack: None,
-            holds: Holds::Nothing,
-            wide,
+            loaded: LoadedTiles::None,
+            // A shuffle's entries must be the same whether they are gathered or computed in another tile.
+            is_wide: context.plan.request.permutations.is_some(),
             margins: BTreeMap::new(),
         }
     }
 
-    pub fn wide_if(self, wide: bool) -> Self {
+    /// The same sweep, with a stack of wide values if `is_wide`.
+    pub fn wide_if(self, is_wide: bool) -> Self {
         Self {
-            wide: self.wide || wide,
+            is_wide: self.is_wide || is_wide,
             ..self
         }
     }
 
     /// Frees the stack until a tile is next needed.
     pub fn release(&mut self) {
-        (self.stack, self.holds) = (None, Holds::Nothing);
+        self.stack = None;
+        self.loaded = LoadedTiles::None;
     }
 
+    /// Replaces the stack by one with rows of `len` values.
     fn allocate(&mut self, len: usize) -> Result<()> {
-        let plan = self.context.plan;
-        let narrow = !self.wide && self.rows.iter().all(LayerMatrix::may_be_narrow);
-        let purpose = if narrow {
+        let is_narrow = !self.is_wide && self.rows.iter().all(LayerMatrix::may_be_narrow);
+        let purpose = if is_narrow {
             Purpose::Products
         } else {
-            Purpose::Ranks { edge: plan.tile }
+            Purpose::Ranks {
+                edge: self.context.plan.tile,
+            }
         };
         self.release();
         self.stack = Some(self.context.backend.stack(self.rows.len(), len, purpose)?);
         Ok(())
     }
 
-    /// Puts a tile at `start` of each sweep's stack, with squared distances in place of any kernels.
-    fn fetch(sweeps: &mut [&mut Self], placed: &PlacedTile, start: usize) -> Result<()> {
-        let Some(&Context { backend, control, .. }) = sweeps.first().map(|sweep| sweep.context) else {
+    /// Puts a tile at column `start` of each sweep's stack, with squared distances in place of any kernels.
+    fn fill(sweeps: &mut [&mut Self], placed: &PlacedTile, start: usize) -> Result<()> {
+        let Some(context) = sweeps.first().map(|sweep| sweep.context) else {
             return Ok(());
         };
-        control.check()?;
-        let mut jobs = Vec::new();
+        context.control.check()?;
+
+        let mut jobs_by_layer = Vec::new();
         let mut stacks = Vec::new();
-        for Self { rows, stack, .. } in sweeps.iter_mut().map(|sweep| &mut **sweep) {
-            let stack = stack.as_mut().ok_or_else(no_stack)?;
-            let mut row = 0;
-            for run in rows.chunk_by(|a, b| a.job().is_some() == b.job().is_some()) {
-                if run[0].job().is_none() {
-                    backend.upload(
-                        stack,
-                        row..row + run.len(),
-                        start..start + placed.tile.len(),
-                        &|row, out| rows[row].read(placed, backend.precision(), out),
-                    )?;
+        for sweep in sweeps {
+            let stack = sweep.stack.as_mut().ok_or_else(no_stack)?;
+            upload_rows_without_jobs(context.backend, &sweep.rows, stack, placed, start)?;
+            for (row, matrix) in sweep.rows.iter().enumerate() {
+                if let Some(job) = matrix.job() {
+                    let stack = stacks.len();
+                    jobs_by_layer.push((matrix.layer, Placement { job, stack, row }));
                 }
-                row += run.len();
             }
-            jobs.extend(rows.iter().enumerate().filter_map(|(row, own)| {
-                Some((
-                    own.layer,
-                    Placement {
-                        job: own.job()?,
-                        stack: stacks.len(),
-                        row,
-                    },
-                ))
-            }));
             stacks.push(stack);
         }
-        jobs.sort_by_key(|&(layer, _)| layer);
-        let jobs = Vec::from_iter(jobs.into_iter().map(|(_, job)| job));
-        if jobs.is_empty() {
-            Ok(())
-        } else {
-            backend.fill_all(&jobs, &placed.tile, &mut stacks, start)
+        if jobs_by_layer.is_empty() {
+            return Ok(());
         }
+
+        // Only neighbouring jobs share a product.
+        jobs_by_layer.sort_by_key(|&(layer, _)| layer);
+        let jobs: Vec<Placement> = jobs_by_layer.into_iter().map(|(_, job)| job).collect();
+        context.backend.fill_all(&jobs, &placed.tile, &mut stacks, start)
     }
 
+    /// Applies the rows' kernels, if they have any, to the tile at column `start`.
     fn kernelise(&mut self, placed: &PlacedTile, start: usize) -> Result<()> {
-        let kernels = Vec::from_iter(self.rows.iter().filter_map(LayerMatrix::kernel));
-        if let Some(stack) = self.stack.as_mut().filter(|_| !kernels.is_empty()) {
-            self.margins.insert(
-                placed.index,
-                self.context
-                    .backend
-                    .kernelise(&kernels, &placed.tile, stack, start)?,
-            );
+        let kernels: Vec<_> = self.rows.iter().filter_map(LayerMatrix::kernel).collect();
+        if let Some(stack) = &mut self.stack
+            && !kernels.is_empty()
+        {
+            let margins = self
+                .context
+                .backend
+                .kernelise(&kernels, &placed.tile, stack, start)?;
+            self.margins.insert(placed.index, margins);
         }
         Ok(())
     }
 
+    fn lacks(&self, placed: &PlacedTile) -> bool {
+        let is_loaded = self.loaded == LoadedTiles::All || self.loaded == LoadedTiles::One(placed.index);
+        !is_loaded && !self.rows.is_empty()
+    }
+
     /// Makes every sweep hold a tile.
     pub fn load_all(sweeps: &mut [Self], placed: &PlacedTile) -> Result<()> {
-        let lacks = |sweep: &&mut Self| {
-            !(sweep.rows.is_empty() || [Holds::Whole, Holds::Tile(placed.index)].contains(&sweep.holds))
-        };
-        let mut lacking = Vec::from_iter(sweeps.iter_mut().filter(lacks));
+        let mut lacking: Vec<&mut Self> = sweeps.iter_mut().filter(|sweep| sweep.lacks(placed)).collect();
         for sweep in &mut lacking {
-            (sweep.holds, sweep.margins) = (Holds::Nothing, BTreeMap::new());
+            sweep.loaded = LoadedTiles::None;
+            sweep.margins.clear();
             if sweep.stack.is_none() {
                 sweep.allocate(sweep.context.plan.tile_len())?;
             }
         }
-        Self::fetch(&mut lacking, placed, 0)?;
-        lacking.into_iter().try_for_each(|sweep| {
-            sweep.holds = Holds::Tile(placed.index);
-            sweep.kernelise(placed, 0)
-        })
+        Self::fill(&mut lacking, placed, 0)?;
+        for sweep in lacking {
+            sweep.loaded = LoadedTiles::One(placed.index);
+            sweep.kernelise(placed, 0)?;
+        }
+        Ok(())
     }
 
-    /// Makes every sweep hold all tiles. `between` finds squared distances where there will be kernels.
-    pub fn load_whole(sweeps: &mut [Self], between: impl FnOnce(&mut [Self]) -> Result<()>) -> Result<()> {
+    /// Makes every sweep hold all tiles. `before_kernels` is called while rows of kernels still hold squared
+    /// distances.
+    pub fn load_whole(
+        sweeps: &mut [Self],
+        before_kernels: impl FnOnce(&mut [Self]) -> Result<()>,
+    ) -> Result<()> {
         let Some(plan) = sweeps.first().map(|sweep| sweep.context.plan) else {
             return Ok(());
         };
-        let mut filled = Vec::from_iter(sweeps.iter_mut().filter(|sweep| !sweep.rows.is_empty()));
-        filled
-            .iter_mut()
-            .try_for_each(|sweep| sweep.allocate(plan.shape.sample_pairs()))?;
-        plan.tiles()
-            .try_for_each(|placed| Self::fetch(&mut filled, &placed, placed.start))?;
-        sweeps.iter_mut().for_each(|sweep| sweep.holds = Holds::Whole);
-        between(sweeps)?;
-        sweeps
-            .iter_mut()
-            .try_for_each(|sweep| plan.tiles().try_for_each(|at| sweep.kernelise(&at, at.start)))
+        let mut with_rows: Vec<&mut Self> =
+            sweeps.iter_mut().filter(|sweep| !sweep.rows.is_empty()).collect();
+        for sweep in &mut with_rows {
+            sweep.allocate(plan.shape.sample_pairs())?;
+        }
+        for placed in plan.tiles() {
+            Self::fill(&mut with_rows, &placed, placed.start)?;
+        }
+        for sweep in sweeps.iter_mut() {
+            sweep.loaded = LoadedTiles::All;
+        }
+
+        before_kernels(sweeps)?;
+        for sweep in sweeps {
+            for placed in plan.tiles() {
+                sweep.kernelise(&placed, placed.start)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes this one sweep hold all tiles.
+    pub fn hold_all_tiles(&mut self) -> Result<()> {
+        Self::load_whole(std::slice::from_mut(self), |_| Ok(()))
     }
 
     /// The stack, if it holds all tiles.
     pub fn whole(&mut self) -> Option<&mut Stack> {
-        self.stack.as_mut().filter(|_| self.holds == Holds::Whole)
+        if self.loaded == LoadedTiles::All {
+            self.stack.as_mut()
+        } else {
+            None
+        }
     }
 
-    /// Takes other rows, and keeps the stack if they are as many.
+    /// Takes other rows. A stack for one tile is reused if they are as many.
     pub fn restart(&mut self, rows: Vec<LayerMatrix<'a>>) {
-        let stack = self
-            .stack
-            .take()
-            .filter(|_| rows.len() == self.rows.len() && self.holds != Holds::Whole);
+        let is_reusable = rows.len() == self.rows.len() && self.loaded != LoadedTiles::All;
+        let stack = if is_reusable { self.stack.take() } else { None };
         *self = Self {
             stack,
             ..Self::new(self.context, rows)
         };
     }
 
+    /// Makes the sweep hold a tile, and says where that lies.
     pub fn load<'s>(&'s mut self, placed: &'s PlacedTile) -> Result<Stacked<'s>> {
         self.context.control.check()?;
         Self::load_all(std::slice::from_mut(self), placed)?;
-        let start = if self.holds == Holds::Whole {
+        let start = if self.loaded == LoadedTiles::All {
             placed.start
         } else {
             0
@@ -268,10 +308,34 @@ impl<'a> Sweep<'a> {
         })
     }
 
-    /// For rows of kernels, each one's sums over a held tile's rows, then over its columns.
+    /// For rows of kernels, each one's sums over a loaded tile's rows, then over its columns.
     pub fn margins(&self, placed: &PlacedTile) -> Option<&[f64]> {
         self.margins.get(&placed.index).map(Vec::as_slice)
     }
+}
+
+/// Fills the rows whose tile the host reads or computes. Neighbouring rows go in one upload.
+fn upload_rows_without_jobs(
+    backend: &dyn Backend,
+    rows: &[LayerMatrix],
+    stack: &mut Stack,
+    placed: &PlacedTile,
+    start: usize,
+) -> Result<()> {
+    let columns = start..start + placed.tile.len();
+    let mut first_row = 0;
+    for run in rows.chunk_by(|a, b| a.job().is_some() == b.job().is_some()) {
+        if run[0].job().is_none() {
+            backend.upload(
+                stack,
+                first_row..first_row + run.len(),
+                columns.clone(),
+                &|row, out| rows[row].read(placed, backend.precision(), out),
+            )?;
+        }
+        first_row += run.len();
+    }
+    Ok(())
 }
 
 fn no_stack() -> Error {

@@ -1,0 +1,192 @@
+//! The cosine distance between any two samples of a layer, in host memory: from a table of them all, or from
+//! the layer's rows if those are far smaller.
+
+use bytemuck::Pod;
+use repsim_core::{Error, Layer, Result, RowNorm, Survey, scale_for};
+use repsim_io::store::Spill;
+
+use super::Context;
+use super::triangle::upper_index;
+use crate::plan::Plan;
+
+/// The kind of a lookup's spill file.
+pub const SPILL_KIND: &str = "distances";
+
+/// The type of a precision's wide values.
+pub trait Wide: Pod + Into<f64> + Send + Sync {
+    fn round_from(value: f64) -> Self;
+}
+
+impl Wide for f32 {
+    fn round_from(value: f64) -> Self {
+        value as Self
+    }
+}
+
+impl Wide for f64 {
+    fn round_from(value: f64) -> Self {
+        value
+    }
+}
+
+/// Whether a layer's lookup is a table. It is where that is small, or no larger than the rows.
+pub fn is_table(plan: &Plan, layer: usize) -> bool {
+    const SAMPLES_OF_A_SMALL_TABLE: usize = 2048;
+
+    plan.shape.samples <= SAMPLES_OF_A_SMALL_TABLE.max(2 * plan.shape.features[layer])
+}
+
+fn value_count(plan: &Plan, layer: usize) -> usize {
+    let shape = &plan.shape;
+    if is_table(plan, layer) {
+        shape.sample_pairs()
+    } else {
+        shape.samples * shape.features[layer]
+    }
+}
+
+/// The size of a layer's lookup.
+pub fn bytes(plan: &Plan, layer: usize) -> usize {
+    plan.wide_bytes() * value_count(plan, layer)
+}
+
+/// The size of the largest lookup in the zoo.
+pub fn most_bytes(plan: &Plan) -> usize {
+    let sizes = (0..plan.shape.layers()).map(|layer| bytes(plan, layer));
+    sizes.max().unwrap_or(0)
+}
+
+pub struct DistanceLookup<T> {
+    /// A table has the distances of the pairs i < j, row by row. Otherwise these are the layer's unit rows,
+    /// less the survey's shift.
+    values: Vec<T>,
+    is_table: bool,
+    samples: usize,
+    features: usize,
+}
+
+impl<T: Wide> DistanceLookup<T> {
+    fn zeros(plan: &Plan, layer: usize) -> Self {
+        Self {
+            values: bytemuck::zeroed_vec(value_count(plan, layer)),
+            is_table: is_table(plan, layer),
+            samples: plan.shape.samples,
+            features: plan.shape.features[layer],
+        }
+    }
+
+    /// If the lookup [is a table](is_table), `squares` has the squared distances of the layer's operand, tile
+    /// by tile.
+    pub fn new(context: &Context, layer: usize, squares: &[u8]) -> Result<Self> {
+        let survey = context
+            .surveyed(layer)
+            .sound(RowNorm::Unit)
+            .map_err(Error::failure)?;
+        let mut lookup = Self::zeros(context.plan, layer);
+        if lookup.is_table {
+            lookup.fill_table(context.plan, survey, squares);
+        } else {
+            lookup.fill_rows(&context.layers[layer], survey)?;
+        }
+        Ok(lookup)
+    }
+
+    fn fill_table(&mut self, plan: &Plan, survey: &Survey, mut squares: &[u8]) {
+        // The cosine distance of unit rows is ‖u − v‖²/2.
+        let gain = 0.5 / survey.scale / survey.scale;
+        for placed in plan.tiles() {
+            let tile = placed.tile;
+            for (tile_row, i) in tile.rows.clone().enumerate() {
+                let columns = tile.cols.start + tile.first_col(tile_row)..tile.cols.end;
+                let (row_squares, rest) = squares.split_at(columns.len() * size_of::<T>());
+                let table_row = &mut self.values[upper_index(self.samples, i, columns.start)..];
+                for (distance, square) in table_row.iter_mut().zip(row_squares.chunks_exact(size_of::<T>())) {
+                    *distance = T::round_from(gain * bytemuck::pod_read_unaligned::<T>(square).into());
+                }
+                squares = rest;
+            }
+        }
+    }
+
+    fn fill_rows(&mut self, layer: &Layer, survey: &Survey) -> Result<()> {
+        let mut unfilled = self.values.iter_mut();
+        layer.each_row(|row| {
+            // The scale keeps the squares from overflowing.
+            let peak = row.iter().fold(0.0, |peak, value| value.abs().max(peak));
+            let scale = scale_for(peak);
+            let squared_norm: f64 = row.iter().map(|value| (value * scale).powi(2)).sum();
+            let norm = squared_norm.sqrt();
+            for ((value, shift), out) in row.iter().zip(&survey.shift).zip(&mut unfilled) {
+                *out = T::round_from(value * scale / norm - shift);
+            }
+        })
+    }
+
+    pub fn save(&self, context: &Context, layer: usize) -> Result<()> {
+        let spill = Spill::new(context.store, SPILL_KIND, layer)?;
+        spill.save(bytemuck::cast_slice(&self.values), || context.guard_layer(layer))
+    }
+
+    pub fn load(context: &Context, layer: usize) -> Result<Self> {
+        let mut lookup = Self::zeros(context.plan, layer);
+        let spill = Spill::new(context.store, SPILL_KIND, layer)?;
+        spill.read(0, 0, bytemuck::cast_slice_mut(&mut lookup.values))?;
+        Ok(lookup)
+    }
+
+    /// Writes the distance from sample `i` to each of some other samples, which come with the places to write
+    /// to.
+    #[inline(always)]
+    pub fn distances_to<'a>(&self, i: usize, others: impl Iterator<Item = (usize, &'a mut f64)>) {
+        let values: &[T] = &self.values;
+        if self.is_table {
+            for (j, distance) in others {
+                *distance = values[upper_index(self.samples, i.min(j), i.max(j))].into();
+            }
+        } else {
+            for (j, distance) in others {
+                *distance = self.between_rows(i, j);
+            }
+        }
+    }
+
+    /// ‖u − v‖²/2, in several partial sums so that it vectorises.
+    fn between_rows(&self, i: usize, j: usize) -> f64 {
+        const LANES: usize = 8;
+
+        let u = &self.values[i * self.features..][..self.features];
+        let v = &self.values[j * self.features..][..self.features];
+        let mut sums = [0.0; LANES];
+        for (u, v) in u.chunks(LANES).zip(v.chunks(LANES)) {
+            for ((sum, &a), &b) in sums.iter_mut().zip(u).zip(v) {
+                *sum += (a.into() - b.into()).powi(2);
+            }
+        }
+        sums.iter().sum::<f64>() / 2.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_and_rows_give_the_same_distances() {
+        let table = DistanceLookup::<f32> {
+            values: vec![1.0, 2.0, 1.0],
+            is_table: true,
+            samples: 3,
+            features: 2,
+        };
+        let rows = DistanceLookup {
+            values: vec![1.0, 0.0, 0.0, 1.0, -1.0, 0.0],
+            is_table: false,
+            ..table
+        };
+        for lookup in [table, rows] {
+            let mut distances = [0.0; 2];
+            lookup.distances_to(2, [0, 1].into_iter().zip(&mut distances));
+            assert_eq!(distances, [2.0, 1.0]);
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! How much of the order of a layer's distances is lost to rounding. The distances between some
+//! [sampled rows](super::sampled_rows) are computed twice: in f64, and as a device would.
+
+use half::f16;
+use repsim_core::backend::keys::{UNIT, key_f32, key_f64};
+use repsim_core::{Precision, Survey};
+
+use super::midranks::midranks;
+use super::promotion::{CLOSE_SHARE, rounding};
+use super::sampled_rows::{dot, squared_distance, sum_of};
+use super::triangle::{lower_index, lower_pairs};
+
+/// What rounding does to the distances between some rows.
+pub struct Losses {
+    /// 1 less the correlation between their ranks and the right ones.
+    pub of_ranks: f64,
+    /// The mean relative error of each row's least distance.
+    pub of_nearest: f64,
+}
+
+impl Losses {
+    /// The most that so many [far rows](super::promotion::far_rows) can lose, whose pairs may come in any
+    /// order. The sampled rows may miss them.
+    pub fn of_far_rows(far_count: usize, samples: usize) -> Self {
+        let share = far_count as f64 / samples as f64;
+        Self {
+            of_ranks: (4.0 * share).powi(3),
+            // A row needs two others near it before their order matters.
+            of_nearest: if far_count > 2 { share } else { 0.0 },
+        }
+    }
+
+    /// `rows` are normalised.
+    pub fn of_sampled_rows(
+        rows: Vec<Vec<f64>>,
+        is_keyed: bool,
+        survey: &Survey,
+        precision: Precision,
+    ) -> Self {
+        let row_count = rows.len();
+        let exact = Distances::exact(&rows, is_keyed, survey);
+        let rounded = Distances::rounded(rows, is_keyed, survey, precision);
+        // Any layer may have two distances that rounding swaps by chance.
+        let loss_of_one_swap = 12.0 / (exact.keys.len().max(1) as f64).powi(3);
+        Self {
+            of_ranks: rank_loss(&exact.keys, &rounded.keys) - loss_of_one_swap,
+            of_nearest: nearest_error(row_count, &exact.squares, &rounded.squares, precision),
+        }
+    }
+}
+
+/// The distances between some rows, in the order of [`lower_pairs`] and in the units of their operand.
+#[derive(Default)]
+struct Distances {
+    squares: Vec<f64>,
+    /// What they are put in order by: their keys if the layer is keyed, and otherwise their squares.
+    keys: Vec<f64>,
+}
+
+impl Distances {
+    fn exact(rows: &[Vec<f64>], is_keyed: bool, survey: &Survey) -> Self {
+        let scale = if is_keyed { UNIT } else { survey.scale };
+        let mut distances = Self::default();
+        for (i, j) in lower_pairs(rows.len()) {
+            let square = squared_distance(&rows[i], &rows[j], scale);
+            let key = if is_keyed {
+                key_f64(UNIT * UNIT * dot(&rows[i], &rows[j]), square)
+            } else {
+                square
+            };
+            distances.squares.push(square);
+            distances.keys.push(key);
+        }
+        distances
+    }
+
+    /// As a device would compute them.
+    fn rounded(mut rows: Vec<Vec<f64>>, is_keyed: bool, survey: &Survey, precision: Precision) -> Self {
+        for row in &mut rows {
+            round_to_operand(row, is_keyed, survey, precision);
+        }
+        let norms: Vec<f32> = rows.iter().map(|row| dot(row, row) as f32).collect();
+
+        let mut distances = Self::default();
+        for (i, j) in lower_pairs(rows.len()) {
+            let product = dot(&rows[i], &rows[j]) as f32;
+            let norm_sum = norms[i] + norms[j];
+            let from_product = norm_sum - 2.0 * product;
+            let square = if from_product >= CLOSE_SHARE as f32 * norm_sum {
+                from_product
+            } else {
+                squared_distance(&rows[i], &rows[j], 1.0) as f32
+            };
+            let key = if is_keyed {
+                key_f32(product, square)
+            } else {
+                square
+            };
+            distances.squares.push(square.into());
+            distances.keys.push(key.into());
+        }
+        distances
+    }
+}
+
+/// Shifts, scales and rounds a normalised row, as a device does before it multiplies.
+fn round_to_operand(row: &mut [f64], is_keyed: bool, survey: &Survey, precision: Precision) {
+    for (x, shift) in row.iter_mut().zip(&survey.shift) {
+        let scaled = if is_keyed {
+            *x * UNIT
+        } else {
+            (*x - shift) * survey.scale
+        };
+        let single = scaled as f32;
+        *x = if precision == Precision::F16 {
+            f16::from_f32(single).into()
+        } else {
+            single.into()
+        };
+    }
+}
+
+/// 1 less Spearman's correlation between some values and their rounded forms, which is 6Σd²/m³ for m
+/// differences d in rank. Values that f64 itself can hardly tell apart may come in any order.
+fn rank_loss(exact: &[f64], rounded: &[f64]) -> f64 {
+    /// So many last bits of an exact value are rounded away.
+    const DOUBTFUL_BITS: u32 = 8;
+
+    let count = exact.len();
+    let coarse =
+        |index: usize| exact[index].to_bits().saturating_add(1 << (DOUBTFUL_BITS - 1)) >> DOUBTFUL_BITS;
+
+    // The right order is that of the coarse values. Where those tie, the rounded values have their way.
+    let mut rising: Vec<usize> = (0..count).collect();
+    rising.sort_by(|&a, &b| coarse(a).cmp(&coarse(b)).then(rounded[a].total_cmp(&rounded[b])));
+    let mut dense_ranks = vec![0.0; count];
+    for (&lower, &higher) in rising.iter().zip(rising.iter().skip(1)) {
+        let is_tie = coarse(lower) == coarse(higher) && rounded[lower] == rounded[higher];
+        dense_ranks[higher] = dense_ranks[lower] + if is_tie { 0.0 } else { 1.0 };
+    }
+    let mut exact_ranks = vec![0.0; count];
+    midranks(&dense_ranks, rising.iter().copied(), &mut exact_ranks);
+
+    rising.sort_by(|&a, &b| rounded[a].total_cmp(&rounded[b]));
+    let mut rounded_ranks = vec![0.0; count];
+    midranks(rounded, rising.into_iter(), &mut rounded_ranks);
+
+    6.0 * sum_of(&exact_ranks, &rounded_ranks, |a, b| (a - b) * (a - b)) / (count.max(1) as f64).powi(3)
+}
+
+/// The mean over some rows of the relative error in each one's least squared distance. Two rows that are so
+/// close that they would tie, as seen from any third, count as wholly wrong.
+fn nearest_error(rows: usize, exact: &[f64], rounded: &[f64], precision: Precision) -> f64 {
+    let mean_square = exact.iter().sum::<f64>() / exact.len() as f64;
+    let tie_threshold = (10.0 * rounding(precision)).powi(2) * mean_square;
+
+    let mut total_error = 0.0;
+    for row in 0..rows {
+        let nearest = (0..rows)
+            .filter(|&other| other != row)
+            .map(|other| lower_index(row, other))
+            .filter(|&pair| exact[pair] > 0.0)
+            .min_by(|&a, &b| exact[a].total_cmp(&exact[b]));
+        total_error += match nearest {
+            None => 0.0,
+            Some(pair) if exact[pair] < tie_threshold => 1.0,
+            Some(pair) => (rounded[pair] / exact[pair] - 1.0).abs(),
+        };
+    }
+    total_error / rows as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_swap_among_m_values_loses_12_over_m_cubed() {
+        let exact = [1.0, 2.0, 3.0, 4.0];
+        assert_eq!(rank_loss(&exact, &exact), 0.0);
+        assert_eq!(rank_loss(&exact, &[1.0, 3.0, 2.0, 4.0]), 12.0 / 64.0);
+    }
+
+    #[test]
+    fn values_that_f64_hardly_tells_apart_may_swap() {
+        assert_eq!(rank_loss(&[1.0, 1.0 + f64::EPSILON], &[2.0, 1.0]), 0.0);
+    }
+
+    #[test]
+    fn only_each_rows_least_distance_counts() {
+        // The pair (1, 0) is the nearest of rows 0 and 1, and (2, 0) is that of row 2.
+        let error = nearest_error(3, &[1.0, 4.0, 9.0], &[1.5, 4.0, 20.0], Precision::F32);
+        assert_eq!(error, 1.0 / 3.0);
+    }
+}

@@ -1,0 +1,117 @@
+//! A few fixed rows of a layer, on which the host tries out in f64 what rounding would do to the layer's
+//! distances.
+
+use repsim_core::{Layer, RowNorm, Survey, scale_for, shuffled};
+
+use super::triangle::lower_pairs;
+
+const FEWEST_ROWS: usize = 8;
+const MOST_ROWS: usize = 40;
+/// The most values in the sampled rows, unless that leaves fewer than [`FEWEST_ROWS`].
+const MOST_VALUES: usize = 1 << 18;
+
+fn row_count(layer: &Layer) -> usize {
+    let fitting = MOST_VALUES / layer.features();
+    fitting.clamp(FEWEST_ROWS, MOST_ROWS).min(layer.samples())
+}
+
+/// Which of a layer's rows are sampled.
+pub fn indices(layer: &Layer) -> Vec<usize> {
+    let mut rows = shuffled(0, 0, layer.samples());
+    rows.truncate(row_count(layer));
+    rows
+}
+
+/// How many values the sampled rows have.
+pub fn value_count(layer: &Layer) -> usize {
+    row_count(layer) * layer.features()
+}
+
+/// The sampled rows under a row norm. `picked` has their values end to end.
+pub fn normalised(layer: &Layer, picked: &[f64], norm: RowNorm) -> Vec<Vec<f64>> {
+    let mut rows: Vec<_> = picked
+        .chunks_exact(layer.features())
+        .map(<[f64]>::to_vec)
+        .collect();
+    for row in &mut rows {
+        normalise(row, norm);
+    }
+    rows
+}
+
+/// The squared distances between the sampled rows, in the survey's units.
+pub fn squared_distances(layer: &Layer, picked: &[f64], norm: RowNorm, survey: &Survey) -> Vec<f64> {
+    let rows = normalised(layer, picked, norm);
+    lower_pairs(rows.len())
+        .map(|(i, j)| squared_distance(&rows[i], &rows[j], survey.scale))
+        .collect()
+}
+
+fn normalise(row: &mut [f64], norm: RowNorm) {
+    if norm == RowNorm::None {
+        return;
+    }
+    let peak = row.iter().fold(0.0, |peak, x| x.abs().max(peak));
+    let scale = scale_for(peak);
+    let mean = if norm == RowNorm::CentredUnit {
+        sum_of(row, row, |x, _| x * scale) / row.len() as f64
+    } else {
+        0.0
+    };
+    for x in row.iter_mut() {
+        *x = *x * scale - mean;
+    }
+
+    let length = dot(row, row).sqrt();
+    for x in row {
+        *x /= length;
+    }
+}
+
+/// Σ `term`(uᵢ, vᵢ), in several partial sums so that it vectorises.
+#[inline(always)]
+pub fn sum_of(u: &[f64], v: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
+    const LANES: usize = 8;
+
+    let (u_chunks, u_rest) = u.as_chunks::<LANES>();
+    let (v_chunks, v_rest) = v.as_chunks::<LANES>();
+    let mut sums = [0.0; LANES];
+    for (x, y) in u_chunks.iter().zip(v_chunks) {
+        for lane in 0..LANES {
+            sums[lane] += term(x[lane], y[lane]);
+        }
+    }
+    let last_terms = u_rest.iter().zip(v_rest).map(|(&x, &y)| term(x, y));
+    sums.into_iter().chain(last_terms).sum()
+}
+
+pub fn dot(u: &[f64], v: &[f64]) -> f64 {
+    sum_of(u, v, |x, y| x * y)
+}
+
+/// ‖(u − v) · `scale`‖².
+pub fn squared_distance(u: &[f64], v: &[f64], scale: f64) -> f64 {
+    sum_of(u, v, |x, y| ((x - y) * scale).powi(2))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sum_takes_the_terms_beyond_the_last_chunk() {
+        let values: Vec<f64> = (1..=11).map(f64::from).collect();
+        assert_eq!(dot(&values, &values), 506.0);
+    }
+
+    #[test]
+    fn rows_get_unit_length_with_or_without_their_mean() {
+        let mut row = [3.0, 4.0];
+        normalise(&mut row, RowNorm::Unit);
+        assert_eq!(row, [0.6, 0.8]);
+
+        let mut row = [1.0, 1.0, 3.0, 3.0];
+        normalise(&mut row, RowNorm::CentredUnit);
+        assert_eq!(row, [-0.5, -0.5, 0.5, 0.5]);
+    }
+}
