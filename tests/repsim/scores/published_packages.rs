@@ -243,7 +243,7 @@ fn ridge_neighbour_and_shape_measures_have_the_published_scores(device: Device) 
     // The emulator is slow, so there it gets one precision.
     for precision in Precision::ALL
         .into_iter()
-        .filter(|&own| device == Device::Cpu || own == Precision::F32)
+        .filter(|&precision| device == Device::Cpu || precision == Precision::F32)
     {
         let layers = "--layers layer.6 --layers 'all*/layer.1'";
         sandbox.ok(&format!(

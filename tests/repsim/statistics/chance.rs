@@ -69,7 +69,7 @@ fn shuffles_that_tie_with_the_score_count(device: Device) {
             let [above, reached] = [1e-7, -1e-7].map(|gap| {
                 shuffled
                     .iter()
-                    .filter(|&&own| scored.measure().about().closeness(own - score(&y)) > gap)
+                    .filter(|&&shuffled| scored.measure().about().closeness(shuffled - score(&y)) > gap)
                     .count()
             });
             assert!(above < reached, "{} has no ties", scored.measure());

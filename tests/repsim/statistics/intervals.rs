@@ -49,7 +49,7 @@ fn a_jackknife_of_ranks_is_that_of_their_correlation() {
         Vec::from_iter(
             distances
                 .iter()
-                .map(|own| distances.iter().filter(|other| *other < own).count() as f64),
+                .map(|distance| distances.iter().filter(|other| *other < distance).count() as f64),
         )
     });
     let weights = repsim_engine::resample_weights(IntervalMethod::Jackknife, 3, 70, 0..20);

@@ -27,8 +27,8 @@ fn scored(
             zoo.array(*model, at.to_string(), layer.view())
         });
     }
-    zoo = subjects.iter().enumerate().fold(zoo, |zoo, (at, own)| {
-        zoo.against_array("IT", at.to_string(), own.view())
+    zoo = subjects.iter().enumerate().fold(zoo, |zoo, (at, subject)| {
+        zoo.against_array("IT", at.to_string(), subject.view())
     });
     score_zoo(zoo, measures, options.subjects(!subjects.is_empty()))
 }
@@ -49,9 +49,10 @@ fn noise_ceilings_follow_their_definitions(device: Device) {
         options(device, Precision::F64),
     );
     let z_scores = |values: Array1<f64>| (&values - values.mean().unwrap()) / values.std(0.0);
-    let ranks = |own: Array1<f64>| {
-        own.mapv(|a| {
-            own.iter()
+    let ranks = |distances: Array1<f64>| {
+        distances.mapv(|a| {
+            distances
+                .iter()
                 .map(|&b| f64::from(b < a) + f64::from(b == a) / 2.0)
                 .sum()
         })
@@ -76,8 +77,8 @@ fn noise_ceilings_follow_their_definitions(device: Device) {
                 ranks(values)
             }
         };
-        let rdm = |own: &Array2<f64>| {
-            let square = reference::matrix::distances(metric, own.view(), own.view());
+        let rdm = |subject: &Array2<f64>| {
+            let square = reference::matrix::distances(metric, subject.view(), subject.view());
             scaled(
                 square
                     .indexed_iter()
@@ -87,10 +88,10 @@ fn noise_ceilings_follow_their_definitions(device: Device) {
             )
         };
         let rdms = Vec::from_iter(subjects.iter().map(rdm));
-        let all = rdms.iter().fold(Array1::<f64>::zeros(780), |sum, own| sum + own);
+        let all = rdms.iter().fold(Array1::<f64>::zeros(780), |sum, rdm| sum + rdm);
         let mean = |weight: f64| {
             rdms.iter()
-                .map(|own| z_scores(own.clone()).dot(&z_scores(scaled(&all - weight * own))) / 780.0 / 4.0)
+                .map(|rdm| z_scores(rdm.clone()).dot(&z_scores(scaled(&all - weight * rdm))) / 780.0 / 4.0)
                 .sum::<f64>()
         };
         assert_within(
@@ -133,21 +134,25 @@ fn published_brain_data_has_the_figures_of_rsatoolbox() {
             set,
         );
         assert_eq!(ranking.models.len(), expected["mean"].as_object().unwrap().len());
-        for own in &ranking.models {
-            let name = &plain(&format!("{}/{}", own.model, own.layer.as_ref().unwrap()));
+        for ranked in &ranking.models {
+            let name = &plain(&format!("{}/{}", ranked.model, ranked.layer.as_ref().unwrap()));
             assert_within(
-                [error(own.mean, "mean", name), error(own.sem, "sem", name)],
+                [error(ranked.mean, "mean", name), error(ranked.sem, "sem", name)],
                 2e-5,
                 name,
             );
         }
-        for own in &ranking.comparisons {
-            let [a, b] = [&own.a, &own.b].map(|name| plain(name));
+        for comparison in &ranking.comparisons {
+            let [a, b] = [&comparison.a, &comparison.b].map(|name| plain(name));
             let name = [format!("{a} | {b}"), format!("{b} | {a}")]
                 .into_iter()
                 .find(|name| expected["paired_t_p_uncorrected"][name].is_f64());
             assert_within(
-                [error(Some(own.p), "paired_t_p_uncorrected", &name.unwrap())],
+                [error(
+                    Some(comparison.p),
+                    "paired_t_p_uncorrected",
+                    &name.unwrap(),
+                )],
                 1e-3,
                 a,
             );
@@ -168,11 +173,11 @@ fn with_subjects() -> Sandbox {
     let rdms = Vec::from_iter(
         layers[9..]
             .iter()
-            .map(|own| reference::matrix::distances(Metric::Cosine, own.view(), own.view())),
+            .map(|subject| reference::matrix::distances(Metric::Cosine, subject.view(), subject.view())),
     );
     sandbox.write(
         "IT.npy",
-        npy(stack(Axis(0), &Vec::from_iter(rdms.iter().map(|own| own.view())))
+        npy(stack(Axis(0), &Vec::from_iter(rdms.iter().map(|rdm| rdm.view())))
             .unwrap()
             .view()),
     );
@@ -214,30 +219,32 @@ fn a_ranking_has_the_figures_of_its_definitions() {
     };
     let number = |value: &Value| value.as_f64().unwrap();
     let models = ranking["models"].as_array().unwrap();
-    for own in models {
-        let layer = best(block(&own["model"]).sum_axis(Axis(1)));
-        let row = block(&own["model"]).slice_move(s![layer, ..]);
+    for ranked in models {
+        let layer = best(block(&ranked["model"]).sum_axis(Axis(1)));
+        let row = block(&ranked["model"]).slice_move(s![layer, ..]);
         let expected = [
             ("mean", row.mean()),
             ("sem", Some(row.std(1.0) / 5f64.sqrt())),
-            ("held_out_mean", held_out(&own["model"]).mean()),
+            ("held_out_mean", held_out(&ranked["model"]).mean()),
         ];
         assert_within(
-            expected.map(|(name, value)| number(&own[name]) - value.unwrap()),
+            expected.map(|(name, value)| number(&ranked[name]) - value.unwrap()),
             1e-12,
-            &own["model"],
+            &ranked["model"],
         );
         assert!(
-            own["layer"] == ["0", "1", "2"][layer]
-                && printed.stdout.contains(&format!("{:.3}", number(&own["mean"])))
+            ranked["layer"] == ["0", "1", "2"][layer]
+                && printed
+                    .stdout
+                    .contains(&format!("{:.3}", number(&ranked["mean"])))
         );
     }
-    assert!(models.is_sorted_by_key(|own| -number(&own["mean"])));
+    assert!(models.is_sorted_by_key(|ranked| -number(&ranked["mean"])));
     let mut tests = ranking["comparisons"].as_array().unwrap().clone();
     tests.sort_by(|a, b| number(&a["p"]).total_cmp(&number(&b["p"])));
     let mut holm = 0f64;
-    for (own, factor) in tests.iter().zip([3.0, 2.0, 1.0]) {
-        let [a, b] = ["a", "b"].map(|side| block(&own[side]));
+    for (comparison, factor) in tests.iter().zip([3.0, 2.0, 1.0]) {
+        let [a, b] = ["a", "b"].map(|side| block(&comparison[side]));
         let t = |(layer, rival): (usize, usize)| {
             let differences = &a.row(layer) - &b.row(rival);
             differences.mean().unwrap() / differences.std(1.0) * 5f64.sqrt()
@@ -246,18 +253,21 @@ fn a_ranking_has_the_figures_of_its_definitions() {
         let t = (0..3).map(least_t).fold(f64::MIN, f64::max);
         // Student's t has a closed form at four degrees of freedom.
         let plain = 1.0 - t * (t * t + 6.0) / (t * t + 4.0).powf(1.5);
-        let p = number(&own["p"]);
-        assert!(t > 0.0 && plain - 1e-9 <= p && p <= 3.0 * plain + 1e-9, "{own}");
+        let p = number(&comparison["p"]);
+        assert!(
+            t > 0.0 && plain - 1e-9 <= p && p <= 3.0 * plain + 1e-9,
+            "{comparison}"
+        );
         let [best_a, best_b] =
             [a, b].map(|scores| scores.row(best(scores.sum_axis(Axis(1)))).mean().unwrap());
         holm = holm.max(factor * p).min(1.0);
         assert_within(
             [
-                number(&own["difference"]) - (best_a - best_b),
-                number(&own["p_adjusted"]) - holm,
+                number(&comparison["difference"]) - (best_a - best_b),
+                number(&comparison["p_adjusted"]) - holm,
             ],
             1e-9,
-            own,
+            comparison,
         );
     }
     let text = sandbox.ok("rank out --by layer").stdout;
@@ -273,17 +283,19 @@ fn a_ranking_has_the_figures_of_its_definitions() {
 
     sandbox.ok("score zoo -m cka --out square");
     let json: Value = serde_json::from_str(&sandbox.ok("rank square --model b --json").stdout).unwrap();
-    let own = &json["cka"]["b"];
+    let ranking = &json["cka"]["b"];
     let most = sandbox
         .matrix("square/cka.npy")
         .select(Axis(0), &[0, 1, 2, 6, 7, 8])
         .slice(s![.., 3..6])
         .fold(0.0, |a, &b| b.max(a));
     assert!(
-        own["noise_ceiling"].is_null() && own["models"][0]["sem"].is_null() && own["models"][2].is_null()
+        ranking["noise_ceiling"].is_null()
+            && ranking["models"][0]["sem"].is_null()
+            && ranking["models"][2].is_null()
     );
     assert_within(
-        [number(&own["models"][0]["mean"]) - most],
+        [number(&ranking["models"][0]["mean"]) - most],
         1e-12,
         "the closest pair",
     );
@@ -670,7 +682,7 @@ fn adjusted_p_values_take_the_most_extreme_pair_of_two_models() {
         for &(a, b) in &pairs {
             let reached = extremes
                 .iter()
-                .filter(|&&own| own >= closeness(a, &layers[b]) - 1e-9)
+                .filter(|&&shuffled| shuffled >= closeness(a, &layers[b]) - 1e-9)
                 .count();
             assert_eq!(
                 scores.get(a, b).unwrap().chance.unwrap().p_adjusted,
@@ -725,18 +737,19 @@ fn summary_intervals_keep_their_coverage() {
                 .into_iter()
                 .flat_map(|measure| Rule::ALL.map(|rule| results.summary(measure, rule).unwrap()));
             let cell = (0, usize::from(!subjects));
-            Vec::from_iter(summaries.map(|own| (own.values[cell], own.intervals.map(|ends| ends[cell]))))
+            Vec::from_iter(
+                summaries.map(|summary| (summary.values[cell], summary.intervals.map(|ends| ends[cell]))),
+            )
         };
         let expected = (1000..1400).fold(Array1::<f64>::zeros(10), |sum, seed| {
-            sum + Array1::from_iter(trial(seed, on_one_thread()).iter().map(|own| own.0))
+            sum + Array1::from_iter(trial(seed, on_one_thread()).iter().map(|summary| summary.0))
         }) / 400.0;
-        let held =
-            (0..300).fold(Array1::<f64>::zeros(10), |sum, seed| {
-                let found = trial(seed, on_one_thread().bootstrap(Bootstrap::new(200).seed(seed)));
-                sum + Array1::from_iter(found.iter().zip(&expected).map(|(own, truth)| {
-                    f64::from(own.1.is_some_and(|[low, high]| (low..=high).contains(truth)))
-                }))
-            }) / 300.0;
+        let held = (0..300).fold(Array1::<f64>::zeros(10), |sum, seed| {
+            let found = trial(seed, on_one_thread().bootstrap(Bootstrap::new(200).seed(seed)));
+            sum + Array1::from_iter(found.iter().zip(&expected).map(|(summary, truth)| {
+                f64::from(summary.1.is_some_and(|[low, high]| (low..=high).contains(truth)))
+            }))
+        }) / 300.0;
         println!("coverage, with subjects {subjects}: {held:.3}");
         assert!(held.iter().all(|share| (0.9..=0.99).contains(share)));
     }
