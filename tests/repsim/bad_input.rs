@@ -4,15 +4,19 @@ use ndarray::{Array2, array};
 
 use crate::support::*;
 
+/// A `.npy` file of Python objects: a header with the type `|O`, and the start of a pickle.
+fn object_array() -> Vec<u8> {
+    let mut bytes = repsim_io::npy::header(8, &[2]);
+    let type_start = bytes.windows(5).position(|window| window == b"'<f8'").unwrap();
+    bytes[type_start..type_start + 5].copy_from_slice(b"'|O' ");
+    bytes.extend(b"\x80\x04");
+    bytes
+}
+
 #[test]
 fn a_bad_file_exits_2_before_any_work() {
     let array = npy(noise(1, 20, 4).view());
     let named = safetensors(&[("x", "F32", &[20, 4], &[0; 320])]);
-    let objects = [&repsim_io::npy::header(8, &[2])[..], b"\x80\x04"].concat();
-    let objects = objects
-        .windows(5)
-        .position(|bytes| bytes == b"'<f8'")
-        .map(|at| [&objects[..at], b"'|O' ", &objects[at + 5..]].concat());
     let cases: [(&str, Vec<u8>, &str); 15] = [
         ("empty.npy", vec![], "empty"),
         ("empty.safetensors", vec![], "empty"),
@@ -26,7 +30,7 @@ fn a_bad_file_exits_2_before_any_work() {
         ),
         ("header.safetensors", named[..30].to_vec(), "truncated"),
         ("huge.npy", repsim_io::npy::header(8, &[1 << 40, 1 << 40]), "size"),
-        ("objects.npy", objects.unwrap(), "pickle"),
+        ("objects.npy", object_array(), "pickle"),
         ("dump.npy", b"\x80\x04\x95\x10\0\0\0\0\0\0\0".to_vec(), "pickle"),
         ("dump.pkl", b"\x80\x02}q\0.".to_vec(), "pickle"),
         (
@@ -99,29 +103,30 @@ fn other_files_in_the_result_folder_are_left_alone() {
         let sandbox = Sandbox::with_zoo(20, &[4, 4]);
         sandbox.write(&format!("out/{name}"), "mine");
         sandbox.run("score zoo --out out").expect(2, &[name]);
-        assert_eq!(
-            (sandbox.list("out"), sandbox.text(&format!("out/{name}"))),
-            (vec![name.to_owned()], "mine".into())
-        );
+        assert_eq!(sandbox.list("out"), [name]);
+        assert_eq!(sandbox.text(&format!("out/{name}")), "mine");
     }
+
+    // The user's files arrive between the plan and the run.
     let sandbox = Sandbox::with_zoo(20, &[4, 4]);
     sandbox.ok("plan zoo --device cpu --out out");
-    let theirs = [
+    let unrelated = [
         "out/notes.txt",
         "out/repsim-work/notes.txt",
         "out/repsim-work/download.part",
-        "out/layers.csv",
     ];
-    theirs.iter().for_each(|name| sandbox.write(name, "mine"));
+    for name in unrelated {
+        sandbox.write(name, "mine");
+    }
+    sandbox.write("out/layers.csv", "mine");
     sandbox
         .run("score zoo --out out")
         .expect(2, &["layers.csv", "would be overwritten"]);
-    std::fs::rename(sandbox.path(theirs[3]), sandbox.path("out/moved.csv")).unwrap();
+
+    std::fs::rename(sandbox.path("out/layers.csv"), sandbox.path("out/moved.csv")).unwrap();
     sandbox.ok("score zoo --out out");
-    assert!(
-        theirs[..3]
-            .iter()
-            .chain(&["out/moved.csv"])
-            .all(|name| sandbox.text(name) == "mine")
-    );
+    for name in unrelated {
+        assert_eq!(sandbox.text(name), "mine");
+    }
+    assert_eq!(sandbox.text("out/moved.csv"), "mine");
 }

@@ -29,53 +29,41 @@ fn the_first_command_writes_a_folder_and_a_summary() {
             "run.json"
         ]
     );
-    assert!(
-        sandbox
-            .text("results/layers.csv")
-            .lines()
-            .nth(21)
-            .unwrap()
-            .starts_with("20,distilgpt2,layer.6,256,768,ok")
-    );
+    let layers = sandbox.text("results/layers.csv");
+    let last_layer = layers.lines().nth(21).unwrap();
+    assert!(last_layer.starts_with("20,distilgpt2,layer.6,256,768,ok"));
+
+    // The summary of the first model against the third is the mean of each layer's best match.
     let block = sandbox
         .matrix("results/cka.npy")
         .slice_move(ndarray::s![..7, 14..]);
-    let mean = block
-        .fold_axis(ndarray::Axis(1), 0.0, |best, score| score.max(*best))
-        .mean()
-        .unwrap();
-    assert!(
-        outcome
-            .stdout
-            .lines()
-            .nth(2)
-            .unwrap()
-            .ends_with(&format!("{mean:.3}")),
-        "{}",
-        outcome.stdout
-    );
+    let best_matches = block.fold_axis(ndarray::Axis(1), 0.0, |best, score| score.max(*best));
+    let mean = best_matches.mean().unwrap();
+    let first_model = outcome.stdout.lines().nth(2).unwrap();
+    assert!(first_model.ends_with(&format!("{mean:.3}")), "{}", outcome.stdout);
     assert!(!outcome.stderr.contains(['\x1b', '\r']));
-    let run: Value = serde_json::from_str(&sandbox.text("results/run.json")).unwrap();
-    assert_eq!(
-        (&run["format"], run["fingerprints"].as_array().unwrap().len()),
-        (&3.into(), 3)
-    );
-    assert_eq!(
-        sandbox.ok("--version").stdout.trim(),
-        format!("repsim {}", run["version"].as_str().unwrap())
-    );
 
-    let again = sandbox.ok(&format!("{line} --quiet"));
-    assert!(again.stdout == outcome.stdout && again.stderr.lines().all(|line| line.starts_with("warning: ")));
+    let record: Value = serde_json::from_str(&sandbox.text("results/run.json")).unwrap();
+    assert_eq!(record["format"], 3);
+    assert_eq!(record["fingerprints"].as_array().unwrap().len(), 3);
+    let version = record["version"].as_str().unwrap();
+    assert_eq!(sandbox.ok("--version").stdout.trim(), format!("repsim {version}"));
+
+    let quiet = sandbox.ok(&format!("{line} --quiet"));
+    assert_eq!(quiet.stdout, outcome.stdout);
+    assert!(quiet.stderr.lines().all(|line| line.starts_with("warning: ")));
 }
 
 #[test]
 fn every_dtype_and_rank_is_read() {
     let sandbox = Sandbox::new();
+    // Small whole numbers, which every type holds exactly.
     let x = (noise(1, 30, 12) * 8.0).round();
     let halves = x.mapv(f16::from_f64);
-    let brains = x.mapv(bf16::from_f64);
+    let bfloats = x.mapv(bf16::from_f64);
     let singles = single(&x);
+    let bfloat_bytes = bytemuck::cast_slice(bfloats.as_slice().unwrap());
+    let double_bytes = bytemuck::cast_slice(x.as_slice().unwrap());
     sandbox.write(
         "zoo/arrays/half.npy",
         npy(halves.view().into_shape_with_order((30, 2, 3, 2)).unwrap()),
@@ -89,20 +77,11 @@ fn every_dtype_and_rank_is_read() {
         "zoo/named.safetensors",
         safetensors(&[
             ("labels", "I64", &[30], &[0; 240]),
-            (
-                "brain",
-                "BF16",
-                &[30, 3, 4],
-                bytemuck::cast_slice(brains.as_slice().unwrap()),
-            ),
-            (
-                "double",
-                "F64",
-                &[30, 12],
-                bytemuck::cast_slice(x.as_slice().unwrap()),
-            ),
+            ("brain", "BF16", &[30, 3, 4], bfloat_bytes),
+            ("double", "F64", &[30, 12], double_bytes),
         ]),
     );
+
     let y = &x + 8.0 * noise(2, 30, 12);
     sandbox.write("y.npy", npy(y.view()));
     sandbox
@@ -115,14 +94,8 @@ fn every_dtype_and_rank_is_read() {
         1e-10,
         "every layer",
     );
-    assert!(
-        sandbox
-            .text("out/against.csv")
-            .lines()
-            .nth(1)
-            .unwrap()
-            .contains(",y,30,12,ok")
-    );
+    let table = sandbox.text("out/against.csv");
+    assert!(table.lines().nth(1).unwrap().contains(",y,30,12,ok"));
 }
 
 #[test]
@@ -138,6 +111,7 @@ fn layers_are_named_ordered_and_selected() {
     ] {
         sandbox.write(&format!("zoo/{name}.npy"), npy(noise(1, 9, 3).view()));
     }
+
     let names = |flags: &str, out: &str| -> Vec<String> {
         sandbox.ok(&format!("score zoo {flags} --device cpu --out zoo/{out}"));
         let rows = csv::Reader::from_path(sandbox.path(&format!("zoo/{out}/layers.csv")))
@@ -183,12 +157,10 @@ fn an_unusable_layer_is_reported_and_the_rest_is_scored() {
         csv.contains("layer.1,20,4,non-finite values") && csv.contains("layer.2,20,4,no variance"),
         "{csv}"
     );
-    assert!(
-        sandbox
-            .matrix("out/cka-debiased.npy")
-            .indexed_iter()
-            .all(|((i, j), score)| score.is_nan() == (i % 3 != 0 || j % 3 != 0))
-    );
+    let is_unusable = |layer| layer == 1 || layer == 2;
+    for ((i, j), score) in sandbox.matrix("out/cka-debiased.npy").indexed_iter() {
+        assert_eq!(score.is_nan(), is_unusable(i) || is_unusable(j));
+    }
 
     let pair = sandbox
         .run("compare zoo/net/layer.0.npy zoo/net/layer.2.npy -m cka --json --device cpu")
@@ -210,36 +182,30 @@ fn three_samples_fall_back_to_cka_with_a_warning() {
 #[test]
 fn an_absent_gpu_is_a_failure_and_never_a_cpu_run() {
     let sandbox = Sandbox::with_zoo(9, &[3, 3]);
-    let run = |line: &str| {
-        Outcome::of(
-            sandbox
-                .command(line)
-                .env("CUDA_VISIBLE_DEVICES", "")
-                .spawn()
-                .unwrap(),
-        )
+    let run_without_gpu = |line: &str| {
+        let mut command = sandbox.command(line);
+        command.env("CUDA_VISIBLE_DEVICES", "");
+        Outcome::of(command.spawn().unwrap())
     };
+
     for line in [
         "score zoo --out out",
         "compare zoo/net/layer.0.npy zoo/net/layer.1.npy",
         "parity",
         "matrix gram zoo/net/layer.0.npy --out g.npy",
     ] {
-        let outcome = run(&format!("{line} --device cuda")).expect(1, &[]);
+        let outcome = run_without_gpu(&format!("{line} --device cuda")).expect(1, &[]);
+        assert!(outcome.stdout.is_empty(), "{outcome:?}");
         assert!(
-            outcome.stdout.is_empty()
-                && (outcome.stderr.contains("driver") || outcome.stderr.contains("GPU")),
+            outcome.stderr.contains("driver") || outcome.stderr.contains("GPU"),
             "{outcome:?}"
         );
     }
     assert_eq!(sandbox.list("."), ["zoo"]);
-    assert!(
-        run("devices")
-            .expect(0, &[])
-            .stdout
-            .contains("cuda is unavailable: ")
-    );
-    run("score zoo --out out").expect(0, &["device: cpu", "chosen because"]);
+
+    let devices = run_without_gpu("devices").expect(0, &[]);
+    assert!(devices.stdout.contains("cuda is unavailable: "));
+    run_without_gpu("score zoo --out out").expect(0, &["device: cpu", "chosen because"]);
 }
 
 #[test]
@@ -252,17 +218,13 @@ fn parity_prints_errors_beside_tolerances_and_fails_on_nan() {
             .any(|line| line.trim().starts_with("cka-debiased ") && line.contains("1e-5  ok")),
         "{table}"
     );
-    sandbox.write(
-        "zoo/net/layer.1.npy",
-        npy(Array2::from_elem((128, 4), f32::NAN).view()),
-    );
-    assert!(
-        sandbox
-            .run("parity zoo --small --device cpu --precision f32")
-            .expect(1, &["out of tolerance"])
-            .stdout
-            .contains("NaN")
-    );
+
+    let not_finite = Array2::from_elem((128, 4), f32::NAN);
+    sandbox.write("zoo/net/layer.1.npy", npy(not_finite.view()));
+    let failed = sandbox
+        .run("parity zoo --small --device cpu --precision f32")
+        .expect(1, &["out of tolerance"]);
+    assert!(failed.stdout.contains("NaN"));
 }
 
 #[test]

@@ -9,35 +9,32 @@ use repsim::{Device, ErrorKind, Kind, Matrix, Precision};
 
 use crate::support::*;
 
+/// Three matrices of `rows` × 13. Every matrix of every batch has the same first row, so some distances are 0.
 fn batch(seed: u64, rows: usize) -> Array3<f32> {
-    let mut batch = Array3::from_shape_vec(
-        (3, rows, 13),
-        single(&noise(seed, 3 * rows, 13)).into_iter().collect(),
-    )
-    .unwrap();
+    let values = single(&noise(seed, 3 * rows, 13)).into_iter().collect();
+    let mut batch = Array3::from_shape_vec((3, rows, 13), values).unwrap();
     batch.slice_mut(s![.., 0, ..]).assign(&single(&noise(0, 1, 13)));
     batch
 }
 
+/// Asserts that the GPU's matrices of `x` with `w` are the CPU's, relative to their largest entry.
 fn assert_like_the_cpu(
     kind: &Matrix,
     x: &Array3<f32>,
     w: &Array3<f32>,
     precision: Precision,
-    found: Vec<f32>,
+    from_gpu: Vec<f32>,
 ) {
     let expected: Array3<f64> =
         repsim::matrix_batch(kind, x.view(), Some(w.view()), &options(Device::Cpu, precision)).unwrap();
-    assert_eq!(found.len(), expected.len());
+    assert_eq!(from_gpu.len(), expected.len());
+
     let largest = worst(expected.iter().copied());
-    assert_within(
-        found
-            .iter()
-            .zip(&expected)
-            .map(|(&found, expected)| (f64::from(found) - expected) / largest),
-        2e-5,
-        format!("{kind:?}"),
-    );
+    let errors = from_gpu
+        .iter()
+        .zip(&expected)
+        .map(|(&value, expected)| (f64::from(value) - expected) / largest);
+    assert_within(errors, 2e-5, format!("{kind:?}"));
 }
 
 #[test]
@@ -49,8 +46,8 @@ fn a_buffer_that_needs_more_digits_is_read_by_the_host() {
     let on_gpu = stream.clone_htod(x.as_slice().unwrap()).unwrap();
     let rows = Resident::new(&on_gpu, [3, 37, 13], &stream).unwrap();
     let kind = Matrix::new(Kind::Gaussian).sigma(5.0);
-    let found = repsim::cuda::matrix::<f32>(&stream, &kind, rows, None, &repsim::Options::new()).unwrap();
-    assert_like_the_cpu(&kind, &x, &x, Precision::F64, stream.clone_dtoh(&found).unwrap());
+    let result = repsim::cuda::matrix::<f32>(&stream, &kind, rows, None, &repsim::Options::new()).unwrap();
+    assert_like_the_cpu(&kind, &x, &x, Precision::F64, stream.clone_dtoh(&result).unwrap());
 }
 
 #[test]
@@ -59,58 +56,56 @@ fn cudarc_buffers_go_in_and_come_out() {
     let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
     let x = batch(1, 37);
     let w = batch(2, 21);
-    let [on_x, on_w] = [&x, &w].map(|batch| stream.clone_htod(batch.as_slice().unwrap()).unwrap());
-    let rows = Resident::new(&on_x, [3, 37, 13], &stream).unwrap();
-    let cols = Resident::new(&on_w, [3, 21, 13], &stream).unwrap();
-    for (kind, precision) in Kind::all().flat_map(|kind| Precision::ALL.map(|precision| (kind, precision))) {
-        let kind = if kind == Kind::ExponentialDistanceSquared {
+    let [x_on_gpu, w_on_gpu] = [&x, &w].map(|batch| stream.clone_htod(batch.as_slice().unwrap()).unwrap());
+    let rows = Resident::new(&x_on_gpu, [3, 37, 13], &stream).unwrap();
+    let cols = Resident::new(&w_on_gpu, [3, 21, 13], &stream).unwrap();
+
+    for kind in Kind::all() {
+        let matrix = if kind == Kind::ExponentialDistanceSquared {
             Matrix::new(kind).omega(0.1 * noise(3, 13, 2))
         } else {
             kind.into()
         };
-        let found = repsim::cuda::matrix::<f32>(
-            &stream,
-            &kind,
-            rows,
-            Some(cols),
-            &options(Device::Cuda, precision),
-        )
-        .unwrap();
-        assert_like_the_cpu(&kind, &x, &w, precision, stream.clone_dtoh(&found).unwrap());
+        for precision in Precision::ALL {
+            let options = options(Device::Cuda, precision);
+            let result = repsim::cuda::matrix::<f32>(&stream, &matrix, rows, Some(cols), &options).unwrap();
+            assert_like_the_cpu(&matrix, &x, &w, precision, stream.clone_dtoh(&result).unwrap());
+        }
     }
+
+    // The per-thread stream is refused, whichever stream the rows were borrowed for.
     let gram = Kind::Gram.into();
     let options = repsim::Options::new();
     let per_thread = stream.context().per_thread_stream();
-    for rows in [rows, Resident::new(&on_x, [3, 37, 13], &per_thread).unwrap()] {
-        assert_eq!(
-            repsim::cuda::matrix::<f32>(&per_thread, &gram, rows, None, &options)
-                .unwrap_err()
-                .kind(),
-            ErrorKind::Input
-        );
+    for rows in [rows, Resident::new(&x_on_gpu, [3, 37, 13], &per_thread).unwrap()] {
+        let refusal = repsim::cuda::matrix::<f32>(&per_thread, &gram, rows, None, &options).unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Input);
     }
-    assert_eq!(
-        Resident::new(&on_x, [3, 38, 13], &stream).unwrap_err().kind(),
-        ErrorKind::Input
-    );
+
+    let too_many_rows = Resident::new(&x_on_gpu, [3, 38, 13], &stream).unwrap_err();
+    assert_eq!(too_many_rows.kind(), ErrorKind::Input);
 }
 
 /// Safe code may implement cudarc's trait, and claim any address and length.
-struct Liar(u64, usize, Arc<CudaStream>);
+struct ClaimedBuffer {
+    address: u64,
+    len: usize,
+    stream: Arc<CudaStream>,
+}
 
-impl DeviceSlice<f32> for Liar {
+impl DeviceSlice<f32> for ClaimedBuffer {
     fn len(&self) -> usize {
-        self.1
+        self.len
     }
 
     fn stream(&self) -> &Arc<CudaStream> {
-        &self.2
+        &self.stream
     }
 }
 
-impl DevicePtr<f32> for Liar {
+impl DevicePtr<f32> for ClaimedBuffer {
     fn device_ptr<'a>(&'a self, _: &'a CudaStream) -> (u64, SyncOnDrop<'a>) {
-        (self.0, SyncOnDrop::Sync(None))
+        (self.address, SyncOnDrop::Sync(None))
     }
 }
 
@@ -119,12 +114,17 @@ impl DevicePtr<f32> for Liar {
 fn a_buffer_is_what_the_driver_says_it_is() {
     let stream = CudaContext::new(0).unwrap().default_stream();
     let real = stream.clone_htod(&[1f32; 64]).unwrap();
-    let start = real.device_ptr(&stream).0;
+    let (start, _) = real.device_ptr(&stream);
     let refusal = |address, len| {
-        Resident::new(&Liar(address, len, stream.clone()), [1, 1, len], &stream)
-            .err()
-            .map(|error| error.to_string())
+        let buffer = ClaimedBuffer {
+            address,
+            len,
+            stream: stream.clone(),
+        };
+        let error = Resident::new(&buffer, [1, 1, len], &stream).err();
+        error.map(|error| error.to_string())
     };
+
     assert_eq!(refusal(start + 4, 63), None);
     assert!(refusal(start + 4, 64).unwrap().contains("does not hold 64"));
     assert!(refusal(start + 1, 2).unwrap().contains("aligned"));
@@ -145,19 +145,17 @@ fn cust_buffers_of_another_context_are_refused() {
         Resident::from_cust(&buffer, [1, 2, 3]).err(),
         repsim::cuda::matrix_cust::<f32>(&Kind::Gram.into(), borrowed, None, &repsim::Options::new()).err(),
     ];
+
     // A run on the first GPU leaves the caller on the second.
     let x = noise(1, 9, 3);
     let options = repsim::Options::new().device(repsim::Device::CudaOrdinal(0));
     repsim::matrix::<f32, _>(&Kind::Gram.into(), x.view(), None, &options).unwrap();
     assert_eq!(CurrentContext::get_device().unwrap().as_raw(), 1);
     CurrentContext::set_current(&first).unwrap();
-    assert!(refusals.iter().all(|refusal| {
-        refusal
-            .as_ref()
-            .unwrap()
-            .to_string()
-            .contains("another CUDA context")
-    }));
+
+    for refusal in refusals {
+        assert!(refusal.unwrap().to_string().contains("another CUDA context"));
+    }
 }
 
 #[cfg(feature = "cust")]
@@ -168,10 +166,10 @@ fn cust_buffers_go_in_and_come_out() {
     let x = batch(1, 37);
     let w = batch(2, 21);
     let kind = Matrix::new(Kind::GaussianDistance).sigma(4.0);
-    let [on_x, on_w] =
+    let [x_on_gpu, w_on_gpu] =
         [&x, &w].map(|batch| cust::memory::DeviceBuffer::from_slice(batch.as_slice().unwrap()).unwrap());
-    let rows = Resident::from_cust(&on_x, [3, 37, 13]).unwrap();
-    let cols = Resident::from_cust(&on_w, [3, 21, 13]).unwrap();
-    let found = repsim::cuda::matrix_cust::<f32>(&kind, rows, Some(cols), &repsim::Options::new()).unwrap();
-    assert_like_the_cpu(&kind, &x, &w, Precision::F32, found.as_host_vec().unwrap());
+    let rows = Resident::from_cust(&x_on_gpu, [3, 37, 13]).unwrap();
+    let cols = Resident::from_cust(&w_on_gpu, [3, 21, 13]).unwrap();
+    let result = repsim::cuda::matrix_cust::<f32>(&kind, rows, Some(cols), &repsim::Options::new()).unwrap();
+    assert_like_the_cpu(&kind, &x, &w, Precision::F32, result.as_host_vec().unwrap());
 }

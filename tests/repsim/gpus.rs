@@ -66,19 +66,13 @@ fn a_smaller_gpu_than_planned_says_what_to_plan_with() {
     run(&sandbox, "work usual --stage prepare", &[]).expect(0, &["should fit", "--gpu-memory 2048MiB"]);
 
     // The bits follow the plan, whatever the size of the GPU that carries it out.
-    for (out, memory) in [("exact", small[0]), ("larger", ("MEMORY", "1000000000"))] {
-        run(
-            &sandbox,
-            &format!("plan {line} --gpu-memory 8MiB --out {out}"),
-            NO_GPU,
-        )
-        .expect(0, &[]);
-        let done = run(
-            &sandbox,
-            &format!("score {line} --out {out}"),
-            &[memory, ("SUMS", "split")],
-        );
-        assert!(!done.expect(0, &[]).stderr.contains("warning"));
+    for (out, memory) in [("exact", "8388608"), ("larger", "1000000000")] {
+        let plan = format!("plan {line} --gpu-memory 8MiB --out {out}");
+        run(&sandbox, &plan, NO_GPU).expect(0, &[]);
+
+        let score = format!("score {line} --out {out}");
+        let scored = run(&sandbox, &score, &[("MEMORY", memory), ("SUMS", "split")]).expect(0, &[]);
+        assert!(!scored.stderr.contains("warning"));
     }
     assert_eq!(sandbox.bits("exact"), sandbox.bits("larger"));
 }
@@ -119,6 +113,8 @@ fn a_gpu_that_another_process_holds_is_passed_over() {
         run(&sandbox, &line, &[("EXCLUSIVE", &locks), ("DEVICES", devices)])
     };
     score("--device cuda --out free", "1").expect(0, &[]);
+
+    // The emulator takes a lock on the file `0` to mean that another process holds GPU 0.
     let held = File::create(sandbox.path("0")).unwrap();
     held.lock().unwrap();
     score("--device cuda --out other", "2").expect(0, &["cuda:0 is busy", "goes on without it"]);
@@ -130,15 +126,16 @@ fn a_gpu_that_another_process_holds_is_passed_over() {
 #[test]
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn equal_rows_tie_in_a_matrix() {
-    let x = single(&noise(1, 50, 90)).select(Axis(0), &Vec::from_iter((0..120).map(|row| row % 50)));
+    // 120 rows, which repeat after 50.
+    let repeating_rows = Vec::from_iter((0..120).map(|row| row % 50));
+    let x = single(&noise(1, 50, 90)).select(Axis(0), &repeating_rows);
+
     for precision in Precision::ALL {
         let options = options(Device::Cuda, precision);
         let distances: Array2<f64> = repsim::matrix(&Kind::Cosine.into(), x.view(), None, &options).unwrap();
-        assert!(
-            distances
-                .indexed_iter()
-                .all(|((i, j), &distance)| distance == distances[(j % 50, i % 50)])
-        );
+        for ((i, j), &distance) in distances.indexed_iter() {
+            assert_eq!(distance, distances[(j % 50, i % 50)]);
+        }
     }
 }
 
@@ -200,19 +197,21 @@ fn the_libraries_are_named_and_the_compilers_log_keeps_its_lines() {
     ] {
         sandbox.write(&format!("lib/{name}"), std::fs::read(built.join(name)).unwrap());
     }
-    let run = |line| {
+
+    let run_with_copies = |line| {
         let mut command = sandbox.command(line);
         command
             .env("LD_LIBRARY_PATH", sandbox.path("lib"))
             .env("REPSIM_CACHE_DIR", sandbox.path("cache"));
         Outcome::of(command.spawn().unwrap())
     };
-    let listing = run("devices").stdout;
+    let listing = run_with_copies("devices").stdout;
     assert!(
         listing.contains("/lib/libcublas.so.13\n") && listing.contains("/lib/libnvrtc.so.13\n"),
         "{listing}"
     );
-    let failed = run("score zoo --device cuda --out out").expect(1, &["\nnvrtc: error", "builtins"]);
+    let failed =
+        run_with_copies("score zoo --device cuda --out out").expect(1, &["\nnvrtc: error", "builtins"]);
     assert!(
         !failed.stderr.contains(char::REPLACEMENT_CHARACTER),
         "{}",
@@ -220,6 +219,7 @@ fn the_libraries_are_named_and_the_compilers_log_keeps_its_lines() {
     );
 }
 
+/// What `scripts/cuda-count` counts for a piece of work on the emulator: launches, FLOPs, bytes and more.
 fn count(arguments: &str) -> Value {
     let mut command = Command::new(repository("scripts/cuda-count"));
     let output = command
@@ -235,52 +235,71 @@ fn count(arguments: &str) -> Value {
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
+/// One of the counts, as a number.
+#[track_caller]
+fn number(counts: &Value, name: &str) -> f64 {
+    counts[name].as_f64().unwrap()
+}
+
 #[test]
 #[ignore = "needs the CUDA emulator: run scripts/test"]
 fn the_counts_of_a_zoo_are_those_of_its_shapes() {
+    // 64 layers of 4096 samples × 768 features, in f32.
     let counts = count("cka-f16 --layers 64");
-    let [flops, on_tensor_cores, uploaded] =
-        ["gemm_flops", "tensor_core_flops", "uploaded_bytes"].map(|name| counts[name].as_f64().unwrap());
-    let layers = 64.0 * 4096.0 * 768.0 * 4.0;
-    let least = 64.0 * 4096.0 * 4096.0 * 768.0;
+    let layer_bytes = 64.0 * 4096.0 * 768.0 * 4.0;
+    let least_flops = 64.0 * 4096.0 * 4096.0 * 768.0;
+
+    let flops = number(&counts, "gemm_flops");
+    assert!((least_flops..1.5 * least_flops).contains(&flops), "{counts}");
+    assert_eq!(number(&counts, "tensor_core_flops"), flops, "{counts}");
+
+    // Each layer is uploaded once. Recipes and offsets add a little, and a second copy of two layers would add more.
+    let uploaded = number(&counts, "uploaded_bytes");
     assert!(
-        (least..1.5 * least).contains(&flops) && on_tensor_cores == flops,
+        (layer_bytes..layer_bytes * 66.0 / 64.0).contains(&uploaded),
         "{counts}"
     );
-    // Each layer goes up once. Recipes and offsets add a little, and a second copy of two layers would add more.
-    assert!((layers..layers * 66.0 / 64.0).contains(&uploaded), "{counts}");
 }
 
 #[test]
 #[ignore = "needs the CUDA emulator: run scripts/test"]
 fn the_benchmark_keeps_its_counts() {
-    let counted = |work| {
+    let count_pinned = |work| {
         let counts = count(work);
         assert_eq!(counts["pageable_uploads"], 0, "{work}");
-        move |name: &str| counts[name].as_f64().unwrap()
+        counts
     };
-    let least = 4096.0 * 4096.0 * 512.0 * (768.0 + 256.0);
-    let half = counted("cka-f16");
-    assert!(half("launches") <= 600.0 && half("gemm_flops") <= 1.15 * least);
-    // The check against the CPU and the surveys take all but one. A download for each tile would add nine.
-    assert!(half("serial_downloads") <= 16.0, "{}", half("serial_downloads"));
-    // The lower limits are what the products and the stack alone take to write and to read.
-    let half_bytes = half("stack_bytes_per_pair");
+
+    let half = count_pinned("cka-f16");
+    let least_flops = 4096.0 * 4096.0 * 512.0 * (768.0 + 256.0);
+    assert!(number(&half, "launches") <= 600.0);
+    assert!(number(&half, "gemm_flops") <= 1.15 * least_flops);
+    // All but one of these downloads are for the check against the CPU and for the surveys. One for each tile would add nine.
+    let serial_downloads = number(&half, "serial_downloads");
+    assert!(serial_downloads <= 16.0, "{serial_downloads}");
+
+    // The lower limits are the bytes that it takes just to write and read the products and the stack.
+    let half_bytes = number(&half, "stack_bytes_per_pair");
     assert!((12.0..=14.0).contains(&half_bytes), "{half_bytes}");
-    let wide_bytes = counted("cka-wide")("stack_bytes_per_pair");
+    let wide_bytes = number(&count_pinned("cka-wide"), "stack_bytes_per_pair");
     assert!((40.0..=60.0).contains(&wide_bytes), "{wide_bytes}");
-    for work in ["cka-f32", "procrustes"] {
-        let single = counted(work);
+
+    for (work, least_share) in [("cka-f32", 0.95), ("procrustes", 0.9)] {
+        let counts = count_pinned(work);
+        let on_tensor_cores = number(&counts, "tensor_core_flops");
         assert!(
-            single("tensor_core_flops") >= if work == "cka-f32" { 0.95 } else { 0.9 } * single("gemm_flops"),
+            on_tensor_cores >= least_share * number(&counts, "gemm_flops"),
             "{work}"
         );
     }
-    let rsa = counted("rsa");
-    assert!(rsa("launches") + rsa("gemms") <= 1500.0);
-    let matrix = counted("matrix");
-    // None of the result's 128 pieces is among them.
-    assert!(matrix("serial_downloads") <= 14.0 && matrix("downloaded_bytes") >= 32768.0 * 32768.0 * 4.0);
+
+    let rsa = count_pinned("rsa");
+    assert!(number(&rsa, "launches") + number(&rsa, "gemms") <= 1500.0);
+
+    // The whole result is downloaded, in 128 pieces, and none of those downloads is serial.
+    let matrix = count_pinned("matrix");
+    assert!(number(&matrix, "serial_downloads") <= 14.0);
+    assert!(number(&matrix, "downloaded_bytes") >= 32768.0 * 32768.0 * 4.0);
 }
 
 #[test]
@@ -299,9 +318,11 @@ fn a_second_call_sets_nothing_up() {
             "{work}: {counts}"
         );
     }
-    let [first, second] = [1, 2].map(|calls| count(&format!("cka-f32 --layers 8 --calls {calls}")));
+
+    let first = count("cka-f32 --layers 8 --calls 1");
+    let second = count("cka-f32 --layers 8 --calls 2");
     assert_ne!(first["setup_calls"], 0);
-    // Only the first is checked against the CPU.
+    // Only the first call is checked against the CPU.
     assert!(second["blocking_calls"].as_u64().unwrap() <= 6, "{second}");
     assert!(first["blocking_calls"].as_u64().unwrap() > 12, "{first}");
 }
@@ -323,11 +344,12 @@ fn a_zoo_larger_than_the_gpu_is_streamed() {
 #[test]
 #[ignore = "needs the CUDA emulator: run scripts/test"]
 fn a_second_gpu_sends_no_ranks_through_the_disk() {
-    let one = count("rsa --layers 8");
-    assert_eq!(
-        (&count("rsa --layers 8 --cards 2"), &one["spilled_bytes"]),
-        (&one, &0.into())
-    );
+    let one_gpu = count("rsa --layers 8");
+    let two_gpus = count("rsa --layers 8 --cards 2");
+    assert_eq!(two_gpus, one_gpu);
+    assert_eq!(one_gpu["spilled_bytes"], 0);
+
+    // A GPU that is too small for the ranks does spill them.
     let cramped = count("rsa --layers 8 --card-memory 1GiB");
     assert!(
         cramped["spilled_bytes"].as_u64().unwrap() > 8 * 4096 * 4095 * 2,

@@ -25,26 +25,26 @@ fn the_command_finishes_what_rust_has_planned_and_stopped() {
     let run = Run::new(&zoo)
         .measures([Measure::Cka, Measure::RSA])
         .options(cpu().tile(16).bootstrap(Bootstrap::new(9)));
+
     let flag = stop.clone();
-    let halfway = move |event: &Event| {
-        flag.fetch_or(
-            matches!(event, Event::Progress { step: "scoring", share, .. } if *share > 0.0),
-            Relaxed,
-        );
+    let stop_once_scoring = move |event: &Event| {
+        if matches!(event, Event::Progress { step: "scoring", share, .. } if *share > 0.0) {
+            flag.store(true, Relaxed);
+        }
     };
     let stopped = run
         .clone()
         .out(sandbox.path("out"))
-        .on_event(halfway)
+        .on_event(stop_once_scoring)
         .stop_on(stop)
         .score()
         .unwrap_err();
     assert_eq!(stopped.kind(), ErrorKind::Interrupted);
-    let stages = Plan::open(sandbox.path("out"))
-        .unwrap()
-        .status(None, &cpu())
-        .unwrap();
-    assert!((1..stages[1].units).contains(&stages[1].done), "{stages:?}");
+
+    let plan = Plan::open(sandbox.path("out")).unwrap();
+    let stages = plan.status(None, &cpu()).unwrap();
+    let score_stage = &stages[1];
+    assert!((1..score_stage.units).contains(&score_stage.done), "{stages:?}");
 
     sandbox.ok("score zoo -m cka,rsa --bootstrap 9 --out out");
     let loaded = Results::load(sandbox.path("out")).unwrap();
@@ -58,39 +58,36 @@ fn the_command_finishes_what_rust_has_planned_and_stopped() {
         loaded.rows(Measure::Cka, 2..3).unwrap().get(0, 1),
         loaded.scores(Measure::Cka).unwrap().get(2, 1)
     );
-    assert!(loaded.scores(Measure::Svcca).is_err() && loaded.rows(Measure::Cka, 2..4).is_err());
+    assert!(loaded.scores(Measure::Svcca).is_err());
+    assert!(loaded.rows(Measure::Cka, 2..4).is_err());
 }
 
 #[test]
 fn a_folder_knows_its_arrays_and_every_option() {
     let sandbox = Sandbox::new();
-    let layers = related(1, 30, &[4, 5]);
-    let score = |second: Array2<f64>, options: Options| {
+    let [a, b] = related(1, 30, &[4, 5]).try_into().unwrap();
+    let score = |b: Array2<f64>, options: Options| {
         let zoo = Zoo::builder()
-            .array("net", "a", layers[0].view())
-            .array("net", "b", second)
+            .array("net", "a", a.view())
+            .array("net", "b", b)
             .open()?;
         Run::new(&zoo).options(options).out(sandbox.path("out")).score()
     };
-    score(layers[1].clone(), cpu()).unwrap();
-    score(layers[1].clone(), cpu()).unwrap();
-    assert!(
-        score(&layers[1] + 1.0, cpu())
-            .unwrap_err()
-            .to_string()
-            .contains("the array net/b has changed")
-    );
+
+    // The same run may be repeated, but not with another array.
+    score(b.clone(), cpu()).unwrap();
+    score(b.clone(), cpu()).unwrap();
+    let error = score(&b + 1.0, cpu()).unwrap_err().to_string();
+    assert!(error.contains("the array net/b has changed"));
+
+    // Nor with another value of any option. The message names the option as Rust spells it.
     for option in MeasureOption::all() {
-        let other = cpu()
-            .set(
-                option.name,
-                &option
-                    .default
-                    .parse()
-                    .map_or("7".into(), |on: bool| (!on).to_string()),
-            )
-            .unwrap();
-        let error = score(layers[1].clone(), other).unwrap_err().to_string();
+        let other_value = match option.default.parse::<bool>() {
+            Ok(is_on) => (!is_on).to_string(),
+            Err(_) => "7".to_owned(),
+        };
+        let options = cpu().set(option.name, &other_value).unwrap();
+        let error = score(b.clone(), options).unwrap_err().to_string();
         assert!(
             error.contains(&format!("`{}({}", option.name, option.default)) && !error.contains("--"),
             "{error}"
@@ -112,16 +109,21 @@ fn plain_functions_hand_their_warnings_to_a_watcher() {
     assert_eq!(*kinds.lock().unwrap(), [WarningKind::Fallback]);
 }
 
-/// A layer that stops the run once the reads that are left have been made.
-struct Rationed(Array2<f32>, Arc<AtomicIsize>, Arc<AtomicBool>);
+/// A layer that counts its reads down, and stops the run when none is left.
+struct RationedLayer {
+    values: Array2<f32>,
+    /// While this count is negative, the reads are unlimited.
+    reads_left: Arc<AtomicIsize>,
+    stop: Arc<AtomicBool>,
+}
 
-impl Source for Rationed {
+impl Source for RationedLayer {
     fn samples(&self) -> usize {
-        self.0.nrows()
+        self.values.nrows()
     }
 
     fn features(&self) -> usize {
-        self.0.ncols()
+        self.values.ncols()
     }
 
     fn dtype(&self) -> Dtype {
@@ -129,71 +131,83 @@ impl Source for Rationed {
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
-        self.2.fetch_or(self.1.fetch_sub(1, Relaxed) == 0, Relaxed);
-        self.0.read(rows, out)
+        if self.reads_left.fetch_sub(1, Relaxed) == 0 {
+            self.stop.store(true, Relaxed);
+        }
+        self.values.read(rows, out)
     }
 }
 
 /// One pass over the tiles takes about 300 reads, and no attempt gets more than 40.
 #[test]
 fn a_unit_that_is_longer_than_every_attempt_still_finishes() {
-    for (measure, bootstrap) in [
-        (Measure::Cka, true),
-        (Measure::CkaDebiased, true),
-        (Measure::MutualKnn, false),
-    ] {
-        let sandbox = Sandbox::new();
-        let left = Arc::new(AtomicIsize::new(-1));
-        let stop = Arc::<AtomicBool>::default();
-        let layer = |x: &Array2<f64>| Layer::new(Rationed(single(x), left.clone(), stop.clone()));
-        let zoo =
-            repsim_io::Dataset::of_layers(&Vec::from_iter(related(1, 200, &[5, 6]).iter().map(layer)), 0);
-        let request = Request {
-            bootstrap: bootstrap.then(|| Bootstrap::new(9).seed(1)),
-            ..Request::new(&[measure], Precision::F32)
-        };
-        let spec = Spec {
-            version: String::new(),
-            request,
-            tile: Some(16),
-            extend: false,
-        };
-        let hardware = Hardware {
-            device: Device::Cpu,
-            ..Hardware::default()
-        };
-        Folder::score(
-            &sandbox.path("whole"),
-            &zoo,
-            &spec,
-            &hardware,
-            &Control::default(),
-        )
-        .unwrap();
+    let bootstrap = || Some(Bootstrap::new(9).seed(1));
+    assert_finishes_in_short_attempts(Measure::Cka, bootstrap());
+    assert_finishes_in_short_attempts(Measure::CkaDebiased, bootstrap());
+    assert_finishes_in_short_attempts(Measure::MutualKnn, None);
+}
 
-        let budget = left.clone();
-        let ration: repsim_engine::Notify = Arc::new(move |event| {
-            if let Event::Progress {
-                step: "preparing" | "scoring",
-                share: 0.0,
-                ..
-            } = event
-            {
-                budget.store(40, Relaxed);
-            }
-        });
-        let attempts = (0..100).position(|_| {
-            left.store(-1, Relaxed);
-            stop.store(false, Relaxed);
-            let control = Control::new(stop.clone(), Some(ration.clone()), None);
-            Folder::score(&sandbox.path("cut"), &zoo, &spec, &hardware, &control).is_ok()
-        });
-        assert!(
-            attempts.is_some_and(|attempts| attempts > 4),
-            "{measure}: {attempts:?}"
-        );
-        assert_eq!(sandbox.bits("cut"), sandbox.bits("whole"));
+/// Asserts that a run which is stopped again and again ends with the bits of a run which is not.
+fn assert_finishes_in_short_attempts(measure: Measure, bootstrap: Option<Bootstrap>) {
+    let sandbox = Sandbox::new();
+    let reads_left = Arc::new(AtomicIsize::new(-1));
+    let stop = Arc::<AtomicBool>::default();
+    let mut layers = Vec::new();
+    for values in related(1, 200, &[5, 6]) {
+        layers.push(Layer::new(RationedLayer {
+            values: single(&values),
+            reads_left: reads_left.clone(),
+            stop: stop.clone(),
+        }));
     }
+    let zoo = repsim_io::Dataset::of_layers(&layers, 0);
+
+    let request = Request {
+        bootstrap,
+        ..Request::new(&[measure], Precision::F32)
+    };
+    let spec = Spec {
+        version: String::new(),
+        request,
+        tile: Some(16),
+        extend: false,
+    };
+    let hardware = Hardware {
+        device: Device::Cpu,
+        ..Hardware::default()
+    };
+    Folder::score(
+        &sandbox.path("whole"),
+        &zoo,
+        &spec,
+        &hardware,
+        &Control::default(),
+    )
+    .unwrap();
+
+    // The count of reads starts when a stage does.
+    let budget = reads_left.clone();
+    let ration: repsim_engine::Notify = Arc::new(move |event| {
+        if let Event::Progress {
+            step: "preparing" | "scoring",
+            share: 0.0,
+            ..
+        } = event
+        {
+            budget.store(40, Relaxed);
+        }
+    });
+    let attempts = (0..100).position(|_| {
+        reads_left.store(-1, Relaxed);
+        stop.store(false, Relaxed);
+        let control = Control::new(stop.clone(), Some(ration.clone()), None);
+        Folder::score(&sandbox.path("cut"), &zoo, &spec, &hardware, &control).is_ok()
+    });
+    assert!(
+        attempts.is_some_and(|attempts| attempts > 4),
+        "{measure}: {attempts:?}"
+    );
+    assert_eq!(sandbox.bits("cut"), sandbox.bits("whole"));
 }
 
 #[test]
@@ -210,37 +224,32 @@ fn many_layers_against_one_cost_their_number() {
         Measure::Procrustes,
         Measure::MutualKnn,
     ];
-    let [few, many] = [(); 2].map(|()| Zoo::builder().files([sandbox.path("many.npy")]));
-    let forecasts = [("few", few.layers("layer.*0")), ("many", many)].map(|(out, zoo)| {
+
+    let forecast = |zoo: ZooBuilder, out: &str| {
         let zoo = zoo
+            .files([sandbox.path("many.npy")])
             .against_files([sandbox.path("target.npy")])
             .layer_axis(0)
             .open()
             .unwrap();
         let options = cpu().memory(1 << 30).permutations(Permutations::new(9));
-        Run::new(&zoo)
+        let run = Run::new(&zoo)
             .measures(measures)
             .options(options)
-            .out(sandbox.path(out))
-            .plan()
-            .unwrap()
-            .forecast()
-    });
-    assert!(
-        forecasts[1].flops <= 10.1 * forecasts[0].flops && forecasts[1].memory <= 10 * forecasts[0].memory
-    );
+            .out(sandbox.path(out));
+        run.plan().unwrap().forecast()
+    };
+    let every_tenth = forecast(Zoo::builder().layers("layer.*0"), "few");
+    let every_layer = forecast(Zoo::builder(), "many");
+    assert!(every_layer.flops <= 10.1 * every_tenth.flops);
+    assert!(every_layer.memory <= 10 * every_tenth.memory);
 
     sandbox.ok("score many.npy --layer-axis 0 --against target.npy -m cka,rsa --memory 200MiB --out out");
     for (measure, row) in [(Measure::Cka, 0), (Measure::Cka, 9999), (Measure::RSA, 4321)] {
-        let alone = compare(
-            stack.index_axis(ndarray::Axis(0), row),
-            noise(2, 24, 3).view(),
-            measure,
-            &cpu(),
-        );
-        assert!(
-            (sandbox.matrix(&format!("out/{measure}.npy"))[(row, 0)] - alone.unwrap().value).abs() < 1e-5
-        );
+        let layer = stack.index_axis(ndarray::Axis(0), row);
+        let alone = compare(layer, noise(2, 24, 3).view(), measure, &cpu()).unwrap();
+        let in_zoo = sandbox.matrix(&format!("out/{measure}.npy"))[(row, 0)];
+        assert!((in_zoo - alone.value).abs() < 1e-5);
     }
 }
 
@@ -248,13 +257,10 @@ fn many_layers_against_one_cost_their_number() {
 #[cfg(target_os = "linux")]
 fn finished_results_are_read_by_blocks() {
     let sandbox = Sandbox::new();
-    sandbox.write(
-        "many.npy",
-        npy(single(&noise(1, 2500 * 6, 2))
-            .into_shape_with_order((2500, 6, 2))
-            .unwrap()
-            .view()),
-    );
+    let stack = single(&noise(1, 2500 * 6, 2))
+        .into_shape_with_order((2500, 6, 2))
+        .unwrap();
+    sandbox.write("many.npy", npy(stack.view()));
     sandbox.ok("score many.npy --layer-axis 0 -m cka --out out");
     // The matrix takes 48 MiB.
     assert!(sandbox.peak_mib("merge out --summary best") < *crate::support::PROGRAM_MIB + 4);

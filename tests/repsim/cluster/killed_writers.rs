@@ -2,12 +2,16 @@
 
 use crate::support::*;
 
+const WRITE_MATRIX: &str = "matrix gram zoo/net/layer.0.npy --device cpu --out files/gram.npy";
+
+/// The commands that write a single file.
 const WRITERS: [&str; 3] = [
-    "matrix gram zoo/net/layer.0.npy --device cpu --out files/gram.npy",
+    WRITE_MATRIX,
     "report results --out files/report.html",
     "export results --out files/scores.csv",
 ];
 
+/// A sandbox with a finished run in `results`, and with a file of the user's in `files`.
 fn with_results() -> Sandbox {
     let sandbox = Sandbox::with_zoo(30, &[4, 5]);
     sandbox.ok("score zoo --device cpu --out results");
@@ -15,7 +19,8 @@ fn with_results() -> Sandbox {
     sandbox
 }
 
-fn hidden(sandbox: &Sandbox) -> usize {
+/// The number of hidden files in `files`. A writer's temporary file is hidden.
+fn count_hidden(sandbox: &Sandbox) -> usize {
     sandbox
         .list("files")
         .iter()
@@ -43,9 +48,9 @@ fn the_next_writer_clears_what_had_a_name() {
         sandbox.ok(line);
         for faults in [kill, &without_links] {
             assert_eq!(traced(&sandbox, faults, line).code, None);
-            assert_eq!(hidden(&sandbox), 1, "{line}");
+            assert_eq!(count_hidden(&sandbox), 1, "{line}");
             sandbox.ok(line);
-            assert_eq!(hidden(&sandbox), 0, "{line}");
+            assert_eq!(count_hidden(&sandbox), 0, "{line}");
         }
     }
     assert!(sandbox.path("files/notes.tmp").exists());
@@ -55,7 +60,7 @@ fn the_next_writer_clears_what_had_a_name() {
 #[ignore = "needs strace: run scripts/test"]
 fn a_file_needs_no_unnamed_draft_no_link_and_no_lock() {
     let sandbox = with_results();
-    sandbox.ok(WRITERS[0]);
+    sandbox.ok(WRITE_MATRIX);
     let expected = sandbox.matrix("files/gram.npy");
     for faults in [
         "-P files -e inject=open,openat:error=EOPNOTSUPP:when=1",
@@ -63,15 +68,12 @@ fn a_file_needs_no_unnamed_draft_no_link_and_no_lock() {
         "-e inject=linkat:error=EPERM -e inject=flock:error=ENOLCK",
     ] {
         sandbox.write("files/gram.npy", "");
-        traced(&sandbox, faults, WRITERS[0]).expect(0, &[]);
-        assert!(
-            sandbox
-                .text("calls")
-                .lines()
-                .any(|call| call.contains("INJECTED") && !call.contains("O_RDONLY")),
-            "{faults}"
-        );
+        traced(&sandbox, faults, WRITE_MATRIX).expect(0, &[]);
+
+        let calls = sandbox.text("calls");
+        let is_failed_write = |call: &str| call.contains("INJECTED") && !call.contains("O_RDONLY");
+        assert!(calls.lines().any(is_failed_write), "{faults}");
         assert_eq!(sandbox.matrix("files/gram.npy"), expected);
-        assert_eq!(hidden(&sandbox), 0, "{faults}");
+        assert_eq!(count_hidden(&sandbox), 0, "{faults}");
     }
 }

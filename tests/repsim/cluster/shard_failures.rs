@@ -17,6 +17,7 @@ fn prepared() -> Sandbox {
     sandbox
 }
 
+/// Asserts that `cut` merges to the bits of `whole`.
 fn assert_merges(sandbox: &Sandbox) {
     sandbox.ok("merge cut");
     assert_eq!(sandbox.bits("whole"), sandbox.bits("cut"));
@@ -45,16 +46,12 @@ fn a_missing_damaged_or_foreign_partial_names_its_shard() {
         .run("merge cut")
         .expect(1, &["Shards to run again, of 3: 1.", "--stage score --shard 1/3"]);
     assert!(sandbox.ok("status cut").stdout.contains("shards left, of 3: 1"));
-    let faults: [&dyn Fn(); 3] = [
-        &|| flip_a_bit(&sandbox, &part),
-        &|| sandbox.write(&part, ""),
-        &|| {
-            sandbox.write(
-                &part,
-                std::fs::read(sandbox.path(&format!("other/repsim-work/{name}"))).unwrap(),
-            )
-        },
-    ];
+
+    let foreign_part = std::fs::read(sandbox.path(&format!("other/repsim-work/{name}"))).unwrap();
+    let damage = || flip_a_bit(&sandbox, &part);
+    let empty = || sandbox.write(&part, "");
+    let replace = || sandbox.write(&part, &foreign_part);
+    let faults: [&dyn Fn(); 3] = [&damage, &empty, &replace];
     for fault in faults {
         work(&sandbox, "cut", "score", &[1], 3);
         assert!(checkpoints(&sandbox, "cut", "score").contains(&name));
@@ -86,25 +83,24 @@ fn a_damaged_spill_is_made_again() {
 #[test]
 fn two_workers_on_one_shard_count_once() {
     let sandbox = prepared();
-    let workers = [0, 0, 1, 1].map(|shard| {
+    let start_worker = |shard| {
         sandbox.start(&format!(
             "work cut --stage score --shard {shard}/2 --checkpoint-every 0"
         ))
-    });
-    workers
-        .into_iter()
-        .for_each(|worker| drop(Outcome::of(worker).expect(0, &[])));
+    };
+    let workers = [0, 0, 1, 1].map(start_worker);
+    for worker in workers {
+        Outcome::of(worker).expect(0, &[]);
+    }
     assert_merges(&sandbox);
     sandbox.ok("work cut --stage score --shard 0/2");
 
-    let twins = [0; 2].map(|_| {
-        sandbox.start(&format!(
-            "score {SHARDED_ZOO} --device cpu --checkpoint-every 0 --out twins"
-        ))
-    });
-    twins
-        .into_iter()
-        .for_each(|twin| drop(Outcome::of(twin).expect(0, &[])));
+    // Two whole runs into one folder.
+    let line = format!("score {SHARDED_ZOO} --device cpu --checkpoint-every 0 --out twins");
+    let twins = [sandbox.start(&line), sandbox.start(&line)];
+    for twin in twins {
+        Outcome::of(twin).expect(0, &[]);
+    }
     assert_eq!(sandbox.bits("whole"), sandbox.bits("twins"));
 }
 
@@ -115,23 +111,24 @@ fn a_changed_input_stops_the_work_and_keeps_what_is_done() {
     let name = "zoo/net/layer.1.npy";
     let saved = sandbox.list("cut/repsim-work");
     std::fs::rename(sandbox.path(name), sandbox.path("original")).unwrap();
-    let time = sandbox.path("original").metadata().unwrap().modified().unwrap();
+    let original_time = sandbox.path("original").metadata().unwrap().modified().unwrap();
 
+    // The input is gone.
     sandbox
         .run("work cut --stage score")
         .expect(2, &["layer.1.npy", "no longer"]);
+
+    // One bit has changed.
     std::fs::copy(sandbox.path("original"), sandbox.path(name)).unwrap();
     flip_a_bit(&sandbox, name);
     sandbox
         .run("work cut --stage score")
         .expect(2, &["layer.1.npy has changed", "plan again"]);
+
+    // The values have changed, but the size and the modification time have not.
     sandbox.write(name, npy(single(&noise(9, 160, 170)).view()));
-    File::options()
-        .write(true)
-        .open(sandbox.path(name))
-        .unwrap()
-        .set_modified(time)
-        .unwrap();
+    let file = File::options().write(true).open(sandbox.path(name)).unwrap();
+    file.set_modified(original_time).unwrap();
     sandbox
         .run(&format!("score {SHARDED_ZOO} --out cut"))
         .expect(2, &["layer.1.npy has changed", "another --out"]);
@@ -180,11 +177,11 @@ fn other_options_on_an_existing_folder_are_refused() {
     sandbox
         .run(&format!("work cut --stage score {}", memory_with_room(1)))
         .expect(2, &["too small for one tile", "give --memory"]);
+
+    let record = sandbox.text("whole/run.json");
     sandbox.write(
         "whole/run.json",
-        sandbox
-            .text("whole/run.json")
-            .replace("\"format\": 3", "\"format\": 99"),
+        record.replace("\"format\": 3", "\"format\": 99"),
     );
     sandbox.run("status whole").expect(2, &["format 99", "newer"]);
 }
@@ -193,29 +190,26 @@ fn other_options_on_an_existing_folder_are_refused() {
 #[test]
 fn a_full_disk_loses_nothing() {
     let sandbox = prepared();
-    let limited = |line: &str| {
+    let assert_fails_on_full_disk = |line: &str| {
         let mut shell = Command::new("sh");
-        shell.args(["-c", &format!("ulimit -f 1; exec \"$0\" {line}"), REPSIM_BINARY]);
-        Outcome::of(
-            shell
-                .current_dir(sandbox.path(""))
-                .stderr(Stdio::piped())
-                .spawn()
-                .unwrap(),
-        )
-        .expect(1, &["cannot write", "make room"])
+        shell
+            .args(["-c", &format!("ulimit -f 1; exec \"$0\" {line}"), REPSIM_BINARY])
+            .current_dir(sandbox.path(""))
+            .stderr(Stdio::piped());
+        Outcome::of(shell.spawn().unwrap()).expect(1, &["cannot write", "make room"]);
     };
+
+    // Both stages have some work saved, and some left.
     work(&sandbox, "cut", "score", &[0], 9);
     std::fs::remove_file(sandbox.path("cut/repsim-work/ranks-unit-0.spill")).unwrap();
-    let saved = sandbox.list("cut/repsim-work");
-    limited("work cut --stage prepare");
-    assert_eq!(sandbox.list("cut/repsim-work"), saved);
-    sandbox.ok("work cut --stage prepare");
-    let saved = sandbox.list("cut/repsim-work");
-    limited("work cut --stage score");
-    assert_eq!(sandbox.list("cut/repsim-work"), saved);
-    sandbox.ok("work cut --stage score");
-    limited("merge cut");
+    for line in ["work cut --stage prepare", "work cut --stage score"] {
+        let saved = sandbox.list("cut/repsim-work");
+        assert_fails_on_full_disk(line);
+        assert_eq!(sandbox.list("cut/repsim-work"), saved);
+        sandbox.ok(line);
+    }
+
+    assert_fails_on_full_disk("merge cut");
     assert!(!sandbox.path("cut/run.json").exists());
     assert_merges(&sandbox);
 }

@@ -45,15 +45,10 @@ fn several_emulated_gpus_give_the_bits_of_one() {
     let sandbox = Sandbox::with_zoo(100, &[30, 120, 7, 64]);
     let run = |visible: &str, out: &str| {
         let mut command = sandbox.command(&format!("score {SHARDED_ZOO} --device cuda --out {out}"));
-        Outcome::of(
-            command
-                .env("REPSIM_EMULATOR_DEVICES", "4")
-                .env("CUDA_VISIBLE_DEVICES", visible)
-                .spawn()
-                .unwrap(),
-        )
-        .expect(0, &[])
-        .stderr
+        command
+            .env("REPSIM_EMULATOR_DEVICES", "4")
+            .env("CUDA_VISIBLE_DEVICES", visible);
+        Outcome::of(command.spawn().unwrap()).expect(0, &[]).stderr
     };
     assert!(!run("2", "one").contains("cuda:1"));
     assert!(run("0,1,3", "three").contains("cuda:2"));
@@ -82,23 +77,39 @@ fn twenty_kills_at_random_moments_change_nothing() {
     };
     let start = Instant::now();
     sandbox.ok(&line("whole"));
-    let whole = start.elapsed();
+    let run_time = start.elapsed();
+
+    // A run is killed and resumed until it finishes. The next round then starts in a new folder.
     let mut draws = noise(1, 1000, 1).into_iter();
     let mut kills = 0;
     let mut round = 0;
     while kills < 20 {
         let mut child = sandbox.start(&line(&format!("cut{round}")));
-        std::thread::sleep(whole.mul_f64(draws.next().unwrap().abs() / 6.0));
+        std::thread::sleep(run_time.mul_f64(draws.next().unwrap().abs() / 6.0));
         child.kill().unwrap();
-        match Outcome::of(child) {
-            Outcome { code: None, .. } => kills += 1,
-            finished => (round, _) = (round + 1, finished.expect(0, &[])),
+        let outcome = Outcome::of(child);
+        if outcome.code.is_none() {
+            kills += 1;
+        } else {
+            outcome.expect(0, &[]);
+            round += 1;
         }
     }
+
     for out in (0..=round).map(|round| format!("cut{round}")) {
         sandbox.ok(&line(&out));
         assert_eq!(sandbox.bits("whole"), sandbox.bits(&out));
     }
+}
+
+/// The number of units that the score stage has saved, in a run of one shard. A checkpoint is `score-0-UNITS.part`.
+fn saved_units(sandbox: &Sandbox, folder: &str) -> usize {
+    let mut most_units = 0;
+    for name in checkpoints(sandbox, folder, "score") {
+        let units = &name["score-0-".len()..name.len() - ".part".len()];
+        most_units = most_units.max(units.parse().unwrap());
+    }
+    most_units
 }
 
 #[test]
@@ -108,27 +119,17 @@ fn a_signal_saves_progress_in_one_file_and_exits_75() {
         format!("score zoo -m rsa-euclidean-pearson --tile 48 --device cpu --threads 1 --out {out}")
     };
     sandbox.ok(&line("whole"));
-    let done = || {
-        checkpoints(&sandbox, "cut", "score")
-            .iter()
-            .map(|name| name[8..name.len() - 5].parse::<usize>().unwrap())
-            .max()
-            .unwrap_or(0)
-    };
-    for number in [libc::SIGTERM, libc::SIGINT, libc::SIGUSR1] {
-        let before = done();
+
+    for stop_signal in [libc::SIGTERM, libc::SIGINT, libc::SIGUSR1] {
+        let before = saved_units(&sandbox, "cut");
         let child = sandbox.start(&(line("cut") + " --checkpoint-every 0.02"));
-        wait_until(|| done() > before);
+        wait_until(|| saved_units(&sandbox, "cut") > before);
         std::thread::sleep(Duration::from_millis(5));
-        signal(&child, number);
+        signal(&child, stop_signal);
         Outcome::of(child).expect(75, &["progress is saved"]);
         assert_eq!(checkpoints(&sandbox, "cut", "score").len(), 1);
-        assert!(
-            sandbox
-                .ok("status cut")
-                .stdout
-                .contains(&format!("score: {} of", done()))
-        );
+        let status = sandbox.ok("status cut").stdout;
+        assert!(status.contains(&format!("score: {} of", saved_units(&sandbox, "cut"))));
     }
     sandbox.ok(&line("cut"));
     assert_eq!(sandbox.bits("whole"), sandbox.bits("cut"));

@@ -1,70 +1,72 @@
 //! Declared axes, fields in paths, and the manifest that records them.
 
 use ndarray::{Array2, Array3, Array4, ArrayD, Axis, Dimension, concatenate, s, stack};
-use repsim::{Activations, Measure, Options, Pool, Results, Zoo, ZooBuilder};
+use repsim::{Activations, Manifest, Measure, Options, Pool, Results, Zoo, ZooBuilder};
 
 use crate::support::*;
 
-/// `y` with noise of its own for each index of a new second axis.
-fn noisy(y: &Array2<f64>, count: usize) -> Array3<f64> {
-    noise(9, STIMULI, count * y.ncols())
-        .into_shape_with_order((STIMULI, count, y.ncols()))
-        .unwrap()
-        + y.view().insert_axis(Axis(1))
+/// Stimuli × `count` × features: `count` copies of `y`, each with different noise.
+fn noisy_copies(y: &Array2<f64>, count: usize) -> Array3<f64> {
+    let errors = noise(9, STIMULI, count * y.ncols());
+    let errors = errors.into_shape_with_order((STIMULI, count, y.ncols())).unwrap();
+    errors + y.view().insert_axis(Axis(1))
 }
 
-/// Every order of an array's axes, each with its declaration.
-fn orders(array: &ArrayD<f64>, names: &[&str]) -> Vec<(ArrayD<f64>, String)> {
+/// The array with its axes in every order, each with the `--axes` declaration of that order.
+fn axis_permutations(array: &ArrayD<f64>, names: &[&str]) -> Vec<(ArrayD<f64>, String)> {
     let rank = names.len();
-    let digits = ndarray::indices(vec![rank; rank])
-        .into_iter()
-        .map(|order| order.slice().to_vec());
-    let permutations = digits.filter(|order| (0..rank).all(|axis| order.contains(&axis)));
-    let permuted = |order: Vec<usize>| {
+    let mut permutations = Vec::new();
+    for index in ndarray::indices(vec![rank; rank]) {
+        let order = index.slice().to_vec();
+        let has_every_axis = (0..rank).all(|axis| order.contains(&axis));
+        if !has_every_axis {
+            continue;
+        }
         let declaration = Vec::from_iter(order.iter().map(|&axis| names[axis])).join(",");
-        (
-            array
-                .view()
-                .permuted_axes(order)
-                .as_standard_layout()
-                .into_owned(),
-            declaration,
-        )
-    };
-    permutations.map(permuted).collect()
+        let permuted = array.view().permuted_axes(order);
+        permutations.push((permuted.as_standard_layout().into_owned(), declaration));
+    }
+    permutations
+}
+
+/// Asserts the linear CKA of a zoo's first layer with its last.
+#[track_caller]
+fn assert_cka(zoo: ZooBuilder, expected: f64, label: &str) {
+    assert_within([cka_of_first_and_last(zoo) - expected], 1e-5, label);
 }
 
 #[test]
 fn repeats_are_averaged_whatever_the_order_of_the_axes() {
     let (sandbox, x, y) = sandbox_with_x();
-    let trials = noisy(&y, 3);
-    let right = reference_cka(&x, &trials.mean_axis(Axis(1)).unwrap());
-    for (array, axes) in orders(&trials.into_dyn(), &["sample", "repeat", "feature"]) {
+    let trials = noisy_copies(&y, 3);
+    let expected = reference_cka(&x, &trials.mean_axis(Axis(1)).unwrap());
+
+    for (array, axes) in axis_permutations(&trials.into_dyn(), &["sample", "repeat", "feature"]) {
         sandbox.write("y.npy", npy(array.view()));
-        assert_compare_gives(&sandbox, &format!("x.npy y.npy --axes y.npy={axes}"), right);
+        assert_compare_gives(&sandbox, &format!("x.npy y.npy --axes y.npy={axes}"), expected);
+
         let reading = Zoo::builder().axes(format!("y={axes}"));
         let in_memory = compare_as_read(reading, x.view(), array.view(), Measure::Cka, &Options::new());
-        assert_within([in_memory.value - right], 1e-5, axes);
+        assert_within([in_memory.value - expected], 1e-5, axes);
     }
 }
 
 #[test]
 fn a_missing_repeat_is_left_out_of_the_mean() {
     let (_, x, y) = sandbox_with_x();
-    let mut trials = noisy(&y, 3);
+    let mut trials = noisy_copies(&y, 3);
     let mut mean = trials.mean_axis(Axis(1)).unwrap();
-    mean.row_mut(0)
-        .assign(&trials.slice(s![0, 1.., ..]).mean_axis(Axis(0)).unwrap());
+
+    // The first stimulus lacks its first repeat.
+    let mean_of_two = trials.slice(s![0, 1.., ..]).mean_axis(Axis(0)).unwrap();
+    mean.row_mut(0).assign(&mean_of_two);
     trials.slice_mut(s![0, 0, ..]).fill(f64::NAN);
+
     let zoo = Zoo::builder()
         .array("", "x", x.view())
         .array("", "y", trials)
         .axes("y=sample,repeat,feature");
-    assert_within(
-        [cka_of_first_and_last(zoo) - reference_cka(&x, &mean)],
-        1e-5,
-        "two of three repeats",
-    );
+    assert_cka(zoo, reference_cka(&x, &mean), "two of three repeats");
 }
 
 #[test]
@@ -86,15 +88,14 @@ fn a_transposed_layer_stops_the_run_until_it_is_declared() {
     // The header of a transposed table has the ids.
     sandbox.write("a.csv", csv_table(&x, 0..STIMULI, stimulus_id));
     let header = Vec::from_iter((0..STIMULI).rev().map(stimulus_id)).join(",");
-    let line = |column: usize| {
-        (0..STIMULI).rev().fold(format!("unit{column}"), |line, row| {
-            format!("{line},{}", y[(row, column)])
-        })
-    };
-    sandbox.write(
-        "b.csv",
-        format!(",{header}\n{}", Vec::from_iter((0..6).map(line)).join("\n")),
-    );
+    let mut table = format!(",{header}");
+    for unit in 0..6 {
+        table += &format!("\nunit{unit}");
+        for row in (0..STIMULI).rev() {
+            table += &format!(",{}", y[(row, unit)]);
+        }
+    }
+    sandbox.write("b.csv", table);
     assert_compare_gives(
         &sandbox,
         "a.csv b.csv --axes b.csv=feature,sample",
@@ -105,29 +106,24 @@ fn a_transposed_layer_stops_the_run_until_it_is_declared() {
 #[test]
 fn a_mask_follows_the_tokens_wherever_they_lie() {
     let (sandbox, x, y) = sandbox_with_x();
-    let tokens = noisy(&y, 7);
+    let tokens = noisy_copies(&y, 7);
     let mask = Array2::from_shape_fn((STIMULI, 7), |(row, token)| f64::from(token <= row % 7));
     let mean = Array2::from_shape_fn((STIMULI, 6), |(row, column)| {
         tokens.slice(s![row, ..=row % 7, column]).mean().unwrap()
     });
-    let heads: Array4<f64> = tokens.clone().into_shape_with_order((STIMULI, 7, 2, 3)).unwrap();
-    let save = |heads: &ArrayD<f64>| {
-        sandbox.write(
-            "t.safetensors",
-            safetensors_model(
-                &[
-                    ("heads", heads.view()),
-                    ("attention_mask", mask.view().into_dyn()),
-                ],
-                &[],
-            ),
-        );
+    let save_with_mask = |heads: &ArrayD<f64>| {
+        let arrays = [
+            ("heads", heads.view()),
+            ("attention_mask", mask.view().into_dyn()),
+        ];
+        sandbox.write("t.safetensors", safetensors_model(&arrays, &[]));
     };
-    for (array, axes) in orders(&heads.into_dyn(), &["sample", "token", "feature", "feature"])
-        .into_iter()
-        .step_by(3)
-    {
-        save(&array);
+
+    // Two heads of three features each, in every third order of the axes.
+    let heads: Array4<f64> = tokens.clone().into_shape_with_order((STIMULI, 7, 2, 3)).unwrap();
+    let permutations = axis_permutations(&heads.into_dyn(), &["sample", "token", "feature", "feature"]);
+    for (array, axes) in permutations.into_iter().step_by(3) {
+        save_with_mask(&array);
         assert_compare_gives(
             &sandbox,
             &format!("x.npy t.safetensors --pool mean --axes heads={axes}"),
@@ -142,7 +138,9 @@ fn a_mask_follows_the_tokens_wherever_they_lie() {
                 .expect(2, &["--axes heads="]);
         }
     }
-    save(&tokens.clone().into_dyn());
+
+    // The mask does not apply where no axis is declared to hold tokens.
+    save_with_mask(&tokens.clone().into_dyn());
     let flat = tokens.clone().into_shape_with_order((STIMULI, 42)).unwrap();
     assert_compare_gives(
         &sandbox,
@@ -150,6 +148,7 @@ fn a_mask_follows_the_tokens_wherever_they_lie() {
         reference_cka(&x, &flat),
     );
 
+    // Padding with zeros, and no mask.
     let zero_padded = &tokens * &mask.insert_axis(Axis(2));
     sandbox.write("zeros.npy", npy(zero_padded.view()));
     sandbox
@@ -193,64 +192,56 @@ fn a_faulty_declaration_names_its_fault() {
 #[test]
 fn named_dimensions_declare_the_axes_and_coordinates_label_them() {
     let (_, x, y) = sandbox_with_x();
-    let trials = noisy(&y, 3);
+    let trials = noisy_copies(&y, 3);
     let reversed = trials.slice(s![..;-1, .., ..]).permuted_axes([2, 1, 0]);
     let ids = Vec::from_iter((0..STIMULI).rev().map(stimulus_id));
-    let zoo = |second: &str, labels: Option<Vec<String>>| {
-        let dimensions = [("voxel", None), (second, labels), ("sample", Some(ids.clone()))];
+
+    // The brain data is voxels × a middle dimension × stimuli, with the stimuli in reverse order.
+    let zoo_with_middle = |name: &str, labels: Option<Vec<String>>| {
+        let dimensions = [("voxel", None), (name, labels), ("sample", Some(ids.clone()))];
         let runs = (0..STIMULI).rev().map(|row| row / 6);
-        let data = Activations::from(reversed)
+        let brain = Activations::from(reversed)
             .dimensions(dimensions)
             .coordinate("run", runs);
         let net = Activations::dict([
             ("fc", x.view().into()),
             ("ids", Activations::labels((0..STIMULI).map(stimulus_id))),
         ]);
-        Zoo::builder().tree(Activations::dict([("net", net), ("brain", data)]))
+        Zoo::builder().tree(Activations::dict([("net", net), ("brain", brain)]))
     };
-    assert_within(
-        [
-            cka_of_first_and_last(zoo("repeat", None))
-                - reference_cka(&x, &trials.mean_axis(Axis(1)).unwrap()),
-        ],
-        1e-5,
+
+    // Repeats are averaged.
+    let mean = trials.mean_axis(Axis(1)).unwrap();
+    assert_cka(
+        zoo_with_middle("repeat", None),
+        reference_cka(&x, &mean),
         "repeats",
     );
+
+    // Each time is a layer, tagged with its label.
     let times = ["-0.1", "0", "0.1"].map(String::from).to_vec();
-    let by_time = || zoo("time", Some(times.clone()));
-    assert_within(
-        [cka_of_first_and_last(by_time()) - reference_cka(&x, &trials.index_axis(Axis(1), 2).to_owned())],
-        1e-5,
-        "the last time",
-    );
+    let by_time = || zoo_with_middle("time", Some(times.clone()));
+    let last_time = trials.index_axis(Axis(1), 2).to_owned();
+    assert_cka(by_time(), reference_cka(&x, &last_time), "the last time");
+
     let manifest = by_time().groups("run").open().unwrap().manifest().clone();
-    assert_eq!(
-        Vec::from_iter(
-            manifest.arrays[1..]
-                .iter()
-                .map(|array| array.tags["time"].clone())
-        ),
-        times
-    );
-    assert_eq!(
-        manifest.samples.groups.unwrap(),
-        Vec::from_iter((0..STIMULI).map(|row| (row / 6).to_string()))
-    );
-    let doubt = zoo("session", None).open().err().unwrap().to_string();
+    let brain_arrays = &manifest.arrays[1..];
+    let time_tags = Vec::from_iter(brain_arrays.iter().map(|array| array.tags["time"].clone()));
+    assert_eq!(time_tags, times);
+    let runs = Vec::from_iter((0..STIMULI).map(|row| (row / 6).to_string()));
+    assert_eq!(manifest.samples.groups.unwrap(), runs);
+
+    // A dimension of unknown meaning must be declared.
+    let refusal = zoo_with_middle("session", None).open().err().unwrap().to_string();
     assert!(
-        doubt.contains("(voxel, session, sample)") && doubt.contains("`axes`"),
-        "{doubt}"
+        refusal.contains("(voxel, session, sample)") && refusal.contains("`axes`"),
+        "{refusal}"
     );
 
+    // With no dimension of samples, the times are the samples.
     let by_volume = Activations::from(y.view()).dimensions([("time", None), ("voxel", None)]);
-    assert_within(
-        [
-            cka_of_first_and_last(Zoo::builder().array("", "x", x.view()).array("", "y", by_volume))
-                - reference_cka(&x, &y),
-        ],
-        1e-5,
-        "volumes",
-    );
+    let zoo = Zoo::builder().array("", "x", x.view()).array("", "y", by_volume);
+    assert_cka(zoo, reference_cka(&x, &y), "volumes");
 }
 
 #[test]
@@ -258,12 +249,7 @@ fn a_tree_in_memory_has_models_where_it_has_several_layers() {
     let (_, x, y) = sandbox_with_x();
     let names =
         |zoo: ZooBuilder| Vec::from_iter(zoo.open().unwrap().layers().iter().map(ToString::to_string));
-    let batches = || {
-        Activations::list(
-            y.axis_chunks_iter(Axis(0), 8)
-                .map(|batch| Activations::dict([("fc", batch)])),
-        )
-    };
+
     let tree = Activations::dict([
         ("x", x.view().into()),
         ("rows", Activations::list(y.outer_iter())),
@@ -275,80 +261,63 @@ fn a_tree_in_memory_has_models_where_it_has_several_layers() {
         ["x", "rows", "bert/layer.0", "bert/layer.1", "cnn/conv"]
     );
     assert_eq!(names(Zoo::builder().tree(x.view())), ["layer"]);
-    let joined = Zoo::builder()
-        .tree(Activations::dict([("x", x.view().into()), ("net", batches())]))
-        .join(true);
-    assert_within(
-        [cka_of_first_and_last(joined) - reference_cka(&x, &y)],
-        1e-5,
-        "a list of dicts",
-    );
+
+    let batches = y
+        .axis_chunks_iter(Axis(0), 8)
+        .map(|batch| Activations::dict([("fc", batch)]));
+    let tree = Activations::dict([("x", x.view().into()), ("net", Activations::list(batches))]);
+    let joined = Zoo::builder().tree(tree).join(true);
+    assert_cka(joined, reference_cka(&x, &y), "a list of dicts");
 
     // Many matrices of one shape may be each sample's tokens, or batches.
-    let tokens = noisy(&y, 5);
+    let tokens = noisy_copies(&y, 5);
     let by_sample = || {
         Zoo::builder()
             .tree(Activations::dict([("y", Activations::list(tokens.outer_iter()))]))
             .pool(Pool::Mean)
     };
-    assert!(
-        by_sample()
-            .open()
-            .err()
-            .unwrap()
-            .to_string()
-            .contains("`join(true)`")
-    );
-    assert_eq!(
-        by_sample()
-            .axes("y=sample,token,feature")
-            .open()
-            .unwrap()
-            .samples(),
-        STIMULI
-    );
+    let refusal = by_sample().open().err().unwrap().to_string();
+    assert!(refusal.contains("`join(true)`"));
+
+    let declared = by_sample().axes("y=sample,token,feature").open().unwrap();
+    assert_eq!(declared.samples(), STIMULI);
+
     let mean = tokens.mean_axis(Axis(1)).unwrap();
-    assert_within(
-        [cka_of_first_and_last(by_sample().array("", "x", x.view())) - reference_cka(&x, &mean)],
-        1e-5,
-        "a list of samples",
-    );
+    let beside_x = by_sample().array("", "x", x.view());
+    assert_cka(beside_x, reference_cka(&x, &mean), "a list of samples");
 }
 
 #[test]
 fn fields_put_files_along_an_axis() {
     let (sandbox, x, y) = sandbox_with_x();
     sandbox.write("a.csv", csv_table(&x, 0..STIMULI, stimulus_id));
-    let trials = noisy(&y, 2);
-    // Each session has an order of its own.
-    sandbox.write(
-        "runs/ses-1.csv",
-        csv_table(&trials.index_axis(Axis(1), 0).to_owned(), 0..STIMULI, stimulus_id),
-    );
+
+    // A file for each repeat. The two sessions show the stimuli in different orders.
+    let trials = noisy_copies(&y, 2);
+    let session = |index| trials.index_axis(Axis(1), index).to_owned();
+    sandbox.write("runs/ses-1.csv", csv_table(&session(0), 0..STIMULI, stimulus_id));
     sandbox.write(
         "runs/ses-2.csv",
-        csv_table(
-            &trials.index_axis(Axis(1), 1).to_owned(),
-            (0..STIMULI).rev(),
-            stimulus_id,
-        ),
+        csv_table(&session(1), (0..STIMULI).rev(), stimulus_id),
     );
     assert_compare_gives(
         &sandbox,
         "a.csv runs/ses-{repeat}.csv",
         reference_cka(&x, &trials.mean_axis(Axis(1)).unwrap()),
     );
-    (0..STIMULI).for_each(|row| {
-        sandbox.write(
-            &format!("rows/{}_fc.npy", stimulus_id(STIMULI - 1 - row)),
-            npy(y.row(row)),
-        )
-    });
+
+    // A file for each sample.
+    for row in 0..STIMULI {
+        let id = stimulus_id(STIMULI - 1 - row);
+        sandbox.write(&format!("rows/{id}_fc.npy"), npy(y.row(row)));
+    }
     assert_compare_gives(
         &sandbox,
         "a.csv rows/{sample}_fc.npy",
         reference_cka(&x, &y.slice(s![..;-1, ..]).to_owned()),
     );
+
+    // A file for each part of the features.
     sandbox.write("cortex/lh.npy", npy(y.slice(s![.., ..2])));
     sandbox.write("cortex/rh.npy", npy(y.slice(s![.., 2..])));
     assert_compare_gives(&sandbox, "x.npy cortex/{feature}.npy", reference_cka(&x, &y));
@@ -356,15 +325,15 @@ fn fields_put_files_along_an_axis() {
         .run("compare x.npy cortex/{repeat}.npy")
         .expect(2, &["rh.npy", "cannot be averaged"]);
 
-    ["0.1", "-0.2", "-0.1"]
-        .iter()
-        .for_each(|time| sandbox.write(&format!("meg/t{time}.npy"), npy(y.view())));
+    // A file for each time, sorted by number.
+    for time in ["0.1", "-0.2", "-0.1"] {
+        sandbox.write(&format!("meg/t{time}.npy"), npy(y.view()));
+    }
     sandbox.ok("score meg/t{time}.npy --out times");
-    let times = sandbox.text("times/layers.csv");
-    assert_eq!(
-        Vec::from_iter(times.lines().map(|line| line.rsplit(',').next().unwrap())),
-        ["time", "-0.2", "-0.1", "0.1"]
-    );
+    let table = sandbox.text("times/layers.csv");
+    let last_column = Vec::from_iter(table.lines().map(|line| line.rsplit(',').next().unwrap()));
+    assert_eq!(last_column, ["time", "-0.2", "-0.1", "0.1"]);
+
     for (path, cause) in [
         ("meg/u{time}.npy", "no file"),
         ("meg/{a}{b}.npy", "between"),
@@ -377,27 +346,24 @@ fn fields_put_files_along_an_axis() {
 #[test]
 fn tags_are_columns_and_a_name_follows_from_its_own_path() {
     let (sandbox, x, y) = sandbox_with_x();
-    let add = |seed: &str, step: usize| {
+    let add_checkpoint = |seed: &str, step: usize| {
         let scaled = &y * step as f64 + seed.len() as f64;
         sandbox.write(
             &format!("zoo/seed{seed}/step{step}.safetensors"),
             safetensors_model(&[("a", x.view()), ("b", scaled.view())], &[]),
         );
     };
-    add("0", 100);
-    add("0", 20);
-    add("=1", 100);
+    add_checkpoint("0", 100);
+    add_checkpoint("0", 20);
+    add_checkpoint("=1", 100);
     let models = |folder: &str| {
-        let mut models = Vec::from_iter(
-            Results::load(sandbox.path(folder))
-                .unwrap()
-                .layers()
-                .iter()
-                .map(|name| name.model.clone()),
-        );
+        let results = Results::load(sandbox.path(folder)).unwrap();
+        let mut models = Vec::from_iter(results.layers().iter().map(|name| name.model.clone()));
         models.dedup();
         models
     };
+
+    // Three ways to name the same files.
     let inputs = [
         "zoo",
         "zoo/seed{seed}/step{step}.safetensors",
@@ -417,7 +383,8 @@ fn tags_are_columns_and_a_name_follows_from_its_own_path() {
         csv.lines().next().unwrap().ends_with(",depth,seed,step") && csv.ends_with(",1,'=1,100\n"),
         "{csv}"
     );
-    add("=1", 20);
+
+    add_checkpoint("=1", 20);
     for (number, input) in inputs.iter().enumerate() {
         sandbox.ok(&format!("score {input} --out all{number} --extend"));
         assert_eq!(models(&format!("all{number}")).len(), 4);
@@ -431,21 +398,18 @@ fn tags_are_columns_and_a_name_follows_from_its_own_path() {
     assert_eq!(models("named"), ["step20", "step100"]);
     sandbox.ok("score zoo/seed0 zoo/seed=1 --out named --extend");
     assert_eq!(models("named"), models("all0"));
+
+    // A tag cannot take the name of a built-in column.
     sandbox.ok("score zoo/seed0/{model}.safetensors --out reserved");
-    assert!(
-        sandbox
-            .text("reserved/layers.csv")
-            .lines()
-            .next()
-            .unwrap()
-            .ends_with(",depth,tag_model")
-    );
+    let table = sandbox.text("reserved/layers.csv");
+    let header = table.lines().next().unwrap();
+    assert!(header.ends_with(",depth,tag_model"));
 }
 
 #[test]
 fn the_manifest_is_printed_and_kept() {
     let (sandbox, _, y) = sandbox_with_x();
-    sandbox.write("zoo/seed7.npy", npy(noisy(&y, 3).view()));
+    sandbox.write("zoo/seed7.npy", npy(noisy_copies(&y, 3).view()));
     sandbox.write(
         "zoo/ids.txt",
         Vec::from_iter((0..STIMULI).map(stimulus_id)).join("\n"),
@@ -458,18 +422,16 @@ fn the_manifest_is_printed_and_kept() {
         ),
         "{printed}"
     );
+
     sandbox.ok(&format!("score {flags} --out out"));
     let kept = Results::load(sandbox.path("out")).unwrap().manifest().clone();
-    assert_eq!(
-        serde_json::from_str::<repsim::Manifest>(&sandbox.ok(&format!("inspect {flags} --json")).stdout)
-            .unwrap(),
-        kept
-    );
+    let json = sandbox.ok(&format!("inspect {flags} --json")).stdout;
+    assert_eq!(serde_json::from_str::<Manifest>(&json).unwrap(), kept);
+
     let array = &kept.arrays[0];
-    assert_eq!(
-        (&*array.model, &array.shape[..], array.declared),
-        ("seed7", &[STIMULI, 3, 6][..], true)
-    );
+    assert_eq!(array.model, "seed7");
+    assert_eq!(array.shape, [STIMULI, 3, 6]);
+    assert!(array.declared);
     assert_eq!(
         array.axes,
         [repsim::Axis::Sample, repsim::Axis::Repeat, repsim::Axis::Feature]
@@ -487,10 +449,12 @@ fn columns_that_are_missing_in_every_row_are_left_out() {
         outside,
         y.slice(s![.., 2..])
     ];
-    // Zeros in their place would move a correlation between rows.
+
+    // Zeros in place of the missing columns would change a correlation between rows.
     let measure = "rsa-correlation-pearson".parse().unwrap();
-    let right = compare(&x, &y, measure, &Options::new());
-    assert_eq!(compare(&x, &masked, measure, &Options::new()), right);
+    let expected = compare(&x, &y, measure, &Options::new());
+    assert_eq!(compare(&x, &masked, measure, &Options::new()), expected);
+
     sandbox.write("y.npy", npy(masked.view()));
     sandbox.write("turned.npy", npy(masked.t()));
     sandbox.write("twice.npy", npy(stack![Axis(1), masked, masked].view()));
@@ -499,11 +463,10 @@ fn columns_that_are_missing_in_every_row_are_left_out() {
         "turned.npy --axes turned.npy=feature,sample",
         "twice.npy --pool mean",
     ] {
-        assert!(
-            assert_compare_gives(&sandbox, &format!("x.npy {input}"), reference_cka(&x, &y))
-                .contains("without 2 columns")
-        );
+        let stderr = assert_compare_gives(&sandbox, &format!("x.npy {input}"), reference_cka(&x, &y));
+        assert!(stderr.contains("without 2 columns"));
     }
+
     sandbox.ok("plan x.npy y.npy -m cka --device cpu --out out");
     for line in ["work out --stage prepare", "work out --stage score", "merge out"] {
         sandbox.ok(line);
@@ -515,6 +478,8 @@ fn columns_that_are_missing_in_every_row_are_left_out() {
     );
     let zoo = Zoo::open([sandbox.path("y.npy")]).unwrap();
     assert_eq!(zoo.manifest().arrays[0].missing_columns, [0, 3]);
+
+    // A column with even one value is kept, and its gaps make the score NaN.
     masked[(STIMULI - 1, 0)] = 1.0;
     assert!(compare(&x, &masked, measure, &Options::new()).is_nan());
 }

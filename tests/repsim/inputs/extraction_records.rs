@@ -7,18 +7,21 @@ use crate::support::*;
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 
-/// The layers a, b and c, of 12 samples × 2 features.
-fn file(metadata: &Value) -> Vec<u8> {
-    let layer =
-        |at: usize| json!({"dtype": "F32", "shape": [12, 2], "data_offsets": [96 * at, 96 * at + 96]});
+/// A safetensors file with the layers a, b and c, of 12 samples × 2 features.
+fn extracted_file(metadata: &Value) -> Vec<u8> {
+    const LAYER_BYTES: usize = 12 * 2 * size_of::<f32>();
+    let layer = |index: usize| {
+        let offsets = [LAYER_BYTES * index, LAYER_BYTES * (index + 1)];
+        json!({"dtype": "F32", "shape": [12, 2], "data_offsets": offsets})
+    };
     let header = json!({"__metadata__": metadata, "a": layer(0), "b": layer(1), "c": layer(2)}).to_string();
-    let values = (0..72u16).flat_map(|at| f32::from(at * at).sin().to_le_bytes());
-    (header.len() as u64)
-        .to_le_bytes()
-        .into_iter()
-        .chain(header.bytes())
-        .chain(values)
-        .collect()
+
+    let mut bytes = (header.len() as u64).to_le_bytes().to_vec();
+    bytes.extend(header.bytes());
+    for index in 0..72u16 {
+        bytes.extend(f32::from(index * index).sin().to_le_bytes());
+    }
+    bytes
 }
 
 fn metadata(maker: &str, model: &str) -> Value {
@@ -29,8 +32,14 @@ fn metadata(maker: &str, model: &str) -> Value {
 #[test]
 fn the_record_reaches_the_manifest_and_the_methods() {
     let sandbox = Sandbox::new();
-    sandbox.write("zoo/a.safetensors", file(&metadata("repsim", "lab/net")));
-    sandbox.write("zoo/b.safetensors", file(&metadata("repsim", "</script>")));
+    sandbox.write(
+        "zoo/a.safetensors",
+        extracted_file(&metadata("repsim", "lab/net")),
+    );
+    sandbox.write(
+        "zoo/b.safetensors",
+        extracted_file(&metadata("repsim", "</script>")),
+    );
     let printed = sandbox.ok("inspect zoo").stdout;
     assert!(
         printed.contains("from lab/net (revision 0123456) in bfloat16 with pooling last"),
@@ -49,10 +58,13 @@ fn the_record_reaches_the_manifest_and_the_methods() {
 #[test]
 fn other_files_have_no_record() {
     let sandbox = Sandbox::new();
-    sandbox.write("zoo/earlier.safetensors", file(&json!({"made_by": "repsim"})));
+    sandbox.write(
+        "zoo/earlier.safetensors",
+        extracted_file(&json!({"made_by": "repsim"})),
+    );
     sandbox.write(
         "zoo/foreign.safetensors",
-        file(&metadata("another tool", "lab/net")),
+        extracted_file(&metadata("another tool", "lab/net")),
     );
     sandbox.ok("score zoo --out out");
     let results = Results::load(sandbox.path("out")).unwrap();

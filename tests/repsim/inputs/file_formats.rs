@@ -5,7 +5,7 @@ use repsim_io::ReadOptions;
 
 use crate::support::*;
 
-/// With `clean.npy`, and the files of a folder of fixtures under `folder/`.
+/// A sandbox with `clean.npy`, and with a copy of one folder of fixtures.
 fn sandbox_with(folder: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     let formats = repository("tests/data/formats");
@@ -36,15 +36,10 @@ fn netcdf_files_are_found_in_a_folder_and_aligned_by_a_coordinate() {
     let score = format!("score coordinates --against {in_order:?} -m cka --device cpu");
     sandbox.ok(&format!("{score} --axes values=sample,feature,feature --out out"));
     assert_all_ones(&sandbox, "out/cka.npy", 4);
-    // Their own dimensions make each of the three times a layer.
+
+    // Without `--axes`, the files' named dimensions make each of the three times a layer.
     sandbox.ok(&format!("{score} --out times"));
-    assert_eq!(
-        std::fs::read_to_string(sandbox.path("times/layers.csv"))
-            .unwrap()
-            .lines()
-            .count(),
-        1 + 4 * 3
-    );
+    assert_eq!(sandbox.text("times/layers.csv").lines().count(), 1 + 4 * 3);
 }
 
 #[test]
@@ -91,24 +86,24 @@ fn every_format_gives_the_clean_values() {
         ids: Some("none".into()),
         ..ReadOptions::default()
     };
-    let found = read_layers(format_fixture("same"), &by_position);
-    assert_eq!(found.len(), 48);
-    found
-        .iter()
-        .for_each(|(name, values)| assert_eq!(values, &clean, "{name}"));
-    assert!(
-        [
-            "dict/layers.view",
-            "dict/states.1",
-            "protocol-5/7",
-            "same/tensor",
-            "groups/net/chunked",
-            "sharded/b",
-            "v73/net.small"
-        ]
-        .iter()
-        .all(|name| found.iter().any(|(found, _)| found == name))
-    );
+    let layers = read_layers(format_fixture("same"), &by_position);
+    assert_eq!(layers.len(), 48);
+    for (name, values) in &layers {
+        assert_eq!(values, &clean, "{name}");
+    }
+
+    for expected in [
+        "dict/layers.view",
+        "dict/states.1",
+        "protocol-5/7",
+        "same/tensor",
+        "groups/net/chunked",
+        "sharded/b",
+        "v73/net.small",
+    ] {
+        assert!(layers.iter().any(|(name, _)| name == expected), "{expected}");
+    }
+
     assert_eq!(
         read_layer(&format_fixture("positive.npy")),
         clean.mapv(|value| f64::from(value > 0.0))
@@ -117,16 +112,15 @@ fn every_format_gives_the_clean_values() {
 
 #[test]
 fn narrow_types_have_the_values_that_pytorch_gives_them() {
-    let found = read_layers(format_fixture("narrow.pt"), &ReadOptions::default());
-    assert_eq!(found.len(), 12);
-    for [(name, stored), (_, wide)] in found.as_chunks().0 {
-        assert!(
-            stored
-                .iter()
-                .zip(wide)
-                .all(|(a, b)| a == b || a.is_nan() && b.is_nan()),
-            "{name}"
-        );
+    let layers = read_layers(format_fixture("narrow.pt"), &ReadOptions::default());
+    assert_eq!(layers.len(), 12);
+
+    // Each narrow tensor is followed by PyTorch's widening of it.
+    let (pairs, _) = layers.as_chunks();
+    for [(name, narrow), (_, wide)] in pairs {
+        for (a, b) in narrow.iter().zip(wide) {
+            assert!(a == b || (a.is_nan() && b.is_nan()), "{name}");
+        }
     }
 }
 
@@ -139,9 +133,9 @@ fn one_tensor_can_be_named_wherever_a_path_goes() {
     sandbox.ok(&format!(
         "plan {h5:?} --against {mat:?} {table:?} -m cka --device cpu --out out"
     ));
-    ["work out --stage prepare", "work out --stage score", "merge out"]
-        .iter()
-        .for_each(|line| drop(sandbox.ok(line)));
+    for line in ["work out --stage prepare", "work out --stage score", "merge out"] {
+        sandbox.ok(line);
+    }
     assert_within(
         sandbox.matrix("out/cka.npy") - Array2::<f64>::ones((2, 2)),
         1e-6,

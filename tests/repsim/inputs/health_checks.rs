@@ -9,30 +9,28 @@ on_every_device!(health_checks_find_what_misleads);
 
 fn health_checks_find_what_misleads(device: Device) {
     let sandbox = Sandbox::new();
-    let mut x = Array2::from_shape_fn((90, 40), |(i, j)| f64::from(i % 30 == j));
-    sandbox.write("zoo/one-hot.npy", npy(x.view()));
-    x = noise(3, 90, 40);
-    x.row_mut(7).fill(100.0);
-    sandbox.write("zoo/outlier.npy", npy(x.view()));
-    let variance = (&x - x.mean_axis(Axis(0)).unwrap()).pow2();
+    let one_hot = Array2::from_shape_fn((90, 40), |(i, j)| f64::from(i % 30 == j));
+    sandbox.write("zoo/one-hot.npy", npy(one_hot.view()));
+    let mut outlier = noise(3, 90, 40);
+    outlier.row_mut(7).fill(100.0);
+    sandbox.write("zoo/outlier.npy", npy(outlier.view()));
+
     sandbox
         .run(&format!("score zoo --device {device} --out out"))
         .expect(0, &["one-hot (60 of 90)", "one sample holds"]);
     let csv = sandbox.text("out/layers.csv");
     assert!(csv.starts_with("index,model,layer,samples,features,status,non_finite,constant_columns,duplicate_rows,top_column_share,top_row_share,depth\n"));
     assert!(csv.contains("ok,false,10,60,0.0333,0.0111,0\n"), "{csv}");
-    let shares: Vec<f64> = csv
-        .trim()
-        .rsplit(',')
-        .skip(1)
-        .take(2)
-        .map(|share| share.parse().unwrap())
-        .collect();
-    assert_within(
-        [0, 1].map(|at| shares[at] - worst(variance.sum_axis(Axis(1 - at))) / variance.sum()),
-        1e-4,
-        "the shares",
-    );
+
+    // The table ends with the outlier layer's `top_column_share`, `top_row_share` and `depth`.
+    let mut last_fields = csv.trim().rsplit(',').skip(1);
+    let top_row_share: f64 = last_fields.next().unwrap().parse().unwrap();
+    let top_column_share: f64 = last_fields.next().unwrap().parse().unwrap();
+
+    let squares = (&outlier - outlier.mean_axis(Axis(0)).unwrap()).pow2();
+    let row_error = top_row_share - worst(squares.sum_axis(Axis(1))) / squares.sum();
+    let column_error = top_column_share - worst(squares.sum_axis(Axis(0))) / squares.sum();
+    assert_within([row_error, column_error], 1e-4, "the shares");
 }
 
 #[test]
@@ -47,17 +45,13 @@ fn standardising_undoes_a_dominant_column() {
         sandbox.ok(&format!(
             "score {zoo:?} --layers distil*/layer.3 -m cka {flag} --out out{flag}"
         ));
-        assert_within(
-            [sandbox.matrix(&format!("out{flag}/cka.npy"))[(0, 1)] - expected],
-            1e-5,
-            flag,
-        );
-        assert!(
-            sandbox
-                .text(&format!("out{flag}/run.json"))
-                .contains(&format!("\"standardize\": {}", !flag.is_empty()))
-        );
+        let score = sandbox.matrix(&format!("out{flag}/cka.npy"))[(0, 1)];
+        assert_within([score - expected], 1e-5, flag);
+        let record = sandbox.text(&format!("out{flag}/run.json"));
+        assert!(record.contains(&format!("\"standardize\": {}", !flag.is_empty())));
     }
+
+    // x is y with extreme scales, and with one more column that is constant.
     let mut x = noise(4, 50, 3) * ndarray::array![1e200, 1e-200, 1.0];
     let y = noise(4, 50, 3);
     let options = options(Device::Cpu, Precision::F64);

@@ -1,18 +1,19 @@
 //! Groups, the split and ids that repeat: where their labels come from, and how they follow the rows.
 
 use ndarray::{Array1, Array2, Axis};
-use repsim::{Labels, SampleManifest, Zoo};
+use repsim::{Labels, Manifest, SampleManifest, Zoo};
 
 use crate::support::*;
 
+/// The group of a row. The groups are runs of rows, of unequal length.
 fn story(row: usize) -> String {
     format!("story{}", row * row / 150)
 }
 
-fn samples(sandbox: &Sandbox, line: &str) -> SampleManifest {
-    serde_json::from_str::<repsim::Manifest>(&sandbox.ok(&format!("inspect {line} --json")).stdout)
-        .unwrap()
-        .samples
+/// What `inspect` says of the samples.
+fn inspect_samples(sandbox: &Sandbox, line: &str) -> SampleManifest {
+    let json = sandbox.ok(&format!("inspect {line} --json")).stdout;
+    serde_json::from_str::<Manifest>(&json).unwrap().samples
 }
 
 /// A table with the columns `id`, `story` and `split` before its features.
@@ -21,77 +22,59 @@ fn labelled(y: &Array2<f64>, rows: impl IntoIterator<Item = usize>) -> String {
     csv_table(y, rows, labels).replacen("id", "id,story,split", 1)
 }
 
+/// A list of groups as many programs save it, as file names and contents.
+fn label_files(groups: &[usize]) -> Vec<(&'static str, Vec<u8>)> {
+    let plain = lines(groups);
+    let windows = format!("\u{feff}{}\r\n", plain.replace('\n', "\r\n"));
+    let numpy_text = lines(groups.iter().map(|&group| format!("{:e}", group as f64)));
+    let floats = Array1::from_iter(groups.iter().map(|&group| group as f32));
+
+    // pandas and R write an index before each label.
+    let mut pandas = String::from(",run\n");
+    let mut r_table = String::from("\"run\"\n");
+    for (row, group) in groups.iter().enumerate() {
+        pandas += &format!("{row},{group}\n");
+        r_table += &format!("\"{}\"\t{group}\n", row + 1);
+    }
+
+    vec![
+        ("plain.txt", plain.clone().into_bytes()),
+        ("windows.txt", windows.into_bytes()),
+        ("savetxt.txt", numpy_text.into_bytes()),
+        ("header.csv", format!("run\n{plain}").into_bytes()),
+        ("nameless.csv", format!("0\n{plain}").into_bytes()),
+        ("series.csv", pandas.into_bytes()),
+        ("r.tsv", r_table.into_bytes()),
+        ("list.json", serde_json::json!(groups).to_string().into_bytes()),
+        ("array.npy", npy(floats.view())),
+    ]
+}
+
 #[test]
 fn a_file_of_labels_is_read_as_people_save_it() {
     let (sandbox, ..) = sandbox_with_x();
     let groups = Vec::from_iter((0..STIMULI).map(|row| row / 6));
-    let indexed = || groups.iter().enumerate();
-    let saved = [
-        ("plain.txt", lines(&groups).into_bytes()),
-        (
-            "windows.txt",
-            format!("\u{feff}{}\r\n", lines(&groups).replace('\n', "\r\n")).into_bytes(),
-        ),
-        (
-            "savetxt.txt",
-            lines(groups.iter().map(|&group| format!("{:e}", group as f64))).into_bytes(),
-        ),
-        ("header.csv", format!("run\n{}", lines(&groups)).into_bytes()),
-        ("nameless.csv", format!("0\n{}", lines(&groups)).into_bytes()),
-        (
-            "series.csv",
-            format!(
-                ",run\n{}",
-                lines(indexed().map(|(row, group)| format!("{row},{group}")))
-            )
-            .into_bytes(),
-        ),
-        (
-            "r.tsv",
-            format!(
-                "\"run\"\n{}",
-                lines(indexed().map(|(row, group)| format!("\"{}\"\t{group}", row + 1)))
-            )
-            .into_bytes(),
-        ),
-        ("list.json", serde_json::json!(groups).to_string().into_bytes()),
-        (
-            "array.npy",
-            npy(Array1::from_iter(groups.iter().map(|&group| group as f32)).view()),
-        ),
-    ];
-    let right = Vec::from_iter(groups[3..].iter().map(usize::to_string));
-    for (name, bytes) in saved {
+    let expected = Some(Vec::from_iter(groups[3..].iter().map(usize::to_string)));
+    for (name, bytes) in label_files(&groups) {
         sandbox.write(name, bytes);
-        assert_eq!(
-            samples(&sandbox, &format!("x.npy --groups {name} --samples 3:")).groups,
-            Some(right.clone()),
-            "{name}"
-        );
+        let samples = inspect_samples(&sandbox, &format!("x.npy --groups {name} --samples 3:"));
+        assert_eq!(samples.groups, expected, "{name}");
     }
+
+    let without_first = lines(&groups[1..]);
+    let two_columns = lines(groups.iter().map(|group| format!("{group},7")));
     let faults = [
-        ("short.txt", lines(&groups[1..]), "23 labels"),
+        ("short.txt", without_first.clone(), "23 labels"),
         ("long.txt", lines([0].iter().chain(&groups)), "25 labels"),
-        (
-            "blank.csv",
-            format!("run\n\n{}", lines(&groups[1..])),
-            "23 labels",
-        ),
+        ("blank.csv", format!("run\n\n{without_first}"), "23 labels"),
         (
             "excel.csv",
-            format!("sep=,\nrun\n#N/A\n{}", lines(&groups[1..])),
+            format!("sep=,\nrun\n#N/A\n{without_first}"),
             "label 1",
         ),
         ("empty.txt", String::new(), "no list"),
         ("gap.txt", lines(&groups).replacen('1', "NaN", 1), "label 7"),
-        (
-            "two.csv",
-            format!(
-                "run,day\n{}",
-                lines(groups.iter().map(|group| format!("{group},7")))
-            ),
-            "FILE:NAME",
-        ),
+        ("two.csv", format!("run,day\n{two_columns}"), "FILE:NAME"),
     ];
     for (name, text, cause) in faults {
         sandbox.write(name, text);
@@ -99,10 +82,9 @@ fn a_file_of_labels_is_read_as_people_save_it() {
             .run(&format!("inspect x.npy --groups {name}"))
             .expect(2, &[name, "--groups", cause]);
     }
-    assert_eq!(
-        samples(&sandbox, "x.npy --groups two.csv:run --samples 3:").groups,
-        Some(right)
-    );
+    let named_column = inspect_samples(&sandbox, "x.npy --groups two.csv:run --samples 3:");
+    assert_eq!(named_column.groups, expected);
+
     sandbox
         .run("inspect x.npy --groups run")
         .expect(2, &["no file 'run'", "no input has a column"]);
@@ -122,41 +104,23 @@ fn labels_follow_the_rows_through_matching_and_selection() {
     let (sandbox, x, y) = sandbox_with_x();
     sandbox.write("a.csv", csv_table(&x, 0..STIMULI, stimulus_id));
     sandbox.write("b.csv", labelled(&y, (2..STIMULI).rev()));
-    sandbox.write(
-        "stories.csv",
-        format!(
-            "story;id\n{}",
-            lines(
-                (0..STIMULI)
-                    .rev()
-                    .map(|row| format!("{};{}", story(row), stimulus_id(row)))
-            )
-        ),
-    );
+    let story_and_id = |row| format!("{};{}", story(row), stimulus_id(row));
+    let stories = lines((0..STIMULI).rev().map(story_and_id));
+    sandbox.write("stories.csv", format!("story;id\n{stories}"));
     sandbox.write("first.txt", lines((0..STIMULI).map(story)));
     sandbox.write("second.txt", lines((2..STIMULI).rev().map(story)));
+
+    let row_of_id = |id: &String| id["stim".len()..].parse::<usize>().unwrap();
     for groups in ["story", "stories.csv", "first.txt", "second.txt", "b.csv:story"] {
-        let found = samples(
-            &sandbox,
-            &format!("a.csv b.csv --intersect --samples 15 --groups {groups} --test split"),
-        );
-        let rows = Vec::from_iter(
-            found
-                .ids
-                .unwrap()
-                .iter()
-                .map(|id| id["stim".len()..].parse::<usize>().unwrap()),
-        );
+        let line = format!("a.csv b.csv --intersect --samples 15 --groups {groups} --test split");
+        let samples = inspect_samples(&sandbox, &line);
+        let rows = Vec::from_iter(samples.ids.unwrap().iter().map(row_of_id));
         assert!(rows.len() == 15 && rows[0] >= 2 && rows.is_sorted());
-        assert_eq!(
-            found.groups.unwrap(),
-            Vec::from_iter(rows.iter().copied().map(story)),
-            "{groups}"
-        );
-        assert_eq!(
-            found.test.unwrap(),
-            Vec::from_iter(rows.iter().map(|row| row % 4 == 1))
-        );
+
+        let expected_groups = Vec::from_iter(rows.iter().copied().map(story));
+        assert_eq!(samples.groups.unwrap(), expected_groups, "{groups}");
+        let expected_split = Vec::from_iter(rows.iter().map(|row| row % 4 == 1));
+        assert_eq!(samples.test.unwrap(), expected_split);
     }
 
     sandbox.write(
@@ -185,7 +149,7 @@ fn labels_follow_the_rows_through_matching_and_selection() {
 fn labels_lie_beside_arrays_in_a_file_a_folder_or_memory() {
     let (sandbox, x, _) = sandbox_with_x();
     let runs = Array1::from_iter((0..STIMULI).map(|row| (row / 8) as f64));
-    let right = Some(Vec::from_iter(runs.iter().map(f64::to_string)));
+    let expected = Some(Vec::from_iter(runs.iter().map(f64::to_string)));
     sandbox.write(
         "net.safetensors",
         safetensors_model(
@@ -201,14 +165,15 @@ fn labels_lie_beside_arrays_in_a_file_a_folder_or_memory() {
         "folder --groups scan",
         "folder --groups folder/scan.txt",
     ] {
-        assert_eq!(samples(&sandbox, input).groups, right, "{input}");
+        assert_eq!(inspect_samples(&sandbox, input).groups, expected, "{input}");
     }
+
     let zoo = || Zoo::builder().array("net", "fc", x.view());
     for zoo in [
         zoo().groups(Labels::of(&runs)),
         zoo().array("net", "scan", runs.view()).groups("scan"),
     ] {
-        assert_eq!(zoo.open().unwrap().manifest().samples.groups, right);
+        assert_eq!(zoo.open().unwrap().manifest().samples.groups, expected);
     }
     let split = zoo()
         .test(Labels::of(["train", "Test", "val", "TRUE"].repeat(6)))
@@ -220,13 +185,15 @@ fn labels_lie_beside_arrays_in_a_file_a_folder_or_memory() {
 #[test]
 fn the_rows_of_an_id_are_averaged_if_the_ids_are_named() {
     let (sandbox, x, y) = sandbox_with_x();
+    // The stimulus of each trial. One stimulus is shown twice, and the others three times.
     let shown = Vec::from_iter((0..3 * STIMULI - 1).map(|trial| trial * 7 % STIMULI));
     let trials = y.select(Axis(0), &shown) + noise(5, shown.len(), 6);
     let mean = |(row, column)| {
         let of_row = Vec::from_iter((0..shown.len()).filter(|&trial| shown[trial] == row));
         trials.column(column).select(Axis(0), &of_row).mean().unwrap()
     };
-    let right = reference_cka(&x, &Array2::from_shape_fn((STIMULI, 6), mean));
+    let expected = reference_cka(&x, &Array2::from_shape_fn((STIMULI, 6), mean));
+
     sandbox.write("a.csv", csv_table(&x, 0..STIMULI, stimulus_id));
     sandbox.write(
         "trials.csv",
@@ -237,17 +204,16 @@ fn the_rows_of_an_id_are_averaged_if_the_ids_are_named() {
         .run("compare a.csv trials.csv")
         .expect(2, &["another order", "--ids"]);
     for inputs in ["a.csv trials.csv", "trials.csv a.csv", "by-trial.npy trials.csv"] {
-        assert!(
-            assert_compare_gives(&sandbox, &format!("{inputs} --ids id"), right).contains("averaged by id")
-        );
+        let stderr = assert_compare_gives(&sandbox, &format!("{inputs} --ids id"), expected);
+        assert!(stderr.contains("averaged by id"));
     }
     sandbox
         .run("compare x.npy trials.csv --ids id")
         .expect(2, &["x.npy", "order is unknown"]);
 
     sandbox.write("stories.txt", lines(shown.iter().copied().map(story)));
-    let found = samples(&sandbox, "a.csv trials.csv --ids id --groups stories.txt");
-    assert_eq!(found.groups.unwrap(), Vec::from_iter((0..STIMULI).map(story)));
+    let samples = inspect_samples(&sandbox, "a.csv trials.csv --ids id --groups stories.txt");
+    assert_eq!(samples.groups.unwrap(), Vec::from_iter((0..STIMULI).map(story)));
     sandbox.write("runs.txt", lines((0..shown.len()).map(|trial| trial / STIMULI)));
     sandbox
         .run("inspect a.csv trials.csv --ids id --groups runs.txt")
@@ -274,6 +240,8 @@ fn a_folder_knows_its_design() {
             .run(&line("score", &format!("-m ridge {flags} --out out")))
             .expect(2, &["another run", cause]);
     }
+
+    // The plan goes on with the same labels under another file name, but not with a changed file.
     sandbox.write("runs.txt", sandbox.text("other.txt"));
     sandbox
         .run("work out --stage prepare")
@@ -322,7 +290,7 @@ fn a_time_series_is_noticed_behind_ids_in_another_order() {
     let sandbox = Sandbox::new();
     let smooth = |seed, width| {
         let mut series = noise(seed, 300, width);
-        series.accumulate_axis_inplace(Axis(0), |before, now| *now += 0.8 * before);
+        series.accumulate_axis_inplace(Axis(0), |previous, current| *current += 0.8 * previous);
         series
     };
     let scattered = (0..300).map(|row| row * 7 % 300).map(|row| row * 113 % 300);
@@ -355,12 +323,12 @@ fn ids_and_masks_stay_with_the_layers_that_they_lie_beside() {
     let tokens = ndarray::stack![Axis(1), &y + &x.column(0).insert_axis(Axis(1)), y].into_dyn();
     let mask = Array2::from_shape_fn((STIMULI, 2), |(_, token)| f64::from(token == 1)).into_dyn();
     let mean = tokens.mean_axis(Axis(1)).unwrap().into_dimensionality().unwrap();
-    let both = [
+    let two_towers = [
         ("text.h", tokens.view()),
         ("text.attention_mask", mask.view()),
         ("image.h", tokens.view()),
     ];
-    sandbox.write("clip.safetensors", safetensors_model(&both, &[]));
+    sandbox.write("clip.safetensors", safetensors_model(&two_towers, &[]));
     assert_compare_gives(
         &sandbox,
         "x.npy clip.safetensors:text.h --pool mean",
@@ -371,6 +339,7 @@ fn ids_and_masks_stay_with_the_layers_that_they_lie_beside() {
         "x.npy clip.safetensors:image.h --pool mean",
         reference_cka(&x, &mean),
     );
+
     let apart = [("inputs.attention_mask", mask.view()), ("h", tokens.view())];
     sandbox.write("bert.safetensors", safetensors_model(&apart, &[]));
     assert_compare_gives(
@@ -383,23 +352,23 @@ fn ids_and_masks_stay_with_the_layers_that_they_lie_beside() {
 #[test]
 fn labels_that_may_mean_two_things_are_refused() {
     let (sandbox, _, y) = sandbox_with_x();
-    sandbox.write(
-        "y.csv",
-        csv_table(&y, 0..STIMULI, |row| {
-            if row % 3 == 1 {
-                "NA".into()
-            } else {
-                stimulus_id(row)
-            }
-        }),
-    );
+
+    // `NA` may be a missing id, or one id that repeats.
+    let id_or_na = |row| {
+        if row % 3 == 1 {
+            "NA".into()
+        } else {
+            stimulus_id(row)
+        }
+    };
+    sandbox.write("y.csv", csv_table(&y, 0..STIMULI, id_or_na));
     sandbox
         .run("compare x.npy y.csv --ids id")
         .expect(2, &["y.csv", "no id", "row 2"]);
-    sandbox.write(
-        "split.txt",
-        lines((0..STIMULI).map(|row| 1 + row * 4 / STIMULI / 3)),
-    );
+
+    // Either 1 or 2 may mark the test rows.
+    let split = (0..STIMULI).map(|row| 1 + row * 4 / STIMULI / 3);
+    sandbox.write("split.txt", lines(split));
     sandbox
         .run("compare x.npy x.npy -m ridge --test split.txt")
         .expect(2, &["split.txt", "1 and 2"]);

@@ -14,41 +14,34 @@ fn stacks_and_pools_pick_the_right_values() {
         "maps.npy",
         npy(cube.view().into_shape_with_order((6, 5, 2, 2)).unwrap()),
     );
+
     for axis in [0, 1] {
-        let found = read_layers(
-            sandbox.path("cube.npy"),
-            &ReadOptions {
-                layer_axis: Some(axis),
-                ..Default::default()
-            },
-        );
-        assert_eq!(found.len(), cube.shape()[axis]);
-        assert_eq!(
-            found[2],
-            ("cube/layer.2".into(), cube.index_axis(Axis(axis), 2).to_owned())
-        );
+        let options = ReadOptions {
+            layer_axis: Some(axis),
+            ..Default::default()
+        };
+        let layers = read_layers(sandbox.path("cube.npy"), &options);
+        assert_eq!(layers.len(), cube.shape()[axis]);
+        let (name, values) = &layers[2];
+        assert_eq!(name, "cube/layer.2");
+        assert_eq!(values, &cube.index_axis(Axis(axis), 2));
     }
-    for (file, axis) in [("cube.npy", Axis(1)), ("maps.npy", Axis(2))] {
-        let axes = Vec::from_iter((file == "maps.npy").then(|| "sample,feature,position,position".into()));
-        let at = |index| cube.index_axis(axis, index).to_owned();
+
+    let map_axes = vec!["sample,feature,position,position".to_owned()];
+    for (file, axes, pooled_axis) in [("cube.npy", Vec::new(), Axis(1)), ("maps.npy", map_axes, Axis(2))] {
+        let position = |index| cube.index_axis(pooled_axis, index).to_owned();
         for (pool, expected) in [
-            (Pool::Mean, cube.mean_axis(axis).unwrap()),
-            (Pool::First, at(0)),
-            (Pool::Last, at(cube.len_of(axis) - 1)),
+            (Pool::Mean, cube.mean_axis(pooled_axis).unwrap()),
+            (Pool::First, position(0)),
+            (Pool::Last, position(cube.len_of(pooled_axis) - 1)),
         ] {
-            assert_within(
-                &read_layers(
-                    sandbox.path(file),
-                    &ReadOptions {
-                        pool,
-                        axes: axes.clone(),
-                        ..Default::default()
-                    },
-                )[0]
-                .1 - expected,
-                1e-15,
-                format!("{pool:?} of {file}"),
-            );
+            let options = ReadOptions {
+                pool,
+                axes: axes.clone(),
+                ..Default::default()
+            };
+            let (_, pooled) = read_layers(sandbox.path(file), &options).remove(0);
+            assert_within(pooled - expected, 1e-15, format!("{pool:?} of {file}"));
         }
     }
 }
@@ -77,27 +70,30 @@ fn row_shards_join_in_numeric_order() {
 #[test]
 fn samples_are_a_range_or_one_seeded_subset_for_all_layers() {
     let sandbox = Sandbox::new();
+    // Each value is the number of its row.
     let x = Array2::from_shape_fn((50, 2), |(row, _)| row as f64);
-    ["zoo/a.npy", "zoo/b.npy"]
-        .iter()
-        .for_each(|name| sandbox.write(name, npy(x.view())));
-    let pick = |text, seed| {
-        read_layers(
-            sandbox.path("zoo"),
-            &ReadOptions {
-                samples: Some(Samples::parse(text, seed).unwrap()),
-                ..Default::default()
-            },
-        )
+    sandbox.write("zoo/a.npy", npy(x.view()));
+    sandbox.write("zoo/b.npy", npy(x.view()));
+    let read_samples = |text, seed| {
+        let options = ReadOptions {
+            samples: Some(Samples::parse(text, seed).unwrap()),
+            ..Default::default()
+        };
+        read_layers(sandbox.path("zoo"), &options)
     };
-    assert_eq!(pick("10:20", 0)[1].1, x.slice(s![10..20, ..]));
-    let subset = pick("12", 1);
-    assert!(
-        subset[0].1.nrows() == 12
-            && subset[0].1 == subset[1].1
-            && subset[0].1.column(0).iter().is_sorted_by(|a, b| a < b)
-    );
-    assert!(subset == pick("12", 1) && subset != pick("12", 2));
+
+    let (_, range_of_b) = &read_samples("10:20", 0)[1];
+    assert_eq!(range_of_b, &x.slice(s![10..20, ..]));
+
+    let subset = read_samples("12", 1);
+    let (_, subset_of_a) = &subset[0];
+    let (_, subset_of_b) = &subset[1];
+    assert_eq!(subset_of_a.nrows(), 12);
+    assert_eq!(subset_of_a, subset_of_b);
+    assert!(subset_of_a.column(0).iter().is_sorted_by(|a, b| a < b));
+    assert_eq!(subset, read_samples("12", 1));
+    assert_ne!(subset, read_samples("12", 2));
+
     sandbox
         .run("inspect zoo --samples 10:51")
         .expect(2, &["the 50 that there are"]);
@@ -115,6 +111,7 @@ fn strays_are_skipped_and_bad_files_only_on_request() {
     sandbox
         .run("score zoo --out first")
         .expect(0, &["sentences.txt", "config.json", "labels.npy"]);
+
     sandbox.write("zoo/cut.npz", b"PK\x03\x04");
     sandbox.write("zoo/short.npy", npy(noise(1, 19, 2).view()));
     sandbox.write("zoo/old.mat", "MATLAB 5.0 MAT-file");
@@ -124,8 +121,6 @@ fn strays_are_skipped_and_bad_files_only_on_request() {
     sandbox
         .run("score zoo --skip-bad --out second")
         .expect(0, &["cut.npz", "short.npy", "old.mat"]);
-    assert!(
-        sandbox.bits("first") == sandbox.bits("second")
-            && sandbox.text("second/run.json").contains("cut.npz")
-    );
+    assert!(sandbox.bits("first") == sandbox.bits("second"));
+    assert!(sandbox.text("second/run.json").contains("cut.npz"));
 }

@@ -41,13 +41,8 @@ fn a_slip_in_the_count_of_threads_is_refused() {
     let options = Options::new().device(Device::Cpu).threads(threads);
     let refusal = repsim::compare(layer.view(), layer.view(), Measure::Cka, &options).unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::Input);
-    assert!(
-        Zoo::builder()
-            .files([sandbox.path("zoo")])
-            .threads(threads)
-            .open()
-            .is_err()
-    );
+    let zoo = Zoo::builder().files([sandbox.path("zoo")]).threads(threads);
+    assert!(zoo.open().is_err());
 }
 
 #[test]
@@ -60,17 +55,10 @@ fn ids_that_differ_beyond_53_bits_match_rows() {
         ("x.npz", x.view(), &ids),
         ("y.npz", x.slice(ndarray::s![..;-1, ..]), &reversed),
     ] {
-        sandbox.write(
-            name,
-            npz(
-                Stored,
-                &[
-                    ("fc", npy(layer)),
-                    ("ids", npy_vector("<i8", 40, bytemuck::cast_slice(ids))),
-                ],
-            ),
-        );
+        let ids = npy_vector("<i8", 40, bytemuck::cast_slice(ids));
+        sandbox.write(name, npz(Stored, &[("fc", npy(layer)), ("ids", ids)]));
     }
+
     sandbox.ok("score x.npz y.npz -m cka --device cpu --out out");
     assert_within(sandbox.matrix("out/cka.npy") - 1.0, 1e-6, "the same layer");
 }
@@ -92,19 +80,23 @@ fn ids_that_are_too_long_to_read_stop_the_run() {
 #[test]
 fn claims_beyond_the_limits_are_refused() {
     let sandbox = Sandbox::new();
+
+    // Headers that claim a length of 2 GiB.
     sandbox.write("header.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\x7f{");
     sandbox.write("header.safetensors", b"\xff\xff\xff\x7f\0\0\0\0{}");
+
+    // Too many tensors, all of them empty.
     let names: Vec<String> = (0..100_001).map(|index| index.to_string()).collect();
-    sandbox.write(
-        "many.safetensors",
-        safetensors(&Vec::from_iter(
-            names.iter().map(|name| (&**name, "F32", &[0][..], &[][..])),
-        )),
-    );
+    let tensors = Vec::from_iter(names.iter().map(|name| (name.as_str(), "F32", &[0][..], &[][..])));
+    sandbox.write("many.safetensors", safetensors(&tensors));
+
+    // An archive whose central directory claims that a member unpacks to 4 GB.
     let mut bomb = std::fs::read(format_fixture("same/compressed.npz")).unwrap();
     let entry = bomb.windows(4).position(|bytes| bytes == b"PK\x01\x02").unwrap();
-    bomb[entry + 24..entry + 28].copy_from_slice(&4_000_000_000u32.to_le_bytes());
+    let unpacked_size = entry + 24..entry + 28;
+    bomb[unpacked_size].copy_from_slice(&4_000_000_000u32.to_le_bytes());
     sandbox.write("bomb.npz", bomb);
+
     for name in sandbox.list(".") {
         sandbox
             .run(&format!("inspect {name}"))

@@ -34,99 +34,107 @@ fn an_rdm_scores_as_the_layer_that_it_came_from(device: Device) {
     ));
     assert_eq!(sandbox.bits("rdm").len(), 3 * 12);
     for name in sandbox.bits("rdm").keys() {
-        assert_within(
-            sandbox.matrix(&format!("rdm/{name}")) - sandbox.matrix(&format!("layer/{name}")),
-            2e-5,
-            name,
-        );
+        let from_rdm = sandbox.matrix(&format!("rdm/{name}"));
+        let from_layer = sandbox.matrix(&format!("layer/{name}"));
+        assert_within(from_rdm - from_layer, 2e-5, name);
     }
-    assert!(
-        sandbox
-            .text("rdm/against.csv")
-            .contains("0,brain,rdm,60,0,ok,false,,,,")
-    );
+    let table = sandbox.text("rdm/against.csv");
+    assert!(table.contains("0,brain,rdm,60,0,ok,false,,,,"));
 }
 
-#[test]
-fn rdms_as_people_save_them_give_one_score() {
-    let (sandbox, rdm) = zoo_and_rdm(12);
-    let list = condensed(&rdm);
-    let mut blank = rdm.clone();
-    blank.diag_mut().fill(f64::NAN);
-    let line = |values: &mut dyn Iterator<Item = &f64>, gap: &str| {
-        Vec::from_iter(values.map(f64::to_string)).join(gap)
-    };
-    let labelled = |corner: &str, label: &dyn Fn(usize) -> String| {
-        let header: String = (0..12).map(|i| format!(",{}", label(i))).collect();
-        let rows: String = (0..12)
-            .map(|i| format!("{},{}\r\n", label(i), line(&mut rdm.row(i).iter(), ",")))
-            .collect();
-        format!("{corner}{header}\r\n{rows}").into_bytes()
-    };
-    let saved = [
+/// Numbers as text, with `separator` between them.
+fn joined<'a>(values: impl IntoIterator<Item = &'a f64>, separator: &str) -> String {
+    Vec::from_iter(values.into_iter().map(f64::to_string)).join(separator)
+}
+
+/// A square CSV table with labels in its top row and first column, and with Windows line ends.
+fn labelled_table(rdm: &Array2<f64>, corner: &str, label: impl Fn(usize) -> String) -> String {
+    let mut table = corner.to_owned();
+    for column in 0..rdm.ncols() {
+        table += &format!(",{}", label(column));
+    }
+    table += "\r\n";
+    for row in 0..rdm.nrows() {
+        table += &format!("{},{}\r\n", label(row), joined(rdm.row(row), ","));
+    }
+    table
+}
+
+/// An RDM of 12 stimuli in binary files of many layouts, as names and contents. Four of the files hold two RDMs.
+fn rdm_as_arrays(rdm: &Array2<f64>) -> Vec<(&'static str, Vec<u8>)> {
+    let list = condensed(rdm);
+    let nearly_symmetric = single(&(rdm * (1.0 + 1e-7 * noise(1, 12, 12))));
+    let mut nan_diagonal = rdm.clone();
+    nan_diagonal.diag_mut().fill(f64::NAN);
+    let nan_above_diagonal = rdm.tril(0) + Array2::from_elem((12, 12), f64::NAN).triu(1);
+    let rdm_bytes = bytemuck::cast_slice(rdm.as_slice().unwrap());
+    let with_others = safetensors(&[
+        ("rdm", "F64", &[12, 12], rdm_bytes),
+        ("coords", "F64", &[12, 2], &[0; 192]),
+        ("subjects", "F64", &[10], &[0; 80]),
+    ]);
+
+    vec![
         ("square.npy", npy(rdm.view())),
-        (
-            "single.npy",
-            npy(single(&(&rdm * (1.0 + 1e-7 * noise(1, 12, 12)))).view()),
-        ),
-        ("nan-diagonal.npy", npy(blank.view())),
+        ("single.npy", npy(nearly_symmetric.view())),
+        ("nan-diagonal.npy", npy(nan_diagonal.view())),
         ("negative.npy", npy((&list - 100.0).view())),
         ("upper.npy", npy(rdm.triu(1).view())),
-        (
-            "lower.npy",
-            npy((rdm.tril(0) + Array2::from_elem((12, 12), f64::NAN).triu(1)).view()),
-        ),
-        ("decoding.npy", npy((&rdm / 1e3 + 0.5).view())),
+        ("lower.npy", npy(nan_above_diagonal.view())),
+        ("decoding.npy", npy((rdm / 1e3 + 0.5).view())),
         (
             "subjects-by-times.npy",
             npy(rdm.broadcast((2, 1, 12, 12)).unwrap()),
         ),
         ("columns.npy", npy(stack![Axis(1), list, list].view())),
-        (
-            "ragged.txt",
-            Vec::from_iter((0..12).map(|i| line(&mut rdm.row(i).iter().take(i + 1), "\t")))
-                .join("\n")
-                .into_bytes(),
-        ),
         ("column.npy", npy(list.view().insert_axis(Axis(1)))),
         ("stack.npy", npy(stack![Axis(0), list, &list * 1e-30].view())),
-        ("cube.npy", npy(stack![Axis(0), rdm, &rdm * 1e30].view())),
-        ("matlab.npy", npy(stack![Axis(2), rdm].view())),
+        ("cube.npy", npy(stack![Axis(0), *rdm, rdm * 1e30].view())),
+        ("matlab.npy", npy(stack![Axis(2), *rdm].view())),
         ("shifted.npy", npy((&list + 1e6).view())),
-        (
-            "with-others.safetensors",
-            safetensors(&[
-                (
-                    "rdm",
-                    "F64",
-                    &[12, 12],
-                    bytemuck::cast_slice(rdm.as_slice().unwrap()),
-                ),
-                ("coords", "F64", &[12, 2], &[0; 192]),
-                ("subjects", "F64", &[10], &[0; 80]),
-            ]),
-        ),
-        (
-            "reserved.csv",
-            labelled("", &|i| {
-                ["target", "class", "id"]
-                    .get(i)
-                    .map_or(format!("w{i}"), |word| word.to_string())
-            }),
-        ),
-        ("angles.csv", labelled("", &|i| format!("{:.1}", 22.5 * i as f64))),
-        ("ids.csv", labelled("stimulus", &|i| (101 + 3 * i).to_string())),
+        ("with-others.safetensors", with_others),
         ("part_0-11.npy", npy(rdm.view())),
-        ("named.csv", labelled("\u{feff}", &|i| format!("word {i}"))),
-        ("row.csv", line(&mut list.iter(), ",").into_bytes()),
+    ]
+}
+
+/// An RDM of 12 stimuli in text files of many layouts, as names and contents.
+fn rdm_as_texts(rdm: &Array2<f64>) -> Vec<(&'static str, String)> {
+    let list = condensed(rdm);
+    let ragged_rows = Vec::from_iter((0..12).map(|i| joined(rdm.row(i).iter().take(i + 1), "\t")));
+    let reserved_word = |i: usize| match ["target", "class", "id"].get(i) {
+        Some(word) => word.to_string(),
+        None => format!("w{i}"),
+    };
+    let angle = |i: usize| format!("{:.1}", 22.5 * i as f64);
+    let numeric_id = |i: usize| (101 + 3 * i).to_string();
+
+    vec![
+        ("ragged.txt", ragged_rows.join("\n")),
+        ("reserved.csv", labelled_table(rdm, "", reserved_word)),
+        ("angles.csv", labelled_table(rdm, "", angle)),
+        ("ids.csv", labelled_table(rdm, "stimulus", numeric_id)),
         (
-            "ratings.txt",
-            line(&mut (&list * 1e7).round().iter(), "\n").into_bytes(),
+            "named.csv",
+            labelled_table(rdm, "\u{feff}", |i| format!("word {i}")),
         ),
-    ];
-    saved
-        .iter()
-        .for_each(|(name, bytes)| sandbox.write(&format!("rdms/{name}"), bytes));
+        ("row.csv", joined(&list, ",")),
+        ("ratings.txt", joined(&(&list * 1e7).round(), "\n")),
+    ]
+}
+
+#[test]
+fn rdms_as_people_save_them_give_one_score() {
+    let (sandbox, rdm) = zoo_and_rdm(12);
+    let arrays = rdm_as_arrays(&rdm);
+    let texts = rdm_as_texts(&rdm);
+    for (name, bytes) in &arrays {
+        sandbox.write(&format!("rdms/{name}"), bytes);
+    }
+    for (name, text) in &texts {
+        sandbox.write(&format!("rdms/{name}"), text);
+    }
+    let rdm_count = arrays.len() + texts.len() + 4;
+
     let measures = "-m rsa-euclidean-spearman,rsa-euclidean-pearson --standardize --ids none";
     sandbox.ok(&format!(
         "score zoo --against rdms --rdm against {measures} --out all"
@@ -134,15 +142,15 @@ fn rdms_as_people_save_them_give_one_score() {
     sandbox.ok(&format!("score rdms --rdm zoo {measures} --out themselves"));
     assert!(sandbox.text("all/against.csv").contains(",rdms,square,12,"));
     for measure in ["rsa-euclidean-spearman", "rsa-euclidean-pearson"] {
-        let all = sandbox.matrix(&format!("all/{measure}.npy"));
-        assert_eq!(all.dim(), (2, saved.len() + 4));
-        assert_within(&all - &all.column(0).insert_axis(Axis(1)), 1e-6, measure);
-        assert_within(
-            sandbox.matrix(&format!("themselves/{measure}.npy")) - 1.0,
-            1e-6,
-            measure,
-        );
+        let scores = sandbox.matrix(&format!("all/{measure}.npy"));
+        assert_eq!(scores.dim(), (2, rdm_count));
+        let first_rdm_scores = scores.column(0).insert_axis(Axis(1));
+        assert_within(&scores - &first_rdm_scores, 1e-6, measure);
+
+        let among_themselves = sandbox.matrix(&format!("themselves/{measure}.npy"));
+        assert_within(among_themselves - 1.0, 1e-6, measure);
     }
+
     let pair = |x: &str, y: &str| {
         sandbox
             .ok(&format!("compare {x} {y} -m rsa-euclidean-pearson"))
@@ -157,7 +165,7 @@ fn rdms_as_people_save_them_give_one_score() {
 #[test]
 fn a_faulty_rdm_names_its_file_and_its_fault() {
     let (sandbox, rdm) = zoo_and_rdm(12);
-    let with = |change: &dyn Fn(&mut Array2<f64>)| {
+    let altered = |change: &dyn Fn(&mut Array2<f64>)| {
         let mut changed = rdm.clone();
         change(&mut changed);
         npy(changed.view())
@@ -169,13 +177,13 @@ fn a_faulty_rdm_names_its_file_and_its_fault() {
     );
     let cases = [
         (
-            with(&|rdm| rdm[(9, 2)] += 0.01),
+            altered(&|rdm| rdm[(9, 2)] += 0.01),
             &["not symmetric", "(9, 2)", "(2, 9)"][..],
         ),
-        (with(&|rdm| rdm[(2, 9)] = f64::NAN), &["not symmetric", "NaN"]),
-        (with(&|rdm| rdm[(3, 3)] = 1.0), &["diagonal runs from 0 to 1"]),
+        (altered(&|rdm| rdm[(2, 9)] = f64::NAN), &["not symmetric", "NaN"]),
+        (altered(&|rdm| rdm[(3, 3)] = 1.0), &["diagonal runs from 0 to 1"]),
         (
-            with(&|rdm| rdm.mapv_inplace(|distance| (-distance).exp())),
+            altered(&|rdm| rdm.mapv_inplace(|distance| (-distance).exp())),
             &["largest values", "--similarity"],
         ),
         (
@@ -198,6 +206,8 @@ fn a_faulty_rdm_names_its_file_and_its_fault() {
                 .expect(2, &["brain.npy"]);
         }
     }
+
+    // A table with a row for each pair.
     let long: String = condensed(&rdm)
         .iter()
         .map(|distance| format!("cat,dog,{distance}\n"))
@@ -206,13 +216,15 @@ fn a_faulty_rdm_names_its_file_and_its_fault() {
     sandbox
         .run("compare layer.npy long.csv --rdm y -m rsa")
         .expect(2, &["long.csv", "pivot it"]);
-    let rows = rdm
-        .outer_iter()
-        .map(|row| Vec::from_iter(row.iter().map(f64::to_string)).join(",") + "\n");
-    sandbox.write("corner.csv", rows.collect::<String>().replacen('0', "#N/A", 1));
+
+    // Text in the corner makes the top row and the first column look like labels.
+    let square = lines(rdm.outer_iter().map(|row| joined(row, ",")));
+    sandbox.write("corner.csv", square.replacen('0', "#N/A", 1));
     sandbox
         .run("compare layer.npy corner.csv --rdm y -m rsa")
         .expect(2, &["left out column 1 and the top row", "11 samples"]);
+
+    // A sound RDM, with the wrong flags.
     sandbox.write("brain.npy", npy(rdm.view()));
     sandbox
         .run("compare layer.npy brain.npy --rdm y")
@@ -221,6 +233,8 @@ fn a_faulty_rdm_names_its_file_and_its_fault() {
         .run("score zoo --rdm against -m rsa --out out")
         .expect(2, &["needs --against"]);
     assert!(!sandbox.path("out").exists());
+
+    // An RDM that is given as activations.
     sandbox.run("compare layer.npy brain.npy -m rsa").expect(
         2,
         &[
@@ -232,12 +246,8 @@ fn a_faulty_rdm_names_its_file_and_its_fault() {
     sandbox
         .run("score zoo --against brain.npy -m rsa --out out")
         .expect(2, &["looks like an RDM"]);
-    assert!(
-        !sandbox
-            .ok("compare layer.npy brain.npy -m rsa --axes brain.npy=sample,feature")
-            .stderr
-            .contains("warning")
-    );
+    let declared = sandbox.ok("compare layer.npy brain.npy -m rsa --axes brain.npy=sample,feature");
+    assert!(!declared.stderr.contains("warning"));
     sandbox.write("matlab.npy", npy(stack![Axis(2), rdm, rdm].view()));
     sandbox
         .run("compare layer.npy matlab.npy -m rsa")
@@ -250,20 +260,16 @@ fn a_faulty_rdm_names_its_file_and_its_fault() {
 
 #[test]
 fn ranks_survive_any_rising_function_of_an_rdm() {
-    let layers = related(2, 150, &[9, 20]);
-    let rdm = condensed(&distances(Metric::Cosine, layers[1].view(), layers[1].view()));
+    let [x, y] = related(2, 150, &[9, 20]).try_into().unwrap();
+    let rdm = cosine_rdm(&y);
     let options = Options::new();
-    let expected = repsim_cpu::reference::score(Measure::RSA, layers[0].view(), layers[1].view());
+    let expected = repsim_cpu::reference::score(Measure::RSA, x.view(), y.view());
+
     let functions: [fn(f64) -> f64; 3] = [|d| 1.0 - (-12.0 * d).exp(), |d| (200.0 * d).exp(), |d| d - 1e7];
     for function in functions {
-        let found = compare_as_read(
-            against_rdms(),
-            layers[0].view(),
-            rdm.mapv(function),
-            Measure::RSA,
-            &options,
-        );
-        assert_within([found.value - expected], 2e-5, function(1.0));
+        let transformed = rdm.mapv(function);
+        let score = compare_as_read(against_rdms(), x.view(), transformed, Measure::RSA, &options);
+        assert_within([score.value - expected], 2e-5, function(1.0));
     }
 }
 
@@ -296,62 +302,67 @@ fn ranks(values: &Array1<f64>) -> Array1<f64> {
     })
 }
 
+/// A layer's condensed cosine distances.
+fn cosine_rdm(layer: &Array2<f64>) -> Array1<f64> {
+    condensed(&distances(Metric::Cosine, layer.view(), layer.view()))
+}
+
+fn pearson(a: &Array1<f64>, b: &Array1<f64>) -> f64 {
+    let centred_a = a - a.mean().unwrap();
+    let centred_b = b - b.mean().unwrap();
+    centred_a.dot(&centred_b) / (a.std(0.0) * b.std(0.0) * a.len() as f64)
+}
+
+/// A score, the two ends of its interval, and its mean under chance.
+fn statistics(score: Score) -> Array1<f64> {
+    let interval = score.interval.unwrap();
+    array![
+        score.value,
+        interval.low,
+        interval.high,
+        score.chance.unwrap().mean
+    ]
+}
+
 fn missing_pairs_are_left_out_before_ranking(device: Device) {
-    let layers = related(4, 30, &[9, 20]);
-    let [ours, theirs] =
-        [0, 1].map(|at| condensed(&distances(Metric::Cosine, layers[at].view(), layers[at].view())));
-    let options = Options::new().device(device).tile(16);
+    let [x, y] = related(4, 30, &[9, 20]).try_into().unwrap();
+    let complete = cosine_rdm(&y);
+    let gapped = complete.mapv(|distance| if distance > 1.1 { f64::NAN } else { distance });
+
+    // The expected scores come from the pairs that are left.
+    let kept = Vec::from_iter((0..gapped.len()).filter(|&pair| !gapped[pair].is_nan()));
+    assert!(kept.len() < 400);
+    let x_kept = cosine_rdm(&x).select(Axis(0), &kept);
+    let y_kept = complete.select(Axis(0), &kept);
+    let spearman = pearson(&ranks(&x_kept), &ranks(&y_kept));
+    let expected_scores = [spearman, pearson(&x_kept, &y_kept), spearman];
     let measures =
         [Method::Spearman, Method::Pearson, Method::RhoA].map(|method| Measure::Rsa(Metric::Cosine, method));
-    let gapped = theirs.mapv(|distance| if distance > 1.1 { f64::NAN } else { distance });
-    let kept = Vec::from_iter((0..gapped.len()).filter(|&at| !gapped[at].is_nan()));
-    assert!(kept.len() < 400);
-    let [a, b] = [&ours, &theirs].map(|all| all.select(Axis(0), &kept));
-    let correlation = |a: &Array1<f64>, b: &Array1<f64>| {
-        (a - a.mean().unwrap()).dot(&(b - b.mean().unwrap())) / (a.std(0.0) * b.std(0.0) * a.len() as f64)
-    };
-    let by_rank = correlation(&ranks(&a), &ranks(&b));
-    let options = options
+
+    let options = Options::new()
+        .device(device)
+        .tile(16)
         .bootstrap(Bootstrap::new(20).seed(1))
         .permutations(Permutations::new(9).seed(1));
     let score_against = |rdms: &[&Array1<f64>]| {
-        let mut zoo = against_rdms().array("", "layer", layers[0].view());
+        let mut zoo = against_rdms().array("", "layer", x.view());
         for (index, rdm) in rdms.iter().enumerate() {
             zoo = zoo.against_array("", format!("rdm {index}"), rdm.view());
         }
-        let zoo = zoo.open().unwrap();
-        let results = Run::new(&zoo)
-            .measures(measures)
-            .options(options.clone())
-            .score()
-            .unwrap();
-        measures.map(|measure| results.scores(measure).unwrap())
+        score_zoo(zoo, &measures, options.clone())
     };
-    let with_gaps = score_against(&[&gapped, &theirs]);
-    let without = score_against(&[&theirs]);
-    for ((with_gaps, without), right) in
-        with_gaps
-            .iter()
-            .zip(without)
-            .zip([by_rank, correlation(&a, &b), by_rank])
-    {
-        assert_within([with_gaps.values()[(0, 0)] - right], 2e-5, with_gaps.measure());
-        // A whole RDM gets the same from either route, intervals and chance too.
-        let [listed, tiled] = [with_gaps.get(0, 1), without.get(0, 0)].map(|score| {
-            let Score {
-                value,
-                interval,
-                chance,
-                ..
-            } = score.unwrap();
-            array![
-                value,
-                interval.unwrap().low,
-                interval.unwrap().high,
-                chance.unwrap().mean
-            ]
-        });
-        assert_within(listed - tiled, 2e-5, with_gaps.measure());
+    let run_with_gaps = score_against(&[&gapped, &complete]);
+    let run_without_gaps = score_against(&[&complete]);
+
+    for (measure, expected) in measures.into_iter().zip(expected_scores) {
+        let with_gaps = run_with_gaps.scores(measure).unwrap();
+        let without_gaps = run_without_gaps.scores(measure).unwrap();
+        assert_within([with_gaps.values()[(0, 0)] - expected], 2e-5, measure);
+
+        // A run with gaps takes another route, which must give a complete RDM the same statistics.
+        let beside_gapped = statistics(with_gaps.get(0, 1).unwrap());
+        let alone = statistics(without_gaps.get(0, 0).unwrap());
+        assert_within(beside_gapped - alone, 2e-5, measure);
     }
 }
 
@@ -361,20 +372,14 @@ fn similarities_are_read_only_on_request() {
     sandbox.write("alike.npy", npy(rdm.mapv(|distance| (-distance).exp()).view()));
     let line = "compare layer.npy alike.npy -m rsa-euclidean-spearman";
     sandbox.run(line).expect(2, &["--rdm"]);
-    assert!(
-        sandbox
-            .ok(&format!("{line} --rdm y --similarity"))
-            .stdout
-            .contains(" 1.000000")
-    );
+    let declared = sandbox.ok(&format!("{line} --rdm y --similarity"));
+    assert!(declared.stdout.contains(" 1.000000"));
+
     sandbox.write("apart.npy", npy(rdm.view()));
     let both = "compare apart.npy alike.npy --rdm both -m rsa";
-    assert!(
-        sandbox
-            .ok(&format!("{both} --similarity=y"))
-            .stdout
-            .contains(" 1.000000")
-    );
+    let declared = sandbox.ok(&format!("{both} --similarity=y"));
+    assert!(declared.stdout.contains(" 1.000000"));
+
     sandbox
         .run(&format!("{both} --similarity"))
         .expect(2, &["apart.npy", "least values", "--similarity"]);
@@ -418,14 +423,8 @@ fn pairs_in_the_order_of_tril_indices_stop_the_run_until_they_are_declared() {
             "upper.npy --rdm y",
             "stack.npy --axes repeat,lower-pair",
         ] {
-            let score: f64 = sandbox
-                .ok(&line(input))
-                .stdout
-                .split_whitespace()
-                .nth(1)
-                .unwrap()
-                .parse()
-                .unwrap();
+            let printed = sandbox.ok(&line(input)).stdout;
+            let score: f64 = printed.split_whitespace().nth(1).unwrap().parse().unwrap();
             assert_within([score - 1.0], 1e-5, input);
         }
     }
@@ -434,27 +433,26 @@ fn pairs_in_the_order_of_tril_indices_stop_the_run_until_they_are_declared() {
 #[test]
 fn noise_and_model_rdms_are_not_taken_for_another_order() {
     for (seed, samples) in [5, 8, 12, 16, 24, 48, 92, 150].into_iter().enumerate() {
-        let of = |distance: &dyn Fn(usize, usize) -> bool| {
-            condensed(&Array2::from_shape_fn((samples, samples), |(i, j)| {
-                f64::from(distance(i, j))
-            }))
+        let pair_count = samples * (samples - 1) / 2;
+        let random = noise(seed as u64, 20, pair_count);
+        let mut lists = Vec::from_iter(random.outer_iter().map(|list| list.to_owned()));
+
+        // A model RDM is 1 between classes, and 0 within a class.
+        let model_rdm = |class_of: &dyn Fn(usize) -> usize| {
+            let differ = |(i, j)| f64::from(class_of(i) != class_of(j));
+            condensed(&Array2::from_shape_fn((samples, samples), differ))
         };
-        let mut lists = Vec::from_iter(
-            noise(seed as u64, 20, samples * (samples - 1) / 2)
-                .outer_iter()
-                .map(|list| list.to_owned()),
-        );
         for classes in 2..5 {
-            lists.push(of(&|i, j| i * classes / samples != j * classes / samples));
-            lists.push(of(&|i, j| i % classes != j % classes));
-            lists.push(of(&|i, j| (i + 1 < classes) != (j + 1 < classes)));
+            // Classes in blocks, classes that alternate, and the first few stimuli against the rest.
+            lists.push(model_rdm(&|i| i * classes / samples));
+            lists.push(model_rdm(&|i| i % classes));
+            lists.push(model_rdm(&|i| usize::from(i + 1 < classes)));
         }
-        let zoo = lists
-            .iter()
-            .enumerate()
-            .fold(Zoo::builder(), |zoo, (index, list)| {
-                zoo.array("", index.to_string(), list.view())
-            });
+
+        let mut zoo = Zoo::builder();
+        for (index, list) in lists.iter().enumerate() {
+            zoo = zoo.array("", index.to_string(), list.view());
+        }
         assert_eq!(zoo.rdm(RdmSide::Zoo).open().unwrap().samples(), samples);
     }
 }
@@ -465,17 +463,9 @@ fn ids_in_the_top_row_count_though_the_first_column_is_blank() {
     let layer = sandbox.matrix("layer.npy");
     sandbox.write("layer.csv", csv_table(&layer, (0..12).rev(), stimulus_id));
     let header: String = (0..12).map(|i| format!(",stim{i}")).collect();
-    let line = |i: usize| {
-        rdm.row(i)
-            .iter()
-            .map(|distance| format!(",{distance}"))
-            .collect::<String>()
-            + "\n"
-    };
-    sandbox.write(
-        "rdm.csv",
-        format!("{header}\n{}", (0..12).map(line).collect::<String>()),
-    );
+    let rows = lines(rdm.outer_iter().map(|row| format!(",{}", joined(row, ","))));
+    sandbox.write("rdm.csv", format!("{header}\n{rows}"));
+
     let compared = sandbox.ok("compare rdm.csv layer.csv --rdm x -m rsa-euclidean-spearman");
     assert!(compared.stdout.contains(" 1.000000"), "{compared:?}");
 }
@@ -485,8 +475,7 @@ fn rdms_from_matlab_and_rsatoolbox_keep_their_names_and_ids() {
     for file in ["structs.mat", "structs-73.mat", "rsatoolbox.hdf5"] {
         let zoo = Zoo::builder()
             .files([format_fixture("same/groups.h5:net/plain")])
-            .rdm(RdmSide::Against);
-        let zoo = zoo
+            .rdm(RdmSide::Against)
             .against_files([format_fixture("rdms").join(file)])
             .open()
             .unwrap();
@@ -512,11 +501,8 @@ fn rdms_from_matlab_and_rsatoolbox_keep_their_names_and_ids() {
 fn published_brain_data_is_read_as_it_is() {
     let zoo = animacy_against_brains().open().unwrap();
     assert_eq!(zoo.against()[0].layer, "hIT | BE | Session: 1");
-    let scores = Run::new(&zoo)
-        .measures([Measure::RSA])
-        .score()
-        .unwrap()
-        .scores(Measure::RSA)
-        .unwrap();
+
+    let results = Run::new(&zoo).measures([Measure::RSA]).score().unwrap();
+    let scores = results.scores(Measure::RSA).unwrap();
     assert_within([scores.values().mean().unwrap() - 0.310_593_466], 2e-5, "animacy");
 }

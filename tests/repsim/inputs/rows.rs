@@ -1,7 +1,7 @@
 //! What the rows are: ids, batches, masks, pooling and depth.
 
 use ndarray::{Array2, Array3, Array4, Axis, s};
-use repsim::{Activations, Measure, Pool, Results, Rule, Run, WarningKind, Zoo};
+use repsim::{Activations, Measure, Pool, Results, Rule, Run, WarningKind, Zoo, ZooBuilder};
 
 use crate::support::*;
 
@@ -22,10 +22,8 @@ fn rows_are_matched_by_ids_wherever_those_lie() {
         format!("\u{feff}{}\r\n\r\n", ids.join("\r\n")),
     );
     for other in ["b.csv", "c.safetensors", "d/fc.npy", "d"] {
-        assert!(
-            assert_compare_gives(&sandbox, &format!("a.csv {other}"), reference_cka(&x, &y))
-                .contains("matched by id")
-        );
+        let stderr = assert_compare_gives(&sandbox, &format!("a.csv {other}"), reference_cka(&x, &y));
+        assert!(stderr.contains("matched by id"));
         assert_compare_gives(
             &sandbox,
             &format!("a.csv {other} --ids none"),
@@ -67,6 +65,7 @@ fn ids_that_disagree_stop_the_run() {
         "a.csv some.csv --intersect",
         reference_cka(&x.slice(s![4.., ..]).to_owned(), &y.slice(s![4.., ..]).to_owned()),
     );
+
     sandbox.write("b.csv", csv_table(&y, (0..STIMULI).rev(), stimulus_id));
     sandbox
         .run("inspect a.csv b.csv x.npy")
@@ -123,9 +122,8 @@ fn ids_that_disagree_stop_the_run() {
         .expect(2, &["another order", "--ids none"]);
 }
 
-#[test]
-fn batches_are_joined_on_request_and_never_taken_for_layers_in_silence() {
-    let (sandbox, x, y) = sandbox_with_x();
+/// Saves `y` in batches, in each of the ways in which an extraction loop may write them.
+fn write_batches(sandbox: &Sandbox, y: &Array2<f64>) {
     for (number, rows) in y.axis_chunks_iter(Axis(0), 2).enumerate() {
         sandbox.write(
             &format!("models/batch_{number}.safetensors"),
@@ -150,28 +148,34 @@ fn batches_are_joined_on_request_and_never_taken_for_layers_in_silence() {
             &[],
         ),
     );
+}
+
+#[test]
+fn batches_are_joined_on_request_and_never_taken_for_layers_in_silence() {
+    let (sandbox, x, y) = sandbox_with_x();
+    write_batches(&sandbox, &y);
+
     for input in ["nested", "inside.safetensors"] {
         assert_compare_gives(&sandbox, &format!("x.npy {input} --join"), reference_cka(&x, &y));
         sandbox.run(&format!("inspect {input}")).expect(2, &["--join"]);
     }
-    // The names of files of one stimulus are ids, and so are the keys of a dict of vectors.
+
+    // Where each file holds one stimulus, the files' names are ids. So are the keys of a dict of vectors.
     sandbox.write(
         "a.csv",
         csv_table(&x, (0..STIMULI).rev(), |row| format!("image{row}")),
     );
     let keys = Vec::from_iter((0..STIMULI).map(|row| format!("image{row}")));
-    sandbox.write(
-        "dict.safetensors",
-        safetensors_model(
-            &Vec::from_iter(keys.iter().map(String::as_str).zip(y.rows())),
-            &[],
-        ),
-    );
+    let vectors = Vec::from_iter(keys.iter().map(String::as_str).zip(y.rows()));
+    sandbox.write("dict.safetensors", safetensors_model(&vectors, &[]));
     for input in ["flat", "dict.safetensors"] {
         assert_compare_gives(&sandbox, &format!("a.csv {input} --join"), reference_cka(&x, &y));
     }
-    (0..STIMULI)
-        .for_each(|row| sandbox.write(&format!("tokens/s{row}.npy"), npy(noise(row as u64, 7, 3).view())));
+
+    // A matrix for each stimulus may be its tokens, so `--join` is not enough.
+    for row in 0..STIMULI {
+        sandbox.write(&format!("tokens/s{row}.npy"), npy(noise(row as u64, 7, 3).view()));
+    }
     sandbox
         .run("inspect tokens --join")
         .expect(2, &["{sample}.npy", "--axes"]);
@@ -180,13 +184,17 @@ fn batches_are_joined_on_request_and_never_taken_for_layers_in_silence() {
         .pool(Pool::Mean)
         .open()
         .unwrap();
-    assert_eq!((by_token.samples(), by_token.features()), (STIMULI, vec![3]));
+    assert_eq!(by_token.samples(), STIMULI);
+    assert_eq!(by_token.features(), [3]);
+
     for folder in ["models", "arrays", "rows", "flat"] {
         assert_compare_gives(&sandbox, &format!("x.npy {folder} --join"), reference_cka(&x, &y));
         sandbox
             .run(&format!("inspect {folder}"))
             .expect(2, &[folder, "--join"]);
     }
+
+    // A batch that is missing, and a batch with other arrays.
     std::fs::remove_file(sandbox.path("arrays/fc_batch5.npy")).unwrap();
     sandbox
         .run("inspect arrays --join")
@@ -199,44 +207,32 @@ fn batches_are_joined_on_request_and_never_taken_for_layers_in_silence() {
         .run("inspect models --join")
         .expect(2, &["batch_12", "same arrays"]);
 
+    assert_batches_in_memory_are_joined_on_request(&x, &y);
+}
+
+fn assert_batches_in_memory_are_joined_on_request(x: &Array2<f64>, y: &Array2<f64>) {
     let list = || Activations::list(y.axis_chunks_iter(Axis(0), 8));
-    let apart = || Zoo::builder().array("net", "fc", list());
-    let doubt = apart().open().err().unwrap().to_string();
+    let unjoined = || Zoo::builder().array("net", "fc", list());
+    let layer_count = |zoo: ZooBuilder| zoo.open().unwrap().layers().len();
+
+    let refusal = unjoined().open().err().unwrap().to_string();
     assert!(
-        doubt.contains("`join(true)`") && doubt.contains("`axes(fc=sample,feature)`"),
-        "{doubt}"
+        refusal.contains("`join(true)`") && refusal.contains("`axes(fc=sample,feature)`"),
+        "{refusal}"
     );
-    assert_eq!(
-        apart().axes("fc=sample,feature").open().unwrap().layers().len(),
-        3
-    );
-    // Another layer of 8 samples shows that they are layers, and so does a tuple.
-    assert_eq!(
-        apart()
-            .array("net", "head", noise(1, 8, 2))
-            .open()
-            .unwrap()
-            .layers()
-            .len(),
-        4
-    );
+    assert_eq!(layer_count(unjoined().axes("fc=sample,feature")), 3);
+
+    // Another layer of 8 samples shows that the list holds layers. A tuple always holds layers.
+    assert_eq!(layer_count(unjoined().array("net", "head", noise(1, 8, 2))), 4);
     let tuple = Activations::tuple(y.axis_chunks_iter(Axis(0), 8));
-    assert_eq!(
-        Zoo::builder()
-            .array("net", "fc", tuple)
-            .open()
-            .unwrap()
-            .layers()
-            .len(),
-        3
-    );
+    assert_eq!(layer_count(Zoo::builder().array("net", "fc", tuple)), 3);
+
+    let joined = Zoo::builder()
+        .array("", "x", x.view())
+        .array("net", "fc", list())
+        .join(true);
     assert_within(
-        [cka_of_first_and_last(
-            Zoo::builder()
-                .array("", "x", x.view())
-                .array("net", "fc", list())
-                .join(true),
-        ) - reference_cka(&x, &y)],
+        [cka_of_first_and_last(joined) - reference_cka(x, y)],
         1e-5,
         "a list",
     );
@@ -252,67 +248,60 @@ fn a_mask_keeps_padding_out_on_either_side() {
     // Odd rows are padded on the left.
     let kept = |row: usize| if row % 2 == 1 { row % 7..7 } else { 0..1 + row % 7 };
     let mask = Array2::from_shape_fn((STIMULI, 7), |(row, token)| f64::from(kept(row).contains(&token)));
-    let padded = Array3::from_shape_fn(tokens.dim(), |at| {
-        if mask[(at.0, at.1)] > 0.0 { tokens[at] } else { 9.0 }
+    let padded = Array3::from_shape_fn(tokens.dim(), |(row, token, column)| {
+        if mask[(row, token)] > 0.0 {
+            tokens[(row, token, column)]
+        } else {
+            9.0
+        }
     });
-    sandbox.write(
-        "both.safetensors",
-        safetensors_model(
-            &[
-                ("hidden", padded.view().into_dyn()),
-                ("attention_mask", mask.view().into_dyn()),
-            ],
-            &[],
-        ),
-    );
+    let with_mask = [
+        ("hidden", padded.view().into_dyn()),
+        ("attention_mask", mask.view().into_dyn()),
+    ];
+    sandbox.write("both.safetensors", safetensors_model(&with_mask, &[]));
     sandbox.write("apart/hidden.npy", npy(padded.view()));
     sandbox.write("apart/mask.npy", npy(mask.view()));
+
     for (name, rule) in [("mean", Pool::Mean), ("first", Pool::First), ("last", Pool::Last)] {
         let pooled = Array2::from_shape_fn((STIMULI, 6), |(row, column)| {
-            match (rule, tokens.slice(s![row, kept(row), column])) {
-                (Pool::Mean, values) => values.mean().unwrap(),
-                (Pool::First, values) => values[0],
-                (_, values) => values[values.len() - 1],
+            let unmasked = tokens.slice(s![row, kept(row), column]);
+            match rule {
+                Pool::Mean => unmasked.mean().unwrap(),
+                Pool::First => unmasked[0],
+                _ => unmasked[unmasked.len() - 1],
             }
         });
+        let expected = reference_cka(&x, &pooled);
+
         for input in ["both.safetensors", "apart/hidden.npy", "apart"] {
-            assert!(
-                assert_compare_gives(
-                    &sandbox,
-                    &format!("x.npy {input} --pool {name}"),
-                    reference_cka(&x, &pooled)
-                )
-                .contains("unmasked token")
-            );
+            let stderr = assert_compare_gives(&sandbox, &format!("x.npy {input} --pool {name}"), expected);
+            assert!(stderr.contains("unmasked token"));
         }
-        let zoo = Zoo::builder()
+
+        let in_memory = Zoo::builder()
             .array("", "x", x.view())
-            .array("net", "attention_mask", mask.view());
-        assert_within(
-            [
-                cka_of_first_and_last(zoo.array("net", "hidden", padded.view()).pool(rule))
-                    - reference_cka(&x, &pooled),
-            ],
-            1e-5,
-            name,
-        );
+            .array("net", "attention_mask", mask.view())
+            .array("net", "hidden", padded.view())
+            .pool(rule);
+        assert_within([cka_of_first_and_last(in_memory) - expected], 1e-5, name);
     }
     sandbox
         .run("compare x.npy both.safetensors")
         .expect(2, &["with its padding"]);
-    sandbox.write(
-        "other.safetensors",
-        safetensors_model(
-            &[
-                ("hidden", padded.view().into_dyn()),
-                ("lengths", mask.sum_axis(Axis(1)).view().into_dyn()),
-            ],
-            &[],
-        ),
-    );
+
+    // The lengths of the sequences are no mask.
+    let lengths = mask.sum_axis(Axis(1));
+    let with_lengths = [
+        ("hidden", padded.view().into_dyn()),
+        ("lengths", lengths.view().into_dyn()),
+    ];
+    sandbox.write("other.safetensors", safetensors_model(&with_lengths, &[]));
     sandbox
         .run("compare x.npy other.safetensors --pool mean")
         .expect(2, &["'lengths'", "is not used"]);
+
+    // An additive mask, of 0 and -10000, is refused.
     sandbox.write("apart/mask.npy", npy(((&mask - 1.0) * 1e4).view()));
     sandbox
         .run("compare x.npy apart --pool mean")
@@ -359,6 +348,8 @@ fn each_model_has_its_own_pooling_and_a_doubtful_shape_stops_the_run() {
     sandbox
         .run("compare x.npy cnn.npy --pool 'vgg/*=mean'")
         .expect(2, &["--pool 'vgg/*' matches no layer"]);
+
+    // The tokens come before the samples.
     sandbox.write("time.npy", npy(tokens.view().permuted_axes([1, 0, 2])));
     sandbox.run("inspect time.npy").expect(
         2,
@@ -419,6 +410,8 @@ fn a_column_that_looks_like_ids_stops_the_run() {
         .run("compare x.npy y.csv")
         .expect(2, &["'coco'", "--ids", "--axes y.csv=sample,feature"]);
     assert_compare_gives(&sandbox, "x.npy y.csv --ids coco", reference_cka(&x, &y));
+
+    // A column of fractions is doubtful too, if it has a name such as `target`.
     let with_column = ndarray::concatenate![Axis(1), numbers / 100.0, y];
     sandbox.write(
         "y.csv",
@@ -451,11 +444,10 @@ fn the_last_layer_is_the_deepest() {
     sandbox
         .run("score zoo -m cka --summary last --out out")
         .expect(0, &["resnet/layer4"]);
+
     let results = Results::load(sandbox.path("out")).unwrap();
-    assert_eq!(
-        (&*results.layers()[3].layer, results.depths()),
-        ("maxpool", vec![0, 0, 2, 1])
-    );
+    assert_eq!(results.layers()[3].layer, "maxpool");
+    assert_eq!(results.depths(), [0, 0, 2, 1]);
     assert!(sandbox.text("out/layers.csv").ends_with(",1\n"));
     let last = results.summary(Measure::Cka, Rule::Last).unwrap().values[(0, 1)];
     assert_eq!(last, results.scores(Measure::Cka).unwrap().values()[(0, 2)]);
@@ -463,38 +455,28 @@ fn the_last_layer_is_the_deepest() {
     let figure = sandbox.text("out/cka.svg");
     assert!(figure.find("maxpool") < figure.find("layer4"));
 
-    let alphabetical = ["layer.1", "layer.10", "layer.2"]
-        .into_iter()
-        .fold(Zoo::builder(), |zoo, name| {
-            zoo.array("net", name, layers[0].view())
-        });
+    let mut alphabetical = Zoo::builder();
+    for name in ["layer.1", "layer.10", "layer.2"] {
+        alphabetical = alphabetical.array("net", name, layers[0].view());
+    }
     assert_eq!(alphabetical.open().unwrap().depths(), [0, 2, 1]);
 }
 
 #[test]
 fn a_score_that_the_shapes_fix_gets_a_warning() {
-    let cases = [
-        (40, 1024, Measure::Svcca, true),
-        (40, 10, Measure::Svcca, false),
-        (2, 5, Measure::Cka, true),
-        (11, 5, Measure::MutualKnn, true),
-    ];
-    for (samples, width, measure, warns) in cases {
-        let zoo =
-            Zoo::builder()
-                .array("", "x", noise(1, samples, width))
-                .array("", "y", noise(2, samples, width));
-        let warnings = Run::new(&zoo.open().unwrap())
-            .measures([measure])
-            .score()
-            .unwrap()
-            .warnings();
-        assert_eq!(
-            warnings
-                .iter()
-                .any(|warning| warning.kind() == WarningKind::Shape),
-            warns,
-            "{measure}"
-        );
-    }
+    let warns_of_shape = |measure, samples, width| {
+        let zoo = Zoo::builder()
+            .array("", "x", noise(1, samples, width))
+            .array("", "y", noise(2, samples, width))
+            .open()
+            .unwrap();
+        let warnings = Run::new(&zoo).measures([measure]).score().unwrap().warnings();
+        warnings
+            .iter()
+            .any(|warning| warning.kind() == WarningKind::Shape)
+    };
+    assert!(warns_of_shape(Measure::Svcca, 40, 1024));
+    assert!(!warns_of_shape(Measure::Svcca, 40, 10));
+    assert!(warns_of_shape(Measure::Cka, 2, 5));
+    assert!(warns_of_shape(Measure::MutualKnn, 11, 5));
 }

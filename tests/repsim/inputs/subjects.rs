@@ -1,19 +1,21 @@
 //! What counts as a subject: neither a time, nor a session, nor a region.
 
 use ndarray::{Array2, Array4, Axis, s};
-use repsim::{Activations, By, Measure, Metric, Options, Ranking, RdmSide, Results, Run, Zoo};
+use repsim::{Activations, By, Measure, Metric, Options, RdmSide, Results, Run, Zoo};
 use repsim_cpu::reference::matrix::distances;
 
 use crate::support::*;
 
 const SUBJECTS: usize = 3;
 
+/// The two parts of each subject's data. The tests take them for times, sessions or regions.
 const PARTS: [&str; 2] = ["IT", "V1"];
 
-/// `x.npy`, and RDMs of subjects × two times, sessions or regions.
+/// A layer in `x.npy`, and an RDM for each subject and part.
 struct Study {
     sandbox: Sandbox,
     x: Array2<f64>,
+    /// Subjects × parts × stimuli × stimuli.
     rdms: Array4<f64>,
 }
 
@@ -23,15 +25,13 @@ impl Study {
         let mut rdms = Array4::zeros((SUBJECTS, PARTS.len(), STIMULI, STIMULI));
         for (subject, part) in Self::cells() {
             let voxels = &y + &noise((20 + 2 * subject + part) as u64, STIMULI, 6);
-            rdms.slice_mut(s![subject, part, .., ..]).assign(&distances(
-                Metric::Cosine,
-                voxels.view(),
-                voxels.view(),
-            ));
+            let rdm = distances(Metric::Cosine, voxels.view(), voxels.view());
+            rdms.slice_mut(s![subject, part, .., ..]).assign(&rdm);
         }
         Self { sandbox, x, rdms }
     }
 
+    /// Every pair of a subject and a part.
     fn cells() -> impl Iterator<Item = (usize, usize)> {
         (0..SUBJECTS).flat_map(|subject| (0..PARTS.len()).map(move |part| (subject, part)))
     }
@@ -40,49 +40,50 @@ impl Study {
         self.rdms.slice(s![subject, part, .., ..]).to_owned()
     }
 
-    /// The mean over subjects, of each one's mean RDM over some parts.
-    fn right(&self, parts: &[usize]) -> f64 {
+    /// The mean over subjects of the score against each subject's mean RDM over `parts`.
+    fn expected_mean(&self, parts: &[usize]) -> f64 {
         let options = Options::new();
-        let means = self.rdms.select(Axis(1), parts).mean_axis(Axis(1)).unwrap();
-        means
-            .outer_iter()
-            .map(|rdm| compare_as_read(against_rdms(), self.x.view(), rdm, Measure::RSA, &options).value)
-            .sum::<f64>()
-            / SUBJECTS as f64
+        let subject_rdms = self.rdms.select(Axis(1), parts).mean_axis(Axis(1)).unwrap();
+        let mut sum = 0.0;
+        for rdm in subject_rdms.outer_iter() {
+            sum += compare_as_read(against_rdms(), self.x.view(), rdm, Measure::RSA, &options).value;
+        }
+        sum / SUBJECTS as f64
     }
 
-    fn line(&self, against: &str) -> String {
-        format!(
-            "score x.npy --rdm against -m rsa --device cpu --against {against} --out out{}",
-            self.sandbox.list(".").len()
-        )
+    /// A command that scores `x.npy` against some RDMs. Its last word is a result folder that does not exist yet.
+    fn score_line(&self, against: &str) -> String {
+        let number = self.sandbox.list(".").len();
+        format!("score x.npy --rdm against -m rsa --device cpu --against {against} --out out{number}")
     }
 
     #[track_caller]
-    fn stops(&self, against: &str, advice: &str) {
-        self.sandbox.run(&self.line(against)).expect(2, &[advice]);
+    fn assert_refused(&self, against: &str, advice: &str) {
+        self.sandbox.run(&self.score_line(against)).expect(2, &[advice]);
     }
 
-    /// Asserts each target's name, and that its mean is that over `parts`.
+    /// Asserts that the command scores without a warning, and that its results have these targets.
     #[track_caller]
-    fn ranks(&self, against: &str, targets: &[(&str, &[usize])]) {
-        let line = self.line(against);
+    fn assert_targets(&self, against: &str, targets: &[(&str, &[usize])]) {
+        let line = self.score_line(against);
         let scored = self.sandbox.ok(&line);
         assert!(!scored.stderr.contains("warning"), "{scored:?}");
-        let results = Results::load(self.sandbox.path(line.rsplit(' ').next().unwrap())).unwrap();
-        self.check(&results.rank(Measure::RSA, By::Model).unwrap(), targets);
+
+        let folder = line.rsplit(' ').next().unwrap();
+        let results = Results::load(self.sandbox.path(folder)).unwrap();
+        self.assert_results_have(&results, targets);
     }
 
+    /// Asserts that the results rank the models for each target, which is given as its name and the parts that it averages.
     #[track_caller]
-    fn check(&self, rankings: &[Ranking], targets: &[(&str, &[usize])]) {
+    fn assert_results_have(&self, results: &Results, targets: &[(&str, &[usize])]) {
+        let rankings = results.rank(Measure::RSA, By::Model).unwrap();
         assert_eq!(rankings.len(), targets.len());
         for (ranking, &(target, parts)) in rankings.iter().zip(targets) {
-            assert_eq!((&*ranking.target, ranking.subjects), (target, Some(SUBJECTS)));
-            assert_within(
-                [ranking.models[0].mean.unwrap() - self.right(parts)],
-                2e-5,
-                target,
-            );
+            assert_eq!(ranking.target, target);
+            assert_eq!(ranking.subjects, Some(SUBJECTS));
+            let mean = ranking.models[0].mean.unwrap();
+            assert_within([mean - self.expected_mean(parts)], 2e-5, target);
         }
     }
 }
@@ -94,28 +95,29 @@ fn a_stack_with_two_axes_needs_their_names() {
     study
         .sandbox
         .write("matlab.npy", npy(study.rdms.view().reversed_axes()));
-    study.stops(
+    study.assert_refused(
         "meg.npy --subjects",
         "--axes meg.npy=subject,repeat,sample,sample",
     );
-    study.stops(
+    study.assert_refused(
         "matlab.npy --subjects",
         "--axes matlab.npy=sample,sample,subject,repeat",
     );
-    study.stops(
+    study.assert_refused(
         "meg.npy --subjects --axes layer,time,sample,sample",
         "times, and not subjects",
     );
-    study.ranks("meg.npy --axes subject,repeat,sample,sample", &[("meg", &[0, 1])]);
-    study.ranks(
+    study.assert_targets("meg.npy --axes subject,repeat,sample,sample", &[("meg", &[0, 1])]);
+    study.assert_targets(
         "meg.npy --axes subject,time,sample,sample",
         &[("meg/time=0", &[0]), ("meg/time=1", &[1])],
     );
-    study.ranks(
+    study.assert_targets(
         "matlab.npy --axes sample,sample,time,subject",
         &[("matlab/time=0", &[0]), ("matlab/time=1", &[1])],
     );
 
+    // The same stack, in memory.
     let zoo = Zoo::builder()
         .array("", "x", study.x.view())
         .rdm(RdmSide::Against);
@@ -135,6 +137,7 @@ fn a_stack_with_two_axes_needs_their_names() {
             .contains("`axes(meg=subject,repeat,sample,sample)`"),
         "{refusal}"
     );
+
     let times = Some(vec!["0.1".into(), "0.2".into()]);
     let named = Activations::from(study.rdms.view()).dimensions([
         ("subject", None),
@@ -155,10 +158,7 @@ fn a_stack_with_two_axes_needs_their_names() {
             .measures([Measure::RSA])
             .score()
             .unwrap();
-        study.check(
-            &results.rank(Measure::RSA, By::Model).unwrap(),
-            &[(first, &[0]), (second, &[1])],
-        );
+        study.assert_results_have(&results, &[(first, &[0]), (second, &[1])]);
     }
 }
 
@@ -167,28 +167,24 @@ fn files_of_regions_and_sessions_need_fields() {
     let study = Study::new();
     for (subject, part) in Study::cells() {
         let bytes = npy(study.rdm(subject, part).view());
-        study
-            .sandbox
-            .write(&format!("flat/sub-0{subject}_{}.npy", PARTS[part]), &bytes);
-        study.sandbox.write(
-            &format!(
-                "sessions/{}{}.npy",
-                ["AB", "CD", "EF"][subject],
-                ["_first", "_second"][part]
-            ),
-            &bytes,
-        );
-        study
-            .sandbox
-            .write(&format!("people/S{subject}/{}.npy", PARTS[part]), &bytes);
-        study
-            .sandbox
-            .write(&format!("regions/{}/sub-0{subject}.npy", PARTS[part]), &bytes);
+        let region = PARTS[part];
+        let initials = ["AB", "CD", "EF"][subject];
+        let session = ["first", "second"][part];
+        for name in [
+            format!("flat/sub-0{subject}_{region}.npy"),
+            format!("sessions/{initials}_{session}.npy"),
+            format!("people/S{subject}/{region}.npy"),
+            format!("regions/{region}/sub-0{subject}.npy"),
+        ] {
+            study.sandbox.write(&name, &bytes);
+        }
     }
+
     for folder in ["flat", "sessions", "people"] {
-        study.stops(&format!("{folder} --subjects"), "{subject}");
+        study.assert_refused(&format!("{folder} --subjects"), "{subject}");
     }
-    study.stops("flat/sub-{subject}.npy", "may be more than subjects");
+    study.assert_refused("flat/sub-{subject}.npy", "may be more than subjects");
+
     let by_region: &[(&str, &[usize])] = &[("IT", &[0]), ("V1", &[1])];
     for against in [
         "flat/sub-{subject}_{region}.npy",
@@ -196,21 +192,22 @@ fn files_of_regions_and_sessions_need_fields() {
         "people/{subject}/{region}.npy",
         "regions --subjects",
     ] {
-        study.ranks(against, by_region);
+        study.assert_targets(against, by_region);
     }
-    study.ranks("flat/sub-{subject}_V1.npy flat/sub-{subject}_IT.npy", by_region);
-    study.ranks("sessions/{subject}_{repeat}.npy", &[("sessions", &[0, 1])]);
-    study.sandbox.ok(&study.line("sessions/{subject}.npy"));
+    study.assert_targets("flat/sub-{subject}_V1.npy flat/sub-{subject}_IT.npy", by_region);
+    study.assert_targets("sessions/{subject}_{repeat}.npy", &[("sessions", &[0, 1])]);
+    study.sandbox.ok(&study.score_line("sessions/{subject}.npy"));
 
     // The first subject's file lacks a region.
     for subject in 0..SUBJECTS {
         let rdms = [0, 1].map(|part| (PARTS[part], study.rdms.slice(s![subject, part, .., ..])));
+        let saved = if subject == 0 { &rdms[..1] } else { &rdms[..] };
         study.sandbox.write(
             &format!("each/sub-{subject}.safetensors"),
-            safetensors_model(&rdms[..2.min(1 + subject)], &[]),
+            safetensors_model(saved, &[]),
         );
     }
-    study.ranks("each/sub-{subject}.safetensors:IT", &[("each/IT", &[0])]);
+    study.assert_targets("each/sub-{subject}.safetensors:IT", &[("each/IT", &[0])]);
 
     // Workers read the fields again.
     study.sandbox.ok("plan x.npy --against flat/sub-{subject}_{region}.npy --rdm against -m rsa --device cpu --out planned");
@@ -222,67 +219,72 @@ fn files_of_regions_and_sessions_need_fields() {
         study.sandbox.ok(line);
     }
     assert!(study.sandbox.text("planned/against.csv").ends_with(",V1,02\n"));
-    study.check(
-        &Results::load(study.sandbox.path("planned"))
-            .unwrap()
-            .rank(Measure::RSA, By::Model)
-            .unwrap(),
-        by_region,
-    );
+    let results = Results::load(study.sandbox.path("planned")).unwrap();
+    study.assert_results_have(&results, by_region);
 }
 
 #[test]
 fn axes_may_run_over_the_names_of_arrays_and_columns() {
     let study = Study::new();
-    let named = Vec::from_iter(
-        Study::cells()
-            .map(|(subject, part)| (format!("sub{subject}_{}", PARTS[part]), study.rdm(subject, part))),
+    let mut names = Vec::new();
+    let mut rdms = Vec::new();
+    for (subject, part) in Study::cells() {
+        names.push(format!("sub{subject}_{}", PARTS[part]));
+        rdms.push(study.rdm(subject, part));
+    }
+
+    // One file has an array for each RDM.
+    let arrays = Vec::from_iter(
+        names
+            .iter()
+            .zip(&rdms)
+            .map(|(name, rdm)| (name.as_str(), rdm.view())),
     );
-    study.sandbox.write(
-        "keys.safetensors",
-        safetensors_model(
-            &Vec::from_iter(named.iter().map(|(name, rdm)| (&**name, rdm.view()))),
-            &[],
-        ),
-    );
-    let columns = Vec::from_iter(named.iter().map(|(_, rdm)| condensed(rdm)));
-    let row =
-        |pair: usize| Vec::from_iter(columns.iter().map(|column| column[pair].to_string())).join(",") + "\n";
-    let header = Vec::from_iter(named.iter().map(|(name, _)| &**name)).join(",");
-    study.sandbox.write(
-        "table.csv",
-        format!("{header}\n{}", (0..columns[0].len()).map(row).collect::<String>()),
-    );
-    for (file, stem, rdm) in [
+    study
+        .sandbox
+        .write("keys.safetensors", safetensors_model(&arrays, &[]));
+
+    // Another has a column for each.
+    let columns = Vec::from_iter(rdms.iter().map(condensed));
+    let mut table = names.join(",") + "\n";
+    for pair in 0..columns[0].len() {
+        let fields = Vec::from_iter(columns.iter().map(|column| column[pair].to_string()));
+        table += &(fields.join(",") + "\n");
+    }
+    study.sandbox.write("table.csv", table);
+
+    for (file, stem, rdm_axes) in [
         ("keys.safetensors", "keys", "sample,sample"),
         ("table.csv", "table", "pair"),
     ] {
-        study.stops(
+        study.assert_refused(
             &format!("{file} --subjects"),
-            &format!("--axes {file}=subject,repeat,{rdm}"),
+            &format!("--axes {file}=subject,repeat,{rdm_axes}"),
         );
-        study.ranks(
-            &format!("{file} --axes {file}=subject,repeat,{rdm}"),
+        study.assert_targets(
+            &format!("{file} --axes {file}=subject,repeat,{rdm_axes}"),
             &[(stem, &[0, 1])],
         );
-        let [it, v1] = PARTS.map(|part| format!("{stem}/layer={part}"));
-        study.ranks(
-            &format!("{file} --axes {file}=subject,layer,{rdm}"),
-            &[(&it, &[0]), (&v1, &[1])],
+        let [it_target, v1_target] = PARTS.map(|part| format!("{stem}/layer={part}"));
+        study.assert_targets(
+            &format!("{file} --axes {file}=subject,layer,{rdm_axes}"),
+            &[(&it_target, &[0]), (&v1_target, &[1])],
         );
         study
             .sandbox
-            .ok(&study.line(&format!("{file} --axes {file}=subject,{rdm}")));
+            .ok(&study.score_line(&format!("{file} --axes {file}=subject,{rdm_axes}")));
     }
+
+    // A stack of subjects for each region.
     let stacks = [0, 1].map(|part| (PARTS[part], study.rdms.index_axis(Axis(1), part)));
     study
         .sandbox
         .write("brain.safetensors", safetensors_model(&stacks, &[]));
-    study.stops(
+    study.assert_refused(
         "brain.safetensors --subjects",
         "--axes brain.safetensors=subject,sample,sample",
     );
-    study.ranks(
+    study.assert_targets(
         "brain.safetensors --axes subject,sample,sample",
         &[("brain/IT", &[0]), ("brain/V1", &[1])],
     );
@@ -292,15 +294,16 @@ fn axes_may_run_over_the_names_of_arrays_and_columns() {
 fn only_names_that_may_repeat_a_subject_stop_the_run() {
     let study = Study::new();
     let open = |names: &str| {
-        let zoo = Zoo::builder()
+        let mut zoo = Zoo::builder()
             .array("", "x", study.x.view())
             .rdm(RdmSide::Against)
             .subjects(true);
-        names
-            .split(' ')
-            .fold(zoo, |zoo, name| zoo.against_array("IT", name, study.rdm(0, 0)))
-            .open()
+        for name in names.split(' ') {
+            zoo = zoo.against_array("IT", name, study.rdm(0, 0));
+        }
+        zoo.open()
     };
+
     let distinct = [
         "sub-01 sub-02 sub-10",
         "anna bob",
@@ -313,6 +316,7 @@ fn only_names_that_may_repeat_a_subject_stop_the_run() {
     for names in distinct {
         assert_eq!(open(names).unwrap().against().len(), names.split(' ').count());
     }
+
     let crossed = [
         "IT_01 IT_02 EVC_01",
         "IT-BE IT-KO EVC-BE",
@@ -322,14 +326,8 @@ fn only_names_that_may_repeat_a_subject_stop_the_run() {
         "sub-01_V1 sub-01_IT",
     ];
     for names in crossed {
-        assert!(
-            open(names)
-                .err()
-                .unwrap()
-                .to_string()
-                .contains("not one for each subject"),
-            "{names}"
-        );
+        let refusal = open(names).err().unwrap().to_string();
+        assert!(refusal.contains("not one for each subject"), "{names}");
     }
 }
 
@@ -337,15 +335,9 @@ fn only_names_that_may_repeat_a_subject_stop_the_run() {
 #[ignore = "needs the RDMs of Kriegeskorte et al. 2008, in the folder that REPSIM_BRAIN_DATA names"]
 fn published_brain_data_has_four_people_in_two_sessions() {
     let zoo = animacy_against_brains();
-    assert!(
-        zoo.clone()
-            .subjects(true)
-            .open()
-            .err()
-            .unwrap()
-            .to_string()
-            .contains("subject,repeat,sample,sample")
-    );
+    let refusal = zoo.clone().subjects(true).open().err().unwrap().to_string();
+    assert!(refusal.contains("subject,repeat,sample,sample"));
+
     let zoo = zoo
         .axes("92_brainRDMs.mat=subject,repeat,sample,sample")
         .open()
@@ -354,12 +346,9 @@ fn published_brain_data_has_four_people_in_two_sessions() {
         Vec::from_iter(zoo.against().into_iter().map(|name| name.layer)),
         ["BE", "KO", "SN", "TI"]
     );
-    let scores = Run::new(&zoo)
-        .measures([Measure::RSA])
-        .score()
-        .unwrap()
-        .scores(Measure::RSA)
-        .unwrap();
+
+    let results = Run::new(&zoo).measures([Measure::RSA]).score().unwrap();
+    let scores = results.scores(Measure::RSA).unwrap();
     // From SciPy, on each person's mean RDM.
     assert_within([scores.values().mean().unwrap() - 0.386_219_673], 2e-5, "animacy");
 }

@@ -14,11 +14,10 @@ fn very_wide_layers_take_little_memory() {
     let narrow = related(1, 64, &[1500, 1500]);
     for (index, layer) in narrow.iter().enumerate() {
         // Repeating the columns changes no score.
-        sandbox.write(
-            &format!("zoo/{index}.npy"),
-            npy(Array2::from_shape_fn((64, 150_000), |(i, j)| layer[(i, j % 1500)] as f32).view()),
-        );
+        let wide = Array2::from_shape_fn((64, 150_000), |(i, j)| layer[(i, j % 1500)] as f32);
+        sandbox.write(&format!("zoo/{index}.npy"), npy(wide.view()));
     }
+
     let peak = sandbox.peak_mib("score zoo -m cka,cka-debiased,rsa,procrustes --device cpu --out out");
     assert!(peak < 476, "{peak} MiB is over 500 MB");
     for measure in [
@@ -39,18 +38,18 @@ fn very_wide_layers_take_little_memory() {
 #[test]
 fn a_zoo_larger_than_the_budget_stays_within_it() {
     let sandbox = Sandbox::new();
-    let base = related(2, 12_000, &[256, 256]);
+    let [base, step] = related(2, 12_000, &[256, 256]).try_into().unwrap();
+    let layer = |index: usize| &base + &step * index as f64;
     for index in 0..24 {
-        sandbox.write(
-            &format!("zoo/{index}.npy"),
-            npy(single(&(&base[0] + &base[1] * index as f64)).view()),
-        );
+        sandbox.write(&format!("zoo/{index}.npy"), npy(single(&layer(index)).view()));
     }
+
     let peak = sandbox.peak_mib("score zoo -m cka-debiased --memory 200MiB --device cpu --out out");
     assert!(peak <= 200, "{peak} MiB");
+
     let expected = compare(
-        &base[0],
-        &(&base[0] + &base[1] * 23.0),
+        &base,
+        &layer(23),
         Measure::CkaDebiased,
         &options(Device::Cpu, Precision::F64),
     );
@@ -86,10 +85,9 @@ fn other_measures_intervals_and_matrices_stay_within_the_budget() {
 fn ranks_from_disk_have_the_bits_of_ranks_from_memory(device: Device) {
     let sandbox = Sandbox::with_zoo(1300, &[5, 9]);
     // Most of this RDM is one tie, larger than what can be sorted at once.
-    sandbox.write(
-        "zoo/net/ties.npy",
-        npy(Array2::from_shape_fn((1300, 9), |(i, j)| f32::from(i % 9 == j)).view()),
-    );
+    let one_hot = Array2::from_shape_fn((1300, 9), |(i, j)| f32::from(i % 9 == j));
+    sandbox.write("zoo/net/ties.npy", npy(one_hot.view()));
+
     for precision in ["f32", "f64"] {
         let line = format!(
             "score zoo -m rsa-euclidean-spearman --tile 128 --device {device} --precision {precision}"
@@ -101,7 +99,8 @@ fn ranks_from_disk_have_the_bits_of_ranks_from_memory(device: Device) {
             .map(|size| sandbox.matrix(&format!("{size}-{precision}/rsa-euclidean-spearman.npy")));
         assert_within(small - large, 0.0, precision);
     }
-    // That budget does send the ranks through spill files.
+
+    // Under that budget the run has a prepare stage, which shows that the ranks do go through spill files.
     let (sender, steps) = std::sync::mpsc::channel();
     let budget = repsim_io::PROCESS_BYTES + (8 << 20);
     let options = repsim::Options::new()
@@ -148,13 +147,12 @@ fn medians_and_shuffles_beyond_the_budget_have_the_bits_of_those_within_it() {
 #[test]
 fn fifty_thousand_samples_agree_by_both_routes() {
     let sandbox = Sandbox::with_zoo(50_000, &[12, 20]);
-    let units = |outcome: Outcome| outcome.stderr.contains(" in 1 unit,");
-    assert!(units(
-        sandbox.ok("score zoo -m cka,cka-debiased --device cpu --out features")
-    ));
-    assert!(!units(sandbox.ok(
-        "score zoo -m cka,cka-debiased --device cpu --route gram --memory 100MiB --out gram"
-    )));
+    let features = sandbox.ok("score zoo -m cka,cka-debiased --device cpu --out features");
+    assert!(features.stderr.contains(" in 1 unit,"));
+    let gram =
+        sandbox.ok("score zoo -m cka,cka-debiased --device cpu --route gram --memory 100MiB --out gram");
+    assert!(!gram.stderr.contains(" in 1 unit,"));
+
     for name in ["cka.npy", "cka-debiased.npy"] {
         assert_within(
             sandbox.matrix(&format!("gram/{name}")) - sandbox.matrix(&format!("features/{name}")),
@@ -167,19 +165,15 @@ fn fifty_thousand_samples_agree_by_both_routes() {
 #[test]
 fn slurm_sets_the_default_budget_and_threads() {
     let sandbox = Sandbox::new();
-    let line = |variables: &[(&str, &str)]| {
-        Outcome::of(
-            sandbox
-                .command("devices")
-                .envs(variables.iter().copied())
-                .spawn()
-                .unwrap(),
-        )
-        .stdout
+    let devices_with = |memory_variable: &str, mebibytes: &str| {
+        let mut command = sandbox.command("devices");
+        command
+            .env("SLURM_CPUS_PER_TASK", "1")
+            .env(memory_variable, mebibytes);
+        Outcome::of(command.spawn().unwrap()).stdout
     };
-    let cpus = ("SLURM_CPUS_PER_TASK", "1");
-    assert!(line(&[cpus, ("SLURM_MEM_PER_NODE", "1000")]).contains("1 thread), memory budget 800.0 MiB"));
-    assert!(line(&[cpus, ("SLURM_MEM_PER_CPU", "500")]).contains("memory budget 400.0 MiB"));
+    assert!(devices_with("SLURM_MEM_PER_NODE", "1000").contains("1 thread), memory budget 800.0 MiB"));
+    assert!(devices_with("SLURM_MEM_PER_CPU", "500").contains("memory budget 400.0 MiB"));
 }
 
 #[test]

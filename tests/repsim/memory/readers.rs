@@ -15,7 +15,7 @@ fn steps(rows: usize, columns: usize) -> Array2<f64> {
     })
 }
 
-/// Scores within the budget, as a run without one does.
+/// Asserts that a run stays within a budget, and gives the scores of a run without one.
 #[track_caller]
 fn assert_stays_within(sandbox: &Sandbox, inputs: &str, room_mib: u64) {
     let line = format!("score {inputs} -m cka --tile 256 --device cpu");
@@ -28,7 +28,7 @@ fn assert_stays_within(sandbox: &Sandbox, inputs: &str, room_mib: u64) {
     );
 }
 
-/// It is refused, even under `--skip-bad`, and the budget that the refusal names is enough.
+/// Asserts that the file is refused, even under `--skip-bad`, and that the budget which the refusal names is enough.
 #[track_caller]
 fn assert_names_its_need(sandbox: &Sandbox, file: &str, cause: &str) {
     let line = format!(
@@ -37,7 +37,8 @@ fn assert_names_its_need(sandbox: &Sandbox, file: &str, cause: &str) {
     );
     let refusal = sandbox.run(&line).expect(2, &[file, cause]).stderr;
     let (_, advice) = refusal.split_once("give --memory ").unwrap();
-    let advised_mib: u64 = advice.split_once("MiB").unwrap().0.parse().unwrap();
+    let (advised_mib, _) = advice.split_once("MiB").unwrap();
+    let advised_mib: u64 = advised_mib.parse().unwrap();
     assert_stays_within(sandbox, &format!("x.npy {file}"), advised_mib - ALLOWANCE_MIB);
 }
 
@@ -64,15 +65,17 @@ fn a_large_row_group_is_read_by_its_pages_and_a_large_page_is_refused() {
         parquet(y.view(), y.nrows(), parquet_properties().build()),
     );
     sandbox.write("page.parquet", parquet(y.view(), y.nrows(), one_page.build()));
+
     let values = |name, budget| open_one_within(&sandbox.path(name), budget)?.read_all();
     let refusal = values("page.parquet", budget).unwrap_err().to_string();
     assert!(
         refusal.contains("page.parquet") && refusal.contains("its largest page"),
         "{refusal}"
     );
-    assert!(
-        values("pages.parquet", budget).unwrap() == values("page.parquet", ReadBudget::default()).unwrap()
-    );
+
+    let from_small_pages = values("pages.parquet", budget).unwrap();
+    let from_one_page = values("page.parquet", ReadBudget::default()).unwrap();
+    assert!(from_small_pages == from_one_page);
 }
 
 #[test]
@@ -90,7 +93,7 @@ fn large_hdf5_chunks_stay_within_the_budget_on_many_threads() {
 #[test]
 fn every_kind_of_chunk_gives_its_values_under_a_small_budget() {
     let budget = ReadBudget(PROCESS_BYTES + (2 << 20));
-    let expected = steps(1500, 61).into_raw_vec_and_offset().0;
+    let (expected, _) = steps(1500, 61).into_raw_vec_and_offset();
     for file in ["earliest.h5", "latest.h5"] {
         for name in [
             "gzip",
@@ -106,30 +109,28 @@ fn every_kind_of_chunk_gives_its_values_under_a_small_budget() {
             assert!(tensor.read_all().unwrap() == expected, "{file}:{name}");
         }
     }
-    let refusal = open_one_within(&format_fixture("large/latest.h5:scale-offset"), budget)
-        .unwrap()
-        .read_all();
-    assert!(
-        refusal
-            .unwrap_err()
-            .to_string()
-            .contains("too small for one of its chunks")
-    );
+
+    let tensor = open_one_within(&format_fixture("large/latest.h5:scale-offset"), budget).unwrap();
+    let refusal = tensor.read_all().unwrap_err().to_string();
+    assert!(refusal.contains("too small for one of its chunks"));
 }
 
 #[test]
 fn a_streamed_chunk_is_checked() {
     let sandbox = Sandbox::new();
     for name in ["adler.h5", "fletcher.h5"] {
+        let sound = std::fs::read(format_fixture("large").join(name)).unwrap();
         // The one chunk ends the file, and its checksum ends the chunk.
-        let mut file = std::fs::read(format_fixture("large").join(name)).unwrap();
-        for is_sound in [true, false] {
-            sandbox.write(name, &file);
-            for budget in [ReadBudget(PROCESS_BYTES + (2 << 20)), ReadBudget::default()] {
-                let values = open_one_within(&sandbox.path(name), budget).unwrap().read_all();
-                assert_eq!(values.is_ok(), is_sound, "{name}");
-            }
-            *file.last_mut().unwrap() ^= 1;
+        let mut damaged = sound.clone();
+        *damaged.last_mut().unwrap() ^= 1;
+
+        for budget in [ReadBudget(PROCESS_BYTES + (2 << 20)), ReadBudget::default()] {
+            let read_values = |file: &[u8]| {
+                sandbox.write(name, file);
+                open_one_within(&sandbox.path(name), budget).unwrap().read_all()
+            };
+            assert!(read_values(&sound).is_ok(), "{name}");
+            assert!(read_values(&damaged).is_err(), "{name}");
         }
     }
 }
@@ -139,10 +140,10 @@ fn a_text_table_says_what_it_needs() {
     let sandbox = Sandbox::new();
     let y = noise(1, 3000, 600);
     sandbox.write("x.npy", npy(noise(2, 3000, 4).view()));
-    let row = |row: ndarray::ArrayView1<f64>| {
+    let csv_line = |row: ndarray::ArrayView1<f64>| {
         Vec::from_iter(row.iter().map(|value| format!("{value:.5}"))).join(",")
     };
-    sandbox.write("y.csv", lines(y.rows().into_iter().map(row)));
+    sandbox.write("y.csv", lines(y.rows().into_iter().map(csv_line)));
     assert_names_its_need(&sandbox, "y.csv", "parsed whole");
 }
 

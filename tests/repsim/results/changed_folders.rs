@@ -1,4 +1,4 @@
-//! A finished folder whose files are changed, or whose results are.
+//! What becomes of a finished folder when its files, its inputs or its results change.
 
 use crate::support::*;
 
@@ -9,6 +9,7 @@ fn a_changed_record_is_refused() {
     let record: serde_json::Value = serde_json::from_str(&sandbox.text("out/run.json")).unwrap();
     sandbox.write("out/run.json", record.to_string());
     sandbox.ok("rank out");
+
     for pointer in [
         "/noise_ceilings/rsa-cosine-spearman/0/0",
         "/health/0/top_row_share",
@@ -39,8 +40,10 @@ fn a_damaged_table_of_layers_is_found_and_written_again() {
     ] {
         let file = format!("{folder}/{table}");
         let whole = sandbox.text(&file);
-        let last_line = whole.trim_end().rfind('\n').unwrap() + 1;
-        for length in [0, last_line, whole.len() - 2] {
+
+        // The table is emptied, loses its last line, or is cut within that line.
+        let last_line_start = whole.trim_end().rfind('\n').unwrap() + 1;
+        for length in [0, last_line_start, whole.len() - 2] {
             sandbox.write(&file, &whole[..length]);
             sandbox
                 .run(&format!("status {folder}"))
@@ -49,18 +52,17 @@ fn a_damaged_table_of_layers_is_found_and_written_again() {
         sandbox
             .run(&format!("merge {folder}"))
             .expect(2, &[table, "move it away"]);
+
         shell(&sandbox, &format!("rm {file}"));
         sandbox
             .run(&format!("status {folder}"))
             .expect(2, &[table, "missing"]);
         sandbox.ok(&format!("merge {folder}"));
-        assert!(
-            sandbox
-                .ok(&format!("status {folder}"))
-                .stdout
-                .contains("finished")
-        );
-        assert!(folder == "old" || sandbox.text(&file) == whole);
+        let status = sandbox.ok(&format!("status {folder}")).stdout;
+        assert!(status.contains("finished"));
+        if folder != "old" {
+            assert_eq!(sandbox.text(&file), whole);
+        }
     }
 }
 
@@ -71,18 +73,18 @@ fn an_extension_removes_the_old_report_and_nothing_else() {
     let line = "score zoo --against zoo --out out";
     sandbox.ok(&format!("{line} -m cka"));
     assert!(sandbox.ok("report out").stdout.lines().count() > 5);
+
+    // The user keeps two copies of a figure, and replaces another figure.
     shell(
         &sandbox,
         "cp out/cka.svg out/figure-2.svg && cp out/cka.svg out/cka.ranking.paper.svg && echo mine > out/cka.depth.svg",
     );
     let figures = || {
-        Vec::from_iter(
-            sandbox
-                .list("out")
-                .into_iter()
-                .filter(|name| name.ends_with(".svg") || name.ends_with(".html")),
-        )
+        let mut names = sandbox.list("out");
+        names.retain(|name| name.ends_with(".svg") || name.ends_with(".html"));
+        names
     };
+
     let before = figures();
     sandbox.ok(&format!("{line} -m cka --extend"));
     assert_eq!(figures(), before);

@@ -7,7 +7,7 @@ use crate::support::*;
 const INFERENCE: &str = "--bootstrap 12 --permutations 5 --device cpu";
 
 /// Changes one value that lies between the blocks of a fingerprint.
-fn edit_unseen(sandbox: &Sandbox, name: &str) {
+fn edit_between_fingerprint_blocks(sandbox: &Sandbox, name: &str) {
     let mut bytes = std::fs::read(sandbox.path(name)).unwrap();
     assert!(bytes.len() > 100_000);
     bytes[5000] ^= 1;
@@ -17,16 +17,19 @@ fn edit_unseen(sandbox: &Sandbox, name: &str) {
 #[test]
 fn old_scores_keep_their_bits_and_the_rest_agree_with_a_fresh_run() {
     let sandbox = Sandbox::with_zoo(60, &[8, 70, 5, 12, 9]);
-    sandbox.write(
-        "zoo/net/layer.3.npy",
-        npy(ndarray::Array2::<f32>::zeros((60, 12)).view()),
-    );
-    for (out, against, kept) in [("all", "", &[1, 3, 4][..]), ("some", "--against zoo", &[1, 3, 4])] {
-        let old = format!(
+    let constant = ndarray::Array2::<f32>::zeros((60, 12));
+    sandbox.write("zoo/net/layer.3.npy", npy(constant.view()));
+
+    for (out, against) in [("all", ""), ("some", "--against zoo")] {
+        let old_folder = format!("{out}-old");
+        let fresh_folder = format!("{out}-fresh");
+        let old_line = format!(
             "score zoo {against} --layers 'layer.[134]' -m procrustes,cka {INFERENCE} --tile 16 --out {out}"
         );
-        sandbox.ok(&old);
-        shell(&sandbox, &format!("cp -r {out} {out}-old"));
+        sandbox.ok(&old_line);
+        shell(&sandbox, &format!("cp -r {out} {old_folder}"));
+
+        // The folder gains two layers and a measure. It keeps its old results until the merge.
         let larger = format!("zoo {against} -m rsa,cka,procrustes {INFERENCE}");
         sandbox
             .run(&format!("score {larger} --out {out}"))
@@ -34,52 +37,65 @@ fn old_scores_keep_their_bits_and_the_rest_agree_with_a_fresh_run() {
         sandbox.ok(&format!("plan {larger} --out {out} --extend"));
         work(&sandbox, out, "prepare", &[1, 0], 2);
         work(&sandbox, out, "score", &[2, 0, 1], 3);
-        sandbox.ok(&old);
-        assert_eq!(sandbox.bits(out), sandbox.bits(&format!("{out}-old")));
+        sandbox.ok(&old_line);
+        assert_eq!(sandbox.bits(out), sandbox.bits(&old_folder));
         sandbox.ok(&format!("merge {out}"));
 
-        let seed = serde_json::from_str::<serde_json::Value>(&sandbox.text(&format!("{out}-old/run.json")))
-            .unwrap()["seed"]
-            .clone();
-        sandbox.ok(&format!("score {larger} --seed {seed} --out {out}-fresh"));
-        assert_eq!(sandbox.list(out), sandbox.list(&format!("{out}-fresh")));
-        assert_eq!(
-            sandbox.text(&format!("{out}/layers.csv")),
-            sandbox.text(&format!("{out}-fresh/layers.csv"))
-        );
-        for name in sandbox.bits(out).into_keys() {
-            let [grown, fresh] = ["", "-fresh"].map(|end| sandbox.matrix(&format!("{out}{end}/{name}")));
-            let errors = grown
-                .iter()
-                .zip(&fresh)
-                .map(|(a, b)| if a.is_nan() && b.is_nan() { 0.0 } else { a - b });
-            assert_within(errors, 1e-5, &name);
-            if !(name.starts_with("rsa")
-                || name.contains("models_")
-                || name.contains("p_adjusted")
-                || name.contains("resamples"))
-            {
-                for ((row, column), old) in sandbox.matrix(&format!("{out}-old/{name}")).indexed_iter() {
-                    assert_eq!(
-                        grown[(kept[row], kept[column])].to_bits(),
-                        old.to_bits(),
-                        "{name}"
-                    );
-                }
-            }
+        // A fresh run, with the seed that the old run drew.
+        let old_record = sandbox.text(&format!("{old_folder}/run.json"));
+        let old_record: serde_json::Value = serde_json::from_str(&old_record).unwrap();
+        let seed = &old_record["seed"];
+        sandbox.ok(&format!("score {larger} --seed {seed} --out {fresh_folder}"));
+
+        assert_folders_agree(&sandbox, out, &fresh_folder);
+        assert_old_bits_are_kept(&sandbox, out, &old_folder, &[1, 3, 4]);
+        let repeated = sandbox.ok(&format!("score {larger} --out {out} --extend"));
+        assert!(repeated.stderr.contains("nothing to add"));
+    }
+}
+
+/// Asserts that two result folders have the same files and layers, and the same scores within rounding.
+fn assert_folders_agree(sandbox: &Sandbox, grown_folder: &str, fresh_folder: &str) {
+    assert_eq!(sandbox.list(grown_folder), sandbox.list(fresh_folder));
+    assert_eq!(
+        sandbox.text(&format!("{grown_folder}/layers.csv")),
+        sandbox.text(&format!("{fresh_folder}/layers.csv"))
+    );
+
+    for name in sandbox.bits(grown_folder).into_keys() {
+        let grown = sandbox.matrix(&format!("{grown_folder}/{name}"));
+        let fresh = sandbox.matrix(&format!("{fresh_folder}/{name}"));
+        let errors = grown
+            .iter()
+            .zip(&fresh)
+            .map(|(a, b)| if a.is_nan() && b.is_nan() { 0.0 } else { a - b });
+        assert_within(errors, 1e-5, &name);
+    }
+}
+
+/// Asserts that each old pair of layers has its old bits. `new_indices` gives each old layer's index in the grown folder.
+fn assert_old_bits_are_kept(sandbox: &Sandbox, grown_folder: &str, old_folder: &str, new_indices: &[usize]) {
+    for name in sandbox.bits(grown_folder).into_keys() {
+        let is_new_measure = name.starts_with("rsa");
+        let spans_pairs =
+            name.contains("models_") || name.contains("p_adjusted") || name.contains("resamples");
+        if is_new_measure || spans_pairs {
+            continue;
         }
-        assert!(
-            sandbox
-                .ok(&format!("score {larger} --out {out} --extend"))
-                .stderr
-                .contains("nothing to add")
-        );
+
+        let grown = sandbox.matrix(&format!("{grown_folder}/{name}"));
+        let old = sandbox.matrix(&format!("{old_folder}/{name}"));
+        for ((row, column), old_value) in old.indexed_iter() {
+            let grown_value = grown[(new_indices[row], new_indices[column])];
+            assert_eq!(grown_value.to_bits(), old_value.to_bits(), "{name}");
+        }
     }
 }
 
 #[test]
 fn only_the_missing_work_is_planned() {
     let sandbox = Sandbox::with_zoo(40, &[20; 26]);
+    // The first 20 layers, and those that `glob` adds.
     let zoo = |glob: &str| {
         Zoo::builder()
             .files([sandbox.path("zoo")])
@@ -88,41 +104,47 @@ fn only_the_missing_work_is_planned() {
             .open()
             .unwrap()
     };
-    let fewer = zoo("layer.2[0-3]");
-    let all = zoo("*");
-    let flops = |measures: &[Measure], out: &str| {
-        let run = Run::new(&all)
+    let old_zoo = zoo("layer.2[0-3]");
+    let whole_zoo = zoo("*");
+
+    // Extends a folder to the whole zoo, and returns the work that its plan forecast.
+    let extend = |measures: &[Measure], out: &str| {
+        let run = Run::new(&whole_zoo)
             .measures(measures.to_vec())
             .out(sandbox.path(out))
             .extend(true);
-        (run.plan().unwrap().forecast().flops, run.score().unwrap()).0
+        let flops = run.plan().unwrap().forecast().flops;
+        run.score().unwrap();
+        flops
     };
-    Run::new(&fewer)
+    Run::new(&old_zoo)
         .measures([Measure::Procrustes])
         .out(sandbox.path("grown"))
         .score()
         .unwrap();
-    let opened = Results::load(sandbox.path("grown")).unwrap();
-    let share = flops(&[Measure::Procrustes], "grown") / flops(&[Measure::Procrustes], "fresh");
+    let opened_before = Results::load(sandbox.path("grown")).unwrap();
+
+    // 26 layers have 325 pairs, and the old 24 have all but 49 of them.
+    let flops_of_new_layers = extend(&[Measure::Procrustes], "grown");
+    let flops_of_all_layers = extend(&[Measure::Procrustes], "fresh");
+    let share = flops_of_new_layers / flops_of_all_layers;
     assert_within([share - 49.0 / 325.0], 1e-9, "the share of the pairs");
-    assert_eq!(
-        flops(&[Measure::Procrustes, Measure::Cka], "grown"),
-        flops(&[Measure::Cka], "other")
-    );
-    assert!(
-        opened
-            .scores(Measure::Procrustes)
-            .unwrap_err()
-            .to_string()
-            .contains("open them again")
-    );
+
+    let flops_of_new_measure = extend(&[Measure::Procrustes, Measure::Cka], "grown");
+    let flops_of_cka_alone = extend(&[Measure::Cka], "other");
+    assert_eq!(flops_of_new_measure, flops_of_cka_alone);
+
+    let refusal = opened_before.scores(Measure::Procrustes).unwrap_err();
+    assert!(refusal.to_string().contains("open them again"));
 }
 
 #[test]
 fn other_options_and_other_contents_are_refused_by_name() {
     let sandbox = Sandbox::with_zoo(200, &[150, 20, 7]);
     sandbox.ok("score zoo --layers 'layer.[01]' -m cka,rsa --out out");
-    let before = (sandbox.list("out"), sandbox.bits("out"));
+    let names_before = sandbox.list("out");
+    let bits_before = sandbox.bits("out");
+
     for (flags, words) in [
         ("-m cka,rsa --precision f16", "--precision f32 there"),
         ("-m cka,rsa --bootstrap 9", "no --bootstrap there"),
@@ -135,12 +157,15 @@ fn other_options_and_other_contents_are_refused_by_name() {
             .run(&format!("score zoo {flags} --out out --extend"))
             .expect(2, &["cannot be extended", words]);
     }
+
     shell(&sandbox, "cp -r zoo edited && cp -r zoo/net renamed");
-    edit_unseen(&sandbox, "edited/net/layer.0.npy");
+    edit_between_fingerprint_blocks(&sandbox, "edited/net/layer.0.npy");
     sandbox
         .run("score edited -m cka,rsa --out out --extend")
         .expect(2, &["edited/net/layer.0.npy has changed"]);
-    assert_eq!((sandbox.list("out"), sandbox.bits("out")), before);
+    assert_eq!(sandbox.list("out"), names_before);
+    assert_eq!(sandbox.bits("out"), bits_before);
+
     sandbox.ok("score renamed -m cka,rsa --out out --extend");
     assert!(sandbox.text("out/layers.csv").contains("2,renamed,layer.2"));
 }
@@ -148,37 +173,43 @@ fn other_options_and_other_contents_are_refused_by_name() {
 #[test]
 fn a_run_goes_on_from_a_copy_of_its_inputs() {
     let sandbox = Sandbox::with_zoo(160, &[30, 170, 7, 64]);
-    let moved = |to: &str| format!("{} --device cpu --out cut", SHARDED_ZOO.replacen("zoo", to, 1));
-    sandbox.ok(&format!("score {SHARDED_ZOO} --device cpu --out whole"));
-    sandbox.ok(&format!("plan {}", moved("zoo")));
+    let arguments = |inputs: &str, out: &str| {
+        format!(
+            "{} --device cpu --out {out}",
+            SHARDED_ZOO.replacen("zoo", inputs, 1)
+        )
+    };
+    sandbox.ok(&format!("score {}", arguments("zoo", "whole")));
+    sandbox.ok(&format!("plan {}", arguments("zoo", "cut")));
+
+    // Three copies of the inputs, of which one is edited.
     shell(
         &sandbox,
         "cp -r zoo edited && cp -r zoo project && cp -r zoo/net renamed && touch zoo/net/*",
     );
-    edit_unseen(&sandbox, "edited/net/layer.1.npy");
-    let refuse = |out: &str| {
-        let line = format!("score {}", moved("edited").replace("cut", out));
+    edit_between_fingerprint_blocks(&sandbox, "edited/net/layer.1.npy");
+    let assert_edited_copy_is_refused = |out: &str| {
+        let line = format!("score {}", arguments("edited", out));
         sandbox
             .run(&line)
-            .expect(2, &["edited/net/layer.1.npy has changed"])
+            .expect(2, &["edited/net/layer.1.npy has changed"]);
     };
-    refuse("cut");
+    assert_edited_copy_is_refused("cut");
+
+    // Each of three shards is scored from another place.
     work(&sandbox, "cut", "prepare", &[0, 1], 2);
     work(&sandbox, "cut", "score", &[0], 3);
     shell(&sandbox, "rm -r zoo");
     sandbox.run("work cut --stage score").expect(2, &["have moved"]);
-    sandbox.ok(&format!("plan {}", moved("project")));
+    sandbox.ok(&format!("plan {}", arguments("project", "cut")));
     work(&sandbox, "cut", "score", &[1], 3);
-    sandbox.ok(&format!("score {}", moved("renamed")));
+    sandbox.ok(&format!("score {}", arguments("renamed", "cut")));
     assert_eq!(sandbox.bits("whole"), sandbox.bits("cut"));
-    // `score` takes no hash of the files, so here those of the layers decide.
-    refuse("whole");
-    assert!(
-        sandbox
-            .ok(&format!("score {}", moved("project").replace("cut", "whole")))
-            .stderr
-            .contains("already finished")
-    );
+
+    // Unlike `plan`, `score` does not hash whole files, so for its folder the hashes of the layers decide.
+    assert_edited_copy_is_refused("whole");
+    let repeated = sandbox.ok(&format!("score {}", arguments("project", "whole")));
+    assert!(repeated.stderr.contains("already finished"));
 }
 
 #[test]
@@ -186,7 +217,8 @@ fn a_damaged_matrix_does_not_load() {
     let sandbox = Sandbox::with_zoo(30, &[3, 4]);
     sandbox.ok("score zoo -m cka --out out");
     let mut bytes = std::fs::read(sandbox.path("out/cka.npy")).unwrap();
-    bytes.iter_mut().rev().take(32).for_each(|byte| *byte = 0);
+    let scores_start = bytes.len() - 2 * 2 * size_of::<f64>();
+    bytes[scores_start..].fill(0);
     sandbox.write("out/cka.npy", bytes);
     for line in [
         "export out",
@@ -209,15 +241,15 @@ fn a_plan_counts_what_is_unpacked_and_warns_of_a_full_disk() {
     assert!(!sandbox.ok("plan zoo --out flat").stdout.contains("temporary"));
     let pooled = sandbox.ok("plan zoo --pool mean --out pooled").stdout;
     assert!(pooled.contains("temporary folder: up to 256.0 KiB"), "{pooled}");
-    // The ranks of five million samples take 150 TB.
+
+    // The ranks of five million samples take 150 TB. The input is a sparse file.
     let header = repsim_io::npy::header(4, &[5_000_000, 2]);
     sandbox.write("tall/x.npy", &header);
-    std::fs::File::options()
+    let file = std::fs::File::options()
         .write(true)
         .open(sandbox.path("tall/x.npy"))
-        .unwrap()
-        .set_len(header.len() as u64 + 40_000_000)
         .unwrap();
+    file.set_len(header.len() as u64 + 40_000_000).unwrap();
     sandbox
         .run("plan tall -m rsa --tile 60000 --memory 1TiB --device cpu --out large")
         .expect(0, &["warning: large: the run may need", "is free"]);

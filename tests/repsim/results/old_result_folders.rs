@@ -7,8 +7,9 @@ use crate::support::*;
 const FLAGS: &str =
     "zoo --against IT.npy --rdm against --subjects --bootstrap 20 --permutations 9 --seed 1 --device cpu";
 
-/// With the inputs, `results`, an unfinished plan of the same run in `planned`, and one by folds in `by-folds`.
-fn old() -> Sandbox {
+/// A sandbox of format 1: the inputs, their `results`, an unfinished plan of the same run in `planned`, and an
+/// unfinished plan with folds in `by-folds`.
+fn old_sandbox() -> Sandbox {
     let sandbox = Sandbox::new();
     shell(
         &sandbox,
@@ -19,7 +20,7 @@ fn old() -> Sandbox {
 
 #[test]
 fn a_folder_with_subjects_is_ranked_and_reported_as_it_was() {
-    let sandbox = old();
+    let sandbox = old_sandbox();
     let before = sandbox.text("results/run.json");
     let ranked: serde_json::Value = serde_json::from_str(&sandbox.ok("rank results --json").stdout).unwrap();
     let expected: serde_json::Value = serde_json::from_str(&sandbox.text("rank.json")).unwrap();
@@ -38,62 +39,55 @@ fn a_folder_with_subjects_is_ranked_and_reported_as_it_was() {
             "{figure}"
         );
     }
-    let comparison = &ranked["rsa-cosine-spearman"]["IT"]["comparisons"][0];
-    assert!(
-        comparison["p_adjusted"].as_f64()
-            <= expected["rsa-cosine-spearman"]["IT"]["comparisons"][0]["p_strict"].as_f64()
-    );
-    assert!(
-        comparison["p"].is_f64() && ranked["rsa-cosine-spearman"]["IT"]["models"][1]["p_chance"].is_f64()
-    );
+
+    let ranking = &ranked["rsa-cosine-spearman"]["IT"];
+    let comparison = &ranking["comparisons"][0];
+    let old_comparison = &expected["rsa-cosine-spearman"]["IT"]["comparisons"][0];
+    assert!(comparison["p_adjusted"].as_f64() <= old_comparison["p_strict"].as_f64());
+    assert!(comparison["p"].is_f64());
+    assert!(ranking["models"][1]["p_chance"].is_f64());
+
     sandbox.ok("report results");
     assert_eq!(sandbox.text("results/run.json"), before);
 
     let results = Results::load(sandbox.path("results")).unwrap();
     assert_eq!(results.manifest().arrays[0].name, "a");
     results.save(sandbox.path("copy")).unwrap();
-    assert!(
-        sandbox.bits("copy") == sandbox.bits("results")
-            && sandbox.text("copy/run.json").contains("\"format\": 3")
-    );
+    assert!(sandbox.bits("copy") == sandbox.bits("results"));
+    let record = sandbox.text("copy/run.json");
+    assert!(record.contains("\"format\": 3"));
+
     sandbox.write(
         "copy/run.json",
-        sandbox
-            .text("copy/run.json")
-            .replacen("\"format\": 3", "\"format\": 4", 1),
+        record.replacen("\"format\": 3", "\"format\": 4", 1),
     );
     sandbox.run("rank copy").expect(2, &["format 4", "newer"]);
 }
 
 #[test]
 fn an_extension_adds_the_resamples_that_an_earlier_folder_lacks() {
-    let sandbox = old();
+    let sandbox = old_sandbox();
     shell(
         &sandbox,
         &format!("cp -r {:?} format-2", repository("tests/data/format-2")),
     );
     sandbox.ok(&format!("score {FLAGS} -m rsa --out fresh"));
+    let load = |folder: &str| Results::load(sandbox.path(folder)).unwrap();
+    let p_value = |folder| {
+        let rankings = load(folder).rank(Measure::RSA, By::Model).unwrap();
+        rankings[0].comparisons[0].p
+    };
+
     for folder in ["results", "format-2"] {
-        let summary = |rule| {
-            Results::load(sandbox.path(folder))
-                .unwrap()
-                .summary(Measure::RSA, rule)
-                .unwrap()
-        };
+        let summary = |rule| load(folder).summary(Measure::RSA, rule).unwrap();
+
+        // Without resamples, the folder has only the intervals that it stored.
         let stored = sandbox.matrix(&format!("{folder}/rsa-cosine-spearman.models_ci.npy"));
         assert_eq!(
             summary(Rule::Last).intervals.unwrap()[(1, 0)],
             [stored[(1, 4)], stored[(1, 5)]]
         );
         assert!(summary(Rule::Max).intervals.is_none() && summary(Rule::Best).chances.is_none());
-        let p_value = |folder| {
-            Results::load(sandbox.path(folder))
-                .unwrap()
-                .rank(Measure::RSA, By::Model)
-                .unwrap()[0]
-                .comparisons[0]
-                .p
-        };
         assert_within([p_value(folder) - p_value("fresh")], 1e-5, folder);
         sandbox
             .run(&format!("rank {folder} --over both"))
@@ -110,13 +104,14 @@ fn an_extension_adds_the_resamples_that_an_earlier_folder_lacks() {
 
 #[test]
 fn a_folder_grows_though_its_models_now_have_longer_names() {
-    let sandbox = old();
+    let sandbox = old_sandbox();
     let before = sandbox.matrix("results/rsa-cosine-spearman.npy");
     let models = || {
         let results = Results::load(sandbox.path("results")).unwrap();
         Vec::from_iter(results.layers().iter().step_by(2).map(|name| name.model.clone()))
     };
     assert_eq!(models(), ["step1", "step2"]);
+
     shell(&sandbox, "cp -r zoo/seed0/step1 zoo/seed1/step1");
     sandbox.ok(&format!(
         "score {FLAGS} -m rsa,rsa-cosine-pearson --out results --extend"
@@ -136,17 +131,16 @@ fn a_folder_grows_though_its_models_now_have_longer_names() {
 
 #[test]
 fn an_unfinished_plan_goes_on_unless_its_method_has_changed() {
-    let sandbox = old();
+    let sandbox = old_sandbox();
     assert!(sandbox.ok("status planned").stdout.contains("score"));
     sandbox.ok(&format!("score {FLAGS} -m rsa --out planned"));
-    assert!(
-        sandbox
-            .bits("planned")
-            .contains_key("rsa-cosine-spearman.resamples.npy")
-    );
+
+    let finished = sandbox.bits("planned");
+    assert!(finished.contains_key("rsa-cosine-spearman.resamples.npy"));
     for name in sandbox.bits("results").into_keys() {
-        let [planned, old] = ["planned", "results"].map(|folder| sandbox.matrix(&format!("{folder}/{name}")));
-        // The summaries have gained rules, after those that they had.
+        let planned = sandbox.matrix(&format!("planned/{name}"));
+        let old = sandbox.matrix(&format!("results/{name}"));
+        // A summary has columns for more rules than format 1 had. They come after the old columns.
         assert_within(&planned.slice(ndarray::s![.., ..old.ncols()]) - &old, 1e-6, name);
     }
     sandbox
@@ -194,12 +188,13 @@ fn a_folder_of_the_first_release_grows() {
     for name in sandbox.bits("out").into_keys() {
         let grown = sandbox.matrix(&format!("out/{name}"));
         assert_within(&grown - sandbox.matrix(&format!("fresh/{name}")), 1e-5, &name);
-        if !(name.starts_with("rsa") || name.contains("models_ci") || name.contains("resamples")) {
-            assert_eq!(
-                grown[(0, 2)],
-                read_layer(&data.join("results").join(&name))[(0, 1)],
-                "{name}"
-            );
+
+        // The new layer lies between the two old ones.
+        let has_old_score =
+            !(name.starts_with("rsa") || name.contains("models_ci") || name.contains("resamples"));
+        if has_old_score {
+            let old = read_layer(&data.join("results").join(&name));
+            assert_eq!(grown[(0, 2)], old[(0, 1)], "{name}");
         }
     }
 }
