@@ -11,74 +11,23 @@ on_every_device!(
     tiny_samples_have_their_exact_scores
 );
 
-fn an_undefined_score_is_nan_with_its_reason(device: Device) {
-    let good = related(11, 20, &[6, 7]);
-    let with = |change: fn(&mut Array2<f64>)| {
-        let mut layer = noise(12, 20, 5);
-        change(&mut layer);
-        layer
-    };
-    let correlation = Measure::Rsa(Metric::Correlation, Method::Pearson);
-    let all: Vec<Measure> = Measure::all().collect();
-    let cases = [
-        (with(|x| x[(19, 4)] = f64::NAN), &all[..], Undefined::NonFinite),
-        (
-            with(|x| x[(0, 0)] = f64::NEG_INFINITY),
-            &all,
-            Undefined::NonFinite,
-        ),
-        (
-            Array2::from_shape_fn((20, 5), |(_, j)| 0.1 * j as f64),
-            &all,
-            Undefined::Constant,
-        ),
-        (
-            with(|x| x.row_mut(3).fill(0.0)),
-            &[Measure::RSA],
-            Undefined::ZeroRow,
-        ),
-        (
-            with(|x| x.row_mut(3).fill(0.1)),
-            &[correlation],
-            Undefined::ConstantRow,
-        ),
-        (
-            rotation(13, 20),
-            &[EUCLIDEAN[0], EUCLIDEAN[1], EUCLIDEAN[2], Measure::RSA],
-            Undefined::ConstantRdm,
-        ),
-        (
-            Array2::from_shape_fn((20, 5), |(i, j)| (0.1 + i as f64) * (0.3 + j as f64)),
-            &[Measure::RSA, correlation],
-            Undefined::ConstantRdm,
-        ),
-        (rotation(13, 20), &[Measure::CkaDebiased], Undefined::ZeroHsic),
-        (
-            with(|x| x.slice_mut(s![1.., ..]).fill(0.3)),
-            &[Measure::CkaDebiased],
-            Undefined::ZeroHsic,
-        ),
-    ];
-    for ((bad, measures, reason), precision) in cases
-        .iter()
-        .flat_map(|case| Precision::ALL.map(|precision| (case, precision)))
-    {
+/// Scores `degenerate` between two ordinary layers. Asserts that its scores are NaN for this `reason`, and that the two
+/// others keep their score.
+fn assert_undefined(device: Device, degenerate: &Array2<f64>, measures: &[Measure], reason: Undefined) {
+    let [x, y] = related(11, 20, &[6, 7]).try_into().unwrap();
+    let layers = [x.view(), degenerate.view(), y.view()];
+    for precision in Precision::ALL {
         let options = options(device, precision);
-        for scored in
-            repsim::score(&[good[0].view(), bad.view(), good[1].view()], measures, &options).unwrap()
-        {
+        for scored in repsim::score(&layers, measures, &options).unwrap() {
             let measure = scored.measure();
             let values = scored.values();
-            assert_eq!(scored.row_undefined(1), Some(*reason), "{measure} at {precision}");
-            assert!(
-                values
-                    .row(1)
-                    .iter()
-                    .chain(values.column(1))
-                    .all(|score| score.is_nan())
-            );
+            assert_eq!(scored.row_undefined(1), Some(reason), "{measure} at {precision}");
+            assert!(values.row(1).iter().all(|score| score.is_nan()));
+            assert!(values.column(1).iter().all(|score| score.is_nan()));
+
+            let pair_alone = compare(&x, &y, measure, &options);
             assert_within(
-                [values[(0, 2)] - compare(&good[0], &good[1], measure, &options)],
+                [values[(0, 2)] - pair_alone],
                 score_tolerance(measure, precision),
                 measure,
             );
@@ -86,35 +35,87 @@ fn an_undefined_score_is_nan_with_its_reason(device: Device) {
     }
 }
 
+/// A layer of 20 × 5 noise, after `change`.
+fn noise_with(change: fn(&mut Array2<f64>)) -> Array2<f64> {
+    let mut layer = noise(12, 20, 5);
+    change(&mut layer);
+    layer
+}
+
+fn an_undefined_score_is_nan_with_its_reason(device: Device) {
+    let every_measure = Vec::from_iter(Measure::all());
+    let correlation = Measure::Rsa(Metric::Correlation, Method::Pearson);
+
+    let with_nan = noise_with(|x| x[(19, 4)] = f64::NAN);
+    assert_undefined(device, &with_nan, &every_measure, Undefined::NonFinite);
+
+    let with_infinity = noise_with(|x| x[(0, 0)] = f64::NEG_INFINITY);
+    assert_undefined(device, &with_infinity, &every_measure, Undefined::NonFinite);
+
+    let equal_rows = Array2::from_shape_fn((20, 5), |(_, j)| 0.1 * j as f64);
+    assert_undefined(device, &equal_rows, &every_measure, Undefined::Constant);
+
+    let with_zero_row = noise_with(|x| x.row_mut(3).fill(0.0));
+    assert_undefined(device, &with_zero_row, &[Measure::RSA], Undefined::ZeroRow);
+
+    let with_constant_row = noise_with(|x| x.row_mut(3).fill(0.1));
+    assert_undefined(device, &with_constant_row, &[correlation], Undefined::ConstantRow);
+
+    let orthonormal_rows = rotation(13, 20);
+    let euclidean_and_cosine = [&EUCLIDEAN[..], &[Measure::RSA]].concat();
+    assert_undefined(
+        device,
+        &orthonormal_rows,
+        &euclidean_and_cosine,
+        Undefined::ConstantRdm,
+    );
+    assert_undefined(
+        device,
+        &orthonormal_rows,
+        &[Measure::CkaDebiased],
+        Undefined::ZeroHsic,
+    );
+
+    let parallel_rows = Array2::from_shape_fn((20, 5), |(i, j)| (0.1 + i as f64) * (0.3 + j as f64));
+    assert_undefined(
+        device,
+        &parallel_rows,
+        &[Measure::RSA, correlation],
+        Undefined::ConstantRdm,
+    );
+
+    let one_odd_row = noise_with(|x| x.slice_mut(s![1.., ..]).fill(0.3));
+    assert_undefined(device, &one_odd_row, &[Measure::CkaDebiased], Undefined::ZeroHsic);
+}
+
 fn tiny_samples_have_their_exact_scores(device: Device) {
-    let all = (1..6).flat_map(|samples| Measure::all().map(move |measure| (samples, measure)));
-    for (samples, measure) in all.filter(|&(samples, measure)| {
-        measure != Measure::Ridge && (samples > 1 || !measure.about().options.contains(&"neighbors"))
-    }) {
+    let options = options(device, Precision::F64).neighbors(1);
+    for samples in 1..6 {
         let x = noise(14, samples, 4);
         let y = noise(15, samples, 3);
-        let found = repsim::compare(
-            x.view(),
-            y.view(),
-            measure,
-            &options(device, Precision::F64).neighbors(1),
-        )
-        .unwrap();
-        match (reference::Pair {
-            neighbors: 1,
-            ..reference::Pair::new(measure, x.view(), y.view())
-        })
-        .score()
-        {
-            expected if expected.is_nan() => assert!(
-                found.value.is_nan() && found.undefined == Some(Undefined::TooFewSamples),
-                "{measure} {samples}"
-            ),
-            expected => assert_within(
-                [found.value - expected],
-                score_tolerance(measure, Precision::F64),
-                format!("{measure} of {samples}"),
-            ),
+        for measure in Measure::all() {
+            // These samples are too few for the folds of `ridge`, and a single sample has no neighbour.
+            let lacks_a_neighbour = samples == 1 && measure.about().options.contains(&"neighbors");
+            if measure == Measure::Ridge || lacks_a_neighbour {
+                continue;
+            }
+
+            let score = repsim::compare(x.view(), y.view(), measure, &options).unwrap();
+            let mut pair = reference::Pair::new(measure, x.view(), y.view());
+            pair.neighbors = 1;
+            let expected = pair.score();
+
+            let label = format!("{measure} of {samples}");
+            if expected.is_nan() {
+                assert!(score.value.is_nan(), "{label}");
+                assert_eq!(score.undefined, Some(Undefined::TooFewSamples), "{label}");
+            } else {
+                assert_within(
+                    [score.value - expected],
+                    score_tolerance(measure, Precision::F64),
+                    label,
+                );
+            }
         }
     }
 }

@@ -19,27 +19,20 @@ fn large_half_precision_values_do_not_overflow(device: Device) {
 }
 
 fn far_rows_keep_their_small_distances(device: Device) {
-    let layers = related(4, 128, &[20, 30]);
-    assert_like_reference(
-        device,
-        Measure::all(),
-        &single(&(&layers[0] + 500_000.0)),
-        &single(&layers[1]),
-    );
+    let [x, y] = related(4, 128, &[20, 30]).try_into().unwrap();
+    let far_x = x + 500_000.0;
+    assert_like_reference(device, Measure::all(), &single(&far_x), &single(&y));
 }
 
 fn one_massive_row_does_not_spoil_centring(device: Device) {
-    // Tall enough for the feature route, which would cancel here.
-    let mut layers = related(7, 400, &[6, 9]);
-    layers
-        .iter_mut()
-        .for_each(|layer| layer.row_mut(0).mapv_inplace(|value| 1e4 * value));
-    assert_like_reference(
-        device,
-        [Measure::Cka, Measure::CkaDebiased],
-        &single(&layers[0]),
-        &single(&layers[1]),
-    );
-    let others = [Measure::CkaRbf, Measure::DistanceCorrelation, Measure::Svcca];
-    assert_like_reference(device, others, &single(&layers[0]), &single(&noise(8, 400, 5)));
+    // The layers are tall enough for the route through feature space, whose terms would cancel here.
+    let [mut x, mut y] = related(7, 400, &[6, 9]).try_into().unwrap();
+    x.row_mut(0).mapv_inplace(|value| 1e4 * value);
+    y.row_mut(0).mapv_inplace(|value| 1e4 * value);
+    let linear_cka = [Measure::Cka, Measure::CkaDebiased];
+    assert_like_reference(device, linear_cka, &single(&x), &single(&y));
+
+    let unrelated = noise(8, 400, 5);
+    let other_measures = [Measure::CkaRbf, Measure::DistanceCorrelation, Measure::Svcca];
+    assert_like_reference(device, other_measures, &single(&x), &single(&unrelated));
 }

@@ -1,7 +1,7 @@
 //! Changes of the layers, or of the tile size, that must leave a score as it is.
 
 use ndarray::{Array2, Axis};
-use repsim::{Device, Measure, Metric, Precision};
+use repsim::{Device, Measure, Metric, Precision, Scored};
 use repsim_core::Layer;
 use repsim_engine::{Hardware, Request};
 
@@ -15,154 +15,149 @@ on_every_device!(
     the_tile_size_changes_nothing
 );
 
-/// Scores the layers as they are and after `change`, and compares the measures that `invariant` picks.
+/// Asserts that two runs of the same measures agree within the tolerance of `precision`.
+fn assert_same_scores(before: &[Scored], after: &[Scored], precision: Precision) {
+    for (before, after) in before.iter().zip(after) {
+        let measure = after.measure();
+        let errors = &before.values() - &after.values();
+        assert_within(
+            errors,
+            score_tolerance(measure, precision),
+            format!("{measure} at {precision}"),
+        );
+    }
+}
+
+/// Asserts that the measures that `is_invariant` picks score three layers alike before and after `change`, which takes
+/// a layer and its index.
 fn assert_invariant(
     device: Device,
-    invariant: impl Fn(Measure) -> bool,
+    is_invariant: impl Fn(Measure) -> bool,
     change: impl Fn(usize, &Array2<f64>) -> Array2<f64>,
 ) {
-    let measures: Vec<Measure> = Measure::all().filter(|&measure| invariant(measure)).collect();
+    let measures = Vec::from_iter(Measure::all().filter(|&measure| is_invariant(measure)));
     for (seed, precision) in (20..).zip(Precision::ALL) {
         let layers = related(seed, 128 + seed as usize, &[9, 33, 20]);
-        let changed: Vec<_> = layers
-            .iter()
-            .enumerate()
-            .map(|(index, layer)| change(index, layer))
-            .collect();
-        let score = |layers: &[Array2<f64>]| {
-            repsim::score(
-                &layers.iter().map(|layer| layer.view()).collect::<Vec<_>>(),
-                &measures,
-                &options(device, precision),
-            )
-            .unwrap()
-        };
-        for (before, after) in score(&layers).iter().zip(score(&changed)) {
-            assert_within(
-                &before.values() - &after.values(),
-                score_tolerance(after.measure(), precision),
-                format!("{} at {precision}", after.measure()),
-            );
+        let mut changed = Vec::new();
+        for (index, layer) in layers.iter().enumerate() {
+            changed.push(change(index, layer));
         }
+
+        let score = |layers: &[Array2<f64>]| {
+            let views = Vec::from_iter(layers.iter().map(|layer| layer.view()));
+            repsim::score(&views, &measures, &options(device, precision)).unwrap()
+        };
+        assert_same_scores(&score(&layers), &score(&changed), precision);
     }
 }
 
 fn scores_are_symmetric_and_one_for_a_copy(device: Device) {
     for (seed, precision) in (0..).zip(Precision::ALL) {
-        let layers = related(seed, 130, &[17, 40]);
-        let x = &layers[0];
-        let y = &layers[1];
+        let [x, y] = related(seed, 130, &[17, 40]).try_into().unwrap();
         let options = options(device, precision);
         for measure in Measure::all().filter(|measure| measure.about().symmetric) {
-            let mut errors =
-                vec![compare(x, &x.clone(), measure, &options) - f64::from(measure.about().higher_is_closer)];
+            let tolerance = score_tolerance(measure, precision);
+            let label = format!("{measure} at {precision}");
+
+            // A copy has a similarity of 1, or a distance of 0.
+            let expected = if measure.about().higher_is_closer {
+                1.0
+            } else {
+                0.0
+            };
+            let with_copy = compare(&x, &x.clone(), measure, &options);
+            assert_within([with_copy - expected], tolerance, &label);
+
             // The published formula of CKNNA depends a little on the order of the layers.
-            errors.extend(
-                (measure != Measure::Cknna)
-                    .then(|| compare(x, y, measure, &options) - compare(y, x, measure, &options)),
-            );
-            assert_within(
-                errors,
-                score_tolerance(measure, precision),
-                format!("{measure} at {precision}"),
-            );
+            if measure != Measure::Cknna {
+                let forward = compare(&x, &y, measure, &options);
+                let backward = compare(&y, &x, measure, &options);
+                assert_within([forward - backward], tolerance, &label);
+            }
         }
     }
 }
 
 fn scale_changes_nothing(device: Device) {
-    assert_invariant(device, |_| true, |index, layer| layer * [1e-7, 1e18, 3e4][index]);
-    assert_invariant(
-        device,
-        |_| true,
-        |index, layer| layer * [1e-200, 1e200, 1.0][index],
-    );
-    let layers = related(5, 128, &[8, 12]);
+    let every_measure = |_| true;
+    for scales in [[1e-7, 1e18, 3e4], [1e-200, 1e200, 1.0]] {
+        assert_invariant(device, every_measure, |index, layer| layer * scales[index]);
+    }
+
+    // Scale changes nothing either where the layers are stored as f32.
+    let [x, y] = related(5, 128, &[8, 12]).try_into().unwrap();
+    let tiny_x = single(&(&x * 1e-7));
+    let huge_y = single(&(&y * 1e18));
+    let options = options(device, Precision::F32);
     for measure in Measure::all() {
-        let options = options(device, Precision::F32);
-        let scaled = compare(
-            &single(&(&layers[0] * 1e-7)),
-            &single(&(&layers[1] * 1e18)),
-            measure,
-            &options,
-        );
+        let scaled = compare(&tiny_x, &huge_y, measure, &options);
+        let unscaled = compare(&x, &y, measure, &options);
         assert_within(
-            [scaled - compare(&layers[0], &layers[1], measure, &options)],
+            [scaled - unscaled],
             score_tolerance(measure, Precision::F32),
             measure,
         );
     }
 }
 
+/// A layer with its rows in a random order, which is the same for all layers with as many rows.
+fn with_shuffled_rows(layer: &Array2<f64>) -> Array2<f64> {
+    let keys = noise(9, layer.nrows(), 1);
+    let mut order = Vec::from_iter(0..layer.nrows());
+    order.sort_by(|&a, &b| keys[(a, 0)].total_cmp(&keys[(b, 0)]));
+    layer.select(Axis(0), &order)
+}
+
 fn a_shared_row_order_changes_nothing(device: Device) {
-    assert_invariant(
-        device,
-        // A sample's fold goes by its place.
-        |measure| measure != Measure::Ridge,
-        |_, layer| {
-            let keys = noise(9, layer.nrows(), 1);
-            let mut order = Vec::from_iter(0..layer.nrows());
-            order.sort_by(|&a, &b| keys[(a, 0)].total_cmp(&keys[(b, 0)]));
-            layer.select(Axis(0), &order)
-        },
-    );
+    // In `ridge`, a sample's row decides its fold.
+    let ignores_order = |measure| measure != Measure::Ridge;
+    assert_invariant(device, ignores_order, |_, layer| with_shuffled_rows(layer));
 }
 
 fn rotation_and_shift_change_nothing(device: Device) {
-    let rotates = |measure| {
+    let ignores_rotation = |measure| {
         !matches!(
             measure,
             Measure::Ridge | Measure::SoftMatch | Measure::Rsa(Metric::Correlation, _)
         )
     };
-    assert_invariant(device, rotates, |index, layer| {
+    assert_invariant(device, ignores_rotation, |index, layer| {
         layer.dot(&rotation(index as u64, layer.ncols()))
     });
-    let shifts = |measure: Measure| {
-        !measure.about().options.contains(&"neighbors")
-            && !matches!(measure, Measure::Rsa(Metric::Cosine | Metric::Correlation, _))
+
+    let ignores_shift = |measure: Measure| {
+        let uses_neighbours = measure.about().options.contains(&"neighbors");
+        let uses_angles = matches!(measure, Measure::Rsa(Metric::Cosine | Metric::Correlation, _));
+        !uses_neighbours && !uses_angles
     };
-    assert_invariant(device, shifts, |index, layer| {
+    assert_invariant(device, ignores_shift, |index, layer| {
         layer + 1000.0 * noise(index as u64, 1, layer.ncols())
     });
 }
 
 fn the_tile_size_changes_nothing(device: Device) {
-    let layers: Vec<Layer> = related(6, 150, &[60, 90, 170])
-        .into_iter()
-        .map(Layer::new)
-        .collect();
+    let layers = Vec::from_iter(related(6, 150, &[60, 90, 170]).into_iter().map(Layer::new));
+    let untiled_measures = [
+        Measure::Procrustes,
+        Measure::Svcca,
+        Measure::AngularShape,
+        Measure::Ridge,
+        Measure::SoftMatch,
+    ];
+    let measures = Vec::from_iter(Measure::all().filter(|measure| !untiled_measures.contains(measure)));
+    let hardware = Hardware {
+        device,
+        ..Hardware::default()
+    };
+
     for precision in Precision::ALL {
-        let request = Request::new(
-            &Measure::all()
-                .filter(|&measure| {
-                    !matches!(
-                        measure,
-                        Measure::Procrustes
-                            | Measure::Svcca
-                            | Measure::AngularShape
-                            | Measure::Ridge
-                            | Measure::SoftMatch
-                    )
-                })
-                .collect::<Vec<_>>(),
-            precision,
-        );
-        let hardware = Hardware {
-            device,
-            ..Hardware::default()
+        let score_in_tiles = |edge| {
+            let request = Request::new(&measures, precision);
+            repsim_parity::score(&layers, 0, request, &hardware, Some(edge)).unwrap()
         };
-        let score = |tile| repsim_parity::score(&layers, 0, request.clone(), &hardware, Some(tile)).unwrap();
-        let whole = score(150);
-        for (whole, cut) in [31, 64, 149]
-            .into_iter()
-            .flat_map(|tile| whole.iter().zip(score(tile)))
-        {
-            assert_within(
-                &whole.values() - &cut.values(),
-                score_tolerance(cut.measure(), precision),
-                format!("{} at {precision}", cut.measure()),
-            );
+        let in_one_tile = score_in_tiles(150);
+        for edge in [31, 64, 149] {
+            assert_same_scores(&in_one_tile, &score_in_tiles(edge), precision);
         }
     }
 }

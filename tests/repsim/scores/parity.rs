@@ -12,51 +12,44 @@ on_every_device!(
     seeded_cases_stay_within_tolerance
 );
 
+/// Asserts that a case has checks, and that it passes them all at every precision.
 fn assert_parity(case: &Case, device: Device) {
+    let hardware = Hardware {
+        device,
+        ..Hardware::default()
+    };
     let mut checks = Vec::new();
-    repsim_parity::check(
-        case,
-        &Hardware {
-            device,
-            ..Hardware::default()
-        },
-        &Precision::ALL,
-        &mut |check| checks.push(check),
-    )
-    .unwrap();
-    let failures: Vec<_> = checks.iter().filter(|check| !check.passes()).collect();
-    assert!(!checks.is_empty() && failures.is_empty(), "{failures:#?}");
+    repsim_parity::check(case, &hardware, &Precision::ALL, &mut |check| checks.push(check)).unwrap();
+    assert!(!checks.is_empty());
+
+    let failures = Vec::from_iter(checks.iter().filter(|check| !check.passes()));
+    assert!(failures.is_empty(), "{failures:#?}");
 }
 
 fn hard_layers_stay_within_tolerance(device: Device) {
-    let zoo = Dataset::open(&Inputs {
+    let inputs = Inputs {
         zoo: vec![repository("tests/data/hard")],
         ..Inputs::default()
-    })
-    .unwrap();
-    assert_eq!(zoo.entries.len(), 5);
-    // A case checks its first layer against all others, and its matrices. The emulator is slow, so there
-    // only the first case has other layers.
-    for first in 0..5 {
-        let end = if device == Device::Cpu || first == 0 {
-            5
-        } else {
-            first + 1
-        };
-        let layers = zoo.entries[first..end]
-            .iter()
-            .map(|entry| entry.layer.clone())
-            .collect();
-        assert_parity(
-            &Case::new(
-                &format!("{} {}", zoo.entries[first].model, zoo.entries[first].name),
-                layers,
-            ),
-            device,
-        );
+    };
+    let entries = Dataset::open(&inputs).unwrap().entries;
+    assert_eq!(entries.len(), 5);
+
+    // A case checks the matrices of its first layer, and that layer's scores against the others.
+    for (index, first) in entries.iter().enumerate() {
+        let mut layers = vec![first.layer.clone()];
+        // The emulator is slow, so there only the first case has other layers.
+        if device == Device::Cpu || index == 0 {
+            for later in &entries[index + 1..] {
+                layers.push(later.layer.clone());
+            }
+        }
+        let name = format!("{} {}", first.model, first.name);
+        assert_parity(&Case::new(&name, layers), device);
     }
 }
 
 fn seeded_cases_stay_within_tolerance(device: Device) {
-    Case::all().iter().for_each(|case| assert_parity(case, device));
+    for case in Case::all() {
+        assert_parity(&case, device);
+    }
 }

@@ -1,7 +1,7 @@
 //! `procrustes` and `angular-shape`.
 
 use ndarray::s;
-use repsim::{Device, Measure, Precision, Results, Rule};
+use repsim::{By, Device, Measure, Precision, Results, Rule};
 use repsim_cpu::reference;
 
 use crate::support::*;
@@ -13,36 +13,33 @@ on_every_device!(
 
 fn procrustes_is_one_for_a_rotated_copy(device: Device) {
     for (samples, width) in [(128, 30), (40, 90)] {
+        // Every fourth column is constant, so x lacks full rank.
         let mut x = noise(8, samples, width);
         x.slice_mut(s![.., ..;4]).fill(3.0);
         let y = x.dot(&rotation(9, width)) * 7.0 + 2.0;
+
         for precision in Precision::ALL {
-            let found = compare(&x, &y, Measure::Procrustes, &options(device, precision));
-            assert_within(
-                [found - 1.0],
-                score_tolerance(Measure::Procrustes, precision),
-                precision,
-            );
+            let score = compare(&x, &y, Measure::Procrustes, &options(device, precision));
+            let tolerance = score_tolerance(Measure::Procrustes, precision);
+            assert_within([score - 1.0], tolerance, precision);
         }
     }
 }
 
 fn procrustes_options_and_widths_follow_the_definition(device: Device) {
-    let layers = related(10, 128, &[12, 140]);
-    let x = &layers[0] * 3.0 + 1.0;
-    let y = &layers[1] - 0.5;
+    let [narrow, wide] = related(10, 128, &[12, 140]).try_into().unwrap();
+    let x = narrow * 3.0 + 1.0;
+    let y = wide - 0.5;
+
     for (center, scale) in [(true, false), (false, true), (false, false)] {
         let expected = reference::procrustes(x.view(), y.view(), center, scale);
         for precision in Precision::ALL {
-            let found = compare(
-                &x,
-                &y,
-                Measure::Procrustes,
-                &options(device, precision).center(center).scale(scale),
-            );
+            let options = options(device, precision).center(center).scale(scale);
+            let score = compare(&x, &y, Measure::Procrustes, &options);
+            let tolerance = score_tolerance(Measure::Procrustes, precision);
             assert_within(
-                [found - expected],
-                score_tolerance(Measure::Procrustes, precision),
+                [score - expected],
+                tolerance,
                 format!("{center} {scale} {precision}"),
             );
         }
@@ -51,27 +48,29 @@ fn procrustes_options_and_widths_follow_the_definition(device: Device) {
 
 #[test]
 fn a_lower_angle_is_closer() {
+    // Layer 0 is x itself, and layer 3, `near/1`, is the least blurred of its three copies.
     let sandbox = Sandbox::new();
     let x = noise(1, 40, 5);
     for (name, blur) in [("a/0", 0.0), ("far/0", 3.0), ("near/0", 2.0), ("near/1", 0.2)] {
-        sandbox.write(
-            &format!("zoo/{name}.npy"),
-            npy((&x + blur * noise(2, 40, 5)).view()),
-        );
+        let blurred = &x + blur * noise(2, 40, 5);
+        sandbox.write(&format!("zoo/{name}.npy"), npy(blurred.view()));
     }
     sandbox.ok("score zoo -m angular-shape --permutations 19 --out out");
-    let results = Results::load(sandbox.path("out")).unwrap();
+
     let angles = sandbox.matrix("out/angular-shape.npy");
-    assert!(angles[(0, 3)] < angles[(0, 2)] && angles[(0, 0)] == 0.0);
-    assert_eq!(
-        results.summary(Measure::AngularShape, Rule::Best).unwrap().values[(0, 2)],
-        angles[(0, 3)]
-    );
+    assert_eq!(angles[(0, 0)], 0.0);
+    assert!(angles[(0, 3)] < angles[(0, 2)]);
     assert_eq!(sandbox.matrix("out/angular-shape.p_adjusted.npy")[(0, 3)], 0.05);
-    let first = results
-        .rank_against(Measure::AngularShape, repsim::By::Model, "a")
-        .unwrap()
-        .models
-        .remove(0);
-    assert_eq!((&*first.model, first.layer.as_deref()), ("near", Some("1")));
+
+    // The summary of the models `a` and `near`, and the ranking against `a`, both pick the lowest angle.
+    let results = Results::load(sandbox.path("out")).unwrap();
+    let summary = results.summary(Measure::AngularShape, Rule::Best).unwrap();
+    assert_eq!(summary.values[(0, 2)], angles[(0, 3)]);
+
+    let ranking = results
+        .rank_against(Measure::AngularShape, By::Model, "a")
+        .unwrap();
+    let winner = &ranking.models[0];
+    assert_eq!(winner.model, "near");
+    assert_eq!(winner.layer.as_deref(), Some("1"));
 }

@@ -1,4 +1,7 @@
-//! `--groups`, `--time-series`, `--independent` and `--test`: the statistics that follow them, and the look at the data.
+//! `--groups`, `--time-series`, `--independent` and `--test`: the statistics under each design, and the check that
+//! stops a run whose samples are dependent but not declared so.
+
+use std::ops::RangeInclusive;
 
 use ndarray::{Array1, Array2, Axis, s};
 use repsim::{Bootstrap, Device, Measure, Metric, Permutations, Precision};
@@ -23,6 +26,7 @@ const WITH_INTERVALS: [Measure; 5] = [
     Measure::Procrustes,
 ];
 
+/// The measures whose tests against chance are simulated, each of another family.
 const FAMILIES: [Measure; 5] = [
     Measure::CkaDebiased,
     PEARSON,
@@ -39,6 +43,7 @@ const DESIGNS: [&str; 4] = [
     "--groups texts.txt --test split.txt",
 ];
 
+/// Writes a file with one label on each line.
 fn write_labels(sandbox: &Sandbox, name: &str, labels: impl IntoIterator<Item: std::fmt::Display>) {
     sandbox.write(name, lines(labels));
 }
@@ -56,6 +61,7 @@ fn with_labels(widths: &[usize]) -> Sandbox {
     sandbox
 }
 
+/// A sandbox with `x.npy` and `y.npy`.
 fn with_pair(x: &Array2<f64>, y: &Array2<f64>) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("x.npy", npy(x.view()));
@@ -63,17 +69,15 @@ fn with_pair(x: &Array2<f64>, y: &Array2<f64>) -> Sandbox {
     sandbox
 }
 
+/// The `ridge` score of `x.npy` and `y.npy`.
 fn ridge(sandbox: &Sandbox, flags: &str) -> f64 {
-    let printed = sandbox
-        .ok(&format!("compare x.npy y.npy -m ridge --json {flags}"))
-        .stdout;
-    serde_json::from_str::<Value>(&printed).unwrap()["ridge"]["score"]
-        .as_f64()
-        .unwrap()
+    let compared = sandbox.ok(&format!("compare x.npy y.npy -m ridge --json {flags}"));
+    let scores: Value = serde_json::from_str(&compared.stdout).unwrap();
+    scores["ridge"]["score"].as_f64().unwrap()
 }
 
 #[track_caller]
-fn assert_all_within(range: std::ops::RangeInclusive<f64>, shares: Vec<f64>, sampling: &Sampling) {
+fn assert_all_within(range: RangeInclusive<f64>, shares: Vec<f64>, sampling: &Sampling) {
     assert!(
         shares.iter().all(|share| range.contains(share)),
         "{}: {shares:?}",
@@ -84,18 +88,16 @@ fn assert_all_within(range: std::ops::RangeInclusive<f64>, shares: Vec<f64>, sam
 #[test]
 fn shuffles_keep_their_level_under_each_design() {
     for sampling in Sampling::all() {
-        assert_all_within(
-            0.0..=0.075,
-            sampling.false_findings(&FAMILIES, 300).unwrap(),
-            &sampling,
-        );
-        assert_all_within(0.8..=1.0, sampling.power(&FAMILIES, 40).unwrap(), &sampling);
+        let false_findings = sampling.false_findings(&FAMILIES, 300).unwrap();
+        assert_all_within(0.0..=0.075, false_findings, &sampling);
+
+        let power = sampling.power(&FAMILIES, 40).unwrap();
+        assert_all_within(0.8..=1.0, power, &sampling);
+
+        // The same samples give many false findings if their design is ignored.
         let ignored = sampling.ignored();
-        assert_all_within(
-            0.3..=1.0,
-            ignored.false_findings(&FAMILIES, 20).unwrap(),
-            &ignored,
-        );
+        let false_findings = ignored.false_findings(&FAMILIES, 20).unwrap();
+        assert_all_within(0.3..=1.0, false_findings, &ignored);
     }
 }
 
@@ -103,29 +105,29 @@ fn shuffles_keep_their_level_under_each_design() {
 fn shuffles_of_ridge_keep_their_level_under_each_design() {
     let mut with_test_set = Sampling::series("a series with a test set", 160, 0.6);
     with_test_set.design.test = Some((0..160).map(|row| row >= 120).collect());
-    // Ridge is slow, so the designs share one budget of trials.
-    let designs = Vec::from_iter(Sampling::all().into_iter().chain([with_test_set]));
-    let mut false_findings = 0.0;
+    let mut designs = Vec::from_iter(Sampling::all());
+    designs.push(with_test_set);
+
+    // Ridge is slow, so each design gets few trials, and the false findings are averaged over the designs.
+    let mut mean_false_findings = 0.0;
     for sampling in &designs {
-        false_findings += sampling.false_findings(&[Measure::Ridge], 60).unwrap()[0] / designs.len() as f64;
-        assert_all_within(
-            0.8..=1.0,
-            sampling.power(&[Measure::Ridge], 10).unwrap(),
-            sampling,
-        );
+        let false_findings = sampling.false_findings(&[Measure::Ridge], 60).unwrap()[0];
+        mean_false_findings += false_findings / designs.len() as f64;
+
+        let power = sampling.power(&[Measure::Ridge], 10).unwrap();
+        assert_all_within(0.8..=1.0, power, sampling);
     }
-    assert!(false_findings <= 0.075, "{false_findings}");
+    assert!(mean_false_findings <= 0.075, "{mean_false_findings}");
 }
 
+/// A circular shift puts the end of a series next to its start. That seam must not set the shifts apart from the data.
 #[test]
 fn the_seam_of_a_shift_is_no_finding() {
+    let series = Sampling::series("series", 100, 0.8);
     let short_runs = Sampling::runs("short runs", &[12; 8], 0.2, 0.8);
-    for sampling in [Sampling::series("series", 100, 0.8), short_runs] {
-        assert_all_within(
-            0.0..=0.075,
-            sampling.false_findings_of_wide_layers(&FAMILIES, 40).unwrap(),
-            &sampling,
-        );
+    for sampling in [series, short_runs] {
+        let false_findings = sampling.false_findings_of_wide_layers(&FAMILIES, 40).unwrap();
+        assert_all_within(0.0..=0.075, false_findings, &sampling);
     }
 }
 
@@ -137,32 +139,33 @@ fn intervals_cover_90_to_99_percent_under_each_design() {
             .unwrap();
         assert_all_within(0.90..=0.99, coverage, &sampling);
     }
+
+    // Intervals that ignore the groups cover far less.
     let ignored = Sampling::grouped("long texts", consecutive_groups([15; 8]), 0.6, 0.0).ignored();
-    assert_all_within(
-        0.0..=0.8,
-        ignored
-            .coverage(&WITH_INTERVALS, Bootstrap::jackknife(), 40)
-            .unwrap(),
-        &ignored,
-    );
+    let coverage = ignored
+        .coverage(&WITH_INTERVALS, Bootstrap::jackknife(), 40)
+        .unwrap();
+    assert_all_within(0.0..=0.8, coverage, &ignored);
 }
 
 #[test]
 fn ridge_finds_nothing_between_unrelated_dependent_samples() {
+    // Two unrelated time series.
     let series = Sampling::series("", 600, 0.9);
     let sandbox = with_pair(&series.noise(1, 100), &series.noise(2, 50));
     assert!(ridge(&sandbox, "--independent") > 0.5);
     assert_within([ridge(&sandbox, "--time-series")], 0.08, "series");
 
-    let shown = Vec::from_iter((0..303).map(|row| row % 101));
-    let x = noise(1, 101, 200).select(Axis(0), &shown);
-    let sandbox = with_pair(
-        &x,
-        &(noise(2, 101, 50).select(Axis(0), &shown) + noise(3, 303, 50)),
-    );
-    write_labels(&sandbox, "images.txt", &shown);
+    // Unrelated responses to 101 images, each of which is shown three times.
+    let image_of_row = Vec::from_iter((0..303).map(|row| row % 101));
+    let x = noise(1, 101, 200).select(Axis(0), &image_of_row);
+    let y = noise(2, 101, 50).select(Axis(0), &image_of_row) + noise(3, 303, 50);
+    let sandbox = with_pair(&x, &y);
+    write_labels(&sandbox, "images.txt", &image_of_row);
     assert!(ridge(&sandbox, "--independent") > 0.4);
     assert_within([ridge(&sandbox, "--groups images.txt")], 0.05, "repeats");
+
+    // Repeats that are not declared as groups are refused.
     let words = [
         "202 of the 303 rows of x.npy",
         "--groups",
@@ -178,20 +181,25 @@ fn ridge_finds_nothing_between_unrelated_dependent_samples() {
 #[test]
 fn a_penalty_that_leaves_out_a_story_predicts_new_stories_better() {
     let stories = Sampling::runs("", &[80; 5], 0.0, 0.8);
-    // Each row is the sum of its last few, which makes it so like its neighbours that leaving it out alone proves nothing.
+    // Each row is a sum with up to four earlier rows of its story. That makes a row so like its neighbours that
+    // leaving it out alone says nothing of new stories.
     let smooth = |seed, width| {
         let rough = stories.noise(seed, width);
         Array2::from_shape_fn(rough.dim(), |(row, column)| {
-            rough.slice(s![row - (row % 80).min(4)..=row, column]).sum()
+            let earlier_rows = (row % 80).min(4);
+            rough.slice(s![row - earlier_rows..=row, column]).sum()
         })
     };
     let causes = smooth(1, 8);
     let x = causes.dot(&noise(2, 8, 120)) * 0.25 + smooth(3, 120);
-    let sandbox = with_pair(&x, &(causes.dot(&noise(4, 8, 40)) * 0.25 + smooth(5, 40)));
+    let y = causes.dot(&noise(4, 8, 40)) * 0.25 + smooth(5, 40);
+    let sandbox = with_pair(&x, &y);
     write_labels(&sandbox, "stories.txt", &stories.groups);
-    let by_story = ridge(&sandbox, "--folds stories.txt");
-    assert!(by_story > ridge(&sandbox, "--folds stories.txt --independent") + 0.03);
-    assert_eq!(by_story, ridge(&sandbox, "--groups stories.txt"));
+
+    let leaving_out_stories = ridge(&sandbox, "--folds stories.txt");
+    let leaving_out_rows = ridge(&sandbox, "--folds stories.txt --independent");
+    assert!(leaving_out_stories > leaving_out_rows + 0.03);
+    assert_eq!(leaving_out_stories, ridge(&sandbox, "--groups stories.txt"));
 }
 
 #[test]
@@ -213,102 +221,104 @@ fn declaring_independence_changes_no_bit() {
     }
 }
 
-/// What each design is scored with. A test set needs `ridge`, which has no intervals.
-fn runs_of(design: &str) -> impl Iterator<Item = String> {
-    let asked = [
-        "ridge,mutual-knn --permutations 2",
-        "cka-debiased,rsa,procrustes --bootstrap 5 --permutations 2",
-    ];
-    let count = if design.contains("--test") { 1 } else { 2 };
-    asked
-        .into_iter()
-        .take(count)
-        .map(move |asked| format!("zoo -m {asked} {design} --seed 1 --tile 64"))
+/// The arguments of the runs that try each design.
+fn runs_of_each_design() -> Vec<String> {
+    let mut runs = Vec::new();
+    for design in DESIGNS {
+        let mut requests = vec!["ridge,mutual-knn --permutations 2"];
+        // A test set needs `ridge`, which has no intervals.
+        if !design.contains("--test") {
+            requests.push("cka-debiased,rsa,procrustes --bootstrap 5 --permutations 2");
+        }
+        for request in requests {
+            runs.push(format!("zoo -m {request} {design} --seed 1 --tile 64"));
+        }
+    }
+    runs
 }
 
 fn each_design_gives_the_results_of_the_cpu(device: Device) {
     let sandbox = with_labels(&[5, 100]);
-    for (index, flags) in DESIGNS.into_iter().flat_map(runs_of).enumerate() {
+    for (index, flags) in runs_of_each_design().iter().enumerate() {
         sandbox.ok(&format!(
             "score {flags} --device cpu --precision f64 --out exact{index}"
         ));
-        sandbox.ok(&format!("score {flags} --device {device} --out found{index}"));
+        sandbox.ok(&format!("score {flags} --device {device} --out actual{index}"));
+
         for name in sandbox.bits(&format!("exact{index}")).into_keys() {
-            let [exact, found] =
-                ["exact", "found"].map(|run| sandbox.matrix(&format!("{run}{index}/{name}")));
-            let differ = exact
-                .iter()
-                .zip(&found)
-                .filter(|(exact, found)| !(exact.is_nan() && found.is_nan()));
-            assert_within(
-                differ.map(|(exact, found)| found - exact),
-                1e-4,
-                format!("{flags}: {name}"),
-            );
+            let exact_matrix = sandbox.matrix(&format!("exact{index}/{name}"));
+            let actual_matrix = sandbox.matrix(&format!("actual{index}/{name}"));
+            for (exact, actual) in exact_matrix.iter().zip(&actual_matrix) {
+                let both_are_nan = exact.is_nan() && actual.is_nan();
+                if !both_are_nan {
+                    assert_within([actual - exact], 1e-4, format!("{flags}: {name}"));
+                }
+            }
         }
     }
 }
 
 fn shards_give_the_bits_of_one_process(device: Device) {
     let sandbox = with_labels(&[5, 30]);
-    for (index, flags) in DESIGNS.into_iter().flat_map(runs_of).enumerate() {
-        sandbox.ok(&format!("score {flags} --device {device} --out whole{index}"));
-        for folder in ["cut", "resumed"] {
-            sandbox.ok(&format!("plan {flags} --device {device} --out {folder}{index}"));
-            work(&sandbox, &format!("{folder}{index}"), "prepare", &[1, 0], 2);
-            work(&sandbox, &format!("{folder}{index}"), "score", &[1], 2);
+    for (index, flags) in runs_of_each_design().iter().enumerate() {
+        let whole = format!("whole{index}");
+        let sharded = format!("sharded{index}");
+        let resumed = format!("resumed{index}");
+        sandbox.ok(&format!("score {flags} --device {device} --out {whole}"));
+
+        // Two folders get all of their work done but for shard 0 of the scores.
+        for folder in [&sharded, &resumed] {
+            sandbox.ok(&format!("plan {flags} --device {device} --out {folder}"));
+            work(&sandbox, folder, "prepare", &[1, 0], 2);
+            work(&sandbox, folder, "score", &[1], 2);
         }
-        work(&sandbox, &format!("cut{index}"), "score", &[0], 2);
-        sandbox.ok(&format!("merge cut{index}"));
-        sandbox.ok(&format!("score {flags} --device {device} --out resumed{index}"));
-        for folder in ["cut", "resumed"] {
-            assert_eq!(
-                sandbox.bits(&format!("whole{index}")),
-                sandbox.bits(&format!("{folder}{index}")),
-                "{flags}"
-            );
-        }
+
+        // One is finished by that shard, and the other by `score`.
+        work(&sandbox, &sharded, "score", &[0], 2);
+        sandbox.ok(&format!("merge {sharded}"));
+        sandbox.ok(&format!("score {flags} --device {device} --out {resumed}"));
+
+        assert_eq!(sandbox.bits(&whole), sandbox.bits(&sharded), "{flags}");
+        assert_eq!(sandbox.bits(&whole), sandbox.bits(&resumed), "{flags}");
     }
 }
 
 #[test]
 fn noise_ceilings_of_ridge_follow_the_design() {
+    // The subjects are unrelated time series.
     let series = Sampling::series("", 400, 0.85);
     let sandbox = Sandbox::new();
     sandbox.write("x.npy", npy(noise(1, 400, 5).view()));
-    (2..5).for_each(|subject| {
-        sandbox.write(
-            &format!("IT/{subject}.npy"),
-            npy(series.noise(subject, 120).view()),
-        )
-    });
+    for subject in 2..5 {
+        let recording = series.noise(subject, 120);
+        sandbox.write(&format!("IT/{subject}.npy"), npy(recording.view()));
+    }
+
     let line = "score x.npy --against IT --subjects -m ridge";
     sandbox
         .run(&format!("{line} --out stopped"))
         .expect(2, &["neighbouring rows", "--time-series"]);
-    let ceiling = |design: &str| {
+
+    let lower_ceiling = |design: &str| {
         sandbox.ok(&format!("{line} --{design} --out {design}"));
         let run: Value = serde_json::from_str(&sandbox.text(&format!("{design}/run.json"))).unwrap();
         run["noise_ceilings"]["ridge"][0][0].as_f64().unwrap()
     };
-    assert!(ceiling("independent") > 0.5);
-    assert_within([ceiling("time-series")], 0.1, "unrelated subjects");
+    assert!(lower_ceiling("independent") > 0.5);
+    assert_within([lower_ceiling("time-series")], 0.1, "unrelated subjects");
 }
 
 #[test]
 fn undeclared_series_stop_every_statistic_before_any_work() {
     let series = Sampling::series("", 300, 0.7);
     let y = series.noise(2, 50);
+    let rdm = distances(Metric::Euclidean, y.view(), y.view());
+    let similarities = 1.0 - distances(Metric::Correlation, y.view(), y.view());
     let sandbox = with_pair(&series.noise(1, 40), &y);
-    sandbox.write(
-        "rdm.npy",
-        npy(distances(Metric::Euclidean, y.view(), y.view()).view()),
-    );
-    sandbox.write(
-        "similar.npy",
-        npy((1.0 - distances(Metric::Correlation, y.view(), y.view())).view()),
-    );
+    sandbox.write("rdm.npy", npy(rdm.view()));
+    sandbox.write("similar.npy", npy(similarities.view()));
     sandbox.write("white.npy", npy(noise(3, 300, 8).view()));
+
     let words = [
         "neighbouring rows are alike",
         "x",
@@ -326,55 +336,57 @@ fn undeclared_series_stop_every_statistic_before_any_work() {
         "plan x.npy white.npy --against y.npy --permutations 19 --out out",
     ] {
         sandbox.run(line).expect(2, &words);
-        assert_eq!(sandbox.list("out"), [""; 0], "{line}");
+        assert_eq!(sandbox.list("out"), Vec::<String>::new(), "{line}");
     }
+
+    // A plain score assumes no independence, and a statistic is valid if one side has independent rows.
     sandbox.ok("compare x.npy y.npy -m cka");
     sandbox.ok("compare x.npy white.npy -m ridge --permutations 2");
     sandbox.ok("score x.npy y.npy --against white.npy --permutations 2 --out one-side");
 }
 
-#[test]
-#[ignore = "needs CUDA or its emulator: run scripts/test"]
-fn layers_on_a_gpu_get_the_look_too() {
+/// Puts 300 × 8 `values` into the GPU's memory, and tests them against themselves on `device`, with two shuffles.
+fn score_from_gpu_memory(values: &Array2<f64>, device: Device) -> repsim::Result<repsim::Results> {
     use repsim::cuda::cudarc::driver::{CudaContext, DevicePtr};
 
     let stream = CudaContext::new(0).unwrap().default_stream();
-    let score = |values: Array2<f64>, device| {
-        let buffer = stream.clone_htod(single(&values).as_slice().unwrap()).unwrap();
-        let (address, _guard) = buffer.device_ptr(&stream);
-        // SAFETY: the buffer holds 300 × 8 values in the primary context, and outlives the run.
-        let layer = || unsafe { repsim::cuda::activations::<f32>(0, address, &[300, 8]) }.unwrap();
-        let zoo = repsim::Zoo::builder()
-            .array("net", "a", layer())
-            .array("net", "b", layer())
-            .open()
-            .unwrap();
-        let options = options(device, Precision::F32).permutations(Permutations::new(2).seed(0));
-        repsim::Run::new(&zoo).options(options).score()
-    };
-    let refusal = score(Sampling::series("", 300, 0.7).noise(1, 8), Device::Cuda).unwrap_err();
+    let buffer = stream.clone_htod(single(values).as_slice().unwrap()).unwrap();
+    let (address, _guard) = buffer.device_ptr(&stream);
+    assert_eq!(values.dim(), (300, 8));
+    // SAFETY: the buffer holds 300 × 8 values in the primary context, and outlives the run.
+    let layer = || unsafe { repsim::cuda::activations::<f32>(0, address, &[300, 8]) }.unwrap();
+
+    let zoo = repsim::Zoo::builder()
+        .array("net", "a", layer())
+        .array("net", "b", layer())
+        .open()
+        .unwrap();
+    let options = options(device, Precision::F32).permutations(Permutations::new(2).seed(0));
+    repsim::Run::new(&zoo).options(options).score()
+}
+
+#[test]
+#[ignore = "needs CUDA or its emulator: run scripts/test"]
+fn layers_on_a_gpu_get_the_look_too() {
+    let series = Sampling::series("", 300, 0.7).noise(1, 8);
+    let refusal = score_from_gpu_memory(&series, Device::Cuda).unwrap_err();
     assert!(
         refusal.to_string().contains("neighbouring rows are alike"),
         "{refusal}"
     );
+
     // Shuffles read the rows back from the GPU.
     let [on_gpu, on_cpu] = [Device::Cuda, Device::Cpu].map(|device| {
-        let results = score(noise(1, 300, 8), device).unwrap();
-        results
-            .scores(results.measures()[0])
-            .unwrap()
-            .get(0, 1)
-            .unwrap()
-            .chance
-            .unwrap()
-            .mean
+        let results = score_from_gpu_memory(&noise(1, 300, 8), device).unwrap();
+        let scores = results.scores(results.measures()[0]).unwrap();
+        scores.get(0, 1).unwrap().chance.unwrap().mean
     });
     assert_within([on_gpu - on_cpu], 1e-5, "the chance level");
 }
 
-/// Whether a test against chance of undeclared rows is stopped.
-fn is_stopped(layers: &[Array2<f64>]) -> bool {
-    let layers = Vec::from_iter(layers.iter().map(|layer| Layer::new(layer.view())));
+/// Whether a test of `x` against `y`, with no declared design, is refused because the rows look dependent.
+fn is_stopped(x: &Array2<f64>, y: &Array2<f64>) -> bool {
+    let layers = [Layer::new(x.view()), Layer::new(y.view())];
     let request = Request {
         permutations: Some(Permutations::new(1)),
         ..Request::new(&[Measure::Cka], Precision::F32)
@@ -385,55 +397,63 @@ fn is_stopped(layers: &[Array2<f64>]) -> bool {
         memory: Some(1 << 30),
         gpu_memory: None,
     };
+
     let outcome = repsim_parity::score_under(&Design::default(), &layers, 1, request, &hardware, None);
-    outcome
-        .inspect_err(|error| assert!(error.to_string().contains("independent"), "{error}"))
-        .is_err()
+    if let Err(error) = &outcome {
+        assert!(error.to_string().contains("independent"), "{error}");
+    }
+    outcome.is_err()
 }
 
 #[test]
 fn tokens_and_noisy_repeats_are_stopped() {
-    let tokens = Sampling::grouped(
-        "",
-        consecutive_groups((0..400).map(|text| 3 + text % 9)),
-        0.4,
-        0.0,
-    );
-    assert!(is_stopped(&[tokens.noise(1, 500), tokens.noise(2, 3)]));
-    let images = noise(1, 2500, 8).select(Axis(0), &Vec::from_iter((0..3000).map(|row| row % 2500)));
-    assert!(is_stopped(&[noise(2, 3000, 4), images]));
+    // The tokens of 400 texts.
+    let text_lengths = (0..400).map(|text| 3 + text % 9);
+    let tokens = Sampling::grouped("", consecutive_groups(text_lengths), 0.4, 0.0);
+    assert!(is_stopped(&tokens.noise(1, 500), &tokens.noise(2, 3)));
+
+    // 2,500 images, of which 500 are shown twice.
+    let image_of_row = Vec::from_iter((0..3000).map(|row| row % 2500));
+    let images = noise(1, 2500, 8).select(Axis(0), &image_of_row);
+    assert!(is_stopped(&noise(2, 3000, 4), &images));
+
     // Features that hardly change, against a recording that is mostly noise.
+    let slow = Sampling::series("", 600, 0.95).noise(1, 20);
     let faint = Sampling::series("", 600, 0.15).noise(2, 200);
-    assert!(is_stopped(&[Sampling::series("", 600, 0.95).noise(1, 20), faint]));
+    assert!(is_stopped(&slow, &faint));
 }
 
 #[test]
 fn independent_rows_are_stopped_in_under_one_of_a_thousand_trials() {
-    let kinds: [fn(f64) -> f64; 5] = [
+    // These make normal values into normal, heavy-tailed, binary, sparse and whole ones.
+    let transforms: [fn(f64) -> f64; 5] = [
         |z| z,
         |z| (3.0 * z).exp(),
         |z| f64::from(z > 0.0),
         |z| (z - 1.0).max(0.0),
         |z| (2.0 * z).round(),
     ];
-    let stopped = (0..3000u64).filter(|&seed| {
-        let samples = [4, 7, 12, 20, 40, 90][seed as usize % 6];
-        let width = [1, 1, 2, 3, 6, 10, 50][seed as usize % 7];
-        // With one layer on both sides, one fluke is enough.
-        let layer = noise(seed, samples, width).mapv(kinds[seed as usize % 5]);
-        is_stopped(&[layer.clone(), layer])
-    });
-    let stopped = Vec::from_iter(stopped);
-    assert!(stopped.len() < 3, "{stopped:?}");
+
+    let mut stopped_trials = Vec::new();
+    for trial in 0..3000 {
+        let samples = [4, 7, 12, 20, 40, 90][trial % 6];
+        let width = [1, 1, 2, 3, 6, 10, 50][trial % 7];
+        let layer = noise(trial as u64, samples, width).mapv(transforms[trial % 5]);
+        // With a copy of the layer on the other side, one fluke is enough to stop the run.
+        if is_stopped(&layer.clone(), &layer) {
+            stopped_trials.push(trial);
+        }
+    }
+    assert!(stopped_trials.len() < 3, "{stopped_trials:?}");
 }
 
 #[test]
 fn the_example_zoo_and_models_of_categories_are_not_stopped() {
     let sandbox = Sandbox::new();
-    sandbox.ok(&format!(
-        "score {:?} -m cka --permutations 1 --out zoo",
-        repository("examples/zoo")
-    ));
+    let zoo = repository("examples/zoo");
+    sandbox.ok(&format!("score {zoo:?} -m cka --permutations 1 --out zoo"));
+
+    // Stimuli that are sorted by category, against an RDM of those categories.
     let category = |row: usize| row / 20;
     let model = Array2::from_shape_fn((80, 80), |(i, j)| f64::from(category(i) != category(j)));
     let sorted = Sampling::grouped("", (0..80).map(category).collect(), 0.5, 0.0).noise(1, 30);
@@ -445,69 +465,81 @@ fn the_example_zoo_and_models_of_categories_are_not_stopped() {
 #[test]
 fn designs_that_do_not_suit_are_refused() {
     let sandbox = with_labels(&[4, 3]);
-    let labelled = |name: &str, label: fn(usize) -> usize| write_labels(&sandbox, name, (0..120).map(label));
-    labelled("one.txt", |_| 0);
-    labelled("turns.txt", |row| row % 3);
-    labelled("unequal.txt", |row| row.isqrt());
-    labelled("dominant.txt", |row| row.saturating_sub(99));
-    labelled("fifths.txt", |row| usize::from(row % 5 == 0));
-    labelled("last.txt", |row| usize::from(row >= 118));
-    for (flags, words) in [
-        (
-            "-m cka --groups texts.txt --independent",
-            &["--groups", "--independent"][..],
-        ),
-        (
-            "-m cka --time-series --independent",
-            &["--time-series", "--independent"],
-        ),
-        ("-m cka --groups one.txt", &["one group", "--time-series"]),
-        (
-            "-m cka --groups turns.txt --time-series",
-            &["between samples 1 and 4"],
-        ),
-        ("-m cka --test split.txt", &["--test", "-m ridge"]),
-        ("-m ridge --test last.txt", &["marks 2 of 120"]),
-        (
-            "-m ridge --test split.txt --groups runs.txt",
-            &["samples 81 and 97", "whole groups"],
-        ),
-        ("-m ridge --test split.txt --folds 3", &["leave out --folds"]),
-        ("-m ridge --test fifths.txt --time-series", &["24 stretches"]),
-        ("-m ridge --folds split.txt", &["split.txt", "--test"]),
-        ("-m ridge --folds texts.txt", &["30 folds", "--groups"]),
-        (
-            "-m ridge --folds turns.txt --groups runs.txt",
-            &["samples 1 and 2", "different folds"],
-        ),
-        ("-m ridge --groups texts.txt --folds 0", &["--folds is 0"]),
-        ("-m ridge --groups last.txt", &["with 2 samples"]),
-        (
-            "-m cka --groups runs.txt --permutations 99",
-            &["reach 0.05", "6 orders", "--time-series"],
-        ),
-        ("-m ridge --folds unequal.txt --permutations 99", &["1 sample"]),
-        (
-            "-m cka --groups unequal.txt --permutations 99",
-            &["reach 0.05", "1 order"],
-        ),
-        (
-            "-m ridge --folds runs.txt --permutations 99",
-            &["reach 0.05", "--independent"],
-        ),
-        (
-            "-m cka --groups dominant.txt --bootstrap 99",
-            &["21 that count as 1.4"],
-        ),
-        (
-            "-m cka --time-series --bootstrap 99 --interval percentile",
-            &["--interval jackknife"],
-        ),
-    ] {
+    let label_rows =
+        |name: &str, label: fn(usize) -> usize| write_labels(&sandbox, name, (0..120).map(label));
+    label_rows("one.txt", |_| 0);
+    label_rows("turns.txt", |row| row % 3);
+    label_rows("unequal.txt", |row| row.isqrt());
+    label_rows("dominant.txt", |row| row.saturating_sub(99));
+    label_rows("fifths.txt", |row| usize::from(row % 5 == 0));
+    label_rows("last.txt", |row| usize::from(row >= 118));
+    let refused = |flags: &str, words: &[&str]| {
         sandbox
             .run(&format!("score zoo {flags} --out out"))
             .expect(2, words);
-    }
+    };
+
+    // Groups and time series.
+    refused(
+        "-m cka --groups texts.txt --independent",
+        &["--groups", "--independent"],
+    );
+    refused(
+        "-m cka --time-series --independent",
+        &["--time-series", "--independent"],
+    );
+    refused("-m cka --groups one.txt", &["one group", "--time-series"]);
+    refused(
+        "-m cka --groups turns.txt --time-series",
+        &["between samples 1 and 4"],
+    );
+
+    // Test sets.
+    refused("-m cka --test split.txt", &["--test", "-m ridge"]);
+    refused("-m ridge --test last.txt", &["marks 2 of 120"]);
+    refused(
+        "-m ridge --test split.txt --groups runs.txt",
+        &["samples 81 and 97", "whole groups"],
+    );
+    refused("-m ridge --test split.txt --folds 3", &["leave out --folds"]);
+    refused("-m ridge --test fifths.txt --time-series", &["24 stretches"]);
+
+    // Folds.
+    refused("-m ridge --folds split.txt", &["split.txt", "--test"]);
+    refused("-m ridge --folds texts.txt", &["30 folds", "--groups"]);
+    refused(
+        "-m ridge --folds turns.txt --groups runs.txt",
+        &["samples 1 and 2", "different folds"],
+    );
+    refused("-m ridge --groups texts.txt --folds 0", &["--folds is 0"]);
+    refused("-m ridge --groups last.txt", &["with 2 samples"]);
+
+    // Permutations.
+    refused(
+        "-m cka --groups runs.txt --permutations 99",
+        &["reach 0.05", "6 orders", "--time-series"],
+    );
+    refused("-m ridge --folds unequal.txt --permutations 99", &["1 sample"]);
+    refused(
+        "-m cka --groups unequal.txt --permutations 99",
+        &["reach 0.05", "1 order"],
+    );
+    refused(
+        "-m ridge --folds runs.txt --permutations 99",
+        &["reach 0.05", "--independent"],
+    );
+
+    // Intervals.
+    refused(
+        "-m cka --groups dominant.txt --bootstrap 99",
+        &["21 that count as 1.4"],
+    );
+    refused(
+        "-m cka --time-series --bootstrap 99 --interval percentile",
+        &["--interval jackknife"],
+    );
+
+    // A single group is fine as a time series with a test set.
     sandbox.ok("score zoo -m ridge --groups one.txt --time-series --test split.txt --out one-run");
 }
 
@@ -540,12 +572,9 @@ fn an_interval_alone_warns_that_chance_is_above_zero() {
     sandbox
         .run(line)
         .expect(0, &["warning", "above 0 under cka-debiased"]);
-    assert!(
-        !sandbox
-            .ok(&format!("{line} --permutations 9"))
-            .stderr
-            .contains("warning")
-    );
+
+    let with_permutations = sandbox.ok(&format!("{line} --permutations 9"));
+    assert!(!with_permutations.stderr.contains("warning"));
 }
 
 #[test]
@@ -563,7 +592,8 @@ fn a_predictor_that_is_constant_in_a_fold_is_an_error() {
 #[test]
 fn the_methods_paragraph_states_the_design() {
     let sandbox = with_labels(&[4, 3]);
-    let expected = [
+    // One phrase for each run, in the order of `runs_of_each_design`.
+    let phrases = [
         "Its 5 folds kept each group whole, and its penalties were chosen by leaving out one group",
         "a jackknife of 20 deletions of whole groups",
         "2 circular shifts of the time series",
@@ -572,13 +602,11 @@ fn the_methods_paragraph_states_the_design() {
         "The stimuli formed 3 time series",
         "a fixed test set of 24 stimuli",
     ];
-    for (index, (flags, words)) in DESIGNS.into_iter().flat_map(runs_of).zip(expected).enumerate() {
+    for (index, flags) in runs_of_each_design().iter().enumerate() {
         sandbox.ok(&format!("score {flags} --out out{index}"));
         sandbox.ok(&format!("report out{index}"));
-        assert!(
-            sandbox.text(&format!("out{index}/report.html")).contains(words),
-            "{flags}"
-        );
+        let report = sandbox.text(&format!("out{index}/report.html"));
+        assert!(report.contains(phrases[index]), "{flags}");
     }
 }
 
