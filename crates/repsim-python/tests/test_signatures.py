@@ -123,7 +123,7 @@ def test_each_keyword_is_typed_and_described(name):
     assert described == list(parameters(function))
     assert all(parameter.annotation is not parameter.empty for parameter in parameters(function).values())
 
-    returns_something = inspect.signature(function).return_annotation is not None
+    returns_something = inspect.signature(function).return_annotation not in (None, "None")
     assert ("\nReturns:\n" in docstring) == returns_something
 
 
@@ -159,6 +159,66 @@ def test_usual_misspellings():
         rs.cka(x=X, y=Y)
     with pytest.raises(TypeError, match="did you mean 'batch_size'"):
         rs.extract("model", ["A text."], batchsize=2)
+
+
+def test_a_keyword_that_is_not_near_is_not_suggested():
+    with pytest.raises(TypeError, match="'summary'; it takes zoo, measures, "):
+        rs.score({"x": X}, summary="max")
+    with pytest.raises(TypeError, match="'by'; it takes measure, .* over, and Matplotlib's keywords$"):
+        rs.score({"x": X, "y": Y}).plot(kind="ranking", by="layer")
+
+
+@pytest.mark.parametrize("name", PUBLIC_FUNCTIONS)
+def test_a_keyword_of_the_wrong_type_is_named(name):
+    function = PUBLIC_FUNCTIONS[name]
+    for keyword, parameter in parameters(function).items():
+        if parameter.annotation != "Any" and keyword != "device":
+            # No keyword takes a complex number.
+            with pytest.raises(TypeError, match=f"^{keyword} is 2j; give "):
+                function(**{keyword: 2j})
+
+
+@pytest.mark.parametrize(
+    ("keyword", "value", "advice"),
+    [
+        ("rdm", True, "a side: .* 'against' .* 'both'"),
+        ("permutations", True, "a whole number"),
+        ("bootstrap", 1e3, "a whole number"),
+        ("memory", 1e9, "a whole number of bytes"),
+        ("standardize", "yes", "True or False"),
+        ("layers", [0, 1], "a glob or a list of globs"),
+        ("pool", {"x": 1}, "a rule such as 'mean'"),
+    ],
+)
+def test_a_wrong_type_is_answered_with_the_right_one(keyword, value, advice):
+    with pytest.raises(TypeError, match=f"^{keyword} is {re.escape(repr(value))}; give {advice}"):
+        rs.score({"x": X, "y": Y}, **{keyword: value})
+
+
+@pytest.mark.parametrize(
+    ("keyword", "value"), [("permutations", -1), ("seed", -1), ("device", 2j), ("rdm", "all"), ("precision", "half")]
+)
+def test_a_keyword_with_a_wrong_value_is_named(keyword, value):
+    with pytest.raises(ValueError, match=keyword):
+        rs.score({"x": X, "y": Y}, **{keyword: value})
+
+
+def test_numpys_scalars_and_other_collections_stand_for_pythons():
+    zoo = {"x": X, "y": Y}
+    plain = rs.score(zoo, permutations=9, seed=1, standardize=True, layers=["x", "y"])
+    other = rs.score(zoo, permutations=np.int64(9), seed=np.array(1), standardize=np.True_, layers={"x", "y"})
+    assert plain.to_frame().equals(other.to_frame())
+
+
+def test_signatures_show_aliases_and_the_reference_explains_them():
+    assert "collections.abc" not in str(inspect.signature(rs.score))
+
+    reference = (CHECKOUT / "docs/python-reference.md").read_text()
+    of_python = {"Any", "Callable", "Iterable", "Mapping", "None", "PathLike", "Sequence"}
+    for function in PUBLIC_FUNCTIONS.values():
+        for parameter in parameters(function).values():
+            for alias in set(re.findall(r"\b[A-Z]\w+", parameter.annotation)) - of_python:
+                assert f"| `{alias}` |" in reference
 
 
 @pytest.mark.parametrize(

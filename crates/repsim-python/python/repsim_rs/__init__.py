@@ -1,7 +1,11 @@
 """Score how alike the layers of neural networks are, on CPUs and NVIDIA GPUs.
 
 A layer is a NumPy array or a PyTorch tensor with samples along its first axis. `extract` makes layers from a model,
-`compare` scores one pair of them, and `score` a whole zoo. The other functions have the names of shesha and prosemble.
+`compare` scores one pair of them, and `score` a whole zoo.
+
+`cka`, `procrustes_similarity`, `rdm_similarity` and their kin stand in for the functions of those names in shesha, a
+Python package of similarity measures. The kernel functions stand in for those of prosemble, a Python package for
+prototype-based learning. Code that uses either package mostly needs only another import.
 """
 
 from ._compare import compare

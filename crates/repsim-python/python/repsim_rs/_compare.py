@@ -1,5 +1,7 @@
 """The score of one pair of layers, by any measure."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from . import _native
@@ -7,7 +9,7 @@ from ._arrays import as_array
 from ._gpu import with_device
 from ._keywords import checks_keywords, keywords_except
 from ._native_run import MODEL_PARTS, NativeRun
-from ._settings import Axes, Globs, Pool, SampleLabels, Seed, Size, settings_json
+from ._settings import Axes, Globs, Pool, SampleLabels, Seed, Side, Size, settings_json
 from ._stability_result import StabilityResult, as_stability_result
 from ._tree import Converter, DictNode, SequenceNode, Tree
 
@@ -45,8 +47,8 @@ def compare(
     intersect: bool = False,
     samples: int | str | None = None,
     standardize: bool = False,
-    rdm: str | None = None,
-    similarity: bool | str = False,
+    rdm: Side | None = None,
+    similarity: bool | Side = False,
     device: str = "auto",
     precision: str = "f32",
     threads: int | None = None,

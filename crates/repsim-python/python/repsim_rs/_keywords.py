@@ -4,10 +4,12 @@ import difflib
 import functools
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
+from ._argument_types import Arguments, Returned, checks_types
+
+#: The least similarity, by difflib's ratio, at which a keyword is suggested. "axis" and "axes" just reach it.
+LEAST_SIMILARITY = 0.75
 
 
 def keywords_except(arguments: Mapping[str, Any], *used_here: str) -> dict[str, Any]:
@@ -28,31 +30,44 @@ def keywords_of(function: Callable[..., Any]) -> list[str]:
     return names
 
 
-def reject_unknown(function_name: str, given: Iterable[str], known: Collection[str]) -> None:
-    """Raises a TypeError for the first keyword that is not known, with the nearest one that is."""
+def reject_unknown(
+    function_name: str, given: Iterable[str], known: Collection[str], of_matplotlib: Collection[str] = ()
+) -> None:
+    """Raises a TypeError for the first unknown keyword. It suggests a near one, or else lists the known ones."""
+    accepted = [*known, *of_matplotlib]
     for keyword in given:
-        if keyword not in known:
-            raise TypeError(
-                f"{function_name}() got an unexpected keyword argument {keyword!r}; {_hint(keyword, known)}"
-            )
+        if keyword in accepted:
+            continue
+
+        if nearest := _nearest(keyword, accepted):
+            hint = f"did you mean {nearest!r}?"
+        elif of_matplotlib:
+            hint = f"it takes {', '.join(known)}, and Matplotlib's keywords"
+        else:
+            hint = f"it takes {', '.join(known) or 'none'}"
+        raise TypeError(f"{function_name}() got an unexpected keyword argument {keyword!r}; {hint}")
 
 
-def _hint(keyword: str, known: Collection[str]) -> str:
-    # Case is ignored, so that `x` finds `X`.
-    by_lower_case = {name.lower(): name for name in known}
-    nearest = difflib.get_close_matches(keyword.lower(), by_lower_case, n=1)
-    if nearest:
-        return f"did you mean {by_lower_case[nearest[0]]!r}?"
-    return f"it takes {', '.join(known) or 'none'}"
+def _nearest(keyword: str, known: Collection[str]) -> str | None:
+    """The known keyword of which this one may be a misspelling, if there is one."""
+    by_letters = {_letters(name): name for name in known}
+    matches = difflib.get_close_matches(_letters(keyword), by_letters, n=1, cutoff=LEAST_SIMILARITY)
+    return by_letters[matches[0]] if matches else None
+
+
+def _letters(keyword: str) -> str:
+    """A keyword without its case and underscores, so that `x` finds `X`."""
+    return keyword.lower().replace("_", "")
 
 
 def checks_keywords(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
-    """Makes a function answer a misspelled keyword with the nearest right one, as Python itself does from 3.13."""
+    """Makes a function check its arguments' types, and answer a misspelled keyword with the nearest right one."""
     known = keywords_of(function)
+    with_type_check = checks_types(function)
 
     @functools.wraps(function)
     def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
         reject_unknown(function.__qualname__, kwargs, known)
-        return function(*args, **kwargs)
+        return with_type_check(*args, **kwargs)
 
     return checked

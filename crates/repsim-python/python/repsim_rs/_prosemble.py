@@ -1,5 +1,7 @@
 """The kernel matrices of `prosemble.core.kernel`, with its argument names."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

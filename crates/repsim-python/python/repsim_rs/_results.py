@@ -1,5 +1,7 @@
 """A run's scores, and the ways to look at them."""
 
+from __future__ import annotations
+
 import json
 import pathlib
 from collections.abc import Sequence
@@ -10,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._argument_types import checks_types
 from ._charts import Curve, depth_chart, model_curves, ranking_chart
 from ._figure import style_keywords
 from ._heat_map import heat_map
@@ -136,6 +139,7 @@ class Results:
         matrices = {name: matrix for name, matrix in self._all_matrices().items() if not name.endswith(".targets")}
         return labelled_dataset(matrices, rows, columns, may_unstack)
 
+    @checks_types
     def plot(
         self,
         measure: str | None = None,
@@ -153,7 +157,7 @@ class Results:
             measure: The measure to draw. The default is the run's first.
             ax: The axes to draw on. By default they are those of a new figure.
             kind: "layers" for the matrix, in which closer is brighter and grey has no score; "ranking" for the models'
-                bars against one target; or "depth" for their curves.
+                bars against one target, or the layers' if the zoo has one model; or "depth" for their curves.
             models: Keeps one of the zoo's models, or a list of them.
             against: Picks one model of the columns. A ranking or a curve needs it, unless the run has just one target.
             over: What the tests of a ranking generalise to, as in `rank`.
@@ -164,7 +168,7 @@ class Results:
         """
         if kind not in PLOT_KINDS:
             raise ValueError(f"cannot plot kind={kind!r}: use 'layers', 'ranking' or 'depth'")
-        reject_unknown("Results.plot", style, keywords_of(self.plot) + style_keywords(kind))
+        reject_unknown("Results.plot", style, keywords_of(self.plot), of_matplotlib=style_keywords(kind))
         if over is not None and kind != "ranking":
             raise ValueError("`over` is for kind='ranking'")
 
@@ -190,7 +194,7 @@ class Results:
         return ranking_chart(about, parts, row_models, ax, style, by_layer)
 
     def _plot_layers(
-        self, about: "_About", row_models: list[str], column_models: list[str], ax: Any, style: dict[str, Any]
+        self, about: _About, row_models: list[str], column_models: list[str], ax: Any, style: dict[str, Any]
     ) -> Any:
         rows = self._indices_by_depth(self.layers, row_models)
         columns = self._indices_by_depth(self.against, column_models)
@@ -199,7 +203,7 @@ class Results:
         column_layers = [self.against[column] for column in columns]
         return heat_map(about, scores, row_layers, column_layers, ax, style)
 
-    def _plot_depths(self, about: "_About", models: list[str], target: str, ax: Any, style: dict[str, Any]) -> Any:
+    def _plot_depths(self, about: _About, models: list[str], target: str, ax: Any, style: dict[str, Any]) -> Any:
         [parts] = self._ranking_parts(about["name"], "model", target)
         curves = model_curves(parts, models)
         if len(curves) > 1:
@@ -263,7 +267,7 @@ class Results:
             What `repsim rank --json` prints. By measure and target, it has a dict with `models`, `comparisons`,
                 `noise_ceiling` and `notes`. Its `to_frame()` gives pandas tables.
         """
-        if top is not None and not (isinstance(top, int | np.integer) and top >= 1):
+        if top is not None and top < 1:
             raise ValueError(f"top is {top!r}; give a whole number of 1 or more")
 
         rankings = Rankings()
@@ -274,7 +278,7 @@ class Results:
 
     def _ranking_parts(
         self, measure: str, by: str, target: str | None, over: str | None = None, top: int | None = None
-    ) -> "list[_RankingParts]":
+    ) -> list[_RankingParts]:
         return _native.rank(self._for_native(), measure, {"by": by, "model": target, "over": over, "top": top})
 
     @checks_keywords
@@ -350,7 +354,7 @@ class Results:
                 matrices[name] = matrix
         return matrices
 
-    def _for_native(self) -> "_Held":
+    def _for_native(self) -> _Held:
         """The record and the arrays from which the native module restores these results."""
         return self._record, self._all_matrices() | self._model_arrays
 

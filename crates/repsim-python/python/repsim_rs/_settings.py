@@ -19,11 +19,18 @@ Pool = str | list[str] | Mapping[str, str]
 #: A label for each sample, a file of labels, or the name of a column, coordinate or entry.
 SampleLabels = Iterable[Any] | Path
 Seed = int | np.integer[Any] | np.random.Generator
+#: Which inputs are meant: "x" or "y" for a pair, "zoo" or "against" for a zoo, or "both".
+Side = str
 #: A number of bytes, or a text such as "16GiB".
 Size = int | str
 
 #: The native module parses these from text, though a caller may give a number or a `torch.device`.
 TEXT_KEYWORDS = ("memory", "gpu_memory", "samples", "device")
+#: The native module takes no negative number for these.
+UNSIGNED_KEYWORDS = ("bootstrap", "n_bootstrap_ci", "permutations", "seed", "threads", "layer_axis")
+SIDES = ("x", "y", "zoo", "against", "both")
+#: The texts that these keywords take. The native module would refuse another without naming the keyword.
+CHOICES = {"rdm": SIDES, "similarity": SIDES, "precision": ("f32", "f16", "f64")}
 #: One text stands for a list of one.
 LIST_KEYWORDS = ("layers", "pool", "channels_last")
 LABEL_KEYWORDS = ("folds", "groups", "test", "ids")
@@ -78,6 +85,12 @@ def settings_json(options: Mapping[str, Any]) -> str:
 
 def _converted(name: str, value: Any) -> Any:
     """A keyword's value, in the one form that the native module takes."""
+    if name == "seed" and isinstance(value, np.random.Generator):
+        return int(value.integers(SEED_LIMIT))
+    if name in UNSIGNED_KEYWORDS and value < 0:
+        raise ValueError(f"{name} is {value}, and cannot be negative")
+    if name in CHOICES and isinstance(value, str) and value not in CHOICES[name]:
+        raise ValueError(f"{name} is {value!r}; give one of {', '.join(CHOICES[name])}")
     if name in TEXT_KEYWORDS:
         return str(value)
     if name in LABEL_KEYWORDS:
@@ -90,10 +103,10 @@ def _converted(name: str, value: Any) -> Any:
         return axis_declarations(value)
     if name == "pool" and isinstance(value, Mapping):
         return [f"{glob}={rule}" for glob, rule in value.items()]
-    if name == "channels_last" and isinstance(value, bool):
+    if name == "channels_last" and not isinstance(value, Iterable):
         return ["*"] if value else []
-    if name == "seed" and isinstance(value, np.random.Generator):
-        return int(value.integers(SEED_LIMIT))
+    if name in LIST_KEYWORDS:
+        return list(value)
     return value
 
 

@@ -1,11 +1,13 @@
 """The functions of `shesha.sim`, with its argument names and repsim's definitions. Each is one measure of `compare`."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from ._compare import Score, compare
 from ._keywords import checks_keywords, keywords_except
 from ._nan_policy import apply_nan_policy
-from ._settings import Axes, Globs, Pool, SampleLabels, Seed, Size
+from ._settings import Axes, Globs, Pool, SampleLabels, Seed, Side, Size
 
 
 @checks_keywords
@@ -309,8 +311,8 @@ def rdm_similarity(
     intersect: bool = False,
     samples: int | str | None = None,
     standardize: bool = False,
-    rdm: str | None = None,
-    similarity: bool | str = False,
+    rdm: Side | None = None,
+    similarity: bool | Side = False,
     device: str = "auto",
     precision: str = "f32",
     threads: int | None = None,

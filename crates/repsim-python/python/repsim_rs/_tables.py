@@ -1,5 +1,7 @@
 """Figures by measure, by pair of models and by target, and their pandas frames."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -52,7 +54,7 @@ class ByMeasure(dict[str, Item]):
         return super().__contains__(_full_name(name))
 
     @checks_keywords
-    def get(self, name: str, default: Any = None) -> Any:
+    def get(self, name: Any, default: Any = None) -> Any:
         """Look a measure up, as `dict.get` does.
 
         Args:

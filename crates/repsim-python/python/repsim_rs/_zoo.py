@@ -1,5 +1,7 @@
 """The scores of whole zoos, from arrays or from files."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from typing import Any
@@ -10,7 +12,7 @@ from ._keywords import checks_keywords, keywords_except
 from ._native_run import NativeRun
 from ._progress import ProgressBar
 from ._results import Results, results_of
-from ._settings import Axes, Globs, Path, Pool, SampleLabels, Seed, Size, settings_json
+from ._settings import Axes, Globs, Path, Pool, SampleLabels, Seed, Side, Size, settings_json
 from ._tree import Converter, Tree, is_array_of_numbers
 
 Zoo = Mapping[str, Any] | Path | Iterable[Any]
@@ -53,8 +55,8 @@ def score(
     intersect: bool = False,
     samples: int | str | None = None,
     standardize: bool = False,
-    rdm: str | None = None,
-    similarity: bool | str = False,
+    rdm: Side | None = None,
+    similarity: bool | Side = False,
     device: str = "auto",
     precision: str = "f32",
     threads: int | None = None,

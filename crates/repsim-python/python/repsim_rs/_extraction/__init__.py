@@ -1,5 +1,7 @@
 """From a model and stimuli to layers. This module imports PyTorch only when `extract` is called."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -54,7 +56,8 @@ def extract(
         from .pooling import PoolingRules, as_globs
         from .run import Options, run
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(f"extract needs {error.name}: pip install 'repsim_rs[extract]'") from error
+        message = f"extract needs {error.name}: in repsim's clone, run pip install '.[extract]'"
+        raise ModuleNotFoundError(message) from error
 
     options = Options(
         layers=None if layers is None else as_globs(layers),
