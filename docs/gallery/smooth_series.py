@@ -1,8 +1,9 @@
-"""Ridge between two unrelated time series, with and without declaring that they are time series."""
+"""Ridge between two unrelated time series, declared as such and as independent."""
 
 import matplotlib.pyplot as plt
 import numpy as np
 import repsim_rs as rs
+from numpy.lib.stride_tricks import sliding_window_view
 
 windows = [1, 2, 4, 6, 8]
 noise = np.random.default_rng(0).normal(size=(607, 90))
@@ -10,7 +11,7 @@ as_independent = []
 as_time_series = []
 
 for window in windows:
-    smooth = np.lib.stride_tricks.sliding_window_view(noise, window, axis=0).mean(axis=-1)
+    smooth = sliding_window_view(noise, window, axis=0).mean(axis=-1)
     features = smooth[:, :40]
     voxels = smooth[:, 40:]
     as_independent.append(rs.compare(features, voxels, "ridge", independent=True))

@@ -1,4 +1,4 @@
-"""Predict simulated voxels from each layer of a model, and see which layer predicts which voxel."""
+"""Predict simulated voxels from each layer, to see which layer predicts which."""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -15,11 +15,15 @@ for name in ["layer.0", "layer.3", "layer.6"]:
     blocks.append(signal / signal.std(axis=0) + 0.3 * rng.normal(size=signal.shape))
 voxels = np.hstack(blocks)
 
-results = rs.score({"MiniLM": layers}, "ridge", against={"voxels": voxels}, per_target=True)
+results = rs.score(
+    {"MiniLM": layers}, "ridge", against={"voxels": voxels}, per_target=True
+)
 score_by_layer_and_voxel = results.details["ridge"]["targets"]
 
 figure, axes = plt.subplots(figsize=(6.5, 3), layout="constrained")
-image = axes.imshow(score_by_layer_and_voxel, aspect="auto", origin="lower", interpolation="nearest")
+image = axes.imshow(
+    score_by_layer_and_voxel, aspect="auto", origin="lower", interpolation="nearest"
+)
 axes.set(xlabel="voxel", ylabel="layer")
 figure.colorbar(image, label="held-out correlation")
 figure.savefig("voxel_prediction.png")

@@ -26,8 +26,12 @@ FILES_OUTSIDE_DOCS = [
 # A line such as `<!-- insert: gallery/layer_map.py -->`. It is invisible where the page is read as plain Markdown.
 INSERT_MARKER = re.compile(r"^<!-- insert: (.+) -->$", re.MULTILINE)
 LANGUAGE_BY_SUFFIX = {".py": "python", ".sh": "sh"}
+# A line that tells those who read the plain Markdown what the site adds.
+REPOSITORY_NOTE = re.compile(r"^Only in the repository: .+\n", re.MULTILINE)
 # The commands wrap their help to COLUMNS, which is set to what fits a page.
-HELP_ENVIRONMENT = os.environ | {"COLUMNS": "100"}
+HELP_ENVIRONMENT = os.environ | {"COLUMNS": "88"}
+# The second class keeps extra.css from wrapping a help text again.
+HELP_LANGUAGE = "{ .text .command-help }"
 
 
 def copy_pages(pages: Path) -> None:
@@ -69,10 +73,10 @@ def command_reference() -> str:
     subcommand_list = overview.split("Commands:\n")[1].split("\n\n")[0]
     subcommands = re.findall(r"^  (\S+)", subcommand_list, re.MULTILINE)
 
-    sections = [f"## `repsim`\n\n{code_block('text', overview)}"]
+    sections = [f"## `repsim`\n\n{code_block(HELP_LANGUAGE, overview)}"]
     for name in subcommands:
         if name != "help":
-            sections.append(f"## `repsim {name}`\n\n{code_block('text', help_text(name))}")
+            sections.append(f"## `repsim {name}`\n\n{code_block(HELP_LANGUAGE, help_text(name))}")
     return "\n\n".join(sections)
 
 
@@ -94,7 +98,7 @@ def generated_text(name: str, page: Path) -> str:
     if name == "repsim --help":
         return command_reference()
     if name == "repsim-extract --help":
-        return code_block("text", extract_command_help())
+        return code_block(HELP_LANGUAGE, extract_command_help())
     if name == "repsim_rs":
         return python_reference()
 
@@ -104,6 +108,7 @@ def generated_text(name: str, page: Path) -> str:
 
 def finish_page(page: Path) -> None:
     text = INSERT_MARKER.sub(lambda marker: generated_text(marker[1], page), page.read_text())
+    text = REPOSITORY_NOTE.sub("", text)
     # `no_run` is for rustdoc. The site's Markdown parser would not see a code block behind it.
     page.write_text(text.replace("```rust,no_run", "```rust"))
 
