@@ -107,7 +107,7 @@ fn dependent() -> Result<()> {
         |sampling: &Sampling, trials| sampling.coverage(&WITH_INTERVALS, Bootstrap::new(RESAMPLES), trials);
     print_by_sampling("Declared", &WITH_INTERVALS, |sampling| coverage(sampling, 2000))?;
     print_by_sampling("Taken as independent", &WITH_INTERVALS, |sampling| {
-        coverage(&sampling.clone().ignored(), 300)
+        coverage(&sampling.clone().treated_as_independent(), 300)
     })
 }
 
@@ -118,7 +118,10 @@ fn chance() -> Result<()> {
     })?;
     print_by_sampling("Power", &WITH_TESTS, |sampling| sampling.power(&WITH_TESTS, 200))?;
     print_by_sampling("Taken as independent", &WITH_TESTS, |sampling| {
-        sampling.clone().ignored().false_findings(&WITH_TESTS, 200)
+        sampling
+            .clone()
+            .treated_as_independent()
+            .false_findings(&WITH_TESTS, 200)
     })
 }
 

@@ -18,7 +18,7 @@ impl<'a, S: Data<Elem: Element> + Send + Sync + 'a, D: Dimension + 'a> From<Arra
 {
     fn from(array: ArrayBase<S, D>) -> Self {
         Self {
-            node: Array::held(array).into(),
+            node: Array::in_memory(array).into(),
         }
     }
 }

@@ -67,7 +67,7 @@ impl Results {
 
     /// The layers of the rows.
     pub fn layers(&self) -> &[LayerName] {
-        self.inner.record.layers().0
+        self.inner.record.row_layers()
     }
 
     /// The layers of the columns, if they are not those of the rows.
@@ -154,7 +154,8 @@ impl Results {
 
     /// Sums a measure up by model.
     pub fn summary(&self, measure: Measure, rule: Rule) -> Result<Summary> {
-        let [rows, columns] = self.inner.record.models();
+        let rows = self.inner.record.row_model_names();
+        let columns = self.inner.record.column_model_names();
         Ok(Summary {
             rows: rows.into_iter().map(String::from).collect(),
             columns: columns.into_iter().map(String::from).collect(),

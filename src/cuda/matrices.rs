@@ -118,7 +118,7 @@ fn check_buffers(
     Ok(())
 }
 
-/// The GPU memory to cut tiles for, given that a result of so many entries lies on the GPU too. It is the whole GPU's while over
+/// The GPU memory to cut tiles for, given that a result of this many entries lies on the GPU too. It is the whole GPU's while over
 /// half of that is left, and otherwise what is left, rounded down to a power of two.
 fn memory_beside_result(context: &CudaContext, entries: usize) -> Result<u64> {
     let Memory { free, total } = repsim_cuda::memory_of(context)?;

@@ -12,9 +12,9 @@ pub fn pair_index(a: usize, b: usize) -> usize {
 /// Pairs (a, b) of layers, or of the rows of a stack. Each has a *slot*.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slots {
-    /// All a ≤ b among so many, for a symmetric measure.
+    /// All a ≤ b among this many, for a symmetric measure.
     Triangle(usize),
-    /// All pairs among so many, in both directions.
+    /// All pairs among this many, in both directions.
     Square(usize),
     /// Each layer with itself, for its norm. Then each of the first `rows` layers with each of the `columns` that follow them.
     #[allow(missing_docs)]
@@ -30,9 +30,21 @@ impl Slots {
         }
     }
 
+    /// The layers that come first in a pair.
+    pub fn rows(self) -> Range<usize> {
+        let [rows, _] = self.sides();
+        rows
+    }
+
+    /// The layers that come second in a pair.
+    pub fn columns(self) -> Range<usize> {
+        let [_, columns] = self.sides();
+        columns
+    }
+
     /// The number of layers.
     pub fn layers(self) -> usize {
-        self.sides()[1].end
+        self.columns().end
     }
 
     /// The number of slots.

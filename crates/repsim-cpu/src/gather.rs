@@ -9,7 +9,7 @@ use crate::real::Real;
 use crate::shuffled_offsets::ShuffledOffsets;
 use crate::{Cpu, Stack, parallel};
 
-/// So many stack rows share the work of finding the offsets of their pairs.
+/// This many stack rows share the work of finding the offsets of their pairs.
 const ROWS_PER_TASK: usize = 2;
 
 /// A row of the triangle's stack, and where its shuffled tile goes.

@@ -11,7 +11,7 @@ use crate::partial_sort::kth_least_of_columns;
 use crate::real::{Real, lesser};
 use crate::{Cpu, Stack, parallel};
 
-/// A sample's distances are dealt into so many groups by their position. The kth least of the groups' minima is
+/// A sample's distances are dealt into this many groups by their position. The kth least of the groups' minima is
 /// a cutoff.
 const GROUPS: usize = 32;
 

@@ -2,7 +2,7 @@
 
 use crate::real::{Real, greater, lesser};
 
-/// So many columns are sorted together, which keeps them in cache from one pass to the next.
+/// This many columns are sorted together, which keeps them in cache from one pass to the next.
 const COLUMNS_AT_ONCE: usize = 128;
 
 /// The `k`th least value of each column of a row-major matrix, where k = 1 is the minimum.

@@ -121,7 +121,7 @@ impl<T: Real> PackedShuffler<T> {
     #[inline(always)]
     fn pack_shuffled(&self, offsets: &[u32], depth: usize, panel: &mut Panel<T>) {
         // Only the second layer of each pair is shuffled.
-        let [_, shuffled_layers] = self.slots.sides();
+        let shuffled_layers = self.slots.columns();
         let strips = panel
             .reshape(self.slots.layers(), depth)
             .chunks_exact_mut(STRIP * depth);

@@ -36,7 +36,7 @@ fn survey_bytes(features: usize) -> usize {
     SURVEY_BYTES_PER_COLUMN * features + readers
 }
 
-/// The least scratch for surveys of layers with up to so many features.
+/// The least scratch for surveys of layers with up to this many features.
 pub fn for_survey(features: usize) -> usize {
     SURVEY_BYTES_PER_COLUMN * features + SURVEY_FIXED_BYTES
 }
@@ -161,7 +161,7 @@ struct SecondPass<'a> {
     probe_weights: &'a [f64],
 }
 
-/// A row's sums are taken in so many lanes, in an order that does not depend on the instruction set.
+/// A row's sums are taken in this many lanes, in an order that does not depend on the instruction set.
 const LANES: usize = 8;
 
 /// A row's z·z, z·mean and z·probe, lane by lane.

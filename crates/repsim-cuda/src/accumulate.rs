@@ -18,7 +18,7 @@ use crate::{Cuda, Stack};
 
 /// The most rows in a band.
 const MAX_BAND: usize = 1024;
-/// The most split values that one GEMM adds. Tensor cores lose about 3e-6 of a sum of so many.
+/// The most split values that one GEMM adds. Tensor cores lose about 3e-6 of a sum of this many.
 const SPLIT_CHUNK: usize = 512;
 /// The most f16 values that one GEMM of a triangle adds: as many terms as a split chunk has. The norms come from the
 /// same GEMM, so most of the tensor cores' bias cancels in a score.
@@ -329,7 +329,7 @@ impl<'a> PartialSums<'a> {
     }
 
     /// # Safety
-    /// `products` must hold the band's products of so many chunks, from these factors.
+    /// `products` must hold the band's products of this many chunks, from these factors.
     unsafe fn add(&self, products: &Buffer, chunks: usize, left: &Factor, right: &Factor) -> Result<()> {
         let band = self.band;
         let grid = Grid::threads(band.values_per_chunk()).by(self.sets.min(chunks), 1);

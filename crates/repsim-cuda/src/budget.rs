@@ -7,7 +7,7 @@ const CONTEXT_BYTES: u64 = 768 << 20;
 const MIN_BATCH_BYTES: u64 = 1 << 14;
 const MAX_BATCH_BYTES: u64 = 1 << 30;
 
-/// An operation's working memory is at most so many times [`Budget::batch`].
+/// An operation's working memory is at most this many times [`Budget::batch`].
 pub(crate) const BATCHES_PER_OPERATION: usize = 4;
 
 /// The bytes that a plan may count on, on a GPU of some size. They do not depend on how much memory is free.

@@ -12,7 +12,7 @@ use crate::memory::Buffer;
 pub(crate) enum Encoding {
     /// In the narrow type.
     Plain,
-    /// Split for the tensor cores, in runs of so many values.
+    /// Split for the tensor cores, in runs of this many values.
     Split { run_len: usize },
 }
 

@@ -12,7 +12,7 @@ use crate::Cuda;
 use crate::error::{During, lock};
 use crate::launch::Address;
 
-/// A split value is an f32 that is stored as so many f16 values, for the tensor cores. `store_split` in `prelude.cu`
+/// A split value is an f32 that is stored as this many f16 values, for the tensor cores. `store_split` in `prelude.cu`
 /// explains the layout.
 pub(crate) const HALVES_PER_SPLIT_VALUE: usize = 4;
 /// The f16 products that make up one product of split values.

@@ -19,7 +19,7 @@ const SEGMENT_BYTES: usize = 16384;
 const DIGITS_PER_SCAN: usize = 8;
 const RANKS_PER_THREAD: usize = 4;
 
-/// A [`Spread`] on the device is so many f64: the lowest value, the highest, and the number of zeros.
+/// A [`Spread`] on the device is this many f64: the lowest value, the highest, and the number of zeros.
 const SPREAD_LEN: usize = 3;
 const SPREAD_BYTES: usize = SPREAD_LEN * size_of::<f64>();
 

@@ -93,7 +93,7 @@ impl RowSums {
     }
 
     /// # Safety
-    /// A kernel must have written the sums of so many chunks.
+    /// A kernel must have written the sums of this many chunks.
     unsafe fn add_runs(&self, cuda: &Cuda, chunks: usize) -> Result<()> {
         let grid = Grid::warps(self.rows);
         // SAFETY: the caller vouches for the parts, and there is a sum for each row.

@@ -80,7 +80,7 @@ impl Hardware {
         Err(last_error)
     }
 
-    /// The number of threads. It fails for so many that starting them would stall the machine.
+    /// The number of threads. It fails for this many that starting them would stall the machine.
     pub fn threads(&self) -> Result<usize> {
         check_threads(self.threads)?;
         let mut threads = self.threads.unwrap_or_else(default_threads);

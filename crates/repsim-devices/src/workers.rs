@@ -127,7 +127,7 @@ impl Workers {
     }
 }
 
-/// Claims up to `most` GPUs, and passes over those that cannot be had with a warning. It fails if none can.
+/// Claims up to `max_devices` GPUs, and passes over those that cannot be had with a warning. It fails if none can.
 fn claim_gpus(hardware: &Hardware, max_devices: usize, control: &Control) -> Result<Vec<DeviceInfo>> {
     let mut untried = hardware.gpus()?;
     let mut claimed = Vec::new();

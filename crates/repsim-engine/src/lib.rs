@@ -18,7 +18,7 @@ pub mod workflow;
 
 pub use inference::plain_bootstrap::percentile_interval;
 pub use inference::{
-    Chance, Interval, Orders, ResampledUnit, Resampler, Score, resample_weights, shuffled_order,
+    Chance, Interval, PermutationSampler, ResampledUnit, Resampler, Score, resample_weights, shuffled_order,
 };
 pub use plan::Plan;
 pub use planner::{Forecast, Shard};

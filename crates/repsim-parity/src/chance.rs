@@ -3,7 +3,7 @@
 
 use ndarray::{ArrayView2, Axis};
 use repsim_core::{Measure, Result};
-use repsim_engine::{Dependence, Orders, Permutations, Request};
+use repsim_engine::{Dependence, PermutationSampler, Permutations, Request};
 
 use crate::case::Case;
 use crate::checker::Checker;
@@ -51,7 +51,7 @@ pub fn check(checker: &mut Checker) -> Result<()> {
 
 fn reference_test(case: &Case, measure: Measure, x: ArrayView2<f64>, y: ArrayView2<f64>) -> Expected {
     let about = measure.about();
-    let orders = Orders::new(&Dependence::new(
+    let orders = PermutationSampler::new(&Dependence::new(
         y.nrows(),
         &case.design,
         &Request::default().folds,

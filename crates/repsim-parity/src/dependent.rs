@@ -94,7 +94,7 @@ impl Sampling {
     }
 
     /// The same samples, declared independent.
-    pub fn ignored(self) -> Self {
+    pub fn treated_as_independent(self) -> Self {
         Self {
             design: Design {
                 order: RowOrder::Independent,

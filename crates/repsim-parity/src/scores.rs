@@ -60,7 +60,7 @@ pub fn check_precomputed_rdm(checker: &mut Checker) -> Result<()> {
     let x = values[0].view();
     let y = values[1].view();
 
-    let rdm = Array::held(reference::matrix::distances(Metric::Cosine, y, y));
+    let rdm = Array::in_memory(reference::matrix::distances(Metric::Cosine, y, y));
     let read_as_rdm = ReadOptions {
         rdm: Some(RdmSide::Zoo),
         ..ReadOptions::default()

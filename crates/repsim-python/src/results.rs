@@ -168,7 +168,7 @@ pub fn summary<'py>(
     Ok(fields)
 }
 
-/// For each depth in a model of so many layers, the matching depth in one of `target_layers`.
+/// For each depth in a model of this many layers, the matching depth in one of `target_layers`.
 #[pyfunction]
 pub fn matched_depths(layers: NonZeroUsize, target_layers: NonZeroUsize) -> Vec<usize> {
     (0..layers.get())

@@ -205,7 +205,7 @@ fn columns_in_words(record: &Record) -> Option<String> {
     if shape.against == 0 {
         return None;
     }
-    let [_, targets] = shape.sides();
+    let targets = shape.column_models();
     let fewest = targets.iter().map(|target| target.len()).min()?;
     let most = targets.iter().map(|target| target.len()).max()?;
 
@@ -222,8 +222,8 @@ fn columns_in_words(record: &Record) -> Option<String> {
 
 /// The rows, such as "32 layers of 4 models".
 fn rows_in_words(record: &Record) -> String {
-    let (layers, _) = record.layers();
-    let [models, _] = record.models();
+    let layers = record.row_layers();
+    let models = record.row_model_names();
     format!(
         "{} of {}",
         counted(layers.len(), "layer"),

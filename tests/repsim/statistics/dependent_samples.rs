@@ -95,7 +95,7 @@ fn shuffles_keep_their_level_under_each_design() {
         assert_all_within(0.8..=1.0, power, &sampling);
 
         // The same samples give many false findings if their design is ignored.
-        let ignored = sampling.ignored();
+        let ignored = sampling.treated_as_independent();
         let false_findings = ignored.false_findings(&FAMILIES, 20).unwrap();
         assert_all_within(0.3..=1.0, false_findings, &ignored);
     }
@@ -141,7 +141,8 @@ fn intervals_cover_90_to_99_percent_under_each_design() {
     }
 
     // Intervals that ignore the groups cover far less.
-    let ignored = Sampling::grouped("long texts", consecutive_groups([15; 8]), 0.6, 0.0).ignored();
+    let ignored =
+        Sampling::grouped("long texts", consecutive_groups([15; 8]), 0.6, 0.0).treated_as_independent();
     let coverage = ignored
         .coverage(&WITH_INTERVALS, Bootstrap::jackknife(), 40)
         .unwrap();

@@ -29,9 +29,9 @@ const LEFT_PREFETCH_DISTANCE: usize = 8;
 #[derive(Clone, Copy)]
 pub enum Keep {
     All,
-    /// The upper triangle, and a margin of so many diagonals below it: j + margin ≥ i.
+    /// The upper triangle, and a margin of this many diagonals below it: j + margin ≥ i.
     Upper(usize),
-    /// The lower triangle, and a margin of so many diagonals above it: j ≤ i + margin.
+    /// The lower triangle, and a margin of this many diagonals above it: j ≤ i + margin.
     Lower(usize),
 }
 

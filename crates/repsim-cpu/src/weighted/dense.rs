@@ -10,7 +10,7 @@ use super::band::{Band, Term, bands, pack_weights};
 use crate::real::Real;
 use crate::{Cpu, Stack, parallel};
 
-/// Each band's partial sums are kept until a batch of so many terms is done.
+/// Each band's partial sums are kept until a batch of this many terms is done.
 const TERMS_PER_BATCH: usize = 64;
 
 /// A band of the rows of one term's tile.

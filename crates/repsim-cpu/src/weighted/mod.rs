@@ -25,7 +25,7 @@ const ALWAYS_DENSE_SLOTS_PER_LAYER: usize = 3;
 const DENSE_SLOTS_PER_LAYER: usize = 11;
 const DENSE_MIN_RESAMPLES: usize = 16;
 
-/// The least further scratch for weighted sums of so many resamples, over tiles of this edge.
+/// The least further scratch for weighted sums of this many resamples, over tiles of this edge.
 pub fn for_weighted_sums(resamples: usize, edge: usize, wide_bytes: usize) -> usize {
     /// Each side of the tile has its weights, their packed panel and its margins, none wider than f64.
     const LISTS_PER_RESAMPLE: usize = 2 * 3;

@@ -65,7 +65,7 @@ impl<W: Copy> KeptSamples<W> {
         bins: usize,
         mut visit: impl FnMut(W, &[KeptSample<W>], &[u32]),
     ) {
-        // So many f32 fill a cache line.
+        // This many f32 fill a cache line.
         const PREFETCH_STEP: usize = 16;
 
         let tile = stacked.tile;

@@ -39,7 +39,7 @@ impl Ceiling {
     pub fn all(plan: &Plan) -> impl Iterator<Item = Self> {
         let mut ceilings = Vec::new();
         if plan.shape.subjects {
-            let [_, targets] = plan.shape.sides();
+            let targets = plan.shape.column_models();
             for (measure_index, &measure) in plan.request.measures.iter().enumerate() {
                 for (target, subjects) in targets.iter().enumerate() {
                     if subjects.len() > 1 && !plan.is_settled(measure, (subjects.start, subjects.start)) {
@@ -60,7 +60,7 @@ impl Ceiling {
 
     /// The layers that are the target's subjects.
     fn subjects(self, plan: &Plan) -> &Range<usize> {
-        let [_, targets] = plan.shape.sides();
+        let targets = plan.shape.column_models();
         &targets[self.target]
     }
 
@@ -91,7 +91,7 @@ impl Ceiling {
     }
 
     /// The unit of work, which gives the ceiling's lower and upper ends. An end that does not apply is NaN.
-    pub fn unit(self, context: &Context) -> Result<Partial> {
+    pub fn run_unit(self, context: &Context) -> Result<Partial> {
         let measure = self.measure(context.plan);
         let subjects = self.subjects(context.plan);
         let unwatched = Control::default();
@@ -99,8 +99,8 @@ impl Ceiling {
             plan: &self.among_subjects(context.plan),
             layers: &context.layers[subjects.clone()],
             names: &context.names[subjects.clone()],
-            surveys: &context.surveys.moved(subjects.clone(), 0),
-            store: &Store::passing(),
+            surveys: &context.surveys.renumbered(subjects.clone(), 0),
+            store: &Store::temporary(),
             budget: MemoryBudget {
                 alone: true,
                 ..context.budget

@@ -23,7 +23,7 @@ pub mod summary;
 mod weights;
 
 pub use batches::batches;
-pub use orders::{Orders, shuffled_order};
+pub use orders::{PermutationSampler, shuffled_order};
 pub use score::{Chance, Interval, Score};
 pub use weights::{ResampledUnit, Resampler, resample_weights};
 

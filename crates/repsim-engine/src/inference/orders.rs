@@ -11,7 +11,7 @@ const FIRST_STREAM: u64 = 1 << 62;
 /// With fewer different orders, no p-value can reach 0.05.
 const FEWEST_ORDERS: usize = 20;
 
-/// [`Orders::with_seams`] swaps the first and the last sixteenth of a time series.
+/// [`PermutationSampler::with_seams`] swaps the first and the last sixteenth of a time series.
 const SWAPPED_END_DIVISOR: usize = 16;
 
 /// Shuffle `index` of a seed, for independent samples. Sample i of the shuffled layer is sample `order[i]` of the
@@ -21,7 +21,7 @@ pub fn shuffled_order(seed: u64, index: usize, samples: usize) -> Vec<usize> {
 }
 
 /// Draws the permutations that a design allows. No permutation moves a sample into the fixed test set or out of it.
-pub struct Orders {
+pub struct PermutationSampler {
     samples: usize,
     /// The rows that move together: those of a group, of a stretch of a time series, or one row alone.
     units: Vec<Vec<usize>>,
@@ -71,7 +71,7 @@ fn exchangeable_classes(dependence: &Dependence, units: &[Vec<usize>]) -> Vec<us
     }))
 }
 
-impl Orders {
+impl PermutationSampler {
     /// The permutations that a design allows.
     pub fn new(dependence: &Dependence) -> Self {
         let samples = dependence.samples;
@@ -225,7 +225,7 @@ mod tests {
 
     /// Every order that is drawn. Their number must be the one that is counted.
     fn all_orders(samples: usize, design: Design) -> BTreeSet<Vec<usize>> {
-        let orders = Orders::new(&Dependence::new(samples, &design, &5.into()));
+        let orders = PermutationSampler::new(&Dependence::new(samples, &design, &5.into()));
         let drawn = BTreeSet::from_iter((0..500).map(|index| orders.draw(1, index)));
         assert_eq!(drawn.len(), orders.count());
         drawn
@@ -233,7 +233,7 @@ mod tests {
 
     #[test]
     fn independent_rows_take_any_order() {
-        let orders = Orders::new(&Dependence::new(30, &Design::default(), &5.into()));
+        let orders = PermutationSampler::new(&Dependence::new(30, &Design::default(), &5.into()));
         assert_eq!(orders.draw(3, 7), shuffled_order(3, 7, 30));
     }
 
@@ -267,7 +267,7 @@ mod tests {
                 order,
                 test: None,
             };
-            Orders::new(&Dependence::new(23, &design, &5.into())).with_seams()
+            PermutationSampler::new(&Dependence::new(23, &design, &5.into())).with_seams()
         };
         let expected = [vec![19, 18], Vec::from_iter(2..18), vec![1, 0, 21, 20, 22]].concat();
         assert_eq!(with_seams(RowOrder::TimeSeries), Some(expected));
@@ -301,7 +301,7 @@ mod tests {
             order: RowOrder::TimeSeries,
             ..Design::default()
         };
-        let check = |samples| Orders::check(&Dependence::new(samples, &design, &5.into()));
+        let check = |samples| PermutationSampler::check(&Dependence::new(samples, &design, &5.into()));
         assert!(check(19).is_err());
         assert!(check(20).is_ok());
     }

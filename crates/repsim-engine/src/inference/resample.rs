@@ -56,7 +56,7 @@ pub fn kept(plan: &Plan, measure: Measure) -> usize {
 }
 
 /// One unit of work: scores a batch of resamples under the measure that has `measure_index` in its group.
-pub fn unit(
+pub fn run_unit(
     plan: &Plan,
     scorer: &mut dyn Scorer,
     (measure_index, measure): (usize, Measure),
@@ -81,13 +81,13 @@ pub fn unit(
 }
 
 /// One measure's scores in every resample.
-pub struct Resampled<'a> {
+pub struct ResampledScores<'a> {
     estimator: IntervalEstimator,
     /// Resamples × slots.
     resamples: Vec<&'a [f64]>,
 }
 
-impl<'a> Resampled<'a> {
+impl<'a> ResampledScores<'a> {
     /// Finds the scores in the `merged` results of all units, if intervals were asked for. `measure_index` counts
     /// within the measure's group.
     pub fn of(plan: &Plan, merged: &'a Partial, (measure_index, measure): (usize, Measure)) -> Option<Self> {
@@ -157,7 +157,7 @@ impl<'a> Resampled<'a> {
     }
 
     /// The ends of the interval of a mean over some slots. They are NaN if one of the slots has no interval.
-    pub fn of_mean(&self, scores: &[f64], slots: &[usize]) -> [f64; 2] {
+    pub fn interval_of_mean(&self, scores: &[f64], slots: &[usize]) -> [f64; 2] {
         let mut resampled_means =
             Vec::from_iter(self.resamples.iter().map(|scores| mean_over(slots, scores)));
         resampled_means.retain(|mean| !mean.is_nan());

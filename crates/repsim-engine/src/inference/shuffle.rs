@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use repsim_core::{Measure, Result};
 
-use super::Orders;
+use super::PermutationSampler;
 use super::summary::all_summaries;
 use crate::plan::Plan;
 use crate::routes::{Largest, Partial, Scorer, Shuffles, Sum};
@@ -20,7 +20,7 @@ pub const PARTS: [&str; 3] = ["p_value", "chance_mean", "p_adjusted"];
 /// A summary's test is stored as its chance level, its p-value and its calibrated score.
 pub const SUMMARY_FIGURES: usize = 3;
 
-/// The significance level of 0.05, as one in so many.
+/// The significance level of 0.05, as one in this many.
 const SIGNIFICANT_ONE_IN: usize = 20;
 
 /// What units add up for a pair of layers: `[reached, mean, reached_by_family]`.
@@ -51,11 +51,11 @@ fn p_value(reached: f64, shuffles: usize) -> f64 {
 }
 
 /// For each of a group's measures and each slot, the score that a shuffle must reach. That is the scorer's
-/// [threshold](Scorer::null_thresholds), or the score of a time series [with seams](Orders::with_seams) if that is
+/// [threshold](Scorer::null_thresholds), or the score of a time series [with seams](PermutationSampler::with_seams) if that is
 /// less close.
 pub fn thresholds(plan: &Plan, scorer: &mut dyn Scorer, measures: &[Measure]) -> Result<Vec<Vec<f64>>> {
     let mut thresholds = scorer.null_thresholds()?;
-    let Some(order) = Orders::new(&plan.dependence()).with_seams() else {
+    let Some(order) = PermutationSampler::new(&plan.dependence()).with_seams() else {
         return Ok(thresholds);
     };
 
@@ -75,7 +75,7 @@ pub fn thresholds(plan: &Plan, scorer: &mut dyn Scorer, measures: &[Measure]) ->
 }
 
 /// One unit of work: scores a batch of shuffles under a group's measures, and sets them against the [`thresholds`].
-pub fn unit(
+pub fn run_unit(
     plan: &Plan,
     scorer: &mut dyn Scorer,
     measures: &[Measure],
@@ -87,7 +87,7 @@ pub fn unit(
         .request
         .permutations
         .map_or(0, |permutations| permutations.seed);
-    let allowed = Orders::new(&plan.dependence());
+    let allowed = PermutationSampler::new(&plan.dependence());
     let orders = batch.map(|index| allowed.draw(seed, index).into()).collect();
     let shuffles = Shuffles { name, orders };
     let scores_by_measure = scorer.shuffled(&shuffles)?;

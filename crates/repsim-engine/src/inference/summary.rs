@@ -102,12 +102,12 @@ pub fn matched_depth(depth: usize, layers: usize, target_layers: usize) -> usize
 
 /// The running mean of the scores that a rule has picked so far.
 #[derive(Clone, Copy, Default)]
-pub struct Picked {
+pub struct RunningMean {
     sum: f64,
     count: usize,
 }
 
-impl Picked {
+impl RunningMean {
     /// The mean score, or NaN if no pair was picked.
     pub fn mean(self) -> f64 {
         self.sum / self.count as f64
@@ -144,13 +144,14 @@ pub struct ModelPair<'a, Score> {
 
 impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
     pub fn summary(&self, rule: Rule) -> f64 {
-        self.add_rows(rule, self.model.clone(), Picked::default()).mean()
+        self.add_rows(rule, self.model.clone(), RunningMean::default())
+            .mean()
     }
 
     /// Combines the picks among the model's layers in `rows` with the `earlier` picks, so that a large model can be
     /// read block by block.
-    pub fn add_rows(&self, rule: Rule, rows: Range<usize>, earlier: Picked) -> Picked {
-        let mut picked = Picked::default();
+    pub fn add_rows(&self, rule: Rule, rows: Range<usize>, earlier: RunningMean) -> RunningMean {
+        let mut picked = RunningMean::default();
         self.each_pick(rule, rows, |a, b| {
             picked.sum += (self.score)(a, b);
             picked.count += 1;
@@ -258,7 +259,8 @@ impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
 
 /// The number of summaries that each measure has.
 pub fn count(plan: &Plan) -> usize {
-    let [models, targets] = plan.shape.sides();
+    let models = plan.shape.row_models();
+    let targets = plan.shape.column_models();
     models.len() * targets.len() * Rule::ALL.len()
 }
 
@@ -270,7 +272,8 @@ pub fn all_summaries(plan: &Plan, measure: Measure, score: impl Fn(usize) -> f64
     let shape = &plan.shape;
     let about = &measure.about();
     let slots = plan.slots(measure);
-    let [models, targets] = shape.sides();
+    let models = shape.row_models();
+    let targets = shape.column_models();
     let model_pair = |index: usize| ModelPair {
         shape,
         about,
@@ -323,7 +326,7 @@ mod tests {
             target: 3..5,
             score: |a: usize, b: usize| scores[a][b - 3],
         };
-        let first_block = pair.add_rows(rule, 0..1, Picked::default());
+        let first_block = pair.add_rows(rule, 0..1, RunningMean::default());
         assert_close(pair.add_rows(rule, 1..3, first_block).mean(), pair.summary(rule));
         pair.summary(rule)
     }

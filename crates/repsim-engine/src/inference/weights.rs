@@ -7,13 +7,13 @@ use repsim_core::{Error, Result, draws, shuffled};
 
 use crate::request::{Dependence, IntervalMethod, blocks};
 
-/// The jackknife deals its units into at most so many parts, and deletes each part in turn.
+/// The jackknife deals its units into at most this many parts, and deletes each part in turn.
 pub const JACKKNIFE_PARTS: usize = 20;
 
 /// The random stream that deals the jackknife's parts. Resample b of a bootstrap takes stream b.
 const JACKKNIFE_STREAM: u64 = u64::MAX;
 
-/// A time series is cut into so many blocks. More would be shorter, and so depend more on each other.
+/// A time series is cut into this many blocks. More would be shorter, and so depend more on each other.
 const SERIES_BLOCKS: usize = 10;
 
 /// The least [`effective_count`] of groups of unequal sizes.

@@ -19,7 +19,7 @@ const LEAST_EDGE: usize = 16;
 /// The edge of the tiles in which XΩ is computed.
 pub const PROJECTION_EDGE: usize = 256;
 
-/// A tile is as wide as it can be while it still has so many rows.
+/// A tile is as wide as it can be while it still has this many rows.
 const PREFERRED_HEIGHT: usize = 512;
 
 /// What the memory of a batch of matrices depends on.

@@ -118,7 +118,7 @@ impl SamplePairMeasure for Cka {
     }
 
     fn describe(&self, layer: Surveyed, _: f64) -> Result<Description, Undefined> {
-        let survey = layer.varied(RowNorm::None, 2)?;
+        let survey = layer.varying_survey(RowNorm::None, 2)?;
         let top = TopNorms::of(&survey.norms);
         let row_sums = RowSums::of(survey, &top);
         let offsets = u_centring_offsets(&row_sums.sums);

@@ -38,7 +38,7 @@ impl SamplePairMeasure for CkaRbf {
     }
 
     fn describe(&self, layer: Surveyed, median: f64) -> Result<Description, Undefined> {
-        let survey = layer.varied(RowNorm::None, 2)?;
+        let survey = layer.varying_survey(RowNorm::None, 2)?;
         let rate = (0.5 / median / self.bandwidth.powi(2)).min(f64::MAX);
         let is_promoted = kernel_needs_f64(survey, layer.request.precision, self.bandwidth);
         let fault = if median == 0.0 {

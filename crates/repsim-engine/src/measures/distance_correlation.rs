@@ -20,7 +20,7 @@ impl SamplePairMeasure for DistanceCorrelation {
     }
 
     fn describe(&self, layer: Surveyed, _: f64) -> Result<Description, Undefined> {
-        let survey = layer.varied(RowNorm::None, 2)?;
+        let survey = layer.varying_survey(RowNorm::None, 2)?;
         Ok(Description::kernel(survey, RadialFunction::Root))
     }
 

@@ -43,7 +43,7 @@ impl Pearson {
                 noise: 0.0,
             });
         }
-        let survey = layer.varied(self.norm(), 3)?;
+        let survey = layer.varying_survey(self.norm(), 3)?;
         let distance = |square: f64| if self.takes_root() { square.sqrt() } else { square };
         let mean_square = 2.0 * survey.variation() / (layer.samples - 1) as f64;
         let largest_square = 4.0 * survey.norms.iter().copied().fold(0.0, f64::max);

@@ -13,7 +13,7 @@ use crate::prepare::midranks::midranks;
 use crate::routes::layer_pairs::LayerPairMeasure;
 use crate::routes::sample_pairs::InnerProducts;
 
-/// A correlation needs so many shared pairs of samples.
+/// A correlation needs this many shared pairs of samples.
 const FEWEST_PAIRS: usize = 3;
 
 /// RSA over the pairs of samples that both layers have.

@@ -48,7 +48,7 @@ impl SamplePairMeasure for ByRank {
         let features = if layer.rdm()?.is_some() {
             0
         } else {
-            layer.varied(self.norm(), 3)?.shift.len()
+            layer.varying_survey(self.norm(), 3)?.shift.len()
         };
         let is_constant = range <= least_range(layer.request.precision, features);
         Ok(Description {

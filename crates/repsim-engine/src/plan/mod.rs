@@ -10,8 +10,6 @@ use serde::{Deserialize, Serialize};
 
 pub use memory::{MemoryBudget, Needs};
 pub use prior_run::PriorRun;
-#[allow(unused_imports)]
-pub use repsim_devices::host::scratch;
 
 use crate::request::{DeviceKind, Request, Shape};
 
@@ -50,7 +48,7 @@ pub struct PlacedTile {
     pub start: usize,
 }
 
-/// A back end pads each row of a stack by at most so many values.
+/// A back end pads each row of a stack by at most this many values.
 pub const ROW_PADDING: usize = 32;
 
 /// The edge of a tile is a multiple of this, unless the user sets it.
@@ -133,7 +131,7 @@ impl Plan {
     /// the GPU together, so a batch is then one layer.
     pub(crate) fn layers_per_gpu_batch(&self) -> usize {
         const FULL_BATCH: usize = 16;
-        /// A batch's RDMs may take one part in so many of the GPU's memory.
+        /// A batch's RDMs may take one part in this many of the GPU's memory.
         const MEMORY_PARTS: usize = 8;
 
         let batch_bytes = FULL_BATCH * (self.shape.sample_pairs() + ROW_PADDING) * self.wide_bytes();

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use repsim_core::{Error, Measure, Result};
 
-use crate::inference::{Orders, Resampler};
+use crate::inference::{PermutationSampler, Resampler};
 use crate::measures;
 use crate::plan::Plan;
 
@@ -40,7 +40,7 @@ impl Plan {
         let dependence = self.dependence();
         dependence.check_folds_from_labels()?;
         if self.request.permutations.is_some() {
-            Orders::check(&dependence)?;
+            PermutationSampler::check(&dependence)?;
         }
         if let Some(bootstrap) = self.request.bootstrap {
             Resampler::new(&dependence).check(bootstrap.method)?;

@@ -209,7 +209,7 @@ impl PreparationCost for Columns {
     }
 
     fn pair_flops(&self, plan: &Plan, a: usize, b: usize) -> f64 {
-        /// Going through an entry of the product takes about as long as so many flops.
+        /// Going through an entry of the product takes about as long as this many flops.
         const FLOPS_PER_ENTRY: usize = 100;
 
         let entries = plan.shape.features[a] * plan.shape.features[b];

@@ -12,10 +12,10 @@ use repsim_io::store::Spill;
 use super::factors::{nuclear_flops, nuclear_needs};
 use super::host_products::{BLOCK_ROWS_IN_FLIGHT, HostProducts};
 use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
-use crate::plan::scratch::FIXED_BYTES;
 use crate::plan::{Needs, Plan};
+use repsim_devices::host::scratch::FIXED_BYTES;
 
-/// The products behind a basis get one part in so many of its scratch, and the decomposition gets the rest.
+/// The products behind a basis get one part in this many of its scratch, and the decomposition gets the rest.
 const SCRATCH_PARTS: u64 = 4;
 
 /// The preparation that finds each layer's principal subspace.

@@ -117,7 +117,7 @@ impl LayerRequirements for CondensedRdms {
 
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
         if layer.rdm()?.is_none() {
-            layer.varied(self.norm, 3)?;
+            layer.varying_survey(self.norm, 3)?;
         }
         Ok(())
     }

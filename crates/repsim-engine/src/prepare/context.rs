@@ -18,7 +18,7 @@ use crate::request::{Control, DeviceKind, Request, Step};
 /// How often a resumable loop leaves a bookmark, unless the user says otherwise.
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(10);
 
-/// A loop works at least so many times as long as it took to save its last bookmark, before it saves the
+/// A loop works at least this many times as long as it took to save its last bookmark, before it saves the
 /// next.
 const WORK_PER_SAVE: u32 = 40;
 

@@ -8,7 +8,7 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 
 use repsim_core::backend::{Purpose, Spread, centred_rank};
 use repsim_core::{Error, Result, draws};
-use repsim_io::store::{Writer, write_failure};
+use repsim_io::store::{SpillWriter, write_failure};
 
 use super::Context;
 use super::sweep::Sweep;
@@ -22,7 +22,7 @@ const SCAN_BYTES: usize = 8 * CHUNK_BYTES;
 pub const BUFFER_BYTES: u64 = ((MOST_SPLITTERS + 1) * CHUNK_BYTES + SCAN_BYTES) as u64;
 
 /// Ranks the RDM of a sweep's one row, at most `limit` values at a time, and writes one block per tile.
-pub fn rank(mut sweep: Sweep, limit: usize, writer: &mut Writer) -> Result<Spread> {
+pub fn rank(mut sweep: Sweep, limit: usize, writer: &mut SpillWriter) -> Result<Spread> {
     let context = sweep.context;
     let plan = context.plan;
     let backend = context.backend;

@@ -80,7 +80,7 @@ impl<T: Wide> DistanceLookup<T> {
     pub fn new(context: &Context, layer: usize, squares: &[u8]) -> Result<Self> {
         let survey = context
             .surveyed(layer)
-            .sound(RowNorm::Unit)
+            .survey(RowNorm::Unit)
             .map_err(Error::failure)?;
         let mut lookup = Self::zeros(context.plan, layer);
         if lookup.is_table {

@@ -7,12 +7,12 @@ use repsim_core::{
     Backend, Dtype, Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Survey, Undefined, scale_for,
 };
 use repsim_io::Tensor;
-use repsim_io::store::{Passing, Spill};
+use repsim_io::store::{Spill, TemporarySpill};
 
 use super::host_products::{BLOCK_ROWS_IN_FLIGHT, HostProducts};
 use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
-use crate::plan::scratch::FIXED_BYTES;
 use crate::plan::{Needs, Plan};
+use repsim_devices::host::scratch::FIXED_BYTES;
 
 /// A square factor has half the digits of f64. A resample whose norm is below this share of the whole
 /// layer's, as when it lacks an outlier, would keep too few of them.
@@ -36,7 +36,7 @@ pub struct Factor<'a> {
     /// The layer of the zoo that it stands for.
     source: usize,
     /// Keeps its temporary file alive, if it was made for one resample.
-    _file: Option<Arc<Passing>>,
+    _file: Option<Arc<TemporarySpill>>,
 }
 
 impl Factor<'_> {
@@ -147,7 +147,7 @@ impl Factors {
         let no_factor = || Error::failure("a layer has no factor");
         let survey = context
             .surveyed(layer)
-            .sound(RowNorm::None)
+            .survey(RowNorm::None)
             .map_err(|_| no_factor())?;
         self.unreduced(layer, context.layers[layer].clone(), survey)
             .ok_or_else(no_factor)
@@ -180,8 +180,8 @@ impl Factors {
             return Ok(None);
         };
 
-        let file = Passing::new(context.store)?;
-        let Passing(spill) = &file;
+        let file = TemporarySpill::new(context.store)?;
+        let TemporarySpill(spill) = &file;
         spill.save(bytemuck::cast_slice(&wide.square_factor(context)?), || Ok(()))?;
         let factor = wide.reduced(context, spill)?;
         Ok(Some(Factor {
@@ -199,7 +199,7 @@ fn is_reduced(plan: &Plan, layer: usize) -> bool {
 pub fn nuclear_needs(plan: &Plan) -> Needs {
     /// The product, and the copies that its decomposition takes.
     const MATRICES: usize = 5;
-    /// A GPU pads each side of a matrix by at most so many values.
+    /// A GPU pads each side of a matrix by at most this many values.
     const GPU_PADDING: usize = 8;
 
     let width = plan.shape.widest().min(plan.shape.samples);
@@ -214,9 +214,9 @@ pub fn nuclear_needs(plan: &Plan) -> Needs {
 /// The least scratch for the product of two layers with `width` features, and for `matrices` f64 copies of
 /// it.
 pub fn product_scratch(plan: &Plan, width: usize, matrices: usize) -> u64 {
-    /// Each layer is packed into a panel of so many samples at a time.
+    /// Each layer is packed into a panel of this many samples at a time.
     const PANEL_SAMPLES: usize = 1024;
-    /// A panel's features are padded by at most so many.
+    /// A panel's features are padded by at most this many.
     const PANEL_PADDING: usize = 16;
 
     let panel_bytes = (width + PANEL_PADDING) * plan.shape.samples.min(PANEL_SAMPLES) * plan.wide_bytes();
@@ -255,7 +255,7 @@ fn reduction_flops(n: usize, features: usize) -> f64 {
 
 /// The memory of the surveys of a batch of resamples, or 0 without intervals.
 fn resample_survey_bytes(plan: &Plan) -> u64 {
-    /// A batch has one resample of each layer, or so many in all if that is more.
+    /// A batch has one resample of each layer, or this many in all if that is more.
     const SURVEYS_PER_BATCH: usize = 64;
     /// A row's norm, dot and probe.
     const BYTES_PER_SAMPLE: usize = 3 * size_of::<f64>();
@@ -269,7 +269,7 @@ fn resample_survey_bytes(plan: &Plan) -> u64 {
 
 impl LayerRequirements for Factors {
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
-        let survey = layer.sound(RowNorm::None)?;
+        let survey = layer.survey(RowNorm::None)?;
         if self.center && layer.samples < 2 {
             return Err(Undefined::TooFewSamples);
         }

@@ -9,13 +9,13 @@ use repsim_core::backend::{BackendExt, Epilogue, Job, Purpose};
 use repsim_core::{Backend, Error, Layer, Operand, Recipe, Result, RowNorm, Tile};
 use repsim_devices::host;
 
-use crate::plan::scratch::PANEL_PADDING_ROWS;
+use repsim_devices::host::scratch::PANEL_PADDING_ROWS;
 
 /// The most rows or columns in one block of a product.
 const LARGEST_EDGE: usize = 1024;
 const SMALLEST_EDGE: usize = 16;
 
-/// The smallest blocks take the memory of so many f64 rows of a layer: two blocks, and the padding of their
+/// The smallest blocks take the memory of this many f64 rows of a layer: two blocks, and the padding of their
 /// panels.
 pub(super) const BLOCK_ROWS_IN_FLIGHT: usize = 2 * SMALLEST_EDGE + PANEL_PADDING_ROWS;
 

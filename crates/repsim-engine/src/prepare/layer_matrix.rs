@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use repsim_core::backend::{BatchPosition, Curve, Epilogue, Job, Kernel, RadialFunction, keys};
 use repsim_core::{Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Undefined};
-use repsim_io::store::{Passing, Spill};
+use repsim_io::store::{Spill, TemporarySpill};
 
 use super::host_products::HostProducts;
 use super::promotion::CLOSE_SHARE;
@@ -63,7 +63,7 @@ enum Origin<'a> {
     Spilled(Spill),
     /// Centred ranks in f64, one block per tile. The entries are (rank − `offset`) · `gain`.
     Ranked {
-        file: Arc<Passing>,
+        file: Arc<TemporarySpill>,
         offset: f64,
         gain: f64,
     },
@@ -110,7 +110,7 @@ impl<'a> LayerMatrix<'a> {
             },
             None => Origin::Activations {
                 source,
-                recipe: surveyed.sound(norm)?.recipe(norm).into(),
+                recipe: surveyed.survey(norm)?.recipe(norm).into(),
             },
         };
         Ok(Self::new(layer, origin))
@@ -146,7 +146,7 @@ impl<'a> LayerMatrix<'a> {
             return Ok(matrix);
         };
         let surveyed = context.surveyed(layer);
-        let repeated = surveyed.sound(norm)?.repeated_rows().into();
+        let repeated = surveyed.survey(norm)?.repeated_rows().into();
 
         if surveyed.order(norm).is_keyed {
             let unshifted = Origin::Activations {
@@ -180,13 +180,13 @@ impl<'a> LayerMatrix<'a> {
     }
 
     /// The entries (rank − `offset`) · `gain`, from a file of ranks in f64.
-    pub fn of_ranks(layer: usize, file: Passing, offset: f64, gain: f64) -> Self {
+    pub fn of_ranks(layer: usize, file: TemporarySpill, offset: f64, gain: f64) -> Self {
         let file = Arc::new(file);
         Self::new(layer, Origin::Ranked { file, offset, gain })
     }
 
     /// Other entries from the same product.
-    pub fn with(&self, entries: &Entries) -> Self {
+    pub fn with_entries(&self, entries: &Entries) -> Self {
         Self {
             entries: entries.clone(),
             ..self.clone()
@@ -345,7 +345,7 @@ impl<'a> LayerMatrix<'a> {
 }
 
 /// One tile from a file of ranks in f64.
-fn read_ranks(Passing(spill): &Passing, placed: &PlacedTile) -> Result<Vec<f64>> {
+fn read_ranks(TemporarySpill(spill): &TemporarySpill, placed: &PlacedTile) -> Result<Vec<f64>> {
     let mut ranks = vec![0.0; placed.tile.len()];
     let bytes_before = placed.start * size_of::<f64>();
     spill.read(placed.index, bytes_before, bytemuck::cast_slice_mut(&mut ranks))?;

@@ -27,14 +27,14 @@ struct Histogram {
 
 /// The counts of one pass.
 #[derive(Serialize, Deserialize)]
-pub struct Digits {
+pub struct DigitCounts {
     /// The lowest bit of the digit that is counted.
     shift: u32,
     /// One for each middle value, or one for both while they start alike.
     histograms: Vec<Histogram>,
 }
 
-impl Digits {
+impl DigitCounts {
     /// Counts the values in some columns of a stack's row.
     pub fn count(
         &mut self,
@@ -100,7 +100,7 @@ impl Selection {
 pub fn of(
     backend: &dyn Backend,
     count: usize,
-    mut pass: impl FnMut(Digits) -> Result<Digits>,
+    mut pass: impl FnMut(DigitCounts) -> Result<DigitCounts>,
 ) -> Result<f64> {
     let wide_bits = u8::BITS * backend.precision().wide_bytes() as u32;
     let mut lower = Selection::of_rank((count as u64 - 1) / 2);
@@ -110,7 +110,7 @@ pub fn of(
         if upper.leading_bits != lower.leading_bits {
             histograms.push(upper.empty_histogram());
         }
-        let histograms = pass(Digits { shift, histograms })?.histograms;
+        let histograms = pass(DigitCounts { shift, histograms })?.histograms;
         lower.narrow(&histograms[0].counts);
         upper.narrow(&histograms[histograms.len() - 1].counts);
     }
@@ -129,7 +129,7 @@ fn of_row(backend: &dyn Backend, stack: &Stack, row: usize, len: usize) -> Resul
 pub fn of_whole(sweep: &mut Sweep) -> Result<Vec<f64>> {
     let context = sweep.context;
     let rows = sweep.rows.len();
-    let Some(stack) = sweep.whole() else {
+    let Some(stack) = sweep.full_stack() else {
         return Ok(Vec::new());
     };
     // A GPU has one stream, and every thread that waited on it would pin a buffer of its own.

@@ -115,7 +115,7 @@ impl NeighbourDistances {
         }
         // The search of a keyed layer holds keys in place of squared distances.
         let is_keyed = context.surveyed(layer).order(self.norm()).is_keyed;
-        let holds_all_tiles = search.whole().is_some() || !sweep::has_several_tiles(context.plan);
+        let holds_all_tiles = search.full_stack().is_some() || !sweep::has_several_tiles(context.plan);
         if holds_all_tiles && !is_keyed {
             return download_row(search, row);
         }
@@ -196,7 +196,7 @@ impl LayerRequirements for NeighbourDistances {
     }
 
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
-        layer.varied(self.norm(), self.fewest_samples)?;
+        layer.varying_survey(self.norm(), self.fewest_samples)?;
         Ok(())
     }
 }

@@ -18,7 +18,7 @@ use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surv
 use crate::plan::{Needs, Plan};
 use crate::request::Shape;
 
-/// A pair's scratch must hold so many ready layers: both, and a shuffled copy of each.
+/// A pair's scratch must hold this many ready layers: both, and a shuffled copy of each.
 pub(super) const READY_LAYERS_IN_SCRATCH: u64 = 4;
 
 /// The preparation that finds each layer's k-nearest-neighbour graph.
@@ -304,7 +304,7 @@ impl LayerRequirements for Neighbours {
     }
 
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
-        layer.varied(self.norm(), 2)?;
+        layer.varying_survey(self.norm(), 2)?;
         Ok(())
     }
 }
@@ -323,7 +323,7 @@ impl PreparationCost for Neighbours {
     }
 
     fn pair_flops(&self, plan: &Plan, _: usize, _: usize) -> f64 {
-        /// Looking up a neighbour takes about as long as so many flops of a product.
+        /// Looking up a neighbour takes about as long as this many flops of a product.
         const FLOPS_PER_LOOKUP: f64 = 100.0;
 
         FLOPS_PER_LOOKUP * (plan.shape.samples * self.k) as f64

@@ -84,11 +84,11 @@ fn tolerance(measure: Measure, precision: Precision) -> f64 {
     }
 }
 
-/// The most that a layer of so many samples may [lose](Losses::of_ranks). The loss biases a correlation,
+/// The most that a layer of this many samples may [lose](Losses::of_ranks). The loss biases a correlation,
 /// which may use up a quarter of the tolerance. It also adds a noise of √(2 · loss / pairs), which may use up
 /// a third.
 fn allowed_rank_loss(precision: Precision, samples: usize) -> f64 {
-    /// The tolerances hold from so many samples on.
+    /// The tolerances hold from this many samples on.
     const FEWEST_SAMPLES: usize = 128;
 
     let tolerance = tolerance(Measure::RSA, precision);

@@ -19,7 +19,7 @@ pub struct Losses {
 }
 
 impl Losses {
-    /// The most that so many [far rows](super::promotion::far_rows) can lose, whose pairs may come in any
+    /// The most that this many [far rows](super::promotion::far_rows) can lose, whose pairs may come in any
     /// order. The sampled rows may miss them.
     pub fn of_far_rows(far_count: usize, samples: usize) -> Self {
         let share = far_count as f64 / samples as f64;
@@ -123,7 +123,7 @@ fn round_to_operand(row: &mut [f64], is_keyed: bool, survey: &Survey, precision:
 /// 1 less Spearman's correlation between some values and their rounded forms, which is 6Σd²/m³ for m
 /// differences d in rank. Values that f64 itself can hardly tell apart may come in any order.
 fn rank_loss(exact: &[f64], rounded: &[f64]) -> f64 {
-    /// So many last bits of an exact value are rounded away.
+    /// This many last bits of an exact value are rounded away.
     const DOUBTFUL_BITS: u32 = 8;
 
     let count = exact.len();

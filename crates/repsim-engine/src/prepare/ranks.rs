@@ -4,7 +4,7 @@
 
 use repsim_core::backend::{Spread, centred_rank, keys};
 use repsim_core::{Precision, Result};
-use repsim_io::store::{Passing, Spill, Writer};
+use repsim_io::store::{Spill, SpillWriter, TemporarySpill};
 
 pub use super::disk_rank::BUFFER_BYTES;
 use super::layer_matrix::LayerMatrix;
@@ -13,7 +13,7 @@ use super::sweep::{self, Sweep};
 use super::{Context, disk_rank};
 use crate::plan::{Plan, ROW_PADDING};
 
-/// Ranking an entry takes about as long as so many flops of a product.
+/// Ranking an entry takes about as long as this many flops of a product.
 pub const FLOPS_PER_ENTRY: f64 = 300.0;
 
 /// The [relative range](relative_range) that rounding alone could give.
@@ -42,8 +42,8 @@ fn pre_ranked_if_promoted<'a>(context: &Context, row: LayerMatrix<'a>) -> Result
     if !row.is_promoted() || context.plan.request.precision == Precision::F64 {
         return Ok(row);
     }
-    let file = Passing::new(context.store)?;
-    let Passing(ranks) = &file;
+    let file = TemporarySpill::new(context.store)?;
+    let TemporarySpill(ranks) = &file;
     let spread = context.in_f64(|context| {
         spill(context, vec![row.clone()], std::slice::from_ref(ranks))?;
         read_spread(context.plan, ranks)
@@ -67,7 +67,7 @@ pub fn in_memory<'a>(
     sweep.hold_all_tiles()?;
 
     let pairs = context.plan.shape.sample_pairs();
-    let spreads = match sweep.whole() {
+    let spreads = match sweep.full_stack() {
         Some(stack) => context.backend.order().rank(stack, pairs, 0, pairs as u64)?,
         None => Vec::new(),
     };
@@ -75,7 +75,7 @@ pub fn in_memory<'a>(
 }
 
 /// How many rows [`spill`] takes at once.
-pub fn at_once(context: &Context) -> usize {
+pub fn rows_at_once(context: &Context) -> usize {
     let pairs = context.plan.shape.sample_pairs();
     let limits = sweep::value_limits(context.plan, context.budget);
     if pairs > limits.sorted {
@@ -119,7 +119,12 @@ pub fn spill<'a>(context: &'a Context<'a>, rows: Vec<LayerMatrix<'a>>, spills: &
 }
 
 /// Writes a file's last block, and keeps the file if the inputs of `layers` have not changed.
-fn finish_with_spread(context: &Context, layers: &[usize], mut writer: Writer, spread: Spread) -> Result<()> {
+fn finish_with_spread(
+    context: &Context,
+    layers: &[usize],
+    mut writer: SpillWriter,
+    spread: Spread,
+) -> Result<()> {
     let values = [spread.lowest, spread.highest, spread.zeros as f64];
     writer.write(bytemuck::bytes_of(&values))?;
     writer.finish(|| {

@@ -46,14 +46,14 @@ pub struct Surveys {
     equidistant: BTreeSet<Key>,
     /// For layers that are precomputed RDMs.
     rdms: BTreeMap<usize, Result<Extent, Undefined>>,
-    /// The [hash](repsim_io::Contents) of each layer's values.
+    /// The [hash](repsim_io::ContentHash) of each layer's values.
     pub contents: BTreeMap<usize, u64>,
 }
 
 impl Surveys {
     /// Surveys the layers in `range` under each of `norms`, and finds their orders under each of
     /// `ordered_norms`.
-    pub fn take(
+    pub fn of_layers(
         backend: &dyn Backend,
         norms: &[RowNorm],
         ordered_norms: &[RowNorm],
@@ -141,7 +141,7 @@ impl Surveys {
         self.rdms.contains_key(&layer) || self.activations.contains_key(&Key::plain(layer))
     }
 
-    /// The memory of a whole zoo's surveys, under so many row norms.
+    /// The memory of a whole zoo's surveys, under this many row norms.
     pub fn bytes(shape: &Shape, norms: usize) -> u64 {
         /// A [`Survey`]'s norms, dots and probes.
         const VALUES_PER_SAMPLE: usize = 3;
@@ -160,7 +160,7 @@ impl Surveys {
     }
 
     /// A copy of the surveys of some layers, which are numbered anew from `first`. It has no hashes.
-    pub fn moved(&self, layers: Range<usize>, first: usize) -> Self {
+    pub fn renumbered(&self, layers: Range<usize>, first: usize) -> Self {
         let keys = Key::plain(layers.start)..Key::plain(layers.end);
         let new_layer = |layer: usize| first + layer - layers.start;
         let new_key = |key: &Key| Key {
@@ -230,18 +230,18 @@ impl<'a> Surveyed<'a> {
     }
 
     /// The survey of a layer of activations, if it has no flaw.
-    pub fn sound(self, norm: RowNorm) -> Result<&'a Survey, Undefined> {
+    pub fn survey(self, norm: RowNorm) -> Result<&'a Survey, Undefined> {
         self.surveys.activations[&self.key(norm)]
             .as_ref()
             .map_err(|&reason| reason)
     }
 
-    /// The survey of a [sound](Self::sound) layer, if it has at least `fewest_samples` and they differ.
-    pub fn varied(self, norm: RowNorm, fewest_samples: usize) -> Result<&'a Survey, Undefined> {
+    /// The survey of a [sound](Self::survey) layer, if it has at least `fewest_samples` and they differ.
+    pub fn varying_survey(self, norm: RowNorm, fewest_samples: usize) -> Result<&'a Survey, Undefined> {
         /// Unit rows may differ by this much through the rounding of their normalisation alone.
         const NORMALISATION_ERROR: f64 = 4.0 * f64::EPSILON;
 
-        let survey = self.sound(norm)?;
+        let survey = self.survey(norm)?;
         let peak = survey.peak();
         if survey.norms.len() < fewest_samples {
             Err(Undefined::TooFewSamples)
@@ -256,11 +256,11 @@ impl<'a> Surveyed<'a> {
         }
     }
 
-    /// The survey of a layer that [varies](Self::varied), however wide the range of its values. It is for a
+    /// The survey of a layer that [varies](Self::varying_survey), however wide the range of its values. It is for a
     /// preparation that works in f64.
     pub fn in_any_range(self) -> Result<&'a Survey, Undefined> {
-        match self.varied(RowNorm::None, 2) {
-            Err(Undefined::RangeTooWide) => self.sound(RowNorm::None),
+        match self.varying_survey(RowNorm::None, 2) {
+            Err(Undefined::RangeTooWide) => self.survey(RowNorm::None),
             survey => survey,
         }
     }

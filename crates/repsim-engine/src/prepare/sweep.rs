@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 
 use super::Context;
 use super::layer_matrix::LayerMatrix;
-use crate::plan::scratch::{FIXED_BYTES, PANEL_PADDING_ROWS};
 use crate::plan::{MemoryBudget, Needs, PlacedTile, Plan, ROW_PADDING};
+use repsim_devices::host::scratch::{FIXED_BYTES, PANEL_PADDING_ROWS};
 
 /// Whole matrices in host memory are lost with their process, so they are kept only while quick to make
 /// again.
@@ -227,7 +227,7 @@ impl<'a> Sweep<'a> {
 
     /// Makes every sweep hold all tiles. `before_kernels` is called while rows of kernels still hold squared
     /// distances.
-    pub fn load_whole(
+    pub fn load_all_tiles(
         sweeps: &mut [Self],
         before_kernels: impl FnOnce(&mut [Self]) -> Result<()>,
     ) -> Result<()> {
@@ -257,11 +257,11 @@ impl<'a> Sweep<'a> {
 
     /// Makes this one sweep hold all tiles.
     pub fn hold_all_tiles(&mut self) -> Result<()> {
-        Self::load_whole(std::slice::from_mut(self), |_| Ok(()))
+        Self::load_all_tiles(std::slice::from_mut(self), |_| Ok(()))
     }
 
     /// The stack, if it holds all tiles.
-    pub fn whole(&mut self) -> Option<&mut Stack> {
+    pub fn full_stack(&mut self) -> Option<&mut Stack> {
         if self.loaded == LoadedTiles::All {
             self.stack.as_mut()
         } else {

@@ -2,7 +2,7 @@
 
 use repsim_core::pair_index;
 
-/// The pairs j < i of so many samples, row by row: (1, 0), (2, 0), (2, 1), (3, 0), …
+/// The pairs j < i of this many samples, row by row: (1, 0), (2, 0), (2, 1), (3, 0), …
 pub fn lower_pairs(samples: usize) -> impl Iterator<Item = (usize, usize)> {
     (0..samples).flat_map(|i| (0..i).map(move |j| (i, j)))
 }

@@ -83,10 +83,17 @@ impl Shape {
         }
     }
 
-    /// The models of a result's rows, and those of its columns.
-    pub fn sides(&self) -> [&[Range<usize>]; 2] {
-        let (rows, others) = self.models.split_at(self.model_of(self.result_rows()));
-        [rows, if self.against == 0 { rows } else { others }]
+    /// The layers of each model in a result's rows.
+    pub fn row_models(&self) -> &[Range<usize>] {
+        &self.models[..self.model_of(self.result_rows())]
+    }
+
+    /// The layers of each model in a result's columns. A ranking calls these models its targets.
+    pub fn column_models(&self) -> &[Range<usize>] {
+        if self.against == 0 {
+            return self.row_models();
+        }
+        &self.models[self.model_of(self.result_rows())..]
     }
 
     /// A layer's place in `models`.
@@ -156,10 +163,12 @@ impl Shape {
 
     /// The pairs of models that a measure needs.
     pub(crate) fn slots_of_models(&self, symmetric: bool) -> Slots {
-        match self.sides().map(<[_]>::len) {
-            [models, _] if self.against == 0 && symmetric => Slots::Triangle(models),
-            [models, _] if self.against == 0 => Slots::Square(models),
-            [rows, columns] => Slots::Against { rows, columns },
+        let rows = self.row_models().len();
+        let columns = self.column_models().len();
+        match self.against {
+            0 if symmetric => Slots::Triangle(rows),
+            0 => Slots::Square(rows),
+            _ => Slots::Against { rows, columns },
         }
     }
 

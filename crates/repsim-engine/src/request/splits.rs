@@ -7,7 +7,7 @@ use repsim_io::Folds;
 
 use super::dependence::{Dependence, blocks};
 
-/// Training rows that hold only one group or block are cut into so many blocks, for the choice of a penalty.
+/// Training rows that hold only one group or block are cut into this many blocks, for the choice of a penalty.
 const INNER_BLOCKS: usize = 5;
 
 /// One fold, or the fixed test set.

@@ -120,7 +120,8 @@ impl Layout {
         let shape = &frozen.plan.shape;
         let row_layers = Vec::from_iter(0..shape.result_rows());
         let column_layers = Vec::from_iter(shape.column_layer(0)..shape.layers());
-        let [row_models, column_models] = shape.sides().map(first_layers);
+        let row_models = first_layers(shape.row_models());
+        let column_models = first_layers(shape.column_models());
 
         match part {
             Some(TARGETS) => Self::of_features(row_layers, &column_layers, &shape.features),

@@ -99,11 +99,14 @@ impl Record {
         &self.frozen.plan.request.measures
     }
 
-    /// The layers of the rows, and of the columns.
-    pub fn layers(&self) -> (&[LayerName], &[LayerName]) {
-        let layers = &self.frozen.layers;
-        let (rows, columns) = self.frozen.plan.shape.result();
-        (&layers[..rows], &layers[layers.len() - columns..])
+    /// The layer of each row.
+    pub fn row_layers(&self) -> &[LayerName] {
+        &self.frozen.layers[..self.frozen.plan.shape.result_rows()]
+    }
+
+    /// The layer of each column.
+    pub fn column_layers(&self) -> &[LayerName] {
+        &self.frozen.layers[self.frozen.plan.shape.column_layer(0)..]
     }
 
     /// The rows and the columns, with each model's layers in the order of their depths.
@@ -133,11 +136,19 @@ impl Record {
         parts::others(&self.frozen, measure)
     }
 
-    /// The names of the rows' models, and of the columns'.
-    pub fn models(&self) -> [Vec<&str>; 2] {
+    /// The names of the models in the rows.
+    pub fn row_model_names(&self) -> Vec<&str> {
+        self.names_of(self.frozen.plan.shape.row_models())
+    }
+
+    /// The names of the models in the columns.
+    pub fn column_model_names(&self) -> Vec<&str> {
+        self.names_of(self.frozen.plan.shape.column_models())
+    }
+
+    fn names_of(&self, models: &[std::ops::Range<usize>]) -> Vec<&str> {
         let layers = &self.frozen.layers;
-        let sides = self.frozen.plan.shape.sides();
-        sides.map(|models| models.iter().map(|model| &*layers[model.start].model).collect())
+        models.iter().map(|model| &*layers[model.start].model).collect()
     }
 
     /// A function that says why a layer has no score under a measure, if it has none.

@@ -9,10 +9,10 @@ use super::record::Record;
 /// Every page and figure starts with this mark, which tells them from other people's files.
 pub const REPORT_MARK: &str = "<!-- Made by repsim report -->";
 
-/// The mark lies within so many bytes of a file's start.
+/// The mark lies within this many bytes of a file's start.
 const MARK_SEARCH_BYTES: u64 = 400;
 
-/// A target's name is cut to so many characters in the names of its figures.
+/// A target's name is cut to this many characters in the names of its figures.
 const MOST_STEM_CHARS: usize = 80;
 
 /// The start of a file, far enough to hold the mark if repsim wrote the file.
@@ -54,7 +54,7 @@ fn is_stem_of(stem: &str, target: &str) -> bool {
 fn is_report_name(name: &str, run: &Record) -> bool {
     let is_scored = |measure: &str| run.measures().iter().any(|scored| scored.to_string() == measure);
     let is_target = |stem: &str| {
-        let [_, targets] = run.models();
+        let targets = run.column_model_names();
         targets.iter().any(|target| is_stem_of(stem, target))
     };
     match Vec::from_iter(name.split('.'))[..] {

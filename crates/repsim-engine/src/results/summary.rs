@@ -7,7 +7,7 @@ use repsim_core::{Error, Measure, Result};
 
 use super::parts::{self, MODELS_CHANCE, MODELS_CI};
 use super::tables::{Results, row_blocks};
-use crate::inference::summary::{ModelPair, Picked, Rule};
+use crate::inference::summary::{ModelPair, Rule, RunningMean};
 
 /// A summary's test against chance. Every shuffle is summed up by the same rule, and so chooses its own best layers.
 /// The numbers are NaN if the summary is undefined.
@@ -34,13 +34,14 @@ impl Results {
 
     /// The numbers of row models and of column models.
     fn summary_shape(&self) -> (usize, usize) {
-        let [row_models, column_models] = self.record.frozen.plan.shape.sides();
+        let row_models = self.record.frozen.plan.shape.row_models();
+        let column_models = self.record.frozen.plan.shape.column_models();
         (row_models.len(), column_models.len())
     }
 
     /// The matrix of the row models against the column models.
     pub fn summary(&self, measure: Measure, rule: Rule) -> Result<Array2<f64>> {
-        let [models, _] = self.record.frozen.plan.shape.sides();
+        let models = self.record.frozen.plan.shape.row_models();
         let mut summaries = Array2::zeros(self.summary_shape());
         for (row, model) in models.iter().enumerate() {
             let by_target = self.picked_scores(measure, rule, model)?;
@@ -52,13 +53,13 @@ impl Results {
     }
 
     /// The scores that a rule picks for one model against each target. The model's rows are read block by block.
-    fn picked_scores(&self, measure: Measure, rule: Rule, model: &Range<usize>) -> Result<Vec<Picked>> {
+    fn picked_scores(&self, measure: Measure, rule: Rule, model: &Range<usize>) -> Result<Vec<RunningMean>> {
         let shape = &self.record.frozen.plan.shape;
         let about = &measure.about();
-        let [_, targets] = shape.sides();
+        let targets = shape.column_models();
         let first_column = shape.column_layer(0);
 
-        let mut by_target = vec![Picked::default(); targets.len()];
+        let mut by_target = vec![RunningMean::default(); targets.len()];
         for block in row_blocks(model.len(), shape.result_columns()) {
             let rows = model.start + block.start..model.start + block.end;
             let scores = self.matrix(measure, None, rows.clone())?;
@@ -81,12 +82,12 @@ impl Results {
 
     /// The ends of each summary's interval, if the run has those.
     pub fn summary_intervals(&self, measure: Measure, rule: Rule) -> Result<Option<Array2<[f64; 2]>>> {
-        self.figures_of_rule(measure, MODELS_CI, rule)
+        self.values_for_rule(measure, MODELS_CI, rule)
     }
 
     /// Each summary's test against chance, if the run has those.
     pub fn summary_chances(&self, measure: Measure, rule: Rule) -> Result<Option<Array2<SummaryChance>>> {
-        let Some(figures) = self.figures_of_rule(measure, MODELS_CHANCE, rule)? else {
+        let Some(figures) = self.values_for_rule(measure, MODELS_CHANCE, rule)? else {
             return Ok(None);
         };
         let chances = figures.mapv(|[mean, p_value, calibrated]| SummaryChance {
@@ -98,7 +99,7 @@ impl Results {
     }
 
     /// One rule's slice of an array of row models × column models × rules × `N` figures, if the run has that slice.
-    fn figures_of_rule<const N: usize>(
+    fn values_for_rule<const N: usize>(
         &self,
         measure: Measure,
         part: &'static str,

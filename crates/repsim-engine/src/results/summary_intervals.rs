@@ -8,7 +8,7 @@ use repsim_core::{Error, Measure, Result};
 
 use super::parts::{INTERVAL_ENDS, MODELS_CI, SUBJECTS_CI};
 use super::tables::{Results, Table, TableKey};
-use crate::inference::resample::Resampled;
+use crate::inference::resample::ResampledScores;
 use crate::inference::summary::{ModelPair, Rule};
 use crate::plan::Plan;
 
@@ -18,7 +18,7 @@ impl Results {
         &mut self,
         measure: Measure,
         scores: &[f64],
-        resampled: &Resampled,
+        resampled: &ResampledScores,
     ) -> Result<()> {
         let plan = &self.record.frozen.plan;
         let intervals = SummaryIntervals {
@@ -28,7 +28,7 @@ impl Results {
             resampled,
         };
 
-        let [models, _] = plan.shape.sides();
+        let models = plan.shape.row_models();
         let of_models = intervals.table(models, &Rule::ALL)?;
         self.tables.insert(TableKey::part(measure, MODELS_CI), of_models);
 
@@ -48,7 +48,7 @@ struct SummaryIntervals<'a> {
     plan: &'a Plan,
     measure: Measure,
     scores: &'a [f64],
-    resampled: &'a Resampled<'a>,
+    resampled: &'a ResampledScores<'a>,
 }
 
 impl SummaryIntervals<'_> {
@@ -67,12 +67,12 @@ impl SummaryIntervals<'_> {
         pair.each_pick(rule, model.clone(), |row_layer, column_layer| {
             picked_slots.push(slots.slot(row_layer, column_layer));
         });
-        self.resampled.of_mean(self.scores, &picked_slots)
+        self.resampled.interval_of_mean(self.scores, &picked_slots)
     }
 
     /// An array of `models` × targets × `rules` × two ends.
     fn table(&self, models: &[Range<usize>], rules: &[Rule]) -> Result<Table> {
-        let [_, targets] = self.plan.shape.sides();
+        let targets = self.plan.shape.column_models();
         let pairs = models
             .par_iter()
             .flat_map(|model| targets.par_iter().map(move |target| (model, target)));

@@ -16,7 +16,7 @@ use super::record::Record;
 
 pub(super) const RUN_FILE: &str = "run.json";
 
-/// A block of rows has at most so many cells, unless it is a single row.
+/// A block of rows has at most this many cells, unless it is a single row.
 const BLOCK_CELLS: usize = 1 << 17;
 
 /// A finished run.

@@ -95,7 +95,7 @@ pub fn of_slots(
 /// Each pair of the result under each of `count` replicates. A column's pairs come together.
 pub fn replicated(slots: Slots, count: usize) -> impl Iterator<Item = ReplicatedPair> {
     let of_column = move |replicate: usize, column_layer: usize| {
-        let [rows, _] = slots.sides();
+        let rows = slots.rows();
         let rows = if let Slots::Triangle(_) = slots {
             0..column_layer + 1
         } else {
@@ -108,7 +108,7 @@ pub fn replicated(slots: Slots, count: usize) -> impl Iterator<Item = Replicated
         })
     };
     (0..count).flat_map(move |replicate| {
-        let [_, columns] = slots.sides();
+        let columns = slots.columns();
         columns.flat_map(move |column_layer| of_column(replicate, column_layer))
     })
 }

@@ -275,7 +275,7 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
         ))
     }
 
-    /// Whether the names of the saved parts cover so many units.
+    /// Whether the names of the saved parts cover this many units.
     pub fn covers(&self, units: usize) -> Result<bool> {
         Ok(widest_cover(self.listed()?).iter().map(Range::len).sum::<usize>() == units)
     }

@@ -31,7 +31,7 @@ pub fn inspect(zoo: &Dataset, hardware: &Hardware, control: &Control) -> Result<
         let batch = start..layers.len().min(start + LAYERS_PER_BATCH);
         control.check()?;
         let surveys = workers.on(0, |backend| {
-            Surveys::take(backend, &[RowNorm::None], &[], &layers, batch.clone())
+            Surveys::of_layers(backend, &[RowNorm::None], &[], &layers, batch.clone())
         })?;
         step.advance(batch.len() as f64);
         health.extend(batch.map(|layer| surveys.health(layer)));

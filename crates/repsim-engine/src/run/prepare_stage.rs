@@ -61,7 +61,7 @@ impl<'a> Surveyor<'a> {
     }
 
     pub fn survey(&self, backend: &dyn Backend, batch: Range<usize>) -> Result<Surveys> {
-        let mut surveys = Surveys::take(
+        let mut surveys = Surveys::of_layers(
             backend,
             &self.norms,
             &self.ordered_norms,

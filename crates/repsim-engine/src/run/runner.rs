@@ -51,7 +51,7 @@ impl StepCosts {
     }
 }
 
-/// Takes the combined result of the next so many units.
+/// Takes the combined result of the next this many units.
 type Record<'a, P> = dyn FnMut(usize, P) -> Result<()> + 'a;
 
 impl<'a> Runner<'a> {

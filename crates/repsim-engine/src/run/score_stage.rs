@@ -9,7 +9,7 @@ use crate::prepare::Context;
 use crate::request::DeviceKind;
 use crate::routes::Group;
 
-/// Does consecutive units. `record` takes the combined result of the next so many.
+/// Does consecutive units. `record` takes the combined result of the next this many.
 pub fn do_units(
     context: &Context,
     groups: &[Box<dyn Group>],
@@ -32,7 +32,7 @@ fn do_ceilings(
 ) -> Result<()> {
     for unit in units {
         if let Task::Ceiling(ceiling) = unit.task {
-            record(1, Partials::from([(unit.group, ceiling.unit(context)?)]))?;
+            record(1, Partials::from([(unit.group, ceiling.run_unit(context)?)]))?;
         }
     }
     Ok(())
@@ -57,16 +57,16 @@ fn do_group_units(
                 place,
                 measure,
                 batch,
-            } => resample::unit(plan, scorer, (*place, *measure), batch.clone())?,
+            } => resample::run_unit(plan, scorer, (*place, *measure), batch.clone())?,
             Task::Shuffles(batch) => {
                 if null_thresholds.is_empty() {
                     null_thresholds = shuffle::thresholds(plan, scorer, &group.measures())?;
                     // The thresholds' bookmarks stay on disk, for the next process that needs them.
                     context.take_bookmarks();
                 }
-                shuffle::unit(plan, scorer, &group.measures(), &null_thresholds, batch.clone())?
+                shuffle::run_unit(plan, scorer, &group.measures(), &null_thresholds, batch.clone())?
             }
-            Task::Ceiling(ceiling) => ceiling.unit(context)?,
+            Task::Ceiling(ceiling) => ceiling.run_unit(context)?,
         };
         record(count, Partials::from([(unit.group, partial)]))?;
         for bookmark in context.take_bookmarks() {

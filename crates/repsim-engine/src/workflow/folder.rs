@@ -172,17 +172,17 @@ impl Command<'_> {
 
     /// Goes on with the plan that is there, if it is this command's run.
     fn resume(&self, planned: PlannedFolder) -> Result<Folder> {
-        let asked = self.frozen_like(&planned.frozen.plan)?;
+        let asked = self.requested_plan(&planned.frozen.plan)?;
         let difference = match planned.frozen.changed_option(&asked, &[]) {
             Some(difference) => difference,
-            None => match planned.adopt_inputs(self.zoo, self.control)? {
+            None => match planned.resume_if_inputs_match(self.zoo, self.control)? {
                 Ok(resumed) => return Ok(Folder::Planned(resumed)),
                 Err(difference) => difference,
             },
         };
 
         let Some(old) = planned.old else {
-            return Err(self.another_run(&difference, ""));
+            return Err(self.different_run_error(&difference, ""));
         };
         // The plan is an extension, and the command may still be that of the run which it extends.
         if self.difference_from(&old)?.is_none() {
@@ -204,14 +204,14 @@ impl Command<'_> {
         }
         if let Some(difference) = self.difference_from(&old)? {
             let advice = "To add layers or measures to it, give ⟦extend true⟧. ";
-            return Err(self.another_run(&difference, advice));
+            return Err(self.different_run_error(&difference, advice));
         }
         self.control.note("this run is already finished");
         clear_work(self.path);
         Ok(Folder::Finished(old))
     }
 
-    fn another_run(&self, difference: &str, advice: &str) -> Error {
+    fn different_run_error(&self, difference: &str, advice: &str) -> Error {
         Error::bad_file(
             self.path,
             format!("it holds another run: {difference}. {advice}Choose another ⟦out⟧, or delete this one"),
@@ -220,7 +220,7 @@ impl Command<'_> {
 
     /// The command as a plan that can be compared with `existing`. It takes the sizes, the device and the seed from
     /// `existing` wherever the user has chosen none.
-    fn frozen_like(&self, existing: &Plan) -> Result<FrozenPlan> {
+    fn requested_plan(&self, existing: &Plan) -> Result<FrozenPlan> {
         let plan = Plan {
             request: self.spec.request.clone().seeded(existing.request.seed()),
             shape: Shape::of(self.zoo)?,
@@ -234,7 +234,7 @@ impl Command<'_> {
     /// The first option or input in which this command differs from a finished run, in words.
     fn difference_from(&self, old: &Results) -> Result<Option<String>> {
         let finished = &old.record.frozen;
-        let asked = self.frozen_like(&finished.plan)?;
+        let asked = self.requested_plan(&finished.plan)?;
         if let Some(difference) = finished.changed_option(&asked, &[]) {
             return Ok(Some(difference));
         }

@@ -23,7 +23,7 @@ pub fn score(zoo: &Dataset, spec: &Spec, hardware: &Hardware, control: &Control)
 
     let (plan, device_reason) = spec.choose_and_plan(zoo, hardware)?;
     check_independence(zoo, &plan, control)?;
-    let store = &Store::passing();
+    let store = &Store::temporary();
     let frozen = FrozenPlan::new(&spec.version, zoo, plan);
     let choice = DeviceChoice {
         kind: frozen.plan.device,

@@ -6,7 +6,7 @@ use std::time::Instant;
 use ndarray::Array2;
 use repsim_core::{Error, Measure, Result, Undefined};
 
-use crate::inference::resample::Resampled;
+use crate::inference::resample::ResampledScores;
 use crate::inference::{resample, shuffle};
 use crate::measures;
 use crate::plan::Plan;
@@ -98,7 +98,7 @@ struct PendingSummaries<'a> {
     measure: Measure,
     /// The score in each slot.
     scores: Vec<f64>,
-    resampled: Resampled<'a>,
+    resampled: ResampledScores<'a>,
 }
 
 /// The arrays, and the entries of the [`Record`], of the measures that have been merged so far.
@@ -147,7 +147,7 @@ impl<'a> Outputs<'a> {
         if let Some(method) = resample::method(plan, measure) {
             self.interval_methods.insert(measure.to_string(), method);
         }
-        let Some(resampled) = Resampled::of(plan, sums.total, (sums.index_in_group, measure)) else {
+        let Some(resampled) = ResampledScores::of(plan, sums.total, (sums.index_in_group, measure)) else {
             return;
         };
 
@@ -254,7 +254,7 @@ fn noise_ceilings(plan: &Plan, partials: &Partials) -> BTreeMap<String, Vec<[Opt
     }
 
     let total = partials.get(&CEILINGS);
-    let [_, targets] = plan.shape.sides();
+    let targets = plan.shape.column_models();
     let unless_nan = |end: f64| (!end.is_nan()).then_some(end);
     for (index, measure) in plan.request.measures.iter().enumerate() {
         let mut by_target = Vec::new();

@@ -125,7 +125,7 @@ impl PlannedFolder {
         }
 
         let zoo = self.reopen_inputs(stage, hardware)?;
-        let current = self.adopt_inputs(&zoo, control)?.map_err(|change| {
+        let current = self.resume_if_inputs_match(&zoo, control)?.map_err(|change| {
             Error::input(format!(
                 "{change}. Put the inputs back, or plan again with another ⟦out⟧"
             ))
@@ -257,7 +257,11 @@ impl PlannedFolder {
 
     /// This folder with its plan pointed at `zoo`, if that holds the planned inputs, wherever they lie now. The inner
     /// error says why the plan cannot go on with `zoo`.
-    pub(super) fn adopt_inputs(&self, zoo: &Dataset, control: &Control) -> Result<Result<Self, String>> {
+    pub(super) fn resume_if_inputs_match(
+        &self,
+        zoo: &Dataset,
+        control: &Control,
+    ) -> Result<Result<Self, String>> {
         let first_format = self.frozen.first_format;
         if let Some(refusal) = upgrade::refusal_for_method(first_format, &self.frozen.plan.request) {
             return Ok(Err(refusal));

@@ -49,7 +49,7 @@ impl From<Tensor> for Array<'_> {
 
 impl<'a> Array<'a> {
     /// Wraps an array in memory, which is read in place and not copied.
-    pub fn held<S: Data<Elem: Element> + Send + Sync + 'a, D: Dimension + 'a>(
+    pub fn in_memory<S: Data<Elem: Element> + Send + Sync + 'a, D: Dimension + 'a>(
         array: ArrayBase<S, D>,
     ) -> Self {
         Self(Place::Memory(MemoryArray::new(array)))

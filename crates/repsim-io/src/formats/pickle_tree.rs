@@ -11,7 +11,7 @@ use crate::budget::ReadBudget;
 use crate::limits;
 use crate::node::{Fault, Node};
 
-/// So many bytes of text count as one more object, since each reference to a text copies it.
+/// This many bytes of text count as one more object, since each reference to a text copies it.
 const TEXT_BYTES_PER_OBJECT: usize = 64;
 
 /// Reads an object whose data lie outside the pickle, such as a PyTorch tensor. Gives `None` for any other object.

@@ -38,7 +38,9 @@ pub fn to_arrays<'a>(
         if numeric_indices.iter().copied().eq(0..frame.names.len()) {
             Ok(frame.values.clone())
         } else {
-            Ok(Array::held(layer.to_array()?.select(Axis(1), &numeric_indices)))
+            Ok(Array::in_memory(
+                layer.to_array()?.select(Axis(1), &numeric_indices),
+            ))
         }
     })
 }

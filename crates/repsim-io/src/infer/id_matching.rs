@@ -14,7 +14,7 @@ use crate::options::ReadOptions;
 
 /// The last resort that messages about ids offer.
 pub const BY_POSITION: &str = "⟦ids none⟧ to match rows by position";
-/// Each list is compared with only so many of the first lists, so that the time is linear in their number.
+/// Each list is compared with only this many of the first lists, so that the time is linear in their number.
 pub const MOST_COMPARED_LISTS: usize = 8;
 
 /// One list of ids, and the parts that have it.

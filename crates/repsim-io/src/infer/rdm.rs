@@ -7,7 +7,7 @@ use super::pair_order;
 use super::reading::ReadContext;
 use crate::manifest::Axis;
 
-/// The order of pairs is checked in only so many of the first RDMs along a stack's axis.
+/// The order of pairs is checked in only this many of the first RDMs along a stack's axis.
 const MOST_CHECKED_ORDERS: usize = 4;
 /// A diagonal holds the largest values if it falls short of them by no more than this share of the peak.
 const DIAGONAL_TOLERANCE: f64 = 1e-6;

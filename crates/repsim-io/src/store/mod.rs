@@ -15,7 +15,7 @@ use repsim_core::{Error, Result};
 
 pub use disk::{free_space, read_if_there, retry_if_stale, staged, sync_folder, write_failure, write_synced};
 pub use draft::Draft;
-pub use spill::{Passing, Spill, Writer};
+pub use spill::{Spill, SpillWriter, TemporarySpill};
 pub use temporary::{TemporaryFolder, WORK_FOLDER, temporary};
 
 /// Whether a name in a work folder is one that a run gives its files.
@@ -35,26 +35,27 @@ pub enum Store {
     /// A run that can be resumed. `plan` tells its files from any other plan's.
     Resumable { folder: PathBuf, plan: u64 },
     /// A run without checkpoints, which makes a folder only if it must spill.
-    Passing(OnceLock<io::Result<TemporaryFolder>>),
+    Temporary(OnceLock<io::Result<TemporaryFolder>>),
 }
 
 impl Store {
     /// The store of a run without checkpoints.
-    pub fn passing() -> Self {
-        Self::Passing(OnceLock::new())
+    pub fn temporary() -> Self {
+        Self::Temporary(OnceLock::new())
     }
 
     /// The store's folder, which is made if need be.
     pub fn folder(&self) -> Result<&Path> {
         match self {
             Self::Resumable { folder, .. } => Ok(folder),
-            Self::Passing(folder) => match folder.get_or_init(|| TemporaryFolder::new(&std::env::temp_dir()))
-            {
-                Ok(folder) => Ok(folder.path()),
-                Err(cause) => Err(Error::failure(format!(
-                    "cannot make a temporary folder: {cause}; set TMPDIR"
-                ))),
-            },
+            Self::Temporary(folder) => {
+                match folder.get_or_init(|| TemporaryFolder::new(&std::env::temp_dir())) {
+                    Ok(folder) => Ok(folder.path()),
+                    Err(cause) => Err(Error::failure(format!(
+                        "cannot make a temporary folder: {cause}; set TMPDIR"
+                    ))),
+                }
+            }
         }
     }
 
@@ -62,7 +63,7 @@ impl Store {
     pub fn seed(&self, name: &str) -> u64 {
         let plan = match self {
             Self::Resumable { plan, .. } => *plan,
-            Self::Passing(_) => 0,
+            Self::Temporary(_) => 0,
         };
         xxhash_rust::xxh3::xxh3_64_with_seed(name.as_bytes(), plan)
     }

@@ -57,10 +57,10 @@ impl Spill {
     }
 
     /// Starts to write the file, under a temporary name.
-    pub fn writer(&self) -> Result<Writer<'_>> {
+    pub fn writer(&self) -> Result<SpillWriter<'_>> {
         let folder = self.path.parent().unwrap_or(&self.path);
         let file = temporary(folder).map_err(|cause| write_failure(&self.path, cause))?;
-        Ok(Writer {
+        Ok(SpillWriter {
             spill: self,
             file,
             block: 0,
@@ -68,7 +68,7 @@ impl Spill {
         })
     }
 
-    /// Writes a file of one block. `guard` is as in [`Writer::finish`].
+    /// Writes a file of one block. `guard` is as in [`SpillWriter::finish`].
     pub fn save(&self, bytes: &[u8], guard: impl FnOnce() -> Result<()>) -> Result<()> {
         let mut writer = self.writer()?;
         writer.write(bytes)?;
@@ -139,9 +139,9 @@ fn read_checksum(file: &mut File) -> io::Result<u64> {
 }
 
 /// A spill file that one unit makes for itself, and that is removed when this is dropped.
-pub struct Passing(pub Spill);
+pub struct TemporarySpill(pub Spill);
 
-impl Passing {
+impl TemporarySpill {
     /// Picks a random name, which no other spill file has.
     pub fn new(store: &Store) -> Result<Self> {
         let random_number = RandomState::new().hash_one(0) as usize;
@@ -149,21 +149,21 @@ impl Passing {
     }
 }
 
-impl Drop for Passing {
+impl Drop for TemporarySpill {
     fn drop(&mut self) {
         self.0.remove();
     }
 }
 
 /// A spill file that is being written.
-pub struct Writer<'a> {
+pub struct SpillWriter<'a> {
     spill: &'a Spill,
     file: NamedTempFile,
     block: u64,
     hash: Xxh3,
 }
 
-impl Writer<'_> {
+impl SpillWriter<'_> {
     /// Adds to the current block.
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.hash.update(bytes);

@@ -25,7 +25,8 @@ use sides::Side;
 fn rules(results: &Results) -> &'static [Rule] {
     let shape = &results.record.frozen.plan.shape;
     let has_layers = |side: &[std::ops::Range<usize>]| side.iter().any(|model| model.len() > 1);
-    let [models, targets] = shape.sides();
+    let models = shape.row_models();
+    let targets = shape.column_models();
     if !has_layers(models) && (shape.subjects || !has_layers(targets)) {
         &[Rule::Best]
     } else if shape.subjects {

@@ -7,18 +7,18 @@ use serde_json::{Value, json};
 use super::pack;
 use super::sides::Side;
 
-/// A run without subjects gets rankings if it has at most so many targets.
+/// A run without subjects gets rankings if it has at most this many targets.
 const MOST_TARGETS: usize = 64;
 
 pub fn has_rankings(results: &Results) -> bool {
     let shape = &results.record.frozen.plan.shape;
-    let [_, targets] = shape.sides();
+    let targets = shape.column_models();
     shape.subjects || (shape.against > 0 && targets.len() <= MOST_TARGETS)
 }
 
 /// Whether layers are ranked instead of models. That is so for a lone model, such as a file of hypotheses' RDMs.
 pub fn ranks_layers(results: &Results) -> bool {
-    let [models, _] = results.record.frozen.plan.shape.sides();
+    let models = results.record.frozen.plan.shape.row_models();
     matches!(models, [layers] if layers.len() > 1)
 }
 

@@ -35,11 +35,8 @@ impl<'a> Side<'a> {
         let frozen = &results.record.frozen;
         // Models are labelled together, so that a row and a column never share a label by chance.
         let model_labels = labels(frozen.layers.iter().map(|name| &*name.model));
-        frozen
-            .plan
-            .shape
-            .sides()
-            .map(|models| Self::new(results, models, &model_labels))
+        let shape = &frozen.plan.shape;
+        [shape.row_models(), shape.column_models()].map(|models| Self::new(results, models, &model_labels))
     }
 
     /// Each of `models` is a range of the run's layers.

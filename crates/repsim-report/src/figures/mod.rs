@@ -54,13 +54,14 @@ fn target_endings(targets: &[&str]) -> Vec<String> {
 
 /// The figures that a run has.
 pub fn files(results: &Results) -> Vec<FigureFile> {
-    let [models, targets] = results.record.models();
+    let models = results.record.row_model_names();
+    let targets = results.record.column_model_names();
     let endings = if has_rankings(results) {
         target_endings(&targets)
     } else {
         Vec::new()
     };
-    let (row_layers, _) = results.record.layers();
+    let row_layers = results.record.row_layers();
     let has_depths = row_layers.len() > models.len();
 
     let mut files = Vec::new();

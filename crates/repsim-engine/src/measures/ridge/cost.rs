@@ -16,7 +16,7 @@ fn predictor_features(plan: &Plan) -> impl Iterator<Item = usize> {
 }
 
 pub fn needs(plan: &Plan, sizes: &FoldSizes) -> Needs {
-    /// Scratch memory holds at least so many loaded predictors.
+    /// Scratch memory holds at least this many loaded predictors.
     const LOADED_PREDICTORS: u64 = 4;
 
     let targets = Columns.needs(plan);
@@ -103,13 +103,13 @@ fn decomposition_flops(plan: &Plan, sizes: &FoldSizes, features: usize) -> f64 {
     decompositions + corrections
 }
 
-/// The work of scoring a predictor with so many `features` against so many `targets`.
+/// The work of scoring a predictor with this many `features` against this many `targets`.
 pub fn pair_flops(plan: &Plan, sizes: &FoldSizes, features: usize, targets: usize) -> f64 {
     /// About how many penalties a target tries, if single rows are left out.
     const TRIALS: usize = 3;
     /// About how many more it tries, if groups are left out.
     const MORE_TRIALS_FOR_GROUPS: usize = 3;
-    /// The host's passes over one value take about as long as so many flops of a product.
+    /// The host's passes over one value take about as long as this many flops of a product.
     const HOST_FLOPS: usize = 1000;
 
     // For each target and sample in each fold.

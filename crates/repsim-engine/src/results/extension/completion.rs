@@ -68,8 +68,8 @@ fn check_health_is_unchanged(record: &Record, old: &Record, prior: &PriorRun) ->
 /// Copies the ceilings of the targets whose subjects have not changed.
 fn copy_noise_ceilings(record: &mut Record, old: &Record, prior: &PriorRun, new_layers: &[usize]) {
     let shape = &record.frozen.plan.shape;
-    let [row_models, _] = shape.sides();
-    let [_, old_targets] = old.frozen.plan.shape.sides();
+    let row_models = shape.row_models();
+    let old_targets = old.frozen.plan.shape.column_models();
     for (measure, old_ceilings) in &old.noise_ceilings {
         let Some(ceilings) = record.noise_ceilings.get_mut(measure) else {
             continue;

@@ -29,23 +29,23 @@ use crate::request::{Hardware, IntervalMethod};
 use columns::Columns;
 use ranker::Ranker;
 
-/// Several rankings without subjects are listed whole only up to so many rows in all.
+/// Several rankings without subjects are listed whole only up to this many rows in all.
 const MOST_ROWS: usize = 10_000;
-/// Beyond [`MOST_ROWS`], each ranking lists so many.
+/// Beyond [`MOST_ROWS`], each ranking lists this many.
 const USUAL_TOP: usize = 10;
 /// Fewer bootstrap resamples give too rough a standard error.
 const FEWEST_RESAMPLES: usize = 20;
 /// A jackknife has no standard error with fewer parts.
 const FEWEST_JACKKNIFE_PARTS: usize = 2;
-/// The columns of several targets are read together, up to about so many numbers.
+/// The columns of several targets are read together, up to about this many numbers.
 const NUMBERS_PER_READ: usize = 1 << 21;
-/// Where reading some columns takes a pass over all rows, there are about so many passes at most.
+/// Where reading some columns takes a pass over all rows, there are about this many passes at most.
 const MOST_PASSES: usize = 16;
 
 impl Results {
     /// The rankings against every target, or against the one with the name `only`.
     pub fn rank(&self, measure: Measure, options: RankOptions, only: Option<&str>) -> Result<Vec<Ranking>> {
-        let [_, targets] = self.record.frozen.plan.shape.sides();
+        let targets = self.record.frozen.plan.shape.column_models();
         let target_indices = self.target_indices(only)?;
         self.check_rank_options(measure, &options)?;
         let ranker = self.ranker(measure, &options, &target_indices);
@@ -83,7 +83,7 @@ impl Results {
         };
 
         let shape = &self.record.frozen.plan.shape;
-        let [_, targets] = shape.sides();
+        let targets = shape.column_models();
         let rows_per_ranking = ranker.candidate_rows(&targets[target_indices.start]).len();
         let ranking_count = target_indices.len();
         let is_too_long =
@@ -96,7 +96,7 @@ impl Results {
 
     /// The indices of all targets, or the index of the one with the name `only`.
     fn target_indices(&self, only: Option<&str>) -> Result<Range<usize>> {
-        let [_, names] = self.record.models();
+        let names = self.record.column_model_names();
         if self.record.frozen.plan.shape.against == 0 && names.len() < 2 {
             return Err(Error::input(
                 "the zoo has one model, and so none to rank it against; score it with ⟦against⟧",
@@ -117,7 +117,7 @@ impl Results {
     /// Whether some target has two subjects or more.
     fn has_two_subjects(&self) -> bool {
         let shape = &self.record.frozen.plan.shape;
-        let [_, targets] = shape.sides();
+        let targets = shape.column_models();
         shape.subjects && targets.iter().any(|target| target.len() > 1)
     }
 
@@ -203,7 +203,7 @@ impl Results {
         };
         let batch_columns = (NUMBERS_PER_READ / numbers_per_column).max(fewest_columns);
 
-        let [_, targets] = shape.sides();
+        let targets = shape.column_models();
         let mut batches = Vec::<Range<usize>>::new();
         for index in target_indices {
             if let Some(batch) = batches.last_mut()

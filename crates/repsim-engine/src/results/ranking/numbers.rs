@@ -12,7 +12,7 @@ pub fn rounded(score: f64) -> String {
     }
 }
 
-/// A p-value with three significant digits. The least value that so many `permutations` can give is marked as a bound.
+/// A p-value with three significant digits. The least value that this many `permutations` can give is marked as a bound.
 /// For a p-value that does not come from permutations, give 0.
 pub fn as_p_value(p: f64, permutations: usize) -> String {
     // No test is exact so far out in its tail.

@@ -59,7 +59,7 @@ impl RankOptions {
         }
     }
 
-    /// Keeps only the closest so many in each ranking. The default is all, or 10 where several rankings without subjects
+    /// Keeps only the closest this many in each ranking. The default is all, or 10 where several rankings without subjects
     /// would hold over 10,000 together.
     pub fn top(self, count: impl Into<Option<usize>>) -> Self {
         Self {

@@ -18,7 +18,7 @@ use crate::plan::Plan;
 use crate::results::record::Record;
 use crate::routes::tie_tolerance;
 
-/// The comparisons grow as the square of the candidates, so only the closest so many are compared.
+/// The comparisons grow as the square of the candidates, so only the closest this many are compared.
 const MOST_COMPARED: usize = 200;
 
 /// The confidence level of the intervals, unless the run's bootstrap has set one.
@@ -60,7 +60,7 @@ impl Ranker<'_> {
 
     /// The rows of each model or layer that is ranked against the target with these layers.
     pub fn candidate_rows(&self, target_layers: &Range<usize>) -> Vec<Range<usize>> {
-        let [row_models, _] = self.plan().shape.sides();
+        let row_models = self.plan().shape.row_models();
         let other_models = row_models.iter().filter(|&model| model != target_layers).cloned();
         match self.by {
             By::Model => other_models.collect(),
@@ -72,7 +72,7 @@ impl Ranker<'_> {
     pub fn against(&self, target_index: usize, columns: &Columns) -> Ranking {
         let frozen = &self.record.frozen;
         let shape = &frozen.plan.shape;
-        let [_, targets] = shape.sides();
+        let targets = shape.column_models();
         let target_layers = &targets[target_index];
         let target = Target::new(frozen, self.measure.about(), columns, target_layers.clone());
 

@@ -38,7 +38,7 @@ impl Terms {
         }
     }
 
-    /// The same terms as means over so many pairs.
+    /// The same terms as means over this many pairs.
     pub fn per_pair(self, pairs: f64) -> Self {
         Self {
             sum: self.sum / pairs,
@@ -57,7 +57,7 @@ impl Terms {
     }
 }
 
-/// Whether so many resamples almost surely contain every pair of rows. If not, the whole sample joins their batch, as the
+/// Whether this many resamples almost surely contain every pair of rows. If not, the whole sample joins their batch, as the
 /// reference for [`cancelled`].
 pub fn covers_all_pairs(method: IntervalMethod, resamples: usize) -> bool {
     let enough = if method == IntervalMethod::Jackknife {

@@ -9,7 +9,7 @@ use crate::prepare::{Surveys, factors, median, ranks, sweep};
 use crate::request::IntervalMethod;
 use crate::routes::{Group, GroupCost, ReplicateCost, blocks};
 
-/// Gathering a shuffled entry takes about as long as so many flops of a product.
+/// Gathering a shuffled entry takes about as long as this many flops of a product.
 const FLOPS_PER_GATHERED_ENTRY: usize = 200;
 
 /// Reranked resamples are slow, so their units are kept short.
@@ -55,9 +55,9 @@ impl SamplePairs {
     }
 
     fn add_rank_needs(&self, plan: &Plan, needs: &mut Needs) {
-        /// Ranking on disk holds so many more copies of one RDM.
+        /// Ranking on disk holds this many more copies of one RDM.
         const SORTING_COPIES: usize = 2;
-        /// With memory for so many RDMs, one can be ranked without the disk.
+        /// With memory for this many RDMs, one can be ranked without the disk.
         const RDMS_TO_RANK_IN_MEMORY: usize = 8;
 
         let rdm_bytes = plan.shape.sample_pairs() * plan.wide_bytes();

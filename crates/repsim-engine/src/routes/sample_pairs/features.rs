@@ -38,7 +38,7 @@ pub fn is_cheaper(plan: &Plan, flops_by_tiles: f64) -> bool {
 /// The shortcut gives the biased HSIC, and the debiased one is found by subtraction. This says whether that leaves enough
 /// digits, given that a layer's biased HSIC with itself is at least tr(K)²/d.
 pub fn debiases_safely(layer: Surveyed, matrix: &Description) -> bool {
-    let Ok(survey) = layer.sound(RowNorm::None) else {
+    let Ok(survey) = layer.survey(RowNorm::None) else {
         return true;
     };
     let margins = Margins::of_diagonal(&matrix.diagonal);
@@ -62,7 +62,7 @@ impl<'a> Features<'a> {
     pub fn new(context: &'a Context<'a>, matrices: &Scorable<Description>) -> Self {
         let recipes = Scorable::new(context.plan, |layer| {
             matrices.row_of_layer[layer]?;
-            Ok(context.surveyed(layer).sound(RowNorm::None)?.centred_recipe())
+            Ok(context.surveyed(layer).survey(RowNorm::None)?.centred_recipe())
         });
         Self { context, recipes }
     }

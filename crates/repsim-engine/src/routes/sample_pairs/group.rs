@@ -213,7 +213,7 @@ impl SamplePairs {
 
     /// Whether there is also room for the back end's shuffler of each whole stack.
     pub(super) fn fits_shufflers(&self, plan: &Plan, budget: MemoryBudget) -> bool {
-        /// A shuffler is a copy of its stack with so many more rows.
+        /// A shuffler is a copy of its stack with this many more rows.
         const PADDING_ROWS: usize = 15;
 
         let stack_rows = plan.shape.layers();

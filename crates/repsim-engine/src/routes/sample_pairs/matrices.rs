@@ -74,7 +74,7 @@ impl<'a> Matrices<'a> {
         let distances = Scorable::new(plan, |layer| LayerMatrix::distances(context, layer, group.norm));
         let rows_of = |descriptions: &Scorable<Description>| -> Vec<LayerMatrix<'a>> {
             let row_of = |(layer, matrix): (usize, &Description)| {
-                let row = distances.get(layer)?.with(&matrix.entries);
+                let row = distances.get(layer)?.with_entries(&matrix.entries);
                 Some(row.promoted_if(context, matrix.is_promoted))
             };
             descriptions.iter().filter_map(row_of).collect()
@@ -93,7 +93,7 @@ impl<'a> Matrices<'a> {
             .collect();
         if is_resident {
             // The other medians are found while the stacks hold squared distances, before those become kernels.
-            Sweep::load_whole(&mut sweeps, |sweeps| {
+            Sweep::load_all_tiles(&mut sweeps, |sweeps| {
                 find_resident_medians(group, sweeps, &mut medians)?;
                 descriptions = describe_families(group, context, &medians);
                 for (sweep, family) in sweeps.iter_mut().zip(&descriptions) {

@@ -15,9 +15,9 @@ use crate::prepare::{Context, Rows};
 /// the stack is too small for an efficient product.
 pub fn batch(plan: &Plan) -> usize {
     const MOST_MATCHED_ROWS: usize = 256;
-    /// A product is efficient from so many rows on.
+    /// A product is efficient from this many rows on.
     const EFFICIENT_ROWS: usize = 32;
-    /// No rows are added for efficiency beyond so many entries in all.
+    /// No rows are added for efficiency beyond this many entries in all.
     const MOST_ENTRIES: usize = 1 << 26;
 
     let Some(permutations) = plan.request.permutations else {
@@ -146,7 +146,7 @@ impl Mixer {
         let layout = job.layout();
         let means = if layout.rows == 0 || layout.columns == 0 {
             layout.zeros()
-        } else if let Some(stack) = sweep.whole() {
+        } else if let Some(stack) = sweep.full_stack() {
             let triangle = FullTriangle {
                 stack,
                 samples: context.plan.shape.samples,
@@ -175,7 +175,7 @@ impl Mixer {
         Ok(self.shufflers.get(&job.family).and_then(Option::as_deref))
     }
 
-    /// The last unit's mixed stack if it has so many rows, or else a new one.
+    /// The last unit's mixed stack if it has this many rows, or else a new one.
     fn mixed_stack(&mut self, context: &Context, rows: usize) -> Result<&mut Stack> {
         let plan = context.plan;
         // A stack of another size is freed before the new one is made.

@@ -35,7 +35,7 @@ impl SamplePairs {
     }
 
     fn spill_ranks(&self, context: &Context, layers: &[usize]) -> Result<()> {
-        let batch_size = ranks::at_once(context);
+        let batch_size = ranks::rows_at_once(context);
         for batch in layers.chunk_by(|a, b| a / batch_size == b / batch_size) {
             let distances = batch
                 .iter()

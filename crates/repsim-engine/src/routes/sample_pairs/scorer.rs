@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use repsim_core::backend::{Pending, Sums};
 use repsim_core::{Error, Measure, Result, Tile};
-use repsim_io::store::Passing;
+use repsim_io::store::TemporarySpill;
 
 use super::features::Features;
 use super::group::{SamplePairs, Task, Unit};
@@ -151,7 +151,7 @@ impl<'a> StackScorer<'a> {
         let context = self.context;
         let group = self.group;
         let sweep = &mut self.matrices.sweeps[family];
-        if group.is_ranked() && sweep.whole().is_none() {
+        if group.is_ranked() && sweep.full_stack().is_none() {
             sweep.release();
         }
         let job = ShuffleJob {
@@ -170,7 +170,7 @@ impl<'a> StackScorer<'a> {
             }
             // Ranks on disk cannot be gathered in reasonable time, so a shuffled layer is ranked anew.
             let distances = LayerMatrix::for_ranks(context, row.layer, group.norm).map_err(Error::failure)?;
-            let Passing(file) = &*rank_files.push_mut(Passing::new(context.store)?);
+            let TemporarySpill(file) = &*rank_files.push_mut(TemporarySpill::new(context.store)?);
             ranks::spill(
                 context,
                 vec![distances.shuffled(order)?],
@@ -188,7 +188,7 @@ impl<'a> StackScorer<'a> {
         let layer_slots = plan.shape.slots(true);
         let matrices = &self.matrices.descriptions[family];
         let margins = &self.moments[family].margins;
-        let [_, columns] = matrices.slots(&plan.shape).sides();
+        let columns = matrices.slots(&plan.shape).columns();
         let shuffle_margins = |order: &Rows| {
             margins[columns.clone()]
                 .iter()
@@ -314,7 +314,7 @@ impl Scorer for StackScorer<'_> {
         // Shuffles are quickest where their entries can be gathered from whole matrices.
         let is_loaded = group.stays_resident(plan, context.budget);
         if self.features.is_none() && group.fits_whole(plan, context.budget) && !is_loaded {
-            Sweep::load_whole(&mut self.matrices.sweeps, |_| Ok(()))?;
+            Sweep::load_all_tiles(&mut self.matrices.sweeps, |_| Ok(()))?;
         }
         let name = format!("{}-real", group.name());
         let total = context.resumable(&name, Partial::default(), 0..self.units.len(), |total, index| {

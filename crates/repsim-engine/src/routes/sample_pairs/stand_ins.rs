@@ -24,7 +24,7 @@ use crate::request::Shape;
 use crate::routes::Resamples;
 use crate::routes::scorable::Scorable;
 
-/// After so many tries with shared stand-ins, a resample gets one in which all the rows that it lacks are replaced.
+/// After this many tries with shared stand-ins, a resample gets one in which all the rows that it lacks are replaced.
 const SHARED_ROUNDS: usize = 3;
 
 /// A layer with some rows replaced. With none, it is the layer itself.
@@ -116,7 +116,7 @@ impl Resampling<'_> {
         let ratio = (samples as f64 / 100.0).max(1.0);
         let mut choices = StandInsByResample::new();
         for &layer in &matrices.layer_of_row {
-            let Ok(Survey { norms, .. }) = self.context.surveyed(layer).sound(self.measure.norm()) else {
+            let Ok(Survey { norms, .. }) = self.context.surveyed(layer).survey(self.measure.norm()) else {
                 continue;
             };
             let mut reordered = norms.clone();
@@ -313,7 +313,7 @@ impl Resampling<'_> {
     ) -> Vec<LayerMatrix<'c>> {
         let row_of = |(layer, matrix): (usize, &Description)| {
             let distances = squared_distances(context, layer, self.measure.norm(), matrix)?;
-            Some(distances.with(&matrix.entries))
+            Some(distances.with_entries(&matrix.entries))
         };
         matrices.iter().filter_map(row_of).collect()
     }
@@ -353,7 +353,7 @@ impl Resampling<'_> {
         let mut rows = Vec::from_iter(0..source.samples());
         let mut kept = Vec::from_iter((0..rows.len()).filter(|row| replaced.binary_search(row).is_err()));
         if !source.is_rdm()
-            && let Ok(survey) = self.context.surveyed(*layer).sound(self.measure.norm())
+            && let Ok(survey) = self.context.surveyed(*layer).survey(self.measure.norm())
         {
             kept.sort_by(|&a, &b| survey.norms[a].total_cmp(&survey.norms[b]));
             kept.truncate(kept.len().div_ceil(2));
@@ -368,9 +368,11 @@ impl Resampling<'_> {
         let mut surveys = Surveys::default();
         for (place, member) in members.iter().enumerate() {
             surveys.absorb(if member.replaced.is_empty() {
-                self.context.surveys.moved(member.layer..member.layer + 1, place)
+                self.context
+                    .surveys
+                    .renumbered(member.layer..member.layer + 1, place)
             } else {
-                Surveys::take(
+                Surveys::of_layers(
                     self.context.backend,
                     &[self.measure.norm()],
                     &[],
@@ -390,7 +392,7 @@ impl Resampling<'_> {
             let surveyed = context.surveyed(place);
             let mut statistic = self.statistics[layer];
             if let Basis::KernelAtMedian(_) = self.measure.basis() {
-                let ratio = surveyed.sound(norm)?.scale / self.context.surveyed(layer).sound(norm)?.scale;
+                let ratio = surveyed.survey(norm)?.scale / self.context.surveyed(layer).survey(norm)?.scale;
                 statistic = statistic * ratio * ratio;
             }
             self.measure.describe(surveyed, statistic)

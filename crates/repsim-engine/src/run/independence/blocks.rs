@@ -9,7 +9,7 @@ use crate::inference::{ResampledUnit, Resampler};
 use crate::plan::Plan;
 use crate::request::{Control, Dependence};
 
-/// Every pair of the layers is judged, so each side has at most so many.
+/// Every pair of the layers is judged, so each side has at most this many.
 const MOST_LAYERS: usize = 64;
 
 /// How alike rows half a block apart may be, as the product over two layers. Beyond it, intervals cover under 90%.
@@ -123,13 +123,13 @@ fn borders_per_held_out_row(dependence: &Dependence) -> f64 {
     borders as f64 / (dependence.samples - dependence.training_rows()) as f64
 }
 
-/// The joint likeness of rows that are half a block apart, if the series is cut into so many `blocks`.
+/// The joint likeness of rows that are half a block apart, if the series is cut into this many `blocks`.
 fn drift(first: &Autocorrelation, second: &Autocorrelation, blocks: usize) -> f64 {
     let lag = first.rows.div_ceil(2 * blocks);
     first.joint(second).nth(lag - 1).unwrap_or(0.0)
 }
 
-/// About what a predictor scores on an unrelated target, if the whole series had so many `borders`. It is the share of
+/// About what a predictor scores on an unrelated target, if the whole series had this many `borders`. It is the share of
 /// held-out rows that are like training rows in both layers, times the share of those that the predictor is wide
 /// enough to fit.
 fn leak(predictor: &Autocorrelation, target: &Autocorrelation, borders: f64) -> f64 {

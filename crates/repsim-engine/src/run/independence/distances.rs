@@ -8,10 +8,10 @@ use repsim_core::{Layer, Result, probe_weight, scale_for};
 const WINDOWS: usize = 16;
 const WINDOW_ROWS: usize = 16;
 
-/// A layer of up to so many rows has the distances of all.
+/// A layer of up to this many rows has the distances of all.
 pub const MOST_ROWS: usize = WINDOWS * WINDOW_ROWS;
 
-/// A wider row is summed into so many columns, with signs that follow no pattern. That keeps distances on average.
+/// A wider row is summed into this many columns, with signs that follow no pattern. That keeps distances on average.
 const SKETCH_WIDTH: usize = 32;
 
 pub struct Distances {

@@ -10,7 +10,7 @@ use super::{distances, repeats};
 use crate::plan::Plan;
 use crate::request::{Control, Shape};
 
-/// Of each side, so many layers are examined whatever that costs, and more as far as [`VALUES`] allows.
+/// Of each side, this many layers are examined whatever that costs, and more as far as [`VALUES`] allows.
 const FEWEST_LAYERS: usize = 16;
 
 /// About how many values of one side are read.

@@ -15,7 +15,7 @@ use repsim_io::Dataset;
 use crate::plan::Plan;
 use crate::request::Control;
 
-/// If every subject saw the stimuli in another order, only so many of those orders are checked.
+/// If every subject saw the stimuli in another order, only this many of those orders are checked.
 const MOST_OTHER_ORDERS: usize = 4;
 
 /// Fails if the run's statistics assume independence, and the data show dependence.

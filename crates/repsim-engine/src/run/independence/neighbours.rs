@@ -6,7 +6,7 @@ use crate::inference::subjects::mean;
 /// Independent rows seem alike in at most this share of runs, however many layers are examined.
 const FALSE_ALARMS: f64 = 5e-4;
 
-/// A distance counts as at most so many medians, or a few massive rows would hide what the others do.
+/// A distance counts as at most this many medians, or a few massive rows would hide what the others do.
 const CAP_IN_MEDIANS: f64 = 4.0;
 
 /// 1 less the ratio of the mean distance between neighbouring rows to that of all pairs. It is 0 if chance could account

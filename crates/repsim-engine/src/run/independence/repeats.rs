@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use repsim_core::{Layer, Result, draws, shuffled};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// Repeats are many once they are more than one in so many rows.
+/// Repeats are many once they are more than one in this many rows.
 const ROWS_PER_REPEAT: usize = 20;
 
 /// How many pairs of rows show how often a column's values agree.

@@ -27,7 +27,7 @@ const NARROWEST_GAP_DECADES: f64 = 2.0;
 /// A row with this share of a column's squares is alone in making it massive.
 const LONE_ROW_SHARE: f64 = 0.999;
 
-/// A row is massive if it brings the rows' mean squared length above so many times their median.
+/// A row is massive if it brings the rows' mean squared length above this many times their median.
 const MOST_ROW_RATIO: f64 = 1e9;
 
 /// The factor that shrinks each column, given the columns' variances, or `None` if no column is massive.

@@ -5,7 +5,7 @@ use ndarray::{Array2, ArrayView2, s};
 /// A lower pivot counts as this. The matrices here have entries of at most 2, and only rounding can bring a pivot so low.
 const LEAST_PIVOT: f64 = 1e-14;
 
-/// A matrix of up to so many rows is not halved again.
+/// A matrix of up to this many rows is not halved again.
 const BASE_CASE_ROWS: usize = 16;
 
 /// L⁻¹, for the lower triangular L with LLᵀ = `matrix`, which is positive definite.

@@ -24,7 +24,7 @@ pub enum Form {
     SmallGroups(Vec<usize>),
     /// One group, with its M.
     Dense,
-    /// One group, with an F of so many rows.
+    /// One group, with an F of this many rows.
     LowRank(usize),
 }
 

@@ -2,7 +2,7 @@
 
 use ndarray::{Array2, ArrayView2, s};
 use repsim_core::{Error, Precision, Result};
-use repsim_io::store::Writer;
+use repsim_io::store::SpillWriter;
 
 use super::hat::{Hat, with_intercept};
 use super::segments::{BATCH_ROWS, Form, Segment, group_rows};
@@ -48,7 +48,7 @@ impl CorrectionWriter {
     }
 
     /// Takes the next rows of B, and writes each segment that they complete.
-    pub fn push(&mut self, basis: ArrayView2<f64>, file: &mut Writer) -> Result<()> {
+    pub fn push(&mut self, basis: ArrayView2<f64>, file: &mut SpillWriter) -> Result<()> {
         for row in basis.rows() {
             let Some(segment) = self.unwritten.last() else {
                 break;
@@ -83,7 +83,7 @@ impl CorrectionWriter {
     }
 
     /// Writes the present segment, whose rows have all arrived.
-    fn write_segment(&mut self, file: &mut Writer) -> Result<()> {
+    fn write_segment(&mut self, file: &mut SpillWriter) -> Result<()> {
         let Some(segment) = self.unwritten.pop() else {
             return Ok(());
         };
@@ -114,7 +114,7 @@ impl CorrectionWriter {
     /// `corrections` gives a segment's values under one penalty, row by row.
     fn write_each_penalty(
         &mut self,
-        file: &mut Writer,
+        file: &mut SpillWriter,
         corrections: impl Fn(&Hat, usize) -> Vec<f64>,
     ) -> Result<()> {
         for penalty in 0..self.hat.weights.nrows() {

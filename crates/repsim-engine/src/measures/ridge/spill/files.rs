@@ -1,7 +1,7 @@
 //! Names, creates and checks a predictor's spill files.
 
 use repsim_core::{Precision, Result};
-use repsim_io::store::{Spill, Writer};
+use repsim_io::store::{Spill, SpillWriter};
 
 use crate::prepare::Context;
 
@@ -49,8 +49,8 @@ impl FoldFiles {
 
 /// [`FoldFiles`] while they are written.
 pub struct OpenFiles<'w> {
-    pub folds: Writer<'w>,
-    pub corrections: Option<Writer<'w>>,
+    pub folds: SpillWriter<'w>,
+    pub corrections: Option<SpillWriter<'w>>,
     pub precision: Precision,
 }
 

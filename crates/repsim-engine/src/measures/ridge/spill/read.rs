@@ -19,7 +19,7 @@ use crate::request::Split;
 /// If B has no larger magnitude on the test rows, it holds only rounding error there.
 const LEAST_TEST_PEAK: f64 = 1e-10;
 
-/// The folds of a predictor with so many `features`, which was decomposed in `space`.
+/// The folds of a predictor with this many `features`, which was decomposed in `space`.
 pub fn read_folds(
     context: &Context,
     files: &FoldFiles,
@@ -123,7 +123,7 @@ impl<'p> Cursor<'p> {
         Tensor::new(self.path, start, dtype, vec![rows, columns])
     }
 
-    /// Reads so many values of the type f64.
+    /// Reads this many values of the type f64.
     fn next_numbers(&mut self, count: usize) -> Result<Vec<f64>> {
         self.next_tensor(Dtype::F64, [1, count]).read_f64(0..1)
     }
