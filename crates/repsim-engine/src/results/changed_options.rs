@@ -15,7 +15,7 @@ impl FrozenPlan {
     /// Every option by its name. The structs of options are serialised whole, so a new option cannot be forgotten.
     fn options(&self) -> Map<String, Value> {
         let design = &self.plan.shape.design;
-        // The groups and the test split count by their labels, and not by the file that holds those.
+        // The groups and the test split are compared by their labels, and not by the path of the labels' file.
         let read_options = ReadOptions {
             groups: None,
             test: None,
@@ -42,8 +42,13 @@ impl FrozenPlan {
         options
     }
 
-    /// Describes the first option in which `asked` differs from this plan, apart from the `ignored` ones.
-    pub(crate) fn changed_option(&self, asked: &Self, ignored: &[&str]) -> Option<String> {
+    /// Describes the first option in which `asked` differs from this plan.
+    pub(crate) fn changed_option(&self, asked: &Self) -> Option<String> {
+        self.changed_option_except(asked, &[])
+    }
+
+    /// [`Self::changed_option`] among the options that are not `ignored`.
+    pub(super) fn changed_option_except(&self, asked: &Self, ignored: &[&str]) -> Option<String> {
         let asked_options = asked.options();
         for (name, old) in self.options() {
             let new = &asked_options[&name];

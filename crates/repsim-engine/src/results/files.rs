@@ -42,7 +42,7 @@ fn result_files(frozen: &FrozenPlan) -> Vec<ResultFile> {
         });
     }
     for &measure in &frozen.plan.request.measures {
-        for part in parts::all(frozen, measure) {
+        for part in parts::arrays_of(frozen, measure) {
             files.push(ResultFile {
                 name: file_name(measure, part),
                 kind: FileKind::Array { measure, part },
@@ -153,6 +153,7 @@ impl Results {
     pub fn save(&self, folder: &Path) -> Result<()> {
         std::fs::create_dir_all(folder)
             .map_err(|cause| Error::bad_file(folder, format!("cannot make the folder: {cause}")))?;
+        // The plan and the timings together tell one run from any other.
         let identity = |results: &Self| serde_json::json!([results.record.frozen, results.record.timings]);
         match Self::find(folder)? {
             Some(existing) if identity(&existing) == identity(self) => Ok(()),
@@ -162,6 +163,7 @@ impl Results {
                 sync_folder(folder);
                 Ok(())
             }
+            // The folder holds other results, or the plan of an unfinished run.
             _ => Err(Error::bad_file(
                 folder,
                 "it holds another run; choose another folder, or delete this one",

@@ -1,4 +1,4 @@
-//! All that is fixed when a run is planned: its sizes, its inputs, and how those were read.
+//! The *frozen* plan: all that is fixed when a run is planned, namely its sizes, its inputs, and how they were read.
 
 use std::collections::BTreeSet;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -36,12 +36,12 @@ pub struct FrozenPlan {
     pub notices: Vec<Warning>,
     /// What was read, and how.
     pub notes: Vec<String>,
-    /// Each layer's place in its model.
+    /// Each layer's depth: its position within its model.
     depths: Vec<usize>,
     /// Whether permutations come with corrected p-values, and a bootstrap with the intervals of summaries. Only some
     /// folders of format 1 lack those.
     #[serde(rename = "by_models")]
-    pub(super) has_model_figures: bool,
+    pub(super) has_model_statistics: bool,
     /// The hash of each layer that came from an array in memory.
     pub(crate) arrays: Vec<String>,
 }
@@ -71,17 +71,17 @@ impl FrozenPlan {
             notices: zoo.warnings(),
             notes: zoo.notes(),
             depths: zoo.entries.iter().map(|entry| entry.depth).collect(),
-            has_model_figures: true,
+            has_model_statistics: true,
             arrays: Vec::new(),
         }
     }
 
-    /// Each layer's place in its model.
+    /// Each layer's depth: its position within its model.
     pub fn depths(&self) -> Vec<usize> {
         self.depths.clone()
     }
 
-    /// Whether the run has the resamples' scores and all figures of the summaries, where those apply.
+    /// Whether the run has the resamples' scores and all statistics of the summaries, where its options ask for them.
     pub(super) fn keeps_replicates(&self) -> bool {
         upgrade::keeps_replicates(self.first_format)
     }
@@ -109,7 +109,7 @@ impl FrozenPlan {
         Ok(frozen)
     }
 
-    /// Guards against a file that was edited by hand, and fills in the shape's models, which a file leaves out.
+    /// Refuses a file whose sizes contradict each other, and fills in the shape's models, which a file leaves out.
     pub(super) fn check_and_complete(&mut self) -> Result<()> {
         if !self.is_consistent() {
             return Err(Error::input("its sizes contradict each other"));

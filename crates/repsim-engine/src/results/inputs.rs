@@ -14,7 +14,7 @@ use repsim_io::{ContentHash, Dataset, Fingerprint, hash_of_file};
 use super::frozen::FrozenPlan;
 use super::upgrade;
 
-/// A plan reads inputs of up to this total size for their whole hashes. Larger ones wait for the prepare stage.
+/// Planning hashes whole files only up to this total size. Larger inputs are first hashed in the prepare stage.
 const MOST_HASHED_BYTES: u64 = 4 << 30;
 
 /// The [hash](ContentHash) of the values of each layer that has been read, by the layer's index.
@@ -23,7 +23,7 @@ pub type Hashes = BTreeMap<usize, u64>;
 /// What has become of a run's inputs since the plan.
 pub enum InputState {
     Untouched,
-    /// The inputs were moved, copied or touched, and hold what they did.
+    /// The inputs were moved, copied or touched, and their contents are unchanged.
     Moved,
     /// The text says which input differs.
     Changed(String),
@@ -83,6 +83,7 @@ impl FrozenPlan {
         layer_hashes: impl FnOnce() -> Result<Option<Hashes>>,
     ) -> Result<InputState> {
         let is_untouched = self.has_same_files(current);
+        // Untouched files need no layer to be read and compared.
         let hashes = if is_untouched {
             Some(Hashes::new())
         } else {
@@ -115,7 +116,7 @@ impl FrozenPlan {
                 moved_layers.push(ExpectedHash { layer, hash });
             }
         }
-        Ok(match first_changed(zoo, moved_layers)? {
+        Ok(match first_changed_input(zoo, moved_layers)? {
             Some(input) => InputState::Changed(format!("{input} has changed since the plan")),
             None if is_untouched => InputState::Untouched,
             None => InputState::Moved,
@@ -134,7 +135,8 @@ impl FrozenPlan {
     /// Matches each planned file with a file of `current`, which takes over its whole hash. Returns the first
     /// difference in words, if the files do not match one to one.
     fn match_files(&self, current: &mut Self, has_layer_hashes: bool) -> Result<Option<String>> {
-        // The files at paths that the plan lacks, by their sampled hash. Each list descends, so `pop` takes the first.
+        // The files at paths that the plan lacks, by their sampled hash. Each list is in descending order, so `pop`
+        // takes the lowest index.
         let mut at_new_paths = HashMap::<String, Vec<usize>>::new();
         for (index, new) in current.fingerprints.iter().enumerate().rev() {
             if self.fingerprint(&new.path).is_none() {
@@ -225,7 +227,7 @@ fn passes_as_unchanged(old: &Fingerprint, new: &Fingerprint, has_layer_hashes: b
 }
 
 /// Reads some of a zoo's layers, and names the input of the first one that lacks its expected hash.
-pub(super) fn first_changed(zoo: &Dataset, expected: Vec<ExpectedHash>) -> Result<Option<String>> {
+pub(super) fn first_changed_input(zoo: &Dataset, expected: Vec<ExpectedHash>) -> Result<Option<String>> {
     let name_if_changed = |ExpectedHash { layer, hash }| match ContentHash::of(&zoo.entries[layer].layer) {
         Ok(actual) if actual == Some(hash) => None,
         Ok(_) => Some(Ok(input_name(zoo, layer))),

@@ -20,6 +20,7 @@ pub(crate) mod tables;
 pub(crate) mod upgrade;
 mod warnings;
 
+pub(crate) use extension::ExtensionCheck;
 pub use frozen::FrozenPlan;
 pub use layer_tables::{csv_label, csv_text};
 pub use ranking::{

@@ -19,7 +19,7 @@ pub(super) const CHANCE_MEAN: &str = "chance_mean";
 pub(super) const P_ADJUSTED: &str = "p_adjusted";
 /// Row models × column models × summary rules × the two ends of an interval.
 pub(super) const MODELS_CI: &str = "models_ci";
-/// Row models × column models × summary rules × the [figures](shuffle::SUMMARY_FIGURES) of a test against chance.
+/// Row models × column models × summary rules × the [statistics](shuffle::SUMMARY_FIGURES) of a test against chance.
 pub const MODELS_CHANCE: &str = "models_chance";
 /// Rows × columns × the scores of the [kept resamples](resample::kept).
 pub const RESAMPLES: &str = "resamples";
@@ -41,7 +41,7 @@ pub(super) fn of_pairs(frozen: &FrozenPlan) -> Vec<&'static str> {
     if request.permutations.is_some() {
         parts.extend(shuffle::PARTS);
     }
-    if !frozen.has_model_figures {
+    if !frozen.has_model_statistics {
         parts.retain(|&part| part != P_ADJUSTED);
     }
     parts
@@ -57,7 +57,7 @@ pub(super) fn others(frozen: &FrozenPlan, measure: Measure) -> Vec<&'static str>
     if frozen.keeps_replicates() && resample::kept(plan, measure) > 0 {
         parts.push(RESAMPLES);
     }
-    if frozen.has_model_figures && plan.request.bootstrap.is_some() {
+    if frozen.has_model_statistics && plan.request.bootstrap.is_some() {
         parts.push(MODELS_CI);
         if plan.shape.subjects {
             parts.push(SUBJECTS_CI);
@@ -70,7 +70,7 @@ pub(super) fn others(frozen: &FrozenPlan, measure: Measure) -> Vec<&'static str>
 }
 
 /// Every array of a measure: first `None` for the scores, and then each part.
-pub(super) fn all(frozen: &FrozenPlan, measure: Measure) -> Vec<Option<&'static str>> {
+pub(super) fn arrays_of(frozen: &FrozenPlan, measure: Measure) -> Vec<Option<&'static str>> {
     let mut arrays = vec![None];
     arrays.extend(of_pairs(frozen).into_iter().map(Some));
     arrays.extend(others(frozen, measure).into_iter().map(Some));
@@ -85,7 +85,7 @@ pub(super) fn depends_on_models(part: Option<&str>) -> bool {
     )
 }
 
-/// The summary rules that a run has figures for, in the order of its arrays.
+/// The summary rules that a run has statistics for, in the order of its arrays.
 pub(super) fn rules(frozen: &FrozenPlan) -> &'static [Rule] {
     if frozen.keeps_replicates() {
         &Rule::ALL

@@ -34,7 +34,7 @@ pub struct Record {
     /// The measures under which some pair has a score, but no interval.
     #[serde(default)]
     pub missing_intervals: BTreeSet<String>,
-    /// For each measure, the layers without a score in rising order, each with the reason.
+    /// For each measure, the layers without a score in ascending order, each with the reason.
     pub undefined: BTreeMap<String, Vec<(usize, Undefined)>>,
     /// The layers that needed more digits than the precision has, and were computed in f64 for some measure.
     #[serde(default)]

@@ -57,7 +57,7 @@ impl Results {
     /// The scores of some rows, with all that is known of them.
     pub fn scored(&self, measure: Measure, rows: Range<usize>) -> Result<Scored> {
         let shape = &self.record.frozen.plan.shape;
-        let values = self.matrix(measure, None, rows.clone())?;
+        let values = self.score_rows(measure, rows.clone())?;
         let intervals = self.intervals(measure, &rows)?;
         let chances = self.chances(measure, &rows)?;
 
@@ -110,8 +110,8 @@ impl Results {
 
         let read = |part| self.matrix(measure, Some(part), rows.clone());
         let [p_values, means, adjusted] = shuffle::PARTS.map(read);
-        // An old folder may lack the corrected p-values, so that reading them has failed.
-        let adjusted = if self.record.frozen.has_model_figures {
+        // Some folders of format 1 lack the corrected p-values. For those folders, the failed read is no error.
+        let adjusted = if self.record.frozen.has_model_statistics {
             Some(adjusted?)
         } else {
             None

@@ -20,29 +20,26 @@ pub struct Spec {
 }
 
 impl Spec {
-    /// Chooses the kind of device, and plans for it. If the user left the choice open, the text gives its reason.
-    pub(crate) fn choose_and_plan(
+    /// Chooses the kind of device, and plans for it. The choice has a reason if the user named no device.
+    pub(crate) fn choose_device_and_plan(
         &self,
         zoo: &Dataset,
         hardware: &Hardware,
-    ) -> Result<(Plan, Option<String>)> {
-        // The choice may ask for the cost on the CPU. That takes a plan, which is kept in case the CPU is chosen.
+    ) -> Result<(Plan, DeviceChoice)> {
+        // The choice may need the cost on the CPU, which takes a plan. That plan is kept in case the CPU is chosen.
         let mut cpu_plan = None;
         let cpu_flops = || match cpu_plan.insert(self.plan(zoo, DeviceKind::Cpu, hardware)) {
             Ok(plan) => plan.cpu_flops(),
             // If the CPU cannot do the run, a GPU may.
             Err(_) => f64::INFINITY,
         };
-        let DeviceChoice {
-            kind: device,
-            reason: device_reason,
-        } = hardware.choose_for(&zoo.layers(), cpu_flops);
+        let choice = hardware.choose_for(&zoo.layers(), cpu_flops);
 
         let plan = match cpu_plan {
-            Some(plan) if device == DeviceKind::Cpu => plan?,
-            _ => self.plan(zoo, device, hardware)?,
+            Some(plan) if choice.kind == DeviceKind::Cpu => plan?,
+            _ => self.plan(zoo, choice.kind, hardware)?,
         };
-        Ok((plan, device_reason))
+        Ok((plan, choice))
     }
 
     fn plan(&self, zoo: &Dataset, device: DeviceKind, hardware: &Hardware) -> Result<Plan> {

@@ -6,13 +6,13 @@ use std::path::Path;
 
 use super::record::Record;
 
-/// Every page and figure starts with this mark, which tells them from other people's files.
+/// `repsim report` writes this mark near the start of every page and figure, to tell them from the user's own files.
 pub const REPORT_MARK: &str = "<!-- Made by repsim report -->";
 
-/// The mark lies within this many bytes of a file's start.
+/// The mark is sought in this many leading bytes. It is not always first: a page's `<!doctype html>` precedes it.
 const MARK_SEARCH_BYTES: u64 = 400;
 
-/// A target's name is cut to this many characters in the names of its figures.
+/// The most characters that a [`figure_stem`] has.
 const MOST_STEM_CHARS: usize = 80;
 
 /// The start of a file, far enough to hold the mark if repsim wrote the file.
@@ -28,8 +28,10 @@ fn has_mark(path: &Path) -> bool {
     file_start(path).is_ok_and(|start| start.contains(REPORT_MARK))
 }
 
-/// A target's name as the files of its figures have it. Where two targets have the same stem, the report puts `-2`
-/// after the second.
+/// The part of a figure's file name that names its target, the model that the zoo is ranked against. For example, the
+/// target `V1 left` has the stem `V1_left` in `cka.ranking.V1_left.svg`.
+///
+/// If two targets have the same stem, the report appends `-2` to the second stem.
 pub fn figure_stem(target: &str) -> String {
     let safe_letter = |letter: char| {
         if letter.is_ascii_alphanumeric() || letter == '-' {
@@ -50,17 +52,17 @@ fn is_stem_of(stem: &str, target: &str) -> bool {
     stem == target_stem || is_numbered
 }
 
-/// Whether `repsim report` gives a file of this run this name. A copy under another name is the user's.
+/// Whether `name` is among the file names that `repsim report` uses for `run`. A renamed copy counts as the user's.
 fn is_report_name(name: &str, run: &Record) -> bool {
-    let is_scored = |measure: &str| run.measures().iter().any(|scored| scored.to_string() == measure);
-    let is_target = |stem: &str| {
+    let is_scored_measure = |measure: &str| run.measures().iter().any(|scored| scored.to_string() == measure);
+    let is_target_stem = |stem: &str| {
         let targets = run.column_model_names();
         targets.iter().any(|target| is_stem_of(stem, target))
     };
     match Vec::from_iter(name.split('.'))[..] {
         ["report", "html"] => true,
-        [measure, "svg"] | [measure, "models" | "ranking" | "depth", "svg"] => is_scored(measure),
-        [measure, "ranking" | "depth", stem, "svg"] => is_scored(measure) && is_target(stem),
+        [measure, "svg"] | [measure, "models" | "ranking" | "depth", "svg"] => is_scored_measure(measure),
+        [measure, "ranking" | "depth", stem, "svg"] => is_scored_measure(measure) && is_target_stem(stem),
         _ => false,
     }
 }

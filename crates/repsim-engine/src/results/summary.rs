@@ -1,4 +1,5 @@
-//! Reads a finished run's summaries: one figure for each pair of models, from the scores of their layers.
+//! Reads a finished run's summaries: one number for each pair of models. A summary is the mean of the layer scores
+//! that a [`Rule`] picks, such as each row layer's closest match.
 
 use std::ops::Range;
 
@@ -9,7 +10,7 @@ use super::parts::{self, MODELS_CHANCE, MODELS_CI};
 use super::tables::{Results, row_blocks};
 use crate::inference::summary::{ModelPair, Rule, RunningMean};
 
-/// A summary's test against chance. Every shuffle is summed up by the same rule, and so chooses its own best layers.
+/// A summary's test against chance. Each shuffle is summarised by the same rule, so it picks its own best layers.
 /// The numbers are NaN if the summary is undefined.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -18,12 +19,13 @@ pub struct SummaryChance {
     pub mean: f64,
     /// (1 + the shuffles that reach the summary) / (1 + all shuffles).
     pub p_value: f64,
-    /// How far the summary lies on the way from the shuffles' 95th percentile to 1. It is NaN for a distance.
+    /// (summary − q) / (1 − q), clamped to [0, 1], where q is the shuffles' 95th percentile. It is 0 unless the
+    /// test is significant, and NaN for a distance.
     pub calibrated: f64,
 }
 
 impl Results {
-    /// Describes which scores a rule sums up in this run.
+    /// Describes which scores a rule averages in this run.
     pub fn description(&self, rule: Rule) -> &'static str {
         if self.record.frozen.plan.shape.subjects {
             rule.description_with_subjects()
@@ -44,53 +46,58 @@ impl Results {
         let models = self.record.frozen.plan.shape.row_models();
         let mut summaries = Array2::zeros(self.summary_shape());
         for (row, model) in models.iter().enumerate() {
-            let by_target = self.picked_scores(measure, rule, model)?;
-            for (column, picked) in by_target.into_iter().enumerate() {
+            let by_column_model = self.means_of_picked_scores(measure, rule, model)?;
+            for (column, picked) in by_column_model.into_iter().enumerate() {
                 summaries[(row, column)] = picked.mean();
             }
         }
         Ok(summaries)
     }
 
-    /// The scores that a rule picks for one model against each target. The model's rows are read block by block.
-    fn picked_scores(&self, measure: Measure, rule: Rule, model: &Range<usize>) -> Result<Vec<RunningMean>> {
+    /// For each column model, the mean of the scores that a rule picks against `model`, whose rows are read by blocks.
+    fn means_of_picked_scores(
+        &self,
+        measure: Measure,
+        rule: Rule,
+        model: &Range<usize>,
+    ) -> Result<Vec<RunningMean>> {
         let shape = &self.record.frozen.plan.shape;
-        let about = &measure.about();
-        let targets = shape.column_models();
+        let measure_properties = &measure.about();
+        let column_models = shape.column_models();
         let first_column = shape.column_layer(0);
 
-        let mut by_target = vec![RunningMean::default(); targets.len()];
+        let mut by_column_model = vec![RunningMean::default(); column_models.len()];
         for block in row_blocks(model.len(), shape.result_columns()) {
             let rows = model.start + block.start..model.start + block.end;
-            let scores = self.matrix(measure, None, rows.clone())?;
+            let scores = self.score_rows(measure, rows.clone())?;
             let score = |row_layer: usize, column_layer: usize| {
                 scores[(row_layer - rows.start, column_layer - first_column)]
             };
-            for (target, picked) in targets.iter().zip(&mut by_target) {
+            for (column_model, picked) in column_models.iter().zip(&mut by_column_model) {
                 let pair = ModelPair {
                     shape,
-                    about,
+                    about: measure_properties,
                     model: model.clone(),
-                    target: target.clone(),
+                    target: column_model.clone(),
                     score,
                 };
                 *picked = pair.add_rows(rule, rows.clone(), *picked);
             }
         }
-        Ok(by_target)
+        Ok(by_column_model)
     }
 
-    /// The ends of each summary's interval, if the run has those.
+    /// The ends of each summary's interval, if the run has them.
     pub fn summary_intervals(&self, measure: Measure, rule: Rule) -> Result<Option<Array2<[f64; 2]>>> {
         self.values_for_rule(measure, MODELS_CI, rule)
     }
 
-    /// Each summary's test against chance, if the run has those.
+    /// Each summary's test against chance, if the run has such tests.
     pub fn summary_chances(&self, measure: Measure, rule: Rule) -> Result<Option<Array2<SummaryChance>>> {
-        let Some(figures) = self.values_for_rule(measure, MODELS_CHANCE, rule)? else {
+        let Some(values) = self.values_for_rule(measure, MODELS_CHANCE, rule)? else {
             return Ok(None);
         };
-        let chances = figures.mapv(|[mean, p_value, calibrated]| SummaryChance {
+        let chances = values.mapv(|[mean, p_value, calibrated]| SummaryChance {
             mean,
             p_value,
             calibrated,
@@ -98,7 +105,7 @@ impl Results {
         Ok(Some(chances))
     }
 
-    /// One rule's slice of an array of row models × column models × rules × `N` figures, if the run has that slice.
+    /// One rule's slice of an array of row models × column models × rules × `N` values, if the run has that slice.
     fn values_for_rule<const N: usize>(
         &self,
         measure: Measure,
@@ -113,18 +120,18 @@ impl Results {
             return Ok(None);
         };
 
-        let (model_count, target_count) = self.summary_shape();
-        let mut figures = Array2::from_elem((model_count, target_count), [f64::NAN; N]);
-        for model in 0..model_count {
-            let by_target = self
-                .matrix(measure, Some(part), model..model + 1)?
-                .into_shape_with_order((target_count, rules.len(), N))
+        let (row_count, column_count) = self.summary_shape();
+        let mut values = Array2::from_elem((row_count, column_count), [f64::NAN; N]);
+        for row in 0..row_count {
+            let by_column_model = self
+                .matrix(measure, Some(part), row..row + 1)?
+                .into_shape_with_order((column_count, rules.len(), N))
                 .map_err(Error::failure)?;
-            for target in 0..target_count {
-                figures[(model, target)] =
-                    std::array::from_fn(|figure| by_target[(target, rule_index, figure)]);
+            for column in 0..column_count {
+                values[(row, column)] =
+                    std::array::from_fn(|index| by_column_model[(column, rule_index, index)]);
             }
         }
-        Ok(Some(figures))
+        Ok(Some(values))
     }
 }

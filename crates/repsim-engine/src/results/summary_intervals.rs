@@ -53,14 +53,14 @@ struct SummaryIntervals<'a> {
 
 impl SummaryIntervals<'_> {
     /// The ends of one summary's interval. Every resample keeps the layers that the rule chose on the whole sample,
-    /// since choosing anew would shift the interval towards the closer end.
-    fn ends(&self, model: &Range<usize>, target: &Range<usize>, rule: Rule) -> [f64; INTERVAL_ENDS] {
+    /// since choosing anew would bias the interval towards closer scores.
+    fn ends(&self, model: &Range<usize>, column_model: &Range<usize>, rule: Rule) -> [f64; INTERVAL_ENDS] {
         let slots = self.plan.slots(self.measure);
         let pair = ModelPair {
             shape: &self.plan.shape,
             about: &self.measure.about(),
             model: model.clone(),
-            target: target.clone(),
+            target: column_model.clone(),
             score: |row_layer, column_layer| self.scores[slots.slot(row_layer, column_layer)],
         };
         let mut picked_slots = Vec::new();
@@ -70,17 +70,23 @@ impl SummaryIntervals<'_> {
         self.resampled.interval_of_mean(self.scores, &picked_slots)
     }
 
-    /// An array of `models` × targets × `rules` × two ends.
+    /// An array of `models` × column models × `rules` × two ends.
     fn table(&self, models: &[Range<usize>], rules: &[Rule]) -> Result<Table> {
-        let targets = self.plan.shape.column_models();
-        let pairs = models
-            .par_iter()
-            .flat_map(|model| targets.par_iter().map(move |target| (model, target)));
+        let column_models = self.plan.shape.column_models();
+        let pairs = models.par_iter().flat_map(|model| {
+            column_models
+                .par_iter()
+                .map(move |column_model| (model, column_model))
+        });
         let ends: Vec<f64> = pairs
-            .flat_map_iter(|(model, target)| rules.iter().flat_map(|&rule| self.ends(model, target, rule)))
+            .flat_map_iter(|(model, column_model)| {
+                rules
+                    .iter()
+                    .flat_map(|&rule| self.ends(model, column_model, rule))
+            })
             .collect();
 
-        let width = targets.len() * rules.len() * INTERVAL_ENDS;
+        let width = column_models.len() * rules.len() * INTERVAL_ENDS;
         let matrix = Array2::from_shape_vec((models.len(), width), ends).map_err(Error::failure)?;
         Ok(Table::Dense(matrix.into()))
     }

@@ -48,8 +48,9 @@ fn copy(from: &Path, to: &Path, scratch: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Makes `name` a symbolic link to `target`. The link is made in `scratch` and renamed, so `name` never goes missing.
-fn link(target: &Path, name: &Path, scratch: &Path) -> io::Result<()> {
+/// Makes `name` a symbolic link to `destination`. The link is made in `scratch` and then renamed, so `name` never
+/// goes missing.
+fn link(destination: &Path, name: &Path, scratch: &Path) -> io::Result<()> {
     #[cfg(unix)]
     use std::os::unix::fs::symlink;
     #[cfg(windows)]
@@ -57,7 +58,7 @@ fn link(target: &Path, name: &Path, scratch: &Path) -> io::Result<()> {
 
     let draft = scratch.join("link");
     let _ = fs::remove_file(&draft);
-    symlink(target, &draft)?;
+    symlink(destination, &draft)?;
     fs::rename(&draft, name)
 }
 
@@ -104,12 +105,14 @@ pub fn resolve_links(folder: &Path) -> io::Result<()> {
     let entries = folder.read_dir()?.collect::<io::Result<Vec<_>>>()?;
     for entry in entries {
         let path = entry.path();
-        let Ok(target) = path.read_link() else { continue };
-        if !target.starts_with(SWAP_FOLDER) {
+        let Ok(destination) = path.read_link() else {
+            continue;
+        };
+        if !destination.starts_with(SWAP_FOLDER) {
             continue;
         }
         if path.exists() {
-            fs::rename(folder.join(target), path)?;
+            fs::rename(folder.join(destination), path)?;
         } else {
             // The link dangles: only the new results have this file, and the swap was cut off before the switch.
             fs::remove_file(path)?;

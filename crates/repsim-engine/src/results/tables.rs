@@ -99,7 +99,8 @@ impl ArrayFile {
     fn read(&self, rows: Range<usize>, width: usize) -> Result<Array2<f64>> {
         let shape = (rows.len(), width);
         let values = self.tensor.read_f64(rows);
-        // The stamp is checked after the read, to catch a change during it. A change also explains a failed read best.
+        // The stamp is checked after the read, to catch a change during the read. If the file has changed, that
+        // error is reported in place of any error from the read.
         let is_unchanged = SizeAndTime::of(&self.path).is_ok_and(|stamp| stamp.matches(self.stamp));
         if !is_unchanged {
             return Err(Error::bad_file(
@@ -154,7 +155,7 @@ impl Results {
         let folder = std::path::absolute(folder).map_err(|cause| Error::bad_file(folder, cause))?;
         let mut tables = HashMap::new();
         for &measure in record.measures() {
-            for part in parts::all(&record.frozen, measure) {
+            for part in parts::arrays_of(&record.frozen, measure) {
                 let key = TableKey { measure, part };
                 tables.insert(key, Table::File(ArrayFile::open(&folder, &record, key)?));
             }
@@ -175,7 +176,7 @@ impl Results {
         let record = Record::parse(record.as_bytes())?;
         let mut tables = HashMap::new();
         for &measure in record.measures() {
-            for part in parts::all(&record.frozen, measure) {
+            for part in parts::arrays_of(&record.frozen, measure) {
                 let matrix = matrix_of(measure, part)?;
                 if matrix.dim() != Layout::of(&record.frozen, measure, part).dim() {
                     return Err(Error::input(format!(
@@ -205,6 +206,11 @@ impl Results {
         self.matrix(measure, part, 0..height)
     }
 
+    /// Some rows of a measure's scores.
+    pub(super) fn score_rows(&self, measure: Measure, rows: Range<usize>) -> Result<Array2<f64>> {
+        self.matrix(measure, None, rows)
+    }
+
     /// Some rows of a measure's scores, or of one of the [other parts](Record::parts).
     pub fn matrix(&self, measure: Measure, part: Option<&str>, rows: Range<usize>) -> Result<Array2<f64>> {
         let plan = &self.record.frozen.plan;
@@ -228,7 +234,7 @@ impl Results {
         }
     }
 
-    /// A caller's `part` is not `'static`, as that of a key is, so this searches the keys.
+    /// Finds an array by a linear search, since a [`TableKey`] needs a `'static` name, which `part` is not.
     fn table(&self, measure: Measure, part: Option<&str>) -> Result<&Table> {
         for (key, table) in &self.tables {
             if key.measure == measure && key.part == part {

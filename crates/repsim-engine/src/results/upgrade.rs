@@ -85,8 +85,8 @@ fn add_shape_and_options(run: &mut Value) {
     let rdms = Vec::from_iter(list(run, "/plan/shape/features").iter().map(|width| width == 0));
     let subjects = run.pointer("/plan/request/subjects") == Some(&Value::Bool(true));
 
-    // In format 1, labels for the folds did not make the samples into groups. Today that holds only for samples that
-    // are declared independent.
+    // In format 1, labels for the folds did not make the samples into groups. In the current format, that holds
+    // only for samples that are declared independent.
     let has_fold_labels = run.pointer("/plan/request/folds").is_some_and(Value::is_array);
     let order = if has_fold_labels {
         RowOrder::Independent
@@ -183,8 +183,8 @@ pub(super) fn reads_alike(first_format: u64) -> bool {
     first_format == FORMAT
 }
 
-/// Whether the work of the release that wrote a plan is what this one would do. Format 1 promoted no layer, and
-/// format 2 summed up no shuffle by model.
+/// Whether the release that wrote a plan computes what this release does. Format 1 promoted no layer, and
+/// format 2 computed no summaries of shuffles.
 pub fn computes_alike(first_format: u64) -> bool {
     first_format == FORMAT
 }

@@ -20,7 +20,7 @@ pub struct Audit<'a> {
     pub plan: &'a Plan,
     pub store: &'a Store,
     pub control: &'a Control,
-    /// How many shards to reckon with, if not as many as the last worker had.
+    /// The number of shards to report progress for. `None` takes the number that the last worker recorded.
     pub shards: Option<usize>,
 }
 

@@ -1,16 +1,20 @@
-//! A result folder in its two states, planned and finished, and what a command makes of one that is already there.
+//! A result folder in its two states, planned and finished. A command that finds a run in its folder resumes, reuses
+//! or extends that run, or fails if the run is a different one.
+//!
+//! To *freeze* a plan is to record it with the fingerprints of its inputs, so that every later process does the same
+//! work. An *extension* adds layers or measures to a finished run, which is called `old` here.
 
 use std::path::Path;
 
 use repsim_core::{Error, Result};
 use repsim_io::{Dataset, WORK_FOLDER};
 
-use super::planned::PlannedFolder;
+use super::planned::{PlannedFolder, Resumption};
 use super::work_folder::{self, StoredPlan, clear_work};
 use crate::plan::Plan;
-use crate::request::{Control, DeviceKind, Hardware, Shape};
+use crate::request::{Control, DeviceChoice, DeviceKind, Hardware, Shape};
 use crate::results::inputs::InputState;
-use crate::results::{FrozenPlan, Results, Spec, files, swap};
+use crate::results::{ExtensionCheck, FrozenPlan, Results, Spec, files, swap};
 use crate::run::check_independence;
 
 /// A result folder in either of its states.
@@ -33,9 +37,8 @@ struct Command<'a> {
     is_deferred: bool,
 }
 
-/// Is called with the kind of device of a new plan, and with the reason if the user left that choice open. Nothing has
-/// been written by then, so an error leaves no plan behind.
-type ApproveDevice<'a> = &'a mut dyn FnMut(DeviceKind, Option<String>) -> Result<()>;
+/// A callback that gets the device of a new plan before the plan is written, so its error leaves no plan behind.
+type OnDeviceChosen<'a> = &'a mut dyn FnMut(DeviceChoice) -> Result<()>;
 
 impl Folder {
     /// Opens a folder that has a plan or results.
@@ -89,9 +92,9 @@ impl Folder {
             control,
             is_deferred: true,
         };
-        command.find_or_plan(&mut |device, reason| {
-            if device == DeviceKind::Cpu
-                && let Some(reason) = reason
+        command.find_or_plan(&mut |choice| {
+            if choice.kind == DeviceKind::Cpu
+                && let Some(reason) = choice.reason
             {
                 let advice = "To run on GPU nodes, plan with the device set to cuda";
                 control.note(format!("planned for the CPU, because {reason}. {advice}"));
@@ -117,29 +120,29 @@ impl Folder {
             is_deferred: false,
         };
         let mut device_reason = None;
-        let folder = command.find_or_plan(&mut |device, reason| {
-            device_reason = reason;
-            // This fails if the machine has no such device.
-            hardware.describe(device)?;
+        let folder = command.find_or_plan(&mut |choice| {
+            device_reason = choice.reason;
+            // Describing the device fails if this machine has none of that kind.
+            hardware.describe(choice.kind)?;
             Ok(())
         })?;
         match folder {
             Self::Planned(planned) => planned.score(zoo, hardware, device_reason, control),
-            Self::Finished(_) => folder.merge(path, None, control),
+            Self::Finished(results) => reuse_results(results, path, control),
         }
     }
 
-    /// Adds up the shards and writes the results, or names the shards that are not done.
+    /// Adds up the shards and writes the results, or names the shards that are not done. A finished folder returns the
+    /// results that it has.
     pub fn merge(&self, path: &Path, shards: Option<usize>, control: &Control) -> Result<Results> {
-        let results = match self {
-            Self::Planned(planned) => planned.merge(shards, control)?,
-            Self::Finished(results) => {
-                results.restore_layer_tables(path)?;
-                results.clone()
+        match self {
+            Self::Planned(planned) => {
+                let results = planned.merge(shards, control)?;
+                control.warn(results.record.warnings());
+                Ok(results)
             }
-        };
-        control.warn(results.record.warnings());
-        Ok(results)
+            Self::Finished(results) => reuse_results(results.clone(), path, control),
+        }
     }
 
     /// What the plan fixed.
@@ -151,40 +154,60 @@ impl Folder {
     }
 }
 
-/// Whether a plan still awaits its merge. That is so if it extends the folder's results, or if it extends nothing and the
-/// folder has no results.
+/// Returns the results of a finished folder, and repeats their warnings.
+fn reuse_results(results: Results, path: &Path, control: &Control) -> Result<Results> {
+    // The error for a missing or damaged `layers.csv` tells the user that `repsim merge` writes the file again.
+    results.restore_layer_tables(path)?;
+    control.warn(results.record.warnings());
+    Ok(results)
+}
+
+/// Whether a plan still awaits its merge, given the `results` that its folder holds.
 fn is_pending(frozen: &FrozenPlan, results: Option<&Results>) -> bool {
-    let extended_hash = frozen.plan.prior_run.as_ref().map(|prior| &prior.run);
-    extended_hash == results.map(|results| &results.hash)
+    let extended_run_hash = frozen.plan.prior_run.as_ref().map(|prior| &prior.run);
+    match (extended_run_hash, results) {
+        // A first run is pending until the folder has results.
+        (None, None) => true,
+        (None, Some(_)) => false,
+        // An extension is pending while the folder still holds the run that it extends.
+        (Some(hash), Some(results)) => *hash == results.hash,
+        (Some(_), None) => false,
+    }
+}
+
+/// Whether two plans are equal. They are compared as JSON, since [`FrozenPlan`] has no `PartialEq`.
+fn is_same_plan(a: &FrozenPlan, b: &FrozenPlan) -> bool {
+    serde_json::json!(a) == serde_json::json!(b)
 }
 
 impl Command<'_> {
-    /// The folder with this command's run, which is planned unless it is already there.
-    fn find_or_plan(&self, approve: ApproveDevice) -> Result<Folder> {
+    /// Finds this command's run in the folder, or else writes a plan for it.
+    fn find_or_plan(&self, on_device_chosen: OnDeviceChosen) -> Result<Folder> {
+        // Tell the user how the inputs were read, and which were skipped.
         self.zoo.announce(self.control);
         self.spec.request.check()?;
         match Folder::find(self.path)? {
-            None => self.freeze_plan(None, approve),
-            Some(Folder::Finished(old)) => self.accept_or_extend(old, approve),
+            None => self.freeze_plan(None, on_device_chosen),
+            Some(Folder::Finished(old)) => self.reuse_or_extend(old, on_device_chosen),
             Some(Folder::Planned(planned)) => self.resume(planned),
         }
     }
 
-    /// Goes on with the plan that is there, if it is this command's run.
+    /// Resumes the folder's plan, if its options and inputs are this command's.
     fn resume(&self, planned: PlannedFolder) -> Result<Folder> {
         let asked = self.requested_plan(&planned.frozen.plan)?;
-        let difference = match planned.frozen.changed_option(&asked, &[]) {
+        let difference = match planned.frozen.changed_option(&asked) {
             Some(difference) => difference,
             None => match planned.resume_if_inputs_match(self.zoo, self.control)? {
-                Ok(resumed) => return Ok(Folder::Planned(resumed)),
-                Err(difference) => difference,
+                Resumption::Resumed(resumed) => return Ok(Folder::Planned(*resumed)),
+                Resumption::Refused(difference) => difference,
             },
         };
 
         let Some(old) = planned.old else {
-            return Err(self.different_run_error(&difference, ""));
+            return Err(self.different_run_error(&difference));
         };
-        // The plan is an extension, and the command may still be that of the run which it extends.
+        // The pending plan extends `old`. A user who repeats the command that made `old` gets those results.
         if self.difference_from(&old)?.is_none() {
             return Ok(Folder::Finished(old));
         }
@@ -196,25 +219,25 @@ impl Command<'_> {
         ))
     }
 
-    /// Extends the finished run if the command asks for that, and otherwise accepts it if it is this command's run.
-    fn accept_or_extend(&self, old: Results, approve: ApproveDevice) -> Result<Folder> {
+    /// Extends the finished run if the command asks for that, or else reuses it if its options and inputs match.
+    fn reuse_or_extend(&self, old: Results, on_device_chosen: OnDeviceChosen) -> Result<Folder> {
         if self.spec.extend {
             clear_work(self.path);
-            return self.freeze_plan(Some(old), approve);
+            return self.freeze_plan(Some(old), on_device_chosen);
         }
         if let Some(difference) = self.difference_from(&old)? {
-            let advice = "To add layers or measures to it, give ⟦extend true⟧. ";
-            return Err(self.different_run_error(&difference, advice));
+            let advice = "To add layers or measures to it, give ⟦extend true⟧";
+            return Err(self.different_run_error(&format!("{difference}. {advice}")));
         }
         self.control.note("this run is already finished");
         clear_work(self.path);
         Ok(Folder::Finished(old))
     }
 
-    fn different_run_error(&self, difference: &str, advice: &str) -> Error {
+    fn different_run_error(&self, explanation: &str) -> Error {
         Error::bad_file(
             self.path,
-            format!("it holds another run: {difference}. {advice}Choose another ⟦out⟧, or delete this one"),
+            format!("it holds another run: {explanation}. Choose another ⟦out⟧, or delete this one"),
         )
     }
 
@@ -235,61 +258,69 @@ impl Command<'_> {
     fn difference_from(&self, old: &Results) -> Result<Option<String>> {
         let finished = &old.record.frozen;
         let asked = self.requested_plan(&finished.plan)?;
-        if let Some(difference) = finished.changed_option(&asked, &[]) {
+        if let Some(difference) = finished.changed_option(&asked) {
             return Ok(Some(difference));
         }
 
         let mut asked = asked.fingerprinted(self.zoo)?;
-        match finished.compare_inputs(&mut asked, self.zoo, || Ok(old.record.hashes()))? {
+        let layer_hashes = || Ok(old.record.hashes());
+        match finished.compare_inputs(&mut asked, self.zoo, layer_hashes)? {
             InputState::Changed(difference) => Ok(Some(difference)),
             InputState::Untouched | InputState::Moved => Ok(None),
         }
     }
 
-    /// Writes a new plan, for all that the finished run `old` does not have.
-    fn freeze_plan(&self, old: Option<Results>, approve: ApproveDevice) -> Result<Folder> {
+    /// Writes a new plan. With `old`, the plan covers only the scores that this finished run lacks.
+    fn freeze_plan(&self, old: Option<Results>, on_device_chosen: OnDeviceChosen) -> Result<Folder> {
         let &Self {
             path, zoo, control, ..
         } = self;
         let old_frozen = old.as_ref().map(|old| &old.record.frozen);
 
+        // Unless the user chose a seed, an extension draws the resamples and shuffles of the old run.
         let old_seed = old_frozen.and_then(|frozen| frozen.plan.request.seed());
         let spec = Spec {
             request: self.spec.request.clone().seeded(old_seed),
             ..self.spec.clone()
         };
-        let (plan, device_reason) = spec.choose_and_plan(zoo, self.hardware)?;
+        let (plan, device_choice) = spec.choose_device_and_plan(zoo, self.hardware)?;
         check_independence(zoo, &plan, control)?;
         let mut frozen = FrozenPlan::new(&spec.version, zoo, plan).fingerprinted(zoo)?;
 
         if let Some(old) = &old {
-            let prior_run = old.to_prior_run(&frozen, zoo)?.map_err(|refusal| {
-                let cause =
-                    format!("it cannot be extended: {refusal}. Choose another ⟦out⟧ to score all anew");
-                Error::bad_file(path, cause)
-            })?;
+            let prior_run = match old.check_extension(&frozen, zoo)? {
+                ExtensionCheck::Accepted(prior_run) => prior_run,
+                ExtensionCheck::Refused(refusal) => {
+                    let cause =
+                        format!("it cannot be extended: {refusal}. Choose another ⟦out⟧ to score all anew");
+                    return Err(Error::bad_file(path, cause));
+                }
+            };
             frozen.plan.prior_run = Some(prior_run);
             if frozen.plan.measures_to_compute().next().is_none() {
                 control.note("this run is already finished, with nothing to add");
                 return Ok(Folder::Finished(old.clone()));
             }
+            // An earlier extension that was killed while it replaced the results has left them as symbolic links.
             swap::resolve_links(path).map_err(|cause| Error::failure(cause).about(path.display()))?;
         }
 
-        approve(frozen.plan.device, device_reason)?;
+        on_device_chosen(device_choice)?;
         files::check_names_are_free(path, &frozen, old_frozen)?;
         if self.is_deferred {
+            // The workers may start much later. Whole-file hashes show them whether an input has changed meanwhile.
             frozen.hash_small_inputs()?;
         }
         work_folder::write_plan(path, &frozen)?;
         control.warn(frozen.plan.disk_warnings(path));
 
+        // If two processes plan at once, the first plan stands. So read back which one that is.
         match Folder::open(path)? {
-            Folder::Planned(planned) if serde_json::json!(planned.frozen) == serde_json::json!(frozen) => {
+            Folder::Planned(planned) if is_same_plan(&planned.frozen, &frozen) => {
                 Ok(Folder::Planned(planned))
             }
-            // Another process has planned at the same time.
-            _ => self.find_or_plan(approve),
+            // Another process was first. Compare this command with its run.
+            _ => self.find_or_plan(on_device_chosen),
         }
     }
 }

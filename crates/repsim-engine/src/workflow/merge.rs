@@ -30,6 +30,7 @@ pub struct Provenance {
     pub started: Instant,
 }
 
+/// Computes each measure's scores, intervals and tests from the sums in `partials`. Writes no file.
 pub fn merge(
     frozen: &FrozenPlan,
     surveys: &Surveys,
@@ -140,7 +141,7 @@ impl<'a> Outputs<'a> {
         Ok(())
     }
 
-    /// Adds what comes of the resamples, if the measure has any.
+    /// Adds the intervals and the kept resamples, if the measure was resampled.
     fn add_intervals(&mut self, sums: &MeasureSums<'a>, scores: &[f64]) {
         let plan = &sums.frozen.plan;
         let measure = sums.measure;
@@ -240,7 +241,7 @@ fn promoted_layers(plan: &Plan, surveys: &Surveys) -> BTreeSet<usize> {
         .collect()
 }
 
-/// The hash of each layer's values in hexadecimal, if its survey took one.
+/// The hash of each layer's values in hexadecimal, if the layer's survey has a hash.
 fn layer_hashes(plan: &Plan, surveys: &Surveys) -> Vec<Option<String>> {
     let hashes = (0..plan.shape.layers()).map(|layer| surveys.contents.get(&layer));
     hashes.map(|hash| Some(format!("{:016x}", hash?))).collect()

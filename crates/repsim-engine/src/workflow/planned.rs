@@ -29,6 +29,14 @@ pub struct PlannedFolder {
     pub(super) old: Option<Results>,
 }
 
+/// Whether a plan can go on with some inputs.
+pub(super) enum Resumption {
+    /// The folder, with its plan pointed at the inputs' current paths.
+    Resumed(Box<PlannedFolder>),
+    /// Why the plan cannot go on.
+    Refused(String),
+}
+
 impl PlannedFolder {
     /// Records how many shards both stages are to have, so that the messages can name them.
     pub fn expect_shards(&self, count: usize) -> Result<()> {
@@ -69,7 +77,7 @@ impl PlannedFolder {
             kind: plan.device,
             reason: device_reason,
         };
-        let device = hardware.announce(choice, control)?;
+        let device_description = hardware.announce(choice, control)?;
 
         let site = Site {
             plan,
@@ -79,11 +87,11 @@ impl PlannedFolder {
             guard: &|layers| self.frozen.check_untouched(zoo, layers),
         };
         let runner = Runner::alone(site, &zoo.layers(), &self.with_memory_budget(hardware))?;
-        let gpus = self.note_gpus(&runner, control)?;
+        let gpus = self.record_gpus(&runner, control)?;
         let (surveys, partials) = runner.whole()?;
 
         let provenance = Provenance {
-            device,
+            device: device_description,
             gpus,
             started,
         };
@@ -102,7 +110,7 @@ impl PlannedFolder {
             return Err(Error::bad_file(&self.path, cause));
         }
         match self.compute_shard(stage, shard, hardware, control) {
-            // A second worker on a shard may outlive the merge, and with it the work folder.
+            // If two workers got the same shard, the merge may delete the work folder while the slower one still runs.
             Err(_) if self.finished_by_another().is_some() => Ok(()),
             outcome => outcome,
         }
@@ -116,20 +124,23 @@ impl PlannedFolder {
         control: &Control,
     ) -> Result<()> {
         let plan = &self.frozen.plan;
-        let device = hardware.announce(plan.device.into(), control)?;
+        let device_description = hardware.announce(plan.device.into(), control)?;
         if stage == Stage::Score {
-            let audit = self.audit(None, control);
+            let audit = self.audit(control);
             audit
                 .prepare_progress(&audit.surveys()?)
                 .require_done(&self.path)?;
         }
 
         let zoo = self.reopen_inputs(stage, hardware)?;
-        let current = self.resume_if_inputs_match(&zoo, control)?.map_err(|change| {
-            Error::input(format!(
-                "{change}. Put the inputs back, or plan again with another ⟦out⟧"
-            ))
-        })?;
+        let current = match self.resume_if_inputs_match(&zoo, control)? {
+            Resumption::Resumed(current) => current,
+            Resumption::Refused(change) => {
+                return Err(Error::input(format!(
+                    "{change}. Put the inputs back, or plan again with another ⟦out⟧"
+                )));
+            }
+        };
 
         let site = Site {
             plan,
@@ -139,14 +150,17 @@ impl PlannedFolder {
             guard: &|layers| current.frozen.check_untouched(&zoo, layers),
         };
         let runner = Runner::among_others(site, &zoo.layers(), &self.with_memory_budget(hardware))?;
-        self.note_gpus(&runner, control)?;
-        worker_notes::write_shards(self.store.folder()?, stage, shard.count(), &device)?;
+        self.record_gpus(&runner, control)?;
+        worker_notes::write_shards(self.store.folder()?, stage, shard.count(), &device_description)?;
         runner.shard(stage, shard)
     }
 
     /// The state of both stages.
     pub fn status(&self, shards: Option<usize>, control: &Control) -> Result<Vec<Progress>> {
-        let audit = self.audit(shards, control);
+        let audit = Audit {
+            shards,
+            ..self.audit(control)
+        };
         let surveys = audit.surveys()?;
         Ok(vec![
             audit.prepare_progress(&surveys),
@@ -162,7 +176,10 @@ impl PlannedFolder {
 
     fn merge_checkpoints(&self, work: &Path, shards: Option<usize>, control: &Control) -> Result<Results> {
         let started = Instant::now();
-        let audit = self.audit(shards, control);
+        let audit = Audit {
+            shards,
+            ..self.audit(control)
+        };
         let surveys = audit.surveys()?;
         audit.survey_progress(&surveys).require_done(&self.path)?;
         let (partials, score_progress) = audit.partials(&surveys)?;
@@ -203,8 +220,8 @@ impl PlannedFolder {
         if is_the_extended_run { None } else { Some(results) }
     }
 
-    /// The hardware, with the memory budget that this process works in. Unless the process has a budget of its own, the
-    /// plan's is an upper bound, since the user may have given it.
+    /// The hardware, with the memory budget that this process works in. A budget that was given to this process wins.
+    /// Otherwise the plan's budget caps the machine's, since the user may have given it when planning.
     fn with_memory_budget(&self, hardware: &Hardware) -> Hardware {
         let budget = match hardware.memory {
             Some(budget) => budget,
@@ -216,17 +233,17 @@ impl PlannedFolder {
         }
     }
 
-    fn audit<'a>(&'a self, shards: Option<usize>, control: &'a Control) -> Audit<'a> {
+    fn audit<'a>(&'a self, control: &'a Control) -> Audit<'a> {
         Audit {
             plan: &self.frozen.plan,
             store: &self.store,
             control,
-            shards,
+            shards: None,
         }
     }
 
-    /// Records the runner's GPUs, and returns all that have worked on the run. It warns if those differ.
-    fn note_gpus(&self, runner: &Runner, control: &Control) -> Result<Vec<GpuSetup>> {
+    /// Records the runner's GPUs, and returns every GPU that has worked on the run. Warns if their kinds differ.
+    fn record_gpus(&self, runner: &Runner, control: &Control) -> Result<Vec<GpuSetup>> {
         let folder = self.store.folder()?;
         for gpu in &runner.workers.gpus {
             worker_notes::write_gpu(folder, gpu)?;
@@ -255,23 +272,18 @@ impl PlannedFolder {
         })
     }
 
-    /// This folder with its plan pointed at `zoo`, if that holds the planned inputs, wherever they lie now. The inner
-    /// error says why the plan cannot go on with `zoo`.
-    pub(super) fn resume_if_inputs_match(
-        &self,
-        zoo: &Dataset,
-        control: &Control,
-    ) -> Result<Result<Self, String>> {
+    /// Points the plan at `zoo`, if `zoo` holds the planned inputs, wherever they lie now.
+    pub(super) fn resume_if_inputs_match(&self, zoo: &Dataset, control: &Control) -> Result<Resumption> {
         let first_format = self.frozen.first_format;
         if let Some(refusal) = upgrade::refusal_for_method(first_format, &self.frozen.plan.request) {
-            return Ok(Err(refusal));
+            return Ok(Resumption::Refused(refusal));
         }
 
         let mut current = self.refrozen_for(zoo)?;
         let layer_hashes = || self.layer_hashes(control);
         match self.frozen.compare_inputs(&mut current, zoo, layer_hashes)? {
-            InputState::Untouched => Ok(Ok(self.clone())),
-            InputState::Changed(change) => Ok(Err(change)),
+            InputState::Untouched => Ok(Resumption::Resumed(Box::new(self.clone()))),
+            InputState::Changed(change) => Ok(Resumption::Refused(change)),
             InputState::Moved => {
                 if upgrade::computes_alike(first_format) {
                     control.note("the inputs were moved or touched, and hold what they did");
@@ -280,10 +292,11 @@ impl PlannedFolder {
                     work_folder::discard_work(&self.path);
                 }
                 work_folder::write_moved_plan(&self.path, &current)?;
-                Ok(Ok(Self {
+                let resumed = Self {
                     frozen: current,
                     ..self.clone()
-                }))
+                };
+                Ok(Resumption::Resumed(Box::new(resumed)))
             }
         }
     }
@@ -295,7 +308,7 @@ impl PlannedFolder {
         if let Some(prior) = &mut plan.prior_run
             && !upgrade::keeps_replicates(self.frozen.first_format)
         {
-            // The run that the plan extends lacks some of the figures for pairs of models.
+            // The run that the plan extends lacks some of the statistics for pairs of models.
             prior.has_whole_model.fill(false);
         }
 
@@ -317,7 +330,7 @@ impl PlannedFolder {
 
         // The surveys of an earlier release are not used.
         let mut hashes = if upgrade::computes_alike(self.frozen.first_format) {
-            self.audit(None, control).surveys()?.contents
+            self.audit(control).surveys()?.contents
         } else {
             Hashes::new()
         };

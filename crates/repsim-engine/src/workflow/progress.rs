@@ -26,7 +26,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// `costs` has the cost of every unit, and `missing` the units that are not done, in rising order.
+    /// `costs` has the cost of every unit, and `missing` the units that are not done, in ascending order.
     pub(super) fn new(stage: Stage, costs: &[f64], missing: &[usize], shards: usize) -> Self {
         let shard_of_unit = Shard::owners(costs, shards);
         let mut unfinished = Vec::from_iter(missing.iter().map(|&unit| shard_of_unit[unit]));

@@ -14,7 +14,7 @@ use crate::results::tables::run_hash;
 use crate::results::{FrozenPlan, swap};
 
 const PLAN_FILE: &str = "plan.json";
-/// The plan again, with its inputs where they lie now. The first plan stays, since every checksum rests on its hash.
+/// A copy of the plan with the inputs' current paths. `plan.json` stays, since its hash is part of every checksum.
 const MOVED_FILE: &str = "moved.json";
 /// This number seeds the plan's hash. Raise it when the units or the layout of the work files change, so that the files
 /// of another build fail their checksums.
@@ -114,6 +114,7 @@ pub fn clear_work(path: &Path) {
     }
     let folder = path.join(WORK_FOLDER);
     let _lock = swap::lock(path);
+    // An extension that was killed while it replaced the results has left them as symbolic links.
     let _ = swap::resolve_links(path);
 
     let _ = fs::remove_file(folder.join(MOVED_FILE));
@@ -134,5 +135,6 @@ fn has_pending_extension(path: &Path) -> bool {
     let Some(prior) = stored.frozen.plan.prior_run else {
         return false;
     };
-    run_hash(path).is_none_or(|hash| hash == prior.run)
+    let extended_run_hash = prior.run;
+    run_hash(path).is_none_or(|hash| hash == extended_run_hash)
 }

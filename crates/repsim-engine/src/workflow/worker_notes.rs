@@ -11,7 +11,7 @@ use super::work_folder::readable_entries;
 use crate::request::GpuSetup;
 use crate::run::Stage;
 
-/// How the last worker to start on a stage shared it out.
+/// The number of shards and the device of the last worker that started on a stage.
 pub struct ShardNote {
     /// The number of the stage's shards.
     pub count: usize,
@@ -64,7 +64,7 @@ pub fn write_gpu(folder: &Path, gpu: &GpuSetup) -> Result<()> {
     write().map_err(|cause| write_failure(&file, cause))
 }
 
-/// Each kind of GPU that has worked on the run, sorted. A damaged note is passed over.
+/// Each kind of GPU that has worked on the run, sorted. A damaged note is skipped.
 pub fn read_gpus(folder: &Path) -> Vec<GpuSetup> {
     let mut gpus = Vec::new();
     for file in readable_entries(folder) {

@@ -98,7 +98,7 @@ fn copy_undefined_layers(record: &mut Record, old: &Record, prior: &PriorRun, ne
     }
 }
 
-/// Adds the old run's doubted and promoted layers, and what it recorded of its intervals.
+/// Adds the old run's promoted layers, its layers with a warning about the fit, and its records of intervals.
 fn copy_other_findings(record: &mut Record, old: &Record, new_layers: &[usize]) {
     let new_layer = |&old_layer: &usize| new_layers[old_layer];
     for (measure, old_doubted) in &old.doubted {
@@ -122,7 +122,7 @@ struct OldArray<'a> {
 }
 
 impl OldArray<'_> {
-    /// The new run's array: what it `computed`, or else NaN, with the old values that still hold written over that.
+    /// The new run's array: `computed` (or all NaN without it), overwritten by the old values that are still valid.
     fn copy_into(&self, computed: Option<Table>) -> Result<Table> {
         let layout = Layout::of(self.new_run, self.key.measure, self.key.part);
         if layout.is_of_pairs {
@@ -171,7 +171,7 @@ impl OldArray<'_> {
     }
 
     /// Calls `visit(row_layer, column_layer, numbers)` for each cell of the old array that still holds. The layers are
-    /// indices in the new run. A figure of two models no longer holds if either model has changed.
+    /// indices in the new run. A statistic of two models no longer holds if either model has changed.
     fn for_each_kept_cell(&self, mut visit: impl FnMut(usize, usize, &[f64])) -> Result<()> {
         let TableKey { measure, part } = self.key;
         let plan = &self.new_run.plan;

@@ -6,3 +6,5 @@
 mod completion;
 mod layer_matching;
 mod prior_run;
+
+pub(crate) use prior_run::ExtensionCheck;

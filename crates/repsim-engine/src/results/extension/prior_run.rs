@@ -8,7 +8,7 @@ use repsim_io::Dataset;
 use super::layer_matching::match_layers;
 use crate::plan::PriorRun;
 use crate::results::frozen::FrozenPlan;
-use crate::results::inputs::{ExpectedHash, Hashes, first_changed};
+use crate::results::inputs::{ExpectedHash, Hashes, first_changed_input};
 use crate::results::record::Record;
 use crate::results::tables::Results;
 use crate::results::upgrade;
@@ -17,13 +17,20 @@ use crate::results::upgrade;
 const WORK_OPTIONS: [&str; 4] = ["measures", "layers", "device", "tile"];
 /// These options may differ if the old layers are still read as they were, which their hashes show.
 const READING_OPTIONS: [&str; 4] = ["pool_for", "channels_last", "axes", "skip_bad"];
-/// A run may gain these options if it had none of them, and none of its figures depends on them.
+/// A run may gain these options if it had none of them, and none of its results depends on them.
 const DESIGN_OPTIONS: [&str; 4] = ["groups", "test", "time_series", "independent"];
 
+/// Whether a larger run can extend a finished run.
+pub(crate) enum ExtensionCheck {
+    /// The layers and measures whose scores the finished run already holds.
+    Accepted(PriorRun),
+    /// Why the larger run is no extension of the finished run.
+    Refused(String),
+}
+
 impl Results {
-    /// What this run holds of the larger run `asked`, which describes `zoo`. The inner error says why `asked` does not
-    /// extend this run.
-    pub(crate) fn to_prior_run(&self, asked: &FrozenPlan, zoo: &Dataset) -> Result<Result<PriorRun, String>> {
+    /// Checks whether the larger run `asked`, whose inputs are `zoo`, extends this run.
+    pub(crate) fn check_extension(&self, asked: &FrozenPlan, zoo: &Dataset) -> Result<ExtensionCheck> {
         let old = &self.record.frozen;
         let extension = Extension {
             old,
@@ -37,25 +44,25 @@ impl Results {
             .or_else(|| extension.refusal_for_options())
             .or_else(|| extension.refusal_for_scope());
         if let Some(refusal) = refusal {
-            return Ok(Err(refusal));
+            return Ok(ExtensionCheck::Refused(refusal));
         }
 
         let kept = match extension.kept_layers() {
             Ok(kept) => kept,
-            Err(refusal) => return Ok(Err(refusal)),
+            Err(refusal) => return Ok(ExtensionCheck::Refused(refusal)),
         };
-        if let Some(input) = first_changed(zoo, kept.to_verify)? {
+        if let Some(input) = first_changed_input(zoo, kept.to_verify)? {
             let other_cause = if zoo.is_reordered {
                 ", or its rows now follow the ids of a new first input"
             } else {
                 ""
             };
-            return Ok(Err(format!(
+            return Ok(ExtensionCheck::Refused(format!(
                 "{input} has changed, or is read in another way{other_cause}"
             )));
         }
 
-        Ok(Ok(PriorRun {
+        Ok(ExtensionCheck::Accepted(PriorRun {
             run: self.hash.clone(),
             measures: self.record.measures().to_vec(),
             has_whole_model: extension.whole_models(&kept.old_layers),
@@ -103,7 +110,7 @@ fn options_of_measures(run: &FrozenPlan) -> Vec<&'static str> {
         .collect()
 }
 
-/// Whether a run declared nothing about its samples, and had no need to.
+/// Whether a run declared no design (groups, test split or order of samples), and computed nothing that uses one.
 fn is_without_design(run: &FrozenPlan) -> bool {
     let request = &run.plan.request;
     run.plan.shape.design == Design::default()
@@ -137,7 +144,7 @@ impl Extension<'_> {
         if self.old_hashes.is_some() {
             ignored.extend(READING_OPTIONS);
         }
-        self.old.changed_option(self.asked, &ignored)
+        self.old.changed_option_except(self.asked, &ignored)
     }
 
     /// Refuses a run that drops a measure, or has other sides or another number of samples.
@@ -149,7 +156,9 @@ impl Extension<'_> {
                 return Some(format!("it has {measure}, which ⟦measures⟧ must name too"));
             }
         }
-        if (old.shape.against == 0) != (asked.shape.against == 0) {
+        let old_has_against = old.shape.against > 0;
+        let asked_has_against = asked.shape.against > 0;
+        if old_has_against != asked_has_against {
             return Some("only one of the two has ⟦against⟧".into());
         }
         if old.shape.samples != asked.shape.samples {
@@ -166,7 +175,7 @@ impl Extension<'_> {
         let &Self { old, asked, zoo, .. } = self;
         let is_read_alike = upgrade::reads_alike(old.first_format)
             && !zoo.is_reordered
-            && old.changed_option(asked, &self.harmless_options).is_none();
+            && old.changed_option_except(asked, &self.harmless_options).is_none();
 
         let mut kept = KeptLayers {
             old_layers: vec![None; asked.layers.len()],
@@ -198,14 +207,14 @@ impl Extension<'_> {
         Ok(kept)
     }
 
-    /// For each layer of the larger run, whether the old run has the layer's whole model, and figures for that model.
+    /// For each layer of the larger run, whether the old run has the layer's whole model, with its statistics.
     fn whole_models(&self, old_layers: &[Option<usize>]) -> Vec<bool> {
         let request = &self.old.plan.request;
         let has_replicates = request.bootstrap.is_some() || request.permutations.is_some();
-        let has_model_figures = if has_replicates {
+        let has_model_statistics = if has_replicates {
             self.old.keeps_replicates()
         } else {
-            self.old.has_model_figures
+            self.old.has_model_statistics
         };
 
         let old_depths = self.old.depths();
@@ -216,7 +225,7 @@ impl Extension<'_> {
         let mut has_whole_model = vec![false; old_layers.len()];
         for model in &self.asked.plan.shape.models {
             let is_unchanged = self.is_old_model(model, old_layers) && model.clone().all(keeps_depth);
-            has_whole_model[model.clone()].fill(has_model_figures && is_unchanged);
+            has_whole_model[model.clone()].fill(has_model_statistics && is_unchanged);
         }
         has_whole_model
     }

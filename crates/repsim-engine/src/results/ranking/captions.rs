@@ -28,7 +28,7 @@ impl Ranking {
         captions
     }
 
-    /// What the intervals and the tests are over, in words.
+    /// What the intervals and the tests treat as sampled, in words.
     fn sampled(&self) -> &'static str {
         match self.over {
             Some(Over::Subjects) => "subjects",

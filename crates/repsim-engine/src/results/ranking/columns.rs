@@ -36,7 +36,7 @@ pub struct Columns {
     pub scores: Array2<f64>,
     /// Rows × columns × resamples, if the tests use them.
     pub resampled: Option<Array3<f64>>,
-    /// The standard errors over stimuli, if the tests are over those and the run has intervals.
+    /// The standard errors over stimuli, if the tests generalise to stimuli and the run has intervals.
     pub standard_errors: Option<Array2<f64>>,
     /// The corrected p-values, if the run has permutations and no subjects.
     pub p_adjusted: Option<Array2<f64>>,
@@ -68,7 +68,7 @@ impl Columns {
         } else {
             ChanceLevel::Unknown
         };
-        let mut read = Self {
+        let mut loaded = Self {
             first_layer: layers.start,
             scores: into_matrix(results.columns(measure, None, columns.clone())?),
             resampled: None,
@@ -79,13 +79,13 @@ impl Columns {
 
         let is_over_stimuli = over != Over::Subjects && plan.shape.samples >= FEWEST_STIMULI;
         if is_over_stimuli {
-            read.resampled = read_if_there(RESAMPLES)?;
-            read.standard_errors = read_if_there(STANDARD_ERROR)?.map(into_matrix);
+            loaded.resampled = read_if_there(RESAMPLES)?;
+            loaded.standard_errors = read_if_there(STANDARD_ERROR)?.map(into_matrix);
         }
         if !plan.shape.subjects {
-            read.p_adjusted = read_if_there(P_ADJUSTED)?.map(into_matrix);
+            loaded.p_adjusted = read_if_there(P_ADJUSTED)?.map(into_matrix);
         }
-        Ok(read)
+        Ok(loaded)
     }
 
     /// Whether a pair has an interval, and a score in enough of the kept resamples. Tests over subjects need neither.

@@ -1,4 +1,5 @@
-//! Which model is closest to a target, at which layer, and how sure that is.
+//! Ranks the zoo against a target, such as a brain region: which model is closest, at which layer, and with what
+//! intervals and tests. A *candidate* is a model, or a single layer, that is ranked.
 
 mod captions;
 mod columns;
@@ -31,7 +32,7 @@ use ranker::Ranker;
 
 /// Several rankings without subjects are listed whole only up to this many rows in all.
 const MOST_ROWS: usize = 10_000;
-/// Beyond [`MOST_ROWS`], each ranking lists this many.
+/// Beyond [`MOST_ROWS`], each ranking lists this many candidates.
 const USUAL_TOP: usize = 10;
 /// Fewer bootstrap resamples give too rough a standard error.
 const FEWEST_RESAMPLES: usize = 20;
@@ -127,7 +128,7 @@ impl Results {
             return Err(Error::input("⟦top⟧ is 0; give 1 or more"));
         }
         // Reading no rows fails if the run lacks the measure.
-        self.matrix(measure, None, 0..0)?;
+        self.score_rows(measure, 0..0)?;
 
         let Some(over) = options.over else { return Ok(()) };
         if over != Over::Stimuli && !self.has_two_subjects() {

@@ -9,7 +9,7 @@ use crate::inference::sampling::{FEWEST_STIMULI, Over};
 use crate::plan::Plan;
 use crate::request::IntervalMethod;
 
-/// All notes of a ranking whose figures are complete.
+/// All notes of a ranking whose intervals and tests are complete.
 pub fn notes(ranking: &Ranking, plan: &Plan) -> Vec<String> {
     let mut notes = notes_on_length(ranking);
     notes.extend(notes_on_measure(ranking));
@@ -85,7 +85,7 @@ fn note_on_best_scores(ranking: &Ranking) -> Option<String> {
     Some(note.into())
 }
 
-/// Says what the tests and intervals are over, or why there are none.
+/// Says which population the tests and intervals generalise to, or why there are no tests.
 fn note_on_generalisation(ranking: &Ranking, plan: &Plan) -> String {
     let subjects = counted(ranking.subjects.unwrap_or(0), "subject");
     let mut stimuli = format!("{} stimuli", ranking.stimuli);
@@ -134,18 +134,18 @@ fn note_on_choice_of_layer(ranking: &Ranking) -> Option<String> {
     if !ranking.chooses_layers || !ranking.has(|ranked| ranked.ci_low) {
         return None;
     }
-    let figures = if ranking.over.is_some() {
+    let what_is_corrected = if ranking.over.is_some() {
         "Tests and intervals"
     } else {
         "The intervals"
     };
     Some(format!(
-        "{figures} allow for the choice of each model's best layer."
+        "{what_is_corrected} allow for the choice of each model's best layer."
     ))
 }
 
 fn note_on_leads(ranking: &Ranking) -> Option<String> {
-    let compared_count = ranking.comparisons.last()?.place_b + 1;
+    let compared_count = ranking.comparisons.last()?.index_b + 1;
     let mut note = String::from(
         "Each lead is over the next in the ranking, with a two-sided test and Holm's correction for all pairs.",
     );

@@ -3,6 +3,9 @@
 /// A test is marked as significant up to this p-value.
 pub const SIGNIFICANCE_LEVEL: f64 = 0.05;
 
+/// A smaller p-value is shown as "< 1e-12", since no test is accurate that far into its tail.
+const LEAST_SHOWN_P: f64 = 1e-12;
+
 /// A score with three decimals, and no sign on a zero. NaN is a dash.
 pub fn rounded(score: f64) -> String {
     match &*format!("{score:.3}") {
@@ -12,34 +15,31 @@ pub fn rounded(score: f64) -> String {
     }
 }
 
-/// A p-value with three significant digits. The least value that this many `permutations` can give is marked as a bound.
-/// For a p-value that does not come from permutations, give 0.
+/// The p-value of a permutation test, as [`as_plain_p_value`] shows it. The least possible value,
+/// 1 / (1 + `permutations`), is marked as a bound with "≤". With no permutations, nothing is marked.
 pub fn as_p_value(p: f64, permutations: usize) -> String {
-    // No test is exact so far out in its tail.
-    if p < 1e-12 {
-        return "< 1e-12".into();
+    let text = as_plain_p_value(p);
+    let is_least_possible = permutations > 0 && p <= 1.0 / (1 + permutations) as f64;
+    if is_least_possible && p >= LEAST_SHOWN_P {
+        format!("≤ {text}")
+    } else {
+        text
     }
+}
 
-    let digits = if p < 1e-4 {
+/// A p-value with three significant digits.
+pub fn as_plain_p_value(p: f64) -> String {
+    if p < LEAST_SHOWN_P {
+        format!("< {LEAST_SHOWN_P:e}")
+    } else if p < 1e-4 {
         format!("{p:.2e}")
     } else {
         let decimals = (2.0 - p.log10().floor()) as usize;
         format!("{p:.decimals$}")
-    };
-    let is_least_possible = permutations > 0 && p <= 1.0 / (1 + permutations) as f64;
-    if is_least_possible {
-        format!("≤ {digits}")
-    } else {
-        digits
     }
 }
 
-/// [`as_p_value`] for a p-value that is never marked as a bound.
-pub fn as_plain_p_value(p: f64) -> String {
-    as_p_value(p, 0)
-}
-
-/// Rising ranks with consecutive ones joined, such as "3, 5–9".
+/// Lists ascending ranks, with each run of consecutive ranks as a range: `[3, 5, 6, 7]` gives "3, 5–7".
 pub fn as_rank_ranges(ranks: &[usize]) -> String {
     let mut ranges = Vec::new();
     for consecutive in ranks.chunk_by(|a, b| a + 1 == *b) {

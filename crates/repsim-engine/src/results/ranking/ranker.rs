@@ -42,9 +42,9 @@ struct Tested<'a> {
     half_width: f64,
     /// The p-value against chance, before the correction over the ranking.
     p_chance: Option<f64>,
-    /// Whether some of the candidate's choices have no standard error, and so are not in the tests.
+    /// Whether some of the candidate's [choices](Target::choices) have no standard error, and so are not in the tests.
     leaves_out_layers: bool,
-    /// The estimates are large, and are kept only for a candidate that is compared.
+    /// The scores and resamples behind the tests. They are large, so only a candidate that is compared keeps them.
     estimates: Option<Estimates<'a>>,
 }
 
@@ -91,7 +91,7 @@ impl Ranker<'_> {
             noise_ceiling: self.noise_ceiling(target_index),
             models: listed
                 .iter()
-                .map(|candidate| target.describe(candidate, self.by))
+                .map(|candidate| target.to_ranked(candidate, self.by))
                 .collect(),
             candidates: candidates.len(),
             comparisons: Vec::new(),
@@ -110,9 +110,9 @@ impl Ranker<'_> {
             Some(sampling) => {
                 self.add_tests(&mut ranking, sampling, &target, listed_with_score, scored_count)
             }
-            None => self.add_figures_without_tests(&mut ranking, &target, listed_with_score),
+            None => self.add_statistics_without_tests(&mut ranking, &target, listed_with_score),
         }
-        correct_over_ranking(&mut ranking.models, scored_count);
+        apply_holm_to_p_chance(&mut ranking.models, scored_count);
         ranking.notes = notes(&ranking, &frozen.plan);
         ranking
     }
@@ -123,7 +123,8 @@ impl Ranker<'_> {
         Some(NoiseCeiling { lower: lower?, upper })
     }
 
-    /// `candidates` are the listed ones with a score, and `scored_count` counts the unlisted ones with a score too.
+    /// Adds intervals and tests for `candidates`, which are listed and have a score. `scored_count` is the number of
+    /// all candidates with a score, listed or not.
     fn add_tests(
         &self,
         ranking: &mut Ranking,
@@ -137,7 +138,10 @@ impl Ranker<'_> {
         let outcomes: Vec<Option<Tested>> = candidates
             .par_iter()
             .enumerate()
-            .map(|(place, candidate)| self.test(&tests, target, candidate, place < MOST_COMPARED))
+            .map(|(index, candidate)| {
+                let is_compared = index < MOST_COMPARED;
+                self.test(&tests, target, candidate, is_compared)
+            })
             .collect();
 
         for (ranked, outcome) in ranking.models.iter_mut().zip(&outcomes) {
@@ -156,8 +160,8 @@ impl Ranker<'_> {
         ranking.comparisons = self.compare(&tests, &ranking.models, &estimates, scored_count);
     }
 
-    /// With neither subjects nor resamples, only each pair's standard error and its shuffles are left to go by.
-    fn add_figures_without_tests(&self, ranking: &mut Ranking, target: &Target, candidates: &[Candidate]) {
+    /// With neither subjects nor resamples, only each pair's standard error and its shuffles are available.
+    fn add_statistics_without_tests(&self, ranking: &mut Ranking, target: &Target, candidates: &[Candidate]) {
         for (ranked, candidate) in ranking.models.iter_mut().zip(candidates) {
             if let Some(half_width) = self.half_width_without_resamples(target, candidate) {
                 self.set_interval(ranked, half_width);
@@ -166,7 +170,7 @@ impl Ranker<'_> {
         }
     }
 
-    /// `None` if the candidate's closest layer has no standard error.
+    /// Computes one candidate's interval and test against chance. `None` if its closest layer has no standard error.
     fn test<'s>(
         &self,
         tests: &BestLayerTests<'s>,
@@ -175,7 +179,8 @@ impl Ranker<'_> {
         is_compared: bool,
     ) -> Option<Tested<'s>> {
         let choices = target.testable_choices(candidate)?;
-        let estimates = target.estimates(tests.sampling, &choices, None);
+        let no_baseline = None;
+        let estimates = target.estimates(tests.sampling, &choices, no_baseline);
         let p_chance = match &target.columns.chance {
             ChanceLevel::Zero => unless_nan(tests.p_above_zero(&estimates)),
             ChanceLevel::Shuffled(chance_means) => {
@@ -225,24 +230,24 @@ impl Ranker<'_> {
         estimates: &[Option<Estimates>],
         scored_count: usize,
     ) -> Vec<Comparison> {
-        let mean = |place: usize| ranked[place].mean.unwrap_or(f64::NAN);
+        let mean = |index: usize| ranked[index].mean.unwrap_or(f64::NAN);
         let mut comparisons = Vec::new();
-        for place_a in 0..estimates.len() {
-            for place_b in place_a + 1..estimates.len() {
+        for index_a in 0..estimates.len() {
+            for index_b in index_a + 1..estimates.len() {
                 comparisons.push(Comparison {
-                    a: self.name(&ranked[place_a]),
-                    b: self.name(&ranked[place_b]),
-                    difference: mean(place_a) - mean(place_b),
+                    a: self.name(&ranked[index_a]),
+                    b: self.name(&ranked[index_b]),
+                    difference: mean(index_a) - mean(index_b),
                     p: f64::NAN,
                     p_adjusted: f64::NAN,
-                    place_a,
-                    place_b,
+                    index_a,
+                    index_b,
                 });
             }
         }
 
         let pair_count = scored_count * scored_count.saturating_sub(1) / 2;
-        let p_value = |pair: &Comparison| match (&estimates[pair.place_a], &estimates[pair.place_b]) {
+        let p_value = |pair: &Comparison| match (&estimates[pair.index_a], &estimates[pair.index_b]) {
             (Some(closer), Some(farther)) => tests.p_differs(closer, farther, pair_count),
             _ => 1.0,
         };
@@ -266,7 +271,7 @@ impl Ranker<'_> {
 }
 
 /// Applies Holm's correction to each `p_chance`. It counts all candidates with a score, whether they are listed or not.
-fn correct_over_ranking(models: &mut [Ranked], scored_count: usize) {
+fn apply_holm_to_p_chance(models: &mut [Ranked], scored_count: usize) {
     let p_values = Vec::from_iter(models.iter().filter_map(|ranked| ranked.p_chance));
     let adjusted = holm(&p_values, scored_count);
     let tested = models.iter_mut().filter(|ranked| ranked.p_chance.is_some());

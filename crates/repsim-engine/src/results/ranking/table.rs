@@ -6,7 +6,7 @@ use super::types::{Comparison, Ranked, Ranking};
 /// One cell of the table, with the title of its column.
 struct Entry {
     title: String,
-    /// `None` if the figure does not apply.
+    /// `None` if the column does not apply.
     text: Option<String>,
 }
 
@@ -26,7 +26,7 @@ impl Ranking {
         let mut beaten = vec![Vec::new(); self.models.len()];
         for comparison in &self.comparisons {
             if comparison.is_significant() {
-                beaten[comparison.place_a].push(comparison.place_b + 1);
+                beaten[comparison.index_a].push(comparison.index_b + 1);
             }
         }
         beaten.iter().map(|ranks| as_rank_ranges(ranks)).collect()
@@ -39,7 +39,7 @@ impl Ranking {
         let mut leads = self
             .comparisons
             .iter()
-            .filter(|pair| pair.place_a + 1 == pair.place_b);
+            .filter(|pair| pair.index_a + 1 == pair.index_b);
         let mut rows = Vec::new();
         for (ranked, beaten_ranks) in self.models.iter().zip(self.beaten_ranks()) {
             rows.push(self.row(ranked, leads.next(), beaten_ranks));

@@ -1,4 +1,4 @@
-//! The zoo's scores against one target, from which each ranked model or layer gets its figures.
+//! The zoo's scores against one target, from which each ranked model or layer gets its statistics.
 
 use std::ops::Range;
 
@@ -25,6 +25,7 @@ pub struct Candidate {
 /// A model that the zoo is ranked against. Its columns are its layers, or with subjects its subjects.
 pub struct Target<'a> {
     frozen: &'a FrozenPlan,
+    /// The measure's properties, such as whether higher is closer.
     about: About,
     /// What was read of the results. It may hold other targets' columns too.
     pub columns: &'a Columns,
@@ -88,7 +89,7 @@ impl<'a> Target<'a> {
                 sem: f64::NAN,
             };
         }
-        // A layer that lacks some subject would have its mean over other people than the other layers.
+        // A layer that lacks some subject would be averaged over a different set of subjects than the other layers.
         if self.scores(row).any(f64::is_nan) {
             return UNDEFINED;
         }
@@ -133,7 +134,7 @@ impl<'a> Target<'a> {
         Array2::from_shape_fn((pairs.len(), 1), |(pair, _)| pairs[pair])
     }
 
-    /// Those of a candidate's [choices](Self::choices) that have a standard error. `None` if the closest is not among them.
+    /// The candidate's [choices](Self::choices) that have a standard error. `None` if the closest choice has none.
     pub fn testable_choices(&self, candidate: &Candidate) -> Option<Array2<Cell>> {
         let choices = self.choices(candidate);
         let is_testable = |&choice: &usize| {
@@ -178,8 +179,8 @@ impl<'a> Target<'a> {
         Estimates::new(sampling, scores.view(), resampled.view())
     }
 
-    /// All of a candidate's figures but its interval and its test against chance.
-    pub fn describe(&self, candidate: &Candidate, by: By) -> Ranked {
+    /// A candidate's entry in the ranking, still without its interval and its test against chance.
+    pub fn to_ranked(&self, candidate: &Candidate, by: By) -> Ranked {
         let names = &self.frozen.layers;
         let first_row = candidate.rows.start;
         let named_row = match by {

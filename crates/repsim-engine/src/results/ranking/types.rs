@@ -10,13 +10,14 @@ use crate::inference::sampling::Over;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct NoiseCeiling {
-    /// For RSA, the mean score of a subject against the pooled RDM of the others. Otherwise, that of two different subjects.
+    /// For RSA, the mean score of a subject against the pooled RDM of the others. For other measures, the
+    /// mean score of two different subjects.
     pub lower: f64,
     /// For RSA, the mean score of a subject against the pooled RDM of all.
     pub upper: Option<f64>,
 }
 
-/// One layer against a target. Its figures are NaN where it has none.
+/// One layer against a target. A field is NaN where it is undefined.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct LayerScore {
@@ -26,7 +27,7 @@ pub struct LayerScore {
     pub sem: f64,
 }
 
-/// A model or a layer in a ranking. A figure is `None` where it does not apply.
+/// A model or a layer in a ranking. A field is `None` where it does not apply.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Ranked {
@@ -67,22 +68,22 @@ impl Ranked {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Comparison {
-    /// The one that is ranked closer: a model's name, or `MODEL/LAYER`.
+    /// The candidate that is ranked closer: a model's name, or `MODEL/LAYER`.
     pub a: String,
-    /// The one that is ranked farther.
+    /// The candidate that is ranked farther.
     pub b: String,
-    /// The mean of `a` less that of `b`.
+    /// The mean of `a` minus the mean of `b`.
     pub difference: f64,
     /// The two-sided p-value, which allows for the choice of both layers. For two models of one layer, it is that of a paired t test.
     pub p: f64,
     /// `p` with Holm's correction over all pairs in the ranking.
     pub p_adjusted: f64,
-    /// The place of `a` in the ranking, from 0.
+    /// The index of `a` in the ranking, from 0.
     #[serde(skip)]
-    pub(super) place_a: usize,
-    /// The place of `b`.
+    pub(super) index_a: usize,
+    /// The index of `b`.
     #[serde(skip)]
-    pub(super) place_b: usize,
+    pub(super) index_b: usize,
 }
 
 impl Comparison {
@@ -115,7 +116,7 @@ pub struct Ranking {
     pub ci_level: f64,
     /// How many subjects have scores.
     pub subjects: Option<usize>,
-    /// What the figures mean.
+    /// What the scores and tests mean.
     pub notes: Vec<String>,
     /// Whether some score is the best of several layers, or of several pairs of layers.
     #[doc(hidden)]
@@ -141,8 +142,8 @@ impl Ranking {
         (100.0 * self.ci_level) as f32
     }
 
-    /// Whether any of the listed models has this figure.
-    pub(super) fn has(&self, figure: fn(&Ranked) -> Option<f64>) -> bool {
-        self.models.iter().any(|ranked| figure(ranked).is_some())
+    /// Whether any of the listed models has a value in this field.
+    pub(super) fn has(&self, field: fn(&Ranked) -> Option<f64>) -> bool {
+        self.models.iter().any(|ranked| field(ranked).is_some())
     }
 }
