@@ -1,4 +1,6 @@
 //! The products of a stack's rows with each other: a GEMM for each chunk of columns, added in f64.
+//!
+//! The rows are taken one [`Band`] at a time. A *split* value is an f32 stored as several f16, for the tensor cores.
 
 use std::ops::Range;
 
@@ -18,7 +20,7 @@ use crate::{Cuda, Stack};
 
 /// The most rows in a band.
 const MAX_BAND: usize = 1024;
-/// The most split values that one GEMM adds. Tensor cores lose about 3e-6 of a sum of this many.
+/// The most split values that one GEMM adds. Tensor cores truncate, so a sum of this many is about 3e-6 too small.
 const SPLIT_CHUNK: usize = 512;
 /// The most f16 values that one GEMM of a triangle adds: as many terms as a split chunk has. The norms come from the
 /// same GEMM, so most of the tensor cores' bias cancels in a score.
@@ -30,7 +32,7 @@ const BUSY_THREADS: usize = 1 << 17;
 struct Operands {
     chunks: usize,
     left: Runs,
-    /// The place of the band's first left row in `left`.
+    /// The index of the band's first left row in `left`.
     first_row: usize,
     right: Runs,
     is_split: bool,
@@ -51,22 +53,23 @@ impl Cuda {
         let chunking = self.chunking(stack, columns, is_triangle);
 
         let mut sums = PendingSums::default();
+        // A rectangle has no diagonal, so the rows' squared norms take a pass of their own.
         if !is_triangle {
             for rows in spans(0..stack.rows, MAX_BAND) {
-                self.square_rows(stack, rows, &chunking, wants_totals, &mut sums)?;
+                self.append_squared_norms(stack, rows, &chunking, wants_totals, &mut sums)?;
             }
         }
         if all_right_rows.is_empty() {
             return Ok(sums);
         }
 
-        // A row of a band takes one chunk's products and their sums.
+        // Each row of a band needs memory for one chunk's products and for their running sums.
         let row_bytes = all_right_rows.len() * 2 * size_of::<f64>();
         // A power of two keeps the offsets of a band's rectangles aligned.
-        let band_height = 1 << self.batch_of(row_bytes).min(MAX_BAND).ilog2();
+        let band_height = 1 << self.count_per_batch(row_bytes).min(MAX_BAND).ilog2();
         for left_rows in spans(all_left_rows, band_height) {
-            // Only the last band of a triangle reads every row.
-            let wants_totals = wants_totals && is_triangle && left_rows.end == stack.rows;
+            // Only the last band of a triangle reads every row, so that band finds the totals.
+            let band_finds_totals = wants_totals && is_triangle && left_rows.end == stack.rows;
             let right_rows = if is_triangle {
                 0..left_rows.end
             } else {
@@ -77,22 +80,22 @@ impl Cuda {
                 right_rows,
                 is_triangle,
             };
-            self.multiply_band(stack, &band, &chunking, wants_totals, &mut sums)?;
+            self.multiply_band(stack, &band, &chunking, band_finds_totals, &mut sums)?;
         }
         Ok(sums)
     }
 
     /// Chooses the access and the depth of a chunk. `batch` is an upper limit, which each band lowers to what fits.
     fn chunking(&self, stack: &Stack, columns: Range<usize>, is_triangle: bool) -> Chunking {
-        // Wide stacks hold ranks or shuffles. They stay in plain f32, on whose rounding the ties between shuffles rely.
-        // Rectangles stay in plain f32 too: their norms come from `sum_runs`, and would not cancel the tensor cores' bias.
-        let bias_cancels = stack.rounded() && is_triangle;
+        // Wide stacks hold ranks or shuffles. They are not split: ties between shuffles rely on plain f32's rounding.
+        // Nor are rectangles split: their norms come from `sum_runs`, and would not cancel the tensor cores' bias.
+        let bias_cancels = stack.is_narrow() && is_triangle;
         let is_aligned = columns.start == padded(columns.start);
         // Releases of cuBLAS have overflowed on a matrix that spans more values than an `int` can count.
         let fits_an_int = i32::try_from(stack.rows * stack.pitch).is_ok();
         let access = if bias_cancels && self.prefers_split() {
             Access::Split
-        } else if stack.rounded() && is_aligned && fits_an_int {
+        } else if stack.is_narrow() && is_aligned && fits_an_int {
             Access::InPlace
         } else {
             Access::Packed
@@ -103,7 +106,7 @@ impl Cuda {
             _ if bias_cancels && self.precision == Precision::F16 => HALF_CHUNK,
             _ => self.sample_chunk(),
         };
-        let fitting_depth = self.batch_of(stack.rows * self.operand_bytes(access == Access::Split));
+        let fitting_depth = self.count_per_batch(stack.rows * self.operand_bytes(access == Access::Split));
         let depth = padded(columns.len().min(max_depth).min(fitting_depth));
         Chunking {
             batch: columns.len().div_ceil(depth).min(MAX_BATCH),
@@ -114,7 +117,7 @@ impl Cuda {
     }
 
     /// Appends each row's product with itself to `out`, and its total if that is wanted.
-    fn square_rows(
+    fn append_squared_norms(
         &self,
         stack: &Stack,
         rows: Range<usize>,
@@ -124,7 +127,7 @@ impl Cuda {
     ) -> Result<()> {
         let batch = chunking
             .batch
-            .min(self.batch_of(2 * rows.len() * size_of::<f64>()));
+            .min(self.count_per_batch(2 * rows.len() * size_of::<f64>()));
         // No GEMM reads these runs, so they need no copy.
         let chunking = &Chunking {
             batch,
@@ -152,14 +155,16 @@ impl Cuda {
     }
 
     /// How many chunks of a band fit in a batch.
-    fn batch_for(&self, band: &Band, chunking: &Chunking) -> usize {
+    fn chunks_per_batch(&self, band: &Band, chunking: &Chunking) -> usize {
         let rows_read = band.right_rows.len() + if band.is_triangle { 0 } else { band.left_rows.len() };
         let packed_bytes = match chunking.access {
             Access::InPlace => 0,
             access => rows_read * chunking.depth * self.operand_bytes(access == Access::Split),
         };
         let product_bytes = band.values_per_chunk() * self.wide().bytes();
-        chunking.batch.min(self.batch_of(packed_bytes + product_bytes))
+        chunking
+            .batch
+            .min(self.count_per_batch(packed_bytes + product_bytes))
     }
 
     /// Appends the band's products to `out`. The totals, if wanted, are those of the band's right rows.
@@ -172,7 +177,7 @@ impl Cuda {
         out: &mut PendingSums,
     ) -> Result<()> {
         let chunking = &Chunking {
-            batch: self.batch_for(band, chunking),
+            batch: self.chunks_per_batch(band, chunking),
             ..chunking.clone()
         };
         let right = Factor::new(self, stack, band.right_rows.clone(), chunking)?;
@@ -217,13 +222,16 @@ impl Cuda {
             }
         }
 
-        out.products.push(self, partial_sums.finish()?, band.sums())?;
+        out.products
+            .push(self, partial_sums.finish()?, band.sum_count())?;
         if let Some(totals) = totals {
             totals.append_to(self, &mut out.totals)?;
         }
         Ok(())
     }
 
+    /// Launches one batched GEMM, for every rectangle of `group` in every chunk.
+    ///
     /// # Safety
     /// The operands must be live, and `products` must have room for the band's products of every chunk.
     unsafe fn multiply_group(
@@ -324,7 +332,7 @@ impl<'a> PartialSums<'a> {
             cuda,
             band,
             sets,
-            buffer: cuda.zeros(sets * band.sums() * size_of::<f64>())?,
+            buffer: cuda.zeros(sets * band.sum_count() * size_of::<f64>())?,
         })
     }
 
@@ -333,6 +341,7 @@ impl<'a> PartialSums<'a> {
     unsafe fn add(&self, products: &Buffer, chunks: usize, left: &Factor, right: &Factor) -> Result<()> {
         let band = self.band;
         let grid = Grid::threads(band.values_per_chunk()).by(self.sets.min(chunks), 1);
+        // The kernel takes a width of 0 to mean a packed lower triangle.
         let rectangle_width = if band.is_triangle {
             0
         } else {
@@ -349,7 +358,7 @@ impl<'a> PartialSums<'a> {
                 band.left_rows.start,
                 rectangle_width,
                 self.buffer.address,
-                band.sums(),
+                band.sum_count(),
                 left.gain(band.left_rows.start - left.rows.start),
                 left.rows.len(),
                 right.gain(0),
@@ -364,6 +373,9 @@ impl<'a> PartialSums<'a> {
             return Ok(self.buffer);
         }
         // SAFETY: each set has the band's sums.
-        unsafe { self.cuda.add_parts(&self.buffer, self.sets, self.band.sums()) }
+        unsafe {
+            self.cuda
+                .add_parts(&self.buffer, self.sets, self.band.sum_count())
+        }
     }
 }

@@ -52,7 +52,7 @@ impl Cuda {
         ))
     }
 
-    /// Whether over an eighth of the GPU and 1 GiB are taken, beside the bytes `used` by this back end.
+    /// Whether others hold more than 1 GiB plus an eighth of the GPU's memory. This back end holds `used` bytes.
     fn others_hold_much_memory(&self, used: usize) -> bool {
         let Ok(Memory { free, total }) = memory_of(self.stream.context()) else {
             return false;
@@ -64,12 +64,13 @@ impl Cuda {
     pub(crate) fn zeros(&self, bytes: usize) -> Result<Buffer> {
         let buffer = self.allocate(bytes)?;
         // SAFETY: the buffer has that size.
-        unsafe { sys::cuMemsetD8Async(buffer.address, 0, bytes, self.enter()?) }.during("clear memory")?;
+        unsafe { sys::cuMemsetD8Async(buffer.address, 0, bytes, self.bind_context()?) }
+            .during("clear memory")?;
         Ok(buffer)
     }
 
-    /// How many things of `bytes` each make a batch: at least one.
-    pub(crate) fn batch_of(&self, bytes: usize) -> usize {
+    /// How many items of `bytes` each fit in [`Budget::batch`](crate::budget::Budget::batch), but at least one.
+    pub(crate) fn count_per_batch(&self, bytes: usize) -> usize {
         (self.budget.batch / bytes.max(1)).max(1)
     }
 
@@ -86,6 +87,7 @@ impl Cuda {
     /// Caches a buffer whose contents are already on the stream, if there is room. Nothing is evicted for
     /// it: tiles visit the layers in a cycle, where replacing old entries by new ones would never hit.
     pub(crate) fn cache_if_room(&self, key: Key, buffer: &Arc<Buffer>, owners: &[&Identity]) {
+        // The buffer is already allocated, so it needs no further bytes.
         if self.has_room(0) {
             lock(&self.cache).insert(key, buffer, owners);
         }

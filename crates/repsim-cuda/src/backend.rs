@@ -20,7 +20,7 @@ const MAX_PIECE_BYTES: u64 = 1 << 25;
 
 /// One GPU at one precision. All its kernels and products are ordered on one stream.
 ///
-/// It is quick to open again: the context, the kernels, the memory pool and the leased resources all outlive it.
+/// A GPU is quick to open again: its context, kernels, memory pool and leased resources all outlive this value.
 pub struct Cuda {
     info: DeviceInfo,
     pub(crate) precision: Precision,
@@ -77,8 +77,8 @@ impl Cuda {
         })
     }
 
-    /// Cuts its work as on a GPU of `planned` bytes, so that the bits are the same on any larger one. With
-    /// `limit`, it takes no more memory than a GPU of that size would have for it.
+    /// Sizes the batches as for a GPU of `planned` bytes, so that scores have the same bits on any larger GPU. With
+    /// `limit`, the back end takes no more than the usable memory of a GPU of `limit` bytes.
     pub fn planned_for(mut self, planned: u64, limit: Option<u64>) -> Self {
         let mut free = self.budget.free;
         if let Some(limit) = limit {
@@ -88,7 +88,7 @@ impl Cuda {
         self
     }
 
-    /// The bytes of device memory that it may take.
+    /// The bytes of device memory that this back end may take.
     pub fn available(&self) -> u64 {
         self.budget.free as u64
     }
@@ -124,7 +124,7 @@ impl Cuda {
 
     /// Makes the context current on this thread, and gives the stream. Each driver call needs this anew: a
     /// rayon thread may have served another GPU since the last.
-    pub(crate) fn enter(&self) -> Result<sys::CUstream> {
+    pub(crate) fn bind_context(&self) -> Result<sys::CUstream> {
         self.stream
             .context()
             .bind_to_thread()
@@ -156,7 +156,8 @@ impl Cuda {
         self.precision == Precision::F32 && self.has_fast_halves()
     }
 
-    /// The most features that one GEMM adds. At f32 the running sum is the largest source of error, so chunks are shorter.
+    /// The most features that one GEMM adds. At f32 the running sum is the largest source of error, so chunks
+    /// are shorter.
     pub(crate) fn feature_chunk(&self) -> usize {
         if self.precision == Precision::F32 {
             1024

@@ -11,7 +11,7 @@ use crate::spans::{padded, triangle_strips};
 pub(crate) struct Band {
     pub left_rows: Range<usize>,
     pub right_rows: Range<usize>,
-    /// If so, the right rows are all up to the last left one, and only the lower triangle is kept.
+    /// In a triangle, `right_rows` is `0..left_rows.end`, and only the products on or below the diagonal are kept.
     pub is_triangle: bool,
 }
 
@@ -41,7 +41,7 @@ impl Band {
     }
 
     /// How many products are kept.
-    pub fn sums(&self) -> usize {
+    pub fn sum_count(&self) -> usize {
         if self.is_triangle {
             pair_index(0, self.left_rows.end) - pair_index(0, self.left_rows.start)
         } else {
@@ -83,7 +83,7 @@ impl Band {
         groups
     }
 
-    /// One rectangle of the band's whole height.
+    /// One rectangle that covers the band's first `width` columns, at the band's whole height.
     fn first_columns(&self, width: usize) -> GemmGroup {
         GemmGroup {
             height: self.left_rows.len(),

@@ -13,7 +13,7 @@ pub(crate) const BATCHES_PER_OPERATION: usize = 4;
 /// The bytes that a plan may count on, on a GPU of some size. They do not depend on how much memory is free.
 #[derive(Clone, Copy, Debug)]
 pub struct MemoryShares {
-    /// What the context and cuBLAS leave.
+    /// The GPU's memory, less what is set aside for the context and cuBLAS.
     pub usable: u64,
     /// For stacks.
     pub stacks: u64,
@@ -44,8 +44,8 @@ pub(crate) struct Budget {
     pub total: usize,
     /// For stacks.
     pub stacks: usize,
-    /// The size that batches and blocks are cut to. The shapes of products, and so their bits, follow
-    /// from it, which is why it depends on `planned` alone.
+    /// The size that batches and blocks are cut to. It decides the shapes of GEMMs, and so the bits of their results.
+    /// It therefore depends on `planned` alone, and not on `free`.
     pub batch: usize,
 }
 

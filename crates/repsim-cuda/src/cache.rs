@@ -1,4 +1,6 @@
 //! Keeps raw layers and prepared panels on the device while their owners live and there is room.
+//!
+//! A *raw* layer is as it was stored. A *panel* is some rows of an operand, ready for a GEMM.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -22,7 +24,8 @@ impl Encoding {
     }
 }
 
-/// What a cached buffer holds. Panels sort first and so are evicted first: a panel can be made again from a raw layer without a read.
+/// What a cached buffer holds. Panels sort first and so are evicted first: a panel can be made again from a raw
+/// layer without a read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Key {
     Panel {
@@ -40,8 +43,8 @@ pub(crate) enum Key {
 
 struct Entry {
     buffer: Arc<Buffer>,
-    /// The layer, and a panel's recipe. The entry is dead once one of them is dropped. Until the entry is removed, these
-    /// references keep the identities in its key from being given to other data.
+    /// The layer and, for a panel, the recipe that turns the layer into an operand. The entry is dead once either is
+    /// dropped. Until the entry is removed, these references keep the identities in its key from being reused.
     owners: Vec<Weak<()>>,
 }
 

@@ -103,7 +103,7 @@ impl Drop for Program {
     }
 }
 
-/// What NVRTC makes of a source.
+/// NVRTC's output for one source.
 #[derive(Debug)]
 pub struct Compiled {
     /// What the driver loads.
@@ -139,9 +139,9 @@ pub fn compile(source: &str, precision: Precision, target: Target, extra: &[&str
     Ok(Compiled { image, log })
 }
 
-fn known_architectures(nvrtc: &Nvrtc) -> Result<Vec<i32>> {
+fn supported_architectures(nvrtc: &Nvrtc) -> Result<Vec<i32>> {
     let mut count = 0;
-    // SAFETY: it writes one integer.
+    // SAFETY: the call writes one integer.
     unsafe { (nvrtc.functions.nvrtcGetNumSupportedArchs)(&mut count) }.during("count its architectures")?;
     let mut known = vec![0; count as usize];
     // SAFETY: `known` has room for that count.
@@ -150,7 +150,7 @@ fn known_architectures(nvrtc: &Nvrtc) -> Result<Vec<i32>> {
     Ok(known)
 }
 
-/// A GPU that NVRTC does not know yet gets PTX for the newest one that it does.
+/// A GPU whose architecture NVRTC does not know gets PTX for the newest earlier architecture that NVRTC knows.
 fn choose_target((major, minor): (i32, i32), known: &[i32]) -> Result<Target> {
     let architecture = 10 * major + minor;
     match known
@@ -171,7 +171,10 @@ fn choose_target((major, minor): (i32, i32), known: &[i32]) -> Result<Target> {
 pub(crate) fn image(device: &DeviceInfo, precision: Precision) -> Result<Vec<u8>> {
     let libraries = libraries::load()?;
     libraries.check_support(device.compute_capability)?;
-    let target = choose_target(device.compute_capability, &known_architectures(&libraries.nvrtc)?)?;
+    let target = choose_target(
+        device.compute_capability,
+        &supported_architectures(&libraries.nvrtc)?,
+    )?;
     let source = join(repsim_kernels::FILES);
     let key = format!("{} {:?} {source}", device.nvrtc, options(precision, target));
     let file = cache_folder().map(|folder| folder.join(format!("{:032x}.kernels", xxh3_128(key.as_bytes()))));
@@ -213,7 +216,7 @@ fn read_cached(file: &Path) -> Option<Vec<u8>> {
     (u128::from_le_bytes(*hash) == xxh3_128(image)).then(|| image.to_vec())
 }
 
-/// The tasks of a job array share the folder, so the file appears by a rename.
+/// The tasks of a job array share the folder, so the file is written under another name and renamed atomically.
 fn write_cached(file: &Path, image: &[u8]) -> std::io::Result<()> {
     let folder = file.parent().unwrap_or(file);
     fs::create_dir_all(folder)?;

@@ -27,7 +27,7 @@ struct CrossShape {
 
 /// The two operands of M = XᵀY.
 struct Pair<'a> {
-    /// The pair's place in the caller's list.
+    /// The pair's index in the caller's list.
     index: usize,
     x: Operand<'a>,
     y: Operand<'a>,
@@ -71,7 +71,7 @@ impl Cuda {
             };
             let band_bytes = band_height * self.cross_row_bytes(shape);
             let panel_bytes = self.cross_chunk_len(shape) * self.cross_sample_bytes(shape);
-            for batch in pairs.chunks(self.batch_of(band_bytes + panel_bytes).min(MAX_BATCH)) {
+            for batch in pairs.chunks(self.count_per_batch(band_bytes + panel_bytes).min(MAX_BATCH)) {
                 for band in spans(0..shape.rows, band_height) {
                     let band_norms = self.band_norms(batch, shape, band, norm)?;
                     for (pair, band_norm) in batch.iter().zip(band_norms) {
@@ -98,6 +98,7 @@ impl Cuda {
                 values.extend_from_slice(&row[..width]);
             }
         }
+        // The last rows are padding.
         values.truncate(height * width);
         Ok(values)
     }
@@ -114,13 +115,13 @@ impl Cuda {
 
     /// The samples that one GEMM adds.
     fn cross_chunk_len(&self, shape: CrossShape) -> usize {
-        let fitting_samples = self.batch_of(self.cross_sample_bytes(shape));
+        let fitting_samples = self.count_per_batch(self.cross_sample_bytes(shape));
         self.sample_chunk().min(shape.samples).min(fitting_samples)
     }
 
     /// The rows of M that fit a batch.
     fn cross_band_height(&self, shape: CrossShape) -> usize {
-        padded(self.batch_of(self.cross_row_bytes(shape)))
+        padded(self.count_per_batch(self.cross_row_bytes(shape)))
     }
 
     /// The norm of the rows `band` of each pair's M.
@@ -161,6 +162,7 @@ impl Cuda {
                 left: request(pair.x),
                 right: request(pair.y),
             }));
+            // There is a list of panels for each encoding, and only one encoding is asked for.
             let panels = self.panels(&requests, &[Encoding::Plain])?.remove(0);
 
             let mut list = Vec::new();

@@ -42,7 +42,7 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
     let libraries = libraries::load()?;
     let mut usable = Vec::new();
     let mut first_refusal = None;
-    for ordinal in 0..count()? {
+    for ordinal in 0..gpu_count()? {
         let gpu = describe(ordinal)?;
         match libraries.check_support(gpu.compute_capability) {
             Ok(()) => usable.push(gpu),
@@ -62,7 +62,8 @@ pub fn device(ordinal: usize) -> Result<DeviceInfo> {
     Ok(gpu)
 }
 
-/// The bytes that are free on a GPU. This claims it, and fails if another process holds it exclusively.
+/// The bytes that are free on a GPU. This opens the GPU's primary context, and fails if another process holds the
+/// GPU exclusively.
 pub fn free_memory(ordinal: usize) -> Result<u64> {
     let _caller = CallerContext::save();
     Ok(memory_of(&*claim(ordinal)?)?.free as u64)
@@ -95,7 +96,7 @@ impl CallerContext {
 impl Drop for CallerContext {
     fn drop(&mut self) {
         if let Some(context) = self.saved {
-            // SAFETY: it is null, or was current on this thread, whose caller still owns it.
+            // SAFETY: the context is null, or was current on this thread, whose caller still owns it.
             let _ = unsafe { ctx::set_current(context) };
         }
     }
@@ -129,13 +130,13 @@ pub(crate) fn claim(ordinal: usize) -> Result<Arc<CudaContext>> {
     Ok(context)
 }
 
-fn count() -> Result<usize> {
+fn gpu_count() -> Result<usize> {
     Ok(device::get_count().during("count the GPUs")? as usize)
 }
 
 pub(crate) fn describe(ordinal: usize) -> Result<DeviceInfo> {
     let Libraries { nvrtc, cublas } = libraries::load()?;
-    let count = count()?;
+    let count = gpu_count()?;
     if ordinal >= count {
         return Err(Error::device(format!(
             "no GPU cuda:{ordinal}: the driver sees {count}, numbered from 0"

@@ -1,4 +1,6 @@
 //! Turns a block's products into entries of stacks, in one launch for each form of epilogue.
+//!
+//! An *epilogue* is the formula that is applied to each product, such as the step from x·y to a squared distance.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -88,8 +90,11 @@ impl Form {
 /// An epilogue in the kernels' terms. What a form does not use is 0 or `None`.
 struct Formula<'a> {
     form: Form,
+    /// An offset, a rate or an exponent for each sample on the left.
     by_row: Option<&'a [f64]>,
+    /// As `by_row`, for each sample on the right.
     by_col: Option<&'a [f64]>,
+    /// A pair is recomputed from its differences if ‖x − y‖² < `close`·(‖x‖² + ‖y‖²).
     close: f64,
     offset: f64,
     gain: f64,
@@ -97,7 +102,7 @@ struct Formula<'a> {
 
 impl<'a> Formula<'a> {
     fn of(epilogue: Epilogue<'a>) -> Self {
-        let plain = |form| Self {
+        let defaults = |form| Self {
             form,
             by_row: None,
             by_col: None,
@@ -108,30 +113,30 @@ impl<'a> Formula<'a> {
         match epilogue {
             Epilogue::Product { gain } => Self {
                 gain,
-                ..plain(Form::Product)
+                ..defaults(Form::Product)
             },
             Epilogue::Centred { offsets, gain } => Self {
                 by_row: Some(offsets),
                 by_col: Some(offsets),
                 gain,
-                ..plain(Form::Centred)
+                ..defaults(Form::Centred)
             },
             Epilogue::Distance { close, curve } => match curve {
                 Curve::Squared { offset, gain } => Self {
                     close,
                     offset,
                     gain,
-                    ..plain(Form::Squared)
+                    ..defaults(Form::Squared)
                 },
                 Curve::Root { offset, gain } => Self {
                     close,
                     offset,
                     gain,
-                    ..plain(Form::Root)
+                    ..defaults(Form::Root)
                 },
                 Curve::Key => Self {
                     close,
-                    ..plain(Form::Key)
+                    ..defaults(Form::Key)
                 },
                 Curve::Gaussian { rates, form } => {
                     let form = match form {
@@ -142,7 +147,7 @@ impl<'a> Formula<'a> {
                     Self {
                         close,
                         by_col: Some(rates),
-                        ..plain(form)
+                        ..defaults(form)
                     }
                 }
                 Curve::Exponential { left, right, gain } => Self {
@@ -150,7 +155,7 @@ impl<'a> Formula<'a> {
                     by_row: Some(left),
                     by_col: Some(right),
                     gain,
-                    ..plain(Form::Exponential)
+                    ..defaults(Form::Exponential)
                 },
             },
         }
@@ -198,7 +203,7 @@ struct JobVectors<'a, T> {
     by_col: &'a [T],
 }
 
-/// Where a job's vectors lie on the device. An empty vector is at 0.
+/// Where a job's vectors lie on the device. An empty vector has the null address, 0.
 #[derive(Clone, Copy)]
 struct VectorAddresses {
     by_row: Address,
@@ -292,7 +297,7 @@ impl Cuda {
                 by_col: term_addresses[index].by_col,
                 left_repeated: mark_addresses[index].by_row,
                 right_repeated: mark_addresses[index].by_col,
-                rounded: stack.rounded().into(),
+                rounded: stack.is_narrow().into(),
                 close: formula.close,
                 offset: formula.offset,
                 gain: formula.gain,
@@ -307,6 +312,8 @@ impl Cuda {
         })
     }
 
+    /// Launches one kernel for each form, which writes the tasks' entries into their stacks.
+    ///
     /// # Safety
     /// The tasks' panels and products must be alive, and their tile must lie in each of their stacks.
     pub(crate) unsafe fn launch_epilogues(&self, tasks: &TaskTable) -> Result<()> {

@@ -1,4 +1,7 @@
 //! Fills stacks with tiles: batched products of panels, then one epilogue pass into the stack.
+//!
+//! A *job* fills one row of a stack. A *panel* is some rows of an operand, ready for a GEMM. A *split* panel holds each
+//! f32 as several f16, for the tensor cores.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -27,8 +30,9 @@ const MAX_EDGE: usize = 4096;
 /// The most jobs that share one product. The limit keeps a batch's jobs within a grid's z.
 const MAX_SHARING: usize = 32;
 
-/// The most features that one GEMM adds for a distance on the tensor cores. Their truncation then leaves a product about
-/// 1e-6 too small, which is as much as the largest rounding errors of plain f32. A distance is a difference, and magnifies both.
+/// The most features that one GEMM adds for a distance on the tensor cores. Their truncation then leaves a product
+/// about 1e-6 too small, which is as much as the largest rounding errors of plain f32. A distance is a difference of
+/// products, and magnifies either error.
 const DISTANCE_CHUNK: usize = 256;
 
 /// A product of two operands, given as the jobs that share it. There is at least one.
@@ -72,7 +76,7 @@ struct BlockPlan {
     block: Block,
     layout: ProductLayout,
     encodings: Encodings,
-    /// If so, the GEMMs leave out most of what lies below the block's diagonal.
+    /// Whether the GEMMs leave out most of what lies below the block's diagonal.
     is_triangle: bool,
 }
 
@@ -101,6 +105,7 @@ impl Cuda {
             self.fill_products(&products, kind, &destination, ranked_edge)?;
         }
 
+        // A download of the tile waits for this event, and not for later kernels.
         for stack in stacks.iter_mut().filter(|stack| stack.purpose == Purpose::Output) {
             stack.filled = Some(self.stream.record_event(None).during("record a tile")?);
         }
@@ -114,8 +119,8 @@ impl Cuda {
     ) -> BTreeMap<ProductKind, Vec<Product<'a>>> {
         let encodings = |placement: &Placement| self.encodings_of(&placement.job, is_ranked);
         let mut by_kind = BTreeMap::<_, Vec<_>>::new();
-        for sharing in jobs.chunk_by(|a, b| share_a_product(a, b) && encodings(a) == encodings(b)) {
-            for product in sharing.chunks(MAX_SHARING) {
+        for jobs_of_product in jobs.chunk_by(|a, b| share_a_product(a, b) && encodings(a) == encodings(b)) {
+            for product in jobs_of_product.chunks(MAX_SHARING) {
                 let kind = ProductKind {
                     panel_pitch: padded(product[0].job.left.layer.features()),
                     encodings: encodings(&product[0]),
@@ -126,16 +131,18 @@ impl Cuda {
         by_kind
     }
 
-    /// Each job decides for itself, so that its bits do not depend on which others are in the call.
+    /// The encodings depend on this job alone, so that its bits do not depend on which other jobs are in the call.
     fn encodings_of(&self, job: &Job, is_ranked: bool) -> Encodings {
-        let is_marked = job.repeated.iter().any(|marks| !marks.is_empty());
+        let has_repeated_samples = job.repeated.iter().any(|marks| !marks.is_empty());
         match job.epilogue {
-            Epilogue::Centred { .. } if self.prefers_split() && !is_ranked && !is_marked => Encodings {
-                factors: Encoding::Split {
-                    run_len: self.feature_chunk(),
-                },
-                adds_plain: false,
-            },
+            Epilogue::Centred { .. } if self.prefers_split() && !is_ranked && !has_repeated_samples => {
+                Encodings {
+                    factors: Encoding::Split {
+                        run_len: self.feature_chunk(),
+                    },
+                    adds_plain: false,
+                }
+            }
             Epilogue::Distance { .. } if self.prefers_split() && job.may_split => Encodings {
                 factors: Encoding::Split {
                     run_len: DISTANCE_CHUNK,
@@ -176,7 +183,10 @@ impl Cuda {
             sample_bytes += panel_pitch * self.operand_bytes(encoding.is_split());
         }
         let pair_bytes = chunks * self.wide().bytes();
-        let fitting_edge = self.batch_of(pair_bytes).isqrt().min(self.batch_of(sample_bytes));
+        let fitting_edge = self
+            .count_per_batch(pair_bytes)
+            .isqrt()
+            .min(self.count_per_batch(sample_bytes));
         let edge = 1 << fitting_edge.clamp(MIN_EDGE, MAX_EDGE).ilog2();
 
         for block in Block::cover(tile, edge) {
@@ -186,7 +196,7 @@ impl Cuda {
             let cols = padded(fixed_len.unwrap_or(block.cols.len()));
 
             let product_bytes = (rows + cols) * sample_bytes + rows * cols * pair_bytes;
-            let max_products = self.batch_of(product_bytes).min(MAX_BATCH);
+            let max_products = self.count_per_batch(product_bytes).min(MAX_BATCH);
             let batches = if is_ranked {
                 batches_by_position(products, max_products)?
             } else {
@@ -281,7 +291,7 @@ impl Cuda {
                             list.push(self.strip_addresses(sides, product, layout, strip, features));
                         }
                     }
-                    // SAFETY: the panels have those heights and that pitch, and each product has its own place.
+                    // SAFETY: the panels have those heights and that pitch, and no two products overlap.
                     unsafe { self.gemm(gemm, Batch::Listed(&list)) }?;
                     first_position += batch.len();
                 }

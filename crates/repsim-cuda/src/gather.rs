@@ -11,7 +11,7 @@ use crate::spans::spans;
 use crate::{Cuda, Stack};
 
 impl Cuda {
-    /// Fills a row of `out` for each permutation and, within that, for each of `rows`, from `first_out_row` on.
+    /// The p-th permutation of the r-th of `rows` goes to row `first_out_row` + p·`rows.len()` + r of `out`.
     pub(crate) fn gather_tile(
         &self,
         triangle: &FullTriangle<Stack>,
@@ -38,8 +38,8 @@ impl Cuda {
             )?;
             let of_rows = &permutation[tile.rows.clone()];
             let of_cols = &permutation[tile.cols.clone()];
-            let picks = Vec::from_iter(of_rows.iter().chain(of_cols).map(|&sample| sample as u32));
-            let picks = self.send(&[&picks])?;
+            let permuted_samples = Vec::from_iter(of_rows.iter().chain(of_cols).map(|&sample| sample as u32));
+            let permuted_samples = self.send(&[&permuted_samples])?;
 
             for batch in spans(rows.clone(), MAX_BATCH) {
                 let out_row = first_out_row + index * rows.len() + (batch.start - rows.start);
@@ -52,8 +52,8 @@ impl Cuda {
                         stack.pitch,
                         samples as u32,
                         edge.min(samples) as u32,
-                        picks.at(0),
-                        picks.at(height * size_of::<u32>()),
+                        permuted_samples.at(0),
+                        permuted_samples.at(height * size_of::<u32>()),
                         height,
                         tile.cols.len(),
                         tile.upper,

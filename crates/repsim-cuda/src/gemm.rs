@@ -22,7 +22,7 @@ pub(crate) const SPLIT_VALUE_BYTES: usize = HALVES_PER_SPLIT_VALUE * HALF_BYTES;
 
 const ALGORITHM: cublasGemmAlgo_t = cublasGemmAlgo_t::CUBLAS_GEMM_DFALT;
 
-/// How a factor is stored, given the values between the starts of its stored rows.
+/// How a factor is stored. The number is its pitch: the values from the start of one stored row to the next.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Layout {
     Plain(usize),
@@ -52,8 +52,8 @@ pub(crate) struct Gemm {
 }
 
 impl Gemm {
-    /// A·Bᵀ, where each row of A and B is a run of split values, and the rows are `pitch` split values apart. B's address
-    /// must come from [`Self::second_run`].
+    /// A·Bᵀ, where each row of A and B is one *run*: consecutive values that were split together. The rows are `pitch`
+    /// split values apart. B's address must come from [`Self::second_run`].
     pub fn split(shape: Shape, pitch: usize, out_pitch: usize) -> Self {
         Self {
             rows: shape.rows,
@@ -165,7 +165,7 @@ impl Cuda {
     /// As for [`Self::gemm`].
     unsafe fn gemm_strided(&self, call: &BlasCall, batch: StridedBatch) -> Result<cublasStatus_t> {
         let StridedBatch { count, a, b, c } = batch;
-        self.enter()?;
+        self.bind_context()?;
         let blas = lock(&self.resources.blas);
         let count = to_int(count, call.gemm)?;
         // SAFETY: the caller vouches for the matrices, and the scalars have the compute type.

@@ -12,6 +12,8 @@ use crate::{Cuda, Stack};
 const ROOT_RATE: f64 = -1.0;
 
 impl Cuda {
+    /// Applies kernel function k to row k of the stack.
+    ///
     /// Returns the margins: for each kernel, the sums of the tile's rows and then of its columns.
     pub(crate) fn kernelise_tile(&self, kernels: &[Kernel], stacked: &Stacked<Stack>) -> Result<Vec<f64>> {
         let &Stacked { stack, start, tile } = stacked;
@@ -19,11 +21,11 @@ impl Cuda {
         let rows = tile.rows.len();
         let cols = tile.cols.len();
 
-        // Each kernel has an offset and a sum for every row and column. A batch's sums leave in one piece.
+        // Each kernel has an offset and a sum for every row and column. A batch's sums are downloaded in one copy.
         let offset_bytes = (rows + cols) * size_of::<f64>();
         let sum_bytes = (rows + cols) * size_of::<f64>();
         let batch_len = self
-            .batch_of(offset_bytes + sum_bytes)
+            .count_per_batch(offset_bytes + sum_bytes)
             .min(self.piece_bytes / sum_bytes)
             .clamp(1, MAX_BATCH);
 

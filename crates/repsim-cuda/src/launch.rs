@@ -11,7 +11,7 @@ use repsim_core::{Dtype, Error, Precision, Result, RowNorm};
 use crate::error::{During, lock};
 use crate::{DeviceInfo, compile};
 
-/// A place in device memory, or 0 for none.
+/// An address in device memory. 0 is the null address.
 pub(crate) type Address = u64;
 
 /// The threads of a block: `BLOCK` in the kernels.
@@ -109,7 +109,7 @@ const _: () = assert!(size_of::<BlockLayout>() == 80);
 
 macro_rules! kernels {
     ($($name:ident($($parameter:ident: $type:ty),*);)*) => {
-        /// Each kernel's name without its variant's suffix, and the PTX types that it is launched with.
+        /// Each kernel's name without its precision's suffix, and the PTX types that it is launched with.
         pub const SIGNATURES: &[(&str, &[&str])] = &[$((stringify!($name), &[$(<$type>::PTX),*])),*];
 
         #[allow(non_camel_case_types)]
@@ -121,7 +121,7 @@ macro_rules! kernels {
             /// The grid, and the memory behind each address, must be as the kernel's source describes.
             pub unsafe fn $name(&self, grid: Grid, $($parameter: $type),*) -> Result<()> {
                 $(let mut $parameter = $parameter.bits();)*
-                // SAFETY: the caller vouches for the values, and a test for their types.
+                // SAFETY: the caller vouches for the values. A test compares their types with the PTX.
                 unsafe { self.launch(Index::$name as usize, grid, &mut [$((&raw mut $parameter).cast()),*]) }
             }
         )*}
@@ -196,7 +196,7 @@ kernels! {
     pick_rows(raws: Address, dtype: Dtype, picks: Address, rows: usize, width: usize, out: Address);
 }
 
-/// One variant of the kernels in one context.
+/// The kernels of one precision, loaded in one context.
 struct Module {
     context: Arc<CudaContext>,
     precision: Precision,
@@ -234,7 +234,8 @@ impl Module {
         Ok(module)
     }
 
-    /// Modules of primary contexts last as long as the process. A caller's own context must be free to end.
+    /// Loads the module, or reuses it. Modules of primary contexts last as long as the process. A module in a caller's
+    /// own context is not kept, since it would keep that context alive.
     fn shared(context: &Arc<CudaContext>, device: &DeviceInfo, precision: Precision) -> Result<Arc<Self>> {
         static LOADED: Mutex<Vec<Arc<Module>>> = Mutex::new(Vec::new());
         let mut loaded = lock(&LOADED);
@@ -261,7 +262,7 @@ impl Drop for Module {
     }
 }
 
-/// Launches one variant's kernels on one stream.
+/// Launches one precision's kernels on one stream.
 pub(crate) struct Kernels {
     module: Arc<Module>,
     stream: Arc<CudaStream>,

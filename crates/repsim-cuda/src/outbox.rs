@@ -52,7 +52,8 @@ impl Cuda {
             *used = (*used + len).next_multiple_of(ALIGNMENT);
 
             // SAFETY: both sides hold `len` bytes, and `copied` keeps the host from using these again until they are copied.
-            unsafe { sys::cuMemcpyHtoDAsync_v2(to, from.cast(), len, self.enter()?) }.during("upload")?;
+            unsafe { sys::cuMemcpyHtoDAsync_v2(to, from.cast(), len, self.bind_context()?) }
+                .during("upload")?;
             pinned.copied.record(&self.stream).during("record an upload")?;
         }
         Ok(buffer)

@@ -15,7 +15,7 @@ use crate::memory::Buffer;
 use crate::raw::Raw;
 use crate::spans::padded;
 
-/// One thing for each factor of a product.
+/// A value for each of a product's two factors.
 #[derive(Clone, Copy)]
 pub(crate) struct Sides<T> {
     pub left: T,
@@ -23,7 +23,8 @@ pub(crate) struct Sides<T> {
 }
 
 /// Rows of an operand, padded with zeros to `height` × `padded(width)`. One f64 for each row follows them: the row's
-/// squared norm in a plain panel, and its gain in a split panel.
+/// squared norm in a plain panel, and its gain in a split panel. A *split* panel holds each f32 as several f16, for the
+/// tensor cores. Its rows are scaled, and a row's *gain* undoes that scale.
 #[derive(Clone)]
 pub(crate) struct Panel {
     buffer: Arc<Buffer>,
@@ -45,16 +46,16 @@ impl Panel {
 
     /// The address of the rows' squared norms, or 0 for a split panel.
     pub fn norms(&self) -> Address {
-        if self.is_split() { 0 } else { self.row_number(0) }
+        if self.is_split() { 0 } else { self.norm_or_gain(0) }
     }
 
     /// The address of the factors that undo the scales of a split panel's rows, or 0 for a plain panel.
     pub fn gains(&self) -> Address {
-        if self.is_split() { self.row_number(0) } else { 0 }
+        if self.is_split() { self.norm_or_gain(0) } else { 0 }
     }
 
     /// The address of a row's norm or gain.
-    fn row_number(&self, row: usize) -> Address {
+    fn norm_or_gain(&self, row: usize) -> Address {
         self.buffer.at(self.values_end + row * size_of::<f64>())
     }
 }
@@ -87,6 +88,7 @@ struct Preparation {
     shift: Address,
     scale: Address,
     panel: Address,
+    /// Where the rows' norms or gains go.
     row_numbers: Address,
     dtype: u64,
     norm: u64,
@@ -101,7 +103,7 @@ struct QueuedBlock<'a> {
     /// Keeps the task's source alive.
     _raw: Raw,
     operand: Operand<'a>,
-    /// Its `shift` and `scale` are set at the launch, when the recipes are uploaded.
+    /// Its `shift` and `scale` are set at the launch, when the operands' shifts and scales are uploaded.
     task: Preparation,
 }
 
@@ -139,7 +141,7 @@ impl Cuda {
                 by_encoding[index].push(Sides { left, right });
             }
         }
-        self.flush(&mut queue)?;
+        self.launch_queue(&mut queue)?;
 
         for (key, NewPanel { buffer, operand }) in new_panels {
             self.cache_if_room(
@@ -179,8 +181,8 @@ impl Cuda {
             } else if let Some(buffer) = self.cached(key) {
                 panels.push(panel_in(buffer));
             } else {
-                let row_number_bytes = request.height * size_of::<f64>();
-                let buffer = Arc::new(self.allocate(values_end + row_number_bytes)?);
+                let norm_or_gain_bytes = request.height * size_of::<f64>();
+                let buffer = Arc::new(self.allocate(values_end + norm_or_gain_bytes)?);
                 panels.push(panel_in(buffer.clone()));
                 unprepared.push(panel_in(buffer.clone()));
                 new_panels.insert(key, NewPanel { buffer, operand });
@@ -220,7 +222,7 @@ impl Cuda {
             let uploaded_bytes = shift_and_scale_bytes + raw_bytes;
             let is_full = queue.blocks.values().any(|blocks| blocks.len() == MAX_BATCH);
             if is_full || queue.uploaded_bytes + uploaded_bytes > self.budget.batch {
-                self.flush(queue)?;
+                self.launch_queue(queue)?;
             }
 
             // The last block also writes the rows of padding.
@@ -237,7 +239,7 @@ impl Cuda {
                     shift: 0,
                     scale: 0,
                     panel: panel.values(top * pitch),
-                    row_numbers: panel.row_number(top),
+                    row_numbers: panel.norm_or_gain(top),
                     dtype: layer.dtype().bits().into(),
                     norm: recipe.norm.bits().into(),
                     rows: block.len() as u64,
@@ -258,7 +260,7 @@ impl Cuda {
     }
 
     /// Launches all that is queued, and leaves the queue empty.
-    fn flush(&self, queue: &mut Queue) -> Result<()> {
+    fn launch_queue(&self, queue: &mut Queue) -> Result<()> {
         let queued = std::mem::take(queue);
         for (&encoding, blocks) in &queued.blocks {
             self.launch_preparation(blocks, encoding, queued.max_height)?;

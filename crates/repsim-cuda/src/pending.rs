@@ -1,4 +1,4 @@
-//! Sums that stay on the device until several can leave in one download.
+//! Sums that stay on the device until several can be downloaded together.
 
 use cudarc::driver::sys;
 use repsim_core::Result;
@@ -14,7 +14,7 @@ struct Part {
     len: usize,
 }
 
-/// A list of f64 whose start may have been fetched, and whose end still lies on the device.
+/// A list of f64: the values that have been `fetched` to the host, and then the `parts` that are still on the device.
 #[derive(Default)]
 pub(crate) struct PendingList {
     fetched: Vec<f64>,
@@ -59,12 +59,13 @@ impl Cuda {
             let to = gathered.span(offset, bytes)?;
             let from = part.buffer.span(0, bytes)?;
             // SAFETY: both sides hold that many bytes.
-            unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes, self.enter()?) }.during("gather sums")?;
+            unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes, self.bind_context()?) }
+                .during("gather sums")?;
             offset += bytes;
         }
 
-        let complete_lists = self.receive_parts(&gathered, &lengths, |index, end| {
-            [&lists[index].fetched, end].concat()
+        let complete_lists = self.receive_parts(&gathered, &lengths, |index, downloaded| {
+            [&lists[index].fetched, downloaded].concat()
         })?;
         let mut complete_lists = complete_lists.into_iter();
         let mut sums = Vec::with_capacity(pending.len());

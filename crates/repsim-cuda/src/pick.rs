@@ -12,7 +12,7 @@ impl Cuda {
         let mut picked = Vec::new();
         for alike in layers.chunk_by(|a, b| a.features() == b.features() && a.dtype() == b.dtype()) {
             let layer_bytes = size_of::<f64>() * rows.len() * alike[0].features();
-            for batch in alike.chunks(self.batch_of(layer_bytes).min(MAX_BATCH)) {
+            for batch in alike.chunks(self.count_per_batch(layer_bytes).min(MAX_BATCH)) {
                 picked.extend(self.pick_batch(batch, rows)?);
             }
         }

@@ -17,7 +17,7 @@ pub fn check_buffer(address: u64, len: usize, dtype: Dtype) -> Result<()> {
         return Err(Error::input("no CUDA context is current on this thread"));
     };
     let mut device = 0;
-    // SAFETY: it writes one integer.
+    // SAFETY: the call writes one integer.
     unsafe { sys::cuCtxGetDevice(&mut device) }.during("find the current device")?;
 
     // Memory from a pool belongs to its device, and has no context.

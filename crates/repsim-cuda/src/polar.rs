@@ -1,8 +1,8 @@
 //! Nuclear norms from products alone: ‖M‖_* = ⟨Q, M⟩ for the polar factor Q of M.
 //!
 //! Q starts as a multiple of M, and each step applies one of the [quintics](crate::quintics) to its singular values. The
-//! steps run in the wide type. Where f32 is best split for the tensor cores, all but the last run there. Plain f16 would
-//! lose every singular value below a thousandth of the largest.
+//! steps run in the wide type. On a GPU with fast tensor cores, all f32 steps but the last run on those cores, with
+//! each value *split* into several f16. Plain f16 would lose every singular value below a thousandth of the largest.
 
 use repsim_core::backend::ExactNuclear;
 use repsim_core::{Dtype, Result};
@@ -45,8 +45,8 @@ impl Cuda {
 
         let mut norms = Vec::with_capacity(m.count);
         for (index, (first, third)) in moments.first.into_iter().zip(moments.third).enumerate() {
-            // The moments agree once every σ that matters has q near 1, and their combination then cancels q's error to
-            // first order. NaN fails the test.
+            // The moments agree once every σ that matters has q near 1. With q = 1 + ε, 1.5·q − 0.5·q³ = 1 + O(ε²),
+            // so that combination cancels q's error to first order. NaN fails the comparison.
             if (first - third).abs() <= tolerance * first {
                 norms.push(1.5 * first - 0.5 * third);
             } else {
@@ -86,14 +86,16 @@ impl Cuda {
         let split_count = if uses_tensor_cores { steps.len() - 1 } else { 0 };
         let (split_steps, wide_steps) = steps.split_at(split_count);
         if uses_tensor_cores {
-            iteration.take_split_steps(split_steps)?;
+            // SAFETY: `uses_tensor_cores` holds only if the wide type is f32.
+            unsafe { iteration.take_split_steps(split_steps) }?;
         }
         for &quintic in wide_steps {
             iteration.take_wide_step(quintic)?;
         }
 
         iteration.update_gram()?;
-        iteration.set_next_to_product(iteration.gram)?;
+        // SAFETY: the square is the iteration's `gram`.
+        unsafe { iteration.set_next_to_product(iteration.gram) }?;
         let len = m.rows * m.cols;
         // SAFETY: `q`, `next` and `m` are each `count` matrices of `len` values.
         let first = unsafe { self.dots(iteration.array(iteration.q), m.array(), m.count, len) }?;
@@ -136,7 +138,7 @@ struct Iteration<'a> {
     gram: WideMatrices,
     /// a·I + b·A + c·A², whose product with Q applies a quintic to Q's singular values.
     factor: WideMatrices,
-    /// The memory of those four. Each is a whole allocation, and so is aligned for `polar_split`.
+    /// The memory of `q`, `next`, `gram` and `factor`. Each is a whole allocation, and so is aligned for `polar_split`.
     _buffers: [Buffer; 4],
 }
 
@@ -244,9 +246,13 @@ impl<'a> Iteration<'a> {
         unsafe { self.multiply(self.q, self.q, Layout::Transposed(self.cols), self.gram) }
     }
 
-    /// Sets `next` to `square`·Q, where `square` is `gram` or `factor`.
-    fn set_next_to_product(&self, square: WideMatrices) -> Result<()> {
-        // SAFETY: `square` is `rows` × `rows`, so the product has Q's shape, as `next` has.
+    /// Sets `next` to `square`·Q.
+    ///
+    /// # Safety
+    /// `square` must be this iteration's `gram` or `factor`.
+    unsafe fn set_next_to_product(&self, square: WideMatrices) -> Result<()> {
+        // SAFETY: the caller vouches that `square` is `rows` × `rows` and is not `next`. The product then has Q's
+        // shape, as `next` has.
         unsafe { self.multiply(square, self.q, Layout::Plain(self.cols), self.next) }
     }
 
@@ -276,26 +282,31 @@ impl<'a> Iteration<'a> {
             b: quintic.b / self.gain.powi(3),
             c: quintic.c / self.gain.powi(5),
         })?;
-        self.set_next_to_product(self.factor)?;
+        // SAFETY: the square is this iteration's `factor`.
+        unsafe { self.set_next_to_product(self.factor) }?;
 
         std::mem::swap(&mut self.q, &mut self.next);
         self.gain = 1.0;
         Ok(())
     }
 
-    /// Applies quintics on the tensor cores, in place. The wide type must be f32.
-    fn take_split_steps(&mut self, steps: &[Quintic]) -> Result<()> {
+    /// Applies quintics on the tensor cores, in place.
+    ///
+    /// # Safety
+    /// The wide type must be f32.
+    unsafe fn take_split_steps(&mut self, steps: &[Quintic]) -> Result<()> {
         let split_q_bytes = self.count * self.rows * self.cols * SPLIT_VALUE_BYTES;
         let buffers = [
             self.cuda.allocate(split_q_bytes)?,
             self.cuda.allocate(split_q_bytes)?,
         ];
-        // `across` holds each left factor in turn, with every row as a run. `down` holds Q, as one run.
+        // `across` holds each left factor in turn, with every row as a run (values that are split together).
+        // `down` holds Q, as one run.
         let [across, down] = buffers.each_ref().map(|buffer| buffer.address);
 
         for quintic in steps {
-            // SAFETY: `across` and `down` each hold a split Q, and so also a split square, since Q has no more rows than
-            // columns. No product writes to them.
+            // SAFETY: the caller vouches that the matrices hold f32. `across` and `down` each have room for a split Q,
+            // and so also for a split square, since Q has no more rows than columns. No product writes to them.
             unsafe {
                 self.split(self.q, SPLIT_GAIN / self.gain, across, Some(down))?;
                 self.multiply_split_by_its_transpose(across, self.cols, self.gram)?;

@@ -72,7 +72,7 @@ impl Pool {
         Ok(pool)
     }
 
-    /// The bytes that it holds and no buffer uses.
+    /// The bytes that the pool holds and no buffer uses.
     fn idle_bytes(&self) -> Result<usize> {
         Ok(self.bytes(RESERVED)?.saturating_sub(self.bytes(USED)?))
     }
@@ -109,7 +109,7 @@ impl Drop for Pool {
 
 /// A GPU's memory, in bytes.
 pub struct Memory {
-    /// What a new call could take. It includes what repsim keeps from earlier calls, so that those change no plan.
+    /// What a new call could take. It includes the idle memory of repsim's pool, so that earlier calls change no plan.
     pub free: usize,
     /// All of it.
     pub total: usize,

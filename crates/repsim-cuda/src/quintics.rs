@@ -52,7 +52,7 @@ impl Quintic {
         quintic
     }
 
-    /// Solves p(x) ± error = 1 at four rising positive points, for p's coefficients and the error.
+    /// Solves p(x) ± error = 1 at four ascending positive points, for p's coefficients and the error.
     fn alternating_at(points: [f64; 4]) -> Self {
         // An equation holds the factors of a, b, c and the error, and then its right-hand side.
         let mut equations: [[f64; 5]; 4] = std::array::from_fn(|k| {
@@ -61,7 +61,7 @@ impl Quintic {
             [x, x.powi(3), x.powi(5), sign, 1.0]
         });
 
-        // Gauss–Jordan elimination. Powers of rising positive points need no pivoting.
+        // Gauss–Jordan elimination. Powers of ascending positive points need no pivoting.
         for k in 0..4 {
             let pivot_row = equations[k].map(|value| value / equations[k][k]);
             for equation in &mut equations {
@@ -105,7 +105,7 @@ pub(crate) fn schedule(floor: f64) -> Vec<Quintic> {
 pub(crate) struct Limits {
     /// The least singular value to resolve.
     pub floor: f64,
-    /// The share by which the moments Σσq and Σσq³ may differ, where the iteration takes a singular value σ to q.
+    /// The relative amount by which the moments Σσq and Σσq³ may differ. The iteration takes a singular value σ to q.
     pub tolerance: f64,
 }
 

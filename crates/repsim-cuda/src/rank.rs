@@ -1,4 +1,5 @@
-//! Ranks, by a radix sort of a copy of each row's keys. A key is sorted together with its *place*, its index in the row.
+//! Ranks, by a radix sort of a copy of each row's keys. A key is sorted together with its index in the row, which
+//! `rank.cu` calls its place.
 
 use std::ops::Range;
 
@@ -11,19 +12,20 @@ use crate::memory::Buffer;
 use crate::spans::spans;
 use crate::{Cuda, Stack};
 
-// These four are as in `rank.cu`.
-/// The values that one digit, a byte of a key, can have.
+/// The values that one digit, a byte of a key, can have: `DIGITS` in `rank.cu`.
 const DIGITS: usize = 256;
-/// The size of the keys that one block of threads sorts.
+/// The size of a *segment*, the keys that one block of threads sorts. `SEGMENT` in `rank.cu` counts those keys.
 const SEGMENT_BYTES: usize = 16384;
+/// The digits that one block of `sort_scan` takes: `BLOCK_DIGITS` in `rank.cu`.
 const DIGITS_PER_SCAN: usize = 8;
+/// The ranks that one thread of `rank_values` writes: `RANKS_PER_THREAD` in `rank.cu`.
 const RANKS_PER_THREAD: usize = 4;
 
 /// A [`Spread`] on the device is this many f64: the lowest value, the highest, and the number of zeros.
 const SPREAD_LEN: usize = 3;
 const SPREAD_BYTES: usize = SPREAD_LEN * size_of::<f64>();
 
-/// Ranks are scattered to this much of a row at a time, so that it stays in the L2 cache.
+/// Ranks are scattered to one *window* of a row at a time. A window of this size stays in the L2 cache.
 const WINDOW_BYTES: usize = 18 << 20;
 /// Each window reads the whole row, so a row that needs more windows is scattered in one go.
 const MAX_WINDOWS: usize = 4;
@@ -40,8 +42,8 @@ struct Sorter<'a> {
     counts: Buffer,
     /// For each row and digit, how many keys have that digit.
     totals: Buffer,
-    /// The passes write to these two in turn.
-    places: [Buffer; 2],
+    /// Each key's index in the unsorted row. The passes write to these two in turn.
+    indices: [Buffer; 2],
     /// The passes write to these two in turn.
     keys: [Buffer; 2],
 }
@@ -51,8 +53,8 @@ struct SortedRows {
     keys: Address,
     /// The keys between the starts of rows.
     pitch: usize,
-    /// 0 before the first pass, when every key is still in its place.
-    places: Address,
+    /// Each key's index in the unsorted row. The address is null before the first pass, when no key has moved.
+    indices: Address,
 }
 
 impl<'a> Sorter<'a> {
@@ -61,13 +63,13 @@ impl<'a> Sorter<'a> {
 
         // These sizes are for one row.
         let key_bytes = len * cuda.wide().bytes();
-        let place_bytes = len * size_of::<u32>();
+        let index_bytes = len * size_of::<u32>();
         let total_bytes = DIGITS * size_of::<u32>();
         let count_bytes = segments * total_bytes;
-        // The sorter holds two copies of the keys and of the places. That is within four times this estimate, and an
-        // operation may hold four batches.
+        // The sorter holds two copies of the keys and of the indices. That is within four times this estimate, and
+        // an operation may hold four batches (`BATCHES_PER_OPERATION`).
         let batch_len = cuda
-            .batch_of(key_bytes + place_bytes / 2 + count_bytes)
+            .count_per_batch(key_bytes + index_bytes / 2 + count_bytes)
             .min(MAX_BATCH)
             .min(stack_rows);
 
@@ -78,7 +80,7 @@ impl<'a> Sorter<'a> {
             segments,
             batch_len,
             keys: [allocate(key_bytes)?, allocate(key_bytes)?],
-            places: [allocate(place_bytes)?, allocate(place_bytes)?],
+            indices: [allocate(index_bytes)?, allocate(index_bytes)?],
             counts: allocate(count_bytes)?,
             totals: allocate(total_bytes)?,
         })
@@ -98,16 +100,16 @@ impl<'a> Sorter<'a> {
         let mut input = SortedRows {
             keys: stack.at(rows.start, 0),
             pitch: stack.pitch,
-            places: 0,
+            indices: 0,
         };
         for pass in 0..self.cuda.wide().bytes() {
             let shift = u8::BITS * pass as u32;
             let output = SortedRows {
                 keys: self.keys[pass % 2].address,
                 pitch: self.len,
-                places: self.places[pass % 2].address,
+                indices: self.indices[pass % 2].address,
             };
-            // SAFETY: keys and places each move between two buffers of `batch_len` × `len`, and the tables were sized
+            // SAFETY: keys and indices each move between two buffers of `batch_len` × `len`, and the tables were sized
             // for as many rows and segments.
             unsafe {
                 kernels.sort_count(segment_grid, input.keys, input.pitch, self.len, shift, counts)?;
@@ -121,8 +123,8 @@ impl<'a> Sorter<'a> {
                     counts,
                     totals,
                     output.keys,
-                    input.places,
-                    output.places,
+                    input.indices,
+                    output.indices,
                 )?;
             }
             input = output;
@@ -132,6 +134,8 @@ impl<'a> Sorter<'a> {
 }
 
 impl Cuda {
+    /// Replaces the first `len` values of each row by their centred ranks among `total` values, of which `below` lie
+    /// elsewhere and are less.
     pub(crate) fn rank_rows(&self, stack: &Stack, len: usize, below: u64, total: u64) -> Result<Vec<Spread>> {
         stack.check_wide(self, 0, len)?;
         require(len < 1 << 31, "fewer than 2^31 values to rank")?;
@@ -140,7 +144,7 @@ impl Cuda {
         let windows = self.scatter_windows(len);
 
         for batch in spans(0..stack.rows, sorter.batch_len) {
-            // SAFETY: the batch is no longer than that, and the stack was checked above.
+            // SAFETY: the batch has at most `batch_len` rows, and the stack was checked above.
             let sorted = unsafe { sorter.sort(stack, &batch) }?;
             // SAFETY: `sorted` holds the batch's rows, and `spreads` has room for each row's.
             unsafe {
@@ -150,7 +154,7 @@ impl Cuda {
                     stack.pitch,
                     len,
                     sorted.keys,
-                    sorted.places,
+                    sorted.indices,
                     below,
                     total,
                     spreads.at(batch.start * SPREAD_BYTES),

@@ -70,7 +70,7 @@ impl Cuda {
         layer: &Layer,
         rows: Range<usize>,
     ) -> impl Iterator<Item = Range<usize>> + Clone + use<> {
-        spans(rows, self.batch_of(layer.row_bytes()))
+        spans(rows, self.count_per_batch(layer.row_bytes()))
     }
 
     /// One block of rows on the device. It is uploaded, unless the whole layer is `resident`.

@@ -32,7 +32,7 @@ struct Margin<'a> {
     len: usize,
     /// The number of values in each sum.
     depth: usize,
-    /// The place of the first sum among the margins of the whole tile.
+    /// The index of the first sum among the margins of the whole tile.
     offset: usize,
 }
 
@@ -83,7 +83,7 @@ impl Cuda {
 
         let dense_bytes = height * width * self.wide().bytes();
         let margin_bytes = resamples.len() * height * self.wide().bytes();
-        let batch_len = self.batch_of(dense_bytes + margin_bytes).min(MAX_BATCH);
+        let batch_len = self.count_per_batch(dense_bytes + margin_bytes).min(MAX_BATCH);
         for batch in spans(0..terms.len(), batch_len) {
             let dense = self.expand(stacked, block, &terms[batch.clone()])?;
             let shape = Shape {
@@ -127,7 +127,8 @@ impl Cuda {
             let rows = block.rows.len();
             let cols = block.cols.len();
             let Corner { top, side } = block.corner(tile);
-            let dense = self.expand(stacked, &block, &[(row, None)])?;
+            let row_alone: Term = (row, None);
+            let dense = self.expand(stacked, &block, &[row_alone])?;
 
             for resamples in self.resample_batches(weights, &block) {
                 let row_weights = self.send_weights(weights, &resamples, &block.rows)?;
@@ -190,7 +191,7 @@ impl Cuda {
 
     /// The edge of a dense block that fits a batch: a power of two.
     fn dense_edge(&self) -> usize {
-        let fitting_edge = self.batch_of(self.wide().bytes()).isqrt();
+        let fitting_edge = self.count_per_batch(self.wide().bytes()).isqrt();
         1 << fitting_edge.clamp(MIN_EDGE, MAX_EDGE).ilog2()
     }
 
@@ -201,7 +202,7 @@ impl Cuda {
         block: &Block,
     ) -> impl Iterator<Item = Range<usize>> + use<> {
         let weight_bytes = (padded(block.rows.len()) + padded(block.cols.len())) * self.wide().bytes();
-        spans(0..weights.resamples(), self.batch_of(weight_bytes))
+        spans(0..weights.resamples(), self.count_per_batch(weight_bytes))
     }
 
     /// Each term's entries of `block`, as dense padded matrices of wide values, one under another.
@@ -225,7 +226,7 @@ impl Cuda {
             self.kernels.expand(
                 Grid::warps(height).by(terms.len(), 1),
                 stack.at(0, 0),
-                stack.rounded(),
+                stack.is_narrow(),
                 table.address,
                 tile.cols.len(),
                 tile.upper,

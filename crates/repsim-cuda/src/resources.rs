@@ -25,6 +25,7 @@ static IDLE: Mutex<Vec<Resources>> = Mutex::new(Vec::new());
 pub(crate) struct Resources {
     /// The idle buffers for large copies, with the longest idle first.
     pub pinned: Mutex<VecDeque<Pinned>>,
+    /// The buffers for small uploads.
     pub outbox: Mutex<Outbox>,
     /// The size that the pinned buffers were made for. They are made anew if it changes.
     piece_bytes: usize,
@@ -111,12 +112,12 @@ impl Drop for Lease {
         let resources = unsafe { ManuallyDrop::take(&mut self.resources) };
         let has_finished = self.stream.synchronize().is_ok() && !thread::panicking();
         // The caller may destroy its stream once the call is over, so cuBLAS must not keep it.
-        let is_sound = has_finished
+        let is_reusable = has_finished
             && lock(&resources.blas)
                 .set_stream(&resources.fallback_stream)
                 .is_ok();
         // Keeping the resources of a caller's own context would keep that context alive.
-        if is_sound && self.stream.context().is_primary() {
+        if is_reusable && self.stream.context().is_primary() {
             lock(&IDLE).push(resources);
         }
     }

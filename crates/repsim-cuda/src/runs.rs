@@ -10,7 +10,7 @@ use crate::pending::PendingList;
 use crate::spans::spans;
 use crate::{Cuda, Stack};
 
-/// How a GEMM gets at the runs.
+/// How a GEMM reads the runs.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {
     /// The GEMM reads the stack itself.
@@ -18,7 +18,7 @@ pub(crate) enum Access {
     /// The runs are copied and rounded first. cuBLAS then sees one shape and alignment wherever the columns start, so its
     /// results keep their bits.
     Packed,
-    /// The runs are copied as for `Packed`, and split for the tensor cores.
+    /// The runs are copied as for `Packed`, and each f32 is split into several f16 for the tensor cores.
     Split,
 }
 
@@ -92,6 +92,8 @@ impl RowSums {
         sums.map_or(0, |sums| sums.of_runs.address)
     }
 
+    /// Adds each run's sum to its row's sum.
+    ///
     /// # Safety
     /// A kernel must have written the sums of this many chunks.
     unsafe fn add_runs(&self, cuda: &Cuda, chunks: usize) -> Result<()> {
@@ -120,7 +122,7 @@ pub(crate) struct Factor<'a> {
     pub rows: Range<usize>,
     chunking: &'a Chunking,
     packed: Option<Buffer>,
-    /// For split runs, what undoes the scale of each.
+    /// Split runs are scaled. A run's *gain* is the factor that undoes its scale.
     gains: Option<Buffer>,
 }
 
@@ -223,7 +225,7 @@ impl<'a> Factor<'a> {
                 None => cuda.kernels.pack(
                     grid,
                     from,
-                    stack.rounded(),
+                    stack.is_narrow(),
                     stack.pitch,
                     columns.start,
                     columns.len(),
@@ -264,7 +266,7 @@ impl<'a> Factor<'a> {
             cuda.kernels.sum_runs(
                 Grid::warps(chunks * rows),
                 stack.at(self.rows.start, 0),
-                stack.rounded(),
+                stack.is_narrow(),
                 stack.pitch,
                 columns.start,
                 columns.len(),

@@ -23,8 +23,8 @@ struct Candidate {
     distance: f64,
     /// One of the launch's [`Lines`].
     line: u32,
-    /// The neighbour's place along that line.
-    place: u32,
+    /// The neighbour's index along that line.
+    index: u32,
 }
 
 /// The lines that one launch searches for neighbours. A *line* is a row or a column of the tile, and so holds one
@@ -42,7 +42,7 @@ struct Lines<'a> {
 struct Line {
     /// Where its sample's heap starts. The heap's farthest neighbour lies there.
     heap_start: usize,
-    /// The sample at the line's place 0.
+    /// The sample at the line's index 0.
     first_neighbour: usize,
 }
 
@@ -76,6 +76,8 @@ impl Lines<'_> {
 }
 
 impl Cuda {
+    /// One pass of a radix selection. Of the values whose higher bits are `leading`, adds the histogram of the digit at
+    /// bit `shift` to `counts`.
     pub(crate) fn count_row_digits(
         &self,
         stack: &Stack,
@@ -97,7 +99,7 @@ impl Cuda {
         let histogram = self.zeros(size_of_val(counts))?;
         let keys = stack.at(row, columns.start);
         let grid = Grid::blocks(columns.len().div_ceil(COUNTED_KEYS));
-        // SAFETY: the columns lie in the stack, and `histogram` has a place for each digit.
+        // SAFETY: the columns lie in the stack, and `histogram` has a count for each digit.
         unsafe {
             self.kernels
                 .count_digits(grid, keys, columns.len(), leading, shift, histogram.address)
@@ -105,8 +107,8 @@ impl Cuda {
         self.add_counts(&histogram, counts)
     }
 
-    /// The device picks each sample's nearest neighbours in the tile that could enter its heap, and the host offers them to
-    /// the heap.
+    /// Updates each sample's max-heap of its `heap_len` nearest neighbours. The device picks the tile's candidates that
+    /// could enter a heap, and the host offers them to that heap.
     pub(crate) fn offer_nearest(
         &self,
         stacked: &Stacked<Stack>,
@@ -126,7 +128,7 @@ impl Cuda {
         let candidates_per_line = heap_len.min(longest_line);
         let candidates_per_row = (tile.rows.len() + tile.cols.len()) * candidates_per_line;
         let batch_len = self
-            .batch_of(candidates_per_row * size_of::<Candidate>())
+            .count_per_batch(candidates_per_row * size_of::<Candidate>())
             .min(MAX_BATCH);
         for stack_rows in spans(0..stack.rows, batch_len) {
             let lines = Lines {
@@ -160,7 +162,7 @@ impl Cuda {
         let column_grid = Grid::blocks(tile.cols.len().div_ceil(COLUMNS_PER_BLOCK)).by(batch_len, 1);
         let searches = [Kernels::nearest_in_rows, Kernels::nearest_in_columns];
         for (search, grid) in searches.into_iter().zip([row_grid, column_grid]) {
-            // SAFETY: the tile lies in the stack. Each line has a reach, and that many places in `candidates`.
+            // SAFETY: the tile lies in the stack. Each line has a reach, and room for its candidates.
             unsafe {
                 search(
                     &self.kernels,
@@ -187,7 +189,7 @@ impl Cuda {
                 let line = lines.get(candidate.line as usize);
                 let neighbour = Near {
                     distance: candidate.distance,
-                    sample: line.first_neighbour as u64 + u64::from(candidate.place),
+                    sample: line.first_neighbour as u64 + u64::from(candidate.index),
                 };
                 neighbour.offer(&mut heaps[line.heap_start..][..lines.heap_len]);
             }

@@ -1,4 +1,4 @@
-//! Stacks, and the ways in and out of them that compute nothing.
+//! Stacks, and the plain copies into and out of them.
 
 use std::ops::Range;
 
@@ -55,8 +55,8 @@ impl Stack {
         Ok(stack)
     }
 
-    /// Whether it holds narrow values rather than wide ones.
-    pub(crate) fn rounded(&self) -> bool {
+    /// Whether the stack holds narrow values rather than wide ones.
+    pub(crate) fn is_narrow(&self) -> bool {
         self.purpose == Purpose::Products
     }
 
@@ -69,7 +69,8 @@ impl Stack {
         self.buffer.at(self.offset(row, column))
     }
 
-    /// Checks that the stack is `cuda`'s, and has at least that many rows and columns.
+    /// Checks that the stack is `cuda`'s, and has at least that many rows and columns. A caller that takes all the
+    /// stack's rows passes 0 for `rows`.
     pub(crate) fn check(&self, cuda: &Cuda, rows: usize, columns: usize) -> Result<()> {
         require(self.buffer.is_from(&cuda.allocator), "a stack of its own")?;
         require(
@@ -81,7 +82,7 @@ impl Stack {
     /// As [`Self::check`], and checks that the stack holds wide values.
     pub(crate) fn check_wide(&self, cuda: &Cuda, rows: usize, columns: usize) -> Result<()> {
         self.check(cuda, rows, columns)?;
-        require(!self.rounded(), "a stack of wide values")
+        require(!self.is_narrow(), "a stack of wide values")
     }
 }
 
@@ -111,16 +112,17 @@ impl Cuda {
         }
 
         // Narrow values are widened on the device first.
-        for span in spans(columns, self.batch_of(wide_bytes)) {
+        for span in spans(columns, self.count_per_batch(wide_bytes)) {
             let from = stack.at(row, span.start);
             let len = span.len();
             let widened = self.allocate(len * wide_bytes)?;
-            // SAFETY: the span lies in the stack, and `widened` is one row of as many wide values.
+            // SAFETY: the span lies in the stack, and `widened` is one row of as many wide values. So `len` is also
+            // the kernel's number of columns and its pitch.
             unsafe {
                 self.kernels.copy_out(
                     copy_grid(1, len),
                     from,
-                    stack.rounded(),
+                    stack.is_narrow(),
                     len,
                     len,
                     len,
@@ -199,7 +201,7 @@ impl Cuda {
             self.kernels.copy_out(
                 copy_grid(tile.rows.len(), cols),
                 from,
-                stack.rounded(),
+                stack.is_narrow(),
                 len,
                 cols,
                 stride,

@@ -76,8 +76,7 @@ fn decode_survey(layer: &Layer, norm: RowNorm, words: &[f64]) -> Result<Survey, 
     })
 }
 
-/// The word is 0 if every row is usable. Otherwise its inverted bits are twice the first unusable row, plus 1 if that
-/// row is finite.
+/// The word is 0 if every row is usable. Otherwise `!word` = 2·row + is_finite, for the first unusable row.
 fn decode_flaw(word: u64, norm: RowNorm) -> Option<Flaw> {
     if word == 0 {
         return None;
@@ -120,7 +119,10 @@ impl Cuda {
             .iter()
             .map(|layer| SurveyLayout::of(layer).words * WORD_BYTES);
         let largest = survey_bytes.max().unwrap_or(1);
-        let group_len = self.batch_of(largest).min(self.piece_bytes / largest).max(1);
+        let group_len = self
+            .count_per_batch(largest)
+            .min(self.piece_bytes / largest)
+            .max(1);
 
         let mut surveys = Vec::with_capacity(layers.len());
         for group in layers.chunks(group_len) {
@@ -136,7 +138,7 @@ impl Cuda {
 
         let mut first_word = 0;
         for alike in layers.chunk_by(|a, b| can_share_launches(a, b)) {
-            let batch_len = self.batch_of(working_bytes(alike[0])).min(MAX_BATCH);
+            let batch_len = self.count_per_batch(working_bytes(alike[0])).min(MAX_BATCH);
             for batch_layers in alike.chunks(batch_len) {
                 let batch = SurveyBatch::new(self, batch_layers, norm, surveys.at(first_word * WORD_BYTES))?;
                 batch.launch()?;
@@ -348,7 +350,8 @@ impl<'a> SurveyBatch<'a> {
         }
     }
 
-    /// The second pass: finds the norms, dots and probes of a block's rows, and notes the first flaw.
+    /// The second pass: finds the norms, dots and probes of a block's rows, and notes the first flaw. A *probe* is a
+    /// row's product with fixed weights, which tells unequal rows apart.
     fn find_row_statistics(&self, block: Range<usize>, probe_weights: &Buffer) -> Result<()> {
         let layer = self.layers[0];
         let layout = &self.layout;

@@ -21,6 +21,7 @@ fn entries_of(stack_rows: &Range<usize>, bins: usize) -> Range<usize> {
 }
 
 impl Cuda {
+    /// For each row of the stack, adds wᵢwⱼ to the bin of each pair's rank. `tally` is stack rows × (`bins` + 1).
     pub(crate) fn tally_ranks(
         &self,
         stacked: &Stacked<Stack>,
@@ -30,9 +31,9 @@ impl Cuda {
     ) -> Result<()> {
         self.check_bins(stacked, weights, bins, tally.len())?;
         let &Stacked { stack, start, tile } = stacked;
-        let weights = self.send_tile_weights(stacked, weights)?;
-        let row_weights = weights.at(0);
-        let col_weights = weights.at(tile.rows.len() * size_of::<f32>());
+        let tile_weights = self.send_tile_weights(stacked, weights)?;
+        let row_weights = tile_weights.at(0);
+        let col_weights = tile_weights.at(tile.rows.len() * size_of::<f32>());
 
         for batch in spans(0..stack.rows, self.binned_rows_per_batch(bins)) {
             let entries = &mut tally[entries_of(&batch, bins)];
@@ -42,7 +43,7 @@ impl Cuda {
                 self.kernels.tally(
                     Grid::warps(tile.rows.len()).by(batch.len(), 1),
                     stack.at(batch.start, start),
-                    stack.rounded(),
+                    stack.is_narrow(),
                     stack.pitch,
                     tile.rows.len(),
                     tile.cols.len(),
@@ -68,11 +69,11 @@ impl Cuda {
     ) -> Result<()> {
         self.check_bins(stacked, weights, bins, table.len())?;
         let &Stacked { stack, start, tile } = stacked;
-        let weights = self.send_tile_weights(stacked, weights)?;
-        let row_weights = weights.at(0);
-        let col_weights = weights.at(tile.rows.len() * size_of::<f32>());
+        let tile_weights = self.send_tile_weights(stacked, weights)?;
+        let row_weights = tile_weights.at(0);
+        let col_weights = tile_weights.at(tile.rows.len() * size_of::<f32>());
         out.check(self, stack.rows, tile.len())?;
-        require(out.rounded(), "a stack for products to reweigh into")?;
+        require(out.is_narrow(), "a stack for products to reweigh into")?;
 
         for batch in spans(0..stack.rows, self.binned_rows_per_batch(bins)) {
             let entries = self.send(&[&table[entries_of(&batch, bins)]])?;
@@ -81,7 +82,7 @@ impl Cuda {
                 self.kernels.reweigh(
                     Grid::warps(tile.rows.len()).by(batch.len(), 1),
                     stack.at(batch.start, start),
-                    stack.rounded(),
+                    stack.is_narrow(),
                     stack.pitch,
                     tile.rows.len(),
                     tile.cols.len(),
@@ -121,6 +122,6 @@ impl Cuda {
 
     /// The rows of a stack whose bins fit a batch.
     fn binned_rows_per_batch(&self, bins: usize) -> usize {
-        self.batch_of((bins + 1) * ENTRY_BYTES).min(MAX_BATCH)
+        self.count_per_batch((bins + 1) * ENTRY_BYTES).min(MAX_BATCH)
     }
 }

@@ -112,8 +112,8 @@ impl Cuda {
         self.download_on(stream, buffer, bytes, sink)
     }
 
-    /// Each piece is copied while the one before is in the sink. No copy outlasts the call, even after an error, since a
-    /// pinned buffer waits for its copy before it is dropped.
+    /// Each piece is copied while `sink` handles the previous piece. No copy outlasts the call, even after an error,
+    /// since a pinned buffer waits for its copy before it is dropped.
     fn download_on(
         &self,
         stream: &CudaStream,

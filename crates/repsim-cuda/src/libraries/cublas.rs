@@ -73,7 +73,7 @@ impl Version {
     unsafe fn from(get_property: GetProperty) -> Result<Self> {
         let ask = |property| -> Result<i32> {
             let mut value = 0;
-            // SAFETY: it writes one integer.
+            // SAFETY: the call writes one integer.
             unsafe { get_property(property, &mut value) }.during("give its version")?;
             Ok(value)
         };
@@ -107,7 +107,7 @@ impl Cublas {
         let version = unsafe { Version::from(functions.cublasGetProperty) }?;
         let file = loader::file_of(functions.cublasGetProperty as _)
             .unwrap_or_else(|| (CUBLAS.file_name)(version.major).into());
-        check_release(&file, version.major)?;
+        require_matching_lt(&file, version.major)?;
         Ok(Self {
             functions,
             version,
@@ -120,7 +120,7 @@ impl Cublas {
 ///
 /// cuBLAS cannot be asked for its release, since it reports the version of the cuBLASLt that it is bound to. So the
 /// cuBLASLt in the same folder stands for its release.
-fn check_release(file: &Path, major: i32) -> Result<()> {
+fn require_matching_lt(file: &Path, major: i32) -> Result<()> {
     let Some(bound) = Lt::loaded(major) else {
         return Ok(());
     };

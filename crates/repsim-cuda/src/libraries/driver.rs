@@ -62,7 +62,7 @@ pub(super) fn load() -> Result<Driver> {
     }
 
     let mut version = 0;
-    // SAFETY: it writes one integer.
+    // SAFETY: the call writes one integer.
     unsafe { sys::cuDriverGetVersion(&mut version) }.during("read the driver's version")?;
     match version / 1000 {
         major @ 12.. => Ok(Driver { major, gpus }),

@@ -37,7 +37,7 @@ pub(super) fn file_of(function: *const c_void) -> Option<PathBuf> {
 
     // SAFETY: its fields are pointers, which may be null.
     let mut info: libc::Dl_info = unsafe { std::mem::zeroed() };
-    // SAFETY: it only looks the address up, and writes `info`.
+    // SAFETY: the call only looks the address up, and writes `info`.
     if unsafe { libc::dladdr(function, &mut info) } == 0 {
         return None;
     }
@@ -46,7 +46,7 @@ pub(super) fn file_of(function: *const c_void) -> Option<PathBuf> {
     Path::new(OsStr::from_bytes(name.to_bytes())).canonicalize().ok()
 }
 
-/// Other systems answer a name with the loaded library anyway.
+/// On other systems, opening a library by its name gives the loaded copy anyway.
 #[cfg(not(unix))]
 pub(super) fn already_loaded(_name: &str) -> Option<Library> {
     None

@@ -57,7 +57,7 @@ impl Nvrtc {
         let functions = Functions::of(NVRTC.find(majors, None)?)?;
         let mut major = 0;
         let mut minor = 0;
-        // SAFETY: it writes two integers.
+        // SAFETY: the call writes two integers.
         unsafe { (functions.nvrtcVersion)(&mut major, &mut minor) }.during("give its version")?;
         let file =
             loader::file_of(functions.nvrtcVersion as _).unwrap_or_else(|| (NVRTC.file_name)(major).into());

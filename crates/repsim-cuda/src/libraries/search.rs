@@ -51,6 +51,7 @@ impl Component {
                 Err(cause) if file.is_absolute() => {
                     failures += &format!(". {} did not load: {cause}", file.display());
                 }
+                // A bare name was only a guess, and the message below says that it is not on the loader's path.
                 Err(_) => {}
             }
         }
@@ -70,7 +71,7 @@ impl Component {
     /// The files to try, in order. The list is lazy, since its end may start Python.
     fn candidates(&self, majors: &[i32], first_folder: Option<PathBuf>) -> impl Iterator<Item = Candidate> {
         // On the loader's path an earlier folder wins over a better version, so that `module load` picks the release.
-        let on_the_path = first_folder
+        let in_library_path = first_folder
             .into_iter()
             .chain(library_path())
             .flat_map(move |folder| {
@@ -78,15 +79,15 @@ impl Component {
                     .iter()
                     .filter_map(move |&major| self.in_folder(&folder, major))
             });
-        let of_the_system = majors.iter().map(|&major| Candidate {
+        let by_bare_name = majors.iter().map(|&major| Candidate {
             major,
             file: (self.file_name)(major).into(),
         });
-        let off_the_path = majors.iter().flat_map(move |&major| {
+        let in_installations = majors.iter().flat_map(move |&major| {
             self.installed_folders()
                 .filter_map(move |folder| self.in_folder(&folder, major))
         });
-        on_the_path.chain(of_the_system).chain(off_the_path)
+        in_library_path.chain(by_bare_name).chain(in_installations)
     }
 
     fn in_folder(&self, folder: &Path, major: i32) -> Option<Candidate> {
@@ -96,7 +97,7 @@ impl Component {
 
     /// The folders in which toolkits and wheels keep the library.
     fn installed_folders(&self) -> impl Iterator<Item = PathBuf> {
-        let toolkits = variables(["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"])
+        let toolkits = folders_in_variables(["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"])
             .flat_map(|home| [home.join("lib64"), home.join("lib")]);
         let wheels = site_packages()
             .flat_map(|site| ["cu13", self.wheel].map(|wheel| site.join("nvidia").join(wheel).join("lib")));
@@ -112,7 +113,7 @@ fn library_path() -> Vec<PathBuf> {
 }
 
 /// The folders named by those of the variables that are set.
-fn variables<const N: usize>(names: [&'static str; N]) -> impl Iterator<Item = PathBuf> {
+fn folders_in_variables<const N: usize>(names: [&'static str; N]) -> impl Iterator<Item = PathBuf> {
     names
         .into_iter()
         .filter_map(|name| path::absolute(env::var_os(name)?).ok())
@@ -122,7 +123,7 @@ fn variables<const N: usize>(names: [&'static str; N]) -> impl Iterator<Item = P
 /// to the library.
 fn site_packages() -> impl Iterator<Item = PathBuf> {
     let activated =
-        variables(["VIRTUAL_ENV", "CONDA_PREFIX"]).flat_map(|prefix| site_packages_under(&prefix));
+        folders_in_variables(["VIRTUAL_ENV", "CONDA_PREFIX"]).flat_map(|prefix| site_packages_under(&prefix));
     activated.chain(iter::once_with(sys_path).flatten())
 }
 
