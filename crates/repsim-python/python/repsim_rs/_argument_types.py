@@ -130,7 +130,7 @@ def _types_by_keyword(signature: inspect.Signature) -> dict[str, list[ArgumentTy
     return types
 
 
-def _check(keyword: str, value: Any, types: list[ArgumentType]) -> None:
+def _require_type(keyword: str, value: Any, types: list[ArgumentType]) -> None:
     scalar_or_value = _as_python_scalar(value)
     if not any(argument_type.accepts(scalar_or_value) for argument_type in types):
         descriptions = ", or ".join(argument_type.description for argument_type in types)
@@ -147,7 +147,7 @@ def checks_types(function: Callable[Arguments, Returned]) -> Callable[Arguments,
         given = dict(zip(signature.parameters, args, strict=False)) | kwargs
         for keyword, value in given.items():
             if keyword in types and value is not None:
-                _check(keyword, value, types[keyword])
+                _require_type(keyword, value, types[keyword])
         return function(*args, **kwargs)
 
     return checked

@@ -15,7 +15,7 @@ REAL_KINDS = "fiub"
 
 
 def on_host(values: Any) -> Any:
-    """A CuPy array or a tensor in host memory. Anything else is returned as it is."""
+    """Brings a CuPy array or a tensor to host memory. Anything else is returned as it is."""
     cupy = sys.modules.get("cupy")
     if cupy is not None and isinstance(values, cupy.ndarray):
         return values.get()

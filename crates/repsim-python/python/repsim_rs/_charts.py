@@ -12,7 +12,7 @@ from ._figure import FONT_SIZE, MOST_LABELS, TITLE_FONT_SIZE, new_axes, score_ti
 if TYPE_CHECKING:
     from ._native import _About, _RankingParts
 
-#: As many as fit a page.
+#: As many bars as fit on a page.
 MOST_BARS = 50
 #: The number of colours in Matplotlib's cycle. Further curves are thin and grey.
 MOST_COLOURED_CURVES = 10
@@ -31,7 +31,7 @@ class Curve(NamedTuple):
 
 
 def ranking_chart(
-    about: "_About", parts: "_RankingParts", models: list[str], ax: Any, style: dict[str, Any], by_layer: bool
+    measure_info: "_About", parts: "_RankingParts", models: list[str], ax: Any, style: dict[str, Any], by_layer: bool
 ) -> Any:
     """Draws the bars of `models`, which keep their ranks among all. With `by_layer`, each bar is a layer."""
     ranking = json.loads(parts["json"])
@@ -67,7 +67,7 @@ def ranking_chart(
     if len(entries) < ranking["candidates"]:
         captions.append(f"{len(entries)} of {ranking['candidates']} are shown.")
     target = _target_name(parts)
-    axis_title = score_title(about, "each layer", target)
+    axis_title = score_title(measure_info, "each layer", target)
     ax.set_xlabel(_with_captions(axis_title, captions), fontsize=FONT_SIZE, parse_math=False)
     _set_title(ax, f"Ranked by how close they come to {target}")
     return ax
@@ -84,7 +84,10 @@ def _bar_name(entry: dict[str, Any], has_several_layers: bool, by_layer: bool) -
 
 
 def model_curves(parts: "_RankingParts", models: list[str]) -> list[Curve]:
-    """A curve for each of `models`. The closest get colours; if all do, each has the same one against every target."""
+    """A curve for each of `models`. Only the models that are closest to the target get colours.
+
+    If there are colours enough for all, a model has the same colour against every target.
+    """
     ranked_models = [entry["model"] for entry in json.loads(parts["json"])["models"]]
     coloured = models
     if len(models) > MOST_COLOURED_CURVES:
@@ -101,7 +104,12 @@ def model_curves(parts: "_RankingParts", models: list[str]) -> list[Curve]:
 
 
 def depth_chart(
-    about: "_About", parts: "_RankingParts", curves: list[Curve], layer_names: list[str], ax: Any, style: dict[str, Any]
+    measure_info: "_About",
+    parts: "_RankingParts",
+    curves: list[Curve],
+    layer_names: list[str],
+    ax: Any,
+    style: dict[str, Any],
 ) -> Any:
     """Draws `curves` over relative depth. `layer_names` is empty unless all curves are of one model."""
     ranking = json.loads(parts["json"])
@@ -134,7 +142,7 @@ def depth_chart(
     ax.set_xlabel(_with_captions(axis_title, captions + parts["ceiling_captions"]), fontsize=FONT_SIZE)
 
     target = _target_name(parts)
-    ax.set_ylabel(score_title(about, "each layer", target), fontsize=FONT_SIZE, parse_math=False)
+    ax.set_ylabel(score_title(measure_info, "each layer", target), fontsize=FONT_SIZE, parse_math=False)
     _set_title(ax, f"How close each layer comes to {target}")
     return ax
 

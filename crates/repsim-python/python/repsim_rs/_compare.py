@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _native
 from ._arrays import as_array
-from ._gpu import with_device
+from ._gpu import with_device_of_arrays
 from ._keywords import checks_keywords, keywords_except
 from ._native_run import MODEL_PARTS, NativeRun
 from ._settings import Axes, Globs, Pool, SampleLabels, Seed, Side, Size, settings_json
@@ -126,21 +126,24 @@ def compare(
         raise ValueError(f"unknown return_type {return_type!r}: use 'float' or 'result'")
 
     converter = Converter(options)
-    x_tree = _one_layer("X", X, converter)
-    y_tree = _one_layer("Y", Y, converter)
-    settings = settings_json(with_device(options, converter.resident) | {"measures": [measure]})
-    run = NativeRun.of(_native.score(x_tree, y_tree, None, settings, None))
+    x_tree = _tree_of_one_layer("X", X, converter)
+    y_tree = _tree_of_one_layer("Y", Y, converter)
+    settings = settings_json(with_device_of_arrays(options, converter.gpu_arrays) | {"measures": [measure]})
+    no_folder = None
+    no_progress = None
+    run = NativeRun.of(_native.score(x_tree, y_tree, no_folder, settings, no_progress))
 
     [scored] = run.measures
-    figures = _figures_of_pair(scored.parts, ci)
+    statistics = _statistics_of_pair(scored.parts, ci)
     if return_type == "result":
-        return as_stability_result(scored.name, figures, [warning.message for warning in run.warnings])
-    if len(figures) > 1:
-        return figures
-    return float(figures["score"])
+        return as_stability_result(scored.name, statistics, [warning.message for warning in run.warnings])
+    has_more_than_score = len(statistics) > 1
+    if has_more_than_score:
+        return statistics
+    return float(statistics["score"])
 
 
-def _one_layer(name: str, values: Any, converter: Converter) -> Tree:
+def _tree_of_one_layer(name: str, values: Any, converter: Converter) -> Tree:
     """A tree with one layer. A list is stacked as NumPy would stack it, unless `join` declares its items batches."""
     if isinstance(values, list) and not converter.joins:
         return DictNode([(name, as_array(name, values))])
@@ -151,19 +154,19 @@ def _one_layer(name: str, values: Any, converter: Converter) -> Tree:
     return DictNode([(name, layer)])
 
 
-def _figures_of_pair(parts: dict[str, Any], ci_level: float) -> dict[str, Any]:
+def _statistics_of_pair(parts: dict[str, Any], ci_level: float) -> dict[str, Any]:
     """Turns a measure's 1 × 1 matrices into numbers, and leaves out those that only apply to a zoo."""
     if parts["score"].size > 1:
         raise ValueError("X and Y must each be one layer or RDM; give several to score(), or batches with join=True")
 
-    figures = {}
+    statistics = {}
     for part, value in parts.items():
         if part not in ("p_adjusted", "targets", *MODEL_PARTS):
-            figures[part] = value.item() if hasattr(value, "item") else value
+            statistics[part] = value.item() if hasattr(value, "item") else value
 
     if "targets" in parts:
-        figures["targets"] = parts["targets"][0]
-    if "n_bootstraps" in figures:
-        figures["n_bootstraps"] = int(figures["n_bootstraps"])
-        figures["ci_level"] = ci_level
-    return figures
+        statistics["targets"] = parts["targets"][0]
+    if "n_bootstraps" in statistics:
+        statistics["n_bootstraps"] = int(statistics["n_bootstraps"])
+        statistics["ci_level"] = ci_level
+    return statistics

@@ -23,12 +23,12 @@ def new_axes(width: float, height: float) -> Any:
     return pyplot.figure(figsize=(width, height), layout="compressed").add_subplot()
 
 
-def score_title(about: "_About", row: str, column: str) -> str:
+def score_title(measure_info: "_About", row: str, column: str) -> str:
     """The measure's name, with which side does what if it is not symmetric, and a word if it is a distance."""
-    lines = [about["title"]]
-    if about["direction"]:
-        lines.append(about["direction"].format(row=row, column=column))
-    if not about["higher_is_closer"]:
+    lines = [measure_info["title"]]
+    if measure_info["direction"]:
+        lines.append(measure_info["direction"].format(row=row, column=column))
+    if not measure_info["higher_is_closer"]:
         lines.append("lower is closer")
     return "\n".join(lines)
 

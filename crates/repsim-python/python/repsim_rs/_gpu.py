@@ -78,10 +78,10 @@ def _from_cuda_interface(values: Any, holds_bfloat16: bool) -> GpuArray | None:
     return GpuArray(values, ordinal, address, shape, "bf16" if holds_bfloat16 else f"f{dtype.itemsize}")
 
 
-def with_device(options: dict[str, Any], resident: list[GpuArray]) -> dict[str, Any]:
+def with_device_of_arrays(options: dict[str, Any], gpu_arrays: list[GpuArray]) -> dict[str, Any]:
     """Unless the caller names a device, the work runs on the GPU of the first array that lies on one."""
-    if resident and options.get("device") in (None, "auto"):
-        return options | {"device": f"cuda:{resident[0].ordinal}"}
+    if gpu_arrays and options.get("device") in (None, "auto"):
+        return options | {"device": f"cuda:{gpu_arrays[0].ordinal}"}
     return options
 
 

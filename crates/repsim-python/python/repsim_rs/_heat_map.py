@@ -13,9 +13,11 @@ from ._layers import Layer
 if TYPE_CHECKING:
     from ._native import _About
 
-#: In points: the usual width of a letter, about the length of the map's side, and the gap before the models' names.
+#: The usual width of a letter, in points.
 LETTER_WIDTH = 0.6 * FONT_SIZE
+#: Roughly the length of the map's side, in points.
 SIDE_LENGTH = 330
+#: The gap between the layers' names and the models' names, in points.
 MODEL_NAME_GAP = 12
 
 
@@ -28,7 +30,7 @@ class Block(NamedTuple):
 
 
 def heat_map(
-    about: "_About",
+    measure_info: "_About",
     scores: NDArray[np.float64],
     rows: list[Layer],
     columns: list[Layer],
@@ -38,13 +40,13 @@ def heat_map(
     """Draws `scores`, with closer pairs brighter, undefined ones grey, and white lines between the models."""
     ax = ax or new_axes(width=7.5, height=6.5)
     default_style = {
-        "cmap": "viridis" if about["higher_is_closer"] else "viridis_r",
+        "cmap": "viridis" if measure_info["higher_is_closer"] else "viridis_r",
         "interpolation": "nearest",
         "aspect": "equal" if len(rows) == len(columns) else "auto",
     }
     image = ax.imshow(scores, **(default_style | style))
     image.set_cmap(image.get_cmap().with_extremes(bad="0.8"))
-    ax.figure.colorbar(image, ax=ax, label=score_title(about, "the row", "the column"), shrink=0.8)
+    ax.figure.colorbar(image, ax=ax, label=score_title(measure_info, "the row", "the column"), shrink=0.8)
 
     _label_side(ax.yaxis, rows)
     _separate_models(ax.axhline, rows)
@@ -64,7 +66,7 @@ def _blocks(layers: list[Layer]) -> list[Block]:
 
 
 def _separate_models(draw_line: Any, layers: list[Layer]) -> None:
-    # The lines thin with the cells, so that they hide none.
+    # Smaller cells get thinner lines, so that no line hides a cell.
     line_width = min(1.5, 60 / len(layers))
     for block in _blocks(layers)[1:]:
         draw_line(block.start - 0.5, color="white", linewidth=line_width)

@@ -39,7 +39,7 @@ def reject_unknown(
         if keyword in accepted:
             continue
 
-        if nearest := _nearest(keyword, accepted):
+        if nearest := _nearest_keyword(keyword, accepted):
             hint = f"did you mean {nearest!r}?"
         elif of_matplotlib:
             hint = f"it takes {', '.join(known)}, and Matplotlib's keywords"
@@ -48,14 +48,14 @@ def reject_unknown(
         raise TypeError(f"{function_name}() got an unexpected keyword argument {keyword!r}; {hint}")
 
 
-def _nearest(keyword: str, known: Collection[str]) -> str | None:
+def _nearest_keyword(keyword: str, known: Collection[str]) -> str | None:
     """The known keyword of which this one may be a misspelling, if there is one."""
-    by_letters = {_letters(name): name for name in known}
-    matches = difflib.get_close_matches(_letters(keyword), by_letters, n=1, cutoff=LEAST_SIMILARITY)
-    return by_letters[matches[0]] if matches else None
+    by_normalised = {_normalised(name): name for name in known}
+    matches = difflib.get_close_matches(_normalised(keyword), by_normalised, n=1, cutoff=LEAST_SIMILARITY)
+    return by_normalised[matches[0]] if matches else None
 
 
-def _letters(keyword: str) -> str:
+def _normalised(keyword: str) -> str:
     """A keyword without its case and underscores, so that `x` finds `X`."""
     return keyword.lower().replace("_", "")
 

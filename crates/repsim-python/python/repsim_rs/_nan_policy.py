@@ -40,8 +40,8 @@ def apply_nan_policy(X: Any, Y: Any, metric: str, policy: str, options: dict[str
         # Scoring reports this error.
         return Pair(X, Y)
 
-    defined_in_x = _has_distances(x, metric)
-    defined_in_y = _has_distances(y, metric)
+    defined_in_x = _rows_with_distances(x, metric)
+    defined_in_y = _rows_with_distances(y, metric)
     defined = defined_in_x & defined_in_y
     if defined.all():
         return Pair(X, Y)
@@ -67,7 +67,7 @@ def _as_float64_rows(name: str, values: Any) -> NDArray[np.float64]:
     return layer.astype(np.float64).reshape(len(layer), -1)
 
 
-def _has_distances(layer: NDArray[np.float64], metric: str) -> NDArray[np.bool_]:
+def _rows_with_distances(layer: NDArray[np.float64], metric: str) -> NDArray[np.bool_]:
     """For each row, whether it has a distance: it must be finite, not 0 for a cosine, and vary for a correlation."""
     is_finite = np.isfinite(layer).all(axis=1)
     if metric == "euclidean":
@@ -82,7 +82,10 @@ def _filled_rdm(layer: NDArray[np.float64], defined: NDArray[np.bool_], metric: 
     rdm = np.ones((len(layer), len(layer)))
     if defined.any():
         rows = layer[defined]
-        rdm[np.ix_(defined, defined)] = _native.matrix(metric, rows, rows, None, settings_json({"precision": "f64"}))
+        no_omega = None
+        settings = settings_json({"precision": "f64"})
+        rdm[np.ix_(defined, defined)] = _native.matrix(metric, rows, rows, no_omega, settings)
 
+    # Mirroring the upper triangle makes the RDM exactly symmetric, with zeros on its diagonal.
     upper = np.triu(rdm, 1)
     return np.asarray(upper + upper.T)

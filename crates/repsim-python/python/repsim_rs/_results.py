@@ -172,13 +172,13 @@ class Results:
         if over is not None and kind != "ranking":
             raise ValueError("`over` is for kind='ranking'")
 
-        about = _native.about(self._measure_name(measure), are_all_rdms=all(self._shape()["rdms"]))
+        measure_info = _native.about(self._measure_name(measure), are_all_rdms=all(self._input_shape()["rdms"]))
         row_models = _chosen_models(self.layers, models, keyword="models")
         column_models = _chosen_models(self.against, against, keyword="against")
         if kind == "layers":
             if self._is_against_itself() and against is None:
                 column_models = row_models
-            return self._plot_layers(about, row_models, column_models, ax, style)
+            return self._plot_layers(measure_info, row_models, column_models, ax, style)
 
         if len(column_models) > 1:
             raise ValueError(f"kind={kind!r} needs one target; give against= one of {', '.join(column_models)}")
@@ -186,36 +186,36 @@ class Results:
             raise ValueError("a model is not ranked against itself; give another in `models`")
         [target] = column_models
         if kind == "depth":
-            return self._plot_depths(about, row_models, target, ax, style)
+            return self._plot_depths(measure_info, row_models, target, ax, style)
 
         # A lone model has nothing to be ranked among but its layers.
         by_layer = len(self.layers) > 1 and len(models_of(self.layers)) == 1
-        [parts] = self._ranking_parts(about["name"], "layer" if by_layer else "model", target, over)
-        return ranking_chart(about, parts, row_models, ax, style, by_layer)
+        [parts] = self._ranking_parts(measure_info["name"], "layer" if by_layer else "model", target, over)
+        return ranking_chart(measure_info, parts, row_models, ax, style, by_layer)
 
     def _plot_layers(
-        self, about: _About, row_models: list[str], column_models: list[str], ax: Any, style: dict[str, Any]
+        self, measure_info: _About, row_models: list[str], column_models: list[str], ax: Any, style: dict[str, Any]
     ) -> Any:
         rows = self._indices_by_depth(self.layers, row_models)
         columns = self._indices_by_depth(self.against, column_models)
-        scores = self[about["name"]][np.ix_(rows, columns)]
+        scores = self[measure_info["name"]][np.ix_(rows, columns)]
         row_layers = [self.layers[row] for row in rows]
         column_layers = [self.against[column] for column in columns]
-        return heat_map(about, scores, row_layers, column_layers, ax, style)
+        return heat_map(measure_info, scores, row_layers, column_layers, ax, style)
 
-    def _plot_depths(self, about: _About, models: list[str], target: str, ax: Any, style: dict[str, Any]) -> Any:
-        [parts] = self._ranking_parts(about["name"], "model", target)
+    def _plot_depths(self, measure_info: _About, models: list[str], target: str, ax: Any, style: dict[str, Any]) -> Any:
+        [parts] = self._ranking_parts(measure_info["name"], by="model", target=target)
         curves = model_curves(parts, models)
         if len(curves) > 1:
-            return depth_chart(about, parts, curves, layer_names=[], ax=ax, style=style)
+            return depth_chart(measure_info, parts, curves, layer_names=[], ax=ax, style=style)
 
-        # One model alone gets its layers' names, and without subjects a second curve.
+        # A lone model's chart names its layers. Without subjects, it also has a curve for the matched depths.
         model = curves[0].label
-        if not self._shape()["subjects"]:
+        if not self._input_shape()["subjects"]:
             closest = curves[0]._replace(label=f"{model}, with its closest layer", colour=0)
-            curves = [closest, self._matched_depth_curve(about["name"], model, target)]
+            curves = [closest, self._matched_depth_curve(measure_info["name"], model, target)]
         layer_names = [self.layers[row].layer for row in self._indices_by_depth(self.layers, [model])]
-        return depth_chart(about, parts, curves, layer_names, ax, style)
+        return depth_chart(measure_info, parts, curves, layer_names, ax, style)
 
     def _matched_depth_curve(self, measure: str, model: str, target: str) -> Curve:
         """Each layer's score with the target's layer at the same relative depth."""
@@ -238,7 +238,7 @@ class Results:
 
     @checks_keywords
     def summary(self, measure: str | None = None, rule: str = "best") -> Summary:
-        """Sum a measure up as one number for each pair of models.
+        """Summarise a measure as one number for each pair of models.
 
         Args:
             measure: The measure. The default is the run's first.
@@ -248,7 +248,7 @@ class Results:
         Returns:
             The summaries, with their intervals and p-values if the run has those.
         """
-        return Summary(**_native.summary(self._for_native(), measure or self._first_measure(), rule))
+        return Summary(**_native.summary(self._record_and_arrays(), measure or self._first_measure(), rule))
 
     @checks_keywords
     def rank(
@@ -279,7 +279,7 @@ class Results:
     def _ranking_parts(
         self, measure: str, by: str, target: str | None, over: str | None = None, top: int | None = None
     ) -> list[_RankingParts]:
-        return _native.rank(self._for_native(), measure, {"by": by, "model": target, "over": over, "top": top})
+        return _native.rank(self._record_and_arrays(), measure, {"by": by, "model": target, "over": over, "top": top})
 
     @checks_keywords
     def save(self, folder: Path) -> pathlib.Path:
@@ -291,7 +291,7 @@ class Results:
         Returns:
             The folder's path.
         """
-        _native.save(self._for_native(), folder)
+        _native.save(self._record_and_arrays(), folder)
         return pathlib.Path(folder)
 
     @checks_keywords
@@ -313,7 +313,7 @@ class Results:
             page = (self.folder or pathlib.Path("report")) / "report.html"
         path = pathlib.Path(page)
         path.parent.mkdir(parents=True, exist_ok=True)
-        _native.report(self._for_native(), path, range, over)
+        _native.report(self._record_and_arrays(), path, range, over)
         return path
 
     def __repr__(self) -> str:
@@ -354,22 +354,23 @@ class Results:
                 matrices[name] = matrix
         return matrices
 
-    def _for_native(self) -> _Held:
+    def _record_and_arrays(self) -> _Held:
         """The record and the arrays from which the native module restores these results."""
         return self._record, self._all_matrices() | self._model_arrays
 
-    def _shape(self) -> dict[str, Any]:
+    def _input_shape(self) -> dict[str, Any]:
         """What the plan records of the inputs, such as which of them are RDMs."""
         shape: dict[str, Any] = json.loads(self._record)["plan"]["shape"]
         return shape
 
     def _is_against_itself(self) -> bool:
-        return not self._shape()["against"]
+        return not self._input_shape()["against"]
 
 
 def results_of(run: NativeRun, folder: Path | None) -> Results:
     layers = [described.layer for described in run.layers]
     row_count, column_count = run.measures[0].parts["score"].shape
+    # In a zoo against itself, both slices are the whole list.
     rows = layers[:row_count]
     columns = layers[-column_count:]
 

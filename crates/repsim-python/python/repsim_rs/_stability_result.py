@@ -7,8 +7,8 @@ from typing import Any
 from . import _native
 from ._keywords import checks_keywords
 
-#: The field of a `StabilityResult` that takes each figure of `compare`. Other figures go into its `metadata`.
-FIELD_OF_FIGURE = {
+#: The field of a `StabilityResult` that takes each statistic of `compare`. Other statistics go into its `metadata`.
+FIELD_OF_STATISTIC = {
     "score": "estimate",
     "ci_low": "data_ci_low",
     "ci_high": "data_ci_high",
@@ -32,7 +32,7 @@ class StabilityResult:
         n_bootstraps: The number of resamples that have a score.
         component_scores: Always empty, since there are no partitions.
         warnings: The messages of the run's warnings.
-        metadata: The measure as `estimator`, repsim's `version`, and further figures such as `p_value` and `seed`.
+        metadata: The measure as `estimator`, repsim's `version`, and further statistics such as `p_value` and `seed`.
     """
 
     estimate: float
@@ -51,7 +51,7 @@ class StabilityResult:
         return self.estimate
 
     def __eq__(self, other: object) -> bool:
-        """NaN stands for a figure that does not apply, and so equals itself."""
+        """NaN stands for a statistic that does not apply, and so equals itself."""
         return isinstance(other, StabilityResult) and repr(self) == repr(other)
 
     @checks_keywords
@@ -64,12 +64,12 @@ class StabilityResult:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
 
 
-def as_stability_result(measure: str, figures: dict[str, Any], warnings: list[str]) -> StabilityResult:
+def as_stability_result(measure: str, statistics: dict[str, Any], warnings: list[str]) -> StabilityResult:
     fields = {}
     metadata = {"estimator": measure, "version": _native.__version__}
-    for name, value in figures.items():
-        if name in FIELD_OF_FIGURE:
-            fields[FIELD_OF_FIGURE[name]] = value
+    for name, value in statistics.items():
+        if name in FIELD_OF_STATISTIC:
+            fields[FIELD_OF_STATISTIC[name]] = value
         else:
             metadata[name] = value
     return StabilityResult(**fields, warnings=tuple(warnings), metadata=metadata)

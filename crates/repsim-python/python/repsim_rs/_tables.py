@@ -1,4 +1,4 @@
-"""Figures by measure, by pair of models and by target, and their pandas frames."""
+"""Results by measure, by pair of models and by target, and their pandas frames."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ RANKING_COLUMNS: dict[str, dict[str, type]] = {
 
 
 def _full_name(measure: Any) -> Any:
-    """Such as "rsa-cosine-spearman" for "rsa". What is no measure's name stays as it is."""
+    """A measure's full name, such as "rsa-cosine-spearman" for "rsa". Any other value is returned unchanged."""
     try:
         return _native.about(measure)["name"]
     except (TypeError, ValueError):
@@ -73,7 +73,7 @@ class Summary(NamedTuple):
     Attributes:
         rows: The models of the zoo.
         columns: The models that they were scored against.
-        description: The rule, in words.
+        description: How the layers' scores were summarised, in words.
         values: The summary of each pair of models.
         ci_low: The lower end of its interval over stimuli.
         ci_high: The upper end of that interval.
@@ -102,8 +102,8 @@ class Summary(NamedTuple):
         import pandas
 
         pairs = pandas.MultiIndex.from_product([self.rows, self.columns], names=["model_a", "model_b"])
-        figures = {name: value.ravel() for name, value in self._asdict().items() if isinstance(value, np.ndarray)}
-        return pandas.DataFrame(figures, pairs).rename(columns={"values": "score"}).reset_index()
+        arrays = {name: value.ravel() for name, value in self._asdict().items() if isinstance(value, np.ndarray)}
+        return pandas.DataFrame(arrays, pairs).rename(columns={"values": "score"}).reset_index()
 
 
 class Rankings(ByMeasure[dict[str, Any]]):

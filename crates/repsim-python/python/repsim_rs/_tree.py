@@ -76,7 +76,7 @@ class Converter:
         self.joins = bool(options.get("join"))
         self.may_stay_on_gpu = may_stay_on_gpu(options)
         #: The arrays that have been left on their GPU.
-        self.resident: list[GpuArray] = []
+        self.gpu_arrays: list[GpuArray] = []
 
     def tree(self, name: str, values: Any, needs_host: bool = False) -> Tree:
         """`name` is for messages. With `needs_host`, an array is copied from its GPU whatever the options are."""
@@ -88,7 +88,7 @@ class Converter:
             return _data_array_node(name, values)
 
         if self.may_stay_on_gpu and not needs_host and (gpu_array := as_gpu_array(values)):
-            self.resident.append(gpu_array)
+            self.gpu_arrays.append(gpu_array)
             return gpu_array
 
         if self._is_sequence_of_nodes(values):

@@ -7,7 +7,7 @@ from os import PathLike
 from typing import Any
 
 from . import _native
-from ._gpu import with_device
+from ._gpu import with_device_of_arrays
 from ._keywords import checks_keywords, keywords_except
 from ._native_run import NativeRun
 from ._progress import ProgressBar
@@ -139,7 +139,7 @@ def score(
     converter = Converter(options)
     rows = _paths_or_tree(zoo, converter)
     columns = None if against is None else _paths_or_tree(against, converter)
-    options = with_device(options, converter.resident)
+    options = with_device_of_arrays(options, converter.gpu_arrays)
     settings = settings_json(options | {"measures": measure_names, "extend": bool(extend)})
     if columns is not None:
         _check_against(rows, columns)
@@ -169,17 +169,19 @@ def _paths_or_tree(zoo: Zoo, converter: Converter) -> list[Path] | Tree:
     if isinstance(zoo, str | PathLike):
         return [zoo]
     if isinstance(zoo, Mapping) or is_array_of_numbers(zoo):
-        return converter.tree("", zoo)
+        return converter.tree(name="", values=zoo)
 
-    # A tuple stays one, since a tuple of arrays is always layers, and a list may be batches.
+    # A tuple is not turned into a list, since a tuple of arrays means layers, and a list may mean batches.
     items = zoo if isinstance(zoo, tuple) else list(zoo)
     if all(isinstance(item, str | PathLike) for item in items):
         return list(items)
-    return converter.tree("", items)
+    return converter.tree(name="", values=items)
 
 
 def _check_against(rows: list[Path] | Tree, columns: list[Path] | Tree) -> None:
-    have_same_form = isinstance(rows, list) == isinstance(columns, list)
-    is_empty = isinstance(columns, list) and not columns
-    if is_empty or not have_same_form:
+    rows_are_paths = isinstance(rows, list)
+    columns_are_paths = isinstance(columns, list)
+    only_one_side_is_paths = rows_are_paths != columns_are_paths
+    is_empty = columns_are_paths and not columns
+    if is_empty or only_one_side_is_paths:
         raise ValueError("against must hold layers, and in the same form as zoo: arrays or paths")

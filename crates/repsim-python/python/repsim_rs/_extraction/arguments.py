@@ -12,7 +12,7 @@ from .parameters import Parameters
 
 #: Hugging Face's names for the stimuli themselves.
 MAIN_INPUTS = ("input_ids", "inputs_embeds", "pixel_values", *masks.AUDIO_INPUTS)
-#: What a model without a signature is taken to have.
+#: The parameters that are assumed for a model without a signature.
 ONE_INPUT = Parameters(names=["input"], required=["input"], positional=["input"])
 
 
@@ -57,12 +57,12 @@ class ArgumentBinder:
             return self._bind_dict(tensors)
 
         if not self._is_mask(items[mask_index], stimuli=items[0]):
-            raise _ambiguous_item(mask_index, "attention_mask")
+            raise _ambiguous_item_error(mask_index, "attention_mask")
         mask_key = names[mask_index] if mask_index < len(names) else "attention_mask"
         return self._bind_dict(tensors | {mask_key: items[mask_index]}, mask_key)
 
     def _find_mask(self, items: Sequence[Any], argument_count: int) -> int | None:
-        """The index of a tuple's mask. It stops at an item that may be labels, and may as well be an argument."""
+        """The index of a tuple's mask, or None. Raises an error at an item that could be labels or an argument."""
         stimuli = items[0]
         mask_indices = [index for index in range(1, len(items)) if self._is_mask(items[index], stimuli)]
 
@@ -71,9 +71,9 @@ class ArgumentBinder:
             if index in mask_indices or not torch.is_tensor(item):
                 continue
             if "token_type_ids" in self.parameters.names and masks.may_be_token_types(item, stimuli):
-                raise _ambiguous_item(index, "token_type_ids")
+                raise _ambiguous_item_error(index, "token_type_ids")
             if not mask_indices and self._mask_parameter(mask_ndim=2) and masks.has_form_of_mask(item, stimuli):
-                raise _ambiguous_item(index, "attention_mask")
+                raise _ambiguous_item_error(index, "attention_mask")
         return mask_indices[0] if mask_indices else None
 
     def _is_mask(self, item: Any, stimuli: Any) -> bool:
@@ -87,12 +87,12 @@ class ArgumentBinder:
             return False
 
         takes_mask = self._mask_parameter(mask_ndim=2) is not None
-        return masks.covers_one_value(item, stimuli) or (takes_mask and stimuli.is_floating_point())
+        return masks.hides_constant_values(item, stimuli) or (takes_mask and stimuli.is_floating_point())
 
     def _mask_parameter(self, mask_ndim: int) -> str | None:
         """The model's parameter for a mask of tokens, which has 2 axes, or of pixels, which has 3."""
         names = self.parameters.names
-        # Beside `src_key_padding_mask`, PyTorch's `mask` is one between pairs of tokens.
+        # Beside `src_key_padding_mask`, PyTorch's `mask` masks pairs of tokens, and does not mark padding.
         if any("key_padding" in name for name in names):
             return None
         for name in masks.USUAL_NAMES:
@@ -109,12 +109,12 @@ class ArgumentBinder:
 
         if mask_key is None:
             other_tensors = {name: tensor for name, tensor in tensors.items() if name != main_input.key}
-            mask_key = masks.find_name(other_tensors, stimuli, self.parameters.names)
+            mask_key = masks.find_mask_key(other_tensors, stimuli, self.parameters.names)
 
         mask = None
         passes_mask = mask_key in arguments
         if mask_key is not None:
-            mask = masks.read(mask_key, tensors[mask_key], stimuli)
+            mask = masks.as_token_mask(mask_key, tensors[mask_key], stimuli)
             if not passes_mask and (parameter := self._free_mask_parameter(arguments, mask.ndim)):
                 arguments[parameter] = tensors[mask_key] if mask_key in masks.USUAL_NAMES else mask
                 passes_mask = True
@@ -158,7 +158,7 @@ class ArgumentBinder:
         return None if usual_name in arguments else usual_name
 
 
-def _ambiguous_item(index: int, meaning: str) -> ValueError:
+def _ambiguous_item_error(index: int, meaning: str) -> ValueError:
     return ValueError(
         f"item {index} of each tuple may be {meaning} or labels; give the stimuli as a dict, whose keys say which"
     )

@@ -24,7 +24,8 @@ LEAST_COMPARISONS = 64
 MOST_COMPARISONS = 1024
 #: A large set has this share of its stimuli compared.
 COMPARED_SHARE = 1 / 64
-#: The seconds that comparisons beyond the least may take. Workers get more, since their random draws cannot be seen.
+#: After this many seconds, the comparisons stop as soon as their minimum number is reached. A loader with worker
+#: processes gets longer, since this process cannot see whether those draw random numbers.
 SECONDS_WITHOUT_WORKERS = 0.05
 SECONDS_WITH_WORKERS = 1.0
 #: How many of a stream's first stimuli are compared.
@@ -75,7 +76,7 @@ def _augmentation_error(what: str) -> ValueError:
     )
 
 
-def check_items(stimuli: Stimuli, first_batch: Any, encode: Encode, has_preprocess: bool) -> None:
+def reject_random_augmentation(stimuli: Stimuli, first_batch: Any, encode: Encode, has_preprocess: bool) -> None:
     """Reads stimuli from all over the set twice each. Of a stream, only the first batch is preprocessed again."""
     items = raw_items(first_batch)
     is_preprocessed = has_preprocess and bool(items)
@@ -87,10 +88,10 @@ def check_items(stimuli: Stimuli, first_batch: Any, encode: Encode, has_preproce
 
 def _compare_readings(read_at: ReadAt, count: int, encode: Encode, has_workers: bool) -> None:
     """Makes the least number of comparisons, and more while there is time. A small set is gone through repeatedly."""
-    least = max(LEAST_COMPARISONS, int(count * COMPARED_SHARE))
-    most = max(MOST_COMPARISONS, least)
-    shuffled = random.Random(0).sample(range(count), min(count, most))
-    indices = list(islice(cycle(shuffled), most))
+    least_comparisons = max(LEAST_COMPARISONS, int(count * COMPARED_SHARE))
+    most_comparisons = max(MOST_COMPARISONS, least_comparisons)
+    shuffled = random.Random(0).sample(range(count), min(count, most_comparisons))
+    indices = list(islice(cycle(shuffled), most_comparisons))
     each_index_twice = [index for index in indices for _ in range(2)]
 
     deadline = time.monotonic() + (SECONDS_WITH_WORKERS if has_workers else SECONDS_WITHOUT_WORKERS)
@@ -102,15 +103,18 @@ def _compare_readings(read_at: ReadAt, count: int, encode: Encode, has_workers: 
         if first_reading != second_reading:
             raise _augmentation_error(f"stimulus {index}")
 
-        if comparisons == least and RandomState.current() != state_before:
+        if comparisons == least_comparisons and RandomState.current() != state_before:
             # Reading draws random numbers, so a rare augmentation is likely.
             deadline = math.inf
-        if comparisons >= least and time.monotonic() > deadline:
+        if comparisons >= least_comparisons and time.monotonic() > deadline:
             return
 
 
 class StreamCheck:
-    """Checks a stream. That can only be read from its start, perhaps just once, so it is reread after extraction."""
+    """Looks for random augmentation in a stream, that is, in stimuli that cannot be read by index.
+
+    A stream can only be read from its start, and perhaps just once, so it is reread after the extraction.
+    """
 
     def __init__(self, stimuli: Stimuli) -> None:
         self.batches = stimuli.batches
@@ -119,12 +123,12 @@ class StreamCheck:
         self.count = 0
 
     def record(self, call: ModelCall) -> None:
-        """Takes each batch of the extraction, in order."""
+        """Keeps the hashes of the first batches. It must get each batch of the extraction, in order."""
         if self.is_needed and self.count < STREAM_STIMULI:
             self.digests.append(_digest(call))
             self.count += len(call)
 
-    def finish(self, encode: Encode) -> None:
+    def reread_and_compare(self, encode: Encode) -> None:
         """A short stream is read again and again, until enough stimuli have been compared."""
         if not self.count:
             return

@@ -17,7 +17,10 @@ SIZE_ERRORS = (RuntimeError, ValueError, IndexError, AssertionError)
 
 
 class CheckedForward:
-    """Runs each batch. It checks the first, and any that is twice as large or twice as padded as those it checked."""
+    """Runs each batch, and checks some of them by running one or two of their stimuli, the probes, alone.
+
+    It checks the first batch, and any that is twice as large or twice as padded as every batch checked so far.
+    """
 
     def __init__(self, forward: PooledForward, layers: Survey) -> None:
         self.forward = forward
@@ -40,6 +43,7 @@ class CheckedForward:
         alone = {probe: self._run_alone(call, probe) for probe in _probes(call)}
         rows = self.forward(call)
         difference = self._first_difference(rows, alone, self.tolerance)
+        # Randomness in the model may be the cause of a difference, or may hide within a coarse type's tolerance.
         if difference or self.tolerance > rounding.FLOAT32:
             self._check_repeatable(call, alone)
 
@@ -112,9 +116,9 @@ class CheckedForward:
             least_norm = LEAST_NORM_SHARE * self.outputs[name].root_mean_square * values.shape[1] ** 0.5
             for probe, rows_alone in alone.items():
                 [expected] = rows_alone[name]
-                norms = [np.linalg.norm(_finite(row)) for row in (expected, values[0], values[-1])]
+                norms = [np.linalg.norm(_with_nonfinite_zeroed(row)) for row in (expected, values[0], values[-1])]
                 scale = max(*norms, least_norm)
-                distance = np.linalg.norm(_finite(values[probe]) - _finite(expected))
+                distance = np.linalg.norm(_with_nonfinite_zeroed(values[probe]) - _with_nonfinite_zeroed(expected))
                 if distance > tolerance * scale:
                     return f"{name} differs by {100 * distance / scale:.3g}%"
         return None
@@ -129,7 +133,7 @@ def _greatest_padding_share(call: ModelCall) -> float:
 
 
 def _probes(call: ModelCall) -> list[int]:
-    """The shortest stimulus, which has the most padding, and one at an end, which has all others on one side."""
+    """The rows to run alone: the shortest, which has the most padding, and the first or last row of the batch."""
     lengths = call.lengths()
     shortest = lengths.index(min(lengths))
     last = len(call) - 1
@@ -138,5 +142,5 @@ def _probes(call: ModelCall) -> list[int]:
     return [shortest, 0 if shortest == last else last]
 
 
-def _finite(values: Any) -> Any:
+def _with_nonfinite_zeroed(values: Any) -> Any:
     return np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)

@@ -11,7 +11,7 @@ Extent = tuple[int, ...]
 
 
 def masked_axes(tensor: Any, mask: Any) -> list[int]:
-    """The axes of a tensor that the mask covers. Tokens follow the stimuli, and frames and pixels may come last."""
+    """The axes of a tensor that the mask covers. Tokens are axis 1, and frames and pixels may be the last axes."""
     sizes = mask.shape[1:]
     if len(sizes) == 1 and tensor.shape[1:2] == sizes:
         return [1]
@@ -78,7 +78,7 @@ class ModelCall:
         lengths: list[int] = self.mask.flatten(1).sum(dim=1).tolist()
         return lengths
 
-    def longest(self) -> int:
+    def longest_row(self) -> int:
         """The row of the longest stimulus."""
         lengths = self.lengths()
         return lengths.index(max(lengths))

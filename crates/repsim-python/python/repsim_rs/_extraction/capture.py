@@ -63,7 +63,10 @@ class LayerCapture:
         return {name: module for module, name in first_names.items()}
 
     def run(self, call: ModelCall, keep: Callable[[OutputKey, Any], Any]) -> dict[OutputKey, Any]:
-        """What `keep` makes of each output, in forward order. It must copy, since a later step may work in place."""
+        """Runs the model, and returns `keep(key, output)` for each output, in forward order.
+
+        `keep` must not return the output itself or a view of it, since a later module may change it in place.
+        """
         kept: dict[OutputKey, Any] = {}
         call_counts: Counter[str] = Counter()
 
@@ -117,7 +120,8 @@ def _matching(names: list[str], globs: list[str]) -> list[str]:
 def _layer_tensors(name: str, output: Any) -> list[tuple[str, Any]]:
     """The tensors in a module's output that are layers, with their names.
 
-    Of a tuple or of Hugging Face's outputs that is by custom the first tensor. Of another dict it is each tensor.
+    In a tuple or a Hugging Face output, the layer is by convention the first tensor. In any other dict, each
+    tensor is a layer.
     """
     if isinstance(output, torch.Tensor):
         return [(name, output.to_padded_tensor(0) if output.is_nested else output)]

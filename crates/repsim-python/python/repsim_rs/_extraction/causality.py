@@ -36,7 +36,7 @@ def is_causal(capture: LayerCapture, layers: Survey, call: ModelCall) -> bool:
     if not (call.has_token_ids or "inputs_embeds" in call.kwargs):
         return False
 
-    probe = _probe(call)
+    probe = _make_probe(call)
     try:
         influence = _greatest_influence(capture, layers, probe)
     except (RuntimeError, IndexError):
@@ -54,7 +54,7 @@ def is_causal(capture: LayerCapture, layers: Survey, call: ModelCall) -> bool:
     return influence.forward >= LEAST_INFLUENCE and influence.backward <= most_backward
 
 
-def _probe(call: ModelCall) -> ModelCall:
+def _make_probe(call: ModelCall) -> ModelCall:
     """Three variants of the shortest text that has two tokens. If no text has, one gets its token twice."""
     lengths = call.lengths()
     candidates = [row for row, length in enumerate(lengths) if length >= 2] or range(len(call))
@@ -102,7 +102,7 @@ def _greatest_influence(capture: LayerCapture, layers: Survey, probe: ModelCall)
     by_output = capture.run(probe.select(PROBE_ROWS), measure)
     measured = [layer for layer in by_output.values() if layer is not None]
 
-    # Where the first axis is further from the number of tokens than in other layers, it holds features.
+    # If a layer's first axis differs more from the number of tokens than other layers' do, that axis holds features.
     least_gap = min((layer.length_gap for layer in measured), default=0)
     influences = [layer.influence for layer in measured if layer.length_gap == least_gap]
     return Influence(

@@ -23,14 +23,14 @@ class ChannelsFirst(NamedTuple):
     possible: list[str]
 
 
-def channels_first(capture: LayerCapture, call: ModelCall, outputs: Mapping[str, LayerOutput]) -> ChannelsFirst:
+def find_channels_first(capture: LayerCapture, call: ModelCall, outputs: Mapping[str, LayerOutput]) -> ChannelsFirst:
     layers = ChannelsFirst(certain=[], possible=[])
     has_convolutions = any(isinstance(module, CONVOLUTIONS) for module in capture.model.modules())
     # Hidden states always have their tokens first.
     if capture.uses_hidden_states or not has_convolutions:
         return layers
 
-    convolved_shapes = _convolved_shapes(capture, call.select([call.longest()] * 2))
+    convolved_shapes = _convolved_shapes(capture, call.select([call.longest_row()] * 2))
     channel_counts = {channels for channels, _ in convolved_shapes}
     for name, output in outputs.items():
         if len(output.shape) != 2:

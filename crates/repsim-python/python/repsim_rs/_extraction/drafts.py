@@ -7,24 +7,32 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from enum import Enum, auto
 from pathlib import Path
 from typing import IO
 
-#: Where no lock tells, a draft that has not changed for this many seconds is abandoned.
+#: If locks cannot show whether a draft's writer still runs, the draft counts as abandoned once it is this old.
 ABANDONED_AFTER_SECONDS = 24 * 60 * 60
 
 
-def _try_lock(file: IO[bytes]) -> bool | None:
-    """Whether this process got the lock, which ends with it. None where the file system has no locks."""
+class LockOutcome(Enum):
+    ACQUIRED = auto()
+    HELD_BY_ANOTHER = auto()
+    #: The platform or the file system has no locks.
+    UNSUPPORTED = auto()
+
+
+def _try_lock(file: IO[bytes]) -> LockOutcome:
+    """Tries to lock the file. The lock ends with this process at the latest."""
     try:
         import fcntl
 
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        return False
+        return LockOutcome.HELD_BY_ANOTHER
     except (ImportError, OSError):
-        return None
-    return True
+        return LockOutcome.UNSUPPORTED
+    return LockOutcome.ACQUIRED
 
 
 def _host_tag() -> str:
@@ -47,13 +55,13 @@ def _is_abandoned(path: Path, file: IO[bytes]) -> bool:
         # An empty draft may be about to be locked by its writer.
         return is_old
 
-    got_lock = _try_lock(file)
-    if got_lock is False:
+    lock = _try_lock(file)
+    if lock is LockOutcome.HELD_BY_ANOTHER:
         return False
 
     # On some file systems, another machine's locks cannot be seen.
     is_from_this_machine = f".{_host_tag()}-" in path.name
-    return (got_lock is True and is_from_this_machine) or is_old
+    return (lock is LockOutcome.ACQUIRED and is_from_this_machine) or is_old
 
 
 @contextmanager

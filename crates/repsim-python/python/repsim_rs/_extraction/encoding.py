@@ -20,7 +20,7 @@ from .texts import Tokenizer
 
 
 def _is_image(item: Any) -> bool:
-    """Whether it is a PIL image, a path, or a text that ends like the name of an image file."""
+    """Whether `item` is a PIL image, a path, or a text that ends like the name of an image file."""
     return is_raw(item) and (not isinstance(item, str) or item.lower().endswith(images.SUFFIXES))
 
 
@@ -76,7 +76,7 @@ class Encoder:
         self.takes_images = takes_images
         self.rereadable_batches = rereadable_batches
         self.bind = ArgumentBinder(entry.parameters)
-        #: What the images with more than 8 bits span. It is found when the first such image comes.
+        #: The range of values of the images with more than 8 bits. It is found when the first such image comes.
         self.ranges: images.Ranges = {}
         #: The texts or the paths so far.
         self.names: list[str] = []
@@ -104,7 +104,7 @@ class Encoder:
         return self._encode_texts(items)
 
     def record(self, batch: Any, call: ModelCall) -> None:
-        """Takes each batch of the extraction once, in order."""
+        """Notes the stimuli's names, and which texts were cut. It must get each batch once, in order."""
         items = raw_items(batch)
         if items and not self.takes_images:
             for row, (text, token_count) in enumerate(zip(items, call.lengths(), strict=True)):
@@ -145,7 +145,7 @@ class Encoder:
     def _pixels(self, items: list[Any]) -> Any:
         if not self.ranges and any(map(images.is_deep, items)):
             batches = [items] if self.rereadable_batches is None else self.rereadable_batches
-            self.ranges = images.ranges(item for batch in batches for item in raw_items(batch))
+            self.ranges = images.value_ranges(item for batch in batches for item in raw_items(batch))
 
         preprocess = self.image_preprocessing
         # Hugging Face's processors take a whole batch, and other functions one image.

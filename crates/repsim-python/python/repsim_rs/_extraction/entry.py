@@ -37,7 +37,7 @@ class EntryPoint:
         return {0, *(token for token in ids if isinstance(token, int))}
 
     def output_lengths(self, lengths: Any) -> Any:
-        """How many frames an audio model makes of inputs with these lengths, or None if it does not say."""
+        """The number of frames that an audio model outputs for each input length, or None if it does not say."""
         convert = getattr(self.transformer, "_get_feat_extract_output_lengths", None)
         return None if convert is None else convert(lengths)
 
@@ -74,7 +74,7 @@ def _sentence_transformer(model: Any) -> EntryPoint:
     return EntryPoint(encode, replace(parameters_of(transformer), positional=[]), transformer, embedding)
 
 
-def find(model: Any, takes_images: bool) -> EntryPoint:
+def find_entry_point(model: Any, takes_images: bool) -> EntryPoint:
     """The model itself, the encoder of a translator, or one tower of a model for both text and images."""
     model = models.unwrapped(model)
     if models.is_sentence_transformer(model):

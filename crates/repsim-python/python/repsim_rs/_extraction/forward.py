@@ -111,7 +111,7 @@ class PooledForward:
                 )
 
     def _masks(self, call: ModelCall) -> list[Any]:
-        """The input's mask, and for Whisper and its like also one for the frames that it makes."""
+        """The input's mask, and for Whisper and its like also a mask for the frames that the model outputs."""
         if not call.is_padded:
             return []
         if self.padding is not Padding.REQUIRED or call.mask.ndim > 2:

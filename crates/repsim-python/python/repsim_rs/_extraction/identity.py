@@ -26,7 +26,7 @@ class Identity(NamedTuple):
 
 
 def _public_name(name: str) -> str:
-    """A folder outside the working one goes by its last part, so that no record shows the paths of a machine."""
+    """A folder outside the working directory is named by its last part, so that no record shows a machine's paths."""
     path = Path(os.path.normpath(name))
     is_outside = path.is_absolute() or not path.parts or path.parts[0] == ".."
     return Path(os.path.abspath(path)).name if is_outside else path.as_posix()

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
 #: The depths that cameras and scanners store in wider integers.
 USUAL_BITS = (8, 10, 12, 14, 16)
-#: Floats count as from 0 to 1, or to 255, only if they reach this share of it.
+#: Floats are taken to run from 0 to a white of 1 or 255 only if their maximum is at least this share of that white.
 LEAST_BRIGHTNESS = 1 / 8
 #: The upper byte of a 16-bit colour that uses only 12 bits lies below this.
 UPPER_BYTE_OF_12_BITS = 16
@@ -68,26 +68,26 @@ def is_deep(item: Any) -> bool:
         return _deep_kind(image) is not None
 
 
-def _range(image: Any, kind: str) -> Range:
+def _value_range(image: Any, kind: str) -> Range:
     values = np.asarray(image.convert("RGB") if kind == "colour" else image)
     if not np.isfinite(values).all():
         raise ValueError(f"it has pixels that are NaN or infinite, and so no evident scale; {ADVICE}")
     return Range(float(values.min()), float(values.max()))
 
 
-def ranges(items: Iterable[Any]) -> Ranges:
-    """What the deep images among `items` span together."""
+def value_ranges(items: Iterable[Any]) -> Ranges:
+    """For each kind of deep image, the least and the greatest value among all such images in `items`."""
     spans: Ranges = {}
     for item in items:
         with _opened(item) as image:
             if kind := _deep_kind(image):
-                span = _range(image, kind)
+                span = _value_range(image, kind)
                 known = spans.get(kind, span)
                 spans[kind] = Range(min(known.low, span.low), max(known.high, span.high))
     return spans
 
 
-def _scale(span: Range, kind: str) -> Range:
+def _black_and_white_levels(span: Range, kind: str) -> Range:
     """The values that become black and white: a usual range if the images fill one, and else the range they span."""
     if span.low < 0:
         return span
@@ -113,13 +113,13 @@ def _grey_levels(values: NDArray[Any], scale: Range, kind: str) -> NDArray[np.ui
 def _with_eight_bits(image: Any, kind: str, spans: Ranges) -> Any:
     from PIL import Image
 
-    span = _range(image, kind)
+    span = _value_range(image, kind)
     if kind == "colour":
         if spans.get(kind, span).high < UPPER_BYTE_OF_12_BITS:
             raise ValueError(f"its 16-bit colours use at most 12 bits, and Pillow reads only the upper 8; {ADVICE}")
         return image
 
-    scale = _scale(spans[kind], kind) if kind in spans else None
+    scale = _black_and_white_levels(spans[kind], kind) if kind in spans else None
     if scale is None or span.low < scale.low or span.high > scale.high:
         raise ValueError("its values lie outside those of the first batch, which set the scale; give a list of images")
 

@@ -1,4 +1,4 @@
-"""Finds the padding in a batch: by a mask's name, by its look, or by the stimuli themselves."""
+"""Finds the padding in a batch: by a mask's name, by its form, or by the stimuli themselves."""
 
 import re
 from collections.abc import Mapping
@@ -34,12 +34,12 @@ def _is_one_sided(mask: Any) -> bool:
 
 
 def has_form_of_mask(tensor: Any, stimuli: Any) -> bool:
-    """Whether it is stimuli × tokens of 0 and 1, with all zeros at one end."""
+    """Whether `tensor` is stimuli × tokens of 0 and 1, with all zeros at one end."""
     is_shaped = tensor.ndim == 2 and bool(masked_axes(stimuli, tensor))
     return is_shaped and _is_binary(tensor) and _is_one_sided(tensor != 0)
 
 
-def covers_one_value(mask: Any, stimuli: Any) -> bool:
+def hides_constant_values(mask: Any, stimuli: Any) -> bool:
     """Whether the stimuli hold just one value where the mask is 0, as a padding token or zeros."""
     [token_axis] = masked_axes(stimuli, mask)
     covered = stimuli.movedim(token_axis, 1)[mask == 0]
@@ -51,11 +51,11 @@ def may_be_token_types(tensor: Any, stimuli: Any) -> bool:
     if tensor.shape != stimuli.shape or tensor.ndim != 2 or not _is_binary(tensor):
         return False
     starts_with_zero = tensor[:, 0] == 0
-    rises = (tensor.int().diff(dim=1) == 1).sum(dim=1)
-    return bool(starts_with_zero.all() and (rises == 1).all())
+    steps_from_0_to_1 = (tensor.int().diff(dim=1) == 1).sum(dim=1)
+    return bool(starts_with_zero.all() and (steps_from_0_to_1 == 1).all())
 
 
-def find_name(tensors: Mapping[str, Any], stimuli: Any, parameters: list[str]) -> str | None:
+def find_mask_key(tensors: Mapping[str, Any], stimuli: Any, parameters: list[str]) -> str | None:
     """The name of the tensor that tells of the padding: a mask, or lengths that the model takes."""
     for name in USUAL_NAMES:
         if name in tensors and (tensors[name].ndim == 2 or (tensors[name].ndim == 3 and "pixel" in name)):
@@ -77,10 +77,10 @@ def _marks_padding(name: str, tensor: Any, stimuli: Any) -> bool:
     if "attention_mask" in name or tensor[:, 0].any() or not has_form_of_mask(tensor == 0, stimuli):
         return False
     has_empty_row = not tensor.any(1).all()
-    return "pad" in name or has_empty_row or covers_one_value(tensor == 0, stimuli)
+    return "pad" in name or has_empty_row or hides_constant_values(tensor == 0, stimuli)
 
 
-def read(name: str, tensor: Any, stimuli: Any) -> Any:
+def as_token_mask(name: str, tensor: Any, stimuli: Any) -> Any:
     """Turns a mask or lengths into a mask with True for a token, and False for padding."""
     if tensor.ndim == 1:
         mask = torch.arange(stimuli.shape[1], device=tensor.device) < tensor[:, None]
@@ -129,8 +129,8 @@ def _is_padded_with_zeros(sequences: Any) -> bool:
     return _is_one_sided(is_nonzero_step) and len(lengths.unique()) > 1
 
 
-def check_unmasked(call: ModelCall, padding_tokens: set[int], main_input: str) -> None:
-    """Stops at stimuli that show padding, and come without a mask."""
+def reject_unmasked_padding(call: ModelCall, padding_tokens: set[int], main_input: str) -> None:
+    """For stimuli that come without a mask: raises an error if they look padded."""
     advice = "give a dict with an attention_mask, which is all 1 if nothing is padding"
     for token in padding_tokens:
         if call.has_token_ids and _is_padded_with(call.stimuli, token):

@@ -69,7 +69,7 @@ def _pretrained(name: str, config: dict[str, Any], is_folder: bool) -> Any:
 
 
 def is_from_hugging_face(model: Any) -> bool:
-    """Whether it is a Hugging Face model, or a wrapper that hands on the attributes of one."""
+    """Whether `model` is a Hugging Face model, or a wrapper that forwards the attributes of one."""
     return hasattr(model, "config") and hasattr(model, "name_or_path")
 
 
@@ -137,14 +137,14 @@ def evaluating(model: Any, device: str | None) -> Iterator[Placement]:
     is_spread = len({tensor.device for tensor in tensors}) > 1
     # A model that is already on a GPU, or spread over several, stays there.
     stays = is_spread or (original_device.type != "cpu" and device is None)
-    target_device = original_device if stays else _chosen_device(device)
+    run_device = original_device if stays else _chosen_device(device)
 
     try:
         model.eval()
         if not stays:
-            model.to(target_device)
+            model.to(run_device)
         with torch.no_grad(), _uncompiled():
-            yield Placement(target_device, float_dtype)
+            yield Placement(run_device, float_dtype)
     finally:
         if not stays:
             model.to(original_device)

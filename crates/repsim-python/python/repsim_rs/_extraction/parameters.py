@@ -21,18 +21,18 @@ class Parameters:
     positional: list[str]
 
 
-def parameters_of(target: Any) -> Parameters:
+def parameters_of(function_or_module: Any) -> Parameters:
     """The parameters of a function or a module. A wrapper's include those that it passes on to the wrapped model."""
-    if not isinstance(target, torch.nn.Module):
-        return _declared(target)
+    if not isinstance(function_or_module, torch.nn.Module):
+        return _declared(function_or_module)
 
-    outer = _declared(target.forward)
-    kinds = {parameter.kind for parameter in _signature(target.forward)}
+    outer = _declared(function_or_module.forward)
+    kinds = {parameter.kind for parameter in _signature(function_or_module.forward)}
     takes_args = Parameter.VAR_POSITIONAL in kinds
     takes_kwargs = Parameter.VAR_KEYWORD in kinds
     # Hugging Face's models take **kwargs too, and are no wrappers.
-    is_wrapper = (takes_args or takes_kwargs) and not (is_transformers_class(target) and outer.names)
-    wrapped = _wrapped_module(target) if is_wrapper else None
+    is_wrapper = (takes_args or takes_kwargs) and not (is_transformers_class(function_or_module) and outer.names)
+    wrapped = _wrapped_module(function_or_module) if is_wrapper else None
     if wrapped is None:
         return outer
 

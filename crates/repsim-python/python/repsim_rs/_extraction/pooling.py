@@ -24,7 +24,7 @@ class UnmaskedPaddingError(ValueError):
 
 
 class LayerOutput(NamedTuple):
-    """What the survey has shown of one layer."""
+    """What the trial passes of `survey.py` have shown of one layer."""
 
     #: The axis of the stimuli.
     axis: int
@@ -46,12 +46,13 @@ class Pooling:
 
     name: str
     stimulus_axis: int
-    #: As a file records it. It is "none" for a layer without tokens or positions.
+    #: The kind of pooling, such as "mean" or "last", as a file records it.
+    #: It is "none" for a layer without tokens or positions.
     rule: str
     #: The axes that are pooled, counted once the stimuli have been moved to axis 0.
     pooled_axes: list[int]
 
-    def fits(self, stimulus_shape: tuple[int, ...], mask: Any) -> bool:
+    def matches_mask(self, stimulus_shape: tuple[int, ...], mask: Any) -> bool:
         """Whether a mask has the positions of an output with this shape for each stimulus."""
         return [stimulus_shape[axis - 1] for axis in self.pooled_axes] == list(mask.shape[1:])
 
@@ -107,7 +108,7 @@ class Pooling:
         if not masks:
             return None
         for mask in masks:
-            if self.fits(values.shape[1:], mask):
+            if self.matches_mask(values.shape[1:], mask):
                 return mask.flatten(1).to(values.device)
         raise UnmaskedPaddingError(
             f"one stimulus has the shape {tuple(values.shape[1:])} in {self.name} and {tuple(masks[0].shape[1:])} "
@@ -128,16 +129,16 @@ class PoolingRules:
         self.channels_last = as_globs(channels_last)
         self.axes = [] if axes is None else axis_declarations(axes)
 
-    def given(self, name: str) -> str | None:
+    def given_rule(self, name: str) -> str | None:
         """The rule that the user gave a layer. The last match wins, and "*" yields to any other."""
         for glob, rule in reversed(self.rules_by_glob.items()):
             if glob != "*" and fnmatchcase(name, glob):
                 return rule
         return self.rules_by_glob.get("*")
 
-    def check_declared(self, maybe_channels_first: list[str]) -> None:
-        """Stops at layers that may have their channels first, if they are pooled and no axes are given."""
-        pooled = [name for name in maybe_channels_first if self.given(name) != "flatten"]
+    def require_declared_axes(self, maybe_channels_first: list[str]) -> None:
+        """Raises an error if a layer that may have its channels first is pooled, and no axes are given."""
+        pooled = [name for name in maybe_channels_first if self.given_rule(name) != "flatten"]
         if pooled and not self.axes:
             raise ValueError(
                 f"{', '.join(pooled)} may have a convolution's channels before positions, or tokens before features; "
@@ -181,7 +182,7 @@ class PoolingRules:
 
         pooled_axes = [axis for axis, axis_name in enumerate(axis_names) if axis_name in POOLED_AXIS_NAMES]
         default_rule = WITHOUT_FIRST if is_causal and len(pooled_axes) == 1 else "mean"
-        rule = self.given(name) or default_rule
+        rule = self.given_rule(name) or default_rule
         if rule == "flatten" or not pooled_axes:
             return Pooling(name, output.axis, "flatten" if len(output.shape) > 1 else "none", pooled_axes=[])
         if rule == WITHOUT_FIRST and len(pooled_axes) > 1:

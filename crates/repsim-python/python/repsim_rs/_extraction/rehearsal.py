@@ -7,7 +7,7 @@ from .batch_check import CheckedForward
 from .calls import ModelCall
 from .capture import LayerCapture
 from .causality import is_causal
-from .convolutions import channels_first
+from .convolutions import find_channels_first
 from .forward import Padding, PooledForward
 from .pooling import Pooling, PoolingRules
 from .survey import Survey, survey
@@ -36,11 +36,11 @@ def rehearse(capture: LayerCapture, call: ModelCall, rules: PoolingRules, one_by
     # Causality takes a pass to find out. It decides the default pooling, and whether a model can do without its mask.
     model_lacks_mask = call.mask is not None and not call.passes_mask
     layers_with_positions = [name for name, output in layers.outputs.items() if len(output.shape) > 1]
-    uses_default_pooling = any(rules.given(name) is None for name in layers_with_positions)
+    uses_default_pooling = any(rules.given_rule(name) is None for name in layers_with_positions)
     causal = (uses_default_pooling or model_lacks_mask) and is_causal(capture, layers, call)
 
-    convolved = channels_first(capture, call, layers.outputs)
-    rules.check_declared(convolved.possible)
+    convolved = find_channels_first(capture, call, layers.outputs)
+    rules.require_declared_axes(convolved.possible)
     poolings = rules.poolings(layers.outputs, causal, convolved.certain)
 
     poolings_by_key = {layers.keys[name]: pooling for name, pooling in poolings.items()}
@@ -80,5 +80,7 @@ def _mask_fits_layers(layers: Survey, poolings: dict[str, Pooling], call: ModelC
     if call.mask is None:
         return True
     return all(
-        pooling.fits(layers.outputs[name].shape, call.mask) for name, pooling in poolings.items() if pooling.pooled_axes
+        pooling.matches_mask(layers.outputs[name].shape, call.mask)
+        for name, pooling in poolings.items()
+        if pooling.pooled_axes
     )

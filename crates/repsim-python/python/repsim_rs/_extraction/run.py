@@ -1,4 +1,4 @@
-"""One extraction: a rehearsal that finds what the layers are, and then the batches."""
+"""One extraction: a rehearsal (trial passes on the first batch) that finds what the layers are, then the batches."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -42,21 +42,21 @@ class FinishedBatches(NamedTuple):
 
 def run(model: Any, inputs: Any, options: Options) -> Extracted:
     if isinstance(inputs, Iterator):
-        # An iterator's random draws are the caller's, whose next draws must not repeat them.
+        # An iterator may draw the caller's random numbers. With the state restored, the caller would draw them again.
         return _extract(model, inputs, options)
     with augmentation.random_state_kept():
         return _extract(model, inputs, options)
 
 
 def _extract(model: Any, inputs: Any, options: Options) -> Extracted:
-    source = stimuli.read(inputs, options.batch_size)
+    source = stimuli.as_batches(inputs, options.batch_size)
     batches = iter(source.batches)
     first_batch = next(batches, None)
     if first_batch is None:
         raise ValueError("there are no stimuli")
-    _check_ids(options.ids, source.count)
+    _check_id_count(options.ids, source.count)
     if options.out is not None:
-        stores.check_name(options.out)
+        stores.require_safetensors_suffix(options.out)
 
     loaded = models.load(model)
     identity = identify(loaded)
@@ -64,7 +64,7 @@ def _extract(model: Any, inputs: Any, options: Options) -> Extracted:
     with closing(store):
         encoder = _checked_encoder(loaded.module, source, first_batch, options.preprocess)
         rehearsal, count = _run_batches(store, encoder, source, chain([first_batch], batches), options)
-        _check_ids(options.ids, count)
+        _check_id_count(options.ids, count)
         _warn_of_truncation(encoder, count)
 
         ids = options.ids or encoder.default_ids(count)
@@ -81,7 +81,7 @@ def _extract(model: Any, inputs: Any, options: Options) -> Extracted:
     return layers
 
 
-def _check_ids(ids: list[str] | None, count: int | None) -> None:
+def _check_id_count(ids: list[str] | None, count: int | None) -> None:
     if ids is not None and count is not None and len(ids) != count:
         raise ValueError(f"there are {len(ids)} ids for {count} stimuli")
 
@@ -90,12 +90,12 @@ def _checked_encoder(model: Any, source: Stimuli, first_batch: Any, preprocess: 
     """The encoder of these stimuli, once it has shown that they are not augmented at random."""
     takes_images = encoding.are_images(model, first_batch)
     rereadable_batches = None if source.read_at is None else source.batches
-    encoder = Encoder(model, entry.find(model, takes_images), preprocess, takes_images, rereadable_batches)
+    encoder = Encoder(model, entry.find_entry_point(model, takes_images), preprocess, takes_images, rereadable_batches)
 
     # The whole first batch settles which item of a tuple is the mask, which one stimulus may not show.
     if not stimuli.raw_items(first_batch):
         encoder(first_batch)
-    augmentation.check_items(source, first_batch, encoder, has_preprocess=preprocess is not None)
+    augmentation.reject_random_augmentation(source, first_batch, encoder, has_preprocess=preprocess is not None)
     return encoder
 
 
@@ -120,7 +120,7 @@ def _run_batches(
             if rehearsal is None:
                 rehearsal = rehearse(capture, call, options.rules, one_by_one=options.batch_size == 1)
             if call.mask is None and rehearsal.pools_unmasked_padding:
-                masks.check_unmasked(call, padding_tokens, main_input)
+                masks.reject_unmasked_padding(call, padding_tokens, main_input)
             store.add(rehearsal.forward(call))
 
             count += len(call)
@@ -129,13 +129,15 @@ def _run_batches(
             else:
                 bar(f"extracted {count}", share=None)
 
-    stream_check.finish(encoder)
+    stream_check.reread_and_compare(encoder)
     assert rehearsal is not None
     return FinishedBatches(rehearsal, count)
 
 
 def _warn_of_truncation(encoder: Encoder, count: int) -> None:
     if encoder.truncated:
-        limit = encoder.tokenizer.limit
-        message = f"{len(encoder.truncated)} of {count} texts are longer than the model's {limit} tokens, and were cut"
+        max_tokens = encoder.tokenizer.max_tokens
+        message = (
+            f"{len(encoder.truncated)} of {count} texts are longer than the model's {max_tokens} tokens, and were cut"
+        )
         warn_with_names(message, [f"text {index}" for index in encoder.truncated])

@@ -24,19 +24,19 @@ class Stimuli:
     """The inputs of an extraction, as batches."""
 
     batches: Iterable[Any]
-    #: How many there are, if that is known.
+    #: The number of stimuli, if that is known.
     count: int | None
-    #: Whether code of the user's makes them as they are read, so that a second reading may differ.
+    #: Whether the user's code makes the stimuli as they are read, so that a second reading may differ.
     are_computed: bool = False
-    #: Reads stimuli out of order, at indices below `index_count`. It is None for a stream.
+    #: Reads stimuli out of order, at indices below `index_count`. It is None for a stream, which has no indices.
     read_at: ReadAt | None = None
     index_count: int = 0
-    #: Whether other processes read them.
+    #: Whether a loader's worker processes read the stimuli.
     has_workers: bool = False
 
 
 def is_raw(item: Any) -> bool:
-    """Whether it is a text, a path or a PIL image, which a model cannot take as it is."""
+    """Whether `item` is a text, a path or a PIL image, which a model cannot take as it is."""
     return isinstance(item, str | PathLike) or hasattr(item, "getbands")
 
 
@@ -186,7 +186,7 @@ def _of_dict(inputs: Mapping[str, Any], size: int) -> Stimuli:
     return Stimuli(batches(), count)
 
 
-def read(inputs: Any, size: int) -> Stimuli:
+def as_batches(inputs: Any, size: int) -> Stimuli:
     """Cuts `inputs` into batches of `size`. A loader keeps its batch size."""
     if size < 1:
         raise ValueError(f"batch_size is {size}; give 1 or more")

@@ -94,7 +94,7 @@ def _are_same_rows(stored: Any, rows: Any) -> bool:
     return bool(np.linalg.norm(stored - rows) <= SAME_ROWS_TOLERANCE * np.linalg.norm(rows))
 
 
-def check_name(path: Path) -> None:
+def require_safetensors_suffix(path: Path) -> None:
     if path.suffix != ".safetensors":
         raise ValueError(f"{path}: out names one file, which must end in .safetensors")
 
@@ -118,7 +118,7 @@ class FileStore:
         self.batch_sizes: list[int] = []
 
     def _check_replaceable(self) -> None:
-        """Stops if the path holds a file that may not be overwritten."""
+        """Raises an error if the path holds a file that may not be overwritten."""
         if not self.path.exists():
             return
         stored = StoredFile.open(self.path)
@@ -128,7 +128,7 @@ class FileStore:
             return
 
         # Other weights may be the same model too, since a part that is unused may be drawn anew at each load.
-        # The rows tell, once there are some.
+        # So the first batch's rows are compared with the file's, once that batch has run.
         if self.first_batch and not stored.begins_with(self.first_batch):
             raise FileExistsError(
                 f"{self.path} holds {stored.model}, and would be overwritten by {self.model.name} "
@@ -193,6 +193,7 @@ class FileStore:
             draft = Path(file.name)
             layers = StoredFile(draft, header, data_start=LENGTH_BYTES + len(text)).layers()
             if not drafts.publish_if_new(draft, self.path):
+                # Another process may have written the file since the last check.
                 self._check_replaceable()
                 draft.replace(self.path)
         return layers

@@ -35,8 +35,11 @@ class OutputStatistics(NamedTuple):
 
 
 def survey(capture: LayerCapture, call: ModelCall) -> Survey:
-    """Runs two copies of the batch's longest stimulus, and then one or three. A layer's stimulus axis follows suit."""
-    longest = call.longest()
+    """Runs two copies of the batch's longest stimulus, and then one copy or three.
+
+    A layer's stimulus axis is the axis whose length changes with the number of copies.
+    """
+    longest = call.longest_row()
 
     # Under autocast, neither the weights nor the chosen layers need show the type that the model computes in.
     dtypes = set()

@@ -50,7 +50,7 @@ class Tokenizer:
         ]
         limits = [limit for limit in stated_limits if limit and 0 < limit < NO_LIMIT_FROM]
         #: The most tokens that the model takes.
-        self.limit: int | None = min(limits, default=None)
+        self.max_tokens: int | None = min(limits, default=None)
 
     @property
     def withholds_mask(self) -> bool:
@@ -63,8 +63,8 @@ class Tokenizer:
         tokens = self.tokenizer(
             texts,
             padding="max_length" if self.has_fixed_length else True,
-            truncation=self.limit is not None,
-            max_length=self.limit,
+            truncation=self.max_tokens is not None,
+            max_length=self.max_tokens,
             return_tensors="pt",
             return_attention_mask=True,
         )
@@ -72,4 +72,4 @@ class Tokenizer:
 
     def is_truncated(self, text: str, token_count: int) -> bool:
         """Whether a text that came out as `token_count` tokens has more."""
-        return token_count == self.limit and len(self.tokenizer(text, verbose=False)["input_ids"]) > token_count
+        return token_count == self.max_tokens and len(self.tokenizer(text, verbose=False)["input_ids"]) > token_count
