@@ -5,7 +5,7 @@ use ndarray::Array2;
 use repsim::{Bootstrap, Device, Kind, Matrix, Measure, Options, Precision};
 use repsim_core::backend::*;
 use repsim_core::{Layer, Operand, RowNorm, Slots, Tile};
-use repsim_cpu::{Cpu, Isa};
+use repsim_cpu::{Cpu, Isa, eigen};
 use repsim_parity::synthetic::{noise, related};
 
 const SAMPLES: usize = 1024;
@@ -94,6 +94,31 @@ fn bench_operations(criterion: &mut Criterion, isa: Isa) -> repsim::Result<()> {
     Ok(())
 }
 
+/// repsim's eigen-solver beside the general one, on a covariance matrix and on one thread.
+fn bench_eigen(criterion: &mut Criterion) {
+    let x = noise(3, SAMPLES, FEATURES);
+    let gram = x.t().dot(&x);
+    let entries = gram.as_slice().unwrap_or_default();
+    let isa = Isa::best();
+
+    let mut group = criterion.benchmark_group("eigen");
+    for (name, vector_count) in [("values", 0), ("half of the vectors", FEATURES / 2)] {
+        group.bench_function(format!("repsim, {name}"), |bencher| {
+            bencher.iter(|| {
+                eigen::leading(isa, entries, FEATURES, |_| vector_count)
+                    .unwrap()
+                    .unwrap()
+            })
+        });
+    }
+    group.bench_function("general, singular values", |bencher| {
+        bencher.iter(|| repsim_linalg::singular_values(gram.view()))
+    });
+    group.bench_function("general, vectors", |bencher| {
+        bencher.iter(|| repsim_linalg::eigen(gram.view()))
+    });
+}
+
 /// One pair of layers under each measure, and under some with intervals.
 fn bench_measures(criterion: &mut Criterion) {
     let layers = layers(2);
@@ -138,6 +163,7 @@ fn main() -> repsim::Result<()> {
     for isa in Isa::available() {
         bench_operations(&mut criterion, isa)?;
     }
+    bench_eigen(&mut criterion);
     bench_measures(&mut criterion);
     bench_matrices(&mut criterion);
     criterion.final_summary();

@@ -101,7 +101,7 @@ impl<T: Real> NormScratch<T> {
             // This scratch is put back for the next pair. If the exact norm is needed, it is freed to make room.
             let mut nuclear = match self.nuclear.take() {
                 Some(nuclear) => nuclear,
-                None => NuclearScratch::new(self.widest)?,
+                None => NuclearScratch::new(cpu, self.widest)?,
             };
             if let Some(from_eigenvalues) = nuclear.norm(cpu, product, cols, threads)? {
                 self.nuclear = Some(nuclear);

@@ -9,6 +9,7 @@ mod buffer;
 mod counting;
 mod cross;
 mod digits;
+pub mod eigen;
 mod epilogue;
 mod gather;
 mod kernelise;

@@ -5,6 +5,7 @@ use repsim_core::Result;
 
 use crate::Cpu;
 use crate::buffer::Buffer;
+use crate::eigen::{self, Reduction};
 use crate::panel::Panel;
 use crate::product::add_product;
 use crate::simd::{Keep, STRIP};
@@ -18,14 +19,16 @@ pub struct NuclearScratch {
     panel: Panel<f64>,
     /// The panel times its transpose.
     gram: Buffer<f64>,
+    reduction: Reduction,
 }
 
 impl NuclearScratch {
     /// Scratch for matrices with no side longer than `widest`.
-    pub fn new(widest: usize) -> Result<Self> {
+    pub fn new(cpu: &Cpu, widest: usize) -> Result<Self> {
         Ok(Self {
             panel: Panel::new(widest, widest)?,
             gram: Buffer::new(widest * widest)?,
+            reduction: Reduction::for_eigenvalues(cpu.isa, widest)?,
         })
     }
 
@@ -45,10 +48,16 @@ impl NuclearScratch {
         gram.fill(0.0);
         add_product(cpu, &self.panel, &self.panel, Keep::Lower(0), gram, threads)?;
 
-        match repsim_linalg::eigenvalues(gram, size) {
-            Ok(eigenvalues) => Ok(sum_of_roots(&eigenvalues)),
-            Err(_) => Ok(None),
+        let tridiagonal = self.reduction.reduce(gram, size)?;
+        if let Some(norm) = eigen::sum_of_roots(&tridiagonal) {
+            return Ok(Some(norm));
         }
+
+        // That shortcut declines a Gram matrix that is nearly singular, so the eigenvalues themselves are needed.
+        let Some(eigenvalues) = eigen::eigenvalues(&tridiagonal) else {
+            return Ok(None);
+        };
+        Ok(sum_of_resolved_roots(&eigenvalues))
     }
 
     fn pack_transposed(&mut self, matrix: &[f64], rows: usize, cols: usize) {
@@ -62,17 +71,16 @@ impl NuclearScratch {
     }
 }
 
-/// Σ√λ over rising eigenvalues, or `None` if too much of it may lie in those that are lost in rounding error.
-fn sum_of_roots(eigenvalues: &[f64]) -> Option<f64> {
+/// Σ√λ over descending eigenvalues, or `None` if too much of the sum may be lost in their rounding error.
+fn sum_of_resolved_roots(eigenvalues: &[f64]) -> Option<f64> {
     // Eigenvalues that should be 0 scatter around it, and the roots of the positive ones would add up.
-    let largest = eigenvalues[eigenvalues.len() - 1];
-    let noise_floor = f64::EPSILON * largest.max(0.0);
-    let unresolved = eigenvalues.partition_point(|&value| value <= noise_floor);
+    let largest = eigenvalues[0];
+    let noise_floor = f64::EPSILON * largest;
+    let (resolved, unresolved) =
+        eigenvalues.split_at(eigenvalues.partition_point(|&value| value > noise_floor));
 
-    let norm = eigenvalues[unresolved..]
-        .iter()
-        .fold(0.0, |sum, value| sum + value.sqrt());
-    let error_bound = unresolved as f64 * noise_floor.sqrt();
+    let norm = resolved.iter().fold(0.0, |sum, value| sum + value.sqrt());
+    let error_bound = unresolved.len() as f64 * noise_floor.sqrt();
     (error_bound <= MAX_UNRESOLVED_SHARE * norm).then_some(norm)
 }
 
@@ -104,7 +112,8 @@ mod tests {
 
     #[test]
     fn it_matches_a_singular_value_decomposition() {
-        let scratch = &mut NuclearScratch::new(210).unwrap();
+        let cpu = Cpu::new(Precision::F32, 0);
+        let scratch = &mut NuclearScratch::new(&cpu, 210).unwrap();
         check(scratch, "scrambled", scrambled);
         check(scratch, "decaying", |i, j| {
             scrambled(i, j) * 0.8f64.powi((i + j) as i32)

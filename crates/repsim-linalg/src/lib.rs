@@ -10,7 +10,7 @@ mod solver;
 use ndarray::{Array2, ArrayView2};
 use repsim_core::{Error, Result};
 
-pub use solver::{eigen, eigenvalues, singular_values, unitary_factor};
+pub use solver::{eigen, singular_values, unitary_factor};
 
 /// The sum of the singular values of a row-major matrix.
 pub fn nuclear_norm(matrix: &[f64], cols: usize) -> Result<f64> {

@@ -14,7 +14,7 @@ fn from_faer(matrix: MatRef<f64>) -> Array2<f64> {
     Array2::from_shape_fn(matrix.shape(), |index| matrix[index])
 }
 
-/// The eigenvalues, rising, and the eigenvectors in columns.
+/// The eigenvalues in ascending order, and the eigenvectors in columns.
 pub fn eigen(symmetric: ArrayView2<f64>) -> Result<(Vec<f64>, Array2<f64>)> {
     let entries = symmetric.as_standard_layout();
     let size = symmetric.nrows();
@@ -28,14 +28,6 @@ pub fn eigen(symmetric: ArrayView2<f64>) -> Result<(Vec<f64>, Array2<f64>)> {
     // Transposing twice keeps faer's column-major layout, so that each vector is contiguous.
     let vectors = from_faer(eigen.U().transpose()).reversed_axes();
     Ok((values, vectors))
-}
-
-/// The eigenvalues, rising, of a symmetric matrix of which only the lower triangle is read. `entries` is row-major.
-pub fn eigenvalues(entries: &[f64], size: usize) -> Result<Vec<f64>> {
-    let matrix = MatRef::from_row_major_slice(entries, size, size);
-    matrix
-        .self_adjoint_eigenvalues(Side::Lower)
-        .map_err(decomposition_error)
 }
 
 /// The singular values, by a singular value decomposition.

@@ -1,7 +1,7 @@
 //! The solver of the `lapack` feature. Its bits may depend on `OPENBLAS_NUM_THREADS`.
 
-use ndarray::{Array2, ArrayView2, ShapeBuilder};
-use ndarray_linalg::{EigValsh, Eigh, SVD, UPLO};
+use ndarray::{Array2, ArrayView2};
+use ndarray_linalg::{Eigh, SVD, UPLO};
 use repsim_core::Result;
 
 use crate::decomposition_error;
@@ -10,20 +10,10 @@ use crate::decomposition_error;
 #[link(name = "openblas")]
 unsafe extern "C" {}
 
-/// The eigenvalues, rising, and the eigenvectors in columns.
+/// The eigenvalues in ascending order, and the eigenvectors in columns.
 pub fn eigen(symmetric: ArrayView2<f64>) -> Result<(Vec<f64>, Array2<f64>)> {
     let (values, vectors) = symmetric.eigh(UPLO::Lower).map_err(decomposition_error)?;
     Ok((values.to_vec(), vectors))
-}
-
-/// The eigenvalues, rising, of a symmetric matrix of which only the lower triangle is read. `entries` is row-major.
-pub fn eigenvalues(entries: &[f64], size: usize) -> Result<Vec<f64>> {
-    // LAPACK takes columns, in which those entries are the upper triangle.
-    let transposed = ArrayView2::from_shape((size, size).f(), entries).map_err(decomposition_error)?;
-    Ok(transposed
-        .eigvalsh(UPLO::Upper)
-        .map_err(decomposition_error)?
-        .to_vec())
 }
 
 /// The singular values, by a singular value decomposition.

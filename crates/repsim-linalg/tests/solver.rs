@@ -43,24 +43,6 @@ fn eigenvectors_give_back_their_matrix() {
 }
 
 #[test]
-fn eigenvalues_need_only_the_lower_triangle() {
-    for x in matrices() {
-        let gram = x.dot(&x.t());
-        let lower_triangle: Vec<f64> = gram
-            .indexed_iter()
-            .map(|((i, j), &entry)| if j <= i { entry } else { 0.0 })
-            .collect();
-        let values = eigenvalues(&lower_triangle, x.nrows()).unwrap();
-        assert_eq!(values.len(), x.nrows());
-
-        let (expected, _) = eigen(gram.view()).unwrap();
-        for (&value, &expected) in values.iter().zip(&expected) {
-            assert_close(value, expected);
-        }
-    }
-}
-
-#[test]
 fn a_factor_gives_back_its_gram_matrix() {
     for x in matrices() {
         let gram = x.dot(&x.t());

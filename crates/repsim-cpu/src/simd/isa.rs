@@ -42,6 +42,11 @@ impl Isa {
         Self::available()[0]
     }
 
+    /// Whether `mul_add` is one instruction inside [`Self::run`].
+    pub(crate) fn has_fused_multiply_add(self) -> bool {
+        !matches!(self.level, Level::Portable)
+    }
+
     /// Runs `work` compiled for these instructions. The closure, and all that it calls, must be `#[inline(always)]`.
     #[inline(always)]
     pub fn run<R>(self, work: impl FnOnce() -> R) -> R {

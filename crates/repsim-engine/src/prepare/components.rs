@@ -6,6 +6,8 @@ use std::sync::Arc;
 use ndarray::{Array1, Array2, Axis, s};
 use rayon::prelude::*;
 use repsim_core::{Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Undefined, scale_for};
+use repsim_devices::host::scratch::FIXED_BYTES;
+use repsim_devices::host::{self, LeadingEigenpairs};
 use repsim_io::Tensor;
 use repsim_io::store::Spill;
 
@@ -13,7 +15,6 @@ use super::factors::{nuclear_flops, nuclear_needs};
 use super::host_products::{BLOCK_ROWS_IN_FLIGHT, HostProducts};
 use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
 use crate::plan::{Needs, Plan};
-use repsim_devices::host::scratch::FIXED_BYTES;
 
 /// The products behind a basis get one part in this many of its scratch, and the decomposition gets the rest.
 const SCRATCH_PARTS: u64 = 4;
@@ -51,19 +52,12 @@ impl Subspace<'_> {
     }
 }
 
-/// The largest eigenvalues of a symmetric matrix, from the largest down.
-struct LeadingEigenpairs {
-    values: Vec<f64>,
-    /// One in each row.
-    vectors: Array2<f64>,
-}
-
-/// The fewest of some falling eigenvalues that add up to `variance`, or all of them.
-fn count_to_reach(falling: &[f64], variance: f64) -> usize {
+/// The fewest leading eigenvalues that add up to `variance`, or all of them.
+fn count_to_reach(descending: &[f64], variance: f64) -> usize {
     let mut sum = 0.0;
     let mut count = 0;
-    while sum < variance && count < falling.len() {
-        sum += falling[count];
+    while sum < variance && count < descending.len() {
+        sum += descending[count];
         count += 1;
     }
     count
@@ -99,14 +93,25 @@ fn encode_wide(matrix: &Array2<f64>, precision: Precision) -> Vec<u8> {
 
 impl Components {
     /// The fewest leading eigenpairs that hold the [kept](Self::kept) share of the trace.
-    fn leading(&self, symmetric: Array2<f64>) -> Result<LeadingEigenpairs> {
-        let (mut values, rising_columns) = repsim_linalg::eigen(symmetric.view())?;
+    fn leading(&self, symmetric: Array2<f64>, precision: Precision) -> Result<LeadingEigenpairs> {
+        let kept_variance = self.kept * symmetric.diag().sum();
+        let choose_count = |descending: &[f64]| count_to_reach(descending, kept_variance);
+
+        // The fast solver's vectors may be off by 1e-6, which is too much for f64. It also declines some matrices.
+        if precision != Precision::F64
+            && let Some(entries) = symmetric.as_slice()
+            && let Some(eigenpairs) = host::leading_eigenpairs(entries, symmetric.nrows(), choose_count)?
+        {
+            return Ok(eigenpairs);
+        }
+
+        let (mut values, ascending_columns) = repsim_linalg::eigen(symmetric.view())?;
         values.reverse();
-        let count = count_to_reach(&values, self.kept * symmetric.diag().sum());
+        let count = choose_count(&values);
         values.truncate(count);
 
-        let falling_rows = rising_columns.reversed_axes().slice_move(s![..;-1, ..]);
-        let vectors = falling_rows.slice_move(s![..count, ..]);
+        let descending_rows = ascending_columns.reversed_axes().slice_move(s![..;-1, ..]);
+        let vectors = descending_rows.slice_move(s![..count, ..]);
         Ok(LeadingEigenpairs { values, vectors })
     }
 
@@ -126,10 +131,10 @@ impl Components {
         // With X = USVᵀ, the basis is U: the eigenvectors of XXᵀ, or XV/S from those of XᵀX if that is
         // smaller.
         if x.layer.features() >= x.layer.samples() {
-            let eigenpairs = self.leading(products.gram(x)?)?;
+            let eigenpairs = self.leading(products.gram(x)?, precision)?;
             write_rows(eigenpairs.vectors.reversed_axes())?;
         } else {
-            let eigenpairs = self.leading(products.scatter(x)?)?;
+            let eigenpairs = self.leading(products.scatter(x)?, precision)?;
             let singular_values = Array1::from(eigenpairs.values).sqrt().insert_axis(Axis(1));
             products.project(x, eigenpairs.vectors / singular_values, write_rows)?;
         }
@@ -225,9 +230,9 @@ mod tests {
 
     #[test]
     fn components_are_counted_until_they_hold_the_variance() {
-        let falling = [5.0, 3.0, 2.0];
-        assert_eq!(count_to_reach(&falling, 8.0), 2);
-        assert_eq!(count_to_reach(&falling, 8.1), 3);
-        assert_eq!(count_to_reach(&falling, 11.0), 3);
+        let descending = [5.0, 3.0, 2.0];
+        assert_eq!(count_to_reach(&descending, 8.0), 2);
+        assert_eq!(count_to_reach(&descending, 8.1), 3);
+        assert_eq!(count_to_reach(&descending, 11.0), 3);
     }
 }

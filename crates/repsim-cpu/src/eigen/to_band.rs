@@ -1,0 +1,211 @@
+//! Step 1: reduces a symmetric matrix A to a band, eight columns at a time.
+//!
+//! The QR decomposition of the blocks below a diagonal block gives eight Householder reflections. Their product is
+//! I − UTUᵀ (the compact WY form), with one reflection's vector in each column of U, and T upper triangular.
+//!
+//! A `triangle` holds the blocks of A's lower triangle, one column of blocks after another.
+
+use super::band::Band;
+use super::block::{
+    Block, EDGE, Line, ZERO, add_product, add_scaled, add_transposed_product, product, scaled_transpose,
+};
+use super::householder::Householder;
+
+/// The columns of blocks that [`reduce`] needs as scratch: V, W, U and AU.
+pub const SCRATCH_COLUMNS: usize = 4;
+
+/// The number of blocks in the triangle of a matrix with `size` rows.
+pub fn triangle_len(size: usize) -> usize {
+    (1..=size.div_ceil(EDGE)).sum()
+}
+
+/// Copies the lower triangle of a row-major matrix into blocks. The blocks on the diagonal are mirrored.
+pub fn pack_triangle(matrix: &[f64], size: usize, triangle: &mut [Block]) {
+    let mut index = 0;
+    for left in (0..size).step_by(EDGE) {
+        for top in (left..size).step_by(EDGE) {
+            pack_block(matrix, size, top, left, &mut triangle[index]);
+            index += 1;
+        }
+    }
+}
+
+/// Copies the block whose first entry is (`top`, `left`).
+#[inline]
+fn pack_block(matrix: &[f64], size: usize, top: usize, left: usize, block: &mut Block) {
+    // No reflection mixes the zeros that pad the last blocks with the rest.
+    *block = ZERO;
+    for (i, line) in (top..size).zip(block) {
+        if left < top {
+            line.copy_from_slice(&matrix[i * size + left..][..EDGE]);
+        } else {
+            for (j, entry) in (left..size).zip(line) {
+                *entry = matrix[i.max(j) * size + i.min(j)];
+            }
+        }
+    }
+}
+
+/// Writes the band into `band`, and leaves the reflections in `triangle`: in each column of blocks, −T and then U.
+/// `scratch` must start as zeros.
+///
+/// Reflecting both sides changes A by −VWᵀ − WVᵀ, where V is that step's U. The change is deferred to the next step,
+/// so that one pass over the triangle both applies it and computes the next AU.
+#[inline(always)]
+pub fn reduce<const FUSED: bool>(mut triangle: &mut [Block], scratch: &mut [Block], band: &mut Band) {
+    let block_rows = scratch.len() / SCRATCH_COLUMNS;
+    let (deferred, current) = scratch.split_at_mut(2 * block_rows);
+    let (mut v, mut w) = deferred.split_at_mut(block_rows);
+    let (mut u, mut au) = current.split_at_mut(block_rows);
+
+    for step in 0..block_rows {
+        let next = step + 1;
+        let (column, trailing) = triangle.split_at_mut(block_rows - step);
+
+        update_column::<FUSED>(column, &v[step..], &w[step..]);
+        if next < block_rows {
+            factorise_qr::<FUSED>(column[1..].as_flattened_mut(), u[next..].as_flattened_mut());
+        }
+        band.copy_columns(step * EDGE, column.as_flattened());
+
+        au.fill(ZERO);
+        update_and_multiply::<FUSED>(trailing, &v[next..], &w[next..], &u[next..], &mut au[next..]);
+        let t = triangular_factor::<FUSED>(&u[next..]);
+        turn_into_w::<FUSED>(&mut au[next..], &u[next..], &t);
+
+        column[0] = t.map(|line| line.map(|entry| -entry));
+        column[1..].copy_from_slice(&u[next..]);
+
+        // U and the new W are the next step's deferred change.
+        std::mem::swap(&mut v, &mut u);
+        std::mem::swap(&mut w, &mut au);
+        triangle = trailing;
+    }
+}
+
+/// Subtracts VWᵀ + WVᵀ from one column of blocks. The column, `v` and `w` all start at the row of its diagonal block.
+#[inline(always)]
+fn update_column<const FUSED: bool>(column: &mut [Block], v: &[Block], w: &[Block]) {
+    let minus_vt = scaled_transpose(&v[0], -1.0);
+    let minus_wt = scaled_transpose(&w[0], -1.0);
+    for (row, block) in column.iter_mut().enumerate() {
+        add_product::<FUSED>(block, &v[row], &minus_wt);
+        add_product::<FUSED>(block, &w[row], &minus_vt);
+    }
+}
+
+/// Subtracts VWᵀ + WVᵀ from the triangle of A, and adds the new A times U to `au`.
+#[inline(always)]
+fn update_and_multiply<const FUSED: bool>(
+    triangle: &mut [Block],
+    v: &[Block],
+    w: &[Block],
+    u: &[Block],
+    au: &mut [Block],
+) {
+    let block_rows = u.len();
+    let mut blocks = triangle.iter_mut();
+    for col in 0..block_rows {
+        let minus_vt = scaled_transpose(&v[col], -1.0);
+        let minus_wt = scaled_transpose(&w[col], -1.0);
+        for (row, block) in (col..block_rows).zip(&mut blocks) {
+            add_product::<FUSED>(block, &v[row], &minus_wt);
+            add_product::<FUSED>(block, &w[row], &minus_vt);
+
+            add_product::<FUSED>(&mut au[row], block, &u[col]);
+            // A block below the diagonal also stands for its transpose above the diagonal.
+            if row > col {
+                add_transposed_product::<FUSED>(&mut au[col], block, &u[row]);
+            }
+        }
+    }
+}
+
+/// Householder QR of a panel of eight columns. Leaves R in the upper triangle of the panel's first block, and the
+/// reflections' vectors in the columns of `u`.
+#[inline(always)]
+fn factorise_qr<const FUSED: bool>(panel: &mut [Line], u: &mut [Line]) {
+    u.fill([0.0; EDGE]);
+    for col in 0..EDGE {
+        // The dot products of this column with every column, from the diagonal down.
+        let mut dots = [0.0; EDGE];
+        for line in &panel[col..] {
+            dots = add_scaled::<FUSED>(dots, line[col], line);
+        }
+        let Householder { length, scale } = Householder::new(panel[col][col], dots[col]);
+
+        // −uᵀ times the panel. The earlier columns are finished, and do not change.
+        let mut change = add_scaled::<FUSED>(dots, length, &panel[col]).map(|dot| -scale * dot);
+        change[..col].fill(0.0);
+
+        panel[col][col] += length;
+        for (line, u_row) in panel[col..].iter_mut().zip(&mut u[col..]) {
+            u_row[col] = scale * line[col];
+            *line = add_scaled::<FUSED>(*line, u_row[col], &change);
+        }
+        panel[col][col] = -length;
+    }
+}
+
+/// The T for which the product of the reflections is I − UTUᵀ.
+#[inline(always)]
+fn triangular_factor<const FUSED: bool>(u: &[Block]) -> Block {
+    let mut gram = ZERO;
+    for block in u {
+        add_transposed_product::<FUSED>(&mut gram, block, block);
+    }
+    invert_unit_upper(&gram)
+}
+
+/// The inverse of the matrix that has ones on its diagonal and the entries of `upper` above it, by back substitution.
+fn invert_unit_upper(upper: &Block) -> Block {
+    let mut inverse = ZERO;
+    for i in (0..EDGE).rev() {
+        inverse[i][i] = 1.0;
+        for k in i + 1..EDGE {
+            inverse[i] = add_scaled::<false>(inverse[i], -upper[i][k], &inverse[k]);
+        }
+    }
+    inverse
+}
+
+/// Turns AU into W = Y − ½UTᵀUᵀY, where Y = AUT.
+#[inline(always)]
+fn turn_into_w<const FUSED: bool>(au: &mut [Block], u: &[Block], t: &Block) {
+    let mut ut_y = ZERO;
+    for row in 0..u.len() {
+        au[row] = product::<FUSED>(&au[row], t);
+        add_transposed_product::<FUSED>(&mut ut_y, &u[row], &au[row]);
+    }
+
+    let correction = product::<FUSED>(&scaled_transpose(t, -0.5), &ut_y);
+    for row in 0..u.len() {
+        add_product::<FUSED>(&mut au[row], &u[row], &correction);
+    }
+}
+
+/// Turns eigenvectors of the band into those of A, by the reflections that [`reduce`] left in `triangle`. Each group
+/// is a column of blocks, and holds eight vectors.
+#[inline(always)]
+pub fn back_transform<const FUSED: bool>(mut triangle: &[Block], groups: &mut [&mut [Block]], size: usize) {
+    let block_rows = size.div_ceil(EDGE);
+    for step in (0..block_rows).rev() {
+        let (earlier_columns, column) = triangle.split_at(triangle.len() - (block_rows - step));
+        let minus_t = &column[0];
+        let u = &column[1..];
+
+        // Z becomes Z − UTUᵀZ.
+        for group in groups.iter_mut() {
+            let z = &mut group[step + 1..];
+            let mut ut_z = ZERO;
+            for (u_block, z_block) in u.iter().zip(z.iter()) {
+                add_transposed_product::<FUSED>(&mut ut_z, u_block, z_block);
+            }
+            let change = product::<FUSED>(minus_t, &ut_z);
+            for (u_block, z_block) in u.iter().zip(z) {
+                add_product::<FUSED>(z_block, u_block, &change);
+            }
+        }
+        triangle = earlier_columns;
+    }
+}

@@ -1,0 +1,132 @@
+//! Step 2: reduces a band to a tridiagonal matrix, by bulge chasing.
+//!
+//! The Householder reflection that clears a column makes a bulge below the band. The bulge's first column is cleared
+//! in turn, which makes a bulge eight rows further down, and so on to the end. That is one sweep. The later columns'
+//! sweeps clear the rest of each bulge.
+
+use super::band::Band;
+use super::block::{Block, EDGE, Line, add_scaled, dot};
+use super::householder::Householder;
+use super::tridiagonal::Tridiagonal;
+
+/// How many reflections [`reduce`] applies to a band with `size` rows.
+pub fn reflection_count(size: usize) -> usize {
+    (1..size).step_by(EDGE).map(|first| size - first).sum()
+}
+
+/// Runs one sweep for each column.
+///
+/// `reflections` gets the vector of every sweep's first reflection, then of every sweep's second, and so on. It may be
+/// empty, if no eigenvectors are wanted.
+#[inline(always)]
+pub fn reduce(mut band: Band, reflections: &mut [Line]) -> Tridiagonal {
+    let size = band.size();
+    for col in 0..size {
+        let mut u = clear_column(&mut band, col + 1, col);
+        let mut index = col;
+        for first in (col + 1..size).step_by(EDGE) {
+            if let Some(stored) = reflections.get_mut(index) {
+                *stored = u;
+            }
+            // This many sweeps are long enough to have a reflection at this depth.
+            index += size - (first - col);
+
+            apply_reflection(&mut band, first, &u);
+            u = clear_bulge(&mut band, first);
+        }
+    }
+
+    Tridiagonal {
+        diagonal: (0..size).map(|j| band.get(j, j)).collect(),
+        subdiagonal: (0..size).map(|j| band.get(j + 1, j)).collect(),
+    }
+}
+
+/// Reflects the eight entries of a column from `row` down onto the first of them. Returns the reflection's vector.
+#[inline(always)]
+fn clear_column(band: &mut Band, row: usize, col: usize) -> Line {
+    let mut x = std::mem::take(band.line(row, col));
+    let Householder { length, scale } = Householder::new(x[0], dot(&x, &x));
+    band.line(row, col)[0] = -length;
+
+    x[0] += length;
+    add_scaled::<false>([0.0; EDGE], scale, &x)
+}
+
+/// The block whose first entry is (`row`, `col`), times u.
+#[inline(always)]
+fn block_times(band: &mut Band, row: usize, col: usize, u: &Line) -> Line {
+    let mut sum = [0.0; EDGE];
+    for k in 0..EDGE {
+        sum = add_scaled::<false>(sum, u[k], band.line(row, col + k));
+    }
+    sum
+}
+
+/// Applies I − uuᵀ to both sides of the diagonal block A that starts at `first`, and to the right of the block B below
+/// it. A becomes A − uwᵀ − wuᵀ, and B becomes B − Buuᵀ, which is the bulge.
+#[inline(always)]
+fn apply_reflection(band: &mut Band, first: usize, u: &Line) {
+    let below = first + EDGE;
+    let au = block_times(band, first, first, u);
+    let bu = block_times(band, below, first, u);
+    let w = add_scaled::<false>(au, -0.5 * dot(u, &au), u);
+
+    for k in 0..EDGE {
+        let a_column = band.line(first, first + k);
+        *a_column = add_scaled::<false>(add_scaled::<false>(*a_column, -w[k], u), -u[k], &w);
+        let b_column = band.line(below, first + k);
+        *b_column = add_scaled::<false>(*b_column, -u[k], &bu);
+    }
+}
+
+/// Clears the first column of the bulge below the diagonal block that starts at `first`, and reflects the bulge's
+/// other columns too. Returns the reflection's vector.
+#[inline(always)]
+fn clear_bulge(band: &mut Band, first: usize) -> Line {
+    let below = first + EDGE;
+    let u = clear_column(band, below, first);
+    for k in 1..EDGE {
+        let column = band.line(below, first + k);
+        *column = add_scaled::<false>(*column, -dot(&u, column), &u);
+
+        // The next sweep's diagonal block starts one row further down, so it reads the mirror image of this entry.
+        let top_entry = column[0];
+        band.set(first + k, below, top_entry);
+    }
+    u
+}
+
+/// Turns eigenvectors of the tridiagonal matrix into those of the band, by the reflections that [`reduce`] stored. Each
+/// group is a column of blocks, and holds eight vectors.
+///
+/// Reflections that share no row commute. In the order that they are stored in, each finds all but one of its rows in
+/// the cache.
+#[inline(always)]
+pub fn back_transform<const FUSED: bool>(mut reflections: &[Line], groups: &mut [&mut [Block]], size: usize) {
+    for top in (1..size).step_by(EDGE) {
+        let (at_this_depth, deeper) = reflections.split_at(size - top);
+        for (first, &u) in (top..size).zip(at_this_depth).rev() {
+            for group in groups.iter_mut() {
+                reflect_rows::<FUSED>(&mut group.as_flattened_mut()[first..][..EDGE], &u);
+            }
+        }
+        reflections = deeper;
+    }
+}
+
+/// Turns eight rows Z into Z − uuᵀZ.
+#[inline(always)]
+fn reflect_rows<const FUSED: bool>(rows: &mut [Line], u: &Line) {
+    // The even and the odd rows have a sum each, so that one addition need not wait for the last.
+    let mut partial_sums = [[0.0; EDGE]; 2];
+    for k in 0..EDGE {
+        partial_sums[k % 2] = add_scaled::<FUSED>(partial_sums[k % 2], -u[k], &rows[k]);
+    }
+    let [even, odd] = partial_sums;
+    let minus_ut_z = add_scaled::<false>(even, 1.0, &odd);
+
+    for k in 0..EDGE {
+        rows[k] = add_scaled::<FUSED>(rows[k], u[k], &minus_ut_z);
+    }
+}
