@@ -14,11 +14,15 @@ pub fn batches(
     count: usize,
     cost: ReplicateCost,
 ) -> impl Iterator<Item = (Range<usize>, f64)> + use<> {
-    cut(count, plan.unit_flops(), cost)
+    cut_into_batches(count, plan.unit_flops(), cost)
 }
 
 /// `unit_flops` is the work that a unit should take.
-fn cut(count: usize, unit_flops: f64, cost: ReplicateCost) -> impl Iterator<Item = (Range<usize>, f64)> {
+fn cut_into_batches(
+    count: usize,
+    unit_flops: f64,
+    cost: ReplicateCost,
+) -> impl Iterator<Item = (Range<usize>, f64)> {
     let size = batch_size(unit_flops, &cost);
     (0..count).step_by(size).map(move |start| {
         let batch = start..count.min(start + size);
@@ -53,9 +57,9 @@ mod tests {
 
     #[test]
     fn batches_hold_each_replicate_once() {
-        let batches = Vec::from_iter(cut(25, 200.0, with_overhead(3.0)));
+        let batches = Vec::from_iter(cut_into_batches(25, 200.0, with_overhead(3.0)));
         assert_eq!(batches, [(0..10, 103.0), (10..20, 103.0), (20..25, 53.0)]);
-        assert_eq!(cut(0, 200.0, with_overhead(3.0)).count(), 0);
+        assert_eq!(cut_into_batches(0, 200.0, with_overhead(3.0)).count(), 0);
     }
 
     #[test]

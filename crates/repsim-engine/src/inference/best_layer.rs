@@ -1,9 +1,10 @@
 //! Tests and intervals that allow for the choice of each model's best layer. `docs/model-tests.md` has the method.
 //!
 //! The tests need the null distribution of the largest of many correlated t statistics, which is found by Monte Carlo.
-//! A t statistic is an increasing function of the cosine between its data and a fixed direction. So one draw of all
-//! statistics is the cosines between their deviations and one random direction. Each statistic then has a standard
-//! error of its own in every draw, which keeps the tests at their level even with few subjects.
+//! A t statistic is an increasing function of the cosine between its data and a fixed direction. So to draw all
+//! statistics at once, we take the cosine between each one's vector of deviations and one random direction. Each
+//! statistic then has a standard error of its own in every draw, which keeps the tests at their level even with few
+//! subjects.
 
 use super::sampling::{DIRECTIONS, Estimates, Sampling, Spread};
 use super::student::Student;
@@ -75,7 +76,7 @@ impl<'a> Layer<'a> {
         self.model.draws(self.index)
     }
 
-    /// The spread of this layer's difference from another.
+    /// The standard error and the norm of the difference between this layer's mean and another's.
     fn spread(self, other: Self) -> Spread {
         self.model.sampling.spread(
             &self.model.deviations[self.index],
@@ -115,7 +116,8 @@ impl<'a> BestLayerTests<'a> {
 
     /// The one-sided p-value of a model's best layer lying above 0.
     pub fn p_above_zero(&self, model: &Estimates) -> f64 {
-        self.p_closer(model, &self.zero, usize::MAX)
+        let most_differences = usize::MAX;
+        self.p_closer(model, &self.zero, most_differences)
     }
 
     /// Half the width of the best layer's interval. Such intervals are simultaneous: with the probability `level`, they
@@ -133,7 +135,7 @@ impl<'a> BestLayerTests<'a> {
         let tail = if layers.len() == 1 || draws_outside < FEWEST_DRAWS {
             bonferroni_tail
         } else {
-            let cosine = cosine_reached_in(draws_outside, &layers, zero);
+            let cosine = max_cosine_quantile(draws_outside, &layers, zero);
             tail_of_cosine(cosine, self.sampling.dimensions()).clamp(bonferroni_tail, unadjusted_tail)
         };
 
@@ -142,7 +144,8 @@ impl<'a> BestLayerTests<'a> {
     }
 
     /// The one-sided p-value of some layer of `model` being closer than every layer of `rival`. It lies between the
-    /// p-value of the plain t test and Bonferroni's bound, and is that bound if draws would cost too much.
+    /// p-value of the plain t test and Bonferroni's bound, and is that bound if draws would be needed for over
+    /// `most_differences` pairs of layers.
     fn p_closer(&self, model: &Estimates, rival: &Estimates, most_differences: usize) -> f64 {
         let layers = Layer::closest_first(model);
         let rivals = Layer::closest_first(rival);
@@ -155,8 +158,8 @@ impl<'a> BestLayerTests<'a> {
             return bonferroni_p;
         }
 
-        // Under the null hypothesis, no layer beats the rival's truly best layer. That could be any of the contenders,
-        // so p is the largest that one of them gives.
+        // Under the null hypothesis, no layer beats the rival's truly best layer. Any contender could be that layer, so
+        // p is the maximum over the contenders.
         let contenders = self.contenders(&rivals);
         if layers.len() * contenders.len() > most_differences {
             return bonferroni_p;
@@ -170,8 +173,8 @@ impl<'a> BestLayerTests<'a> {
         (largest_p + BERGER_BOOS_BETA).clamp(unadjusted_p, bonferroni_p)
     }
 
-    /// The layers that could be a model's truly best one, as they are not far below its first. `layers` come closest
-    /// first.
+    /// The layers that could be a model's truly best one, as they are not significantly below its observed best.
+    /// `layers` come closest first.
     fn contenders<'l>(&self, layers: &[Layer<'l>]) -> Vec<Layer<'l>> {
         let best_layer = layers[0];
         let critical_t = self.student.critical(BERGER_BOOS_BETA / layers.len() as f64);
@@ -207,9 +210,9 @@ impl<'a> BestLayerTests<'a> {
     }
 }
 
-/// A quantile of the largest absolute cosine over the layers: the value that is reached along `directions` of the
-/// random directions.
-fn cosine_reached_in(directions: usize, layers: &[Layer], zero: Layer) -> f64 {
+/// Along each random direction, takes the largest absolute cosine over the layers. Returns the k-th largest of these
+/// maxima, for k = `draws_outside`.
+fn max_cosine_quantile(draws_outside: usize, layers: &[Layer], zero: Layer) -> f64 {
     let mut maxima = vec![0.0_f32; DIRECTIONS];
     for layer in layers {
         let norm = layer.spread(zero).norm as f32;
@@ -218,7 +221,7 @@ fn cosine_reached_in(directions: usize, layers: &[Layer], zero: Layer) -> f64 {
         }
     }
 
-    let (_, &mut cosine, _) = maxima.select_nth_unstable_by(directions - 1, |a, b| b.total_cmp(a));
+    let (_, &mut cosine, _) = maxima.select_nth_unstable_by(draws_outside - 1, |a, b| b.total_cmp(a));
     cosine.into()
 }
 

@@ -35,7 +35,8 @@ struct Bounds {
 }
 
 impl Ceiling {
-    /// The ceilings that a plan has yet to compute. A target needs two subjects to have one.
+    /// The ceilings that a plan has yet to compute, since no prior run has them. A target needs two subjects to have
+    /// one.
     pub fn all(plan: &Plan) -> impl Iterator<Item = Self> {
         let mut ceilings = Vec::new();
         if plan.shape.subjects {
@@ -81,7 +82,8 @@ impl Ceiling {
         }
     }
 
-    /// What the task takes. It is a single unit, so `flops` is all of its work, and nothing is held afterwards.
+    /// The task's memory and work. The task is a single unit, so `flops` is all of its work, and nothing is held
+    /// afterwards.
     pub fn needs(self, plan: &Plan) -> Needs {
         let among_subjects = self.among_subjects(plan);
         match self.measure(plan) {
@@ -94,8 +96,9 @@ impl Ceiling {
     pub fn run_unit(self, context: &Context) -> Result<Partial> {
         let measure = self.measure(context.plan);
         let subjects = self.subjects(context.plan);
+        // The inner run reports no progress, and needs no check for changed inputs, since its store is temporary.
         let unwatched = Control::default();
-        let among_subjects = &Context {
+        let subjects_context = &Context {
             plan: &self.among_subjects(context.plan),
             layers: &context.layers[subjects.clone()],
             names: &context.names[subjects.clone()],
@@ -112,9 +115,9 @@ impl Ceiling {
         };
 
         let bounds = match measure {
-            Measure::Rsa(metric, method) => by_pooling(among_subjects, metric, method)?,
+            Measure::Rsa(metric, method) => by_pooling(subjects_context, metric, method)?,
             _ => Bounds {
-                lower: between_subjects(among_subjects, measure)?,
+                lower: between_subjects(subjects_context, measure)?,
                 upper: f64::NAN,
             },
         };
@@ -126,9 +129,9 @@ impl Ceiling {
     }
 }
 
-/// What [`between_subjects`] takes.
+/// The memory and work of [`between_subjects`].
 fn between_subjects_needs(plan: &Plan) -> Needs {
-    /// The copy of the subjects' surveys is allowed this many row norms.
+    /// The memory for the copy of the subjects' surveys allows for surveys under this many row norms.
     const SURVEYED_NORMS: usize = 2;
 
     let group = measures::groups(plan).remove(0);
@@ -145,6 +148,7 @@ fn between_subjects_needs(plan: &Plan) -> Needs {
 /// The mean score of two different subjects.
 fn between_subjects(context: &Context, measure: Measure) -> Result<f64> {
     let &Context { plan, surveys, .. } = context;
+    // The plan has one measure, and so one group.
     let group = measures::groups(plan).remove(0);
 
     let subjects = 0..plan.shape.layers();
@@ -162,7 +166,7 @@ fn between_subjects(context: &Context, measure: Measure) -> Result<f64> {
     Ok(mean(of_different_subjects.map(|(_, score)| score)))
 }
 
-/// What [`by_pooling`] takes.
+/// The memory and work of [`by_pooling`].
 fn pooling_needs(plan: &Plan, metric: Metric, method: Method) -> Needs {
     /// An entry of a condensed RDM has a value and a position in the sorted order.
     const RDM_ENTRY_BYTES: usize = size_of::<f64>() + size_of::<u32>();
@@ -239,7 +243,7 @@ fn by_pooling(context: &Context, metric: Metric, method: Method) -> Result<Bound
             entry.add(value);
         }
     }
-    let rdm_of_all = rdms.list(pool.iter().map(PooledEntry::mean).collect());
+    let rdm_of_all = rdms.with_values(pool.iter().map(PooledEntry::mean).collect());
 
     let mut against_others = Vec::new();
     let mut against_all = Vec::new();
@@ -247,7 +251,8 @@ fn by_pooling(context: &Context, metric: Metric, method: Method) -> Result<Bound
         context.control.check()?;
         let rdm = rdms.load(context, subject)?;
         let entries = pool.iter().zip(standardized(&rdm, method));
-        let rdm_of_others = rdms.list(entries.map(|(entry, value)| entry.mean_without(value)).collect());
+        let rdm_of_others =
+            rdms.with_values(entries.map(|(entry, value)| entry.mean_without(value)).collect());
 
         let scores = formula.score(context.backend, &[[&rdm, &rdm_of_others], [&rdm, &rdm_of_all]])?;
         against_others.push(scores[0]);
@@ -261,7 +266,7 @@ fn by_pooling(context: &Context, metric: Metric, method: Method) -> Result<Bound
 
 /// An RDM's values on a scale that all subjects share: z-scores for Pearson's correlation, and else ranks.
 fn standardized(rdm: &CondensedRdm, method: Method) -> Vec<f64> {
-    // An RDM for Pearson's correlation has no sorted order, so it keeps its values here.
+    // For Pearson's correlation `rdm.sorted` is empty, so `midranks` leaves the values as they are.
     let mut values = rdm.values.clone();
     midranks(
         &rdm.values,

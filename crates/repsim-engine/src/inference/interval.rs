@@ -5,8 +5,8 @@ use super::student::Student;
 use super::weights::JACKKNIFE_PARTS;
 use crate::request::{Bootstrap, IntervalMethod};
 
-/// The largest share of resamples that may lack a score. Beyond it, the score rests on a few samples. The resamples
-/// that hold those samples hardly differ, and so understate the standard error.
+/// The largest share of resamples that may lack a score. If more lack one, the score depends on a few samples. The
+/// resamples that hold these few samples hardly differ, and so understate the standard error.
 pub const MOST_UNSCORED_PERCENT: usize = 1;
 
 /// Whether `scored` resamples with a score, out of `drawn`, are enough for a standard error.
@@ -42,8 +42,8 @@ impl IntervalEstimator {
         }
     }
 
-    /// Whether `scored` resamples with a score, out of `drawn`, give an interval. The plain bootstrap promises no
-    /// coverage, and so takes any share.
+    /// Whether `scored` resamples with a score, out of `drawn`, give an interval. The percentile bootstrap promises no
+    /// coverage, and so accepts any share.
     pub fn accepts(&self, scored: usize, drawn: usize) -> bool {
         self.method == IntervalMethod::Percentile || are_enough_scored(scored, drawn)
     }

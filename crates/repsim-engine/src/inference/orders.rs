@@ -5,7 +5,7 @@ use repsim_core::{Error, Result, counted, draws, numbered, shuffled};
 
 use crate::request::Dependence;
 
-/// Shuffle i takes this random stream plus i. The streams below it belong to resamples.
+/// Shuffle i draws from the random stream `FIRST_STREAM` + i. Lower streams belong to resamples.
 const FIRST_STREAM: u64 = 1 << 62;
 
 /// With fewer different orders, no p-value can reach 0.05.
@@ -49,7 +49,7 @@ fn stretches(dependence: &Dependence) -> Vec<Vec<usize>> {
         .collect()
 }
 
-/// Each unit's class. Two units are exchangeable if they agree in all that is listed here.
+/// Each unit's class. Two units are exchangeable if they have the same size, side of the test split, and fold.
 fn exchangeable_classes(dependence: &Dependence, units: &[Vec<usize>]) -> Vec<usize> {
     #[derive(PartialEq, Eq, Hash)]
     struct Class {
@@ -130,8 +130,8 @@ impl PermutationSampler {
         order
     }
 
-    /// For a time series, the observed order with the two ends of each series swapped. A shift counts against a
-    /// finding if it reaches the score of this order, or the observed score.
+    /// For a time series, the observed order with the two ends of each series swapped. A shift raises the p-value if it
+    /// scores at least as close as this order, or as the observed one.
     ///
     /// A circular shift joins a series' end to its start. Across that seam, rows that are neighbours in one layer are
     /// far apart in the other. So every shift of unrelated layers scores a little less than their observed order,
@@ -159,7 +159,7 @@ impl PermutationSampler {
         Some(order)
     }
 
-    /// The number of different orders, the observed one included. It stops at `usize::MAX`.
+    /// The number of different orders, the observed one included. The count saturates at `usize::MAX`.
     fn count(&self) -> usize {
         let mut count = 1_usize;
         match &self.scheme {
@@ -185,19 +185,19 @@ impl PermutationSampler {
         if dependence.is_independent() {
             return Ok(());
         }
-        let orders = Self::new(dependence);
-        let count = orders.count();
+        let sampler = Self::new(dependence);
+        let count = sampler.count();
         if count >= FEWEST_ORDERS {
             return Ok(());
         }
 
-        let cause = match orders.scheme {
+        let cause = match sampler.scheme {
             Scheme::CircularShifts => "a time series is shuffled by shifting it, and this one is too short",
             Scheme::Exchanges { .. } => {
                 "whole groups trade places with those of the same size, and too few are alike"
             }
         };
-        let advice = match orders.scheme {
+        let advice = match sampler.scheme {
             Scheme::CircularShifts => "Use more samples",
             _ if dependence.design.groups.is_some() => {
                 "Add ⟦time_series true⟧ if a group's rows follow each other in time, or cut the groups to one size"

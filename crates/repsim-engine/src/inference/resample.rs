@@ -14,7 +14,7 @@ use crate::plan::Plan;
 use crate::request::{IntervalMethod, Request};
 use crate::routes::{Partial, Resamples, Scorer, Values};
 
-/// The numbers that an interval is stored as.
+/// The names of the arrays that a result folder stores intervals in.
 pub const PARTS: [&str; 5] = ["mean", "ci_low", "ci_high", "std", "n_bootstraps"];
 
 /// A result folder keeps at most this many resamples, which give a standard error to within about 4%.
@@ -23,7 +23,8 @@ const MOST_KEPT: usize = 250;
 /// The method that a measure gets, if intervals were asked for.
 ///
 /// Under `Auto`, dependent rows take the jackknife. A bootstrap that draws a group w times counts the pairs within it
-/// w² times. On average that is twice as often as any other pair, and those pairs are alike in every layer.
+/// w² times. On average that is twice as often as any other pair, and the samples of such pairs are alike in every
+/// layer.
 pub fn method(plan: &Plan, measure: Measure) -> Option<IntervalMethod> {
     let requested = plan.request.bootstrap?.method;
     let supported = Request::computed(measure, plan.shape.samples).about().intervals?;
@@ -46,8 +47,8 @@ pub fn count(plan: &Plan, measure: Measure) -> usize {
     }
 }
 
-/// The number of resamples whose scores are kept, for tests over stimuli. The plain bootstrap keeps none, since its
-/// repeated rows distort the scores.
+/// The number of resamples whose scores are kept, for tests over stimuli. The percentile bootstrap keeps none, since
+/// its repeated rows distort the scores.
 pub fn kept(plan: &Plan, measure: Measure) -> usize {
     match method(plan, measure) {
         Some(IntervalMethod::Percentile) => 0,
@@ -141,19 +142,22 @@ impl<'a> ResampledScores<'a> {
 
     /// The scores of the [`kept`] resamples, if there are any, as the result's rows × (its columns × resamples).
     pub fn kept(&self, plan: &Plan, measure: Measure) -> Option<Array2<f64>> {
-        let count = kept(plan, measure);
-        if count == 0 {
+        let kept_count = kept(plan, measure);
+        if kept_count == 0 {
             return None;
         }
 
         let slots = plan.slots(measure);
         let (rows, columns) = plan.shape.result();
         let first_column_layer = plan.shape.column_layer(0);
-        Some(Array2::from_shape_fn((rows, columns * count), |(row, offset)| {
-            let slot = slots.slot(row, first_column_layer + offset / count);
-            let resample = self.resamples.get(offset % count);
-            resample.map_or(f64::NAN, |scores| scores[slot])
-        }))
+        Some(Array2::from_shape_fn(
+            (rows, columns * kept_count),
+            |(row, offset)| {
+                let slot = slots.slot(row, first_column_layer + offset / kept_count);
+                let resample = self.resamples.get(offset % kept_count);
+                resample.map_or(f64::NAN, |scores| scores[slot])
+            },
+        ))
     }
 
     /// The ends of the interval of a mean over some slots. They are NaN if one of the slots has no interval.

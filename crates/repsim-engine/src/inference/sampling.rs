@@ -120,7 +120,7 @@ fn bessel(count: usize) -> f64 {
 
 /// The sources of error that one ranking allows for: subjects, stimuli, or both.
 pub struct Sampling {
-    /// The number of subjects, which is at least two.
+    /// The number of subjects, which is at least two, or `None` if the tests are not over subjects.
     subjects: Option<usize>,
     stimuli: Option<StimulusResamples>,
     /// Unit vectors, as [dimensions](Self::dimensions) × [`DIRECTIONS`].
@@ -227,6 +227,7 @@ impl Sampling {
             // Both variances hold the interaction, so it is taken out once (Schütt et al. 2023).
             let interaction_variance = squared_distance(&first.interaction, &second.interaction);
             let corrected = sum - interaction_variance;
+            // The upper limit: the variance of a bootstrap over both sources, without Bessel's corrections.
             let plain_bootstrap = subject_variance / bessel(subjects)
                 + stimulus_variance / stimuli.bessel()
                 + interaction_variance / (bessel(subjects) * stimuli.bessel());
@@ -261,7 +262,7 @@ fn random_directions(dimensions: usize) -> Array2<f32> {
 
 /// The squared Euclidean distance.
 fn squared_distance(first: &[f64], second: &[f64]) -> f64 {
-    /// Sums side by side let the compiler use vector instructions.
+    /// Independent partial sums let the compiler use vector instructions.
     const LANES: usize = 4;
 
     let mut sums = [0.0; LANES];

@@ -4,6 +4,8 @@
 //! the mean under chance. For the adjusted p-value, it also counts the shuffles in which any pair of layers of the same
 //! two models reaches that score (Westfall and Young 1993). Each summary of two models is tested too, with its layers
 //! chosen anew in every shuffle.
+//!
+//! A shuffle *reaches* a score if its own score is at least as close.
 
 use std::ops::Range;
 
@@ -14,10 +16,10 @@ use super::summary::all_summaries;
 use crate::plan::Plan;
 use crate::routes::{Largest, Partial, Scorer, Shuffles, Sum};
 
-/// The numbers that a test is stored as.
+/// The names of the arrays that a result folder stores tests in.
 pub const PARTS: [&str; 3] = ["p_value", "chance_mean", "p_adjusted"];
 
-/// A summary's test is stored as its chance level, its p-value and its calibrated score.
+/// How many numbers a summary's test is stored as: its chance level, its p-value and its calibrated score.
 pub const SUMMARY_FIGURES: usize = 3;
 
 /// The significance level of 0.05, as one in this many.
@@ -36,7 +38,7 @@ pub fn count(plan: &Plan) -> usize {
         .map_or(0, |permutations| permutations.count)
 }
 
-/// A score has p ≤ 0.05 if fewer than this many shuffles reach it.
+/// The length of the null distribution's 5% tail. A score has p ≤ 0.05 if fewer than this many shuffles reach it.
 pub fn tail(plan: &Plan) -> usize {
     tail_length(count(plan))
 }
@@ -51,8 +53,8 @@ fn p_value(reached: f64, shuffles: usize) -> f64 {
 }
 
 /// For each of a group's measures and each slot, the score that a shuffle must reach. That is the scorer's
-/// [threshold](Scorer::null_thresholds), or the score of a time series [with seams](PermutationSampler::with_seams) if that is
-/// less close.
+/// [threshold](Scorer::null_thresholds), or the score of a time series [with seams](PermutationSampler::with_seams) if
+/// that is less close.
 pub fn thresholds(plan: &Plan, scorer: &mut dyn Scorer, measures: &[Measure]) -> Result<Vec<Vec<f64>>> {
     let mut thresholds = scorer.null_thresholds()?;
     let Some(order) = PermutationSampler::new(&plan.dependence()).with_seams() else {
@@ -74,7 +76,8 @@ pub fn thresholds(plan: &Plan, scorer: &mut dyn Scorer, measures: &[Measure]) ->
     Ok(thresholds)
 }
 
-/// One unit of work: scores a batch of shuffles under a group's measures, and sets them against the [`thresholds`].
+/// One unit of work: scores a batch of shuffles under a group's measures, and compares the scores with the
+/// [`thresholds`].
 pub fn run_unit(
     plan: &Plan,
     scorer: &mut dyn Scorer,
@@ -87,8 +90,8 @@ pub fn run_unit(
         .request
         .permutations
         .map_or(0, |permutations| permutations.seed);
-    let allowed = PermutationSampler::new(&plan.dependence());
-    let orders = batch.map(|index| allowed.draw(seed, index).into()).collect();
+    let sampler = PermutationSampler::new(&plan.dependence());
+    let orders = batch.map(|index| sampler.draw(seed, index).into()).collect();
     let shuffles = Shuffles { name, orders };
     let scores_by_measure = scorer.shuffled(&shuffles)?;
 
@@ -140,7 +143,7 @@ impl NullScores<'_> {
                 }
                 let threshold = about.closeness(threshold);
                 let score = shuffle[slot];
-                // A shuffle without a score counts against the finding.
+                // A shuffle without a score counts as reaching the threshold, which can only raise p.
                 let reaches = score.is_nan() || about.closeness(score) >= threshold;
                 let family_reaches = reaches || family_maxima[families.of_slot[slot]] >= threshold;
 
@@ -189,7 +192,7 @@ impl NullScores<'_> {
 }
 
 /// What a pair of layers adds to the summaries of a shuffle. A pair without an observed score has a threshold of NaN,
-/// and so stays out. A pair without a shuffled score takes its threshold, and so counts against the finding.
+/// and so stays out. A pair without a shuffled score takes its threshold, which can only raise p.
 fn score_for_summary(shuffled_score: f64, threshold: f64) -> f64 {
     if threshold.is_nan() || shuffled_score.is_nan() {
         threshold
@@ -293,6 +296,7 @@ pub fn summary_outcomes(
         let calibrated = if is_distance {
             f64::NAN
         } else if is_significant {
+            // `largest` keeps the top 5% of the shuffled summaries, so its least is their 95th percentile.
             calibrated_score(summary, largest.least(index))
         } else {
             0.0
@@ -302,7 +306,7 @@ pub fn summary_outcomes(
     Some(outcomes)
 }
 
-/// How far a summary lies on the way from the shuffles' 95th percentile to 1 (Gröger et al. 2026).
+/// (summary − q) / (1 − q) within [0, 1], where q is the shuffles' 95th percentile (Gröger et al. 2026).
 fn calibrated_score(summary: f64, percentile: f64) -> f64 {
     if summary > percentile {
         ((summary - percentile) / (1.0 - percentile)).clamp(0.0, 1.0)

@@ -87,16 +87,16 @@ impl FromStr for Rule {
     }
 }
 
-/// The depth in a model of `target_layers` that is nearest, in relative terms, to `depth` in a model of `layers`.
+/// The depth in a model of `other_layers` that is nearest, in relative terms, to `depth` in a model of `layers`.
 /// A model's only layer counts as its last.
-pub fn matched_depth(depth: usize, layers: usize, target_layers: usize) -> usize {
+pub fn matched_depth(depth: usize, layers: usize, other_layers: usize) -> usize {
     let steps = layers - 1;
-    let target_steps = target_layers - 1;
+    let other_steps = other_layers - 1;
     if steps == 0 {
-        target_steps
+        other_steps
     } else {
-        // This is depth / steps × target_steps, rounded half up.
-        (2 * depth * target_steps + steps) / (2 * steps)
+        // This is depth / steps × other_steps, rounded half up.
+        (2 * depth * other_steps + steps) / (2 * steps)
     }
 }
 
@@ -122,10 +122,9 @@ impl RunningMean {
 
     /// Whichever of the two has the closer mean. `self` wins a tie.
     fn or_closer(self, other: Self, about: &About) -> Self {
-        match closest(about, [self.mean(), other.mean()]) {
-            Some(1) => other,
-            _ => self,
-        }
+        let candidates = [self, other];
+        let index = closest(about, candidates.map(Self::mean));
+        index.map_or(self, |index| candidates[index])
     }
 }
 
@@ -148,8 +147,8 @@ impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
             .mean()
     }
 
-    /// Combines the picks among the model's layers in `rows` with the `earlier` picks, so that a large model can be
-    /// read block by block.
+    /// Combines the rule's [picks](Self::each_pick) among the model's layers in `rows` with the `earlier` picks, so
+    /// that a large model can be read block by block.
     pub fn add_rows(&self, rule: Rule, rows: Range<usize>, earlier: RunningMean) -> RunningMean {
         let mut picked = RunningMean::default();
         self.each_pick(rule, rows, |a, b| {
@@ -164,8 +163,8 @@ impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
         }
     }
 
-    /// Every rule takes the mean score of some pairs of layers. This visits those of the pairs that have a score,
-    /// choosing among the model's layers in `rows`.
+    /// Every rule takes the mean score of some pairs of layers. These pairs are its *picks*. Visits each pick that has
+    /// a score, among the model's layers in `rows`.
     pub fn each_pick(&self, rule: Rule, rows: Range<usize>, mut visit: impl FnMut(usize, usize)) {
         let pick = |a: usize, b: usize| {
             if rows.contains(&a) && !(self.score)(a, b).is_nan() {
@@ -217,10 +216,10 @@ impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
             Rule::Last => pick(self.deepest_layer(&self.model), self.deepest_layer(&self.target)),
             Rule::Matched => {
                 let layers = &self.shape.by_depth[self.model.clone()];
-                let target_layers = &self.shape.by_depth[self.target.clone()];
+                let other_layers = &self.shape.by_depth[self.target.clone()];
                 for (depth, &a) in layers.iter().enumerate() {
-                    let target_depth = matched_depth(depth, layers.len(), target_layers.len());
-                    pick(a, target_layers[target_depth]);
+                    let other_depth = matched_depth(depth, layers.len(), other_layers.len());
+                    pick(a, other_layers[other_depth]);
                 }
             }
             Rule::Max => {
@@ -247,7 +246,7 @@ impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
         rows.filter_map(|a| Some((a, self.closest_match(a)?)))
     }
 
-    /// The target's layer that is closest to the layer `a`, apart from `a` itself.
+    /// The column model's layer that is closest to the layer `a`, apart from `a` itself.
     fn closest_match(&self, a: usize) -> Option<usize> {
         let scores = self
             .target
@@ -259,9 +258,9 @@ impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
 
 /// The number of summaries that each measure has.
 pub fn count(plan: &Plan) -> usize {
-    let models = plan.shape.row_models();
-    let targets = plan.shape.column_models();
-    models.len() * targets.len() * Rule::ALL.len()
+    let row_models = plan.shape.row_models();
+    let column_models = plan.shape.column_models();
+    row_models.len() * column_models.len() * Rule::ALL.len()
 }
 
 /// The summaries as row models × column models × rules, from the score in each slot.
@@ -272,17 +271,17 @@ pub fn all_summaries(plan: &Plan, measure: Measure, score: impl Fn(usize) -> f64
     let shape = &plan.shape;
     let about = &measure.about();
     let slots = plan.slots(measure);
-    let models = shape.row_models();
-    let targets = shape.column_models();
+    let row_models = shape.row_models();
+    let column_models = shape.column_models();
     let model_pair = |index: usize| ModelPair {
         shape,
         about,
-        model: models[index / targets.len()].clone(),
-        target: targets[index % targets.len()].clone(),
+        model: row_models[index / column_models.len()].clone(),
+        target: column_models[index % column_models.len()].clone(),
         score: |a, b| score(slots.slot(a, b)),
     };
 
-    let model_pairs = models.len() * targets.len();
+    let model_pairs = row_models.len() * column_models.len();
     let model_pairs_per_task = (LAYER_PAIRS_PER_TASK * model_pairs).div_ceil(slots.count());
     let summaries: Vec<_> = (0..model_pairs)
         .into_par_iter()
@@ -396,8 +395,8 @@ mod tests {
 
     #[test]
     fn matched_depths_run_from_the_first_layer_to_the_last() {
-        let matched = |layers, target_layers| {
-            Vec::from_iter((0..layers).map(|depth| matched_depth(depth, layers, target_layers)))
+        let matched = |layers, other_layers| {
+            Vec::from_iter((0..layers).map(|depth| matched_depth(depth, layers, other_layers)))
         };
         assert_eq!(matched(3, 7), [0, 3, 6]);
         assert_eq!(matched(5, 3), [0, 1, 1, 2, 2]);

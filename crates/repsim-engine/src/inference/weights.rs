@@ -1,5 +1,6 @@
 //! Resamples as weights on the rows: a row's weight is how often it occurs. The jackknife deletes whole units, and the
-//! bootstrap draws them. A unit is a single row, a group, or a block of a time series.
+//! bootstrap draws them. In this file a unit is not a piece of work, but a single row, a group, or a block of a time
+//! series.
 
 use std::ops::Range;
 
@@ -25,7 +26,7 @@ const FEWEST_EQUAL_GROUPS: usize = 3;
 /// Groups are of about one size if their [`effective_count`] is at least this share of their number.
 const EFFECTIVE_SHARE_OF_EQUAL_GROUPS: f64 = 0.8;
 
-/// With fewer samples, a deletion leaves only two, on which the scores do not depend on the data.
+/// With fewer samples, a deletion leaves only two, and a score on two samples does not depend on the data.
 const FEWEST_SAMPLES: usize = 4;
 
 /// What a resample deletes or draws as a whole.
@@ -57,7 +58,7 @@ fn effective_count(groups: &[Vec<usize>]) -> f64 {
 }
 
 /// Whether a jackknife over these groups keeps its coverage.
-fn are_enough(groups: &[Vec<usize>]) -> bool {
+fn are_enough_groups(groups: &[Vec<usize>]) -> bool {
     let effective = effective_count(groups);
     let are_about_equal = effective >= EFFECTIVE_SHARE_OF_EQUAL_GROUPS * groups.len() as f64;
     effective >= FEWEST_UNEQUAL_GROUPS || (are_about_equal && groups.len() >= FEWEST_EQUAL_GROUPS)
@@ -79,12 +80,13 @@ pub fn resample_weights(
 }
 
 impl Resampler {
-    /// The resampler for a design. A time series of too few runs is cut into blocks, as one without runs is.
+    /// The resampler for a design. A time series is resampled by its groups if it has enough, and is otherwise cut into
+    /// blocks.
     pub fn new(dependence: &Dependence) -> Self {
         let samples = dependence.samples;
         let is_series = dependence.is_time_series();
         let (unit, groups) = match dependence.groups() {
-            Some(groups) if !is_series || are_enough(&groups) => (ResampledUnit::Group, groups),
+            Some(groups) if !is_series || are_enough_groups(&groups) => (ResampledUnit::Group, groups),
             _ if is_series => {
                 let rows = Vec::from_iter(0..samples);
                 (ResampledUnit::Block, blocks(&rows, SERIES_BLOCKS))
@@ -159,7 +161,7 @@ impl Resampler {
                  blocks of rows must be deleted; give ⟦interval jackknife⟧",
             ));
         }
-        if self.unit == ResampledUnit::Group && !are_enough(&self.groups) {
+        if self.unit == ResampledUnit::Group && !are_enough_groups(&self.groups) {
             return Err(Error::input(format!(
                 "intervals delete whole groups, and {} that count as {:.1} equal ones are too few to keep their \
                  coverage. Use {FEWEST_EQUAL_GROUPS} or more of about one size, or add ⟦time_series true⟧ if a group's \
@@ -262,9 +264,9 @@ mod tests {
         assert_eq!(effective_count(&groups(&[4, 4, 4])), 3.0);
         assert_eq!(effective_count(&groups(&[1, 1, 4])), 2.0);
 
-        assert!(are_enough(&groups(&[4, 4, 4])));
-        assert!(!are_enough(&groups(&[4, 4])));
-        assert!(!are_enough(&groups(&[1, 1, 4])));
-        assert!(are_enough(&groups(&[1, 1, 1, 1, 4, 4, 4, 4])));
+        assert!(are_enough_groups(&groups(&[4, 4, 4])));
+        assert!(!are_enough_groups(&groups(&[4, 4])));
+        assert!(!are_enough_groups(&groups(&[1, 1, 4])));
+        assert!(are_enough_groups(&groups(&[1, 1, 1, 1, 4, 4, 4, 4])));
     }
 }

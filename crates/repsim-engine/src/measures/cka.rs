@@ -1,16 +1,16 @@
 //! Linear CKA, biased and debiased, from one matrix.
 //!
 //! Take Kᵢⱼ = zᵢ·zⱼ − aᵢ − aⱼ, with the offsets a that U-centre the Gram matrix of the rows z. The pairs
-//! i ≠ j of two such matrices give the unbiased HSIC. Double-centring is blind to the offsets, and the rows
-//! of each matrix sum to their diagonal entries, k and l. So the biased HSIC is the sum over those pairs plus
+//! i ≠ j of two such matrices give the unbiased HSIC. The offsets do not change the double-centred matrix. Let k and l
+//! be the two matrices' diagonals, which are also their row sums. So the biased HSIC is the sum over those pairs plus
 //! (1 − 2/n)·k·l + Σk·Σl/n², in which nothing cancels.
 
 use repsim_core::{Measure, RowNorm, Survey, Undefined, power_of_two_scale};
 
 use super::Route;
-use crate::prepare::Surveyed;
 use crate::prepare::layer_matrix::{Entries, TOP_EXPONENT};
 use crate::prepare::promotion::noise;
+use crate::prepare::{FEWEST_TO_VARY, Surveyed};
 use crate::request::Request;
 use crate::routes::sample_pairs::{Basis, Centring, Description, SamplePairMeasure};
 
@@ -54,7 +54,7 @@ impl TopNorms {
 /// The row sums of the Gram matrix without its diagonal: Σⱼ zᵢ·zⱼ over j ≠ i.
 struct RowSums {
     sums: Vec<f64>,
-    /// About the largest rounding error in them, which is left when a row's own norm is subtracted.
+    /// About the largest rounding error in a sum. It comes from subtracting the row's squared norm.
     error: f64,
 }
 
@@ -62,6 +62,7 @@ impl RowSums {
     fn of(survey: &Survey, top: &TopNorms) -> Self {
         let norms = &survey.norms;
         let n = norms.len() as f64;
+        // `survey.dots` has each row's product with the mean row, so n · dot = Σⱼ zᵢ·zⱼ over all j.
         let mut sums: Vec<f64> = survey
             .dots
             .iter()
@@ -69,8 +70,8 @@ impl RowSums {
             .map(|(dot, norm)| n * dot - norm)
             .collect();
 
-        // A massive row's sum would be all rounding error. But each other row's sum is then as good as its
-        // product with the massive row, so those sums add up to the massive row's.
+        // A massive row's sum would be all rounding error. But every other row's sum is then almost exactly its product
+        // with the massive row, so the other sums add up to the massive row's.
         if top.second > 0.0
             && top.largest > MASSIVE_RATIO * top.second
             && let Some(massive) = norms.iter().position(|&norm| norm == top.largest)
@@ -86,7 +87,7 @@ impl RowSums {
     }
 }
 
-/// The offsets a after which each row of a matrix sums to 0 without its diagonal, given those sums before.
+/// The offsets a for which Σⱼ (Mᵢⱼ − aᵢ − aⱼ) = 0 in every row i, given `row_sums` = Σⱼ Mᵢⱼ. Both sums are over j ≠ i.
 fn u_centring_offsets(row_sums: &[f64]) -> Vec<f64> {
     if row_sums.len() <= 2 {
         return row_sums.iter().map(|sum| sum / 2.0).collect();
@@ -118,7 +119,7 @@ impl SamplePairMeasure for Cka {
     }
 
     fn describe(&self, layer: Surveyed, _: f64) -> Result<Description, Undefined> {
-        let survey = layer.varying_survey(RowNorm::None, 2)?;
+        let survey = layer.varying_survey(RowNorm::None, FEWEST_TO_VARY)?;
         let top = TopNorms::of(&survey.norms);
         let row_sums = RowSums::of(survey, &top);
         let offsets = u_centring_offsets(&row_sums.sums);

@@ -1,15 +1,15 @@
 //! CKA on the Gaussian kernel exp(−s / 2σ²), where s is a squared distance, and σ² is the median of s times
 //! the bandwidth squared.
 //!
-//! The matrix is one minus that kernel. CKA is the same, and a wide kernel, whose entries are all near 1,
-//! keeps its digits.
+//! The matrix is one minus that kernel. That leaves CKA unchanged, and keeps the digits of a wide kernel, whose entries
+//! are all near 1.
 
 use repsim_core::backend::RadialFunction;
 use repsim_core::{Measure, Precision, RowNorm, Survey, Undefined};
 
 use super::Route;
-use crate::prepare::Surveyed;
 use crate::prepare::promotion::{kernel_needs_f64, rounding};
+use crate::prepare::{FEWEST_TO_VARY, Surveyed};
 use crate::request::Request;
 use crate::routes::sample_pairs::{Basis, Centring, Description, SamplePairMeasure};
 
@@ -25,7 +25,7 @@ pub fn route(_: Measure, request: &Request) -> Route {
 
 /// Whether over a twentieth of the rows lie so far out that rounding moves them by a hundredth of the median
 /// distance. The kernel between such rows would be wrong if they are close to each other.
-fn is_blurred(survey: &Survey, precision: Precision, median: f64) -> bool {
+fn has_many_far_rows(survey: &Survey, precision: Precision, median: f64) -> bool {
     // The norms and the median are both squared.
     let is_far_out = |&&norm: &&f64| rounding(precision).powi(2) * norm > 1e-4 * median;
     let far_rows = survey.norms.iter().filter(is_far_out).count();
@@ -38,12 +38,12 @@ impl SamplePairMeasure for CkaRbf {
     }
 
     fn describe(&self, layer: Surveyed, median: f64) -> Result<Description, Undefined> {
-        let survey = layer.varying_survey(RowNorm::None, 2)?;
+        let survey = layer.varying_survey(RowNorm::None, FEWEST_TO_VARY)?;
         let rate = (0.5 / median / self.bandwidth.powi(2)).min(f64::MAX);
         let is_promoted = kernel_needs_f64(survey, layer.request.precision, self.bandwidth);
         let fault = if median == 0.0 {
             Some(Undefined::ZeroMedian)
-        } else if is_blurred(survey, layer.precision(is_promoted), median) {
+        } else if has_many_far_rows(survey, layer.precision(is_promoted), median) {
             Some(Undefined::RangeTooWide)
         } else {
             None

@@ -1,7 +1,7 @@
 //! CKNNA: HSIC(X, Y) / √(HSIC(X, X) · HSIC(Y, Y)), with the unbiased HSIC over nearest neighbours.
 //!
 //! A and B are the two layers' matrices of cosines, with 0 wherever j is not a neighbour of i in both layers.
-//! But for a constant factor, HSIC = tr(AB) + ΣA·ΣB / ((n − 1)(n − 2)) − 2·Σ(AB) / (n − 2).
+//! Up to a constant factor, HSIC = tr(AB) + ΣA·ΣB / ((n − 1)(n − 2)) − 2·Σ(AB) / (n − 2).
 
 use std::array::from_fn;
 
@@ -188,6 +188,7 @@ fn xs_per_block(samples: usize) -> usize {
     (CACHE_BYTES / row_and_column_sums).clamp(FEWEST, OTHERS_PER_BLOCK)
 }
 
+/// CKNNA, from the HSIC of X with Y.
 fn alignment(hsic: f64, x: &CosineGraph, y: &CosineGraph) -> f64 {
     if x.hsic_with_itself > 0.0 && y.hsic_with_itself > 0.0 {
         hsic / (x.hsic_with_itself * y.hsic_with_itself).sqrt()

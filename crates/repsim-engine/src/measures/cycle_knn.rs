@@ -57,7 +57,7 @@ impl ReverseNeighbours {
     }
 }
 
-/// For each Y and each X, the number of samples whose neighbours in Y meet their reverse neighbours in X.
+/// For each Y and each X, the number of samples whose neighbours in Y include one of their reverse neighbours in X.
 fn count_cycles(xs: &[&NeighbourLists], ys: &[&NeighbourLists]) -> Vec<PerLane<f64>> {
     let reverse: Vec<_> = xs
         .iter()

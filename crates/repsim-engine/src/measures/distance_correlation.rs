@@ -4,7 +4,7 @@ use repsim_core::backend::RadialFunction;
 use repsim_core::{Measure, RowNorm, Undefined};
 
 use super::Route;
-use crate::prepare::Surveyed;
+use crate::prepare::{FEWEST_TO_VARY, Surveyed};
 use crate::request::Request;
 use crate::routes::sample_pairs::{Basis, Centring, Description, InnerProducts, SamplePairMeasure};
 
@@ -20,7 +20,7 @@ impl SamplePairMeasure for DistanceCorrelation {
     }
 
     fn describe(&self, layer: Surveyed, _: f64) -> Result<Description, Undefined> {
-        let survey = layer.varying_survey(RowNorm::None, 2)?;
+        let survey = layer.varying_survey(RowNorm::None, FEWEST_TO_VARY)?;
         Ok(Description::kernel(survey, RadialFunction::Root))
     }
 

@@ -4,9 +4,9 @@ use ndarray::ArcArray1;
 use repsim_core::{Method, Metric, RowNorm, Undefined, power_of_two_scale};
 
 use super::Route;
-use crate::prepare::Surveyed;
 use crate::prepare::layer_matrix::{Entries, TOP_EXPONENT};
 use crate::prepare::promotion::noise;
+use crate::prepare::{FEWEST_FOR_RSA, Surveyed};
 use crate::routes::sample_pairs::{Basis, Centring, Description, SamplePairMeasure};
 
 struct Pearson {
@@ -19,8 +19,8 @@ pub fn route(metric: Metric, _: Method) -> Route {
 
 /// What is known of a layer's distances before they are computed.
 struct DistanceSizes {
-    /// The mean distance. For Euclidean distances it is their root mean square, which lies within one
-    /// standard deviation of that.
+    /// The mean distance. For Euclidean distances it is their root mean square, which lies within one standard
+    /// deviation of the mean.
     typical: f64,
     /// No distance differs from the typical one by more.
     largest_deviation: f64,
@@ -43,9 +43,10 @@ impl Pearson {
                 noise: 0.0,
             });
         }
-        let survey = layer.varying_survey(self.norm(), 3)?;
+        let survey = layer.varying_survey(self.norm(), FEWEST_FOR_RSA)?;
         let distance = |square: f64| if self.takes_root() { square.sqrt() } else { square };
         let mean_square = 2.0 * survey.variation() / (layer.samples - 1) as f64;
+        // ‖u − v‖² ≤ 4 · max ‖u‖², and `survey.norms` are squared.
         let largest_square = 4.0 * survey.norms.iter().copied().fold(0.0, f64::max);
         Ok(DistanceSizes {
             typical: distance(mean_square),
@@ -64,7 +65,7 @@ impl SamplePairMeasure for Pearson {
         self.metric.into()
     }
 
-    /// The typical distance is subtracted first, so little is left to cancel when the exact mean comes off.
+    /// The typical distance is subtracted first, so little is left to cancel when the exact mean is subtracted.
     fn describe(&self, layer: Surveyed, _: f64) -> Result<Description, Undefined> {
         let is_promoted = layer.needs_f64_for_values(self.norm());
         let sizes = self.distance_sizes(layer, is_promoted)?;

@@ -33,6 +33,7 @@ impl Procrustes {
         let ratio = if self.scale {
             1.0
         } else {
+            // Each norm is that of a layer times 2^log_scale, so the scales are divided out.
             x.norm / y.norm * (y.log_scale - x.log_scale).exp2()
         };
         (2.0 / (ratio + 1.0 / ratio) * nuclear_norm / (x.norm * y.norm)).clamp(0.0, 1.0)

@@ -24,8 +24,7 @@ fn harmonic_number(count: usize) -> f64 {
     (1..=count.max(1)).map(|term| 1.0 / term as f64).sum()
 }
 
-/// One sample's score with each lane. `weights` has 2 over the harmonic number of each count of shared
-/// neighbours.
+/// One sample's score with the layer in each SIMD lane. `weights[c]` is 2 / (1 + 1/2 + … + 1/c).
 #[inline(always)]
 fn sample_scores(list: &[u32], ranks: &RanksInLanes, weights: &[f64]) -> PerLane<f64> {
     let counts = shared_counts(list, ranks);

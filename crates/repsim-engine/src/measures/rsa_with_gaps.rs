@@ -36,8 +36,8 @@ impl WithGaps {
         let is_shared = |&pair: &usize| !(rdm.values[pair].is_nan() || other.values[pair].is_nan());
         let mut values = rdm.values.clone();
         if self.is_by_rank() {
-            let rising = rdm.sorted.iter().map(|&pair| pair as usize);
-            midranks(&rdm.values, rising.filter(is_shared), &mut values);
+            let ascending = rdm.sorted.iter().map(|&pair| pair as usize);
+            midranks(&rdm.values, ascending.filter(is_shared), &mut values);
         }
         let mut pair = 0;
         values.retain(|_| {
@@ -46,7 +46,7 @@ impl WithGaps {
             is_kept
         });
 
-        // Taking off one of the values first makes a constant RDM exactly 0. The scale keeps squares from
+        // Subtracting one of the values first makes a constant RDM exactly 0. The scale keeps squares from
         // overflowing.
         let shift = values.first().copied().unwrap_or(0.0);
         let peak = values.iter().fold(0.0, |peak, value| value.abs().max(peak));
@@ -115,10 +115,12 @@ mod tests {
             metric: Metric::Euclidean,
             method: Method::Spearman,
         };
-        let x = measure.prepare().list(vec![1.0, 2.0, 3.0, f64::NAN, 5.0, 6.0]);
+        let x = measure
+            .prepare()
+            .with_values(vec![1.0, 2.0, 3.0, f64::NAN, 5.0, 6.0]);
         let y = measure
             .prepare()
-            .list(vec![10.0, f64::NAN, 40.0, 0.0, 20.0, 90.0]);
+            .with_values(vec![10.0, f64::NAN, 40.0, 0.0, 20.0, 90.0]);
         // The shared pairs have the ranks (1, 2, 3, 4) and (1, 3, 2, 4).
         assert!((measure.correlation(&x, &y) - 0.8).abs() < 1e-15);
     }

@@ -39,7 +39,7 @@ struct CrossSums<T> {
 /// The samples that are a neighbour of one sample in any of several layers.
 #[derive(Default)]
 struct NeighbourUnion {
-    /// In rising order.
+    /// In ascending order.
     members: Vec<u32>,
     /// For every sample, its position among the members from 1, or 0 if it is not one.
     positions: Vec<u32>,
@@ -79,7 +79,7 @@ impl NeighbourUnion {
 struct SampleSums {
     /// Each layer's Σa².
     aa: Vec<f64>,
-    /// For each [`LANES`] others, and within that for each layer.
+    /// Chunks × layers, where a chunk is [`LANES`] layers of the other side.
     cross: Vec<CrossSums<PerLane<f64>>>,
     union: NeighbourUnion,
     /// b at each position of the union, negated where the other layer has that neighbour too. Position 0 is
@@ -166,7 +166,7 @@ fn cosine(x_side: &SampleSums, x: usize, y_side: &SampleSums, y: usize) -> f64 {
     if aa * bb > 0.0 {
         ab / (aa * bb).sqrt()
     } else {
-        // Two lists of zeros are alike, and one is unlike any other list.
+        // The cosine is taken as 1 if both lists of distances are all zeros, and as 0 if only one is.
         f64::from(aa == bb)
     }
 }
@@ -180,7 +180,7 @@ struct Sides<'a> {
 }
 
 impl<'a> Sides<'a> {
-    /// The sides are merged if they have much the same layers, so that it saves work.
+    /// The sides are merged if that saves work: one pass over all pairs of their union, against two over X × Y.
     fn of(pairs: &[[&'a NeighbourGraph; 2]]) -> Self {
         let xs = Deduplicated::of_side(pairs, Side::X);
         let ys = Deduplicated::of_side(pairs, Side::Y);

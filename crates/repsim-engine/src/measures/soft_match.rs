@@ -18,12 +18,12 @@ pub fn route(measure: Measure, _: &Request) -> Route {
 fn lowest_products(blocks: &[Block]) -> Vec<Vec<f64>> {
     blocks
         .iter()
-        .map(|block| vec![f64::MIN; block.places.len()])
+        .map(|block| vec![f64::MIN; block.columns.len()])
         .collect()
 }
 
-/// Raises the highest product of each column of X and Y, given one block of XᵀY row by row.
-fn raise_highest(products: &[f64], highest_in_x: &mut [f64], highest_in_y: &mut [f64]) {
+/// Updates the highest product of each column of X and Y, given one block of XᵀY row by row.
+fn update_maxima(products: &[f64], highest_in_x: &mut [f64], highest_in_y: &mut [f64]) {
     for (row, highest_of_row) in products.chunks_exact(highest_in_y.len()).zip(highest_in_x) {
         for (highest_of_column, &product) in highest_in_y.iter_mut().zip(row) {
             *highest_of_column = product.max(*highest_of_column);
@@ -43,7 +43,7 @@ fn soft_match(backend: &dyn Backend, x: &[Block], y: &[Block]) -> Result<f64> {
     for (x_block, x_highest) in x.iter().zip(&mut highest_in_x) {
         for (y_block, y_highest) in y.iter().zip(&mut highest_in_y) {
             let products = backend.product(x_block.operand(), y_block.operand())?;
-            raise_highest(&products, x_highest, y_highest);
+            update_maxima(&products, x_highest, y_highest);
         }
     }
     let mean_product = (mean(&highest_in_x) + mean(&highest_in_y)) / 2.0;
@@ -70,7 +70,7 @@ mod tests {
     fn each_row_and_column_keeps_its_highest_product() {
         let mut highest_in_x = [f64::MIN, 7.0];
         let mut highest_in_y = [f64::MIN; 3];
-        raise_highest(
+        update_maxima(
             &[1.0, 5.0, -3.0, 4.0, 2.0, -6.0],
             &mut highest_in_x,
             &mut highest_in_y,

@@ -5,9 +5,9 @@ use ndarray::ArcArray1;
 use repsim_core::{Method, Metric, RowNorm, Undefined};
 
 use super::Route;
-use crate::prepare::Surveyed;
 use crate::prepare::layer_matrix::Entries;
 use crate::prepare::ranks::least_range;
+use crate::prepare::{FEWEST_FOR_RSA, Surveyed};
 use crate::routes::sample_pairs::{Basis, Centring, Description, InnerProducts, SamplePairMeasure};
 
 struct ByRank {
@@ -19,8 +19,8 @@ pub fn route(metric: Metric, method: Method) -> Route {
     Route::sample_pairs(ByRank { metric, method })
 }
 
-/// Spearman's ρ or ρₐ, from the inner products of two lists of centred ranks. `over_untied_square` divides by
-/// the product that ranks without ties would have with themselves.
+/// Spearman's ρ or ρₐ, from the inner products of two lists of centred ranks. `over_untied_square` divides its argument
+/// by a · a, for centred ranks a without ties.
 pub fn rank_correlation(
     method: Method,
     products: InnerProducts,
@@ -46,9 +46,10 @@ impl SamplePairMeasure for ByRank {
     /// their ranks mean nothing.
     fn describe(&self, layer: Surveyed, range: f64) -> Result<Description, Undefined> {
         let features = if layer.rdm()?.is_some() {
+            // A precomputed RDM has no features.
             0
         } else {
-            layer.varying_survey(self.norm(), 3)?.shift.len()
+            layer.varying_survey(self.norm(), FEWEST_FOR_RSA)?.shift.len()
         };
         let is_constant = range <= least_range(layer.request.precision, features);
         Ok(Description {

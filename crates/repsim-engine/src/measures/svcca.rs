@@ -22,7 +22,7 @@ impl LayerPairMeasure for Svcca {
         Components { kept: 0.99 }
     }
 
-    /// Centred layers span n − 1 dimensions. A subspace that fills most of them holds most of any other
+    /// Centred layers span n − 1 dimensions. A subspace with most of those dimensions overlaps much of any other
     /// subspace.
     fn fixed_by(&self, shape: &Shape) -> Option<String> {
         let samples = shape.samples;

@@ -12,7 +12,7 @@ use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surv
 use crate::plan::{Needs, Plan};
 use crate::request::DeviceKind;
 
-/// The length of a standardised column in an operand: [`scale_for`] 1.
+/// The length of a standardised column in an operand. It equals [`scale_for`]`(1.0)`.
 pub const LENGTH: f64 = 8192.0;
 
 /// The preparation that standardises each layer's columns.
@@ -23,7 +23,7 @@ pub struct Block<'a> {
     /// Samples × columns.
     pub values: Layer<'a>,
     /// The index of each of these columns in the layer.
-    pub places: Arc<[usize]>,
+    pub columns: Arc<[usize]>,
     recipe: Arc<Recipe>,
 }
 
@@ -39,7 +39,7 @@ impl Block<'_> {
     fn shuffled(&self, order: &Rows) -> Self {
         Self {
             values: self.values.select(order.clone()),
-            places: self.places.clone(),
+            columns: self.columns.clone(),
             recipe: self.recipe.clone(),
         }
     }
@@ -75,7 +75,7 @@ struct Standardiser {
     scale: f64,
     /// The mean of the shifted and scaled values.
     mean: f64,
-    /// 1 over their length, once the mean is off.
+    /// 1 over the Euclidean length of the shifted, scaled and centred values.
     inverse_length: f64,
 }
 
@@ -164,7 +164,7 @@ impl Columns {
             let stored = Tensor::new(&spill.path, offset, dtype, vec![samples, columns.len()]);
             blocks.push(Block {
                 values: context.control.stoppable(&Layer::new(stored)),
-                places: columns.into(),
+                columns: columns.into(),
                 recipe: Recipe::new(RowNorm::None, vec![0.0; columns.len()], LENGTH).into(),
             });
         }

@@ -6,7 +6,9 @@ use repsim_core::{Error, Layer, Result, RowNorm, Undefined};
 use super::layer_matrix::LayerMatrix;
 use super::sweep::{self, Sweep};
 use super::triangle::{lower_index, lower_pairs};
-use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed, ranks};
+use super::{
+    Context, FEWEST_FOR_RSA, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed, ranks,
+};
 use crate::plan::{Needs, Plan};
 use crate::request::IntervalMethod;
 
@@ -24,14 +26,14 @@ pub struct CondensedRdms {
 pub struct CondensedRdm {
     /// For the pairs j < i, row by row. NaN where a pair is left out.
     pub values: Vec<f64>,
-    /// The indices of the values that are not NaN, from the least value on. It is empty unless the measure
+    /// The indices of the values that are not NaN, in ascending order of value. It is empty unless the measure
     /// goes [by order](CondensedRdms::by_order).
     pub sorted: Vec<u32>,
 }
 
 impl CondensedRdms {
     /// The RDM with these values, sorted if the measure needs that.
-    pub fn list(&self, values: Vec<f64>) -> CondensedRdm {
+    pub fn with_values(&self, values: Vec<f64>) -> CondensedRdm {
         let mut sorted = Vec::new();
         if self.by_order {
             sorted.extend((0..values.len() as u32).filter(|&index| !values[index as usize].is_nan()));
@@ -49,7 +51,7 @@ impl CondensedRdms {
                 rdm.values[lower_index(rows[i], rows[j])]
             }
         });
-        self.list(values.collect())
+        self.with_values(values.collect())
     }
 
     /// Fills `values` from a layer of activations.
@@ -117,7 +119,7 @@ impl LayerRequirements for CondensedRdms {
 
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
         if layer.rdm()?.is_none() {
-            layer.varying_survey(self.norm, 3)?;
+            layer.varying_survey(self.norm, FEWEST_FOR_RSA)?;
         }
         Ok(())
     }
@@ -171,7 +173,7 @@ impl Preparation for CondensedRdms {
         } else {
             self.compute(context, layer, &mut values)?;
         }
-        Ok(self.list(values))
+        Ok(self.with_values(values))
     }
 
     fn shuffled<'a>(
@@ -179,9 +181,11 @@ impl Preparation for CondensedRdms {
         _: &'a Context<'a>,
         layers: &[(&CondensedRdm, &Rows)],
     ) -> Result<Vec<CondensedRdm>> {
+        // A permutation repeats no sample, so this value is never used.
+        let between_copies = f64::NAN;
         let shuffled = layers
             .iter()
-            .map(|(rdm, order)| self.select(rdm, order, f64::NAN));
+            .map(|(rdm, order)| self.select(rdm, order, between_copies));
         Ok(shuffled.collect())
     }
 
@@ -214,7 +218,7 @@ mod tests {
             norm: RowNorm::None,
             by_order: true,
         };
-        let rdm = rdms.list(vec![5.0, 3.0, 4.0]);
+        let rdm = rdms.with_values(vec![5.0, 3.0, 4.0]);
         assert_eq!(rdm.sorted, [1, 2, 0]);
 
         let resample = rdms.select(&rdm, &Rows::from([2, 2, 0]), f64::NAN);

@@ -22,7 +22,8 @@ const BOOKMARK_INTERVAL: Duration = Duration::from_secs(10);
 /// next.
 const WORK_PER_SAVE: u32 = 40;
 
-/// Fails if the inputs of these layers have changed, so that nothing computed from them is kept.
+/// A check that fails if the input files of these layers have changed during the run. It is called before a spill file
+/// or a bookmark is kept.
 pub type Guard<'a> = &'a (dyn Fn(Range<usize>) -> Result<()> + Sync);
 
 /// The plan, the data and the resources of one device.
@@ -67,8 +68,9 @@ impl<'a> Context<'a> {
             ..self.plan.clone()
         };
         // A plan for a GPU has set aside no host memory for stacks, so they get half of what there is.
+        let is_on_gpu = self.budget.capacity.is_some();
         let host_bytes = self.budget.stacks + self.budget.scratch;
-        let stacks = if self.budget.capacity.is_some() {
+        let stacks = if is_on_gpu {
             host_bytes / 2
         } else {
             self.budget.stacks
@@ -135,10 +137,10 @@ impl<'a> Context<'a> {
         Ok(())
     }
 
-    /// Takes `step` for each item. Some loops cannot be cut into units, so this one leaves a bookmark with
-    /// its state every 10 s and when it is stopped, and goes on from one that it finds.
+    /// Calls `step` for each item, and returns the final state. This is for loops that cannot be cut into units. The
+    /// state is saved in a bookmark every 10 s and on an interruption, and the loop resumes from an existing bookmark.
     ///
-    /// `name` must tell the loop from all others of the plan. A step that is interrupted must leave the state
+    /// `name` must be unique among the plan's loops. A step that is interrupted must leave the state
     /// as it was.
     pub fn resumable<S: Serialize + DeserializeOwned, T>(
         &self,

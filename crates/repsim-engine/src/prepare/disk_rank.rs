@@ -13,6 +13,7 @@ use repsim_io::store::{SpillWriter, write_failure};
 use super::Context;
 use super::sweep::Sweep;
 
+/// A splitter is a value at the border between two buckets.
 const MOST_SPLITTERS: usize = 63;
 /// The buffer of one bucket.
 const CHUNK_BYTES: usize = 32 << 10;
@@ -21,8 +22,8 @@ const SCAN_BYTES: usize = 8 * CHUNK_BYTES;
 /// The memory that ranking on disk takes beyond the values being sorted.
 pub const BUFFER_BYTES: u64 = ((MOST_SPLITTERS + 1) * CHUNK_BYTES + SCAN_BYTES) as u64;
 
-/// Ranks the RDM of a sweep's one row, at most `limit` values at a time, and writes one block per tile.
-pub fn rank(mut sweep: Sweep, limit: usize, writer: &mut SpillWriter) -> Result<Spread> {
+/// Ranks the RDM of a sweep's one row, at most `sort_limit` values at a time, and writes one block per tile.
+pub fn rank(mut sweep: Sweep, sort_limit: usize, writer: &mut SpillWriter) -> Result<Spread> {
     let context = sweep.context;
     let plan = context.plan;
     let backend = context.backend;
@@ -43,14 +44,16 @@ pub fn rank(mut sweep: Sweep, limit: usize, writer: &mut SpillWriter) -> Result<
     let values_in_half_of_scratch = context.budget.scratch as usize / 2 / wide_bytes;
     let ranker = Ranker {
         context,
-        limit: limit.min(values_in_half_of_scratch).max(1),
+        sort_limit: sort_limit.min(values_in_half_of_scratch).max(1),
         total: total as u64,
     };
+    let below = 0;
     let outcome = if wide_bytes == size_of::<f32>() {
-        ranker.rank_file::<4>(&file, total, 0)
+        ranker.rank_file::<4>(&file, total, below)
     } else {
-        ranker.rank_file::<8>(&file, total, 0)
+        ranker.rank_file::<8>(&file, total, below)
     };
+    // An `io::Error` either wraps one of our errors, or is a failure of the temporary files.
     let spread = outcome.map_err(|cause| cause.downcast::<Error>().unwrap_or_else(failure))?;
 
     file.rewind().map_err(failure)?;
@@ -87,7 +90,7 @@ fn encode<const N: usize>(value: f64) -> [u8; N] {
     bytes
 }
 
-/// Where a value lies among some rising splitters.
+/// Where a value lies among some ascending splitters.
 #[derive(Debug, PartialEq)]
 enum Class {
     /// In bucket k, which is above splitter k − 1 and below splitter k.
@@ -116,7 +119,7 @@ struct Buckets {
     lens: Vec<usize>,
     /// The number of values that equal each splitter.
     ties: Vec<usize>,
-    /// Of all the values.
+    /// The range of all the values, and their number of zeros.
     spread: Spread,
 }
 
@@ -132,7 +135,7 @@ enum Access {
 struct Ranker<'a> {
     context: &'a Context<'a>,
     /// The most values that are ranked in memory.
-    limit: usize,
+    sort_limit: usize,
     /// The number of values in the whole RDM.
     total: u64,
 }
@@ -140,7 +143,7 @@ struct Ranker<'a> {
 impl Ranker<'_> {
     /// Replaces the file's `len` values by their ranks in the RDM, which has `below` lesser values elsewhere.
     fn rank_file<const N: usize>(&self, file: &File, len: usize, below: u64) -> io::Result<Spread> {
-        if len <= self.limit {
+        if len <= self.sort_limit {
             return self.rank_in_memory(file, len, below).map_err(io::Error::other);
         }
         let buckets = self.deal::<N>(file, len)?;
@@ -254,17 +257,19 @@ impl Ranker<'_> {
         Ok(spreads[0])
     }
 
-    /// Distinct values that cut the file into buckets of about half the limit. They are quantiles of a random
+    /// Distinct values that cut the file into buckets of about half of `sort_limit`. They are quantiles of a random
     /// sample.
     fn splitters<const N: usize>(&self, mut file: &File, len: usize) -> io::Result<Vec<f64>> {
+        const FIXED_SEED: u64 = 0;
+        const FIXED_STREAM: u64 = 0;
         const DRAWS_PER_BUCKET: usize = 32;
 
-        let count = (2 * len / self.limit).min(MOST_SPLITTERS);
-        let mut draw = draws(0, 0);
+        let count = (2 * len / self.sort_limit).min(MOST_SPLITTERS);
+        let mut draw_below = draws(FIXED_SEED, FIXED_STREAM);
         let mut sample = Vec::new();
         for _ in 0..DRAWS_PER_BUCKET * (count + 1) {
             let mut bytes = [0; N];
-            file.seek(SeekFrom::Start((draw(len) * N) as u64))?;
+            file.seek(SeekFrom::Start((draw_below(len) * N) as u64))?;
             file.read_exact(&mut bytes)?;
             sample.push(decode(bytes));
         }

@@ -29,7 +29,7 @@ impl Wide for f64 {
     }
 }
 
-/// Whether a layer's lookup is a table. It is where that is small, or no larger than the rows.
+/// Whether a layer's lookup is a table. A table is used if it is small, or no larger than the layer's rows.
 pub fn is_table(plan: &Plan, layer: usize) -> bool {
     const SAMPLES_OF_A_SMALL_TABLE: usize = 2048;
 
@@ -134,8 +134,7 @@ impl<T: Wide> DistanceLookup<T> {
         Ok(lookup)
     }
 
-    /// Writes the distance from sample `i` to each of some other samples, which come with the places to write
-    /// to.
+    /// Writes the distance from sample `i` to each other sample j. `others` gives each j with its destination.
     #[inline(always)]
     pub fn distances_to<'a>(&self, i: usize, others: impl Iterator<Item = (usize, &'a mut f64)>) {
         let values: &[T] = &self.values;

@@ -14,8 +14,8 @@ use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surv
 use crate::plan::{Needs, Plan};
 use repsim_devices::host::scratch::FIXED_BYTES;
 
-/// A square factor has half the digits of f64. A resample whose norm is below this share of the whole
-/// layer's, as when it lacks an outlier, would keep too few of them.
+/// A square factor comes from a Gram matrix, and so has only half the digits of f64. A resample whose norm is below
+/// this share of the whole layer's, as when it lacks an outlier, would keep too few of them.
 const LEAST_NORM_SHARE: f64 = 1e-3;
 
 /// The preparation that gives each layer a [`Factor`].
@@ -24,8 +24,8 @@ pub struct Factors {
     pub center: bool,
 }
 
-/// A matrix that has the same Gram matrix as a layer, but for a power of two. It is the layer itself unless
-/// that is reduced.
+/// A matrix that has the same Gram matrix as a layer, up to a power of two. It is the layer itself, unless the layer is
+/// reduced.
 pub struct Factor<'a> {
     layer: Layer<'a>,
     recipe: Arc<Recipe>,
@@ -55,9 +55,8 @@ impl Factor<'_> {
         Ok(values)
     }
 
-    /// The factor that stands for the same layer, given the file with its
-    /// [square factor](Self::square_factor).
-    fn reduced(self, context: &Context, spill: &Spill) -> Result<Self> {
+    /// Replaces this factor by its [square factor](Self::square_factor), which `spill` holds.
+    fn into_reduced(self, context: &Context, spill: &Spill) -> Result<Self> {
         let n = self.layer.samples();
         let mut values = vec![0f64; n * n];
         spill.read(0, 0, bytemuck::cast_slice_mut(&mut values))?;
@@ -182,8 +181,9 @@ impl Factors {
 
         let file = TemporarySpill::new(context.store)?;
         let TemporarySpill(spill) = &file;
+        // The file is temporary, so it needs no check for changed inputs.
         spill.save(bytemuck::cast_slice(&wide.square_factor(context)?), || Ok(()))?;
-        let factor = wide.reduced(context, spill)?;
+        let factor = wide.into_reduced(context, spill)?;
         Ok(Some(Factor {
             _file: Some(file.into()),
             ..factor
@@ -337,7 +337,7 @@ impl Preparation for Factors {
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<Factor<'a>> {
         let factor = self.of_layer(context, layer)?;
         if is_reduced(context.plan, layer) {
-            factor.reduced(context, &Spill::new(context.store, Self::NAME, layer)?)
+            factor.into_reduced(context, &Spill::new(context.store, Self::NAME, layer)?)
         } else {
             factor.with_rounded_norm(context.backend)
         }

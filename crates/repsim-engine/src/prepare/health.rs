@@ -38,7 +38,7 @@ impl Health {
         "top_row_share",
     ];
 
-    /// A layer of activations has no survey if it has non-finite values.
+    /// The checks of a layer of activations. `survey` is `None` if the layer has non-finite values.
     pub(crate) fn of(survey: Option<&Survey>) -> Self {
         let Some(survey) = survey else {
             return Self {

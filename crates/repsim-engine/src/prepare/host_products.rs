@@ -1,5 +1,5 @@
-//! Products that are taken on the CPU in f64, whatever the device: those of a [promoted](super::promotion)
-//! layer, and those that are then decomposed, since a factor has only half the digits of its product.
+//! Products that are taken on the CPU in f64, whatever the device: the products of a [promoted](super::promotion)
+//! layer, and any product that is then decomposed. The latter needs f64 since F has only half the digits of FFᵀ.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -37,7 +37,8 @@ const VANISHING_EXPONENT: f64 = 1e4;
 pub enum Entries {
     /// s as a wide value, or for a precomputed RDM a value in the same order.
     Squared,
-    /// The [key](keys) of g and s.
+    /// The [key](keys) of g and s: one number that sorts as the cosine distance does, from s for close rows and from g
+    /// for the rest.
     Keys,
     /// (g − `offsets[i]` − `offsets[j]`) · `gain`.
     Centred { offsets: Arc<[f64]>, gain: f64 },
@@ -57,7 +58,7 @@ pub enum Entries {
 enum Origin<'a> {
     /// The products of a layer's rows.
     Activations { source: Layer<'a>, recipe: Arc<Recipe> },
-    /// A precomputed RDM, with the knots of its [extent](rdm::Extent).
+    /// A precomputed RDM, with the sorted sample of distances from its [extent](rdm::Extent).
     Rdm { source: Layer<'a>, knots: &'a [f64] },
     /// A file of the entries as wide values, one block per tile.
     Spilled(Spill),
@@ -72,16 +73,17 @@ enum Origin<'a> {
 /// How to compute or read any tile of one layer's matrix. It holds no tile itself.
 #[derive(Clone)]
 pub struct LayerMatrix<'a> {
-    /// Its number in the zoo.
+    /// The layer's index in the zoo.
     pub layer: usize,
     origin: Origin<'a>,
     entries: Entries,
-    /// Marks the samples that have an equal one, since their distances must tie exactly.
+    /// Marks the samples that have a duplicate, since the distances to duplicates must tie exactly.
     repeated: Arc<[bool]>,
     batch_position: BatchPosition,
-    /// See [`Job::may_split`].
+    /// Whether a GPU may use its tensor cores, after which (i, j) and (j, i) can differ in their last bits. See
+    /// [`Job::may_split`].
     may_split: bool,
-    /// What computes its tiles in place of the device, if it is [promoted](super::promotion).
+    /// The host computes the tiles in place of the device, if the layer is [promoted](super::promotion).
     host: Option<HostProducts>,
 }
 
@@ -332,7 +334,7 @@ impl<'a> LayerMatrix<'a> {
             }
             (Origin::Spilled(spill), _) => spill.read(placed.index, placed.start * wide_bytes, out),
             (Origin::Rdm { source, knots }, Entries::Squared) => {
-                let entry = |distance| rdm::spread_out(knots, distance);
+                let entry = |distance| rdm::position_among_knots(knots, distance);
                 rdm::read_tile(source, tile, entry, precision, out)
             }
             (Origin::Rdm { source, .. }, &Entries::Distances { offset, gain, .. }) => {

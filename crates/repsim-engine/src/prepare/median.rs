@@ -1,5 +1,5 @@
 //! Exact medians by radix selection: each pass over the values settles 16 more bits, so the values need never
-//! be held together. Floats that are not negative have the order of their bits.
+//! be held together. Floats that are not negative sort as their bit patterns do.
 
 use std::ops::Range;
 
@@ -76,7 +76,7 @@ impl Selection {
     }
 
     /// Settles the next digit, from the counts of its histogram.
-    fn narrow(&mut self, counts: &[u64]) {
+    fn settle_next_digit(&mut self, counts: &[u64]) {
         let mut digit = 0;
         while digit < counts.len() && counts[digit] <= self.rank {
             self.rank -= counts[digit];
@@ -95,8 +95,8 @@ impl Selection {
     }
 }
 
-/// The mean of the two middle ones of `count` wide values, none negative. `pass` must [count](Digits::count)
-/// each value once.
+/// The median of `count` wide values, none negative: the mean of the two middle values. `pass` must
+/// [count](DigitCounts::count) each value once.
 pub fn of(
     backend: &dyn Backend,
     count: usize,
@@ -111,8 +111,8 @@ pub fn of(
             histograms.push(upper.empty_histogram());
         }
         let histograms = pass(DigitCounts { shift, histograms })?.histograms;
-        lower.narrow(&histograms[0].counts);
-        upper.narrow(&histograms[histograms.len() - 1].counts);
+        lower.settle_next_digit(&histograms[0].counts);
+        upper.settle_next_digit(&histograms[histograms.len() - 1].counts);
     }
     Ok((lower.value(wide_bits) + upper.value(wide_bits)) / 2.0)
 }
@@ -133,7 +133,8 @@ pub fn of_whole(sweep: &mut Sweep) -> Result<Vec<f64>> {
         return Ok(Vec::new());
     };
     // A GPU has one stream, and every thread that waited on it would pin a buffer of its own.
-    let threads = if context.budget.capacity.is_some() {
+    let is_on_gpu = context.budget.capacity.is_some();
+    let threads = if is_on_gpu {
         1
     } else {
         (context.budget.scratch / BYTES).max(1) as usize
@@ -199,11 +200,11 @@ mod tests {
     #[test]
     fn each_histogram_settles_the_digit_that_holds_the_rank() {
         let mut selection = Selection::of_rank(4);
-        selection.narrow(&[2, 0, 3, 1]);
+        selection.settle_next_digit(&[2, 0, 3, 1]);
         assert_eq!(selection.leading_bits, 2);
         assert_eq!(selection.rank, 2);
 
-        selection.narrow(&[2, 1]);
+        selection.settle_next_digit(&[2, 1]);
         assert_eq!(selection.leading_bits, 2 << DIGIT_BITS | 1);
         assert_eq!(selection.rank, 0);
     }

@@ -1,15 +1,15 @@
 //! Ranks of f64 values on the host, where their order is already known. Whole RDMs are [ranked](super::ranks)
 //! by a back end.
 
-/// Writes the rank of each value that `rising` lists to the same place of `out`. Ranks count from 1/2, and
-/// tied values share the mean of theirs.
-pub fn midranks(values: &[f64], rising: impl Iterator<Item = usize>, out: &mut [f64]) {
-    let rising: Vec<usize> = rising.collect();
+/// Sets `ranks[i]` to the rank of `values[i]`, for each index i in `ascending`, which is sorted by value. Ranks count
+/// from 1/2, and tied values share the mean of theirs.
+pub fn midranks(values: &[f64], ascending: impl Iterator<Item = usize>, ranks: &mut [f64]) {
+    let ascending: Vec<usize> = ascending.collect();
     let mut below = 0;
-    for ties in rising.chunk_by(|&a, &b| values[a] == values[b]) {
+    for ties in ascending.chunk_by(|&a, &b| values[a] == values[b]) {
         let midrank = below as f64 + ties.len() as f64 / 2.0;
-        for &place in ties {
-            out[place] = midrank;
+        for &index in ties {
+            ranks[index] = midrank;
         }
         below += ties.len();
     }

@@ -38,4 +38,4 @@ pub use context::{Context, Guard};
 pub use health::Health;
 pub use host_products::{HostProducts, multiply};
 pub use preparation::{LayerRequirements, Preparation, PreparationCost, Rows};
-pub use surveys::{Surveyed, Surveys, for_each_layer};
+pub use surveys::{FEWEST_FOR_RSA, FEWEST_TO_VARY, Surveyed, Surveys, for_each_layer};

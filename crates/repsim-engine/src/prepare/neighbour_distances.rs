@@ -38,7 +38,7 @@ pub struct NeighbourGraph {
     pub lists: NeighbourLists,
     /// The distance to each neighbour in the lists: samples × k.
     pub distances: Vec<f64>,
-    /// Of the unshuffled layer.
+    /// The distances between any two samples, indexed as in the unshuffled layer.
     lookup: Arc<Lookup>,
     /// The permutation of the samples, if the layer is shuffled.
     order: Option<Rows>,
@@ -101,7 +101,7 @@ fn download_row(sweep: &mut Sweep, row: usize) -> Result<Vec<u8>> {
 }
 
 impl NeighbourDistances {
-    /// Shuffles need the lookup too, since one may break ties another way, and so bring in other neighbours.
+    /// Shuffles need the lookup too, since a shuffle may break ties another way, and so bring in other neighbours.
     fn keeps_lookup(&self, plan: &Plan) -> bool {
         self.needs_any_pair || plan.request.permutations.is_some()
     }
@@ -113,7 +113,7 @@ impl NeighbourDistances {
         if !is_table(context.plan, layer) {
             return Ok(Vec::new());
         }
-        // The search of a keyed layer holds keys in place of squared distances.
+        // If the layer is keyed, the search holds sort keys in place of squared distances.
         let is_keyed = context.surveyed(layer).order(self.norm()).is_keyed;
         let holds_all_tiles = search.full_stack().is_some() || !sweep::has_several_tiles(context.plan);
         if holds_all_tiles && !is_keyed {
@@ -212,7 +212,7 @@ impl PreparationCost for NeighbourDistances {
         let squares_and_lookup = 2 * distance_lookup::most_bytes(plan);
         let scoring = SCORING_BYTES_PER_SAMPLE * plan.shape.samples + SCORING_BYTES;
 
-        // The distances take as much as the lists with their ties.
+        // The distances take as much disk space as the lists with their ties.
         let mut disk = 2 * search.disk;
         if self.keeps_lookup(plan) {
             for layer in 0..plan.shape.layers() {
@@ -245,7 +245,7 @@ impl PreparationCost for NeighbourDistances {
 
     fn ready_bytes(&self, plan: &Plan) -> usize {
         let lists = self.search.ready_bytes(plan);
-        // The distances, and as much again for what a measure makes of them.
+        // The distances, and as much again for the values that a measure derives from them.
         let distances = 2 * size_of::<f64>() * plan.shape.samples * self.search.k;
         let lookup = if self.keeps_lookup(plan) {
             distance_lookup::most_bytes(plan)

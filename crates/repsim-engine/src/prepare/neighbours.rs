@@ -1,4 +1,4 @@
-//! Each sample's k nearest other samples by cosine distance, from the nearest on.
+//! Each sample's k nearest other samples by cosine distance, nearest first.
 //!
 //! A layer's spill file has u32s: whether some list [is cut in a tie](NeighbourLists::is_cut_in_a_tie), the
 //! lists, and their ties.
@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::layer_matrix::LayerMatrix;
 use super::sweep::{self, Sweep};
-use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
+use super::{Context, FEWEST_TO_VARY, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
 use crate::plan::{Needs, Plan};
 use crate::request::Shape;
 
@@ -35,8 +35,8 @@ pub struct NeighbourLists {
     pub nearest: Vec<u32>,
     /// The indices in `nearest` whose neighbour is as near as the one before it.
     ties: Vec<u32>,
-    /// Whether some sample's kth neighbour ties with the next, so that the order of the samples decided who
-    /// is in its list.
+    /// Whether some sample's kth neighbour ties with the next, so that the order of the samples decided which of the
+    /// two is in the list.
     is_cut_in_a_tie: bool,
 }
 
@@ -82,17 +82,17 @@ impl NeighbourLists {
         if self.is_cut_in_a_tie {
             return None;
         }
-        let mut new_number = vec![0; order.len()];
+        let mut new_index = vec![0; order.len()];
         for (position, &sample) in order.iter().enumerate() {
-            new_number[sample] = position as u32;
+            new_index[sample] = position as u32;
         }
         let mut renumbered: Vec<u32> = self
             .nearest
             .iter()
-            .map(|&near| new_number[near as usize])
+            .map(|&near| new_index[near as usize])
             .collect();
 
-        // Tied neighbours go by their new numbers. A run of ties starts one before its first index.
+        // Tied neighbours are sorted by their new indices. `ties` omits the first neighbour of each run of ties.
         for run in self.ties.chunk_by(|a, b| a + 1 == *b) {
             let start = run[0] as usize - 1;
             renumbered[start..=start + run.len()].sort_unstable();
@@ -138,7 +138,7 @@ struct Query<'r> {
     order: Option<&'r Rows>,
 }
 
-/// A name for the bookmark of a search, which tells it from every other search.
+/// A unique name for the bookmark of a search: a hash of its layers and their permutations.
 fn bookmark_name(queries: &[Query]) -> String {
     let mut words = Vec::new();
     for query in queries {
@@ -258,6 +258,7 @@ impl Neighbours {
             after_batch(&mut sweep, &batch_lists)?;
 
             context.step.advance(batch.len() as f64);
+            // The batch's spill files are written, so its search will not be resumed.
             for bookmark in context.take_bookmarks() {
                 bookmark.remove();
             }
@@ -304,7 +305,7 @@ impl LayerRequirements for Neighbours {
     }
 
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
-        layer.varying_survey(self.norm(), 2)?;
+        layer.varying_survey(self.norm(), FEWEST_TO_VARY)?;
         Ok(())
     }
 }

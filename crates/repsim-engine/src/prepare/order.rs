@@ -24,9 +24,15 @@ pub struct Order {
 }
 
 impl Order {
-    /// `picked` has the values of the layer's [sampled rows](sampled_rows::indices).
-    pub fn of(layer: &Layer, picked: &[f64], norm: RowNorm, survey: &Survey, precision: Precision) -> Self {
-        let rows = sampled_rows::normalised(layer, picked, norm);
+    /// `sampled_values` has the values of the layer's [sampled rows](sampled_rows::indices).
+    pub fn of(
+        layer: &Layer,
+        sampled_values: &[f64],
+        norm: RowNorm,
+        survey: &Survey,
+        precision: Precision,
+    ) -> Self {
+        let rows = sampled_rows::normalised(layer, sampled_values, norm);
         let is_keyed = norm != RowNorm::None && has_disjoint_rows(&rows);
         let lossless = Self {
             is_keyed,
@@ -35,6 +41,7 @@ impl Order {
         if precision == Precision::F64 {
             return lossless;
         }
+        // Many rows would underflow at this precision.
         if survey.outruns(precision) {
             return lossless.promoted();
         }
@@ -43,7 +50,8 @@ impl Order {
         let far_count = if is_keyed {
             0
         } else {
-            far_rows(survey, precision, 1.0)
+            let bandwidth = 1.0;
+            far_rows(survey, precision, bandwidth)
         };
         let far = Losses::of_far_rows(far_count, layer.samples());
         let sampled = Losses::of_sampled_rows(rows, is_keyed, survey, precision);
@@ -84,9 +92,9 @@ fn tolerance(measure: Measure, precision: Precision) -> f64 {
     }
 }
 
-/// The most that a layer of this many samples may [lose](Losses::of_ranks). The loss biases a correlation,
-/// which may use up a quarter of the tolerance. It also adds a noise of √(2 · loss / pairs), which may use up
-/// a third.
+/// The largest [rank loss](Losses::of_ranks), 1 − ρ, that a layer of this many samples may have. The loss biases a
+/// correlation, which may use up a quarter of the tolerance. It also adds a noise of √(2 · loss / pairs), which may use
+/// up a third.
 fn allowed_rank_loss(precision: Precision, samples: usize) -> f64 {
     /// The tolerances hold from this many samples on.
     const FEWEST_SAMPLES: usize = 128;
@@ -98,7 +106,8 @@ fn allowed_rank_loss(precision: Precision, samples: usize) -> f64 {
     for_bias.min(for_noise)
 }
 
-/// A relative error in the least distances moves the share of common neighbours about ten times as far.
+/// The largest [relative error](Losses::of_nearest) that the nearest distances may have. Such an error moves the share
+/// of common neighbours about ten times as far.
 fn allowed_nearest_loss(precision: Precision) -> f64 {
     tolerance(Measure::MutualKnn, precision) / 10.0
 }

@@ -12,15 +12,15 @@ use super::triangle::{lower_index, lower_pairs};
 
 /// What rounding does to the distances between some rows.
 pub struct Losses {
-    /// 1 less the correlation between their ranks and the right ones.
+    /// 1 − ρ, for Spearman's ρ between the rounded and the exact distances.
     pub of_ranks: f64,
     /// The mean relative error of each row's least distance.
     pub of_nearest: f64,
 }
 
 impl Losses {
-    /// The most that this many [far rows](super::promotion::far_rows) can lose, whose pairs may come in any
-    /// order. The sampled rows may miss them.
+    /// A bound on the losses from this many [far rows](super::promotion::far_rows): outliers whose distances to each
+    /// other may come in any order. The bound is needed since the sampled rows may include none of them.
     pub fn of_far_rows(far_count: usize, samples: usize) -> Self {
         let share = far_count as f64 / samples as f64;
         Self {
@@ -53,7 +53,8 @@ impl Losses {
 #[derive(Default)]
 struct Distances {
     squares: Vec<f64>,
-    /// What they are put in order by: their keys if the layer is keyed, and otherwise their squares.
+    /// The values that the distances are sorted by: their keys if the layer is [keyed](super::order::Order::is_keyed),
+    /// and otherwise their squares.
     keys: Vec<f64>,
 }
 
@@ -86,6 +87,7 @@ impl Distances {
             let product = dot(&rows[i], &rows[j]) as f32;
             let norm_sum = norms[i] + norms[j];
             let from_product = norm_sum - 2.0 * product;
+            // Like a device, recompute from differences where cancellation has spoiled the square.
             let square = if from_product >= CLOSE_SHARE as f32 * norm_sum {
                 from_product
             } else {
@@ -120,7 +122,7 @@ fn round_to_operand(row: &mut [f64], is_keyed: bool, survey: &Survey, precision:
     }
 }
 
-/// 1 less Spearman's correlation between some values and their rounded forms, which is 6Σd²/m³ for m
+/// 1 − ρ, for Spearman's ρ between some values and their rounded forms, which is 6Σd²/m³ for m
 /// differences d in rank. Values that f64 itself can hardly tell apart may come in any order.
 fn rank_loss(exact: &[f64], rounded: &[f64]) -> f64 {
     /// This many last bits of an exact value are rounded away.
@@ -130,20 +132,20 @@ fn rank_loss(exact: &[f64], rounded: &[f64]) -> f64 {
     let coarse =
         |index: usize| exact[index].to_bits().saturating_add(1 << (DOUBTFUL_BITS - 1)) >> DOUBTFUL_BITS;
 
-    // The right order is that of the coarse values. Where those tie, the rounded values have their way.
-    let mut rising: Vec<usize> = (0..count).collect();
-    rising.sort_by(|&a, &b| coarse(a).cmp(&coarse(b)).then(rounded[a].total_cmp(&rounded[b])));
+    // The right order is that of the coarse values. Ties among the coarse values are broken by the rounded values.
+    let mut ascending: Vec<usize> = (0..count).collect();
+    ascending.sort_by(|&a, &b| coarse(a).cmp(&coarse(b)).then(rounded[a].total_cmp(&rounded[b])));
     let mut dense_ranks = vec![0.0; count];
-    for (&lower, &higher) in rising.iter().zip(rising.iter().skip(1)) {
+    for (&lower, &higher) in ascending.iter().zip(ascending.iter().skip(1)) {
         let is_tie = coarse(lower) == coarse(higher) && rounded[lower] == rounded[higher];
         dense_ranks[higher] = dense_ranks[lower] + if is_tie { 0.0 } else { 1.0 };
     }
     let mut exact_ranks = vec![0.0; count];
-    midranks(&dense_ranks, rising.iter().copied(), &mut exact_ranks);
+    midranks(&dense_ranks, ascending.iter().copied(), &mut exact_ranks);
 
-    rising.sort_by(|&a, &b| rounded[a].total_cmp(&rounded[b]));
+    ascending.sort_by(|&a, &b| rounded[a].total_cmp(&rounded[b]));
     let mut rounded_ranks = vec![0.0; count];
-    midranks(rounded, rising.into_iter(), &mut rounded_ranks);
+    midranks(rounded, ascending.into_iter(), &mut rounded_ranks);
 
     6.0 * sum_of(&exact_ranks, &rounded_ranks, |a, b| (a - b) * (a - b)) / (count.max(1) as f64).powi(3)
 }

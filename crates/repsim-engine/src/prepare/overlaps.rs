@@ -15,10 +15,10 @@ pub const LANES: usize = 8;
 /// A value for each of the layers that are taken together.
 pub type PerLane<T> = [T; LANES];
 
-/// How many layers one thread sets against those in the lanes at a time, if each needs little memory.
+/// How many layers one thread compares with the layers in the lanes at a time, if each needs little memory.
 pub const OTHERS_PER_BLOCK: usize = 96;
 
-/// Tells a ready layer from all others.
+/// A loaded layer's address in memory, which serves as its identity.
 pub fn address<L>(layer: &L) -> usize {
     std::ptr::from_ref(layer).addr()
 }
@@ -187,8 +187,8 @@ pub fn each_sample<V: Default>(samples: usize, mut visit: impl FnMut(usize, &mut
 /// Each sample's rank in one list of each lane: from 1, or 0 if it is not in that list.
 pub type RanksInLanes = SampleMap<PerLane<i32>>;
 
-/// For each of `others` and each lane, the sum over the samples of a `term`. That gets the sample's list in
-/// the other layer, and the ranks in its lists in the lanes, which are `lane_list(lane, sample)`.
+/// For each of `others` and each lane, the sum over the samples of a `term`. `term` is given the sample's neighbours in
+/// the other layer, and the ranks of its neighbours in each lane. `lane_list(lane, sample)` gives those neighbours.
 pub fn block_sums<'a>(
     lanes: usize,
     lane_list: impl Fn(usize, usize) -> &'a [u32],
@@ -214,8 +214,8 @@ pub fn block_sums<'a>(
     sums
 }
 
-/// For each pair X and Y, the sum over the samples of a `term`. That gets the sample's list in X, and the
-/// ranks in its list in Y.
+/// For each pair X and Y, the sum over the samples of a `term`. `term` is given the sample's neighbours in X, and the
+/// ranks of its neighbours in Y.
 pub fn sum_over_samples(
     pairs: &[[&NeighbourLists; 2]],
     term: impl Fn(&[u32], &RanksInLanes) -> PerLane<f64> + Sync + Copy,

@@ -20,7 +20,7 @@ pub trait Preparation: LayerRequirements + PreparationCost + Send + Sync {
     /// Names its spill files.
     const NAME: &'static str;
 
-    /// The kinds of spill file that a layer gets, if it is admitted.
+    /// The kinds of spill file that a layer gets, if it [can have a score](LayerRequirements::admit).
     fn spills(&self, _plan: &Plan, _layer: usize) -> Vec<&'static str> {
         vec![Self::NAME]
     }
@@ -61,7 +61,7 @@ pub trait LayerRequirements {
         RowNorm::None
     }
 
-    /// Whether it takes the layers' distances [in order](super::layer_matrix::LayerMatrix::ordered).
+    /// Whether the preparation takes the layers' distances [in order](super::layer_matrix::LayerMatrix::ordered).
     fn goes_by_order(&self) -> bool {
         false
     }
@@ -77,7 +77,8 @@ pub trait LayerRequirements {
         Ok(())
     }
 
-    /// Says why the zoo's shape alone decides the scores of any measure that uses it, if it does.
+    /// A warning's text, if the numbers of samples and features alone nearly fix the scores, whatever the data. An
+    /// example is k neighbours among at most 2k samples.
     fn fixed_by(&self, _shape: &Shape) -> Option<String> {
         None
     }

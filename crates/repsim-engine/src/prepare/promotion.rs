@@ -56,8 +56,8 @@ pub fn rounding(precision: Precision) -> f64 {
     }
 }
 
-/// Counts the rows whose rounding error is large beside `bandwidth` times a typical distance. Their distances
-/// to each other may be wrong. The typical distance is the lower quartile of the rows' distances from the
+/// Counts the *far rows*: those whose rounding error is large beside `bandwidth` times a typical distance. Their
+/// distances to each other may be wrong. The typical distance is the lower quartile of the rows' distances from the
 /// shift.
 pub fn far_rows(survey: &Survey, precision: Precision, bandwidth: f64) -> usize {
     let allowed_squared_error = match precision {
@@ -71,16 +71,17 @@ pub fn far_rows(survey: &Survey, precision: Precision, bandwidth: f64) -> usize 
     let quartile = (norms.len() / 4).max(zeros).min(norms.len() - 1);
     let (_, &mut typical_square, _) = norms.select_nth_unstable_by(quartile, f64::total_cmp);
 
-    let limit = allowed_squared_error * typical_square * (bandwidth / rounding(precision)).powi(2);
-    norms.iter().filter(|&&norm| norm > limit).count()
+    let far_threshold = allowed_squared_error * typical_square * (bandwidth / rounding(precision)).powi(2);
+    norms.iter().filter(|&&norm| norm > far_threshold).count()
 }
 
-/// Whether a Gaussian kernel needs f64, if its σ is `bandwidth` times the median distance.
+/// Whether a Gaussian kernel needs f64, since many rows would underflow or several are [far](far_rows). Its σ is
+/// `bandwidth` times the median distance.
 pub fn kernel_needs_f64(survey: &Survey, precision: Precision, bandwidth: f64) -> bool {
     if precision == Precision::F64 {
         return false;
     }
-    // A single far row has no other to be wrongly close to.
+    // Only distances between two far rows can be wrong, so one far row does no harm.
     survey.outruns(precision) || far_rows(survey, precision, bandwidth) > 1
 }
 

@@ -1,6 +1,7 @@
 //! Ranks of whole RDMs, in memory or in spill files.
 //!
-//! A spill file has one block of ranks per tile, then one block with the RDM's [`Spread`].
+//! A spill file has one block of ranks per tile, then one block with the RDM's [`Spread`]: its lowest and highest
+//! values, and its number of zeros. A *row* here is a row of a stack, and so one layer's RDM.
 
 use repsim_core::backend::{Spread, centred_rank, keys};
 use repsim_core::{Precision, Result};
@@ -52,7 +53,9 @@ fn pre_ranked_if_promoted<'a>(context: &Context, row: LayerMatrix<'a>) -> Result
     // The offset keeps distances of 0 at 0, and the gain keeps a constant RDM constant.
     let rank_of_zero = centred_rank(0, spread.zeros, context.plan.shape.sample_pairs() as u64);
     let range = relative_range(row.is_keyed(), spread, Precision::F64);
-    let is_constant = range <= least_range(Precision::F64, 0);
+    // At f64, the noise does not depend on the number of features.
+    let features = 0;
+    let is_constant = range <= least_range(Precision::F64, features);
     let gain = if is_constant { 0.0 } else { 1.0 };
     Ok(LayerMatrix::of_ranks(row.layer, file, rank_of_zero, gain))
 }
@@ -67,8 +70,10 @@ pub fn in_memory<'a>(
     sweep.hold_all_tiles()?;
 
     let pairs = context.plan.shape.sample_pairs();
+    // Each row is a whole RDM, so no lesser values lie elsewhere.
+    let below = 0;
     let spreads = match sweep.full_stack() {
-        Some(stack) => context.backend.order().rank(stack, pairs, 0, pairs as u64)?,
+        Some(stack) => context.backend.order().rank(stack, pairs, below, pairs as u64)?,
         None => Vec::new(),
     };
     Ok((sweep, spreads))

@@ -5,20 +5,28 @@ use serde::{Deserialize, Serialize};
 
 /// How much of an RDM is read at a time.
 const READ_BYTES: usize = 256 << 10;
-/// About how many distances an [`Extent`] keeps.
+/// About how many *knots* an [`Extent`] has: sampled distances, between which all others are interpolated.
 pub const KNOTS: usize = 4096;
 
 /// What an RDM's distances span.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Extent {
-    /// The least distance, a sample of the others, and the greatest: distinct, and rising.
+    /// The least distance, a sample of the others, and the greatest: distinct, and ascending.
     pub knots: Vec<f64>,
     pub mean: f64,
 }
 
-impl Extent {
-    /// The extent is undefined unless the distances that are not NaN are finite, and differ.
-    pub fn of(rdm: &Layer) -> Result<Result<Self, Undefined>> {
+/// What one pass over an RDM finds, before it is checked.
+pub struct RdmScan {
+    extent: Extent,
+    samples: usize,
+    /// How many distances between the samples are not NaN.
+    count: usize,
+}
+
+impl RdmScan {
+    /// Fails only if the RDM cannot be read.
+    pub fn of(rdm: &Layer) -> Result<Self> {
         let n = rdm.samples();
         let pairs = (n * (n - 1) / 2).max(1);
         let mean_gap = pairs.div_ceil(KNOTS);
@@ -39,6 +47,7 @@ impl Extent {
                 mean += distance / pairs as f64;
                 if until_next_knot == 0 {
                     sampled.push(distance);
+                    // The gaps between sampled distances are random, and average `mean_gap`.
                     until_next_knot = 1 + draw(2 * mean_gap - 1);
                 }
                 until_next_knot -= 1;
@@ -49,40 +58,52 @@ impl Extent {
         let mut knots = [&[lowest, highest], &sampled[..]].concat();
         knots.sort_by(f64::total_cmp);
         knots.dedup();
-        Ok(Self { knots, mean }.checked(n, count))
+        Ok(Self {
+            extent: Extent { knots, mean },
+            samples: n,
+            count,
+        })
     }
 
-    /// `count` is how many distances between the samples are not NaN.
-    fn checked(self, samples: usize, count: usize) -> Result<Self, Undefined> {
+    /// The extent, or why the RDM can have no score. The distances that are not NaN must be finite, and differ.
+    pub fn into_extent(self) -> Result<Extent, Undefined> {
         const WIDEST_RANGE: f64 = 1e300;
+
+        let Self {
+            extent,
+            samples,
+            count,
+        } = self;
 
         if count == 0 && samples > 1 {
             Err(Undefined::NonFinite)
         } else if count < 3 {
             Err(Undefined::TooFewSamples)
-        } else if !self.mean.is_finite() {
+        } else if !extent.mean.is_finite() {
             Err(Undefined::NonFinite)
-        } else if self.range() == 0.0 {
+        } else if extent.range() == 0.0 {
             Err(Undefined::ConstantRdm)
-        } else if self.range() >= WIDEST_RANGE {
+        } else if extent.range() >= WIDEST_RANGE {
             Err(Undefined::RangeTooWide)
         } else {
-            Ok(self)
+            Ok(extent)
         }
     }
+}
 
+impl Extent {
     /// The greatest distance less the least.
     pub fn range(&self) -> f64 {
         self.knots[self.knots.len() - 1] - self.knots[0]
     }
 }
 
-/// Maps a distance to its position among the knots: 2.5 is halfway between two of them. That spreads an RDM's
-/// distances evenly, however they crowd or stray. So rounding them to f32 keeps their order and their ties,
-/// unless two are very close and lie between the same knots.
+/// Maps a distance to its position among the knots: 2.5 is halfway between two of them. The positions are spread about
+/// uniformly, even if the distances cluster or have outliers. So rounding the positions to f32 keeps the distances'
+/// order and ties, unless two are very close and lie between the same knots.
 ///
 /// Positions start at 0 if the least distance is not positive, and otherwise at 1.
-pub fn spread_out(knots: &[f64], distance: f64) -> f64 {
+pub fn position_among_knots(knots: &[f64], distance: f64) -> f64 {
     let upper_knot = knots
         .partition_point(|&knot| knot <= distance)
         .clamp(1, knots.len() - 1);
@@ -141,15 +162,18 @@ mod tests {
 
     #[test]
     fn distances_go_to_their_positions_among_the_knots() {
-        let positions = [0.0, 1.0, 2.0, 1e9].map(|distance| spread_out(&[0.0, 2.0, 1e9], distance));
+        let positions = [0.0, 1.0, 2.0, 1e9].map(|distance| position_among_knots(&[0.0, 2.0, 1e9], distance));
         assert_eq!(positions, [0.0, 0.5, 1.0, 2.0]);
-        assert_eq!(spread_out(&[3.0, 4.0], 3.0), 1.0);
+        assert_eq!(position_among_knots(&[3.0, 4.0], 3.0), 1.0);
     }
 
     #[test]
     fn an_extent_is_that_of_the_upper_triangle() {
         let rdm = array![[0.0, 3.0, 9.0], [-1.0, 0.0, 6.0], [-1.0, -1.0, 0.0]];
-        let extent = Extent::of(&Layer::new(rdm.view())).unwrap().unwrap();
+        let extent = RdmScan::of(&Layer::new(rdm.view()))
+            .unwrap()
+            .into_extent()
+            .unwrap();
         assert_eq!(extent.knots, [3.0, 6.0, 9.0]);
         assert_eq!(extent.mean, 6.0);
     }

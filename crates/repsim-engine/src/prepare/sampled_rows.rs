@@ -1,4 +1,4 @@
-//! A few fixed rows of a layer, on which the host tries out in f64 what rounding would do to the layer's
+//! A few fixed rows of a layer, on which the host simulates what rounding would do to the layer's
 //! distances.
 
 use repsim_core::{Layer, RowNorm, Survey, scale_for, shuffled};
@@ -27,9 +27,9 @@ pub fn value_count(layer: &Layer) -> usize {
     row_count(layer) * layer.features()
 }
 
-/// The sampled rows under a row norm. `picked` has their values end to end.
-pub fn normalised(layer: &Layer, picked: &[f64], norm: RowNorm) -> Vec<Vec<f64>> {
-    let mut rows: Vec<_> = picked
+/// The sampled rows under a row norm. `sampled_values` has their values end to end.
+pub fn normalised(layer: &Layer, sampled_values: &[f64], norm: RowNorm) -> Vec<Vec<f64>> {
+    let mut rows: Vec<_> = sampled_values
         .chunks_exact(layer.features())
         .map(<[f64]>::to_vec)
         .collect();
@@ -40,8 +40,8 @@ pub fn normalised(layer: &Layer, picked: &[f64], norm: RowNorm) -> Vec<Vec<f64>>
 }
 
 /// The squared distances between the sampled rows, in the survey's units.
-pub fn squared_distances(layer: &Layer, picked: &[f64], norm: RowNorm, survey: &Survey) -> Vec<f64> {
-    let rows = normalised(layer, picked, norm);
+pub fn squared_distances(layer: &Layer, sampled_values: &[f64], norm: RowNorm, survey: &Survey) -> Vec<f64> {
+    let rows = normalised(layer, sampled_values, norm);
     lower_pairs(rows.len())
         .map(|(i, j)| squared_distance(&rows[i], &rows[j], survey.scale))
         .collect()

@@ -9,11 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use super::order::Order;
 use super::promotion::{are_nearly_equal, may_be_equidistant};
-use super::rdm::{Extent, KNOTS};
+use super::rdm::{Extent, KNOTS, RdmScan};
 use super::{Health, sampled_rows};
 use crate::plan::Plan;
 use crate::request::{Request, Shape};
 
+/// The fewest samples among which a layer can vary.
+pub const FEWEST_TO_VARY: usize = 2;
+/// The fewest samples whose RDM has enough distances for a correlation.
+pub const FEWEST_FOR_RSA: usize = 3;
 /// How many values of sampled rows are picked at a time to find [orders](Order), though each thread gets at
 /// least one layer. A GPU sends them in one download.
 const PICKED_VALUES: usize = 1 << 20;
@@ -26,7 +30,7 @@ struct Key {
 }
 
 impl Key {
-    /// Under no row norm. Every layer of activations is surveyed so, and this is the least of its keys.
+    /// The key for `RowNorm::None`. Every layer of activations has this key, which sorts before its others.
     fn plain(layer: usize) -> Self {
         Self {
             layer,
@@ -63,7 +67,9 @@ impl Surveys {
         let (rdms, activations): (Vec<usize>, Vec<usize>) = range.partition(|&layer| layers[layer].is_rdm());
         let mut surveys = Self::default();
         for layer in rdms {
-            surveys.rdms.insert(layer, Extent::of(&layers[layer])?);
+            surveys
+                .rdms
+                .insert(layer, RdmScan::of(&layers[layer])?.into_extent());
         }
         if activations.is_empty() {
             return Ok(surveys);
@@ -90,7 +96,8 @@ impl Surveys {
         Ok(surveys)
     }
 
-    /// A survey can only rule a layer out. The distances between its sampled rows decide.
+    /// Records the layers whose distances are all nearly equal. A layer's survey can only rule that out, so the
+    /// distances between its sampled rows decide.
     fn find_equidistant(&mut self, backend: &dyn Backend, layers: &[Layer]) -> Result<()> {
         let precision = backend.precision();
         for (&key, survey) in &self.activations {
@@ -110,7 +117,8 @@ impl Surveys {
         Ok(())
     }
 
-    /// For a batch of surveyed layers with one width, which therefore have the same sampled rows.
+    /// Records the [`Order`] of each layer in `batch`. The layers are surveyed and have one width, and so have the
+    /// same sampled rows.
     fn find_orders(
         &mut self,
         backend: &dyn Backend,
@@ -236,7 +244,8 @@ impl<'a> Surveyed<'a> {
             .map_err(|&reason| reason)
     }
 
-    /// The survey of a [sound](Self::survey) layer, if it has at least `fewest_samples` and they differ.
+    /// The layer's [survey](Self::survey), if the layer has at least `fewest_samples` samples, and they are not all
+    /// equal.
     pub fn varying_survey(self, norm: RowNorm, fewest_samples: usize) -> Result<&'a Survey, Undefined> {
         /// Unit rows may differ by this much through the rounding of their normalisation alone.
         const NORMALISATION_ERROR: f64 = 4.0 * f64::EPSILON;
@@ -259,14 +268,14 @@ impl<'a> Surveyed<'a> {
     /// The survey of a layer that [varies](Self::varying_survey), however wide the range of its values. It is for a
     /// preparation that works in f64.
     pub fn in_any_range(self) -> Result<&'a Survey, Undefined> {
-        match self.varying_survey(RowNorm::None, 2) {
+        match self.varying_survey(RowNorm::None, FEWEST_TO_VARY) {
             Err(Undefined::RangeTooWide) => self.survey(RowNorm::None),
             survey => survey,
         }
     }
 
-    /// How its distances are put in order. Only a row norm by which some measure orders them has more than
-    /// the default.
+    /// How the layer's distances are sorted. This is the default `Order` unless some measure sorts them under this row
+    /// norm.
     pub fn order(self, norm: RowNorm) -> Order {
         self.surveys
             .orders
@@ -309,8 +318,8 @@ impl<'a> Surveyed<'a> {
     }
 }
 
-/// Does some `work` that goes through a layer's samples for each layer, on all threads. On one thread, it
-/// would take longer than a GPU takes to score the layers.
+/// Calls `work` for each layer, on all threads. `work` takes time in proportion to the samples, so one thread would
+/// take longer than a GPU takes to score the layers.
 pub fn for_each_layer<T: Send>(plan: &Plan, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
     const SAMPLES_PER_TASK: usize = 1 << 13;
     let layers = (0..plan.shape.layers()).into_par_iter();

@@ -12,8 +12,8 @@ use super::layer_matrix::LayerMatrix;
 use crate::plan::{MemoryBudget, Needs, PlacedTile, Plan, ROW_PADDING};
 use repsim_devices::host::scratch::{FIXED_BYTES, PANEL_PADDING_ROWS};
 
-/// Whole matrices in host memory are lost with their process, so they are kept only while quick to make
-/// again.
+/// The most bytes of whole matrices, with all their tiles, in host memory. No checkpoint saves them, so they must be
+/// quick to recompute after a restart.
 const MOST_WHOLE_BYTES: u64 = 2 << 30;
 
 /// A [full triangle](repsim_core::backend::FullTriangle) may have no more samples.
@@ -171,8 +171,13 @@ impl<'a> Sweep<'a> {
             upload_rows_without_jobs(context.backend, &sweep.rows, stack, placed, start)?;
             for (row, matrix) in sweep.rows.iter().enumerate() {
                 if let Some(job) = matrix.job() {
-                    let stack = stacks.len();
-                    jobs_by_layer.push((matrix.layer, Placement { job, stack, row }));
+                    let stack_index = stacks.len();
+                    let placement = Placement {
+                        job,
+                        stack: stack_index,
+                        row,
+                    };
+                    jobs_by_layer.push((matrix.layer, placement));
                 }
             }
             stacks.push(stack);
@@ -181,7 +186,7 @@ impl<'a> Sweep<'a> {
             return Ok(());
         }
 
-        // Only neighbouring jobs share a product.
+        // A back end shares a product only among consecutive jobs, so each layer's jobs are put together.
         jobs_by_layer.sort_by_key(|&(layer, _)| layer);
         let jobs: Vec<Placement> = jobs_by_layer.into_iter().map(|(_, job)| job).collect();
         context.backend.fill_all(&jobs, &placed.tile, &mut stacks, start)
@@ -202,14 +207,17 @@ impl<'a> Sweep<'a> {
         Ok(())
     }
 
-    fn lacks(&self, placed: &PlacedTile) -> bool {
+    fn lacks_tile(&self, placed: &PlacedTile) -> bool {
         let is_loaded = self.loaded == LoadedTiles::All || self.loaded == LoadedTiles::One(placed.index);
         !is_loaded && !self.rows.is_empty()
     }
 
     /// Makes every sweep hold a tile.
     pub fn load_all(sweeps: &mut [Self], placed: &PlacedTile) -> Result<()> {
-        let mut lacking: Vec<&mut Self> = sweeps.iter_mut().filter(|sweep| sweep.lacks(placed)).collect();
+        let mut lacking: Vec<&mut Self> = sweeps
+            .iter_mut()
+            .filter(|sweep| sweep.lacks_tile(placed))
+            .collect();
         for sweep in &mut lacking {
             sweep.loaded = LoadedTiles::None;
             sweep.margins.clear();
@@ -295,7 +303,7 @@ impl<'a> Sweep<'a> {
         })
     }
 
-    /// Takes `step` for every tile, as a [resumable](Context::resumable) loop.
+    /// Calls `step` for every tile, as a [resumable](Context::resumable) loop.
     pub fn fold<S: Serialize + DeserializeOwned>(
         &mut self,
         name: &str,
@@ -308,7 +316,7 @@ impl<'a> Sweep<'a> {
         })
     }
 
-    /// For rows of kernels, each one's sums over a loaded tile's rows, then over its columns.
+    /// For each kernel in the stack, the row sums and then the column sums of a loaded tile.
     pub fn margins(&self, placed: &PlacedTile) -> Option<&[f64]> {
         self.margins.get(&placed.index).map(Vec::as_slice)
     }
@@ -323,9 +331,10 @@ fn upload_rows_without_jobs(
     start: usize,
 ) -> Result<()> {
     let columns = start..start + placed.tile.len();
+    let has_job = |matrix: &LayerMatrix| matrix.job().is_some();
     let mut first_row = 0;
-    for run in rows.chunk_by(|a, b| a.job().is_some() == b.job().is_some()) {
-        if run[0].job().is_none() {
+    for run in rows.chunk_by(|a, b| has_job(a) == has_job(b)) {
+        if !has_job(&run[0]) {
             backend.upload(
                 stack,
                 first_row..first_row + run.len(),

@@ -19,16 +19,17 @@ pub fn needs(plan: &Plan, sizes: &FoldSizes) -> Needs {
     /// Scratch memory holds at least this many loaded predictors.
     const LOADED_PREDICTORS: u64 = 4;
 
-    let targets = Columns.needs(plan);
+    let target_needs = Columns.needs(plan);
     let width = block_width(plan);
     let ranks = predictor_features(plan).map(|features| sizes.most_rank(features));
     let most_rank = ranks.max().unwrap_or(0);
 
     // A decomposition leaves a quarter of its scratch memory to its products.
     let decomposition_scratch = decomposition_bytes(plan, sizes) * 4 / 3;
+    let product_copies = 2;
     let scratch = decomposition_scratch
-        .max(targets.scratch)
-        .max(product_scratch(plan, most_rank.max(width), 2))
+        .max(target_needs.scratch)
+        .max(product_scratch(plan, most_rank.max(width), product_copies))
         .max(LOADED_PREDICTORS * loaded_bytes(plan, sizes) as u64);
 
     let disk = predictor_features(plan).map(|features| disk_bytes(plan, sizes, features));
@@ -37,9 +38,9 @@ pub fn needs(plan: &Plan, sizes: &FoldSizes) -> Needs {
         unit: solve::unit_bytes(plan, most_rank, sizes.largest_group) as u64,
         stacks: solve::stack_bytes(plan) as u64,
         scratch,
-        disk: targets.disk + disk.sum::<usize>() as u64,
-        flops: targets.flops + flops.sum::<f64>(),
-        ..targets
+        disk: target_needs.disk + disk.sum::<usize>() as u64,
+        flops: target_needs.flops + flops.sum::<f64>(),
+        ..target_needs
     }
 }
 

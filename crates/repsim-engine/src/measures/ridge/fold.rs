@@ -13,7 +13,8 @@ pub struct Fold<'a> {
     pub space: &'static dyn Space,
     pub spectrum: Spectrum,
     pub basis: Basis<'a>,
-    /// Whether the test rows differ only in directions in which the training rows do not, so that all get one prediction.
+    /// Whether the test rows differ only in directions in which the training rows do not, so that all get one
+    /// prediction.
     pub predicts_a_constant: bool,
     pub left_out: LeftOut<'a>,
 }

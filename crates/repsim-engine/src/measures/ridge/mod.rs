@@ -64,6 +64,7 @@ pub fn route(measure: Measure, request: &Request) -> Route {
 impl Ridge {
     /// Averages each target's correlations over the folds, and then those scores over the targets.
     fn score_pair(&self, backend: &dyn Backend, x: &RidgeLayer, y: &RidgeLayer) -> Result<Detailed> {
+        // A predictor that needs f64 brings its own back end.
         let backend = x.f64_backend.as_deref().unwrap_or(backend);
 
         // A constant column is in no block, so its score stays NaN.
@@ -73,14 +74,15 @@ impl Ridge {
         for block in &y.target_blocks {
             // Targets × n.
             let values = block.values.to_array()?.t().as_standard_layout().into_owned();
-            for &column in block.places.iter() {
+            // A fold that cannot score a target adds 0 to its mean.
+            for &column in block.columns.iter() {
                 scores[column] = 0.0;
             }
 
             for fold in x.folds.iter() {
                 let last_penalty = fold.spectrum.penalties.len() - 1;
                 for target in score_fold(backend, fold, block, &values)? {
-                    scores[block.places[target.column]] += target.correlation / x.folds.len() as f64;
+                    scores[block.columns[target.column]] += target.correlation / x.folds.len() as f64;
                     choices += 1;
                     if target.penalty == 0 || target.penalty == last_penalty {
                         choices_at_grid_ends += 1;

@@ -18,22 +18,23 @@ fn power_of_ten(power: i32) -> f64 {
     if power < 0 { 1.0 / magnitude } else { magnitude }
 }
 
-/// Some rising eigenvalues, without those that count as 0.
-pub fn non_zero(rising: &[f64]) -> &[f64] {
-    let floor = LEAST_EIGENVALUE * rising.last().unwrap_or(&0.0);
-    &rising[rising.partition_point(|&value| value <= floor)..]
+/// Some ascending eigenvalues, without those that count as 0.
+pub fn non_zero(ascending: &[f64]) -> &[f64] {
+    let floor = LEAST_EIGENVALUE * ascending.last().unwrap_or(&0.0);
+    &ascending[ascending.partition_point(|&value| value <= floor)..]
 }
 
-/// The median of the rising eigenvalues that are not 0, if there are any.
-fn median_eigenvalue(rising: &[f64]) -> Option<f64> {
-    let non_zero = non_zero(rising);
+/// The median of the ascending eigenvalues that are not 0, if there are any.
+fn median_eigenvalue(ascending: &[f64]) -> Option<f64> {
+    let non_zero = non_zero(ascending);
     let upper = non_zero.get(non_zero.len() / 2)?;
     let lower = non_zero[(non_zero.len() - 1) / 2];
     Some((lower + upper) / 2.0)
 }
 
-/// The rising penalties of a fold with these rising eigenvalues: decades from 10⁴ down to 10⁻³, and on down to the first
-/// that is at most a tenth of the median eigenvalue. One massive column can make u far larger than all other eigenvalues.
+/// The ascending penalties of a fold with these ascending eigenvalues: the powers of ten from 10⁻³ to 10⁴. The grid is
+/// extended downwards until it reaches a tenth of the median eigenvalue, since one column of huge variance can make u
+/// far larger than all other eigenvalues.
 pub fn grid(eigenvalues: &[f64]) -> Vec<f64> {
     let low_enough = median_eigenvalue(eigenvalues).map_or(f64::INFINITY, |median| median / 10.0);
     let highest = *USUAL_POWERS.end();

@@ -56,7 +56,8 @@ impl RidgeFolds {
             let sizes = self.sizes(plan);
             let space = sizes.space(plan.shape.features[layer]);
             let files = FoldFiles::new(context, layer, sizes.has_groups())?;
-            decompose::write_folds(context, layer, space, &files, scratch / 4)?;
+            let product_scratch = scratch / 4;
+            decompose::write_folds(context, layer, space, &files, product_scratch)?;
         }
         if is_predicted(plan, layer) {
             Columns.write(context, layer, scratch / 2)?;
@@ -79,14 +80,17 @@ impl RidgeFolds {
 }
 
 impl LayerRequirements for RidgeFolds {
-    /// A far row's leverage is all but 1, so its error when it is left out is a quotient of two tiny numbers. Ridge's
-    /// tolerance is wide, so f16 uses f32's threshold for a far row too.
+    /// A *far row* is an outlier whose rounding error is large beside a typical distance. Its leverage is almost 1, so
+    /// its leave-one-out error is a quotient of two tiny numbers. Ridge's tolerance is wide, so f16 uses f32's
+    /// threshold for a far row too.
     fn is_promoted(&self, layer: Surveyed) -> bool {
-        let has_far_rows = |survey| far_rows(survey, Precision::F32, 1.0) > 0;
+        let bandwidth = 1.0;
+        let has_far_rows = |survey| far_rows(survey, Precision::F32, bandwidth) > 0;
         layer.request.precision != Precision::F64 && layer.in_any_range().is_ok_and(has_far_rows)
     }
 
     fn check(&self, plan: &Plan) -> Result<()> {
+        // Making the folds fails if one would be too small.
         plan.dependence().held_out()?;
         Ok(())
     }

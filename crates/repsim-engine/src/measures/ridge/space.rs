@@ -12,7 +12,8 @@ pub trait Space: Sync {
     /// p × r: the gains w for which [`Self::finish_residuals`] takes B(w ⊙ c).
     fn training_gains(&self, spectrum: &Spectrum) -> Array2<f64>;
 
-    /// Turns `values`, which times `scale` are B(w ⊙ c) on the training rows, into the residuals of `y`, up to their sign.
+    /// Replaces `values` by the residuals of `y`, up to their sign. On entry, `scale` · `values` = B(w ⊙ c) on the
+    /// training rows.
     fn finish_residuals(&self, values: &mut [f64], scale: f64, y: &Array1<f64>);
 
     /// p × r: the weights v for which Σe² = v · c² + [`Self::training_error_offset`].
@@ -34,9 +35,10 @@ pub trait Space: Sync {
     fn low_hat_rank(&self, rank: usize) -> Option<usize>;
 }
 
-/// For a layer that is about as wide as tall, or wider. B's training rows are K's eigenvectors, without the constant one.
+/// For a layer that is about as wide as tall, or wider. B's training rows are K's eigenvectors, without the constant
+/// one.
 ///
-/// So I − H = B diag(α/(λ + α)) Bᵀ. That gives the residuals directly, where y less the fitted values would cancel.
+/// So I − H = B diag(α/(λ + α)) Bᵀ. That gives the residuals directly, whereas y − ŷ would lose digits to cancellation.
 pub struct SampleSpace;
 
 impl Space for SampleSpace {

@@ -4,7 +4,7 @@ use ndarray::{Array1, Array2};
 
 use super::penalties;
 
-/// Both lists are rising, and in units of tr(K)/t.
+/// Both lists are ascending, and in units of tr(K)/t.
 pub struct Spectrum {
     /// λ: r values.
     pub eigenvalues: Vec<f64>,
@@ -21,8 +21,9 @@ impl Spectrum {
         }
     }
 
-    /// From eigenvalues as a solver gives them, which rounding can make negative.
-    pub fn in_units(raw_eigenvalues: &[f64], unit: f64) -> Self {
+    /// From eigenvalues as a solver gives them. Each is divided by `unit`, and counts as 0 if rounding made it
+    /// negative.
+    pub fn from_raw(raw_eigenvalues: &[f64], unit: f64) -> Self {
         Self::new(
             raw_eigenvalues
                 .iter()
@@ -37,7 +38,7 @@ impl Spectrum {
     }
 
     /// λ + α₀.
-    pub fn least_penalised(&self) -> Array1<f64> {
+    pub fn eigenvalues_plus_least_penalty(&self) -> Array1<f64> {
         let least_penalty = self.least_penalty();
         self.eigenvalues
             .iter()
@@ -87,8 +88,8 @@ mod tests {
     #[test]
     fn eigenvalues_are_in_units_of_the_mean_squared_row_length() {
         let raw_eigenvalues = [-1e-17, 2.0, 6.0];
-        let in_units = |trace| Spectrum::in_units(&raw_eigenvalues, penalty_unit(trace, 4)).eigenvalues;
-        assert_eq!(in_units(8.0), [0.0, 1.0, 3.0]);
-        assert_eq!(in_units(0.0), [0.0; 3]);
+        let from_raw = |trace| Spectrum::from_raw(&raw_eigenvalues, penalty_unit(trace, 4)).eigenvalues;
+        assert_eq!(from_raw(8.0), [0.0, 1.0, 3.0]);
+        assert_eq!(from_raw(0.0), [0.0; 3]);
     }
 }

@@ -26,10 +26,10 @@ impl Decompose for FeatureSpace {
         let scatter = products.scatter(train.operand())?;
         let unit = penalty_unit(scatter.diag().sum(), split.train.len());
         let (eigenvalues, eigenvectors) = repsim_linalg::eigen(scatter.view())?;
-        let spectrum = Spectrum::in_units(&eigenvalues, unit);
+        let spectrum = Spectrum::from_raw(&eigenvalues, unit);
 
         // B is X times the transpose of `axes` (r × d), and is computed by blocks of rows.
-        let divisors = (spectrum.least_penalised() * unit).sqrt();
+        let divisors = (spectrum.eigenvalues_plus_least_penalty() * unit).sqrt();
         let axes = (eigenvectors / divisors).reversed_axes();
         let mut writer = FoldWriter::new(files, &FeatureSpace, split, &spectrum);
         products.project(train.operand(), axes.clone(), |rows| {

@@ -1,8 +1,8 @@
 //! Handles *massive* columns and rows: those so much larger than the rest that K could not hold the rest in f64.
 //!
-//! Massive columns are shrunk, by whole decades of variance, until the other columns have their digits again. They stay so
-//! far above the others that each penalty, as without shrinking, either barely affects the massive columns or suppresses
-//! all the others. So the grid loses only decades in which the fit does not change.
+//! Massive columns are shrunk, by whole decades of variance, until f64 resolves the other columns again. The shrunk
+//! columns stay so far above the others that each penalty, as without shrinking, either barely affects the massive
+//! columns or suppresses all the others. So the grid loses only decades in which the fit does not change.
 //!
 //! Several tiers of massive columns must share the digits, and end up only two or three decades apart. The fit under a
 //! penalty between two of those tiers can then change by about 1%.
@@ -24,7 +24,7 @@ const TOTAL_GAP_DECADES: f64 = 7.0;
 /// No gap is narrowed to fewer decades.
 const NARROWEST_GAP_DECADES: f64 = 2.0;
 
-/// A row with this share of a column's squares is alone in making it massive.
+/// If one row has this share of a column's sum of squares, that row alone makes the column massive.
 const LONE_ROW_SHARE: f64 = 0.999;
 
 /// A row is massive if it brings the rows' mean squared length above this many times their median.
@@ -35,7 +35,7 @@ fn shrinkage(variances: &[f64]) -> Option<Vec<f64>> {
     let mut by_variance = Vec::from_iter((0..variances.len()).filter(|&column| variances[column] > 0.0));
     by_variance.sort_by(|&a, &b| variances[a].total_cmp(&variances[b]));
 
-    // Gaps below the median column do no harm, since no penalty is small enough to see what lies under them.
+    // Gaps below the median column do no harm, since even the least penalty suppresses the columns below such a gap.
     let (lower, upper) = by_variance.split_at(by_variance.len().div_ceil(2));
     let mut variance_below: f64 = lower.iter().map(|&column| variances[column]).sum();
     let mut gaps = Vec::new();
@@ -173,7 +173,7 @@ impl ColumnScales {
         })
     }
 
-    /// Fails if most of the fold's rising eigenvalues were lost beside a massive sample.
+    /// Fails if most of the fold's ascending eigenvalues were lost beside a massive sample.
     pub fn check_spectrum(&self, name: &LayerName, eigenvalues: &[f64]) -> Result<()> {
         let Some(sample) = self.massive_sample else {
             return Ok(());

@@ -19,7 +19,8 @@ use crate::request::Split;
 /// An allowance, in f64 values, for each column's sums, shifts and scales, and for its part of the rows being read.
 pub const VALUES_PER_COLUMN: usize = 80;
 
-/// An allowance for the eigenvectors, their copies and the eigen-solver's workspace, in matrices of the solver's input size.
+/// An allowance for the eigenvectors, their copies and the eigen-solver's workspace, in matrices of the solver's input
+/// size.
 const EIGEN_SOLVER_MATRICES: usize = 5;
 
 /// How a fold is decomposed in one [`Space`].
@@ -63,7 +64,7 @@ pub fn write_folds(
             space.write_fold(&mut predictor, split, &mut open_files)?;
         }
     }
-    open_files.finish(|| (context.guard)(layer..layer + 1))
+    open_files.finish(|| context.guard_layer(layer))
 }
 
 /// Fails if a predictor is constant on either side of a fold. `first_equal` has the first row that equals each row.

@@ -26,19 +26,19 @@ impl Decompose for SampleSpace {
         let trace = kernel.diag().sum();
         let unit = penalty_unit(trace, training_rows);
 
-        // Adding this to every entry raises the constant vector's eigenvalue from 0 to twice the trace. That vector then
-        // comes last, where it is cut off.
+        // Adding this to every entry raises the constant vector's eigenvalue from 0 to twice the trace. That eigenvalue
+        // is then the largest, so it comes last, and `..rank` leaves it out.
         kernel += 2.0 * trace / training_rows as f64;
         let (eigenvalues, eigenvectors) = repsim_linalg::eigen(kernel.view())?;
         drop(kernel);
-        let spectrum = Spectrum::in_units(&eigenvalues[..rank], unit);
+        let spectrum = Spectrum::from_raw(&eigenvalues[..rank], unit);
         // U: t × r.
         let eigenvectors = eigenvectors.slice_move(s![.., ..rank]);
 
         // B is U on the training rows. On the test rows it is their products with the training rows, times U/(λ + α₀).
         let mut writer = FoldWriter::new(files, &SampleSpace, split, &spectrum);
         writer.push_training_rows(eigenvectors.as_standard_layout().into_owned())?;
-        let divisors = spectrum.least_penalised() * unit;
+        let divisors = spectrum.eigenvalues_plus_least_penalty() * unit;
         let test_basis = centred_block(gram, &split.test, &split.train).dot(&eigenvectors) / divisors;
         writer.push_test_rows(test_basis)?;
         writer.finish()?;

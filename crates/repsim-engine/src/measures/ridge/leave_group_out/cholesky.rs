@@ -1,8 +1,9 @@
-//! The inverse of a Cholesky factor, by halves, so that nearly all the work is in matrix products.
+//! The inverse of a Cholesky factor, by recursion on 2 × 2 blocks, so that nearly all the work is in matrix products.
 
 use ndarray::{Array2, ArrayView2, s};
 
-/// A lower pivot counts as this. The matrices here have entries of at most 2, and only rounding can bring a pivot so low.
+/// A smaller pivot is raised to this. The matrices here have entries of at most 2, and only rounding can bring a pivot
+/// so low.
 const LEAST_PIVOT: f64 = 1e-14;
 
 /// A matrix of up to this many rows is not halved again.

@@ -58,8 +58,8 @@ struct StoredMatrix<'a> {
 }
 
 impl<'a> Corrections<'a> {
-    /// `peaks` has a value for each penalty, and `train_basis` is B on all training rows. `next_matrix` gives the file's
-    /// next matrix of some shape.
+    /// `peaks` has a value for each penalty, and `train_basis` is B on all training rows. `next_matrix` gives the
+    /// file's next matrix of some shape.
     pub fn read(
         segment: Segment,
         peaks: &[f64],
@@ -73,6 +73,7 @@ impl<'a> Corrections<'a> {
         }
         let basis = if segment.form.is_low_rank() {
             let rows = train_basis.select(segment.rows.clone().collect());
+            // No column of B is longer than 1 on the training rows, so no entry is larger.
             Some(ScaledMatrix::new(rows, 1.0))
         } else {
             None

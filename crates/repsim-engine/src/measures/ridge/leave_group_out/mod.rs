@@ -1,8 +1,8 @@
 //! The error of a ridge regression on groups of its training rows that are left out in turn, with no new fit.
 //!
-//! Let e be the residuals of a group's s rows, and H_gg the group's s × s block of the hat matrix. If the group is left out
-//! of the fit, its residuals are Me, for M = (I − H_gg)⁻¹. A spill file holds one square *correction* for each group and
-//! penalty:
+//! Let e be the residuals of a group's s rows, and H_gg the group's s × s block of the hat matrix. If the group is left
+//! out of the fit, its residuals are Me, for M = (I − H_gg)⁻¹. A spill file holds one square *correction* for each
+//! group and penalty:
 //!
 //! - For most groups, the correction is M.
 //! - A group of more rows than the basis has columns gets a smaller matrix. Let Z be the group's rows of the basis beside a

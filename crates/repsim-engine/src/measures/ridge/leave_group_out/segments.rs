@@ -69,7 +69,8 @@ impl Segment {
         segments
     }
 
-    /// The shape in which its corrections under one penalty are stored. Those of small groups lie end to end in one row.
+    /// The shape in which its corrections under one penalty are stored. Those of small groups lie end to end in one
+    /// row.
     pub fn stored_shape(&self) -> [usize; 2] {
         match &self.form {
             Form::SmallGroups(sizes) => [1, sizes.iter().map(|size| size * size).sum()],

@@ -1,7 +1,7 @@
 //! Chooses each target's penalty, by its error on training rows that are left out.
 //!
-//! That error needs the residuals, which cost a product with B. The training error Σe² is cheap, and gives a lower bound
-//! on it. So a penalty is tried only if its bound does not exceed the target's least error so far.
+//! That error needs the residuals, which cost a product with B. The training error Σe² is cheap, and gives a lower
+//! bound on it. So a penalty is tried only if its bound does not exceed the target's least error so far.
 
 use ndarray::{Array1, Array2, Axis};
 use rayon::prelude::*;
@@ -89,8 +89,8 @@ fn choose_by_rows(regressions: &Regressions, one_minus_leverage: &Array2<f64>) -
     }
 }
 
-/// The penalties' indices, by a falling guess at the leave-one-out error. The guess takes all of a target's residuals to
-/// be equally large.
+/// The penalties' indices, in descending order of an estimate of the leave-one-out error, Σe² · Σw. The estimate
+/// assumes that all of a target's residuals are equally large.
 fn penalties_with_likeliest_last(training_errors: &Array1<f64>, weight_sums: &Array1<f64>) -> Vec<usize> {
     let guess = |penalty: usize| training_errors[penalty] * weight_sums[penalty];
     let mut penalties = Vec::from_iter(0..training_errors.len());
@@ -100,7 +100,8 @@ fn penalties_with_likeliest_last(training_errors: &Array1<f64>, weight_sums: &Ar
 
 /// Chooses by the error on groups that are left out.
 ///
-/// The lower bound is Σe² itself. It rises with the penalty, so the search ends at the first penalty that no target tries.
+/// The lower bound is Σe² itself. It rises with the penalty, so the search ends at the first penalty that no target
+/// tries.
 fn choose_by_groups(regressions: &Regressions, corrections: &[Corrections]) -> Result<Vec<Choice>> {
     let training_errors = regressions.training_errors();
     let mut choices = vec![Choice::NONE; regressions.targets.len()];

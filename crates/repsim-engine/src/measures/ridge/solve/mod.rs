@@ -24,7 +24,8 @@ pub struct TargetScore {
     pub penalty: usize,
 }
 
-/// Scores those of a block's targets that vary on both sides of the fold. `values` is the block as targets × n.
+/// Scores each target of a block that varies on both the training and the test rows. `values` is the block as targets ×
+/// n.
 pub fn score_fold(
     backend: &dyn Backend,
     fold: &Fold,

@@ -23,7 +23,7 @@ pub struct Trial {
 pub struct Regressions<'a> {
     pub backend: &'a dyn Backend,
     pub fold: &'a Fold<'a>,
-    /// The targets that vary on both sides of the fold.
+    /// The targets that vary on both the training and the test rows.
     pub targets: Vec<Target>,
     /// All the block's columns × r: c.
     coefficients: Array2<f64>,
@@ -46,6 +46,7 @@ impl<'a> Regressions<'a> {
         }
 
         let coefficients = coefficients(backend, fold, block, &targets)?;
+        // The product takes the whole block, so constant targets are dropped only now.
         targets.retain(|target| target.varies);
         Ok(Some(Self {
             backend,

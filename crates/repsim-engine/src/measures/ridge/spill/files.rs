@@ -55,11 +55,11 @@ pub struct OpenFiles<'w> {
 }
 
 impl OpenFiles<'_> {
-    /// Gives each file its name, if `guard` allows.
-    pub fn finish(self, guard: impl Fn() -> Result<()>) -> Result<()> {
+    /// Moves each file to its final name, unless `check_inputs` fails because the predictor's input has changed.
+    pub fn finish(self, check_inputs: impl Fn() -> Result<()>) -> Result<()> {
         if let Some(corrections) = self.corrections {
-            corrections.finish(&guard)?;
+            corrections.finish(&check_inputs)?;
         }
-        self.folds.finish(&guard)
+        self.folds.finish(&check_inputs)
     }
 }

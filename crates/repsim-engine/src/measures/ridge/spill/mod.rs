@@ -12,8 +12,8 @@
 //! | Without groups: 1 − leverage | t × p | f64 |
 //! | With groups: the largest magnitude of the corrections | segments × p | f64 |
 //!
-//! With groups, a file of the kind [`CORRECTIONS`] holds the [corrections](super::leave_group_out) in the wide type: fold
-//! by fold, within a fold segment by segment, and within a segment penalty by penalty.
+//! With groups, a file of the kind [`CORRECTIONS`] holds the [corrections](super::leave_group_out) in the wide type:
+//! fold by fold, within a fold segment by segment, and within a segment penalty by penalty.
 
 mod files;
 mod read;

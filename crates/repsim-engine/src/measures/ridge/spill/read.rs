@@ -16,7 +16,7 @@ use crate::measures::ridge::spectrum::Spectrum;
 use crate::prepare::Context;
 use crate::request::Split;
 
-/// If B has no larger magnitude on the test rows, it holds only rounding error there.
+/// If all of B on the test rows is below this magnitude, those entries are only rounding error.
 const LEAST_TEST_PEAK: f64 = 1e-10;
 
 /// The folds of a predictor with this many `features`, which was decomposed in `space`.
