@@ -5,24 +5,34 @@ use repsim::{Bootstrap, Measure, Method, Metric, Result};
 use repsim_parity::coverage::Simulation;
 use repsim_parity::dependent::Sampling;
 
+/// The bootstrap resamples of each interval.
 const RESAMPLES: usize = 400;
 
+// The number of simulated data sets behind each cell of a table. "Undeclared" samples depend on each other, but are
+// scored as if they were independent.
+const INDEPENDENT_COVERAGE_TRIALS: u64 = 500;
+const DECLARED_COVERAGE_TRIALS: u64 = 2000;
+const UNDECLARED_COVERAGE_TRIALS: u64 = 300;
+const DECLARED_FALSE_POSITIVE_TRIALS: u64 = 1000;
+const UNDECLARED_FALSE_POSITIVE_TRIALS: u64 = 200;
+const POWER_TRIALS: u64 = 200;
+
 /// The measures of the tables about tests against chance.
-const WITH_TESTS: [Measure; 6] = [
+const CHANCE_MEASURES: [Measure; 6] = [
     Measure::CkaDebiased,
     Measure::Rsa(Metric::Cosine, Method::Pearson),
-    Measure::RSA,
+    Measure::Rsa(Metric::Cosine, Method::Spearman),
     Measure::Procrustes,
     Measure::MutualKnn,
     Measure::Ridge,
 ];
 
 /// The measures of the tables about intervals on dependent samples.
-const WITH_INTERVALS: [Measure; 5] = [
+const INTERVAL_MEASURES: [Measure; 5] = [
     Measure::Cka,
     Measure::CkaDebiased,
     Measure::Rsa(Metric::Cosine, Method::Pearson),
-    Measure::RSA,
+    Measure::Rsa(Metric::Cosine, Method::Spearman),
     Measure::Procrustes,
 ];
 
@@ -51,9 +61,9 @@ fn print_row(name: &str, shares: &[f64]) {
     println!("| {name} |{cells}");
 }
 
-/// The coverage of each measure's intervals, on independent samples.
-fn independent() -> Result<()> {
-    let trials = 500;
+/// Each measure's coverage on independent samples: the share of intervals that hold the expected score.
+fn print_independent_table() -> Result<()> {
+    let trials = INDEPENDENT_COVERAGE_TRIALS;
     let mut columns = Vec::new();
     let mut simulations = Vec::new();
     for (method, bootstrap) in [
@@ -101,34 +111,42 @@ fn print_by_sampling(
     Ok(())
 }
 
-/// The coverage on samples that depend on each other, where that is declared and where it is not.
-fn dependent() -> Result<()> {
-    let coverage =
-        |sampling: &Sampling, trials| sampling.coverage(&WITH_INTERVALS, Bootstrap::new(RESAMPLES), trials);
-    print_by_sampling("Declared", &WITH_INTERVALS, |sampling| coverage(sampling, 2000))?;
-    print_by_sampling("Taken as independent", &WITH_INTERVALS, |sampling| {
-        coverage(&sampling.clone().treated_as_independent(), 300)
+/// The coverage on samples that depend on each other, with the dependence declared and undeclared.
+fn print_dependent_tables() -> Result<()> {
+    let coverage = |sampling: &Sampling, trials| {
+        sampling.coverage(&INTERVAL_MEASURES, Bootstrap::new(RESAMPLES), trials)
+    };
+    print_by_sampling("Declared", &INTERVAL_MEASURES, |sampling| {
+        coverage(sampling, DECLARED_COVERAGE_TRIALS)
+    })?;
+    print_by_sampling("Taken as independent", &INTERVAL_MEASURES, |sampling| {
+        coverage(
+            &sampling.clone().treated_as_independent(),
+            UNDECLARED_COVERAGE_TRIALS,
+        )
     })
 }
 
-/// How often the test against chance finds what is not there, and what is.
-fn chance() -> Result<()> {
-    print_by_sampling("False findings", &WITH_TESTS, |sampling| {
-        sampling.false_findings(&WITH_TESTS, 1000)
+/// The permutation test's false positive rate on unrelated layers, and its power on related layers.
+fn print_chance_tables() -> Result<()> {
+    print_by_sampling("False findings", &CHANCE_MEASURES, |sampling| {
+        sampling.false_findings(&CHANCE_MEASURES, DECLARED_FALSE_POSITIVE_TRIALS)
     })?;
-    print_by_sampling("Power", &WITH_TESTS, |sampling| sampling.power(&WITH_TESTS, 200))?;
-    print_by_sampling("Taken as independent", &WITH_TESTS, |sampling| {
+    print_by_sampling("Power", &CHANCE_MEASURES, |sampling| {
+        sampling.power(&CHANCE_MEASURES, POWER_TRIALS)
+    })?;
+    print_by_sampling("Taken as independent", &CHANCE_MEASURES, |sampling| {
         sampling
             .clone()
             .treated_as_independent()
-            .false_findings(&WITH_TESTS, 200)
+            .false_findings(&CHANCE_MEASURES, UNDECLARED_FALSE_POSITIVE_TRIALS)
     })
 }
 
 fn main() -> Result<()> {
     match std::env::args().nth(1).as_deref() {
-        Some("dependent") => dependent(),
-        Some("chance") => chance(),
-        _ => independent(),
+        Some("dependent") => print_dependent_tables(),
+        Some("chance") => print_chance_tables(),
+        _ => print_independent_table(),
     }
 }

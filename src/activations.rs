@@ -6,8 +6,9 @@ use repsim_io::{Array, Frame, Node};
 
 use crate::{Element, Error, Result};
 
-/// An array of `f16`, `bf16`, `f32` or `f64` with samples along its first axis. Any [`ndarray`] array or view turns into
-/// one, and is read in place. In a [`Zoo`](crate::Zoo), it can also be a list or dict of such arrays, labels, or a table, as in a file.
+/// An array of `f16`, `bf16`, `f32` or `f64` with samples along its first axis. Any [`ndarray`] array or view turns
+/// into one, and is read in place. In a [`Zoo`](crate::Zoo), it can also be a list or dict of such arrays, labels, or a
+/// table, as in a file.
 #[derive(Clone)]
 pub struct Activations<'a> {
     pub(crate) node: Node<'a>,
@@ -24,9 +25,9 @@ impl<'a, S: Data<Elem: Element> + Send + Sync + 'a, D: Dimension + 'a> From<Arra
 }
 
 impl<'a> Activations<'a> {
-    /// A list of arrays. Under [`join`](crate::ZooBuilder::join), they are the batches of one layer. Otherwise they are several
-    /// layers, unless all have one shape and there are more arrays than rows in each: then each array is one sample. Opening
-    /// the zoo fails if the arrays look like batches and `join` is not set.
+    /// A list of arrays. Under [`join`](crate::ZooBuilder::join), they are the batches of one layer. Otherwise they are
+    /// several layers, unless all have one shape and there are more arrays than rows in each: then each array is one
+    /// sample. Opening the zoo fails if the arrays look like batches and `join` is not set.
     pub fn list(items: impl IntoIterator<Item: Into<Self>>) -> Self {
         Self {
             node: Node::List(as_nodes(items)),
@@ -89,7 +90,7 @@ impl<'a> Activations<'a> {
         }
     }
 
-    /// The same array as a table, whose columns follow the rules for tables in files. `names` has one for each of its
+    /// The same array as a table, whose columns are read as those of a table in a file. `names` names each of its
     /// columns, and `texts` holds any further columns, such as ids, with their names.
     #[must_use]
     pub fn table(self, names: Vec<String>, texts: Vec<(String, Vec<String>)>) -> Self {

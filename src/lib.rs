@@ -73,7 +73,7 @@ pub use shesha::compare_as_shesha;
 pub use zoo::{Zoo, ZooBuilder};
 pub use {half, ndarray};
 
-/// This release, with its commit and target.
+/// This release, with its commit and target triple.
 pub const VERSION: &str = env!("REPSIM_VERSION");
 
 /// Makes doctests of the manual's Rust examples. `tests/repsim/manual.rs` checks that no page with one is left out.

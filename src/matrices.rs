@@ -115,5 +115,6 @@ pub fn condensed<T: Float, A: Element>(
     options: &Options,
 ) -> Result<Array1<T>> {
     let pairs = x.nrows() * x.nrows().saturating_sub(1) / 2;
-    compute(matrix, &[named_inputs(Layer::new(x), None)], pairs, options)
+    let w = None;
+    compute(matrix, &[named_inputs(Layer::new(x), w)], pairs, options)
 }

@@ -1,4 +1,4 @@
-//! Gram, distance and kernel matrices from files to a file.
+//! Gram, distance and kernel matrices from files to a file. A `spec` here is a path, or `FILE:TENSOR`.
 
 use std::path::{Path, PathBuf};
 
@@ -68,6 +68,7 @@ fn open_batch(spec: &Path, budget: ReadBudget) -> Result<Vec<NamedLayer<'static>
         let cause = format!("its shape is {shape:?}, and ⟦batch⟧ needs (batch, rows, features)");
         return Err(Error::bad_file(spec, cause));
     }
+    // Compares the checksum that the file records, if it has one.
     tensor.verify()?;
 
     let mut layers = Vec::new();
@@ -78,7 +79,8 @@ fn open_batch(spec: &Path, budget: ReadBudget) -> Result<Vec<NamedLayer<'static>
     Ok(layers)
 }
 
-/// Whether a declaration of axes names this input by its file or its tensor, as `y.mat=feature,sample` names `data/y.mat`.
+/// Whether a declaration of axes names this input by its file or its tensor, as `y.mat=feature,sample` names
+/// `data/y.mat`.
 fn names_input(declaration: &str, spec: &Path) -> bool {
     let Some((name, _axes)) = declaration.rsplit_once('=') else {
         return false;
@@ -105,7 +107,7 @@ impl MatrixFiles {
         let precision = options.request.precision;
         let control = options.control();
         let items = self.open_items(ReadBudget(options.hardware.memory()), &control)?;
-        self.check_out()?;
+        self.check_may_write_out()?;
 
         let run = MatrixRun::new(
             &matrix,
@@ -124,7 +126,7 @@ impl MatrixFiles {
         Ok(shape)
     }
 
-    /// Gives a matrix the parameters that are in files.
+    /// Gives a matrix the parameters that are in files. `named` makes errors about a parameter name its file.
     fn read_parameters(&self, mut matrix: Matrix) -> Result<Matrix> {
         if let Some(spec) = &self.sigmas {
             let sigmas = read_list("⟦sigmas⟧", spec)?;
@@ -140,7 +142,7 @@ impl MatrixFiles {
         Ok(matrix)
     }
 
-    /// The X and the W of each matrix.
+    /// The X and the W of each matrix to compute: one item, or with `batch` several.
     fn open_items(&self, budget: ReadBudget, control: &Control) -> Result<Vec<Item<'static>>> {
         let x_layers = self.open_input(&self.x, budget, control)?;
         let Some(w_spec) = &self.w else {
@@ -184,6 +186,7 @@ impl MatrixFiles {
             ..ReadOptions::default()
         };
         let dataset = Dataset::of_specs(spec, None, &reading)?;
+        // Passes the notes and warnings from reading the file to the caller's event handler.
         dataset.announce(control);
         Ok(vec![NamedLayer::new(
             spec.display().to_string(),
@@ -197,7 +200,8 @@ impl MatrixFiles {
         for declaration in &self.axes {
             let names_x = names_input(declaration, &self.x);
             let names_w = self.w.as_ref().is_some_and(|w| names_input(declaration, w));
-            if names_input(declaration, spec) || !(names_x || names_w) {
+            let names_neither = !names_x && !names_w;
+            if names_input(declaration, spec) || names_neither {
                 declarations.push(declaration.clone());
             }
         }
@@ -205,8 +209,9 @@ impl MatrixFiles {
     }
 
     /// Fails if `out` is an input, or a file of another kind. An earlier result may be replaced.
-    fn check_out(&self) -> Result<()> {
+    fn check_may_write_out(&self) -> Result<()> {
         let Ok(out) = self.out.canonicalize() else {
+            // No file is there to be replaced.
             return Ok(());
         };
         let optional_inputs = [&self.w, &self.sigmas, &self.relevances, &self.omega];

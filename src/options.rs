@@ -156,14 +156,15 @@ impl Options {
         self
     }
 
-    /// Sets whether each model of the zoo's second side is a target, such as a brain region, whose layers are subjects. The
-    /// results then have noise ceilings, and [rankings](crate::Results::rank) with tests over subjects.
+    /// Sets whether each model of the zoo's second side is a target, such as a brain region, whose layers are subjects.
+    /// The results then have noise ceilings, and [rankings](crate::Results::rank) with tests over subjects.
     pub fn subjects(mut self, subjects: bool) -> Self {
         self.subjects = subjects;
         self
     }
 
-    /// Seeds the resamples and the shuffles, unless they have seeds of their own. By default one is drawn and recorded.
+    /// Seeds the resamples and the shuffles, unless they have seeds of their own. By default a seed is
+    /// drawn and recorded.
     pub fn seed(mut self, seed: u64) -> Self {
         self.seed = Some(seed);
         self
@@ -200,8 +201,8 @@ impl Options {
         self
     }
 
-    /// Names the devices that these options stand for, or fails if they are absent. For [`Device::Auto`], those are
-    /// the devices of a job that is not small.
+    /// Names the devices that these options stand for, or fails if they are absent. [`Device::Auto`] sends a
+    /// small job to the CPU, and this names the devices that it chooses for a large job.
     pub fn describe_device(&self) -> Result<String> {
         self.hardware.describe(self.hardware.choose().kind)
     }
@@ -218,7 +219,7 @@ impl Options {
         self
     }
 
-    /// What the engine reports its events to, and is stopped by.
+    /// The event handler, the stop flag and the time between checkpoints, as the engine takes them.
     pub(crate) fn control(&self) -> Control {
         let stop = self.stop.clone().unwrap_or_default();
         let notify = self.watcher.as_ref().map(|watcher| Arc::clone(&watcher.notify));

@@ -4,7 +4,7 @@ use repsim_parity::Case;
 
 use crate::{Check, Options, Precision, Result, Zoo};
 
-/// Cases on which a device can be held to the f64 reference.
+/// Cases on which a device's numbers can be checked against the f64 reference.
 pub struct Parity {
     cases: Vec<Case>,
 }

@@ -8,11 +8,11 @@ use repsim_engine::workflow::{Folder, clear_work};
 
 use crate::{Device, Forecast, Options, Progress, Result, Results, Shard, Stage};
 
-/// A result folder with a frozen plan, whose work can be shared out between processes. [`Run::plan`](crate::Run::plan)
+/// A result folder with a plan, whose work can be shared out between processes. [`Run::plan`](crate::Run::plan)
 /// makes one. It prints as its sizes.
 ///
-/// The plan has fixed all that the numbers depend on. So its methods use only the hardware and the watcher of the
-/// [`Options`] that they take.
+/// The plan is frozen: it has fixed every setting that the numbers depend on. So its methods use only the hardware
+/// and the event handler of the [`Options`] that they take.
 pub struct Plan {
     pub(crate) path: PathBuf,
     pub(crate) folder: Folder,
@@ -46,7 +46,7 @@ impl Plan {
         self.folder.frozen().plan.forecast()
     }
 
-    /// Says how many shards there will be, each with a budget of `memory` bytes. It fails if that is too little.
+    /// Records how many shards there will be. It fails if a budget of `memory` bytes is too little for one shard.
     pub fn expect_shards(&self, shards: usize, memory: u64) -> Result<()> {
         self.folder.frozen().plan.check_memory(memory)?;
         let Folder::Planned(planned) = &self.folder else {
@@ -55,7 +55,7 @@ impl Plan {
         planned.expect_shards(shards)
     }
 
-    /// Does one shard of one stage, and saves it.
+    /// Does one shard of one stage, and saves it. In a finished folder there is nothing to do.
     pub fn work(&self, stage: Stage, shard: Shard, options: &Options) -> Result<()> {
         let Folder::Planned(planned) = &self.folder else {
             return Ok(());
@@ -63,11 +63,13 @@ impl Plan {
         planned.work(stage, shard, &options.hardware, &options.control())
     }
 
-    /// The state of each stage, or nothing once the run is finished. `shards` defaults to as many as the last worker had.
+    /// The state of each stage, or nothing once the run is finished. `shards` defaults to as many as the last worker
+    /// had.
     pub fn status(&self, shards: Option<usize>, options: &Options) -> Result<Vec<Progress>> {
         match &self.folder {
             Folder::Planned(planned) => planned.status(shards, &options.control()),
             Folder::Finished(results) => {
+                // A run does not count as finished if its tables of layers are damaged.
                 results.check_layer_tables(&self.path)?;
                 Ok(Vec::new())
             }
@@ -79,6 +81,7 @@ impl Plan {
         // The merge needs no count of threads, but an invalid one is refused here as it is everywhere.
         options.hardware.threads()?;
         let inner = self.folder.merge(&self.path, shards, &options.control())?;
+        // The results are written, so the work files can be removed.
         clear_work(&self.path);
         Ok(Results { inner })
     }

@@ -16,6 +16,7 @@ use crate::{
 /// A finished run. When it is loaded from a folder, its matrices stay there until they are asked for.
 #[derive(Clone)]
 pub struct Results {
+    /// Its `record` is `run.json`, and `record.frozen` is the part of that file that was fixed at planning.
     pub(crate) inner: repsim_engine::results::Results,
 }
 
@@ -29,7 +30,8 @@ pub struct Summary {
     pub columns: Vec<String>,
     /// NaN where no pair of their layers has a score.
     pub values: Array2<f64>,
-    /// The two ends of each value's interval over stimuli, if the run has intervals. Folders of earlier releases may lack them.
+    /// The two ends of each value's interval over stimuli, if the run has intervals. Folders of earlier releases may
+    /// lack them.
     pub intervals: Option<Array2<[f64; 2]>>,
     /// Each value's test against chance, if the run has permutations. Folders of earlier releases have none.
     pub chances: Option<Array2<SummaryChance>>,
@@ -49,8 +51,8 @@ impl Results {
         self.inner.save(folder.as_ref())
     }
 
-    /// Rebuilds results from their [record](Self::record). `matrix` supplies each matrix, given its measure and the name of its
-    /// [part](Self::details), which is `None` for the scores.
+    /// Rebuilds results from their [record](Self::record). `matrix` supplies each matrix, given its measure and the
+    /// name of its [part](Self::details), which is `None` for the scores.
     #[doc(hidden)]
     pub fn restore(
         record: &str,
@@ -106,8 +108,9 @@ impl Results {
         Ok(details)
     }
 
-    /// With [`per_target`](crate::Options::per_target): a row for each layer, with its score for each single column, such as a
-    /// voxel, of the layers that it was scored against. Those layers' columns follow each other. A constant column has NaN.
+    /// With [`per_target`](crate::Options::per_target): a row for each layer, with its score for each single column,
+    /// such as a voxel, of the layers that it was scored against. Those layers' columns are concatenated. A constant
+    /// column has NaN.
     pub fn per_target(&self, measure: Measure) -> Result<Array2<f64>> {
         self.inner.whole(measure, Some("targets"))
     }
@@ -122,7 +125,7 @@ impl Results {
         Ok(parts)
     }
 
-    /// All that a reader of the scores should know.
+    /// The run's warnings, which a reader of the scores should know of.
     pub fn warnings(&self) -> Vec<Warning> {
         self.inner.record.warnings()
     }
@@ -132,17 +135,18 @@ impl Results {
         &self.inner.record.frozen.notes
     }
 
-    /// Each layer's place in its model, from 0: for the rows' layers, then for those that they were scored against.
+    /// Each layer's index within its model, from 0: for the rows' layers, then for those of [`Self::against`].
     pub fn depths(&self) -> Vec<usize> {
         self.inner.record.frozen.depths()
     }
 
-    /// How the inputs were read, as [`Zoo::manifest`](crate::Zoo::manifest) has it. A folder of format 1 knows only the names.
+    /// How the inputs were read, as [`Zoo::manifest`](crate::Zoo::manifest) has it. A folder of format 1 knows only the
+    /// names.
     pub fn manifest(&self) -> &Manifest {
         &self.inner.record.frozen.manifest
     }
 
-    /// The health checks of the rows' layers, then of those that they were scored against.
+    /// The health checks of the rows' layers, then of the layers of [`Self::against`].
     pub fn health(&self) -> &[Health] {
         &self.inner.record.health
     }
@@ -152,7 +156,7 @@ impl Results {
         serde_json::to_string_pretty(&self.inner.record).unwrap_or_default()
     }
 
-    /// Sums a measure up by model.
+    /// Summarises a measure by model. `rule` says how the scores of two models' layers give one number.
     pub fn summary(&self, measure: Measure, rule: Rule) -> Result<Summary> {
         let rows = self.inner.record.row_model_names();
         let columns = self.inner.record.column_model_names();
@@ -166,10 +170,11 @@ impl Results {
         })
     }
 
-    /// Ranks the zoo's models against each model of its second side. Without a second side, it ranks them against each model of
-    /// the zoo. `options` may be a [`By`](crate::By).
+    /// Ranks the zoo's models against each model of its second side. Without a second side, it ranks them against each
+    /// model of the zoo. `options` may be a [`By`](crate::By).
     pub fn rank(&self, measure: Measure, options: impl Into<RankOptions>) -> Result<Vec<Ranking>> {
-        self.inner.rank(measure, options.into(), None)
+        let only_target = None;
+        self.inner.rank(measure, options.into(), only_target)
     }
 
     /// As [`Self::rank`], against one model.

@@ -55,7 +55,8 @@ impl<'a> Run<'a> {
         self
     }
 
-    /// Sets how and where to compute. A watcher or a stop flag that was set before stays, unless `options` has one.
+    /// Sets how and where to compute. An event handler or a stop flag that was set before stays, unless `options`
+    /// has one.
     pub fn options(mut self, options: Options) -> Self {
         self.options = options.inherit_control(&self.options);
         self
@@ -68,7 +69,7 @@ impl<'a> Run<'a> {
     }
 
     /// Sets whether a finished folder may grow. The run must have all of the folder's layers and measures, and the same
-    /// options. The folder's scores are kept, and it opens as it was until the new results are whole.
+    /// options. The folder's scores are kept, and it opens with its old results until the new results are complete.
     pub fn extend(mut self, extend: bool) -> Self {
         self.extend = extend;
         self
@@ -86,7 +87,7 @@ impl<'a> Run<'a> {
         self
     }
 
-    /// Does the work.
+    /// Computes the scores, and writes them into the [folder](Self::out) if there is one.
     pub fn score(&self) -> Result<Results> {
         let dataset = self.dataset()?;
         let spec = self.spec()?;
@@ -99,7 +100,7 @@ impl<'a> Run<'a> {
         Ok(Results { inner })
     }
 
-    /// Freezes a plan in the folder, for other processes to carry out. It needs no GPU, whatever the device.
+    /// Writes a plan into the folder, for other processes to carry out. Planning needs no GPU, whatever the device.
     pub fn plan(&self) -> Result<Plan> {
         let Some(path) = self.out.clone() else {
             return Err(Error::input("a plan needs a folder; give ⟦out⟧"));
@@ -124,7 +125,7 @@ impl<'a> Run<'a> {
         })
     }
 
-    /// The zoo's layers, with the second side taken for subjects if the options say so.
+    /// The zoo's layers, with the second side's layers marked as subjects if [`Options::subjects`] is set.
     fn dataset(&self) -> Result<Cow<'_, Dataset<'a>>> {
         let dataset = &self.zoo.dataset;
         if self.options.subjects {

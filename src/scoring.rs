@@ -4,7 +4,10 @@ use ndarray::{ArrayView, Dimension};
 
 use crate::{Activations, Element, Error, Measure, Options, Result, Run, Score, Scored, Zoo};
 
-/// A zoo whose layers are named `layer 0`, `layer 1` and so on, through both sides.
+/// The model name of a layer that belongs to no model.
+const NO_MODEL: &str = "";
+
+/// A zoo whose layers are named `layer 0`, `layer 1` and so on. The numbers go on from `layers` into `against`.
 pub(crate) fn zoo_of_arrays<'a>(
     layers: Vec<Activations<'a>>,
     against: Vec<Activations<'a>>,
@@ -14,14 +17,16 @@ pub(crate) fn zoo_of_arrays<'a>(
 
     let mut builder = Zoo::builder();
     for (index, array) in layers.into_iter().enumerate() {
-        builder = builder.array("", format!("layer {index}"), array);
+        builder = builder.array(NO_MODEL, format!("layer {index}"), array);
     }
     for (index, array) in (first_against..).zip(against) {
-        builder = builder.against_array("", format!("layer {index}"), array);
+        builder = builder.against_array(NO_MODEL, format!("layer {index}"), array);
     }
 
     let zoo = builder.open()?;
-    if zoo.features().len() != array_count {
+    // Opening splits a stack of layers or RDMs, and the scores would then not line up with the given arrays.
+    let layer_count = zoo.features().len();
+    if layer_count != array_count {
         return Err(Error::input(
             "each array must be one layer or one RDM; give a stack of them to `Zoo::builder`",
         ));
@@ -48,8 +53,8 @@ fn as_activations<'a, A: Element, D: Dimension>(layers: &'a [ArrayView<A, D>]) -
 
 /// Scores one pair of layers. A score that is undefined is NaN, with its reason.
 ///
-/// The arrays are taken as they are. For precomputed RDMs, declared axes, groups of samples or another option of reading,
-/// give them to [`Zoo::builder`], as the example of [`ZooBuilder::rdm`](crate::ZooBuilder::rdm) does.
+/// The arrays are taken as they are. For precomputed RDMs, declared axes, groups of samples or another option of
+/// reading, give them to [`Zoo::builder`], as the example of [`ZooBuilder::rdm`](crate::ZooBuilder::rdm) does.
 ///
 /// ```
 /// use repsim::ndarray::Array2;
@@ -95,7 +100,8 @@ pub fn score<A: Element, D: Dimension>(
     measures: &[Measure],
     options: &Options,
 ) -> Result<Vec<Scored>> {
-    let zoo = zoo_of_arrays(as_activations(layers), Vec::new())?;
+    let against = Vec::new();
+    let zoo = zoo_of_arrays(as_activations(layers), against)?;
     score_zoo(&zoo, measures, options)
 }
 

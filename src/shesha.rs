@@ -45,6 +45,7 @@ impl Run<'_> {
             ));
         }
 
+        // Passes the notes and warnings from reading the files to the caller's event handler.
         dataset.announce(&control);
         let scores = repsim_shesha::compare(&dataset.layers(), &request, hardware, &control)?;
         Ok(request.measures.into_iter().zip(scores).collect())

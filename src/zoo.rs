@@ -1,4 +1,4 @@
-//! A zoo of layers, and the builder that has every option of reading.
+//! A zoo, which is a set of layers to score, and the builder that says how the layers are read.
 
 use std::path::{Path, PathBuf};
 
@@ -9,8 +9,8 @@ use crate::{
     Activations, Error, Health, Labels, LayerName, Manifest, Options, Pool, RdmSide, Result, Samples, Warning,
 };
 
-/// Layers with the same samples, and perhaps others to score them against. Files are opened at once, and their values
-/// are read when a run needs them.
+/// Layers with the same samples, and perhaps a "second side" of layers to score them against. Files are opened at
+/// once, and their values are read when a run needs them.
 #[derive(Clone)]
 pub struct Zoo<'a> {
     pub(crate) dataset: Dataset<'a>,
@@ -44,7 +44,8 @@ impl<'a> Zoo<'a> {
         entries.iter().map(Entry::full_name).collect()
     }
 
-    /// The layers of the second side, which [`Self::layers`] are scored against. With none, those are scored against each other.
+    /// The layers of the second side, which [`Self::layers`] are scored against. If there are none, the first
+    /// side's layers are scored against each other.
     pub fn against(&self) -> Vec<LayerName> {
         let entries = &self.dataset.entries[self.first_against()..];
         entries.iter().map(Entry::full_name).collect()
@@ -57,6 +58,7 @@ impl<'a> Zoo<'a> {
 
     /// The number of samples.
     pub fn samples(&self) -> usize {
+        // Opening has checked that all layers have the same samples.
         self.dataset.entries[0].layer.samples()
     }
 
@@ -72,7 +74,7 @@ impl<'a> Zoo<'a> {
         self.dataset.entries.iter().map(width).collect()
     }
 
-    /// Each layer's place in its model, from 0, for both sides.
+    /// Each layer's index within its model, from 0, for both sides.
     pub fn depths(&self) -> Vec<usize> {
         self.dataset.entries.iter().map(|entry| entry.depth).collect()
     }
@@ -82,7 +84,8 @@ impl<'a> Zoo<'a> {
         &self.dataset.manifest
     }
 
-    /// What was read and how, what was left out because it is not data, and how rows were matched. A run repeats these notes.
+    /// What was read and how, what was left out because it is not data, and how rows were matched. A run repeats these
+    /// notes.
     pub fn notes(&self) -> Vec<String> {
         self.dataset.notes()
     }
@@ -157,21 +160,23 @@ impl<'a> ZooBuilder<'a> {
         self
     }
 
-    /// Adds a whole zoo at once. In a [dict](Activations::dict), an entry that is a dict, a list of dicts, or a list or tuple
-    /// of layers is a model, and any other is a layer without one.
+    /// Adds a whole zoo at once. In a [dict](Activations::dict), an entry that is a dict, a list of dicts, or a list or
+    /// tuple of layers is a model, and any other is a layer without one.
     pub fn tree(mut self, zoo: impl Into<Activations<'a>>) -> Self {
         self.arrays.push(InMemory::Tree(zoo.into().node));
         self
     }
 
-    /// As [`Self::tree`], for the side to score against. With [`subjects`](Self::subjects), an entry that is a stack of RDMs is a target too.
+    /// As [`Self::tree`], for the side to score against. With [`subjects`](Self::subjects), an entry that is a stack of
+    /// RDMs is a target too.
     pub fn against_tree(mut self, zoo: impl Into<Activations<'a>>) -> Self {
         self.against_arrays.push(InMemory::Tree(zoo.into().node));
         self
     }
 
-    /// Says what the axes of some arrays are, as `NAME,…` for all arrays with that many axes, or as `GLOB=NAME,…`. Each name is that
-    /// of an [`Axis`](crate::Axis). The glob matches a layer, a model, `model/layer` or a file's name. The last match wins.
+    /// Says what the axes of some arrays are, as `NAME,…` for all arrays with that many axes, or as `GLOB=NAME,…`. Each
+    /// name is that of an [`Axis`](crate::Axis). The glob matches a layer, a model, `model/layer` or a file's name. The
+    /// last match wins.
     ///
     /// ```
     /// use repsim::ndarray::{Array2, Array3};
@@ -187,8 +192,8 @@ impl<'a> ZooBuilder<'a> {
         self
     }
 
-    /// Sets whether each model of the second side is a target whose layers are subjects, as [`Options::subjects`] does. An axis
-    /// `subject` on the second side implies it.
+    /// Sets whether each model of the second side is a target whose layers are subjects, as [`Options::subjects`] does.
+    /// An axis `subject` on the second side implies it.
     pub fn subjects(mut self, subjects: bool) -> Self {
         self.inputs.read.subjects = subjects;
         self
@@ -209,6 +214,7 @@ impl<'a> ZooBuilder<'a> {
     /// Sets what becomes of token and spatial axes, in all layers.
     pub fn pool(mut self, pool: Pool) -> Self {
         self.inputs.read.pool = pool;
+        // The last match wins, and this pooling matches every layer, so it overrides the earlier globs.
         self.inputs.read.pool_for.clear();
         self
     }
@@ -219,7 +225,7 @@ impl<'a> ZooBuilder<'a> {
         self
     }
 
-    /// Sets the pooling from text: `RULE` for [`Self::pool`], or `GLOB=RULE` for [`Self::pool_for`].
+    /// Sets the pooling from text: a `RULE` such as `mean` for [`Self::pool`], or `GLOB=RULE` for [`Self::pool_for`].
     pub fn pool_as(self, text: &str) -> Result<Self> {
         Ok(match text.rsplit_once('=') {
             Some((glob, rule)) => self.pool_for(glob, rule.parse()?),
@@ -239,13 +245,15 @@ impl<'a> ZooBuilder<'a> {
         self
     }
 
-    /// Names the column or array that holds the ids. The rows of one id are averaged. With `none`, rows are matched by position.
+    /// Names the column or array that holds the ids. The rows of one id are averaged. With `none`, rows are matched by
+    /// position.
     pub fn ids(mut self, name: impl Into<String>) -> Self {
         self.inputs.read.ids = Some(name.into());
         self
     }
 
-    /// Gives the ids themselves, for each input that has as many rows and no ids of its own. The rows of one id are averaged.
+    /// Gives the ids themselves, for each input that has as many rows and no ids of its own. The rows of one id are
+    /// averaged.
     pub fn id_values(mut self, ids: impl IntoIterator<Item: ToString>) -> Self {
         self.inputs.read.given_ids = Some(ids.into_iter().map(|id| id.to_string()).collect());
         self
@@ -311,8 +319,8 @@ impl<'a> ZooBuilder<'a> {
         self
     }
 
-    /// Says that one side, or both, holds precomputed RDMs, which only RSA can score. Each is n × n, or is condensed: it has
-    /// the n(n − 1)/2 distances of the pairs i < j along its one axis, row by row.
+    /// Says that one side, or both, holds precomputed RDMs, which only RSA can score. Each is n × n, or is condensed:
+    /// it has the n(n − 1)/2 distances of the pairs i < j along its one axis, row by row.
     ///
     /// ```
     /// use repsim::ndarray::{Array2, array};
@@ -335,7 +343,8 @@ impl<'a> ZooBuilder<'a> {
         self
     }
 
-    /// Sets how many threads unpack compressed files while they are opened. The default is that of [`Options::threads`].
+    /// Sets how many threads unpack compressed files while they are opened. The default is that of
+    /// [`Options::threads`].
     pub fn threads(mut self, threads: usize) -> Self {
         self.hardware.threads = Some(threads);
         self
@@ -372,7 +381,8 @@ impl<'a> ZooBuilder<'a> {
         Ok(Zoo { dataset })
     }
 
-    /// Opens one layer against another, in place of any that were added. Each is a file with one array, or `FILE:TENSOR`.
+    /// Opens one layer against another, in place of any that were added. Each is a file with one array, or
+    /// `FILE:TENSOR`.
     pub fn open_pair(self, x: impl AsRef<Path>, y: impl AsRef<Path>) -> Result<Zoo<'a>> {
         let reading = self.into_inputs()?.read;
         let dataset = Dataset::of_specs(x.as_ref(), Some(y.as_ref()), &reading)?;

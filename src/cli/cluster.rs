@@ -53,10 +53,15 @@ pub struct Merge {
 
 impl Work {
     pub fn run(&self, console: &Console) -> Result<()> {
-        let mut options = console.supervise(self.checkpoints.apply(self.hardware.options()))?;
+        let options = self.checkpoints.add_to(self.hardware.options());
+        let mut options = console.show_events_and_stop_on_signal(options)?;
         if let Some(mark) = self.mark.clone() {
             let console = console.clone();
-            options = options.on_event(move |event| mark_and_notify(event, &mark, &console));
+            // Options have one event handler, so this handler replaces the console's and must show the events too.
+            options = options.on_event(move |event| {
+                create_mark_if_saved(event, &mark, &console);
+                console.show_event(event);
+            });
         }
         let shard = match self.shard {
             Some(shard) => shard,
@@ -73,21 +78,20 @@ impl Work {
     }
 }
 
-/// Shows an event, and makes the file `mark` if the event says that work has been saved.
-fn mark_and_notify(event: &Event, mark: &Path, console: &Console) {
+/// Creates the file `mark` if the event says that work has been saved.
+fn create_mark_if_saved(event: &Event, mark: &Path, console: &Console) {
     if matches!(event, Event::Saved)
         && !mark.exists()
         && let Err(cause) = std::fs::File::create(mark)
     {
         console.warn(&format!("cannot make {}: {cause}", mark.display()));
     }
-    console.notify(event);
 }
 
 impl Merge {
     pub fn run(&self, console: &Console) -> Result<()> {
         let Status { dir, shards } = &self.status;
-        let options = console.supervise(Options::new())?;
+        let options = console.show_events_and_stop_on_signal(Options::new())?;
         let results = Plan::open(dir)?.merge(shards.map(usize::from), &options)?;
         summary::show(&results, dir, self.summary.rule, console)
     }
@@ -95,8 +99,9 @@ impl Merge {
 
 impl Status {
     pub fn run(&self, console: &Console) -> Result<()> {
-        let options = console.watch(Options::new());
+        let options = console.show_events(Options::new());
         let stages = Plan::open(&self.dir)?.status(self.shards.map(usize::from), &options)?;
+        // A finished run reports no stages.
         let Some(last_stage) = stages.last() else {
             return console.print("finished: the results are written");
         };

@@ -37,19 +37,21 @@ enum Compat {
 
 impl Compare {
     pub fn run(&self, console: &Console) -> Result<()> {
-        if self.measures.has("per_target") {
+        if self.measures.was_given("per_target") {
             return Err(Error::input(
                 "--per-target writes a file, so use `repsim score X --against Y --out DIR`",
             ));
         }
-        let options = self.measures.apply(self.hardware.options(), self.reading.seed)?;
-        let zoo = self
-            .hardware
-            .limit(self.reading.builder()?)
-            .open_pair(&self.x, &self.y)?;
-        let run = Run::new(&zoo)
-            .measures(self.measures.measures.clone())
-            .options(console.supervise(options)?);
+
+        let options = self.hardware.options();
+        let options = self.measures.add_to(options, self.reading.seed)?;
+
+        let builder = self.reading.builder()?;
+        let builder = self.hardware.set_threads_and_memory(builder);
+        let zoo = builder.open_pair(&self.x, &self.y)?;
+
+        let options = console.show_events_and_stop_on_signal(options)?;
+        let run = Run::new(&zoo).measures(self.measures.chosen()).options(options);
         let scores = match self.compat {
             Some(Compat::Shesha) => run.score_as_shesha()?,
             None => scores_of_pair(&run.score()?)?,

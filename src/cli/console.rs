@@ -24,7 +24,7 @@ pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{FFFD}")
 }
 
-/// All that the command prints goes through this. Its clones share one progress bar.
+/// The command prints everything through its `Console`, whose clones share one progress bar.
 #[derive(Clone)]
 pub struct Console {
     quiet: bool,
@@ -52,14 +52,14 @@ impl Console {
         self.step.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Prints a result. A reader that has left, such as `head`, is no error.
+    /// Prints a result. A closed pipe, as after `| head`, is no error.
     pub fn print(&self, text: &str) -> Result<()> {
         self.stream(|out| writeln!(out, "{}", text.trim_end()))
     }
 
     /// As [`Self::print`], for a result that `write` produces piece by piece.
     pub fn stream(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-        self.clear();
+        self.clear_progress();
         let Err(cause) = write(&mut io::stdout().lock()) else {
             return Ok(());
         };
@@ -74,7 +74,7 @@ impl Console {
     }
 
     /// Writes a line to standard error, above the progress bar.
-    fn say(&self, text: &str) {
+    fn write_to_stderr(&self, text: &str) {
         let write_line = || {
             let _ = writeln!(io::stderr(), "{}", printable(text));
         };
@@ -86,16 +86,16 @@ impl Console {
 
     pub fn note(&self, text: &str) {
         if !self.quiet {
-            self.say(text);
+            self.write_to_stderr(text);
         }
     }
 
     pub fn warn(&self, text: &str) {
-        self.say(&format!("warning: {text}"));
+        self.write_to_stderr(&format!("warning: {text}"));
     }
 
     /// Shows an event of the library's.
-    pub fn notify(&self, event: &Event) {
+    pub fn show_event(&self, event: &Event) {
         match event {
             Event::Warning(warning) => self.warn(&warning.spelled(repsim::as_flag)),
             Event::Note(text) => self.note(text),
@@ -104,10 +104,10 @@ impl Console {
         }
     }
 
-    /// A share of 0 begins a new step.
+    /// `share` is the fraction of the step that is done. A share of 0 begins a new step.
     fn show_progress(&self, name: &'static str, share: f64) {
         if share == 0.0 {
-            self.clear();
+            self.clear_progress();
             let step = Step::begin(name);
             *self.step() = Some(step);
         } else if let Some(step) = self.step().as_mut() {
@@ -116,36 +116,39 @@ impl Console {
     }
 
     /// Takes the progress bar off the screen.
-    pub fn clear(&self) {
+    pub fn clear_progress(&self) {
         *self.step() = None;
     }
 
-    /// Shows the events of the work that gets these options.
-    pub fn watch(&self, options: Options) -> Options {
+    /// Returns `options` with an event handler that shows progress, notes and warnings on this console.
+    pub fn show_events(&self, options: Options) -> Options {
         let console = self.clone();
-        options.on_event(move |event| console.notify(event))
+        options.on_event(move |event| console.show_event(event))
     }
 
-    /// As [`Self::watch`], and a signal asks the work to stop. A second Ctrl-C ends the process at once.
-    pub fn supervise(&self, options: Options) -> Result<Options> {
-        let stop = handle_signals().map_err(|cause| Error::failure(cause).about("cannot handle signals"))?;
-        Ok(self.watch(options).stop_on(stop))
+    /// As [`Self::show_events`], and installs signal handlers that ask the work to stop.
+    /// A second Ctrl-C ends the process at once.
+    pub fn show_events_and_stop_on_signal(&self, options: Options) -> Result<Options> {
+        let stop = install_signal_handlers()
+            .map_err(|cause| Error::failure(cause).about("cannot handle signals"))?;
+        Ok(self.show_events(options).stop_on(stop))
     }
 }
 
 /// Installs the handlers of signals, and gives the flag that they set to stop the work.
-fn handle_signals() -> io::Result<Arc<AtomicBool>> {
+fn install_signal_handlers() -> io::Result<Arc<AtomicBool>> {
     use signal_hook::flag::{register, register_conditional_shutdown};
 
     let stop = Arc::<AtomicBool>::default();
     let was_interrupted = Arc::<AtomicBool>::default();
-    // Handlers run in the order of their registration, so this one sees only the flag of an earlier Ctrl-C.
+    // Handlers run in the order of their registration, so this handler exits only after an earlier Ctrl-C.
     register_conditional_shutdown(SIGINT, EXIT_INTERRUPTED.into(), was_interrupted.clone())?;
     register(SIGTERM, stop.clone())?;
     register(SIGINT, stop.clone())?;
     register(SIGINT, was_interrupted)?;
     #[cfg(unix)]
     {
+        // The batch scripts send SIGUSR1 when Slurm's time limit is near.
         register(signal_hook::consts::SIGUSR1, stop.clone())?;
         // A limit on file size should fail the write, as a full disk does, and not kill the process.
         register(signal_hook::consts::SIGXFSZ, Arc::default())?;

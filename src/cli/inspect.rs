@@ -25,19 +25,21 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn run(&self, console: &Console) -> Result<()> {
-        let zoo = self.reading.builder()?.files(&self.zoo);
-        let zoo = self.hardware.limit(zoo).open()?;
+        let builder = self.reading.builder()?.files(&self.zoo);
+        let zoo = self.hardware.set_threads_and_memory(builder).open()?;
         if self.json {
             let manifest = serde_json::to_string_pretty(zoo.manifest()).map_err(Error::input)?;
             return console.print(&manifest);
         }
-        let health = zoo.inspect(&console.watch(self.hardware.options()))?;
+        let options = console.show_events(self.hardware.options());
+        let health = zoo.inspect(&options)?;
         let text = layer_table(&zoo, &health) + &describe_samples(&zoo.manifest().samples);
         console.print(&text)
     }
 }
 
-/// The path from the current folder, if the file lies within that. In the root folder, paths stay absolute.
+/// The path from the current folder, if the file lies within that folder. If the current folder is `/`,
+/// paths stay absolute.
 fn shortened(file: &Path) -> &Path {
     let current_folder = std::env::current_dir().unwrap_or_default();
     if current_folder == Path::new("/") {

@@ -42,7 +42,7 @@ pub struct MatrixCommand {
     #[arg(long, value_name = "FILE")]
     omega: Option<PathBuf>,
     #[command(flatten)]
-    precision: PrecisionFlag,
+    precision_flag: PrecisionFlag,
     #[command(flatten)]
     hardware: HardwareFlags,
 }
@@ -65,7 +65,8 @@ impl MatrixCommand {
 
     pub fn run(self, console: &Console) -> Result<()> {
         let matrix = self.matrix()?;
-        let options = console.supervise(self.hardware.options().precision(self.precision.precision))?;
+        let options = self.hardware.options().precision(self.precision_flag.precision);
+        let options = console.show_events_and_stop_on_signal(options)?;
 
         let mut files = MatrixFiles::new(self.x, self.out);
         files.w = self.w;

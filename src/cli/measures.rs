@@ -43,7 +43,8 @@ fn range_end(value: f64) -> String {
 }
 
 fn range_text(about: &About) -> String {
-    let mut text = if about.range == about.finite_range() {
+    let is_bounded = about.range == about.finite_range();
+    let mut text = if is_bounded {
         let [least, most] = about.range.map(range_end);
         format!("{least} to {most}.")
     } else {
@@ -64,7 +65,7 @@ fn facts(about: &About) -> [Fact; 7] {
         Some(_) => "By a jackknife.",
         None => "None, since no method has been shown to keep its coverage.",
     };
-    let [double, single, half] = about.tolerance;
+    let [at_f64, at_f32, at_f16] = about.tolerance;
     [
         Fact::new("Range", range_text(about)),
         Fact::new("Ignores", about.ignores),
@@ -73,13 +74,18 @@ fn facts(about: &About) -> [Fact; 7] {
         Fact::new("Intervals", intervals),
         Fact::new(
             "Accuracy",
-            format!("{double:e} at f64, {single:e} at f32, {half:e} at f16."),
+            format!("{at_f64:e} at f64, {at_f32:e} at f32, {at_f16:e} at f16."),
         ),
         Fact::new("Source", about.source),
     ]
 }
 
-/// A paragraph, cut into lines.
+/// A paragraph, cut into lines without an indent.
+fn paragraph(text: &str) -> String {
+    wrapped(text, "", "")
+}
+
+/// A paragraph, cut into indented lines.
 fn wrapped(text: &str, first_indent: &str, later_indent: &str) -> String {
     let options = textwrap::Options::new(WIDTH)
         .initial_indent(first_indent)
@@ -97,7 +103,7 @@ fn as_text(name: &str, about: &About) -> String {
 }
 
 fn as_markdown(name: &str, about: &About) -> String {
-    let definition = wrapped(about.definition, "", "");
+    let definition = paragraph(about.definition);
     let mut description = format!("## `{name}`\n\n{definition}\n| | |\n|---|---|\n");
     for Fact { title, text } in facts(about) {
         description += &format!("| {title} | {text} |\n");
@@ -132,7 +138,7 @@ impl Measures {
             .iter()
             .any(|(_, measure)| matches!(measure, Measure::Rsa(..)))
         {
-            sections.push(wrapped(METRICS, "", ""));
+            sections.push(paragraph(METRICS));
         }
         if !self.markdown {
             sections.push("Costs are in flops, for L layers of n samples and d features.\n".into());

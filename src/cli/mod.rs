@@ -101,6 +101,6 @@ pub fn run(arguments: Arguments) -> Result<()> {
         Command::Devices => devices::run(console),
         Command::Parity(command) => command.run(console),
     };
-    console.clear();
+    console.clear_progress();
     outcome
 }

@@ -51,8 +51,8 @@ impl Rank {
             console.warn(&warning.spelled(repsim::as_flag));
         }
 
-        console.stream(|out| {
-            let mut out = BufWriter::new(out);
+        console.stream(|stdout| {
+            let mut out = BufWriter::new(stdout);
             if self.json {
                 write_json(&rankings, &mut out)?;
             } else {
@@ -79,7 +79,7 @@ fn write_json(rankings: &[Ranking], out: &mut impl Write) -> io::Result<()> {
     writeln!(out)
 }
 
-/// Writes each ranking's table. Consecutive rankings with the same notes get them once, after the last of their tables.
+/// Writes each ranking's table. Notes that consecutive rankings share are written once, after the last table.
 fn write_text(rankings: &[Ranking], out: &mut impl Write) -> io::Result<()> {
     for (index, ranking) in rankings.iter().enumerate() {
         let next = rankings.get(index + 1);

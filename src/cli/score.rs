@@ -49,10 +49,8 @@ pub struct Score {
 impl Plan {
     fn options(&self) -> Result<Options> {
         let seed = self.reading.each_layer.seed;
-        let mut options = self
-            .measures
-            .apply(self.hardware.options(), seed)?
-            .subjects(self.subjects);
+        let mut options = self.hardware.options().subjects(self.subjects);
+        options = self.measures.add_to(options, seed)?;
         if let Some(edge) = self.tile {
             options = options.tile(edge.into());
         }
@@ -60,25 +58,25 @@ impl Plan {
     }
 
     fn open_zoo(&self) -> Result<Zoo<'static>> {
-        let zoo = self
+        let builder = self
             .reading
             .builder()?
             .files(&self.zoo)
             .against_files(&self.against);
-        self.hardware.limit(zoo).open()
+        self.hardware.set_threads_and_memory(builder).open()
     }
 
     /// The run that these flags describe.
     fn to_run<'a>(&self, zoo: &'a Zoo, options: Options) -> Run<'a> {
         Run::new(zoo)
-            .measures(self.measures.measures.clone())
+            .measures(self.measures.chosen())
             .options(options)
             .out(&self.out)
             .extend(self.extend)
     }
 
     pub fn run(&self, console: &Console) -> Result<()> {
-        let options = console.watch(self.options()?);
+        let options = console.show_events(self.options()?);
         let zoo = self.open_zoo()?;
         let plan = self.to_run(&zoo, options).plan()?;
         console.print(&plan.to_string())
@@ -87,8 +85,9 @@ impl Plan {
 
 impl Score {
     pub fn run(&self, console: &Console) -> Result<()> {
-        // Signals are handled from here on, since one may come while the files are being opened.
-        let options = console.supervise(self.checkpoints.apply(self.plan.options()?))?;
+        let options = self.checkpoints.add_to(self.plan.options()?);
+        // The signal handlers are installed first, since a signal may come while the files are being opened.
+        let options = console.show_events_and_stop_on_signal(options)?;
         let zoo = self.plan.open_zoo()?;
         let results = self.plan.to_run(&zoo, options).score()?;
         summary::show(&results, &self.plan.out, self.summary.rule, console)

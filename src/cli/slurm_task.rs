@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use repsim::{Error, Result, Shard};
 
-/// One task's place among several.
+/// One task's index, and the number of tasks.
 struct TaskPosition {
     /// From 0.
     index: usize,
@@ -13,13 +13,14 @@ struct TaskPosition {
 
 const ONLY_TASK: TaskPosition = TaskPosition { index: 0, count: 1 };
 
-/// This process's shard. Outside Slurm it is 0/1.
+/// This process's shard. Outside Slurm it is shard 0 of 1.
 pub fn shard_of_this_process() -> Result<Shard> {
-    slurm_shard(|name| std::env::var(name).ok()?.parse().ok(), runs_once())
+    let variable = |name: &str| std::env::var(name).ok()?.parse().ok();
+    slurm_shard(variable, is_from_script_or_shell())
 }
 
-/// Each task of a job array is a shard, and so is each task that `srun` starts within it. `variable` looks up a number in the
-/// environment.
+/// Each task of a job array is a shard, and so is each task that `srun` starts within it. `variable` looks up a number
+/// in the environment. `runs_once` says that `srun` did not start this process as one of several tasks.
 fn slurm_shard(variable: impl Fn(&str) -> Option<usize>, runs_once: bool) -> Result<Shard> {
     let in_array = position_in_array(&variable)?;
     let in_step = if runs_once {
@@ -33,7 +34,7 @@ fn slurm_shard(variable: impl Fn(&str) -> Option<usize>, runs_once: bool) -> Res
     )
 }
 
-/// The task's place in its job array, whose indices must be evenly spaced.
+/// The task's position in its job array, whose indices must be evenly spaced.
 fn position_in_array(variable: impl Fn(&str) -> Option<usize>) -> Result<TaskPosition> {
     let Some(id) = variable("SLURM_ARRAY_TASK_ID") else {
         return Ok(ONLY_TASK);
@@ -43,7 +44,8 @@ fn position_in_array(variable: impl Fn(&str) -> Option<usize>) -> Result<TaskPos
     let last = variable("SLURM_ARRAY_TASK_MAX");
     let step = variable("SLURM_ARRAY_TASK_STEP").unwrap_or(1).max(1);
 
-    if count == 0 || id < first || last.is_some_and(|last| last != first + (count - 1) * step) {
+    let is_evenly_spaced = count > 0 && last.is_none_or(|last| last == first + (count - 1) * step);
+    if !is_evenly_spaced || id < first {
         return Err(Error::input(
             "this job array's indices do not say how many shards there are; give --shard I/N",
         ));
@@ -54,7 +56,7 @@ fn position_in_array(variable: impl Fn(&str) -> Option<usize>) -> Result<TaskPos
     })
 }
 
-/// The task's place among those of one `srun`, which Slurm calls a step.
+/// The task's position among those of one `srun`, which Slurm calls a step.
 fn position_in_step(variable: impl Fn(&str) -> Option<usize>) -> TaskPosition {
     // A batch script has SLURM_NTASKS too, although it runs only once.
     let is_batch_script = variable("SLURM_JOB_ID").is_some() && variable("SLURM_STEP_ID").is_none();
@@ -68,10 +70,10 @@ fn position_in_step(variable: impl Fn(&str) -> Option<usize>) -> TaskPosition {
     }
 }
 
-/// Whether this process was started by a batch script or from a person's shell. Either runs once, although its variables may
-/// name the many tasks of an `srun` or `salloc` around it. So the variables cannot decide this. The name of the Slurm process that
-/// started the task can.
-fn runs_once() -> bool {
+/// Whether this process was started by a batch script or from a person's shell. Such a process runs once,
+/// although its variables may count the many tasks of an `srun` or `salloc` around it. So this function reads the
+/// command lines of the task and of the Slurm process that started the task.
+fn is_from_script_or_shell() -> bool {
     let task_pid = std::env::var("SLURM_TASK_PID").unwrap_or_default();
     let task_status = process_file(&task_pid, "status");
     let parent_pid = task_status
@@ -103,7 +105,8 @@ mod tests {
                 .find(|(short, _)| name.strip_prefix("SLURM_") == Some(short))
                 .map(|&(_, value)| value)
         };
-        slurm_shard(find, false).ok().map(|shard| shard.to_string())
+        let runs_once = false;
+        slurm_shard(find, runs_once).ok().map(|shard| shard.to_string())
     }
 
     #[test]

@@ -10,7 +10,7 @@ use crate::Result;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Gpu {
-    /// Its place among the visible GPUs.
+    /// Its index among the visible GPUs.
     pub ordinal: usize,
     /// Its name.
     pub name: String,

@@ -38,8 +38,9 @@ impl Source for OnGpu {
     }
 }
 
-/// A row-major array, with samples along its first axis, in the primary context of GPU `ordinal`, for a [`Zoo`](crate::Zoo). That GPU
-/// scores it where it lies, and any other device copies it. This waits for all work that is queued on the GPU.
+/// A row-major array, with samples along its first axis, in the primary context of GPU `ordinal`, for a
+/// [`Zoo`](crate::Zoo). That GPU scores it where it lies, and any other device copies it. This waits for all work that
+/// is queued on the GPU.
 ///
 /// # Safety
 /// As many values as `shape` holds must lie at `address`, aligned, and stay allocated and unchanged for `'a`.

@@ -47,7 +47,7 @@ pub fn matrix<T: Float + DeviceRepr + ValidAsZeroBits>(
     })
 }
 
-/// Checks the arguments, and hands the run to `finish`, which must do it in `context` and wait for it.
+/// Checks the arguments, and hands the run to `finish`, which must execute the run in `context` and wait for its end.
 pub(super) fn with_run<R>(
     context: &CudaContext,
     stream: Option<&CudaStream>,
@@ -111,15 +111,15 @@ fn check_buffers(
         )));
     }
     context.bind_to_thread().map_err(Error::device)?;
-    x.check()?;
+    x.check_readable()?;
     if let Some(w) = w {
-        w.check()?;
+        w.check_readable()?;
     }
     Ok(())
 }
 
-/// The GPU memory to cut tiles for, given that a result of this many entries lies on the GPU too. It is the whole GPU's while over
-/// half of that is left, and otherwise what is left, rounded down to a power of two.
+/// The GPU memory to plan the tiles for, given that a result of this many entries lies on the GPU too. With
+/// left = free − result, it is the total memory if left > total / 2, and otherwise left, rounded down to a power of 2.
 fn memory_beside_result(context: &CudaContext, entries: usize) -> Result<u64> {
     let Memory { free, total } = repsim_cuda::memory_of(context)?;
     let result_bytes = entries.saturating_mul(size_of::<f64>());

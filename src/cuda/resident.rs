@@ -34,14 +34,14 @@ impl<'a> Resident<'a> {
         stream.context().bind_to_thread().map_err(Error::device)?;
 
         let (address, _) = buffer.device_ptr(stream);
-        let mut resident = Self::checked::<A>(address, buffer.len(), shape)?;
+        let mut resident = Self::from_address::<A>(address, buffer.len(), shape)?;
         resident.stream = Some(stream);
         Ok(resident)
     }
 
-    /// Borrows `len` values at `address`, once the driver has confirmed that they lie in the current context. The type of the
-    /// caller's buffer proves nothing, since safe code can implement `DevicePtr`.
-    pub(super) fn checked<A: Element>(address: u64, len: usize, shape: [usize; 3]) -> Result<Self> {
+    /// Borrows `len` values at `address`, once the driver has confirmed that they lie in the current context. The type
+    /// of the caller's buffer proves nothing, since safe code can implement `DevicePtr`.
+    pub(super) fn from_address<A: Element>(address: u64, len: usize, shape: [usize; 3]) -> Result<Self> {
         let [batch, rows, features] = shape;
         let len_of_shape = batch
             .checked_mul(rows)
@@ -59,12 +59,12 @@ impl<'a> Resident<'a> {
             features,
             stream: None,
         };
-        buffer.check()?;
+        buffer.check_readable()?;
         Ok(buffer)
     }
 
     /// Fails unless the current context can read the whole buffer.
-    pub(super) fn check(&self) -> Result<()> {
+    pub(super) fn check_readable(&self) -> Result<()> {
         match self.batch * self.rows * self.features {
             0 => Ok(()),
             len => repsim_cuda::check_buffer(self.address, len, self.dtype),
@@ -74,8 +74,9 @@ impl<'a> Resident<'a> {
     /// One matrix of the batch, as a layer that is read in place.
     ///
     /// # Safety
-    /// The buffer must have been [checked](Self::check) for `context`, and `index` must lie within the batch. The layer may only go
-    /// to a back end in that context, which must survey it before the host reads it, and must finish before the borrow ends.
+    /// The buffer must have been [checked](Self::check_readable) for `context`, and `index` must lie within the batch.
+    /// The layer may only go to a back end in that context, which must survey it before the host reads it, and must
+    /// finish before the borrow ends.
     pub(super) unsafe fn layer(self, context: &'a CudaContext, index: usize) -> Layer<'a> {
         let address = self.address + (index * self.rows * self.row_bytes()) as u64;
         let layer = Layer::new(ResidentMatrix {
@@ -117,7 +118,8 @@ impl Source for ResidentMatrix<'_> {
             return Err(Error::failure("a read lies outside its layer"));
         }
         let address = self.address + (rows.start * self.row_bytes()) as u64;
-        // SAFETY: the rows lie in the matrix, and its survey has waited for the stream, and so for the buffer's writers.
+        // SAFETY: the rows lie in the matrix, and the back end's survey (its first pass over the layer) has waited for
+        // the stream, and so for the buffer's writers.
         unsafe { repsim_cuda::read_buffer(self.context, address, out) }
     }
 }

@@ -12,7 +12,7 @@ impl<'a> Resident<'a> {
     /// Borrows a `cust` buffer of the current context as `[batch, rows, features]`. Any other context's is an
     /// error.
     pub fn from_cust<A: Element + DeviceCopy>(buffer: &'a DeviceSlice<A>, shape: [usize; 3]) -> Result<Self> {
-        Self::checked::<A>(buffer.as_device_ptr().as_raw(), buffer.len(), shape)
+        Self::from_address::<A>(buffer.as_device_ptr().as_raw(), buffer.len(), shape)
     }
 }
 
@@ -24,6 +24,7 @@ pub fn matrix_cust<T: Float + DeviceCopy>(
     w: Option<Resident>,
     options: &Options,
 ) -> Result<DeviceBuffer<T>> {
+    // Without a usable GPU, this error says what is missing.
     super::devices::devices()?;
     CurrentContext::synchronize().map_err(Error::device)?;
     let device = CurrentContext::get_device().map_err(Error::device)?;
@@ -32,13 +33,16 @@ pub fn matrix_cust<T: Float + DeviceCopy>(
     if let Some(current) = current
         && current != primary.cu_ctx()
     {
+        // Opening the primary context has made it current, so the caller's context is put back.
         // SAFETY: this context was current a moment ago, and its owner is still the caller.
         unsafe { result::ctx::set_current(current) }.map_err(Error::device)?;
         return Err(Error::input(
             "the current CUDA context is not its device's primary one",
         ));
     }
-    with_run(&primary, None, matrix, x, w, options, |run| {
+    // A `cust` buffer is borrowed without a stream.
+    let stream = None;
+    with_run(&primary, stream, matrix, x, w, options, |run| {
         // SAFETY: the run sets every value before the buffer is handed out.
         let out = unsafe { DeviceBuffer::<T>::uninitialized(run.values()) }.map_err(Error::device)?;
         // SAFETY: the buffer has the run's size, and nobody else has it yet.

@@ -28,7 +28,7 @@ impl Case {
         ];
         Self {
             tile: Some(48),
-            is_thorough: true,
+            checks_resampling_and_rdms: true,
             ..Self::new("ragged", stored)
         }
     }
@@ -56,7 +56,7 @@ impl Case {
         let grouped = Sampling::grouped("groups", interleaved_groups, 0.7, 0.0);
         let series = Sampling::series("time series", 140, 0.7);
 
-        // The runs are long enough for every form of leaving out a group. The last is the test set.
+        // The runs are long enough for every form of leaving out a group. The last run is the test set.
         let mut runs = Sampling::runs("runs, a test set", &[70, 80, 70, 30], 0.3, 0.6);
         runs.design.test = Some(runs.groups.iter().map(|&run| run == 3).collect());
 
@@ -115,8 +115,8 @@ fn sharp_softmax(logits: Array2<f64>) -> Array2<f64> {
     exponentials / &row_sums
 }
 
-/// Each sample has copies all over a product that is large enough for cuBLAS to cut up. Only the order of the samples
-/// then decides who the neighbours are.
+/// Each row is repeated throughout a layer whose product is large enough for cuBLAS to split into blocks. The copies'
+/// distances must tie, so that only the order of the samples decides which are the nearest neighbours.
 fn many_repeated_rows() -> Case {
     const SAMPLES: usize = 1030;
 
@@ -228,7 +228,7 @@ fn dependent_samples(sampling: &Sampling, widths: &[usize]) -> Case {
             Measure::RSA,
             Measure::Rsa(Metric::Cosine, Method::Pearson),
         ],
-        is_thorough: true,
+        checks_resampling_and_rdms: true,
         checks_matrices: false,
         design: sampling.design.clone(),
         ..case_in_f32(sampling.name, &sampling.related(12, widths))

@@ -25,9 +25,10 @@ pub struct Case {
     /// The edge of a tile, if the planner is not to choose it.
     pub(crate) tile: Option<usize>,
     /// Whether to check intervals, shuffles and precomputed RDMs too.
-    pub(crate) is_thorough: bool,
+    pub(crate) checks_resampling_and_rdms: bool,
     /// Whether to check the Gram, distance and kernel matrices of the first layer.
     pub(crate) checks_matrices: bool,
+    /// How the samples depend on each other.
     pub(crate) design: Design,
 }
 
@@ -47,7 +48,7 @@ impl Case {
             layers,
             measures,
             tile: None,
-            is_thorough: false,
+            checks_resampling_and_rdms: false,
             checks_matrices: true,
             design: Design {
                 order: RowOrder::Independent,
@@ -70,7 +71,7 @@ impl Case {
         score_under(&design, &self.layers[..2], against, request, hardware, self.tile)
     }
 
-    /// Only ridge regression uses a fixed test set, so a request without it gets none.
+    /// Only ridge regression uses a fixed test set, so a request without ridge gets a design without the test set.
     fn design_for(&self, request: &Request) -> Design {
         let mut design = self.design.clone();
         if !request.measures.contains(&Measure::Ridge) {
@@ -79,7 +80,7 @@ impl Case {
         design
     }
 
-    /// Two layers as the reference takes them, with the folds that the docs give the design.
+    /// Two layers as the reference takes them, with the cross-validation folds that the docs specify for this design.
     pub(crate) fn reference_pair<'a, 'x: 'a, 'y: 'a>(
         &self,
         measure: Measure,

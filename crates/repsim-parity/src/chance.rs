@@ -50,8 +50,9 @@ pub fn check(checker: &mut Checker) -> Result<()> {
 }
 
 fn reference_test(case: &Case, measure: Measure, x: ArrayView2<f64>, y: ArrayView2<f64>) -> Expected {
+    // `about.closeness(a - b)` is positive if the score a is closer than the score b.
     let about = measure.about();
-    let orders = PermutationSampler::new(&Dependence::new(
+    let sampler = PermutationSampler::new(&Dependence::new(
         y.nrows(),
         &case.design,
         &Request::default().folds,
@@ -61,9 +62,11 @@ fn reference_test(case: &Case, measure: Measure, x: ArrayView2<f64>, y: ArrayVie
         case.reference_pair(measure, x, reordered.view()).score()
     };
 
-    // A shuffle must reach the observed score, or that of a time series with seams if that is less close.
+    // A circular shift of a time series has a seam where the end meets the start, which makes its score less close.
+    // So the observed order is scored with seams too, and a shuffle need only reach the less close of the two scores.
+    // `docs/chance.md` explains this.
     let mut threshold = case.reference_pair(measure, x, y).score();
-    if let Some(order) = orders.with_seams() {
+    if let Some(order) = sampler.with_seams() {
         let with_seams = score_in_order(&order);
         let is_observed_less_close = about.closeness(threshold - with_seams) < 0.0;
         if !is_observed_less_close {
@@ -71,7 +74,7 @@ fn reference_test(case: &Case, measure: Measure, x: ArrayView2<f64>, y: ArrayVie
         }
     }
 
-    let scores = Vec::from_iter((0..SHUFFLES).map(|index| score_in_order(&orders.draw(SEED, index))));
+    let scores = Vec::from_iter((0..SHUFFLES).map(|index| score_in_order(&sampler.draw(SEED, index))));
     let reached = scores
         .iter()
         .filter(|&&score| about.closeness(score - threshold) >= 0.0)

@@ -1,4 +1,5 @@
-//! The coverage of intervals on independent samples, by simulation: how often one holds the measure's expected value.
+//! The coverage of intervals on independent samples, by simulation: how often an interval holds the
+//! measure's expected value.
 
 use repsim_core::{Design, Measure, Precision, Result};
 use repsim_engine::{Bootstrap, Request, Score};
@@ -33,7 +34,8 @@ impl Simulation {
     fn expected_score(&self, measure: Measure) -> Result<f64> {
         let mut sum = 0.0;
         for seed in self.trials..3 * self.trials {
-            sum += self.trial(measure, seed, None)?.value;
+            let bootstrap = None;
+            sum += self.trial(measure, seed, bootstrap)?.value;
         }
         Ok(sum / (2 * self.trials) as f64)
     }
@@ -52,7 +54,7 @@ impl Simulation {
     }
 }
 
-/// Whether a score has an interval, and that holds the `expected` score.
+/// Whether a score has an interval that holds the `expected` score.
 pub(crate) fn covers(score: &Score, expected: f64) -> bool {
     score
         .interval

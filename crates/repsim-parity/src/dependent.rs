@@ -16,7 +16,7 @@ const WIDTHS: [usize; 2] = [20, 12];
 /// A test finds two layers related if its p-value is at most this.
 const SIGNIFICANCE_LEVEL: f64 = 0.05;
 
-/// The fewest shuffles with which p can reach the [`SIGNIFICANCE_LEVEL`].
+/// The fewest shuffles with which p can reach the [`SIGNIFICANCE_LEVEL`]: the least p is 1 / (1 + shuffles).
 const SHUFFLES: usize = 19;
 
 /// A way in which samples depend on each other.
@@ -28,7 +28,7 @@ pub struct Sampling {
     pub groups: Vec<usize>,
     /// The share of each value's variance that its group has in common.
     pub shared: f64,
-    /// The autocorrelation of the rest of each value: its correlation with the row before, if that is in its group.
+    /// The lag-1 autocorrelation, within a group, of the part of each value that the group does not share.
     pub persistence: f64,
     /// What is declared to the engine, which may leave the dependence out.
     pub design: Design,
@@ -108,6 +108,7 @@ impl Sampling {
     /// first-order autoregressive process that starts anew wherever the group changes.
     pub fn noise(&self, seed: u64, features: usize) -> Array2<f64> {
         let samples = self.groups.len();
+        // The complement of the seed keeps the offsets independent of the process.
         let offsets = noise(!seed, samples, features).select(Axis(0), &self.groups);
 
         let innovation_scale = (1.0 - self.persistence.powi(2)).sqrt();
@@ -156,7 +157,7 @@ impl Sampling {
         Ok(shares(&rejections, trials))
     }
 
-    /// For each measure, the share of trials in which unrelated layers are found related.
+    /// Each measure's false positive rate: the share of trials in which unrelated layers are found related.
     pub fn false_findings(&self, measures: &[Measure], trials: u64) -> Result<Vec<f64>> {
         let [x_width, y_width] = WIDTHS;
         self.rejection_rates(measures, trials, |seed| {
@@ -199,7 +200,7 @@ impl Sampling {
         Ok(shares(&covered, trials))
     }
 
-    /// Each measure's mean score over twice as many `trials`, whose seeds follow those of [`Self::coverage`].
+    /// Each measure's mean score over 2 × `trials` further trials, with seeds that [`Self::coverage`] does not use.
     fn expected_scores(&self, measures: &[Measure], trials: u64) -> Result<Vec<f64>> {
         let mut means = vec![0.0; measures.len()];
         for seed in trials..3 * trials {

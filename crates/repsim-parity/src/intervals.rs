@@ -13,7 +13,7 @@ use crate::tolerance::worst;
 
 const SEED: u64 = 7;
 
-/// The number of a bootstrap's resamples. The jackknife's follows from the design.
+/// The number of a bootstrap's resamples. A jackknife has one for each deletion instead.
 const RESAMPLES: usize = 3;
 
 /// Checks each method of resampling on the case's first two layers.
@@ -44,7 +44,8 @@ fn check_method(checker: &mut Checker, reference: &Reference, requested: Interva
         return Ok(());
     }
 
-    // The engine says which method it chose, so the reference follows its first run. The other precisions reuse that.
+    // The reference needs the method that the engine chose, so it is computed after the engine's first run. The other
+    // precisions reuse its result.
     let mut expected_by_measure = vec![None; measures.len()];
     for &precision in checker.precisions {
         let request = Request {
@@ -57,7 +58,7 @@ fn check_method(checker: &mut Checker, reference: &Reference, requested: Interva
             let measure = scored.measure();
             let interval = scored.get(0, 0).and_then(|score| score.interval);
             let method = interval.map_or(requested, |interval| interval.method);
-            let expected = expected.get_or_insert_with(|| reference.resample(measure, method));
+            let expected = expected.get_or_insert_with(|| reference.score_resamples(measure, method));
             let error = match interval {
                 Some(interval) => worst([
                     interval.mean - expected.mean,
@@ -73,8 +74,8 @@ fn check_method(checker: &mut Checker, reference: &Reference, requested: Interva
 
 fn is_checked(measure: Measure, requested: IntervalMethod, unit: ResampledUnit) -> bool {
     match requested {
-        // `Auto` has checked the other jackknives, except that of RSA by rank. That one keeps the ranks of the whole
-        // sample, which the reference does not.
+        // `Auto` has checked the other measures' jackknives, except for RSA by rank. The engine's jackknife of RSA by
+        // rank keeps the ranks of the whole sample, while the reference ranks anew, so the two cannot be compared.
         IntervalMethod::Jackknife => {
             matches!(measure, Measure::CkaDebiased | Measure::Rsa(_, Method::Pearson))
         }
@@ -91,7 +92,7 @@ struct Reference<'a> {
     resampler: Resampler,
 }
 
-/// What the reference makes of the resamples' scores.
+/// The mean and the standard error of the reference's scores on the resamples.
 #[derive(Clone)]
 struct Expected {
     mean: f64,
@@ -99,7 +100,7 @@ struct Expected {
 }
 
 impl Reference<'_> {
-    fn resample(&self, measure: Measure, method: IntervalMethod) -> Expected {
+    fn score_resamples(&self, measure: Measure, method: IntervalMethod) -> Expected {
         let is_jackknife = method == IntervalMethod::Jackknife;
         let count = if is_jackknife {
             self.resampler.deletions()
@@ -123,8 +124,10 @@ impl Reference<'_> {
 
         let scores = Array1::from(scores);
         let standard_error = if is_jackknife {
+            // √((n − 1)/n · Σ(score − mean)²), for n deletions.
             scores.std(0.0) * (count as f64 - 1.0).sqrt()
         } else {
+            // The sample standard deviation, with ddof = 1.
             scores.std(1.0)
         };
         Expected {

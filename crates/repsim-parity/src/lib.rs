@@ -1,4 +1,4 @@
-//! Holds every back end and precision to the f64 reference, in the tests and in `repsim parity`. It also has the
+//! Checks every back end and precision against the f64 reference, in the tests and in `repsim parity`. It also has the
 //! simulations that measure how often intervals and tests err.
 //!
 //! This crate is internal. Programs should use the `repsim` crate, whose interface is stable.
@@ -38,7 +38,7 @@ pub fn check(
         on_check: report,
     };
     scores::check(checker)?;
-    if case.is_thorough {
+    if case.checks_resampling_and_rdms {
         intervals::check(checker)?;
         chance::check(checker)?;
         scores::check_precomputed_rdm(checker)?;

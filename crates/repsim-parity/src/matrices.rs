@@ -33,7 +33,7 @@ impl Variant {
         self
     }
 
-    /// Tells the variant from another of its kind.
+    /// Adds `label` to the variant's name, to tell it from another variant of its kind.
     fn labelled(mut self, label: &str) -> Self {
         self.name = format!("{}, {label}", self.kind);
         self

@@ -6,8 +6,8 @@ use repsim_engine::results::{Scored, Spec};
 use repsim_engine::{Control, Device, Hardware, Request, Score, workflow};
 use repsim_io::Dataset;
 
-/// Each measure's scores of the layers as they are. The last `against` layers are the result's columns. If that is 0,
-/// all pairs are scored.
+/// Each measure's scores of the layers as they are. The last `against` layers are the result's columns. If `against`
+/// is 0, all pairs are scored.
 pub fn score(
     layers: &[Layer],
     against: usize,
@@ -18,7 +18,7 @@ pub fn score(
     score_under(&Design::default(), layers, against, request, hardware, tile)
 }
 
-/// As [`score`], with a declared design.
+/// As [`score`], with a design, which says how the samples depend on each other.
 pub fn score_under(
     design: &Design,
     layers: &[Layer],
@@ -59,9 +59,10 @@ pub(crate) fn score_trial(design: &Design, layers: Vec<Array2<f64>>, request: Re
         gpu_memory: None,
     };
     let against = 1;
+    let tile = None;
 
     let mut scores = Vec::new();
-    for scored in score_under(design, &layers, against, request, &hardware, None)? {
+    for scored in score_under(design, &layers, against, request, &hardware, tile)? {
         scores.push(
             scored
                 .get(0, 0)

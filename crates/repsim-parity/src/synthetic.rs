@@ -40,6 +40,7 @@ pub(crate) fn mixed(
 
     let mut layers = Vec::new();
     for (layer_number, &width) in (FIRST_LAYER_NUMBER..).zip(widths) {
+        // The mixing does not depend on `seed`, so every seed samples the same population.
         let mixing = noise(!layer_number, CAUSES, width);
         let layer_noise = draw((seed << LAYER_BITS) | layer_number, width);
         layers.push(causes.dot(&mixing) + NOISE_LEVEL * layer_noise);

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use repsim::{About, Measure};
 
-use crate::supervise::parse_name;
+use crate::calls::parse_name;
 
 /// A measure's facts, which arrive in Python as a dict.
 #[derive(IntoPyObject)]

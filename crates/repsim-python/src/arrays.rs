@@ -13,7 +13,8 @@ pub enum Array<'py> {
     F32(PyReadonlyArrayDyn<'py, f32>),
     F64(PyReadonlyArrayDyn<'py, f64>),
     F16(PyReadonlyArrayDyn<'py, f16>),
-    /// NumPy has no bfloat16, so the Python half passes its bits, and converts real integers.
+    /// NumPy has no bfloat16, so the Python half passes its bits as i16. That is unambiguous, since the Python half
+    /// converts arrays of integers to floats.
     Bf16(PyReadonlyArrayDyn<'py, i16>),
 }
 
@@ -138,7 +139,7 @@ impl Tree<'_> {
     }
 }
 
-/// One side of a zoo.
+/// One side of a zoo: its own layers, or those that they are scored against.
 #[derive(FromPyObject)]
 pub enum Side<'py> {
     Tree(Tree<'py>),

@@ -2,21 +2,21 @@
 
 mod about;
 mod arrays;
+mod calls;
 mod matrix;
 mod ranking;
 mod results;
 mod scoring;
 mod settings;
-mod supervise;
 
 use pyo3::prelude::*;
 use repsim::MeasureOption;
 
-use supervise::raise;
+use calls::to_exception;
 
 #[pyfunction]
 fn release_gpu_memory(py: Python) -> PyResult<()> {
-    py.detach(repsim::cuda::release_memory).map_err(raise)
+    py.detach(repsim::cuda::release_memory).map_err(to_exception)
 }
 
 #[pymodule]

@@ -5,8 +5,8 @@ use pyo3::prelude::*;
 use repsim::{Float, Matrix, Precision};
 
 use crate::arrays::Array;
+use crate::calls::{parse_name, run_interruptibly, to_exception};
 use crate::settings::Settings;
-use crate::supervise::{parse_name, raise, supervise};
 
 /// The matrix between the rows of `x` and those of `w`, in f32 unless the precision is f64.
 #[pyfunction]
@@ -18,7 +18,7 @@ pub fn matrix<'py>(
     omega: Option<PyReadonlyArray2<f64>>,
     settings: &str,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let settings = Settings::parse(settings).map_err(raise)?;
+    let settings = Settings::parse(settings).map_err(to_exception)?;
     let mut matrix = Matrix::new(parse_name(kind)?);
     if let Some(sigma) = settings.sigma {
         matrix = matrix.sigma(sigma);
@@ -49,7 +49,8 @@ fn compute<'py, T: Float + numpy::Element>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let x = x.activations();
     let w = w.activations();
-    let values = supervise(py, settings, None, |options| {
+    let progress = None;
+    let values = run_interruptibly(py, settings, progress, |options| {
         repsim::matrix_of::<T>(matrix, x, Some(w), &options)
     })?;
     Ok(values.into_pyarray(py).into_any())

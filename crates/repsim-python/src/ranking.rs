@@ -3,8 +3,8 @@
 use pyo3::prelude::*;
 use repsim::{RankOptions, Ranked, Ranking};
 
+use crate::calls::{parse_name, to_exception};
 use crate::results::HeldResults;
-use crate::supervise::{parse_name, raise};
 
 /// The keywords of Python's `Results.rank`.
 #[derive(FromPyObject)]
@@ -71,5 +71,9 @@ pub fn rank(
         Some(name) => Ok(vec![results.rank_against(measure, options, name)?]),
         None => results.rank(measure, options),
     });
-    Ok(rankings.map_err(raise)?.iter().map(RankingParts::of).collect())
+    Ok(rankings
+        .map_err(to_exception)?
+        .iter()
+        .map(RankingParts::of)
+        .collect())
 }

@@ -1,4 +1,5 @@
-//! Results on their way to Python and back. Python holds the matrices itself, and hands them back to save, sum up or report them.
+//! Results on their way to Python and back. Python holds the matrices itself, and hands them back to
+//! save, summarise or report them.
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
@@ -10,8 +11,8 @@ use pyo3::types::{PyDict, PyList, PyTuple};
 use repsim::ndarray::Array2;
 use repsim::{Error, Measure, ReportOptions, Results, Scored};
 
+use crate::calls::{parse_name, to_exception};
 use crate::settings::as_keyword;
-use crate::supervise::{parse_name, raise};
 
 /// The tuple that Python builds its `Results` from: (layers, measures, warnings, notes, the text of `run.json`).
 pub fn to_python<'py>(py: Python<'py>, results: &Results) -> PyResult<Bound<'py, PyTuple>> {
@@ -22,7 +23,7 @@ pub fn to_python<'py>(py: Python<'py>, results: &Results) -> PyResult<Bound<'py,
 
     let measures = PyList::empty(py);
     for &measure in results.measures() {
-        let scored = results.scores(measure).map_err(raise)?;
+        let scored = results.scores(measure).map_err(to_exception)?;
         let parts = parts_of_measure(py, results, &scored)?;
         measures.append((measure.to_string(), parts, undefined_reasons(&scored)))?;
     }
@@ -44,8 +45,8 @@ fn parts_of_measure<'py>(
 ) -> PyResult<Bound<'py, PyDict>> {
     let parts = PyDict::new(py);
     parts.set_item("score", scored.values().to_pyarray(py))?;
-    let details = results.details(scored.measure()).map_err(raise)?;
-    let other_parts = results.other_parts(scored.measure()).map_err(raise)?;
+    let details = results.details(scored.measure()).map_err(to_exception)?;
+    let other_parts = results.other_parts(scored.measure()).map_err(to_exception)?;
     for (name, values) in details.into_iter().chain(other_parts) {
         parts.set_item(name, values.into_pyarray(py))?;
     }
@@ -87,7 +88,7 @@ pub struct HeldResults<'py> {
 
 impl HeldResults<'_> {
     pub fn restore(&self) -> PyResult<Results> {
-        Results::restore(&self.record, |measure, part| self.matrix(measure, part)).map_err(raise)
+        Results::restore(&self.record, |measure, part| self.matrix(measure, part)).map_err(to_exception)
     }
 
     fn matrix(&self, measure: Measure, part: Option<&str>) -> repsim::Result<Array2<f64>> {
@@ -105,7 +106,7 @@ impl HeldResults<'_> {
 /// Opens a result folder.
 #[pyfunction]
 pub fn load(py: Python<'_>, folder: PathBuf) -> PyResult<Bound<'_, PyTuple>> {
-    let results = py.detach(|| Results::load(&folder)).map_err(raise)?;
+    let results = py.detach(|| Results::load(&folder)).map_err(to_exception)?;
     to_python(py, &results)
 }
 
@@ -113,7 +114,7 @@ pub fn load(py: Python<'_>, folder: PathBuf) -> PyResult<Bound<'_, PyTuple>> {
 #[pyfunction]
 pub fn save(py: Python, held: HeldResults, folder: PathBuf) -> PyResult<()> {
     let results = held.restore()?;
-    py.detach(|| results.save(folder)).map_err(raise)
+    py.detach(|| results.save(folder)).map_err(to_exception)
 }
 
 /// Writes the HTML report and its figures, and gives their paths.
@@ -131,10 +132,11 @@ pub fn report(
         options = options.range(range);
     }
     py.detach(|| results.save_report_with(page, &options))
-        .map_err(raise)
+        .map_err(to_exception)
 }
 
-/// The fields of Python's `Summary`. A figure that the run lacks is NaN.
+/// The fields of Python's `Summary`. A statistic that the run lacks is NaN. `rule` says how the scores of two
+/// models' layers give one number.
 #[pyfunction]
 pub fn summary<'py>(
     py: Python<'py>,
@@ -145,7 +147,7 @@ pub fn summary<'py>(
     let results = held.restore()?;
     let summary = results
         .summary(parse_name(measure)?, parse_name(rule)?)
-        .map_err(raise)?;
+        .map_err(to_exception)?;
 
     let fields = PyDict::new(py);
     let set_matrix = |name: &str, matrix: Array2<f64>| fields.set_item(name, matrix.into_pyarray(py));
@@ -168,7 +170,7 @@ pub fn summary<'py>(
     Ok(fields)
 }
 
-/// For each depth in a model of this many layers, the matching depth in one of `target_layers`.
+/// For each depth in a model of `layers` layers, the same relative depth in a model of `target_layers` layers.
 #[pyfunction]
 pub fn matched_depths(layers: NonZeroUsize, target_layers: NonZeroUsize) -> Vec<usize> {
     (0..layers.get())

@@ -8,19 +8,19 @@ use pyo3::types::PyTuple;
 use repsim::{Run, ZooBuilder};
 
 use crate::arrays::{Side, Tree};
+use crate::calls::{run_interruptibly, to_exception};
 use crate::results::to_python;
 use crate::settings::Settings;
-use crate::supervise::{raise, supervise};
 
 /// A zoo with its inputs and its options of reading, not yet opened.
-fn zoo_builder<'a>(
+fn builder_with_inputs<'a>(
     zoo: &'a Side,
     against: Option<&'a Side>,
     settings: &Settings,
 ) -> repsim::Result<ZooBuilder<'a>> {
     let builder = match zoo {
-        Side::Tree(tree) => settings.reading()?.tree(tree.activations()?),
-        Side::Paths(paths) => settings.reading()?.files(paths),
+        Side::Tree(tree) => settings.zoo_builder()?.tree(tree.activations()?),
+        Side::Paths(paths) => settings.zoo_builder()?.files(paths),
     };
     Ok(match against {
         Some(Side::Tree(tree)) => builder.against_tree(tree.activations()?),
@@ -29,7 +29,8 @@ fn zoo_builder<'a>(
     })
 }
 
-/// Scores a zoo, into a resumable folder if `out` names one. `progress` gets each step's name and share.
+/// Scores a zoo, into a resumable folder if `out` names one. `progress` gets each step's name, and the share of
+/// the step that is done.
 #[pyfunction]
 pub fn score<'py>(
     py: Python<'py>,
@@ -39,11 +40,11 @@ pub fn score<'py>(
     settings: &str,
     progress: Option<Py<PyAny>>,
 ) -> PyResult<Bound<'py, PyTuple>> {
-    let settings = Settings::parse(settings).map_err(raise)?;
-    let builder = zoo_builder(&zoo, against.as_ref(), &settings).map_err(raise)?;
-    let results = supervise(py, &settings, progress, |options| {
-        let zoo = builder.open()?;
-        let mut run = Run::new(&zoo)
+    let settings = Settings::parse(settings).map_err(to_exception)?;
+    let builder = builder_with_inputs(&zoo, against.as_ref(), &settings).map_err(to_exception)?;
+    let results = run_interruptibly(py, &settings, progress, |options| {
+        let opened_zoo = builder.open()?;
+        let mut run = Run::new(&opened_zoo)
             .measures(settings.measures.clone())
             .extend(settings.extend)
             .options(options);
@@ -58,11 +59,12 @@ pub fn score<'py>(
 /// What the axes of each layer are, by the layer's name. It fails where scoring would.
 #[pyfunction]
 pub fn axes(zoo: Tree, settings: &str) -> PyResult<HashMap<String, Vec<&'static str>>> {
-    let settings = Settings::parse(settings).map_err(raise)?;
+    let settings = Settings::parse(settings).map_err(to_exception)?;
     let side = Side::Tree(zoo);
-    let zoo = zoo_builder(&side, None, &settings)
+    let against = None;
+    let zoo = builder_with_inputs(&side, against, &settings)
         .and_then(ZooBuilder::open)
-        .map_err(raise)?;
+        .map_err(to_exception)?;
 
     let mut axes_by_layer = HashMap::new();
     for array in &zoo.manifest().arrays {

@@ -31,7 +31,7 @@ pub struct Settings {
     gpu_memory: Option<String>,
     layers: Vec<String>,
     layer_axis: Option<usize>,
-    /// Each is `RULE` or `GLOB=RULE`.
+    /// Each is a pooling such as `mean`, or `GLOB=POOLING`.
     pool: Vec<String>,
     channels_last: Vec<String>,
     join: bool,
@@ -131,37 +131,38 @@ impl Settings {
         Ok(Some(bootstrap.method(method)))
     }
 
-    /// A zoo that has the options of reading, and no inputs yet.
-    pub fn reading<'a>(&self) -> Result<ZooBuilder<'a>> {
-        let mut zoo = Zoo::builder().skip_bad(self.skip_bad);
-        zoo = self.read_samples(zoo)?;
-        zoo = self.read_layers(zoo)?;
+    /// A zoo's builder with the options of reading, and no inputs yet.
+    pub fn zoo_builder<'a>(&self) -> Result<ZooBuilder<'a>> {
+        let mut builder = Zoo::builder().skip_bad(self.skip_bad);
+        builder = self.add_sample_options(builder)?;
+        builder = self.add_layer_options(builder)?;
         if let Some(threads) = self.threads {
-            zoo = zoo.threads(threads);
+            builder = builder.threads(threads);
         }
         if let Some(size) = &self.memory {
-            zoo = zoo.memory(parse_bytes("memory", size)?);
+            builder = builder.memory(parse_bytes("memory", size)?);
         }
-        Ok(zoo)
+        Ok(builder)
     }
 
     /// Sets which samples are read, how they are matched, and how they depend on each other.
-    fn read_samples<'a>(&self, mut zoo: ZooBuilder<'a>) -> Result<ZooBuilder<'a>> {
+    fn add_sample_options<'a>(&self, mut builder: ZooBuilder<'a>) -> Result<ZooBuilder<'a>> {
         if let Some(text) = &self.samples {
-            zoo = zoo.samples(Samples::parse(text, self.seed.unwrap_or(0))?);
+            let subset_seed = self.seed.unwrap_or(0);
+            builder = builder.samples(Samples::parse(text, subset_seed)?);
         }
-        zoo = match &self.ids {
-            Some(GivenLabels::FileOrName(name)) => zoo.ids(name),
-            Some(GivenLabels::Values(ids) | GivenLabels::ById { labels: ids, .. }) => zoo.id_values(ids),
-            None => zoo,
+        builder = match &self.ids {
+            Some(GivenLabels::FileOrName(name)) => builder.ids(name),
+            Some(GivenLabels::Values(ids) | GivenLabels::ById { labels: ids, .. }) => builder.id_values(ids),
+            None => builder,
         };
         if let Some(groups) = &self.groups {
-            zoo = zoo.groups(groups);
+            builder = builder.groups(groups);
         }
         if let Some(split) = &self.test {
-            zoo = zoo.test(split);
+            builder = builder.test(split);
         }
-        Ok(zoo
+        Ok(builder
             .join(self.join)
             .intersect(self.intersect)
             .time_series(self.time_series)
@@ -169,29 +170,29 @@ impl Settings {
     }
 
     /// Sets which layers are read, and what their axes and their values are.
-    fn read_layers<'a>(&self, mut zoo: ZooBuilder<'a>) -> Result<ZooBuilder<'a>> {
+    fn add_layer_options<'a>(&self, mut builder: ZooBuilder<'a>) -> Result<ZooBuilder<'a>> {
         for glob in &self.layers {
-            zoo = zoo.layers(glob);
+            builder = builder.layers(glob);
         }
         if let Some(axis) = self.layer_axis {
-            zoo = zoo.layer_axis(axis);
+            builder = builder.layer_axis(axis);
         }
         for declaration in &self.axes {
-            zoo = zoo.axes(declaration);
+            builder = builder.axes(declaration);
         }
         for rule in &self.pool {
-            zoo = zoo.pool_as(rule)?;
+            builder = builder.pool_as(rule)?;
         }
         for glob in &self.channels_last {
-            zoo = zoo.channels_last(glob);
+            builder = builder.channels_last(glob);
         }
         if let Some(side) = self.rdm {
-            zoo = zoo.rdm(side);
+            builder = builder.rdm(side);
         }
         if let Some(side) = self.similarity_side {
-            zoo = zoo.similarity_side(side);
+            builder = builder.similarity_side(side);
         }
-        Ok(zoo
+        Ok(builder
             .similarity(self.similarity)
             .standardize(self.standardize)
             .subjects(self.subjects))

@@ -12,7 +12,7 @@ pub const CSV_COLUMNS: [&str; 7] = [
     "measure", "model_a", "layer_a", "model_b", "layer_b", "score", "reason",
 ];
 
-/// The columns that follow those, if the run has intervals or shuffles.
+/// The columns that follow [`CSV_COLUMNS`], if the run has intervals or shuffles.
 const INFERENCE_COLUMNS: [&str; 6] = ["ci_low", "ci_high", "std", "p_value", "chance_mean", "p_adjusted"];
 
 /// How much the table holds.
@@ -143,6 +143,7 @@ fn write_measure(
 ) -> io::Result<()> {
     let record = &results.record;
     let names = &record.frozen.layers;
+    // `a` and `b` index all layers of the run, of which the columns' layers begin at `first_column`.
     let first_column = record.frozen.plan.shape.column_layer(0);
     let is_triangle = form == CsvForm::Short && record.is_mirrored(measure);
 

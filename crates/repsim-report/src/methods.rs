@@ -1,4 +1,5 @@
-//! How a run was made, as a paragraph for a paper.
+//! How a run was made, as a paragraph for a paper. `Record` is `run.json`, and its `frozen` part holds the settings
+//! that were fixed at planning.
 
 use repsim_core::{Measure, as_flag, counted};
 use repsim_engine::results::{Over, Ranking, Record};
@@ -31,7 +32,7 @@ fn pooling_in_words(pooling: &str) -> &str {
 }
 
 /// How one model's layers were pooled. The commonest pooling comes first, and only the other layers are named.
-fn poolings(layers: &[ArrayManifest]) -> String {
+fn poolings_in_words(layers: &[ArrayManifest]) -> String {
     let pairs = layers
         .iter()
         .filter_map(|layer| Some((&layer.extraction.as_ref()?.pooling, &layer.name)));
@@ -47,12 +48,12 @@ fn poolings(layers: &[ArrayManifest]) -> String {
 }
 
 /// One sentence for all models that were extracted in the same way.
-fn extraction(arrays: &[ArrayManifest]) -> Vec<String> {
+fn extraction_sentences(arrays: &[ArrayManifest]) -> Vec<String> {
     let source = |array: &ArrayManifest| array.extraction.as_ref().map(|extraction| extraction.source());
     let mut treated_models = Vec::new();
     for layers in arrays.chunk_by(|a, b| a.model == b.model && source(a) == source(b)) {
         if let Some(extraction) = &layers[0].extraction {
-            let treatment = format!("in {}, and took {}", extraction.dtype, poolings(layers));
+            let treatment = format!("in {}, and took {}", extraction.dtype, poolings_in_words(layers));
             treated_models.push((treatment, extraction.source()));
         }
     }
@@ -67,7 +68,7 @@ fn extraction(arrays: &[ArrayManifest]) -> Vec<String> {
 }
 
 /// What was declared of the stimuli, unless they were taken as independent.
-fn design(dependence: &Dependence) -> Option<String> {
+fn design_sentence(dependence: &Dependence) -> Option<String> {
     let group_count = dependence.groups().map(|groups| groups.len());
     match (group_count, dependence.is_time_series()) {
         (Some(count), true) => Some(format!("The stimuli formed {count} time series.")),
@@ -79,8 +80,9 @@ fn design(dependence: &Dependence) -> Option<String> {
     }
 }
 
-/// How `ridge` was validated. Plain folds of independent stimuli need no sentence, since the settings give their number.
-fn validation(dependence: &Dependence) -> Option<String> {
+/// How `ridge` was validated. Plain folds of independent stimuli need no sentence, since the settings give their
+/// number.
+fn validation_sentence(dependence: &Dependence) -> Option<String> {
     let unit = match (dependence.groups(), dependence.is_time_series()) {
         (Some(_), _) => "group",
         (None, true) => "block of consecutive stimuli",
@@ -100,7 +102,7 @@ fn validation(dependence: &Dependence) -> Option<String> {
 }
 
 /// Where an interval comes from, such as "1000 bootstrap resamples of whole groups".
-fn resampling(dependence: &Dependence, method: IntervalMethod, resamples: usize) -> String {
+fn resampling_in_words(dependence: &Dependence, method: IntervalMethod, resamples: usize) -> String {
     let resampler = Resampler::new(dependence);
     let deletions = resampler.deletions();
     match (method, resampler.unit) {
@@ -120,7 +122,7 @@ fn resampling(dependence: &Dependence, method: IntervalMethod, resamples: usize)
 }
 
 /// The kind of permutation, such as "shuffles of the stimuli".
-fn shuffling(dependence: &Dependence, has_labelled_folds: bool) -> String {
+fn shuffling_in_words(dependence: &Dependence, has_labelled_folds: bool) -> String {
     let shuffles = match (dependence.groups(), dependence.is_time_series()) {
         (Some(_), true) => "circular shifts within each time series",
         (None, true) => "circular shifts of the time series",
@@ -205,6 +207,7 @@ fn columns_in_words(record: &Record) -> Option<String> {
     if shape.against == 0 {
         return None;
     }
+    // Each target is a range of layers, which are its subjects if the run has subjects.
     let targets = shape.column_models();
     let fewest = targets.iter().map(|target| target.len()).min()?;
     let most = targets.iter().map(|target| target.len()).max()?;
@@ -232,7 +235,7 @@ fn rows_in_words(record: &Record) -> String {
 }
 
 /// What was compared with what.
-pub fn size(record: &Record) -> String {
+pub fn size_in_words(record: &Record) -> String {
     let rows = rows_in_words(record);
     match columns_in_words(record) {
         Some(columns) => format!("{rows} against {columns}"),
@@ -241,8 +244,8 @@ pub fn size(record: &Record) -> String {
 }
 
 /// One option of a measure, such as "neighbors = 10", unless it needs no mention.
-fn setting(name: &str, value: &Value, dependence: &Dependence) -> Option<String> {
-    // Here `validation` describes the folds.
+fn setting_in_words(name: &str, value: &Value, dependence: &Dependence) -> Option<String> {
+    // With a test set or dependent samples, `validation_sentence` describes the folds.
     if name == "folds" && (dependence.test().is_some() || !dependence.is_independent()) {
         return None;
     }
@@ -265,7 +268,7 @@ fn measure_sentences(record: &Record, measure: Measure, dependence: &Dependence)
         about
             .options
             .iter()
-            .filter_map(|name| setting(name, &options[name], dependence)),
+            .filter_map(|name| setting_in_words(name, &options[name], dependence)),
     );
     let with_settings = if settings.is_empty() {
         String::new()
@@ -277,23 +280,23 @@ fn measure_sentences(record: &Record, measure: Measure, dependence: &Dependence)
     let mut sentences = vec![format!("We measured {measure}{with_settings}, after {citation}.")];
 
     if measure == Measure::Ridge {
-        sentences.extend(validation(dependence));
+        sentences.extend(validation_sentence(dependence));
     }
     if let Some((level, resamples)) = request.intervals()
         && let Some(&method) = record.intervals.get(&measure.to_string())
     {
-        let source = resampling(dependence, method, resamples);
+        let source = resampling_in_words(dependence, method, resamples);
         sentences.push(format!("Its {level}% intervals come from {source}."));
     }
     sentences
 }
 
 /// How the scores were tested against chance, if they were.
-fn permutation_test(record: &Record, dependence: &Dependence) -> Option<String> {
+fn permutation_sentence(record: &Record, dependence: &Dependence) -> Option<String> {
     let request = &record.frozen.plan.request;
     let shuffles = request.shuffles()?;
     let has_labelled_folds = request.folds.by_groups().is_some();
-    let kind = shuffling(dependence, has_labelled_folds);
+    let kind = shuffling_in_words(dependence, has_labelled_folds);
     let correction = if record.parts().contains(&"p_adjusted") {
         ", and corrected for all pairs of layers of two models by the most extreme score of each shuffle \
          (Westfall and Young 1993)"
@@ -306,7 +309,7 @@ fn permutation_test(record: &Record, dependence: &Dependence) -> Option<String> 
 }
 
 /// The precision, version, device and seed.
-fn computation(record: &Record) -> String {
+fn computation_sentence(record: &Record) -> String {
     let with_seed = match record.seed {
         Some(seed) => format!(", with seed {seed}"),
         None => String::new(),
@@ -328,8 +331,8 @@ pub fn paragraph(record: &Record, tests: &RankingTests) -> String {
     let mut sentences = vec![format!(
         "We compared {rows} with {columns}, on {stimuli} stimuli."
     )];
-    sentences.extend(extraction(&record.frozen.manifest.arrays));
-    sentences.extend(design(dependence));
+    sentences.extend(extraction_sentences(&record.frozen.manifest.arrays));
+    sentences.extend(design_sentence(dependence));
     if record.frozen.inputs.read.standardize {
         sentences.push("Every feature was first given mean 0 and variance 1.".into());
     }
@@ -338,7 +341,7 @@ pub fn paragraph(record: &Record, tests: &RankingTests) -> String {
         sentences.extend(measure_sentences(record, measure, dependence));
     }
 
-    sentences.extend(permutation_test(record, dependence));
+    sentences.extend(permutation_sentence(record, dependence));
     sentences.extend(tests.sentences());
     if plan.shape.subjects {
         sentences.push(
@@ -347,6 +350,6 @@ pub fn paragraph(record: &Record, tests: &RankingTests) -> String {
         );
     }
 
-    sentences.push(computation(record));
+    sentences.push(computation_sentence(record));
     sentences.join(" ")
 }

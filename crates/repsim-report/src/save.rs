@@ -35,7 +35,7 @@ fn save(path: &Path, mark: &str, write: impl FnOnce(&mut dyn Write) -> io::Resul
     })
 }
 
-/// Checks that a fixed range of colours is wide enough to draw. NaN fails too.
+/// Checks that a fixed range of colours is wide enough to draw, and lies within ±100. NaN fails too.
 fn check_range([low, high]: [f64; 2]) -> Result<()> {
     if high - low >= 0.001 && low >= -100.0 && high <= 100.0 {
         return Ok(());
@@ -66,5 +66,7 @@ pub fn save_report(results: &Results, page: &Path, options: &ReportOptions) -> R
 
 /// Writes the long CSV.
 pub fn save_csv(results: &Results, form: CsvForm, file: &Path) -> Result<()> {
-    save(file, &CSV_COLUMNS.join(","), |out| write_csv(results, form, out))
+    // An earlier export is recognised by its header.
+    let header = CSV_COLUMNS.join(",");
+    save(file, &header, |out| write_csv(results, form, out))
 }

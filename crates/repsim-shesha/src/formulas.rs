@@ -8,7 +8,7 @@ use repsim_core::Measure;
 use repsim_cpu::reference;
 use repsim_engine::Request;
 
-/// shesha's guard against a division by 0.
+/// shesha's threshold for 0, which it also adds to a denominator that could be 0.
 const EPSILON: f64 = 1e-12;
 
 /// The standard deviation of the noise that Procrustes adds to both layers, if either has a constant column.
@@ -17,6 +17,7 @@ const JITTER: f64 = 1e-8;
 /// The score of a measure that shesha has.
 pub fn score(measure: Measure, request: &Request, x: ArrayView2<f64>, y: ArrayView2<f64>) -> f64 {
     match measure {
+        // The unbiased HSIC needs 4 samples. With fewer, shesha gives the biased score.
         Measure::CkaDebiased if x.nrows() >= 4 => debiased_cka(&centred(x), &centred(y)),
         Measure::Cka | Measure::CkaDebiased => biased_cka(&centred(x), &centred(y)),
         Measure::Procrustes => procrustes(x, y, request).unwrap_or(f64::NAN),
@@ -59,8 +60,7 @@ fn debiased_cka(x: &Array2<f64>, y: &Array2<f64>) -> f64 {
 /// The unbiased HSIC of centred layers, up to a constant factor, except that the leading term keeps the diagonals.
 fn hsic(x: &Array2<f64>, y: &Array2<f64>) -> f64 {
     let n = x.nrows() as f64;
-    // These are the diagonals of K and L. Without its diagonal, a row of a centred Gram matrix sums to minus
-    // that entry.
+    // k and l are the diagonals of K and L. A row of a centred Gram matrix sums to 0, so Σ_{j≠i} K_ij = −k_i.
     let k = x.pow2().sum_axis(Axis(1));
     let l = y.pow2().sum_axis(Axis(1));
     gram_product(x, y) + k.sum() * l.sum() / ((n - 1.0) * (n - 2.0)) - 2.0 * k.dot(&l) / (n - 2.0)
@@ -95,7 +95,7 @@ fn has_constant_column(layer: ArrayView2<f64>) -> bool {
     layer.std_axis(Axis(0), 0.0).iter().any(|&std| std < EPSILON)
 }
 
-/// Centres and scales a layer, as far as the request says. `None` if its norm is all but 0.
+/// Centres and scales a layer, as far as the request says. `None` if its norm is below [`EPSILON`].
 fn centre_and_scale(layer: Array2<f64>, request: &Request) -> Option<Array2<f64>> {
     let layer = if request.center {
         centred(layer.view())

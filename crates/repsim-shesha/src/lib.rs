@@ -1,5 +1,5 @@
 //! The numbers of `shesha-geometry` 0.2.27, with its departures from the definitions, so that published
-//! figures can be checked. All of it is f64, on the CPU, with both layers in memory.
+//! scores can be checked. All of it is f64, on the CPU, with both layers in memory.
 
 mod formulas;
 
@@ -67,10 +67,12 @@ fn score_with_interval(
     let value = formulas::score(measure, request, x, y);
     let undefined = value.is_nan().then(|| why_undefined(x, y));
     let Some(bootstrap) = request.bootstrap else {
-        return Ok(Score::without_chance(value, undefined, None));
+        let interval = None;
+        return Ok(Score::without_chance(value, undefined, interval));
     };
 
     let score_resample = |rows: &[usize]| {
+        // Fails if the user has asked the work to stop.
         control.check()?;
         let x = x.select(Axis(0), rows);
         let y = y.select(Axis(0), rows);

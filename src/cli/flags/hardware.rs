@@ -39,14 +39,14 @@ impl HardwareFlags {
         options
     }
 
-    /// Holds the reading of files to the same threads and memory.
-    pub fn limit(&self, mut zoo: ZooBuilder<'static>) -> ZooBuilder<'static> {
+    /// Applies `--threads` and `--memory` to the reading of files, as [`Self::options`] applies them to the scoring.
+    pub fn set_threads_and_memory(&self, mut builder: ZooBuilder<'static>) -> ZooBuilder<'static> {
         if let Some(threads) = self.threads {
-            zoo = zoo.threads(threads.get());
+            builder = builder.threads(threads.get());
         }
         if let Some(size) = self.memory {
-            zoo = zoo.memory(size.as_u64());
+            builder = builder.memory(size.as_u64());
         }
-        zoo
+        builder
     }
 }

@@ -18,9 +18,9 @@ pub struct MeasureFlags {
         value_delimiter = ',',
         default_value = "cka-debiased"
     )]
-    pub measures: Vec<Measure>,
+    measures: Vec<Measure>,
     #[command(flatten)]
-    precision: PrecisionFlag,
+    precision_flag: PrecisionFlag,
     #[command(flatten)]
     measure_options: MeasureOptionFlags,
     /// Linear CKA: the cheaper route, or always Gram tiles, as a check
@@ -32,8 +32,8 @@ pub struct MeasureFlags {
     /// The intervals' level [default: 0.95]
     #[arg(long, value_name = "LEVEL", allow_negative_numbers = true)]
     ci: Option<f64>,
-    /// auto; jackknife, which is quickest and needs no --bootstrap; or percentile, the plain row bootstrap, which does not
-    /// keep its coverage [default: auto]
+    /// auto; jackknife, which is quickest and needs no --bootstrap; or percentile, the plain row bootstrap, which does
+    /// not keep its coverage [default: auto]
     #[arg(long, value_name = "METHOD")]
     interval: Option<IntervalMethod>,
     /// Test each score against chance, with this many shuffles of the second layer's samples
@@ -42,17 +42,23 @@ pub struct MeasureFlags {
 }
 
 impl MeasureFlags {
-    /// Whether the flag of this [`MeasureOption`] was given.
-    pub fn has(&self, option: &str) -> bool {
+    /// The measures that `--measure` names.
+    pub fn chosen(&self) -> Vec<Measure> {
+        self.measures.clone()
+    }
+
+    /// Whether the command line has the flag of this [`MeasureOption`], such as `--per-target` for `per_target`.
+    pub fn was_given(&self, option: &str) -> bool {
         self.measure_options
             .given
             .iter()
             .any(|given| given.name == option)
     }
 
-    pub fn apply(&self, options: Options, seed: Option<u64>) -> Result<Options> {
+    /// Adds these flags' settings to `options`. `seed` is for the resamples and the shuffles.
+    pub fn add_to(&self, options: Options, seed: Option<u64>) -> Result<Options> {
         let mut options = options
-            .precision(self.precision.precision)
+            .precision(self.precision_flag.precision)
             .gram_route(self.route == "gram");
         if let Some(seed) = seed {
             options = options.seed(seed);
@@ -64,7 +70,7 @@ impl MeasureFlags {
             options = options.bootstrap(bootstrap);
         }
         for GivenOption { name, value } in &self.measure_options.given {
-            self.check_is_used(name)?;
+            self.check_a_measure_takes(name)?;
             options = options.set(name, value)?;
         }
         Ok(options)
@@ -90,14 +96,14 @@ impl MeasureFlags {
     }
 
     /// Fails unless one of the chosen measures takes this option.
-    fn check_is_used(&self, option: &'static str) -> Result<()> {
+    fn check_a_measure_takes(&self, option: &'static str) -> Result<()> {
         let owners =
             Vec::from_iter(Measure::all().filter(|measure| measure.about().options.contains(&option)));
         if owners.iter().any(|owner| self.measures.contains(owner)) {
             return Ok(());
         }
-        let owners = Vec::from_iter(owners.iter().map(Measure::to_string)).join(", ");
-        Err(Error::input(format!("⟦{option}⟧ belongs to -m {owners}")))
+        let owner_names = Vec::from_iter(owners.iter().map(Measure::to_string)).join(", ");
+        Err(Error::input(format!("⟦{option}⟧ belongs to -m {owner_names}")))
     }
 }
 
@@ -112,7 +118,8 @@ struct GivenOption {
     value: String,
 }
 
-/// An option's flag. A Boolean option is a switch away from its default, so one that is on by default has a `--no-` flag.
+/// An option's flag. A Boolean option is a switch away from its default, so an option that is on by default
+/// has a `--no-` flag.
 fn flag_of(option: MeasureOption) -> Arg {
     let MeasureOption {
         name, help, default, ..

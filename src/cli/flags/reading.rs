@@ -7,8 +7,8 @@ use repsim::{RdmSide, Result, Samples, Zoo, ZooBuilder};
 #[derive(Args)]
 #[command(next_help_heading = "Reading")]
 pub struct LayerFlags {
-    /// What the axes of the matching arrays are: sample, feature, token, position, layer, subject, time, repeat, pair or
-    /// lower-pair. GLOB matches a layer, MODEL/LAYER or a file's name. May be repeated, and the last match wins
+    /// What the axes of the matching arrays are: sample, feature, token, position, layer, subject, time, repeat, pair
+    /// or lower-pair. GLOB matches a layer, MODEL/LAYER or a file's name. May be repeated, and the last match wins
     #[arg(long, value_name = "[GLOB=]NAME,...")]
     axes: Vec<String>,
     /// For (samples, tokens, features) and (samples, channels, height, width): flatten, mean, first or last. May be
@@ -21,7 +21,8 @@ pub struct LayerFlags {
     /// The files of a folder, and the items of a list, are consecutive rows of the same layers
     #[arg(long)]
     join: bool,
-    /// The column or array that holds the stimuli's ids, which may repeat and are then averaged, or `none` to match rows by position
+    /// The column or array that holds the stimuli's ids, which may repeat and are then averaged, or `none` to match
+    /// rows by position
     #[arg(long, value_name = "NAME|none")]
     ids: Option<String>,
     /// Keep the stimuli that all inputs have
@@ -64,51 +65,54 @@ struct DesignFlags {
 }
 
 impl DesignFlags {
-    fn apply(&self, mut zoo: ZooBuilder<'static>) -> ZooBuilder<'static> {
+    fn add_to(&self, mut builder: ZooBuilder<'static>) -> ZooBuilder<'static> {
         if let Some(groups) = &self.groups {
-            zoo = zoo.groups(groups.clone());
+            builder = builder.groups(groups.clone());
         }
         if let Some(split) = &self.test {
-            zoo = zoo.test(split.clone());
+            builder = builder.test(split.clone());
         }
-        zoo.time_series(self.time_series).independent(self.independent)
+        builder
+            .time_series(self.time_series)
+            .independent(self.independent)
     }
 }
 
 impl LayerFlags {
-    /// A zoo that has these options of reading, and no inputs yet.
+    /// A zoo's builder with these flags' settings, and no inputs yet.
     pub fn builder(&self) -> Result<ZooBuilder<'static>> {
-        let mut zoo = Zoo::builder()
+        let mut builder = Zoo::builder()
             .join(self.join)
             .intersect(self.intersect)
             .standardize(self.standardize);
         if let Some(text) = &self.samples {
-            zoo = zoo.samples(Samples::parse(text, self.seed.unwrap_or(0))?);
+            let subset_seed = self.seed.unwrap_or(0);
+            builder = builder.samples(Samples::parse(text, subset_seed)?);
         }
         if let Some(name) = &self.ids {
-            zoo = zoo.ids(name);
+            builder = builder.ids(name);
         }
 
         for declaration in &self.axes {
-            zoo = zoo.axes(declaration);
+            builder = builder.axes(declaration);
         }
         for rule in &self.pool {
-            zoo = zoo.pool_as(rule)?;
+            builder = builder.pool_as(rule)?;
         }
         for glob in &self.channels_last {
-            zoo = zoo.channels_last(glob);
+            builder = builder.channels_last(glob);
         }
 
         if let Some(side) = self.rdm {
-            zoo = zoo.rdm(side);
+            builder = builder.rdm(side);
         }
-        zoo = match self.similarity {
-            Some(Some(side)) => zoo.similarity_side(side),
+        builder = match self.similarity {
+            Some(Some(side)) => builder.similarity_side(side),
             // The flag was given without a side.
-            Some(None) => zoo.similarity(true),
-            None => zoo,
+            Some(None) => builder.similarity(true),
+            None => builder,
         };
-        Ok(self.design.apply(zoo))
+        Ok(self.design.add_to(builder))
     }
 }
 
@@ -130,15 +134,15 @@ pub struct ZooFlags {
 }
 
 impl ZooFlags {
-    /// A zoo that has these options of reading, and no inputs yet.
+    /// A zoo's builder with these flags' settings, and no inputs yet.
     pub fn builder(&self) -> Result<ZooBuilder<'static>> {
-        let mut zoo = self.each_layer.builder()?.skip_bad(self.skip_bad);
+        let mut builder = self.each_layer.builder()?.skip_bad(self.skip_bad);
         for glob in &self.layers {
-            zoo = zoo.layers(glob);
+            builder = builder.layers(glob);
         }
         if let Some(axis) = self.layer_axis {
-            zoo = zoo.layer_axis(axis.into());
+            builder = builder.layer_axis(axis.into());
         }
-        Ok(zoo)
+        Ok(builder)
     }
 }

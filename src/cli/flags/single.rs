@@ -39,7 +39,7 @@ pub struct CheckpointFlag {
 }
 
 impl CheckpointFlag {
-    pub fn apply(&self, options: Options) -> Options {
+    pub fn add_to(&self, options: Options) -> Options {
         match self.checkpoint_every {
             Some(interval) => options.checkpoint_every(interval),
             None => options,

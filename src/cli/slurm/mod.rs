@@ -29,13 +29,14 @@ impl Slurm {
 
         let scripts = ScriptWriter::new(self, plan.device(), budget, &result_folder)?.scripts()?;
         check_none_is_edited(&scripts, &script_folder)?;
+        // Checks that the budget is enough for the plan, and records the number of shards in the folder.
         plan.expect_shards(self.shards.get(), budget)?;
         save(&scripts, &script_folder)
             .map_err(|cause| Error::failure(cause).about(script_folder.display()))?;
         if forecast.units < self.shards.get() {
             console.warn(&format!(
-                "the plan has only {} units, so some shards will be idle; a smaller --tile makes more",
-                forecast.units
+                "the plan has only {}, so some shards will be idle; a smaller --tile makes more",
+                repsim_core::counted(forecast.units, "unit")
             ));
         }
 

@@ -20,13 +20,13 @@ const RESOURCE_LIST_OPTIONS: [&str; 2] = ["--gres", "--tres-per-task"];
 /// The options that set the memory, apart from `--mem-per-gpu` above.
 const MEMORY_OPTIONS: [&str; 2] = ["--mem", "--mem-per-cpu"];
 
-/// Options in their order.
+/// One job's options for `sbatch`, in the order that the user gave them.
 pub struct SbatchOptions {
     options: Vec<SbatchOption>,
 }
 
-/// An option of the three lists above is split into its name and its value, however it was written. Any other word is kept
-/// whole, as a name.
+/// An option of the three lists above is split into its name and its value, however it was written. Any other word is
+/// kept whole, as a name.
 struct SbatchOption {
     name: String,
     value: Option<String>,
@@ -144,7 +144,8 @@ impl SbatchOptions {
         self.options.iter().any(SbatchOption::asks_for_gpus)
     }
 
-    /// A `--gres` on the command line replaces the script's `--gres=gpu:1`. So if no option asks for a GPU, each `--gres` gains one.
+    /// A `--gres` on the command line replaces the script's `--gres=gpu:1`. So if no option asks for a GPU, each
+    /// `--gres` gains one.
     pub fn with_a_gpu(mut self) -> Self {
         if self.asks_for_gpus() {
             return self;

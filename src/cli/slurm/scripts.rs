@@ -12,12 +12,12 @@ use super::options::SbatchOptions;
 pub const SUBMIT_SCRIPT: &str = "submit.sh";
 
 /// The start of each script's last line. The checksum of the other lines follows it.
-const SIGNATURE: &str = "# Written by `repsim slurm`, which replaces it unless it has been edited: ";
+const CHECKSUM_PREFIX: &str = "# Written by `repsim slurm`, which replaces it unless it has been edited: ";
 
 const MIB: u64 = 1 << 20;
-/// What a job on a GPU asks for beyond its share for the budget, since the CUDA libraries take memory of their own.
+/// The extra host memory that a job on a GPU asks for, since the CUDA libraries take memory outside the budget.
 const GPU_JOB_MARGIN_MIB: u64 = 2048;
-/// What any other job asks for beyond that share.
+/// The extra memory that a job without a GPU asks for.
 const CPU_JOB_MARGIN_MIB: u64 = 64;
 
 /// A file to write.
@@ -168,18 +168,18 @@ impl<'a> ScriptWriter<'a> {
         lines
     }
 
-    /// The memory to ask Slurm for: a share of which the budget is 80%, as a default budget is, and a margin.
+    /// The memory to ask Slurm for: budget / 0.8 + margin. A default budget is 80% of the allocation too.
     fn allocation_mib(&self, job: Job) -> u64 {
-        let share_for_budget = (self.budget / 4 * 5).div_ceil(MIB);
+        let before_margin = (self.budget / 4 * 5).div_ceil(MIB);
         let margin = if self.uses_gpu(job) {
             GPU_JOB_MARGIN_MIB
         } else {
             CPU_JOB_MARGIN_MIB
         };
-        share_for_budget + margin
+        before_margin + margin
     }
 
-    /// Fills in a template with `values` and with those that all scripts share, and signs it.
+    /// Fills in a template with `values` and with the values that all scripts share, and appends its checksum.
     fn render(&self, template: &str, values: &[(&str, &str)]) -> String {
         let shards = self.flags.shards.to_string();
         let last_shard = (self.flags.shards.get() - 1).to_string();
@@ -193,9 +193,10 @@ impl<'a> ScriptWriter<'a> {
             ("SHARDS", &shards),
             ("LAST", &last_shard),
             ("THROTTLE", &throttle),
+            // `@` delimits the markers, so a template spells a literal one as `@AT@`.
             ("AT", "@"),
         ];
-        signed(&fill(template, &[&shared_values, values].concat()))
+        with_checksum(&fill(template, &[&shared_values, values].concat()))
     }
 }
 
@@ -203,7 +204,7 @@ fn quote(text: &str) -> Result<String> {
     Ok(shlex::try_quote(text).map_err(Error::input)?.into_owned())
 }
 
-/// A path as one word of a shell's.
+/// Quotes a path for the shell.
 pub fn quote_path(path: &Path) -> Result<String> {
     match path.to_str() {
         Some(text) => quote(text),
@@ -228,23 +229,23 @@ fn fill(template: &str, values: &[(&str, &str)]) -> String {
 }
 
 /// A script with a last line that holds its checksum.
-fn signed(text: &str) -> String {
-    format!("{text}{SIGNATURE}{:016x}\n", xxh3_64(text.as_bytes()))
+fn with_checksum(text: &str) -> String {
+    format!("{text}{CHECKSUM_PREFIX}{:016x}\n", xxh3_64(text.as_bytes()))
 }
 
-/// Whether a file exists, and holds anything but a script as it was written.
+/// Whether a file exists, and is anything but a script whose checksum still matches.
 pub fn is_edited(file: &Path) -> bool {
     let Ok(text) = std::fs::read_to_string(file) else {
         return file.exists();
     };
-    match text.rsplit_once(SIGNATURE) {
-        Some((body, _)) => signed(body) != text,
+    match text.rsplit_once(CHECKSUM_PREFIX) {
+        Some((body, _)) => with_checksum(body) != text,
         None => true,
     }
 }
 
-/// `--output` for a job's log. Slurm expands each `%` in the whole path, unless the path has a backslash. Then it expands
-/// none, so the job's tasks share one log.
+/// `--output` for a job's log. Slurm expands each `%` in the whole path, unless the path has a backslash. With a
+/// backslash no job id can be filled in, so the job's tasks share one log.
 fn log_option(folder: &str, job: Job) -> String {
     let name = job.name();
     if folder.contains('\\') {

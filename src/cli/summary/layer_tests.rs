@@ -61,7 +61,8 @@ fn count(results: &Results, measure: Measure) -> Result<ChanceCounts> {
     Ok(counts)
 }
 
-/// The counts in words, or no lines if no pair was tested. `any_test` tells how all the tests were made.
+/// The counts in words, or no lines if no pair was tested. All tests of a run have the same settings, which
+/// are read from `any_test`.
 pub fn describe(results: &Results, measure: Measure, any_test: Chance) -> Result<Vec<String>> {
     let counts = count(results, measure)?;
     if counts.pairs == 0 {

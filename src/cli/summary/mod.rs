@@ -10,7 +10,8 @@ use repsim::{Measure, Result, Results, Rule};
 use self::model_table::ModelTable;
 use super::Console;
 
-/// Prints each measure's summary by model, and notes on where to go next.
+/// Prints each measure's summary by model, and notes on where to go next. `rule` says how the scores of two
+/// models' layers give one number.
 pub fn show(results: &Results, folder: &Path, rule: Rule, console: &Console) -> Result<()> {
     let mut sections = Vec::new();
     for &measure in results.measures() {
@@ -51,7 +52,7 @@ fn describe_measure(results: &Results, measure: Measure, rule: Rule) -> Result<S
 
 /// The name of each model's deepest layer. If a file has no order of layers, that is just the last layer by name.
 fn last_layers(results: &Results) -> Vec<String> {
-    // Subjects have no depth.
+    // With subjects, a target's layers are its subjects, which have no order of depth.
     let against = if results.has_subjects() {
         &[]
     } else {

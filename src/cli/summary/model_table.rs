@@ -37,6 +37,7 @@ impl ModelTable {
             *name = printable(name);
         }
         let is_square = results.against().is_empty();
+        // `Best` and `Matched` find a partner for each layer of the row's model, so the order of two models matters.
         let is_rule_symmetric = !matches!(rule, Rule::Best | Rule::Matched);
         let is_mirrored = is_square && measure.about().symmetric && is_rule_symmetric;
         Ok(Self {
@@ -64,6 +65,7 @@ impl ModelTable {
         let Some(intervals) = &self.summary.intervals else {
             return Vec::new();
         };
+        // Rounding to f32 hides the error of the product, as in 100 × 0.57 = 56.99999999999999.
         let percent = (100.0 * level) as f32;
         let mut lines = vec![self.list_heading(&format!("{percent}% intervals over stimuli"))];
         for pair in self.listed_pairs() {
@@ -96,13 +98,13 @@ impl ModelTable {
             if chance.p_value.is_nan() || (self.is_square && pair.row == pair.column) {
                 continue;
             }
-            let figures = format!(
+            let cells = format!(
                 "{}{:>11}{}",
                 score_cell(chance.mean),
                 as_p_value(chance.p_value, permutations),
                 score_cell(chance.calibrated)
             );
-            lines.push(self.pair_line(&figures, pair));
+            lines.push(self.pair_line(&cells, pair));
         }
         lines
     }
@@ -185,7 +187,8 @@ impl ModelTable {
         self.summary.values.len() <= MOST_PAIRS
     }
 
-    /// The pairs that get a line for their interval and their test: all of them if they are few, or else each model's closest.
+    /// The pairs that get a line for their interval and their test: all of them if they are few, or else each model's
+    /// closest.
     fn listed_pairs(&self) -> Vec<ModelPair> {
         let mut pairs = Vec::new();
         for row in 0..self.summary.rows.len() {
@@ -209,9 +212,9 @@ impl ModelTable {
         }
     }
 
-    fn pair_line(&self, figures: &str, pair: ModelPair) -> String {
+    fn pair_line(&self, cells: &str, pair: ModelPair) -> String {
         format!(
-            "{figures}  {} and {}",
+            "{cells}  {} and {}",
             self.summary.rows[pair.row], self.summary.columns[pair.column]
         )
     }

@@ -5,19 +5,19 @@ use repsim_core::About;
 
 /// The leaves of an average-linkage tree over the models, given the scores of all pairs of models.
 pub fn order(about: &About, scores: &Array2<f64>) -> Vec<usize> {
-    let models = scores.nrows();
+    let model_count = scores.nrows();
     let distance = |a, b| model_distance(about, scores, a, b);
 
     let mut condensed = Vec::new();
-    for a in 0..models {
-        for b in a + 1..models {
+    for a in 0..model_count {
+        for b in a + 1..model_count {
             condensed.push(distance(a, b));
         }
     }
-    let dendrogram = kodama::linkage(&mut condensed, models, kodama::Method::Average);
+    let dendrogram = kodama::linkage(&mut condensed, model_count, kodama::Method::Average);
 
     // Each step makes the cluster with the next index, so the last cluster holds all models.
-    let mut clusters = Vec::from_iter((0..models).map(|model| vec![model]));
+    let mut clusters = Vec::from_iter((0..model_count).map(|model| vec![model]));
     for step in dendrogram.steps() {
         let left = std::mem::take(&mut clusters[step.cluster1]);
         let right = std::mem::take(&mut clusters[step.cluster2]);
@@ -45,7 +45,8 @@ fn join_at_closest_ends(
     let left_last = left.len() - 1;
     let right_last = right.len() - 1;
 
-    // The first seam reverses neither list, and wins a tie.
+    // A seam is the index in `left` and the index in `right` of the two models that become neighbours. The first
+    // seam reverses neither list, and wins a tie.
     let seams = [(left_last, 0), (left_last, right_last), (0, 0), (0, right_last)];
     let gap = |&(left_end, right_end): &(usize, usize)| distance(left[left_end], right[right_end]);
     let closest_seam = seams.into_iter().min_by(|a, b| gap(a).total_cmp(&gap(b)));

@@ -54,7 +54,7 @@ fn shortened(name: &[char], first_difference: usize, part_length: usize) -> Stri
     label
 }
 
-/// The name itself if it fits, or else its longest shortening that does.
+/// The name itself if it fits, or else the longest shortened form that fits.
 fn fitted(name: &[char], first_difference: usize) -> String {
     let whole_name = String::from_iter(name);
     if width(&whole_name) <= WIDEST {
@@ -80,7 +80,7 @@ fn common_prefix_length(a: &[char], b: &[char]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 
-/// A label for each name. A long name keeps the characters where it first differs from the name most like it.
+/// A label for each name. A long name keeps the characters where it first differs from the most similar name.
 /// Labels that would still be equal are numbered.
 pub fn labels<'a>(names: impl IntoIterator<Item = &'a str>) -> BTreeMap<&'a str, String> {
     let sorted_names = BTreeSet::from_iter(names);

@@ -8,11 +8,15 @@ use serde_json::{Value, json};
 use super::sides::Side;
 use super::{families, pack};
 
+/// Asks for the scores themselves, where a part such as `ci_low` could be named.
+const SCORES: Option<&str> = None;
+
 /// What is needed to write a `Measure` of `figures/data.js`, apart from its rankings.
 pub struct MeasureData<'a> {
     pub results: &'a Results,
     pub measure: Measure,
     pub rows: &'a Side<'a>,
+    /// The ways to summarise the scores of two models' layers as one number.
     pub rules: &'a [Rule],
 }
 
@@ -20,20 +24,13 @@ impl MeasureData<'_> {
     pub fn to_json(&self) -> Result<Value> {
         let about = self.measure.about();
         let request = &self.results.record.frozen.plan.request;
-        let scores = self.by_depth(None)?;
-        let are_all_rdms = self
-            .results
-            .record
-            .frozen
-            .plan
-            .shape
-            .rdms
-            .iter()
-            .all(|&is_rdm| is_rdm);
+        let shape = &self.results.record.frozen.plan.shape;
+        let scores = self.by_depth(SCORES)?;
+        let are_all_rdms = shape.rdms.iter().all(|&is_rdm| is_rdm);
 
         // The fixed range of colours starts at 0, unless a score is negative.
         let [lowest, highest] = about.finite_range();
-        let least = if scores.iter().any(|&score| score < 0.0) {
+        let range_start = if scores.iter().any(|&score| score < 0.0) {
             lowest
         } else {
             0.0
@@ -42,26 +39,30 @@ impl MeasureData<'_> {
         let mut data = json!({
             "name": self.measure,
             "title": self.measure.title(are_all_rdms),
+            // +1 if a higher score is closer, and otherwise −1.
             "sign": about.closeness(1.0),
             "direction": about.direction,
             "mirrored": self.results.record.is_mirrored(self.measure),
-            "range": [least, highest],
-            "scores": self.packed(&scores, pack::units),
-            "matches": self.matches(&scores),
+            "range": [range_start, highest],
+            "scores": self.packed(&scores, pack::ten_thousandths),
+            "matches": self.closest_columns(&scores),
             "summaries": self.rules.iter().map(|&rule| self.summary(rule)).collect::<Result<Vec<_>>>()?,
         });
         if let Some((level, _)) = request.intervals() {
             data["intervals"] = json!({
                 "label": format!("{level}% interval over stimuli"),
-                "ends": [self.part("ci_low", pack::units)?, self.part("ci_high", pack::units)?],
+                "ends": [
+                    self.packed_part("ci_low", pack::ten_thousandths)?,
+                    self.packed_part("ci_high", pack::ten_thousandths)?,
+                ],
             });
         }
         if let Some(shuffles) = request.shuffles() {
             data["chance"] = json!({
                 "shuffles": shuffles,
-                "means": self.part("chance_mean", pack::units)?,
-                "reached": self.part("p_value", |p| self.shuffles_reaching(p))?,
-                "reachedByAny": self.part("p_adjusted", |p| self.shuffles_reaching(p))?,
+                "means": self.packed_part("chance_mean", pack::ten_thousandths)?,
+                "reached": self.packed_part("p_value", |p| self.shuffles_reaching(p))?,
+                "reachedByAny": self.packed_part("p_adjusted", |p| self.shuffles_reaching(p))?,
             });
         }
         Ok(data)
@@ -87,7 +88,7 @@ impl MeasureData<'_> {
         Ok(values.select(Axis(0), &rows).select(Axis(1), &columns))
     }
 
-    /// Packs a matrix row by row. Of a mirrored matrix, only the lower triangle is kept.
+    /// Packs a matrix row by row. Of a mirrored (symmetric) matrix, only the lower triangle is kept.
     fn packed(&self, values: &Array2<f64>, to_integer: impl Fn(f64) -> f64) -> Value {
         let is_mirrored = self.results.record.is_mirrored(self.measure);
         let kept = values
@@ -97,7 +98,7 @@ impl MeasureData<'_> {
     }
 
     /// Packs a matrix that goes with the scores, such as `ci_low`, if the run has it.
-    fn part(&self, name: &str, to_integer: impl Fn(f64) -> f64) -> Result<Option<Value>> {
+    fn packed_part(&self, name: &str, to_integer: impl Fn(f64) -> f64) -> Result<Option<Value>> {
         if !self.results.record.parts().contains(&name) {
             return Ok(None);
         }
@@ -128,21 +129,22 @@ impl MeasureData<'_> {
         }))
     }
 
-    /// Each row's closest column: in another model if there are several, and never itself.
-    fn matches(&self, scores: &Array2<f64>) -> Vec<Option<usize>> {
+    /// Each row's closest column. In a square matrix, the row's own model is left out, or just the row's own layer if
+    /// there is no other model.
+    fn closest_columns(&self, scores: &Array2<f64>) -> Vec<Option<usize>> {
         let about = self.measure.about();
         let mut matches = Vec::new();
         for model in &self.rows.models {
             for row in model.layers.clone() {
-                let barred = if self.rows.models.len() > 1 {
+                let excluded = if self.rows.models.len() > 1 {
                     model.layers.clone()
                 } else {
                     row..row + 1
                 };
-                let is_barred = |column: usize| self.is_square() && barred.contains(&column);
+                let is_excluded = |column: usize| self.is_square() && excluded.contains(&column);
                 let row_scores = scores.row(row).into_iter().enumerate();
                 let candidates =
-                    row_scores.map(|(column, &score)| if is_barred(column) { f64::NAN } else { score });
+                    row_scores.map(|(column, &score)| if is_excluded(column) { f64::NAN } else { score });
                 matches.push(closest(&about, candidates));
             }
         }

@@ -21,13 +21,17 @@ use measure::MeasureData;
 use ranking::{RankingData, rankings, ranks_layers};
 use sides::Side;
 
-/// The summaries that differ from each other in this run, with the default first.
-fn rules(results: &Results) -> &'static [Rule] {
+/// The rules whose summaries differ from each other in this run, with the default first. A rule says how the scores of
+/// two models' layers give one number.
+fn distinct_rules(results: &Results) -> &'static [Rule] {
     let shape = &results.record.frozen.plan.shape;
-    let has_layers = |side: &[std::ops::Range<usize>]| side.iter().any(|model| model.len() > 1);
-    let models = shape.row_models();
-    let targets = shape.column_models();
-    if !has_layers(models) && (shape.subjects || !has_layers(targets)) {
+    let has_model_of_several_layers =
+        |side: &[std::ops::Range<usize>]| side.iter().any(|model| model.len() > 1);
+    let row_models = shape.row_models();
+    let column_models = shape.column_models();
+    if !has_model_of_several_layers(row_models)
+        && (shape.subjects || !has_model_of_several_layers(column_models))
+    {
         &[Rule::Best]
     } else if shape.subjects {
         &[Rule::Best, Rule::Mean, Rule::Last]
@@ -46,7 +50,7 @@ pub fn gather(results: &Results, options: &ReportOptions) -> Result<String> {
 
     let record = &results.record;
     let [rows, columns] = &Side::rows_and_columns(results);
-    let rules = rules(results);
+    let rules = distinct_rules(results);
     let ranks_layers = ranks_layers(results);
 
     let mut measures = Vec::new();
@@ -80,17 +84,17 @@ pub fn gather(results: &Results, options: &ReportOptions) -> Result<String> {
         .fingerprints
         .iter()
         .map(|file| format!("{} ({} bytes)", file.path.display(), file.stamp.bytes));
-    let rules = rules
+    let rules_json = rules
         .iter()
         .map(|&rule| json!({"name": rule.to_string(), "description": results.description(rule)}));
     let mut data = json!({
         "square": record.frozen.plan.shape.against == 0,
         "subjects": record.frozen.plan.shape.subjects,
         "ranksLayers": ranks_layers,
-        "size": methods::size(record),
+        "size": methods::size_in_words(record),
         "rows": rows.to_json(results),
         "columns": columns.to_json(results),
-        "rules": Vec::from_iter(rules),
+        "rules": Vec::from_iter(rules_json),
         "matchedDepths": rows.matched_depths(columns),
         "range": options.range,
         "palette": palette(),

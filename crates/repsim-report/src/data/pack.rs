@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 /// A score in units of 1e-4, such that the page's rounding to three decimals gives the digits of the score itself.
 /// For example, 0.12349 becomes 1234 and not 1235, which the page would show as 0.124.
-pub fn units(score: f64) -> f64 {
+pub fn ten_thousandths(score: f64) -> f64 {
     if score.is_nan() {
         return score;
     }
 
-    // Multiplying may push a score across a half, so there the printed digits decide.
+    // Near a tie such as 0.1235, the error of 1e3 × score could flip the rounding, so the printed digits decide.
     let is_near_half = ((1e3 * score).fract().abs() - 0.5).abs() < 1e-6;
     let decided_score = if is_near_half {
         rounded(score).parse().unwrap_or(score)
@@ -20,6 +20,7 @@ pub fn units(score: f64) -> f64 {
     };
     let thousandths = (1e3 * decided_score).round();
 
+    // Within 4 units of 10 × thousandths, the page rounds to `thousandths`.
     let units = (1e4 * score).round();
     units.clamp(10.0 * thousandths - 4.0, 10.0 * thousandths + 4.0)
 }
@@ -30,7 +31,7 @@ pub fn integers(numbers: impl Iterator<Item = f64> + Clone) -> Value {
 
     let mut bytes = Vec::new();
     for number in numbers {
-        // The casts saturate.
+        // The casts saturate, so `f64::MIN` becomes the integer type's least value.
         let integer = if number.is_nan() { f64::MIN } else { number.round() };
         if is_wide {
             bytes.extend((integer as i32).to_le_bytes());
@@ -43,5 +44,5 @@ pub fn integers(numbers: impl Iterator<Item = f64> + Clone) -> Value {
 
 /// Packs scores, to four decimals.
 pub fn scores(scores: impl Iterator<Item = f64> + Clone) -> Value {
-    integers(scores.map(units))
+    integers(scores.map(ten_thousandths))
 }

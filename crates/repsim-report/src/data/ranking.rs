@@ -16,7 +16,8 @@ pub fn has_rankings(results: &Results) -> bool {
     shape.subjects || (shape.against > 0 && targets.len() <= MOST_TARGETS)
 }
 
-/// Whether layers are ranked instead of models. That is so for a lone model, such as a file of hypotheses' RDMs.
+/// Whether layers are ranked instead of models. Layers are ranked if there is only one model,
+/// such as a file of hypotheses' RDMs.
 pub fn ranks_layers(results: &Results) -> bool {
     let models = results.record.frozen.plan.shape.row_models();
     matches!(models, [layers] if layers.len() > 1)
@@ -32,8 +33,10 @@ pub fn rankings(results: &Results, measure: Measure, over: Option<Over>) -> Resu
     } else {
         By::Model
     };
+    // By default a large ranking is cut to its closest entries, and the page needs them all.
     let options = RankOptions::new().by(by).over(over).top(usize::MAX);
-    results.rank(measure, options, None)
+    let only_target = None;
+    results.rank(measure, options, only_target)
 }
 
 /// What is needed to write a `Ranking` of `figures/data.js`.
@@ -71,7 +74,7 @@ impl RankingData<'_> {
     /// One bar of the chart. `beaten_ranks` lists the ranks that are significantly farther from the target.
     fn bar(&self, ranked: &Ranked, rank: usize, beaten_ranks: &str) -> Value {
         let model = self.rows.model_index(&ranked.model);
-        let layer = chosen_layer(self.rows, model, &ranked.layer);
+        let layer_label = chosen_layer_label(self.rows, model, &ranked.layer);
         let target = self.columns.model_index(&self.ranking.target);
 
         let name = if self.ranks_layers {
@@ -80,11 +83,11 @@ impl RankingData<'_> {
             ranked.model.clone()
         };
         let label = if self.ranks_layers {
-            layer
+            layer_label
         } else {
             Some(&*self.rows.models[model].label)
         };
-        let best_layer = if self.ranks_layers { None } else { layer };
+        let best_layer = if self.ranks_layers { None } else { layer_label };
 
         json!({
             "model": model,
@@ -92,7 +95,7 @@ impl RankingData<'_> {
             "name": name,
             "label": label,
             "layer": best_layer,
-            "targetLayer": chosen_layer(self.columns, target, &ranked.target_layer),
+            "targetLayer": chosen_layer_label(self.columns, target, &ranked.target_layer),
             "value": ranked.mean,
             "low": ranked.ci_low,
             "high": ranked.ci_high,
@@ -139,7 +142,7 @@ impl RankingData<'_> {
 }
 
 /// The label of a model's layer, if the model has others to choose from.
-fn chosen_layer<'a>(side: &'a Side, model: usize, name: &Option<String>) -> Option<&'a str> {
+fn chosen_layer_label<'a>(side: &'a Side, model: usize, name: &Option<String>) -> Option<&'a str> {
     let layer = side.layer_index(model, name.as_ref()?)?;
     (side.models[model].layers.len() > 1).then_some(&side.layers[layer].label)
 }

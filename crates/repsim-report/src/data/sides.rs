@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::labels::labels;
 
-/// A row or column. `label` is `name`, shortened to fit a figure.
+/// One row or column of a heat map. `label` is `name`, shortened to fit a figure.
 pub struct Layer<'a> {
     pub name: &'a str,
     pub label: String,

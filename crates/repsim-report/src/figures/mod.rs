@@ -20,13 +20,16 @@ pub const SCRIPTS: [&str; 6] = [
     include_str!("figures.js"),
 ];
 
+/// The target index of a view that shows all targets, and so ignores the index.
+const ANY_TARGET: usize = 0;
+
 /// A view of the page, with the name of its file.
 pub struct FigureFile {
     pub name: String,
     view: &'static str,
     /// An index into the run's measures.
     measure: usize,
-    /// An index into the run's targets. Views that show all targets ignore it.
+    /// An index into the run's targets, or [`ANY_TARGET`].
     target: usize,
 }
 
@@ -62,7 +65,7 @@ pub fn files(results: &Results) -> Vec<FigureFile> {
         Vec::new()
     };
     let row_layers = results.record.row_layers();
-    let has_depths = row_layers.len() > models.len();
+    let has_model_of_several_layers = row_layers.len() > models.len();
 
     let mut files = Vec::new();
     for (measure_index, measure) in results.record.measures().iter().enumerate() {
@@ -74,13 +77,13 @@ pub fn files(results: &Results) -> Vec<FigureFile> {
                 target,
             })
         };
-        add("layers", 0, format!("{measure}.svg"));
+        add("layers", ANY_TARGET, format!("{measure}.svg"));
         if models.len() * targets.len() > 1 {
-            add("models", 0, format!("{measure}.models.svg"));
+            add("models", ANY_TARGET, format!("{measure}.models.svg"));
         }
         for (target, ending) in endings.iter().enumerate() {
             add("ranking", target, format!("{measure}.ranking{ending}.svg"));
-            if has_depths {
+            if has_model_of_several_layers {
                 add("depth", target, format!("{measure}.depth{ending}.svg"));
             }
         }

@@ -1,4 +1,5 @@
-//! Runs the library's work for Python: without the GIL, while the calling thread listens for Ctrl-C, and with errors as exceptions.
+//! Calls the library for Python. The work runs without the GIL while the calling thread listens for Ctrl-C, and
+//! errors become exceptions.
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use crate::settings::{Settings, as_keyword};
 const SIGNAL_CHECK_EVERY: Duration = Duration::from_millis(50);
 
 /// Bad input becomes a `ValueError`, and any other error a `RuntimeError`.
-pub fn raise(error: Error) -> PyErr {
+pub fn to_exception(error: Error) -> PyErr {
     let message = error.spelled(as_keyword);
     if error.kind() == ErrorKind::Input {
         PyValueError::new_err(message)
@@ -25,13 +26,14 @@ pub fn raise(error: Error) -> PyErr {
     }
 }
 
-/// A measure, rule or other choice from its name, or an exception.
+/// Parses the name of a measure or another choice. An unknown name gives an exception.
 pub fn parse_name<T: FromStr<Err = Error>>(name: &str) -> PyResult<T> {
-    name.parse().map_err(raise)
+    name.parse().map_err(to_exception)
 }
 
-/// Runs `work` on a thread of its own, and passes its progress to `progress`. Its warnings are issued once it has succeeded.
-pub fn supervise<R: Send>(
+/// Runs `work` on another thread, which Ctrl-C stops. `progress` is called as the work advances, and the work's
+/// warnings are issued in Python once it has succeeded.
+pub fn run_interruptibly<R: Send>(
     py: Python,
     settings: &Settings,
     progress: Option<Py<PyAny>>,
@@ -40,35 +42,40 @@ pub fn supervise<R: Send>(
     let stop = Arc::<AtomicBool>::default();
     // The options hold the only sender, so the channel closes when the work ends.
     let (sender, events) = mpsc::channel();
-    let options = settings.options().map_err(raise)?.stop_on(stop.clone());
+    let options = settings.options().map_err(to_exception)?.stop_on(stop.clone());
     let options = options.on_event(move |event| {
         let _ = sender.send(event.clone());
     });
 
-    let (warnings, outcome) = py.detach(|| {
+    let (warnings_or_exception, joined) = py.detach(|| {
         std::thread::scope(|scope| {
             let worker = scope.spawn(move || work(options));
-            let warnings = listen(events, progress.as_ref(), &stop);
-            (warnings, worker.join())
+            let warnings_or_exception = collect_warnings_until_done(events, progress.as_ref(), &stop);
+            (warnings_or_exception, worker.join())
         })
     });
 
-    // An exception of Python's is what stopped the work, so it goes before the work's own error.
-    let warnings = warnings?;
-    let Ok(outcome) = outcome else {
-        return Err(raise(Error::failure(
+    // After a Python exception, the work's error only says that it was stopped, so the exception takes precedence.
+    let warnings = warnings_or_exception?;
+    // Joining fails only if the worker panicked.
+    let Ok(outcome) = joined else {
+        return Err(to_exception(Error::failure(
             "repsim has a bug, so it gives no result; please report this",
         )));
     };
-    let value = outcome.map_err(raise)?;
+    let value = outcome.map_err(to_exception)?;
     py.import("repsim_rs._warnings")?
         .call_method1("issue", (warnings,))?;
     Ok(value)
 }
 
-/// Takes the work's events until it ends, and gives its warnings. On an exception, from Ctrl-C or from `progress`, it sets `stop`
-/// and gives that exception at once.
-fn listen(events: Receiver<Event>, progress: Option<&Py<PyAny>>, stop: &AtomicBool) -> PyResult<Vec<String>> {
+/// Takes the work's events until it ends, and gives its warnings. On an exception, from Ctrl-C or from `progress`, it
+/// sets `stop` and gives that exception at once.
+fn collect_warnings_until_done(
+    events: Receiver<Event>,
+    progress: Option<&Py<PyAny>>,
+    stop: &AtomicBool,
+) -> PyResult<Vec<String>> {
     let mut warnings = Vec::new();
     loop {
         let event = match events.recv_timeout(SIGNAL_CHECK_EVERY) {
@@ -79,7 +86,9 @@ fn listen(events: Receiver<Event>, progress: Option<&Py<PyAny>>, stop: &AtomicBo
         if let Some(Event::Warning(warning)) = &event {
             warnings.push(warning.spelled(as_keyword));
         }
-        if let Err(exception) = Python::attach(|py| attend_to_python(py, event.as_ref(), progress)) {
+        if let Err(exception) =
+            Python::attach(|py| report_progress_and_check_signals(py, event.as_ref(), progress))
+        {
             stop.store(true, Ordering::Relaxed);
             return Err(exception);
         }
@@ -87,7 +96,11 @@ fn listen(events: Receiver<Event>, progress: Option<&Py<PyAny>>, stop: &AtomicBo
 }
 
 /// Calls `progress` if the event is one of progress, and runs Python's handlers of signals.
-fn attend_to_python(py: Python, event: Option<&Event>, progress: Option<&Py<PyAny>>) -> PyResult<()> {
+fn report_progress_and_check_signals(
+    py: Python,
+    event: Option<&Event>,
+    progress: Option<&Py<PyAny>>,
+) -> PyResult<()> {
     if let Some(&Event::Progress { step, share, .. }) = event
         && let Some(progress) = progress
     {
