@@ -16,7 +16,7 @@ pub enum Event {
     Progress {
         /// Such as "reading" or "scoring".
         step: &'static str,
-        /// It is 0 when the step begins, and 1 when it ends.
+        /// The share of the step that is done: 0 when it begins, and 1 when it ends.
         share: f64,
     },
     /// Something that the user may want to know, such as the device.
@@ -40,7 +40,7 @@ pub struct Control {
     warned: Mutex<HashSet<Warning>>,
 }
 
-fn check(stop: &AtomicBool) -> Result<()> {
+fn fail_if_stopped(stop: &AtomicBool) -> Result<()> {
     if stop.load(Ordering::Relaxed) {
         Err(Error::new(ErrorKind::Interrupted, "stopped on request"))
     } else {
@@ -105,13 +105,13 @@ impl Control {
 
     /// Fails once the run has been asked to stop.
     pub fn check(&self) -> Result<()> {
-        check(&self.stop)
+        fail_if_stopped(&self.stop)
     }
 
     /// The layer, with reads that fail once the run is stopped. That cuts a long unit short.
     pub fn stoppable<'a>(&self, layer: &Layer<'a>) -> Layer<'a> {
         let stop = self.stop.clone();
-        layer.guarded(move || check(&stop))
+        layer.guarded(move || fail_if_stopped(&stop))
     }
 }
 

@@ -42,7 +42,7 @@ pub fn numbered(labels: impl IntoIterator<Item: Hash + Eq>) -> Vec<usize> {
     labels.into_iter().map(number).collect()
 }
 
-/// The rows of each label that occurs, in rising order of labels and of rows.
+/// The rows of each label that occurs, in ascending order of labels and of rows.
 pub fn rows_by_label(labels: &[usize]) -> Vec<Vec<usize>> {
     let mut rows = Vec::from_iter(0..labels.len());
     rows.sort_by_key(|&row| labels[row]);

@@ -36,7 +36,7 @@ impl Error {
         self.kind
     }
 
-    /// Its message, with each setting that it names written by `spell`. That gets the setting's name, such as
+    /// Its message, with each setting that it names written by `spell`. `spell` gets the setting's name, such as
     /// `gpu_memory`, and a value if the message has one. So a program can show its own flags.
     pub fn spelled(&self, spell: impl Fn(&str, Option<&str>) -> String) -> String {
         spelled(&self.message, &spell)

@@ -89,7 +89,7 @@ impl<'a> Layer<'a> {
         Self {
             device_address: self.device_address,
             gpu: self.gpu,
-            ..Self::new(Guarded {
+            ..Self::new(CheckedBeforeRead {
                 layer: self.clone(),
                 check,
             })
@@ -145,12 +145,12 @@ impl<'a> Deref for Layer<'a> {
 }
 
 /// A layer that calls `check` before each read.
-struct Guarded<'a, F> {
+struct CheckedBeforeRead<'a, F> {
     layer: Layer<'a>,
     check: F,
 }
 
-impl<F: Fn() -> Result<()> + Send + Sync> Source for Guarded<'_, F> {
+impl<F: Fn() -> Result<()> + Send + Sync> Source for CheckedBeforeRead<'_, F> {
     fn samples(&self) -> usize {
         self.layer.samples()
     }

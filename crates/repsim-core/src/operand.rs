@@ -29,26 +29,26 @@ impl From<Metric> for RowNorm {
     }
 }
 
-/// The rows, in rising order, whose lower median is a column's shift: all of them, or 31.
+/// The rows, in ascending order, whose lower median is a column's shift: all of them, or 31.
 ///
 /// A median resists one massive row, and keeps integers on their grid, so ties survive. The rows
 /// follow the golden ratio within equal strata, since even steps could all land on one condition
 /// of a periodic design.
 pub fn median_rows(samples: usize) -> Vec<usize> {
-    spread_places(samples, samples.min(31))
+    stratified_indices(samples, samples.min(31))
 }
 
-/// `count` of the places below `len`, rising: one from each of equal strata, by the golden ratio.
-pub fn spread_places(len: usize, count: usize) -> Vec<usize> {
+/// `count` ascending indices below `len`: one from each of `count` equal strata, at an offset set by the golden ratio.
+pub fn stratified_indices(len: usize, count: usize) -> Vec<usize> {
     const GOLDEN_RATIO_LESS_ONE: f64 = 0.618_033_988_749_895;
 
-    let place_in = |stratum: usize| {
+    let index_in = |stratum: usize| {
         let start = stratum * len / count;
         let end = (stratum + 1) * len / count;
         let share = (stratum as f64 * GOLDEN_RATIO_LESS_ONE).fract();
         start + (share * (end - start) as f64) as usize
     };
-    (0..count).map(place_in).collect()
+    (0..count).map(index_in).collect()
 }
 
 /// The power of two that brings `magnitude` into [2^`exponent`, 2^(`exponent` + 1)), or as near as
@@ -124,6 +124,7 @@ impl Survey {
 
     /// Whether over a quarter of the rows would lose digits to underflow, or their products would.
     pub fn outruns(&self, precision: Precision) -> bool {
+        // A row underflows if the mean square of its values is below this.
         let least_square = match precision {
             Precision::F16 => 2f64.powi(-32),
             Precision::F32 => 2f64.powi(-100),
@@ -136,7 +137,7 @@ impl Survey {
         4 * underflowing_rows > self.norms.len()
     }
 
-    /// For each row, the first that equals it. Equal rows have equal norms and probes, and others almost never do.
+    /// For each row, the first row that equals it. Equal rows have equal norms and probes, and others almost never do.
     pub fn first_equal_rows(&self) -> Vec<usize> {
         let mut first_rows = HashMap::with_capacity(self.norms.len());
         let first_equal = |row: usize| {
@@ -216,7 +217,7 @@ impl Recipe {
 pub struct Operand<'a> {
     /// The stored values.
     pub layer: &'a Layer<'a>,
-    /// What to make of them.
+    /// How they are normalised, shifted and scaled.
     pub recipe: &'a Recipe,
 }
 

@@ -50,7 +50,7 @@ impl Slots {
     /// The number of slots.
     pub fn count(self) -> usize {
         match self {
-            Self::Triangle(layers) => pair_index(0, layers),
+            Self::Triangle(layers) => layers * (layers + 1) / 2,
             Self::Square(layers) => layers * layers,
             Self::Against { rows, columns } => rows + columns + rows * columns,
         }
@@ -73,6 +73,7 @@ impl Slots {
     pub fn pair(self, slot: usize) -> (usize, usize) {
         match self {
             Self::Triangle(_) => {
+                // Inverts `pair_index`: `high` is the largest h with h(h + 1)/2 ≤ slot.
                 let high = ((8 * slot + 1).isqrt() - 1) / 2;
                 (slot - pair_index(0, high), high)
             }

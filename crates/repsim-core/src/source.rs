@@ -33,21 +33,21 @@ impl Dtype {
     #[inline(always)]
     pub fn decode(self, bytes: &[u8], out: &mut [f64]) {
         #[inline(always)]
-        fn each<const N: usize>(bytes: &[u8], out: &mut [f64], decode: impl Fn([u8; N]) -> f64) {
-            for (out, bytes) in out.iter_mut().zip(bytes.as_chunks().0) {
-                *out = decode(*bytes);
+        fn decode_each<const N: usize>(bytes: &[u8], out: &mut [f64], decode: impl Fn([u8; N]) -> f64) {
+            for (value, value_bytes) in out.iter_mut().zip(bytes.as_chunks().0) {
+                *value = decode(*value_bytes);
             }
         }
         match self {
-            Self::F16 => each(bytes, out, |b| widen_f16(u16::from_le_bytes(b)).into()),
-            Self::Bf16 => each(bytes, out, |[lo, hi]| f32::from_le_bytes([0, 0, lo, hi]).into()),
-            Self::F32 => each(bytes, out, |b| f32::from_le_bytes(b).into()),
-            Self::F64 => each(bytes, out, f64::from_le_bytes),
+            Self::F16 => decode_each(bytes, out, |b| widen_f16(u16::from_le_bytes(b)).into()),
+            Self::Bf16 => decode_each(bytes, out, |[lo, hi]| f32::from_le_bytes([0, 0, lo, hi]).into()),
+            Self::F32 => decode_each(bytes, out, |b| f32::from_le_bytes(b).into()),
+            Self::F64 => decode_each(bytes, out, f64::from_le_bytes),
         }
     }
 }
 
-/// Written without branches or calls, so that a loop over it vectorises; `half`'s conversion does not.
+/// Converts an f16's bits to f32. It has no branches or calls, so a loop over it vectorises, unlike `half`'s.
 #[inline(always)]
 fn widen_f16(bits: u16) -> f32 {
     let sign = u32::from(bits & 0x8000) << 16;
@@ -135,21 +135,21 @@ where
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
-        let rows = self.slice_axis(Axis(0), rows.into());
-        if let Some(values) = rows.as_slice() {
+        let block = self.slice_axis(Axis(0), rows.into());
+        if let Some(values) = block.as_slice() {
             out.copy_from_slice(bytemuck::cast_slice(values));
             return Ok(());
         }
         // A strided view, such as one token of each sample, is often still contiguous along its last axis.
-        let last = Axis(rows.ndim() - 1);
+        let last = Axis(block.ndim() - 1);
         let value_bytes = size_of::<S::Elem>();
-        let lane_bytes = rows.len_of(last) * value_bytes;
-        for (out, lane) in out.chunks_exact_mut(lane_bytes).zip(rows.lanes(last)) {
+        let lane_bytes = block.len_of(last) * value_bytes;
+        for (out_lane, lane) in out.chunks_exact_mut(lane_bytes).zip(block.lanes(last)) {
             if let Some(values) = lane.as_slice() {
-                out.copy_from_slice(bytemuck::cast_slice(values));
+                out_lane.copy_from_slice(bytemuck::cast_slice(values));
             } else {
-                for (out, value) in out.chunks_exact_mut(value_bytes).zip(lane) {
-                    out.copy_from_slice(bytemuck::bytes_of(value));
+                for (out_value, value) in out_lane.chunks_exact_mut(value_bytes).zip(lane) {
+                    out_value.copy_from_slice(bytemuck::bytes_of(value));
                 }
             }
         }

@@ -12,7 +12,7 @@ impl<'a> Layer<'a> {
     pub fn select(&self, rows: Arc<[usize]>) -> Self {
         Self::new(Selected {
             layer: self.clone(),
-            rows,
+            selection: rows,
         })
     }
 
@@ -48,28 +48,29 @@ impl<'a> Layer<'a> {
     }
 }
 
-/// Row i is the row `rows[i]` of `layer`. An RDM's columns are samples too, and are selected alike.
+/// Row i is the row `selection[i]` of `layer`. An RDM's columns are samples too, and are selected alike.
 struct Selected<'a> {
     layer: Layer<'a>,
-    rows: Arc<[usize]>,
+    selection: Arc<[usize]>,
 }
 
 impl Selected<'_> {
-    fn read_rdm(&self, rows: &[usize], out: &mut [u8]) -> Result<()> {
+    /// Reads each of the stored RDM's `source_rows` whole, and copies its selected columns to `out`.
+    fn read_rdm(&self, source_rows: &[usize], out: &mut [u8]) -> Result<()> {
         let value_bytes = self.dtype().bytes();
         let mut stored_row = vec![0; self.layer.row_bytes()];
-        for (&row, out) in rows.iter().zip(out.chunks_exact_mut(self.row_bytes())) {
+        for (&row, out_row) in source_rows.iter().zip(out.chunks_exact_mut(self.row_bytes())) {
             self.layer.read(row..row + 1, &mut stored_row)?;
-            for (&column, out) in self.rows.iter().zip(out.chunks_exact_mut(value_bytes)) {
-                out.copy_from_slice(&stored_row[column * value_bytes..][..value_bytes]);
+            for (&column, out_value) in self.selection.iter().zip(out_row.chunks_exact_mut(value_bytes)) {
+                out_value.copy_from_slice(&stored_row[column * value_bytes..][..value_bytes]);
             }
         }
         Ok(())
     }
 
     /// Reads each run of consecutive rows at once.
-    fn read_activations(&self, rows: &[usize], mut out: &mut [u8]) -> Result<()> {
-        for run in rows.chunk_by(|a, b| a + 1 == *b) {
+    fn read_activations(&self, source_rows: &[usize], mut out: &mut [u8]) -> Result<()> {
+        for run in source_rows.chunk_by(|a, b| a + 1 == *b) {
             let (run_bytes, rest) = out.split_at_mut(run.len() * self.row_bytes());
             self.layer.read(run[0]..run[0] + run.len(), run_bytes)?;
             out = rest;
@@ -80,12 +81,12 @@ impl Selected<'_> {
 
 impl Source for Selected<'_> {
     fn samples(&self) -> usize {
-        self.rows.len()
+        self.selection.len()
     }
 
     fn features(&self) -> usize {
         if self.is_rdm() {
-            self.rows.len()
+            self.selection.len()
         } else {
             self.layer.features()
         }
@@ -100,11 +101,11 @@ impl Source for Selected<'_> {
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
-        let rows = &self.rows[rows];
+        let source_rows = &self.selection[rows];
         if self.is_rdm() {
-            self.read_rdm(rows, out)
+            self.read_rdm(source_rows, out)
         } else {
-            self.read_activations(rows, out)
+            self.read_activations(source_rows, out)
         }
     }
 }
@@ -126,6 +127,7 @@ impl ColumnMoments {
     }
 }
 
+/// A layer whose columns are z-scored as they are read.
 struct Standardized<'a> {
     layer: Layer<'a>,
     /// Found at the first read.
@@ -149,6 +151,8 @@ impl Standardized<'_> {
         };
         let mut columns: Vec<ColumnMoments> = shifts.into_iter().zip(peaks).map(new_column).collect();
 
+        // Welford's update for the nth value x, with δ = x − the mean so far: mean += δ/n, and M₂ += δ²(1 − 1/n).
+        // That term equals the usual δ(x − the new mean). The variance is M₂/n.
         let mut count = 0.0;
         let mut sums_of_squares = vec![0.0; columns.len()];
         self.layer.each_row(|row| {
@@ -185,9 +189,9 @@ impl Source for Standardized<'_> {
         let columns = self.columns.get_or_init(|| self.find_moments());
         let columns = columns.as_ref().map_err(Error::clone)?;
         let values = self.layer.read_f64(rows)?;
-        let (places, _) = out.as_chunks_mut();
-        for ((place, value), column) in places.iter_mut().zip(values).zip(columns.iter().cycle()) {
-            *place = (column.centred(value) * column.gain).to_le_bytes();
+        let (out_values, _) = out.as_chunks_mut();
+        for ((out_value, value), column) in out_values.iter_mut().zip(values).zip(columns.iter().cycle()) {
+            *out_value = (column.centred(value) * column.gain).to_le_bytes();
         }
         Ok(())
     }

@@ -1,10 +1,10 @@
 //! Keys that order the cosine distances between rows of length [`UNIT`].
 //!
 //! A squared distance keeps the digits of close pairs, and loses those of far ones: orthogonal rows no longer tie, and
-//! cosines of 1e-10 and 1e-20 do. The product keeps just the other digits. So a key is made from the squared distance
+//! cosines of 1e-10 and 1e-20 do. The dot product does the opposite. So a key is made from the squared distance
 //! s where the cosine is over 1/2, and otherwise from the product g. A key is a wide value that is not negative. As the
-//! distance grows, its bits run up through s, then down through g > 0, then through g < 0. s and g each lose their last bit,
-//! so that all three ranges fit.
+//! distance grows, so do the key's bits, through three ranges: growing s, then shrinking g > 0, then growing |g| for
+//! g < 0. s and g each lose their last bit, so that all three ranges fit.
 
 /// The length of the rows.
 pub const UNIT: f64 = 8192.0;
@@ -14,6 +14,7 @@ macro_rules! keys {
         /// The key of a pair with the product `g` and the squared distance `s`.
         #[inline(always)]
         pub fn $key(g: $real, s: $real) -> $real {
+            // The bits of the key for g = 0, where s = 2·UNIT².
             let orthogonal = ((2.0 * UNIT * UNIT) as $real).to_bits();
             let product_bits = g.abs().to_bits() >> 1;
             let far_key = if g < 0.0 {
@@ -28,6 +29,7 @@ macro_rules! keys {
 
         /// The squared distance that a key stands for.
         pub fn $squared(key: $real) -> f64 {
+            // The bits of the key for g = 0, where s = 2·UNIT².
             let orthogonal = ((2.0 * UNIT * UNIT) as $real).to_bits();
             let bits = key.to_bits();
             let value = |bits| f64::from(<$real>::from_bits(bits << 1));

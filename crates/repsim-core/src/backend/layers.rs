@@ -5,12 +5,12 @@ use crate::{Flaw, Layer, Operand, Result, RowNorm, Survey};
 /// The exact sum of the singular values of a row-major matrix, given with its number of columns.
 pub type ExactNuclear = fn(&[f64], usize) -> Result<f64>;
 
-/// What [`LayerOps::cross`] makes of a product M.
+/// The norm that [`LayerOps::cross`] takes of a product M.
 #[derive(Clone, Copy, Debug)]
 pub enum CrossNorm {
     /// ‖M‖²_F.
     FrobeniusSquared,
-    /// The sum of M's singular values. A back end may iterate, and use this where it does not converge.
+    /// The sum of M's singular values. A back end may iterate, and call this function if that does not converge.
     Nuclear(ExactNuclear),
 }
 
@@ -25,6 +25,6 @@ pub trait LayerOps {
     /// XᵀY, row by row, for operands with the same samples.
     fn product(&self, x: Operand, y: Operand) -> Result<Vec<f64>>;
 
-    /// A norm of that product for each pair. The products stay on the device.
+    /// A norm of XᵀY for each pair of operands. The products stay on the device.
     fn cross(&self, pairs: &[(Operand, Operand)], norm: CrossNorm) -> Result<Vec<f64>>;
 }

@@ -15,7 +15,7 @@ pub const DIGIT_BITS: u32 = 16;
 pub struct Near {
     /// Not NaN.
     pub distance: f64,
-    /// Its number.
+    /// The sample's index.
     pub sample: u64,
 }
 
@@ -26,23 +26,24 @@ impl Near {
         sample: u64::MAX,
     };
 
-    /// Offers this sample to a max-heap of the nearest ones. If it is nearer than the farthest, it replaces that.
+    /// Offers this sample to a max-heap of the nearest ones. It replaces the heap's farthest sample if it is nearer.
     #[inline]
     pub fn offer(self, heap: &mut [Self]) {
         if self >= heap[0] {
             return;
         }
-        let mut place = 0;
-        while let Some(left) = heap.get(2 * place + 1) {
-            let right_is_farther = heap.get(2 * place + 2).is_some_and(|right| right > left);
-            let child = 2 * place + 1 + usize::from(right_is_farther);
+        // Sift down from the root.
+        let mut node = 0;
+        while let Some(left) = heap.get(2 * node + 1) {
+            let right_is_farther = heap.get(2 * node + 2).is_some_and(|right| right > left);
+            let child = 2 * node + 1 + usize::from(right_is_farther);
             if heap[child] < self {
                 break;
             }
-            heap[place] = heap[child];
-            place = child;
+            heap[node] = heap[child];
+            node = child;
         }
-        heap[place] = self;
+        heap[node] = self;
     }
 }
 
@@ -68,9 +69,9 @@ pub fn centred_rank(less: u64, ties: u64, total: u64) -> f64 {
 #[inline(always)]
 pub fn rank_bin(rank: f64, bins: usize) -> usize {
     // Adding 2^52 leaves the nearest whole number in the low bits. Unlike a cast, that vectorises.
-    let place = (rank + 1.0) * (0.5 * bins as i32 as f64) + 0.5;
+    let position = (rank + 1.0) * (0.5 * bins as i32 as f64) + 0.5;
     let pivot = (1u64 << 52) as f64;
-    ((place.floor() + pivot).to_bits() as u32).min(bins as u32) as usize
+    ((position.floor() + pivot).to_bits() as u32).min(bins as u32) as usize
 }
 
 /// Ranks and selects.
@@ -81,7 +82,7 @@ pub trait OrderOps {
     fn rank(&self, stack: &mut Stack, len: usize, below: u64, total: u64) -> Result<Vec<Spread>>;
 
     /// Counts the digits at bit `shift` of the wide values in `columns` of `row`, none negative or NaN, whose
-    /// bits above that digit are `leading`. It adds to `counts`, which has a place for each digit.
+    /// bits above that digit are `leading`. It adds to `counts`, which has an entry for each digit.
     fn count_digits(
         &self,
         stack: &Stack,

@@ -95,7 +95,7 @@ pub trait ReplicateOps {
     fn weighted_margins(&self, stacked: &Stacked, row: usize, weights: Weights) -> Result<Vec<f64>>;
 
     /// For each row of centred ranks, adds wᵢwⱼ to the [`rank_bin`](super::rank_bin) of each pair's rank. `weights` is one
-    /// resample, and `tally` is stack rows × (`bins` + 1).
+    /// resample's, and `tally` is stack rows × (`bins` + 1).
     fn tally(&self, stacked: &Stacked, weights: &[f32], bins: usize, tally: &mut [u64]) -> Result<()>;
 
     /// For each row of centred ranks, stores √(wᵢwⱼ) times that row's entry of `table` for the pair's

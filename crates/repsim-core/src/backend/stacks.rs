@@ -23,7 +23,7 @@ pub enum Purpose {
 /// A matrix on a device, with one row per layer. Its values are unset until they are stored.
 pub struct Stack(Box<dyn Any + Send + Sync>);
 
-fn foreign() -> Error {
+fn foreign_stack_error() -> Error {
     Error::failure("a back end needs a stack of its own")
 }
 
@@ -35,22 +35,22 @@ impl Stack {
 
     /// Recovers the back end's type.
     pub fn downcast<S: Any>(&self) -> Result<&S> {
-        self.0.downcast_ref().ok_or_else(foreign)
+        self.0.downcast_ref().ok_or_else(foreign_stack_error)
     }
 
     /// Recovers the back end's type, to change the stack.
     pub fn downcast_mut<S: Any>(&mut self) -> Result<&mut S> {
-        self.0.downcast_mut().ok_or_else(foreign)
+        self.0.downcast_mut().ok_or_else(foreign_stack_error)
     }
 }
 
-/// The place of one tile in every row of a stack.
+/// The columns of a stack that hold one tile, in every row.
 pub struct Stacked<'a, S = Stack> {
     /// The stack.
     pub stack: &'a S,
     /// The column where the tile starts.
     pub start: usize,
-    /// The pairs that follow it.
+    /// The pairs of samples that are stored from that column on.
     pub tile: &'a Tile,
 }
 

@@ -50,14 +50,14 @@ pub enum Curve<'a> {
     },
 }
 
-/// What is made of a Gaussian's exponent t.
+/// The function that is applied to a Gaussian's exponent t.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GaussianForm {
     /// exp(−t).
     Kernel,
     /// −2·expm1(−t).
     DistanceSquared,
-    /// The square root of that.
+    /// √(−2·expm1(−t)).
     Distance,
 }
 
@@ -68,6 +68,8 @@ pub fn exponential_distance(a: f64, b: f64, s: f64) -> f64 {
 
 /// [`exponential_distance`], from the greater of a and b, and a − b.
 pub fn exponential_distance_by_gap(greater: f64, gap: f64, s: f64) -> f64 {
+    // With h = |a − b|/2, the distance is exp(max(a, b)) · t, where t = (exp(−h) − 1)² − 2·exp(−h)·(exp(−s/2) − 1).
+    // Neither term of t is negative, so nothing cancels.
     let half_gap = gap.abs() / 2.0;
     let t = (-half_gap).exp_m1().powi(2) - 2.0 * (-half_gap).exp() * (-s / 2.0).exp_m1();
     let root = (greater / 2.0).exp();
@@ -117,13 +119,14 @@ pub fn share_a_product(a: &Placement, b: &Placement) -> bool {
     (a.job.left.key(), a.job.right.key()) == (b.job.left.key(), b.job.right.key())
 }
 
-/// A job's place in a group whose products a GPU takes in one batch. Their bits may depend on the batch's size and on the
-/// place. So for [`Purpose::Ranks`](super::Purpose::Ranks) the batch always has its full size, whichever jobs are in the call.
+/// A job's index in a group whose products a GPU takes in one batch. A product's bits may depend on the batch's size
+/// and on that index. So for [`Purpose::Ranks`](super::Purpose::Ranks) the batch always has its full size, whichever
+/// jobs are in the call.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct BatchPosition {
     /// Tells the group from others.
     pub group: usize,
-    /// From 0.
+    /// The job's index in its group, from 0.
     pub place: usize,
     /// How many jobs the group has.
     pub size: usize,
@@ -145,7 +148,7 @@ pub struct Placement<'a> {
     pub job: Job<'a>,
     /// One of the call's stacks.
     pub stack: usize,
-    /// A row of it that no other job has.
+    /// A row of that stack, which no other job has.
     pub row: usize,
 }
 

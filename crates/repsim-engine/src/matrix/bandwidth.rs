@@ -40,9 +40,11 @@ pub fn gaussian_rates(
     Ok(vec![rate(scaled_sigma); grid.cols])
 }
 
-/// The root of the median squared distance, in the operands' units. Without a W, that is over the pairs i < j.
+/// The root of the median squared distance, in the operands' units. Without a W, the median is over pairs i < j.
 fn median_distance(backend: &dyn Backend, item: &Item, setup: &Setup, grid: &Grid) -> Result<f64> {
     const MOST_HOST_EDGE: usize = 256;
+    /// With no budget, a back end takes only the memory that one job needs.
+    const LEAST_SCRATCH: u64 = 0;
 
     let job = setup.squared_distance_job();
     let pairs = Grid {
@@ -53,7 +55,7 @@ fn median_distance(backend: &dyn Backend, item: &Item, setup: &Setup, grid: &Gri
         // These tiles take no more memory in f64 than the grid's do.
         let edge = (grid.height.min(grid.width) / 2).clamp(1, MOST_HOST_EDGE);
         median_entry(
-            &*host::f64_backend(0),
+            &*host::f64_backend(LEAST_SCRATCH),
             job,
             &Grid {
                 height: edge,
@@ -81,6 +83,7 @@ fn median_entry(backend: &dyn Backend, job: Job, grid: &Grid) -> Result<f64> {
         ));
     }
     let mut stack = backend.stack(1, grid.tile_len(), Purpose::Output)?;
+    // A radix selection: each pass computes all tiles again, and counts one digit of their entries.
     median::of(backend, grid.whole().len(), |mut digits| {
         for tile in grid.tiles() {
             backend.fill(&[job], &tile, &mut stack, 0)?;

@@ -47,19 +47,19 @@ impl Grid {
         })
     }
 
-    /// The places in the flat result that a tile's entries fill, in order. Ranges that touch are joined.
-    pub fn places_of(&self, tile: &Tile) -> Vec<Range<usize>> {
+    /// The index ranges of the flat result that a tile's entries fill, in order. Ranges that touch are joined.
+    pub fn result_ranges(&self, tile: &Tile) -> Vec<Range<usize>> {
         let whole = self.whole();
-        let mut places = Vec::<Range<usize>>::new();
+        let mut ranges = Vec::<Range<usize>>::new();
         for (row, i) in tile.rows.clone().enumerate() {
             let start = whole.row_start(i) + tile.cols.start + tile.first_col(row) - whole.first_col(i);
             let end = start + tile.cols.len() - tile.first_col(row);
-            match places.last_mut() {
+            match ranges.last_mut() {
                 Some(last) if last.end == start => last.end = end,
-                _ => places.push(start..end),
+                _ => ranges.push(start..end),
             }
         }
-        places
+        ranges
     }
 }
 
@@ -79,8 +79,8 @@ mod tests {
             };
             let mut result = vec![None; grid.whole().len()];
             for tile in grid.tiles() {
-                for (place, pair) in grid.places_of(&tile).into_iter().flatten().zip(tile.pairs()) {
-                    assert_eq!(result[place].replace(pair), None);
+                for (index, pair) in grid.result_ranges(&tile).into_iter().flatten().zip(tile.pairs()) {
+                    assert_eq!(result[index].replace(pair), None);
                 }
             }
             assert_eq!(result, Vec::from_iter(grid.whole().pairs().map(Some)));

@@ -105,6 +105,8 @@ impl Projection<'_> {
             let vv = self.squared_norms.w[j];
             if threshold_row != i {
                 threshold_row = i;
+                // For close u and v, the distance is at most about (1 + u·u)·exp(u·u)·‖u − v‖². So every pair with
+                // ‖u − v‖² < 1e-8·(1 + u·u) falls below this threshold.
                 threshold = 1e-8 * (1.0 + uu).powi(2) * uu.exp();
             }
             let may_differ = *value > 0.0 || uu != vv;

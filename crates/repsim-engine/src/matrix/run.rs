@@ -20,7 +20,7 @@ use crate::request::{Control, DeviceChoice, Hardware};
 /// A CPU's cost of finishing one entry and handing it over, in the flops that a GEMM does in that time.
 const FLOPS_PER_ENTRY_WRITTEN: f64 = 100.0;
 
-/// A GPU stages each upload whole, so uploads are kept small.
+/// A GPU's back end copies each upload whole into a staging buffer, so uploads are kept small.
 const MOST_UPLOADED_VALUES: usize = 1 << 19;
 
 /// Matrices of one kind and one shape, checked and sized for a budget.
@@ -122,7 +122,7 @@ impl<'a> MatrixRun<'a> {
         self.items.len() * self.grid.whole().len()
     }
 
-    pub(super) fn open(&self) -> Result<Workers> {
+    pub(super) fn open_device(&self) -> Result<Workers> {
         self.hardware.announce(self.device.clone(), self.control)?;
         let wanted =
             WorkerRequest::single_device(self.device.kind, self.precision, self.scratch, self.gpu_memory);
@@ -157,7 +157,7 @@ impl<'a> MatrixRun<'a> {
         Ok(setups)
     }
 
-    /// Stores each item's tile in its row of `stack`. Those of promoted items are then replaced by the host's.
+    /// Stores each item's tile in its row of `stack`. The host then recomputes promoted items' tiles in f64.
     fn fill(&self, backend: &dyn Backend, setups: &[Setup], tile: &Tile, stack: &mut Stack) -> Result<()> {
         if !setups.iter().all(|setup| setup.is_promoted) {
             let jobs: Vec<Job> = setups.iter().map(Setup::job).collect();
@@ -193,10 +193,10 @@ impl<'a> MatrixRun<'a> {
                 continue;
             }
             let start = tile.row_start(top - tile.rows.start);
-            backend.upload(stack, row..row + 1, start..start + band.len(), &|_, out| {
-                HostProducts::new(self.scratch).tile(setup.job(), &band, |place, value| {
+            backend.upload(stack, row..row + 1, start..start + band.len(), &|_row, out| {
+                HostProducts::new(self.scratch).tile(setup.job(), &band, |index, value| {
                     self.precision
-                        .encode_wide(value, &mut out[place * wide_bytes..][..wide_bytes])
+                        .encode_wide(value, &mut out[index * wide_bytes..][..wide_bytes])
                 })
             })?;
         }
@@ -233,6 +233,7 @@ impl<'a> MatrixRun<'a> {
             Ok(())
         };
 
+        // `to_emit` is the stack that was filled last. `emitted` is the one before, whose memory can be reused.
         let mut to_emit = None;
         let mut emitted = None::<FilledStack>;
         for (batch, items) in self.items.chunks(self.items_per_stack).enumerate() {
@@ -247,12 +248,12 @@ impl<'a> MatrixRun<'a> {
                     Some(emitted) => emitted.stack,
                     None => backend.stack(setups.len(), self.grid.tile_len(), Purpose::Output)?,
                 };
-                let (emitting, filling) = rayon::join(
+                let (emit_outcome, fill_outcome) = rayon::join(
                     || emit_stack(&to_emit),
                     || self.fill(backend, &setups, &tile, &mut stack),
                 );
-                emitting?;
-                filling?;
+                emit_outcome?;
+                fill_outcome?;
                 emitted = to_emit.replace(FilledStack {
                     stack,
                     first_item,

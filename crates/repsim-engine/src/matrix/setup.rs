@@ -21,7 +21,7 @@ pub struct Setup<'a> {
     kind: Kind,
     layers: Sides<Layer<'a>>,
     x_recipe: Recipe,
-    /// Distances have none, since both sides must be shifted and scaled alike.
+    /// `None` for distances, where W takes X's recipe, since both sides must be shifted and scaled alike.
     w_recipe: Option<Recipe>,
     /// What each operand has been multiplied by.
     pub scales: Sides<f64>,
@@ -58,14 +58,14 @@ pub fn survey_items(backend: &dyn Backend, items: &[Item], norm: RowNorm) -> Res
     }
 
     let mut by_item = Vec::new();
-    let mut x_place = 0;
+    let mut x_index = 0;
     for item in items {
-        let w_place = if item.w.is_some() { x_place + 1 } else { x_place };
+        let w_index = if item.w.is_some() { x_index + 1 } else { x_index };
         by_item.push(Sides {
-            x: surveys[x_place].clone(),
-            w: surveys[w_place].clone(),
+            x: surveys[x_index].clone(),
+            w: surveys[w_index].clone(),
         });
-        x_place = w_place + 1;
+        x_index = w_index + 1;
     }
     Ok(by_item)
 }
@@ -81,11 +81,15 @@ fn flaw_error(name: &str, flaw: Flaw) -> Error {
 
 /// Whether a precision has too few digits for a layer's distances or kernel.
 fn needs_f64(kind: Kind, survey: &Survey, precision: Precision) -> bool {
+    /// Rounding errors are judged against this multiple of a typical distance.
+    const BANDWIDTH: f64 = 1.0;
+
     if kind.gaussian_form().is_some() {
-        return kernel_needs_f64(survey, precision, 1.0);
+        return kernel_needs_f64(survey, precision, BANDWIDTH);
     }
     // The error bound of plain distances is relative to the largest, so even at f16 only very far rows matter.
-    precision != Precision::F64 && (survey.outruns(precision) || far_rows(survey, Precision::F32, 1.0) > 1)
+    precision != Precision::F64
+        && (survey.outruns(precision) || far_rows(survey, Precision::F32, BANDWIDTH) > 1)
 }
 
 impl<'a> Setup<'a> {
@@ -118,7 +122,7 @@ impl<'a> Setup<'a> {
         items.par_iter().zip(surveys).map(set_up).collect()
     }
 
-    /// A shift would change the products, so each side is only scaled.
+    /// The setup for a Gram matrix. A shift would change the products, so each side is only scaled.
     pub fn gram(item: &Item<'a>, surveys: &Sides<Arc<Survey>>) -> Self {
         let scales = Sides {
             x: scale_for(surveys.x.unshifted_peak()),
@@ -139,7 +143,7 @@ impl<'a> Setup<'a> {
         }
     }
 
-    /// Both sides take the shift of the one with more rows, and one scale.
+    /// The setup for distances and kernels. Both sides take one scale, and the shift of the side with more rows.
     pub fn distance(
         matrix: &Matrix,
         item: &Item<'a>,
@@ -242,6 +246,7 @@ impl<'a> Setup<'a> {
         };
         Job {
             repeated: [&self.repeated.x, &self.repeated.w],
+            // Products that are split for tensor cores may differ between (i, j) and (j, i) in their last bits.
             may_split: !self.is_mirrored,
             ..Job::new(left, right, epilogue)
         }

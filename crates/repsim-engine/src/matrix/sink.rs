@@ -36,37 +36,37 @@ impl Float for f64 {
 
 /// Consecutive values of the whole result.
 struct Stretch<'a> {
-    /// Where they start, in values.
-    place: usize,
+    /// The index of the first value in the whole result.
+    first_index: usize,
     bytes: &'a [u8],
 }
 
-/// Takes stretches whose places rise.
-type Put<'a> = dyn FnMut(&[Stretch]) -> Result<()> + Send + 'a;
+/// Writes stretches, which come in ascending order of their first indices.
+type WriteStretches<'a> = dyn FnMut(&[Stretch]) -> Result<()> + Send + 'a;
 
 /// Copies on all threads, since the first write to each page of a large result costs more than the copy.
 fn copy_stretches<T: Float>(stretches: &[Stretch], result: &mut [T]) {
     const BYTES_PER_TASK: usize = 1 << 20;
     let mut rest: &mut [u8] = bytemuck::cast_slice_mut(result);
-    let mut passed = 0;
+    let mut bytes_before_rest = 0;
     let mut copies = Vec::new();
-    for Stretch { place, bytes } in stretches {
-        let start = place * size_of::<T>();
-        let (target, after) = rest[start - passed..].split_at_mut(bytes.len());
+    for Stretch { first_index, bytes } in stretches {
+        let start = first_index * size_of::<T>();
+        let (destination, after) = rest[start - bytes_before_rest..].split_at_mut(bytes.len());
         copies.extend(
-            target
+            destination
                 .chunks_mut(BYTES_PER_TASK)
                 .zip(bytes.chunks(BYTES_PER_TASK)),
         );
         rest = after;
-        passed = start + bytes.len();
+        bytes_before_rest = start + bytes.len();
     }
     let total: usize = stretches.iter().map(|stretch| stretch.bytes.len()).sum();
     let copies_per_task = copies.len() / total.div_ceil(BYTES_PER_TASK).max(1);
     copies
         .into_par_iter()
         .with_min_len(copies_per_task)
-        .for_each(|(target, bytes)| target.copy_from_slice(bytes));
+        .for_each(|(destination, bytes)| destination.copy_from_slice(bytes));
 }
 
 fn count_infinite<T: Float>(bytes: &[u8]) -> usize {
@@ -85,7 +85,7 @@ fn count_infinite<T: Float>(bytes: &[u8]) -> usize {
     }
 }
 
-/// The places in the whole result that the rest of one tile's values go to.
+/// The index ranges of the whole result that the rest of one tile's values go to.
 struct Destinations {
     /// Where the item's matrix starts.
     item_start: usize,
@@ -95,7 +95,7 @@ struct Destinations {
 
 impl Destinations {
     /// Cuts the tile's next values into stretches.
-    fn place<'b, T: Float>(&mut self, mut bytes: &'b [u8]) -> Result<Vec<Stretch<'b>>> {
+    fn next_stretches<'b, T: Float>(&mut self, mut bytes: &'b [u8]) -> Result<Vec<Stretch<'b>>> {
         let mut stretches = Vec::new();
         while !bytes.is_empty() {
             if self.current.is_empty() {
@@ -107,7 +107,7 @@ impl Destinations {
             let count = self.current.len().min(bytes.len() / size_of::<T>());
             let (placed, rest) = bytes.split_at(count * size_of::<T>());
             stretches.push(Stretch {
-                place: self.item_start + self.current.start,
+                first_index: self.item_start + self.current.start,
                 bytes: placed,
             });
             self.current.start += count;
@@ -153,39 +153,40 @@ impl MatrixRun<'_> {
         })
     }
 
-    /// Hands all results to `put` as `T`, and warns if some have overflowed.
-    fn to_host<T: Float>(&self, backend: &dyn Backend, put: &mut Put) -> Result<()> {
+    /// Hands all results to `write` as `T`, and warns if some have overflowed.
+    fn to_host<T: Float>(&self, backend: &dyn Backend, write: &mut WriteStretches) -> Result<()> {
         let kind = self.matrix.kind;
         let is_bounded = kind.gaussian_form().is_some() || matches!(kind, Kind::Cosine | Kind::Correlation);
-        let mut infinite = 0;
+        let mut infinite_count = 0;
         self.each_tile(backend, &mut |computed| {
             let mut destinations = Destinations {
                 item_start: computed.item * self.grid.whole().len(),
                 current: 0..0,
-                later: self.grid.places_of(computed.tile).into_iter(),
+                later: self.grid.result_ranges(computed.tile).into_iter(),
             };
             self.download_as::<T>(backend, &computed, &mut |bytes| {
                 if !is_bounded {
-                    infinite += count_infinite::<T>(bytes);
+                    infinite_count += count_infinite::<T>(bytes);
                 }
-                put(&destinations.place::<T>(bytes)?)
+                write(&destinations.next_stretches::<T>(bytes)?)
             })
         })?;
-        if infinite > 0 {
+        if infinite_count > 0 {
             let bits = 8 * size_of::<T>();
             let advice = if T::DTYPE == Dtype::F32 {
                 "; ⟦precision f64⟧ reaches further"
             } else {
                 ""
             };
-            let text = format!("{infinite} entries overflow f{bits} and are infinite{advice}");
+            let text = format!("{infinite_count} entries overflow f{bits} and are infinite{advice}");
             self.control.warn([Warning::new(WarningKind::Precision, text)]);
         }
         Ok(())
     }
 
-    fn run<T: Float>(&self, put: &mut Put) -> Result<()> {
-        self.open()?.on(0, |backend| self.to_host::<T>(backend, put))
+    fn run<T: Float>(&self, write: &mut WriteStretches) -> Result<()> {
+        let workers = self.open_device()?;
+        workers.on(0, |backend| self.to_host::<T>(backend, write))
     }
 
     /// The results one after another, row-major. They do not count against the memory budget.
@@ -214,18 +215,18 @@ impl MatrixRun<'_> {
             .map_err(|cause| Error::bad_file(path, format!("cannot write there: {}", cause.kind())))?;
         let mut file = draft.file();
         file.write_all(&header).map_err(fail)?;
-        let mut put = |stretches: &[Stretch]| {
-            for Stretch { place, bytes } in stretches {
-                let offset = header.len() + place * value_bytes;
+        let mut write = |stretches: &[Stretch]| {
+            for Stretch { first_index, bytes } in stretches {
+                let offset = header.len() + first_index * value_bytes;
                 file.seek(SeekFrom::Start(offset as u64)).map_err(fail)?;
                 file.write_all(bytes).map_err(fail)?;
             }
             Ok(())
         };
         if precision == Precision::F64 {
-            self.run::<f64>(&mut put)?;
+            self.run::<f64>(&mut write)?;
         } else {
-            self.run::<f32>(&mut put)?;
+            self.run::<f32>(&mut write)?;
         }
         // NFS and Lustre may report a failed write only now.
         file.sync_all().map_err(fail)?;
@@ -240,10 +241,11 @@ impl MatrixRun<'_> {
     /// `address` must have room for [`MatrixRun::values`] of `T` in that stream's context, which nothing
     /// else uses meanwhile. The run must not be condensed.
     pub unsafe fn to_device<T: Float>(&self, stream: &Arc<CudaStream>, address: u64) -> Result<()> {
-        let cuda =
-            Cuda::on_stream(stream.clone(), self.precision, self.scratch)?.planned_for(self.gpu_memory, None);
+        let memory_limit = None;
+        let cuda = Cuda::on_stream(stream.clone(), self.precision, self.scratch)?
+            .planned_for(self.gpu_memory, memory_limit);
         spot_check(&cuda, &self.items[0].x.layer)?;
-        let address_of = |place: usize| address + (place * size_of::<T>()) as u64;
+        let address_of = |index: usize| address + (index * size_of::<T>()) as u64;
         if self.precision.wide_bytes() == size_of::<T>() {
             self.each_tile(&cuda, &mut |ComputedTile {
                                             stack,
@@ -259,10 +261,10 @@ impl MatrixRun<'_> {
         } else {
             // The values change their type on the host.
             self.to_host::<T>(&cuda, &mut |stretches| {
-                for &Stretch { place, bytes } in stretches {
+                for &Stretch { first_index, bytes } in stretches {
                     stream.context().bind_to_thread().map_err(Error::device)?;
                     // SAFETY: the stretch lies within the result, and the stream is synchronised while `bytes` is still alive.
-                    unsafe { memcpy_htod_async(address_of(place), bytes, stream.cu_stream()) }
+                    unsafe { memcpy_htod_async(address_of(first_index), bytes, stream.cu_stream()) }
                         .map_err(Error::device)?;
                     stream.synchronize().map_err(Error::device)?;
                 }

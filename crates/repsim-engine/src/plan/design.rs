@@ -18,7 +18,7 @@ impl Plan {
             .chain(self.warning_of_bias())
     }
 
-    /// Measures that are unbiased for independent rows are not so for others, and an interval does not show that.
+    /// Warns that a measure which is unbiased for independent rows is biased for dependent ones, as no interval shows.
     fn warning_of_bias(&self) -> Option<Warning> {
         let request = &self.request;
         let is_unbiased = |measure: &&Measure| measure.about().intervals == Some(Resampling::DistinctPairs);

@@ -13,7 +13,7 @@ pub use prior_run::PriorRun;
 
 use crate::request::{DeviceKind, Request, Shape};
 
-/// A run's frozen sizes. With the data, they decide every bit of its result.
+/// A request with its sizes fixed. Together with the data, it decides every bit of the run's result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     /// What to compute.
@@ -39,7 +39,7 @@ pub struct Plan {
     pub prior_run: Option<PriorRun>,
 }
 
-/// A tile, and its place among all tiles.
+/// A tile, and its position in the order of all tiles.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PlacedTile {
     pub tile: Tile,
@@ -67,7 +67,7 @@ impl Plan {
             })
     }
 
-    /// The pairs in the largest tile, which is one of the first two.
+    /// The pairs in the largest tile: the first one, on the diagonal, or the rectangle beside it.
     pub(crate) fn tile_len(&self) -> usize {
         self.tiles()
             .take(2)
@@ -116,8 +116,8 @@ impl Plan {
             return 0;
         }
         let rows = self.shape.result_rows();
-        let target_columns: usize = self.shape.features[rows..].iter().sum();
-        rows * target_columns
+        let predicted_columns: usize = self.shape.features[rows..].iter().sum();
+        rows * predicted_columns
     }
 
     /// The pairs of layers that a measure needs.
@@ -127,8 +127,8 @@ impl Plan {
 
     /// How many layers' distances a GPU multiplies in one batch, where they are to be put in order.
     ///
-    /// A batch costs the same when some of its places are empty. Many would be if the layers are shuffled, or do not fit on
-    /// the GPU together, so a batch is then one layer.
+    /// A batch costs the same when it is partly empty. It mostly would be if the layers are shuffled, or do not fit
+    /// on the GPU together, so a batch is then one layer.
     pub(crate) fn layers_per_gpu_batch(&self) -> usize {
         const FULL_BATCH: usize = 16;
         /// A batch's RDMs may take one part in this many of the GPU's memory.
@@ -140,7 +140,8 @@ impl Plan {
         if is_batched { FULL_BATCH } else { 1 }
     }
 
-    /// A layer's batch is its neighbours of the same width, up to each multiple of [`Self::layers_per_gpu_batch`].
+    /// A batch is a run of consecutive layers of one width. It is cut at each multiple of
+    /// [`Self::layers_per_gpu_batch`].
     pub(crate) fn batch_position(&self, layer: usize) -> BatchPosition {
         let batch_size = self.layers_per_gpu_batch();
         let widths = &self.shape.features;

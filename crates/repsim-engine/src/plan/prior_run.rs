@@ -10,9 +10,9 @@ pub struct PriorRun {
     pub run: String,
     /// Its measures.
     pub measures: Vec<Measure>,
-    /// For each layer, its place in that run, if it has one.
+    /// For each layer, its index in that run, if it has one.
     pub places: Vec<Option<usize>>,
-    /// For each layer, whether that run has all of its model, and the figures for pairs of models.
+    /// For each layer, whether that run has all of its model, and the summaries of pairs of models.
     #[serde(rename = "whole")]
     pub has_whole_model: Vec<bool>,
 }

@@ -35,7 +35,7 @@ impl Plan {
         Ok(())
     }
 
-    /// Fails if the design leaves a statistic too little to work with. A finished folder is not held to this.
+    /// Fails if the design leaves a statistic too little to work with. Only new plans are checked for this.
     pub(super) fn check_statistics(&self) -> Result<()> {
         let dependence = self.dependence();
         dependence.check_folds_from_labels()?;
@@ -53,6 +53,7 @@ impl Plan {
         if self.fits_gpu(self.gpu_memory) {
             return Ok(());
         }
+        // The powers of two from 1 MiB up.
         let mut sizes = (20..62).map(|bits| 1 << bits);
         match sizes.find(|&size| self.fits_gpu(size)) {
             Some(enough) => Err(Error::input(format!(

@@ -38,7 +38,7 @@ impl Plan {
     /// Predicts the run's size, if every layer has a score.
     pub fn forecast(&self) -> Forecast {
         let needs = self.needs();
-        let units = self.units(None);
+        let units = self.units_before_surveys();
         let optional_bytes = needs.optional_bytes.clamp(1 << 30, 32 << 30);
         Forecast {
             flops: needs.flops + units.iter().map(|unit| unit.flops).sum::<f64>(),
@@ -54,16 +54,16 @@ impl Plan {
 
     /// The run's cost on a CPU: the forecast's flops, plus the cost of sorting distances, counted as flops too.
     pub(crate) fn cpu_flops(&self) -> f64 {
-        let pairs = self.shape.layers() as f64 * self.shape.sample_pairs() as f64;
-        self.forecast().flops + self.ordered_norms().len() as f64 * pairs * ranks::FLOPS_PER_ENTRY
+        let distances = self.shape.layers() as f64 * self.shape.sample_pairs() as f64;
+        self.forecast().flops + self.ordered_norms().len() as f64 * distances * ranks::FLOPS_PER_ENTRY
     }
 
     /// Says where the forecast exceeds the free space of the result folder, or of this machine's temporary folder.
     pub(crate) fn disk_warnings(&self, folder: &Path) -> Vec<Warning> {
         let (rows, columns) = self.shape.result();
         let forecast = self.forecast();
-        let results =
-            (size_of::<f64>() * rows * columns * self.matrices() + self.model_figure_bytes()) as u64;
+        let results = (size_of::<f64>() * rows * columns * self.result_matrix_count()
+            + self.model_statistic_bytes()) as u64;
         let in_results = lack_of_space(folder, forecast.disk + results, "choose another ⟦out⟧");
         let in_temporary = lack_of_space(
             &std::env::temp_dir(),
@@ -74,7 +74,7 @@ impl Plan {
     }
 
     /// The number of matrices in the result folder.
-    fn matrices(&self) -> usize {
+    fn result_matrix_count(&self) -> usize {
         let parts = self.request.bootstrap.map_or(0, |_| resample::PARTS.len())
             + self.request.permutations.map_or(0, |_| shuffle::PARTS.len());
         self.request.measures.len() * (1 + parts)

@@ -52,8 +52,11 @@ impl Plan {
                 least.div_ceil(1 << 20),
             )));
         }
-        let free = memory - self.held() - needs.unit;
-        let scratch = (free / 2).max(needs.scratch).min(free - self.host_stacks(&needs));
+        let free = memory - self.held_bytes() - needs.unit;
+        // The scratch gets half, or more if it needs more, but must leave the stacks what they need.
+        let scratch = (free / 2)
+            .max(needs.scratch)
+            .min(free - self.host_stack_bytes(&needs));
         let capacity = (self.device == DeviceKind::Cuda).then(|| MemoryShares::of(self.gpu_memory).stacks);
         Ok(MemoryBudget {
             stacks: free - scratch,
@@ -71,10 +74,11 @@ impl Plan {
 
     pub(super) fn least_memory(&self) -> u64 {
         let needs = self.needs();
-        self.held() + self.host_stacks(&needs) + needs.unit + needs.scratch
+        self.held_bytes() + self.host_stack_bytes(&needs) + needs.unit + needs.scratch
     }
 
-    pub(super) fn host_stacks(&self, needs: &Needs) -> u64 {
+    /// The host memory that stacks take. On CUDA they lie on the GPU.
+    pub(super) fn host_stack_bytes(&self, needs: &Needs) -> u64 {
         if self.device == DeviceKind::Cpu {
             needs.stacks
         } else {
@@ -84,7 +88,7 @@ impl Plan {
 
     /// The memory that is taken for the whole run. Surveys and sums count twice, since a checkpoint is read whole before
     /// it is decoded.
-    pub(super) fn held(&self) -> u64 {
+    pub(super) fn held_bytes(&self) -> u64 {
         PROCESS_BYTES + 2 * self.survey_bytes() + 2 * self.sum_bytes() + self.needs().held
     }
 
@@ -101,7 +105,8 @@ impl Plan {
     fn sum_bytes_of(&self, measure: Measure) -> usize {
         /// An f64, and a bound on its share of the key of its piece.
         const BYTES_PER_COLUMN_SCORE: usize = 12;
-        /// The shuffles that reach the score, their mean score, and the shuffles in which any pair of the two models reaches it.
+        /// For each slot: how many shuffles reach the observed score, their mean score, and in how many shuffles any
+        /// pair of layers of the two models reaches that score.
         const CHANCE_SUMS: usize = 3;
 
         let slots = self.slots(measure).count();
@@ -127,21 +132,21 @@ impl Plan {
     }
 
     /// What the results hold for pairs of models and for tests over stimuli, and what the merge takes to make that.
-    pub(super) fn model_figure_bytes(&self) -> usize {
+    pub(super) fn model_statistic_bytes(&self) -> usize {
         let (rows, columns) = self.shape.result();
         let measures = &self.request.measures;
-        let mut figures_per_summary = 0;
+        let mut values_per_summary = 0;
         let mut picked_slots = 0;
         if self.request.bootstrap.is_some() {
             // The two ends of an interval.
-            figures_per_summary += 2;
+            values_per_summary += 2;
             picked_slots = 2 * rows * columns;
         }
         if self.request.permutations.is_some() {
-            figures_per_summary += shuffle::SUMMARY_FIGURES;
+            values_per_summary += shuffle::SUMMARY_FIGURES;
         }
-        // One measure's figures are there twice while they are gathered.
-        let summaries = (measures.len() + 1) * summary::count(self) * figures_per_summary;
+        // One measure's values are there twice while they are gathered.
+        let summaries = (measures.len() + 1) * summary::count(self) * values_per_summary;
         let kept_resamples: usize = measures
             .iter()
             .map(|&measure| resample::kept(self, measure))
@@ -172,7 +177,7 @@ impl Plan {
         }
         let results = measures * matrices_per_measure * rows * columns * size_of::<f64>();
         Needs {
-            held: (results + unit_lists + self.model_figure_bytes()) as u64,
+            held: (results + unit_lists + self.model_statistic_bytes()) as u64,
             scratch: scratch::for_survey(self.shape.widest()) as u64,
             gpu_scratch: GPU_SURVEY_BYTES_PER_COLUMN * self.shape.widest() as u64,
             ..Needs::default()
@@ -190,7 +195,8 @@ impl Plan {
         let mut paid_preparations = HashSet::new();
         let mut total = self.base_needs();
         for (preparation, mut needs) in groups {
-            if preparation.is_some_and(|name| !paid_preparations.insert(name)) {
+            let is_already_paid = preparation.is_some_and(|name| !paid_preparations.insert(name));
+            if is_already_paid {
                 needs.disk = 0;
                 needs.flops = 0.0;
             }

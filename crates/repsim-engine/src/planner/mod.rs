@@ -63,7 +63,7 @@ impl Plan {
         Ok(plan)
     }
 
-    /// The largest edge that fits with ease, or else the one that needs the least memory.
+    /// The largest edge that [fits with ease](Self::tile_fits_with_ease), or else the edge that needs the least memory.
     fn choose_tile(&self) -> usize {
         let samples = self.shape.samples;
         // A diagonal tile costs a GPU as much as a full one, so tiles grow only where the diagonal ones stay few.
@@ -91,17 +91,18 @@ impl Plan {
     /// Whether a tile is short work, and its stacks and the back end's scratch each fit in half of the free memory.
     fn tile_fits_with_ease(&self) -> bool {
         let needs = self.needs();
-        let half_of_free = self.memory.saturating_sub(self.held()) / 2;
+        let half_of_free = self.memory.saturating_sub(self.held_bytes()) / 2;
         let flops_per_pair = sweep::gram_flops(self) / self.shape.sample_pairs().max(1) as f64;
         let is_short = flops_per_pair * self.tile_len() as f64 <= 2.0 * self.unit_flops();
         needs.stacks <= MOST_STACK_BYTES
             && (is_short || self.tile <= LEAST_FAST_EDGE)
-            && self.host_stacks(&needs) + needs.unit <= half_of_free
+            && self.host_stack_bytes(&needs) + needs.unit <= half_of_free
             && needs.scratch <= half_of_free
     }
 
+    /// The largest of [`RESAMPLE_BATCHES`] that fits the host's memory and the GPU's, or else 1.
     fn choose_resample_batch(&self) -> usize {
-        let most_unit_bytes = ((self.memory - self.held()) / 8).min(MOST_RESAMPLE_BYTES);
+        let most_unit_bytes = ((self.memory - self.held_bytes()) / 8).min(MOST_RESAMPLE_BYTES);
         let fits = |&resample_batch: &usize| {
             let trial = Self {
                 resample_batch,

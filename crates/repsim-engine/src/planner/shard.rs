@@ -29,7 +29,7 @@ impl Shard {
         self.count
     }
 
-    /// The shard of `count` that each unit belongs to: the one that the middle of its cost falls in.
+    /// Each unit's shard. The cumulative cost is cut into `count` equal parts, and a unit goes where its midpoint lies.
     pub(crate) fn owners(costs: &[f64], count: usize) -> Vec<usize> {
         // A unit that costs nothing still counts a little, so that such units are spread too.
         let total: f64 = costs.iter().map(|cost| cost + 1.0).sum();

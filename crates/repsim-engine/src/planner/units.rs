@@ -14,9 +14,9 @@ use crate::prepare::Surveys;
 pub enum Task {
     /// One of a [group's units](crate::routes::GroupCost::units) of observed scores.
     Observed(usize),
-    /// A batch of resamples for one measure, which has this `place` in its group.
+    /// A batch of resamples for one measure, which has this index in its group.
     Resamples {
-        place: usize,
+        measure_index: usize,
         measure: Measure,
         batch: Range<usize>,
     },
@@ -37,6 +37,11 @@ pub struct Unit {
 }
 
 impl Plan {
+    /// The units as they are if no layer's survey rules out a shortcut.
+    pub(super) fn units_before_surveys(&self) -> Vec<Unit> {
+        self.units(None)
+    }
+
     /// All units, group by group, and then the noise ceilings. `surveys` matter only where they rule out a shortcut.
     pub(crate) fn units(&self, surveys: Option<&Surveys>) -> Vec<Unit> {
         let mut units = Vec::new();
@@ -57,7 +62,7 @@ impl Plan {
                     push(Task::Shuffles(batch), flops);
                 }
             }
-            for (place, measure) in group.measures().into_iter().enumerate() {
+            for (measure_index, measure) in group.measures().into_iter().enumerate() {
                 let Some(method) = resample::method(self, measure) else {
                     continue;
                 };
@@ -65,7 +70,7 @@ impl Plan {
                 for (batch, flops) in batches(self, resample::count(self, measure), cost) {
                     push(
                         Task::Resamples {
-                            place,
+                            measure_index,
                             measure,
                             batch,
                         },

@@ -17,8 +17,8 @@ pub struct Dependence<'a> {
 /// `rows` in `count` blocks of consecutive ones, whose sizes differ by at most 1. None is empty.
 pub(crate) fn blocks(rows: &[usize], count: usize) -> Vec<Vec<usize>> {
     let mut blocks = vec![Vec::new(); count];
-    for (place, &row) in rows.iter().enumerate() {
-        blocks[place * count / rows.len()].push(row);
+    for (index, &row) in rows.iter().enumerate() {
+        blocks[index * count / rows.len()].push(row);
     }
     blocks.retain(|block| !block.is_empty());
     blocks
@@ -39,7 +39,7 @@ impl<'a> Dependence<'a> {
         self.design.order == RowOrder::TimeSeries
     }
 
-    /// Each sample's group. Folds from labels are groups, unless the rows are declared independent.
+    /// Each sample's group. Labels given as `folds` count as groups, unless the rows are declared independent.
     pub(crate) fn labels(&self) -> Option<&'a [usize]> {
         let of_folds = self
             .folds
@@ -114,7 +114,7 @@ impl<'a> Dependence<'a> {
         let Some(fold_labels) = self.folds.by_groups() else {
             return Ok(());
         };
-        match first_divided(groups, fold_labels) {
+        match first_split_pair(groups, fold_labels) {
             Some([first, second]) => Err(Error::input(format!(
                 "samples {first} and {second} are in one group of ⟦groups⟧, and ⟦folds⟧ puts them in different folds; \
                  leave out ⟦folds⟧, so that whole groups are dealt into folds"
@@ -144,19 +144,19 @@ impl<'a> Dependence<'a> {
                 Folds::FEWEST_SAMPLES
             )));
         }
-        match self.labels().and_then(|labels| first_divided(labels, test)) {
+        match self.labels().and_then(|labels| first_split_pair(labels, test)) {
             Some([first, second]) => Err(Error::input(format!(
                 "samples {first} and {second} are in one group, and ⟦test⟧ marks only one of them, so training would \
                  see what is tested; mark whole groups"
             ))),
-            None if self.is_time_series() && self.labels().is_none() => check_stretches(test, tested),
+            None if self.is_time_series() && self.labels().is_none() => check_not_scattered(test, tested),
             None => Ok(()),
         }
     }
 }
 
 /// The first two samples, counted from 1, that share a group and lie on different sides.
-fn first_divided<T: PartialEq>(groups: &[usize], sides: &[T]) -> Option<[usize; 2]> {
+fn first_split_pair<T: PartialEq>(groups: &[usize], sides: &[T]) -> Option<[usize; 2]> {
     rows_by_label(groups).into_iter().find_map(|rows| {
         let (&first, others) = rows.split_first()?;
         others
@@ -182,7 +182,7 @@ fn check_contiguous(labels: &[usize]) -> Result<()> {
 }
 
 /// Fails if the test rows are scattered over a time series, since they would then lie beside training rows much like them.
-fn check_stretches(test: &[bool], tested: usize) -> Result<()> {
+fn check_not_scattered(test: &[bool], tested: usize) -> Result<()> {
     const SHORTEST_MEAN_LENGTH: usize = 10;
     let stretches = test
         .chunk_by(|a, b| a == b)

@@ -86,7 +86,8 @@ impl Request {
             .or(self.permutations.map(|permutations| permutations.seed))
     }
 
-    /// Puts `chosen` in place of the seeds that were drawn. Without it, the resamples and the shuffles share one.
+    /// Replaces each seed that was drawn at random by `chosen`. Without `chosen`, it takes [`Self::seed`], so that the
+    /// resamples and the shuffles share one seed.
     pub fn seeded(mut self, chosen: Option<u64>) -> Self {
         let Some(seed) = chosen.or(self.seed()) else {
             return self;

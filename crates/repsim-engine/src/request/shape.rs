@@ -96,7 +96,7 @@ impl Shape {
         &self.models[self.model_of(self.result_rows())..]
     }
 
-    /// A layer's place in `models`.
+    /// The index in `models` of a layer's model.
     pub fn model_of(&self, layer: usize) -> usize {
         self.models.partition_point(|model| model.end <= layer)
     }
@@ -170,6 +170,11 @@ impl Shape {
             0 => Slots::Square(rows),
             _ => Slots::Against { rows, columns },
         }
+    }
+
+    /// The pairs of layers that a symmetric measure needs.
+    pub(crate) fn symmetric_slots(&self) -> Slots {
+        self.slots(true)
     }
 
     /// The pairs of layers that a measure needs.

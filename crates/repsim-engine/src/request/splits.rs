@@ -14,15 +14,15 @@ const INNER_BLOCKS: usize = 5;
 pub struct Split {
     /// The training rows, group by group.
     pub train: Arc<[usize]>,
-    /// The held-out rows, rising.
+    /// The held-out rows, ascending.
     pub test: Arc<[usize]>,
-    /// The sizes of the groups or blocks of `train`, which the choice of a penalty leaves out in turn. With none, it
-    /// leaves out single rows.
+    /// The sizes of the groups or blocks of `train`, which the choice of a penalty leaves out in turn. If there are
+    /// none, it leaves out single rows.
     pub group_sizes: Vec<usize>,
 }
 
 impl Dependence<'_> {
-    /// The number of folds. A fixed test set is one, and there are never more than groups.
+    /// The number of folds. A fixed test set is one fold. No group is split, so there are no more folds than groups.
     pub fn fold_count(&self) -> usize {
         if self.test().is_some() {
             return 1;
@@ -41,7 +41,7 @@ impl Dependence<'_> {
         }
     }
 
-    /// The held-out rows of each fold, in rising order. It fails if a fold would be too small.
+    /// The held-out rows of each fold, in ascending order. It fails if a fold would be too small.
     pub(crate) fn held_out(&self) -> Result<Vec<Vec<usize>>> {
         let rows = Vec::from_iter(0..self.samples);
         if let Some(test) = self.test() {
@@ -53,6 +53,7 @@ impl Dependence<'_> {
         match self.groups() {
             Some(groups) if self.folds.count() >= 2 => folds_of_groups(&groups, self.fold_count()),
             None if self.is_time_series() => {
+                // `Folds::of` checks the count. Its folds interleave rows, so blocks of consecutive rows replace them.
                 let fold_count = self.folds.of(self.samples)?.len();
                 Ok(blocks(&rows, fold_count))
             }
@@ -60,7 +61,7 @@ impl Dependence<'_> {
         }
     }
 
-    /// Fails if the labels of `folds` look like those of another option.
+    /// Fails if the labels of `folds` look meant for `test` or `groups`.
     pub(crate) fn check_folds_from_labels(&self) -> Result<()> {
         self.folds.check_is_no_split()?;
         // Labels that only declare groups, or that only cut up independent rows or declared groups, may be of any number.

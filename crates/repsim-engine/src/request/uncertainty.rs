@@ -12,7 +12,7 @@ fn fresh_seed() -> u64 {
     RandomState::new().hash_one(0) >> 11
 }
 
-/// Where a seed came from. A resumed run replaces a seed that was only drawn by its folder's.
+/// Where a seed came from. If it was drawn at random, a resumed run takes its folder's seed instead.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum SeedOrigin {
     #[default]
@@ -146,7 +146,7 @@ impl Bootstrap {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum IntervalMethod {
-    /// Whichever of the next two keeps its coverage for the measure.
+    /// `DistinctPairs` or `Jackknife`, whichever keeps its coverage for the measure.
     Auto,
     /// Percentiles of a bootstrap that leaves out the pairs made of one original row.
     DistinctPairs,

@@ -30,8 +30,8 @@ impl ReplicatedPair {
         (self.row_layer, self.column_layer)
     }
 
-    /// Its place in a table of replicates × slots.
-    pub fn place(self, slots: Slots) -> usize {
+    /// Its index in a table of replicates × slots.
+    pub fn table_index(self, slots: Slots) -> usize {
         self.replicate * slots.count() + slots.slot(self.row_layer, self.column_layer)
     }
 }
@@ -49,12 +49,12 @@ pub fn cut<T>(
 ) -> impl Iterator<Item = Block<Vec<T>>> {
     let fewest_pairs = fewest_pairs(plan);
     let most_flops = plan.unit_flops();
-    let blocks_in_largest = if plan.device == DeviceKind::Cpu {
+    let small_blocks_per_unit = if plan.device == DeviceKind::Cpu {
         50.0
     } else {
         10.0
     };
-    let enough_flops = most_flops / blocks_in_largest;
+    let enough_flops = most_flops / small_blocks_per_unit;
     let is_complete = move |block: &Block<Vec<T>>| {
         let has_enough = block.pairs.len() >= fewest_pairs && block.flops >= enough_flops;
         has_enough || block.flops >= most_flops || block.pairs.len() >= MOST_PAIRS
@@ -95,11 +95,10 @@ pub fn of_slots(
 /// Each pair of the result under each of `count` replicates. A column's pairs come together.
 pub fn replicated(slots: Slots, count: usize) -> impl Iterator<Item = ReplicatedPair> {
     let of_column = move |replicate: usize, column_layer: usize| {
-        let rows = slots.rows();
         let rows = if let Slots::Triangle(_) = slots {
             0..column_layer + 1
         } else {
-            rows
+            slots.rows()
         };
         rows.map(move |row_layer| ReplicatedPair {
             replicate,
@@ -133,7 +132,7 @@ pub fn bytes(plan: &Plan, slots: Slots) -> u64 {
     const BYTES_PER_PAIR: usize = 160;
     /// A replicate's weights or permutation, and the lists of rows that are made of them.
     const BYTES_PER_SAMPLE: usize = 3 * size_of::<usize>();
-    /// A replicate's score, with the copies that sum it up and go to a bookmark.
+    /// A replicate's score, with the copies for its summaries and for a bookmark.
     const BYTES_PER_SLOT: usize = 8 * size_of::<f64>();
 
     let has_replicates = plan.request.permutations.is_some() || plan.request.bootstrap.is_some();
@@ -158,11 +157,11 @@ mod tests {
             Slots::Square(3),
             Slots::Against { rows: 3, columns: 2 },
         ] {
-            let mut places: Vec<usize> = replicated(slots, 2).map(|pair| pair.place(slots)).collect();
-            places.sort();
-            let is_scored = |place: &usize| slots.is_scored(slots.pair(place % slots.count()));
+            let mut indices: Vec<usize> = replicated(slots, 2).map(|pair| pair.table_index(slots)).collect();
+            indices.sort();
+            let is_scored = |index: &usize| slots.is_scored(slots.pair(index % slots.count()));
             assert_eq!(
-                places,
+                indices,
                 Vec::from_iter((0..2 * slots.count()).filter(is_scored)),
                 "{slots:?}"
             );

@@ -99,7 +99,7 @@ pub trait Scorer {
     /// One measure's scores, as resamples × slots.
     fn resampled(&mut self, measure: Measure, resamples: &Resamples) -> Result<Vec<f64>>;
 
-    /// For each measure and slot, the score that a shuffle must reach: the observed one, less what rounding can account for.
+    /// For each measure and slot, the score that a shuffle must reach: the observed score, less rounding.
     fn null_thresholds(&mut self) -> Result<Vec<Vec<f64>>>;
 
     /// For each measure, the scores with each pair's second layer shuffled, as shuffles × slots.

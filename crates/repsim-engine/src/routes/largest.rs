@@ -2,11 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The top `length` values of each of several lists.
 #[derive(Serialize, Deserialize)]
 pub struct Largest {
     /// How many values each list keeps.
     length: usize,
-    /// One list after another, each in falling order and filled up with −∞.
+    /// One list after another, each in descending order and padded with −∞.
     values: Vec<f64>,
 }
 
@@ -23,12 +24,13 @@ impl Largest {
     pub fn insert(&mut self, list: usize, value: f64) {
         let kept = &mut self.values[list * self.length..][..self.length];
         if value > kept[self.length - 1] {
-            let place = kept.partition_point(|&larger| larger >= value);
-            kept[place..].rotate_right(1);
-            kept[place] = value;
+            let index = kept.partition_point(|&larger| larger >= value);
+            kept[index..].rotate_right(1);
+            kept[index] = value;
         }
     }
 
+    /// Offers each list the values of the same list in `other`.
     pub fn absorb(&mut self, other: &Self) {
         for (list, values) in other.values.chunks_exact(other.length).enumerate() {
             for &value in values {

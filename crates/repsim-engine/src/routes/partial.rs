@@ -8,10 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::largest::Largest;
 
+/// The number 1 in fixed point.
+///
 /// Sums are fixed-point, because integer addition is associative: one number per layer pair then
 /// serves any grouping of tiles into shards and checkpoints. They are means of products of values up
 /// to 2^15, so 31 bits lie above the point and 96 below.
-const ONE: f64 = (1u128 << 96) as f64;
+const FIXED_POINT_ONE: f64 = (1u128 << 96) as f64;
 
 /// A term must stay below 2^31.
 const LARGEST_TERM: f64 = 2e9;
@@ -26,9 +28,9 @@ pub enum Sum {
     Means { family: usize },
     /// Row means of kernels, as a family's matrices × the samples of one tile's side, which starts at `first_sample`.
     Margins { family: usize, first_sample: usize },
-    /// The outcome of the shuffles, for the measure at this place in the group.
+    /// The outcome of the shuffles, for the measure at this index in the group.
     Chance { measure: usize },
-    /// The outcome of the shuffles for the summaries of pairs of models, for the measure at this place in the group.
+    /// The outcome of the shuffles for the summaries of pairs of models, for the measure at this index in the group.
     SummaryChance { measure: usize },
 }
 
@@ -43,9 +45,9 @@ pub enum Values {
     ByColumn,
     /// The rows' layers whose scores a reader should doubt.
     Doubted,
-    /// Resamples × slots, for the measure at this place in the group.
+    /// Resamples × slots, for the measure at this index in the group.
     Resamples { measure: usize },
-    /// Each target's noise ceiling, for the measure at this place in the request.
+    /// Each target's noise ceiling, for the measure at this index in the request.
     Ceilings { measure: usize },
 }
 
@@ -53,14 +55,14 @@ pub enum Values {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Partial {
     sums: BTreeMap<Sum, Vec<i128>>,
-    /// By their list, and the place in it where they start.
+    /// By their list, and the index in it where they start.
     pieces: BTreeMap<(Values, usize), Vec<f64>>,
-    /// By a measure's place in the group: the largest values of each summary under shuffles.
+    /// By a measure's index in the group: the largest values of each summary under shuffles.
     largest: BTreeMap<usize, Largest>,
 }
 
 impl Partial {
-    /// One piece of a list, which starts at the place `first`.
+    /// One piece of a list, which starts at the index `first`.
     pub fn piece(list: Values, first: usize, values: Vec<f64>) -> Self {
         Self {
             pieces: [((list, first), values)].into(),
@@ -81,7 +83,7 @@ impl Partial {
         }
         let sums = self.sums.entry(sum).or_insert_with(|| vec![0; terms.len()]);
         let pairs = sums.par_iter_mut().zip(terms).with_min_len(TERMS_PER_TASK);
-        pairs.for_each(|(sum, term)| *sum = sum.wrapping_add((term * ONE) as i128));
+        pairs.for_each(|(sum, term)| *sum = sum.wrapping_add((term * FIXED_POINT_ONE) as i128));
         Ok(())
     }
 
@@ -107,6 +109,7 @@ impl Partial {
         self.largest.get(&measure)
     }
 
+    /// Adds the results of other units.
     pub fn absorb(&mut self, other: Self) {
         self.pieces.extend(other.pieces);
         for (measure, largest) in other.largest {
@@ -123,7 +126,7 @@ impl Partial {
             .get(&sum)
             .into_iter()
             .flatten()
-            .map(|&sum| sum as f64 / ONE)
+            .map(|&sum| sum as f64 / FIXED_POINT_ONE)
             .collect()
     }
 
@@ -174,7 +177,7 @@ mod tests {
     }
 
     #[test]
-    fn pieces_are_joined_by_their_places() {
+    fn pieces_are_joined_by_their_indices() {
         let mut total = Partial::piece(Values::Slots, 2, vec![3.0]);
         total.absorb(Partial::piece(Values::Statistics, 1, vec![9.0]));
         total.absorb(Partial::piece(Values::Slots, 0, vec![1.0, 2.0]));

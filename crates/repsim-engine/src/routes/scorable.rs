@@ -13,7 +13,7 @@ pub type RowOfLayer = Result<usize, Undefined>;
 pub struct Scorable<T> {
     /// The values, by row.
     pub rows: Vec<T>,
-    /// The layer in each row. They rise.
+    /// The layer in each row, ascending.
     pub layer_of_row: Vec<usize>,
     pub row_of_layer: Vec<RowOfLayer>,
 }
@@ -72,7 +72,7 @@ impl<T> Scorable<T> {
         }
     }
 
-    /// Like [`Self::row_of_layer`], but a layer also loses its row if `fault_of_row` finds a fault in that.
+    /// Like [`Self::row_of_layer`], but a layer also loses its row if `fault_of_row` gives a reason.
     pub fn rows_without(&self, fault_of_row: impl Fn(usize) -> Option<Undefined>) -> Vec<RowOfLayer> {
         let checked = |row: &RowOfLayer| match fault_of_row((*row)?) {
             Some(reason) => Err(reason),

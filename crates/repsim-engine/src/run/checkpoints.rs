@@ -1,5 +1,5 @@
-//! Checkpoints. The file `STAGE-START-END.part` holds the combined result of those units, so a worker
-//! keeps one file however long it runs.
+//! Checkpoints. Here a *part* is the combined result of the units START..END, saved as `STAGE-START-END.part`. A
+//! worker's part grows, so the worker keeps one file however long it runs.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -70,13 +70,13 @@ impl Payload for Partials {
 pub struct Checkpoints<'a, P> {
     store: &'a Store,
     control: &'a Control,
-    /// Runs before every save, and can forbid it.
+    /// Runs before every save. If it fails, nothing is written.
     before_save: &'a (dyn Fn() -> Result<()> + Sync),
     payload: PhantomData<fn() -> P>,
 }
 
 /// The result of consecutive units, while it grows.
-pub struct Entry<P> {
+pub struct GrowingPart<P> {
     pub units: Range<usize>,
     pub payload: P,
     /// The units before this one are on disk.
@@ -100,12 +100,12 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
         }
     }
 
-    fn name(&self, units: &Range<usize>) -> String {
+    fn file_name(&self, units: &Range<usize>) -> String {
         format!("{}-{}-{}.part", P::STAGE, units.start, units.end)
     }
 
     /// The units of each part in the folder.
-    fn listed(&self) -> Result<Vec<Range<usize>>> {
+    fn saved_parts(&self) -> Result<Vec<Range<usize>>> {
         let Store::Resumable { folder, .. } = self.store else {
             return Ok(Vec::new());
         };
@@ -115,19 +115,19 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
                 .strip_suffix(".part")?
                 .split_once('-')?;
             let units = start.parse().ok()?..end.parse().ok()?;
-            (!units.is_empty() && self.name(&units) == name).then_some(units)
+            (!units.is_empty() && self.file_name(&units) == name).then_some(units)
         };
         let names = retry_if_stale(|| folder.read_dir()?.collect::<io::Result<Vec<_>>>());
         let names = names.map_err(|cause| Error::failure(cause).about(folder.display()))?;
         Ok(names
             .iter()
-            .filter_map(|entry| parse(entry.file_name().to_str()?))
+            .filter_map(|file| parse(file.file_name().to_str()?))
             .collect())
     }
 
     /// The file's payload, or `None` if it is gone, damaged or another plan's.
     fn load(&self, units: &Range<usize>) -> Result<Option<P>> {
-        let name = self.name(units);
+        let name = self.file_name(units);
         let path = self.store.folder()?.join(&name);
         let read = read_if_there(&path).map_err(|cause| Error::failure(cause).about(path.display()))?;
         let Some(bytes) = read else { return Ok(None) };
@@ -151,7 +151,7 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
     ) -> Result<(S, Vec<Range<usize>>)> {
         let mut bad_parts = Vec::new();
         'again: loop {
-            let mut parts = self.listed()?;
+            let mut parts = self.saved_parts()?;
             parts.retain(|units| !bad_parts.contains(units));
             let mut cover = widest_cover(parts);
             cover.retain(|units| units.start < within.end && within.start < units.end);
@@ -185,63 +185,65 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
         self.combine(within, P::absorb)
     }
 
-    /// An entry that goes on from `unit`. It takes over a part that ends there, and starts at `earliest_start` or later.
-    pub fn resume(&self, unit: usize, earliest_start: usize) -> Result<Entry<P>> {
+    /// A part that grows from `unit` on. It takes over a saved part that ends at `unit`, if there is one that
+    /// starts at `earliest_start` or later.
+    pub fn resume(&self, unit: usize, earliest_start: usize) -> Result<GrowingPart<P>> {
         let began = Instant::now();
         let due = began + self.control.checkpoint_every.unwrap_or(Duration::from_secs(2));
-        let mut entry = Entry {
+        let mut part = GrowingPart {
             units: unit..unit,
             payload: P::default(),
             saved_until: unit,
             began,
             due,
         };
-        if let Some(units) = widest_cover(self.listed()?)
+        if let Some(units) = widest_cover(self.saved_parts()?)
             .into_iter()
             .find(|units| units.end == unit && units.start >= earliest_start)
             && let Some(payload) = self.load(&units)?
         {
-            entry.units = units;
-            entry.payload = payload;
+            part.units = units;
+            part.payload = payload;
         }
-        Ok(entry)
+        Ok(part)
     }
 
-    /// Adds the next `count` units to `entry`, and saves it if that is due.
-    pub fn record(&self, entry: &mut Entry<P>, count: usize, payload: P) -> Result<()> {
-        entry.payload.absorb(payload);
-        entry.units.end += count;
+    /// Adds the next `count` units to `part`, and saves it if that is due.
+    pub fn record(&self, part: &mut GrowingPart<P>, count: usize, payload: P) -> Result<()> {
+        part.payload.absorb(payload);
+        part.units.end += count;
         let start = Instant::now();
-        if start >= entry.due {
-            self.save(entry)?;
+        if start >= part.due {
+            self.save(part)?;
             // Saving takes at most a fortieth of the time, and grows rarer up to once a minute.
-            let usual = (40 * start.elapsed()).max((entry.began.elapsed() / 2).min(Duration::from_secs(60)));
-            entry.due = Instant::now() + self.control.checkpoint_every.unwrap_or(usual);
+            let usual = (40 * start.elapsed()).max((part.began.elapsed() / 2).min(Duration::from_secs(60)));
+            part.due = Instant::now() + self.control.checkpoint_every.unwrap_or(usual);
         }
         Ok(())
     }
 
-    /// Writes an entry if it has grown, and removes the shorter part that it replaces.
-    pub fn save(&self, entry: &mut Entry<P>) -> Result<()> {
-        if entry.saved_until < entry.units.end {
-            self.write(&entry.units, &entry.payload)?;
+    /// Writes a part if it has grown, and removes the shorter file that it replaces.
+    pub fn save(&self, part: &mut GrowingPart<P>) -> Result<()> {
+        if part.saved_until < part.units.end {
+            self.write(&part.units, &part.payload)?;
             if let Store::Resumable { folder, .. } = self.store {
-                // The new part holds all that this one did. If it stays, it is only passed over.
-                let _ = std::fs::remove_file(folder.join(self.name(&(entry.units.start..entry.saved_until))));
+                // The new part includes the old one. If the removal fails, `widest_cover` passes the old part over.
+                let old_units = part.units.start..part.saved_until;
+                let _ = std::fs::remove_file(folder.join(self.file_name(&old_units)));
             }
-            entry.saved_until = entry.units.end;
+            part.saved_until = part.units.end;
         }
         Ok(())
     }
 
-    pub fn save_all(&self, entries: &mut [Entry<P>]) -> Result<()> {
-        for entry in entries {
-            self.save(entry)?;
+    pub fn save_all(&self, parts: &mut [GrowingPart<P>]) -> Result<()> {
+        for part in parts {
+            self.save(part)?;
         }
         Ok(())
     }
 
-    /// The result of all of `within`. `fill_gaps` does the units that are not saved, and gives the entries that it
+    /// The result of all of `within`. `fill_gaps` does the units that are not saved, and gives the parts that it
     /// worked on last.
     ///
     /// Another process on the same units may replace a part that `fill_gaps` relied on by a longer one, which overlaps
@@ -249,22 +251,22 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
     pub fn complete(
         &self,
         within: &Range<usize>,
-        fill_gaps: impl Fn() -> Result<Vec<Entry<P>>>,
+        fill_gaps: impl Fn() -> Result<Vec<GrowingPart<P>>>,
     ) -> Result<P> {
         const ATTEMPTS: usize = 5;
         for _ in 0..ATTEMPTS {
-            let mut entries = fill_gaps()?;
-            let units_in_memory: usize = entries.iter().map(|entry| entry.units.len()).sum();
+            let mut parts = fill_gaps()?;
+            let units_in_memory: usize = parts.iter().map(|part| part.units.len()).sum();
             if units_in_memory == within.len() {
-                let mut payloads = entries.into_iter().map(|entry| entry.payload);
+                let mut payloads = parts.into_iter().map(|part| part.payload);
                 let mut total = payloads.next().unwrap_or_default();
                 for payload in payloads {
                     total.absorb(payload);
                 }
                 return Ok(total);
             }
-            self.save_all(&mut entries)?;
-            drop(entries);
+            self.save_all(&mut parts)?;
+            drop(parts);
             let (payload, gaps) = self.collect(within)?;
             if gaps.is_empty() {
                 return Ok(payload);
@@ -277,7 +279,9 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
 
     /// Whether the names of the saved parts cover this many units.
     pub fn covers(&self, units: usize) -> Result<bool> {
-        Ok(widest_cover(self.listed()?).iter().map(Range::len).sum::<usize>() == units)
+        let cover = widest_cover(self.saved_parts()?);
+        let covered_units: usize = cover.iter().map(Range::len).sum();
+        Ok(covered_units == units)
     }
 
     /// Writes `payload` as the result of `units`.
@@ -286,7 +290,7 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
             return Ok(());
         };
         (self.before_save)()?;
-        let name = self.name(units);
+        let name = self.file_name(units);
         write_part(folder, &name, self.store.seed(&name), payload)
             .map_err(|cause| write_failure(&folder.join(name), cause))?;
         self.control.saved();
@@ -365,10 +369,10 @@ mod tests {
         let control = Control::default();
         let checkpoints = Checkpoints::<Vec<usize>>::new(&store, &control, &|| Ok(()));
         let do_units = |units: Range<usize>| {
-            let mut entry = checkpoints.resume(units.start, 0)?;
+            let mut part = checkpoints.resume(units.start, 0)?;
             checkpoints
-                .record(&mut entry, units.len(), units.collect())
-                .map(|()| entry)
+                .record(&mut part, units.len(), units.collect())
+                .map(|()| part)
         };
         checkpoints.save(&mut do_units(0..2).unwrap()).unwrap();
         let overtaken = std::sync::Once::new();

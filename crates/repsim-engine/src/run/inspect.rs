@@ -11,10 +11,12 @@ const LAYERS_PER_BATCH: usize = 64;
 
 /// Checks each layer without scoring it, and warns as a run would.
 pub fn inspect(zoo: &Dataset, hardware: &Hardware, control: &Control) -> Result<Vec<Health>> {
+    // Sends the caller the notes and warnings from reading the inputs.
     zoo.announce(control);
     let layers = zoo.layers();
     let names = zoo.names();
-    let choice = hardware.choose_for(&layers, || 0.0);
+    let flops_beyond_reading = || 0.0;
+    let choice = hardware.choose_for(&layers, flops_beyond_reading);
     let shape = Shape::of(zoo)?;
     let device = choice.kind;
     hardware.announce(choice, control)?;
@@ -31,7 +33,8 @@ pub fn inspect(zoo: &Dataset, hardware: &Hardware, control: &Control) -> Result<
         let batch = start..layers.len().min(start + LAYERS_PER_BATCH);
         control.check()?;
         let surveys = workers.on(0, |backend| {
-            Surveys::of_layers(backend, &[RowNorm::None], &[], &layers, batch.clone())
+            let ordered_norms = [];
+            Surveys::of_layers(backend, &[RowNorm::None], &ordered_norms, &layers, batch.clone())
         })?;
         step.advance(batch.len() as f64);
         health.extend(batch.map(|layer| surveys.health(layer)));

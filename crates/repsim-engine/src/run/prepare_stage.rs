@@ -82,7 +82,8 @@ impl<'a> Surveyor<'a> {
     }
 }
 
-/// The groups that work from spill files. Those with larger files come first, since they may make the others' on their way.
+/// The groups that work from spill files. Groups with larger files come first, since a group that shares their
+/// preparation may then find its files already made.
 pub fn spilling_groups(plan: &Plan, budget: MemoryBudget) -> Vec<Box<dyn Group>> {
     let mut groups = measures::groups(plan);
     groups.retain(|group| !group.stays_resident(plan, budget));

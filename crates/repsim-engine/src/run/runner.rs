@@ -8,7 +8,7 @@ use repsim_devices::{WorkerRequest, Workers};
 use repsim_io::store::Store;
 use repsim_io::{ContentHash, LayerName};
 
-use super::checkpoints::{Checkpoints, Entry, Partials, Payload, Stage};
+use super::checkpoints::{Checkpoints, GrowingPart, Partials, Payload, Stage};
 use super::{prepare_stage, score_stage};
 use crate::measures;
 use crate::plan::{MemoryBudget, Plan};
@@ -23,6 +23,7 @@ pub struct Site<'a> {
     pub names: &'a [LayerName],
     pub store: &'a Store,
     pub control: &'a Control,
+    /// Fails if the input files of a range of layers have changed since the run was planned.
     pub guard: Guard<'a>,
 }
 
@@ -51,7 +52,7 @@ impl StepCosts {
     }
 }
 
-/// Takes the combined result of the next this many units.
+/// Takes a number of units that have just been done, and their combined result.
 type Record<'a, P> = dyn FnMut(usize, P) -> Result<()> + 'a;
 
 impl<'a> Runner<'a> {
@@ -127,17 +128,17 @@ impl<'a> Runner<'a> {
             }
         };
         let surveys_saved = OnceLock::new();
-        let before_file = |layers| {
+        let before_writing = |layers| {
             surveys_saved.get_or_init(save_surveys).clone()?;
-            self.before_file(layers)
+            self.before_writing(layers)
         };
 
         let scored = Checkpoints::new(store, control, &save_surveys);
         let units = plan.units(Some(&surveys));
         let all_units = 0..units.len();
         let spill_and_score = || {
-            self.spill(&surveys, &all_layers, &before_file)?;
-            self.score(&scored, &surveys, &units, &all_units, &before_file)
+            self.spill(&surveys, &all_layers, &before_writing)?;
+            self.score(&scored, &surveys, &units, &all_units, &before_writing)
         };
         let partials = scored.complete(&all_units, || {
             let outcome = spill_and_score();
@@ -167,11 +168,11 @@ impl<'a> Runner<'a> {
         let prepared = Checkpoints::new(store, control, &check_inputs);
         let layers = shard.part(&layer_costs(plan), &(0..self.layers.len()));
         let surveys = prepared.complete(&layers, || {
-            let mut entries = self.survey(&prepared, &layers)?;
-            prepared.save_all(&mut entries)?;
-            Ok(entries)
+            let mut parts = self.survey(&prepared, &layers)?;
+            prepared.save_all(&mut parts)?;
+            Ok(parts)
         })?;
-        self.spill(&surveys, &layers, &|layers| self.before_file(layers))
+        self.spill(&surveys, &layers, &|layers| self.before_writing(layers))
     }
 
     fn score_shard(&self, shard: Shard) -> Result<()> {
@@ -188,10 +189,10 @@ impl<'a> Runner<'a> {
         let scored = Checkpoints::new(store, control, &check_inputs);
         let units = plan.units(Some(&surveys));
         let share = shard.part(&unit_costs(&units), &(0..units.len()));
-        let mut entries = self.score(&scored, &surveys, &units, &share, &|layers| {
-            self.before_file(layers)
+        let mut parts = self.score(&scored, &surveys, &units, &share, &|layers| {
+            self.before_writing(layers)
         })?;
-        scored.save_all(&mut entries)
+        scored.save_all(&mut parts)
     }
 
     /// Fails if any layer's input has changed.
@@ -199,8 +200,9 @@ impl<'a> Runner<'a> {
         (self.site.guard)(0..self.layers.len())
     }
 
-    /// Runs before a spill file or a bookmark that comes from these layers is written.
-    fn before_file(&self, layers: Range<usize>) -> Result<()> {
+    /// Runs before a spill file or a bookmark that comes from these layers is written. It fails if their inputs have
+    /// changed, and otherwise tells the caller that work is being saved.
+    fn before_writing(&self, layers: Range<usize>) -> Result<()> {
         (self.site.guard)(layers)?;
         self.site.control.saved();
         Ok(())
@@ -233,19 +235,24 @@ impl<'a> Runner<'a> {
         &self,
         checkpoints: &Checkpoints<Surveys>,
         layers: &Range<usize>,
-    ) -> Result<Vec<Entry<Surveys>>> {
+    ) -> Result<Vec<GrowingPart<Surveys>>> {
         let Site { plan, store, .. } = self.site;
         let surveyor = prepare_stage::Surveyor::new(plan, store, &self.layers, &self.contents);
         let costs = StepCosts {
             name: "reading",
             costs: layer_costs(plan),
         };
-        self.fill_gaps(checkpoints, &costs, layers, |backend, _, layers, record| {
-            for batch in prepare_stage::survey_batches(plan, layers) {
-                record(batch.len(), surveyor.survey(backend, batch)?)?;
-            }
-            Ok(())
-        })
+        self.fill_gaps(
+            checkpoints,
+            &costs,
+            layers,
+            |backend, _step, unsurveyed, record| {
+                for batch in prepare_stage::survey_batches(plan, unsurveyed) {
+                    record(batch.len(), surveyor.survey(backend, batch)?)?;
+                }
+                Ok(())
+            },
+        )
     }
 
     /// Makes the spill files that `layers` still lack.
@@ -278,7 +285,7 @@ impl<'a> Runner<'a> {
         units: &[Unit],
         share: &Range<usize>,
         guard: Guard,
-    ) -> Result<Vec<Entry<Partials>>> {
+    ) -> Result<Vec<GrowingPart<Partials>>> {
         let groups = measures::groups(self.site.plan);
         let costs = StepCosts {
             name: "scoring",
@@ -290,48 +297,49 @@ impl<'a> Runner<'a> {
         })
     }
 
-    /// Has the workers do the units of `share` that are not saved. Returns the entries that they worked on last, which may
-    /// not be saved yet. All earlier ones are.
+    /// Has the workers do the units of `share` that are not saved. Returns the parts that they worked on last, which
+    /// may not be saved yet. The parts of all earlier gaps are saved.
     fn fill_gaps<P: Payload>(
         &self,
         checkpoints: &Checkpoints<P>,
         costs: &StepCosts,
         share: &Range<usize>,
         work: impl Fn(&dyn Backend, &Step, Range<usize>, &mut Record<P>) -> Result<()> + Sync,
-    ) -> Result<Vec<Entry<P>>> {
+    ) -> Result<Vec<GrowingPart<P>>> {
         let gaps = checkpoints.gaps(share)?;
         let total_cost = costs.of(share.clone());
         let remaining_cost: f64 = gaps.iter().map(|gap| costs.of(gap.clone())).sum();
         let step = self.site.control.begin(costs.name, total_cost);
         step.advance(total_cost - remaining_cost);
 
-        let mut entries = Vec::new();
+        let mut parts = Vec::new();
         for gap in gaps {
-            checkpoints.save_all(&mut std::mem::take(&mut entries))?;
+            checkpoints.save_all(&mut std::mem::take(&mut parts))?;
             let outcomes = self.workers.on_each(|worker, backend| {
                 let todo = Shard::new(worker, self.workers.count())?.part(&costs.costs, &gap);
                 // The worker that starts at the gap goes on with the saved part that ends there.
                 let starts_the_gap = todo.start == gap.start && !todo.is_empty();
                 let earliest_start = if starts_the_gap { share.start } else { todo.start };
-                let mut entry = checkpoints.resume(todo.start, earliest_start)?;
+                let mut part = checkpoints.resume(todo.start, earliest_start)?;
                 let outcome = work(backend, &step, todo, &mut |count, payload| {
-                    step.advance(costs.of(entry.units.end..entry.units.end + count));
-                    checkpoints.record(&mut entry, count, payload)
+                    step.advance(costs.of(part.units.end..part.units.end + count));
+                    checkpoints.record(&mut part, count, payload)
                 });
-                // Another device may yet fail, or take long.
+                // Save now after an error, or if another device may yet fail or take long.
                 if outcome.is_err() || self.workers.count() > 1 {
-                    checkpoints.save(&mut entry)?;
+                    checkpoints.save(&mut part)?;
                 }
                 outcome?;
-                Ok(entry)
+                Ok(part)
             });
-            entries = outcomes.into_iter().collect::<Result<_>>()?;
+            parts = outcomes.into_iter().collect::<Result<_>>()?;
         }
-        Ok(entries)
+        Ok(parts)
     }
 }
 
-/// Every GPU must make for itself what a group keeps resident. So a second one pays only if the units are most of the work.
+/// How many devices are worth opening. Every GPU must compute for itself what a group keeps in memory in place of spill
+/// files. So a second GPU pays only if the units are most of the work.
 fn most_useful_workers(plan: &Plan, budget: MemoryBudget) -> usize {
     let resident_groups = measures::groups(plan)
         .into_iter()

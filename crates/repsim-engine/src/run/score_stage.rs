@@ -9,7 +9,7 @@ use crate::prepare::Context;
 use crate::request::DeviceKind;
 use crate::routes::Group;
 
-/// Does consecutive units. `record` takes the combined result of the next this many.
+/// Does consecutive units. `record` takes a number of units that have just been done, and their combined result.
 pub fn do_units(
     context: &Context,
     groups: &[Box<dyn Group>],
@@ -19,6 +19,7 @@ pub fn do_units(
     for of_one_group in units.chunk_by(|a, b| a.group == b.group) {
         match groups.get(of_one_group[0].group) {
             Some(group) => do_group_units(context, &**group, of_one_group, record)?,
+            // The units of noise ceilings have the group number `CEILINGS`, which is out of range.
             None => do_ceilings(context, of_one_group, record)?,
         }
     }
@@ -54,10 +55,10 @@ fn do_group_units(
         let partial = match &unit.task {
             Task::Observed(index) => scorer.units(*index..index + count)?,
             Task::Resamples {
-                place,
+                measure_index,
                 measure,
                 batch,
-            } => resample::run_unit(plan, scorer, (*place, *measure), batch.clone())?,
+            } => resample::run_unit(plan, scorer, (*measure_index, *measure), batch.clone())?,
             Task::Shuffles(batch) => {
                 if null_thresholds.is_empty() {
                     null_thresholds = shuffle::thresholds(plan, scorer, &group.measures())?;
@@ -69,6 +70,7 @@ fn do_group_units(
             Task::Ceiling(ceiling) => ceiling.run_unit(context)?,
         };
         record(count, Partials::from([(unit.group, partial)]))?;
+        // The unit is done, so the saved states of its loops are no longer needed.
         for bookmark in context.take_bookmarks() {
             bookmark.remove();
         }

@@ -84,7 +84,7 @@ impl<'a, P: Preparation> LayerCache<'a, P> {
         self.entries.retain(|side, _| side.replicate.is_none());
     }
 
-    /// Loads the sides of as many of the first pairs as there is room for, and at least of one. Returns how many.
+    /// Loads both sides of the leading pairs that fit, and at least of the first pair. Returns the number of pairs.
     pub fn load_batch(&mut self, pairs: &[[Side; 2]], replicates: Replicates) -> Result<usize> {
         let pinned_layers = self.pinned_layers;
         let is_pinned = |side: &Side| side.layer < pinned_layers && side.replicate.is_none();
@@ -110,6 +110,7 @@ impl<'a, P: Preparation> LayerCache<'a, P> {
             batch_len += 1;
         }
 
+        // Evict what this batch does not need, and then load what it lacks.
         self.entries
             .retain(|side, _| is_pinned(side) || needed.contains(side));
         needed.retain(|side| !self.entries.contains_key(side));

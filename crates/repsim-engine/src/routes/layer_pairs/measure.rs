@@ -1,4 +1,4 @@
-//! What a measure says of itself in order to be computed for one pair of layers at a time.
+//! The trait of the measures that are computed for one pair of layers at a time.
 
 use repsim_core::{Backend, Result};
 

@@ -34,6 +34,7 @@ impl<M: LayerPairMeasure> LayerPairs<M> {
 
     /// The work of a pair, as it is or resampled. A layer with itself may need none.
     fn flops(&self, plan: &Plan, (a, b): (usize, usize)) -> f64 {
+        // With `against`, the slot of a layer with itself is not part of the result.
         let is_free = a == b && (M::WITH_ITSELF.is_some() || plan.shape.against > 0);
         if is_free {
             0.0

@@ -75,18 +75,18 @@ impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
     fn observed(&mut self, slots: Range<usize>) -> Result<Vec<Detailed>> {
         let plan = self.context.plan;
         let mut new_pairs = Vec::new();
-        let mut places = Vec::new();
-        for (place, slot) in slots.clone().enumerate() {
+        let mut offsets = Vec::new();
+        for (offset, slot) in slots.clone().enumerate() {
             let (a, b) = self.slots.pair(slot);
             if !plan.is_known(self.group.measure, (a, b)) {
                 new_pairs.push([Side::observed(a), Side::observed(b)]);
-                places.push(place);
+                offsets.push(offset);
             }
         }
 
         let mut scores: Vec<Detailed> = slots.map(|_| Detailed::from(f64::NAN)).collect();
-        for (place, score) in places.into_iter().zip(self.score(&new_pairs, Replicates::None)?) {
-            scores[place] = score;
+        for (offset, score) in offsets.into_iter().zip(self.score(&new_pairs, Replicates::None)?) {
+            scores[offset] = score;
         }
         Ok(scores)
     }
@@ -123,7 +123,7 @@ impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
         context.resumable(name, table, blocks, |table, block| {
             let sides: Vec<_> = block.pairs.iter().map(sides_of).collect();
             for (pair, detailed) in block.pairs.iter().zip(self.score(&sides, replicates)?) {
-                table[pair.place(self.slots)] = detailed.score;
+                table[pair.table_index(self.slots)] = detailed.score;
             }
             Ok(())
         })
@@ -160,6 +160,7 @@ impl<M: LayerPairMeasure> Scorer for PairScorer<'_, M> {
     fn null_thresholds(&mut self) -> Result<Vec<Vec<f64>>> {
         let context = self.context;
         let measure = self.group.measure;
+        // The bookmark of the observed scores.
         let name = format!("{measure}-real");
         let units = self.units.clone().into_iter();
         let observed = context.resumable(&name, Vec::new(), units, |scores, block| {
@@ -167,8 +168,13 @@ impl<M: LayerPairMeasure> Scorer for PairScorer<'_, M> {
             scores.extend(details.iter().map(|detailed| detailed.score));
             Ok(())
         })?;
-        let threshold =
-            |score: f64| score - measure.about().closeness(tie_tolerance(context.plan, score, 1.0));
+        let threshold = |score: f64| {
+            // A score is already normalised, so its factors' norms count as 1.
+            let norms = 1.0;
+            let tolerance = tie_tolerance(context.plan, score, norms);
+            // `closeness` negates the tolerance for a distance, whose threshold lies above the score.
+            score - measure.about().closeness(tolerance)
+        };
         Ok(vec![observed.into_iter().map(threshold).collect()])
     }
 

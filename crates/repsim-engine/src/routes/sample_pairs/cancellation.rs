@@ -5,7 +5,7 @@ use repsim_core::Precision;
 use crate::request::IntervalMethod;
 
 /// A resample counts as cancelled only if its mean square is this many times below the largest of its batch. Otherwise the
-/// whole sample cancels about as much, and no other centring is to be had.
+/// whole sample cancels about as much, so centring the resample anew would not help.
 const LEAST_DROP: f64 = 4.0;
 
 /// A layer whose centred matrix keeps too few digits in a resample.
@@ -68,7 +68,7 @@ pub fn covers_all_pairs(method: IntervalMethod, resamples: usize) -> bool {
     resamples >= enough
 }
 
-/// Which weightings of a batch are cancelled, given a layer's mean square under each.
+/// The indices of a batch's cancelled weightings (resamples, or the whole sample), from a layer's mean square in each.
 pub fn cancelled(mean_squares: &[Terms], precision: Precision) -> impl Iterator<Item = usize> {
     let largest = mean_squares
         .iter()
@@ -76,7 +76,7 @@ pub fn cancelled(mean_squares: &[Terms], precision: Precision) -> impl Iterator<
         .fold(0.0, f64::max);
     let is_cancelled =
         move |terms: Terms| terms.lacks_digits(precision) && LEAST_DROP * terms.centred() < largest;
-    (0..mean_squares.len()).filter(move |&place| is_cancelled(mean_squares[place]))
+    (0..mean_squares.len()).filter(move |&index| is_cancelled(mean_squares[index]))
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use repsim_devices::host::scratch;
 use super::group::{SamplePairs, stack_flops};
 use super::{features, mixed, moments, reranked, weighted};
 use crate::plan::{Needs, Plan};
-use crate::prepare::{Surveys, factors, median, ranks, sweep};
+use crate::prepare::{Surveys, median, ranks, sweep};
 use crate::request::IntervalMethod;
 use crate::routes::{Group, GroupCost, ReplicateCost, blocks};
 
@@ -31,7 +31,7 @@ impl SamplePairs {
     /// What the stacks and their sums take, whatever the matrices are.
     fn stack_needs(&self, plan: &Plan) -> Needs {
         let layers = plan.shape.layers();
-        let slots = plan.shape.slots(true).count();
+        let slots = plan.shape.symmetric_slots().count();
         let mixed_slots = mixed::slots(plan);
         let resamples = resample_batch(plan);
         let most_rows = layers.max(mixed_slots.layers());
@@ -44,7 +44,8 @@ impl SamplePairs {
         needs.gpu_scratch = (resamples * weighted::terms_per_resample(plan) * size_of::<f64>()) as u64;
 
         let of_one_family = BYTES_PER_SUM * most_sums + resamples * weighted::bytes_per_resample(plan);
-        let shuffled_scores = self.measures().len() * (mixed::batch(plan) + 1) * slots * size_of::<f64>();
+        let shuffled_scores =
+            self.measures().len() * (mixed::shuffles_per_unit(plan) + 1) * slots * size_of::<f64>();
         let permutations = mixed_slots.layers() * plan.shape.samples * size_of::<usize>();
         needs.unit = (self.families.len() * of_one_family + shuffled_scores + permutations) as u64;
 
@@ -94,11 +95,11 @@ impl SamplePairs {
             needs.scratch = needs.scratch.max(2 * median::BYTES);
             needs.optional_bytes = (2 * shape.sample_pairs() * plan.wide_bytes()) as u64;
         }
-        if self.by_features(plan, None) {
-            needs.scratch = needs
-                .scratch
-                .max(factors::product_scratch(plan, shape.widest(), 1));
-            needs.unit += blocks::bytes(plan, shape.slots(true));
+        // Memory is planned before any layer is surveyed.
+        let surveys = None;
+        if self.uses_feature_space(plan, surveys) {
+            needs.scratch = needs.scratch.max(features::scratch_bytes(plan));
+            needs.unit += blocks::bytes(plan, shape.symmetric_slots());
         }
     }
 }
@@ -146,8 +147,10 @@ impl GroupCost for SamplePairs {
     }
 
     fn shuffling(&self, plan: &Plan, surveys: Option<&Surveys>) -> ReplicateCost {
-        if self.by_features(plan, surveys) {
-            return blocks::cost(plan, plan.shape.slots(true), |pair| features::flops(plan, pair));
+        if self.uses_feature_space(plan, surveys) {
+            return blocks::cost(plan, plan.shape.symmetric_slots(), |pair| {
+                features::flops(plan, pair)
+            });
         }
         let (rows, columns) = plan.shape.result();
         let entries_per_layer = (self.families.len() * plan.shape.sample_pairs()) as f64;
@@ -156,7 +159,7 @@ impl GroupCost for SamplePairs {
         ReplicateCost {
             flops_per_unit: 0.0,
             flops_per_replicate: entries_per_layer * flops_per_entry,
-            largest_batch: mixed::batch(plan),
+            largest_batch: mixed::shuffles_per_unit(plan),
         }
     }
 }

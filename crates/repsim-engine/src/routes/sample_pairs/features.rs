@@ -3,7 +3,7 @@
 use repsim_core::backend::CrossNorm;
 use repsim_core::{Layer, Operand, Precision, Recipe, Result, RowNorm};
 
-use super::measure::{Centring, Description};
+use super::measure::Description;
 use super::moments::Margins;
 use crate::plan::Plan;
 use crate::prepare::factors::product_scratch;
@@ -15,6 +15,12 @@ use crate::routes::scorable::Scorable;
 /// The flops of XᵀY for a pair of layers.
 pub fn flops(plan: &Plan, (a, b): (usize, usize)) -> f64 {
     2.0 * plan.shape.samples as f64 * (plan.shape.features[a] * plan.shape.features[b]) as f64
+}
+
+/// The scratch for XᵀY of the widest layers, and for one f64 copy of it.
+pub fn scratch_bytes(plan: &Plan) -> u64 {
+    const COPIES: usize = 1;
+    product_scratch(plan, plan.shape.widest(), COPIES)
 }
 
 /// Whether the shortcut takes fewer flops than the tiles would, and its products are small beside the budget.
@@ -31,18 +37,19 @@ pub fn is_cheaper(plan: &Plan, flops_by_tiles: f64) -> bool {
         total_width(row_widths) * total_width(against_widths) + entries_with_itself
     };
     let saves_flops = 2.0 * shape.samples as f64 * product_entries < flops_by_tiles;
-    let fits = product_scratch(plan, shape.widest(), 1) <= (plan.memory / 8).min(MOST_SCRATCH);
+    let fits = scratch_bytes(plan) <= (plan.memory / 8).min(MOST_SCRATCH);
     !plan.request.gram_route && saves_flops && fits
 }
 
 /// The shortcut gives the biased HSIC, and the debiased one is found by subtraction. This says whether that leaves enough
 /// digits, given that a layer's biased HSIC with itself is at least tr(K)²/d.
 pub fn debiases_safely(layer: Surveyed, matrix: &Description) -> bool {
+    // A layer without a survey has no score to spoil.
     let Ok(survey) = layer.survey(RowNorm::None) else {
         return true;
     };
     let margins = Margins::of_diagonal(&matrix.diagonal);
-    let bias = Centring::Double.inner(layer.samples, 0.0, &margins, &margins);
+    let bias = margins.double_centring_terms(&margins, layer.samples);
     let least_hsic = (survey.variation() * matrix.gain()).powi(2) / survey.shift.len() as f64;
     let largest_share = if layer.request.precision == Precision::F16 {
         0.1
@@ -61,6 +68,7 @@ pub struct Features<'a> {
 impl<'a> Features<'a> {
     pub fn new(context: &'a Context<'a>, matrices: &Scorable<Description>) -> Self {
         let recipes = Scorable::new(context.plan, |layer| {
+            // A layer without a matrix gets no recipe either.
             matrices.row_of_layer[layer]?;
             Ok(context.surveyed(layer).survey(RowNorm::None)?.centred_recipe())
         });
@@ -104,7 +112,7 @@ impl<'a> Features<'a> {
     /// ‖XᵀY‖² with Y shuffled, as shuffles × slots.
     pub fn shuffled(&self, Shuffles { name, orders }: &Shuffles) -> Result<Vec<f64>> {
         let &Context { plan, layers, .. } = self.context;
-        let slots = plan.shape.slots(true);
+        let slots = plan.shape.symmetric_slots();
         let shuffle_layers = |order: &Rows| layers.iter().map(|layer| layer.select(order.clone())).collect();
         let shuffled_layers: Vec<Vec<Layer>> = orders.iter().map(shuffle_layers).collect();
         let operands_of = |pair: &ReplicatedPair| {
@@ -122,7 +130,7 @@ impl<'a> Features<'a> {
         self.context.resumable(name, table, blocks, |table, block| {
             let norms = self.norms_of(block.pairs.iter().map(operands_of))?;
             for (pair, norm) in block.pairs.iter().zip(norms) {
-                table[pair.place(slots)] = norm;
+                table[pair.table_index(slots)] = norm;
             }
             Ok(())
         })

@@ -30,12 +30,18 @@ impl Family {
         &*self.formulas[0].formula
     }
 
-    /// Each layer's matrix. `statistics` has one for each layer, or is empty while they are unknown.
+    /// Each layer's matrix. `statistics` has the number that the [`Basis`] needs of each layer, such as its median
+    /// distance. It is empty while those numbers are unknown.
     pub fn describe(&self, plan: &Plan, surveys: &Surveys, statistics: &[f64]) -> Scorable<Description> {
         Scorable::new(plan, |layer| {
             let statistic = statistics.get(layer).copied().unwrap_or(f64::NAN);
             self.first_formula().describe(surveys.of(plan, layer), statistic)
         })
+    }
+
+    /// Each layer's matrix, as far as it can be described without its statistic.
+    pub fn outlines(&self, plan: &Plan, surveys: &Surveys) -> Scorable<Description> {
+        self.describe(plan, surveys, &[])
     }
 
     /// A layer's matrix, if it has one, as far as it can be described without its statistic.
@@ -135,7 +141,7 @@ impl SamplePairs {
             .find(|family| family.needs_median() || family.basis == Basis::Ranks)
     }
 
-    /// The flops of making all tiles. Ranks are only read.
+    /// The flops of making all tiles. Tiles of ranks cost none, since they are read from what was prepared.
     pub(super) fn tile_flops(&self, plan: &Plan) -> f64 {
         if self.is_ranked() {
             0.0
@@ -145,7 +151,7 @@ impl SamplePairs {
     }
 
     /// Whether the scores are taken in feature space, with no tiles. Without `surveys`, it assumes that no layer rules that out.
-    pub(super) fn by_features(&self, plan: &Plan, surveys: Option<&Surveys>) -> bool {
+    pub(super) fn uses_feature_space(&self, plan: &Plan, surveys: Option<&Surveys>) -> bool {
         // A second family would need the Gram matrices anyway.
         let [family] = &self.families[..] else {
             return false;
@@ -155,6 +161,7 @@ impl SamplePairs {
         {
             return false;
         }
+        // Debiasing in feature space is a subtraction, which must leave every layer enough digits.
         match surveys {
             Some(surveys) if family.has_centring(Centring::U) => (0..plan.shape.layers()).all(|layer| {
                 let layer = surveys.of(plan, layer);
@@ -169,8 +176,10 @@ impl SamplePairs {
     /// The units of the observed scores.
     pub(super) fn observed_units(&self, plan: &Plan, surveys: Option<&Surveys>) -> Vec<Unit> {
         let mut units = Vec::new();
-        if self.by_features(plan, surveys) {
-            for block in blocks::of_slots(plan, plan.shape.slots(true), |pair| features::flops(plan, pair)) {
+        if self.uses_feature_space(plan, surveys) {
+            for block in blocks::of_slots(plan, plan.shape.symmetric_slots(), |pair| {
+                features::flops(plan, pair)
+            }) {
                 units.push(Unit {
                     task: Task::Features(block.pairs),
                     flops: block.flops,
@@ -225,5 +234,5 @@ impl SamplePairs {
 
 /// The flops of multiplying one stack's rows with each other, over all tiles.
 pub fn stack_flops(plan: &Plan) -> f64 {
-    2.0 * plan.shape.slots(true).count() as f64 * plan.shape.sample_pairs() as f64
+    2.0 * plan.shape.symmetric_slots().count() as f64 * plan.shape.sample_pairs() as f64
 }

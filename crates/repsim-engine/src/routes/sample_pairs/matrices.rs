@@ -38,7 +38,7 @@ impl<'a> Matrices<'a> {
     fn load_ranks(group: &SamplePairs, context: &'a Context<'a>) -> Result<Self> {
         let plan = context.plan;
         let (sweep, spreads) = if group.stays_resident(plan, context.budget) {
-            let outlines = group.families[0].describe(plan, context.surveys, &[]);
+            let outlines = group.families[0].outlines(plan, context.surveys);
             let distances = outlines
                 .layer_of_row
                 .into_par_iter()
@@ -56,7 +56,8 @@ impl<'a> Matrices<'a> {
 
         let mut ranges = vec![f64::NAN; plan.shape.layers()];
         for (row, &spread) in sweep.rows.iter().zip(&spreads) {
-            // The spread of a promoted layer is that of its ranks in f64, and not of keys.
+            // Cosine distances may be ranked by their keys: see `repsim_core::backend::keys`. But the spread of a
+            // promoted layer is that of its ranks in f64.
             let order = context.surveyed(row.layer).order(group.norm);
             let is_keyed = order.is_keyed && !order.loses_ranks;
             ranges[row.layer] = ranks::relative_range(is_keyed, spread, plan.request.precision);
@@ -80,6 +81,7 @@ impl<'a> Matrices<'a> {
             descriptions.iter().filter_map(row_of).collect()
         };
 
+        // A resident group keeps all its tiles in memory, and has no spill files.
         let is_resident = group.stays_resident(plan, context.budget);
         let mut medians = if is_resident {
             promoted_medians(group, context)?
@@ -142,14 +144,14 @@ fn spilled_medians(group: &SamplePairs, context: &Context) -> Result<Vec<f64>> {
     Ok(medians)
 }
 
-/// The medians of the promoted layers, and NaN for the others. A promoted layer's tiles depend on its median, so that must
-/// be known before they are loaded.
+/// The medians of the promoted layers, and NaN for the others. A promoted layer's tiles depend on its median, so the
+/// median must be known before the tiles are loaded.
 fn promoted_medians(group: &SamplePairs, context: &Context) -> Result<Vec<f64>> {
     let mut medians = vec![f64::NAN; context.plan.shape.layers()];
     let Some(family) = group.prepared_family() else {
         return Ok(medians);
     };
-    for (layer, matrix) in family.describe(context.plan, context.surveys, &[]).iter() {
+    for (layer, matrix) in family.outlines(context.plan, context.surveys).iter() {
         if matrix.is_promoted
             && let Some(distances) = squared_distances(context, layer, group.norm, matrix)
         {

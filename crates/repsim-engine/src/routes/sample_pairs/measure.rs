@@ -1,4 +1,4 @@
-//! What a measure says of itself in order to be computed from tiles.
+//! The trait of the measures that are computed from tiles, and the description of a layer's matrix.
 
 use ndarray::ArcArray1;
 use repsim_core::backend::RadialFunction;
@@ -23,7 +23,7 @@ pub trait SamplePairMeasure: Send + Sync {
 
     fn centring(&self) -> Centring;
 
-    /// The score must only rise, or only fall, with `products.ab`.
+    /// The score must be monotonic in `products.ab`.
     fn score(&self, products: InnerProducts) -> f64 {
         products.cosine()
     }
@@ -43,7 +43,7 @@ pub enum Basis {
     Ranks,
 }
 
-/// What is taken from a matrix before its cosine with another.
+/// What is subtracted from a matrix before its cosine with another.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Centring {
     /// Its row and column means, diagonal included.
@@ -67,12 +67,13 @@ pub struct InnerProducts {
 }
 
 impl InnerProducts {
-    /// NaN if either matrix has no length.
+    /// ab / √(aa·bb), or NaN if either matrix has norm 0.
     pub fn cosine(self) -> f64 {
         let Self { ab, aa, bb, .. } = self;
         if !(aa > 0.0 && bb > 0.0) {
             return f64::NAN;
         }
+        // Equal matrices score exactly 1, which the square roots could miss by rounding.
         if ab == aa && ab == bb {
             return 1.0;
         }
@@ -112,12 +113,14 @@ impl Description {
     /// sample's distance to the median point, so that little is left to cancel, even beside a massive row.
     pub fn kernel(survey: &Survey, radial: RadialFunction) -> Self {
         let mut norms = survey.norms.clone();
-        let (_, &mut typical, _) = norms.select_nth_unstable_by(survey.norms.len() / 2, f64::total_cmp);
+        let (_, &mut median_norm, _) = norms.select_nth_unstable_by(survey.norms.len() / 2, f64::total_cmp);
+        // ‖x − y‖² ≤ (‖x‖ + ‖y‖)², and `norms` are squared.
         let largest_squared_distance = 4.0 * norms.into_iter().fold(0.0, f64::max);
         let gain = power_of_two_scale(radial.at(largest_squared_distance), 12);
         // An offset that every wide type holds exactly is the same in the tiles and on the diagonal.
-        let offset =
-            |norm: &f64| f64::from((radial.at(norm + typical) - radial.at(2.0 * typical) / 2.0) as f32);
+        let offset = |norm: &f64| {
+            f64::from((radial.at(norm + median_norm) - radial.at(2.0 * median_norm) / 2.0) as f32)
+        };
         let offsets: Vec<f64> = survey.norms.iter().map(offset).collect();
         let diagonal = offsets.iter().map(|offset| -2.0 * offset * gain).collect();
         Self {

@@ -11,9 +11,9 @@ use crate::prepare::layer_matrix::LayerMatrix;
 use crate::prepare::sweep::Sweep;
 use crate::prepare::{Context, Rows};
 
-/// The most shuffles in a unit, or 0 without a test. Their rows are about as many as the unshuffled ones, or more while
-/// the stack is too small for an efficient product.
-pub fn batch(plan: &Plan) -> usize {
+/// The most shuffles in a unit, or 0 without a permutation test. The shuffled rows are about as many as the
+/// unshuffled ones, or more while the stack is too small for an efficient product.
+pub fn shuffles_per_unit(plan: &Plan) -> usize {
     const MOST_MATCHED_ROWS: usize = 256;
     /// A product is efficient from this many rows on.
     const EFFICIENT_ROWS: usize = 32;
@@ -30,10 +30,10 @@ pub fn batch(plan: &Plan) -> usize {
     (shuffled_rows / columns).clamp(1, permutations.count)
 }
 
-/// The pairs of the largest mixed stack's rows. There are none without a test.
+/// The pairs of the largest mixed stack's rows. There are none without a permutation test.
 pub fn slots(plan: &Plan) -> Slots {
     let (rows, columns) = plan.shape.result();
-    match batch(plan) {
+    match shuffles_per_unit(plan) {
         0 => Slots::Against { rows: 0, columns: 0 },
         shuffles => Slots::Against {
             rows,
@@ -97,7 +97,10 @@ impl MixedLayout {
 
     /// Adds the share of the means that comes from one tile of `len` pairs, at the start of a mixed stack.
     fn add_tile(self, context: &Context, mixed: &Stack, len: usize, means: &mut [f64]) -> Result<()> {
-        let sums = context.backend.accumulate(mixed, 0..len, self.slots(), false)?;
+        let needs_totals = false;
+        let sums = context
+            .backend
+            .accumulate(mixed, 0..len, self.slots(), needs_totals)?;
         for (mean, sum) in means.iter_mut().zip(sums.products) {
             *mean += sum / context.plan.shape.sample_pairs() as f64;
         }
@@ -207,6 +210,7 @@ impl Mixer {
             context.plan.tiles(),
             |means, placed| {
                 let tile = &placed.tile;
+                // The row layers go first, unshuffled, and the shuffled column layers follow them.
                 backend.gather(triangle, rows.clone(), &[&identity], tile, (mixed, 0))?;
                 backend.gather(triangle, columns.clone(), &orders, tile, (mixed, rows.len()))?;
                 layout.add_tile(context, mixed, tile.len(), means)

@@ -3,7 +3,7 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `measure` | What a measure says of itself |
+//! | `measure` | The trait that a measure implements |
 //! | `group` | The measures that share their matrices, and the units that score them |
 //! | `preparation` | What they need of each layer first: its ranks or its median distance |
 //! | `cost` | Their memory and flops |

@@ -16,7 +16,7 @@ pub struct Margins {
     diagonal: ArcArray1<f64>,
     /// Each row's sum, diagonal included.
     row_sums: ArcArray1<f64>,
-    /// The sum of those.
+    /// The sum of `row_sums`.
     total: f64,
     mean_off_diagonal: f64,
 }
@@ -38,6 +38,12 @@ impl Margins {
         }
     }
 
+    /// The inner product of two double-centred matrices, less the products of their entries off the diagonal.
+    pub fn double_centring_terms(&self, other: &Self, samples: usize) -> f64 {
+        let mean_product = 0.0;
+        Centring::Double.inner(samples, mean_product, self, other)
+    }
+
     pub fn shuffled(&self, order: &[usize]) -> Self {
         // A matrix that is centred by its mean has no lists.
         let order = if self.diagonal.is_empty() { &[] } else { order };
@@ -56,6 +62,7 @@ impl Centring {
         let n = samples as f64;
         match self {
             Self::Double => {
+                // tr(HAHB) = Σ AᵢⱼBᵢⱼ − (2/n)·(A1)·(B1) + (ΣA)(ΣB)/n².
                 let uncentred = entries * mean_product + a.diagonal.dot(&b.diagonal);
                 uncentred - 2.0 / n * a.row_sums.dot(&b.row_sums) + a.total * b.total / (n * n)
             }
@@ -95,9 +102,10 @@ impl Moments {
             .map(|matrix| Margins::of_diagonal(&matrix.diagonal))
             .collect();
 
+        // Only the shortcut through feature space gives a value for each slot, which is ‖XᵀY‖².
         let feature_norms = total.values(Values::Slots);
         if !feature_norms.is_empty() {
-            let layer_slots = plan.shape.slots(true);
+            let layer_slots = plan.shape.symmetric_slots();
             let mean_product = |(a, b): (usize, usize)| {
                 let norm =
                     feature_norms[layer_slots.slot(matrices.layer_of_row[a], matrices.layer_of_row[b])];
@@ -163,7 +171,7 @@ pub fn mean_product_from_norm(
     [x_margins, y_margins]: [&Margins; 2],
 ) -> f64 {
     let samples = x.diagonal.len();
-    let from_margins = Centring::Double.inner(samples, 0.0, x_margins, y_margins);
+    let from_margins = x_margins.double_centring_terms(y_margins, samples);
     (norm * x.gain() * y.gain() - from_margins) / (samples * (samples - 1)) as f64
 }
 
@@ -177,7 +185,7 @@ pub fn by_slot(
 ) -> Vec<f64> {
     const CELLS_PER_TASK: usize = 64;
 
-    let slots = plan.shape.slots(true);
+    let slots = plan.shape.symmetric_slots();
     let score_cell = |cell: usize| {
         let (a, b) = slots.pair(cell % slots.count());
         match (row_of_layer[a], row_of_layer[b]) {
@@ -190,6 +198,15 @@ pub fn by_slot(
         .with_min_len(CELLS_PER_TASK)
         .map(score_cell)
         .collect()
+}
+
+/// Like [`by_slot`], for a single score in each slot. `score` gets the stack's rows for a pair.
+pub fn once_by_slot(
+    plan: &Plan,
+    row_of_layer: &[RowOfLayer],
+    score: impl Fn(usize, usize) -> f64 + Sync,
+) -> Vec<f64> {
+    by_slot(plan, row_of_layer, 1, |_, a, b| score(a, b))
 }
 
 /// One measure, once its stack's sums are known.
@@ -245,14 +262,14 @@ impl<'a> CentredMeasure<'a> {
 
     /// The observed score in each slot.
     pub fn observed(&self) -> Vec<f64> {
-        by_slot(self.plan, &self.row_of_layer, 1, |_, a, b| {
+        once_by_slot(self.plan, &self.row_of_layer, |a, b| {
             self.score(a, b, self.moments.mean_product(a, b), &self.moments.margins[b])
         })
     }
 
     /// The score that a shuffle must reach in each slot.
     pub fn null_thresholds(&self) -> Vec<f64> {
-        by_slot(self.plan, &self.row_of_layer, 1, |_, a, b| {
+        once_by_slot(self.plan, &self.row_of_layer, |a, b| {
             self.score(a, b, self.least_tying_product(a, b), &self.moments.margins[b])
         })
     }

@@ -84,8 +84,8 @@ impl GroupPreparation for SamplePairs {
         }
     }
 
-    /// A resident group takes its medians from the same products as its scores. A run that resumes must compute them
-    /// all again, so only quick runs stay resident.
+    /// A resident group keeps all its tiles in memory, and takes its medians from the same products as its scores. A
+    /// run that resumes must compute those products again, so only quick runs stay resident.
     fn stays_resident(&self, plan: &Plan, budget: MemoryBudget) -> bool {
         let can_sort =
             !self.is_ranked() || plan.shape.sample_pairs() <= sweep::value_limits(plan, budget).sorted;

@@ -5,7 +5,7 @@ use repsim_core::backend::{BackendExt, Purpose, Spread, centred_rank, rank_bin};
 use repsim_core::{Precision, Result};
 
 use super::measure::{Description, InnerProducts, SamplePairMeasure};
-use super::moments::by_slot;
+use super::moments::once_by_slot;
 use crate::plan::Plan;
 use crate::prepare::Context;
 use crate::prepare::sweep::Sweep;
@@ -13,14 +13,14 @@ use crate::routes::Resamples;
 use crate::routes::scorable::Scorable;
 
 /// The bins of the histogram. The ranks are exact for up to half as many distances.
-fn bins(plan: &Plan) -> usize {
+fn bin_count(plan: &Plan) -> usize {
     const MOST_BINS: usize = 1 << 16;
     (2 * plan.shape.sample_pairs()).min(MOST_BINS)
 }
 
 /// The memory of all layers' histograms, and of the rank that each bin gets.
 pub fn table_bytes(plan: &Plan) -> u64 {
-    let cells = plan.shape.layers() * (bins(plan) + 1);
+    let cells = plan.shape.layers() * (bin_count(plan) + 1);
     (cells * (size_of::<u64>() + size_of::<f64>())) as u64
 }
 
@@ -33,7 +33,7 @@ pub fn scores(
     resamples: &Resamples,
 ) -> Result<Vec<f64>> {
     let &Context { plan, backend, .. } = sweep.context;
-    let bins = bins(plan);
+    let bins = bin_count(plan);
     let slots = matrices.slots(&plan.shape);
     let mut reranked = backend.stack(spreads.len(), plan.tile_len(), Purpose::Products)?;
     let mut histograms = vec![0; spreads.len() * (bins + 1)];
@@ -45,7 +45,7 @@ pub fn scores(
         histograms = sweep.fold(&format!("{name}-tally"), histograms, |histograms, stacked| {
             backend.replicates().tally(stacked, weights, bins, histograms)
         })?;
-        let rank_of_copies = rank_bins(
+        let rank_of_copies = rank_and_clear_histograms(
             plan,
             &mut histograms,
             spreads,
@@ -63,7 +63,8 @@ pub fn scores(
                 .replicates()
                 .reweigh(stacked, weights, bins, &bin_ranks, &mut reranked)?;
             if len > 0 {
-                let tile_sums = backend.accumulate(&reranked, 0..len, slots, false)?;
+                let needs_totals = false;
+                let tile_sums = backend.accumulate(&reranked, 0..len, slots, needs_totals)?;
                 for (sum, term) in sums.iter_mut().zip(tile_sums.products) {
                     *sum += term;
                 }
@@ -73,7 +74,7 @@ pub fn scores(
 
         let pairs = pair_counts.total();
         let mean = |a: usize, b: usize| sums[slots.slot(a, b)] / pairs;
-        scores.extend(by_slot(plan, &matrices.row_of_layer, 1, |_, a, b| {
+        scores.extend(once_by_slot(plan, &matrices.row_of_layer, |a, b| {
             measure.score(InnerProducts {
                 ab: mean(a, b),
                 aa: mean(a, a),
@@ -87,14 +88,14 @@ pub fn scores(
 
 /// Writes the centred rank of each row's bins to `bin_ranks`, and sets the histograms back to 0. `copies` more pairs lie at
 /// distance 0. Returns each row's rank of those pairs, times the root of their number.
-fn rank_bins(
+fn rank_and_clear_histograms(
     plan: &Plan,
     histograms: &mut [u64],
     spreads: &[Spread],
     copies: u64,
     bin_ranks: &mut [f64],
 ) -> Vec<f64> {
-    let row_len = bins(plan) + 1;
+    let row_len = bin_count(plan) + 1;
     let rank_row = |((histogram, ranks), spread): ((&mut [u64], &mut [f64]), &Spread)| {
         let zero_bin = bin_of_zero(plan, spread);
         histogram[zero_bin] += copies;
@@ -122,5 +123,5 @@ fn bin_of_zero(plan: &Plan, spread: &Spread) -> usize {
     } else {
         f64::from(rank as f32)
     };
-    rank_bin(stored_rank, bins(plan))
+    rank_bin(stored_rank, bin_count(plan))
 }

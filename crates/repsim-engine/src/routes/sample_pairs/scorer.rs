@@ -95,7 +95,7 @@ impl<'a> StackScorer<'a> {
     }
 
     /// Empties the queue, and adds its tiles' shares of the means over all pairs i < j.
-    fn collect(&self, queue: &mut Vec<QueuedSums>, partial: &mut Partial) -> Result<()> {
+    fn drain_queue(&self, queue: &mut Vec<QueuedSums>, partial: &mut Partial) -> Result<()> {
         if queue.is_empty() {
             return Ok(());
         }
@@ -117,10 +117,10 @@ impl<'a> StackScorer<'a> {
         Ok(())
     }
 
-    /// How many tiles' sums may wait on the device. On the CPU that is none.
+    /// How many tiles' sums may wait on the device. On the CPU none may, since `plan.gpu_memory` is 0.
     fn queue_capacity(&self) -> usize {
         let plan = self.context.plan;
-        let slots = plan.shape.slots(true);
+        let slots = plan.shape.symmetric_slots();
         let bytes_per_tile = (slots.count() + slots.layers()) * size_of::<f64>();
         let host_bytes = self.context.budget.scratch / 4;
         let gpu_bytes = plan.gpu_memory / 128;
@@ -129,7 +129,7 @@ impl<'a> StackScorer<'a> {
 
     /// ‖XᵀY‖² for the pairs of layers in some slots.
     fn feature_norms(&self, block: Range<usize>) -> Result<Vec<f64>> {
-        let slots = self.context.plan.shape.slots(true);
+        let slots = self.context.plan.shape.symmetric_slots();
         match &self.features {
             Some(features) => features.norms(block.map(|slot| slots.pair(slot))),
             None => Ok(Vec::new()),
@@ -152,6 +152,7 @@ impl<'a> StackScorer<'a> {
         let group = self.group;
         let sweep = &mut self.matrices.sweeps[family];
         if group.is_ranked() && sweep.full_stack().is_none() {
+            // The stack's memory goes to ranking the shuffled layers anew, below.
             sweep.release();
         }
         let job = ShuffleJob {
@@ -185,7 +186,7 @@ impl<'a> StackScorer<'a> {
     /// For each of a family's measures, its scores as shuffles × slots.
     fn shuffled_scores(&self, family: usize, orders: &[Rows], products: &ShuffledProducts) -> Vec<Vec<f64>> {
         let plan = self.context.plan;
-        let layer_slots = plan.shape.slots(true);
+        let layer_slots = plan.shape.symmetric_slots();
         let matrices = &self.matrices.descriptions[family];
         let margins = &self.moments[family].margins;
         let columns = matrices.slots(&plan.shape).columns();
@@ -269,10 +270,10 @@ impl Scorer for StackScorer<'_> {
                 }
             }
             if queue.len() >= self.queue_capacity() {
-                self.collect(&mut queue, &mut total)?;
+                self.drain_queue(&mut queue, &mut total)?;
             }
         }
-        self.collect(&mut queue, &mut total)?;
+        self.drain_queue(&mut queue, &mut total)?;
         Ok(total)
     }
 
@@ -316,6 +317,7 @@ impl Scorer for StackScorer<'_> {
         if self.features.is_none() && group.fits_whole(plan, context.budget) && !is_loaded {
             Sweep::load_all_tiles(&mut self.matrices.sweeps, |_| Ok(()))?;
         }
+        // The bookmark of the observed sums.
         let name = format!("{}-real", group.name());
         let total = context.resumable(&name, Partial::default(), 0..self.units.len(), |total, index| {
             total.absorb(self.unit(index)?);

@@ -1,9 +1,10 @@
 //! Resamples that lose their digits in the weighted sums, and how they get them back.
 //!
-//! A layer's matrix is scaled and centred for the whole sample. If a few outlying rows decide that, a resample without them
-//! is what is left of a cancellation. Such a resample is scored again with a *stand-in* for the layer, in which rows that it
-//! lacks are replaced by typical ones. Those have weight 0, so the score is the same, but the stand-in has a scale and a
-//! centring of its own. Resamples that lack the same outliers share a stand-in.
+//! A layer's matrix is scaled and centred for the whole sample. If a few outlying rows decide the scale and the
+//! centring, a resample without those rows loses its digits to cancellation. Such a resample is scored again with a
+//! *stand-in* for the layer, in which rows that the resample lacks are replaced by typical ones. The replaced rows have
+//! weight 0, so the score is the same, but the stand-in has a scale and a centring of its own. Resamples that lack the
+//! same outliers share a stand-in.
 //!
 //! A resample that keeps the whole sample's centring gets a stand-in too, if that centring carries an outlier that it lacks.
 
@@ -31,7 +32,7 @@ const SHARED_ROUNDS: usize = 3;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct StandIn {
     layer: usize,
-    /// The replaced rows, rising.
+    /// The replaced rows, ascending.
     replaced: Arc<[usize]>,
 }
 
@@ -91,10 +92,11 @@ impl Resampling<'_> {
         } = weighted::scores(sweep, matrices, self.measure, self.resamples)?;
         let mut choices = StandInsByResample::new();
         let mut changed = if weighted::keeps_centring(self.measure, self.resamples) {
-            choices = self.without_outliers(matrices);
+            choices = self.stand_ins_for_outliers(matrices);
             choices.keys().copied().collect()
         } else {
-            self.assign_stand_ins(&cancelled, 0, &mut choices)
+            let first_round = 0;
+            self.assign_stand_ins(&cancelled, first_round, &mut choices)
         };
         for round in 0..=SHARED_ROUNDS {
             let mut cancelled = Vec::new();
@@ -109,9 +111,10 @@ impl Resampling<'_> {
         Ok(scores)
     }
 
-    /// The stand-ins for resamples that keep the whole sample's centring. A row adds its products over n to every other row's offset, so
-    /// an outlier would live on in a resample that lacks it. It is replaced where that could move the score by about 1%.
-    fn without_outliers(&self, matrices: &Scorable<Description>) -> StandInsByResample {
+    /// The stand-ins for resamples that keep the whole sample's centring. Row j adds xᵢ·xⱼ/n to the centring offset of
+    /// every other row i, so an outlier still affects a resample that lacks it. The outlier is replaced where it could
+    /// move the score by about 1%.
+    fn stand_ins_for_outliers(&self, matrices: &Scorable<Description>) -> StandInsByResample {
         let samples = self.context.plan.shape.samples;
         let ratio = (samples as f64 / 100.0).max(1.0);
         let mut choices = StandInsByResample::new();
@@ -168,7 +171,7 @@ impl Resampling<'_> {
         }
         let mut changed = BTreeSet::new();
         for (StandIn { layer, replaced }, mut unassigned) in by_stand_in {
-            while let Some(likely_outlier) = self.most_lacked(&unassigned, &replaced) {
+            while let Some(likely_outlier) = self.most_lacked_row(&unassigned, &replaced) {
                 let sharing = unassigned.extract_if(.., |&mut resample| self.lacks(resample, likely_outlier));
                 let sharing = Vec::from_iter(sharing.take(most_sharing));
                 let all_lack = |&row: &usize| sharing.iter().all(|&resample| self.lacks(resample, row));
@@ -186,8 +189,8 @@ impl Resampling<'_> {
         changed
     }
 
-    /// The row that the most of some resamples lack, among those that are not yet replaced.
-    fn most_lacked(&self, resamples: &[usize], replaced: &[usize]) -> Option<usize> {
+    /// Of the rows that are not yet replaced, the row that is absent from the largest number of `resamples`.
+    fn most_lacked_row(&self, resamples: &[usize], replaced: &[usize]) -> Option<usize> {
         let lacking = |&row: &usize| {
             resamples
                 .iter()
@@ -224,7 +227,7 @@ impl Resampling<'_> {
         resample: usize,
         choices: &StandInsByResample,
     ) -> impl Iterator<Item = PairToRescore> {
-        let slots = self.context.plan.shape.slots(true);
+        let slots = self.context.plan.shape.symmetric_slots();
         let scored = slots
             .pairs()
             .enumerate()
@@ -260,8 +263,8 @@ impl Resampling<'_> {
         let plan = self.plan_of(&zoo.members, zoo.columns().len());
         let layers: Vec<Layer> = zoo.members.iter().map(|member| self.layer_of(member)).collect();
         let surveys = self.surveys_of(&zoo.members, &layers)?;
-        let run_slots = self.context.plan.shape.slots(true).count();
-        let zoo_slots = plan.shape.slots(true);
+        let run_slots = self.context.plan.shape.symmetric_slots().count();
+        let zoo_slots = plan.shape.symmetric_slots();
         let batch_size = (plan.resample_batch * run_slots / zoo_slots.count()).max(1);
 
         let mut still_cancelled = BTreeSet::new();
@@ -366,18 +369,19 @@ impl Resampling<'_> {
 
     fn surveys_of(&self, members: &[StandIn], layers: &[Layer]) -> Result<Surveys> {
         let mut surveys = Surveys::default();
-        for (place, member) in members.iter().enumerate() {
+        for (member_index, member) in members.iter().enumerate() {
             surveys.absorb(if member.replaced.is_empty() {
                 self.context
                     .surveys
-                    .renumbered(member.layer..member.layer + 1, place)
+                    .renumbered(member.layer..member.layer + 1, member_index)
             } else {
+                let ordered_norms = [];
                 Surveys::of_layers(
                     self.context.backend,
                     &[self.measure.norm()],
-                    &[],
+                    &ordered_norms,
                     layers,
-                    place..place + 1,
+                    member_index..member_index + 1,
                 )?
             });
         }
@@ -387,9 +391,9 @@ impl Resampling<'_> {
     /// The stand-ins' matrices. A kernel keeps the bandwidth of the whole sample, in the stand-in's units.
     fn describe(&self, context: &Context, members: &[StandIn]) -> Scorable<Description> {
         let norm = self.measure.norm();
-        Scorable::new(context.plan, |place| {
-            let layer = members[place].layer;
-            let surveyed = context.surveyed(place);
+        Scorable::new(context.plan, |member_index| {
+            let layer = members[member_index].layer;
+            let surveyed = context.surveyed(member_index);
             let mut statistic = self.statistics[layer];
             if let Basis::KernelAtMedian(_) = self.measure.basis() {
                 let ratio = surveyed.survey(norm)?.scale / self.context.surveyed(layer).survey(norm)?.scale;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cancellation::{self, Cancelled, Terms};
 use super::measure::{Centring, Description, InnerProducts, SamplePairMeasure};
-use super::moments::by_slot;
+use super::moments::once_by_slot;
 use crate::plan::Plan;
 use crate::prepare::Context;
 use crate::prepare::sweep::Sweep;
@@ -19,7 +19,7 @@ use crate::routes::scorable::Scorable;
 
 /// The most sums of one resample: a product for each slot, and a total for each layer.
 pub fn terms_per_resample(plan: &Plan) -> usize {
-    plan.shape.slots(true).count() + plan.shape.layers()
+    plan.shape.symmetric_slots().count() + plan.shape.layers()
 }
 
 /// The memory of one resample's weights and sums.
@@ -82,7 +82,8 @@ impl WeightedSums {
         weights: Weights,
     ) -> Result<()> {
         let backend = backend.replicates();
-        let tile_sums = backend.weighted_sums(stacked, slots, recentring == Recentring::ByMean, weights)?;
+        let needs_totals = recentring == Recentring::ByMean;
+        let tile_sums = backend.weighted_sums(stacked, slots, needs_totals, weights)?;
         if self.sums.is_empty() {
             self.sums = tile_sums;
         } else {
@@ -110,9 +111,9 @@ impl WeightedSums {
 struct WeightedMargins {
     /// Diagonal entries included.
     row_sums: Array1<f64>,
-    /// The same, times each sample's weight.
+    /// `row_sums`, times each sample's weight.
     weighted_row_sums: Array1<f64>,
-    /// Each diagonal entry, times the number of places that it has in the resampled matrix.
+    /// Each diagonal entry, times how often it occurs in the resampled matrix.
     weighted_diagonal: Array1<f64>,
     total: f64,
 }
@@ -157,6 +158,7 @@ impl Weighting<'_> {
         }
     }
 
+    /// Σ AᵢⱼBᵢⱼ − 2·(A1)·(B1)/n + (ΣA)(ΣB)/n² for double centring. U-centring divides by n − 2 and (n − 1)(n − 2).
     fn terms_by_rows(&self, product: f64, a: usize, b: usize) -> Terms {
         let n = self.samples;
         let is_double = self.centring == Centring::Double;
@@ -181,18 +183,19 @@ fn weighted_margins(
     weighting: usize,
     weights: &Array1<f64>,
 ) -> Vec<WeightedMargins> {
-    // The copies of a sample meet each other at its diagonal entry. U-centring leaves out each copy's meeting with itself.
-    let meetings = if centring == Centring::Double {
+    // A sample of weight w has w copies, so its diagonal entry occurs w times in each copy's row. U-centring leaves out
+    // the entry of a copy with itself, which leaves w − 1.
+    let diagonal_counts = if centring == Centring::Double {
         weights.clone()
     } else {
         weights - 1.0
     };
     let margins_of = |(matrix, row_sums): (&Description, &Vec<f64>)| {
         let off_diagonal = ArrayView1::from(&row_sums[weighting * weights.len()..][..weights.len()]);
-        let row_sums = &meetings * &matrix.diagonal + off_diagonal;
+        let row_sums = &diagonal_counts * &matrix.diagonal + off_diagonal;
         WeightedMargins {
             weighted_row_sums: weights * &row_sums,
-            weighted_diagonal: weights * &meetings * &matrix.diagonal,
+            weighted_diagonal: weights * &diagonal_counts * &matrix.diagonal,
             total: row_sums.dot(weights),
             row_sums,
         }
@@ -261,30 +264,30 @@ pub fn scores(
         counts: &counts,
         samples,
     };
-    let sums = sum_over_tiles(sweep, &resamples.name, slots, recentring, weights)?;
-    if sums.sums.is_empty() {
-        let scores = vec![f64::NAN; resample_count * plan.shape.slots(true).count()];
+    let weighted = sum_over_tiles(sweep, &resamples.name, slots, recentring, weights)?;
+    if weighted.sums.is_empty() {
+        let scores = vec![f64::NAN; resample_count * plan.shape.symmetric_slots().count()];
         return Ok(ResampleScores {
             scores,
             cancelled: Vec::new(),
         });
     }
 
-    let rank_variance = |row: usize| sums.sums[slots.slot(row, row)] / plan.shape.sample_pairs() as f64;
-    let sums_per_weighting = sums.sums.len() / weights.resamples();
+    let rank_variance = |row: usize| weighted.sums[slots.slot(row, row)] / plan.shape.sample_pairs() as f64;
+    let sums_per_weighting = weighted.sums.len() / weights.resamples();
     let mut scores = Vec::new();
     let mut mean_squares_by_row = vec![Vec::new(); matrices.rows.len()];
-    for (index, counts) in counts.chunks_exact(samples).enumerate() {
-        let sample_weights = ArrayView1::from(counts).mapv(f64::from);
+    for (index, sample_counts) in counts.chunks_exact(samples).enumerate() {
+        let sample_weights = ArrayView1::from(sample_counts).mapv(f64::from);
         let weighting = Weighting {
             matrices: &matrices.rows,
             slots,
             centring,
             recentring,
-            sums: &sums.sums[index * sums_per_weighting..][..sums_per_weighting],
-            pairs: resamples.pair_counts(counts),
+            sums: &weighted.sums[index * sums_per_weighting..][..sums_per_weighting],
+            pairs: resamples.pair_counts(sample_counts),
             samples: sample_weights.sum(),
-            margins: weighted_margins(&sums, &matrices.rows, centring, index, &sample_weights),
+            margins: weighted_margins(&weighted, &matrices.rows, centring, index, &sample_weights),
         };
         let pairs = weighting.pairs.total();
 
@@ -297,7 +300,7 @@ pub fn scores(
         if index < first_resample {
             continue;
         }
-        scores.extend(by_slot(plan, &matrices.row_of_layer, 1, |_, a, b| {
+        scores.extend(once_by_slot(plan, &matrices.row_of_layer, |a, b| {
             let mut products = InnerProducts {
                 ab: weighting.terms(a, b).centred(),
                 aa: squared_norms[a],

@@ -12,8 +12,8 @@ use crate::request::{Control, Dependence};
 /// Every pair of the layers is judged, so each side has at most this many.
 const MOST_LAYERS: usize = 64;
 
-/// How alike rows half a block apart may be, as the product over two layers. Beyond it, intervals cover under 90%.
-const JOINT_DRIFT: f64 = 0.22;
+/// The largest product of two layers' autocorrelations at a lag of half a block. Beyond it, intervals cover under 90%.
+const MOST_JOINT_DRIFT: f64 = 0.22;
 
 /// The largest [estimate](leak) of what unrelated layers score under `ridge`. They score up to twice the estimate.
 const MOST_LEAK: f64 = 0.06;
@@ -22,9 +22,9 @@ const MOST_LEAK: f64 = 0.06;
 struct Autocorrelation {
     layer: usize,
     width: usize,
-    /// The number of those rows.
+    /// The number of evenly spaced rows.
     rows: usize,
-    /// At the lags 1, 2 and so on, for as long as it is positive.
+    /// 1 − (mean distance at a lag) / (mean distance of all pairs), at the lags 1, 2, … for as long as it is positive.
     likeness: Vec<f64>,
 }
 
@@ -32,7 +32,7 @@ impl Autocorrelation {
     fn of(layer: usize, source: &Layer) -> Result<Self> {
         let samples = source.samples();
         let rows = samples.min(MOST_ROWS);
-        let thinned = source.select((0..rows).map(|place| place * samples / rows).collect());
+        let thinned = source.select((0..rows).map(|index| index * samples / rows).collect());
         let distances = if source.is_rdm() {
             Distances::of_rdm(&thinned, |_| ())?
         } else {
@@ -89,14 +89,15 @@ pub fn check(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
     Ok(())
 }
 
-/// What would go wrong with the statistics of two layers, and what to do about it.
+/// What would go wrong with the statistics of two layers, and what to do about it. `borders` counts the boundaries
+/// between held-out and training rows, as if the whole series were held out.
 fn fault_of(
     first: &Autocorrelation,
     second: &Autocorrelation,
     deleted_blocks: Option<usize>,
     borders: f64,
 ) -> Option<&'static str> {
-    if deleted_blocks.is_some_and(|blocks| drift(first, second, blocks) > JOINT_DRIFT) {
+    if deleted_blocks.is_some_and(|blocks| drift(first, second, blocks) > MOST_JOINT_DRIFT) {
         return Some(
             "the blocks that intervals delete depend on each other, so the intervals would be too narrow. Remove the \
              drift, use a longer series, give three or more runs as ⟦groups⟧, or test with ⟦permutations⟧ alone",
@@ -129,11 +130,12 @@ fn drift(first: &Autocorrelation, second: &Autocorrelation, blocks: usize) -> f6
     first.joint(second).nth(lag - 1).unwrap_or(0.0)
 }
 
-/// About what a predictor scores on an unrelated target, if the whole series had this many `borders`. It is the share of
+/// About what a predictor scores on an unrelated layer, if the whole series had this many `borders`. It is the share of
 /// held-out rows that are like training rows in both layers, times the share of those that the predictor is wide
 /// enough to fit.
-fn leak(predictor: &Autocorrelation, target: &Autocorrelation, borders: f64) -> f64 {
-    let reach = predictor.joint(target).sum::<f64>() / predictor.rows as f64;
+fn leak(predictor: &Autocorrelation, predicted: &Autocorrelation, borders: f64) -> f64 {
+    // The joint autocorrelation time, as a share of the series.
+    let reach = predictor.joint(predicted).sum::<f64>() / predictor.rows as f64;
     let width_per_independent_row = 2.0 * reach * predictor.width as f64;
     borders * reach * width_per_independent_row / (1.0 + width_per_independent_row)
 }

@@ -14,8 +14,9 @@ pub const MOST_ROWS: usize = WINDOWS * WINDOW_ROWS;
 /// A wider row is summed into this many columns, with signs that follow no pattern. That keeps distances on average.
 const SKETCH_WIDTH: usize = 32;
 
+/// The distances between a layer's sampled rows.
 pub struct Distances {
-    /// The sampled rows, rising.
+    /// The sampled rows, ascending.
     pub rows: Vec<usize>,
     /// The upper triangle of their distances, which are squared for activations. A missing one is not finite.
     pub upper: Array2<f64>,
@@ -79,8 +80,8 @@ impl Distances {
         let mut upper = Array2::zeros((rows.len(), rows.len()));
         let mut sample = 0;
         rdm.each_row(|distances| {
-            if let Ok(place) = rows.binary_search(&sample) {
-                for (entry, &row) in upper.row_mut(place).iter_mut().zip(&rows) {
+            if let Ok(index) = rows.binary_search(&sample) {
+                for (entry, &row) in upper.row_mut(index).iter_mut().zip(&rows) {
                     *entry = distances[row];
                 }
             }
@@ -99,13 +100,13 @@ impl Distances {
     }
 
     /// The distances from one sampled row to the later ones.
-    pub fn after(&self, place: usize) -> impl Iterator<Item = f64> + Clone {
-        (place + 1..self.rows.len()).map(move |other| self.upper[(place, other)])
+    pub fn after(&self, index: usize) -> impl Iterator<Item = f64> + Clone {
+        (index + 1..self.rows.len()).map(move |other| self.upper[(index, other)])
     }
 
-    /// All distances that are not missing, rising.
+    /// All distances that are not missing, ascending.
     pub fn sorted(&self) -> Vec<f64> {
-        let mut distances = Vec::from_iter((0..self.rows.len()).flat_map(|place| self.after(place)));
+        let mut distances = Vec::from_iter((0..self.rows.len()).flat_map(|index| self.after(index)));
         distances.retain(|distance| distance.is_finite());
         distances.sort_unstable_by(f64::total_cmp);
         distances

@@ -3,30 +3,30 @@
 use std::ops::Range;
 
 use rayon::prelude::*;
-use repsim_core::{Layer, Measure, Result, spread_places};
+use repsim_core::{Layer, Measure, Result, stratified_indices};
 use repsim_io::Dataset;
 
 use super::{distances, repeats};
 use crate::plan::Plan;
 use crate::request::{Control, Shape};
 
-/// Of each side, this many layers are examined whatever that costs, and more as far as [`VALUES`] allows.
+/// Of each side, this many layers are examined whatever that costs, and more as far as [`MOST_VALUES_READ`] allows.
 const FEWEST_LAYERS: usize = 16;
 
 /// About how many values of one side are read.
-const VALUES: usize = 1 << 26;
+const MOST_VALUES_READ: usize = 1 << 26;
 
-/// Up to `most` of each side's layers, rising.
+/// Up to `most` of each side's layers, ascending.
 pub fn layers(shape: &Shape, most: usize) -> Vec<usize> {
     let first_column = shape.result_rows();
     [0..first_column, first_column..shape.layers()]
         .into_iter()
-        .flat_map(|side| spread(shape, side, most))
+        .flat_map(|side| sample_side(shape, side, most))
         .collect()
 }
 
 /// As many of one side's layers as can be afforded, from all over it. Even steps could land on one depth of every model.
-fn spread(shape: &Shape, side: Range<usize>, most: usize) -> Vec<usize> {
+fn sample_side(shape: &Shape, side: Range<usize>, most: usize) -> Vec<usize> {
     let values_read = |layer: usize| {
         if shape.is_rdm(layer) {
             return shape.samples * shape.samples;
@@ -35,28 +35,28 @@ fn spread(shape: &Shape, side: Range<usize>, most: usize) -> Vec<usize> {
         distances::cost(shape.samples, width) + repeats::screened_rows(shape.samples) * width
     };
     let mean_values = side.clone().map(values_read).sum::<usize>() / side.len().max(1);
-    let affordable = (VALUES / mean_values.max(1)).max(FEWEST_LAYERS);
+    let affordable = (MOST_VALUES_READ / mean_values.max(1)).max(FEWEST_LAYERS);
     let count = affordable.min(most).min(side.len());
-    spread_places(side.len(), count)
+    stratified_indices(side.len(), count)
         .into_iter()
-        .map(|place| side.start + place)
+        .map(|index| side.start + index)
         .collect()
 }
 
-/// What `examine` makes of each of `layers`, from its number and its values.
+/// Calls `examine` with the index and the values of each of `layers`, in parallel.
 pub fn examine_each<T: Send>(
     zoo: &Dataset,
     layers: &[usize],
     control: &Control,
     examine: impl Fn(usize, &Layer) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
-    let examine = |&layer: &usize| examine(layer, &control.stoppable(&zoo.entries[layer].layer));
-    let outcomes: Vec<Result<T>> = layers.par_iter().map(examine).collect();
+    let examine_layer = |&layer: &usize| examine(layer, &control.stoppable(&zoo.entries[layer].layer));
+    let outcomes: Vec<Result<T>> = layers.par_iter().map(examine_layer).collect();
     // Collected in order, the first error is the same in every run.
     outcomes.into_iter().collect()
 }
 
-/// Whether a statistic rests on two different layers, of which `first` predicts under `ridge`.
+/// Whether two different layers are scored against each other. Under `ridge`, `first` is the predictor.
 pub fn are_scored(plan: &Plan, first: usize, second: usize) -> bool {
     let shape = &plan.shape;
     // A noise ceiling of ridge predicts one subject from another.

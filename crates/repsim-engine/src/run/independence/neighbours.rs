@@ -9,23 +9,24 @@ const FALSE_ALARMS: f64 = 5e-4;
 /// A distance counts as at most this many medians, or a few massive rows would hide what the others do.
 const CAP_IN_MEDIANS: f64 = 4.0;
 
-/// 1 less the ratio of the mean distance between neighbouring rows to that of all pairs. It is 0 if chance could account
+/// 1 − (mean distance of neighbouring rows) / (mean distance of all pairs). It is 0 if chance could account
 /// for it in one of `layers_examined` layers.
 pub fn likeness(distances: &Distances, layers_examined: usize) -> f64 {
-    // Evidence has tails no heavier than the normal distribution's, so exp(−z²/2) bounds its chance of passing z.
+    // The z-score has tails no heavier than the normal distribution's, so exp(−z²/2) bounds its chance of passing z.
     let critical_z = (2.0 * (layers_examined as f64 / FALSE_ALARMS).ln()).sqrt();
-    if evidence(distances) <= critical_z {
+    if rank_z_score(distances) <= critical_z {
         return 0.0;
     }
-    Baseline::of(distances).likeness(steps(distances).map(|(_, distance)| distance))
+    Baseline::of(distances).likeness(distances_to_next(distances).map(|(_, distance)| distance))
 }
 
-/// The [`likeness`] of rows that are 1, 2 or more places apart, for as long as it is positive. Chance is not allowed for.
+/// The [`likeness`] of rows that are 1, 2 or more steps apart, for as long as it is positive. No significance
+/// test is applied.
 pub fn likeness_by_lag(distances: &Distances) -> Vec<f64> {
     let baseline = Baseline::of(distances);
     let count = distances.rows.len();
     let at_lag =
-        |lag: usize| baseline.likeness((lag..count).map(|place| distances.upper[(place - lag, place)]));
+        |lag: usize| baseline.likeness((lag..count).map(|index| distances.upper[(index - lag, index)]));
     (1..=count / 2)
         .map(at_lag)
         .take_while(|&likeness| likeness > 0.0)
@@ -63,8 +64,8 @@ fn capped_mean(distances: impl Iterator<Item = f64>, cap: f64) -> f64 {
     )
 }
 
-/// The place of each row that has its next row beside it, and the distance between the two.
-fn steps(distances: &Distances) -> impl Iterator<Item = (usize, f64)> {
+/// The index of each sampled row whose successor in the layer is sampled too, and the distance between the two.
+fn distances_to_next(distances: &Distances) -> impl Iterator<Item = (usize, f64)> {
     let rows = &distances.rows;
     (1..rows.len())
         .filter(|&next| rows[next - 1] + 1 == rows[next])
@@ -76,11 +77,11 @@ fn steps(distances: &Distances) -> impl Iterator<Item = (usize, f64)> {
 ///
 /// If the order of the rows means nothing, the next row is equally likely to be any of the later ones. So the ranks are
 /// uniform whatever came before, and whatever the layer's width, tails or ties.
-fn evidence(distances: &Distances) -> f64 {
+fn rank_z_score(distances: &Distances) -> f64 {
     let mut sum = 0.0;
     let mut count = 0.0;
-    for (place, to_next) in steps(distances) {
-        let later = distances.after(place).filter(|distance| distance.is_finite());
+    for (index, to_next) in distances_to_next(distances) {
+        let later = distances.after(index).filter(|distance| distance.is_finite());
         let farther = later
             .clone()
             .map(|distance| f64::from(distance > to_next) - f64::from(distance < to_next));

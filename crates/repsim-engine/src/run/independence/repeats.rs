@@ -11,7 +11,15 @@ const ROWS_PER_REPEAT: usize = 20;
 /// How many pairs of rows show how often a column's values agree.
 const PAIRS: usize = 1024;
 
-/// Counts the rows that equal an earlier one. Rows of zeros do not count, since any sparse layer has them.
+/// The random rows come from two streams of a fixed seed, so every run gives the same verdict.
+const SEED: u64 = 0;
+const SCREENING_STREAM: u64 = 0;
+const WALK_STREAM: u64 = 1;
+
+/// For [`EqualRows::many_repeats`], where no rows are expected to be equal by chance.
+pub const NONE_BY_CHANCE: f64 = 0.0;
+
+/// Counts the rows that equal an earlier row. Rows of zeros do not count, since any sparse layer has them.
 #[derive(Default)]
 pub struct EqualRows {
     hashes: HashSet<u64>,
@@ -51,14 +59,15 @@ pub fn screened_rows(samples: usize) -> usize {
 /// The number of rows that repeat an earlier one, if they are many.
 pub fn of_activations(layer: &Layer) -> Result<Option<usize>> {
     let samples = layer.samples();
-    let mut screened = shuffled(0, 0, samples);
+    let mut screened = shuffled(SEED, SCREENING_STREAM, samples);
     screened.truncate(screened_rows(samples));
     screened.sort_unstable();
     if EqualRows::of(&layer.select(screened.into()))?.repeats == 0 {
         return Ok(None);
     }
+    // The columns are examined only if the repeats would be many with none expected by chance.
     let rows = EqualRows::of(layer)?;
-    if rows.many_repeats(0.0).is_none() {
+    if rows.many_repeats(NONE_BY_CHANCE).is_none() {
         return Ok(None);
     }
     // No column can agree less often than whole rows do.
@@ -75,7 +84,7 @@ pub fn of_activations(layer: &Layer) -> Result<Option<usize>> {
 /// if the columns are independent. It is high for labels, counts and narrow binary codes.
 fn column_agreements(layer: &Layer) -> Result<Vec<f64>> {
     let samples = layer.samples();
-    let mut draw = draws(0, 1);
+    let mut draw = draws(SEED, WALK_STREAM);
     // A random walk that never stays on a row, so each step is a pair of different rows.
     let walk = std::iter::successors(Some(0), |row| Some((row + 1 + draw(samples - 1)) % samples));
     let mut shares = vec![0.0; layer.features()];

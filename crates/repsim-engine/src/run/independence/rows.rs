@@ -29,7 +29,8 @@ pub fn check(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
     let Some(statistics) = statistics_at_stake(&plan.request) else {
         return Ok(());
     };
-    let layers = layer_sample::layers(&plan.shape, usize::MAX);
+    let no_limit = usize::MAX;
+    let layers = layer_sample::layers(&plan.shape, no_limit);
     let findings = layer_sample::examine_each(zoo, &layers, control, |layer, source| {
         examine(layer, source, layers.len())
     })?;
@@ -75,7 +76,7 @@ fn statistics_at_stake(request: &Request) -> Option<String> {
     (!asked.is_empty()).then(|| asked.join(" and "))
 }
 
-/// The more layers are examined, the stronger the evidence in each must be.
+/// Looks for signs of dependence in one layer. The more layers are examined, the stronger the evidence must be.
 fn examine(layer: usize, source: &Layer, layers_examined: usize) -> Result<Findings> {
     if !source.is_rdm() {
         let likeness = neighbours::likeness(&Distances::of_activations(source)?, layers_examined);
@@ -103,16 +104,16 @@ fn examine(layer: usize, source: &Layer, layers_examined: usize) -> Result<Findi
         } else {
             0.0
         },
-        repeats: rows.many_repeats(0.0),
+        repeats: rows.many_repeats(repeats::NONE_BY_CHANCE),
     })
 }
 
 /// Two layers that are scored against each other, and whose neighbouring rows are alike enough to matter.
 fn alike_pair<'s>(plan: &Plan, findings: &'s [Findings]) -> Option<[&'s Findings; 2]> {
-    let mut falling = Vec::from_iter(findings);
-    falling.sort_by(|a, b| b.likeness.total_cmp(&a.likeness));
-    for &first in &falling {
-        for &second in &falling {
+    let mut most_alike_first = Vec::from_iter(findings);
+    most_alike_first.sort_by(|a, b| b.likeness.total_cmp(&a.likeness));
+    for &first in &most_alike_first {
+        for &second in &most_alike_first {
             if first.likeness * second.likeness <= JOINT_LIKENESS {
                 break;
             }
