@@ -1,7 +1,10 @@
 //! The memory that readers may take of a run's budget.
 //!
-//! While files are opened, one at a time, a reader may have the whole budget. Arrays are unpacked beside the engine's work
-//! and on many threads, which share an eighth of it. A thread that needs more waits until it is alone, and may have half.
+//! Reading has two phases. *Opening* reads a file's header and labels, and parses a text table or a pickle whole. Files
+//! are opened one at a time, so a reader may have the whole budget.
+//!
+//! *Unpacking* decompresses an array on first use. It runs beside the engine's work and on many threads, which share an
+//! eighth of the budget. A thread that needs more waits until it is alone, and may have half.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
@@ -38,7 +41,7 @@ pub fn label_bytes(count: u64, text_bytes: u64) -> u64 {
         .saturating_add(text_bytes.saturating_mul(LABEL_TEXT_COPIES))
 }
 
-/// Whether an error is about the budget, and so says nothing against its file.
+/// Whether an error says that the memory budget is too small, rather than that the file is bad.
 pub fn is_refusal(error: &Error) -> bool {
     error.marked().contains(ADVICE)
 }
@@ -49,7 +52,8 @@ impl ReadBudget {
         self.0.saturating_sub(PROCESS_BYTES)
     }
 
-    /// What all threads share while they unpack arrays. A shard does that when its stacks are already full.
+    /// What all threads share while they unpack arrays. The share is small, since a shard (one worker of a split run)
+    /// unpacks arrays when the engine's buffers are already full.
     pub(crate) fn shared_for_unpacking(self) -> u64 {
         self.for_opening() / 8
     }
@@ -59,7 +63,8 @@ impl ReadBudget {
         self.for_opening() / 2
     }
 
-    /// Says which budget would leave a reader `bytes` for `what`, with a margin for the rest of the file.
+    /// The error message for a budget that is too small. It advises a budget that would leave a reader `bytes` for
+    /// `what`, with a margin for the rest of the file.
     pub(crate) fn refusal(self, what: &str, bytes: u64) -> String {
         let needed_mib = PROCESS_BYTES.saturating_add(bytes).div_ceil(1 << 20);
         let margin_mib = needed_mib.div_ceil(8);

@@ -29,7 +29,7 @@ struct PartialHash {
 impl ContentHash {
     /// Wraps a layer so that its reads add to a hash. A layer on a GPU is never read, and so gets no hash.
     pub fn watch<'a>(layer: &Layer<'a>) -> (Layer<'a>, Arc<Self>) {
-        let contents = Self::unread(layer);
+        let contents = Self::with_no_rows(layer);
         if layer.device_address().is_some() {
             return (layer.clone(), contents);
         }
@@ -40,7 +40,8 @@ impl ContentHash {
         (watched, contents)
     }
 
-    fn unread(layer: &Layer) -> Arc<Self> {
+    /// The hash before any row has been read.
+    fn with_no_rows(layer: &Layer) -> Arc<Self> {
         Arc::new(Self {
             unhashed_rows: layer.samples().into(),
             ..Self::default()
@@ -57,11 +58,11 @@ impl ContentHash {
         self.is_complete().then_some(sum)
     }
 
-    /// Reads a layer just for its hash.
+    /// Reads every row of a layer, just for its hash.
     pub fn of(layer: &Layer) -> Result<Option<u64>> {
         let watched = Watched {
             layer: layer.clone(),
-            contents: Self::unread(layer),
+            contents: Self::with_no_rows(layer),
         };
         let samples = layer.samples();
         let rows_per_block = (BLOCK_BYTES / layer.row_bytes()).clamp(1, samples);
@@ -73,7 +74,7 @@ impl ContentHash {
         Ok(watched.contents.hash())
     }
 
-    /// Adds those of `rows` that are not in the sum yet. The layer has `samples` rows in all.
+    /// Adds each of `rows` to the sum, unless it is in the sum already. The layer has `samples` rows in all.
     fn add_rows(&self, rows: Range<usize>, row_hashes: Vec<u64>, samples: usize) {
         let mut partial = self.partial.lock().unwrap_or_else(PoisonError::into_inner);
         if self.is_complete() {

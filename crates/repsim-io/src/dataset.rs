@@ -18,12 +18,16 @@ use crate::node::Node;
 use crate::notices::Notices;
 use crate::options::{Inputs, RdmSide, ReadOptions};
 
+/// The `pair` of [`Dataset::of_parts`] for a whole zoo, whose paths may each lead to many layers.
+const NOT_A_PAIR: &[&Path] = &[];
+
 /// Layers with the same number of samples.
 #[derive(Clone, Default)]
 pub struct Dataset<'a> {
     /// The layers, followed by those that they are scored against.
     pub entries: Vec<Entry<'a>>,
-    /// How many of the entries are scored against. With none, the layers are scored against each other.
+    /// How many entries, at the end, form the second side: the result's columns. With none, the layers are scored
+    /// against each other.
     pub against: usize,
     /// Whether each model of the second side is a target, whose layers are subjects.
     pub subjects: bool,
@@ -37,7 +41,7 @@ pub struct Dataset<'a> {
     pub has_gaps: bool,
     /// Whether some layers' rows were moved or left out to match their ids.
     pub is_reordered: bool,
-    /// Where an input lists the stimuli in another order than they are scored in, the scored rows in that order.
+    /// The other orders in which some inputs list the stimuli, each as a list of indices of the scored rows.
     pub other_orders: Vec<Arc<[usize]>>,
     /// What may go wrong if the second side's layers are subjects, or if they are not.
     #[doc(hidden)]
@@ -97,7 +101,7 @@ fn side_in_files(
 ) -> Result<Vec<LayerPart<'static>>> {
     let parts = infer::of_files(files::read(&files, side, reading)?, reading)?;
     match paths.first() {
-        Some(path) if parts.is_empty() => Err(unreadable(path, reading)),
+        Some(path) if parts.is_empty() => Err(no_layers_error(path, reading)),
         _ => Ok(parts),
     }
 }
@@ -123,7 +127,7 @@ fn parts_in_memory<'a>(
 }
 
 /// The error for a path that gave no layer. It quotes the first error that was passed over, or else the first notice.
-fn unreadable(path: &Path, reading: &ReadContext) -> Error {
+fn no_layers_error(path: &Path, reading: &ReadContext) -> Error {
     let reason = if let Some(error) = &reading.first_fault {
         format!(" ({})", error.marked())
     } else if let Some(notice) = reading.notices.in_full().next() {
@@ -148,15 +152,15 @@ fn with_absolute_paths(inputs: &Inputs) -> Result<Inputs> {
     Ok(inputs)
 }
 
-/// Fails if similarities are announced for a side without RDMs.
+/// Fails if the options declare similarities for a side that has no RDMs.
 fn check_similarity(parts: &[LayerPart], options: &ReadOptions) -> Result<()> {
     let has_rdms = |side: Side| parts.iter().any(|part| part.side == side && part.is_rdm());
-    let is_sound = match options.similarity_side {
+    let is_consistent = match options.similarity_side {
         Some(RdmSide::Zoo) => has_rdms(Side::Zoo),
         Some(RdmSide::Against) => has_rdms(Side::Against),
-        _ => !options.has_similarities() || parts.iter().any(LayerPart::is_rdm),
+        Some(RdmSide::Both) | None => !options.has_similarities() || parts.iter().any(LayerPart::is_rdm),
     };
-    if is_sound {
+    if is_consistent {
         Ok(())
     } else {
         Err(Error::input(
@@ -167,8 +171,11 @@ fn check_similarity(parts: &[LayerPart], options: &ReadOptions) -> Result<()> {
 
 /// Loads every layer from its parts, on several threads if arrays have to be unpacked.
 ///
-/// An `earlier` reading saves two reads. Its layers are not verified again, and those that had all their columns are
-/// not searched for missing ones.
+/// Each layer has its own result, so that the caller can skip a bad layer. The outer error is a failure to start
+/// threads.
+///
+/// `earlier` is the manifest of an earlier reading of the same inputs, or is empty. The layers that it lists are not
+/// verified again, and a layer that had no missing columns then is not searched for any.
 fn load_all<'a>(
     layers: Vec<Vec<LayerPart<'a>>>,
     subset: Option<&Arc<[usize]>>,
@@ -219,9 +226,10 @@ impl<'a> Dataset<'a> {
     /// As [`Dataset::open`], for inputs that were read before. The layers that had all their columns then are not
     /// searched for missing ones again.
     pub fn reopen(inputs: &Inputs, earlier: &Manifest) -> Result<Self> {
-        let mut reading = ReadContext::new(&inputs.read, !inputs.against.is_empty(), files::open_labels)?;
+        let has_against = !inputs.against.is_empty();
+        let mut reading = ReadContext::new(&inputs.read, has_against, files::open_labels)?;
         let parts = parts_in_files(inputs, &mut reading)?;
-        Self::of_parts(parts, &[], reading, inputs, earlier)
+        Self::of_parts(parts, NOT_A_PAIR, reading, inputs, earlier)
     }
 
     /// One layer, or one against another. Each is named by its path, which must lead to just one.
@@ -248,7 +256,7 @@ impl<'a> Dataset<'a> {
             read: read.clone(),
             ..Inputs::default()
         };
-        Self::of_parts(parts, &[], reading, &inputs, &Manifest::default())
+        Self::of_parts(parts, NOT_A_PAIR, reading, &inputs, &Manifest::default())
     }
 
     /// Layers as they are, of which the last `against` are the result's columns.
@@ -301,7 +309,7 @@ impl<'a> Dataset<'a> {
         let against = layers.iter().filter(is_against).count();
         let emptied_side = |paths: &[PathBuf]| {
             let path = paths.first().map_or(Path::new("the zoo"), PathBuf::as_path);
-            unreadable(path, &reading)
+            no_layers_error(path, &reading)
         };
         if against == layers.len() {
             return Err(emptied_side(&inputs.zoo));
@@ -328,7 +336,7 @@ impl<'a> Dataset<'a> {
             is_reordered: reading.is_reordered,
             other_orders: inferred.labels.other_orders,
             subject_doubts: inferred.subjects,
-            read: load::lines(&layers),
+            read: load::summary_lines(&layers),
             notices: reading.notices,
             inputs: with_absolute_paths(inputs)?,
             entries: layers.into_iter().map(Loaded::into_entry).collect(),
@@ -386,7 +394,7 @@ impl<'a> Dataset<'a> {
             .collect()
     }
 
-    /// Gives a run's watcher the notes, and the warnings about what was left out.
+    /// Sends the notes, and the warnings about what was left out, to `control`, which passes them on to the user.
     pub fn announce(&self, control: &Control) {
         for note in self.notes() {
             control.note(note);

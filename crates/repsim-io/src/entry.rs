@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use repsim_core::Layer;
 use serde::{Deserialize, Serialize};
 
-/// A layer's place in a zoo. It prints as `model/layer`.
+/// A layer's name together with its model's. It prints as `model/layer`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LayerName {
@@ -30,7 +30,7 @@ pub struct Entry<'a> {
     pub model: String,
     /// The layer's name within its model.
     pub name: String,
-    /// Its place in its model, from 0.
+    /// The layer's index within its model, from 0.
     pub depth: usize,
     /// The files that its values, its ids and its mask come from, if any.
     pub files: Vec<PathBuf>,

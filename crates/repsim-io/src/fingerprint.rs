@@ -29,7 +29,7 @@ pub struct SizeAndTime {
 }
 
 impl SizeAndTime {
-    /// Reads a file's stamp.
+    /// Reads a file's size and modification time.
     pub fn of(path: &Path) -> io::Result<Self> {
         let metadata = retry_if_stale(|| path.metadata())?;
         let modified = metadata
@@ -42,8 +42,8 @@ impl SizeAndTime {
         })
     }
 
-    /// Whether the sizes and the times are equal. A node may show nanoseconds from its cache and later the server's
-    /// coarser time, so a time also equals itself rounded down.
+    /// Whether the sizes and the times are equal. A cluster node may show nanoseconds from its cache, and later the
+    /// file server's coarser time. So two times also match if one is the other rounded down.
     pub fn matches(self, other: Self) -> bool {
         let early = self.modified_ns.min(other.modified_ns);
         let late = self.modified_ns.max(other.modified_ns);

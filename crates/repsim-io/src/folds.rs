@@ -23,7 +23,7 @@ const USE_GROUPS: &str = "To keep small groups whole, such as the showings of on
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
-enum Rule {
+enum Assignment {
     Count(usize),
     /// Each sample's group. Groups are numbered from 0, in the order that they first occur.
     Groups(Vec<usize>),
@@ -34,14 +34,14 @@ enum Rule {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Folds {
-    rule: Rule,
+    assignment: Assignment,
     /// The file that the labels came from, which errors name.
     #[serde(skip)]
     file: Option<PathBuf>,
-    /// Whether its labels were words such as `train` and `test`.
+    /// Whether the labels were words such as `train` and `test`.
     #[serde(skip)]
     is_split: bool,
-    /// The place of the first label that is missing.
+    /// The index of the first label that is missing.
     #[serde(skip)]
     first_missing: Option<usize>,
 }
@@ -49,7 +49,7 @@ pub struct Folds {
 impl From<usize> for Folds {
     fn from(count: usize) -> Self {
         Self {
-            rule: Rule::Count(count),
+            assignment: Assignment::Count(count),
             file: None,
             is_split: false,
             first_missing: None,
@@ -58,15 +58,17 @@ impl From<usize> for Folds {
 }
 
 impl Folds {
-    /// A correlation over fewer samples is ±1.
+    /// The fewest samples in a fold. A correlation over two samples is ±1.
     #[doc(hidden)]
     pub const FEWEST_SAMPLES: usize = 3;
 
     /// One fold for each group, such as a run or a story, from each sample's label. That declares the groups too.
     pub fn groups(labels: impl IntoIterator<Item: Hash + Eq>) -> Self {
         Self {
-            rule: Rule::Groups(numbered(labels)),
-            ..Self::from(0)
+            assignment: Assignment::Groups(numbered(labels)),
+            file: None,
+            is_split: false,
+            first_missing: None,
         }
     }
 
@@ -101,18 +103,18 @@ impl Folds {
 
     /// The number of folds.
     pub fn count(&self) -> usize {
-        match &self.rule {
-            Rule::Count(count) => *count,
-            Rule::Groups(groups) => groups.iter().max().map_or(0, |last| last.saturating_add(1)),
+        match &self.assignment {
+            Assignment::Count(count) => *count,
+            Assignment::Groups(groups) => groups.iter().max().map_or(0, |last| last.saturating_add(1)),
         }
     }
 
     /// Each sample's group, if the folds come from groups.
     #[doc(hidden)]
     pub fn by_groups(&self) -> Option<&[usize]> {
-        match &self.rule {
-            Rule::Groups(groups) => Some(groups),
-            Rule::Count(_) => None,
+        match &self.assignment {
+            Assignment::Groups(groups) => Some(groups),
+            Assignment::Count(_) => None,
         }
     }
 
@@ -124,16 +126,16 @@ impl Folds {
         }
     }
 
-    /// Fails if the folds come from labels, and those are not one for each sample or are all alike.
+    /// Fails if the folds come from labels, unless each sample has one label and there are at least two groups.
     #[doc(hidden)]
     pub fn check_labels(&self, samples: usize) -> Result<()> {
         let Some(groups) = self.by_groups() else {
             return Ok(());
         };
-        if let Some(place) = self.first_missing {
+        if let Some(index) = self.first_missing {
             return Err(self.refusal(format!(
                 "label {} of ⟦folds⟧ is missing; give every sample a group",
-                place + 1
+                index + 1
             )));
         }
         if groups.len() != samples || self.count() > samples {
@@ -176,9 +178,9 @@ impl Folds {
     /// Each fold's samples, if the samples are independent or the folds come from labels. It fails if a fold is too small.
     #[doc(hidden)]
     pub fn of(&self, samples: usize) -> Result<Vec<Vec<usize>>> {
-        match &self.rule {
-            Rule::Count(count) => self.interleaved(*count, samples),
-            Rule::Groups(groups) => self.one_for_each_group(groups, samples),
+        match &self.assignment {
+            Assignment::Count(count) => self.interleaved(*count, samples),
+            Assignment::Groups(groups) => self.one_for_each_group(groups, samples),
         }
     }
 
@@ -235,9 +237,9 @@ impl FromStr for Folds {
 
 impl fmt::Display for Folds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.rule {
-            Rule::Count(count) => count.fmt(f),
-            Rule::Groups(_) => f.pad("groups"),
+        match &self.assignment {
+            Assignment::Count(count) => count.fmt(f),
+            Assignment::Groups(_) => f.pad("groups"),
         }
     }
 }

@@ -5,7 +5,7 @@
 pub const NPY_HEADER_BYTES: u64 = 16 << 10;
 /// A safetensors header or index.
 pub const HEADER_BYTES: u64 = 32 << 20;
-/// The objects in a pickle or a MAT file, with the places that they take in containers.
+/// The objects in a pickle or a MAT file, counting each item of a container as one more.
 pub const OBJECTS: u64 = 4_000_000;
 /// Dicts, lists, groups, structs and cells within each other.
 pub const NESTING: u64 = 16;

@@ -26,13 +26,13 @@ pub enum Axis {
     Feature,
     /// Tokens, which may be padded. They are pooled.
     Token,
-    /// Places in an image or a sequence. They are pooled.
+    /// Positions in an image or a sequence. They are pooled.
     Position,
     /// One layer for each index.
     Layer,
     /// One subject for each index.
     Subject,
-    /// One layer for each index, or with subjects one target.
+    /// One layer for each index. If the layers are subjects, each index is one target instead.
     Time,
     /// Measurements of the same thing. They are averaged.
     Repeat,

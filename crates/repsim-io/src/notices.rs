@@ -92,7 +92,8 @@ impl Notices {
             });
         }
 
-        // A file that is on both sides is read twice, and must not be named twice.
+        // A file that is on both sides is read twice, and must not be named twice. Only the subjects that `listed`
+        // spells out are searched.
         let subjects = &mut self.notices[index].subjects;
         if !subjects.iter().take(MOST_NAMED).any(|named| *named == subject) {
             subjects.push(subject);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::budget::ReadBudget;
 use crate::labels::Labels;
 
-/// The random stream of a seed that a subset of the samples is drawn from.
+/// The number of the random stream, under the user's seed, from which a subset of the samples is drawn.
 const SUBSET_STREAM: u64 = u64::MAX - 1;
 
 /// Where the layers come from.
@@ -78,7 +78,7 @@ pub struct ReadOptions {
     /// The memory that reading may take.
     #[serde(skip)]
     pub budget: ReadBudget,
-    /// Whether an earlier stage has compared the checksums, so that nothing need be read for their sake.
+    /// Whether an earlier stage has verified the files' checksums, so that this one need not.
     #[serde(skip)]
     pub is_verified: bool,
 }

@@ -20,16 +20,17 @@ pub fn open_one(spec: &Path) -> Result<Tensor> {
 pub fn open_one_within(spec: &Path, budget: ReadBudget) -> Result<Tensor> {
     let (path, wanted) = formats::split_spec(spec);
     let purpose = TablePurpose {
+        // A table is read as with `--ids none`.
         ids: Some("none"),
         ..TablePurpose::default()
     };
-    let mut leaves = formats::open(path, purpose, budget, &mut Notices::default())?.leaves("");
+    let mut leaves = formats::open(path, purpose, budget, &mut Notices::default())?.into_leaves();
     let names = listed(leaves.iter().map(|leaf| &leaf.name));
     if let Some(wanted) = wanted {
         leaves.retain(|leaf| leaf.name == wanted.trim_start_matches('/'));
     }
 
-    // A vector is picked from among scalars, and a matrix from among scalars and vectors.
+    // Take the only array. Failing that, take the only one that is no scalar, and then the only one of 2 or more axes.
     for fewest_axes in 0..=2 {
         if let Some(tensor) = only_tensor(&leaves, fewest_axes) {
             return Ok(tensor.clone());

@@ -15,7 +15,7 @@ pub fn catches_panics() -> bool {
 }
 
 /// Runs a parser, and turns its panic into the fault "it is damaged".
-pub fn caught<T>(parse: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+pub fn catch_panic<T>(parse: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
     let was_catching = CATCHING.replace(true);
     let outcome = catch_unwind(AssertUnwindSafe(parse));
     CATCHING.set(was_catching);

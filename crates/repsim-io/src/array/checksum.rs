@@ -28,6 +28,7 @@ pub struct Checksum {
     bytes: Range<u64>,
     expected: u32,
     hashed: Mutex<HashedRanges>,
+    /// The outcome of the comparison with `expected`, once it has been made.
     verdict: OnceLock<Result<()>>,
 }
 
@@ -45,7 +46,7 @@ struct HashedRanges {
 }
 
 impl HashedRanges {
-    /// The first stretch of `bytes` that has not been hashed.
+    /// The first gap in `bytes`: a range that has not been hashed.
     fn first_gap(&self, bytes: Range<u64>) -> Option<Range<u64>> {
         let before = self.by_start.range(..=bytes.start).next_back();
         let start = before.map_or(bytes.start, |(_, range)| range.end.max(bytes.start));
@@ -104,8 +105,8 @@ impl Checksum {
         self.hashed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Hashes the parts of `block`, which was read at `offset`, that are covered and not yet hashed.
-    fn absorb(&self, offset: u64, block: &[u8]) {
+    /// Hashes the parts of `block`, which was read at `offset`, that lie in `self.bytes` and are not yet hashed.
+    fn hash_new_bytes(&self, offset: u64, block: &[u8]) {
         let mut start = self.bytes.start.max(offset);
         let end = self.bytes.end.min(offset + block.len() as u64);
         while let Some(gap) = self.gap_worth_hashing(start..end) {
@@ -128,11 +129,12 @@ impl Checksum {
         is_worth_hashing.then_some(gap)
     }
 
-    /// Reads from the file. Once no more than a header is left unread, the checksum is compared.
+    /// Reads from the file, and hashes what was read. The checksum is compared once no more than a `.npy` header's
+    /// worth is left unread, since reads of an array's values never cover its header.
     pub(super) fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         file::read_at(&self.path, offset, out)?;
         if self.verdict.get().is_none() {
-            self.absorb(offset, out);
+            self.hash_new_bytes(offset, out);
         }
 
         let unread_bytes = self.bytes.end - self.bytes.start - self.hashed().total_bytes;
@@ -162,7 +164,7 @@ impl Checksum {
         while let Some(gap) = first_gap() {
             block.resize(BLOCK_BYTES.min(self.bytes.end - gap.start) as usize, 0);
             file::read_at(&self.path, gap.start, &mut block)?;
-            self.absorb(gap.start, &block);
+            self.hash_new_bytes(gap.start, &block);
         }
 
         // One range is left, or none if there are no bytes.

@@ -9,8 +9,11 @@ use repsim_core::{Dtype, Element, Error, Layer, Result, Source};
 /// One step from an array to a view of it.
 #[derive(Clone, Copy)]
 enum ViewStep {
+    /// Takes the sub-array at `index` of `axis`.
     Along { axis: usize, index: usize },
+    /// Adds a first axis of length 1.
     AsOneRow,
+    /// Moves `axis` before the other axes.
     ToFront { axis: usize },
 }
 
@@ -38,7 +41,7 @@ pub struct MemoryArray<'a> {
     steps: Vec<ViewStep>,
     pub shape: Vec<usize>,
     pub dtype: Dtype,
-    /// The layer that the array was made of. Any step drops it.
+    /// The layer that [`Self::of_layer`] wrapped. `None` for any other array, and for a view of that layer.
     pub layer: Option<Layer<'a>>,
 }
 

@@ -33,17 +33,17 @@ pub fn samples_of_pairs(pairs: usize) -> Option<usize> {
 
 /// An array in a file or in memory. As a [`Source`], its axes after the first are flattened.
 #[derive(Clone)]
-pub struct Array<'a>(Place<'a>);
+pub struct Array<'a>(Backing<'a>);
 
 #[derive(Clone)]
-enum Place<'a> {
+enum Backing<'a> {
     File(Tensor),
     Memory(MemoryArray<'a>),
 }
 
 impl From<Tensor> for Array<'_> {
     fn from(tensor: Tensor) -> Self {
-        Self(Place::File(tensor))
+        Self(Backing::File(tensor))
     }
 }
 
@@ -52,36 +52,36 @@ impl<'a> Array<'a> {
     pub fn in_memory<S: Data<Elem: Element> + Send + Sync + 'a, D: Dimension + 'a>(
         array: ArrayBase<S, D>,
     ) -> Self {
-        Self(Place::Memory(MemoryArray::new(array)))
+        Self(Backing::Memory(MemoryArray::new(array)))
     }
 
     /// Wraps a layer that [`Array::layer`] gives back unchanged, so that it stays on its GPU. `shape` is the layer's
     /// shape before its further axes were flattened.
     pub fn of_layer(layer: Layer<'a>, shape: &[usize]) -> Self {
-        Self(Place::Memory(MemoryArray::of_layer(layer, shape)))
+        Self(Backing::Memory(MemoryArray::of_layer(layer, shape)))
     }
 
     /// The length of each axis.
     pub fn shape(&self) -> &[usize] {
         match &self.0 {
-            Place::File(tensor) => tensor.shape(),
-            Place::Memory(array) => &array.shape,
+            Backing::File(tensor) => tensor.shape(),
+            Backing::Memory(array) => &array.shape,
         }
     }
 
     /// `None` for an array in memory.
     pub(crate) fn tensor(&self) -> Option<&Tensor> {
         match &self.0 {
-            Place::File(tensor) => Some(tensor),
-            Place::Memory(_) => None,
+            Backing::File(tensor) => Some(tensor),
+            Backing::Memory(_) => None,
         }
     }
 
     /// The sub-array at `index` of `axis`.
     pub(crate) fn along(&self, axis: usize, index: usize) -> Self {
         Self(match &self.0 {
-            Place::File(tensor) => Place::File(tensor.along(axis, index)),
-            Place::Memory(array) => Place::Memory(array.along(axis, index)),
+            Backing::File(tensor) => Backing::File(tensor.along(axis, index)),
+            Backing::Memory(array) => Backing::Memory(array.along(axis, index)),
         })
     }
 
@@ -91,14 +91,14 @@ impl<'a> Array<'a> {
             return self.clone();
         }
         Self(match &self.0 {
-            Place::File(tensor) => Place::File(tensor.to_front(axis)),
-            Place::Memory(array) => Place::Memory(array.to_front(axis)),
+            Backing::File(tensor) => Backing::File(tensor.to_front(axis)),
+            Backing::Memory(array) => Backing::Memory(array.to_front(axis)),
         })
     }
 
     /// Whether the array was made [of a layer](Self::of_layer), which may lie on a GPU.
-    pub(crate) fn is_resident(&self) -> bool {
-        matches!(self.0, Place::Memory(MemoryArray { layer: Some(_), .. }))
+    pub(crate) fn may_be_on_gpu(&self) -> bool {
+        matches!(self.0, Backing::Memory(MemoryArray { layer: Some(_), .. }))
     }
 
     /// The values of up to `count` rows from the first on. `None` if that would take a read of the whole array, or a
@@ -106,10 +106,10 @@ impl<'a> Array<'a> {
     pub(crate) fn first_rows(&self, count: usize) -> Result<Option<Vec<f64>>> {
         let count = count.min(self.samples());
         match &self.0 {
-            Place::File(tensor) if tensor.rows_are_contiguous() => {
+            Backing::File(tensor) if tensor.rows_are_contiguous() => {
                 tensor.head(count)?.read_f64(0..count).map(Some)
             }
-            Place::Memory(MemoryArray { layer: None, .. }) => self.read_f64(0..count).map(Some),
+            Backing::Memory(MemoryArray { layer: None, .. }) => self.read_f64(0..count).map(Some),
             _ => Ok(None),
         }
     }
@@ -130,7 +130,7 @@ impl<'a> Array<'a> {
         }
     }
 
-    /// As [`Tensor::wide_integers`].
+    /// The values as texts, if the array is in a file and holds 64-bit integers. See [`Tensor::wide_integers`].
     pub(crate) fn wide_integers(&self) -> Result<Option<Vec<String>>> {
         self.tensor().map_or(Ok(None), Tensor::wide_integers)
     }
@@ -143,14 +143,15 @@ impl<'a> Array<'a> {
     /// A view with a new first axis of length 1.
     pub(crate) fn as_one_row(&self) -> Self {
         Self(match &self.0 {
-            Place::File(tensor) => Place::File(tensor.as_one_row()),
-            Place::Memory(array) => Place::Memory(array.as_one_row()),
+            Backing::File(tensor) => Backing::File(tensor.as_one_row()),
+            Backing::Memory(array) => Backing::Memory(array.as_one_row()),
         })
     }
 
     /// Fails, with the reason, if the array cannot be read as samples × features.
     pub fn check_layer(&self) -> Result<(), String> {
         match self.shape() {
+            // One value is also the condensed RDM of two samples, but is too few to suggest an RDM.
             &[len] if len > 2 && samples_of_pairs(len).is_some() => Err(format!(
                 "its shape is [{len}], and a layer needs samples × features; a condensed RDM needs ⟦rdm⟧"
             )),
@@ -165,8 +166,8 @@ impl<'a> Array<'a> {
     /// The array as a layer, with its further axes flattened. A file whose rows are scattered is copied on first use.
     pub fn layer(&self) -> Layer<'a> {
         match &self.0 {
-            Place::File(tensor) if !tensor.rows_are_contiguous() => copied(tensor.clone()),
-            Place::Memory(MemoryArray {
+            Backing::File(tensor) if !tensor.rows_are_contiguous() => copied(tensor.clone()),
+            Backing::Memory(MemoryArray {
                 layer: Some(layer), ..
             }) => layer.clone(),
             _ => Layer::new(self.clone()),
@@ -185,15 +186,15 @@ impl Source for Array<'_> {
 
     fn dtype(&self) -> Dtype {
         match &self.0 {
-            Place::File(tensor) => tensor.dtype(),
-            Place::Memory(array) => array.dtype,
+            Backing::File(tensor) => tensor.dtype(),
+            Backing::Memory(array) => array.dtype,
         }
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         match &self.0 {
-            Place::File(tensor) => tensor.read(rows, out),
-            Place::Memory(array) => array.read(rows, out),
+            Backing::File(tensor) => tensor.read(rows, out),
+            Backing::Memory(array) => array.read(rows, out),
         }
     }
 }

@@ -22,7 +22,7 @@ struct SharedFile {
     file: Weak<ScratchFile>,
 }
 
-fn no_room(cause: io::Error) -> Error {
+fn scratch_error(cause: io::Error) -> Error {
     Error::failure(format!(
         "cannot unpack an input in {}: {cause}; make room there, or set TMPDIR",
         std::env::temp_dir().display()
@@ -95,7 +95,7 @@ impl ScratchRegion {
         len: u64,
         unpack: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>,
     ) -> Result<Self> {
-        let scratch = ScratchFile::shared().map_err(no_room)?;
+        let scratch = ScratchFile::shared().map_err(scratch_error)?;
         let start = scratch.end.fetch_add(len, Ordering::Relaxed);
 
         let writer = RegionWriter {
@@ -103,8 +103,8 @@ impl ScratchRegion {
             position: start,
         };
         let mut writer = BufWriter::with_capacity(WRITE_BUFFER_BYTES, writer);
-        unpack(&mut |bytes| writer.write_all(bytes).map_err(no_room))?;
-        writer.flush().map_err(no_room)?;
+        unpack(&mut |bytes| writer.write_all(bytes).map_err(scratch_error))?;
+        writer.flush().map_err(scratch_error)?;
         drop(writer);
 
         Ok(Self { scratch, start })
@@ -113,6 +113,6 @@ impl ScratchRegion {
     pub fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         self.scratch
             .at_offset(self.start + offset, |file| file.read_exact(out))
-            .map_err(no_room)
+            .map_err(scratch_error)
     }
 }

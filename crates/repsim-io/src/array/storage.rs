@@ -26,7 +26,7 @@ pub enum Storage {
     Unpacked(Arc<Unpacked>),
 }
 
-/// Hands all the bytes, in order, to the function that it is given.
+/// Produces all the bytes, in order, a block at a time. It passes each block to its argument, which is called `put`.
 type Unpack = dyn Fn(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> + Send + Sync;
 
 /// Bytes that are unpacked on first use, since a worker may need only some layers.
@@ -70,13 +70,14 @@ impl Storage {
         let region = ScratchRegion::fill(len, unpack)?;
         Ok(Self::Unpacked(Arc::new(Unpacked {
             len,
+            // This is never called, since `region` is set already.
             unpack: Box::new(|_| Ok(())),
             region: OnceLock::from(Ok(region)),
         })))
     }
 
     /// Copies bytes into the scratch file, so that they need not stay in memory.
-    pub fn of(bytes: &[u8]) -> Result<Self> {
+    pub fn copy_of(bytes: &[u8]) -> Result<Self> {
         Self::filled(bytes.len() as u64, |put| put(bytes))
     }
 
@@ -114,7 +115,7 @@ impl Storage {
             return Ok(self.clone());
         }
 
-        // Only an error stops the unpacking early.
+        // `unpack` stops early only if `put` fails. So `put` fails on purpose once it has enough, but not yet all.
         let can_stop_with = |bytes: &[u8]| (len..unpacked.len).contains(&(bytes.len() as u64));
         let mut bytes = Vec::new();
         let outcome = (unpacked.unpack)(&mut |block| {
@@ -133,7 +134,8 @@ impl Storage {
                 unpacked.region.get_or_init(fill);
                 Ok(self.clone())
             }
-            Err(_) if can_stop_with(&bytes) => Self::of(&bytes[..len as usize]),
+            // This is the deliberate stop.
+            Err(_) if can_stop_with(&bytes) => Self::copy_of(&bytes[..len as usize]),
             Err(error) => Err(error),
         }
     }

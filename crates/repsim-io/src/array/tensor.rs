@@ -30,7 +30,7 @@ pub struct Tensor {
     strides: Vec<usize>,
 }
 
-/// Evenly spaced values of a tensor, and their places in the output. All fields count values, not bytes.
+/// Evenly spaced values of a tensor, and their spacing in the output. All fields count values, not bytes.
 struct StridedRun {
     /// The first value's distance from the start of the tensor.
     first: usize,
@@ -136,7 +136,7 @@ impl Tensor {
         }
     }
 
-    /// Whether it is read from a copy in the temporary folder.
+    /// Whether the tensor is read from a copy in the temporary folder. `Array::layer` copies one with scattered rows.
     pub(crate) fn is_unpacked(&self) -> bool {
         self.is_compressed() || !self.rows_are_contiguous()
     }
@@ -145,7 +145,7 @@ impl Tensor {
         matches!(self.storage, Storage::Unpacked(_))
     }
 
-    /// The checksum that covers it, if it is read in place. What is unpacked is checked on the way.
+    /// The checksum that covers the tensor, if it is read in place. Compressed bytes are verified as they are unpacked.
     pub(crate) fn checksum(&self) -> Option<&Arc<Checksum>> {
         match &self.storage {
             Storage::Checked(checksum) => Some(checksum),
@@ -153,7 +153,7 @@ impl Tensor {
         }
     }
 
-    /// Fails if it is read in place, and does not have the checksum that its file records.
+    /// Fails if the tensor is read in place, and does not have the checksum that its file records.
     pub fn verify(&self) -> Result<()> {
         self.checksum().map_or(Ok(()), |checksum| checksum.verify())
     }
@@ -187,7 +187,7 @@ impl Tensor {
         Ok(Some(bits.map(bits_to_text).collect()))
     }
 
-    /// Its one value, as a text.
+    /// The value of a tensor of one element, as a text.
     pub(crate) fn scalar_label(&self) -> Result<String> {
         match self.wide_integers()? {
             Some(mut labels) => Ok(labels.swap_remove(0)),
@@ -210,6 +210,12 @@ impl Tensor {
         self.along(0, index)
     }
 
+    /// The first column of a matrix, as a vector.
+    pub(crate) fn first_column(&self) -> Self {
+        let column_axis = 1;
+        self.along(column_axis, 0)
+    }
+
     /// The sub-array at `index` of `axis`.
     pub(crate) fn along(&self, axis: usize, index: usize) -> Self {
         let mut part = self.clone();
@@ -226,7 +232,7 @@ impl Tensor {
         moved
     }
 
-    /// Its first rows, as a tensor of their own. Of a compressed array, little more than those is unpacked.
+    /// The first rows, as a tensor of their own. Of a compressed array, little more than these rows is unpacked.
     pub(super) fn head(&self, rows: usize) -> Result<Self> {
         let mut head = self.clone();
         head.shape[0] = rows;
@@ -293,6 +299,7 @@ impl Tensor {
         out: &mut [u8],
     ) -> Result<()> {
         let out_strides = row_major(&shape);
+        // An axis of length 1 ranks last, since its runs would have one value each.
         let run_axis = (0..shape.len())
             .min_by_key(|&axis| (shape[axis] == 1, strides[axis]))
             .unwrap_or(0);
@@ -355,6 +362,7 @@ impl Source for Tensor {
             let shape = [&[rows.len()], &self.shape[1..]].concat();
             self.read_strided(first, shape, &self.strides, out)
         } else if row_stride != features {
+            // Each row is contiguous, but the rows do not follow each other directly.
             self.read_strided(first, vec![rows.len(), features], &[row_stride, 1], out)
         } else {
             let run = StridedRun {

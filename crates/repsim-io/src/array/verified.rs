@@ -1,6 +1,7 @@
-//! A layer that compares checksums once all its rows have been read, as a survey reads them.
+//! A layer that compares checksums once all its rows have been read, as happens in the engine's first pass over it.
 //!
-//! A subset of the samples, one token or one slice of a stack leaves bytes unread that the checksum also covers.
+//! `Checksum` compares by itself only once nearly all its bytes have been read. That never happens if the layer is a
+//! subset of the samples, one token, or one slice of a stack.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};

@@ -19,7 +19,7 @@ pub type Files = BTreeMap<PathBuf, InputPath>;
 
 /// One of the paths that the user gave.
 struct Argument<'a> {
-    /// Its place among the paths of its side.
+    /// Its index among the paths of its side: the zoo, or what the zoo is scored against.
     index: usize,
     /// The folder below which its models are named.
     root: &'a Path,
@@ -28,7 +28,7 @@ struct Argument<'a> {
 }
 
 /// A file's path with its folder made canonical. The file keeps its own name even if it is a link, as in a download cache.
-pub(super) fn located(file: &Path) -> Result<PathBuf> {
+pub(super) fn with_canonical_folder(file: &Path) -> Result<PathBuf> {
     let folder = folder_of(file)
         .canonicalize()
         .map_err(|cause| Error::bad_file(file, cause))?;
@@ -50,7 +50,7 @@ pub fn find(paths: &[PathBuf], reading: &mut ReadContext) -> Result<Files> {
     // A file of groups or of a split is no layer, unless the user also named it as one.
     for labels in [&reading.options.groups, &reading.options.test] {
         if let Some(Labels::File(label_file)) = labels
-            && let Ok(label_file) = located(label_file)
+            && let Ok(label_file) = with_canonical_folder(label_file)
         {
             files.retain(|path, given| given.is_named || *path != label_file);
         }
@@ -82,7 +82,7 @@ fn add_argument(files: &mut Files, index: usize, spec: &Path, reading: &mut Read
     let path = if is_folder {
         path.canonicalize().map_err(fail)?
     } else {
-        located(path)?
+        with_canonical_folder(path)?
     };
     let root = if is_folder { &path } else { folder_of(&path) };
     let argument = Argument { index, root, tensor };
@@ -91,7 +91,8 @@ fn add_argument(files: &mut Files, index: usize, spec: &Path, reading: &mut Read
 
 /// Adds a file, or the files of a folder.
 ///
-/// Several arguments may lead to one file. The first says how it is named, and it is read whole if any asks for that.
+/// Several arguments may lead to one file. The first argument decides the file's model name. The file is read whole,
+/// which an empty list of `tensors` stands for, if any argument names no tensor.
 fn add_match(
     files: &mut Files,
     matched: Match,
@@ -99,6 +100,7 @@ fn add_match(
     reading: &mut ReadContext,
 ) -> Result<()> {
     let path = matched.path;
+    // A match without fields is a path that the user typed out, and not one that a pattern found.
     let is_named = matched.fields.is_empty();
     let common = InputPath {
         input: argument.index,
@@ -108,13 +110,14 @@ fn add_match(
     };
 
     if path.is_dir() {
-        for file in walk(&path, reading)? {
+        for file in activation_files_in(&path, reading)? {
             let relative = file.strip_prefix(&path).unwrap_or(&file);
             let model_path = matched.model_path.join(relative);
             let given = files.entry(file).or_insert(InputPath {
                 model_path,
                 ..common.clone()
             });
+            // A folder's files are read whole.
             given.tensors.clear();
         }
         return Ok(());
@@ -135,13 +138,14 @@ fn add_match(
     given.is_named |= is_named;
     match argument.tensor {
         Some(tensor) if !is_whole_already => given.tensors.push(tensor.trim_start_matches('/').into()),
-        _ => given.tensors.clear(),
+        // This argument or an earlier one asks for the whole file.
+        Some(_) | None => given.tensors.clear(),
     }
     Ok(())
 }
 
 /// The activation files in a folder and its subfolders. One note covers the other files.
-fn walk(folder: &Path, reading: &mut ReadContext) -> Result<Vec<PathBuf>> {
+fn activation_files_in(folder: &Path, reading: &mut ReadContext) -> Result<Vec<PathBuf>> {
     let fail = |cause: &dyn Display| Error::input(cause).about(display_path(folder));
     let entries = WalkDir::new(folder)
         .follow_links(true)

@@ -64,7 +64,7 @@ impl Pattern {
 
         for name in &names {
             Template::new(name)
-                .check()
+                .check_matchable()
                 .map_err(|cause| Error::bad_file(spec, cause))?;
         }
         Ok(Some(Self {

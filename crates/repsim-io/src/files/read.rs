@@ -4,7 +4,7 @@ use std::path::Path;
 
 use repsim_core::Result;
 
-use super::find::{Files, located};
+use super::find::{Files, with_canonical_folder};
 use crate::budget::ReadBudget;
 use crate::formats;
 use crate::infer::{InputFile, LabelFile, ReadContext, Side, serves_folder};
@@ -64,7 +64,7 @@ pub fn open_labels(spec: &Path) -> Result<LabelFile> {
         )?
     };
     Ok(LabelFile {
-        path: located(path)?,
+        path: with_canonical_folder(path)?,
         part: part.map(Into::into),
         ending,
         is_text,

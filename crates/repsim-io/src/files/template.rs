@@ -64,7 +64,7 @@ impl<'a> Template<'a> {
     }
 
     /// Fails if files cannot be matched by these fields.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check_matchable(&self) -> Result<(), String> {
         if let Some(axis) = self.axes().find(|axis| axis.is_pooled() || axis.is_condensed()) {
             return Err(format!(
                 "files cannot lie along the axis {{{axis}}}; stack them into one array, and give ⟦axes⟧"
@@ -105,7 +105,7 @@ impl<'a> Template<'a> {
         for &segment in self.segments.iter().chain(&[Segment::Text("_")]) {
             match segment {
                 Segment::Field(name) if Axis::named(name).is_some() => {
-                    // In `sub_{subject}`, the previous word only announces the axis.
+                    // In `sub_{subject}`, the previous word `sub` only abbreviates the axis, so it is dropped.
                     if word.is_empty() {
                         kept.pop_if(|previous| name.starts_with(&previous.to_lowercase()));
                     }

@@ -11,7 +11,7 @@ use crate::table::TablePurpose;
 const TOO_LONG: &str = "it holds more text than ids may have";
 
 /// The node that a reader gives in place of a list that is too long.
-pub fn node() -> Node<'static> {
+pub fn too_long_node() -> Node<'static> {
     Node::other(TOO_LONG)
 }
 
@@ -26,10 +26,10 @@ pub fn refusal(name: &str) -> Fault {
 }
 
 /// Fails if `node`, or any entry within it, is a list that is too long and may hold the ids.
-pub fn check(name: &str, node: &Node, purpose: TablePurpose) -> Result<(), Fault> {
+pub fn check_no_ids_skipped(name: &str, node: &Node, purpose: TablePurpose) -> Result<(), Fault> {
     if let Node::Dict(entries) = node {
         for (key, entry) in entries {
-            check(key, entry, purpose)?;
+            check_no_ids_skipped(key, entry, purpose)?;
         }
         return Ok(());
     }

@@ -105,7 +105,8 @@ pub fn open(path: &Path, size: u64) -> Result<Node<'static>, Fault> {
         if element.data_type == data_type::COMPRESSED {
             element = reader.decompress(path, &element)?;
         }
-        let variable = reader.array(element, 0)?;
+        let depth = 0;
+        let variable = reader.array(element, depth)?;
         // The variable without a name holds the internal data of objects.
         if !variable.name.is_empty() {
             variables.push((variable.name, variable.node));
@@ -304,7 +305,7 @@ impl Reader {
 
     fn characters(&mut self, unread: &mut Range<u64>, count: usize) -> Result<Vec<char>, Fault> {
         let element = self.next_element(unread)?;
-        // This holds any encoding to the limit on the size of a text.
+        // The bytes are used only for UTF-8. Reading them for every encoding applies the limit on a text's size to all.
         let bytes = self.contents(&element)?;
         if element.data_type == data_type::UTF8 {
             return Ok(String::from_utf8_lossy(&bytes).chars().collect());

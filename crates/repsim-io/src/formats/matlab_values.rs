@@ -11,8 +11,9 @@ pub fn numbers(tensor: Tensor) -> Result<Node<'static>, Fault> {
     Ok(match *tensor.shape() {
         [1, 1] => Node::Label(tensor.scalar_label()?),
         [0, 0] => Node::Nothing,
-        [1, _] => tensor.along(0, 0).into(),
-        [_, 1] => tensor.along(1, 0).into(),
+        // The only row, or the only column.
+        [1, _] => tensor.at(0).into(),
+        [_, 1] => tensor.first_column().into(),
         _ => tensor.into(),
     })
 }

@@ -52,8 +52,9 @@ pub fn open(
         .map_err(|cause| in_file(path, cause, identity))?;
 
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-    long_ids::check(&stem, &node, purpose).map_err(|cause| Error::bad_file(path, cause))?;
+    long_ids::check_no_ids_skipped(&stem, &node, purpose).map_err(|cause| Error::bad_file(path, cause))?;
     if purpose.is_rdm {
+        // A file of RDMs may also hold pictures. Mark those as skipped.
         pictures::set_aside(&mut node)?;
     }
     Ok(node)
@@ -74,7 +75,8 @@ pub fn open_lines(path: &Path) -> Result<Node<'static>> {
 
 /// Calls `read` again if a network file system reports a stale handle.
 ///
-/// [`retry_if_stale`] looks only at I/O errors, so any other fault passes through it inside an `Ok`.
+/// [`retry_if_stale`] takes only I/O errors. So the outer `Result` below carries an I/O error, which may be retried,
+/// and the inner one carries the final outcome: the contents, or any other fault.
 fn read_retrying_if_stale<T>(mut read: impl FnMut() -> Result<T, Fault>) -> Result<T, Fault> {
     retry_if_stale(|| match read() {
         Ok(contents) => Ok(Ok(contents)),
@@ -115,10 +117,10 @@ fn read(
             table::read(path, &bytes, purpose, notices)
         }
         Format::Mat5 => mat5::open(path, size),
-        Format::Mat73 => unwind::caught(|| hdf5::open_mat(path, budget)),
-        Format::ClassicNetcdf => unwind::caught(|| netcdf::open_classic(path, size)),
-        Format::Parquet => unwind::caught(|| parquet::open(path, purpose, budget, notices)),
-        Format::Hdf5 => unwind::caught(|| hdf5::open(path, budget)),
+        Format::Mat73 => unwind::catch_panic(|| hdf5::open_mat(path, budget)),
+        Format::ClassicNetcdf => unwind::catch_panic(|| netcdf::open_classic(path, size)),
+        Format::Parquet => unwind::catch_panic(|| parquet::open(path, purpose, budget, notices)),
+        Format::Hdf5 => unwind::catch_panic(|| hdf5::open(path, budget)),
     }
 }
 

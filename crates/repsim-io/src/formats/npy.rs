@@ -63,9 +63,10 @@ pub(crate) fn open(
         NumpyDtype::Object => {
             pickle::check_size(available_bytes, budget)?;
             let pickled = read_up_to(reader, available_bytes)?;
-            pickle_tree::open(&pickled, budget, &mut |_, _| None)
+            // Unlike PyTorch's pickles, NumPy's refer to no data outside the pickle.
+            pickle_tree::open(&pickled, budget, &mut |_pickle, _object| None)
         }
-        NumpyDtype::Text(_) if available_bytes > limits::LABEL_BYTES => Ok(long_ids::node()),
+        NumpyDtype::Text(_) if available_bytes > limits::LABEL_BYTES => Ok(long_ids::too_long_node()),
         NumpyDtype::Text(text_dtype) => {
             let count = header.value_count();
             let needed_bytes = count.checked_mul(text_dtype.item_bytes);
@@ -80,7 +81,11 @@ pub(crate) fn open(
             let texts = read_up_to(reader, (count * text_dtype.item_bytes) as u64)?;
             Ok(header.dtype.non_numeric_node(&header.shape, &texts))
         }
-        NumpyDtype::Other(_) => Ok(header.dtype.non_numeric_node(&header.shape, &[])),
+        NumpyDtype::Other(_) => {
+            // The node only says why the array is skipped, so no values are read.
+            let no_values = &[];
+            Ok(header.dtype.non_numeric_node(&header.shape, no_values))
+        }
     }
 }
 

@@ -25,7 +25,8 @@ pub fn open(bytes: &[u8], budget: ReadBudget, read_external: ExternalReader) -> 
         array_cache: HashMap::new(),
         visits: 0,
     };
-    builder.visit(pickle.root, 0)
+    let depth = 0;
+    builder.visit(pickle.root, depth)
 }
 
 struct TreeBuilder<'a> {
@@ -33,7 +34,7 @@ struct TreeBuilder<'a> {
     read_external: ExternalReader<'a>,
     /// An array may be referred to many times, and is unpacked once.
     array_cache: HashMap<ObjectId, Node<'static>>,
-    /// The count that is held to the limit on objects. An object counts once for every reference to it.
+    /// The objects visited so far, which [`limits::OBJECTS`] bounds. An object counts once for every reference to it.
     visits: usize,
 }
 
@@ -184,7 +185,7 @@ impl NumpyArray {
         } else {
             row_major(&self.shape)
         };
-        let storage = Storage::of(values)?;
+        let storage = Storage::copy_of(values)?;
         Ok(Tensor::strided(
             storage,
             0..values.len() as u64,

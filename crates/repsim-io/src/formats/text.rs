@@ -14,9 +14,12 @@ use crate::table::TextCounts;
 /// An upper bound on the memory that parsing a table takes, for each byte of its text.
 const MAX_PARSING_BYTES_PER_BYTE: u64 = 1000;
 
-/// The file's text. Fails if that could not be parsed as a table within the budget.
+/// The file's text. Fails if parsing the text as a table would take more memory than the budget allows.
+///
+/// `is_rdm` changes the estimate of that memory: an RDM's parser holds all records at once, and a plain table's a few.
 pub fn read(path: &Path, is_rdm: bool, budget: ReadBudget) -> Result<Vec<u8>, Fault> {
     let file = File::open(path)?;
+    // The size on disk refuses a huge file before any of it is read.
     let size = file.metadata()?.len();
     limits::check("bytes of text", size, limits::PARSED_BYTES)?;
 
@@ -35,10 +38,13 @@ pub fn read(path: &Path, is_rdm: bool, budget: ReadBudget) -> Result<Vec<u8>, Fa
     } else {
         Box::new(file)
     };
+    // One byte beyond the limit is enough to show that a gzip file decompresses to too much.
     let mut reader = reader.take(limits::PARSED_BYTES + 1);
 
-    // A text that takes over half the budget is always refused below, so no more than that is kept.
-    let max_kept_bytes = budget.for_opening() / 2 + 1;
+    // Parsing holds the text twice (see `TextCounts::parsing_bytes`). So a text of over half the parsing budget cannot
+    // fit, and need not be kept whole.
+    let parsing_budget = budget.for_opening();
+    let max_kept_bytes = parsing_budget / 2 + 1;
     let mut text = Vec::with_capacity(size.min(max_kept_bytes) as usize);
     reader
         .by_ref()
@@ -46,21 +52,27 @@ pub fn read(path: &Path, is_rdm: bool, budget: ReadBudget) -> Result<Vec<u8>, Fa
         .read_to_end(&mut text)
         .map_err(read_fault)?;
 
-    let may_exceed_budget = text.len() as u64 * MAX_PARSING_BYTES_PER_BYTE > budget.for_opening();
+    let may_exceed_budget = text.len() as u64 * MAX_PARSING_BYTES_PER_BYTE > parsing_budget;
     if may_exceed_budget {
         // Count the part that was not kept too, so that the error can say which budget would do.
         let mut counts = TextCounts::default();
         counts.write_all(&text)?;
         io::copy(&mut reader, &mut counts).map_err(read_fault)?;
-        limits::check("bytes of text or more", counts.bytes, limits::PARSED_BYTES)?;
+        check_decompressed_size(counts.bytes)?;
         budget
             .check_opening(
                 "a text table, which is parsed whole",
                 counts.parsing_bytes(is_rdm),
             )
             .map_err(|refusal| refusal + ", or save it as .npy or Parquet")?;
+    } else {
+        check_decompressed_size(text.len() as u64)?;
     }
-
-    limits::check("bytes of text or more", text.len() as u64, limits::PARSED_BYTES)?;
     Ok(text)
+}
+
+/// Fails if the text is over the limit that holds whatever the budget. Reading stops just past that limit, so the
+/// message says "or more".
+fn check_decompressed_size(bytes_read: u64) -> Result<(), String> {
+    limits::check("bytes of text or more", bytes_read, limits::PARSED_BYTES)
 }

@@ -6,18 +6,19 @@ use repsim_core::{Dtype, Layer, Result, Source};
 
 use crate::infer::LayerPart;
 
-/// Whether a part's first row has a missing value.
+/// Whether a part's first row has a NaN, which it must have if a whole column is missing. RDMs, integers and layers
+/// that may lie on a GPU are not looked at.
 fn may_lack_columns(part: &LayerPart) -> Result<bool> {
     let first = &part.pieces[0];
     let holds_integers = first.tensor().is_some_and(|tensor| !tensor.holds_floats());
-    if part.is_rdm() || first.is_resident() || holds_integers {
+    if part.is_rdm() || first.may_be_on_gpu() || holds_integers {
         return Ok(false);
     }
     Ok(first.first_row()?.iter().any(|value| value.is_nan()))
 }
 
-/// The columns of `layer` that are missing in every row, unless all are. For a layer without missing values, only the
-/// first row of each part is read.
+/// The columns of `layer` that are NaN in every row. The list is empty if every column is, since leaving them out would
+/// leave no layer. For a layer without missing values, only the first row of each part is read.
 pub fn missing(parts: &[LayerPart], layer: &Layer) -> Result<Vec<usize>> {
     let mut may_lack_some = false;
     for part in parts {

@@ -134,7 +134,7 @@ fn line(layers: &[Loaded]) -> String {
 }
 
 /// A line for each layer, or in a large zoo for each model.
-pub fn lines(layers: &[Loaded]) -> Vec<String> {
+pub fn summary_lines(layers: &[Loaded]) -> Vec<String> {
     let is_large = layers.len() > MOST_LAYERS;
     let are_of_one_model = |a: &LayerPart, b: &LayerPart| a.side == b.side && a.model == b.model;
     let groups = layers.chunk_by(|a, b| is_large && are_of_one_model(&a.parts[0], &b.parts[0]));

@@ -49,6 +49,7 @@ pub fn merged<'a>(parts: &[LayerPart<'a>], mut layers: Vec<Layer<'a>>) -> Result
     match (parts[0].is_rdm(), means.len()) {
         (true, 1) => Ok(Layer::new(Rdm {
             square: means.remove(0),
+            // Each part's own `Rdm` view has negated any similarities already.
             is_similarity: false,
         })),
         (true, _) => Err(Error::input("an RDM has no axis {feature}").about(parts[0].label())),
@@ -57,7 +58,7 @@ pub fn merged<'a>(parts: &[LayerPart<'a>], mut layers: Vec<Layer<'a>>) -> Result
     }
 }
 
-/// Groups the parts by their place along the feature axis, in the order that those places first occur.
+/// Groups the parts by their coordinate on the feature axis, in the order that the coordinates first occur.
 fn column_blocks<'p, 'a>(
     parts: &'p [LayerPart<'a>],
     layers: Vec<Layer<'a>>,

@@ -19,17 +19,18 @@ use crate::infer::{Form, LayerPart, RdmForm, RdmLayout};
 use crate::manifest::{ArrayManifest, Axis, Extraction};
 use crate::options::ReadOptions;
 use averaged::MeanOfRows;
-pub use describe::lines;
+pub use describe::summary_lines;
 use rdm_views::{Mirrored, Rdm, SquareForm};
 
-/// A layer that is ready to be read, and the parts that it is made of.
+/// A layer that is ready to be read, and its parts. A part is one repeat or one block of columns. Its `pieces` are the
+/// arrays that hold consecutive rows of it.
 pub struct Loaded<'a> {
     /// Its repeats, or its blocks of columns. Most layers have one part.
     pub parts: Vec<LayerPart<'a>>,
     pub layer: Layer<'a>,
     /// The columns that were left out, since they are missing in every row.
     pub missing_columns: Vec<usize>,
-    /// As [`Entry::unpacked`].
+    /// About how many bytes of the temporary folder the layer takes.
     unpacked: u64,
 }
 
@@ -44,12 +45,13 @@ impl<'a> Loaded<'a> {
     ) -> Result<Self> {
         let mut part_layers = Vec::new();
         for part in &parts {
-            part_layers.push(matched(part).map_err(|error| error.about(part.label()))?);
+            part_layers.push(part_in_shared_order(part).map_err(|error| error.about(part.label()))?);
         }
         let mut layer = merge::merged(&parts, part_layers)?;
         let unpacked = unpacked_bytes(&parts, &layer);
         if options.skip_bad {
             // A compressed array shows its damage only when it is unpacked.
+            // Reading one row unpacks it now, while the layer can still be skipped.
             layer.read_f64(0..1)?;
         }
 
@@ -165,7 +167,8 @@ fn unpacked_bytes(parts: &[LayerPart], layer: &Layer) -> u64 {
         .sum();
 
     // Each part is copied if it is pooled, or if it is a condensed RDM that is made square.
-    let is_reshaped = layer.features() != first.pieces[0].features() && first.axes != [Axis::Sample; 2];
+    let is_square_rdm = first.axes == [Axis::Sample; 2];
+    let is_reshaped = layer.features() != first.pieces[0].features() && !is_square_rdm;
     let reshaped_copies = if is_reshaped {
         parts.len() as u64 * layer_bytes
     } else {
@@ -179,9 +182,9 @@ fn unpacked_bytes(parts: &[LayerPart], layer: &Layer) -> u64 {
 }
 
 /// One part, with its rows in the order that all layers share.
-fn matched<'a>(part: &LayerPart<'a>) -> Result<Layer<'a>> {
+fn part_in_shared_order<'a>(part: &LayerPart<'a>) -> Result<Layer<'a>> {
     let mut layer = match &part.form {
-        Form::Activations(pooling) => pool::apply(part, pooling)?,
+        Form::Activations(pooling) => pool::pool_and_join(part, pooling)?,
         Form::Rdm(form) => square_rdm(part, form),
     };
     if let Some(trials_by_row) = &part.rows.means {
@@ -211,6 +214,7 @@ fn square_rdm<'a>(part: &LayerPart<'a>, form: &RdmForm<'a>) -> Layer<'a> {
                 samples: part.samples(),
                 is_lower: form.layout == RdmLayout::LowerPairs,
             };
+            // A row of the square takes many small reads, which are slow from a file. So the square is copied once.
             let is_in_file = part.pieces[0].tensor().is_some();
             if is_in_file {
                 copied(square)

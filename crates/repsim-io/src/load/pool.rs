@@ -11,22 +11,23 @@ use crate::manifest::Axis;
 use crate::options::Pool;
 
 /// Pools each piece of a part, and joins their rows.
-pub fn apply<'a>(part: &LayerPart<'a>, pooling: &Pooling<'a>) -> Result<Layer<'a>> {
-    // Pieces must come out in one type, whether or not each has padding.
+pub fn pool_and_join<'a>(part: &LayerPart<'a>, pooling: &Pooling<'a>) -> Result<Layer<'a>> {
+    // Pooling with a mask gives f64, whereas `first_or_last` keeps the stored type. Pieces must come out in one type to
+    // be joined, so several pieces all keep their masks, even without padding.
     let needs_masks = pooling.has_padding || part.pieces.len() > 1;
 
     let mut layers = Vec::<Layer>::new();
     let mut start_row = 0;
     for (piece, mask) in part.pieces.iter().zip(&pooling.masks) {
         if piece.shape().len() != part.axes.len() {
-            return Err(unjoinable(piece, start_row, &part.pieces[0]));
+            return Err(join_error(piece, start_row, &part.pieces[0]));
         }
         let mask = if needs_masks { mask.clone() } else { None };
         let layer = pooled(piece, &part.axes, pooling.rule, mask);
         if let Some(first) = layers.first()
             && (first.features() != layer.features() || first.dtype() != layer.dtype())
         {
-            return Err(unjoinable(piece, start_row, &part.pieces[0]));
+            return Err(join_error(piece, start_row, &part.pieces[0]));
         }
         layers.push(layer);
         start_row += piece.samples();
@@ -35,7 +36,7 @@ pub fn apply<'a>(part: &LayerPart<'a>, pooling: &Pooling<'a>) -> Result<Layer<'a
 }
 
 /// The error for a piece, from row `start` on, whose shape or type does not fit the first piece.
-fn unjoinable(piece: &Array, start: usize, first: &Array) -> Error {
+fn join_error(piece: &Array, start: usize, first: &Array) -> Error {
     let advice = if piece.shape().len() > 2 && piece.dtype() == first.dtype() {
         "; give ⟦pool⟧"
     } else {
@@ -153,7 +154,7 @@ impl Pooled<'_> {
         Ok(match self.rule {
             Pool::First => unmasked.take(1).collect(),
             Pool::Last => unmasked.rev().take(1).collect(),
-            _ => unmasked.collect(),
+            Pool::Mean | Pool::Flatten => unmasked.collect(),
         })
     }
 }

@@ -8,7 +8,7 @@ use crate::infer::{lower_pair_index, upper_pair_index};
 
 /// A condensed RDM as the square matrix of its samples, as SciPy's `squareform` gives it.
 pub struct SquareForm<'a> {
-    /// One distance in each row.
+    /// The n(n − 1)/2 distances, as a layer of one column. So a range of its rows is a run of consecutive distances.
     pub condensed: Layer<'a>,
     pub samples: usize,
     /// Whether `condensed` lists the lower triangle row by row, and not the upper one.
@@ -27,10 +27,12 @@ impl SquareForm<'_> {
 
     /// Reads some of a row's [stored columns](Self::stored_columns).
     fn read_stored(&self, row: usize, columns: Range<usize>, out: &mut [u8]) -> Result<()> {
+        // Both functions take a pair as (smaller index, larger index). Below the diagonal, the column is the smaller.
+        let first_column = columns.start;
         let start = if self.is_lower {
-            lower_pair_index(columns.start, row)
+            lower_pair_index(first_column, row)
         } else {
-            upper_pair_index(self.samples, row, columns.start)
+            upper_pair_index(self.samples, row, first_column)
         };
         self.condensed.read(start..start + columns.len(), out)
     }
@@ -64,16 +66,17 @@ impl Source for SquareForm<'_> {
         }
 
         // The other entries, a column at a time: entry (i, j) is the stored entry (j, i).
-        let mut mirrored = vec![0; rows.len() * size];
+        let mut column_buffer = vec![0; rows.len() * size];
         for j in 0..n {
+            // The requested rows i for which (j, i) is stored.
             let stored = self.stored_columns(j);
-            let shared = rows.start.max(stored.start)..rows.end.min(stored.end);
-            if shared.is_empty() {
+            let rows_to_fill = rows.start.max(stored.start)..rows.end.min(stored.end);
+            if rows_to_fill.is_empty() {
                 continue;
             }
-            let mirrored = &mut mirrored[..shared.len() * size];
-            self.read_stored(j, shared.clone(), mirrored)?;
-            for (i, value) in shared.zip(mirrored.chunks_exact(size)) {
+            let column_values = &mut column_buffer[..rows_to_fill.len() * size];
+            self.read_stored(j, rows_to_fill.clone(), column_values)?;
+            for (i, value) in rows_to_fill.zip(column_values.chunks_exact(size)) {
                 out[((i - rows.start) * n + j) * size..][..size].copy_from_slice(value);
             }
         }
@@ -105,7 +108,8 @@ impl Source for Mirrored<'_> {
         let size = self.dtype().bytes();
         self.square.read(rows.clone(), out)?;
 
-        // Entry (i, j) of the other triangle is entry i of row j.
+        // Overwrite each entry (i, j) of the discarded triangle with (j, i). Only these columns have such an entry in
+        // the requested rows.
         let columns = if self.keeps_upper {
             0..rows.end
         } else {
@@ -115,8 +119,8 @@ impl Source for Mirrored<'_> {
         for j in columns {
             self.square.read(j..j + 1, &mut row_j)?;
             for i in rows.clone() {
-                let is_below_diagonal = j < i;
-                if is_below_diagonal == self.keeps_upper {
+                let is_discarded = if self.keeps_upper { j < i } else { j > i };
+                if is_discarded {
                     out[((i - rows.start) * n + j) * size..][..size]
                         .copy_from_slice(&row_j[i * size..][..size]);
                 }
@@ -126,7 +130,8 @@ impl Source for Mirrored<'_> {
     }
 }
 
-/// A square matrix that is known to be an RDM. Similarities are negated, which keeps all their digits.
+/// A square matrix that is known to be an RDM. A similarity s is read as the distance −s, which is exact, whereas
+/// 1 − s would be rounded.
 pub struct Rdm<'a> {
     pub square: Layer<'a>,
     pub is_similarity: bool,

@@ -46,8 +46,14 @@ fn dotted<'p>(steps: impl Iterator<Item = &'p PathStep>) -> String {
 }
 
 impl<'a> Node<'a> {
-    /// The leaves in order, under `name`. Where lists lie within each other, the outermost is taken for the list of
-    /// batches. A tuple is taken for it only if there is no list.
+    /// The leaves in order, each named by its keys and indices alone.
+    pub(crate) fn into_leaves(self) -> Vec<Leaf<'a>> {
+        let no_prefix = "";
+        self.leaves(no_prefix)
+    }
+
+    /// The leaves in order, with `name` before each one's keys. Where lists lie within each other, the outermost
+    /// is taken for the list of batches. A tuple is taken for that list only if there is no list.
     pub(crate) fn leaves(self, name: &str) -> Vec<Leaf<'a>> {
         let mut path = Vec::new();
         if !name.is_empty() {

@@ -1,4 +1,4 @@
-//! The tree of arrays and labels that a reader makes of a file, before `infer` decides what they mean.
+//! The tree of arrays and labels that a reader builds from a file, before `infer` decides what they mean.
 
 mod leaves;
 
@@ -17,8 +17,8 @@ pub use leaves::Leaf;
 /// Why a file cannot be read.
 pub type Fault = Box<dyn std::error::Error>;
 
-/// Turns a fault into an error that names `path`, in the words of `describe`. A fault that already is an [`Error`] stays
-/// as it is.
+/// Turns a fault into an error that names `path`. `describe` gives the message's text. A fault that already is an
+/// [`Error`] stays as it is.
 pub fn in_file<T: Display>(path: &Path, fault: Fault, describe: impl FnOnce(Fault) -> T) -> Error {
     match fault.downcast::<Error>() {
         Ok(error) => *error,
@@ -115,7 +115,7 @@ impl From<Tensor> for Node<'_> {
 }
 
 impl<'a> Node<'a> {
-    /// Something that is plainly no activations.
+    /// A skipped entry that plainly holds no activations. `cause` says why it is skipped.
     pub(crate) fn other(cause: impl Into<String>) -> Self {
         Self::Skipped(SkipReason {
             cause: cause.into(),
@@ -123,7 +123,7 @@ impl<'a> Node<'a> {
         })
     }
 
-    /// Something that cannot be read, and could be activations.
+    /// A skipped entry that cannot be read, but could hold activations.
     pub(crate) fn unreadable(cause: impl Into<String>) -> Self {
         Self::Skipped(SkipReason {
             cause: cause.into(),

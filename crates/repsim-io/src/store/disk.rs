@@ -35,7 +35,7 @@ pub fn write_synced(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Resul
     writer.into_inner()?.sync_all()
 }
 
-/// A [`temporary`] file with its contents on disk.
+/// Writes a [`temporary`] file in `folder`, and syncs it to disk. The caller renames it to its final path.
 pub fn staged(
     folder: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,

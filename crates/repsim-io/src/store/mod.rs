@@ -32,7 +32,7 @@ pub fn is_work_file(name: &str) -> bool {
 /// Where a run keeps its work.
 #[allow(missing_docs)]
 pub enum Store {
-    /// A run that can be resumed. `plan` tells its files from any other plan's.
+    /// A run that can be resumed. `plan` identifies the run's plan, so that another plan's files are told apart.
     Resumable { folder: PathBuf, plan: u64 },
     /// A run without checkpoints, which makes a folder only if it must spill.
     Temporary(OnceLock<io::Result<TemporaryFolder>>),
@@ -59,7 +59,7 @@ impl Store {
         }
     }
 
-    /// Seeds a file's checksums, so that they hold only under its own name and plan.
+    /// Seeds a file's checksums, so that they fail if the file has another name or comes from another plan.
     pub fn seed(&self, name: &str) -> u64 {
         let plan = match self {
             Self::Resumable { plan, .. } => *plan,

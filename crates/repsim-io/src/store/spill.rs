@@ -19,22 +19,26 @@ const CHECKSUM_BYTES: usize = size_of::<u64>();
 /// A spill file, which need not exist.
 #[derive(Clone)]
 pub struct Spill {
-    /// Where it lies.
+    /// The file's path.
     pub path: PathBuf,
+    /// Seeds the checksums. It is a hash of the file's name and the run's plan, so another plan's file fails them.
     seed: u64,
 }
 
 impl Spill {
-    /// A layer's file of some kind.
+    /// The file `{kind}-{layer}.spill` in the store's folder. `kind` names the result, such as a layer's ranks.
     pub fn new(store: &Store, kind: &str, layer: usize) -> Result<Self> {
-        let name = format!("{kind}-{layer}.spill");
+        Self::named(store, format!("{kind}-{layer}.spill"))
+    }
+
+    fn named(store: &Store, name: String) -> Result<Self> {
         Ok(Self {
             path: store.folder()?.join(&name),
             seed: store.seed(&name),
         })
     }
 
-    /// Where a long loop keeps its place, if the run can be resumed.
+    /// The file in which a long loop saves its progress. `None` if the run cannot be resumed.
     pub fn bookmark(store: &Store, name: &str) -> Option<Self> {
         let Store::Resumable { folder, .. } = store else {
             return None;
@@ -46,12 +50,12 @@ impl Spill {
         })
     }
 
-    /// Removes the file if it can. A file that stays does no harm, and a merge clears it.
+    /// Removes the file if it can. A file that stays does no harm, and the merge stage clears the work folder.
     pub fn remove(&self) {
         let _ = std::fs::remove_file(&self.path);
     }
 
-    /// Whether it has been written.
+    /// Whether the file has been written.
     pub fn exists(&self) -> bool {
         self.path.is_file()
     }
@@ -68,14 +72,14 @@ impl Spill {
         })
     }
 
-    /// Writes a file of one block. `guard` is as in [`SpillWriter::finish`].
-    pub fn save(&self, bytes: &[u8], guard: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// Writes a file of one block, unless `check_inputs_unchanged` fails. See [`SpillWriter::finish`].
+    pub fn save(&self, bytes: &[u8], check_inputs_unchanged: impl FnOnce() -> Result<()>) -> Result<()> {
         let mut writer = self.writer()?;
         writer.write(bytes)?;
-        writer.finish(guard)
+        writer.finish(check_inputs_unchanged)
     }
 
-    /// Checks a file of one block without holding it, and gives that block's length.
+    /// Verifies the checksum of a file of one block, without holding the block in memory. Returns the block's length.
     pub fn check(&self) -> Result<usize> {
         let mut len = 0;
         let is_intact = retry_if_stale(|| {
@@ -92,13 +96,23 @@ impl Spill {
     /// Reads a file of one block.
     pub fn load(&self) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.check()?];
-        self.read(0, 0, &mut bytes)?;
+        self.read_first_block(&mut bytes)?;
         Ok(bytes)
     }
 
-    /// Reads block number `block`. The blocks before it have `before` bytes in all, without their checksums.
-    pub fn read(&self, block: usize, before: usize, out: &mut [u8]) -> Result<()> {
-        let offset = before + CHECKSUM_BYTES * block;
+    /// Reads and verifies the first block, which must be as long as `out`.
+    pub fn read_first_block(&self, out: &mut [u8]) -> Result<()> {
+        let block = 0;
+        let data_bytes_before = 0;
+        self.read(block, data_bytes_before, out)
+    }
+
+    /// Reads and verifies block number `block`, which must be as long as `out`.
+    ///
+    /// The file does not record its blocks' lengths. So the caller gives `data_bytes_before`, the total length of the
+    /// earlier blocks without their checksums.
+    pub fn read(&self, block: usize, data_bytes_before: usize, out: &mut [u8]) -> Result<()> {
+        let offset = data_bytes_before + CHECKSUM_BYTES * block;
         let is_intact = retry_if_stale(|| {
             let mut file = File::open(&self.path)?;
             file.seek(SeekFrom::Start(offset as u64))?;
@@ -108,21 +122,24 @@ impl Spill {
         self.require_intact(is_intact)
     }
 
-    /// Each block's checksum has a seed of its own, so that it holds only at that place in the file.
+    /// Each block's checksum has a seed of its own, so that a block which is read at another index fails.
     fn block_seed(&self, block: u64) -> u64 {
         self.seed.wrapping_add(block)
     }
 
-    /// Turns a failed read or a wrong checksum into an error. A damaged or truncated file is removed, so that the prepare
-    /// stage makes it again.
+    /// Turns a failed read or a wrong checksum into an error. A damaged or truncated file is removed, so that the
+    /// prepare stage makes it again.
     fn require_intact(&self, is_intact: io::Result<bool>) -> Result<()> {
+        let remove_damaged_file = || {
+            self.remove();
+            "it is damaged, or from another plan".to_owned()
+        };
         let problem = match is_intact {
             Ok(true) => return Ok(()),
-            Err(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => cause.to_string(),
-            _ => {
-                self.remove();
-                "it is damaged, or from another plan".to_owned()
-            }
+            Ok(false) => remove_damaged_file(),
+            Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => remove_damaged_file(),
+            // Any other failure to read says nothing of the contents, so the file stays.
+            Err(cause) => cause.to_string(),
         };
         let advice = "run the prepare stage and this one again, or `repsim score` if that is what you ran";
         Err(Error::failure(format!(
@@ -138,14 +155,14 @@ fn read_checksum(file: &mut File) -> io::Result<u64> {
     Ok(u64::from_le_bytes(bytes))
 }
 
-/// A spill file that one unit makes for itself, and that is removed when this is dropped.
+/// A spill file that one unit of work makes for its own use. Dropping this value removes the file.
 pub struct TemporarySpill(pub Spill);
 
 impl TemporarySpill {
     /// Picks a random name, which no other spill file has.
     pub fn new(store: &Store) -> Result<Self> {
         let random_number = RandomState::new().hash_one(0) as usize;
-        Spill::new(store, "passing", random_number).map(Self)
+        Spill::named(store, format!("passing-{random_number}.spill")).map(Self)
     }
 }
 
@@ -159,7 +176,9 @@ impl Drop for TemporarySpill {
 pub struct SpillWriter<'a> {
     spill: &'a Spill,
     file: NamedTempFile,
+    /// The index of the current block.
     block: u64,
+    /// The checksum of the current block so far.
     hash: Xxh3,
 }
 
@@ -181,10 +200,13 @@ impl SpillWriter<'_> {
         Ok(())
     }
 
-    /// Ends the last block, and gives the file its name if `guard` allows.
-    pub fn finish(mut self, guard: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// Ends the last block, and renames the temporary file to its final path.
+    ///
+    /// `check_inputs_unchanged` must fail if an input file has changed since the run was planned. The temporary file is
+    /// then deleted, since its checksums would pass although it may hold results of the changed input.
+    pub fn finish(mut self, check_inputs_unchanged: impl FnOnce() -> Result<()>) -> Result<()> {
         self.end_block()?;
-        guard()?;
+        check_inputs_unchanged()?;
         self.file
             .persist(&self.spill.path)
             .map_err(|cause| write_failure(&self.spill.path, cause.error))?;

@@ -1,7 +1,8 @@
 //! Temporary files with a name, and how those of a killed process are cleared.
 //!
-//! A merge clears the work folder. Anywhere else, a writer locks its file, and names it by the [scope](lock_scope) of that
-//! lock. The next writer in that folder and scope removes the files whose lock is free, since their writer is dead.
+//! The merge stage clears the work folder. Anywhere else, a writer locks its file, and puts the lock's
+//! [scope](lock_scope), which stands for the processes that can see the lock, in the file's name. The next writer in
+//! that folder and scope removes the files whose lock is free, since their writer is dead.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -44,6 +45,7 @@ fn create(path: &Path) -> io::Result<File> {
 
 /// A new file in `folder` that is deleted unless it is persisted. The user's umask sets its permissions.
 pub fn temporary(folder: &Path) -> io::Result<NamedTempFile> {
+    // The merge stage clears a work folder, so a file there needs no lock.
     if folder.iter().any(|name| name == WORK_FOLDER) {
         return make_in(folder, PREFIX, create);
     }
@@ -55,7 +57,7 @@ pub fn temporary(folder: &Path) -> io::Result<NamedTempFile> {
         match file.as_file().try_lock() {
             Ok(()) if file.path().exists() => return Ok(file),
             Ok(()) | Err(TryLockError::WouldBlock) => {}
-            // A file without a lock must have a name that nobody clears.
+            // Locking is not possible here. A name without a scope keeps `clear_abandoned` from removing the file.
             Err(TryLockError::Error(_)) => return make_in(folder, PREFIX, create),
         }
     }

@@ -10,7 +10,7 @@ use crate::array::{Storage, Tensor};
 use crate::infer::columns::{CellType, Column, TablePurpose, Trend};
 use crate::node::Fault;
 
-/// A short row may lack a column of numbers only if this many of that column's latest values are missing too.
+/// A row may end before a column of numbers only if that column's last values, up to this many, are all missing.
 const RECENT_VALUES: usize = 40;
 
 pub fn fault_on_line(line: u64, cause: impl Display) -> Fault {
@@ -134,7 +134,7 @@ impl Body {
 
     fn push_number(&mut self, line: u64, column: usize, field: &str) -> Result<(), Fault> {
         let value = match Cell::of(field) {
-            // Ids may be numbers for the most part.
+            // A column of ids may start with numbers and go on with text. It is then a column of text.
             Cell::Text if is_named_like_ids(&self.columns[column]) => {
                 self.columns[column].holds = CellType::Text;
                 f64::NAN
@@ -188,7 +188,7 @@ impl Body {
 
     /// Settles what commas mean, and what each column of numbers holds.
     pub fn finish(&mut self, delimiter: u8) -> Result<(), Fault> {
-        self.settle_commas(delimiter)?;
+        self.resolve_ambiguous_commas(delimiter)?;
         for (column, values) in self.columns.iter_mut().zip(&self.values) {
             if column.holds != CellType::Fractions {
                 continue;
@@ -204,7 +204,7 @@ impl Body {
 
     /// Decides whether `1,234` is 1.234, as it was read, or 1234. The other numbers decide, or else a delimiter `;`,
     /// which goes with decimal commas.
-    fn settle_commas(&mut self, delimiter: u8) -> Result<(), Fault> {
+    fn resolve_ambiguous_commas(&mut self, delimiter: u8) -> Result<(), Fault> {
         let FirstMarks {
             point,
             comma,
@@ -220,6 +220,7 @@ impl Body {
                 let advice = "save it with one decimal mark and no thousands separators";
                 return Err(fault_on_line(comma.line, format!("{cause}; {advice}")));
             }
+            // Decimals are marked by points, so a comma groups thousands: what was read as 1.234 is 1234.
             (Some(_), None) => {
                 for values in &mut self.values {
                     for &row in &values.ambiguous_rows {
@@ -227,6 +228,7 @@ impl Body {
                     }
                 }
             }
+            // Decimals are marked by commas, which is how the numbers were read.
             (None, Some(_)) => {}
             (None, None) => {
                 if let Some(Position { line, column }) = ambiguous_comma
@@ -264,6 +266,7 @@ impl Body {
 
 /// Whether a column of numbers may label the rows by its name alone, wherever it stands and whatever the user asked for.
 fn is_named_like_ids(column: &Column) -> bool {
+    // `may_label` accepts any column at index 0, and any that the user asked for. These arguments rule out both.
     const NOT_THE_FIRST: usize = usize::MAX;
     column.may_label(NOT_THE_FIRST, TablePurpose::default())
 }

@@ -49,7 +49,7 @@ fn keeps_vectors_whole(text: &str, delimiter: u8) -> bool {
         .any(|field| vector(field).is_some() && is_whole(field))
 }
 
-/// Counts of what one delimiter makes of a table's first records.
+/// The counts that result from splitting a table's first records at one delimiter.
 #[derive(Default)]
 struct Trial {
     delimiter: u8,

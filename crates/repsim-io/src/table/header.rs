@@ -8,10 +8,11 @@ use super::records::Record;
 use crate::infer::columns::{CellType, Trend};
 use crate::infer::name_hints::{IdNameConfidence, name_confidence};
 
-/// This many numbers are a scale if they rise at all, since chance would hardly order them.
-const FEWEST_RISING: usize = 12;
-/// This many are a scale if they rise in even steps.
-const FEWEST_EVENLY_RISING: usize = 4;
+/// A scale is a header of ascending numbers, such as times or frequencies. This many ascending numbers are taken for
+/// one, since values would hardly be sorted by chance.
+const FEWEST_ASCENDING: usize = 12;
+/// This many are enough if they ascend in even steps.
+const FEWEST_EVENLY_ASCENDING: usize = 4;
 /// How far an even step may differ from the first, relative to it.
 const STEP_TOLERANCE: f64 = 1e-3;
 
@@ -35,7 +36,7 @@ enum Role {
     Names,
     /// `0,1,2,…`, which may be names or values.
     Counting,
-    /// Rising numbers, such as times, that are taken for names.
+    /// Ascending numbers, such as times, that are taken for names.
     Scale,
     Values,
 }
@@ -59,7 +60,8 @@ impl Header {
                     is_first_scale
                 }
                 Role::Names if header.counting_line.is_none() => true,
-                _ => break,
+                // The values start here. That includes a count below names, and names below a count.
+                Role::Values | Role::Counting | Role::Names => break,
             };
             if gives_names {
                 header.add_names(fields, layout.width());
@@ -73,6 +75,7 @@ impl Header {
     fn add_names(&mut self, fields: &[String], width: usize) {
         let names = self.names.get_or_insert_with(|| vec![String::new(); width]);
         let later_names = names.iter().skip(1).filter(|name| !name.is_empty());
+        // The first column is left out, since it is often an index without a name.
         let are_distinct = HashSet::<&String>::from_iter(later_names).len() + 1 == width;
         let names_only_the_index = fields.iter().skip(1).all(String::is_empty);
         if are_distinct && !names[0].is_empty() && !names_only_the_index {
@@ -88,7 +91,7 @@ impl Header {
     }
 }
 
-/// A record that may belong to the header, with what the rules ask of it.
+/// A record that may belong to the header, with the counts and values that decide its [`Role`].
 struct Candidate<'a> {
     layout: &'a Layout<'a>,
     /// The column names that the records above have given.
@@ -218,12 +221,12 @@ impl<'a> Candidate<'a> {
         self.is_counting() && numeric_columns > 0 && self.numbers.len() >= numeric_columns
     }
 
-    /// As `-0.1,0.0,0.1,0.2`, above rows that do not rise like that, and that are not all integers.
+    /// As `-0.1,0.0,0.1,0.2`, above rows that do not ascend like that, and that are not all integers.
     fn is_scale(&self) -> bool {
         let rows = &self.layout.value_rows;
         self.may_give_numeric_names()
-            && rises_like_a_scale(&self.numbers)
-            && !rows.iter().any(|row| rises_like_a_scale(&numbers_in(row)))
+            && ascends_like_a_scale(&self.numbers)
+            && !rows.iter().any(|row| ascends_like_a_scale(&numbers_in(row)))
             && !rows.iter().all(|row| has_only_integers(row))
     }
 
@@ -276,17 +279,17 @@ fn counts_up(numbers: &[f64]) -> bool {
     matches!(numbers, [0.0 | 1.0]) || Trend::of(numbers.iter().copied()) == Trend::Counting
 }
 
-/// Whether numbers rise as times or frequencies do: in even steps, or for longer than chance would have it.
-fn rises_like_a_scale(numbers: &[f64]) -> bool {
+/// Whether numbers ascend as times or frequencies do: in even steps, or for longer than is likely by chance.
+fn ascends_like_a_scale(numbers: &[f64]) -> bool {
     let steps = Vec::from_iter(numbers.windows(2).map(|pair| pair[1] - pair[0]));
-    let rises = steps.iter().all(|&step| step > 0.0);
+    let is_ascending = steps.iter().all(|&step| step > 0.0);
     let is_even = steps
         .iter()
         .all(|step| (step / steps[0] - 1.0).abs() < STEP_TOLERANCE);
     let fewest = if is_even {
-        FEWEST_EVENLY_RISING
+        FEWEST_EVENLY_ASCENDING
     } else {
-        FEWEST_RISING
+        FEWEST_ASCENDING
     };
-    rises && numbers.len() >= fewest
+    is_ascending && numbers.len() >= fewest
 }

@@ -58,7 +58,9 @@ impl TextCounts {
         let records = held_lines * (columns * FIELD_BYTES + self.bytes / lines);
         let values = self.fields * VALUE_BYTES;
         let column_headers = columns * COLUMN_BYTES;
-        let row_labels = label_bytes(lines, 0);
+        // The labels' characters are counted in `text`.
+        let label_text_bytes = 0;
+        let row_labels = label_bytes(lines, label_text_bytes);
         text + records + values + column_headers + row_labels
     }
 }

@@ -24,10 +24,10 @@ use layout::Layout;
 pub use memory::TextCounts;
 use records::{Record, SAMPLE_RECORDS, records};
 
-/// The labels that spreadsheets give a last row that sums up the others, in lower case.
+/// The labels that spreadsheets give a last row of totals or averages, in lower case.
 const SUMMARY_LABELS: [&str; 4] = ["total", "grand total", "sum", "average"];
 
-/// Reads a text table.
+/// Reads a text table: as word vectors or as a square RDM if it is one, and otherwise as a header above rows of values.
 pub fn read(
     path: &Path,
     bytes: &[u8],
@@ -74,7 +74,7 @@ pub fn read(
         if let Some(column) = only_integer_column(&body.columns)
             && (!purpose.is_rdm || body.columns.len() == 1)
         {
-            return Ok(body.tensor(&[column])?.along(1, 0).into());
+            return Ok(body.tensor(&[column])?.first_column().into());
         }
     }
 

@@ -1,5 +1,5 @@
-//! A table that holds a square RDM. Its shape says where its labels end, so no rule for tables of
-//! activations has to guess, and a stimulus may have any name or number.
+//! A table that holds a square RDM. Its shape says where its labels end, so the header need not be
+//! guessed, and a stimulus may have any name or number.
 
 use std::path::Path;
 use std::sync::Arc;

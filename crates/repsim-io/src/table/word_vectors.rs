@@ -14,9 +14,9 @@ use crate::node::{Fault, Node, Numbers};
 const HEADER_WIDTHS: RangeInclusive<usize> = 2..=1_000_000;
 /// How many lines must be a word and its numbers, before the text is taken for word vectors.
 const SAMPLE_LINES: usize = 3;
-/// Without a header, vectors of this width are believed from the first lines.
+/// Without a header, vectors of this width or more are recognised from the first lines alone.
 const CONVINCING_WIDTH: usize = 25;
-/// Narrower ones, down to this width, are believed only if every line fits.
+/// Narrower ones, down to this width, are recognised only if every line fits.
 const LEAST_WIDTH: usize = 3;
 
 /// word2vec's first line, which GloVe's files lack.
@@ -67,7 +67,7 @@ fn is_glove(text: &str, first_line: &str, width: usize) -> bool {
     let has_convincing_shape =
         width >= CONVINCING_WIDTH || (width >= LEAST_WIDTH && text.contains('.') && fits_throughout());
 
-    // `inf` and `nan` are numbers, and a name before rising numbers is a header.
+    // `inf` and `nan` are numbers, and a name before ascending numbers is a header.
     let starts_with_word = word.chars().all(char::is_alphabetic) && word.parse::<f64>().is_err();
     has_convincing_shape && starts_with_word && !values.is_sorted() && !text.contains('\t')
 }
@@ -111,10 +111,11 @@ pub fn parse(text: &str) -> Result<Option<Node<'static>>, Fault> {
             header.words,
             words.len()
         );
-        return Err(fault_on_line(1, cause));
+        let header_line = 1;
+        return Err(fault_on_line(header_line, cause));
     }
 
-    let storage = Storage::of(bytemuck::cast_slice(&values))?;
+    let storage = Storage::copy_of(bytemuck::cast_slice(&values))?;
     let tensor = Tensor::plain(storage, 0, Dtype::F64, vec![words.len(), width]);
     Ok(Some(Node::Numbers(Numbers {
         ids: Some(Ids::unasked(words, "its words".into())),

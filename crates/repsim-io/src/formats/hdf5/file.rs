@@ -69,7 +69,7 @@ pub struct VisitCounter {
 
 impl VisitCounter {
     /// Counts a visit to an object at `depth`. Fails if there have been too many, or if it lies too deep.
-    pub fn count(&mut self, depth: usize) -> Result<(), String> {
+    pub fn add_visit(&mut self, depth: usize) -> Result<(), String> {
         self.visits += 1;
         limits::check("groups and datasets", self.visits, limits::TENSORS)?;
         limits::check("levels of nesting", depth as u64, limits::NESTING)

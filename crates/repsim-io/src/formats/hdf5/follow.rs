@@ -78,6 +78,7 @@ impl LinkFollower {
             LinkTarget::External { filename, path } if self.hops <= MAX_HOPS => {
                 self.in_other_file(file, filename, path)
             }
+            // There have been more than `MAX_HOPS` hops.
             _ => Ok(unreadable(file, "its links go round in a circle".into())),
         }
     }
@@ -119,6 +120,7 @@ impl LinkFollower {
         for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
             let group = match &member.object {
                 Object::Group(group) => group,
+                // The path leads through an unreadable object. Return that object, so that its cause is reported.
                 Object::Unread(_) => break,
                 _ => return Ok(None),
             };

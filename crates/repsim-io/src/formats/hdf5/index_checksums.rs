@@ -1,6 +1,6 @@
 //! The checksums of the blocks of a fixed or extensible array, which index chunks from HDF5 1.10 on.
 //!
-//! The library compares those of their headers only. A damaged address in a block would give other bytes as a chunk.
+//! `hdf5_reader` verifies only the arrays' headers. A damaged address in a block would give wrong bytes as a chunk.
 
 use hdf5_reader::Hdf5File;
 use hdf5_reader::checksum::jenkins_lookup3;
@@ -257,7 +257,9 @@ impl<'a> ExtensibleArray<'a> {
         for super_block in 0..self.direct_super_blocks {
             let len = Self::data_block_count(super_block) * address_bytes;
             let addresses = list.split_off(..len as usize).ok_or(DAMAGED)?;
-            self.verify_data_blocks(addresses, self.entries(super_block), &[])?;
+            // Only a secondary block has a bitmap of pages.
+            let no_bitmap = &[];
+            self.verify_data_blocks(addresses, self.entries(super_block), no_bitmap)?;
         }
         let indirect_super_blocks = self.direct_super_blocks..self.super_blocks;
         for (super_block, address) in indirect_super_blocks.zip(self.reader.addresses(list)) {

@@ -108,7 +108,7 @@ impl ChunkLayout {
             })
     }
 
-    /// The number of chunks that lie side by side, which one row crosses.
+    /// The number of chunks in a band: the chunks that lie side by side, over the same rows.
     pub fn chunks_per_band(&self) -> u64 {
         let axes = self.dataset.shape().iter().zip(&self.chunk_shape).skip(1);
         axes.fold(1, |count, (&len, &chunk_len)| {
@@ -116,7 +116,7 @@ impl ChunkLayout {
         })
     }
 
-    /// Compares the checksums in the index that the library does not.
+    /// Verifies the checksums of the index's blocks, which `hdf5_reader` leaves out for fixed and extensible arrays.
     pub fn verify_index(&self) -> Result<(), Fault> {
         if !self.is_written() {
             return Ok(());

@@ -1,6 +1,6 @@
 //! Lists a group's links.
 //!
-//! The library's listing will not do: it leaves out the links that it cannot follow, and hides that the others are links.
+//! `hdf5_reader`'s own listing leaves out the links that it cannot follow, and hides that the others are links.
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;

@@ -40,7 +40,8 @@ pub fn open(path: &Path, budget: ReadBudget) -> Result<Node<'static>, Fault> {
         file: &file,
         visits: VisitCounter::default(),
     };
-    let variables = reader.members(&file.root()?, 0)?;
+    let depth = 0;
+    let variables = reader.members(&file.root()?, depth)?;
     Ok(Node::Dict(variables.fields))
 }
 
@@ -92,7 +93,7 @@ fn numeric_node(array: RawArray) -> Result<Node<'static>, Fault> {
 
 impl Reader<'_> {
     fn object(&mut self, object: &Object, depth: usize) -> Result<Node<'static>, Fault> {
-        self.visits.count(depth)?;
+        self.visits.add_visit(depth)?;
         match object {
             Object::Group(group) => self.structs(group, depth),
             Object::Dataset(dataset) => self.array(dataset, depth),

@@ -1,6 +1,6 @@
 //! Reads rows of a chunked dataset.
 //!
-//! The library's own reader unpacks a chunk whole for each slice that crosses it, keeps the lists of chunks that it has
+//! `hdf5_reader` itself unpacks a chunk whole for each slice that crosses it, keeps the lists of chunks that it has
 //! looked up, and misreads a dataset whose `maxshape` bounds a later axis.
 
 use std::fs::File;
@@ -107,7 +107,7 @@ impl<'a> Window<'a> {
         (rows.start - chunk_start) * row_bytes..(rows.end - chunk_start) * row_bytes
     }
 
-    /// Copies a chunk's slab into its place.
+    /// Copies a chunk's slab into the window.
     fn copy_slab(&mut self, entry: &ChunkEntry, slab: &[u8]) -> Result<(), Fault> {
         let rows = self.slab_rows(entry);
         self.slab_shape[0] = self.extent(0, rows.end - rows.start);

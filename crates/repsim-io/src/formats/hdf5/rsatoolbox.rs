@@ -27,11 +27,10 @@ pub fn saved_rdms(root: &Node<'static>) -> Option<Node<'static>> {
 
 /// The list in `group` that serves best as ids: first by the kind of its labels, and then by its name.
 fn best_descriptor(root: &Node<'static>, group: &str) -> Option<Arc<Ids>> {
-    let is_asked = false;
-    let leaves = root.get(group)?.clone().leaves("");
+    let leaves = root.get(group)?.clone().into_leaves();
     let candidates = leaves.into_iter().filter_map(|leaf| {
         let labels = leaf.node.labels().ok().flatten()?;
-        let ids = Ids::new(labels, format!("'{group}/{}'", leaf.name), is_asked);
+        let ids = Ids::unasked(labels, format!("'{group}/{}'", leaf.name));
         Some((ids, name_confidence(&leaf.name)))
     });
     let (best_ids, _) = candidates.max_by_key(|(ids, confidence)| (ids.kind, *confidence))?;

@@ -31,6 +31,7 @@ pub fn unpack(layout: &ChunkLayout, entry: &ChunkEntry) -> Result<File, Fault> {
 
     // This bounds what a damaged stream can give, and leaves room for what earlier filters have added.
     let max_bytes = 2 * layout.chunk_bytes();
+    // The filters are undone in the reverse of the order in which they were applied.
     for (index, filter) in layout.filters.iter().enumerate().rev() {
         if is_filter_skipped(entry, index) {
             continue;
@@ -40,6 +41,7 @@ pub fn unpack(layout: &ChunkLayout, entry: &ChunkEntry) -> Result<File, Fault> {
             FILTER_DEFLATE => inflated(file, max_bytes)?,
             FILTER_SHUFFLE => unshuffled(file, layout.element_bytes as u64)?,
             FILTER_FLETCHER32 => without_checksum(file)?,
+            // `can_unpack` admits only one more filter, which is LZF.
             _ => without_lzf(file, max_bytes)?,
         };
     }

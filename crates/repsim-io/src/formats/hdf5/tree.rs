@@ -75,7 +75,7 @@ impl TreeReader {
             if name == REFERENCES_GROUP {
                 continue;
             }
-            self.visits.count(self.ancestors.len())?;
+            self.visits.add_visit(self.ancestors.len())?;
             let variable = self
                 .member(file, group, name, target)
                 .map_err(|cause| format!("'{name}': {cause}"))?;
@@ -94,7 +94,8 @@ impl TreeReader {
         }
 
         entries.extend(id_candidates);
-        entries.extend(attributes::id_candidates(&group_attributes, ""));
+        let no_prefix = "";
+        entries.extend(attributes::id_candidates(&group_attributes, no_prefix));
         entries.sort_by(|(name, _), (other_name, _)| name.cmp(other_name));
         Ok(Node::Dict(entries))
     }

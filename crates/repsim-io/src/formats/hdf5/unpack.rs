@@ -1,4 +1,5 @@
-//! Unpacks a chunked or compact dataset into contiguous bytes, a window of rows at a time.
+//! Unpacks a chunked or compact dataset into contiguous bytes, a window at a time. A window is the rows that are held
+//! in memory at once.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -42,7 +43,7 @@ pub fn lazy_storage(file: &File, dataset: &Arc<Dataset>, len: u64) -> Result<Sto
     Ok(Storage::lazy(len, move |put| {
         let name = chunked.layout.dataset.name();
         let describe = |cause| format!("'{name}' cannot be unpacked: {}", with_advice(cause));
-        unwind::caught(|| chunked.unpack(put)).map_err(|cause| in_file(&path, cause, describe))
+        unwind::catch_panic(|| chunked.unpack(put)).map_err(|cause| in_file(&path, cause, describe))
     }))
 }
 

@@ -128,7 +128,7 @@ fn text_node(file: &File, dataset: &Arc<Dataset>) -> Result<Node<'static>, Fault
         return Ok(Node::Nothing);
     }
     if !is_small(file, dataset)? {
-        return Ok(long_ids::node());
+        return Ok(long_ids::too_long_node());
     }
     match *dataset.shape() {
         [_] | [_, 1] => labels(file, dataset, dataset.dtype(), &read_whole(file, dataset)?),
@@ -157,7 +157,7 @@ fn labels(file: &File, dataset: &Dataset, datatype: &Datatype, bytes: &[u8]) -> 
         let text = dataset.resolve_vlen_reference_bytes(reference, 1)?;
         total_bytes += text.len() as u64;
         if total_bytes > limits::LABEL_BYTES {
-            return Ok(long_ids::node());
+            return Ok(long_ids::too_long_node());
         }
         // Texts beyond the budget are only counted, so that the error can say which budget would do.
         if label_bytes(count, total_bytes) <= file.budget.for_opening() {
@@ -222,7 +222,7 @@ fn field_node(
     } else if shape.len() != 1 {
         Ok(Node::other(HOLDS_TEXT))
     } else if len > limits::LABEL_BYTES {
-        Ok(long_ids::node())
+        Ok(long_ids::too_long_node())
     } else {
         let mut bytes = vec![0; len as usize];
         storage.read_at(0, &mut bytes)?;

@@ -111,7 +111,7 @@ fn number_format(dtype: &NcType, bytes: usize) -> Option<Number> {
 fn text_node(storage: &Storage, start: u64, len: u64, shape: &[usize]) -> Result<Node<'static>, Fault> {
     Ok(match *shape {
         [] | [_] => Node::Nothing,
-        [_, _] if len > limits::LABEL_BYTES => long_ids::node(),
+        [_, _] if len > limits::LABEL_BYTES => long_ids::too_long_node(),
         [_, width] => {
             let mut characters = vec![0; len as usize];
             storage.read_at(start, &mut characters)?;

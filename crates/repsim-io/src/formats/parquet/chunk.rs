@@ -151,8 +151,10 @@ impl Chunk {
             .set_data_page_offset(self.start as i64)
             .set_total_compressed_size(self.stored_bytes as i64)
             .build()?;
-        // The count of rows matters only beside an index of pages.
-        let pages = SerializedPageReader::new(file.clone(), &metadata, 0, None)?;
+        // The library uses the count of rows only together with the pages' locations.
+        let unused_row_count = 0;
+        let page_locations = None;
+        let pages = SerializedPageReader::new(file.clone(), &metadata, unused_row_count, page_locations)?;
         Ok(get_column_reader(column, Box::new(pages)))
     }
 

@@ -1,4 +1,4 @@
-//! Describes a Parquet file's columns in the terms of the rules for tables: their names, and what they hold.
+//! Describes a Parquet file's columns as `infer::columns` needs them: their names, and what they hold.
 
 use std::ops::ControlFlow;
 

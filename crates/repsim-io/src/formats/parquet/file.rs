@@ -22,7 +22,7 @@ use crate::node::Fault;
 pub const BATCH_VALUES: usize = 1 << 14;
 /// The most memory that one value of a batch takes, with its definition and repetition levels.
 const VALUE_BYTES: u64 = 40;
-/// A chunk's pages are not measured if all of it can be decoded in the readers' shared budget divided by this.
+/// A chunk's page headers are not read if decoding it whole takes at most the unpacking budget divided by this.
 const NEGLIGIBLE_DIVISOR: u64 = 4;
 /// How an error about the memory budget names what did not fit.
 pub const LARGEST_PAGE: &str = "its largest page";
@@ -246,7 +246,8 @@ impl ParquetFile {
 
     /// Fails if the budget is too small to decode a column.
     pub fn check_budget(&self, column: usize) -> Result<(), Fault> {
-        let memory_bytes = self.memory_bytes(&[column], 1)?;
+        let values_per_row = 1;
+        let memory_bytes = self.memory_bytes(&[column], values_per_row)?;
         Ok(self.budget.check_unpacking(LARGEST_PAGE, memory_bytes)?)
     }
 

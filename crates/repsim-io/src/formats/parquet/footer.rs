@@ -16,7 +16,7 @@ use crate::node::Fault;
 /// What follows the footer: its length as a u32, and `PAR1`.
 const TAIL_BYTES: u64 = 8;
 const BUFFER_BYTES: usize = 1 << 16;
-/// The memory that the library's schema and the rules for tables take for one column.
+/// The memory that the library's schema and `infer::columns` take for one column.
 const COLUMN_BYTES: u64 = 1000;
 /// The part of the footer that the library parses is held as bytes, in parsed form, and as a clone of that.
 const PARSED_COPIES: u64 = 3;

@@ -16,9 +16,9 @@ const BATCH_ROWS: usize = 1024;
 /// What each label counts for against [`limits::LABEL_BYTES`], beside its text.
 const BYTES_PER_LABEL: u64 = 8;
 
-/// Gives labels to those of `columns` that may label the rows, and adds pandas' index.
+/// Fills in `labels` for each of `columns` that may label the rows, and adds pandas' index.
 ///
-/// Returns the first column that got none because it has more text than ids may have.
+/// Returns the index of the first column whose labels were not read, because it has more text than ids may have.
 pub fn read_into(
     file: &ParquetFile,
     columns: &mut Vec<Column>,
@@ -142,7 +142,9 @@ impl LabelReader<'_> {
     /// The labels of a `RangeIndex`.
     fn range_labels(&mut self, start: i128, step: i128) -> Result<Vec<String>, Fault> {
         let rows = self.file.rows()?;
-        self.memory_bytes += label_bytes(rows as u64, 0);
+        // The labels are short numbers, so only their overhead is counted.
+        let text_bytes = 0;
+        self.memory_bytes += label_bytes(rows as u64, text_bytes);
         self.check_budget()?;
         Ok((0..rows as i128)
             .map(|row| (start + step * row).to_string())

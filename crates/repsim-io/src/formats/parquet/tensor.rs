@@ -65,7 +65,7 @@ pub fn of_columns(
             }
             Ok(())
         };
-        unwind::caught(unpack_columns).map_err(|cause| in_file(&path, cause, identity))
+        unwind::catch_panic(unpack_columns).map_err(|cause| in_file(&path, cause, identity))
     });
 
     let stored = Number::Float(dtype).into();
@@ -100,8 +100,10 @@ fn unpack_column(file: &ParquetFile, column: usize, layout: ColumnLayout, put: S
     let batch_rows = (BATCH_VALUES / width).max(1);
     file.visit_column(column, batch_rows, |value: Value, starts_row| {
         let is_row_full = values_in_row == width;
+        let is_row_too_short = starts_row && !is_row_full;
+        let is_row_too_long = !starts_row && is_row_full;
         let is_extra_row = starts_row && rows_started == rows;
-        if starts_row != is_row_full || is_extra_row {
+        if is_row_too_short || is_row_too_long || is_extra_row {
             return Err(uneven_row(rows_started));
         }
         if starts_row {
