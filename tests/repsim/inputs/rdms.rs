@@ -133,7 +133,8 @@ fn rdms_as_people_save_them_give_one_score() {
     for (name, text) in &texts {
         sandbox.write(&format!("rdms/{name}"), text);
     }
-    let rdm_count = arrays.len() + texts.len() + 4;
+    let files_with_two_rdms = 4;
+    let rdm_count = arrays.len() + texts.len() + files_with_two_rdms;
 
     let measures = "-m rsa-euclidean-spearman,rsa-euclidean-pearson --standardize --ids none";
     sandbox.ok(&format!(
@@ -259,7 +260,24 @@ fn a_faulty_rdm_names_its_file_and_its_fault() {
 }
 
 #[test]
-fn ranks_survive_any_rising_function_of_an_rdm() {
+fn an_rdm_on_the_undeclared_side_is_told_to_declare_both() {
+    let (sandbox, rdm) = zoo_and_rdm(12);
+    sandbox.write("model.npy", npy(rdm.view()));
+    sandbox.write("brain.npy", npy(rdm.view()));
+    let line = "score model.npy --against brain.npy -m rsa --out out";
+
+    for (declared_side, undeclared_file) in [("against", "model.npy"), ("zoo", "brain.npy")] {
+        let message = format!("{undeclared_file}: it looks like an RDM; if it is one, give --rdm both, and");
+        sandbox
+            .run(&format!("{line} --rdm {declared_side}"))
+            .expect(2, &[&message]);
+    }
+    sandbox.run(line).expect(2, &["give --rdm with its side"]);
+    sandbox.ok(&format!("{line} --rdm both"));
+}
+
+#[test]
+fn ranks_survive_any_increasing_function_of_an_rdm() {
     let [x, y] = related(2, 150, &[9, 20]).try_into().unwrap();
     let rdm = cosine_rdm(&y);
     let options = Options::new();
@@ -292,7 +310,7 @@ fn an_rdm_with_too_few_pairs_or_one_value_has_no_score() {
     }
 }
 
-/// Each value's mean rank.
+/// Each value's rank, with ties averaged.
 fn ranks(values: &Array1<f64>) -> Array1<f64> {
     values.mapv(|value| {
         values
@@ -359,7 +377,7 @@ fn missing_pairs_are_left_out_before_ranking(device: Device) {
         let without_gaps = run_without_gaps.scores(measure).unwrap();
         assert_within([with_gaps.values()[(0, 0)] - expected], 2e-5, measure);
 
-        // A run with gaps takes another route, which must give a complete RDM the same statistics.
+        // A run with missing pairs is scored by other code, which must give a complete RDM the same statistics.
         let beside_gapped = statistics(with_gaps.get(0, 1).unwrap());
         let alone = statistics(without_gaps.get(0, 0).unwrap());
         assert_within(beside_gapped - alone, 2e-5, measure);
@@ -411,9 +429,9 @@ fn pairs_in_the_order_of_tril_indices_stop_the_run_until_they_are_declared() {
         sandbox.write("lower.npy", npy(lower.view()));
         sandbox.write("stack.npy", npy(stack![Axis(0), lower, lower].view()));
         sandbox.write("upper.npy", npy(condensed(&rdm).view()));
-        let line = |input: &str| format!("compare layer.npy {input} -m rsa-euclidean-pearson");
+        let command = |input: &str| format!("compare layer.npy {input} -m rsa-euclidean-pearson");
         sandbox
-            .run(&line("lower.npy --rdm y"))
+            .run(&command("lower.npy --rdm y"))
             .expect(2, &["--axes lower.npy=lower-pair", "--axes lower.npy=pair"]);
         sandbox
             .run("inspect stack.npy --rdm zoo")
@@ -423,7 +441,7 @@ fn pairs_in_the_order_of_tril_indices_stop_the_run_until_they_are_declared() {
             "upper.npy --rdm y",
             "stack.npy --axes repeat,lower-pair",
         ] {
-            let printed = sandbox.ok(&line(input)).stdout;
+            let printed = sandbox.ok(&command(input)).stdout;
             let score: f64 = printed.split_whitespace().nth(1).unwrap().parse().unwrap();
             assert_within([score - 1.0], 1e-5, input);
         }
@@ -495,7 +513,7 @@ fn rdms_from_matlab_and_rsatoolbox_keep_their_names_and_ids() {
     }
 }
 
-/// The mean over subjects is rsatoolbox's.
+/// The expected mean over subjects is the one that rsatoolbox computes.
 #[test]
 #[ignore = "needs the RDMs of Kriegeskorte et al. 2008, in the folder that REPSIM_BRAIN_DATA names"]
 fn published_brain_data_is_read_as_it_is() {

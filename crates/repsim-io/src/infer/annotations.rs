@@ -4,7 +4,7 @@ use super::name_hints::{IdNameConfidence, name_confidence, words};
 use super::variable::Variable;
 use crate::node::Node;
 
-/// In lower case, without separators or a plural's s.
+/// The names of attention masks, in lower case, without separators or a plural's s.
 const MASK_NAMES: [&str; 5] = ["mask", "attentionmask", "attnmask", "attmask", "inputmask"];
 /// What a Hugging Face tokenizer gives beside the mask.
 const TOKENIZER_OUTPUTS: [&str; 3] = ["input_ids", "token_type_ids", "position_ids"];
@@ -14,6 +14,7 @@ const ANNOTATION_NAMES: [&str; 4] = ["label", "labels", "targets", "attention_ma
 const INTEGER_ANNOTATION_WORDS: [&str; 12] = [
     "id", "ids", "idx", "index", "indices", "label", "labels", "mask", "target", "targets", "tokens", "y",
 ];
+/// An array with one of these words in its name may say which tokens are padding.
 const PADDING_WORDS: [&str; 5] = ["mask", "masks", "length", "lengths", "lens"];
 
 fn has_any_word(variable: &Variable, wanted: &[&str]) -> bool {
@@ -37,12 +38,12 @@ pub fn is_tokenizer_output(variable: &Variable) -> bool {
     TOKENIZER_OUTPUTS.contains(&variable.base_name())
 }
 
-/// Whether its name speaks of a mask or of lengths, as `pad_mask` and `seq_lens` do.
+/// Whether a variable's name speaks of a mask or of lengths, as `pad_mask` and `seq_lens` do.
 pub fn may_describe_padding(variable: &Variable) -> bool {
     has_any_word(variable, &PADDING_WORDS)
 }
 
-/// Whether its name says that an array is not activations. The shape cannot tell, since token ids and masks have two
+/// Whether an array's name says that it is not activations. The shape cannot tell, since token ids and masks have two
 /// axes too.
 pub fn is_annotation(variable: &Variable) -> bool {
     if ANNOTATION_NAMES.contains(&variable.base_name().to_lowercase().as_str()) {
@@ -55,7 +56,7 @@ pub fn is_annotation(variable: &Variable) -> bool {
 
 /// Whether a variable may be a layer, as far as its name and its number of axes tell.
 pub fn may_be_layer(variable: &Variable) -> bool {
-    // A vector can only be a condensed RDM, and then not under a name for ids.
+    // A vector can be a layer only as a condensed RDM, and only if its name does not suggest ids or labels.
     let has_layer_shape = variable.rank() >= 2
         || (variable.origin.is_rdm && name_confidence(variable.base_name()) == IdNameConfidence::None);
     variable.numbers().is_some()

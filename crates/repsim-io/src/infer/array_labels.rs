@@ -1,5 +1,7 @@
 //! The labels that an array carries itself: a table's header and columns of ids, or the coordinates of a NetCDF
 //! variable.
+//!
+//! A coordinate is NetCDF's list of labels along one axis. Titles are the names of a table's columns or a stack's RDMs.
 
 use std::sync::Arc;
 
@@ -12,8 +14,8 @@ use crate::manifest::Axis;
 use crate::node::{Dimension, Node, Numbers};
 use crate::options::ReadOptions;
 
-/// How the file describes one of `array`'s axes. If fewer axes were declared than are stored, the array lacks the last
-/// few dimensions of length 1.
+/// How the file describes one of `array`'s axes. If fewer axes were declared than are stored, then stored
+/// axes of length 1 have been dropped from `array`, starting with the last, so they are passed over here too.
 fn dimension_of<'n>(numbers: &'n Numbers, array: &ArrayWithAxes, axis_index: usize) -> Option<&'n Dimension> {
     let stored_shape = numbers.array.shape();
     let stored_rank = numbers.dimensions.len().min(stored_shape.len());
@@ -89,8 +91,8 @@ fn labels_named<'n>(numbers: &'n Numbers, wanted: &str) -> Option<&'n Ids> {
     Some(ids)
 }
 
-/// The labels that the user named as the ids. Otherwise those of the rows or of the axis of samples, unless an
-/// auxiliary coordinate is of a better kind.
+/// The labels that the user named as the ids, or else the labels of the rows or of the axis of samples. An auxiliary
+/// coordinate replaces the latter if its `LabelKind` is better, as unique names are better than a count of the rows.
 fn ids_of_piece(numbers: &Numbers, array: &ArrayWithAxes, options: &ReadOptions) -> Option<Arc<Ids>> {
     if let Some(name) = &options.ids
         && let Some(ids) = labels_named(numbers, name)
@@ -131,7 +133,7 @@ pub fn carried_ids(variable: &Variable, array: &ArrayWithAxes, options: &ReadOpt
     };
     Some(LabelList {
         is_in_list: variable.list.is_some(),
-        ..LabelList::carried("", ids)
+        ..LabelList::unnamed(ids)
     })
 }
 

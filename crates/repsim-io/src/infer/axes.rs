@@ -22,7 +22,7 @@ pub struct ArrayWithAxes<'a> {
     pub axes: Vec<Axis>,
     /// Whether the user or the file named the axes.
     pub is_declared: bool,
-    /// The further axes that the array lies along by its name, if any were declared.
+    /// The declared axes on which the array's name is a coordinate, as `sub1` is on `subject`.
     pub name_axes: Option<NameAxes>,
 }
 
@@ -48,7 +48,7 @@ impl<'a> ArrayWithAxes<'a> {
         self.pieces[0].shape()[axis_index]
     }
 
-    /// The index of its first axis of this kind.
+    /// The index of the first axis of this kind.
     pub fn index_of(&self, axis: Axis) -> Option<usize> {
         self.axes.iter().position(|&other| other == axis)
     }
@@ -66,7 +66,7 @@ pub fn usual(rank: usize) -> Vec<Axis> {
 }
 
 /// Drops axes of length 1, from the last one on, until `rank` axes or no such axis is left.
-fn squeezed<'a>(piece: &Array<'a>, rank: usize) -> Array<'a> {
+fn squeeze<'a>(piece: &Array<'a>, rank: usize) -> Array<'a> {
     let mut squeezed = piece.clone();
     for (axis_index, &len) in piece.shape().iter().enumerate().rev() {
         if len == 1 && squeezed.shape().len() > rank {
@@ -80,7 +80,7 @@ fn squeezed<'a>(piece: &Array<'a>, rank: usize) -> Array<'a> {
 fn fit_to_axes<'a>(pieces: &[Array<'a>], axes: &[Axis]) -> Result<Vec<Array<'a>>, String> {
     let mut fitted = Vec::new();
     for piece in pieces {
-        let squeezed = squeezed(piece, axes.len());
+        let squeezed = squeeze(piece, axes.len());
         // If there are too many axes even so, the message gives the shape as it is stored.
         let shape = if squeezed.shape().len() == axes.len() {
             squeezed.shape()
@@ -119,38 +119,39 @@ pub fn from_declaration<'a>(variable: &Variable<'a>, reading: &ReadContext) -> O
     let pieces = variable.arrays()?;
     let numbers = variable.numbers()?;
     let mut chosen = None;
+    // The declarations come from the last to the first, so the first fit is kept.
     for declaration in matching_declarations(variable, reading) {
         match fit_to_axes(&pieces, &declaration.axes) {
             Ok(_) if takes_names_for_pairs(numbers, &declaration.axes) => {}
             Ok(fitted) => {
-                declaration.note_use();
+                declaration.mark_used();
                 chosen.get_or_insert(ArrayWithAxes::declared(fitted, declaration.axes.clone()));
             }
-            Err(cause) => declaration.note_misfit(&variable.origin.label, &cause),
+            Err(cause) => declaration.record_misfit(&variable.origin.label, &cause),
         }
     }
     chosen
 }
 
-/// An array that fits a declaration once the first axes of that run over names.
+/// An array that fits a declaration once the declaration's first axes are taken to run over names.
 pub struct FitOverNames<'a, 'r> {
     pub array: ArrayWithAxes<'a>,
-    /// It does not count as used yet.
+    /// The caller marks the declaration as used if it accepts the fit.
     pub declaration: &'r Declaration,
 }
 
-/// Fits a variable to a declaration that has more axes than it. The first of those run over the names of the file's
-/// arrays, or over the names of a stack's RDMs.
+/// Fits a variable to a declaration that has more axes than the variable. The surplus axes in front run over the names
+/// of the file's arrays, or over the names of a stack's RDMs.
 pub fn from_declaration_over_names<'a, 'r>(
     variable: &Variable<'a>,
     reading: &'r ReadContext,
 ) -> Option<FitOverNames<'a, 'r>> {
     let pieces = variable.arrays()?;
     let numbers = variable.numbers()?;
-    let is_target_rdm = variable.origin.is_rdm && reading.holds_targets(variable.origin.side);
+    let is_column_rdm = variable.origin.is_rdm && reading.holds_result_columns(variable.origin.side);
     for declaration in matching_declarations(variable, reading) {
-        // Without a glob, a declaration runs over names only for the targets' RDMs.
-        if !declaration.has_glob() && !is_target_rdm {
+        // Without a glob, a declaration runs over names only for RDMs that are the score matrix's columns.
+        if !declaration.has_glob() && !is_column_rdm {
             continue;
         }
         let array = if declaration.makes_rdms() && may_be_stack_with_names(numbers) {
@@ -165,15 +166,15 @@ pub fn from_declaration_over_names<'a, 'r>(
     None
 }
 
-/// How many of the first axes can run over names. Those are the kinds that an array is cut along.
-fn most_name_axes(declared_axes: &[Axis]) -> usize {
+/// How many of the first axes are of a kind that cuts an array, such as `subject`. Only these can run over names.
+fn count_leading_split_axes(declared_axes: &[Axis]) -> usize {
     declared_axes.iter().take_while(|axis| axis.splits()).count()
 }
 
 /// The array takes the last of the declared axes, and the others run over the names of the file's arrays.
 fn fit_over_array_names<'a>(pieces: &[Array<'a>], declared_axes: &[Axis]) -> Option<ArrayWithAxes<'a>> {
     let name_axis_count = declared_axes.len().checked_sub(pieces[0].shape().len())?;
-    if !(1..=most_name_axes(declared_axes)).contains(&name_axis_count) {
+    if !(1..=count_leading_split_axes(declared_axes)).contains(&name_axis_count) {
         return None;
     }
 
@@ -188,9 +189,9 @@ fn fit_over_array_names<'a>(pieces: &[Array<'a>], declared_axes: &[Axis]) -> Opt
 }
 
 /// Each RDM of a stack takes the last of the declared axes, and the others run over the RDMs' names. The stack's shape
-/// says where its own axis is.
+/// says which of its axes stacks the RDMs.
 fn fit_over_rdm_names<'a>(pieces: &[Array<'a>], declared_axes: &[Axis]) -> Option<ArrayWithAxes<'a>> {
-    let (name_axes, axes_of_one_rdm) = declared_axes.split_at(most_name_axes(declared_axes));
+    let (name_axes, axes_of_one_rdm) = declared_axes.split_at(count_leading_split_axes(declared_axes));
     let mut stack_axes = rdm_axes::from_shape(&pieces[0]).ok()?;
     if name_axes.is_empty() || stack_axes.len() != axes_of_one_rdm.len() + 1 {
         return None;
@@ -210,7 +211,8 @@ fn fit_over_rdm_names<'a>(pieces: &[Array<'a>], declared_axes: &[Axis]) -> Optio
     Some(array)
 }
 
-/// The axes that a NetCDF file or xarray names, if the names settle them. An error is the text of a doubt.
+/// The axes that a NetCDF file or xarray names, if the names settle them. If the names allow several readings,
+/// the error is the message for the user.
 pub fn from_dimensions<'a>(variable: &Variable<'a>) -> Result<Option<ArrayWithAxes<'a>>, String> {
     let Some((numbers, pieces)) = variable.numbers().zip(variable.arrays()) else {
         return Ok(None);
@@ -220,7 +222,8 @@ pub fn from_dimensions<'a>(variable: &Variable<'a>) -> Result<Option<ArrayWithAx
     let axes = match dimensions::axes(&numbers.dimensions, shape, is_rdm) {
         Ok(Some(axes)) => axes,
         Err(doubt) if shape.len() > 1 => return Err(doubt),
-        _ => return Ok(None),
+        // If the names settle nothing, or the doubt is only about a vector, the shape decides.
+        Ok(None) | Err(_) => return Ok(None),
     };
 
     // A vector along the samples is a list of labels, and no layer with one feature.

@@ -1,4 +1,6 @@
 //! The signs that a folder's files are batches of the same layers, and not layers or models of their own.
+//!
+//! A doubt is the message for an input with two likely readings. A shard is named by its rows, as `fc_0-999.npy` is.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -6,7 +8,6 @@ use std::path::Path;
 use repsim_core::{Error, Result};
 
 use super::annotations::is_annotation;
-use super::axes;
 use super::batch_names::{BatchName, ShardName};
 use super::input_file::ModelFile;
 use super::name_hints::{IdNameConfidence, name_confidence};
@@ -19,9 +20,9 @@ const JOIN_HINT: &str = "give ⟦join true⟧ to read them as consecutive rows o
 /// layer are no samples.
 const SAMPLE_FILES_PER_OTHER_FILE: usize = 4;
 
-/// A doubt about all arrays in a folder. Declaring their axes says that they are whole.
+/// A doubt about all arrays in a folder. The user lifts it by declaring their axes, which says that they are whole.
 pub fn doubt_about_folder(folder: &Path, text: &str) -> CountDoubt {
-    let axes = Axis::joined(&axes::usual(2));
+    let axes = Axis::joined(&[Axis::Sample, Axis::Feature]);
     CountDoubt {
         label: display_path(folder),
         text: format!("{text}. If they are right as they are, declare their axes, as in ⟦axes {axes}⟧"),
@@ -54,12 +55,12 @@ pub fn is_batch(file: &ModelFile) -> bool {
     !seems_whole || BatchName::parse(&file.stem).is_some() || file.is_one_sample()
 }
 
-/// For a folder that is read without `join`: fails if its files are plainly batches or samples of one model. If the
-/// files with a batch's number merely may be batches, they get a doubt.
-pub fn check_are_whole(folder: &Path, files: &mut [ModelFile]) -> Result<()> {
+/// For a folder that is read without `join`: fails if its files are plainly batches or samples of one model. If
+/// some files are only named like batches, as `batch_32` and `batch_64` are, it gives them a doubt.
+pub fn refuse_or_doubt_batches(folder: &Path, files: &mut [ModelFile]) -> Result<()> {
     let suspects: Vec<&ModelFile> = files.iter().filter(|file| file.may_hold_some_rows()).collect();
     let series = batch_numbers_by_series(&suspects);
-    if let Some(numbers) = series.values().find(|numbers| counts_from_the_start(numbers)) {
+    if let Some(numbers) = series.values().find(|numbers| counts_from_zero_or_one(numbers)) {
         let count = numbers.len();
         let cause = format!(
             "{count} of its files are named as batches; {JOIN_HINT}, or tell them apart by a field, as in \
@@ -90,7 +91,8 @@ pub fn check_are_whole(folder: &Path, files: &mut [ModelFile]) -> Result<()> {
     Ok(())
 }
 
-/// The numbers of each series of two or more files that are named as batches. Shards are left out.
+/// The batch numbers of each series, such as `fc1` for `fc1_batch_0` and `fc1_batch_1`. Shards and series of one file
+/// are left out.
 fn batch_numbers_by_series(files: &[&ModelFile]) -> BTreeMap<String, BTreeSet<u64>> {
     let mut numbers_by_series = BTreeMap::<String, BTreeSet<u64>>::new();
     for file in files {
@@ -108,7 +110,7 @@ fn batch_numbers_by_series(files: &[&ModelFile]) -> BTreeMap<String, BTreeSet<u6
 }
 
 /// Whether numbers start at 0 or 1 and do not go beyond their count, unlike the sizes in `batch_32` and `batch_64`.
-fn counts_from_the_start(numbers: &BTreeSet<u64>) -> bool {
+fn counts_from_zero_or_one(numbers: &BTreeSet<u64>) -> bool {
     let count = numbers.len() as u64;
     numbers.first() <= Some(&1) && numbers.last() <= Some(&count)
 }

@@ -60,7 +60,7 @@ impl<'a> ShardName<'a> {
         })
     }
 
-    /// Whether the range has this many rows, with its end or without it.
+    /// Whether the range has this many rows, whether its end is inclusive or exclusive.
     pub fn fits(&self, rows: usize) -> bool {
         let Some(rows_before_end) = self.end.checked_sub(self.start) else {
             return false;

@@ -76,7 +76,7 @@ fn column_types(values: &Layer, columns: usize) -> Result<Vec<CellType>, Fault> 
     Ok(types)
 }
 
-/// Describes one column of `frame.values`. Its cells are read only if they may be labels.
+/// Describes one column of `frame.values`. Its cells are read only if they are integers, or if the user named it.
 fn numeric_column(
     frame: &Frame,
     index: usize,

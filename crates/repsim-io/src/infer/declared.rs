@@ -74,14 +74,14 @@ pub fn check_fit(axes: &[Axis], shape: &[usize]) -> Result<(), String> {
 
 /// One value of the option `axes`, which has the form `[GLOB=]AXIS,…`.
 pub struct Declaration {
-    /// As the user wrote it.
+    /// The declaration as the user wrote it.
     text: String,
-    /// Without a glob, it is for every array that it fits.
+    /// Without a glob, the declaration is for every array that it fits.
     glob: Option<GlobMatcher>,
     pub axes: Vec<Axis>,
-    /// Whether it has fitted any array so far.
+    /// Whether the declaration has fitted any array so far.
     is_used: Cell<bool>,
-    /// Why the first array that it matches and does not fit cannot have its axes.
+    /// The first mismatch between these axes and the shape of a matching array, as text for a message.
     misfit: OnceCell<String>,
 }
 
@@ -125,17 +125,17 @@ impl Declaration {
             .is_some_and(|matcher| matcher.glob().glob() == name)
     }
 
-    pub fn note_use(&self) {
+    pub fn mark_used(&self) {
         self.is_used.set(true);
     }
 
     /// Records why the array `label` cannot have these axes, unless another such array came first.
-    pub fn note_misfit(&self, label: &str, cause: &str) {
+    pub fn record_misfit(&self, label: &str, cause: &str) {
         self.misfit
             .get_or_init(|| format!("does not fit {label}: {cause}"));
     }
 
-    /// Whether it is for the array `name`. A declaration without a glob does not turn RDMs into activations.
+    /// Whether the declaration is for the array `name`. Without a glob, it does not turn RDMs into activations.
     fn matches(&self, origin: &Origin, name: &str) -> bool {
         let Some(matcher) = &self.glob else {
             return self.makes_rdms() || !origin.is_rdm;
@@ -211,7 +211,7 @@ impl Declarations {
     }
 
     /// The error for a declaration that has so far matched only arrays which cannot have its axes.
-    pub fn misfit(&self) -> Option<Error> {
+    pub fn misfit_error(&self) -> Option<Error> {
         for declaration in self.unused() {
             if let Some(misfit) = declaration.misfit.get() {
                 return Some(Error::input(format!("⟦axes {}⟧ {misfit}", declaration.text)));
@@ -221,8 +221,8 @@ impl Declarations {
     }
 
     /// Fails if a declaration has fitted no array.
-    pub fn check_used(&self) -> Result<()> {
-        if let Some(error) = self.misfit() {
+    pub fn check_all_used(&self) -> Result<()> {
+        if let Some(error) = self.misfit_error() {
             return Err(error);
         }
         let Some(unused) = self.unused().next() else {

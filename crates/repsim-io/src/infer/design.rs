@@ -18,13 +18,13 @@ pub struct SampleLabels {
     pub design: Design,
     /// The files that the groups and the test set come from.
     pub files: Vec<PathBuf>,
-    /// As [`Dataset::other_orders`](crate::Dataset::other_orders).
+    /// The scored rows as each input lists them, for the inputs whose order is not the order of scoring.
     pub other_orders: Vec<Arc<[usize]>>,
 }
 
 /// Finds the design of parts whose rows have been matched. `subset` has the matched rows that are scored, if not all
 /// are.
-pub fn of_samples(
+pub fn sample_labels(
     parts: &[LayerPart],
     subset: Option<&[usize]>,
     reading: &mut ReadContext,
@@ -37,12 +37,13 @@ pub fn of_samples(
 
     let mut files = Vec::new();
     let mut groups = None;
-    if let Some(labels) = &options.groups {
-        groups = Some(scored.labels(labels, LabelRole::Groups, reading, &mut files)?);
+    if let Some(source) = &options.groups {
+        groups = Some(scored.labels(source, LabelRole::Groups, reading, &mut files)?);
     }
     let mut test: Option<Vec<bool>> = None;
-    if let Some(labels) = &options.test {
-        let labels = scored.labels(labels, LabelRole::Test, reading, &mut files)?;
+    if let Some(source) = &options.test {
+        // The canonical labels of a test set are `true` and `false`.
+        let labels = scored.labels(source, LabelRole::Test, reading, &mut files)?;
         test = Some(labels.iter().map(|label| label == "true").collect());
     }
     let design = Design {

@@ -1,5 +1,8 @@
 //! Gives each scored row its label, from the list that the user gave as the groups or the test set. The labels follow
 //! the rows through averaging, matching and selection.
+//!
+//! A stored row is a row of an input. Averaging repeated ids and matching ids across inputs gives the matched rows. The
+//! scored rows are the matched rows that the option `samples` keeps.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Display;
@@ -20,6 +23,8 @@ use crate::notices::display_path;
 const TEST_LABELS: [&str; 3] = ["test", "true", "1"];
 /// An f64 holds every whole number below this exactly. Larger labels are compared as text.
 const EXACT_INTEGER_LIMIT: f64 = 1e15;
+/// The file of a list that the user gave as values.
+const NO_FILE: Option<&Path> = None;
 
 /// What a list of labels is for.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,8 +42,9 @@ impl LabelRole {
         }
     }
 
-    /// Labels as they are compared. Those of the test set become `true` and `false`. It fails if a label is missing.
-    fn canonical(self, labels: &[String]) -> Result<Vec<String>> {
+    /// Puts labels in the spelling in which they are compared, which is `true` or `false` for a test set. Fails if a
+    /// label is missing.
+    fn canonicalise(self, labels: &[String]) -> Result<Vec<String>> {
         let canonical: Vec<String> = labels.iter().map(|label| canonical_label(label)).collect();
         if self == Self::Test && BTreeSet::from_iter(&canonical).into_iter().eq(["1", "2"]) {
             return Err(Error::input(
@@ -91,7 +97,7 @@ struct Labelling<'p> {
 
 /// A list beside an input that has been carried over to the scored rows.
 #[derive(PartialEq)]
-struct FollowedList<'p> {
+struct MappedList<'p> {
     row_map: &'p RowMap,
     labels: &'p [String],
 }
@@ -99,9 +105,9 @@ struct FollowedList<'p> {
 /// The rows that are scored, and the parts that they come from.
 pub struct ScoredRows<'p, 'a> {
     parts: &'p [LayerPart<'a>],
-    /// The index of each among the matched rows.
+    /// The index of each scored row among the matched rows.
     matched_rows: Vec<usize>,
-    /// The id of each, if any part has ids that name the stimuli.
+    /// The id of each scored row, if any part has ids that name the stimuli.
     pub ids: Option<Vec<String>>,
 }
 
@@ -146,7 +152,7 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
         other_orders
     }
 
-    /// The canonical label of each scored row. The files that those come from are added to `files`.
+    /// The canonical label of each scored row. The files that the labels come from are added to `files`.
     pub fn labels(
         &self,
         source: &Labels,
@@ -155,20 +161,20 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
         files: &mut Vec<PathBuf>,
     ) -> Result<Vec<String>> {
         match source {
-            Labels::Values(labels) => self.by_position(labels, None, role),
-            Labels::ById { ids, labels } => self.by_id(ids, labels, role),
-            Labels::Name(name) => self.by_name(name, role, files),
+            Labels::Values(labels) => self.labels_by_position(labels, NO_FILE, role),
+            Labels::ById { ids, labels } => self.labels_by_id(ids, labels, role),
+            Labels::Name(name) => self.labels_by_name(name, role, files),
             Labels::File(spec) => {
                 let file = (reading.open_labels)(spec)?;
                 files.push(file.path.clone());
-                self.by_file(&file, role)
+                self.labels_by_file(&file, role)
             }
         }
     }
 
     /// Carries labels over from the stored rows of `part` to the scored rows. Rows that are averaged must have one
     /// label.
-    fn follow(
+    fn map_to_scored_rows(
         &self,
         part: &'p LayerPart,
         stored_labels: &[String],
@@ -197,7 +203,7 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
     }
 
     /// The parts whose stored rows a list of `len` labels may be for, with one part for each distinct [`RowMap`]. If
-    /// the list lies in the `file` of any of those, it is for that file's.
+    /// the list's `file` holds some of these parts, only the parts of that file are returned.
     fn parts_of_length(&self, len: usize, file: Option<&Path>) -> Vec<&'p LayerPart<'a>> {
         let mut fitting: Vec<&LayerPart> = self.parts.iter().filter(|part| part.samples() == len).collect();
         if let Some(file) = file {
@@ -218,14 +224,19 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
 
     /// Uses a list with a label for each stored row of some input, or else for each matched or scored row. `file` is
     /// where the list lies.
-    fn by_position(&self, labels: &[String], file: Option<&Path>, role: LabelRole) -> Result<Vec<String>> {
-        let labels = role.canonical(labels)?;
+    fn labels_by_position(
+        &self,
+        labels: &[String],
+        file: Option<&Path>,
+        role: LabelRole,
+    ) -> Result<Vec<String>> {
+        let labels = role.canonicalise(labels)?;
         let mut labellings = Vec::new();
         for part in self.parts_of_length(labels.len(), file) {
-            labellings.push(self.follow(part, &labels, role)?);
+            labellings.push(self.map_to_scored_rows(part, &labels, role)?);
         }
         if labellings.is_empty() {
-            return self.by_matched_position(labels, role);
+            return self.labels_by_matched_position(labels, role);
         }
 
         let first = labellings.remove(0);
@@ -245,7 +256,7 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
     }
 
     /// Uses a list with a label for each matched row, or else for each scored row.
-    fn by_matched_position(&self, labels: Vec<String>, role: LabelRole) -> Result<Vec<String>> {
+    fn labels_by_matched_position(&self, labels: Vec<String>, role: LabelRole) -> Result<Vec<String>> {
         let first = &self.parts[0];
         if labels.len() == first.matched_samples() {
             Ok(self.matched_rows.iter().map(|&row| labels[row].clone()).collect())
@@ -262,13 +273,13 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
         }
     }
 
-    /// Uses labels that come with ids. If those repeat, or none is among the inputs' ids, the labels go by position.
-    fn by_id(&self, ids: &[String], labels: &[String], role: LabelRole) -> Result<Vec<String>> {
-        let ids = asked_ids(ids, String::new());
+    /// Uses labels that come with ids. If the ids repeat, or the inputs have none of them, the labels go by position.
+    fn labels_by_id(&self, ids: &[String], labels: &[String], role: LabelRole) -> Result<Vec<String>> {
+        let ids = ids_without_source(ids);
         let label_by_id: HashMap<&String, &String> = ids.values.iter().zip(labels).collect();
         let scored_ids = self.ids.as_deref().unwrap_or_default();
         if ids.kind != LabelKind::Naming || !scored_ids.iter().any(|id| label_by_id.contains_key(id)) {
-            return self.by_position(labels, None, role);
+            return self.labels_by_position(labels, NO_FILE, role);
         }
 
         let mut scored_labels = Vec::with_capacity(scored_ids.len());
@@ -281,13 +292,13 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
             };
             scored_labels.push(label.clone());
         }
-        role.canonical(&scored_labels)
+        role.canonicalise(&scored_labels)
     }
 
     /// Uses the column or array `name`, which was saved with some of the inputs. All such lists must agree.
-    fn by_name(&self, name: &str, role: LabelRole, files: &mut Vec<PathBuf>) -> Result<Vec<String>> {
+    fn labels_by_name(&self, name: &str, role: LabelRole, files: &mut Vec<PathBuf>) -> Result<Vec<String>> {
         let mut first_labelling: Option<Labelling> = None;
-        let mut followed_lists = Vec::new();
+        let mut mapped_lists = Vec::new();
         let mut misfit = None;
         for part in self.parts {
             let Some(list) = part.design_lists.iter().find(|list| list.name == name) else {
@@ -303,17 +314,17 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
                 ));
                 continue;
             }
-            let followed = FollowedList {
+            let mapped = MappedList {
                 row_map: &part.rows,
                 labels: &list.ids.values,
             };
-            if followed_lists.contains(&followed) {
+            if mapped_lists.contains(&mapped) {
                 continue;
             }
-            followed_lists.push(followed);
+            mapped_lists.push(mapped);
             files.extend(list.files.iter().cloned());
 
-            let labelling = self.follow(part, &role.canonical(&list.ids.values)?, role)?;
+            let labelling = self.map_to_scored_rows(part, &role.canonicalise(&list.ids.values)?, role)?;
             match &first_labelling {
                 Some(first) => check_lists_agree(first, &labelling, name, role)?,
                 None => first_labelling = Some(labelling),
@@ -330,7 +341,7 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
     }
 
     /// Uses a file that holds a list, or a table in which one column may hold the ids.
-    fn by_file(&self, file: &LabelFile, role: LabelRole) -> Result<Vec<String>> {
+    fn labels_by_file(&self, file: &LabelFile, role: LabelRole) -> Result<Vec<String>> {
         let setting = role.setting();
         let mut columns = file.columns().map_err(|cause| file_error(file, cause))?;
         if columns.iter().all(|column| column.values.is_empty()) {
@@ -364,22 +375,22 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
         let labels = match table_rows {
             Some(rows) => {
                 let labels: Vec<String> = rows.iter().map(|&row| column.values[row].clone()).collect();
-                role.canonical(&labels)
+                role.canonicalise(&labels)
             }
-            None => self.by_position(self.without_header(&column, file), Some(&file.path), role),
+            None => self.labels_by_position(self.without_header(&column, file), Some(&file.path), role),
         };
         labels.map_err(|error| error.about(display_path(&file.path)))
     }
 
     /// Takes the column of ids out of a table, if it has one, and returns the table's row for each scored row. That
     /// column is the first without repeats that has at least half of the scored ids. A column that counts the rows
-    /// needs a name for ids too.
+    /// qualifies only under a name such as `id`.
     fn take_id_column(&self, columns: &mut Vec<LabelColumn>) -> Result<Option<Vec<usize>>, String> {
         let Some(scored_ids) = &self.ids else {
             return Ok(None);
         };
         for (index, column) in columns.iter().enumerate() {
-            let ids = asked_ids(&column.values, String::new());
+            let ids = ids_without_source(&column.values);
             let row_by_id: HashMap<&String, usize> = ids.values.iter().zip(0..).collect();
             let shared = scored_ids.iter().filter(|id| row_by_id.contains_key(id)).count();
             let is_named_as_ids =
@@ -404,9 +415,9 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
         Ok(None)
     }
 
-    /// A column of text without its first line, if that is a header. It is one if the user named the column by it. It
-    /// is also one if no other line is the same, and it stands above numbers, is a known name, or is one line too
-    /// many.
+    /// A column of text without its first line, if that is a header. The line is a header if the user named the
+    /// column by it. A word that occurs only once is a header too, if it stands above numbers, or is a known name such
+    /// as `label`, or makes the column one line too long.
     fn without_header<'c>(&self, column: &'c LabelColumn, file: &LabelFile) -> &'c [String] {
         let [first, rest @ ..] = &column.values[..] else {
             return &column.values;
@@ -430,6 +441,11 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
             &column.values
         }
     }
+}
+
+/// Ids that are only looked up, so that no message needs their source.
+fn ids_without_source(values: &[String]) -> Arc<Ids> {
+    asked_ids(values, String::new())
 }
 
 fn file_error(file: &LabelFile, cause: impl Display) -> Error {

@@ -5,7 +5,8 @@ use super::name_hints::{is_among, words};
 use crate::manifest::Axis;
 use crate::node::Dimension;
 
-// Names in these three lists declare nothing. They only ever stop a run whose usual reading they contradict.
+// Names in these three lists declare nothing. They only stop a run if they contradict the usual reading, which
+// has the samples first.
 const STIMULUS_NAMES: [&str; 6] = [
     "stimulus",
     "stimuli",
@@ -26,14 +27,14 @@ const UNIT_NAMES: [&str; 8] = [
 ];
 const REPEAT_NAMES: [&str; 5] = ["repetition", "rep", "trial", "session", "run"];
 
-/// The axes, if the names settle them. `None` if they say nothing that the shape does not. An error, which is the text
-/// of a doubt, if they rule out the usual reading and leave several others.
+/// The axes, if the names settle them, or `None` if the names add nothing to the shape. If the names rule out the usual
+/// reading and leave several others, the error is the message for the user.
 pub fn axes(dimensions: &[Dimension], shape: &[usize], is_rdm: bool) -> Result<Option<Vec<Axis>>, String> {
     if dimensions.len() != shape.len() {
         return Ok(None);
     }
     if !is_rdm && contradict_usual_reading(dimensions) {
-        return Err(doubt(dimensions));
+        return Err(ambiguity_message(dimensions));
     }
     let mut named_axes: Vec<Option<Axis>> = dimensions.iter().map(axis_of).collect();
     if named_axes.iter().all(Option::is_none) {
@@ -55,7 +56,7 @@ pub fn axes(dimensions: &[Dimension], shape: &[usize], is_rdm: bool) -> Result<O
     if agree_with_usual_axes(&named_axes, is_rdm) {
         Ok(None)
     } else {
-        Err(doubt(dimensions))
+        Err(ambiguity_message(dimensions))
     }
 }
 
@@ -132,7 +133,7 @@ fn agree_with_usual_axes(named_axes: &[Option<Axis>], is_rdm: bool) -> bool {
     })
 }
 
-fn doubt(dimensions: &[Dimension]) -> String {
+fn ambiguity_message(dimensions: &[Dimension]) -> String {
     let names: Vec<&str> = dimensions
         .iter()
         .map(|dimension| dimension.name.as_str())

@@ -1,5 +1,7 @@
 //! Groups files into models, and finds the layers of each. A file of several arrays is a model, and so is a folder of
 //! files with one array each.
+//!
+//! Sidecars are the ids, labels and masks that were saved with the layers.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -37,8 +39,9 @@ pub fn of_files(inputs: Vec<InputFile>, reading: &mut ReadContext) -> Result<Vec
     Ok(parts)
 }
 
-/// The folder that a file counts in, which is mostly its own. Under `join`, `batch_0/fc.npy` counts as `batch_0_fc.npy`
-/// in the folder above. Without `join`, such a file stays where it is, and gets a doubt.
+/// The folder that a file counts in, usually the one that holds it. Under `join`, `batch_0/fc.npy` is renamed
+/// `batch_0_fc.npy`, and counts in the folder above. Without `join`, such a file stays where it is, and
+/// gets a doubt about its number of samples.
 fn assign_folder(file: &mut ModelFile, join: bool) -> PathBuf {
     let origin = &file.origin;
     let folder = folder_of(&origin.files[0]).to_owned();
@@ -85,18 +88,18 @@ fn folder_sidecars(
         .iter()
         .flat_map(|file| &file.model.variables)
         .any(|variable| variable.rank() > 2 && !variable.origin.is_rdm);
-    let variables = sidecar_files::read(folder, has_tokens, reading);
+    let variables = sidecar_files::read_folder(folder, has_tokens, reading);
 
     let mut sidecars = SidecarSet::default();
     let no_layer_names = HashSet::new();
     for variable in reading.skip_if_bad(variables)?.unwrap_or_default() {
-        sidecars.offer(&variable, &no_layer_names, reading.options)?;
+        sidecars.add_if_sidecar(&variable, &no_layer_names, reading.options)?;
     }
     Ok(sidecars)
 }
 
-/// The model that a folder's batches make, one for each file of several arrays, and last the folder's own, which has
-/// the files of one array.
+/// A folder's models, in this order: one of its joined batches, one for each file of several arrays, and one whose
+/// layers are the files of a single array.
 fn models_in_folder(
     folder: &Path,
     mut files: Vec<ModelFile>,
@@ -105,7 +108,7 @@ fn models_in_folder(
 ) -> Result<Vec<Model<'static>>> {
     let mut models = Vec::new();
     if !reading.options.join {
-        batch_files::check_are_whole(folder, &mut files)?;
+        batch_files::refuse_or_doubt_batches(folder, &mut files)?;
     } else if files.iter().filter(|file| batch_files::is_batch(file)).count() > 1 {
         let batches = files.extract_if(.., |file| batch_files::is_batch(file)).collect();
         models.push(joined_files::join_batches(folder, batches, sidecars)?);

@@ -12,6 +12,9 @@ use super::{data_frame, lists, rdm_axes};
 use crate::manifest::Axis;
 use crate::node::{Leaf, Node};
 
+/// The name of a node whose keys alone name its layers.
+const NAMED_BY_KEYS: &str = "";
+
 /// Something in memory, with its model and its name there.
 #[derive(Clone)]
 pub struct NamedNode<'a> {
@@ -72,7 +75,7 @@ fn is_stack_of_rdms(node: &Node) -> bool {
 pub fn models_in_tree<'a>(tree: Node<'a>, side: Side, reading: &ReadContext) -> Vec<NamedNode<'a>> {
     let Node::Dict(entries) = tree else {
         let name = if has_keys(&tree) {
-            ""
+            NAMED_BY_KEYS
         } else if reading.has_rdms(side) {
             "rdm"
         } else {
@@ -95,9 +98,9 @@ fn name_entry<'a>(key: String, node: Node<'a>, side: Side, reading: &ReadContext
     let is_target = options.subjects && side == Side::Against && !options.join;
 
     if has_keys(&node) {
-        NamedNode::in_model(key, "", node)
+        NamedNode::in_model(key, NAMED_BY_KEYS, node)
     } else if is_target && is_list {
-        // The items of a tuple in memory are not taken for batches.
+        // The list becomes a tuple, since the items of a list may be taken for batches, and those of a tuple are not.
         let subjects = Node::Tuple(list_items(&node).to_vec());
         NamedNode::in_model(key, "subject", subjects)
     } else if is_target && is_rdm && is_stack_of_rdms(&node) {
@@ -144,7 +147,7 @@ fn model_of<'a>(nodes: &[NamedNode<'a>], side: Side, reading: &mut ReadContext) 
     }
     for leaf in &mut leaves {
         let label = label_of(&leaf.name);
-        resolve_frame(leaf, &label, &origin, reading)?;
+        replace_frame_by_arrays(leaf, &label, &origin, reading)?;
     }
 
     Ok(Model {
@@ -155,7 +158,12 @@ fn model_of<'a>(nodes: &[NamedNode<'a>], side: Side, reading: &mut ReadContext) 
 }
 
 /// If a leaf is a data frame, replaces it by the arrays that its columns make.
-fn resolve_frame(leaf: &mut Leaf, label: &str, origin: &Origin, reading: &mut ReadContext) -> Result<()> {
+fn replace_frame_by_arrays(
+    leaf: &mut Leaf,
+    label: &str,
+    origin: &Origin,
+    reading: &mut ReadContext,
+) -> Result<()> {
     let Node::Frame(frame) = &leaf.node else {
         return Ok(());
     };

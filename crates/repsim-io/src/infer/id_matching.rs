@@ -20,7 +20,7 @@ pub const MOST_COMPARED_LISTS: usize = 8;
 /// One list of ids, and the parts that have it.
 struct IdList {
     ids: Arc<Ids>,
-    /// The label of the first of those parts.
+    /// The label of the first part that has these ids.
     label: String,
     part_indices: Vec<usize>,
 }
@@ -113,9 +113,9 @@ pub fn check_asked_ids_exist(parts: &[LayerPart], options: &ReadOptions) -> Resu
     Ok(())
 }
 
-/// Whether rows are matched by a list. Under `intersect`, a list that counts the rows is as good as ids, if another
+/// Whether rows can be matched by a list. Under `intersect`, a list that counts the rows is as good as ids, if another
 /// list without repeats has some of its numbers.
-fn is_matched_by(list: &IdList, lists: &[IdList], options: &ReadOptions) -> bool {
+fn can_match_rows(list: &IdList, lists: &[IdList], options: &ReadOptions) -> bool {
     let has_some_numbers = |other: &IdList| {
         other.ids.kind != LabelKind::Repeating && other.ids.values != list.ids.values && other.overlaps(list)
     };
@@ -132,8 +132,9 @@ pub fn match_rows(parts: &mut [LayerPart], reading: &mut ReadContext) -> Result<
     let lists = distinct_lists(parts);
     let usable: Vec<&IdList> = lists
         .iter()
-        .filter(|list| is_matched_by(list, &lists, options))
+        .filter(|list| can_match_rows(list, &lists, options))
         .collect();
+    // The first usable list overlaps itself, so `overlapping` starts with it.
     let (overlapping, disjoint): (Vec<&IdList>, Vec<&IdList>) =
         usable.iter().partition(|list| usable[0].overlaps(list));
     if overlapping.len() > 1 {
@@ -193,7 +194,8 @@ fn check_same_ids(first: &IdList, other: &IdList) -> Result<()> {
     let first_ids = first.ids.set();
     let other_ids = other.ids.set();
     let mut ids_of_both = first.ids.values.iter().chain(&other.ids.values);
-    let Some(odd_id) = ids_of_both.find(|id| other_ids.contains(id) != first_ids.contains(id)) else {
+    let is_shared = |id: &String| first_ids.contains(id) && other_ids.contains(id);
+    let Some(odd_id) = ids_of_both.find(|id| !is_shared(id)) else {
         return Ok(());
     };
     let cause = format!(

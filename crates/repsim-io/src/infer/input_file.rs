@@ -23,7 +23,7 @@ pub struct InputPath {
     pub input: usize,
     /// That argument's folder, below which models are named.
     pub root: PathBuf,
-    /// The file's path without the fields that are axes, so that all subjects of one model have the same.
+    /// The file's path without the fields that are axes, so that all subjects of one model share this path.
     pub model_path: PathBuf,
     pub fields: Vec<Field>,
     /// Whether a field is in the file's own name, and not only in those of its folders.
@@ -115,7 +115,8 @@ impl ModelFile {
             node,
         } = input;
         let path = &origin.files[0];
-        let leaves = node.leaves("");
+        let root_name = "";
+        let leaves = node.leaves(root_name);
         limits::check("tensors", leaves.len() as u64, limits::TENSORS)
             .map_err(|cause| Error::bad_file(path, cause))?;
         let has_only_labels = leaves.iter().all(|leaf| matches!(leaf.node, Node::Label(_)));
@@ -145,17 +146,18 @@ impl ModelFile {
         Ok(Self { stem, origin, model })
     }
 
-    /// Whether it holds one array or list without a name, as a `.npy` file does.
+    /// Whether the file holds one array or list without a name, as a `.npy` file does.
     pub fn is_one_variable(&self) -> bool {
         matches!(&self.model.variables[..], [only] if only.origin.is_whole_file)
     }
 
-    /// Whether it may hold only some rows of a layer. An RDM cannot, and a field in the name says what a file is.
+    /// Whether the file may hold only some rows of a layer. An RDM is always whole, and a field in the
+    /// name, such as `{subject}`, already says how the file differs from its neighbours.
     pub fn may_hold_some_rows(&self) -> bool {
         !self.origin.is_rdm && !self.origin.has_fields_in_name
     }
 
-    /// Whether it has arrays, and each is one sample: it has one row, or is a vector of floats.
+    /// Whether the file has arrays, and each is one sample: it has one row, or is a vector of floats.
     pub fn is_one_sample(&self) -> bool {
         let is_one_row = |array: &Array| {
             let is_vector = array.shape().len() == 1 && array.tensor().is_some_and(Tensor::holds_floats);
@@ -185,14 +187,14 @@ impl ModelFile {
         arrays.map(|numbers| numbers.array.samples()).max()
     }
 
-    /// Gives a doubt to those of its variables that have none yet.
+    /// Gives a doubt about the number of samples to each variable that has none yet.
     pub fn add_doubt(&mut self, doubt: &CountDoubt) {
         for variable in &mut self.model.variables {
             variable.count_doubt.get_or_insert_with(|| doubt.clone());
         }
     }
 
-    /// Gives an id to its arrays, which are of one sample, unless they have one. `source` says where the id is from.
+    /// For a file of one sample: gives `id` to each array that has no id yet. `source` says where the id is from.
     pub fn set_sample_id(&mut self, id: &str, source: &str) {
         for variable in &mut self.model.variables {
             for piece in &mut variable.pieces {

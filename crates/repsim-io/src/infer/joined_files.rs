@@ -15,13 +15,12 @@ use super::order::natural;
 use super::origin::{Field, Owner, name_of};
 use super::reading::ReadContext;
 use super::sidecar_set::SidecarSet;
-use super::sidecars::ANY_LAYER;
 use super::variable::{Variable, joined_by_name};
 use crate::manifest::Axis;
 use crate::node::Node;
 use crate::notices::display_path;
 
-/// `setting` is the one that asks for the files to be joined.
+/// Fails unless all files have arrays of the same names. `setting` names the option or field that joins the files.
 fn check_same_arrays(files: &[ModelFile], setting: &str) -> Result<()> {
     let first_names = files[0].array_names();
     let Some(odd_file) = files.iter().find(|file| file.array_names() != first_names) else {
@@ -34,7 +33,7 @@ fn check_same_arrays(files: &[ModelFile], setting: &str) -> Result<()> {
     Err(Error::input(cause).about(&odd_file.model.label))
 }
 
-/// Makes one model of a folder's batches. `sidecars` are the folder's.
+/// Makes one model of a folder's batches. `sidecars` has the ids, labels and masks that lie in the folder.
 pub fn join_batches(
     folder: &Path,
     mut files: Vec<ModelFile>,
@@ -49,6 +48,7 @@ pub fn join_batches(
         if files.iter().all(ModelFile::is_one_sample) {
             use_stems_as_ids(&mut files, sidecars);
         } else if fewest_rows.is_none_or(|rows| rows < files.len()) {
+            // There are more files than a file has rows, so the rows may be the tokens of one stimulus.
             let text = "each file's first axis may be samples, or each file one stimulus; for the second, \
                         give the path a field, as in {sample}.npy";
             doubt = Some(batch_files::doubt_about_folder(folder, text));
@@ -66,7 +66,7 @@ pub fn join_batches(
 fn use_stems_as_ids(files: &mut [ModelFile], sidecars: &SidecarSet) {
     let first = &files[0];
     let folder_has_other_ids = sidecars
-        .ids(ANY_LAYER, files.len(), &[])
+        .best_folder_ids(files.len())
         .is_some_and(|list| !list.ids.values.contains(&first.stem));
     let files_have_ids = first.model.variables.iter().any(|variable| {
         !variable.origin.is_whole_file && name_confidence(variable.base_name()) >= IdNameConfidence::Likely
@@ -86,8 +86,7 @@ fn use_stems_as_ids(files: &mut [ModelFile], sidecars: &SidecarSet) {
 fn model_of_batches(folder: &Path, files: Vec<ModelFile>) -> Model<'static> {
     let label = display_path(folder);
     let wanted_tensors = files[0].model.wanted_tensors.clone();
-    let folder_owner = owner_above(&files[0], folder, 0);
-    let parent_owner = owner_above(&files[0], folder, 1);
+    let [folder_owner, parent_owner] = [0, 1].map(|levels_up| owner_above(&files[0], folder, levels_up));
 
     let mut variables = Vec::new();
     for mut variable in files.into_iter().flat_map(|file| file.model.variables) {
@@ -113,9 +112,11 @@ fn model_of_batches(folder: &Path, files: Vec<ModelFile>) -> Model<'static> {
     }
 }
 
-/// The owner that stands for the folder `levels` above `folder`. An owner's path lacks the fields that are axes, so
-/// this climbs from the owner of a `file`, by as many steps as the file lies below that folder.
-fn owner_above(file: &ModelFile, folder: &Path, levels: usize) -> Owner {
+/// The owner, which names a model, for the folder that is `levels_up` above `folder`.
+///
+/// An owner's path lacks fields such as `{subject}`, while `folder` is a path on disk. So this starts at the owner of
+/// `file`, and climbs one step for each level that the file lies below the wanted folder.
+fn owner_above(file: &ModelFile, folder: &Path, levels_up: usize) -> Owner {
     let (Owner::File(path) | Owner::Folder(path)) = &file.origin.owner else {
         return file.origin.owner.clone();
     };
@@ -123,7 +124,7 @@ fn owner_above(file: &ModelFile, folder: &Path, levels: usize) -> Owner {
         Ok(relative_path) => relative_path.components().count(),
         Err(_) => 1,
     };
-    let ancestor = path.ancestors().nth(depth_in_folder + levels);
+    let ancestor = path.ancestors().nth(depth_in_folder + levels_up);
     Owner::Folder(ancestor.unwrap_or(folder).into())
 }
 
@@ -135,7 +136,7 @@ struct SampleSeries {
     other_fields: Vec<Field>,
 }
 
-/// Makes one file of all that differ in their field `{sample}` alone. The files without that field come first.
+/// Joins the files that differ in their field `{sample}` alone. The files without that field come first.
 pub fn join_by_sample_field(files: Vec<ModelFile>) -> Result<Vec<ModelFile>> {
     let mut whole_files = Vec::new();
     let mut files_by_series = BTreeMap::<SampleSeries, Vec<ModelFile>>::new();
@@ -173,6 +174,7 @@ fn join_samples(mut files: Vec<ModelFile>) -> Result<ModelFile> {
     for file in &mut files {
         file.rename_unnamed_array(&first_stem);
         for variable in &mut file.model.variables {
+            // An array gains an axis of samples, unless its first axis already has length 1.
             if let Node::Numbers(numbers) = &mut variable.pieces[0]
                 && (numbers.array.shape().len() < 2 || numbers.array.samples() > 1)
             {
@@ -241,17 +243,17 @@ pub fn join_shards<'a>(
 
 /// Fails unless the sorted shards of `layer` start at row 0 or 1, and each goes on where the one before it ends.
 fn check_consecutive(shards: &[Variable], layer: &str) -> Result<()> {
-    let mut due_row = shard_start(&shards[0], layer).unwrap_or(0).min(1);
+    let mut expected_row = shard_start(&shards[0], layer).unwrap_or(0).min(1);
     for shard in shards {
         if let Some(start) = shard_start(shard, layer)
-            && start != due_row
+            && start != expected_row
         {
             let cause = format!(
-                "it starts at row {start}, where row {due_row} is due; a shard is missing, or there twice"
+                "it starts at row {start}, where row {expected_row} is due; a shard is missing, or there twice"
             );
             return Err(Error::input(cause).about(&shard.origin.label));
         }
-        due_row += rows_of(shard);
+        expected_row += rows_of(shard);
     }
     Ok(())
 }

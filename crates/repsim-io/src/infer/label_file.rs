@@ -63,7 +63,7 @@ impl LabelFile {
             return Ok(vec![column_of_json(&lines.concat())?]);
         }
 
-        // NumPy's header is a comment, and Excel may name its delimiter.
+        // `numpy.savetxt` writes its header after `# `, and a file for Excel may start with a line such as `sep=;`.
         let preamble_lines = lines
             .iter()
             .take_while(|line| line.starts_with("# ") || line.starts_with("sep="))
@@ -93,7 +93,7 @@ impl LabelFile {
     }
 }
 
-/// `None` for anything but a list of texts or numbers.
+/// The labels that a leaf holds, or `None` if it is no list of texts or numbers.
 fn column_of_leaf(leaf: Leaf) -> Result<Option<LabelColumn>, Fault> {
     let is_vector = |shape: &[usize]| shape.iter().filter(|&&len| len != 1).count() == 1;
     let values = match &leaf.node {
@@ -131,7 +131,7 @@ fn column_of_json(text: &str) -> Result<LabelColumn, Fault> {
     })
 }
 
-/// Blank rows and columns are left out.
+/// Splits lines into columns of text. Blank rows and columns are left out.
 fn columns_of_table(lines: &[String], delimiter: u8) -> Result<Vec<LabelColumn>, Fault> {
     let text = lines.join("\n");
     let reader = csv::ReaderBuilder::new()

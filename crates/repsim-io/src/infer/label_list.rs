@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::labels::{Ids, LabelKind};
 
 /// Ids that the user pointed to. Even 0, 1, 2, … then name stimuli, and do not merely count rows.
+/// `source` says in messages where the ids come from.
 pub fn asked_ids(values: impl IntoIterator<Item: AsRef<str>>, source: String) -> Arc<Ids> {
     let is_asked = true;
     Ids::new(values, source, is_asked)
@@ -20,12 +21,17 @@ pub struct LabelList {
     pub files: Vec<PathBuf>,
     /// Whether a wrong length is an error. Otherwise a list of the wrong length is taken to label something else.
     pub must_fit: bool,
-    /// Whether it lies in a list, such as one of batches.
+    /// Whether the labels were saved inside a Python list or the like, such as a list of batches.
     pub is_in_list: bool,
 }
 
 impl LabelList {
-    /// Labels that an array carries itself, such as a table's column of ids.
+    /// Ids that belong to an array itself, and that no option refers to by a name.
+    pub fn unnamed(ids: Arc<Ids>) -> Self {
+        Self::carried("", ids)
+    }
+
+    /// Labels that an array carries itself, such as a table's column of groups.
     pub fn carried(name: &str, ids: Arc<Ids>) -> Self {
         Self {
             name: name.into(),

@@ -1,4 +1,7 @@
 //! Names the layers that an array was cut into, and makes the names within a model distinct.
+//!
+//! A coordinate is a part's index or label on an axis that its array was cut along. An owner is the file or folder that
+//! a model is named after.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
@@ -152,12 +155,12 @@ fn name_layer(part: &mut LayerPart, stem: &NameStem, coordinates: &[Coordinate])
     part.layer_order = if is_declared && !coordinates.is_empty() {
         SortKey::new(stem.text.clone(), coordinates)
     } else {
-        SortKey::new(part.name.clone(), &[])
+        SortKey::of_text(part.name.clone())
     };
 }
 
-/// Renames those layers of one model that have the same name. A file of one array takes its full name, as `fc.npy` and
-/// `fc.csv` do. Any other layer gains the name of its array.
+/// Renames the layers of one model that have the same name. A file of one array gains its extension, so that `fc.npy`
+/// and `fc.csv` differ. Any other layer gains the name of its array.
 pub fn make_distinct(parts: &mut [&mut LayerPart]) -> Result<()> {
     let mut labels_by_name = HashMap::<String, BTreeSet<String>>::new();
     for part in parts.iter() {
@@ -188,7 +191,7 @@ pub fn make_distinct(parts: &mut [&mut LayerPart]) -> Result<()> {
             let array_name = short_label.rsplit(':').next().unwrap_or_default();
             format!("{} ({array_name})", part.name)
         };
-        part.layer_order = SortKey::new(part.name.clone(), &[]);
+        part.layer_order = SortKey::of_text(part.name.clone());
     }
     Ok(())
 }

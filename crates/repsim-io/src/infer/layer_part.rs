@@ -22,7 +22,7 @@ pub fn total_rows(pieces: &[Array]) -> usize {
 
 /// An attention mask of samples × tokens, with 1 for a token and 0 for padding.
 pub struct Mask<'a> {
-    /// Names it in messages.
+    /// Names the mask in messages.
     pub label: String,
     /// Blocks of consecutive rows.
     pub pieces: Vec<Array<'a>>,
@@ -42,7 +42,7 @@ impl Mask<'_> {
 /// An array that may show padding, but is not used as a mask: token ids, lengths, or a mask with an unknown name.
 #[derive(Clone)]
 pub struct PaddingHint<'a> {
-    /// If not, the array holds lengths or a mask.
+    /// Whether the array holds token ids. Otherwise it holds lengths or a mask.
     pub holds_token_ids: bool,
     pub name: String,
     pub pieces: Vec<Array<'a>>,
@@ -67,12 +67,12 @@ impl Coordinate {
         }
     }
 
-    /// How a layer's name shows it: its label, or else its index.
+    /// The coordinate in a layer's name: its label, or else its index.
     pub fn text(&self) -> String {
         self.label.clone().unwrap_or_else(|| self.sort_text())
     }
 
-    /// What it is sorted by: its index, or else its label.
+    /// What the coordinate is sorted by: its index, or else its label.
     pub fn sort_text(&self) -> String {
         match self.index {
             Some(index) => index.to_string(),
@@ -123,6 +123,7 @@ pub struct RdmForm<'a> {
 /// What becomes of tokens and positions.
 #[derive(Clone, Default)]
 pub struct Pooling<'a> {
+    /// How the tokens or positions are reduced, such as to their mean.
     pub rule: Pool,
     /// For each piece, the mask of its tokens, if it needs one.
     pub masks: Vec<Option<Layer<'a>>>,
@@ -174,6 +175,14 @@ pub struct SortKey {
 }
 
 impl SortKey {
+    /// A key without coordinates.
+    pub fn of_text(text: String) -> Self {
+        Self {
+            text,
+            coordinates: Vec::new(),
+        }
+    }
+
     pub fn new(text: String, coordinates: &[Coordinate]) -> Self {
         Self {
             text,
@@ -188,9 +197,11 @@ impl SortKey {
 pub struct LayerPart<'a> {
     pub side: Side,
     pub model: String,
-    /// If its file has several targets, what follows the owner's name in the model's name, such as `V1` and `time=3`.
+    /// If its file has several targets, the names that tell this one apart, such as `V1` and `time=3`. They follow the
+    /// name of the file or folder in the model's name.
     pub target: Vec<String>,
-    /// The model's name with one more folder in front, if several arguments have models.
+    /// The model's name with one more folder in front, which a glob may use too. It is set if several arguments have
+    /// models.
     pub long_model: Option<String>,
     /// The layer's name.
     pub name: String,
@@ -206,6 +217,7 @@ pub struct LayerPart<'a> {
     /// The names of a table's columns, or the labels of the features. Most arrays have none.
     pub column_names: Arc<[String]>,
     pub stored: StoredAxes,
+    /// How the activations were extracted, if the file records that.
     pub extraction: Option<Extraction>,
     pub coordinates: Vec<Coordinate>,
     /// Blocks of consecutive rows, such as batches.
@@ -218,6 +230,7 @@ pub struct LayerPart<'a> {
     pub design_lists: Vec<LabelList>,
     pub mask: Option<Arc<Mask<'a>>>,
     pub padding_hints: Vec<PaddingHint<'a>>,
+    /// A sign that the first axis may not be all of the samples.
     pub count_doubt: Option<CountDoubt>,
     pub rows: RowMap,
 }
@@ -264,7 +277,7 @@ impl LayerPart<'_> {
         self.ids.as_ref().map(|list| &list.ids)
     }
 
-    /// Its ids, if each names one stimulus.
+    /// The part's ids, if each names one stimulus.
     pub fn naming_ids(&self) -> Option<&Arc<Ids>> {
         self.ids().filter(|ids| ids.kind == LabelKind::Naming)
     }
@@ -273,17 +286,17 @@ impl LayerPart<'_> {
         self.coordinates.iter().find(|coordinate| coordinate.axis == axis)
     }
 
-    /// Whether an axis or a field says that it belongs to one subject.
+    /// Whether an axis or a field says that the part belongs to one subject.
     pub fn has_subject(&self) -> bool {
         self.coordinate(Axis::Subject).is_some()
     }
 
-    /// Whether it is a repeat or a block of columns, which makes one layer with other parts.
+    /// Whether the part is a repeat or a block of columns, which makes one layer with other parts.
     pub fn is_fragment(&self) -> bool {
         self.coordinates.iter().any(Coordinate::is_within_layer)
     }
 
-    /// The fields of its path that are no axes, and its subject and time.
+    /// The part's tags: its subject, its time, and each field of its path that is no axis.
     pub fn tags(&self) -> BTreeMap<String, String> {
         let mut tags = BTreeMap::new();
         for field in &self.origin.fields {

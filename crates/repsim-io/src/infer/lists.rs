@@ -1,5 +1,7 @@
 //! Turns the leaves of a file or a model in memory into variables. The items of a list may be layers, batches of one
 //! layer, or its samples.
+//!
+//! A leaf is an array or a list of labels in a tree of dicts and lists.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +13,7 @@ use super::variable::{CountDoubt, Variable, joined_by_name};
 use crate::labels::Ids;
 use crate::node::{Leaf, Node};
 
-/// A longer list of arrays in memory is taken to have an item for each sample.
+/// A list in memory with more arrays than this is taken to have one array for each sample.
 const MOST_LAYERS: usize = 128;
 
 /// What the items of a list are.
@@ -93,8 +95,8 @@ impl ListKind {
     }
 }
 
-/// Whether arrays in memory are the samples of one layer. They must have one shape, and be too many for layers. In a
-/// list, though not in a tuple, it is enough that they are vectors, or that they outnumber the rows of each.
+/// Whether arrays in memory are the samples of one layer. They must all have one shape. Besides, they must be more than
+/// [`MOST_LAYERS`], or be in a list (not a tuple) and either be vectors or outnumber the rows of each array.
 fn are_samples(shapes: &[&[usize]], is_tuple: bool) -> bool {
     let Some(first_shape @ [rows, ..]) = shapes.first() else {
         return false;
@@ -124,10 +126,10 @@ pub fn variables<'a>(
 ) -> Vec<Variable<'a>> {
     for leaf in &mut leaves {
         if origin.is_rdm {
-            // RDMs are never batches or samples.
+            // An RDM covers all samples, so a list of RDMs is no list of batches or samples.
             leaf.list = None;
         } else if leaf.list.is_none() {
-            // Arrays that are named as batches are as good as a list.
+            // Arrays such as `fc_batch_0` and `fc_batch_1` are treated as the items of a list `fc`.
             leaf.list = BatchName::parse(&leaf.name).map(|batch| batch.series);
         }
     }
@@ -191,12 +193,13 @@ fn variable_of<'a>(
         });
     }
 
-    let mut origin = Origin {
+    let mut variable_origin = Origin {
         label: label_of(&name),
         ..origin.clone()
     };
     if let Node::Numbers(numbers) = &mut node {
-        origin.files.extend(numbers.elsewhere.clone());
+        // The values may lie in other files than the one that was opened.
+        variable_origin.files.extend(numbers.elsewhere.clone());
         if is_sample {
             *numbers = numbers.array.as_one_row().into();
         }
@@ -204,7 +207,7 @@ fn variable_of<'a>(
     Variable {
         name,
         pieces: vec![node],
-        origin,
+        origin: variable_origin,
         list: leaf.list,
         count_doubt,
     }

@@ -1,4 +1,6 @@
 //! Fits an attention mask to a layer's tokens, and doubts a layer whose axes or pooling do not go with its mask.
+//!
+//! A doubt is the message for an input that has two likely readings. It names the flag for each.
 
 use repsim_core::{Error, Layer, Result, Source};
 
@@ -8,7 +10,7 @@ use crate::manifest::Axis::{self, Feature, Position, Sample, Token};
 use crate::options::Pool;
 
 /// The length of the axis that a mask is for: the tokens, or else the only axis of positions.
-pub fn masked_len(axes: &[Axis], shape: &[usize]) -> Option<usize> {
+pub fn masked_axis_len(axes: &[Axis], shape: &[usize]) -> Option<usize> {
     if let Some(token_axis) = axes.iter().position(|&axis| axis == Token) {
         return Some(shape[token_axis]);
     }
@@ -19,7 +21,8 @@ pub fn masked_len(axes: &[Axis], shape: &[usize]) -> Option<usize> {
     }
 }
 
-/// The pooling by `rule`, with the rows of the part's mask for each piece that they fit. It fails if those are no mask.
+/// Pairs `rule`, such as the mean over tokens, with each piece's rows of the mask. A piece that the mask does not fit
+/// gets none. Fails if the mask has values other than 0 and 1, or a row without a token.
 pub fn pooling_with_masks<'a>(part: &LayerPart<'a>, rule: Pool) -> Result<Pooling<'a>> {
     let mut pooling = Pooling {
         rule,
@@ -49,7 +52,7 @@ fn mask_of_piece<'a>(
     piece: &Array,
     first_row: usize,
 ) -> Option<Layer<'a>> {
-    let tokens = masked_len(&part.axes, piece.shape())?;
+    let tokens = masked_axis_len(&part.axes, piece.shape())?;
     let rows = piece.samples();
     // Once the samples are declared, a mask of tokens × samples can mean nothing else.
     if let [whole_mask] = &mask.pieces[..]
@@ -98,11 +101,13 @@ fn shows_padding(mask: &Layer, first_row: usize) -> Result<bool> {
     }
 }
 
-/// For a mask that is not used. A faulty one shows no padding.
+/// Whether a mask that is not applied leaves out any token. A faulty piece counts as having no padding.
 fn any_piece_shows_padding(mask: &Mask) -> bool {
+    // The row number appears only in the error, which is dropped.
+    let first_row = 0;
     mask.pieces
         .iter()
-        .any(|piece| shows_padding(&piece.layer(), 0).unwrap_or(false))
+        .any(|piece| shows_padding(&piece.layer(), first_row).unwrap_or(false))
 }
 
 /// The setting which says that a layer's tokens have no padding, by calling them positions.
@@ -111,7 +116,7 @@ pub fn unpadded_declaration(part: &LayerPart) -> String {
 }
 
 /// A doubt if the part has a mask, and its padding would be scored all the same.
-pub fn doubt(part: &LayerPart, pooling: &Pooling) -> Option<String> {
+pub fn doubt_about_mask(part: &LayerPart, pooling: &Pooling) -> Option<String> {
     let mask = part.mask.as_ref()?;
     if part.shape().len() < 3 && !part.axes.contains(&Token) {
         return None;

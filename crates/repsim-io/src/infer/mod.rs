@@ -87,7 +87,7 @@ pub use reading::ReadContext;
 pub use sidecar_files::serves_folder;
 pub use subjects::SubjectDoubts;
 
-/// All that was decided about the inputs.
+/// Everything that was decided about the inputs.
 pub struct Inferred<'a> {
     /// The parts of each layer, such as its repeats. The zoo's layers come first.
     pub layers: Vec<Vec<LayerPart<'a>>>,
@@ -99,25 +99,26 @@ pub struct Inferred<'a> {
 
 /// Decides how the arrays of both sides are read.
 ///
-/// `pair` is empty for a zoo. Otherwise it has the path of each side, which must lead to one layer, and names it.
+/// `pair` is empty for a zoo. For a comparison of two layers, it has the path of each side. Each path must lead to
+/// one layer, and becomes that layer's name.
 pub fn infer<'a>(
     mut parts: Vec<LayerPart<'a>>,
     pair: &[&Path],
     reading: &mut ReadContext,
 ) -> Result<Inferred<'a>> {
     let options = reading.options;
-    reading.declarations.check_used()?;
-    names::assign(&mut parts)?;
-    for (side, spec) in Side::BOTH.into_iter().zip(pair) {
+    reading.declarations.check_all_used()?;
+    names::name_and_sort(&mut parts)?;
+    for (side, path) in Side::BOTH.into_iter().zip(pair) {
         drop_smaller_rdms(&mut parts, side);
-        check_one_layer(&parts, side, spec, reading)?;
+        check_one_layer(&parts, side, path, reading)?;
     }
 
     let pooling_rules = PoolingRules::new(&parts, options)?;
-    let dropped_subjects = select::keep(&mut parts, &options.layers, &mut reading.notices)?;
-    for (side, spec) in Side::BOTH.into_iter().zip(pair) {
+    let dropped_subjects = select::retain_selected(&mut parts, &options.layers, &mut reading.notices)?;
+    for (side, path) in Side::BOTH.into_iter().zip(pair) {
         for part in parts.iter_mut().filter(|part| part.side == side) {
-            part.origin.label = spec.display().to_string();
+            part.origin.label = path.display().to_string();
         }
     }
 
@@ -135,7 +136,7 @@ pub fn infer<'a>(
         _ => None,
     };
 
-    let labels = design::of_samples(&parts, subset.as_deref(), reading)?;
+    let labels = design::sample_labels(&parts, subset.as_deref(), reading)?;
     let layers = layer_part::by_layer(parts);
     let subjects = subjects::doubts(&layers, dropped_subjects);
     Ok(Inferred {
@@ -155,9 +156,9 @@ fn settle_forms<'a>(
     let mut sound_parts = Vec::new();
     for mut part in parts {
         let is_sound = if part.is_rdm() {
-            rdm::check(&mut part, reading)?
+            rdm::settle_form(&mut part, reading)?
         } else {
-            pooling_rules.decide(&mut part, reading)?
+            pooling_rules.settle_form(&mut part, reading)?
         };
         if is_sound {
             sound_parts.push(part);
@@ -174,8 +175,8 @@ fn drop_smaller_rdms(parts: &mut Vec<LayerPart>, side: Side) {
     parts.retain(|part| part.side != side || !part.is_rdm() || Some(part.samples()) == most_samples);
 }
 
-/// Fails if `spec`, the path of one side of a pair, leads to several layers.
-fn check_one_layer(parts: &[LayerPart], side: Side, spec: &Path, reading: &ReadContext) -> Result<()> {
+/// Fails if `path`, the path of one side of a pair, leads to several layers.
+fn check_one_layer(parts: &[LayerPart], side: Side, path: &Path, reading: &ReadContext) -> Result<()> {
     let parts_of_side = parts.iter().filter(|part| part.side == side);
     let layers = layer_part::by_layer(parts_of_side.cloned().collect());
     let count = layers.len();
@@ -193,5 +194,5 @@ fn check_one_layer(parts: &[LayerPart], side: Side, spec: &Path, reading: &ReadC
     let cause = format!(
         "it holds {count} {noun}; score them all as a zoo, or pick one as FILE:TENSOR, from {names}{hints}"
     );
-    Err(Error::bad_file(spec, cause))
+    Err(Error::bad_file(path, cause))
 }

@@ -1,4 +1,6 @@
 //! Finds the layers among one model's variables, and tells of the variables that are skipped.
+//!
+//! A sidecar is a list of ids or labels, or a mask, that was saved with the layers. A candidate is any other variable.
 
 use repsim_core::{Error, Result};
 
@@ -16,7 +18,7 @@ use crate::notices::listed;
 
 /// The variables that share their ids and masks: those of one file, or the single arrays of one folder.
 pub struct Model<'a> {
-    /// Names it in messages.
+    /// Names the model in messages.
     pub label: String,
     pub variables: Vec<Variable<'a>>,
     /// The tensors that the user named, as in `FILE:TENSOR`. An empty list stands for all.
@@ -27,6 +29,12 @@ pub struct Model<'a> {
 struct Skipped<'c, 'a> {
     candidate: &'c Candidate<'a>,
     reason: SkipReason,
+}
+
+/// Whether a candidate is a layer. A candidate that is not is no error in itself.
+enum AxesOutcome<'a> {
+    Layer(ArrayWithAxes<'a>),
+    NoLayer(SkipReason),
 }
 
 /// What became of a model's candidates.
@@ -43,7 +51,7 @@ fn selects(wanted: &str, name: &str) -> bool {
 }
 
 impl<'a> Model<'a> {
-    /// The parts of the model's layers, in its own order. `folder_sidecars` are those that lie in its folder.
+    /// The parts of the model's layers, in its own order. `folder_sidecars` lie in the model's folder.
     pub fn layers(
         mut self,
         folder_sidecars: &SidecarSet<'a>,
@@ -72,14 +80,15 @@ impl<'a> Model<'a> {
         if !self.wanted_tensors.is_empty() {
             return self.keep_wanted(parts, &candidates, &skipped);
         }
-        if let Err(error) = report_skipped(&skipped, !parts.is_empty(), reading) {
+        let has_layers = !parts.is_empty();
+        if let Err(error) = report_skipped(&skipped, has_layers, reading) {
             // If a declaration fits none of its arrays, that is the likelier cause.
-            return Err(reading.declarations.misfit().unwrap_or(error));
+            return Err(reading.declarations.misfit_error().unwrap_or(error));
         }
         Ok(parts)
     }
 
-    /// Cuts each candidate into parts along its axes, and gives those their sidecars.
+    /// Cuts each candidate into parts along its axes, and gives the parts their sidecars.
     fn split_candidates<'c>(
         &self,
         candidates: &'c [Candidate<'a>],
@@ -92,8 +101,8 @@ impl<'a> Model<'a> {
         let mut axes_over_names = None;
         for (candidate, outcome) in candidates.iter().zip(find_axes(candidates, reading)?) {
             let array = match outcome {
-                Ok(array) => array,
-                Err(reason) => {
+                AxesOutcome::Layer(array) => array,
+                AxesOutcome::NoLayer(reason) => {
                     skipped.push(Skipped { candidate, reason });
                     continue;
                 }
@@ -139,7 +148,7 @@ impl<'a> Model<'a> {
         self.wanted_tensors.iter().any(|wanted| selects(wanted, name))
     }
 
-    /// Keeps the layers that the user named with the file. It fails if one of those is missing, or is no layer.
+    /// Keeps the layers that the user named with the file. It fails if a named tensor is missing, or is no layer.
     fn keep_wanted(
         &self,
         mut parts: Vec<LayerPart<'a>>,
@@ -164,7 +173,7 @@ impl<'a> Model<'a> {
             }
         }
 
-        // The parts without an array's name lie along axes over names, and were selected while they had one.
+        // A part has no array name if a declared axis runs over the names. `split_candidates` has filtered such parts.
         parts.retain(|part| {
             part.array_name.is_empty() || self.wants(&part.array_name) || self.wants(&part.name)
         });
@@ -174,24 +183,24 @@ impl<'a> Model<'a> {
 
 /// Each candidate's axes, or why it is no layer. A declaration comes first, then the names that the file gives the
 /// axes, and then the shape.
-fn find_axes<'a>(
-    candidates: &[Candidate<'a>],
-    reading: &ReadContext,
-) -> Result<Vec<Result<ArrayWithAxes<'a>, SkipReason>>> {
+fn find_axes<'a>(candidates: &[Candidate<'a>], reading: &ReadContext) -> Result<Vec<AxesOutcome<'a>>> {
     let layer_axis = reading.options.layer_axis;
     let mut outcomes = Vec::new();
     for (candidate, declared) in candidates.iter().zip(declared_axes(candidates, reading)) {
         let variable = &candidate.variable;
         let outcome = if let Some(array) = declared {
-            Ok(array)
+            AxesOutcome::Layer(array)
         } else if !candidate.may_be_layer() {
-            Err(why_annotation_is_skipped(variable, layer_axis))
+            AxesOutcome::NoLayer(why_annotation_is_skipped(variable, layer_axis))
         } else {
             let named = axes::from_dimensions(variable)
                 .map_err(|doubt| Error::input(doubt).about(&variable.origin.label))?;
             match named {
-                Some(array) => Ok(array),
-                None => axes::from_shape(variable, layer_axis),
+                Some(array) => AxesOutcome::Layer(array),
+                None => match axes::from_shape(variable, layer_axis) {
+                    Ok(array) => AxesOutcome::Layer(array),
+                    Err(reason) => AxesOutcome::NoLayer(reason),
+                },
             }
         };
         outcomes.push(outcome);
@@ -199,7 +208,7 @@ fn find_axes<'a>(
     Ok(outcomes)
 }
 
-/// An annotation's shape is blamed if that is no layer's either, and otherwise its name.
+/// The reason for skipping an annotation, such as `labels`: its shape if no layer has that shape, or else its name.
 fn why_annotation_is_skipped(variable: &Variable, layer_axis: Option<usize>) -> SkipReason {
     match axes::from_shape(variable, layer_axis) {
         Err(reason) => reason,
@@ -210,8 +219,8 @@ fn why_annotation_is_skipped(variable: &Variable, layer_axis: Option<usize>) -> 
     }
 }
 
-/// Each candidate's axes, if the user has declared them. Only if no declaration fits any candidate as it is, are they
-/// tried with their first axes running over the candidates' names.
+/// Each candidate's axes, if the user has declared them. If no declaration fits any candidate, the first declared
+/// axes may run over the candidates' names: `subject,sample,feature` then fits the matrices `sub1` and `sub2`.
 fn declared_axes<'a>(candidates: &[Candidate<'a>], reading: &ReadContext) -> Vec<Option<ArrayWithAxes<'a>>> {
     let mut arrays = Vec::new();
     for candidate in candidates {
@@ -240,7 +249,7 @@ fn declared_axes<'a>(candidates: &[Candidate<'a>], reading: &ReadContext) -> Vec
     // An axis over names needs two names or more.
     if name_count > 1 {
         for (index, fit) in fits {
-            fit.declaration.note_use();
+            fit.declaration.mark_used();
             arrays[index] = Some(fit.array);
         }
     }
@@ -248,7 +257,7 @@ fn declared_axes<'a>(candidates: &[Candidate<'a>], reading: &ReadContext) -> Vec
 }
 
 impl Skipped<'_, '_> {
-    /// Whether skipping it is an error, since the user can only have meant it as a layer.
+    /// Whether skipping the candidate is an error, since the user can only have meant it as a layer.
     fn is_error(&self, model_has_layers: bool) -> bool {
         let variable = &self.candidate.variable;
         let origin = &variable.origin;

@@ -1,11 +1,13 @@
 //! Names each model by its path below its argument, and lengthens the names that would be the same.
+//!
+//! An owner is the file or folder that a model is named after. Its root is the folder of the argument that led to it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::origin::Owner;
 
-/// A model's name and those of its target, with slashes between them. Empty names are left out.
+/// Joins a model's name and its target's names with slashes, as in `brain/V1/time=3`. Empty names are left out.
 pub fn with_target(model: &str, target: &[String]) -> String {
     let mut names = vec![model];
     names.extend(target.iter().map(String::as_str));
@@ -67,13 +69,17 @@ impl<'r> Naming<'r> {
 
 fn any_differ_only_in_extension(owners: &[&Owner]) -> bool {
     let no_root = Path::new("");
-    let full_names: HashSet<String> = owners.iter().map(|owner| owner.name(no_root, 0)).collect();
-    full_names.len() < owners.len()
+    let extra_folders = 0;
+    let paths_without_extension: HashSet<String> = owners
+        .iter()
+        .map(|owner| owner.name(no_root, extra_folders))
+        .collect();
+    paths_without_extension.len() < owners.len()
 }
 
 /// Names each owner by its path below its root. If two roots have models of one name, all of their models gain folders.
-/// If two files differ in their extensions alone, they keep those.
-pub fn of_owners(roots: &BTreeMap<Owner, PathBuf>) -> BTreeMap<Owner, String> {
+/// If two files differ in their extensions alone, they keep their extensions.
+pub fn names_by_owner(roots: &BTreeMap<Owner, PathBuf>) -> BTreeMap<Owner, String> {
     let mut naming = Naming {
         roots,
         extra_folders: HashMap::new(),
@@ -108,7 +114,7 @@ mod tests {
             .iter()
             .map(|&(path, root)| (owner(path), root.into()))
             .collect();
-        let names = of_owners(&roots);
+        let names = names_by_owner(&roots);
         models
             .iter()
             .map(|(path, _)| names[&owner(path)].clone())

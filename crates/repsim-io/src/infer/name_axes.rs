@@ -8,7 +8,7 @@ use super::name_parts;
 use crate::manifest::Axis;
 use crate::notices::listed;
 
-/// Gives each part the coordinates that its name stands for. The parts then count as those of one array, without a
+/// Gives each part the coordinates that its name stands for. The parts then count as parts of one array without a
 /// name.
 pub fn add_coordinates(parts: &mut [LayerPart], name_axes: &NameAxes) -> Result<(), String> {
     let axes = &name_axes.axes;
@@ -29,6 +29,7 @@ pub fn add_coordinates(parts: &mut [LayerPart], name_axes: &NameAxes) -> Result<
     for (part, labels) in parts.iter_mut().zip(labels_by_part) {
         let within_array: Vec<String> = part.coordinates.iter().map(Coordinate::sort_text).collect();
         let is_new = seen_positions.insert((labels.clone(), within_array));
+        // Repeats are averaged, so they may share a position.
         if !is_new && !axes.contains(&Axis::Repeat) {
             return Err(format!("two of its arrays are both '{}'", labels.join(" ")));
         }
@@ -64,8 +65,8 @@ fn labels_of(names: &[String], axis_count: usize) -> Option<Vec<Vec<String>>> {
         .or_else(|| labels_from_parts(names, axis_count, name_parts::split_letters_and_digits))
 }
 
-/// Cuts each name by `split`. The axes take the parts that vary among the names, or else all parts, whichever are as
-/// many as the axes.
+/// Cuts each name by `split`, and gives each axis one part of the name. The parts that vary among the names are used if
+/// there is one for each axis. Otherwise all parts are used, if there is one for each axis.
 fn labels_from_parts(
     names: &[String],
     axis_count: usize,

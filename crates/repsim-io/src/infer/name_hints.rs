@@ -159,7 +159,7 @@ const AMBIGUOUS_NAMES: [&str; 9] = [
 ];
 const TIME_WORDS: [&str; 3] = ["time", "timestamp", "onset"];
 
-/// Whether a name may be that of a target, a label or a time as well as that of a feature.
+/// Whether a column of this name may hold a label or a time, though it could be a feature too.
 pub fn may_be_no_feature(name: &str) -> bool {
     let name = NameWords::of(name);
     // A time may have one more word, such as its unit in `time_ms`.

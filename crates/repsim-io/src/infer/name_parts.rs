@@ -29,6 +29,7 @@ pub fn split(name: &str) -> Vec<String> {
     let mut parts = Vec::<String>::new();
     for word in name.split(|c: char| !c.is_alphanumeric()) {
         let chars: Vec<char> = word.chars().collect();
+        // A run ends where a digit is followed by something else.
         for run in chars.chunk_by(|a, b| !a.is_ascii_digit() || b.is_ascii_digit()) {
             match parts.last_mut() {
                 Some(previous) if run[0].is_ascii_digit() && is_person_or_session(previous) => {

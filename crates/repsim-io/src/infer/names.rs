@@ -1,5 +1,8 @@
 //! Gives the layers of all inputs their final names and order. This has to wait until all are known, since a name
-//! depends on those that it could be confused with.
+//! depends on the other names that it could be confused with.
+//!
+//! A model is named after its owner, which is its file or folder. If one file has several targets, such as the brain
+//! regions `V1` and `IT`, each is a model of its own, named `OWNER/TARGET`.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
@@ -13,7 +16,7 @@ use super::{layer_names, order};
 
 /// Gives each part its model's name, a layer's name that is distinct within that model, and its depth. Then sorts each
 /// side.
-pub fn assign(parts: &mut [LayerPart]) -> Result<()> {
+pub fn name_and_sort(parts: &mut [LayerPart]) -> Result<()> {
     complete_targets(parts);
     name_models(parts);
 
@@ -36,8 +39,8 @@ fn is_target_named_after_array(part: &LayerPart) -> bool {
     part.target.first() == Some(&part.array_name)
 }
 
-/// In a subject's file of several arrays, each array's name is that of a target. If another subject of the same owner
-/// has just one array, this makes its name that of a target too.
+/// In a subject's file of several arrays, each array is a target. If another subject of the same owner has just one
+/// array, this makes that array a target too, so that `V1` is the same model in both subjects.
 fn complete_targets(parts: &mut [LayerPart]) {
     let owners_with_targets: HashSet<Owner> = parts
         .iter()
@@ -77,7 +80,7 @@ fn has_several_roots(parts: &[LayerPart], side: Side) -> bool {
 
 fn name_models(parts: &mut [LayerPart]) {
     let roots = roots_by_owner(parts);
-    let owner_names = model_names::of_owners(&roots);
+    let owner_names = model_names::names_by_owner(&roots);
     let sides_with_several_roots: Vec<Side> = Side::BOTH
         .into_iter()
         .filter(|&side| has_several_roots(parts, side))

@@ -12,7 +12,7 @@ pub fn natural(a: &str, b: &str) -> Ordering {
     natord::compare(a, b).then_with(|| a.cmp(b))
 }
 
-/// Puts numbers in the order of their values, as the times −0.1, 0 and 0.05 need. Other texts come after those.
+/// Compares numbers by value, as the times −0.1, 0 and 0.05 need. Texts that are no numbers come last.
 fn compare_coordinates(a: &str, b: &str) -> Ordering {
     let value = |text: &str| match text.parse::<f64>() {
         Ok(number) if number.is_finite() => number,
@@ -23,8 +23,8 @@ fn compare_coordinates(a: &str, b: &str) -> Ordering {
 
 fn compare_keys(a: &SortKey, b: &SortKey) -> Ordering {
     let mut ordering = natural(&a.text, &b.text);
-    for (a, b) in a.coordinates.iter().zip(&b.coordinates) {
-        ordering = ordering.then_with(|| compare_coordinates(a, b));
+    for (a_coordinate, b_coordinate) in a.coordinates.iter().zip(&b.coordinates) {
+        ordering = ordering.then_with(|| compare_coordinates(a_coordinate, b_coordinate));
     }
     ordering.then(a.coordinates.len().cmp(&b.coordinates.len()))
 }
@@ -33,8 +33,8 @@ fn compare_keys(a: &SortKey, b: &SortKey) -> Ordering {
 /// if each layer has a file of its own, depth follows the natural order of the names.
 pub fn set_depths(parts: &mut [&mut LayerPart]) {
     let has_its_own_file = |part: &LayerPart| {
-        let is_placed_by_fields = !part.origin.fields.is_empty() && !part.coordinates.is_empty();
-        part.origin.is_layer_of_folder() || is_placed_by_fields
+        let is_ordered_by_fields = !part.origin.fields.is_empty() && !part.coordinates.is_empty();
+        part.origin.is_layer_of_folder() || is_ordered_by_fields
     };
     let is_alphabetical = parts.is_sorted_by_key(|part| &part.name);
     if is_alphabetical || parts.iter().all(|part| has_its_own_file(part)) {

@@ -27,7 +27,7 @@ pub fn stem_of(file: &Path) -> String {
         .into_owned()
 }
 
-/// The layers that are scored, or those that they are scored against.
+/// The layers that are scored, or the layers that the zoo is scored against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Side {
     Zoo,
@@ -88,7 +88,8 @@ impl Owner {
     }
 }
 
-/// The last component of `path` is always kept, so that the root itself has a name too.
+/// `path` relative to `root`, preceded by the last `extra_folders` folders of the root. The last component of `path` is
+/// kept in any case, so that the root itself has a name too.
 fn path_below(path: &Path, root: &Path, extra_folders: usize) -> String {
     let root_depth = root.components().count().saturating_sub(extra_folders);
     let parent_depth = path.components().count().saturating_sub(1);
@@ -101,7 +102,7 @@ fn path_below(path: &Path, root: &Path, extra_folders: usize) -> String {
 pub struct Origin {
     pub side: Side,
     pub owner: Owner,
-    /// The owner that takes the place of `owner` if the array's file turns out to be a model of its own.
+    /// The owner that replaces `owner` if the array's file turns out to be a model of its own.
     pub file_owner: Option<Owner>,
     /// The folder below which its model is named.
     pub root: PathBuf,
@@ -158,7 +159,12 @@ impl Origin {
         self.fields.iter().find(|field| field.axis() == Some(axis))
     }
 
-    /// The setting that would declare the axes of its array `name`, for a message. With an empty name, the setting is
+    /// The setting that would declare the axes of all arrays in the file, for a message.
+    pub fn file_declaration(&self, axes: &[Axis]) -> String {
+        self.declaration("", axes)
+    }
+
+    /// The setting that would declare the axes of the array `name`, for a message. With an empty name, the setting is
     /// for the whole file.
     pub fn declaration(&self, name: &str, axes: &[Axis]) -> String {
         let glob = match self.file_name() {

@@ -2,27 +2,26 @@
 
 use repsim_core::{Result, Source};
 
-use super::axes;
 use super::layer_part::{LayerPart, PaddingHint, Pooling, total_rows};
-use super::masks::{masked_len, unpadded_declaration};
+use super::masks::{masked_axis_len, unpadded_declaration};
 use crate::array::Array;
 use crate::manifest::Axis;
 use crate::options::Pool;
 
 /// How many samples are searched for tokens of zeros.
 const SEARCHED_SAMPLES: usize = 6;
-/// Larger samples are not searched, since that would be a read of some size.
+/// A sample of more bytes than this is not searched, since reading it would be slow.
 const MOST_SEARCHED_BYTES: usize = 8 << 20;
-/// A token of fewer features may well be all zeros as data.
+/// With fewer features than this, a real token may well be all zeros.
 const LEAST_SEARCHED_FEATURES: usize = 4;
 
 /// A doubt if a part's tokens have no mask, and seem to be padded.
-pub fn doubt(part: &LayerPart, pooling: &Pooling) -> Result<Option<String>> {
+pub fn doubt_about_padding(part: &LayerPart, pooling: &Pooling) -> Result<Option<String>> {
     if !part.axes.contains(&Axis::Token) || pooling.masks.iter().any(Option::is_some) {
         return Ok(None);
     }
 
-    let tokens = masked_len(&part.axes, &part.shape()).unwrap_or(0);
+    let tokens = masked_axis_len(&part.axes, &part.shape()).unwrap_or(0);
     for hint in &part.padding_hints {
         if hint_shows_padding(hint, part.samples(), tokens)? {
             let name = &hint.name;
@@ -34,7 +33,8 @@ pub fn doubt(part: &LayerPart, pooling: &Pooling) -> Result<Option<String>> {
     }
 
     let first_piece = &part.pieces[0];
-    let is_searched = part.axes == axes::usual(3) && first_piece.row_bytes() <= MOST_SEARCHED_BYTES;
+    let is_searched = part.axes == [Axis::Sample, Axis::Token, Axis::Feature]
+        && first_piece.row_bytes() <= MOST_SEARCHED_BYTES;
     if is_searched && has_zero_padding(first_piece, pooling.rule)? {
         return Ok(Some(format!(
             "some samples end or begin with tokens that are all 0, as padding does; {}",
@@ -90,7 +90,7 @@ enum PaddingSide {
     Right,
 }
 
-/// Whether the first samples of a piece are padded with zeros, on a side where `rule` would read those.
+/// Whether the first samples of a piece are padded with zeros, on a side that the pooling `rule` reads.
 fn has_zero_padding(piece: &Array, rule: Pool) -> Result<bool> {
     let &[_, tokens, features] = piece.shape() else {
         return Ok(false);
@@ -102,7 +102,7 @@ fn has_zero_padding(piece: &Array, rule: Pool) -> Result<bool> {
         return Ok(false);
     }
 
-    // Zeros that every sample has alike are no padding.
+    // Padding varies with the length of the text, so the same number of zero tokens in every sample is no padding.
     let is_padded_on = |side: PaddingSide| {
         let counts: Option<Vec<usize>> = values
             .chunks(tokens * features)

@@ -2,7 +2,7 @@
 //!
 //! Distances have structure: a sample may be far from all others, and samples that are close have the same neighbours.
 //! So a few eigenvalues of the RDM are large. The wrong order scatters the distances, and evens the eigenvalues out.
-//! The sum of the eigenvalues' fourth powers measures that.
+//! The structure is measured by Σλ⁴, the sum of the eigenvalues' fourth powers.
 
 use ndarray::Array2;
 use repsim_core::{Layer, Result};
@@ -11,13 +11,13 @@ use repsim_core::{Layer, Result};
 const MOST_SAMPLES: usize = 48;
 /// A condensed RDM with more pairs is read value by value.
 const MOST_PAIRS_READ_WHOLE: usize = 1 << 18;
-/// The lower order must have this many times the structure of the upper one.
+/// The order of `tril_indices` (lower) must give this many times the Σλ⁴ of the order of `pdist` (upper).
 const LEAST_RATIO: f64 = 1.25;
-/// Takes the place of [`LEAST_RATIO`] for a model RDM of a few values, which gains up to twice its structure from a
-/// wrong order.
+/// Replaces [`LEAST_RATIO`] for a model RDM with a few distinct values, whose Σλ⁴ a wrong order can double.
 const LEAST_RATIO_OF_FEW_VALUES: f64 = 2.5;
+/// The most distinct values that count as a few.
 const FEW_VALUES: usize = 8;
-/// The lower order's lead must also be this many standard deviations of the structure that noise has.
+/// The difference in Σλ⁴ must also be this many times the standard deviation that it has for an RDM of pure noise.
 const LEAST_DEVIATIONS: f64 = 4.5;
 /// An RDM tells nothing if more than this share of its pairs have one value.
 const MOST_TIED_SHARE: f64 = 0.75;
@@ -56,7 +56,7 @@ impl Structure {
             .collect();
         let variance = ranks.iter().map(|rank| rank * rank).sum::<f64>() / ranks.len() as f64;
 
-        // For a symmetric matrix M, the sum of the eigenvalues' fourth powers is that of the squared entries of M².
+        // For a symmetric matrix M, Σλ⁴ = tr(M⁴) = ‖M²‖², the sum of the squared entries of M².
         let matrix = Array2::from_shape_fn((n, n), |(i, j)| {
             if i == j {
                 0.0
@@ -117,7 +117,7 @@ impl<'s, 'a> Subsample<'s, 'a> {
         }
     }
 
-    /// Its structure, if the pair i < j has the index `pair_index(i, j)`.
+    /// The subsample's structure, if the pair i < j has the index `pair_index(i, j)`.
     fn structure(&self, pair_index: impl Fn(usize, usize) -> usize) -> Result<Structure> {
         let mut distances = Vec::new();
         for (position, &i) in self.chosen_samples.iter().enumerate() {
@@ -130,7 +130,7 @@ impl<'s, 'a> Subsample<'s, 'a> {
 }
 
 /// Whether a condensed RDM of `samples` samples has much more structure in the order of `tril_indices`.
-pub fn looks_lower(condensed: &Layer, samples: usize) -> Result<bool> {
+pub fn seems_in_tril_order(condensed: &Layer, samples: usize) -> Result<bool> {
     let subsample = Subsample::new(condensed, samples)?;
     let upper = subsample.structure(|i, j| upper_pair_index(samples, i, j))?;
     let lower = subsample.structure(lower_pair_index)?;
@@ -141,6 +141,7 @@ pub fn looks_lower(condensed: &Layer, samples: usize) -> Result<bool> {
         LEAST_RATIO
     };
     let n = subsample.chosen_samples.len();
+    // For independent entries of variance 1, tr(M⁴) has a variance of about 8n⁴, so a difference of two has 16n⁴.
     let noise_deviation = 4.0 * (n * n) as f64;
     Ok(upper.tied_share <= MOST_TIED_SHARE
         && lower.fourth_powers > least_ratio * upper.fourth_powers

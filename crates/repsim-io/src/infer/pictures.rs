@@ -23,7 +23,7 @@ const NAME_ENDINGS: [&str; 10] = [
 const LEAST_SIDE: usize = 8;
 /// At how many evenly spaced rows and columns a square is sampled, at most.
 const GRID_SIDE: usize = 16;
-/// The relative difference up to which an entry equals its mirror image.
+/// The relative difference up to which entry (i, j) counts as equal to entry (j, i).
 const SYMMETRY_TOLERANCE: f64 = 1e-2;
 
 /// Marks the pictures in a file of RDMs as no data. A file's only array is never taken for one, and nor is an array
@@ -32,10 +32,11 @@ pub fn set_aside(root: &mut Node) -> Result<()> {
     if root.array().is_some() {
         return Ok(());
     }
-    set_aside_within(root, "")
+    let root_name = "";
+    set_aside_within(root, root_name)
 }
 
-/// The items of a list go by the list's `name`.
+/// Replaces each picture in `node` by a node without data. The items of a list go by the list's `name`.
 fn set_aside_within(node: &mut Node, name: &str) -> Result<()> {
     match node {
         Node::Dict(entries) => {
@@ -92,7 +93,7 @@ fn is_picture(array: &Array, name: &str) -> Result<bool> {
         }
     }
 
-    // The values cannot tell a picture from a stack of condensed RDMs, so that takes both signs.
+    // The values cannot tell a picture from a stack of condensed RDMs, so such a shape needs a name and colours.
     let has_pair_axis = shape
         .iter()
         .any(|&len| len >= LEAST_SIDE && samples_of_pairs(len).is_some());

@@ -8,7 +8,7 @@ use super::select::LayerGlob;
 use super::{masks, padding, shape_doubts};
 use crate::options::{Pool, ReadOptions};
 
-/// A rule of pooling for some layers.
+/// How the layers that match a glob are pooled, such as by their mean or by their last token.
 struct PoolOverride {
     glob: LayerGlob,
     rule: Pool,
@@ -16,7 +16,7 @@ struct PoolOverride {
 
 /// The options of pooling that select layers by globs.
 pub struct PoolingRules {
-    /// The last one that matches a layer decides.
+    /// The last override that matches a layer decides.
     overrides: Vec<PoolOverride>,
     channels_last: Vec<LayerGlob>,
 }
@@ -41,10 +41,10 @@ impl PoolingRules {
 
     /// Settles the pooling of a part that holds activations. Returns `false` for a faulty one that `skip_bad` passes
     /// over.
-    pub fn decide(&self, part: &mut LayerPart, reading: &mut ReadContext) -> Result<bool> {
+    pub fn settle_form(&self, part: &mut LayerPart, reading: &mut ReadContext) -> Result<bool> {
         let options = reading.options;
-        let rule = match self.overrides.iter().rfind(|pool| pool.glob.matches(part)) {
-            Some(pool) => pool.rule,
+        let rule = match self.overrides.iter().rfind(|entry| entry.glob.matches(part)) {
+            Some(matching_override) => matching_override.rule,
             None => options.pool,
         };
         let is_inferred_feature_map = !part.stored.is_declared && part.axes.len() > 3;
@@ -58,8 +58,9 @@ impl PoolingRules {
         if let Some(doubt) = first_doubt(part, &pooling, options)? {
             return Err(Error::input(doubt).about(part.label()));
         }
+        // With `layer_axis`, the user has already said whether the first axis is layers.
         if part.count_doubt.is_none() && options.layer_axis.is_none() {
-            part.count_doubt = shape_doubts::about_short_first_axis(part);
+            part.count_doubt = shape_doubts::doubt_about_short_first_axis(part);
         }
         part.form = Form::Activations(pooling);
         Ok(true)
@@ -74,19 +75,20 @@ fn move_channels_last(part: &mut LayerPart) {
     part.stored.axes[stored_channel_axis..].rotate_left(1);
 }
 
-/// The first sign that a part is not what it is taken for.
+/// The message for the first sign that a part has other axes than inferred, has unmasked padding, or is an RDM.
 fn first_doubt(part: &LayerPart, pooling: &Pooling, options: &ReadOptions) -> Result<Option<String>> {
-    if let Some(doubt) = shape_doubts::about_feature_map(part, pooling.rule) {
+    if let Some(doubt) = shape_doubts::doubt_about_feature_map(part, pooling.rule) {
         return Ok(Some(doubt));
     }
-    if let Some(doubt) = masks::doubt(part, pooling) {
+    if let Some(doubt) = masks::doubt_about_mask(part, pooling) {
         return Ok(Some(doubt));
     }
-    if let Some(doubt) = padding::doubt(part, pooling)? {
+    if let Some(doubt) = padding::doubt_about_padding(part, pooling)? {
         return Ok(Some(doubt));
     }
+    // Arrays that are read for a matrix between their rows cannot be RDMs.
     if options.is_for_matrix {
         return Ok(None);
     }
-    Ok(shape_doubts::about_rdm(part))
+    Ok(shape_doubts::doubt_about_rdm(part, options.rdm))
 }

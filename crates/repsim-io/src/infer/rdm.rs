@@ -7,12 +7,13 @@ use super::pair_order;
 use super::reading::ReadContext;
 use crate::manifest::Axis;
 
-/// The order of pairs is checked in only this many of the first RDMs along a stack's axis.
-const MOST_CHECKED_ORDERS: usize = 4;
-/// A diagonal holds the largest values if it falls short of them by no more than this share of the peak.
+/// The order of pairs is checked only in a stack's first RDMs, whose indices add up to less than this.
+const MOST_CHECKED_RDMS: usize = 4;
+/// A diagonal holds the largest values if it falls short of them by no more than this share of the peak, which is
+/// the largest absolute value off the diagonal.
 const DIAGONAL_TOLERANCE: f64 = 1e-6;
-/// The share of the peak by which a diagonal may vary. It is wide, since a Euclidean distance of 0 that comes from a
-/// product has only half the digits.
+/// The share of the peak by which a diagonal may vary. It is wide, since a Euclidean distance of 0 that is computed
+/// as √(‖x‖² + ‖y‖² − 2x·y) is only accurate to the square root of the rounding error.
 const MOST_DIAGONAL_SPREAD: f64 = 2e-2;
 
 /// The range of some entries of a matrix, and how many of them are NaN.
@@ -46,7 +47,7 @@ impl ValueRange {
         self.min > self.max
     }
 
-    /// Whether it is empty, or all entries are 0.
+    /// Whether the range is empty, or all entries are 0.
     fn is_blank(self) -> bool {
         self.is_empty() || (self.min == 0.0 && self.max == 0.0 && self.missing == 0)
     }
@@ -62,7 +63,7 @@ struct SquareScan {
 }
 
 /// What one pass over an RDM of any layout shows.
-struct RdmSurvey {
+struct RdmSummary {
     layout: RdmLayout,
     pairs: ValueRange,
     /// Empty for a condensed RDM.
@@ -70,13 +71,13 @@ struct RdmSurvey {
 }
 
 /// Settles the form of a part that is an RDM. Returns `false` for a faulty one that `skip_bad` passes over.
-pub fn check(part: &mut LayerPart, reading: &mut ReadContext) -> Result<bool> {
+pub fn settle_form(part: &mut LayerPart, reading: &mut ReadContext) -> Result<bool> {
     let options = reading.options;
     let is_on_similarity_side = part.side.is_among(options.similarity_side);
     let is_similarity = options.similarity || is_on_similarity_side;
     let stored = part.pieces[0].layer();
-    let outcome = survey(part, &stored, is_similarity).map_err(|error| error.about(part.label()));
-    let Some(RdmSurvey {
+    let outcome = summarise(part, &stored, is_similarity).map_err(|error| error.about(part.label()));
+    let Some(RdmSummary {
         layout,
         pairs,
         diagonal,
@@ -115,7 +116,7 @@ fn check_pair_order(part: &LayerPart, condensed: &Layer) -> Result<()> {
         .iter()
         .filter_map(|coordinate| coordinate.index)
         .sum();
-    if index_sum >= MOST_CHECKED_ORDERS || !pair_order::looks_lower(condensed, part.samples())? {
+    if index_sum >= MOST_CHECKED_RDMS || !pair_order::seems_in_tril_order(condensed, part.samples())? {
         return Ok(());
     }
     let lower = part.declaration(&[Axis::LowerPair]);
@@ -138,28 +139,28 @@ fn note_missing_pairs(part: &LayerPart, missing: usize, reading: &mut ReadContex
     reading.notices.skip(part.label(), text);
 }
 
-fn survey(part: &LayerPart, stored: &Layer, is_similarity: bool) -> Result<RdmSurvey> {
+fn summarise(part: &LayerPart, stored: &Layer, is_similarity: bool) -> Result<RdmSummary> {
     if part.pieces.len() > 1 {
         return Err(Error::input("an RDM cannot be joined from pieces"));
     }
     match part.axes[0] {
-        Axis::Pair => survey_condensed(stored, RdmLayout::Pairs),
-        Axis::LowerPair => survey_condensed(stored, RdmLayout::LowerPairs),
-        _ => survey_square(stored, is_similarity),
+        Axis::Pair => summarise_condensed(stored, RdmLayout::Pairs),
+        Axis::LowerPair => summarise_condensed(stored, RdmLayout::LowerPairs),
+        _ => summarise_square(stored, is_similarity),
     }
 }
 
-fn survey_condensed(condensed: &Layer, layout: RdmLayout) -> Result<RdmSurvey> {
+fn summarise_condensed(condensed: &Layer, layout: RdmLayout) -> Result<RdmSummary> {
     let mut pairs = ValueRange::EMPTY;
     condensed.each_row(|row| pairs.add(row[0]))?;
-    Ok(RdmSurvey {
+    Ok(RdmSummary {
         layout,
         pairs,
         diagonal: ValueRange::EMPTY,
     })
 }
 
-fn survey_square(square: &Layer, is_similarity: bool) -> Result<RdmSurvey> {
+fn summarise_square(square: &Layer, is_similarity: bool) -> Result<RdmSummary> {
     let scan = scan_square(square)?;
     let layout = match (scan.upper.is_blank(), scan.lower.is_blank()) {
         (false, true) => RdmLayout::UpperTriangle,
@@ -178,7 +179,7 @@ fn survey_square(square: &Layer, is_similarity: bool) -> Result<RdmSurvey> {
     if !is_similarity {
         check_diagonal(scan.diagonal, pairs).map_err(Error::input)?;
     }
-    Ok(RdmSurvey {
+    Ok(RdmSummary {
         layout,
         pairs,
         diagonal: scan.diagonal,
@@ -186,7 +187,8 @@ fn survey_square(square: &Layer, is_similarity: bool) -> Result<RdmSurvey> {
 }
 
 /// Reads a matrix D row by row, with only O(n) values in memory. Its least symmetric row is found from (D − Dᵀ)p for a
-/// fixed vector p, the probe. Entries that are not finite are compared in the same way, and count first.
+/// fixed vector p, the probe. Entries that are not finite get a sum of their own, with the weight j + 1 in column j.
+/// A mismatch among these entries outranks any asymmetry of the finite ones.
 fn scan_square(square: &Layer) -> Result<SquareScan> {
     let n = square.samples();
     let probe: Vec<f64> = (0..n).map(|column| 1.0 + probe_weight(column)).collect();
@@ -228,11 +230,11 @@ fn scan_square(square: &Layer) -> Result<SquareScan> {
     })
 }
 
-/// Fails unless row `i` is its column, to within the rounding of a value as large as `peak`.
+/// Fails unless row `i` equals column `i`, to within the rounding of a value as large as `peak`.
 fn check_symmetry(square: &Layer, i: usize, peak: f64) -> Result<()> {
     let row = square.read_f64(i..i + 1)?;
     let mut column = Vec::new();
-    square.each_row(|row| column.push(row[i]))?;
+    square.each_row(|other_row| column.push(other_row[i]))?;
     let relative_rounding = match square.dtype() {
         Dtype::Bf16 => 8e-3,
         Dtype::F16 => 1e-3,
@@ -251,7 +253,8 @@ fn check_symmetry(square: &Layer, i: usize, peak: f64) -> Result<()> {
     Ok(())
 }
 
-/// Fails if the diagonal is not that of distances. It is not scored, but it shows what the rest of the matrix is.
+/// Fails if the diagonal varies, or holds the largest values. The diagonal is not scored, but it shows whether the
+/// matrix holds distances.
 fn check_diagonal(diagonal: ValueRange, pairs: ValueRange) -> Result<(), String> {
     let hint = "if larger values mean closer samples, give ⟦similarity true⟧";
     let are_pairs_constant = pairs.min >= pairs.max;

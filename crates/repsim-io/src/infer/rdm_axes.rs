@@ -27,7 +27,8 @@ pub fn from_shape(array: &Array) -> Result<Vec<Axis>, String> {
     let axes = match *shape {
         [rows, columns] if is_square(rows, columns) => SQUARE.to_vec(),
         [pairs] | [pairs, 1] if is_condensed(pairs) => CONDENSED.to_vec(),
-        // The pairs are the longer axis, unless only the shorter one can be. Three columns may be i, j and a distance.
+        // The pairs are the longer axis, unless only the shorter has a length n(n − 1)/2. That exception is not made
+        // for three columns, which may be i, j and a distance.
         [rdms, pairs] if is_condensed(pairs) && (rdms < pairs || (pairs > 3 && !is_condensed(rdms))) => {
             stack_first(CONDENSED)
         }
@@ -35,7 +36,7 @@ pub fn from_shape(array: &Array) -> Result<Vec<Axis>, String> {
             stack_last(CONDENSED)
         }
         [_, .., rows, columns] if is_square(rows, columns) => stack_first(SQUARE),
-        // Two equal axes in front are a square RDM, unless the last axis is longer than that has entries.
+        // Two equal axes in front are a square RDM, unless the last axis is longer than the square has entries.
         [first, second, .., pairs] if is_condensed(pairs) && (first != second || pairs > first * second) => {
             stack_first(CONDENSED)
         }

@@ -18,7 +18,7 @@ pub struct ReadContext<'a> {
     pub options: &'a ReadOptions,
     pub declarations: Declarations,
     pub notices: Notices,
-    /// Reads a file of labels or a mask. It is handed in, since the readers of formats import this module.
+    /// Reads a file of labels or a mask. The readers of formats import this module, so it cannot import them.
     pub open_labels: fn(&Path) -> Result<LabelFile>,
     has_against: bool,
     /// Whether some rows were moved or left out to match their ids.
@@ -66,22 +66,23 @@ impl<'a> ReadContext<'a> {
         side.is_among(self.options.rdm)
     }
 
-    /// Whether a side holds the result's columns.
-    pub(super) fn holds_targets(&self, side: Side) -> bool {
+    /// Whether a side's layers are the columns of the score matrix. Without `against`, the zoo's layers are.
+    pub(super) fn holds_result_columns(&self, side: Side) -> bool {
         side == Side::Against || !self.has_against
     }
 
     /// What a table of this origin and name is read for.
     pub fn purpose(&self, origin: &Origin, name: &str) -> TablePurpose<'a> {
         let declarations = self.declarations.matching(origin, name);
-        let are_targets_rdms = declarations
+        let has_rdm_axes_without_glob = declarations
             .iter()
             .any(|declaration| !declaration.has_glob() && declaration.makes_rdms());
+        // A table has two axes, so a declaration without a glob fits it only if it has two as well.
         let is_declared = declarations
             .iter()
             .any(|declaration| declaration.has_glob() || declaration.axes.len() == 2);
         TablePurpose {
-            is_rdm: origin.is_rdm || (are_targets_rdms && self.holds_targets(origin.side)),
+            is_rdm: origin.is_rdm || (has_rdm_axes_without_glob && self.holds_result_columns(origin.side)),
             is_declared,
             ids: self.options.ids.as_deref(),
             groups: self.options.groups.as_ref().and_then(Labels::name),

@@ -36,8 +36,8 @@ impl Trials {
         }
     }
 
-    /// Whether the stimuli first occur in the order of their ids. The two likely orders of an input without ids are
-    /// then the same.
+    /// Whether the stimuli first occur in the order of their ids. An input without ids is likely to be sorted by id
+    /// or by first occurrence, and the two orders then agree.
     fn are_in_order_of_ids(&self) -> bool {
         self.stimulus_ids
             .values
@@ -69,13 +69,13 @@ impl Trials {
         Ok(())
     }
 
-    /// Has the rows of each stimulus averaged in a part that has a row for each trial.
-    fn average(&self, part: &mut LayerPart, reading: &mut ReadContext) -> Result<()> {
+    /// For a part with a row for each trial: records which rows are to be averaged, and gives it one id per stimulus.
+    fn plan_averaging(&self, part: &mut LayerPart, reading: &mut ReadContext) -> Result<()> {
         self.check_can_average(part)?;
         let files = part.ids.take().map(|list| list.files).unwrap_or_default();
         part.ids = Some(LabelList {
             files,
-            ..LabelList::carried("", self.stimulus_ids.clone())
+            ..LabelList::unnamed(self.stimulus_ids.clone())
         });
         part.rows.means = Some(self.rows_by_stimulus.clone());
 
@@ -103,7 +103,7 @@ impl Trials {
                 );
                 return Err(Error::input(cause).about(part.label()));
             }
-            return self.average(part, reading);
+            return self.plan_averaging(part, reading);
         }
 
         if part.samples() == self.rows_by_stimulus.len() && !self.are_in_order_of_ids() {
@@ -118,8 +118,8 @@ impl Trials {
     }
 }
 
-/// Has the rows of each id averaged, wherever ids that the user named repeat.
-pub fn average(parts: &mut [LayerPart], reading: &mut ReadContext) -> Result<()> {
+/// Wherever ids that the user named repeat, records which rows are to be averaged when the layer is loaded.
+pub fn plan_averaging(parts: &mut [LayerPart], reading: &mut ReadContext) -> Result<()> {
     let mut trials_by_ids = HashMap::<Vec<String>, Trials>::new();
     for part in parts.iter_mut() {
         if let Some(ids) = part.ids()
@@ -129,7 +129,7 @@ pub fn average(parts: &mut [LayerPart], reading: &mut ReadContext) -> Result<()>
             let trials = trials_by_ids
                 .entry(ids.values.clone())
                 .or_insert_with(|| Trials::new(ids, part.label()));
-            trials.average(part, reading)?;
+            trials.plan_averaging(part, reading)?;
         }
     }
 

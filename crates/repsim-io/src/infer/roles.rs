@@ -35,7 +35,7 @@ struct ModelFacts<'m> {
 }
 
 impl ModelFacts<'_> {
-    /// Whether the user has pointed at a variable: by its name, or by that of a file which holds no other array.
+    /// Whether the user has pointed at a variable: by naming it, or by naming a file which holds no other array.
     fn is_named_by_user(&self, variable: &Variable, reading: &ReadContext) -> bool {
         let declarations = reading.declarations.matching(&variable.origin, &variable.name);
         let is_declared_by_name = declarations
@@ -120,8 +120,8 @@ pub fn candidates<'a>(
 
     let mut kept = Vec::new();
     for variable in variables {
-        // An error can only come from reading a list of labels.
-        let outcome = sidecars.offer(&variable, &layer_names, options);
+        // Only reading a list of labels can fail, so a variable that `skip_bad` passes over counts as a sidecar.
+        let outcome = sidecars.add_if_sidecar(&variable, &layer_names, options);
         let is_sidecar = reading.skip_if_bad(outcome)?.unwrap_or(true);
         if !is_sidecar
             || facts.is_named_by_user(&variable, reading)

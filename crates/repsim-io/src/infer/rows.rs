@@ -10,13 +10,13 @@ use super::{id_matching, repeated_ids, sample_counts, unused_ids};
 /// skipped.
 pub fn align(parts: &mut Vec<LayerPart>, reading: &mut ReadContext) -> Result<()> {
     sample_counts::drop_stray_rdms(parts, reading);
-    sample_counts::settle_doubts(parts)?;
-    sample_counts::check_one_id_per_row(parts, reading)?;
+    sample_counts::check_count_doubts(parts)?;
+    sample_counts::require_one_id_per_row(parts, reading)?;
     id_matching::check_asked_ids_exist(parts, reading.options)?;
 
-    repeated_ids::average(parts, reading)?;
+    repeated_ids::plan_averaging(parts, reading)?;
     id_matching::match_rows(parts, reading)?;
 
-    sample_counts::check_equal(parts, reading)?;
-    unused_ids::check(parts, reading)
+    sample_counts::require_equal_counts(parts, reading)?;
+    unused_ids::check_no_list_contradicts(parts, reading)
 }

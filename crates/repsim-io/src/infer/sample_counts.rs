@@ -16,12 +16,13 @@ use crate::manifest::Axis;
 /// are mostly parameters, so they count for less.
 const MOST_VOTES: usize = 4;
 
-/// The first layer with the most common number of samples. It is no RDM if there is a choice.
+/// The first layer with the most common number of samples. RDMs are chosen only if all parts are RDMs.
 fn typical_part<'p, 'a>(parts: &'p [LayerPart<'a>]) -> Option<&'p LayerPart<'a>> {
     let mut votes_by_samples = HashMap::new();
     for samples in parts.iter().map(LayerPart::matched_samples) {
         *votes_by_samples.entry(samples).or_insert(0) += samples.min(MOST_VOTES);
     }
+    // `max_by_key` returns the last of equal items, hence the reversal.
     parts
         .iter()
         .rev()
@@ -57,7 +58,10 @@ pub fn drop_stray_rdms(parts: &mut Vec<LayerPart>, reading: &mut ReadContext) {
             return true;
         };
         let sizes = &sizes_by_file[file];
-        let kept_size = *sizes.get(&usual_size).or(sizes.last()).unwrap_or(&usual_size);
+        let kept_size = match sizes.last() {
+            Some(&largest) if !sizes.contains(&usual_size) => largest,
+            _ => usual_size,
+        };
         let is_kept = part.samples() == kept_size;
         if !is_kept {
             let text = format!("skipped, since it is no RDM of {kept_size} samples");
@@ -69,7 +73,7 @@ pub fn drop_stray_rdms(parts: &mut Vec<LayerPart>, reading: &mut ReadContext) {
 
 /// Fails at a layer whose first axis may not be its samples, unless a layer without such a doubt has as many samples,
 /// or its own ids settle the doubt.
-pub fn settle_doubts(parts: &[LayerPart]) -> Result<()> {
+pub fn check_count_doubts(parts: &[LayerPart]) -> Result<()> {
     let sure_counts: HashSet<usize> = parts
         .iter()
         .filter(|part| part.count_doubt.is_none())
@@ -80,7 +84,7 @@ pub fn settle_doubts(parts: &[LayerPart]) -> Result<()> {
         let Some(doubt) = &part.count_doubt else {
             continue;
         };
-        // Ids that lie in a list may be those of one batch.
+        // Ids inside a list of batches may belong to just one batch, so they settle nothing.
         let has_id_per_row = part
             .ids
             .as_ref()
@@ -94,7 +98,7 @@ pub fn settle_doubts(parts: &[LayerPart]) -> Result<()> {
 }
 
 /// Fails at a part with more or fewer ids than rows, or drops it under `skip_bad`.
-pub fn check_one_id_per_row(parts: &mut Vec<LayerPart>, reading: &mut ReadContext) -> Result<()> {
+pub fn require_one_id_per_row(parts: &mut Vec<LayerPart>, reading: &mut ReadContext) -> Result<()> {
     for part in std::mem::take(parts) {
         match part.ids() {
             Some(ids) if ids.values.len() != part.samples() => {
@@ -121,35 +125,35 @@ fn wrong_id_count(part: &LayerPart, ids: &Ids, reading: &ReadContext) -> Error {
     Error::input(cause).about(part.label())
 }
 
-/// Fails at a part that has not the usual number of matched samples, or drops it under `skip_bad`.
-pub fn check_equal(parts: &mut Vec<LayerPart>, reading: &mut ReadContext) -> Result<()> {
+/// Fails at a part that lacks the usual number of matched samples, or drops it under `skip_bad`.
+pub fn require_equal_counts(parts: &mut Vec<LayerPart>, reading: &mut ReadContext) -> Result<()> {
     let Some(typical) = typical_part(parts).cloned() else {
         return Ok(());
     };
     let samples = typical.matched_samples();
-    for odd in parts.extract_if(.., |part| part.matched_samples() != samples) {
-        let advice = advice_on_count(&odd, &typical);
-        let hints = reading.notices.hints(&[odd.label(), typical.label()]);
+    for outlier in parts.extract_if(.., |part| part.matched_samples() != samples) {
+        let advice = advice_on_count(&outlier, &typical);
+        let hints = reading.notices.hints(&[outlier.label(), typical.label()]);
         let cause = format!(
             "it has {} samples, but {} has {samples}; {advice}{hints}",
-            odd.matched_samples(),
+            outlier.matched_samples(),
             typical.label()
         );
-        reading.skip_or_fail(Error::input(cause).about(odd.label()))?;
+        reading.skip_or_fail(Error::input(cause).about(outlier.label()))?;
     }
     Ok(())
 }
 
 /// What may give two parts the same number of samples.
-fn advice_on_count(odd: &LayerPart, typical: &LayerPart) -> String {
+fn advice_on_count(outlier: &LayerPart, typical: &LayerPart) -> String {
     let samples = typical.matched_samples();
-    if odd.is_rdm() {
+    if outlier.is_rdm() {
         "an RDM needs the distances between the same samples".into()
-    } else if odd.shape()[1..] == [samples, samples] {
+    } else if outlier.shape()[1..] == [samples, samples] {
         "if it is a stack of RDMs, give ⟦rdm against⟧, or ⟦rdm zoo⟧".into()
-    } else if let Some(advice) = advice_on_sample_axis(odd, samples) {
+    } else if let Some(advice) = advice_on_sample_axis(outlier, samples) {
         advice
-    } else if let Some(advice) = advice_on_sample_axis(typical, odd.matched_samples()) {
+    } else if let Some(advice) = advice_on_sample_axis(typical, outlier.matched_samples()) {
         format!("of the second, {advice}")
     } else {
         "every layer needs the same samples along its first axis. If they are runs or batches of one layer, \

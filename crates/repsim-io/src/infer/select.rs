@@ -15,14 +15,14 @@ pub struct LayerGlob {
 impl LayerGlob {
     /// Fails unless `text` matches one of `parts`. `setting` names the option that it comes from.
     pub fn new(setting: &str, text: &str, parts: &[LayerPart]) -> Result<Self> {
-        let glob = Glob::new(text).map_err(|cause| Error::input(cause).about(format!("⟦{setting}⟧")))?;
+        let pattern = Glob::new(text).map_err(|cause| Error::input(cause).about(format!("⟦{setting}⟧")))?;
         let glob = Self {
-            matcher: glob.compile_matcher(),
+            matcher: pattern.compile_matcher(),
         };
         if parts.iter().any(|part| glob.matches(part)) {
             Ok(glob)
         } else {
-            Err(unmatched(setting, text, &parts[0]))
+            Err(no_match_error(setting, text, &parts[0]))
         }
     }
 
@@ -47,11 +47,11 @@ impl LayerGlob {
 }
 
 /// The error for a glob that matches nothing. It shows what the layer `example` is called.
-fn unmatched(setting: &str, text: &str, example: &LayerPart) -> Error {
+fn no_match_error(setting: &str, text: &str, example: &LayerPart) -> Error {
     let LayerPart { model, name, .. } = example;
-    let example = format!("{} is '{name}', or '{model}/{name}' in full", example.label());
+    let example_text = format!("{} is '{name}', or '{model}/{name}' in full", example.label());
     Error::input(format!(
-        "⟦{setting}⟧ '{text}' matches no layer; for example, {example}"
+        "⟦{setting}⟧ '{text}' matches no layer; for example, {example_text}"
     ))
 }
 
@@ -59,12 +59,16 @@ fn count_against(parts: &[LayerPart]) -> usize {
     parts.iter().filter(|part| part.side == Side::Against).count()
 }
 
-/// Keeps the layers that match any glob of the option `layers`. If none matches on the second side, all of that is
-/// kept.
+/// Keeps the layers that match any glob of the option `layers`. If no glob matches on the side `against`, that whole
+/// side is kept.
 ///
-/// Returns how many parts of the second side may have been dropped by accident: those dropped when every glob that
-/// matches there also matches in the zoo, and so may be meant for the zoo alone.
-pub fn keep(parts: &mut Vec<LayerPart>, glob_texts: &[String], notices: &mut Notices) -> Result<usize> {
+/// Returns how many parts of `against` may have been dropped by accident. If every glob that matches there also matches
+/// in the zoo, the globs may be meant for the zoo alone, and every dropped part counts. Otherwise the count is 0.
+pub fn retain_selected(
+    parts: &mut Vec<LayerPart>,
+    glob_texts: &[String],
+    notices: &mut Notices,
+) -> Result<usize> {
     if glob_texts.is_empty() {
         return Ok(0);
     }
@@ -73,7 +77,7 @@ pub fn keep(parts: &mut Vec<LayerPart>, glob_texts: &[String], notices: &mut Not
         .map(|text| LayerGlob::new("layers", text, parts))
         .collect::<Result<Vec<_>>>()?;
     if !globs.iter().any(|glob| glob.matches_on(Side::Zoo, parts)) {
-        return Err(unmatched("layers", &glob_texts.join("', '"), &parts[0]));
+        return Err(no_match_error("layers", &glob_texts.join("', '"), &parts[0]));
     }
 
     let against_globs: Vec<&LayerGlob> = globs

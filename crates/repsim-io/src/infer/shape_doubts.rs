@@ -1,5 +1,7 @@
 //! The signs that an array whose axes were inferred is not the usual activations: its channels may come last, its
 //! samples second, or it may be an RDM.
+//!
+//! A doubt is the message for an input that has two likely readings. It names the flag for each.
 
 use repsim_core::Source;
 
@@ -9,11 +11,11 @@ use super::name_hints::words;
 use super::variable::CountDoubt;
 use crate::array::Array;
 use crate::manifest::Axis;
-use crate::options::Pool;
+use crate::options::{Pool, RdmSide};
 
 /// A last axis that is this many times as long as the others is taken for channels.
 const CHANNEL_RATIO: usize = 4;
-/// A first axis is short if it has fewer entries than this, and than the second axis.
+/// A first axis is short if its length is below both this number and the length of the second axis.
 const FEW_SAMPLES: usize = 20;
 /// A first axis is also short if the second is this many times as long.
 const SHORT_AXIS_RATIO: usize = 10;
@@ -21,9 +23,9 @@ const SHORT_AXIS_RATIO: usize = 10;
 const RDM_WORDS: [&str; 3] = ["rdm", "rdms", "dissimilarities"];
 /// How many rows and columns of a square matrix are compared.
 const CORNER_SIDE: usize = 8;
-/// The relative difference up to which an entry equals its mirror image.
+/// The relative difference up to which entry (i, j) counts as equal to entry (j, i).
 const SYMMETRY_TOLERANCE: f64 = 1e-5;
-/// A corner with no larger entry off its diagonal is symmetric by accident, as that of one-hot codes is.
+/// If no off-diagonal entry of a corner exceeds this, its symmetry is an accident, as with one-hot codes.
 const NEGLIGIBLE_ENTRY: f64 = 1e-3;
 
 /// Where the shape of a feature map suggests that its channels are.
@@ -33,7 +35,7 @@ enum Channels {
     Last,
 }
 
-/// Height and width are mostly equal, and there are mostly more channels than either.
+/// Guesses from two habits of feature maps: height equals width, and the channels outnumber both.
 fn likely_channels(shape: &[usize]) -> Option<Channels> {
     let &[_, second, third, fourth] = shape else {
         return None;
@@ -48,9 +50,9 @@ fn likely_channels(shape: &[usize]) -> Option<Channels> {
 }
 
 /// A doubt if an array of four axes or more would be pooled over the wrong ones, or to one corner.
-pub fn about_feature_map(part: &LayerPart, rule: Pool) -> Option<String> {
+pub fn doubt_about_feature_map(part: &LayerPart, pool: Pool) -> Option<String> {
     let shape = part.shape();
-    if shape.len() < 4 || part.stored.is_declared || rule == Pool::Flatten {
+    if shape.len() < 4 || part.stored.is_declared || pool == Pool::Flatten {
         return None;
     }
     if let Some(mask) = &part.mask
@@ -71,7 +73,7 @@ pub fn about_feature_map(part: &LayerPart, rule: Pool) -> Option<String> {
             "it looks like (samples, channels, height, width); if so, give ⟦channels_last⟧ a glob that \
              leaves it out, and if not, {as_read}"
         )),
-        _ if matches!(rule, Pool::First | Pool::Last) => Some(format!(
+        _ if matches!(pool, Pool::First | Pool::Last) => Some(format!(
             "it is a feature map, of which ⟦pool⟧ would keep one corner; give it ⟦pool mean⟧, or {as_read} \
              for that corner"
         )),
@@ -80,7 +82,7 @@ pub fn about_feature_map(part: &LayerPart, rule: Pool) -> Option<String> {
 }
 
 /// A doubt if an array of three axes may be layers × samples × features, and not samples × tokens × features.
-pub fn about_short_first_axis(part: &LayerPart) -> Option<CountDoubt> {
+pub fn doubt_about_short_first_axis(part: &LayerPart) -> Option<CountDoubt> {
     let &[samples, tokens, _] = &part.shape()[..] else {
         return None;
     };
@@ -105,8 +107,9 @@ pub fn about_short_first_axis(part: &LayerPart) -> Option<CountDoubt> {
     })
 }
 
-/// A doubt if activations have the name of an RDM, or start as an RDM or a stack of RDMs does.
-pub fn about_rdm(part: &LayerPart) -> Option<String> {
+/// A doubt if activations have the name of an RDM, or start as an RDM or a stack of RDMs does. `rdm_sides`
+/// are the sides that the user has said hold RDMs.
+pub fn doubt_about_rdm(part: &LayerPart, rdm_sides: Option<RdmSide>) -> Option<String> {
     if part.stored.is_declared {
         return None;
     }
@@ -117,19 +120,29 @@ pub fn about_rdm(part: &LayerPart) -> Option<String> {
         return None;
     }
 
+    // If the option already names the other side, naming this side instead would only move the error there.
+    let names_other_side = rdm_sides.is_some() && !part.side.is_among(rdm_sides);
+    let as_rdm = if names_other_side {
+        "⟦rdm both⟧"
+    } else {
+        "⟦rdm⟧ with its side"
+    };
     let as_read = part.declaration(&part.axes);
     Some(format!(
-        "it looks like an RDM; if it is one, give ⟦rdm⟧ with its side, and if it is activations, {as_read}"
+        "it looks like an RDM; if it is one, give {as_rdm}, and if it is activations, {as_read}"
     ))
 }
 
-/// Whether an array, or the first matrix of a stack, has the corner of an RDM.
+/// Whether an array, or the first matrix of a stack, looks like an RDM in its top left corner.
 fn starts_as_rdms(array: &Array) -> bool {
     match *array.shape() {
         [rows, columns] if rows == columns && rows > 2 => has_corner_of_rdm(array),
-        [rows, columns, _] if rows == columns && rows > 3 => has_corner_of_rdm(&array.along(2, 0)),
+        [rows, columns, _] if rows == columns && rows > 3 => {
+            let first_square = array.along(2, 0);
+            has_corner_of_rdm(&first_square)
+        }
         [_, rows, columns] if rows == columns && rows > 3 => {
-            // Each sample may be a symmetric matrix as data, so the diagonal must also start blank.
+            // Activations may have a symmetric matrix for each sample, so entry (0, 0) must also be 0 or NaN.
             let square = array.along(0, 0);
             has_corner_of_rdm(&square) && square.read_f64(0..1).is_ok_and(|row| is_blank(row[0]))
         }

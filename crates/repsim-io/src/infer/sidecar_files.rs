@@ -13,7 +13,7 @@ use crate::options::ReadOptions;
 
 /// A file of this name may hold anything, so it gives the ids only if it has a line for each row.
 pub const STIMULI_FILE: &str = "stimuli.txt";
-/// thingsvision writes the ids into `file_names_NAME.txt`.
+/// The extraction library thingsvision writes the ids into `file_names_NAME.txt`.
 pub const THINGSVISION_PREFIX: &str = "file_names_";
 
 const ID_FILES: [&str; 5] = [
@@ -91,7 +91,7 @@ fn wanted_file_names(folder: &Path, has_tokens: bool, options: &ReadOptions) -> 
 }
 
 /// Reads the files that serve every layer in `folder`. `has_tokens` says whether any of those layers may need a mask.
-pub fn read(folder: &Path, has_tokens: bool, reading: &ReadContext) -> Result<Vec<Variable<'static>>> {
+pub fn read_folder(folder: &Path, has_tokens: bool, reading: &ReadContext) -> Result<Vec<Variable<'static>>> {
     let mut variables = Vec::new();
     for name in wanted_file_names(folder, has_tokens, reading.options) {
         let file = folder.join(name);
@@ -111,6 +111,7 @@ fn read_file(folder: &Path, file: PathBuf, reading: &ReadContext) -> Result<Vari
     let pieces = leaves.into_iter().map(|leaf| leaf.node).collect();
     let name = stem_of(&file);
 
+    // An origin needs a side, but the side of these files is not read.
     let mut origin = Origin::new(Side::Zoo, Owner::Folder(folder.into()), display_path(&file));
     origin.files.push(file);
     origin.is_whole_file = true;

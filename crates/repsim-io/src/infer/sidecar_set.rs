@@ -16,6 +16,9 @@ use crate::array::Array;
 use crate::labels::{Ids, LabelKind};
 use crate::options::ReadOptions;
 
+/// A folder's sidecars serve all of its layers, so they are looked up without a layer's name.
+pub const ANY_LAYER: &str = "";
+
 /// The layers that a sidecar was saved for, going by its name.
 enum Scope {
     /// The layers whose names have this prefix: `text.` for `text.ids`. An empty prefix covers the whole model.
@@ -105,8 +108,8 @@ struct NameRank {
 }
 
 impl Scoped<ListSidecar> {
-    /// Whether the list is a candidate for a layer's ids. One that must fit stays a candidate with the wrong length,
-    /// so that the mismatch is reported.
+    /// Whether the list is a candidate for a layer's ids. A list that must fit stays a candidate even with the wrong
+    /// length, so that the mismatch is reported.
     fn may_give_ids(&self, layer: &str, samples: usize, other_lengths: &[usize]) -> bool {
         let list = &self.sidecar.list;
         let fits = list.count() == samples && self.may_serve(layer);
@@ -136,6 +139,7 @@ impl Scoped<ListSidecar> {
 }
 
 /// The lists and masks of one model, or of one folder. Of two that are equally good for a layer, the first one wins.
+/// `max_by_key` returns the last of equal items, so each lookup runs in reverse.
 #[derive(Default)]
 pub struct SidecarSet<'a> {
     lists: Vec<Scoped<ListSidecar>>,
@@ -144,9 +148,9 @@ pub struct SidecarSet<'a> {
 }
 
 impl<'a> SidecarSet<'a> {
-    /// Takes a variable in if it is a mask, a tokenizer's output or a list of labels, and says whether it is.
-    /// `layer_names` are those of the model's layers.
-    pub fn offer(
+    /// Adds a variable to the set if it is a mask, a tokenizer's output or a list of labels, and returns whether it is
+    /// one of these. `layer_names` has the names of the model's layers.
+    pub fn add_if_sidecar(
         &mut self,
         variable: &Variable<'a>,
         layer_names: &HashSet<String>,
@@ -183,7 +187,7 @@ impl<'a> SidecarSet<'a> {
 
     /// The best ids for a layer of `samples` rows. A list with one of `other_lengths` may label something else, such
     /// as the features, so it need not fit.
-    pub fn ids(&self, layer: &str, samples: usize, other_lengths: &[usize]) -> Option<LabelList> {
+    pub fn best_ids(&self, layer: &str, samples: usize, other_lengths: &[usize]) -> Option<LabelList> {
         let best = self
             .lists
             .iter()
@@ -193,8 +197,14 @@ impl<'a> SidecarSet<'a> {
         Some(best.sidecar.list.clone())
     }
 
+    /// The best ids in a folder's set, for any of the folder's layers that has `samples` rows.
+    pub fn best_folder_ids(&self, samples: usize) -> Option<LabelList> {
+        let other_lengths = [];
+        self.best_ids(ANY_LAYER, samples, &other_lengths)
+    }
+
     /// The list that the user means by `name`, for a layer of `samples` rows.
-    pub fn named(&self, name: &str, layer: &str, samples: usize) -> Option<LabelList> {
+    pub fn list_named(&self, name: &str, layer: &str, samples: usize) -> Option<LabelList> {
         let best = self
             .lists
             .iter()
@@ -204,8 +214,8 @@ impl<'a> SidecarSet<'a> {
         Some(best.sidecar.list.clone())
     }
 
-    /// The mask with the narrowest scope around a layer, and among those one with `samples` rows.
-    pub fn mask(&self, layer: &str, samples: usize) -> Option<Arc<Mask<'a>>> {
+    /// The mask with the narrowest scope around a layer, preferring one with `samples` rows on a tie.
+    pub fn best_mask(&self, layer: &str, samples: usize) -> Option<Arc<Mask<'a>>> {
         let best = self
             .masks
             .iter()

@@ -1,4 +1,6 @@
 //! Picks the ids, the labels and the mask for one array: from the array itself, from its model, or from its folder.
+//!
+//! Ids, labels and masks that were saved beside a layer are called its sidecars.
 
 use repsim_core::{Error, Result};
 
@@ -6,14 +8,11 @@ use super::array_labels::{carried_ids, carried_labels};
 use super::axes::ArrayWithAxes;
 use super::label_list::{LabelList, asked_ids};
 use super::layer_part::LayerPart;
-use super::sidecar_set::SidecarSet;
+use super::sidecar_set::{ANY_LAYER, SidecarSet};
 use super::variable::Variable;
 use crate::manifest::Axis;
 use crate::node::Node;
 use crate::options::ReadOptions;
-
-/// A folder's sidecars serve all of its layers, so they are looked up without a layer's name.
-pub const ANY_LAYER: &str = "";
 
 /// The lists and masks that a model's layers may use.
 pub struct Sidecars<'s, 'a> {
@@ -44,12 +43,12 @@ impl<'a> Sidecars<'_, 'a> {
         }
         let design_lists: Vec<LabelList> = options
             .label_names()
-            .filter_map(|name| self.named(name, variable, samples))
+            .filter_map(|name| self.list_named(name, variable, samples))
             .collect();
         let mask = self
             .in_model
-            .mask(&variable.name, samples)
-            .or_else(|| self.in_folder.mask(ANY_LAYER, samples));
+            .best_mask(&variable.name, samples)
+            .or_else(|| self.in_folder.best_mask(ANY_LAYER, samples));
 
         for part in parts {
             part.ids.clone_from(&ids);
@@ -60,7 +59,7 @@ impl<'a> Sidecars<'_, 'a> {
         Ok(())
     }
 
-    /// The best of the ids that the array carries, those of its model, and those of its folder.
+    /// The best of the ids that the array carries, the model's ids, and the folder's ids.
     fn best_ids(
         &self,
         parts: &[LayerPart],
@@ -68,13 +67,14 @@ impl<'a> Sidecars<'_, 'a> {
         carried: Option<LabelList>,
     ) -> Option<LabelList> {
         let samples = parts[0].samples();
+        // A list as long as another axis, or as the number of layers, may label that axis or those layers.
         let mut other_lengths = parts[0].stored.shape.clone();
         other_lengths.extend([parts.len(), self.layer_count]);
-        let in_model = self.in_model.ids(&variable.name, samples, &other_lengths);
+        let in_model = self.in_model.best_ids(&variable.name, samples, &other_lengths);
         let in_file = better_ids(carried, in_model);
-        let in_folder = self.in_folder.ids(ANY_LAYER, samples, &[]);
+        let in_folder = self.in_folder.best_folder_ids(samples);
 
-        // A file that names the same stimuli as its folder's list knows its own order best.
+        // If both lists name some of the same stimuli, the file's list wins, since it was saved with these very rows.
         if let Some(file_list) = &in_file
             && let Some(folder_list) = &in_folder
             && file_list.names_stimuli()
@@ -86,10 +86,10 @@ impl<'a> Sidecars<'_, 'a> {
     }
 
     /// The column, array or file that the user means by `name`.
-    fn named(&self, name: &str, variable: &Variable, samples: usize) -> Option<LabelList> {
+    fn list_named(&self, name: &str, variable: &Variable, samples: usize) -> Option<LabelList> {
         let list = carried_labels(variable, name)
-            .or_else(|| self.in_model.named(name, &variable.name, samples))
-            .or_else(|| self.in_folder.named(name, ANY_LAYER, samples))?;
+            .or_else(|| self.in_model.list_named(name, &variable.name, samples))
+            .or_else(|| self.in_folder.list_named(name, ANY_LAYER, samples))?;
         Some(LabelList {
             name: name.into(),
             ..list
@@ -97,7 +97,7 @@ impl<'a> Sidecars<'_, 'a> {
     }
 }
 
-/// The list that the user named, or else the one of the better kind, or else the one that lies nearer to the array.
+/// The list that the user named, or else the list with the better `LabelKind`. On a tie, `nearer` wins.
 fn better_ids(nearer: Option<LabelList>, farther: Option<LabelList>) -> Option<LabelList> {
     farther
         .into_iter()
@@ -111,7 +111,7 @@ fn or_given_ids(saved: Option<LabelList>, samples: usize, options: &ReadOptions)
         return saved;
     }
     match &options.given_ids {
-        Some(ids) if ids.len() == samples => Some(LabelList::carried("", asked_ids(ids, "⟦ids⟧".into()))),
+        Some(ids) if ids.len() == samples => Some(LabelList::unnamed(asked_ids(ids, "⟦ids⟧".into()))),
         _ => saved,
     }
 }

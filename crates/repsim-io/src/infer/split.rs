@@ -22,7 +22,7 @@ struct Slice<'a> {
 }
 
 impl<'a> Slice<'a> {
-    /// The slice at `index` along one of the axes that are left, which is the position `coordinate`.
+    /// The slice at `index` along the remaining axis `axis_index`. `coordinate` records that cut.
     fn narrowed(&self, axis_index: usize, index: usize, coordinate: &Coordinate) -> Self {
         let mut coordinates = self.coordinates.clone();
         coordinates.push(coordinate.clone());
@@ -37,16 +37,18 @@ impl<'a> Slice<'a> {
     }
 }
 
-/// The parts of an array, with their samples in front, or why it cannot be cut. They have no names or sidecars yet.
+/// The parts of an array, with their samples in front, or why it cannot be cut. The parts have no names, ids or
+/// masks yet.
 pub fn into_parts<'a>(
     variable: &Variable<'a>,
     array: &ArrayWithAxes<'a>,
 ) -> Result<Vec<LayerPart<'a>>, String> {
-    let slices = slices(variable, array)?;
+    let slices = cut_into_slices(variable, array)?;
 
     let mut part_axes = array.axes.clone();
     part_axes.retain(|axis| !axis.splits());
     let row_axis = row_axis_of(&part_axes);
+    // The axis of samples or pairs moves to the front, and the others keep their order.
     part_axes[..=row_axis].rotate_right(1);
 
     // The shape is that of the first piece, with the rows of all pieces.
@@ -127,7 +129,7 @@ fn feature_labels<'v>(variable: &'v Variable, array: &ArrayWithAxes) -> Option<&
 }
 
 /// A slice for each combination of indices along the axes that split an array. The last of those axes varies fastest.
-fn slices<'a>(variable: &Variable, array: &ArrayWithAxes<'a>) -> Result<Vec<Slice<'a>>, String> {
+fn cut_into_slices<'a>(variable: &Variable, array: &ArrayWithAxes<'a>) -> Result<Vec<Slice<'a>>, String> {
     let splitting_axes: Vec<usize> = (0..array.axes.len())
         .filter(|&axis_index| array.axes[axis_index].splits())
         .collect();

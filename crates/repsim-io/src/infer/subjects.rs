@@ -1,5 +1,5 @@
-//! Whether the layers of the second side can be subjects. Each model of that side is then a target, such as a brain
-//! region, and must have one layer for each subject: no sessions, times or regions.
+//! Whether the layers of the second side, `against`, can be subjects. Each model of that side is then a target, such as
+//! a brain region, and must have one layer for each subject: no sessions, times or regions.
 
 use std::collections::HashSet;
 
@@ -13,15 +13,16 @@ use crate::notices::listed;
 
 /// With a number, these may name people, as in `S4` and `P12`.
 const PERSON_INITIALS: [&str; 2] = ["s", "p"];
-/// There are regions S1 and S2, so only more targets than this with such names are taken for people.
+/// S1 and S2 are also brain regions, so such names are taken for people only if more targets than this have them.
 const MOST_REGIONS_WITH_INITIALS: usize = 2;
 
-/// What there is to say if the second side's layers are taken for subjects, and if they are not.
+/// The error and the warnings about the second side's layers. Which of them apply depends on whether the run takes
+/// those layers for subjects.
 #[derive(Clone, Default)]
 pub struct SubjectDoubts {
-    /// Whether an axis or a field says that they are subjects.
+    /// Whether an axis or a field says that the layers are subjects.
     pub are_declared: bool,
-    /// Why they may not be one for each subject.
+    /// Why the layers may not be one for each subject.
     refusal: Option<Error>,
     warning_as_subjects: Option<String>,
     warning_as_layers: Option<String>,
@@ -67,7 +68,7 @@ pub fn doubts(layers: &[Vec<LayerPart>], dropped_subjects: usize) -> SubjectDoub
 
     SubjectDoubts {
         are_declared: against.iter().any(|part| part.has_subject()),
-        refusal: refusal(&targets, dropped_subjects),
+        refusal: first_refusal(&targets, dropped_subjects),
         warning_as_subjects: warning_as_subjects(&targets),
         warning_as_layers: warning_as_layers(&targets),
     }
@@ -92,7 +93,7 @@ fn warning_as_layers(targets: &[Target]) -> Option<String> {
 }
 
 /// The first reason not to take the layers for subjects.
-fn refusal(targets: &[Target], dropped_subjects: usize) -> Option<Error> {
+fn first_refusal(targets: &[Target], dropped_subjects: usize) -> Option<Error> {
     if let Some(model) = model_named_as_person(targets) {
         let cause = "it is named like one subject, and would be a target whose layers are subjects; put a \
                      field in the path, as in sub-{subject}.npz or sub-{subject}/{region}.csv, or give \
@@ -133,6 +134,7 @@ fn model_named_as_person<'t>(targets: &[Target<'t, '_>]) -> Option<&'t str> {
     if let Some(model) = models.iter().find(|model| is_named_with(model, &PERSON_PREFIXES)) {
         return Some(model);
     }
+    // `nth` gives a model only if there are more of them than there may be regions.
     models
         .into_iter()
         .filter(|model| is_named_with(model, &PERSON_INITIALS))
@@ -157,13 +159,13 @@ impl<'t> Target<'t, '_> {
         self.layers.iter().all(|layer| layer.has_subject())
     }
 
-    /// Whether it has several RDMs, and no declaration or field says what they are.
+    /// Whether the target has several RDMs, and no declaration or field says what they are.
     fn has_unexplained_rdms(&self) -> bool {
         let first = self.layers[0];
         self.layers.len() > 1 && first.is_rdm() && !first.stored.is_declared && first.origin.fields.is_empty()
     }
 
-    /// Why its layers may not be one for each subject.
+    /// Why the target's layers may not be one for each subject.
     fn doubt(&self) -> Option<String> {
         if self.has_declared_subjects() {
             return self.doubt_about_field();
@@ -174,8 +176,8 @@ impl<'t> Target<'t, '_> {
             .or_else(|| self.doubt_about_names())
     }
 
-    /// A field such as `sub-{subject}` may have taken in a session or a region too. A field that is a whole name is
-    /// taken as it is.
+    /// A doubt if the field in `sub-{subject}.npy` has matched a session or a region too, as with `sub-01_V1.npy`. A
+    /// field that is a whole name, as in `{subject}.npy`, is trusted.
     fn doubt_about_field(&self) -> Option<String> {
         let mut values = Vec::new();
         for layer in self.layers {
@@ -247,8 +249,8 @@ impl<'t> Target<'t, '_> {
             "it has the stack '{}' beside other arrays; give {} if each stack is a target, or {} if each \
              array is one subject's sessions",
             stack.array_name,
-            stack.origin.declaration("", &as_target),
-            stack.origin.declaration("", &as_sessions)
+            stack.origin.file_declaration(&as_target),
+            stack.origin.file_declaration(&as_sessions)
         ))
     }
 
@@ -264,7 +266,7 @@ impl<'t> Target<'t, '_> {
 
         let first = self.layers[0];
         let declaration_with =
-            |name_axes: &[Axis]| first.origin.declaration("", &[name_axes, &first.axes].concat());
+            |name_axes: &[Axis]| first.origin.file_declaration(&[name_axes, &first.axes].concat());
         let advice = if first.origin.is_layer_of_folder() {
             "put fields in the path, as in sub-{subject}_{region}.csv or sub-{subject}_ses-{repeat}.csv, or \
              {subject}.csv if each is a subject"

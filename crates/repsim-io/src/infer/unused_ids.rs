@@ -1,4 +1,4 @@
-//! Looks beside the layers without ids for lists that may be their ids, under a file name that is not known for those.
+//! Looks beside the layers without ids for lists that may be their ids, in files that are not named as id files are.
 //! If such a list has another input's stimuli in another order, matching rows by position would be wrong.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -19,9 +19,9 @@ use crate::notices::display_path;
 
 /// How many files are opened in each folder.
 const MOST_FILES: usize = 32;
-/// A wider table holds features.
+/// A table with more columns than this holds features, and no list of ids.
 const MOST_COLUMNS: usize = 16;
-/// How many of a table's first rows must be wider than that for the table to be passed over unparsed.
+/// A table is passed over unparsed if this many first rows all have more than [`MOST_COLUMNS`] cells.
 const PEEKED_ROWS: usize = 3;
 /// A file with more bytes for each row of the layer is no list of ids.
 const MOST_BYTES_PER_ROW: u64 = 1024;
@@ -123,9 +123,9 @@ fn may_be_list(file_name: &str) -> bool {
 /// A folder that has layers without ids.
 struct Folder<'p, 'a> {
     path: &'p Path,
-    /// The first of those layers.
+    /// The folder's first layer without ids.
     first_part: &'p LayerPart<'a>,
-    /// The stems of their files.
+    /// The file stems of its layers without ids.
     layer_stems: BTreeSet<String>,
 }
 
@@ -230,8 +230,8 @@ fn starts_wide_with(file: &Path, delimiter: u8) -> bool {
     first_rows.filter(|row| row.len() > MOST_COLUMNS).count() == PEEKED_ROWS
 }
 
-/// The lists of `rows` distinct names in a file, with or without a header. A table of features has none, since its ids
-/// are its own. A file that cannot be read has none either.
+/// The lists of `rows` distinct names in a file, with or without a header. A table of features gives no list, since its
+/// ids label only its own rows. A file that cannot be read gives none either.
 fn lists_in(file: &Path, rows: usize, reading: &ReadContext) -> Vec<Arc<Ids>> {
     if starts_wide(file) {
         return Vec::new();
@@ -268,7 +268,7 @@ fn order_in_use(parts: &[LayerPart]) -> Option<StimulusOrder> {
 
 /// Fails if a layer without ids lies beside a list that has the stimuli in another order than another input's ids, or
 /// than the list beside another input.
-pub fn check(parts: &[LayerPart], reading: &ReadContext) -> Result<()> {
+pub fn check_no_list_contradicts(parts: &[LayerPart], reading: &ReadContext) -> Result<()> {
     if !reading.options.uses_ids() {
         return Ok(());
     }
@@ -287,7 +287,7 @@ pub fn check(parts: &[LayerPart], reading: &ReadContext) -> Result<()> {
                 let order = StimulusOrder::new(folder.scope_of(&name), display_path(&file), &ids);
                 let mut compared = known_orders.iter().take(MOST_COMPARED_LISTS);
                 if let Some(known) = compared.find(|known| order.contradicts(known)) {
-                    let cause = contradiction(&order, &name, known);
+                    let cause = contradiction_message(&order, &name, known);
                     return Err(Error::input(cause).about(folder.first_part.label()));
                 }
                 known_orders.push(order);
@@ -298,7 +298,7 @@ pub fn check(parts: &[LayerPart], reading: &ReadContext) -> Result<()> {
 }
 
 /// The message for the list in `file_name`, whose `order` contradicts a `known` one.
-fn contradiction(order: &StimulusOrder, file_name: &str, known: &StimulusOrder) -> String {
+fn contradiction_message(order: &StimulusOrder, file_name: &str, known: &StimulusOrder) -> String {
     let advice = match file_name.strip_suffix(".txt") {
         Some(stem) if known.scope == ListScope::InUse => format!("give ⟦ids {stem}⟧"),
         _ => "save each list as ids.txt, in a folder with its layers alone".into(),

@@ -13,7 +13,7 @@ pub struct CountDoubt {
     /// The file or array that the message is about.
     pub label: String,
     pub text: String,
-    /// Whether an id for each row settles the doubt too. That proves nothing if each batch may have its own ids.
+    /// Whether an id for each row settles the doubt too. It does not if each batch may have ids of its own.
     pub is_settled_by_ids: bool,
 }
 
@@ -40,12 +40,12 @@ impl<'a> Variable<'a> {
         }
     }
 
-    /// The name without those of the groups that it lies in: `ids` for `text/ids`.
+    /// The name without its groups: `ids` for `text/ids`.
     pub fn base_name(&self) -> &str {
         self.name.rsplit(['.', '/']).next().unwrap_or(&self.name)
     }
 
-    /// Its first piece, if that is an array.
+    /// The first piece, if that is an array.
     pub fn numbers(&self) -> Option<&Numbers<'a>> {
         match &self.pieces[0] {
             Node::Numbers(numbers) => Some(numbers),
@@ -58,17 +58,17 @@ impl<'a> Variable<'a> {
         self.numbers().map_or(0, |numbers| numbers.array.shape().len())
     }
 
-    /// Its pieces, if all are arrays.
+    /// The pieces, if all are arrays.
     pub fn arrays(&self) -> Option<Vec<Array<'a>>> {
         self.pieces.iter().map(|piece| piece.array().cloned()).collect()
     }
 
-    /// Whether it has the axes that a layer needs: two, or one for a condensed RDM.
+    /// Whether the variable has the axes that a layer needs: two, or one for a condensed RDM.
     pub fn has_rank_of_layer(&self) -> bool {
         self.rank() >= least_rank(self.origin.is_rdm)
     }
 
-    /// Whether it is a single text or whole number, such as a model's name.
+    /// Whether the variable is a single text or whole number, such as a model's name.
     pub fn is_one_label(&self) -> bool {
         matches!(self.pieces[..], [Node::Label(_)])
     }

@@ -35,7 +35,7 @@ pub fn assemble<'a>(
     for index in 0..columns.len() {
         columns_by_role.entry(table.role(index)).or_default().push(index);
     }
-    if let Some(skipped) = unfit_without_numbers(&table, &columns_by_role) {
+    if let Some(skipped) = placeholder_if_no_numbers(&table, &columns_by_role) {
         return Ok(skipped);
     }
 
@@ -47,6 +47,7 @@ pub fn assemble<'a>(
         ids = Some(align_square_rdm(&table, ids, &mut features));
     }
 
+    // A tall table of n(n − 1)/2 rows holds a condensed RDM in each column.
     let are_rows_pairs = purpose.is_rdm
         && vector_columns.is_empty()
         && rows > features.len()
@@ -81,16 +82,16 @@ pub fn assemble<'a>(
     Ok(Node::Dict(layers))
 }
 
-/// Some columns as a message names them: by their headers, or else by their numbers from 1.
-fn titles(table: &Table, indices: &[usize]) -> String {
+/// Names some columns for a message: by their headers, or else by their numbers, counted from 1.
+fn column_titles(table: &Table, indices: &[usize]) -> String {
     listed(indices.iter().map(|&index| match table.columns[index].header() {
         Some(header) => format!("'{header}'"),
         None => (index + 1).to_string(),
     }))
 }
 
-/// What stands for a table in which no column can be a feature or a layer. Any other table gives `None`.
-fn unfit_without_numbers<'a>(table: &Table, columns_by_role: &ColumnsByRole) -> Option<Node<'a>> {
+/// If no column can be a feature or a layer, the node that replaces the table and says why it is skipped.
+fn placeholder_if_no_numbers<'a>(table: &Table, columns_by_role: &ColumnsByRole) -> Option<Node<'a>> {
     let has_no_numbers = columns_by_role
         .keys()
         .all(|role| matches!(*role, ColumnRole::Labels | ColumnRole::LeftOut(_) | UNREADABLE));
@@ -99,13 +100,13 @@ fn unfit_without_numbers<'a>(table: &Table, columns_by_role: &ColumnsByRole) -> 
     }
     let cause = "it holds no table of plain numbers";
     Some(match columns_by_role.get(&UNREADABLE) {
-        Some(indices) => Node::unreadable(format!("{cause}; see column {}", titles(table, indices))),
+        Some(indices) => Node::unreadable(format!("{cause}; see column {}", column_titles(table, indices))),
         None => Node::other(cause),
     })
 }
 
-/// The indices of the features, in order. It notes the columns that are left out, and fails at those in doubt. If the
-/// table's axes are declared, the columns in doubt are features instead, unless they cannot be read.
+/// The indices of the features, in order. It notes the columns that are left out, and fails at a column in doubt. If
+/// the table's axes are declared, the columns in doubt are features instead, unless they cannot be read.
 fn settle_features(
     table: &Table,
     columns_by_role: &ColumnsByRole,
@@ -114,7 +115,7 @@ fn settle_features(
 ) -> Result<Vec<usize>, Fault> {
     let mut features = Vec::new();
     for (&role, indices) in columns_by_role {
-        let titles = || titles(table, indices);
+        let titles = || column_titles(table, indices);
         match role {
             ColumnRole::Labels => {
                 notices.skip(
@@ -174,7 +175,7 @@ fn doubt_text(doubt: Doubt, label: &str, purpose: TablePurpose) -> String {
 
 fn labels_of_column(table: &Table, index: usize) -> Arc<Ids> {
     let column = &table.columns[index];
-    let source = format!("column {}", titles(table, &[index]));
+    let source = format!("column {}", column_titles(table, &[index]));
     Ids::new(&column.labels, source, column.is_asked_as_ids(table.purpose))
 }
 
@@ -186,9 +187,9 @@ struct IdsRank {
     confidence: IdNameConfidence,
 }
 
-/// The best ids among the columns of labels, and the first of those that are equally good.
+/// The best ids among the columns of labels. On a tie, the first column wins.
 fn best_ids(table: &Table, label_columns: &[usize]) -> Option<Arc<Ids>> {
-    let mut best_ids = None;
+    let mut best = None;
     let mut best_rank = None;
     for &index in label_columns {
         let column = &table.columns[index];
@@ -198,7 +199,7 @@ fn best_ids(table: &Table, label_columns: &[usize]) -> Option<Arc<Ids>> {
         }
 
         let ids = labels_of_column(table, index);
-        // A text without a telling name serves as well as one with a likely name.
+        // A column whose name says nothing ranks like `image`, and so above a descriptor such as `class`.
         let confidence = match column.name_confidence() {
             IdNameConfidence::None => IdNameConfidence::Likely,
             confidence => confidence,
@@ -210,14 +211,14 @@ fn best_ids(table: &Table, label_columns: &[usize]) -> Option<Arc<Ids>> {
         });
         if rank > best_rank {
             best_rank = rank;
-            best_ids = Some(ids);
+            best = Some(ids);
         }
     }
-    best_ids
+    best
 }
 
 /// Puts a square RDM's columns in the order of its rows, if the header has the rows' ids. Returns the RDM's ids, which
-/// are those of the rows unless the header's are of a better kind.
+/// are the row ids unless the header has a better `LabelKind`.
 fn align_square_rdm(table: &Table, row_ids: Option<Arc<Ids>>, features: &mut Vec<usize>) -> Arc<Ids> {
     let headers = features
         .iter()
@@ -237,7 +238,7 @@ fn align_square_rdm(table: &Table, row_ids: Option<Arc<Ids>>, features: &mut Vec
     }
 }
 
-/// Fails if a table with a row for each pair has more labels than an index without a name.
+/// Fails if a table with a row for each pair has any labels but a single numeric index without a header.
 fn check_pairs_are_unlabelled(table: &Table, label_columns: &[usize]) -> Result<(), Fault> {
     let has_text_or_header = label_columns.iter().any(|&index| {
         let column = &table.columns[index];

@@ -16,16 +16,16 @@ pub struct TablePurpose<'a> {
     pub test: Option<&'a str>,
 }
 
-/// How a column's integers go on from row to row.
+/// How a column's integers change from row to row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trend {
     Constant,
-    /// They go up by 1, from 0 or 1.
+    /// The integers ascend by 1, from 0 or 1.
     Counting,
-    /// They go up in any other way.
+    /// The integers ascend strictly, in any other way.
     Rising,
     Varying,
-    /// They have not been looked at.
+    /// The integers have not been examined.
     Unknown,
 }
 
@@ -72,7 +72,7 @@ pub struct Column {
     /// `None` in a table without a header.
     pub name: Option<String>,
     pub holds: CellType,
-    /// Its values as they are written, if it [may label](Self::may_label) the rows.
+    /// The cells as they are written, if the column [may label](Self::may_label) the rows.
     pub labels: Vec<String>,
 }
 
@@ -83,12 +83,12 @@ impl Column {
             .map_or(IdNameConfidence::None, name_confidence)
     }
 
-    /// Whether its name is one for ids or labels.
+    /// Whether the column's name suggests ids or labels.
     pub(super) fn is_named_as_label(&self) -> bool {
         self.name_confidence() > IdNameConfidence::None
     }
 
-    /// Its header, unless that is empty.
+    /// The column's header, unless it is empty.
     pub(super) fn header(&self) -> Option<&str> {
         self.name.as_deref().filter(|name| !name.is_empty())
     }
@@ -105,7 +105,7 @@ impl Column {
         purpose.ids.is_some() && self.name_in_options() == purpose.ids
     }
 
-    /// Whether the user named it as the ids, the groups or the test set.
+    /// Whether the user named the column as the ids, the groups or the test set.
     pub fn is_asked(&self, purpose: TablePurpose) -> bool {
         self.name.is_some() && [purpose.ids, purpose.groups, purpose.test].contains(&self.name_in_options())
     }
@@ -119,7 +119,7 @@ impl Column {
         matches!(self.holds, CellType::Fractions | CellType::Integers(_))
     }
 
-    /// Its name without its number: `u` for `u1` and `u2`.
+    /// The column's name without its number: `u` for `u1` and `u2`.
     pub(super) fn name_prefix(&self) -> &str {
         let name = self.name.as_deref().unwrap_or_default();
         name.trim_end_matches(|c: char| c.is_ascii_digit())

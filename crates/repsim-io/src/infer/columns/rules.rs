@@ -5,37 +5,37 @@ use std::collections::HashSet;
 use super::column::{CellType, Column, TablePurpose, Trend};
 use crate::infer::name_hints::{IdNameConfidence, is_an_index, may_be_no_feature};
 
-// In a table with fewer rows, a feature may have the pattern by chance.
-/// The fewest rows at which a first column that counts them, beside fractions or vectors, is an index.
+// These three limits exist since a feature of a short table may count or ascend by chance.
+/// From this many rows on, a first column of 0, 1, 2, … or 1, 2, 3, … beside fractions or vectors is an index.
 const LEAST_ROWS_OF_INDEX: usize = 3;
-/// The fewest rows at which a first column without a header that counts them is in doubt.
+/// From this many rows on, a first column that counts the rows and has no header is in doubt.
 const LEAST_ROWS_OF_DOUBTFUL_COUNT: usize = 8;
-/// The fewest rows at which any column of integers that only rise is in doubt.
-const LEAST_ROWS_OF_DOUBTFUL_RISE: usize = 12;
+/// From this many rows on, any column of strictly ascending integers is in doubt.
+const LEAST_ROWS_OF_DOUBTFUL_ASCENT: usize = 12;
 
 /// Why a column may be a feature or not.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Doubt {
-    /// It holds numbers in a form that cannot be read.
+    /// The column holds numbers in a form that cannot be read.
     Unreadable,
-    /// It has a name such as `target` or `time`.
+    /// The column has a name such as `target` or `time`.
     AmbiguousName,
-    /// It has no header, and holds integers that may be an index or labels.
+    /// The column has no header, and holds integers that may be an index or labels.
     NoHeader,
-    /// It holds integers that look like ids or labels.
+    /// The column holds integers that look like ids or labels.
     LikeIds,
 }
 
 /// What becomes of a column. Notes and errors about a table come in the order of these variants.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ColumnRole {
-    /// It is left out, and may give the ids.
+    /// The column is left out, and may give the ids.
     Labels,
-    /// It is left out, with a note that gives this reason.
+    /// The column is left out, with a note that gives this reason.
     LeftOut(&'static str),
-    /// It is a layer of its own.
+    /// The column is a layer of its own.
     Layer,
-    /// It stops the run, unless the table's axes are declared.
+    /// The column stops the run, unless the table's axes are declared.
     Doubted(Doubt),
     Feature,
 }
@@ -45,7 +45,7 @@ pub struct Table<'a> {
     pub columns: &'a [Column],
     pub purpose: TablePurpose<'a>,
     pub rows: usize,
-    /// Whether it is an RDM with a column for each row.
+    /// Whether the table is an RDM with a column for each row.
     pub is_square_rdm: bool,
     first_numeric_index: usize,
     last_numeric_index: usize,
@@ -123,6 +123,7 @@ impl<'a> Table<'a> {
         if self.is_index_or_labels(index) {
             ColumnRole::Labels
         } else if self.fraction_columns < self.vector_width {
+            // The table's vectors are wider than all its columns of fractions together, so the vectors are the data.
             ColumnRole::LeftOut("as no part of the vectors beside it")
         } else if column.name.as_deref().is_some_and(may_be_no_feature) {
             ColumnRole::Doubted(Doubt::AmbiguousName)
@@ -135,12 +136,12 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// Whether a column is the first or the last one of numbers.
+    /// Whether a column is the first or the last numeric column.
     fn is_outermost(&self, index: usize) -> bool {
         index == self.first_numeric_index || index == self.last_numeric_index
     }
 
-    /// Whether a column is the first one of numbers, and counts at least `least_rows` rows.
+    /// Whether a column is the first numeric column, and counts at least `least_rows` rows.
     fn is_leading_count(&self, index: usize, least_rows: usize) -> bool {
         let counts = self.columns[index].holds == CellType::Integers(Trend::Counting);
         counts && index == self.first_numeric_index && self.rows >= least_rows
@@ -165,7 +166,8 @@ impl<'a> Table<'a> {
         is_pandas_index || holds_integer_labels || name.is_some_and(is_an_index) || counts_rows
     }
 
-    /// Whether a column without a header counts the rows, or is the only one of integers, at the edge of fractions.
+    /// Whether a column without a header counts the rows, or is the only column of integers and comes before or
+    /// after all columns of fractions.
     fn may_be_labels_without_header(&self, index: usize) -> bool {
         let column = &self.columns[index];
         let is_only_integers =
@@ -175,17 +177,17 @@ impl<'a> Table<'a> {
             && (is_only_integers || self.is_leading_count(index, LEAST_ROWS_OF_DOUBTFUL_COUNT))
     }
 
-    /// Whether a column holds integers that only rise, or have a label's name, or stand out among fractions.
+    /// Whether a column holds integers that ascend strictly, or have a label's name, or stand out among fractions.
     fn looks_like_ids(&self, column: &Column) -> bool {
         if !has_varying_integers(column) {
             return false;
         }
-        let only_rises = matches!(column.holds, CellType::Integers(Trend::Counting | Trend::Rising))
-            && self.rows >= LEAST_ROWS_OF_DOUBTFUL_RISE;
+        let is_ascending = matches!(column.holds, CellType::Integers(Trend::Counting | Trend::Rising))
+            && self.rows >= LEAST_ROWS_OF_DOUBTFUL_ASCENT;
         // A column `u7` of integers does not stand out beside fractions `u1` to `u6`.
         let stands_out = !self.purpose.is_rdm
             && self.integer_columns <= self.fraction_columns
             && !self.fraction_prefixes.contains(column.name_prefix());
-        only_rises || stands_out || column.is_named_as_label()
+        is_ascending || stands_out || column.is_named_as_label()
     }
 }
