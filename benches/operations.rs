@@ -70,21 +70,25 @@ fn bench_operations(criterion: &mut Criterion, isa: Isa) -> repsim::Result<()> {
             .bench_function(name, |bencher| bencher.iter(|| work().unwrap()));
     };
     let values = LAYERS * tile.len();
+    let start_column = 0;
+    let with_totals = false;
+    let lesser_values_elsewhere = 0;
     bench("survey", LAYERS * SAMPLES * FEATURES, &mut || {
         cpu.survey(&sources, RowNorm::None).map(drop)
     });
     bench("gram tile", 2 * values * FEATURES, &mut || {
-        cpu.fill(&grams, &tile, &mut stack, 0)
+        cpu.fill(&grams, &tile, &mut stack, start_column)
     });
     bench("distance tile", 2 * values * FEATURES, &mut || {
-        cpu.fill(&distances, &tile, &mut stack, 0)
+        cpu.fill(&distances, &tile, &mut stack, start_column)
     });
     bench("accumulate", values * (LAYERS + 1), &mut || {
-        cpu.accumulate(&stack, 0..tile.len(), Slots::Triangle(LAYERS), false)
+        cpu.accumulate(&stack, 0..tile.len(), Slots::Triangle(LAYERS), with_totals)
             .map(drop)
     });
     bench("rank", values, &mut || {
-        cpu.rank(&mut stack, tile.len(), 0, tile.len() as u64).map(drop)
+        cpu.rank(&mut stack, tile.len(), lesser_values_elsewhere, tile.len() as u64)
+            .map(drop)
     });
     bench(
         "cross",

@@ -11,7 +11,7 @@ use crate::real::{Real, round_to_half, sum};
 use crate::segments::{SegmentScratch, cut_into_segments, sum_over_segments};
 use crate::{Cpu, Stack};
 
-/// Multiplies the pairs of rows in `slots` over `columns`. `with_totals`, it also sums each row.
+/// Multiplies the pairs of rows in `slots` over `columns`. If `with_totals` is set, it also sums each row.
 pub fn accumulate<T: Real>(
     cpu: &Cpu,
     stack: &Stack,
@@ -31,6 +31,7 @@ pub fn accumulate<T: Real>(
     Ok(Sums { products, totals })
 }
 
+/// Adds one segment of the columns to `sums`, which holds the slots' products and then any totals.
 fn add_segment<T: Real>(
     cpu: &Cpu,
     stack: &Stack,

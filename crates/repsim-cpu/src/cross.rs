@@ -27,7 +27,7 @@ pub fn product<T: Real>(cpu: &Cpu, x: Operand, y: Operand) -> Result<Vec<f64>> {
     };
 
     let mut matrix = vec![0.0; rows * cols];
-    let threads = cpu.concurrency(usize::MAX, block_bytes::<T>());
+    let threads = cpu.threads_within_budget(block_bytes::<T>());
     panels.multiply(cpu, x, y, &mut matrix, threads)?;
     Ok(matrix)
 }
@@ -53,11 +53,11 @@ pub fn norms<T: Real>(cpu: &Cpu, pairs: &[(Operand, Operand)], norm: CrossNorm) 
 
 /// What one thread needs for the norms of one pair after another.
 struct NormScratch<T> {
-    /// No layer has more features.
+    /// The number of features of the widest layer.
     widest: usize,
     panels: Panels<T>,
     product: Buffer<f64>,
-    /// Allocated when it is first needed.
+    /// Allocated for the first nuclear norm.
     nuclear: Option<NuclearScratch>,
 }
 
@@ -97,6 +97,7 @@ impl<T: Real> NormScratch<T> {
         let CrossNorm::Nuclear(exact_norm) = norm else {
             return Ok(dot(product, product));
         };
+        // The eigenvalues give each singular value only to 1e-8 of the largest, which is too coarse for f64.
         if cpu.precision != Precision::F64 {
             // This scratch is put back for the next pair. If the exact norm is needed, it is freed to make room.
             let mut nuclear = match self.nuclear.take() {
@@ -134,7 +135,7 @@ impl<T: Real> Panels<T> {
             let chunk = start..samples.min(start + CHUNK);
             self.left.load_transposed(cpu, x, chunk.clone())?;
             if is_symmetric {
-                add_product(cpu, &self.left, &self.left, Keep::Lower(0), matrix, threads)?;
+                add_product(cpu, &self.left, &self.left, Keep::LOWER_TRIANGLE, matrix, threads)?;
             } else {
                 self.right.load_transposed(cpu, y, chunk)?;
                 add_product(cpu, &self.left, &self.right, Keep::All, matrix, threads)?;

@@ -6,10 +6,11 @@ use crate::Cpu;
 use crate::bitmask::{MASK_LANES, bitmask, set_bits};
 use crate::real::Real;
 
-/// Adds to `counts` the digit at bit `shift` of each value whose bits above that digit are `leading`.
-pub fn count_digits<T: Real>(cpu: &Cpu, values: &[T], leading: u64, shift: u32, counts: &mut [u64]) {
+/// Adds to the histogram `counts` the digit at bit `shift` of each value whose higher bits equal `leading_bits`.
+pub fn count_digits<T: Real>(cpu: &Cpu, values: &[T], leading_bits: u64, shift: u32, counts: &mut [u64]) {
     let digit = |value: T| (value.key() >> shift) as usize % (1 << DIGIT_BITS);
 
+    // No bits lie above the top digit, so every value counts.
     let is_top_digit = (shift + DIGIT_BITS) as usize == 8 * size_of::<T>();
     if is_top_digit {
         for &value in values {
@@ -18,7 +19,7 @@ pub fn count_digits<T: Real>(cpu: &Cpu, values: &[T], leading: u64, shift: u32, 
         return;
     }
 
-    let has_leading_bits = |value: T| value.key() >> (shift + DIGIT_BITS) == leading;
+    let has_leading_bits = |value: T| value.key() >> (shift + DIGIT_BITS) == leading_bits;
     let (chunks, rest) = values.as_chunks::<MASK_LANES>();
     cpu.isa.run(
         #[inline(always)]

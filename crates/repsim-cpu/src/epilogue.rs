@@ -56,7 +56,7 @@ pub fn apply<T: Real>(epilogue: Epilogue, part: RowPart<T>, products: &mut [T], 
             }
         }
         Epilogue::Distance { close, curve } => {
-            // A key needs the product as well as the distance that is about to replace it.
+            // A sort key for cosine distances needs both the product and the squared distance that replaces it.
             if let Curve::Key = curve {
                 out.copy_from_slice(products);
             }
@@ -66,7 +66,7 @@ pub fn apply<T: Real>(epilogue: Epilogue, part: RowPart<T>, products: &mut [T], 
     }
 }
 
-/// For [`Curve::Key`], `out` must hold the products.
+/// Writes the curve's value at each squared distance to `out`. For [`Curve::Key`], `out` must hold the products.
 #[inline(always)]
 fn apply_curve<T: Real>(curve: Curve, part: RowPart<T>, squared_distances: &mut [T], out: &mut [T]) {
     match curve {
@@ -160,7 +160,7 @@ fn products_to_squared_distances<T: Real>(close: T, part: RowPart<T>, values: &m
     }
 }
 
-/// Σ(x − w)² from row `left_lane` of one strip to every row of another, which costs no more than to one of them.
+/// Σ(x − w)² from row `left_lane` of one strip to every row of another, since a whole strip costs what one row does.
 #[inline(always)]
 fn exact_squared_distances<T: Real>(
     left: &[[T; STRIP]],

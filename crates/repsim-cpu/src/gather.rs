@@ -42,14 +42,18 @@ pub fn gather<T: Real>(
     });
     let task_count = permutations.len() * rows.len().div_ceil(ROWS_PER_TASK);
 
-    parallel::for_each(tasks, cpu.concurrency(task_count, 0), |(permutation, copies)| {
-        let shuffled = ShuffledOffsets::new(triangle.samples, triangle.edge, permutation, tile);
-        cpu.isa.run(
-            #[inline(always)]
-            || copy_shuffled(triangle.stack, &shuffled, copies),
-        );
-        Ok(())
-    })
+    parallel::for_each(
+        tasks,
+        cpu.concurrency_without_scratch(task_count),
+        |(permutation, copies)| {
+            let shuffled = ShuffledOffsets::new(triangle.samples, triangle.edge, permutation, tile);
+            cpu.isa.run(
+                #[inline(always)]
+                || copy_shuffled(triangle.stack, &shuffled, copies),
+            );
+            Ok(())
+        },
+    )
 }
 
 #[inline(always)]

@@ -16,12 +16,16 @@ pub fn kernelise<T: Real>(
     start: usize,
 ) -> Result<Vec<f64>> {
     let rows = kernels.iter().zip(stack.rows_mut::<T>());
-    let margins = parallel::map(rows, cpu.concurrency(kernels.len(), 0), |(kernel, row)| {
-        Ok(cpu.isa.run(
-            #[inline(always)]
-            || kernelise_tile(cpu, kernel, tile, &mut row[start..]),
-        ))
-    })?;
+    let margins = parallel::map(
+        rows,
+        cpu.concurrency_without_scratch(kernels.len()),
+        |(kernel, row)| {
+            Ok(cpu.isa.run(
+                #[inline(always)]
+                || kernelise_tile(cpu, kernel, tile, &mut row[start..]),
+            ))
+        },
+    )?;
     Ok(margins.concat())
 }
 

@@ -71,7 +71,19 @@ impl Cpu {
         tasks.min(rayon::current_num_threads()).min(within_budget).max(1)
     }
 
-    /// f16 values are held as f32 that have been rounded to f16, which gives the same products.
+    /// How many of `tasks` may run at once, if they need no working memory. It is at least 1.
+    fn concurrency_without_scratch(&self, tasks: usize) -> usize {
+        let bytes_per_task = 0;
+        self.concurrency(tasks, bytes_per_task)
+    }
+
+    /// How many of the pool's threads the memory budget has room for. It is at least 1.
+    fn threads_within_budget(&self, bytes_per_thread: usize) -> usize {
+        self.concurrency(rayon::current_num_threads(), bytes_per_thread)
+    }
+
+    /// Whether operands must be rounded to f16. They are then held as f32 that have been rounded, which gives the same
+    /// products.
     fn rounds_to_half(&self) -> bool {
         self.precision == Precision::F16
     }

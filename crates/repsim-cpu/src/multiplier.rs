@@ -51,7 +51,7 @@ impl<T: Real> Multiplier<T> {
         };
         match self.slots {
             Slots::Against { rows, .. } => self.add_against(factors(first, second), rows, sums),
-            // The slots of a triangle go by b and then by a, so b gives the rows of the product.
+            // The slots of a triangle are sorted by b and then by a, so b gives the rows of the product.
             _ => self.add_triangle(factors(second, first), sums),
         }
     }
@@ -61,6 +61,7 @@ impl<T: Real> Multiplier<T> {
         let size = factors.left.rows;
         let bands = (0..size).step_by(BLOCK_ROWS).filter_map(|top| {
             let rows = top..size.min(top + BLOCK_ROWS);
+            // Row i of the triangle starts at slot `pair_index(0, i)`.
             let slot_count = pair_index(0, rows.end) - pair_index(0, top);
             let sums = sums.split_off_mut(..slot_count)?;
             Some(TriangleBand { rows, sums })

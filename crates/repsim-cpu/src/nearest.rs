@@ -1,7 +1,7 @@
 //! Offers the distances in a tile to each sample's heap of its k nearest neighbours.
 //!
-//! Each sample first gets a *cutoff*: a distance that at least k of its neighbours lie within. Few more than k do, so
-//! most pairs are turned down by a vector comparison and never touch a heap.
+//! Each sample first gets a *cutoff*: an upper bound on the distance to its kth nearest neighbour. Few more than k
+//! neighbours lie within the cutoff, so a vector comparison rejects most pairs before they touch a heap.
 
 use repsim_core::backend::{Near, Stacked};
 use repsim_core::{Result, Tile};
@@ -12,10 +12,10 @@ use crate::real::{Real, lesser};
 use crate::{Cpu, Stack, parallel};
 
 /// A sample's distances are dealt into this many groups by their position. The kth least of the groups' minima is
-/// a cutoff.
+/// a cutoff, since k groups each have a distance that is no greater.
 const GROUPS: usize = 32;
 
-/// `heaps` is stack rows × samples × `k`.
+/// Updates the heaps with the tile in each row of the stack. `heaps` is stack rows × samples × `k`.
 pub fn nearest<T: Real>(cpu: &Cpu, stacked: &Stacked<Stack>, k: usize, heaps: &mut [Near]) -> Result<()> {
     let stack_rows = stacked.stack.rows();
     let tile = stacked.tile;
@@ -41,7 +41,7 @@ struct Heaps<'a> {
 impl Heaps<'_> {
     /// Lowers a sample's `cutoff` to the distance of the farthest entry in its heap.
     #[inline(always)]
-    fn tighten<T: Real>(&self, sample: usize, cutoff: &mut T) {
+    fn tighten_cutoff<T: Real>(&self, sample: usize, cutoff: &mut T) {
         let farthest = self.entries[sample * self.k].distance;
         *cutoff = lesser(*cutoff, T::from_f64(farthest));
     }
@@ -55,7 +55,7 @@ impl Heaps<'_> {
                 sample: neighbour as u64,
             };
             candidate.offer(&mut self.entries[sample * self.k..][..self.k]);
-            self.tighten(sample, cutoff);
+            self.tighten_cutoff(sample, cutoff);
         }
     }
 }
@@ -64,10 +64,10 @@ impl Heaps<'_> {
 fn offer_tile<T: Real>(distances: &[T], tile: &Tile, mut heaps: Heaps) {
     let mut cutoffs = Cutoffs::new(distances, tile, heaps.k);
     for (sample, cutoff) in tile.rows.clone().zip(&mut cutoffs.rows) {
-        heaps.tighten(sample, cutoff);
+        heaps.tighten_cutoff(sample, cutoff);
     }
     for (sample, cutoff) in tile.cols.clone().zip(&mut cutoffs.cols) {
-        heaps.tighten(sample, cutoff);
+        heaps.tighten_cutoff(sample, cutoff);
     }
 
     for (row, mut row_cutoff) in cutoffs.rows.into_iter().enumerate() {
@@ -117,7 +117,7 @@ impl<T: Real> Cutoffs<T> {
         let height = tile.rows.len();
         let width = tile.cols.len();
 
-        // These are rows × groups, and groups × columns.
+        // `minima_by_row` is rows × groups, and `col_minima` is groups × columns.
         let mut minima_by_row = vec![[T::INFINITY; GROUPS]; height];
         let mut col_minima = vec![T::INFINITY; GROUPS * width];
         for (row, minima) in minima_by_row.iter_mut().enumerate() {
@@ -130,7 +130,7 @@ impl<T: Real> Cutoffs<T> {
             update_minima(&mut col_minima[group * width + tile.first_col(row)..], distances);
         }
 
-        // This is groups × rows.
+        // `row_minima` is the transpose: groups × rows.
         let mut row_minima = Vec::with_capacity(GROUPS * height);
         for group in 0..GROUPS {
             row_minima.extend(minima_by_row.iter().map(|minima| minima[group]));
@@ -160,7 +160,7 @@ fn update_minima<T: Real>(minima: &mut [T], values: &[T]) {
     }
 }
 
-/// `minima` is [`GROUPS`] × `samples`. With fewer groups than `k`, they bound nothing.
+/// `minima` is [`GROUPS`] × `samples`. With fewer groups than `k`, there is no kth minimum, so no cutoff is finite.
 #[inline(always)]
 fn cutoffs_from_minima<T: Real>(minima: &mut [T], samples: usize, k: usize) -> Vec<T> {
     if k > GROUPS {

@@ -46,7 +46,7 @@ impl NuclearScratch {
         let size = rows.min(cols);
         let gram = &mut self.gram[..size * size];
         gram.fill(0.0);
-        add_product(cpu, &self.panel, &self.panel, Keep::Lower(0), gram, threads)?;
+        add_product(cpu, &self.panel, &self.panel, Keep::LOWER_TRIANGLE, gram, threads)?;
 
         let tridiagonal = self.reduction.reduce(gram, size)?;
         if let Some(norm) = eigen::sum_of_roots(&tridiagonal) {
@@ -95,7 +95,7 @@ mod tests {
     }
 
     /// Checks matrices of several shapes, whose entry (i, j) is `entry(i, j)`.
-    fn check(scratch: &mut NuclearScratch, kind: &str, entry: impl Fn(usize, usize) -> f64) {
+    fn assert_matches_svd(scratch: &mut NuclearScratch, kind: &str, entry: impl Fn(usize, usize) -> f64) {
         let cpu = Cpu::new(Precision::F32, 0);
         for (rows, cols) in [(1, 1), (1, 9), (2, 2), (13, 5), (37, 70), (210, 203)] {
             let matrix: Vec<f64> = (0..rows * cols)
@@ -114,16 +114,16 @@ mod tests {
     fn it_matches_a_singular_value_decomposition() {
         let cpu = Cpu::new(Precision::F32, 0);
         let scratch = &mut NuclearScratch::new(&cpu, 210).unwrap();
-        check(scratch, "scrambled", scrambled);
-        check(scratch, "decaying", |i, j| {
+        assert_matches_svd(scratch, "scrambled", scrambled);
+        assert_matches_svd(scratch, "decaying", |i, j| {
             scrambled(i, j) * 0.8f64.powi((i + j) as i32)
         });
-        check(scratch, "rank one", |i, j| {
+        assert_matches_svd(scratch, "rank one", |i, j| {
             scrambled(i, 0) * scrambled(1, j) * 1e14
         });
-        check(scratch, "diagonal with gaps", |i, j| {
+        assert_matches_svd(scratch, "diagonal with gaps", |i, j| {
             f64::from(i == j && i % 3 != 1)
         });
-        check(scratch, "zero", |_, _| 0.0);
+        assert_matches_svd(scratch, "zero", |_, _| 0.0);
     }
 }

@@ -13,8 +13,9 @@ use crate::{
     weighted,
 };
 
-/// `wide!(cpu, f(x))` calls `f::<T>(cpu, x)`, where T is the wide type of the back end's precision.
-macro_rules! wide {
+/// `with_wide_type!(cpu, f(x))` calls `f::<T>(cpu, x)`, where T is the wide type of the back end's
+/// precision: f64 for f64, and otherwise f32.
+macro_rules! with_wide_type {
     ($cpu:expr, $($function:ident)::+($($argument:expr),*)) => {
         match $cpu.precision {
             Precision::F64 => $($function)::+::<f64>($cpu, $($argument),*),
@@ -66,7 +67,7 @@ impl StackOps for Cpu {
         source: &(dyn Fn(usize, &mut [u8]) -> Result<()> + Sync),
     ) -> Result<()> {
         let value_bytes = self.precision.wide_bytes();
-        let concurrency = self.concurrency(rows.len(), 0);
+        let concurrency = self.concurrency_without_scratch(rows.len());
         let stack_rows = stack.downcast_mut::<CpuStack>()?.rows_mut().skip(rows.start);
         parallel::for_each(rows.zip(stack_rows), concurrency, |(row, bytes)| {
             source(
@@ -87,11 +88,11 @@ impl LayerOps for Cpu {
     }
 
     fn product(&self, x: Operand, y: Operand) -> Result<Vec<f64>> {
-        wide!(self, cross::product(x, y))
+        with_wide_type!(self, cross::product(x, y))
     }
 
     fn cross(&self, pairs: &[(Operand, Operand)], norm: CrossNorm) -> Result<Vec<f64>> {
-        wide!(self, cross::norms(pairs, norm))
+        with_wide_type!(self, cross::norms(pairs, norm))
     }
 }
 
@@ -107,7 +108,7 @@ impl TileOps for Cpu {
             .iter_mut()
             .map(|stack| stack.downcast_mut())
             .collect::<Result<Vec<_>>>()?;
-        wide!(self, tile::fill(placements, tile, &mut stacks, start))
+        with_wide_type!(self, tile::fill(placements, tile, &mut stacks, start))
     }
 
     fn kernelise(
@@ -118,13 +119,13 @@ impl TileOps for Cpu {
         start: usize,
     ) -> Result<Vec<f64>> {
         let stack = stack.downcast_mut()?;
-        wide!(self, kernelise::kernelise(kernels, tile, stack, start))
+        with_wide_type!(self, kernelise::kernelise(kernels, tile, stack, start))
     }
 }
 
 impl OrderOps for Cpu {
     fn rank(&self, stack: &mut Stack, len: usize, below: u64, total: u64) -> Result<Vec<Spread>> {
-        wide!(self, rank::rank(stack.downcast_mut()?, len, below, total))
+        with_wide_type!(self, rank::rank(stack.downcast_mut()?, len, below, total))
     }
 
     fn count_digits(
@@ -132,20 +133,20 @@ impl OrderOps for Cpu {
         stack: &Stack,
         row: usize,
         columns: Range<usize>,
-        leading: u64,
+        leading_bits: u64,
         shift: u32,
         counts: &mut [u64],
     ) -> Result<()> {
         let stack = stack.downcast::<CpuStack>()?;
-        wide!(
+        with_wide_type!(
             self,
-            digits::count_digits(&stack.row(row)[columns], leading, shift, counts)
+            digits::count_digits(&stack.row(row)[columns], leading_bits, shift, counts)
         );
         Ok(())
     }
 
-    fn nearest(&self, stacked: &Stacked, count: usize, heaps: &mut [Near]) -> Result<()> {
-        wide!(self, nearest::nearest(&stacked.downcast()?, count, heaps))
+    fn nearest(&self, stacked: &Stacked, k: usize, heaps: &mut [Near]) -> Result<()> {
+        with_wide_type!(self, nearest::nearest(&stacked.downcast()?, k, heaps))
     }
 }
 
@@ -155,10 +156,10 @@ impl SumOps for Cpu {
         stack: &Stack,
         columns: Range<usize>,
         slots: Slots,
-        totals: bool,
+        with_totals: bool,
     ) -> Result<Pending> {
         let stack = stack.downcast()?;
-        let sums = wide!(self, accumulate::accumulate(stack, columns, slots, totals))?;
+        let sums = with_wide_type!(self, accumulate::accumulate(stack, columns, slots, with_totals))?;
         Ok(Box::new(sums))
     }
 
@@ -172,38 +173,41 @@ impl ReplicateOps for Cpu {
         &self,
         triangle: &FullTriangle,
         rows: Range<usize>,
-        orders: &[&[usize]],
+        permutations: &[&[usize]],
         tile: &Tile,
         (out, first_out_row): (&mut Stack, usize),
     ) -> Result<()> {
         let triangle = triangle.downcast()?;
         let out = out.downcast_mut()?;
-        wide!(
+        with_wide_type!(
             self,
-            gather::gather(&triangle, rows, orders, tile, out, first_out_row)
+            gather::gather(&triangle, rows, permutations, tile, out, first_out_row)
         )
     }
 
     fn shuffler(&self, triangle: &FullTriangle, slots: Slots) -> Result<Option<Box<dyn Shuffler>>> {
-        wide!(self, shuffler::shuffler(&triangle.downcast()?, slots))
+        with_wide_type!(self, shuffler::shuffler(&triangle.downcast()?, slots))
     }
 
     fn weighted_sums(
         &self,
         stacked: &Stacked,
         slots: Slots,
-        totals: bool,
+        with_totals: bool,
         weights: Weights,
     ) -> Result<Vec<f64>> {
-        wide!(self, weighted::sums(&stacked.downcast()?, slots, totals, weights))
+        with_wide_type!(
+            self,
+            weighted::sums(&stacked.downcast()?, slots, with_totals, weights)
+        )
     }
 
     fn weighted_margins(&self, stacked: &Stacked, row: usize, weights: Weights) -> Result<Vec<f64>> {
-        wide!(self, weighted::margins(&stacked.downcast()?, row, weights))
+        with_wide_type!(self, weighted::margins(&stacked.downcast()?, row, weights))
     }
 
     fn tally(&self, stacked: &Stacked, weights: &[f32], bins: usize, tally: &mut [u64]) -> Result<()> {
-        wide!(self, weighted::tally(&stacked.downcast()?, weights, bins, tally))
+        with_wide_type!(self, weighted::tally(&stacked.downcast()?, weights, bins, tally))
     }
 
     fn reweigh(
@@ -216,6 +220,6 @@ impl ReplicateOps for Cpu {
     ) -> Result<usize> {
         let stacked = stacked.downcast()?;
         let out = out.downcast_mut()?;
-        wide!(self, weighted::reweigh(&stacked, weights, bins, table, out))
+        with_wide_type!(self, weighted::reweigh(&stacked, weights, bins, table, out))
     }
 }

@@ -154,11 +154,11 @@ impl<T: Real> Panel<T> {
 
 /// Up to [`STRIP`] samples that are ready to be packed.
 struct StagedStrip<'a, T> {
-    /// The index of the first, among the samples that are being read.
+    /// The index of the first sample, among the samples that are being read.
     first: usize,
     /// How many of `rows` hold a sample. Only the last strip may have fewer than all.
     count: usize,
-    /// Each is padded to a multiple of [`STRIP`] features.
+    /// Each row is padded to a multiple of [`STRIP`] features.
     rows: &'a [&'a [T]; STRIP],
 }
 

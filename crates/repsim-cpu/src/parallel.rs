@@ -27,7 +27,7 @@ where
     let by_thread: Vec<_> = (0..concurrency)
         .into_par_iter()
         .with_max_len(1)
-        .map(|_| queue.work_off(&new_scratch, &work))
+        .map(|_| queue.process_items(&new_scratch, &work))
         .collect::<Result<_>>()?;
 
     let mut results: Vec<_> = by_thread.into_iter().flatten().collect();
@@ -84,8 +84,8 @@ impl<I: Iterator> Queue<I> {
         *self.lock() = None;
     }
 
-    /// One thread's loop. It gives each result with the index of its item, and makes no scratch if no item is left.
-    fn work_off<S, R>(
+    /// One thread's loop. Returns each result with the index of its item, and makes no scratch if no item is left.
+    fn process_items<S, R>(
         &self,
         new_scratch: impl Fn() -> Result<S>,
         work: impl Fn(&mut S, I::Item) -> Result<R>,

@@ -30,7 +30,7 @@ pub fn block_bytes<T>() -> usize {
     BLOCK_ROWS * BLOCK_COLS * size_of::<T>()
 }
 
-/// Adds left · rightᵀ to the row-major `matrix`. Entries that are not kept become unspecified.
+/// Adds left · rightᵀ to the row-major `matrix`. Entries that `keep` leaves out become unspecified.
 pub fn add_product<T: Real>(
     cpu: &Cpu,
     left: &Panel<T>,

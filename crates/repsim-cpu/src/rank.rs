@@ -1,9 +1,11 @@
 //! Average ranks, without a full sort.
 //!
 //! A radix pass scatters the values by their leading digits into *buckets* that fit the cache. A second pass scatters
-//! each bucket into *cells* of about one value. Vector comparisons with its neighbours then place a value within its
-//! cell. A scatter leaves in each value's place the position that it went to, disguised as a [key](Real::key), so that
+//! each bucket into *cells* of about one value. Vector comparisons with its neighbours then rank a value within its
+//! cell. A scatter overwrites each value with the index that it was copied to, stored as a [key](Real::key), so that
 //! the ranks can be fetched back into the original order.
+//!
+//! The values must not be negative, since they are ordered by the bits of their magnitudes.
 
 use std::ops::Range;
 
@@ -23,8 +25,8 @@ const REACH: usize = 7;
 /// How many values ahead of a bucket's cursor a cache line is asked for.
 const PREFETCH_DISTANCE: usize = 16;
 
-/// Replaces the first `len` values of each row by their centred ranks among `total` values, of which `below` lie
-/// elsewhere and are less.
+/// Replaces the first `len` values of each row by their centred ranks among `total` values. `below` counts the
+/// values outside the row that are less than all of the row's.
 pub fn rank<T: Real>(
     cpu: &Cpu,
     stack: &mut Stack,
@@ -82,6 +84,7 @@ impl<T: Real> RowScratch<T> {
     }
 }
 
+/// Ranks one bucket after another, and holds the buffers for those that fit the cache.
 struct Ranker<T> {
     isa: Isa,
     /// The number of values that the ranks are among.
@@ -124,8 +127,8 @@ impl<T: Real> Ranker<T> {
         )
     }
 
-    /// Replaces values, which have `below` others below them all, by their ranks. `scratch` is at least as long
-    /// as they.
+    /// Replaces values by their ranks. `below` counts the other values that are less than all of these. `scratch` is at
+    /// least as long as `values`.
     fn rank(&mut self, values: &mut [T], keys: KeyRange, below: u64, scratch: &mut [T]) {
         let len = values.len();
         let isa = self.isa;
@@ -274,10 +277,11 @@ fn cell_counts_to_starts(cursors: &mut [u32], crowded_cells: &mut Vec<Range<usiz
 }
 
 /// Ranks each value by its position, corrected for the neighbours that are tied with it or on the wrong side of it.
-/// A neighbour from another cell is always on the right side. The ranks in a crowded cell come out wrong.
+/// A neighbour from another cell needs no correction, since the cells are in ascending order. The ranks in a crowded
+/// cell come out wrong, and the caller replaces them.
 #[inline(always)]
 fn rank_among_neighbours<T: Real>(cells: &[T], ranks: &mut [T], below: u64, total: u64) {
-    // With these two, the last line is `centred_rank` in a form that vectorises.
+    // With this offset and scale, the loop's last line is `centred_rank` in a form that vectorises.
     let offset = 2.0 * below as f64 + 1.0 - total as f64;
     let scale = 1.0 / total as f64;
 
@@ -320,7 +324,7 @@ mod tests {
     use super::*;
 
     /// Ranks the values as if five lesser ones and four greater ones lay elsewhere.
-    fn check<T: Real>(precision: Precision, values: &[f64]) {
+    fn assert_ranks_match_sort<T: Real>(precision: Precision, values: &[f64]) {
         let len = values.len();
         let below = 5;
         let total = len as u64 + 9;
@@ -371,8 +375,8 @@ mod tests {
             for len in [1, 70, 3000, 90_000] {
                 let uniform = (0..len).map(|k| (f64::from(k) * 0.754_877_666).fract());
                 let values: Vec<f64> = uniform.map(distribution).collect();
-                check::<f32>(Precision::F32, &values);
-                check::<f64>(Precision::F64, &values);
+                assert_ranks_match_sort::<f32>(Precision::F32, &values);
+                assert_ranks_match_sort::<f64>(Precision::F64, &values);
             }
         }
     }

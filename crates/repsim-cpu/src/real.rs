@@ -242,8 +242,8 @@ pub fn add_to<T: Real>(sums: &mut [f64], terms: &[T]) {
     }
 }
 
-/// Reduces `term(a[k], b[k])` over all k by `join`. It keeps 16 running results, which is an order that every
-/// instruction set can vectorise and none can change.
+/// Reduces `term(a[k], b[k])` over all k by `join`. There are 16 running results, so every instruction set can
+/// vectorise the loop, and all of them join the terms in the same order.
 #[inline(always)]
 pub fn fold_lanes<T: Copy>(
     a: &[T],

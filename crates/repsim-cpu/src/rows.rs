@@ -15,6 +15,7 @@ pub trait RowVisitor {
     fn visit<S: Real>(&mut self, sample: usize, row: &[S], normalise: impl Fn(S) -> f64);
 }
 
+/// The buffers that a layer's rows are read through.
 #[derive(Default)]
 pub struct RowReader {
     /// The bytes of some rows, as they are stored. It is a vector of f64 so that it is aligned for any type of value.
@@ -26,6 +27,7 @@ pub struct RowReader {
 }
 
 impl RowReader {
+    /// Reads `samples`, and hands each row to the visitor, in order.
     #[inline(always)]
     pub fn visit_rows(
         &mut self,

@@ -11,8 +11,8 @@ use crate::real::Real;
 use crate::simd::STRIP;
 use crate::{Cpu, parallel};
 
-/// Every segment has a sum for each pair of rows. A stack with many rows gets so few segments that it stays within
-/// this many sums.
+/// The most sums over all segments together. Every segment has a sum for each pair of rows, so a stack with many
+/// rows gets few segments.
 const MAX_PARTIAL_SUMS: usize = 1 << 19;
 const MAX_SEGMENTS: usize = 64;
 const MIN_SEGMENT_LEN: usize = 16 * CHUNK;
@@ -20,8 +20,9 @@ const MIN_SEGMENT_LEN: usize = 16 * CHUNK;
 /// Cuts the columns of a stack of `rows` rows into segments, which are summed separately and then added in order.
 ///
 /// With few rows, the threads share out the segments. With many, the [`Multiplier`] shares out bands of rows. The cut
-/// depends on the shape alone, so the order of additions does too.
+/// depends on the shape alone, so the order of additions does not depend on the number of threads.
 pub fn cut_into_segments(rows: usize, columns: Range<usize>) -> Vec<Range<usize>> {
+    // rows·(rows + 1)/2.
     let row_pairs = pair_index(0, rows);
     let count = (MAX_PARTIAL_SUMS / row_pairs).clamp(1, MAX_SEGMENTS);
     let len = columns
@@ -51,7 +52,7 @@ pub struct SegmentScratch<T> {
     pub multiplier: Multiplier<T>,
 }
 
-/// Calls `add_segment` for each segment, with `sum_count` zeros to add to. Then adds those up, in the segments' order.
+/// Calls `add_segment` for each segment, with `sum_count` zeros to add to. Returns the segments' sums, added in order.
 pub fn sum_over_segments<T: Real>(
     cpu: &Cpu,
     segments: Vec<Range<usize>>,

@@ -128,7 +128,7 @@ impl<'a> ShuffledOffsets<'a> {
                 diagonal_base: diagonal_base[j],
                 full_tiles_base: full_tiles_base[j],
             };
-            // Both are computed so that the loop has no branch. The one that is not taken is meaningless.
+            // Both orders are computed so that the loop has no branch. The offset of the wrong order is meaningless.
             let row_first = row.pair_offset(col);
             let col_first = col.pair_offset(row);
             offsets[j] = if row.sample < col.sample {

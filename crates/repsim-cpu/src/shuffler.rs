@@ -38,6 +38,7 @@ pub fn shuffler<T: Real>(
     }
 
     let &FullTriangle { stack, samples, edge } = triangle;
+    // n(n − 1)/2 for n samples.
     let pairs = pair_index(0, samples - 1);
     Ok(Some(Box::new(PackedShuffler {
         cpu: *cpu,
@@ -52,7 +53,7 @@ pub fn shuffler<T: Real>(
 fn pack_stack<T: Real>(cpu: &Cpu, stack: &Stack, rows: usize, depth: usize) -> Result<Panel<T>> {
     let mut panel = Panel::<T>::new(rows, depth)?;
     let strips = panel.reshape(rows, depth).chunks_mut(STRIP * depth);
-    let concurrency = cpu.concurrency(rows.div_ceil(STRIP), 0);
+    let concurrency = cpu.concurrency_without_scratch(rows.div_ceil(STRIP));
     parallel::for_each(strips.enumerate(), concurrency, |(index, strip)| {
         cpu.isa.run(
             #[inline(always)]
@@ -78,6 +79,7 @@ impl<T: Real> Shuffler for PackedShuffler<T> {
         mixed_rows: usize,
     ) -> Result<Vec<f64>> {
         let shuffled = ShuffledOffsets::new(self.samples, self.edge, permutation, tile);
+        // These are the segments that `accumulate` cuts a stack of `mixed_rows` rows into, so the bits are the same.
         let segments = cut_into_segments(mixed_rows, 0..tile.len());
         let slots = self.slots;
         sum_over_segments(
@@ -107,7 +109,7 @@ impl<T: Real> PackedShuffler<T> {
             self.cpu.isa.run(
                 #[inline(always)]
                 || {
-                    let offsets = window.advance(first_pair, depth + PREFETCH_DISTANCE);
+                    let offsets = window.slide_to(first_pair, depth + PREFETCH_DISTANCE);
                     self.pack_shuffled(offsets, depth, panel);
                 },
             );
@@ -163,9 +165,9 @@ impl<'a> OffsetWindow<'a> {
         }
     }
 
-    /// The offsets from `first_pair` on. There are at least `len` of them, unless the tile ends first.
+    /// Moves the window to `first_pair`, and returns its offsets: at least `len`, unless the tile ends first.
     #[inline(always)]
-    fn advance(&mut self, first_pair: usize, len: usize) -> &[u32] {
+    fn slide_to(&mut self, first_pair: usize, len: usize) -> &[u32] {
         let rows = self.shuffled.tile.rows.len();
         while self.first_pair + self.offsets.len() < first_pair + len && self.next_row < rows {
             self.shuffled.append_row(self.next_row, &mut self.offsets);

@@ -8,6 +8,7 @@ use crate::real::{Real, greater};
 use crate::rows::{READ_BYTES, RowReader, RowVisitor};
 use crate::{Cpu, parallel};
 
+/// Each layer's statistics, or the flaw in its data that leaves them undefined.
 pub fn survey(cpu: &Cpu, layers: &[&Layer], norm: RowNorm) -> Result<Vec<Result<Survey, Flaw>>> {
     let widest = layers.iter().map(|layer| layer.features()).max().unwrap_or(0);
     let concurrency = cpu.concurrency(layers.len(), survey_bytes(widest));
@@ -19,6 +20,7 @@ pub fn survey(cpu: &Cpu, layers: &[&Layer], norm: RowNorm) -> Result<Vec<Result<
     })
 }
 
+/// The most rows that [`median_rows`] gives.
 const ROWS_FOR_MEDIANS: usize = 31;
 
 /// The shifts, peaks, means, squares and probe weights.
@@ -58,6 +60,7 @@ fn survey_layer(layer: &Layer, norm: RowNorm) -> Result<Result<Survey, Flaw>> {
 
     let mut reader = RowReader::default();
     reader.visit_rows(layer, 0..samples, norm, &mut FirstPass { survey: &mut survey })?;
+    // A NaN or an infinity anywhere in a column reaches that column's mean.
     if !survey.mean.iter().all(|mean| mean.is_finite()) {
         return Ok(Err(Flaw {
             row: first_non_finite_row(layer)?.unwrap_or(0),
@@ -132,7 +135,7 @@ impl RowVisitor for RowCollector {
     }
 }
 
-/// Finds each column's peak, and its mean before scaling.
+/// Finds each shifted column's peak (its largest magnitude) and its mean, both before scaling.
 struct FirstPass<'a> {
     survey: &'a mut Survey,
 }
@@ -155,7 +158,7 @@ impl RowVisitor for FirstPass<'_> {
     }
 }
 
-/// Finds all that needs the scale or the means: each column's Σz², and each row's z·z, z·mean and z·probe.
+/// Finds the statistics that need the first pass: each column's Σz², and each row's z·z, z·mean and z·probe.
 struct SecondPass<'a> {
     survey: &'a mut Survey,
     probe_weights: &'a [f64],

@@ -95,6 +95,7 @@ fn group_by_product<'a, T: Real>(
     columns: Range<usize>,
 ) -> Result<Vec<SharedProduct<'a, T>>> {
     let purposes: Vec<Purpose> = stacks.iter().map(|stack| stack.purpose).collect();
+    // A job takes its row out of this table, so that no row is borrowed twice.
     let mut free_rows: Vec<Vec<Option<&mut [T]>>> = Vec::new();
     for stack in stacks {
         free_rows.push(stack.rows_mut().map(Some).collect());
@@ -126,6 +127,7 @@ fn needs_left_panel(job: &Job, tile: &Tile) -> bool {
     job.left.key() != job.right.key() || tile.rows.start != tile.cols.start || tile.rows.end > tile.cols.end
 }
 
+/// Packs the operands of one product, and fills the outputs of all its jobs, band by band.
 fn fill_product<T: Real>(
     cpu: &Cpu,
     tile: &Tile,
@@ -193,7 +195,7 @@ struct Band<'a, 'out, T> {
     tile: &'a Tile,
     left: Side<'a, T>,
     right: Side<'a, T>,
-    /// They count from the tile's corner.
+    /// Row 0 is the tile's first row.
     rows: Range<usize>,
     outputs: Vec<Output<'out, T>>,
 }

@@ -17,7 +17,7 @@ pub enum Device {
     Cpu,
     /// Every visible GPU. With none, it is an error.
     Cuda,
-    /// One GPU, by its place among the visible ones.
+    /// One GPU, by its index among the visible ones.
     CudaOrdinal(usize),
 }
 
@@ -72,7 +72,7 @@ impl fmt::Display for DeviceKind {
 /// The kind of device that a job gets.
 #[derive(Clone, Debug)]
 pub struct DeviceChoice {
-    /// The kind.
+    /// The CPU or CUDA.
     pub kind: DeviceKind,
     /// Why it was chosen, if the user left the choice open.
     pub reason: Option<String>,

@@ -43,7 +43,7 @@ impl Hardware {
         self.memory.unwrap_or_else(default_memory)
     }
 
-    /// The size of GPU to plan for: as given, or else that of the smallest one here, or else a usual one.
+    /// The size of GPU to plan for: as given, or else that of the smallest one here, or else 10 GiB.
     pub fn gpu_memory(&self, kind: DeviceKind) -> u64 {
         if kind == DeviceKind::Cpu {
             return 0;
@@ -59,7 +59,8 @@ impl Hardware {
         let total = self.gpus().ok()?.iter().map(|gpu| gpu.memory).min()?;
         let free = self.claim_first_gpu().ok()?;
 
-        // The memory that a context takes varies a little, and must not change the plan. A model on the same GPU must.
+        // The memory that a CUDA context takes varies a little, which must not change the plan. But the plan must
+        // shrink if something large, such as a neural network, shares the GPU.
         let taken = total.saturating_sub(free);
         if taken > (total / 4).max(GIB) {
             Some(1 << free.max(1).ilog2())
@@ -68,7 +69,7 @@ impl Hardware {
         }
     }
 
-    /// Claims the first GPU that no other process holds exclusively, and gives its free memory.
+    /// Claims the first GPU that no other process holds exclusively, and returns its free bytes.
     fn claim_first_gpu(&self) -> Result<u64> {
         let mut last_error = Error::device("no GPU");
         for gpu in self.gpus()? {
@@ -80,7 +81,7 @@ impl Hardware {
         Err(last_error)
     }
 
-    /// The number of threads. It fails for this many that starting them would stall the machine.
+    /// The number of threads. It fails if so many were asked for that starting them would stall the machine.
     pub fn threads(&self) -> Result<usize> {
         check_threads(self.threads)?;
         let mut threads = self.threads.unwrap_or_else(default_threads);
@@ -165,10 +166,11 @@ impl Hardware {
         Ok(names.join(", "))
     }
 
-    /// [Describes](Self::describe) the chosen devices, and sends that to the caller as a note, with any reason
-    /// for the choice.
+    /// [Describes](Self::describe) the chosen devices, and sends the description to the caller as a note, with any
+    /// reason for the choice. Returns the description.
     pub fn announce(&self, DeviceChoice { kind, reason }: DeviceChoice, control: &Control) -> Result<String> {
-        // Libraries do not show notes, and a forked worker that has lost its GPU would be slow for no visible reason.
+        // A forked process that has lost its GPU gets a warning too. Library callers do not see notes, so the run
+        // would otherwise be slow for no visible reason.
         if let Some(cause) = &reason
             && cause.contains(repsim_cuda::FORKED)
         {
@@ -176,12 +178,12 @@ impl Hardware {
             control.warn([Warning::new(WarningKind::Device, message)]);
         }
 
-        let device = self.describe(kind)?;
+        let description = self.describe(kind)?;
         control.note(match reason {
-            Some(reason) => format!("device: {device}, chosen because {reason}"),
-            None => format!("device: {device}"),
+            Some(reason) => format!("device: {description}, chosen because {reason}"),
+            None => format!("device: {description}"),
         });
-        Ok(device)
+        Ok(description)
     }
 
     /// The GPU that was asked for by number, or else all that are visible.

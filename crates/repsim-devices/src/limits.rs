@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use repsim_core::{Error, Result, counted};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
-/// This many threads may be asked for on any machine, and on a large one [`THREADS_PER_CPU`] for each CPU.
+/// The most threads that may be asked for is this, or [`THREADS_PER_CPU`] for each CPU if that is more.
 const MAX_THREADS: usize = 512;
 const THREADS_PER_CPU: usize = 4;
 

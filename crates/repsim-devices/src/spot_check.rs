@@ -26,7 +26,7 @@ const PAIRS: usize = SAMPLES * (SAMPLES - 1) / 2;
 /// The number of jobs, which is also the number of rows in a stack.
 const JOBS: usize = 3;
 
-/// These bring the entries within the 2^15 that a stack for products holds.
+/// These gains bring the entries below 2^15, the limit of a stack for products.
 const PRODUCT_GAIN: f64 = 1.0 / (1 << 25) as f64;
 const DISTANCE_GAIN: f64 = 1.0 / (1 << 27) as f64;
 
@@ -46,7 +46,9 @@ pub fn spot_check(gpu: &Cuda, sample: &Layer) -> Result<()> {
 fn compare_with_cpu(gpu: &dyn Backend, sample: &Layer) -> Result<()> {
     let layer = small_layer(sample)?;
     let on_gpu = run_operations(gpu, &layer)?;
-    let on_cpu = run_operations(&Cpu::new(gpu.precision(), 0), &layer)?;
+    // With a budget of 0 bytes, the CPU runs one task at a time.
+    let scratch = 0;
+    let on_cpu = run_operations(&Cpu::new(gpu.precision(), scratch), &layer)?;
 
     let tolerance = match gpu.precision() {
         Precision::F64 => 1e-10,
@@ -99,7 +101,7 @@ fn small_layer(layer: &Layer) -> Result<Layer<'static>> {
 
 /// What one operation gave.
 struct Outcome {
-    /// What an error message calls it.
+    /// The operation's name in an error message.
     name: &'static str,
     values: Vec<f64>,
 }
@@ -128,19 +130,19 @@ fn run_operations(backend: &dyn Backend, layer: &Layer) -> Result<Vec<Outcome>> 
     };
     trial.record("norms", survey.norms);
 
-    // A GPU batches the products of one kind of stack, and takes those of the other singly.
+    // Both kinds of stack are tried, since a GPU batches the products of one kind and not those of the other.
     let mut for_products = backend.stack(JOBS, PAIRS, Purpose::Products)?;
-    trial.sums(&jobs, &mut for_products)?;
-    trial.centred_products(operand, copy, &mut for_products)?;
+    trial.run_sums(&jobs, &mut for_products)?;
+    trial.run_centred_products(operand, copy, &mut for_products)?;
     let mut for_ranks = backend.stack(JOBS, PAIRS, Purpose::Ranks { edge: SAMPLES })?;
-    trial.wide_tiles(&jobs, &mut for_ranks)?;
+    trial.run_wide_tiles(&jobs, &mut for_ranks)?;
 
     // Rounding may swap close distances, so both back ends go on with the same whole numbers instead.
     upload_whole_numbers(backend, &mut for_ranks)?;
-    trial.neighbours(&for_ranks)?;
-    trial.digits(&for_ranks)?;
-    trial.shuffle_and_rank(&for_ranks)?;
-    trial.kernel(&mut for_ranks)?;
+    trial.run_neighbours(&for_ranks)?;
+    trial.run_digits(&for_ranks)?;
+    trial.run_shuffle_and_rank(&for_ranks)?;
+    trial.run_kernel(&mut for_ranks)?;
     Ok(trial.outcomes)
 }
 
@@ -196,7 +198,7 @@ impl Trial<'_> {
         Ok(())
     }
 
-    fn sums(&mut self, jobs: &[Job], stack: &mut Stack) -> Result<()> {
+    fn run_sums(&mut self, jobs: &[Job], stack: &mut Stack) -> Result<()> {
         self.backend.fill(jobs, &TILE, stack, 0)?;
         self.record_sums("sums", stack, Slots::Triangle(JOBS))?;
         self.record_sums(
@@ -207,7 +209,7 @@ impl Trial<'_> {
     }
 
     /// At f32, these products go to the tensor cores.
-    fn centred_products<'a>(
+    fn run_centred_products<'a>(
         &mut self,
         operand: Operand<'a>,
         copy: Operand<'a>,
@@ -222,20 +224,21 @@ impl Trial<'_> {
         self.record_row("centred products", stack, 1)
     }
 
-    fn wide_tiles(&mut self, jobs: &[Job], stack: &mut Stack) -> Result<()> {
+    fn run_wide_tiles(&mut self, jobs: &[Job], stack: &mut Stack) -> Result<()> {
         self.backend.fill(jobs, &TILE, stack, 0)?;
         self.record_row("products", stack, 0)?;
         self.record_row("distances", stack, 1)
     }
 
-    fn neighbours(&mut self, stack: &Stack) -> Result<()> {
+    fn run_neighbours(&mut self, stack: &Stack) -> Result<()> {
         let stacked = Stacked {
             stack,
             start: 0,
             tile: &TILE,
         };
         let mut nearest = vec![Near::NONE; JOBS * SAMPLES];
-        self.backend.order().nearest(&stacked, 1, &mut nearest)?;
+        let k = 1;
+        self.backend.order().nearest(&stacked, k, &mut nearest)?;
         self.record(
             "neighbours",
             nearest.iter().map(|near| near.sample as f64).collect(),
@@ -243,17 +246,19 @@ impl Trial<'_> {
         Ok(())
     }
 
-    fn digits(&mut self, stack: &Stack) -> Result<()> {
+    fn run_digits(&mut self, stack: &Stack) -> Result<()> {
         let top_digit = 8 * self.backend.precision().wide_bytes() as u32 - DIGIT_BITS;
+        let row = 0;
+        let leading_bits = 0;
         let mut counts = vec![0; 1 << DIGIT_BITS];
         self.backend
             .order()
-            .count_digits(stack, 0, 0..PAIRS, 0, top_digit, &mut counts)?;
+            .count_digits(stack, row, 0..PAIRS, leading_bits, top_digit, &mut counts)?;
         self.record("digits", counts.into_iter().map(|count| count as f64).collect());
         Ok(())
     }
 
-    fn shuffle_and_rank(&mut self, stack: &Stack) -> Result<()> {
+    fn run_shuffle_and_rank(&mut self, stack: &Stack) -> Result<()> {
         let triangle = FullTriangle {
             stack,
             samples: SAMPLES,
@@ -267,11 +272,14 @@ impl Trial<'_> {
             .gather(&triangle, last_row, &[&permutation], &TILE, (&mut out, 0))?;
         self.record_row("shuffle", &out, 0)?;
 
-        self.backend.order().rank(&mut out, PAIRS, 0, PAIRS as u64)?;
+        let lesser_values_elsewhere = 0;
+        self.backend
+            .order()
+            .rank(&mut out, PAIRS, lesser_values_elsewhere, PAIRS as u64)?;
         self.record_row("ranks", &out, 0)
     }
 
-    fn kernel(&mut self, stack: &mut Stack) -> Result<()> {
+    fn run_kernel(&mut self, stack: &mut Stack) -> Result<()> {
         let kernel = Kernel {
             radial: RadialFunction::Gaussian(0.002),
             offsets: &[0.0; SAMPLES],

@@ -13,20 +13,20 @@ use crate::{DeviceKind, GpuSetup, Hardware, spot_check};
 pub struct WorkerRequest {
     /// The kind of device.
     pub kind: DeviceKind,
-    /// The precision of their products.
+    /// The precision of the devices' products.
     pub precision: Precision,
-    /// The bytes of host memory that they share.
+    /// The bytes of host memory that the devices share.
     pub scratch: u64,
     /// The most devices that the work can keep busy.
     pub max_devices: usize,
-    /// The size of GPU that the work was cut for.
+    /// The size of GPU that the work was planned for.
     pub gpu_memory: u64,
     /// The bytes of GPU memory that the work cannot do without.
     pub gpu_peak: u64,
 }
 
 impl WorkerRequest {
-    /// One device, for work that was cut for the GPU that is here.
+    /// One device, for work that was planned for the GPU that is here.
     pub fn single_device(kind: DeviceKind, precision: Precision, scratch: u64, gpu_memory: u64) -> Self {
         Self {
             kind,
@@ -48,7 +48,7 @@ struct Worker {
 /// The open back ends of a run. There is at least one.
 pub struct Workers {
     workers: Vec<Worker>,
-    /// The GPUs that they run on, if any.
+    /// The GPUs that the back ends run on, if any.
     pub gpus: Vec<GpuSetup>,
     /// Restores the caller's CUDA context when dropped. This field is the last, since closing a GPU changes the current
     /// context too.
@@ -59,14 +59,14 @@ impl Workers {
     /// Opens the devices, which share the threads. Each GPU must first agree with the CPU on a small tile of `sample`.
     pub fn open(
         hardware: &Hardware,
-        wanted: WorkerRequest,
+        request: WorkerRequest,
         sample: &Layer,
         control: &Control,
     ) -> Result<Self> {
         let threads = hardware.threads()?;
-        if wanted.kind == DeviceKind::Cpu {
+        if request.kind == DeviceKind::Cpu {
             let worker = Worker {
-                backend: Box::new(Cpu::new(wanted.precision, wanted.scratch)),
+                backend: Box::new(Cpu::new(request.precision, request.scratch)),
                 pool: Hardware::pool(threads)?,
             };
             return Ok(Self {
@@ -77,14 +77,14 @@ impl Workers {
         }
 
         let caller = CallerContext::save();
-        let gpus = claim_gpus(hardware, wanted.max_devices.max(1), control)?;
+        let gpus = claim_gpus(hardware, request.max_devices.max(1), control)?;
         let workers = map_on_threads(&gpus, |gpu| {
-            // A GPU gets one thread more than its share, since one mostly waits for it.
+            // A GPU gets one thread more than its share, since one thread mostly waits for the GPU.
             let pool = Hardware::pool(threads / gpus.len() + 1)?;
-            let scratch_per_gpu = wanted.scratch / gpus.len() as u64;
-            let backend = Cuda::open(gpu.ordinal, wanted.precision, scratch_per_gpu)?
-                .planned_for(wanted.gpu_memory, hardware.gpu_memory);
-            check_size(&backend, wanted, control)?;
+            let scratch_per_gpu = request.scratch / gpus.len() as u64;
+            let backend = Cuda::open(gpu.ordinal, request.precision, scratch_per_gpu)?
+                .planned_for(request.gpu_memory, hardware.gpu_memory);
+            check_gpu_memory(&backend, request, control)?;
             pool.install(|| spot_check(&backend, sample))
                 .map_err(|error| error.about(format!("cuda:{} ({})", gpu.ordinal, gpu.name)))?;
             Ok(Worker {
@@ -127,7 +127,7 @@ impl Workers {
     }
 }
 
-/// Claims up to `max_devices` GPUs, and passes over those that cannot be had with a warning. It fails if none can.
+/// Claims up to `max_devices` GPUs, and skips an unavailable one with a warning. Fails if none is available.
 fn claim_gpus(hardware: &Hardware, max_devices: usize, control: &Control) -> Result<Vec<DeviceInfo>> {
     let mut untried = hardware.gpus()?;
     let mut claimed = Vec::new();
@@ -158,7 +158,7 @@ fn claim_gpus(hardware: &Hardware, max_devices: usize, control: &Control) -> Res
 }
 
 /// Refuses a GPU that has too little memory for the run. Warns of one that has enough, but is smaller than the plan's.
-fn check_size(gpu: &Cuda, wanted: WorkerRequest, control: &Control) -> Result<()> {
+fn check_gpu_memory(gpu: &Cuda, request: WorkerRequest, control: &Control) -> Result<()> {
     let info = gpu.info();
     let is_mostly_taken = gpu.available() < info.memory / 2;
     let size_to_plan_for = if is_mostly_taken {
@@ -172,15 +172,15 @@ fn check_size(gpu: &Cuda, wanted: WorkerRequest, control: &Control) -> Result<()
         info.ordinal,
         ByteSize(gpu.available()),
         ByteSize(info.memory),
-        ByteSize(wanted.gpu_memory)
+        ByteSize(request.gpu_memory)
     );
 
-    if gpu.available() < wanted.gpu_peak {
+    if gpu.available() < request.gpu_peak {
         return Err(Error::input(format!(
             "{facts}; plan again, into a new folder, with {advice}"
         )));
     }
-    let is_clearly_smaller = info.memory < wanted.gpu_memory / 8 * 7;
+    let is_clearly_smaller = info.memory < request.gpu_memory / 8 * 7;
     if is_clearly_smaller {
         let message = format!("{facts}. This run should fit all the same; plan larger ones with {advice}");
         control.warn([Warning::new(WarningKind::Device, message)]);

@@ -79,8 +79,8 @@ fn training_groups(pair: &Pair, fold: usize) -> Option<Vec<usize>> {
     Some(groups)
 }
 
-/// The penalties to try for centred training rows, rising. They are the rows' mean squared norm times 10⁻³, 10⁻², …,
-/// 10⁴. Lower powers are added until one is at most a tenth of the median of the eigenvalues of XᵀX that are not 0.
+/// The penalties to try for centred training rows, in ascending order: the rows' mean squared norm times 10⁻³, 10⁻², …,
+/// 10⁴. Lower powers are added until a penalty is at most a tenth of the median nonzero eigenvalue of XᵀX.
 fn penalties(x: &Array2<f64>) -> Vec<f64> {
     let unit = x.pow2().sum() / x.nrows() as f64;
 

@@ -17,7 +17,7 @@ pub struct Svd {
     pub left_vectors: Array2<f64>,
 }
 
-/// The singular values, falling.
+/// The singular values, in descending order.
 pub fn singular_values(x: ArrayView2<f64>) -> Vec<f64> {
     decompose(x).values
 }

@@ -15,7 +15,7 @@ use super::prefetch::{prefetch_l1, prefetch_l2};
 use super::strips::{STRIP, Strips};
 use super::vector::Vector;
 
-/// Terms summed in a register before they join the result. It bounds rounding error, and keeps the
+/// Terms summed in a register before they join the result. Short runs bound rounding error, and keep the
 /// right operand's columns in the first-level cache.
 const RUN: usize = 128;
 
@@ -33,6 +33,11 @@ pub enum Keep {
     Upper(usize),
     /// The lower triangle, and a margin of this many diagonals above it: j ≤ i + margin.
     Lower(usize),
+}
+
+impl Keep {
+    /// The lower triangle, with its diagonal.
+    pub const LOWER_TRIANGLE: Self = Self::Lower(0);
 }
 
 /// out(i, j) = Σₖ left(i, k)·right(j, k), for k in `terms`.
@@ -296,7 +301,7 @@ mod tests {
         }
     }
 
-    fn check<T: Real>(isa: Isa, rows: usize, cols: usize, depth: usize, keep: Keep) {
+    fn assert_matches_naive<T: Real>(isa: Isa, rows: usize, cols: usize, depth: usize, keep: Keep) {
         let left = packed::<T>(isa, LEFT_SEED, rows, depth);
         let right = packed::<T>(isa, RIGHT_SEED, cols, depth);
         let terms = depth / 4..depth;
@@ -352,8 +357,8 @@ mod tests {
         for isa in Isa::available() {
             for (rows, cols, depth) in shapes {
                 for keep in keeps {
-                    check::<f32>(isa, rows, cols, depth, keep);
-                    check::<f64>(isa, rows, cols, depth, keep);
+                    assert_matches_naive::<f32>(isa, rows, cols, depth, keep);
+                    assert_matches_naive::<f64>(isa, rows, cols, depth, keep);
                 }
             }
         }

@@ -59,7 +59,7 @@ impl<T: Real> Band<T> {
         let panel = staged;
         let weighted_sums = BAND * weights.resamples() * size_of::<f64>();
         let copy_of_sums = weighted_sums;
-        cpu.concurrency(usize::MAX, staged + panel + weighted_sums + copy_of_sums + SLACK)
+        cpu.threads_within_budget(staged + panel + weighted_sums + copy_of_sums + SLACK)
     }
 
     pub fn new(tile: &Tile, weights: Weights) -> Result<Self> {

@@ -23,7 +23,7 @@ const MIN_SUMS_FOR_THREADS: usize = 1 << 12;
 /// The distance between staged rows. The extra 16 values keep them out of each other's cache sets.
 const STAGED_STRIDE: usize = CHUNK + STRIP;
 
-/// A tile's rows, and its columns, class by class. They count from the tile's corner, and rise within a class.
+/// A tile's rows, and its columns, class by class. Indices count from the tile's corner, and ascend in a class.
 pub struct Classes {
     rows: Vec<Vec<usize>>,
     cols: Vec<Vec<usize>>,
@@ -40,7 +40,7 @@ impl Classes {
         Some(Self { rows, cols })
     }
 
-    /// `sums` has a row for each resample. Adds the slots' sums to each, and then the totals if it has room for them.
+    /// `sums` has a row for each resample. Adds the slots' sums to each, and then the totals if the rows are longer.
     pub fn add<T: Real>(
         &self,
         cpu: &Cpu,
@@ -133,7 +133,7 @@ impl ClassPair<'_> {
         columns
     }
 
-    /// Its weight in the resample with these `counts`. The first sample of a class stands for all.
+    /// The weight of its pairs in the resample with these `counts`. The first sample of a class stands for all.
     fn weight(&self, tile: &Tile, counts: &[f32]) -> f64 {
         let row_weight = counts[tile.rows.start + self.rows[0]];
         let col_weight = counts[tile.cols.start + self.cols[0]];

@@ -17,7 +17,7 @@ enum Task {
 
 /// The margins of one band.
 struct Part<T> {
-    /// Where they go among a resample's margins.
+    /// The band's indices among a resample's margins.
     positions: Range<usize>,
     /// Resamples × positions.
     sums: Vec<T>,

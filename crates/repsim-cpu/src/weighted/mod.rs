@@ -1,7 +1,7 @@
 //! Sums over a tile in which the pair (i, j) counts wᵢwⱼ times, where w is how often each sample occurs in a resample.
 //!
 //! There are three methods: [`dense`], [`sparse`] and [`by_class`]. The choice follows from the shapes and the weights
-//! alone, so the bits do too.
+//! alone, so the bits do not depend on the threads or the memory budget.
 
 mod band;
 mod by_class;
@@ -21,7 +21,7 @@ use crate::{Cpu, Stack};
 
 /// With fewer slots per layer than this, the dense method is always taken.
 const ALWAYS_DENSE_SLOTS_PER_LAYER: usize = 3;
-/// With fewer slots per layer than this, it is taken over the sparse one if there are [`DENSE_MIN_RESAMPLES`].
+/// With fewer slots per layer than this and at least [`DENSE_MIN_RESAMPLES`], dense is preferred to sparse.
 const DENSE_SLOTS_PER_LAYER: usize = 11;
 const DENSE_MIN_RESAMPLES: usize = 16;
 
@@ -57,8 +57,8 @@ fn choose_method(stacked: &Stacked<Stack>, slots: Slots, weights: Weights) -> Me
     Method::Sparse
 }
 
-/// For each resample, the weighted product of each slot's pair of rows, and then, `with_totals`, each row's
-/// weighted sum.
+/// For each resample, the weighted product of each slot's pair of rows, and then, if `with_totals` is set, each
+/// row's weighted sum.
 pub fn sums<T: Real>(
     cpu: &Cpu,
     stacked: &Stacked<Stack>,
@@ -107,7 +107,7 @@ mod tests {
         sum
     }
 
-    fn check(cpu: &Cpu, stacked: &Stacked<Stack>, slots: Slots, counts: &[f32]) {
+    fn assert_matches_naive(cpu: &Cpu, stacked: &Stacked<Stack>, slots: Slots, counts: &[f32]) {
         let with_totals = true;
         let weights = Weights {
             counts,
@@ -169,9 +169,9 @@ mod tests {
                 start: START,
                 tile,
             };
-            check(&cpu, &stacked, slots, &bootstrap);
-            check(&cpu, &stacked, slots, &bootstrap[..7 * SAMPLES]);
-            check(&cpu, &stacked, slots, &jackknife);
+            assert_matches_naive(&cpu, &stacked, slots, &bootstrap);
+            assert_matches_naive(&cpu, &stacked, slots, &bootstrap[..7 * SAMPLES]);
+            assert_matches_naive(&cpu, &stacked, slots, &jackknife);
         }
     }
 }

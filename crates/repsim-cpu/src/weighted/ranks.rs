@@ -1,6 +1,6 @@
-//! Ranks within one resample, from the bins of the whole sample's ranks. [`tally`] counts the resample's pairs in each
-//! bin, the caller turns those counts into a rank for each bin, and [`reweigh`] looks each pair up in that table.
-//! Pairs of weight 0 are never visited.
+//! Ranks within one resample, without a sort. Each pair falls in a bin by its rank in the original data. [`tally`]
+//! counts the resample's pairs in each bin, the caller turns those counts into a rank for each bin, and [`reweigh`]
+//! looks each pair up in that table. Pairs of weight 0 are never visited.
 
 use std::ops::Range;
 
@@ -15,9 +15,9 @@ use crate::{Cpu, Stack, counting, parallel};
 /// One of a tile's rows or columns whose sample occurs in the resample.
 #[derive(Clone, Copy)]
 struct KeptSample<W> {
-    /// It counts from the tile's corner.
+    /// The tile's first row, or column, has index 0.
     index: u32,
-    /// The sample's count, or a function of that.
+    /// The sample's count w for [`tally`], and √w for [`reweigh`].
     weight: W,
 }
 
@@ -132,7 +132,7 @@ fn tally_tile<T: Real>(
             let row_bound = u64::from(row_weight) * total_col_weight;
             count_bound += row_bound;
             if count_bound > u32::MAX.into() {
-                flush(counts, tally);
+                move_to_tally(counts, tally);
                 count_bound = row_bound;
             }
             counting::histogram(cols, counts, |col| {
@@ -140,11 +140,12 @@ fn tally_tile<T: Real>(
             });
         },
     );
-    flush(counts, tally);
+    move_to_tally(counts, tally);
 }
 
+/// Adds `counts` to `tally`, and resets them to 0.
 #[inline(always)]
-fn flush(counts: &mut [u32], tally: &mut [u64]) {
+fn move_to_tally(counts: &mut [u32], tally: &mut [u64]) {
     for (total, count) in tally.iter_mut().zip(counts) {
         *total += u64::from(std::mem::take(count));
     }

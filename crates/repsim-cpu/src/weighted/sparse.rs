@@ -1,5 +1,5 @@
 //! Weighted sums for many layers. A bootstrap gives 60% of the pairs no weight, so each resample multiplies only the
-//! others. It scales each of them by the *factor* √(wᵢwⱼ), so that a product of two rows has the weight wᵢwⱼ.
+//! other pairs. It scales each by the *factor* √(wᵢwⱼ), so that a product of two rows has the weight wᵢwⱼ.
 
 use std::ops::Range;
 
@@ -72,7 +72,7 @@ fn add_resamples<T: Real>(
                 #[inline(always)]
                 || {
                     roots.fill_factors(&parts, &mut factors);
-                    keep_positive(&factors, &mut kept);
+                    list_weighted_pairs(&factors, &mut kept);
                     if !kept.is_empty() {
                         pack_kept(&unweighted, &kept, &mut weighted);
                     }
@@ -156,7 +156,7 @@ struct KeptPair<T> {
 
 /// Sets `kept` to the pairs whose factor is not 0.
 #[inline(always)]
-fn keep_positive<T: Real>(factors: &[T], kept: &mut Vec<KeptPair<T>>) {
+fn list_weighted_pairs<T: Real>(factors: &[T], kept: &mut Vec<KeptPair<T>>) {
     kept.clear();
     let (groups, _) = factors.as_chunks::<MASK_LANES>();
     for (group, factors) in groups.iter().enumerate() {

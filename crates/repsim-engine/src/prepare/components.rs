@@ -1,5 +1,5 @@
-//! An orthonormal basis of each layer's k leading principal components. Its spill file has the n × k wide
-//! values.
+//! An orthonormal basis of each layer's k leading principal components. Its spill file holds the n × k basis, in the
+//! wide type (f32, or f64 at that precision).
 
 use std::sync::Arc;
 
@@ -115,6 +115,7 @@ impl Components {
         Ok(LeadingEigenpairs { values, vectors })
     }
 
+    /// Finds one layer's basis, and writes its spill file. `scratch` is the budget for the products.
     fn write_basis(&self, context: &Context, layer: usize, scratch: u64) -> Result<()> {
         let products = HostProducts::new(scratch);
         let precision = context.plan.request.precision;
@@ -182,8 +183,8 @@ impl Preparation for Components {
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
         let scratch = context.budget.scratch;
-        let fitting = scratch / (2 * basis_bytes(context.plan));
-        let threads = fitting.clamp(1, rayon::current_num_threads() as u64);
+        let bases_in_budget = scratch / (2 * basis_bytes(context.plan));
+        let threads = bases_in_budget.clamp(1, rayon::current_num_threads() as u64);
         let product_scratch = scratch / threads / SCRATCH_PARTS;
         for batch in layers.chunks(threads as usize) {
             batch
@@ -216,8 +217,8 @@ impl Preparation for Components {
         _: &'a Context<'a>,
         layers: &[(&Subspace<'a>, &Rows)],
     ) -> Result<Vec<Subspace<'a>>> {
-        let shuffled = layers.iter().map(|&(subspace, order)| Subspace {
-            vectors: subspace.vectors.select(order.clone()),
+        let shuffled = layers.iter().map(|&(subspace, permutation)| Subspace {
+            vectors: subspace.vectors.select(permutation.clone()),
             recipe: subspace.recipe.clone(),
         });
         Ok(shuffled.collect())
