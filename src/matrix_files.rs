@@ -187,7 +187,7 @@ impl MatrixFiles {
         };
         let dataset = Dataset::of_specs(spec, None, &reading)?;
         // Passes the notes and warnings from reading the file to the caller's event handler.
-        dataset.announce(control);
+        dataset.report_notices(control);
         Ok(vec![NamedLayer::new(
             spec.display().to_string(),
             dataset.layers().remove(0),

@@ -46,7 +46,7 @@ impl Run<'_> {
         }
 
         // Passes the notes and warnings from reading the files to the caller's event handler.
-        dataset.announce(&control);
+        dataset.report_notices(&control);
         let scores = repsim_shesha::compare(&dataset.layers(), &request, hardware, &control)?;
         Ok(request.measures.into_iter().zip(scores).collect())
     }

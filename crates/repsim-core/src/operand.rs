@@ -123,7 +123,7 @@ impl Survey {
     }
 
     /// Whether over a quarter of the rows would lose digits to underflow, or their products would.
-    pub fn outruns(&self, precision: Precision) -> bool {
+    pub fn underflows_at(&self, precision: Precision) -> bool {
         // A row underflows if the mean square of its values is below this.
         let least_square = match precision {
             Precision::F16 => 2f64.powi(-32),

@@ -168,7 +168,11 @@ impl Hardware {
 
     /// [Describes](Self::describe) the chosen devices, and sends the description to the caller as a note, with any
     /// reason for the choice. Returns the description.
-    pub fn announce(&self, DeviceChoice { kind, reason }: DeviceChoice, control: &Control) -> Result<String> {
+    pub fn report_choice(
+        &self,
+        DeviceChoice { kind, reason }: DeviceChoice,
+        control: &Control,
+    ) -> Result<String> {
         // A forked process that has lost its GPU gets a warning too. Library callers do not see notes, so the run
         // would otherwise be slow for no visible reason.
         if let Some(cause) = &reason

@@ -119,7 +119,7 @@ impl Workers {
     }
 
     /// Runs `work` with every back end at once, and with its number.
-    pub fn on_each<R: Send>(&self, work: impl Fn(usize, &dyn Backend) -> R + Sync) -> Vec<R> {
+    pub fn run_on_each<R: Send>(&self, work: impl Fn(usize, &dyn Backend) -> R + Sync) -> Vec<R> {
         let numbers: Vec<usize> = (0..self.count()).collect();
         map_on_threads(&numbers, |&worker| {
             self.on(worker, |backend| work(worker, backend))

@@ -395,7 +395,7 @@ impl<'a> Dataset<'a> {
     }
 
     /// Sends the notes, and the warnings about what was left out, to `control`, which passes them on to the user.
-    pub fn announce(&self, control: &Control) {
+    pub fn report_notices(&self, control: &Control) {
         for note in self.notes() {
             control.note(note);
         }

@@ -108,7 +108,7 @@ pub fn cramped(precision: Precision) -> Cuda {
 
 /// Runs `check` at each precision, with ample and with tiny budgets, and then requires that it launched
 /// each of `kernels`.
-pub fn on_each(kernels: &str, check: impl Fn(&Cuda, &Cpu)) {
+pub fn run_on_each(kernels: &str, check: impl Fn(&Cuda, &Cpu)) {
     for precision in [Precision::F32, Precision::F16, Precision::F64] {
         for (budget, cuda) in [("roomy", roomy(precision)), ("cramped", cramped(precision))] {
             println!("{precision}, {budget}");

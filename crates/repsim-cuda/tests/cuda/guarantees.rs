@@ -56,7 +56,7 @@ fn twins_are_at_zero_and_equally_far_from_others() {
     values.row_mut(20).assign(&near_twin);
     let prepared = Prepared::new(layer(&values, Dtype::F32), RowNorm::CentredUnit);
 
-    on_each("epilogue_squared", |cuda, cpu| {
+    run_on_each("epilogue_squared", |cuda, cpu| {
         let repeated = survey_of(cuda, &prepared.layer, RowNorm::CentredUnit).repeated_rows();
         assert_eq!(Vec::from_iter((0..50).filter(|&row| repeated[row])), [3, 48]);
         let near_pair = Tile::full(3..4, 20..21);
@@ -86,7 +86,7 @@ fn twins_are_at_zero_and_equally_far_from_others() {
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn sums_have_the_same_bits_wherever_they_start() {
     let values = noise(0, 5, 5003);
-    on_each("pack", |cuda, _| {
+    run_on_each("pack", |cuda, _| {
         let slots = Slots::Triangle(values.nrows());
         let longer_stack = upload(cuda, &values, 11);
         let within = cuda

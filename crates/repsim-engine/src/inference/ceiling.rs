@@ -43,7 +43,9 @@ impl Ceiling {
             let targets = plan.shape.column_models();
             for (measure_index, &measure) in plan.request.measures.iter().enumerate() {
                 for (target, subjects) in targets.iter().enumerate() {
-                    if subjects.len() > 1 && !plan.is_settled(measure, (subjects.start, subjects.start)) {
+                    if subjects.len() > 1
+                        && !plan.has_prior_summaries(measure, (subjects.start, subjects.start))
+                    {
                         ceilings.push(Self {
                             measure: measure_index,
                             target,
@@ -109,7 +111,7 @@ impl Ceiling {
                 ..context.budget
             },
             step: &unwatched.begin("", 1.0),
-            guard: &|_| Ok(()),
+            check_inputs: &|_| Ok(()),
             bookmarks: Default::default(),
             ..*context
         };

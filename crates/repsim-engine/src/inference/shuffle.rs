@@ -20,7 +20,7 @@ use crate::routes::{Largest, Partial, Scorer, Shuffles, Sum};
 pub const PARTS: [&str; 3] = ["p_value", "chance_mean", "p_adjusted"];
 
 /// How many numbers a summary's test is stored as: its chance level, its p-value and its calibrated score.
-pub const SUMMARY_FIGURES: usize = 3;
+pub const SUMMARY_STATISTICS: usize = 3;
 
 /// The significance level of 0.05, as one in this many.
 const SIGNIFICANT_ONE_IN: usize = 20;
@@ -268,14 +268,14 @@ pub fn outcomes(
     Some(outcomes)
 }
 
-/// The [`SUMMARY_FIGURES`] of [all summaries](all_summaries), if a test was asked for. `merged` has the sums of all
+/// The [`SUMMARY_STATISTICS`] of [all summaries](all_summaries), if a test was asked for. `merged` has the sums of all
 /// units, and `scores` has each slot's observed score.
 pub fn summary_outcomes(
     plan: &Plan,
     merged: &Partial,
     (measure_index, measure): (usize, Measure),
     scores: &[f64],
-) -> Option<Vec<[f64; SUMMARY_FIGURES]>> {
+) -> Option<Vec<[f64; SUMMARY_STATISTICS]>> {
     let shuffles = plan.request.permutations?.count;
     let flat_sums = merged.sum(Sum::SummaryChance {
         measure: measure_index,
@@ -284,7 +284,7 @@ pub fn summary_outcomes(
     let summaries = all_summaries(plan, measure, |slot| scores[slot]);
     let is_distance = !measure.about().higher_is_closer;
 
-    let mut outcomes = vec![[f64::NAN; SUMMARY_FIGURES]; summaries.len()];
+    let mut outcomes = vec![[f64::NAN; SUMMARY_STATISTICS]; summaries.len()];
     let Some(largest) = merged.largest(measure_index) else {
         return Some(outcomes);
     };

@@ -123,7 +123,7 @@ impl<'a> MatrixRun<'a> {
     }
 
     pub(super) fn open_device(&self) -> Result<Workers> {
-        self.hardware.announce(self.device.clone(), self.control)?;
+        self.hardware.report_choice(self.device.clone(), self.control)?;
         let wanted =
             WorkerRequest::single_device(self.device.kind, self.precision, self.scratch, self.gpu_memory);
         Workers::open(&self.hardware, wanted, &self.items[0].x.layer, self.control)

@@ -89,7 +89,7 @@ fn needs_f64(kind: Kind, survey: &Survey, precision: Precision) -> bool {
     }
     // The error bound of plain distances is relative to the largest, so even at f16 only very far rows matter.
     precision != Precision::F64
-        && (survey.outruns(precision) || far_rows(survey, Precision::F32, BANDWIDTH) > 1)
+        && (survey.underflows_at(precision) || far_rows(survey, Precision::F32, BANDWIDTH) > 1)
 }
 
 impl<'a> Setup<'a> {
@@ -106,7 +106,7 @@ impl<'a> Setup<'a> {
                 return Ok(Self::gram(item, surveys));
             }
             let both = [&surveys.x, &surveys.w];
-            if both.iter().any(|survey| survey.outruns(Precision::F64)) {
+            if both.iter().any(|survey| survey.underflows_at(Precision::F64)) {
                 return Err(Error::input(format!(
                     "{}: {}, even for f64",
                     item.x.name,

@@ -82,7 +82,7 @@ impl Plan {
     }
 
     /// Whether the prior run has the summaries for the models of two layers.
-    pub(crate) fn is_settled(&self, measure: Measure, (a, b): (usize, usize)) -> bool {
+    pub(crate) fn has_prior_summaries(&self, measure: Measure, (a, b): (usize, usize)) -> bool {
         let Some(prior) = &self.prior_run else {
             return false;
         };
@@ -90,11 +90,11 @@ impl Plan {
     }
 
     /// Whether the prior run leaves nothing to compute for a pair of layers.
-    pub(crate) fn is_known(&self, measure: Measure, (a, b): (usize, usize)) -> bool {
+    pub(crate) fn has_prior_score(&self, measure: Measure, (a, b): (usize, usize)) -> bool {
         // A model that has gained a layer needs the replicates of all its pairs again, for its summaries' intervals and
         // its corrected p-values.
         if self.request.bootstrap.is_some() || self.request.permutations.is_some() {
-            return self.is_settled(measure, (a, b));
+            return self.has_prior_summaries(measure, (a, b));
         }
         let Some(prior) = &self.prior_run else {
             return false;
@@ -105,7 +105,7 @@ impl Plan {
     /// The measures for which the prior run, if there is one, lacks some layer.
     pub(crate) fn measures_to_compute(&self) -> impl Iterator<Item = Measure> {
         let lacks_a_layer = |&measure: &Measure| {
-            (0..self.shape.layers()).any(|layer| !self.is_known(measure, (layer, layer)))
+            (0..self.shape.layers()).any(|layer| !self.has_prior_score(measure, (layer, layer)))
         };
         self.request.measures.iter().copied().filter(lacks_a_layer)
     }

@@ -143,7 +143,7 @@ impl Plan {
             picked_slots = 2 * rows * columns;
         }
         if self.request.permutations.is_some() {
-            values_per_summary += shuffle::SUMMARY_FIGURES;
+            values_per_summary += shuffle::SUMMARY_STATISTICS;
         }
         // One measure's values are there twice while they are gathered.
         let summaries = (measures.len() + 1) * summary::count(self) * values_per_summary;

@@ -119,7 +119,10 @@ impl Columns {
         let width = block_width(plan);
         let wide_bytes = plan.wide_bytes();
         let source = &context.layers[layer];
-        let survey = context.surveyed(layer).in_any_range().map_err(Error::failure)?;
+        let survey = context
+            .surveyed(layer)
+            .varying_survey_in_any_range()
+            .map_err(Error::failure)?;
         let spill = Spill::new(context.store, Self::NAME, layer)?;
         let mut writer = spill.writer()?;
 
@@ -144,7 +147,7 @@ impl Columns {
                 writer.write(block)?;
             }
         }
-        writer.finish(|| context.guard_layer(layer))
+        writer.finish(|| context.check_layer_input(layer))
     }
 
     /// The blocks of a layer's spill file.
@@ -153,8 +156,11 @@ impl Columns {
         let samples = plan.shape.samples;
         let width = block_width(plan);
         let spill = Spill::new(context.store, Self::NAME, layer)?;
-        let survey = context.surveyed(layer).in_any_range().map_err(Error::failure)?;
-        spill.check()?;
+        let survey = context
+            .surveyed(layer)
+            .varying_survey_in_any_range()
+            .map_err(Error::failure)?;
+        spill.verified_len()?;
 
         let block_bytes = samples * width * plan.wide_bytes();
         let dtype = plan.request.precision.wide();
@@ -174,7 +180,7 @@ impl Columns {
 
 impl LayerRequirements for Columns {
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
-        layer.in_any_range()?;
+        layer.varying_survey_in_any_range()?;
         Ok(())
     }
 }

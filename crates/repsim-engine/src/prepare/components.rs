@@ -119,7 +119,10 @@ impl Components {
     fn write_basis(&self, context: &Context, layer: usize, scratch: u64) -> Result<()> {
         let products = HostProducts::new(scratch);
         let precision = context.plan.request.precision;
-        let survey = context.surveyed(layer).in_any_range().map_err(Error::failure)?;
+        let survey = context
+            .surveyed(layer)
+            .varying_survey_in_any_range()
+            .map_err(Error::failure)?;
         let recipe = survey.centred_recipe();
         let x = Operand {
             layer: &context.layers[layer],
@@ -139,7 +142,7 @@ impl Components {
             let singular_values = Array1::from(eigenpairs.values).sqrt().insert_axis(Axis(1));
             products.project(x, eigenpairs.vectors / singular_values, write_rows)?;
         }
-        writer.finish(|| context.guard_layer(layer))?;
+        writer.finish(|| context.check_layer_input(layer))?;
         context.step.advance(1.0);
         Ok(())
     }
@@ -147,7 +150,7 @@ impl Components {
 
 impl LayerRequirements for Components {
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
-        layer.in_any_range()?;
+        layer.varying_survey_in_any_range()?;
         Ok(())
     }
 }
@@ -198,7 +201,7 @@ impl Preparation for Components {
         let plan = context.plan;
         let samples = plan.shape.samples;
         let spill = Spill::new(context.store, Self::NAME, layer)?;
-        let file_bytes = spill.check()?;
+        let file_bytes = spill.verified_len()?;
         let count = file_bytes / (samples * plan.wide_bytes());
         let stored = Tensor::new(
             &spill.path,

@@ -24,7 +24,7 @@ const WORK_PER_SAVE: u32 = 40;
 
 /// A check that fails if the input files of these layers have changed during the run. It is called before a spill file
 /// or a bookmark is kept.
-pub type Guard<'a> = &'a (dyn Fn(Range<usize>) -> Result<()> + Sync);
+pub type CheckInputs<'a> = &'a (dyn Fn(Range<usize>) -> Result<()> + Sync);
 
 /// The plan, the data and the resources of one device.
 pub struct Context<'a> {
@@ -37,7 +37,7 @@ pub struct Context<'a> {
     pub budget: MemoryBudget,
     pub control: &'a Control,
     pub step: &'a Step<'a>,
-    pub guard: Guard<'a>,
+    pub check_inputs: CheckInputs<'a>,
     /// The files that [`Self::resumable`] has left for the present unit.
     pub bookmarks: Mutex<Vec<Spill>>,
 }
@@ -48,12 +48,12 @@ impl<'a> Context<'a> {
     }
 
     /// Fails if a layer's input has changed.
-    pub fn guard_layer(&self, layer: usize) -> Result<()> {
-        (self.guard)(layer..layer + 1)
+    pub fn check_layer_input(&self, layer: usize) -> Result<()> {
+        (self.check_inputs)(layer..layer + 1)
     }
 
-    fn guard_all_layers(&self) -> Result<()> {
-        (self.guard)(0..self.layers.len())
+    fn check_all_inputs(&self) -> Result<()> {
+        (self.check_inputs)(0..self.layers.len())
     }
 
     /// Does some work with the same layers on the host, in f64.
@@ -116,7 +116,7 @@ impl<'a> Context<'a> {
             layers,
             names: &[],
             surveys,
-            guard: &|_| self.guard_all_layers(),
+            check_inputs: &|_| self.check_all_inputs(),
             bookmarks: Mutex::default(),
             ..*self
         };
@@ -132,7 +132,7 @@ impl<'a> Context<'a> {
 
     /// Writes a layer's spill file of one block, and counts the layer as prepared.
     pub fn spill(&self, kind: &str, layer: usize, bytes: &[u8]) -> Result<()> {
-        Spill::new(self.store, kind, layer)?.save(bytes, || self.guard_layer(layer))?;
+        Spill::new(self.store, kind, layer)?.save(bytes, || self.check_layer_input(layer))?;
         self.step.advance(1.0);
         Ok(())
     }
@@ -221,7 +221,7 @@ impl Bookmark {
     fn save(&mut self, context: &Context, steps: usize, state: &impl Serialize) -> Result<()> {
         if let Some(file) = &self.file {
             let bytes = postcard::to_stdvec(&(steps, state)).map_err(Error::failure)?;
-            file.save(&bytes, || context.guard_all_layers())?;
+            file.save(&bytes, || context.check_all_inputs())?;
             self.saved_steps = steps;
         }
         Ok(())

@@ -124,13 +124,15 @@ impl<T: Wide> DistanceLookup<T> {
 
     pub fn save(&self, context: &Context, layer: usize) -> Result<()> {
         let spill = Spill::new(context.store, SPILL_KIND, layer)?;
-        spill.save(bytemuck::cast_slice(&self.values), || context.guard_layer(layer))
+        spill.save(bytemuck::cast_slice(&self.values), || {
+            context.check_layer_input(layer)
+        })
     }
 
     pub fn load(context: &Context, layer: usize) -> Result<Self> {
         let mut lookup = Self::zeros(context.plan, layer);
         let spill = Spill::new(context.store, SPILL_KIND, layer)?;
-        spill.read(0, 0, bytemuck::cast_slice_mut(&mut lookup.values))?;
+        spill.read_first_block(bytemuck::cast_slice_mut(&mut lookup.values))?;
         Ok(lookup)
     }
 

@@ -59,7 +59,7 @@ impl Factor<'_> {
     fn into_reduced(self, context: &Context, spill: &Spill) -> Result<Self> {
         let n = self.layer.samples();
         let mut values = vec![0f64; n * n];
-        spill.read(0, 0, bytemuck::cast_slice_mut(&mut values))?;
+        spill.read_first_block(bytemuck::cast_slice_mut(&mut values))?;
         let peak = values.into_iter().fold(0.0, |peak, value| value.abs().max(peak));
         let scale = scale_for(peak);
 

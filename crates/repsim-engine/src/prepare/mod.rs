@@ -34,7 +34,7 @@ mod surveys;
 pub mod sweep;
 mod triangle;
 
-pub use context::{Context, Guard};
+pub use context::{CheckInputs, Context};
 pub use health::Health;
 pub use host_products::{HostProducts, multiply};
 pub use preparation::{LayerRequirements, Preparation, PreparationCost, Rows};

@@ -144,7 +144,9 @@ impl NeighbourDistances {
             lookup.save(context, layer)?;
         }
         let spill = Spill::new(context.store, Self::NAME, layer)?;
-        spill.save(bytemuck::cast_slice(&distances), || context.guard_layer(layer))
+        spill.save(bytemuck::cast_slice(&distances), || {
+            context.check_layer_input(layer)
+        })
     }
 
     /// Writes the files of the layers that one sweep has searched, on as many threads as the scratch has room
@@ -285,7 +287,7 @@ impl Preparation for NeighbourDistances {
         let lists = self.search.load(context, layer)?;
         let mut distances = vec![0.0; lists.nearest.len()];
         let spill = Spill::new(context.store, Self::NAME, layer)?;
-        spill.read(0, 0, bytemuck::cast_slice_mut(&mut distances))?;
+        spill.read_first_block(bytemuck::cast_slice_mut(&mut distances))?;
 
         let surveyed = context.surveyed(layer);
         let lookup = if !self.keeps_lookup(context.plan) {

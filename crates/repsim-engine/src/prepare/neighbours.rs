@@ -112,7 +112,9 @@ impl NeighbourLists {
     fn save(&self, context: &Context) -> Result<()> {
         let words = [&[self.is_cut_in_a_tie.into()], &self.nearest[..], &self.ties].concat();
         let spill = Spill::new(context.store, Neighbours::NAME, self.layer)?;
-        spill.save(bytemuck::cast_slice(&words), || context.guard_layer(self.layer))
+        spill.save(bytemuck::cast_slice(&words), || {
+            context.check_layer_input(self.layer)
+        })
     }
 
     fn load(context: &Context, layer: usize, k: usize) -> Result<Self> {

@@ -42,7 +42,7 @@ impl Order {
             return lossless;
         }
         // Many rows would underflow at this precision.
-        if survey.outruns(precision) {
+        if survey.underflows_at(precision) {
             return lossless.promoted();
         }
 

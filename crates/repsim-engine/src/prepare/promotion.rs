@@ -82,7 +82,7 @@ pub fn kernel_needs_f64(survey: &Survey, precision: Precision, bandwidth: f64) -
         return false;
     }
     // Only distances between two far rows can be wrong, so one far row does no harm.
-    survey.outruns(precision) || far_rows(survey, precision, bandwidth) > 1
+    survey.underflows_at(precision) || far_rows(survey, precision, bandwidth) > 1
 }
 
 #[cfg(test)]

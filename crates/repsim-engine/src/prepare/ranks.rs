@@ -134,7 +134,7 @@ fn finish_with_spread(
     writer.write(bytemuck::bytes_of(&values))?;
     writer.finish(|| {
         for &layer in layers {
-            context.guard_layer(layer)?;
+            context.check_layer_input(layer)?;
         }
         Ok(())
     })

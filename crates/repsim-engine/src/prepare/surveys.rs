@@ -258,7 +258,7 @@ impl<'a> Surveyed<'a> {
             Err(Undefined::Constant)
         } else if norm != RowNorm::None && peak < NORMALISATION_ERROR {
             Err(Undefined::ConstantRdm)
-        } else if survey.outruns(Precision::F64) {
+        } else if survey.underflows_at(Precision::F64) {
             Err(Undefined::RangeTooWide)
         } else {
             Ok(survey)
@@ -267,7 +267,7 @@ impl<'a> Surveyed<'a> {
 
     /// The survey of a layer that [varies](Self::varying_survey), however wide the range of its values. It is for a
     /// preparation that works in f64.
-    pub fn in_any_range(self) -> Result<&'a Survey, Undefined> {
+    pub fn varying_survey_in_any_range(self) -> Result<&'a Survey, Undefined> {
         match self.varying_survey(RowNorm::None, FEWEST_TO_VARY) {
             Err(Undefined::RangeTooWide) => self.survey(RowNorm::None),
             survey => survey,
@@ -296,7 +296,7 @@ impl<'a> Surveyed<'a> {
             return false;
         };
         let precision = self.request.precision;
-        precision != Precision::F64 && (self.is_equidistant(norm) || survey.outruns(precision))
+        precision != Precision::F64 && (self.is_equidistant(norm) || survey.underflows_at(precision))
     }
 
     /// The precision of its products, given whether a measure promotes it.

@@ -19,7 +19,7 @@ pub(super) const CHANCE_MEAN: &str = "chance_mean";
 pub(super) const P_ADJUSTED: &str = "p_adjusted";
 /// Row models × column models × summary rules × the two ends of an interval.
 pub(super) const MODELS_CI: &str = "models_ci";
-/// Row models × column models × summary rules × the [statistics](shuffle::SUMMARY_FIGURES) of a test against chance.
+/// Row models × column models × summary rules × the [statistics](shuffle::SUMMARY_STATISTICS) of a test against chance.
 pub const MODELS_CHANCE: &str = "models_chance";
 /// Rows × columns × the scores of the [kept resamples](resample::kept).
 pub const RESAMPLES: &str = "resamples";
@@ -130,7 +130,7 @@ impl Layout {
                 Self::of_cells(row_models, &column_models, &cell_shape)
             }
             Some(MODELS_CHANCE) => {
-                let cell_shape = [Rule::ALL.len(), shuffle::SUMMARY_FIGURES];
+                let cell_shape = [Rule::ALL.len(), shuffle::SUMMARY_STATISTICS];
                 Self::of_cells(row_models, &column_models, &cell_shape)
             }
             Some(RESAMPLES) => {

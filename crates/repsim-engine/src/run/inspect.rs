@@ -12,14 +12,14 @@ const LAYERS_PER_BATCH: usize = 64;
 /// Checks each layer without scoring it, and warns as a run would.
 pub fn inspect(zoo: &Dataset, hardware: &Hardware, control: &Control) -> Result<Vec<Health>> {
     // Sends the caller the notes and warnings from reading the inputs.
-    zoo.announce(control);
+    zoo.report_notices(control);
     let layers = zoo.layers();
     let names = zoo.names();
     let flops_beyond_reading = || 0.0;
     let choice = hardware.choose_for(&layers, flops_beyond_reading);
     let shape = Shape::of(zoo)?;
     let device = choice.kind;
-    hardware.announce(choice, control)?;
+    hardware.report_choice(choice, control)?;
     let wanted = WorkerRequest::single_device(
         device,
         Precision::F32,

@@ -13,7 +13,7 @@ use super::{prepare_stage, score_stage};
 use crate::measures;
 use crate::plan::{MemoryBudget, Plan};
 use crate::planner::{Shard, Unit, layer_costs, unit_costs};
-use crate::prepare::{Context, Guard, Surveys};
+use crate::prepare::{CheckInputs, Context, Surveys};
 use crate::request::{Control, Hardware, Step};
 
 /// A run's plan, where its work is kept, and who watches it.
@@ -24,7 +24,7 @@ pub struct Site<'a> {
     pub store: &'a Store,
     pub control: &'a Control,
     /// Fails if the input files of a range of layers have changed since the run was planned.
-    pub guard: Guard<'a>,
+    pub check_inputs: CheckInputs<'a>,
 }
 
 /// One process's devices and layers.
@@ -114,15 +114,15 @@ impl<'a> Runner<'a> {
             plan, store, control, ..
         } = self.site;
         let all_layers = 0..self.layers.len();
-        let check_inputs = || self.check_inputs();
-        let prepared = Checkpoints::new(store, control, &check_inputs);
+        let check_all_inputs = || self.check_all_inputs();
+        let prepared = Checkpoints::new(store, control, &check_all_inputs);
         let surveys: Surveys = prepared.complete(&all_layers, || self.survey(&prepared, &all_layers))?;
 
         // Saved scores are of no use without the surveys that they rest on. Nor are spill files and bookmarks, since the
         // surveys say which contents they came from. So the surveys are saved before any of those.
         let save_surveys = || {
             if prepared.covers(all_layers.len())? {
-                self.check_inputs()
+                self.check_all_inputs()
             } else {
                 prepared.write(&all_layers, &surveys)
             }
@@ -148,7 +148,7 @@ impl<'a> Runner<'a> {
             }
             outcome
         })?;
-        self.check_inputs()?;
+        self.check_all_inputs()?;
         Ok((surveys, partials))
     }
 
@@ -164,8 +164,8 @@ impl<'a> Runner<'a> {
         let Site {
             plan, store, control, ..
         } = self.site;
-        let check_inputs = || self.check_inputs();
-        let prepared = Checkpoints::new(store, control, &check_inputs);
+        let check_all_inputs = || self.check_all_inputs();
+        let prepared = Checkpoints::new(store, control, &check_all_inputs);
         let layers = shard.part(&layer_costs(plan), &(0..self.layers.len()));
         let surveys = prepared.complete(&layers, || {
             let mut parts = self.survey(&prepared, &layers)?;
@@ -179,14 +179,14 @@ impl<'a> Runner<'a> {
         let Site {
             plan, store, control, ..
         } = self.site;
-        let check_inputs = || self.check_inputs();
-        let prepared = Checkpoints::<Surveys>::new(store, control, &check_inputs);
+        let check_all_inputs = || self.check_all_inputs();
+        let prepared = Checkpoints::<Surveys>::new(store, control, &check_all_inputs);
         let (surveys, gaps) = prepared.collect(&(0..self.layers.len()))?;
         if !gaps.is_empty() {
             return Err(Error::failure("the prepare stage is not complete"));
         }
 
-        let scored = Checkpoints::new(store, control, &check_inputs);
+        let scored = Checkpoints::new(store, control, &check_all_inputs);
         let units = plan.units(Some(&surveys));
         let share = shard.part(&unit_costs(&units), &(0..units.len()));
         let mut parts = self.score(&scored, &surveys, &units, &share, &|layers| {
@@ -196,14 +196,14 @@ impl<'a> Runner<'a> {
     }
 
     /// Fails if any layer's input has changed.
-    fn check_inputs(&self) -> Result<()> {
-        (self.site.guard)(0..self.layers.len())
+    fn check_all_inputs(&self) -> Result<()> {
+        (self.site.check_inputs)(0..self.layers.len())
     }
 
     /// Runs before a spill file or a bookmark that comes from these layers is written. It fails if their inputs have
     /// changed, and otherwise tells the caller that work is being saved.
     fn before_writing(&self, layers: Range<usize>) -> Result<()> {
-        (self.site.guard)(layers)?;
+        (self.site.check_inputs)(layers)?;
         self.site.control.saved();
         Ok(())
     }
@@ -213,7 +213,7 @@ impl<'a> Runner<'a> {
         backend: &'c dyn Backend,
         surveys: &'c Surveys,
         step: &'c Step,
-        guard: Guard<'c>,
+        check_inputs: CheckInputs<'c>,
     ) -> Context<'c> {
         Context {
             plan: self.site.plan,
@@ -225,7 +225,7 @@ impl<'a> Runner<'a> {
             budget: self.budget,
             control: self.site.control,
             step,
-            guard,
+            check_inputs,
             bookmarks: Default::default(),
         }
     }
@@ -256,7 +256,7 @@ impl<'a> Runner<'a> {
     }
 
     /// Makes the spill files that `layers` still lack.
-    fn spill(&self, surveys: &Surveys, layers: &Range<usize>, guard: Guard) -> Result<()> {
+    fn spill(&self, surveys: &Surveys, layers: &Range<usize>, check_inputs: CheckInputs) -> Result<()> {
         let Site {
             plan, store, control, ..
         } = self.site;
@@ -268,9 +268,9 @@ impl<'a> Runner<'a> {
             }
             let step = control.begin("preparing", missing.len() as f64);
             let first_of = |worker: usize| missing.len() * worker / worker_count;
-            let outcomes = self.workers.on_each(|worker, backend| {
+            let outcomes = self.workers.run_on_each(|worker, backend| {
                 let share = &missing[first_of(worker)..first_of(worker + 1)];
-                group.spill(&self.context(backend, surveys, &step, guard), share)
+                group.spill(&self.context(backend, surveys, &step, check_inputs), share)
             });
             outcomes.into_iter().collect::<Result<()>>()?;
         }
@@ -284,7 +284,7 @@ impl<'a> Runner<'a> {
         surveys: &Surveys,
         units: &[Unit],
         share: &Range<usize>,
-        guard: Guard,
+        check_inputs: CheckInputs,
     ) -> Result<Vec<GrowingPart<Partials>>> {
         let groups = measures::groups(self.site.plan);
         let costs = StepCosts {
@@ -292,7 +292,7 @@ impl<'a> Runner<'a> {
             costs: unit_costs(units),
         };
         self.fill_gaps(checkpoints, &costs, share, |backend, step, todo, record| {
-            let context = self.context(backend, surveys, step, guard);
+            let context = self.context(backend, surveys, step, check_inputs);
             score_stage::do_units(&context, &groups, &units[todo], record)
         })
     }
@@ -315,7 +315,7 @@ impl<'a> Runner<'a> {
         let mut parts = Vec::new();
         for gap in gaps {
             checkpoints.save_all(&mut std::mem::take(&mut parts))?;
-            let outcomes = self.workers.on_each(|worker, backend| {
+            let outcomes = self.workers.run_on_each(|worker, backend| {
                 let todo = Shard::new(worker, self.workers.count())?.part(&costs.costs, &gap);
                 // The worker that starts at the gap goes on with the saved part that ends there.
                 let starts_the_gap = todo.start == gap.start && !todo.is_empty();

@@ -184,7 +184,7 @@ impl Command<'_> {
     /// Finds this command's run in the folder, or else writes a plan for it.
     fn find_or_plan(&self, on_device_chosen: OnDeviceChosen) -> Result<Folder> {
         // Tell the user how the inputs were read, and which were skipped.
-        self.zoo.announce(self.control);
+        self.zoo.report_notices(self.control);
         self.spec.request.check()?;
         match Folder::find(self.path)? {
             None => self.freeze_plan(None, on_device_chosen),

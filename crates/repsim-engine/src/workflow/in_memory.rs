@@ -14,7 +14,7 @@ use crate::run::{Runner, Site, check_independence};
 /// Scores a zoo in one go, with no folder and no checkpoints.
 pub fn score(zoo: &Dataset, spec: &Spec, hardware: &Hardware, control: &Control) -> Result<Results> {
     // Tell the user how the inputs were read, and which were skipped.
-    zoo.announce(control);
+    zoo.report_notices(control);
     let started = Instant::now();
     // The budget is looked up once, so that the plan and the work use the same budget.
     let hardware = &Hardware {
@@ -26,7 +26,7 @@ pub fn score(zoo: &Dataset, spec: &Spec, hardware: &Hardware, control: &Control)
     check_independence(zoo, &plan, control)?;
     let store = &Store::temporary();
     let frozen = FrozenPlan::new(&spec.version, zoo, plan);
-    let device_description = hardware.announce(device_choice, control)?;
+    let device_description = hardware.report_choice(device_choice, control)?;
 
     let site = Site {
         plan: &frozen.plan,
@@ -34,7 +34,7 @@ pub fn score(zoo: &Dataset, spec: &Spec, hardware: &Hardware, control: &Control)
         store,
         control,
         // No checkpoint is saved, so the inputs need no check before a save.
-        guard: &|_| Ok(()),
+        check_inputs: &|_| Ok(()),
     };
     let runner = Runner::alone(site, &zoo.layers(), hardware)?;
     let (surveys, partials) = runner.whole()?;

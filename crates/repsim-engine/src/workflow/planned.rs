@@ -77,14 +77,14 @@ impl PlannedFolder {
             kind: plan.device,
             reason: device_reason,
         };
-        let device_description = hardware.announce(choice, control)?;
+        let device_description = hardware.report_choice(choice, control)?;
 
         let site = Site {
             plan,
             names: &self.frozen.layers,
             store: &self.store,
             control,
-            guard: &|layers| self.frozen.check_untouched(zoo, layers),
+            check_inputs: &|layers| self.frozen.check_untouched(zoo, layers),
         };
         let runner = Runner::alone(site, &zoo.layers(), &self.with_memory_budget(hardware))?;
         let gpus = self.record_gpus(&runner, control)?;
@@ -124,7 +124,7 @@ impl PlannedFolder {
         control: &Control,
     ) -> Result<()> {
         let plan = &self.frozen.plan;
-        let device_description = hardware.announce(plan.device.into(), control)?;
+        let device_description = hardware.report_choice(plan.device.into(), control)?;
         if stage == Stage::Score {
             let audit = self.audit(control);
             audit
@@ -147,7 +147,7 @@ impl PlannedFolder {
             names: &self.frozen.layers,
             store: &self.store,
             control,
-            guard: &|layers| current.frozen.check_untouched(&zoo, layers),
+            check_inputs: &|layers| current.frozen.check_untouched(&zoo, layers),
         };
         let runner = Runner::among_others(site, &zoo.layers(), &self.with_memory_budget(hardware))?;
         self.record_gpus(&runner, control)?;

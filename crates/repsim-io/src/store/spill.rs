@@ -80,7 +80,7 @@ impl Spill {
     }
 
     /// Verifies the checksum of a file of one block, without holding the block in memory. Returns the block's length.
-    pub fn check(&self) -> Result<usize> {
+    pub fn verified_len(&self) -> Result<usize> {
         let mut len = 0;
         let is_intact = retry_if_stale(|| {
             let mut file = File::open(&self.path)?;
@@ -95,7 +95,7 @@ impl Spill {
 
     /// Reads a file of one block.
     pub fn load(&self) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; self.check()?];
+        let mut bytes = vec![0; self.verified_len()?];
         self.read_first_block(&mut bytes)?;
         Ok(bytes)
     }

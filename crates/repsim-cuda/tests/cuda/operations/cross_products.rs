@@ -21,7 +21,7 @@ fn products_and_their_frobenius_norms_agree() {
         let pairs = [(0, 0), (1, 0), (1, 3), (3, 2), (2, 2), (1, 1)]
             .map(|(x, y)| (layers[x].operand(), layers[y].operand()));
 
-        on_each("dot", |cuda, cpu| {
+        run_on_each("dot", |cuda, cpu| {
             let expected = cpu.cross(&pairs, CrossNorm::FrobeniusSquared).unwrap();
             let got = cuda.cross(&pairs, CrossNorm::FrobeniusSquared).unwrap();
             assert_each_close(&got, &expected, wide_tolerance(cuda));
@@ -61,7 +61,7 @@ fn nuclear_norms_converge_by_themselves() {
     }
     let without_fallback = CrossNorm::Nuclear(|_, _| Err(Error::failure("no convergence")));
 
-    on_each(NUCLEAR, |cuda, cpu| {
+    run_on_each(NUCLEAR, |cuda, cpu| {
         let expected = cpu
             .cross(&pairs, CrossNorm::Nuclear(jacobi_nuclear_norm))
             .unwrap();

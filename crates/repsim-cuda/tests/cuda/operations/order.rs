@@ -76,7 +76,7 @@ fn ranks_are_equal() {
             above: 0,
         },
     ];
-    on_each(RANK, |cuda, cpu| {
+    run_on_each(RANK, |cuda, cpu| {
         for case in &cases {
             assert_ranks_equal(cuda, cpu, case);
         }
@@ -122,7 +122,7 @@ fn digit_counts(backend: &impl Backend) -> Vec<u64> {
 #[test]
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn digits_are_counted_alike() {
-    on_each(DIGITS, |cuda, cpu| {
+    run_on_each(DIGITS, |cuda, cpu| {
         assert!(digit_counts(cuda) == digit_counts(cpu))
     });
 }
@@ -150,7 +150,7 @@ fn sorted_neighbours(backend: &impl Backend, count: usize) -> Vec<Near> {
 #[test]
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn the_nearest_are_the_same_among_ties() {
-    on_each(NEAREST, |cuda, cpu| {
+    run_on_each(NEAREST, |cuda, cpu| {
         assert_eq!(sorted_neighbours(cuda, 3), sorted_neighbours(cpu, 3));
     });
 }

@@ -73,7 +73,7 @@ fn weighted_sums_agree() {
         samples: SAMPLES,
     };
 
-    on_each(WEIGHTED, |cuda, cpu| {
+    run_on_each(WEIGHTED, |cuda, cpu| {
         for tile in &resampled_tiles() {
             let got = tile_sums(cuda, &jobs, tile, weights);
             let expected = tile_sums(cpu, &jobs, tile, weights);
@@ -127,7 +127,7 @@ fn resampled_ranks(backend: &impl Backend, tile: &Tile) -> ResampledRanks {
 #[test]
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn tallies_and_reweighed_ranks_agree() {
-    on_each(BINS, |cuda, cpu| {
+    run_on_each(BINS, |cuda, cpu| {
         for tile in &resampled_tiles() {
             let got = resampled_ranks(cuda, tile);
             let expected = resampled_ranks(cpu, tile);
@@ -193,7 +193,7 @@ fn assert_gathers_the_right_entries(backend: &impl Backend, samples: usize, edge
 #[test]
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn gathered_tiles_have_the_entries_of_the_shuffled_samples() {
-    on_each(GATHER, |cuda, cpu| {
+    run_on_each(GATHER, |cuda, cpu| {
         for (samples, edge) in [(2, 16), (33, 16), (41, 35)] {
             assert_gathers_the_right_entries(cuda, samples, edge);
             assert_gathers_the_right_entries(cpu, samples, edge);

@@ -44,7 +44,7 @@ fn assert_wide_sums_close(cuda: &Cuda, cpu: &Cpu, rows: usize, len: usize, colum
 #[test]
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn sums_agree() {
-    on_each(ACCUMULATE, |cuda, cpu| {
+    run_on_each(ACCUMULATE, |cuda, cpu| {
         assert_wide_sums_close(cuda, cpu, 1, 1, 0..1);
         assert_wide_sums_close(cuda, cpu, 3, 9001, 5..9000);
         assert_wide_sums_close(cuda, cpu, 2, 8200, 8..8200);
@@ -133,7 +133,7 @@ fn sums_over_a_stack_of_products_agree() {
             start: 0,
         },
     ];
-    on_each("fold_products", |cuda, cpu| {
+    run_on_each("fold_products", |cuda, cpu| {
         // A tiny budget would cut the tall stacks into thousands of bands.
         let is_roomy = cuda.available() > 1 << 20;
         for case in &cases {

@@ -52,7 +52,7 @@ fn assert_surveys_close(got: &Survey, expected: &Survey, norm: RowNorm) {
 fn surveys_agree() {
     let layers = layers_of_many_shapes();
     let layers = Vec::from_iter(&layers);
-    on_each(SURVEY, |cuda, cpu| {
+    run_on_each(SURVEY, |cuda, cpu| {
         for norm in NORMS {
             let on_gpu = cuda.survey(&layers, norm).unwrap();
             let on_cpu = cpu.survey(&layers, norm).unwrap();
@@ -89,7 +89,7 @@ fn the_first_flaw_is_found() {
         },
     };
 
-    on_each("survey_rows", |cuda, _| {
+    run_on_each("survey_rows", |cuda, _| {
         for (dtype, norm) in DTYPES.into_iter().zip(NORMS.into_iter().cycle()) {
             let flawed = layer(&values, dtype);
             let sound = layer(&noise(1, 9, 4), dtype);
@@ -106,7 +106,7 @@ fn picked_rows_are_equal() {
     let layers = DTYPES.map(|dtype| layer(&noise(1, 30, 20 + dtype.bytes()), dtype));
     let layers = Vec::from_iter(&layers);
     let rows = [29, 0, 7, 7];
-    on_each(PICK, |cuda, cpu| {
+    run_on_each(PICK, |cuda, cpu| {
         let expected = cpu.pick_rows(&layers, &rows).unwrap();
         assert_eq!(
             cuda.pick_rows(&layers, &rows).unwrap(),

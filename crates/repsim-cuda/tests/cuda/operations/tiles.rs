@@ -96,7 +96,7 @@ fn tiles_agree() {
     let wide = Prepared::new(layer(&noise(30, 11, 4203), Dtype::F32), RowNorm::None);
     let tall = Prepared::new(layer(&noise(31, 1100, 3), Dtype::F16), RowNorm::None);
 
-    on_each(FILL, |cuda, cpu| {
+    run_on_each(FILL, |cuda, cpu| {
         let check = |jobs: &[Job], tile: Tile, purpose| assert_tiles_close(cuda, cpu, jobs, &tile, purpose);
         check(&jobs, upper_tile(0..83, 0..83), Purpose::Products);
         check(&jobs, upper_tile(2..9, 2..80), Purpose::Ranks { edge: 78 });
@@ -137,7 +137,7 @@ fn keys_are_equal() {
     };
     let jobs = [job, marked_job];
     let tile = upper_tile(0..70, 0..70);
-    on_each(KEYS, |cuda, cpu| {
+    run_on_each(KEYS, |cuda, cpu| {
         assert_eq!(
             filled(cuda, &jobs, &tile, Purpose::Output),
             filled(cpu, &jobs, &tile, Purpose::Output)
@@ -171,7 +171,7 @@ fn a_tile_leaves_the_columns_beside_it_alone() {
         Tile::full(0..3, 0..128),
         Tile::full(4..5, 7..9),
     ];
-    on_each("epilogue_product", |cuda, cpu| {
+    run_on_each("epilogue_product", |cuda, cpu| {
         for purpose in [Purpose::Products, Purpose::Output] {
             for tile in &tiles {
                 for start in 0..9 {
@@ -198,7 +198,7 @@ fn a_batch_position_gives_its_bits_whichever_other_jobs_are_there() {
         ..layers[place].job(Epilogue::Product { gain: 1.0 })
     };
     let tile = Tile::full(0..20, 20..50);
-    on_each("epilogue_product", |cuda, _| {
+    run_on_each("epilogue_product", |cuda, _| {
         let last_row = |places: &[usize]| {
             let jobs = Vec::from_iter(places.iter().map(|&place| job(place)));
             let mut stack = cuda
@@ -261,7 +261,7 @@ fn jobs_that_share_a_product_fill_stacks_of_either_kind() {
         },
     ];
 
-    on_each("epilogue_product epilogue_root", |cuda, cpu| {
+    run_on_each("epilogue_product epilogue_root", |cuda, cpu| {
         for tile in &tiles_of_90_samples()[..2] {
             let on_gpu = filled_together(cuda, &placements, tile);
             let on_cpu = filled_together(cpu, &placements, tile);
@@ -314,7 +314,7 @@ fn kernelised(backend: &impl Backend, tile: &Tile) -> Vec<f64> {
 #[test]
 #[ignore = "needs CUDA or its emulator: run scripts/test"]
 fn kernels_and_their_margins_agree() {
-    on_each(KERNELISE, |cuda, cpu| {
+    run_on_each(KERNELISE, |cuda, cpu| {
         for tile in &tiles_of_90_samples() {
             assert_close(
                 &kernelised(cuda, tile),

@@ -86,7 +86,8 @@ impl LayerRequirements for RidgeFolds {
     fn is_promoted(&self, layer: Surveyed) -> bool {
         let bandwidth = 1.0;
         let has_far_rows = |survey| far_rows(survey, Precision::F32, bandwidth) > 0;
-        layer.request.precision != Precision::F64 && layer.in_any_range().is_ok_and(has_far_rows)
+        layer.request.precision != Precision::F64
+            && layer.varying_survey_in_any_range().is_ok_and(has_far_rows)
     }
 
     fn check(&self, plan: &Plan) -> Result<()> {

@@ -187,7 +187,7 @@ impl OldArray<'_> {
                 for span in &old_layout.column_spans {
                     let column_layer = self.new_layers[span.layer];
                     let cell = unread.split_off(..span.width).unwrap_or_default();
-                    if !is_of_models || plan.is_settled(measure, (row_layer, column_layer)) {
+                    if !is_of_models || plan.has_prior_summaries(measure, (row_layer, column_layer)) {
                         visit(row_layer, column_layer, cell);
                     }
                 }

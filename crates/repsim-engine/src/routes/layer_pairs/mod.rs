@@ -45,7 +45,7 @@ impl<M: LayerPairMeasure> LayerPairs<M> {
 
     /// The work of a shuffled pair. A layer is scored with its own shuffle as with any other layer.
     fn shuffled_flops(&self, plan: &Plan, (a, b): (usize, usize)) -> f64 {
-        if plan.is_known(self.measure, (a, b)) {
+        if plan.has_prior_score(self.measure, (a, b)) {
             return 0.0;
         }
         self.preparation.pair_flops(plan, a, b)

@@ -78,7 +78,7 @@ impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
         let mut offsets = Vec::new();
         for (offset, slot) in slots.clone().enumerate() {
             let (a, b) = self.slots.pair(slot);
-            if !plan.is_known(self.group.measure, (a, b)) {
+            if !plan.has_prior_score(self.group.measure, (a, b)) {
                 new_pairs.push([Side::observed(a), Side::observed(b)]);
                 offsets.push(offset);
             }
@@ -110,8 +110,8 @@ impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
                 },
             ]
         };
-        let new_pairs =
-            blocks::replicated(self.slots, count).filter(|pair| !plan.is_known(group.measure, pair.layers()));
+        let new_pairs = blocks::replicated(self.slots, count)
+            .filter(|pair| !plan.has_prior_score(group.measure, pair.layers()));
         let blocks = blocks::cut(plan, new_pairs, |pair| {
             group
                 .preparation

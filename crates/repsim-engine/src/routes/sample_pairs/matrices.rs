@@ -139,7 +139,7 @@ fn spill_files(group: &SamplePairs, context: &Context) -> Result<Vec<(usize, Spi
 fn spilled_medians(group: &SamplePairs, context: &Context) -> Result<Vec<f64>> {
     let mut medians = vec![f64::NAN; context.plan.shape.layers()];
     for (layer, file) in spill_files(group, context)? {
-        file.read(0, 0, bytemuck::bytes_of_mut(&mut medians[layer]))?;
+        file.read_first_block(bytemuck::bytes_of_mut(&mut medians[layer]))?;
     }
     Ok(medians)
 }

@@ -46,7 +46,10 @@ pub fn write_folds(
 ) -> Result<()> {
     let source = &context.layers[layer];
     let name = &context.names[layer];
-    let survey = context.surveyed(layer).in_any_range().map_err(Error::failure)?;
+    let survey = context
+        .surveyed(layer)
+        .varying_survey_in_any_range()
+        .map_err(Error::failure)?;
     let splits = context.plan.dependence().splits()?;
     check_varies(name, &survey.first_equal_rows(), &splits)?;
 
@@ -64,7 +67,7 @@ pub fn write_folds(
             space.write_fold(&mut predictor, split, &mut open_files)?;
         }
     }
-    open_files.finish(|| context.guard_layer(layer))
+    open_files.finish(|| context.check_layer_input(layer))
 }
 
 /// Fails if a predictor is constant on either side of a fold. `first_equal` has the first row that equals each row.

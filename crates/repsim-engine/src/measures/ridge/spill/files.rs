@@ -40,9 +40,9 @@ impl FoldFiles {
     /// Fails unless the files are intact.
     pub fn check(&self) -> Result<()> {
         if let Some(corrections) = &self.corrections {
-            corrections.check()?;
+            corrections.verified_len()?;
         }
-        self.folds.check()?;
+        self.folds.verified_len()?;
         Ok(())
     }
 }
