@@ -1,4 +1,4 @@
-//! The products of a stack's rows with each other.
+//! The dot products of a stack's rows with each other and, if asked for, each row's *total*: the sum of its values.
 
 use std::ops::Range;
 
@@ -19,6 +19,7 @@ pub fn accumulate<T: Real>(
     slots: Slots,
     with_totals: bool,
 ) -> Result<Sums> {
+    // `total_count` is the number of row totals, and `sum_count` the number of products and totals together.
     let total_count = if with_totals { stack.rows() } else { 0 };
     let segments = cut_into_segments(stack.rows(), columns);
 
@@ -64,11 +65,13 @@ fn pack_chunk<T: Real>(
     totals: &mut [f64],
 ) {
     let rows = stack.rows();
-    // A stack for products was rounded as it was stored.
+    // At f16, a `Purpose::Products` stack was rounded as it was stored. The other stacks (`Ranks` and `Output`) hold
+    // unrounded f32, so their values are rounded here, for the products and for the totals alike.
     let needs_rounding = cpu.rounds_to_half() && stack.purpose != Purpose::Products;
 
     panel.pack(cpu, rows, depth, |row| &stack.row(row)[start..][..depth]);
     if needs_rounding {
+        // The panel already has this shape, so `reshape` only lends out the packed values.
         round_to_half(panel.reshape(rows, depth));
     }
 

@@ -1,4 +1,4 @@
-//! Products in feature space, XᵀY, and their norms.
+//! Products in feature space, XᵀY, and their norms. X and Y are two layers, each samples × features.
 
 use repsim_core::backend::CrossNorm;
 use repsim_core::{Operand, Precision, Result};
@@ -19,7 +19,7 @@ pub fn product<T: Real>(cpu: &Cpu, x: Operand, y: Operand) -> Result<Vec<f64>> {
     let chunk = x.layer.samples().min(CHUNK);
     let rows = x.layer.features();
     let cols = y.layer.features();
-    // XᵀX uses the left panel for both sides.
+    // XᵀX uses the left panel for both sides, so its right panel is only a placeholder of one row.
     let right_rows = if x.key() == y.key() { 1 } else { cols };
     let mut panels = Panels::<T> {
         left: Panel::new(rows, chunk)?,
@@ -97,7 +97,8 @@ impl<T: Real> NormScratch<T> {
         let CrossNorm::Nuclear(exact_norm) = norm else {
             return Ok(dot(product, product));
         };
-        // The eigenvalues give each singular value only to 1e-8 of the largest, which is too coarse for f64.
+        // `NuclearScratch` works from the eigenvalues of the product's Gram matrix.
+        // Those eigenvalues give each singular value only to 1e-8 of the largest, which is too coarse for f64.
         if cpu.precision != Precision::F64 {
             // This scratch is put back for the next pair. If the exact norm is needed, it is freed to make room.
             let mut nuclear = match self.nuclear.take() {

@@ -160,7 +160,8 @@ fn products_to_squared_distances<T: Real>(close: T, part: RowPart<T>, values: &m
     }
 }
 
-/// Σ(x − w)² from row `left_lane` of one strip to every row of another, since a whole strip costs what one row does.
+/// The squared distance Σₖ(xₖ − wₖ)² from the row x at `left_lane` of the `left` strip to every row w of the `right`
+/// strip. A whole strip costs what one row does.
 #[inline(always)]
 fn exact_squared_distances<T: Real>(
     left: &[[T; STRIP]],

@@ -6,8 +6,8 @@ use repsim_core::{Result, Tile};
 use crate::real::{Real, add_to, round_to_half, sum};
 use crate::{Cpu, Stack, parallel};
 
-/// Applies kernel k to the tile in row k of the stack. Gives the margins of one tile after another: the sum of each of
-/// its rows, and then of each of its columns.
+/// Applies `kernels[k]` to the tile in row k of the stack. Gives the margins of one tile after another: the sum of each
+/// of its rows, and then of each of its columns.
 pub fn kernelise<T: Real>(
     cpu: &Cpu,
     kernels: &[Kernel],
@@ -29,6 +29,8 @@ pub fn kernelise<T: Real>(
     Ok(margins.concat())
 }
 
+/// Turns the squared distance s of each pair (i, j) into (radial(s) − (`offsets[i]` + `offsets[j]`))·`gain`. Returns
+/// the tile's margins.
 #[inline(always)]
 fn kernelise_tile<T: Real>(cpu: &Cpu, kernel: &Kernel, tile: &Tile, entries: &mut [T]) -> Vec<f64> {
     let gain = T::from_f64(kernel.gain);

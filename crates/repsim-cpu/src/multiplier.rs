@@ -180,9 +180,10 @@ impl TriangleBand<'_> {
 struct AgainstBand<'a> {
     /// The first row.
     top: usize,
-    /// Each row with itself.
+    /// The product of each row with itself.
     diagonal: &'a mut [f64],
-    /// Each row before the split with each row from the split on. It is empty if the band lies after the split.
+    /// The product of each row before `split` (see `add_against`) with each row from `split` on. It is empty if the
+    /// band lies after `split`.
     rectangle: &'a mut [f64],
 }
 

@@ -1,4 +1,4 @@
-//! A matrix's nuclear norm, from the eigenvalues of MMᵀ in f64. Each singular value is then accurate to 1e-8 of the
+//! The nuclear norm Σ√λ of a matrix M, from the eigenvalues λ of MMᵀ in f64. Each √λ is accurate to 1e-8 of the
 //! largest.
 
 use repsim_core::Result;
@@ -53,7 +53,7 @@ impl NuclearScratch {
             return Ok(Some(norm));
         }
 
-        // That shortcut declines a Gram matrix that is nearly singular, so the eigenvalues themselves are needed.
+        // `sum_of_roots` declines a Gram matrix that is nearly singular, so the eigenvalues themselves are needed.
         let Some(eigenvalues) = eigen::eigenvalues(&tridiagonal) else {
             return Ok(None);
         };

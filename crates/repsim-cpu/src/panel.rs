@@ -64,7 +64,8 @@ impl<T: Real> Panel<T> {
         columns
     }
 
-    /// Gives the panel a new shape without moving any value, and returns the values to fill.
+    /// Gives the panel a new shape without moving any value, and returns its packed values, with their padding. Given
+    /// the shape that the panel already has, it only lends out those values.
     pub fn reshape(&mut self, rows: usize, depth: usize) -> &mut [T] {
         self.rows = rows;
         self.depth = depth;
@@ -185,7 +186,8 @@ fn read_strips<T: Real>(
     )
 }
 
-/// Applies a recipe to each row that it visits, and collects the rows until they fill a strip.
+/// Applies a recipe (a shift and a scale for each feature) to each row that it visits, and collects the rows until they
+/// fill a strip.
 struct Stager<'a, T, F> {
     recipe: &'a Recipe,
     rounds_to_half: bool,

@@ -26,7 +26,7 @@ const REACH: usize = 7;
 const PREFETCH_DISTANCE: usize = 16;
 
 /// Replaces the first `len` values of each row by their centred ranks among `total` values. `below` counts the
-/// values outside the row that are less than all of the row's.
+/// values outside the row that are less than all of the row's. A *centred* rank is shifted and scaled into (−1, 1).
 pub fn rank<T: Real>(
     cpu: &Cpu,
     stack: &mut Stack,
@@ -51,7 +51,7 @@ struct RowScratch<T> {
 }
 
 impl<T: Real> RowScratch<T> {
-    /// The length of `buckets`, in rows.
+    /// `buckets` is this many times as long as a row.
     const BUCKET_ROWS: usize = 3;
 
     fn bytes(len: usize) -> usize {
@@ -95,7 +95,7 @@ struct Ranker<T> {
     ranks: Vec<T>,
     /// For each cell, first its count, then its start, and after the scatter its end.
     cursors: Vec<u32>,
-    /// The cells whose values are not all within [`REACH`] of each other.
+    /// The cells of more than [`REACH`] + 1 values, in which some values are too many positions apart to be compared.
     crowded_cells: Vec<Range<usize>>,
 }
 

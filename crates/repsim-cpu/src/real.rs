@@ -55,7 +55,7 @@ pub struct KeyRange {
     pub max: u64,
 }
 
-/// An exponential decay over t. Each field keeps its digits where the other is near 1.
+/// An exponential decay for an exponent t ≥ 0. Each field keeps its digits where the other is near 1.
 #[derive(Clone, Copy)]
 pub struct Decay<T> {
     /// exp(−t).
@@ -133,7 +133,7 @@ impl Real for f32 {
     /// exp(−t) = 2⁻ⁿ·(1 + expm1(r)), where n is the whole number nearest t / ln 2, and r = n·ln 2 − t is within ±0.35.
     #[inline(always)]
     fn decay(self) -> Decay<Self> {
-        // Here n is 127, for which the power comes out as 0.
+        // t is `self`, capped at `MAX_T`. At that cap n is 127, for which `power` comes out as 0.
         const MAX_T: f32 = 88.0;
         // Adding 1.5·2²³ rounds to a whole number, and leaves that number in the low bits.
         const ROUNDER: f32 = 12_582_912.0;

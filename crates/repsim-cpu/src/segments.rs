@@ -22,7 +22,7 @@ const MIN_SEGMENT_LEN: usize = 16 * CHUNK;
 /// With few rows, the threads share out the segments. With many, the [`Multiplier`] shares out bands of rows. The cut
 /// depends on the shape alone, so the order of additions does not depend on the number of threads.
 pub fn cut_into_segments(rows: usize, columns: Range<usize>) -> Vec<Range<usize>> {
-    // rows·(rows + 1)/2.
+    // The pairs of rows, counting each row with itself: rows·(rows + 1)/2.
     let row_pairs = pair_index(0, rows);
     let count = (MAX_PARTIAL_SUMS / row_pairs).clamp(1, MAX_SEGMENTS);
     let len = columns

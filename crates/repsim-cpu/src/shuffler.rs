@@ -33,6 +33,7 @@ pub fn shuffler<T: Real>(
     triangle: &FullTriangle<Stack>,
     slots: Slots,
 ) -> Result<Option<Box<dyn Shuffler>>> {
+    // On `None`, the caller gathers the shuffled tiles and multiplies them instead.
     if slots.sides().iter().any(|side| side.len() < STRIP / 2) {
         return Ok(None);
     }

@@ -158,7 +158,9 @@ impl RowVisitor for FirstPass<'_> {
     }
 }
 
-/// Finds the statistics that need the first pass: each column's Σz², and each row's z·z, z·mean and z·probe.
+/// Finds the statistics that need the first pass: each column's Σz², and each row's z·z, z·mean and z·probe. Here
+/// `mean` holds the columns' means, and `probe` is `probe_weights`: fixed weights whose product with a row tells
+/// unequal rows apart.
 struct SecondPass<'a> {
     survey: &'a mut Survey,
     probe_weights: &'a [f64],

@@ -32,7 +32,7 @@ const BUSY_THREADS: usize = 1 << 17;
 struct Operands {
     chunks: usize,
     left: Runs,
-    /// The index of the band's first left row in `left`.
+    /// The index in `left` of the band's first left row.
     first_row: usize,
     right: Runs,
     is_split: bool,
@@ -87,6 +87,8 @@ impl Cuda {
 
     /// Chooses the access and the depth of a chunk. `batch` is an upper limit, which each band lowers to what fits.
     fn chunking(&self, stack: &Stack, columns: Range<usize>, is_triangle: bool) -> Chunking {
+        // The bias is the tensor cores' truncation, which makes sums too small. A score divides products by norms, so
+        // the bias cancels if one GEMM gives both.
         // Wide stacks hold ranks or shuffles. They are not split: ties between shuffles rely on plain f32's rounding.
         // Nor are rectangles split: their norms come from `sum_runs`, and would not cancel the tensor cores' bias.
         let bias_cancels = stack.is_narrow() && is_triangle;

@@ -36,6 +36,7 @@ impl Band {
         padded(self.right_rows.len())
     }
 
+    /// The number of values, with padding, in the band's products over one chunk of the stack's columns.
     pub fn values_per_chunk(&self) -> usize {
         self.left_rows.len() * self.pitch()
     }

@@ -1,4 +1,5 @@
 //! Products M = XᵀY in feature space, and their norms for batches of pairs with the same shape.
+//! X and Y are two layers, each samples × features.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -113,13 +114,13 @@ impl Cuda {
         shape.cols * (self.wide().bytes() + size_of::<f64>())
     }
 
-    /// The samples that one GEMM adds.
+    /// The number of samples that one GEMM adds.
     fn cross_chunk_len(&self, shape: CrossShape) -> usize {
         let fitting_samples = self.count_per_batch(self.cross_sample_bytes(shape));
         self.sample_chunk().min(shape.samples).min(fitting_samples)
     }
 
-    /// The rows of M that fit a batch.
+    /// The number of rows of M that fit a batch.
     fn cross_band_height(&self, shape: CrossShape) -> usize {
         padded(self.count_per_batch(self.cross_row_bytes(shape)))
     }

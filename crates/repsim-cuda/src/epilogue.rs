@@ -94,7 +94,7 @@ struct Formula<'a> {
     by_row: Option<&'a [f64]>,
     /// As `by_row`, for each sample on the right.
     by_col: Option<&'a [f64]>,
-    /// A pair is recomputed from its differences if ‖x − y‖² < `close`·(‖x‖² + ‖y‖²).
+    /// A pair of rows x and y is recomputed from its differences if ‖x − y‖² < `close`·(‖x‖² + ‖y‖²).
     close: f64,
     offset: f64,
     gain: f64,
@@ -188,7 +188,7 @@ struct Task {
 pub(crate) struct TaskTable {
     /// The tasks of one form lie together.
     table: Buffer,
-    /// In the table's order.
+    /// How many tasks each form has, in the table's order.
     count_by_form: BTreeMap<Form, usize>,
     block: BlockLayout,
     /// The formulas' vectors, which the tasks point to.

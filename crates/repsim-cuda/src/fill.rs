@@ -27,7 +27,7 @@ const MIN_EDGE: usize = 8;
 /// its diagonal.
 const MAX_EDGE: usize = 4096;
 
-/// The most jobs that share one product. The limit keeps a batch's jobs within a grid's z.
+/// The most jobs that share one product. The limit keeps a batch's jobs within a launch grid's z dimension.
 const MAX_SHARING: usize = 32;
 
 /// The most features that one GEMM adds for a distance on the tensor cores. Their truncation then leaves a product
@@ -157,7 +157,7 @@ impl Cuda {
     }
 
     /// Fills the tiles of products of one kind, block by block. If a stack of the call is for [`Purpose::Ranks`],
-    /// `ranked_edge` is the edge of its largest tile.
+    /// `ranked_edge` is the edge of its largest tile. Otherwise it is `None`.
     fn fill_products(
         &self,
         products: &[Product],

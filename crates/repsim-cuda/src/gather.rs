@@ -11,7 +11,8 @@ use crate::spans::spans;
 use crate::{Cuda, Stack};
 
 impl Cuda {
-    /// The p-th permutation of the r-th of `rows` goes to row `first_out_row` + p·`rows.len()` + r of `out`.
+    /// Fills the rows of `out` from `first_out_row` on: one for each permutation and, within that, for each of `rows`.
+    /// The pair (i, j) of `tile` gets the triangle's entry (`permutation[i]`, `permutation[j]`).
     pub(crate) fn gather_tile(
         &self,
         triangle: &FullTriangle<Stack>,

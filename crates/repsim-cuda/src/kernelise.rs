@@ -8,11 +8,12 @@ use crate::launch::{Grid, MAX_BATCH};
 use crate::spans::spans;
 use crate::{Cuda, Stack};
 
-/// The rate that tells `kernelise` to take a square root, and not a Gaussian.
+/// The sentinel rate that tells `kernelise` to take a square root, and not a Gaussian.
 const ROOT_RATE: f64 = -1.0;
 
 impl Cuda {
-    /// Applies kernel function k to row k of the stack.
+    /// Applies `kernels[k]` to row k of the stack. The squared distance s of the pair (i, j) becomes (radial(s) −
+    /// (`offsets[i]` + `offsets[j]`))·`gain`, where radial(s) is √s or 1 − exp(−s·rate).
     ///
     /// Returns the margins: for each kernel, the sums of the tile's rows and then of its columns.
     pub(crate) fn kernelise_tile(&self, kernels: &[Kernel], stacked: &Stacked<Stack>) -> Result<Vec<f64>> {

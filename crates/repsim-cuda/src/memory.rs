@@ -14,7 +14,9 @@ use crate::pool::Pool;
 /// The source of one back end's buffers.
 pub(crate) struct Allocator {
     stream: Arc<CudaStream>,
+    /// `None` if the GPU has no stream-ordered allocator. Each free then waits for the stream.
     pool: Option<Arc<Pool>>,
+    /// The bytes in the buffers that are alive.
     used: AtomicUsize,
 }
 

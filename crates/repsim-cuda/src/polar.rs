@@ -1,7 +1,10 @@
 //! Nuclear norms from products alone: ‖M‖_* = ⟨Q, M⟩ for the polar factor Q of M.
 //!
-//! Q starts as a multiple of M, and each step applies one of the [quintics](crate::quintics) to its singular values. The
-//! steps run in the wide type. On a GPU with fast tensor cores, all f32 steps but the last run on those cores, with
+//! For a matrix M = UΣVᵀ, Q = UVᵀ. ‖M‖_* is the sum of M's singular values, ‖M‖_F its Frobenius norm, and ⟨Q, M⟩ the
+//! sum of the entrywise products.
+//!
+//! Q starts as a multiple of M, and each step applies one of the [quintics](crate::quintics) to its singular values.
+//! The steps run in the wide type. On a GPU with fast tensor cores, all f32 steps but the last run on those cores, with
 //! each value *split* into several f16. Plain f16 would lose every singular value below a thousandth of the largest.
 
 use repsim_core::backend::ExactNuclear;
@@ -136,7 +139,7 @@ struct Iteration<'a> {
     next: WideMatrices,
     /// A = QQᵀ.
     gram: WideMatrices,
-    /// a·I + b·A + c·A², whose product with Q applies a quintic to Q's singular values.
+    /// a·I + b·A + c·A², whose product with Q takes each singular value q of Q to the quintic a·q + b·q³ + c·q⁵.
     factor: WideMatrices,
     /// The memory of `q`, `next`, `gram` and `factor`. Each is a whole allocation, and so is aligned for `polar_split`.
     _buffers: [Buffer; 4],
@@ -330,7 +333,8 @@ impl<'a> Iteration<'a> {
     /// Splits `source` times `gain`: into `across` with each row as a run, and into `down` with each matrix as a run.
     ///
     /// # Safety
-    /// `source` must hold f32, and both outputs must be whole allocations with room for it.
+    /// `source` must hold f32, and both outputs must be whole allocations with room for it. `down` is `None` if only
+    /// `across` is wanted.
     unsafe fn split(
         &self,
         source: WideMatrices,

@@ -52,7 +52,7 @@ impl Quintic {
         quintic
     }
 
-    /// Solves p(x) ± error = 1 at four ascending positive points, for p's coefficients and the error.
+    /// Solves p(x) ± error = 1 at four ascending positive points, for the quintic p's coefficients and the error.
     fn alternating_at(points: [f64; 4]) -> Self {
         // An equation holds the factors of a, b, c and the error, and then its right-hand side.
         let mut equations: [[f64; 5]; 4] = std::array::from_fn(|k| {

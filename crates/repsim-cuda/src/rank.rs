@@ -33,7 +33,7 @@ const MAX_WINDOWS: usize = 4;
 /// The memory that sorts a batch of rows.
 struct Sorter<'a> {
     cuda: &'a Cuda,
-    /// The keys in a row.
+    /// The number of keys in a row.
     len: usize,
     segments: usize,
     /// The most rows in a batch.
@@ -44,7 +44,7 @@ struct Sorter<'a> {
     totals: Buffer,
     /// Each key's index in the unsorted row. The passes write to these two in turn.
     indices: [Buffer; 2],
-    /// The passes write to these two in turn.
+    /// The keys themselves. The passes write to these two in turn.
     keys: [Buffer; 2],
 }
 

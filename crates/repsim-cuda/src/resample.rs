@@ -19,7 +19,7 @@ const MIN_EDGE: usize = 8;
 /// The edge of the largest dense block, which is also the most values that one wide product adds.
 const MAX_EDGE: usize = 1024;
 
-/// A row of the stack, and another row to multiply it by, if any.
+/// Two rows of the stack, whose tiles are multiplied entry by entry. With `None`, the term is the first tile alone.
 type Term = (usize, Option<usize>);
 
 /// The sums along one axis of a dense block.

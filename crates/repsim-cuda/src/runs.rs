@@ -26,7 +26,7 @@ pub(crate) enum Access {
 #[derive(Clone)]
 pub(crate) struct Chunking {
     pub columns: Range<usize>,
-    /// The columns of a chunk, which one GEMM adds. A multiple of 8.
+    /// The number of columns in a chunk, which one GEMM adds. A multiple of 8.
     pub depth: usize,
     /// The most chunks that are taken at a time.
     pub batch: usize,

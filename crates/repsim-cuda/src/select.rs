@@ -32,9 +32,9 @@ struct Candidate {
 struct Lines<'a> {
     tile: &'a Tile,
     stack_rows: Range<usize>,
-    /// The neighbours in one sample's heap.
+    /// The number of neighbours in one sample's heap.
     heap_len: usize,
-    /// The neighbours in all the heaps of one row of the stack.
+    /// The number of neighbours in all the heaps of one row of the stack.
     heaps_pitch: usize,
 }
 

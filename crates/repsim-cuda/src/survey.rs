@@ -76,7 +76,8 @@ fn decode_survey(layer: &Layer, norm: RowNorm, words: &[f64]) -> Result<Survey, 
     })
 }
 
-/// The word is 0 if every row is usable. Otherwise `!word` = 2·row + is_finite, for the first unusable row.
+/// The word is 0 if every row is usable. Otherwise its bitwise complement is 2·row + is_finite for the first unusable
+/// row, where is_finite is 1 if all of that row's values are finite.
 fn decode_flaw(word: u64, norm: RowNorm) -> Option<Flaw> {
     if word == 0 {
         return None;

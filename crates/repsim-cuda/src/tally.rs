@@ -1,5 +1,5 @@
 //! The ranks of a resample: tallies a tile's ranks in bins under the resample's weights, and replaces them from a table
-//! by bin.
+//! by bin. The pair of samples (i, j) has the weight wᵢwⱼ, where wᵢ is how often sample i occurs in the resample.
 
 use std::ops::Range;
 
@@ -59,6 +59,8 @@ impl Cuda {
         Ok(())
     }
 
+    /// For each row of the stack, stores in `out` √(wᵢwⱼ) times the entry of `table` for the bin of each pair's rank.
+    /// `table` is stack rows × (`bins` + 1).
     pub(crate) fn reweigh_ranks(
         &self,
         stacked: &Stacked<Stack>,
@@ -120,7 +122,7 @@ impl Cuda {
         self.send(&[&weights[tile.rows.clone()], &weights[tile.cols.clone()]])
     }
 
-    /// The rows of a stack whose bins fit a batch.
+    /// The number of a stack's rows whose bins fit a batch.
     fn binned_rows_per_batch(&self, bins: usize) -> usize {
         self.count_per_batch((bins + 1) * ENTRY_BYTES).min(MAX_BATCH)
     }

@@ -44,6 +44,7 @@ impl Hardware {
     }
 
     /// The size of GPU to plan for: as given, or else that of the smallest one here, or else 10 GiB.
+    /// It is 0 for the CPU, where no GPU is planned for.
     pub fn gpu_memory(&self, kind: DeviceKind) -> u64 {
         if kind == DeviceKind::Cpu {
             return 0;

@@ -21,7 +21,7 @@ pub struct WorkerRequest {
     pub max_devices: usize,
     /// The size of GPU that the work was planned for.
     pub gpu_memory: u64,
-    /// The bytes of GPU memory that the work cannot do without.
+    /// The bytes of GPU memory that the work cannot do without. With 0, no GPU is refused as too small.
     pub gpu_peak: u64,
 }
 

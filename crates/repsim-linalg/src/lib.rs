@@ -18,7 +18,7 @@ pub fn nuclear_norm(matrix: &[f64], cols: usize) -> Result<f64> {
     Ok(singular_values(matrix)?.iter().sum())
 }
 
-/// A row-major F with FFᵀ = `gram`.
+/// A row-major square matrix F with FFᵀ = `gram`: each eigenvector of `gram` times the root of its eigenvalue.
 pub fn gram_factor(gram: ArrayView2<f64>) -> Result<Array2<f64>> {
     let (values, vectors) = solver::eigen(gram)?;
     // Eigenvalues that should be 0 may come out slightly negative.

@@ -35,7 +35,7 @@ pub fn singular_values(matrix: ArrayView2<f64>) -> Result<Vec<f64>> {
     to_faer(matrix).singular_values().map_err(decomposition_error)
 }
 
-/// UVᵀ, for a square matrix UΣVᵀ.
+/// The orthogonal polar factor UVᵀ, where UΣVᵀ is the singular value decomposition of `square`.
 pub fn unitary_factor(square: ArrayView2<f64>) -> Result<Array2<f64>> {
     let svd = to_faer(square).svd().map_err(decomposition_error)?;
     Ok(from_faer(svd.U()).dot(&from_faer(svd.V()).t()))

@@ -25,7 +25,7 @@ pub fn singular_values(matrix: ArrayView2<f64>) -> Result<Vec<f64>> {
     Ok(values.to_vec())
 }
 
-/// UVᵀ, for a square matrix UΣVᵀ.
+/// The orthogonal polar factor UVᵀ, where UΣVᵀ is the singular value decomposition of `square`.
 pub fn unitary_factor(square: ArrayView2<f64>) -> Result<Array2<f64>> {
     let with_vectors = true;
     let svd = row_major(square)

@@ -2,6 +2,7 @@
 
 /// The reflection I − uuᵀ that takes a vector x to −`length`·e₁, where u = `scale`·(x + `length`·e₁).
 ///
+/// x₁ is the first entry of x, and e₁ = (1, 0, …, 0).
 /// u·u = 2, unless x is too short to reflect. Then u = 0, and the reflection is the identity.
 pub struct Householder {
     /// ‖x‖ with the sign of x₁, so that x₁ + `length` does not cancel.

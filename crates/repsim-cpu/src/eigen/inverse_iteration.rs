@@ -2,6 +2,7 @@
 //!
 //! T − λI is eliminated from the top and from the bottom, and the two eliminations meet in the row r that leaves the
 //! smallest pivot γ. This is a twisted factorisation (Parlett and Dhillon), and it solves (T − λI)z = γeᵣ with zᵣ = 1.
+//! Here z is the eigenvector, eᵣ is column r of the identity I, and ε below is `f64::EPSILON`.
 //! Eight eigenvalues are handled together, one in each lane of a [`Line`].
 
 use super::block::{EDGE, Line};
@@ -48,7 +49,7 @@ pub fn eigenvectors(
     }
 
     let inverse_lengths = normalise_columns(&mut rows[..size]);
-    // A vector that overflowed has no residual.
+    // A vector that overflowed keeps the residual NaN, which the caller takes as inaccurate.
     let mut residuals = [f64::NAN; EDGE];
     for lane in 0..EDGE {
         if inverse_lengths[lane] > 0.0 {

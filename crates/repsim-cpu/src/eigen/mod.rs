@@ -39,9 +39,9 @@ const BATCH: usize = 6 * EDGE;
 
 /// The largest eigenvalues of a symmetric matrix, and their eigenvectors.
 pub struct LeadingEigenpairs {
-    /// The largest comes first.
+    /// The eigenvalues, in descending order.
     pub values: Vec<f64>,
-    /// One in each row.
+    /// The eigenvectors, one in each row.
     pub vectors: Array2<f64>,
 }
 
@@ -61,6 +61,7 @@ pub fn leading(
         return Ok(None);
     };
     let largest = values[0];
+    // At so small a scale, squares of the entries may have underflowed.
     if largest <= MIN_SCALE {
         return Ok(None);
     }

@@ -35,6 +35,7 @@ pub fn sum_of_roots(matrix: &Tridiagonal) -> Option<f64> {
 
 /// By Sylvester's law of inertia, every eigenvalue exceeds `bound` if every pivot of T − `bound`·I is positive.
 fn eigenvalues_exceed(matrix: &Tridiagonal, bound: f64) -> bool {
+    // With a minimum of 0, no pivot is replaced, so each keeps its sign.
     let min_pivot = 0.0;
     // Every lane has the same shift, so one lane tells.
     let pivots = matrix.pivots(&[bound; EDGE], min_pivot, 0..matrix.size());
@@ -44,7 +45,7 @@ fn eigenvalues_exceed(matrix: &Tridiagonal, bound: f64) -> bool {
 /// Σ λ/(λ + t²) at each node t.
 ///
 /// The pivots d of T + t²I multiply to Π(λ + t²). Differentiating the logarithm by t² shows that each row adds the
-/// term 1 − t²d′/d, which follows from the term of the row above.
+/// term 1 − t²d′/d, where d′ is the derivative of d by t². Each term follows from that of the row above.
 #[inline]
 fn sums_of_fractions(matrix: &Tridiagonal, nodes: &[f64; NODES]) -> [f64; NODES] {
     let mut inverse_pivots = [0.0; NODES];

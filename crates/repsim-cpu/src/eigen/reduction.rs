@@ -1,5 +1,7 @@
 //! Steps 1 and 2 together: A = QTQᵀ, where T is tridiagonal and has the eigenvalues of the symmetric matrix A.
 //!
+//! Q is orthogonal: it is the product of all the Householder reflections.
+//!
 //! One Householder reflection at a time would wait on memory. So step 1 applies eight in each pass over the triangle,
 //! as products of 8 × 8 blocks, and leaves a band. Step 2 narrows the band within the cache.
 
@@ -44,7 +46,7 @@ impl Reduction {
         })
     }
 
-    /// The T of a row-major matrix, of which only the lower triangle is read.
+    /// The tridiagonal T of a row-major matrix A, of which only the lower triangle is read.
     pub fn reduce(&mut self, matrix: &[f64], size: usize) -> Result<Tridiagonal> {
         let triangle = &mut self.triangle[..to_band::triangle_len(size)];
         to_band::pack_triangle(matrix, size, triangle);

@@ -3,6 +3,9 @@
 //! The QR decomposition of the blocks below a diagonal block gives eight Householder reflections. Their product is
 //! I − UTUᵀ (the compact WY form), with one reflection's vector in each column of U, and T upper triangular.
 //!
+//! Reflecting both sides of A subtracts UWᵀ + WUᵀ from it, where W = Y − ½UTᵀUᵀY and Y = AUT.
+//! V is the previous step's U.
+//!
 //! A `triangle` holds the blocks of A's lower triangle, one column of blocks after another.
 
 use super::band::Band;
@@ -121,7 +124,7 @@ fn update_and_multiply<const FUSED: bool>(
     }
 }
 
-/// Householder QR of a panel of eight columns. Leaves R in the upper triangle of the panel's first block, and the
+/// Householder QR of a panel of eight columns. Leaves the upper triangular factor R in the first block, and the
 /// reflections' vectors in the columns of `u`.
 #[inline(always)]
 fn factorise_qr<const FUSED: bool>(panel: &mut [Line], u: &mut [Line]) {
@@ -194,7 +197,7 @@ pub fn back_transform<const FUSED: bool>(mut triangle: &[Block], groups: &mut [&
         let minus_t = &column[0];
         let u = &column[1..];
 
-        // Z becomes Z − UTUᵀZ.
+        // Each group's vectors Z become Z − UTUᵀZ.
         for group in groups.iter_mut() {
             let z = &mut group[step + 1..];
             let mut ut_z = ZERO;

@@ -28,7 +28,7 @@ pub fn reduce(mut band: Band, reflections: &mut [Line]) -> Tridiagonal {
             if let Some(stored) = reflections.get_mut(index) {
                 *stored = u;
             }
-            // This many sweeps are long enough to have a reflection at this depth.
+            // The step in `index` is the number of sweeps that are long enough to have a reflection at this depth.
             index += size - (first - col);
 
             apply_reflection(&mut band, first, &u);
@@ -53,7 +53,7 @@ fn clear_column(band: &mut Band, row: usize, col: usize) -> Line {
     add_scaled::<false>([0.0; EDGE], scale, &x)
 }
 
-/// The block whose first entry is (`row`, `col`), times u.
+/// The block whose first entry is (`row`, `col`), times a reflection's vector `u`.
 #[inline(always)]
 fn block_times(band: &mut Band, row: usize, col: usize, u: &Line) -> Line {
     let mut sum = [0.0; EDGE];
@@ -64,7 +64,7 @@ fn block_times(band: &mut Band, row: usize, col: usize, u: &Line) -> Line {
 }
 
 /// Applies I − uuᵀ to both sides of the diagonal block A that starts at `first`, and to the right of the block B below
-/// it. A becomes A − uwᵀ − wuᵀ, and B becomes B − Buuᵀ, which is the bulge.
+/// it. A becomes A − uwᵀ − wuᵀ, and B becomes B − Buuᵀ, which is the bulge. Here w = Au − ½(uᵀAu)u.
 #[inline(always)]
 fn apply_reflection(band: &mut Band, first: usize, u: &Line) {
     let below = first + EDGE;

@@ -6,7 +6,8 @@ use repsim_core::Measure;
 use super::Pair;
 use super::basics::{centre_columns, cosine};
 
-/// The cosine between the double-centred Gram matrices K and L. The debiased score takes the U-centred ones.
+/// The cosine between the double-centred Gram matrices K = XXᵀ and L = YYᵀ of the layers X and Y. The debiased score
+/// takes the U-centred ones.
 pub fn score(pair: &Pair) -> f64 {
     if pair.distinct_pairs {
         let [k, l] = pair.layers.map(|layer| pair.condensed(&u_centred_gram(layer)));
@@ -26,6 +27,7 @@ fn centred_gram(x: ArrayView2<f64>) -> Array2<f64> {
 }
 
 /// Kᵢⱼ − (Σₖ Kᵢₖ + Σₖ Kₖⱼ)/(n − 2) + Σₖₗ Kₖₗ/((n − 1)(n − 2)), where K and the result have a diagonal of 0.
+/// K is the Gram matrix of the centred layer, and n is the number of samples.
 fn u_centred_gram(x: ArrayView2<f64>) -> Array2<f64> {
     let mut gram = centred_gram(x);
     gram.diag_mut().fill(0.0);

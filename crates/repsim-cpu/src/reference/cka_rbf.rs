@@ -6,7 +6,7 @@ use repsim_core::Metric;
 use super::basics::{cosine, double_centre, median_of_sorted};
 use super::{Pair, rdm};
 
-/// The cosine between the double-centred Gaussian kernels K and L.
+/// The cosine between the double-centred Gaussian kernels K and L of the two layers.
 pub fn score(pair: &Pair) -> f64 {
     let [k, l] = pair.layers.map(|layer| {
         let kernel = kernel_minus_one(layer, pair.bandwidth);
@@ -16,7 +16,7 @@ pub fn score(pair: &Pair) -> f64 {
 }
 
 /// exp(−s / (2·median·bandwidth²)) − 1, for each squared distance s. Centring would remove the 1 anyway, and keeping it
-/// would cost a wide kernel its digits.
+/// would cost a wide kernel its digits. The median is that of the squared distances between different samples.
 fn kernel_minus_one(x: ArrayView2<f64>, bandwidth: f64) -> Array2<f64> {
     let squared = rdm::distances(Metric::Euclidean, x).pow2();
 

@@ -12,7 +12,8 @@ struct Side {
     neighbours: NeighbourLists,
 }
 
-/// HSIC(X, Y) / √(HSIC(X, X)·HSIC(Y, Y)), for the [`masked_hsic`].
+/// HSIC(X, Y) / √(HSIC(X, X)·HSIC(Y, Y)), for the layers X and Y. HSIC, the Hilbert–Schmidt independence criterion, is
+/// [`masked_hsic`] here.
 pub fn score(pair: &Pair) -> f64 {
     let Some(Neighbours { in_x, in_y }) = Neighbours::find(pair) else {
         return f64::NAN;
@@ -32,8 +33,8 @@ pub fn score(pair: &Pair) -> f64 {
     masked_hsic(&x, &y) / (masked_hsic(&x, &x).sqrt() * masked_hsic(&y, &y).sqrt())
 }
 
-/// The unbiased HSIC, up to a constant factor, of the cosines K and L. Each is 0 unless j is a neighbour of i
-/// on both sides.
+/// The unbiased HSIC, up to a constant factor, of K and L: the cosines between the n samples in `x`, and in `y`.
+/// Entry (i, j) of both is set to 0 unless sample j is a neighbour of sample i on both sides.
 fn masked_hsic(x: &Side, y: &Side) -> f64 {
     let mask = Array2::from_shape_fn(x.cosines.dim(), |(i, j)| {
         f64::from(x.neighbours[i].contains(&j) && y.neighbours[i].contains(&j))

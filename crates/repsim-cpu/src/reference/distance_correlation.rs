@@ -5,7 +5,7 @@ use repsim_core::Metric;
 use super::basics::{cosine, double_centre};
 use super::{Pair, rdm};
 
-/// The square root of the cosine between the double-centred distance matrices A and B.
+/// The square root of the cosine between the double-centred distance matrices A and B of the two layers.
 pub fn score(pair: &Pair) -> f64 {
     let [a, b] = pair
         .chosen_rows()

@@ -15,7 +15,7 @@ fn pairwise(
     Array2::from_shape_fn((x.nrows(), w.nrows()), |(i, j)| entry(x.row(i), w.row(j)))
 }
 
-/// x·w.
+/// The dot product of each row of `x` with each row of `w`.
 pub fn gram(x: ArrayView2<f64>, w: ArrayView2<f64>) -> Array2<f64> {
     pairwise(x, w, |x, w| x.dot(&w))
 }
@@ -27,7 +27,7 @@ pub fn distances(metric: Metric, x: ArrayView2<f64>, w: ArrayView2<f64>) -> Arra
     pairwise(x.view(), w.view(), |x, w| distance(metric, x, w))
 }
 
-/// Σ λⱼ(xⱼ − wⱼ)², where the relevances λ are 1 unless given.
+/// Σ λⱼ(xⱼ − wⱼ)² over the features j, where the relevances λ are 1 unless given.
 pub fn squared_distances(x: ArrayView2<f64>, w: ArrayView2<f64>, relevances: Option<&[f64]>) -> Array2<f64> {
     let lambda = |j: usize| relevances.map_or(1.0, |relevances| relevances[j]);
     pairwise(x, w, |x, w| {
@@ -35,14 +35,15 @@ pub fn squared_distances(x: ArrayView2<f64>, w: ArrayView2<f64>, relevances: Opt
     })
 }
 
-/// 2(1 − exp(−s / 2σ²)) for each squared distance s, with one σ for each column. The kernel is one minus half of this.
+/// 2(1 − exp(−s / 2σ²)) for each squared distance s, with one bandwidth σ for each column. The Gaussian kernel is one
+/// minus half of this.
 pub fn gaussian_distances_squared(squared: ArrayView2<f64>, sigmas: &[f64]) -> Array2<f64> {
     Array2::from_shape_fn(squared.dim(), |(i, j)| {
         -2.0 * (-squared[(i, j)] / (2.0 * sigmas[j] * sigmas[j])).exp_m1()
     })
 }
 
-/// exp(u·u) + exp(v·v) − 2·exp(u·v), for u = Ωᵀx and v = Ωᵀw.
+/// exp(u·u) + exp(v·v) − 2·exp(u·v), for u = Ωᵀx and v = Ωᵀw, where Ω is the projection `omega`.
 ///
 /// With δ = u − v taken from x − w, it is exp(u·v)·(expm1(u·δ) + expm1(−v·δ)). The first orders of the two terms add up
 /// to δ·δ, and are taken out so that nothing cancels for close pairs.

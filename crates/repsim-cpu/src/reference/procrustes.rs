@@ -13,7 +13,8 @@ pub fn score(pair: &Pair) -> f64 {
     procrustes(x.view(), y.view(), center, scale)
 }
 
-/// 2‖XᵀY‖_* / (‖X‖² + ‖Y‖²), by a singular value decomposition.
+/// 2‖XᵀY‖_* / (‖X‖² + ‖Y‖²), for the layers X and Y. ‖·‖ is the Frobenius norm, and ‖·‖_* the sum of the singular
+/// values.
 pub fn procrustes(x: ArrayView2<f64>, y: ArrayView2<f64>, center: bool, scale: bool) -> f64 {
     let x = prepare(x, center, scale);
     let y = prepare(y, center, scale);

@@ -69,7 +69,8 @@ pub fn sort_keys(metric: Metric, x: ArrayView2<f64>) -> Array2<f64> {
     keys.mapv(|key| sorted.partition_point(|other| *other < key) as f64)
 }
 
-/// Orders cosine distances by ‖u − v‖²/2 up to 1/2, and by −u·v beyond, since each keeps its digits there.
+/// For unit rows u and v, orders cosine distances by ‖u − v‖²/2 up to 1/2, and by −u·v beyond, since each keeps its
+/// digits there.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 struct CosineKey {
     is_far: bool,

@@ -1,4 +1,5 @@
-//! Cross-validated ridge regression from X to Y. Each column of Y is a *target*, and gets a penalty of its own.
+//! Cross-validated ridge regression from layer X to layer Y. Each column of Y is a *target*, and gets a penalty of its
+//! own.
 
 use std::collections::BTreeSet;
 
@@ -133,7 +134,7 @@ impl Samples {
 
     /// Fits these samples, and predicts the targets of `new_x`. Both must be centred.
     ///
-    /// The weights are (XᵀX + λI)⁻¹XᵀY, or Xᵀ(XXᵀ + λI)⁻¹Y where that inverts the smaller matrix.
+    /// The weights are (XᵀX + λI)⁻¹XᵀY, or Xᵀ(XXᵀ + λI)⁻¹Y where that inverts the smaller matrix. λ is `penalty`.
     fn predict(&self, new_x: &Array2<f64>, penalty: f64) -> Array2<f64> {
         let Self { x, y } = self;
         let penalised_inverse =
@@ -147,12 +148,13 @@ impl Samples {
 
     /// Each target's squared error on rows that are left out one at a time. These samples must be centred.
     ///
-    /// With the hat matrix H, a left-out row's error is its residual over 1 − Hᵢᵢ, where Hᵢᵢ is its leverage.
+    /// The hat matrix H takes Y to its fitted values. A left-out row's error is its residual over 1 − Hᵢᵢ, where Hᵢᵢ is
+    /// its leverage.
     fn leave_one_out_errors(&self, penalty: f64) -> Array1<f64> {
         let Self { x, y } = self;
         let n = x.nrows();
 
-        // I − H = λ(XXᵀ + λI)⁻¹ − 1/n, where 1/n is for the intercept.
+        // I − H = λ(XXᵀ + λI)⁻¹ − 1/n, where λ is `penalty`, and 1/n for n rows is for the intercept.
         let penalised_inverse = inverse(x.dot(&x.t()) + Array2::<f64>::eye(n) * penalty);
         let identity_minus_hat = penalised_inverse * penalty - 1.0 / n as f64;
 

@@ -1,4 +1,4 @@
-//! RSA by Spearman's ρ, and by ρₐ.
+//! RSA by Spearman's ρ, and by its variant ρₐ.
 
 use repsim_core::{Measure, Method, Metric};
 
@@ -22,6 +22,7 @@ pub fn score(pair: &Pair, metric: Metric) -> f64 {
 
     let m = a.len() as f64;
     let ab: f64 = a.iter().zip(&b).map(|(a, b)| a * b).sum();
+    // ρₐ = a·b / ((m³ − m)/12). The divisor is the sum of squares of m centred ranks without ties.
     12.0 * ab / (m.powi(3) - m)
 }
 

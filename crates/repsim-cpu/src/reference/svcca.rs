@@ -8,7 +8,7 @@ use super::{Pair, svd};
 /// The share of a layer's variance that its leading components must hold.
 const VARIANCE_KEPT: f64 = 0.99;
 
-/// The mean cosine of the angles between the spans of the leading principal components U and V.
+/// The mean cosine of the angles between the spans of the leading principal components of the two layers.
 pub fn score(pair: &Pair) -> f64 {
     let [Some(u), Some(v)] = pair.chosen_rows().map(|layer| leading_components(layer.view())) else {
         return f64::NAN;

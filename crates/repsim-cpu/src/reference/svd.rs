@@ -11,9 +11,9 @@ const MAX_SWEEPS: usize = 60;
 
 /// A singular value decomposition, without its right vectors.
 pub struct Svd {
-    /// They fall.
+    /// The singular values, in descending order.
     pub values: Vec<f64>,
-    /// One in each column.
+    /// The left singular vectors, one in each column.
     pub left_vectors: Array2<f64>,
 }
 

@@ -187,7 +187,7 @@ struct MicroTile<T> {
     left: *const T,
     /// For each register, the first term of its first column, in a strip of the right operand.
     right: [*const T; REGISTERS],
-    /// At most [`RUN`].
+    /// The number of terms, which is at most [`RUN`].
     terms: usize,
     /// Its first entry in the output.
     out: *mut T,

@@ -15,7 +15,7 @@ use crate::{Cpu, Stack};
 /// The number of a tile's rows, or of its columns, that are multiplied together. Either is called a *line*.
 const BAND: usize = 64;
 
-/// A stack row a, and maybe a second row b whose tile multiplies a's entry by entry.
+/// The stack rows (a, b), whose tiles are multiplied entry by entry. If b is `None`, the term is a's tile alone.
 pub type Term = (usize, Option<usize>);
 
 /// Cuts `0..lines` into bands.

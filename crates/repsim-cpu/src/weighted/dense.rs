@@ -1,5 +1,6 @@
 //! Weighted sums for few layers. Each term's tile S is multiplied with the weights of all resamples at once:
-//! Σᵢ wᵢ·(Σⱼ S(i, j)·wⱼ), where the inner sums are a GEMM.
+//! Σᵢ wᵢ·(Σⱼ S(i, j)·wⱼ), where the inner sums are a GEMM. wᵢ is how often sample i occurs in a resample.
+//! A *term* is one stack row's tile, or the entrywise product of two.
 
 use std::ops::Range;
 

@@ -24,7 +24,7 @@ struct Part<T> {
 }
 
 /// For each resample, Σⱼ wⱼS(i, j) for each row i of the tile S in `stack_row`, and then Σᵢ wᵢS(i, j) for each
-/// column j.
+/// column j. wᵢ is how often sample i occurs in the resample.
 pub fn margins<T: Real>(
     cpu: &Cpu,
     stacked: &Stacked<Stack>,

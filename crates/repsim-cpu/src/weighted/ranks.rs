@@ -1,6 +1,8 @@
 //! Ranks within one resample, without a sort. Each pair falls in a bin by its rank in the original data. [`tally`]
 //! counts the resample's pairs in each bin, the caller turns those counts into a rank for each bin, and [`reweigh`]
 //! looks each pair up in that table. Pairs of weight 0 are never visited.
+//!
+//! The pair of samples (i, j) has the weight wᵢwⱼ, where wᵢ is how often sample i occurs in the resample.
 
 use std::ops::Range;
 

@@ -1,5 +1,6 @@
 //! Weighted sums for many layers. A bootstrap gives 60% of the pairs no weight, so each resample multiplies only the
 //! other pairs. It scales each by the *factor* √(wᵢwⱼ), so that a product of two rows has the weight wᵢwⱼ.
+//! Here i and j are the pair's samples, and wᵢ is how often sample i occurs in the resample.
 
 use std::ops::Range;
 

@@ -14,7 +14,7 @@ use super::loader;
 #[derive(Clone, Copy)]
 pub(super) struct Majors {
     pub best_first: &'static [i32],
-    /// If CUDA 13 is not among them, a sentence that says why, after a space.
+    /// If CUDA 13 is not among them, a sentence that says why, after a space. Otherwise it is empty.
     pub reason: &'static str,
 }
 
