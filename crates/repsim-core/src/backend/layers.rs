@@ -1,11 +1,11 @@
-//! Operations on whole layers.
+//! Operations on whole layers. X and Y are two layers' operands, as samples × features.
 
 use crate::{Flaw, Layer, Operand, Result, RowNorm, Survey};
 
 /// The exact sum of the singular values of a row-major matrix, given with its number of columns.
 pub type ExactNuclear = fn(&[f64], usize) -> Result<f64>;
 
-/// The norm that [`LayerOps::cross`] takes of a product M.
+/// The norm that [`LayerOps::cross`] takes of the product M = XᵀY.
 #[derive(Clone, Copy, Debug)]
 pub enum CrossNorm {
     /// ‖M‖²_F.

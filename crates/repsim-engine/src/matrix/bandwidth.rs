@@ -1,4 +1,4 @@
-//! A Gaussian's σ, as it was given or from the median distance.
+//! The bandwidth σ of a Gaussian kernel exp(−‖x − w‖²/2σ²), as it was given or from the median distance.
 
 use repsim_core::backend::{BackendExt, Job, Purpose};
 use repsim_core::{Backend, Error, Result};
@@ -40,7 +40,8 @@ pub fn gaussian_rates(
     Ok(vec![rate(scaled_sigma); grid.cols])
 }
 
-/// The root of the median squared distance, in the operands' units. Without a W, the median is over pairs i < j.
+/// The root of the median squared distance, in the operands' units. If the item has no second input `w`, the median is
+/// over pairs i < j.
 fn median_distance(backend: &dyn Backend, item: &Item, setup: &Setup, grid: &Grid) -> Result<f64> {
     const MOST_HOST_EDGE: usize = 256;
     /// With no budget, a back end takes only the memory that one job needs.

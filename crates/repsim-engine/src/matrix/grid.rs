@@ -9,9 +9,9 @@ use repsim_core::Tile;
 pub struct Grid {
     pub rows: usize,
     pub cols: usize,
-    /// Of a tile.
+    /// The number of rows in a tile.
     pub height: usize,
-    /// Of a tile. It is at least `height`, or all the columns.
+    /// The number of columns in a tile. It is at least `height`, or else equal to `cols`.
     pub width: usize,
     /// Keep only the pairs i < j, in the order of SciPy's `pdist`.
     pub condensed: bool,

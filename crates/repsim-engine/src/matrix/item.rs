@@ -23,12 +23,12 @@ impl<'a> NamedLayer<'a> {
     }
 }
 
-/// One X and its W.
+/// The two inputs of one matrix, whose entry (i, j) compares row i of X with row j of W.
 #[derive(Clone)]
 pub struct Item<'a> {
     /// Gives the matrix's rows.
     pub x: NamedLayer<'a>,
-    /// Gives its columns. Without it, X does.
+    /// Gives the matrix's columns. If it is `None`, X is compared with itself.
     pub w: Option<NamedLayer<'a>>,
 }
 

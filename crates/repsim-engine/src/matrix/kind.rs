@@ -21,13 +21,13 @@ pub enum Kind {
     Cosine,
     /// One minus the Pearson correlation of x and w.
     Correlation,
-    /// exp(−s / 2σ²).
+    /// exp(−s / 2σ²), where σ is the bandwidth.
     Gaussian,
     /// 2(1 − exp(−s / 2σ²)).
     GaussianDistanceSquared,
-    /// The square root of that.
+    /// √(2(1 − exp(−s / 2σ²))).
     GaussianDistance,
-    /// exp(u·u) + exp(v·v) − 2·exp(u·v), with u = Ωᵀx and v = Ωᵀw.
+    /// exp(u·u) + exp(v·v) − 2·exp(u·v), with u = Ωᵀx and v = Ωᵀw for a given projection matrix Ω.
     ExponentialDistanceSquared,
 }
 

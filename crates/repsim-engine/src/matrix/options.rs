@@ -1,4 +1,5 @@
-//! The options that a kind of matrix takes, and their checks.
+//! The options that a kind of matrix takes, and their checks. A matrix has an entry for each row x of an input X and
+//! each row w of an input W, which is X itself if no W is given.
 
 use ndarray::Array2;
 use repsim_core::{Error, Result};
@@ -13,7 +14,8 @@ pub(super) enum Bandwidth {
     Median,
 }
 
-/// A kind of matrix with its options. An option that the kind does not take is an error when it is used.
+/// Says which matrix to compute: a kind with its options. It holds neither the inputs nor the result. An option that
+/// the kind does not take is an error when it is used.
 #[derive(Clone, Debug)]
 pub struct Matrix {
     pub(super) kind: Kind,
@@ -58,7 +60,7 @@ impl Matrix {
         }
     }
 
-    /// Takes σ² to be the median of s: over all entries, or over the pairs i < j if there is no W.
+    /// Takes σ² to be the median of ‖x − w‖²: over all entries, or over the pairs i < j if there is no W.
     pub fn median_sigma(self) -> Self {
         Self {
             bandwidth: Some(Bandwidth::Median),
@@ -66,7 +68,7 @@ impl Matrix {
         }
     }
 
-    /// Sets a Gaussian's weight λ ≥ 0 for each feature, used as given: s = Σ λⱼ(xⱼ − wⱼ)².
+    /// Sets a Gaussian's weight λ ≥ 0 for each feature, used as given: the squared distance becomes Σ λⱼ(xⱼ − wⱼ)².
     pub fn relevances(self, relevances: impl Into<Vec<f64>>) -> Self {
         Self {
             relevances: Some(relevances.into()),
@@ -74,7 +76,7 @@ impl Matrix {
         }
     }
 
-    /// Sets the exponential distance's Ω, which has one row for each feature.
+    /// Sets the exponential distance's projection matrix Ω, which has one row for each feature.
     pub fn omega(self, omega: Array2<f64>) -> Self {
         Self {
             omega: Some(omega),

@@ -1,4 +1,5 @@
-//! The exponential distance, which is a function of the projected rows u = Ωᵀx and v = Ωᵀw.
+//! The squared exponential distance, exp(u·u) + exp(v·v) − 2·exp(u·v). Here u = Ωᵀx and v = Ωᵀw, where x and w are rows
+//! of the inputs X and W, and Ω is the projection matrix `omega`.
 
 use ndarray::{Array1, Array2};
 use repsim_core::backend::{BackendExt, Job, Purpose, exponential_distance_by_gap};
@@ -86,8 +87,8 @@ pub fn exponential_setup<'a>(
 }
 
 impl Projection<'_> {
-    /// Recomputes the distances of very close pairs from δ = Ωᵀ(x − w), since u − v has lost their digits. `values` has one
-    /// for each of the next `pairs`. Rows that lie on a GPU keep their first values, which are good to f32.
+    /// Recomputes the distances of very close pairs from δ = Ωᵀ(x − w), since u − v has lost their digits. `values` has
+    /// a distance for each of the next `pairs`. Rows that lie on a GPU keep their first values, which are good to f32.
     pub fn refine(
         &self,
         omega: &Array2<f64>,

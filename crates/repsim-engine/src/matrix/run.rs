@@ -23,7 +23,8 @@ const FLOPS_PER_ENTRY_WRITTEN: f64 = 100.0;
 /// A GPU's back end copies each upload whole into a staging buffer, so uploads are kept small.
 const MOST_UPLOADED_VALUES: usize = 1 << 19;
 
-/// Matrices of one kind and one shape, checked and sized for a budget.
+/// Matrices of one kind and one shape, checked and sized for a budget. `matrix` says which matrix to compute. Each of
+/// `items` holds the inputs of one: X for its rows, and W for its columns.
 pub struct MatrixRun<'a> {
     pub(super) matrix: &'a Matrix,
     pub(super) items: Vec<Item<'a>>,
@@ -117,7 +118,7 @@ impl<'a> MatrixRun<'a> {
         }
     }
 
-    /// The number of values in the result.
+    /// A count: how many entries the matrices of all items have together.
     pub fn values(&self) -> usize {
         self.items.len() * self.grid.whole().len()
     }

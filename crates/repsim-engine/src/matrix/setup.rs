@@ -1,4 +1,5 @@
-//! Turns one X and W into a job: recipes for both, and the kind's epilogue.
+//! Turns the inputs of one matrix, X for its rows and W for its columns, into a job: recipes for both, and the kind's
+//! epilogue.
 
 use std::sync::Arc;
 
@@ -31,9 +32,9 @@ pub struct Setup<'a> {
     is_mirrored: bool,
     /// Whether the tiles must be computed [in f64](crate::prepare::promotion).
     pub is_promoted: bool,
-    /// For a Gaussian, each column's 1/2σ², in the operands' units.
+    /// For a Gaussian, each column's 1/2σ², where σ is the bandwidth in the operands' units. Empty for other kinds.
     pub rates: Vec<f64>,
-    /// For the exponential distance, whose `layers` are XΩ and WΩ.
+    /// For the exponential distance, whose `layers` are XΩ and WΩ: the inputs times the projection matrix Ω.
     pub projection: Option<Projection<'a>>,
 }
 
@@ -41,7 +42,7 @@ pub struct Setup<'a> {
 pub struct Projection<'a> {
     /// X and W as they were given.
     pub originals: Sides<Layer<'a>>,
-    /// Of each projected row.
+    /// The squared norm of each projected row.
     pub squared_norms: Sides<Vec<f64>>,
 }
 

@@ -238,8 +238,8 @@ impl MatrixRun<'_> {
     /// Writes the results to device memory, on the given stream.
     ///
     /// # Safety
-    /// `address` must have room for [`MatrixRun::values`] of `T` in that stream's context, which nothing
-    /// else uses meanwhile. The run must not be condensed.
+    /// `address` must have room for as many `T` as [`MatrixRun::values`] counts, in that stream's context, which
+    /// nothing else uses meanwhile. The run must not be condensed.
     pub unsafe fn to_device<T: Float>(&self, stream: &Arc<CudaStream>, address: u64) -> Result<()> {
         let memory_limit = None;
         let cuda = Cuda::on_stream(stream.clone(), self.precision, self.scratch)?

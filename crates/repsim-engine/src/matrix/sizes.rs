@@ -16,7 +16,7 @@ const MOST_GPU_STACK_BYTES: usize = 512 << 20;
 /// The edge of the smallest tile.
 const LEAST_EDGE: usize = 16;
 
-/// The edge of the tiles in which XΩ is computed.
+/// The edge of the tiles in which the exponential distance multiplies an input by its projection matrix Ω.
 pub const PROJECTION_EDGE: usize = 256;
 
 /// A tile is as wide as it can be while it still has this many rows.
@@ -28,7 +28,7 @@ pub struct Dimensions {
     pub rows: usize,
     pub cols: usize,
     pub features: usize,
-    /// The columns of Ω, or 0 without it.
+    /// The number of columns of Ω, or 0 for the kinds of matrix that take no Ω.
     pub projected_features: usize,
     pub condensed: bool,
     pub precision: Precision,

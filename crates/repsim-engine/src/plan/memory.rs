@@ -30,7 +30,7 @@ pub struct Needs {
     pub optional_bytes: u64,
     /// Per-layer files in the work folder.
     pub disk: u64,
-    /// The work of making those files.
+    /// The work of making the per-layer files.
     pub flops: f64,
 }
 impl Needs {

@@ -29,7 +29,7 @@ pub struct Plan {
     pub gpu_memory: u64,
     /// The edge of a tile, in samples.
     pub tile: usize,
-    /// The resamples in one work unit.
+    /// The number of resamples in one work unit.
     pub resample_batch: usize,
     /// About how many bytes each process unpacks into the temporary folder.
     #[serde(default)]
@@ -44,7 +44,7 @@ pub struct Plan {
 pub struct PlacedTile {
     pub tile: Tile,
     pub index: usize,
-    /// How many pairs come before it.
+    /// The number of pairs of samples in all earlier tiles.
     pub start: usize,
 }
 
@@ -67,7 +67,7 @@ impl Plan {
             })
     }
 
-    /// The pairs in the largest tile: the first one, on the diagonal, or the rectangle beside it.
+    /// The number of pairs in the largest tile: the first one, on the diagonal, or the rectangle beside it.
     pub(crate) fn tile_len(&self) -> usize {
         self.tiles()
             .take(2)
@@ -127,8 +127,8 @@ impl Plan {
 
     /// How many layers' distances a GPU multiplies in one batch, where they are to be put in order.
     ///
-    /// A batch costs the same when it is partly empty. It mostly would be if the layers are shuffled, or do not fit
-    /// on the GPU together, so a batch is then one layer.
+    /// A batch costs the same when it is partly empty. Most batches would be partly empty if the layers are shuffled,
+    /// or do not fit on the GPU together, so a batch is then one layer.
     pub(crate) fn layers_per_gpu_batch(&self) -> usize {
         const FULL_BATCH: usize = 16;
         /// A batch's RDMs may take one part in this many of the GPU's memory.
@@ -140,8 +140,8 @@ impl Plan {
         if is_batched { FULL_BATCH } else { 1 }
     }
 
-    /// A batch is a run of consecutive layers of one width. It is cut at each multiple of
-    /// [`Self::layers_per_gpu_batch`].
+    /// Where a layer lies in its GPU batch. A batch is a run of consecutive layers of one width, and is cut at each
+    /// multiple of [`Self::layers_per_gpu_batch`].
     pub(crate) fn batch_position(&self, layer: usize) -> BatchPosition {
         let batch_size = self.layers_per_gpu_batch();
         let widths = &self.shape.features;

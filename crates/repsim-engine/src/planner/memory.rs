@@ -131,7 +131,8 @@ impl Plan {
         summary::count(self) * (sums + largest_values)
     }
 
-    /// What the results hold for pairs of models and for tests over stimuli, and what the merge takes to make that.
+    /// The bytes that the results hold for pairs of models and for tests over stimuli, plus the merge's working memory
+    /// for computing those statistics.
     pub(super) fn model_statistic_bytes(&self) -> usize {
         let (rows, columns) = self.shape.result();
         let measures = &self.request.measures;

@@ -6,7 +6,8 @@ use std::str::FromStr;
 
 use repsim_core::{Error, Result};
 
-/// One of several parts of a stage, of about equal cost. It parses from, and prints as, `I/N`.
+/// One of several parts of a stage, of about equal cost. It parses from, and prints as, `I/N`: its index from 0, and
+/// the number of shards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shard {
     index: usize,

@@ -26,7 +26,7 @@ pub enum Task {
     Ceiling(Ceiling),
 }
 
-/// Stands for a group's number in the units that belong to none.
+/// The `Unit::group` of the units of noise ceilings, which belong to no group of measures.
 pub const CEILINGS: usize = usize::MAX;
 
 /// The smallest piece of work that a checkpoint records.
@@ -37,7 +37,8 @@ pub struct Unit {
 }
 
 impl Plan {
-    /// The units as they are if no layer's survey rules out a shortcut.
+    /// The units before any layer is surveyed. They assume that no survey will rule out a shortcut, such as linear
+    /// CKA's route through feature space.
     pub(super) fn units_before_surveys(&self) -> Vec<Unit> {
         self.units(None)
     }

@@ -1,4 +1,5 @@
-//! The design that a run follows: what the data set declares, together with the groups that `folds` may declare.
+//! How a run's samples depend on each other: not at all, within groups, or as a time series. The data set's `Design`
+//! declares this. If the `folds` option gives a label for each sample, those labels can declare groups too.
 
 use repsim_core::{Design, Error, Measure, Result, RowOrder, counted, rows_by_label};
 use repsim_io::Folds;
@@ -25,7 +26,7 @@ pub(crate) fn blocks(rows: &[usize], count: usize) -> Vec<Vec<usize>> {
 }
 
 impl<'a> Dependence<'a> {
-    /// The lists of `design` and `folds` have an entry for each of `samples`.
+    /// Any labels or test marks in `design` and `folds` must have one entry for each sample.
     pub fn new(samples: usize, design: &'a Design, folds: &'a Folds) -> Self {
         Self {
             samples,
@@ -39,7 +40,9 @@ impl<'a> Dependence<'a> {
         self.design.order == RowOrder::TimeSeries
     }
 
-    /// Each sample's group. Labels given as `folds` count as groups, unless the rows are declared independent.
+    /// For each sample, the label of its group, such as `[0, 1, 0, 1]`. The labels come from `design.groups`, or else
+    /// from labelled `folds`, unless the rows are declared independent. Returns `None` if there are no labels, or if
+    /// all samples are in a single group.
     pub(crate) fn labels(&self) -> Option<&'a [usize]> {
         let of_folds = self
             .folds
@@ -50,7 +53,8 @@ impl<'a> Dependence<'a> {
         labels.iter().any(|&label| label != labels[0]).then_some(labels)
     }
 
-    /// The rows of each group, if there are groups.
+    /// For each group, its rows: the labels `[0, 1, 0, 1]` give `[[0, 2], [1, 3]]`. Returns `None` whenever `labels()`
+    /// does, so also for a single group.
     pub fn groups(&self) -> Option<Vec<Vec<usize>>> {
         self.labels().map(rows_by_label)
     }
@@ -130,6 +134,8 @@ impl<'a> Dependence<'a> {
                  ⟦measures ridge⟧, or leave out ⟦test⟧",
             ));
         }
+        // A number of folds other than the default means that the user gave one, and a fixed test set would ignore it.
+        // Labelled folds are allowed, since their labels still declare the groups.
         if self.folds.by_groups().is_none() && request.folds != Request::default().folds {
             return Err(Error::input(
                 "⟦test⟧ takes the place of the folds; leave out ⟦folds⟧",
@@ -155,7 +161,8 @@ impl<'a> Dependence<'a> {
     }
 }
 
-/// The first two samples, counted from 1, that share a group and lie on different sides.
+/// The first two samples, counted from 1, that share a group and differ in `sides`, which holds each sample's fold or
+/// test mark.
 fn first_split_pair<T: PartialEq>(groups: &[usize], sides: &[T]) -> Option<[usize; 2]> {
     rows_by_label(groups).into_iter().find_map(|rows| {
         let (&first, others) = rows.split_first()?;

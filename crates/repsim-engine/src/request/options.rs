@@ -112,7 +112,7 @@ impl Request {
         self
     }
 
-    /// The measure that is computed for one that was asked for. Debiased CKA is undefined below 4 samples.
+    /// The measure that is computed when `measure` is asked for. Debiased CKA is undefined below 4 samples.
     pub(crate) fn computed(measure: Measure, samples: usize) -> Measure {
         if measure == Measure::CkaDebiased && samples < 4 {
             Measure::Cka

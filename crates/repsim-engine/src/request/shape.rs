@@ -11,15 +11,15 @@ use serde::{Deserialize, Serialize};
 pub struct Shape {
     /// The number of samples, which is the same for every layer.
     pub samples: usize,
-    /// Each layer's columns of activations. A precomputed RDM has none.
+    /// Each layer's number of columns of activations, or 0 for a precomputed RDM.
     pub features: Vec<usize>,
     /// Whether each layer is a precomputed RDM.
     pub rdms: Vec<bool>,
-    /// Whether each model of the second side is a target, whose layers are subjects.
+    /// Whether each model in `against` is a target, whose layers are subjects.
     pub subjects: bool,
     /// How the samples depend on each other.
     pub design: Design,
-    /// How many layers, at the end, the others are scored against. With none, all pairs are scored.
+    /// How many layers, at the end, the others are scored against. If it is 0, all pairs of layers are scored.
     pub against: usize,
     /// Whether some RDM lacks a distance.
     pub has_gaps: bool,
@@ -124,7 +124,7 @@ impl Shape {
         self.features.len()
     }
 
-    /// The rows and columns of a result.
+    /// The numbers of rows and of columns in a result.
     pub fn result(&self) -> (usize, usize) {
         (self.result_rows(), self.result_columns())
     }

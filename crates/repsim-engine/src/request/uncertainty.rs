@@ -52,7 +52,7 @@ impl Permutations {
         }
     }
 
-    /// Sets the seed. Shuffle p depends on the seed and p alone.
+    /// Sets the seed. Each shuffle depends only on the seed and on its own index.
     pub fn seed(self, seed: u64) -> Self {
         Self {
             seed,
@@ -105,7 +105,7 @@ impl Bootstrap {
         Self { level, ..self }
     }
 
-    /// Sets the seed. Resample b depends on the seed and b alone.
+    /// Sets the seed. Each resample depends only on the seed and on its own index.
     pub fn seed(self, seed: u64) -> Self {
         Self {
             seed,

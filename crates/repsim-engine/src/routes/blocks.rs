@@ -112,7 +112,7 @@ pub fn replicated(slots: Slots, count: usize) -> impl Iterator<Item = Replicated
     })
 }
 
-/// The replicates in one unit: enough to fill a block.
+/// The number of replicates in one unit: enough to fill a block.
 fn replicate_batch(plan: &Plan, slots: Slots) -> usize {
     (fewest_pairs(plan) / slots.count()).max(1)
 }

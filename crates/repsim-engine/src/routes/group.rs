@@ -12,9 +12,9 @@ use crate::request::{IntervalMethod, Shape};
 
 /// One measure's scores on the samples as they are, neither resampled nor shuffled.
 pub struct ObservedScores {
-    /// For each slot.
+    /// The score in each slot.
     pub scores: Vec<f64>,
-    /// For each layer.
+    /// For each layer, why it has no score, or `None` if it has one.
     pub undefined: Vec<Option<Undefined>>,
 }
 
@@ -30,7 +30,8 @@ pub trait Group: GroupPreparation + GroupCost + Send + Sync {
         None
     }
 
-    /// The warning for the layers that the units have listed as [doubted](super::Values::Doubted).
+    /// The warning for the layers that the units have listed as [doubted](super::Values::Doubted). It is empty for a
+    /// group that never doubts a layer.
     fn doubt(&self) -> &'static str {
         ""
     }
@@ -53,7 +54,8 @@ pub trait GroupPreparation {
     /// Whether a layer's products are taken [in f64](crate::prepare::promotion), since the precision has too few digits for it.
     fn is_promoted(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> bool;
 
-    /// The name of its preparation. Groups with the same name share their spill files, and the work of making them.
+    /// The name of its preparation. Groups with the same name share their spill files, and the work of making them. A
+    /// group with `None` shares nothing.
     fn preparation(&self) -> Option<&'static str> {
         None
     }

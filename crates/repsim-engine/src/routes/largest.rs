@@ -12,7 +12,7 @@ pub struct Largest {
 }
 
 impl Largest {
-    /// `length` must not be 0.
+    /// `lists` is the number of lists. Each keeps `length` values, which must not be 0.
     pub fn new(lists: usize, length: usize) -> Self {
         Self {
             length,

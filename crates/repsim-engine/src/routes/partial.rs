@@ -55,7 +55,7 @@ pub enum Values {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Partial {
     sums: BTreeMap<Sum, Vec<i128>>,
-    /// By their list, and the index in it where they start.
+    /// The pieces, keyed by their list and by the index in that list where they start.
     pieces: BTreeMap<(Values, usize), Vec<f64>>,
     /// By a measure's index in the group: the largest values of each summary under shuffles.
     largest: BTreeMap<usize, Largest>,

@@ -42,7 +42,7 @@ impl Resamples {
             squares += weight * weight;
         }
         let counts_copies = self.method == IntervalMethod::Percentile;
-        // Σ wᵢwⱼ over i < j, and Σ wᵢ(wᵢ − 1)/2.
+        // With wᵢ the weight of sample i, `distinct` is Σ wᵢwⱼ over i < j, and `copies` is Σ wᵢ(wᵢ − 1)/2.
         PairCounts {
             distinct: (sum * sum - squares) / 2.0,
             copies: if counts_copies { (squares - sum) / 2.0 } else { 0.0 },

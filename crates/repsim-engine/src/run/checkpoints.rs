@@ -277,7 +277,7 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
         ))
     }
 
-    /// Whether the names of the saved parts cover this many units.
+    /// Whether the saved parts cover this many units, judging by their file names alone.
     pub fn covers(&self, units: usize) -> Result<bool> {
         let cover = widest_cover(self.saved_parts()?);
         let covered_units: usize = cover.iter().map(Range::len).sum();

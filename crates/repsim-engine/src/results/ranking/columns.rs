@@ -23,7 +23,7 @@ pub enum ChanceLevel {
 /// Whether unrelated layers score 0 on average.
 ///
 /// Samples that depend on each other are alike in any layer, which raises the scores of unrelated layers. Only `ridge`
-/// makes up for that, through its folds.
+/// corrects for this bias, through its folds.
 pub fn is_chance_zero(plan: &Plan, measure: Measure) -> bool {
     let computed = Request::computed(measure, plan.shape.samples);
     computed.about().chance_is_zero && (measure == Measure::Ridge || plan.dependence().is_independent())

@@ -132,7 +132,7 @@ pub struct Ranking {
     /// The number of samples.
     #[serde(skip)]
     pub(super) stimuli: usize,
-    /// The shuffles behind each model's `p_adjusted`.
+    /// The number of shuffles behind each model's `p_adjusted`, or 0 without a permutation test.
     #[serde(skip)]
     pub(super) permutations: usize,
 }

@@ -27,7 +27,7 @@ impl Side {
     }
 }
 
-/// A unit's replicates, each as the rows that it picks.
+/// A unit's replicates (its resamples or shuffles), each as the rows that it picks. Observed scores use `None`.
 #[derive(Clone, Copy)]
 pub enum Replicates<'r> {
     None,

@@ -8,7 +8,7 @@ use crate::request::Shape;
 /// A prepared layer, as the measure `M` gets it.
 pub type Ready<'a, M> = <<M as LayerPairMeasure>::Prepared as Preparation>::Ready<'a>;
 
-/// A pair's score, and what else a measure has found on the way.
+/// A pair's score, with the extra outputs that some measures have.
 #[derive(Default)]
 pub struct Detailed {
     pub score: f64,
@@ -34,7 +34,8 @@ pub trait LayerPairMeasure: Send + Sync {
     /// The score of a layer with itself, if that needs no computing.
     const WITH_ITSELF: Option<f64> = Some(1.0);
 
-    /// A warning about scores that may be poor. The names of the [doubted](Detailed::is_doubted) layers are added to it.
+    /// A warning about scores that may be poor. The names of the [doubted](Detailed::is_doubted) layers are added to
+    /// it. It is empty for a measure that never doubts a layer.
     const DOUBT: &'static str = "";
 
     /// What the measure needs of each layer.
@@ -45,7 +46,7 @@ pub trait LayerPairMeasure: Send + Sync {
         None
     }
 
-    /// Scores pairs, of which there is at least one. The first of each is the layer of the result's row.
+    /// Scores pairs, of which there is at least one. In each pair, the layer of the result's row comes first.
     fn score(&self, backend: &dyn Backend, pairs: &[[&Ready<Self>; 2]]) -> Result<Vec<f64>>;
 
     /// Like [`Self::score`], for a measure that finds more than a score.

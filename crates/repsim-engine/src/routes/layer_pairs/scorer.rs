@@ -42,7 +42,8 @@ impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
         Ok(scores)
     }
 
-    /// The score of a loaded pair that needs no computing: NaN if it has none, or that of a layer with itself.
+    /// The score of a loaded pair that needs no computing: NaN if the pair is undefined or not in the result, and
+    /// `WITH_ITSELF` for a layer with itself. `None` means that the score must be computed.
     fn trivial_score(&self, &[a, b]: &[Side; 2]) -> Option<f64> {
         let are_defined = self.cache.get(a).is_some() && self.cache.get(b).is_some();
         if !are_defined || !self.slots.is_scored((a.layer, b.layer)) {
@@ -91,7 +92,7 @@ impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
         Ok(scores)
     }
 
-    /// Replicates × slots. A resample changes both layers of a pair, and a shuffle only the second.
+    /// The scores, as replicates × slots. A resample changes both layers of a pair, and a shuffle only the second.
     fn replicated(&mut self, name: &str, replicates: Replicates) -> Result<Vec<f64>> {
         let context = self.context;
         let plan = context.plan;

@@ -18,7 +18,7 @@ const MOST_RERANKED_RESAMPLES: usize = 16;
 /// A sum is held in f64 as the back end returns it, and in fixed point both in its unit and in the total.
 const BYTES_PER_SUM: usize = size_of::<f64>() + 2 * size_of::<i128>();
 
-/// The resamples in one unit, or 0 without intervals.
+/// The number of resamples in one unit, or 0 without intervals.
 fn resample_batch(plan: &Plan) -> usize {
     if plan.request.bootstrap.is_some() {
         plan.resample_batch

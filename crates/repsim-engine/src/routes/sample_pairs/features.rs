@@ -1,4 +1,6 @@
 //! A shortcut for Gram matrices: their inner product is ‖XᵀY‖², which is cheaper where samples far outnumber features.
+//! X and Y are two layers' centred activations, as samples × features. The identity is tr(XXᵀ·YYᵀ) = ‖XᵀY‖², in the
+//! Frobenius norm.
 
 use repsim_core::backend::CrossNorm;
 use repsim_core::{Layer, Operand, Precision, Recipe, Result, RowNorm};
@@ -41,8 +43,9 @@ pub fn is_cheaper(plan: &Plan, flops_by_tiles: f64) -> bool {
     !plan.request.gram_route && saves_flops && fits
 }
 
-/// The shortcut gives the biased HSIC, and the debiased one is found by subtraction. This says whether that leaves enough
-/// digits, given that a layer's biased HSIC with itself is at least tr(K)²/d.
+/// The shortcut gives the biased HSIC, and the debiased one is found by subtraction. This says whether the subtraction
+/// leaves enough digits, given that a layer's biased HSIC with itself is at least tr(K)²/d, where K is its centred Gram
+/// matrix and d is its number of features.
 pub fn debiases_safely(layer: Surveyed, matrix: &Description) -> bool {
     // A layer without a survey has no score to spoil.
     let Ok(survey) = layer.survey(RowNorm::None) else {

@@ -206,7 +206,8 @@ impl SamplePairs {
         units
     }
 
-    /// The rows of the stacks that replicates need, beside the families' stacks. These hold one tile at a time.
+    /// How many stack rows the replicates need, beside the families' stacks. The replicates' stacks hold one tile at a
+    /// time.
     pub(super) fn replicate_rows(&self, plan: &Plan) -> usize {
         let shuffled_rows = mixed::slots(plan).layers();
         let has_reranking = self.is_ranked() && plan.request.bootstrap.is_some();

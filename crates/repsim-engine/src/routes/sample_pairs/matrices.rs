@@ -18,7 +18,7 @@ use crate::routes::scorable::Scorable;
 pub struct Matrices<'a> {
     /// For each layer, its median squared distance or the range of its distances, or NaN if the group needs neither.
     pub statistics: Vec<f64>,
-    /// For each row, if the matrices are ranks.
+    /// The spread of the distances in each row of the stack. Empty unless the matrices are ranks.
     pub spreads: Vec<Spread>,
     /// For each family.
     pub descriptions: Vec<Scorable<Description>>,

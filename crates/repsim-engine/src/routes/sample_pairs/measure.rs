@@ -56,7 +56,8 @@ pub enum Centring {
     Done,
 }
 
-/// The inner products of two centred matrices. Under [`Centring::Done`] they are means over the pairs of samples.
+/// The inner products of two centred matrices A and B: `ab` is ⟨A, B⟩, and `aa` and `bb` are their squared norms. Under
+/// [`Centring::Done`] they are means over the pairs of samples.
 #[derive(Clone, Copy)]
 pub struct InnerProducts {
     pub ab: f64,
@@ -102,7 +103,7 @@ pub struct Description {
     pub floor: f64,
     /// Why the layer has no score, where that only shows in its statistic.
     pub fault: Option<Undefined>,
-    /// Whether the matrix is computed [in f64](crate::prepare::promotion). That must not depend on the statistic.
+    /// Whether the matrix is computed [in f64](crate::prepare::promotion). This flag must not depend on the statistic.
     pub is_promoted: bool,
 }
 

@@ -130,7 +130,7 @@ struct MixedStack {
 #[derive(Default)]
 pub struct Mixer {
     mixed: Option<MixedStack>,
-    /// For each family that has asked for one. `None` if the back end has none.
+    /// The shuffler of each family that has asked for one, or `None` if the back end offers no shuffler.
     shufflers: BTreeMap<usize, Option<Box<dyn Shuffler>>>,
 }
 

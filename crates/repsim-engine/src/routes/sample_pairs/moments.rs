@@ -1,4 +1,6 @@
-//! Inner products of centred matrices, from sums over their entries as they were tiled.
+//! Inner products of centred matrices, from sums over their entries as they were tiled. In the formulas, A and B are
+//! two layers' n × n matrices over the n samples, 1 is a vector of ones, and H = I − 11ᵀ/n centres. X and Y are the two
+//! layers' centred activations, and ‖·‖ is the Frobenius norm.
 
 use ndarray::{ArcArray1, ArrayView1, Axis, s};
 use rayon::prelude::*;
@@ -45,7 +47,7 @@ impl Margins {
     }
 
     pub fn shuffled(&self, order: &[usize]) -> Self {
-        // A matrix that is centred by its mean has no lists.
+        // Under `Centring::Mean`, `diagonal` and `row_sums` may be empty, and there is then nothing to permute.
         let order = if self.diagonal.is_empty() { &[] } else { order };
         Self {
             diagonal: self.diagonal.select(Axis(0), order).into(),
@@ -88,7 +90,7 @@ pub struct Moments {
     slots: Slots,
     /// For the pair of rows in each slot, the mean product of their entries.
     mean_products: Vec<f64>,
-    /// For each row.
+    /// The margins of the matrix in each row of the stack.
     pub margins: Vec<Margins>,
 }
 
@@ -214,7 +216,7 @@ pub struct CentredMeasure<'a> {
     plan: &'a Plan,
     measure: &'a dyn SamplePairMeasure,
     moments: &'a Moments,
-    /// For each row, after centring.
+    /// The squared norm of the centred matrix in each row of the stack.
     squared_norms: Vec<f64>,
     /// A layer also loses its row here if centring leaves nothing of its matrix.
     pub row_of_layer: Vec<RowOfLayer>,

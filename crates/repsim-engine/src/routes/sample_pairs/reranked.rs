@@ -12,7 +12,7 @@ use crate::prepare::sweep::Sweep;
 use crate::routes::Resamples;
 use crate::routes::scorable::Scorable;
 
-/// The bins of the histogram. The ranks are exact for up to half as many distances.
+/// The number of bins in the histogram. The ranks are exact for up to half as many distances.
 fn bin_count(plan: &Plan) -> usize {
     const MOST_BINS: usize = 1 << 16;
     (2 * plan.shape.sample_pairs()).min(MOST_BINS)
@@ -24,7 +24,8 @@ pub fn table_bytes(plan: &Plan) -> u64 {
     (cells * (size_of::<u64>() + size_of::<f64>())) as u64
 }
 
-/// Resamples × slots, from a sweep of ranks. Each resample takes two passes: one for its histogram, and one for its products.
+/// The scores as resamples × slots, from a sweep of ranks. Each resample takes two passes: one for its histogram, and
+/// one for its products.
 pub fn scores(
     sweep: &mut Sweep,
     spreads: &[Spread],

@@ -40,7 +40,7 @@ struct QueuedSums {
 
 /// What a unit's shuffles give for one family.
 enum ShuffledProducts {
-    /// ‖XᵀY‖², as shuffles × slots of layers.
+    /// ‖XᵀY‖² for two centred layers X and Y, with Y shuffled, as shuffles × slots of layers.
     FeatureNorms(Vec<f64>),
     TileMeans(ShuffledMeans),
 }

@@ -40,12 +40,12 @@ struct StandIn {
 pub struct Resampling<'a> {
     pub context: &'a Context<'a>,
     pub measure: &'a dyn SamplePairMeasure,
-    /// For each layer, as [`SamplePairMeasure::describe`] takes it.
+    /// Each layer's `statistic` for [`SamplePairMeasure::describe`], such as its median squared distance.
     pub statistics: &'a [f64],
     pub resamples: &'a Resamples,
 }
 
-/// The stand-ins that each resample has so far, by their layers.
+/// The stand-ins that each resample has so far, keyed by resample and then by layer.
 type StandInsByResample = BTreeMap<usize, BTreeMap<usize, StandIn>>;
 
 /// One score to find again. The measure is symmetric, so the pair is ordered with a stand-in as its row.
@@ -84,7 +84,8 @@ impl StandInZoo {
 }
 
 impl Resampling<'_> {
-    /// Resamples × slots. All are scored with the run's sweep, and those that need a stand-in are then scored again.
+    /// The scores, as resamples × slots. All resamples are scored with the run's sweep, and those that need a stand-in
+    /// are then scored again.
     pub fn scores(&self, sweep: &mut Sweep, matrices: &Scorable<Description>) -> Result<Vec<f64>> {
         let ResampleScores {
             mut scores,
@@ -111,9 +112,9 @@ impl Resampling<'_> {
         Ok(scores)
     }
 
-    /// The stand-ins for resamples that keep the whole sample's centring. Row j adds xᵢ·xⱼ/n to the centring offset of
-    /// every other row i, so an outlier still affects a resample that lacks it. The outlier is replaced where it could
-    /// move the score by about 1%.
+    /// The stand-ins for resamples that keep the whole sample's centring. With n rows x₁ … xₙ in a layer, row j adds
+    /// xᵢ·xⱼ/n to the centring offset of every other row i, so an outlier still affects a resample that lacks it. The
+    /// outlier is replaced where it could move the score by about 1%.
     fn stand_ins_for_outliers(&self, matrices: &Scorable<Description>) -> StandInsByResample {
         let samples = self.context.plan.shape.samples;
         let ratio = (samples as f64 / 100.0).max(1.0);

@@ -1,5 +1,6 @@
 //! Resamples as weighted sums over the tiles. Apart from leaving out the pairs of a sample with its copies, each score is
-//! exactly that of the resampled matrices.
+//! exactly that of the resampled matrices. In the formulas, A and B are two layers' matrices, wᵢ is how often sample i
+//! occurs in a resample, n = Σ wᵢ, and A1 is the vector of A's row sums.
 
 use ndarray::{Array1, ArrayView1};
 use repsim_core::backend::{Stacked, Weights};
@@ -233,7 +234,8 @@ fn sum_over_tiles(
 pub struct ResampleScores {
     /// Resamples × slots.
     pub scores: Vec<f64>,
-    /// The scores of these must be [found again](super::stand_ins).
+    /// The layers that lost too many digits, each with its resample. Their scores must be [found
+    /// again](super::stand_ins).
     pub cancelled: Vec<Cancelled>,
 }
 

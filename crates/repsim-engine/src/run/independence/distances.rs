@@ -8,7 +8,7 @@ use repsim_core::{Layer, Result, probe_weight, scale_for};
 const WINDOWS: usize = 16;
 const WINDOW_ROWS: usize = 16;
 
-/// A layer of up to this many rows has the distances of all.
+/// A layer of up to this many rows has all of its rows sampled.
 pub const MOST_ROWS: usize = WINDOWS * WINDOW_ROWS;
 
 /// A wider row is summed into this many columns, with signs that follow no pattern. That keeps distances on average.
@@ -22,7 +22,7 @@ pub struct Distances {
     pub upper: Array2<f64>,
 }
 
-/// Evenly spread runs of consecutive rows. With few samples they cover all.
+/// Evenly spread runs of consecutive rows. With up to `MOST_ROWS` samples, the runs cover every row.
 fn windows(samples: usize) -> impl Iterator<Item = Range<usize>> {
     let start = move |window: usize| window * samples / WINDOWS;
     (0..WINDOWS).map(move |window| start(window)..start(window + 1).min(start(window) + WINDOW_ROWS))

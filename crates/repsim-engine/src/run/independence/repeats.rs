@@ -42,7 +42,7 @@ impl EqualRows {
         }
     }
 
-    /// The repeats, if they are many, and far more than the pairs of rows that would be equal `by_chance`.
+    /// The number of repeats, if they are many and far exceed `by_chance`, the expected number of pairs of equal rows.
     pub fn many_repeats(&self, by_chance: f64) -> Option<usize> {
         let are_many = ROWS_PER_REPEAT * self.repeats > self.rows;
         let exceed_chance = self.repeats as f64 >= 4.0 + 5.0 * by_chance;
@@ -51,7 +51,7 @@ impl EqualRows {
 }
 
 /// The number of random rows that are searched first. All rows are searched only if those hold a repeat.
-/// If repeats are many, at least seven pairs are expected among these.
+/// If repeats are many, at least seven pairs of equal rows are expected among the screened rows.
 pub fn screened_rows(samples: usize) -> usize {
     samples.min(12 * (samples.isqrt() + 1))
 }

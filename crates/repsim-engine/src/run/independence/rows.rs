@@ -1,4 +1,4 @@
-//! Whether rows of which nothing is declared may be taken as independent.
+//! Whether the rows may be taken as independent, when the user has not said how they depend on each other.
 
 use repsim_core::{Error, Layer, Measure, Result};
 use repsim_io::Dataset;
@@ -12,7 +12,7 @@ use crate::request::{Control, Request};
 /// what leaks into a score.
 const JOINT_LIKENESS: f64 = 0.05;
 
-/// RDMs are usually sorted by category for display, so up to this likeness theirs counts for nothing.
+/// RDMs are usually sorted by category for display, so an RDM's likeness counts as 0 unless it exceeds this.
 const SORTED_RDM_LIKENESS: f64 = 0.2;
 
 /// The signs of dependence in one layer.
