@@ -19,10 +19,11 @@ const FEWEST_DRAWS: usize = 20;
 const BERGER_BOOS_BETA: f64 = 1e-5;
 
 /// The comparisons of one ranking draw errors for at most this many differences of layers, which takes about two
-/// seconds. A comparison that needs more than its share takes Bonferroni's bound.
+/// seconds. A comparison that needs more than an equal share of this number takes Bonferroni's bound.
 const MOST_DIFFERENCES: usize = 1 << 21;
 
-/// The cosine between a fixed direction and a random one that is exceeded with the probability `tail`.
+/// The cosine between a fixed direction and a random one that is exceeded with the probability `tail`. It is
+/// t/√(t² + ν), for Student's critical value t with ν = `dimensions` − 1 degrees of freedom.
 fn critical_cosine(tail: f64, dimensions: usize) -> f64 {
     let degrees_of_freedom = dimensions - 1;
     let t = Student::new(degrees_of_freedom).critical(tail);
@@ -91,7 +92,7 @@ pub struct BestLayerTests<'a> {
     student: Student,
     /// Scores that differ by no more than this are equal but for rounding.
     rounding: f64,
-    /// The rival in a test against 0.
+    /// A model of one layer that scores 0 without error. It is the rival in a test against 0.
     zero: Estimates<'a>,
 }
 
@@ -154,6 +155,8 @@ impl<'a> BestLayerTests<'a> {
         let bonferroni_p = expected_exceedances.min(1.0);
 
         let is_too_rare_for_draws = expected_exceedances * (DRAWS as f64) < FEWEST_DRAWS as f64;
+        // Bonferroni's bound is exact for one layer. At an unadjusted p of 0.5 or more, t is at most 0, so there is no
+        // lead to test.
         if layers.len() == 1 || unadjusted_p >= 0.5 || is_too_rare_for_draws {
             return bonferroni_p;
         }

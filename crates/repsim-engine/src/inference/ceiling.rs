@@ -177,7 +177,7 @@ fn pooling_needs(plan: &Plan, metric: Metric, method: Method) -> Needs {
 
     let entries = plan.shape.sample_pairs();
     let pool = entries * size_of::<PooledEntry>();
-    // These are the subject's RDM, the pooled RDM of the others, and that of all.
+    // Three RDMs are held: one subject's, the pooled RDM of the other subjects, and the pooled RDM of all subjects.
     let rdms = 3 * entries * RDM_ENTRY_BYTES;
     let standardized = entries * size_of::<f64>();
     let scoring = entries * SCORING_BYTES_PER_ENTRY;
@@ -214,7 +214,8 @@ impl PooledEntry {
         self.sum / self.subjects
     }
 
-    /// The mean of the other subjects, given the `value` that one subject added.
+    /// The mean of the other subjects, given the `value` that one subject added. It is NaN if no other subject has this
+    /// entry, or if `value` is a gap.
     fn mean_without(&self, value: f64) -> f64 {
         if self.subjects > 1.0 {
             (self.sum - value) / (self.subjects - 1.0)

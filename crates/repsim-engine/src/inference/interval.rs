@@ -6,7 +6,8 @@ use super::weights::JACKKNIFE_PARTS;
 use crate::request::{Bootstrap, IntervalMethod};
 
 /// The largest share of resamples that may lack a score. If more lack one, the score depends on a few samples. The
-/// resamples that hold these few samples hardly differ, and so understate the standard error.
+/// resamples that still have a score all hold these few samples, so they hardly differ, and so understate the standard
+/// error.
 pub const MOST_UNSCORED_PERCENT: usize = 1;
 
 /// Whether `scored` resamples with a score, out of `drawn`, are enough for a standard error.

@@ -14,8 +14,8 @@ const FEWEST_ORDERS: usize = 20;
 /// [`PermutationSampler::with_seams`] swaps the first and the last sixteenth of a time series.
 const SWAPPED_END_DIVISOR: usize = 16;
 
-/// Shuffle `index` of a seed, for independent samples. Sample i of the shuffled layer is sample `order[i]` of the
-/// stored one.
+/// The permutation with the number `index` under `seed`, for independent samples. Sample i of the shuffled layer is
+/// sample `order[i]` of the stored one.
 pub fn shuffled_order(seed: u64, index: usize, samples: usize) -> Vec<usize> {
     shuffled(seed, FIRST_STREAM + index as u64, samples)
 }
@@ -93,7 +93,8 @@ impl PermutationSampler {
         }
     }
 
-    /// Shuffle `index` of a seed. Sample i of the shuffled layer is sample `order[i]` of the stored one.
+    /// The permutation with the number `index` under `seed`. Sample i of the shuffled layer is sample `order[i]` of the
+    /// stored one.
     pub fn draw(&self, seed: u64, index: usize) -> Vec<usize> {
         match &self.scheme {
             Scheme::Exchanges { classes } => self.draw_exchanges(classes, seed, index),
@@ -130,8 +131,8 @@ impl PermutationSampler {
         order
     }
 
-    /// For a time series, the observed order with the two ends of each series swapped. A shift raises the p-value if it
-    /// scores at least as close as this order, or as the observed one.
+    /// For a time series, the observed order with the two ends of each series swapped. Other designs give `None`. A
+    /// shift raises the p-value if it scores at least as close as this order, or as the observed one.
     ///
     /// A circular shift joins a series' end to its start. Across that seam, rows that are neighbours in one layer are
     /// far apart in the other. So every shift of unrelated layers scores a little less than their observed order,

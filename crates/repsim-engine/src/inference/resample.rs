@@ -1,5 +1,7 @@
 //! Resampling within a run: which method each measure gets, the unit of work that scores a batch of resamples, and
 //! the intervals of all pairs of layers.
+//!
+//! A *slot* is the index of a pair of layers in a measure's flat list of scores.
 
 use std::ops::Range;
 
@@ -20,11 +22,11 @@ pub const PARTS: [&str; 5] = ["mean", "ci_low", "ci_high", "std", "n_bootstraps"
 /// A result folder keeps at most this many resamples, which give a standard error to within about 4%.
 const MOST_KEPT: usize = 250;
 
-/// The method that a measure gets, if intervals were asked for.
+/// The method that a measure gets. It is `None` if no intervals were asked for, or if the measure has none.
 ///
 /// Under `Auto`, dependent rows take the jackknife. A bootstrap that draws a group w times counts the pairs within it
-/// w² times. On average that is twice as often as any other pair, and the samples of such pairs are alike in every
-/// layer.
+/// w² times. So on average a pair within a group counts twice as often as a pair across groups, and the samples of one
+/// group are alike in every layer.
 pub fn method(plan: &Plan, measure: Measure) -> Option<IntervalMethod> {
     let requested = plan.request.bootstrap?.method;
     let supported = Request::computed(measure, plan.shape.samples).about().intervals?;

@@ -165,7 +165,8 @@ impl Sampling {
         })
     }
 
-    /// With two sources of error, the one with fewer independent values decides.
+    /// One less than the number of independent values. With two sources of error, the source with fewer values decides.
+    /// A source that is not tested over counts as `usize::MAX`, so that it never decides.
     pub fn degrees_of_freedom(&self) -> usize {
         let subjects = self.subjects.unwrap_or(usize::MAX);
         let stimuli = self
@@ -174,7 +175,8 @@ impl Sampling {
         subjects.min(stimuli) - 1
     }
 
-    /// The dimensions of the space that errors are drawn in: one for each subject, and then one for each resample.
+    /// The number of dimensions of the space that errors are drawn in: one for each subject, and then one for each
+    /// resample.
     pub fn dimensions(&self) -> usize {
         self.subjects.unwrap_or(0) + self.resample_count()
     }

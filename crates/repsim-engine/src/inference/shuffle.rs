@@ -5,7 +5,8 @@
 //! two models reaches that score (Westfall and Young 1993). Each summary of two models is tested too, with its layers
 //! chosen anew in every shuffle.
 //!
-//! A shuffle *reaches* a score if its own score is at least as close.
+//! A shuffle *reaches* a score if its own score is at least as close. A *slot* is the index of a pair of layers in a
+//! measure's flat list of scores.
 
 use std::ops::Range;
 
@@ -25,7 +26,9 @@ pub const SUMMARY_STATISTICS: usize = 3;
 /// The significance level of 0.05, as one in this many.
 const SIGNIFICANT_ONE_IN: usize = 20;
 
-/// What units add up for a pair of layers: `[reached, mean, reached_by_family]`.
+/// What units add up for a pair of layers: `[reached, mean, reached_by_family]`. These are the number of shuffles that
+/// reach its score, its mean shuffled score, and the number of shuffles in which any pair of its [family](Families)
+/// reaches its score.
 type PairSums = [f64; 3];
 
 /// What units add up for a summary: `[reached, mean]`.
@@ -38,7 +41,8 @@ pub fn count(plan: &Plan) -> usize {
         .map_or(0, |permutations| permutations.count)
 }
 
-/// The length of the null distribution's 5% tail. A score has p ≤ 0.05 if fewer than this many shuffles reach it.
+/// The number of shuffles in the null distribution's 5% tail. A score has p ≤ 0.05 if fewer than this many shuffles
+/// reach it.
 pub fn tail(plan: &Plan) -> usize {
     tail_length(count(plan))
 }
@@ -54,7 +58,7 @@ fn p_value(reached: f64, shuffles: usize) -> f64 {
 
 /// For each of a group's measures and each slot, the score that a shuffle must reach. That is the scorer's
 /// [threshold](Scorer::null_thresholds), or the score of a time series [with seams](PermutationSampler::with_seams) if
-/// that is less close.
+/// the score with seams is less close.
 pub fn thresholds(plan: &Plan, scorer: &mut dyn Scorer, measures: &[Measure]) -> Result<Vec<Vec<f64>>> {
     let mut thresholds = scorer.null_thresholds()?;
     let Some(order) = PermutationSampler::new(&plan.dependence()).with_seams() else {
@@ -293,6 +297,7 @@ pub fn summary_outcomes(
             continue;
         }
         let is_significant = reached < tail_length(shuffles) as f64;
+        // The calibration takes 1 as the best score, which does not hold for a distance.
         let calibrated = if is_distance {
             f64::NAN
         } else if is_significant {

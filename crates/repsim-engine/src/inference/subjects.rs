@@ -17,6 +17,8 @@ pub fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
 }
 
 /// The mean and its standard error. The standard error of a single value is NaN.
+///
+/// The caller must exclude NaN from `values`: the mean would skip it, but the standard error would be NaN.
 pub fn mean_and_error(values: &[f64]) -> [f64; 2] {
     let mean = mean(values.iter().copied());
     let count = values.len() as f64;
@@ -41,8 +43,12 @@ pub fn closest(about: &About, scores: impl IntoIterator<Item = f64>) -> Option<u
     best_index
 }
 
-/// Leave-one-subject-out cross-validation: each subject's score at the layer that is closest to the other subjects.
-/// `scores` are layers × subjects.
+/// Leave-one-subject-out cross-validation: each subject's score at a layer that is chosen without that subject. The
+/// chosen layer has the best sum of the other subjects' scores: the highest for a similarity, and the lowest for a
+/// distance.
+///
+/// `scores` are layers × subjects, and the caller leaves out the layers that have a NaN. With no layer to choose, a
+/// subject's score is NaN.
 pub fn held_out(about: &About, scores: ArrayView2<f64>) -> Vec<f64> {
     let mut held_out = Vec::with_capacity(scores.ncols());
     for subject in 0..scores.ncols() {
@@ -55,7 +61,8 @@ pub fn held_out(about: &About, scores: ArrayView2<f64>) -> Vec<f64> {
     held_out
 }
 
-/// Holm's step-down correction, for a family of `tests`. The tests that are not in `p_values` count as p = 1.
+/// Holm's step-down correction, for a family of this many `tests`. Returns the adjusted p-values, in the order of
+/// `p_values`. The tests that are not in `p_values` count as p = 1.
 pub fn holm(p_values: &[f64], tests: usize) -> Vec<f64> {
     let mut ascending = Vec::from_iter(0..p_values.len());
     ascending.sort_by(|&a, &b| p_values[a].total_cmp(&p_values[b]));

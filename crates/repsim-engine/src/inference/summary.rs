@@ -263,7 +263,8 @@ pub fn count(plan: &Plan) -> usize {
     row_models.len() * column_models.len() * Rule::ALL.len()
 }
 
-/// The summaries as row models × column models × rules, from the score in each slot.
+/// The summaries as row models × column models × rules. `score` gives the score in a *slot*: the index of a pair of
+/// layers in the measure's flat list of scores.
 pub fn all_summaries(plan: &Plan, measure: Measure, score: impl Fn(usize) -> f64 + Sync) -> Vec<f64> {
     /// The fewest pairs of layers that are worth another thread.
     const LAYER_PAIRS_PER_TASK: usize = 1 << 12;

@@ -17,10 +17,10 @@ const JACKKNIFE_STREAM: u64 = u64::MAX;
 /// A time series is cut into this many blocks. More would be shorter, and so depend more on each other.
 const SERIES_BLOCKS: usize = 10;
 
-/// The least [`effective_count`] of groups of unequal sizes.
+/// Groups of unequal sizes need at least this [`effective_count`] for the jackknife to keep its coverage.
 const FEWEST_UNEQUAL_GROUPS: f64 = 5.0;
 
-/// Groups of about one size may be as few as this.
+/// Groups of about one size need only number this many.
 const FEWEST_EQUAL_GROUPS: usize = 3;
 
 /// Groups are of about one size if their [`effective_count`] is at least this share of their number.

@@ -1,9 +1,9 @@
 //! Linear CKA, biased and debiased, from one matrix.
 //!
-//! Take Kᵢⱼ = zᵢ·zⱼ − aᵢ − aⱼ, with the offsets a that U-centre the Gram matrix of the rows z. The pairs
-//! i ≠ j of two such matrices give the unbiased HSIC. The offsets do not change the double-centred matrix. Let k and l
-//! be the two matrices' diagonals, which are also their row sums. So the biased HSIC is the sum over those pairs plus
-//! (1 − 2/n)·k·l + Σk·Σl/n², in which nothing cancels.
+//! Take Kᵢⱼ = zᵢ·zⱼ − aᵢ − aⱼ, with the offsets a that U-centre the Gram matrix of a layer's n rows z. For two layers'
+//! matrices K and L, the sum of KᵢⱼLᵢⱼ over the pairs i ≠ j gives the unbiased HSIC. The offsets do not change the
+//! double-centred matrix. Let k and l be the two matrices' diagonals, which are also their row sums. So the biased HSIC
+//! is the sum over those pairs plus (1 − 2/n)·k·l + Σk·Σl/n², in which nothing cancels.
 
 use repsim_core::{Measure, RowNorm, Survey, Undefined, power_of_two_scale};
 
@@ -87,8 +87,10 @@ impl RowSums {
     }
 }
 
-/// The offsets a for which Σⱼ (Mᵢⱼ − aᵢ − aⱼ) = 0 in every row i, given `row_sums` = Σⱼ Mᵢⱼ. Both sums are over j ≠ i.
+/// The offsets a for which Σⱼ (Mᵢⱼ − aᵢ − aⱼ) = 0 in every row i, given `row_sums` = Σⱼ Mᵢⱼ. M is a symmetric matrix,
+/// and both sums are over j ≠ i.
 fn u_centring_offsets(row_sums: &[f64]) -> Vec<f64> {
+    // The general formula divides by n − 2. Two samples have one pair, whose entry the two offsets share equally.
     if row_sums.len() <= 2 {
         return row_sums.iter().map(|sum| sum / 2.0).collect();
     }

@@ -1,7 +1,8 @@
 //! CKNNA: HSIC(X, Y) / √(HSIC(X, X) · HSIC(Y, Y)), with the unbiased HSIC over nearest neighbours.
 //!
-//! A and B are the two layers' matrices of cosines, with 0 wherever j is not a neighbour of i in both layers.
-//! Up to a constant factor, HSIC = tr(AB) + ΣA·ΣB / ((n − 1)(n − 2)) − 2·Σ(AB) / (n − 2).
+//! A and B are the n × n matrices of cosines between the samples of the layers X and Y, with 0 wherever j is not a
+//! neighbour of i in both layers. Σ sums all of a matrix's entries. Up to a constant factor, HSIC = tr(AB) + ΣA·ΣB /
+//! ((n − 1)(n − 2)) − 2·Σ(AB) / (n − 2).
 
 use std::array::from_fn;
 
@@ -188,7 +189,8 @@ fn xs_per_block(samples: usize) -> usize {
     (CACHE_BYTES / row_and_column_sums).clamp(FEWEST, OTHERS_PER_BLOCK)
 }
 
-/// CKNNA, from the HSIC of X with Y.
+/// CKNNA, from the HSIC of X with Y. It is NaN unless each layer's HSIC with itself is positive, which the unbiased
+/// estimate need not be.
 fn alignment(hsic: f64, x: &CosineGraph, y: &CosineGraph) -> f64 {
     if x.hsic_with_itself > 0.0 && y.hsic_with_itself > 0.0 {
         hsic / (x.hsic_with_itself * y.hsic_with_itself).sqrt()
@@ -205,6 +207,7 @@ impl LayerPairMeasure for Cknna {
         NeighbourDistances {
             search: Neighbours { k: self.k },
             needs_any_pair: false,
+            // The unbiased HSIC divides by n − 3.
             fewest_samples: 4,
         }
     }

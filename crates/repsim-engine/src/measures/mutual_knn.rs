@@ -23,7 +23,7 @@ impl LayerPairMeasure for MutualKnn {
         Neighbours { k: self.k }
     }
 
-    /// Two lists of k among the n − 1 other samples share at least 2k − (n − 1).
+    /// Among n samples, two lists of k of the n − 1 other samples share at least 2k − (n − 1).
     fn fixed_by(&self, shape: &Shape) -> Option<String> {
         let k = self.k;
         let samples = shape.samples;

@@ -76,6 +76,7 @@ impl SamplePairMeasure for Pearson {
                 offset: sizes.typical,
                 gain,
             },
+            // RSA takes only the pairs of different samples, so it needs no diagonal.
             diagonal: ArcArray1::zeros(0),
             floor: (sizes.noise * sizes.typical * gain).powi(2),
             fault: None,

@@ -1,4 +1,5 @@
-//! Procrustes similarity: 2‖XᵀY‖_* / (‖X‖² + ‖Y‖²), where ‖·‖_* is the nuclear norm.
+//! Procrustes similarity: 2‖XᵀY‖_* / (‖X‖² + ‖Y‖²), where X and Y are the two layers, ‖·‖_* is the nuclear norm, and
+//! ‖·‖ is the Frobenius norm.
 
 use repsim_core::backend::CrossNorm;
 use repsim_core::{Backend, Measure, Result};

@@ -24,7 +24,8 @@ fn harmonic_number(count: usize) -> f64 {
     (1..=count.max(1)).map(|term| 1.0 / term as f64).sum()
 }
 
-/// One sample's score with the layer in each SIMD lane. `weights[c]` is 2 / (1 + 1/2 + … + 1/c).
+/// One sample's score with the layer in each SIMD lane. `list` has the sample's neighbours in the other layer, nearest
+/// first. `weights[c]` is 2 / (1 + 1/2 + … + 1/c).
 #[inline(always)]
 fn sample_scores(list: &[u32], ranks: &RanksInLanes, weights: &[f64]) -> PerLane<f64> {
     let counts = shared_counts(list, ranks);

@@ -75,7 +75,7 @@ impl WithGaps {
         if !self.is_by_rank() {
             return products.cosine();
         }
-        // Without ties, the squares of m centred ranks add up to (m³ − m)/12.
+        // Without ties, the squares of m = `pairs` centred ranks add up to (m³ − m)/12.
         rank_correlation(self.method, products, |product| {
             12.0 * product / (pairs * pairs * pairs - pairs)
         })

@@ -47,6 +47,7 @@ fn soft_match(backend: &dyn Backend, x: &[Block], y: &[Block]) -> Result<f64> {
         }
     }
     let mean_product = (mean(&highest_in_x) + mean(&highest_in_y)) / 2.0;
+    // Each column is centred and has the length `LENGTH`, so a product divided by `LENGTH`² is a correlation.
     Ok((mean_product / (LENGTH * LENGTH)).clamp(-1.0, 1.0))
 }
 

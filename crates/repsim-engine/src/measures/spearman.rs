@@ -42,8 +42,8 @@ impl SamplePairMeasure for ByRank {
         self.metric.into()
     }
 
-    /// Squared distances rank as distances do. If their relative `range` is no more than rounding could give,
-    /// their ranks mean nothing.
+    /// Squared distances rank as distances do. `range` is their (highest − lowest) / highest. If it is no more than
+    /// rounding could give, their ranks mean nothing.
     fn describe(&self, layer: Surveyed, range: f64) -> Result<Description, Undefined> {
         let features = if layer.rdm()?.is_some() {
             // A precomputed RDM has no features.
@@ -65,7 +65,8 @@ impl SamplePairMeasure for ByRank {
         Centring::Done
     }
 
-    /// The products are means over m ranks within (−1, 1), whose variance without ties is (m² − 1)/3m².
+    /// The products are means over m ranks, one for each pair of samples. The ranks are scaled to lie within (−1, 1),
+    /// so their variance without ties is (m² − 1)/3m².
     fn score(&self, products: InnerProducts) -> f64 {
         let m = products.pairs;
         rank_correlation(self.method, products, |product| {

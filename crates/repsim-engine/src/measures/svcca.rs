@@ -1,5 +1,5 @@
-//! SVCCA: ‖UᵀV‖_* / min(k, l), for orthonormal bases U and V of the k and l leading principal components that
-//! hold 99% of each layer's variance.
+//! SVCCA: ‖UᵀV‖_* / min(k, l), for orthonormal bases U and V of the k and l leading principal components that hold 99%
+//! of each layer's variance. ‖·‖_* is the nuclear norm, which here is the sum of the canonical correlations.
 
 use repsim_core::backend::CrossNorm;
 use repsim_core::{Backend, Measure, Result};
@@ -22,8 +22,8 @@ impl LayerPairMeasure for Svcca {
         Components { kept: 0.99 }
     }
 
-    /// Centred layers span n − 1 dimensions. A subspace with most of those dimensions overlaps much of any other
-    /// subspace.
+    /// Centred layers of n samples span at most n − 1 dimensions. A subspace with most of those dimensions overlaps
+    /// much of any other subspace.
     fn fixed_by(&self, shape: &Shape) -> Option<String> {
         let samples = shape.samples;
         let features = shape.widest();

@@ -1,5 +1,5 @@
-//! An orthonormal basis of each layer's k leading principal components. Its spill file holds the n × k basis, in the
-//! wide type (f32, or f64 at that precision).
+//! An orthonormal basis of each layer's k leading principal components. Its spill file holds the basis as samples × k,
+//! in the wide type (f64 if the run's precision is f64, and otherwise f32).
 
 use std::sync::Arc;
 
@@ -132,8 +132,8 @@ impl Components {
         let mut writer = spill.writer()?;
         let mut write_rows = |rows: Array2<f64>| writer.write(&encode_wide(&rows, precision));
 
-        // With X = USVᵀ, the basis is U: the eigenvectors of XXᵀ, or XV/S from those of XᵀX if that is
-        // smaller.
+        // With the singular value decomposition X = USVᵀ, the basis is U, which holds the eigenvectors of XXᵀ. If XᵀX
+        // is the smaller matrix, U is found as XV/S from its eigenvectors V.
         if x.layer.features() >= x.layer.samples() {
             let eigenpairs = self.leading(products.gram(x)?, precision)?;
             write_rows(eigenpairs.vectors.reversed_axes())?;

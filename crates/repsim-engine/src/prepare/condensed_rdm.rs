@@ -42,7 +42,8 @@ impl CondensedRdms {
         CondensedRdm { values, sorted }
     }
 
-    /// The RDM of a shuffle or a resample. `between_copies` is the value between a sample and its copy.
+    /// The RDM of a shuffle or a resample. `between_copies` is the distance between a sample and its copy, or NaN to
+    /// leave such pairs out.
     fn select(&self, rdm: &CondensedRdm, rows: &Rows, between_copies: f64) -> CondensedRdm {
         let values = lower_pairs(rows.len()).map(|(i, j)| {
             if rows[i] == rows[j] {

@@ -203,7 +203,7 @@ impl<'a> Context<'a> {
 /// The file of one [resumable](Context::resumable) loop, which has its number of finished steps and its
 /// state.
 struct Bookmark {
-    /// A run that cannot be resumed has none.
+    /// `None` in a run that cannot be resumed.
     file: Option<Spill>,
     /// The number of steps in the file.
     saved_steps: usize,

@@ -47,6 +47,7 @@ pub fn rank(mut sweep: Sweep, sort_limit: usize, writer: &mut SpillWriter) -> Re
         sort_limit: sort_limit.min(values_in_half_of_scratch).max(1),
         total: total as u64,
     };
+    // The file has the whole RDM, so no lesser values lie elsewhere.
     let below = 0;
     let outcome = if wide_bytes == size_of::<f32>() {
         ranker.rank_file::<4>(&file, total, below)
@@ -70,7 +71,7 @@ pub fn rank(mut sweep: Sweep, sort_limit: usize, writer: &mut SpillWriter) -> Re
     Ok(spread)
 }
 
-/// Reads an f32 or an f64.
+/// Reads an f32 if `N` is 4, and an f64 if it is 8.
 fn decode<const N: usize>(bytes: [u8; N]) -> f64 {
     if N == size_of::<f32>() {
         bytemuck::pod_read_unaligned::<f32>(&bytes).into()
@@ -79,7 +80,7 @@ fn decode<const N: usize>(bytes: [u8; N]) -> f64 {
     }
 }
 
-/// Writes an f32 or an f64.
+/// Writes an f32 if `N` is 4, and an f64 if it is 8.
 fn encode<const N: usize>(value: f64) -> [u8; N] {
     let mut bytes = [0; N];
     if N == size_of::<f32>() {

@@ -75,8 +75,8 @@ impl<T: Wide> DistanceLookup<T> {
         }
     }
 
-    /// If the lookup [is a table](is_table), `squares` has the squared distances of the layer's operand, tile
-    /// by tile.
+    /// If the lookup [is a table](is_table), `squares` has the squared distances of the layer's operand, tile by tile.
+    /// Otherwise `squares` is not read.
     pub fn new(context: &Context, layer: usize, squares: &[u8]) -> Result<Self> {
         let survey = context
             .surveyed(layer)
@@ -151,7 +151,8 @@ impl<T: Wide> DistanceLookup<T> {
         }
     }
 
-    /// ‖u − v‖²/2, in several partial sums so that it vectorises.
+    /// The cosine distance ‖u − v‖²/2 of the unit rows u and v of the samples `i` and `j`, in several partial sums so
+    /// that it vectorises.
     fn between_rows(&self, i: usize, j: usize) -> f64 {
         const LANES: usize = 8;
 

@@ -1,5 +1,5 @@
-//! Layers for measures that see them only through their Gram matrices. A layer with more features than
-//! samples is *reduced*: replaced by an n × n matrix F whose FFᵀ is its Gram matrix. F is the spill file.
+//! Layers for measures that see them only through their Gram matrices. A layer with more features than samples is
+//! *reduced*: replaced by an n × n matrix F, for n samples, whose FFᵀ is its Gram matrix. F is the spill file.
 
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ pub struct Factor<'a> {
     pub norm: f64,
     /// The operand stands for the layer times 2^`log_scale`.
     pub log_scale: f64,
-    /// The layer of the zoo that it stands for.
+    /// The index in the zoo of the layer that this factor stands for.
     source: usize,
     /// Keeps its temporary file alive, if it was made for one resample.
     _file: Option<Arc<TemporarySpill>>,
@@ -111,7 +111,7 @@ fn uncentred_norm(survey: &Survey, scale: f64) -> f64 {
 }
 
 impl Factors {
-    /// A layer as its own factor, unless that would be all zeros.
+    /// A layer as its own factor, or `None` if the factor would be all zeros. `source` is the layer's index in the zoo.
     fn unreduced<'a>(&self, source: usize, layer: Layer<'a>, survey: &Survey) -> Option<Factor<'a>> {
         if self.peak(survey) == 0.0 {
             return None;
@@ -163,7 +163,8 @@ impl Factors {
         })
     }
 
-    /// The factor of a resample of a wide layer, reduced anew from the layer itself.
+    /// The factor of a resample of a wide layer, reduced anew from the layer itself. It is `None` if the resample has
+    /// no score.
     fn resample_of_source<'a>(
         &self,
         context: &Context<'a>,

@@ -1,5 +1,6 @@
 //! Products that are taken on the CPU in f64, whatever the device: the products of a [promoted](super::promotion)
-//! layer, and any product that is then decomposed. The latter needs f64 since F has only half the digits of FFᵀ.
+//! layer, and any product that is then decomposed. A decomposition needs f64, since a factor F that is recovered from
+//! the product FFᵀ has only half of the product's digits.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -32,7 +32,7 @@ pub const TOP_EXPONENT: i32 = 13;
 /// exp(−t) is 0 for this t, and for any larger one.
 const VANISHING_EXPONENT: f64 = 1e4;
 
-/// What the entry (i, j) is, for a product g and a squared distance s.
+/// What the entry (i, j) is, where g is the dot product of the rows i and j, and s is their squared distance.
 #[derive(Clone)]
 pub enum Entries {
     /// s as a wide value, or for a precomputed RDM a value in the same order.
@@ -83,7 +83,8 @@ pub struct LayerMatrix<'a> {
     /// Whether a GPU may use its tensor cores, after which (i, j) and (j, i) can differ in their last bits. See
     /// [`Job::may_split`].
     may_split: bool,
-    /// The host computes the tiles in place of the device, if the layer is [promoted](super::promotion).
+    /// What computes the tiles on the host, if the layer is [promoted](super::promotion). With `None`, the device
+    /// computes them or they are read.
     host: Option<HostProducts>,
 }
 

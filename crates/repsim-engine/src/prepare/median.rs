@@ -125,7 +125,8 @@ fn of_row(backend: &dyn Backend, stack: &Stack, row: usize, len: usize) -> Resul
     })
 }
 
-/// The median of each row of a sweep that holds all their squared distances.
+/// The median of each row of a sweep that holds all their squared distances. The result is empty if the sweep has no
+/// such stack.
 pub fn of_whole(sweep: &mut Sweep) -> Result<Vec<f64>> {
     let context = sweep.context;
     let rows = sweep.rows.len();
@@ -146,7 +147,7 @@ pub fn of_whole(sweep: &mut Sweep) -> Result<Vec<f64>> {
         .collect()
 }
 
-/// How many rows' distances are held at once. It is 0 if not even one row's fit.
+/// How many rows' distances are held at once. It is 0 if the distances of even one row do not fit.
 fn rows_held_at_once(context: &Context) -> usize {
     let values = sweep::value_limits(context.plan, context.budget).stacked;
     let fitting = values / (context.plan.shape.sample_pairs() + ROW_PADDING);

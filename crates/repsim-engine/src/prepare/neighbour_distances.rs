@@ -51,8 +51,8 @@ impl NeighbourGraph {
         &self.distances[sample * self.lists.k..][..self.lists.k]
     }
 
-    /// Writes a sample's distance to each of `others`, if
-    /// [that was asked for](NeighbourDistances::needs_any_pair).
+    /// Writes a sample's distance to each of `others`. The distances are NaN if no lookup was kept, which takes
+    /// [`NeighbourDistances::needs_any_pair`] or a permutation test.
     #[inline(always)]
     pub fn distances_to<'a>(&self, sample: usize, others: &[u32], out: impl Iterator<Item = &'a mut f64>) {
         let order = self.order.as_deref();

@@ -1,7 +1,7 @@
 //! Each sample's k nearest other samples by cosine distance, nearest first.
 //!
-//! A layer's spill file has u32s: whether some list [is cut in a tie](NeighbourLists::is_cut_in_a_tie), the
-//! lists, and their ties.
+//! A layer's spill file has u32s. The first is 1 if some list [is cut in a tie](NeighbourLists::is_cut_in_a_tie), and
+//! otherwise 0. The lists follow, and then their ties.
 
 use std::cmp::Ordering;
 use std::collections::VecDeque;
@@ -158,7 +158,7 @@ fn bookmark_name(queries: &[Query]) -> String {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Keep {
     LastTile,
-    /// If they fit, for a caller that wants the distances too.
+    /// All tiles, if they fit. This is for a caller that wants the distances too.
     AllTiles,
 }
 

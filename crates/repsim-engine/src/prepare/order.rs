@@ -76,7 +76,7 @@ impl Order {
 
 /// Whether any two unit rows have their weight in different columns.
 fn has_disjoint_rows(rows: &[Vec<f64>]) -> bool {
-    /// Rows are disjoint if Σ|uᵢvᵢ| is below this.
+    /// Two rows u and v are disjoint if Σ|uᵢvᵢ| is below this.
     const LEAST_OVERLAP: f64 = 0.05;
 
     lower_pairs(rows.len()).any(|(i, j)| sum_of(&rows[i], &rows[j], |x, y| (x * y).abs()) < LEAST_OVERLAP)
@@ -92,9 +92,9 @@ fn tolerance(measure: Measure, precision: Precision) -> f64 {
     }
 }
 
-/// The largest [rank loss](Losses::of_ranks), 1 − ρ, that a layer of this many samples may have. The loss biases a
-/// correlation, which may use up a quarter of the tolerance. It also adds a noise of √(2 · loss / pairs), which may use
-/// up a third.
+/// The largest [rank loss](Losses::of_ranks), 1 − Spearman's ρ, that a layer of this many samples may have. The loss
+/// biases a correlation, which may use up a quarter of the tolerance. It also adds a noise of √(2 · loss / pairs),
+/// which may use up a third.
 fn allowed_rank_loss(precision: Precision, samples: usize) -> f64 {
     /// The tolerances hold from this many samples on.
     const FEWEST_SAMPLES: usize = 128;

@@ -30,7 +30,7 @@ impl Losses {
         }
     }
 
-    /// `rows` are normalised.
+    /// The losses that rounding causes among the sampled `rows`, which are normalised already.
     pub fn of_sampled_rows(
         rows: Vec<Vec<f64>>,
         is_keyed: bool,
@@ -150,7 +150,7 @@ fn rank_loss(exact: &[f64], rounded: &[f64]) -> f64 {
     6.0 * sum_of(&exact_ranks, &rounded_ranks, |a, b| (a - b) * (a - b)) / (count.max(1) as f64).powi(3)
 }
 
-/// The mean over some rows of the relative error in each one's least squared distance. Two rows that are so
+/// The mean over this many `rows` of the relative error in each one's least squared distance. Two rows that are so
 /// close that they would tie, as seen from any third, count as wholly wrong.
 fn nearest_error(rows: usize, exact: &[f64], rounded: &[f64], precision: Precision) -> f64 {
     let mean_square = exact.iter().sum::<f64>() / exact.len() as f64;

@@ -67,8 +67,8 @@ impl Side {
     }
 }
 
-/// Scores pairs in blocks, on all threads. `score_block` gets up to [`LANES`] layers of `side_in_lanes` and
-/// up to `others_per_block` of the other side. For each of the latter, it gives the score with each lane.
+/// Scores pairs in blocks, on all threads. `score_block` gets up to [`LANES`] layers of `side_in_lanes` and up to
+/// `others_per_block` of the other side. For each layer of the other side, it gives the score with each lane.
 pub fn score_by_blocks<L: Sync>(
     pairs: &[[&L; 2]],
     side_in_lanes: Side,
@@ -188,7 +188,8 @@ pub fn each_sample<V: Default>(samples: usize, mut visit: impl FnMut(usize, &mut
 pub type RanksInLanes = SampleMap<PerLane<i32>>;
 
 /// For each of `others` and each lane, the sum over the samples of a `term`. `term` is given the sample's neighbours in
-/// the other layer, and the ranks of its neighbours in each lane. `lane_list(lane, sample)` gives those neighbours.
+/// the other layer, and the ranks of its neighbours in each lane. `lane_list(lane, sample)` gives the sample's
+/// neighbours in a lane, and `lanes` is the number of lanes in use.
 pub fn block_sums<'a>(
     lanes: usize,
     lane_list: impl Fn(usize, usize) -> &'a [u32],

@@ -58,7 +58,7 @@ pub fn rounding(precision: Precision) -> f64 {
 
 /// Counts the *far rows*: those whose rounding error is large beside `bandwidth` times a typical distance. Their
 /// distances to each other may be wrong. The typical distance is the lower quartile of the rows' distances from the
-/// shift.
+/// survey's shift, which is subtracted from every row. A measure without a kernel gives a `bandwidth` of 1.
 pub fn far_rows(survey: &Survey, precision: Precision, bandwidth: f64) -> usize {
     let allowed_squared_error = match precision {
         Precision::F64 => return 0,

@@ -98,9 +98,9 @@ impl Extent {
     }
 }
 
-/// Maps a distance to its position among the knots: 2.5 is halfway between two of them. The positions are spread about
-/// uniformly, even if the distances cluster or have outliers. So rounding the positions to f32 keeps the distances'
-/// order and ties, unless two are very close and lie between the same knots.
+/// Maps a distance to its position among the knots: 2.5 is halfway between the knots at the positions 2 and 3. The
+/// positions are spread about uniformly, even if the distances cluster or have outliers. So rounding the positions to
+/// f32 keeps the distances' order and ties, unless two are very close and lie between the same knots.
 ///
 /// Positions start at 0 if the least distance is not positive, and otherwise at 1.
 pub fn position_among_knots(knots: &[f64], distance: f64) -> f64 {

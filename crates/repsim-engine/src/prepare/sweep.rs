@@ -34,7 +34,7 @@ pub fn stack_bytes(plan: &Plan, rows: usize) -> u64 {
     (rows * (plan.tile_len() + ROW_PADDING) * plan.wide_bytes()) as u64
 }
 
-/// What a sweep needs, whose stack has `rows` rows.
+/// The memory that a sweep needs if its stack has this many `rows`.
 pub fn needs(plan: &Plan, rows: usize) -> Needs {
     /// A recipe's shift and scale.
     const RECIPE_BYTES_PER_FEATURE: usize = 2 * size_of::<f64>();
@@ -277,7 +277,7 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    /// Takes other rows. A stack for one tile is reused if they are as many.
+    /// Takes other rows. A stack for one tile is reused if the number of rows stays the same.
     pub fn restart(&mut self, rows: Vec<LayerMatrix<'a>>) {
         let is_reusable = rows.len() == self.rows.len() && self.loaded != LoadedTiles::All;
         let stack = if is_reusable { self.stack.take() } else { None };

@@ -9,7 +9,7 @@ pub fn lower_pairs(samples: usize) -> impl Iterator<Item = (usize, usize)> {
 
 /// The index of two different samples, in either order, among the [`lower_pairs`].
 pub fn lower_index(i: usize, j: usize) -> usize {
-    // Without a diagonal, each row is as long as the one above it would be.
+    // `pair_index` counts a triangle with its diagonal. Row i without a diagonal is as long as row i − 1 with one.
     pair_index(i.min(j), i.max(j) - 1)
 }
 

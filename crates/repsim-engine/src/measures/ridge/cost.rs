@@ -1,4 +1,8 @@
 //! The memory, disk space and flops of ridge regression, for the planner.
+//!
+//! In ridge's [notation](crate::measures::ridge#notation), B is a fold's basis, which has one row for each sample. A
+//! *correction* is a square matrix that gives the error of a [group that is left out](super::leave_group_out), and its
+//! *order* is its number of rows. The order is 0 if samples come in no groups.
 
 use super::sizes::FoldSizes;
 use super::{decompose, leave_group_out, penalties, solve};
@@ -104,7 +108,7 @@ fn decomposition_flops(plan: &Plan, sizes: &FoldSizes, features: usize) -> f64 {
     decompositions + corrections
 }
 
-/// The work of scoring a predictor with this many `features` against this many `targets`.
+/// The work of scoring a predictor with this many `features` against this many `targets`, which are predicted columns.
 pub fn pair_flops(plan: &Plan, sizes: &FoldSizes, features: usize, targets: usize) -> f64 {
     /// About how many penalties a target tries, if single rows are left out.
     const TRIALS: usize = 3;

@@ -1,4 +1,7 @@
 //! One decomposed fold of a predictor: all that the solver needs of it.
+//!
+//! In ridge's [notation](crate::measures::ridge#notation), the fold has t training rows and p penalties, and its basis
+//! B has r columns.
 
 use ndarray::Array2;
 
@@ -19,19 +22,20 @@ pub struct Fold<'a> {
     pub left_out: LeftOut<'a>,
 }
 
-/// B, whose values stay in the spill file.
+/// The basis B, whose values stay in the spill file.
 pub struct Basis<'a> {
-    /// t × r.
+    /// Training rows × r.
     pub train: ScaledMatrix<'a>,
     /// Test rows × r. These rows are centred by their own mean, which does not change a correlation.
     pub test: ScaledMatrix<'a>,
 }
 
-/// What turns the residuals e into those of training rows that were left out of the fit.
+/// What turns the residuals of the fit to all training rows into the residuals of rows that were left out of the fit.
 pub enum LeftOut<'a> {
     /// Independent samples are left out one at a time.
     Rows {
-        /// p × t. The intercept's leverage is included.
+        /// Penalties × training rows. A row's leave-one-out residual is its residual divided by this value. The
+        /// intercept's leverage is included.
         one_minus_leverage: Array2<f64>,
     },
     /// Groups or blocks of samples are left out one at a time.

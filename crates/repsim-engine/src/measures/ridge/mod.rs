@@ -9,13 +9,14 @@
 //! | Symbol | Shape | Meaning |
 //! |---|---|---|
 //! | n, t, d | | The numbers of samples, of a fold's training rows, and of X's columns |
+//! | p | | The number of penalties in the fold's grid |
 //! | K | t × t | XXᵀ, on the centred training rows |
 //! | λ | r | K's eigenvalues, in units of tr(K)/t. The *rank* r is t − 1 or d, by the [`space`]. |
 //! | α, α₀ | | A penalty in the same units, and the least of the fold's p penalties |
 //! | B | n × r | The fold's *basis*. No column is longer than 1 on the training rows. |
 //! | y | t | A centred target, on the training rows |
 //! | c | r | Its *coefficients* Bᵀy |
-//! | g | r | The *gains* (λ + α₀)/(λ + α). The predictions under α are B(g ⊙ c). |
+//! | g | r | The *gains* (λ + α₀)/(λ + α). The predictions under α are B(g ⊙ c), where ⊙ is elementwise. |
 //! | e | t | The residuals of the fit to all training rows |
 //! | H | t × t | The hat matrix, intercept included, so e = (I − H)y. Its diagonal holds the leverages. |
 //!
@@ -72,7 +73,7 @@ impl Ridge {
         let mut choices = 0;
         let mut choices_at_grid_ends = 0;
         for block in &y.target_blocks {
-            // Targets × n.
+            // Targets × samples.
             let values = block.values.to_array()?.t().as_standard_layout().into_owned();
             // A fold that cannot score a target adds 0 to its mean.
             for &column in block.columns.iter() {

@@ -1,4 +1,5 @@
-//! The grid of penalties that a fold chooses from. Like the eigenvalues, they are in units of u = tr(K)/t.
+//! The grid of penalties that a fold chooses from. Like the eigenvalues, they are in units of u = tr(K)/t, where K is
+//! the Gram matrix of the fold's t centred training rows. So u is the mean squared length of those rows.
 
 /// The powers of ten that every grid has.
 const USUAL_POWERS: std::ops::RangeInclusive<i32> = -3..=4;

@@ -28,7 +28,7 @@ pub struct RidgeLayer<'a> {
     pub folds: Arc<[Fold<'a>]>,
     /// The columns that vary. Empty unless the layer is predicted.
     pub target_blocks: Vec<Block<'a>>,
-    /// The number of all its columns.
+    /// The number of the layer's columns, constant ones included.
     pub features: usize,
     /// The CPU in f64, which takes a predictor's products if it is [promoted](crate::prepare::promotion).
     pub f64_backend: Option<Arc<dyn Backend>>,
@@ -84,6 +84,7 @@ impl LayerRequirements for RidgeFolds {
     /// its leave-one-out error is a quotient of two tiny numbers. Ridge's tolerance is wide, so f16 uses f32's
     /// threshold for a far row too.
     fn is_promoted(&self, layer: Surveyed) -> bool {
+        // Ridge has no kernel, so errors are compared with the typical distance itself.
         let bandwidth = 1.0;
         let has_far_rows = |survey| far_rows(survey, Precision::F32, bandwidth) > 0;
         layer.request.precision != Precision::F64

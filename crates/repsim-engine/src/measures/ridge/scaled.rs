@@ -6,7 +6,7 @@ use repsim_core::{Layer, Operand, Precision, Recipe, RowNorm, scale_for};
 /// A smaller peak counts as this, so that a matrix of zeros has a finite scale.
 const LEAST_PEAK: f64 = 1e-100;
 
-/// The largest magnitude.
+/// The largest absolute value, or 0 if there are no values.
 pub fn peak<'v>(values: impl IntoIterator<Item = &'v f64>) -> f64 {
     values.into_iter().fold(0.0, |peak, value| value.abs().max(peak))
 }
@@ -32,7 +32,7 @@ pub struct ScaledMatrix<'a> {
 }
 
 impl<'a> ScaledMatrix<'a> {
-    /// `peak` is the largest magnitude in `layer`, or a bound on it.
+    /// `peak` is the largest absolute value in `layer`, or a bound on it.
     pub fn new(layer: Layer<'a>, peak: f64) -> Self {
         let no_shift = vec![0.0; layer.features()];
         let recipe = Recipe::new(RowNorm::None, no_shift, scale_for(peak.max(LEAST_PEAK)));

@@ -6,6 +6,7 @@ use super::space::{FeatureSpace, SampleSpace};
 use crate::plan::Plan;
 
 pub struct FoldSizes {
+    /// The number of folds.
     pub count: usize,
     /// About how many rows a fold trains on. With groups or blocks, the most that any fold trains on.
     pub training_rows: usize,
@@ -43,17 +44,19 @@ impl FoldSizes {
         }
     }
 
-    /// About how many columns B has.
+    /// About how many columns a fold's basis has, for a predictor with this many `features`.
     pub fn usual_rank(&self, features: usize) -> usize {
         features.min(self.training_rows)
     }
 
-    /// A bound on B's columns. In sample space there are t − 1, which is up to 5/4 of the predictor's.
+    /// A bound on the number of the basis's columns. In sample space the basis has one column fewer than the fold has
+    /// training rows, which is up to 5/4 of `features`.
     pub fn most_rank(&self, features: usize) -> usize {
         self.usual_rank(features) * 5 / 4
     }
 
-    /// The most rows of one of the predictor's corrections, or 0 if it has none.
+    /// The most rows of one of the predictor's [corrections](super::leave_group_out), or 0 if samples come in no
+    /// groups.
     pub fn correction_order(&self, features: usize) -> usize {
         largest_order(self.space(features), self.largest_group, features)
     }

@@ -1,4 +1,11 @@
 //! The formulas that differ between the two ways to decompose a fold: through XXᵀ, or through XᵀX.
+//!
+//! The symbols are those of ridge's [notation](crate::measures::ridge#notation):
+//!
+//! - X is the predictor on the t centred training rows. K = XXᵀ has the eigenvalues λ, and the basis B has r columns.
+//! - α is one of the p penalties, α₀ is the least of them, and g = (λ + α₀)/(λ + α) are the gains.
+//! - y is a target, c = Bᵀy are its coefficients, ŷ its fitted values, and e its residuals.
+//! - H is the hat matrix, so ŷ = Hy. The product ⊙, and the squares c² and Bᵢ², are elementwise.
 
 use ndarray::{Array1, Array2, Zip};
 
@@ -28,15 +35,17 @@ pub trait Space: Sync {
     /// The part of 1 − Hᵢᵢ that depends on neither the row nor the penalty.
     fn leverage_offset(&self, training_rows: usize) -> f64;
 
-    /// Turns a block on the diagonal of B diag(|u|) Bᵀ into the same block of I − H.
+    /// Turns a block on the diagonal of B diag(|u|) Bᵀ into the same block of I − H. u is one penalty's row of
+    /// [`Self::leverage_weights`].
     fn finish_identity_minus_hat(&self, block: &mut Array2<f64>, training_rows: usize);
 
-    /// The rank of H, if that is low enough for Woodbury's identity to be of use.
+    /// The rank of H for a basis of `rank` columns, if that is low enough for Woodbury's identity to be of use. It is
+    /// `None` in sample space, where H has full rank.
     fn low_hat_rank(&self, rank: usize) -> Option<usize>;
 }
 
-/// For a layer that is about as wide as tall, or wider. B's training rows are K's eigenvectors, without the constant
-/// one.
+/// For a layer that has about as many features as training rows, or more. B's training rows are K's eigenvectors,
+/// without the constant one.
 ///
 /// So I − H = B diag(α/(λ + α)) Bᵀ. That gives the residuals directly, whereas y − ŷ would lose digits to cancellation.
 pub struct SampleSpace;
@@ -80,7 +89,7 @@ impl Space for SampleSpace {
     }
 }
 
-/// For a tall layer. B is XV(λ + α₀)^(−1/2), where V holds the eigenvectors of XᵀX.
+/// For a layer with fewer features than training rows. B is XV(λ + α₀)^(−1/2), where V holds the eigenvectors of XᵀX.
 ///
 /// So H = B diag(g) Bᵀ + 1/t, where 1/t is for the intercept. The residuals are y less the fitted values.
 pub struct FeatureSpace;
@@ -100,7 +109,7 @@ impl Space for FeatureSpace {
             .for_each(|value, y| *value = scale * *value - y);
     }
 
-    /// For the fitted values f, Σe² = ‖f‖² − 2f · y + ‖y‖². These weights give the first two terms.
+    /// Σe² = ‖ŷ‖² − 2ŷ · y + ‖y‖². These weights give the first two terms.
     fn training_error_weights(&self, spectrum: &Spectrum) -> Array2<f64> {
         spectrum.table(|alpha, lambda| lambda / (lambda + alpha) - 2.0) * &spectrum.gains()
     }

@@ -1,4 +1,7 @@
 //! A fold's eigenvalues and penalties, and the tables that depend on those alone.
+//!
+//! In ridge's [notation](crate::measures::ridge#notation), K is the Gram matrix of the fold's t centred training rows.
+//! λ is one of its r eigenvalues, α one of the p penalties, and α₀ the least penalty.
 
 use ndarray::{Array1, Array2};
 
@@ -13,7 +16,7 @@ pub struct Spectrum {
 }
 
 impl Spectrum {
-    /// From eigenvalues that are in those units already.
+    /// From eigenvalues that are in units of tr(K)/t already.
     pub fn new(eigenvalues: Vec<f64>) -> Self {
         Self {
             penalties: penalties::grid(&eigenvalues),
@@ -32,7 +35,7 @@ impl Spectrum {
         )
     }
 
-    /// α₀.
+    /// The least penalty, α₀.
     pub fn least_penalty(&self) -> f64 {
         self.penalties[0]
     }
@@ -54,7 +57,8 @@ impl Spectrum {
         })
     }
 
-    /// p × r: the gains g, for which the predictions are B(g ⊙ c).
+    /// p × r: the gains g = (λ + α₀)/(λ + α). A target's predictions are B(g ⊙ c), for the fold's basis B and the
+    /// target's coefficients c.
     pub fn gains(&self) -> Array2<f64> {
         let least_penalty = self.least_penalty();
         self.table(|alpha, lambda| (lambda + least_penalty) / (lambda + alpha))

@@ -1,4 +1,8 @@
 //! Decomposes a fold through XᵀX = V diag(λ) Vᵀ.
+//!
+//! In ridge's [notation](crate::measures::ridge#notation), X is the predictor's d columns on the fold's centred
+//! training rows, and K = XXᵀ. V holds the eigenvectors of XᵀX, and λ its eigenvalues. The basis is
+//! B = XV(λ + α₀)^(−1/2), where α₀ is the least penalty. B has r = d columns.
 
 use repsim_core::{Layer, Operand, Recipe, Result, RowNorm};
 

@@ -1,8 +1,9 @@
-//! Handles *massive* columns and rows: those so much larger than the rest that K could not hold the rest in f64.
+//! Handles *massive* columns and rows: those so much larger than the rest that the predictor's Gram matrix could not
+//! hold the rest in f64.
 //!
 //! Massive columns are shrunk, by whole decades of variance, until f64 resolves the other columns again. The shrunk
 //! columns stay so far above the others that each penalty, as without shrinking, either barely affects the massive
-//! columns or suppresses all the others. So the grid loses only decades in which the fit does not change.
+//! columns or suppresses all the others. So the grid of penalties loses only decades in which the fit does not change.
 //!
 //! Several tiers of massive columns must share the digits, and end up only two or three decades apart. The fit under a
 //! penalty between two of those tiers can then change by about 1%.
@@ -15,7 +16,8 @@ use repsim_io::LayerName;
 use crate::measures::ridge::penalties::non_zero;
 use crate::prepare::Rows;
 
-/// A gap is where a column has this many decades more variance than all smaller columns together.
+/// A gap is where a column has at least this many decades (powers of ten) more variance than all smaller columns
+/// together.
 const LEAST_GAP_DECADES: f64 = 3.0;
 
 /// The decades that all gaps together are narrowed to.
@@ -140,7 +142,7 @@ pub fn is_present(survey: &Survey) -> bool {
 /// A fold's scale for each column, with massive columns shrunk.
 pub struct ColumnScales {
     pub scales: Vec<f64>,
-    /// A training sample that is massive under these scales.
+    /// The index of a training sample that is massive under these scales, or `None` if no sample is.
     massive_sample: Option<usize>,
 }
 

@@ -1,4 +1,7 @@
 //! Finds the eigenvalues λ and the basis B of each fold of a predictor, and writes them to its spill files.
+//!
+//! λ and B are defined in ridge's [notation](crate::measures::ridge#notation). They come from the eigendecomposition of
+//! the predictor's training rows, and serve every penalty and every target.
 
 mod feature_space;
 mod massive;
@@ -70,7 +73,8 @@ pub fn write_folds(
     open_files.finish(|| context.check_layer_input(layer))
 }
 
-/// Fails if a predictor is constant on either side of a fold. `first_equal` has the first row that equals each row.
+/// Fails if a predictor is constant on either side of a fold. `first_equal[i]` is the index of the first row that
+/// equals row i.
 fn check_varies(name: &LayerName, first_equal: &[usize], splits: &[Split]) -> Result<()> {
     let is_constant = |rows: &Rows| {
         rows.array_windows()

@@ -36,7 +36,7 @@ impl<'a> Predictor<'a> {
         }
     }
 
-    /// n × d: X, shifted and scaled.
+    /// Samples × features: X, shifted and scaled.
     pub fn operand(&self) -> Operand<'_> {
         Operand {
             layer: self.layer,
@@ -44,7 +44,7 @@ impl<'a> Predictor<'a> {
         }
     }
 
-    /// n × n: XXᵀ on all samples. Folds with the same scales share it.
+    /// Samples × samples: the Gram matrix XXᵀ. Folds with the same scales share it.
     pub fn gram(&mut self) -> Result<&Array2<f64>> {
         let gram = match self.gram_cache.take() {
             Some(gram) => gram,

@@ -1,4 +1,7 @@
 //! Decomposes a fold through K = XXᵀ = U diag(λ) Uᵀ.
+//!
+//! In ridge's [notation](crate::measures::ridge#notation), X is the predictor on the fold's t centred training rows. U
+//! holds r = t − 1 eigenvectors of K, and λ their eigenvalues. B is the fold's basis, and α₀ its least penalty.
 
 use ndarray::{Array2, Axis, s};
 use repsim_core::Result;

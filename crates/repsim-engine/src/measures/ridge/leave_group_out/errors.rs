@@ -1,6 +1,12 @@
 //! Applies the stored corrections to residuals, which gives the errors of the groups when they are left out.
 //!
 //! Residuals have one row for each *trial*: one target under one penalty.
+//!
+//! A group with the residuals e has the left-out error ‖Me‖². Its [correction](super) is either the matrix M, or a
+//! smaller F with ‖Me‖² = ‖e‖² + ‖FZᵀe‖². Z is the group's s rows of the basis B, beside a column of ones.
+//!
+//! In ridge's [notation](crate::measures::ridge#notation), a fold has t training rows, and B has r columns. Here
+//! `penalty` is an index into the fold's penalties.
 
 use ndarray::linalg::general_mat_mul;
 use ndarray::{Array1, Array2, ArrayView2, Axis, concatenate, s};
@@ -53,13 +59,13 @@ pub struct Corrections<'a> {
 
 struct StoredMatrix<'a> {
     values: Layer<'a>,
-    /// The largest magnitude.
+    /// The largest absolute value in `values`.
     peak: f64,
 }
 
 impl<'a> Corrections<'a> {
-    /// `peaks` has a value for each penalty, and `train_basis` is B on all training rows. `next_matrix` gives the
-    /// file's next matrix of some shape.
+    /// `peaks` has the largest absolute value of each penalty's stored matrix, and `train_basis` is B on all training
+    /// rows. `next_matrix` gives the file's next matrix of some shape.
     pub fn read(
         segment: Segment,
         peaks: &[f64],

@@ -1,4 +1,12 @@
-//! Computes a group's correction, M or F, from the hat matrix.
+//! Computes a group's *correction*: the matrix that turns the group's residuals e, from the fit to all training rows,
+//! into its squared error under a fit that leaves the group out. So no group needs a new fit.
+//!
+//! The hat matrix H maps a target to its fitted values, and H_gg is its s × s block for a group of s rows. The left-out
+//! residuals are Me, for M = (I − H_gg)⁻¹. The *dense* correction is M itself. The *low-rank* correction F is a smaller
+//! matrix for a large group, and gives the same error ‖Me‖².
+//!
+//! In ridge's [notation](crate::measures::ridge#notation), a fold has t training rows and p penalties, and its basis B
+//! has r columns.
 
 use ndarray::{Array1, Array2, ArrayView2, Axis, concatenate};
 
@@ -8,14 +16,16 @@ use crate::measures::ridge::space::Space;
 /// A fold's hat matrix under each penalty, in terms of its basis B.
 pub struct Hat {
     pub space: &'static dyn Space,
-    /// p × r: the magnitudes of [`Space::leverage_weights`].
+    /// Penalties × columns of B: the absolute values of [`Space::leverage_weights`]. With w as one penalty's row,
+    /// B diag(w) Bᵀ is I − H in sample space, and H without the intercept's 1/t in feature space.
     pub weights: Array2<f64>,
-    /// t.
+    /// The number of the fold's training rows, t.
     pub training_rows: usize,
 }
 
 impl Hat {
-    /// M (s × s), from a group's rows of B (s × r).
+    /// M = (I − H_gg)⁻¹, which is s × s. `basis` is the group's rows of B (s × r), and `penalty` is an index into the
+    /// fold's penalties.
     pub fn dense_correction(&self, basis: ArrayView2<f64>, penalty: usize) -> Array2<f64> {
         let mut block = (&basis * &self.weights.row(penalty)).dot(&basis.t());
         self.space
@@ -23,9 +33,17 @@ impl Hat {
         inverse(block.view())
     }
 
-    /// F, from a group's ZᵀZ. These and all matrices between them are (r + 1) × (r + 1).
+    /// The (r + 1) × (r + 1) matrix F for which ‖Me‖² = ‖e‖² + ‖FZᵀe‖². Only feature space has this form.
+    ///
+    /// Z is the group's rows of B [beside a column of ones](with_intercept), and `scatter` is ZᵀZ. `penalty` is an
+    /// index into the fold's penalties. F is derived in four steps:
+    ///
+    /// 1. H_gg = ZD²Zᵀ, where the diagonal matrix D² holds the penalty's `weights`, and then 1/t for the intercept.
+    /// 2. With S = DZᵀZD, Woodbury's identity gives Me = e + ZDv, for v = (I − S)⁻¹DZᵀe.
+    /// 3. So ‖Me‖² = ‖e‖² + 2vᵀ(I − S)v + vᵀSv = ‖e‖² + vᵀ(2I − S)v.
+    /// 4. With the Cholesky factor R of 2I − S = RRᵀ, the last term is ‖Rᵀv‖². So F = Rᵀ(I − S)⁻¹D.
     pub fn low_rank_correction(&self, scatter: &Array2<f64>, penalty: usize) -> Array2<f64> {
-        // The diagonal of D.
+        // `weights` is the diagonal of D², and `roots` is that of D.
         let intercept_weight = 1.0 / self.training_rows as f64;
         let weights = self
             .weights
@@ -39,7 +57,7 @@ impl Hat {
         let identity_minus_s = plus_identity(minus_s);
         let resolvent = inverse(identity_minus_s.view());
 
-        // RRᵀ = 2I − S, and Rᵀ = R⁻¹(RRᵀ).
+        // RRᵀ = 2I − S. `inverse_factor` gives R⁻¹ rather than R, so Rᵀ is found as R⁻¹(RRᵀ).
         let r_r_transposed = plus_identity(identity_minus_s);
         let r_transposed = inverse_factor(r_r_transposed.view()).dot(&r_r_transposed);
         r_transposed.dot(&resolvent) * &roots

@@ -8,6 +8,9 @@
 //! - A group of more rows than the basis has columns gets a smaller matrix. Let Z be the group's rows of the basis beside a
 //!   column of ones, and H_gg = ZD²Zᵀ for a diagonal D. With S = DZᵀZD and RRᵀ = 2I − S, Woodbury's identity gives
 //!   ‖Me‖² = ‖e‖² + ‖FZᵀe‖², and the correction is F = Rᵀ(I − S)⁻¹D.
+//!
+//! [`Hat::low_rank_correction`] derives F step by step. The basis and the hat matrix are B and H in ridge's
+//! [notation](crate::measures::ridge#notation).
 
 mod cholesky;
 mod errors;

@@ -1,4 +1,8 @@
 //! Cuts a fold's training rows into segments: runs of small groups, and single large groups.
+//!
+//! A group's [correction](super) turns its residuals into its error when it is left out of the fit. The correction is
+//! either M, with one row for each of the group's rows, or the low-rank F, with one row for each column of the fold's
+//! basis and one for the intercept. `rank` is the number of the basis's columns.
 
 use std::ops::Range;
 
@@ -7,7 +11,8 @@ use crate::measures::ridge::space::Space;
 /// The corrections of groups up to this size are applied on the host, since a call to a device would take longer.
 const SMALL_GROUP: usize = 64;
 
-/// About how many rows are handled at a time, where groups are small or only their ZᵀZ is needed.
+/// About how many rows are handled at a time, in a run of small groups, or while the scatter matrix of a low-rank group
+/// is summed.
 pub const BATCH_ROWS: usize = 256;
 
 /// Consecutive training rows, whose corrections are stored and applied together.

@@ -1,4 +1,8 @@
 //! Writes a fold's corrections, segment by segment, as the rows of its basis arrive.
+//!
+//! A group's [correction](super) turns its residuals into its error when it is left out of the fit. A low-rank
+//! correction needs only ZᵀZ, where Z is the group's rows of the basis B beside a column of ones. B is defined in
+//! ridge's [notation](crate::measures::ridge#notation).
 
 use ndarray::{Array2, ArrayView2, s};
 use repsim_core::{Error, Precision, Result};
@@ -8,7 +12,8 @@ use super::hat::{Hat, with_intercept};
 use super::segments::{BATCH_ROWS, Form, Segment, group_rows};
 use crate::measures::ridge::scaled::{encode_wide, peak};
 
-/// The f64 values that a [`CorrectionWriter`] holds at once, for corrections of up to `order` rows.
+/// The f64 values that a [`CorrectionWriter`] holds at once, for corrections of up to `order` rows and a basis of
+/// `rank` columns.
 pub fn writer_values(order: usize, rank: usize) -> usize {
     // The pending rows, and their weighted copy or Z.
     let basis_rows = 2 * order.max(BATCH_ROWS) * (rank + 1);
@@ -28,7 +33,7 @@ pub struct CorrectionWriter {
     pending_rows: Vec<f64>,
     /// For a low-rank segment, ZᵀZ of its earlier rows.
     scatter: Option<Array2<f64>>,
-    /// The written segments × p: the largest magnitude in the corrections.
+    /// The written segments × penalties: the largest absolute value in the corrections.
     pub peaks: Vec<f64>,
 }
 
@@ -111,7 +116,7 @@ impl CorrectionWriter {
         }
     }
 
-    /// `corrections` gives a segment's values under one penalty, row by row.
+    /// `corrections` gives a segment's values under the penalty with some index, row by row.
     fn write_each_penalty(
         &mut self,
         file: &mut SpillWriter,

@@ -2,6 +2,9 @@
 //!
 //! That error needs the residuals, which cost a product with B. The training error Σe² is cheap, and gives a lower
 //! bound on it. So a penalty is tried only if its bound does not exceed the target's least error so far.
+//!
+//! In ridge's [notation](crate::measures::ridge#notation), e is a target's residuals on the t training rows, B is the
+//! fold's basis, and Hᵢᵢ is row i's leverage. Here `penalty` is an index into the fold's p ascending penalties.
 
 use ndarray::{Array1, Array2, Axis};
 use rayon::prelude::*;
@@ -50,9 +53,10 @@ impl Choice {
 
 /// Chooses by the leave-one-out error Σwᵢeᵢ², for the weights wᵢ = 1/(1 − Hᵢᵢ)². `one_minus_leverage` is p × t.
 ///
-/// The lower bound is Σe² times the least weight. In each round, every target tries its likeliest remaining penalty.
+/// The lower bound is Σe² times the least weight. In each round, every target tries the remaining penalty that has its
+/// least estimated error.
 fn choose_by_rows(regressions: &Regressions, one_minus_leverage: &Array2<f64>) -> Result<Vec<Choice>> {
-    // p × t, and then the least weight and the sum of the weights under each penalty.
+    // `weights` is penalties × training rows. `least_weights` and `weight_sums` have one value for each penalty.
     let weights = one_minus_leverage.mapv(|value| value.max(LEAST_ONE_MINUS_LEVERAGE).powi(-2));
     let least_weights = weights.fold_axis(Axis(1), f64::MAX, |least, weight| least.min(*weight));
     let weight_sums = weights.sum_axis(Axis(1));

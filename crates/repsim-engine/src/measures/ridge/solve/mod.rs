@@ -1,4 +1,8 @@
 //! Fits one block of targets in one fold, and scores the predictions.
+//!
+//! In ridge's [notation](crate::measures::ridge#notation), a target y is one predicted column, and B is the fold's
+//! basis, with `rank` columns. y has the coefficients c = Bᵀy. Under the penalty α its predictions are B(g ⊙ c), for
+//! that penalty's gains g.
 
 mod choose_penalty;
 mod regressions;
@@ -24,8 +28,8 @@ pub struct TargetScore {
     pub penalty: usize,
 }
 
-/// Scores each target of a block that varies on both the training and the test rows. `values` is the block as targets ×
-/// n.
+/// Scores each target of a block that varies on both the training and the test rows. `values` is the block as
+/// targets × samples.
 pub fn score_fold(
     backend: &dyn Backend,
     fold: &Fold,

@@ -1,4 +1,8 @@
 //! The coefficients of a block of targets in one fold, and the residuals and predictions that follow from them.
+//!
+//! In ridge's [notation](crate::measures::ridge#notation), a target y is one predicted column on the t training rows,
+//! and the basis B has r columns. y has the coefficients c = Bᵀy, and the residuals e. Each of the p penalties has r
+//! gains, which multiply c elementwise (⊙).
 
 use ndarray::{Array1, Array2, Zip};
 use rayon::prelude::*;
@@ -25,12 +29,12 @@ pub struct Regressions<'a> {
     pub fold: &'a Fold<'a>,
     /// The targets that vary on both the training and the test rows.
     pub targets: Vec<Target>,
-    /// All the block's columns × r: c.
+    /// The coefficients c of every column of the block, as columns × r. Constant columns have a row too.
     coefficients: Array2<f64>,
 }
 
 impl<'a> Regressions<'a> {
-    /// `values` is the block as targets × n. The result is `None` if the fold can score none of the targets.
+    /// `values` is the block as targets × samples. The result is `None` if the fold can score none of the targets.
     pub fn new(
         backend: &'a dyn Backend,
         fold: &'a Fold<'a>,

@@ -4,11 +4,11 @@ use ndarray::{Array1, ArrayView1};
 
 use crate::request::Split;
 
-/// One column of Y in one fold.
+/// One column of the predicted layer, in one fold.
 pub struct Target {
     /// The target's index in its block.
     pub column: usize,
-    /// y: the values on the training rows, less `training_mean`, times `scale`.
+    /// The values on the training rows, less `training_mean`, times `scale`.
     pub train: Array1<f64>,
     /// The values on the test rows, less their own mean.
     pub test: Array1<f64>,

@@ -7,13 +7,16 @@
 //! |---|---|---|
 //! | B on the training rows | t × r | wide |
 //! | B on the test rows | test rows × r | wide |
-//! | The largest magnitude of B on the test rows | 1 | f64 |
+//! | The largest absolute value of B on the test rows | 1 | f64 |
 //! | λ | r | f64 |
 //! | Without groups: 1 − leverage | t × p | f64 |
-//! | With groups: the largest magnitude of the corrections | segments × p | f64 |
+//! | With groups: the largest absolute value of the corrections | segments × p | f64 |
 //!
 //! With groups, a file of the kind [`CORRECTIONS`] holds the [corrections](super::leave_group_out) in the wide type:
 //! fold by fold, within a fold segment by segment, and within a segment penalty by penalty.
+//!
+//! In ridge's [notation](crate::measures::ridge#notation), a fold has t training rows, p penalties and r eigenvalues λ,
+//! and B is its basis.
 
 mod files;
 mod read;

@@ -1,4 +1,7 @@
 //! Reads a predictor's folds back from its spill files. The large arrays stay on disk, as layers.
+//!
+//! The [parent module](super) gives the files' layout. B is a fold's basis, as in ridge's
+//! [notation](crate::measures::ridge#notation).
 
 use std::path::Path;
 
@@ -16,7 +19,7 @@ use crate::measures::ridge::spectrum::Spectrum;
 use crate::prepare::Context;
 use crate::request::Split;
 
-/// If all of B on the test rows is below this magnitude, those entries are only rounding error.
+/// If all of B on the test rows is below this absolute value, those entries are only rounding error.
 const LEAST_TEST_PEAK: f64 = 1e-10;
 
 /// The folds of a predictor with this many `features`, which was decomposed in `space`.
@@ -69,6 +72,8 @@ impl FoldReader<'_, '_> {
         })
     }
 
+    /// Reads the fold's corrections if it has groups, and otherwise its 1 − leverage. `penalties` is the number of its
+    /// penalties.
     fn next_left_out(
         &mut self,
         split: &Split,
@@ -93,7 +98,7 @@ impl FoldReader<'_, '_> {
             return Ok(LeftOut::Groups(corrections));
         }
 
-        // The file has t × p, and the solver takes p × t.
+        // The file has training rows × penalties, and the solver takes the transpose.
         let training_rows = split.train.len();
         let stored = self.folds.next_numbers(training_rows * penalties)?;
         let entry = |(penalty, row)| stored[row * penalties + penalty];

@@ -1,4 +1,7 @@
 //! Appends one fold to a predictor's spill files. Leverages or corrections are computed as the rows of B pass through.
+//!
+//! In ridge's [notation](crate::measures::ridge#notation), B is the fold's basis, with r columns, and p is the number
+//! of its penalties. The [parent module](super) gives the files' layout.
 
 use ndarray::Array2;
 use repsim_core::Result;
@@ -21,7 +24,7 @@ pub struct FoldWriter<'f, 'w> {
     one_minus_leverage: Vec<f64>,
     /// `None` unless the fold has groups.
     corrections: Option<CorrectionWriter>,
-    /// The largest magnitude of B on the test rows so far.
+    /// The largest absolute value of B on the test rows so far.
     test_peak: f64,
 }
 
