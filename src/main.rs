@@ -16,6 +16,7 @@ const EXIT_RESUMABLE: u8 = 75;
 
 fn main() -> ExitCode {
     std::panic::set_hook(Box::new(exit_on_panic));
+    // Limits glibc's allocator to one heap for the whole process.
     // With a heap for each thread, every thread would keep its own peak, and their sum could exceed --memory.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: it sets one parameter of the allocator, before any other thread exists.

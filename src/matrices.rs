@@ -1,4 +1,7 @@
 //! Gram, distance and kernel matrices of arrays in memory.
+//!
+//! The input `x` gives the result's rows, and `w` its columns. If `w` is `None`, `x` gives both. The argument `matrix`
+//! says which kind of matrix to compute, with parameters such as the bandwidth.
 
 use ndarray::{Array, Array1, Array2, Array3, ArrayView2, ArrayView3, Axis, Dimension, IntoDimension};
 use repsim_core::Layer;
@@ -14,7 +17,8 @@ fn named_inputs<'a>(x: Layer<'a>, w: Option<Layer<'a>>) -> Item<'a> {
     }
 }
 
-/// Computes a matrix for each item, into one array. A `shape` of one axis asks for the condensed form.
+/// Computes a matrix for each item, into one array. A `shape` of one axis asks for the condensed form, which has
+/// only the pairs of rows i < j.
 fn compute<T: Float, D: Dimension>(
     matrix: &Matrix,
     items: &[Item],

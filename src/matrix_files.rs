@@ -1,4 +1,5 @@
 //! Gram, distance and kernel matrices from files to a file. A `spec` here is a path, or `FILE:TENSOR`.
+//! The input X gives the result's rows, and W its columns.
 
 use std::path::{Path, PathBuf};
 
@@ -51,6 +52,7 @@ fn read_list(option: &str, spec: &Path) -> Result<Vec<f64>> {
     Ok(values)
 }
 
+/// The projection Ω of the exponential distance. It is features × r, where r is the dimension that it projects to.
 fn read_omega(spec: &Path) -> Result<Array2<f64>> {
     let (shape, values) = read_whole(spec)?;
     let [rows, columns] = shape[..] else {
@@ -101,7 +103,8 @@ impl MatrixFiles {
         }
     }
 
-    /// Computes the matrix, writes it, and gives its shape. The file appears whole or not at all.
+    /// Computes the kind of matrix that `matrix` describes, writes it, and gives its shape.
+    /// The file appears whole or not at all.
     pub fn write(&self, matrix: &Matrix, options: &Options) -> Result<Vec<usize>> {
         let matrix = self.read_parameters(matrix.clone())?;
         let precision = options.request.precision;

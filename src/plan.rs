@@ -9,7 +9,7 @@ use repsim_engine::workflow::{Folder, clear_work};
 use crate::{Device, Forecast, Options, Progress, Result, Results, Shard, Stage};
 
 /// A result folder with a plan, whose work can be shared out between processes. [`Run::plan`](crate::Run::plan)
-/// makes one. It prints as its sizes.
+/// makes one. Its `Display` text describes the size of the work.
 ///
 /// The plan is frozen: it has fixed every setting that the numbers depend on. So its methods use only the hardware
 /// and the event handler of the [`Options`] that they take.
@@ -63,8 +63,8 @@ impl Plan {
         planned.work(stage, shard, &options.hardware, &options.control())
     }
 
-    /// The state of each stage, or nothing once the run is finished. `shards` defaults to as many as the last worker
-    /// had.
+    /// The state of each stage, or an empty list once the run is finished. `shards` is the number of shards, and
+    /// defaults to the number that the last worker was given.
     pub fn status(&self, shards: Option<usize>, options: &Options) -> Result<Vec<Progress>> {
         match &self.folder {
             Folder::Planned(planned) => planned.status(shards, &options.control()),
@@ -76,7 +76,8 @@ impl Plan {
         }
     }
 
-    /// Adds up the shards and writes the results. If some are not done, the error names them.
+    /// Adds up the shards and writes the results. If some are not done, the error names them. `shards` is as in
+    /// [`Self::status`].
     pub fn merge(&self, shards: Option<usize>, options: &Options) -> Result<Results> {
         // The merge needs no count of threads, but an invalid one is refused here as it is everywhere.
         options.hardware.threads()?;

@@ -1,5 +1,5 @@
-//! The one function of `prosemble.core.kernel` that takes two vectors. Each of its others is a [`Kind`] of
-//! [`matrix`], as `docs/migrating.md` lists them.
+//! The one function of `prosemble.core.kernel` that takes two vectors. Each other function of that Python module
+//! is a [`Kind`] of [`matrix`]. `docs/migrating.md` lists them.
 
 use ndarray::{Array2, ArrayView1, Axis};
 
@@ -8,7 +8,7 @@ use crate::{Device, Element, Kind, Matrix, Options, Precision, Result, matrix};
 /// A budget that two vectors never reach, so that a call need not ask the system how much memory there is.
 const UNLIMITED_MEMORY: u64 = u64::MAX >> 8;
 
-/// exp(−‖x − w‖² / 2σ²) for two vectors, in f64 on the CPU.
+/// exp(−‖x − w‖² / 2σ²) for two vectors and the bandwidth σ = `sigma`, in f64 on the CPU.
 pub fn gaussian_kernel<A: Element>(x: ArrayView1<A>, w: ArrayView1<A>, sigma: f64) -> Result<f64> {
     let options = Options::new()
         .device(Device::Cpu)

@@ -28,7 +28,7 @@ pub struct Summary {
     pub rows: Vec<String>,
     /// The models of the columns.
     pub columns: Vec<String>,
-    /// NaN where no pair of their layers has a score.
+    /// The number for each pair of models. It is NaN where no pair of their layers has a score.
     pub values: Array2<f64>,
     /// The two ends of each value's interval over stimuli, if the run has intervals. Folders of earlier releases may
     /// lack them.
@@ -72,7 +72,7 @@ impl Results {
         self.inner.record.row_layers()
     }
 
-    /// The layers of the columns, if they are not those of the rows.
+    /// The layers of the columns. The slice is empty if the rows' layers were scored against each other.
     pub fn against(&self) -> &[LayerName] {
         &self.inner.record.frozen.layers[self.layers().len()..]
     }
@@ -93,7 +93,8 @@ impl Results {
         self.inner.scored(measure, rows)
     }
 
-    /// All rows in ranges that take a few megabytes each, for a result too large to hold.
+    /// Ranges of rows to give to [`Self::rows`], for a result too large to hold. Together they cover all rows, and the
+    /// scores of each range take a few megabytes.
     pub fn blocks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         self.inner.blocks()
     }
@@ -140,8 +141,8 @@ impl Results {
         self.inner.record.frozen.depths()
     }
 
-    /// How the inputs were read, as [`Zoo::manifest`](crate::Zoo::manifest) has it. A folder of format 1 knows only the
-    /// names.
+    /// How the inputs were read, as [`Zoo::manifest`](crate::Zoo::manifest) has it. A folder in the first file format
+    /// records only the layers' names.
     pub fn manifest(&self) -> &Manifest {
         &self.inner.record.frozen.manifest
     }

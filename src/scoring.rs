@@ -8,6 +8,7 @@ use crate::{Activations, Element, Error, Measure, Options, Result, Run, Score, S
 const NO_MODEL: &str = "";
 
 /// A zoo whose layers are named `layer 0`, `layer 1` and so on. The numbers go on from `layers` into `against`.
+/// If `against` is empty, `layers` are scored against each other.
 pub(crate) fn zoo_of_arrays<'a>(
     layers: Vec<Activations<'a>>,
     against: Vec<Activations<'a>>,

@@ -245,8 +245,8 @@ impl<'a> ZooBuilder<'a> {
         self
     }
 
-    /// Names the column or array that holds the ids. The rows of one id are averaged. With `none`, rows are matched by
-    /// position.
+    /// Names the column or array that holds the ids. The rows of one id are averaged. With the name `"none"`, rows are
+    /// matched by position.
     pub fn ids(mut self, name: impl Into<String>) -> Self {
         self.inputs.read.ids = Some(name.into());
         self
@@ -319,8 +319,8 @@ impl<'a> ZooBuilder<'a> {
         self
     }
 
-    /// Says that one side, or both, holds precomputed RDMs, which only RSA can score. Each is n × n, or is condensed:
-    /// it has the n(n − 1)/2 distances of the pairs i < j along its one axis, row by row.
+    /// Says that one side, or both, holds precomputed RDMs, which only RSA can score. For n samples, each RDM is n × n,
+    /// or is condensed: it has the n(n − 1)/2 distances of the pairs i < j along its one axis, row by row.
     ///
     /// ```
     /// use repsim::ndarray::{Array2, array};

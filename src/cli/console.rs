@@ -36,7 +36,7 @@ struct Step {
     name: &'static str,
     began: Instant,
     last_logged: Instant,
-    /// A terminal has a bar. A log gets lines instead.
+    /// `None` if standard error is no terminal but a log, which gets lines of progress instead.
     bar: Option<ProgressBar>,
 }
 

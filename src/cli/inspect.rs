@@ -74,6 +74,7 @@ fn describe_array(array: &ArrayManifest) -> String {
     printable(&text)
 }
 
+/// A count from a health check, or "-" if the layer has no result for that check.
 fn count_cell(count: Option<impl ToString>) -> String {
     count.map_or("-".into(), |count| count.to_string())
 }

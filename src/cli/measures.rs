@@ -5,6 +5,7 @@ use repsim::{About, Measure, Resampling, Result};
 
 use super::Console;
 
+/// The width that paragraphs are wrapped to, in characters.
 const WIDTH: usize = 100;
 
 const METRICS: &str = "In RSA, METRIC is `cosine`, `correlation` or `euclidean`, as in SciPy's `pdist`. `cosine` \
@@ -43,6 +44,7 @@ fn range_end(value: f64) -> String {
 }
 
 fn range_text(about: &About) -> String {
+    // `finite_range` replaces each infinite end by ±1, so it differs only from an unbounded range.
     let is_bounded = about.range == about.finite_range();
     let mut text = if is_bounded {
         let [least, most] = about.range.map(range_end);

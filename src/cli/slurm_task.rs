@@ -39,6 +39,7 @@ fn position_in_array(variable: impl Fn(&str) -> Option<usize>) -> Result<TaskPos
     let Some(id) = variable("SLURM_ARRAY_TASK_ID") else {
         return Ok(ONLY_TASK);
     };
+    // A missing count becomes 0, which the check below refuses.
     let count = variable("SLURM_ARRAY_TASK_COUNT").unwrap_or(0);
     let first = variable("SLURM_ARRAY_TASK_MIN").unwrap_or(0);
     let last = variable("SLURM_ARRAY_TASK_MAX");
@@ -83,6 +84,7 @@ fn is_from_script_or_shell() -> bool {
     let task_command = process_file(&task_pid, "cmdline");
     let parent_command = process_file(parent_pid.trim(), "cmdline");
 
+    // The process that starts a task has the step in its title, as in `slurmstepd: [123.batch]`.
     let has_terminal = std::env::var_os("SLURM_PTY_PORT").is_some() && std::io::stdin().is_terminal();
     let is_shell = has_terminal || parent_command.contains(".interactive]");
     let is_batch_script = task_command.contains("/slurm_script") || parent_command.contains(".batch]");

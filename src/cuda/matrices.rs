@@ -18,6 +18,9 @@ const LEAST_PLANNED_BYTES: usize = 64 << 20;
 /// [`crate::matrix_batch`] from device memory to device memory. The inputs are read in place, the work
 /// runs on `stream`, and the result, `[batch, rows of x, rows of w]`, is complete on return.
 ///
+/// `matrix` holds no input rows: it says which kind of matrix to compute, with parameters such as the bandwidth.
+/// If `w` is `None`, the rows of `x` are compared with each other.
+///
 /// ```no_run
 /// use repsim::cuda::{Resident, cudarc::driver::CudaContext};
 /// use repsim::{Kind, Options};
@@ -37,6 +40,7 @@ pub fn matrix<T: Float + DeviceRepr + ValidAsZeroBits>(
     options: &Options,
 ) -> Result<CudaSlice<T>> {
     with_run(stream.context(), Some(stream), matrix, x, w, options, |run| {
+        // `run.values()` is the number of entries in the result.
         // SAFETY: the run sets every value before the buffer is handed out.
         let mut out = unsafe { stream.alloc::<T>(run.values()) }.map_err(Error::device)?;
         let (address, write_guard) = out.device_ptr_mut(stream);
@@ -48,6 +52,9 @@ pub fn matrix<T: Float + DeviceRepr + ValidAsZeroBits>(
 }
 
 /// Checks the arguments, and hands the run to `finish`, which must execute the run in `context` and wait for its end.
+///
+/// `stream` is the stream that `x` and `w` were borrowed for. It is `None` for buffers of the `cust` crate, which are
+/// borrowed without a stream.
 pub(super) fn with_run<R>(
     context: &CudaContext,
     stream: Option<&CudaStream>,
@@ -118,10 +125,13 @@ fn check_buffers(
     Ok(())
 }
 
-/// The GPU memory to plan the tiles for, given that a result of this many entries lies on the GPU too. With
-/// left = free − result, it is the total memory if left > total / 2, and otherwise left, rounded down to a power of 2.
+/// The size of GPU, in bytes, to plan the tiles for, given that a result of this many entries lies on the GPU too.
+///
+/// The planned size sets the shapes of the products, and so the last bits of the result. It therefore follows the free
+/// memory only in coarse steps: a mostly free GPU counts by its total, and a busy one by a power of two.
 fn memory_beside_result(context: &CudaContext, entries: usize) -> Result<u64> {
     let Memory { free, total } = repsim_cuda::memory_of(context)?;
+    // The result's type is not known here, so its entries count as f64, the widest type.
     let result_bytes = entries.saturating_mul(size_of::<f64>());
     let left = free.saturating_sub(result_bytes).max(LEAST_PLANNED_BYTES);
     let planned_bytes = if left > total / 2 {

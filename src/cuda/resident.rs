@@ -75,8 +75,8 @@ impl<'a> Resident<'a> {
     ///
     /// # Safety
     /// The buffer must have been [checked](Self::check_readable) for `context`, and `index` must lie within the batch.
-    /// The layer may only go to a back end in that context, which must survey it before the host reads it, and must
-    /// finish before the borrow ends.
+    /// The layer may only go to a back end in that context. The back end must survey the layer (make its first pass
+    /// over it) before the host reads the layer, and must finish before the borrow ends.
     pub(super) unsafe fn layer(self, context: &'a CudaContext, index: usize) -> Layer<'a> {
         let address = self.address + (index * self.rows * self.row_bytes()) as u64;
         let layer = Layer::new(ResidentMatrix {
@@ -93,7 +93,7 @@ impl<'a> Resident<'a> {
     }
 }
 
-/// One matrix of a batch. The host reads it only if it needs more digits than the GPU gives it.
+/// One matrix of a batch. The host reads its rows only where the GPU's results are not precise enough.
 struct ResidentMatrix<'a> {
     buffer: Resident<'a>,
     context: &'a CudaContext,

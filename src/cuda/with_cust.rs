@@ -9,15 +9,15 @@ use super::resident::Resident;
 use crate::{Element, Error, Float, Matrix, Options, Result};
 
 impl<'a> Resident<'a> {
-    /// Borrows a `cust` buffer of the current context as `[batch, rows, features]`. Any other context's is an
-    /// error.
+    /// Borrows a `cust` buffer of the current context as `[batch, rows, features]`. A buffer of another context
+    /// is an error.
     pub fn from_cust<A: Element + DeviceCopy>(buffer: &'a DeviceSlice<A>, shape: [usize; 3]) -> Result<Self> {
         Self::from_address::<A>(buffer.as_device_ptr().as_raw(), buffer.len(), shape)
     }
 }
 
-/// [`super::matrix`] into a `cust` buffer. It waits for all earlier work of the current context, which
-/// must be its device's primary one, as `cust::quick_init` and `Context::new` make it.
+/// As [`super::matrix`], with the result in a `cust` buffer. It waits for all earlier work of the current context.
+/// That context must be its device's primary context, as those from `cust::quick_init` and `Context::new` are.
 pub fn matrix_cust<T: Float + DeviceCopy>(
     matrix: &Matrix,
     x: Resident,
@@ -43,6 +43,7 @@ pub fn matrix_cust<T: Float + DeviceCopy>(
     // A `cust` buffer is borrowed without a stream.
     let stream = None;
     with_run(&primary, stream, matrix, x, w, options, |run| {
+        // `run.values()` is the number of entries in the result.
         // SAFETY: the run sets every value before the buffer is handed out.
         let out = unsafe { DeviceBuffer::<T>::uninitialized(run.values()) }.map_err(Error::device)?;
         // SAFETY: the buffer has the run's size, and nobody else has it yet.

@@ -1,4 +1,6 @@
 //! The built-in parity cases. The hard ones are modelled on real activations.
+//!
+//! The layers come from `related(seed, samples, widths)` and `noise(seed, samples, features)`.
 
 use half::{bf16, f16};
 use ndarray::{Array2, Axis, s};
@@ -52,6 +54,8 @@ impl Case {
 
     /// The cases in which samples depend on each other.
     pub fn of_dependent_samples() -> Vec<Self> {
+        // The fractions below are the `shared` variance and the `persistence` of a `Sampling`. A series has only the
+        // persistence.
         let interleaved_groups = (0..130).map(|row| row % 17).collect();
         let grouped = Sampling::grouped("groups", interleaved_groups, 0.7, 0.0);
         let series = Sampling::series("time series", 140, 0.7);

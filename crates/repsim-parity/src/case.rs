@@ -22,7 +22,7 @@ pub struct Case {
     pub(crate) name: String,
     pub(crate) layers: Vec<Layer<'static>>,
     pub(crate) measures: Vec<Measure>,
-    /// The edge of a tile, if the planner is not to choose it.
+    /// The edge of a tile, in samples. With `None`, the planner chooses it.
     pub(crate) tile: Option<usize>,
     /// Whether to check intervals, shuffles and precomputed RDMs too.
     pub(crate) checks_resampling_and_rdms: bool,
@@ -60,6 +60,7 @@ impl Case {
     /// The engine's scores of all pairs of layers.
     pub(crate) fn score_all_pairs(&self, request: Request, hardware: &Hardware) -> Result<Vec<Scored>> {
         let design = self.design_for(&request);
+        // `against` counts the layers that are only columns of the result. With 0, every layer is a row and a column.
         let against = 0;
         score_under(&design, &self.layers, against, request, hardware, self.tile)
     }
@@ -110,7 +111,8 @@ impl Case {
         }
     }
 
-    /// Each sample's group. A time series without groups is cut into one block for each fold.
+    /// Each sample's group. A time series without groups is cut into one block for each fold. `None` if the samples
+    /// are independent.
     fn groups_or_blocks(&self, samples: usize) -> Option<Vec<usize>> {
         if self.design.groups.is_none() && self.design.order == RowOrder::TimeSeries {
             Some((0..samples).map(|row| FOLDS * row / samples).collect())

@@ -41,6 +41,7 @@ pub fn check(checker: &mut Checker) -> Result<()> {
             let measure = scored.measure();
             let error = match scored.get(0, 0).and_then(|score| score.chance) {
                 Some(chance) => worst([chance.mean - expected.mean, chance.p_value - expected.p_value]),
+                // The engine gave no test. An error of NaN fails the check.
                 None => f64::NAN,
             };
             checker.report_score(format!("{measure}, shuffled"), measure, precision, error);

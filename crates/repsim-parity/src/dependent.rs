@@ -59,7 +59,7 @@ impl Sampling {
         }
     }
 
-    /// One time series.
+    /// One time series, whose lag-1 autocorrelation is `persistence`.
     pub fn series(name: &'static str, samples: usize, persistence: f64) -> Self {
         let design = Design {
             order: RowOrder::TimeSeries,

@@ -64,6 +64,7 @@ fn check_method(checker: &mut Checker, reference: &Reference, requested: Interva
                     interval.mean - expected.mean,
                     interval.std - expected.standard_error,
                 ]),
+                // The engine gave no interval. An error of NaN fails the check.
                 None => f64::NAN,
             };
             checker.report_score(format!("{measure}, {method}"), measure, precision, error);
@@ -74,8 +75,8 @@ fn check_method(checker: &mut Checker, reference: &Reference, requested: Interva
 
 fn is_checked(measure: Measure, requested: IntervalMethod, unit: ResampledUnit) -> bool {
     match requested {
-        // `Auto` has checked the other measures' jackknives, except for RSA by rank. The engine's jackknife of RSA by
-        // rank keeps the ranks of the whole sample, while the reference ranks anew, so the two cannot be compared.
+        // The other measures' jackknives are checked under `Auto`, except for that of RSA by rank. There the engine
+        // keeps the ranks of the whole sample, while the reference ranks anew, so the two cannot be compared.
         IntervalMethod::Jackknife => {
             matches!(measure, Measure::CkaDebiased | Measure::Rsa(_, Method::Pearson))
         }

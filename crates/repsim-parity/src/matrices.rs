@@ -62,6 +62,7 @@ pub fn check(checker: &mut Checker) -> Result<()> {
         expected,
     } in variants
     {
+        // `worst` gives the largest absolute value.
         let largest_entry = worst(expected.iter().copied());
         for &precision in checker.precisions {
             let run = MatrixRun::new(&matrix, &items, condensed, precision, checker.hardware, &control)?;
@@ -120,6 +121,7 @@ fn gaussian_variants(x: ArrayView2<f64>, w: ArrayView2<f64>) -> Vec<Variant> {
     let sigma = median(&squared).sqrt();
     let equal_sigmas = vec![sigma; w.nrows()];
     let with_sigma = reference::gaussian_distances_squared(squared.view(), &equal_sigmas);
+    // The squared distance in the kernel's feature space is 2(1 − kernel).
     let kernel = 1.0 - &with_sigma / 2.0;
 
     // Each prototype has a bandwidth of its own.
@@ -149,7 +151,8 @@ fn gaussian_variants(x: ArrayView2<f64>, w: ArrayView2<f64>) -> Vec<Variant> {
 }
 
 fn exponential_variant(x: ArrayView2<f64>, w: ArrayView2<f64>) -> Variant {
-    // Ω is scaled so that no entry of XΩ exceeds 2, which keeps the exponentials finite.
+    // Ω (`omega`) projects the features to 3 dimensions. It is scaled so that no entry of XΩ exceeds 2, which keeps the
+    // exponentials finite. `worst` gives the largest absolute value.
     let unscaled = noise(11, x.ncols(), 3);
     let omega = &unscaled * (2.0 / worst(x.dot(&unscaled)));
     let expected = reference::exponential_distances_squared(x, w, omega.view());

@@ -10,7 +10,7 @@ use crate::run::score;
 use crate::tolerance::worst;
 
 /// The reference takes one pair at a time, so not all pairs are checked. Each layer is checked against the layer before
-/// it and against the first layer, and the first against itself.
+/// it and against the first layer, and the first against itself. `layers` is the number of layers.
 fn checked_pairs(layers: usize) -> Vec<(usize, usize)> {
     let mut pairs = Vec::new();
     for layer in 1..layers {
@@ -67,6 +67,7 @@ pub fn check_precomputed_rdm(checker: &mut Checker) -> Result<()> {
     };
     let dataset = Dataset::of_arrays(vec![InMemory::Tree(rdm.into())], Vec::new(), &read_as_rdm)?;
     let layers = [case.layers[0].clone(), dataset.layers().remove(0)];
+    // The last layer, the RDM, is the result's one column.
     let against = 1;
 
     let measures =

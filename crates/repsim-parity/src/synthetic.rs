@@ -24,7 +24,7 @@ pub fn noise(seed: u64, samples: usize, features: usize) -> Array2<f64> {
 }
 
 /// Layers of the given widths that mix the same 24 causes, of decaying strength, with noise of their own.
-/// `seed` draws the samples, and leaves the mixing as it is.
+/// `seed` draws the causes and the noise. The weights that mix the causes are the same for every seed.
 pub fn related(seed: u64, samples: usize, widths: &[usize]) -> Vec<Array2<f64>> {
     mixed(seed, widths, |seed, features| noise(seed, samples, features))
 }

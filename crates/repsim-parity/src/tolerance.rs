@@ -57,6 +57,7 @@ pub fn score_tolerance(measure: Measure, precision: Precision) -> f64 {
 /// The largest error of a matrix's entry. It is absolute for the Gaussian kinds, relative to the entry for the
 /// exponential distance, and relative to the largest entry for the others.
 pub fn matrix_tolerance(kind: Kind, precision: Precision) -> f64 {
+    // Each array has the tolerances at f64, f32 and f16.
     let tolerances = match kind {
         Kind::ExponentialDistanceSquared => [1e-9, 1e-4, 2e-3],
         _ => [1e-10, 2e-5, 4e-3],

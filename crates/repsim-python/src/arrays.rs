@@ -46,6 +46,7 @@ pub struct OnGpu<'py> {
 
 impl OnGpu<'_> {
     fn activations(&self) -> Result<Activations<'_>> {
+        // "f2", "f4" and "f8" are floats of that many bytes. The only other name that `_gpu.py` gives is "bf16".
         let borrow_as_dtype = match &*self.dtype {
             "f2" => cuda::activations::<f16>,
             "f4" => cuda::activations::<f32>,

@@ -219,10 +219,11 @@ fn parse_bytes(keyword: &str, size: &str) -> Result<u64> {
     }
 }
 
-/// Spells a setting as Python's keyword.
+/// Spells a setting for a message as Python's keyword, such as `join=True`. Without a `value`, it gives just the name.
 pub fn as_keyword(name: &str, value: Option<&str>) -> String {
     match value {
         None => format!("`{name}`"),
+        // A value arrives as text, and is spelled as Python's literal.
         Some("true") => format!("{name}=True"),
         Some("false") => format!("{name}=False"),
         Some("null") => format!("{name}=None"),

@@ -15,7 +15,7 @@ pub const CSV_COLUMNS: [&str; 7] = [
 /// The columns that follow [`CSV_COLUMNS`], if the run has intervals or shuffles.
 const INFERENCE_COLUMNS: [&str; 6] = ["ci_low", "ci_high", "std", "p_value", "chance_mean", "p_adjusted"];
 
-/// How much the table holds.
+/// Which rows and columns the table has.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CsvForm {
     /// A symmetric measure has each pair once.

@@ -19,6 +19,7 @@ fn grouped<K: PartialEq, V>(pairs: impl IntoIterator<Item = (K, V)>) -> Vec<(K, 
     groups
 }
 
+/// A pooling's name as a phrase, such as "the first token" for `first`. An unknown name is returned as it is.
 fn pooling_in_words(pooling: &str) -> &str {
     match pooling {
         "mean" => "the mean over tokens or positions",
@@ -204,6 +205,7 @@ impl RankingTests {
 /// The columns, such as "2 targets of 12 subjects", unless they are the same layers as the rows.
 fn columns_in_words(record: &Record) -> Option<String> {
     let shape = &record.frozen.plan.shape;
+    // `against` counts the layers that the rows were scored against. With none, the rows were scored among themselves.
     if shape.against == 0 {
         return None;
     }

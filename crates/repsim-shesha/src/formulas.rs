@@ -1,4 +1,7 @@
 //! The measures as shesha computes them. The comments point out where it departs from the definitions.
+//!
+//! X and Y are the two layers, each with a row for each of n samples. K = XXᵀ and L = YYᵀ are their Gram matrices, and
+//! ‖·‖ is the Frobenius norm.
 
 use ndarray::{Array2, ArrayView2, Axis};
 use rand_chacha::ChaCha8Rng;
@@ -42,11 +45,12 @@ fn gram_product(x: &Array2<f64>, y: &Array2<f64>) -> f64 {
     }
 }
 
-/// The layers must be centred.
+/// tr(KL) / (‖K‖ ‖L‖ + `EPSILON`). The layers must be centred.
 fn biased_cka(x: &Array2<f64>, y: &Array2<f64>) -> f64 {
     gram_product(x, y) / (gram_product(x, x).sqrt() * gram_product(y, y).sqrt() + EPSILON)
 }
 
+/// HSIC(X, Y) / √(HSIC(X, X) HSIC(Y, Y)), or 0 unless both terms under the root are positive.
 /// The layers must be centred.
 fn debiased_cka(x: &Array2<f64>, y: &Array2<f64>) -> f64 {
     let xx = hsic(x, x);
@@ -57,7 +61,8 @@ fn debiased_cka(x: &Array2<f64>, y: &Array2<f64>) -> f64 {
     hsic(x, y) / (xx * yy).sqrt()
 }
 
-/// The unbiased HSIC of centred layers, up to a constant factor, except that the leading term keeps the diagonals.
+/// The unbiased HSIC of centred layers, up to a constant factor, except that the leading term keeps the diagonals:
+/// tr(KL) + tr(K) tr(L) / ((n − 1)(n − 2)) − 2 Σ_i K_ii L_ii / (n − 2).
 fn hsic(x: &Array2<f64>, y: &Array2<f64>) -> f64 {
     let n = x.nrows() as f64;
     // k and l are the diagonals of K and L. A row of a centred Gram matrix sums to 0, so Σ_{j≠i} K_ij = −k_i.
@@ -66,7 +71,8 @@ fn hsic(x: &Array2<f64>, y: &Array2<f64>) -> f64 {
     gram_product(x, y) + k.sum() * l.sum() / ((n - 1.0) * (n - 2.0)) - 2.0 * k.dot(&l) / (n - 2.0)
 }
 
-/// 1 − min(1, ‖X − YR‖² / 2nd), or `None` where shesha gives NaN.
+/// 1 − min(1, ‖X − YR‖² / (2·n·d)), for layers of d features each, where R is the orthogonal factor of XᵀY.
+/// `None` where shesha gives NaN.
 fn procrustes(x: ArrayView2<f64>, y: ArrayView2<f64>, request: &Request) -> Option<f64> {
     if x.dim() != y.dim() || x.iter().chain(&y).any(|value| !value.is_finite()) {
         return None;

@@ -25,14 +25,14 @@ pub struct SbatchOptions {
     options: Vec<SbatchOption>,
 }
 
-/// An option of the three lists above is split into its name and its value, however it was written. Any other word is
-/// kept whole, as a name.
+/// An option in `GPU_OPTIONS`, `RESOURCE_LIST_OPTIONS` or `MEMORY_OPTIONS` is split into its name and its value,
+/// however it was written. Any other word, such as `--time=4:00:00`, is kept whole in `name`, and has no `value`.
 struct SbatchOption {
     name: String,
     value: Option<String>,
 }
 
-/// Whether an option is in one of the three lists.
+/// Whether an option is about GPUs, resources or memory. Only those options are split into a name and a value.
 fn is_known(name: &str) -> bool {
     GPU_OPTIONS.contains(&name) || RESOURCE_LIST_OPTIONS.contains(&name) || MEMORY_OPTIONS.contains(&name)
 }
@@ -145,7 +145,7 @@ impl SbatchOptions {
     }
 
     /// A `--gres` on the command line replaces the script's `--gres=gpu:1`. So if no option asks for a GPU, each
-    /// `--gres` gains one.
+    /// `--gres` gets `gpu:1` added to its list.
     pub fn with_a_gpu(mut self) -> Self {
         if self.asks_for_gpus() {
             return self;

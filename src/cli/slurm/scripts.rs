@@ -168,7 +168,8 @@ impl<'a> ScriptWriter<'a> {
         lines
     }
 
-    /// The memory to ask Slurm for: budget / 0.8 + margin. A default budget is 80% of the allocation too.
+    /// The memory to ask Slurm for: budget / 0.8 + margin. The factor 0.8 matches a worker without `--memory`, which
+    /// takes 80% of its allocation as its budget.
     fn allocation_mib(&self, job: Job) -> u64 {
         let before_margin = (self.budget / 4 * 5).div_ceil(MIB);
         let margin = if self.uses_gpu(job) {
@@ -251,6 +252,7 @@ fn log_option(folder: &str, job: Job) -> String {
     if folder.contains('\\') {
         return format!("--output={}/slurm/{name}.log", folder.replace('\\', "\\\\"));
     }
+    // In Slurm's file names, %A is the array's job id, %a the task's index in the array, and %j a plain job's id.
     let job_id = match job {
         Job::Prepare | Job::Score => "%A_%a",
         Job::Merge => "%j",

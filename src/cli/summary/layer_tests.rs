@@ -4,7 +4,8 @@ use repsim::{Chance, Measure, Result, Results};
 
 const SIGNIFICANCE_LEVEL: f64 = 0.05;
 
-/// What the test against chance found, over some pairs of layers.
+/// What the test against chance found, over some pairs of layers. A pair's chance level is its mean score over the
+/// permutations.
 struct ChanceCounts {
     pairs: usize,
     significant: usize,

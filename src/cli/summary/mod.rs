@@ -37,7 +37,7 @@ fn describe_measure(results: &Results, measure: Measure, rule: Rule) -> Result<S
     let table = ModelTable::new(results, measure, rule)?;
     let mut lines = table.score_lines();
 
-    // All scores have the same level of interval and number of permutations, so the first stands for them.
+    // All scores share one confidence level and one number of permutations, so both are read from the first score.
     if let Some(first_score) = results.rows(measure, 0..1)?.get(0, 0) {
         if let Some(interval) = first_score.interval {
             lines.extend(table.interval_lines(interval.level));
@@ -50,9 +50,10 @@ fn describe_measure(results: &Results, measure: Measure, rule: Rule) -> Result<S
     Ok(lines.join("\n") + "\n")
 }
 
-/// The name of each model's deepest layer. If a file has no order of layers, that is just the last layer by name.
+/// The name of each model's layer of greatest depth. Where the input records no order of layers, as in a folder or in
+/// HDF5, depths follow the sorted names, so the layer whose name sorts last counts as the deepest.
 fn last_layers(results: &Results) -> Vec<String> {
-    // With subjects, a target's layers are its subjects, which have no order of depth.
+    // In a run with subjects, the layers of `against` are subjects. They have no order of depth, so none is listed.
     let against = if results.has_subjects() {
         &[]
     } else {

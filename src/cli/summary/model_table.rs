@@ -73,6 +73,7 @@ impl ModelTable {
                 continue;
             }
             let [low, high] = intervals[(pair.row, pair.column)];
+            // The ends are NaN if too many resamples had no score.
             let ends = if low.is_nan() {
                 format!("{:>18}", "none  ")
             } else {

@@ -1,4 +1,7 @@
-"""A ranking's bars, and scores by depth, on Matplotlib axes."""
+"""A ranking's bars, and scores by depth, on Matplotlib axes.
+
+`parts` is the ranking against one target, as `_native.rank` returns it. If `ax` is None, a new figure is made.
+"""
 
 import json
 import textwrap
@@ -165,11 +168,13 @@ def _draw_curve(ax: Any, curve: Curve, style: dict[str, Any]) -> Any:
 
 def _shade_noise_ceiling(ranking: dict[str, Any], draw_span: Any) -> None:
     if ceiling := ranking["noise_ceiling"]:
+        # Only RSA has an upper bound. For other measures, the span shrinks to a line at the lower bound.
         upper = ceiling["lower"] if ceiling["upper"] is None else ceiling["upper"]
         draw_span(ceiling["lower"], upper, color="0.85", zorder=0, label="noise ceiling")
 
 
 def _target_name(parts: "_RankingParts") -> str:
+    """The target's name is empty if its arrays were given without a model."""
     return parts["target"] or "the target"
 
 

@@ -17,7 +17,10 @@ Columns = dict[str, Any]
 
 
 class LayerPairs:
-    """The entries of a matrix that the table lists. A column that ends in "_a" is about the row's layer."""
+    """The entries of a matrix that the table lists. A column that ends in "_a" is about the row's layer.
+
+    A column that ends in "_b" is about the layer of the matrix's column.
+    """
 
     def __init__(self, rows: list[Layer], columns: list[Layer], is_listed: NDArray[np.bool_]) -> None:
         self.rows = rows

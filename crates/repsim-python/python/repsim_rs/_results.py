@@ -364,6 +364,7 @@ class Results:
         return shape
 
     def _is_against_itself(self) -> bool:
+        # "against" counts the further layers that the rows were scored against, and so is 0 for a zoo against itself.
         return not self._input_shape()["against"]
 
 

@@ -15,7 +15,7 @@ from ._arrays import REAL_KINDS, as_array, index_labels, is_frame, on_host
 from ._gpu import GpuArray, as_gpu_array, may_stay_on_gpu
 from ._layers import Extracted
 
-#: Above this, different integers may round to the same float64.
+#: Above this, different integers may round to the same float64, so such integers are passed on as labels.
 LARGEST_EXACT_INTEGER = 2**53
 
 

@@ -26,7 +26,8 @@ pub fn order(about: &About, scores: &Array2<f64>) -> Vec<usize> {
     clusters.pop().unwrap_or_default()
 }
 
-/// A symmetric distance. Two models without a score count as farther apart than any others.
+/// The mean of the two models' scores in both directions, signed so that lower is closer. It may be negative.
+/// Two models without a score count as farther apart than any others.
 fn model_distance(about: &About, scores: &Array2<f64>, a: usize, b: usize) -> f64 {
     let distance = -about.closeness(scores[(a, b)] + scores[(b, a)]) / 2.0;
     if distance.is_nan() {

@@ -54,7 +54,8 @@ fn shortened(name: &[char], first_difference: usize, part_length: usize) -> Stri
     label
 }
 
-/// The name itself if it fits, or else the longest shortened form that fits.
+/// The name itself if it is within `WIDEST`, or else the longest shortened form that is. `first_difference` is the
+/// index at which the name first differs from the most similar other name.
 fn fitted(name: &[char], first_difference: usize) -> String {
     let whole_name = String::from_iter(name);
     if width(&whole_name) <= WIDEST {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::sides::Side;
 use super::{families, pack};
 
-/// Asks for the scores themselves, where a part such as `ci_low` could be named.
+/// The value of a `part` argument that selects the scores themselves, and not a matrix beside them such as `ci_low`.
 const SCORES: Option<&str> = None;
 
 /// What is needed to write a `Measure` of `figures/data.js`, apart from its rankings.
@@ -68,6 +68,7 @@ impl MeasureData<'_> {
         Ok(data)
     }
 
+    /// Whether the columns are the rows' layers. `against` counts the further layers that the rows were scored against.
     fn is_square(&self) -> bool {
         self.results.record.frozen.plan.shape.against == 0
     }
@@ -130,7 +131,7 @@ impl MeasureData<'_> {
     }
 
     /// Each row's closest column. In a square matrix, the row's own model is left out, or just the row's own layer if
-    /// there is no other model.
+    /// there is no other model. A row without any score gets `None`.
     fn closest_columns(&self, scores: &Array2<f64>) -> Vec<Option<usize>> {
         let about = self.measure.about();
         let mut matches = Vec::new();

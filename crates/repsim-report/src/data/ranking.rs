@@ -134,6 +134,7 @@ impl RankingData<'_> {
         if ranking.chooses_layers && has_held_out_means {
             captions.insert(
                 1,
+                // At index 1, this caption follows the one on the bars.
                 "Diamonds: the mean at the layer that the other subjects prefer.".into(),
             );
         }
@@ -141,7 +142,8 @@ impl RankingData<'_> {
     }
 }
 
-/// The label of a model's layer, if the model has others to choose from.
+/// The label of the layer `name` in the model with index `model`. `None` if no layer is named, or if the model has
+/// only one layer, so that there was no choice.
 fn chosen_layer_label<'a>(side: &'a Side, model: usize, name: &Option<String>) -> Option<&'a str> {
     let layer = side.layer_index(model, name.as_ref()?)?;
     (side.models[model].layers.len() > 1).then_some(&side.layers[layer].label)

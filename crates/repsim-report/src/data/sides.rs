@@ -107,7 +107,8 @@ impl<'a> Side<'a> {
     }
 
     /// Which layers lie at the same relative depth, for each pair of sizes that a row model and a column model have.
-    /// For example, the key "3,5" holds `[0, 2, 4]`.
+    /// For example, the key "3,5" holds `[0, 2, 4]`: the 3 layers of a row model match layers 0, 2 and 4 of a column
+    /// model of 5 layers.
     pub fn matched_depths(&self, columns: &Self) -> Value {
         let mut matches = json!({});
         for row_layers in self.layer_counts() {

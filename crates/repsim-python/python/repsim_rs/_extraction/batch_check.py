@@ -89,6 +89,7 @@ class CheckedForward:
             return rows
 
     def _takes_other_sizes(self, single: ModelCall) -> bool:
+        """Whether the model runs on this stimulus when each masked axis is one position shorter."""
         one_smaller = tuple(size - 1 for size in single.mask.shape[1:])
         try:
             self.forward.one_pass(single.cropped(one_smaller))
@@ -108,7 +109,10 @@ class CheckedForward:
             )
 
     def _first_difference(self, rows: Rows, alone: dict[int, Rows], tolerance: float) -> str | None:
-        """Says which layer differs first, and by how much. `alone` has the probes' rows, by their index in `rows`."""
+        """Says which layer differs first, and by how much. None if no layer differs by more than `tolerance`.
+
+        `alone` has the probes' rows, by their index in `rows`.
+        """
         for rows_alone in alone.values():
             self.forward.check_widths(rows_alone)
 

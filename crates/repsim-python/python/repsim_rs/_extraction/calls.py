@@ -35,6 +35,7 @@ class ModelCall:
     args: list[Any]
     kwargs: dict[str, Any]
     #: True for a token and False for padding, which lies on the right, and in an image also below.
+    #: None if the batch came without a mask.
     mask: Any = None
     #: Whether the model is told of the padding.
     passes_mask: bool = False
@@ -84,6 +85,7 @@ class ModelCall:
         return lengths.index(max(lengths))
 
     def extents(self) -> list[Extent]:
+        """Each stimulus's size without its padding. Without a mask, each extent is empty."""
         if self.mask is None:
             return [()] * len(self)
         ends_by_axis = [token_ends(self.mask, axis).tolist() for axis in range(1, self.mask.ndim)]
@@ -107,7 +109,7 @@ class ModelCall:
         starts_after_gap = (self.mask.int().diff(dim=1) == 1).sum(dim=1)
         stretches_of_tokens = self.mask[:, 0] + starts_after_gap
         if stretches_of_tokens.max() > 1 and not self.has_token_ids:
-            # Gaps among measurements are no padding.
+            # In inputs other than token ids, a mask with gaps in the middle does not mark padding, so nothing is moved.
             return self
 
         tokens_first = torch.argsort((~self.mask).int(), dim=1, stable=True)

@@ -33,6 +33,7 @@ class LayerCapture:
     """Hands on the outputs of the chosen modules, or else the hidden states and the usual embedding."""
 
     def __init__(self, model: Any, entry: EntryPoint, globs: list[str] | None) -> None:
+        """`globs` choose modules by name. None asks for the default: the hidden states if any, or else the blocks."""
         self.model = model
         self.entry = entry
         has_hidden_states = is_from_hugging_face(model) or is_sentence_transformer(unwrapped(model))

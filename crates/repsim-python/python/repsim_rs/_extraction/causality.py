@@ -6,9 +6,10 @@ from .calls import ModelCall
 from .capture import LayerCapture, OutputKey
 from .survey import Survey, survey
 
-#: A smaller relative change is rounding.
+#: A relative change below this counts as rounding error, and not as the influence of one token on another.
 LEAST_INFLUENCE = 1e-5
 #: In a causal model the first token changes by rounding alone, and in any other about as much as the later ones.
+#: So the backward influence of a causal model may be at most this share of its forward influence.
 MOST_BACKWARD_SHARE = 0.05
 #: The rows of a probe, which is a batch of three variants of one text.
 ORIGINAL = 0

@@ -48,7 +48,7 @@ def find_channels_first(capture: LayerCapture, call: ModelCall, outputs: Mapping
 
 
 def _convolved_shapes(capture: LayerCapture, call: ModelCall) -> set[tuple[int, ...]]:
-    """Channels × positions, of every convolution and pool that runs."""
+    """The output shapes, as (channels, positions), of every convolution and pool that runs."""
     shapes = set()
 
     def add_shape(output: Any) -> None:

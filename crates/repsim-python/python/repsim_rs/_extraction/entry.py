@@ -27,7 +27,10 @@ class EntryPoint:
 
     @property
     def fixed_tokens(self) -> int | None:
-        """SigLIP's text tower was trained on texts that are padded to this length, and reads the last position."""
+        """The number of tokens that every text must be padded to, or None if any length will do.
+
+        SigLIP's text tower was trained on texts that are padded to one length, and reads the last position.
+        """
         is_siglip = getattr(self.config, "model_type", "") in ("siglip_text_model", "siglip2_text_model")
         return self.config.max_position_embeddings if is_siglip else None
 

@@ -53,7 +53,8 @@ class PooledForward:
         try:
             return self._run_sub_batches(call)
         except UnmaskedPaddingError:
-            # A model that packs its sequences gives only as many positions as the batch's longest has.
+            # A model that packs its sequences gives only as many positions as the batch's longest has. No mask fits
+            # such an output, so the batch is run again with its padding cropped.
             if self.padding is not Padding.MASKED:
                 raise
         self.padding = Padding.CROPPED

@@ -19,7 +19,7 @@ INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16}
 class Identity(NamedTuple):
     #: Its name on the hub, or else that of its folder or its class.
     name: str
-    #: Its commit on the hub, or else "weights-" and the checksum.
+    #: Its commit on the hub, or else "weights-" and the checksum in `weights`.
     revision: str
     #: A checksum of its modules' classes and its weights.
     weights: str

@@ -17,7 +17,7 @@ SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".t
 USUAL_BITS = (8, 10, 12, 14, 16)
 #: Floats are taken to run from 0 to a white of 1 or 255 only if their maximum is at least this share of that white.
 LEAST_BRIGHTNESS = 1 / 8
-#: The upper byte of a 16-bit colour that uses only 12 bits lies below this.
+#: If a 16-bit colour uses only its lowest 12 bits, then its upper byte, which is all that Pillow reads, is below this.
 UPPER_BYTE_OF_12_BITS = 16
 MODES_WITH_TRANSPARENCY = ("RGBA", "RGBa", "LA", "La", "PA", "P")
 ADVICE = "save the images with 8 bits, or give them as tensors"

@@ -57,7 +57,10 @@ class Pooling:
         return [stimulus_shape[axis - 1] for axis in self.pooled_axes] == list(mask.shape[1:])
 
     def __call__(self, output: Any, masks: list[Any]) -> Any:
-        """A new tensor of stimuli × features. `masks` show any padding, each at another resolution."""
+        """A new tensor of stimuli × features.
+
+        `masks` show the padding, each at another resolution. The list is empty if the batch has no padding.
+        """
         values = output.movedim(self.stimulus_axis, 0)
         dtype = torch.float64 if values.dtype == torch.float64 else torch.float32
         if not self.pooled_axes:
@@ -130,7 +133,7 @@ class PoolingRules:
         self.axes = [] if axes is None else axis_declarations(axes)
 
     def given_rule(self, name: str) -> str | None:
-        """The rule that the user gave a layer. The last match wins, and "*" yields to any other."""
+        """The rule that the user gave a layer, or None. The last match wins, but any other glob wins over "*"."""
         for glob, rule in reversed(self.rules_by_glob.items()):
             if glob != "*" and fnmatchcase(name, glob):
                 return rule

@@ -11,7 +11,10 @@ BFLOAT16 = 1e-1
 
 
 def tolerance(dtype: Any, device: Any) -> float:
-    """PyTorch may multiply float32 in bfloat16 at the precision "medium", and in TF32 at "high"."""
+    """The tolerance for the coarsest type that a model of this `dtype` may compute in.
+
+    PyTorch may multiply float32 in bfloat16 at the precision "medium", and in TF32 at "high".
+    """
     try:
         matmul_precision = torch.get_float32_matmul_precision()
     except RuntimeError:

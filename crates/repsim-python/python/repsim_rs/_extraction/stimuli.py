@@ -13,7 +13,7 @@ from torch.utils import data
 
 from .._warnings import warn
 
-#: Gives a batch for each of some indices.
+#: A function that reads stimuli by their indices, and gives one batch for each index.
 ReadAt = Callable[[list[int]], Iterable[Any]]
 
 SHUFFLE_WARNING = "the loader shuffles, so its items are read in the order of its data set instead"

@@ -106,6 +106,7 @@ class FileStore:
     """
 
     def __init__(self, path: Path, model: Identity, overwrite: bool | None) -> None:
+        """`overwrite` says which earlier extraction may be replaced: True any, False none, None the same model's."""
         self.path = path
         self.model = model
         self.overwrite = overwrite

@@ -6,7 +6,7 @@ from typing import Any
 from . import models
 from .entry import EntryPoint
 
-#: Where there is no limit on the tokens, a tokenizer says 1e30. XLNet says -1.
+#: A stated limit of this many tokens or more means no limit: a tokenizer without one says 1e30. XLNet says -1 instead.
 NO_LIMIT_FROM = 1e9
 
 
@@ -49,12 +49,12 @@ class Tokenizer:
             getattr(self.sentence_transformer, "max_seq_length", None),
         ]
         limits = [limit for limit in stated_limits if limit and 0 < limit < NO_LIMIT_FROM]
-        #: The most tokens that the model takes.
+        #: The most tokens that the model takes, or None if it has no limit.
         self.max_tokens: int | None = min(limits, default=None)
 
     @property
     def withholds_mask(self) -> bool:
-        """Whether the model must not get the mask. SigLIP was trained without, and its tokenizers give none unasked."""
+        """Whether the model must not get the mask. SigLIP was trained without a mask, so its tokenizers omit it."""
         return self.has_fixed_length and "attention_mask" not in self.tokenizer.model_input_names
 
     def __call__(self, texts: list[str]) -> dict[str, Any]:
