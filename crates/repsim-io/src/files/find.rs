@@ -91,8 +91,8 @@ fn add_argument(files: &mut Files, index: usize, spec: &Path, reading: &mut Read
 
 /// Adds a file, or the files of a folder.
 ///
-/// Several arguments may lead to one file. The first argument decides the file's model name. The file is read whole,
-/// which an empty list of `tensors` stands for, if any argument names no tensor.
+/// Several arguments may lead to one file. The first argument decides the file's model name. If any argument names no
+/// tensor, the file is read whole, which is recorded as an empty list of `tensors`.
 fn add_match(
     files: &mut Files,
     matched: Match,

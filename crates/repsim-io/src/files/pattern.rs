@@ -134,7 +134,8 @@ fn matches_in(folder: &Match, pattern: &str) -> Vec<Match> {
     matches
 }
 
-/// A matched name without its axes. A file keeps its extension, unless nothing else is left of its name.
+/// A matched name without the fields that are axes: `sub-01_IT.csv` gives `IT.csv` for `sub-{subject}_IT.csv`. A file
+/// keeps its extension. If nothing else is left of its name, the result is empty, and the folder names the model.
 fn model_name(pattern: &str, fields: &[Field], is_file: bool) -> String {
     if is_file
         && let Some((stem, extension)) = pattern.trim_end_matches(".gz").rsplit_once('.')

@@ -82,8 +82,8 @@ impl<'a> Template<'a> {
         Ok(())
     }
 
-    /// The `known` fields and this template's, if `name` has its form. Where a name can be cut in several ways, the axes
-    /// get as little of it as they can.
+    /// If `name` fits the template, the `known` fields followed by the template's own, with their values. Where `name`
+    /// can be cut in several ways, the fields that are axes, such as `{subject}`, get the shortest values.
     pub fn match_name(&self, name: &str, known: &[Field]) -> Option<Vec<Field>> {
         let bytes_in_axes = |fields: &Vec<Field>| -> usize {
             let axes = fields.iter().filter(|field| field.axis().is_some());

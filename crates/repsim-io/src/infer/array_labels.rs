@@ -70,7 +70,8 @@ fn ids_along_samples(numbers: &Numbers, array: &ArrayWithAxes, options: &ReadOpt
     Some(Ids::new(labels, format!("coordinate '{name}'"), is_asked))
 }
 
-/// The auxiliary coordinate, such as `stimulus_id`, whose values and name say most surely that it holds the ids.
+/// The auxiliary coordinate whose values and name say most surely that it holds the ids. An auxiliary coordinate, such
+/// as `stimulus_id`, is a further list of labels along an axis. An array without `dimensions` has none.
 fn auxiliary_ids(numbers: &Numbers, samples: usize) -> Option<Arc<Ids>> {
     if numbers.dimensions.is_empty() {
         return None;
@@ -91,8 +92,9 @@ fn labels_named<'n>(numbers: &'n Numbers, wanted: &str) -> Option<&'n Ids> {
     Some(ids)
 }
 
-/// The labels that the user named as the ids, or else the labels of the rows or of the axis of samples. An auxiliary
-/// coordinate replaces the latter if its `LabelKind` is better, as unique names are better than a count of the rows.
+/// The labels that the user named as the ids, or else the main ids: the labels of the rows or of the axis of samples.
+/// An auxiliary coordinate replaces the main ids if its `LabelKind` is better, as unique names are better than a count
+/// of the rows.
 fn ids_of_piece(numbers: &Numbers, array: &ArrayWithAxes, options: &ReadOptions) -> Option<Arc<Ids>> {
     if let Some(name) = &options.ids
         && let Some(ids) = labels_named(numbers, name)

@@ -243,7 +243,8 @@ fn no_layer(cause: impl Into<String>) -> SkipReason {
     }
 }
 
-/// The axes that a variable's shape suggests, or why it is no layer. `layer_axis` is the option of that name.
+/// The axes that a variable's shape suggests, or why it is no layer. `layer_axis` is the index of the axis that the
+/// user has said runs over layers, in arrays of three axes or more.
 pub fn from_shape<'a>(
     variable: &Variable<'a>,
     layer_axis: Option<usize>,

@@ -46,8 +46,8 @@ pub fn is_batch(file: &ModelFile) -> bool {
         return false;
     }
 
-    // A file that the user named, or that has its own batches in lists, or that holds labels, is taken to be whole. A
-    // batch's number or a single row overrides that.
+    // A file that the user named, or that has its own batches in lists, or that holds labels, seems whole. It is a
+    // batch all the same if its name has a batch's number, or if it holds just one sample.
     let variables = &file.model.variables;
     let seems_whole = file.origin.is_named_by_user
         || variables.iter().any(|variable| variable.pieces.len() > 1)

@@ -135,7 +135,8 @@ impl Declaration {
             .get_or_init(|| format!("does not fit {label}: {cause}"));
     }
 
-    /// Whether the declaration is for the array `name`. Without a glob, it does not turn RDMs into activations.
+    /// Whether the declaration is for the array `name`. A declaration without a glob is for every array, except that
+    /// axes of activations do not apply to an array that the user has said holds RDMs.
     fn matches(&self, origin: &Origin, name: &str) -> bool {
         let Some(matcher) = &self.glob else {
             return self.makes_rdms() || !origin.is_rdm;

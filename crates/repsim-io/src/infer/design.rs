@@ -22,8 +22,8 @@ pub struct SampleLabels {
     pub other_orders: Vec<Arc<[usize]>>,
 }
 
-/// Finds the design of parts whose rows have been matched. `subset` has the matched rows that are scored, if not all
-/// are.
+/// Finds the design of parts whose rows have been matched. `subset` has the indices of the matched rows that are
+/// scored, and is `None` if all are.
 pub fn sample_labels(
     parts: &[LayerPart],
     subset: Option<&[usize]>,

@@ -23,7 +23,7 @@ use crate::notices::display_path;
 const TEST_LABELS: [&str; 3] = ["test", "true", "1"];
 /// An f64 holds every whole number below this exactly. Larger labels are compared as text.
 const EXACT_INTEGER_LIMIT: f64 = 1e15;
-/// The file of a list that the user gave as values.
+/// Stands for the file of a list that lies in none, since the user gave its values directly.
 const NO_FILE: Option<&Path> = None;
 
 /// What a list of labels is for.
@@ -95,7 +95,7 @@ struct Labelling<'p> {
     labels: Vec<String>,
 }
 
-/// A list beside an input that has been carried over to the scored rows.
+/// A list of labels that has already been mapped to the scored rows, with the `RowMap` that was used.
 #[derive(PartialEq)]
 struct MappedList<'p> {
     row_map: &'p RowMap,
@@ -112,7 +112,8 @@ pub struct ScoredRows<'p, 'a> {
 }
 
 impl<'p, 'a> ScoredRows<'p, 'a> {
-    /// There must be at least one part. `subset` has the matched rows that are scored, if not all are.
+    /// There must be at least one part. `subset` has the indices of the matched rows that are scored, and is `None` if
+    /// all are.
     pub fn new(parts: &'p [LayerPart<'a>], subset: Option<&[usize]>) -> Self {
         let matched_rows: Vec<usize> = match subset {
             Some(rows) => rows.to_vec(),
@@ -422,6 +423,7 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
         let [first, rest @ ..] = &column.values[..] else {
             return &column.values;
         };
+        // A column with a name is not from lines of text, so none of its values is a header.
         if column.name.is_some() {
             return &column.values;
         }

@@ -27,8 +27,8 @@ const UNIT_NAMES: [&str; 8] = [
 ];
 const REPEAT_NAMES: [&str; 5] = ["repetition", "rep", "trial", "session", "run"];
 
-/// The axes, if the names settle them, or `None` if the names add nothing to the shape. If the names rule out the usual
-/// reading and leave several others, the error is the message for the user.
+/// The axes, if the dimensions' names settle them, or `None` if the names add nothing to the shape. If the names rule
+/// out the usual reading, with the samples first, and leave several others, the error is the message for the user.
 pub fn axes(dimensions: &[Dimension], shape: &[usize], is_rdm: bool) -> Result<Option<Vec<Axis>>, String> {
     if dimensions.len() != shape.len() {
         return Ok(None);

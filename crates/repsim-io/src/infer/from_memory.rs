@@ -12,7 +12,7 @@ use super::{data_frame, lists, rdm_axes};
 use crate::manifest::Axis;
 use crate::node::{Leaf, Node};
 
-/// The name of a node whose keys alone name its layers.
+/// The name of a dict or a list of dicts. It is empty, so that the layers' names start with the dict's keys.
 const NAMED_BY_KEYS: &str = "";
 
 /// Something in memory, with its model and its name there.

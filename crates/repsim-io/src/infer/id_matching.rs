@@ -50,8 +50,8 @@ impl IdList {
         let other_labels = other.ids.set();
         let shared = labels.intersection(&other_labels).count();
         let share_most = 2 * shared >= labels.len().min(other_labels.len());
-        // Two columns of a few small numbers overlap whatever they mean, so labels that mostly repeat need a further
-        // sign.
+        // Two lists of a few small numbers overlap whatever they mean. So lists whose labels mostly repeat must also
+        // have the very same set of labels, or the same source, such as "column 'class'".
         let are_mostly_distinct =
             2 * labels.len() > self.ids.values.len() && 2 * other_labels.len() > other.ids.values.len();
         share_most && (are_mostly_distinct || labels == other_labels || self.ids.source == other.ids.source)
@@ -209,7 +209,7 @@ fn check_same_ids(first: &IdList, other: &IdList) -> Result<()> {
     Err(Error::input(cause).about(other.name()))
 }
 
-/// Fails if a part has none of `lists`, of which there are at least two.
+/// Fails if a part's ids are not among `lists`. There must be at least two lists, since the message names two.
 fn check_all_have_ids(parts: &[LayerPart], lists: &[&IdList]) -> Result<()> {
     let with_ids: HashSet<&usize> = lists.iter().flat_map(|list| &list.part_indices).collect();
     let Some(without_ids) = (0..parts.len()).find(|index| !with_ids.contains(index)) else {

@@ -83,8 +83,8 @@ impl InputFile {
     }
 }
 
-/// A declaration whose glob matches the file overrides what the user has said of its side. The file has not been read
-/// yet, so it is matched as if it held one array.
+/// Whether the user has said that a file holds RDMs. A declaration of axes whose glob matches the file overrides the
+/// option `rdm` for its side. The file has not been read yet, so it is matched as if it held one array.
 fn is_said_to_hold_rdms(origin: &Origin, stem: &str, reading: &ReadContext) -> bool {
     let as_one_array = Origin {
         owner: origin.owner.as_folder(),
@@ -181,7 +181,7 @@ impl ModelFile {
             .collect()
     }
 
-    /// The rows of its longest array, if it has any array.
+    /// How many rows the file's longest array has, or `None` if the file has no array.
     pub fn most_rows(&self) -> Option<usize> {
         let arrays = self.model.variables.iter().filter_map(Variable::numbers);
         arrays.map(|numbers| numbers.array.samples()).max()

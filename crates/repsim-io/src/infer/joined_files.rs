@@ -81,8 +81,8 @@ fn use_stems_as_ids(files: &mut [ModelFile], sidecars: &SidecarSet) {
     }
 }
 
-/// Joins the variables of each name. Files of one array go by their name without its batch's number. If nothing is left
-/// of that, as with `batch_0.npy`, the folder is one layer of its parent's model.
+/// Joins the variables of each name. Files of one array go by their name without the batch's number: `fc` for
+/// `fc_batch_0.npy`. If no name is left, as with `batch_0.npy`, the folder is one layer of its parent's model.
 fn model_of_batches(folder: &Path, files: Vec<ModelFile>) -> Model<'static> {
     let label = display_path(folder);
     let wanted_tensors = files[0].model.wanted_tensors.clone();
@@ -209,8 +209,8 @@ fn shard_start(variable: &Variable, layer: &str) -> Option<usize> {
     }
 }
 
-/// Joins the files that are named `LAYER_START-END`. If no file of such a name has the rows that its range says, as
-/// with `conv_1-2`, they are layers.
+/// Joins the files that are named `LAYER_START-END` into one variable `LAYER`. If none of a layer's files has as many
+/// rows as its range says, as with `conv_1-2`, the numbers are no range, and each file stays a layer of its own.
 pub fn join_shards<'a>(
     mut variables: Vec<Variable<'a>>,
     reading: &mut ReadContext,

@@ -1,4 +1,5 @@
-//! Finds the lists in a file of labels, such as the samples' groups.
+//! Finds the columns in a file of labels, such as the samples' groups. A column is any sequence of labels: a table's
+//! column, an array of one axis, the items of a JSON file, or the lines of a text file.
 
 use std::path::PathBuf;
 
@@ -12,7 +13,7 @@ use crate::notices::listed;
 /// A file of labels, or of a mask, that has been opened.
 pub struct LabelFile {
     pub path: PathBuf,
-    /// The column or array that the user named, as in `FILE:PART`.
+    /// The title of the column that the user picked, as `PART` in `FILE:PART`.
     pub part: Option<String>,
     /// The file's extension, in lower case.
     pub ending: String,
@@ -21,9 +22,10 @@ pub struct LabelFile {
     pub node: Node<'static>,
 }
 
-/// One list of a file: an array, or a table's column.
+/// One column of labels.
 pub struct LabelColumn {
-    /// An array's name. It is `None` for text, whose header, if it has one, is the first of the values.
+    /// The name that the file gives the column apart from its values, such as its key in an `.npz` file. It may be
+    /// empty. `None` marks a column of a text file, whose first value may be a header.
     pub name: Option<String>,
     pub values: Vec<String>,
 }
@@ -33,7 +35,7 @@ impl LabelColumn {
         Self { name: None, values }
     }
 
-    /// What the user would call the list: an array's name, or a column's first cell.
+    /// What the user would call the column: its `name`, or else its first value.
     pub fn title(&self) -> Option<&str> {
         self.name.as_ref().or(self.values.first()).map(String::as_str)
     }
@@ -44,7 +46,7 @@ impl LabelColumn {
 }
 
 impl LabelFile {
-    /// The file's arrays of one axis, or a table's columns, or the items of a JSON list, or else its lines.
+    /// The file's columns. A JSON file has just one, and so has a text file without a delimiter.
     pub fn columns(&self) -> Result<Vec<LabelColumn>, Fault> {
         match &self.node {
             Node::Labels(lines) if self.is_text => self.columns_of_text(lines),
@@ -75,8 +77,8 @@ impl LabelFile {
         }
     }
 
-    /// The delimiter that every line below the first one has. Labels may contain commas, so only tabs count, unless the
-    /// file's extension or a named column says that it is a table.
+    /// The delimiter that every line below the first one has, or `None` if each line is one label. Labels may contain
+    /// commas, so `;` and `,` count only in a `.csv` or `.tsv` file, or if the user picked a column by `FILE:PART`.
     fn delimiter(&self, lines: &[String]) -> Option<u8> {
         let is_table = self.ending == "csv" || self.ending == "tsv" || self.part.is_some();
         let delimiters: &[u8] = if is_table { b"\t;," } else { b"\t" };
@@ -93,7 +95,7 @@ impl LabelFile {
     }
 }
 
-/// The labels that a leaf holds, or `None` if it is no list of texts or numbers.
+/// A leaf of the file's tree as a column, or `None` if the leaf is neither texts nor a vector of numbers.
 fn column_of_leaf(leaf: Leaf) -> Result<Option<LabelColumn>, Fault> {
     let is_vector = |shape: &[usize]| shape.iter().filter(|&&len| len != 1).count() == 1;
     let values = match &leaf.node {
@@ -111,6 +113,7 @@ fn numbers_as_labels(array: &Array) -> Result<Vec<String>, Fault> {
     let count = array.samples() * array.features();
     let most_labels = limits::LABEL_BYTES / size_of::<f64>() as u64;
     limits::check("labels", count as u64, most_labels)?;
+    // `wide_integers` gives 64-bit integers as exact texts. Read as f64, two ids above 2⁵³ could round to one label.
     if let Some(labels) = array.wide_integers()? {
         return Ok(labels);
     }
@@ -126,6 +129,7 @@ fn column_of_json(text: &str) -> Result<LabelColumn, Fault> {
         None => item.to_string(),
     };
     Ok(LabelColumn {
+        // JSON has no header. With `None` as the name, the first label could be taken for a header and dropped.
         name: Some(String::new()),
         values: items.iter().map(as_label).collect(),
     })
@@ -146,7 +150,7 @@ fn columns_of_table(lines: &[String], delimiter: u8) -> Result<Vec<LabelColumn>,
     let width = rows.iter().map(|row| row.len()).max().unwrap_or(0);
     let mut columns = vec![Vec::<String>::new(); width];
     for (row_index, row) in rows.iter().enumerate() {
-        // A header may lack the name of the index, so a short one is aligned to the right.
+        // R writes no header above its first column, the row names. So a short first row is aligned to the right.
         let indent = if row_index == 0 { width - row.len() } else { 0 };
         for (column_index, column) in columns.iter_mut().enumerate() {
             let cell = column_index.checked_sub(indent).and_then(|index| row.get(index));

@@ -17,6 +17,7 @@ pub fn asked_ids(values: impl IntoIterator<Item: AsRef<str>>, source: String) ->
 pub struct LabelList {
     /// The name of its column, array or file.
     pub name: String,
+    /// The labels themselves. They need not be ids: groups and test sets have this type too.
     pub ids: Arc<Ids>,
     pub files: Vec<PathBuf>,
     /// Whether a wrong length is an error. Otherwise a list of the wrong length is taken to label something else.

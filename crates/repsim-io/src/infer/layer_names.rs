@@ -18,7 +18,8 @@ use crate::notices::listed;
 struct NameStem {
     /// The array's name, or `layer` or `rdm` if it has none.
     text: String,
-    /// Whether nothing else tells the array from others: its model has several, or it has no model.
+    /// Whether the names need the stem to tell this array from others: its model has several arrays, or it has no
+    /// model.
     is_needed: bool,
 }
 
@@ -39,9 +40,9 @@ fn has_index(coordinates: &[Coordinate]) -> bool {
     coordinates.iter().any(|coordinate| coordinate.index.is_some())
 }
 
-/// Whether a file of one array is a model of its own, and no layer of its folder's model. That holds for a name with
-/// fields, for subjects, for a stack, and for an RDM that the user named. The folder, which is often the working one,
-/// says nothing about such a file.
+/// Whether a file of one array is a model of its own, and no layer of its folder's model. It is one if its name has
+/// fields, if it holds subjects or a stack of layers, or if it is an RDM that the user named. The folder, which is
+/// often the working directory, says nothing about such a file.
 fn is_file_a_model(parts: &[LayerPart]) -> bool {
     let first = &parts[0];
     let origin = &first.origin;

@@ -125,7 +125,7 @@ pub struct RdmForm<'a> {
 pub struct Pooling<'a> {
     /// How the tokens or positions are reduced, such as to their mean.
     pub rule: Pool,
-    /// For each piece, the mask of its tokens, if it needs one.
+    /// For each piece, the mask of its tokens. `None` if the part has no mask, or the mask does not fit that piece.
     pub masks: Vec<Option<Layer<'a>>>,
     /// Whether the masks leave out any token.
     pub has_padding: bool,
@@ -142,9 +142,9 @@ pub enum Form<'a> {
 /// that all layers share.
 #[derive(Clone, Default, PartialEq)]
 pub struct RowMap {
-    /// The stored rows of each id, if ids repeat.
+    /// For each id, the indices of the stored rows that are averaged. `None` if no rows are averaged.
     pub means: Option<Arc<[Vec<usize>]>>,
-    /// The averaged row of each matched row, if rows are moved or left out.
+    /// For each matched row, its index among the averaged rows. `None` if no rows are moved or left out.
     pub order: Option<Arc<[usize]>>,
 }
 

@@ -21,6 +21,7 @@ enum ListKind {
     Layers,
     /// Layers or batches. Only arrays of the same width can be batches of one layer.
     LayersOrBatches {
+        /// How many arrays have each width, which is the length of the last axis.
         arrays_by_width: BTreeMap<usize, usize>,
     },
     /// The samples of one layer.
@@ -214,7 +215,7 @@ fn variable_of<'a>(
 }
 
 /// For a model that is read with `join` and has nothing but vectors: takes each vector for one sample, and gives it an
-/// axis for samples. A dict of such vectors is one layer, and its keys are the ids.
+/// axis for samples. A dict of three or more such vectors is one layer, and its keys are the ids.
 pub fn vectors_as_rows(variables: &mut Vec<Variable>) {
     let has_only_vectors = variables
         .iter()

@@ -54,7 +54,7 @@ fn mask_of_piece<'a>(
 ) -> Option<Layer<'a>> {
     let tokens = masked_axis_len(&part.axes, piece.shape())?;
     let rows = piece.samples();
-    // Once the samples are declared, a mask of tokens × samples can mean nothing else.
+    // If the part's axes are declared, a mask of tokens × samples can only be transposed, so it is turned round.
     if let [whole_mask] = &mask.pieces[..]
         && part.stored.is_declared
         && rows != tokens
@@ -115,7 +115,8 @@ pub fn unpadded_declaration(part: &LayerPart) -> String {
     part.declaration(&Axis::replaced(&part.axes, Token, Position))
 }
 
-/// A doubt if the part has a mask, and its padding would be scored all the same.
+/// A doubt if the part has a mask, but the part's padding would be scored all the same: the mask does not fit, or the
+/// tokens are flattened.
 pub fn doubt_about_mask(part: &LayerPart, pooling: &Pooling) -> Option<String> {
     let mask = part.mask.as_ref()?;
     if part.shape().len() < 3 && !part.axes.contains(&Token) {

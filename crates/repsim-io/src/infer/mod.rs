@@ -91,7 +91,7 @@ pub use subjects::SubjectDoubts;
 pub struct Inferred<'a> {
     /// The parts of each layer, such as its repeats. The zoo's layers come first.
     pub layers: Vec<Vec<LayerPart<'a>>>,
-    /// The matched rows that are scored, if not all are.
+    /// The indices of the matched rows that are scored, or `None` if all are.
     pub subset: Option<Arc<[usize]>>,
     pub labels: SampleLabels,
     pub subjects: SubjectDoubts,

@@ -31,7 +31,8 @@ struct Skipped<'c, 'a> {
     reason: SkipReason,
 }
 
-/// Whether a candidate is a layer. A candidate that is not is no error in itself.
+/// A candidate's axes if it is a layer, or else the reason to skip it. `Skipped::is_error` decides later whether
+/// skipping it is an error.
 enum AxesOutcome<'a> {
     Layer(ArrayWithAxes<'a>),
     NoLayer(SkipReason),
@@ -44,7 +45,7 @@ struct SplitCandidates<'c, 'a> {
     skipped: Vec<Skipped<'c, 'a>>,
 }
 
-/// Whether `FILE:WANTED` selects the variable or layer `name`: it is that name, or that of a group which holds it.
+/// Whether `FILE:WANTED` selects the variable or layer `name`: `text` selects `text`, `text.0` and `text/fc`.
 fn selects(wanted: &str, name: &str) -> bool {
     name.strip_prefix(wanted)
         .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '/']))
@@ -82,7 +83,7 @@ impl<'a> Model<'a> {
         }
         let has_layers = !parts.is_empty();
         if let Err(error) = report_skipped(&skipped, has_layers, reading) {
-            // If a declaration fits none of its arrays, that is the likelier cause.
+            // A declaration of axes that fits none of the arrays it matches is the likelier cause, so its error wins.
             return Err(reading.declarations.misfit_error().unwrap_or(error));
         }
         Ok(parts)

@@ -19,7 +19,8 @@ pub fn with_target(model: &str, target: &[String]) -> String {
 struct Naming<'r> {
     /// The folder below which each model is named.
     roots: &'r BTreeMap<Owner, PathBuf>,
-    /// How many of its own folders each root adds to the names of its models.
+    /// For each root, how many of the last folders in its path go in front of its models' names. With 1, the model
+    /// `net` below `/zoo/a` is `a/net`.
     extra_folders: HashMap<&'r Path, usize>,
     keep_extension: HashSet<&'r Owner>,
 }

@@ -56,7 +56,8 @@ fn take_name(part: &mut LayerPart, name_axes: &NameAxes) -> String {
     title.unwrap_or_else(|| part.array_name.clone())
 }
 
-/// Each name's label on each of `axis_count` axes. A single axis takes the whole name.
+/// Each name's label on each of `axis_count` axes, or `None` if the names cannot be cut into that many labels. A single
+/// axis takes the whole name.
 fn labels_of(names: &[String], axis_count: usize) -> Option<Vec<Vec<String>>> {
     if axis_count == 1 {
         return Some(names.iter().map(|name| vec![name.clone()]).collect());
@@ -65,8 +66,9 @@ fn labels_of(names: &[String], axis_count: usize) -> Option<Vec<Vec<String>>> {
         .or_else(|| labels_from_parts(names, axis_count, name_parts::split_letters_and_digits))
 }
 
-/// Cuts each name by `split`, and gives each axis one part of the name. The parts that vary among the names are used if
-/// there is one for each axis. Otherwise all parts are used, if there is one for each axis.
+/// Cuts each name by `split` into labels, one for each axis: `sub1_ses2` gives `sub1` and `ses2`. The positions that
+/// vary among the names are used if there is one for each axis. Otherwise all positions are used, if there is one for
+/// each axis.
 fn labels_from_parts(
     names: &[String],
     axis_count: usize,

@@ -184,7 +184,7 @@ const SPLIT_WORDS: [&str; 14] = [
     "false",
 ];
 
-/// Whether a label marks a split, and no group.
+/// Whether a label, such as `train` or `test`, marks a split into training and test sets, and no group.
 pub fn marks_a_split(label: &str) -> bool {
     SPLIT_WORDS
         .iter()

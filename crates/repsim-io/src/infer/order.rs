@@ -29,8 +29,8 @@ fn compare_keys(a: &SortKey, b: &SortKey) -> Ordering {
     ordering.then(a.coordinates.len().cmp(&b.coordinates.len()))
 }
 
-/// Numbers the layers of one model. Depth follows the order within the model's file. If that is merely alphabetical, or
-/// if each layer has a file of its own, depth follows the natural order of the names.
+/// Numbers the layers of one model. Depth follows the order within the model's file. If the file's order is merely
+/// alphabetical, or if each layer has a file of its own, depth follows the natural order of the names.
 pub fn set_depths(parts: &mut [&mut LayerPart]) {
     let has_its_own_file = |part: &LayerPart| {
         let is_ordered_by_fields = !part.origin.fields.is_empty() && !part.coordinates.is_empty();

@@ -51,8 +51,9 @@ fn advice(part: &LayerPart) -> String {
     )
 }
 
-/// Whether a hint fits a layer of `samples` × `tokens`, and holds lengths of which some are short, or token ids that
-/// are padded, or a mask that is not the same everywhere.
+/// Whether a hint fits a layer of `samples` × `tokens`, and shows padding. A hint is an array saved beside the layer.
+/// It shows padding if it holds lengths of which some are below `tokens`, or token ids that are padded, or a mask that
+/// is not the same everywhere.
 fn hint_shows_padding(hint: &PaddingHint, samples: usize, tokens: usize) -> Result<bool> {
     let width = hint.pieces[0].features();
     if total_rows(&hint.pieces) != samples || (width != 1 && width != tokens) {

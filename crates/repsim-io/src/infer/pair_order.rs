@@ -2,7 +2,8 @@
 //!
 //! Distances have structure: a sample may be far from all others, and samples that are close have the same neighbours.
 //! So a few eigenvalues of the RDM are large. The wrong order scatters the distances, and evens the eigenvalues out.
-//! The structure is measured by Σλ⁴, the sum of the eigenvalues' fourth powers.
+//! The structure is measured by Σλ⁴, the sum of the fourth powers of the eigenvalues λ of M. Here M is the n × n matrix
+//! of the standardised ranks of the distances among n samples, and i and j are indices of samples.
 
 use ndarray::Array2;
 use repsim_core::{Layer, Result};
@@ -11,7 +12,8 @@ use repsim_core::{Layer, Result};
 const MOST_SAMPLES: usize = 48;
 /// A condensed RDM with more pairs is read value by value.
 const MOST_PAIRS_READ_WHOLE: usize = 1 << 18;
-/// The order of `tril_indices` (lower) must give this many times the Σλ⁴ of the order of `pdist` (upper).
+/// An RDM is taken to be in the order of `tril_indices` (lower) only if that order gives over this many times the Σλ⁴
+/// of the order of `pdist` (upper).
 const LEAST_RATIO: f64 = 1.25;
 /// Replaces [`LEAST_RATIO`] for a model RDM with a few distinct values, whose Σλ⁴ a wrong order can double.
 const LEAST_RATIO_OF_FEW_VALUES: f64 = 2.5;
@@ -141,7 +143,8 @@ pub fn seems_in_tril_order(condensed: &Layer, samples: usize) -> Result<bool> {
         LEAST_RATIO
     };
     let n = subsample.chosen_samples.len();
-    // For independent entries of variance 1, tr(M⁴) has a variance of about 8n⁴, so a difference of two has 16n⁴.
+    // If M's entries are independent with variance 1, Σλ⁴ has a variance of about 8n⁴. The difference between two
+    // orders then has the variance 16n⁴, and the standard deviation 4n².
     let noise_deviation = 4.0 * (n * n) as f64;
     Ok(upper.tied_share <= MOST_TIED_SHARE
         && lower.fourth_powers > least_ratio * upper.fourth_powers

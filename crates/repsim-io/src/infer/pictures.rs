@@ -93,7 +93,8 @@ fn is_picture(array: &Array, name: &str) -> Result<bool> {
         }
     }
 
-    // The values cannot tell a picture from a stack of condensed RDMs, so such a shape needs a name and colours.
+    // The values cannot tell a picture from a stack of condensed RDMs. So an array whose shape allows such a stack is a
+    // picture only if it has both a picture's name and colours.
     let has_pair_axis = shape
         .iter()
         .any(|&len| len >= LEAST_SIDE && samples_of_pairs(len).is_some());

@@ -39,8 +39,8 @@ impl PoolingRules {
         })
     }
 
-    /// Settles the pooling of a part that holds activations. Returns `false` for a faulty one that `skip_bad` passes
-    /// over.
+    /// Settles the pooling of a part that holds activations, and returns whether to keep the part. The answer is
+    /// `false` for a faulty part that the option `skip_bad` passes over.
     pub fn settle_form(&self, part: &mut LayerPart, reading: &mut ReadContext) -> Result<bool> {
         let options = reading.options;
         let rule = match self.overrides.iter().rfind(|entry| entry.glob.matches(part)) {

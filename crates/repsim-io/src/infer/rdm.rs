@@ -12,8 +12,8 @@ const MOST_CHECKED_RDMS: usize = 4;
 /// A diagonal holds the largest values if it falls short of them by no more than this share of the peak, which is
 /// the largest absolute value off the diagonal.
 const DIAGONAL_TOLERANCE: f64 = 1e-6;
-/// The share of the peak by which a diagonal may vary. It is wide, since a Euclidean distance of 0 that is computed
-/// as √(‖x‖² + ‖y‖² − 2x·y) is only accurate to the square root of the rounding error.
+/// The share of the peak by which a diagonal may vary. It is wide, since the Euclidean distance between equal vectors x
+/// and y, if computed as √(‖x‖² + ‖y‖² − 2x·y), is 0 only to within the square root of the rounding error.
 const MOST_DIAGONAL_SPREAD: f64 = 2e-2;
 
 /// The range of some entries of a matrix, and how many of them are NaN.
@@ -70,7 +70,8 @@ struct RdmSummary {
     diagonal: ValueRange,
 }
 
-/// Settles the form of a part that is an RDM. Returns `false` for a faulty one that `skip_bad` passes over.
+/// Settles the form of a part that is an RDM, and returns whether to keep the part. The answer is `false` for a faulty
+/// part that the option `skip_bad` passes over.
 pub fn settle_form(part: &mut LayerPart, reading: &mut ReadContext) -> Result<bool> {
     let options = reading.options;
     let is_on_similarity_side = part.side.is_among(options.similarity_side);
@@ -186,9 +187,10 @@ fn summarise_square(square: &Layer, is_similarity: bool) -> Result<RdmSummary> {
     })
 }
 
-/// Reads a matrix D row by row, with only O(n) values in memory. Its least symmetric row is found from (D − Dᵀ)p for a
-/// fixed vector p, the probe. Entries that are not finite get a sum of their own, with the weight j + 1 in column j.
-/// A mismatch among these entries outranks any asymmetry of the finite ones.
+/// Reads an n × n matrix D row by row, with only O(n) values in memory. For a fixed vector p, the probe, `asymmetry` is
+/// (D − Dᵀ)p, whose entry i is 0 if row i equals column i. Its largest absolute entry marks the least symmetric row.
+/// `non_finite_asymmetry` is the same product with 1 for each entry of D that is not finite, 0 for the others, and j +
+/// 1 as entry j of the probe. It outranks `asymmetry`.
 fn scan_square(square: &Layer) -> Result<SquareScan> {
     let n = square.samples();
     let probe: Vec<f64> = (0..n).map(|column| 1.0 + probe_weight(column)).collect();

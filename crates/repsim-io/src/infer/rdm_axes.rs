@@ -1,4 +1,5 @@
-//! The axes of an RDM or a stack of RDMs, as its shape suggests them.
+//! The axes of an RDM or a stack of RDMs, as its shape suggests them. An RDM of n samples is n × n, or is condensed to
+//! one distance for each of the n(n − 1)/2 pairs.
 
 use std::collections::HashSet;
 
@@ -28,7 +29,7 @@ pub fn from_shape(array: &Array) -> Result<Vec<Axis>, String> {
         [rows, columns] if is_square(rows, columns) => SQUARE.to_vec(),
         [pairs] | [pairs, 1] if is_condensed(pairs) => CONDENSED.to_vec(),
         // The pairs are the longer axis, unless only the shorter has a length n(n − 1)/2. That exception is not made
-        // for three columns, which may be i, j and a distance.
+        // for three columns, which may be the indices of two samples and their distance.
         [rdms, pairs] if is_condensed(pairs) && (rdms < pairs || (pairs > 3 && !is_condensed(rdms))) => {
             stack_first(CONDENSED)
         }

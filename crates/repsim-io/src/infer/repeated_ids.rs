@@ -89,8 +89,9 @@ impl Trials {
         Ok(())
     }
 
-    /// Applies the trials to a part whose own labels do not name the stimuli. With a row for each trial, it is averaged
-    /// too. With a row for each stimulus, it is left as it is, if there is only one likely order.
+    /// Applies the trials to a part whose own labels do not name the stimuli. A part with a row for each trial is
+    /// averaged too. A part with a row for each stimulus is left as it is, but is an error unless `are_in_order_of_ids`
+    /// holds.
     fn apply_by_position(&self, part: &mut LayerPart, reading: &mut ReadContext) -> Result<()> {
         if part.samples() == self.row_ids.values.len() {
             if let Some(ids) = part.ids()

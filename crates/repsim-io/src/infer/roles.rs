@@ -15,7 +15,8 @@ use crate::options::ReadOptions;
 /// A variable that is to be a layer, if its shape allows that.
 pub struct Candidate<'a> {
     pub variable: Variable<'a>,
-    /// Whether the user can have meant nothing else by it, whatever its name.
+    /// Whether the user surely means it as a layer, even under a name such as `labels`: the user named it, or passed it
+    /// as an array in memory.
     pub is_meant_as_layer: bool,
 }
 

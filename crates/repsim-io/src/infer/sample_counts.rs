@@ -71,8 +71,8 @@ pub fn drop_stray_rdms(parts: &mut Vec<LayerPart>, reading: &mut ReadContext) {
     });
 }
 
-/// Fails at a layer whose first axis may not be its samples, unless a layer without such a doubt has as many samples,
-/// or its own ids settle the doubt.
+/// Fails at a layer whose first axis may not be its samples. Two things settle such a doubt: a layer without a doubt
+/// has as many samples, or the doubt `is_settled_by_ids` and the layer has an id for each row.
 pub fn check_count_doubts(parts: &[LayerPart]) -> Result<()> {
     let sure_counts: HashSet<usize> = parts
         .iter()

@@ -27,7 +27,8 @@ impl LayerGlob {
     }
 
     /// Matches the layer's name, `model/layer`, or the name of a file that holds nothing else. Where several arguments
-    /// have models, the glob may begin with an argument's folder, whether or not the model's name does.
+    /// have models, the glob may also begin with an argument's folder: `a/net/fc` matches the layer `fc` of the model
+    /// `net` in the folder `a`.
     pub fn matches(&self, part: &LayerPart) -> bool {
         let text = self.matcher.glob().glob();
         let matches_in = |model: &str| self.matcher.is_match(format!("{model}/{}", part.name));

@@ -49,7 +49,8 @@ fn likely_channels(shape: &[usize]) -> Option<Channels> {
     }
 }
 
-/// A doubt if an array of four axes or more would be pooled over the wrong ones, or to one corner.
+/// A doubt if an array of four axes or more would be pooled over the wrong axes, or if pooling by the first or the last
+/// position would keep just one corner of a feature map.
 pub fn doubt_about_feature_map(part: &LayerPart, pool: Pool) -> Option<String> {
     let shape = part.shape();
     if shape.len() < 4 || part.stored.is_declared || pool == Pool::Flatten {
@@ -154,7 +155,7 @@ fn is_blank(value: f64) -> bool {
     value == 0.0 || value.is_nan()
 }
 
-/// Whether a square matrix is symmetric, or a triangle, in its first rows and columns.
+/// Whether the top left corner of an n × n matrix is symmetric, or has values on just one side of its diagonal.
 fn has_corner_of_rdm(square: &Array) -> bool {
     let n = square.samples();
     let corner_side = n.min(CORNER_SIDE);

@@ -28,7 +28,7 @@ enum Scope {
 }
 
 impl Scope {
-    /// The group that a variable lies in.
+    /// The group that a variable lies in. A group is a dict or an HDF5 group here, and no group of samples.
     fn group_of(variable: &Variable) -> Self {
         if variable.origin.is_whole_file {
             return Self::Group(String::new());
@@ -62,7 +62,8 @@ impl Scope {
 /// A list or a mask, with the layers that it is for.
 struct Scoped<T> {
     scope: Scope,
-    /// Whether any layer lies in the scope. If none does, as with `inputs.attention_mask`, the sidecar may serve all.
+    /// Whether any layer lies in the scope. If none does, as with `inputs.attention_mask`, the sidecar may serve every
+    /// layer of the model.
     has_layers: bool,
     sidecar: T,
 }
@@ -185,8 +186,8 @@ impl<'a> SidecarSet<'a> {
         Ok(true)
     }
 
-    /// The best ids for a layer of `samples` rows. A list with one of `other_lengths` may label something else, such
-    /// as the features, so it need not fit.
+    /// The best ids for a layer of `samples` rows. A list with one of `other_lengths` may label something else, such as
+    /// the features, so it is passed over where another list of the wrong length would be returned and reported.
     pub fn best_ids(&self, layer: &str, samples: usize, other_lengths: &[usize]) -> Option<LabelList> {
         let best = self
             .lists

@@ -97,7 +97,8 @@ impl<'a> Sidecars<'_, 'a> {
     }
 }
 
-/// The list that the user named, or else the list with the better `LabelKind`. On a tie, `nearer` wins.
+/// The list that the user named, or else the list with the better `LabelKind`: distinct names beat a count of the rows,
+/// which beats labels that repeat. On a tie, `nearer` wins, which was saved closer to the array.
 fn better_ids(nearer: Option<LabelList>, farther: Option<LabelList>) -> Option<LabelList> {
     farther
         .into_iter()

@@ -156,7 +156,8 @@ fn cut_into_slices<'a>(variable: &Variable, array: &ArrayWithAxes<'a>) -> Result
     Ok(slices)
 }
 
-/// The coordinates that the fields of an array's path give it. The field `{sample}` has given it rows instead.
+/// The coordinates that the fields of an array's path give it, such as `01` for `sub-{subject}.npy`. The field
+/// `{sample}` gives none, since its files have been joined as the array's rows.
 fn coordinates_in_path(origin: &Origin, array: &ArrayWithAxes) -> Result<Vec<Coordinate>, String> {
     for axis in [Axis::Subject, Axis::Time] {
         if array.axes.contains(&axis) && origin.field(axis).is_some() {

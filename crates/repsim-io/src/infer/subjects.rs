@@ -37,6 +37,7 @@ impl SubjectDoubts {
         }
     }
 
+    /// The warning for a run that takes the layers for subjects, or for one that does not.
     pub fn warning(&self, are_subjects: bool) -> Option<Warning> {
         let text = if are_subjects {
             &self.warning_as_subjects
@@ -54,7 +55,8 @@ struct Target<'t, 'a> {
     layers: &'t [&'t LayerPart<'a>],
 }
 
-/// `dropped_subjects` counts the layers of the second side that a glob for the zoo may have dropped by accident.
+/// Finds the error and the warnings about the second side. `dropped_subjects` counts the layers of that side that a
+/// glob for the zoo may have dropped by accident.
 pub fn doubts(layers: &[Vec<LayerPart>], dropped_subjects: usize) -> SubjectDoubts {
     let against: Vec<&LayerPart> = layers
         .iter()
@@ -134,7 +136,7 @@ fn model_named_as_person<'t>(targets: &[Target<'t, '_>]) -> Option<&'t str> {
     if let Some(model) = models.iter().find(|model| is_named_with(model, &PERSON_PREFIXES)) {
         return Some(model);
     }
-    // `nth` gives a model only if there are more of them than there may be regions.
+    // `nth` gives `None` unless more than `MOST_REGIONS_WITH_INITIALS` models have such a name.
     models
         .into_iter()
         .filter(|model| is_named_with(model, &PERSON_INITIALS))

@@ -23,7 +23,7 @@ const MOST_FILES: usize = 32;
 const MOST_COLUMNS: usize = 16;
 /// A table is passed over unparsed if this many first rows all have more than [`MOST_COLUMNS`] cells.
 const PEEKED_ROWS: usize = 3;
-/// A file with more bytes for each row of the layer is no list of ids.
+/// A file with more bytes than this for each row of the layer is no list of ids.
 const MOST_BYTES_PER_ROW: u64 = 1024;
 /// The longest extension that an id may have, as in `owl.jpeg`.
 const MOST_EXTENSION_BYTES: usize = 4;

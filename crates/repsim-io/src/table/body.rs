@@ -159,7 +159,7 @@ impl Body {
         Ok(())
     }
 
-    /// The error is a phrase to follow the column's title.
+    /// Adds a cell to a column of vectors that have `width` items. The error is a phrase to follow the column's title.
     fn push_vector(&mut self, column: usize, width: usize, field: &str) -> Result<(), String> {
         let holds_whole_numbers = matches!(
             self.columns[column].holds,
@@ -176,7 +176,8 @@ impl Body {
                 self.values[column].numbers.extend(numbers);
                 Ok(())
             }
-            // Lists of token ids have any length.
+            // Integers may be token ids, whose lists differ in length. That is no error, but the column is then no
+            // layer.
             _ if holds_whole_numbers => {
                 self.columns[column].holds = CellType::Unreadable;
                 Ok(())
@@ -186,7 +187,8 @@ impl Body {
         }
     }
 
-    /// Settles what commas mean, and what each column of numbers holds.
+    /// Settles what commas mean, and what each column of numbers holds. Until now, `Fractions` has stood for any
+    /// numbers.
     pub fn finish(&mut self, delimiter: u8) -> Result<(), Fault> {
         self.resolve_ambiguous_commas(delimiter)?;
         for (column, values) in self.columns.iter_mut().zip(&self.values) {
@@ -246,7 +248,8 @@ impl Body {
         Ok(())
     }
 
-    /// Some columns side by side. Each must have as many numbers in a row as the first has.
+    /// Some columns side by side, as a matrix. Their cells must all hold equally many numbers: one, or a vector's
+    /// width.
     pub fn tensor(&self, columns: &[usize]) -> Result<Tensor, Fault> {
         let cell_len = self.values[columns[0]].numbers.len() / self.rows.max(1);
         let features = cell_len * columns.len();

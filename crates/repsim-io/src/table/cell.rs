@@ -31,7 +31,7 @@ pub enum Spelling {
     Comma,
     /// Such as `1,234`, where the comma could group thousands. Its value is 1.234.
     CommaOrThousands,
-    /// With no mark, such as `1e-5` or `TRUE`.
+    /// Without a point or a comma, and not digits alone, such as `1e-5` or `TRUE`.
     Other,
 }
 

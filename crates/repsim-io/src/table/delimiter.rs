@@ -5,7 +5,8 @@ use super::records::{SAMPLE_RECORDS, records};
 
 /// A delimiter is a clear choice if more than this share of the fields that it gives are numbers.
 const CLEAR_NUMBER_SHARE: f64 = 0.45;
-/// Vectors are looked for in the last of this many records, which likely lies below any header.
+/// Vectors are looked for in the record of this number, counted from 1, which likely lies below any header. In a
+/// shorter table, the last record is used.
 const RECORDS_TO_VECTORS: usize = 3;
 
 const OPENING_BRACKETS: [char; 3] = ['[', '(', '{'];
@@ -54,10 +55,10 @@ fn keeps_vectors_whole(text: &str, delimiter: u8) -> bool {
 struct Trial {
     delimiter: u8,
     records: usize,
-    /// The records with more than one field.
+    /// How many records have more than one field.
     split_records: usize,
     fields: usize,
-    /// The fields that are numbers.
+    /// How many fields are numbers.
     numbers: usize,
 }
 

@@ -24,13 +24,13 @@ pub struct Header {
     pub names: Option<Vec<String>>,
     /// The line of a header `0,1,2,…`, as pandas writes it, which could also be a row of integers.
     pub counting_line: Option<u64>,
-    /// The line of a header of other numbers, such as times, with nothing beside it that shows it to be one.
+    /// The line of a header of ascending numbers, such as times, where only their ascent shows that they are a header.
     pub scale_line: Option<u64>,
 }
 
 /// What a record near the top of a table is.
 enum Role {
-    /// A caption, or the name of the index.
+    /// A caption, or the name of the index, which is pandas' word for the first column, of row labels.
     Title,
     /// The names of the columns.
     Names,
@@ -48,7 +48,7 @@ impl Header {
         for Record { line, fields } in sample {
             let candidate = Candidate::new(fields, header.names.as_deref(), layout);
             let gives_names = match candidate.role() {
-                // pandas puts the index's name on a row of its own, below a header of several.
+                // Below a header of several rows, pandas puts the index's name on a row of its own.
                 Role::Title => header.names.is_some() && fields.len() == layout.width(),
                 Role::Counting if header.names.is_none() => {
                     header.counting_line = Some(*line);
@@ -71,7 +71,8 @@ impl Header {
         header
     }
 
-    /// A lower row of the header renames the columns unless each has a name of its own already, as above a row of units.
+    /// Takes the columns' names from a row of the header. A lower row renames the columns, unless they have distinct
+    /// names already: the lower row may then hold units, for example.
     fn add_names(&mut self, fields: &[String], width: usize) {
         let names = self.names.get_or_insert_with(|| vec![String::new(); width]);
         let later_names = names.iter().skip(1).filter(|name| !name.is_empty());
@@ -82,7 +83,7 @@ impl Header {
             return;
         }
 
-        // Fields are matched from the right, since R leaves out the first.
+        // Fields are matched from the right, since R writes no name for its first column, the row names.
         for (name, field) in names.iter_mut().rev().zip(fields.iter().rev()) {
             if !field.is_empty() {
                 name.clone_from(field);
@@ -160,12 +161,12 @@ impl<'a> Candidate<'a> {
         }
     }
 
-    /// As `,0,1,2` or `,0.0,1.0,2.0`.
+    /// Whether the record is like `,0,1,2` or `,0.0,1.0,2.0`. The corner is the record's first field.
     fn is_count_beside_blank_corner(&self) -> bool {
         self.has_blank_corner() && self.numbers.len() > 2 && counts_up(&self.numbers)
     }
 
-    /// As `Layer 3,,,`.
+    /// Whether the record is like `Layer 3,,,`.
     fn is_lone_title(&self) -> bool {
         self.filled_fields == 1 && self.layout.width() > 2 && self.cells[0] == Cell::Text
     }
@@ -186,7 +187,7 @@ impl<'a> Candidate<'a> {
             || (0..self.layout.width()).any(names_other_column)
     }
 
-    /// As `,17,4,9` or `0,1,2,label`.
+    /// Whether the record is like `,17,4,9` or `0,1,2,label`.
     fn has_integer_names(&self) -> bool {
         if self.has_blank_corner() && self.are_integers && self.has_one_non_number() {
             return true;
@@ -194,7 +195,7 @@ impl<'a> Candidate<'a> {
         self.is_counting() && (self.texts_over_numbers() > 0 || self.has_blank_corner())
     }
 
-    /// As `,-0.1,0.05,0.3` or `stimulus,100,150,300`, above rows that each start with a label.
+    /// Whether the record is like `,-0.1,0.05,0.3` or `stimulus,100,150,300`, above rows that each start with a label.
     fn has_numeric_names_beside_index(&self) -> bool {
         let is_corner_and_numbers = self.has_one_non_number() && !self.cells[0].is_number();
         if !(is_corner_and_numbers && self.layout.width() > 2 && self.layout.has_index()) {
@@ -207,7 +208,7 @@ impl<'a> Candidate<'a> {
         is_unlike_a_sample && self.may_give_numeric_names()
     }
 
-    /// As `0,1,0` below `V1,V1,IT`, and above rows that each hold a fraction.
+    /// Whether the record is like `0,1,0` below `V1,V1,IT`, and above rows that each hold a fraction.
     fn numbers_columns_within_groups(&self) -> bool {
         self.is_below_groups()
             && self.numbers.iter().any(|&number| number != self.numbers[0])
@@ -215,13 +216,13 @@ impl<'a> Candidate<'a> {
             && !self.layout.value_rows.iter().any(|row| has_only_integers(row))
     }
 
-    /// As `0,1,2`.
+    /// Whether the record is like `0,1,2`, with a number for each numeric column.
     fn counts_the_numeric_columns(&self) -> bool {
         let numeric_columns = self.layout.numeric_columns().count();
         self.is_counting() && numeric_columns > 0 && self.numbers.len() >= numeric_columns
     }
 
-    /// As `-0.1,0.0,0.1,0.2`, above rows that do not ascend like that, and that are not all integers.
+    /// Whether the record is like `-0.1,0.0,0.1,0.2`, above rows that do not ascend so, and are not all integers.
     fn is_scale(&self) -> bool {
         let rows = &self.layout.value_rows;
         self.may_give_numeric_names()

@@ -16,7 +16,7 @@ const COLUMN_BYTES: u64 = 400;
 #[derive(Default)]
 pub struct TextCounts {
     pub bytes: u64,
-    /// Whatever could be a delimiter counts as one.
+    /// An estimate of the number of fields. The delimiter is not known yet, so whatever could be one ends a field.
     fields: u64,
     lines: u64,
     /// The last byte, which tells a `\n` after `\r`, or a further space, from a new break.

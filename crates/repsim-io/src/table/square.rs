@@ -18,10 +18,10 @@ const FEWEST_SAMPLES: usize = 3;
 
 /// A square of numbers in a table's bottom right corner.
 struct Square<'a> {
-    /// The records above the square that have as many fields.
+    /// The records above the square that have as many fields as its rows. The last of them holds the column labels.
     above: &'a [Record],
     rows: &'a [Record],
-    /// The columns to the left of the square: 0 or 1.
+    /// How many columns lie to the left of the square: 1 if the rows have labels, and otherwise 0.
     label_columns: usize,
 }
 
@@ -74,8 +74,9 @@ impl<'a> Square<'a> {
             && titles.all(|title| has_text(&title.fields))
     }
 
-    /// Numbers as labels make a symmetric border around an RDM, so that both together look like a larger one. The sign of
-    /// that is a blank corner, beside a diagonal that is not blank or a top row that counts.
+    /// Whether the square's top row and left column are really numeric labels. Such labels make a symmetric border
+    /// around an RDM, so that both together look like a larger RDM. The sign is a blank top left field, together with a
+    /// next diagonal field that is not blank, or with a top row that counts.
     fn includes_numeric_labels(&self) -> bool {
         let is_blank = |field: &str| matches!(Cell::of(field), Cell::Empty | Cell::Missing);
         let top_row = self.fields_of(&self.rows[0]);

@@ -10,7 +10,7 @@ use crate::array::{Array, Storage, Tensor};
 use crate::labels::Ids;
 use crate::node::{Fault, Node, Numbers};
 
-/// The widths that word2vec's first line may plausibly give.
+/// The widths that word2vec's first line may plausibly give. A width is how many numbers each vector has.
 const HEADER_WIDTHS: RangeInclusive<usize> = 2..=1_000_000;
 /// How many lines must be a word and its numbers, before the text is taken for word vectors.
 const SAMPLE_LINES: usize = 3;

@@ -47,7 +47,7 @@ pub fn assemble<'a>(
         ids = Some(align_square_rdm(&table, ids, &mut features));
     }
 
-    // A tall table of n(n − 1)/2 rows holds a condensed RDM in each column.
+    // A tall table of n(n − 1)/2 rows has a row for each pair of n samples, and a condensed RDM in each column.
     let are_rows_pairs = purpose.is_rdm
         && vector_columns.is_empty()
         && rows > features.len()
@@ -252,7 +252,7 @@ fn check_pairs_are_unlabelled(table: &Table, label_columns: &[usize]) -> Result<
     Err(cause.into())
 }
 
-/// The columns that the user named as the ids, the groups or the test set, each with that name.
+/// The name and the labels of each column that the user named as the ids, the groups or the test set.
 fn asked_columns(table: &Table) -> Vec<(String, Arc<Ids>)> {
     let mut asked = Vec::new();
     for (index, column) in table.columns.iter().enumerate() {

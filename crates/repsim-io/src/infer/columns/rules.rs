@@ -13,7 +13,7 @@ const LEAST_ROWS_OF_DOUBTFUL_COUNT: usize = 8;
 /// From this many rows on, any column of strictly ascending integers is in doubt.
 const LEAST_ROWS_OF_DOUBTFUL_ASCENT: usize = 12;
 
-/// Why a column may be a feature or not.
+/// Why it is unclear whether a column is a feature.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Doubt {
     /// The column holds numbers in a form that cannot be read.
@@ -47,9 +47,12 @@ pub struct Table<'a> {
     pub rows: usize,
     /// Whether the table is an RDM with a column for each row.
     pub is_square_rdm: bool,
+    /// The index of the first column of numbers, or 0 if there is none. `last_numeric_index` is that of the last.
     first_numeric_index: usize,
     last_numeric_index: usize,
+    /// How many columns hold integers.
     integer_columns: usize,
+    /// How many columns hold fractions, which are numbers that are not all whole.
     fraction_columns: usize,
     /// The names of the columns of fractions, without their numbers.
     fraction_prefixes: HashSet<&'a str>,
@@ -141,7 +144,7 @@ impl<'a> Table<'a> {
         index == self.first_numeric_index || index == self.last_numeric_index
     }
 
-    /// Whether a column is the first numeric column, and counts at least `least_rows` rows.
+    /// Whether a column is the first numeric column and counts the rows, in a table of at least `least_rows` rows.
     fn is_leading_count(&self, index: usize, least_rows: usize) -> bool {
         let counts = self.columns[index].holds == CellType::Integers(Trend::Counting);
         counts && index == self.first_numeric_index && self.rows >= least_rows
