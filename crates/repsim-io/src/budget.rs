@@ -4,7 +4,8 @@
 //! are opened one at a time, so a reader may have the whole budget.
 //!
 //! *Unpacking* decompresses an array on first use. It runs beside the engine's work and on many threads, which share an
-//! eighth of the budget. A thread that needs more waits until it is alone, and may have half.
+//! eighth of the budget. A thread that needs more than the eighth waits until no other is unpacking, and may then have
+//! half of the budget.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
@@ -21,7 +22,8 @@ pub const PROCESS_BYTES: u64 = if cfg!(debug_assertions) {
 const LABEL_OVERHEAD_BYTES: u64 = 200;
 /// How many copies of a label's characters are held.
 const LABEL_TEXT_COPIES: u64 = 3;
-/// The start of the advice that ends each refusal, by which [`is_refusal`] knows one.
+/// The start of the advice that ends each refusal, by which [`is_refusal`] recognises a refusal. A refusal is an error
+/// that says that the budget is too small.
 const ADVICE: &str = "; give ⟦memory ";
 
 /// The whole process's memory budget, in bytes. The default has no limit.
@@ -34,7 +36,7 @@ impl Default for ReadBudget {
     }
 }
 
-/// About what `count` labels with `text_bytes` in all take, once they are ids.
+/// About how much memory `count` labels take once they are ids, if their texts have `text_bytes` in all.
 pub fn label_bytes(count: u64, text_bytes: u64) -> u64 {
     count
         .saturating_mul(LABEL_OVERHEAD_BYTES)
@@ -91,6 +93,7 @@ impl ReadBudget {
 
     /// Waits until other threads leave `bytes` free for unpacking. A thread must hold one reservation at a time.
     pub(crate) fn reserve(self, bytes: u64) -> Reservation {
+        // A thread never waits if nothing is reserved, so a request beyond the shared amount runs alone.
         let must_wait = |reserved: &mut Reserved| {
             reserved.bytes > 0 && reserved.bytes.saturating_add(bytes) > self.shared_for_unpacking()
         };

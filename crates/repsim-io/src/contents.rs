@@ -11,7 +11,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 /// How much is read at a time when a layer is read just for its hash.
 const BLOCK_BYTES: usize = 256 << 10;
 
-/// The hash of a layer's values, while it grows. It is a sum over the rows, so they may come in any order.
+/// The hash of a layer's values, which is built up as rows are read. It is a sum over the rows, so they may come in any
+/// order.
 #[derive(Default)]
 pub struct ContentHash {
     partial: Mutex<PartialHash>,
@@ -27,7 +28,8 @@ struct PartialHash {
 }
 
 impl ContentHash {
-    /// Wraps a layer so that its reads add to a hash. A layer on a GPU is never read, and so gets no hash.
+    /// Wraps a layer so that its reads add to a hash. A layer on a GPU is used where it lies, without reads, and so is
+    /// not wrapped.
     pub fn watch<'a>(layer: &Layer<'a>) -> (Layer<'a>, Arc<Self>) {
         let contents = Self::with_no_rows(layer);
         if layer.device_address().is_some() {

@@ -18,13 +18,14 @@ use crate::node::Node;
 use crate::notices::Notices;
 use crate::options::{Inputs, RdmSide, ReadOptions};
 
-/// The `pair` of [`Dataset::of_parts`] for a whole zoo, whose paths may each lead to many layers.
+/// The argument `pair` of [`Dataset::of_parts`] when a whole zoo is read. It is empty, so each path may lead to many
+/// layers.
 const NOT_A_PAIR: &[&Path] = &[];
 
 /// Layers with the same number of samples.
 #[derive(Clone, Default)]
 pub struct Dataset<'a> {
-    /// The layers, followed by those that they are scored against.
+    /// The zoo's layers, followed by the layers that they are scored against.
     pub entries: Vec<Entry<'a>>,
     /// How many entries, at the end, form the second side: the result's columns. With none, the layers are scored
     /// against each other.
@@ -232,7 +233,8 @@ impl<'a> Dataset<'a> {
         Self::of_parts(parts, NOT_A_PAIR, reading, inputs, earlier)
     }
 
-    /// One layer, or one against another. Each is named by its path, which must lead to just one.
+    /// The layer at `x`, and the layer at `y` to score it against, if given. Each is a `FILE` or `FILE:TENSOR` that
+    /// must lead to just one layer.
     pub fn of_specs(x: &Path, y: Option<&Path>, read: &ReadOptions) -> Result<Self> {
         let inputs = Inputs {
             zoo: vec![x.into()],
@@ -259,7 +261,7 @@ impl<'a> Dataset<'a> {
         Self::of_parts(parts, NOT_A_PAIR, reading, &inputs, &Manifest::default())
     }
 
-    /// Layers as they are, of which the last `against` are the result's columns.
+    /// Wraps layers that are ready to score. `against` counts the layers, at the end, that are the result's columns.
     pub fn of_layers(layers: &[Layer<'a>], against: usize) -> Self {
         let entry = |(depth, layer): (usize, &Layer<'a>)| Entry {
             model: String::new(),
@@ -286,7 +288,8 @@ impl<'a> Dataset<'a> {
         }
     }
 
-    /// Infers what the parts mean, and loads their layers. `pair` is empty, or has the paths of [`Dataset::of_specs`].
+    /// Infers what the parts mean, and loads their layers. `pair` has the one or two paths of [`Dataset::of_specs`],
+    /// each of which must lead to just one layer. It is [`NOT_A_PAIR`] for a zoo.
     fn of_parts(
         parts: Vec<LayerPart<'a>>,
         pair: &[&Path],
@@ -348,8 +351,8 @@ impl<'a> Dataset<'a> {
         }
     }
 
-    /// Takes each model of the second side for a target, whose layers are subjects. It fails if there is a doubt
-    /// that those layers are subjects.
+    /// Takes each model of the second side for a target, whose layers are subjects. It fails if `subject_doubts` has a
+    /// reason why those layers may not be subjects.
     pub fn with_subjects(mut self) -> Result<Self> {
         self.subject_doubts.check()?;
         self.subjects = true;
@@ -357,7 +360,7 @@ impl<'a> Dataset<'a> {
         Ok(self)
     }
 
-    /// The values of each entry.
+    /// The [`Layer`] of each entry.
     pub fn layers(&self) -> Vec<Layer<'a>> {
         self.entries.iter().map(|entry| entry.layer.clone()).collect()
     }

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::store::retry_if_stale;
 
-/// The blocks of a file that its fingerprint samples.
+/// How many blocks of a file its fingerprint samples.
 const BLOCKS: u64 = 16;
 const BLOCK_BYTES: u64 = 4096;
 /// How much is read at a time to hash a whole file.
@@ -62,7 +62,7 @@ pub struct Fingerprint {
     pub stamp: SizeAndTime,
     /// XXH3 of 16 evenly spaced blocks of 4 KiB, the first and the last among them.
     pub sample_hash: String,
-    /// XXH3 of the whole file, if that was taken.
+    /// XXH3 of the whole file, if that hash was computed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hash: Option<String>,
 }

@@ -12,7 +12,8 @@ use crate::files::open_labels;
 use crate::infer::name_hints::marks_a_split;
 use crate::labels::is_missing;
 
-/// More folds than this must hold [`SMALL_FOLD`] samples on average, or the labels are likely those of stimuli.
+/// If labels make more folds than this, the folds must hold [`SMALL_FOLD`] samples on average. Otherwise the labels
+/// likely name stimuli, not runs or stories.
 const MANY_FOLDS: usize = 20;
 const SMALL_FOLD: usize = 10;
 
@@ -29,8 +30,10 @@ enum Assignment {
     Groups(Vec<usize>),
 }
 
-/// Which samples are held out together. From a number K, independent sample i is in fold i mod K, declared groups are
-/// dealt into K folds, and a time series is cut into K blocks.
+/// Which samples are held out together. The folds come from a label for each sample, or from a count K.
+///
+/// Given K, independent sample number i is in fold i mod K, declared groups are dealt into K folds, and a time series
+/// is cut into K blocks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Folds {
@@ -62,7 +65,8 @@ impl Folds {
     #[doc(hidden)]
     pub const FEWEST_SAMPLES: usize = 3;
 
-    /// One fold for each group, such as a run or a story, from each sample's label. That declares the groups too.
+    /// One fold for each group, such as a run or a story, from each sample's label. The labels also declare the groups
+    /// of samples that depend on each other.
     pub fn groups(labels: impl IntoIterator<Item: Hash + Eq>) -> Self {
         Self {
             assignment: Assignment::Groups(numbered(labels)),
@@ -72,7 +76,8 @@ impl Folds {
         }
     }
 
-    /// As [`Folds::groups`], from labels that are text. A run refuses those that mark a split, such as `train` and `test`.
+    /// As [`Folds::groups`], from labels that are text. A run refuses labels that mark a split, such as `train` and
+    /// `test`.
     pub fn named(labels: &[impl AsRef<str>]) -> Self {
         let labels = labels.iter().map(AsRef::as_ref);
         let is_split = labels.len() > 0 && labels.clone().all(marks_a_split);
@@ -126,7 +131,7 @@ impl Folds {
         }
     }
 
-    /// Fails if the folds come from labels, unless each sample has one label and there are at least two groups.
+    /// Checks that each sample has one label, and that there are at least two groups. Folds from a count always pass.
     #[doc(hidden)]
     pub fn check_labels(&self, samples: usize) -> Result<()> {
         let Some(groups) = self.by_groups() else {
@@ -175,7 +180,8 @@ impl Folds {
         }
     }
 
-    /// Each fold's samples, if the samples are independent or the folds come from labels. It fails if a fold is too small.
+    /// The indices of each fold's samples, out of `samples` in all. Use it if the samples are independent or the folds
+    /// come from labels. It fails if a fold is too small.
     #[doc(hidden)]
     pub fn of(&self, samples: usize) -> Result<Vec<Vec<usize>>> {
         match &self.assignment {

@@ -20,7 +20,8 @@ pub enum Labels {
     Name(String),
     /// The labels themselves, in the order of the inputs' rows.
     Values(Vec<String>),
-    /// The labels with the id of each, as a pandas Series has them. If the inputs have those ids, the labels go by them.
+    /// The labels with the id of each, as a pandas Series has them. If the inputs have those ids, labels are matched to
+    /// rows by id.
     #[allow(missing_docs)]
     ById { ids: Vec<String>, labels: Vec<String> },
 }
@@ -72,7 +73,7 @@ impl From<String> for Labels {
     }
 }
 
-/// What a list of labels is good for, from the least to the most.
+/// How well a list of labels can serve as ids, from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum LabelKind {
     /// Some repeat, as classes do.
@@ -90,7 +91,7 @@ pub struct Ids {
     /// Where they were found, such as "column 'id'".
     pub source: String,
     pub kind: LabelKind,
-    /// Whether the user named them.
+    /// Whether the user named their column or array in an option, such as `--ids`.
     pub is_asked: bool,
 }
 
@@ -105,7 +106,8 @@ pub fn normalised(label: &str) -> String {
 }
 
 impl Ids {
-    /// Normalises the labels, and finds their kind. Labels that the user asked for name stimuli even if they count.
+    /// Normalises the labels, and finds their kind. With `is_asked`, labels such as 0, 1, 2 are [`LabelKind::Naming`],
+    /// not [`LabelKind::Counting`].
     pub fn new(values: impl IntoIterator<Item: AsRef<str>>, source: String, is_asked: bool) -> Arc<Self> {
         let values = Vec::from_iter(values.into_iter().map(|value| normalised(value.as_ref())));
         let counts_from = |first: usize| {

@@ -1,5 +1,6 @@
-//! Limits on what a file may claim. They are far above what real zoos need, and keep a damaged or
-//! hostile file from taking the machine's memory or disk.
+//! Limits on what a file may claim. Each constant is the most bytes or items that the thing in its comment may have.
+//! The limits are far above what real zoos need, and keep a damaged or hostile file from taking the machine's memory or
+//! disk.
 
 /// A `.npy` header. NumPy itself stops at 10,000.
 pub const NPY_HEADER_BYTES: u64 = 16 << 10;
@@ -7,7 +8,7 @@ pub const NPY_HEADER_BYTES: u64 = 16 << 10;
 pub const HEADER_BYTES: u64 = 32 << 20;
 /// The objects in a pickle or a MAT file, counting each item of a container as one more.
 pub const OBJECTS: u64 = 4_000_000;
-/// Dicts, lists, groups, structs and cells within each other.
+/// The nesting depth of dicts, lists, groups, structs and cells.
 pub const NESTING: u64 = 16;
 /// A tensor's name.
 pub const NAME_BYTES: u64 = 1024;

@@ -127,7 +127,7 @@ impl FromStr for Axis {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Manifest {
-    /// The array of each layer: those of the result's rows, then those that they are scored against.
+    /// The array of each layer: first the zoo's layers, then the layers that they are scored against.
     pub arrays: Vec<ArrayManifest>,
     /// The samples that are scored.
     pub samples: SampleManifest,
@@ -172,7 +172,7 @@ pub struct Extraction {
 }
 
 impl Extraction {
-    /// The arguments are the fields, in their order.
+    /// A record with these four fields.
     pub fn new(model: &str, revision: &str, pooling: &str, dtype: &str) -> Self {
         Self {
             model: model.into(),
@@ -194,7 +194,7 @@ impl Extraction {
         format!("{} (revision {revision})", self.model)
     }
 
-    /// The record that all parts of a layer have, if they agree.
+    /// The extraction that all parts of a layer share. `None` if the parts differ, or if any part has none.
     pub(crate) fn shared<'e>(mut parts: impl Iterator<Item = Option<&'e Self>>) -> Option<Self> {
         let first = parts.next()??;
         parts.all(|part| part == Some(first)).then(|| first.clone())

@@ -23,7 +23,7 @@ pub fn listed(names: impl IntoIterator<Item: Display>) -> String {
     }
 }
 
-/// A path as a message gives it: from the working folder, if it lies within that.
+/// A path as a message gives it: relative to the working folder, if the path lies within that folder.
 pub fn display_path(path: &Path) -> String {
     if let Ok(working_folder) = std::env::current_dir()
         // Every path lies within the root, and is clearer with its leading slash.
@@ -38,6 +38,7 @@ pub fn display_path(path: &Path) -> String {
 
 /// The first lines, and one that counts the rest.
 pub fn shortened(mut lines: Vec<String>) -> Vec<String> {
+    // One line too many is kept, since the line that counts the rest would take as much room.
     if lines.len() > MOST_LINES + 1 {
         lines[MOST_LINES] = format!("and {} more such lines", lines.len() - MOST_LINES);
         lines.truncate(MOST_LINES + 1);
@@ -151,7 +152,7 @@ impl Notices {
 
     /// The notices that may explain an error about one of `error_subjects`, as text to follow its message.
     pub(crate) fn hints(&self, error_subjects: &[&str]) -> String {
-        // The name of a file starts that of each array in it.
+        // A prefix counts as a match, since an array's name starts with the name of its file.
         let is_related = |subject: &str| {
             error_subjects
                 .iter()

@@ -220,7 +220,7 @@ impl ReadOptions {
         self.similarity || self.similarity_side.is_some()
     }
 
-    /// The columns or arrays that the groups and the split are named from.
+    /// The names of the columns or arrays that `groups` and `test` refer to.
     pub(crate) fn label_names(&self) -> impl Iterator<Item = &str> {
         [&self.groups, &self.test]
             .into_iter()
@@ -228,7 +228,7 @@ impl ReadOptions {
             .filter_map(Labels::name)
     }
 
-    /// Whether the ids, the groups or the split are named from this column or array.
+    /// Whether `ids`, `groups` or `test` refers to the column or array `name`.
     pub(crate) fn names_labels(&self, name: &str) -> bool {
         self.label_names()
             .chain(self.ids.as_deref())

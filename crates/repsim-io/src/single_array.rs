@@ -20,7 +20,7 @@ pub fn open_one(spec: &Path) -> Result<Tensor> {
 pub fn open_one_within(spec: &Path, budget: ReadBudget) -> Result<Tensor> {
     let (path, wanted) = formats::split_spec(spec);
     let purpose = TablePurpose {
-        // A table is read as with `--ids none`.
+        // `"none"` is the value of `--ids` that matches rows by position. A table is read as with that option.
         ids: Some("none"),
         ..TablePurpose::default()
     };

@@ -1,7 +1,7 @@
 //! The CRC-32 of bytes that are read in place, as those of a zip member that is not compressed.
 //!
 //! The checksum is built from the reads that scoring makes anyway, in any order and on any thread. Only the bytes that
-//! they leave out are read for its sake.
+//! scoring leaves out need extra reads.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -14,9 +14,10 @@ use repsim_core::{Error, Result};
 use super::file;
 use crate::limits;
 
-/// How much is read at a time for the checksum's sake.
+/// The size of each extra read, which fills a gap in the hashed bytes.
 const BLOCK_BYTES: u64 = 128 << 10;
-/// Once there are [`MOST_SHORT_RANGES`] hashed ranges, a read shorter than this starts no new one. That bounds their memory.
+/// Once there are [`MOST_SHORT_RANGES`] hashed ranges, a read shorter than this starts no new one. That bounds the
+/// memory that the ranges take.
 const SHORT_RANGE_BYTES: u64 = 32 << 10;
 const MOST_SHORT_RANGES: usize = 64;
 
@@ -118,7 +119,8 @@ impl Checksum {
         }
     }
 
-    /// The first gap in `bytes`, unless hashing it would add one more to many short ranges.
+    /// The first gap in `bytes`. `None` if there is no gap, or if the gap is short and would start a new range when
+    /// there are [`MOST_SHORT_RANGES`] already. [`Self::verify`] hashes such a gap later.
     fn gap_worth_hashing(&self, bytes: Range<u64>) -> Option<Range<u64>> {
         let hashed = self.hashed();
         let gap = hashed.first_gap(bytes)?;

@@ -69,7 +69,7 @@ impl<'a> Array<'a> {
         }
     }
 
-    /// `None` for an array in memory.
+    /// The array as a tensor in its file. `None` for an array in memory.
     pub(crate) fn tensor(&self) -> Option<&Tensor> {
         match &self.0 {
             Backing::File(tensor) => Some(tensor),
@@ -151,7 +151,8 @@ impl<'a> Array<'a> {
     /// Fails, with the reason, if the array cannot be read as samples × features.
     pub fn check_layer(&self) -> Result<(), String> {
         match self.shape() {
-            // One value is also the condensed RDM of two samples, but is too few to suggest an RDM.
+            // `len > 2` leaves out a single value: it could be the condensed RDM of two samples, but hardly suggests
+            // one.
             &[len] if len > 2 && samples_of_pairs(len).is_some() => Err(format!(
                 "its shape is [{len}], and a layer needs samples × features; a condensed RDM needs ⟦rdm⟧"
             )),

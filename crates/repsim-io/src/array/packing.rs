@@ -1,4 +1,4 @@
-//! Values that stand for others: a fill value for a missing one, and packed integers for real numbers.
+//! Decodes NetCDF's packed values: a fill value stands for NaN, and a scaled integer for a real number.
 
 use std::ops::Range;
 

@@ -90,7 +90,8 @@ pub struct ScratchRegion {
 }
 
 impl ScratchRegion {
-    /// Reserves `len` bytes, and fills them with those that `unpack` hands to its argument.
+    /// Reserves `len` bytes, and fills them by calling `unpack`, which passes the bytes to its callback a block at a
+    /// time.
     pub fn fill(
         len: u64,
         unpack: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>,

@@ -115,7 +115,8 @@ impl Storage {
             return Ok(self.clone());
         }
 
-        // `unpack` stops early only if `put` fails. So `put` fails on purpose once it has enough, but not yet all.
+        // `unpack` stops early only if `put` fails. So `put` fails on purpose once it has `len` bytes, unless it has
+        // the whole array.
         let can_stop_with = |bytes: &[u8]| (len..unpacked.len).contains(&(bytes.len() as u64));
         let mut bytes = Vec::new();
         let outcome = (unpacked.unpack)(&mut |block| {

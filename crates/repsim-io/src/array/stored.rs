@@ -15,7 +15,8 @@ pub struct NumberFormat {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Number {
     Float(Dtype),
-    /// An 8-bit float with 4 or 5 bits of exponent. The kinds with `unsigned_zero` have their one NaN in place of −0.
+    /// An 8-bit float with 4 or 5 bits of exponent. With `unsigned_zero` there is no −0: its bit pattern is the only
+    /// NaN.
     Float8 {
         exponent_bits: u8,
         unsigned_zero: bool,
@@ -43,7 +44,8 @@ fn decode_float8(byte: u8, exponent_bits: u8, unsigned_zero: bool) -> f64 {
     let magnitude_bits = byte & !SIGN_BIT;
     let magnitude = match (unsigned_zero, exponent_bits, magnitude_bits) {
         (true, ..) if byte == SIGN_BIT => f64::NAN,
-        // E5M2 follows IEEE 754. E4M3 has no infinity, and a NaN only where all bits are set.
+        // E5M2 (5 bits of exponent, 2 of mantissa) follows IEEE 754. E4M3 (4 and 3 bits) has no infinity, and a NaN
+        // only where all bits are set.
         (false, 5, 0x7c) => f64::INFINITY,
         (false, 5, 0x7d..) | (false, 4, 0x7f) => f64::NAN,
         _ => finite_float8(magnitude_bits, exponent_bits, unsigned_zero),
@@ -91,7 +93,8 @@ impl NumberFormat {
         }
     }
 
-    /// The float type that the values are read as. Integers are exact up to 2^53.
+    /// The float type that the values are read as. f32 holds any value of one or two bytes exactly, and f64 holds
+    /// integers exactly up to 2^53.
     pub fn dtype(self) -> Dtype {
         match self.number {
             Number::Float(dtype) => dtype,

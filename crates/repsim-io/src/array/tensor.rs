@@ -14,7 +14,7 @@ use crate::limits;
 
 /// How much is converted at a time.
 const BLOCK_BYTES: usize = 1 << 16;
-/// Values that lie this far apart are quicker to read one by one than with all that is between them.
+/// Values that lie at least this far apart are quicker to read one by one than as a block with the gaps between them.
 const PAGE_BYTES: usize = 4096;
 
 /// An array in a file. As a [`Source`], its axes after the first are flattened.
@@ -54,7 +54,8 @@ pub fn column_major(shape: &[usize]) -> Vec<usize> {
     reversed(&row_major(&reversed(shape)))
 }
 
-/// The bytes of an array as f64, with an empty axis counted as one long. `None` if that overflows.
+/// The size in bytes of an array of f64 with this shape. An axis of length 0 counts as length 1. `None` if that
+/// overflows.
 fn expanded_bytes(shape: &[usize]) -> Option<usize> {
     let mut bytes = size_of::<f64>();
     for &len in shape {
@@ -165,7 +166,8 @@ impl Tensor {
         Ok(values)
     }
 
-    /// All its values as texts, if they are integers of 64 bits, which f64 would round, and none is missing.
+    /// All its values as exact texts, since f64 would round 64-bit integers. `None` unless the values are 64-bit
+    /// integers and none is missing.
     pub(crate) fn wide_integers(&self) -> Result<Option<Vec<String>>> {
         if self.stored.negated || self.holds_floats() {
             return Ok(None);
@@ -232,7 +234,7 @@ impl Tensor {
         moved
     }
 
-    /// The first rows, as a tensor of their own. Of a compressed array, little more than these rows is unpacked.
+    /// The first rows, as a tensor of their own. If the array is compressed, little more than these rows is unpacked.
     pub(super) fn head(&self, rows: usize) -> Result<Self> {
         let mut head = self.clone();
         head.shape[0] = rows;

@@ -17,7 +17,7 @@ use crate::node::Fault;
 
 /// Where a member's name starts within its local header.
 const LOCAL_NAME_OFFSET: u64 = 30;
-/// A member is small if the archive has room for more than this many of its size.
+/// A member is small if its compressed size is below the archive's size divided by this number.
 const MANY_MEMBERS: u64 = 64;
 
 type ZipReader = ZipArchive<BufReader<File>>;
@@ -29,8 +29,8 @@ pub struct Archive {
     size: u64,
     /// The members that have been located. Several tensors may lie in one, which is then checked or unpacked once.
     member_cache: HashMap<String, Member>,
-    /// A reader that one compressed member leaves for the next to unpack with. The file is opened again only when a
-    /// member is unpacked, so that a zoo does not hold all its files open.
+    /// An open reader that is kept after a small member is unpacked, for the next member to reuse. The file is opened
+    /// again only when a member is unpacked, so that a zoo does not hold all its files open.
     idle_reader: Arc<Mutex<Option<ZipReader>>>,
 }
 
@@ -174,7 +174,8 @@ impl CompressedMember {
         let contents = zip.by_name(&self.name).map_err(|cause| damaged(&cause))?;
         Storage::copy_exact(contents, self.len, put, damaged)?;
 
-        // Small members suggest a long directory, and reading that again for each of them would take quadratic time.
+        // Keep the reader only after a small member. Small members suggest a long central directory, and reading the
+        // directory again for each member would take quadratic time.
         *lock() = self.is_small.then_some(zip);
         Ok(())
     }

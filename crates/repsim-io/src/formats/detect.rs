@@ -36,8 +36,8 @@ impl Format {
             [] if extension == "txt" => Ok(Self::EmptyText),
             [] => Err("the file is empty".into()),
             _ if signature.starts_with(b"\x93NUMPY") => Ok(Self::Npy),
-            // The header's length, and then its JSON. That length may look like a pickle's first bytes, so this rule
-            // comes before the one for pickles.
+            // Safetensors starts with its header's length as a u64, and then the header's JSON. That length may look
+            // like a pickle's first bytes, so this rule comes before the one for pickles.
             [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Ok(Self::Safetensors),
             [b'P', b'K', 3 | 5, 4 | 6, ..] => Ok(Self::Zip),
             _ if signature.starts_with(b"version https://git-lfs") => {
@@ -50,7 +50,7 @@ impl Format {
             [b'C', b'D', b'F', 1 | 2 | 5, ..] => Ok(Self::ClassicNetcdf),
             _ if signature.starts_with(b"PAR1") => Ok(Self::Parquet),
             _ if signature.starts_with(b"\x89HDF") => Ok(Self::Hdf5),
-            // HDF5's signature may follow a user block.
+            // HDF5's signature may follow a user block, which is any data that the writer puts first.
             _ if extension == "h5" || extension == "hdf5" => Ok(Self::Hdf5),
             _ => Err(why_unreadable(signature, &extension)),
         }
@@ -59,7 +59,7 @@ impl Format {
 
 /// Says why a file has no reader, with advice where the file is of a known kind.
 fn why_unreadable(signature: &[u8], extension: &str) -> Fault {
-    // The opcode PROTO, and a protocol's number.
+    // A pickle starts with the opcode PROTO and its protocol's number.
     let starts_as_pickle = matches!(signature, [0x80, 2..=5, ..]);
     if starts_as_pickle || PICKLE_EXTENSIONS.contains(&extension) {
         "it is a bare pickle, which could run code; save it with numpy.save, safetensors or a current torch.save"

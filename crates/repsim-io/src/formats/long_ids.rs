@@ -1,4 +1,4 @@
-//! Lists of texts that are too long to be read.
+//! Lists of texts that are too long to be read: over [`limits::LABEL_BYTES`] in all.
 //!
 //! Such a list is skipped, unless it may hold the ids. Then it is an error, since skipping it would silently match rows
 //! by position.
@@ -42,7 +42,7 @@ pub fn check_no_ids_skipped(name: &str, node: &Node, purpose: TablePurpose) -> R
     }
 }
 
-/// Whether the user gave `name` as that of the ids or, if they gave none, whether it is a usual name for ids.
+/// Whether `name` is what the user gave to `--ids`. Without that option, whether `name` is a usual name for ids.
 fn may_be_ids(name: &str, purpose: TablePurpose) -> bool {
     let base_name = name.rsplit('/').next().unwrap_or(name);
     match purpose.ids {

@@ -1,4 +1,5 @@
-//! MAT files of versions 5 to 7: tagged elements within each other, with each variable perhaps compressed.
+//! MAT files of versions 5 to 7: nested elements, each with a tag that gives its type and size. A variable may be
+//! compressed.
 //!
 //! The crates for this either lack structs and cells, or load every value at once and panic on damage.
 
@@ -78,7 +79,7 @@ struct NamedArray {
     node: Node<'static>,
 }
 
-/// Reads elements. Its methods take them from the front of `unread`, which is what is left of the enclosing element.
+/// Reads elements. Its methods take them from the front of `unread`, the range of bytes left in the enclosing element.
 struct Reader {
     /// The file, or the decompressed copy of the variable that is being read.
     storage: Storage,
@@ -220,7 +221,7 @@ impl Reader {
         self.contents(&element)
     }
 
-    /// Reads an element of a few words, such as a shape. There is at least one.
+    /// Reads an element of a few words, such as a shape. The result has at least one word.
     fn next_words(&mut self, unread: &mut Range<u64>) -> Result<Vec<usize>, Fault> {
         let bytes = self.next_contents(unread)?;
         let (words, _) = bytes.as_chunks();
@@ -251,7 +252,8 @@ impl Reader {
         )?)
     }
 
-    /// Reads a `MATRIX` element. Within it come the array's flags, its shape, its name, and then what its class has.
+    /// Reads a `MATRIX` element. Within it come the array's flags, its shape, its name, and then its cells, fields or
+    /// values.
     fn array(&mut self, element: Element, depth: u64) -> Result<NamedArray, Fault> {
         limits::check("levels of nesting", depth, limits::NESTING)?;
         if element.data_type != data_type::MATRIX {

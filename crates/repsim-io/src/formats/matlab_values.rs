@@ -6,7 +6,8 @@ use crate::node::{Fault, Node};
 /// The fields of one struct, each with its name.
 pub type Fields = Vec<(String, Node<'static>)>;
 
-/// A numeric array. MATLAB gives everything at least two axes, so a scalar and a vector lose those of length 1.
+/// A numeric array. MATLAB gives everything at least two axes, so the axes of length 1 are dropped from a scalar or a
+/// vector.
 pub fn numbers(tensor: Tensor) -> Result<Node<'static>, Fault> {
     Ok(match *tensor.shape() {
         [1, 1] => Node::Label(tensor.scalar_label()?),
@@ -51,8 +52,8 @@ pub fn structs(mut elements: Vec<Fields>) -> Node<'static> {
     Node::Dict(entries.collect())
 }
 
-/// One struct. The RSA toolbox keeps an `RDM` in one, beside a `name`, which becomes the RDM's title, and a `color`,
-/// which is dropped.
+/// One struct. The RSA toolbox saves an RDM as a struct with the fields `RDM`, `name` and `color`. The name becomes the
+/// RDM's title, and the color is dropped.
 fn struct_node(mut fields: Fields) -> Node<'static> {
     let field = |wanted: &str| fields.iter().find(|(name, _)| name == wanted);
     if let Some((_, Node::Numbers(rdm))) = field("RDM")

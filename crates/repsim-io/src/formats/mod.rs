@@ -54,7 +54,7 @@ pub fn open(
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     long_ids::check_no_ids_skipped(&stem, &node, purpose).map_err(|cause| Error::bad_file(path, cause))?;
     if purpose.is_rdm {
-        // A file of RDMs may also hold pictures. Mark those as skipped.
+        // A file of RDMs may also hold pictures. Mark the pictures as skipped.
         pictures::set_aside(&mut node)?;
     }
     Ok(node)

@@ -125,7 +125,7 @@ fn read_header(reader: &mut impl Read) -> Result<RawHeader, Fault> {
         _ => format!("its header is damaged: {cause}"),
     };
 
-    // In version 1, the last two of these bytes belong to the dict.
+    // In version 1, the preamble is shorter, and the last two bytes read here belong to the dict.
     let mut preamble = [0; V2_PREAMBLE_BYTES];
     reader.read_exact(&mut preamble).map_err(read_fault)?;
     let [.., major_version, _minor_version, len_0, len_1, len_2, len_3] = preamble;

@@ -8,7 +8,7 @@ use crate::budget::ReadBudget;
 use crate::limits;
 use crate::node::{Fault, Node};
 
-/// An array of numbers that is no longer than this has its checksum compared as it is opened.
+/// An array of numbers with no more bytes than this has its checksum compared as it is opened.
 const SMALL_ARRAY_BYTES: u64 = 4 << 10;
 
 /// The arrays among the members `names`, each under its name without `.npy`.
@@ -29,9 +29,9 @@ fn open_member(archive: &mut Archive, name: &str, budget: ReadBudget) -> Result<
     let mut reader = archive.zip.by_name(name)?;
     let node = npy::open(&mut reader, member.storage, member.bytes, budget)?;
 
-    // The zip reader compares the checksum only at the member's end, so read on towards it. Texts and pickles have
-    // been read that far already. An array that will be skipped is read further than one of numbers, since a damaged
-    // header may be why it looks unfit.
+    // The zip reader compares the checksum only at the member's end, so read on for up to `max_bytes`. Texts and
+    // pickles have been read to the end already. An array that will be skipped is read further than one of numbers,
+    // since a damaged header may be why it looks unfit.
     let max_bytes = if node.skipped().is_some() {
         limits::LABEL_BYTES
     } else {

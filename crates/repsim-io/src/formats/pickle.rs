@@ -96,7 +96,7 @@ pub enum Object<'a> {
     Dict(Vec<ObjectId>),
     /// A class or function, by its name within its module.
     Global(&'a str),
-    /// The result of a call that was never made.
+    /// The result of a call, which is recorded here and never made.
     Call {
         function: ObjectId,
         arguments: ObjectId,
@@ -174,7 +174,8 @@ impl Pickle<'_> {
         }
     }
 
-    /// A shape, or strides. A list that is too long is cut to one more than the limit on axes, which it then fails.
+    /// A shape, or strides. A list that is too long is cut to `limits::AXES + 1` items, so that a later check of that
+    /// limit still fails.
     pub fn sizes(&self, id: ObjectId) -> Option<Vec<usize>> {
         self.items(id)?
             .iter()
@@ -200,7 +201,7 @@ pub fn parse(bytes: &[u8], budget: ReadBudget) -> Result<Pickle<'_>, String> {
     // No operation adds more than one object, mark or item of a container, so counting operations bounds the memory.
     for operations in 0..limits::OBJECTS {
         if held_bytes + operations * OPERATION_BYTES > budget.for_opening() {
-            // To say which budget would do, assume that the rest has as many operations per byte.
+            // To advise a budget, assume that the unread bytes have as many operations per byte as those read so far.
             let read_bytes = (bytes.len() - machine.unread.len()).max(1) as u64;
             let total_operations = limits::OBJECTS.min(operations * bytes.len() as u64 / read_bytes);
             return Err(budget.refusal(BUDGET_SUBJECT, held_bytes + total_operations * OPERATION_BYTES));

@@ -107,7 +107,7 @@ impl TreeBuilder<'_> {
         for part in parts {
             self.visits += 1 + part.len() / TEXT_BYTES_PER_OBJECT;
         }
-        // The first part of an absolute path is a slash itself.
+        // The first part of an absolute path is a slash itself, which joining would double.
         Node::Label(parts.join("/").replacen("//", "/", 1))
     }
 
@@ -254,7 +254,8 @@ fn class_name<'a>(pickle: &'a Pickle, id: ObjectId) -> Option<&'a str> {
     }
 }
 
-/// The node for a tensor. An integer without axes becomes a label, since ids are often a list of such scalars.
+/// The node for a tensor. An integer without axes becomes a label, since ids are often a list of such scalars. A float
+/// without axes is dropped.
 pub fn scalar_or_array(tensor: Tensor) -> Result<Node<'static>, Fault> {
     Ok(match tensor.shape() {
         [] if !tensor.holds_floats() => Node::Label(tensor.scalar_label()?),

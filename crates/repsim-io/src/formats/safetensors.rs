@@ -131,7 +131,8 @@ impl Model {
         Ok(())
     }
 
-    /// The ids, and then the tensors. Those that `order` leaves out come first, so that its last is the last layer.
+    /// The ids, and then the tensors. The tensors that `order` leaves out come first, so that the last name in `order`
+    /// stays the last layer.
     fn into_node(self) -> Node<'static> {
         let positions: HashMap<&String, usize> = self.order.iter().zip(0..).collect();
         let mut entries = Vec::from_iter(self.tensors);

@@ -54,7 +54,7 @@ pub fn read(path: &Path, is_rdm: bool, budget: ReadBudget) -> Result<Vec<u8>, Fa
 
     let may_exceed_budget = text.len() as u64 * MAX_PARSING_BYTES_PER_BYTE > parsing_budget;
     if may_exceed_budget {
-        // Count the part that was not kept too, so that the error can say which budget would do.
+        // Count the part that was not kept too, so that the error can say which budget is enough.
         let mut counts = TextCounts::default();
         counts.write_all(&text)?;
         io::copy(&mut reader, &mut counts).map_err(read_fault)?;
@@ -71,8 +71,8 @@ pub fn read(path: &Path, is_rdm: bool, budget: ReadBudget) -> Result<Vec<u8>, Fa
     Ok(text)
 }
 
-/// Fails if the text is over the limit that holds whatever the budget. Reading stops just past that limit, so the
-/// message says "or more".
+/// Fails if the text is over [`limits::PARSED_BYTES`], which applies whatever the budget. Reading stops just past that
+/// limit, so the message says "or more".
 fn check_decompressed_size(bytes_read: u64) -> Result<(), String> {
     limits::check("bytes of text or more", bytes_read, limits::PARSED_BYTES)
 }

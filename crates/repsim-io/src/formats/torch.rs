@@ -44,7 +44,8 @@ impl<'a> TensorView<'a> {
             call.arguments.split_first_chunk()?;
         let storage = StorageReference::describe(pickle, storage)?;
 
-        // Version 2 takes the dtype from the storage's class, and version 3 has an argument for it.
+        // `_rebuild_tensor_v2` takes the dtype from the storage's class, and `_rebuild_tensor_v3` has an argument for
+        // it.
         let (dtype_name, metadata) = match call.function {
             "_rebuild_tensor_v2" => (storage.class, further_arguments.first()),
             "_rebuild_tensor_v3" => {
@@ -99,8 +100,10 @@ impl<'a> StorageReference<'a> {
     }
 }
 
-/// The call that makes an object. A parameter, a buffer, and a tensor with attributes each wrap a plain tensor, and
-/// give the call that makes that.
+/// The call by which Python would rebuild the object `id`. `None` if the object is not the result of a call.
+///
+/// A parameter, a buffer and a tensor with attributes are wrappers around a plain tensor. For a wrapper, this returns
+/// the inner tensor's call, such as `_rebuild_tensor_v2(...)`.
 fn rebuilding_call<'a>(pickle: &'a Pickle, id: ObjectId) -> Option<Call<'a>> {
     let call = pickle.call(id)?;
     match (call.function, call.arguments) {
@@ -147,6 +150,7 @@ fn has_negative_bit(pickle: &Pickle, metadata: ObjectId) -> bool {
 fn number_format(name: &str) -> Option<Number> {
     let float8 = |exponent_bits| Number::Float8 {
         exponent_bits,
+        // PyTorch's suffix `uz` stands for unsigned zero.
         unsigned_zero: name.ends_with("uz"),
     };
     Some(match name.trim_end_matches("Storage") {

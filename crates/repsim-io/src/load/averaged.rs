@@ -1,11 +1,12 @@
-//! Means over repeats. A value that is missing in some repeats is the mean of the others.
+//! Means over repeats. A value that is missing in some repeats is averaged over the repeats that have it.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use repsim_core::{Dtype, Layer, Result, Source};
 
-/// Writes the element-wise mean of some repeats as f64, and skips their NaNs.
+/// Writes the element-wise mean of some repeats as f64, and skips their NaNs. An element that is NaN in every repeat
+/// stays NaN.
 fn write_mean(repeats: impl Iterator<Item = Result<Vec<f64>>>, out: &mut [u8]) -> Result<()> {
     let mut sums = vec![0.0; out.len() / size_of::<f64>()];
     let mut counts = vec![0.0; sums.len()];

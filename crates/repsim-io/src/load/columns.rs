@@ -6,8 +6,8 @@ use repsim_core::{Dtype, Layer, Result, Source};
 
 use crate::infer::LayerPart;
 
-/// Whether a part's first row has a NaN, which it must have if a whole column is missing. RDMs, integers and layers
-/// that may lie on a GPU are not looked at.
+/// Whether a part's first row has a NaN, which it must have if a whole column is missing. For RDMs, integers and layers
+/// that may lie on a GPU, nothing is read and the answer is false.
 fn may_lack_columns(part: &LayerPart) -> Result<bool> {
     let first = &part.pieces[0];
     let holds_integers = first.tensor().is_some_and(|tensor| !tensor.holds_floats());

@@ -20,7 +20,7 @@ pub fn joined(mut pieces: Vec<Layer<'_>>) -> Layer<'_> {
 
 struct Joined<'a> {
     pieces: Vec<Layer<'a>>,
-    /// The row after each piece's last.
+    /// For each piece, the end of its range of rows in the joined layer.
     ends: Vec<usize>,
 }
 

@@ -18,7 +18,7 @@ struct ColumnBlock<'p, 'a> {
 }
 
 impl ColumnBlock<'_, '_> {
-    /// Why a part, whose values are `layer`, cannot be another repeat of this block.
+    /// Why a part, whose values are `layer`, cannot be another repeat of this block. `None` if it can.
     fn mismatch(&self, part: &LayerPart, layer: &Layer) -> Option<String> {
         let first = &self.repeats[0];
         if first.features() != layer.features() || first.is_rdm() != layer.is_rdm() {

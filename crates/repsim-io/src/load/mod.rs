@@ -1,4 +1,5 @@
-//! Makes each layer as `infer` has decided. Pooling, joining, averaging and matching are views, which guess nothing.
+//! Makes each layer as `infer` has decided. Pooling, joining, averaging and matching are lazy views of the arrays.
+//! Nothing is inferred here.
 
 mod averaged;
 mod columns;
@@ -35,8 +36,8 @@ pub struct Loaded<'a> {
 }
 
 impl<'a> Loaded<'a> {
-    /// `subset` has the matched rows to keep, if not all are kept. Columns that are missing in every row are left out,
-    /// unless `keeps_columns` is set.
+    /// Builds a layer from its parts. `subset` has the indices of the rows to keep, counted after rows are matched by
+    /// id. `None` keeps all rows. Columns that are missing in every row are left out, unless `keeps_columns` is set.
     pub fn new(
         parts: Vec<LayerPart<'a>>,
         subset: Option<&Arc<[usize]>>,
@@ -139,7 +140,7 @@ impl<'a> Loaded<'a> {
 /// Arranges for each checksum to be compared once a layer that it covers has been read.
 ///
 /// A checksum that covers several layers goes to the last of them. By then a single process has read most of the bytes,
-/// and of several shards only one has to read the rest.
+/// and in a run that is split into shards, only one shard has to read the rest.
 pub fn verify_when_read(layers: &mut [Loaded]) {
     let mut assigned = HashSet::new();
     for loaded in layers.iter_mut().rev() {

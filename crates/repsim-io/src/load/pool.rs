@@ -87,7 +87,7 @@ fn pooled<'a>(piece: &Array<'a>, axes: &[Axis], rule: Pool, mask: Option<Layer<'
 /// The view at the first or the last index of each pooled axis.
 fn first_or_last<'a>(piece: &Array<'a>, pooled_axes: &[usize], rule: Pool) -> Array<'a> {
     let mut view = piece.clone();
-    // Later axes go first, so that the earlier ones keep their numbers.
+    // `along` removes an axis. Later axes are removed first, so that the earlier axes keep their indices.
     for &axis in pooled_axes.iter().rev() {
         let index = if rule == Pool::First {
             0
@@ -126,8 +126,8 @@ impl MaskedAxis {
     }
 }
 
-/// Each feature's mean over the kept positions of a row. An unpooled value lies at the offset of its position plus that
-/// of its feature.
+/// Each feature's mean over the kept positions of a row. Within an unpooled row, the value of position p and feature f
+/// is at `position_offsets[p] + feature_offsets[f]`. The rules `First` and `Last` keep one position.
 struct Pooled<'a> {
     unpooled: Layer<'a>,
     rule: Pool,

@@ -8,7 +8,8 @@ use crate::infer::{lower_pair_index, upper_pair_index};
 
 /// A condensed RDM as the square matrix of its samples, as SciPy's `squareform` gives it.
 pub struct SquareForm<'a> {
-    /// The n(n − 1)/2 distances, as a layer of one column. So a range of its rows is a run of consecutive distances.
+    /// The n(n − 1)/2 distances between n samples, as a layer of one column. So a range of its rows is a run of
+    /// consecutive distances.
     pub condensed: Layer<'a>,
     pub samples: usize,
     /// Whether `condensed` lists the lower triangle row by row, and not the upper one.
@@ -27,7 +28,8 @@ impl SquareForm<'_> {
 
     /// Reads some of a row's [stored columns](Self::stored_columns).
     fn read_stored(&self, row: usize, columns: Range<usize>, out: &mut [u8]) -> Result<()> {
-        // Both functions take a pair as (smaller index, larger index). Below the diagonal, the column is the smaller.
+        // `lower_pair_index` and `upper_pair_index` take a pair as (smaller index, larger index). Below the diagonal,
+        // the column is the smaller.
         let first_column = columns.start;
         let start = if self.is_lower {
             lower_pair_index(first_column, row)
@@ -55,7 +57,7 @@ impl Source for SquareForm<'_> {
         let n = self.samples;
         let size = self.dtype().bytes();
 
-        // The diagonal, and the entries in the stored triangle.
+        // Fill each row i's diagonal entry, and its entries in the stored triangle.
         for (i, out_row) in rows.clone().zip(out.chunks_exact_mut(n * size)) {
             out_row[i * size..][..size].fill(0);
             let columns = self.stored_columns(i);
@@ -65,7 +67,7 @@ impl Source for SquareForm<'_> {
             }
         }
 
-        // The other entries, a column at a time: entry (i, j) is the stored entry (j, i).
+        // Fill the other entries, one column j at a time: entry (i, j) is the stored entry (j, i).
         let mut column_buffer = vec![0; rows.len() * size];
         for j in 0..n {
             // The requested rows i for which (j, i) is stored.
@@ -108,8 +110,8 @@ impl Source for Mirrored<'_> {
         let size = self.dtype().bytes();
         self.square.read(rows.clone(), out)?;
 
-        // Overwrite each entry (i, j) of the discarded triangle with (j, i). Only these columns have such an entry in
-        // the requested rows.
+        // Overwrite each entry (row i, column j) of the discarded triangle with entry (j, i). Only `columns` have such
+        // an entry in the requested rows.
         let columns = if self.keeps_upper {
             0..rows.end
         } else {

@@ -7,7 +7,8 @@ use super::Node;
 pub struct Leaf<'a> {
     /// Its keys and indices, with dots between them.
     pub name: String,
-    /// If the leaf lies in a list, its name without that list's index: `fc` for `3.fc`. Batches of one layer share this.
+    /// If the leaf lies in a list, its name without that list's index: `fc` for `3.fc`. The batches of one layer share
+    /// this name.
     pub list: Option<String>,
     /// Whether that list is a tuple.
     pub is_in_tuple: bool,
@@ -52,8 +53,9 @@ impl<'a> Node<'a> {
         self.leaves(no_prefix)
     }
 
-    /// The leaves in order, with `name` before each one's keys. Where lists lie within each other, the outermost
-    /// is taken for the list of batches. A tuple is taken for that list only if there is no list.
+    /// The leaves in order, with `name` before each one's keys. `Leaf::list` leaves out the index of the outermost list
+    /// around a leaf, which is taken for the list of batches. If the leaf lies in no list, the outermost tuple has that
+    /// role.
     pub(crate) fn leaves(self, name: &str) -> Vec<Leaf<'a>> {
         let mut path = Vec::new();
         if !name.is_empty() {

@@ -30,7 +30,8 @@ pub fn in_file<T: Display>(path: &Path, fault: Fault, describe: impl FnOnce(Faul
 #[derive(Clone)]
 pub struct SkipReason {
     pub cause: String,
-    /// Whether it may well hold activations. That earns a warning, and an error if the file has nothing else.
+    /// Whether the entry may well hold activations. Skipping such an entry gives a warning, and an error if the file
+    /// has nothing else.
     pub may_be_data: bool,
 }
 
@@ -139,6 +140,7 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// Why the reader passed over this entry. `None` for any node but [`Node::Skipped`].
     pub(crate) fn skipped(&self) -> Option<&SkipReason> {
         match self {
             Self::Skipped(skipped) => Some(skipped),

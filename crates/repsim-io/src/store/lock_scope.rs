@@ -7,10 +7,11 @@ use std::path::Path;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+/// The scope of a lock that every node of a cluster sees.
 const ALL_NODES: &str = "shared";
 
-/// A name for the processes that see a lock that this process takes in `folder`. Processes with the same name
-/// see each other's locks.
+/// The scope of this process's locks in `folder`: a name for the set of processes that see them. Processes with the
+/// same scope see each other's locks.
 pub fn of(folder: &Path) -> String {
     let mounts = std::fs::read_to_string("/proc/self/mounts").unwrap_or_default();
     if folder

@@ -18,7 +18,7 @@ pub use draft::Draft;
 pub use spill::{Spill, SpillWriter, TemporarySpill};
 pub use temporary::{TemporaryFolder, WORK_FOLDER, temporary};
 
-/// Whether a name in a work folder is one that a run gives its files.
+/// Whether a file in a work folder has a name that a run would give it, such as `score-0-8.part` or `prepare.shards`.
 pub fn is_work_file(name: &str) -> bool {
     let is_of_a_stage = name.starts_with("prepare") || name.starts_with("score");
     match name.rsplit_once('.') {
@@ -59,7 +59,8 @@ impl Store {
         }
     }
 
-    /// Seeds a file's checksums, so that they fail if the file has another name or comes from another plan.
+    /// The seed for the checksums of the file `name`. They fail if the file has another name or comes from another
+    /// plan.
     pub fn seed(&self, name: &str) -> u64 {
         let plan = match self {
             Self::Resumable { plan, .. } => *plan,

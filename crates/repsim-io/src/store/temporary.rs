@@ -18,10 +18,10 @@ pub const WORK_FOLDER: &str = "repsim-work";
 const PREFIX: &str = ".repsim-";
 const SUFFIX: &str = ".tmp";
 const RANDOM_LETTERS: usize = 12;
-/// A [`TemporaryFolder`] has this in place of its lock file's suffix.
+/// A [`TemporaryFolder`] is named like its lock file, with this extension in place of `tmp`.
 const FOLDER_EXTENSION: &str = "d";
 
-/// The start of the names of the files whose locks this process can see.
+/// `.repsim-SCOPE-`: the prefix of the temporary files whose locks this process can see.
 fn scoped_prefix(folder: &Path) -> String {
     format!("{PREFIX}{}-", lock_scope::of(folder))
 }

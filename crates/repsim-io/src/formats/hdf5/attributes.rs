@@ -47,7 +47,7 @@ fn decode_attribute(raw: &RawAttribute) -> Option<Attribute> {
 
 /// The attributes that may list ids, as entries whose names start with `prefix`.
 ///
-/// Any list of texts may, and so may a list of integers whose name suggests ids.
+/// The candidates are every list of texts, and each list of integers whose name suggests ids.
 pub fn id_candidates(attributes: &Attributes, prefix: &str) -> Vec<(String, Node<'static>)> {
     let mut candidates = Vec::new();
     for (name, attribute) in &attributes.by_name {

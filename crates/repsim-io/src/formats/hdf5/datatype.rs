@@ -54,8 +54,8 @@ pub fn usual_format(datatype: &Datatype) -> Option<NumberFormat> {
 
 /// The number format of a type, as far as the bytes of its dataset's datatype `message` confirm it.
 ///
-/// The library keeps only a number's size, which does not tell bf16 from f16, or show that some bits are padding. So the
-/// message is searched for the properties of each format of that size.
+/// `hdf5_reader` keeps only a number's size, which does not tell bf16 from f16, or show that some bits are padding. So
+/// the message is searched for the properties of each format of that size.
 pub fn exact_format(datatype: &Datatype, message: &[u8]) -> Option<NumberFormat> {
     let stored = usual_format(datatype)?;
     let message_has = |properties: &[u8]| {

@@ -22,7 +22,7 @@ pub struct Member {
 pub struct LinkFollower {
     /// The files that have been opened, by their canonical paths, so that each is opened once.
     files: HashMap<PathBuf, Rc<File>>,
-    /// The soft and external links so far on the way to the current object.
+    /// How many soft and external links have been followed on the way to the current object.
     hops: u32,
 }
 

@@ -34,7 +34,7 @@ struct Entries {
 }
 
 impl Entries {
-    /// 0 if the entries are not kept in pages.
+    /// The number of pages, or 0 if the entries lie in the block itself.
     fn pages(self) -> u64 {
         if self.count > self.per_page {
             self.count.div_ceil(self.per_page)
@@ -58,12 +58,12 @@ impl Entries {
     }
 }
 
-/// The exponent is capped, since a damaged file may give any.
+/// 2^`exponent`. The exponent is capped so that the shift cannot overflow, since a damaged file may give any value.
 fn power_of_two(exponent: u8) -> u64 {
     1 << exponent.min(62)
 }
 
-/// Bits count from the highest of each byte. Those beyond the bitmap are not set.
+/// Whether bit number `bit` is set. Bits count from the highest of each byte, and bits beyond the bitmap are not set.
 fn is_set(bitmap: &[u8], bit: u64) -> bool {
     bitmap
         .get((bit / 8) as usize)
@@ -107,7 +107,8 @@ impl<'a> BlockReader<'a> {
             .map(|bytes| self.address(bytes))
     }
 
-    /// The address that ends a header.
+    /// The address that ends a header, which is that of the array's first block. `None` if that block was never
+    /// written.
     fn last_address(&self, header: &[u8]) -> Option<u64> {
         self.address(&header[header.len() - self.address_bytes as usize..])
     }
@@ -182,8 +183,9 @@ pub fn verify_extensible_array(file: &Hdf5File, address: u64) -> Result<(), Faul
 
 /// The geometry of an extensible array, whose data blocks are grouped into ever larger super blocks.
 ///
-/// Super block u has 2^⌊u/2⌋ data blocks, each 2^⌈u/2⌉ times as large as the smallest. The index block points directly to
-/// the data blocks of the first super blocks, and to a secondary block for each of the others.
+/// Super block number u, counted from 0, has 2^⌊u/2⌋ data blocks, each 2^⌈u/2⌉ times as large as the smallest. The
+/// index block points directly to the data blocks of the first super blocks, and to a secondary block for each of the
+/// others.
 struct ExtensibleArray<'a> {
     reader: BlockReader<'a>,
     /// The entries of a data block in super block 0.

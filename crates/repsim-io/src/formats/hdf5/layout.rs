@@ -90,7 +90,8 @@ impl ChunkLayout {
         Ok(self.storage.read_at(offset, out)?)
     }
 
-    /// The shape that the dataset may grow to. An index that is an array numbers the chunks within that shape.
+    /// The shape that the dataset may grow to. An implicit, fixed-array or extensible-array index numbers the chunks
+    /// within that shape.
     fn max_shape(&self) -> &[u64] {
         self.dataset.max_dims().unwrap_or(self.dataset.shape())
     }
@@ -184,7 +185,7 @@ impl ChunkLayout {
             && entry.address.saturating_add(entry.size) <= self.library.storage().len()
     }
 
-    /// Asks the index for the chunks within `bounds`. It may give others too.
+    /// Asks the index for the chunks within `bounds`. The result may also have chunks outside `bounds`.
     fn look_up(&self, bounds: &GridBounds) -> Result<Vec<ChunkEntry>, Fault> {
         if !self.is_written() {
             return Ok(Vec::new());

@@ -74,7 +74,8 @@ pub fn locate(file: &File, dataset: &Arc<Dataset>) -> Result<Located, Fault> {
     }))
 }
 
-/// HDF5's external storage keeps the `len` bytes in raw files. They are read only if the first file has them all.
+/// HDF5's external storage keeps the `len` bytes in raw files. The bytes are available only if the first file has them
+/// all.
 fn in_external_file(file: &File, external: &ExternalFilesMessage, len: u64) -> Result<Located, Fault> {
     let storage = file.library.storage();
     let superblock = file.library.superblock();

@@ -1,4 +1,5 @@
-//! MAT files of version 7.3. A struct is a group, a cell array is a list of references, and axes are in reverse.
+//! MAT files of version 7.3. A struct is a group, a cell array is a list of references, and HDF5 lists an array's axes
+//! in the reverse of MATLAB's order.
 
 use std::path::Path;
 use std::sync::Arc;

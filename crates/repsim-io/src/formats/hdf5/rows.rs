@@ -31,7 +31,7 @@ pub struct RowReader<'a> {
     slab: Vec<u8>,
 }
 
-/// Chunks that lie side by side, unpacked one after another into a temporary file.
+/// The chunks that cover the same rows, unpacked one after another into a temporary file.
 struct Band {
     rows: Range<u64>,
     chunks: Vec<ChunkEntry>,
@@ -40,7 +40,8 @@ struct Band {
 
 /// Some rows of the dataset, which are assembled from slabs. A slab is the rows that one chunk shares with the window.
 ///
-/// The shapes are those of arrays of bytes: their last axis is that of the dataset times the size of an element.
+/// `shape` and `slab_shape` describe arrays of bytes: the length of the last axis is multiplied by the size of an
+/// element. So 4 × 10 values of f32 have the shape [4, 40].
 struct Window<'a> {
     layout: &'a ChunkLayout,
     rows: Range<u64>,

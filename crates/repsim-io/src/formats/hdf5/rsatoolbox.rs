@@ -8,12 +8,13 @@ use crate::node::Node;
 
 /// The RDMs with their ids and names. `None` unless rsatoolbox saved the file.
 ///
-/// It keeps one condensed RDM in each row of `dissimilarities`, and describes the stimuli and the RDMs in two groups.
+/// rsatoolbox keeps one condensed RDM in each row of `dissimilarities`, and describes the stimuli and the RDMs in two
+/// groups.
 pub fn saved_rdms(root: &Node<'static>) -> Option<Node<'static>> {
     let Node::Numbers(mut rdms) = root.get("dissimilarities")?.clone() else {
         return None;
     };
-    // Another program's file may have an array of that name too, but not this group.
+    // Another program's file may have `dissimilarities` too, but not the group `pattern_descriptors`.
     root.get("pattern_descriptors")?;
 
     rdms.ids = best_descriptor(root, "pattern_descriptors");

@@ -66,7 +66,8 @@ impl VariableReader {
         Ok(variable)
     }
 
-    /// The scale at `address`. One that was deleted, or left behind when its dataset was copied, has no name or labels.
+    /// The scale at `address`. A scale that was deleted, or left behind when its dataset was copied, has no name or
+    /// labels.
     fn scale(&mut self, file: &File, address: u64) -> Result<Rc<Scale>, Fault> {
         let key = file.object_key(address);
         if let Some(scale) = self.scale_cache.get(&key) {

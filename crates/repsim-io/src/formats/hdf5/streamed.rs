@@ -66,7 +66,7 @@ fn is_filter_skipped(entry: &ChunkEntry, filter_index: usize) -> bool {
     shifted_mask.is_some_and(|mask| mask & 1 == 1)
 }
 
-/// The decoder compares zlib's Adler-32 at the stream's end.
+/// Undoes the deflate filter. The decoder compares zlib's Adler-32 at the stream's end.
 fn inflated(packed: File, max_bytes: u64) -> io::Result<File> {
     let mut out = io::BufWriter::with_capacity(BLOCK_BYTES as usize, tempfile::tempfile()?);
     io::copy(&mut ZlibDecoder::new(packed).take(max_bytes), &mut out)?;
@@ -126,7 +126,7 @@ fn without_checksum(mut file: File) -> Result<File, Fault> {
 struct Fletcher32 {
     /// The sum of the 16-bit words, which is the checksum's low half.
     sum: u64,
-    /// The sum of that sum's values after each word, which is the high half.
+    /// The total of the values that `sum` had after each word, which is the checksum's high half.
     sum_of_sums: u64,
 }
 
@@ -140,10 +140,11 @@ impl Fletcher32 {
         }
     }
 
-    /// Adds the next block. Only the last one may have an odd length.
+    /// Adds the next block. Only the last block may have an odd length.
     fn update(&mut self, block: &[u8]) {
         let words = block.len().div_ceil(2) as u64;
         let block_sums = Self::from_checksum(fletcher32(block));
+        // `block_sums` starts from 0, so its running sum lacks `self.sum` after each of the block's words.
         self.sum_of_sums = (self.sum_of_sums + words * self.sum + block_sums.sum_of_sums) % Self::MODULUS;
         self.sum = (self.sum + block_sums.sum) % Self::MODULUS;
     }

@@ -17,7 +17,7 @@ use crate::node::{Fault, Node};
 
 const HOLDS_TEXT: &str = "it holds text";
 const NOT_REAL: &str = "its values are not real numbers";
-/// Records with more floats than this may be activations. Those with fewer are taken for times or positions.
+/// Records with more fields of floats than this may be activations. Other records are taken for times or positions.
 const MAX_DESCRIPTOR_FLOATS: usize = 3;
 
 /// A dataset's contents.
@@ -159,7 +159,7 @@ fn labels(file: &File, dataset: &Dataset, datatype: &Datatype, bytes: &[u8]) -> 
         if total_bytes > limits::LABEL_BYTES {
             return Ok(long_ids::too_long_node());
         }
-        // Texts beyond the budget are only counted, so that the error can say which budget would do.
+        // Texts beyond the budget are only counted, so that the error can say which budget is enough.
         if label_bytes(count, total_bytes) <= file.budget.for_opening() {
             labels.push(String::from_utf8_lossy(&text).into_owned());
         }

@@ -16,9 +16,10 @@ const MIN_WINDOW_ALLOWANCE_BYTES: u64 = 1 << 20;
 const MAX_WINDOWS_PER_CHUNK: u64 = 4;
 /// The memory that the lists of chunks take for each chunk.
 const INDEX_ENTRY_BYTES: u64 = 400;
-/// A chunk is held as it is stored, and before and after a filter.
+/// A chunk is held three times: as it is stored, as a filter's input, and as that filter's output.
 const CHUNK_COPIES: u64 = 3;
-/// A window is held as slabs of its chunks, whole, and by a caller that looks at the first rows.
+/// A window's rows are held up to three times: as they are read from each chunk, as the assembled window, and by a
+/// caller that looks at the first rows.
 const WINDOW_COPIES: u64 = 3;
 
 /// How chunks get into a window.

@@ -96,7 +96,7 @@ fn decode_attribute(value: &NcAttrValue) -> Option<Attribute> {
     })
 }
 
-/// `None` for characters.
+/// The number format of a NetCDF type whose values have `bytes` each. `None` for characters.
 fn number_format(dtype: &NcType, bytes: usize) -> Option<Number> {
     match dtype {
         NcType::Float => Some(Number::Float(Dtype::F32)),

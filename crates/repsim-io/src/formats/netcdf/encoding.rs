@@ -1,4 +1,4 @@
-//! Missing and packed values, as the CF conventions define them and xarray decodes them.
+//! Missing and packed values, as the CF (Climate and Forecast) conventions define them and xarray decodes them.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ const MAX_FILL_VALUES: usize = 64;
 /// Which value stands for NaN in an array that has no `_FillValue`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum DefaultFill {
-    /// None does, as in a plain HDF5 dataset.
+    /// No value stands for NaN, as in a plain HDF5 dataset.
     Absent,
     /// NetCDF's default for the array's type.
     Netcdf,
@@ -55,7 +55,7 @@ impl RawArray {
     }
 }
 
-/// Classic NetCDF has only signed integers, and marks the others with `_Unsigned`.
+/// Classic NetCDF has only signed integers, and marks unsigned ones with the attribute `_Unsigned`.
 fn with_declared_sign(number: Number, attributes: &Attributes) -> Number {
     match (number, &*attributes.text("_Unsigned").to_lowercase()) {
         (Number::Signed(bytes), "true") => Number::Unsigned(bytes),
@@ -64,7 +64,7 @@ fn with_declared_sign(number: Number, attributes: &Attributes) -> Number {
     }
 }
 
-/// `None` if every stored value stands for itself.
+/// The fill values, scale and offset that the attributes give. `None` if every stored value stands for itself.
 fn packing(
     stored: NumberFormat,
     attributes: &Attributes,

@@ -13,11 +13,12 @@ use crate::node::{Dimension, Fault, Node};
 const UNNAMED: &str = "__xarray_dataarray_variable__";
 /// The name that such an array gets here, unless another variable has it.
 const UNNAMED_READ_AS: &str = "values";
-/// A longer axis gets no labels unless it is the axis of samples, since it then runs over features, such as voxels.
+/// An axis that is longer than this, and is not the axis of samples, runs over features such as voxels. It gets no
+/// labels.
 const MAX_LABELLED_AXIS_LEN: usize = 10_000;
 /// The limit on the labels along the axes of all the arrays in one file.
 const MAX_AXIS_LABELS: u64 = 16 * limits::OBJECTS;
-/// A longer list of numbers is not turned into labels. It is read whole, as f64.
+/// The most numbers that are turned into labels. There is a limit because the list is read whole, as f64.
 const MAX_COORDINATE_LEN: u64 = limits::LABEL_BYTES / size_of::<f64>() as u64;
 /// A coordinate of a smaller magnitude is taken for a 0 with a rounding error.
 const ZERO_TOLERANCE: f64 = 1e-13;

@@ -47,6 +47,7 @@ const CODECS: [CompressionCodec; 8] = [
     CompressionCodec::ZSTD,
     CompressionCodec::LZ4_RAW,
 ];
+/// The `TYPE` that a dictionary page has in its header.
 const DICTIONARY_PAGE: u64 = 2;
 const PAGE_HEADER_BUFFER_BYTES: usize = 256;
 
@@ -55,7 +56,7 @@ const PAGE_HEADER_BUFFER_BYTES: usize = 256;
 pub struct Chunk {
     start: u64,
     stored_bytes: u64,
-    /// At most `u32::MAX`, which keeps this struct small.
+    /// The uncompressed size, capped at `u32::MAX` to keep this struct small.
     unpacked_bytes: u32,
     codec: CompressionCodec,
     /// Whether its statistics say that all its values are null.

@@ -20,6 +20,7 @@ pub fn describe_all(file: &ParquetFile) -> Result<Vec<Column>, Fault> {
 fn describe(file: &ParquetFile, column: usize) -> Result<Column, Fault> {
     let descriptor = file.descriptor(column);
     let path = descriptor.path().parts();
+    // A column's highest repetition level is the number of lists that its values are nested in.
     let is_list = descriptor.max_rep_level() != 0;
 
     let mut holds = value_kind(file, column);

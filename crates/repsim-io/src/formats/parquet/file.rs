@@ -46,7 +46,7 @@ impl Value<'_> {
     }
 }
 
-/// Takes a value and whether it is the first of its row, and says whether to go on.
+/// A callback that takes a value, and whether that value is the first of its row. It returns `Break` to stop.
 pub trait Visitor: FnMut(Value, bool) -> Result<ControlFlow<()>, Fault> {}
 impl<F: FnMut(Value, bool) -> Result<ControlFlow<()>, Fault>> Visitor for F {}
 
@@ -54,7 +54,7 @@ pub struct ParquetFile {
     file: Arc<File>,
     pub footer: Footer,
     pub metadata: FileMetaData,
-    /// The chunks of each column.
+    /// For each column, its chunks: one for each row group.
     chunks: Vec<Vec<Chunk>>,
     pub budget: ReadBudget,
 }

@@ -1,7 +1,7 @@
 //! A Parquet file's footer.
 //!
-//! With small row groups, their list takes far more memory than a page. So that list is streamed here, and the Parquet
-//! library parses only the rest of the footer.
+//! If row groups are small, the footer's list of them takes far more memory than a page of values. So that list is
+//! streamed here, and the Parquet library parses only the rest of the footer.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};

@@ -18,7 +18,8 @@ const BYTES_PER_LABEL: u64 = 8;
 
 /// Fills in `labels` for each of `columns` that may label the rows, and adds pandas' index.
 ///
-/// Returns the index of the first column whose labels were not read, because it has more text than ids may have.
+/// Returns the index of the first column whose labels were not read, because together they exceed
+/// [`limits::LABEL_BYTES`].
 pub fn read_into(
     file: &ParquetFile,
     columns: &mut Vec<Column>,
@@ -44,17 +45,18 @@ struct LabelReader<'a> {
     file: &'a ParquetFile,
     /// What the footer and all the labels so far take, with those that were left out for lack of memory.
     memory_bytes: u64,
-    /// The first column that had more text than ids may have.
+    /// The index of the first column whose labels exceeded [`limits::LABEL_BYTES`].
     first_too_long: Option<usize>,
 }
 
 impl LabelReader<'_> {
-    /// Reads each column that may hold labels, and finds the trend of those that hold integers.
+    /// Reads each column that may hold labels, and finds the [`Trend`] of each such column of integers.
     fn read_candidates(&mut self, columns: &mut [Column], purpose: TablePurpose) -> Result<(), Fault> {
         let integer_columns = columns.iter().filter(|column| holds_integers(column)).count();
         let search_integers = integer_columns <= MAX_INTEGER_COLUMNS_SEARCHED;
 
         for (index, column) in columns.iter_mut().enumerate() {
+            // In Parquet, only a column of lists has repetition levels.
             let is_list = self.file.descriptor(index).max_rep_level() != 0;
             if is_list {
                 continue;
@@ -101,9 +103,10 @@ impl LabelReader<'_> {
         Ok(())
     }
 
-    /// A column's values as texts, or none if they are too long for ids.
+    /// A column's values as texts, or an empty list if together they exceed [`limits::LABEL_BYTES`].
     ///
-    /// Once the budget is spent, further labels are only counted, so that [`Self::check_budget`] can say what would do.
+    /// Once the budget is spent, further labels are only counted, so that [`Self::check_budget`] can say which budget
+    /// is enough.
     fn read_column(&mut self, column: usize) -> Result<Vec<String>, Fault> {
         let file = self.file;
         file.check_budget(column)?;

@@ -19,6 +19,7 @@ use crate::notices::{Notices, display_path};
 use crate::table::{self, CellType, TablePurpose};
 use file::ParquetFile;
 
+/// Reads a table as one array of its features, or as a dict of arrays if it has columns of vectors.
 pub fn open(
     path: &Path,
     purpose: TablePurpose,
@@ -27,6 +28,8 @@ pub fn open(
 ) -> Result<Node<'static>, Fault> {
     let file = ParquetFile::open(path, budget)?;
     let mut columns = columns::describe_all(&file)?;
+    // `read_into` fills in the columns' labels, but skips a column whose labels take over `limits::LABEL_BYTES` in all.
+    // It returns the index of the first column that it skipped.
     let too_long_column = labels::read_into(&file, &mut columns, purpose)?;
 
     let node = table::assemble(
@@ -36,6 +39,8 @@ pub fn open(
         purpose,
         notices,
         |chosen| {
+            // `assemble` calls this closure for each array. `chosen` has the indices of the array's columns: either one
+            // column of vectors, or columns of scalars only. So the first column's width holds for all.
             let width = match columns[chosen[0]].holds {
                 CellType::Vectors { width, .. } => width,
                 _ => 1,
@@ -44,7 +49,8 @@ pub fn open(
         },
     )?;
 
-    // A column that was too long to read may be why the table has no ids.
+    // If the table has no ids, they may be in `too_long_column`, and going on would silently match rows by position. A
+    // table without numbers is a skipped node, which gives no layer and so needs no ids.
     let lacks_ids = node.skipped().is_none() && !has_ids(&node);
     if lacks_ids
         && let Some(column) = too_long_column
@@ -56,7 +62,7 @@ pub fn open(
     Ok(node)
 }
 
-/// Whether any layer has ids that the user chose, or that name its stimuli.
+/// Whether any layer has ids that the user chose, or that name its stimuli: they neither repeat nor just count rows.
 fn has_ids(node: &Node) -> bool {
     match node {
         Node::Numbers(numbers) => numbers

@@ -43,7 +43,8 @@ pub fn of_columns(
     limits::check("bytes once it is unpacked", total_bytes, limits::UNPACKED_BYTES)?;
     limits::check("bytes in a row", row_bytes, limits::PIECE_BYTES)?;
 
-    // The columns are unpacked one after another.
+    // The columns are unpacked one after another, so several columns of scalars come out column-major. A single column
+    // of vectors comes out a row at a time.
     let shape = vec![rows, features];
     let strides = if columns.len() > 1 {
         column_major(&shape)
@@ -95,7 +96,7 @@ fn unpack_column(file: &ParquetFile, column: usize, layout: ColumnLayout, put: S
 
     let mut buffer = Vec::new();
     let mut rows_started = 0;
-    // As if a full row came before the first.
+    // Start as if a full row had just ended, so that the first row passes the checks below.
     let mut values_in_row = width;
     let batch_rows = (BATCH_VALUES / width).max(1);
     file.visit_column(column, batch_rows, |value: Value, starts_row| {

@@ -1,6 +1,6 @@
 //! Thrift's compact protocol, as far as it takes to pick numbers out of a Parquet footer or page header without holding it.
 //!
-//! The Parquet library keeps its own reader of it private.
+//! The Parquet library keeps its own reader of the protocol private.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
@@ -40,7 +40,7 @@ pub struct List {
 pub struct Reader<'a> {
     input: BufReader<&'a File>,
     position: u64,
-    /// How many values that are being skipped lie within each other.
+    /// The nesting depth of the value that is being skipped.
     depth: u64,
 }
 
@@ -70,7 +70,8 @@ impl<'a> Reader<'a> {
         Ok(byte[0])
     }
 
-    /// Seven bits in each byte, from the lowest on. The top bit says that another byte follows.
+    /// Reads an unsigned integer that has seven bits in each byte, from the lowest on. A byte's top bit says that
+    /// another byte follows.
     fn varint(&mut self) -> io::Result<u64> {
         let mut value = 0;
         for shift in (0..u64::BITS).step_by(7) {
