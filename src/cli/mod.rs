@@ -65,7 +65,7 @@ pub enum Command {
     /// List the CPU and the GPUs, or say why no GPU is usable
     Devices,
     /// Check each device and precision against the f64 reference
-    Parity(parity::Parity),
+    Parity(parity::ParityCommand),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }

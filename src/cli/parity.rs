@@ -9,7 +9,7 @@ use super::flags::HardwareFlags;
 use super::{Console, printable};
 
 #[derive(Args)]
-pub struct Parity {
+pub struct ParityCommand {
     /// Also check these layers. The reference is slow beyond a few hundred samples
     zoo: Vec<PathBuf>,
     /// The precisions to check
@@ -22,7 +22,7 @@ pub struct Parity {
     hardware: HardwareFlags,
 }
 
-impl Parity {
+impl ParityCommand {
     /// The devices to check. `auto` stands for the CPU, and for the GPUs too if there are any.
     fn devices(&self, console: &Console) -> Vec<Device> {
         if self.hardware.device != Device::Auto {

@@ -40,9 +40,9 @@ pub fn matrix<T: Float + DeviceRepr + ValidAsZeroBits>(
     options: &Options,
 ) -> Result<CudaSlice<T>> {
     with_run(stream.context(), Some(stream), matrix, x, w, options, |run| {
-        // `run.values()` is the number of entries in the result.
+        // `run.value_count()` is the number of entries in the result.
         // SAFETY: the run sets every value before the buffer is handed out.
-        let mut out = unsafe { stream.alloc::<T>(run.values()) }.map_err(Error::device)?;
+        let mut out = unsafe { stream.alloc::<T>(run.value_count()) }.map_err(Error::device)?;
         let (address, write_guard) = out.device_ptr_mut(stream);
         // SAFETY: the buffer has the run's size, and nobody else has it yet.
         unsafe { run.to_device::<T>(stream, address) }?;

@@ -43,9 +43,9 @@ pub fn matrix_cust<T: Float + DeviceCopy>(
     // A `cust` buffer is borrowed without a stream.
     let stream = None;
     with_run(&primary, stream, matrix, x, w, options, |run| {
-        // `run.values()` is the number of entries in the result.
+        // `run.value_count()` is the number of entries in the result.
         // SAFETY: the run sets every value before the buffer is handed out.
-        let out = unsafe { DeviceBuffer::<T>::uninitialized(run.values()) }.map_err(Error::device)?;
+        let out = unsafe { DeviceBuffer::<T>::uninitialized(run.value_count()) }.map_err(Error::device)?;
         // SAFETY: the buffer has the run's size, and nobody else has it yet.
         unsafe { run.to_device::<T>(&primary.default_stream(), out.as_device_ptr().as_raw()) }?;
         Ok(out)

@@ -20,11 +20,11 @@ pub fn accumulate<T: Real>(
     with_totals: bool,
 ) -> Result<Sums> {
     // `total_count` is the number of row totals, and `sum_count` the number of products and totals together.
-    let total_count = if with_totals { stack.rows() } else { 0 };
+    let row_total_count = if with_totals { stack.rows() } else { 0 };
     let segments = cut_into_segments(stack.rows(), columns);
 
     // The products come first, and the totals follow them.
-    let sum_count = slots.count() + total_count;
+    let sum_count = slots.count() + row_total_count;
     let mut products = sum_over_segments::<T>(cpu, segments, slots, sum_count, |segment, scratch, sums| {
         add_segment(cpu, stack, slots, segment, scratch, sums)
     })?;

@@ -38,7 +38,7 @@ pub fn open_one_within(spec: &Path, budget: ReadBudget) -> Result<Tensor> {
     }
 
     if let [leaf] = &leaves[..]
-        && let Some(skipped) = leaf.node.skipped()
+        && let Some(skipped) = leaf.node.skip_reason()
     {
         return Err(Error::bad_file(spec, &skipped.cause));
     }

@@ -119,7 +119,7 @@ impl<'a> MatrixRun<'a> {
     }
 
     /// A count: how many entries the matrices of all items have together.
-    pub fn values(&self) -> usize {
+    pub fn value_count(&self) -> usize {
         self.items.len() * self.grid.whole().len()
     }
 
@@ -210,7 +210,7 @@ impl<'a> MatrixRun<'a> {
         backend: &dyn Backend,
         emit: &mut (dyn FnMut(ComputedTile) -> Result<()> + Send),
     ) -> Result<()> {
-        let step = self.control.begin("computing", self.values() as f64);
+        let step = self.control.begin("computing", self.value_count() as f64);
         let mut emit_stack = |filled: &Option<FilledStack>| {
             let Some(FilledStack {
                 stack,

@@ -194,10 +194,10 @@ impl MatrixRun<'_> {
         let too_large = |()| {
             Error::input(format!(
                 "a result of {} values does not fit in memory",
-                self.values()
+                self.value_count()
             ))
         };
-        let mut values: Vec<T> = bytemuck::try_zeroed_vec(self.values()).map_err(too_large)?;
+        let mut values: Vec<T> = bytemuck::try_zeroed_vec(self.value_count()).map_err(too_large)?;
         host::ask_for_huge_pages(&mut values);
         self.run::<T>(&mut |stretches| {
             copy_stretches(stretches, &mut values);
@@ -238,7 +238,7 @@ impl MatrixRun<'_> {
     /// Writes the results to device memory, on the given stream.
     ///
     /// # Safety
-    /// `address` must have room for as many `T` as [`MatrixRun::values`] counts, in that stream's context, which
+    /// `address` must have room for as many `T` as [`MatrixRun::value_count`] counts, in that stream's context, which
     /// nothing else uses meanwhile. The run must not be condensed.
     pub unsafe fn to_device<T: Float>(&self, stream: &Arc<CudaStream>, address: u64) -> Result<()> {
         let memory_limit = None;

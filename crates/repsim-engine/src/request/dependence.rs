@@ -43,7 +43,7 @@ impl<'a> Dependence<'a> {
     /// For each sample, the label of its group, such as `[0, 1, 0, 1]`. The labels come from `design.groups`, or else
     /// from labelled `folds`, unless the rows are declared independent. Returns `None` if there are no labels, or if
     /// all samples are in a single group.
-    pub(crate) fn labels(&self) -> Option<&'a [usize]> {
+    pub(crate) fn group_labels(&self) -> Option<&'a [usize]> {
         let of_folds = self
             .folds
             .by_groups()
@@ -56,7 +56,7 @@ impl<'a> Dependence<'a> {
     /// For each group, its rows: the labels `[0, 1, 0, 1]` give `[[0, 2], [1, 3]]`. Returns `None` whenever `labels()`
     /// does, so also for a single group.
     pub fn groups(&self) -> Option<Vec<Vec<usize>>> {
-        self.labels().map(rows_by_label)
+        self.group_labels().map(rows_by_label)
     }
 
     /// Whether each sample is in the fixed test set, if there is one.
@@ -66,12 +66,12 @@ impl<'a> Dependence<'a> {
 
     /// Whether each row counts as an independent draw.
     pub fn is_independent(&self) -> bool {
-        !self.is_time_series() && self.labels().is_none()
+        !self.is_time_series() && self.group_labels().is_none()
     }
 
     /// Whether nothing has been said of how the rows depend on each other.
     pub(crate) fn is_undeclared(&self) -> bool {
-        self.design.order == RowOrder::Undeclared && self.labels().is_none()
+        self.design.order == RowOrder::Undeclared && self.group_labels().is_none()
     }
 
     /// Fails if the declarations contradict each other, the samples or the request.
@@ -80,7 +80,7 @@ impl<'a> Dependence<'a> {
         if let Some(groups) = &self.design.groups {
             self.check_groups(groups)?;
         }
-        if let Some(labels) = self.labels().filter(|_| self.is_time_series()) {
+        if let Some(labels) = self.group_labels().filter(|_| self.is_time_series()) {
             check_contiguous(labels)?;
         }
         if let Some(test) = self.test() {
@@ -109,7 +109,7 @@ impl<'a> Dependence<'a> {
                 "⟦groups⟧ says that some samples depend on each other, and ⟦independent true⟧ that none do; give one of them",
             ));
         }
-        if self.labels().is_none() && !self.is_time_series() {
+        if self.group_labels().is_none() && !self.is_time_series() {
             return Err(Error::input(
                 "⟦groups⟧ puts all samples in one group; give two or more, or ⟦time_series true⟧ if the rows follow \
                  each other in time",
@@ -145,17 +145,22 @@ impl<'a> Dependence<'a> {
         if tested.min(self.samples - tested) < Folds::FEWEST_SAMPLES {
             return Err(Error::input(format!(
                 "⟦test⟧ marks {tested} of {} samples, and ridge needs {} to be scored on and as many to train on; \
-                 label the first kind test, true or 1",
+                 label the test samples 'test', 'true' or '1'",
                 self.samples,
                 Folds::FEWEST_SAMPLES
             )));
         }
-        match self.labels().and_then(|labels| first_split_pair(labels, test)) {
+        match self
+            .group_labels()
+            .and_then(|labels| first_split_pair(labels, test))
+        {
             Some([first, second]) => Err(Error::input(format!(
                 "samples {first} and {second} are in one group, and ⟦test⟧ marks only one of them, so training would \
                  see what is tested; mark whole groups"
             ))),
-            None if self.is_time_series() && self.labels().is_none() => check_not_scattered(test, tested),
+            None if self.is_time_series() && self.group_labels().is_none() => {
+                check_not_scattered(test, tested)
+            }
             None => Ok(()),
         }
     }

@@ -27,7 +27,7 @@ impl Dependence<'_> {
         if self.test().is_some() {
             return 1;
         }
-        match self.labels() {
+        match self.group_labels() {
             Some(labels) => self.folds.count().min(rows_by_label(labels).len()),
             None => self.folds.count(),
         }
@@ -66,7 +66,7 @@ impl Dependence<'_> {
         self.folds.check_is_no_split()?;
         // Labels that only declare groups, or that only cut up independent rows or declared groups, may be of any number.
         let labels_are_groups_too =
-            self.design.groups.is_none() && self.labels().is_some() && self.test().is_none();
+            self.design.groups.is_none() && self.group_labels().is_some() && self.test().is_none();
         if labels_are_groups_too {
             self.folds.check_are_few()
         } else {

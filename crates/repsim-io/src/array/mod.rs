@@ -130,9 +130,9 @@ impl<'a> Array<'a> {
         }
     }
 
-    /// The values as texts, if the array is in a file and holds 64-bit integers. See [`Tensor::wide_integers`].
-    pub(crate) fn wide_integers(&self) -> Result<Option<Vec<String>>> {
-        self.tensor().map_or(Ok(None), Tensor::wide_integers)
+    /// The values as texts, if the array is in a file and holds 64-bit integers. See [`Tensor::large_integers_as_text`].
+    pub(crate) fn large_integers_as_text(&self) -> Result<Option<Vec<String>>> {
+        self.tensor().map_or(Ok(None), Tensor::large_integers_as_text)
     }
 
     /// Whether even reading [one row](Self::first_row) has to unpack some or all of the array.

@@ -168,7 +168,7 @@ impl Tensor {
 
     /// All its values as exact texts, since f64 would round 64-bit integers. `None` unless the values are 64-bit
     /// integers and none is missing.
-    pub(crate) fn wide_integers(&self) -> Result<Option<Vec<String>>> {
+    pub(crate) fn large_integers_as_text(&self) -> Result<Option<Vec<String>>> {
         if self.stored.negated || self.holds_floats() {
             return Ok(None);
         }
@@ -191,7 +191,7 @@ impl Tensor {
 
     /// The value of a tensor of one element, as a text.
     pub(crate) fn scalar_label(&self) -> Result<String> {
-        match self.wide_integers()? {
+        match self.large_integers_as_text()? {
             Some(mut labels) => Ok(labels.swap_remove(0)),
             None => Ok(self.read_all()?[0].to_string()),
         }

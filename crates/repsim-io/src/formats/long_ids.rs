@@ -34,7 +34,9 @@ pub fn check_no_ids_skipped(name: &str, node: &Node, purpose: TablePurpose) -> R
         return Ok(());
     }
 
-    let is_too_long = node.skipped().is_some_and(|skipped| skipped.cause == TOO_LONG);
+    let is_too_long = node
+        .skip_reason()
+        .is_some_and(|skipped| skipped.cause == TOO_LONG);
     if is_too_long && may_be_ids(name, purpose) {
         Err(refusal(name))
     } else {

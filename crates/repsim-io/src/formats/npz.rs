@@ -32,7 +32,7 @@ fn open_member(archive: &mut Archive, name: &str, budget: ReadBudget) -> Result<
     // The zip reader compares the checksum only at the member's end, so read on for up to `max_bytes`. Texts and
     // pickles have been read to the end already. An array that will be skipped is read further than one of numbers,
     // since a damaged header may be why it looks unfit.
-    let max_bytes = if node.skipped().is_some() {
+    let max_bytes = if node.skip_reason().is_some() {
         limits::LABEL_BYTES
     } else {
         SMALL_ARRAY_BYTES

@@ -250,7 +250,10 @@ pub fn from_shape<'a>(
     layer_axis: Option<usize>,
 ) -> Result<ArrayWithAxes<'a>, SkipReason> {
     let Some(pieces) = variable.arrays() else {
-        let readers_reason = variable.pieces.iter().find_map(|piece| piece.skipped().cloned());
+        let readers_reason = variable
+            .pieces
+            .iter()
+            .find_map(|piece| piece.skip_reason().cloned());
         return Err(readers_reason.unwrap_or_else(|| no_layer("it holds text or labels")));
     };
     if variable.origin.is_rdm {

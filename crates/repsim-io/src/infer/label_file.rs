@@ -113,8 +113,8 @@ fn numbers_as_labels(array: &Array) -> Result<Vec<String>, Fault> {
     let count = array.samples() * array.features();
     let most_labels = limits::LABEL_BYTES / size_of::<f64>() as u64;
     limits::check("labels", count as u64, most_labels)?;
-    // `wide_integers` gives 64-bit integers as exact texts. Read as f64, two ids above 2⁵³ could round to one label.
-    if let Some(labels) = array.wide_integers()? {
+    // `large_integers_as_text` gives 64-bit integers as exact texts. Read as f64, two ids above 2⁵³ could round to one label.
+    if let Some(labels) = array.large_integers_as_text()? {
         return Ok(labels);
     }
     // Adding 0 turns −0 into 0.

@@ -89,9 +89,8 @@ pub fn check_count_doubts(parts: &[LayerPart]) -> Result<()> {
             .ids
             .as_ref()
             .is_some_and(|list| !list.is_in_list && list.count() == part.samples());
-        let has_prior_summaries =
-            sure_counts.contains(&part.samples()) || (doubt.is_settled_by_ids && has_id_per_row);
-        if !has_prior_summaries {
+        let is_settled = sure_counts.contains(&part.samples()) || (doubt.is_settled_by_ids && has_id_per_row);
+        if !is_settled {
             return Err(Error::input(&doubt.text).about(&doubt.label));
         }
     }

@@ -141,7 +141,7 @@ impl<'a> Node<'a> {
     }
 
     /// Why the reader passed over this entry. `None` for any node but [`Node::Skipped`].
-    pub(crate) fn skipped(&self) -> Option<&SkipReason> {
+    pub(crate) fn skip_reason(&self) -> Option<&SkipReason> {
         match self {
             Self::Skipped(skipped) => Some(skipped),
             _ => None,
@@ -204,7 +204,7 @@ fn whole_numbers_as_labels(array: &Array) -> Result<Option<Vec<String>>> {
     if !is_one_column || array.samples() as u64 > MOST_LABELS {
         return Ok(None);
     }
-    if let Some(labels) = array.wide_integers()? {
+    if let Some(labels) = array.large_integers_as_text()? {
         return Ok(Some(labels));
     }
     let label = |value: f64| (value.fract() == 0.0).then(|| value.to_string());

@@ -60,7 +60,8 @@ pub fn check(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
         Some(resampler) if resampler.unit == ResampledUnit::Block => Some(resampler.deletions()),
         _ => None,
     };
-    let holds_out_blocks = plan.request.measures.contains(&Measure::Ridge) && dependence.labels().is_none();
+    let holds_out_blocks =
+        plan.request.measures.contains(&Measure::Ridge) && dependence.group_labels().is_none();
     if deleted_blocks.is_none() && !holds_out_blocks {
         return Ok(());
     }

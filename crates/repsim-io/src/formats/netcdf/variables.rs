@@ -53,7 +53,7 @@ impl Variable {
             String::new()
         };
 
-        let labels = match array.wide_integers()? {
+        let labels = match array.large_integers_as_text()? {
             Some(labels) => labels,
             None => array
                 .read_all()?

@@ -51,7 +51,7 @@ pub fn open(
 
     // If the table has no ids, they may be in `too_long_column`, and going on would silently match rows by position. A
     // table without numbers is a skipped node, which gives no layer and so needs no ids.
-    let lacks_ids = node.skipped().is_none() && !has_ids(&node);
+    let lacks_ids = node.skip_reason().is_none() && !has_ids(&node);
     if lacks_ids
         && let Some(column) = too_long_column
         && let Some(name) = columns[column].name.as_deref()
