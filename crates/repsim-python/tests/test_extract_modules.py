@@ -97,6 +97,15 @@ def test_a_model_that_takes_something_else_is_told_what_it_got():
         rs.extract(Module(lambda self, x: self.out(x["pixels"]), out=nn.Tanh()), {"pixels": noise(5, 4)})
 
 
+def test_a_model_that_names_no_parameter_is_told_what_it_got():
+    class Sum(nn.Module):
+        def forward(self, *terms):
+            return terms[0] + terms[1]
+
+    with pytest.raises(ValueError, match=r"fails when it is given input of shape \(5, 4\)"):
+        rs.extract(Sum(), noise(5, 4))
+
+
 def test_a_model_that_squeezes_a_lone_stimulus():
     x = noise(5, 1, 4)
     assert_close(

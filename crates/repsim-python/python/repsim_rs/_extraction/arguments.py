@@ -12,8 +12,6 @@ from .parameters import Parameters
 
 #: Hugging Face's names for the stimuli themselves.
 MAIN_INPUTS = ("input_ids", "inputs_embeds", "pixel_values", *masks.AUDIO_INPUTS)
-#: The parameters that are assumed for a model without a signature.
-ONE_INPUT = Parameters(names=["input"], required=["input"], positional=["input"])
 
 
 class MainInput(NamedTuple):
@@ -27,7 +25,7 @@ class ArgumentBinder:
     """Turns the batches of one extraction into calls. A batch is a tensor, a tuple or a dict."""
 
     def __init__(self, parameters: Parameters) -> None:
-        self.parameters = parameters if parameters.names else ONE_INPUT
+        self.parameters = parameters
         #: For each length of tuple, the index of its mask, or None. The first such batch settles it.
         self.mask_indices: dict[int, int | None] = {}
 

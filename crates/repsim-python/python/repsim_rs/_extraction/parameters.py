@@ -21,8 +21,18 @@ class Parameters:
     positional: list[str]
 
 
+#: The parameters that are assumed for a model that names none, such as a traced module.
+ONE_INPUT = Parameters(names=["input"], required=["input"], positional=["input"])
+
+
 def parameters_of(function_or_module: Any) -> Parameters:
-    """The parameters of a function or a module. A wrapper's include those that it passes on to the wrapped model."""
+    """The parameters of a function or a module. There is at least one."""
+    parameters = _declared_or_passed_on(function_or_module)
+    return parameters if parameters.names else ONE_INPUT
+
+
+def _declared_or_passed_on(function_or_module: Any) -> Parameters:
+    """A wrapper's parameters include those that it passes on to the wrapped model."""
     if not isinstance(function_or_module, torch.nn.Module):
         return _declared(function_or_module)
 
