@@ -79,6 +79,12 @@ fn describe_change(name: &str, old: &Value, new: &Value) -> String {
             }
         }
     }
+    if old.is_null() && new.is_object() {
+        return format!("⟦{name} null⟧ there, ⟦{name}⟧ here");
+    }
+    if old.is_object() && new.is_null() {
+        return format!("⟦{name}⟧ there, ⟦{name} null⟧ here");
+    }
     format!(
         "⟦{name} {}⟧ there, ⟦{name} {}⟧ here",
         as_typed(old),
@@ -141,6 +147,19 @@ mod tests {
         assert_eq!(
             describe_change("bootstrap", &old, &new),
             "⟦bootstrap⟧ has seed 1 there, 2 here"
+        );
+    }
+
+    #[test]
+    fn an_option_with_fields_that_only_one_run_has_is_not_spelled_out() {
+        let bootstrap = json!({"resamples": 100, "seed": 1});
+        assert_eq!(
+            describe_change("bootstrap", &Value::Null, &bootstrap),
+            "⟦bootstrap null⟧ there, ⟦bootstrap⟧ here"
+        );
+        assert_eq!(
+            describe_change("bootstrap", &bootstrap, &Value::Null),
+            "⟦bootstrap⟧ there, ⟦bootstrap null⟧ here"
         );
     }
 
