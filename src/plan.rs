@@ -46,7 +46,8 @@ impl Plan {
         self.folder.frozen().plan.forecast()
     }
 
-    /// Records how many shards there will be. It fails if a budget of `memory` bytes is too little for one shard.
+    /// Checks that a budget of `memory` bytes suffices for one shard, and notes the number of shards for
+    /// [`Self::status`] and [`Self::merge`] to report. Workers may still take another number.
     pub fn expect_shards(&self, shards: usize, memory: u64) -> Result<()> {
         self.folder.frozen().plan.check_memory(memory)?;
         let Folder::Planned(planned) = &self.folder else {
@@ -64,7 +65,7 @@ impl Plan {
     }
 
     /// The state of each stage, or an empty list once the run is finished. `shards` is the number of shards, and
-    /// defaults to the number that the last worker was given.
+    /// defaults to the number that [`Self::expect_shards`] or a worker was last given.
     pub fn status(&self, shards: Option<usize>, options: &Options) -> Result<Vec<Progress>> {
         match &self.folder {
             Folder::Planned(planned) => planned.status(shards, &options.control()),

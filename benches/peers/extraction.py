@@ -51,7 +51,7 @@ def main() -> None:
         name = "distilbert/distilbert-base-uncased"
         sentences = (Path(__file__).parents[2] / "examples/sentences.txt").read_text().splitlines()
         tokenizer = AutoTokenizer.from_pretrained(name)
-        # Each call loads the tokenizer and makes a trial pass, which shows in a short job.
+        # `extract` loads its own tokenizer and makes a trial pass at every call. The short job shows that fixed cost.
         for texts in (2 * sentences, 16 * sentences):
             batches = [texts[start : start + BATCH] for start in range(0, len(texts), BATCH)]
             tokens = [dict(tokenizer(batch, padding=True, return_tensors="pt")) for batch in batches]

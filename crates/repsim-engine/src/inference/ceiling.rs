@@ -107,7 +107,7 @@ impl Ceiling {
             surveys: &context.surveys.renumbered(subjects.clone(), 0),
             store: &Store::temporary(),
             budget: MemoryBudget {
-                alone: true,
+                is_only_process: true,
                 ..context.budget
             },
             step: &unwatched.begin("", 1.0),

@@ -62,7 +62,8 @@ pub fn kept(plan: &Plan, measure: Measure) -> usize {
 pub fn run_unit(
     plan: &Plan,
     scorer: &mut dyn Scorer,
-    (measure_index, measure): (usize, Measure),
+    measure_index: usize,
+    measure: Measure,
     batch: Range<usize>,
 ) -> Result<Partial> {
     let (Some(method), Some(seed)) = (method(plan, measure), plan.request.seed()) else {
@@ -93,7 +94,7 @@ pub struct ResampledScores<'a> {
 impl<'a> ResampledScores<'a> {
     /// Finds the scores in the `merged` results of all units, if intervals were asked for. `measure_index` counts
     /// within the measure's group.
-    pub fn of(plan: &Plan, merged: &'a Partial, (measure_index, measure): (usize, Measure)) -> Option<Self> {
+    pub fn of(plan: &Plan, merged: &'a Partial, measure_index: usize, measure: Measure) -> Option<Self> {
         let score_range = Request::computed(measure, plan.shape.samples).about().range;
         let estimator = IntervalEstimator::new(plan.request.bootstrap?, method(plan, measure)?, score_range);
 

@@ -277,7 +277,8 @@ pub fn outcomes(
 pub fn summary_outcomes(
     plan: &Plan,
     merged: &Partial,
-    (measure_index, measure): (usize, Measure),
+    measure_index: usize,
+    measure: Measure,
     scores: &[f64],
 ) -> Option<Vec<[f64; SUMMARY_STATISTICS]>> {
     let shuffles = plan.request.permutations?.count;

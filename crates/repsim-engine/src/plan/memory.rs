@@ -4,13 +4,13 @@
 #[derive(Clone, Copy, Debug)]
 pub struct MemoryBudget {
     /// For stacks in host memory.
-    pub stacks: u64,
+    pub host_stacks: u64,
     /// For the back end's own use.
     pub scratch: u64,
     /// The bytes that stacks may take on each of the run's GPUs, or `None` if they lie in host memory.
-    pub capacity: Option<u64>,
+    pub gpu_stacks: Option<u64>,
     /// Whether this one process does all the work of both stages.
-    pub alone: bool,
+    pub is_only_process: bool,
 }
 
 /// What a group of measures needs. All but `flops` are bytes.

@@ -99,7 +99,7 @@ impl Plan {
         let Some(prior) = &self.prior_run else {
             return false;
         };
-        prior.places[a].is_some() && prior.places[b].is_some() && prior.measures.contains(&measure)
+        prior.old_layers[a].is_some() && prior.old_layers[b].is_some() && prior.measures.contains(&measure)
     }
 
     /// The measures for which the prior run, if there is one, lacks some layer.

@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PriorRun {
     /// The hash of its `run.json`.
-    pub run: String,
+    #[serde(rename = "run")]
+    pub hash: String,
     /// Its measures.
     pub measures: Vec<Measure>,
     /// For each layer, its index in that run, if it has one.
-    pub places: Vec<Option<usize>>,
+    #[serde(rename = "places")]
+    pub old_layers: Vec<Option<usize>>,
     /// For each layer, whether that run has all of its model, and the summaries of pairs of models.
     #[serde(rename = "whole")]
     pub has_whole_model: Vec<bool>,

@@ -118,7 +118,7 @@ impl fmt::Display for Plan {
             shape.samples
         )?;
         if let Some(prior) = &self.prior_run {
-            let layers = prior.places.iter().flatten().count();
+            let layers = prior.old_layers.iter().flatten().count();
             let measures = prior.measures.len();
             writeln!(
                 f,

@@ -26,7 +26,7 @@ impl Plan {
         needs.stacks <= shares.stacks && needs.stacks + needs.gpu_scratch <= shares.work
     }
 
-    /// The most GPU memory that the run cannot do without. A small zoo needs far less than its share of the GPU.
+    /// An upper bound on the GPU memory that the run needs: its share of the GPU, or less if all its data are small.
     pub(crate) fn gpu_peak(&self) -> u64 {
         /// A generous allowance for copies, padding and rounding by the allocator.
         const MARGIN: u64 = 4;
@@ -36,8 +36,8 @@ impl Plan {
         let matrix_entries = self.request.measures.len() * shape.layers() * shape.sample_pairs();
         let activations = shape.samples * shape.features.iter().sum::<usize>();
         let all_data_in_f64 = ((matrix_entries + activations) * size_of::<f64>()) as u64;
-        let small_zoo = MARGIN * (needs.stacks + needs.gpu_scratch + all_data_in_f64);
-        MemoryShares::of(self.gpu_memory).work.min(small_zoo)
+        let bound_from_data = MARGIN * (needs.stacks + needs.gpu_scratch + all_data_in_f64);
+        MemoryShares::of(self.gpu_memory).work.min(bound_from_data)
     }
 
     /// Shares out `memory` between stacks and scratch. It may differ from the budget that the plan was made for.
@@ -57,12 +57,12 @@ impl Plan {
         let scratch = (free / 2)
             .max(needs.scratch)
             .min(free - self.host_stack_bytes(&needs));
-        let capacity = (self.device == DeviceKind::Cuda).then(|| MemoryShares::of(self.gpu_memory).stacks);
+        let gpu_stacks = (self.device == DeviceKind::Cuda).then(|| MemoryShares::of(self.gpu_memory).stacks);
         Ok(MemoryBudget {
-            stacks: free - scratch,
+            host_stacks: free - scratch,
             scratch,
-            capacity,
-            alone: false,
+            gpu_stacks,
+            is_only_process: false,
         })
     }
 
@@ -103,10 +103,14 @@ impl Plan {
     }
 
     fn sum_bytes_of(&self, measure: Measure) -> usize {
-        /// An f64, and a bound on its share of the key of its piece.
+        /// A score of one column of a target, such as a voxel, takes an f64 and at most 4 bytes of the key that it is
+        /// stored under.
         const BYTES_PER_COLUMN_SCORE: usize = 12;
-        /// For each slot: how many shuffles reach the observed score, their mean score, and in how many shuffles any
-        /// pair of layers of the two models reaches that score.
+        /// A slot has three sums over the shuffles:
+        /// - how many shuffles reach its observed score,
+        /// - the mean of its shuffled scores,
+        /// - how many shuffles reach its observed score with any pair of layers of the same two models, which gives the
+        ///   max-statistic correction.
         const CHANCE_SUMS: usize = 3;
 
         let slots = self.slots(measure).count();
@@ -141,6 +145,7 @@ impl Plan {
         if self.request.bootstrap.is_some() {
             // The two ends of an interval.
             values_per_summary += 2;
+            // A summary lists the slots that it averages, which may be all. A growing list takes up to twice its length.
             picked_slots = 2 * rows * columns;
         }
         if self.request.permutations.is_some() {
@@ -191,7 +196,8 @@ impl Plan {
             .iter()
             .map(|group| (group.preparation(), group.needs(self)))
             .collect();
-        // Groups that share a preparation pay for it once, at the size of the one with the largest files.
+        // Groups that share a preparation share its files. So only the group with the largest files counts their disk
+        // space, and the flops of making them.
         groups.sort_by_key(|(_, needs)| Reverse(needs.disk));
         let mut paid_preparations = HashSet::new();
         let mut total = self.base_needs();
@@ -204,7 +210,7 @@ impl Plan {
             total = total.followed_by(needs);
         }
         for ceiling in Ceiling::all(self) {
-            // A ceiling's flops count as those of its unit.
+            // `Needs::flops` is for the prepare stage. A ceiling's flops are counted with its unit of the score stage.
             total = total.followed_by(Needs {
                 flops: 0.0,
                 ..ceiling.needs(self)

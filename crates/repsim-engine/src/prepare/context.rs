@@ -68,17 +68,17 @@ impl<'a> Context<'a> {
             ..self.plan.clone()
         };
         // A plan for a GPU has set aside no host memory for stacks, so they get half of what there is.
-        let is_on_gpu = self.budget.capacity.is_some();
-        let host_bytes = self.budget.stacks + self.budget.scratch;
-        let stacks = if is_on_gpu {
+        let is_on_gpu = self.budget.gpu_stacks.is_some();
+        let host_bytes = self.budget.host_stacks + self.budget.scratch;
+        let host_stacks = if is_on_gpu {
             host_bytes / 2
         } else {
-            self.budget.stacks
+            self.budget.host_stacks
         };
         let budget = MemoryBudget {
-            stacks,
-            scratch: host_bytes - stacks,
-            capacity: None,
+            host_stacks,
+            scratch: host_bytes - host_stacks,
+            gpu_stacks: None,
             ..self.budget
         };
         let backend = &*host::f64_backend(budget.scratch);

@@ -134,7 +134,7 @@ pub fn of_whole(sweep: &mut Sweep) -> Result<Vec<f64>> {
         return Ok(Vec::new());
     };
     // A GPU has one stream, and every thread that waited on it would pin a buffer of its own.
-    let is_on_gpu = context.budget.capacity.is_some();
+    let is_on_gpu = context.budget.gpu_stacks.is_some();
     let threads = if is_on_gpu {
         1
     } else {

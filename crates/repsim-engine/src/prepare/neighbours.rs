@@ -176,8 +176,8 @@ impl Neighbours {
         let plan = context.plan;
         let stack_bytes = sweep::stack_bytes(plan, 1);
         let heap_bytes = self.heap_bytes(plan);
-        let host_bytes = context.budget.stacks / 2;
-        let fitting = match context.budget.capacity {
+        let host_bytes = context.budget.host_stacks / 2;
+        let fitting = match context.budget.gpu_stacks {
             Some(gpu_bytes) => (gpu_bytes / 2 / stack_bytes).min(host_bytes / heap_bytes),
             None => host_bytes / (stack_bytes + heap_bytes),
         };

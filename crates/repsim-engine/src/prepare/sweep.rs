@@ -69,8 +69,8 @@ pub fn value_limits(plan: &Plan, budget: MemoryBudget) -> ValueLimits {
     const SORT_COPIES: u64 = 4;
     const MOST_SORTED: usize = 1 << 30;
 
-    let half_of_gpu = budget.capacity.map(|bytes| bytes / 2);
-    let stack_bytes = half_of_gpu.unwrap_or(budget.stacks);
+    let half_of_gpu = budget.gpu_stacks.map(|bytes| bytes / 2);
+    let stack_bytes = half_of_gpu.unwrap_or(budget.host_stacks);
     let scratch_bytes = half_of_gpu.unwrap_or(budget.scratch);
     let sorted_bytes = stack_bytes.min(scratch_bytes / SORT_COPIES);
     ValueLimits {
@@ -83,7 +83,7 @@ pub fn value_limits(plan: &Plan, budget: MemoryBudget) -> ValueLimits {
 pub fn fits_whole(plan: &Plan, budget: MemoryBudget, whole_rows: usize, tiled_rows: usize) -> bool {
     let whole_values = whole_rows * (plan.shape.sample_pairs() + 2 * ROW_PADDING);
     let tiled_values = tiled_rows * (plan.tile_len() + ROW_PADDING);
-    let is_on_gpu = budget.capacity.is_some();
+    let is_on_gpu = budget.gpu_stacks.is_some();
     let is_quick_to_remake = is_on_gpu || (whole_values * plan.wide_bytes()) as u64 <= MOST_WHOLE_BYTES;
     is_quick_to_remake
         && plan.shape.samples <= MOST_WHOLE_SAMPLES

@@ -123,7 +123,7 @@ impl FrozenPlan {
         let plan = &self.plan;
         let layer_count = plan.shape.layers();
         let fits_prior_run = plan.prior_run.as_ref().is_none_or(|prior| {
-            prior.places.len() == layer_count && prior.has_whole_model.len() == layer_count
+            prior.old_layers.len() == layer_count && prior.has_whole_model.len() == layer_count
         });
         self.layers.len() == layer_count
             && self.depths.len() == layer_count

@@ -64,7 +64,7 @@ impl<'a> Runner<'a> {
             layers,
             hardware,
             MemoryBudget {
-                alone: true,
+                is_only_process: true,
                 ..budget
             },
         )
@@ -90,9 +90,9 @@ impl<'a> Runner<'a> {
         let workers = Workers::open(hardware, wanted, &layers[0], control)?;
         let worker_count = workers.count() as u64;
         let budget = MemoryBudget {
-            stacks: budget.stacks / worker_count,
+            host_stacks: budget.host_stacks / worker_count,
             scratch: budget.scratch / worker_count,
-            capacity: workers.capacity(),
+            gpu_stacks: workers.capacity(),
             ..budget
         };
         let (layers, contents) = layers

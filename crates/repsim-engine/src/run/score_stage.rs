@@ -58,7 +58,7 @@ fn do_group_units(
                 measure_index,
                 measure,
                 batch,
-            } => resample::run_unit(plan, scorer, (*measure_index, *measure), batch.clone())?,
+            } => resample::run_unit(plan, scorer, *measure_index, *measure, batch.clone())?,
             Task::Shuffles(batch) => {
                 if null_thresholds.is_empty() {
                     null_thresholds = shuffle::thresholds(plan, scorer, &group.measures())?;

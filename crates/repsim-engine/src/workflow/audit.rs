@@ -85,7 +85,8 @@ impl Audit<'_> {
         Ok((partials, progress))
     }
 
-    /// The cost of each unit of the score stage. The surveys count only once every layer has one.
+    /// The cost of each unit of the score stage. Surveys can rule out a shortcut, and so change the units. They are
+    /// ignored until every layer has one.
     fn score_costs(&self, surveys: &Surveys) -> Vec<f64> {
         let is_complete = self.layers().all(|layer| surveys.has(layer));
         unit_costs(&self.plan.units(is_complete.then_some(surveys)))

@@ -164,7 +164,7 @@ fn reuse_results(results: Results, path: &Path, control: &Control) -> Result<Res
 
 /// Whether a plan still awaits its merge, given the `results` that its folder holds.
 fn is_pending(frozen: &FrozenPlan, results: Option<&Results>) -> bool {
-    let extended_run_hash = frozen.plan.prior_run.as_ref().map(|prior| &prior.run);
+    let extended_run_hash = frozen.plan.prior_run.as_ref().map(|prior| &prior.hash);
     match (extended_run_hash, results) {
         // A first run is pending until the folder has results.
         (None, None) => true,

@@ -148,7 +148,7 @@ impl<'a> Outputs<'a> {
         if let Some(method) = resample::method(plan, measure) {
             self.interval_methods.insert(measure.to_string(), method);
         }
-        let Some(resampled) = ResampledScores::of(plan, sums.total, (sums.index_in_group, measure)) else {
+        let Some(resampled) = ResampledScores::of(plan, sums.total, sums.index_in_group, measure) else {
             return;
         };
 
@@ -175,7 +175,7 @@ impl<'a> Outputs<'a> {
             total,
         } = sums;
         let plan = &frozen.plan;
-        if let Some(outcomes) = shuffle::summary_outcomes(plan, total, (index_in_group, measure), scores) {
+        if let Some(outcomes) = shuffle::summary_outcomes(plan, total, index_in_group, measure, scores) {
             let dim = Layout::of(frozen, measure, Some(MODELS_CHANCE)).dim();
             let matrix = Array2::from_shape_vec(dim, outcomes.into_flattened()).map_err(Error::failure)?;
             self.add_matrix(measure, MODELS_CHANCE, matrix);

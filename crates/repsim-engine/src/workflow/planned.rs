@@ -335,7 +335,7 @@ impl PlannedFolder {
             Hashes::new()
         };
         if let Some(prior) = &self.frozen.plan.prior_run {
-            for (layer, old_layer) in prior.places.iter().enumerate() {
+            for (layer, old_layer) in prior.old_layers.iter().enumerate() {
                 if let Some(old_layer) = old_layer
                     && let Some(&hash) = old_hashes.get(old_layer)
                 {

@@ -135,6 +135,5 @@ fn has_pending_extension(path: &Path) -> bool {
     let Some(prior) = stored.frozen.plan.prior_run else {
         return false;
     };
-    let extended_run_hash = prior.run;
-    run_hash(path).is_none_or(|hash| hash == extended_run_hash)
+    run_hash(path).is_none_or(|hash| hash == prior.hash)
 }

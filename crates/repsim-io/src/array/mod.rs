@@ -38,6 +38,7 @@ pub struct Array<'a>(Backing<'a>);
 #[derive(Clone)]
 enum Backing<'a> {
     File(Tensor),
+    /// An array in host memory, or a [wrapped layer](Array::of_layer), which may lie on a GPU.
     Memory(MemoryArray<'a>),
 }
 
@@ -109,7 +110,7 @@ impl<'a> Array<'a> {
             Backing::File(tensor) if tensor.rows_are_contiguous() => {
                 tensor.head(count)?.read_f64(0..count).map(Some)
             }
-            Backing::Memory(MemoryArray { layer: None, .. }) => self.read_f64(0..count).map(Some),
+            Backing::Memory(_) if !self.may_be_on_gpu() => self.read_f64(0..count).map(Some),
             _ => Ok(None),
         }
     }
@@ -151,9 +152,8 @@ impl<'a> Array<'a> {
     /// Fails, with the reason, if the array cannot be read as samples × features.
     pub fn check_layer(&self) -> Result<(), String> {
         match self.shape() {
-            // `len > 2` leaves out a single value: it could be the condensed RDM of two samples, but hardly suggests
-            // one.
-            &[len] if len > 2 && samples_of_pairs(len).is_some() => Err(format!(
+            // An array of length 1 is more likely a scalar than the condensed RDM of two samples.
+            &[len] if len > 1 && samples_of_pairs(len).is_some() => Err(format!(
                 "its shape is [{len}], and a layer needs samples × features; a condensed RDM needs ⟦rdm⟧"
             )),
             shape @ ([] | [_]) => Err(format!(

@@ -61,25 +61,27 @@ def _is_data(value: Any) -> bool:
     return not isinstance(value, Number)
 
 
-def _is_texts(value: Any) -> bool:
+def _is_text_or_texts(value: Any) -> bool:
     """Whether this is a text or holds only texts. An iterator's items are not looked at, which would use them up."""
+    if _is_text(value):
+        return True
     if isinstance(value, Collection):
         return all(_is_text(item) for item in value)
     return isinstance(value, Iterable)
 
 
 def _is_dict_of_texts(value: Any) -> bool:
-    return isinstance(value, Mapping) and _is_texts(value.keys()) and _is_texts(value.values())
+    return isinstance(value, Mapping) and _is_text_or_texts(value.keys()) and _is_text_or_texts(value.values())
 
 
 def _is_axes(value: Any) -> bool:
     if isinstance(value, Mapping):
-        return all(_is_texts(names) for names in value.values())
-    return _is_texts(value)
+        return all(_is_text_or_texts(names) for names in value.values())
+    return _is_text_or_texts(value)
 
 
 def _is_pool(value: Any) -> bool:
-    return _is_dict_of_texts(value) if isinstance(value, Mapping) else _is_texts(value)
+    return _is_dict_of_texts(value) if isinstance(value, Mapping) else _is_text_or_texts(value)
 
 
 def _is_seed(value: Any) -> bool:
@@ -105,12 +107,12 @@ ARGUMENT_TYPES = {
     "tuple[float, float]": ArgumentType("a pair of numbers", _is_pair_of_floats),
     "Callable[..., Any]": ArgumentType("a function", callable),
     "Iterable[Any]": ArgumentType("a list or an array", _is_data),
-    "Iterable[str]": ArgumentType("a list of texts", _is_texts),
+    "Iterable[str]": ArgumentType("a list of texts", _is_text_or_texts),
     "Mapping[str, str]": ArgumentType("a dict of texts", _is_dict_of_texts),
     "PathLike[str]": ArgumentType("a path", _is_path),
-    "Sequence[str]": ArgumentType("a list of texts", _is_texts),
+    "Sequence[str]": ArgumentType("a list of texts", _is_text_or_texts),
     "Axes": ArgumentType("names such as 'sample,feature', or a dict of those by glob", _is_axes),
-    "Globs": ArgumentType("a glob or a list of globs", _is_texts),
+    "Globs": ArgumentType("a glob or a list of globs", _is_text_or_texts),
     "Path": ArgumentType("a path", _is_path),
     "Pool": ArgumentType("a rule such as 'mean', or a dict of rules by glob", _is_pool),
     "SampleLabels": ArgumentType("one label for each sample, a file or a name", _is_data),

@@ -24,7 +24,7 @@ impl Results {
 
         // Each old layer's index in the new run.
         let mut new_layers = vec![0; old.record.frozen.layers.len()];
-        for (layer, &old_layer) in prior.places.iter().enumerate() {
+        for (layer, &old_layer) in prior.old_layers.iter().enumerate() {
             if let Some(old_layer) = old_layer {
                 new_layers[old_layer] = layer;
             }
@@ -51,7 +51,7 @@ impl Results {
 
 /// Without hashes, the surveys are the only sign that an old layer is now read in another way.
 fn check_health_is_unchanged(record: &Record, old: &Record, prior: &PriorRun) -> Result<()> {
-    for (layer, &old_layer) in prior.places.iter().enumerate() {
+    for (layer, &old_layer) in prior.old_layers.iter().enumerate() {
         if let Some(old_layer) = old_layer
             && !upgrade::has_same_health(&old.health[old_layer], &record.health[layer])
         {
@@ -88,7 +88,7 @@ fn copy_noise_ceilings(record: &mut Record, old: &Record, prior: &PriorRun, new_
 fn copy_undefined_layers(record: &mut Record, old: &Record, prior: &PriorRun, new_layers: &[usize]) {
     for (measure, old_undefined) in &old.undefined {
         let undefined = record.undefined.entry(measure.clone()).or_default();
-        undefined.retain(|&(layer, _)| prior.places[layer].is_none());
+        undefined.retain(|&(layer, _)| prior.old_layers[layer].is_none());
         for &(old_layer, reason) in old_undefined {
             if let Some(&layer) = new_layers.get(old_layer) {
                 undefined.push((layer, reason));

@@ -63,10 +63,10 @@ impl Results {
         }
 
         Ok(ExtensionCheck::Accepted(PriorRun {
-            run: self.hash.clone(),
+            hash: self.hash.clone(),
             measures: self.record.measures().to_vec(),
             has_whole_model: extension.whole_models(&kept.old_layers),
-            places: kept.old_layers,
+            old_layers: kept.old_layers,
         }))
     }
 }

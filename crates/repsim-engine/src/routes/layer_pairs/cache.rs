@@ -69,7 +69,7 @@ impl<'a, P: Preparation> LayerCache<'a, P> {
             context,
             scorable: Scorable::new(context.plan, |layer| preparation.admit(context.surveyed(layer))),
             entries: BTreeMap::new(),
-            pinned_layers: layers_in_half_of(context.budget.stacks),
+            pinned_layers: layers_in_half_of(context.budget.host_stacks),
             most_unpinned: layers_in_half_of(context.budget.scratch),
         }
     }

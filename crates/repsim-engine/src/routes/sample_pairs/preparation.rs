@@ -90,7 +90,7 @@ impl GroupPreparation for SamplePairs {
         let can_sort =
             !self.is_ranked() || plan.shape.sample_pairs() <= sweep::value_limits(plan, budget).sorted;
         let is_quick = sweep::gram_flops(plan) <= 2.0 * plan.unit_flops();
-        budget.alone
+        budget.is_only_process
             && self.prepared_family().is_some()
             && can_sort
             && is_quick

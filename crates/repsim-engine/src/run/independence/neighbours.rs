@@ -22,6 +22,9 @@ pub fn likeness(distances: &Distances, layers_examined: usize) -> f64 {
 
 /// The [`likeness`] of rows that are 1, 2 or more steps apart, for as long as it is positive. No significance
 /// test is applied.
+///
+/// A lag counts sampled rows, so every row must be sampled: thin the layer to [`MOST_ROWS`](super::distances::MOST_ROWS)
+/// first.
 pub fn likeness_by_lag(distances: &Distances) -> Vec<f64> {
     let baseline = Baseline::of(distances);
     let count = distances.rows.len();
@@ -51,7 +54,7 @@ impl Baseline {
     }
 
     fn likeness(&self, distances: impl Iterator<Item = f64>) -> f64 {
-        // A layer without distances gives NaN, which becomes 0 here.
+        // `f64::max` ignores NaN, so a layer without distances gives 0.
         (1.0 - capped_mean(distances, self.cap) / self.mean).max(0.0)
     }
 }
@@ -82,10 +85,11 @@ fn rank_z_score(distances: &Distances) -> f64 {
     let mut count = 0.0;
     for (index, to_next) in distances_to_next(distances) {
         let later = distances.after(index).filter(|distance| distance.is_finite());
-        let farther = later
+        // +1 for a row that is farther than the next one, −1 for a nearer one, and 0 for a tie.
+        let signs = later
             .clone()
             .map(|distance| f64::from(distance > to_next) - f64::from(distance < to_next));
-        sum += farther.sum::<f64>() / later.count() as f64;
+        sum += signs.sum::<f64>() / later.count() as f64;
         count += 1.0;
     }
     // Each term lies within ±1, and has a variance of at most 1/3.

@@ -39,13 +39,18 @@ class PooledForward:
     """A function from a batch to its rows. It changes `padding` when a batch shows that masking does not work."""
 
     def __init__(
-        self, capture: LayerCapture, poolings: dict[OutputKey, Pooling], needs_two_stimuli: bool, one_by_one: bool
+        self,
+        capture: LayerCapture,
+        poolings: dict[OutputKey, Pooling],
+        padding: Padding,
+        needs_two_stimuli: bool,
+        one_by_one: bool,
     ) -> None:
         self.capture = capture
         self.poolings = poolings
+        self.padding = padding
         self.needs_two_stimuli = needs_two_stimuli
         self.one_by_one = one_by_one
-        self.padding = Padding.MASKED
         #: Each layer's number of features, as it was first seen.
         self.widths: dict[str, int] = {}
 

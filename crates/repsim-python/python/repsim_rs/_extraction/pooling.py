@@ -32,6 +32,11 @@ class LayerOutput(NamedTuple):
     shape: tuple[int, ...]
     root_mean_square: float
 
+    @property
+    def has_positions(self) -> bool:
+        """Whether a stimulus has tokens or pixels, and not just one vector of features."""
+        return len(self.shape) > 1
+
 
 def as_globs(globs: bool | Globs) -> list[str]:
     """True matches everything, and False nothing."""
@@ -187,7 +192,7 @@ class PoolingRules:
         default_rule = WITHOUT_FIRST if is_causal and len(pooled_axes) == 1 else "mean"
         rule = self.given_rule(name) or default_rule
         if rule == "flatten" or not pooled_axes:
-            return Pooling(name, output.axis, "flatten" if len(output.shape) > 1 else "none", pooled_axes=[])
+            return Pooling(name, output.axis, "flatten" if output.has_positions else "none", pooled_axes=[])
         if rule == WITHOUT_FIRST and len(pooled_axes) > 1:
             raise ValueError(f"{name} is a feature map, and has no first token; give it another pool")
         return Pooling(name, output.axis, rule, pooled_axes)

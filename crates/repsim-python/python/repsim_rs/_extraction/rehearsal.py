@@ -22,8 +22,9 @@ class Rehearsal(NamedTuple):
     poolings: dict[str, Pooling]
     #: The type that the model computes in.
     dtype: Any
-    #: Whether padding that no mask shows would enter the rows.
-    pools_unmasked_padding: bool
+    #: Whether a padded batch needs a mask to keep its padding out of the rows. A model of one fixed length was trained
+    #: on its padding, and needs none.
+    needs_mask_if_padded: bool
 
 
 def rehearse(capture: LayerCapture, call: ModelCall, rules: PoolingRules, one_by_one: bool) -> Rehearsal:
@@ -34,31 +35,33 @@ def rehearse(capture: LayerCapture, call: ModelCall, rules: PoolingRules, one_by
         raise ValueError("no module gave a layer; choose others with layers")
 
     # Causality takes a pass to find out. It decides the default pooling, and whether a model can do without its mask.
-    model_lacks_mask = call.mask is not None and not call.passes_mask
-    layers_with_positions = [name for name, output in layers.outputs.items() if len(output.shape) > 1]
+    mask_is_not_passed = call.mask is not None and not call.passes_mask
+    layers_with_positions = [name for name, output in layers.outputs.items() if output.has_positions]
     uses_default_pooling = any(rules.given_rule(name) is None for name in layers_with_positions)
-    causal = (uses_default_pooling or model_lacks_mask) and is_causal(capture, layers, call)
+    causal = (uses_default_pooling or mask_is_not_passed) and is_causal(capture, layers, call)
 
     convolved = find_channels_first(capture, call, layers.outputs)
     rules.require_declared_axes(convolved.possible)
     poolings = rules.poolings(layers.outputs, causal, convolved.certain)
 
     poolings_by_key = {layers.keys[name]: pooling for name, pooling in poolings.items()}
-    forward = PooledForward(capture, poolings_by_key, layers.needs_two_stimuli, one_by_one)
     has_fixed_length = capture.entry.fixed_tokens is not None
     # In a causal model, no token sees the padding on its right.
-    tokens_see_padding = model_lacks_mask and not causal
+    tokens_see_padding = mask_is_not_passed and not causal
     if has_fixed_length:
-        forward.padding = Padding.REQUIRED
+        padding = Padding.REQUIRED
     elif one_by_one or tokens_see_padding or not _mask_fits_layers(layers, poolings, call):
-        forward.padding = Padding.CROPPED
+        padding = Padding.CROPPED
+    else:
+        padding = Padding.MASKED
+    forward = PooledForward(capture, poolings_by_key, padding, layers.needs_two_stimuli, one_by_one)
 
     pools_later_positions = any(pooling.pooled_axes and pooling.rule != "first" for pooling in poolings.values())
     return Rehearsal(
         forward=CheckedForward(forward, layers),
         poolings=poolings,
         dtype=layers.dtype,
-        pools_unmasked_padding=pools_later_positions and not has_fixed_length,
+        needs_mask_if_padded=pools_later_positions and not has_fixed_length,
     )
 
 

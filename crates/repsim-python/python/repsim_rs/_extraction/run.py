@@ -119,7 +119,7 @@ def _run_batches(
 
             if rehearsal is None:
                 rehearsal = rehearse(capture, call, options.rules, one_by_one=options.batch_size == 1)
-            if call.mask is None and rehearsal.pools_unmasked_padding:
+            if call.mask is None and rehearsal.needs_mask_if_padded:
                 masks.reject_unmasked_padding(call, padding_tokens, main_input)
             store.add(rehearsal.forward(call))
 
