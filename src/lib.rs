@@ -41,12 +41,12 @@ pub use options::{MeasureOption, Options};
 pub use parity::Parity;
 pub use plan::Plan;
 pub use prosemble::gaussian_kernel;
-#[doc(hidden)]
-pub use repsim_core::as_flag;
 pub use repsim_core::{
     About, Element, Error, ErrorKind, Measure, Method, Metric, Precision, Resampling, Result, Undefined,
     Warning, WarningKind,
 };
+#[doc(hidden)]
+pub use repsim_core::{as_flag, counted};
 pub use repsim_engine::matrix::{Float, Kind, Matrix};
 pub use repsim_engine::results::{
     By, Comparison, LayerScore, NoiseCeiling, Over, RankOptions, Ranked, Ranking, Rule, Scored, SummaryChance,

@@ -36,7 +36,7 @@ impl Slurm {
         if forecast.units < self.shards.get() {
             console.warn(&format!(
                 "the plan has only {}, so some shards will be idle; a smaller --tile makes more",
-                repsim_core::counted(forecast.units, "unit")
+                repsim::counted(forecast.units, "unit")
             ));
         }
 
