@@ -260,6 +260,23 @@ fn a_faulty_rdm_names_its_file_and_its_fault() {
 }
 
 #[test]
+fn as_many_rdms_as_samples_are_not_scored_as_activations() {
+    let (sandbox, _) = zoo_and_rdm(12);
+    let rdm_at = |power: usize| {
+        Array2::from_shape_fn((12, 12), |(i, j)| (i.abs_diff(j) as f64).powf(1.0 / power as f64))
+    };
+    let rdms = Vec::from_iter((1..=12).map(rdm_at));
+    let views = Vec::from_iter(rdms.iter().map(|rdm| rdm.view()));
+
+    for stack_axis in [Axis(0), Axis(2)] {
+        sandbox.write("cube.npy", npy(stack(stack_axis, &views).unwrap().view()));
+        sandbox
+            .run("compare layer.npy cube.npy -m rsa")
+            .expect(2, &["cube.npy: it looks like an RDM"]);
+    }
+}
+
+#[test]
 fn an_rdm_on_the_undeclared_side_is_told_to_declare_both() {
     let (sandbox, rdm) = zoo_and_rdm(12);
     sandbox.write("model.npy", npy(rdm.view()));

@@ -21,6 +21,10 @@ const FEW_SAMPLES: usize = 20;
 const SHORT_AXIS_RATIO: usize = 10;
 /// The last word of an RDM's name.
 const RDM_WORDS: [&str; 3] = ["rdm", "rdms", "dissimilarities"];
+/// A smaller square has one pair of entries, which are easily equal by chance.
+const SMALLEST_RDM: usize = 3;
+/// The squares of a stack must be larger, so that 3 × 3 feature maps are not taken for RDMs.
+const SMALLEST_STACKED_RDM: usize = 4;
 /// How many rows and columns of a square matrix are compared.
 const CORNER_SIDE: usize = 8;
 /// The relative difference up to which entry (i, j) counts as equal to entry (j, i).
@@ -137,18 +141,34 @@ pub fn doubt_about_rdm(part: &LayerPart, rdm_sides: Option<RdmSide>) -> Option<S
 /// Whether an array, or the first matrix of a stack, looks like an RDM in its top left corner.
 fn starts_as_rdms(array: &Array) -> bool {
     match *array.shape() {
-        [rows, columns] if rows == columns && rows > 2 => has_corner_of_rdm(array),
-        [rows, columns, _] if rows == columns && rows > 3 => {
-            let first_square = array.along(2, 0);
-            has_corner_of_rdm(&first_square)
-        }
-        [_, rows, columns] if rows == columns && rows > 3 => {
-            // Activations may have a symmetric matrix for each sample, so entry (0, 0) must also be 0 or NaN.
-            let square = array.along(0, 0);
-            has_corner_of_rdm(&square) && square.read_f64(0..1).is_ok_and(|row| is_blank(row[0]))
-        }
+        [rows, columns] => rows == columns && rows >= SMALLEST_RDM && has_corner_of_rdm(array),
+        // A cube may be a stack along either axis.
+        [_, _, _] => is_stacked_along_first_axis(array) || is_stacked_along_last_axis(array),
         _ => false,
     }
+}
+
+/// Whether an array of three axes looks like RDMs × n × n.
+fn is_stacked_along_first_axis(array: &Array) -> bool {
+    let &[_, rows, columns] = array.shape() else {
+        return false;
+    };
+    if rows != columns || rows < SMALLEST_STACKED_RDM {
+        return false;
+    }
+    // Activations may have a symmetric matrix for each sample, so entry (0, 0) must also be 0 or NaN.
+    let first_square = array.along(0, 0);
+    has_corner_of_rdm(&first_square) && first_square.read_f64(0..1).is_ok_and(|row| is_blank(row[0]))
+}
+
+/// Whether an array of three axes looks like n × n × RDMs, which is how MATLAB's toolboxes stack them.
+fn is_stacked_along_last_axis(array: &Array) -> bool {
+    const LAST_AXIS: usize = 2;
+
+    let &[rows, columns, _] = array.shape() else {
+        return false;
+    };
+    rows == columns && rows >= SMALLEST_STACKED_RDM && has_corner_of_rdm(&array.along(LAST_AXIS, 0))
 }
 
 fn is_blank(value: f64) -> bool {
