@@ -224,6 +224,21 @@ fn files_of_regions_and_sessions_need_fields() {
 }
 
 #[test]
+fn a_name_with_a_further_part_is_not_averaged_as_a_repeat() {
+    let study = Study::new();
+    let rdm = study.rdm(0, 0);
+    let names = ["sub1_ses1", "sub1_ses2", "sub2_ses1", "sub2_ses1_shuffled"];
+    let arrays = names.map(|name| (name, rdm.view()));
+    study
+        .sandbox
+        .write("brain.safetensors", safetensors_model(&arrays, &[]));
+    study.assert_refused(
+        "brain.safetensors --axes brain.safetensors=subject,repeat,sample,sample",
+        "sub2_ses1_shuffled) do not have one part for each of the axes subject,repeat",
+    );
+}
+
+#[test]
 fn axes_may_run_over_the_names_of_arrays_and_columns() {
     let study = Study::new();
     let mut names = Vec::new();

@@ -1,6 +1,6 @@
 //! Axes that run over the names of a file's arrays, such as `subject,repeat` over `sub1_ses1`, `sub1_ses2`, ….
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::axes::NameAxes;
 use super::layer_part::{Coordinate, LayerPart};
@@ -17,8 +17,10 @@ pub fn add_coordinates(parts: &mut [LayerPart], name_axes: &NameAxes) -> Result<
         names.push(take_name(part, name_axes));
     }
     let Some(labels_by_part) = labels_of(&names, axes.len()) else {
-        let other_names = names.iter().filter(|&name| name != &names[0]);
-        let examples = listed(other_names.take(2).chain([&names[0]]));
+        // The names that differ most in length are the likeliest to show the cause.
+        let shortest = names.iter().min_by_key(|name| name.len());
+        let longest = names.iter().max_by_key(|name| name.len());
+        let examples = listed(BTreeSet::from_iter(shortest.into_iter().chain(longest)));
         return Err(format!(
             "its arrays' names ({examples}) do not have one part for each of the axes {}",
             Axis::joined(axes)
@@ -67,8 +69,8 @@ fn labels_of(names: &[String], axis_count: usize) -> Option<Vec<Vec<String>>> {
 }
 
 /// Cuts each name by `split` into labels, one for each axis: `sub1_ses2` gives `sub1` and `ses2`. The positions that
-/// vary among the names are used if there is one for each axis. Otherwise all positions are used, if there is one for
-/// each axis.
+/// vary among the names are used if there is one for each axis. Otherwise all positions are used, if every name has
+/// one for each axis.
 fn labels_from_parts(
     names: &[String],
     axis_count: usize,
@@ -78,7 +80,7 @@ fn labels_from_parts(
     let varying_positions = name_parts::varying_positions(&split_names);
     let positions = if varying_positions.len() == axis_count {
         varying_positions
-    } else if split_names[0].len() == axis_count {
+    } else if split_names.iter().all(|parts| parts.len() == axis_count) {
         (0..axis_count).collect()
     } else {
         return None;
