@@ -102,7 +102,7 @@ pub struct Survey {
     /// Each column's mean of z.
     pub mean: Vec<f64>,
     /// Each row's z·z.
-    pub norms: Vec<f64>,
+    pub squared_norms: Vec<f64>,
     /// Each row's z·`mean`.
     pub dots: Vec<f64>,
     /// Each row's product with the [`probe_weight`]s, which tells unequal rows apart.
@@ -119,7 +119,7 @@ impl Survey {
 
     /// Σ‖z − `mean`‖² over the rows: the trace of the centred Gram matrix.
     pub fn variation(&self) -> f64 {
-        self.norms.iter().sum::<f64>() - self.dots.iter().sum::<f64>()
+        self.squared_norms.iter().sum::<f64>() - self.dots.iter().sum::<f64>()
     }
 
     /// Whether over a quarter of the rows would lose digits to underflow, or their products would.
@@ -133,19 +133,27 @@ impl Survey {
         let floor = least_square * self.shift.len() as f64;
         // A norm of 0 may itself have underflowed. The row's probe then shows that it is not all zeros.
         let underflows = |&(&norm, &probe): &(&f64, &f64)| norm < floor && (norm > 0.0 || probe != 0.0);
-        let underflowing_rows = self.norms.iter().zip(&self.probes).filter(underflows).count();
-        4 * underflowing_rows > self.norms.len()
+        let underflowing_rows = self
+            .squared_norms
+            .iter()
+            .zip(&self.probes)
+            .filter(underflows)
+            .count();
+        4 * underflowing_rows > self.squared_norms.len()
     }
 
     /// For each row, the first row that equals it. Equal rows have equal norms and probes, and others almost never do.
     pub fn first_equal_rows(&self) -> Vec<usize> {
-        let mut first_rows = HashMap::with_capacity(self.norms.len());
+        let mut first_rows = HashMap::with_capacity(self.squared_norms.len());
         let first_equal = |row: usize| {
             // Adding 0 turns −0 into 0.
-            let fingerprint = (self.norms[row].to_bits(), (self.probes[row] + 0.0).to_bits());
+            let fingerprint = (
+                self.squared_norms[row].to_bits(),
+                (self.probes[row] + 0.0).to_bits(),
+            );
             *first_rows.entry(fingerprint).or_insert(row)
         };
-        (0..self.norms.len()).map(first_equal).collect()
+        (0..self.squared_norms.len()).map(first_equal).collect()
     }
 
     /// Whether each row equals another, for [`Job::repeated`](crate::backend::Job::repeated). It is empty if none does.
@@ -153,7 +161,7 @@ impl Survey {
         let mut repeated = Vec::new();
         for (row, first) in self.first_equal_rows().into_iter().enumerate() {
             if row != first {
-                repeated.resize(self.norms.len(), false);
+                repeated.resize(self.squared_norms.len(), false);
                 repeated[row] = true;
                 repeated[first] = true;
             }

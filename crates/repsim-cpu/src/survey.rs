@@ -52,7 +52,7 @@ fn survey_layer(layer: &Layer, norm: RowNorm) -> Result<Result<Survey, Flaw>> {
         peaks: vec![0.0; features],
         scale: 1.0,
         mean: vec![0.0; features],
-        norms: vec![0.0; samples],
+        squared_norms: vec![0.0; samples],
         dots: vec![0.0; samples],
         probes: vec![0.0; samples],
         squares: vec![0.0; features],
@@ -143,7 +143,7 @@ struct FirstPass<'a> {
 impl RowVisitor for FirstPass<'_> {
     #[inline(always)]
     fn visit<S: Real>(&mut self, _sample: usize, row: &[S], normalise: impl Fn(S) -> f64) {
-        let samples = self.survey.norms.len();
+        let samples = self.survey.squared_norms.len();
         // Dividing first keeps the sum finite whenever the values are.
         let row_weight = 1.0 / samples as f64;
 
@@ -223,7 +223,7 @@ impl RowVisitor for SecondPass<'_> {
             probe += z * weights[j];
         }
 
-        self.survey.norms[sample] = norm;
+        self.survey.squared_norms[sample] = norm;
         self.survey.dots[sample] = dot;
         self.survey.probes[sample] = probe;
     }

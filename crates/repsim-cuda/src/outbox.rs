@@ -1,4 +1,6 @@
 //! Sends tables and vectors to the device through pinned memory, so that no copy makes the host wait for the kernels.
+//!
+//! The [`Outbox`] has two pinned buffers. When one is full, the host waits for the other's copies, and fills that one.
 
 use std::{mem, slice};
 
@@ -21,6 +23,7 @@ impl Cuda {
     pub(crate) fn send<T: Pod>(&self, parts: &[&[T]]) -> Result<Buffer> {
         let total = parts.iter().map(|part| size_of_val(*part)).sum();
         let buffer = self.allocate(total)?;
+        // Both sizes are multiples of `ALIGNMENT`, so rounding `used` up never takes it past the capacity.
         let capacity = self.piece_bytes.min(MAX_OUTBOX_BYTES);
         let mut reader = PartReader { parts, unread: &[] };
 
@@ -51,9 +54,9 @@ impl Cuda {
             sent += len;
             *used = (*used + len).next_multiple_of(ALIGNMENT);
 
+            let stream = self.bind_context()?;
             // SAFETY: both sides hold `len` bytes, and `copied` keeps the host from using these again until they are copied.
-            unsafe { sys::cuMemcpyHtoDAsync_v2(to, from.cast(), len, self.bind_context()?) }
-                .during("upload")?;
+            unsafe { sys::cuMemcpyHtoDAsync_v2(to, from.cast(), len, stream) }.during("upload")?;
             pinned.copied.record(&self.stream).during("record an upload")?;
         }
         Ok(buffer)

@@ -128,7 +128,7 @@ fn run_operations(backend: &dyn Backend, layer: &Layer) -> Result<Vec<Outcome>> 
         backend,
         outcomes: Vec::new(),
     };
-    trial.record("norms", survey.norms);
+    trial.record("norms", survey.squared_norms);
 
     // Both kinds of stack are tried, since a GPU batches the products of one kind and not those of the other.
     let mut for_products = backend.stack(JOBS, PAIRS, Purpose::Products)?;

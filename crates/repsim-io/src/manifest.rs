@@ -73,7 +73,7 @@ impl Axis {
     }
 
     /// Whether an array is cut along it into one part for each index.
-    pub(crate) fn splits(self) -> bool {
+    pub(crate) fn splits_into_parts(self) -> bool {
         matches!(self, Self::Layer | Self::Subject | Self::Time | Self::Repeat)
     }
 
@@ -86,7 +86,7 @@ impl Axis {
     }
 
     /// Whether an array with these axes holds RDMs.
-    pub(crate) fn make_rdms(axes: &[Self]) -> bool {
+    pub(crate) fn hold_rdms(axes: &[Self]) -> bool {
         axes.iter().any(|axis| axis.is_condensed())
             || axes.iter().filter(|&&axis| axis == Self::Sample).count() > 1
     }

@@ -12,6 +12,9 @@ pub type Block = [Line; EDGE];
 
 pub const ZERO: Block = [[0.0; EDGE]; EDGE];
 
+/// For [`add_scaled`]: the product is rounded before it is added, with or without the CPU's FMA.
+pub const UNFUSED: bool = false;
+
 /// sum + factor·line.
 #[inline(always)]
 pub fn add_scaled<const FUSED: bool>(mut sum: Line, factor: f64, line: &Line) -> Line {

@@ -10,7 +10,8 @@
 
 use super::band::Band;
 use super::block::{
-    Block, EDGE, Line, ZERO, add_product, add_scaled, add_transposed_product, product, scaled_transpose,
+    Block, EDGE, Line, UNFUSED, ZERO, add_product, add_scaled, add_transposed_product, product,
+    scaled_transpose,
 };
 use super::householder::Householder;
 
@@ -166,7 +167,7 @@ fn invert_unit_upper(upper: &Block) -> Block {
     for i in (0..EDGE).rev() {
         inverse[i][i] = 1.0;
         for k in i + 1..EDGE {
-            inverse[i] = add_scaled::<false>(inverse[i], -upper[i][k], &inverse[k]);
+            inverse[i] = add_scaled::<UNFUSED>(inverse[i], -upper[i][k], &inverse[k]);
         }
     }
     inverse

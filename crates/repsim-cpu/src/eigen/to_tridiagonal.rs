@@ -2,22 +2,33 @@
 //!
 //! The Householder reflection that clears a column makes a bulge below the band. The bulge's first column is cleared
 //! in turn, which makes a bulge eight rows further down, and so on to the end. That is one sweep. The later columns'
-//! sweeps clear the rest of each bulge.
+//! sweeps clear the rest of each bulge. A [`Band`] is padded with zeros, so the last blocks may overhang the matrix.
+//!
+//! A reflection acts on eight rows. Its *depth* is how far the first of them lies below its sweep's column: 1, 9, 17, ….
 
 use super::band::Band;
-use super::block::{Block, EDGE, Line, add_scaled, dot};
+use super::block::{Block, EDGE, Line, UNFUSED, add_scaled, dot};
 use super::householder::Householder;
 use super::tridiagonal::Tridiagonal;
 
+/// How many sweeps are long enough to have a reflection at this depth.
+#[inline(always)]
+fn reflections_at(depth: usize, size: usize) -> usize {
+    size - depth
+}
+
 /// How many reflections [`reduce`] applies to a band with `size` rows.
 pub fn reflection_count(size: usize) -> usize {
-    (1..size).step_by(EDGE).map(|first| size - first).sum()
+    (1..size)
+        .step_by(EDGE)
+        .map(|depth| reflections_at(depth, size))
+        .sum()
 }
 
 /// Runs one sweep for each column.
 ///
-/// `reflections` gets the vector of every sweep's first reflection, then of every sweep's second, and so on. It may be
-/// empty, if no eigenvectors are wanted.
+/// `reflections` gets each reflection's vector, sorted by depth and then by sweep. It may be empty, if no eigenvectors
+/// are wanted.
 #[inline(always)]
 pub fn reduce(mut band: Band, reflections: &mut [Line]) -> Tridiagonal {
     let size = band.size();
@@ -28,8 +39,8 @@ pub fn reduce(mut band: Band, reflections: &mut [Line]) -> Tridiagonal {
             if let Some(stored) = reflections.get_mut(index) {
                 *stored = u;
             }
-            // The step in `index` is the number of sweeps that are long enough to have a reflection at this depth.
-            index += size - (first - col);
+            let depth = first - col;
+            index += reflections_at(depth, size);
 
             apply_reflection(&mut band, first, &u);
             u = clear_bulge(&mut band, first);
@@ -50,7 +61,7 @@ fn clear_column(band: &mut Band, row: usize, col: usize) -> Line {
     band.line(row, col)[0] = -length;
 
     x[0] += length;
-    add_scaled::<false>([0.0; EDGE], scale, &x)
+    add_scaled::<UNFUSED>([0.0; EDGE], scale, &x)
 }
 
 /// The block whose first entry is (`row`, `col`), times a reflection's vector `u`.
@@ -58,7 +69,7 @@ fn clear_column(band: &mut Band, row: usize, col: usize) -> Line {
 fn block_times(band: &mut Band, row: usize, col: usize, u: &Line) -> Line {
     let mut sum = [0.0; EDGE];
     for k in 0..EDGE {
-        sum = add_scaled::<false>(sum, u[k], band.line(row, col + k));
+        sum = add_scaled::<UNFUSED>(sum, u[k], band.line(row, col + k));
     }
     sum
 }
@@ -70,13 +81,13 @@ fn apply_reflection(band: &mut Band, first: usize, u: &Line) {
     let below = first + EDGE;
     let au = block_times(band, first, first, u);
     let bu = block_times(band, below, first, u);
-    let w = add_scaled::<false>(au, -0.5 * dot(u, &au), u);
+    let w = add_scaled::<UNFUSED>(au, -0.5 * dot(u, &au), u);
 
     for k in 0..EDGE {
         let a_column = band.line(first, first + k);
-        *a_column = add_scaled::<false>(add_scaled::<false>(*a_column, -w[k], u), -u[k], &w);
+        *a_column = add_scaled::<UNFUSED>(add_scaled::<UNFUSED>(*a_column, -w[k], u), -u[k], &w);
         let b_column = band.line(below, first + k);
-        *b_column = add_scaled::<false>(*b_column, -u[k], &bu);
+        *b_column = add_scaled::<UNFUSED>(*b_column, -u[k], &bu);
     }
 }
 
@@ -88,7 +99,7 @@ fn clear_bulge(band: &mut Band, first: usize) -> Line {
     let u = clear_column(band, below, first);
     for k in 1..EDGE {
         let column = band.line(below, first + k);
-        *column = add_scaled::<false>(*column, -dot(&u, column), &u);
+        *column = add_scaled::<UNFUSED>(*column, -dot(&u, column), &u);
 
         // The next sweep's diagonal block starts one row further down, so it reads the mirror image of this entry.
         let top_entry = column[0];
@@ -100,13 +111,14 @@ fn clear_bulge(band: &mut Band, first: usize) -> Line {
 /// Turns eigenvectors of the tridiagonal matrix into those of the band, by the reflections that [`reduce`] stored. Each
 /// group is a column of blocks, and holds eight vectors.
 ///
-/// Reflections that share no row commute. In the order that they are stored in, each finds all but one of its rows in
-/// the cache.
+/// It goes depth by depth, and within a depth from the last sweep to the first. So each reflection finds all but one of
+/// its rows in the cache. This differs from the reverse of [`reduce`]'s order only for reflections that share no row,
+/// and those commute.
 #[inline(always)]
 pub fn back_transform<const FUSED: bool>(mut reflections: &[Line], groups: &mut [&mut [Block]], size: usize) {
-    for top in (1..size).step_by(EDGE) {
-        let (at_this_depth, deeper) = reflections.split_at(size - top);
-        for (first, &u) in (top..size).zip(at_this_depth).rev() {
+    for depth in (1..size).step_by(EDGE) {
+        let (at_this_depth, deeper) = reflections.split_at(reflections_at(depth, size));
+        for (first, &u) in (depth..size).zip(at_this_depth).rev() {
             for group in groups.iter_mut() {
                 reflect_rows::<FUSED>(&mut group.as_flattened_mut()[first..][..EDGE], &u);
             }
@@ -124,7 +136,7 @@ fn reflect_rows<const FUSED: bool>(rows: &mut [Line], u: &Line) {
         partial_sums[k % 2] = add_scaled::<FUSED>(partial_sums[k % 2], -u[k], &rows[k]);
     }
     let [even, odd] = partial_sums;
-    let minus_ut_z = add_scaled::<false>(even, 1.0, &odd);
+    let minus_ut_z = add_scaled::<UNFUSED>(even, 1.0, &odd);
 
     for k in 0..EDGE {
         rows[k] = add_scaled::<FUSED>(rows[k], u[k], &minus_ut_z);

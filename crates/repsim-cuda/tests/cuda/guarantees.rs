@@ -156,7 +156,7 @@ fn a_layer_of_three_megabytes_is_scored() {
     let prepared = Prepared::new(layer(&noise(0, 200, 2000), Dtype::F64), RowNorm::None);
     let on_gpu = survey_of(&cuda, &prepared.layer, RowNorm::None);
     let on_cpu = survey_of(&cpu, &prepared.layer, RowNorm::None);
-    assert_close(&on_gpu.norms, &on_cpu.norms, 1e-12);
+    assert_close(&on_gpu.squared_norms, &on_cpu.squared_norms, 1e-12);
 
     let jobs = [prepared.job(SQUARED)];
     let tile = Tile::full(0..200, 190..200);

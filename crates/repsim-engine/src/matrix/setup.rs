@@ -151,7 +151,7 @@ impl<'a> Setup<'a> {
         Sides { x, w }: &Sides<Arc<Survey>>,
         norm: RowNorm,
     ) -> Self {
-        let (taller, shorter) = if x.norms.len() >= w.norms.len() {
+        let (taller, shorter) = if x.squared_norms.len() >= w.squared_norms.len() {
             (x, w)
         } else {
             (w, x)

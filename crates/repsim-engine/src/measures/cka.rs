@@ -60,7 +60,7 @@ struct RowSums {
 
 impl RowSums {
     fn of(survey: &Survey, top: &TopNorms) -> Self {
-        let norms = &survey.norms;
+        let norms = &survey.squared_norms;
         let n = norms.len() as f64;
         // `survey.dots` has each row's product with the mean row, so n · dot = Σⱼ zᵢ·zⱼ over all j.
         let mut sums: Vec<f64> = survey
@@ -122,7 +122,7 @@ impl SamplePairMeasure for Cka {
 
     fn describe(&self, layer: Surveyed, _: f64) -> Result<Description, Undefined> {
         let survey = layer.varying_survey(RowNorm::None, FEWEST_TO_VARY)?;
-        let top = TopNorms::of(&survey.norms);
+        let top = TopNorms::of(&survey.squared_norms);
         let row_sums = RowSums::of(survey, &top);
         let offsets = u_centring_offsets(&row_sums.sums);
 
@@ -134,11 +134,11 @@ impl SamplePairMeasure for Cka {
 
         let is_promoted = layer.needs_f64_for_values(RowNorm::None);
         let relative_error = noise(layer.precision(is_promoted), survey.shift.len());
-        let product_error = relative_error * typical_norm_product(&survey.norms);
+        let product_error = relative_error * typical_norm_product(&survey.squared_norms);
         let entry_error = product_error + OFFSET_ERROR_MARGIN * row_sums.error;
 
         let diagonal = survey
-            .norms
+            .squared_norms
             .iter()
             .zip(&offsets)
             .map(|(norm, offset)| (norm - 2.0 * offset) * gain);

@@ -28,8 +28,8 @@ pub fn route(_: Measure, request: &Request) -> Route {
 fn has_many_far_rows(survey: &Survey, precision: Precision, median: f64) -> bool {
     // The norms and the median are both squared.
     let is_far_out = |&&norm: &&f64| rounding(precision).powi(2) * norm > 1e-4 * median;
-    let far_rows = survey.norms.iter().filter(is_far_out).count();
-    20 * far_rows > survey.norms.len()
+    let far_rows = survey.squared_norms.iter().filter(is_far_out).count();
+    20 * far_rows > survey.squared_norms.len()
 }
 
 impl SamplePairMeasure for CkaRbf {

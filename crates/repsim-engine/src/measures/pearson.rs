@@ -46,8 +46,8 @@ impl Pearson {
         let survey = layer.varying_survey(self.norm(), FEWEST_FOR_RSA)?;
         let distance = |square: f64| if self.takes_root() { square.sqrt() } else { square };
         let mean_square = 2.0 * survey.variation() / (layer.samples - 1) as f64;
-        // ‖u − v‖² ≤ 4 · max ‖u‖², and `survey.norms` are squared.
-        let largest_square = 4.0 * survey.norms.iter().copied().fold(0.0, f64::max);
+        // ‖u − v‖² ≤ 4 · max ‖u‖², and `survey.squared_norms` are squared.
+        let largest_square = 4.0 * survey.squared_norms.iter().copied().fold(0.0, f64::max);
         Ok(DistanceSizes {
             typical: distance(mean_square),
             largest_deviation: distance(largest_square),

@@ -103,7 +103,7 @@ impl Factor<'_> {
 
 /// The Frobenius norm of a layer times `scale`, with its means left in: ‖X‖² = ‖X − means‖² + n‖means‖².
 fn uncentred_norm(survey: &Survey, scale: f64) -> f64 {
-    let samples = survey.norms.len() as f64;
+    let samples = survey.squared_norms.len() as f64;
     let means = survey.centred_recipe().shift;
     let squared_means: f64 = means.iter().map(|mean| (mean * scale).powi(2)).sum();
     let centred_norm = survey.variation().sqrt() / survey.scale * scale;

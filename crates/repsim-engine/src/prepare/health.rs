@@ -46,7 +46,7 @@ impl Health {
                 ..Self::default()
             };
         };
-        let samples = survey.norms.len() as f64;
+        let samples = survey.squared_norms.len() as f64;
         let column_variations = survey
             .squares
             .iter()

@@ -31,7 +31,7 @@ pub fn are_nearly_equal(squares: &[f64], precision: Precision, features: usize) 
 /// Each row's squared distance from the mean row, in the survey's units.
 pub fn squares_from_mean(survey: &Survey) -> impl Iterator<Item = f64> {
     let squared_mean: f64 = survey.mean.iter().map(|mean| mean * mean).sum();
-    let norms_and_dots = survey.norms.iter().zip(&survey.dots);
+    let norms_and_dots = survey.squared_norms.iter().zip(&survey.dots);
     norms_and_dots.map(move |(norm, dot)| norm - 2.0 * dot + squared_mean)
 }
 
@@ -39,7 +39,7 @@ pub fn squares_from_mean(survey: &Survey) -> impl Iterator<Item = f64> {
 /// they need n − 1 features, and they lie equally far from their mean.
 pub fn may_be_equidistant(survey: &Survey, precision: Precision) -> bool {
     let features = survey.shift.len();
-    let samples = survey.norms.len();
+    let samples = survey.squared_norms.len();
     if precision == Precision::F64 || samples < 3 || samples > features + 1 {
         return false;
     }
@@ -65,7 +65,7 @@ pub fn far_rows(survey: &Survey, precision: Precision, bandwidth: f64) -> usize 
         Precision::F16 => 1e-5,
         _ => 1e-8,
     };
-    let mut norms = survey.norms.clone();
+    let mut norms = survey.squared_norms.clone();
     // Rows at the shift itself give no typical distance, so the quartile is moved past them.
     let zeros = norms.iter().filter(|&&norm| norm == 0.0).count();
     let quartile = (norms.len() / 4).max(zeros).min(norms.len() - 1);

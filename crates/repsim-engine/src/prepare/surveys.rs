@@ -252,7 +252,7 @@ impl<'a> Surveyed<'a> {
 
         let survey = self.survey(norm)?;
         let peak = survey.peak();
-        if survey.norms.len() < fewest_samples {
+        if survey.squared_norms.len() < fewest_samples {
             Err(Undefined::TooFewSamples)
         } else if peak == 0.0 {
             Err(Undefined::Constant)

@@ -53,6 +53,11 @@ impl<T> Scorable<T> {
         Some(&self.rows[row])
     }
 
+    /// Whether a layer has a row.
+    pub fn contains(&self, layer: usize) -> bool {
+        self.row_of_layer[layer].is_ok()
+    }
+
     /// Each row's layer, with its value.
     pub fn iter(&self) -> impl Iterator<Item = (usize, &T)> {
         self.layer_of_row.iter().copied().zip(&self.rows)

@@ -32,9 +32,9 @@ fn dimension_of<'n>(numbers: &'n Numbers, array: &ArrayWithAxes, axis_index: usi
 
 /// Whether an array's titles run along this axis: the one axis that stacks RDMs, or a table's columns.
 fn has_titles(axes: &[Axis], axis_index: usize) -> bool {
-    if Axis::make_rdms(axes) {
-        let stacking_axes = axes.iter().filter(|axis| axis.splits()).count();
-        stacking_axes == 1 && axes[axis_index].splits()
+    if Axis::hold_rdms(axes) {
+        let stacking_axes = axes.iter().filter(|axis| axis.splits_into_parts()).count();
+        stacking_axes == 1 && axes[axis_index].splits_into_parts()
     } else {
         axes.len() == 2 && axis_index == 1
     }
@@ -64,6 +64,7 @@ fn ids_along_samples(numbers: &Numbers, array: &ArrayWithAxes, options: &ReadOpt
     let sample_axis = array.index_of(Axis::Sample)?;
     let labels = labels_along(numbers, array, sample_axis)?;
     let Some(Dimension { name, .. }) = dimension_of(numbers, array, sample_axis) else {
+        // Without a dimension, the labels can only be the titles.
         return Some(Ids::unasked(labels, "its header".into()));
     };
     let is_asked = options.ids.as_ref() == Some(name);
@@ -86,7 +87,7 @@ fn auxiliary_ids(numbers: &Numbers, samples: usize) -> Option<Arc<Ids>> {
     Some(ids.clone())
 }
 
-/// The column or auxiliary coordinate of this name.
+/// The column or coordinate of this name.
 fn labels_named<'n>(numbers: &'n Numbers, wanted: &str) -> Option<&'n Ids> {
     let (_, ids) = numbers.labels.iter().find(|(name, _)| name == wanted)?;
     Some(ids)
@@ -103,7 +104,7 @@ fn ids_of_piece(numbers: &Numbers, array: &ArrayWithAxes, options: &ReadOptions)
     }
 
     let sample_axis = array.index_of(Axis::Sample);
-    let are_rows_samples = sample_axis == Some(0) || Axis::make_rdms(&array.axes);
+    let are_rows_samples = sample_axis == Some(0) || Axis::hold_rdms(&array.axes);
     let main_ids = match &numbers.ids {
         Some(ids_of_rows) if are_rows_samples => Some(ids_of_rows.clone()),
         _ => ids_along_samples(numbers, array, options),

@@ -168,7 +168,10 @@ pub fn from_declaration_over_names<'a, 'r>(
 
 /// How many of the first axes are of a kind that cuts an array, such as `subject`. Only these can run over names.
 fn count_leading_split_axes(declared_axes: &[Axis]) -> usize {
-    declared_axes.iter().take_while(|axis| axis.splits()).count()
+    declared_axes
+        .iter()
+        .take_while(|axis| axis.splits_into_parts())
+        .count()
 }
 
 /// The array takes the last of the declared axes, and the others run over the names of the file's arrays.
@@ -197,7 +200,7 @@ fn fit_over_rdm_names<'a>(pieces: &[Array<'a>], declared_axes: &[Axis]) -> Optio
         return None;
     }
 
-    let guessed_axes = stack_axes.iter_mut().filter(|axis| !axis.splits());
+    let guessed_axes = stack_axes.iter_mut().filter(|axis| !axis.splits_into_parts());
     for (guessed, &declared) in guessed_axes.zip(axes_of_one_rdm) {
         *guessed = declared;
     }
@@ -227,7 +230,7 @@ pub fn from_dimensions<'a>(variable: &Variable<'a>) -> Result<Option<ArrayWithAx
     };
 
     // A vector along the samples is a list of labels, and no layer with one feature.
-    if shape.len() == 1 && !is_rdm && !Axis::make_rdms(&axes) {
+    if shape.len() == 1 && !is_rdm && !Axis::hold_rdms(&axes) {
         return Ok(None);
     }
     let Ok(fitted) = fit_to_axes(&pieces, &axes) else {

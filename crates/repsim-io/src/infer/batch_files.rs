@@ -11,7 +11,7 @@ use super::annotations::is_annotation;
 use super::batch_names::{BatchName, ShardName};
 use super::input_file::ModelFile;
 use super::name_hints::{IdNameConfidence, name_confidence};
-use super::variable::{CountDoubt, Variable};
+use super::variable::{SampleCountDoubt, Variable};
 use crate::manifest::Axis;
 use crate::notices::display_path;
 
@@ -21,9 +21,9 @@ const JOIN_HINT: &str = "give ⟦join true⟧ to read them as consecutive rows o
 const SAMPLE_FILES_PER_OTHER_FILE: usize = 4;
 
 /// A doubt about all arrays in a folder. The user lifts it by declaring their axes, which says that they are whole.
-pub fn doubt_about_folder(folder: &Path, text: &str) -> CountDoubt {
+pub fn doubt_about_folder(folder: &Path, text: &str) -> SampleCountDoubt {
     let axes = Axis::joined(&[Axis::Sample, Axis::Feature]);
-    CountDoubt {
+    SampleCountDoubt {
         label: display_path(folder),
         text: format!("{text}. If they are right as they are, declare their axes, as in ⟦axes {axes}⟧"),
         is_settled_by_ids: false,
@@ -116,7 +116,7 @@ fn counts_from_zero_or_one(numbers: &BTreeSet<u64>) -> bool {
 }
 
 /// A doubt if the numbers of a folder's batches do not go up in equal steps, so that one may be missing.
-pub fn doubt_about_gap(folder: &Path, files: &[ModelFile]) -> Option<CountDoubt> {
+pub fn doubt_about_gap(folder: &Path, files: &[ModelFile]) -> Option<SampleCountDoubt> {
     let numbers: BTreeSet<u64> = files
         .iter()
         .filter_map(|file| BatchName::parse(&file.stem))

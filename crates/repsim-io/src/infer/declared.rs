@@ -115,7 +115,7 @@ impl Declaration {
     }
 
     pub fn makes_rdms(&self) -> bool {
-        Axis::make_rdms(&self.axes)
+        Axis::hold_rdms(&self.axes)
     }
 
     /// Whether its glob is this very name.

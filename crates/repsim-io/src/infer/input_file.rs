@@ -9,7 +9,7 @@ use super::lists;
 use super::model::Model;
 use super::origin::{Field, Origin, Owner, Side};
 use super::reading::ReadContext;
-use super::variable::{CountDoubt, Variable};
+use super::variable::{SampleCountDoubt, Variable};
 use crate::array::{Array, Tensor};
 use crate::labels::Ids;
 use crate::limits;
@@ -188,7 +188,7 @@ impl ModelFile {
     }
 
     /// Gives a doubt about the number of samples to each variable that has none yet.
-    pub fn add_doubt(&mut self, doubt: &CountDoubt) {
+    pub fn add_doubt(&mut self, doubt: &SampleCountDoubt) {
         for variable in &mut self.model.variables {
             variable.count_doubt.get_or_insert_with(|| doubt.clone());
         }

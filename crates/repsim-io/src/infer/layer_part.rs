@@ -9,7 +9,7 @@ use repsim_core::{Layer, Source};
 
 use super::label_list::LabelList;
 use super::origin::{Origin, Side};
-use super::variable::CountDoubt;
+use super::variable::SampleCountDoubt;
 use crate::array::{Array, samples_of_pairs};
 use crate::labels::{Ids, LabelKind};
 use crate::manifest::{Axis, Extraction};
@@ -231,13 +231,13 @@ pub struct LayerPart<'a> {
     pub mask: Option<Arc<Mask<'a>>>,
     pub padding_hints: Vec<PaddingHint<'a>>,
     /// A sign that the first axis may not be all of the samples.
-    pub count_doubt: Option<CountDoubt>,
+    pub count_doubt: Option<SampleCountDoubt>,
     pub rows: RowMap,
 }
 
 impl LayerPart<'_> {
     pub fn is_rdm(&self) -> bool {
-        Axis::make_rdms(&self.axes)
+        Axis::hold_rdms(&self.axes)
     }
 
     /// How many samples are stored.
@@ -314,16 +314,16 @@ impl LayerPart<'_> {
 
     /// The setting that would give the part these axes, for a message. A declaration is for the whole array, so the
     /// axes that the array was cut along are put back.
-    pub fn declaration(&self, axes: &[Axis]) -> String {
+    pub fn axes_flag(&self, axes: &[Axis]) -> String {
         let mut array_axes = axes.to_vec();
         if axes.len() == self.axes.len() {
             for (index, &axis) in self.stored.axes.iter().enumerate() {
-                if axis.splits() {
+                if axis.splits_into_parts() {
                     array_axes.insert(index.min(array_axes.len()), axis);
                 }
             }
         }
-        self.origin.declaration(&self.array_name, &array_axes)
+        self.origin.axes_flag(&self.array_name, &array_axes)
     }
 }
 

@@ -9,7 +9,7 @@ use super::annotations::is_annotation;
 use super::axes;
 use super::batch_names::BatchName;
 use super::origin::Origin;
-use super::variable::{CountDoubt, Variable, joined_by_name};
+use super::variable::{SampleCountDoubt, Variable, joined_by_name};
 use crate::labels::Ids;
 use crate::node::{Leaf, Node};
 
@@ -78,14 +78,14 @@ impl ListKind {
                 if count < 2 {
                     return None;
                 }
-                let as_layers = origin.declaration(list, &axes::usual(shape.len()));
+                let as_layers = origin.axes_flag(list, &axes::usual(shape.len()));
                 Some(format!(
                     "its {count} items of one width may be batches of one layer, or layers; give ⟦join true⟧ \
                      for batches, or {as_layers} for layers"
                 ))
             }
             Self::Samples { count } if shape.len() > 1 => {
-                let as_samples = origin.declaration(list, &axes::usual(shape.len() + 1));
+                let as_samples = origin.axes_flag(list, &axes::usual(shape.len() + 1));
                 Some(format!(
                     "its {count} items may be batches of one layer, or samples; give ⟦join true⟧ for \
                      batches, or {as_samples} for samples"
@@ -187,7 +187,7 @@ fn variable_of<'a>(
         if kind.is_one_variable() {
             name.clone_from(list);
         }
-        count_doubt = kind.doubt(&node, list, origin).map(|text| CountDoubt {
+        count_doubt = kind.doubt(&node, list, origin).map(|text| SampleCountDoubt {
             label: label_of(list),
             text,
             is_settled_by_ids: true,

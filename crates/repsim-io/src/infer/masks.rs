@@ -112,7 +112,7 @@ fn any_piece_shows_padding(mask: &Mask) -> bool {
 
 /// The setting which says that a layer's tokens have no padding, by calling them positions.
 pub fn unpadded_declaration(part: &LayerPart) -> String {
-    part.declaration(&Axis::replaced(&part.axes, Token, Position))
+    part.axes_flag(&Axis::replaced(&part.axes, Token, Position))
 }
 
 /// A doubt if the part has a mask, but the part's padding would be scored all the same: the mask does not fit, or the
@@ -143,7 +143,7 @@ fn doubt_about_flattening(part: &LayerPart) -> String {
     format!(
         "it would be flattened with its padding, which the mask beside it shows; give ⟦pool mean⟧, or {} to \
          keep the padding",
-        part.declaration(&flat_axes)
+        part.axes_flag(&flat_axes)
     )
 }
 
@@ -189,8 +189,8 @@ fn doubt_about_tokens_first(part: &LayerPart, mask: &Mask) -> Option<String> {
     if [mask.samples(), mask.tokens()] != [shape[1], shape[0]] {
         return None;
     }
-    let swapped = part.declaration(&[Token, Sample, Feature]);
-    let as_read = part.declaration(&[Sample, Position, Feature]);
+    let swapped = part.axes_flag(&[Token, Sample, Feature]);
+    let as_read = part.axes_flag(&[Sample, Position, Feature]);
     Some(format!(
         "by the mask beside it, its first axis is tokens; if so, give {swapped}, and if not, {as_read}"
     ))
@@ -206,7 +206,7 @@ pub fn doubt_about_token_axis(part: &LayerPart, mask: &Mask) -> Option<String> {
     Some(format!(
         "the mask beside it fits its axis {token_axis}; if those are tokens, give {}, with 'layer' for an \
          axis of layers, and if not, {}",
-        part.declaration(&with_tokens),
+        part.axes_flag(&with_tokens),
         unpadded_declaration(part)
     ))
 }

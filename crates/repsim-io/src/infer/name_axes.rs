@@ -27,11 +27,11 @@ pub fn add_coordinates(parts: &mut [LayerPart], name_axes: &NameAxes) -> Result<
         ));
     };
 
-    let mut seen_positions = HashSet::new();
+    let mut seen_coordinates = HashSet::new();
     for (part, labels) in parts.iter_mut().zip(labels_by_part) {
         let within_array: Vec<String> = part.coordinates.iter().map(Coordinate::sort_text).collect();
-        let is_new = seen_positions.insert((labels.clone(), within_array));
-        // Repeats are averaged, so they may share a position.
+        let is_new = seen_coordinates.insert((labels.clone(), within_array));
+        // Repeats are averaged, so they may share their coordinates.
         if !is_new && !axes.contains(&Axis::Repeat) {
             return Err(format!("two of its arrays are both '{}'", labels.join(" ")));
         }
@@ -46,8 +46,13 @@ pub fn add_coordinates(parts: &mut [LayerPart], name_axes: &NameAxes) -> Result<
     Ok(())
 }
 
-/// The name that the axes run over: the part's label within its stack, or else its title, or else its array's name. The
-/// stack's own axis and the title give way to the declared axes, so they are taken out of the part.
+/// The name that the axes run over. It is the first of these that the part has:
+///
+/// 1. its label within a stack of RDMs, which is its last coordinate,
+/// 2. its title, such as the name of its column in a table,
+/// 3. its array's name.
+///
+/// The declared axes replace that coordinate and the title, so those are taken out of the part.
 fn take_name(part: &mut LayerPart, name_axes: &NameAxes) -> String {
     let title = part.title.take();
     if name_axes.are_within_stack
@@ -64,14 +69,13 @@ fn labels_of(names: &[String], axis_count: usize) -> Option<Vec<Vec<String>>> {
     if axis_count == 1 {
         return Some(names.iter().map(|name| vec![name.clone()]).collect());
     }
-    labels_from_parts(names, axis_count, name_parts::split)
-        .or_else(|| labels_from_parts(names, axis_count, name_parts::split_letters_and_digits))
+    labels_from_segments(names, axis_count, name_parts::split)
+        .or_else(|| labels_from_segments(names, axis_count, name_parts::split_letters_and_digits))
 }
 
-/// Cuts each name by `split` into labels, one for each axis: `sub1_ses2` gives `sub1` and `ses2`. The positions that
-/// vary among the names are used if there is one for each axis. Otherwise all positions are used, if every name has
-/// one for each axis.
-fn labels_from_parts(
+/// Cuts each name by `split` into segments: `sub1_ses2` gives `sub1` and `ses2`. The segments that vary among the names
+/// are the labels, if there is one for each axis. Otherwise all segments are, if every name has one for each axis.
+fn labels_from_segments(
     names: &[String],
     axis_count: usize,
     split: fn(&str) -> Vec<String>,
@@ -80,17 +84,17 @@ fn labels_from_parts(
     let varying_positions = name_parts::varying_positions(&split_names);
     let positions = if varying_positions.len() == axis_count {
         varying_positions
-    } else if split_names.iter().all(|parts| parts.len() == axis_count) {
+    } else if split_names.iter().all(|segments| segments.len() == axis_count) {
         (0..axis_count).collect()
     } else {
         return None;
     };
 
     let mut labels_by_name = Vec::new();
-    for parts in &split_names {
+    for segments in &split_names {
         let labels: Option<Vec<String>> = positions
             .iter()
-            .map(|&position| parts.get(position).cloned())
+            .map(|&position| segments.get(position).cloned())
             .collect();
         labels_by_name.push(labels?);
     }

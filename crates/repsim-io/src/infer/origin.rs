@@ -161,12 +161,12 @@ impl Origin {
 
     /// The setting that would declare the axes of all arrays in the file, for a message.
     pub fn file_declaration(&self, axes: &[Axis]) -> String {
-        self.declaration("", axes)
+        self.axes_flag("", axes)
     }
 
     /// The setting that would declare the axes of the array `name`, for a message. With an empty name, the setting is
     /// for the whole file.
-    pub fn declaration(&self, name: &str, axes: &[Axis]) -> String {
+    pub fn axes_flag(&self, name: &str, axes: &[Axis]) -> String {
         let glob = match self.file_name() {
             Some(file) if self.is_whole_file || name.is_empty() => file,
             _ => name.to_owned(),

@@ -120,8 +120,8 @@ fn check_pair_order(part: &LayerPart, condensed: &Layer) -> Result<()> {
     if index_sum >= MOST_CHECKED_RDMS || !pair_order::seems_in_tril_order(condensed, part.samples())? {
         return Ok(());
     }
-    let lower = part.declaration(&[Axis::LowerPair]);
-    let upper = part.declaration(&[Axis::Pair]);
+    let lower = part.axes_flag(&[Axis::LowerPair]);
+    let upper = part.axes_flag(&[Axis::Pair]);
     let text = format!(
         "its pairs seem to be in the order of tril_indices; if so, give {lower}, and for that of pdist, \
          {upper}"

@@ -194,6 +194,6 @@ fn advice_on_sample_axis(part: &LayerPart, samples: usize) -> Option<String> {
     };
     Some(format!(
         "its samples seem to lie along {axis_name}, so say what its axes are, as in {}{alternatives}",
-        part.declaration(&axes)
+        part.axes_flag(&axes)
     ))
 }

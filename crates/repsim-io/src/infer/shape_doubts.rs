@@ -8,7 +8,7 @@ use repsim_core::Source;
 use super::layer_part::LayerPart;
 use super::masks;
 use super::name_hints::words;
-use super::variable::CountDoubt;
+use super::variable::SampleCountDoubt;
 use crate::array::Array;
 use crate::manifest::Axis;
 use crate::options::{Pool, RdmSide};
@@ -21,9 +21,9 @@ const FEW_SAMPLES: usize = 20;
 const SHORT_AXIS_RATIO: usize = 10;
 /// The last word of an RDM's name.
 const RDM_WORDS: [&str; 3] = ["rdm", "rdms", "dissimilarities"];
-/// A smaller square has one pair of entries, which are easily equal by chance.
+/// The least side of a square whose symmetry counts as a sign of an RDM. Below it, symmetry is too easily an accident.
 const SMALLEST_RDM: usize = 3;
-/// The squares of a stack must be larger, so that 3 × 3 feature maps are not taken for RDMs.
+/// The same for the squares in an array of three axes.
 const SMALLEST_STACKED_RDM: usize = 4;
 /// How many rows and columns of a square matrix are compared.
 const CORNER_SIDE: usize = 8;
@@ -67,19 +67,19 @@ pub fn doubt_about_feature_map(part: &LayerPart, pool: Pool) -> Option<String> {
         return Some(doubt);
     }
 
-    let as_read = part.declaration(&part.axes);
+    let flag_as_read = part.axes_flag(&part.axes);
     let is_read_channels_first = part.axes[1] == Axis::Feature;
     match likely_channels(&shape) {
         Some(Channels::Last) if is_read_channels_first => Some(format!(
             "it looks like (samples, height, width, channels); if so, give ⟦channels_last⟧, and if its \
-             channels come first, {as_read}. For heads or layers beside tokens, name each axis with ⟦axes⟧"
+             channels come first, {flag_as_read}. For heads or layers beside tokens, name each axis with ⟦axes⟧"
         )),
         Some(Channels::First) if !is_read_channels_first => Some(format!(
             "it looks like (samples, channels, height, width); if so, give ⟦channels_last⟧ a glob that \
-             leaves it out, and if not, {as_read}"
+             leaves it out, and if not, {flag_as_read}"
         )),
         _ if matches!(pool, Pool::First | Pool::Last) => Some(format!(
-            "it is a feature map, of which ⟦pool⟧ would keep one corner; give it ⟦pool mean⟧, or {as_read} \
+            "it is a feature map, of which ⟦pool⟧ would keep one corner; give it ⟦pool mean⟧, or {flag_as_read} \
              for that corner"
         )),
         _ => None,
@@ -87,7 +87,7 @@ pub fn doubt_about_feature_map(part: &LayerPart, pool: Pool) -> Option<String> {
 }
 
 /// A doubt if an array of three axes may be layers × samples × features, and not samples × tokens × features.
-pub fn doubt_about_short_first_axis(part: &LayerPart) -> Option<CountDoubt> {
+pub fn doubt_about_short_first_axis(part: &LayerPart) -> Option<SampleCountDoubt> {
     let &[samples, tokens, _] = &part.shape()[..] else {
         return None;
     };
@@ -100,13 +100,13 @@ pub fn doubt_about_short_first_axis(part: &LayerPart) -> Option<CountDoubt> {
         return None;
     }
 
-    let as_read = part.declaration(&part.axes);
-    let as_layers = part.declaration(&[Axis::Layer, Axis::Sample, Axis::Feature]);
-    Some(CountDoubt {
+    let flag_as_read = part.axes_flag(&part.axes);
+    let flag_as_layers = part.axes_flag(&[Axis::Layer, Axis::Sample, Axis::Feature]);
+    Some(SampleCountDoubt {
         label: part.label().into(),
         text: format!(
-            "its first axis is short, so its samples may lie along its second axis; give {as_read} if the \
-             first is samples, and else {as_layers}, or the same with 'token', 'time' or 'subject' in front"
+            "its first axis is short, so its samples may lie along its second axis; give {flag_as_read} if the \
+             first is samples, and else {flag_as_layers}, or the same with 'token', 'time' or 'subject' in front"
         ),
         is_settled_by_ids: true,
     })
@@ -118,23 +118,23 @@ pub fn doubt_about_rdm(part: &LayerPart, rdm_sides: Option<RdmSide>) -> Option<S
     if part.stored.is_declared {
         return None;
     }
-    let is_named_as_rdm = words(&part.name)
+    let is_named_flag_as_rdm = words(&part.name)
         .last()
         .is_some_and(|word| RDM_WORDS.contains(&word.as_str()));
-    if !is_named_as_rdm && !starts_as_rdms(&part.pieces[0]) {
+    if !is_named_flag_as_rdm && !starts_as_rdms(&part.pieces[0]) {
         return None;
     }
 
     // If the option already names the other side, naming this side instead would only move the error there.
     let names_other_side = rdm_sides.is_some() && !part.side.is_among(rdm_sides);
-    let as_rdm = if names_other_side {
+    let flag_as_rdm = if names_other_side {
         "⟦rdm both⟧"
     } else {
         "⟦rdm⟧ with its side"
     };
-    let as_read = part.declaration(&part.axes);
+    let flag_as_read = part.axes_flag(&part.axes);
     Some(format!(
-        "it looks like an RDM; if it is one, give {as_rdm}, and if it is activations, {as_read}"
+        "it looks like an RDM; if it is one, give {flag_as_rdm}, and if it is activations, {flag_as_read}"
     ))
 }
 

@@ -46,7 +46,7 @@ pub fn into_parts<'a>(
     let slices = cut_into_slices(variable, array)?;
 
     let mut part_axes = array.axes.clone();
-    part_axes.retain(|axis| !axis.splits());
+    part_axes.retain(|axis| !axis.splits_into_parts());
     let row_axis = row_axis_of(&part_axes);
     // The axis of samples or pairs moves to the front, and the others keep their order.
     part_axes[..=row_axis].rotate_right(1);
@@ -64,7 +64,7 @@ pub fn into_parts<'a>(
         is_declared: array.is_declared,
     };
 
-    let is_single_rdm = Axis::make_rdms(&part_axes) && slices.len() == 1;
+    let is_single_rdm = Axis::hold_rdms(&part_axes) && slices.len() == 1;
     let title = if is_single_rdm { only_title(variable) } else { None };
     let column_names: Arc<[String]> = feature_labels(variable, array).unwrap_or_default().into();
     // Declaring an array's axes says which one is the samples.
@@ -131,7 +131,7 @@ fn feature_labels<'v>(variable: &'v Variable, array: &ArrayWithAxes) -> Option<&
 /// A slice for each combination of indices along the axes that split an array. The last of those axes varies fastest.
 fn cut_into_slices<'a>(variable: &Variable, array: &ArrayWithAxes<'a>) -> Result<Vec<Slice<'a>>, String> {
     let splitting_axes: Vec<usize> = (0..array.axes.len())
-        .filter(|&axis_index| array.axes[axis_index].splits())
+        .filter(|&axis_index| array.axes[axis_index].splits_into_parts())
         .collect();
     let slice_count = splitting_axes
         .iter()

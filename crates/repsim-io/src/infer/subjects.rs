@@ -221,7 +221,7 @@ impl<'t> Target<'t, '_> {
     fn doubt_about_stacking_axes(&self) -> Option<String> {
         let layer = self.layers.iter().find(|layer| count_stacking_axes(layer) > 1)?;
         let mut example_axes = layer.stored.axes.clone();
-        let splitting_axes = example_axes.iter_mut().filter(|axis| axis.splits());
+        let splitting_axes = example_axes.iter_mut().filter(|axis| axis.splits_into_parts());
         for (index, axis) in splitting_axes.enumerate() {
             *axis = if index == 0 { Axis::Subject } else { Axis::Repeat };
         }
@@ -229,7 +229,7 @@ impl<'t> Target<'t, '_> {
             "its shape is {:?}, and only one of those axes can be subjects; say which, as in {}, with 'time' \
              or 'layer' in place of 'repeat' for an axis that is not to be averaged",
             layer.stored.shape,
-            layer.origin.declaration(&layer.array_name, &example_axes)
+            layer.origin.axes_flag(&layer.array_name, &example_axes)
         ))
     }
 
@@ -292,7 +292,7 @@ impl<'t> Target<'t, '_> {
 fn count_stacking_axes(part: &LayerPart) -> usize {
     let axes_and_lengths = part.stored.axes.iter().zip(&part.stored.shape);
     axes_and_lengths
-        .filter(|&(&axis, &len)| axis.splits() && axis != Axis::Repeat && len > 1)
+        .filter(|&(&axis, &len)| axis.splits_into_parts() && axis != Axis::Repeat && len > 1)
         .count()
 }
 

@@ -9,7 +9,7 @@ use crate::node::{Node, Numbers};
 /// A sign that an array's first axis is not all of its samples. It stops the run, unless an input without such a sign
 /// has as many samples.
 #[derive(Clone)]
-pub struct CountDoubt {
+pub struct SampleCountDoubt {
     /// The file or array that the message is about.
     pub label: String,
     pub text: String,
@@ -26,7 +26,7 @@ pub struct Variable<'a> {
     pub origin: Origin,
     /// If the variable lies in a list, its name without its index there: `states` for `states.3`.
     pub list: Option<String>,
-    pub count_doubt: Option<CountDoubt>,
+    pub count_doubt: Option<SampleCountDoubt>,
 }
 
 impl<'a> Variable<'a> {

@@ -39,6 +39,7 @@ pub struct SkipReason {
 #[derive(Clone)]
 pub struct Numbers<'a> {
     pub array: Array<'a>,
+    /// The labels of its rows that the format marks as ids, such as a table's index.
     pub ids: Option<Arc<Ids>>,
     /// Further labels of its samples by their names, such as a table's column of groups.
     pub labels: Vec<(String, Arc<Ids>)>,

@@ -7,12 +7,16 @@ use super::records::{SAMPLE_RECORDS, records};
 const CLEAR_NUMBER_SHARE: f64 = 0.45;
 /// Vectors are looked for in the record of this number, counted from 1, which likely lies below any header. In a
 /// shorter table, the last record is used.
-const RECORDS_TO_VECTORS: usize = 3;
+const VECTOR_PROBE_RECORD: usize = 3;
 
 const OPENING_BRACKETS: [char; 3] = ['[', '(', '{'];
 const CLOSING_BRACKETS: [char; 3] = [']', ')', '}'];
 
-/// A delimiter that keeps vectors whole, or else the one that finds the most numbers and the least text.
+/// Takes the first of these that there is:
+///
+/// 1. a delimiter that keeps a vector, which is a cell such as `[0.1, 0.2]`, in one field,
+/// 2. a delimiter that [clearly](Trial::is_clear) splits the records into numbers,
+/// 3. the delimiter that gives the most numbers. A tie goes to the comma, which is tried last.
 pub fn guess(text: &str) -> u8 {
     for delimiter in [b',', b';', b'\t'] {
         if keeps_vectors_whole(text, delimiter) {
@@ -31,12 +35,13 @@ pub fn guess(text: &str) -> u8 {
 
 /// Whether this delimiter leaves a whole vector in some field of an early record.
 fn keeps_vectors_whole(text: &str, delimiter: u8) -> bool {
-    let Some(record) = records(text, delimiter).take(RECORDS_TO_VECTORS).last() else {
+    let Some(record) = records(text, delimiter).take(VECTOR_PROBE_RECORD).last() else {
         return false;
     };
     let has_several_fields = record.fields.len() > 1;
 
-    // A piece of a vector, or a whole row of numbers, would also read as a vector. So something must mark its ends.
+    // A piece of a vector, or a whole row of numbers, would also read as a vector. So its ends must be marked, by
+    // brackets, by quotes or by neighbouring fields.
     let is_whole = |field: &str| {
         let has_opening = field.contains(OPENING_BRACKETS);
         let is_bracketed = has_opening && field.ends_with(CLOSING_BRACKETS);

@@ -41,7 +41,7 @@ fn assert_surveys_close(got: &Survey, expected: &Survey, norm: RowNorm) {
     assert_close(&got.peaks, &expected.peaks, 1e-13);
     assert_eq!(got.scale, expected.scale);
     assert_close(&got.mean, &expected.mean, 1e-12);
-    assert_close(&got.norms, &expected.norms, 1e-12);
+    assert_close(&got.squared_norms, &expected.squared_norms, 1e-12);
     assert_close(&got.dots, &expected.dots, 1e-12);
     assert_close(&got.probes, &expected.probes, 1e-12);
     assert_close(&got.squares, &expected.squares, 1e-12);

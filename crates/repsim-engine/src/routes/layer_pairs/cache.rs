@@ -48,6 +48,7 @@ impl<'r> Replicates<'r> {
 pub struct LayerCache<'a, P: Preparation> {
     preparation: &'a P,
     context: &'a Context<'a>,
+    /// The layers that the preparation admits. No other is ever loaded.
     scorable: Scorable<()>,
     /// `None` where a replicate has no score.
     entries: BTreeMap<Side, Option<P::Ready<'a>>>,
@@ -102,8 +103,8 @@ impl<'a, P: Preparation> LayerCache<'a, P> {
                 Side::observed(second.layer),
                 second,
             ] {
-                let has_score = self.scorable.get(side.layer).is_some();
-                if has_score && needed.insert(side) && !is_pinned(&side) {
+                let is_scorable = self.scorable.contains(side.layer);
+                if is_scorable && needed.insert(side) && !is_pinned(&side) {
                     unpinned += 1;
                 }
             }
@@ -131,6 +132,7 @@ impl<'a, P: Preparation> LayerCache<'a, P> {
     }
 
     fn make_replicates(&mut self, sides: &[Side], replicates: Replicates) -> Result<()> {
+        // `load_batch` has loaded each side's layer as it is, so every side has a source, and the two lists stay aligned.
         let source_of = |side: &Side| {
             let observed = self.get(Side::observed(side.layer))?;
             Some((observed, &replicates.rows()[side.replicate?]))

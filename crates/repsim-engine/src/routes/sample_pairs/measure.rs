@@ -12,7 +12,7 @@ pub trait SamplePairMeasure: Send + Sync {
     /// Measures with the same basis and [norm](Self::norm) share their matrices.
     fn basis(&self) -> Basis;
 
-    /// What is done to each sample first. Measures with the same norm share their products.
+    /// How each sample's row is normalised first. Measures with the same norm share their products.
     fn norm(&self) -> RowNorm {
         RowNorm::None
     }
@@ -39,7 +39,7 @@ pub enum Basis {
     Kernel(&'static str),
     /// A kernel whose statistic is the median squared distance.
     KernelAtMedian(&'static str),
-    /// The distances' centred ranks, within (−1, 1). The statistic is the distances' range over the largest.
+    /// The distances' centred ranks, within (−1, 1). The statistic is (max − min)/max of the distances.
     Ranks,
 }
 
@@ -97,7 +97,7 @@ impl InnerProducts {
 pub struct Description {
     /// The entries off the diagonal, within 2^15.
     pub entries: Entries,
-    /// The diagonal, which may be left empty under [`Centring::Mean`].
+    /// The diagonal. It may be left empty under [`Centring::Mean`] and [`Centring::Done`], which ignore it.
     pub diagonal: ArcArray1<f64>,
     /// The mean square of the entries that rounding alone could give.
     pub floor: f64,
@@ -110,19 +110,26 @@ pub struct Description {
 impl Description {
     /// A function of the squared distances, to be double-centred.
     ///
-    /// Centring is blind to an offset for each sample. These offsets guess each row's mean from its
-    /// sample's distance to the median point, so that little is left to cancel, even beside a massive row.
+    /// Entry (i, j) is f(s) − oᵢ − oⱼ, for the squared distance s and the `radial` function f. Since f(0) = 0, the diagonal
+    /// is −2oᵢ. Centring is blind to the offsets o, so they are chosen to leave it little to cancel, even beside a massive
+    /// row: oᵢ estimates row i's mean less half the grand mean, from its sample's distance to the median point.
     pub fn kernel(survey: &Survey, radial: RadialFunction) -> Self {
-        let mut norms = survey.norms.clone();
-        let (_, &mut median_norm, _) = norms.select_nth_unstable_by(survey.norms.len() / 2, f64::total_cmp);
-        // ‖x − y‖² ≤ (‖x‖ + ‖y‖)², and `norms` are squared.
-        let largest_squared_distance = 4.0 * norms.into_iter().fold(0.0, f64::max);
-        let gain = power_of_two_scale(radial.at(largest_squared_distance), 12);
+        /// The largest f(s) is scaled to below 2^13. That keeps an entry, with its two offsets, within 2^15.
+        const LARGEST_EXPONENT: i32 = 12;
+
+        let mut squared_norms = survey.squared_norms.clone();
+        let middle = squared_norms.len() / 2;
+        let (_, &mut median_squared_norm, _) = squared_norms.select_nth_unstable_by(middle, f64::total_cmp);
+        // ‖x − y‖² ≤ (‖x‖ + ‖y‖)².
+        let largest_squared_distance = 4.0 * squared_norms.into_iter().fold(0.0, f64::max);
+        let gain = power_of_two_scale(radial.at(largest_squared_distance), LARGEST_EXPONENT);
         // An offset that every wide type holds exactly is the same in the tiles and on the diagonal.
-        let offset = |norm: &f64| {
-            f64::from((radial.at(norm + median_norm) - radial.at(2.0 * median_norm) / 2.0) as f32)
+        let offset = |squared_norm: &f64| {
+            let row_mean = radial.at(squared_norm + median_squared_norm);
+            let grand_mean = radial.at(2.0 * median_squared_norm);
+            f64::from((row_mean - grand_mean / 2.0) as f32)
         };
-        let offsets: Vec<f64> = survey.norms.iter().map(offset).collect();
+        let offsets: Vec<f64> = survey.squared_norms.iter().map(offset).collect();
         let diagonal = offsets.iter().map(|offset| -2.0 * offset * gain).collect();
         Self {
             entries: Entries::Kernel {
@@ -147,8 +154,8 @@ impl Description {
         }
     }
 
-    /// The entry of a sample and its copy, in a matrix of distances.
-    pub fn at_zero(&self) -> f64 {
+    /// In a matrix of distances, the entry for a distance of 0, as between two draws of one sample in a resample.
+    pub fn entry_at_zero_distance(&self) -> f64 {
         if let Entries::Distances { offset, gain, .. } = self.entries {
             -offset * gain
         } else {

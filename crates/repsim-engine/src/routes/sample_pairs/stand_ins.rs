@@ -120,20 +120,22 @@ impl Resampling<'_> {
         let ratio = (samples as f64 / 100.0).max(1.0);
         let mut choices = StandInsByResample::new();
         for &layer in &matrices.layer_of_row {
-            let Ok(Survey { norms, .. }) = self.context.surveyed(layer).survey(self.measure.norm()) else {
+            let Ok(Survey { squared_norms, .. }) = self.context.surveyed(layer).survey(self.measure.norm())
+            else {
                 continue;
             };
-            let mut reordered = norms.clone();
+            let mut reordered = squared_norms.clone();
             let (_, &mut median, _) = reordered.select_nth_unstable_by(samples / 2, f64::total_cmp);
-            let is_outlier = |&row: &usize| median > 0.0 && norms[row] > ratio * samples as f64 * median;
+            let is_outlier =
+                |&row: &usize| median > 0.0 && squared_norms[row] > ratio * samples as f64 * median;
             let outliers = Vec::from_iter((0..samples).filter(is_outlier));
             for resample in 0..self.resamples.weights.len() / samples {
                 let (lacked, held): (Vec<_>, Vec<_>) =
                     outliers.iter().partition(|&&row| self.lacks(resample, row));
-                let held_norm: f64 = held.into_iter().map(|row: usize| norms[row]).sum();
+                let held_squared_norm: f64 = held.into_iter().map(|row: usize| squared_norms[row]).sum();
                 let replaced: Arc<[usize]> = lacked
                     .into_iter()
-                    .filter(|&row| norms[row] > ratio * held_norm)
+                    .filter(|&row| squared_norms[row] > ratio * held_squared_norm)
                     .collect();
                 if !replaced.is_empty() {
                     choices
@@ -359,7 +361,7 @@ impl Resampling<'_> {
         if !source.is_rdm()
             && let Ok(survey) = self.context.surveyed(*layer).survey(self.measure.norm())
         {
-            kept.sort_by(|&a, &b| survey.norms[a].total_cmp(&survey.norms[b]));
+            kept.sort_by(|&a, &b| survey.squared_norms[a].total_cmp(&survey.squared_norms[b]));
             kept.truncate(kept.len().div_ceil(2));
         }
         for (&row, &replacement) in replaced.iter().zip(kept.iter().cycle()) {

@@ -151,7 +151,7 @@ impl Weighting<'_> {
     /// The pairs of a sample with its copies are at distance 0, and are in no tile.
     fn terms_by_mean(&self, product: f64, a: usize, b: usize) -> Terms {
         let copies = self.pairs.copies;
-        let at_zero = |row: usize| self.matrices[row].at_zero();
+        let at_zero = |row: usize| self.matrices[row].entry_at_zero_distance();
         let total = |row: usize| self.sums[self.slots.count() + row] + copies * at_zero(row);
         Terms {
             sum: product + copies * at_zero(a) * at_zero(b),

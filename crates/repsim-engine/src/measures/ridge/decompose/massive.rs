@@ -136,7 +136,7 @@ fn massive_row(squared_lengths: &[f64]) -> Option<usize> {
 
 /// Whether a layer has a massive column or row. If not, every fold takes the survey's scale.
 pub fn is_present(survey: &Survey) -> bool {
-    shrinkage(&survey.squares).is_some() || massive_row(&survey.norms).is_some()
+    shrinkage(&survey.squares).is_some() || massive_row(&survey.squared_norms).is_some()
 }
 
 /// A fold's scale for each column, with massive columns shrunk.

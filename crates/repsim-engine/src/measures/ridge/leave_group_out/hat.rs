@@ -16,8 +16,9 @@ use crate::measures::ridge::space::Space;
 /// A fold's hat matrix under each penalty, in terms of its basis B.
 pub struct Hat {
     pub space: &'static dyn Space,
-    /// Penalties × columns of B: the absolute values of [`Space::leverage_weights`]. With w as one penalty's row,
-    /// B diag(w) Bᵀ is I − H in sample space, and H without the intercept's 1/t in feature space.
+    /// Penalties × columns of B, none negative. With w as one penalty's row, B diag(w) Bᵀ is:
+    /// - in sample space, I − H, where w is [`Space::leverage_weights`];
+    /// - in feature space, H without the intercept's 1/t, where w is minus those weights.
     pub weights: Array2<f64>,
     /// The number of the fold's training rows, t.
     pub training_rows: usize,
