@@ -10,9 +10,9 @@ use crate::limits;
 const DAMAGED: &str = "its pickle is damaged";
 /// How an error about the memory budget names a pickle.
 const BUDGET_SUBJECT: &str = "its pickle, which is parsed whole";
-/// The memory that one operation may add: an object, and the node that is made of it.
+/// The memory that one operation may add: an [`Object`], and the `Node` that `pickle_tree` makes of it.
 const OPERATION_BYTES: u64 = 520;
-/// A pickle's bytes are held twice at most: as they were read, and as an array that is decoded from text.
+/// A pickle's bytes are held twice at most: protocol 2 stores an array's bytes as Latin-1 text, and decoding copies them.
 const COPIES: u64 = 2;
 
 /// The opcodes of protocols 2 to 5, under the names that Python's `pickletools` gives them.
@@ -131,7 +131,7 @@ impl Pickle<'_> {
         }
     }
 
-    /// A text, or the name of a class or function.
+    /// A text, or the name of a class or function. Python 2's `str` arrives as bytes.
     pub fn text(&self, id: ObjectId) -> Option<&str> {
         match self.objects[id] {
             Object::Text(text) | Object::Global(text) => Some(text),
@@ -325,8 +325,13 @@ impl<'a> Machine<'a> {
             }
             opcode::REDUCE | opcode::NEWOBJ => {
                 let [function, arguments] = self.pop_array()?;
+                // Python 2 gives an `OrderedDict` its items as an argument. That stays a call, so that the items are
+                // reported as skipped, and not taken for an empty dict.
+                let has_no_arguments =
+                    matches!(&self.objects[arguments], Object::Tuple(items) if items.is_empty());
                 match self.objects[function] {
-                    Object::Global("OrderedDict" | "defaultdict") => Object::Dict(Vec::new()),
+                    Object::Global("defaultdict") => Object::Dict(Vec::new()),
+                    Object::Global("OrderedDict") if has_no_arguments => Object::Dict(Vec::new()),
                     _ => Object::Call {
                         function,
                         arguments,
@@ -442,4 +447,20 @@ fn long_integer(bytes: &[u8]) -> Object<'static> {
     let mut sign_extended = if is_negative { [0xff; 8] } else { [0; 8] };
     sign_extended[..bytes.len()].copy_from_slice(bytes);
     Object::Int(i64::from_le_bytes(sign_extended))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ordered_dict_with_its_items_as_an_argument_is_not_taken_for_empty() {
+        let parsed = |bytes: &'static [u8]| parse(bytes, ReadBudget(1 << 30)).unwrap();
+
+        // `OrderedDict(a=1)`, as Python 3 and Python 2 write it.
+        let python_3 = parsed(b"\x80\x02ccollections\nOrderedDict\n)RX\x01\0\0\0aK\x01s.");
+        assert!(matches!(&python_3.objects[python_3.root], Object::Dict(items) if items.len() == 2));
+        let python_2 = parsed(b"\x80\x02ccollections\nOrderedDict\n]](U\x01aK\x01ea\x85R.");
+        assert_eq!(python_2.call(python_2.root).unwrap().function, "OrderedDict");
+    }
 }
