@@ -16,10 +16,10 @@ use crate::limits;
 
 /// The size of each extra read, which fills a gap in the hashed bytes.
 const BLOCK_BYTES: u64 = 128 << 10;
-/// Once there are [`MOST_SHORT_RANGES`] hashed ranges, a read shorter than this starts no new one. That bounds the
-/// memory that the ranges take.
+/// A read of fewer bytes than this is short.
 const SHORT_RANGE_BYTES: u64 = 32 << 10;
-const MOST_SHORT_RANGES: usize = 64;
+/// Once there are this many hashed ranges, a short read starts no new one. That bounds the memory that the ranges take.
+const MANY_RANGES: usize = 64;
 
 /// Bytes of a file, and the CRC-32 that they must have.
 pub struct Checksum {
@@ -120,14 +120,15 @@ impl Checksum {
     }
 
     /// The first gap in `bytes`. `None` if there is no gap, or if the gap is short and would start a new range when
-    /// there are [`MOST_SHORT_RANGES`] already. [`Self::verify`] hashes such a gap later.
+    /// there are [`MANY_RANGES`] already. [`Self::verify`] hashes such a gap later.
     fn gap_worth_hashing(&self, bytes: Range<u64>) -> Option<Range<u64>> {
         let hashed = self.hashed();
         let gap = hashed.first_gap(bytes)?;
-        let is_worth_hashing = gap.end - gap.start >= SHORT_RANGE_BYTES
-            || hashed.by_start.len() < MOST_SHORT_RANGES
-            || gap.start == self.bytes.start
-            || hashed.ending_at(gap.start).is_some();
+        let is_long = gap.end - gap.start >= SHORT_RANGE_BYTES;
+        let has_few_ranges = hashed.by_start.len() < MANY_RANGES;
+        let extends_the_start_or_a_range =
+            || gap.start == self.bytes.start || hashed.ending_at(gap.start).is_some();
+        let is_worth_hashing = is_long || has_few_ranges || extends_the_start_or_a_range();
         is_worth_hashing.then_some(gap)
     }
 
@@ -163,7 +164,9 @@ impl Checksum {
         // The closure releases the lock before the loop's body, which takes it again.
         let first_gap = || self.hashed().first_gap(self.bytes.clone());
         let mut block = Vec::new();
+        // The first gap is always worth hashing, since it lies at the start or follows a range. So the loop ends.
         while let Some(gap) = first_gap() {
+            // The read goes on past the gap, so that one read fills many small gaps.
             block.resize(BLOCK_BYTES.min(self.bytes.end - gap.start) as usize, 0);
             file::read_at(&self.path, gap.start, &mut block)?;
             self.hash_new_bytes(gap.start, &block);
@@ -198,7 +201,7 @@ mod tests {
                     // A read may already find the mismatch, which `verify` must then repeat.
                     let _ = checksum.read_at(start as u64, &mut vec![0; len]);
                 });
-                assert!(checksum.hashed().by_start.len() < 2 * MOST_SHORT_RANGES);
+                assert!(checksum.hashed().by_start.len() < 2 * MANY_RANGES);
                 assert_eq!(checksum.verify().is_ok(), expected == right, "{count} reads");
             }
         }

@@ -6,8 +6,8 @@ use crate::node::{Fault, Node};
 /// The fields of one struct, each with its name.
 pub type Fields = Vec<(String, Node<'static>)>;
 
-/// A numeric array. MATLAB gives everything at least two axes, so the axes of length 1 are dropped from a scalar or a
-/// vector.
+/// A numeric array. MATLAB gives everything at least two axes, so a vector's axis of length 1 is dropped. A scalar
+/// becomes a label, since it may be an id, and `[]` becomes nothing.
 pub fn numbers(tensor: Tensor) -> Result<Node<'static>, Fault> {
     Ok(match *tensor.shape() {
         [1, 1] => Node::Label(tensor.scalar_label()?),
@@ -33,10 +33,12 @@ pub fn texts(rows: usize, characters: &[char]) -> Node<'static> {
         let padded: String = characters.iter().skip(row).step_by(rows).collect();
         padded.trim_end().to_owned()
     };
-    match rows.min(characters.len()) {
+    // An n × 0 array has rows, but no characters.
+    let row_count = rows.min(characters.len());
+    match row_count {
         0 => Node::Label(String::new()),
         1 => Node::Label(row_text(0)),
-        count => Node::Labels((0..count).map(row_text).collect()),
+        _ => Node::Labels((0..row_count).map(row_text).collect()),
     }
 }
 
