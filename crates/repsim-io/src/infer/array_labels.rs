@@ -14,8 +14,10 @@ use crate::manifest::Axis;
 use crate::node::{Dimension, Node, Numbers};
 use crate::options::ReadOptions;
 
-/// How the file describes one of `array`'s axes. If fewer axes were declared than are stored, then stored
-/// axes of length 1 have been dropped from `array`, starting with the last, so they are passed over here too.
+/// The name and the labels that the file gives one of `array`'s axes.
+///
+/// `array` may lack some stored axes of length 1, which were dropped, starting with the last, to fit a declaration. The
+/// same axes are passed over here, so that `axis_index` leads to the right stored axis.
 fn dimension_of<'n>(numbers: &'n Numbers, array: &ArrayWithAxes, axis_index: usize) -> Option<&'n Dimension> {
     let stored_shape = numbers.array.shape();
     let stored_rank = numbers.dimensions.len().min(stored_shape.len());
@@ -71,8 +73,8 @@ fn ids_along_samples(numbers: &Numbers, array: &ArrayWithAxes, options: &ReadOpt
     Some(Ids::new(labels, format!("coordinate '{name}'"), is_asked))
 }
 
-/// The auxiliary coordinate whose values and name say most surely that it holds the ids. An auxiliary coordinate, such
-/// as `stimulus_id`, is a further list of labels along an axis. An array without `dimensions` has none.
+/// The best ids among the auxiliary coordinates that are named like ids, such as `stimulus_id`. An auxiliary coordinate
+/// is a further list of labels along an axis. Only an array with `dimensions` has such coordinates.
 fn auxiliary_ids(numbers: &Numbers, samples: usize) -> Option<Arc<Ids>> {
     if numbers.dimensions.is_empty() {
         return None;
@@ -135,7 +137,7 @@ pub fn carried_ids(variable: &Variable, array: &ArrayWithAxes, options: &ReadOpt
         Ids::new(values, first.source.clone(), first.is_asked)
     };
     Some(LabelList {
-        is_in_list: variable.list.is_some(),
+        is_inside_container: variable.list.is_some(),
         ..LabelList::unnamed(ids)
     })
 }

@@ -1,4 +1,7 @@
 //! What each axis of an array is: as the user declared it, as its file names it, or else as its shape suggests.
+//!
+//! A piece is a block of an array's consecutive rows, such as a batch. A stack is an array of several RDMs, and its
+//! `titles` are their names. A declaration is one value of the option `axes`.
 
 use super::declared::{Declaration, check_fit};
 use super::reading::ReadContext;
@@ -93,7 +96,8 @@ fn fit_to_axes<'a>(pieces: &[Array<'a>], axes: &[Axis]) -> Result<Vec<Array<'a>>
     Ok(fitted)
 }
 
-/// The declarations that match a variable's name, and then those that match the name of its list.
+/// The declarations that match a variable's name, such as `states.3`, and then those that match the name of the list
+/// that it lies in, `states`.
 fn matching_declarations<'r>(variable: &Variable, reading: &'r ReadContext) -> Vec<&'r Declaration> {
     let mut declarations = reading.declarations.matching(&variable.origin, &variable.name);
     if let Some(list) = &variable.list {
@@ -107,7 +111,8 @@ fn may_be_stack_with_names(numbers: &Numbers) -> bool {
     matches!(*numbers.array.shape(), [rows, columns] if rows != columns) && numbers.titles.len() > 1
 }
 
-/// Whether these axes would take the named rows or columns of a stack for its pairs.
+/// Whether `axes` would put the pairs of samples on the axis that has one name for each RDM, and so read a stack of
+/// condensed RDMs transposed.
 fn takes_names_for_pairs(numbers: &Numbers, axes: &[Axis]) -> bool {
     let mut axes_and_lengths = axes.iter().zip(numbers.array.shape());
     may_be_stack_with_names(numbers)
@@ -127,7 +132,7 @@ pub fn from_declaration<'a>(variable: &Variable<'a>, reading: &ReadContext) -> O
                 declaration.mark_used();
                 chosen.get_or_insert(ArrayWithAxes::declared(fitted, declaration.axes.clone()));
             }
-            Err(cause) => declaration.record_misfit(&variable.origin.label, &cause),
+            Err(cause) => declaration.record_misfit(&variable.origin.display_name, &cause),
         }
     }
     chosen
@@ -148,13 +153,14 @@ pub fn from_declaration_over_names<'a, 'r>(
 ) -> Option<FitOverNames<'a, 'r>> {
     let pieces = variable.arrays()?;
     let numbers = variable.numbers()?;
-    let is_column_rdm = variable.origin.is_rdm && reading.holds_result_columns(variable.origin.side);
+    let is_rdm_of_score_columns = variable.origin.is_rdm && reading.gives_score_columns(variable.origin.side);
     for declaration in matching_declarations(variable, reading) {
-        // Without a glob, a declaration runs over names only for RDMs that are the score matrix's columns.
-        if !declaration.has_glob() && !is_column_rdm {
+        // Without a glob, a declaration runs over names only for RDMs on the side `against`, or in a zoo that is
+        // scored against itself.
+        if !declaration.has_glob() && !is_rdm_of_score_columns {
             continue;
         }
-        let array = if declaration.makes_rdms() && may_be_stack_with_names(numbers) {
+        let array = if declaration.describes_rdms() && may_be_stack_with_names(numbers) {
             fit_over_rdm_names(&pieces, &declaration.axes)
         } else {
             fit_over_array_names(&pieces, &declaration.axes)
@@ -167,17 +173,18 @@ pub fn from_declaration_over_names<'a, 'r>(
 }
 
 /// How many of the first axes are of a kind that cuts an array, such as `subject`. Only these can run over names.
-fn count_leading_split_axes(declared_axes: &[Axis]) -> usize {
+fn count_leading_splitting_axes(declared_axes: &[Axis]) -> usize {
     declared_axes
         .iter()
         .take_while(|axis| axis.splits_into_parts())
         .count()
 }
 
-/// The array takes the last of the declared axes, and the others run over the names of the file's arrays.
+/// The array takes the trailing declared axes, and the leading ones run over the names of the file's arrays. With
+/// `subject,sample,feature`, the matrix `sub1` is samples × features, and its name is its subject.
 fn fit_over_array_names<'a>(pieces: &[Array<'a>], declared_axes: &[Axis]) -> Option<ArrayWithAxes<'a>> {
     let name_axis_count = declared_axes.len().checked_sub(pieces[0].shape().len())?;
-    if !(1..=count_leading_split_axes(declared_axes)).contains(&name_axis_count) {
+    if !(1..=count_leading_splitting_axes(declared_axes)).contains(&name_axis_count) {
         return None;
     }
 
@@ -191,15 +198,16 @@ fn fit_over_array_names<'a>(pieces: &[Array<'a>], declared_axes: &[Axis]) -> Opt
     Some(array)
 }
 
-/// Each RDM of a stack takes the last of the declared axes, and the others run over the RDMs' names. The stack's shape
-/// says which of its axes stacks the RDMs.
+/// Each RDM of a stack takes the trailing declared axes, and the leading ones run over the RDMs' names, as
+/// `subject,repeat` do in `subject,repeat,pair`. The stack's shape says which of its axes stacks the RDMs.
 fn fit_over_rdm_names<'a>(pieces: &[Array<'a>], declared_axes: &[Axis]) -> Option<ArrayWithAxes<'a>> {
-    let (name_axes, axes_of_one_rdm) = declared_axes.split_at(count_leading_split_axes(declared_axes));
+    let (name_axes, axes_of_one_rdm) = declared_axes.split_at(count_leading_splitting_axes(declared_axes));
     let mut stack_axes = rdm_axes::from_shape(&pieces[0]).ok()?;
     if name_axes.is_empty() || stack_axes.len() != axes_of_one_rdm.len() + 1 {
         return None;
     }
 
+    // The shape cannot tell `pair` from `lower-pair`, so the declared axes of one RDM replace the guessed ones.
     let guessed_axes = stack_axes.iter_mut().filter(|axis| !axis.splits_into_parts());
     for (guessed, &declared) in guessed_axes.zip(axes_of_one_rdm) {
         *guessed = declared;
@@ -283,6 +291,7 @@ fn rdms_from_shape<'a>(pieces: &[Array<'a>]) -> Result<ArrayWithAxes<'a>, SkipRe
         return Err(no_layer("⟦join⟧ does not apply to RDMs"));
     };
     let axes = rdm_axes::from_shape(array).map_err(no_layer)?;
+    // An array of pairs × 1 has been given the one axis `pair`, so it loses its second axis.
     let is_column_of_distances = axes.len() < array.shape().len();
     let array = if is_column_of_distances {
         array.along(1, 0)

@@ -20,17 +20,18 @@ const JOIN_HINT: &str = "give ⟦join true⟧ to read them as consecutive rows o
 /// layer are no samples.
 const SAMPLE_FILES_PER_OTHER_FILE: usize = 4;
 
-/// A doubt about all arrays in a folder. The user lifts it by declaring their axes, which says that they are whole.
+/// A doubt about all arrays in a folder. The user settles it by declaring their axes, which says that each array has
+/// all of its samples.
 pub fn doubt_about_folder(folder: &Path, text: &str) -> SampleCountDoubt {
     let axes = Axis::joined(&[Axis::Sample, Axis::Feature]);
     SampleCountDoubt {
-        label: display_path(folder),
+        display_name: display_path(folder),
         text: format!("{text}. If they are right as they are, declare their axes, as in ⟦axes {axes}⟧"),
         is_settled_by_ids: false,
     }
 }
 
-/// Whether a variable is a file of ids or labels, by its name or its contents.
+/// Whether a variable is a whole file of ids or labels, by its name or its contents.
 fn is_sidecar_file(variable: &Variable) -> bool {
     variable.origin.is_whole_file
         && (is_annotation(variable)
@@ -42,7 +43,7 @@ fn is_sidecar_file(variable: &Variable) -> bool {
 pub fn is_batch(file: &ModelFile) -> bool {
     // Shards are joined by their ranges of rows, with or without `join`.
     let is_shard = file.is_one_variable() && ShardName::parse(&file.stem).is_some();
-    if is_shard || !file.may_hold_some_rows() {
+    if is_shard || !file.may_hold_only_some_rows() {
         return false;
     }
 
@@ -58,9 +59,15 @@ pub fn is_batch(file: &ModelFile) -> bool {
 /// For a folder that is read without `join`: fails if its files are plainly batches or samples of one model. If
 /// some files are only named like batches, as `batch_32` and `batch_64` are, it gives them a doubt.
 pub fn refuse_or_doubt_batches(folder: &Path, files: &mut [ModelFile]) -> Result<()> {
-    let suspects: Vec<&ModelFile> = files.iter().filter(|file| file.may_hold_some_rows()).collect();
-    let series = batch_numbers_by_series(&suspects);
-    if let Some(numbers) = series.values().find(|numbers| counts_from_zero_or_one(numbers)) {
+    let possible_batches: Vec<&ModelFile> = files
+        .iter()
+        .filter(|file| file.may_hold_only_some_rows())
+        .collect();
+    let numbers_by_series = batch_numbers_by_series(&possible_batches);
+    if let Some(numbers) = numbers_by_series
+        .values()
+        .find(|numbers| counts_from_zero_or_one(numbers))
+    {
         let count = numbers.len();
         let cause = format!(
             "{count} of its files are named as batches; {JOIN_HINT}, or tell them apart by a field, as in \
@@ -69,21 +76,21 @@ pub fn refuse_or_doubt_batches(folder: &Path, files: &mut [ModelFile]) -> Result
         return Err(Error::bad_file(folder, cause));
     }
 
-    let sample_files = suspects
+    let sample_files = possible_batches
         .iter()
         .filter(|file| ShardName::parse(&file.stem).is_none() && file.is_one_sample())
         .count();
-    let other_files = suspects.len() - sample_files;
+    let other_files = possible_batches.len() - sample_files;
     if sample_files > 1 && sample_files > SAMPLE_FILES_PER_OTHER_FILE * other_files {
         let cause = format!("{sample_files} of its files hold one sample each; {JOIN_HINT}");
         return Err(Error::bad_file(folder, cause));
     }
 
-    if !series.is_empty() {
+    if !numbers_by_series.is_empty() {
         let text = format!("its files are named like batches; if they are, {JOIN_HINT}");
         let doubt = doubt_about_folder(folder, &text);
         for file in files {
-            if file.may_hold_some_rows() && BatchName::parse(&file.stem).is_some() {
+            if file.may_hold_only_some_rows() && BatchName::parse(&file.stem).is_some() {
                 file.add_doubt(&doubt);
             }
         }
@@ -91,8 +98,8 @@ pub fn refuse_or_doubt_batches(folder: &Path, files: &mut [ModelFile]) -> Result
     Ok(())
 }
 
-/// The batch numbers of each series, such as `fc1` for `fc1_batch_0` and `fc1_batch_1`. Shards and series of one file
-/// are left out.
+/// The batch numbers of each series: `fc1_batch_0` and `fc1_batch_1` give the series `fc1` the numbers 0 and 1. Shards
+/// are left out, and so is a series with just one number.
 fn batch_numbers_by_series(files: &[&ModelFile]) -> BTreeMap<String, BTreeSet<u64>> {
     let mut numbers_by_series = BTreeMap::<String, BTreeSet<u64>>::new();
     for file in files {

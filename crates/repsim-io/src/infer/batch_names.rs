@@ -60,7 +60,7 @@ impl<'a> ShardName<'a> {
         })
     }
 
-    /// Whether the range has this many rows, whether its end is inclusive or exclusive.
+    /// Whether the range has this many rows. Its end may be inclusive or exclusive, so `0-999` fits 1000 and 999 rows.
     pub fn fits(&self, rows: usize) -> bool {
         let Some(rows_before_end) = self.end.checked_sub(self.start) else {
             return false;

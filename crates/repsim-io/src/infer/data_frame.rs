@@ -10,7 +10,7 @@ use crate::notices::Notices;
 
 /// The arrays that a frame's columns make. The values are copied only if some columns are left out or moved.
 pub fn to_arrays<'a>(
-    label: &str,
+    display_name: &str,
     frame: &Frame<'a>,
     purpose: TablePurpose,
     notices: &mut Notices,
@@ -33,9 +33,11 @@ pub fn to_arrays<'a>(
     }
 
     let rows = frame.values.samples();
-    assemble(label, &columns, rows, purpose, notices, |chosen| {
+    assemble(display_name, &columns, rows, purpose, notices, |chosen| {
+        // `chosen` has indices into `columns`, and none is of text. `frame.values` has only the numeric columns.
         let numeric_indices: Vec<usize> = chosen.iter().map(|index| index - text_columns).collect();
-        if numeric_indices.iter().copied().eq(0..frame.names.len()) {
+        let are_all_in_order = numeric_indices.iter().copied().eq(0..frame.names.len());
+        if are_all_in_order {
             Ok(frame.values.clone())
         } else {
             Ok(Array::in_memory(

@@ -114,7 +114,7 @@ impl Declaration {
         self.glob.is_some()
     }
 
-    pub fn makes_rdms(&self) -> bool {
+    pub fn describes_rdms(&self) -> bool {
         Axis::hold_rdms(&self.axes)
     }
 
@@ -129,19 +129,20 @@ impl Declaration {
         self.is_used.set(true);
     }
 
-    /// Records why the array `label` cannot have these axes, unless another such array came first.
-    pub fn record_misfit(&self, label: &str, cause: &str) {
+    /// Records why the array `display_name` cannot have these axes, unless another such array came first.
+    pub fn record_misfit(&self, display_name: &str, cause: &str) {
         self.misfit
-            .get_or_init(|| format!("does not fit {label}: {cause}"));
+            .get_or_init(|| format!("does not fit {display_name}: {cause}"));
     }
 
     /// Whether the declaration is for the array `name`. A declaration without a glob is for every array, except that
     /// axes of activations do not apply to an array that the user has said holds RDMs.
     fn matches(&self, origin: &Origin, name: &str) -> bool {
         let Some(matcher) = &self.glob else {
-            return self.makes_rdms() || !origin.is_rdm;
+            return self.describes_rdms() || !origin.is_rdm;
         };
         let glob_text = matcher.glob().glob();
+        // A name with characters such as `[` does not match itself as a glob, so it is compared as plain text too.
         let literal = glob_text.trim_start_matches("./");
         array_aliases(origin, name, glob_text)
             .iter()
@@ -150,7 +151,8 @@ impl Declaration {
 }
 
 /// What a glob may call the array `name`: that name, its file's name or path, its model's name, or `MODEL/LAYER`.
-/// Only a glob with a slash is tried on paths, and on a model's name with one more folder.
+/// Only a glob with a slash is tried on paths, and on a model's name with its argument's folder in front, as in
+/// `a/net`.
 fn array_aliases(origin: &Origin, name: &str, glob_text: &str) -> Vec<String> {
     let has_slash = glob_text.contains('/');
     let mut aliases = vec![name.to_owned()];

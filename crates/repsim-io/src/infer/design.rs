@@ -18,7 +18,8 @@ pub struct SampleLabels {
     pub design: Design,
     /// The files that the groups and the test set come from.
     pub files: Vec<PathBuf>,
-    /// The scored rows as each input lists them, for the inputs whose order is not the order of scoring.
+    /// For each order of the inputs that differs from the order of scoring: the indices of the scored rows, sorted as
+    /// that input lists them.
     pub other_orders: Vec<Arc<[usize]>>,
 }
 
@@ -60,6 +61,7 @@ pub fn sample_labels(
         ));
     }
 
+    // The groups are numbered from 0.
     if let Some(last_group) = design.groups.iter().flatten().max() {
         let text = format!(
             "{} samples are in {}",

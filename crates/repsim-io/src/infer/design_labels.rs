@@ -2,7 +2,7 @@
 //! the rows through averaging, matching and selection.
 //!
 //! A stored row is a row of an input. Averaging repeated ids and matching ids across inputs gives the matched rows. The
-//! scored rows are the matched rows that the option `samples` keeps.
+//! scored rows are the matched rows that the option `samples` keeps. A part is a layer, or one repeat of a layer.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Display;
@@ -46,7 +46,8 @@ impl LabelRole {
     /// label is missing.
     fn canonicalise(self, labels: &[String]) -> Result<Vec<String>> {
         let canonical: Vec<String> = labels.iter().map(|label| canonical_label(label)).collect();
-        if self == Self::Test && BTreeSet::from_iter(&canonical).into_iter().eq(["1", "2"]) {
+        let has_just_one_and_two = || BTreeSet::from_iter(&canonical).into_iter().eq(["1", "2"]);
+        if self == Self::Test && has_just_one_and_two() {
             return Err(Error::input(
                 "⟦test⟧ has the labels 1 and 2, and either may be the test set; write train and test",
             ));
@@ -121,7 +122,7 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
         };
         let ids = parts.iter().find_map(|part| {
             let ids = part.naming_ids()?;
-            let id_of = |&row: &usize| ids.values[part.rows.averaged_row(row)].clone();
+            let id_of = |&row: &usize| ids.values[part.row_map.averaged_row(row)].clone();
             Some(matched_rows.iter().map(id_of).collect())
         });
         Self {
@@ -135,12 +136,13 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
         self.matched_rows.len()
     }
 
-    /// The scored rows as each input lists them, unless that is the order in which they are scored.
+    /// For each order of the inputs that differs from the order of scoring: the indices of the scored rows, sorted as
+    /// that input lists them.
     pub fn other_orders(&self) -> Vec<Arc<[usize]>> {
         let distinct_orders: BTreeSet<&Arc<[usize]>> = self
             .parts
             .iter()
-            .filter_map(|part| part.rows.order.as_ref())
+            .filter_map(|part| part.row_map.order.as_ref())
             .collect();
         let mut other_orders = Vec::new();
         for input_rows in distinct_orders {
@@ -183,28 +185,28 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
     ) -> Result<Labelling<'p>> {
         let mut labels = Vec::with_capacity(self.count());
         for &matched_row in &self.matched_rows {
-            let stored_rows = part.rows.stored_rows(matched_row);
+            let stored_rows = part.row_map.stored_rows(matched_row);
             let label = &stored_labels[stored_rows[0]];
             if stored_rows.iter().any(|&row| stored_labels[row] != *label) {
-                let averaged_row = part.rows.averaged_row(matched_row);
+                let averaged_row = part.row_map.averaged_row(matched_row);
                 let id = part.ids().map_or("", |ids| &ids.values[averaged_row]);
                 let cause = format!(
                     "the rows of the id '{id}' in {} are averaged, and have different labels; give them one \
                      label, or ⟦ids none⟧ to keep them apart",
-                    part.label()
+                    part.display_name()
                 );
                 return Err(Error::input(cause).about(role.setting()));
             }
             labels.push(label.clone());
         }
         Ok(Labelling {
-            input: part.label(),
+            input: part.display_name(),
             labels,
         })
     }
 
-    /// The parts whose stored rows a list of `len` labels may be for, with one part for each distinct [`RowMap`]. If
-    /// the list's `file` holds some of these parts, only the parts of that file are returned.
+    /// The parts that have `len` stored rows, with one part for each distinct [`RowMap`]. `file` is where the list of
+    /// `len` labels lies. If that file holds some of these parts, the list is taken to be for those alone.
     fn parts_of_length(&self, len: usize, file: Option<&Path>) -> Vec<&'p LayerPart<'a>> {
         let mut fitting: Vec<&LayerPart> = self.parts.iter().filter(|part| part.samples() == len).collect();
         if let Some(file) = file {
@@ -216,7 +218,7 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
 
         let mut distinct = Vec::<&LayerPart>::new();
         for part in fitting {
-            if !distinct.iter().any(|known| known.rows == part.rows) {
+            if !distinct.iter().any(|known| known.row_map == part.row_map) {
                 distinct.push(part);
             }
         }
@@ -268,7 +270,7 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
                 "{} has {}, and {} has {} rows; give one label for each row",
                 role.setting(),
                 counted(labels.len(), "label"),
-                first.label(),
+                first.display_name(),
                 first.samples()
             )))
         }
@@ -300,15 +302,15 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
     fn labels_by_name(&self, name: &str, role: LabelRole, files: &mut Vec<PathBuf>) -> Result<Vec<String>> {
         let mut first_labelling: Option<Labelling> = None;
         let mut mapped_lists = Vec::new();
-        let mut misfit = None;
+        let mut wrong_length_cause = None;
         for part in self.parts {
             let Some(list) = part.design_lists.iter().find(|list| list.name == name) else {
                 continue;
             };
             if list.count() != part.samples() {
-                misfit = Some(format!(
+                wrong_length_cause = Some(format!(
                     "{} has {} rows, and {} has {} labels",
-                    part.label(),
+                    part.display_name(),
                     part.samples(),
                     list.ids.source,
                     list.count()
@@ -316,7 +318,7 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
                 continue;
             }
             let mapped = MappedList {
-                row_map: &part.rows,
+                row_map: &part.row_map,
                 labels: &list.ids.values,
             };
             if mapped_lists.contains(&mapped) {
@@ -335,7 +337,7 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
         if let Some(labelling) = first_labelling {
             return Ok(labelling.labels);
         }
-        let cause = misfit.unwrap_or_else(|| {
+        let cause = wrong_length_cause.unwrap_or_else(|| {
             format!("there is no file '{name}', and no input has a column or an array of that name")
         });
         Err(Error::input(cause).about(role.setting()))
@@ -353,8 +355,10 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
         }
         let titles = quoted_titles(&columns);
 
+        // The column `NAME` of `FILE:NAME` is taken out first, so that it cannot be mistaken for the ids.
+        let picked_name = file.part.as_ref();
         let mut label_column = None;
-        if let Some(name) = &file.part
+        if let Some(name) = picked_name
             && let Some(index) = columns.iter().position(|column| column.is_named(name))
         {
             label_column = Some(columns.remove(index));
@@ -365,7 +369,7 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
                 .take_id_column(&mut columns)
                 .map_err(|cause| file_error(file, cause))?;
         }
-        if file.part.is_none() {
+        if picked_name.is_none() {
             label_column = only_label_column(columns);
         }
         let Some(column) = label_column else {
@@ -396,8 +400,9 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
             let shared = scored_ids.iter().filter(|id| row_by_id.contains_key(id)).count();
             let is_named_as_ids =
                 name_confidence(column.title().unwrap_or_default()) >= IdNameConfidence::Likely;
+            let has_half_of_the_ids = 2 * shared >= scored_ids.len();
             let holds_ids = ids.kind == LabelKind::Naming
-                && 2 * shared >= scored_ids.len()
+                && has_half_of_the_ids
                 && (is_named_as_ids || !counts_rows(column));
             if !holds_ids {
                 continue;
@@ -436,8 +441,9 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
         let may_be_header = is_unique_word || (first == "0" && file.ending == "csv");
         let fits = |len: usize| len == self.count() || self.parts.iter().any(|part| part.samples() == len);
         let is_one_too_many = fits(rest.len()) && !fits(column.values.len());
+        let is_picked_by_first_line = file.part.is_some();
 
-        if file.part.is_some() || is_plainly_header || (may_be_header && is_one_too_many) {
+        if is_picked_by_first_line || is_plainly_header || (may_be_header && is_one_too_many) {
             rest
         } else {
             &column.values

@@ -5,8 +5,8 @@ use super::name_hints::{is_among, words};
 use crate::manifest::Axis;
 use crate::node::Dimension;
 
-// Names in these three lists declare nothing. They only stop a run if they contradict the usual reading, which
-// has the samples first.
+// The names in these three lists do not decide what an axis is. They only stop a run if they contradict the usual
+// reading, which has the samples first and averages no axis.
 const STIMULUS_NAMES: [&str; 6] = [
     "stimulus",
     "stimuli",
@@ -103,7 +103,8 @@ fn contradict_usual_reading(dimensions: &[Dimension]) -> bool {
     (!has_sample_axis && is_first_unexplained && seems_transposed) || has_repeats
 }
 
-/// The ways to fill in the axes whose names say nothing, with the likeliest first.
+/// The ways to fill in the axes whose names say nothing, with the likeliest first. There are none if too many axes are
+/// unknown: more than two of an RDM, or more than one of activations.
 fn completions(named_axes: &[Option<Axis>], is_rdm: bool) -> Vec<Vec<Axis>> {
     let filled_with =
         |filler: Axis| -> Vec<Axis> { named_axes.iter().map(|axis| axis.unwrap_or(filler)).collect() };

@@ -1,7 +1,8 @@
 //! Groups files into models, and finds the layers of each. A file of several arrays is a model, and so is a folder of
 //! files with one array each.
 //!
-//! Sidecars are the ids, labels and masks that were saved with the layers.
+//! Sidecars are the ids, labels and masks that were saved with the layers. A shard is a file that is named by its
+//! range of a layer's rows, such as `fc_0-999.npy`.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -39,9 +40,10 @@ pub fn of_files(inputs: Vec<InputFile>, reading: &mut ReadContext) -> Result<Vec
     Ok(parts)
 }
 
-/// The folder that a file counts in, usually the one that holds it. Under `join`, `batch_0/fc.npy` is renamed
-/// `batch_0_fc.npy`, and counts in the folder above. Without `join`, such a file stays where it is, and
-/// gets a doubt about its number of samples.
+/// The folder that a file is grouped under, which is usually the one that holds it.
+///
+/// The exception is a folder that is named as a batch. Under `join`, `batch_0/fc.npy` is treated as `batch_0_fc.npy` in
+/// the folder above. Without `join`, it stays in its folder, and is marked as perhaps holding only some of the samples.
 fn assign_folder(file: &mut ModelFile, join: bool) -> PathBuf {
     let origin = &file.origin;
     let folder = folder_of(&origin.files[0]).to_owned();
@@ -119,7 +121,7 @@ fn models_in_folder(
     for file in files {
         if !file.is_one_variable() || !file.model.wanted_tensors.is_empty() {
             models.push(file.model);
-        } else if file.may_hold_some_rows() {
+        } else if file.may_hold_only_some_rows() {
             may_be_shards.extend(file.model.variables);
         } else {
             variables.extend(file.model.variables);
@@ -128,7 +130,7 @@ fn models_in_folder(
     variables.extend(joined_files::join_shards(may_be_shards, reading)?);
 
     models.push(Model {
-        label: display_path(folder),
+        display_name: display_path(folder),
         variables,
         wanted_tensors: Vec::new(),
     });

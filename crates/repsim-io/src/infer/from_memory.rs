@@ -12,7 +12,8 @@ use super::{data_frame, lists, rdm_axes};
 use crate::manifest::Axis;
 use crate::node::{Leaf, Node};
 
-/// The name of a dict or a list of dicts. It is empty, so that the layers' names start with the dict's keys.
+/// The name that a `NamedNode` gives a dict or a list of dicts. It is empty, so that the layers' names start with the
+/// dict's keys.
 const NAMED_BY_KEYS: &str = "";
 
 /// Something in memory, with its model and its name there.
@@ -71,7 +72,8 @@ fn is_stack_of_rdms(node: &Node) -> bool {
     rdm_axes::from_shape(array).is_ok_and(|axes| axes.contains(&Axis::Layer))
 }
 
-/// Finds the models in a whole side of a zoo. Anything but a dict is one layer, or a list of layers, without a model.
+/// Finds the models in `tree`, which is all that the user passed as the zoo, or as `against`. Only a dict has models.
+/// Anything else is one layer, or a list of layers, without a model.
 pub fn models_in_tree<'a>(tree: Node<'a>, side: Side, reading: &ReadContext) -> Vec<NamedNode<'a>> {
     let Node::Dict(entries) = tree else {
         let name = if has_keys(&tree) {
@@ -94,7 +96,8 @@ fn name_entry<'a>(key: String, node: Node<'a>, side: Side, reading: &ReadContext
     let options = reading.options;
     let is_rdm = reading.has_rdms(side);
     let is_list = is_list_of_arrays(&node, is_rdm);
-    // Each list or stack of subjects is a model of its own, so that two targets are never pooled.
+    // A target, such as a brain region, is a list of subjects or an array of their RDMs. Each is a model of its own, so
+    // that the subjects of two targets are never mixed.
     let is_target = options.subjects && side == Side::Against && !options.join;
 
     if has_keys(&node) {
@@ -133,7 +136,7 @@ fn model_of<'a>(nodes: &[NamedNode<'a>], side: Side, reading: &mut ReadContext) 
         is_rdm: reading.has_rdms(side),
         ..Origin::new(side, Owner::Named(model_name.clone()), model_name.clone())
     };
-    let label_of = |name: &str| {
+    let display_name_of = |name: &str| {
         if model_name.is_empty() {
             name.to_owned()
         } else {
@@ -146,13 +149,13 @@ fn model_of<'a>(nodes: &[NamedNode<'a>], side: Side, reading: &mut ReadContext) 
         leaves.extend(named.node.clone().leaves(&named.name));
     }
     for leaf in &mut leaves {
-        let label = label_of(&leaf.name);
-        replace_frame_by_arrays(leaf, &label, &origin, reading)?;
+        let display_name = display_name_of(&leaf.name);
+        replace_frame_by_arrays(leaf, &display_name, &origin, reading)?;
     }
 
     Ok(Model {
-        label: model_name.clone(),
-        variables: lists::variables(leaves, &origin, label_of, reading.options.join),
+        display_name: model_name.clone(),
+        variables: lists::variables(leaves, &origin, display_name_of, reading.options.join),
         wanted_tensors: Vec::new(),
     })
 }
@@ -160,7 +163,7 @@ fn model_of<'a>(nodes: &[NamedNode<'a>], side: Side, reading: &mut ReadContext) 
 /// If a leaf is a data frame, replaces it by the arrays that its columns make.
 fn replace_frame_by_arrays(
     leaf: &mut Leaf,
-    label: &str,
+    display_name: &str,
     origin: &Origin,
     reading: &mut ReadContext,
 ) -> Result<()> {
@@ -171,9 +174,9 @@ fn replace_frame_by_arrays(
     let declarations = reading.declarations.matching(origin, &leaf.name);
     purpose.is_rdm |= declarations
         .iter()
-        .any(|declaration| declaration.has_glob() && declaration.makes_rdms());
+        .any(|declaration| declaration.has_glob() && declaration.describes_rdms());
 
-    leaf.node = data_frame::to_arrays(label, frame, purpose, &mut reading.notices)
-        .map_err(|cause| Error::input(cause).about(label))?;
+    leaf.node = data_frame::to_arrays(display_name, frame, purpose, &mut reading.notices)
+        .map_err(|cause| Error::input(cause).about(display_name))?;
     Ok(())
 }

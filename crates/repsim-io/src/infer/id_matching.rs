@@ -1,5 +1,8 @@
 //! Puts the rows of all layers in one order by their ids. Where the ids cannot do that, it checks that they do not
 //! contradict matching by position.
+//!
+//! A part is a layer, or one repeat of a layer. A list's `LabelKind` is `Naming` if each id names one stimulus,
+//! `Counting` if the ids merely count the rows from 0 or 1, and `Repeating` if some repeat, as classes do.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -20,8 +23,8 @@ pub const MOST_COMPARED_LISTS: usize = 8;
 /// One list of ids, and the parts that have it.
 struct IdList {
     ids: Arc<Ids>,
-    /// The label of the first part that has these ids.
-    label: String,
+    /// The name in messages of the first part that has these ids.
+    display_name: String,
     part_indices: Vec<usize>,
 }
 
@@ -49,17 +52,18 @@ impl IdList {
         let labels = self.ids.set();
         let other_labels = other.ids.set();
         let shared = labels.intersection(&other_labels).count();
-        let share_most = 2 * shared >= labels.len().min(other_labels.len());
+        let share_half_or_more = 2 * shared >= labels.len().min(other_labels.len());
         // Two lists of a few small numbers overlap whatever they mean. So lists whose labels mostly repeat must also
         // have the very same set of labels, or the same source, such as "column 'class'".
         let are_mostly_distinct =
             2 * labels.len() > self.ids.values.len() && 2 * other_labels.len() > other.ids.values.len();
-        share_most && (are_mostly_distinct || labels == other_labels || self.ids.source == other.ids.source)
+        share_half_or_more
+            && (are_mostly_distinct || labels == other_labels || self.ids.source == other.ids.source)
     }
 
-    /// Names the list in messages.
+    /// Names the list in messages, by its first part and by where its ids were found.
     fn name(&self) -> String {
-        format!("{} ({})", self.label, self.ids.source)
+        format!("{} ({})", self.display_name, self.ids.source)
     }
 }
 
@@ -69,7 +73,8 @@ fn distinct_lists(parts: &[LayerPart]) -> Vec<IdList> {
     part_indices.sort_by_key(|&index| (parts[index].side, parts[index].origin.argument));
 
     let mut lists = Vec::<IdList>::new();
-    // Many parts share one `Arc`, whose values are then hashed only once.
+    // Lists are the same if their values and kinds are. Many parts share one `Arc`, so it is looked up by its address
+    // first, and its values are hashed only once.
     let mut list_by_address = HashMap::new();
     let mut list_by_values = HashMap::new();
     for part_index in part_indices {
@@ -80,10 +85,11 @@ fn distinct_lists(parts: &[LayerPart]) -> Vec<IdList> {
                 .entry((&ids.values, ids.kind))
                 .or_insert(lists.len())
         });
-        if list_index == lists.len() {
+        let is_new_list = list_index == lists.len();
+        if is_new_list {
             lists.push(IdList {
                 ids: ids.clone(),
-                label: part.label().into(),
+                display_name: part.display_name().into(),
                 part_indices: Vec::new(),
             });
         }
@@ -116,12 +122,12 @@ pub fn check_asked_ids_exist(parts: &[LayerPart], options: &ReadOptions) -> Resu
 /// Whether rows can be matched by a list. Under `intersect`, a list that counts the rows is as good as ids, if another
 /// list without repeats has some of its numbers.
 fn can_match_rows(list: &IdList, lists: &[IdList], options: &ReadOptions) -> bool {
-    let has_some_numbers = |other: &IdList| {
+    let shares_some_numbers = |other: &IdList| {
         other.ids.kind != LabelKind::Repeating && other.ids.values != list.ids.values && other.overlaps(list)
     };
     match list.ids.kind {
         LabelKind::Naming => true,
-        LabelKind::Counting => options.intersect && lists.iter().any(has_some_numbers),
+        LabelKind::Counting => options.intersect && lists.iter().any(shares_some_numbers),
         LabelKind::Repeating => false,
     }
 }
@@ -134,7 +140,8 @@ pub fn match_rows(parts: &mut [LayerPart], reading: &mut ReadContext) -> Result<
         .iter()
         .filter(|list| can_match_rows(list, &lists, options))
         .collect();
-    // The first usable list overlaps itself, so `overlapping` starts with it.
+    // The first usable list overlaps itself, so `overlapping` starts with it. If no list is usable, the closure is
+    // never called, and both results are empty.
     let (overlapping, disjoint): (Vec<&IdList>, Vec<&IdList>) =
         usable.iter().partition(|list| usable[0].overlaps(list));
     if overlapping.len() > 1 {
@@ -151,7 +158,7 @@ pub fn match_rows(parts: &mut [LayerPart], reading: &mut ReadContext) -> Result<
             first.name(),
             first.ids.values[0]
         );
-        return Err(Error::input(text).about(&list.label));
+        return Err(Error::input(text).about(&list.display_name));
     }
     check_matching_by_position(parts, &lists, options)
 }
@@ -174,16 +181,16 @@ fn check_matching_by_position(parts: &[LayerPart], lists: &[IdList], options: &R
                  which averages the rows of one id, or give {BY_POSITION}",
                 earlier.name()
             );
-            return Err(Error::input(text).about(&list.label));
+            return Err(Error::input(text).about(&list.display_name));
         }
 
-        let is_averaged = parts[list.part_indices[0]].rows.means.is_some();
+        let is_averaged = parts[list.part_indices[0]].row_map.rows_to_average.is_some();
         if do_any_lack_ids && !is_averaged && list.is_shuffled_count() {
             let text = format!(
                 "{source} numbers the rows in another order, and other inputs have no ids; sort it, or give \
                  them ids, or give {BY_POSITION}"
             );
-            return Err(Error::input(text).about(&list.label));
+            return Err(Error::input(text).about(&list.display_name));
         }
     }
     Ok(())
@@ -209,7 +216,7 @@ fn check_same_ids(first: &IdList, other: &IdList) -> Result<()> {
     Err(Error::input(cause).about(other.name()))
 }
 
-/// Fails if a part's ids are not among `lists`. There must be at least two lists, since the message names two.
+/// Fails if some part has none of `lists` as its ids. There must be at least two lists, since the message names two.
 fn check_all_have_ids(parts: &[LayerPart], lists: &[&IdList]) -> Result<()> {
     let with_ids: HashSet<&usize> = lists.iter().flat_map(|list| &list.part_indices).collect();
     let Some(without_ids) = (0..parts.len()).find(|index| !with_ids.contains(index)) else {
@@ -221,7 +228,7 @@ fn check_all_have_ids(parts: &[LayerPart], lists: &[&IdList]) -> Result<()> {
         lists[0].name(),
         lists[1].name()
     );
-    Err(Error::input(cause).about(parts[without_ids].label()))
+    Err(Error::input(cause).about(parts[without_ids].display_name()))
 }
 
 /// Keeps the stimuli that all `lists` have, in the order of the first.
@@ -237,8 +244,8 @@ fn reorder(parts: &mut [LayerPart], lists: &[&IdList], reading: &mut ReadContext
     }
     check_all_have_ids(parts, lists)?;
     if shared_ids.is_empty() {
-        let labels = listed(lists.iter().map(|list| &list.label));
-        return Err(Error::input(format!("no stimulus is in all of {labels}")));
+        let inputs = listed(lists.iter().map(|list| &list.display_name));
+        return Err(Error::input(format!("no stimulus is in all of {inputs}")));
     }
 
     for list in lists {
@@ -248,17 +255,17 @@ fn reorder(parts: &mut [LayerPart], lists: &[&IdList], reading: &mut ReadContext
         let row_by_id: HashMap<&String, usize> = list.ids.values.iter().zip(0..).collect();
         let order: Arc<[usize]> = shared_ids.iter().map(|id| row_by_id[id]).collect();
         for &index in &list.part_indices {
-            parts[index].rows.order = Some(order.clone());
+            parts[index].row_map.order = Some(order.clone());
         }
 
         let mut text = format!(
             "rows are matched by id ({}), in the order of {}",
-            list.ids.source, first.label
+            list.ids.source, first.display_name
         );
         if order.len() < row_by_id.len() {
             text += &format!(", and {} of {} are kept", order.len(), row_by_id.len());
         }
-        reading.notices.note(&list.label, text);
+        reading.notices.note(&list.display_name, text);
         reading.is_reordered = true;
     }
     Ok(())

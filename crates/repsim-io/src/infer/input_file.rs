@@ -1,4 +1,7 @@
 //! One input file, from the argument that leads to it to the variables that it holds.
+//!
+//! An argument is a path that the user gave, and a field is a placeholder in it, such as `{subject}`. An owner is the
+//! file or folder that a model is named after. A variable is a named array or list of labels.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -35,8 +38,8 @@ pub struct InputPath {
 }
 
 impl InputPath {
-    /// What the model of the file at `path` is named after. Without its fields, nothing is left of a name such as
-    /// `sub-{subject}.npy`, so then the folder names the model.
+    /// What the model of the file at `path` is named after. That is the file, unless nothing is left of its name
+    /// without the fields, as with `sub-{subject}.npy`. `model_path` is then a folder, which names the model.
     fn owner(&self, path: &Path) -> Owner {
         let model_path = &self.model_path;
         let has_lost_its_name = (self.has_fields_in_name && model_path.is_dir())
@@ -92,7 +95,7 @@ fn is_said_to_hold_rdms(origin: &Origin, stem: &str, reading: &ReadContext) -> b
     };
     let declarations = reading.declarations.matching(&as_one_array, stem);
     match declarations.iter().find(|declaration| declaration.has_glob()) {
-        Some(declaration) => declaration.makes_rdms(),
+        Some(declaration) => declaration.describes_rdms(),
         None => reading.has_rdms(origin.side),
     }
 }
@@ -106,7 +109,7 @@ pub struct ModelFile {
 }
 
 impl ModelFile {
-    /// Finds a file's variables. An array without a name takes the file's, and belongs to the folder's model.
+    /// Finds a file's variables. An array without a name is named after the file, and belongs to the folder's model.
     pub fn new(input: InputFile, join: bool) -> Result<Self> {
         let InputFile {
             stem,
@@ -124,14 +127,14 @@ impl ModelFile {
             return Err(Error::bad_file(path, "it holds no arrays"));
         }
 
-        let label_of = |name: &str| {
+        let display_name_of = |name: &str| {
             if name.is_empty() {
-                origin.label.clone()
+                origin.display_name.clone()
             } else {
-                format!("{}:{name}", origin.label)
+                format!("{}:{name}", origin.display_name)
             }
         };
-        let mut variables = lists::variables(leaves, &origin, label_of, join);
+        let mut variables = lists::variables(leaves, &origin, display_name_of, join);
         for variable in variables.iter_mut().filter(|variable| variable.name.is_empty()) {
             variable.name.clone_from(&stem);
             variable.origin.is_whole_file = true;
@@ -139,7 +142,7 @@ impl ModelFile {
         }
 
         let model = Model {
-            label: origin.label.clone(),
+            display_name: origin.display_name.clone(),
             variables,
             wanted_tensors,
         };
@@ -153,7 +156,7 @@ impl ModelFile {
 
     /// Whether the file may hold only some rows of a layer. An RDM is always whole, and a field in the
     /// name, such as `{subject}`, already says how the file differs from its neighbours.
-    pub fn may_hold_some_rows(&self) -> bool {
+    pub fn may_hold_only_some_rows(&self) -> bool {
         !self.origin.is_rdm && !self.origin.has_fields_in_name
     }
 

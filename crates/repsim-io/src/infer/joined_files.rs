@@ -1,5 +1,8 @@
 //! Joins files that each hold some rows of the same layers: batches under `join`, one file for each value of the field
 //! `{sample}`, and shards that are named by their range of rows.
+//!
+//! A field is a placeholder in a path. An owner is the file or folder that a model is named after. A doubt is the
+//! message for an input that has two likely readings.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -28,9 +31,9 @@ fn check_same_arrays(files: &[ModelFile], setting: &str) -> Result<()> {
     };
     let cause = format!(
         "it does not hold the same arrays as {}, so {setting} cannot join them",
-        files[0].model.label
+        files[0].model.display_name
     );
-    Err(Error::input(cause).about(&odd_file.model.label))
+    Err(Error::input(cause).about(&odd_file.model.display_name))
 }
 
 /// Makes one model of a folder's batches. `sidecars` has the ids, labels and masks that lie in the folder.
@@ -43,7 +46,8 @@ pub fn join_batches(
     check_same_arrays(&files, "⟦join⟧")?;
 
     let mut doubt = batch_files::doubt_about_gap(folder, &files);
-    if BatchName::parse(&files[0].stem).is_none() {
+    let are_named_as_batches = BatchName::parse(&files[0].stem).is_some();
+    if !are_named_as_batches {
         let fewest_rows = files.iter().filter_map(ModelFile::most_rows).min();
         if files.iter().all(ModelFile::is_one_sample) {
             use_stems_as_ids(&mut files, sidecars);
@@ -84,9 +88,10 @@ fn use_stems_as_ids(files: &mut [ModelFile], sidecars: &SidecarSet) {
 /// Joins the variables of each name. Files of one array go by their name without the batch's number: `fc` for
 /// `fc_batch_0.npy`. If no name is left, as with `batch_0.npy`, the folder is one layer of its parent's model.
 fn model_of_batches(folder: &Path, files: Vec<ModelFile>) -> Model<'static> {
-    let label = display_path(folder);
+    let display_name = display_path(folder);
     let wanted_tensors = files[0].model.wanted_tensors.clone();
-    let [folder_owner, parent_owner] = [0, 1].map(|levels_up| owner_above(&files[0], folder, levels_up));
+    let folder_owner = owner_above(&files[0], folder, 0);
+    let parent_owner = owner_above(&files[0], folder, 1);
 
     let mut variables = Vec::new();
     for mut variable in files.into_iter().flat_map(|file| file.model.variables) {
@@ -97,25 +102,26 @@ fn model_of_batches(folder: &Path, files: Vec<ModelFile>) -> Model<'static> {
         if variable.name.is_empty() {
             variable.name = name_of(folder);
             variable.origin.owner = parent_owner.clone();
-            variable.origin.label = label.clone();
+            variable.origin.display_name = display_name.clone();
         } else {
             variable.origin.owner = folder_owner.clone();
-            variable.origin.label = format!("{label}:{}", variable.name);
+            variable.origin.display_name = format!("{display_name}:{}", variable.name);
         }
         variables.push(variable);
     }
 
     Model {
-        label,
+        display_name,
         variables: joined_by_name(variables),
         wanted_tensors,
     }
 }
 
-/// The owner, which names a model, for the folder that is `levels_up` above `folder`.
+/// The owner for the folder that is `levels_up` above `folder`, which holds `file`.
 ///
-/// An owner's path lacks fields such as `{subject}`, while `folder` is a path on disk. So this starts at the owner of
-/// `file`, and climbs one step for each level that the file lies below the wanted folder.
+/// An owner's path has fields such as `{subject}` cut out, so it cannot be taken from `folder`, which is a path on
+/// disk. Instead this starts at the owner of `file`, and climbs one step for each level that the file lies below the
+/// wanted folder.
 fn owner_above(file: &ModelFile, folder: &Path, levels_up: usize) -> Owner {
     let (Owner::File(path) | Owner::Folder(path)) = &file.origin.owner else {
         return file.origin.owner.clone();
@@ -136,7 +142,8 @@ struct SampleSeries {
     other_fields: Vec<Field>,
 }
 
-/// Joins the files that differ in their field `{sample}` alone. The files without that field come first.
+/// Joins the files that differ in their field `{sample}` alone. Files without that field are returned as they are,
+/// before the joined ones.
 pub fn join_by_sample_field(files: Vec<ModelFile>) -> Result<Vec<ModelFile>> {
     let mut whole_files = Vec::new();
     let mut files_by_series = BTreeMap::<SampleSeries, Vec<ModelFile>>::new();
@@ -172,9 +179,10 @@ fn join_samples(mut files: Vec<ModelFile>) -> Result<ModelFile> {
     let first_stem = files[0].stem.clone();
     let mut variables = Vec::new();
     for file in &mut files {
+        // An array without a name is named after its own file, and arrays are joined only if they have one name.
         file.rename_unnamed_array(&first_stem);
         for variable in &mut file.model.variables {
-            // An array gains an axis of samples, unless its first axis already has length 1.
+            // An array gains an axis of samples, unless it has several axes, of which the first has length 1.
             if let Node::Numbers(numbers) = &mut variable.pieces[0]
                 && (numbers.array.shape().len() < 2 || numbers.array.samples() > 1)
             {
@@ -243,7 +251,9 @@ pub fn join_shards<'a>(
 
 /// Fails unless the sorted shards of `layer` start at row 0 or 1, and each goes on where the one before it ends.
 fn check_consecutive(shards: &[Variable], layer: &str) -> Result<()> {
-    let mut expected_row = shard_start(&shards[0], layer).unwrap_or(0).min(1);
+    // Rows may count from 0 or from 1. A first shard that starts any later fails in the loop, where row 1 is expected.
+    let first_start = shard_start(&shards[0], layer).unwrap_or(0);
+    let mut expected_row = first_start.min(1);
     for shard in shards {
         if let Some(start) = shard_start(shard, layer)
             && start != expected_row
@@ -251,7 +261,7 @@ fn check_consecutive(shards: &[Variable], layer: &str) -> Result<()> {
             let cause = format!(
                 "it starts at row {start}, where row {expected_row} is due; a shard is missing, or there twice"
             );
-            return Err(Error::input(cause).about(&shard.origin.label));
+            return Err(Error::input(cause).about(&shard.origin.display_name));
         }
         expected_row += rows_of(shard);
     }

@@ -13,7 +13,7 @@ use crate::notices::listed;
 /// A file of labels, or of a mask, that has been opened.
 pub struct LabelFile {
     pub path: PathBuf,
-    /// The title of the column that the user picked, as `PART` in `FILE:PART`.
+    /// The name of the column that the user picked: `NAME` in `FILE:NAME`.
     pub part: Option<String>,
     /// The file's extension, in lower case.
     pub ending: String,
@@ -78,7 +78,7 @@ impl LabelFile {
     }
 
     /// The delimiter that every line below the first one has, or `None` if each line is one label. Labels may contain
-    /// commas, so `;` and `,` count only in a `.csv` or `.tsv` file, or if the user picked a column by `FILE:PART`.
+    /// commas, so `;` and `,` count only in a `.csv` or `.tsv` file, or if the user picked a column by `FILE:NAME`.
     fn delimiter(&self, lines: &[String]) -> Option<u8> {
         let is_table = self.ending == "csv" || self.ending == "tsv" || self.part.is_some();
         let delimiters: &[u8] = if is_table { b"\t;," } else { b"\t" };
@@ -113,7 +113,7 @@ fn numbers_as_labels(array: &Array) -> Result<Vec<String>, Fault> {
     let count = array.samples() * array.features();
     let most_labels = limits::LABEL_BYTES / size_of::<f64>() as u64;
     limits::check("labels", count as u64, most_labels)?;
-    // `large_integers_as_text` gives 64-bit integers as exact texts. Read as f64, two ids above 2⁵³ could round to one label.
+    // Read as f64, two 64-bit ids above 2⁵³ could round to one label.
     if let Some(labels) = array.large_integers_as_text()? {
         return Ok(labels);
     }

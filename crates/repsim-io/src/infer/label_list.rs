@@ -23,7 +23,7 @@ pub struct LabelList {
     /// Whether a wrong length is an error. Otherwise a list of the wrong length is taken to label something else.
     pub must_fit: bool,
     /// Whether the labels were saved inside a Python list or the like, such as a list of batches.
-    pub is_in_list: bool,
+    pub is_inside_container: bool,
 }
 
 impl LabelList {
@@ -39,7 +39,7 @@ impl LabelList {
             ids,
             files: Vec::new(),
             must_fit: true,
-            is_in_list: false,
+            is_inside_container: false,
         }
     }
 

@@ -1,7 +1,8 @@
 //! Names the layers that an array was cut into, and makes the names within a model distinct.
 //!
 //! A coordinate is a part's index or label on an axis that its array was cut along. An owner is the file or folder that
-//! a model is named after.
+//! a model is named after. A target is a model whose layers are subjects, such as a brain region. A field is a
+//! placeholder in a path, such as `{subject}`.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
@@ -56,6 +57,7 @@ fn is_file_a_model(parts: &[LayerPart]) -> bool {
         return true;
     }
 
+    // The array's name is empty if declared axes run over names within its file, which makes it a stack.
     let is_stack = first.array_name.is_empty() || has_index(&naming_coordinates(first, parts.len()));
     let is_named_rdm = first.is_rdm() && origin.is_named_by_user;
     origin.files.len() == 1 && (is_stack || is_named_rdm)
@@ -91,7 +93,8 @@ pub fn name_array_parts(parts: &mut [LayerPart], has_siblings: bool) {
         }
 
         let mut coordinates = naming_coordinates(part, part_count);
-        let shares_its_label = part_count > 1 && has_index(&coordinates);
+        // The slices of one array all have that array's name in messages, so each gets its own name added below.
+        let is_one_of_several_slices = part_count > 1 && has_index(&coordinates);
         match coordinates
             .iter()
             .position(|coordinate| coordinate.axis == Axis::Subject)
@@ -103,9 +106,9 @@ pub fn name_array_parts(parts: &mut [LayerPart], has_siblings: bool) {
             None => name_layer(part, &stem, &coordinates),
         }
 
-        if shares_its_label {
+        if is_one_of_several_slices {
             let full_name = with_target(&part.target.join("/"), std::slice::from_ref(&part.name));
-            part.origin.label += &format!(" ({full_name})");
+            part.origin.display_name += &format!(" ({full_name})");
         }
     }
 }
@@ -133,8 +136,9 @@ fn name_subject(
     }
 }
 
-/// A layer's label or an RDM's title is its whole name, unless other arrays of its model may have the same labels.
-/// Otherwise the name is the stem and the coordinates, with dots between them.
+/// Names a part that is no subject. If its file gives it a name, as an RDM's title or as its label on an axis of
+/// layers, that is its whole name. Otherwise the name is the stem and the coordinates, with dots between them, as in
+/// `fc.0`. That form is also used if other arrays of its model may have the same labels.
 fn name_layer(part: &mut LayerPart, stem: &NameStem, coordinates: &[Coordinate]) {
     let is_declared = part.stored.is_declared || !part.origin.fields.is_empty();
     let may_share_labels = is_declared && stem.is_needed;
@@ -163,33 +167,34 @@ fn name_layer(part: &mut LayerPart, stem: &NameStem, coordinates: &[Coordinate])
 /// Renames the layers of one model that have the same name. A file of one array gains its extension, so that `fc.npy`
 /// and `fc.csv` differ. Any other layer gains the name of its array.
 pub fn make_distinct(parts: &mut [&mut LayerPart]) -> Result<()> {
-    let mut labels_by_name = HashMap::<String, BTreeSet<String>>::new();
+    // For each layer's name, the arrays that have a layer of that name, as messages call them.
+    let mut arrays_by_name = HashMap::<String, BTreeSet<String>>::new();
     for part in parts.iter() {
         if !part.is_fragment() && !part.origin.is_in_memory() {
-            let labels = labels_by_name.entry(part.name.clone()).or_default();
-            labels.insert(part.label().into());
+            let arrays = arrays_by_name.entry(part.name.clone()).or_default();
+            arrays.insert(part.display_name().into());
         }
     }
-    labels_by_name.retain(|_, labels| labels.len() > 1);
+    arrays_by_name.retain(|_, arrays| arrays.len() > 1);
 
     for part in parts.iter_mut().filter(|part| !part.is_fragment()) {
-        let Some(labels) = labels_by_name.get(&part.name) else {
+        let Some(arrays) = arrays_by_name.get(&part.name) else {
             continue;
         };
         if !part.origin.fields.is_empty() && part.title.is_none() {
-            let files = listed(labels);
+            let files = listed(arrays);
             return Err(Error::input(format!(
                 "{files} are all {}/{}; tell them apart by a further field",
                 part.model, part.name
             )));
         }
 
-        // Without its folders, the label is `FILE` or `FILE:TENSOR`.
-        let short_label = name_of(Path::new(part.label()));
+        // This is `FILE` or `FILE:TENSOR`.
+        let without_folders = name_of(Path::new(part.display_name()));
         part.name = if part.origin.is_whole_file {
-            short_label
+            without_folders
         } else {
-            let array_name = short_label.rsplit(':').next().unwrap_or_default();
+            let array_name = without_folders.rsplit(':').next().unwrap_or_default();
             format!("{} ({array_name})", part.name)
         };
         part.layer_order = SortKey::of_text(part.name.clone());

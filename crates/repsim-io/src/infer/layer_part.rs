@@ -1,5 +1,8 @@
 //! A slice of an array that is to be a layer, or one repeat or block of columns of a layer, with all that has been
 //! decided about it.
+//!
+//! A piece is a block of an array's consecutive rows, such as a batch. A target is a model whose layers are subjects,
+//! such as a brain region. A field is a placeholder in a path, such as `{subject}`.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -23,7 +26,7 @@ pub fn total_rows(pieces: &[Array]) -> usize {
 /// An attention mask of samples × tokens, with 1 for a token and 0 for padding.
 pub struct Mask<'a> {
     /// Names the mask in messages.
-    pub label: String,
+    pub display_name: String,
     /// Blocks of consecutive rows.
     pub pieces: Vec<Array<'a>>,
     pub files: Vec<PathBuf>,
@@ -48,7 +51,7 @@ pub struct PaddingHint<'a> {
     pub pieces: Vec<Array<'a>>,
 }
 
-/// A part's position along an axis that its array, or its set of files, was cut along.
+/// Where a part lies on an axis that its array, or its set of files, was cut along: subject 3, or the time `0.05`.
 #[derive(Clone)]
 pub struct Coordinate {
     pub axis: Axis,
@@ -58,7 +61,7 @@ pub struct Coordinate {
 }
 
 impl Coordinate {
-    /// A position on an axis that runs over files or names.
+    /// A coordinate on an axis that runs over files or names.
     pub fn labelled(axis: Axis, label: String) -> Self {
         Self {
             axis,
@@ -112,7 +115,8 @@ pub enum RdmLayout {
 /// An RDM that has been checked.
 #[derive(Clone)]
 pub struct RdmForm<'a> {
-    /// The values as they are stored. The check has read them once, which may have made a copy that is worth keeping.
+    /// The values as they are stored. Checking them may have copied them to the temporary folder. Keeping the same
+    /// `Layer` keeps that copy in use.
     pub stored: Layer<'a>,
     pub layout: RdmLayout,
     pub is_similarity: bool,
@@ -143,7 +147,7 @@ pub enum Form<'a> {
 #[derive(Clone, Default, PartialEq)]
 pub struct RowMap {
     /// For each id, the indices of the stored rows that are averaged. `None` if no rows are averaged.
-    pub means: Option<Arc<[Vec<usize>]>>,
+    pub rows_to_average: Option<Arc<[Vec<usize>]>>,
     /// For each matched row, its index among the averaged rows. `None` if no rows are moved or left out.
     pub order: Option<Arc<[usize]>>,
 }
@@ -160,8 +164,8 @@ impl RowMap {
     /// The stored rows that a matched row comes from.
     pub fn stored_rows(&self, matched_row: usize) -> Vec<usize> {
         let averaged_row = self.averaged_row(matched_row);
-        match &self.means {
-            Some(means) => means[averaged_row].clone(),
+        match &self.rows_to_average {
+            Some(rows_to_average) => rows_to_average[averaged_row].clone(),
             None => vec![averaged_row],
         }
     }
@@ -200,8 +204,8 @@ pub struct LayerPart<'a> {
     /// If its file has several targets, the names that tell this one apart, such as `V1` and `time=3`. They follow the
     /// name of the file or folder in the model's name.
     pub target: Vec<String>,
-    /// The model's name with one more folder in front, which a glob may use too. It is set if several arguments have
-    /// models.
+    /// The model's name with its argument's folder in front, such as `a/net`, which a glob may match too. It is set
+    /// only if the arguments of its side lead to several such folders.
     pub long_model: Option<String>,
     /// The layer's name.
     pub name: String,
@@ -232,7 +236,7 @@ pub struct LayerPart<'a> {
     pub padding_hints: Vec<PaddingHint<'a>>,
     /// A sign that the first axis may not be all of the samples.
     pub count_doubt: Option<SampleCountDoubt>,
-    pub rows: RowMap,
+    pub row_map: RowMap,
 }
 
 impl LayerPart<'_> {
@@ -252,10 +256,10 @@ impl LayerPart<'_> {
 
     /// How many samples there are once rows have been averaged and matched.
     pub fn matched_samples(&self) -> usize {
-        if let Some(order) = &self.rows.order {
+        if let Some(order) = &self.row_map.order {
             order.len()
-        } else if let Some(means) = &self.rows.means {
-            means.len()
+        } else if let Some(rows_to_average) = &self.row_map.rows_to_average {
+            rows_to_average.len()
         } else {
             self.samples()
         }
@@ -268,9 +272,9 @@ impl LayerPart<'_> {
         shape
     }
 
-    /// Names the part in messages.
-    pub fn label(&self) -> &str {
-        &self.origin.label
+    /// Names the part in messages, as `FILE` or `FILE:TENSOR`.
+    pub fn display_name(&self) -> &str {
+        &self.origin.display_name
     }
 
     pub fn ids(&self) -> Option<&Arc<Ids>> {
@@ -312,8 +316,8 @@ impl LayerPart<'_> {
         tags
     }
 
-    /// The setting that would give the part these axes, for a message. A declaration is for the whole array, so the
-    /// axes that the array was cut along are put back.
+    /// The setting that would give the part these axes, for a message. A declaration is for the whole array, so if
+    /// `axes` has one entry for each axis of the part, the axes that the array was cut along are put back.
     pub fn axes_flag(&self, axes: &[Axis]) -> String {
         let mut array_axes = axes.to_vec();
         if axes.len() == self.axes.len() {

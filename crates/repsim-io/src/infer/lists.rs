@@ -33,7 +33,7 @@ enum ListKind {
 }
 
 impl ListKind {
-    /// Guesses from a list's items, for a reading without `join`.
+    /// Guesses the kind from a list's items. It is for runs without the option `join`.
     fn of(items: &[&Leaf], origin: &Origin) -> Self {
         let shapes: Vec<&[usize]> = items
             .iter()
@@ -96,8 +96,13 @@ impl ListKind {
     }
 }
 
-/// Whether arrays in memory are the samples of one layer. They must all have one shape. Besides, they must be more than
-/// [`MOST_LAYERS`], or be in a list (not a tuple) and either be vectors or outnumber the rows of each array.
+/// Whether arrays in memory are the samples of one layer. They must all have one shape, and one of these must hold:
+///
+/// - there are more than [`MOST_LAYERS`] of them,
+/// - they are several vectors in a list,
+/// - they are in a list, and outnumber the rows of each array.
+///
+/// A tuple does not count as a list here.
 fn are_samples(shapes: &[&[usize]], is_tuple: bool) -> bool {
     let Some(first_shape @ [rows, ..]) = shapes.first() else {
         return false;
@@ -118,11 +123,12 @@ pub fn is_list_of_samples(node: &Node) -> bool {
     shapes.is_some_and(|shapes| are_samples(&shapes, is_tuple))
 }
 
-/// The variables of one file, or of one model in memory. `label_of` turns a variable's name into its name in messages.
+/// The variables of one file, or of one model in memory. `display_name_of` turns a variable's name into its name in
+/// messages.
 pub fn variables<'a>(
     mut leaves: Vec<Leaf<'a>>,
     origin: &Origin,
-    label_of: impl Fn(&str) -> String,
+    display_name_of: impl Fn(&str) -> String,
     join: bool,
 ) -> Vec<Variable<'a>> {
     for leaf in &mut leaves {
@@ -135,13 +141,14 @@ pub fn variables<'a>(
         }
     }
     if join {
+        // Batches are joined in the order of their numbers. The sort is stable, so other leaves keep their order.
         leaves.sort_by_key(|leaf| BatchName::parse(&leaf.name).map(|batch| batch.number));
     }
 
     let kinds = list_kinds(&leaves, origin, join);
     let variables = leaves
         .into_iter()
-        .map(|leaf| variable_of(leaf, &kinds, origin, &label_of));
+        .map(|leaf| variable_of(leaf, &kinds, origin, &display_name_of));
     if join || kinds.values().any(ListKind::is_one_variable) {
         joined_by_name(variables)
     } else {
@@ -175,7 +182,7 @@ fn variable_of<'a>(
     leaf: Leaf<'a>,
     kinds: &BTreeMap<String, ListKind>,
     origin: &Origin,
-    label_of: &impl Fn(&str) -> String,
+    display_name_of: &impl Fn(&str) -> String,
 ) -> Variable<'a> {
     let mut name = leaf.name;
     let mut node = leaf.node;
@@ -188,14 +195,14 @@ fn variable_of<'a>(
             name.clone_from(list);
         }
         count_doubt = kind.doubt(&node, list, origin).map(|text| SampleCountDoubt {
-            label: label_of(list),
+            display_name: display_name_of(list),
             text,
             is_settled_by_ids: true,
         });
     }
 
     let mut variable_origin = Origin {
-        label: label_of(&name),
+        display_name: display_name_of(&name),
         ..origin.clone()
     };
     if let Node::Numbers(numbers) = &mut node {
@@ -214,8 +221,10 @@ fn variable_of<'a>(
     }
 }
 
-/// For a model that is read with `join` and has nothing but vectors: takes each vector for one sample, and gives it an
-/// axis for samples. A dict of three or more such vectors is one layer, and its keys are the ids.
+/// For a model that is read with `join`, and whose arrays are all vectors: makes rows of the vectors in two cases.
+///
+/// - A variable that was joined from several vectors gets one row for each.
+/// - A dict of three or more vectors becomes one layer, with a row for each vector, and the keys as its ids.
 pub fn vectors_as_rows(variables: &mut Vec<Variable>) {
     let has_only_vectors = variables
         .iter()

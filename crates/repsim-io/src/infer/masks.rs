@@ -1,6 +1,7 @@
 //! Fits an attention mask to a layer's tokens, and doubts a layer whose axes or pooling do not go with its mask.
 //!
-//! A doubt is the message for an input that has two likely readings. It names the flag for each.
+//! A doubt is the message for an input that has two likely readings. It names the flag for each. A part is a layer or
+//! one repeat of it, and a piece is a block of its consecutive rows, such as a batch.
 
 use repsim_core::{Error, Layer, Result, Source};
 
@@ -37,7 +38,7 @@ pub fn pooling_with_masks<'a>(part: &LayerPart<'a>, rule: Pool) -> Result<Poolin
     for (index, piece) in part.pieces.iter().enumerate() {
         if let Some(mask_rows) = mask_of_piece(part, mask, piece, first_row) {
             pooling.has_padding |= shows_padding(&mask_rows, first_row)
-                .map_err(|error| error.about(&mask.label).about(part.label()))?;
+                .map_err(|error| error.about(&mask.display_name).about(part.display_name()))?;
             pooling.masks[index] = Some(mask_rows);
         }
         first_row += piece.samples();
@@ -54,7 +55,8 @@ fn mask_of_piece<'a>(
 ) -> Option<Layer<'a>> {
     let tokens = masked_axis_len(&part.axes, piece.shape())?;
     let rows = piece.samples();
-    // If the part's axes are declared, a mask of tokens × samples can only be transposed, so it is turned round.
+    // If the part's axes are declared, a mask of tokens × samples cannot mean that the part is read wrongly. So it is
+    // the mask that is transposed.
     if let [whole_mask] = &mask.pieces[..]
         && part.stored.is_declared
         && rows != tokens
@@ -63,6 +65,7 @@ fn mask_of_piece<'a>(
         return Some(whole_mask.to_front(1).layer());
     }
 
+    // Find the piece of the mask that holds `first_row`, and that row's offset within it.
     let mut offset = first_row;
     for mask_piece in &mask.pieces {
         if offset >= mask_piece.samples() {
@@ -110,8 +113,8 @@ fn any_piece_shows_padding(mask: &Mask) -> bool {
         .any(|piece| shows_padding(&piece.layer(), first_row).unwrap_or(false))
 }
 
-/// The setting which says that a layer's tokens have no padding, by calling them positions.
-pub fn unpadded_declaration(part: &LayerPart) -> String {
+/// The setting which says that a layer's tokens have no padding. It calls them positions, which need no mask.
+pub fn flag_as_unpadded(part: &LayerPart) -> String {
     part.axes_flag(&Axis::replaced(&part.axes, Token, Position))
 }
 
@@ -119,7 +122,8 @@ pub fn unpadded_declaration(part: &LayerPart) -> String {
 /// tokens are flattened.
 pub fn doubt_about_mask(part: &LayerPart, pooling: &Pooling) -> Option<String> {
     let mask = part.mask.as_ref()?;
-    if part.shape().len() < 3 && !part.axes.contains(&Token) {
+    let may_have_tokens = part.shape().len() > 2 || part.axes.contains(&Token);
+    if !may_have_tokens {
         return None;
     }
 
@@ -176,7 +180,7 @@ fn doubt_about_unused_mask(part: &LayerPart, mask: &Mask, rule: Pool) -> Option<
              has no padding",
             mask.samples(),
             mask.tokens(),
-            unpadded_declaration(part)
+            flag_as_unpadded(part)
         ))
     } else {
         None
@@ -189,14 +193,16 @@ fn doubt_about_tokens_first(part: &LayerPart, mask: &Mask) -> Option<String> {
     if [mask.samples(), mask.tokens()] != [shape[1], shape[0]] {
         return None;
     }
-    let swapped = part.axes_flag(&[Token, Sample, Feature]);
-    let as_read = part.axes_flag(&[Sample, Position, Feature]);
+    let flag_as_swapped = part.axes_flag(&[Token, Sample, Feature]);
+    let flag_as_read = part.axes_flag(&[Sample, Position, Feature]);
     Some(format!(
-        "by the mask beside it, its first axis is tokens; if so, give {swapped}, and if not, {as_read}"
+        "by the mask beside it, its first axis is tokens; if so, give {flag_as_swapped}, and if not, \
+         {flag_as_read}"
     ))
 }
 
-/// For a part whose axes were inferred: a doubt if it has the mask's length along an axis that is not taken for tokens.
+/// A doubt if an axis after the first is as long as the mask has tokens. It is for a part whose axes were inferred,
+/// and whose mask is not applied to that axis.
 pub fn doubt_about_token_axis(part: &LayerPart, mask: &Mask) -> Option<String> {
     let shape = part.shape();
     let token_axis = (1..shape.len()).find(|&index| shape[index] == mask.tokens())?;
@@ -207,6 +213,6 @@ pub fn doubt_about_token_axis(part: &LayerPart, mask: &Mask) -> Option<String> {
         "the mask beside it fits its axis {token_axis}; if those are tokens, give {}, with 'layer' for an \
          axis of layers, and if not, {}",
         part.axes_flag(&with_tokens),
-        unpadded_declaration(part)
+        flag_as_unpadded(part)
     ))
 }

@@ -13,9 +13,10 @@
 //! 1. `names` names and sorts them, and `select` keeps those that the user asked for.
 //! 2. `pooling` settles what becomes of tokens and positions, and `rdm` checks each RDM.
 //! 3. `rows` makes row i the same stimulus in every layer.
-//! 4. `design` finds the samples' groups and test set, and `subjects` whether layers can be subjects.
+//! 4. `design` finds the samples' groups and test set, and `subjects` finds whether layers can be subjects.
 //!
-//! A "doubt" is the message for an input that has two likely readings. It names the flag for each.
+//! A side is the zoo, or the layers that it is scored against. A doubt is the message for an input that has two likely
+//! readings, and names the flag for each.
 
 mod annotations;
 mod array_labels;
@@ -43,7 +44,7 @@ mod model;
 mod model_names;
 mod name_axes;
 pub mod name_hints;
-mod name_parts;
+mod name_segments;
 mod names;
 mod order;
 mod origin;
@@ -99,40 +100,41 @@ pub struct Inferred<'a> {
 
 /// Decides how the arrays of both sides are read.
 ///
-/// `pair` is empty for a zoo. For a comparison of two layers, it has the path of each side. Each path must lead to
-/// one layer, and becomes that layer's name.
+/// `pair_paths` is empty for a zoo. For a comparison of two layers, it has the path of each side. Each path must lead
+/// to one layer, and becomes that layer's name.
 pub fn infer<'a>(
     mut parts: Vec<LayerPart<'a>>,
-    pair: &[&Path],
+    pair_paths: &[&Path],
     reading: &mut ReadContext,
 ) -> Result<Inferred<'a>> {
     let options = reading.options;
     reading.declarations.check_all_used()?;
     names::name_and_sort(&mut parts)?;
-    for (side, path) in Side::BOTH.into_iter().zip(pair) {
+    for (side, path) in Side::BOTH.into_iter().zip(pair_paths) {
         drop_smaller_rdms(&mut parts, side);
         check_one_layer(&parts, side, path, reading)?;
     }
 
+    // The rules are made before the selection, so that a glob may also match layers that are not selected.
     let pooling_rules = PoolingRules::new(&parts, options)?;
     let dropped_subjects = select::retain_selected(&mut parts, &options.layers, &mut reading.notices)?;
-    for (side, path) in Side::BOTH.into_iter().zip(pair) {
+    for (side, path) in Side::BOTH.into_iter().zip(pair_paths) {
         for part in parts.iter_mut().filter(|part| part.side == side) {
-            part.origin.label = path.display().to_string();
+            part.origin.display_name = path.display().to_string();
         }
     }
 
     let mut parts = settle_forms(parts, &pooling_rules, reading)?;
-    if !pair.is_empty() {
+    if !pair_paths.is_empty() {
         for part in &mut parts {
             part.model.clear();
-            part.name.clone_from(&part.origin.label);
+            part.name.clone_from(&part.origin.display_name);
         }
     }
 
     rows::align(&mut parts, reading)?;
     let subset = match (options.samples, parts.first()) {
-        (Some(samples), Some(first)) => Some(samples.rows(first.matched_samples())?),
+        (Some(selection), Some(first)) => Some(selection.rows(first.matched_samples())?),
         _ => None,
     };
 
@@ -189,7 +191,7 @@ fn check_one_layer(parts: &[LayerPart], side: Side, path: &Path, reading: &ReadC
     let names = listed(layers.iter().map(|parts| &parts[0].name));
     let hints = match &first.count_doubt {
         Some(doubt) => format!(". Besides, {}", doubt.text),
-        None => reading.notices.hints(&[first.label()]),
+        None => reading.notices.hints(&[first.display_name()]),
     };
     let cause = format!(
         "it holds {count} {noun}; score them all as a zoo, or pick one as FILE:TENSOR, from {names}{hints}"

@@ -1,6 +1,8 @@
 //! Finds the layers among one model's variables, and tells of the variables that are skipped.
 //!
 //! A sidecar is a list of ids or labels, or a mask, that was saved with the layers. A candidate is any other variable.
+//! An annotation is an array whose name says that it is not activations, such as `labels`. A part is a slice of an
+//! array that is to be a layer, or one repeat of a layer.
 
 use repsim_core::{Error, Result};
 
@@ -19,7 +21,7 @@ use crate::notices::listed;
 /// The variables that share their ids and masks: those of one file, or the single arrays of one folder.
 pub struct Model<'a> {
     /// Names the model in messages.
-    pub label: String,
+    pub display_name: String,
     pub variables: Vec<Variable<'a>>,
     /// The tensors that the user named, as in `FILE:TENSOR`. An empty list stands for all.
     pub wanted_tensors: Vec<String>,
@@ -40,7 +42,8 @@ enum AxesOutcome<'a> {
 
 /// What became of a model's candidates.
 struct SplitCandidates<'c, 'a> {
-    /// The parts of each array. Arrays whose names run along declared axes count as one, which comes last.
+    /// The parts of each array. If a declared axis runs over the names of arrays, as `subject` does over `sub1` and
+    /// `sub2`, those arrays count as one, which comes last.
     parts_by_array: Vec<Vec<LayerPart<'a>>>,
     skipped: Vec<Skipped<'c, 'a>>,
 }
@@ -136,7 +139,7 @@ impl<'a> Model<'a> {
             && !parts_along_names.is_empty()
         {
             name_axes::add_coordinates(&mut parts_along_names, &axes)
-                .map_err(|cause| Error::input(cause).about(&self.label))?;
+                .map_err(|cause| Error::input(cause).about(&self.display_name))?;
             parts_by_array.push(parts_along_names);
         }
         Ok(SplitCandidates {
@@ -159,7 +162,7 @@ impl<'a> Model<'a> {
         for wanted in &self.wanted_tensors {
             for Skipped { candidate, reason } in skipped {
                 if candidate.variable.name == *wanted {
-                    return Err(Error::input(&reason.cause).about(&candidate.variable.origin.label));
+                    return Err(Error::input(&reason.cause).about(&candidate.variable.origin.display_name));
                 }
             }
 
@@ -170,7 +173,7 @@ impl<'a> Model<'a> {
             if !is_layer && !is_variable {
                 let names = listed(parts.iter().map(|part| &part.name));
                 let cause = format!("it has no tensor '{wanted}'; pick one as FILE:TENSOR, from {names}");
-                return Err(Error::input(cause).about(&self.label));
+                return Err(Error::input(cause).about(&self.display_name));
             }
         }
 
@@ -194,9 +197,9 @@ fn find_axes<'a>(candidates: &[Candidate<'a>], reading: &ReadContext) -> Result<
         } else if !candidate.may_be_layer() {
             AxesOutcome::NoLayer(why_annotation_is_skipped(variable, layer_axis))
         } else {
-            let named = axes::from_dimensions(variable)
-                .map_err(|doubt| Error::input(doubt).about(&variable.origin.label))?;
-            match named {
+            let with_axes_from_file = axes::from_dimensions(variable)
+                .map_err(|doubt| Error::input(doubt).about(&variable.origin.display_name))?;
+            match with_axes_from_file {
                 Some(array) => AxesOutcome::Layer(array),
                 None => match axes::from_shape(variable, layer_axis) {
                     Ok(array) => AxesOutcome::Layer(array),
@@ -220,8 +223,8 @@ fn why_annotation_is_skipped(variable: &Variable, layer_axis: Option<usize>) -> 
     }
 }
 
-/// Each candidate's axes, if the user has declared them. If no declaration fits any candidate, the first declared
-/// axes may run over the candidates' names: `subject,sample,feature` then fits the matrices `sub1` and `sub2`.
+/// Each candidate's axes, if the user has declared them. If no declaration fits any candidate, a declaration's
+/// leading axes may run over the candidates' names: `subject,sample,feature` then fits the matrices `sub1` and `sub2`.
 fn declared_axes<'a>(candidates: &[Candidate<'a>], reading: &ReadContext) -> Vec<Option<ArrayWithAxes<'a>>> {
     let mut arrays = Vec::new();
     for candidate in candidates {
@@ -241,7 +244,7 @@ fn declared_axes<'a>(candidates: &[Candidate<'a>], reading: &ReadContext) -> Vec
         if candidate.may_be_layer()
             && let Some(fit) = axes::from_declaration_over_names(&candidate.variable, reading)
         {
-            // A stack has a name for each of its RDMs, and any other array has its own name.
+            // A stack of RDMs has a name for each RDM in `titles`. An array without titles has just its own name.
             let numbers = candidate.variable.numbers();
             name_count += numbers.map_or(0, |numbers| numbers.titles.len().max(1));
             fits.push((index, fit));
@@ -279,16 +282,18 @@ impl Skipped<'_, '_> {
 /// Tells of each skipped variable, by an error, a warning or a note. A file that the user named must have a layer.
 fn report_skipped(skipped: &[Skipped], model_has_layers: bool, reading: &mut ReadContext) -> Result<()> {
     for entry in skipped {
-        let label = &entry.candidate.variable.origin.label;
+        let display_name = &entry.candidate.variable.origin.display_name;
         let cause = &entry.reason.cause;
         if entry.is_error(model_has_layers) {
-            reading.skip_or_fail(Error::input(cause).about(label))?;
+            reading.skip_or_fail(Error::input(cause).about(display_name))?;
         } else if entry.reason.may_be_data {
             reading
                 .notices
-                .warn_skipped(label, format!("skipped, since {cause}"));
+                .warn_skipped(display_name, format!("skipped, since {cause}"));
         } else {
-            reading.notices.skip(label, format!("skipped, since {cause}"));
+            reading
+                .notices
+                .skip(display_name, format!("skipped, since {cause}"));
         }
     }
 
@@ -300,17 +305,21 @@ fn report_skipped(skipped: &[Skipped], model_has_layers: bool, reading: &mut Rea
         return Ok(());
     }
 
+    // With `join`, three or more vectors in one file are read as the samples of one layer.
     let may_be_samples = skipped.len() > 2 && !origin.is_rdm;
     let hint = if may_be_samples {
         ". If each array is one sample, give ⟦join true⟧"
     } else {
         ""
     };
-    let wanted = if origin.is_rdm {
+    let expected = if origin.is_rdm {
         "RDM"
     } else {
         "tensor of activations"
     };
-    let cause = format!("it holds no {wanted}; of '{name}', {}{hint}", first.reason.cause);
+    let cause = format!(
+        "it holds no {expected}; of '{name}', {}{hint}",
+        first.reason.cause
+    );
     Err(Error::bad_file(&origin.files[0], cause))
 }

@@ -15,13 +15,14 @@ pub fn with_target(model: &str, target: &[String]) -> String {
     names.join("/")
 }
 
-/// How much longer than usual the models' names are so far.
+/// The folders and extensions that have been added to the models' names so far, to make them distinct.
 struct Naming<'r> {
     /// The folder below which each model is named.
     roots: &'r BTreeMap<Owner, PathBuf>,
     /// For each root, how many of the last folders in its path go in front of its models' names. With 1, the model
     /// `net` below `/zoo/a` is `a/net`.
     extra_folders: HashMap<&'r Path, usize>,
+    /// The owners whose names keep their file's extension.
     keep_extension: HashSet<&'r Owner>,
 }
 

@@ -1,10 +1,12 @@
 //! Axes that run over the names of a file's arrays, such as `subject,repeat` over `sub1_ses1`, `sub1_ses2`, ….
+//!
+//! A part is a slice of an array that is to be a layer or a repeat, and a coordinate is its label on one such axis.
 
 use std::collections::{BTreeSet, HashSet};
 
 use super::axes::NameAxes;
 use super::layer_part::{Coordinate, LayerPart};
-use super::name_parts;
+use super::name_segments;
 use crate::manifest::Axis;
 use crate::notices::listed;
 
@@ -69,8 +71,8 @@ fn labels_of(names: &[String], axis_count: usize) -> Option<Vec<Vec<String>>> {
     if axis_count == 1 {
         return Some(names.iter().map(|name| vec![name.clone()]).collect());
     }
-    labels_from_segments(names, axis_count, name_parts::split)
-        .or_else(|| labels_from_segments(names, axis_count, name_parts::split_letters_and_digits))
+    labels_from_segments(names, axis_count, name_segments::split)
+        .or_else(|| labels_from_segments(names, axis_count, name_segments::split_letters_and_digits))
 }
 
 /// Cuts each name by `split` into segments: `sub1_ses2` gives `sub1` and `ses2`. The segments that vary among the names
@@ -81,7 +83,7 @@ fn labels_from_segments(
     split: fn(&str) -> Vec<String>,
 ) -> Option<Vec<Vec<String>>> {
     let split_names: Vec<Vec<String>> = names.iter().map(|name| split(name)).collect();
-    let varying_positions = name_parts::varying_positions(&split_names);
+    let varying_positions = name_segments::varying_positions(&split_names);
     let positions = if varying_positions.len() == axis_count {
         varying_positions
     } else if split_names.iter().all(|segments| segments.len() == axis_count) {

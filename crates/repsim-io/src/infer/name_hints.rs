@@ -18,7 +18,7 @@ pub fn words(name: &str) -> Vec<String> {
         .collect()
 }
 
-/// Whether a list has a word, or its singular.
+/// Whether `list` has `word`, either as it is or without a plural's s.
 pub fn is_among(word: &str, list: &[&str]) -> bool {
     list.contains(&word) || list.contains(&word.trim_end_matches('s'))
 }
@@ -123,6 +123,7 @@ const OTHER_THINGS: [&str; 10] = [
 pub fn name_confidence(name: &str) -> IdNameConfidence {
     let name = NameWords::of(name);
     let ends_as_ids = is_among(&name.last, &["id", "name"]);
+    // `voxel_id` and `subject_name` end as ids do, but their first word says that they name no stimuli.
     let is_of_other_things = is_among(&name.first, &OTHER_THINGS) || is_among(&name.first, &DESCRIPTOR_NAMES);
     // `indice` is `indices` without its s.
     let ends_as_index = is_among(&name.last, &["id", "idx", "index", "indice", "label"]);
@@ -140,7 +141,7 @@ pub fn name_confidence(name: &str) -> IdNameConfidence {
 
 const INDEX_NAMES: [&str; 4] = ["idx", "index", "label", "labels"];
 
-/// Whether a name can only be that of an index or a label, even over values that are not whole.
+/// Whether a column of this name is surely an index or labels, even if its values are not whole numbers.
 pub fn is_an_index(name: &str) -> bool {
     let name = NameWords::of(name);
     INDEX_NAMES.contains(&name.joined.as_str()) || name.is_pandas_index() || name.last == "id"

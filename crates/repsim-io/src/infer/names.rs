@@ -72,12 +72,14 @@ fn roots_by_owner(parts: &[LayerPart]) -> BTreeMap<Owner, PathBuf> {
     roots
 }
 
+/// Whether the models of a side are named below more than one folder, since they come from several arguments.
 fn has_several_roots(parts: &[LayerPart], side: Side) -> bool {
     let parts_of_side = parts.iter().filter(|part| part.side == side);
     let roots: BTreeSet<&PathBuf> = parts_of_side.map(|part| &part.origin.root).collect();
     roots.len() > 1
 }
 
+/// Sets each part's `model` and `long_model`, and completes its `model_order`.
 fn name_models(parts: &mut [LayerPart]) {
     let roots = roots_by_owner(parts);
     let owner_names = model_names::names_by_owner(&roots);
@@ -90,6 +92,7 @@ fn name_models(parts: &mut [LayerPart]) {
         let owner = &part.origin.owner;
         let owner_name = &owner_names[owner];
         part.model = with_target(owner_name, &part.target);
+        // So far the sort key has only the name of the target's array, if there is one.
         part.model_order.text = with_target(owner_name, std::slice::from_ref(&part.model_order.text));
         if sides_with_several_roots.contains(&part.side) {
             let extra_folders = 1;

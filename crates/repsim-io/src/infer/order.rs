@@ -33,6 +33,7 @@ fn compare_keys(a: &SortKey, b: &SortKey) -> Ordering {
 /// alphabetical, or if each layer has a file of its own, depth follows the natural order of the names.
 pub fn set_depths(parts: &mut [&mut LayerPart]) {
     let has_its_own_file = |part: &LayerPart| {
+        // A path such as `layer{layer}.npy` has fields, which give each file its coordinates.
         let is_ordered_by_fields = !part.origin.fields.is_empty() && !part.coordinates.is_empty();
         part.origin.is_layer_of_folder() || is_ordered_by_fields
     };
@@ -41,7 +42,7 @@ pub fn set_depths(parts: &mut [&mut LayerPart]) {
         parts.sort_by(|a, b| compare_keys(&a.layer_order, &b.layer_order));
     }
 
-    // Depths go by names, so that a layer which is on both sides has one depth.
+    // Parts of one name get one depth, be they a layer's repeats, or the same layer in the zoo and in `against`.
     let depths = numbered(parts.iter().map(|part| &part.name));
     for (part, depth) in parts.iter_mut().zip(depths) {
         part.depth = depth;

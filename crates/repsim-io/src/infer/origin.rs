@@ -102,18 +102,19 @@ fn path_below(path: &Path, root: &Path, extra_folders: usize) -> String {
 pub struct Origin {
     pub side: Side,
     pub owner: Owner,
-    /// The owner that replaces `owner` if the array's file turns out to be a model of its own.
+    /// The owner that replaces `owner` if the array's file turns out to be a model of its own, as a `.npy` file with a
+    /// stack of layers does. `None` for an array in memory.
     pub file_owner: Option<Owner>,
     /// The folder below which its model is named.
     pub root: PathBuf,
     /// Names the array in messages, as `FILE` or `FILE:TENSOR`.
-    pub label: String,
+    pub display_name: String,
     /// Empty for an array in memory.
     pub files: Vec<PathBuf>,
     pub fields: Vec<Field>,
     /// Whether a field is in the file's own name, and not only in those of its folders.
     pub has_fields_in_name: bool,
-    /// The index of the argument that led to the array.
+    /// The index of the path that led to the array, among the paths that the user gave as arguments.
     pub argument: usize,
     /// Whether the user named the file, rather than its folder.
     pub is_named_by_user: bool,
@@ -124,13 +125,13 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub fn new(side: Side, owner: Owner, label: String) -> Self {
+    pub fn new(side: Side, owner: Owner, display_name: String) -> Self {
         Self {
             side,
             owner,
             file_owner: None,
             root: PathBuf::new(),
-            label,
+            display_name,
             files: Vec::new(),
             fields: Vec::new(),
             has_fields_in_name: false,
@@ -160,7 +161,7 @@ impl Origin {
     }
 
     /// The setting that would declare the axes of all arrays in the file, for a message.
-    pub fn file_declaration(&self, axes: &[Axis]) -> String {
+    pub fn axes_flag_for_file(&self, axes: &[Axis]) -> String {
         self.axes_flag("", axes)
     }
 

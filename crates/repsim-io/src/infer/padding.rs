@@ -1,9 +1,12 @@
 //! The signs that a layer's tokens are padded, where no mask says which.
+//!
+//! A doubt is the message for an input that has two likely readings. A part is a layer or one repeat of it, and a piece
+//! is a block of its consecutive rows.
 
 use repsim_core::{Result, Source};
 
 use super::layer_part::{LayerPart, PaddingHint, Pooling, total_rows};
-use super::masks::{masked_axis_len, unpadded_declaration};
+use super::masks::{flag_as_unpadded, masked_axis_len};
 use crate::array::Array;
 use crate::manifest::Axis;
 use crate::options::Pool;
@@ -47,13 +50,15 @@ pub fn doubt_about_padding(part: &LayerPart, pooling: &Pooling) -> Result<Option
 fn advice(part: &LayerPart) -> String {
     format!(
         "save a mask of samples × tokens as attention_mask and give ⟦pool⟧, or give {} if it has no padding",
-        unpadded_declaration(part)
+        flag_as_unpadded(part)
     )
 }
 
-/// Whether a hint fits a layer of `samples` × `tokens`, and shows padding. A hint is an array saved beside the layer.
-/// It shows padding if it holds lengths of which some are below `tokens`, or token ids that are padded, or a mask that
-/// is not the same everywhere.
+/// Whether a hint, which is an array saved beside a layer of `samples` × `tokens`, fits that layer and shows padding:
+///
+/// - a column of lengths does if some are below `tokens`,
+/// - token ids do if [`has_pad_tokens`] says so,
+/// - a mask does if its values are not all the same.
 fn hint_shows_padding(hint: &PaddingHint, samples: usize, tokens: usize) -> Result<bool> {
     let width = hint.pieces[0].features();
     if total_rows(&hint.pieces) != samples || (width != 1 && width != tokens) {
@@ -91,7 +96,8 @@ enum PaddingSide {
     Right,
 }
 
-/// Whether the first samples of a piece are padded with zeros, on a side that the pooling `rule` reads.
+/// Whether the first samples of a piece are padded with zeros, on a side that the pooling `rule` reads. Pooling by the
+/// first token never reads padding on the right, and pooling by the last never reads padding on the left.
 fn has_zero_padding(piece: &Array, rule: Pool) -> Result<bool> {
     let &[_, tokens, features] = piece.shape() else {
         return Ok(false);
@@ -112,7 +118,8 @@ fn has_zero_padding(piece: &Array, rule: Pool) -> Result<bool> {
         counts.is_some_and(|counts| counts.iter().any(|&count| count != counts[0]))
     };
     let reads_right_padding = rule != Pool::First && is_padded_on(PaddingSide::Right);
-    Ok(reads_right_padding || (rule != Pool::Last && is_padded_on(PaddingSide::Left)))
+    let reads_left_padding = || rule != Pool::Last && is_padded_on(PaddingSide::Left);
+    Ok(reads_right_padding || reads_left_padding())
 }
 
 /// How many tokens of zeros a sample has on one side. `None` if it has such tokens elsewhere too, or no other tokens.

@@ -12,10 +12,11 @@ use repsim_core::{Layer, Result};
 const MOST_SAMPLES: usize = 48;
 /// A condensed RDM with more pairs is read value by value.
 const MOST_PAIRS_READ_WHOLE: usize = 1 << 18;
-/// An RDM is taken to be in the order of `tril_indices` (lower) only if that order gives over this many times the Σλ⁴
-/// of the order of `pdist` (upper).
+/// An RDM is taken to be in the order of `tril_indices` (lower) only if its Σλ⁴ in that order is more than this many
+/// times its Σλ⁴ in the order of `pdist` (upper).
 const LEAST_RATIO: f64 = 1.25;
-/// Replaces [`LEAST_RATIO`] for a model RDM with a few distinct values, whose Σλ⁴ a wrong order can double.
+/// Replaces [`LEAST_RATIO`] for an RDM with a few distinct values, such as one of categories. A wrong order can double
+/// the Σλ⁴ of such an RDM.
 const LEAST_RATIO_OF_FEW_VALUES: f64 = 2.5;
 /// The most distinct values that count as a few.
 const FEW_VALUES: usize = 8;
@@ -71,6 +72,7 @@ impl Structure {
         let tie_sizes: Vec<usize> = sorted.chunk_by(|a, b| a == b).map(<[f64]>::len).collect();
         let largest_tie = tie_sizes.iter().copied().max().unwrap_or(0);
         Self {
+            // Dividing by the squared variance standardises the ranks. If all are tied, the result is 0.
             fourth_powers: unscaled_powers / variance.powi(2).max(f64::MIN_POSITIVE),
             distinct_values: tie_sizes.len(),
             tied_share: largest_tie as f64 / distances.len() as f64,
@@ -98,6 +100,7 @@ struct Subsample<'s, 'a> {
 
 impl<'s, 'a> Subsample<'s, 'a> {
     fn new(condensed: &'s Layer<'a>, samples: usize) -> Result<Self> {
+        // The layer has one row for each pair.
         let pairs = condensed.samples();
         let in_memory = if pairs <= MOST_PAIRS_READ_WHOLE {
             Some(condensed.read_f64(0..pairs)?)

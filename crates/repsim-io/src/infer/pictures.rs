@@ -26,8 +26,8 @@ const GRID_SIDE: usize = 16;
 /// The relative difference up to which entry (i, j) counts as equal to entry (j, i).
 const SYMMETRY_TOLERANCE: f64 = 1e-2;
 
-/// Marks the pictures in a file of RDMs as no data. A file's only array is never taken for one, and nor is an array
-/// that could be an RDM by its values.
+/// Marks the pictures in a file of RDMs as skipped. A file that is one bare array, as a `.npy` file is, is never taken
+/// for a picture. Nor is an array whose values could be those of an RDM.
 pub fn set_aside(root: &mut Node) -> Result<()> {
     if root.array().is_some() {
         return Ok(());
@@ -77,12 +77,13 @@ fn is_picture(array: &Array, name: &str) -> Result<bool> {
     if long_axes < 2 || shape.contains(&0) || name.contains("rdm") {
         return Ok(false);
     }
-    let is_named = is_named_as_picture(&name);
+    let has_picture_name = is_named_as_picture(&name);
     let has_colours = holds_colours(array);
-    if !is_named && !has_colours {
+    if !has_picture_name && !has_colours {
         return Ok(false);
     }
 
+    // Any two neighbouring axes of one length may be those of an RDM.
     let mut has_square = false;
     for column_axis in 1..shape.len() {
         if shape[column_axis - 1] == shape[column_axis] {
@@ -99,7 +100,7 @@ fn is_picture(array: &Array, name: &str) -> Result<bool> {
         .iter()
         .any(|&len| len >= LEAST_SIDE && samples_of_pairs(len).is_some());
     let may_be_condensed = !has_square && has_pair_axis;
-    Ok(!may_be_condensed || (is_named && has_colours))
+    Ok(!may_be_condensed || (has_picture_name && has_colours))
 }
 
 /// The matrix along `column_axis` and the axis before it, at index 0 of the others.

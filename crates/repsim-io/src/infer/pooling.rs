@@ -1,4 +1,6 @@
 //! Settles what becomes of each layer's tokens and positions, and stops at the signs that a layer is read wrongly.
+//!
+//! A part is a layer, or one repeat of a layer. A doubt is the message for an input that has two likely readings.
 
 use repsim_core::{Error, Result};
 
@@ -56,7 +58,7 @@ impl PoolingRules {
             return Ok(false);
         };
         if let Some(doubt) = first_doubt(part, &pooling, options)? {
-            return Err(Error::input(doubt).about(part.label()));
+            return Err(Error::input(doubt).about(part.display_name()));
         }
         // With `layer_axis`, the user has already said whether the first axis is layers.
         if part.count_doubt.is_none() && options.layer_axis.is_none() {
@@ -70,6 +72,7 @@ impl PoolingRules {
 /// Takes a feature map for samples × positions × channels, and not for samples × channels × positions.
 fn move_channels_last(part: &mut LayerPart) {
     let axes_per_sample = part.axes.len() - 1;
+    // The stored array has the same axes last, after its samples and any axis of layers.
     let stored_channel_axis = part.stored.axes.len() - axes_per_sample;
     part.axes[1..].rotate_left(1);
     part.stored.axes[stored_channel_axis..].rotate_left(1);
@@ -86,7 +89,7 @@ fn first_doubt(part: &LayerPart, pooling: &Pooling, options: &ReadOptions) -> Re
     if let Some(doubt) = padding::doubt_about_padding(part, pooling)? {
         return Ok(Some(doubt));
     }
-    // Arrays that are read for a matrix between their rows cannot be RDMs.
+    // Where the user asks for a Gram or distance matrix of an array's rows, that array cannot be meant as an RDM.
     if options.is_for_matrix {
         return Ok(None);
     }

@@ -1,4 +1,5 @@
-//! Reads an RDM once, to find how it is stored and whether it is sound.
+//! Reads an RDM once, to find how it is stored and whether it is sound. A part is one RDM, and a stack is an array
+//! of several. A triangle is blank if it is all 0 or all NaN.
 
 use repsim_core::{Dtype, Error, Layer, Result, probe_weight};
 
@@ -7,7 +8,8 @@ use super::pair_order;
 use super::reading::ReadContext;
 use crate::manifest::Axis;
 
-/// The order of pairs is checked only in a stack's first RDMs, whose indices add up to less than this.
+/// The order of pairs is checked only in this many of a stack's first RDMs. If several axes stack them, an RDM is
+/// checked if its indices on those axes add up to less than this.
 const MOST_CHECKED_RDMS: usize = 4;
 /// A diagonal holds the largest values if it falls short of them by no more than this share of the peak, which is
 /// the largest absolute value off the diagonal.
@@ -77,7 +79,7 @@ pub fn settle_form(part: &mut LayerPart, reading: &mut ReadContext) -> Result<bo
     let is_on_similarity_side = part.side.is_among(options.similarity_side);
     let is_similarity = options.similarity || is_on_similarity_side;
     let stored = part.pieces[0].layer();
-    let outcome = summarise(part, &stored, is_similarity).map_err(|error| error.about(part.label()));
+    let outcome = summarise(part, &stored, is_similarity).map_err(|error| error.about(part.display_name()));
     let Some(RdmSummary {
         layout,
         pairs,
@@ -92,7 +94,7 @@ pub fn settle_form(part: &mut LayerPart, reading: &mut ReadContext) -> Result<bo
     if is_similarity && !is_on_similarity_side && looks_like_distances {
         let text = "its diagonal holds its least values, as with distances; give ⟦similarity⟧ the side that \
                     holds similarities, or no ⟦similarity⟧ if none does";
-        return Err(Error::input(text).about(part.label()));
+        return Err(Error::input(text).about(part.display_name()));
     }
     if layout == RdmLayout::Pairs && !part.stored.is_declared {
         check_pair_order(part, &stored)?;
@@ -126,18 +128,19 @@ fn check_pair_order(part: &LayerPart, condensed: &Layer) -> Result<()> {
         "its pairs seem to be in the order of tril_indices; if so, give {lower}, and for that of pdist, \
          {upper}"
     );
-    Err(Error::input(text).about(part.label()))
+    Err(Error::input(text).about(part.display_name()))
 }
 
 fn note_missing_pairs(part: &LayerPart, missing: usize, reading: &mut ReadContext) {
     let pairs = part.samples() * (part.samples() - 1) / 2;
-    let affected = if part.is_fragment() {
+    let is_repeat = part.is_fragment();
+    let affected = if is_repeat {
         "its mean over repeats"
     } else {
         "both sides of each score"
     };
     let text = format!("{missing} of {pairs} pairs are missing, and are left out of {affected}");
-    reading.notices.skip(part.label(), text);
+    reading.notices.skip(part.display_name(), text);
 }
 
 fn summarise(part: &LayerPart, stored: &Layer, is_similarity: bool) -> Result<RdmSummary> {
@@ -187,10 +190,15 @@ fn summarise_square(square: &Layer, is_similarity: bool) -> Result<RdmSummary> {
     })
 }
 
-/// Reads an n × n matrix D row by row, with only O(n) values in memory. For a fixed vector p, the probe, `asymmetry` is
-/// (D − Dᵀ)p, whose entry i is 0 if row i equals column i. Its largest absolute entry marks the least symmetric row.
-/// `non_finite_asymmetry` is the same product with 1 for each entry of D that is not finite, 0 for the others, and j +
-/// 1 as entry j of the probe. It outranks `asymmetry`.
+/// Reads an n × n matrix D row by row, with only O(n) values in memory.
+///
+/// Rows cannot be compared with columns in one such pass. So this computes `asymmetry` = (D − Dᵀ)p for a fixed
+/// pseudo-random vector p, the probe. Entry i of that is 0 if row i equals column i, so the largest absolute entry
+/// marks the least symmetric row.
+///
+/// Entries of D that are not finite would spoil those sums. They go into `non_finite_asymmetry` instead, which is the
+/// same product with 1 for each such entry, 0 for the others, and the probe (1, 2, …, n). A row that is asymmetric in
+/// this way is chosen before any other.
 fn scan_square(square: &Layer) -> Result<SquareScan> {
     let n = square.samples();
     let probe: Vec<f64> = (0..n).map(|column| 1.0 + probe_weight(column)).collect();

@@ -21,6 +21,7 @@ pub fn from_shape(array: &Array) -> Result<Vec<Axis>, String> {
 
     let is_square = |rows: usize, columns: usize| rows == columns && rows > 1;
     let is_condensed = |len: usize| samples_of_pairs(len).is_some();
+    // Given the axes of one RDM, the remaining axes of the shape are layers, which come before or after them.
     let stack_axes = |rdm_axes: &[Axis]| vec![Axis::Layer; shape.len() - rdm_axes.len()];
     let stack_first = |rdm_axes: &[Axis]| [&stack_axes(rdm_axes), rdm_axes].concat();
     let stack_last = |rdm_axes: &[Axis]| [rdm_axes, &stack_axes(rdm_axes)].concat();
@@ -28,8 +29,8 @@ pub fn from_shape(array: &Array) -> Result<Vec<Axis>, String> {
     let axes = match *shape {
         [rows, columns] if is_square(rows, columns) => SQUARE.to_vec(),
         [pairs] | [pairs, 1] if is_condensed(pairs) => CONDENSED.to_vec(),
-        // The pairs are the longer axis, unless only the shorter has a length n(n − 1)/2. That exception is not made
-        // for three columns, which may be the indices of two samples and their distance.
+        // RDMs × pairs. The pairs are the longer axis, unless only the shorter has a length n(n − 1)/2. That exception
+        // is not made for three columns, which may be the indices of two samples and their distance.
         [rdms, pairs] if is_condensed(pairs) && (rdms < pairs || (pairs > 3 && !is_condensed(rdms))) => {
             stack_first(CONDENSED)
         }
@@ -37,7 +38,7 @@ pub fn from_shape(array: &Array) -> Result<Vec<Axis>, String> {
             stack_last(CONDENSED)
         }
         [_, .., rows, columns] if is_square(rows, columns) => stack_first(SQUARE),
-        // Two equal axes in front are a square RDM, unless the last axis is longer than the square has entries.
+        // Condensed RDMs along the last axis. But n × n × k is left to the next arm, as k square RDMs, unless k > n².
         [first, second, .., pairs] if is_condensed(pairs) && (first != second || pairs > first * second) => {
             stack_first(CONDENSED)
         }
@@ -50,7 +51,7 @@ pub fn from_shape(array: &Array) -> Result<Vec<Axis>, String> {
 fn wrong_shape(shape: &[usize]) -> String {
     let advice = match *shape {
         [pairs] | [pairs, 1] | [1, pairs] if pairs > 1 => {
-            // The largest n with n(n − 1)/2 ≤ pairs.
+            // The largest n with n(n − 1)/2 ≤ pairs is ⌊(1 + √(8·pairs + 1))/2⌋.
             let n = (8 * pairs + 1).isqrt().div_ceil(2);
             let fewer_pairs = n * (n - 1) / 2;
             let more_pairs = (n + 1) * n / 2;

@@ -13,12 +13,13 @@ use crate::labels::Labels;
 use crate::notices::Notices;
 use crate::options::{RdmSide, ReadOptions};
 
-/// One reading of all inputs: what the user asked for, and what there is to tell so far.
+/// One reading of all inputs: the user's options, and the notes and warnings that have been collected so far.
 pub struct ReadContext<'a> {
     pub options: &'a ReadOptions,
     pub declarations: Declarations,
     pub notices: Notices,
-    /// Reads a file of labels or a mask. The readers of formats import this module, so it cannot import them.
+    /// Reads a file of labels or a mask. It is passed in, since `formats` imports `infer`, and a direct call would make
+    /// the imports circular.
     pub open_labels: fn(&Path) -> Result<LabelFile>,
     has_against: bool,
     /// Whether some rows were moved or left out to match their ids.
@@ -38,7 +39,8 @@ impl Side {
     }
 }
 
-/// Whether an error is the fault of a file. A lack of memory or disk is not, and may differ from one shard to the next.
+/// Whether an error is the fault of a file. A lack of memory or disk is not. It must not be skipped, since it may
+/// hit only some of the processes that share a run.
 fn blames_a_file(error: &Error) -> bool {
     error.kind() == ErrorKind::Input && !budget::is_refusal(error)
 }
@@ -67,22 +69,23 @@ impl<'a> ReadContext<'a> {
     }
 
     /// Whether a side's layers are the columns of the score matrix. Without `against`, the zoo's layers are.
-    pub(super) fn holds_result_columns(&self, side: Side) -> bool {
+    pub(super) fn gives_score_columns(&self, side: Side) -> bool {
         side == Side::Against || !self.has_against
     }
 
-    /// What a table of this origin and name is read for.
+    /// What the options say about the table `name`: whether it is an RDM, whether its axes are declared, and which of
+    /// its columns the user named.
     pub fn purpose(&self, origin: &Origin, name: &str) -> TablePurpose<'a> {
         let declarations = self.declarations.matching(origin, name);
         let has_rdm_axes_without_glob = declarations
             .iter()
-            .any(|declaration| !declaration.has_glob() && declaration.makes_rdms());
+            .any(|declaration| !declaration.has_glob() && declaration.describes_rdms());
         // A table has two axes, so a declaration without a glob fits it only if it has two as well.
         let is_declared = declarations
             .iter()
             .any(|declaration| declaration.has_glob() || declaration.axes.len() == 2);
         TablePurpose {
-            is_rdm: origin.is_rdm || (has_rdm_axes_without_glob && self.holds_result_columns(origin.side)),
+            is_rdm: origin.is_rdm || (has_rdm_axes_without_glob && self.gives_score_columns(origin.side)),
             is_declared,
             ids: self.options.ids.as_deref(),
             groups: self.options.groups.as_ref().and_then(Labels::name),
@@ -107,9 +110,10 @@ impl<'a> ReadContext<'a> {
             return Err(error);
         }
         let message = error.marked();
-        let (label, cause) = message.split_once(": ").unwrap_or((message, ""));
+        // The message has the form `FILE: CAUSE`.
+        let (display_name, cause) = message.split_once(": ").unwrap_or((message, ""));
         self.notices
-            .warn_skipped(label, format!("skipped, since {cause}"));
+            .warn_skipped(display_name, format!("skipped, since {cause}"));
         self.first_fault.get_or_insert(error);
         Ok(())
     }

@@ -1,5 +1,5 @@
 //! Ids that the user has named may repeat, as when a stimulus is shown in several trials. The rows of one id are then
-//! averaged.
+//! averaged. A part is a layer, or one repeat of a layer.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,8 +14,8 @@ use crate::labels::{Ids, LabelKind, is_missing};
 
 /// A list of ids that repeat, grouped by stimulus.
 struct Trials {
-    /// The label of the first part that has the list.
-    label: String,
+    /// The name in messages of the first part that has the list.
+    display_name: String,
     /// The id of each row.
     row_ids: Arc<Ids>,
     /// Each id once, in the order that they first occur.
@@ -25,19 +25,19 @@ struct Trials {
 }
 
 impl Trials {
-    fn new(row_ids: &Arc<Ids>, label: &str) -> Self {
+    fn new(row_ids: &Arc<Ids>, display_name: &str) -> Self {
         let rows_by_stimulus = rows_by_label(&numbered(&row_ids.values));
         let first_ids = rows_by_stimulus.iter().map(|rows| &row_ids.values[rows[0]]);
         Self {
-            label: label.into(),
+            display_name: display_name.into(),
             row_ids: row_ids.clone(),
             stimulus_ids: asked_ids(first_ids, row_ids.source.clone()),
             rows_by_stimulus: rows_by_stimulus.into(),
         }
     }
 
-    /// Whether the stimuli first occur in the order of their ids. An input without ids is likely to be sorted by id
-    /// or by first occurrence, and the two orders then agree.
+    /// Whether the stimuli first occur in the order of their ids. An input with a row for each stimulus and no ids is
+    /// likely to be sorted either by id or by first occurrence. Its order is known only if those two are the same.
     fn are_in_order_of_ids(&self) -> bool {
         self.stimulus_ids
             .values
@@ -49,9 +49,9 @@ impl Trials {
             let cause = format!(
                 "the ids of {} repeat, and an RDM's rows cannot be averaged; give one row and column for \
                  each id, or ⟦ids none⟧ and ⟦groups⟧ to keep the trials apart",
-                self.label
+                self.display_name
             );
-            return Err(Error::input(cause).about(part.label()));
+            return Err(Error::input(cause).about(part.display_name()));
         }
 
         for rows in self.rows_by_stimulus.iter() {
@@ -63,7 +63,7 @@ impl Trials {
                     self.row_ids.source,
                     rows[0] + 1
                 );
-                return Err(Error::input(cause).about(part.label()));
+                return Err(Error::input(cause).about(part.display_name()));
             }
         }
         Ok(())
@@ -77,7 +77,7 @@ impl Trials {
             files,
             ..LabelList::unnamed(self.stimulus_ids.clone())
         });
-        part.rows.means = Some(self.rows_by_stimulus.clone());
+        part.row_map.rows_to_average = Some(self.rows_by_stimulus.clone());
 
         let text = format!(
             "its {} rows are averaged by id ({}) into {}",
@@ -85,7 +85,7 @@ impl Trials {
             self.row_ids.source,
             self.rows_by_stimulus.len()
         );
-        reading.notices.note(part.label(), text);
+        reading.notices.note(part.display_name(), text);
         Ok(())
     }
 
@@ -100,9 +100,9 @@ impl Trials {
             {
                 let cause = format!(
                     "{} has the ids of {} in another order; give both the name that ⟦ids⟧ asks for",
-                    ids.source, self.label
+                    ids.source, self.display_name
                 );
-                return Err(Error::input(cause).about(part.label()));
+                return Err(Error::input(cause).about(part.display_name()));
             }
             return self.plan_averaging(part, reading);
         }
@@ -111,9 +111,9 @@ impl Trials {
             let cause = format!(
                 "it has a row for each id of {}, but no ids, so its order is unknown; give it ids under the \
                  name that ⟦ids⟧ asks for",
-                self.label
+                self.display_name
             );
-            return Err(Error::input(cause).about(part.label()));
+            return Err(Error::input(cause).about(part.display_name()));
         }
         Ok(())
     }
@@ -129,12 +129,13 @@ pub fn plan_averaging(parts: &mut [LayerPart], reading: &mut ReadContext) -> Res
         {
             let trials = trials_by_ids
                 .entry(ids.values.clone())
-                .or_insert_with(|| Trials::new(ids, part.label()));
+                .or_insert_with(|| Trials::new(ids, part.display_name()));
             trials.plan_averaging(part, reading)?;
         }
     }
 
-    // With several lists, an input without ids has no known order, which `id_matching` reports.
+    // Parts without ids can follow the trials only if there is just one list of them. With several lists, such a part
+    // has no known order, which `id_matching` reports.
     let distinct_trials: Vec<Trials> = trials_by_ids.into_values().collect();
     if let [trials] = &distinct_trials[..] {
         for part in parts.iter_mut().filter(|part| part.naming_ids().is_none()) {

@@ -1,4 +1,6 @@
 //! Tells which of a model's variables are meant as layers, and which are sidecars: ids, labels and masks.
+//!
+//! An annotation is an array whose name says that it is not activations, such as `labels`.
 
 use std::collections::HashSet;
 
@@ -30,7 +32,7 @@ impl Candidate<'_> {
 struct ModelFacts<'m> {
     /// The tensors that the user named.
     wanted_tensors: &'m [String],
-    /// Whether any array has an axis that a mask could be for.
+    /// Whether any array has three axes or more, so that it may have tokens for a mask to apply to.
     has_tokens: bool,
     has_one_array: bool,
 }
@@ -49,7 +51,7 @@ impl ModelFacts<'_> {
     }
 
     /// Whether a variable that could serve as ids or a mask is a candidate all the same. Without tokens to mask, an
-    /// array named `mask` may be a layer. A stray text is kept so that it is reported.
+    /// array named `mask` may be a layer. A text that was passed in place of an array is kept so that it is reported.
     fn overrides_sidecar_role(&self, variable: &Variable, options: &ReadOptions) -> bool {
         let may_be_activations = is_passed_as_layer(variable, options)
             || (has_several_columns(variable) && !is_annotation(variable));
@@ -65,14 +67,14 @@ fn has_several_columns(variable: &Variable) -> bool {
             .is_some_and(|numbers| numbers.array.features() > 1)
 }
 
-/// An array in memory is there to be scored, unless it holds the ids or the design, or has too few axes.
+/// An array in memory is there to be scored, unless it holds the ids, the groups or the test set, or has too few axes.
 fn is_passed_as_layer(variable: &Variable, options: &ReadOptions) -> bool {
     let name = variable.base_name();
     let holds_labels = name == "ids" || options.names_labels(name);
     variable.origin.is_in_memory() && !holds_labels && variable.has_rank_of_layer()
 }
 
-/// A text in memory that was given in place of an array is a mistake, unless its name or an option says what it is.
+/// Whether a variable in memory holds text by mistake: neither its name nor an option says that it holds ids or labels.
 fn is_stray_text(variable: &Variable, options: &ReadOptions) -> bool {
     let name = variable.base_name();
     let is_explained =
@@ -96,7 +98,7 @@ fn note_sidecar(variable: &Variable, reading: &mut ReadContext) {
     let is_mask = has_several_columns(variable) && !is_tokenizer_output(variable);
     let role = if is_mask { "a mask" } else { "ids or labels" };
     let text = format!("read as {role}, and not as a layer");
-    reading.notices.skip(&variable.origin.label, text);
+    reading.notices.skip(&variable.origin.display_name, text);
 }
 
 /// Puts a model's ids, labels and masks into `sidecars`, and returns the variables that may be layers.
@@ -124,6 +126,7 @@ pub fn candidates<'a>(
         // Only reading a list of labels can fail, so a variable that `skip_bad` passes over counts as a sidecar.
         let outcome = sidecars.add_if_sidecar(&variable, &layer_names, options);
         let is_sidecar = reading.skip_if_bad(outcome)?.unwrap_or(true);
+        // A variable may be both in `sidecars` and a candidate.
         if !is_sidecar
             || facts.is_named_by_user(&variable, reading)
             || facts.overrides_sidecar_role(&variable, options)

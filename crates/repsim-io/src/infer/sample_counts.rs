@@ -1,4 +1,7 @@
 //! Checks that all layers have the same number of samples, and an id for each if they have ids.
+//!
+//! A part is a layer, or one repeat of a layer. Its `samples` are the rows that are stored, and its `matched_samples`
+//! are those that are left once rows have been averaged and matched by id.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
@@ -12,8 +15,8 @@ use super::reading::ReadContext;
 use crate::labels::Ids;
 use crate::manifest::Axis;
 
-/// A layer has one vote on the usual number of samples for each of its rows, up to this many. Arrays of a row or two
-/// are mostly parameters, so they count for less.
+/// The usual number of samples is found by a vote, in which a layer has one vote for each of its rows, up to this many.
+/// Arrays of a row or two are mostly parameters, so they count for less.
 const MOST_VOTES: usize = 4;
 
 /// The first layer with the most common number of samples. RDMs are chosen only if all parts are RDMs.
@@ -58,6 +61,7 @@ pub fn drop_stray_rdms(parts: &mut Vec<LayerPart>, reading: &mut ReadContext) {
             return true;
         };
         let sizes = &sizes_by_file[file];
+        // The set is sorted, so its last size is the largest.
         let kept_size = match sizes.last() {
             Some(&largest) if !sizes.contains(&usual_size) => largest,
             _ => usual_size,
@@ -65,7 +69,7 @@ pub fn drop_stray_rdms(parts: &mut Vec<LayerPart>, reading: &mut ReadContext) {
         let is_kept = part.samples() == kept_size;
         if !is_kept {
             let text = format!("skipped, since it is no RDM of {kept_size} samples");
-            reading.notices.skip(part.label(), text);
+            reading.notices.skip(part.display_name(), text);
         }
         is_kept
     });
@@ -88,10 +92,10 @@ pub fn check_count_doubts(parts: &[LayerPart]) -> Result<()> {
         let has_id_per_row = part
             .ids
             .as_ref()
-            .is_some_and(|list| !list.is_in_list && list.count() == part.samples());
+            .is_some_and(|list| !list.is_inside_container && list.count() == part.samples());
         let is_settled = sure_counts.contains(&part.samples()) || (doubt.is_settled_by_ids && has_id_per_row);
         if !is_settled {
-            return Err(Error::input(&doubt.text).about(&doubt.label));
+            return Err(Error::input(&doubt.text).about(&doubt.display_name));
         }
     }
     Ok(())
@@ -121,8 +125,8 @@ fn wrong_id_count(part: &LayerPart, ids: &Ids, reading: &ReadContext) -> Error {
     if let Some(advice) = advice_on_sample_axis(part, id_count) {
         cause += &format!(". Or {advice}");
     }
-    cause += &reading.notices.hints(&[part.label()]);
-    Error::input(cause).about(part.label())
+    cause += &reading.notices.hints(&[part.display_name()]);
+    Error::input(cause).about(part.display_name())
 }
 
 /// Fails at a part that lacks the usual number of matched samples, or drops it under `skip_bad`.
@@ -133,13 +137,15 @@ pub fn require_equal_counts(parts: &mut Vec<LayerPart>, reading: &mut ReadContex
     let samples = typical.matched_samples();
     for outlier in parts.extract_if(.., |part| part.matched_samples() != samples) {
         let advice = advice_on_count(&outlier, &typical);
-        let hints = reading.notices.hints(&[outlier.label(), typical.label()]);
+        let hints = reading
+            .notices
+            .hints(&[outlier.display_name(), typical.display_name()]);
         let cause = format!(
             "it has {} samples, but {} has {samples}; {advice}{hints}",
             outlier.matched_samples(),
-            typical.label()
+            typical.display_name()
         );
-        reading.skip_or_fail(Error::input(cause).about(outlier.label()))?;
+        reading.skip_or_fail(Error::input(cause).about(outlier.display_name()))?;
     }
     Ok(())
 }
@@ -172,7 +178,8 @@ fn advice_on_sample_axis(part: &LayerPart, samples: usize) -> Option<String> {
     let sample_axis = (1..rank).find(|&index| shape[index] == samples)?;
     let is_last_axis = sample_axis + 1 == rank;
 
-    // With the samples last, the array is transposed. Otherwise its first axis is likely to be layers.
+    // With the samples last, the other axes are features. Otherwise the first axis is likely to be layers, and if the
+    // samples come right after it, each layer has the usual axes.
     let mut axes = vec![Axis::Feature; rank];
     axes[sample_axis] = Axis::Sample;
     if !is_last_axis {

@@ -32,6 +32,7 @@ impl LayerGlob {
     pub fn matches(&self, part: &LayerPart) -> bool {
         let text = self.matcher.glob().glob();
         let matches_in = |model: &str| self.matcher.is_match(format!("{model}/{}", part.name));
+        // The glob must spell out the argument's folder. Otherwise its `*` could match that folder.
         let has_same_folder = |model: &str| model.split('/').next() == text.split('/').next();
         let matches_in_long_model = |model: &str| has_same_folder(model) && matches_in(model);
 
@@ -50,7 +51,10 @@ impl LayerGlob {
 /// The error for a glob that matches nothing. It shows what the layer `example` is called.
 fn no_match_error(setting: &str, text: &str, example: &LayerPart) -> Error {
     let LayerPart { model, name, .. } = example;
-    let example_text = format!("{} is '{name}', or '{model}/{name}' in full", example.label());
+    let example_text = format!(
+        "{} is '{name}', or '{model}/{name}' in full",
+        example.display_name()
+    );
     Error::input(format!(
         "⟦{setting}⟧ '{text}' matches no layer; for example, {example_text}"
     ))

@@ -21,12 +21,12 @@ const FEW_SAMPLES: usize = 20;
 const SHORT_AXIS_RATIO: usize = 10;
 /// The last word of an RDM's name.
 const RDM_WORDS: [&str; 3] = ["rdm", "rdms", "dissimilarities"];
-/// The least side of a square whose symmetry counts as a sign of an RDM. Below it, symmetry is too easily an accident.
+/// The fewest rows of a square whose symmetry counts as a sign of an RDM. With fewer, it is too easily an accident.
 const SMALLEST_RDM: usize = 3;
 /// The same for the squares in an array of three axes.
 const SMALLEST_STACKED_RDM: usize = 4;
-/// How many rows and columns of a square matrix are compared.
-const CORNER_SIDE: usize = 8;
+/// How many of a square matrix's first rows and columns are compared. They make its corner.
+const CORNER_SIZE: usize = 8;
 /// The relative difference up to which entry (i, j) counts as equal to entry (j, i).
 const SYMMETRY_TOLERANCE: f64 = 1e-5;
 /// If no off-diagonal entry of a corner exceeds this, its symmetry is an accident, as with one-hot codes.
@@ -41,6 +41,7 @@ enum Channels {
 
 /// Guesses from two habits of feature maps: height equals width, and the channels outnumber both.
 fn likely_channels(shape: &[usize]) -> Option<Channels> {
+    // The shape is either samples × channels × height × width, or samples × height × width × channels.
     let &[_, second, third, fourth] = shape else {
         return None;
     };
@@ -103,7 +104,7 @@ pub fn doubt_about_short_first_axis(part: &LayerPart) -> Option<SampleCountDoubt
     let flag_as_read = part.axes_flag(&part.axes);
     let flag_as_layers = part.axes_flag(&[Axis::Layer, Axis::Sample, Axis::Feature]);
     Some(SampleCountDoubt {
-        label: part.label().into(),
+        display_name: part.display_name().into(),
         text: format!(
             "its first axis is short, so its samples may lie along its second axis; give {flag_as_read} if the \
              first is samples, and else {flag_as_layers}, or the same with 'token', 'time' or 'subject' in front"
@@ -112,16 +113,16 @@ pub fn doubt_about_short_first_axis(part: &LayerPart) -> Option<SampleCountDoubt
     })
 }
 
-/// A doubt if activations have the name of an RDM, or start as an RDM or a stack of RDMs does. `rdm_sides`
-/// are the sides that the user has said hold RDMs.
+/// A doubt if activations have the name of an RDM, or if their first values look like those of an RDM or a stack of
+/// RDMs. `rdm_sides` is the option `rdm`, which says whether the zoo, `against` or both hold RDMs.
 pub fn doubt_about_rdm(part: &LayerPart, rdm_sides: Option<RdmSide>) -> Option<String> {
     if part.stored.is_declared {
         return None;
     }
-    let is_named_flag_as_rdm = words(&part.name)
+    let has_name_of_rdm = words(&part.name)
         .last()
         .is_some_and(|word| RDM_WORDS.contains(&word.as_str()));
-    if !is_named_flag_as_rdm && !starts_as_rdms(&part.pieces[0]) {
+    if !has_name_of_rdm && !begins_like_rdms(&part.pieces[0]) {
         return None;
     }
 
@@ -139,10 +140,10 @@ pub fn doubt_about_rdm(part: &LayerPart, rdm_sides: Option<RdmSide>) -> Option<S
 }
 
 /// Whether an array, or the first matrix of a stack, looks like an RDM in its top left corner.
-fn starts_as_rdms(array: &Array) -> bool {
+fn begins_like_rdms(array: &Array) -> bool {
     match *array.shape() {
         [rows, columns] => rows == columns && rows >= SMALLEST_RDM && has_corner_of_rdm(array),
-        // A cube may be a stack along either axis.
+        // The RDMs may be stacked along the first axis or the last, and an n × n × n array allows both.
         [_, _, _] => is_stacked_along_first_axis(array) || is_stacked_along_last_axis(array),
         _ => false,
     }
@@ -178,8 +179,8 @@ fn is_blank(value: f64) -> bool {
 /// Whether the top left corner of an n × n matrix is symmetric, or has values on just one side of its diagonal.
 fn has_corner_of_rdm(square: &Array) -> bool {
     let n = square.samples();
-    let corner_side = n.min(CORNER_SIDE);
-    let Ok(values) = square.read_f64(0..corner_side) else {
+    let corner_size = n.min(CORNER_SIZE);
+    let Ok(values) = square.read_f64(0..corner_size) else {
         return false;
     };
 
@@ -187,7 +188,7 @@ fn has_corner_of_rdm(square: &Array) -> bool {
     let mut is_lower_triangle = true;
     let mut is_symmetric = true;
     let mut has_sizeable_entry = false;
-    for i in 0..corner_side {
+    for i in 0..corner_size {
         for j in 0..i {
             let below = values[i * n + j];
             let above = values[j * n + i];

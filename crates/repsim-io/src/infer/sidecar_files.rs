@@ -70,7 +70,8 @@ pub fn files_in(folder: &Path) -> Vec<String> {
     names
 }
 
-/// The names to look for in a folder, each once. Masks are of use only beside tokens.
+/// The names to look for in a folder, each once. Masks are wanted only if some layer has tokens, and a list by
+/// thingsvision only if the folder has just one.
 fn wanted_file_names(folder: &Path, has_tokens: bool, options: &ReadOptions) -> Vec<String> {
     let mut names = asked_file_names(options);
     if options.uses_ids() {
@@ -111,7 +112,7 @@ fn read_file(folder: &Path, file: PathBuf, reading: &ReadContext) -> Result<Vari
     let pieces = leaves.into_iter().map(|leaf| leaf.node).collect();
     let name = stem_of(&file);
 
-    // An origin needs a side, but the side of these files is not read.
+    // An origin needs a side. Nothing looks at the side of these files, so either will do.
     let mut origin = Origin::new(Side::Zoo, Owner::Folder(folder.into()), display_path(&file));
     origin.files.push(file);
     origin.is_whole_file = true;

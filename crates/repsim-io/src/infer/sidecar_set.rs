@@ -1,5 +1,7 @@
 //! Collects the sidecars of a model or a folder, which are its lists of labels and its masks, and looks up the best
 //! one for a layer.
+//!
+//! A list is "asked" if the user named it in the option `ids`.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -45,7 +47,8 @@ impl Scope {
         }
     }
 
-    /// How much of a layer's name the scope matches, so that a narrower scope has more. `None` for a layer outside it.
+    /// How many bytes of a layer's name the scope matches, which is more for a narrower scope. `None` for a layer
+    /// outside the scope.
     fn specificity(&self, layer: &str) -> Option<usize> {
         match self {
             Self::Group(prefix) if layer.starts_with(prefix) => Some(prefix.len()),
@@ -114,7 +117,8 @@ impl Scoped<ListSidecar> {
     fn may_give_ids(&self, layer: &str, samples: usize, other_lengths: &[usize]) -> bool {
         let list = &self.sidecar.list;
         let fits = list.count() == samples && self.may_serve(layer);
-        let must_fit = list.must_fit && self.scope.contains(layer) && !other_lengths.contains(&list.count());
+        let may_label_something_else = other_lengths.contains(&list.count());
+        let must_fit = list.must_fit && self.scope.contains(layer) && !may_label_something_else;
         self.sidecar.may_be_ids && (fits || list.ids.is_asked || must_fit)
     }
 
@@ -186,8 +190,10 @@ impl<'a> SidecarSet<'a> {
         Ok(true)
     }
 
-    /// The best ids for a layer of `samples` rows. A list with one of `other_lengths` may label something else, such as
-    /// the features, so it is passed over where another list of the wrong length would be returned and reported.
+    /// The best ids for a layer of `samples` rows. They may have the wrong length, which a later check reports.
+    ///
+    /// `other_lengths` are the counts of other things that a list may label, such as the features. A list of the wrong
+    /// length is passed over if it has one of those lengths, unless the user named it.
     pub fn best_ids(&self, layer: &str, samples: usize, other_lengths: &[usize]) -> Option<LabelList> {
         let best = self
             .lists
@@ -246,7 +252,7 @@ fn mask_of<'a>(variable: &Variable, mut pieces: Vec<Array<'a>>) -> Mask<'a> {
         }
     }
     Mask {
-        label: variable.origin.label.clone(),
+        display_name: variable.origin.display_name.clone(),
         pieces,
         files: variable.origin.files.clone(),
     }
@@ -263,7 +269,7 @@ fn list_of(variable: &Variable, options: &ReadOptions) -> Result<Option<ListSide
             .ids
             .as_deref()
             .is_some_and(|asked| answers_to(name, asked));
-    let is_of_design = options.label_names().any(|asked| answers_to(name, asked));
+    let is_groups_or_test = options.label_names().any(|asked| answers_to(name, asked));
     let has_thingsvision_name = name.starts_with(THINGSVISION_PREFIX);
     let confidence = if is_asked || (origin.is_whole_file && has_thingsvision_name) {
         IdNameConfidence::Sure
@@ -272,7 +278,7 @@ fn list_of(variable: &Variable, options: &ReadOptions) -> Result<Option<ListSide
     };
 
     let is_text = pieces.iter().all(|piece| piece.array().is_none());
-    let may_be_labels = is_text || is_of_design || confidence > IdNameConfidence::None;
+    let may_be_labels = is_text || is_groups_or_test || confidence > IdNameConfidence::None;
     let is_one_column = pieces
         .iter()
         .all(|piece| piece.array().is_none_or(|array| array.features() == 1));
@@ -289,21 +295,22 @@ fn list_of(variable: &Variable, options: &ReadOptions) -> Result<Option<ListSide
     }
 
     let source = if origin.is_whole_file {
-        origin.label.clone()
+        origin.display_name.clone()
     } else {
         format!("'{name}'")
     };
-    let may_list_other_stimuli = origin.label.ends_with(STIMULI_FILE) || has_thingsvision_name;
+    // `stimuli.txt` and thingsvision's lists give the ids only if they have a line for each row.
+    let may_list_other_stimuli = origin.display_name.ends_with(STIMULI_FILE) || has_thingsvision_name;
     let list = LabelList {
         name: name.clone(),
         ids: Ids::new(labels, source, is_asked),
         files: origin.files.clone(),
         must_fit: is_asked || (confidence == IdNameConfidence::Sure && !may_list_other_stimuli),
-        is_in_list: variable.list.is_some(),
+        is_inside_container: variable.list.is_some(),
     };
     Ok(Some(ListSidecar {
         list,
         confidence,
-        may_be_ids: is_asked || !is_of_design,
+        may_be_ids: is_asked || !is_groups_or_test,
     }))
 }

@@ -1,6 +1,7 @@
 //! Picks the ids, the labels and the mask for one array: from the array itself, from its model, or from its folder.
 //!
-//! Ids, labels and masks that were saved beside a layer are called its sidecars.
+//! Ids, labels and masks that were saved beside a layer are called its sidecars. Labels that are inside the array's
+//! own table or NetCDF variable are said to be carried by it.
 
 use repsim_core::{Error, Result};
 
@@ -100,13 +101,15 @@ impl<'a> Sidecars<'_, 'a> {
 /// The list that the user named, or else the list with the better `LabelKind`: distinct names beat a count of the rows,
 /// which beats labels that repeat. On a tie, `nearer` wins, which was saved closer to the array.
 fn better_ids(nearer: Option<LabelList>, farther: Option<LabelList>) -> Option<LabelList> {
+    // `max_by_key` returns the last of equal items.
     farther
         .into_iter()
         .chain(nearer)
         .max_by_key(|list| (list.ids.is_asked, list.ids.kind))
 }
 
-/// Ids that the user gave as values serve an array with as many rows, unless its saved ids name the stimuli.
+/// The `saved` ids if they name the stimuli. Otherwise the ids that the user passed as values, if there is one for each
+/// of the `samples` rows, and failing that `saved` after all.
 fn or_given_ids(saved: Option<LabelList>, samples: usize, options: &ReadOptions) -> Option<LabelList> {
     if saved.as_ref().is_some_and(LabelList::names_stimuli) {
         return saved;
@@ -135,5 +138,5 @@ fn check_same_columns(variable: &Variable) -> Result<()> {
         return Ok(());
     }
     let cause = "the tables to be joined do not all have the same columns in the same order";
-    Err(Error::input(cause).about(&variable.origin.label))
+    Err(Error::input(cause).about(&variable.origin.display_name))
 }

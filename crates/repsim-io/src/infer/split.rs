@@ -1,4 +1,7 @@
 //! Cuts an array into one part for each of its layers, subjects, times and repeats.
+//!
+//! A piece is a block of an array's consecutive rows, such as a batch. A coordinate is a part's index or label on an
+//! axis that the array was cut along. Titles are the names that a file gives its RDMs.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -22,7 +25,8 @@ struct Slice<'a> {
 }
 
 impl<'a> Slice<'a> {
-    /// The slice at `index` along the remaining axis `axis_index`. `coordinate` records that cut.
+    /// The slice at `index` along the axis `axis_index`, counted among the axes that this slice still has.
+    /// `coordinate` records that cut.
     fn narrowed(&self, axis_index: usize, index: usize, coordinate: &Coordinate) -> Self {
         let mut coordinates = self.coordinates.clone();
         coordinates.push(coordinate.clone());
@@ -67,7 +71,7 @@ pub fn into_parts<'a>(
     let is_single_rdm = Axis::hold_rdms(&part_axes) && slices.len() == 1;
     let title = if is_single_rdm { only_title(variable) } else { None };
     let column_names: Arc<[String]> = feature_labels(variable, array).unwrap_or_default().into();
-    // Declaring an array's axes says which one is the samples.
+    // Declared axes say which axis is the samples, so no doubt about their number is left.
     let count_doubt = if array.is_declared {
         None
     } else {
@@ -104,7 +108,7 @@ pub fn into_parts<'a>(
             mask: None,
             padding_hints: Vec::new(),
             count_doubt: count_doubt.clone(),
-            rows: RowMap::default(),
+            row_map: RowMap::default(),
         });
     }
     Ok(parts)
@@ -145,10 +149,12 @@ fn cut_into_slices<'a>(variable: &Variable, array: &ArrayWithAxes<'a>) -> Result
     }];
     for (removed_axes, &axis_index) in splitting_axes.iter().enumerate() {
         let coordinates = coordinates_along(variable, array, axis_index)?;
+        // Each earlier cut has removed one axis in front of this one.
+        let axis_in_slice = axis_index - removed_axes;
         let mut narrower_slices = Vec::new();
         for slice in &slices {
             for (index, coordinate) in coordinates.iter().enumerate() {
-                narrower_slices.push(slice.narrowed(axis_index - removed_axes, index, coordinate));
+                narrower_slices.push(slice.narrowed(axis_in_slice, index, coordinate));
             }
         }
         slices = narrower_slices;

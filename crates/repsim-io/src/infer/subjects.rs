@@ -1,12 +1,16 @@
 //! Whether the layers of the second side, `against`, can be subjects. Each model of that side is then a target, such as
 //! a brain region, and must have one layer for each subject: no sessions, times or regions.
+//!
+//! A doubt is the message for an input that has two likely readings. A field is a placeholder in a path, such as
+//! `{subject}`. A stack is an array that holds several layers or RDMs. The segments of the name `sub-01_V1` are `sub01`
+//! and `V1`.
 
 use std::collections::HashSet;
 
 use repsim_core::{Error, Result, Warning, WarningKind, counted};
 
 use super::layer_part::LayerPart;
-use super::name_parts::{self, PERSON_PREFIXES, SESSION_PREFIXES, is_numbered, varying_positions};
+use super::name_segments::{self, PERSON_PREFIXES, SESSION_PREFIXES, is_numbered, varying_positions};
 use super::origin::Side;
 use crate::manifest::Axis;
 use crate::notices::listed;
@@ -22,14 +26,14 @@ const MOST_REGIONS_WITH_INITIALS: usize = 2;
 pub struct SubjectDoubts {
     /// Whether an axis or a field says that the layers are subjects.
     pub are_declared: bool,
-    /// Why the layers may not be one for each subject.
+    /// The error for a run that takes the layers for subjects, if they seem not to be one for each subject.
     refusal: Option<Error>,
     warning_as_subjects: Option<String>,
     warning_as_layers: Option<String>,
 }
 
 impl SubjectDoubts {
-    /// Fails if the layers may not be one for each subject.
+    /// Fails if the layers seem not to be one for each subject.
     pub fn check(&self) -> Result<()> {
         match &self.refusal {
             Some(error) => Err(error.clone()),
@@ -51,12 +55,12 @@ impl SubjectDoubts {
 
 /// One model of the second side.
 struct Target<'t, 'a> {
-    /// The first part of each layer. There is at least one.
+    /// The first part of each layer, which stands for all of that layer's repeats. There is at least one layer.
     layers: &'t [&'t LayerPart<'a>],
 }
 
-/// Finds the error and the warnings about the second side. `dropped_subjects` counts the layers of that side that a
-/// glob for the zoo may have dropped by accident.
+/// Finds the error and the warnings about the second side. `dropped_subjects` counts the layers of that side which the
+/// option `layers` has dropped, though its globs may have been meant for the zoo alone.
 pub fn doubts(layers: &[Vec<LayerPart>], dropped_subjects: usize) -> SubjectDoubts {
     let against: Vec<&LayerPart> = layers
         .iter()
@@ -123,9 +127,9 @@ fn first_refusal(targets: &[Target], dropped_subjects: usize) -> Option<Error> {
 fn model_named_as_person<'t>(targets: &[Target<'t, '_>]) -> Option<&'t str> {
     let is_named_with = |model: &str, prefixes: &[&str]| {
         let base_name = model.rsplit('/').next().unwrap_or(model);
-        name_parts::split(base_name)
+        name_segments::split(base_name)
             .iter()
-            .any(|part| is_numbered(part, prefixes))
+            .any(|segment| is_numbered(segment, prefixes))
     };
     let models: Vec<&str> = targets
         .iter()
@@ -167,7 +171,7 @@ impl<'t> Target<'t, '_> {
         self.layers.len() > 1 && first.is_rdm() && !first.stored.is_declared && first.origin.fields.is_empty()
     }
 
-    /// Why the target's layers may not be one for each subject.
+    /// The first sign that the target's layers are not one for each subject.
     fn doubt(&self) -> Option<String> {
         if self.has_declared_subjects() {
             return self.doubt_about_field();
@@ -184,6 +188,7 @@ impl<'t> Target<'t, '_> {
         let mut values = Vec::new();
         for layer in self.layers {
             let value = &layer.origin.field(Axis::Subject)?.value;
+            // The value is the whole name of a folder, or that of the file without its extension.
             let is_whole_name = layer.origin.files[0].iter().any(|component| {
                 let name = component.to_string_lossy();
                 name.strip_prefix(value)
@@ -213,7 +218,7 @@ impl<'t> Target<'t, '_> {
         Some(format!(
             "its layers are times, and not subjects; give {} an axis 'subject' with ⟦axes⟧, or its path a \
              field {{subject}}",
-            layer.label()
+            layer.display_name()
         ))
     }
 
@@ -251,8 +256,8 @@ impl<'t> Target<'t, '_> {
             "it has the stack '{}' beside other arrays; give {} if each stack is a target, or {} if each \
              array is one subject's sessions",
             stack.array_name,
-            stack.origin.file_declaration(&as_target),
-            stack.origin.file_declaration(&as_sessions)
+            stack.origin.axes_flag_for_file(&as_target),
+            stack.origin.axes_flag_for_file(&as_sessions)
         ))
     }
 
@@ -267,8 +272,11 @@ impl<'t> Target<'t, '_> {
         }
 
         let first = self.layers[0];
-        let declaration_with =
-            |name_axes: &[Axis]| first.origin.file_declaration(&[name_axes, &first.axes].concat());
+        let flag_with = |name_axes: &[Axis]| {
+            first
+                .origin
+                .axes_flag_for_file(&[name_axes, &first.axes].concat())
+        };
         let advice = if first.origin.is_layer_of_folder() {
             "put fields in the path, as in sub-{subject}_{region}.csv or sub-{subject}_ses-{repeat}.csv, or \
              {subject}.csv if each is a subject"
@@ -277,8 +285,8 @@ impl<'t> Target<'t, '_> {
             format!(
                 "give {} if the parts of the names that vary are subjects and sessions, with 'layer' in \
                  place of 'repeat' for regions, or {} if each is a subject",
-                declaration_with(&[Axis::Subject, Axis::Repeat]),
-                declaration_with(&[Axis::Subject])
+                flag_with(&[Axis::Subject, Axis::Repeat]),
+                flag_with(&[Axis::Subject])
             )
         };
         Some(format!(
@@ -296,42 +304,49 @@ fn count_stacking_axes(part: &LayerPart) -> usize {
         .count()
 }
 
-/// The distinct parts that some split names have at one position. `None` stands for a name that is too short.
-fn parts_at(split_names: &[Vec<String>], position: usize) -> HashSet<Option<&String>> {
-    split_names.iter().map(|parts| parts.get(position)).collect()
+/// The distinct segments that the names have at one position. `None` stands for a name that is too short.
+fn segments_at(split_names: &[Vec<String>], position: usize) -> HashSet<Option<&String>> {
+    split_names
+        .iter()
+        .map(|segments| segments.get(position))
+        .collect()
 }
 
 /// Whether the names have every combination of some letters and some numbers, as `BE1`, `BE2`, `KO1` and `KO2` do.
 fn form_a_grid(names: &[String]) -> bool {
     let split_names: Vec<Vec<String>> = names
         .iter()
-        .map(|name| name_parts::split_letters_and_digits(name))
+        .map(|name| name_segments::split_letters_and_digits(name))
         .collect();
     let positions = varying_positions(&split_names);
     let combinations = positions
         .iter()
-        .map(|&position| parts_at(&split_names, position).len())
+        .map(|&position| segments_at(&split_names, position).len())
         .fold(1, usize::saturating_mul);
     positions.len() > 1 && combinations == names.len()
 }
 
-/// Whether two of the split names have the same part such as `sub01`.
+/// Whether two of the names have the same segment for a person, such as `sub01`.
 fn share_a_person(split_names: &[Vec<String>]) -> bool {
     let persons: Vec<&String> = split_names
         .iter()
-        .filter_map(|parts| parts.iter().find(|part| is_numbered(part, &PERSON_PREFIXES)))
+        .filter_map(|segments| {
+            segments
+                .iter()
+                .find(|segment| is_numbered(segment, &PERSON_PREFIXES))
+        })
         .collect();
     HashSet::<&&String>::from_iter(&persons).len() < persons.len()
 }
 
-/// Whether the part at one position tells all split names apart, and does not count sessions.
+/// Whether the segment at one position differs between all names, and does not count sessions as `run1` and `run2` do.
 fn identifies_subjects(split_names: &[Vec<String>], position: usize) -> bool {
-    let parts = parts_at(split_names, position);
-    let counts_sessions = parts
+    let segments = segments_at(split_names, position);
+    let counts_sessions = segments
         .iter()
         .flatten()
-        .all(|part| is_numbered(part, &SESSION_PREFIXES));
-    parts.len() == split_names.len() && !counts_sessions
+        .all(|segment| is_numbered(segment, &SESSION_PREFIXES));
+    segments.len() == split_names.len() && !counts_sessions
 }
 
 /// Whether several of the names may belong to one subject.
@@ -339,9 +354,9 @@ fn may_repeat_subjects(names: &[String]) -> bool {
     if names.len() < 2 {
         return false;
     }
-    let split_names: Vec<Vec<String>> = names.iter().map(|name| name_parts::split(name)).collect();
-    let has_subject_part = varying_positions(&split_names)
+    let split_names: Vec<Vec<String>> = names.iter().map(|name| name_segments::split(name)).collect();
+    let has_subject_segment = varying_positions(&split_names)
         .into_iter()
         .any(|position| identifies_subjects(&split_names, position));
-    form_a_grid(names) || share_a_person(&split_names) || !has_subject_part
+    form_a_grid(names) || share_a_person(&split_names) || !has_subject_segment
 }

@@ -1,4 +1,6 @@
-//! Looks beside the layers without ids for lists that may be their ids, in files that are not named as id files are.
+//! Looks in the folders of layers without ids for lists that may be their ids, but that were not read since their
+//! files lack a known name such as `ids.txt`.
+//!
 //! If such a list has another input's stimuli in another order, matching rows by position would be wrong.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -40,7 +42,8 @@ enum ListScope {
 }
 
 impl ListScope {
-    /// Whether two lists are for different inputs, so that their orders must agree.
+    /// Whether two lists are for different inputs, so that their orders must agree. A list for a whole folder and a
+    /// list for one of its files may be for the same input.
     fn is_apart_from(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Folder(whole_folder), Self::File { folder, .. })
@@ -146,8 +149,11 @@ impl Folder<'_, '_> {
         }
     }
 
-    /// The names of the files that may list its layers' ids. A list that is named after a file which is no input
-    /// belongs to that file. A list for the whole folder can only contradict inputs elsewhere.
+    /// The names of the small files that may list its layers' ids, and are no inputs themselves.
+    ///
+    /// A list that is named after one of its layers always counts. Any other list is for the whole folder, so it can
+    /// only contradict an input that has ids or lies in another folder. `has_inputs_elsewhere` says whether there is
+    /// one. Such a list does not count if it is named after some other file, since it then belongs to that file.
     fn list_names(&self, input_files: &HashSet<&PathBuf>, has_inputs_elsewhere: bool) -> Vec<String> {
         let (list_names, other_names): (Vec<String>, Vec<String>) = files_in(self.path)
             .into_iter()
@@ -201,7 +207,7 @@ fn folders_without_ids<'p, 'a>(parts: &'p [LayerPart<'a>]) -> Vec<Folder<'p, 'a>
     folders.into_values().collect()
 }
 
-/// Whether a column's last value is a number with decimals.
+/// Whether a column holds numbers with decimals, going by its last value, since the first may be a header.
 fn holds_measurements(column: &LabelColumn) -> bool {
     column
         .values
@@ -247,6 +253,7 @@ fn lists_in(file: &Path, rows: usize, reading: &ReadContext) -> Vec<Arc<Ids>> {
 
     let mut lists = Vec::new();
     for column in columns.iter().filter(|column| !holds_measurements(column)) {
+        // The column must have `rows` values, or one more for a header.
         let Some(header_rows @ (0 | 1)) = column.values.len().checked_sub(rows) else {
             continue;
         };
@@ -262,7 +269,11 @@ fn lists_in(file: &Path, rows: usize, reading: &ReadContext) -> Vec<Arc<Ids>> {
 fn order_in_use(parts: &[LayerPart]) -> Option<StimulusOrder> {
     parts.iter().find_map(|part| {
         let ids = part.naming_ids()?;
-        Some(StimulusOrder::new(ListScope::InUse, part.label().into(), ids))
+        Some(StimulusOrder::new(
+            ListScope::InUse,
+            part.display_name().into(),
+            ids,
+        ))
     })
 }
 
@@ -274,7 +285,8 @@ pub fn check_no_list_contradicts(parts: &[LayerPart], reading: &ReadContext) -> 
     }
     let folders = folders_without_ids(parts);
     let mut known_orders = Vec::from_iter(order_in_use(parts));
-    let has_inputs_elsewhere = folders.len() + known_orders.len() > 1;
+    // Seen from any one of the folders, there is another folder, or an input with ids.
+    let has_inputs_elsewhere = folders.len() > 1 || !known_orders.is_empty();
     let input_files: HashSet<&PathBuf> = parts
         .iter()
         .filter_map(|part| part.origin.files.first())
@@ -288,7 +300,7 @@ pub fn check_no_list_contradicts(parts: &[LayerPart], reading: &ReadContext) -> 
                 let mut compared = known_orders.iter().take(MOST_COMPARED_LISTS);
                 if let Some(known) = compared.find(|known| order.contradicts(known)) {
                     let cause = contradiction_message(&order, &name, known);
-                    return Err(Error::input(cause).about(folder.first_part.label()));
+                    return Err(Error::input(cause).about(folder.first_part.display_name()));
                 }
                 known_orders.push(order);
             }

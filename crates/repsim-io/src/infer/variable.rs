@@ -6,12 +6,12 @@ use super::origin::Origin;
 use crate::array::Array;
 use crate::node::{Node, Numbers};
 
-/// A sign that an array's first axis is not all of its samples. It stops the run, unless an input without such a sign
-/// has as many samples.
+/// A sign that the length of an array's first axis is not its number of samples: the array may be just one batch, or
+/// that axis may be layers. It stops the run, unless an input without such a sign has as many samples.
 #[derive(Clone)]
 pub struct SampleCountDoubt {
     /// The file or array that the message is about.
-    pub label: String,
+    pub display_name: String,
     pub text: String,
     /// Whether an id for each row settles the doubt too. It does not if each batch may have ids of its own.
     pub is_settled_by_ids: bool,
@@ -40,7 +40,7 @@ impl<'a> Variable<'a> {
         }
     }
 
-    /// The name without its groups: `ids` for `text/ids`.
+    /// The name without the dicts or HDF5 groups that it lies in: `ids` for `text/ids`.
     pub fn base_name(&self) -> &str {
         self.name.rsplit(['.', '/']).next().unwrap_or(&self.name)
     }

@@ -19,8 +19,10 @@ fn write_mean(repeats: impl Iterator<Item = Result<Vec<f64>>>, out: &mut [u8]) -
         }
     }
 
-    for ((out, sum), count) in out.as_chunks_mut().0.iter_mut().zip(sums).zip(counts) {
-        *out = f64::to_le_bytes(sum / count);
+    // Where no repeat has a value, 0/0 gives NaN.
+    let (out_values, _) = out.as_chunks_mut();
+    for ((out_value, sum), count) in out_values.iter_mut().zip(sums).zip(counts) {
+        *out_value = f64::to_le_bytes(sum / count);
     }
     Ok(())
 }
@@ -72,12 +74,12 @@ impl Source for MeanOfRows<'_> {
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
-        for (trials, out) in self.trials_by_row[rows]
-            .iter()
-            .zip(out.chunks_exact_mut(self.row_bytes()))
-        {
-            let repeats = trials.iter().map(|&trial| self.trials.read_f64(trial..trial + 1));
-            write_mean(repeats, out)?;
+        let out_rows = out.chunks_exact_mut(self.row_bytes());
+        for (trial_rows, out_row) in self.trials_by_row[rows].iter().zip(out_rows) {
+            let repeats = trial_rows
+                .iter()
+                .map(|&trial| self.trials.read_f64(trial..trial + 1));
+            write_mean(repeats, out_row)?;
         }
         Ok(())
     }

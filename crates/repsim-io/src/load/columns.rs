@@ -1,4 +1,4 @@
-//! Views that leave out columns, or put them side by side.
+//! Views that leave out columns, or put them side by side. A part is one repeat or one block of columns of a layer.
 
 use std::ops::Range;
 
@@ -9,12 +9,12 @@ use crate::infer::LayerPart;
 /// Whether a part's first row has a NaN, which it must have if a whole column is missing. For RDMs, integers and layers
 /// that may lie on a GPU, nothing is read and the answer is false.
 fn may_lack_columns(part: &LayerPart) -> Result<bool> {
-    let first = &part.pieces[0];
-    let holds_integers = first.tensor().is_some_and(|tensor| !tensor.holds_floats());
-    if part.is_rdm() || first.may_be_on_gpu() || holds_integers {
+    let first_rows = &part.pieces[0];
+    let holds_integers = first_rows.tensor().is_some_and(|tensor| !tensor.holds_floats());
+    if part.is_rdm() || first_rows.may_be_on_gpu() || holds_integers {
         return Ok(false);
     }
-    Ok(first.first_row()?.iter().any(|value| value.is_nan()))
+    Ok(first_rows.first_row()?.iter().any(|value| value.is_nan()))
 }
 
 /// The columns of `layer` that are NaN in every row. The list is empty if every column is, since leaving them out would
@@ -65,7 +65,7 @@ pub fn without<'a>(layer: Layer<'a>, missing: &[usize]) -> Layer<'a> {
 
 struct ColumnSubset<'a> {
     whole: Layer<'a>,
-    /// Runs of consecutive columns.
+    /// The columns of `whole` that are kept, as runs of consecutive columns.
     kept: Vec<Range<usize>>,
     features: usize,
 }

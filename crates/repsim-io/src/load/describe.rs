@@ -1,4 +1,6 @@
 //! The lines that tell the user which layers were read, and what was done to their shapes.
+//!
+//! A layer's parts are its repeats or its blocks of columns. A part's pieces are blocks of its rows, such as batches.
 
 use repsim_core::counted;
 
@@ -68,6 +70,7 @@ fn steps(loaded: &Loaded) -> Vec<String> {
 
     let part_count = loaded.parts.len();
     if part_count > 1 && part.coordinate(Axis::Feature).is_some() {
+        // Only the field `{feature}` in a path cuts a layer along its features, so each part comes from a file.
         steps.push(format!("{part_count} files as one"));
     } else if part_count > 1 {
         steps.push(format!("mean of {part_count} repeats"));
@@ -112,6 +115,7 @@ fn line(layers: &[Loaded]) -> String {
     by_depth.sort_by_key(|loaded| loaded.parts[0].depth);
     let LayerPart { model, name, .. } = &layers[0].parts[0];
     let [first, .., last] = by_depth[..] else {
+        // There is just one layer.
         let separator = if model.is_empty() { "" } else { "/" };
         return format!("{model}{separator}{name}: {}", description(&layers[0]));
     };
@@ -137,6 +141,6 @@ fn line(layers: &[Loaded]) -> String {
 pub fn summary_lines(layers: &[Loaded]) -> Vec<String> {
     let is_large = layers.len() > MOST_LAYERS;
     let are_of_one_model = |a: &LayerPart, b: &LayerPart| a.side == b.side && a.model == b.model;
-    let groups = layers.chunk_by(|a, b| is_large && are_of_one_model(&a.parts[0], &b.parts[0]));
-    shortened(groups.map(line).collect())
+    let share_a_line = |a: &Loaded, b: &Loaded| is_large && are_of_one_model(&a.parts[0], &b.parts[0]);
+    shortened(layers.chunk_by(share_a_line).map(line).collect())
 }

@@ -1,4 +1,4 @@
-//! A layer whose rows lie in several pieces.
+//! A layer whose rows lie in several pieces, such as batches.
 
 use std::ops::Range;
 
@@ -39,6 +39,7 @@ impl Source for Joined<'_> {
 
     fn read(&self, mut rows: Range<usize>, mut out: &mut [u8]) -> Result<()> {
         while !rows.is_empty() {
+            // The piece that holds the first row still to be read.
             let index = self.ends.partition_point(|&end| end <= rows.start);
             let piece = &self.pieces[index];
             let piece_start = self.ends[index] - piece.samples();

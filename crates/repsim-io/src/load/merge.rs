@@ -46,15 +46,20 @@ pub fn merged<'a>(parts: &[LayerPart<'a>], mut layers: Vec<Layer<'a>>) -> Result
         means.push(copied(MeanOfLayers { repeats }));
     }
 
-    match (parts[0].is_rdm(), means.len()) {
-        (true, 1) => Ok(Layer::new(Rdm {
+    let has_one_block = means.len() == 1;
+    if parts[0].is_rdm() {
+        if !has_one_block {
+            return Err(Error::input("an RDM has no axis {feature}").about(parts[0].display_name()));
+        }
+        Ok(Layer::new(Rdm {
             square: means.remove(0),
             // Each part's own `Rdm` view has negated any similarities already.
             is_similarity: false,
-        })),
-        (true, _) => Err(Error::input("an RDM has no axis {feature}").about(parts[0].label())),
-        (false, 1) => Ok(means.remove(0)),
-        (false, _) => Ok(Layer::new(SideBySide { blocks: means })),
+        }))
+    } else if has_one_block {
+        Ok(means.remove(0))
+    } else {
+        Ok(Layer::new(SideBySide { blocks: means }))
     }
 }
 
@@ -68,17 +73,18 @@ fn column_blocks<'p, 'a>(
 
     let mut blocks = Vec::<ColumnBlock>::new();
     for ((part, layer), index) in parts.iter().zip(layers).zip(block_indices) {
-        if index == blocks.len() {
+        let is_new_block = index == blocks.len();
+        if is_new_block {
             blocks.push(ColumnBlock {
                 repeats: vec![layer],
                 column_names: &part.column_names,
             });
         } else if let Some(cause) = blocks[index].mismatch(part, &layer) {
-            let subject = match part.origin.files.first() {
+            let faulty_input = match part.origin.files.first() {
                 Some(file) => display_path(file),
-                None => part.label().into(),
+                None => part.display_name().into(),
             };
-            return Err(Error::input(format!("{cause}, so they cannot be averaged")).about(subject));
+            return Err(Error::input(format!("{cause}, so they cannot be averaged")).about(faulty_input));
         } else {
             blocks[index].repeats.push(layer);
         }

@@ -1,5 +1,7 @@
 //! Makes each layer as `infer` has decided. Pooling, joining, averaging and matching are lazy views of the arrays.
 //! Nothing is inferred here.
+//!
+//! A view that is slow to read is wrapped in `copied`, which writes it to the temporary folder when it is first read.
 
 mod averaged;
 mod columns;
@@ -32,7 +34,7 @@ pub struct Loaded<'a> {
     /// The columns that were left out, since they are missing in every row.
     pub missing_columns: Vec<usize>,
     /// About how many bytes of the temporary folder the layer takes.
-    unpacked: u64,
+    temporary_bytes: u64,
 }
 
 impl<'a> Loaded<'a> {
@@ -46,10 +48,10 @@ impl<'a> Loaded<'a> {
     ) -> Result<Self> {
         let mut part_layers = Vec::new();
         for part in &parts {
-            part_layers.push(part_in_shared_order(part).map_err(|error| error.about(part.label()))?);
+            part_layers.push(part_in_shared_order(part).map_err(|error| error.about(part.display_name()))?);
         }
         let mut layer = merge::merged(&parts, part_layers)?;
-        let unpacked = unpacked_bytes(&parts, &layer);
+        let temporary_bytes = temporary_bytes(&parts, &layer);
         if options.skip_bad {
             // A compressed array shows its damage only when it is unpacked.
             // Reading one row unpacks it now, while the layer can still be skipped.
@@ -72,7 +74,7 @@ impl<'a> Loaded<'a> {
             parts,
             layer,
             missing_columns,
-            unpacked,
+            temporary_bytes,
         })
     }
 
@@ -131,7 +133,7 @@ impl<'a> Loaded<'a> {
             name: first.name.clone(),
             depth: first.depth,
             files,
-            unpacked: self.unpacked,
+            unpacked: self.temporary_bytes,
             layer: self.layer,
         }
     }
@@ -139,8 +141,8 @@ impl<'a> Loaded<'a> {
 
 /// Arranges for each checksum to be compared once a layer that it covers has been read.
 ///
-/// A checksum that covers several layers goes to the last of them. By then a single process has read most of the bytes,
-/// and in a run that is split into shards, only one shard has to read the rest.
+/// A checksum that covers several layers goes to the last of them. If one process reads all layers, it has then read
+/// most of the covered bytes already. If several processes share the layers, only one has to read the others' bytes.
 pub fn verify_when_read(layers: &mut [Loaded]) {
     let mut assigned = HashSet::new();
     for loaded in layers.iter_mut().rev() {
@@ -154,8 +156,9 @@ pub fn verify_when_read(layers: &mut [Loaded]) {
     }
 }
 
-/// About how much of the temporary folder a layer takes: the copies of its parts' arrays, and of what is made from them.
-fn unpacked_bytes(parts: &[LayerPart], layer: &Layer) -> u64 {
+/// About how much of the temporary folder a layer takes: the copies of its parts' arrays, and of what is made from
+/// them.
+fn temporary_bytes(parts: &[LayerPart], layer: &Layer) -> u64 {
     let bytes_of = |source: &dyn Source| (source.samples() * source.row_bytes()) as u64;
     let layer_bytes = bytes_of(&**layer);
     let first = &parts[0];
@@ -167,7 +170,8 @@ fn unpacked_bytes(parts: &[LayerPart], layer: &Layer) -> u64 {
         .map(|piece| bytes_of(piece))
         .sum();
 
-    // Each part is copied if it is pooled, or if it is a condensed RDM that is made square.
+    // Each part is copied if it is pooled, or if it is a condensed RDM that is made square. Both change the width. An
+    // RDM that is stored square changes its width only when rows are left out, which makes no copy.
     let is_square_rdm = first.axes == [Axis::Sample; 2];
     let is_reshaped = layer.features() != first.pieces[0].features() && !is_square_rdm;
     let reshaped_copies = if is_reshaped {
@@ -176,7 +180,7 @@ fn unpacked_bytes(parts: &[LayerPart], layer: &Layer) -> u64 {
         0
     };
 
-    let is_averaged = parts.len() > 1 || first.rows.means.is_some();
+    let is_averaged = parts.len() > 1 || first.row_map.rows_to_average.is_some();
     let averaged_copy = if is_averaged { layer_bytes } else { 0 };
 
     stored_copies + reshaped_copies + averaged_copy
@@ -188,13 +192,13 @@ fn part_in_shared_order<'a>(part: &LayerPart<'a>) -> Result<Layer<'a>> {
         Form::Activations(pooling) => pool::pool_and_join(part, pooling)?,
         Form::Rdm(form) => square_rdm(part, form),
     };
-    if let Some(trials_by_row) = &part.rows.means {
+    if let Some(trials_by_row) = &part.row_map.rows_to_average {
         layer = copied(MeanOfRows {
             trials: layer,
             trials_by_row: trials_by_row.clone(),
         });
     }
-    if let Some(order) = &part.rows.order {
+    if let Some(order) = &part.row_map.order {
         layer = layer.select(order.clone());
     }
     Ok(layer)

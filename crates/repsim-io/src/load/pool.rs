@@ -1,4 +1,7 @@
 //! Pools the token and position axes of an array: by their mean, by their first or last index, or by flattening them.
+//!
+//! A part is a layer or one repeat of it, and a piece is a block of its consecutive rows, such as a batch. In `Pooled`,
+//! a position is one combination of indices along all pooled axes, be they tokens or pixels.
 
 use std::ops::Range;
 
@@ -12,8 +15,9 @@ use crate::options::Pool;
 
 /// Pools each piece of a part, and joins their rows.
 pub fn pool_and_join<'a>(part: &LayerPart<'a>, pooling: &Pooling<'a>) -> Result<Layer<'a>> {
-    // Pooling with a mask gives f64, whereas `first_or_last` keeps the stored type. Pieces must come out in one type to
-    // be joined, so several pieces all keep their masks, even without padding.
+    // A mask without padding changes no value, so a single piece does without it. Several pieces keep their masks,
+    // since they must come out in one type to be joined: pooling with a mask gives f64, but `first_or_last` keeps the
+    // type.
     let needs_masks = pooling.has_padding || part.pieces.len() > 1;
 
     let mut layers = Vec::<Layer>::new();
@@ -51,6 +55,7 @@ fn join_error(piece: &Array, start: usize, first: &Array) -> Error {
     ))
 }
 
+/// One piece as samples × features. `mask` is samples × tokens, with 0 for padding.
 fn pooled<'a>(piece: &Array<'a>, axes: &[Axis], rule: Pool, mask: Option<Layer<'a>>) -> Layer<'a> {
     let (pooled_axes, feature_axes): (Vec<_>, Vec<_>) =
         (1..axes.len()).partition(|&axis| axes[axis].is_pooled());
@@ -63,6 +68,7 @@ fn pooled<'a>(piece: &Array<'a>, axes: &[Axis], rule: Pool, mask: Option<Layer<'
 
     let shape = piece.shape();
     let strides = row_major(shape);
+    // There may be several, as in an attention map of tokens × tokens.
     let mut masked_axes = Vec::new();
     for &axis in &pooled_axes {
         let may_be_tokens = axes[axis] == Axis::Token || pooled_axes.len() == 1;
@@ -173,12 +179,16 @@ impl Source for Pooled<'_> {
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
-        for (row, out) in rows.zip(out.chunks_exact_mut(self.row_bytes())) {
-            let kept = self.kept_positions(row)?;
+        for (row, out_row) in rows.zip(out.chunks_exact_mut(self.row_bytes())) {
+            let kept_offsets = self.kept_positions(row)?;
             let values = self.unpooled.read_f64(row..row + 1)?;
-            for (feature, out) in self.feature_offsets.iter().zip(out.as_chunks_mut().0) {
-                let sum: f64 = kept.iter().map(|position| values[position + feature]).sum();
-                *out = (sum / kept.len() as f64).to_le_bytes();
+            let (out_values, _) = out_row.as_chunks_mut();
+            for (feature_offset, out_value) in self.feature_offsets.iter().zip(out_values) {
+                let sum: f64 = kept_offsets
+                    .iter()
+                    .map(|position_offset| values[position_offset + feature_offset])
+                    .sum();
+                *out_value = (sum / kept_offsets.len() as f64).to_le_bytes();
             }
         }
         Ok(())

@@ -26,7 +26,7 @@ impl SquareForm<'_> {
         }
     }
 
-    /// Reads some of a row's [stored columns](Self::stored_columns).
+    /// Reads a row's entries in `columns`, which must be among its [stored columns](Self::stored_columns).
     fn read_stored(&self, row: usize, columns: Range<usize>, out: &mut [u8]) -> Result<()> {
         // `lower_pair_index` and `upper_pair_index` take a pair as (smaller index, larger index). Below the diagonal,
         // the column is the smaller.
@@ -110,8 +110,8 @@ impl Source for Mirrored<'_> {
         let size = self.dtype().bytes();
         self.square.read(rows.clone(), out)?;
 
-        // Overwrite each entry (row i, column j) of the discarded triangle with entry (j, i). Only `columns` have such
-        // an entry in the requested rows.
+        // Overwrite each entry (i, j) of the discarded triangle with entry (j, i). In the requested rows, the discarded
+        // entries all lie in `columns`.
         let columns = if self.keeps_upper {
             0..rows.end
         } else {

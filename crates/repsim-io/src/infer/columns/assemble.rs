@@ -1,5 +1,5 @@
 //! Makes a table's arrays and ids from the roles of its columns, and tells of the columns that are left out or in
-//! doubt.
+//! doubt. A column is in doubt if it may or may not be a feature, and is "asked" if the user named it in an option.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,10 +20,10 @@ const UNREADABLE: ColumnRole = ColumnRole::Doubted(Doubt::Unreadable);
 /// Turns a table into one array of its features. If it has columns of vectors, it gives a dict with an array for each
 /// of those too.
 ///
-/// `label` names the table in messages. `read_columns` gives some columns of numbers side by side, or one column of
-/// vectors.
+/// `display_name` names the table in messages. `read_columns` gives some columns of numbers side by side, or one column
+/// of vectors.
 pub fn assemble<'a>(
-    label: &str,
+    display_name: &str,
     columns: &[Column],
     rows: usize,
     purpose: TablePurpose,
@@ -39,7 +39,7 @@ pub fn assemble<'a>(
         return Ok(skipped);
     }
 
-    let mut features = settle_features(&table, &columns_by_role, label, notices)?;
+    let mut features = settle_features(&table, &columns_by_role, display_name, notices)?;
     let label_columns = columns_by_role.remove(&ColumnRole::Labels).unwrap_or_default();
     let vector_columns = columns_by_role.remove(&ColumnRole::Layer).unwrap_or_default();
     let mut ids = best_ids(&table, &label_columns);
@@ -110,7 +110,7 @@ fn placeholder_if_no_numbers<'a>(table: &Table, columns_by_role: &ColumnsByRole)
 fn settle_features(
     table: &Table,
     columns_by_role: &ColumnsByRole,
-    label: &str,
+    display_name: &str,
     notices: &mut Notices,
 ) -> Result<Vec<usize>, Fault> {
     let mut features = Vec::new();
@@ -119,21 +119,25 @@ fn settle_features(
         match role {
             ColumnRole::Labels => {
                 notices.skip(
-                    label,
+                    display_name,
                     format!("left out column {}, as an index or labels", titles()),
                 );
             }
             ColumnRole::LeftOut(reason) => {
-                notices.skip(label, format!("left out column {}, {reason}", titles()))
+                notices.skip(display_name, format!("left out column {}, {reason}", titles()))
             }
             ColumnRole::Doubted(doubt) if !table.purpose.is_declared => {
-                return Err(
-                    format!("column {} {}", titles(), doubt_text(doubt, label, table.purpose)).into(),
-                );
+                return Err(format!(
+                    "column {} {}",
+                    titles(),
+                    doubt_text(doubt, display_name, table.purpose)
+                )
+                .into());
             }
+            // The arm above has taken the tables without declared axes.
             UNREADABLE => {
                 notices.warn_skipped(
-                    label,
+                    display_name,
                     format!("left out column {}, whose values are not plain numbers", titles()),
                 );
             }
@@ -145,9 +149,9 @@ fn settle_features(
     Ok(features)
 }
 
-/// What follows the column's name in the error for a doubt about the table `label`.
-fn doubt_text(doubt: Doubt, label: &str, purpose: TablePurpose) -> String {
-    let file = label.rsplit('/').next().unwrap_or(label);
+/// What follows the column's name in the error for a doubt about the table `display_name`.
+fn doubt_text(doubt: Doubt, display_name: &str, purpose: TablePurpose) -> String {
+    let file = display_name.rsplit('/').next().unwrap_or(display_name);
     let declaration = if purpose.is_rdm {
         "⟦axes⟧".into()
     } else {
@@ -190,11 +194,12 @@ struct IdsRank {
 /// The best ids among the columns of labels. On a tie, the first column wins.
 fn best_ids(table: &Table, label_columns: &[usize]) -> Option<Arc<Ids>> {
     let mut best = None;
+    // `None` is less than any rank.
     let mut best_rank = None;
     for &index in label_columns {
         let column = &table.columns[index];
-        let is_only_for_design = column.is_asked(table.purpose) && !column.is_asked_as_ids(table.purpose);
-        if column.labels.is_empty() || is_only_for_design {
+        let is_only_groups_or_test = column.is_asked(table.purpose) && !column.is_asked_as_ids(table.purpose);
+        if column.labels.is_empty() || is_only_groups_or_test {
             continue;
         }
 
@@ -277,7 +282,8 @@ impl RowLabels {
     /// Gives the labels and the headers to the array that was read from the columns at `indices`.
     fn attach<'a>(&self, array: Array<'a>, table: &Table, indices: &[usize]) -> Numbers<'a> {
         let mut numbers = Numbers::from(array);
-        let are_rows_rdms = table.purpose.is_rdm && table.rows != indices.len() && !self.are_rows_pairs;
+        let is_square = table.rows == indices.len();
+        let are_rows_rdms = table.purpose.is_rdm && !is_square && !self.are_rows_pairs;
         if are_rows_rdms {
             // Each row is a condensed RDM, so its label names that RDM.
             if let Some(ids) = &self.ids

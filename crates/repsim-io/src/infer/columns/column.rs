@@ -60,6 +60,7 @@ pub enum CellType {
     /// A vector in each cell, such as an embedding.
     Vectors {
         width: usize,
+        /// Whether the vectors seem to hold whole numbers, as token ids do.
         are_whole: bool,
     },
     Text,
@@ -72,7 +73,7 @@ pub struct Column {
     /// `None` in a table without a header.
     pub name: Option<String>,
     pub holds: CellType,
-    /// The cells as they are written, if the column [may label](Self::may_label) the rows.
+    /// The cells as they are written, if the column [may label](Self::may_label) the rows. Otherwise it is empty.
     pub labels: Vec<String>,
 }
 

@@ -1,11 +1,13 @@
 //! The rules that give each column of a table its role. docs/tables.md lists the same rules in the same order.
+//!
+//! A column is in doubt if it may or may not be a feature, and is "asked" if the user named it in an option.
 
 use std::collections::HashSet;
 
 use super::column::{CellType, Column, TablePurpose, Trend};
 use crate::infer::name_hints::{IdNameConfidence, is_an_index, may_be_no_feature};
 
-// These three limits exist since a feature of a short table may count or ascend by chance.
+// In a short table, a feature may count or ascend by chance. So each of three rules needs a least number of rows.
 /// From this many rows on, a first column of 0, 1, 2, … or 1, 2, 3, … beside fractions or vectors is an index.
 const LEAST_ROWS_OF_INDEX: usize = 3;
 /// From this many rows on, a first column that counts the rows and has no header is in doubt.
@@ -47,14 +49,15 @@ pub struct Table<'a> {
     pub rows: usize,
     /// Whether the table is an RDM with a column for each row.
     pub is_square_rdm: bool,
-    /// The index of the first column of numbers, or 0 if there is none. `last_numeric_index` is that of the last.
+    /// The index of the first column of numbers, or 0 if there is none.
     first_numeric_index: usize,
+    /// The index of the last column of numbers, or 0 if there is none.
     last_numeric_index: usize,
     /// How many columns hold integers.
     integer_columns: usize,
     /// How many columns hold fractions, which are numbers that are not all whole.
     fraction_columns: usize,
-    /// The names of the columns of fractions, without their numbers.
+    /// The names of the columns of fractions, without the digits at their ends: `u` for `u1` and `u2`.
     fraction_prefixes: HashSet<&'a str>,
     /// The width of its widest vectors, or 0 if it has none.
     vector_width: usize,
@@ -110,6 +113,7 @@ impl<'a> Table<'a> {
 
         match column.holds {
             CellType::Nothing => ColumnRole::LeftOut("as missing in every row"),
+            // Vectors are a layer, unless they are whole numbers under a name such as `input_ids`.
             CellType::Vectors { are_whole, .. } if !are_whole || !column.is_named_as_label() => {
                 ColumnRole::Layer
             }
@@ -158,12 +162,13 @@ impl<'a> Table<'a> {
 
         let is_pandas_index =
             name == Some("") && (index == self.first_numeric_index || has_varying_integers(column));
-        // In a table of nothing but counts, a column named `image` or `group` may well be a feature.
-        let stands_apart = has_fractions_or_vectors
+        // In a table of nothing but integers, such as counts of words, a column named `image` or `group` may well be a
+        // feature. There its name counts only if it is the first or the last column, or has a sure name such as `id`.
+        let is_name_trusted = has_fractions_or_vectors
             || self.is_outermost(index)
             || column.name_confidence() == IdNameConfidence::Sure;
         let holds_integer_labels =
-            column.holds != CellType::Fractions && stands_apart && column.is_named_as_label();
+            column.holds != CellType::Fractions && is_name_trusted && column.is_named_as_label();
         let counts_rows = has_fractions_or_vectors && self.is_leading_count(index, LEAST_ROWS_OF_INDEX);
 
         is_pandas_index || holds_integer_labels || name.is_some_and(is_an_index) || counts_rows
@@ -173,11 +178,11 @@ impl<'a> Table<'a> {
     /// after all columns of fractions.
     fn may_be_labels_without_header(&self, index: usize) -> bool {
         let column = &self.columns[index];
-        let is_only_integers =
+        let is_lone_integer_column =
             self.integer_columns == 1 && self.fraction_columns > 1 && self.is_outermost(index);
         column.name.is_none()
             && has_varying_integers(column)
-            && (is_only_integers || self.is_leading_count(index, LEAST_ROWS_OF_DOUBTFUL_COUNT))
+            && (is_lone_integer_column || self.is_leading_count(index, LEAST_ROWS_OF_DOUBTFUL_COUNT))
     }
 
     /// Whether a column holds integers that ascend strictly, or have a label's name, or stand out among fractions.

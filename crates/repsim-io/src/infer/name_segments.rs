@@ -1,4 +1,4 @@
-//! Cuts a name such as `sub-01_V1` into parts, which may stand for a subject, a session or a region.
+//! Cuts a name such as `sub-01_V1` into segments, which may stand for a subject, a session or a region.
 
 use super::name_hints::words;
 
@@ -13,9 +13,9 @@ pub fn is_numbered(name: &str, prefixes: &[&str]) -> bool {
     prefix != name && prefixes.contains(&words(prefix).concat().as_str())
 }
 
-fn is_person_or_session(part: &str) -> bool {
+fn is_person_or_session_prefix(segment: &str) -> bool {
     let mut prefixes = PERSON_PREFIXES.iter().chain(&SESSION_PREFIXES);
-    prefixes.any(|prefix| part.eq_ignore_ascii_case(prefix))
+    prefixes.any(|prefix| segment.eq_ignore_ascii_case(prefix))
 }
 
 /// Cuts a name at its bars, if it has any, as in `hIT | BE | Session: 1`. Any other name is cut at punctuation and
@@ -23,23 +23,23 @@ fn is_person_or_session(part: &str) -> bool {
 /// `S1` and `R2`.
 pub fn split(name: &str) -> Vec<String> {
     if name.contains('|') {
-        return name.split('|').map(|part| part.trim().into()).collect();
+        return name.split('|').map(|segment| segment.trim().into()).collect();
     }
 
-    let mut parts = Vec::<String>::new();
+    let mut segments = Vec::<String>::new();
     for word in name.split(|c: char| !c.is_alphanumeric()) {
         let chars: Vec<char> = word.chars().collect();
-        // A run ends where a digit is followed by something else.
-        for run in chars.chunk_by(|a, b| !a.is_ascii_digit() || b.is_ascii_digit()) {
-            match parts.last_mut() {
-                Some(previous) if run[0].is_ascii_digit() && is_person_or_session(previous) => {
-                    previous.extend(run);
+        let ends_number = |previous: &char, next: &char| previous.is_ascii_digit() && !next.is_ascii_digit();
+        for chunk in chars.chunk_by(|previous, next| !ends_number(previous, next)) {
+            match segments.last_mut() {
+                Some(previous) if chunk[0].is_ascii_digit() && is_person_or_session_prefix(previous) => {
+                    previous.extend(chunk);
                 }
-                _ => parts.push(String::from_iter(run)),
+                _ => segments.push(String::from_iter(chunk)),
             }
         }
     }
-    parts
+    segments
 }
 
 /// Cuts a name into its runs of letters and of digits: `BE1` gives `BE` and `1`.
@@ -55,12 +55,12 @@ pub fn split_letters_and_digits(name: &str) -> Vec<String> {
         .collect()
 }
 
-/// The positions at which some names, each cut into parts, do not all have the same part.
+/// The positions at which some names, each cut into segments, do not all have the same segment.
 pub fn varying_positions(split_names: &[Vec<String>]) -> Vec<usize> {
-    let most_parts = split_names.iter().map(Vec::len).max().unwrap_or(0);
+    let most_segments = split_names.iter().map(Vec::len).max().unwrap_or(0);
     let varies = |position: usize| {
         let first = split_names[0].get(position);
-        split_names.iter().any(|parts| parts.get(position) != first)
+        split_names.iter().any(|segments| segments.get(position) != first)
     };
-    (0..most_parts).filter(|&position| varies(position)).collect()
+    (0..most_segments).filter(|&position| varies(position)).collect()
 }
