@@ -168,6 +168,38 @@ fn a_mask_follows_the_tokens_wherever_they_lie() {
 }
 
 #[test]
+fn a_mask_of_other_samples_is_neither_applied_nor_passed_over() {
+    let (sandbox, x, y) = sandbox_with_x();
+    let tokens = noisy_copies(&y, 7);
+    let mean_of_all_tokens = tokens.mean_axis(Axis(1)).unwrap();
+
+    for mask_rows in [STIMULI - 4, 2 * STIMULI] {
+        let mask = Array2::from_shape_fn((mask_rows, 7), |(row, token)| f64::from(token <= row % 7));
+        let arrays = [
+            ("hidden", tokens.view().into_dyn()),
+            ("attention_mask", mask.view().into_dyn()),
+        ];
+        sandbox.write("t.safetensors", safetensors_model(&arrays, &[]));
+
+        let cause = format!("it has {STIMULI} samples, and the mask beside it has {mask_rows} rows");
+        for flags in [
+            "--pool mean",
+            "--pool mean --axes hidden=sample,token,feature",
+            "",
+        ] {
+            sandbox
+                .run(&format!("compare x.npy t.safetensors {flags}"))
+                .expect(2, &[&cause, "--axes hidden=sample,position,feature"]);
+        }
+        assert_compare_gives(
+            &sandbox,
+            "x.npy t.safetensors --pool mean --axes hidden=sample,position,feature",
+            reference_cka(&x, &mean_of_all_tokens),
+        );
+    }
+}
+
+#[test]
 fn a_faulty_declaration_names_its_fault() {
     let (sandbox, ..) = sandbox_with_x();
     let cases = [

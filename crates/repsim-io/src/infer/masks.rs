@@ -65,6 +65,11 @@ fn mask_of_piece<'a>(
         return Some(whole_mask.to_front(1).layer());
     }
 
+    // A mask with more or fewer rows than the part is of other samples.
+    if mask.samples() != part.samples() {
+        return None;
+    }
+
     // Find the piece of the mask that holds `first_row`, and that row's offset within it.
     let mut offset = first_row;
     for mask_piece in &mask.pieces {
@@ -155,6 +160,9 @@ fn doubt_about_flattening(part: &LayerPart) -> String {
 fn doubt_about_unused_mask(part: &LayerPart, mask: &Mask, rule: Pool) -> Option<String> {
     let shape = part.shape();
     let is_flattened = rule == Pool::Flatten;
+    if let Some(doubt) = doubt_about_row_count(part, mask) {
+        return Some(doubt);
+    }
     if !part.stored.is_declared {
         if mask.samples() != shape[0] {
             return doubt_about_tokens_first(part, mask);
@@ -185,6 +193,21 @@ fn doubt_about_unused_mask(part: &LayerPart, mask: &Mask, rule: Pool) -> Option<
     } else {
         None
     }
+}
+
+/// A doubt if the mask shows padding and fits the part's tokens, but has another number of rows.
+fn doubt_about_row_count(part: &LayerPart, mask: &Mask) -> Option<String> {
+    let token_axis = part.axes.iter().position(|&axis| axis == Token)?;
+    let fits_tokens = part.shape()[token_axis] == mask.tokens();
+    if !fits_tokens || mask.samples() == part.samples() || !any_piece_shows_padding(mask) {
+        return None;
+    }
+    Some(format!(
+        "it has {} samples, and the mask beside it has {} rows; mend the mask, or give {} if it has no padding",
+        part.samples(),
+        mask.samples(),
+        flag_as_unpadded(part)
+    ))
 }
 
 /// A doubt if the mask fits the part's first two axes the other way round.
