@@ -5,7 +5,8 @@ use std::ops::Range;
 use crate::plan::Plan;
 use crate::routes::ReplicateCost;
 
-/// Larger batches are cut to a multiple of this, which fills the strips of a matrix product.
+/// A batch that is larger than this is rounded down to a multiple of it, so that it fills whole *strips*: the small
+/// blocks of rows that a matrix product works on.
 const BATCH_STEP: usize = 48;
 
 /// Cuts `count` replicates into batches, each with its flops.
@@ -32,9 +33,10 @@ fn cut_into_batches(
 }
 
 fn batch_size(unit_flops: f64, cost: &ReplicateCost) -> usize {
-    // The overhead that every unit repeats must stay the smaller part of its work. If that makes a unit long, the
-    // unit saves bookmarks as it goes.
-    let flops_for_replicates = (unit_flops / 2.0).max(2.0 * cost.flops_per_unit);
+    // Every unit repeats the same overhead, so its replicates get at least twice that work. This can make a unit
+    // longer than `unit_flops`, in which case it saves its progress as it goes.
+    let overhead = cost.flops_per_unit;
+    let flops_for_replicates = (unit_flops / 2.0).max(2.0 * overhead);
 
     let mut size = (flops_for_replicates / cost.flops_per_replicate) as usize;
     if size > BATCH_STEP {

@@ -1,12 +1,13 @@
 //! Tests and intervals that allow for the choice of each model's best layer. `docs/model-tests.md` has the method.
 //!
 //! The tests need the null distribution of the largest of many correlated t statistics, which is found by Monte Carlo.
-//! A t statistic is an increasing function of the cosine between its data and a fixed direction. So to draw all
-//! statistics at once, we take the cosine between each one's vector of deviations and one random direction. Each
+//! Each statistic has a vector of [deviations](super::sampling::Deviations), with one entry for each subject or
+//! resample. A t statistic is an increasing function of the cosine between its data and a fixed direction. So one
+//! *draw* simulates all statistics at once, as the cosines between their vectors and one random direction. Each
 //! statistic then has a standard error of its own in every draw, which keeps the tests at their level even with few
-//! subjects.
+//! subjects. An *exceedance* is a statistic that, in one draw, lies above the observed test statistic.
 
-use super::sampling::{DIRECTIONS, Estimates, Sampling, Spread};
+use super::sampling::{DIRECTIONS, ErrorSize, Estimates, Sampling};
 use super::student::Student;
 
 /// Each random direction gives two draws of a one-sided test, since its opposite is as likely.
@@ -18,11 +19,11 @@ const FEWEST_DRAWS: usize = 20;
 /// The probability of wrongly ruling out a model's truly best layer, which is added to p (Berger and Boos 1994).
 const BERGER_BOOS_BETA: f64 = 1e-5;
 
-/// The comparisons of one ranking draw errors for at most this many differences of layers, which takes about two
-/// seconds. A comparison that needs more than an equal share of this number takes Bonferroni's bound.
+/// One ranking simulates errors for at most this many differences between two layers, which takes about two seconds.
+/// Each pair of models gets an equal share. A pair that would need more takes Bonferroni's bound instead.
 const MOST_DIFFERENCES: usize = 1 << 21;
 
-/// The cosine between a fixed direction and a random one that is exceeded with the probability `tail`. It is
+/// The value that the cosine between a fixed direction and a random one exceeds with the probability `tail`. It is
 /// t/√(t² + ν), for Student's critical value t with ν = `dimensions` − 1 degrees of freedom.
 fn critical_cosine(tail: f64, dimensions: usize) -> f64 {
     let degrees_of_freedom = dimensions - 1;
@@ -73,13 +74,13 @@ impl<'a> Layer<'a> {
         self.model.means[self.index]
     }
 
-    fn draws(self) -> &'a [f32] {
-        self.model.draws(self.index)
+    fn simulated_errors(self) -> &'a [f32] {
+        self.model.simulated_errors(self.index)
     }
 
-    /// The standard error and the norm of the difference between this layer's mean and another's.
-    fn spread(self, other: Self) -> Spread {
-        self.model.sampling.spread(
+    /// The error of this layer's mean less another's.
+    fn error_against(self, other: Self) -> ErrorSize {
+        self.model.sampling.error_of_difference(
             &self.model.deviations[self.index],
             &other.model.deviations[other.index],
         )
@@ -91,17 +92,17 @@ pub struct BestLayerTests<'a> {
     pub sampling: &'a Sampling,
     student: Student,
     /// Scores that differ by no more than this are equal but for rounding.
-    rounding: f64,
+    tie_tolerance: f64,
     /// A model of one layer that scores 0 without error. It is the rival in a test against 0.
     zero: Estimates<'a>,
 }
 
 impl<'a> BestLayerTests<'a> {
-    pub fn new(sampling: &'a Sampling, rounding: f64) -> Self {
+    pub fn new(sampling: &'a Sampling, tie_tolerance: f64) -> Self {
         Self {
             sampling,
             student: Student::new(sampling.degrees_of_freedom()),
-            rounding,
+            tie_tolerance,
             zero: Estimates::zero(sampling),
         }
     }
@@ -132,6 +133,7 @@ impl<'a> BestLayerTests<'a> {
 
         let bonferroni_tail = bonferroni_tail(level, layers.len());
         let unadjusted_tail = (1.0 - level) / 2.0;
+        // The number of draws in which some layer's interval may miss.
         let draws_outside = ((1.0 - level) * DIRECTIONS as f64) as usize;
         let tail = if layers.len() == 1 || draws_outside < FEWEST_DRAWS {
             bonferroni_tail
@@ -141,12 +143,12 @@ impl<'a> BestLayerTests<'a> {
         };
 
         let best_layer = layers[0];
-        self.student.critical(tail) * best_layer.spread(zero).standard_error
+        self.student.critical(tail) * best_layer.error_against(zero).standard_error
     }
 
     /// The one-sided p-value of some layer of `model` being closer than every layer of `rival`. It lies between the
-    /// p-value of the plain t test and Bonferroni's bound, and is that bound if draws would be needed for over
-    /// `most_differences` pairs of layers.
+    /// p-value of the plain t test and Bonferroni's bound, and is that bound if more than `most_differences`
+    /// pairs of layers would have to be simulated.
     fn p_closer(&self, model: &Estimates, rival: &Estimates, most_differences: usize) -> f64 {
         let layers = Layer::closest_first(model);
         let rivals = Layer::closest_first(rival);
@@ -155,9 +157,10 @@ impl<'a> BestLayerTests<'a> {
         let bonferroni_p = expected_exceedances.min(1.0);
 
         let is_too_rare_for_draws = expected_exceedances * (DRAWS as f64) < FEWEST_DRAWS as f64;
-        // Bonferroni's bound is exact for one layer. At an unadjusted p of 0.5 or more, t is at most 0, so there is no
-        // lead to test.
-        if layers.len() == 1 || unadjusted_p >= 0.5 || is_too_rare_for_draws {
+        let is_bonferroni_exact = layers.len() == 1;
+        // At an unadjusted p of 0.5 or more, t is at most 0.
+        let has_no_lead = unadjusted_p >= 0.5;
+        if is_bonferroni_exact || has_no_lead || is_too_rare_for_draws {
             return bonferroni_p;
         }
 
@@ -167,6 +170,7 @@ impl<'a> BestLayerTests<'a> {
         if layers.len() * contenders.len() > most_differences {
             return bonferroni_p;
         }
+        // The observed test statistic, on the scale of the draws.
         let cosine = critical_cosine(unadjusted_p, self.sampling.dimensions());
         let mut largest_p = 0.0_f64;
         for contender in contenders {
@@ -188,10 +192,10 @@ impl<'a> BestLayerTests<'a> {
     /// The t statistic of `layer` minus `other`.
     fn paired_t(&self, layer: Layer, other: Layer) -> f64 {
         let difference = layer.mean() - other.mean();
-        if difference.abs() <= self.rounding {
+        if difference.abs() <= self.tie_tolerance {
             0.0
         } else {
-            difference / layer.spread(other).standard_error
+            difference / layer.error_against(other).standard_error
         }
     }
 
@@ -202,7 +206,8 @@ impl<'a> BestLayerTests<'a> {
             let mut minimum = f64::INFINITY;
             for &rival in rivals {
                 minimum = minimum.min(self.paired_t(layer, rival));
-                // The closest layers come first on both sides, so most layers drop out at once.
+                // This layer can no longer raise the maximum. Both lists come closest first, so most layers stop at
+                // their first rival.
                 if minimum <= maximum {
                     break;
                 }
@@ -218,9 +223,9 @@ impl<'a> BestLayerTests<'a> {
 fn max_cosine_quantile(draws_outside: usize, layers: &[Layer], zero: Layer) -> f64 {
     let mut maxima = vec![0.0_f32; DIRECTIONS];
     for layer in layers {
-        let norm = layer.spread(zero).norm as f32;
-        for (maximum, draw) in maxima.iter_mut().zip(layer.draws()) {
-            *maximum = maximum.max(draw.abs() / norm);
+        let norm = layer.error_against(zero).norm as f32;
+        for (maximum, error) in maxima.iter_mut().zip(layer.simulated_errors()) {
+            *maximum = maximum.max(error.abs() / norm);
         }
     }
 
@@ -228,14 +233,15 @@ fn max_cosine_quantile(draws_outside: usize, layers: &[Layer], zero: Layer) -> f
     cosine.into()
 }
 
-/// For each of the [`DRAWS`], the number of layers whose lead over `rival` exceeds `cosine` by error alone.
+/// For each of the [`DRAWS`], the number of layers whose simulated lead over `rival`, as a cosine, exceeds `cosine`.
+/// The first half of the draws are the random directions, and the second half are their opposites.
 fn count_exceedances(layers: &[Layer], rival: Layer, cosine: f64) -> Vec<u32> {
     let mut exceedances = vec![0_u32; DRAWS];
     let (along, opposite) = exceedances.split_at_mut(DIRECTIONS);
     for layer in layers {
-        let threshold = (cosine * layer.spread(rival).norm) as f32;
-        let draws = layer.draws().iter().zip(rival.draws());
-        let leads = draws.map(|(draw, rival_draw)| draw - rival_draw);
+        let threshold = (cosine * layer.error_against(rival).norm) as f32;
+        let errors = layer.simulated_errors().iter().zip(rival.simulated_errors());
+        let leads = errors.map(|(error, rival_error)| error - rival_error);
         for ((lead, along), opposite) in leads.zip(&mut *along).zip(&mut *opposite) {
             *along += u32::from(lead > threshold);
             *opposite += u32::from(-lead > threshold);
@@ -248,20 +254,22 @@ fn count_exceedances(layers: &[Layer], rival: Layer, cosine: f64) -> Vec<u32> {
 /// exact mean of that number.
 fn probability_of_any(exceedances: &[u32], expected_exceedances: f64) -> f64 {
     let draws = exceedances.len() as f64;
+    // A *hit* is a draw with at least one exceedance.
     let hits = exceedances.iter().filter(|&&count| count > 0).count();
     if hits < FEWEST_DRAWS {
-        // So few hits give no estimate, but the probability is surely below this.
+        // So few hits give no estimate. Twice their limit serves as an upper bound.
         return (2 * FEWEST_DRAWS) as f64 / draws;
     }
 
-    // The number of exceedances has a known mean, which makes it a control variate. Its weight is the one that leaves
-    // the least variance.
+    // The number of exceedances has a known mean, which makes it a control variate: if the draws happen to have too
+    // many exceedances, they also have too many hits. So the share of hits is multiplied by a power of the expected
+    // over the observed number. Where hits are rare, `exponent` is the power that leaves the least variance.
     let counts = exceedances.iter().map(|&count| u64::from(count));
     let sum = counts.clone().sum::<u64>() as f64;
     let sum_of_squares = counts.map(|count| count.pow(2)).sum::<u64>() as f64;
-    let weight = sum * sum / (hits as f64 * sum_of_squares);
+    let exponent = sum * sum / (hits as f64 * sum_of_squares);
     let expected_over_observed = expected_exceedances * draws / sum;
-    hits as f64 / draws * expected_over_observed.powf(weight)
+    hits as f64 / draws * expected_over_observed.powf(exponent)
 }
 
 #[cfg(test)]

@@ -1,4 +1,7 @@
 //! Noise ceilings: how well a target's subjects agree with each other.
+//!
+//! A *target* is what the models are scored against, such as a brain region. It is held as a model whose layers are its
+//! subjects. Its ceiling comes from an inner run that has only those layers.
 
 use std::ops::Range;
 
@@ -14,7 +17,7 @@ use crate::prepare::midranks::midranks;
 use crate::prepare::{Context, LayerRequirements, Preparation, PreparationCost, Surveys, sweep};
 use crate::request::{Control, Request};
 use crate::routes::layer_pairs::LayerPairMeasure;
-use crate::routes::{Partial, Values};
+use crate::routes::{Group, Partial, Values};
 
 /// An estimate of the work of ranking, pooling and scoring one entry of a subject's RDM.
 const FLOPS_PER_POOLED_ENTRY: f64 = 2000.0;
@@ -22,10 +25,10 @@ const FLOPS_PER_POOLED_ENTRY: f64 = 2000.0;
 /// The task of finding one measure's noise ceiling for one target.
 #[derive(Clone, Copy)]
 pub struct Ceiling {
-    /// The index among the request's measures.
-    pub measure: usize,
-    /// The index among the column models.
-    pub target: usize,
+    /// An index into the request's measures.
+    pub measure_index: usize,
+    /// An index into the models of the result's columns.
+    pub target_index: usize,
 }
 
 /// The two ends of a noise ceiling. An end that does not apply is NaN.
@@ -42,13 +45,13 @@ impl Ceiling {
         if plan.shape.subjects {
             let targets = plan.shape.column_models();
             for (measure_index, &measure) in plan.request.measures.iter().enumerate() {
-                for (target, subjects) in targets.iter().enumerate() {
-                    if subjects.len() > 1
-                        && !plan.has_prior_summaries(measure, (subjects.start, subjects.start))
-                    {
+                for (target_index, subjects) in targets.iter().enumerate() {
+                    // A model is named by any of its layers, so this pair stands for the target against itself.
+                    let with_itself = (subjects.start, subjects.start);
+                    if subjects.len() > 1 && !plan.has_prior_summaries(measure, with_itself) {
                         ceilings.push(Self {
-                            measure: measure_index,
-                            target,
+                            measure_index,
+                            target_index,
                         });
                     }
                 }
@@ -58,13 +61,13 @@ impl Ceiling {
     }
 
     fn measure(self, plan: &Plan) -> Measure {
-        plan.request.measures[self.measure]
+        plan.request.measures[self.measure_index]
     }
 
     /// The layers that are the target's subjects.
     fn subjects(self, plan: &Plan) -> &Range<usize> {
         let targets = plan.shape.column_models();
-        &targets[self.target]
+        &targets[self.target_index]
     }
 
     /// The plan of a run of the subjects against each other, without intervals or shuffles.
@@ -100,6 +103,7 @@ impl Ceiling {
         let subjects = self.subjects(context.plan);
         // The inner run reports no progress, and needs no check for changed inputs, since its store is temporary.
         let unwatched = Control::default();
+        // The subjects become the inner run's layers 0, 1, 2 and so on.
         let subjects_context = &Context {
             plan: &self.among_subjects(context.plan),
             layers: &context.layers[subjects.clone()],
@@ -125,18 +129,28 @@ impl Ceiling {
         };
 
         let key = Values::Ceilings {
-            measure: self.measure,
+            measure: self.measure_index,
         };
-        Ok(Partial::piece(key, self.target, vec![bounds.lower, bounds.upper]))
+        Ok(Partial::piece(
+            key,
+            self.target_index,
+            vec![bounds.lower, bounds.upper],
+        ))
     }
+}
+
+/// What computes the inner run's measure. A [`Group`] is the measures that are computed together, and that run has one.
+fn only_group(plan: &Plan) -> Box<dyn Group> {
+    measures::groups(plan).remove(0)
 }
 
 /// The memory and work of [`between_subjects`].
 fn between_subjects_needs(plan: &Plan) -> Needs {
-    /// The memory for the copy of the subjects' surveys allows for surveys under this many row norms.
+    /// The inner run copies the subjects' surveys, and a layer has one survey for each way that its rows are
+    /// normalised. This many are allowed for.
     const SURVEYED_NORMS: usize = 2;
 
-    let group = measures::groups(plan).remove(0);
+    let group = only_group(plan);
     let needs = group.needs(plan);
     let scoring_flops: f64 = group.units(plan, None).iter().sum();
     Needs {
@@ -150,18 +164,20 @@ fn between_subjects_needs(plan: &Plan) -> Needs {
 /// The mean score of two different subjects.
 fn between_subjects(context: &Context, measure: Measure) -> Result<f64> {
     let &Context { plan, surveys, .. } = context;
-    // The plan has one measure, and so one group.
-    let group = measures::groups(plan).remove(0);
+    let group = only_group(plan);
 
+    // Prepare each subject on disk, unless the measure needs no files, or keeps their contents in memory.
     let subjects = 0..plan.shape.layers();
-    let spilled = Vec::from_iter(subjects.filter(|&layer| !group.spills(plan, surveys, layer).is_empty()));
-    if !spilled.is_empty() && !group.stays_resident(plan, context.budget) {
-        group.spill(context, &spilled)?;
+    let has_spill_files = |&layer: &usize| !group.spills(plan, surveys, layer).is_empty();
+    let layers_to_spill = Vec::from_iter(subjects.filter(has_spill_files));
+    if !layers_to_spill.is_empty() && !group.stays_resident(plan, context.budget) {
+        group.spill(context, &layers_to_spill)?;
     }
 
     let unit_count = group.units(plan, Some(surveys)).len();
     let merged = group.start(context)?.units(0..unit_count)?;
-    let scores = group.finish(plan, surveys, &merged).remove(0).scores;
+    let mut by_measure = group.finish(plan, surveys, &merged);
+    let scores = by_measure.remove(0).scores;
 
     let scored_pairs = plan.slots(measure).pairs().zip(scores);
     let of_different_subjects = scored_pairs.filter(|((a, b), _)| a != b);
@@ -182,12 +198,14 @@ fn pooling_needs(plan: &Plan, metric: Metric, method: Method) -> Needs {
     let standardized = entries * size_of::<f64>();
     let scoring = entries * SCORING_BYTES_PER_ENTRY;
 
+    // RDMs are computed one layer at a time.
+    let layers_per_sweep = 1;
     let loading = WithGaps { metric, method }.prepare().needs(plan);
     let pooling_flops = FLOPS_PER_POOLED_ENTRY * (plan.shape.layers() * entries) as f64;
     Needs {
         held: 0,
         unit: (pool + rdms + standardized + scoring) as u64,
-        scratch: sweep::needs(plan, 1).scratch,
+        scratch: sweep::needs(plan, layers_per_sweep).scratch,
         // Each subject's RDM is loaded twice: to be pooled, and to be scored.
         flops: 2.0 * loading.flops + pooling_flops,
         ..loading
@@ -198,7 +216,7 @@ fn pooling_needs(plan: &Plan, metric: Metric, method: Method) -> Needs {
 #[derive(Clone, Copy, Default)]
 struct PooledEntry {
     sum: f64,
-    subjects: f64,
+    subject_count: f64,
 }
 
 impl PooledEntry {
@@ -206,19 +224,19 @@ impl PooledEntry {
     fn add(&mut self, value: f64) {
         if !value.is_nan() {
             self.sum += value;
-            self.subjects += 1.0;
+            self.subject_count += 1.0;
         }
     }
 
     fn mean(&self) -> f64 {
-        self.sum / self.subjects
+        self.sum / self.subject_count
     }
 
     /// The mean of the other subjects, given the `value` that one subject added. It is NaN if no other subject has this
     /// entry, or if `value` is a gap.
     fn mean_without(&self, value: f64) -> f64 {
-        if self.subjects > 1.0 {
-            (self.sum - value) / (self.subjects - 1.0)
+        if self.subject_count > 1.0 {
+            (self.sum - value) / (self.subject_count - 1.0)
         } else {
             f64::NAN
         }
@@ -228,10 +246,12 @@ impl PooledEntry {
 /// The ceiling of Nili et al. (2014). The lower end is the mean score of a subject's RDM against the pooled RDM of the
 /// other subjects. The upper end takes the pooled RDM of all subjects.
 fn by_pooling(context: &Context, metric: Metric, method: Method) -> Result<Bounds> {
+    // This form of RSA scores any two RDMs in host memory, whether they have gaps or not.
     let formula = WithGaps { metric, method };
-    let rdms = formula.prepare();
+    let rdm_loader = formula.prepare();
     let layers = 0..context.layers.len();
-    let subjects = Vec::from_iter(layers.filter(|&layer| rdms.admit(context.surveyed(layer)).is_ok()));
+    let is_scorable = |&layer: &usize| rdm_loader.admit(context.surveyed(layer)).is_ok();
+    let subjects = Vec::from_iter(layers.filter(is_scorable));
     if subjects.len() < 2 {
         return Ok(Bounds {
             lower: f64::NAN,
@@ -241,21 +261,21 @@ fn by_pooling(context: &Context, metric: Metric, method: Method) -> Result<Bound
 
     let mut pool = vec![PooledEntry::default(); context.plan.shape.sample_pairs()];
     for &subject in &subjects {
-        let values = standardized(&rdms.load(context, subject)?, method);
+        let values = standardized(&rdm_loader.load(context, subject)?, method);
         for (entry, value) in pool.iter_mut().zip(values) {
             entry.add(value);
         }
     }
-    let rdm_of_all = rdms.with_values(pool.iter().map(PooledEntry::mean).collect());
+    let rdm_of_all = rdm_loader.with_values(pool.iter().map(PooledEntry::mean).collect());
 
     let mut against_others = Vec::new();
     let mut against_all = Vec::new();
     for &subject in &subjects {
         context.control.check()?;
-        let rdm = rdms.load(context, subject)?;
+        let rdm = rdm_loader.load(context, subject)?;
         let entries = pool.iter().zip(standardized(&rdm, method));
         let rdm_of_others =
-            rdms.with_values(entries.map(|(entry, value)| entry.mean_without(value)).collect());
+            rdm_loader.with_values(entries.map(|(entry, value)| entry.mean_without(value)).collect());
 
         let scores = formula.score(context.backend, &[[&rdm, &rdm_of_others], [&rdm, &rdm_of_all]])?;
         against_others.push(scores[0]);
@@ -280,8 +300,8 @@ fn standardized(rdm: &CondensedRdm, method: Method) -> Vec<f64> {
     if method == Method::Pearson {
         z_scores(values)
     } else {
-        // Ranks are stretched to the range of an RDM without gaps. In such an RDM they stay multiples of ½, whose sums
-        // are exact and so keep their ties.
+        // An RDM with gaps has fewer ranks, so they are stretched to the range of a full RDM. A full RDM is divided by
+        // 1, so its ranks stay multiples of ½. Sums of those are exact, which keeps the ties in the pooled RDM.
         let share_present = rdm.sorted.len() as f64 / values.len() as f64;
         values.into_iter().map(|rank| rank / share_present).collect()
     }

@@ -5,9 +5,9 @@ use super::student::Student;
 use super::weights::JACKKNIFE_PARTS;
 use crate::request::{Bootstrap, IntervalMethod};
 
-/// The largest share of resamples that may lack a score. If more lack one, the score depends on a few samples. The
-/// resamples that still have a score all hold these few samples, so they hardly differ, and so understate the standard
-/// error.
+/// The largest share of resamples that may lack a score. If more lack one, the score exists only thanks to a few
+/// samples. Every resample with a score then contains those samples, so the scores hardly differ, and the standard
+/// error would come out too small.
 pub const MOST_UNSCORED_PERCENT: usize = 1;
 
 /// Whether `scored` resamples with a score, out of `drawn`, are enough for a standard error.
@@ -21,7 +21,8 @@ pub struct IntervalEstimator {
     method: IntervalMethod,
     /// The least and the greatest score that the measure can give.
     score_range: [f64; 2],
-    /// For the jackknife: entry n is the two-sided critical value of Student's t for n deletions.
+    /// For the jackknife: entry n is the two-sided critical value of Student's t for n resamples, which have n − 1
+    /// degrees of freedom.
     critical_values: Vec<f64>,
 }
 
@@ -49,11 +50,12 @@ impl IntervalEstimator {
         self.method == IntervalMethod::Percentile || are_enough_scored(scored, drawn)
     }
 
-    /// The interval of the `observed` score. Resamples without a score are left out. With too few left, the ends and
-    /// the standard error are NaN.
+    /// The interval of the `observed` score. Resamples without a score are left out. With too few left, or if
+    /// `observed` is NaN, the ends and the standard error are NaN.
     pub fn interval(&self, observed: f64, replicates: impl ExactSizeIterator<Item = f64>) -> Interval {
         let drawn = replicates.len();
-        let mut sorted = Vec::from_iter(replicates.filter(|score| !score.is_nan() && !observed.is_nan()));
+        let is_defined = !observed.is_nan();
+        let mut sorted = Vec::from_iter(replicates.filter(|score| is_defined && !score.is_nan()));
         sorted.sort_by(f64::total_cmp);
 
         let Bootstrap { level, seed, .. } = self.bootstrap;
@@ -81,6 +83,7 @@ impl IntervalEstimator {
             interval.low = (observed - half_width).max(least);
             interval.high = (observed + half_width).min(greatest);
         } else {
+            // Both bootstraps, `Percentile` and `DistinctPairs`, take the percentiles.
             interval.std = (sum_of_squares / (count - 1.0)).sqrt();
             interval.low = quantile(&sorted, 0.5 - level / 2.0);
             interval.high = quantile(&sorted, 0.5 + level / 2.0);

@@ -1,5 +1,7 @@
 //! The permutations of a permutation test: the orders of the samples that are as likely as the observed one, if two
 //! layers are unrelated.
+//!
+//! In this file a *unit* is not a piece of work, but some rows that a permutation handles together.
 
 use repsim_core::{Error, Result, counted, draws, numbered, shuffled};
 
@@ -23,7 +25,7 @@ pub fn shuffled_order(seed: u64, index: usize, samples: usize) -> Vec<usize> {
 /// Draws the permutations that a design allows. No permutation moves a sample into the fixed test set or out of it.
 pub struct PermutationSampler {
     samples: usize,
-    /// The rows that move together: those of a group, of a stretch of a time series, or one row alone.
+    /// Each unit's rows: those of a group, those of a [stretch](stretches) of a time series, or one row alone.
     units: Vec<Vec<usize>>,
     scheme: Scheme,
 }
@@ -32,8 +34,8 @@ pub struct PermutationSampler {
 enum Scheme {
     /// Each unit has a class, and the units of one class are exchangeable: they trade places as wholes.
     Exchanges { classes: Vec<usize> },
-    /// Each unit is shifted circularly, by a length of its own. One shift of all rows would carry some over the
-    /// borders between units, which both layers share.
+    /// The rows within each unit are shifted circularly, by a length of that unit's own. One shift of the whole series
+    /// would move rows from one unit into the next, whereas in the observed order both layers have the same borders.
     CircularShifts,
 }
 
@@ -49,7 +51,8 @@ fn stretches(dependence: &Dependence) -> Vec<Vec<usize>> {
         .collect()
 }
 
-/// Each unit's class. Two units are exchangeable if they have the same size, side of the test split, and fold.
+/// Each unit's class, numbered from 0. Two units are exchangeable if they have the same size, side of the test split,
+/// and fold.
 fn exchangeable_classes(dependence: &Dependence, units: &[Vec<usize>]) -> Vec<usize> {
     #[derive(PartialEq, Eq, Hash)]
     struct Class {
@@ -58,8 +61,9 @@ fn exchangeable_classes(dependence: &Dependence, units: &[Vec<usize>]) -> Vec<us
         fold: Option<usize>,
     }
 
-    // Independent rows stay within the folds that labels give, since those folds may differ as wholes.
-    let folds = if dependence.is_independent() {
+    // If the user labelled each row's fold, independent rows stay within their folds, since one such fold may differ
+    // systematically from another.
+    let fold_labels = if dependence.is_independent() {
         dependence.folds.by_groups()
     } else {
         None
@@ -67,7 +71,7 @@ fn exchangeable_classes(dependence: &Dependence, units: &[Vec<usize>]) -> Vec<us
     numbered(units.iter().map(|rows| Class {
         size: rows.len(),
         is_in_test_set: is_in_test_set(dependence, rows[0]),
-        fold: folds.map(|folds| folds[rows[0]]),
+        fold: fold_labels.map(|labels| labels[rows[0]]),
     }))
 }
 
@@ -103,7 +107,8 @@ impl PermutationSampler {
     }
 
     fn draw_exchanges(&self, classes: &[usize], seed: u64, index: usize) -> Vec<usize> {
-        // The sorts are stable, so they pair each unit with a random one of its class.
+        // Sorted by class, both lists have the same class at each index. The sorts are stable, so within a class the
+        // sources stay in their random order.
         let mut destinations = Vec::from_iter(0..self.units.len());
         let mut sources = shuffled_order(seed, index, self.units.len());
         destinations.sort_by_key(|&unit| classes[unit]);
@@ -131,13 +136,14 @@ impl PermutationSampler {
         order
     }
 
-    /// For a time series, the observed order with the two ends of each series swapped. Other designs give `None`. A
-    /// shift raises the p-value if it scores at least as close as this order, or as the observed one.
+    /// For a time series, the observed order with the two ends of each unit swapped. Other designs give `None`.
     ///
-    /// A circular shift joins a series' end to its start. Across that seam, rows that are neighbours in one layer are
-    /// far apart in the other. So every shift of unrelated layers scores a little less than their observed order,
-    /// which gives a false positive wherever scores vary little, as those of wide layers do. This order has seams too,
-    /// and keeps most rows matched.
+    /// A circular shift joins a series' end to its start. Across that *seam*, rows that are neighbours in one layer are
+    /// far apart in the other. So even for unrelated layers, every shift scores a little less than the observed order.
+    /// That would give a false positive wherever scores vary little, as those of wide layers do.
+    ///
+    /// This order has seams too, but keeps most rows matched. So it is a fair rival for the shifts: a shift counts
+    /// towards the p-value if it scores at least as close as either this order or the observed one.
     pub fn with_seams(&self) -> Option<Vec<usize>> {
         let Scheme::CircularShifts = self.scheme else {
             return None;
@@ -146,7 +152,7 @@ impl PermutationSampler {
         let mut order = Vec::from_iter(0..self.samples);
         for rows in &self.units {
             match rows[..] {
-                // Swapping the ends of so few rows would only reverse them.
+                // Swapping the ends of up to three rows would only reverse them, which leaves all neighbours together.
                 [] | [_] | [_, _] => {}
                 [first, second, _] => order.swap(first, second),
                 _ => {
@@ -161,7 +167,7 @@ impl PermutationSampler {
     }
 
     /// The number of different orders, the observed one included. The count saturates at `usize::MAX`.
-    fn count(&self) -> usize {
+    fn order_count(&self) -> usize {
         let mut count = 1_usize;
         match &self.scheme {
             Scheme::CircularShifts => {
@@ -170,11 +176,11 @@ impl PermutationSampler {
                 }
             }
             Scheme::Exchanges { classes } => {
-                // A class of n units gives the factors 1, 2, …, n.
-                let mut class_sizes = vec![0; classes.len()];
+                // A class of n units has n! orders, so its k-th unit gives the factor k.
+                let mut units_so_far = vec![0; classes.len()];
                 for &class in classes {
-                    class_sizes[class] += 1;
-                    count = count.saturating_mul(class_sizes[class]);
+                    units_so_far[class] += 1;
+                    count = count.saturating_mul(units_so_far[class]);
                 }
             }
         }
@@ -187,7 +193,7 @@ impl PermutationSampler {
             return Ok(());
         }
         let sampler = Self::new(dependence);
-        let count = sampler.count();
+        let count = sampler.order_count();
         if count >= FEWEST_ORDERS {
             return Ok(());
         }
@@ -228,7 +234,7 @@ mod tests {
     fn all_orders(samples: usize, design: Design) -> BTreeSet<Vec<usize>> {
         let orders = PermutationSampler::new(&Dependence::new(samples, &design, &5.into()));
         let drawn = BTreeSet::from_iter((0..500).map(|index| orders.draw(1, index)));
-        assert_eq!(drawn.len(), orders.count());
+        assert_eq!(drawn.len(), orders.order_count());
         drawn
     }
 

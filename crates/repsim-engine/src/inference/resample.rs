@@ -1,7 +1,8 @@
 //! Resampling within a run: which method each measure gets, the unit of work that scores a batch of resamples, and
 //! the intervals of all pairs of layers.
 //!
-//! A *slot* is the index of a pair of layers in a measure's flat list of scores.
+//! A *slot* is the index of a pair of layers in a measure's flat list of scores. A `measure_index` counts among the
+//! measures that are computed together, by one [`Scorer`].
 
 use std::ops::Range;
 
@@ -24,16 +25,17 @@ const MOST_KEPT: usize = 250;
 
 /// The method that a measure gets. It is `None` if no intervals were asked for, or if the measure has none.
 ///
-/// Under `Auto`, dependent rows take the jackknife. A bootstrap that draws a group w times counts the pairs within it
-/// w² times. So on average a pair within a group counts twice as often as a pair across groups, and the samples of one
-/// group are alike in every layer.
+/// Under `Auto`, dependent rows take the jackknife, since a bootstrap over groups would inflate their scores. If a
+/// group is drawn w times, each pair of samples within it counts w² times. On average that is twice the weight of a
+/// pair across groups, and the pairs within a group are close in every layer.
 pub fn method(plan: &Plan, measure: Measure) -> Option<IntervalMethod> {
     let requested = plan.request.bootstrap?.method;
-    let supported = Request::computed(measure, plan.shape.samples).about().intervals?;
+    let computed_measure = Request::computed(measure, plan.shape.samples);
+    let suited_resampling = computed_measure.about().intervals?;
     if requested != IntervalMethod::Auto {
         return Some(requested);
     }
-    match supported {
+    match suited_resampling {
         Resampling::DistinctPairs if plan.dependence().is_independent() => {
             Some(IntervalMethod::DistinctPairs)
         }
@@ -49,8 +51,8 @@ pub fn count(plan: &Plan, measure: Measure) -> usize {
     }
 }
 
-/// The number of resamples whose scores are kept, for tests over stimuli. The percentile bootstrap keeps none, since
-/// its repeated rows distort the scores.
+/// The number of resamples whose scores a result folder keeps, so that a ranking can later test its models over
+/// stimuli. The percentile bootstrap keeps none, since its repeated rows distort the scores.
 pub fn kept(plan: &Plan, measure: Measure) -> usize {
     match method(plan, measure) {
         Some(IntervalMethod::Percentile) => 0,
@@ -58,7 +60,7 @@ pub fn kept(plan: &Plan, measure: Measure) -> usize {
     }
 }
 
-/// One unit of work: scores a batch of resamples under the measure that has `measure_index` in its group.
+/// One unit of work: scores a batch of resamples under one measure.
 pub fn run_unit(
     plan: &Plan,
     scorer: &mut dyn Scorer,
@@ -70,9 +72,9 @@ pub fn run_unit(
         return Ok(Partial::default());
     };
 
-    let first = batch.start;
+    let first_resample = batch.start;
     let resamples = Resamples {
-        name: format!("{measure}-resamples-{first}"),
+        name: format!("{measure}-resamples-{first_resample}"),
         weights: Resampler::new(&plan.dependence()).weights(method, seed, batch),
         method,
     };
@@ -81,7 +83,7 @@ pub fn run_unit(
     let key = Values::Resamples {
         measure: measure_index,
     };
-    Ok(Partial::piece(key, first, scores))
+    Ok(Partial::piece(key, first_resample, scores))
 }
 
 /// One measure's scores in every resample.
@@ -92,8 +94,7 @@ pub struct ResampledScores<'a> {
 }
 
 impl<'a> ResampledScores<'a> {
-    /// Finds the scores in the `merged` results of all units, if intervals were asked for. `measure_index` counts
-    /// within the measure's group.
+    /// Finds the scores in the `merged` results of all units, if intervals were asked for.
     pub fn of(plan: &Plan, merged: &'a Partial, measure_index: usize, measure: Measure) -> Option<Self> {
         let score_range = Request::computed(measure, plan.shape.samples).about().range;
         let estimator = IntervalEstimator::new(plan.request.bootstrap?, method(plan, measure)?, score_range);
@@ -107,7 +108,7 @@ impl<'a> ResampledScores<'a> {
     }
 
     /// One slot's score in each resample.
-    fn replicates(&self, slot: usize) -> impl ExactSizeIterator<Item = f64> {
+    fn scores_of_slot(&self, slot: usize) -> impl ExactSizeIterator<Item = f64> {
         self.resamples.iter().map(move |resample| resample[slot])
     }
 
@@ -120,7 +121,7 @@ impl<'a> ResampledScores<'a> {
     }
 
     fn outcome(&self, slot: usize, observed: f64) -> [f64; 5] {
-        let interval = self.estimator.interval(observed, self.replicates(slot));
+        let interval = self.estimator.interval(observed, self.scores_of_slot(slot));
         [
             interval.mean,
             interval.low,
@@ -132,7 +133,7 @@ impl<'a> ResampledScores<'a> {
 
     /// Whether enough of a slot's resamples have a score for an interval.
     fn has_interval(&self, slot: usize) -> bool {
-        let scored = self.replicates(slot).filter(|score| !score.is_nan()).count();
+        let scored = self.scores_of_slot(slot).filter(|score| !score.is_nan()).count();
         self.estimator.accepts(scored, self.resamples.len())
     }
 
@@ -143,7 +144,8 @@ impl<'a> ResampledScores<'a> {
             .any(|slot| !scores[slot].is_nan() && !self.has_interval(slot))
     }
 
-    /// The scores of the [`kept`] resamples, if there are any, as the result's rows × (its columns × resamples).
+    /// The scores of the [`kept`] resamples, if there are any. The array is rows × columns × resamples, for the rows
+    /// and columns of the result, with its last two axes flattened into one.
     pub fn kept(&self, plan: &Plan, measure: Measure) -> Option<Array2<f64>> {
         let kept_count = kept(plan, measure);
         if kept_count == 0 {
@@ -153,22 +155,25 @@ impl<'a> ResampledScores<'a> {
         let slots = plan.slots(measure);
         let (rows, columns) = plan.shape.result();
         let first_column_layer = plan.shape.column_layer(0);
-        Some(Array2::from_shape_fn(
-            (rows, columns * kept_count),
-            |(row, offset)| {
-                let slot = slots.slot(row, first_column_layer + offset / kept_count);
-                let resample = self.resamples.get(offset % kept_count);
-                resample.map_or(f64::NAN, |scores| scores[slot])
-            },
-        ))
+        let score_at = |(row, flat_index): (usize, usize)| {
+            let column = flat_index / kept_count;
+            let resample = flat_index % kept_count;
+            let slot = slots.slot(row, first_column_layer + column);
+            self.resamples
+                .get(resample)
+                .map_or(f64::NAN, |scores| scores[slot])
+        };
+        Some(Array2::from_shape_fn((rows, columns * kept_count), score_at))
     }
 
-    /// The ends of the interval of a mean over some slots. They are NaN if one of the slots has no interval.
+    /// The `[low, high]` interval of the mean of the observed `scores` in some `slots`. Both ends are NaN if one of the
+    /// slots has no interval.
     pub fn interval_of_mean(&self, scores: &[f64], slots: &[usize]) -> [f64; 2] {
         let mut resampled_means =
-            Vec::from_iter(self.resamples.iter().map(|scores| mean_over(slots, scores)));
+            Vec::from_iter(self.resamples.iter().map(|resample| mean_over(slots, resample)));
         resampled_means.retain(|mean| !mean.is_nan());
 
+        // If every resample has a mean, then every slot has all its scores, and none needs checking.
         let are_all_scored = resampled_means.len() == self.resamples.len();
         if !are_all_scored && !slots.iter().all(|&slot| self.has_interval(slot)) {
             return [f64::NAN; 2];

@@ -1,4 +1,9 @@
 //! The sampling error of the layers' mean scores: how far they would move with other subjects, other stimuli, or both.
+//!
+//! A layer's error is held as a vector of [`Deviations`]: how far each subject's score, and each resample's, lies from
+//! the mean. They are scaled so that their squares add up to a variance. Subtracting two layers' vectors then gives the
+//! error of their difference, with their correlation allowed for. For the tests in [`best_layer`](super::best_layer),
+//! errors are also simulated, by projecting those vectors on random directions.
 
 use std::fmt;
 use std::str::FromStr;
@@ -17,7 +22,7 @@ use super::weights::Resampler;
 use crate::plan::Plan;
 use crate::request::IntervalMethod;
 
-/// The number of random directions that errors are drawn along.
+/// The number of random directions, each of which gives one simulated error for every layer.
 pub const DIRECTIONS: usize = 4096;
 
 /// On fewer stimuli, resamples are too alike for a standard error.
@@ -70,7 +75,7 @@ pub struct StimulusResamples {
 impl StimulusResamples {
     /// The first `count` of a measure's resamples.
     pub fn of(plan: &Plan, measure: Measure, count: usize) -> Self {
-        let units = Resampler::new(&plan.dependence()).count();
+        let units = Resampler::new(&plan.dependence()).unit_count();
         Self {
             count,
             units,
@@ -83,8 +88,8 @@ impl StimulusResamples {
         self.units.min(self.count)
     }
 
-    /// The factor by which the variance over stimuli exceeds that of a plain bootstrap.
-    fn bessel(&self) -> f64 {
+    /// Bessel's correction as it is included in the variance over stimuli. A plain bootstrap's variance lacks it.
+    fn bessel_factor(&self) -> f64 {
         if self.is_jackknife {
             bessel(self.count)
         } else {
@@ -96,13 +101,14 @@ impl StimulusResamples {
     /// variance. A resample without a score is left out.
     fn deviations(&self, scores: ArrayView1<f64>) -> Array1<f64> {
         let centre = mean(scores.iter().copied());
-        let count = scores.iter().filter(|score| !score.is_nan()).count() as f64;
-        let weight = if self.is_jackknife {
-            (count - 1.0) / count
+        let scored = scores.iter().filter(|score| !score.is_nan()).count() as f64;
+        // The variance is this factor times the sum of the squared differences from the centre.
+        let variance_factor = if self.is_jackknife {
+            (scored - 1.0) / scored
         } else {
-            bessel(self.units) / (count - 1.0)
+            bessel(self.units) / (scored - 1.0)
         };
-        let scale = weight.sqrt();
+        let scale = variance_factor.sqrt();
         scores.mapv(|score| {
             if score.is_nan() {
                 0.0
@@ -127,22 +133,24 @@ pub struct Sampling {
     directions: OnceLock<Array2<f32>>,
 }
 
-/// One layer's deviations from its mean score, by source of error. The squares of each part add up to a variance of
-/// that mean. A part is empty if the tests are not over its source.
+/// One layer's deviations from its mean score, by source of error. The squares in each list add up to the variance that
+/// its source gives that mean. A list is empty if the tests are not over its source.
 #[derive(Default)]
 pub struct Deviations {
     /// One for each subject.
     subjects: Vec<f64>,
     /// One for each resample.
     stimuli: Vec<f64>,
-    /// One for each subject in each resample.
+    /// One for each subject in each resample: how far the resample moves that subject beyond the mean of all subjects.
     interaction: Vec<f64>,
 }
 
-/// The size of one estimate's error.
-pub struct Spread {
+/// The size of the error in a difference between two means.
+pub struct ErrorSize {
     pub standard_error: f64,
-    /// The Euclidean norm of the deviations that errors are drawn from. Over one source it is the standard error.
+    /// The Euclidean norm of the deviations for subjects and for stimuli, end to end. Dividing a
+    /// [simulated error](Estimates::simulated_errors) by it gives a cosine. With one source of error, it equals the
+    /// standard error.
     pub norm: f64,
 }
 
@@ -175,8 +183,7 @@ impl Sampling {
         subjects.min(stimuli) - 1
     }
 
-    /// The number of dimensions of the space that errors are drawn in: one for each subject, and then one for each
-    /// resample.
+    /// The length of a random direction: it has one entry for each subject, and then one for each resample.
     pub fn dimensions(&self) -> usize {
         self.subjects.unwrap_or(0) + self.resample_count()
     }
@@ -187,12 +194,13 @@ impl Sampling {
 
     /// `scores` has one layer's score for each subject, and `resampled` is subjects × resamples.
     fn deviations(&self, scores: ArrayView1<f64>, resampled: ArrayView2<f64>) -> Deviations {
-        let count = scores.len() as f64;
-        let subject_scale = (count * (count - 1.0)).sqrt().recip();
+        let subject_count = scores.len() as f64;
+        // The variance of a mean over J subjects is their sum of squares over J(J − 1).
+        let subject_scale = (subject_count * (subject_count - 1.0)).sqrt().recip();
         let mut deviations = Deviations::default();
 
         if self.subjects.is_some() {
-            let centre = scores.sum() / count;
+            let centre = scores.sum() / subject_count;
             deviations.subjects = scores
                 .iter()
                 .map(|score| subject_scale * (score - centre))
@@ -205,7 +213,7 @@ impl Sampling {
             for subject in &by_subject {
                 mean_over_subjects += subject;
             }
-            mean_over_subjects /= count;
+            mean_over_subjects /= subject_count;
             deviations.stimuli = mean_over_subjects.to_vec();
 
             if self.subjects.is_some() {
@@ -218,21 +226,21 @@ impl Sampling {
         deviations
     }
 
-    /// The spread of the difference between two estimates.
-    pub fn spread(&self, first: &Deviations, second: &Deviations) -> Spread {
+    /// The error of one layer's mean less another's, given the deviations of the two.
+    pub fn error_of_difference(&self, first: &Deviations, second: &Deviations) -> ErrorSize {
         let subject_variance = squared_distance(&first.subjects, &second.subjects);
         let stimulus_variance = squared_distance(&first.stimuli, &second.stimuli);
-        let sum = subject_variance + stimulus_variance;
+        let summed_variance = subject_variance + stimulus_variance;
 
-        let mut variance = sum;
+        let mut variance = summed_variance;
         if let (Some(subjects), Some(stimuli)) = (self.subjects, self.stimuli) {
             // Both variances hold the interaction, so it is taken out once (Schütt et al. 2023).
             let interaction_variance = squared_distance(&first.interaction, &second.interaction);
-            let corrected = sum - interaction_variance;
+            let corrected = summed_variance - interaction_variance;
             // The upper limit: the variance of a bootstrap over both sources, without Bessel's corrections.
             let plain_bootstrap = subject_variance / bessel(subjects)
-                + stimulus_variance / stimuli.bessel()
-                + interaction_variance / (bessel(subjects) * stimuli.bessel());
+                + stimulus_variance / stimuli.bessel_factor()
+                + interaction_variance / (bessel(subjects) * stimuli.bessel_factor());
             // The lower limits come last, so that two sources never give a smaller error than one.
             variance = corrected
                 .min(plain_bootstrap)
@@ -240,9 +248,9 @@ impl Sampling {
                 .max(stimulus_variance);
         }
 
-        Spread {
+        ErrorSize {
             standard_error: variance.sqrt(),
-            norm: sum.sqrt(),
+            norm: summed_variance.sqrt(),
         }
     }
 
@@ -283,8 +291,8 @@ pub struct Estimates<'a> {
     pub means: Vec<f64>,
     /// Each layer's deviations from that mean.
     pub deviations: Vec<Deviations>,
-    /// Layers × [`DIRECTIONS`].
-    draws: OnceLock<Array2<f32>>,
+    /// Layers × [`DIRECTIONS`], computed on first use.
+    simulated_errors: OnceLock<Array2<f32>>,
 }
 
 impl<'a> Estimates<'a> {
@@ -297,7 +305,7 @@ impl<'a> Estimates<'a> {
             sampling,
             means: means.collect(),
             deviations: deviations.collect(),
-            draws: OnceLock::new(),
+            simulated_errors: OnceLock::new(),
         }
     }
 
@@ -309,11 +317,12 @@ impl<'a> Estimates<'a> {
         Self::new(sampling, scores.view(), resampled.view())
     }
 
-    /// Random draws of a layer's error: its deviations, projected on each random direction. Two layers' draws are
-    /// correlated as their errors are.
-    pub fn draws(&self, layer: usize) -> &[f32] {
-        let draws = self.draws.get_or_init(|| self.project_on_directions());
-        draws.slice(s![layer, ..]).to_slice().unwrap_or_default()
+    /// A layer's deviations, projected on each random direction. All layers share the directions, so two layers'
+    /// simulated errors are correlated as their real errors are.
+    pub fn simulated_errors(&self, layer: usize) -> &[f32] {
+        let errors = self.simulated_errors.get_or_init(|| self.project_on_directions());
+        // The array is row-major, so a row is always a slice.
+        errors.slice(s![layer, ..]).to_slice().unwrap_or_default()
     }
 
     fn project_on_directions(&self) -> Array2<f32> {
@@ -346,7 +355,9 @@ mod tests {
     fn standard_error(sampling: &Sampling, scores: Array1<f64>, resampled: Array2<f64>) -> f64 {
         let deviations = sampling.deviations(scores.view(), resampled.view());
         let zero = Estimates::zero(sampling);
-        sampling.spread(&deviations, &zero.deviations[0]).standard_error
+        sampling
+            .error_of_difference(&deviations, &zero.deviations[0])
+            .standard_error
     }
 
     #[test]

@@ -6,7 +6,8 @@
 //! chosen anew in every shuffle.
 //!
 //! A shuffle *reaches* a score if its own score is at least as close. A *slot* is the index of a pair of layers in a
-//! measure's flat list of scores.
+//! measure's flat list of scores. A *group* is the measures that are computed together, by one [`Scorer`]. A
+//! [*summary*](super::summary) is one number for two models, such as the score of their closest pair of layers.
 
 use std::ops::Range;
 
@@ -56,15 +57,18 @@ fn p_value(reached: f64, shuffles: usize) -> f64 {
     (1.0 + reached) / (1 + shuffles) as f64
 }
 
-/// For each of a group's measures and each slot, the score that a shuffle must reach. That is the scorer's
-/// [threshold](Scorer::null_thresholds), or the score of a time series [with seams](PermutationSampler::with_seams) if
-/// the score with seams is less close.
+/// For each of a group's measures and each slot, the score that a shuffle must reach. That is the observed score, with
+/// an [allowance for rounding](Scorer::null_thresholds).
+///
+/// A time series is also scored [with seams](PermutationSampler::with_seams) like those that its shuffles have. The
+/// less close of the two scores is then the threshold.
 pub fn thresholds(plan: &Plan, scorer: &mut dyn Scorer, measures: &[Measure]) -> Result<Vec<Vec<f64>>> {
     let mut thresholds = scorer.null_thresholds()?;
     let Some(order) = PermutationSampler::new(&plan.dependence()).with_seams() else {
         return Ok(thresholds);
     };
 
+    // By measure, and then by slot.
     let scores_with_seams = scorer.shuffled(&Shuffles {
         name: format!("{}-seams", measures[0]),
         orders: vec![order.into()],
@@ -132,10 +136,11 @@ impl NullScores<'_> {
         self.scores.chunks_exact(self.thresholds.len())
     }
 
-    /// Adds the [`PairSums`] of every pair of layers.
+    /// Adds this batch's part of the [`PairSums`] of every pair of layers. Scores are compared by their *closeness*,
+    /// which negates a distance, so that higher is always closer.
     fn add_pairs(&self, partial: &mut Partial) -> Result<()> {
         let about = self.measure.about();
-        let all_shuffles = count(self.plan) as f64;
+        let shuffles_in_run = count(self.plan) as f64;
         let families = Families::of(self.plan, self.measure);
 
         let mut sums: Vec<PairSums> = vec![[0.0; 3]; self.thresholds.len()];
@@ -145,17 +150,17 @@ impl NullScores<'_> {
                 if threshold.is_nan() {
                     continue;
                 }
-                let threshold = about.closeness(threshold);
+                let least_closeness = about.closeness(threshold);
                 let score = shuffle[slot];
                 // A shuffle without a score counts as reaching the threshold, which can only raise p.
-                let reaches = score.is_nan() || about.closeness(score) >= threshold;
-                let family_reaches = reaches || family_maxima[families.of_slot[slot]] >= threshold;
+                let reaches = score.is_nan() || about.closeness(score) >= least_closeness;
+                let family_reaches = reaches || family_maxima[families.of_slot[slot]] >= least_closeness;
 
                 let [reached, mean, reached_by_family] = &mut sums[slot];
                 *reached += f64::from(reaches);
                 *reached_by_family += f64::from(family_reaches);
                 if !score.is_nan() {
-                    *mean += score / all_shuffles;
+                    *mean += score / shuffles_in_run;
                 }
             }
         }
@@ -167,11 +172,13 @@ impl NullScores<'_> {
     /// Adds the [`SummarySums`] of every summary, and keeps its largest values under chance for the 95th percentile.
     fn add_summaries(&self, partial: &mut Partial) -> Result<()> {
         let about = self.measure.about();
-        let all_shuffles = count(self.plan) as f64;
+        let shuffles_in_run = count(self.plan) as f64;
         let summary_thresholds = all_summaries(self.plan, self.measure, |slot| self.thresholds[slot]);
 
         let mut sums: Vec<SummarySums> = vec![[0.0; 2]; summary_thresholds.len()];
-        let mut largest = Largest::new(summary_thresholds.len(), tail(self.plan).max(1));
+        // With under 19 shuffles the tail is empty, but `Largest` must keep at least one value.
+        let kept_per_summary = tail(self.plan).max(1);
+        let mut largest = Largest::new(summary_thresholds.len(), kept_per_summary);
         for shuffle in self.shuffles() {
             let summaries = all_summaries(self.plan, self.measure, |slot| {
                 score_for_summary(shuffle[slot], self.thresholds[slot])
@@ -184,7 +191,7 @@ impl NullScores<'_> {
 
                 let [reached, mean] = &mut sums[index];
                 *reached += f64::from(reaches);
-                *mean += summary / all_shuffles;
+                *mean += summary / shuffles_in_run;
                 largest.insert(index, summary);
             }
         }
@@ -195,8 +202,9 @@ impl NullScores<'_> {
     }
 }
 
-/// What a pair of layers adds to the summaries of a shuffle. A pair without an observed score has a threshold of NaN,
-/// and so stays out. A pair without a shuffled score takes its threshold, which can only raise p.
+/// The score that a pair of layers has when a shuffle is summarised. A pair without an observed score has a threshold
+/// of NaN, and gets NaN here too, so that both summaries leave it out. A pair without a shuffled score takes its
+/// threshold, which can only raise p.
 fn score_for_summary(shuffled_score: f64, threshold: f64) -> f64 {
     if threshold.is_nan() || shuffled_score.is_nan() {
         threshold
@@ -217,6 +225,7 @@ struct Families {
 impl Families {
     fn of(plan: &Plan, measure: Measure) -> Self {
         let shape = &plan.shape;
+        // Pairs of models are numbered as pairs of layers are, and that number is the family.
         let model_slots = shape.slots_of_models(measure.about().symmetric);
 
         let mut of_slot = Vec::new();

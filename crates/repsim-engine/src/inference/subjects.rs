@@ -71,6 +71,7 @@ pub fn holm(p_values: &[f64], tests: usize) -> Vec<f64> {
     let mut running_maximum = 0.0;
     for (rank, index) in ascending.into_iter().enumerate() {
         let remaining_tests = (tests - rank) as f64;
+        // An adjusted p-value is never below that of a smaller p-value, nor above 1.
         running_maximum = (remaining_tests * p_values[index]).clamp(running_maximum, 1.0);
         adjusted[index] = running_maximum;
     }

@@ -1,5 +1,8 @@
 //! Summaries: one number for two models, from the scores of their layers. Which models come out closest depends on the
 //! rule that is used, so each rule has a name.
+//!
+//! The scores of two models form a matrix, with the layers of one model as its rows. So in this file a *row* is a
+//! layer, and not a sample. Every rule takes the mean score of some pairs of layers, which are its *picks*.
 
 use std::fmt;
 use std::ops::Range;
@@ -49,7 +52,7 @@ impl Rule {
         }
     }
 
-    /// Whether the rule keeps only the closest of the row model's layers.
+    /// Whether the rule's picks all come from one layer of the row model, which is the closest one.
     fn takes_one_layer(self, has_subjects: bool) -> bool {
         match self {
             Self::Max => true,
@@ -130,7 +133,7 @@ impl RunningMean {
 
 /// Two models, each as the range of its layers among all layers. Below, `a` is a layer of `model`, and `b` one of
 /// `target`.
-pub struct ModelPair<'a, Score> {
+pub struct ModelPair<'a, ScoreFn> {
     pub shape: &'a Shape,
     pub about: &'a About,
     /// The row model.
@@ -138,17 +141,17 @@ pub struct ModelPair<'a, Score> {
     /// The column model, whose layers may be subjects.
     pub target: Range<usize>,
     /// The score of a layer of `model` with a layer of `target`.
-    pub score: Score,
+    pub score: ScoreFn,
 }
 
-impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
+impl<ScoreFn: Fn(usize, usize) -> f64> ModelPair<'_, ScoreFn> {
     pub fn summary(&self, rule: Rule) -> f64 {
         self.add_rows(rule, self.model.clone(), RunningMean::default())
             .mean()
     }
 
-    /// Combines the rule's [picks](Self::each_pick) among the model's layers in `rows` with the `earlier` picks, so
-    /// that a large model can be read block by block.
+    /// The rule's running mean after one more block of the row model's layers, `rows`. `earlier` is its result for the
+    /// blocks before, so a large model can be read block by block.
     pub fn add_rows(&self, rule: Rule, rows: Range<usize>, earlier: RunningMean) -> RunningMean {
         let mut picked = RunningMean::default();
         self.each_pick(rule, rows, |a, b| {
@@ -163,8 +166,7 @@ impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
         }
     }
 
-    /// Every rule takes the mean score of some pairs of layers. These pairs are its *picks*. Visits each pick that has
-    /// a score, among the model's layers in `rows`.
+    /// Visits each of the rule's picks `(a, b)` that has a score, and whose layer `a` is in `rows`.
     pub fn each_pick(&self, rule: Rule, rows: Range<usize>, mut visit: impl FnMut(usize, usize)) {
         let pick = |a: usize, b: usize| {
             if rows.contains(&a) && !(self.score)(a, b).is_nan() {
@@ -184,6 +186,7 @@ impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
             Rule::Mean | Rule::Matched => rows,
             Rule::Best | Rule::Max => {
                 let means = rows.clone().map(|a| self.mean_over_subjects(a));
+                // If no layer has a mean, any layer will do, since none of its picks has a score.
                 let best = rows.start + closest(self.about, means).unwrap_or(0);
                 best..best + 1
             }
@@ -215,6 +218,7 @@ impl<Score: Fn(usize, usize) -> f64> ModelPair<'_, Score> {
             }
             Rule::Last => pick(self.deepest_layer(&self.model), self.deepest_layer(&self.target)),
             Rule::Matched => {
+                // Each model's layers, from the shallowest to the deepest.
                 let layers = &self.shape.by_depth[self.model.clone()];
                 let other_layers = &self.shape.by_depth[self.target.clone()];
                 for (depth, &a) in layers.iter().enumerate() {
@@ -283,6 +287,7 @@ pub fn all_summaries(plan: &Plan, measure: Measure, score: impl Fn(usize) -> f64
     };
 
     let model_pairs = row_models.len() * column_models.len();
+    // An average pair of models has `slots.count()` / `model_pairs` pairs of layers.
     let model_pairs_per_task = (LAYER_PAIRS_PER_TASK * model_pairs).div_ceil(slots.count());
     let summaries: Vec<_> = (0..model_pairs)
         .into_par_iter()

@@ -64,7 +64,7 @@ fn are_enough_groups(groups: &[Vec<usize>]) -> bool {
     effective >= FEWEST_UNEQUAL_GROUPS || (are_about_equal && groups.len() >= FEWEST_EQUAL_GROUPS)
 }
 
-/// How often each independent sample occurs in each of `resamples`, as resamples × samples.
+/// [`Resampler::weights`] for samples that are independent, so that each row is a unit.
 pub fn resample_weights(
     method: IntervalMethod,
     seed: u64,
@@ -101,7 +101,7 @@ impl Resampler {
     }
 
     /// The number of rows, groups or blocks that there are to delete or draw.
-    pub(crate) fn count(&self) -> usize {
+    pub(crate) fn unit_count(&self) -> usize {
         if self.unit == ResampledUnit::Row {
             self.samples
         } else {
@@ -109,23 +109,24 @@ impl Resampler {
         }
     }
 
-    /// The number of the jackknife's resamples.
+    /// The number of the jackknife's resamples, each of which deletes one part of the units.
     pub fn deletions(&self) -> usize {
-        self.count().min(JACKKNIFE_PARTS)
+        self.unit_count().min(JACKKNIFE_PARTS)
     }
 
     /// How often each sample occurs in each of `resamples`, as resamples × samples.
     pub fn weights(&self, method: IntervalMethod, seed: u64, resamples: Range<usize>) -> Vec<f32> {
-        let units = self.count();
+        let units = self.unit_count();
         let mut weights = vec![0.0; resamples.len() * self.samples];
         let by_resample = resamples.zip(weights.chunks_exact_mut(self.samples));
 
         if method == IntervalMethod::Jackknife {
-            // The units are dealt into parts in a random order, and resample r deletes part r.
+            // Each unit gets a random position, which deals it into a part. Resample r deletes part r.
             let positions = shuffled(seed, JACKKNIFE_STREAM, units);
             for (resample, row_weights) in by_resample {
                 for (unit, position) in positions.iter().enumerate() {
-                    if position % JACKKNIFE_PARTS != resample {
+                    let part = position % JACKKNIFE_PARTS;
+                    if part != resample {
                         self.add_unit(unit, row_weights);
                     }
                 }
@@ -135,7 +136,8 @@ impl Resampler {
             for (resample, row_weights) in by_resample {
                 let mut draw_below = draws(seed, resample as u64);
                 for _ in 0..units {
-                    self.add_unit(draw_below(units), row_weights);
+                    let drawn_unit = draw_below(units);
+                    self.add_unit(drawn_unit, row_weights);
                 }
             }
         }
@@ -153,7 +155,7 @@ impl Resampler {
         }
     }
 
-    /// Fails if `method` cannot keep its coverage with these units.
+    /// Fails if, with these units, the intervals of `method` would cover the truth less often than their level says.
     pub(crate) fn check(&self, method: IntervalMethod) -> Result<()> {
         if self.unit == ResampledUnit::Block && method == IntervalMethod::Percentile {
             return Err(Error::input(

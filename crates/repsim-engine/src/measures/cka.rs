@@ -1,9 +1,12 @@
 //! Linear CKA, biased and debiased, from one matrix.
 //!
-//! Take Kᵢⱼ = zᵢ·zⱼ − aᵢ − aⱼ, with the offsets a that U-centre the Gram matrix of a layer's n rows z. For two layers'
-//! matrices K and L, the sum of KᵢⱼLᵢⱼ over the pairs i ≠ j gives the unbiased HSIC. The offsets do not change the
-//! double-centred matrix. Let k and l be the two matrices' diagonals, which are also their row sums. So the biased HSIC
-//! is the sum over those pairs plus (1 − 2/n)·k·l + Σk·Σl/n², in which nothing cancels.
+//! For a layer's n rows z, take Kᵢⱼ = zᵢ·zⱼ − aᵢ − aⱼ. The offsets a *U-centre* the Gram matrix: they make each row of
+//! K sum to 0 without its diagonal entry. For two layers' matrices K and L:
+//!
+//! - The unbiased HSIC is, up to a factor, the sum of KᵢⱼLᵢⱼ over the pairs i ≠ j.
+//! - The biased HSIC needs double-centring, on which the offsets have no effect. Let k and l be the diagonals of K and
+//!   L. By the U-centring, they are also the row sums. So the biased HSIC is the same sum over i ≠ j, plus
+//!   (1 − 2/n)·k·l + Σk·Σl/n². No digits are lost to cancellation in it.
 
 use repsim_core::{Measure, RowNorm, Survey, Undefined, power_of_two_scale};
 
@@ -34,18 +37,18 @@ pub fn route(measure: Measure, _: &Request) -> Route {
 }
 
 /// The two largest of the rows' squared norms.
-struct TopNorms {
+struct TopSquaredNorms {
     largest: f64,
     second: f64,
 }
 
-impl TopNorms {
-    fn of(norms: &[f64]) -> Self {
+impl TopSquaredNorms {
+    fn of(squared_norms: &[f64]) -> Self {
         let mut largest: f64 = 0.0;
         let mut second: f64 = 0.0;
-        for &norm in norms {
-            second = second.max(largest.min(norm));
-            largest = largest.max(norm);
+        for &square in squared_norms {
+            second = second.max(largest.min(square));
+            largest = largest.max(square);
         }
         Self { largest, second }
     }
@@ -59,22 +62,22 @@ struct RowSums {
 }
 
 impl RowSums {
-    fn of(survey: &Survey, top: &TopNorms) -> Self {
-        let norms = &survey.squared_norms;
-        let n = norms.len() as f64;
+    fn of(survey: &Survey, top: &TopSquaredNorms) -> Self {
+        let squared_norms = &survey.squared_norms;
+        let n = squared_norms.len() as f64;
         // `survey.dots` has each row's product with the mean row, so n · dot = Σⱼ zᵢ·zⱼ over all j.
         let mut sums: Vec<f64> = survey
             .dots
             .iter()
-            .zip(norms)
-            .map(|(dot, norm)| n * dot - norm)
+            .zip(squared_norms)
+            .map(|(dot, square)| n * dot - square)
             .collect();
 
-        // A massive row's sum would be all rounding error. But every other row's sum is then almost exactly its product
-        // with the massive row, so the other sums add up to the massive row's.
+        // For a massive row, that subtraction leaves only rounding error. But each other row's sum is then almost
+        // exactly its product with the massive row, so the total of the other sums is the massive row's sum.
         if top.second > 0.0
             && top.largest > MASSIVE_RATIO * top.second
-            && let Some(massive) = norms.iter().position(|&norm| norm == top.largest)
+            && let Some(massive) = squared_norms.iter().position(|&square| square == top.largest)
         {
             sums[massive] = 0.0;
             sums[massive] = sums.iter().sum();
@@ -103,14 +106,14 @@ fn u_centring_offsets(row_sums: &[f64]) -> Vec<f64> {
         .collect()
 }
 
-/// The root mean square of ‖zᵢ‖‖zⱼ‖ over the pairs i < j, from the squared norms.
-fn typical_norm_product(norms: &[f64]) -> f64 {
-    let n = norms.len() as f64;
+/// The root mean square of ‖zᵢ‖‖zⱼ‖ over the pairs i < j.
+fn typical_norm_product(squared_norms: &[f64]) -> f64 {
+    let n = squared_norms.len() as f64;
     let mut sum_before = 0.0;
     let mut sum_over_pairs = 0.0;
-    for norm in norms {
-        sum_over_pairs += sum_before * norm;
-        sum_before += norm;
+    for square in squared_norms {
+        sum_over_pairs += sum_before * square;
+        sum_before += square;
     }
     (2.0 * sum_over_pairs / (n * (n - 1.0))).sqrt()
 }
@@ -122,18 +125,22 @@ impl SamplePairMeasure for Cka {
 
     fn describe(&self, layer: Surveyed, _: f64) -> Result<Description, Undefined> {
         let survey = layer.varying_survey(RowNorm::None, FEWEST_TO_VARY)?;
-        let top = TopNorms::of(&survey.squared_norms);
+        let top = TopSquaredNorms::of(&survey.squared_norms);
         let row_sums = RowSums::of(survey, &top);
         let offsets = u_centring_offsets(&row_sums.sums);
 
+        // The gain scales the entries to the top of f16's range. By Cauchy–Schwarz, no zᵢ·zⱼ with i ≠ j exceeds the
+        // product of the two largest norms.
         let largest_offset = offsets
             .iter()
             .fold(row_sums.error, |largest, offset| largest.max(offset.abs()));
         let largest_entry = (top.largest * top.second).sqrt() + 2.0 * largest_offset;
         let gain = power_of_two_scale(largest_entry, TOP_EXPONENT);
 
+        // The floor is the mean square of the entries that rounding error alone could give.
         let is_promoted = layer.needs_f64_for_values(RowNorm::None);
-        let relative_error = noise(layer.precision(is_promoted), survey.shift.len());
+        let features = survey.shift.len();
+        let relative_error = noise(layer.precision(is_promoted), features);
         let product_error = relative_error * typical_norm_product(&survey.squared_norms);
         let entry_error = product_error + OFFSET_ERROR_MARGIN * row_sums.error;
 
@@ -141,7 +148,7 @@ impl SamplePairMeasure for Cka {
             .squared_norms
             .iter()
             .zip(&offsets)
-            .map(|(norm, offset)| (norm - 2.0 * offset) * gain);
+            .map(|(square, offset)| (square - 2.0 * offset) * gain);
         Ok(Description {
             diagonal: diagonal.collect(),
             entries: Entries::Centred {
@@ -174,7 +181,7 @@ mod tests {
 
     #[test]
     fn the_top_norms_may_tie() {
-        let top = TopNorms::of(&[2.0, 9.0, 4.0, 9.0]);
+        let top = TopSquaredNorms::of(&[2.0, 9.0, 4.0, 9.0]);
         assert_eq!([top.largest, top.second], [9.0, 9.0]);
     }
 

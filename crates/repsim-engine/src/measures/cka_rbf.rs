@@ -1,5 +1,4 @@
-//! CKA on the Gaussian kernel exp(−s / 2σ²), where s is a squared distance, and σ² is the median of s times
-//! the bandwidth squared.
+//! CKA on the Gaussian kernel exp(−s / 2σ²), where s is a squared distance, and σ² = bandwidth² · median(s).
 //!
 //! The matrix is one minus that kernel. That leaves CKA unchanged, and keeps the digits of a wide kernel, whose entries
 //! are all near 1.
@@ -25,10 +24,15 @@ pub fn route(_: Measure, request: &Request) -> Route {
 
 /// Whether over a twentieth of the rows lie so far out that rounding moves them by a hundredth of the median
 /// distance. The kernel between such rows would be wrong if they are close to each other.
-fn has_many_far_rows(survey: &Survey, precision: Precision, median: f64) -> bool {
-    // The norms and the median are both squared.
-    let is_far_out = |&&norm: &&f64| rounding(precision).powi(2) * norm > 1e-4 * median;
-    let far_rows = survey.squared_norms.iter().filter(is_far_out).count();
+fn has_many_far_rows(survey: &Survey, precision: Precision, median_squared_distance: f64) -> bool {
+    // Both sides are squared, so a hundredth becomes 1e-4.
+    let is_far_out =
+        |squared_norm: f64| rounding(precision).powi(2) * squared_norm > 1e-4 * median_squared_distance;
+    let far_rows = survey
+        .squared_norms
+        .iter()
+        .filter(|&&square| is_far_out(square))
+        .count();
     20 * far_rows > survey.squared_norms.len()
 }
 
@@ -37,13 +41,14 @@ impl SamplePairMeasure for CkaRbf {
         Basis::KernelAtMedian("gaussian")
     }
 
-    fn describe(&self, layer: Surveyed, median: f64) -> Result<Description, Undefined> {
+    fn describe(&self, layer: Surveyed, median_squared_distance: f64) -> Result<Description, Undefined> {
         let survey = layer.varying_survey(RowNorm::None, FEWEST_TO_VARY)?;
-        let rate = (0.5 / median / self.bandwidth.powi(2)).min(f64::MAX);
+        // The kernel is exp(−rate · s). The cap keeps the rate finite if the median is 0.
+        let rate = (0.5 / median_squared_distance / self.bandwidth.powi(2)).min(f64::MAX);
         let is_promoted = kernel_needs_f64(survey, layer.request.precision, self.bandwidth);
-        let fault = if median == 0.0 {
+        let fault = if median_squared_distance == 0.0 {
             Some(Undefined::ZeroMedian)
-        } else if has_many_far_rows(survey, layer.precision(is_promoted), median) {
+        } else if has_many_far_rows(survey, layer.precision(is_promoted), median_squared_distance) {
             Some(Undefined::RangeTooWide)
         } else {
             None

@@ -3,6 +3,8 @@
 //! A and B are the n × n matrices of cosines between the samples of the layers X and Y, with 0 wherever j is not a
 //! neighbour of i in both layers. Σ sums all of a matrix's entries. Up to a constant factor, HSIC = tr(AB) + ΣA·ΣB /
 //! ((n − 1)(n − 2)) − 2·Σ(AB) / (n − 2).
+//!
+//! One X is scored against several layers Y at once, each in a SIMD *lane* of its own.
 
 use std::array::from_fn;
 
@@ -30,14 +32,14 @@ pub fn route(measure: Measure, request: &Request) -> Route {
 #[derive(Clone, Copy)]
 struct Edge {
     cosine: f64,
-    /// The cosine again if the two are each other's neighbours, and otherwise 0. Only such edges count in
-    /// tr(AB).
+    /// The cosine again if the two samples are each other's neighbours, and otherwise 0. Only such edges count in
+    /// tr(AB) = Σ AᵢⱼBⱼᵢ, which needs an edge in both directions.
     mutual_cosine: f64,
 }
 
 /// The same edge in each of N layers, with zeros for a layer that lacks it.
 struct EdgeInLanes<const N: usize> {
-    /// 1 where the layer has it.
+    /// 1 for a layer that has the edge, and otherwise 0.
     is_present: [f64; N],
     cosine: [f64; N],
     mutual_cosine: [f64; N],
@@ -75,6 +77,7 @@ impl<'a> CosineGraph<'a> {
     fn new(graph: &'a NeighbourGraph) -> Self {
         let lists = &graph.lists;
         let mut edges = Vec::with_capacity(graph.distances.len());
+        // The layer's HSIC with itself takes one lane, in which it is both X and Y.
         let mut sums = HsicSums::<1>::new(lists.samples());
         for sample in 0..lists.samples() {
             for (&near, distance) in lists.of(sample).iter().zip(graph.distances_of(sample)) {
@@ -102,6 +105,7 @@ impl<'a> CosineGraph<'a> {
     /// A sample's neighbours, each with the edge to it.
     #[inline(always)]
     fn edges_from(&self, sample: usize) -> impl Iterator<Item = (&u32, &Edge)> {
+        // Each sample has k edges, and the zip stops after them.
         let edges = &self.edges[sample * self.lists.k..];
         self.lists.of(sample).iter().zip(edges)
     }
@@ -118,6 +122,7 @@ fn add_scaled<const N: usize>(sums: &mut [f64; N], factor: f64, terms: [f64; N])
 struct HsicSums<const N: usize> {
     /// tr(AB).
     trace: [f64; N],
+    /// For each sample, the sum of its column of A. Σ(AB) is the dot product of these with B's row sums.
     a_column_sums: Vec<[f64; N]>,
     b_row_sums: Vec<[f64; N]>,
 }
@@ -131,7 +136,8 @@ impl<const N: usize> HsicSums<N> {
         }
     }
 
-    /// Adds X's edge from `sample` to `near`.
+    /// Adds X's edge from `sample` to its neighbour `near`. `in_ys` is the same edge in each Y. A Y that lacks the edge
+    /// has zeros there, and so adds nothing.
     #[inline(always)]
     fn add(&mut self, sample: usize, near: u32, in_x: Edge, in_ys: &EdgeInLanes<N>) {
         add_scaled(&mut self.trace, in_x.mutual_cosine, in_ys.mutual_cosine);
@@ -149,15 +155,17 @@ impl<const N: usize> HsicSums<N> {
         let mut sum_b = [0.0; N];
         let mut sum_ab = [0.0; N];
         for (a, b) in self.a_column_sums.iter().zip(&self.b_row_sums) {
-            sum_a = from_fn(|y| sum_a[y] + a[y]);
-            sum_b = from_fn(|y| sum_b[y] + b[y]);
-            sum_ab = from_fn(|y| sum_ab[y] + a[y] * b[y]);
+            sum_a = from_fn(|lane| sum_a[lane] + a[lane]);
+            sum_b = from_fn(|lane| sum_b[lane] + b[lane]);
+            sum_ab = from_fn(|lane| sum_ab[lane] + a[lane] * b[lane]);
         }
-        from_fn(|y| self.trace[y] + (sum_a[y] * sum_b[y] / (n - 1.0) - 2.0 * sum_ab[y]) / (n - 2.0))
+        from_fn(|lane| {
+            self.trace[lane] + (sum_a[lane] * sum_b[lane] / (n - 1.0) - 2.0 * sum_ab[lane]) / (n - 2.0)
+        })
     }
 }
 
-/// The HSIC of each X with each Y.
+/// For each X, its HSIC with the Y in each lane. There are at most [`LANES`] layers in `ys`.
 fn hsic_block(ys: &[&CosineGraph], xs: &[&CosineGraph]) -> Vec<PerLane<f64>> {
     let samples = xs[0].lists.samples();
     let mut sums = vec![HsicSums::<LANES>::new(samples); xs.len()];
@@ -165,6 +173,8 @@ fn hsic_block(ys: &[&CosineGraph], xs: &[&CosineGraph]) -> Vec<PerLane<f64>> {
         samples,
         #[inline(always)]
         |sample, edges_in_ys: &mut SampleMap<EdgeInLanes<LANES>>| {
+            // The map starts empty for each sample. It gets that sample's edges in every Y, by the neighbour that they
+            // lead to.
             for (lane, y) in ys.iter().enumerate() {
                 for (&near, &edge) in y.edges_from(sample) {
                     edges_in_ys.entry(near).set(lane, edge);
@@ -213,6 +223,7 @@ impl LayerPairMeasure for Cknna {
     }
 
     fn score(&self, _: &dyn Backend, pairs: &[[&NeighbourGraph; 2]]) -> Result<Vec<f64>> {
+        // A layer is in many pairs, and its graph is built once.
         let layers = Deduplicated::new(pairs.iter().flatten().copied());
         let graphs: Vec<CosineGraph> = layers.distinct.into_par_iter().map(CosineGraph::new).collect();
         let (index_pairs, _) = layers.indices.as_chunks();
@@ -222,7 +233,8 @@ impl LayerPairMeasure for Cknna {
             .collect();
 
         let samples = graphs[0].lists.samples();
-        let hsics = score_by_blocks(&pairs, Side::Y, xs_per_block(samples), hsic_block);
+        let side_in_lanes = Side::Y;
+        let hsics = score_by_blocks(&pairs, side_in_lanes, xs_per_block(samples), hsic_block);
         let scores = hsics
             .into_iter()
             .zip(pairs)

@@ -20,8 +20,8 @@ pub fn route(measure: Measure, request: &Request) -> Route {
 
 /// The reverse of a neighbour graph: for each sample, the samples that have it as a neighbour.
 struct ReverseNeighbours {
-    /// The lists, end to end.
-    samples: Vec<u32>,
+    /// Each sample's list, end to end.
+    lists: Vec<u32>,
     /// Where each sample's list starts, and where the last one ends.
     starts: Vec<usize>,
 }
@@ -29,7 +29,9 @@ struct ReverseNeighbours {
 impl ReverseNeighbours {
     /// A counting sort of `nearest`, which has k neighbours for each sample.
     fn new(nearest: &[u32], k: usize) -> Self {
-        let mut bounds = vec![0; nearest.len() / k + 1];
+        // Count each list's entries. The running totals of those counts are then where the lists end.
+        let samples = nearest.len() / k;
+        let mut bounds = vec![0; samples + 1];
         for &near in nearest {
             bounds[near as usize] += 1;
         }
@@ -38,26 +40,27 @@ impl ReverseNeighbours {
         }
 
         // Each list is filled from its end, so its bound moves to its start.
-        let mut samples = vec![0; nearest.len()];
+        let mut lists = vec![0; nearest.len()];
         for (sample, list) in nearest.chunks_exact(k).enumerate() {
             for &near in list {
                 let bound = &mut bounds[near as usize];
                 *bound -= 1;
-                samples[*bound] = sample as u32;
+                lists[*bound] = sample as u32;
             }
         }
         Self {
-            samples,
+            lists,
             starts: bounds,
         }
     }
 
     fn of(&self, sample: usize) -> &[u32] {
-        &self.samples[self.starts[sample]..self.starts[sample + 1]]
+        &self.lists[self.starts[sample]..self.starts[sample + 1]]
     }
 }
 
 /// For each Y and each X, the number of samples whose neighbours in Y include one of their reverse neighbours in X.
+/// Each X has a SIMD lane of its own.
 fn count_cycles(xs: &[&NeighbourLists], ys: &[&NeighbourLists]) -> Vec<PerLane<f64>> {
     let reverse: Vec<_> = xs
         .iter()
@@ -68,7 +71,10 @@ fn count_cycles(xs: &[&NeighbourLists], ys: &[&NeighbourLists]) -> Vec<PerLane<f
         |lane, sample| reverse[lane].of(sample),
         ys,
         #[inline(always)]
-        |list, ranks| shared_counts(list, ranks).map(|count| count.min(1).into()),
+        |y_neighbours, reverse_in_xs| {
+            // A sample counts once, however many of its neighbours lead back to it.
+            shared_counts(y_neighbours, reverse_in_xs).map(|count| count.min(1).into())
+        },
     )
 }
 
@@ -80,7 +86,8 @@ impl LayerPairMeasure for Cycle {
         Neighbours { k: self.k }
     }
 
-    /// Two steps reach up to k² samples, which may well include the start.
+    /// Warns if k² is large beside the number of samples. A sample's neighbours have up to k² neighbours of their own,
+    /// which then include the sample itself by chance.
     fn fixed_by(&self, shape: &Shape) -> Option<String> {
         let k = self.k;
         let samples = shape.samples;
@@ -90,7 +97,8 @@ impl LayerPairMeasure for Cycle {
     }
 
     fn score(&self, _: &dyn Backend, pairs: &[[&NeighbourLists; 2]]) -> Result<Vec<f64>> {
-        let counts = score_by_blocks(pairs, Side::X, OTHERS_PER_BLOCK, count_cycles);
+        let side_in_lanes = Side::X;
+        let counts = score_by_blocks(pairs, side_in_lanes, OTHERS_PER_BLOCK, count_cycles);
         let samples = sample_count(pairs) as f64;
         Ok(counts.into_iter().map(|count| count / samples).collect())
     }

@@ -29,8 +29,9 @@ impl LayerPairMeasure for Jaccard {
         let sums = sum_over_samples(
             pairs,
             #[inline(always)]
-            |list, ranks| {
-                let intersections = shared_counts(list, ranks).map(f64::from);
+            |x_neighbours, ranks_in_ys| {
+                // There is one count for each of several layers Y. The union has 2k neighbours, less the shared ones.
+                let intersections = shared_counts(x_neighbours, ranks_in_ys).map(f64::from);
                 intersections.map(|shared| shared / (2.0 * k - shared))
             },
         );

@@ -31,6 +31,7 @@ mod svcca;
 /// A measure's formula, with the way from layers to scores that it takes.
 pub enum Route {
     SamplePairs(Box<dyn SamplePairMeasure>),
+    /// A [`LayerPairMeasure`], which is already wrapped as a group of one.
     LayerPairs(Box<dyn Group>),
 }
 
@@ -44,7 +45,8 @@ impl Route {
     }
 }
 
-/// Makes `route`, which calls the `route` of the measure's file.
+/// Defines `fn route`, which calls the `route` in the measure's file. Its last arm is needed because [`Measure`] is
+/// `non_exhaustive`.
 macro_rules! dispatch {
     (
         measures { $($(#[$_doc:meta])* $measure:ident in $file:ident: $_about:expr,)* }
@@ -61,7 +63,8 @@ macro_rules! dispatch {
 }
 repsim_core::list_of_measures!(dispatch);
 
-/// The groups that a plan needs, in the order that their units come.
+/// A plan's measures, as the [`Group`]s that are computed together, in the order in which their work is done. Measures
+/// on pairs of samples may share a group, and each other measure is a group of its own.
 pub fn groups(plan: &Plan) -> Vec<Box<dyn Group>> {
     let mut on_sample_pairs = Vec::new();
     let mut on_layer_pairs = Vec::new();

@@ -23,7 +23,8 @@ impl LayerPairMeasure for MutualKnn {
         Neighbours { k: self.k }
     }
 
-    /// Among n samples, two lists of k of the n − 1 other samples share at least 2k − (n − 1).
+    /// Warns if any two lists must overlap. Both take their k neighbours from the same n − 1 other samples, so they
+    /// share at least 2k − (n − 1).
     fn fixed_by(&self, shape: &Shape) -> Option<String> {
         let k = self.k;
         let samples = shape.samples;
@@ -41,7 +42,7 @@ impl LayerPairMeasure for MutualKnn {
         let counts = sum_over_samples(
             pairs,
             #[inline(always)]
-            |list, ranks| shared_counts(list, ranks).map(f64::from),
+            |x_neighbours, ranks_in_ys| shared_counts(x_neighbours, ranks_in_ys).map(f64::from),
         );
         let neighbours = (sample_count(pairs) * self.k) as f64;
         Ok(counts.into_iter().map(|count| count / neighbours).collect())

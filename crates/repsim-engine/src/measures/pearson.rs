@@ -25,7 +25,7 @@ struct DistanceSizes {
     /// No distance differs from the typical one by more.
     largest_deviation: f64,
     /// The share of a typical distance that may be rounding error.
-    noise: f64,
+    relative_error: f64,
 }
 
 impl Pearson {
@@ -36,22 +36,25 @@ impl Pearson {
     }
 
     fn distance_sizes(&self, layer: Surveyed, is_promoted: bool) -> Result<DistanceSizes, Undefined> {
+        // A precomputed RDM comes with its mean and range.
         if let Some(extent) = layer.rdm()? {
             return Ok(DistanceSizes {
                 typical: extent.mean,
                 largest_deviation: extent.range(),
-                noise: 0.0,
+                relative_error: 0.0,
             });
         }
         let survey = layer.varying_survey(self.norm(), FEWEST_FOR_RSA)?;
         let distance = |square: f64| if self.takes_root() { square.sqrt() } else { square };
+        let features = survey.shift.len();
+        // The mean of ‖u − v‖² over the pairs of rows is 2/(n − 1) times their sum of squares about the mean row.
         let mean_square = 2.0 * survey.variation() / (layer.samples - 1) as f64;
-        // ‖u − v‖² ≤ 4 · max ‖u‖², and `survey.squared_norms` are squared.
+        // ‖u − v‖² ≤ 4 · max ‖u‖².
         let largest_square = 4.0 * survey.squared_norms.iter().copied().fold(0.0, f64::max);
         Ok(DistanceSizes {
             typical: distance(mean_square),
             largest_deviation: distance(largest_square),
-            noise: noise(layer.precision(is_promoted), survey.shift.len()),
+            relative_error: noise(layer.precision(is_promoted), features),
         })
     }
 }
@@ -65,7 +68,8 @@ impl SamplePairMeasure for Pearson {
         self.metric.into()
     }
 
-    /// The typical distance is subtracted first, so little is left to cancel when the exact mean is subtracted.
+    /// The matrix is (distance − typical distance) · gain, where the gain scales it to the top of f16's range. The
+    /// exact mean is subtracted later, and is by then so small that few digits cancel.
     fn describe(&self, layer: Surveyed, _: f64) -> Result<Description, Undefined> {
         let is_promoted = layer.needs_f64_for_values(self.norm());
         let sizes = self.distance_sizes(layer, is_promoted)?;
@@ -78,7 +82,8 @@ impl SamplePairMeasure for Pearson {
             },
             // RSA takes only the pairs of different samples, so it needs no diagonal.
             diagonal: ArcArray1::zeros(0),
-            floor: (sizes.noise * sizes.typical * gain).powi(2),
+            // The mean square of the entries that rounding error alone could give.
+            floor: (sizes.relative_error * sizes.typical * gain).powi(2),
             fault: None,
             is_promoted,
         })

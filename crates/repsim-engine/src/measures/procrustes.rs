@@ -29,12 +29,11 @@ impl Procrustes {
     }
 
     /// The formula as 2/(r + 1/r) · ‖XᵀY‖_* / (‖X‖‖Y‖) with r = ‖X‖/‖Y‖, since the squared norms could
-    /// overflow.
+    /// overflow. A [`Factor`] stands for its layer times 2^`log_scale`, and those scales cancel everywhere but in r.
     fn similarity(&self, x: &Factor, y: &Factor, nuclear_norm: f64) -> f64 {
         let ratio = if self.scale {
             1.0
         } else {
-            // Each norm is that of a layer times 2^log_scale, so the scales are divided out.
             x.norm / y.norm * (y.log_scale - x.log_scale).exp2()
         };
         (2.0 / (ratio + 1.0 / ratio) * nuclear_norm / (x.norm * y.norm)).clamp(0.0, 1.0)
@@ -50,6 +49,7 @@ impl LayerPairMeasure for Procrustes {
 
     fn score(&self, backend: &dyn Backend, pairs: &[[&Factor; 2]]) -> Result<Vec<f64>> {
         let operands: Vec<_> = pairs.iter().map(|[x, y]| (x.operand(), y.operand())).collect();
+        // ‖XᵀY‖_* for each pair.
         let nuclear_norms = backend.cross(&operands, CrossNorm::Nuclear(repsim_linalg::nuclear_norm))?;
         let scores = pairs
             .iter()

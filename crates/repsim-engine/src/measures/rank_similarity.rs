@@ -24,15 +24,17 @@ fn harmonic_number(count: usize) -> f64 {
     (1..=count.max(1)).map(|term| 1.0 / term as f64).sum()
 }
 
-/// One sample's score with the layer in each SIMD lane. `list` has the sample's neighbours in the other layer, nearest
-/// first. `weights[c]` is 2 / (1 + 1/2 + … + 1/c).
+/// One sample's score for the layer X against several layers Y, each in a SIMD lane of its own.
+///
+/// `x_neighbours` come nearest first. `ranks_in_ys` gives a neighbour's rank in each Y, or 0 where it is not a
+/// neighbour. `weights[c]` is 2 / (1 + 1/2 + … + 1/c).
 #[inline(always)]
-fn sample_scores(list: &[u32], ranks: &RanksInLanes, weights: &[f64]) -> PerLane<f64> {
-    let counts = shared_counts(list, ranks);
+fn sample_scores(x_neighbours: &[u32], ranks_in_ys: &RanksInLanes, weights: &[f64]) -> PerLane<f64> {
+    let counts = shared_counts(x_neighbours, ranks_in_ys);
     let mut sums = [0.0; LANES];
-    for (index, &near) in list.iter().enumerate() {
+    for (index, &near) in x_neighbours.iter().enumerate() {
         let r = f64::from(index as i32 + 1);
-        let ranks_of_near = ranks.get(near).map(f64::from);
+        let ranks_of_near = ranks_in_ys.get(near).map(f64::from);
         sums = from_fn(|lane| {
             let s = ranks_of_near[lane];
             // A factor of 0 or 1 in place of a branch lets the lanes vectorise.
@@ -55,7 +57,7 @@ impl LayerPairMeasure for RankSimilarity {
         let sums = sum_over_samples(
             pairs,
             #[inline(always)]
-            |list, ranks| sample_scores(list, ranks, &weights),
+            |x_neighbours, ranks_in_ys| sample_scores(x_neighbours, ranks_in_ys, &weights),
         );
         let samples = sample_count(pairs) as f64;
         Ok(sums.into_iter().map(|sum| (sum / samples).min(1.0)).collect())

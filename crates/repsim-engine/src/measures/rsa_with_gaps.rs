@@ -1,6 +1,6 @@
 //! RSA where RDMs lack some pairs of samples. Two layers are correlated over the pairs that both have, and
-//! are ranked among those alone. So each pair of layers has its own ranks, and no stack of tiles could serve
-//! them all.
+//! are ranked among those alone. So a layer's ranks depend on the layer that it is compared with, and
+//! each pair of layers must be scored by itself.
 //!
 //! This file only picks and centres the shared pairs. The formulas are those of RSA without gaps.
 
@@ -33,21 +33,22 @@ impl WithGaps {
 
     /// The distances or ranks of `rdm` where `other` has a distance too, less their mean.
     fn centred(&self, rdm: &CondensedRdm, other: &CondensedRdm) -> Vec<f64> {
-        let is_shared = |&pair: &usize| !(rdm.values[pair].is_nan() || other.values[pair].is_nan());
+        // An *entry* is the index of a pair of samples in a condensed RDM, which has NaN for a gap.
+        let is_shared = |&entry: &usize| !(rdm.values[entry].is_nan() || other.values[entry].is_nan());
         let mut values = rdm.values.clone();
         if self.is_by_rank() {
-            let ascending = rdm.sorted.iter().map(|&pair| pair as usize);
+            let ascending = rdm.sorted.iter().map(|&entry| entry as usize);
             midranks(&rdm.values, ascending.filter(is_shared), &mut values);
         }
-        let mut pair = 0;
+        let mut entry = 0;
         values.retain(|_| {
-            let is_kept = is_shared(&pair);
-            pair += 1;
+            let is_kept = is_shared(&entry);
+            entry += 1;
             is_kept
         });
 
-        // Subtracting one of the values first makes a constant RDM exactly 0. The scale keeps squares from
-        // overflowing.
+        // Subtracting one of the values first makes a constant RDM exactly 0. Distances are also divided by their
+        // peak, so that their squares cannot overflow. Ranks keep their scale, which the formula for ρₐ relies on.
         let shift = values.first().copied().unwrap_or(0.0);
         let peak = values.iter().fold(0.0, |peak, value| value.abs().max(peak));
         let scale = if self.is_by_rank() { 1.0 } else { peak };

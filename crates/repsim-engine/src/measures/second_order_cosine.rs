@@ -3,6 +3,9 @@
 //!
 //! Each sum is taken in two parts: over the neighbours in one layer, and over those that only the other layer
 //! has.
+//!
+//! Many pairs of layers are scored together. Their layers X are one *side*, and their layers Y are the other. Each side
+//! sums over its own layers' neighbours, against [`LANES`] layers of the other side at a time, one in each SIMD *lane*.
 
 use std::array::from_fn;
 use std::ops::Range;
@@ -32,7 +35,7 @@ struct CrossSums<T> {
     ab: T,
     /// Σab over those that are not neighbours in the other layer.
     unshared_ab: T,
-    /// Σb² over the same ones.
+    /// Σb² over those that are not neighbours in the other layer.
     unshared_bb: T,
 }
 
@@ -41,7 +44,7 @@ struct CrossSums<T> {
 struct NeighbourUnion {
     /// In ascending order.
     members: Vec<u32>,
-    /// For every sample, its position among the members from 1, or 0 if it is not one.
+    /// For every sample, its position in `members`, counted from 1, or 0 if it is not a member.
     positions: Vec<u32>,
 }
 
@@ -53,6 +56,7 @@ impl NeighbourUnion {
             self.positions[member as usize] = 0;
         }
 
+        // Until the members are sorted, a position of 1 only marks a sample as seen.
         for layer in layers {
             for &near in layer.lists.of(sample) {
                 let is_new = std::mem::replace(&mut self.positions[near as usize], 1) == 0;
@@ -73,8 +77,10 @@ impl NeighbourUnion {
     }
 }
 
-/// One sample's sums over its neighbours in each layer of one side, against each of the other side's layers.
-/// Many layers have the same neighbours, so each distance b is looked up once.
+/// One sample's sums for one side: over its neighbours in each of that side's `layers`, against each of the other
+/// side's layers, the `others`. Here a is a distance in one of `layers`, and b is the same distance in one of `others`.
+///
+/// Many layers have the same neighbours, so each b is looked up only once, for the union of their neighbours.
 #[derive(Default)]
 struct SampleSums {
     /// Each layer's Σa².
@@ -82,8 +88,11 @@ struct SampleSums {
     /// Chunks × layers, where a chunk is [`LANES`] layers of the other side.
     cross: Vec<CrossSums<PerLane<f64>>>,
     union: NeighbourUnion,
-    /// b at each position of the union, negated where the other layer has that neighbour too. Position 0 is
-    /// never read: it takes the sign changes for neighbours outside the union.
+    /// For the current chunk, b at each position of the union. A distance is never negative, so its sign serves as a
+    /// flag: b is negated if that sample is also a neighbour in the lane's layer.
+    ///
+    /// Position 0 is never read. A lane's neighbours outside the union all have that position, so negating them needs
+    /// no branch.
     signed_b: Vec<PerLane<f64>>,
 }
 
@@ -101,8 +110,8 @@ impl SampleSums {
         }
 
         self.cross.clear();
-        for in_lanes in others.chunks(LANES) {
-            self.look_up_distances(in_lanes, sample);
+        for chunk in others.chunks(LANES) {
+            self.look_up_distances(chunk, sample);
             for layer in layers {
                 let sums = self.sum_over_neighbours(layer, sample);
                 self.cross.push(sums);
@@ -110,10 +119,10 @@ impl SampleSums {
         }
     }
 
-    /// Fills [`Self::signed_b`].
+    /// Fills [`Self::signed_b`] for one chunk of the other side's layers.
     #[inline(always)]
-    fn look_up_distances(&mut self, in_lanes: &[&NeighbourGraph], sample: usize) {
-        for (lane, other) in in_lanes.iter().enumerate() {
+    fn look_up_distances(&mut self, chunk: &[&NeighbourGraph], sample: usize) {
+        for (lane, other) in chunk.iter().enumerate() {
             let out = self.signed_b[1..].iter_mut().map(|lanes| &mut lanes[lane]);
             other.distances_to(sample, &self.union.members, out);
             for &near in other.lists.of(sample) {
@@ -141,11 +150,13 @@ impl SampleSums {
         }
     }
 
+    /// The sums of one `layer` of this side against one layer of the `other` side, both by their indices.
     #[inline(always)]
     fn between(&self, layer: usize, other: usize) -> CrossSums<f64> {
-        let layers = self.aa.len();
-        let sums = &self.cross[other / LANES * layers + layer];
+        let layer_count = self.aa.len();
+        let chunk = other / LANES;
         let lane = other % LANES;
+        let sums = &self.cross[chunk * layer_count + layer];
         CrossSums {
             ab: sums.ab[lane],
             unshared_ab: sums.unshared_ab[lane],
@@ -157,7 +168,7 @@ impl SampleSums {
 /// One sample's cosine for the layers with the indices `x` and `y` on their sides.
 #[inline(always)]
 fn cosine(x_side: &SampleSums, x: usize, y_side: &SampleSums, y: usize) -> f64 {
-    // In Y's sums, a and b have changed places.
+    // Each side calls its own distances a. So in `y_side` and `over_y`, the `aa` are Y's and the `bb` are X's.
     let over_x = x_side.between(x, y);
     let over_y = y_side.between(y, x);
     let ab = over_x.ab + over_y.unshared_ab;
@@ -175,12 +186,13 @@ fn cosine(x_side: &SampleSums, x: usize, y_side: &SampleSums, y: usize) -> f64 {
 struct Sides<'a> {
     xs: Deduplicated<'a, NeighbourGraph>,
     ys: Deduplicated<'a, NeighbourGraph>,
-    /// Whether both sides list the layers of both, so that one set of sums serves them.
+    /// Whether `xs` and `ys` have the same distinct layers, namely all of them. One [`SampleSums`] then serves both.
     are_merged: bool,
 }
 
 impl<'a> Sides<'a> {
-    /// The sides are merged if that saves work: one pass over all pairs of their union, against two over X × Y.
+    /// The sides are merged if that saves work. Merged, there are sums for each layer against each layer. Apart, there
+    /// are sums for each X against each Y, and for each Y against each X.
     fn of(pairs: &[[&'a NeighbourGraph; 2]]) -> Self {
         let xs = Deduplicated::of_side(pairs, Side::X);
         let ys = Deduplicated::of_side(pairs, Side::Y);
@@ -264,8 +276,8 @@ impl LayerPairMeasure for SecondOrder {
     }
 
     fn score(&self, _: &dyn Backend, pairs: &[[&NeighbourGraph; 2]]) -> Result<Vec<f64>> {
-        /// The pairs of a batch take each sample together, so about this many of its distances should fit in
-        /// cache.
+        /// All pairs of layers in a batch work on one sample at a time, with k distances each. About this many
+        /// distances should fit in cache.
         const DISTANCES_PER_BATCH: usize = 80_000;
 
         let batch_size = DISTANCES_PER_BATCH / self.k + 1;

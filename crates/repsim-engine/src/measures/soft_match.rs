@@ -1,5 +1,5 @@
 //! Soft matching: each column's highest correlation with a column of the other layer, averaged over both
-//! layers.
+//! layers. A layer's standardised columns come in [`Block`]s, which are multiplied one pair at a time.
 
 use repsim_core::{Backend, Measure, Result};
 
@@ -15,20 +15,21 @@ pub fn route(measure: Measure, _: &Request) -> Route {
 }
 
 /// A value below any product, for each column in each block of a layer.
-fn lowest_products(blocks: &[Block]) -> Vec<Vec<f64>> {
+fn initial_maxima(blocks: &[Block]) -> Vec<Vec<f64>> {
     blocks
         .iter()
         .map(|block| vec![f64::MIN; block.columns.len()])
         .collect()
 }
 
-/// Updates the highest product of each column of X and Y, given one block of XᵀY row by row.
+/// Updates the highest product of each column of X and of Y. `products` is one block of XᵀY in row-major order, so it
+/// has a row for each column of X.
 fn update_maxima(products: &[f64], highest_in_x: &mut [f64], highest_in_y: &mut [f64]) {
-    for (row, highest_of_row) in products.chunks_exact(highest_in_y.len()).zip(highest_in_x) {
-        for (highest_of_column, &product) in highest_in_y.iter_mut().zip(row) {
-            *highest_of_column = product.max(*highest_of_column);
+    for (row, x_highest) in products.chunks_exact(highest_in_y.len()).zip(highest_in_x) {
+        for (y_highest, &product) in highest_in_y.iter_mut().zip(row) {
+            *y_highest = product.max(*y_highest);
         }
-        *highest_of_row = row.iter().copied().fold(*highest_of_row, f64::max);
+        *x_highest = row.iter().copied().fold(*x_highest, f64::max);
     }
 }
 
@@ -38,8 +39,8 @@ fn mean(blocks: &[Vec<f64>]) -> f64 {
 }
 
 fn soft_match(backend: &dyn Backend, x: &[Block], y: &[Block]) -> Result<f64> {
-    let mut highest_in_x = lowest_products(x);
-    let mut highest_in_y = lowest_products(y);
+    let mut highest_in_x = initial_maxima(x);
+    let mut highest_in_y = initial_maxima(y);
     for (x_block, x_highest) in x.iter().zip(&mut highest_in_x) {
         for (y_block, y_highest) in y.iter().zip(&mut highest_in_y) {
             let products = backend.product(x_block.operand(), y_block.operand())?;

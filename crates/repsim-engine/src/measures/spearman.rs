@@ -1,5 +1,5 @@
-//! RSA by rank. Spearman's correlation is the cosine of the centred ranks. ρₐ divides their product by the
-//! variance that ranks have without ties.
+//! RSA by rank. Spearman's correlation is the cosine of the centred ranks. ρₐ instead divides their inner product
+//! by the squared norm that they would have without ties.
 
 use ndarray::ArcArray1;
 use repsim_core::{Method, Metric, RowNorm, Undefined};
@@ -19,18 +19,18 @@ pub fn route(metric: Metric, method: Method) -> Route {
     Route::sample_pairs(ByRank { metric, method })
 }
 
-/// Spearman's ρ or ρₐ, from the inner products of two lists of centred ranks. `over_untied_square` divides its argument
-/// by a · a, for centred ranks a without ties.
+/// Spearman's ρ or ρₐ, from the inner products of two lists of centred ranks. `normalise_as_untied` divides an inner
+/// product by the squared norm of such a list without ties, which depends on how the caller scales its ranks.
 pub fn rank_correlation(
     method: Method,
     products: InnerProducts,
-    over_untied_square: impl Fn(f64) -> f64,
+    normalise_as_untied: impl Fn(f64) -> f64,
 ) -> f64 {
     let cosine = products.cosine();
     if method == Method::Spearman || cosine.is_nan() {
         return cosine;
     }
-    over_untied_square(products.ab).clamp(-1.0, 1.0)
+    normalise_as_untied(products.ab).clamp(-1.0, 1.0)
 }
 
 impl SamplePairMeasure for ByRank {
@@ -42,18 +42,21 @@ impl SamplePairMeasure for ByRank {
         self.metric.into()
     }
 
-    /// Squared distances rank as distances do. `range` is their (highest − lowest) / highest. If it is no more than
-    /// rounding could give, their ranks mean nothing.
-    fn describe(&self, layer: Surveyed, range: f64) -> Result<Description, Undefined> {
+    /// The squared distances are ranked, since they have the same order as the distances. `relative_range` is their
+    /// (highest − lowest) / highest. If rounding alone could give that range, their ranks mean nothing.
+    fn describe(&self, layer: Surveyed, relative_range: f64) -> Result<Description, Undefined> {
         let features = if layer.rdm()?.is_some() {
             // A precomputed RDM has no features.
             0
         } else {
-            layer.varying_survey(self.norm(), FEWEST_FOR_RSA)?.shift.len()
+            let survey = layer.varying_survey(self.norm(), FEWEST_FOR_RSA)?;
+            // The survey has one shift for each feature.
+            survey.shift.len()
         };
-        let is_constant = range <= least_range(layer.request.precision, features);
+        let is_constant = relative_range <= least_range(layer.request.precision, features);
         Ok(Description {
             entries: Entries::Squared,
+            // RSA takes only the pairs of different samples, so it needs no diagonal.
             diagonal: ArcArray1::zeros(0),
             floor: 0.0,
             fault: is_constant.then_some(Undefined::ConstantRdm),
@@ -62,6 +65,7 @@ impl SamplePairMeasure for ByRank {
     }
 
     fn centring(&self) -> Centring {
+        // The ranks are centred as they are made.
         Centring::Done
     }
 

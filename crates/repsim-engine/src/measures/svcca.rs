@@ -9,6 +9,9 @@ use crate::prepare::components::{Components, Subspace};
 use crate::request::{Request, Shape};
 use crate::routes::layer_pairs::LayerPairMeasure;
 
+/// The share of a layer's variance that its components hold.
+const KEPT_VARIANCE: f64 = 0.99;
+
 struct Svcca;
 
 pub fn route(measure: Measure, _: &Request) -> Route {
@@ -19,11 +22,11 @@ impl LayerPairMeasure for Svcca {
     type Prepared = Components;
 
     fn prepare(&self) -> Components {
-        Components { kept: 0.99 }
+        Components { kept: KEPT_VARIANCE }
     }
 
-    /// Centred layers of n samples span at most n − 1 dimensions. A subspace with most of those dimensions overlaps
-    /// much of any other subspace.
+    /// Warns if some layer has at least 3/4 as many features as samples. Centred layers of n samples span at most n − 1
+    /// dimensions, and a subspace with most of those overlaps much of any other subspace.
     fn fixed_by(&self, shape: &Shape) -> Option<String> {
         let samples = shape.samples;
         let features = shape.widest();
@@ -43,6 +46,7 @@ impl LayerPairMeasure for Svcca {
         let mut scores = Vec::new();
         for ([u, v], nuclear_norm) in pairs.iter().zip(nuclear_norms) {
             let canonical_pairs = u.count().min(v.count()) as f64;
+            // The operands' basis vectors are scaled to `length()` rather than to 1.
             let mean_correlation = nuclear_norm / (u.length() * v.length() * canonical_pairs);
             scores.push(mean_correlation.clamp(0.0, 1.0));
         }

@@ -44,17 +44,18 @@ impl<'a> Dependence<'a> {
     /// from labelled `folds`, unless the rows are declared independent. Returns `None` if there are no labels, or if
     /// all samples are in a single group.
     pub(crate) fn group_labels(&self) -> Option<&'a [usize]> {
-        let of_folds = self
+        let fold_labels = self
             .folds
             .by_groups()
             .filter(|_| self.design.order != RowOrder::Independent);
-        let labels = self.design.groups.as_deref().or(of_folds)?;
+        let labels = self.design.groups.as_deref().or(fold_labels)?;
         // A single label groups nothing, as when a time series has only one run.
-        labels.iter().any(|&label| label != labels[0]).then_some(labels)
+        let has_several_groups = labels.iter().any(|&label| label != labels[0]);
+        has_several_groups.then_some(labels)
     }
 
-    /// For each group, its rows: the labels `[0, 1, 0, 1]` give `[[0, 2], [1, 3]]`. Returns `None` whenever `labels()`
-    /// does, so also for a single group.
+    /// For each group, its rows: the labels `[0, 1, 0, 1]` give `[[0, 2], [1, 3]]`. Returns `None` if there are no
+    /// labels, or if all samples are in a single group.
     pub fn groups(&self) -> Option<Vec<Vec<usize>>> {
         self.group_labels().map(rows_by_label)
     }
@@ -80,7 +81,9 @@ impl<'a> Dependence<'a> {
         if let Some(groups) = &self.design.groups {
             self.check_groups(groups)?;
         }
-        if let Some(labels) = self.group_labels().filter(|_| self.is_time_series()) {
+        if self.is_time_series()
+            && let Some(labels) = self.group_labels()
+        {
             check_contiguous(labels)?;
         }
         if let Some(test) = self.test() {
@@ -109,7 +112,9 @@ impl<'a> Dependence<'a> {
                 "⟦groups⟧ says that some samples depend on each other, and ⟦independent true⟧ that none do; give one of them",
             ));
         }
-        if self.group_labels().is_none() && !self.is_time_series() {
+        // Labels were given, so `group_labels` is `None` only if they are all the same.
+        let is_single_group = self.group_labels().is_none();
+        if is_single_group && !self.is_time_series() {
             return Err(Error::input(
                 "⟦groups⟧ puts all samples in one group; give two or more, or ⟦time_series true⟧ if the rows follow \
                  each other in time",
@@ -118,7 +123,7 @@ impl<'a> Dependence<'a> {
         let Some(fold_labels) = self.folds.by_groups() else {
             return Ok(());
         };
-        match first_split_pair(groups, fold_labels) {
+        match first_separated_pair(groups, fold_labels) {
             Some([first, second]) => Err(Error::input(format!(
                 "samples {first} and {second} are in one group of ⟦groups⟧, and ⟦folds⟧ puts them in different folds; \
                  leave out ⟦folds⟧, so that whole groups are dealt into folds"
@@ -136,13 +141,16 @@ impl<'a> Dependence<'a> {
         }
         // A number of folds other than the default means that the user gave one, and a fixed test set would ignore it.
         // Labelled folds are allowed, since their labels still declare the groups.
-        if self.folds.by_groups().is_none() && request.folds != Request::default().folds {
+        let is_fold_count_given =
+            self.folds.by_groups().is_none() && request.folds != Request::default().folds;
+        if is_fold_count_given {
             return Err(Error::input(
                 "⟦test⟧ takes the place of the folds; leave out ⟦folds⟧",
             ));
         }
         let tested = test.iter().filter(|&&is_tested| is_tested).count();
-        if tested.min(self.samples - tested) < Folds::FEWEST_SAMPLES {
+        let trained_on = self.samples - tested;
+        if tested.min(trained_on) < Folds::FEWEST_SAMPLES {
             return Err(Error::input(format!(
                 "⟦test⟧ marks {tested} of {} samples, and ridge needs {} to be scored on and as many to train on; \
                  label the test samples 'test', 'true' or '1'",
@@ -152,7 +160,7 @@ impl<'a> Dependence<'a> {
         }
         match self
             .group_labels()
-            .and_then(|labels| first_split_pair(labels, test))
+            .and_then(|labels| first_separated_pair(labels, test))
         {
             Some([first, second]) => Err(Error::input(format!(
                 "samples {first} and {second} are in one group, and ⟦test⟧ marks only one of them, so training would \
@@ -168,7 +176,7 @@ impl<'a> Dependence<'a> {
 
 /// The first two samples, counted from 1, that share a group and differ in `sides`, which holds each sample's fold or
 /// test mark.
-fn first_split_pair<T: PartialEq>(groups: &[usize], sides: &[T]) -> Option<[usize; 2]> {
+fn first_separated_pair<T: PartialEq>(groups: &[usize], sides: &[T]) -> Option<[usize; 2]> {
     rows_by_label(groups).into_iter().find_map(|rows| {
         let (&first, others) = rows.split_first()?;
         others
@@ -195,7 +203,9 @@ fn check_contiguous(labels: &[usize]) -> Result<()> {
 
 /// Fails if the test rows are scattered over a time series, since they would then lie beside training rows much like them.
 fn check_not_scattered(test: &[bool], tested: usize) -> Result<()> {
+    /// Several stretches of consecutive test rows must be at least this long on average.
     const SHORTEST_MEAN_LENGTH: usize = 10;
+
     let stretches = test
         .chunk_by(|a, b| a == b)
         .filter(|stretch| stretch.contains(&true))

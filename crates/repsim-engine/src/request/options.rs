@@ -1,4 +1,4 @@
-//! What is to be computed: everything but the data that decides a run's numbers.
+//! What is to be computed: everything, apart from the data, that a run's numbers depend on.
 
 use repsim_core::{Error, Measure, Precision, Result, Warning, WarningKind};
 use repsim_io::Folds;
@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::uncertainty::SeedOrigin;
 use super::{Bootstrap, Permutations};
 
-macro_rules! define {
-    ($($(#[$doc:meta])* $name:ident: $type:ty = $default:expr, $test:expr, $advice:literal;)*) => {
+/// Defines [`Request`], with a field for each option of a measure in `list_of_options!`. An option comes with its
+/// default, a test of whether a value is valid, and the advice to give if it is not.
+macro_rules! define_request {
+    ($($(#[$doc:meta])* $name:ident: $type:ty = $default:expr, $is_valid:expr, $advice:literal;)*) => {
         /// The options of a run that its numbers depend on. A resumed run must have them all alike.
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(default)]
@@ -17,7 +19,7 @@ macro_rules! define {
             pub measures: Vec<Measure>,
             /// The precision of the products.
             pub precision: Precision,
-            /// Whether linear CKA takes the Gram route even where the feature route is cheaper.
+            /// Whether linear CKA is computed from the Gram matrices XXᵀ even where XᵀY would be cheaper.
             pub gram_route: bool,
             /// Intervals, if any.
             pub bootstrap: Option<Bootstrap>,
@@ -41,8 +43,8 @@ macro_rules! define {
 
         impl Request {
             fn check_ranges(&self) -> Result<()> {
-                $(let test: fn($type) -> bool = $test;
-                if !test(self.$name.clone()) {
+                $(let is_valid: fn($type) -> bool = $is_valid;
+                if !is_valid(self.$name.clone()) {
                     return Err(Error::input(format!("⟦{}⟧ is {}; give {}", stringify!($name), self.$name, $advice)));
                 })*
                 Ok(())
@@ -50,7 +52,7 @@ macro_rules! define {
         }
     };
 }
-repsim_core::list_of_options!(define);
+repsim_core::list_of_options!(define_request);
 
 impl Request {
     /// The default options, for `measures`.
@@ -68,7 +70,7 @@ impl Request {
         }
     }
 
-    /// The intervals' level in percent, and the resamples that were asked for.
+    /// The confidence level in percent and the number of resamples, if intervals were asked for.
     pub fn intervals(&self) -> Option<(f32, usize)> {
         self.bootstrap
             .map(|asked| ((100.0 * asked.level) as f32, asked.resamples))
@@ -86,8 +88,8 @@ impl Request {
             .or(self.permutations.map(|permutations| permutations.seed))
     }
 
-    /// Replaces each seed that was drawn at random by `chosen`. Without `chosen`, it takes [`Self::seed`], so that the
-    /// resamples and the shuffles share one seed.
+    /// The resamples and the shuffles each have a seed, which is drawn at random unless the user sets it. This replaces
+    /// only the drawn seeds: by `chosen`, or without one by [`Self::seed`], so that the two share one seed.
     pub fn seeded(mut self, chosen: Option<u64>) -> Self {
         let Some(seed) = chosen.or(self.seed()) else {
             return self;
@@ -112,7 +114,8 @@ impl Request {
         self
     }
 
-    /// The measure that is computed when `measure` is asked for. Debiased CKA is undefined below 4 samples.
+    /// The measure that is computed when `measure` is asked for. That is `measure` itself, except that debiased CKA is
+    /// undefined below 4 samples, and falls back to the biased CKA.
     pub(crate) fn computed(measure: Measure, samples: usize) -> Measure {
         if measure == Measure::CkaDebiased && samples < 4 {
             Measure::Cka

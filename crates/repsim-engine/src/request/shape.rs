@@ -1,4 +1,8 @@
-//! The size of a zoo, and which of its layers are scored against which.
+//! The size of a *zoo*, which is all of a run's models, and which of its layers are scored against which.
+//!
+//! All layers are numbered in one list, model by model. A *result* is a matrix of scores, with layers as its rows and
+//! as its columns. With 5 layers and `against` = 2, its rows are the layers 0 to 2, and its columns are the layers 3
+//! and 4. With `against` = 0, every layer is both a row and a column.
 
 use std::ops::Range;
 
@@ -15,7 +19,8 @@ pub struct Shape {
     pub features: Vec<usize>,
     /// Whether each layer is a precomputed RDM.
     pub rdms: Vec<bool>,
-    /// Whether each model in `against` is a target, whose layers are subjects.
+    /// Whether the models that the others are scored against are targets, such as brain regions, whose layers are
+    /// subjects.
     pub subjects: bool,
     /// How the samples depend on each other.
     pub design: Design,
@@ -26,7 +31,7 @@ pub struct Shape {
     /// Each model's layers: the rows' models, then those that they are scored against. It follows from the layers' names.
     #[serde(skip)]
     pub models: Vec<Range<usize>>,
-    /// All layers, with those of each model in the order of their depths. It follows from the layers' depths.
+    /// All layers, with each model's sorted by depth. So `by_depth[models[m]]` are model m's layers, shallowest first.
     #[serde(skip)]
     pub by_depth: Vec<usize>,
 }
@@ -40,7 +45,8 @@ impl Shape {
         }
         let samples = entries[0].layer.samples();
         for entry in entries {
-            if entry.layer.samples() != samples || samples * entry.layer.features() == 0 {
+            let is_empty = samples * entry.layer.features() == 0;
+            if entry.layer.samples() != samples || is_empty {
                 return Err(Error::input(format!(
                     "{} is empty, or does not have {samples} samples",
                     entry.full_name()
@@ -68,10 +74,11 @@ impl Shape {
 
     /// Fills in `models` and `by_depth`.
     pub(crate) fn find_models(&mut self, layers: &[LayerName], depths: &[usize]) {
-        let (rows, columns) = layers.split_at(self.result_rows());
+        // The two sides are cut into models separately, so that no model spans both.
+        let (row_layers, against_layers) = layers.split_at(self.result_rows());
         self.models.clear();
         let mut start = 0;
-        for side in [rows, columns] {
+        for side in [row_layers, against_layers] {
             for model in side.chunk_by(|a, b| a.model == b.model) {
                 self.models.push(start..start + model.len());
                 start += model.len();
@@ -85,7 +92,7 @@ impl Shape {
 
     /// The layers of each model in a result's rows.
     pub fn row_models(&self) -> &[Range<usize>] {
-        &self.models[..self.model_of(self.result_rows())]
+        &self.models[..self.row_model_count()]
     }
 
     /// The layers of each model in a result's columns. A ranking calls these models its targets.
@@ -93,7 +100,12 @@ impl Shape {
         if self.against == 0 {
             return self.row_models();
         }
-        &self.models[self.model_of(self.result_rows())..]
+        &self.models[self.row_model_count()..]
+    }
+
+    fn row_model_count(&self) -> usize {
+        self.models
+            .partition_point(|model| model.end <= self.result_rows())
     }
 
     /// The index in `models` of a layer's model.
@@ -101,16 +113,16 @@ impl Shape {
         self.models.partition_point(|model| model.end <= layer)
     }
 
-    /// One model as a zoo of its own.
+    /// The model with these `layers`, as a zoo of its own.
     pub(crate) fn of_model(&self, layers: &Range<usize>) -> Self {
-        let models = Vec::from_iter(Some(0..layers.len()));
+        let only_model = 0..layers.len();
         Self {
             features: self.features[layers.clone()].to_vec(),
             rdms: self.rdms[layers.clone()].to_vec(),
             subjects: false,
             design: self.design.clone(),
             against: 0,
-            models,
+            models: vec![only_model],
             by_depth: self.by_depth[layers.clone()]
                 .iter()
                 .map(|layer| layer - layers.start)
@@ -152,6 +164,7 @@ impl Shape {
         self.rdms[layer]
     }
 
+    /// The most features of any layer.
     pub(crate) fn widest(&self) -> usize {
         self.features.iter().copied().max().unwrap_or(0)
     }
@@ -177,7 +190,7 @@ impl Shape {
         self.slots(true)
     }
 
-    /// The pairs of layers that a measure needs.
+    /// The pairs of layers that a measure needs. Each pair's *slot* is its index in the measure's flat list of scores.
     pub(crate) fn slots(&self, symmetric: bool) -> Slots {
         match self.against {
             0 if symmetric => Slots::Triangle(self.layers()),

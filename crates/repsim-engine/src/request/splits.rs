@@ -1,4 +1,7 @@
-//! The folds of a cross-validation, and what the choice of a penalty leaves out within each.
+//! The folds of ridge's cross-validation.
+//!
+//! Within each fold, ridge chooses its penalty by an inner cross-validation on the training rows. That leaves out one
+//! group, one block of consecutive rows, or one single row at a time.
 
 use std::sync::Arc;
 
@@ -7,7 +10,7 @@ use repsim_io::Folds;
 
 use super::dependence::{Dependence, blocks};
 
-/// Training rows that hold only one group or block are cut into this many blocks, for the choice of a penalty.
+/// If a fold trains on only one group or block, it cannot be left out, so it is cut into this many blocks.
 const INNER_BLOCKS: usize = 5;
 
 /// One fold, or the fixed test set.
@@ -51,6 +54,7 @@ impl Dependence<'_> {
             return self.folds.of(self.samples);
         }
         match self.groups() {
+            // A count below 2 goes on to the last arm, where `Folds::of` refuses it.
             Some(groups) if self.folds.count() >= 2 => folds_of_groups(&groups, self.fold_count()),
             None if self.is_time_series() => {
                 // `Folds::of` checks the count. Its folds interleave rows, so blocks of consecutive rows replace them.
@@ -61,13 +65,15 @@ impl Dependence<'_> {
         }
     }
 
-    /// Fails if the labels of `folds` look meant for `test` or `groups`.
+    /// Fails if the labels of `folds` look meant for another option: for `test` if they mark a train/test split, or for
+    /// `groups` if they make many small folds.
     pub(crate) fn check_folds_from_labels(&self) -> Result<()> {
         self.folds.check_is_no_split()?;
-        // Labels that only declare groups, or that only cut up independent rows or declared groups, may be of any number.
-        let labels_are_groups_too =
+        // Many labels are refused only if they serve as both the groups and the folds. With `groups`, or with
+        // independent rows, they are only the folds. With a fixed test set, they are only the groups.
+        let labels_are_groups_and_folds =
             self.design.groups.is_none() && self.group_labels().is_some() && self.test().is_none();
-        if labels_are_groups_too {
+        if labels_are_groups_and_folds {
             self.folds.check_are_few()
         } else {
             Ok(())
@@ -81,6 +87,7 @@ impl Dependence<'_> {
         let groups = match self.groups() {
             Some(groups) => groups,
             None if self.is_time_series() && self.test().is_none() => folds.clone(),
+            // With a fixed test set the series is one group, whose training rows `split` cuts into blocks.
             None if self.is_time_series() => vec![Vec::from_iter(0..self.samples)],
             None => (0..self.samples).map(|row| vec![row]).collect(),
         };
@@ -107,7 +114,7 @@ fn folds_of_groups(groups: &[Vec<usize>], count: usize) -> Result<Vec<Vec<usize>
     }
 }
 
-/// The split that holds out `test`, and trains on what is left of `groups`.
+/// The split that holds out the ascending rows `test`, and trains on what is left of `groups`.
 fn split(groups: &[Vec<usize>], test: Vec<usize>) -> Split {
     let is_trained_on = |row: &usize| test.binary_search(row).is_err();
     let mut groups: Vec<Vec<usize>> = groups

@@ -7,9 +7,13 @@ use std::str::FromStr;
 use repsim_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+const MOST_RESAMPLES: usize = 1 << 30;
+
 /// A random seed of 53 bits, which any reader of JSON keeps exactly.
 fn fresh_seed() -> u64 {
-    RandomState::new().hash_one(0) >> 11
+    // A new `RandomState` has random keys, so its hash of any value is 64 random bits.
+    let random_bits = RandomState::new().hash_one(0);
+    random_bits >> (u64::BITS - f64::MANTISSA_DIGITS)
 }
 
 /// Where a seed came from. If it was drawn at random, a resumed run takes its folder's seed instead.
@@ -26,7 +30,8 @@ impl SeedOrigin {
     }
 }
 
-/// Two requests with the same seed give the same numbers, so they are equal wherever the seed came from.
+/// All origins are equal, so that a comparison of two requests ignores them. The same seed gives the same numbers,
+/// whether it was chosen or drawn.
 impl PartialEq for SeedOrigin {
     fn eq(&self, _: &Self) -> bool {
         true
@@ -97,7 +102,9 @@ impl Bootstrap {
 
     /// 95% intervals by a [jackknife](IntervalMethod::Jackknife) for every measure, which is the quickest method.
     pub fn jackknife() -> Self {
-        Self::new(20).method(IntervalMethod::Jackknife)
+        // The jackknife sets its own number of resamples, which is at most this.
+        let most_deletions = 20;
+        Self::new(most_deletions).method(IntervalMethod::Jackknife)
     }
 
     /// Sets the confidence level, between 0 and 1.
@@ -126,7 +133,7 @@ impl Bootstrap {
                 "the confidence level (⟦ci⟧) is {level}; give a fraction between 0 and 1, such as 0.95"
             )));
         }
-        if !(2..=1 << 30).contains(&self.resamples) {
+        if !(2..=MOST_RESAMPLES).contains(&self.resamples) {
             return Err(Error::input(format!(
                 "cannot bootstrap with {} resamples; 1000 is usual",
                 self.resamples

@@ -23,13 +23,15 @@ pub fn needs(plan: &Plan, sizes: &FoldSizes) -> Needs {
     /// Scratch memory holds at least this many loaded predictors.
     const LOADED_PREDICTORS: u64 = 4;
 
+    // The targets are the standardised columns of the predicted layers.
     let target_needs = Columns.needs(plan);
     let width = block_width(plan);
     let ranks = predictor_features(plan).map(|features| sizes.most_rank(features));
     let most_rank = ranks.max().unwrap_or(0);
 
-    // A decomposition leaves a quarter of its scratch memory to its products.
+    // A quarter of the scratch memory goes to the products, so the decomposition itself must fit in three quarters.
     let decomposition_scratch = decomposition_bytes(plan, sizes) * 4 / 3;
+    // The f64 copies of a product's result.
     let product_copies = 2;
     let scratch = decomposition_scratch
         .max(target_needs.scratch)
@@ -60,28 +62,32 @@ fn decomposition_values(sizes: &FoldSizes, samples: usize, features: usize) -> u
     let space = sizes.space(features);
     let column_statistics = decompose::VALUES_PER_COLUMN * features;
     let matrices = space.held_values(samples, features);
+    // B has no more columns than the matrix that is decomposed.
+    let rank_bound = space.matrix_order(samples, features);
     let corrections = match sizes.correction_order(features) {
         0 => 0,
-        order => leave_group_out::writer_values(order, space.matrix_order(samples, features)),
+        order => leave_group_out::writer_values(order, rank_bound),
     };
     column_statistics + matrices + corrections
 }
 
 /// The memory of a predictor's folds, once they are read back. B stays on disk.
 pub fn loaded_bytes(plan: &Plan, sizes: &FoldSizes) -> usize {
-    // These count values for each sample, which is at least as many as for each column of B.
+    // These count f64 values for each sample in each fold. The last two are really for each column of B, which has no
+    // more columns than there are samples.
     let one_minus_leverage = penalties::USUAL_COUNT;
     let row_index = 1;
     let eigenvalue = 1;
     // B's training rows and its test rows each have a shift and a scale for every column.
-    let recipes = 2 * 2;
+    let shifts_and_scales = 2 * 2;
 
-    let values_per_sample = one_minus_leverage + row_index + eigenvalue + recipes;
+    let values_per_sample = one_minus_leverage + row_index + eigenvalue + shifts_and_scales;
     size_of::<f64>() * sizes.count * plan.shape.samples * values_per_sample
 }
 
 /// The bytes of a predictor's spill files.
 fn disk_bytes(plan: &Plan, sizes: &FoldSizes, features: usize) -> usize {
+    // Bytes for each sample in each fold.
     let basis_row = sizes.usual_rank(features) * plan.wide_bytes();
     let one_minus_leverage = penalties::USUAL_COUNT * size_of::<f64>();
     let correction_rows = penalties::USUAL_COUNT * sizes.correction_order(features) * plan.wide_bytes();
@@ -114,7 +120,7 @@ pub fn pair_flops(plan: &Plan, sizes: &FoldSizes, features: usize, targets: usiz
     const TRIALS: usize = 3;
     /// About how many more it tries, if groups are left out.
     const MORE_TRIALS_FOR_GROUPS: usize = 3;
-    /// The host's passes over one value take about as long as this many flops of a product.
+    /// Outside the products, the CPU's work on one value of a target takes about as long as this many flops.
     const HOST_FLOPS: usize = 1000;
 
     // For each target and sample in each fold.

@@ -65,11 +65,12 @@ pub fn route(measure: Measure, request: &Request) -> Route {
 impl Ridge {
     /// Averages each target's correlations over the folds, and then those scores over the targets.
     fn score_pair(&self, backend: &dyn Backend, x: &RidgeLayer, y: &RidgeLayer) -> Result<Detailed> {
-        // A predictor that needs f64 brings its own back end.
+        // A predictor that needs f64 is scored on the CPU that it carries, whatever the run's device.
         let backend = x.f64_backend.as_deref().unwrap_or(backend);
 
         // A constant column is in no block, so its score stays NaN.
         let mut scores = vec![f64::NAN; y.features];
+        // Each target chooses one penalty in each fold.
         let mut choices = 0;
         let mut choices_at_grid_ends = 0;
         for block in &y.target_blocks {
@@ -81,11 +82,12 @@ impl Ridge {
             }
 
             for fold in x.folds.iter() {
-                let last_penalty = fold.spectrum.penalties.len() - 1;
+                let last_penalty_index = fold.spectrum.penalties.len() - 1;
                 for target in score_fold(backend, fold, block, &values)? {
-                    scores[block.columns[target.column]] += target.correlation / x.folds.len() as f64;
+                    let column = block.columns[target.index_in_block];
+                    scores[column] += target.correlation / x.folds.len() as f64;
                     choices += 1;
-                    if target.penalty == 0 || target.penalty == last_penalty {
+                    if target.penalty_index == 0 || target.penalty_index == last_penalty_index {
                         choices_at_grid_ends += 1;
                     }
                 }
@@ -93,9 +95,10 @@ impl Ridge {
         }
 
         let defined_scores = scores.iter().filter(|score| !score.is_nan());
+        let are_most_at_grid_ends = 2 * choices_at_grid_ends > choices;
         Ok(Detailed {
             score: defined_scores.clone().sum::<f64>() / defined_scores.count() as f64,
-            is_doubted: 2 * choices_at_grid_ends > choices,
+            is_doubted: are_most_at_grid_ends,
             by_column: if self.per_target { scores } else { Vec::new() },
         })
     }
@@ -104,6 +107,7 @@ impl Ridge {
 impl LayerPairMeasure for Ridge {
     type Prepared = RidgeFolds;
     const WITH_ITSELF: Option<f64> = None;
+    /// The names of the predictors that it applies to are appended.
     const DOUBT: &'static str = "most targets chose a penalty at an end of the grid, so one beyond it might predict better. \
         The largest is chosen where there is little to predict, and the least where there is little noise. The predictors are";
 

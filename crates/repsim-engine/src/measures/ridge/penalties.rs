@@ -10,8 +10,8 @@ const LEAST_EIGENVALUE: f64 = 1e-13;
 /// How many penalties most folds have.
 pub const USUAL_COUNT: usize = 8;
 
-/// The most penalties of any fold. The largest eigenvalue is at least u, so the median is above 10⁻¹³u and no grid
-/// goes below 10⁻¹⁵u.
+/// The most penalties of any fold: those from 10⁻¹⁵ to 10⁴. No grid needs to go lower. The largest eigenvalue is at
+/// least u, so every eigenvalue that does not count as 0 is above 10⁻¹³u.
 const MOST_COUNT: usize = 20;
 
 fn power_of_ten(power: i32) -> f64 {

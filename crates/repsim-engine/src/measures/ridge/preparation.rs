@@ -1,4 +1,7 @@
 //! What is prepared once for each layer: a predictor's decomposed folds, and a predicted layer's standardised columns.
+//!
+//! Both are written to *spill files* on disk, and loaded from there when a pair of layers is scored. If all layers are
+//! scored against each other, each layer has both roles.
 
 use std::sync::{Arc, OnceLock};
 
@@ -30,7 +33,8 @@ pub struct RidgeLayer<'a> {
     pub target_blocks: Vec<Block<'a>>,
     /// The number of the layer's columns, constant ones included.
     pub features: usize,
-    /// The CPU in f64, which takes a predictor's products if it is [promoted](crate::prepare::promotion).
+    /// A CPU back end in f64, if the run's precision has [too few digits](crate::prepare::promotion) for this
+    /// predictor.
     pub f64_backend: Option<Arc<dyn Backend>>,
 }
 
@@ -60,7 +64,8 @@ impl RidgeFolds {
             decompose::write_folds(context, layer, space, &files, product_scratch)?;
         }
         if is_predicted(plan, layer) {
-            Columns.write(context, layer, scratch / 2)?;
+            let column_scratch = scratch / 2;
+            Columns.write(context, layer, column_scratch)?;
         }
         context.step.advance(1.0);
         Ok(())
@@ -80,9 +85,9 @@ impl RidgeFolds {
 }
 
 impl LayerRequirements for RidgeFolds {
-    /// A *far row* is an outlier whose rounding error is large beside a typical distance. Its leverage is almost 1, so
-    /// its leave-one-out error is a quotient of two tiny numbers. Ridge's tolerance is wide, so f16 uses f32's
-    /// threshold for a far row too.
+    /// A predictor is computed in f64 if it has a *far row*: an outlier whose rounding error is large beside a typical
+    /// distance between rows. Such a row's leverage is almost 1, so its leave-one-out error is a quotient of two tiny
+    /// numbers. A run at f16 judges far rows as one at f32 does, since ridge's tolerance is wide.
     fn is_promoted(&self, layer: Surveyed) -> bool {
         // Ridge has no kernel, so errors are compared with the typical distance itself.
         let bandwidth = 1.0;
@@ -171,7 +176,7 @@ impl Preparation for RidgeFolds {
         })
     }
 
-    /// Only predicted layers are shuffled, so the results have no folds.
+    /// A shuffle permutes only the predicted layer, so the shuffled layers need no folds.
     fn shuffled<'a>(
         &self,
         context: &'a Context<'a>,

@@ -1,4 +1,5 @@
-//! Matrices in f64 on their way to a device or to a spill file.
+//! Converts f64 matrices to the run's precision: scaled for a product on a device, or encoded for a spill file. A
+//! matrix's *peak* is its largest absolute value.
 
 use ndarray::ArrayView2;
 use repsim_core::{Layer, Operand, Precision, Recipe, RowNorm, scale_for};
@@ -11,7 +12,8 @@ pub fn peak<'v>(values: impl IntoIterator<Item = &'v f64>) -> f64 {
     values.into_iter().fold(0.0, |peak, value| value.abs().max(peak))
 }
 
-/// Values in the precision's wide type, f32 or f64, as a spill file holds them.
+/// The bytes of some values in the *wide* type, which spill files hold: f64 if that is the precision, and otherwise
+/// f32.
 pub fn encode_wide<'v>(
     values: impl IntoIterator<Item = &'v f64, IntoIter: ExactSizeIterator>,
     precision: Precision,
@@ -50,7 +52,7 @@ impl<'a> ScaledMatrix<'a> {
         }
     }
 
-    /// What the operand's values have been multiplied by.
+    /// What the operand's values have been multiplied by. All columns have the same scale.
     pub fn scale(&self) -> f64 {
         self.recipe.scale[0]
     }

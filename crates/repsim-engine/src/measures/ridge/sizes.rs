@@ -1,4 +1,6 @@
-//! The sizes of a plan's folds, and the space in which a predictor is therefore decomposed.
+//! The sizes of a plan's folds. They decide whether a predictor X is decomposed in *sample space*, through XXᵀ, or in
+//! *feature space*, through XᵀX. Either way gives each fold a [basis](crate::measures::ridge#notation), whose number of
+//! columns is the *rank*.
 
 use super::decompose::Decompose;
 use super::leave_group_out::largest_order;
@@ -17,9 +19,11 @@ pub struct FoldSizes {
 impl FoldSizes {
     pub fn of(plan: &Plan) -> Self {
         let dependence = plan.dependence();
+        // Only dependent samples come in groups, whose sizes must be read from the folds themselves.
         let splits = if dependence.is_independent() {
             Vec::new()
         } else {
+            // If the folds cannot be made, `RidgeFolds::check` reports why.
             dependence.splits().unwrap_or_default()
         };
         let most_training_rows = splits.iter().map(|split| split.train.len()).max();

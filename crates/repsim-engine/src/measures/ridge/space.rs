@@ -16,7 +16,7 @@ pub trait Space: Sync {
     /// r, the number of B's columns.
     fn rank(&self, training_rows: usize, features: usize) -> usize;
 
-    /// p × r: the gains w for which [`Self::finish_residuals`] takes B(w ⊙ c).
+    /// p × r: the weights w for which the residuals follow from B(w ⊙ c), by [`Self::finish_residuals`].
     fn training_gains(&self, spectrum: &Spectrum) -> Array2<f64>;
 
     /// Replaces `values` by the residuals of `y`, up to their sign. On entry, `scale` · `values` = B(w ⊙ c) on the
@@ -39,8 +39,8 @@ pub trait Space: Sync {
     /// [`Self::leverage_weights`].
     fn finish_identity_minus_hat(&self, block: &mut Array2<f64>, training_rows: usize);
 
-    /// The rank of H for a basis of `rank` columns, if that is low enough for Woodbury's identity to be of use. It is
-    /// `None` in sample space, where H has full rank.
+    /// The rank of H for a basis of `rank` columns, in feature space. A group of more rows than that can be
+    /// [left out](super::leave_group_out) with a smaller matrix. It is `None` in sample space, where H has full rank.
     fn low_hat_rank(&self, rank: usize) -> Option<usize>;
 }
 
@@ -109,7 +109,8 @@ impl Space for FeatureSpace {
             .for_each(|value, y| *value = scale * *value - y);
     }
 
-    /// Σe² = ‖ŷ‖² − 2ŷ · y + ‖y‖². These weights give the first two terms.
+    /// Σe² = ‖ŷ‖² − 2ŷ · y + ‖y‖². These weights give the first two terms, since ‖ŷ‖² = Σ gc²λ/(λ + α), and
+    /// ŷ · y = Σ gc².
     fn training_error_weights(&self, spectrum: &Spectrum) -> Array2<f64> {
         spectrum.table(|alpha, lambda| lambda / (lambda + alpha) - 2.0) * &spectrum.gains()
     }

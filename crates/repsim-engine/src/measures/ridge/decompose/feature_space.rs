@@ -32,7 +32,7 @@ impl Decompose for FeatureSpace {
         let (eigenvalues, eigenvectors) = repsim_linalg::eigen(scatter.view())?;
         let spectrum = Spectrum::from_raw(&eigenvalues, unit);
 
-        // B is X times the transpose of `axes` (r × d), and is computed by blocks of rows.
+        // `axes` is the transpose of V(λ + α₀)^(−1/2), and is r × d. Projecting X on it gives B, by blocks of rows.
         let divisors = (spectrum.eigenvalues_plus_least_penalty() * unit).sqrt();
         let axes = (eigenvectors / divisors).reversed_axes();
         let mut writer = FoldWriter::new(files, &FeatureSpace, split, &spectrum);
@@ -49,20 +49,21 @@ impl Decompose for FeatureSpace {
     }
 
     fn held_values(&self, samples: usize, features: usize) -> usize {
-        /// A block of B has up to 1,024 rows. This allows for it, its squares and its bytes, with a margin.
-        const ROWS_OF_BASIS: usize = 3300;
+        /// A block of B has up to 1,024 rows, and is held three times: as it is, squared, and encoded for the file. The
+        /// rest is a margin.
+        const HELD_BASIS_ROWS: usize = 3300;
 
         let scatter = features * features;
         let eigen_solver = EIGEN_SOLVER_MATRICES * scatter;
         let axes = features * features;
-        let basis_blocks = ROWS_OF_BASIS * features;
+        let basis_blocks = HELD_BASIS_ROWS * features;
         // The writer collects these in a vector that grows by doubling.
         let one_minus_leverage = 2 * penalties::USUAL_COUNT * samples;
         scatter + eigen_solver + axes + basis_blocks + one_minus_leverage
     }
 }
 
-/// Some rows of a layer, and the recipe that subtracts their mean.
+/// Some rows of a layer, and the [`Recipe`] that subtracts their mean as they are read.
 struct CentredRows<'a> {
     layer: Layer<'a>,
     recipe: Recipe,
@@ -80,6 +81,7 @@ impl<'a> CentredRows<'a> {
                 *sum += (row[column] - shift[column]) * scale[column];
             }
         })?;
+        // The sums are of shifted and scaled values, and a recipe needs the means in the layer's own units.
         let mean = |column: usize| shift[column] + sums[column] / rows.len() as f64 / scale[column];
         let means = (0..sums.len()).map(mean).collect();
 

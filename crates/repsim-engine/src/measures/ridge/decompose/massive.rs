@@ -1,12 +1,15 @@
 //! Handles *massive* columns and rows: those so much larger than the rest that the predictor's Gram matrix could not
 //! hold the rest in f64.
 //!
-//! Massive columns are shrunk, by whole decades of variance, until f64 resolves the other columns again. The shrunk
-//! columns stay so far above the others that each penalty, as without shrinking, either barely affects the massive
-//! columns or suppresses all the others. So the grid of penalties loses only decades in which the fit does not change.
+//! Massive columns are shrunk until f64 resolves the other columns again, by whole *decades* (powers of ten) of
+//! variance. For example, a column with 10²⁰ times the variance of all others together is left with 10⁷ times.
 //!
-//! Several tiers of massive columns must share the digits, and end up only two or three decades apart. The fit under a
-//! penalty between two of those tiers can then change by about 1%.
+//! That hardly changes the fit. A penalty within so wide a gap barely affects the massive columns, and suppresses all
+//! the others, wherever in the gap it lies. So narrowing the gap only takes penalties from the grid that would all have
+//! given the same fit.
+//!
+//! If there are several gaps, they must share f64's digits, and each may end up only two or three decades wide. The fit
+//! under a penalty within such a gap can then change by about 1%.
 //!
 //! A massive row cannot be shrunk. If the other rows are lost beside it, the run fails with a message that names it.
 
@@ -16,8 +19,7 @@ use repsim_io::LayerName;
 use crate::measures::ridge::penalties::non_zero;
 use crate::prepare::Rows;
 
-/// A gap is where a column has at least this many decades (powers of ten) more variance than all smaller columns
-/// together.
+/// A gap is where a column has at least this many decades more variance than all smaller columns together.
 const LEAST_GAP_DECADES: f64 = 3.0;
 
 /// The decades that all gaps together are narrowed to.
@@ -32,21 +34,23 @@ const LONE_ROW_SHARE: f64 = 0.999;
 /// A row is massive if it brings the rows' mean squared length above this many times their median.
 const MOST_ROW_RATIO: f64 = 1e9;
 
-/// The factor that shrinks each column, given the columns' variances, or `None` if no column is massive.
-fn shrinkage(variances: &[f64]) -> Option<Vec<f64>> {
+/// The factor that shrinks each column, given the columns' variances, or `None` if no column is massive. Only the
+/// ratios of the variances matter, so sums of squares serve too.
+fn shrink_factors(variances: &[f64]) -> Option<Vec<f64>> {
     let mut by_variance = Vec::from_iter((0..variances.len()).filter(|&column| variances[column] > 0.0));
     by_variance.sort_by(|&a, &b| variances[a].total_cmp(&variances[b]));
 
     // Gaps below the median column do no harm, since even the least penalty suppresses the columns below such a gap.
-    let (lower, upper) = by_variance.split_at(by_variance.len().div_ceil(2));
-    let mut variance_below: f64 = lower.iter().map(|&column| variances[column]).sum();
-    let mut gaps = Vec::new();
-    for &column in upper {
-        gaps.push((variances[column] / variance_below).log10());
+    let (smaller_half, larger_half) = by_variance.split_at(by_variance.len().div_ceil(2));
+    let mut variance_below: f64 = smaller_half.iter().map(|&column| variances[column]).sum();
+    // A column's *step* is how many decades it lies above all smaller columns together. A large step is a gap.
+    let mut steps = Vec::new();
+    for &column in larger_half {
+        steps.push((variances[column] / variance_below).log10());
         variance_below += variances[column];
     }
 
-    let gap_count = gaps.iter().filter(|&&gap| gap >= LEAST_GAP_DECADES).count();
+    let gap_count = steps.iter().filter(|&&step| step >= LEAST_GAP_DECADES).count();
     if gap_count == 0 {
         return None;
     }
@@ -55,8 +59,9 @@ fn shrinkage(variances: &[f64]) -> Option<Vec<f64>> {
     let kept_decades = (TOTAL_GAP_DECADES / gap_count as f64).max(NARROWEST_GAP_DECADES);
     let mut factors = vec![1.0; variances.len()];
     let mut removed_decades = 0.0;
-    for (&column, gap) in upper.iter().zip(gaps) {
-        removed_decades += (gap - kept_decades).floor().max(0.0);
+    for (&column, step) in larger_half.iter().zip(steps) {
+        removed_decades += (step - kept_decades).floor().max(0.0);
+        // The decades are of variance, so the values shrink by the square root.
         factors[column] = 10f64.powf(-removed_decades / 2.0);
     }
     (removed_decades > 0.0).then_some(factors)
@@ -117,7 +122,7 @@ fn column_sums(layer: &Layer, survey: &Survey) -> Result<Vec<ColumnSums>> {
     Ok(columns)
 }
 
-/// The longest row, if it is massive.
+/// The index of the longest row, if it is massive, given each row's squared length.
 fn massive_row(squared_lengths: &[f64]) -> Option<usize> {
     let mut positive = Vec::from_iter(squared_lengths.iter().copied().filter(|&length| length > 0.0));
     if positive.is_empty() {
@@ -134,9 +139,9 @@ fn massive_row(squared_lengths: &[f64]) -> Option<usize> {
     }
 }
 
-/// Whether a layer has a massive column or row. If not, every fold takes the survey's scale.
+/// Whether a layer has a massive column or row. If not, all columns keep the one scale of the layer's [`Survey`].
 pub fn is_present(survey: &Survey) -> bool {
-    shrinkage(&survey.squares).is_some() || massive_row(&survey.squared_norms).is_some()
+    shrink_factors(&survey.squares).is_some() || massive_row(&survey.squared_norms).is_some()
 }
 
 /// A fold's scale for each column, with massive columns shrunk.
@@ -152,9 +157,10 @@ impl ColumnScales {
         let training_rows = layer.select(train.clone());
         let columns = column_sums(&training_rows, survey)?;
         let variances = Vec::from_iter(columns.iter().map(|column| column.centred_squares(train.len())));
-        let factors = shrinkage(&variances).unwrap_or_else(|| vec![1.0; columns.len()]);
+        let factors = shrink_factors(&variances).unwrap_or_else(|| vec![1.0; columns.len()]);
 
-        // To shrink a column that is massive in one row alone would change the fit that leaves that row out.
+        // A column may be massive in one row alone. Without that row it is an ordinary column, so shrinking it would
+        // change the fit that leaves the row out. Then nothing is shrunk, and the row counts as massive.
         for (column, &factor) in columns.iter().zip(&factors) {
             if factor < 1.0 && column.is_dominated_by_one_row() {
                 return Ok(Self {
@@ -175,12 +181,13 @@ impl ColumnScales {
         })
     }
 
-    /// Fails if most of the fold's ascending eigenvalues were lost beside a massive sample.
+    /// Fails if there is a massive sample, and beside it most of the fold's ascending `eigenvalues` count as 0.
     pub fn check_spectrum(&self, name: &LayerName, eigenvalues: &[f64]) -> Result<()> {
         let Some(sample) = self.massive_sample else {
             return Ok(());
         };
-        if 2 * non_zero(eigenvalues).len() >= eigenvalues.len() {
+        let is_half_resolved = 2 * non_zero(eigenvalues).len() >= eigenvalues.len();
+        if is_half_resolved {
             return Ok(());
         }
         Err(Error::input(format!(
@@ -206,10 +213,10 @@ mod tests {
 
     #[test]
     fn only_wide_gaps_above_the_median_column_are_narrowed() {
-        assert_eq!(shrinkage(&[1.0, 0.0, 1e7, 1.0]), None);
-        assert_eq!(shrinkage(&[1.0, 1e-40, 1.0, 1.0]), None);
+        assert_eq!(shrink_factors(&[1.0, 0.0, 1e7, 1.0]), None);
+        assert_eq!(shrink_factors(&[1.0, 1e-40, 1.0, 1.0]), None);
         let shrunk = |variances: &[f64]| {
-            let factors = shrinkage(variances).unwrap();
+            let factors = shrink_factors(variances).unwrap();
             Vec::from_iter(
                 variances
                     .iter()

@@ -19,7 +19,7 @@ use super::spill::{FoldFiles, OpenFiles};
 use crate::prepare::{Context, Rows};
 use crate::request::Split;
 
-/// An allowance, in f64 values, for each column's sums, shifts and scales, and for its part of the rows being read.
+/// An allowance, in f64 values, for each column's sums, shifts and scales, and for its values in the rows being read.
 pub const VALUES_PER_COLUMN: usize = 80;
 
 /// An allowance for the eigenvectors, their copies and the eigen-solver's workspace, in matrices of the solver's input
@@ -35,7 +35,8 @@ pub trait Decompose: Space {
     /// The most rows of the square matrix that is decomposed.
     fn matrix_order(&self, samples: usize, features: usize) -> usize;
 
-    /// The f64 values that [`Self::write_fold`] holds at once, apart from those for corrections.
+    /// The f64 values that [`Self::write_fold`] holds at once, apart from those for
+    /// [leaving groups out](super::leave_group_out).
     fn held_values(&self, samples: usize, features: usize) -> usize;
 }
 
@@ -73,8 +74,8 @@ pub fn write_folds(
     open_files.finish(|| context.check_layer_input(layer))
 }
 
-/// Fails if a predictor is constant on either side of a fold. `first_equal[i]` is the index of the first row that
-/// equals row i.
+/// Fails if a predictor is the same on all of a fold's training rows, or on all of its test rows. `first_equal[i]` is
+/// the index of the first row that equals row i.
 fn check_varies(name: &LayerName, first_equal: &[usize], splits: &[Split]) -> Result<()> {
     let is_constant = |rows: &Rows| {
         rows.array_windows()

@@ -8,9 +8,11 @@ use crate::prepare::HostProducts;
 pub struct Predictor<'a> {
     layer: &'a Layer<'a>,
     survey: &'a Survey,
+    /// The shift and the scale of each column, which are applied as the layer is read.
     recipe: Recipe,
+    /// Takes the layer's matrix products, on the CPU in f64.
     pub products: HostProducts,
-    /// XXᵀ under the present recipe, once it has been asked for.
+    /// XXᵀ under the current recipe, once it has been asked for.
     gram_cache: Option<Array2<f64>>,
 }
 

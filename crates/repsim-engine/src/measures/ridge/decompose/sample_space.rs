@@ -38,7 +38,8 @@ impl Decompose for SampleSpace {
         // U: t × r.
         let eigenvectors = eigenvectors.slice_move(s![.., ..rank]);
 
-        // B is U on the training rows. On the test rows it is their products with the training rows, times U/(λ + α₀).
+        // On the training rows, B is U. On the test rows, B is K′U/(λ + α₀), where K′ is the block of the Gram matrix
+        // between the test rows and the training rows.
         let mut writer = FoldWriter::new(files, &SampleSpace, split, &spectrum);
         writer.push_training_rows(eigenvectors.as_standard_layout().into_owned())?;
         let divisors = spectrum.eigenvalues_plus_least_penalty() * unit;

@@ -34,7 +34,8 @@ pub fn inverse_factor(matrix: ArrayView2<f64>) -> Array2<f64> {
     inverse
 }
 
-/// The steps of [`inverse_factor`], repeated with a second block of one row.
+/// [`inverse_factor`] for a small matrix. It takes the same steps once for each row, with the rows before it as the
+/// first block, and that row alone as the second.
 fn inverse_factor_by_rows(matrix: ArrayView2<f64>) -> Array2<f64> {
     let mut inverse = Array2::<f64>::zeros(matrix.dim());
     for row in 0..matrix.nrows() {

@@ -1,6 +1,7 @@
 //! Applies the stored corrections to residuals, which gives the errors of the groups when they are left out.
 //!
-//! Residuals have one row for each *trial*: one target under one penalty.
+//! Residuals have one row for each *trial*: one target under one penalty. A [`Segment`] is the groups whose corrections
+//! are applied together: either one large group, or several small ones.
 //!
 //! A group with the residuals e has the left-out error ‖Me‖². Its [correction](super) is either the matrix M, or a
 //! smaller F with ‖Me‖² = ‖e‖² + ‖FZᵀe‖². Z is the group's s rows of the basis B, beside a column of ones.
@@ -32,7 +33,7 @@ pub fn left_out_errors(
     penalty: usize,
     residuals: &Array2<f64>,
 ) -> Result<Array1<f64>> {
-    // The host takes its segments in parallel, and the back end takes the others in turn.
+    // Segments of small groups are multiplied on the host, in parallel. The back end takes the others in turn.
     let host_errors: Vec<_> = segments
         .par_iter()
         .filter(|segment| segment.is_on_host())
@@ -53,8 +54,8 @@ pub fn left_out_errors(
 pub struct Corrections<'a> {
     segment: Segment,
     by_penalty: Vec<StoredMatrix<'a>>,
-    /// The segment's rows of B, if its form is low-rank.
-    basis: Option<ScaledMatrix<'a>>,
+    /// The segment's rows of B, if its correction is the low-rank F.
+    low_rank_basis: Option<ScaledMatrix<'a>>,
 }
 
 struct StoredMatrix<'a> {
@@ -77,17 +78,18 @@ impl<'a> Corrections<'a> {
             let values = next_matrix(segment.stored_shape());
             by_penalty.push(StoredMatrix { values, peak });
         }
-        let basis = if segment.form.is_low_rank() {
+        let low_rank_basis = if segment.form.is_low_rank() {
             let rows = train_basis.select(segment.rows.clone().collect());
             // No column of B is longer than 1 on the training rows, so no entry is larger.
-            Some(ScaledMatrix::new(rows, 1.0))
+            let peak_bound = 1.0;
+            Some(ScaledMatrix::new(rows, peak_bound))
         } else {
             None
         };
         Self {
             segment,
             by_penalty,
-            basis,
+            low_rank_basis,
         }
     }
 
@@ -100,11 +102,13 @@ impl<'a> Corrections<'a> {
         let stored = &self.by_penalty[penalty];
         let residuals = residuals.slice(s![.., self.segment.rows.clone()]);
         if let Form::SmallGroups(sizes) = &self.segment.form {
-            return errors_on_host(&stored.values.read_f64(0..1)?, sizes, residuals);
+            // The small groups' corrections are stored end to end, as a matrix of one row.
+            let corrections = stored.values.read_f64(0..1)?;
+            return errors_on_host(&corrections, sizes, residuals);
         }
 
         let correction = ScaledMatrix::new(stored.values.clone(), stored.peak);
-        match &self.basis {
+        match &self.low_rank_basis {
             // ‖Me‖².
             None => corrected_squared_lengths(backend, &correction, residuals),
             // ‖FZᵀe‖² + ‖e‖².
@@ -135,6 +139,7 @@ fn corrected_squared_lengths(
 
 /// Trials × (r + 1): Zᵀe for each row e of `residuals` (trials × s). `basis` is s × r.
 fn project(backend: &dyn Backend, residuals: ArrayView2<f64>, basis: &ScaledMatrix) -> Result<Array2<f64>> {
+    // `product` sums over its operands' rows, so both need one row for each sample.
     let by_sample = ScaledMatrix::copy_of(residuals.t());
     let products = backend.product(by_sample.operand(), basis.operand())?;
     let shape = (residuals.nrows(), basis.layer.features());
@@ -153,7 +158,7 @@ fn errors_on_host(mut stored: &[f64], sizes: &[usize], residuals: ArrayView2<f64
         let values = stored.split_off(..size * size).unwrap_or_default();
         let correction = ArrayView2::from_shape((size, size), values).map_err(Error::failure)?;
 
-        // M is symmetric, so eᵀM is (Me)ᵀ.
+        // Each row of `group_corrected` is set to eᵀM, which is (Me)ᵀ since M is symmetric.
         let group_residuals = residuals.slice(s![.., rows.clone()]);
         let mut group_corrected = corrected.slice_mut(s![.., rows]);
         general_mat_mul(1.0, &group_residuals, &correction, 0.0, &mut group_corrected);

@@ -54,6 +54,7 @@ impl Hat {
             .chain([intercept_weight]);
         let roots = Array1::from_iter(weights.map(f64::sqrt));
 
+        // S = DZᵀZD: `roots` scales first the columns of `scatter`, and then its rows.
         let minus_s = -(scatter * &roots * roots.view().insert_axis(Axis(1)));
         let identity_minus_s = plus_identity(minus_s);
         let resolvent = inverse(identity_minus_s.view());

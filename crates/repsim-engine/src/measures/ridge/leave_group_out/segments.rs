@@ -1,4 +1,4 @@
-//! Cuts a fold's training rows into segments: runs of small groups, and single large groups.
+//! Cuts a fold's training rows into *segments*. A segment is either some consecutive small groups, or one large group.
 //!
 //! A group's [correction](super) turns its residuals into its error when it is left out of the fit. The correction is
 //! either M, with one row for each of the group's rows, or the low-rank F, with one row for each column of the fold's
@@ -11,8 +11,7 @@ use crate::measures::ridge::space::Space;
 /// The corrections of groups up to this size are applied on the host, since a call to a device would take longer.
 const SMALL_GROUP: usize = 64;
 
-/// About how many rows are handled at a time, in a run of small groups, or while the scatter matrix of a low-rank group
-/// is summed.
+/// The most rows in a segment of small groups. A low-rank group also takes its rows of the basis this many at a time.
 pub const BATCH_ROWS: usize = 256;
 
 /// Consecutive training rows, whose corrections are stored and applied together.
@@ -85,7 +84,8 @@ impl Segment {
     }
 }
 
-/// The most rows that a group's correction can have.
+/// The most rows that a group's correction can have. A small group always keeps its M, and a larger one takes F if F
+/// has no more rows than M.
 pub fn largest_order(space: &dyn Space, largest_group: usize, rank: usize) -> usize {
     match space.low_hat_rank(rank) {
         Some(hat_rank) => largest_group.min(SMALL_GROUP.max(hat_rank)),

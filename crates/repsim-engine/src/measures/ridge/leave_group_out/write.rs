@@ -2,7 +2,7 @@
 //!
 //! A group's [correction](super) turns its residuals into its error when it is left out of the fit. A low-rank
 //! correction needs only ZᵀZ, where Z is the group's rows of the basis B beside a column of ones. B is defined in
-//! ridge's [notation](crate::measures::ridge#notation).
+//! ridge's [notation](crate::measures::ridge#notation). A [`Segment`] is one large group, or several small ones.
 
 use ndarray::{Array2, ArrayView2, s};
 use repsim_core::{Error, Precision, Result};
@@ -25,15 +25,15 @@ pub fn writer_values(order: usize, rank: usize) -> usize {
 pub struct CorrectionWriter {
     hat: Hat,
     precision: Precision,
-    /// The segments that are not yet written, in reverse order. The last is the present one.
+    /// The segments that are not yet written, in reverse order. The last is the *current* one, whose rows are arriving.
     unwritten: Vec<Segment>,
     /// How many rows of B have arrived.
     rows_taken: usize,
-    /// The present segment's rows of B, one after another, but for those that are already in `scatter`.
+    /// The current segment's rows of B, one after another, but for those that are already in `scatter`.
     pending_rows: Vec<f64>,
     /// For a low-rank segment, ZᵀZ of its earlier rows.
     scatter: Option<Array2<f64>>,
-    /// The written segments × penalties: the largest absolute value in the corrections.
+    /// For each written segment and each penalty, the largest absolute value in its corrections.
     pub peaks: Vec<f64>,
 }
 
@@ -65,6 +65,7 @@ impl CorrectionWriter {
             if self.rows_taken == segment.rows.end {
                 self.write_segment(file)?;
             } else if segment.form.is_low_rank() && has_full_batch {
+                // Only ZᵀZ is needed, so the pending rows are added to it and dropped.
                 self.scatter = Some(self.take_scatter()?);
             }
         }
@@ -77,7 +78,7 @@ impl CorrectionWriter {
         Array2::from_shape_vec((values.len() / rank, rank), values).map_err(Error::failure)
     }
 
-    /// ZᵀZ of all the present segment's rows so far.
+    /// ZᵀZ of all the current segment's rows so far. It empties both `pending_rows` and `scatter`.
     fn take_scatter(&mut self) -> Result<Array2<f64>> {
         let z = with_intercept(self.take_pending_rows()?.view());
         let mut scatter = z.t().dot(&z);
@@ -87,7 +88,7 @@ impl CorrectionWriter {
         Ok(scatter)
     }
 
-    /// Writes the present segment, whose rows have all arrived.
+    /// Writes the current segment, whose rows have all arrived.
     fn write_segment(&mut self, file: &mut SpillWriter) -> Result<()> {
         let Some(segment) = self.unwritten.pop() else {
             return Ok(());
@@ -116,7 +117,8 @@ impl CorrectionWriter {
         }
     }
 
-    /// `corrections` gives a segment's values under the penalty with some index, row by row.
+    /// Writes the current segment's corrections under each penalty. Given a penalty's index, `corrections` returns
+    /// their entries in row-major order.
     fn write_each_penalty(
         &mut self,
         file: &mut SpillWriter,

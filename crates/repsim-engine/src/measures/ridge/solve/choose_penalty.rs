@@ -4,7 +4,8 @@
 //! bound on it. So a penalty is tried only if its bound does not exceed the target's least error so far.
 //!
 //! In ridge's [notation](crate::measures::ridge#notation), e is a target's residuals on the t training rows, B is the
-//! fold's basis, and Hᵢᵢ is row i's leverage. Here `penalty` is an index into the fold's p ascending penalties.
+//! fold's basis, and Hᵢᵢ is row i's leverage. Here `penalty` is an index into the fold's p ascending penalties, and
+//! a *trial* is one target under one penalty.
 
 use ndarray::{Array1, Array2, Axis};
 use rayon::prelude::*;
@@ -61,10 +62,10 @@ fn choose_by_rows(regressions: &Regressions, one_minus_leverage: &Array2<f64>) -
     let least_weights = weights.fold_axis(Axis(1), f64::MAX, |least, weight| least.min(*weight));
     let weight_sums = weights.sum_axis(Axis(1));
 
-    let training_errors = regressions.training_errors();
+    let training_errors = regressions.training_error_bounds();
     let mut untried_by_target: Vec<Vec<usize>> = training_errors
         .iter()
-        .map(|errors| penalties_with_likeliest_last(errors, &weight_sums))
+        .map(|errors| penalties_with_most_promising_last(errors, &weight_sums))
         .collect();
     let mut choices = vec![Choice::NONE; regressions.targets.len()];
     loop {
@@ -95,19 +96,22 @@ fn choose_by_rows(regressions: &Regressions, one_minus_leverage: &Array2<f64>) -
 
 /// The penalties' indices, in descending order of an estimate of the leave-one-out error, Σe² · Σw. The estimate
 /// assumes that all of a target's residuals are equally large.
-fn penalties_with_likeliest_last(training_errors: &Array1<f64>, weight_sums: &Array1<f64>) -> Vec<usize> {
-    let guess = |penalty: usize| training_errors[penalty] * weight_sums[penalty];
+fn penalties_with_most_promising_last(
+    training_errors: &Array1<f64>,
+    weight_sums: &Array1<f64>,
+) -> Vec<usize> {
+    let estimate = |penalty: usize| training_errors[penalty] * weight_sums[penalty];
     let mut penalties = Vec::from_iter(0..training_errors.len());
-    penalties.sort_by(|&a, &b| guess(b).total_cmp(&guess(a)));
+    penalties.sort_by(|&a, &b| estimate(b).total_cmp(&estimate(a)));
     penalties
 }
 
 /// Chooses by the error on groups that are left out.
 ///
-/// The lower bound is Σe² itself. It rises with the penalty, so the search ends at the first penalty that no target
-/// tries.
+/// The lower bound is Σe² itself, which rises with the penalty. So once a penalty is ruled out for every target, all
+/// larger penalties are too.
 fn choose_by_groups(regressions: &Regressions, corrections: &[Corrections]) -> Result<Vec<Choice>> {
-    let training_errors = regressions.training_errors();
+    let training_errors = regressions.training_error_bounds();
     let mut choices = vec![Choice::NONE; regressions.targets.len()];
     for penalty in 0..regressions.fold.spectrum.penalties.len() {
         let mut trials = Vec::new();
@@ -150,7 +154,7 @@ mod tests {
         let training_errors = array![1.0, 2.0, 5.0];
         let weight_sums = array![9.0, 2.0, 1.0];
         assert_eq!(
-            penalties_with_likeliest_last(&training_errors, &weight_sums),
+            penalties_with_most_promising_last(&training_errors, &weight_sums),
             [0, 2, 1]
         );
     }

@@ -21,11 +21,10 @@ use crate::prepare::columns::{Block, block_width};
 
 /// One target's result in one fold.
 pub struct TargetScore {
-    /// The target's index in its block.
-    pub column: usize,
+    pub index_in_block: usize,
     pub correlation: f64,
-    /// The index of the penalty that it chose.
-    pub penalty: usize,
+    /// Which of the fold's ascending penalties it chose.
+    pub penalty_index: usize,
 }
 
 /// Scores each target of a block that varies on both the training and the test rows. `values` is the block as
@@ -44,15 +43,15 @@ pub fn score_fold(
     // Each target's α, by its error on training rows that are left out.
     let best_trials = choose_penalties(&regressions)?;
 
-    // Targets × test rows: B(g ⊙ c).
+    // Targets × test rows: B(g ⊙ c). There is one trial for each target, in order, so `trial.target` is also its row.
     let predictions = regressions.predictions(&best_trials)?;
 
     let scores = best_trials.into_par_iter().map(|trial| {
         let target = &regressions.targets[trial.target];
         TargetScore {
-            column: target.column,
+            index_in_block: target.index_in_block,
             correlation: correlation(predictions.row(trial.target), &target.test),
-            penalty: trial.penalty,
+            penalty_index: trial.penalty,
         }
     });
     Ok(scores.collect())
@@ -89,7 +88,7 @@ pub fn unit_bytes(plan: &Plan, rank: usize, largest_group: usize) -> usize {
     block + scores
 }
 
-/// The stack for one tile of residuals or predictions.
+/// The device memory for the product that gives residuals or predictions, which is computed one tile at a time.
 pub fn stack_bytes(plan: &Plan) -> usize {
     /// The most columns in a tile of [`multiply`](crate::prepare::multiply).
     const TILE_COLUMNS: usize = 1024;

@@ -3,6 +3,9 @@
 //! In ridge's [notation](crate::measures::ridge#notation), a target y is one predicted column on the t training rows,
 //! and the basis B has r columns. y has the coefficients c = Bᵀy, and the residuals e. Each of the p penalties has r
 //! gains, which multiply c elementwise (⊙).
+//!
+//! The operands of the products are scaled up, so that they suit any precision: y and c by the constant [`LENGTH`], and
+//! B by [its own scale](ScaledMatrix::scale). Each product then carries both factors.
 
 use ndarray::{Array1, Array2, Zip};
 use rayon::prelude::*;
@@ -29,7 +32,8 @@ pub struct Regressions<'a> {
     pub fold: &'a Fold<'a>,
     /// The targets that vary on both the training and the test rows.
     pub targets: Vec<Target>,
-    /// The coefficients c of every column of the block, as columns × r. Constant columns have a row too.
+    /// The coefficients c of every target in the block, as targets × r. This includes the targets that do not vary, so
+    /// it is indexed by [`Target::index_in_block`].
     coefficients: Array2<f64>,
 }
 
@@ -62,7 +66,7 @@ impl<'a> Regressions<'a> {
 
     /// Trials × test rows: the predictions, times a positive factor that does not change their correlations.
     pub fn predictions(&self, trials: &[Trial]) -> Result<Array2<f64>> {
-        self.combine_columns(&self.fold.basis.test, &self.fold.spectrum.gains(), trials)
+        self.apply_basis(&self.fold.basis.test, &self.fold.spectrum.gains(), trials)
     }
 
     /// Trials × t: the residuals e, up to their sign.
@@ -70,8 +74,9 @@ impl<'a> Regressions<'a> {
         let space = self.fold.space;
         let basis = &self.fold.basis.train;
         let gains = space.training_gains(&self.fold.spectrum);
-        let mut residuals = self.combine_columns(basis, &gains, trials)?;
+        let mut residuals = self.apply_basis(basis, &gains, trials)?;
 
+        // This undoes the scaling of the two operands.
         let scale = 1.0 / (basis.scale() * LENGTH);
         par_rows(&mut residuals).zip(trials).for_each(|(row, trial)| {
             space.finish_residuals(row, scale, &self.targets[trial.target].train);
@@ -79,9 +84,9 @@ impl<'a> Regressions<'a> {
         Ok(residuals)
     }
 
-    /// For each target, p values: the training error Σe² under each penalty, less what rounding can account for. These
-    /// follow from c alone, so they cost far less than the residuals.
-    pub fn training_errors(&self) -> Vec<Array1<f64>> {
+    /// For each target and each penalty, a lower bound on the training error Σe²: its computed value, less the most
+    /// that rounding could have added. These follow from c alone, so they cost far less than the residuals.
+    pub fn training_error_bounds(&self) -> Vec<Array1<f64>> {
         let space = self.fold.space;
         // p × r.
         let weights = space.training_error_weights(&self.fold.spectrum);
@@ -89,14 +94,14 @@ impl<'a> Regressions<'a> {
 
         let errors_of = |target: &Target| {
             let offset = space.training_error_offset(&target.train);
-            let errors = weights.dot(&self.coefficients.row(target.column).pow2()) + offset;
+            let errors = weights.dot(&self.coefficients.row(target.index_in_block).pow2()) + offset;
             errors.mapv(|error| error - rounding * (error + offset))
         };
         self.targets.par_iter().map(errors_of).collect()
     }
 
     /// Trials × rows of `basis`: B(gains ⊙ c), times [`LENGTH`] and the basis's scale. `gains` is p × r.
-    fn combine_columns(
+    fn apply_basis(
         &self,
         basis: &ScaledMatrix,
         gains: &Array2<f64>,
@@ -105,19 +110,23 @@ impl<'a> Regressions<'a> {
         let rank = gains.ncols();
 
         // Trials × r: gains ⊙ c.
-        let mut weights = Array2::zeros((trials.len(), rank));
-        par_rows(&mut weights).zip(trials).for_each(|(row, trial)| {
-            Zip::from(row)
-                .and(self.coefficients.row(self.targets[trial.target].column))
-                .and(gains.row(trial.penalty))
-                .for_each(|weight, c, gain| *weight = c * gain);
-        });
+        let mut weighted_coefficients = Array2::zeros((trials.len(), rank));
+        par_rows(&mut weighted_coefficients)
+            .zip(trials)
+            .for_each(|(row, trial)| {
+                Zip::from(row)
+                    .and(self.coefficients.row(self.targets[trial.target].index_in_block))
+                    .and(gains.row(trial.penalty))
+                    .for_each(|weighted, c, gain| *weighted = c * gain);
+            });
 
-        let weights = Operand {
-            layer: &Layer::new(weights),
-            recipe: &Recipe::new(RowNorm::None, vec![0.0; rank], LENGTH),
+        let no_shift = vec![0.0; rank];
+        let operand = Operand {
+            layer: &Layer::new(weighted_coefficients),
+            recipe: &Recipe::new(RowNorm::None, no_shift, LENGTH),
         };
-        multiply(self.backend, weights, basis.operand())
+        // `multiply` transposes its second operand.
+        multiply(self.backend, operand, basis.operand())
     }
 }
 
@@ -128,7 +137,8 @@ fn coefficients(
     block: &Block,
     targets: &[Target],
 ) -> Result<Array2<f64>> {
-    // The back end reads the block's training rows, which this recipe turns into each y times `LENGTH`.
+    // A recipe tells the back end what to subtract from each column, and what to multiply it by. This one turns the
+    // block's training rows into each target's y, times `LENGTH`.
     let means = targets.iter().map(|target| target.training_mean).collect();
     let recipe = Recipe {
         scale: targets.iter().map(|target| LENGTH * target.scale).collect(),
@@ -140,13 +150,14 @@ fn coefficients(
     };
 
     let basis = &fold.basis.train;
+    // `product` transposes its first operand.
     let products = backend.product(y, basis.operand())?;
     let shape = (targets.len(), fold.spectrum.eigenvalues.len());
     let products = Array2::from_shape_vec(shape, products).map_err(Error::failure)?;
     Ok(products * (basis.scale() * LENGTH).recip())
 }
 
-/// The share of a training error's terms by which rounding can move it.
+/// The most that rounding can move a training error, relative to the size of the terms that it is summed from.
 fn relative_rounding(precision: Precision) -> f64 {
     match precision {
         Precision::F64 => 1e-11,

@@ -6,8 +6,8 @@ use crate::request::Split;
 
 /// One column of the predicted layer, in one fold.
 pub struct Target {
-    /// The target's index in its block.
-    pub column: usize,
+    /// The target's index in its block of the predicted layer's columns.
+    pub index_in_block: usize,
     /// The values on the training rows, less `training_mean`, times `scale`.
     pub train: Array1<f64>,
     /// The values on the test rows, less their own mean.
@@ -21,7 +21,7 @@ pub struct Target {
 
 impl Target {
     /// `values` has one value for each sample.
-    pub fn new(column: usize, values: ArrayView1<f64>, split: &Split) -> Self {
+    pub fn new(index_in_block: usize, values: ArrayView1<f64>, split: &Split) -> Self {
         let select = |rows: &[usize]| Array1::from_iter(rows.iter().map(|&row| values[row]));
         let train = select(&split.train);
         let test = select(&split.test);
@@ -35,7 +35,7 @@ impl Target {
             1.0
         };
         Self {
-            column,
+            index_in_block,
             train: train * scale,
             test: &test - mean(&test),
             varies,

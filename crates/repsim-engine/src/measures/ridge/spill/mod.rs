@@ -12,8 +12,9 @@
 //! | Without groups: 1 − leverage | t × p | f64 |
 //! | With groups: the largest absolute value of the corrections | segments × p | f64 |
 //!
-//! With groups, a file of the kind [`CORRECTIONS`] holds the [corrections](super::leave_group_out) in the wide type:
-//! fold by fold, within a fold segment by segment, and within a segment penalty by penalty.
+//! If samples come in groups, a file of the kind [`CORRECTIONS`] holds the [corrections](super::leave_group_out) in the
+//! wide type: fold by fold, within a fold segment by segment, and within a segment penalty by penalty. A *segment* is
+//! one large group, or several small ones.
 //!
 //! In ridge's [notation](crate::measures::ridge#notation), a fold has t training rows, p penalties and r eigenvalues λ,
 //! and B is its basis.

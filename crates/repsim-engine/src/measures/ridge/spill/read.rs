@@ -1,4 +1,5 @@
-//! Reads a predictor's folds back from its spill files. The large arrays stay on disk, as layers.
+//! Reads a predictor's folds back from its spill files. The large arrays stay on disk, each behind a [`Layer`] that
+//! reads it on demand.
 //!
 //! The [parent module](super) gives the files' layout. B is a fold's basis, as in ridge's
 //! [notation](crate::measures::ridge#notation).
@@ -54,17 +55,19 @@ impl FoldReader<'_, '_> {
         let rank = self.space.rank(split.train.len(), self.features);
         let train_basis = self.folds.next_layer(self.context, [split.train.len(), rank]);
         let test_basis = self.folds.next_layer(self.context, [split.test.len(), rank]);
-        let test_peak = self.folds.next_numbers(1)?[0];
-        let spectrum = Spectrum::new(self.folds.next_numbers(rank)?);
+        let test_peak = self.folds.next_f64s(1)?[0];
+        let spectrum = Spectrum::new(self.folds.next_f64s(rank)?);
         let left_out = self.next_left_out(&split, &train_basis, spectrum.penalties.len())?;
+
+        // No column of B is longer than 1 on the training rows, so no entry is larger.
+        let train_peak = 1.0;
 
         Ok(Fold {
             split,
             space: self.space,
             spectrum,
             basis: Basis {
-                // No column is longer than 1 on the training rows, so no entry is larger.
-                train: ScaledMatrix::new(train_basis, 1.0),
+                train: ScaledMatrix::new(train_basis, train_peak),
                 test: ScaledMatrix::new(test_basis, test_peak),
             },
             predicts_a_constant: test_peak < LEAST_TEST_PEAK,
@@ -72,21 +75,20 @@ impl FoldReader<'_, '_> {
         })
     }
 
-    /// Reads the fold's corrections if it has groups, and otherwise its 1 − leverage. `penalties` is the number of its
-    /// penalties.
+    /// Reads the fold's corrections if it has groups, and otherwise its 1 − leverage.
     fn next_left_out(
         &mut self,
         split: &Split,
         train_basis: &Layer<'static>,
-        penalties: usize,
+        penalty_count: usize,
     ) -> Result<LeftOut<'static>> {
         if let Some(file) = &mut self.corrections
             && !split.group_sizes.is_empty()
         {
             let segments = Segment::of_groups(self.space, &split.group_sizes, train_basis.features());
-            let peaks = self.folds.next_numbers(segments.len() * penalties)?;
+            let peaks = self.folds.next_f64s(segments.len() * penalty_count)?;
             let mut corrections = Vec::with_capacity(segments.len());
-            for (segment, segment_peaks) in segments.into_iter().zip(peaks.chunks(penalties)) {
+            for (segment, segment_peaks) in segments.into_iter().zip(peaks.chunks(penalty_count)) {
                 let next_matrix = |shape| file.next_layer(self.context, shape);
                 corrections.push(Corrections::read(
                     segment,
@@ -100,10 +102,10 @@ impl FoldReader<'_, '_> {
 
         // The file has training rows × penalties, and the solver takes the transpose.
         let training_rows = split.train.len();
-        let stored = self.folds.next_numbers(training_rows * penalties)?;
-        let entry = |(penalty, row)| stored[row * penalties + penalty];
+        let stored = self.folds.next_f64s(training_rows * penalty_count)?;
+        let entry = |(penalty, row)| stored[row * penalty_count + penalty];
         Ok(LeftOut::Rows {
-            one_minus_leverage: Array2::from_shape_fn((penalties, training_rows), entry),
+            one_minus_leverage: Array2::from_shape_fn((penalty_count, training_rows), entry),
         })
     }
 }
@@ -128,12 +130,12 @@ impl<'p> Cursor<'p> {
         Tensor::new(self.path, start, dtype, vec![rows, columns])
     }
 
-    /// Reads this many values of the type f64.
-    fn next_numbers(&mut self, count: usize) -> Result<Vec<f64>> {
+    fn next_f64s(&mut self, count: usize) -> Result<Vec<f64>> {
         self.next_tensor(Dtype::F64, [1, count]).read_f64(0..1)
     }
 
-    /// A matrix in the wide type, which is not read yet.
+    /// The next matrix, in f32 or f64 by the run's precision. Its values are read only when they are used, and such a
+    /// read fails if the run has been stopped.
     fn next_layer<'a>(&mut self, context: &Context, shape: [usize; 2]) -> Layer<'a> {
         let tensor = self.next_tensor(context.plan.request.precision.wide(), shape);
         context.control.stoppable(&Layer::new(tensor))

@@ -20,7 +20,7 @@ pub struct FoldWriter<'f, 'w> {
     /// r × p: the transpose of [`Space::leverage_weights`].
     leverage_weights: Array2<f64>,
     leverage_offset: f64,
-    /// The training rows so far × p. It stays empty if the fold has groups.
+    /// p values for each training row so far. It stays empty if the fold has groups.
     one_minus_leverage: Vec<f64>,
     /// `None` unless the fold has groups.
     corrections: Option<CorrectionWriter>,
@@ -69,6 +69,7 @@ impl<'f, 'w> FoldWriter<'f, 'w> {
         {
             corrections.push(basis.view(), file)?;
         } else {
+            // Rows × p: the part of 1 − leverage that depends on the row and the penalty.
             let sums = basis.pow2().dot(&self.leverage_weights);
             self.one_minus_leverage
                 .extend(sums.iter().map(|sum| self.leverage_offset + sum));
@@ -84,11 +85,16 @@ impl<'f, 'w> FoldWriter<'f, 'w> {
 
     /// Writes the arrays that follow B.
     pub fn finish(self) -> Result<()> {
-        let left_out = match &self.corrections {
+        let peaks_or_leverages = match &self.corrections {
             Some(corrections) => &corrections.peaks,
             None => &self.one_minus_leverage,
         };
-        let numbers = [&[self.test_peak][..], &self.spectrum.eigenvalues, left_out].concat();
+        let numbers = [
+            &[self.test_peak][..],
+            &self.spectrum.eigenvalues,
+            peaks_or_leverages,
+        ]
+        .concat();
         self.files.folds.write(bytemuck::cast_slice(&numbers))
     }
 }
