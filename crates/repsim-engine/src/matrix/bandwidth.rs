@@ -11,7 +11,8 @@ use super::setup::Setup;
 use crate::prepare::median;
 use crate::request::Control;
 
-/// Each column's 1/2σ², in the units of the setup's operands.
+/// The rate 1/(2σ²) for each column of the matrix, and so for each row of W. The inputs are scaled before their
+/// distances are taken, so σ is scaled with them.
 pub fn gaussian_rates(
     backend: &dyn Backend,
     matrix: &Matrix,
@@ -48,12 +49,12 @@ fn median_distance(backend: &dyn Backend, item: &Item, setup: &Setup, grid: &Gri
     const LEAST_SCRATCH: u64 = 0;
 
     let job = setup.squared_distance_job();
-    let pairs = Grid {
+    let median_grid = Grid {
         condensed: item.w.is_none(),
         ..*grid
     };
-    let median = if setup.is_promoted {
-        // These tiles take no more memory in f64 than the grid's do.
+    let median_square = if setup.is_promoted {
+        // With half the edge, a tile in f64 takes no more memory than one of the grid's does in f32.
         let edge = (grid.height.min(grid.width) / 2).clamp(1, MOST_HOST_EDGE);
         median_entry(
             &*host::f64_backend(LEAST_SCRATCH),
@@ -61,19 +62,19 @@ fn median_distance(backend: &dyn Backend, item: &Item, setup: &Setup, grid: &Gri
             &Grid {
                 height: edge,
                 width: edge,
-                ..pairs
+                ..median_grid
             },
         )?
     } else {
-        median_entry(backend, job, &pairs)?
+        median_entry(backend, job, &median_grid)?
     };
-    if median == 0.0 {
+    if median_square == 0.0 {
         return Err(Error::input(format!(
             "{}: the median distance is 0, so it cannot be σ; give ⟦sigma⟧ a number",
             item.x.name
         )));
     }
-    Ok(median.sqrt())
+    Ok(median_square.sqrt())
 }
 
 /// The median of a job's entries, none of which is negative.

@@ -51,9 +51,12 @@ impl Grid {
     pub fn result_ranges(&self, tile: &Tile) -> Vec<Range<usize>> {
         let whole = self.whole();
         let mut ranges = Vec::<Range<usize>>::new();
-        for (row, i) in tile.rows.clone().enumerate() {
-            let start = whole.row_start(i) + tile.cols.start + tile.first_col(row) - whole.first_col(i);
-            let end = start + tile.cols.len() - tile.first_col(row);
+        for (tile_row, i) in tile.rows.clone().enumerate() {
+            // The tile has the entries (i, j) for j in `first_j..tile.cols.end`.
+            let first_j = tile.cols.start + tile.first_col(tile_row);
+            // Row i of a condensed result starts at j = i + 1, and that of any other at j = 0.
+            let start = whole.row_start(i) + first_j - whole.first_col(i);
+            let end = start + tile.cols.end - first_j;
             match ranges.last_mut() {
                 Some(last) if last.end == start => last.end = end,
                 _ => ranges.push(start..end),

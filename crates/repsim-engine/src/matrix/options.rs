@@ -10,6 +10,7 @@ use super::kind::Kind;
 #[derive(Clone, Debug)]
 pub(super) enum Bandwidth {
     Sigma(f64),
+    /// One σ for each row of W.
     PerRow(Vec<f64>),
     Median,
 }
@@ -20,9 +21,11 @@ pub(super) enum Bandwidth {
 pub struct Matrix {
     pub(super) kind: Kind,
     pub(super) bandwidth: Option<Bandwidth>,
+    /// A Gaussian's weight for each feature.
     pub(super) relevances: Option<Vec<f64>>,
+    /// The exponential distance's projection matrix Ω.
     pub(super) omega: Option<Array2<f64>>,
-    /// How errors name the options that came from files.
+    /// For each option that came from a file: its name, and that name followed by the file's path, for errors.
     names_with_files: Vec<(&'static str, String)>,
 }
 
@@ -92,7 +95,8 @@ impl Matrix {
         self
     }
 
-    fn name(&self, option: &'static str) -> &str {
+    /// What an error calls an option.
+    fn name_in_errors(&self, option: &'static str) -> &str {
         self.names_with_files
             .iter()
             .find(|(named, _)| *named == option)
@@ -107,14 +111,14 @@ impl Matrix {
         match &self.bandwidth {
             Some(Bandwidth::Sigma(sigma)) => check_values("⟦sigma⟧", &[*sigma], Allowed::Positive)?,
             Some(Bandwidth::PerRow(sigmas)) => {
-                let name = self.name("⟦sigmas⟧");
+                let name = self.name_in_errors("⟦sigmas⟧");
                 check_length(name, sigmas, rows, "rows in W")?;
                 check_values(name, sigmas, Allowed::Positive)?;
             }
             Some(Bandwidth::Median) | None => {}
         }
         if let Some(relevances) = &self.relevances {
-            let name = self.name("⟦relevances⟧");
+            let name = self.name_in_errors("⟦relevances⟧");
             check_length(name, relevances, features, "features")?;
             check_values(name, relevances, Allowed::NotNegative)?;
         }
@@ -149,12 +153,12 @@ impl Matrix {
             }
             Some(omega) if omega.nrows() != features || omega.is_empty() => Err(Error::input(format!(
                 "{} has shape {:?}; it needs {features} rows, one for each feature, and a column or more",
-                self.name("⟦omega⟧"),
+                self.name_in_errors("⟦omega⟧"),
                 omega.shape()
             ))),
             Some(omega) if omega.iter().any(|value| !value.is_finite()) => Err(Error::input(format!(
                 "{} has non-finite values",
-                self.name("⟦omega⟧")
+                self.name_in_errors("⟦omega⟧")
             ))),
             _ => Ok(()),
         }

@@ -17,6 +17,7 @@ struct Projected {
     squared_norms: Vec<f64>,
 }
 
+/// Multiplies X or W by Ω. A Gram matrix has the products of two inputs' rows, so XΩ is that of X with Ωᵀ.
 fn project(backend: &dyn Backend, side: &NamedLayer, omega: &Array2<f64>) -> Result<Projected> {
     let omega_side = NamedLayer {
         name: "⟦omega⟧".into(),
@@ -28,7 +29,8 @@ fn project(backend: &dyn Backend, side: &NamedLayer, omega: &Array2<f64>) -> Res
     };
     let surveys = survey_items(backend, std::slice::from_ref(&item), RowNorm::None)?;
     let setup = Setup::gram(&item, &surveys[0]);
-    // Every row is marked as repeated, since it may equal a row of the other side, and must then stay equal to it.
+    // The products of a row that is marked as repeated depend on its values alone, and not on its place in a tile. All
+    // rows are marked, so that a row of X and an equal row of W have equal projections.
     let all_marked = vec![true; side.layer.samples()];
     let job = Job {
         repeated: [&all_marked, &[]],
@@ -88,7 +90,8 @@ pub fn exponential_setup<'a>(
 
 impl Projection<'_> {
     /// Recomputes the distances of very close pairs from δ = Ωᵀ(x − w), since u − v has lost their digits. `values` has
-    /// a distance for each of the next `pairs`. Rows that lie on a GPU keep their first values, which are good to f32.
+    /// a distance for each of the next `pairs`. If the inputs lie on a GPU, nothing is recomputed, and those distances
+    /// have only the accuracy of f32.
     pub fn refine(
         &self,
         omega: &Array2<f64>,
@@ -98,7 +101,7 @@ impl Projection<'_> {
         if self.originals.x.device_address().is_some() {
             return Ok(());
         }
-        // The threshold depends on the row alone, and costs an exponential.
+        // The threshold depends on i alone, and costs an exponential, so it is kept until i changes.
         let mut threshold_row = usize::MAX;
         let mut threshold = 0.0;
         for (value, (i, j)) in values.iter_mut().zip(pairs) {
@@ -110,17 +113,17 @@ impl Projection<'_> {
                 // ‖u − v‖² < 1e-8·(1 + u·u) falls below this threshold.
                 threshold = 1e-8 * (1.0 + uu).powi(2) * uu.exp();
             }
-            let may_differ = *value > 0.0 || uu != vv;
-            if *value < threshold && may_differ {
+            // Equal rows have equal projections, so their distance is exactly 0 already.
+            let rows_may_differ = *value > 0.0 || uu != vv;
+            if *value < threshold && rows_may_differ {
                 let x = Array1::from(self.originals.x.read_f64(i..i + 1)?);
                 let w = Array1::from(self.originals.w.read_f64(j..j + 1)?);
                 let difference = (&x - &w).dot(omega);
                 let sum = (&x + &w).dot(omega);
-                *value = exponential_distance_by_gap(
-                    uu.max(vv),
-                    difference.dot(&sum),
-                    difference.dot(&difference),
-                );
+                // u·u − v·v = (u − v)·(u + v).
+                let gap = difference.dot(&sum);
+                let squared_distance = difference.dot(&difference);
+                *value = exponential_distance_by_gap(uu.max(vv), gap, squared_distance);
             }
         }
         Ok(())

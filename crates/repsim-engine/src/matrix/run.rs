@@ -1,4 +1,6 @@
 //! Checks a batch of matrices, and computes its tiles one after another.
+//!
+//! An *item* is the inputs of one matrix. A *stack* is a buffer on the device, each of whose rows holds one item's tile.
 
 use std::sync::Arc;
 
@@ -23,8 +25,8 @@ const FLOPS_PER_ENTRY_WRITTEN: f64 = 100.0;
 /// A GPU's back end copies each upload whole into a staging buffer, so uploads are kept small.
 const MOST_UPLOADED_VALUES: usize = 1 << 19;
 
-/// Matrices of one kind and one shape, checked and sized for a budget. `matrix` says which matrix to compute. Each of
-/// `items` holds the inputs of one: X for its rows, and W for its columns.
+/// A batch of matrices of one kind and one shape, checked and sized for a budget. `matrix` has their kind and its
+/// options. Each of `items` holds the inputs of one matrix: X for its rows, and W for its columns.
 pub struct MatrixRun<'a> {
     pub(super) matrix: &'a Matrix,
     pub(super) items: Vec<Item<'a>>,
@@ -118,7 +120,7 @@ impl<'a> MatrixRun<'a> {
         }
     }
 
-    /// A count: how many entries the matrices of all items have together.
+    /// How many entries the matrices of all items have together.
     pub fn value_count(&self) -> usize {
         self.items.len() * self.grid.whole().len()
     }
@@ -144,11 +146,9 @@ impl<'a> MatrixRun<'a> {
             _ => RowNorm::None,
         };
         let surveys = survey_items(backend, items, norm)?;
+        let without_rates = Setup::of_items(matrix, items, &surveys, norm, self.precision);
         let mut setups = Vec::new();
-        for (setup, item) in Setup::of_items(matrix, items, &surveys, norm, self.precision)
-            .into_iter()
-            .zip(items)
-        {
+        for (setup, item) in without_rates.into_iter().zip(items) {
             let mut setup = setup?;
             if matrix.kind.gaussian_form().is_some() {
                 setup.rates = gaussian_rates(backend, matrix, item, &setup, &self.grid, self.control)?;
@@ -158,7 +158,8 @@ impl<'a> MatrixRun<'a> {
         Ok(setups)
     }
 
-    /// Stores each item's tile in its row of `stack`. The host then recomputes promoted items' tiles in f64.
+    /// Stores each item's tile in its row of `stack`. The device fills all rows in one call, unless every item needs
+    /// f64. The host then overwrites the rows of the items that do.
     fn fill(&self, backend: &dyn Backend, setups: &[Setup], tile: &Tile, stack: &mut Stack) -> Result<()> {
         if !setups.iter().all(|setup| setup.is_promoted) {
             let jobs: Vec<Job> = setups.iter().map(Setup::job).collect();
@@ -172,18 +173,19 @@ impl<'a> MatrixRun<'a> {
         Ok(())
     }
 
-    /// Computes a tile on the host in f64, by bands of rows, and uploads it to a row of a stack.
+    /// Computes a tile on the host in f64, a band of its rows at a time, and uploads it to `stack_row` of a stack.
     fn upload_in_f64(
         &self,
         backend: &dyn Backend,
         setup: &Setup,
         tile: &Tile,
         stack: &mut Stack,
-        row: usize,
+        stack_row: usize,
     ) -> Result<()> {
         let wide_bytes = self.precision.wide_bytes();
         let band_height = (MOST_UPLOADED_VALUES / tile.cols.len()).max(1);
         for top in tile.rows.clone().step_by(band_height) {
+            // A band of an upper triangle starts on the diagonal, like the tile.
             let left = if tile.upper { top } else { tile.cols.start };
             let band = Tile {
                 rows: top..tile.rows.end.min(top + band_height),
@@ -194,12 +196,17 @@ impl<'a> MatrixRun<'a> {
                 continue;
             }
             let start = tile.row_start(top - tile.rows.start);
-            backend.upload(stack, row..row + 1, start..start + band.len(), &|_row, out| {
-                HostProducts::new(self.scratch).tile(setup.job(), &band, |index, value| {
-                    self.precision
-                        .encode_wide(value, &mut out[index * wide_bytes..][..wide_bytes])
-                })
-            })?;
+            backend.upload(
+                stack,
+                stack_row..stack_row + 1,
+                start..start + band.len(),
+                &|_row, out| {
+                    HostProducts::new(self.scratch).tile(setup.job(), &band, |index, value| {
+                        self.precision
+                            .encode_wide(value, &mut out[index * wide_bytes..][..wide_bytes])
+                    })
+                },
+            )?;
         }
         Ok(())
     }
@@ -284,7 +291,7 @@ fn check_shapes(item: &Item, condensed: bool) -> Result<()> {
             return Err(Error::input(cause).about(&given.name));
         }
     }
-    if x.samples() * w.samples() * features == 0 {
+    if x.samples() == 0 || w.samples() == 0 || features == 0 {
         return Err(Error::input(format!(
             "there is nothing to compute from {} × {features} and {} × {features} values",
             x.samples(),

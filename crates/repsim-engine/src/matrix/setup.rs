@@ -1,5 +1,7 @@
-//! Turns the inputs of one matrix, X for its rows and W for its columns, into a job: recipes for both, and the kind's
-//! epilogue.
+//! Turns the inputs of one matrix, X for its rows and W for its columns, into a job for a back end.
+//!
+//! A job multiplies two *operands*: X and W after a *recipe* has normalised their rows, and shifted and scaled their
+//! columns. Its *epilogue* then turns each product into an entry of the kind of matrix.
 
 use std::sync::Arc;
 
@@ -15,7 +17,7 @@ use super::options::Matrix;
 use crate::prepare::promotion::{far_rows, kernel_needs_f64};
 
 /// Below this share of two rows' squared norms, a squared distance is recomputed from differences.
-const CLOSE: f64 = 1.0 / 16.0;
+const CLOSE_SHARE: f64 = 1.0 / 16.0;
 
 /// All that the tiles of one item are computed from.
 pub struct Setup<'a> {
@@ -26,10 +28,10 @@ pub struct Setup<'a> {
     w_recipe: Option<Recipe>,
     /// What each operand has been multiplied by.
     pub scales: Sides<f64>,
-    /// Whether each row equals another of its side.
+    /// For each row of X, and each of W, whether it equals another row of the same input. Empty if none does.
     repeated: Sides<Vec<bool>>,
     /// Whether X and W are the same, so that the result should be exactly symmetric.
-    is_mirrored: bool,
+    is_symmetric: bool,
     /// Whether the tiles must be computed [in f64](crate::prepare::promotion).
     pub is_promoted: bool,
     /// For a Gaussian, each column's 1/2σ², where σ is the bandwidth in the operands' units. Empty for other kinds.
@@ -58,6 +60,7 @@ pub fn survey_items(backend: &dyn Backend, items: &[Item], norm: RowNorm) -> Res
         surveys.push(Arc::new(survey.map_err(|flaw| flaw_error(&side.name, flaw))?));
     }
 
+    // `surveys` has each item's X, followed by its W if it has one.
     let mut by_item = Vec::new();
     let mut x_index = 0;
     for item in items {
@@ -88,9 +91,12 @@ fn needs_f64(kind: Kind, survey: &Survey, precision: Precision) -> bool {
     if kind.gaussian_form().is_some() {
         return kernel_needs_f64(survey, precision, BANDWIDTH);
     }
-    // The error bound of plain distances is relative to the largest, so even at f16 only very far rows matter.
-    precision != Precision::F64
-        && (survey.underflows_at(precision) || far_rows(survey, Precision::F32, BANDWIDTH) > 1)
+    if precision == Precision::F64 {
+        return false;
+    }
+    // Far rows are outliers whose distances to each other are spoiled by rounding, so it takes two. The error bound of
+    // plain distances is relative to the largest distance, so even at f16 only the rows that are far at f32 matter.
+    survey.underflows_at(precision) || far_rows(survey, Precision::F32, BANDWIDTH) > 1
 }
 
 impl<'a> Setup<'a> {
@@ -137,7 +143,7 @@ impl<'a> Setup<'a> {
             w_recipe: Some(recipe(scales.w)),
             scales,
             repeated: Sides::default(),
-            is_mirrored: item.w.is_none(),
+            is_symmetric: item.w.is_none(),
             is_promoted: false,
             rates: Vec::new(),
             projection: None,
@@ -157,10 +163,13 @@ impl<'a> Setup<'a> {
             (w, x)
         };
         let columns = 0..taller.shift.len();
+        // A relevance weights a squared difference, so its root weights the column.
         let weight = |column: usize| match &matrix.relevances {
             Some(relevances) => relevances[column].sqrt(),
             None => 1.0,
         };
+        // A survey's peak is a column's largest distance from that side's own shift. This bounds the column's values in
+        // both sides, once the taller side's shift is subtracted.
         let weighted_peak = |column: usize| {
             let shift_gap = (shorter.shift[column] - taller.shift[column]).abs();
             weight(column) * taller.peaks[column].max(shorter.peaks[column] + shift_gap)
@@ -181,7 +190,7 @@ impl<'a> Setup<'a> {
                 w: w.repeated_rows(),
             },
             // Equal layers have equal surveys.
-            is_mirrored: x == w,
+            is_symmetric: x == w,
             is_promoted: false,
             rates: Vec::new(),
             projection: None,
@@ -196,7 +205,7 @@ impl<'a> Setup<'a> {
     /// The job whose entries are squared distances, in the operands' units.
     pub fn squared_distance_job(&self) -> Job<'_> {
         self.job_with(Epilogue::Distance {
-            close: CLOSE,
+            close: CLOSE_SHARE,
             curve: Curve::Squared {
                 offset: 0.0,
                 gain: 1.0,
@@ -233,7 +242,10 @@ impl<'a> Setup<'a> {
                 _ => Curve::Squared { offset: 0.0, gain },
             }
         };
-        Epilogue::Distance { close: CLOSE, curve }
+        Epilogue::Distance {
+            close: CLOSE_SHARE,
+            curve,
+        }
     }
 
     fn job_with<'s>(&'s self, epilogue: Epilogue<'s>) -> Job<'s> {
@@ -247,8 +259,8 @@ impl<'a> Setup<'a> {
         };
         Job {
             repeated: [&self.repeated.x, &self.repeated.w],
-            // Products that are split for tensor cores may differ between (i, j) and (j, i) in their last bits.
-            may_split: !self.is_mirrored,
+            // `may_split` lets a GPU use its tensor cores, after which (i, j) and (j, i) may differ in their last bits.
+            may_split: !self.is_symmetric,
             ..Job::new(left, right, epilogue)
         }
     }

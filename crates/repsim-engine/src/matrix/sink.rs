@@ -34,7 +34,7 @@ impl Float for f64 {
     }
 }
 
-/// Consecutive values of the whole result.
+/// Consecutive values of the *whole result*, which is all items' matrices end to end.
 struct Stretch<'a> {
     /// The index of the first value in the whole result.
     first_index: usize,
@@ -47,6 +47,8 @@ type WriteStretches<'a> = dyn FnMut(&[Stretch]) -> Result<()> + Send + 'a;
 /// Copies on all threads, since the first write to each page of a large result costs more than the copy.
 fn copy_stretches<T: Float>(stretches: &[Stretch], result: &mut [T]) {
     const BYTES_PER_TASK: usize = 1 << 20;
+
+    // Each stretch's destination is split off the front of `rest`, so that the threads get disjoint slices.
     let mut rest: &mut [u8] = bytemuck::cast_slice_mut(result);
     let mut bytes_before_rest = 0;
     let mut copies = Vec::new();
@@ -61,8 +63,9 @@ fn copy_stretches<T: Float>(stretches: &[Stretch], result: &mut [T]) {
         rest = after;
         bytes_before_rest = start + bytes.len();
     }
-    let total: usize = stretches.iter().map(|stretch| stretch.bytes.len()).sum();
-    let copies_per_task = copies.len() / total.div_ceil(BYTES_PER_TASK).max(1);
+    let total_bytes: usize = stretches.iter().map(|stretch| stretch.bytes.len()).sum();
+    let tasks = total_bytes.div_ceil(BYTES_PER_TASK).max(1);
+    let copies_per_task = copies.len() / tasks;
     copies
         .into_par_iter()
         .with_min_len(copies_per_task)
@@ -85,11 +88,13 @@ fn count_infinite<T: Float>(bytes: &[u8]) -> usize {
     }
 }
 
-/// The index ranges of the whole result that the rest of one tile's values go to.
+/// Where the values of one tile go. They arrive in order, in pieces of any length.
 struct Destinations {
-    /// Where the item's matrix starts.
+    /// The index in the whole result at which the item's matrix starts. The ranges below count from there.
     item_start: usize,
+    /// The indices for the next values.
     current: Range<usize>,
+    /// The ranges that follow once `current` is used up.
     later: std::vec::IntoIter<Range<usize>>,
 }
 
@@ -134,15 +139,16 @@ impl MatrixRun<'_> {
             tile,
             ..
         } = computed;
-        let wide = self.precision.wide();
-        if wide == T::DTYPE && setup.projection.is_none() {
+        let stack_dtype = self.precision.wide();
+        let needs_refining = setup.projection.is_some();
+        if stack_dtype == T::DTYPE && !needs_refining {
             return backend.download(stack, row, 0..tile.len(), sink);
         }
         let mut pairs = tile.pairs();
         backend.download(stack, row, 0..tile.len(), &mut |bytes| {
-            for bytes in bytes.chunks(CONVERTED_AT_ONCE * wide.bytes()) {
-                let mut values = vec![0.0; bytes.len() / wide.bytes()];
-                wide.decode(bytes, &mut values);
+            for bytes in bytes.chunks(CONVERTED_AT_ONCE * stack_dtype.bytes()) {
+                let mut values = vec![0.0; bytes.len() / stack_dtype.bytes()];
+                stack_dtype.decode(bytes, &mut values);
                 if let (Some(projection), Some(omega)) = (&setup.projection, &self.matrix.omega) {
                     projection.refine(omega, &mut values, &mut pairs)?;
                 }
@@ -156,7 +162,8 @@ impl MatrixRun<'_> {
     /// Hands all results to `write` as `T`, and warns if some have overflowed.
     fn to_host<T: Float>(&self, backend: &dyn Backend, write: &mut WriteStretches) -> Result<()> {
         let kind = self.matrix.kind;
-        let is_bounded = kind.gaussian_form().is_some() || matches!(kind, Kind::Cosine | Kind::Correlation);
+        let cannot_overflow =
+            kind.gaussian_form().is_some() || matches!(kind, Kind::Cosine | Kind::Correlation);
         let mut infinite_count = 0;
         self.each_tile(backend, &mut |computed| {
             let mut destinations = Destinations {
@@ -165,7 +172,7 @@ impl MatrixRun<'_> {
                 later: self.grid.result_ranges(computed.tile).into_iter(),
             };
             self.download_as::<T>(backend, &computed, &mut |bytes| {
-                if !is_bounded {
+                if !cannot_overflow {
                     infinite_count += count_infinite::<T>(bytes);
                 }
                 write(&destinations.next_stretches::<T>(bytes)?)
@@ -184,6 +191,7 @@ impl MatrixRun<'_> {
         Ok(())
     }
 
+    /// Opens a device, and hands all results to `write` as `T`.
     fn run<T: Float>(&self, write: &mut WriteStretches) -> Result<()> {
         let workers = self.open_device()?;
         workers.on(0, |backend| self.to_host::<T>(backend, write))
@@ -238,22 +246,24 @@ impl MatrixRun<'_> {
     /// Writes the results to device memory, on the given stream.
     ///
     /// # Safety
-    /// `address` must have room for as many `T` as [`MatrixRun::value_count`] counts, in that stream's context, which
-    /// nothing else uses meanwhile. The run must not be condensed.
+    /// `address` must point to memory in that stream's context, with room for [`MatrixRun::value_count`] values of `T`.
+    /// Nothing else may use that memory meanwhile. The run must not be condensed.
     pub unsafe fn to_device<T: Float>(&self, stream: &Arc<CudaStream>, address: u64) -> Result<()> {
         let memory_limit = None;
         let cuda = Cuda::on_stream(stream.clone(), self.precision, self.scratch)?
             .planned_for(self.gpu_memory, memory_limit);
         spot_check(&cuda, &self.items[0].x.layer)?;
         let address_of = |index: usize| address + (index * size_of::<T>()) as u64;
-        if self.precision.wide_bytes() == size_of::<T>() {
-            self.each_tile(&cuda, &mut |ComputedTile {
-                                            stack,
-                                            row,
-                                            item,
-                                            tile,
-                                            ..
-                                        }| {
+        let stacks_have_result_type = self.precision.wide_bytes() == size_of::<T>();
+        if stacks_have_result_type {
+            self.each_tile(&cuda, &mut |computed| {
+                let ComputedTile {
+                    stack,
+                    row,
+                    item,
+                    tile,
+                    ..
+                } = computed;
                 let item_start = address_of(item * self.grid.whole().len());
                 // SAFETY: the tile lies within the result, which the caller has room for.
                 unsafe { cuda.copy_out(stack, row, tile, item_start, self.grid.cols) }

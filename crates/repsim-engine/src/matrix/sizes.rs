@@ -1,4 +1,7 @@
 //! Chooses the tiles of a matrix, and how many items share a stack, for a memory budget.
+//!
+//! An *item* is the inputs of one matrix, and a *stack* is a buffer with one tile of each of several items. A *panel* is
+//! the back end's packed copy of those rows of an input that one tile needs.
 
 use bytesize::ByteSize;
 use repsim_core::{Error, Precision, Result};
@@ -19,7 +22,7 @@ const LEAST_EDGE: usize = 16;
 /// The edge of the tiles in which the exponential distance multiplies an input by its projection matrix Ω.
 pub const PROJECTION_EDGE: usize = 256;
 
-/// A tile is as wide as it can be while it still has this many rows.
+/// A tile is as wide as it can be while it still has this many rows. If a stack is too small for that, tiles are square.
 const PREFERRED_HEIGHT: usize = 512;
 
 /// What the memory of a batch of matrices depends on.
@@ -44,7 +47,8 @@ pub struct Sizes {
 impl Dimensions {
     /// What one item keeps while its tiles are computed.
     fn item_bytes(&self) -> usize {
-        /// Its surveys' norms, dots and probes, the marks of repeated rows with their hash table, and the epilogue's numbers.
+        /// A bound for a row's three statistics in its survey, its entry in the hash table that finds repeated rows,
+        /// and its kernel rate or squared norm.
         const VALUES_PER_SAMPLE: usize = 8;
         /// A bound for both sides' surveys and recipes.
         const VALUES_PER_FEATURE: usize = 20;
@@ -69,7 +73,8 @@ impl Dimensions {
         panels.max(survey) + scratch::FIXED_BYTES + scratch::SURVEY_FIXED_BYTES
     }
 
-    /// Half of the free memory is the back end's scratch. An eighth is for each stack, and an eighth for the items.
+    /// The sizes for a budget. Of the `memory` that the process itself leaves free, half is the back end's scratch. Each
+    /// of the two stacks gets an eighth, and so does [what the items keep](Self::item_bytes).
     pub fn sizes(&self, device: DeviceKind, memory: u64, gpu_memory: u64) -> Result<Sizes> {
         let least_memory = PROCESS_BYTES + 2 * (self.item_bytes() + self.least_scratch()) as u64;
         if memory < least_memory {
@@ -94,7 +99,8 @@ impl Dimensions {
         let panel_rows = (free / 2 - scratch::FIXED_BYTES) / self.panel_row_bytes();
         let most_edge = (panel_rows.saturating_sub(scratch::PANEL_PADDING_ROWS) / 2).max(LEAST_EDGE);
 
-        let preferred_width = (stack_values / PREFERRED_HEIGHT).max(stack_values.isqrt());
+        let square_edge = stack_values.isqrt();
+        let preferred_width = (stack_values / PREFERRED_HEIGHT).max(square_edge);
         let width = self.cols.min(most_edge).min(preferred_width);
         let mut height = self.rows.min(most_edge).min(stack_values / width);
         if width < self.cols {

@@ -12,7 +12,8 @@ use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surv
 use crate::plan::{Needs, Plan};
 use crate::request::DeviceKind;
 
-/// The length of a standardised column in an operand. It equals [`scale_for`]`(1.0)`.
+/// The Euclidean length of a standardised column as it is multiplied. Its stored values are at most 1, and are scaled by
+/// [`scale_for`]`(1.0)` to near the top of f16's range.
 pub const LENGTH: f64 = 8192.0;
 
 /// The preparation that standardises each layer's columns.
@@ -61,6 +62,7 @@ pub fn block_width(plan: &Plan) -> usize {
     width.min(plan.shape.widest())
 }
 
+/// The columns that are not constant.
 fn varying_columns(survey: &Survey) -> Vec<usize> {
     (0..survey.peaks.len())
         .filter(|&column| survey.peaks[column] > 0.0)
@@ -69,9 +71,10 @@ fn varying_columns(survey: &Survey) -> Vec<usize> {
 
 /// What standardises one column.
 struct Standardiser {
+    /// The survey's rough median of the column.
     shift: f64,
-    /// Each column has a scale of its own, since the squares of a tiny one would underflow at the survey's
-    /// scale.
+    /// Each column has a scale of its own. The survey has one scale for the whole layer, at which the squares of a
+    /// column of tiny values would underflow.
     scale: f64,
     /// The mean of the shifted and scaled values.
     mean: f64,
@@ -128,14 +131,14 @@ impl Columns {
 
         let standardisers = Standardiser::for_each_column(source, survey)?;
         let blocks_per_pass = (scratch as usize / (samples * width * wide_bytes)).max(1);
-        for pass in varying_columns(survey).chunks(width * blocks_per_pass) {
-            let mut blocks: Vec<Vec<u8>> = pass
+        for pass_columns in varying_columns(survey).chunks(width * blocks_per_pass) {
+            let mut blocks: Vec<Vec<u8>> = pass_columns
                 .chunks(width)
                 .map(|columns| vec![0; samples * columns.len() * wide_bytes])
                 .collect();
             let mut sample = 0;
             source.each_row(|row| {
-                for (columns, block) in pass.chunks(width).zip(&mut blocks) {
+                for (columns, block) in pass_columns.chunks(width).zip(&mut blocks) {
                     let block_row = &mut block[sample * columns.len() * wide_bytes..];
                     for (&column, out) in columns.iter().zip(block_row.chunks_exact_mut(wide_bytes)) {
                         precision.encode_wide(standardisers[column].apply(row[column]), out);
@@ -160,6 +163,7 @@ impl Columns {
             .surveyed(layer)
             .varying_survey_in_any_range()
             .map_err(Error::failure)?;
+        // The blocks read the file directly, so its checksum is verified here.
         spill.verified_len()?;
 
         let block_bytes = samples * width * plan.wide_bytes();
@@ -190,8 +194,7 @@ impl PreparationCost for Columns {
         /// A [`Block`] has an index, a shift and a scale for each column. A fourth word covers the rest of
         /// it.
         const READY_BYTES_PER_COLUMN: usize = 4 * size_of::<f64>();
-        /// A [`Standardiser`], the three sums and scales that it is made from, and a value of the row being
-        /// read.
+        /// A [`Standardiser`], the scale and the two sums that it is made from, and a value of the row being read.
         const WRITING_BYTES_PER_COLUMN: usize = size_of::<Standardiser>() + 4 * size_of::<f64>();
         /// The copies of the product of two blocks.
         const PRODUCT_COPIES: usize = 2;

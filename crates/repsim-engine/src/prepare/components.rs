@@ -16,12 +16,13 @@ use super::host_products::{BLOCK_ROWS_IN_FLIGHT, HostProducts};
 use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
 use crate::plan::{Needs, Plan};
 
-/// The products behind a basis get one part in this many of its scratch, and the decomposition gets the rest.
+/// The scratch for finding a basis is cut into this many parts. One is for the matrix products, and the rest are for
+/// the eigendecomposition.
 const SCRATCH_PARTS: u64 = 4;
 
 /// The preparation that finds each layer's principal subspace.
 pub struct Components {
-    /// The share of a layer's variance that its components hold.
+    /// The least share of a layer's variance that the kept components must hold.
     pub kept: f64,
 }
 
@@ -41,7 +42,8 @@ impl Subspace<'_> {
         }
     }
 
-    /// The length of each vector in the [operand](Self::operand).
+    /// The Euclidean length of each vector in the [operand](Self::operand). The stored vectors have length 1, so it is
+    /// the scale of their recipe.
     pub fn length(&self) -> f64 {
         self.recipe.scale[0]
     }
@@ -52,7 +54,7 @@ impl Subspace<'_> {
     }
 }
 
-/// The fewest leading eigenvalues that add up to `variance`, or all of them.
+/// The fewest leading eigenvalues that add up to at least `variance`, or the number of all if they fall short.
 fn count_to_reach(descending: &[f64], variance: f64) -> usize {
     let mut sum = 0.0;
     let mut count = 0;
@@ -67,12 +69,12 @@ fn count_to_reach(descending: &[f64], variance: f64) -> usize {
 fn basis_bytes(plan: &Plan) -> u64 {
     /// The Gram or scatter matrix, its eigenvectors, and the solver's copies.
     const SQUARE_MATRICES: usize = 7;
-    /// An allowance for the solver's panels, in vectors of the matrix's order.
+    /// An allowance for the solver's work space, in vectors as long as a side of that matrix.
     const SOLVER_VECTORS: usize = 1100;
 
     let widest = plan.shape.widest();
-    let rank = widest.min(plan.shape.samples);
-    let values = SQUARE_MATRICES * rank * rank + SOLVER_VECTORS * rank + BLOCK_ROWS_IN_FLIGHT * widest;
+    let side = widest.min(plan.shape.samples);
+    let values = SQUARE_MATRICES * side * side + SOLVER_VECTORS * side + BLOCK_ROWS_IN_FLIGHT * widest;
     (values * size_of::<f64>() + FIXED_BYTES) as u64
 }
 
@@ -110,6 +112,7 @@ impl Components {
         let count = choose_count(&values);
         values.truncate(count);
 
+        // `eigen` gives the eigenvectors as columns, least eigenvalue first. They are wanted as rows, greatest first.
         let descending_rows = ascending_columns.reversed_axes().slice_move(s![..;-1, ..]);
         let vectors = descending_rows.slice_move(s![..count, ..]);
         Ok(LeadingEigenpairs { values, vectors })
@@ -186,6 +189,7 @@ impl Preparation for Components {
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
         let scratch = context.budget.scratch;
+        // The decompositions that run at once may take half of the scratch.
         let bases_in_budget = scratch / (2 * basis_bytes(context.plan));
         let threads = bases_in_budget.clamp(1, rayon::current_num_threads() as u64);
         let product_scratch = scratch / threads / SCRATCH_PARTS;
@@ -202,16 +206,18 @@ impl Preparation for Components {
         let samples = plan.shape.samples;
         let spill = Spill::new(context.store, Self::NAME, layer)?;
         let file_bytes = spill.verified_len()?;
-        let count = file_bytes / (samples * plan.wide_bytes());
+        let component_count = file_bytes / (samples * plan.wide_bytes());
         let stored = Tensor::new(
             &spill.path,
             0,
             plan.request.precision.wide(),
-            vec![samples, count],
+            vec![samples, component_count],
         );
+        // No entry of a unit vector is larger.
+        let peak = 1.0;
         Ok(Subspace {
             vectors: context.control.stoppable(&Layer::new(stored)),
-            recipe: Recipe::new(RowNorm::None, vec![0.0; count], scale_for(1.0)).into(),
+            recipe: Recipe::new(RowNorm::None, vec![0.0; component_count], scale_for(peak)).into(),
         })
     }
 

@@ -32,7 +32,7 @@ pub struct CondensedRdm {
 }
 
 impl CondensedRdms {
-    /// The RDM with these values, sorted if the measure needs that.
+    /// The RDM with these values, and with their [order](CondensedRdm::sorted) if the measure needs that.
     pub fn with_values(&self, values: Vec<f64>) -> CondensedRdm {
         let mut sorted = Vec::new();
         if self.by_order {
@@ -55,7 +55,8 @@ impl CondensedRdms {
         self.with_values(values.collect())
     }
 
-    /// Fills `values` from a layer of activations.
+    /// Fills `values` from a layer of activations. They are proportional to its distances, or only in their order if
+    /// the measure goes [by order](Self::by_order).
     fn compute(&self, context: &Context, layer: usize, values: &mut [f64]) -> Result<()> {
         let matrix = if self.by_order {
             LayerMatrix::ordered(context, layer, self.norm)
@@ -64,7 +65,8 @@ impl CondensedRdms {
         };
         let is_promoted = self.is_promoted(context.surveyed(layer));
         let matrix = matrix.map_err(Error::failure)?.promoted_if(context, is_promoted);
-        // A cosine or correlation distance is proportional to the squared distance between normalised rows.
+        // Only a Euclidean distance needs a root. A cosine or correlation distance is proportional to the squared
+        // distance between normalised rows.
         let is_euclidean = self.norm == RowNorm::None;
 
         context.in_f64_if(is_promoted, |context| {
@@ -128,9 +130,11 @@ impl LayerRequirements for CondensedRdms {
 
 impl PreparationCost for CondensedRdms {
     fn needs(&self, plan: &Plan) -> Needs {
-        /// The centred values of a pair's two layers, and the order that one of them is ranked in.
+        /// Scoring a pair takes as much memory as this many RDMs: the centred values of both layers, and the sorted
+        /// indices of the one that is being ranked.
         const SCORING_COPIES: u64 = 3;
-        /// Room for the ready RDMs of a block of pairs, and for their shuffled or resampled copies.
+        /// The scratch holds this many RDMs: the loaded layers of a block of pairs, and their shuffled or resampled
+        /// copies.
         const READY_COPIES: u64 = 8;
 
         let sweep_needs = sweep::needs(plan, 1);

@@ -1,4 +1,7 @@
 //! What one device has at hand while it works, and the loops that it can resume from a bookmark.
+//!
+//! A *bookmark* is a file with the state of a loop within one unit of work. A *spill file* holds what was prepared of
+//! one layer.
 
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -36,6 +39,7 @@ pub struct Context<'a> {
     pub store: &'a Store,
     pub budget: MemoryBudget,
     pub control: &'a Control,
+    /// Where progress is reported.
     pub step: &'a Step<'a>,
     pub check_inputs: CheckInputs<'a>,
     /// The files that [`Self::resumable`] has left for the present unit.
@@ -102,8 +106,8 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Does some work on the same device, with other layers. The work may leave bookmarks, but must write no
-    /// spill files.
+    /// Does some work on the same device, with other layers. The work may leave bookmarks. It must write no
+    /// spill files, since those are named by a layer's index, which means another layer in this context.
     pub fn with_zoo<R>(
         &self,
         plan: &Plan,
@@ -130,28 +134,27 @@ impl<'a> Context<'a> {
         outcome
     }
 
-    /// Writes a layer's spill file of one block, and counts the layer as prepared.
+    /// Writes `bytes` as the whole of a layer's spill file, and counts the layer as prepared.
     pub fn spill(&self, kind: &str, layer: usize, bytes: &[u8]) -> Result<()> {
         Spill::new(self.store, kind, layer)?.save(bytes, || self.check_layer_input(layer))?;
         self.step.advance(1.0);
         Ok(())
     }
 
-    /// Calls `step` for each item, and returns the final state. This is for loops that cannot be cut into units. The
+    /// Calls `update` for each item, and returns the final state. This is for loops that cannot be cut into units. The
     /// state is saved in a bookmark every 10 s and on an interruption, and the loop resumes from an existing bookmark.
     ///
-    /// `name` must be unique among the plan's loops. A step that is interrupted must leave the state
-    /// as it was.
+    /// `name` must be unique among the plan's loops. If `update` is interrupted, it must leave the state as it was.
     pub fn resumable<S: Serialize + DeserializeOwned, T>(
         &self,
         name: &str,
         mut state: S,
         items: impl Iterator<Item = T>,
-        mut step: impl FnMut(&mut S, T) -> Result<()>,
+        mut update: impl FnMut(&mut S, T) -> Result<()>,
     ) -> Result<S> {
         let mut bookmark = Bookmark {
             file: Spill::bookmark(self.store, name),
-            saved_steps: 0,
+            saved_items: 0,
         };
         if let Some(saved_state) = bookmark.resume() {
             state = saved_state;
@@ -160,37 +163,39 @@ impl<'a> Context<'a> {
         let interval = self.control.checkpoint_every.unwrap_or(BOOKMARK_INTERVAL);
         let began = Instant::now();
         let mut next_save = began + interval;
-        let mut steps = bookmark.saved_steps;
-        for item in items.skip(steps) {
-            let outcome = self.control.check().and_then(|()| step(&mut state, item));
-            let step_end = Instant::now();
+        let mut items_done = bookmark.saved_items;
+        for item in items.skip(items_done) {
+            let outcome = self.control.check().and_then(|()| update(&mut state, item));
+            let item_end = Instant::now();
             let is_save_due = match &outcome {
                 Ok(()) => {
-                    steps += 1;
-                    step_end >= next_save
+                    items_done += 1;
+                    item_end >= next_save
                 }
                 Err(error) => error.kind() == ErrorKind::Interrupted,
             };
-            if is_save_due && steps > bookmark.saved_steps {
-                bookmark.save(self, steps, &state)?;
-                next_save = Instant::now() + interval.max(WORK_PER_SAVE * step_end.elapsed());
+            if is_save_due && items_done > bookmark.saved_items {
+                bookmark.save(self, items_done, &state)?;
+                let time_to_save = item_end.elapsed();
+                next_save = Instant::now() + interval.max(WORK_PER_SAVE * time_to_save);
             }
             outcome?;
         }
 
-        // The unit may have more loops, and be stopped in one of those. So the end of a long loop is saved
-        // too.
-        let was_long = bookmark.saved_steps > 0 || began.elapsed() > interval / 10;
-        if was_long && steps > bookmark.saved_steps {
-            bookmark.save(self, steps, &state)?;
+        // The unit may yet be stopped in a later loop. A long loop saves its final state, so that it is not repeated
+        // then.
+        let was_long = bookmark.saved_items > 0 || began.elapsed() > interval / 10;
+        if was_long && items_done > bookmark.saved_items {
+            bookmark.save(self, items_done, &state)?;
         }
-        if bookmark.saved_steps > 0 {
+        if bookmark.saved_items > 0 {
             self.lock_bookmarks().extend(bookmark.file);
         }
         Ok(state)
     }
 
-    /// The bookmarks since the last call. Unless they are removed, they stay until the merge.
+    /// Hands over the bookmarks that loops have left since the last call. Any that the caller does not remove stay on
+    /// disk until the merge.
     pub fn take_bookmarks(&self) -> Vec<Spill> {
         std::mem::take(&mut self.lock_bookmarks())
     }
@@ -200,29 +205,29 @@ impl<'a> Context<'a> {
     }
 }
 
-/// The file of one [resumable](Context::resumable) loop, which has its number of finished steps and its
-/// state.
+/// The file of one [resumable](Context::resumable) loop, which has the number of items that are done, and the
+/// state after them.
 struct Bookmark {
     /// `None` in a run that cannot be resumed.
     file: Option<Spill>,
-    /// The number of steps in the file.
-    saved_steps: usize,
+    /// The number of items that the file counts as done.
+    saved_items: usize,
 }
 
 impl Bookmark {
     /// The saved state, if the file is there and can be read.
     fn resume<S: DeserializeOwned>(&mut self) -> Option<S> {
         let bytes = self.file.as_ref()?.load().ok()?;
-        let (steps, state) = postcard::from_bytes(&bytes).ok()?;
-        self.saved_steps = steps;
+        let (items_done, state) = postcard::from_bytes(&bytes).ok()?;
+        self.saved_items = items_done;
         Some(state)
     }
 
-    fn save(&mut self, context: &Context, steps: usize, state: &impl Serialize) -> Result<()> {
+    fn save(&mut self, context: &Context, items_done: usize, state: &impl Serialize) -> Result<()> {
         if let Some(file) = &self.file {
-            let bytes = postcard::to_stdvec(&(steps, state)).map_err(Error::failure)?;
+            let bytes = postcard::to_stdvec(&(items_done, state)).map_err(Error::failure)?;
             file.save(&bytes, || context.check_all_inputs())?;
-            self.saved_steps = steps;
+            self.saved_items = items_done;
         }
         Ok(())
     }

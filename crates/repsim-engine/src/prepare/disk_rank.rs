@@ -1,7 +1,9 @@
 //! Exact ranks of an RDM that does not fit in memory.
 //!
-//! Its values are dealt into bucket files by range, each bucket is ranked, and the ranks are dealt back in
-//! the same order, so no positions are stored. A bucket that is still too large is treated the same way.
+//! This is a distribution sort. Sampled values, the *splitters*, cut the range of the RDM into *buckets*, and each
+//! value is appended to its bucket's file. Each bucket's values are then replaced by their ranks, in place. A second
+//! pass over the RDM finds each value's bucket again, and takes that bucket's next rank, so no positions are stored. A
+//! bucket that is still too large for memory is treated the same way.
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
@@ -13,11 +15,10 @@ use repsim_io::store::{SpillWriter, write_failure};
 use super::Context;
 use super::sweep::Sweep;
 
-/// A splitter is a value at the border between two buckets.
 const MOST_SPLITTERS: usize = 63;
 /// The buffer of one bucket.
 const CHUNK_BYTES: usize = 32 << 10;
-/// The buffer of the file that is being dealt out.
+/// The buffer of the file whose values are being distributed.
 const SCAN_BYTES: usize = 8 * CHUNK_BYTES;
 /// The memory that ranking on disk takes beyond the values being sorted.
 pub const BUFFER_BYTES: u64 = ((MOST_SPLITTERS + 1) * CHUNK_BYTES + SCAN_BYTES) as u64;
@@ -47,12 +48,12 @@ pub fn rank(mut sweep: Sweep, sort_limit: usize, writer: &mut SpillWriter) -> Re
         sort_limit: sort_limit.min(values_in_half_of_scratch).max(1),
         total: total as u64,
     };
-    // The file has the whole RDM, so no lesser values lie elsewhere.
-    let below = 0;
+    // The file has the whole RDM.
+    let lesser_elsewhere = 0;
     let outcome = if wide_bytes == size_of::<f32>() {
-        ranker.rank_file::<4>(&file, total, below)
+        ranker.rank_file::<4>(&file, total, lesser_elsewhere)
     } else {
-        ranker.rank_file::<8>(&file, total, below)
+        ranker.rank_file::<8>(&file, total, lesser_elsewhere)
     };
     // An `io::Error` either wraps one of our errors, or is a failure of the temporary files.
     let spread = outcome.map_err(|cause| cause.downcast::<Error>().unwrap_or_else(failure))?;
@@ -111,7 +112,7 @@ impl Class {
     }
 }
 
-/// A file's values, dealt out by [`Class`].
+/// A file's values, distributed by [`Class`].
 struct Buckets {
     splitters: Vec<f64>,
     /// One more than there are splitters.
@@ -132,7 +133,7 @@ enum Access {
     Rewrite,
 }
 
-/// Ranks files of values with `N` bytes each. Its own errors travel inside [`io::Error`]s.
+/// Ranks files of values. Its methods take the bytes of one value as `N`, and wrap any [`Error`] in an [`io::Error`].
 struct Ranker<'a> {
     context: &'a Context<'a>,
     /// The most values that are ranked in memory.
@@ -142,19 +143,27 @@ struct Ranker<'a> {
 }
 
 impl Ranker<'_> {
-    /// Replaces the file's `len` values by their ranks in the RDM, which has `below` lesser values elsewhere.
-    fn rank_file<const N: usize>(&self, file: &File, len: usize, below: u64) -> io::Result<Spread> {
+    /// Replaces the file's `len` values by their ranks in the whole RDM. `lesser_elsewhere` counts the RDM's values
+    /// that are less than all of the file's.
+    fn rank_file<const N: usize>(
+        &self,
+        file: &File,
+        len: usize,
+        lesser_elsewhere: u64,
+    ) -> io::Result<Spread> {
         if len <= self.sort_limit {
-            return self.rank_in_memory(file, len, below).map_err(io::Error::other);
+            return self
+                .rank_in_memory(file, len, lesser_elsewhere)
+                .map_err(io::Error::other);
         }
-        let buckets = self.deal::<N>(file, len)?;
+        let buckets = self.distribute::<N>(file, len)?;
         // Each splitter is one of the values, so only NaN can fail to tie with it.
         if buckets.ties.iter().all(|&ties| ties == 0) {
             return Err(io::Error::other(Error::failure(
                 "an RDM holds NaN: an input has changed during the run",
             )));
         }
-        let splitter_ranks = self.rank_buckets::<N>(&buckets, below)?;
+        let splitter_ranks = self.rank_buckets::<N>(&buckets, lesser_elsewhere)?;
 
         let mut readers: Vec<_> = buckets
             .files
@@ -171,7 +180,8 @@ impl Ranker<'_> {
         Ok(buckets.spread)
     }
 
-    fn deal<const N: usize>(&self, file: &File, len: usize) -> io::Result<Buckets> {
+    /// Chooses splitters, and copies each of the file's values to its bucket.
+    fn distribute<const N: usize>(&self, file: &File, len: usize) -> io::Result<Buckets> {
         let splitters = self.splitters::<N>(file, len)?;
         let folder = self.context.store.folder().map_err(io::Error::other)?;
         let files = (0..=splitters.len())
@@ -216,25 +226,31 @@ impl Ranker<'_> {
     }
 
     /// Ranks and rewinds each bucket, and returns the rank of each splitter.
-    fn rank_buckets<const N: usize>(&self, buckets: &Buckets, mut below: u64) -> io::Result<Vec<[u8; N]>> {
+    fn rank_buckets<const N: usize>(
+        &self,
+        buckets: &Buckets,
+        lesser_elsewhere: u64,
+    ) -> io::Result<Vec<[u8; N]>> {
+        let mut lesser_so_far = lesser_elsewhere;
         let mut splitter_ranks = Vec::new();
         for (k, mut bucket) in buckets.files.iter().enumerate() {
             let len = buckets.lens[k];
             if len > 0 {
-                self.rank_file::<N>(bucket, len, below)?;
+                self.rank_file::<N>(bucket, len, lesser_so_far)?;
                 bucket.rewind()?;
             }
-            below += len as u64;
+            lesser_so_far += len as u64;
 
+            // Splitter k follows bucket k, unless that is the last.
             if let Some(&ties) = buckets.ties.get(k) {
-                splitter_ranks.push(encode::<N>(centred_rank(below, ties as u64, self.total)));
-                below += ties as u64;
+                splitter_ranks.push(encode::<N>(centred_rank(lesser_so_far, ties as u64, self.total)));
+                lesser_so_far += ties as u64;
             }
         }
         Ok(splitter_ranks)
     }
 
-    fn rank_in_memory(&self, mut file: &File, len: usize, below: u64) -> Result<Spread> {
+    fn rank_in_memory(&self, mut file: &File, len: usize, lesser_elsewhere: u64) -> Result<Spread> {
         let backend = self.context.backend;
         let folder = self.context.store.folder()?;
         let failure = |cause| write_failure(folder, cause);
@@ -249,7 +265,9 @@ impl Ranker<'_> {
             reader.read_exact(out).map_err(failure)
         })?;
 
-        let spreads = backend.order().rank(&mut stack, len, below, self.total)?;
+        let spreads = backend
+            .order()
+            .rank(&mut stack, len, lesser_elsewhere, self.total)?;
 
         file.rewind().map_err(failure)?;
         backend.download(&stack, 0, 0..len, &mut |bytes| {
@@ -265,10 +283,10 @@ impl Ranker<'_> {
         const FIXED_STREAM: u64 = 0;
         const DRAWS_PER_BUCKET: usize = 32;
 
-        let count = (2 * len / self.sort_limit).min(MOST_SPLITTERS);
+        let splitter_count = (2 * len / self.sort_limit).min(MOST_SPLITTERS);
         let mut draw_below = draws(FIXED_SEED, FIXED_STREAM);
         let mut sample = Vec::new();
-        for _ in 0..DRAWS_PER_BUCKET * (count + 1) {
+        for _ in 0..DRAWS_PER_BUCKET * (splitter_count + 1) {
             let mut bytes = [0; N];
             file.seek(SeekFrom::Start((draw_below(len) * N) as u64))?;
             file.read_exact(&mut bytes)?;

@@ -12,7 +12,7 @@ use crate::plan::Plan;
 /// The kind of a lookup's spill file.
 pub const SPILL_KIND: &str = "distances";
 
-/// The type of a precision's wide values.
+/// The type that a lookup is stored in: f64 if the precision is f64, and otherwise f32.
 pub trait Wide: Pod + Into<f64> + Send + Sync {
     fn round_from(value: f64) -> Self;
 }
@@ -33,7 +33,10 @@ impl Wide for f64 {
 pub fn is_table(plan: &Plan, layer: usize) -> bool {
     const SAMPLES_OF_A_SMALL_TABLE: usize = 2048;
 
-    plan.shape.samples <= SAMPLES_OF_A_SMALL_TABLE.max(2 * plan.shape.features[layer])
+    let samples = plan.shape.samples;
+    // A table has about samples²/2 values, and the rows have samples × features.
+    let is_no_larger_than_rows = samples <= 2 * plan.shape.features[layer];
+    samples <= SAMPLES_OF_A_SMALL_TABLE || is_no_larger_than_rows
 }
 
 fn value_count(plan: &Plan, layer: usize) -> usize {
@@ -57,8 +60,8 @@ pub fn most_bytes(plan: &Plan) -> usize {
 }
 
 pub struct DistanceLookup<T> {
-    /// A table has the distances of the pairs i < j, row by row. Otherwise these are the layer's unit rows,
-    /// less the survey's shift.
+    /// A table has the distances of the pairs i < j, row by row. Otherwise these are the layer's unit rows, less the
+    /// survey's shift: each column's median. The shift changes no distance, and keeps more digits of close rows.
     values: Vec<T>,
     is_table: bool,
     samples: usize,
@@ -75,8 +78,8 @@ impl<T: Wide> DistanceLookup<T> {
         }
     }
 
-    /// If the lookup [is a table](is_table), `squares` has the squared distances of the layer's operand, tile by tile.
-    /// Otherwise `squares` is not read.
+    /// If the lookup [is a table](is_table), `squares` has the squared distances as the device computed them: the
+    /// bytes of `T`, tile by tile, for unit rows times the survey's scale. Otherwise `squares` is not read.
     pub fn new(context: &Context, layer: usize, squares: &[u8]) -> Result<Self> {
         let survey = context
             .surveyed(layer)
@@ -92,7 +95,7 @@ impl<T: Wide> DistanceLookup<T> {
     }
 
     fn fill_table(&mut self, plan: &Plan, survey: &Survey, mut squares: &[u8]) {
-        // The cosine distance of unit rows is ‖u − v‖²/2.
+        // The cosine distance of unit rows is ‖u − v‖²/2. The gain also undoes the survey's scale.
         let gain = 0.5 / survey.scale / survey.scale;
         for placed in plan.tiles() {
             let tile = placed.tile;

@@ -1,5 +1,8 @@
 //! Layers for measures that see them only through their Gram matrices. A layer with more features than samples is
-//! *reduced*: replaced by an n × n matrix F, for n samples, whose FFᵀ is its Gram matrix. F is the spill file.
+//! *reduced*: replaced by an n × n matrix F, for n samples, whose FFᵀ is its Gram matrix. F is the layer's
+//! *square factor*, and is kept in its spill file.
+//!
+//! A factor is multiplied as an *operand*: its stored values after a *recipe* has shifted and scaled each column.
 
 use std::sync::Arc;
 
@@ -27,14 +30,15 @@ pub struct Factors {
 /// A matrix that has the same Gram matrix as a layer, up to a power of two. It is the layer itself, unless the layer is
 /// reduced.
 pub struct Factor<'a> {
-    layer: Layer<'a>,
+    /// The layer's own values, or those of its square factor.
+    values: Layer<'a>,
     recipe: Arc<Recipe>,
     /// The operand's Frobenius norm.
     pub norm: f64,
-    /// The operand stands for the layer times 2^`log_scale`.
+    /// The operand has the Gram matrix of the layer times 2^`log_scale`.
     pub log_scale: f64,
     /// The index in the zoo of the layer that this factor stands for.
-    source: usize,
+    zoo_index: usize,
     /// Keeps its temporary file alive, if it was made for one resample.
     _file: Option<Arc<TemporarySpill>>,
 }
@@ -43,7 +47,7 @@ impl Factor<'_> {
     /// The factor as it is multiplied.
     pub fn operand(&self) -> Operand<'_> {
         Operand {
-            layer: &self.layer,
+            layer: &self.values,
             recipe: &self.recipe,
         }
     }
@@ -57,15 +61,16 @@ impl Factor<'_> {
 
     /// Replaces this factor by its [square factor](Self::square_factor), which `spill` holds.
     fn into_reduced(self, context: &Context, spill: &Spill) -> Result<Self> {
-        let n = self.layer.samples();
-        let mut values = vec![0f64; n * n];
-        spill.read_first_block(bytemuck::cast_slice_mut(&mut values))?;
-        let peak = values.into_iter().fold(0.0, |peak, value| value.abs().max(peak));
+        let n = self.values.samples();
+        // The file is read here to check it and to find its scale. The factor then reads from the file as it is used.
+        let mut entries = vec![0f64; n * n];
+        spill.read_first_block(bytemuck::cast_slice_mut(&mut entries))?;
+        let peak = entries.into_iter().fold(0.0, |peak, value| value.abs().max(peak));
         let scale = scale_for(peak);
 
         let stored = Layer::new(Tensor::new(&spill.path, 0, Dtype::F64, vec![n, n]));
         let factor = Factor {
-            layer: context.control.stoppable(&stored),
+            values: context.control.stoppable(&stored),
             recipe: Recipe::new(RowNorm::None, vec![0.0; n], scale).into(),
             norm: self.norm * scale,
             log_scale: self.log_scale + scale.log2(),
@@ -85,14 +90,14 @@ impl Factor<'_> {
         self.log_norm() > whole.log_norm() + LEAST_NORM_SHARE.log2()
     }
 
-    /// Rounding to f16 moves the norm by more than a score's tolerance, so there the norm of the rounded
-    /// operand is measured, from the trace of XᵀX.
+    /// At f16, replaces the norm by that of the rounded operand X, which is the root of the trace of XᵀX. Rounding to
+    /// f16 moves the norm by more than a score's tolerance.
     fn with_rounded_norm(self, backend: &dyn Backend) -> Result<Self> {
         if backend.precision() != Precision::F16 {
             return Ok(self);
         }
         let product = backend.product(self.operand(), self.operand())?;
-        let diagonal = product.iter().step_by(self.layer.features() + 1);
+        let diagonal = product.iter().step_by(self.values.features() + 1);
         let trace: f64 = diagonal.sum();
         Ok(Self {
             norm: trace.sqrt(),
@@ -111,8 +116,8 @@ fn uncentred_norm(survey: &Survey, scale: f64) -> f64 {
 }
 
 impl Factors {
-    /// A layer as its own factor, or `None` if the factor would be all zeros. `source` is the layer's index in the zoo.
-    fn unreduced<'a>(&self, source: usize, layer: Layer<'a>, survey: &Survey) -> Option<Factor<'a>> {
+    /// A layer as its own factor, or `None` if the factor would be all zeros.
+    fn unreduced<'a>(&self, zoo_index: usize, layer: Layer<'a>, survey: &Survey) -> Option<Factor<'a>> {
         if self.peak(survey) == 0.0 {
             return None;
         }
@@ -124,15 +129,16 @@ impl Factors {
             (unshifted, uncentred_norm(survey, scale))
         };
         Some(Factor {
-            layer,
+            values: layer,
             log_scale: recipe.scale[0].log2(),
             recipe: recipe.into(),
             norm,
-            source,
+            zoo_index,
             _file: None,
         })
     }
 
+    /// About the size of the factor's largest value. It is 0 only if the factor would be all zeros.
     fn peak(&self, survey: &Survey) -> f64 {
         if self.center {
             survey.peak()
@@ -152,30 +158,32 @@ impl Factors {
             .ok_or_else(no_factor)
     }
 
-    /// The factor of a resample, from its `rows` of the factor `whole` and their survey.
+    /// The factor of a resample. `rows` are the resampled rows of `whole`, the whole layer's factor, and `survey` is
+    /// theirs.
     fn resample_of_factor<'a>(&self, whole: &Factor, rows: Layer<'a>, survey: &Survey) -> Option<Factor<'a>> {
-        // The stored values of a reduced factor are already scaled, before its recipe scales them again.
+        // A square factor was computed from a scaled layer, so its stored values carry a scale beside that of its
+        // recipe. For an unreduced factor this is 0.
         let stored_log_scale = whole.log_scale - whole.recipe.scale[0].log2();
-        let factor = self.unreduced(whole.source, rows, survey)?;
+        let factor = self.unreduced(whole.zoo_index, rows, survey)?;
         Some(Factor {
             log_scale: factor.log_scale + stored_log_scale,
             ..factor
         })
     }
 
-    /// The factor of a resample of a wide layer, reduced anew from the layer itself. It is `None` if the resample has
-    /// no score.
-    fn resample_of_source<'a>(
+    /// The square factor of a resample, computed from the resampled layer itself and not from the whole layer's
+    /// factor. It is `None` if the resample has no score.
+    fn reduced_resample<'a>(
         &self,
         context: &Context<'a>,
-        source: usize,
+        zoo_index: usize,
         rows: &Rows,
     ) -> Result<Option<Factor<'a>>> {
-        let layer = context.layers[source].select(rows.clone());
+        let layer = context.layers[zoo_index].select(rows.clone());
         let survey = context.backend.survey(&[&layer], RowNorm::None)?.remove(0);
-        let Some(wide) = survey
+        let Some(unreduced) = survey
             .ok()
-            .and_then(|survey| self.unreduced(source, layer, &survey))
+            .and_then(|survey| self.unreduced(zoo_index, layer, &survey))
         else {
             return Ok(None);
         };
@@ -183,8 +191,11 @@ impl Factors {
         let file = TemporarySpill::new(context.store)?;
         let TemporarySpill(spill) = &file;
         // The file is temporary, so it needs no check for changed inputs.
-        spill.save(bytemuck::cast_slice(&wide.square_factor(context)?), || Ok(()))?;
-        let factor = wide.into_reduced(context, spill)?;
+        spill.save(
+            bytemuck::cast_slice(&unreduced.square_factor(context)?),
+            || Ok(()),
+        )?;
+        let factor = unreduced.into_reduced(context, spill)?;
         Ok(Some(Factor {
             _file: Some(file.into()),
             ..factor
@@ -229,14 +240,14 @@ pub fn product_scratch(plan: &Plan, width: usize, matrices: usize) -> u64 {
 pub fn nuclear_flops(plan: &Plan, a: usize, b: usize) -> f64 {
     let samples = plan.shape.samples;
     let rank = |layer: usize| plan.shape.features[layer].min(samples) as f64;
-    let narrow = rank(a).min(rank(b));
-    let wide = rank(a).max(rank(b));
+    let rows = rank(a).min(rank(b));
+    let columns = rank(a).max(rank(b));
 
-    // Each term is for one of the `narrow` rows of M.
-    let product = 2.0 * samples as f64 * wide;
-    let with_transpose = narrow * wide;
-    let eigenvalues = narrow * narrow * 4.0 / 3.0;
-    narrow * (product + with_transpose + eigenvalues)
+    // M is rows × columns. These are the flops for each row: of M itself, of MMᵀ, and of the eigenvalues of MMᵀ.
+    let product = 2.0 * samples as f64 * columns;
+    let times_transpose = rows * columns;
+    let eigenvalues = rows * rows * 4.0 / 3.0;
+    rows * (product + times_transpose + eigenvalues)
 }
 
 /// The memory that reducing the widest layer takes.
@@ -258,7 +269,7 @@ fn reduction_flops(n: usize, features: usize) -> f64 {
 fn resample_survey_bytes(plan: &Plan) -> u64 {
     /// A batch has one resample of each layer, or this many in all if that is more.
     const SURVEYS_PER_BATCH: usize = 64;
-    /// A row's norm, dot and probe.
+    /// The three statistics that a [`Survey`] has for each row.
     const BYTES_PER_SAMPLE: usize = 3 * size_of::<f64>();
 
     if plan.request.bootstrap.is_none() {
@@ -283,9 +294,11 @@ impl LayerRequirements for Factors {
 
 impl PreparationCost for Factors {
     fn needs(&self, plan: &Plan) -> Needs {
-        /// The shift and scale in the recipes of a factor and of its resample, and the four column statistics
-        /// in the resample's survey.
-        const BYTES_PER_FEATURE: usize = (2 * 2 + 4) * size_of::<f64>();
+        /// A shift and a scale, in the recipe of a factor and in that of its resample.
+        const RECIPE_VALUES: usize = 4;
+        /// The column statistics in the resample's survey.
+        const SURVEY_VALUES: usize = 4;
+        const BYTES_PER_FEATURE: usize = (RECIPE_VALUES + SURVEY_VALUES) * size_of::<f64>();
 
         let n = plan.shape.samples;
         let widths = &plan.shape.features;
@@ -346,7 +359,7 @@ impl Preparation for Factors {
 
     fn shuffled<'a>(&self, _: &'a Context<'a>, layers: &[(&Factor<'a>, &Rows)]) -> Result<Vec<Factor<'a>>> {
         let shuffled = layers.iter().map(|&(factor, order)| Factor {
-            layer: factor.layer.select(order.clone()),
+            values: factor.values.select(order.clone()),
             recipe: factor.recipe.clone(),
             _file: None,
             ..*factor
@@ -361,7 +374,7 @@ impl Preparation for Factors {
     ) -> Result<Vec<Option<Factor<'a>>>> {
         let resamples: Vec<Layer> = layers
             .iter()
-            .map(|&(whole, rows)| whole.layer.select(rows.clone()))
+            .map(|&(whole, rows)| whole.values.select(rows.clone()))
             .collect();
         let surveys = context
             .backend
@@ -372,11 +385,11 @@ impl Preparation for Factors {
             let factor = survey
                 .ok()
                 .and_then(|survey| self.resample_of_factor(whole, resample, &survey));
-            let has_digits = factor
+            let keeps_enough_digits = factor
                 .as_ref()
                 .is_some_and(|factor| factor.keeps_digits_of(whole));
-            if is_reduced(context.plan, whole.source) && !has_digits {
-                factors.push(self.resample_of_source(context, whole.source, rows)?);
+            if is_reduced(context.plan, whole.zoo_index) && !keeps_enough_digits {
+                factors.push(self.reduced_resample(context, whole.zoo_index, rows)?);
             } else if let Some(factor) = factor {
                 factors.push(Some(factor.with_rounded_norm(context.backend)?));
             } else {

@@ -9,7 +9,7 @@ use crate::request::Shape;
 
 /// A column with over this share of a layer's variance gets a warning.
 const DOMINANT_COLUMN_SHARE: f64 = 0.5;
-/// A row with over this share gets one too.
+/// A row with over this share of the variance gets a warning.
 const DOMINANT_ROW_SHARE: f64 = 0.25;
 
 /// One layer's checks. If it has non-finite values, the other checks are not made.
@@ -47,16 +47,20 @@ impl Health {
             };
         };
         let samples = survey.squared_norms.len() as f64;
+        // For each column, Σ(z − mean)² = Σz² − n · mean².
         let column_variations = survey
             .squares
             .iter()
             .zip(&survey.mean)
             .map(|(squares, mean)| squares - samples * mean * mean);
         let first_equal_rows = survey.first_equal_rows().into_iter().enumerate();
+        let duplicate_rows = first_equal_rows.filter(|(row, first)| row != first).count();
+        // A column's peak is its largest deviation from its median.
+        let constant_columns = survey.peaks.iter().filter(|&&peak| peak == 0.0).count();
         Self {
             non_finite: false,
-            constant_columns: Some(survey.peaks.iter().filter(|&&peak| peak == 0.0).count()),
-            duplicate_rows: Some(first_equal_rows.filter(|(row, first)| row != first).count()),
+            constant_columns: Some(constant_columns),
+            duplicate_rows: Some(duplicate_rows),
             top_column_share: top_share(survey, column_variations),
             top_row_share: top_share(survey, squares_from_mean(survey)),
         }
@@ -107,16 +111,18 @@ impl Health {
     }
 }
 
-/// The largest part's share of a layer's variation, to four decimals. A constant layer has none.
-fn top_share(survey: &Survey, parts: impl Iterator<Item = f64>) -> Option<f64> {
-    let largest = parts.fold(0.0, f64::max);
-    (survey.peak() > 0.0).then(|| (1e4 * largest / survey.variation()).round() / 1e4)
+/// The largest of `variations` as a share of the layer's total, to four decimals. They are the sums of squared
+/// deviations of each column, or of each row. A constant layer has no share.
+fn top_share(survey: &Survey, variations: impl Iterator<Item = f64>) -> Option<f64> {
+    let largest = variations.fold(0.0, f64::max);
+    let is_constant = survey.peak() == 0.0;
+    (!is_constant).then(|| (1e4 * largest / survey.variation()).round() / 1e4)
 }
 
 /// The top share among `count` columns or rows as a percentage, if it is over `threshold`.
 fn dominant_percent(top_share: Option<f64>, threshold: f64, count: usize) -> Option<f64> {
-    /// Among few columns or rows, any one holds a large share. So it must also be this many times an even
-    /// share.
+    /// Among few columns or rows, any one holds a large share. So the top share must also be this many times
+    /// 1 / `count`.
     const TIMES_EVEN_SHARE: f64 = 8.0;
 
     let share = top_share?;

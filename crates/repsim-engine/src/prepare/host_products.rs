@@ -16,8 +16,8 @@ use repsim_devices::host::scratch::PANEL_PADDING_ROWS;
 const LARGEST_EDGE: usize = 1024;
 const SMALLEST_EDGE: usize = 16;
 
-/// The smallest blocks take the memory of this many f64 rows of a layer: two blocks, and the padding of their
-/// panels.
+/// The least memory of a product, in f64 rows of the layer. The back end packs a block of rows from each operand, and
+/// pads them.
 pub(super) const BLOCK_ROWS_IN_FLIGHT: usize = 2 * SMALLEST_EDGE + PANEL_PADDING_ROWS;
 
 /// Cuts a range into ranges of at most `edge`.
@@ -32,7 +32,7 @@ fn product_tile(backend: &dyn Backend, x: Operand, y: Operand, tile: &Tile) -> R
     job_tile(backend, job, tile)
 }
 
-/// One full tile of a job.
+/// One tile of a job. The tile must be a rectangle, and not the upper triangle of one.
 fn job_tile(backend: &dyn Backend, job: Job, tile: &Tile) -> Result<Array2<f64>> {
     let mut stack = backend.stack(1, tile.len(), Purpose::Output)?;
     backend.fill(&[job], tile, &mut stack, 0)?;
@@ -71,17 +71,19 @@ impl HostProducts {
         }
     }
 
-    /// Cuts some of an operand's rows into blocks. A block of its rows, or of a product, takes an eighth of
-    /// the scratch.
+    /// Cuts some of an operand's rows into blocks. A block takes at most an eighth of the scratch, and so does the
+    /// product of two blocks, unless even the smallest are too large for that.
     fn blocks(&self, operand: Operand, rows: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
         let block_values = self.scratch as usize / 8 / size_of::<f64>();
-        let edge = block_values / operand.layer.features().max(LARGEST_EDGE);
+        // A block's row has a value for each feature, and a row of the product has up to `LARGEST_EDGE`.
+        let longest_row = operand.layer.features().max(LARGEST_EDGE);
+        let edge = block_values / longest_row;
         cut(rows, edge.clamp(SMALLEST_EDGE, LARGEST_EDGE))
     }
 
     /// Hands each entry of a job's tile to `sink`, with its index in the tile.
     pub fn tile(&self, job: Job, tile: &Tile, mut sink: impl FnMut(usize, f64)) -> Result<()> {
-        // A tile on the diagonal keeps only the end of each row.
+        // The first j that the tile has in row i. A tile on the diagonal has only the pairs with j > i.
         let first_kept = |i: usize| tile.cols.start + tile.first_col(i - tile.rows.start);
         for rows in self.blocks(job.left, tile.rows.clone()) {
             for cols in self.blocks(job.right, first_kept(rows.start)..tile.cols.end) {
@@ -125,22 +127,22 @@ impl HostProducts {
         Array2::from_shape_vec((features, features), values).map_err(Error::failure)
     }
 
-    /// Hands XWᵀ to `sink`, by blocks of rows.
+    /// Projects the rows of X on the rows of W, and hands the result XWᵀ to `sink`, by blocks of rows.
     pub fn project(
         &self,
         x: Operand,
         w: Array2<f64>,
         mut sink: impl FnMut(Array2<f64>) -> Result<()>,
     ) -> Result<()> {
-        let axes = w.nrows();
-        let recipe = Recipe::new(RowNorm::None, vec![0.0; w.ncols()], 1.0);
+        let axis_count = w.nrows();
+        let unchanged = Recipe::new(RowNorm::None, vec![0.0; w.ncols()], 1.0);
         let w = Operand {
             layer: &Layer::new(w.as_standard_layout()),
-            recipe: &recipe,
+            recipe: &unchanged,
         };
         for rows in self.blocks(x, 0..x.layer.samples()) {
-            let mut projected = Array2::zeros((rows.len(), axes));
-            for cols in self.blocks(x, 0..axes) {
+            let mut projected = Array2::zeros((rows.len(), axis_count));
+            for cols in self.blocks(w, 0..axis_count) {
                 let block = product_tile(&*self.cpu, x, w, &Tile::full(rows.clone(), cols.clone()))?;
                 projected.slice_mut(s![.., cols]).assign(&block);
             }

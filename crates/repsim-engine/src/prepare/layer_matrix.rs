@@ -1,4 +1,9 @@
-//! One layer's matrix over pairs of samples, which is a row of a stack, and where its tiles come from.
+//! One layer's matrix over pairs of samples, such as its Gram matrix or its RDM, and where the tiles of that matrix
+//! come from.
+//!
+//! The device computes a tile by a [`Job`]: a product of the layer's rows, and an epilogue that makes the entries from
+//! it. Tiles without a job are read from a file, or computed on the host. *Wide* values are f32, or f64 if the run's
+//! precision is f64. The *narrow* type is the one that operands are rounded to, such as f16.
 
 use std::sync::Arc;
 
@@ -25,8 +30,8 @@ const SQUARED: Epilogue = distance_epilogue(Curve::Squared {
     gain: 1.0,
 });
 
-/// A measure's gain brings the largest entry that there can be to between 2^13 and 2^14, near the top of
-/// f16's range.
+/// A measure multiplies its [entries](Entries) by a `gain`. That brings the largest possible entry to between 2^13 and
+/// 2^14, near the top of f16's range.
 pub const TOP_EXPONENT: i32 = 13;
 
 /// exp(−t) is 0 for this t, and for any larger one.
@@ -42,8 +47,8 @@ pub enum Entries {
     Keys,
     /// (g − `offsets[i]` − `offsets[j]`) · `gain`.
     Centred { offsets: Arc<[f64]>, gain: f64 },
-    /// (distance − `offset`) · `gain`. The distance is √s if `root`, and otherwise s. A precomputed RDM gives
-    /// it as it is.
+    /// (distance − `offset`) · `gain`. The distance is √s if `root`, and otherwise s. For a precomputed RDM, it is
+    /// the stored distance, whatever `root` says.
     Distances { root: bool, offset: f64, gain: f64 },
     /// (`radial`(s) − `offsets[i]` − `offsets[j]`) · `gain`.
     Kernel {
@@ -58,7 +63,7 @@ pub enum Entries {
 enum Origin<'a> {
     /// The products of a layer's rows.
     Activations { source: Layer<'a>, recipe: Arc<Recipe> },
-    /// A precomputed RDM, with the sorted sample of distances from its [extent](rdm::Extent).
+    /// A precomputed RDM. The `knots` are a sorted sample of its distances, from its [extent](rdm::Extent).
     Rdm { source: Layer<'a>, knots: &'a [f64] },
     /// A file of the entries as wide values, one block per tile.
     Spilled(Spill),
@@ -79,13 +84,14 @@ pub struct LayerMatrix<'a> {
     entries: Entries,
     /// Marks the samples that have a duplicate, since the distances to duplicates must tie exactly.
     repeated: Arc<[bool]>,
+    /// The layer's position among those whose products a GPU takes in one batch.
     batch_position: BatchPosition,
     /// Whether a GPU may use its tensor cores, after which (i, j) and (j, i) can differ in their last bits. See
     /// [`Job::may_split`].
     may_split: bool,
-    /// What computes the tiles on the host, if the layer is [promoted](super::promotion). With `None`, the device
-    /// computes them or they are read.
-    host: Option<HostProducts>,
+    /// What computes the tiles on the host, if the layer is [promoted](super::promotion) to f64. With `None`, the
+    /// device computes them or they are read.
+    host_products: Option<HostProducts>,
 }
 
 impl<'a> LayerMatrix<'a> {
@@ -97,7 +103,7 @@ impl<'a> LayerMatrix<'a> {
             repeated: Arc::default(),
             batch_position: BatchPosition::ALONE,
             may_split: false,
-            host: None,
+            host_products: None,
         }
     }
 
@@ -121,10 +127,10 @@ impl<'a> LayerMatrix<'a> {
 
     /// The same matrix, with its products taken on the host in f64 if `is_promoted`.
     pub fn promoted_if(self, context: &Context, is_promoted: bool) -> Self {
-        // Each thread may be at work on a row of its own.
-        let scratch = context.budget.scratch / rayon::current_num_threads() as u64;
+        // Each thread may be computing a tile of another matrix.
+        let scratch_per_thread = context.budget.scratch / rayon::current_num_threads() as u64;
         Self {
-            host: is_promoted.then(|| HostProducts::new(scratch)),
+            host_products: is_promoted.then(|| HostProducts::new(scratch_per_thread)),
             ..self
         }
     }
@@ -136,10 +142,11 @@ impl<'a> LayerMatrix<'a> {
 
     /// Whether the host computes its tiles in f64.
     pub fn is_promoted(&self) -> bool {
-        self.host.is_some()
+        self.host_products.is_some()
     }
 
-    /// A layer's distances for a measure that goes by their order, so that equal samples must tie exactly.
+    /// A layer's distances for a measure that sorts them. Equal samples get exactly equal distances to any third, and
+    /// the entries are [keys] if the layer's [`Order`](super::order::Order) says so.
     pub fn ordered(context: &Context<'a>, layer: usize, norm: RowNorm) -> Result<Self, Undefined> {
         let matrix = Self {
             batch_position: context.plan.batch_position(layer),
@@ -165,7 +172,7 @@ impl<'a> LayerMatrix<'a> {
         }
         Ok(Self {
             repeated,
-            // A shuffle turns some pairs (i, j) into (j, i), and they must keep their bits.
+            // A shuffle turns some pairs (i, j) into (j, i), so with permutations the two must have the same bits.
             may_split: context.plan.request.permutations.is_none(),
             ..matrix
         })
@@ -216,7 +223,7 @@ impl<'a> LayerMatrix<'a> {
         if let Entries::Centred { offsets, .. } | Entries::Kernel { offsets, .. } = &mut entries {
             *offsets = order.iter().map(|&sample| offsets[sample]).collect();
         }
-        // An empty list marks no sample, and stays empty.
+        // `repeated` is empty if no sample has a duplicate, and then stays empty.
         let repeated = order
             .iter()
             .filter_map(|&sample| self.repeated.get(sample).copied())
@@ -225,7 +232,7 @@ impl<'a> LayerMatrix<'a> {
             origin,
             entries,
             repeated,
-            host: self.host.clone(),
+            host_products: self.host_products.clone(),
             ..*self
         })
     }
@@ -233,11 +240,12 @@ impl<'a> LayerMatrix<'a> {
     /// Whether its tiles can be rounded to the narrow type as they are made.
     pub fn may_be_narrow(&self) -> bool {
         let is_computed = matches!(self.origin, Origin::Activations { .. });
+        // The other entries get more work before they are multiplied, such as ranking or a kernel.
         let is_final = matches!(self.entries, Entries::Centred { .. } | Entries::Distances { .. });
         is_computed && is_final && !self.is_promoted()
     }
 
-    /// The job with which the device makes its tiles, unless they are [read](Self::read).
+    /// The job with which the device makes its tiles, unless the [host](Self::host_tile) supplies them.
     pub fn job(&self) -> Option<Job<'_>> {
         if self.is_promoted() {
             None
@@ -286,6 +294,7 @@ impl<'a> LayerMatrix<'a> {
             return None;
         };
         let radial = if self.premultiplied_rate().is_some() {
+            // The tiles hold rate · s already.
             RadialFunction::Gaussian(1.0)
         } else {
             radial
@@ -297,8 +306,8 @@ impl<'a> LayerMatrix<'a> {
         })
     }
 
-    /// A promoted layer's squared distances may not fit the wide type, so the host multiplies them by a
-    /// Gaussian's rate before it rounds them.
+    /// The rate of a Gaussian kernel exp(−rate · s), if the layer is promoted. Its squared distances s may then not fit
+    /// the wide type, so the host multiplies them by the rate before it rounds them.
     fn premultiplied_rate(&self) -> Option<f64> {
         match self.entries {
             Entries::Kernel {
@@ -309,18 +318,19 @@ impl<'a> LayerMatrix<'a> {
         }
     }
 
-    /// Writes a tile's wide values, if it has no job.
-    pub fn read(&self, placed: &PlacedTile, precision: Precision, out: &mut [u8]) -> Result<()> {
+    /// Writes a tile to `out` as wide values, for a matrix without a [job](Self::job). The host computes the tile if
+    /// the layer is promoted, and otherwise reads it from a file or a precomputed RDM.
+    pub fn host_tile(&self, placed: &PlacedTile, precision: Precision, out: &mut [u8]) -> Result<()> {
         let tile = &placed.tile;
         let wide_bytes = precision.wide_bytes();
         let mut store = |index: usize, value: f64| {
             precision.encode_wide(value, &mut out[index * wide_bytes..][..wide_bytes]);
         };
-        if let Some(host) = &self.host
+        if let Some(host_products) = &self.host_products
             && let Some(job) = self.product_job()
         {
             let rate = self.premultiplied_rate();
-            return host.tile(job, tile, |index, value| match rate {
+            return host_products.tile(job, tile, |index, value| match rate {
                 Some(rate) => store(index, (value * rate).min(VANISHING_EXPONENT)),
                 None => store(index, value),
             });

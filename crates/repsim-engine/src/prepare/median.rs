@@ -25,12 +25,12 @@ struct Histogram {
     counts: Vec<u64>,
 }
 
-/// The counts of one pass.
+/// The counts of one pass over the values. A *digit* is [`DIGIT_BITS`] consecutive bits of a value.
 #[derive(Serialize, Deserialize)]
 pub struct DigitCounts {
     /// The lowest bit of the digit that is counted.
     shift: u32,
-    /// One for each middle value, or one for both while they start alike.
+    /// One for each of the two middle values, or one for both while their settled bits are the same.
     histograms: Vec<Histogram>,
 }
 
@@ -111,6 +111,7 @@ pub fn of(
             histograms.push(upper.empty_histogram());
         }
         let histograms = pass(DigitCounts { shift, histograms })?.histograms;
+        // If there is only one histogram, it is both the first and the last.
         lower.settle_next_digit(&histograms[0].counts);
         upper.settle_next_digit(&histograms[histograms.len() - 1].counts);
     }
@@ -125,8 +126,8 @@ fn of_row(backend: &dyn Backend, stack: &Stack, row: usize, len: usize) -> Resul
     })
 }
 
-/// The median of each row of a sweep that holds all their squared distances. The result is empty if the sweep has no
-/// such stack.
+/// The median of each row of a sweep's stack, which holds one layer's squared distances. The result is empty unless the
+/// stack holds all tiles.
 pub fn of_whole(sweep: &mut Sweep) -> Result<Vec<f64>> {
     let context = sweep.context;
     let rows = sweep.rows.len();
@@ -140,56 +141,58 @@ pub fn of_whole(sweep: &mut Sweep) -> Result<Vec<f64>> {
     } else {
         (context.budget.scratch / BYTES).max(1) as usize
     };
+    let rows_per_thread = rows.div_ceil(threads);
     (0..rows)
         .into_par_iter()
-        .with_min_len(rows.div_ceil(threads))
+        .with_min_len(rows_per_thread)
         .map(|row| of_row(context.backend, stack, row, context.plan.shape.sample_pairs()))
         .collect()
 }
 
-/// How many rows' distances are held at once. It is 0 if the distances of even one row do not fit.
-fn rows_held_at_once(context: &Context) -> usize {
+/// How many layers' distances are held in full at once. It is 0 if even one layer's do not fit.
+fn layers_held_at_once(context: &Context) -> usize {
     let values = sweep::value_limits(context.plan, context.budget).stacked;
     let fitting = values / (context.plan.shape.sample_pairs() + ROW_PADDING);
     fitting.min(2 * rayon::current_num_threads())
 }
 
-/// The medians of as many rows as [fit](rows_held_at_once), or of one. A row that does not fit is computed
-/// again in each pass.
+/// The median of each matrix in `batch`, which has at most as many as [fit](layers_held_at_once). If none fits, `batch`
+/// has one matrix, whose tiles are computed again in each pass. `kind` names the bookmarks of those passes.
 fn of_batch<'a>(context: &'a Context<'a>, kind: &str, batch: &[LayerMatrix<'a>]) -> Result<Vec<f64>> {
     let backend = context.backend;
     let mut sweep = Sweep::new(context, batch.to_vec());
-    if rows_held_at_once(context) > 0 {
+    if layers_held_at_once(context) > 0 {
         sweep.hold_all_tiles()?;
         return of_whole(&mut sweep);
     }
     let median = of(backend, context.plan.shape.sample_pairs(), |digits| {
-        let name = format!("{kind}-{}-{}", batch[0].layer, digits.shift);
-        sweep.fold(&name, digits, |digits, stacked| {
-            digits.count(backend, stacked.stack, 0, stacked.columns())
+        let bookmark_name = format!("{kind}-{}-{}", batch[0].layer, digits.shift);
+        sweep.fold(&bookmark_name, digits, |digits, stacked| {
+            let only_row = 0;
+            digits.count(backend, stacked.stack, only_row, stacked.columns())
         })
     })?;
     Ok(vec![median])
 }
 
-/// The median of one row, [in f64](Context::in_f64).
-pub fn of_promoted(context: &Context, kind: &str, row: &LayerMatrix) -> Result<f64> {
-    let medians = context.in_f64(|context| of_batch(context, kind, std::slice::from_ref(row)))?;
+/// The median of one matrix, [in f64](Context::in_f64).
+pub fn of_promoted(context: &Context, kind: &str, matrix: &LayerMatrix) -> Result<f64> {
+    let medians = context.in_f64(|context| of_batch(context, kind, std::slice::from_ref(matrix)))?;
     Ok(medians[0])
 }
 
-/// Writes each row's median to its spill file.
-pub fn spill<'a>(context: &'a Context<'a>, kind: &str, rows: Vec<LayerMatrix<'a>>) -> Result<()> {
-    let write = |row: &LayerMatrix, median: f64| context.spill(kind, row.layer, &median.to_le_bytes());
-    let (promoted, on_device): (Vec<_>, Vec<_>) = rows.into_iter().partition(LayerMatrix::is_promoted);
-    for batch in on_device.chunks(rows_held_at_once(context).max(1)) {
+/// Writes each matrix's median to its layer's spill file of this `kind`.
+pub fn spill<'a>(context: &'a Context<'a>, kind: &str, matrices: Vec<LayerMatrix<'a>>) -> Result<()> {
+    let write = |matrix: &LayerMatrix, median: f64| context.spill(kind, matrix.layer, &median.to_le_bytes());
+    let (promoted, on_device): (Vec<_>, Vec<_>) = matrices.into_iter().partition(LayerMatrix::is_promoted);
+    for batch in on_device.chunks(layers_held_at_once(context).max(1)) {
         let medians = of_batch(context, kind, batch)?;
-        for (row, median) in batch.iter().zip(medians) {
-            write(row, median)?;
+        for (matrix, median) in batch.iter().zip(medians) {
+            write(matrix, median)?;
         }
     }
-    for row in &promoted {
-        write(row, of_promoted(context, kind, row)?)?;
+    for matrix in &promoted {
+        write(matrix, of_promoted(context, kind, matrix)?)?;
     }
     Ok(())
 }

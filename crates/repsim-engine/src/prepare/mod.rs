@@ -5,8 +5,9 @@
 //! | `surveys`, `rdm`, `health` | A layer's shift, scale and flaws |
 //! | `promotion`, `order`, `order_loss`, `sampled_rows` | Whether the precision has enough digits for it |
 //! | `layer_matrix`, `sweep`, `host_products` | The tiles of its matrix over pairs of samples |
-//! | `ranks`, `disk_rank`, `median` | The ranks and the median of its distances |
+//! | `ranks`, `disk_rank`, `midranks`, `median` | The ranks and the median of its distances |
 //! | `columns`, `components`, `condensed_rdm`, `factors`, `neighbours`, `neighbour_distances` | One [`Preparation`] each |
+//! | `distance_lookup`, `overlaps` | The distance between any two of its samples, and the neighbours that it shares |
 
 pub mod columns;
 pub mod components;

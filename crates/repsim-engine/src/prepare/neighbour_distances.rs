@@ -1,6 +1,8 @@
-//! Each sample's neighbours, with their cosine distances. Beside the lists, one spill file has the distance
-//! to each neighbour. Where other distances are needed too, another has a [lookup](super::distance_lookup) of
-//! them all.
+//! Each sample's neighbours, with their cosine distances.
+//!
+//! A layer has up to three spill files: its neighbour lists, the distance to each neighbour, and a
+//! [*lookup*](super::distance_lookup), which gives the distance between any two samples. A lookup is either a *table* of
+//! all distances, or the layer's rows. It is kept only where other distances than the neighbours' are needed.
 
 use std::sync::Arc;
 
@@ -51,8 +53,8 @@ impl NeighbourGraph {
         &self.distances[sample * self.lists.k..][..self.lists.k]
     }
 
-    /// Writes a sample's distance to each of `others`. The distances are NaN if no lookup was kept, which takes
-    /// [`NeighbourDistances::needs_any_pair`] or a permutation test.
+    /// Writes a sample's distance to each of `others`. This needs a lookup, which is kept only with
+    /// [`NeighbourDistances::needs_any_pair`] or a permutation test. Without one, the distances are NaN.
     #[inline(always)]
     pub fn distances_to<'a>(&self, sample: usize, others: &[u32], out: impl Iterator<Item = &'a mut f64>) {
         let order = self.order.as_deref();
@@ -86,7 +88,7 @@ impl NeighbourGraph {
     }
 }
 
-/// All tiles of a sweep's row, end to end.
+/// All tiles of the matrix in one row of a sweep's stack, end to end.
 fn download_row(sweep: &mut Sweep, row: usize) -> Result<Vec<u8>> {
     let Context { plan, backend, .. } = sweep.context;
     let mut row_bytes = Vec::with_capacity(plan.shape.sample_pairs() * plan.wide_bytes());
@@ -106,9 +108,10 @@ impl NeighbourDistances {
         self.needs_any_pair || plan.request.permutations.is_some()
     }
 
-    /// The squared distances for a layer's table, tile by tile, or none if its lookup is no table. They come
-    /// from the layer's row of the search's sweep, if that still holds them.
-    fn table_squares(&self, search: &mut Sweep, row: usize, layer: usize) -> Result<Vec<u8>> {
+    /// The bytes of the squared distances for a layer's table, tile by tile. They are empty if its lookup is no table.
+    /// They are taken from `stack_row` of the neighbour search's sweep if that still holds them, and otherwise computed
+    /// again.
+    fn table_squares(&self, search: &mut Sweep, stack_row: usize, layer: usize) -> Result<Vec<u8>> {
         let context = search.context;
         if !is_table(context.plan, layer) {
             return Ok(Vec::new());
@@ -117,7 +120,7 @@ impl NeighbourDistances {
         let is_keyed = context.surveyed(layer).order(self.norm()).is_keyed;
         let holds_all_tiles = search.full_stack().is_some() || !sweep::has_several_tiles(context.plan);
         if holds_all_tiles && !is_keyed {
-            return download_row(search, row);
+            return download_row(search, stack_row);
         }
 
         let matrix = if is_keyed {
@@ -153,18 +156,20 @@ impl NeighbourDistances {
     /// for.
     fn spill_searched(&self, search: &mut Sweep, searched: &[NeighbourLists]) -> Result<()> {
         let context = search.context;
-        // The first thread's squares and lookup are in the unit's memory. Those of the others may take half
-        // of the scratch.
+        // Each thread holds one layer's squared distances and its lookup. `Needs::unit` has room for one thread's.
+        // Any more threads may take half of the scratch.
         let bytes_per_thread = 2 * distance_lookup::most_bytes(context.plan);
         let more_threads = context.budget.scratch as usize / (2 * bytes_per_thread);
         let threads = (1 + more_threads).min(rayon::current_num_threads());
 
-        for (index, batch) in searched.chunks(threads).enumerate() {
+        for (batch_index, batch) in searched.chunks(threads).enumerate() {
+            let first_stack_row = batch_index * threads;
             let mut squares = Vec::new();
-            for (row, lists) in (index * threads..).zip(batch) {
-                squares.push(self.table_squares(search, row, lists.layer)?);
+            for (stack_row, lists) in (first_stack_row..).zip(batch) {
+                squares.push(self.table_squares(search, stack_row, lists.layer)?);
             }
             batch.par_iter().zip(squares).try_for_each(|(lists, squares)| {
+                // A promoted layer is spilled in a context whose precision is f64.
                 if context.plan.request.precision == Precision::F64 {
                     self.spill_layer::<f64>(context, lists, &squares)
                 } else {
@@ -214,7 +219,7 @@ impl PreparationCost for NeighbourDistances {
         let squares_and_lookup = 2 * distance_lookup::most_bytes(plan);
         let scoring = SCORING_BYTES_PER_SAMPLE * plan.shape.samples + SCORING_BYTES;
 
-        // The distances take as much disk space as the lists with their ties.
+        // The search writes the lists with their ties, and the distances to the neighbours take as much again.
         let mut disk = 2 * search.disk;
         if self.keeps_lookup(plan) {
             for layer in 0..plan.shape.layers() {
@@ -222,7 +227,7 @@ impl PreparationCost for NeighbourDistances {
             }
         }
         Needs {
-            // The search's stack, and one for the squares that it no longer holds.
+            // The search's stack, and one in which `table_squares` computes squared distances again.
             stacks: 2 * search.stacks,
             unit: search.unit + (squares_and_lookup + scoring) as u64,
             scratch: search
@@ -233,16 +238,19 @@ impl PreparationCost for NeighbourDistances {
         }
     }
 
-    /// Each layer's neighbours are looked up in the other. Without a table, every four features cost one more
-    /// lookup.
+    /// Each layer's neighbours are looked up in the other, which is twice the cost of [`Neighbours`]. A layer without a
+    /// table also computes each distance from two rows.
     fn pair_flops(&self, plan: &Plan, a: usize, b: usize) -> f64 {
+        /// Reading this many features of two rows takes about as long as looking up one neighbour.
+        const FEATURES_PER_LOOKUP: f64 = 4.0;
+
         let mut features_read = 0;
         for layer in [a, b] {
             if self.needs_any_pair && !is_table(plan, layer) {
                 features_read += plan.shape.features[layer];
             }
         }
-        self.search.pair_flops(plan, a, b) * (2.0 + features_read as f64 / 4.0)
+        self.search.pair_flops(plan, a, b) * (2.0 + features_read as f64 / FEATURES_PER_LOOKUP)
     }
 
     fn ready_bytes(&self, plan: &Plan) -> usize {

@@ -1,7 +1,10 @@
 //! Each sample's k nearest other samples by cosine distance, nearest first.
 //!
-//! A layer's spill file has u32s. The first is 1 if some list [is cut in a tie](NeighbourLists::is_cut_in_a_tie), and
-//! otherwise 0. The lists follow, and then their ties.
+//! A sample's list is *cut in a tie* if its kth and (k + 1)th nearest are equally near. The samples' numbers then decide
+//! which of the two is in the list, so a shuffle may change that.
+//!
+//! A layer's spill file has u32s. The first is 1 if some list is cut in a tie, and otherwise 0. The lists follow, and
+//! then their [ties](NeighbourLists::ties).
 
 use std::cmp::Ordering;
 use std::collections::VecDeque;
@@ -18,7 +21,7 @@ use super::{Context, FEWEST_TO_VARY, LayerRequirements, Preparation, Preparation
 use crate::plan::{Needs, Plan};
 use crate::request::Shape;
 
-/// A pair's scratch must hold this many ready layers: both, and a shuffled copy of each.
+/// To score a pair, the scratch must hold this many loaded layers: the pair's two, and a shuffled copy of each.
 pub(super) const READY_LAYERS_IN_SCRATCH: u64 = 4;
 
 /// The preparation that finds each layer's k-nearest-neighbour graph.
@@ -76,8 +79,8 @@ impl NeighbourLists {
         lists
     }
 
-    /// The lists of the shuffled layer, unless its ties could put other samples into them. The result has no
-    /// record of its ties, so it must not be shuffled again.
+    /// The lists of the layer whose sample i is this one's `order[i]`, or `None` if a list is cut in a tie. The result
+    /// has no record of its ties, so it must not be shuffled again.
     fn shuffled(&self, order: &[usize]) -> Option<Self> {
         if self.is_cut_in_a_tie {
             return None;
@@ -92,10 +95,10 @@ impl NeighbourLists {
             .map(|&near| new_index[near as usize])
             .collect();
 
-        // Tied neighbours are sorted by their new indices. `ties` omits the first neighbour of each run of ties.
-        for run in self.ties.chunk_by(|a, b| a + 1 == *b) {
-            let start = run[0] as usize - 1;
-            renumbered[start..=start + run.len()].sort_unstable();
+        // Tied neighbours are sorted by their new indices. If `nearest[4..=6]` are equally near, `ties` has 5 and 6.
+        for consecutive in self.ties.chunk_by(|a, b| a + 1 == *b) {
+            let first_tied = consecutive[0] as usize - 1;
+            renumbered[first_tied..=first_tied + consecutive.len()].sort_unstable();
         }
 
         let mut nearest = Vec::with_capacity(renumbered.len());
@@ -202,9 +205,12 @@ impl Neighbours {
         let plan = context.plan;
         let matrices = queries.iter().map(|query| self.distance_matrix(context, query));
         sweep.restart(matrices.collect::<Result<_>>()?);
+        // Twice the rows must fit, so that the search takes at most half of what stacks may.
+        let whole_rows = 2 * queries.len();
+        let tiled_rows = 0;
         if keep == Keep::AllTiles
             && sweep::has_several_tiles(plan)
-            && sweep::fits_whole(plan, context.budget, 2 * queries.len(), 0)
+            && sweep::fits_whole(plan, context.budget, whole_rows, tiled_rows)
         {
             sweep.hold_all_tiles()?;
         }
@@ -215,7 +221,8 @@ impl Neighbours {
         let mut heaps = sweep.fold(&bookmark_name(queries), heaps, |heaps, stacked| {
             context.backend.order().nearest(stacked, heap_len, heaps)
         })?;
-        // A heap's top is its farthest entry, which stays empty if there are only k other samples.
+        // `heap[0]` is the farthest of the k + 1, and rightly stays `NONE` if there are only k other samples. Any other
+        // `NONE` is a missing neighbour.
         let lacks_a_neighbour = |heap: &[Near]| heap[1..].contains(&Near::NONE);
         if heaps.chunks_exact(heap_len).any(lacks_a_neighbour) {
             return Err(Error::failure(
@@ -251,6 +258,7 @@ impl Neighbours {
     ) -> Result<()> {
         let mut sweep = Sweep::new(context, Vec::new());
         let batch_size = self.layers_at_once(context);
+        // `layers` may have gaps. A batch ends where the layers' indices reach a multiple of `batch_size`.
         for batch in layers.chunk_by(|a, b| a / batch_size == b / batch_size) {
             let queries: Vec<_> = batch.iter().map(|&layer| Query { layer, order: None }).collect();
             let batch_lists = self.search_batch(&mut sweep, &queries, keep)?;
@@ -372,11 +380,12 @@ impl Preparation for Neighbours {
 
         let is_promoted = |query: &Query| self.is_promoted(context.surveyed(query.layer));
         let mut searched = VecDeque::new();
-        for run in queries.chunk_by(|a, b| is_promoted(a) == is_promoted(b)) {
-            searched
-                .extend(context.in_f64_if(is_promoted(&run[0]), |context| self.search_all(context, run))?);
+        for same_precision in queries.chunk_by(|a, b| is_promoted(a) == is_promoted(b)) {
+            let search = |context: &Context| self.search_all(context, same_precision);
+            searched.extend(context.in_f64_if(is_promoted(&same_precision[0]), search)?);
         }
 
+        // `searched` has one entry for each `None` in `renumbered`, in the same order.
         let in_order = renumbered
             .into_iter()
             .filter_map(|lists| lists.or_else(|| searched.pop_front()));

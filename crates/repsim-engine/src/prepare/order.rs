@@ -1,5 +1,5 @@
-//! How a layer's distances are best put in order, and whether the precision has enough digits for it. Some
-//! [sampled rows](super::sampled_rows) decide.
+//! Which values a layer's distances are sorted by, and whether the run's precision has enough digits to sort them
+//! right. Both are judged from a few [sampled rows](super::sampled_rows).
 
 use repsim_core::{Layer, Measure, Precision, RowNorm, Survey};
 use serde::{Deserialize, Serialize};
@@ -12,9 +12,10 @@ use super::triangle::lower_pairs;
 /// How one layer's distances are ordered under one row norm.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Order {
-    /// Whether the distances are ordered by [keys](repsim_core::backend::keys) of the unshifted rows. That is
-    /// needed where some rows have their weight in different columns, as sparse codes and probabilities do.
-    /// Other layers are shifted, which keeps more digits where all rows point the same way.
+    /// Whether the distances are sorted by [keys](repsim_core::backend::keys), which also keep the digits of cosines
+    /// near 0. That is needed where some rows have their large values in different columns, as sparse codes and
+    /// probabilities do. Other layers are sorted by squared distances, after each column's median is subtracted. That
+    /// shift keeps more digits where all rows point the same way.
     pub is_keyed: bool,
     /// Whether the precision loses so much of the order of all distances that their ranks need
     /// [f64](super::promotion).
@@ -46,17 +47,19 @@ impl Order {
             return lossless.promoted();
         }
 
-        // Keyed rows are not shifted, so none is farther out than another.
+        // A keyed layer's rows are not shifted and all have one length, so none of them is an outlier.
         let far_count = if is_keyed {
             0
         } else {
             let bandwidth = 1.0;
             far_rows(survey, precision, bandwidth)
         };
-        let far = Losses::of_far_rows(far_count, layer.samples());
-        let sampled = Losses::of_sampled_rows(rows, is_keyed, survey, precision);
-        let loses_ranks = sampled.of_ranks.max(far.of_ranks) > allowed_rank_loss(precision, layer.samples());
-        let loses_nearest = sampled.of_nearest.max(far.of_nearest) > allowed_nearest_loss(precision);
+        let far_losses = Losses::of_far_rows(far_count, layer.samples());
+        let sampled_losses = Losses::of_sampled_rows(rows, is_keyed, survey, precision);
+        let rank_loss = sampled_losses.of_ranks.max(far_losses.of_ranks);
+        let nearest_loss = sampled_losses.of_nearest.max(far_losses.of_nearest);
+        let loses_ranks = rank_loss > allowed_rank_loss(precision, layer.samples());
+        let loses_nearest = nearest_loss > allowed_nearest_loss(precision);
         Self {
             is_keyed,
             loses_ranks,
@@ -74,7 +77,7 @@ impl Order {
     }
 }
 
-/// Whether any two unit rows have their weight in different columns.
+/// Whether there are two among these unit rows that have their large values in different columns.
 fn has_disjoint_rows(rows: &[Vec<f64>]) -> bool {
     /// Two rows u and v are disjoint if Σ|uᵢvᵢ| is below this.
     const LEAST_OVERLAP: f64 = 0.05;
@@ -92,22 +95,23 @@ fn tolerance(measure: Measure, precision: Precision) -> f64 {
     }
 }
 
-/// The largest [rank loss](Losses::of_ranks), 1 − Spearman's ρ, that a layer of this many samples may have. The loss
-/// biases a correlation, which may use up a quarter of the tolerance. It also adds a noise of √(2 · loss / pairs),
-/// which may use up a third.
+/// The largest [rank loss](Losses::of_ranks), 1 − Spearman's ρ, that a layer of this many samples may have.
+///
+/// The loss harms an RSA score in two ways. It is a bias, which may be up to a quarter of the score's tolerance. It
+/// also adds a noise of √(2 · loss / pairs), which may be up to a third of the tolerance.
 fn allowed_rank_loss(precision: Precision, samples: usize) -> f64 {
     /// The tolerances hold from this many samples on.
     const FEWEST_SAMPLES: usize = 128;
 
     let tolerance = tolerance(Measure::RSA, precision);
     let pairs = samples.max(FEWEST_SAMPLES).pow(2) as f64 / 2.0;
-    let for_bias = tolerance / 4.0;
-    let for_noise = pairs / 2.0 * (tolerance / 3.0).powi(2);
-    for_bias.min(for_noise)
+    let most_loss_for_bias = tolerance / 4.0;
+    let most_loss_for_noise = pairs / 2.0 * (tolerance / 3.0).powi(2);
+    most_loss_for_bias.min(most_loss_for_noise)
 }
 
-/// The largest [relative error](Losses::of_nearest) that the nearest distances may have. Such an error moves the share
-/// of common neighbours about ten times as far.
+/// The largest [relative error](Losses::of_nearest) that the nearest distances may have. An error of ε in them changes
+/// the mutual k-NN score by about 10ε.
 fn allowed_nearest_loss(precision: Precision) -> f64 {
     tolerance(Measure::MutualKnn, precision) / 10.0
 }

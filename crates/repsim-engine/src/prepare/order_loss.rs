@@ -40,8 +40,10 @@ impl Losses {
         let row_count = rows.len();
         let exact = Distances::exact(&rows, is_keyed, survey);
         let rounded = Distances::rounded(rows, is_keyed, survey, precision);
-        // Any layer may have two distances that rounding swaps by chance.
-        let loss_of_one_swap = 12.0 / (exact.keys.len().max(1) as f64).powi(3);
+        // In any layer, rounding may swap two distances by chance, so one swap is forgiven. It moves two ranks by 1,
+        // which makes 6Σd² = 12 in `rank_loss`.
+        let pair_count = exact.keys.len().max(1) as f64;
+        let loss_of_one_swap = 12.0 / pair_count.powi(3);
         Self {
             of_ranks: rank_loss(&exact.keys, &rounded.keys) - loss_of_one_swap,
             of_nearest: nearest_error(row_count, &exact.squares, &rounded.squares, precision),
@@ -49,7 +51,7 @@ impl Losses {
     }
 }
 
-/// The distances between some rows, in the order of [`lower_pairs`] and in the units of their operand.
+/// The distances between some rows, in the order of [`lower_pairs`] and scaled as the device scales the rows.
 #[derive(Default)]
 struct Distances {
     squares: Vec<f64>,
@@ -80,15 +82,15 @@ impl Distances {
         for row in &mut rows {
             round_to_operand(row, is_keyed, survey, precision);
         }
-        let norms: Vec<f32> = rows.iter().map(|row| dot(row, row) as f32).collect();
+        let squared_norms: Vec<f32> = rows.iter().map(|row| dot(row, row) as f32).collect();
 
         let mut distances = Self::default();
         for (i, j) in lower_pairs(rows.len()) {
             let product = dot(&rows[i], &rows[j]) as f32;
-            let norm_sum = norms[i] + norms[j];
-            let from_product = norm_sum - 2.0 * product;
+            let sum_of_squared_norms = squared_norms[i] + squared_norms[j];
+            let from_product = sum_of_squared_norms - 2.0 * product;
             // Like a device, recompute from differences where cancellation has spoiled the square.
-            let square = if from_product >= CLOSE_SHARE as f32 * norm_sum {
+            let square = if from_product >= CLOSE_SHARE as f32 * sum_of_squared_norms {
                 from_product
             } else {
                 squared_distance(&rows[i], &rows[j], 1.0) as f32
@@ -129,10 +131,12 @@ fn rank_loss(exact: &[f64], rounded: &[f64]) -> f64 {
     const DOUBTFUL_BITS: u32 = 8;
 
     let count = exact.len();
+    // An exact value without its doubtful bits. No value is negative, so these integers sort as the values do.
     let coarse =
         |index: usize| exact[index].to_bits().saturating_add(1 << (DOUBTFUL_BITS - 1)) >> DOUBTFUL_BITS;
 
-    // The right order is that of the coarse values. Ties among the coarse values are broken by the rounded values.
+    // The right order is that of the coarse values. Where those tie, the rounded values decide, so that their order
+    // counts as right. The dense ranks 0, 1, 2, … put both criteria in one number, which `midranks` can take.
     let mut ascending: Vec<usize> = (0..count).collect();
     ascending.sort_by(|&a, &b| coarse(a).cmp(&coarse(b)).then(rounded[a].total_cmp(&rounded[b])));
     let mut dense_ranks = vec![0.0; count];
@@ -150,15 +154,21 @@ fn rank_loss(exact: &[f64], rounded: &[f64]) -> f64 {
     6.0 * sum_of(&exact_ranks, &rounded_ranks, |a, b| (a - b) * (a - b)) / (count.max(1) as f64).powi(3)
 }
 
-/// The mean over this many `rows` of the relative error in each one's least squared distance. Two rows that are so
-/// close that they would tie, as seen from any third, count as wholly wrong.
-fn nearest_error(rows: usize, exact: &[f64], rounded: &[f64], precision: Precision) -> f64 {
+/// The relative error in each row's least squared distance, as a mean over the rows. `exact` and `rounded` have the
+/// squared distances of the [`lower_pairs`].
+///
+/// A row may be so close to its nearest that rounding would make the two tie, as neighbours of any third row. Its
+/// error then counts as 1.
+fn nearest_error(row_count: usize, exact: &[f64], rounded: &[f64], precision: Precision) -> f64 {
+    /// Rows tie if they are closer than this many rounding errors of a typical distance.
+    const TIE_IN_ROUNDING_ERRORS: f64 = 10.0;
+
     let mean_square = exact.iter().sum::<f64>() / exact.len() as f64;
-    let tie_threshold = (10.0 * rounding(precision)).powi(2) * mean_square;
+    let tie_threshold = (TIE_IN_ROUNDING_ERRORS * rounding(precision)).powi(2) * mean_square;
 
     let mut total_error = 0.0;
-    for row in 0..rows {
-        let nearest = (0..rows)
+    for row in 0..row_count {
+        let nearest = (0..row_count)
             .filter(|&other| other != row)
             .map(|other| lower_index(row, other))
             .filter(|&pair| exact[pair] > 0.0)
@@ -169,7 +179,7 @@ fn nearest_error(rows: usize, exact: &[f64], rounded: &[f64], precision: Precisi
             Some(pair) => (rounded[pair] / exact[pair] - 1.0).abs(),
         };
     }
-    total_error / rows as f64
+    total_error / row_count as f64
 }
 
 #[cfg(test)]

@@ -1,5 +1,8 @@
-//! The overlap of one layer's neighbour lists with those of several others at once, each of which has one
-//! SIMD lane.
+//! The overlaps between layers' neighbour lists, for many pairs of layers at once.
+//!
+//! Up to [`LANES`] layers from one side of the pairs are put *in the lanes* of a SIMD vector, one in each. A layer from
+//! the *other* side is then compared with all of them in one pass over its lists. A *block* is the set of pairs between
+//! one such vector of layers and a limited number of others.
 
 use std::array::from_fn;
 use std::collections::HashMap;
@@ -15,7 +18,7 @@ pub const LANES: usize = 8;
 /// A value for each of the layers that are taken together.
 pub type PerLane<T> = [T; LANES];
 
-/// How many layers one thread compares with the layers in the lanes at a time, if each needs little memory.
+/// The number of other layers in a block, for a measure that needs little memory for each.
 pub const OTHERS_PER_BLOCK: usize = 96;
 
 /// A loaded layer's address in memory, which serves as its identity.
@@ -67,22 +70,21 @@ impl Side {
     }
 }
 
-/// Scores pairs in blocks, on all threads. `score_block` gets up to [`LANES`] layers of `side_in_lanes` and up to
-/// `others_per_block` of the other side. For each layer of the other side, it gives the score with each lane.
+/// Scores pairs in blocks, on all threads. `score_all_combinations` gets up to [`LANES`] layers of `side_in_lanes`, and
+/// up to `others_per_block` of the other side. For each layer of the other side, it gives the score with each lane.
 pub fn score_by_blocks<L: Sync>(
     pairs: &[[&L; 2]],
     side_in_lanes: Side,
     others_per_block: usize,
-    score_block: impl Fn(&[&L], &[&L]) -> Vec<PerLane<f64>> + Sync,
+    score_all_combinations: impl Fn(&[&L], &[&L]) -> Vec<PerLane<f64>> + Sync,
 ) -> Vec<f64> {
     let in_lanes = Deduplicated::of_side(pairs, side_in_lanes);
     let others = Deduplicated::of_side(pairs, side_in_lanes.opposite());
 
     let block_of = |pair: usize| {
-        (
-            in_lanes.indices[pair] / LANES,
-            others.indices[pair] / others_per_block,
-        )
+        let block_in_lanes = in_lanes.indices[pair] / LANES;
+        let block_in_others = others.indices[pair] / others_per_block;
+        (block_in_lanes, block_in_others)
     };
     let mut sorted_pairs: Vec<usize> = (0..pairs.len()).collect();
     sorted_pairs.sort_by_key(|&pair| (block_of(pair), others.indices[pair]));
@@ -93,7 +95,7 @@ pub fn score_by_blocks<L: Sync>(
     let sorted_scores: Vec<f64> = blocks
         .into_par_iter()
         .with_max_len(1)
-        .flat_map_iter(|block| scores_of_block(block, &in_lanes, &others, &score_block))
+        .flat_map_iter(|block| scores_of_block(block, &in_lanes, &others, &score_all_combinations))
         .collect();
     let mut scores = vec![0.0; pairs.len()];
     for (pair, score) in sorted_pairs.into_iter().zip(sorted_scores) {
@@ -102,25 +104,27 @@ pub fn score_by_blocks<L: Sync>(
     scores
 }
 
-/// `block` has the indices of some pairs, in the order of their layers among `others`.
+/// The score of each pair in one block. `block` has the indices of those pairs, sorted by their layers in `others`.
 fn scores_of_block<L>(
     block: &[usize],
     in_lanes: &Deduplicated<L>,
     others: &Deduplicated<L>,
-    score_block: impl Fn(&[&L], &[&L]) -> Vec<PerLane<f64>>,
+    score_all_combinations: impl Fn(&[&L], &[&L]) -> Vec<PerLane<f64>>,
 ) -> Vec<f64> {
     let lanes_start = in_lanes.indices[block[0]] / LANES * LANES;
     let lanes_end = in_lanes.distinct.len().min(lanes_start + LANES);
     let first_other = others.indices[block[0]];
     let last_other = others.indices[block[block.len() - 1]];
-    let scores = score_block(
+    let scores = score_all_combinations(
         &in_lanes.distinct[lanes_start..lanes_end],
         &others.distinct[first_other..=last_other],
     );
-    block
-        .iter()
-        .map(|&pair| scores[others.indices[pair] - first_other][in_lanes.indices[pair] - lanes_start])
-        .collect()
+    let score_of = |&pair: &usize| {
+        let other = others.indices[pair] - first_other;
+        let lane = in_lanes.indices[pair] - lanes_start;
+        scores[other][lane]
+    };
+    block.iter().map(score_of).collect()
 }
 
 /// A sparse map from samples to values, which is quick to read and to clear. A sample without an entry has
@@ -184,14 +188,15 @@ pub fn each_sample<V: Default>(samples: usize, mut visit: impl FnMut(usize, &mut
     );
 }
 
-/// Each sample's rank in one list of each lane: from 1, or 0 if it is not in that list.
+/// The neighbour lists that one sample has in the lanes' layers, as a map from each neighbour to its rank in each lane.
+/// The nearest has the rank 1, and 0 means that it is not in that lane's list.
 pub type RanksInLanes = SampleMap<PerLane<i32>>;
 
 /// For each of `others` and each lane, the sum over the samples of a `term`. `term` is given the sample's neighbours in
 /// the other layer, and the ranks of its neighbours in each lane. `lane_list(lane, sample)` gives the sample's
-/// neighbours in a lane, and `lanes` is the number of lanes in use.
+/// neighbours in a lane, and `lanes_in_use` counts the lanes that have a layer.
 pub fn block_sums<'a>(
-    lanes: usize,
+    lanes_in_use: usize,
     lane_list: impl Fn(usize, usize) -> &'a [u32],
     others: &[&NeighbourLists],
     term: impl Fn(&[u32], &RanksInLanes) -> PerLane<f64>,
@@ -201,7 +206,7 @@ pub fn block_sums<'a>(
         others[0].samples(),
         #[inline(always)]
         |sample, ranks: &mut RanksInLanes| {
-            for lane in 0..lanes {
+            for lane in 0..lanes_in_use {
                 for (index, &near) in lane_list(lane, sample).iter().enumerate() {
                     ranks.entry(near)[lane] = index as i32 + 1;
                 }
@@ -226,7 +231,7 @@ pub fn sum_over_samples(
     })
 }
 
-/// The number of samples in the layers of some pairs, of which there is at least one.
+/// The number of samples that every layer has. `pairs` must not be empty.
 pub fn sample_count(pairs: &[[&NeighbourLists; 2]]) -> usize {
     let [layer, _] = pairs[0];
     layer.samples()

@@ -1,4 +1,7 @@
 //! The contract between the measures on pairs of layers and what they need of each layer.
+//!
+//! A layer is first *admitted*, if it can have a score. What is slow to find is then written to its *spill files*. To
+//! be scored, it is loaded from those, and is then *ready*.
 
 use std::sync::Arc;
 
@@ -8,8 +11,7 @@ use super::{Context, Surveyed};
 use crate::plan::{Needs, Plan};
 use crate::request::Shape;
 
-/// Some of the samples, or all in a new order. Sample i of the new layer is sample `rows[i]` of the stored
-/// one.
+/// The samples of a resample or a shuffle. Sample i of the new layer is sample `rows[i]` of the original.
 pub type Rows = Arc<[usize]>;
 
 /// What a measure on pairs of layers needs of each. Measures with the same preparation share its files.
@@ -61,7 +63,8 @@ pub trait LayerRequirements {
         RowNorm::None
     }
 
-    /// Whether the preparation takes the layers' distances [in order](super::layer_matrix::LayerMatrix::ordered).
+    /// Whether the preparation sorts the layers' distances, and so needs them
+    /// [with exact ties](super::layer_matrix::LayerMatrix::ordered).
     fn goes_by_order(&self) -> bool {
         false
     }

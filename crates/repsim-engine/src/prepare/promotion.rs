@@ -7,8 +7,9 @@ use repsim_core::{Precision, Survey};
 /// and is recomputed from differences.
 pub const CLOSE_SHARE: f64 = 0.01;
 
-/// Distances must vary by this many times their [`noise`] for a correlation to keep its tolerance.
-const LEAST_SIGNAL: f64 = 300.0;
+/// Distances must vary by this many times their [`noise`], or a correlation of them may be off by more than its
+/// tolerance.
+const LEAST_SIGNAL_TO_NOISE: f64 = 300.0;
 
 /// The share of a typical entry of a Gram matrix or RDM that may be rounding error. A layer whose
 /// entries vary by less has nothing to correlate. `features` is 0 for a precomputed RDM.
@@ -25,14 +26,14 @@ pub fn are_nearly_equal(squares: &[f64], precision: Precision, features: usize) 
     let count = squares.len() as f64;
     let mean = squares.iter().sum::<f64>() / count;
     let variance = squares.iter().map(|square| (square - mean).powi(2)).sum::<f64>() / count;
-    variance.sqrt() < LEAST_SIGNAL * noise(precision, features) * mean
+    variance.sqrt() < LEAST_SIGNAL_TO_NOISE * noise(precision, features) * mean
 }
 
-/// Each row's squared distance from the mean row, in the survey's units.
+/// Each row's squared distance from the mean row, after the survey's scale: ‖z − mean‖² = z·z − 2 z·mean + mean·mean.
 pub fn squares_from_mean(survey: &Survey) -> impl Iterator<Item = f64> {
     let squared_mean: f64 = survey.mean.iter().map(|mean| mean * mean).sum();
     let norms_and_dots = survey.squared_norms.iter().zip(&survey.dots);
-    norms_and_dots.map(move |(norm, dot)| norm - 2.0 * dot + squared_mean)
+    norms_and_dots.map(move |(squared_norm, dot)| squared_norm - 2.0 * dot + squared_mean)
 }
 
 /// Whether all of a layer's distances may be nearly equal. Its n rows are then the corners of a simplex, so
@@ -56,23 +57,26 @@ pub fn rounding(precision: Precision) -> f64 {
     }
 }
 
-/// Counts the *far rows*: those whose rounding error is large beside `bandwidth` times a typical distance. Their
-/// distances to each other may be wrong. The typical distance is the lower quartile of the rows' distances from the
-/// survey's shift, which is subtracted from every row. A measure without a kernel gives a `bandwidth` of 1.
+/// Counts the *far rows*: outliers so large that rounding may spoil their distances to each other.
+///
+/// The survey's shift is subtracted from every row before it is rounded, so a row's rounding error grows with its
+/// distance from the shift. A row is far if that error is large beside `bandwidth` times a typical distance, which is
+/// the lower quartile of the rows' distances from the shift. A measure without a kernel gives a `bandwidth` of 1.
 pub fn far_rows(survey: &Survey, precision: Precision, bandwidth: f64) -> usize {
     let allowed_squared_error = match precision {
         Precision::F64 => return 0,
         Precision::F16 => 1e-5,
         _ => 1e-8,
     };
-    let mut norms = survey.squared_norms.clone();
+    let mut squares = survey.squared_norms.clone();
     // Rows at the shift itself give no typical distance, so the quartile is moved past them.
-    let zeros = norms.iter().filter(|&&norm| norm == 0.0).count();
-    let quartile = (norms.len() / 4).max(zeros).min(norms.len() - 1);
-    let (_, &mut typical_square, _) = norms.select_nth_unstable_by(quartile, f64::total_cmp);
+    let zeros = squares.iter().filter(|&&square| square == 0.0).count();
+    let quartile = (squares.len() / 4).max(zeros).min(squares.len() - 1);
+    let (_, &mut typical_square, _) = squares.select_nth_unstable_by(quartile, f64::total_cmp);
 
+    // A row is far if rounding² · square > allowed_squared_error · bandwidth² · typical_square.
     let far_threshold = allowed_squared_error * typical_square * (bandwidth / rounding(precision)).powi(2);
-    norms.iter().filter(|&&norm| norm > far_threshold).count()
+    squares.iter().filter(|&&square| square > far_threshold).count()
 }
 
 /// Whether a Gaussian kernel needs f64, since many rows would underflow or several are [far](far_rows). Its σ is

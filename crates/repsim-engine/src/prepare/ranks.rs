@@ -37,8 +37,8 @@ pub fn relative_range(is_keyed: bool, spread: Spread, precision: Precision) -> f
     (highest - squared(spread.lowest)) / highest.max(f64::MIN_POSITIVE)
 }
 
-/// A promoted row is ranked in f64 first. Its ranks then stand for its distances, since any precision keeps
-/// their order.
+/// If a row is [promoted](super::promotion), this ranks it in f64, and returns a row whose entries are those ranks.
+/// They keep their order at any precision, so they can be ranked again like the other rows' distances.
 fn pre_ranked_if_promoted<'a>(context: &Context, row: LayerMatrix<'a>) -> Result<LayerMatrix<'a>> {
     if !row.is_promoted() || context.plan.request.precision == Precision::F64 {
         return Ok(row);
@@ -50,12 +50,13 @@ fn pre_ranked_if_promoted<'a>(context: &Context, row: LayerMatrix<'a>) -> Result
         read_spread(context.plan, ranks)
     })?;
 
-    // The offset keeps distances of 0 at 0, and the gain keeps a constant RDM constant.
+    // The new entries are (rank − rank_of_zero) · gain, so a distance of 0 stays 0.
     let rank_of_zero = centred_rank(0, spread.zeros, context.plan.shape.sample_pairs() as u64);
     let range = relative_range(row.is_keyed(), spread, Precision::F64);
     // At f64, the noise does not depend on the number of features.
     let features = 0;
     let is_constant = range <= least_range(Precision::F64, features);
+    // Ranks would hide that the distances differ by rounding alone. A gain of 0 makes such an RDM constant again.
     let gain = if is_constant { 0.0 } else { 1.0 };
     Ok(LayerMatrix::of_ranks(row.layer, file, rank_of_zero, gain))
 }
@@ -70,10 +71,13 @@ pub fn in_memory<'a>(
     sweep.hold_all_tiles()?;
 
     let pairs = context.plan.shape.sample_pairs();
-    // Each row is a whole RDM, so no lesser values lie elsewhere.
-    let below = 0;
+    // Each row is a whole RDM.
+    let lesser_values_elsewhere = 0;
     let spreads = match sweep.full_stack() {
-        Some(stack) => context.backend.order().rank(stack, pairs, below, pairs as u64)?,
+        Some(stack) => context
+            .backend
+            .order()
+            .rank(stack, pairs, lesser_values_elsewhere, pairs as u64)?,
         None => Vec::new(),
     };
     Ok((sweep, spreads))
@@ -83,7 +87,8 @@ pub fn in_memory<'a>(
 pub fn rows_at_once(context: &Context) -> usize {
     let pairs = context.plan.shape.sample_pairs();
     let limits = sweep::value_limits(context.plan, context.budget);
-    if pairs > limits.sorted {
+    let is_ranked_on_disk = pairs > limits.sorted;
+    if is_ranked_on_disk {
         return 1;
     }
     let fitting = limits.stacked / (pairs + ROW_PADDING);
@@ -140,15 +145,12 @@ fn finish_with_spread(
     })
 }
 
-/// The last block of a file of ranks.
+/// The RDM's spread, from the last block of its file of ranks.
 pub fn read_spread(plan: &Plan, spill: &Spill) -> Result<Spread> {
     let mut values = [0f64; 3];
+    let last_block = plan.tiles().count();
     let bytes_before = plan.shape.sample_pairs() * plan.wide_bytes();
-    spill.read(
-        plan.tiles().count(),
-        bytes_before,
-        bytemuck::bytes_of_mut(&mut values),
-    )?;
+    spill.read(last_block, bytes_before, bytemuck::bytes_of_mut(&mut values))?;
     let [lowest, highest, zeros] = values;
     Ok(Spread {
         lowest,

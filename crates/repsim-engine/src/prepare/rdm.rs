@@ -13,6 +13,7 @@ pub const KNOTS: usize = 4096;
 pub struct Extent {
     /// The least distance, a sample of the others, and the greatest: distinct, and ascending.
     pub knots: Vec<f64>,
+    /// The mean over all pairs, in which a NaN counts as 0.
     pub mean: f64,
 }
 
@@ -21,18 +22,21 @@ pub struct RdmScan {
     extent: Extent,
     samples: usize,
     /// How many distances between the samples are not NaN.
-    count: usize,
+    distance_count: usize,
 }
 
 impl RdmScan {
     /// Fails only if the RDM cannot be read.
     pub fn of(rdm: &Layer) -> Result<Self> {
+        const FIXED_SEED: u64 = 0;
+        const FIXED_STREAM: u64 = 0;
+
         let n = rdm.samples();
         let pairs = (n * (n - 1) / 2).max(1);
         let mean_gap = pairs.div_ceil(KNOTS);
-        let mut draw = draws(0, 0);
+        let mut draw = draws(FIXED_SEED, FIXED_STREAM);
 
-        let mut count = 0;
+        let mut distance_count = 0;
         let mut lowest = f64::INFINITY;
         let mut highest = f64::NEG_INFINITY;
         let mut mean = 0.0;
@@ -41,7 +45,7 @@ impl RdmScan {
         let mut row = 0;
         rdm.each_row(|distances| {
             for &distance in distances[row + 1..].iter().filter(|distance| !distance.is_nan()) {
-                count += 1;
+                distance_count += 1;
                 lowest = lowest.min(distance);
                 highest = highest.max(distance);
                 mean += distance / pairs as f64;
@@ -61,23 +65,25 @@ impl RdmScan {
         Ok(Self {
             extent: Extent { knots, mean },
             samples: n,
-            count,
+            distance_count,
         })
     }
 
     /// The extent, or why the RDM can have no score. The distances that are not NaN must be finite, and differ.
     pub fn into_extent(self) -> Result<Extent, Undefined> {
+        const FEWEST_DISTANCES: usize = 3;
         const WIDEST_RANGE: f64 = 1e300;
 
         let Self {
             extent,
             samples,
-            count,
+            distance_count,
         } = self;
 
-        if count == 0 && samples > 1 {
+        let is_all_nan = distance_count == 0 && samples > 1;
+        if is_all_nan {
             Err(Undefined::NonFinite)
-        } else if count < 3 {
+        } else if distance_count < FEWEST_DISTANCES {
             Err(Undefined::TooFewSamples)
         } else if !extent.mean.is_finite() {
             Err(Undefined::NonFinite)
@@ -102,7 +108,8 @@ impl Extent {
 /// positions are spread about uniformly, even if the distances cluster or have outliers. So rounding the positions to
 /// f32 keeps the distances' order and ties, unless two are very close and lie between the same knots.
 ///
-/// Positions start at 0 if the least distance is not positive, and otherwise at 1.
+/// The first knot has the position 1 if it is positive, and otherwise 0. So the position 0 never stands for a positive
+/// distance.
 pub fn position_among_knots(knots: &[f64], distance: f64) -> f64 {
     let upper_knot = knots
         .partition_point(|&knot| knot <= distance)
@@ -125,7 +132,7 @@ pub fn position_among_knots(knots: &[f64], distance: f64) -> f64 {
     position_of_low as f64 + fraction
 }
 
-/// Writes `entry` of each of a tile's distances, as wide values.
+/// Writes `entry(distance)` to `out` for each of a tile's distances: as f64 if `precision` is f64, and otherwise as f32.
 pub fn read_tile(
     rdm: &Layer,
     tile: &Tile,

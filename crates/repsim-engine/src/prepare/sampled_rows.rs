@@ -17,7 +17,10 @@ fn row_count(layer: &Layer) -> usize {
 
 /// Which of a layer's rows are sampled.
 pub fn indices(layer: &Layer) -> Vec<usize> {
-    let mut rows = shuffled(0, 0, layer.samples());
+    const FIXED_SEED: u64 = 0;
+    const FIXED_STREAM: u64 = 0;
+
+    let mut rows = shuffled(FIXED_SEED, FIXED_STREAM, layer.samples());
     rows.truncate(row_count(layer));
     rows
 }
@@ -39,7 +42,7 @@ pub fn normalised(layer: &Layer, sampled_values: &[f64], norm: RowNorm) -> Vec<V
     rows
 }
 
-/// The squared distances between the sampled rows, in the survey's units.
+/// The squared distances between the sampled rows, after the survey's scale.
 pub fn squared_distances(layer: &Layer, sampled_values: &[f64], norm: RowNorm, survey: &Survey) -> Vec<f64> {
     let rows = normalised(layer, sampled_values, norm);
     lower_pairs(rows.len())
@@ -51,10 +54,12 @@ fn normalise(row: &mut [f64], norm: RowNorm) {
     if norm == RowNorm::None {
         return;
     }
+    // The scale keeps the squares from overflowing.
     let peak = row.iter().fold(0.0, |peak, x| x.abs().max(peak));
     let scale = scale_for(peak);
     let mean = if norm == RowNorm::CentredUnit {
-        sum_of(row, row, |x, _| x * scale) / row.len() as f64
+        let scaled_sum = sum_of(row, row, |x, _same| x * scale);
+        scaled_sum / row.len() as f64
     } else {
         0.0
     };

@@ -1,4 +1,7 @@
 //! The surveys of a zoo's layers, and what they say about whether each layer can be scored.
+//!
+//! A [`Survey`] has the statistics from reading a layer once. A layer has one under each *row norm* that the plan
+//! needs: with its rows as they are, at unit length, or centred and then at unit length.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -18,11 +21,11 @@ use crate::request::{Request, Shape};
 pub const FEWEST_TO_VARY: usize = 2;
 /// The fewest samples whose RDM has enough distances for a correlation.
 pub const FEWEST_FOR_RSA: usize = 3;
-/// How many values of sampled rows are picked at a time to find [orders](Order), though each thread gets at
-/// least one layer. A GPU sends them in one download.
-const PICKED_VALUES: usize = 1 << 20;
+/// Each [`Order`] is found from its layer's sampled rows. Those are fetched for a batch of layers at a time, which a GPU
+/// sends in one download. A batch has about this many values, or one layer for each thread if that is more.
+const SAMPLED_VALUES_PER_BATCH: usize = 1 << 20;
 
-/// A layer under a row norm. They are ordered by layer first.
+/// A layer under a row norm. Keys sort by layer first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Key {
     layer: usize,
@@ -55,8 +58,8 @@ pub struct Surveys {
 }
 
 impl Surveys {
-    /// Surveys the layers in `range` under each of `norms`, and finds their orders under each of
-    /// `ordered_norms`.
+    /// Surveys the layers in `range` under each of `norms`. Each also gets an [`Order`] under each of `ordered_norms`,
+    /// which are those row norms under which some measure sorts distances.
     pub fn of_layers(
         backend: &dyn Backend,
         norms: &[RowNorm],
@@ -88,16 +91,17 @@ impl Surveys {
         }
 
         for same_width in activations.chunk_by(|&a, &b| layers[a].features() == layers[b].features()) {
-            let fitting = PICKED_VALUES / sampled_rows::value_count(&layers[same_width[0]]);
-            for batch in same_width.chunks(fitting.max(rayon::current_num_threads())) {
+            let layers_per_batch =
+                SAMPLED_VALUES_PER_BATCH / sampled_rows::value_count(&layers[same_width[0]]);
+            for batch in same_width.chunks(layers_per_batch.max(rayon::current_num_threads())) {
                 surveys.find_orders(backend, ordered_norms, layers, batch)?;
             }
         }
         Ok(surveys)
     }
 
-    /// Records the layers whose distances are all nearly equal. A layer's survey can only rule that out, so the
-    /// distances between its sampled rows decide.
+    /// Records the layers whose distances are all nearly equal. A survey can show that they are not, but
+    /// not that they are. So where it leaves that open, the distances between the layer's sampled rows decide.
     fn find_equidistant(&mut self, backend: &dyn Backend, layers: &[Layer]) -> Result<()> {
         let precision = backend.precision();
         for (&key, survey) in &self.activations {
@@ -106,10 +110,10 @@ impl Surveys {
                 continue;
             }
             let source = &layers[key.layer];
-            let picked = backend
+            let sampled_values = backend
                 .pick_rows(&[source], &sampled_rows::indices(source))?
                 .concat();
-            let squares = sampled_rows::squared_distances(source, &picked, key.norm, survey);
+            let squares = sampled_rows::squared_distances(source, &sampled_values, key.norm, survey);
             if are_nearly_equal(&squares, precision, source.features()) {
                 self.equidistant.insert(key);
             }
@@ -127,18 +131,21 @@ impl Surveys {
         batch: &[usize],
     ) -> Result<()> {
         let sources: Vec<&Layer> = batch.iter().map(|&layer| &layers[layer]).collect();
-        let picked = backend.pick_rows(&sources, &sampled_rows::indices(sources[0]))?;
+        let sampled_values = backend.pick_rows(&sources, &sampled_rows::indices(sources[0]))?;
         let precision = backend.precision();
         for &norm in norms {
-            let orders = batch.par_iter().zip(&picked).filter_map(|(&layer, picked)| {
-                let key = Key { layer, norm };
-                let survey = self.activations.get(&key)?.as_ref().ok()?;
-                let mut order = Order::of(&layers[layer], picked, norm, survey, precision);
-                if self.equidistant.contains(&key) {
-                    order = order.promoted();
-                }
-                Some((key, order))
-            });
+            let orders = batch
+                .par_iter()
+                .zip(&sampled_values)
+                .filter_map(|(&layer, sampled_values)| {
+                    let key = Key { layer, norm };
+                    let survey = self.activations.get(&key)?.as_ref().ok()?;
+                    let mut order = Order::of(&layers[layer], sampled_values, norm, survey, precision);
+                    if self.equidistant.contains(&key) {
+                        order = order.promoted();
+                    }
+                    Some((key, order))
+                });
             self.orders.par_extend(orders);
         }
         Ok(())
@@ -167,7 +174,7 @@ impl Surveys {
         (values * size_of::<f64>()) as u64
     }
 
-    /// A copy of the surveys of some layers, which are numbered anew from `first`. It has no hashes.
+    /// A copy of the surveys of some layers, which are numbered anew from `first`. Its `contents` are empty.
     pub fn renumbered(&self, layers: Range<usize>, first: usize) -> Self {
         let keys = Key::plain(layers.start)..Key::plain(layers.end);
         let new_layer = |layer: usize| first + layer - layers.start;
@@ -251,8 +258,10 @@ impl<'a> Surveyed<'a> {
         const NORMALISATION_ERROR: f64 = 4.0 * f64::EPSILON;
 
         let survey = self.survey(norm)?;
+        let samples = survey.squared_norms.len();
+        // The largest deviation of any value from its column's median.
         let peak = survey.peak();
-        if survey.squared_norms.len() < fewest_samples {
+        if samples < fewest_samples {
             Err(Undefined::TooFewSamples)
         } else if peak == 0.0 {
             Err(Undefined::Constant)
@@ -265,8 +274,8 @@ impl<'a> Surveyed<'a> {
         }
     }
 
-    /// The survey of a layer that [varies](Self::varying_survey), however wide the range of its values. It is for a
-    /// preparation that works in f64.
+    /// Like [`Self::varying_survey`] without a row norm, but it accepts a layer whose values span too wide a range. It
+    /// is for a preparation that works in f64.
     pub fn varying_survey_in_any_range(self) -> Result<&'a Survey, Undefined> {
         match self.varying_survey(RowNorm::None, FEWEST_TO_VARY) {
             Err(Undefined::RangeTooWide) => self.survey(RowNorm::None),
@@ -308,7 +317,8 @@ impl<'a> Surveyed<'a> {
         }
     }
 
-    /// The extent of a precomputed RDM, or `None` for a layer of activations.
+    /// The range of a precomputed RDM's distances, or `None` for a layer of activations. It fails if the RDM can have
+    /// no score.
     pub fn rdm(self) -> Result<Option<&'a Extent>, Undefined> {
         match self.surveys.rdms.get(&self.layer) {
             None => Ok(None),
@@ -318,13 +328,15 @@ impl<'a> Surveyed<'a> {
     }
 }
 
-/// Calls `work` for each layer, on all threads. `work` takes time in proportion to the samples, so one thread would
-/// take longer than a GPU takes to score the layers.
+/// Calls `work` for each layer, on all threads. It is for work that goes through a layer's survey, sample by sample. On
+/// one thread, even that would take longer than a GPU takes to score the layers.
 pub fn for_each_layer<T: Send>(plan: &Plan, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
     const SAMPLES_PER_TASK: usize = 1 << 13;
-    let layers = (0..plan.shape.layers()).into_par_iter();
-    layers
-        .with_min_len(SAMPLES_PER_TASK.div_ceil(plan.shape.samples))
+
+    let layers_per_task = SAMPLES_PER_TASK.div_ceil(plan.shape.samples);
+    (0..plan.shape.layers())
+        .into_par_iter()
+        .with_min_len(layers_per_task)
         .map(&work)
         .collect()
 }

@@ -1,4 +1,8 @@
 //! A pass over the tiles, with one tile of every layer in a stack.
+//!
+//! A *tile* is a block of pairs of samples, and a *stack* is a matrix on a device. Each *row* of a stack belongs to one
+//! [`LayerMatrix`], and holds one of its tiles, or all of them end to end. *Wide* values are f32, or f64 if the run's
+//! precision is f64. A *kernel* is a radial function of the squared distances, such as a Gaussian.
 
 use std::collections::BTreeMap;
 
@@ -12,11 +16,12 @@ use super::layer_matrix::LayerMatrix;
 use crate::plan::{MemoryBudget, Needs, PlacedTile, Plan, ROW_PADDING};
 use repsim_devices::host::scratch::{FIXED_BYTES, PANEL_PADDING_ROWS};
 
-/// The most bytes of whole matrices, with all their tiles, in host memory. No checkpoint saves them, so they must be
+/// The most bytes of host memory for stacks that hold all tiles. No checkpoint saves such stacks, so they must be
 /// quick to recompute after a restart.
 const MOST_WHOLE_BYTES: u64 = 2 << 30;
 
-/// A [full triangle](repsim_core::backend::FullTriangle) may have no more samples.
+/// The most samples for a stack that holds all tiles. It is the limit of a
+/// [full triangle](repsim_core::backend::FullTriangle).
 const MOST_WHOLE_SAMPLES: usize = u16::MAX as usize;
 
 /// Whether the pairs of samples take more than one tile.
@@ -29,14 +34,14 @@ pub fn gram_flops(plan: &Plan) -> f64 {
     2.0 * plan.shape.features.iter().sum::<usize>() as f64 * plan.shape.sample_pairs() as f64
 }
 
-/// The bytes of a stack that holds one tile of `rows` rows.
+/// The bytes of a stack with this many `rows`, each of which holds one tile.
 pub fn stack_bytes(plan: &Plan, rows: usize) -> u64 {
     (rows * (plan.tile_len() + ROW_PADDING) * plan.wide_bytes()) as u64
 }
 
 /// The memory that a sweep needs if its stack has this many `rows`.
 pub fn needs(plan: &Plan, rows: usize) -> Needs {
-    /// A recipe's shift and scale.
+    /// The shift and the scale that a layer's recipe has for each feature.
     const RECIPE_BYTES_PER_FEATURE: usize = 2 * size_of::<f64>();
     /// An allowance for lists with an entry for each tile, such as the blocks of a spill file.
     const BYTES_PER_TILE: usize = 96;
@@ -44,7 +49,7 @@ pub fn needs(plan: &Plan, rows: usize) -> Needs {
     let shape = &plan.shape;
     let recipe_bytes = RECIPE_BYTES_PER_FEATURE * shape.features.iter().sum::<usize>();
     let tiles_in_square = shape.samples.div_ceil(plan.tile).pow(2);
-    // A panel for the tile's rows, and one for its columns.
+    // The back end packs two panels of a layer's samples: those of the tile's rows, and those of its columns.
     let panel_rows = 2 * plan.padded_edge() + PANEL_PADDING_ROWS;
     let panel_bytes = panel_rows * shape.widest() * plan.wide_bytes();
     Needs {
@@ -63,7 +68,7 @@ pub struct ValueLimits {
     pub sorted: usize,
 }
 
-/// On a GPU, stacks and scratch each get half of its capacity.
+/// The limits for a budget. On a GPU, half of `gpu_stacks` is for the stacks, and half for the scratch of a sort.
 pub fn value_limits(plan: &Plan, budget: MemoryBudget) -> ValueLimits {
     /// A sort takes as much scratch as this many copies of its values.
     const SORT_COPIES: u64 = 4;
@@ -79,7 +84,7 @@ pub fn value_limits(plan: &Plan, budget: MemoryBudget) -> ValueLimits {
     }
 }
 
-/// Whether all tiles of `whole_rows` rows may be kept, beside one tile of `tiled_rows` rows.
+/// Whether the budget allows `whole_rows` stack rows that hold all tiles, beside `tiled_rows` that hold one tile each.
 pub fn fits_whole(plan: &Plan, budget: MemoryBudget, whole_rows: usize, tiled_rows: usize) -> bool {
     let whole_values = whole_rows * (plan.shape.sample_pairs() + 2 * ROW_PADDING);
     let tiled_values = tiled_rows * (plan.tile_len() + ROW_PADDING);
@@ -99,18 +104,18 @@ enum LoadedTiles {
     All,
 }
 
-/// Some layers' matrices, and the stack that their tiles pass through. Sweeps that are loaded together share
-/// products.
+/// Some layers' matrices, and the stack that their tiles pass through. If several sweeps are loaded in one call,
+/// the matrices that come from the same product of a layer's rows have it computed once.
 pub struct Sweep<'a> {
     pub context: &'a Context<'a>,
-    /// The matrix in each row of the stack. They may be swapped for as many others of the same kind.
+    /// The matrix in each row of the stack. A caller may replace these matrices, if it keeps their number and kind.
     pub rows: Vec<LayerMatrix<'a>>,
     /// Made on first use, since not every unit needs one.
     stack: Option<Stack>,
     loaded: LoadedTiles,
-    /// Whether the stack holds wide values even if these rows need none. A GPU takes its products in another
-    /// way for such a stack, so sweeps that are loaded together must agree on it.
-    is_wide: bool,
+    /// Whether the stack holds wide values even if every row [may be narrow](LayerMatrix::may_be_narrow). A GPU takes
+    /// its products in another way for a wide stack, so sweeps that are loaded together must agree on this.
+    is_forced_wide: bool,
     /// For rows of kernels, the [margins](Self::margins) of each loaded tile, by its index.
     margins: BTreeMap<usize, Vec<f64>>,
 }
@@ -122,8 +127,9 @@ impl<'a> Sweep<'a> {
             rows,
             stack: None,
             loaded: LoadedTiles::None,
-            // A shuffle's entries must be the same whether they are gathered or computed in another tile.
-            is_wide: context.plan.request.permutations.is_some(),
+            // A shuffle's entry may be copied from the unshuffled matrix, or computed again in another tile. It must
+            // have the same bits either way.
+            is_forced_wide: context.plan.request.permutations.is_some(),
             margins: BTreeMap::new(),
         }
     }
@@ -131,7 +137,7 @@ impl<'a> Sweep<'a> {
     /// The same sweep, with a stack of wide values if `is_wide`.
     pub fn wide_if(self, is_wide: bool) -> Self {
         Self {
-            is_wide: self.is_wide || is_wide,
+            is_forced_wide: self.is_forced_wide || is_wide,
             ..self
         }
     }
@@ -144,7 +150,8 @@ impl<'a> Sweep<'a> {
 
     /// Replaces the stack by one with rows of `len` values.
     fn allocate(&mut self, len: usize) -> Result<()> {
-        let is_narrow = !self.is_wide && self.rows.iter().all(LayerMatrix::may_be_narrow);
+        let is_narrow = !self.is_forced_wide && self.rows.iter().all(LayerMatrix::may_be_narrow);
+        // `Purpose::Ranks` gives a stack of wide values, whether or not they are then ranked.
         let purpose = if is_narrow {
             Purpose::Products
         } else {
@@ -157,7 +164,8 @@ impl<'a> Sweep<'a> {
         Ok(())
     }
 
-    /// Puts a tile at column `start` of each sweep's stack, with squared distances in place of any kernels.
+    /// Puts a tile at column `start` of each sweep's stack. A kernel's row gets squared distances, to which
+    /// [`Self::kernelise`] then applies the kernel.
     fn fill(sweeps: &mut [&mut Self], placed: &PlacedTile, start: usize) -> Result<()> {
         let Some(context) = sweeps.first().map(|sweep| sweep.context) else {
             return Ok(());
@@ -168,7 +176,7 @@ impl<'a> Sweep<'a> {
         let mut stacks = Vec::new();
         for sweep in sweeps {
             let stack = sweep.stack.as_mut().ok_or_else(no_stack)?;
-            upload_rows_without_jobs(context.backend, &sweep.rows, stack, placed, start)?;
+            upload_host_rows(context.backend, &sweep.rows, stack, placed, start)?;
             for (row, matrix) in sweep.rows.iter().enumerate() {
                 if let Some(job) = matrix.job() {
                     let stack_index = stacks.len();
@@ -233,8 +241,8 @@ impl<'a> Sweep<'a> {
         Ok(())
     }
 
-    /// Makes every sweep hold all tiles. `before_kernels` is called while rows of kernels still hold squared
-    /// distances.
+    /// Makes every sweep hold all tiles. `before_kernels` is called once the stacks are full, and before any kernel is
+    /// applied, so it sees the kernels' squared distances.
     pub fn load_all_tiles(
         sweeps: &mut [Self],
         before_kernels: impl FnOnce(&mut [Self]) -> Result<()>,
@@ -277,7 +285,7 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    /// Takes other rows. A stack for one tile is reused if the number of rows stays the same.
+    /// Starts over with other matrices. The stack is reused if it is sized for one tile, and for as many rows.
     pub fn restart(&mut self, rows: Vec<LayerMatrix<'a>>) {
         let is_reusable = rows.len() == self.rows.len() && self.loaded != LoadedTiles::All;
         let stack = if is_reusable { self.stack.take() } else { None };
@@ -287,7 +295,7 @@ impl<'a> Sweep<'a> {
         };
     }
 
-    /// Makes the sweep hold a tile, and says where that lies.
+    /// Makes the sweep hold a tile, and says where the tile lies in the stack.
     pub fn load<'s>(&'s mut self, placed: &'s PlacedTile) -> Result<Stacked<'s>> {
         self.context.control.check()?;
         Self::load_all(std::slice::from_mut(self), placed)?;
@@ -322,8 +330,9 @@ impl<'a> Sweep<'a> {
     }
 }
 
-/// Fills the rows whose tile the host reads or computes. Neighbouring rows go in one upload.
-fn upload_rows_without_jobs(
+/// Fills the rows that have no [job](LayerMatrix::job) for the device, since the host reads or computes their tile.
+/// Consecutive ones go in one upload.
+fn upload_host_rows(
     backend: &dyn Backend,
     rows: &[LayerMatrix],
     stack: &mut Stack,
@@ -333,20 +342,21 @@ fn upload_rows_without_jobs(
     let columns = start..start + placed.tile.len();
     let has_job = |matrix: &LayerMatrix| matrix.job().is_some();
     let mut first_row = 0;
-    for run in rows.chunk_by(|a, b| has_job(a) == has_job(b)) {
-        if !has_job(&run[0]) {
+    for consecutive in rows.chunk_by(|a, b| has_job(a) == has_job(b)) {
+        if !has_job(&consecutive[0]) {
             backend.upload(
                 stack,
-                first_row..first_row + run.len(),
+                first_row..first_row + consecutive.len(),
                 columns.clone(),
-                &|row, out| rows[row].read(placed, backend.precision(), out),
+                &|row, out| rows[row].host_tile(placed, backend.precision(), out),
             )?;
         }
-        first_row += run.len();
+        first_row += consecutive.len();
     }
     Ok(())
 }
 
+/// A loaded sweep lacks a stack only if it has no rows.
 fn no_stack() -> Error {
     Error::failure("a sweep has no rows")
 }

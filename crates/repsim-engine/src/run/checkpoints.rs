@@ -1,5 +1,6 @@
-//! Checkpoints. Here a *part* is the combined result of the units START..END, saved as `STAGE-START-END.part`. A
-//! worker's part grows, so the worker keeps one file however long it runs.
+//! Checkpoints. A stage's work is a list of *units*. Here a *part* is the combined result of the units START..END,
+//! saved as `STAGE-START-END.part`. A worker adds each unit that it finishes to its part, and each save replaces the
+//! part's shorter file. So a worker keeps one file however long it runs.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -18,6 +19,15 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::prepare::Surveys;
 use crate::request::Control;
 use crate::routes::Partial;
+
+/// How long a new part grows before it is first saved, unless the user says otherwise.
+const FIRST_SAVE_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Later intervals are half of the time that the part has grown for, up to this.
+const LONGEST_SAVE_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Even so, a part grows at least this many times as long as its last save took, before it is saved again.
+const WORK_PER_SAVE: u32 = 40;
 
 /// The two stages of work. Every shard of the first comes before any of the second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +63,7 @@ impl Payload for Surveys {
     }
 }
 
-/// The results of the score stage, by the number of their group.
+/// The results of the score stage, by the number of their group of measures.
 pub type Partials = BTreeMap<usize, Partial>;
 
 impl Payload for Partials {
@@ -115,7 +125,9 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
                 .strip_suffix(".part")?
                 .split_once('-')?;
             let units = start.parse().ok()?..end.parse().ok()?;
-            (!units.is_empty() && self.file_name(&units) == name).then_some(units)
+            // `parse` also accepts spellings that `load` would not find, such as "007".
+            let is_canonical = self.file_name(&units) == name;
+            (!units.is_empty() && is_canonical).then_some(units)
         };
         let names = retry_if_stale(|| folder.read_dir()?.collect::<io::Result<Vec<_>>>());
         let names = names.map_err(|cause| Error::failure(cause).about(folder.display()))?;
@@ -142,8 +154,11 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
         Ok(payload)
     }
 
-    /// Combines the saved parts that touch `within`, and also returns the units of `within` that they leave undone. It takes
-    /// the disjoint parts that cover the most work, and starts again without any that turns out to be bad.
+    /// Folds the saved parts that overlap `within` into one value by `add`. It also returns the *gaps*: the ranges of
+    /// `within` that those parts leave undone.
+    ///
+    /// Saved parts may overlap each other, so it takes the disjoint ones that cover the most units. If one of them
+    /// cannot be loaded, it starts again without that one.
     fn combine<S: Default>(
         &self,
         within: &Range<usize>,
@@ -189,7 +204,7 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
     /// starts at `earliest_start` or later.
     pub fn resume(&self, unit: usize, earliest_start: usize) -> Result<GrowingPart<P>> {
         let began = Instant::now();
-        let due = began + self.control.checkpoint_every.unwrap_or(Duration::from_secs(2));
+        let due = began + self.control.checkpoint_every.unwrap_or(FIRST_SAVE_INTERVAL);
         let mut part = GrowingPart {
             units: unit..unit,
             payload: P::default(),
@@ -197,9 +212,10 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
             began,
             due,
         };
-        if let Some(units) = widest_cover(self.saved_parts()?)
+        let preceding_part = widest_cover(self.saved_parts()?)
             .into_iter()
-            .find(|units| units.end == unit && units.start >= earliest_start)
+            .find(|units| units.end == unit && units.start >= earliest_start);
+        if let Some(units) = preceding_part
             && let Some(payload) = self.load(&units)?
         {
             part.units = units;
@@ -212,12 +228,13 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
     pub fn record(&self, part: &mut GrowingPart<P>, count: usize, payload: P) -> Result<()> {
         part.payload.absorb(payload);
         part.units.end += count;
-        let start = Instant::now();
-        if start >= part.due {
+        let save_start = Instant::now();
+        if save_start >= part.due {
             self.save(part)?;
-            // Saving takes at most a fortieth of the time, and grows rarer up to once a minute.
-            let usual = (40 * start.elapsed()).max((part.began.elapsed() / 2).min(Duration::from_secs(60)));
-            part.due = Instant::now() + self.control.checkpoint_every.unwrap_or(usual);
+            let least_interval = WORK_PER_SAVE * save_start.elapsed();
+            let growing_interval = (part.began.elapsed() / 2).min(LONGEST_SAVE_INTERVAL);
+            let default_interval = least_interval.max(growing_interval);
+            part.due = Instant::now() + self.control.checkpoint_every.unwrap_or(default_interval);
         }
         Ok(())
     }
@@ -246,8 +263,9 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
     /// The result of all of `within`. `fill_gaps` does the units that are not saved, and gives the parts that it
     /// worked on last.
     ///
-    /// Another process on the same units may replace a part that `fill_gaps` relied on by a longer one, which overlaps
-    /// this process's own. That leaves a gap, and `fill_gaps` is called again.
+    /// Another process may be working on the same units. Suppose that 0..2 is saved, and the other process extends it to
+    /// 0..3 while this one does 2..10. Those two parts overlap, so only one can be used, which leaves a gap.
+    /// `fill_gaps` is then called again.
     pub fn complete(
         &self,
         within: &Range<usize>,
@@ -257,7 +275,8 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
         for _ in 0..ATTEMPTS {
             let mut parts = fill_gaps()?;
             let units_in_memory: usize = parts.iter().map(|part| part.units.len()).sum();
-            if units_in_memory == within.len() {
+            let is_all_in_memory = units_in_memory == within.len();
+            if is_all_in_memory {
                 let mut payloads = parts.into_iter().map(|part| part.payload);
                 let mut total = payloads.next().unwrap_or_default();
                 for payload in payloads {
@@ -277,11 +296,11 @@ impl<'a, P: Payload> Checkpoints<'a, P> {
         ))
     }
 
-    /// Whether the saved parts cover this many units, judging by their file names alone.
-    pub fn covers(&self, units: usize) -> Result<bool> {
+    /// Whether the saved parts cover all units of a stage that has `unit_count`, judging by their file names alone.
+    pub fn covers(&self, unit_count: usize) -> Result<bool> {
         let cover = widest_cover(self.saved_parts()?);
         let covered_units: usize = cover.iter().map(Range::len).sum();
-        Ok(covered_units == units)
+        Ok(covered_units == unit_count)
     }
 
     /// Writes `payload` as the result of `units`.
@@ -331,6 +350,7 @@ fn widest_cover(mut parts: Vec<Range<usize>>) -> Vec<Range<usize>> {
         most_covered.push(most_covered[index].max(with_part));
     }
 
+    // Backtrack: a part is in the cover if the parts before it cannot cover as much without it.
     let mut cover = Vec::new();
     let mut count = parts.len();
     while count > 0 {

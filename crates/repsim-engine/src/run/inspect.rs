@@ -1,4 +1,4 @@
-//! The health checks alone.
+//! Checks the health of a zoo's layers, without scoring them.
 
 use repsim_core::{Precision, Result, RowNorm, Warning, WarningKind};
 use repsim_devices::{WorkerRequest, Workers};
@@ -20,19 +20,16 @@ pub fn inspect(zoo: &Dataset, hardware: &Hardware, control: &Control) -> Result<
     let shape = Shape::of(zoo)?;
     let device = choice.kind;
     hardware.report_choice(choice, control)?;
-    let wanted = WorkerRequest::single_device(
-        device,
-        Precision::F32,
-        hardware.memory() / 2,
-        hardware.gpu_memory(device),
-    );
+    let scratch = hardware.memory() / 2;
+    let wanted = WorkerRequest::single_device(device, Precision::F32, scratch, hardware.gpu_memory(device));
     let workers = Workers::open(hardware, wanted, &layers[0], control)?;
     let step = control.begin("reading", layers.len() as f64);
     let mut health = Vec::new();
     for start in (0..layers.len()).step_by(LAYERS_PER_BATCH) {
         let batch = start..layers.len().min(start + LAYERS_PER_BATCH);
         control.check()?;
-        let surveys = workers.on(0, |backend| {
+        let only_worker = 0;
+        let surveys = workers.on(only_worker, |backend| {
             let ordered_norms = [];
             Surveys::of_layers(backend, &[RowNorm::None], &ordered_norms, &layers, batch.clone())
         })?;

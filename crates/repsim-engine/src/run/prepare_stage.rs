@@ -15,7 +15,8 @@ use crate::prepare::Surveys;
 use crate::request::DeviceKind;
 use crate::routes::Group;
 
-/// Cuts layers into batches that are about one unit's work, and that keep every thread busy.
+/// Cuts layers into the batches that are surveyed in one call. Reading a batch takes at most about as long as a unit of
+/// the score stage, but a batch has room for a layer on every thread.
 pub fn survey_batches(plan: &Plan, layers: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     const MOST_ON_GPU: usize = 256;
     const MOST_PER_THREAD: usize = 24;
@@ -38,10 +39,11 @@ pub fn survey_batches(plan: &Plan, layers: Range<usize>) -> impl Iterator<Item =
 /// Surveys layers as a plan needs, and records the hashes of their values.
 pub struct Surveyor<'a> {
     layers: &'a [Layer<'a>],
-    contents: &'a [Arc<ContentHash>],
+    content_hashes: &'a [Arc<ContentHash>],
     norms: Vec<RowNorm>,
+    /// Those row norms under which some measure sorts distances.
     ordered_norms: Vec<RowNorm>,
-    has_folder: bool,
+    is_resumable: bool,
 }
 
 impl<'a> Surveyor<'a> {
@@ -49,14 +51,14 @@ impl<'a> Surveyor<'a> {
         plan: &Plan,
         store: &Store,
         layers: &'a [Layer<'a>],
-        contents: &'a [Arc<ContentHash>],
+        content_hashes: &'a [Arc<ContentHash>],
     ) -> Self {
         Self {
             layers,
-            contents,
+            content_hashes,
             norms: plan.norms(),
             ordered_norms: plan.ordered_norms(),
-            has_folder: matches!(store, Store::Resumable { .. }),
+            is_resumable: matches!(store, Store::Resumable { .. }),
         }
     }
 
@@ -69,9 +71,10 @@ impl<'a> Surveyor<'a> {
             batch.clone(),
         )?;
         for layer in batch {
-            let mut hash = self.contents[layer].hash();
-            // A layer that lies on a GPU was surveyed without being read. A folder needs its hash all the same.
-            if hash.is_none() && self.has_folder {
+            let mut hash = self.content_hashes[layer].hash();
+            // A layer is hashed as the host reads it. One that lies on a GPU was surveyed there, and so has no hash yet.
+            // A run that can be resumed needs the hash, and reads the layer just for that.
+            if hash.is_none() && self.is_resumable {
                 hash = ContentHash::of(&self.layers[layer])?;
             }
             if let Some(hash) = hash {
@@ -82,8 +85,8 @@ impl<'a> Surveyor<'a> {
     }
 }
 
-/// The groups that work from spill files. Groups with larger files come first, since a group that shares their
-/// preparation may then find its files already made.
+/// The groups of measures that work from spill files, those with the largest files first. One group's files may include
+/// another's, as the neighbour distances include the neighbour lists. The smaller group then finds its files made.
 pub fn spilling_groups(plan: &Plan, budget: MemoryBudget) -> Vec<Box<dyn Group>> {
     let mut groups = measures::groups(plan);
     groups.retain(|group| !group.stays_resident(plan, budget));

@@ -1,4 +1,8 @@
 //! Takes a process through the two stages, and shares each stage's units out between its devices.
+//!
+//! A *unit* is the smallest piece of work that a checkpoint records: a layer in the prepare stage, and a [`Unit`] in the
+//! score stage. A *part* is the combined result of consecutive units, and a *gap* is a range of units that no saved part
+//! covers. A *worker* is one device of this process.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -32,23 +36,23 @@ pub struct Runner<'a> {
     site: Site<'a>,
     layers: Vec<Layer<'a>>,
     /// Each layer's hash, which is taken as the layer is read.
-    contents: Vec<Arc<ContentHash>>,
+    content_hashes: Vec<Arc<ContentHash>>,
     /// The memory of one worker.
     budget: MemoryBudget,
     pub workers: Workers,
 }
 
-/// One step of a stage, as its progress is reported.
-struct StepCosts {
+/// The costs of a stage's units, by which the workers share them and progress is reported.
+struct UnitCosts {
+    /// What the progress report calls this step.
     name: &'static str,
-    /// For each unit.
-    costs: Vec<f64>,
+    by_unit: Vec<f64>,
 }
 
-impl StepCosts {
-    /// A unit that costs nothing still counts a little.
-    fn of(&self, units: Range<usize>) -> f64 {
-        self.costs[units].iter().map(|cost| cost + 1.0).sum()
+impl UnitCosts {
+    /// The progress that some units stand for. Each adds 1 to its cost, so that a unit that costs nothing counts too.
+    fn progress_of(&self, units: Range<usize>) -> f64 {
+        self.by_unit[units].iter().map(|cost| cost + 1.0).sum()
     }
 }
 
@@ -95,52 +99,56 @@ impl<'a> Runner<'a> {
             gpu_stacks: workers.capacity(),
             ..budget
         };
-        let (layers, contents) = layers
+        let (layers, content_hashes) = layers
             .iter()
             .map(|layer| ContentHash::watch(&control.stoppable(layer)))
             .unzip();
         Ok(Self {
             site,
             layers,
-            contents,
+            content_hashes,
             budget,
             workers,
         })
     }
 
-    /// Does both stages. A short run writes no checkpoint at all.
+    /// Does both stages. A checkpoint is written only once some time has passed, or before another file is kept, so a
+    /// short run may write none.
     pub fn whole(&self) -> Result<(Surveys, Partials)> {
         let Site {
             plan, store, control, ..
         } = self.site;
         let all_layers = 0..self.layers.len();
         let check_all_inputs = || self.check_all_inputs();
-        let prepared = Checkpoints::new(store, control, &check_all_inputs);
-        let surveys: Surveys = prepared.complete(&all_layers, || self.survey(&prepared, &all_layers))?;
+        let survey_checkpoints = Checkpoints::new(store, control, &check_all_inputs);
+        let surveys: Surveys =
+            survey_checkpoints.complete(&all_layers, || self.survey(&survey_checkpoints, &all_layers))?;
 
-        // Saved scores are of no use without the surveys that they rest on. Nor are spill files and bookmarks, since the
-        // surveys say which contents they came from. So the surveys are saved before any of those.
+        // The surveys must be on disk before any scores, spill files or bookmarks are. The scores rest on them, and they
+        // have the hashes of the inputs that all three came from. Writing a checkpoint checks the inputs, so they are
+        // checked in both branches.
         let save_surveys = || {
-            if prepared.covers(all_layers.len())? {
+            let are_saved = survey_checkpoints.covers(all_layers.len())?;
+            if are_saved {
                 self.check_all_inputs()
             } else {
-                prepared.write(&all_layers, &surveys)
+                survey_checkpoints.write(&all_layers, &surveys)
             }
         };
-        let surveys_saved = OnceLock::new();
+        let first_save_outcome = OnceLock::new();
         let before_writing = |layers| {
-            surveys_saved.get_or_init(save_surveys).clone()?;
+            first_save_outcome.get_or_init(save_surveys).clone()?;
             self.before_writing(layers)
         };
 
-        let scored = Checkpoints::new(store, control, &save_surveys);
+        let score_checkpoints = Checkpoints::new(store, control, &save_surveys);
         let units = plan.units(Some(&surveys));
         let all_units = 0..units.len();
         let spill_and_score = || {
             self.spill(&surveys, &all_layers, &before_writing)?;
-            self.score(&scored, &surveys, &units, &all_units, &before_writing)
+            self.score(&score_checkpoints, &surveys, &units, &all_units, &before_writing)
         };
-        let partials = scored.complete(&all_units, || {
+        let partials = score_checkpoints.complete(&all_units, || {
             let outcome = spill_and_score();
             if outcome.is_err() {
                 // The next attempt can use the surveys. If they cannot be saved either, the first error is the one to report.
@@ -165,11 +173,12 @@ impl<'a> Runner<'a> {
             plan, store, control, ..
         } = self.site;
         let check_all_inputs = || self.check_all_inputs();
-        let prepared = Checkpoints::new(store, control, &check_all_inputs);
-        let layers = shard.part(&layer_costs(plan), &(0..self.layers.len()));
-        let surveys = prepared.complete(&layers, || {
-            let mut parts = self.survey(&prepared, &layers)?;
-            prepared.save_all(&mut parts)?;
+        let survey_checkpoints = Checkpoints::new(store, control, &check_all_inputs);
+        let all_layers = 0..self.layers.len();
+        let layers = shard.part(&layer_costs(plan), &all_layers);
+        let surveys = survey_checkpoints.complete(&layers, || {
+            let mut parts = self.survey(&survey_checkpoints, &layers)?;
+            survey_checkpoints.save_all(&mut parts)?;
             Ok(parts)
         })?;
         self.spill(&surveys, &layers, &|layers| self.before_writing(layers))
@@ -180,19 +189,20 @@ impl<'a> Runner<'a> {
             plan, store, control, ..
         } = self.site;
         let check_all_inputs = || self.check_all_inputs();
-        let prepared = Checkpoints::<Surveys>::new(store, control, &check_all_inputs);
-        let (surveys, gaps) = prepared.collect(&(0..self.layers.len()))?;
+        let survey_checkpoints = Checkpoints::<Surveys>::new(store, control, &check_all_inputs);
+        let (surveys, gaps) = survey_checkpoints.collect(&(0..self.layers.len()))?;
         if !gaps.is_empty() {
             return Err(Error::failure("the prepare stage is not complete"));
         }
 
-        let scored = Checkpoints::new(store, control, &check_all_inputs);
+        let score_checkpoints = Checkpoints::new(store, control, &check_all_inputs);
         let units = plan.units(Some(&surveys));
-        let share = shard.part(&unit_costs(&units), &(0..units.len()));
-        let mut parts = self.score(&scored, &surveys, &units, &share, &|layers| {
+        let all_units = 0..units.len();
+        let shard_units = shard.part(&unit_costs(&units), &all_units);
+        let mut parts = self.score(&score_checkpoints, &surveys, &units, &shard_units, &|layers| {
             self.before_writing(layers)
         })?;
-        scored.save_all(&mut parts)
+        score_checkpoints.save_all(&mut parts)
     }
 
     /// Fails if any layer's input has changed.
@@ -237,10 +247,10 @@ impl<'a> Runner<'a> {
         layers: &Range<usize>,
     ) -> Result<Vec<GrowingPart<Surveys>>> {
         let Site { plan, store, .. } = self.site;
-        let surveyor = prepare_stage::Surveyor::new(plan, store, &self.layers, &self.contents);
-        let costs = StepCosts {
+        let surveyor = prepare_stage::Surveyor::new(plan, store, &self.layers, &self.content_hashes);
+        let costs = UnitCosts {
             name: "reading",
-            costs: layer_costs(plan),
+            by_unit: layer_costs(plan),
         };
         self.fill_gaps(
             checkpoints,
@@ -269,46 +279,49 @@ impl<'a> Runner<'a> {
             let step = control.begin("preparing", missing.len() as f64);
             let first_of = |worker: usize| missing.len() * worker / worker_count;
             let outcomes = self.workers.run_on_each(|worker, backend| {
-                let share = &missing[first_of(worker)..first_of(worker + 1)];
-                group.spill(&self.context(backend, surveys, &step, check_inputs), share)
+                let worker_layers = &missing[first_of(worker)..first_of(worker + 1)];
+                group.spill(
+                    &self.context(backend, surveys, &step, check_inputs),
+                    worker_layers,
+                )
             });
             outcomes.into_iter().collect::<Result<()>>()?;
         }
         Ok(())
     }
 
-    /// Does those units of `share` that are not saved.
+    /// Does those of the `assigned` units that are not saved. `assigned` is a range of indices into `units`.
     fn score(
         &self,
         checkpoints: &Checkpoints<Partials>,
         surveys: &Surveys,
         units: &[Unit],
-        share: &Range<usize>,
+        assigned: &Range<usize>,
         check_inputs: CheckInputs,
     ) -> Result<Vec<GrowingPart<Partials>>> {
         let groups = measures::groups(self.site.plan);
-        let costs = StepCosts {
+        let costs = UnitCosts {
             name: "scoring",
-            costs: unit_costs(units),
+            by_unit: unit_costs(units),
         };
-        self.fill_gaps(checkpoints, &costs, share, |backend, step, todo, record| {
+        self.fill_gaps(checkpoints, &costs, assigned, |backend, step, todo, record| {
             let context = self.context(backend, surveys, step, check_inputs);
             score_stage::do_units(&context, &groups, &units[todo], record)
         })
     }
 
-    /// Has the workers do the units of `share` that are not saved. Returns the parts that they worked on last, which
-    /// may not be saved yet. The parts of all earlier gaps are saved.
+    /// Has the workers do those of the `assigned` units that are not saved, one gap after another. Returns each worker's
+    /// part of the last gap, which may not be saved yet. The parts of all earlier gaps are saved.
     fn fill_gaps<P: Payload>(
         &self,
         checkpoints: &Checkpoints<P>,
-        costs: &StepCosts,
-        share: &Range<usize>,
+        costs: &UnitCosts,
+        assigned: &Range<usize>,
         work: impl Fn(&dyn Backend, &Step, Range<usize>, &mut Record<P>) -> Result<()> + Sync,
     ) -> Result<Vec<GrowingPart<P>>> {
-        let gaps = checkpoints.gaps(share)?;
-        let total_cost = costs.of(share.clone());
-        let remaining_cost: f64 = gaps.iter().map(|gap| costs.of(gap.clone())).sum();
+        let gaps = checkpoints.gaps(assigned)?;
+        let total_cost = costs.progress_of(assigned.clone());
+        let remaining_cost: f64 = gaps.iter().map(|gap| costs.progress_of(gap.clone())).sum();
         let step = self.site.control.begin(costs.name, total_cost);
         step.advance(total_cost - remaining_cost);
 
@@ -316,13 +329,20 @@ impl<'a> Runner<'a> {
         for gap in gaps {
             checkpoints.save_all(&mut std::mem::take(&mut parts))?;
             let outcomes = self.workers.run_on_each(|worker, backend| {
-                let todo = Shard::new(worker, self.workers.count())?.part(&costs.costs, &gap);
-                // The worker that starts at the gap goes on with the saved part that ends there.
+                // The workers divide a gap by cost, just as shards divide a stage.
+                let todo = Shard::new(worker, self.workers.count())?.part(&costs.by_unit, &gap);
+                // The worker with the gap's first unit extends the saved part that ends there, if that lies within
+                // `assigned`. The others start new parts.
                 let starts_the_gap = todo.start == gap.start && !todo.is_empty();
-                let earliest_start = if starts_the_gap { share.start } else { todo.start };
+                let earliest_start = if starts_the_gap {
+                    assigned.start
+                } else {
+                    todo.start
+                };
                 let mut part = checkpoints.resume(todo.start, earliest_start)?;
                 let outcome = work(backend, &step, todo, &mut |count, payload| {
-                    step.advance(costs.of(part.units.end..part.units.end + count));
+                    let just_done = part.units.end..part.units.end + count;
+                    step.advance(costs.progress_of(just_done));
                     checkpoints.record(&mut part, count, payload)
                 });
                 // Save now after an error, or if another device may yet fail or take long.
@@ -338,8 +358,9 @@ impl<'a> Runner<'a> {
     }
 }
 
-/// How many devices are worth opening. Every GPU must compute for itself what a group keeps in memory in place of spill
-/// files. So a second GPU pays only if the units are most of the work.
+/// How many devices are worth opening. A *resident* group of measures keeps what it prepares in memory, and not in
+/// spill files, so every device would prepare it again. More than one device pays only if that is at most half of the
+/// run's work. Each device then needs a unit to work on.
 fn most_useful_workers(plan: &Plan, budget: MemoryBudget) -> usize {
     let resident_groups = measures::groups(plan)
         .into_iter()

@@ -19,7 +19,7 @@ pub fn do_units(
     for of_one_group in units.chunk_by(|a, b| a.group == b.group) {
         match groups.get(of_one_group[0].group) {
             Some(group) => do_group_units(context, &**group, of_one_group, record)?,
-            // The units of noise ceilings have the group number `CEILINGS`, which is out of range.
+            // The units of noise ceilings belong to no group of measures. Their group number is out of range.
             None => do_ceilings(context, of_one_group, record)?,
         }
     }
@@ -62,7 +62,8 @@ fn do_group_units(
             Task::Shuffles(batch) => {
                 if null_thresholds.is_empty() {
                     null_thresholds = shuffle::thresholds(plan, scorer, &group.measures())?;
-                    // The thresholds' bookmarks stay on disk, for the next process that needs them.
+                    // Taking the thresholds' bookmarks now keeps them from being removed below with the unit's own. So
+                    // they stay on disk, for the next process that needs the thresholds.
                     context.take_bookmarks();
                 }
                 shuffle::run_unit(plan, scorer, &group.measures(), &null_thresholds, batch.clone())?
@@ -79,17 +80,18 @@ fn do_group_units(
     Ok(())
 }
 
-/// How many of the first units are done in one call, and at least one. A GPU takes as many units of observed scores as fit
-/// between two checkpoints, so that the host need not wait for each.
+/// How many of the first `units` are done in one call: one or more. Only a GPU joins units, and only those of observed
+/// scores, so that the host need not wait for each. The units of a call are recorded together, so none are joined if
+/// the user has set the time between checkpoints.
 fn joined_unit_count(context: &Context, units: &[Unit]) -> usize {
     if context.plan.device != DeviceKind::Cuda || context.control.checkpoint_every.is_some() {
         return 1;
     }
     let most_flops = context.plan.unit_flops() / 4.0;
-    let mut flops = 0.0;
-    let joins = |unit: &&Unit| {
-        flops += unit.flops;
-        matches!(unit.task, Task::Observed(_)) && flops <= most_flops
+    let mut joined_flops = 0.0;
+    let can_join = |unit: &&Unit| {
+        joined_flops += unit.flops;
+        matches!(unit.task, Task::Observed(_)) && joined_flops <= most_flops
     };
-    units.iter().take_while(joins).count().max(1)
+    units.iter().take_while(can_join).count().max(1)
 }

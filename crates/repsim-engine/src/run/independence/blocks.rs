@@ -1,4 +1,7 @@
 //! Whether a time series changes quickly enough for its blocks to be taken as independent.
+//!
+//! Two statistics cut a series into blocks of consecutive rows: an interval deletes one block at a time, and `ridge`
+//! holds blocks out to test on them. A *border* is a place where a held-out row lies beside a training row.
 
 use repsim_core::{Error, Layer, Measure, Result};
 use repsim_io::Dataset;
@@ -9,21 +12,22 @@ use crate::inference::{ResampledUnit, Resampler};
 use crate::plan::Plan;
 use crate::request::{Control, Dependence};
 
-/// Every pair of the layers is judged, so each side has at most this many.
+/// Every pair of the examined layers is judged, so at most this many are examined on each side of `--against`.
 const MOST_LAYERS: usize = 64;
 
-/// The largest product of two layers' autocorrelations at a lag of half a block. Beyond it, intervals cover under 90%.
+/// The largest product of two layers' autocorrelations at a lag of half a block. Beyond it, intervals hold the true
+/// score less than 90% of the time.
 const MOST_JOINT_DRIFT: f64 = 0.22;
 
-/// The largest [estimate](leak) of what unrelated layers score under `ridge`. They score up to twice the estimate.
+/// The largest [`leak`] that is allowed. The real score of unrelated layers under `ridge` is up to twice that estimate.
 const MOST_LEAK: f64 = 0.06;
 
 /// How long a layer's rows stay alike. It is estimated from evenly spaced rows, and a lag of 1 is the step between those.
 struct Autocorrelation {
     layer: usize,
     width: usize,
-    /// The number of evenly spaced rows.
-    rows: usize,
+    /// The number of evenly spaced rows, which is the length of the series in lags.
+    row_count: usize,
     /// 1 − (mean distance at a lag) / (mean distance of all pairs), at the lags 1, 2, … for as long as it is positive.
     likeness: Vec<f64>,
 }
@@ -31,8 +35,8 @@ struct Autocorrelation {
 impl Autocorrelation {
     fn of(layer: usize, source: &Layer) -> Result<Self> {
         let samples = source.samples();
-        let rows = samples.min(MOST_ROWS);
-        let thinned = source.select((0..rows).map(|index| index * samples / rows).collect());
+        let row_count = samples.min(MOST_ROWS);
+        let thinned = source.select((0..row_count).map(|index| index * samples / row_count).collect());
         let distances = if source.is_rdm() {
             Distances::of_rdm(&thinned, |_| ())?
         } else {
@@ -41,7 +45,7 @@ impl Autocorrelation {
         Ok(Self {
             layer,
             width: source.features(),
-            rows,
+            row_count,
             likeness: neighbours::likeness_by_lag(&distances),
         })
     }
@@ -52,17 +56,18 @@ impl Autocorrelation {
     }
 }
 
-/// Fails if intervals delete blocks, or `ridge` holds them out, and they depend too much on the rows beside them.
+/// Fails if the run cuts the series into blocks, and a block depends too much on the rows beside it.
 pub fn check(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
     let dependence = plan.dependence();
     let resampler = plan.request.bootstrap.map(|_| Resampler::new(&dependence));
-    let deleted_blocks = match resampler {
+    // The number of blocks, if intervals delete them.
+    let interval_blocks = match resampler {
         Some(resampler) if resampler.unit == ResampledUnit::Block => Some(resampler.deletions()),
         _ => None,
     };
     let holds_out_blocks =
         plan.request.measures.contains(&Measure::Ridge) && dependence.group_labels().is_none();
-    if deleted_blocks.is_none() && !holds_out_blocks {
+    if interval_blocks.is_none() && !holds_out_blocks {
         return Ok(());
     }
     let border_rate = if holds_out_blocks {
@@ -77,7 +82,7 @@ pub fn check(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
     for first in &autocorrelations {
         for second in &autocorrelations {
             if layer_sample::are_scored(plan, first.layer, second.layer)
-                && let Some(fault) = fault_of(first, second, deleted_blocks, borders)
+                && let Some(fault) = fault_of(first, second, interval_blocks, borders)
             {
                 let first = zoo.entries[first.layer].full_name();
                 let second = zoo.entries[second.layer].full_name();
@@ -90,15 +95,15 @@ pub fn check(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
     Ok(())
 }
 
-/// What would go wrong with the statistics of two layers, and what to do about it. `borders` counts the boundaries
-/// between held-out and training rows, as if the whole series were held out.
+/// What would go wrong with the statistics of two layers, and what to do about it. `borders` is the number of borders
+/// for each held-out row, times the length of the series.
 fn fault_of(
     first: &Autocorrelation,
     second: &Autocorrelation,
-    deleted_blocks: Option<usize>,
+    interval_blocks: Option<usize>,
     borders: f64,
 ) -> Option<&'static str> {
-    if deleted_blocks.is_some_and(|blocks| drift(first, second, blocks) > MOST_JOINT_DRIFT) {
+    if interval_blocks.is_some_and(|blocks| drift(first, second, blocks) > MOST_JOINT_DRIFT) {
         return Some(
             "the blocks that intervals delete depend on each other, so the intervals would be too narrow. Remove the \
              drift, use a longer series, give three or more runs as ⟦groups⟧, or test with ⟦permutations⟧ alone",
@@ -116,27 +121,33 @@ fn fault_of(
 /// How often a held-out row lies beside a training row, over all folds.
 fn borders_per_held_out_row(dependence: &Dependence) -> f64 {
     let Some(test) = dependence.test() else {
-        return (2 * (dependence.fold_count() - 1)) as f64 / dependence.samples as f64;
+        // Every row is held out once. Each cut between two folds is a border twice: once for each of them.
+        let borders = 2 * (dependence.fold_count() - 1);
+        return borders as f64 / dependence.samples as f64;
     };
     let borders = test
         .array_windows()
         .filter(|[before, after]| before != after)
         .count();
-    borders as f64 / (dependence.samples - dependence.training_rows()) as f64
+    let held_out_rows = dependence.samples - dependence.training_rows();
+    borders as f64 / held_out_rows as f64
 }
 
 /// The joint likeness of rows that are half a block apart, if the series is cut into this many `blocks`.
 fn drift(first: &Autocorrelation, second: &Autocorrelation, blocks: usize) -> f64 {
-    let lag = first.rows.div_ceil(2 * blocks);
+    let lag = first.row_count.div_ceil(2 * blocks);
+    // The likenesses start at a lag of 1, and end where either layer's reaches 0.
     first.joint(second).nth(lag - 1).unwrap_or(0.0)
 }
 
-/// About what a predictor scores on an unrelated layer, if the whole series had this many `borders`. It is the share of
-/// held-out rows that are like training rows in both layers, times the share of those that the predictor is wide
-/// enough to fit.
+/// About what a predictor scores on an unrelated layer, only because held-out rows near a border are like the training
+/// rows beyond it in both layers. `borders` is as in [`fault_of`].
 fn leak(predictor: &Autocorrelation, predicted: &Autocorrelation, borders: f64) -> f64 {
-    // The joint autocorrelation time, as a share of the series.
-    let reach = predictor.joint(predicted).sum::<f64>() / predictor.rows as f64;
+    // How far the likeness reaches from a border: the joint autocorrelation time, as a share of the series.
+    let reach = predictor.joint(predicted).sum::<f64>() / predictor.row_count as f64;
+    let share_near_borders = borders * reach;
+    // The series is worth about 1 / (2 · reach) independent rows. With w features for each of those, the predictor fits
+    // a share of w / (1 + w) of the rows near borders.
     let width_per_independent_row = 2.0 * reach * predictor.width as f64;
-    borders * reach * width_per_independent_row / (1.0 + width_per_independent_row)
+    share_near_borders * width_per_independent_row / (1.0 + width_per_independent_row)
 }

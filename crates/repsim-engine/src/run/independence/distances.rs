@@ -11,7 +11,7 @@ const WINDOW_ROWS: usize = 16;
 /// A layer of up to this many rows has all of its rows sampled.
 pub const MOST_ROWS: usize = WINDOWS * WINDOW_ROWS;
 
-/// A wider row is summed into this many columns, with signs that follow no pattern. That keeps distances on average.
+/// A row with more columns than this is replaced by its [`sketch`] of this width.
 const SKETCH_WIDTH: usize = 32;
 
 /// The distances between a layer's sampled rows.
@@ -31,10 +31,14 @@ fn windows(samples: usize) -> impl Iterator<Item = Range<usize>> {
 /// The work of [`Distances::of_activations`], counted in values that are read.
 pub fn cost(samples: usize, width: usize) -> usize {
     let rows = samples.min(MOST_ROWS);
-    rows * width + rows * rows * (width.min(SKETCH_WIDTH) + 16) / 8
+    let reading = rows * width;
+    // A rough cost of finding and sorting the distances between the sketches.
+    let comparing = rows * rows * (width.min(SKETCH_WIDTH) + 16) / 8;
+    reading + comparing
 }
 
-/// A random projection of a row, by a count sketch.
+/// A random projection of a row, by a count sketch: column c is added to sum c mod [`SKETCH_WIDTH`], with a sign that
+/// follows no pattern. That keeps squared distances on average.
 fn sketch(row: &[f64], signs: &[f64]) -> Vec<f64> {
     let mut sums = vec![0.0; row.len().min(SKETCH_WIDTH)];
     for (values, signs) in row.chunks(SKETCH_WIDTH).zip(signs.chunks(SKETCH_WIDTH)) {
@@ -48,11 +52,14 @@ fn sketch(row: &[f64], signs: &[f64]) -> Vec<f64> {
 impl Distances {
     pub fn of_activations(layer: &Layer) -> Result<Self> {
         let rows = Vec::from_iter(windows(layer.samples()).flatten());
-        let signs = Vec::from_iter((0..layer.features()).map(|column| (probe_weight(column) - 0.5).signum()));
+        // `probe_weight` is a hash of the column, between 0 and 1.
+        let sign_of = |column: usize| (probe_weight(column) - 0.5).signum();
+        let signs = Vec::from_iter((0..layer.features()).map(sign_of));
         let mut sketches = Vec::new();
         layer
             .select(rows.as_slice().into())
             .each_row(|row| sketches.push(sketch(row, &signs)))?;
+        // The scale keeps the squares from overflowing or underflowing.
         let finite = sketches.iter().flatten().filter(|value| value.is_finite());
         let scale = scale_for(finite.fold(0.0, |peak, value| value.abs().max(peak)));
         for value in sketches.iter_mut().flatten() {
@@ -88,18 +95,19 @@ impl Distances {
             visit(distances);
             sample += 1;
         })?;
-        // Similarities have been negated, so their least stands for a distance of 0.
-        let least = upper
+        // An RDM that was given as similarities holds them negated. So if any entry is negative, all are raised until
+        // the least is 0.
+        let least_or_zero = upper
             .iter()
             .filter(|entry| entry.is_finite())
             .fold(0.0, |least, entry| entry.min(least));
         Ok(Self {
             rows,
-            upper: upper - least,
+            upper: upper - least_or_zero,
         })
     }
 
-    /// The distances from one sampled row to the later ones.
+    /// The distances from the sampled row `rows[index]` to the later ones.
     pub fn after(&self, index: usize) -> impl Iterator<Item = f64> + Clone {
         (index + 1..self.rows.len()).map(move |other| self.upper[(index, other)])
     }

@@ -1,4 +1,7 @@
 //! The layers that are examined. Dependence is a property of the samples, so some of a large zoo's layers suffice.
+//!
+//! A zoo has two *sides*: the layers that are scored, and those of `--against` that they are scored against. Without
+//! `--against`, the second side is empty.
 
 use std::ops::Range;
 
@@ -18,14 +21,16 @@ const MOST_VALUES_READ: usize = 1 << 26;
 
 /// Up to `most` of each side's layers, ascending.
 pub fn layers(shape: &Shape, most: usize) -> Vec<usize> {
-    let first_column = shape.result_rows();
-    [0..first_column, first_column..shape.layers()]
+    let first_side = 0..shape.result_rows();
+    let second_side = shape.result_rows()..shape.layers();
+    [first_side, second_side]
         .into_iter()
         .flat_map(|side| sample_side(shape, side, most))
         .collect()
 }
 
-/// As many of one side's layers as can be afforded, from all over it. Even steps could land on one depth of every model.
+/// As many of one side's layers as can be afforded, from all over it. They are not evenly spaced, since that could pick
+/// the same depth in every model.
 fn sample_side(shape: &Shape, side: Range<usize>, most: usize) -> Vec<usize> {
     let values_read = |layer: usize| {
         if shape.is_rdm(layer) {
@@ -61,5 +66,7 @@ pub fn are_scored(plan: &Plan, first: usize, second: usize) -> bool {
     let shape = &plan.shape;
     // A noise ceiling of ridge predicts one subject from another.
     let has_ceiling = shape.subjects && plan.request.measures.contains(&Measure::Ridge);
-    first != second && second >= shape.column_layer(0) && (first < shape.result_rows() || has_ceiling)
+    let first_is_a_result_row = first < shape.result_rows();
+    let second_is_a_result_column = second >= shape.column_layer(0);
+    first != second && second_is_a_result_column && (first_is_a_result_row || has_ceiling)
 }

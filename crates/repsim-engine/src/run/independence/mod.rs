@@ -23,7 +23,8 @@ pub fn check_independence(zoo: &Dataset, plan: &Plan, control: &Control) -> Resu
     let dependence = plan.dependence();
     if dependence.is_undeclared() {
         rows::check(zoo, plan, control)?;
-        // Matching by id may have scattered the rows that are neighbours in one input.
+        // The inputs' rows were reordered to match their ids, which may have separated rows that were recorded one after
+        // another. So the rows are also checked in the order that other inputs list them.
         for order in zoo.other_orders.iter().take(MOST_OTHER_ORDERS) {
             rows::check(&zoo.reordered(order), plan, control)?;
         }

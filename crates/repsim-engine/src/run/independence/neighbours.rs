@@ -1,19 +1,20 @@
-//! Whether a row is closer to the next one than to others.
+//! Whether a row is closer to the next one than to others. *Neighbours* here are consecutive rows of a layer.
 
 use super::distances::Distances;
 use crate::inference::subjects::mean;
 
 /// Independent rows seem alike in at most this share of runs, however many layers are examined.
-const FALSE_ALARMS: f64 = 5e-4;
+const FALSE_ALARM_RATE: f64 = 5e-4;
 
-/// A distance counts as at most this many medians, or a few massive rows would hide what the others do.
+/// Distances are capped at this many times their median. Otherwise a few outliers would decide the means.
 const CAP_IN_MEDIANS: f64 = 4.0;
 
 /// 1 − (mean distance of neighbouring rows) / (mean distance of all pairs). It is 0 if chance could account
 /// for it in one of `layers_examined` layers.
 pub fn likeness(distances: &Distances, layers_examined: usize) -> f64 {
     // The z-score has tails no heavier than the normal distribution's, so exp(−z²/2) bounds its chance of passing z.
-    let critical_z = (2.0 * (layers_examined as f64 / FALSE_ALARMS).ln()).sqrt();
+    // `critical_z` makes that chance FALSE_ALARM_RATE / layers_examined, which is Bonferroni's correction.
+    let critical_z = (2.0 * (layers_examined as f64 / FALSE_ALARM_RATE).ln()).sqrt();
     if rank_z_score(distances) <= critical_z {
         return 0.0;
     }
@@ -78,8 +79,8 @@ fn distances_to_next(distances: &Distances) -> impl Iterator<Item = (usize, f64)
 
 /// A z-score for how low each row's next one ranks, by distance, among all later rows.
 ///
-/// If the order of the rows means nothing, the next row is equally likely to be any of the later ones. So the ranks are
-/// uniform whatever came before, and whatever the layer's width, tails or ties.
+/// If the order of the rows means nothing, the next row is equally likely to be any of the later ones. So its rank is
+/// uniform and independent of the earlier rows' ranks, whatever the distribution of the layer's values.
 fn rank_z_score(distances: &Distances) -> f64 {
     let mut sum = 0.0;
     let mut count = 0.0;
@@ -92,7 +93,8 @@ fn rank_z_score(distances: &Distances) -> f64 {
         sum += signs.sum::<f64>() / later.count() as f64;
         count += 1.0;
     }
-    // Each term lies within ±1, and has a variance of at most 1/3.
+    // Each term of `sum` is a rank scaled to lie within ±1. A uniform rank has a mean of 0, and a variance of at
+    // most 1/3.
     if count > 0.0 {
         sum / (count / 3.0f64).sqrt()
     } else {

@@ -1,4 +1,5 @@
-//! Whether more of a layer's rows are equal than its values account for, as when stimuli were shown again.
+//! Whether more of a layer's rows are equal than chance explains, as when stimuli were shown again. Chance explains
+//! many equal rows if a layer has few columns with few distinct values each.
 
 use std::collections::HashSet;
 
@@ -8,8 +9,8 @@ use xxhash_rust::xxh3::xxh3_64;
 /// Repeats are many once they are more than one in this many rows.
 const ROWS_PER_REPEAT: usize = 20;
 
-/// How many pairs of rows show how often a column's values agree.
-const PAIRS: usize = 1024;
+/// This many random pairs of rows are compared, to estimate how often a column has the same value in two rows.
+const COMPARED_PAIRS: usize = 1024;
 
 /// The random rows come from two streams of a fixed seed, so every run gives the same verdict.
 const SEED: u64 = 0;
@@ -44,14 +45,19 @@ impl EqualRows {
 
     /// The number of repeats, if they are many and far exceed `by_chance`, the expected number of pairs of equal rows.
     pub fn many_repeats(&self, by_chance: f64) -> Option<usize> {
+        const FEWEST_REPEATS: f64 = 4.0;
+        const TIMES_CHANCE: f64 = 5.0;
+
         let are_many = ROWS_PER_REPEAT * self.repeats > self.rows;
-        let exceed_chance = self.repeats as f64 >= 4.0 + 5.0 * by_chance;
+        let exceed_chance = self.repeats as f64 >= FEWEST_REPEATS + TIMES_CHANCE * by_chance;
         (are_many && exceed_chance).then_some(self.repeats)
     }
 }
 
 /// The number of random rows that are searched first. All rows are searched only if those hold a repeat.
-/// If repeats are many, at least seven pairs of equal rows are expected among the screened rows.
+///
+/// Of n rows, 12√n hold a share of about 144/n of all pairs. Many repeats make over n/20 pairs of equal rows, so at
+/// least seven of those are expected among the screened rows.
 pub fn screened_rows(samples: usize) -> usize {
     samples.min(12 * (samples.isqrt() + 1))
 }
@@ -65,23 +71,23 @@ pub fn of_activations(layer: &Layer) -> Result<Option<usize>> {
     if EqualRows::of(&layer.select(screened.into()))?.repeats == 0 {
         return Ok(None);
     }
-    // The columns are examined only if the repeats would be many with none expected by chance.
-    let rows = EqualRows::of(layer)?;
-    if rows.many_repeats(NONE_BY_CHANCE).is_none() {
+    let equal_rows = EqualRows::of(layer)?;
+    // If the repeats are few even where chance explains none, there is no need to estimate that chance.
+    if equal_rows.many_repeats(NONE_BY_CHANCE).is_none() {
         return Ok(None);
     }
-    // No column can agree less often than whole rows do.
     let pairs = (samples * (samples - 1) / 2) as f64;
-    let least = rows.repeats as f64 / pairs;
-    let agreement: f64 = column_agreements(layer)?
+    // Equal rows agree in every column. So this is a floor for each column's share, which is only an estimate.
+    let least_share = equal_rows.repeats as f64 / pairs;
+    let chance_of_equal_pair: f64 = column_agreements(layer)?
         .into_iter()
-        .map(|share| share.max(least))
+        .map(|share| share.max(least_share))
         .product();
-    Ok(rows.many_repeats(pairs * agreement))
+    Ok(equal_rows.many_repeats(pairs * chance_of_equal_pair))
 }
 
-/// For each column, the share of pairs of different rows that agree in it. Their product is the chance of two equal rows,
-/// if the columns are independent. It is high for labels, counts and narrow binary codes.
+/// For each column, the share of pairs of rows that have the same value in it. The product of the shares is the chance
+/// that two rows are equal, if the columns are independent. It is high for labels, counts and narrow binary codes.
 fn column_agreements(layer: &Layer) -> Result<Vec<f64>> {
     let samples = layer.samples();
     let mut draw = draws(SEED, WALK_STREAM);
@@ -89,12 +95,14 @@ fn column_agreements(layer: &Layer) -> Result<Vec<f64>> {
     let walk = std::iter::successors(Some(0), |row| Some((row + 1 + draw(samples - 1)) % samples));
     let mut shares = vec![0.0; layer.features()];
     let mut previous = Vec::new();
-    layer.select(walk.take(PAIRS + 1).collect()).each_row(|row| {
-        for ((share, value), before) in shares.iter_mut().zip(row).zip(&previous) {
-            *share += f64::from(value == before) / PAIRS as f64;
-        }
-        row.clone_into(&mut previous);
-    })?;
+    layer
+        .select(walk.take(COMPARED_PAIRS + 1).collect())
+        .each_row(|row| {
+            for ((share, value), before) in shares.iter_mut().zip(row).zip(&previous) {
+                *share += f64::from(value == before) / COMPARED_PAIRS as f64;
+            }
+            row.clone_into(&mut previous);
+        })?;
     Ok(shares)
 }
 

@@ -1,4 +1,7 @@
 //! Whether the rows may be taken as independent, when the user has not said how they depend on each other.
+//!
+//! There are two signs that they may not. One is a high [*likeness*](neighbours::likeness): the share by which
+//! consecutive rows are closer to each other than any two rows are. The other is that many rows are repeated.
 
 use repsim_core::{Error, Layer, Measure, Result};
 use repsim_io::Dataset;
@@ -8,9 +11,9 @@ use super::{layer_sample, neighbours, repeats};
 use crate::plan::Plan;
 use crate::request::{Control, Request};
 
-/// How alike neighbours must be in two layers, as the product of their likenesses. That product is the order of
-/// what leaks into a score.
-const JOINT_LIKENESS: f64 = 0.05;
+/// The check fails if the product of two layers' likenesses is over this. That product is roughly how much the
+/// dependence adds to their score.
+const MOST_JOINT_LIKENESS: f64 = 0.05;
 
 /// RDMs are usually sorted by category for display, so an RDM's likeness counts as 0 unless it exceeds this.
 const SORTED_RDM_LIKENESS: f64 = 0.2;
@@ -24,7 +27,8 @@ struct Findings {
     repeats: Option<usize>,
 }
 
-/// Fails if the run needs independent rows, and neighbouring ones are alike on both sides or many of a layer's are equal.
+/// Fails if the run needs independent rows, and they show either sign of dependence: consecutive rows are alike in both
+/// layers of a scored pair, or many rows of one layer are equal.
 pub fn check(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
     let Some(statistics) = statistics_at_stake(&plan.request) else {
         return Ok(());
@@ -35,7 +39,7 @@ pub fn check(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
         examine(layer, source, layers.len())
     })?;
     let name = |findings: &Findings| zoo.entries[findings.layer].full_name();
-    let finding = if let Some([first, second]) = alike_pair(plan, &findings) {
+    let evidence = if let Some([first, second]) = alike_pair(plan, &findings) {
         format!(
             "neighbouring rows are alike in {} and in {}: they are {:.0}% and {:.0}% closer than other pairs",
             name(first),
@@ -55,7 +59,7 @@ pub fn check(zoo: &Dataset, plan: &Plan, control: &Control) -> Result<()> {
         return Ok(());
     };
     Err(Error::input(format!(
-        "{finding}. If the samples depend on each other, {statistics} would be wrong, so say how they do. Give \
+        "{evidence}. If the samples depend on each other, {statistics} would be wrong, so say how they do. Give \
          ⟦time_series true⟧ if rows follow each other in time; ⟦groups⟧ with each row's document, story, run or \
          repeated stimulus; or ⟦independent true⟧ if they are independent stimuli that are only sorted or equal"
     )))
@@ -86,8 +90,9 @@ fn examine(layer: usize, source: &Layer, layers_examined: usize) -> Result<Findi
             repeats: repeats::of_activations(source)?,
         });
     }
-    let mut rows = repeats::EqualRows::default();
-    let distances = Distances::of_rdm(source, |row| rows.add(row))?;
+    // A repeated stimulus has the same distances to all samples, so it repeats a row of the RDM.
+    let mut equal_rows = repeats::EqualRows::default();
+    let distances = Distances::of_rdm(source, |row| equal_rows.add(row))?;
     // A model that puts the stimuli in categories states a hypothesis, and says nothing of how they were sampled.
     if distances.is_categorical() {
         return Ok(Findings {
@@ -104,7 +109,7 @@ fn examine(layer: usize, source: &Layer, layers_examined: usize) -> Result<Findi
         } else {
             0.0
         },
-        repeats: rows.many_repeats(repeats::NONE_BY_CHANCE),
+        repeats: equal_rows.many_repeats(repeats::NONE_BY_CHANCE),
     })
 }
 
@@ -114,7 +119,7 @@ fn alike_pair<'s>(plan: &Plan, findings: &'s [Findings]) -> Option<[&'s Findings
     most_alike_first.sort_by(|a, b| b.likeness.total_cmp(&a.likeness));
     for &first in &most_alike_first {
         for &second in &most_alike_first {
-            if first.likeness * second.likeness <= JOINT_LIKENESS {
+            if first.likeness * second.likeness <= MOST_JOINT_LIKENESS {
                 break;
             }
             if layer_sample::are_scored(plan, first.layer, second.layer) {
