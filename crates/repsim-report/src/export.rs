@@ -24,7 +24,8 @@ pub enum CsvForm {
     Full,
 }
 
-/// The columns that describe the two layers of a pair: `depth_a`, `depth_b`, and the same for each tag.
+/// The columns that describe the two layers of a pair: `depth_a`, `depth_b`, and the same for each tag. A tag is a named
+/// label of a layer, such as its seed.
 struct LayerColumns {
     titles: Vec<String>,
     /// For each layer of the run: its depth, and then its tags.
@@ -67,7 +68,7 @@ impl LayerColumns {
         self.values[a]
             .iter()
             .zip(&self.values[b])
-            .flat_map(|(a, b)| [a.clone(), b.clone()])
+            .flat_map(|(cell_a, cell_b)| [cell_a.clone(), cell_b.clone()])
     }
 }
 
@@ -143,16 +144,16 @@ fn write_measure(
 ) -> io::Result<()> {
     let record = &results.record;
     let names = &record.frozen.layers;
-    // `a` and `b` index all layers of the run, of which the columns' layers begin at `first_column`.
-    let first_column = record.frozen.plan.shape.column_layer(0);
+    // `a` and `b` are indices among all layers of the run: `a` of a row's layer, and `b` of a column's.
+    let first_column_layer = record.frozen.plan.shape.column_layer(0);
     let is_triangle = form == CsvForm::Short && record.is_mirrored(measure);
 
     for block in results.blocks() {
         let scored = results.scored(measure, block.clone()).map_err(io::Error::other)?;
         for a in block.clone() {
-            let first_b = if is_triangle { a } else { first_column };
+            let first_b = if is_triangle { a } else { first_column_layer };
             for b in (first_b..names.len()).filter(|&b| b != a) {
-                let Some(score) = scored.get(a - block.start, b - first_column) else {
+                let Some(score) = scored.get(a - block.start, b - first_column_layer) else {
                     continue;
                 };
                 let mut cells = vec![measure.to_string()];

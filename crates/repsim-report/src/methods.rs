@@ -32,7 +32,8 @@ fn pooling_in_words(pooling: &str) -> &str {
     }
 }
 
-/// How one model's layers were pooled. The commonest pooling comes first, and only the other layers are named.
+/// How one model's layers were pooled. The commonest pooling comes first, and only the layers with another one are named.
+/// At least one of the layers must have an `extraction`.
 fn poolings_in_words(layers: &[ArrayManifest]) -> String {
     let pairs = layers
         .iter()
@@ -48,22 +49,22 @@ fn poolings_in_words(layers: &[ArrayManifest]) -> String {
     text
 }
 
-/// One sentence for all models that were extracted in the same way.
+/// Says how the activations were extracted. Models with the same number type and poolings share a sentence.
 fn extraction_sentences(arrays: &[ArrayManifest]) -> Vec<String> {
     let source = |array: &ArrayManifest| array.extraction.as_ref().map(|extraction| extraction.source());
-    let mut treated_models = Vec::new();
+    let mut methods_and_sources = Vec::new();
     for layers in arrays.chunk_by(|a, b| a.model == b.model && source(a) == source(b)) {
         if let Some(extraction) = &layers[0].extraction {
-            let treatment = format!("in {}, and took {}", extraction.dtype, poolings_in_words(layers));
-            treated_models.push((treatment, extraction.source()));
+            let method = format!("in {}, and took {}", extraction.dtype, poolings_in_words(layers));
+            methods_and_sources.push((method, extraction.source()));
         }
     }
 
     let mut sentences = Vec::new();
-    for (treatment, mut sources) in grouped(treated_models) {
+    for (method, mut sources) in grouped(methods_and_sources) {
         sources.sort();
         sources.dedup();
-        sentences.push(format!("We ran {} {treatment}.", sources.join(", ")));
+        sentences.push(format!("We ran {} {method}.", sources.join(", ")));
     }
     sentences
 }
@@ -105,6 +106,7 @@ fn validation_sentence(dependence: &Dependence) -> Option<String> {
 /// Where an interval comes from, such as "1000 bootstrap resamples of whole groups".
 fn resampling_in_words(dependence: &Dependence, method: IntervalMethod, resamples: usize) -> String {
     let resampler = Resampler::new(dependence);
+    // A jackknife deletes each of this many parts of the stimuli in turn.
     let deletions = resampler.deletions();
     match (method, resampler.unit) {
         (IntervalMethod::Jackknife, ResampledUnit::Row) => {
@@ -160,7 +162,7 @@ impl RankingTests {
     }
 
     fn sentences(&self) -> Vec<String> {
-        let source = match self.over {
+        let basis = match self.over {
             None => return Vec::new(),
             Some(Over::Subjects) => "over subjects, for these stimuli",
             Some(Over::Both) => {
@@ -168,7 +170,7 @@ impl RankingTests {
             }
             Some(_) => "over stimuli, from the resamples",
         };
-        let mut sentences = vec![format!("The rankings' tests and intervals are {source}.")];
+        let mut sentences = vec![format!("The rankings' tests and intervals are {basis}.")];
         if self.compares_models {
             sentences.push(if self.chooses_layers {
                 "To compare two models, we asked whether some layer of one is closer than every layer of the other. The \
@@ -284,11 +286,11 @@ fn measure_sentences(record: &Record, measure: Measure, dependence: &Dependence)
     if measure == Measure::Ridge {
         sentences.extend(validation_sentence(dependence));
     }
-    if let Some((level, resamples)) = request.intervals()
+    if let Some((percent, resamples)) = request.intervals()
         && let Some(&method) = record.intervals.get(&measure.to_string())
     {
-        let source = resampling_in_words(dependence, method, resamples);
-        sentences.push(format!("Its {level}% intervals come from {source}."));
+        let resampling = resampling_in_words(dependence, method, resamples);
+        sentences.push(format!("Its {percent}% intervals come from {resampling}."));
     }
     sentences
 }
@@ -296,7 +298,7 @@ fn measure_sentences(record: &Record, measure: Measure, dependence: &Dependence)
 /// How the scores were tested against chance, if they were.
 fn permutation_sentence(record: &Record, dependence: &Dependence) -> Option<String> {
     let request = &record.frozen.plan.request;
-    let shuffles = request.shuffles()?;
+    let shuffle_count = request.shuffles()?;
     let has_labelled_folds = request.folds.by_groups().is_some();
     let kind = shuffling_in_words(dependence, has_labelled_folds);
     let correction = if record.parts().contains(&"p_adjusted") {
@@ -306,7 +308,7 @@ fn permutation_sentence(record: &Record, dependence: &Dependence) -> Option<Stri
         ""
     };
     Some(format!(
-        "We tested each score against {shuffles} {kind}{correction}."
+        "We tested each score against {shuffle_count} {kind}{correction}."
     ))
 }
 

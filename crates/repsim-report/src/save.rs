@@ -29,19 +29,23 @@ fn save(path: &Path, mark: &str, write: impl FnOnce(&mut dyn Write) -> io::Resul
     });
     // An error in reading the results arrives wrapped in an I/O error, and keeps its message.
     saved.map_err(|cause| {
-        cause.downcast().unwrap_or_else(|cause| {
+        cause.downcast::<Error>().unwrap_or_else(|cause| {
             Error::failure(format!("cannot write {}: {}", path.display(), cause.kind()))
         })
     })
 }
 
-/// Checks that a fixed range of colours is wide enough to draw, and lies within ±100. NaN fails too.
+/// Checks the range of scores that the user has fixed for the colours. NaN fails too.
 fn check_range([low, high]: [f64; 2]) -> Result<()> {
-    if high - low >= 0.001 && low >= -100.0 && high <= 100.0 {
+    const NARROWEST: f64 = 0.001;
+    const LIMIT: f64 = 100.0;
+
+    if high - low >= NARROWEST && low >= -LIMIT && high <= LIMIT {
         return Ok(());
     }
     Err(Error::input(format!(
-        "⟦range⟧ is {low} to {high}; give a lower score and then one that is at least 0.001 higher"
+        "⟦range⟧ is {low} to {high}; give a lower score and then one that is at least {NARROWEST} higher, \
+         both between -{LIMIT} and {LIMIT}"
     )))
 }
 

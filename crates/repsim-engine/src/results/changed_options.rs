@@ -1,6 +1,7 @@
 //! Finds the option in which a later command differs from the run in a folder, and words the difference.
 //!
-//! In the messages, "there" is the folder and "here" is the command.
+//! In the messages, "there" is the folder and "here" is the command. `⟦name value⟧` marks a setting, which each front end
+//! spells in its own way, and the value `null` marks one that is not given.
 
 use repsim_core::counted;
 use repsim_io::ReadOptions;
@@ -15,7 +16,8 @@ impl FrozenPlan {
     /// Every option by its name. The structs of options are serialised whole, so a new option cannot be forgotten.
     fn options(&self) -> Map<String, Value> {
         let design = &self.plan.shape.design;
-        // The groups and the test split are compared by their labels, and not by the path of the labels' file.
+        // The three options that are cleared here are added below in another form. The groups and the test split are
+        // compared by their labels, and not by the path of the labels' file.
         let read_options = ReadOptions {
             groups: None,
             test: None,
@@ -28,6 +30,7 @@ impl FrozenPlan {
             json!(read_options),
             json!({"groups": design.groups, "test": design.test}),
         ];
+        // The user gives the side as a value of the option `similarity`, so a message must name that option.
         if let Some(side) = self.inputs.read.similarity_side {
             objects.push(json!({"similarity": side}));
         }
@@ -110,7 +113,8 @@ fn describe_change_of_labels(name: &str, old: &Value, new: &Value) -> String {
     let size = |value: &Value| match value {
         Value::Null => "no labels".into(),
         Value::Array(labels) => counted(labels.len(), "label"),
-        count => format!("{count} folds"),
+        // Only `folds` can be a number.
+        fold_count => format!("{fold_count} folds"),
     };
     format!("⟦{name}⟧ has {} there, and {} here", size(old), size(new))
 }

@@ -84,9 +84,12 @@ pub(crate) fn check_names_are_free(
     Ok(())
 }
 
-/// Renames a draft to `file`. A file that is already there must be the same, as after a merge that was cut off.
+/// Renames a draft to `file`. If `file` exists, it must have the draft's contents, as it does when a merge that was cut
+/// off is repeated.
 fn move_without_overwriting(draft: NamedTempFile, file: &Path) -> Result<()> {
-    if file.symlink_metadata().is_err() {
+    // Unlike `exists`, this also finds a dangling link.
+    let is_name_taken = file.symlink_metadata().is_ok();
+    if !is_name_taken {
         draft
             .persist(file)
             .map_err(|cause| write_failure(file, cause.error))?;
@@ -159,7 +162,8 @@ impl Results {
             Some(existing) if identity(&existing) == identity(self) => Ok(()),
             None if !folder.join(WORK_FOLDER).exists() => {
                 check_names_are_free(folder, &self.record.frozen, None)?;
-                self.clone().write(folder, folder)?;
+                let scratch = folder;
+                self.clone().write(folder, scratch)?;
                 sync_folder(folder);
                 Ok(())
             }
@@ -184,7 +188,7 @@ impl Results {
         }
         check_names_are_free(folder, &self.record.frozen, Some(&old.record.frozen))?;
 
-        let staging = swap::staging(folder).map_err(failure)?;
+        let staging = swap::make_staging_folder(folder).map_err(failure)?;
         let results = self.write_drafts(folder, &staging, |draft, name| {
             draft
                 .persist(staging.join(name))

@@ -13,6 +13,7 @@ use crate::plan::Plan;
 /// The contents of `plan.json`, and the first part of `run.json`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FrozenPlan {
+    /// The version of the file's layout. Reading upgrades it to the current one.
     format: u64,
     /// The format that the file was written in, before any upgrade.
     pub(crate) first_format: u64,
@@ -26,7 +27,7 @@ pub struct FrozenPlan {
     pub inputs: Inputs,
     /// Every file that a layer or a label comes from, sorted by path.
     pub fingerprints: Vec<Fingerprint>,
-    /// The result's rows, then its columns if they differ.
+    /// The layers of the result's rows, and then those that the rows are scored against, if those are other layers.
     pub layers: Vec<LayerName>,
     /// The array that each of the layers comes from, and the samples' labels.
     pub manifest: Manifest,
@@ -54,7 +55,7 @@ pub(crate) fn seconds_since_1970() -> u64 {
 }
 
 impl FrozenPlan {
-    /// A plan that the program of this `version` freezes now. It has no [fingerprints](Self::fingerprinted) yet.
+    /// Freezes a plan. `version` is the program's. The result has no [fingerprints](Self::fingerprinted) yet.
     pub(crate) fn new(version: &str, zoo: &Dataset, plan: Plan) -> Self {
         let skipped = zoo.notices.in_full().map(|notice| notice.spelled(as_flag));
         Self {
@@ -81,7 +82,8 @@ impl FrozenPlan {
         self.depths.clone()
     }
 
-    /// Whether the run has the resamples' scores and all statistics of the summaries, where its options ask for them.
+    /// Whether the run's format stores what was computed from its *replicates*, the resamples and the shuffles: each
+    /// resample's scores, and all statistics of the summaries. Whether the run has replicates depends on its options.
     pub(super) fn keeps_replicates(&self) -> bool {
         upgrade::keeps_replicates(self.first_format)
     }
@@ -95,8 +97,8 @@ impl FrozenPlan {
             .map(|file| Fingerprint::of(file))
             .collect::<Result<_>>()?;
 
-        let arrays = zoo.entries.iter().filter(|entry| entry.files.is_empty());
-        self.arrays = arrays
+        let in_memory = zoo.entries.iter().filter(|entry| entry.files.is_empty());
+        self.arrays = in_memory
             .map(|entry| repsim_io::hash_of(&entry.layer))
             .collect::<Result<_>>()?;
         Ok(self)

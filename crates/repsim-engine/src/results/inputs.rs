@@ -1,7 +1,12 @@
 //! Checks that a run's inputs are still those that it was planned for.
 //!
-//! A file with the same path, size, modification time and sampled blocks counts as unchanged. Any other file is
-//! compared by its contents.
+//! `self` is the plan as it was frozen, and `current` is the same kind of record for the inputs as they are now. A file
+//! is *untouched* if it has the same path, size, modification time and sampled blocks, and then counts as unchanged. Any
+//! other file is compared by its contents, for which there are three hashes:
+//!
+//! - The *sample hash* covers a few blocks of a file. Every file has one.
+//! - The *whole hash* covers all of a file. Only a plan that is left to other processes has those, for small inputs.
+//! - A *layer hash* covers a layer's values. A layer has one once the prepare stage has read it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
@@ -18,7 +23,7 @@ use super::upgrade;
 const MOST_HASHED_BYTES: u64 = 4 << 30;
 
 /// The [hash](ContentHash) of the values of each layer that has been read, by the layer's index.
-pub type Hashes = BTreeMap<usize, u64>;
+pub type LayerHashes = BTreeMap<usize, u64>;
 
 /// What has become of a run's inputs since the plan.
 pub enum InputState {
@@ -47,7 +52,8 @@ impl FrozenPlan {
         Some(&self.fingerprints[self.fingerprint_index(path)?])
     }
 
-    /// Records the whole hash of each file, for a plan that may wait long before its inputs are read.
+    /// Records the whole hash of each file, unless the files are too large. This is for a plan that may wait long before
+    /// its inputs are read.
     pub(crate) fn hash_small_inputs(&mut self) -> Result<()> {
         let total_bytes: u64 = self.fingerprints.iter().map(|file| file.stamp.bytes).sum();
         if total_bytes > MOST_HASHED_BYTES {
@@ -59,8 +65,9 @@ impl FrozenPlan {
         Ok(())
     }
 
-    /// Whether a layer of `zoo` comes from files that this run has too, untouched. `current` describes `zoo`.
-    pub(super) fn has_files_of(&self, current: &Self, zoo: &Dataset, layer: usize) -> bool {
+    /// Whether all files of a layer of `zoo` are untouched files of this run, so that the layer need not be read again.
+    /// `current` describes `zoo`.
+    pub(super) fn has_untouched_files_of(&self, current: &Self, zoo: &Dataset, layer: usize) -> bool {
         let files = &zoo.entries[layer].files;
         let is_untouched = |path: &Path| match (self.fingerprint(path), current.fingerprint(path)) {
             (Some(old), Some(new)) => old.is_same_file(new),
@@ -71,8 +78,8 @@ impl FrozenPlan {
             && files.iter().all(|path| is_untouched(path))
     }
 
-    /// Compares the planned inputs with those of `current`, which describes `zoo`. The fingerprints of `current` take
-    /// over the whole hashes of the planned files.
+    /// Compares the planned inputs with those of `current`, which describes `zoo`. It also copies the whole hash of each
+    /// planned file into the matching fingerprint of `current`.
     ///
     /// `layer_hashes` is called only if some input was touched. It gives `None` for a finished run of a release that
     /// recorded no hashes.
@@ -80,17 +87,18 @@ impl FrozenPlan {
         &self,
         current: &mut Self,
         zoo: &Dataset,
-        layer_hashes: impl FnOnce() -> Result<Option<Hashes>>,
+        layer_hashes: impl FnOnce() -> Result<Option<LayerHashes>>,
     ) -> Result<InputState> {
-        let is_untouched = self.has_same_files(current);
+        let is_untouched = self.has_all_files_untouched(current);
         // Untouched files need no layer to be read and compared.
         let hashes = if is_untouched {
-            Some(Hashes::new())
+            Some(LayerHashes::new())
         } else {
             layer_hashes()?
         };
 
-        // Results that were saved from memory know their inputs by the layers' hashes alone.
+        // A run that was scored without a folder, and saved afterwards, has no fingerprints and no hashes of arrays. Only
+        // its layer hashes can identify its inputs.
         let is_saved_from_memory = self.fingerprints.is_empty() && self.arrays.is_empty();
         if is_saved_from_memory {
             let lacks_a_hash = hashes
@@ -104,19 +112,22 @@ impl FrozenPlan {
             return Ok(InputState::Changed(change));
         }
 
-        // A model that is named after its folder gets another name when that folder is renamed.
+        // A model that is named after its folder gets another name when that folder is renamed. That is allowed only if
+        // the layer hashes can show that it is still the same model.
         let may_rename_models = !is_untouched && hashes.is_some();
         if let Some(change) = self.change_of_layers(current, may_rename_models) {
             return Ok(InputState::Changed(change));
         }
 
-        let mut moved_layers = Vec::new();
+        let mut layers_to_verify = Vec::new();
         for (layer, hash) in hashes.unwrap_or_default() {
-            if self.layers[layer] != current.layers[layer] || !self.has_files_of(current, zoo, layer) {
-                moved_layers.push(ExpectedHash { layer, hash });
+            if self.layers[layer] != current.layers[layer]
+                || !self.has_untouched_files_of(current, zoo, layer)
+            {
+                layers_to_verify.push(ExpectedHash { layer, hash });
             }
         }
-        Ok(match first_changed_input(zoo, moved_layers)? {
+        Ok(match first_changed_input(zoo, layers_to_verify)? {
             Some(input) => InputState::Changed(format!("{input} has changed since the plan")),
             None if is_untouched => InputState::Untouched,
             None => InputState::Moved,
@@ -124,7 +135,7 @@ impl FrozenPlan {
     }
 
     /// Whether `current` has the planned files, untouched, and as many arrays.
-    fn has_same_files(&self, current: &Self) -> bool {
+    fn has_all_files_untouched(&self, current: &Self) -> bool {
         let mut pairs = self.fingerprints.iter().zip(&current.fingerprints);
         upgrade::reads_alike(self.first_format)
             && self.fingerprints.len() == current.fingerprints.len()
@@ -132,10 +143,10 @@ impl FrozenPlan {
             && pairs.all(|(old, new)| old.is_same_file(new))
     }
 
-    /// Matches each planned file with a file of `current`, which takes over its whole hash. Returns the first
-    /// difference in words, if the files do not match one to one.
+    /// Matches each planned file with a file of `current`, and copies its whole hash there. Returns the first difference
+    /// in words, if the files do not match one to one.
     fn match_files(&self, current: &mut Self, has_layer_hashes: bool) -> Result<Option<String>> {
-        // The files at paths that the plan lacks, by their sampled hash. Each list is in descending order, so `pop`
+        // The files at paths that the plan lacks, by their sample hash. Each list is in descending order, so `pop`
         // takes the lowest index.
         let mut at_new_paths = HashMap::<String, Vec<usize>>::new();
         for (index, new) in current.fingerprints.iter().enumerate().rev() {
@@ -147,7 +158,8 @@ impl FrozenPlan {
 
         for old in &self.fingerprints {
             let at_same_path = current.fingerprint_index(&old.path);
-            let Some(index) = at_same_path.or_else(|| at_new_paths.get_mut(&old.sample_hash)?.pop()) else {
+            let take_lookalike = || at_new_paths.get_mut(&old.sample_hash)?.pop();
+            let Some(index) = at_same_path.or_else(take_lookalike) else {
                 return Ok(Some(self.describe_unmatched_file(old, current)));
             };
             let new = &mut current.fingerprints[index];
@@ -164,8 +176,8 @@ impl FrozenPlan {
         Ok(Some(format!("{} is new since the plan", path.display())))
     }
 
-    /// Says what has become of a planned file that `current` lacks. An unknown file with its name is taken for its
-    /// changed copy.
+    /// Says what has become of a planned file that `current` lacks. If `current` has a file of the same name that looks
+    /// like no planned file, that file is reported as changed.
     fn describe_unmatched_file(&self, old: &Fingerprint, current: &Self) -> String {
         let changed_copy = current.fingerprints.iter().find(|new| {
             new.path.file_name() == old.path.file_name()
@@ -212,8 +224,11 @@ impl FrozenPlan {
     }
 }
 
-/// Whether the file `new` may stand in for the planned file `old`. The sampled blocks are enough only if the layers'
-/// hashes are compared afterwards.
+/// Whether the file `new` may stand in for the planned file `old`.
+///
+/// The size and the sample hash must match. A touched file must also match its whole hash, if it has one. Without a whole
+/// hash, the layer hashes decide afterwards. Without those too, the file must have kept its modification time, or be so
+/// small that the sample hash covers it.
 fn passes_as_unchanged(old: &Fingerprint, new: &Fingerprint, has_layer_hashes: bool) -> Result<bool> {
     if !old.looks_like(new) {
         return Ok(false);

@@ -1,4 +1,5 @@
-//! The CSV files that describe a result's layers: `layers.csv` for the rows, and `against.csv` for a second side.
+//! The CSV files that describe a result's layers: `layers.csv` for the rows, and `against.csv` for the layers that the
+//! rows were scored against, if those are other layers. A *tag* is a named label of a layer, such as its seed.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -72,7 +73,7 @@ fn header(tags: &BTreeSet<&String>) -> Vec<String> {
     titles
 }
 
-/// Whether a table has a header and `count` whole lines. Folders of format 1 have no better check.
+/// Whether a table has a header and `count` whole lines. This check is for folders of format 1, which may lack checksums.
 fn has_lines(file: &Path, count: usize) -> bool {
     let bytes = std::fs::read(file).unwrap_or_default();
     let lines = csv::Reader::from_reader(&bytes[..])
@@ -113,7 +114,8 @@ impl Results {
         csv.flush()
     }
 
-    /// Fails unless the folder's tables of layers are as they were written. Nothing else here reads them, but users do.
+    /// Fails unless the folder's tables of layers are as they were written. repsim never loads those tables, but
+    /// users do.
     pub fn check_layer_tables(&self, folder: &Path) -> Result<()> {
         for table in layer_tables(&self.record.frozen) {
             let file = folder.join(&table.name);
@@ -138,7 +140,9 @@ impl Results {
     pub(crate) fn restore_layer_tables(&self, folder: &Path) -> Result<()> {
         for table in layer_tables(&self.record.frozen) {
             let file = folder.join(&table.name);
-            if file.symlink_metadata().is_ok() {
+            // Unlike `exists`, this also finds a dangling link.
+            let is_name_taken = file.symlink_metadata().is_ok();
+            if is_name_taken {
                 continue;
             }
             let draft = staged(folder, |out| self.write_layer_table(out, table.layers))

@@ -1,7 +1,8 @@
 //! The arrays that each measure has, and their shapes.
 //!
 //! A *part* is an array beside a measure's scores, such as `ci_low` in `cka.ci_low.npy`. Where a function takes an
-//! optional part, `None` stands for the scores themselves.
+//! optional part, `None` stands for the scores themselves. A *summary* is one number for a pair of models, from the
+//! layer scores that a [`Rule`] picks.
 
 use std::ops::Range;
 
@@ -23,10 +24,10 @@ pub(super) const MODELS_CI: &str = "models_ci";
 pub const MODELS_CHANCE: &str = "models_chance";
 /// Rows × columns × the scores of the [kept resamples](resample::kept).
 pub const RESAMPLES: &str = "resamples";
-/// Layers × targets × the two ends of the interval of a mean over subjects.
+/// Rows × column models × the two ends of the interval of a mean over subjects.
 pub(super) const SUBJECTS_CI: &str = "subjects_ci";
-/// Layers × all columns of the layers that they are scored against.
-pub const TARGETS: &str = "targets";
+/// Rows × the features of all column layers: the score of each single feature, such as a voxel, that `per_target` keeps.
+pub const FEATURE_SCORES: &str = "targets";
 
 /// An interval is stored as its lower and its upper end.
 pub(super) const INTERVAL_ENDS: usize = 2;
@@ -48,7 +49,7 @@ pub(super) fn of_pairs(frozen: &FrozenPlan) -> Vec<&'static str> {
 }
 
 /// The parts whose shape is not that of the scores.
-pub(super) fn others(frozen: &FrozenPlan, measure: Measure) -> Vec<&'static str> {
+pub(super) fn of_other_shapes(frozen: &FrozenPlan, measure: Measure) -> Vec<&'static str> {
     let plan = &frozen.plan;
     let mut parts = Vec::new();
     if frozen.keeps_replicates() && plan.request.permutations.is_some() {
@@ -63,8 +64,9 @@ pub(super) fn others(frozen: &FrozenPlan, measure: Measure) -> Vec<&'static str>
             parts.push(SUBJECTS_CI);
         }
     }
-    if plan.by_column_count(measure) > 0 {
-        parts.push(TARGETS);
+    let keeps_feature_scores = plan.by_column_count(measure) > 0;
+    if keeps_feature_scores {
+        parts.push(FEATURE_SCORES);
     }
     parts
 }
@@ -73,11 +75,11 @@ pub(super) fn others(frozen: &FrozenPlan, measure: Measure) -> Vec<&'static str>
 pub(super) fn arrays_of(frozen: &FrozenPlan, measure: Measure) -> Vec<Option<&'static str>> {
     let mut arrays = vec![None];
     arrays.extend(of_pairs(frozen).into_iter().map(Some));
-    arrays.extend(others(frozen, measure).into_iter().map(Some));
+    arrays.extend(of_other_shapes(frozen, measure).into_iter().map(Some));
     arrays
 }
 
-/// Whether a part's numbers depend on all the layers of two models.
+/// Whether an extension must compute a part anew for a pair of models, once either model has gained a layer.
 pub(super) fn depends_on_models(part: Option<&str>) -> bool {
     matches!(
         part,
@@ -86,7 +88,7 @@ pub(super) fn depends_on_models(part: Option<&str>) -> bool {
 }
 
 /// The summary rules that a run has statistics for, in the order of its arrays.
-pub(super) fn rules(frozen: &FrozenPlan) -> &'static [Rule] {
+pub(super) fn stored_rules(frozen: &FrozenPlan) -> &'static [Rule] {
     if frozen.keeps_replicates() {
         &Rule::ALL
     } else {
@@ -98,7 +100,7 @@ pub(super) fn rules(frozen: &FrozenPlan) -> &'static [Rule] {
 ///
 /// Where an axis runs over models, each model is identified by its first layer.
 pub struct Layout {
-    /// The layer of each row.
+    /// The layer that each row stands for.
     pub row_layers: Vec<usize>,
     /// The columns, from left to right.
     pub column_spans: Vec<ColumnSpan>,
@@ -124,9 +126,9 @@ impl Layout {
         let column_models = first_layers(shape.column_models());
 
         match part {
-            Some(TARGETS) => Self::of_features(row_layers, &column_layers, &shape.features),
+            Some(FEATURE_SCORES) => Self::of_features(row_layers, &column_layers, &shape.features),
             Some(MODELS_CI) => {
-                let cell_shape = [rules(frozen).len(), INTERVAL_ENDS];
+                let cell_shape = [stored_rules(frozen).len(), INTERVAL_ENDS];
                 Self::of_cells(row_models, &column_models, &cell_shape)
             }
             Some(MODELS_CHANCE) => {

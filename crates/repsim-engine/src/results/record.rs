@@ -8,7 +8,7 @@ use repsim_io::LayerName;
 use serde::{Deserialize, Serialize};
 
 use super::frozen::FrozenPlan;
-use super::inputs::Hashes;
+use super::inputs::LayerHashes;
 use super::{parts, seal, upgrade};
 use crate::prepare::Health;
 use crate::request::{GpuSetup, IntervalMethod};
@@ -65,7 +65,8 @@ impl Record {
         Ok(record)
     }
 
-    /// Whether the lists fit the number of layers, so that a file that was edited by hand cannot cause a panic.
+    /// Whether the lists fit the number of layers, so that a file that was edited by hand cannot cause a panic. The lists
+    /// in `undefined` must be sorted for a binary search, and only an unfinished extension has a `prior_run`.
     fn is_consistent(&self) -> bool {
         let layer_count = self.frozen.layers.len();
         let is_layer = |&layer: &usize| layer < layer_count;
@@ -79,11 +80,11 @@ impl Record {
     }
 
     /// The layers' hashes, or `None` for a folder of a release that recorded none.
-    pub(crate) fn hashes(&self) -> Option<Hashes> {
+    pub(crate) fn hashes(&self) -> Option<LayerHashes> {
         if self.contents.is_empty() {
             return None;
         }
-        let mut hashes = Hashes::new();
+        let mut hashes = LayerHashes::new();
         for (layer, text) in self.contents.iter().enumerate() {
             if let Some(text) = text
                 && let Ok(hash) = u64::from_str_radix(text, 16)
@@ -109,19 +110,20 @@ impl Record {
         &self.frozen.layers[self.frozen.plan.shape.column_layer(0)..]
     }
 
-    /// The rows and the columns, with each model's layers in the order of their depths.
+    /// The indices of the rows, and those of the columns, reordered so that each model's layers are sorted by depth.
     pub fn by_depth(&self) -> [Vec<usize>; 2] {
         let shape = &self.frozen.plan.shape;
-        let first_column = shape.column_layer(0);
-        let rows = shape.by_depth[..shape.result_rows()].to_vec();
-        let columns = shape.by_depth[first_column..]
+        let first_column_layer = shape.column_layer(0);
+        let layers_in_depth_order = &shape.by_depth;
+        let rows = layers_in_depth_order[..shape.result_rows()].to_vec();
+        let columns = layers_in_depth_order[first_column_layer..]
             .iter()
-            .map(|layer| layer - first_column)
+            .map(|layer| layer - first_column_layer)
             .collect();
         [rows, columns]
     }
 
-    /// Whether a measure's matrix has each pair of layers twice.
+    /// Whether a measure's matrix is square and symmetric, and so has each pair of layers twice.
     pub fn is_mirrored(&self, measure: Measure) -> bool {
         self.frozen.plan.shape.against == 0 && measure.about().symmetric
     }
@@ -133,7 +135,7 @@ impl Record {
 
     /// The names of a measure's arrays that have other shapes than its scores.
     pub fn other_parts(&self, measure: Measure) -> Vec<&'static str> {
-        parts::others(&self.frozen, measure)
+        parts::of_other_shapes(&self.frozen, measure)
     }
 
     /// The names of the models in the rows.

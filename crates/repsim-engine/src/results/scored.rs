@@ -111,7 +111,8 @@ impl Results {
         let read = |part| self.matrix(measure, Some(part), rows.clone());
         let [p_values, means, adjusted] = shuffle::PARTS.map(read);
         // Some folders of format 1 lack the corrected p-values. For those folders, the failed read is no error.
-        let adjusted = if self.record.frozen.has_model_statistics {
+        let has_adjusted_p_values = self.record.frozen.has_model_statistics;
+        let adjusted = if has_adjusted_p_values {
             Some(adjusted?)
         } else {
             None

@@ -1,4 +1,5 @@
-//! The checksum that `run.json` keeps of itself. It covers the values, so that a file may be indented or ordered anew.
+//! The checksum that `run.json` keeps of itself. It covers the parsed values and not the text, so it survives another
+//! indentation or order of keys.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,7 +12,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 /// The key that [`Sealed`] stores the checksum under.
 const KEY: &str = "checksum";
 
-/// The hash of a JSON value, taken as it is parsed so that the value is never held.
+/// The hash of a JSON value, computed while the value is parsed, so that the value itself is never built in memory.
 #[derive(Clone, Copy, PartialEq)]
 struct Digest(u64);
 
@@ -122,7 +123,8 @@ pub(super) fn write(out: &mut dyn Write, record: &impl Serialize) -> io::Result<
     Ok(())
 }
 
-/// Whether some JSON has a checksum that does not hold. JSON without a checksum passes, as in a folder of format 1.
+/// Whether some JSON has a checksum that its values do not match. JSON without a checksum passes, as in a folder of
+/// format 1.
 pub(super) fn fails_checksum(json: &[u8]) -> bool {
     let mut fields: BTreeMap<String, Digest> = serde_json::from_slice(json).unwrap_or_default();
     let Some(stored) = fields.remove(KEY) else {

@@ -20,17 +20,19 @@ pub struct Spec {
 }
 
 impl Spec {
-    /// Chooses the kind of device, and plans for it. The choice has a reason if the user named no device.
+    /// Chooses the kind of device, and plans for it. If the user named no device, the [`DeviceChoice`] also says why
+    /// this one was chosen.
     pub(crate) fn choose_device_and_plan(
         &self,
         zoo: &Dataset,
         hardware: &Hardware,
     ) -> Result<(Plan, DeviceChoice)> {
-        // The choice may need the cost on the CPU, which takes a plan. That plan is kept in case the CPU is chosen.
+        // `choose_for` may call `cpu_flops`, which has to plan for the CPU. It leaves that plan in `cpu_plan`, to be
+        // reused if the CPU is chosen.
         let mut cpu_plan = None;
         let cpu_flops = || match cpu_plan.insert(self.plan(zoo, DeviceKind::Cpu, hardware)) {
             Ok(plan) => plan.cpu_flops(),
-            // If the CPU cannot do the run, a GPU may.
+            // The CPU cannot do the run, so an infinite cost leaves it to a GPU.
             Err(_) => f64::INFINITY,
         };
         let choice = hardware.choose_for(&zoo.layers(), cpu_flops);
@@ -56,7 +58,8 @@ impl Spec {
             let cause = "⟦interval percentile⟧ puts a sample at distance 0 from its copy, which similarities have no value for";
             return Err(Error::input(format!("{cause}; give ⟦interval auto⟧")));
         }
-        if !zoo.other_orders.is_empty() && self.request.folds.by_groups().is_some() {
+        let has_inputs_in_other_orders = !zoo.other_orders.is_empty();
+        if has_inputs_in_other_orders && self.request.folds.by_groups().is_some() {
             return Err(Error::input(
                 "the inputs list the stimuli in different orders, and the labels of ⟦folds⟧ may follow either; give ⟦groups⟧ the \
                  name of a column or an array beside one input, or a table of ids and labels",

@@ -15,7 +15,7 @@ const MARK_SEARCH_BYTES: u64 = 400;
 /// The most characters that a [`figure_stem`] has.
 const MOST_STEM_CHARS: usize = 80;
 
-/// The start of a file, far enough to hold the mark if repsim wrote the file.
+/// The first bytes of a file as text: enough of them to hold the mark, if repsim wrote the file.
 pub fn file_start(path: &Path) -> io::Result<String> {
     let mut start = Vec::new();
     File::open(path)?

@@ -47,8 +47,8 @@ impl Results {
         let mut summaries = Array2::zeros(self.summary_shape());
         for (row, model) in models.iter().enumerate() {
             let by_column_model = self.means_of_picked_scores(measure, rule, model)?;
-            for (column, picked) in by_column_model.into_iter().enumerate() {
-                summaries[(row, column)] = picked.mean();
+            for (column, running_mean) in by_column_model.into_iter().enumerate() {
+                summaries[(row, column)] = running_mean.mean();
             }
         }
         Ok(summaries)
@@ -73,7 +73,7 @@ impl Results {
             let score = |row_layer: usize, column_layer: usize| {
                 scores[(row_layer - rows.start, column_layer - first_column)]
             };
-            for (column_model, picked) in column_models.iter().zip(&mut by_column_model) {
+            for (column_model, running_mean) in column_models.iter().zip(&mut by_column_model) {
                 let pair = ModelPair {
                     shape,
                     about: measure_properties,
@@ -81,7 +81,7 @@ impl Results {
                     target: column_model.clone(),
                     score,
                 };
-                *picked = pair.add_rows(rule, rows.clone(), *picked);
+                *running_mean = pair.add_rows(rule, rows.clone(), *running_mean);
             }
         }
         Ok(by_column_model)
@@ -115,7 +115,7 @@ impl Results {
         if !self.has_part(measure, part) {
             return Ok(None);
         }
-        let rules = parts::rules(&self.record.frozen);
+        let rules = parts::stored_rules(&self.record.frozen);
         let Some(rule_index) = rules.iter().position(|&stored| stored == rule) else {
             return Ok(None);
         };

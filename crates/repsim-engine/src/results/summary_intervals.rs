@@ -1,4 +1,5 @@
-//! Computes the intervals of the summaries of pairs of models, while a merge still holds every resample.
+//! Computes the interval of each *summary*: the mean of the layer scores that a [`Rule`] picks for a pair of models.
+//! This is done during the merge, since a result folder does not keep every resample.
 
 use std::ops::Range;
 
@@ -13,7 +14,8 @@ use crate::inference::summary::{ModelPair, Rule};
 use crate::plan::Plan;
 
 impl Results {
-    /// Adds a measure's [`MODELS_CI`], and with subjects its [`SUBJECTS_CI`]. `scores` has the score in each slot.
+    /// Adds a measure's [`MODELS_CI`], and with subjects its [`SUBJECTS_CI`]. `scores` has the score in each slot,
+    /// which is the index of a pair of layers in a flat list.
     pub(crate) fn add_summary_intervals(
         &mut self,
         measure: Measure,

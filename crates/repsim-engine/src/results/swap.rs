@@ -25,7 +25,7 @@ const NEW: &str = "new";
 const CURRENT: &str = "current";
 
 /// Makes the folder that the new files are to be written in.
-pub(super) fn staging(folder: &Path) -> io::Result<PathBuf> {
+pub(super) fn make_staging_folder(folder: &Path) -> io::Result<PathBuf> {
     let new_folder = folder.join(SWAP_FOLDER).join(NEW);
     fs::create_dir_all(&new_folder)?;
     Ok(new_folder)
@@ -62,7 +62,7 @@ fn link(destination: &Path, name: &Path, scratch: &Path) -> io::Result<()> {
     fs::rename(&draft, name)
 }
 
-/// Moves the files in [`staging`], which have these names, into the folder.
+/// Moves the files with these `names` from the [staging folder](make_staging_folder) into `folder`.
 pub(super) fn swap(folder: &Path, names: &[PathBuf]) -> io::Result<()> {
     let swap_folder = folder.join(SWAP_FOLDER);
     let old_folder = swap_folder.join(OLD);
@@ -94,8 +94,8 @@ pub(super) fn swap(folder: &Path, names: &[PathBuf]) -> io::Result<()> {
     resolve_links(folder)
 }
 
-/// Ends a swap, also one that was cut off. Each of its links is replaced by the file that it leads to, old or new, and
-/// the swap folder is removed.
+/// Ends a swap, whether it is complete or was cut off. Each of its links is replaced by the file that it leads to, old or
+/// new, and the swap folder is removed.
 pub fn resolve_links(folder: &Path) -> io::Result<()> {
     let swap_folder = folder.join(SWAP_FOLDER);
     if !swap_folder.exists() {

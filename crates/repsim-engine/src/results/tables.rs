@@ -53,7 +53,8 @@ impl TableKey {
 /// The values of one array, which is read as the matrix that its [`Layout`] describes.
 #[derive(Clone)]
 pub(crate) enum Table {
-    /// One number for each slot, so that a mirrored matrix holds each pair of layers once.
+    /// One number for each *slot*, the index of a pair of layers in a flat list. A symmetric matrix has one slot for both
+    /// orders of a pair.
     BySlot(Arc<Vec<f64>>),
     /// The matrix itself.
     Dense(Arc<Array2<f64>>),
@@ -151,7 +152,7 @@ impl Results {
         };
         let record = Record::parse(&json).map_err(|error| error.about(run_file.display()))?;
 
-        // The files are read later, perhaps from another working folder.
+        // The files are read later, perhaps after the current directory has changed.
         let folder = std::path::absolute(folder).map_err(|cause| Error::bad_file(folder, cause))?;
         let mut tables = HashMap::new();
         for &measure in record.measures() {
@@ -211,7 +212,7 @@ impl Results {
         self.matrix(measure, None, rows)
     }
 
-    /// Some rows of a measure's scores, or of one of the [other parts](Record::parts).
+    /// Some rows of a measure's scores, or of one of its [parts](Record::parts): the arrays beside the scores.
     pub fn matrix(&self, measure: Measure, part: Option<&str>, rows: Range<usize>) -> Result<Array2<f64>> {
         let plan = &self.record.frozen.plan;
         let (height, width) = Layout::of(&self.record.frozen, measure, part).dim();
@@ -226,9 +227,9 @@ impl Results {
             Table::Dense(matrix) => Ok(matrix.slice(s![rows, ..]).to_owned()),
             Table::BySlot(values) => {
                 let slots = plan.slots(measure);
-                let first_column = plan.shape.column_layer(0);
+                let first_column_layer = plan.shape.column_layer(0);
                 Ok(Array2::from_shape_fn((rows.len(), width), |(row, column)| {
-                    values[slots.slot(rows.start + row, first_column + column)]
+                    values[slots.slot(rows.start + row, first_column_layer + column)]
                 }))
             }
         }
@@ -267,7 +268,7 @@ impl Results {
                 .map_err(Error::failure)
         };
 
-        // The columns of a mirrored matrix are its rows, which saves a pass over the whole array.
+        // The columns of a symmetric matrix equal its rows, and reading rows saves a pass over the whole array.
         if self.record.is_mirrored(measure) {
             return Ok(read_rows(columns)?.permuted_axes([1, 0, 2]));
         }

@@ -1,4 +1,6 @@
 //! Folders of earlier releases. Their JSON is brought to the current format as it is read, and no file is changed.
+//!
+//! An upgraded record has the current `format`. Its `first_format` still says which format it was written in.
 
 use repsim_core::{Design, Error, Measure, Result, RowOrder, Undefined, Warning, WarningKind};
 use repsim_io::{ArrayManifest, Dataset, Fingerprint, LayerName, ReadOptions, SampleManifest, listed};
@@ -13,7 +15,7 @@ use crate::request::Request;
 pub(super) const FORMAT: u64 = 3;
 
 /// Reads `plan.json` or `run.json`. A file of a later release is refused by its version, before its unknown fields can
-/// cause a puzzling error. `damaged` words any other fault.
+/// cause a puzzling error. `damaged` gives the message for any other fault.
 pub(super) fn parse<T: DeserializeOwned>(
     json: &[u8],
     damaged: impl Fn(serde_json::Error) -> String,
@@ -35,6 +37,7 @@ pub(super) fn parse<T: DeserializeOwned>(
         }
         Ok(Versioned { format: 1 }) => parse_upgraded(from_format_1),
         Ok(Versioned { format: 2 }) => parse_upgraded(from_format_2),
+        // The file has the current format, or it is damaged and this parse says how.
         _ => serde_json::from_slice(json),
     };
     parsed.map_err(|cause| Error::input(damaged(cause)))
@@ -80,13 +83,14 @@ fn from_format_2(mut run: Value) -> Value {
     run
 }
 
-/// Format 1 knew an RDM by a width of 0, and subjects by an option of the request.
+/// Adds the keys that format 1 lacks in the shape and in the options for reading. It marked an RDM only by a width of 0,
+/// and kept `subjects` in the request.
 fn add_shape_and_options(run: &mut Value) {
     let rdms = Vec::from_iter(list(run, "/plan/shape/features").iter().map(|width| width == 0));
     let subjects = run.pointer("/plan/request/subjects") == Some(&Value::Bool(true));
 
-    // In format 1, labels for the folds did not make the samples into groups. In the current format, that holds
-    // only for samples that are declared independent.
+    // This release treats samples with the same fold label as dependent, unless they are declared independent. Format 1
+    // never did, so its samples get that declaration.
     let has_fold_labels = run.pointer("/plan/request/folds").is_some_and(Value::is_array);
     let order = if has_fold_labels {
         RowOrder::Independent
@@ -183,8 +187,8 @@ pub(super) fn reads_alike(first_format: u64) -> bool {
     first_format == FORMAT
 }
 
-/// Whether the release that wrote a plan computes what this release does. Format 1 promoted no layer, and
-/// format 2 computed no summaries of shuffles.
+/// Whether the release that wrote a plan computes what this release does. Format 1 never computed a layer in f64
+/// for lack of digits, and format 2 computed no summaries of shuffles.
 pub fn computes_alike(first_format: u64) -> bool {
     first_format == FORMAT
 }
@@ -227,7 +231,8 @@ pub(super) fn refusal_for_precision(
     }
 }
 
-/// Why a layer of `zoo` cannot be taken for the layer of a finished run that has no hash of it, if it cannot.
+/// Checks that a layer of `zoo` is the one that a finished run scored, where that run recorded no hash of the layer.
+/// Returns the reason if the layer may be another one.
 ///
 /// A folder of the first release has no hashes, so the fingerprint of the layer's file must decide. That release also
 /// matched rows by position.
@@ -246,6 +251,7 @@ pub(super) fn refusal_without_hash(
     let new = asked_files.iter().find(|file| file.path == *path)?;
 
     for old in old_files {
+        // The old file has this file's name, and its own path is no longer among the inputs.
         let may_have_moved_here = || {
             old.path.file_name() == path.file_name() && asked_files.iter().all(|file| file.path != old.path)
         };
@@ -259,7 +265,7 @@ pub(super) fn refusal_without_hash(
     ))
 }
 
-/// Whether two surveys may be of the same values.
+/// Whether two layers have the same statistics of their flaws, as layers with the same values must.
 pub(super) fn has_same_health(old: &Health, new: &Health) -> bool {
     old.non_finite == new.non_finite
         && is_same_share(old.top_column_share, new.top_column_share)
@@ -269,7 +275,7 @@ pub(super) fn has_same_health(old: &Health, new: &Health) -> bool {
 fn is_same_share(old: Option<f64>, new: Option<f64>) -> bool {
     /// A share is stored with four digits.
     const TOLERANCE: f64 = 3e-4;
-    /// No share is negative, so an absent one is near only to another absent one.
+    /// Stands for a missing share. No share is negative, so this matches only another missing share.
     const ABSENT: f64 = -1.0;
 
     (old.unwrap_or(ABSENT) - new.unwrap_or(ABSENT)).abs() < TOLERANCE

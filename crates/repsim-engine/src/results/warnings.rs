@@ -27,7 +27,7 @@ impl Record {
         missing
     }
 
-    /// `ok`, or why the layer with this index has no score, under which measures.
+    /// `ok`, or why the layer with this index has no score. The measures are named unless one reason holds for all.
     pub fn status(&self, layer: usize) -> String {
         let missing = self.missing_scores(layer);
         let Some(first) = missing.first() else {
@@ -75,7 +75,8 @@ impl Record {
         warnings
     }
 
-    /// Names the [`doubted`](Self::doubted) layers, once for each group of measures.
+    /// Names the [layers with a doubtful fit](Self::doubted), such as those whose ridge penalties lie at an end of the
+    /// grid. The measures that are computed together have the same such layers, so the first one stands for its group.
     fn fit_warnings(&self) -> Vec<Warning> {
         let mut warnings = Vec::new();
         for group in measures::groups(&self.frozen.plan) {

@@ -1,4 +1,8 @@
 //! Reads a run's checkpoints, to find what is done and what is missing.
+//!
+//! The prepare stage saves each layer's *survey*, its statistics, and its *spill files*, which hold what the score stage
+//! needs of it. The score stage saves *partials*, the sums of its units of work. A *gap* is a range of units that no
+//! checkpoint covers.
 
 use std::ops::Range;
 
@@ -36,7 +40,7 @@ impl Audit<'_> {
 
     fn progress(&self, stage: Stage, costs: &[f64], missing: impl Iterator<Item = usize>) -> Progress {
         let noted_shards = || {
-            let note = worker_notes::read_shards(self.store.folder().ok()?, stage)?;
+            let note = worker_notes::read_shard_note(self.store.folder().ok()?, stage)?;
             Some(note.count)
         };
         let shards = self.shards.or_else(noted_shards).unwrap_or(1).max(1);
@@ -85,8 +89,8 @@ impl Audit<'_> {
         Ok((partials, progress))
     }
 
-    /// The cost of each unit of the score stage. Surveys can rule out a shortcut, and so change the units. They are
-    /// ignored until every layer has one.
+    /// The cost of each unit of the score stage. The list of units can depend on the surveys, but only a complete set of
+    /// surveys is taken into account.
     fn score_costs(&self, surveys: &Surveys) -> Vec<f64> {
         let is_complete = self.layers().all(|layer| surveys.has(layer));
         unit_costs(&self.plan.units(is_complete.then_some(surveys)))

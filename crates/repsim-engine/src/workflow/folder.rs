@@ -37,7 +37,7 @@ struct Command<'a> {
     is_deferred: bool,
 }
 
-/// A callback that gets the device of a new plan before the plan is written, so its error leaves no plan behind.
+/// A callback that gets the device of a new plan. It runs before the plan is written, so if it fails, no plan is left.
 type OnDeviceChosen<'a> = &'a mut dyn FnMut(DeviceChoice) -> Result<()>;
 
 impl Folder {
@@ -52,7 +52,7 @@ impl Folder {
     }
 
     fn find(path: &Path) -> Result<Option<Self>> {
-        // The plan is read first because a merge removes it only after the results are whole.
+        // A concurrent merge writes the results and then removes the plan. Reading the plan first cannot miss both.
         let stored_plan = work_folder::read_plan(path);
         let results = Results::find(path)?;
 
@@ -65,7 +65,7 @@ impl Folder {
                     old,
                 })))
             }
-            // Any other plan beside results is left over from their merge, so it may even be damaged.
+            // A plan that is not pending is left over from the merge of these results. It is ignored, even if damaged.
             (_, Some(results)) => Ok(Some(Self::Finished(results))),
             (Ok(Some(_)), None) => Err(Error::bad_file(
                 path,
@@ -156,7 +156,7 @@ impl Folder {
 
 /// Returns the results of a finished folder, and repeats their warnings.
 fn reuse_results(results: Results, path: &Path, control: &Control) -> Result<Results> {
-    // The error for a missing or damaged `layers.csv` tells the user that `repsim merge` writes the file again.
+    // Merging a finished folder again is how a user gets a missing `layers.csv` back.
     results.restore_layer_tables(path)?;
     control.warn(results.record.warnings());
     Ok(results)
@@ -222,6 +222,7 @@ impl Command<'_> {
     /// Extends the finished run if the command asks for that, or else reuses it if its options and inputs match.
     fn reuse_or_extend(&self, old: Results, on_device_chosen: OnDeviceChosen) -> Result<Folder> {
         if self.spec.extend {
+            // A plan that was left over from the old run would otherwise stand in place of the new one.
             clear_work(self.path);
             return self.freeze_plan(Some(old), on_device_chosen);
         }

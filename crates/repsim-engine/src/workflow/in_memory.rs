@@ -44,9 +44,10 @@ pub fn score(zoo: &Dataset, spec: &Spec, hardware: &Hardware, control: &Control)
         gpus: runner.workers.gpus.clone(),
         started,
     };
+    // The merge needs no back end. It only borrows the threads of the first one.
     let results = runner
         .workers
-        .on(0, |_| merge(&frozen, &surveys, &partials, provenance))?;
+        .on(0, |_backend| merge(&frozen, &surveys, &partials, provenance))?;
     control.warn(results.record.warnings());
     Ok(results)
 }

@@ -1,4 +1,7 @@
 //! Turns the sum of all units into a run's results: the arrays of each measure, and the record.
+//!
+//! A *group* is the measures that are computed together, and `partials` has the summed work of each group, by its index.
+//! A *slot* is the index of a pair of layers in a measure's flat list of scores.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Instant;
@@ -14,7 +17,7 @@ use crate::planner::CEILINGS;
 use crate::prepare::{Surveys, for_each_layer};
 use crate::request::{GpuSetup, IntervalMethod};
 use crate::results::frozen::seconds_since_1970;
-use crate::results::parts::{Layout, MODELS_CHANCE, RESAMPLES, TARGETS};
+use crate::results::parts::{FEATURE_SCORES, Layout, MODELS_CHANCE, RESAMPLES};
 use crate::results::tables::{Table, TableKey};
 use crate::results::{FrozenPlan, Record, Results};
 use crate::routes::{ObservedScores, Partial, Values};
@@ -38,7 +41,7 @@ pub fn merge(
     provenance: Provenance,
 ) -> Result<Results> {
     let plan = &frozen.plan;
-    // A group has no sums if the prior run left it nothing to compute.
+    // In an extension, a group has no sums if the finished run already holds all its scores.
     let no_sums = Partial::default();
     let mut outputs = Outputs::default();
     for (group_index, group) in measures::groups(plan).iter().enumerate() {
@@ -94,7 +97,7 @@ struct MeasureSums<'a> {
     total: &'a Partial,
 }
 
-/// A measure whose summaries are still to get their intervals.
+/// What is needed for the intervals of a measure's summaries. They are added last, to the assembled [`Results`].
 struct PendingSummaries<'a> {
     measure: Measure,
     /// The score in each slot.
@@ -122,10 +125,12 @@ impl<'a> Outputs<'a> {
         self.add_tests(sums, &scores)?;
         self.tables
             .insert(TableKey::scores(measure), Table::BySlot(scores.into()));
-        if sums.frozen.plan.by_column_count(measure) > 0 {
-            self.add_matrix(measure, TARGETS, scores_by_column(sums)?);
+        let keeps_feature_scores = sums.frozen.plan.by_column_count(measure) > 0;
+        if keeps_feature_scores {
+            self.add_matrix(measure, FEATURE_SCORES, feature_scores(sums)?);
         }
 
+        // These are the indices of the layers that get a warning about their fit, stored as floats.
         let doubted = sums.total.values(Values::Doubted);
         if !doubted.is_empty() {
             let layers = doubted.into_iter().map(|layer| layer as usize).collect();
@@ -206,17 +211,19 @@ impl<'a> Outputs<'a> {
     }
 }
 
-/// The array [`TARGETS`]. A pair of layers without a score has NaN in all its columns.
-fn scores_by_column(sums: &MeasureSums) -> Result<Array2<f64>> {
-    let layout = Layout::of(sums.frozen, sums.measure, Some(TARGETS));
+/// The score of each row layer against each single feature of the column layers. A pair of layers without a score has
+/// NaN for all its features.
+fn feature_scores(sums: &MeasureSums) -> Result<Array2<f64>> {
+    let layout = Layout::of(sums.frozen, sums.measure, Some(FEATURE_SCORES));
     let slots = sums.frozen.plan.slots(sums.measure);
     let mut values = Vec::new();
     for &row_layer in &layout.row_layers {
         for span in &layout.column_spans {
-            let end = values.len() + span.width;
+            let span_end = values.len() + span.width;
             let slot = slots.slot(row_layer, span.layer);
-            values.extend(sums.total.piece_at(Values::ByColumn, slot).unwrap_or_default());
-            values.resize(end, f64::NAN);
+            let scores_of_pair = sums.total.piece_at(Values::ByColumn, slot);
+            values.extend(scores_of_pair.unwrap_or_default());
+            values.resize(span_end, f64::NAN);
         }
     }
     Array2::from_shape_vec(layout.dim(), values).map_err(Error::failure)
@@ -254,6 +261,7 @@ fn noise_ceilings(plan: &Plan, partials: &Partials) -> BTreeMap<String, Vec<[Opt
         return ceilings;
     }
 
+    // The ceilings belong to no group of measures, and have a key of their own.
     let total = partials.get(&CEILINGS);
     let targets = plan.shape.column_models();
     let unless_nan = |end: f64| (!end.is_nan()).then_some(end);

@@ -1,4 +1,7 @@
 //! A folder whose work is under way: its shards, its state and its merge.
+//!
+//! The work has two stages. The prepare stage gives `surveys`, the statistics of each layer. The score stage gives
+//! `partials`, the sums that the merge turns into scores. A *shard* is one process's share of a stage.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,7 +17,7 @@ use super::progress::Progress;
 use super::{work_folder, worker_notes};
 use crate::planner::Shard;
 use crate::request::{Control, DeviceChoice, GpuSetup, Hardware, Shape};
-use crate::results::inputs::{Hashes, InputState};
+use crate::results::inputs::{InputState, LayerHashes};
 use crate::results::{FrozenPlan, Results, upgrade};
 use crate::run::{Runner, Site, Stage};
 
@@ -38,11 +41,11 @@ pub(super) enum Resumption {
 }
 
 impl PlannedFolder {
-    /// Records how many shards both stages are to have, so that the messages can name them.
+    /// Records how many shards each stage is to have, so that messages can name the unfinished shards.
     pub fn expect_shards(&self, count: usize) -> Result<()> {
         let device = self.frozen.plan.device.to_string();
         for stage in [Stage::Prepare, Stage::Score] {
-            worker_notes::write_shards(self.store.folder()?, stage, count, &device)?;
+            worker_notes::write_shard_note(self.store.folder()?, stage, count, &device)?;
         }
         Ok(())
     }
@@ -95,9 +98,10 @@ impl PlannedFolder {
             gpus,
             started,
         };
+        // The merge needs no back end. It only borrows the threads of the first one.
         runner
             .workers
-            .on(0, |_| merge(&self.frozen, &surveys, &partials, provenance))
+            .on(0, |_backend| merge(&self.frozen, &surveys, &partials, provenance))
     }
 
     /// Does one shard of one stage.
@@ -111,7 +115,7 @@ impl PlannedFolder {
         }
         match self.compute_shard(stage, shard, hardware, control) {
             // If two workers got the same shard, the merge may delete the work folder while the slower one still runs.
-            Err(_) if self.finished_by_another().is_some() => Ok(()),
+            Err(_) if self.results_of_another_process().is_some() => Ok(()),
             outcome => outcome,
         }
     }
@@ -127,14 +131,13 @@ impl PlannedFolder {
         let device_description = hardware.report_choice(plan.device.into(), control)?;
         if stage == Stage::Score {
             let audit = self.audit(control);
-            audit
-                .prepare_progress(&audit.surveys()?)
-                .require_done(&self.path)?;
+            let surveys = audit.surveys()?;
+            audit.prepare_progress(&surveys).require_done(&self.path)?;
         }
 
         let zoo = self.reopen_inputs(stage, hardware)?;
-        let current = match self.resume_if_inputs_match(&zoo, control)? {
-            Resumption::Resumed(current) => current,
+        let resumed = match self.resume_if_inputs_match(&zoo, control)? {
+            Resumption::Resumed(resumed) => resumed,
             Resumption::Refused(change) => {
                 return Err(Error::input(format!(
                     "{change}. Put the inputs back, or plan again with another ⟦out⟧"
@@ -147,11 +150,12 @@ impl PlannedFolder {
             names: &self.frozen.layers,
             store: &self.store,
             control,
-            check_inputs: &|layers| current.frozen.check_untouched(&zoo, layers),
+            // The resumed plan has the inputs' current paths and modification times.
+            check_inputs: &|layers| resumed.frozen.check_untouched(&zoo, layers),
         };
         let runner = Runner::among_others(site, &zoo.layers(), &self.with_memory_budget(hardware))?;
         self.record_gpus(&runner, control)?;
-        worker_notes::write_shards(self.store.folder()?, stage, shard.count(), &device_description)?;
+        worker_notes::write_shard_note(self.store.folder()?, stage, shard.count(), &device_description)?;
         runner.shard(stage, shard)
     }
 
@@ -174,7 +178,12 @@ impl PlannedFolder {
         self.finish(merged, control)
     }
 
-    fn merge_checkpoints(&self, work: &Path, shards: Option<usize>, control: &Control) -> Result<Results> {
+    fn merge_checkpoints(
+        &self,
+        work_path: &Path,
+        shards: Option<usize>,
+        control: &Control,
+    ) -> Result<Results> {
         let started = Instant::now();
         let audit = Audit {
             shards,
@@ -185,13 +194,13 @@ impl PlannedFolder {
         let (partials, score_progress) = audit.partials(&surveys)?;
         score_progress.require_done(&self.path)?;
 
-        let device = match worker_notes::read_shards(work, Stage::Score) {
+        let device = match worker_notes::read_shard_note(work_path, Stage::Score) {
             Some(note) => note.device,
             None => self.frozen.plan.device.to_string(),
         };
         let provenance = Provenance {
             device,
-            gpus: worker_notes::read_gpus(work),
+            gpus: worker_notes::read_gpus(work_path),
             started,
         };
         merge(&self.frozen, &surveys, &partials, provenance)
@@ -206,7 +215,7 @@ impl PlannedFolder {
         });
         let results = match written {
             Ok(results) => results,
-            Err(error) => self.finished_by_another().ok_or(error)?,
+            Err(error) => self.results_of_another_process().ok_or(error)?,
         };
         sync_folder(&self.path);
         work_folder::clear_work(&self.path);
@@ -214,7 +223,7 @@ impl PlannedFolder {
     }
 
     /// The results, if another process has finished the same run.
-    fn finished_by_another(&self) -> Option<Results> {
+    fn results_of_another_process(&self) -> Option<Results> {
         let results = Results::find(&self.path).ok()??;
         let is_the_extended_run = self.old.as_ref().is_some_and(|old| old.hash == results.hash);
         if is_the_extended_run { None } else { Some(results) }
@@ -262,9 +271,11 @@ impl PlannedFolder {
         }
         let mut inputs = self.frozen.inputs.clone();
         inputs.read.budget = repsim_io::ReadBudget(self.with_memory_budget(hardware).memory());
+        // The prepare stage verifies the checksums within the input files, so the score stage need not.
         inputs.read.is_verified = stage == Stage::Score;
         Dataset::reopen(&inputs, &self.frozen.manifest).map_err(|error| {
-            if repsim_io::is_refusal(&error) {
+            let is_over_memory_budget = repsim_io::is_refusal(&error);
+            if is_over_memory_budget {
                 return error;
             }
             let advice = "If the inputs have moved, give the same plan their new paths";
@@ -284,12 +295,13 @@ impl PlannedFolder {
         match self.frozen.compare_inputs(&mut current, zoo, layer_hashes)? {
             InputState::Untouched => Ok(Resumption::Resumed(Box::new(self.clone()))),
             InputState::Changed(change) => Ok(Resumption::Refused(change)),
+            // The inputs of an earlier release's plan never count as untouched, so such a plan resumes here too.
             InputState::Moved => {
                 if upgrade::computes_alike(first_format) {
                     control.note("the inputs were moved or touched, and hold what they did");
                 } else {
                     control.note("an earlier release began this run, so its work is done again");
-                    work_folder::discard_work(&self.path);
+                    work_folder::discard_work_of_earlier_release(&self.path);
                 }
                 work_folder::write_moved_plan(&self.path, &current)?;
                 let resumed = Self {
@@ -317,22 +329,22 @@ impl PlannedFolder {
         Ok(refrozen)
     }
 
-    /// The hashes of the layers that the work so far, or the run that the plan extends, has read. `None` if the plan
-    /// extends a run of a release that recorded no hashes.
-    fn layer_hashes(&self, control: &Control) -> Result<Option<Hashes>> {
+    /// The hash of each layer that has been read, by this run so far or by the run that it extends. `None` if the
+    /// extended run comes from a release that recorded no hashes.
+    fn layer_hashes(&self, control: &Control) -> Result<Option<LayerHashes>> {
         let old_hashes = match &self.old {
             Some(old) => old.record.hashes(),
-            None => Some(Hashes::new()),
+            None => Some(LayerHashes::new()),
         };
         let Some(old_hashes) = old_hashes else {
             return Ok(None);
         };
 
-        // The surveys of an earlier release are not used.
+        // The work of an earlier release is done again, so the hashes in its surveys do not count.
         let mut hashes = if upgrade::computes_alike(self.frozen.first_format) {
             self.audit(control).surveys()?.contents
         } else {
-            Hashes::new()
+            LayerHashes::new()
         };
         if let Some(prior) = &self.frozen.plan.prior_run {
             for (layer, old_layer) in prior.old_layers.iter().enumerate() {

@@ -30,6 +30,7 @@ impl Progress {
     pub(super) fn new(stage: Stage, costs: &[f64], missing: &[usize], shards: usize) -> Self {
         let shard_of_unit = Shard::owners(costs, shards);
         let mut unfinished = Vec::from_iter(missing.iter().map(|&unit| shard_of_unit[unit]));
+        // A shard's units are consecutive, so its repeats are adjacent.
         unfinished.dedup();
 
         // Each unit weighs 1 more than its cost, so that a unit that costs nothing still counts.
@@ -68,7 +69,7 @@ impl Progress {
         } = self;
         let shown = folder.display().to_string();
         let quoted = shlex::try_quote(&shown).map_err(Error::failure)?;
-        let Some(first) = self.unfinished.first() else {
+        let Some(first_shard) = self.unfinished.first() else {
             return Ok(());
         };
 
@@ -80,7 +81,7 @@ impl Progress {
         };
         Err(Error::failure(format!(
             "{shown}: the {stage} stage has {done} of {units} units done. Shards to run again, of {shards}: {list}. \
-             For example: repsim work {quoted} --stage {stage} --shard {first}/{shards}{under_slurm}",
+             For example: repsim work {quoted} --stage {stage} --shard {first_shard}/{shards}{under_slurm}",
         )))
     }
 }

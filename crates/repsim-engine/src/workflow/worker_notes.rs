@@ -11,7 +11,7 @@ use super::work_folder::readable_entries;
 use crate::request::GpuSetup;
 use crate::run::Stage;
 
-/// The number of shards and the device of the last worker that started on a stage.
+/// What the last worker that started on a stage has noted.
 pub struct ShardNote {
     /// The number of the stage's shards.
     pub count: usize,
@@ -24,7 +24,7 @@ fn shard_note_file(folder: &Path, stage: Stage) -> PathBuf {
 }
 
 /// Records a stage's [`ShardNote`].
-pub fn write_shards(folder: &Path, stage: Stage, count: usize, device: &str) -> Result<()> {
+pub fn write_shard_note(folder: &Path, stage: Stage, count: usize, device: &str) -> Result<()> {
     let file = shard_note_file(folder, stage);
     let write = || -> io::Result<()> {
         let draft = temporary(folder)?;
@@ -36,7 +36,7 @@ pub fn write_shards(folder: &Path, stage: Stage, count: usize, device: &str) -> 
 }
 
 /// `None` if the note is absent or damaged.
-pub fn read_shards(folder: &Path, stage: Stage) -> Option<ShardNote> {
+pub fn read_shard_note(folder: &Path, stage: Stage) -> Option<ShardNote> {
     let text = fs::read_to_string(shard_note_file(folder, stage)).ok()?;
     let (count, device) = text.split_once(' ')?;
     let count: usize = count.parse().ok()?;

@@ -11,6 +11,6 @@ pub fn palette() -> Vec<[u8; 3]> {
 }
 
 /// The curves' colours: the palette of Okabe and Ito, which readers with any colour vision can tell apart.
-pub const LINES: [&str; 7] = [
+pub const CURVE_COLOURS: [&str; 7] = [
     "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000",
 ];

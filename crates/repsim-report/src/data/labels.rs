@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 /// The width of the widest label, in ems.
 const WIDEST: f64 = 19.0;
-/// The most and the fewest characters that are kept of a name that is too wide.
-const MOST_KEPT: usize = 42;
-const FEWEST_KEPT: usize = 9;
+/// A name that is too wide is [cut to three parts](shortened). These are the most and the fewest characters of a part.
+const LONGEST_PART: usize = 14;
+const SHORTEST_PART: usize = 3;
 
 /// An upper bound on a letter's width in ems, in any of the usual sans-serif fonts.
 fn letter_width(letter: char) -> f64 {
@@ -35,6 +35,7 @@ pub fn letter_widths() -> Value {
 /// Three parts of a name, each of `part_length` characters: its start, the part around the index `first_difference`,
 /// and its end. An ellipsis stands for each gap between them.
 fn shortened(name: &[char], first_difference: usize, part_length: usize) -> String {
+    // The middle part is centred on the difference, and then moved clear of the first and the last part.
     let middle_start = first_difference
         .saturating_sub(part_length / 2)
         .max(part_length)
@@ -45,9 +46,10 @@ fn shortened(name: &[char], first_difference: usize, part_length: usize) -> Stri
 
     let mut label = String::new();
     for (index, &character) in name.iter().enumerate() {
+        let follows_kept_character = is_kept(index.saturating_sub(1));
         if is_kept(index) {
             label.push(character);
-        } else if is_kept(index.saturating_sub(1)) {
+        } else if follows_kept_character {
             label.push('…');
         }
     }
@@ -61,7 +63,7 @@ fn fitted(name: &[char], first_difference: usize) -> String {
     if width(&whole_name) <= WIDEST {
         return whole_name;
     }
-    let part_lengths = (FEWEST_KEPT / 3..=MOST_KEPT / 3).rev();
+    let part_lengths = (SHORTEST_PART..=LONGEST_PART).rev();
     part_lengths
         .map(|part_length| shortened(name, first_difference, part_length))
         .find(|label| width(label) <= WIDEST)
@@ -96,10 +98,9 @@ pub fn labels<'a>(names: impl IntoIterator<Item = &'a str>) -> BTreeMap<&'a str,
     for (index, name) in sorted_names.into_iter().enumerate() {
         // In sorted order, a name shares its longest prefix with one of its two neighbours.
         let spelling = &spellings[index];
-        let neighbours = spellings[..index]
-            .last()
-            .into_iter()
-            .chain(spellings.get(index + 1));
+        let previous = spellings[..index].last();
+        let next = spellings.get(index + 1);
+        let neighbours = previous.into_iter().chain(next);
         let first_difference = neighbours
             .map(|neighbour| common_prefix_length(spelling, neighbour))
             .max()

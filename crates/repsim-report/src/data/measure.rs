@@ -6,7 +6,7 @@ use repsim_engine::results::{Results, Rule, SummaryChance, closest};
 use serde_json::{Value, json};
 
 use super::sides::Side;
-use super::{families, pack};
+use super::{clustering, pack};
 
 /// The value of a `part` argument that selects the scores themselves, and not a matrix beside them such as `ci_low`.
 const SCORES: Option<&str> = None;
@@ -25,7 +25,7 @@ impl MeasureData<'_> {
         let about = self.measure.about();
         let request = &self.results.record.frozen.plan.request;
         let shape = &self.results.record.frozen.plan.shape;
-        let scores = self.by_depth(SCORES)?;
+        let scores = self.in_depth_order(SCORES)?;
         let are_all_rdms = shape.rdms.iter().all(|&is_rdm| is_rdm);
 
         // The fixed range of colours starts at 0, unless a score is negative.
@@ -48,7 +48,7 @@ impl MeasureData<'_> {
             "matches": self.closest_columns(&scores),
             "summaries": self.rules.iter().map(|&rule| self.summary(rule)).collect::<Result<Vec<_>>>()?,
         });
-        if let Some((level, _)) = request.intervals() {
+        if let Some((level, _resamples)) = request.intervals() {
             data["intervals"] = json!({
                 "label": format!("{level}% interval over stimuli"),
                 "ends": [
@@ -73,14 +73,15 @@ impl MeasureData<'_> {
         self.results.record.frozen.plan.shape.against == 0
     }
 
-    /// The number of shuffles that reached a score, from its p-value, which is (1 + reached) / (1 + shuffles).
+    /// The number of shuffles that reached a score, from its p-value, which is (1 + reached) / (1 + shuffles). Unlike the
+    /// p-value, this number can be packed exactly.
     fn shuffles_reaching(&self, p_value: f64) -> f64 {
         let shuffles = self.results.record.frozen.plan.request.shuffles().unwrap_or(0);
         p_value * (1 + shuffles) as f64 - 1.0
     }
 
     /// The scores, or a part such as `ci_low`, with each model's layers in the order of their depths.
-    fn by_depth(&self, part: Option<&str>) -> Result<Array2<f64>> {
+    fn in_depth_order(&self, part: Option<&str>) -> Result<Array2<f64>> {
         let [rows, columns] = self.results.record.by_depth();
         let values = self.results.whole(self.measure, part)?;
         if rows.is_sorted() && columns.is_sorted() {
@@ -103,19 +104,19 @@ impl MeasureData<'_> {
         if !self.results.record.parts().contains(&name) {
             return Ok(None);
         }
-        let values = self.by_depth(Some(name))?;
+        let values = self.in_depth_order(Some(name))?;
         Ok(Some(self.packed(&values, to_integer)))
     }
 
     /// One score for each pair of models, by this rule.
     fn summary(&self, rule: Rule) -> Result<Value> {
         let values = self.results.summary(self.measure, rule)?;
-        let ends = |intervals: Array2<[f64; 2]>| {
+        let pack_ends = |intervals: Array2<[f64; 2]>| {
             let lows = pack::scores(intervals.iter().map(|&[low, _]| low));
             let highs = pack::scores(intervals.iter().map(|&[_, high]| high));
             [lows, highs]
         };
-        let chance = |chances: Array2<SummaryChance>| {
+        let pack_chances = |chances: Array2<SummaryChance>| {
             json!({
                 "means": pack::scores(chances.iter().map(|chance| chance.mean)),
                 "reached": pack::integers(chances.iter().map(|chance| self.shuffles_reaching(chance.p_value))),
@@ -124,9 +125,9 @@ impl MeasureData<'_> {
         };
         Ok(json!({
             "values": pack::scores(values.iter().copied()),
-            "ends": self.results.summary_intervals(self.measure, rule)?.map(ends),
-            "chance": self.results.summary_chances(self.measure, rule)?.map(chance),
-            "families": self.is_square().then(|| families::order(&self.measure.about(), &values)),
+            "ends": self.results.summary_intervals(self.measure, rule)?.map(pack_ends),
+            "chance": self.results.summary_chances(self.measure, rule)?.map(pack_chances),
+            "clusteredOrder": self.is_square().then(|| clustering::order(&self.measure.about(), &values)),
         }))
     }
 

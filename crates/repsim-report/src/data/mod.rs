@@ -1,7 +1,7 @@
 //! All that the page and the figures show of a run, as one JSON object. `figures/data.js` has its types.
 
+mod clustering;
 mod colour;
-mod families;
 mod labels;
 mod measure;
 mod pack;
@@ -29,9 +29,10 @@ fn distinct_rules(results: &Results) -> &'static [Rule] {
         |side: &[std::ops::Range<usize>]| side.iter().any(|model| model.len() > 1);
     let row_models = shape.row_models();
     let column_models = shape.column_models();
-    if !has_model_of_several_layers(row_models)
-        && (shape.subjects || !has_model_of_several_layers(column_models))
-    {
+    // With subjects, a column model's layers are its subjects, which every rule averages over.
+    let rows_offer_a_choice = has_model_of_several_layers(row_models);
+    let columns_offer_a_choice = !shape.subjects && has_model_of_several_layers(column_models);
+    if !rows_offer_a_choice && !columns_offer_a_choice {
         &[Rule::Best]
     } else if shape.subjects {
         &[Rule::Best, Rule::Mean, Rule::Last]
@@ -98,7 +99,7 @@ pub fn gather(results: &Results, options: &ReportOptions) -> Result<String> {
         "matchedDepths": rows.matched_depths(columns),
         "range": options.range,
         "palette": palette(),
-        "lines": colour::LINES,
+        "curveColours": colour::CURVE_COLOURS,
         "letterWidths": labels::letter_widths(),
         "warnings": Vec::from_iter(record.warnings().iter().map(|warning| warning.spelled(as_flag))),
         "methods": methods::paragraph(record, &tests),

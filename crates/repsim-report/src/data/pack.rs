@@ -4,7 +4,7 @@ use base64::prelude::*;
 use repsim_engine::results::rounded;
 use serde_json::{Value, json};
 
-/// A score in units of 1e-4, such that the page's rounding to three decimals gives the digits of the score itself.
+/// A score in units of 1e-4. The page rounds it again, to three decimals, and must get the same digits as the terminal.
 /// For example, 0.12349 becomes 1234 and not 1235, which the page would show as 0.124.
 pub fn ten_thousandths(score: f64) -> f64 {
     if score.is_nan() {
@@ -13,12 +13,12 @@ pub fn ten_thousandths(score: f64) -> f64 {
 
     // Near a tie such as 0.1235, the error of 1e3 × score could flip the rounding, so the printed digits decide.
     let is_near_half = ((1e3 * score).fract().abs() - 0.5).abs() < 1e-6;
-    let decided_score = if is_near_half {
+    let score_without_tie = if is_near_half {
         rounded(score).parse().unwrap_or(score)
     } else {
         score
     };
-    let thousandths = (1e3 * decided_score).round();
+    let thousandths = (1e3 * score_without_tie).round();
 
     // Within 4 units of 10 × thousandths, the page rounds to `thousandths`.
     let units = (1e4 * score).round();

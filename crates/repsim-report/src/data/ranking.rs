@@ -56,7 +56,7 @@ impl RankingData<'_> {
             .iter()
             .enumerate()
             .map(|(index, ranked)| self.bar(ranked, index + 1, &beaten[index]));
-        let by_depth = self.by_depth();
+        let row_scores = self.score_of_each_row();
         json!({
             "bars": Vec::from_iter(bars),
             "captions": self.captions(),
@@ -66,8 +66,8 @@ impl RankingData<'_> {
             "subjects": ranking.subjects,
             "ceiling": ranking.noise_ceiling.map(|ceiling| [ceiling.lower, ceiling.upper.unwrap_or(ceiling.lower)]),
             "ceilingCaptions": ranking.ceiling_captions(),
-            "means": pack::scores(by_depth.iter().map(|layer| layer.map_or(f64::NAN, |layer| layer.mean))),
-            "errors": pack::scores(by_depth.iter().map(|layer| layer.map_or(f64::NAN, |layer| layer.sem))),
+            "means": pack::scores(row_scores.iter().map(|layer| layer.map_or(f64::NAN, |layer| layer.mean))),
+            "errors": pack::scores(row_scores.iter().map(|layer| layer.map_or(f64::NAN, |layer| layer.sem))),
         })
     }
 
@@ -88,6 +88,8 @@ impl RankingData<'_> {
             Some(&*self.rows.models[model].label)
         };
         let best_layer = if self.ranks_layers { None } else { layer_label };
+        // With a single layer there is no choice, so the held-out mean would only repeat the mean.
+        let has_several_layers = ranked.by_depth.len() > 1;
 
         json!({
             "model": model,
@@ -99,14 +101,15 @@ impl RankingData<'_> {
             "value": ranked.mean,
             "low": ranked.ci_low,
             "high": ranked.ci_high,
-            "heldOut": ranked.held_out_mean.filter(|_| ranked.by_depth.len() > 1),
+            "heldOut": ranked.held_out_mean.filter(|_| has_several_layers),
             "isAboveChance": ranked.is_above_chance(),
             "beats": beaten_ranks,
         })
     }
 
-    /// The score of each of the rows' layers against the target, where the ranking has one.
-    fn by_depth(&self) -> Vec<Option<LayerScore>> {
+    /// The score of each row against the target, where the ranking has one. A [`Side`] sorts each model's rows by depth,
+    /// as `Ranked::by_depth` sorts its scores.
+    fn score_of_each_row(&self) -> Vec<Option<LayerScore>> {
         let mut scores = vec![None; self.rows.layers.len()];
         for ranked in &self.ranking.models {
             let first_row = self.first_row(ranked);
@@ -132,9 +135,9 @@ impl RankingData<'_> {
         let has_held_out_means = ranking.models.iter().any(|ranked| ranked.held_out_mean.is_some());
         let mut captions = ranking.captions();
         if ranking.chooses_layers && has_held_out_means {
+            let after_bar_caption = 1;
             captions.insert(
-                1,
-                // At index 1, this caption follows the one on the bars.
+                after_bar_caption,
                 "Diamonds: the mean at the layer that the other subjects prefer.".into(),
             );
         }

@@ -42,7 +42,8 @@ impl<'a> Side<'a> {
     /// Each of `models` is a range of the run's layers.
     fn new(results: &'a Results, models: &[Range<usize>], model_labels: &BTreeMap<&str, String>) -> Self {
         let names = &results.record.frozen.layers;
-        let by_depth = &results.record.frozen.plan.shape.by_depth;
+        // This list has all layers, sorted by depth within each model. So a model's range in it holds that model's layers.
+        let layers_in_depth_order = &results.record.frozen.plan.shape.by_depth;
         let mut side = Self {
             layers: Vec::new(),
             models: Vec::new(),
@@ -52,7 +53,7 @@ impl<'a> Side<'a> {
         for model in models {
             let layer_labels = labels(names[model.clone()].iter().map(|name| &*name.layer));
             let start = side.layers.len();
-            for &run_index in &by_depth[model.clone()] {
+            for &run_index in &layers_in_depth_order[model.clone()] {
                 let name = &*names[run_index].layer;
                 let label = layer_labels[name].clone();
                 side.layers.push(Layer {
@@ -111,10 +112,10 @@ impl<'a> Side<'a> {
     /// model of 5 layers.
     pub fn matched_depths(&self, columns: &Self) -> Value {
         let mut matches = json!({});
-        for row_layers in self.layer_counts() {
-            for column_layers in columns.layer_counts() {
-                let depths = (0..row_layers).map(|depth| matched_depth(depth, row_layers, column_layers));
-                matches[format!("{row_layers},{column_layers}")] = depths.collect();
+        for row_count in self.layer_counts() {
+            for column_count in columns.layer_counts() {
+                let depths = (0..row_count).map(|depth| matched_depth(depth, row_count, column_count));
+                matches[format!("{row_count},{column_count}")] = depths.collect();
             }
         }
         matches

@@ -4,7 +4,7 @@ const CEILING_STYLE = { fill: "#d9d9d9" };
 /** If the labels left of the bars would be wider than this, the column of the target's layers is left out. */
 const WIDEST_LABELS = 250;
 const CURVES_HEIGHT = 190;
-/** A curve of more layers gets no dots. */
+/** A curve gets a dot at each layer only if it has at most this many. */
 const MOST_DOTS = 40;
 
 /** @typedef {{title: string, axisTitle: string, captions: string[], ceiling?: ?Ends}} Chart */
@@ -55,12 +55,12 @@ function labelColumns(bars) {
 }
 
 /**
- * Shortens a long list of ranks to its end. The table under the chart has the whole list.
+ * Shortens a long list of ranks: "2, 4, 6–8, 10" gives "…, 6–8, 10". The table under the chart has the whole list.
  * @type {(ranks: string) => string}
  */
 function lastRanks(ranks) {
-  const runs = ranks.split(", ");
-  return runs.length > 3 ? `…, ${runs.slice(-2).join(", ")}` : ranks;
+  const ranges = ranks.split(", ");
+  return ranges.length > 3 ? `…, ${ranges.slice(-2).join(", ")}` : ranks;
 }
 
 /**
@@ -98,11 +98,12 @@ function drawBar(drawing, bar, x, y, height) {
   }
 
   drawing.rect([x(0), x(bar.value)], [y - height / 2, y + height / 2], { fill: "#7fb2d9" });
+  // A missing value becomes NaN, for which nothing is drawn.
   drawing.line(x(bar.low ?? NaN), y, x(bar.high ?? NaN), y, { "stroke-width": 0.9 });
   drawDiamond(drawing, x(bar.heldOut ?? NaN), y);
   if (bar.isAboveChance) {
     const right = x(Math.max(bar.value, bar.high ?? 0));
-    drawing.text(right + 3, y + 2, "*", { "font-size": TITLE_FONT });
+    drawing.text(right + 3, y + 2, "*", { "font-size": TITLE_FONT_SIZE });
   }
 }
 
@@ -118,22 +119,23 @@ function drawBar(drawing, bar, x, y, height) {
 function drawBarAxis(drawing, title, range, { left, right, bottom }) {
   const x = linearScale(range, left, right);
   drawing.line(left, bottom, right, bottom);
-  for (const tick of ticks(range, right - left > 180 ? 6 : 4)) {
+  const mostSteps = right - left > 180 ? 6 : 4;
+  for (const tick of ticks(range, mostSteps)) {
     drawing.line(x(tick.value), bottom, x(tick.value), bottom + 2.5);
     drawing.text(x(tick.value), bottom + 8, tick.text, { "text-anchor": "middle" });
   }
 
   const titleLines = wrapped(title, right - left + 24);
   for (const [index, line] of titleLines.entries()) {
-    drawing.text((left + right) / 2, bottom + 19 + index * LINE, line, { "text-anchor": "middle" });
+    drawing.text((left + right) / 2, bottom + 19 + index * LINE_HEIGHT, line, { "text-anchor": "middle" });
   }
-  return bottom + 17 + titleLines.length * LINE;
+  return bottom + 17 + titleLines.length * LINE_HEIGHT;
 }
 
 /** @type {(chart: Chart, bars: Bar[]) => Figure} */
 function barChart(chart, bars) {
   const drawing = new Drawing();
-  const top = LINE;
+  const top = LINE_HEIGHT;
   const rowHeight = bars.length > 20 ? 9.6 : 16;
   const bottom = top + rowHeight * bars.length;
   /** @type {(index: number) => number} */
@@ -155,6 +157,7 @@ function barChart(chart, bars) {
   const x = linearScale(range, left, right);
 
   if (chart.ceiling) {
+    // The band is widened a little, so that a ceiling with equal ends still shows.
     const [lower, upper] = chart.ceiling;
     drawing.rect([x(lower) - 0.5, x(upper) + 0.5], [top, bottom], CEILING_STYLE);
   }
@@ -177,56 +180,57 @@ function barChart(chart, bars) {
  * @property {CurvePoint[]} points By depth.
  */
 
-/** After one curve of each colour, the colours repeat with the next pattern. */
+/** SVG dash patterns. After one curve of each colour, the colours repeat with the next pattern. */
 const DASHES = ["none", "5 2", "1.2 1.6", "6 1.6 1.2 1.6"];
 
 /** @type {(style: ?number) => Attributes} */
 function strokeOf(style) {
   if (style === null) return { stroke: "#b0b0b0" };
-  const dashes = DASHES[Math.floor(style / data.lines.length)];
-  return { stroke: data.lines[style % data.lines.length], "stroke-width": 1.2, "stroke-dasharray": dashes };
+  const colours = data.curveColours;
+  const dashes = DASHES[Math.floor(style / colours.length)];
+  return { stroke: colours[style % colours.length], "stroke-width": 1.2, "stroke-dasharray": dashes };
 }
 
 /**
- * Splits a curve at the layers whose `part` is NaN.
+ * Splits a curve at the layers whose `field` is NaN.
  * @template {CurvePoint} T
  * @param {T[]} points
- * @param {"score" | "low"} part
+ * @param {"score" | "low"} field
  */
-function unbrokenRuns(points, part) {
+function unbrokenSegments(points, field) {
   /** @type {T[][]} */
-  const runs = [[]];
+  const segments = [[]];
   for (const point of points) {
-    if (Number.isNaN(point[part])) runs.push([]);
-    else runs[runs.length - 1].push(point);
+    if (Number.isNaN(point[field])) segments.push([]);
+    else segments[segments.length - 1].push(point);
   }
-  return runs.filter((run) => run.length);
+  return segments.filter((segment) => segment.length);
 }
 
 /** @type {(drawing: Drawing, curve: Curve, x: (depth: number) => number, y: (score: number) => number) => void} */
 function drawCurve(drawing, curve, x, y) {
-  // A model of one layer has no depth, so it is a level line.
-  const isLevel = curve.points.length === 1;
-  const points = isLevel ? [curve.points[0], curve.points[0]] : curve.points;
+  // A model of one layer has no depth, so it is drawn as a horizontal line across the chart.
+  const isSingleLayer = curve.points.length === 1;
+  const points = isSingleLayer ? [curve.points[0], curve.points[0]] : curve.points;
   const stroke = strokeOf(curve.style);
-  const placed = points.map((point, depth) => ({ ...point, x: x(depth / (points.length - 1)) }));
-  /** @type {(run: typeof placed, part: "score" | "low" | "high") => Point[]} */
-  const polyline = (run, part) => run.map((point) => [point.x, y(point[part])]);
+  const pointsWithX = points.map((point, depth) => ({ ...point, x: x(depth / (points.length - 1)) }));
+  /** @type {(segment: typeof pointsWithX, field: "score" | "low" | "high") => Point[]} */
+  const polyline = (segment, field) => segment.map((point) => [point.x, y(point[field])]);
 
   const isInLegend = curve.style !== null;
   if (isInLegend) {
-    for (const run of unbrokenRuns(placed, "low")) {
-      const outline = [...polyline(run, "low"), ...polyline(run, "high").reverse()];
+    for (const segment of unbrokenSegments(pointsWithX, "low")) {
+      const outline = [...polyline(segment, "low"), ...polyline(segment, "high").reverse()];
       drawing.path(outline, { class: "band", fill: stroke.stroke, stroke: "none", opacity: 0.13 });
     }
   }
 
-  const hasDots = isInLegend && !isLevel && points.length <= MOST_DOTS;
-  for (const run of unbrokenRuns(placed, "score")) {
-    const line = polyline(run, "score");
+  const hasDots = isInLegend && !isSingleLayer && points.length <= MOST_DOTS;
+  for (const segment of unbrokenSegments(pointsWithX, "score")) {
+    const line = polyline(segment, "score");
     drawing.path(line, { class: "curve", ...stroke });
     // A lone point would be invisible without a dot.
-    if (hasDots || run.length === 1) {
+    if (hasDots || segment.length === 1) {
       for (const [cx, cy] of line) drawing.add("circle", { cx, cy, r: 1.3, fill: stroke.stroke });
     }
   }
@@ -237,10 +241,10 @@ function drawCurve(drawing, curve, x, y) {
  * @type {(curves: Curve[]) => ?string[]}
  */
 function sharedLayerNames(curves) {
-  const deepCurves = curves.filter((curve) => curve.points.length > 1);
-  if (!deepCurves.length) return null;
+  const multiLayerCurves = curves.filter((curve) => curve.points.length > 1);
+  if (!multiLayerCurves.length) return null;
 
-  const nameLists = deepCurves.map((curve) => curve.points.map((point) => point.layer));
+  const nameLists = multiLayerCurves.map((curve) => curve.points.map((point) => point.layer));
   const [firstNames] = nameLists;
   return nameLists.every((names) => names.join("\n") === firstNames.join("\n")) ? firstNames : null;
 }
@@ -264,7 +268,7 @@ function depthAxis(curves, width) {
   // Names that do not fit side by side are rotated, and thinned out if they would still overlap.
   const spacing = width / (names.length - 1);
   const isRotated = widest(names) + 4 > Math.min(spacing, 60);
-  const stride = isRotated ? Math.ceil(LINE / spacing) : 1;
+  const stride = isRotated ? Math.ceil(LINE_HEIGHT / spacing) : 1;
   const layerTicks = names.map((text, depth) => ({ value: depth / (names.length - 1), text }));
   return {
     title: "Layer",
@@ -282,6 +286,7 @@ function drawDepthAxis(drawing, curves, x, top) {
   const axis = depthAxis(curves, x(1) - x(0));
   for (const { value, text } of axis.ticks) {
     drawing.line(x(value), top, x(value), top + 2.5);
+    // After `rotate(-90)`, the point (x, y) of the figure has the coordinates (−y, x).
     if (axis.isRotated) drawing.text(-top - 4, x(value), text, { transform: "rotate(-90)", "text-anchor": "end" });
     else drawing.text(x(value), top + 8, text, { "text-anchor": "middle" });
   }
@@ -291,15 +296,15 @@ function drawDepthAxis(drawing, curves, x, top) {
 
 /** @type {(drawing: Drawing, curves: Curve[], left: number) => void} */
 function drawLegend(drawing, curves, left) {
-  let y = LINE / 2;
+  let y = LINE_HEIGHT / 2;
   for (const curve of curves) {
     drawing.line(left + 10, y, left + 26, y, { class: "key", ...strokeOf(curve.style) });
     drawing.text(left + 29, y, curve.label);
     if (curve.detail) {
-      y += LINE;
+      y += LINE_HEIGHT;
       drawing.text(left + 29, y, curve.detail, { fill: "#666" });
     }
-    y += LINE + 3;
+    y += LINE_HEIGHT + 3;
   }
 }
 
@@ -319,7 +324,8 @@ function drawScoreAxis(drawing, titleLines, range, { left, right, bottom }) {
     drawing.text(left - 4, y(tick.value), tick.text, { "text-anchor": "end" });
   }
   for (const [index, line] of titleLines.entries()) {
-    drawing.text(-bottom / 2, 8 + index * LINE, line, { transform: "rotate(-90)", "text-anchor": "middle" });
+    // After `rotate(-90)`, the point (x, y) of the figure has the coordinates (−y, x).
+    drawing.text(-bottom / 2, 8 + index * LINE_HEIGHT, line, { transform: "rotate(-90)", "text-anchor": "middle" });
   }
 }
 
@@ -328,7 +334,7 @@ function curveChart(chart, curves) {
   const legendCurves = curves.filter((curve) => curve.style !== null);
   const legendWidth = widest(legendCurves.flatMap((curve) => [curve.label, curve.detail ?? ""]));
   const titleLines = wrapped(chart.axisTitle, CURVES_HEIGHT);
-  const left = 36 + titleLines.length * LINE;
+  const left = 36 + titleLines.length * LINE_HEIGHT;
   const right = WIDTH - 36 - legendWidth;
   const bottom = CURVES_HEIGHT;
 
@@ -340,6 +346,7 @@ function curveChart(chart, curves) {
 
   const drawing = new Drawing();
   if (chart.ceiling) {
+    // The band is widened a little, so that a ceiling with equal ends still shows.
     const [lower, upper] = chart.ceiling;
     drawing.rect([left, right], [y(lower) + 0.5, y(upper) - 0.5], CEILING_STYLE);
   }

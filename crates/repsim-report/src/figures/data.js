@@ -15,7 +15,10 @@
  * A model's layers are those of its side from `start` up to `end`.
  * @typedef {{name: string, label: string, start: number, end: number}} Model
  */
-/** @typedef {{name: string, label: string, model: number, status: string}} Layer */
+/**
+ * `label` is `name`, shortened to fit a figure. `status` is "ok", or says why the layer has no score.
+ * @typedef {{name: string, label: string, model: number, status: string}} Layer
+ */
 /**
  * All rows, or all columns.
  * @typedef {{models: Model[], layers: Layer[]}} Side
@@ -36,6 +39,7 @@
  * @property {string} [beats] The ranks that it beats.
  */
 /**
+ * The rows' models, or their layers, against one target. A target is a model of the columns.
  * @typedef {object} Ranking
  * @property {Bar[]} bars
  * @property {string[]} captions
@@ -43,17 +47,18 @@
  * @property {string[]} notes
  * @property {?string} lead The test of the first model against the second.
  * @property {?number} subjects
- * @property {?Ends} ceiling
+ * @property {?Ends} ceiling The noise ceiling.
  * @property {string[]} ceilingCaptions
  * @property {Packed} means The mean score of each row.
  * @property {Packed} errors The standard errors of `means`.
  */
 /**
+ * One number for each pair of models, from the scores of their layers. A rule says which of those scores are averaged.
  * @typedef {object} Summary
  * @property {Packed} values
  * @property {?Packed[]} ends The low and the high ends of the intervals.
  * @property {?{means: Packed, reached: Packed, calibrated: Packed}} chance
- * @property {?number[]} families The models in an order that puts close ones together.
+ * @property {?number[]} clusteredOrder The models in an order that puts close ones together. Only a square run has it.
  */
 /**
  * @typedef {object} Measure
@@ -62,14 +67,15 @@
  * @property {number} sign 1 if higher is closer, and else −1.
  * @property {?string} direction What `{row}` and `{column}` each do, if it is not symmetric.
  * @property {boolean} mirrored Whether its matrices hold only their lower triangles.
- * @property {Ends} range
+ * @property {Ends} range The measure's whole range, for colours that do not follow the data.
  * @property {Packed} scores
  * @property {(?number)[]} matches Each row's closest column.
  * @property {Summary[]} summaries By rule.
  * @property {Ranking[]} rankings By target.
  * @property {{label: string, ends: Packed[]}} [intervals]
  * @property {{shuffles: number, means: Packed, reached: Packed, reachedByAny: ?Packed}} [chance]
- *   `reached` counts the shuffles that reached each score, and `reachedByAny` gives the adjusted p in the same way.
+ *   `reached` counts the shuffles that reached each score, which gives its p-value. `reachedByAny` counts those in
+ *   which any pair of layers of the two models reached it, which gives the adjusted p-value.
  */
 /**
  * @typedef {object} Data
@@ -81,10 +87,11 @@
  * @property {Side} columns
  * @property {Measure[]} measures
  * @property {{name: string, description: string}[]} rules The first is the default.
- * @property {Record<string, number[]>} matchedDepths For two models' numbers of layers, such as "7,13".
+ * @property {Record<string, number[]>} matchedDepths The key "3,5" holds [0, 2, 4]: for each layer of a row model of
+ *   3 layers, the layer at the same relative depth in a column model of 5.
  * @property {?Ends} range The scores that the colours span, if the user fixed them.
- * @property {number[][]} palette
- * @property {string[]} lines The curves' colours.
+ * @property {number[][]} palette The heat maps' colours, as red, green and blue.
+ * @property {string[]} curveColours
  * @property {{ascii: number[], other: number, emoji: number}} letterWidths In ems.
  * @property {string[]} warnings
  * @property {string} methods
@@ -124,6 +131,7 @@ function unpackMatrix(packed, { width, isTriangle, scale }) {
   const { numbers, missing } = unpack(packed);
   return (row, column) => {
     let index = row * width + column;
+    // Row r of the triangle starts after r(r + 1)/2 numbers. A cell above the diagonal is read from its mirror image.
     if (isTriangle) index = row > column ? (row * (row + 1)) / 2 + column : (column * (column + 1)) / 2 + row;
     const number = numbers[index];
     return number === missing ? NaN : number / scale;

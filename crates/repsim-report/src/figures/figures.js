@@ -1,4 +1,5 @@
-// Each figure of the report, from a state. The page shows them, and `svgOfView` gives those that are written beside it.
+// Each figure of the report, drawn from a `State`: what the reader has chosen. The page shows them, and `svgOfView`
+// gives those that are written beside it. A "map" is a heat map, and a run is "square" if its columns are its rows.
 
 /** As many bars as fit a page. */
 const MOST_BARS = 50;
@@ -8,7 +9,7 @@ const MOST_NEAREST = 25;
 const targetLabel = (model) => model.label || "the target";
 
 /**
- * Captions on how to read the scores between these two sides.
+ * Captions on how to read the scores. `row` and `column` are the words for the two things that are compared.
  * @type {(measure: Measure, row: string, column: string) => string[]}
  */
 function scoreCaptions(measure, row, column) {
@@ -18,13 +19,13 @@ function scoreCaptions(measure, row, column) {
 }
 
 /**
- * A chart with the chosen target's noise ceiling.
+ * The title, captions and noise ceiling of a chart against the chosen target.
  * @type {(state: State, title: string, captions: string[]) => Chart}
  */
 function chartAgainstTarget({ measure, target }, title, captions) {
   const { ceiling, ceilingCaptions } = measure.rankings[target];
-  const lastCaptions = scoreCaptions(measure, "each layer", targetLabel(data.columns.models[target]));
-  return { title, axisTitle: measure.title, ceiling, captions: [...captions, ...ceilingCaptions, ...lastCaptions] };
+  const captionsOnScores = scoreCaptions(measure, "each layer", targetLabel(data.columns.models[target]));
+  return { title, axisTitle: measure.title, ceiling, captions: [...captions, ...ceilingCaptions, ...captionsOnScores] };
 }
 
 /**
@@ -51,7 +52,7 @@ function rankingFigure(state) {
  * The models that match the search, with the closest first.
  * @param {State} state
  */
-function searchedRanking(state) {
+function searchedModels(state) {
   const models = rankedModels(state.measure.rankings[state.target]);
   return filterBySearch(state, models, "model", (model) => data.rows.models[model].name);
 }
@@ -78,14 +79,14 @@ function depthCurve(ranking, model, style) {
 /** @type {(state: State) => Figure} */
 function depthFigure(state) {
   const ranking = state.measure.rankings[state.target];
-  const { kept: models, captions } = searchedRanking(state);
+  const { kept: models, captions } = searchedModels(state);
 
   // The legend names the closest models, as many as there are colours, and no two in the same style.
   const takenStyles = new Set();
   const curves = [];
   for (const model of models) {
     const style = styleOf(model);
-    const isInLegend = takenStyles.size < data.lines.length && !takenStyles.has(style);
+    const isInLegend = takenStyles.size < data.curveColours.length && !takenStyles.has(style);
     if (isInLegend) takenStyles.add(style);
     curves.push(depthCurve(ranking, model, isInLegend ? style : null));
   }
@@ -124,7 +125,10 @@ function searchedSides(state, noun, indicesOf, nameOf) {
   return { rows, columns, captions: [...captions, ...rowOrder.captions] };
 }
 
-/** @type {(side: Side, indices: number[]) => Axis} */
+/**
+ * Each model is a group of one cell, so the group's label names it.
+ * @type {(side: Side, indices: number[]) => Axis}
+ */
 function modelAxis(side, indices) {
   const groups = indices.map((model, cell) => ({ label: side.models[model].label, start: cell, end: cell + 1 }));
   return { indices, labels: [], groups };
@@ -176,7 +180,7 @@ function layerAxis(side, indices) {
 }
 
 /** @type {(state: State, selection: MapSelection) => HeatMap} */
-function mapOfLayers({ measure, range }, { rows, columns, captions }) {
+function mapOfSelectedLayers({ measure, range }, { rows, columns, captions }) {
   return {
     title: `${measure.title}, layer by layer`,
     captions: [...directionCaptions(measure, "the row", "the column"), ...captions],
@@ -204,7 +208,7 @@ function searchableName(row) {
  */
 function layerMap(state) {
   const selection = searchedSides(state, "layer", (model, side) => layersOf(side.models[model]), searchableName);
-  return mapOfLayers(state, selection);
+  return mapOfSelectedLayers(state, selection);
 }
 
 /**
@@ -214,7 +218,7 @@ function layerMap(state) {
 function pairMap(state) {
   const rows = layersOf(data.rows.models[state.model]);
   const columns = layersOf(data.columns.models[state.target]);
-  return mapOfLayers(state, { rows, columns, captions: [] });
+  return mapOfSelectedLayers(state, { rows, columns, captions: [] });
 }
 
 /**

@@ -1,8 +1,9 @@
 // A labelled matrix. Its text is vector, and its cells are one embedded image.
 
-/** The most pixels along a side, which is about 200 to the inch. Further cells are averaged. */
+/** The most pixels along a side, which is about 200 to the inch. With more cells, a pixel is the mean of several. */
 const MOST_PIXELS = 1000;
 const MOST_PIXELS_PER_CELL = 48;
+/** The longest side of a cell, in points. */
 const LARGEST_CELL = 34;
 /** The usual limit on the height of all cells together. */
 const USUAL_HEIGHT = 340;
@@ -40,18 +41,19 @@ const NO_SCORE = 255;
  */
 
 /**
- * Where one side's labels stand. Models that lie too close for one lane of names take turns in two.
+ * The widths of an axis's texts: the layers' labels next to the cells, and the models' names in one or two lanes
+ * further out. Models that lie too close for one lane of names take turns in two.
  * @param {Axis} axis
  * @param {number} cellSize
  */
 function axisLayout(axis, cellSize) {
-  const hasLabels = cellSize >= LINE && axis.labels.length > 0;
+  const hasLabels = cellSize >= LINE_HEIGHT && axis.labels.length > 0;
   const labelsWidth = hasLabels ? widest(axis.labels) + 7 : 2;
 
   const laneWidth = widest(axis.groups.map((group) => group.label)) + 5;
   const groupSize = (cellSize * axis.indices.length) / axis.groups.length;
-  const needsTwoLanes = groupSize < LINE;
-  const fitsTwoLanes = 2 * groupSize >= LINE && 2 * laneWidth <= WIDEST_LANES;
+  const needsTwoLanes = groupSize < LINE_HEIGHT;
+  const fitsTwoLanes = 2 * groupSize >= LINE_HEIGHT && 2 * laneWidth <= WIDEST_LANES;
   const lanes = needsTwoLanes && fitsTwoLanes ? 2 : 1;
 
   return { hasLabels, labelsWidth, laneWidth, lanes, width: labelsWidth + lanes * laneWidth + 3 };
@@ -59,14 +61,15 @@ function axisLayout(axis, cellSize) {
 
 /**
  * Draws labels to the left of the origin, and the boundaries between models across `length` to its right.
+ * That is the layout of the rows' axis, and `transform` rotates it for the columns.
  * Returns whether every model found room for its name.
  * @type {(drawing: Drawing, transform: string, axis: Axis, cellSize: number, length: number) => boolean}
  */
 function drawAxis(drawing, transform, axis, cellSize, length) {
-  const side = new Drawing();
+  const marks = new Drawing();
   const { hasLabels, labelsWidth, laneWidth, lanes } = axisLayout(axis, cellSize);
   if (hasLabels) {
-    for (const [cell, label] of axis.labels.entries()) side.text(-3, (cell + 0.5) * cellSize, label);
+    for (const [cell, label] of axis.labels.entries()) marks.text(-3, (cell + 0.5) * cellSize, label);
   }
 
   // For each lane, the least y at which a name would not overlap the one before.
@@ -79,21 +82,24 @@ function drawAxis(drawing, transform, axis, cellSize, length) {
 
     const lane = nextFreeY.findIndex((freeY) => middle >= freeY);
     if (lane >= 0) {
-      nextFreeY[lane] = middle + LINE - 0.01;
+      // The slack keeps rounding from dropping a name that lies exactly one line further.
+      nextFreeY[lane] = middle + LINE_HEIGHT - 0.01;
       namedCount++;
-      side.text(-labelsWidth - 3 - lane * laneWidth, middle, group.label);
-      side.line(-labelsWidth, start + 0.1 * cellSize, -labelsWidth, end - 0.1 * cellSize);
+      marks.text(-labelsWidth - 3 - lane * laneWidth, middle, group.label);
+      // This line spans the cells that the name stands for.
+      marks.line(-labelsWidth, start + 0.1 * cellSize, -labelsWidth, end - 0.1 * cellSize);
     }
     // A leader line joins a name in the outer lane to its model.
     if (lane > 0)
-      side.line(-labelsWidth, middle, -labelsWidth - laneWidth - 1, middle, { stroke: "#bbb", "stroke-width": 0.3 });
+      marks.line(-labelsWidth, middle, -labelsWidth - laneWidth - 1, middle, { stroke: "#bbb", "stroke-width": 0.3 });
 
-    if (start > 0 && end - start > 3) {
-      side.line(0, start, length, start, { stroke: "white", "stroke-width": Math.min(1, (end - start) / 30) });
+    const hasRoomForBoundary = end - start > 3;
+    if (start > 0 && hasRoomForBoundary) {
+      marks.line(0, start, length, start, { stroke: "white", "stroke-width": Math.min(1, (end - start) / 30) });
     }
   }
 
-  drawing.add("g", { transform, "text-anchor": "end" }, side.markup);
+  drawing.add("g", { transform, "text-anchor": "end" }, marks.markup);
   return namedCount === axis.groups.length;
 }
 
@@ -101,9 +107,9 @@ function drawAxis(drawing, transform, axis, cellSize, length) {
  * @typedef {object} Raster
  * @property {number} width In pixels.
  * @property {Float64Array} means Each pixel's mean score, row by row.
- * @property {Cell} lowest This and the next two leave out the score of a layer with itself.
- * @property {Cell} highest
- * @property {number} scoreCount
+ * @property {Cell} lowest The cell with the lowest score, apart from those of a layer or model with itself.
+ * @property {Cell} highest The same for the highest score.
+ * @property {number} scoreCount How many scores those two were chosen from.
  * @property {boolean} hasGaps Whether a cell has no score.
  */
 
@@ -126,27 +132,29 @@ function rasterise({ rows, columns, score, isOfModels }) {
   let hasGaps = false;
 
   for (const [row, rowIndex] of rowIndices.entries()) {
-    const firstPixel = width * Math.floor((row * height) / rowIndices.length);
-    const diagonal = data.square ? columnIndices.indexOf(rowIndex) : -1;
+    const pixelRowStart = width * Math.floor((row * height) / rowIndices.length);
+    const diagonalColumn = data.square ? columnIndices.indexOf(rowIndex) : -1;
     for (let column = 0; column < columnIndices.length; column++) {
-      if (column === diagonal && isOfModels) continue;
+      if (column === diagonalColumn && isOfModels) continue;
       const value = score(rowIndex, columnIndices[column]);
       if (Number.isNaN(value)) {
         hasGaps = true;
         continue;
       }
 
-      const pixel = firstPixel + pixelColumns[column];
+      const pixel = pixelRowStart + pixelColumns[column];
       sums[pixel] += value;
       counts[pixel]++;
 
-      if (column === diagonal) continue;
+      // A layer's score with itself is drawn, but does not count for the extremes.
+      if (column === diagonalColumn) continue;
       scoreCount++;
       if (value < lowest.score) lowest = { row, column, score: value };
       if (value > highest.score) highest = { row, column, score: value };
     }
   }
 
+  // A pixel without a score gets 0 / 0, which is NaN.
   const means = sums.map((sum, pixel) => sum / counts[pixel]);
   return { width, means, lowest, highest, scoreCount, hasGaps };
 }
@@ -164,7 +172,8 @@ function stretched(colours, copies) {
 }
 
 /**
- * A small image is enlarged by repeating its pixels, so that a viewer that smooths images still shows sharp cells.
+ * Draws an image from its palette indices, which `colours` has row by row. A small image is enlarged by repeating its
+ * pixels, so that a viewer that smooths images still shows sharp cells.
  * @type {(drawing: Drawing, box: Attributes, colours: Uint8Array, width: number) => void}
  */
 function drawImage(drawing, box, colours, width) {
@@ -220,7 +229,7 @@ function drawColourBar(drawing, left, length, range, colour) {
 function gridOf({ rows, columns, isOfModels }) {
   const rowCount = rows.indices.length;
   const columnCount = columns.indices.length;
-  const heightForNames = Math.min(rowCount * LINE, PAGE_HEIGHT);
+  const heightForNames = Math.min(rowCount * LINE_HEIGHT, PAGE_HEIGHT);
   const heightLimit = isOfModels ? Math.max(USUAL_HEIGHT, heightForNames) : USUAL_HEIGHT;
   const tallestCell = Math.min(heightLimit / rowCount, LARGEST_CELL);
 
@@ -228,7 +237,7 @@ function gridOf({ rows, columns, isOfModels }) {
   const colourBarRoom = 56;
   const cellWidth = Math.min((WIDTH - left - colourBarRoom) / columnCount, LARGEST_CELL);
   // A square map gets square cells, unless that would make a row lower than a line of text.
-  const cellHeight = rowCount === columnCount ? Math.min(tallestCell, Math.max(cellWidth, LINE)) : tallestCell;
+  const cellHeight = rowCount === columnCount ? Math.min(tallestCell, Math.max(cellWidth, LINE_HEIGHT)) : tallestCell;
 
   return { left, cellWidth, cellHeight, width: cellWidth * columnCount, height: cellHeight * rowCount };
 }
@@ -245,11 +254,13 @@ function drawCell(drawing, { left, cellWidth, cellHeight }, row, column, attribu
  * @type {(drawing: Drawing, grid: Grid, cell: Cell, colour: ColourScale) => void}
  */
 function drawCellNumber(drawing, grid, { row, column, score }, colour) {
+  // In this palette, the green channel rises with the brightness.
   const [, green] = data.palette[colour(score)];
+  const isBright = green > 165;
   const x = grid.left + (column + 0.5) * grid.cellWidth;
   const y = (row + 0.5) * grid.cellHeight;
   const text = Number.isNaN(score) ? "-" : formatScore(score);
-  drawing.text(x, y, text, { "text-anchor": "middle", fill: green > 165 ? "black" : "white" });
+  drawing.text(x, y, text, { "text-anchor": "middle", fill: isBright ? "black" : "white" });
 }
 
 /** @type {(map: HeatMap) => boolean} */
@@ -269,6 +280,7 @@ function drawCells(drawing, map, grid, { means, width }, colour) {
     if (blankColumn >= 0) drawCell(drawing, grid, row, blankColumn, { class: "blank", fill: "white" });
 
     if (!hasNumbers) continue;
+    // Cells that are large enough for numbers are few, so each has its own pixel in `means`.
     for (let column = 0; column < width; column++) {
       const score = means[row * width + column];
       if (column !== blankColumn) drawCellNumber(drawing, grid, { row, column, score }, colour);
@@ -281,9 +293,9 @@ function drawCells(drawing, map, grid, { means, width }, colour) {
  * @type {(drawing: Drawing, map: HeatMap, grid: Grid) => string[]}
  */
 function drawAxes(drawing, map, grid) {
-  const left = hundredths(grid.left);
+  const left = roundToHundredths(grid.left);
   const rowTransform = `translate(${left} 0)`;
-  const columnTransform = `translate(${left} ${hundredths(grid.height)}) rotate(-90)`;
+  const columnTransform = `translate(${left} ${roundToHundredths(grid.height)}) rotate(-90)`;
   const namesAllRows = drawAxis(drawing, rowTransform, map.rows, grid.cellHeight, grid.width);
   const namesAllColumns = drawAxis(drawing, columnTransform, map.columns, grid.cellWidth, grid.height);
 
@@ -296,7 +308,8 @@ function drawAxes(drawing, map, grid) {
 function heatMap(map) {
   const raster = rasterise(map);
   const { lowest, highest } = raster;
-  // The colours of a lone pair start at 0, or the least difference between its two directions would look large.
+  // A map of a single pair has one score, or one for each direction. Its colours span 0 too, since they would otherwise
+  // make the least difference between the two directions look large.
   const isLonePair = raster.scoreCount <= 2;
   const range = map.range ?? extent(isLonePair ? [lowest.score, highest.score, 0] : [lowest.score, highest.score]);
   const colour = colourScale(range, map.sign);
@@ -320,6 +333,7 @@ function heatMap(map) {
   if (raster.hasGaps) captions.push("Grey has no score.");
   captions.push(...axisCaptions);
 
+  // The columns' axis is rotated, so its width adds to the height.
   const heightWithLabels = grid.height + axisLayout(map.columns, grid.cellWidth).width;
   return framed(map.title, drawing, Math.max(heightWithLabels, barLength + 4), captions);
 }

@@ -33,8 +33,8 @@ pub struct FigureFile {
     target: usize,
 }
 
-/// What follows `MEASURE.ranking` in each target's file name, such as `.IT`. Endings that would differ only in case
-/// are numbered, since some file systems ignore case.
+/// What follows `MEASURE.ranking` in each target's file name, such as `.IT`. A single target needs no ending. Endings that
+/// would be equal are numbered, also if they differ in case, since some file systems ignore case.
 fn target_endings(targets: &[&str]) -> Vec<String> {
     if targets.len() == 1 {
         return vec![String::new()];

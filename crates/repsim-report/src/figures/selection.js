@@ -9,7 +9,7 @@
  * @property {number} rule
  * @property {string} order "close" or "name".
  * @property {?Ends} range The scores that the colours span, unless they follow the data.
- * @property {string} search Parts of names, with commas between them.
+ * @property {string} search The terms to look for in names, with commas between them.
  */
 
 /** @type {(search: string) => string[]} */
@@ -34,7 +34,7 @@ function filterBySearch(state, items, noun, nameOf) {
 }
 
 /**
- * The models from the closest to the farthest.
+ * The models from the closest to the farthest, each once. If layers are ranked, a model has several bars.
  * @type {(ranking: Ranking) => number[]}
  */
 const rankedModels = (ranking) => [...new Set(ranking.bars.map((bar) => bar.model))];
@@ -44,12 +44,12 @@ const rankedModels = (ranking) => [...new Set(ranking.bars.map((bar) => bar.mode
  * @type {(state: State, side: Side) => {models: number[], captions: string[]}}
  */
 function orderedModels(state, side) {
-  const { families } = state.measure.summaries[state.rule];
+  const { clusteredOrder } = state.measure.summaries[state.rule];
   const ranking = state.measure.rankings[state.target];
   const isByCloseness = state.order === "close" && side.models.length > 2;
 
-  if (isByCloseness && families)
-    return { models: families, captions: ["Families of close models lie together, by average linkage."] };
+  if (isByCloseness && clusteredOrder)
+    return { models: clusteredOrder, captions: ["Families of close models lie together, by average linkage."] };
   if (isByCloseness && ranking && side === data.rows) return { models: rankedModels(ranking), captions: [] };
   return { models: integerRange(0, side.models.length), captions: [] };
 }
@@ -58,15 +58,20 @@ function orderedModels(state, side) {
 const layersOf = (model) => integerRange(model.start, model.end);
 
 /**
- * Numbers each model's line style. The models with the best rank in any ranking come first, and so get solid lines.
+ * Gives each model a line style, as a number that `strokeOf` turns into a colour and a dash pattern. The models with
+ * the best rank in any ranking get the lowest numbers, and so solid lines.
  * @type {() => number[]}
  */
 function assignStyles() {
   const orders = data.measures.flatMap((measure) => measure.rankings.map(rankedModels));
-  const ranks = integerRange(0, data.rows.models.length);
-  const modelsByBestRank = new Set(ranks.flatMap((rank) => orders.map((order) => order[rank])));
 
-  const styleCount = data.lines.length * DASHES.length;
+  // Every ranking's first model is added, then every second one, and so on. The set keeps a model where it first came.
+  const modelsByBestRank = new Set();
+  for (let rank = 0; rank < data.rows.models.length; rank++) {
+    for (const order of orders) modelsByBestRank.add(order[rank]);
+  }
+
+  const styleCount = data.curveColours.length * DASHES.length;
   const styles = [];
   for (const [index, model] of [...modelsByBestRank].entries()) styles[model] = index % styleCount;
   return styles;
@@ -92,9 +97,10 @@ function closestColumn(measure, row, columns) {
   const score = layerMatrix(measure, measure.scores);
   const candidates = columns.filter((column) => !(data.square && column === row) && !Number.isNaN(score(row, column)));
 
-  // `matches` is preferred, since it was found before the scores were rounded.
-  const exactMatch = measure.matches[row];
-  if (exactMatch !== null && candidates.includes(exactMatch)) return exactMatch;
+  // The scores here are rounded, and may tie. `matches` has the row's closest column by the unrounded scores, so that
+  // column wins if it is among the candidates.
+  const unroundedClosest = measure.matches[row];
+  if (unroundedClosest !== null && candidates.includes(unroundedClosest)) return unroundedClosest;
 
   candidates.sort((first, second) => measure.sign * (score(row, second) - score(row, first)));
   return candidates[0] ?? null;

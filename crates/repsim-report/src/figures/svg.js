@@ -3,10 +3,10 @@
 
 const POINTS_PER_INCH = 72;
 const WIDTH = 6.5 * POINTS_PER_INCH;
-const FONT = 7.2;
-const TITLE_FONT = 9;
+const FONT_SIZE = 7.2;
+const TITLE_FONT_SIZE = 9;
 /** The height of a line of text. */
-const LINE = 8.6;
+const LINE_HEIGHT = 8.6;
 
 /** @typedef {Record<string, string | number>} Attributes */
 /** @typedef {[number, number]} Point */
@@ -21,13 +21,13 @@ function escapeXml(text) {
 }
 
 /** @type {(number: number) => number} */
-const hundredths = (number) => Math.round(100 * number) / 100;
+const roundToHundredths = (number) => Math.round(100 * number) / 100;
 
 /** @type {(tag: string, attributes: Attributes, inside?: string) => string} */
 function element(tag, attributes, inside = "") {
   let startTag = tag;
   for (const [name, value] of Object.entries(attributes)) {
-    startTag += ` ${name}="${typeof value === "number" ? hundredths(value) : value}"`;
+    startTag += ` ${name}="${typeof value === "number" ? roundToHundredths(value) : value}"`;
   }
   return `<${startTag}>${inside}</${tag}>`;
 }
@@ -53,7 +53,8 @@ class Drawing {
    * @param {Attributes} [attributes]
    */
   text(x, y, text, attributes = {}) {
-    this.add("text", { x, y: y + 2.5, ...attributes }, escapeXml(text));
+    const baseline = y + 2.5;
+    this.add("text", { x, y: baseline, ...attributes }, escapeXml(text));
   }
 
   /**
@@ -63,7 +64,7 @@ class Drawing {
    */
   path(points, attributes = {}) {
     if (!points.length || points.flat().some(Number.isNaN)) return;
-    const steps = points.map((point) => point.map(hundredths).join(" ")).join("L");
+    const steps = points.map((point) => point.map(roundToHundredths).join(" ")).join("L");
     this.add("path", { d: `M${steps}`, fill: "none", stroke: "black", "stroke-width": 0.5, ...attributes });
   }
 
@@ -97,7 +98,7 @@ class Drawing {
  * An upper bound on a text's width in points, in any of the usual sans-serif fonts.
  * @type {(text: string, size?: number) => number}
  */
-function textWidth(text, size = FONT) {
+function textWidth(text, size = FONT_SIZE) {
   const { ascii, other, emoji } = data.letterWidths;
   let ems = 0;
   for (const letter of text) {
@@ -117,12 +118,12 @@ const widest = (labels) => labels.reduce((most, label) => Math.max(most, textWid
  * A text as lines that fit.
  * @type {(text: string, width: number, size?: number) => string[]}
  */
-function wrapped(text, width, size = FONT) {
+function wrapped(text, width, size = FONT_SIZE) {
   /** @type {string[]} */
   const lines = [];
   for (const word of text.split(" ")) {
-    const longer = `${lines.at(-1)} ${word}`;
-    if (lines.length && textWidth(longer, size) <= width) lines[lines.length - 1] = longer;
+    const lastLineWithWord = `${lines.at(-1)} ${word}`;
+    if (lines.length && textWidth(lastLineWithWord, size) <= width) lines[lines.length - 1] = lastLineWithWord;
     else lines.push(word);
   }
   return lines;
@@ -153,9 +154,9 @@ function extent(scores) {
  * @type {(ends: Ends, mostSteps?: number) => {value: number, text: string}[]}
  */
 function ticks([low, high], mostSteps = 6) {
-  const power = 10 ** Math.floor(Math.log10((high - low) / mostSteps));
-  const roundSteps = [1, 2, 5].map((factor) => factor * power);
-  const step = roundSteps.find((step) => (high - low) / step <= mostSteps) ?? 10 * power;
+  const powerOfTen = 10 ** Math.floor(Math.log10((high - low) / mostSteps));
+  const roundSteps = [1, 2, 5].map((factor) => factor * powerOfTen);
+  const step = roundSteps.find((step) => (high - low) / step <= mostSteps) ?? 10 * powerOfTen;
 
   // The slack keeps rounding errors from adding a decimal, or from dropping a tick that lies on an end.
   const slack = 1e-9;
@@ -176,19 +177,24 @@ function framed(title, drawing, height, captions) {
   const frame = new Drawing();
   frame.add("rect", { width: "100%", height: "100%", fill: "white" });
 
+  const margin = 4;
+  const lineWidth = WIDTH - 2 * margin;
+
   let y = 0;
   // The title is bold, which makes it about a tenth wider.
-  for (const line of wrapped(title, WIDTH - 8, 1.1 * TITLE_FONT)) {
+  for (const line of wrapped(title, lineWidth, 1.1 * TITLE_FONT_SIZE)) {
     y += 12;
-    frame.text(4, y, line, { "font-size": TITLE_FONT, "font-weight": "bold" });
+    frame.text(margin, y, line, { "font-size": TITLE_FONT_SIZE, "font-weight": "bold" });
   }
 
-  frame.add("g", { transform: `translate(0 ${y + 14})` }, drawing.markup);
-  y += 14 + height + 8;
+  const gapAbove = 14;
+  const gapBelow = 8;
+  frame.add("g", { transform: `translate(0 ${y + gapAbove})` }, drawing.markup);
+  y += gapAbove + height + gapBelow;
 
-  for (const line of wrapped(captions.join(" "), WIDTH - 8).filter(Boolean)) {
-    frame.text(4, y, `${line} `, { fill: "#444" });
-    y += LINE + 1;
+  for (const line of wrapped(captions.join(" "), lineWidth).filter(Boolean)) {
+    frame.text(margin, y, `${line} `, { fill: "#444" });
+    y += LINE_HEIGHT + 1;
   }
 
   const attributes = {
@@ -196,9 +202,9 @@ function framed(title, drawing, height, captions) {
     "xmlns:xlink": "http://www.w3.org/1999/xlink",
     width: "6.5in",
     height: `${(y / POINTS_PER_INCH).toFixed(3)}in`,
-    viewBox: `0 0 ${WIDTH} ${hundredths(y)}`,
+    viewBox: `0 0 ${WIDTH} ${roundToHundredths(y)}`,
     "font-family": "Helvetica, Arial, sans-serif",
-    "font-size": FONT,
+    "font-size": FONT_SIZE,
   };
   return { title, svg: element("svg", attributes, frame.markup) };
 }

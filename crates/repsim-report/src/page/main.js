@@ -2,7 +2,9 @@
 // The URL's fragment holds the whole state. The controls only change the URL, and are set from it.
 
 const hasRankings = data.measures[0].rankings.length > 0;
-const hasModels = data.rows.models.length * data.columns.models.length > 1;
+/** Whether there is more than one pair of a row model and a column model. */
+const hasModelPairs = data.rows.models.length * data.columns.models.length > 1;
+/** Whether some row model has several layers. */
 const hasDepths = data.rows.layers.length > data.rows.models.length;
 
 /** @typedef {{name: string, title: string, draw: View, controls: string[], applies: boolean}} ViewEntry */
@@ -25,16 +27,22 @@ const VIEWS = [
     title: "Models",
     draw: modelsView,
     controls: ["rule", "order", "colours", "search"],
-    applies: hasModels,
+    applies: hasModelPairs,
   },
   {
     name: "nearest",
     title: "Nearest models",
     draw: nearestView,
     controls: ["model", "rule", "search"],
-    applies: hasModels && data.square,
+    applies: hasModelPairs && data.square,
   },
-  { name: "pair", title: "Two models", draw: pairView, controls: ["model", "target", "colours"], applies: hasModels },
+  {
+    name: "pair",
+    title: "Two models",
+    draw: pairView,
+    controls: ["model", "target", "colours"],
+    applies: hasModelPairs,
+  },
   { name: "layers", title: "Layers", draw: layersView, controls: ["order", "colours", "search"], applies: true },
 ].filter((view) => view.applies);
 
@@ -56,7 +64,8 @@ const MENUS = {
   target: {
     noun: data.square ? "model" : "target",
     choices: data.columns.models,
-    defaultIndex: data.square && hasModels ? 1 : 0,
+    // In a square run the first target is the default model itself, so the second is chosen.
+    defaultIndex: data.square && hasModelPairs ? 1 : 0,
   },
   rule: {
     noun: "summary",
@@ -65,7 +74,7 @@ const MENUS = {
   },
   order: {
     noun: "order",
-    choices: hasModels && (data.square || hasRankings) ? [BY_CLOSENESS, BY_NAME] : [BY_NAME],
+    choices: hasModelPairs && (data.square || hasRankings) ? [BY_CLOSENESS, BY_NAME] : [BY_NAME],
     defaultIndex: 0,
   },
   colours: {
@@ -79,7 +88,7 @@ const MENUS = {
 };
 
 /**
- * The model whose name is the search's first term, or else the first whose name holds it. −1 if there is none.
+ * The model whose name is the search's first term, or else the first whose name contains it. −1 if there is none.
  * @type {(search: string) => number}
  */
 function modelNamed(search) {
@@ -135,7 +144,7 @@ function readSettings() {
  */
 function fileStemPart(control, { view, chosen, search }) {
   if (control === "search") {
-    // There the search only chooses the model, which has a part of its own.
+    // In the view of nearest models, the search only chooses the model, and the control "model" already names that.
     if (view.name === "nearest") return "";
     const parts = searchTerms(search).map((term) => `with-${term}`);
     return parts.join(".");
@@ -178,8 +187,10 @@ function stateOf({ chosen, search }) {
  */
 function updateControls({ view, chosen, search }) {
   for (const [menu, { choices }] of Object.entries(MENUS)) {
-    const hasChoice = choices.length > 1 || chosen[menu] < 0;
-    const isShown = menu === "measure" || (view.controls.includes(menu) && hasChoice);
+    // A menu with a single choice is shown only to correct a URL that names another.
+    const isChoiceInvalid = chosen[menu] < 0;
+    const needsChoosing = choices.length > 1 || isChoiceInvalid;
+    const isShown = menu === "measure" || (view.controls.includes(menu) && needsChoosing);
     $(menu).selectedIndex = chosen[menu];
     $(menu).parentNode.hidden = !isShown;
   }
@@ -210,7 +221,8 @@ function draw() {
   updateControls(settings);
   updateViewLinks(settings);
 
-  // A link within the old view is about to be removed, so the new view takes the focus and scrolls into sight.
+  // The old view is about to be removed, and with it the focus, unless that is on the links or controls above. The new
+  // view then takes the focus and scrolls into sight.
   const changesView = drawnView !== "" && drawnView !== view.name;
   const takesFocus = changesView && !document.activeElement?.closest("nav, form");
   drawnView = view.name;
@@ -231,7 +243,7 @@ function draw() {
 /** @type {(menu: string) => void} */
 function onMenuChange(menu) {
   const changes = { [menu]: $(menu).value };
-  // A search would otherwise go on choosing the model whose neighbours are shown.
+  // In the view of nearest models, a search overrides this menu, so it is cleared.
   if (menu === "model") changes.search = "";
   navigate(changes);
 }
@@ -258,7 +270,7 @@ function setUpSearch() {
     timer = setTimeout(applySearch, TYPING_PAUSE_MS);
   };
 
-  // A link that is followed right after typing takes the search along.
+  // A link may be clicked before the pause has put the search into the URL. The search is then added to that link.
   $("views").onclick = (/** @type {{target: HTMLAnchorElement}} */ { target: link }) => {
     const search = $("search").value;
     if (!link.hash || search === readSettings().search) return;
@@ -276,6 +288,7 @@ function showRunDetails() {
   const warnings = $("warnings");
   warnings.hidden = !data.warnings.length;
   warnings.open = data.warnings.length <= 2;
+  // A `details` element has its summary as its first child, and its list as its last.
   warnings.firstChild.textContent = counted(data.warnings.length, "warning");
   for (const warning of data.warnings) addElement(warnings.lastChild, "li", warning);
 

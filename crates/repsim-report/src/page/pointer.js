@@ -2,23 +2,24 @@
 
 /**
  * The outline of the cell that the tooltip belongs to, if the tooltip is open.
- * @type {?{cursor: Element, isByKeyboard: boolean}}
+ * @type {?{outline: Element, isByKeyboard: boolean}}
  */
 let activeCell = null;
 
 function closeTip() {
   $("tip").textContent = "";
-  activeCell?.cursor.setAttribute("width", "0");
+  // A rectangle without width is not drawn.
+  activeCell?.outline.setAttribute("width", "0");
   activeCell = null;
 }
 
 /**
  * Puts the tooltip beside a cell, within the window.
- * @type {(cursor: Element) => void}
+ * @type {(outline: Element) => void}
  */
-function placeTip(cursor) {
+function placeTip(outline) {
   const tip = $("tip");
-  const cell = cursor.getBoundingClientRect();
+  const cell = outline.getBoundingClientRect();
   const page = document.documentElement;
 
   // The tooltip is measured at the left edge, where the window does not squeeze it.
@@ -30,7 +31,7 @@ function placeTip(cursor) {
 
 function onScroll() {
   // The arrow keys scroll the map to keep their cell in sight, so the tooltip follows instead of closing.
-  if (activeCell?.isByKeyboard) placeTip(activeCell.cursor);
+  if (activeCell?.isByKeyboard) placeTip(activeCell.outline);
   else closeTip();
 }
 
@@ -57,6 +58,7 @@ const MOVES = {
 
 /** The outline that marks one cell of a drawn map. */
 class MapCursor {
+  // The marked cell's position in the drawn map. `rows` and `columns` turn it into the indices of layers or models.
   row = 0;
   column = 0;
 
@@ -76,7 +78,7 @@ class MapCursor {
   }
 
   /**
-   * Outlines the nearest cell within the map, and shows its tooltip.
+   * Outlines a cell, and shows its tooltip. A position outside the map is moved to its edge.
    * @param {number} row
    * @param {number} column
    * @param {{isByKeyboard: boolean}} cause
@@ -91,7 +93,7 @@ class MapCursor {
     for (const [name, value] of Object.entries(box)) this.outline.setAttribute(name, String(value));
     if (isByKeyboard) this.outline.scrollIntoView({ block: "nearest", inline: "nearest" });
 
-    activeCell = { cursor: this.outline, isByKeyboard };
+    activeCell = { outline: this.outline, isByKeyboard };
     $("tip").textContent = this.actions.tip(this.rows[this.row], this.columns[this.column]).join("\n");
     placeTip(this.outline);
   }
@@ -118,8 +120,8 @@ class MapCursor {
     const move = MOVES[event.key];
     if (move) {
       event.preventDefault();
-      const cells = event.shiftKey ? 10 : 1;
-      this.moveTo(this.row + move.down * cells, this.column + move.across * cells, { isByKeyboard: true });
+      const step = event.shiftKey ? 10 : 1;
+      this.moveTo(this.row + move.down * step, this.column + move.across * step, { isByKeyboard: true });
     } else if (event.key === "Enter") {
       event.preventDefault();
       this.openCell();
@@ -145,6 +147,7 @@ function addMap(map, fileStem, actions) {
   frame.onkeydown = (event) => cursor.onKey(event);
   frame.onblur = closeTip;
   frame.onfocus = () => {
-    if (frame.matches(":focus-visible")) cursor.moveTo(cursor.row, cursor.column, { isByKeyboard: true });
+    const isFocusedByKeyboard = frame.matches(":focus-visible");
+    if (isFocusedByKeyboard) cursor.moveTo(cursor.row, cursor.column, { isByKeyboard: true });
   };
 }

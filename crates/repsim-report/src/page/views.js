@@ -7,17 +7,17 @@ const MOST_ROWS = 300;
 
 /**
  * The settings that open the view of two models.
- * @type {(row: number, column: number) => Record<string, string>}
+ * @type {(rowModel: number, columnModel: number) => Record<string, string>}
  */
-function pairSettings(row, column) {
-  return { view: "pair", model: data.rows.models[row].name, target: data.columns.models[column].name };
+function pairSettings(rowModel, columnModel) {
+  return { view: "pair", model: data.rows.models[rowModel].name, target: data.columns.models[columnModel].name };
 }
 
 /** @type {(state: State) => void} */
 const noteNoMatch = (state) => addNote(`No name holds “${state.search}”.`);
 
 /**
- * The p-value of a score that `reached` of the shuffles reached, with "=" or "≤" before it.
+ * A p-value with "=" or "≤" before it. `reached` counts the shuffles that came at least as close as the score.
  * @type {(reached: number, shuffles: number) => string}
  */
 function formatPValue(reached, shuffles) {
@@ -153,35 +153,35 @@ function rankingView(state, fileStem) {
   if (!bars.length) return noteNoMatch(state);
   addFigure(rankingFigure(state), fileStem);
 
-  // The titles come first in the table, so a bar's rank is the index of its row.
   /** @type {(row: string[], rank: string) => string[]} */
   const withRank = ([name, ...values], rank) => [name, rank, ...values];
   const titles = withRank(ranking.table[0], "rank");
+  // The titles come first in the table, so a bar's rank is the index of its row. Every bar of a ranking has a rank.
   const rows = bars.map(({ rank = 0 }) => withRank(ranking.table[rank], String(rank)));
-  addTable(titles, rows, (row) => urlWith(pairSettings(bars[row].model, state.target)));
+  addTable(titles, rows, (tableRow) => urlWith(pairSettings(bars[tableRow].model, state.target)));
   addNote(ranking.notes.join(" "));
 }
 
 /** @type {View} */
 function depthView(state, fileStem) {
   addHeading("Score by depth");
-  const { kept: models } = searchedRanking(state);
+  const { kept: models } = searchedModels(state);
   if (!models.length) return noteNoMatch(state);
   addFigure(depthFigure(state), fileStem);
 
   const ranking = state.measure.rankings[state.target];
   const mean = scoreList(ranking.means);
   const error = scoreList(ranking.errors);
-  const hasErrors = (ranking.subjects ?? 0) > 1;
+  const hasStandardErrors = (ranking.subjects ?? 0) > 1;
   const layers = models.flatMap((model) => layersOf(data.rows.models[model]));
 
   const rows = [];
   for (const layer of layers.slice(0, MOST_ROWS)) {
     const cells = [fullName(data.rows, layer), formatScore(mean(layer))];
-    if (hasErrors) cells.push(formatScore(error(layer)));
+    if (hasStandardErrors) cells.push(formatScore(error(layer)));
     rows.push(cells);
   }
-  addTable(hasErrors ? ["layer", "mean", "sem"] : ["layer", "score"], rows);
+  addTable(hasStandardErrors ? ["layer", "mean", "sem"] : ["layer", "score"], rows);
 }
 
 /** @type {View} */
@@ -211,7 +211,7 @@ function nearestView(state, fileStem) {
     formatScore(score(state.model, other)),
     modelDetails(state, state.model, other).join("; "),
   ]);
-  addTable(["model", "score", ""], rows, (row) => urlWith(pairSettings(state.model, others[row])));
+  addTable(["model", "score", ""], rows, (tableRow) => urlWith(pairSettings(state.model, others[tableRow])));
 }
 
 /** @type {View} */
@@ -239,13 +239,14 @@ function layersView(state, fileStem) {
   const map = layerMap(state);
   if (!map.rows.indices.length) return noteNoMatch(state);
 
-  const hasPairs = data.rows.models.length * data.columns.models.length > 1;
+  const hasSeveralModelPairs = data.rows.models.length * data.columns.models.length > 1;
   addMap(map, fileStem, {
     tip: (row, column) => layerTip(measure, row, column),
-    open: hasPairs ? openModelsOfLayers : undefined,
+    open: hasSeveralModelPairs ? openModelsOfLayers : undefined,
   });
 
   if (data.subjects) return;
-  addHeading(data.square && hasPairs ? "Each layer's closest match in another model" : "Each layer's closest match");
+  const excludesOwnModel = data.square && hasSeveralModelPairs;
+  addHeading(excludesOwnModel ? "Each layer's closest match in another model" : "Each layer's closest match");
   addMatchTable(measure, map.rows.indices, (row) => measure.matches[row]);
 }

@@ -1,4 +1,4 @@
-//! Completes the results of an extension with all that its plan left to the old run.
+//! An extension computes only what the finished run, `old`, lacks. This file copies the rest from `old` into its results.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::results::tables::{Results, Table, TableKey, row_blocks};
 use crate::results::upgrade;
 
 impl Results {
-    /// Fills in what the plan left to `old`. The results are then those of a run like any other.
+    /// Copies the scores and findings that `old` already holds. The results are then those of a run like any other.
     pub(crate) fn complete_from(mut self, old: &Self) -> Result<Self> {
         let Some(prior) = self.record.frozen.plan.prior_run.clone() else {
             return Ok(self);
@@ -23,10 +23,10 @@ impl Results {
         }
 
         // Each old layer's index in the new run.
-        let mut new_layers = vec![0; old.record.frozen.layers.len()];
+        let mut new_index_of_old = vec![0; old.record.frozen.layers.len()];
         for (layer, &old_layer) in prior.old_layers.iter().enumerate() {
             if let Some(old_layer) = old_layer {
-                new_layers[old_layer] = layer;
+                new_index_of_old[old_layer] = layer;
             }
         }
 
@@ -35,21 +35,22 @@ impl Results {
                 old,
                 key,
                 new_run: &self.record.frozen,
-                new_layers: &new_layers,
+                new_index_of_old: &new_index_of_old,
             };
             let computed = self.tables.remove(&key);
             self.tables.insert(key, old_array.copy_into(computed)?);
         }
 
-        copy_noise_ceilings(&mut self.record, &old.record, &prior, &new_layers);
-        copy_undefined_layers(&mut self.record, &old.record, &prior, &new_layers);
-        copy_other_findings(&mut self.record, &old.record, &new_layers);
+        copy_noise_ceilings(&mut self.record, &old.record, &prior, &new_index_of_old);
+        copy_undefined_layers(&mut self.record, &old.record, &prior, &new_index_of_old);
+        copy_other_findings(&mut self.record, &old.record, &new_index_of_old);
         self.record.frozen.plan.prior_run = None;
         Ok(self)
     }
 }
 
-/// Without hashes, the surveys are the only sign that an old layer is now read in another way.
+/// Fails if an old layer now has other statistics of its flaws. If the old run recorded no hashes, those statistics are
+/// the only sign that the layer is now read in another way.
 fn check_health_is_unchanged(record: &Record, old: &Record, prior: &PriorRun) -> Result<()> {
     for (layer, &old_layer) in prior.old_layers.iter().enumerate() {
         if let Some(old_layer) = old_layer
@@ -66,7 +67,7 @@ fn check_health_is_unchanged(record: &Record, old: &Record, prior: &PriorRun) ->
 }
 
 /// Copies the ceilings of the targets whose subjects have not changed.
-fn copy_noise_ceilings(record: &mut Record, old: &Record, prior: &PriorRun, new_layers: &[usize]) {
+fn copy_noise_ceilings(record: &mut Record, old: &Record, prior: &PriorRun, new_index_of_old: &[usize]) {
     let shape = &record.frozen.plan.shape;
     let row_models = shape.row_models();
     let old_targets = old.frozen.plan.shape.column_models();
@@ -75,8 +76,9 @@ fn copy_noise_ceilings(record: &mut Record, old: &Record, prior: &PriorRun, new_
             continue;
         };
         for (old_target, &ceiling) in old_targets.iter().zip(old_ceilings) {
-            let first_subject = new_layers[old_target.start];
+            let first_subject = new_index_of_old[old_target.start];
             if prior.has_whole_model[first_subject] {
+                // The targets follow the rows' models in `shape.models`.
                 let target = shape.model_of(first_subject) - row_models.len();
                 ceilings[target] = ceiling;
             }
@@ -84,13 +86,14 @@ fn copy_noise_ceilings(record: &mut Record, old: &Record, prior: &PriorRun, new_
     }
 }
 
-/// Under an old measure, the old run alone says which of the old layers have no score.
-fn copy_undefined_layers(record: &mut Record, old: &Record, prior: &PriorRun, new_layers: &[usize]) {
+/// Copies which old layers have no score under each old measure. This replaces what the new run found of those layers.
+fn copy_undefined_layers(record: &mut Record, old: &Record, prior: &PriorRun, new_index_of_old: &[usize]) {
     for (measure, old_undefined) in &old.undefined {
         let undefined = record.undefined.entry(measure.clone()).or_default();
-        undefined.retain(|&(layer, _)| prior.old_layers[layer].is_none());
+        let is_new_layer = |layer: usize| prior.old_layers[layer].is_none();
+        undefined.retain(|&(layer, _)| is_new_layer(layer));
         for &(old_layer, reason) in old_undefined {
-            if let Some(&layer) = new_layers.get(old_layer) {
+            if let Some(&layer) = new_index_of_old.get(old_layer) {
                 undefined.push((layer, reason));
             }
         }
@@ -98,16 +101,16 @@ fn copy_undefined_layers(record: &mut Record, old: &Record, prior: &PriorRun, ne
     }
 }
 
-/// Adds the old run's promoted layers, its layers with a warning about the fit, and its records of intervals.
-fn copy_other_findings(record: &mut Record, old: &Record, new_layers: &[usize]) {
-    let new_layer = |&old_layer: &usize| new_layers[old_layer];
+/// Adds the old run's layers with a warning about the fit, those that it computed in f64, and its records of intervals.
+fn copy_other_findings(record: &mut Record, old: &Record, new_index_of_old: &[usize]) {
+    let new_index = |&old_layer: &usize| new_index_of_old[old_layer];
     for (measure, old_doubted) in &old.doubted {
         let doubted = record.doubted.entry(measure.clone()).or_default();
-        doubted.extend(old_doubted.iter().map(new_layer));
+        doubted.extend(old_doubted.iter().map(new_index));
         doubted.sort_unstable();
         doubted.dedup();
     }
-    record.promoted.extend(old.promoted.iter().map(new_layer));
+    record.promoted.extend(old.promoted.iter().map(new_index));
     record.intervals.extend(old.intervals.clone());
     record.missing_intervals.extend(old.missing_intervals.clone());
 }
@@ -118,7 +121,7 @@ struct OldArray<'a> {
     key: TableKey,
     new_run: &'a FrozenPlan,
     /// Each old layer's index in the new run.
-    new_layers: &'a [usize],
+    new_index_of_old: &'a [usize],
 }
 
 impl OldArray<'_> {
@@ -132,6 +135,7 @@ impl OldArray<'_> {
         }
     }
 
+    /// For an array that has one number for each *slot*, the index of a pair of layers in a flat list.
     fn copy_into_slots(&self, computed: Option<Table>) -> Result<Table> {
         let slots = self.new_run.plan.slots(self.key.measure);
         let mut values = match computed {
@@ -157,7 +161,8 @@ impl OldArray<'_> {
             columns_so_far += span.width;
         }
 
-        // Where an axis runs over models, a layer belongs to the last entry that starts at or before it.
+        // An axis that runs over models lists only each model's first layer. So the search is for the last entry at or
+        // before a layer.
         self.for_each_kept_cell(|row_layer, column_layer, cell| {
             let row = layout.row_layers.partition_point(|&layer| layer <= row_layer) - 1;
             let span = layout
@@ -170,8 +175,9 @@ impl OldArray<'_> {
         Ok(Table::Dense(matrix.into()))
     }
 
-    /// Calls `visit(row_layer, column_layer, numbers)` for each cell of the old array that still holds. The layers are
-    /// indices in the new run. A statistic of two models no longer holds if either model has changed.
+    /// Calls `visit(row_layer, column_layer, numbers)` for each cell of the old array that is still valid. A cell is
+    /// the numbers of one pair of layers or models, and the layers are indices in the new run. A statistic of two models
+    /// is no longer valid if either model has changed.
     fn for_each_kept_cell(&self, mut visit: impl FnMut(usize, usize, &[f64])) -> Result<()> {
         let TableKey { measure, part } = self.key;
         let plan = &self.new_run.plan;
@@ -183,11 +189,13 @@ impl OldArray<'_> {
             let (values, _offset) = block.into_raw_vec_and_offset();
             let mut unread = &values[..];
             for row in rows {
-                let row_layer = self.new_layers[old_layout.row_layers[row]];
+                let row_layer = self.new_index_of_old[old_layout.row_layers[row]];
                 for span in &old_layout.column_spans {
-                    let column_layer = self.new_layers[span.layer];
+                    let column_layer = self.new_index_of_old[span.layer];
                     let cell = unread.split_off(..span.width).unwrap_or_default();
-                    if !is_of_models || plan.has_prior_summaries(measure, (row_layer, column_layer)) {
+                    let is_valid =
+                        !is_of_models || plan.has_prior_summaries(measure, (row_layer, column_layer));
+                    if is_valid {
                         visit(row_layer, column_layer, cell);
                     }
                 }

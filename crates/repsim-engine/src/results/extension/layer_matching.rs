@@ -11,6 +11,7 @@ use crate::results::frozen::FrozenPlan;
 /// What two layers must share to be matched. The name of their model may differ.
 #[derive(PartialEq, Eq, Hash)]
 struct LayerKey {
+    /// Whether the layer is among the result's rows, and not among those that they are scored against.
     is_row: bool,
     layer_name: String,
 }
@@ -24,7 +25,8 @@ impl LayerKey {
     }
 }
 
-/// How well a layer of a new model stands for an old layer. The greatest wins, and the first field counts most.
+/// How likely a layer of a new model is to be an old layer whose model was renamed. The greatest value wins, and the
+/// fields are compared in order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Likeness {
     /// Whether the two layers' files look alike.
@@ -38,13 +40,14 @@ struct Likeness {
 struct Matcher<'a> {
     old: &'a FrozenPlan,
     asked: &'a FrozenPlan,
+    /// The names of the models in `old`. A model of `asked` with any other name is called new.
     old_models: BTreeSet<&'a String>,
 }
 
-/// For each layer of `old`, its index in `asked`, if that has the layer on the same side.
+/// For each layer of `old`, its index in `asked`, if `asked` has the layer on the same side of `against`.
 ///
-/// A model is renamed with its folder. So a layer whose full name is gone is sought in the new models, among the layers
-/// from files that look like old files.
+/// Renaming a model's folder renames the model. So if no layer has the old names of both model and layer, the layer is
+/// sought in the new models, among the layers from files that look like old files.
 pub fn match_layers(old: &FrozenPlan, asked: &FrozenPlan) -> Vec<Option<usize>> {
     let matcher = Matcher {
         old,
@@ -90,12 +93,9 @@ impl Matcher<'_> {
             return None;
         }
         let file = file_of(self.asked, layer)?;
-        if !self
-            .old
-            .fingerprints
-            .iter()
-            .any(|old_file| old_file.looks_like(file))
-        {
+        let mut old_files = self.old.fingerprints.iter();
+        let looks_like_an_old_file = old_files.any(|old_file| old_file.looks_like(file));
+        if !looks_like_an_old_file {
             return None;
         }
         Some(Likeness {

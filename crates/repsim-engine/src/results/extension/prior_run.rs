@@ -1,4 +1,7 @@
 //! Decides whether a larger run extends a finished one, and which of its scores the finished one already holds.
+//!
+//! `old` is the finished run, and `asked` is the larger one. A *refusal* is the reason, in words, why `old` cannot be
+//! extended.
 
 use std::ops::Range;
 
@@ -8,14 +11,14 @@ use repsim_io::Dataset;
 use super::layer_matching::match_layers;
 use crate::plan::PriorRun;
 use crate::results::frozen::FrozenPlan;
-use crate::results::inputs::{ExpectedHash, Hashes, first_changed_input};
+use crate::results::inputs::{ExpectedHash, LayerHashes, first_changed_input};
 use crate::results::record::Record;
 use crate::results::tables::Results;
 use crate::results::upgrade;
 
 /// These options may differ, since they only choose the work, or where it is done.
 const WORK_OPTIONS: [&str; 4] = ["measures", "layers", "device", "tile"];
-/// These options may differ if the old layers are still read as they were, which their hashes show.
+/// These options may differ if the old layers still get the same values, which is checked by the layers' hashes.
 const READING_OPTIONS: [&str; 4] = ["pool_for", "channels_last", "axes", "skip_bad"];
 /// A run may gain these options if it had none of them, and none of its results depends on them.
 const DESIGN_OPTIONS: [&str; 4] = ["groups", "test", "time_series", "independent"];
@@ -83,13 +86,15 @@ fn refusal_for_release(record: &Record) -> Option<String> {
 fn harmless_options(old: &FrozenPlan, asked: &FrozenPlan) -> Vec<&'static str> {
     let mut harmless = WORK_OPTIONS.to_vec();
 
-    // An option that only the new measures have is harmless too, unless the old measures' shuffles depend on it.
+    // An option that only the new measures have is harmless too. The exception is `folds`, since the shuffles of all
+    // measures follow its labels.
     let old_request = &old.plan.request;
-    let regroups_shuffles = old_request.permutations.is_some()
+    let folds_change_shuffles = old_request.permutations.is_some()
         && asked.plan.request.folds.by_groups() != old_request.folds.by_groups();
-    let of_old_measures = options_of_measures(old);
+    let old_measure_options = options_of_measures(old);
     for option in options_of_measures(asked) {
-        let affects_old_run = of_old_measures.contains(&option) || (regroups_shuffles && option == "folds");
+        let affects_old_run =
+            old_measure_options.contains(&option) || (folds_change_shuffles && option == "folds");
         if !affects_old_run {
             harmless.push(option);
         }
@@ -126,7 +131,7 @@ struct Extension<'a> {
     /// The inputs of `asked`.
     zoo: &'a Dataset<'a>,
     /// `None` if the release that made `old` recorded no hashes.
-    old_hashes: Option<Hashes>,
+    old_hashes: Option<LayerHashes>,
     harmless_options: Vec<&'static str>,
 }
 
@@ -147,7 +152,7 @@ impl Extension<'_> {
         self.old.changed_option_except(self.asked, &ignored)
     }
 
-    /// Refuses a run that drops a measure, or has other sides or another number of samples.
+    /// Refuses a run that drops a measure, adds or drops `against`, or has another number of samples.
     fn refusal_for_scope(&self) -> Option<String> {
         let old = &self.old.plan;
         let asked = &self.asked.plan;
@@ -193,8 +198,9 @@ impl Extension<'_> {
 
             let old_hash = self.old_hashes.as_ref().and_then(|hashes| hashes.get(&old_layer));
             if let Some(&hash) = old_hash {
-                let is_untouched =
-                    is_read_alike && *old_name == asked.layers[layer] && old.has_files_of(asked, zoo, layer);
+                let is_untouched = is_read_alike
+                    && *old_name == asked.layers[layer]
+                    && old.has_untouched_files_of(asked, zoo, layer);
                 if !is_untouched {
                     kept.to_verify.push(ExpectedHash { layer, hash });
                 }
@@ -207,11 +213,12 @@ impl Extension<'_> {
         Ok(kept)
     }
 
-    /// For each layer of the larger run, whether the old run has the layer's whole model, with its statistics.
+    /// For each layer of the larger run, whether its model's statistics can be copied. For that, the old run must have
+    /// the model with the same layers at the same depths, in a format that stores those statistics.
     fn whole_models(&self, old_layers: &[Option<usize>]) -> Vec<bool> {
         let request = &self.old.plan.request;
-        let has_replicates = request.bootstrap.is_some() || request.permutations.is_some();
-        let has_model_statistics = if has_replicates {
+        let has_resamples_or_shuffles = request.bootstrap.is_some() || request.permutations.is_some();
+        let stores_model_statistics = if has_resamples_or_shuffles {
             self.old.keeps_replicates()
         } else {
             self.old.has_model_statistics
@@ -225,7 +232,7 @@ impl Extension<'_> {
         let mut has_whole_model = vec![false; old_layers.len()];
         for model in &self.asked.plan.shape.models {
             let is_unchanged = self.is_old_model(model, old_layers) && model.clone().all(keeps_depth);
-            has_whole_model[model.clone()].fill(has_model_statistics && is_unchanged);
+            has_whole_model[model.clone()].fill(stores_model_statistics && is_unchanged);
         }
         has_whole_model
     }

@@ -25,13 +25,15 @@ pub enum ChanceLevel {
 /// Samples that depend on each other are alike in any layer, which raises the scores of unrelated layers. Only `ridge`
 /// corrects for this bias, through its folds.
 pub fn is_chance_zero(plan: &Plan, measure: Measure) -> bool {
-    let computed = Request::computed(measure, plan.shape.samples);
-    computed.about().chance_is_zero && (measure == Measure::Ridge || plan.dependence().is_independent())
+    // With very few samples, the biased CKA is computed in place of the debiased one.
+    let computed_measure = Request::computed(measure, plan.shape.samples);
+    computed_measure.about().chance_is_zero
+        && (measure == Measure::Ridge || plan.dependence().is_independent())
 }
 
 /// Some adjacent columns of a measure's arrays, each with all its rows.
 pub struct Columns {
-    /// The layer of the first column.
+    /// The layer of the first column here, as an index among all layers of the run.
     pub first_layer: usize,
     pub scores: Array2<f64>,
     /// Rows × columns × resamples, if the tests use them.
@@ -49,11 +51,11 @@ fn into_matrix(numbers: Array3<f64>) -> Array2<f64> {
 }
 
 impl Columns {
-    /// Reads the columns of these `layers`, from the arrays that a ranking with tests over `over` needs.
+    /// Reads the columns of these `layers`. `over` says what the tests generalise to, and so which arrays they need.
     pub fn read(results: &Results, measure: Measure, layers: Range<usize>, over: Over) -> Result<Self> {
         let plan = &results.record.frozen.plan;
-        let first_column = plan.shape.column_layer(0);
-        let columns = layers.start - first_column..layers.end - first_column;
+        let first_column_layer = plan.shape.column_layer(0);
+        let columns = layers.start - first_column_layer..layers.end - first_column_layer;
         let read_if_there = |part: &'static str| -> Result<Option<Array3<f64>>> {
             if !results.has_part(measure, part) {
                 return Ok(None);
@@ -88,7 +90,8 @@ impl Columns {
         Ok(loaded)
     }
 
-    /// Whether a pair has an interval, and a score in enough of the kept resamples. Tests over subjects need neither.
+    /// Whether a pair of layers has a standard error, and a score in enough of the stored resamples. Tests over subjects
+    /// read neither array, and can use every pair.
     pub fn is_testable(&self, row: usize, column: usize) -> bool {
         let (Some(resampled), Some(standard_errors)) = (&self.resampled, &self.standard_errors) else {
             return true;

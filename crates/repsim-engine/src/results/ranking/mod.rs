@@ -30,17 +30,18 @@ use crate::request::{Hardware, IntervalMethod};
 use columns::Columns;
 use ranker::Ranker;
 
-/// Several rankings without subjects are listed whole only up to this many rows in all.
-const MOST_ROWS: usize = 10_000;
-/// Beyond [`MOST_ROWS`], each ranking lists this many candidates.
-const USUAL_TOP: usize = 10;
+/// The most candidates that several rankings without subjects list together, unless the user has set `top`.
+const MOST_LISTED: usize = 10_000;
+/// If the rankings would list more than [`MOST_LISTED`], each is cut to this many candidates.
+const TOP_WHEN_TOO_LONG: usize = 10;
 /// Fewer bootstrap resamples give too rough a standard error.
 const FEWEST_RESAMPLES: usize = 20;
 /// A jackknife has no standard error with fewer parts.
 const FEWEST_JACKKNIFE_PARTS: usize = 2;
 /// The columns of several targets are read together, up to about this many numbers.
 const NUMBERS_PER_READ: usize = 1 << 21;
-/// Where reading some columns takes a pass over all rows, there are about this many passes at most.
+/// Reading a batch of columns may take a pass over the whole array. Batches are then widened so that about this many
+/// passes suffice.
 const MOST_PASSES: usize = 16;
 
 impl Results {
@@ -85,12 +86,12 @@ impl Results {
 
         let shape = &self.record.frozen.plan.shape;
         let targets = shape.column_models();
-        let rows_per_ranking = ranker.candidate_rows(&targets[target_indices.start]).len();
+        let candidates_per_ranking = ranker.candidate_rows(&targets[target_indices.start]).len();
         let ranking_count = target_indices.len();
         let is_too_long =
-            !shape.subjects && ranking_count > 1 && ranking_count * rows_per_ranking > MOST_ROWS;
+            !shape.subjects && ranking_count > 1 && ranking_count * candidates_per_ranking > MOST_LISTED;
         if options.top.is_none() && is_too_long {
-            ranker.top = USUAL_TOP;
+            ranker.top = TOP_WHEN_TOO_LONG;
         }
         ranker
     }
@@ -127,7 +128,7 @@ impl Results {
         if options.top == Some(0) {
             return Err(Error::input("⟦top⟧ is 0; give 1 or more"));
         }
-        // Reading no rows fails if the run lacks the measure.
+        // This empty read is made for its error, if the run lacks the measure.
         self.score_rows(measure, 0..0)?;
 
         let Some(over) = options.over else { return Ok(()) };
@@ -171,7 +172,7 @@ impl Results {
         }
     }
 
-    /// The kept resamples, if the run has enough of them, and enough stimuli, for tests.
+    /// The resamples whose scores the run has stored, if it has enough resamples and stimuli for tests.
     fn testable_resamples(&self, measure: Measure) -> Option<StimulusResamples> {
         let plan = &self.record.frozen.plan;
         let kept = StimulusResamples::of(plan, measure, resample::kept(plan, measure));
@@ -193,22 +194,22 @@ impl Results {
         resamples: Option<StimulusResamples>,
     ) -> Vec<Range<usize>> {
         let shape = &self.record.frozen.plan.shape;
-        let (rows, columns) = shape.result();
+        let (row_count, column_count) = shape.result();
         let resample_count = resamples.map_or(0, |resamples| resamples.count);
-        let numbers_per_column = rows * (1 + resample_count);
-        // Only a mirrored matrix gives some of its columns without a pass over all rows.
-        let fewest_columns = if self.record.is_mirrored(measure) {
+        let numbers_per_column = row_count * (1 + resample_count);
+        // A symmetric matrix's columns are read as its rows. Any other matrix takes a whole pass for each batch.
+        let columns_to_bound_passes = if self.record.is_mirrored(measure) {
             1
         } else {
-            columns / MOST_PASSES
+            column_count / MOST_PASSES
         };
-        let batch_columns = (NUMBERS_PER_READ / numbers_per_column).max(fewest_columns);
+        let most_columns_per_batch = (NUMBERS_PER_READ / numbers_per_column).max(columns_to_bound_passes);
 
         let targets = shape.column_models();
         let mut batches = Vec::<Range<usize>>::new();
         for index in target_indices {
             if let Some(batch) = batches.last_mut()
-                && targets[index].end - targets[batch.start].start <= batch_columns
+                && targets[index].end - targets[batch.start].start <= most_columns_per_batch
             {
                 batch.end += 1;
             } else {

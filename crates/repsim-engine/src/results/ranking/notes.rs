@@ -25,6 +25,7 @@ pub fn notes(ranking: &Ranking, plan: &Plan) -> Vec<String> {
     notes
 }
 
+/// Notes on a ranking that lists only its closest candidates, or that has a single model.
 fn notes_on_length(ranking: &Ranking) -> Vec<String> {
     let mut notes = Vec::new();
     let listed = ranking.models.len();
@@ -144,7 +145,9 @@ fn note_on_choice_of_layer(ranking: &Ranking) -> Option<String> {
     ))
 }
 
+/// Explains the column `lead`: a candidate's score minus that of the next one.
 fn note_on_leads(ranking: &Ranking) -> Option<String> {
+    // The last comparison is between the two farthest of the compared candidates.
     let compared_count = ranking.comparisons.last()?.index_b + 1;
     let mut note = String::from(
         "Each lead is over the next in the ranking, with a two-sided test and Holm's correction for all pairs.",
@@ -176,6 +179,7 @@ fn note_on_chance(ranking: &Ranking, plan: &Plan) -> Option<String> {
     }
 }
 
+/// Notes on the permutation test of each candidate's closest pair of layers.
 fn notes_on_p_values_of_pairs(ranking: &Ranking) -> Vec<String> {
     let mut notes = Vec::new();
     if ranking.has(|ranked| ranked.p_adjusted) {

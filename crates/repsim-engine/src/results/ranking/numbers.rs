@@ -34,7 +34,8 @@ pub fn as_plain_p_value(p: f64) -> String {
     } else if p < 1e-4 {
         format!("{p:.2e}")
     } else {
-        let decimals = (2.0 - p.log10().floor()) as usize;
+        let first_digit_exponent = p.log10().floor();
+        let decimals = (2.0 - first_digit_exponent) as usize;
         format!("{p:.decimals$}")
     }
 }

@@ -18,7 +18,7 @@ use crate::plan::Plan;
 use crate::results::record::Record;
 use crate::routes::tie_tolerance;
 
-/// The comparisons grow as the square of the candidates, so only the closest this many are compared.
+/// The most candidates that are compared with each other, from the closest on. The number of pairs grows as its square.
 const MOST_COMPARED: usize = 200;
 
 /// The confidence level of the intervals, unless the run's bootstrap has set one.
@@ -30,7 +30,7 @@ pub struct Ranker<'a> {
     pub measure: Measure,
     pub by: By,
     pub over: Over,
-    /// The kept resamples, if the tests use them.
+    /// The resamples whose scores the run has stored, if the tests use them.
     pub resamples: Option<StimulusResamples>,
     /// The most candidates that a ranking lists.
     pub top: usize,
@@ -58,7 +58,7 @@ impl Ranker<'_> {
         bootstrap.map_or(DEFAULT_LEVEL, |bootstrap| bootstrap.level)
     }
 
-    /// The rows of each model or layer that is ranked against the target with these layers.
+    /// The rows of each candidate. A target that is itself a model of the zoo is not ranked against itself.
     pub fn candidate_rows(&self, target_layers: &Range<usize>) -> Vec<Range<usize>> {
         let row_models = self.plan().shape.row_models();
         let other_models = row_models.iter().filter(|&model| model != target_layers).cloned();
@@ -78,13 +78,14 @@ impl Ranker<'_> {
 
         let candidates = target.sorted_candidates(self.candidate_rows(target_layers));
         let listed = &candidates[..candidates.len().min(self.top)];
+        // The candidates with a score come first.
         let scored_count = candidates.partition_point(|candidate| candidate.best_row.is_some());
         let listed_with_score = &listed[..listed.len().min(scored_count)];
 
         let subjects = shape.subjects.then_some(target.scored_columns.len());
         let sampling = Sampling::new(self.over, subjects.unwrap_or(0), self.resamples);
-        let some_candidate_has_layers = candidates.iter().any(|candidate| candidate.rows.len() > 1);
-        let target_has_layers = !shape.subjects && target_layers.len() > 1;
+        let some_candidate_has_several_layers = candidates.iter().any(|candidate| candidate.rows.len() > 1);
+        let target_has_several_layers = !shape.subjects && target_layers.len() > 1;
         let mut ranking = Ranking {
             measure: self.measure,
             target: frozen.layers[target_layers.start].model.clone(),
@@ -99,7 +100,7 @@ impl Ranker<'_> {
             ci_level: self.level(),
             subjects,
             notes: Vec::new(),
-            chooses_layers: some_candidate_has_layers || target_has_layers,
+            chooses_layers: some_candidate_has_several_layers || target_has_several_layers,
             leaves_out_layers: false,
             untested: Vec::new(),
             stimuli: shape.samples,
@@ -133,8 +134,10 @@ impl Ranker<'_> {
         candidates: &[Candidate],
         scored_count: usize,
     ) {
-        // The tolerance is that of a score whose sum and norms are 1.
-        let tests = BestLayerTests::new(sampling, tie_tolerance(self.plan(), 1.0, 1.0));
+        // Scores within `rounding` of each other count as equal. It is taken for a cosine of 1 between two unit vectors.
+        let (sum_of_products, product_of_norms) = (1.0, 1.0);
+        let rounding = tie_tolerance(self.plan(), sum_of_products, product_of_norms);
+        let tests = BestLayerTests::new(sampling, rounding);
         let outcomes: Vec<Option<Tested>> = candidates
             .par_iter()
             .enumerate()
@@ -160,7 +163,8 @@ impl Ranker<'_> {
         ranking.comparisons = self.compare(&tests, &ranking.models, &estimates, scored_count);
     }
 
-    /// With neither subjects nor resamples, only each pair's standard error and its shuffles are available.
+    /// Fills in a ranking that has neither subjects nor stored resamples to test over. An interval then comes from the
+    /// standard error of the closest pair of layers, and the p-value against chance from that pair's permutation test.
     fn add_statistics_without_tests(&self, ranking: &mut Ranking, target: &Target, candidates: &[Candidate]) {
         for (ranked, candidate) in ranking.models.iter_mut().zip(candidates) {
             if let Some(half_width) = self.half_width_without_resamples(target, candidate) {
@@ -197,7 +201,8 @@ impl Ranker<'_> {
         })
     }
 
-    /// Without the resamples themselves, the layers' correlations are unknown, which leaves Bonferroni's bound.
+    /// Half the width of a candidate's interval, from a standard error alone. The correlations between its layers are
+    /// then unknown, so Bonferroni's bound corrects for the choice of layer.
     fn half_width_without_resamples(&self, target: &Target, candidate: &Candidate) -> Option<f64> {
         let standard_errors = target.columns.standard_errors.as_ref()?;
         let standard_error = standard_errors[target.closest_cell(candidate.best_row?)?];
@@ -221,8 +226,8 @@ impl Ranker<'_> {
         ranked.ci_high = unless_nan((mean + half_width).clamp(lowest, highest));
     }
 
-    /// Compares all pairs of the candidates in `estimates`, with p = 1 where either is untested. The correction counts
-    /// the pairs of all `scored_count` candidates that have a score.
+    /// Compares all pairs of the closest candidates. `estimates[i]` belongs to `ranked[i]`, and is `None` for an untested
+    /// candidate, whose pairs get p = 1. Holm's correction counts the pairs of all `scored_count` candidates with a score.
     fn compare(
         &self,
         tests: &BestLayerTests,

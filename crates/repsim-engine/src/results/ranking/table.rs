@@ -23,6 +23,7 @@ impl Ranking {
     /// For each of `models`, the ranks that it beats, such as "3, 5–9". The closest has rank 1.
     #[doc(hidden)]
     pub fn beaten_ranks(&self) -> Vec<String> {
+        // The comparisons are sorted by `index_a` and then by `index_b`, so each list of ranks ascends.
         let mut beaten = vec![Vec::new(); self.models.len()];
         for comparison in &self.comparisons {
             if comparison.is_significant() {
@@ -35,7 +36,8 @@ impl Ranking {
     /// The columns' titles, and then a row for each of `models`. A column that would be empty is left out.
     #[doc(hidden)]
     pub fn table(&self) -> Vec<Vec<String>> {
-        // A candidate's lead is its comparison with the next one.
+        // A candidate's lead is its comparison with the next one. The leads come in the order of `models`, and run out
+        // at the last compared candidate.
         let mut leads = self
             .comparisons
             .iter()

@@ -1,4 +1,7 @@
 //! The zoo's scores against one target, from which each ranked model or layer gets its statistics.
+//!
+//! A *row* is always a row of the scores, and so one layer of the zoo. A *choice* is one of the things that a
+//! candidate's best score is picked from: a layer if the target has subjects, and else a pair of layers.
 
 use std::ops::Range;
 
@@ -17,6 +20,7 @@ pub type Cell = (usize, usize);
 
 /// A model or a single layer that is ranked.
 pub struct Candidate {
+    /// The rows of its layers.
     pub rows: Range<usize>,
     /// The row of its closest layer, if any has a score.
     pub best_row: Option<usize>,
@@ -40,9 +44,14 @@ pub fn unless_nan(value: f64) -> Option<f64> {
 }
 
 impl<'a> Target<'a> {
-    pub fn new(frozen: &'a FrozenPlan, about: About, columns: &'a Columns, layers: Range<usize>) -> Self {
+    pub fn new(
+        frozen: &'a FrozenPlan,
+        about: About,
+        columns: &'a Columns,
+        target_layers: Range<usize>,
+    ) -> Self {
         let has_scores = |&column: &usize| columns.scores.column(column).iter().any(|score| !score.is_nan());
-        let scored_columns = layers
+        let scored_columns = target_layers
             .map(|layer| layer - columns.first_layer)
             .filter(has_scores)
             .collect();
@@ -69,7 +78,7 @@ impl<'a> Target<'a> {
             .map(move |&column| self.columns.scores[(row, column)])
     }
 
-    /// The closest of one row's scores, if it has any.
+    /// The cell with the closest of one row's scores, if the row has any.
     pub fn closest_cell(&self, row: usize) -> Option<Cell> {
         let index = closest(&self.about, self.scores(row))?;
         Some((row, self.scored_columns[index]))
@@ -114,45 +123,50 @@ impl<'a> Target<'a> {
         candidates
     }
 
-    /// The cells that a candidate's best score is chosen from, with one choice in each row.
+    /// The cells of a candidate's choices that have a score, as choices × subjects.
     ///
-    /// With subjects, a choice is a layer, and has a cell for each subject. Without them, it is one pair of layers.
+    /// Without subjects, each choice is a single cell, so the second axis has length 1.
     pub fn choices(&self, candidate: &Candidate) -> Array2<Cell> {
         let has_score = |&row: &usize| !self.layer_scores[row].mean.is_nan();
-        let rows = Vec::from_iter(candidate.rows.clone().filter(has_score));
-        let cells = Array2::from_shape_fn((rows.len(), self.scored_columns.len()), |(row, column)| {
-            (rows[row], self.scored_columns[column])
-        });
+        let scored_rows = Vec::from_iter(candidate.rows.clone().filter(has_score));
         if self.has_subjects() {
-            return cells;
+            let shape = (scored_rows.len(), self.scored_columns.len());
+            return Array2::from_shape_fn(shape, |(choice, subject)| {
+                (scored_rows[choice], self.scored_columns[subject])
+            });
         }
-        let pairs = Vec::from_iter(
-            cells
-                .into_iter()
-                .filter(|&cell| !self.columns.scores[cell].is_nan()),
-        );
-        Array2::from_shape_fn((pairs.len(), 1), |(pair, _)| pairs[pair])
+
+        let mut scored_cells = Vec::new();
+        for &row in &scored_rows {
+            for &column in &self.scored_columns {
+                if !self.columns.scores[(row, column)].is_nan() {
+                    scored_cells.push((row, column));
+                }
+            }
+        }
+        Array2::from_shape_fn((scored_cells.len(), 1), |(choice, _)| scored_cells[choice])
     }
 
     /// The candidate's [choices](Self::choices) that have a standard error. `None` if the closest choice has none.
     pub fn testable_choices(&self, candidate: &Candidate) -> Option<Array2<Cell>> {
         let choices = self.choices(candidate);
         let is_testable = |&choice: &usize| {
-            let cells = choices.row(choice);
+            let cells = choices.index_axis(Axis(0), choice);
             cells
                 .iter()
                 .all(|&(row, column)| self.columns.is_testable(row, column))
         };
-        let indices = Vec::from_iter((0..choices.nrows()).filter(is_testable));
+        let indices = Vec::from_iter((0..choices.len_of(Axis(0))).filter(is_testable));
         let testable = choices.select(Axis(0), &indices);
 
-        // With subjects, any cell of the closest layer would do.
-        let closest_cell = self.closest_cell(candidate.best_row?)?;
-        let has_closest = testable.iter().any(|&cell| cell == closest_cell);
-        has_closest.then_some(testable)
+        // A choice is kept or dropped with all its cells, so one cell is enough to tell whether it was kept.
+        let cell_of_closest_choice = self.closest_cell(candidate.best_row?)?;
+        let keeps_closest_choice = testable.iter().any(|&cell| cell == cell_of_closest_choice);
+        keeps_closest_choice.then_some(testable)
     }
 
-    /// The estimates of some choices, signed so that higher is closer. A `baseline` is subtracted from each score.
+    /// The scores and resamples of some choices, signed so that higher is closer. A `baseline`, such as the level of
+    /// chance, is subtracted from the scores but not from the resamples.
     pub fn estimates<'s>(
         &self,
         sampling: &'s Sampling,
@@ -166,12 +180,12 @@ impl<'a> Target<'a> {
 
         let (choice_count, subject_count) = choices.dim();
         let resampled = match &self.columns.resampled {
-            Some(by_cell) => {
-                let resample_count = by_cell.len_of(Axis(2));
+            Some(resampled_scores) => {
+                let resample_count = resampled_scores.len_of(Axis(2));
                 let shape = (choice_count, subject_count, resample_count);
                 Array3::from_shape_fn(shape, |(choice, subject, resample)| {
                     let (row, column) = choices[(choice, subject)];
-                    self.about.closeness(by_cell[(row, column, resample)])
+                    self.about.closeness(resampled_scores[(row, column, resample)])
                 })
             }
             None => Array3::zeros((choice_count, subject_count, 0)),
@@ -183,18 +197,21 @@ impl<'a> Target<'a> {
     pub fn to_ranked(&self, candidate: &Candidate, by: By) -> Ranked {
         let names = &self.frozen.layers;
         let first_row = candidate.rows.start;
-        let named_row = match by {
+        let row_of_named_layer = match by {
             By::Model => candidate.best_row,
             By::Layer => Some(first_row),
         };
-        let rows_by_depth = match by {
-            By::Model => &self.frozen.plan.shape.by_depth[candidate.rows.clone()],
+        // This list has all layers, sorted by depth within each model. So a model's range in it holds that model's rows.
+        let layers_in_depth_order = &self.frozen.plan.shape.by_depth;
+        let rows_in_depth_order = match by {
+            By::Model => &layers_in_depth_order[candidate.rows.clone()],
             By::Layer => std::slice::from_ref(&first_row),
         };
+        let scores_in_depth_order = rows_in_depth_order.iter().map(|&row| self.layer_scores[row]);
         let mut ranked = Ranked {
             model: names[first_row].model.clone(),
-            layer: named_row.map(|row| names[row].layer.clone()),
-            by_depth: rows_by_depth.iter().map(|&row| self.layer_scores[row]).collect(),
+            layer: row_of_named_layer.map(|row| names[row].layer.clone()),
+            by_depth: scores_in_depth_order.collect(),
             ..Ranked::default()
         };
         let Some(best_row) = candidate.best_row else {
@@ -204,8 +221,8 @@ impl<'a> Target<'a> {
         ranked.mean = unless_nan(self.layer_scores[best_row].mean);
         ranked.sem = unless_nan(self.layer_scores[best_row].sem);
         if self.has_subjects() {
-            // Holding a subject out takes two subjects, as the standard error does.
-            if ranked.sem.is_some() {
+            let has_two_subjects = ranked.sem.is_some();
+            if has_two_subjects {
                 ranked.held_out_mean = unless_nan(self.held_out_mean(candidate));
             }
         } else if let Some((row, column)) = self.closest_cell(best_row) {

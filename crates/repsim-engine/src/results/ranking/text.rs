@@ -7,7 +7,7 @@ use super::numbers::{SIGNIFICANCE_LEVEL, as_plain_p_value, rounded};
 use super::types::Ranking;
 use crate::inference::resample::MOST_UNSCORED_PERCENT;
 
-/// A lower noise ceiling below this counts as near 0.
+/// A noise ceiling counts as near 0 if its lower end is below this.
 const LOW_CEILING: f64 = 0.05;
 
 impl Ranking {
@@ -15,7 +15,8 @@ impl Ranking {
     pub(super) fn too_few_shuffles_note(&self) -> Option<String> {
         // Holm's correction multiplies the least p-value by the number of candidates.
         let least_adjusted_p = self.candidates as f64 / (1 + self.permutations) as f64;
-        if self.over.is_some() || least_adjusted_p <= SIGNIFICANCE_LEVEL {
+        let comes_from_shuffles_alone = self.over.is_none();
+        if !comes_from_shuffles_alone || least_adjusted_p <= SIGNIFICANCE_LEVEL {
             return None;
         }
         let shuffles = counted(self.permutations, "shuffle");

@@ -8,15 +8,15 @@ pub fn order(about: &About, scores: &Array2<f64>) -> Vec<usize> {
     let model_count = scores.nrows();
     let distance = |a, b| model_distance(about, scores, a, b);
 
-    let mut condensed = Vec::new();
+    let mut condensed_distances = Vec::new();
     for a in 0..model_count {
         for b in a + 1..model_count {
-            condensed.push(distance(a, b));
+            condensed_distances.push(distance(a, b));
         }
     }
-    let dendrogram = kodama::linkage(&mut condensed, model_count, kodama::Method::Average);
+    let dendrogram = kodama::linkage(&mut condensed_distances, model_count, kodama::Method::Average);
 
-    // Each step makes the cluster with the next index, so the last cluster holds all models.
+    // kodama numbers the single models first, and then the cluster that each step forms. The last one holds all models.
     let mut clusters = Vec::from_iter((0..model_count).map(|model| vec![model]));
     for step in dendrogram.steps() {
         let left = std::mem::take(&mut clusters[step.cluster1]);
@@ -37,7 +37,8 @@ fn model_distance(about: &About, scores: &Array2<f64>, a: usize, b: usize) -> f6
     distance
 }
 
-/// Joins two lists of models, each reversed if that brings closer models to the seam.
+/// Joins two lists of models. Either list may be reversed, so that the two models that become neighbours are as close as
+/// possible.
 fn join_at_closest_ends(
     mut left: Vec<usize>,
     mut right: Vec<usize>,
