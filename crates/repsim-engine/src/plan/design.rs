@@ -18,9 +18,11 @@ impl Plan {
             .chain(self.warning_of_bias())
     }
 
-    /// Warns that a measure which is unbiased for independent rows is biased for dependent ones, as no interval shows.
+    /// Warns that a measure which is unbiased for independent samples is biased for dependent ones. An interval does
+    /// not show that bias, but a permutation test does, so only a run with intervals and no test is warned.
     fn warning_of_bias(&self) -> Option<Warning> {
         let request = &self.request;
+        // The unbiased measures, `cka-debiased` and RSA, are those that never pair a sample with itself.
         let is_unbiased = |measure: &&Measure| measure.about().intervals == Some(Resampling::DistinctPairs);
         let measure = request.measures.iter().find(is_unbiased)?;
         let has_only_intervals = request.bootstrap.is_some() && request.permutations.is_none();

@@ -9,7 +9,7 @@ pub struct MemoryBudget {
     pub scratch: u64,
     /// The bytes that stacks may take on each of the run's GPUs, or `None` if they lie in host memory.
     pub gpu_stacks: Option<u64>,
-    /// Whether this one process does all the work of both stages.
+    /// Whether this one process does all the work, of both the prepare stage and the score stage.
     pub is_only_process: bool,
 }
 
@@ -22,19 +22,21 @@ pub struct Needs {
     pub stacks: u64,
     /// Other memory that one unit takes.
     pub unit: u64,
-    /// The least that the back end can work in.
+    /// The least host memory that the back end needs for its own buffers.
     pub scratch: u64,
-    /// What one operation takes on a GPU, where that cannot be cut into blocks.
+    /// The GPU memory of the largest operation that cannot be cut into smaller ones.
     pub gpu_scratch: u64,
-    /// More memory that would save much time.
+    /// Further memory that the work can do without, but that would save much time.
     pub optional_bytes: u64,
     /// Per-layer files in the work folder.
     pub disk: u64,
     /// The work of making the per-layer files.
     pub flops: f64,
 }
+
 impl Needs {
-    /// What two pieces of work need, if one runs after the other. What they hold and write adds up, and the rest is reused.
+    /// What two pieces of work need, if one runs after the other. Held memory, disk and flops add up. The second
+    /// reuses all other memory of the first.
     pub fn followed_by(self, next: Self) -> Self {
         Self {
             held: self.held + next.held,

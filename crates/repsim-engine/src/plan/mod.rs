@@ -22,7 +22,7 @@ pub struct Plan {
     pub shape: Shape,
     /// The kind of device that computes.
     pub device: DeviceKind,
-    /// The budget that the sizes were chosen for.
+    /// The budget of host memory that the sizes were chosen for, in bytes.
     pub memory: u64,
     /// The size of GPU that the sizes were chosen for, or 0 on the CPU.
     #[serde(default)]
@@ -43,6 +43,7 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq)]
 pub struct PlacedTile {
     pub tile: Tile,
+    /// The number of earlier tiles.
     pub index: usize,
     /// The number of pairs of samples in all earlier tiles.
     pub start: usize,
@@ -67,7 +68,8 @@ impl Plan {
             })
     }
 
-    /// The number of pairs in the largest tile: the first one, on the diagonal, or the rectangle beside it.
+    /// The number of pairs of samples in the largest tile. That is the first tile, a triangle on the diagonal, or the
+    /// second, the rectangle beside it.
     pub(crate) fn tile_len(&self) -> usize {
         self.tiles()
             .take(2)
@@ -81,7 +83,8 @@ impl Plan {
         self.tile.min(self.shape.samples).next_multiple_of(EDGE_STEP)
     }
 
-    /// Whether the prior run has the summaries for the models of two layers.
+    /// Whether the prior run has the *summaries* of the two models that these layers belong to: their scores as whole
+    /// models.
     pub(crate) fn has_prior_summaries(&self, measure: Measure, (a, b): (usize, usize)) -> bool {
         let Some(prior) = &self.prior_run else {
             return false;
@@ -110,14 +113,15 @@ impl Plan {
         self.request.measures.iter().copied().filter(lacks_a_layer)
     }
 
-    /// How many scores of single columns a measure keeps, as `per_target` asks.
+    /// How many scores a measure keeps under `per_target`: one for each of the result's row layers with each column,
+    /// such as a voxel, of the layers of `against`.
     pub(crate) fn by_column_count(&self, measure: Measure) -> usize {
         if !(self.request.per_target && measure.about().options.contains(&"per_target")) {
             return 0;
         }
-        let rows = self.shape.result_rows();
-        let predicted_columns: usize = self.shape.features[rows..].iter().sum();
-        rows * predicted_columns
+        let row_layers = self.shape.result_rows();
+        let predicted_columns: usize = self.shape.features[row_layers..].iter().sum();
+        row_layers * predicted_columns
     }
 
     /// The pairs of layers that a measure needs.
@@ -125,17 +129,17 @@ impl Plan {
         self.shape.slots(measure.about().symmetric)
     }
 
-    /// How many layers' distances a GPU multiplies in one batch, where they are to be put in order.
+    /// How many layers a GPU multiplies in one batch, when it computes distances that are to be sorted.
     ///
     /// A batch costs the same when it is partly empty. Most batches would be partly empty if the layers are shuffled,
     /// or do not fit on the GPU together, so a batch is then one layer.
     pub(crate) fn layers_per_gpu_batch(&self) -> usize {
         const FULL_BATCH: usize = 16;
-        /// A batch's RDMs may take one part in this many of the GPU's memory.
-        const MEMORY_PARTS: usize = 8;
+        /// The GPU's memory must be this many times that of a batch's RDMs.
+        const MEMORY_RATIO: usize = 8;
 
         let batch_bytes = FULL_BATCH * (self.shape.sample_pairs() + ROW_PADDING) * self.wide_bytes();
-        let fits = (MEMORY_PARTS * batch_bytes) as u64 <= self.gpu_memory;
+        let fits = (MEMORY_RATIO * batch_bytes) as u64 <= self.gpu_memory;
         let is_batched = self.device == DeviceKind::Cuda && self.request.permutations.is_none() && fits;
         if is_batched { FULL_BATCH } else { 1 }
     }
@@ -147,12 +151,12 @@ impl Plan {
         let widths = &self.shape.features;
         let shares_batch =
             |other: &usize| other / batch_size == layer / batch_size && widths[*other] == widths[layer];
-        let before = (0..layer).rev().take_while(shares_batch).count();
-        let from_here = (layer..widths.len()).take_while(shares_batch).count();
+        let first_layer = layer - (0..layer).rev().take_while(shares_batch).count();
+        let end = layer + (layer..widths.len()).take_while(shares_batch).count();
         BatchPosition {
-            group: layer - before,
-            place: before,
-            size: before + from_here,
+            group: first_layer,
+            place: layer - first_layer,
+            size: end - first_layer,
         }
     }
 

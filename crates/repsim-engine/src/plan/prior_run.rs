@@ -14,7 +14,8 @@ pub struct PriorRun {
     /// For each layer, its index in that run, if it has one.
     #[serde(rename = "places")]
     pub old_layers: Vec<Option<usize>>,
-    /// For each layer, whether that run has all of its model, and the summaries of pairs of models.
+    /// For each layer, whether that run has the layer's model unchanged, and holds that model's summaries: its scores
+    /// with other models.
     #[serde(rename = "whole")]
     pub has_whole_model: Vec<bool>,
 }

@@ -35,8 +35,9 @@ impl Plan {
         Ok(())
     }
 
-    /// Fails if the design leaves a statistic too little to work with. Only new plans are checked for this.
-    pub(super) fn check_statistics(&self) -> Result<()> {
+    /// Fails if the samples, with their groups and order, do not allow the folds, shuffles or resamples that were asked
+    /// for. Unlike [`Self::check`], it is not run on a plan that is read from a folder.
+    pub(super) fn check_design(&self) -> Result<()> {
         let dependence = self.dependence();
         dependence.check_folds_from_labels()?;
         if self.request.permutations.is_some() {
@@ -53,7 +54,7 @@ impl Plan {
         if self.fits_gpu(self.gpu_memory) {
             return Ok(());
         }
-        // The powers of two from 1 MiB up.
+        // The powers of two from 1 MiB up to 2 EiB, so one of them fits any real run.
         let mut sizes = (20..62).map(|bits| 1 << bits);
         match sizes.find(|&size| self.fits_gpu(size)) {
             Some(enough) => Err(Error::input(format!(

@@ -37,9 +37,11 @@ pub struct Forecast {
 impl Plan {
     /// Predicts the run's size, if every layer has a score.
     pub fn forecast(&self) -> Forecast {
+        const GIB: u64 = 1 << 30;
+
         let needs = self.needs();
         let units = self.units_before_surveys();
-        let optional_bytes = needs.optional_bytes.clamp(1 << 30, 32 << 30);
+        let optional_bytes = needs.optional_bytes.clamp(GIB, 32 * GIB);
         Forecast {
             flops: needs.flops + units.iter().map(|unit| unit.flops).sum::<f64>(),
             memory: self.least_memory(),
@@ -55,10 +57,11 @@ impl Plan {
     /// The run's cost on a CPU: the forecast's flops, plus the cost of sorting distances, counted as flops too.
     pub(crate) fn cpu_flops(&self) -> f64 {
         let distances = self.shape.layers() as f64 * self.shape.sample_pairs() as f64;
-        self.forecast().flops + self.ordered_norms().len() as f64 * distances * ranks::FLOPS_PER_ENTRY
+        let sorting_groups = self.ordered_norms().len() as f64;
+        self.forecast().flops + sorting_groups * distances * ranks::FLOPS_PER_ENTRY
     }
 
-    /// Says where the forecast exceeds the free space of the result folder, or of this machine's temporary folder.
+    /// Warns if the forecast exceeds the free space of the result folder, or of this machine's temporary folder.
     pub(crate) fn disk_warnings(&self, folder: &Path) -> Vec<Warning> {
         let (rows, columns) = self.shape.result();
         let forecast = self.forecast();
@@ -75,9 +78,10 @@ impl Plan {
 
     /// The number of matrices in the result folder.
     fn result_matrix_count(&self) -> usize {
-        let parts = self.request.bootstrap.map_or(0, |_| resample::PARTS.len())
-            + self.request.permutations.map_or(0, |_| shuffle::PARTS.len());
-        self.request.measures.len() * (1 + parts)
+        let for_scores = 1;
+        let for_intervals = self.request.bootstrap.map_or(0, |_| resample::PARTS.len());
+        let for_shuffles = self.request.permutations.map_or(0, |_| shuffle::PARTS.len());
+        self.request.measures.len() * (for_scores + for_intervals + for_shuffles)
     }
 }
 

@@ -17,6 +17,7 @@ use crate::prepare::Surveys;
 use crate::request::DeviceKind;
 
 impl Plan {
+    /// Whether the stacks and the work on them fit a GPU of this size. A plan for the CPU always does.
     pub(super) fn fits_gpu(&self, gpu_memory: u64) -> bool {
         if self.device == DeviceKind::Cpu {
             return true;
@@ -40,7 +41,8 @@ impl Plan {
         MemoryShares::of(self.gpu_memory).work.min(bound_from_data)
     }
 
-    /// Shares out `memory` between stacks and scratch. It may differ from the budget that the plan was made for.
+    /// Shares out `memory` between stacks and scratch. `memory` may differ from `self.memory`, which the plan was made
+    /// for.
     pub(crate) fn budget(&self, memory: u64) -> Result<MemoryBudget> {
         let needs = self.needs();
         let least = self.least_memory();
@@ -72,6 +74,7 @@ impl Plan {
         Ok(())
     }
 
+    /// The smallest budget that a worker can do the run in.
     pub(super) fn least_memory(&self) -> u64 {
         let needs = self.needs();
         self.held_bytes() + self.host_stack_bytes(&needs) + needs.unit + needs.scratch
@@ -86,8 +89,8 @@ impl Plan {
         }
     }
 
-    /// The memory that is taken for the whole run. Surveys and sums count twice, since a checkpoint is read whole before
-    /// it is decoded.
+    /// The memory that is taken for the whole run. Surveys and sums count twice, since a checkpoint is read whole
+    /// before it is decoded.
     pub(super) fn held_bytes(&self) -> u64 {
         PROCESS_BYTES + 2 * self.survey_bytes() + 2 * self.sum_bytes() + self.needs().held
     }
@@ -96,7 +99,7 @@ impl Plan {
         Surveys::bytes(&self.shape, self.norms().len())
     }
 
-    /// The size of the sum of all units.
+    /// The size of all units' results, once they are added up in a [`Partial`](crate::routes::Partial).
     pub(super) fn sum_bytes(&self) -> u64 {
         let measures = self.request.measures.iter();
         measures.map(|&measure| self.sum_bytes_of(measure)).sum::<usize>() as u64
@@ -109,11 +112,12 @@ impl Plan {
         /// A slot has three sums over the shuffles:
         /// - how many shuffles reach its observed score,
         /// - the mean of its shuffled scores,
-        /// - how many shuffles reach its observed score with any pair of layers of the same two models, which gives the
-        ///   max-statistic correction.
+        /// - in how many shuffles the best pair of layers of the same two models reaches its observed score, which gives
+        ///   the max-statistic correction.
         const CHANCE_SUMS: usize = 3;
 
         let slots = self.slots(measure).count();
+        // A product for each slot, and a total for each layer.
         let observed_sums = (slots + self.shape.layers()) * size_of::<i128>();
         let column_scores = self.by_column_count(measure) * BYTES_PER_COLUMN_SCORE;
         let resampled_scores = slots * resample::count(self, measure) * size_of::<f64>();
@@ -125,7 +129,8 @@ impl Plan {
         observed_sums + column_scores + resampled_scores + chance_sums + self.shuffled_summary_bytes()
     }
 
-    /// For each summary of one measure: two sums over the shuffles, and the largest of their values.
+    /// What the shuffles add for one measure's *summaries*, which are the scores of pairs of models. Each has two sums
+    /// over the shuffles, and keeps its largest shuffled values.
     fn shuffled_summary_bytes(&self) -> usize {
         if self.request.permutations.is_none() {
             return 0;
@@ -141,30 +146,31 @@ impl Plan {
         let (rows, columns) = self.shape.result();
         let measures = &self.request.measures;
         let mut values_per_summary = 0;
-        let mut picked_slots = 0;
+        let mut listed_slots = 0;
         if self.request.bootstrap.is_some() {
             // The two ends of an interval.
             values_per_summary += 2;
-            // A summary lists the slots that it averages, which may be all. A growing list takes up to twice its length.
-            picked_slots = 2 * rows * columns;
+            // A summary lists the slots that it averages, which may be all. A growing list takes up to twice its
+            // length.
+            listed_slots = 2 * rows * columns;
         }
         if self.request.permutations.is_some() {
             values_per_summary += shuffle::SUMMARY_STATISTICS;
         }
-        // One measure's values are there twice while they are gathered.
+        // The extra measure is for the second copy that is held while one measure's values are gathered.
         let summaries = (measures.len() + 1) * summary::count(self) * values_per_summary;
         let kept_resamples: usize = measures
             .iter()
             .map(|&measure| resample::kept(self, measure))
             .sum();
-        size_of::<f64>() * (summaries + rows * columns * kept_resamples + picked_slots)
+        size_of::<f64>() * (summaries + rows * columns * kept_resamples + listed_slots)
     }
 
     /// What the run needs beside its groups: the surveys' scratch, and the results.
     fn base_needs(&self) -> Needs {
         /// The matrices that the merge holds for one measure's intervals, and for its shuffles.
         const INTERVAL_MATRICES: usize = 5;
-        const CHANCE_MATRICES: usize = 10;
+        const SHUFFLE_MATRICES: usize = 10;
         /// A shuffle may be a unit of its own, with entries in the lists of units, costs and checkpoints.
         const BYTES_PER_UNIT: usize = 256;
         /// A GPU's survey holds the sampled rows and the statistics of each column.
@@ -178,7 +184,7 @@ impl Plan {
             matrices_per_measure += INTERVAL_MATRICES;
         }
         if let Some(permutations) = self.request.permutations {
-            matrices_per_measure += CHANCE_MATRICES;
+            matrices_per_measure += SHUFFLE_MATRICES;
             unit_lists = measures * permutations.count * BYTES_PER_UNIT;
         }
         let results = measures * matrices_per_measure * rows * columns * size_of::<f64>();
@@ -199,11 +205,11 @@ impl Plan {
         // Groups that share a preparation share its files. So only the group with the largest files counts their disk
         // space, and the flops of making them.
         groups.sort_by_key(|(_, needs)| Reverse(needs.disk));
-        let mut paid_preparations = HashSet::new();
+        let mut counted_preparations = HashSet::new();
         let mut total = self.base_needs();
         for (preparation, mut needs) in groups {
-            let is_already_paid = preparation.is_some_and(|name| !paid_preparations.insert(name));
-            if is_already_paid {
+            let is_already_counted = preparation.is_some_and(|name| !counted_preparations.insert(name));
+            if is_already_counted {
                 needs.disk = 0;
                 needs.flops = 0.0;
             }
@@ -219,7 +225,7 @@ impl Plan {
         total
     }
 
-    /// The row norms under which each layer is surveyed.
+    /// The ways to normalise a layer's rows that the run needs. Each layer is surveyed once under each.
     pub(crate) fn norms(&self) -> Vec<RowNorm> {
         let mut norms: Vec<_> = measures::groups(self).iter().map(|group| group.norm()).collect();
         // The health checks are of the rows as they are stored.
@@ -229,7 +235,8 @@ impl Plan {
         norms
     }
 
-    /// The row norms under which distances are put in order.
+    /// The row normalisation of each group that sorts distances, for ranks or neighbours. It may list one several
+    /// times.
     pub(crate) fn ordered_norms(&self) -> Vec<RowNorm> {
         measures::groups(self)
             .iter()

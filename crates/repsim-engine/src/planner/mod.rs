@@ -21,7 +21,7 @@ use crate::request::{DeviceKind, Hardware, Request, Shape};
 /// A larger stack is no faster.
 const MOST_STACK_BYTES: u64 = 4 << 30;
 
-/// Smaller tiles lose too much speed to be worth their shorter units.
+/// A tile of this edge or less is accepted however long it takes, since smaller ones lose too much speed.
 const LEAST_FAST_EDGE: usize = 256;
 
 /// The numbers of resamples in one unit that are tried, in turn.
@@ -45,13 +45,14 @@ impl Plan {
             device,
             memory: hardware.memory(),
             gpu_memory: hardware.gpu_memory(device),
+            // These two are starting values. The sizes are chosen below.
             tile: tile.unwrap_or(EDGE_STEP).max(1),
             resample_batch: 1,
             unpacked: 0,
             prior_run: None,
         };
         plan.check()?;
-        plan.check_statistics()?;
+        plan.check_design()?;
         if tile.is_none() {
             plan.tile = plan.choose_tile();
         }
@@ -66,7 +67,8 @@ impl Plan {
     /// The largest edge that [fits with ease](Self::tile_fits_with_ease), or else the edge that needs the least memory.
     fn choose_tile(&self) -> usize {
         let samples = self.shape.samples;
-        // A diagonal tile costs a GPU as much as a full one, so tiles grow only where the diagonal ones stay few.
+        // A tile on the diagonal has half the pairs, but costs a GPU as much as a full one. So a GPU gets larger tiles
+        // only with so many samples that few tiles are on the diagonal.
         let largest_edge = if self.device == DeviceKind::Cuda && samples > 16_384 {
             2048
         } else {
@@ -88,14 +90,15 @@ impl Plan {
         chosen.map_or(EDGE_STEP, |trial| trial.tile)
     }
 
-    /// Whether a tile is short work, and its stacks and the back end's scratch each fit in half of the free memory.
+    /// Whether a tile takes at most two units' flops, and its stacks and the back end's scratch each fit in half of the
+    /// free memory.
     fn tile_fits_with_ease(&self) -> bool {
         let needs = self.needs();
         let half_of_free = self.memory.saturating_sub(self.held_bytes()) / 2;
-        let flops_per_pair = sweep::gram_flops(self) / self.shape.sample_pairs().max(1) as f64;
-        let is_short = flops_per_pair * self.tile_len() as f64 <= 2.0 * self.unit_flops();
+        let flops_per_sample_pair = sweep::gram_flops(self) / self.shape.sample_pairs().max(1) as f64;
+        let is_quick = flops_per_sample_pair * self.tile_len() as f64 <= 2.0 * self.unit_flops();
         needs.stacks <= MOST_STACK_BYTES
-            && (is_short || self.tile <= LEAST_FAST_EDGE)
+            && (is_quick || self.tile <= LEAST_FAST_EDGE)
             && self.host_stack_bytes(&needs) + needs.unit <= half_of_free
             && needs.scratch <= half_of_free
     }
@@ -112,18 +115,19 @@ impl Plan {
                 && trial.check_memory(self.memory).is_ok()
                 && trial.fits_gpu(self.gpu_memory)
         };
-        let counts = self
+        let resample_counts = self
             .request
             .measures
             .iter()
             .map(|&measure| resample::count(self, measure));
-        let most_resamples = counts.max().unwrap_or(1).max(1);
+        let most_resamples = resample_counts.max().unwrap_or(1).max(1);
         let batches = RESAMPLE_BATCHES.map(|batch| batch.min(most_resamples));
         batches.into_iter().find(fits).unwrap_or(1)
     }
 }
 
-/// An edge that cuts the samples into as many parts as `edge` does, but of about equal size.
+/// An edge that cuts the samples into as many parts as `edge` does, but of about equal size. For 1,030 samples, an edge
+/// of 1,024 would leave a part of 6, and becomes 528.
 fn evened_edge(samples: usize, edge: usize) -> usize {
     let parts = samples.div_ceil(edge);
     samples.div_ceil(parts).next_multiple_of(EDGE_STEP)

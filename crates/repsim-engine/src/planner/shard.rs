@@ -33,23 +33,24 @@ impl Shard {
     /// Each unit's shard. The cumulative cost is cut into `count` equal parts, and a unit goes where its midpoint lies.
     pub(crate) fn owners(costs: &[f64], count: usize) -> Vec<usize> {
         // A unit that costs nothing still counts a little, so that such units are spread too.
-        let total: f64 = costs.iter().map(|cost| cost + 1.0).sum();
+        let padded_costs = costs.iter().map(|cost| cost + 1.0);
+        let total: f64 = padded_costs.clone().sum();
         let mut cost_so_far = 0.0;
         let mut owners = Vec::with_capacity(costs.len());
-        for cost in costs {
-            cost_so_far += cost + 1.0;
-            let middle = cost_so_far - (cost + 1.0) / 2.0;
-            let owner = (middle / total * count as f64) as usize;
+        for cost in padded_costs {
+            cost_so_far += cost;
+            let midpoint = cost_so_far - cost / 2.0;
+            let owner = (midpoint / total * count as f64) as usize;
             owners.push(owner.min(count - 1));
         }
         owners
     }
 
-    /// This shard's part of the units `within`.
+    /// The units that this shard gets, if those in the range `within` are shared out. `costs` covers all units.
     pub(crate) fn part(self, costs: &[f64], within: &Range<usize>) -> Range<usize> {
         let owners = Self::owners(&costs[within.clone()], self.count);
-        let first = |index: usize| within.start + owners.partition_point(|&owner| owner < index);
-        first(self.index)..first(self.index + 1)
+        let first_unit_of = |shard: usize| within.start + owners.partition_point(|&owner| owner < shard);
+        first_unit_of(self.index)..first_unit_of(self.index + 1)
     }
 }
 

@@ -12,9 +12,9 @@ use crate::prepare::Surveys;
 
 /// What a unit does.
 pub enum Task {
-    /// One of a [group's units](crate::routes::GroupCost::units) of observed scores.
+    /// The unit with this index among a [group's units](crate::routes::GroupCost::units) of observed scores.
     Observed(usize),
-    /// A batch of resamples for one measure, which has this index in its group.
+    /// A batch of resamples for one measure, which has `measure_index` in its group.
     Resamples {
         measure_index: usize,
         measure: Measure,
@@ -31,6 +31,7 @@ pub const CEILINGS: usize = usize::MAX;
 
 /// The smallest piece of work that a checkpoint records.
 pub struct Unit {
+    /// The index of its group of measures, or [`CEILINGS`].
     pub group: usize,
     pub task: Task,
     pub flops: f64,

@@ -1,4 +1,5 @@
-//! Pairs of layers go to a device in blocks. The cut follows from the plan alone, since a GPU's bits depend on it.
+//! Pairs of layers go to a device in blocks. A GPU's rounding depends on which pairs share a block, so the blocks
+//! follow from the plan alone.
 
 use std::ops::Range;
 
@@ -8,6 +9,7 @@ use super::ReplicateCost;
 use crate::plan::Plan;
 use crate::request::DeviceKind;
 
+/// The most pairs in a block.
 const MOST_PAIRS: usize = 1 << 16;
 
 /// Some pairs that go to a device together.
@@ -41,7 +43,8 @@ fn fewest_pairs(plan: &Plan) -> usize {
     if plan.device == DeviceKind::Cpu { 64 } else { 512 }
 }
 
-/// Cuts pairs into blocks. A block grows until it has enough pairs and enough work, or the most that a unit may have.
+/// Cuts pairs into blocks. A block ends once it has both enough pairs and enough flops to keep a device busy. It ends
+/// sooner if it reaches the flops of a whole unit, or [`MOST_PAIRS`].
 pub fn cut<T>(
     plan: &Plan,
     mut pairs: impl Iterator<Item = T>,
@@ -49,12 +52,11 @@ pub fn cut<T>(
 ) -> impl Iterator<Item = Block<Vec<T>>> {
     let fewest_pairs = fewest_pairs(plan);
     let most_flops = plan.unit_flops();
-    let small_blocks_per_unit = if plan.device == DeviceKind::Cpu {
-        50.0
+    let enough_flops = if plan.device == DeviceKind::Cpu {
+        most_flops / 50.0
     } else {
-        10.0
+        most_flops / 10.0
     };
-    let enough_flops = most_flops / small_blocks_per_unit;
     let is_complete = move |block: &Block<Vec<T>>| {
         let has_enough = block.pairs.len() >= fewest_pairs && block.flops >= enough_flops;
         has_enough || block.flops >= most_flops || block.pairs.len() >= MOST_PAIRS
@@ -92,7 +94,7 @@ pub fn of_slots(
         .collect()
 }
 
-/// Each pair of the result under each of `count` replicates. A column's pairs come together.
+/// Each pair of the result under each of `count` replicates, ordered by replicate and then by column layer.
 pub fn replicated(slots: Slots, count: usize) -> impl Iterator<Item = ReplicatedPair> {
     let of_column = move |replicate: usize, column_layer: usize| {
         let rows = if let Slots::Triangle(_) = slots {
@@ -128,9 +130,9 @@ pub fn cost(plan: &Plan, slots: Slots, flops_of: impl Fn((usize, usize)) -> f64)
 
 /// The memory of a block, and of a unit of replicates.
 pub fn bytes(plan: &Plan, slots: Slots) -> u64 {
-    /// A bound on a pair's entries in the lists that are made of a block: its layers, their operands and its score.
+    /// At most what a pair takes in all the lists for its block: its layers, their operands and its score.
     const BYTES_PER_PAIR: usize = 160;
-    /// A replicate's weights or permutation, and the lists of rows that are made of them.
+    /// A replicate's weights or permutation, and the lists of samples that are derived from those.
     const BYTES_PER_SAMPLE: usize = 3 * size_of::<usize>();
     /// A replicate's score, with the copies for its summaries and for a bookmark.
     const BYTES_PER_SLOT: usize = 8 * size_of::<f64>();

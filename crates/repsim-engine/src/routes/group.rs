@@ -25,18 +25,18 @@ pub trait Group: GroupPreparation + GroupCost + Send + Sync {
     /// Fails if the measures' options do not suit the zoo.
     fn check(&self, plan: &Plan) -> Result<()>;
 
-    /// A warning, if the numbers of samples and features alone decide the scores.
+    /// A warning, if the numbers of samples and features alone fix or bound the scores, whatever the data are.
     fn fixed_by(&self, _shape: &Shape) -> Option<String> {
         None
     }
 
-    /// The warning for the layers that the units have listed as [doubted](super::Values::Doubted). It is empty for a
-    /// group that never doubts a layer.
+    /// A warning about scores that may be poor, such as ridge's when its penalty is at an end of the grid. The units
+    /// [list](super::Values::Doubted) the layers that it applies to. It is empty for a group that has no such warning.
     fn doubt(&self) -> &'static str {
         ""
     }
 
-    /// Sets up on a device.
+    /// Sets the group up on a device, to do units there.
     fn start<'a>(&'a self, context: &'a Context<'a>) -> Result<Box<dyn Scorer + 'a>>;
 
     /// Turns the sum of all its units into each measure's scores.
@@ -51,7 +51,8 @@ pub trait GroupPreparation {
     /// Whether the scores depend on the order of the distances, as ranks and neighbours do.
     fn goes_by_order(&self) -> bool;
 
-    /// Whether a layer's products are taken [in f64](crate::prepare::promotion), since the precision has too few digits for it.
+    /// Whether a layer's products are taken [in f64](crate::prepare::promotion), since the precision has too few digits
+    /// for it.
     fn is_promoted(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> bool;
 
     /// The name of its preparation. Groups with the same name share their spill files, and the work of making them. A
@@ -66,7 +67,8 @@ pub trait GroupPreparation {
     /// Makes the spill files of `layers`.
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()>;
 
-    /// Whether the group does without spill files, by keeping their contents in memory.
+    /// Whether the group is *resident*: it has no spill files, since its scorer computes their contents and keeps them
+    /// in memory.
     fn stays_resident(&self, plan: &Plan, budget: MemoryBudget) -> bool;
 }
 
@@ -74,7 +76,8 @@ pub trait GroupPreparation {
 pub trait GroupCost {
     fn needs(&self, plan: &Plan) -> Needs;
 
-    /// The flops of each unit of the observed scores. Only the route knows what those units are.
+    /// The flops of each unit of the observed scores. Only the route knows what those units are. Without `surveys`, it
+    /// assumes that no layer rules out a shortcut.
     fn units(&self, plan: &Plan, surveys: Option<&Surveys>) -> Vec<f64>;
 
     /// What resamples of one measure cost.

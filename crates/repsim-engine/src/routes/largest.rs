@@ -1,4 +1,5 @@
-//! The largest few values of many lists. They give an upper quantile exactly, whatever the order in which values arrive.
+//! Keeps the k largest values of each of many lists. The least of the k is an exact upper quantile of its list,
+//! whatever the order in which the values arrive.
 
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +26,7 @@ impl Largest {
         let kept = &mut self.values[list * self.length..][..self.length];
         if value > kept[self.length - 1] {
             let index = kept.partition_point(|&larger| larger >= value);
+            // The lesser values move down one place, and the least is overwritten.
             kept[index..].rotate_right(1);
             kept[index] = value;
         }

@@ -11,8 +11,8 @@ use super::largest::Largest;
 /// The number 1 in fixed point.
 ///
 /// Sums are fixed-point, because integer addition is associative: one number per layer pair then
-/// serves any grouping of tiles into shards and checkpoints. They are means of products of values up
-/// to 2^15, so 31 bits lie above the point and 96 below.
+/// serves any grouping of tiles into shards and checkpoints. The largest sums are means of products of
+/// two values up to 2^15, so an i128 keeps 31 bits above the point, and has 96 left below it.
 const FIXED_POINT_ONE: f64 = (1u128 << 96) as f64;
 
 /// A term must stay below 2^31.
@@ -24,26 +24,29 @@ const TERMS_PER_TASK: usize = 1 << 12;
 /// A list of sums that many units add to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Sum {
-    /// Means over the pairs of samples, for the stack of one of a group's families.
+    /// Means over the pairs of samples, for the stack of one of a group's families: the mean product in each slot, and
+    /// then, if a measure needs it, the mean entry of each matrix.
     Means { family: usize },
-    /// Row means of kernels, as a family's matrices × the samples of one tile's side, which starts at `first_sample`.
+    /// The row means of a family's kernel matrices, without their diagonals, as matrices × samples. One list covers the
+    /// samples along one side of a tile, from `first_sample` on.
     Margins { family: usize, first_sample: usize },
-    /// The outcome of the shuffles, for the measure at this index in the group.
+    /// Each slot's sums over the shuffles, such as how many reach its score, for the measure at this index in the
+    /// group.
     Chance { measure: usize },
-    /// The outcome of the shuffles for the summaries of pairs of models, for the measure at this index in the group.
+    /// Like `Chance`, for the summaries: the scores of pairs of models.
     SummaryChance { measure: usize },
 }
 
-/// A list that is made of pieces, each from one unit.
+/// A list whose values are not summed. Each unit gives a *piece* of it: a run of consecutive values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Values {
-    /// A number for each layer.
+    /// For each layer, the statistic that its matrix depends on, such as its median distance.
     Statistics,
-    /// A number for each slot.
+    /// For each slot, its score, or ‖XᵀY‖² where linear CKA goes through feature space.
     Slots,
-    /// A piece for each slot, with a number for each column of its second layer.
+    /// A piece for each slot, with a score for each column of its second layer, such as each voxel.
     ByColumn,
-    /// The rows' layers whose scores a reader should doubt.
+    /// The indices of the layers that the group's [warning](super::Group::doubt) applies to.
     Doubted,
     /// Resamples × slots, for the measure at this index in the group.
     Resamples { measure: usize },
@@ -55,14 +58,14 @@ pub enum Values {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Partial {
     sums: BTreeMap<Sum, Vec<i128>>,
-    /// The pieces, keyed by their list and by the index in that list where they start.
+    /// The pieces, keyed by their list and by a number that orders them within it, such as the index where they start.
     pieces: BTreeMap<(Values, usize), Vec<f64>>,
     /// By a measure's index in the group: the largest values of each summary under shuffles.
     largest: BTreeMap<usize, Largest>,
 }
 
 impl Partial {
-    /// One piece of a list, which starts at the index `first`.
+    /// One piece of a list. Pieces are joined in the order of `first`, and one replaces another with the same `first`.
     pub fn piece(list: Values, first: usize, values: Vec<f64>) -> Self {
         Self {
             pieces: [((list, first), values)].into(),
@@ -82,8 +85,8 @@ impl Partial {
             ));
         }
         let sums = self.sums.entry(sum).or_insert_with(|| vec![0; terms.len()]);
-        let pairs = sums.par_iter_mut().zip(terms).with_min_len(TERMS_PER_TASK);
-        pairs.for_each(|(sum, term)| *sum = sum.wrapping_add((term * FIXED_POINT_ONE) as i128));
+        let sums_and_terms = sums.par_iter_mut().zip(terms).with_min_len(TERMS_PER_TASK);
+        sums_and_terms.for_each(|(sum, term)| *sum = sum.wrapping_add((term * FIXED_POINT_ONE) as i128));
         Ok(())
     }
 

@@ -16,12 +16,12 @@ pub struct Resamples {
     pub method: IntervalMethod,
 }
 
-/// How many pairs of rows a resample has.
+/// How many pairs of draws a resample has, where a sample of weight w is drawn w times.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PairCounts {
     /// Pairs of two different samples.
     pub distinct: f64,
-    /// Pairs of a sample with a copy of itself. Only the plain bootstrap counts them.
+    /// Pairs of a sample with a copy of itself. It is 0 except in the plain bootstrap, since the others leave them out.
     pub copies: f64,
 }
 
@@ -32,25 +32,29 @@ impl PairCounts {
 }
 
 impl Resamples {
-    /// The pairs of the resample that has these weights.
+    /// Counts the pairs in one resample, from its weights.
     pub fn pair_counts(&self, weights: &[f32]) -> PairCounts {
         let mut sum = 0.0;
-        let mut squares = 0.0;
+        let mut sum_of_squares = 0.0;
         for &weight in weights {
             let weight = f64::from(weight);
             sum += weight;
-            squares += weight * weight;
+            sum_of_squares += weight * weight;
         }
-        let counts_copies = self.method == IntervalMethod::Percentile;
+        let includes_copies = self.method == IntervalMethod::Percentile;
         // With wᵢ the weight of sample i, `distinct` is Σ wᵢwⱼ over i < j, and `copies` is Σ wᵢ(wᵢ − 1)/2.
         PairCounts {
-            distinct: (sum * sum - squares) / 2.0,
-            copies: if counts_copies { (squares - sum) / 2.0 } else { 0.0 },
+            distinct: (sum * sum - sum_of_squares) / 2.0,
+            copies: if includes_copies {
+                (sum_of_squares - sum) / 2.0
+            } else {
+                0.0
+            },
         }
     }
 }
 
-/// The rows of a resample, each as often as it occurs.
+/// The samples of a resample, each as often as it occurs: the weights [2, 0, 1] give [0, 0, 2].
 pub fn resampled_rows(weights: &[f32]) -> Vec<usize> {
     weights
         .iter()
@@ -78,7 +82,7 @@ pub struct ReplicateCost {
 }
 
 /// How far a shuffle's sum of products may lie below the observed `sum` and still tie with it, since the same terms
-/// in another order round differently. `norms` is the product of the two factors' norms.
+/// in another order round differently. For a sum a·b, `norms` is ‖a‖‖b‖.
 pub fn tie_tolerance(plan: &Plan, sum: f64, norms: f64) -> f64 {
     let rounding = match plan.request.precision {
         Precision::F64 => 1e-12,

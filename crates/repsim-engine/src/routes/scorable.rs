@@ -1,4 +1,4 @@
-//! The layers that a measure can score. Only those get a row in a stack, so rows and layers are numbered apart.
+//! The layers that a measure can score. Only those get a row in a stack, so a layer's row need not be its index.
 
 use repsim_core::{Slots, Undefined};
 
@@ -63,11 +63,12 @@ impl<T> Scorable<T> {
         self.layer_of_row.iter().copied().zip(&self.rows)
     }
 
-    /// The pairs of rows that a symmetric measure needs.
+    /// The pairs of the stack's rows that a symmetric measure needs.
     pub fn slots(&self, shape: &Shape) -> Slots {
         if shape.against == 0 {
             return Slots::Triangle(self.rows.len());
         }
+        // The layers before those of `against` come first in each pair.
         let first_side = self
             .layer_of_row
             .partition_point(|&layer| layer < shape.result_rows());
@@ -78,10 +79,13 @@ impl<T> Scorable<T> {
     }
 
     /// Like [`Self::row_of_layer`], but a layer also loses its row if `fault_of_row` gives a reason.
-    pub fn rows_without(&self, fault_of_row: impl Fn(usize) -> Option<Undefined>) -> Vec<RowOfLayer> {
-        let checked = |row: &RowOfLayer| match fault_of_row((*row)?) {
-            Some(reason) => Err(reason),
-            None => *row,
+    pub fn row_of_layer_unless(&self, fault_of_row: impl Fn(usize) -> Option<Undefined>) -> Vec<RowOfLayer> {
+        let checked = |&outcome: &RowOfLayer| {
+            let row = outcome?;
+            match fault_of_row(row) {
+                Some(reason) => Err(reason),
+                None => Ok(row),
+            }
         };
         self.row_of_layer.iter().map(checked).collect()
     }
@@ -97,7 +101,7 @@ mod tests {
         assert_eq!(Vec::from_iter(scorable.iter()), [(0, &'a'), (2, &'c')]);
         assert_eq!([scorable.get(1), scorable.get(2)], [None, Some(&'c')]);
 
-        let rows = scorable.rows_without(|row| (row == 0).then_some(Undefined::ZeroHsic));
+        let rows = scorable.row_of_layer_unless(|row| (row == 0).then_some(Undefined::ZeroHsic));
         assert_eq!(rows, [Err(Undefined::ZeroHsic), Err(Undefined::Constant), Ok(1)]);
     }
 }

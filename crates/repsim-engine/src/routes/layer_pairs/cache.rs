@@ -10,7 +10,7 @@ use crate::routes::scorable::Scorable;
 /// A pair adds at most this many entries: two layers, each as it is and under a replicate.
 const ENTRIES_PER_PAIR: usize = 4;
 
-/// One side of a pair.
+/// One of a pair's two layers, as it is or under a replicate.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Side {
     pub layer: usize,
@@ -27,7 +27,8 @@ impl Side {
     }
 }
 
-/// A unit's replicates (its resamples or shuffles), each as the rows that it picks. Observed scores use `None`.
+/// A unit's replicates (its resamples or shuffles), each as the list of samples that it picks. Observed scores use
+/// `None`.
 #[derive(Clone, Copy)]
 pub enum Replicates<'r> {
     None,
@@ -44,15 +45,17 @@ impl<'r> Replicates<'r> {
     }
 }
 
-/// The first layers are *pinned*: once loaded, they stay. All other entries last for one batch of pairs.
+/// The prepared layers in memory. The layers below `pinned_layers` are *pinned*: once loaded, they stay. All other
+/// entries, and all replicates, stay only while the current batch of pairs needs them.
 pub struct LayerCache<'a, P: Preparation> {
     preparation: &'a P,
     context: &'a Context<'a>,
-    /// The layers that the preparation admits. No other is ever loaded.
+    /// The layers that can be prepared, and so scored. No other is ever loaded.
     scorable: Scorable<()>,
     /// `None` where a replicate has no score.
     entries: BTreeMap<Side, Option<P::Ready<'a>>>,
     pinned_layers: usize,
+    /// The most entries that there is memory for, beside the pinned ones.
     most_unpinned: usize,
 }
 
@@ -60,6 +63,7 @@ impl<'a, P: Preparation> LayerCache<'a, P> {
     /// Pinned layers get half of the budget for stacks, and the others half of the scratch.
     pub fn new(preparation: &'a P, context: &'a Context<'a>) -> Self {
         let layer_bytes = preparation.ready_bytes(context.plan);
+        // If a prepared layer takes no memory, any number fit.
         let layers_in_half_of = |bytes: u64| {
             (bytes as usize / 2)
                 .checked_div(layer_bytes)
@@ -85,7 +89,7 @@ impl<'a, P: Preparation> LayerCache<'a, P> {
         self.entries.retain(|side, _| side.replicate.is_none());
     }
 
-    /// Loads both sides of the leading pairs that fit, and at least of the first pair. Returns the number of pairs.
+    /// Loads as many of `pairs` as fit, from the start, but at least one. Returns how many it has loaded.
     pub fn load_batch(&mut self, pairs: &[[Side; 2]], replicates: Replicates) -> Result<usize> {
         let pinned_layers = self.pinned_layers;
         let is_pinned = |side: &Side| side.layer < pinned_layers && side.replicate.is_none();
@@ -96,15 +100,18 @@ impl<'a, P: Preparation> LayerCache<'a, P> {
             if batch_len > 0 && unpinned + ENTRIES_PER_PAIR > self.most_unpinned {
                 break;
             }
-            // A replicate is made from the layer as it is.
+            // A replicate is made from the layer as it is, so that is needed too.
             for side in [
                 Side::observed(first.layer),
                 first,
                 Side::observed(second.layer),
                 second,
             ] {
-                let is_scorable = self.scorable.contains(side.layer);
-                if is_scorable && needed.insert(side) && !is_pinned(&side) {
+                if !self.scorable.contains(side.layer) {
+                    continue;
+                }
+                let is_new = needed.insert(side);
+                if is_new && !is_pinned(&side) {
                     unpinned += 1;
                 }
             }
@@ -114,9 +121,9 @@ impl<'a, P: Preparation> LayerCache<'a, P> {
         // Evict what this batch does not need, and then load what it lacks.
         self.entries
             .retain(|side, _| is_pinned(side) || needed.contains(side));
-        needed.retain(|side| !self.entries.contains_key(side));
+        let missing = needed.into_iter().filter(|side| !self.entries.contains_key(side));
         let (observed, replicated): (Vec<Side>, Vec<Side>) =
-            needed.into_iter().partition(|side| side.replicate.is_none());
+            missing.partition(|side| side.replicate.is_none());
         self.load_observed(&observed)?;
         self.make_replicates(&replicated, replicates)?;
         Ok(batch_len)
@@ -132,7 +139,8 @@ impl<'a, P: Preparation> LayerCache<'a, P> {
     }
 
     fn make_replicates(&mut self, sides: &[Side], replicates: Replicates) -> Result<()> {
-        // `load_batch` has loaded each side's layer as it is, so every side has a source, and the two lists stay aligned.
+        // `load_batch` has loaded each side's layer as it is, so every side has a source, and the two lists stay
+        // aligned.
         let source_of = |side: &Side| {
             let observed = self.get(Side::observed(side.layer))?;
             Some((observed, &replicates.rows()[side.replicate?]))

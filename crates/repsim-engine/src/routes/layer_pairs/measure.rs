@@ -12,7 +12,7 @@ pub type Ready<'a, M> = <<M as LayerPairMeasure>::Prepared as Preparation>::Read
 #[derive(Default)]
 pub struct Detailed {
     pub score: f64,
-    /// The score of each column of the second layer, if it was asked for.
+    /// The score of each column of the second layer, such as each voxel. It is empty unless `per_target` asks for it.
     pub by_column: Vec<f64>,
     /// Whether the measure's [warning](LayerPairMeasure::DOUBT) applies to the first layer.
     pub is_doubted: bool,
@@ -41,7 +41,7 @@ pub trait LayerPairMeasure: Send + Sync {
     /// What the measure needs of each layer.
     fn prepare(&self) -> Self::Prepared;
 
-    /// A warning, if the numbers of samples and features alone decide the scores.
+    /// A warning, if the numbers of samples and features alone fix or bound the scores, whatever the data are.
     fn fixed_by(&self, _shape: &Shape) -> Option<String> {
         None
     }

@@ -39,11 +39,12 @@ impl<M: LayerPairMeasure> LayerPairs<M> {
         if is_free {
             0.0
         } else {
+            // Shuffling does not change what any other pair costs.
             self.shuffled_flops(plan, (a, b))
         }
     }
 
-    /// The work of a shuffled pair. A layer is scored with its own shuffle as with any other layer.
+    /// The work of a pair whose second layer is shuffled. A layer with its own shuffle then costs as much as any pair.
     fn shuffled_flops(&self, plan: &Plan, (a, b): (usize, usize)) -> f64 {
         if plan.has_prior_score(self.measure, (a, b)) {
             return 0.0;

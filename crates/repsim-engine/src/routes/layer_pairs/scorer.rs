@@ -64,6 +64,7 @@ impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
             self.group.formula.in_detail(self.context.backend, &to_compute)?
         };
 
+        // The computed scores go back among the trivial ones, in the order of `pairs`.
         let mut computed = computed.into_iter();
         let score_of = |pair| match self.trivial_score(pair) {
             Some(score) => Detailed::from(score),
@@ -72,7 +73,8 @@ impl<'a, M: LayerPairMeasure> PairScorer<'a, M> {
         Ok(pairs.iter().map(score_of).collect())
     }
 
-    /// The observed scores in some slots. A pair whose score is copied from a prior run gets NaN.
+    /// The observed scores in some slots. A pair that a prior run has scored gets NaN here, and its score is
+    /// copied later.
     fn observed(&mut self, slots: Range<usize>) -> Result<Vec<Detailed>> {
         let plan = self.context.plan;
         let mut new_pairs = Vec::new();
@@ -140,6 +142,7 @@ impl<M: LayerPairMeasure> Scorer for PairScorer<'_, M> {
         for (slot, detailed) in slots.zip(details) {
             let (a, b) = self.slots.pair(slot);
             if detailed.is_doubted && a != b {
+                // The piece is filed under the layer, so the list has each layer once, however many pairs doubt it.
                 partial.absorb(Partial::piece(Values::Doubted, a, vec![a as f64]));
             }
             if !detailed.by_column.is_empty() {
@@ -152,6 +155,7 @@ impl<M: LayerPairMeasure> Scorer for PairScorer<'_, M> {
     fn resampled(&mut self, _: Measure, resamples: &Resamples) -> Result<Vec<f64>> {
         let weights = resamples.weights.chunks_exact(self.context.plan.shape.samples);
         let rows: Vec<Rows> = weights.map(|weights| resampled_rows(weights).into()).collect();
+        // A resample without samples has no scores, and must not reach a measure.
         if rows.iter().any(|rows| rows.is_empty()) {
             return Ok(vec![f64::NAN; rows.len() * self.slots.count()]);
         }
@@ -161,16 +165,16 @@ impl<M: LayerPairMeasure> Scorer for PairScorer<'_, M> {
     fn null_thresholds(&mut self) -> Result<Vec<Vec<f64>>> {
         let context = self.context;
         let measure = self.group.measure;
-        // The bookmark of the observed scores.
-        let name = format!("{measure}-real");
+        // Other shards may have the units of the observed scores, so all of them are done here too.
+        let bookmark = format!("{measure}-real");
         let units = self.units.clone().into_iter();
-        let observed = context.resumable(&name, Vec::new(), units, |scores, block| {
+        let observed = context.resumable(&bookmark, Vec::new(), units, |scores, block| {
             let details = self.observed(block.pairs)?;
             scores.extend(details.iter().map(|detailed| detailed.score));
             Ok(())
         })?;
         let threshold = |score: f64| {
-            // A score is already normalised, so its factors' norms count as 1.
+            // A score is already normalised, like a product of two unit vectors.
             let norms = 1.0;
             let tolerance = tie_tolerance(context.plan, score, norms);
             // `closeness` negates the tolerance for a distance, whose threshold lies above the score.

@@ -9,7 +9,7 @@ use crate::prepare::{Surveys, median, ranks, sweep};
 use crate::request::IntervalMethod;
 use crate::routes::{Group, GroupCost, ReplicateCost, blocks};
 
-/// Gathering a shuffled entry takes about as long as this many flops of a product.
+/// Fetching an entry from its shuffled place (*gathering* it) takes about as long as this many flops of a product.
 const FLOPS_PER_GATHERED_ENTRY: usize = 200;
 
 /// Reranked resamples are slow, so their units are kept short.
@@ -32,6 +32,7 @@ impl SamplePairs {
     fn stack_needs(&self, plan: &Plan) -> Needs {
         let layers = plan.shape.layers();
         let slots = plan.shape.symmetric_slots().count();
+        // Shuffles have a stack of their own, which may have more rows and slots than a family's.
         let mixed_slots = mixed::slots(plan);
         let resamples = resample_batch(plan);
         let most_rows = layers.max(mixed_slots.layers());
@@ -43,18 +44,19 @@ impl SamplePairs {
         needs.scratch = needs.scratch.max(product_scratch as u64) + weighted_scratch as u64;
         needs.gpu_scratch = (resamples * weighted::terms_per_resample(plan) * size_of::<f64>()) as u64;
 
-        let of_one_family = BYTES_PER_SUM * most_sums + resamples * weighted::bytes_per_resample(plan);
+        let sums_of_one_family = BYTES_PER_SUM * most_sums + resamples * weighted::bytes_per_resample(plan);
         let shuffled_scores =
             self.measures().len() * (mixed::shuffles_per_unit(plan) + 1) * slots * size_of::<f64>();
         let permutations = mixed_slots.layers() * plan.shape.samples * size_of::<usize>();
-        needs.unit = (self.families.len() * of_one_family + shuffled_scores + permutations) as u64;
+        needs.unit = (self.families.len() * sums_of_one_family + shuffled_scores + permutations) as u64;
 
-        if self.prepared_family().is_some() {
+        if self.family_with_statistic().is_some() {
             needs.flops = sweep::gram_flops(plan);
         }
         needs
     }
 
+    /// What ranks need beside their stacks.
     fn add_rank_needs(&self, plan: &Plan, needs: &mut Needs) {
         /// Ranking on disk holds this many more copies of one RDM.
         const SORTING_COPIES: usize = 2;
@@ -62,7 +64,8 @@ impl SamplePairs {
         const RDMS_TO_RANK_IN_MEMORY: usize = 8;
 
         let rdm_bytes = plan.shape.sample_pairs() * plan.wide_bytes();
-        let rdms_on_disk = plan.shape.layers() + mixed::slots(plan).layers() + SORTING_COPIES;
+        let rdms_for_shuffles = mixed::slots(plan).layers();
+        let rdms_on_disk = plan.shape.layers() + rdms_for_shuffles + SORTING_COPIES;
         needs.disk = (rdms_on_disk * rdm_bytes) as u64;
         needs.optional_bytes = (RDMS_TO_RANK_IN_MEMORY * rdm_bytes) as u64;
         needs.unit += ranks::BUFFER_BYTES;
@@ -71,7 +74,8 @@ impl SamplePairs {
         }
     }
 
-    fn add_gram_needs(&self, plan: &Plan, needs: &mut Needs) {
+    /// What Gram matrices, distances and kernels need beside their stacks.
+    fn add_unranked_needs(&self, plan: &Plan, needs: &mut Needs) {
         let shape = &plan.shape;
         let matrices = self.families.len() * shape.layers();
         let shuffled_matrices = mixed::slots(plan).layers();
@@ -85,14 +89,15 @@ impl SamplePairs {
         if self.has_kernel() {
             // Row sums are kept in fixed point, and count twice, since a checkpoint is read whole before it is decoded.
             let row_sums = 2 * shape.samples * size_of::<i128>();
-            // A tile gives a sum for each of its rows and columns. Each is there twice in f64, and twice in fixed point.
+            // A tile gives a sum for each of its rows and columns. Each is there twice in f64, and twice in fixed
+            // point.
             let tile_margins = 2 * plan.padded_edge() * 2 * (size_of::<f64>() + size_of::<i128>());
             needs.held += (matrices * row_sums) as u64;
             needs.unit += (matrices * tile_margins) as u64;
         }
-        if self.prepared_family().is_some() {
-            // With room for a layer's distances beside its stack, a median takes one pass.
+        if self.family_with_statistic().is_some() {
             needs.scratch = needs.scratch.max(2 * median::BYTES);
+            // With room to hold all of a layer's distances, they are computed only once for their median.
             needs.optional_bytes = (2 * shape.sample_pairs() * plan.wide_bytes()) as u64;
         }
         // Memory is planned before any layer is surveyed.
@@ -110,7 +115,7 @@ impl GroupCost for SamplePairs {
         if self.is_ranked() {
             self.add_rank_needs(plan, &mut needs);
         } else {
-            self.add_gram_needs(plan, &mut needs);
+            self.add_unranked_needs(plan, &mut needs);
         }
         needs
     }
@@ -125,7 +130,7 @@ impl GroupCost for SamplePairs {
     fn resampling(&self, plan: &Plan, method: IntervalMethod) -> ReplicateCost {
         let entries = (plan.shape.layers() * plan.shape.sample_pairs()) as f64;
         if method == IntervalMethod::Jackknife && !self.reranks(plan, method) {
-            // A jackknife takes the few left-out pairs from the whole sample's sums.
+            // One pass takes the products for all of a jackknife's deletions, so each deletion adds little work.
             ReplicateCost {
                 flops_per_unit: self.tile_flops(plan) + stack_flops(plan),
                 flops_per_replicate: 2.0 * entries,
@@ -152,10 +157,10 @@ impl GroupCost for SamplePairs {
                 features::flops(plan, pair)
             });
         }
-        let (rows, columns) = plan.shape.result();
+        let (row_layers, column_layers) = plan.shape.result();
         let entries_per_layer = (self.families.len() * plan.shape.sample_pairs()) as f64;
-        // Each column's entry is gathered, and then multiplied with that of every row.
-        let flops_per_entry = (columns * (FLOPS_PER_GATHERED_ENTRY + 2 * rows)) as f64;
+        // An entry of each column layer is gathered, and then multiplied with that of every row layer.
+        let flops_per_entry = (column_layers * (FLOPS_PER_GATHERED_ENTRY + 2 * row_layers)) as f64;
         ReplicateCost {
             flops_per_unit: 0.0,
             flops_per_replicate: entries_per_layer * flops_per_entry,

@@ -1,6 +1,6 @@
 //! A shortcut for Gram matrices: their inner product is ‖XᵀY‖², which is cheaper where samples far outnumber features.
 //! X and Y are two layers' centred activations, as samples × features. The identity is tr(XXᵀ·YYᵀ) = ‖XᵀY‖², in the
-//! Frobenius norm.
+//! Frobenius norm. The code calls ‖XᵀY‖² the *squared cross norm*.
 
 use repsim_core::backend::CrossNorm;
 use repsim_core::{Layer, Operand, Precision, Recipe, Result, RowNorm};
@@ -25,13 +25,14 @@ pub fn scratch_bytes(plan: &Plan) -> u64 {
     product_scratch(plan, plan.shape.widest(), COPIES)
 }
 
-/// Whether the shortcut takes fewer flops than the tiles would, and its products are small beside the budget.
+/// Whether the shortcut takes fewer flops than the tiles would, and XᵀY takes a small share of the memory budget.
 pub fn is_cheaper(plan: &Plan, flops_by_tiles: f64) -> bool {
-    const MOST_SCRATCH: u64 = 1 << 30;
+    const MOST_SCRATCH_BYTES: u64 = 1 << 30;
 
     let shape = &plan.shape;
     let total_width = |widths: &[usize]| widths.iter().sum::<usize>() as f64;
     let (row_widths, against_widths) = shape.features.split_at(shape.result_rows());
+    // The entries of XᵀX for all layers, and then of XᵀY for all slots, which include each layer with itself.
     let entries_with_itself: f64 = shape.features.iter().map(|&width| (width as f64).powi(2)).sum();
     let product_entries = if against_widths.is_empty() {
         (total_width(row_widths).powi(2) + entries_with_itself) / 2.0
@@ -39,13 +40,16 @@ pub fn is_cheaper(plan: &Plan, flops_by_tiles: f64) -> bool {
         total_width(row_widths) * total_width(against_widths) + entries_with_itself
     };
     let saves_flops = 2.0 * shape.samples as f64 * product_entries < flops_by_tiles;
-    let fits = scratch_bytes(plan) <= (plan.memory / 8).min(MOST_SCRATCH);
-    !plan.request.gram_route && saves_flops && fits
+    let fits = scratch_bytes(plan) <= (plan.memory / 8).min(MOST_SCRATCH_BYTES);
+    let are_tiles_forced = plan.request.gram_route;
+    !are_tiles_forced && saves_flops && fits
 }
 
-/// The shortcut gives the biased HSIC, and the debiased one is found by subtraction. This says whether the subtraction
-/// leaves enough digits, given that a layer's biased HSIC with itself is at least tr(K)²/d, where K is its centred Gram
-/// matrix and d is its number of features.
+/// Whether the shortcut leaves a layer's debiased HSIC enough digits.
+///
+/// The shortcut gives the biased HSIC, and the debiased one is found by subtracting the bias. So the bias must not be
+/// nearly all of it. A layer's biased HSIC with itself is at least tr(K)²/d, where K is its centred Gram matrix and d
+/// is its number of features.
 pub fn debiases_safely(layer: Surveyed, matrix: &Description) -> bool {
     // A layer without a survey has no score to spoil.
     let Ok(survey) = layer.survey(RowNorm::None) else {
@@ -53,7 +57,10 @@ pub fn debiases_safely(layer: Surveyed, matrix: &Description) -> bool {
     };
     let margins = Margins::of_diagonal(&matrix.diagonal);
     let bias = margins.double_centring_terms(&margins, layer.samples);
-    let least_hsic = (survey.variation() * matrix.gain()).powi(2) / survey.shift.len() as f64;
+    // The margins are scaled by the matrix's gain, so the trace must be too.
+    let trace = survey.variation() * matrix.gain();
+    let features = survey.shift.len();
+    let least_hsic = trace.powi(2) / features as f64;
     let largest_share = if layer.request.precision == Precision::F16 {
         0.1
     } else {
@@ -62,13 +69,14 @@ pub fn debiases_safely(layer: Surveyed, matrix: &Description) -> bool {
     bias <= least_hsic * largest_share
 }
 
-/// The centred layers.
-pub struct Features<'a> {
+/// Multiplies the centred layers with each other.
+pub struct FeatureSpace<'a> {
     context: &'a Context<'a>,
+    /// How each layer is centred and scaled as it is read.
     recipes: Scorable<Recipe>,
 }
 
-impl<'a> Features<'a> {
+impl<'a> FeatureSpace<'a> {
     pub fn new(context: &'a Context<'a>, matrices: &Scorable<Description>) -> Self {
         let recipes = Scorable::new(context.plan, |layer| {
             // A layer without a matrix gets no recipe either.
@@ -87,33 +95,36 @@ impl<'a> Features<'a> {
     }
 
     /// ‖XᵀY‖² for each pair of operands, and NaN for each `None`.
-    fn norms_of<'o>(
+    fn multiply<'o>(
         &self,
         pairs: impl Iterator<Item = Option<(Operand<'o>, Operand<'o>)>> + Clone,
     ) -> Result<Vec<f64>> {
         let present: Vec<_> = pairs.clone().flatten().collect();
-        let norms = if present.is_empty() {
+        let computed = if present.is_empty() {
             Vec::new()
         } else {
             self.context
                 .backend
                 .cross(&present, CrossNorm::FrobeniusSquared)?
         };
-        let mut norms = norms.into_iter();
-        let norm_of = |pair: Option<_>| match pair {
-            Some(_) => norms.next().unwrap_or(f64::NAN),
+        let mut computed = computed.into_iter();
+        let next_if_present = |pair: Option<_>| match pair {
+            Some(_) => computed.next().unwrap_or(f64::NAN),
             None => f64::NAN,
         };
-        Ok(pairs.map(norm_of).collect())
+        Ok(pairs.map(next_if_present).collect())
     }
 
     /// ‖XᵀY‖² for pairs of layers, or NaN where one has no score.
-    pub fn norms(&self, pairs: impl Iterator<Item = (usize, usize)> + Clone) -> Result<Vec<f64>> {
-        self.norms_of(pairs.map(|(a, b)| self.operand(a).zip(self.operand(b))))
+    pub fn squared_cross_norms(
+        &self,
+        pairs: impl Iterator<Item = (usize, usize)> + Clone,
+    ) -> Result<Vec<f64>> {
+        self.multiply(pairs.map(|(a, b)| self.operand(a).zip(self.operand(b))))
     }
 
     /// ‖XᵀY‖² with Y shuffled, as shuffles × slots.
-    pub fn shuffled(&self, Shuffles { name, orders }: &Shuffles) -> Result<Vec<f64>> {
+    pub fn shuffled_squared_cross_norms(&self, Shuffles { name, orders }: &Shuffles) -> Result<Vec<f64>> {
         let &Context { plan, layers, .. } = self.context;
         let slots = plan.shape.symmetric_slots();
         let shuffle_layers = |order: &Rows| layers.iter().map(|layer| layer.select(order.clone())).collect();
@@ -131,9 +142,9 @@ impl<'a> Features<'a> {
         let blocks = blocks::cut(plan, pairs, |pair| flops(plan, pair.layers()));
         let table = vec![f64::NAN; orders.len() * slots.count()];
         self.context.resumable(name, table, blocks, |table, block| {
-            let norms = self.norms_of(block.pairs.iter().map(operands_of))?;
-            for (pair, norm) in block.pairs.iter().zip(norms) {
-                table[pair.table_index(slots)] = norm;
+            let squared_norms = self.multiply(block.pairs.iter().map(operands_of))?;
+            for (pair, squared_norm) in block.pairs.iter().zip(squared_norms) {
+                table[pair.table_index(slots)] = squared_norm;
             }
             Ok(())
         })

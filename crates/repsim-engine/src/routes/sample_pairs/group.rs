@@ -30,8 +30,8 @@ impl Family {
         &*self.formulas[0].formula
     }
 
-    /// Each layer's matrix. `statistics` has the number that the [`Basis`] needs of each layer, such as its median
-    /// distance. It is empty while those numbers are unknown.
+    /// Describes each layer's matrix. `statistics` has the number that the [`Basis`] needs of each layer, such as its
+    /// median distance. It is empty while those numbers are unknown.
     pub fn describe(&self, plan: &Plan, surveys: &Surveys, statistics: &[f64]) -> Scorable<Description> {
         Scorable::new(plan, |layer| {
             let statistic = statistics.get(layer).copied().unwrap_or(f64::NAN);
@@ -39,13 +39,14 @@ impl Family {
         })
     }
 
-    /// Each layer's matrix, as far as it can be described without its statistic.
-    pub fn outlines(&self, plan: &Plan, surveys: &Surveys) -> Scorable<Description> {
+    /// Like [`Self::describe`], with NaN for each statistic. That is enough to tell which layers have a matrix, and
+    /// which are promoted. If the basis needs no statistic, the descriptions are already final.
+    pub fn describe_provisionally(&self, plan: &Plan, surveys: &Surveys) -> Scorable<Description> {
         self.describe(plan, surveys, &[])
     }
 
-    /// A layer's matrix, if it has one, as far as it can be described without its statistic.
-    pub fn outline(&self, layer: Surveyed) -> Option<Description> {
+    /// One layer's [provisional](Self::describe_provisionally) description, if the layer has a matrix.
+    pub fn provisional_description(&self, layer: Surveyed) -> Option<Description> {
         self.first_formula().describe(layer, f64::NAN).ok()
     }
 
@@ -63,10 +64,10 @@ impl Family {
 /// A piece of the work on the observed scores.
 #[derive(Clone)]
 pub enum Task {
-    /// Hands each layer's statistic to the merge.
+    /// Hands each layer's statistic to the merge, which needs it to describe the matrices again.
     Statistics,
     Tile(PlacedTile),
-    /// Some slots, in feature space.
+    /// The pairs of layers in these slots, by the [shortcut through feature space](features).
     Features(Range<usize>),
 }
 
@@ -75,7 +76,8 @@ pub struct Unit {
     pub flops: f64,
 }
 
-/// The families whose matrices all come from one product for each layer. Ranks are a group of their own.
+/// A group: the families that normalise a layer's rows alike, so that one product XXᵀ gives all their matrices. Ranks
+/// are a group of their own, with one family.
 pub struct SamplePairs {
     pub(super) norm: RowNorm,
     pub(super) families: Vec<Family>,
@@ -119,14 +121,15 @@ impl SamplePairs {
     }
 
     pub(super) fn is_ranked(&self) -> bool {
+        // Ranks share their group with no other family, so the first family tells.
         self.families[0].basis == Basis::Ranks
     }
 
-    /// Whether each resample is ranked anew. A jackknife of single rows saves time by keeping the whole sample's ranks.
+    /// Whether each resample is ranked anew. A jackknife of independent samples saves time by keeping the whole
+    /// sample's ranks.
     pub(super) fn reranks(&self, plan: &Plan, method: IntervalMethod) -> bool {
-        let leaves_out_single_rows =
-            method == IntervalMethod::Jackknife && plan.dependence().is_independent();
-        self.is_ranked() && !leaves_out_single_rows
+        let keeps_ranks = method == IntervalMethod::Jackknife && plan.dependence().is_independent();
+        self.is_ranked() && !keeps_ranks
     }
 
     pub(super) fn has_kernel(&self) -> bool {
@@ -134,8 +137,8 @@ impl SamplePairs {
         self.families.iter().any(is_kernel)
     }
 
-    /// The family that needs something of a layer's whole matrix before its first tile: its ranks or its median.
-    pub(super) fn prepared_family(&self) -> Option<&Family> {
+    /// The family, if any, that needs a pass over all of a layer's distances first: to rank them, or for their median.
+    pub(super) fn family_with_statistic(&self) -> Option<&Family> {
         self.families
             .iter()
             .find(|family| family.needs_median() || family.basis == Basis::Ranks)
@@ -150,15 +153,15 @@ impl SamplePairs {
         }
     }
 
-    /// Whether the scores are taken in feature space, with no tiles. Without `surveys`, it assumes that no layer rules that out.
+    /// Whether the scores are taken in feature space, with no tiles. Without `surveys`, it assumes that no layer rules
+    /// that out.
     pub(super) fn uses_feature_space(&self, plan: &Plan, surveys: Option<&Surveys>) -> bool {
         // A second family would need the Gram matrices anyway.
         let [family] = &self.families[..] else {
             return false;
         };
-        if family.basis != Basis::Gram
-            || !features::is_cheaper(plan, self.tile_flops(plan) + stack_flops(plan))
-        {
+        let flops_by_tiles = self.tile_flops(plan) + stack_flops(plan);
+        if family.basis != Basis::Gram || !features::is_cheaper(plan, flops_by_tiles) {
             return false;
         }
         // Debiasing in feature space is a subtraction, which must leave every layer enough digits.
@@ -166,8 +169,8 @@ impl SamplePairs {
             Some(surveys) if family.has_centring(Centring::U) => (0..plan.shape.layers()).all(|layer| {
                 let layer = surveys.of(plan, layer);
                 family
-                    .outline(layer)
-                    .is_none_or(|matrix| features::debiases_safely(layer, &matrix))
+                    .provisional_description(layer)
+                    .is_none_or(|description| features::debiases_safely(layer, &description))
             }),
             _ => true,
         }
@@ -177,9 +180,8 @@ impl SamplePairs {
     pub(super) fn observed_units(&self, plan: &Plan, surveys: Option<&Surveys>) -> Vec<Unit> {
         let mut units = Vec::new();
         if self.uses_feature_space(plan, surveys) {
-            for block in blocks::of_slots(plan, plan.shape.symmetric_slots(), |pair| {
-                features::flops(plan, pair)
-            }) {
+            let flops_of = |pair| features::flops(plan, pair);
+            for block in blocks::of_slots(plan, plan.shape.symmetric_slots(), flops_of) {
                 units.push(Unit {
                     task: Task::Features(block.pairs),
                     flops: block.flops,
@@ -188,16 +190,16 @@ impl SamplePairs {
             return units;
         }
 
-        if self.prepared_family().is_some() {
+        if self.family_with_statistic().is_some() {
             units.push(Unit {
                 task: Task::Statistics,
                 flops: 0.0,
             });
         }
         let total_flops = self.tile_flops(plan) + self.families.len() as f64 * stack_flops(plan);
-        let flops_per_pair = total_flops / plan.shape.sample_pairs() as f64;
+        let flops_per_sample_pair = total_flops / plan.shape.sample_pairs() as f64;
         for placed in plan.tiles() {
-            let flops = placed.tile.len() as f64 * flops_per_pair;
+            let flops = placed.tile.len() as f64 * flops_per_sample_pair;
             units.push(Unit {
                 task: Task::Tile(placed),
                 flops,
@@ -216,12 +218,13 @@ impl SamplePairs {
     }
 
     /// Whether every family's stack can hold all tiles at once.
-    pub(super) fn fits_whole(&self, plan: &Plan, budget: MemoryBudget) -> bool {
+    pub(super) fn fits_all_tiles(&self, plan: &Plan, budget: MemoryBudget) -> bool {
         let rows = self.families.len() * plan.shape.layers();
         sweep::fits_whole(plan, budget, rows, self.replicate_rows(plan))
     }
 
-    /// Whether there is also room for the back end's shuffler of each whole stack.
+    /// Whether there is room for all tiles, and beside them for a [shuffler](repsim_core::backend::Shuffler) of each
+    /// stack.
     pub(super) fn fits_shufflers(&self, plan: &Plan, budget: MemoryBudget) -> bool {
         /// A shuffler is a copy of its stack with this many more rows.
         const PADDING_ROWS: usize = 15;

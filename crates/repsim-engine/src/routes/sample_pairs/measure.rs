@@ -17,8 +17,9 @@ pub trait SamplePairMeasure: Send + Sync {
         RowNorm::None
     }
 
-    /// A layer's matrix. `statistic` is a number that the [`Basis`] asks for, such as the median distance. It is NaN
-    /// until the layer is prepared, so whether there is a matrix must not depend on it.
+    /// Describes a layer's matrix, or says why it has none. `statistic` is a number that the [`Basis`] asks for, such
+    /// as the median distance. It is NaN until the layer is prepared, so whether there is a matrix must not depend on
+    /// it.
     fn describe(&self, layer: Surveyed, statistic: f64) -> Result<Description, Undefined>;
 
     fn centring(&self) -> Centring;
@@ -32,14 +33,15 @@ pub trait SamplePairMeasure: Send + Sync {
 /// What a matrix is made from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Basis {
-    /// The samples' products.
+    /// The samples' dot products.
     Gram,
+    /// The samples' distances, as in an RDM.
     Distances,
-    /// A [function](Description::kernel) of the squared distances, by name.
+    /// A [function](Description::kernel) of the squared distances. The name tells one function from another.
     Kernel(&'static str),
     /// A kernel whose statistic is the median squared distance.
     KernelAtMedian(&'static str),
-    /// The distances' centred ranks, within (−1, 1). The statistic is (max − min)/max of the distances.
+    /// The distances' centred ranks, within (−1, 1). The statistic is (max − min)/max of the squared distances.
     Ranks,
 }
 
@@ -52,12 +54,12 @@ pub enum Centring {
     U,
     /// The mean of its entries off the diagonal.
     Mean,
-    /// Nothing, since its entries off the diagonal already have mean 0.
+    /// Nothing, since its entries off the diagonal already have mean 0, as centred ranks do.
     Done,
 }
 
-/// The inner products of two centred matrices A and B: `ab` is ⟨A, B⟩, and `aa` and `bb` are their squared norms. Under
-/// [`Centring::Done`] they are means over the pairs of samples.
+/// The inner products of two centred matrices A and B: `ab` is ⟨A, B⟩, and `aa` and `bb` are their squared norms. They
+/// are sums over the entries, except under [`Centring::Done`], where they are means over the pairs of samples.
 #[derive(Clone, Copy)]
 pub struct InnerProducts {
     pub ab: f64,
@@ -93,15 +95,15 @@ impl InnerProducts {
     }
 }
 
-/// One layer's matrix.
+/// How to compute one layer's matrix, and what is known of it without computing any tile.
 pub struct Description {
-    /// The entries off the diagonal, within 2^15.
+    /// The formula for the entries off the diagonal. It must keep them within ±2^15.
     pub entries: Entries,
     /// The diagonal. It may be left empty under [`Centring::Mean`] and [`Centring::Done`], which ignore it.
     pub diagonal: ArcArray1<f64>,
-    /// The mean square of the entries that rounding alone could give.
+    /// The noise floor: if the centred entries have no larger mean square, they may be nothing but rounding error.
     pub floor: f64,
-    /// Why the layer has no score, where that only shows in its statistic.
+    /// Why the layer has no score, if the reason only shows in its statistic, as a median distance of 0 does.
     pub fault: Option<Undefined>,
     /// Whether the matrix is computed [in f64](crate::prepare::promotion). This flag must not depend on the statistic.
     pub is_promoted: bool,
@@ -110,9 +112,12 @@ pub struct Description {
 impl Description {
     /// A function of the squared distances, to be double-centred.
     ///
-    /// Entry (i, j) is f(s) − oᵢ − oⱼ, for the squared distance s and the `radial` function f. Since f(0) = 0, the diagonal
-    /// is −2oᵢ. Centring is blind to the offsets o, so they are chosen to leave it little to cancel, even beside a massive
-    /// row: oᵢ estimates row i's mean less half the grand mean, from its sample's distance to the median point.
+    /// Entry (i, j) is f(s) − oᵢ − oⱼ, for the squared distance s and the `radial` function f. Since f(0) = 0, the
+    /// diagonal is −2oᵢ. All entries are then multiplied by the [gain](Self::gain).
+    ///
+    /// Double centring gives the same matrix for any offsets o. With oᵢ = (row i's mean) − (the grand mean)/2, it would
+    /// have nothing left to subtract, and so lose no digits. The offsets are estimates of that, from each sample's
+    /// squared distance to the median point, which is its squared norm in the survey.
     pub fn kernel(survey: &Survey, radial: RadialFunction) -> Self {
         /// The largest f(s) is scaled to below 2^13. That keeps an entry, with its two offsets, within 2^15.
         const LARGEST_EXPONENT: i32 = 12;
@@ -123,7 +128,7 @@ impl Description {
         // ‖x − y‖² ≤ (‖x‖ + ‖y‖)².
         let largest_squared_distance = 4.0 * squared_norms.into_iter().fold(0.0, f64::max);
         let gain = power_of_two_scale(radial.at(largest_squared_distance), LARGEST_EXPONENT);
-        // An offset that every wide type holds exactly is the same in the tiles and on the diagonal.
+        // Each offset is rounded to f32, so that the tiles use exactly the same one as the diagonal, at any precision.
         let offset = |squared_norm: &f64| {
             let row_mean = radial.at(squared_norm + median_squared_norm);
             let grand_mean = radial.at(2.0 * median_squared_norm);
@@ -144,7 +149,7 @@ impl Description {
         }
     }
 
-    /// What a product or a distance has been multiplied by.
+    /// The power of two that the entries and the diagonal are multiplied by, to suit f16's range.
     pub fn gain(&self) -> f64 {
         match self.entries {
             Entries::Centred { gain, .. }

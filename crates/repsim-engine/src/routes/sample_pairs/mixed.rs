@@ -1,5 +1,8 @@
 //! Shuffled tiles. One *mixed* stack has the result's row layers as they are, and then its column layers under each
 //! shuffle of a unit, so that one product serves them all.
+//!
+//! The *row layers* and *column layers* are those of the result's rows and columns. Without `against`, every layer is
+//! both. With row layers A, B, column layers C, D and two shuffles, the mixed stack's rows are A, B, C₁, D₁, C₂, D₂.
 
 use std::collections::BTreeMap;
 
@@ -11,9 +14,10 @@ use crate::prepare::layer_matrix::LayerMatrix;
 use crate::prepare::sweep::Sweep;
 use crate::prepare::{Context, Rows};
 
-/// The most shuffles in a unit, or 0 without a permutation test. The shuffled rows are about as many as the
-/// unshuffled ones, or more while the stack is too small for an efficient product.
+/// The most shuffles in a unit, or 0 without a permutation test. The mixed stack gets about as many shuffled rows as
+/// unshuffled ones, or more if it would be too small for an efficient product.
 pub fn shuffles_per_unit(plan: &Plan) -> usize {
+    /// The shuffled rows match the number of unshuffled ones only up to this many.
     const MOST_MATCHED_ROWS: usize = 256;
     /// A product is efficient from this many rows on.
     const EFFICIENT_ROWS: usize = 32;
@@ -23,11 +27,11 @@ pub fn shuffles_per_unit(plan: &Plan) -> usize {
     let Some(permutations) = plan.request.permutations else {
         return 0;
     };
-    let (rows, columns) = plan.shape.result();
+    let (row_layers, column_layers) = plan.shape.result();
     let affordable_rows = MOST_ENTRIES / plan.shape.sample_pairs().max(1);
-    let rows_for_efficiency = affordable_rows.min(EFFICIENT_ROWS).saturating_sub(rows);
-    let shuffled_rows = rows.min(MOST_MATCHED_ROWS).max(rows_for_efficiency);
-    (shuffled_rows / columns).clamp(1, permutations.count)
+    let rows_for_efficiency = affordable_rows.min(EFFICIENT_ROWS).saturating_sub(row_layers);
+    let shuffled_rows = row_layers.min(MOST_MATCHED_ROWS).max(rows_for_efficiency);
+    (shuffled_rows / column_layers).clamp(1, permutations.count)
 }
 
 /// The pairs of the largest mixed stack's rows. There are none without a permutation test.
@@ -49,6 +53,7 @@ pub struct ShuffleJob<'j> {
     pub family: usize,
     /// The pairs of the unshuffled stack's rows.
     pub slots: Slots,
+    /// A permutation of the samples for each shuffle.
     pub orders: &'j [Rows],
     /// Whether there is memory for the back end's shuffler, which needs no mixed stack.
     pub fits_shuffler: bool,
@@ -56,11 +61,11 @@ pub struct ShuffleJob<'j> {
 
 impl ShuffleJob<'_> {
     fn layout(&self) -> MixedLayout {
-        let [rows, columns] = self.slots.sides();
+        let [row_layers, column_layers] = self.slots.sides();
         MixedLayout {
-            rows: rows.len(),
-            first_column: columns.start,
-            columns: columns.len(),
+            row_layers: row_layers.len(),
+            first_column_layer: column_layers.start,
+            column_layers: column_layers.len(),
             shuffles: self.orders.len(),
         }
     }
@@ -69,33 +74,34 @@ impl ShuffleJob<'_> {
 /// Where the rows of an unshuffled stack lie in its mixed stack.
 #[derive(Clone, Copy)]
 struct MixedLayout {
-    /// How many of the unshuffled stack's rows are rows of the result.
-    rows: usize,
-    /// The unshuffled stack's first row that is a column of the result.
-    first_column: usize,
-    columns: usize,
+    row_layers: usize,
+    /// The row of the unshuffled stack that holds its first column layer.
+    first_column_layer: usize,
+    column_layers: usize,
     shuffles: usize,
 }
 
 impl MixedLayout {
     fn slots(self) -> Slots {
         Slots::Against {
-            rows: self.rows,
-            columns: self.shuffles * self.columns,
+            rows: self.row_layers,
+            columns: self.shuffles * self.column_layers,
         }
     }
 
-    /// The slot of the unshuffled stack's row a with its row b under a shuffle.
+    /// The mixed stack's slot for a with a shuffled b, where a and b are rows of the unshuffled stack.
     fn slot(self, shuffle: usize, a: usize, b: usize) -> usize {
-        let shuffled_b = self.rows + shuffle * self.columns + b - self.first_column;
+        let shuffled_b = self.row_layers + shuffle * self.column_layers + b - self.first_column_layer;
         self.slots().slot(a, shuffled_b)
     }
 
+    /// A mean of 0 for each slot.
     fn zeros(self) -> Vec<f64> {
         vec![0.0; self.slots().count()]
     }
 
-    /// Adds the share of the means that comes from one tile of `len` pairs, at the start of a mixed stack.
+    /// Adds one tile's share of the mean products. The tile has `len` pairs of samples, and lies at the start of
+    /// `mixed`.
     fn add_tile(self, context: &Context, mixed: &Stack, len: usize, means: &mut [f64]) -> Result<()> {
         let needs_totals = false;
         let sums = context
@@ -137,8 +143,9 @@ pub struct Mixer {
 impl Mixer {
     /// Multiplies the sweep's rows with its rows under each of the job's shuffles.
     ///
-    /// If the sweep holds all its tiles, shuffled entries are read from those. Otherwise they are computed from the rows
-    /// that `shuffle_row` gives.
+    /// If the sweep holds all its tiles, the shuffled entries come from those: the back end's shuffler multiplies them
+    /// directly, or else they are *gathered*, which copies them into a mixed stack. Otherwise they are computed again,
+    /// from the matrices that `shuffle_row` gives.
     pub fn products<'a>(
         &mut self,
         sweep: &mut Sweep<'a>,
@@ -147,7 +154,7 @@ impl Mixer {
     ) -> Result<ShuffledMeans> {
         let context = sweep.context;
         let layout = job.layout();
-        let means = if layout.rows == 0 || layout.columns == 0 {
+        let means = if layout.row_layers == 0 || layout.column_layers == 0 {
             layout.zeros()
         } else if let Some(stack) = sweep.full_stack() {
             let triangle = FullTriangle {
@@ -165,6 +172,7 @@ impl Mixer {
         Ok(ShuffledMeans { layout, means })
     }
 
+    /// The family's shuffler, made on first use. It is `None` if there is no memory for one, or the back end has none.
     fn shuffler(
         &mut self,
         context: &Context,
@@ -199,7 +207,7 @@ impl Mixer {
         job: &ShuffleJob,
     ) -> Result<Vec<f64>> {
         let layout = job.layout();
-        let [rows, columns] = job.slots.sides();
+        let [row_layers, column_layers] = job.slots.sides();
         let mixed = self.mixed_stack(context, layout.slots().layers())?;
         let identity: Vec<usize> = (0..triangle.samples).collect();
         let orders: Vec<&[usize]> = job.orders.iter().map(|order| &**order).collect();
@@ -211,8 +219,14 @@ impl Mixer {
             |means, placed| {
                 let tile = &placed.tile;
                 // The row layers go first, unshuffled, and the shuffled column layers follow them.
-                backend.gather(triangle, rows.clone(), &[&identity], tile, (mixed, 0))?;
-                backend.gather(triangle, columns.clone(), &orders, tile, (mixed, rows.len()))?;
+                backend.gather(triangle, row_layers.clone(), &[&identity], tile, (mixed, 0))?;
+                backend.gather(
+                    triangle,
+                    column_layers.clone(),
+                    &orders,
+                    tile,
+                    (mixed, row_layers.len()),
+                )?;
                 layout.add_tile(context, mixed, tile.len(), means)
             },
         )
@@ -222,13 +236,15 @@ impl Mixer {
 fn means_by_shuffler(context: &Context, shuffler: &dyn Shuffler, job: &ShuffleJob) -> Result<Vec<f64>> {
     let layout = job.layout();
     let sample_pairs = context.plan.shape.sample_pairs() as f64;
+    // The shuffler needs this to give the same bits as a mixed stack would.
+    let mixed_rows = layout.slots().layers();
     context.resumable(
         &job.name,
         layout.zeros(),
         context.plan.tiles(),
         |means, placed| {
             for (shuffle, order) in job.orders.iter().enumerate() {
-                let sums = shuffler.products(order, (&placed.tile, placed.start), layout.slots().layers())?;
+                let sums = shuffler.products(order, (&placed.tile, placed.start), mixed_rows)?;
                 for ((a, b), sum) in job.slots.pairs().zip(sums) {
                     if job.slots.is_scored((a, b)) {
                         means[layout.slot(shuffle, a, b)] += sum / sample_pairs;
@@ -247,10 +263,10 @@ fn means_by_recomputing<'a>(
 ) -> Result<Vec<f64>> {
     let context = sweep.context;
     let layout = job.layout();
-    let [rows, columns] = job.slots.sides();
-    let mut mixed_rows = sweep.rows[rows].to_vec();
+    let [row_layers, column_layers] = job.slots.sides();
+    let mut mixed_rows = sweep.rows[row_layers].to_vec();
     for order in job.orders {
-        for row in &sweep.rows[columns.clone()] {
+        for row in &sweep.rows[column_layers.clone()] {
             mixed_rows.push(shuffle_row(row, order)?);
         }
     }
@@ -267,11 +283,11 @@ mod tests {
 
     #[test]
     fn each_shuffled_pair_has_a_slot_to_itself() {
-        // Three rows against two columns, which are rows 3 and 4 of their stack.
+        // Three row layers against two column layers, which are rows 3 and 4 of their stack.
         let layout = MixedLayout {
-            rows: 3,
-            first_column: 3,
-            columns: 2,
+            row_layers: 3,
+            first_column_layer: 3,
+            column_layers: 2,
             shuffles: 4,
         };
         let mut taken = BTreeSet::new();

@@ -1,9 +1,12 @@
-//! Measures that compare two layers' matrices over pairs of samples. A tile of every layer's matrix goes into a stack, and
-//! one product of the stack serves all pairs of layers.
+//! Measures that compare two layers' matrices over pairs of samples. A tile of every layer's matrix goes into a stack,
+//! and one product of the stack serves all pairs of layers.
+//!
+//! No matrix need be held whole. A layer has a [`Description`] of its matrix, which says how to compute the entries of
+//! any tile. Some descriptions need a *statistic* of all the layer's distances first, such as their median.
 //!
 //! | File | Job |
 //! |---|---|
-//! | `measure` | The trait that a measure implements |
+//! | `measure` | The trait that a measure implements, and the description that it gives |
 //! | `group` | The measures that share their matrices, and the units that score them |
 //! | `preparation` | What they need of each layer first: its ranks or its median distance |
 //! | `cost` | Their memory and flops |
@@ -55,10 +58,10 @@ impl Group for SamplePairs {
         let statistics = total.values(Values::Statistics);
         let mut observed = Vec::new();
         for (index, family) in self.families.iter().enumerate() {
-            let matrices = family.describe(plan, surveys, &statistics);
-            let moments = Moments::new(plan, &matrices, total, index);
+            let descriptions = family.describe(plan, surveys, &statistics);
+            let moments = Moments::new(plan, &descriptions, total, index);
             for named in &family.formulas {
-                let centred = CentredMeasure::new(plan, &*named.formula, &matrices, &moments);
+                let centred = CentredMeasure::new(plan, &*named.formula, &descriptions, &moments);
                 observed.push(ObservedScores {
                     scores: centred.observed(),
                     undefined: centred.row_of_layer.iter().map(|row| row.err()).collect(),

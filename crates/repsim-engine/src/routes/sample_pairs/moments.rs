@@ -1,6 +1,9 @@
 //! Inner products of centred matrices, from sums over their entries as they were tiled. In the formulas, A and B are
 //! two layers' n × n matrices over the n samples, 1 is a vector of ones, and H = I − 11ᵀ/n centres. X and Y are the two
 //! layers' centred activations, and ‖·‖ is the Frobenius norm.
+//!
+//! The *mean product* of A and B is the mean of AᵢⱼBᵢⱼ over the entries off the diagonal, which is what the tiles give.
+//! Each matrix is a row of a stack, and the arguments `a` and `b` are the numbers of two such rows.
 
 use ndarray::{ArcArray1, ArrayView1, Axis, s};
 use rayon::prelude::*;
@@ -12,25 +15,27 @@ use crate::prepare::layer_matrix::Entries;
 use crate::routes::scorable::{RowOfLayer, Scorable};
 use crate::routes::{Partial, Sum, Values, tie_tolerance};
 
-/// All that centring needs of one matrix.
+/// All that centring needs of one matrix: its diagonal and its sums.
 #[derive(Clone)]
 pub struct Margins {
     diagonal: ArcArray1<f64>,
-    /// Each row's sum, diagonal included.
+    /// A1: the sum of each of the matrix's rows, diagonal included.
     row_sums: ArcArray1<f64>,
     /// The sum of `row_sums`.
     total: f64,
+    /// Only [`Centring::Mean`] uses it, and it is left at 0 if no measure has that centring.
     mean_off_diagonal: f64,
 }
 
 /// The memory of one matrix's [`Margins`], and of the offsets and the diagonal in its description.
 pub fn margin_bytes(plan: &Plan) -> usize {
-    const LISTS: usize = 4;
-    LISTS * plan.shape.samples * size_of::<f64>()
+    const LISTS_OF_SAMPLES: usize = 4;
+    LISTS_OF_SAMPLES * plan.shape.samples * size_of::<f64>()
 }
 
 impl Margins {
-    /// For a matrix whose entries off the diagonal sum to 0 along each row.
+    /// The margins of the diagonal alone. They are those of the whole matrix if its other entries sum to 0 along each
+    /// row, as those of a U-centred Gram matrix do.
     pub fn of_diagonal(diagonal: &ArcArray1<f64>) -> Self {
         Self {
             diagonal: diagonal.clone(),
@@ -40,12 +45,13 @@ impl Margins {
         }
     }
 
-    /// The inner product of two double-centred matrices, less the products of their entries off the diagonal.
+    /// The terms of tr(HAHB) that come from the margins: all but Σ AᵢⱼBᵢⱼ over i ≠ j.
     pub fn double_centring_terms(&self, other: &Self, samples: usize) -> f64 {
         let mean_product = 0.0;
         Centring::Double.inner(samples, mean_product, self, other)
     }
 
+    /// The margins of the matrix whose sample i is this one's `order[i]`.
     pub fn shuffled(&self, order: &[usize]) -> Self {
         // Under `Centring::Mean`, `diagonal` and `row_sums` may be empty, and there is then nothing to permute.
         let order = if self.diagonal.is_empty() { &[] } else { order };
@@ -58,25 +64,27 @@ impl Margins {
 }
 
 impl Centring {
-    /// The inner product of two centred matrices, from their margins and the mean product of their entries off the diagonal.
+    /// The inner product of two centred matrices, from their margins and their mean product.
     pub fn inner(self, samples: usize, mean_product: f64, a: &Margins, b: &Margins) -> f64 {
-        let entries = (samples * (samples - 1)) as f64;
+        let off_diagonal_entries = (samples * (samples - 1)) as f64;
         let n = samples as f64;
         match self {
             Self::Double => {
                 // tr(HAHB) = Σ AᵢⱼBᵢⱼ − (2/n)·(A1)·(B1) + (ΣA)(ΣB)/n².
-                let uncentred = entries * mean_product + a.diagonal.dot(&b.diagonal);
+                let uncentred = off_diagonal_entries * mean_product + a.diagonal.dot(&b.diagonal);
                 uncentred - 2.0 / n * a.row_sums.dot(&b.row_sums) + a.total * b.total / (n * n)
             }
-            Self::U => entries * mean_product,
+            Self::U => off_diagonal_entries * mean_product,
+            // Ranks come centred. Their measures take the mean and not the sum, to compare it with the ranks' variance.
             Self::Done => mean_product,
-            Self::Mean => entries * (mean_product - a.mean_off_diagonal * b.mean_off_diagonal),
+            Self::Mean => off_diagonal_entries * (mean_product - a.mean_off_diagonal * b.mean_off_diagonal),
         }
     }
 
     /// Why a centred matrix with this squared norm has no score, if it has none.
     fn fault(self, samples: usize, description: &Description, squared_norm: f64) -> Option<Undefined> {
-        let is_only_rounding = squared_norm <= (samples * (samples - 1)) as f64 * description.floor;
+        let squared_norm_of_rounding = (samples * (samples - 1)) as f64 * description.floor;
+        let is_only_rounding = squared_norm <= squared_norm_of_rounding;
         description.fault.or(match self {
             Self::U if is_only_rounding => Some(Undefined::ZeroHsic),
             Self::Mean if is_only_rounding => Some(Undefined::ConstantRdm),
@@ -85,7 +93,7 @@ impl Centring {
     }
 }
 
-/// The sums over all tiles of one family's stack.
+/// What the units have found of one family's matrices, before any centring.
 pub struct Moments {
     slots: Slots,
     /// For the pair of rows in each slot, the mean product of their entries.
@@ -97,40 +105,28 @@ pub struct Moments {
 impl Moments {
     /// `total` is the sum of all the group's units.
     pub fn new(plan: &Plan, matrices: &Scorable<Description>, total: &Partial, family: usize) -> Self {
+        // On this route, only the units in feature space fill this list.
+        let squared_cross_norms = total.values(Values::Slots);
+        if squared_cross_norms.is_empty() {
+            Self::from_tiles(plan, matrices, total, family)
+        } else {
+            Self::from_feature_space(plan, matrices, &squared_cross_norms)
+        }
+    }
+
+    fn from_tiles(plan: &Plan, matrices: &Scorable<Description>, total: &Partial, family: usize) -> Self {
         let slots = matrices.slots(&plan.shape);
-        let mut margins: Vec<Margins> = matrices
-            .rows
-            .iter()
-            .map(|matrix| Margins::of_diagonal(&matrix.diagonal))
-            .collect();
+        let mut margins = margins_of_diagonals(matrices);
 
-        // Only the shortcut through feature space gives a value for each slot, which is ‖XᵀY‖².
-        let feature_norms = total.values(Values::Slots);
-        if !feature_norms.is_empty() {
-            let layer_slots = plan.shape.symmetric_slots();
-            let mean_product = |(a, b): (usize, usize)| {
-                let norm =
-                    feature_norms[layer_slots.slot(matrices.layer_of_row[a], matrices.layer_of_row[b])];
-                mean_product_from_norm(
-                    norm,
-                    [&matrices.rows[a], &matrices.rows[b]],
-                    [&margins[a], &margins[b]],
-                )
-            };
-            let mean_products = slots.pairs().map(mean_product).collect();
-            return Self {
-                slots,
-                mean_products,
-                margins,
-            };
-        }
-
-        // The rows' means follow the products, if a measure has asked for them.
+        // One list has the mean product of each slot and then, under `Centring::Mean`, the mean entry of each matrix.
         let mut mean_products = total.sum(Sum::Means { family });
-        let means = mean_products.split_off(slots.count());
-        for (margins, mean) in margins.iter_mut().zip(means) {
-            margins.mean_off_diagonal = mean;
+        let mean_entries = mean_products.split_off(slots.count());
+        for (margins, mean_entry) in margins.iter_mut().zip(mean_entries) {
+            margins.mean_off_diagonal = mean_entry;
         }
+
+        // A Gram matrix is tiled U-centred, so its diagonal gives its row sums. A kernel is only roughly centred, so
+        // its other entries add to them. Distances and ranks need no row sums.
         let are_kernels = matrices
             .rows
             .first()
@@ -145,12 +141,42 @@ impl Moments {
         }
     }
 
+    /// For Gram matrices. `squared_cross_norms` has ‖XᵀY‖² for each slot of all layers, whether or not they have a row.
+    fn from_feature_space(
+        plan: &Plan,
+        matrices: &Scorable<Description>,
+        squared_cross_norms: &[f64],
+    ) -> Self {
+        let slots = matrices.slots(&plan.shape);
+        let layer_slots = plan.shape.symmetric_slots();
+        let margins = margins_of_diagonals(matrices);
+        let mean_product = |(a, b): (usize, usize)| {
+            let layer_slot = layer_slots.slot(matrices.layer_of_row[a], matrices.layer_of_row[b]);
+            mean_product_from_features(
+                squared_cross_norms[layer_slot],
+                [&matrices.rows[a], &matrices.rows[b]],
+                [&margins[a], &margins[b]],
+            )
+        };
+        Self {
+            slots,
+            mean_products: slots.pairs().map(mean_product).collect(),
+            margins,
+        }
+    }
+
     fn mean_product(&self, a: usize, b: usize) -> f64 {
         self.mean_products[self.slots.slot(a, b)]
     }
 }
 
-/// Adds the entries off the diagonal to the row sums of kernels, from the row means that the tiles gave.
+fn margins_of_diagonals(matrices: &Scorable<Description>) -> Vec<Margins> {
+    let of_diagonal = |matrix: &Description| Margins::of_diagonal(&matrix.diagonal);
+    matrices.rows.iter().map(of_diagonal).collect()
+}
+
+/// Adds the entries off the diagonal to the row sums of kernels. The units have stored those sums divided by n, in one
+/// list for every `plan.tile` samples.
 fn add_row_sums(plan: &Plan, total: &Partial, family: usize, margins: &mut [Margins]) {
     let samples = plan.shape.samples;
     for first_sample in (0..samples).step_by(plan.tile) {
@@ -166,19 +192,21 @@ fn add_row_sums(plan: &Plan, total: &Partial, family: usize, margins: &mut [Marg
     }
 }
 
-/// The mean product of two Gram matrices' entries off the diagonal, from ‖XᵀY‖² of the centred layers.
-pub fn mean_product_from_norm(
-    norm: f64,
+/// The mean product of two Gram matrices, from `squared_cross_norm` = ‖XᵀY‖².
+pub fn mean_product_from_features(
+    squared_cross_norm: f64,
     [x, y]: [&Description; 2],
     [x_margins, y_margins]: [&Margins; 2],
 ) -> f64 {
     let samples = x.diagonal.len();
+    // A is built from XXᵀ times a constant, its gain, and B likewise from YYᵀ. So this is tr(HAHB).
+    let centred_inner = squared_cross_norm * x.gain() * y.gain();
     let from_margins = x_margins.double_centring_terms(y_margins, samples);
-    (norm * x.gain() * y.gain() - from_margins) / (samples * (samples - 1)) as f64
+    (centred_inner - from_margins) / (samples * (samples - 1)) as f64
 }
 
-/// A table of replicates × slots of layers. `score` gets a replicate's number and the stack's rows for a pair. A pair
-/// in which a layer has no row gets NaN.
+/// Fills a table of replicates × slots of layers with `score(replicate, a, b)`. A pair gets NaN if one of its layers
+/// has no row in the stack, or if it is not part of the result.
 pub fn by_slot(
     plan: &Plan,
     row_of_layer: &[RowOfLayer],
@@ -189,9 +217,10 @@ pub fn by_slot(
 
     let slots = plan.shape.symmetric_slots();
     let score_cell = |cell: usize| {
-        let (a, b) = slots.pair(cell % slots.count());
-        match (row_of_layer[a], row_of_layer[b]) {
-            (Ok(row_a), Ok(row_b)) if slots.is_scored((a, b)) => score(cell / slots.count(), row_a, row_b),
+        let replicate = cell / slots.count();
+        let (first_layer, second_layer) = slots.pair(cell % slots.count());
+        match (row_of_layer[first_layer], row_of_layer[second_layer]) {
+            (Ok(a), Ok(b)) if slots.is_scored((first_layer, second_layer)) => score(replicate, a, b),
             _ => f64::NAN,
         }
     };
@@ -202,7 +231,7 @@ pub fn by_slot(
         .collect()
 }
 
-/// Like [`by_slot`], for a single score in each slot. `score` gets the stack's rows for a pair.
+/// Like [`by_slot`], with a single `score(a, b)` in each slot.
 pub fn once_by_slot(
     plan: &Plan,
     row_of_layer: &[RowOfLayer],
@@ -211,14 +240,14 @@ pub fn once_by_slot(
     by_slot(plan, row_of_layer, 1, |_, a, b| score(a, b))
 }
 
-/// One measure, once its stack's sums are known.
+/// Gives one measure's scores, by applying its centring to its family's [`Moments`].
 pub struct CentredMeasure<'a> {
     plan: &'a Plan,
     measure: &'a dyn SamplePairMeasure,
     moments: &'a Moments,
     /// The squared norm of the centred matrix in each row of the stack.
     squared_norms: Vec<f64>,
-    /// A layer also loses its row here if centring leaves nothing of its matrix.
+    /// Each layer's row in the stack, or why it has no score. The reason may now be that centring leaves only rounding.
     pub row_of_layer: Vec<RowOfLayer>,
 }
 
@@ -234,8 +263,8 @@ impl<'a> CentredMeasure<'a> {
         let squared_norm =
             |(row, margins)| centring.inner(samples, moments.mean_product(row, row), margins, margins);
         let squared_norms: Vec<f64> = moments.margins.iter().enumerate().map(squared_norm).collect();
-        let row_of_layer =
-            matrices.rows_without(|row| centring.fault(samples, &matrices.rows[row], squared_norms[row]));
+        let row_of_layer = matrices
+            .row_of_layer_unless(|row| centring.fault(samples, &matrices.rows[row], squared_norms[row]));
         Self {
             plan,
             measure,
@@ -272,23 +301,29 @@ impl<'a> CentredMeasure<'a> {
     /// The score that a shuffle must reach in each slot.
     pub fn null_thresholds(&self) -> Vec<f64> {
         once_by_slot(self.plan, &self.row_of_layer, |a, b| {
-            self.score(a, b, self.least_tying_product(a, b), &self.moments.margins[b])
+            self.score(a, b, self.threshold_product(a, b), &self.moments.margins[b])
         })
     }
 
-    /// The observed mean product of two rows, less what rounding can account for.
-    fn least_tying_product(&self, a: usize, b: usize) -> f64 {
-        /// The margins' products are summed in f64, whatever the precision.
+    /// The mean product that a shuffle must reach to count as a tie: the observed one, less two allowances for
+    /// rounding.
+    fn threshold_product(&self, a: usize, b: usize) -> f64 {
+        /// The relative error of the terms that come from the margins. They are summed in f64, whatever the precision.
         const MARGIN_ROUNDING: f64 = 1e-12;
 
         let moments = self.moments;
         let observed = moments.mean_product(a, b);
-        let norms = (moments.mean_product(a, a) * moments.mean_product(b, b))
+        let tiled_norms = (moments.mean_product(a, a) * moments.mean_product(b, b))
             .abs()
             .sqrt();
+        let tile_allowance = tie_tolerance(self.plan, observed, tiled_norms);
+
+        // The margins' error is in a sum over the entries, so it is divided by their number to apply to a mean.
         let centred_norms = (self.squared_norms[a] * self.squared_norms[b]).sqrt();
-        let of_margins = MARGIN_ROUNDING * centred_norms / (2 * self.plan.shape.sample_pairs()) as f64;
-        observed - tie_tolerance(self.plan, observed, norms) - of_margins
+        let off_diagonal_entries = (2 * self.plan.shape.sample_pairs()) as f64;
+        let margin_allowance = MARGIN_ROUNDING * centred_norms / off_diagonal_entries;
+
+        observed - tile_allowance - margin_allowance
     }
 }
 

@@ -7,7 +7,7 @@ use super::group::SamplePairs;
 use super::measure::Description;
 use crate::plan::{MemoryBudget, Plan};
 use crate::prepare::layer_matrix::LayerMatrix;
-use crate::prepare::{Context, Surveys, median, ranks, sweep};
+use crate::prepare::{Context, Surveyed, Surveys, median, ranks, sweep};
 use crate::routes::GroupPreparation;
 
 /// A layer's squared distances, in f64 if its matrix is promoted.
@@ -15,17 +15,24 @@ pub fn squared_distances<'a>(
     context: &Context<'a>,
     layer: usize,
     norm: RowNorm,
-    matrix: &Description,
+    description: &Description,
 ) -> Option<LayerMatrix<'a>> {
     let distances = LayerMatrix::distances(context, layer, norm).ok()?;
-    Some(distances.promoted_if(context, matrix.is_promoted))
+    Some(distances.promoted_if(context, description.is_promoted))
 }
 
 impl SamplePairs {
+    /// Whether there are ranks or a median to store for a layer. They go in one file, of the kind [`Self::name`].
+    pub(super) fn has_spill_file(&self, layer: Surveyed) -> bool {
+        self.family_with_statistic()
+            .is_some_and(|family| family.provisional_description(layer).is_some())
+    }
+
     fn spill_medians(&self, context: &Context, layers: &[usize]) -> Result<()> {
         let distances_of = |&layer: &usize| {
-            let matrix = self.prepared_family()?.outline(context.surveyed(layer))?;
-            squared_distances(context, layer, self.norm, &matrix)
+            let family = self.family_with_statistic()?;
+            let description = family.provisional_description(context.surveyed(layer))?;
+            squared_distances(context, layer, self.norm, &description)
         };
         median::spill(
             context,
@@ -36,10 +43,12 @@ impl SamplePairs {
 
     fn spill_ranks(&self, context: &Context, layers: &[usize]) -> Result<()> {
         let batch_size = ranks::rows_at_once(context);
+        // Batches end at multiples of `batch_size`, whichever layers are in the list.
         for batch in layers.chunk_by(|a, b| a / batch_size == b / batch_size) {
+            // Every layer with a spill file has distances, so none is dropped, and they stay aligned with `files`.
             let distances = batch
                 .iter()
-                .flat_map(|&layer| LayerMatrix::for_ranks(context, layer, self.norm))
+                .filter_map(|&layer| LayerMatrix::for_ranks(context, layer, self.norm).ok())
                 .collect();
             let files = batch
                 .iter()
@@ -65,14 +74,15 @@ impl GroupPreparation for SamplePairs {
         let layer = surveys.of(plan, layer);
         self.families
             .iter()
-            .filter_map(|family| family.outline(layer))
-            .any(|matrix| matrix.is_promoted)
+            .filter_map(|family| family.provisional_description(layer))
+            .any(|description| description.is_promoted)
     }
 
     fn spills(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> Vec<String> {
-        match self.prepared_family() {
-            Some(family) if family.outline(surveys.of(plan, layer)).is_some() => vec![self.name()],
-            _ => Vec::new(),
+        if self.has_spill_file(surveys.of(plan, layer)) {
+            vec![self.name()]
+        } else {
+            Vec::new()
         }
     }
 
@@ -84,16 +94,16 @@ impl GroupPreparation for SamplePairs {
         }
     }
 
-    /// A resident group keeps all its tiles in memory, and takes its medians from the same products as its scores. A
-    /// run that resumes must compute those products again, so only quick runs stay resident.
+    /// A resident group keeps all its tiles in memory, and takes its ranks or medians from the same products as its
+    /// scores. A run that resumes must compute those products again, so only quick runs stay resident.
     fn stays_resident(&self, plan: &Plan, budget: MemoryBudget) -> bool {
-        let can_sort =
-            !self.is_ranked() || plan.shape.sample_pairs() <= sweep::value_limits(plan, budget).sorted;
+        let needs_disk_to_rank =
+            self.is_ranked() && plan.shape.sample_pairs() > sweep::value_limits(plan, budget).sorted;
         let is_quick = sweep::gram_flops(plan) <= 2.0 * plan.unit_flops();
         budget.is_only_process
-            && self.prepared_family().is_some()
-            && can_sort
+            && self.family_with_statistic().is_some()
+            && !needs_disk_to_rank
             && is_quick
-            && self.fits_whole(plan, budget)
+            && self.fits_all_tiles(plan, budget)
     }
 }

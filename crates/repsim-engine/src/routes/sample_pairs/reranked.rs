@@ -1,4 +1,8 @@
-//! Ranks within a resample. The order of the distances is known, so a histogram of their weights replaces a sort.
+//! Ranks a resample's distances anew, without sorting them. The whole sample's ranks already give their order. So each
+//! pair (i, j) adds its weight wᵢwⱼ to the histogram's bin for its old rank, and the weight in the lower bins gives its
+//! new rank.
+//!
+//! A resample may also pair a sample with its own *copies*. Those pairs are at distance 0, and are in no tile.
 
 use rayon::prelude::*;
 use repsim_core::backend::{BackendExt, Purpose, Spread, centred_rank, rank_bin};
@@ -12,7 +16,8 @@ use crate::prepare::sweep::Sweep;
 use crate::routes::Resamples;
 use crate::routes::scorable::Scorable;
 
-/// The number of bins in the histogram. The ranks are exact for up to half as many distances.
+/// The number of steps that the range of ranks is cut into. A histogram has one more bin than that, since a rank is
+/// rounded to the nearest end of a step. The new ranks are exact for up to half as many distances as steps.
 fn bin_count(plan: &Plan) -> usize {
     const MOST_BINS: usize = 1 << 16;
     (2 * plan.shape.sample_pairs()).min(MOST_BINS)
@@ -36,8 +41,9 @@ pub fn scores(
     let &Context { plan, backend, .. } = sweep.context;
     let bins = bin_count(plan);
     let slots = matrices.slots(&plan.shape);
-    let mut reranked = backend.stack(spreads.len(), plan.tile_len(), Purpose::Products)?;
-    let mut histograms = vec![0; spreads.len() * (bins + 1)];
+    let matrix_count = spreads.len();
+    let mut reranked = backend.stack(matrix_count, plan.tile_len(), Purpose::Products)?;
+    let mut histograms = vec![0; matrix_count * (bins + 1)];
     let mut bin_ranks = vec![0.0; histograms.len()];
     let mut scores = Vec::new();
     for (index, weights) in resamples.weights.chunks_exact(plan.shape.samples).enumerate() {
@@ -46,7 +52,7 @@ pub fn scores(
         histograms = sweep.fold(&format!("{name}-tally"), histograms, |histograms, stacked| {
             backend.replicates().tally(stacked, weights, bins, histograms)
         })?;
-        let rank_of_copies = rank_and_clear_histograms(
+        let copy_entries = rank_and_clear_histograms(
             plan,
             &mut histograms,
             spreads,
@@ -54,18 +60,19 @@ pub fn scores(
             &mut bin_ranks,
         );
 
-        // The pairs of a sample with its copies are in no tile, so the sums start from them.
+        // The sums start from the pairs with copies, and the tiles add all other pairs.
         let sums_of_copies: Vec<f64> = slots
             .pairs()
-            .map(|(a, b)| rank_of_copies[a] * rank_of_copies[b])
+            .map(|(a, b)| copy_entries[a] * copy_entries[b])
             .collect();
         let sums = sweep.fold(&name, sums_of_copies, |sums, stacked| {
-            let len = backend
+            // Each entry of `reranked` is a new rank times √(wᵢwⱼ), so a product of two has the weight wᵢwⱼ.
+            let filled = backend
                 .replicates()
                 .reweigh(stacked, weights, bins, &bin_ranks, &mut reranked)?;
-            if len > 0 {
+            if filled > 0 {
                 let needs_totals = false;
-                let tile_sums = backend.accumulate(&reranked, 0..len, slots, needs_totals)?;
+                let tile_sums = backend.accumulate(&reranked, 0..filled, slots, needs_totals)?;
                 for (sum, term) in sums.iter_mut().zip(tile_sums.products) {
                     *sum += term;
                 }
@@ -87,8 +94,10 @@ pub fn scores(
     Ok(scores)
 }
 
-/// Writes the centred rank of each row's bins to `bin_ranks`, and sets the histograms back to 0. `copies` more pairs lie at
-/// distance 0. Returns each row's rank of those pairs, times the root of their number.
+/// Writes each bin's new centred rank to `bin_ranks`, and sets the histograms back to 0. There is a histogram for each
+/// matrix, and it lacks the `copies` pairs of a sample with its copies.
+///
+/// Returns one entry for each matrix that stands for all those pairs: their rank times √`copies`.
 fn rank_and_clear_histograms(
     plan: &Plan,
     histograms: &mut [u64],
@@ -96,27 +105,29 @@ fn rank_and_clear_histograms(
     copies: u64,
     bin_ranks: &mut [f64],
 ) -> Vec<f64> {
-    let row_len = bin_count(plan) + 1;
-    let rank_row = |((histogram, ranks), spread): ((&mut [u64], &mut [f64]), &Spread)| {
+    let histogram_len = bin_count(plan) + 1;
+    let rank_bins = |((histogram, ranks), spread): ((&mut [u64], &mut [f64]), &Spread)| {
         let zero_bin = bin_of_zero(plan, spread);
         histogram[zero_bin] += copies;
         let total = histogram.iter().sum::<u64>().max(1);
         let mut below = 0;
         for (rank, ties) in ranks.iter_mut().zip(histogram) {
             *rank = centred_rank(below, *ties, total);
-            below += std::mem::take(ties);
+            below += *ties;
+            *ties = 0;
         }
         ranks[zero_bin] * (copies as f64).sqrt()
     };
     histograms
-        .par_chunks_exact_mut(row_len)
-        .zip(bin_ranks.par_chunks_exact_mut(row_len))
+        .par_chunks_exact_mut(histogram_len)
+        .zip(bin_ranks.par_chunks_exact_mut(histogram_len))
         .zip(spreads)
-        .map(rank_row)
+        .map(rank_bins)
         .collect()
 }
 
-/// The bin of a distance of 0, whose rank is rounded as the stack's ranks are.
+/// The bin that a distance of 0 falls in. Its rank in the whole sample follows from the number of zeros there, and is
+/// rounded as the stack's ranks are.
 fn bin_of_zero(plan: &Plan, spread: &Spread) -> usize {
     let rank = centred_rank(0, spread.zeros, plan.shape.sample_pairs() as u64);
     let stored_rank = if plan.request.precision == Precision::F64 {

@@ -1,4 +1,4 @@
-//! A group's units on one device, and what is kept from one to the next.
+//! Does a group's units on one device: the observed sums, the resamples and the shuffles.
 
 use std::ops::Range;
 
@@ -6,12 +6,12 @@ use repsim_core::backend::{Pending, Sums};
 use repsim_core::{Error, Measure, Result, Tile};
 use repsim_io::store::TemporarySpill;
 
-use super::features::Features;
+use super::features::FeatureSpace;
 use super::group::{SamplePairs, Task, Unit};
 use super::matrices::Matrices;
 use super::measure::Centring;
 use super::mixed::{Mixer, ShuffleJob, ShuffledMeans};
-use super::moments::{CentredMeasure, Margins, Moments, by_slot, mean_product_from_norm};
+use super::moments::{CentredMeasure, Margins, Moments, by_slot, mean_product_from_features};
 use super::reranked;
 use super::stand_ins::Resampling;
 use crate::plan::PlacedTile;
@@ -27,8 +27,8 @@ pub struct StackScorer<'a> {
     matrices: Matrices<'a>,
     /// Each family's observed sums. It is empty until shuffles need them.
     moments: Vec<Moments>,
-    /// The centred layers, if the scores are taken in feature space.
-    features: Option<Features<'a>>,
+    /// `None` if the scores are taken from tiles.
+    feature_space: Option<FeatureSpace<'a>>,
     mixer: Mixer,
 }
 
@@ -41,7 +41,8 @@ struct QueuedSums {
 /// What a unit's shuffles give for one family.
 enum ShuffledProducts {
     /// ‖XᵀY‖² for two centred layers X and Y, with Y shuffled, as shuffles × slots of layers.
-    FeatureNorms(Vec<f64>),
+    SquaredCrossNorms(Vec<f64>),
+    /// The mean products of the shuffled tiles.
     TileMeans(ShuffledMeans),
 }
 
@@ -52,19 +53,20 @@ impl<'a> StackScorer<'a> {
         let is_by_features = units
             .first()
             .is_some_and(|unit| matches!(unit.task, Task::Features(_)));
-        let features = is_by_features.then(|| Features::new(context, &matrices.descriptions[0]));
+        // Only a group with a single family goes through feature space.
+        let feature_space = is_by_features.then(|| FeatureSpace::new(context, &matrices.descriptions[0]));
         Ok(Self {
             group,
             context,
             units,
             matrices,
             moments: Vec::new(),
-            features,
+            feature_space,
             mixer: Mixer::default(),
         })
     }
 
-    /// Queues each family's sums over a tile. The margins of kernels go straight to `partial`.
+    /// Queues each family's sums over a tile. The row sums of kernels are not queued, and go straight to `partial`.
     fn queue_tile(
         &mut self,
         placed: &PlacedTile,
@@ -72,6 +74,8 @@ impl<'a> StackScorer<'a> {
         partial: &mut Partial,
     ) -> Result<()> {
         let shape = &self.context.plan.shape;
+        // Loading the families together lets them share each layer's product. Each `load` below then finds its tile in
+        // place.
         Sweep::load_all(&mut self.matrices.sweeps, placed)?;
         for (family, sweep) in self.matrices.sweeps.iter_mut().enumerate() {
             if sweep.rows.is_empty() {
@@ -94,7 +98,8 @@ impl<'a> StackScorer<'a> {
         Ok(())
     }
 
-    /// Empties the queue, and adds its tiles' shares of the means over all pairs i < j.
+    /// Empties the queue into `partial`. Each tile's sums are divided by the number of all pairs i < j, so that they
+    /// add up to means.
     fn drain_queue(&self, queue: &mut Vec<QueuedSums>, partial: &mut Partial) -> Result<()> {
         if queue.is_empty() {
             return Ok(());
@@ -107,6 +112,7 @@ impl<'a> StackScorer<'a> {
         for (family, Sums { products, totals }) in
             families.into_iter().zip(self.context.backend.collect(pending)?)
         {
+            // `Moments` splits this list again.
             let mut shares = products;
             shares.extend(totals);
             for share in &mut shares {
@@ -122,16 +128,16 @@ impl<'a> StackScorer<'a> {
         let plan = self.context.plan;
         let slots = plan.shape.symmetric_slots();
         let bytes_per_tile = (slots.count() + slots.layers()) * size_of::<f64>();
-        let host_bytes = self.context.budget.scratch / 4;
-        let gpu_bytes = plan.gpu_memory / 128;
-        host_bytes.min(gpu_bytes) as usize / bytes_per_tile
+        let most_host_bytes = self.context.budget.scratch / 4;
+        let most_gpu_bytes = plan.gpu_memory / 128;
+        most_host_bytes.min(most_gpu_bytes) as usize / bytes_per_tile
     }
 
     /// ‖XᵀY‖² for the pairs of layers in some slots.
-    fn feature_norms(&self, block: Range<usize>) -> Result<Vec<f64>> {
+    fn squared_cross_norms(&self, block: Range<usize>) -> Result<Vec<f64>> {
         let slots = self.context.plan.shape.symmetric_slots();
-        match &self.features {
-            Some(features) => features.norms(block.map(|slot| slots.pair(slot))),
+        match &self.feature_space {
+            Some(feature_space) => feature_space.squared_cross_norms(block.map(|slot| slots.pair(slot))),
             None => Ok(Vec::new()),
         }
     }
@@ -145,8 +151,9 @@ impl<'a> StackScorer<'a> {
     }
 
     fn shuffled_products(&mut self, family: usize, shuffles: &Shuffles) -> Result<ShuffledProducts> {
-        if let Some(features) = &self.features {
-            return Ok(ShuffledProducts::FeatureNorms(features.shuffled(shuffles)?));
+        if let Some(feature_space) = &self.feature_space {
+            let squared_norms = feature_space.shuffled_squared_cross_norms(shuffles)?;
+            return Ok(ShuffledProducts::SquaredCrossNorms(squared_norms));
         }
         let context = self.context;
         let group = self.group;
@@ -163,13 +170,13 @@ impl<'a> StackScorer<'a> {
             fits_shuffler: group.fits_shufflers(context.plan, context.budget),
         };
 
-        // Each file is deleted when it is dropped.
+        // A temporary file is deleted when it is dropped, so this list keeps the files until the products are taken.
         let mut rank_files = Vec::new();
         let shuffle_row = |row: &LayerMatrix<'a>, order: &Rows| {
             if !group.is_ranked() {
                 return row.shuffled(order);
             }
-            // Ranks on disk cannot be gathered in reasonable time, so a shuffled layer is ranked anew.
+            // Reading ranks from disk in a shuffled order would be too slow, so the shuffled layer is ranked anew.
             let distances = LayerMatrix::for_ranks(context, row.layer, group.norm).map_err(Error::failure)?;
             let TemporarySpill(file) = &*rank_files.push_mut(TemporarySpill::new(context.store)?);
             ranks::spill(
@@ -189,9 +196,10 @@ impl<'a> StackScorer<'a> {
         let layer_slots = plan.shape.symmetric_slots();
         let matrices = &self.matrices.descriptions[family];
         let margins = &self.moments[family].margins;
-        let columns = matrices.slots(&plan.shape).columns();
+        // Only the second layer of a pair is shuffled. These rows of the stack hold those layers.
+        let shuffled_rows = matrices.slots(&plan.shape).columns();
         let shuffle_margins = |order: &Rows| {
-            margins[columns.clone()]
+            margins[shuffled_rows.clone()]
                 .iter()
                 .map(|margins| margins.shuffled(order))
                 .collect()
@@ -199,14 +207,13 @@ impl<'a> StackScorer<'a> {
         let shuffled_margins: Vec<Vec<Margins>> = orders.iter().map(shuffle_margins).collect();
 
         let score = |measure: &CentredMeasure, shuffle: usize, a: usize, b: usize| {
-            let margins_of_b = &shuffled_margins[shuffle][b - columns.start];
+            let margins_of_b = &shuffled_margins[shuffle][b - shuffled_rows.start];
             let mean_product = match products {
                 ShuffledProducts::TileMeans(means) => means.get(shuffle, a, b),
-                ShuffledProducts::FeatureNorms(norms) => {
+                ShuffledProducts::SquaredCrossNorms(squared_norms) => {
                     let slot = layer_slots.slot(matrices.layer_of_row[a], matrices.layer_of_row[b]);
-                    let norm = norms[shuffle * layer_slots.count() + slot];
-                    mean_product_from_norm(
-                        norm,
+                    mean_product_from_features(
+                        squared_norms[shuffle * layer_slots.count() + slot],
                         [&matrices.rows[a], &matrices.rows[b]],
                         [&margins[a], margins_of_b],
                     )
@@ -223,7 +230,8 @@ impl<'a> StackScorer<'a> {
     }
 }
 
-/// Adds a tile's part of each sample's row mean. For each matrix, `margins` has the sums of the tile's rows, then of its columns.
+/// Adds a tile's part of each sample's row mean. For each matrix, `margins` has the sums of the tile's rows, then of
+/// its columns. The matrix is symmetric and only i < j is tiled, so a column's sum belongs to its sample's row too.
 fn add_margins(
     partial: &mut Partial,
     family: usize,
@@ -265,8 +273,8 @@ impl Scorer for StackScorer<'_> {
                 }
                 Task::Tile(placed) => self.queue_tile(&placed, &mut queue, &mut total)?,
                 Task::Features(block) => {
-                    let norms = self.feature_norms(block.clone())?;
-                    total.absorb(Partial::piece(Values::Slots, block.start, norms));
+                    let squared_norms = self.squared_cross_norms(block.clone())?;
+                    total.absorb(Partial::piece(Values::Slots, block.start, squared_norms));
                 }
             }
             if queue.len() >= self.queue_capacity() {
@@ -304,6 +312,7 @@ impl Scorer for StackScorer<'_> {
             };
             return resampling.scores(sweep, matrices);
         }
+        // No layer has a matrix for this measure.
         Ok(Vec::new())
     }
 
@@ -312,17 +321,24 @@ impl Scorer for StackScorer<'_> {
         let plan = context.plan;
         let group = self.group;
 
-        // Shuffles are quickest where their entries can be gathered from whole matrices.
-        let is_loaded = group.stays_resident(plan, context.budget);
-        if self.features.is_none() && group.fits_whole(plan, context.budget) && !is_loaded {
-            Sweep::load_all_tiles(&mut self.matrices.sweeps, |_| Ok(()))?;
+        // Shuffles are quickest where their entries can be copied from stacks that hold all tiles.
+        let has_all_tiles = group.stays_resident(plan, context.budget);
+        if self.feature_space.is_none() && group.fits_all_tiles(plan, context.budget) && !has_all_tiles {
+            let before_kernels = |_: &mut [Sweep]| Ok(());
+            Sweep::load_all_tiles(&mut self.matrices.sweeps, before_kernels)?;
         }
-        // The bookmark of the observed sums.
-        let name = format!("{}-real", group.name());
-        let total = context.resumable(&name, Partial::default(), 0..self.units.len(), |total, index| {
-            total.absorb(self.unit(index)?);
-            Ok(())
-        })?;
+
+        // Other shards may have the units of the observed sums, so all of them are done here too.
+        let bookmark = format!("{}-real", group.name());
+        let total = context.resumable(
+            &bookmark,
+            Partial::default(),
+            0..self.units.len(),
+            |total, index| {
+                total.absorb(self.unit(index)?);
+                Ok(())
+            },
+        )?;
 
         let families = self.matrices.descriptions.iter().enumerate();
         self.moments = families

@@ -1,12 +1,16 @@
 //! Resamples that lose their digits in the weighted sums, and how they get them back.
 //!
-//! A layer's matrix is scaled and centred for the whole sample. If a few outlying rows decide the scale and the
-//! centring, a resample without those rows loses its digits to cancellation. Such a resample is scored again with a
-//! *stand-in* for the layer, in which rows that the resample lacks are replaced by typical ones. The replaced rows have
-//! weight 0, so the score is the same, but the stand-in has a scale and a centring of its own. Resamples that lack the
-//! same outliers share a stand-in.
+//! A layer's matrix is scaled and centred for the whole sample. If a few outliers decide the scale and the centring, a
+//! resample that *lacks* them (gives them weight 0) loses its digits to cancellation. Such a resample is scored again
+//! with a *stand-in* for the layer, in which samples that the resample lacks are replaced by typical ones. They still
+//! have weight 0, so the score is the same, but the stand-in has a scale and a centring of its own. Resamples that lack
+//! the same outliers share a stand-in.
 //!
-//! A resample that keeps the whole sample's centring gets a stand-in too, if that centring carries an outlier that it lacks.
+//! This goes in *rounds*, since a shared stand-in may still hold an outlier that one of its resamples lacks. Each round
+//! replaces more samples for the resamples that still cancel, and scores them in one or more *passes* over the tiles.
+//!
+//! Resamples that are not centred anew cannot cancel. But they get a stand-in too, if an outlier that they lack has
+//! shifted the whole sample's centring.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -25,14 +29,15 @@ use crate::request::Shape;
 use crate::routes::Resamples;
 use crate::routes::scorable::Scorable;
 
-/// After this many tries with shared stand-ins, a resample gets one in which all the rows that it lacks are replaced.
+/// After this many rounds with shared stand-ins, a resample gets its own, in which all samples that it lacks are
+/// replaced.
 const SHARED_ROUNDS: usize = 3;
 
-/// A layer with some rows replaced. With none, it is the layer itself.
+/// A layer with some samples replaced. With none, it is the layer itself.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct StandIn {
     layer: usize,
-    /// The replaced rows, ascending.
+    /// The replaced samples, ascending.
     replaced: Arc<[usize]>,
 }
 
@@ -48,38 +53,41 @@ pub struct Resampling<'a> {
 /// The stand-ins that each resample has so far, keyed by resample and then by layer.
 type StandInsByResample = BTreeMap<usize, BTreeMap<usize, StandIn>>;
 
-/// One score to find again. The measure is symmetric, so the pair is ordered with a stand-in as its row.
+/// One score to find again. The measure is symmetric, so the pair is ordered with a true stand-in first. The second may
+/// be a layer as it is.
 struct PairToRescore {
+    /// Its slot in the run's scores.
     slot: usize,
-    row: StandIn,
-    column: StandIn,
+    first: StandIn,
+    second: StandIn,
 }
 
-/// The layers of one pass: the rows of its pairs, and then their columns.
+/// The layers of one pass. The first members of its pairs are scored against the second members.
 struct StandInZoo {
-    /// Each side is sorted.
+    /// All first members, sorted, and then all second members, sorted.
     members: Vec<StandIn>,
-    row_count: usize,
+    first_count: usize,
 }
 
 impl StandInZoo {
     fn of(pairs: impl Iterator<Item = PairToRescore>) -> Self {
-        let (rows, columns): (BTreeSet<_>, BTreeSet<_>) = pairs.map(|pair| (pair.row, pair.column)).unzip();
+        let (firsts, seconds): (BTreeSet<_>, BTreeSet<_>) =
+            pairs.map(|pair| (pair.first, pair.second)).unzip();
         Self {
-            row_count: rows.len(),
-            members: rows.into_iter().chain(columns).collect(),
+            first_count: firsts.len(),
+            members: firsts.into_iter().chain(seconds).collect(),
         }
     }
 
-    fn columns(&self) -> &[StandIn] {
-        &self.members[self.row_count..]
+    fn seconds(&self) -> &[StandIn] {
+        &self.members[self.first_count..]
     }
 
-    /// The numbers of a pair's two layers in this zoo.
+    /// The indices of a pair's two layers in `members`.
     fn layers_of(&self, pair: &PairToRescore) -> (usize, usize) {
-        let row = self.members[..self.row_count].partition_point(|member| *member < pair.row);
-        let column = self.columns().partition_point(|member| *member < pair.column);
-        (row, self.row_count + column)
+        let first = self.members[..self.first_count].partition_point(|member| *member < pair.first);
+        let among_seconds = self.seconds().partition_point(|member| *member < pair.second);
+        (first, self.first_count + among_seconds)
     }
 }
 
@@ -92,7 +100,7 @@ impl Resampling<'_> {
             cancelled,
         } = weighted::scores(sweep, matrices, self.measure, self.resamples)?;
         let mut choices = StandInsByResample::new();
-        let mut changed = if weighted::keeps_centring(self.measure, self.resamples) {
+        let mut to_rescore = if weighted::keeps_centring(self.measure, self.resamples) {
             choices = self.stand_ins_for_outliers(matrices);
             choices.keys().copied().collect()
         } else {
@@ -100,24 +108,27 @@ impl Resampling<'_> {
             self.assign_stand_ins(&cancelled, first_round, &mut choices)
         };
         for round in 0..=SHARED_ROUNDS {
-            let mut cancelled = Vec::new();
-            for (index, resamples) in self.passes(changed, &choices).into_iter().enumerate() {
+            let mut still_cancelled = Vec::new();
+            for (index, resamples) in self.passes(to_rescore, &choices).into_iter().enumerate() {
                 // The main stack's memory goes to the stack of the stand-ins.
                 sweep.release();
                 let name = format!("{}-{round}-{index}", self.resamples.name);
-                cancelled.extend(self.score_pass(&name, &resamples, &choices, &mut scores)?);
+                still_cancelled.extend(self.score_pass(&name, &resamples, &choices, &mut scores)?);
             }
-            changed = self.assign_stand_ins(&cancelled, round + 1, &mut choices);
+            to_rescore = self.assign_stand_ins(&still_cancelled, round + 1, &mut choices);
         }
         Ok(scores)
     }
 
-    /// The stand-ins for resamples that keep the whole sample's centring. With n rows x₁ … xₙ in a layer, row j adds
-    /// xᵢ·xⱼ/n to the centring offset of every other row i, so an outlier still affects a resample that lacks it. The
-    /// outlier is replaced where it could move the score by about 1%.
+    /// The stand-ins for resamples that keep the whole sample's centring. Among a layer's n samples x₁ … xₙ, sample j
+    /// adds xᵢ·xⱼ/n to the centring offset of every other sample i, so an outlier still affects a resample that lacks
+    /// it. The outlier is replaced where it could move the score by about 1%.
     fn stand_ins_for_outliers(&self, matrices: &Scorable<Description>) -> StandInsByResample {
         let samples = self.context.plan.shape.samples;
-        let ratio = (samples as f64 / 100.0).max(1.0);
+        // To be replaced, an outlier's squared norm must be this many times both n · (the median squared norm) and the
+        // sum over the outliers that the resample holds.
+        let least_ratio = (samples as f64 / 100.0).max(1.0);
+        let resample_count = self.resamples.weights.len() / samples;
         let mut choices = StandInsByResample::new();
         for &layer in &matrices.layer_of_row {
             let Ok(Survey { squared_norms, .. }) = self.context.surveyed(layer).survey(self.measure.norm())
@@ -126,16 +137,16 @@ impl Resampling<'_> {
             };
             let mut reordered = squared_norms.clone();
             let (_, &mut median, _) = reordered.select_nth_unstable_by(samples / 2, f64::total_cmp);
-            let is_outlier =
-                |&row: &usize| median > 0.0 && squared_norms[row] > ratio * samples as f64 * median;
+            let outlier_threshold = least_ratio * samples as f64 * median;
+            let is_outlier = |&sample: &usize| median > 0.0 && squared_norms[sample] > outlier_threshold;
             let outliers = Vec::from_iter((0..samples).filter(is_outlier));
-            for resample in 0..self.resamples.weights.len() / samples {
-                let (lacked, held): (Vec<_>, Vec<_>) =
-                    outliers.iter().partition(|&&row| self.lacks(resample, row));
-                let held_squared_norm: f64 = held.into_iter().map(|row: usize| squared_norms[row]).sum();
+            for resample in 0..resample_count {
+                let (lacked, held): (Vec<usize>, Vec<usize>) =
+                    outliers.iter().partition(|&&sample| self.lacks(resample, sample));
+                let held_squared_norm: f64 = held.into_iter().map(|sample| squared_norms[sample]).sum();
                 let replaced: Arc<[usize]> = lacked
                     .into_iter()
-                    .filter(|&row| squared_norms[row] > ratio * held_squared_norm)
+                    .filter(|&sample| squared_norms[sample] > least_ratio * held_squared_norm)
                     .collect();
                 if !replaced.is_empty() {
                     choices
@@ -153,34 +164,43 @@ impl Resampling<'_> {
         &self.resamples.weights[resample * samples..][..samples]
     }
 
-    fn lacks(&self, resample: usize, row: usize) -> bool {
-        self.weights(resample)[row] == 0.0
+    fn lacks(&self, resample: usize, sample: usize) -> bool {
+        self.weights(resample)[sample] == 0.0
     }
 
-    /// Gives each cancelled layer a stand-in with more rows replaced, if there is one. Returns the resamples that have changed.
+    /// Gives each cancelled layer a stand-in with more samples replaced, if its resample lacks any more. Returns the
+    /// resamples that have a new stand-in.
+    ///
+    /// It is not known which outlier is to blame. The likeliest is the sample that most of the cancelled resamples
+    /// lack. Those resamples share one stand-in, which replaces every sample that all of them lack.
     fn assign_stand_ins(
         &self,
         cancelled: &[Cancelled],
         round: usize,
         choices: &mut StandInsByResample,
     ) -> BTreeSet<usize> {
-        let most_sharing = if round < SHARED_ROUNDS { usize::MAX } else { 1 };
-        let mut by_stand_in = BTreeMap::<StandIn, Vec<usize>>::new();
+        let most_sharers = if round < SHARED_ROUNDS { usize::MAX } else { 1 };
+        let mut resamples_by_stand_in = BTreeMap::<StandIn, Vec<usize>>::new();
         for &Cancelled { resample, layer } in cancelled {
-            by_stand_in
+            resamples_by_stand_in
                 .entry(current_stand_in(choices, resample, layer))
                 .or_default()
                 .push(resample);
         }
         let mut changed = BTreeSet::new();
-        for (StandIn { layer, replaced }, mut unassigned) in by_stand_in {
-            while let Some(likely_outlier) = self.most_lacked_row(&unassigned, &replaced) {
-                let sharing = unassigned.extract_if(.., |&mut resample| self.lacks(resample, likely_outlier));
-                let sharing = Vec::from_iter(sharing.take(most_sharing));
-                let all_lack = |&row: &usize| sharing.iter().all(|&resample| self.lacks(resample, row));
-                let replaced = (0..self.context.plan.shape.samples).filter(all_lack).collect();
-                let stand_in = StandIn { layer, replaced };
-                for resample in sharing {
+        for (StandIn { layer, replaced }, mut unassigned) in resamples_by_stand_in {
+            while let Some(likely_outlier) = self.most_lacked_sample(&unassigned, &replaced) {
+                // Only the resamples that are taken leave `unassigned`.
+                let sharers: Vec<usize> = unassigned
+                    .extract_if(.., |&mut resample| self.lacks(resample, likely_outlier))
+                    .take(most_sharers)
+                    .collect();
+                let all_lack = |&sample: &usize| sharers.iter().all(|&resample| self.lacks(resample, sample));
+                let stand_in = StandIn {
+                    layer,
+                    replaced: (0..self.context.plan.shape.samples).filter(all_lack).collect(),
+                };
+                for resample in sharers {
                     choices
                         .entry(resample)
                         .or_default()
@@ -192,39 +212,39 @@ impl Resampling<'_> {
         changed
     }
 
-    /// Of the rows that are not yet replaced, the row that is absent from the largest number of `resamples`.
-    fn most_lacked_row(&self, resamples: &[usize], replaced: &[usize]) -> Option<usize> {
-        let lacking = |&row: &usize| {
+    /// Of the samples that are not yet replaced, the one that most of `resamples` lack. It is `None` if they lack none.
+    fn most_lacked_sample(&self, resamples: &[usize], replaced: &[usize]) -> Option<usize> {
+        let times_lacked = |&sample: &usize| {
             resamples
                 .iter()
-                .filter(|&&resample| self.lacks(resample, row))
+                .filter(|&&resample| self.lacks(resample, sample))
                 .count()
         };
-        let rows = (0..self.context.plan.shape.samples).filter(|row| replaced.binary_search(row).is_err());
-        rows.max_by_key(lacking).filter(|row| lacking(row) > 0)
+        let samples = 0..self.context.plan.shape.samples;
+        let unreplaced = samples.filter(|sample| replaced.binary_search(sample).is_err());
+        unreplaced
+            .max_by_key(times_lacked)
+            .filter(|sample| times_lacked(sample) > 0)
     }
 
-    /// Deals resamples into passes over the tiles, each with no more stand-ins than the zoo has layers.
+    /// Deals resamples into passes over the tiles, each with no more stand-ins than the run has layers.
     fn passes(&self, resamples: BTreeSet<usize>, choices: &StandInsByResample) -> Vec<Vec<usize>> {
         let mut passes = Vec::<Vec<usize>>::new();
-        let mut stand_ins = BTreeSet::new();
+        let mut stand_ins_of_pass = BTreeSet::new();
         for resample in resamples {
-            stand_ins.extend(choices[&resample].values());
-            match passes
-                .last_mut()
-                .filter(|_| stand_ins.len() <= self.context.plan.shape.layers())
-            {
-                Some(pass) => pass.push(resample),
-                None => {
-                    stand_ins = choices[&resample].values().collect();
-                    passes.push(vec![resample]);
-                }
+            stand_ins_of_pass.extend(choices[&resample].values());
+            let fits_last_pass = stand_ins_of_pass.len() <= self.context.plan.shape.layers();
+            if fits_last_pass && let Some(pass) = passes.last_mut() {
+                pass.push(resample);
+            } else {
+                stand_ins_of_pass = choices[&resample].values().collect();
+                passes.push(vec![resample]);
             }
         }
         passes
     }
 
-    /// The pairs of a resample that have a stand-in.
+    /// The pairs of layers in which a resample has a stand-in for one layer or both.
     fn pairs_to_rescore(
         &self,
         resample: usize,
@@ -237,21 +257,23 @@ impl Resampling<'_> {
             .filter(move |&(_, pair)| slots.is_scored(pair));
         let stand_ins = &choices[&resample];
         scored.filter_map(move |(slot, (a, b))| {
-            let (first, other) = if stand_ins.contains_key(&a) {
+            let (first_layer, second_layer) = if stand_ins.contains_key(&a) {
                 (a, b)
             } else {
                 (b, a)
             };
-            let row = stand_ins.get(&first)?.clone();
+            // The pair is dropped here if neither layer has a stand-in.
+            let first = stand_ins.get(&first_layer)?.clone();
             Some(PairToRescore {
                 slot,
-                row,
-                column: current_stand_in(choices, resample, other),
+                first,
+                second: current_stand_in(choices, resample, second_layer),
             })
         })
     }
 
-    /// Scores the stand-ins of some resamples against their partners, as a zoo of its own. Returns those that still cancel.
+    /// Scores the [pairs to rescore](Self::pairs_to_rescore) of some resamples, as a zoo of their own, and overwrites
+    /// their `scores`. Returns the layers that still cancel.
     fn score_pass(
         &self,
         name: &str,
@@ -263,12 +285,13 @@ impl Resampling<'_> {
             .iter()
             .flat_map(|&resample| self.pairs_to_rescore(resample, choices));
         let zoo = StandInZoo::of(pairs);
-        let plan = self.plan_of(&zoo.members, zoo.columns().len());
+        let plan = self.plan_of(&zoo.members, zoo.seconds().len());
         let layers: Vec<Layer> = zoo.members.iter().map(|member| self.layer_of(member)).collect();
         let surveys = self.surveys_of(&zoo.members, &layers)?;
-        let run_slots = self.context.plan.shape.symmetric_slots().count();
+        let run_slot_count = self.context.plan.shape.symmetric_slots().count();
         let zoo_slots = plan.shape.symmetric_slots();
-        let batch_size = (plan.resample_batch * run_slots / zoo_slots.count()).max(1);
+        // A batch has no more scores than a unit of the run, unless one resample alone has.
+        let batch_size = (plan.resample_batch * run_slot_count / zoo_slots.count()).max(1);
 
         let mut still_cancelled = BTreeSet::new();
         self.context.with_zoo(&plan, &layers, &surveys, |context| {
@@ -281,8 +304,9 @@ impl Resampling<'_> {
                     batch.iter().zip(rescored.scores.chunks_exact(zoo_slots.count()))
                 {
                     for pair in self.pairs_to_rescore(resample, choices) {
-                        let (row, column) = zoo.layers_of(&pair);
-                        scores[resample * run_slots + pair.slot] = new_scores[zoo_slots.slot(row, column)];
+                        let (first, second) = zoo.layers_of(&pair);
+                        scores[resample * run_slot_count + pair.slot] =
+                            new_scores[zoo_slots.slot(first, second)];
                     }
                 }
                 for cancelled in rescored.cancelled {
@@ -312,6 +336,7 @@ impl Resampling<'_> {
         }
     }
 
+    /// The rows of the stand-ins' stack.
     fn stack_rows<'c>(
         &self,
         context: &Context<'c>,
@@ -324,8 +349,8 @@ impl Resampling<'_> {
         matrices.iter().filter_map(row_of).collect()
     }
 
-    /// A plan for a zoo of stand-ins. Its tiles are smaller if it has more layers, so that its stack takes no more memory than
-    /// the run's.
+    /// A plan that scores a zoo of stand-ins against the last `against` of them. Its tiles are smaller if it has more
+    /// layers than the run, so that its stack takes no more memory.
     fn plan_of(&self, members: &[StandIn], against: usize) -> Plan {
         let plan = self.context.plan;
         let shape = Shape {
@@ -350,26 +375,29 @@ impl Resampling<'_> {
         }
     }
 
-    /// A stand-in as a layer. The replacements are the rows nearest to the layer's median, since a copy of an outlier would be one too.
+    /// A stand-in as a layer. For activations, the replacements come from the half of the remaining samples that lie
+    /// nearest to the layer's median, since a copy of an outlier would be one too.
     fn layer_of(&self, StandIn { layer, replaced }: &StandIn) -> Layer<'_> {
         let source = &self.context.layers[*layer];
         if replaced.is_empty() {
             return source.clone();
         }
-        let mut rows = Vec::from_iter(0..source.samples());
-        let mut kept = Vec::from_iter((0..rows.len()).filter(|row| replaced.binary_search(row).is_err()));
+        let mut selection = Vec::from_iter(0..source.samples());
+        let is_unreplaced = |sample: &usize| replaced.binary_search(sample).is_err();
+        let mut replacements = Vec::from_iter((0..source.samples()).filter(is_unreplaced));
         if !source.is_rdm()
             && let Ok(survey) = self.context.surveyed(*layer).survey(self.measure.norm())
         {
-            kept.sort_by(|&a, &b| survey.squared_norms[a].total_cmp(&survey.squared_norms[b]));
-            kept.truncate(kept.len().div_ceil(2));
+            replacements.sort_by(|&a, &b| survey.squared_norms[a].total_cmp(&survey.squared_norms[b]));
+            replacements.truncate(replacements.len().div_ceil(2));
         }
-        for (&row, &replacement) in replaced.iter().zip(kept.iter().cycle()) {
-            rows[row] = replacement;
+        for (&sample, &replacement) in replaced.iter().zip(replacements.iter().cycle()) {
+            selection[sample] = replacement;
         }
-        source.select(rows.into())
+        source.select(selection.into())
     }
 
+    /// The members' surveys. A layer with nothing replaced reuses its survey from the run.
     fn surveys_of(&self, members: &[StandIn], layers: &[Layer]) -> Result<Surveys> {
         let mut surveys = Surveys::default();
         for (member_index, member) in members.iter().enumerate() {
@@ -391,7 +419,7 @@ impl Resampling<'_> {
         Ok(surveys)
     }
 
-    /// The stand-ins' matrices. A kernel keeps the bandwidth of the whole sample, in the stand-in's units.
+    /// Describes the stand-ins' matrices. A kernel keeps the bandwidth of the whole sample.
     fn describe(&self, context: &Context, members: &[StandIn]) -> Scorable<Description> {
         let norm = self.measure.norm();
         Scorable::new(context.plan, |member_index| {
@@ -399,6 +427,7 @@ impl Resampling<'_> {
             let surveyed = context.surveyed(member_index);
             let mut statistic = self.statistics[layer];
             if let Basis::KernelAtMedian(_) = self.measure.basis() {
+                // The median is of squared distances in the layer's scale, and the stand-in has a scale of its own.
                 let ratio = surveyed.survey(norm)?.scale / self.context.surveyed(layer).survey(norm)?.scale;
                 statistic = statistic * ratio * ratio;
             }
@@ -407,7 +436,7 @@ impl Resampling<'_> {
     }
 }
 
-/// A layer as a resample has it so far.
+/// A resample's stand-in for a layer so far, which is the layer itself if it has none.
 fn current_stand_in(choices: &StandInsByResample, resample: usize, layer: usize) -> StandIn {
     let chosen = choices.get(&resample).and_then(|stand_ins| stand_ins.get(&layer));
     chosen.cloned().unwrap_or_else(|| StandIn {

@@ -1,6 +1,9 @@
-//! Resamples as weighted sums over the tiles. Apart from leaving out the pairs of a sample with its copies, each score is
-//! exactly that of the resampled matrices. In the formulas, A and B are two layers' matrices, wᵢ is how often sample i
-//! occurs in a resample, n = Σ wᵢ, and A1 is the vector of A's row sums.
+//! Resamples as weighted sums over the tiles. Each score is exactly that of the resampled matrices, except where the
+//! interval's method leaves out the pairs of a sample with its own copies.
+//!
+//! A *weighting* gives each sample i a weight wᵢ, which is how often it occurs. It is a resample, or the whole sample
+//! with all weights 1. In the formulas, A and B are two layers' matrices, n = Σ wᵢ, and A1 is the vector of A's row
+//! sums.
 
 use ndarray::{Array1, ArrayView1};
 use repsim_core::backend::{Stacked, Weights};
@@ -58,7 +61,7 @@ impl Recentring {
     }
 }
 
-/// Whether resamples weigh the matrices as the whole sample has centred them.
+/// Whether the resamples keep the centring of the whole sample, and are not centred anew.
 pub fn keeps_centring(measure: &dyn SamplePairMeasure, resamples: &Resamples) -> bool {
     Recentring::of(measure, resamples) == Recentring::None
 }
@@ -66,8 +69,8 @@ pub fn keeps_centring(measure: &dyn SamplePairMeasure, resamples: &Resamples) ->
 /// The sums over the tiles so far, for each of several weightings w of the samples.
 #[derive(Serialize, Deserialize)]
 struct WeightedSums {
-    /// For each weighting, Σ wᵢwⱼAᵢⱼBᵢⱼ over i < j for the matrices in each slot. Under [`Recentring::ByMean`], each matrix's
-    /// Σ wᵢwⱼAᵢⱼ follows.
+    /// For each weighting, Σ wᵢwⱼAᵢⱼBᵢⱼ over i < j for the matrices in each slot, and then, under
+    /// [`Recentring::ByMean`], Σ wᵢwⱼAᵢⱼ for each matrix.
     sums: Vec<f64>,
     /// Under [`Recentring::ByRows`], each matrix's Σⱼ wⱼAᵢⱼ over j ≠ i, as weightings × samples.
     row_sums: Vec<Vec<f64>>,
@@ -94,10 +97,11 @@ impl WeightedSums {
         }
 
         let tile = stacked.tile;
-        for (row, row_sums) in self.row_sums.iter_mut().enumerate() {
-            let tile_margins = backend.weighted_margins(stacked, row, weights)?;
+        for (matrix, row_sums) in self.row_sums.iter_mut().enumerate() {
+            let tile_margins = backend.weighted_margins(stacked, matrix, weights)?;
             let by_weighting = tile_margins.chunks_exact(tile.rows.len() + tile.cols.len());
             for (row_sums, margins) in row_sums.chunks_exact_mut(weights.samples).zip(by_weighting) {
+                // The matrix is symmetric and only i < j is tiled, so a column's sum belongs to its sample's row too.
                 let samples = tile.rows.clone().chain(tile.cols.clone());
                 for (sample, margin) in samples.zip(margins) {
                     row_sums[sample] += margin;
@@ -110,12 +114,13 @@ impl WeightedSums {
 
 /// What centring by rows needs of one resampled matrix. Each list has an entry for each sample.
 struct WeightedMargins {
-    /// Diagonal entries included.
+    /// The sum of a sample's row in the resampled matrix, diagonal entries included.
     row_sums: Array1<f64>,
     /// `row_sums`, times each sample's weight.
     weighted_row_sums: Array1<f64>,
     /// Each diagonal entry, times how often it occurs in the resampled matrix.
     weighted_diagonal: Array1<f64>,
+    /// The sum of all entries of the resampled matrix.
     total: f64,
 }
 
@@ -135,12 +140,12 @@ struct Weighting<'w> {
 }
 
 impl Weighting<'_> {
-    /// The inner product of the centred matrices in rows a and b.
+    /// The inner product of the centred matrices in the stack's rows a and b.
     fn terms(&self, a: usize, b: usize) -> Terms {
         let product = self.sums[self.slots.slot(a, b)];
         match self.recentring {
             Recentring::None => Terms {
-                sum: product,
+                uncentred: product,
                 centring: 0.0,
             },
             Recentring::ByMean => self.terms_by_mean(product, a, b),
@@ -148,13 +153,15 @@ impl Weighting<'_> {
         }
     }
 
-    /// The pairs of a sample with its copies are at distance 0, and are in no tile.
+    /// Σ AᵢⱼBᵢⱼ − (ΣA)(ΣB)/m, over the resample's m pairs. The pairs of a sample with its copies are in no tile, so
+    /// they are added here, each with the entry for a distance of 0.
     fn terms_by_mean(&self, product: f64, a: usize, b: usize) -> Terms {
         let copies = self.pairs.copies;
         let at_zero = |row: usize| self.matrices[row].entry_at_zero_distance();
-        let total = |row: usize| self.sums[self.slots.count() + row] + copies * at_zero(row);
+        let tiled_totals = &self.sums[self.slots.count()..];
+        let total = |row: usize| tiled_totals[row] + copies * at_zero(row);
         Terms {
-            sum: product + copies * at_zero(a) * at_zero(b),
+            uncentred: product + copies * at_zero(a) * at_zero(b),
             centring: -total(a) * total(b) / self.pairs.total(),
         }
     }
@@ -166,17 +173,18 @@ impl Weighting<'_> {
         let row_divisor = if is_double { n } else { n - 2.0 };
         let total_divisor = if is_double { n * n } else { (n - 1.0) * (n - 2.0) };
 
-        let of_diagonals = self.margins[a].weighted_diagonal.dot(&self.matrices[b].diagonal);
-        let of_row_sums = self.margins[a].weighted_row_sums.dot(&self.margins[b].row_sums);
-        let of_totals = self.margins[a].total * self.margins[b].total;
+        let diagonal_product = self.margins[a].weighted_diagonal.dot(&self.matrices[b].diagonal);
+        let row_sum_product = self.margins[a].weighted_row_sums.dot(&self.margins[b].row_sums);
+        let total_product = self.margins[a].total * self.margins[b].total;
         Terms {
-            sum: 2.0 * product + of_diagonals,
-            centring: of_totals / total_divisor - 2.0 * of_row_sums / row_divisor,
+            // `product` covers only i < j, which is half of the entries off the diagonal.
+            uncentred: 2.0 * product + diagonal_product,
+            centring: total_product / total_divisor - 2.0 * row_sum_product / row_divisor,
         }
     }
 }
 
-/// Each matrix's margins under the weighting with this number, or none if their row sums were not taken.
+/// Each matrix's margins under the weighting with this number. The list is empty unless the recentring is by rows.
 fn weighted_margins(
     sums: &WeightedSums,
     matrices: &[Description],
@@ -252,22 +260,29 @@ pub fn scores(
     let slots = matrices.slots(&plan.shape);
     let centring = measure.centring();
     let recentring = Recentring::of(measure, resamples);
+    // Only ranks come centred. They get here only in a jackknife that keeps the whole sample's ranks.
     let is_ranked = centring == Centring::Done;
     let may_cancel = !is_ranked && recentring != Recentring::None;
     let resample_count = resamples.weights.len() / samples;
 
-    // The whole sample may be the first weighting: for the variance of its ranks, which a jackknife keeps, or as the
-    // reference that cancellation is judged by.
+    // The whole sample goes before the resamples, as weighting 0, if the variance of its ranks is needed, or a
+    // reference to judge cancellation by.
     let needs_whole_sample =
         is_ranked || (may_cancel && !cancellation::covers_all_pairs(resamples.method, resample_count));
     let first_resample = usize::from(needs_whole_sample);
-    let counts = [&vec![1.0; first_resample * samples][..], &resamples.weights].concat();
+    let whole_sample = if needs_whole_sample {
+        vec![1.0; samples]
+    } else {
+        Vec::new()
+    };
+    let counts = [whole_sample.as_slice(), &resamples.weights].concat();
     let weights = Weights {
         counts: &counts,
         samples,
     };
     let weighted = sum_over_tiles(sweep, &resamples.name, slots, recentring, weights)?;
-    if weighted.sums.is_empty() {
+    let has_no_matrix = weighted.sums.is_empty();
+    if has_no_matrix {
         let scores = vec![f64::NAN; resample_count * plan.shape.symmetric_slots().count()];
         return Ok(ResampleScores {
             scores,
@@ -275,6 +290,7 @@ pub fn scores(
         });
     }
 
+    // For ranks, `weighted.sums` starts with the whole sample's.
     let rank_variance = |row: usize| weighted.sums[slots.slot(row, row)] / plan.shape.sample_pairs() as f64;
     let sums_per_weighting = weighted.sums.len() / weights.resamples();
     let mut scores = Vec::new();
@@ -310,6 +326,7 @@ pub fn scores(
                 pairs,
             };
             if is_ranked {
+                // The resample keeps its own cosine, but takes the variances of the whole sample's ranks.
                 products = products.with_norms(rank_variance(a), rank_variance(b));
             }
             measure.score(products)
@@ -337,12 +354,14 @@ fn cancelled_resamples(
     /// With fewer distinct samples, centring truly leaves nothing.
     const FEWEST_SAMPLES: usize = 3;
 
-    // What centring leaves of distances that are all but equal varies by chance, and no stand-in would help.
+    // If a layer's distances are nearly equal, centring leaves little in any resample, and how little is chance.
+    // Replacing outliers would not help.
     if context.surveyed(layer).is_equidistant(measure.norm()) {
         return Vec::new();
     }
     let samples = context.plan.shape.samples;
-    let first_resample = mean_squares.len() - resamples.weights.len() / samples;
+    let resample_count = resamples.weights.len() / samples;
+    let first_resample = mean_squares.len() - resample_count;
     let has_enough_samples = |resample: &usize| {
         let weights = &resamples.weights[resample * samples..][..samples];
         weights.iter().filter(|&&weight| weight > 0.0).count() >= FEWEST_SAMPLES
